@@ -1,0 +1,196 @@
+//! Typed access to a TOML document that keeps the place of every key and value.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::Mistake;
+use crate::Refusal;
+use crate::text::suggest;
+use crate::value::Value;
+
+/// Keys for GPUs, other machines and managed environments. Each is refused by name, since a
+/// "did you mean `cpus`" for `gpus` would mislead.
+const UNSUPPORTED_KEYS: [&str; 20] = [
+    "gpus",
+    "gpu_model",
+    "gpu_memory",
+    "cpus_per_gpu",
+    "resume",
+    "on",
+    "fetch",
+    "setup",
+    "each",
+    "batch",
+    "fail_on",
+    "preload",
+    "stage",
+    "rewrite",
+    "writable",
+    "modules",
+    "requirements",
+    "container",
+    "hosts",
+    "slurm",
+];
+
+pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
+    DeTable::parse(text).map_err(|error| {
+        let span = error.span().unwrap_or(0..0);
+        let before = text.get(..span.start).unwrap_or_default();
+        let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or("");
+        let help = if line.contains(['“', '”', '‘', '’']) {
+            "this line has typographic quotes; retype them as \" or '"
+        } else if error.message().contains("escape") {
+            "inside \"…\" a backslash starts an escape; use '…' to keep it as it is"
+        } else if error.message().contains("duplicate") {
+            "keep one of the two"
+        } else {
+            "in TOML, text goes in quotes (time = \"2h\") and a list in brackets (lr = [0.1, 0.01])"
+        };
+        Mistake { span, refusal: Refusal::new(error.message(), help) }
+    })
+}
+
+#[derive(Clone, Copy)]
+pub struct Table<'a>(&'a DeTable<'a>);
+
+impl<'a> Table<'a> {
+    pub fn top(document: &'a Spanned<DeTable<'a>>) -> Self {
+        Self(document.get_ref())
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        self.0.iter().map(|(key, value)| Field { name: key.get_ref(), key: key.span(), value })
+    }
+
+    pub fn get(&self, name: &str) -> Option<Field<'a>> {
+        self.fields().find(|field| field.name == name)
+    }
+
+    pub fn check_keys(&self, known: &[&str]) -> Result<(), Mistake> {
+        let Some(field) = self.fields().find(|field| !known.contains(&field.name)) else {
+            return Ok(());
+        };
+        let name = field.name;
+        Err(if UNSUPPORTED_KEYS.contains(&name) {
+            field.key_mistake(
+                format!("this version of labq does not support `{name}`"),
+                "remove it, or upgrade labq",
+            )
+        } else {
+            field.key_mistake(format!("unknown key `{name}`"), suggest(name, known.iter().copied()))
+        })
+    }
+
+    pub fn subtable(&self, name: &str) -> Result<Option<Self>, Mistake> {
+        self.get(name).map(|field| field.table()).transpose()
+    }
+
+    pub fn string(&self, name: &str) -> Result<Option<String>, Mistake> {
+        self.get(name).map(|field| field.string().map(str::to_owned)).transpose()
+    }
+
+    pub fn number(&self, name: &str, least: u32) -> Result<Option<u32>, Mistake> {
+        let read = |field: Field<'_>| match field.to_value()? {
+            Value::Int(number) if (i64::from(least)..=i64::from(u32::MAX)).contains(&number) => {
+                Ok(number as u32)
+            }
+            _ => Err(field.mistake(
+                format!("`{name}` must be a whole number, {least} or more"),
+                format!("write it without quotes, like {name} = 2"),
+            )),
+        };
+        self.get(name).map(read).transpose()
+    }
+
+    /// A size or a time. A bare number goes to the parser too, which asks for its unit.
+    pub fn parsed<T: FromStr<Err = Refusal>>(&self, name: &str) -> Result<Option<T>, Mistake> {
+        let read =
+            |field: Field<'_>| field.to_value()?.to_string().parse().map_err(|r| field.refused(r));
+        self.get(name).map(read).transpose()
+    }
+}
+
+#[derive(Clone)]
+pub struct Field<'a> {
+    pub name: &'a str,
+    key: Range<usize>,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Field<'a> {
+    pub fn refused(&self, refusal: Refusal) -> Mistake {
+        Mistake { span: self.value.span(), refusal }
+    }
+
+    pub fn key_refused(&self, refusal: Refusal) -> Mistake {
+        Mistake { span: self.key.clone(), refusal }
+    }
+
+    pub fn mistake(&self, message: impl Into<String>, help: impl Into<String>) -> Mistake {
+        self.refused(Refusal::new(message, help))
+    }
+
+    pub fn key_mistake(&self, message: impl Into<String>, help: impl Into<String>) -> Mistake {
+        self.key_refused(Refusal::new(message, help))
+    }
+
+    fn wrong_type(&self, expected: &str, example: &str) -> Mistake {
+        let found = self.value.get_ref().type_str();
+        let article = if found.starts_with(['a', 'i']) { "an" } else { "a" };
+        self.mistake(
+            format!("`{}` must be {expected}, not {article} {found}", self.name),
+            format!("write it like {} = {example}", self.name),
+        )
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.value.get_ref().is_array()
+    }
+
+    pub fn string(&self) -> Result<&'a str, Mistake> {
+        self.value.get_ref().as_str().ok_or_else(|| self.wrong_type("text", "\"…\""))
+    }
+
+    pub fn table(&self) -> Result<Table<'a>, Mistake> {
+        let table = self.value.get_ref().as_table().map(Table);
+        table.ok_or_else(|| self.wrong_type("a table", "{ key = value }"))
+    }
+
+    pub fn items(&self) -> Result<Vec<Self>, Mistake> {
+        let array =
+            self.value.get_ref().as_array().ok_or_else(|| self.wrong_type("a list", "[…]"))?;
+        Ok(array.iter().map(|value| Self { value, ..self.clone() }).collect())
+    }
+
+    /// The items of a list; anything else is a list of itself.
+    pub fn one_or_more(&self) -> Vec<Self> {
+        self.items().unwrap_or_else(|_| vec![self.clone()])
+    }
+
+    pub fn to_value(&self) -> Result<Value, Mistake> {
+        let unreadable = || self.mistake("this number cannot be read", "put it in quotes");
+        Ok(match self.value.get_ref() {
+            DeValue::String(text) => Value::Str(text.to_string()),
+            DeValue::Boolean(flag) => Value::Bool(*flag),
+            DeValue::Datetime(time) => Value::Str(time.to_string()),
+            DeValue::Float(number) => {
+                Value::Float(number.as_str().parse().map_err(|_| unreadable())?)
+            }
+            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+                .ok()
+                .and_then(|number| Value::integer(&number.to_string()))
+                .ok_or_else(unreadable)?,
+            DeValue::Array(_) => {
+                Value::List(self.items()?.iter().map(Self::to_value).collect::<Result<_, _>>()?)
+            }
+            DeValue::Table(table) => {
+                let pair = |field: Self| Ok((Value::Str(field.name.to_owned()), field.to_value()?));
+                Value::Dict(Table(table).fields().map(pair).collect::<Result<_, Mistake>>()?)
+            }
+        })
+    }
+}

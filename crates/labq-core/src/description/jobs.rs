@@ -1,0 +1,232 @@
+//! The `[jobs.NAME]` tables.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::Mistake;
+use super::fields::{Field, Table};
+use crate::grid::{Axis, Grid, check_param_name};
+use crate::job::{Job, LUDWIG_JOB, Program, Resources, Sweep, check_job_name, in_order};
+use crate::text::{count, suggest};
+use crate::value::{Params, Value};
+
+/// Keys that `params.py` stands in for in a Ludwig project.
+const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
+const OTHER_KEYS: [&str; 10] =
+    ["reps", "earlier", "after", "retries", "cpus", "memory", "time", "link", "env", "target"];
+
+type Vars = BTreeMap<String, String>;
+
+pub fn read(top: &Table<'_>, shared_vars: &Vars) -> Result<Vec<Sweep>, Mistake> {
+    let fields: Vec<Field<'_>> = top.subtable("jobs")?.iter().flat_map(Table::fields).collect();
+    let names: Vec<&str> = fields.iter().map(|field| field.name).collect();
+    let read = |field| sweep(field, &names, shared_vars);
+    let sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    for field in &fields {
+        if let Some(after) = field.table()?.get("after") {
+            in_order(&sweeps, &[field.name]).map_err(|cycle| after.refused(cycle))?;
+        }
+    }
+    Ok(sweeps)
+}
+
+fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, Mistake> {
+    check_job_name(field.name).map_err(|refusal| field.key_refused(refusal))?;
+    let table = field.table().map_err(|_| {
+        field
+            .key_mistake("a job needs a table of its own", "start it with a line like [jobs.train]")
+    })?;
+    table.check_keys(&[&DEFINING_KEYS[..], &OTHER_KEYS].concat())?;
+    if let Some(target) = table.get("target")
+        && target.string()? != "local"
+    {
+        return Err(target.mistake("there is no such target", suggest(target.string()?, ["local"])));
+    }
+
+    let mut job = Job::new(field.name, program(field, &table)?);
+    job.resources = Resources {
+        cpus: table.number("cpus", 1)?,
+        memory: table.parsed("memory")?,
+        time: table.parsed("time")?,
+    };
+    job.retries = table.number("retries", 0)?.unwrap_or(0);
+    job.vars = shared_vars.clone();
+    job.vars.extend(vars(&table)?);
+    for item in table.get("after").iter().flat_map(Field::one_or_more) {
+        let name = item.string()?;
+        if !jobs.contains(&name) {
+            let help = suggest(name, jobs.iter().copied());
+            return Err(item.mistake(format!("there is no job named `{name}`"), help));
+        }
+        job.after.push(name.to_owned());
+    }
+
+    let links = table.get("link").map(|field| field.one_or_more()).unwrap_or_default();
+    Ok(Sweep {
+        job,
+        grid: grid(&table)?,
+        reps: table.number("reps", 1)?.unwrap_or(1),
+        earlier: table.get("earlier").map(|field| params(&field)).transpose()?.unwrap_or_default(),
+        link: links.iter().map(link).collect::<Result<_, _>>()?,
+    })
+}
+
+fn program(job: &Field<'_>, table: &Table<'_>) -> Result<Program, Mistake> {
+    if job.name == LUDWIG_JOB {
+        return match DEFINING_KEYS.iter().find_map(|key| table.get(key)) {
+            Some(field) => Err(field.key_mistake(
+                "the job `ludwig` takes its program and grid from params.py",
+                format!("remove `{}`, or give this job another name", field.name),
+            )),
+            None => Ok(Program::Ludwig(String::new())),
+        };
+    }
+    match (table.get("command"), table.get("python")) {
+        (Some(command), None) => {
+            let word = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
+            let words = command.one_or_more().iter().map(word).collect::<Result<Vec<_>, _>>()?;
+            if words.first().is_none_or(|first| first.trim().is_empty()) {
+                Err(command.mistake("the command is empty", "write one like \"python train.py\""))
+            } else if command.is_list() {
+                Ok(Program::Arguments(words))
+            } else {
+                // A shell would take the CR of a Windows line end for part of a word.
+                Ok(Program::Shell(command.string()?.replace("\r\n", "\n")))
+            }
+        }
+        (None, Some(python)) => match python.string()?.split_once(':') {
+            Some((module, function))
+                if !module.is_empty()
+                    && !function.is_empty()
+                    && !module.contains('/')
+                    && !module.ends_with(".py") =>
+            {
+                Ok(Program::Python(python.string()?.to_owned()))
+            }
+            _ => Err(python.mistake(
+                "`python` must name a module and a function",
+                "write it like \"package.train:main\"; to run a script, use `command`",
+            )),
+        },
+        (Some(_), Some(python)) => {
+            Err(python.key_mistake("a job has either `command` or `python`", "remove one of them"))
+        }
+        (None, None) => Err(job.key_mistake(
+            format!("the job `{}` has nothing to run", job.name),
+            "add command = \"python train.py\", or python = \"package.train:main\"",
+        )),
+    }
+}
+
+/// The `vars` of a table's `env`.
+pub fn vars(parent: &Table<'_>) -> Result<Vars, Mistake> {
+    let Some(env) = parent.subtable("env")? else { return Ok(Vars::new()) };
+    env.check_keys(&["vars"])?;
+    let read = |field: Field<'_>| {
+        if field.name.is_empty() || field.name.contains(['=', '\0']) {
+            return Err(
+                field.key_mistake("this cannot name a variable", "use letters, digits and `_`")
+            );
+        }
+        Ok((field.name.to_owned(), field.to_value()?.to_string()))
+    };
+    env.subtable("vars")?.iter().flat_map(Table::fields).map(read).collect()
+}
+
+fn link(item: &Field<'_>) -> Result<String, Mistake> {
+    let path = item.string()?;
+    let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+    if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
+        return Err(item.mistake(
+            "`link` takes paths inside the project",
+            "write one like \"cache\"; for a path elsewhere, declare [data.NAME] and use {data.NAME}",
+        ));
+    }
+    Ok(parts.join("/"))
+}
+
+/// The fields of a table whose keys are parameters.
+fn parameters<'a>(parent: &Field<'a>) -> Result<Vec<Field<'a>>, Mistake> {
+    let checked = |field: Field<'a>| match check_param_name(field.name) {
+        Ok(()) => Ok(field),
+        Err(refusal) => Err(field.key_refused(refusal)),
+    };
+    parent.table()?.fields().map(checked).collect()
+}
+
+fn params(parent: &Field<'_>) -> Result<Params, Mistake> {
+    parameters(parent)?.iter().map(|field| Ok((field.name, field.to_value()?))).collect()
+}
+
+fn values(field: &Field<'_>) -> Result<Vec<Value>, Mistake> {
+    let items = field.items()?;
+    if items.is_empty() {
+        return Err(field.mistake(format!("`{}` has no values", field.name), "list at least one"));
+    }
+    items.iter().map(Field::to_value).collect()
+}
+
+fn grid(job: &Table<'_>) -> Result<Grid, Mistake> {
+    let mut grid = Grid::default();
+    let mut varied = HashSet::new();
+    let mut add = |axis: Axis, field: &Field<'_>| {
+        if let Some(name) = axis.names().into_iter().find(|name| !varied.insert(name.to_string())) {
+            let help = "keep it in only one of `grid`, `zip` and `configs`";
+            return Err(field.key_mistake(format!("`{name}` is varied in two places"), help));
+        }
+        grid.axes.push(axis);
+        Ok(())
+    };
+    for field in job.fields() {
+        match field.name {
+            "defaults" => grid.defaults = params(&field)?,
+            "grid" => parameters(&field)?.iter().try_for_each(|field| add(axis(field)?, field))?,
+            "zip" => field.one_or_more().iter().try_for_each(|group| add(zipped(group)?, group))?,
+            "configs" => add(configs(&field)?, &field)?,
+            _ => {}
+        }
+    }
+    Ok(grid)
+}
+
+fn axis(field: &Field<'_>) -> Result<Axis, Mistake> {
+    let axis = match field.string().ok().and_then(|text| Axis::range(field.name, text)) {
+        Some(range) => range,
+        None => Axis::values(field.name, values(field)?),
+    };
+    axis.map_err(|refusal| field.refused(refusal))
+}
+
+fn zipped(group: &Field<'_>) -> Result<Axis, Mistake> {
+    let mut rows: Vec<Params> = Vec::new();
+    for field in parameters(group)? {
+        let column = values(&field)?;
+        if !rows.is_empty() && rows.len() != column.len() {
+            let (have, others) = (count(column.len(), "value"), rows.len());
+            return Err(field.mistake(
+                format!("`{}` has {have}, and those before it have {others}", field.name),
+                "zipped lists must be equally long; for every combination, use `grid`",
+            ));
+        }
+        rows.resize(column.len(), Params::default());
+        rows.iter_mut().zip(column).for_each(|(row, value)| row.set(field.name, value));
+    }
+    distinct_rows(rows, group)
+}
+
+fn configs(field: &Field<'_>) -> Result<Axis, Mistake> {
+    distinct_rows(field.items()?.iter().map(params).collect::<Result<_, _>>()?, field)
+}
+
+fn distinct_rows(rows: Vec<Params>, field: &Field<'_>) -> Result<Axis, Mistake> {
+    if rows.is_empty() {
+        return Err(field.mistake(format!("`{}` is empty", field.name), "fill it in, or remove it"));
+    }
+    let mut seen = HashSet::new();
+    match rows.iter().find(|row| !seen.insert(row.identity())) {
+        Some(row) => Err(field.key_mistake(
+            format!("`{}` has {row} twice", field.name),
+            "remove one; to repeat a configuration, raise `reps`",
+        )),
+        None => Ok(Axis::Rows(rows)),
+    }
+}

@@ -1,0 +1,158 @@
+//! What exists: every known configuration and run of a results tree.
+
+use std::collections::BTreeMap;
+
+use crate::run::{Progress, RunId, State, Ticket};
+use crate::value::Params;
+
+#[derive(Debug, Clone, Default)]
+pub struct Inventory {
+    pub jobs: BTreeMap<String, JobRuns>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct JobRuns {
+    pub configs: BTreeMap<u32, Config>,
+    /// The highest configuration number ever taken, be its folder unreadable or in the trash.
+    pub highest: u32,
+    /// Values declared for parameters that older configurations lack.
+    pub earlier: Params,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    pub folder: String,
+    /// As stored, without [`JobRuns::earlier`].
+    pub params: Params,
+    /// Its folder could not be read, so nothing more may be put there.
+    pub unreadable: bool,
+    pub runs: BTreeMap<u32, Run>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Run {
+    pub name: String,
+    /// Under its latest submission.
+    pub progress: Progress,
+    /// Under all of its submissions.
+    pub attempts: u32,
+    /// Oldest first. Empty for a result that this ledger did not make.
+    pub tickets: Vec<Ticket>,
+    pub origin: Origin,
+}
+
+/// What a run was made with, as far as that is known.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Origin {
+    pub command: Option<String>,
+    pub code: Option<String>,
+    pub host: Option<String>,
+    pub target: Option<String>,
+}
+
+/// What a run of some job would be made with today.
+#[derive(Debug, Clone, Default)]
+pub struct Current {
+    pub command: Option<String>,
+    pub code: Option<String>,
+    /// The latest submission with a run that the job comes after.
+    pub inputs: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stale {
+    Command,
+    Code,
+    Inputs,
+}
+
+impl Stale {
+    /// Completes "made with …".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Command => "another command",
+            Self::Code => "other code",
+            Self::Inputs => "older inputs",
+        }
+    }
+}
+
+impl Run {
+    pub fn state(&self) -> State {
+        self.progress.state
+    }
+
+    pub fn ticket(&self) -> Option<Ticket> {
+        self.tickets.last().copied()
+    }
+
+    /// Why a finished run is out of date. What is not known is not held against it.
+    pub fn staleness(&self, current: &Current) -> Option<Stale> {
+        let differs = |then: &Option<String>, now: &Option<String>| {
+            then.is_some() && now.is_some() && then != now
+        };
+        if self.state() != State::Done {
+            None
+        } else if differs(&self.origin.command, &current.command) {
+            Some(Stale::Command)
+        } else if differs(&self.origin.code, &current.code) {
+            Some(Stale::Code)
+        } else {
+            (self.ticket()?.submission < current.inputs?).then_some(Stale::Inputs)
+        }
+    }
+}
+
+/// A run together with where it belongs.
+#[derive(Debug, Clone, Copy)]
+pub struct Located<'a> {
+    pub job: &'a str,
+    pub number: u32,
+    pub rep: u32,
+    pub config: &'a Config,
+    pub run: &'a Run,
+    earlier: &'a Params,
+}
+
+impl Located<'_> {
+    pub fn id(&self) -> RunId {
+        RunId { job: self.job.to_owned(), config: self.number, rep: self.rep }
+    }
+
+    pub fn params(&self) -> Params {
+        let mut params = self.config.params.clone();
+        params.fill_from(self.earlier);
+        params
+    }
+}
+
+impl Inventory {
+    pub fn runs(&self) -> impl Iterator<Item = Located<'_>> {
+        self.jobs.keys().flat_map(|job| self.runs_of(job))
+    }
+
+    pub fn runs_of<'a>(&'a self, job: &str) -> impl Iterator<Item = Located<'a>> + use<'a> {
+        self.jobs.get_key_value(job).into_iter().flat_map(|(job, runs)| {
+            runs.configs.iter().flat_map(move |(&number, config)| {
+                let earlier = &runs.earlier;
+                let locate = move |(&rep, run)| Located { job, number, rep, config, run, earlier };
+                config.runs.iter().map(locate)
+            })
+        })
+    }
+
+    pub fn get(&self, id: &RunId) -> Option<Located<'_>> {
+        let (job, runs) = self.jobs.get_key_value(&id.job)?;
+        let config = runs.configs.get(&id.config)?;
+        let run = config.runs.get(&id.rep)?;
+        Some(Located { job, number: id.config, rep: id.rep, config, run, earlier: &runs.earlier })
+    }
+
+    /// The latest submission that has a finished or live run of one of these jobs.
+    pub fn latest_submission(&self, jobs: &[String]) -> Option<u32> {
+        let runs = jobs.iter().flat_map(|job| self.runs_of(job)).map(|located| located.run);
+        let tickets = runs.filter(|run| !run.state().is_unsuccessful()).filter_map(Run::ticket);
+        tickets.map(|ticket| ticket.submission).max()
+    }
+}

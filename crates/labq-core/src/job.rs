@@ -1,0 +1,257 @@
+//! What a job is: a program, what it needs, and the configurations to run it with.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::grid::{Grid, ParamOption};
+use crate::text::{closest, printable, suggest};
+use crate::units::{Size, Span};
+use crate::value::Params;
+use crate::{Refusal, short_hash, template};
+
+/// The job of a Ludwig project. Its configurations sit directly in `runs/`.
+pub const LUDWIG_JOB: &str = "ludwig";
+
+/// Starts the name that a job has under `--trial`, which keeps its runs apart from the results.
+pub const TRIAL_PREFIX: &str = "trial-";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Program {
+    Shell(String),
+    Arguments(Vec<String>),
+    /// `package.module:function`.
+    Python(String),
+    /// The package whose `job.main` is called.
+    Ludwig(String),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    /// Without it a run gets a fair share of the machine.
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub time: Option<Span>,
+}
+
+/// All that the runs of a job have in common.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub name: String,
+    pub program: Program,
+    /// Where in the project the program starts; empty for the root.
+    pub directory: String,
+    pub resources: Resources,
+    pub retries: u32,
+    pub after: Vec<String>,
+    pub vars: BTreeMap<String, String>,
+    /// For each parameter, its [`ParamOption::spellings`].
+    pub spellings: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+impl Job {
+    pub fn new(name: impl Into<String>, program: Program) -> Self {
+        Self {
+            name: name.into(),
+            program,
+            directory: String::new(),
+            resources: Resources::default(),
+            retries: 0,
+            after: Vec::new(),
+            vars: BTreeMap::new(),
+            spellings: BTreeMap::new(),
+        }
+    }
+
+    /// A job for the words after `--`. One word alone is a shell command, unless it is a path.
+    pub fn from_command_line(words: Vec<String>, directory: String) -> Self {
+        let program = match words.as_slice() {
+            [word] if word.contains(|c: char| c.is_whitespace() || ";|&<>$".contains(c)) => {
+                Program::Shell(word.clone())
+            }
+            _ => Program::Arguments(words.clone()),
+        };
+        let hash = short_hash(format!("{directory}\0{}", words.join("\0")));
+        Self { directory, ..Self::new(format!("cmd-{}", &hash[..8]), program) }
+    }
+
+    /// Changes when the job is told to do something else, but not when its resources change.
+    pub fn command_id(&self) -> String {
+        short_hash(serde_json::json!([self.program, self.directory, self.vars]).to_string())
+    }
+
+    /// Every text of the job in which placeholders are replaced.
+    pub fn templates(&self) -> impl Iterator<Item = &str> {
+        let command = match &self.program {
+            Program::Shell(command) => std::slice::from_ref(command),
+            Program::Arguments(words) => words.as_slice(),
+            Program::Python(_) | Program::Ludwig(_) => &[],
+        };
+        command.iter().chain(self.vars.values()).map(String::as_str)
+    }
+
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.templates().flat_map(template::names).any(|name| name == placeholder)
+    }
+
+    pub fn calls_python(&self) -> bool {
+        matches!(self.program, Program::Python(_) | Program::Ludwig(_))
+    }
+}
+
+/// Job names become folder names and parts of run ids.
+pub fn check_job_name(name: &str) -> Result<(), Refusal> {
+    let fits = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
+        && name.len() <= 100;
+    if !fits {
+        return Err(Refusal::new(
+            format!("`{}` cannot be the name of a job", printable(name)),
+            "use up to 100 letters, digits, `_` and `-`, and start with a letter",
+        ));
+    }
+    if crate::run::config_number(name).is_some() || name.starts_with(TRIAL_PREFIX) {
+        return Err(Refusal::new(
+            format!("labq uses names like `{name}` for its own folders"),
+            "give the job another name",
+        ));
+    }
+    Ok(())
+}
+
+/// A job with the configurations that are asked of it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sweep {
+    pub job: Job,
+    pub grid: Grid,
+    pub reps: u32,
+    /// The values that runs had before these parameters existed.
+    pub earlier: Params,
+    /// Project paths that are linked into a run's folder instead of being copied.
+    pub link: Vec<String>,
+}
+
+impl Sweep {
+    pub fn new(job: Job) -> Self {
+        Self { job, grid: Grid::default(), reps: 1, earlier: Params::default(), link: Vec::new() }
+    }
+
+    pub fn takes(&self, parameter: &str) -> bool {
+        self.grid.names().contains(&parameter) || self.job.mentions(parameter)
+    }
+
+    pub fn apply(&mut self, option: &ParamOption) -> Result<(), Refusal> {
+        if !option.spellings.is_empty() {
+            self.job.spellings.insert(option.name.clone(), option.spellings.clone());
+        }
+        self.grid.apply(option)
+    }
+
+    /// Likely mistakes: a placeholder that nearly has a known name, and a parameter that varies
+    /// without reaching the command.
+    pub fn warnings(&self, data: &[&str]) -> Vec<String> {
+        let job = &self.job;
+        let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
+        known.extend(["rep", "seed", "cpus", "gpus", "out"].map(str::to_owned));
+        known.extend(job.after.iter().map(|name| format!("after.{name}")));
+        known.extend(data.iter().map(|name| format!("data.{name}")));
+
+        let mut warnings = Vec::new();
+        for name in job.templates().flat_map(template::names) {
+            if known.iter().any(|known| known == name) {
+                continue;
+            }
+            let advice =
+                match (closest(name, known.iter().map(String::as_str)), name.split_once('.')) {
+                    (Some(meant), _) => format!("did you mean `{{{meant}}}`?"),
+                    (_, Some(("after", other))) => format!("add \"{other}\" to the job's `after`"),
+                    (_, Some(("data", set))) => format!("declare it as [data.{set}] in labq.toml"),
+                    _ => continue,
+                };
+            warnings.push(format!("`{{{name}}}` in {} is passed on as it is; {advice}", job.name));
+        }
+        if !job.calls_python() {
+            let unused = self.grid.varying().into_iter().filter(|name| !job.mentions(name));
+            warnings.extend(unused.map(|name| {
+                format!("`{name}` varies, but the command of {} has no `{{{name}}}`", job.name)
+            }));
+        }
+        warnings
+    }
+}
+
+/// The wanted jobs and all that they come after, each behind what it waits for.
+pub fn in_order<'a>(all: &'a [Sweep], wanted: &[&str]) -> Result<Vec<&'a Sweep>, Refusal> {
+    fn visit<'a>(
+        all: &'a [Sweep],
+        name: &str,
+        path: &mut Vec<&'a str>,
+        ordered: &mut Vec<&'a Sweep>,
+    ) -> Result<(), Refusal> {
+        let sweep = all.iter().find(|sweep| sweep.job.name == name).ok_or_else(|| {
+            let names = all.iter().map(|sweep| sweep.job.name.as_str());
+            Refusal::new(format!("there is no job named `{name}`"), suggest(name, names))
+        })?;
+        if let Some(start) = path.iter().position(|visited| *visited == name) {
+            return Err(Refusal::new(
+                format!("jobs wait for each other: {} after {name}", path[start..].join(" after ")),
+                "remove one of these from its `after`",
+            ));
+        }
+        if !ordered.iter().any(|placed| placed.job.name == name) {
+            path.push(&sweep.job.name);
+            for earlier in &sweep.job.after {
+                visit(all, earlier, path, ordered)?;
+            }
+            path.pop();
+            ordered.push(sweep);
+        }
+        Ok(())
+    }
+
+    let mut ordered = Vec::new();
+    for name in wanted {
+        visit(all, name, &mut Vec::new(), &mut ordered)?;
+    }
+    Ok(ordered)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sweep(name: &str, command: &str, after: &[&str]) -> Sweep {
+        let after = after.iter().map(|name| name.to_string()).collect();
+        Sweep::new(Job { after, ..Job::new(name, Program::Shell(command.into())) })
+    }
+
+    #[test]
+    fn jobs_follow_what_they_wait_for() {
+        let all = [sweep("c", "", &["b", "a"]), sweep("b", "", &["a"]), sweep("a", "", &[])];
+        let names: Vec<_> = in_order(&all, &["c"]).unwrap().iter().map(|s| &s.job.name).collect();
+        assert_eq!(names, ["a", "b", "c"]);
+
+        let cycle = [sweep("a", "", &["b"]), sweep("b", "", &["a"])];
+        assert!(in_order(&cycle, &["a"]).unwrap_err().message.contains("a after b after a"));
+    }
+
+    #[test]
+    fn a_near_miss_is_warned_of_but_awk_is_not() {
+        let mut train = sweep("train", "run {epoch} | awk '{print}'", &[]);
+        train.apply(&"epochs=1,2".parse().unwrap()).unwrap();
+        let warnings = train.warnings(&[]);
+        assert_eq!(warnings.len(), 2, "{warnings:?}");
+        assert!(warnings[0].contains("did you mean `{epochs}`"));
+        assert!(warnings[1].contains("`epochs` varies"));
+    }
+
+    #[test]
+    fn resources_do_not_change_the_command_id() {
+        let job = sweep("a", "x", &[]).job;
+        let larger = Job { resources: Resources { cpus: Some(8), ..job.resources }, ..job.clone() };
+        assert_eq!(job.command_id(), larger.command_id());
+        assert_ne!(job.command_id(), sweep("a", "y", &[]).job.command_id());
+    }
+}

@@ -1,0 +1,38 @@
+//! labq's rules. Nothing here touches a file, a process or the clock:
+//! state and an event go in, and actions come out.
+
+pub mod budget;
+pub mod description;
+pub mod grid;
+pub mod inventory;
+pub mod job;
+pub mod launch;
+pub mod plan;
+pub mod queue;
+pub mod run;
+pub mod select;
+mod shell;
+pub mod submission;
+pub mod template;
+pub mod text;
+pub mod units;
+pub mod value;
+
+/// Something the user asked for that cannot be done, and what to do instead.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    pub help: String,
+}
+
+impl Refusal {
+    pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { message: message.into(), help: help.into() }
+    }
+}
+
+/// A short, stable id for some content: the first 64 bits of its BLAKE3 hash, in hex.
+pub fn short_hash(content: impl AsRef<[u8]>) -> String {
+    blake3::hash(content.as_ref()).to_hex()[..16].to_owned()
+}

@@ -1,0 +1,286 @@
+//! The difference between what a sweep asks for and what exists.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use crate::Refusal;
+use crate::inventory::{Config, Inventory, JobRuns, Run};
+use crate::job::Sweep;
+use crate::run::{RunId, State, config_folder, run_name};
+use crate::submission::PlannedRun;
+use crate::text::count;
+use crate::value::Params;
+
+/// What a sweep's `reps` counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reps {
+    /// The total that each configuration should have.
+    Total,
+    /// How many to add, however many there are.
+    Additional,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Requested runs that are done or live.
+    pub existing: Vec<RunId>,
+    /// Runs to submit: missing ones, and unsuccessful ones under their old names.
+    pub start: Vec<PlannedRun>,
+    pub warnings: Vec<String>,
+}
+
+/// Plans one job. New runs get `time` in their names.
+pub fn plan(sweep: &Sweep, reps: Reps, inventory: &Inventory, time: &str) -> Result<Plan, Refusal> {
+    let nothing = JobRuns::default();
+    let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&nothing);
+    let mut earlier = known.earlier.clone();
+    earlier.overlay(&sweep.earlier);
+
+    // Several folders can hold one configuration: the original Ludwig raced, and a declared
+    // earlier value can join two.
+    let mut folders: HashMap<String, Vec<(u32, &Config)>> = HashMap::new();
+    for (&number, config) in &known.configs {
+        let mut params = config.params.clone();
+        params.fill_from(&earlier);
+        folders.entry(params.identity()).or_default().push((number, config));
+    }
+
+    let mut planner = Planner { sweep, reps, time, highest: known.highest, plan: Plan::default() };
+    let mut orphans = Orphans::new(sweep, known, &earlier);
+    let mut requested = HashSet::new();
+    let mut retyped = BTreeSet::new();
+    for params in sweep.grid.configurations(sweep.reps)? {
+        let identity = params.identity();
+        let matching = folders.get(&identity).map_or(&[][..], Vec::as_slice);
+        if !requested.insert(identity) {
+            continue;
+        }
+        match matching.first() {
+            Some((_, config)) => retyped.extend(type_change(config, &params)),
+            None => orphans.look_for(&params),
+        }
+        planner.add(params, matching)?;
+    }
+    let mut plan = planner.plan;
+    plan.warnings.extend(retyped.into_iter().take(3));
+    plan.warnings.extend(orphans.warning());
+    Ok(plan)
+}
+
+struct Planner<'a> {
+    sweep: &'a Sweep,
+    reps: Reps,
+    time: &'a str,
+    highest: u32,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn add(&mut self, params: Params, matching: &[(u32, &Config)]) -> Result<(), Refusal> {
+        let job = &self.sweep.job.name;
+        let id = |config, rep| RunId { job: job.clone(), config, rep };
+
+        let mut taken = HashSet::new();
+        let mut have = 0;
+        for &(number, config) in matching {
+            for (&rep, run) in &config.runs {
+                let counts = self.reps == Reps::Total && !run.state().is_unsuccessful();
+                if counts {
+                    self.plan.existing.push(id(number, rep));
+                    have += 1;
+                }
+                if counts || self.reps == Reps::Additional {
+                    taken.insert(rep);
+                }
+            }
+        }
+
+        let home = matching.iter().find(|(_, config)| !config.unreadable);
+        let missing = self.sweep.reps.saturating_sub(have) as usize;
+        if missing == 0 {
+            return Ok(());
+        }
+        let (number, folder) = match home {
+            Some(&(number, config)) => (number, config.folder.clone()),
+            None => {
+                self.highest = self.highest.checked_add(1).ok_or_else(|| {
+                    let message = format!("{job} has a folder named param_{}", self.highest);
+                    Refusal::new(message, "rename it, so that there is a higher number to give out")
+                })?;
+                (self.highest, config_folder(self.highest))
+            }
+        };
+        // The stored values, so that declaring an earlier value changes no seed.
+        let base = seed_base(job, home.map_or(&params, |(_, config)| &config.params));
+        for rep in (0..).filter(|rep| !taken.contains(rep)).take(missing) {
+            let previous: Option<&Run> = home.and_then(|(_, config)| config.runs.get(&rep));
+            self.plan.start.push(PlannedRun {
+                id: id(number, rep),
+                folder: folder.clone(),
+                name: previous.map_or_else(|| run_name(self.time, rep), |run| run.name.clone()),
+                seed: seed(base, rep),
+                earlier_attempts: previous.map_or(0, |run| run.attempts),
+                params: params.clone(),
+            });
+        }
+        Ok(())
+    }
+}
+
+fn seed_base(job: &str, params: &Params) -> u32 {
+    let hash = blake3::hash(format!("{job}\0{}", params.identity()).as_bytes());
+    let [a, b, c, d, ..] = *hash.as_bytes();
+    u32::from_le_bytes([a, b, c, d])
+}
+
+/// Below 2³¹, which every library accepts. An odd step gives each replication its own.
+fn seed(base: u32, rep: u32) -> u32 {
+    base.wrapping_add(rep.wrapping_mul(0x9E37_79B1)) & 0x7FFF_FFFF
+}
+
+fn type_change(stored: &Config, params: &Params) -> Option<String> {
+    params.iter().find_map(|(name, value)| {
+        let old = stored.params.get(name).filter(|old| !old.same_types(value))?;
+        Some(format!("{name}={value} counts as the stored {name}={old}: they differ only in type"))
+    })
+}
+
+/// Finds results that would count but for parameters that were added since.
+struct Orphans<'a> {
+    sweep: &'a Sweep,
+    /// The parameters that the newest such configuration lacks.
+    added: Vec<&'a str>,
+    /// Finished runs, by the identity of their configuration.
+    finished: HashMap<String, usize>,
+    found: usize,
+    example: Option<Params>,
+}
+
+impl<'a> Orphans<'a> {
+    fn new(sweep: &'a Sweep, known: &JobRuns, earlier: &Params) -> Self {
+        let mut orphans =
+            Self { sweep, added: Vec::new(), finished: HashMap::new(), found: 0, example: None };
+        let names = sweep.grid.names();
+        for config in known.configs.values().rev() {
+            let lacks = |name: &&str| config.params.get(name).or(earlier.get(name)).is_none();
+            let added: Vec<&str> = names.iter().copied().filter(lacks).collect();
+            let done = config.runs.values().filter(|run| run.state() == State::Done).count();
+            if done > 0 && !added.is_empty() && (orphans.added.is_empty() || added == orphans.added)
+            {
+                let mut params = config.params.clone();
+                params.fill_from(earlier);
+                orphans.finished.insert(params.identity(), done);
+                orphans.added = added;
+            }
+        }
+        orphans
+    }
+
+    fn look_for(&mut self, params: &Params) {
+        if self.finished.is_empty() {
+            return;
+        }
+        let mut older = params.clone();
+        older.retain(|name| !self.added.contains(&name));
+        if let Some(done) = self.finished.remove(&older.identity()) {
+            self.found += done;
+            self.example.get_or_insert_with(|| params.clone());
+        }
+    }
+
+    fn warning(self) -> Option<String> {
+        let example = self.example?;
+        let options = self.added.iter().filter_map(|&name| {
+            let value = self.sweep.grid.defaults.get(name).or(example.get(name))?;
+            Some(format!("--earlier {}", Params::from_iter([(name, value.clone())])))
+        });
+        Some(format!(
+            "{} has {} made before `{}` existed, which do not count now; to keep them, declare \
+             the value they had, for example with {}",
+            self.sweep.job.name,
+            count(self.found, "finished run"),
+            self.added.join("`, `"),
+            options.collect::<Vec<_>>().join(" "),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::{Job, Program};
+    use crate::run::Progress;
+    use crate::value::Value;
+
+    fn sweep(reps: u32, options: &[&str]) -> Sweep {
+        let mut sweep = Sweep { reps, ..Sweep::new(Job::new("j", Program::Shell("x".into()))) };
+        options.iter().for_each(|option| sweep.apply(&option.parse().unwrap()).unwrap());
+        sweep
+    }
+
+    /// One configuration, `a=1`, stored as `param_7`.
+    fn inventory(runs: &[(u32, State)]) -> Inventory {
+        let run = |&(rep, state)| {
+            let progress = Progress { state, ..Progress::default() };
+            (rep, Run { name: run_name("old", rep), progress, attempts: 2, ..Run::default() })
+        };
+        let config = Config {
+            folder: "param_7".into(),
+            params: Params::from_iter([("a", Value::Int(1))]),
+            unreadable: false,
+            runs: runs.iter().map(run).collect(),
+        };
+        let job = JobRuns { configs: [(7, config)].into(), highest: 9, ..JobRuns::default() };
+        Inventory { jobs: [("j".to_owned(), job)].into() }
+    }
+
+    fn started(plan: &Plan) -> Vec<String> {
+        plan.start.iter().map(|run| format!("{}/{}", run.folder, run.name)).collect()
+    }
+
+    #[test]
+    fn only_what_is_missing_or_unsuccessful_starts() {
+        let known = inventory(&[(0, State::Done), (1, State::Failed), (3, State::Unknown)]);
+        let plan = plan(&sweep(4, &["a=1"]), Reps::Total, &known, "new").unwrap();
+        assert_eq!(started(&plan), ["param_7/old_num1", "param_7/new_num2"]);
+        assert_eq!(plan.start[0].earlier_attempts, 2);
+        assert_eq!(plan.existing.len(), 2);
+    }
+
+    #[test]
+    fn new_numbers_exceed_every_one_ever_taken() {
+        let plan = plan(&sweep(1, &["a=2,3"]), Reps::Total, &inventory(&[]), "new").unwrap();
+        assert_eq!(started(&plan), ["param_010/new_num0", "param_011/new_num0"]);
+    }
+
+    #[test]
+    fn additional_runs_continue_the_index() {
+        let known = inventory(&[(0, State::Done), (1, State::Failed)]);
+        let plan = plan(&sweep(1, &["a=1"]), Reps::Additional, &known, "new").unwrap();
+        assert_eq!(started(&plan), ["param_7/new_num2"]);
+    }
+
+    #[test]
+    fn an_earlier_value_adopts_old_runs_and_keeps_their_seeds() {
+        let known = inventory(&[(0, State::Done)]);
+        let before = plan(&sweep(2, &["a=1"]), Reps::Total, &known, "new").unwrap();
+
+        let mut wider = sweep(2, &["a=1", "b=5"]);
+        let orphaned = plan(&wider, Reps::Total, &known, "new").unwrap();
+        assert_eq!(orphaned.start.len(), 2);
+        assert!(orphaned.warnings[0].contains("--earlier b=5"), "{:?}", orphaned.warnings);
+
+        wider.earlier.set("b", Value::Int(5));
+        let adopted = plan(&wider, Reps::Total, &known, "new").unwrap();
+        assert_eq!(started(&adopted), ["param_7/new_num1"]);
+        assert_eq!(adopted.start[0].seed, before.start[0].seed);
+        assert!(adopted.warnings.is_empty());
+    }
+
+    #[test]
+    fn a_match_across_types_is_warned_of() {
+        let known = inventory(&[(0, State::Done)]);
+        let plan = plan(&sweep(1, &["a=1.0"]), Reps::Total, &known, "new").unwrap();
+        assert!(plan.start.is_empty());
+        assert!(plan.warnings[0].contains("differ only in type"));
+    }
+}

@@ -1,0 +1,353 @@
+//! One machine's queue: which run starts next, and what follows when one ends.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::ops::Range;
+
+use jiff::Timestamp;
+
+use crate::budget::{Capacity, Hold, Request};
+use crate::job::Resources;
+use crate::run::{Change, Ending, Event, Exit, Placement, ProcessId, Progress, State};
+use crate::submission::Submission;
+
+/// A run that takes its machine down with it must not do so for ever.
+const MAX_INTERRUPTIONS: u32 = 3;
+
+/// Names a submission within a queue, which holds those of many ledgers.
+pub type BatchId = u64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Item {
+    pub batch: BatchId,
+    pub run: u32,
+}
+
+/// What the caller must do, in order.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Record(BatchId, Event),
+    /// End the processes of a running attempt.
+    Stop(Item),
+}
+
+/// A run that can start now.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Start {
+    pub item: Item,
+    pub attempt: u32,
+    pub cores: Vec<u32>,
+    /// Whether more runs of its job are waiting.
+    pub more: bool,
+}
+
+/// A run of an earlier submission that a job comes after.
+#[derive(Debug, Clone)]
+pub struct Prerequisite {
+    /// The job that waits, and the one it waits for.
+    pub waiting: String,
+    pub awaited: String,
+    /// `None` where that run has already ended without a result.
+    pub item: Option<Item>,
+}
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    batches: BTreeMap<BatchId, Batch>,
+    /// With the turn in which each was granted.
+    holds: HashMap<Item, (u64, Hold)>,
+    turn: u64,
+    actions: Vec<Action>,
+}
+
+#[derive(Debug)]
+struct Batch {
+    capacity: Capacity,
+    slots: Option<u32>,
+    paused: bool,
+    lanes: Vec<Lane>,
+    progress: Vec<Progress>,
+}
+
+/// The runs of one job in one submission.
+#[derive(Debug)]
+struct Lane {
+    job: String,
+    runs: Range<u32>,
+    resources: Resources,
+    retries: u32,
+    /// Earlier lanes of the same batch.
+    after: Vec<usize>,
+    prerequisites: HashMap<Item, String>,
+    blocked_by: Option<String>,
+    /// May hold runs that have been cancelled since, but never at its front.
+    queued: VecDeque<u32>,
+    live: u32,
+    has_failure: bool,
+    waiting_since: Option<u64>,
+}
+
+impl Batch {
+    fn lane_of(&mut self, run: u32) -> Option<&mut Lane> {
+        self.lanes.iter_mut().find(|lane| lane.runs.contains(&run))
+    }
+
+    fn is_ready(&self, lane: &Lane) -> bool {
+        !lane.queued.is_empty()
+            && lane.prerequisites.is_empty()
+            && lane.after.iter().all(|&earlier| self.lanes[earlier].live == 0)
+    }
+}
+
+impl Queue {
+    /// Takes a submission in whatever state its journal left it. Attempts that the journal shows
+    /// running keep their cores until they are reported as ended.
+    pub fn admit(
+        &mut self,
+        id: BatchId,
+        submission: &Submission,
+        progress: Vec<Progress>,
+        prerequisites: &[Prerequisite],
+        now: Timestamp,
+    ) {
+        let mut lanes: Vec<Lane> = Vec::new();
+        for submitted in &submission.jobs {
+            let job = &submitted.job;
+            let runs = || {
+                submitted.runs.clone().filter_map(|run| Some((run, progress.get(run as usize)?)))
+            };
+            for (run, progress) in runs() {
+                if let Some(placement) = &progress.placement {
+                    let hold = Hold { cores: placement.cores.clone(), resources: job.resources };
+                    self.holds.insert(Item { batch: id, run }, (self.turn, hold));
+                }
+            }
+            let own = || prerequisites.iter().filter(|p| p.waiting == job.name);
+            lanes.push(Lane {
+                job: job.name.clone(),
+                runs: submitted.runs.clone(),
+                resources: job.resources,
+                retries: job.retries,
+                after: (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect(),
+                prerequisites: own().filter_map(|p| Some((p.item?, p.awaited.clone()))).collect(),
+                blocked_by: own().find(|p| p.item.is_none()).map(|p| p.awaited.clone()),
+                queued: runs()
+                    .filter(|(_, p)| p.state == State::Queued)
+                    .map(|(run, _)| run)
+                    .collect(),
+                live: runs().filter(|(_, p)| p.state.is_live()).count() as u32,
+                has_failure: runs().any(|(_, p)| p.state.is_unsuccessful()),
+                waiting_since: None,
+            });
+        }
+        let (capacity, slots) = (submission.capacity.clone(), submission.slots);
+        self.batches.insert(id, Batch { capacity, slots, paused: false, lanes, progress });
+        self.block_doomed(now);
+    }
+
+    /// Drops a batch. Whatever still waits for one of its runs is blocked.
+    pub fn remove(&mut self, id: BatchId, now: Timestamp) {
+        self.batches.remove(&id);
+        self.holds.retain(|item, _| item.batch != id);
+        for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
+            if let Some((_, job)) = lane.prerequisites.iter().find(|(item, _)| item.batch == id) {
+                lane.blocked_by = Some(job.clone());
+            }
+        }
+        self.block_doomed(now);
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    pub fn progress(&self, item: Item) -> Option<&Progress> {
+        self.batches.get(&item.batch)?.progress.get(item.run as usize)
+    }
+
+    fn lanes(&self, id: BatchId) -> impl Iterator<Item = &Lane> {
+        self.batches.get(&id).into_iter().flat_map(|batch| &batch.lanes)
+    }
+
+    /// The number of runs that are queued or running.
+    pub fn live(&self, id: BatchId) -> u32 {
+        self.lanes(id).map(|lane| lane.live).sum()
+    }
+
+    pub fn has_queued(&self, id: BatchId) -> bool {
+        self.lanes(id).any(|lane| !lane.queued.is_empty())
+    }
+
+    /// The number of runs that hold cores.
+    pub fn running(&self, id: BatchId) -> u32 {
+        self.holds.keys().filter(|item| item.batch == id).count() as u32
+    }
+
+    pub fn set_paused(&mut self, id: BatchId, paused: bool) {
+        if let Some(batch) = self.batches.get_mut(&id) {
+            batch.paused = paused;
+        }
+    }
+
+    /// The submission with the fewest running goes first. A run that does not fit may be
+    /// overtaken, but only until those that overtook it are all that stands in its way.
+    pub fn next_start(&mut self) -> Option<Start> {
+        let mut candidates = Vec::new();
+        let mut sharing = self.holds.values().filter(|(_, h)| h.resources.cpus.is_none()).count();
+        for (&id, batch) in self.batches.iter().filter(|(_, batch)| !batch.paused) {
+            let running = self.running(id);
+            let room =
+                batch.slots.map_or(usize::MAX, |slots| slots.saturating_sub(running) as usize);
+            for (position, lane) in batch.lanes.iter().enumerate() {
+                if room > 0 && batch.is_ready(lane) {
+                    candidates.push((running, id, position));
+                    sharing += lane.resources.cpus.map_or(lane.queued.len().min(room), |_| 0);
+                }
+            }
+        }
+        candidates.sort_unstable();
+
+        for (_, id, position) in candidates {
+            let batch = self.batches.get_mut(&id)?;
+            let lane = &mut batch.lanes[position];
+            // Counting the job's finished runs too gives its last runs the threads of its first.
+            let contenders = sharing.max(lane.runs.len()) as u32;
+            let request = Request { resources: lane.resources, slots: batch.slots, contenders };
+            let granted_by = |turn: u64| -> Vec<&Hold> {
+                self.holds
+                    .values()
+                    .filter(|(granted, _)| *granted <= turn)
+                    .map(|(_, h)| h)
+                    .collect()
+            };
+            if let Some(cores) = batch.capacity.place(request, &granted_by(u64::MAX)) {
+                let run = *lane.queued.front()?;
+                let attempt = batch.progress[run as usize].attempts + 1;
+                let more = lane.queued.len() > 1;
+                return Some(Start { item: Item { batch: id, run }, attempt, cores, more });
+            }
+            let since = *lane.waiting_since.get_or_insert(self.turn);
+            if batch.capacity.place(request, &granted_by(since)).is_some() {
+                return None;
+            }
+        }
+        None
+    }
+
+    /// Commits to a start. The caller must record the returned event before it acts on it.
+    pub fn start(&mut self, start: &Start, supervisor: ProcessId, now: Timestamp) -> Event {
+        let Start { item, attempt, .. } = *start;
+        self.turn += 1;
+        if let Some(lane) = self.batches.get_mut(&item.batch).and_then(|b| b.lane_of(item.run)) {
+            lane.waiting_since = None;
+            let hold = Hold { cores: start.cores.clone(), resources: lane.resources };
+            self.holds.insert(item, (self.turn, hold));
+        }
+        let placement = Placement { supervisor, cores: start.cores.clone() };
+        let event =
+            Event { run: item.run, at: now, change: Change::Started { attempt, placement } };
+        self.apply(item.batch, &event);
+        event
+    }
+
+    /// The attempt's processes are gone, though its result may still be on its way to disk.
+    pub fn release(&mut self, item: Item) {
+        self.holds.remove(&item);
+    }
+
+    /// Settles a running attempt. `None` says that it never began.
+    pub fn end(&mut self, item: Item, exit: Option<Exit>, now: Timestamp) {
+        self.release(item);
+        let retries =
+            self.lanes(item.batch).find(|l| l.runs.contains(&item.run)).map(|l| l.retries);
+        let (Some(progress), Some(retries)) = (self.progress(item), retries) else { return };
+        let attempt = progress.attempts;
+        let change = exit.map_or(Change::NeverBegan { attempt }, |exit| {
+            let again = match exit.ending {
+                Ending::Success | Ending::Cancelled | Ending::NoSpace => false,
+                Ending::Interrupted => progress.interruptions < MAX_INTERRUPTIONS,
+                Ending::Error | Ending::Timeout | Ending::Lost => {
+                    attempt - progress.interruptions <= retries
+                }
+            };
+            Change::Ended { attempt, exit, again }
+        });
+        self.record(item, change, now);
+        self.block_doomed(now);
+    }
+
+    pub fn cancel(&mut self, items: impl IntoIterator<Item = Item>, now: Timestamp) {
+        for item in items {
+            let Some(state) = self.progress(item).map(|p| p.state).filter(|s| s.is_live()) else {
+                continue;
+            };
+            self.record(item, Change::Cancelled, now);
+            if state == State::Running {
+                self.actions.push(Action::Stop(item));
+            }
+        }
+        self.block_doomed(now);
+    }
+
+    fn record(&mut self, item: Item, change: Change, now: Timestamp) {
+        let event = Event { run: item.run, at: now, change };
+        self.apply(item.batch, &event);
+        self.actions.push(Action::Record(item.batch, event));
+    }
+
+    fn apply(&mut self, id: BatchId, event: &Event) {
+        let Some(batch) = self.batches.get_mut(&id) else { return };
+        let Some(lane) = batch.lanes.iter_mut().find(|l| l.runs.contains(&event.run)) else {
+            return;
+        };
+        let Some(progress) = batch.progress.get_mut(event.run as usize) else { return };
+        let before = progress.state;
+        progress.apply(event);
+        let state = progress.state;
+        if state == before {
+            return;
+        }
+        if state == State::Queued {
+            lane.queued.push_back(event.run);
+        }
+        while lane
+            .queued
+            .front()
+            .is_some_and(|&r| batch.progress[r as usize].state != State::Queued)
+        {
+            lane.queued.pop_front();
+        }
+        if state.is_live() {
+            return;
+        }
+        lane.live -= 1;
+        lane.has_failure |= state != State::Done;
+        for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
+            let awaited = lane.prerequisites.remove(&Item { batch: id, run: event.run });
+            if state != State::Done && awaited.is_some() {
+                lane.blocked_by = awaited;
+            }
+        }
+    }
+
+    /// Blocks every queued run that comes after a failure, however indirectly.
+    fn block_doomed(&mut self, now: Timestamp) {
+        while let Some((batch, by, runs)) = self.find_doomed() {
+            for run in runs {
+                self.record(Item { batch, run }, Change::Blocked { by: by.clone() }, now);
+            }
+        }
+    }
+
+    fn find_doomed(&self) -> Option<(BatchId, String, VecDeque<u32>)> {
+        self.batches.iter().find_map(|(&id, batch)| {
+            batch.lanes.iter().filter(|lane| !lane.queued.is_empty()).find_map(|lane| {
+                let failed = lane.after.iter().map(|&i| &batch.lanes[i]).find(|l| l.has_failure);
+                let by = lane.blocked_by.as_ref().or(failed.map(|lane| &lane.job))?;
+                Some((id, by.clone(), lane.queued.clone()))
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,331 @@
+//! A run's names, and the state machine that its events drive.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// `JOB.CONFIGURATION.REPLICATION`, as in `train.3.0`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct RunId {
+    pub job: String,
+    pub config: u32,
+    pub rep: u32,
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.job, self.config, self.rep)
+    }
+}
+
+impl From<RunId> for String {
+    fn from(id: RunId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for RunId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let parse = || {
+            let (job, numbers) = text.split_once('.')?;
+            let (config, rep) = numbers.split_once('.')?;
+            Some(Self { job: job.to_owned(), config: config.parse().ok()?, rep: rep.parse().ok()? })
+        };
+        parse().ok_or("not a run id")
+    }
+}
+
+pub fn config_folder(number: u32) -> String {
+    format!("param_{number:03}")
+}
+
+/// The number in `param_001`, or in an older tree's `param_7`.
+pub fn config_number(folder: &str) -> Option<u32> {
+    let digits = folder.strip_prefix("param_")?;
+    digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse().ok())?
+}
+
+/// The time in a run's name, for `strftime`.
+pub const NAME_TIME_FORMAT: &str = "%Y-%m-%d-%H:%M:%S";
+
+pub fn run_name(time: &str, rep: u32) -> String {
+    format!("{time}_num{rep}")
+}
+
+/// The index in a run folder's name, or `None` for any other name, such as `numbers`.
+pub fn run_index(name: &str) -> Option<u32> {
+    name.rmatch_indices("num").find_map(|(start, _)| {
+        let rest = &name[start + 3..];
+        rest[..rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len())].parse().ok()
+    })
+}
+
+/// A run's place in the ledger: the submission that asked for it, and its line there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ticket {
+    pub submission: u32,
+    pub index: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Done,
+    Running,
+    #[default]
+    Queued,
+    Failed,
+    Cancelled,
+    /// What it comes after failed.
+    Blocked,
+    /// It ended with no record.
+    Lost,
+    /// It is in the care of a machine that cannot be asked.
+    Unknown,
+}
+
+impl State {
+    const ALL: [Self; 8] = [
+        Self::Done,
+        Self::Running,
+        Self::Queued,
+        Self::Failed,
+        Self::Cancelled,
+        Self::Blocked,
+        Self::Lost,
+        Self::Unknown,
+    ];
+
+    /// Whether the run may still finish, so that no second copy may be started.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Queued | Self::Running | Self::Unknown)
+    }
+
+    /// Whether it ended without a result.
+    pub fn is_unsuccessful(self) -> bool {
+        self != Self::Done && !self.is_live()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Running => "running",
+            Self::Queued => "queued",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Blocked => "blocked",
+            Self::Lost => "lost",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for State {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|state| state.name() == text);
+        found.ok_or_else(|| crate::text::suggest(text, Self::ALL.map(Self::name)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Success,
+    Error,
+    Timeout,
+    Cancelled,
+    /// The disk or the quota is full.
+    NoSpace,
+    /// Its supervisor died without writing a record.
+    Lost,
+    /// The machine shut down or restarted under it.
+    Interrupted,
+}
+
+/// How an attempt ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub ending: Ending,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<i32>,
+    /// Why it did not succeed, and what to do about that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self { ending: Ending::Success, code: Some(0), cause: None };
+
+    pub fn because(ending: Ending, cause: impl Into<String>) -> Self {
+        Self { ending, code: None, cause: Some(cause.into()) }
+    }
+}
+
+/// One process, told apart from any later one with its pid.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub boot: String,
+    pub pid: i32,
+    pub start: u64,
+}
+
+/// Who looks after a running attempt, and on which cores.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub supervisor: ProcessId,
+    pub cores: Vec<u32>,
+}
+
+/// A line of a submission's journal.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// The run's index in its submission.
+    pub run: u32,
+    pub at: Timestamp,
+    pub change: Change,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// Written before the supervisor is told, so that no attempt can be live without a trace.
+    Started {
+        attempt: u32,
+        placement: Placement,
+    },
+    /// The supervisor died before it began.
+    NeverBegan {
+        attempt: u32,
+    },
+    Ended {
+        attempt: u32,
+        exit: Exit,
+        again: bool,
+    },
+    Cancelled,
+    Blocked {
+        by: String,
+    },
+}
+
+/// What the events of one submission say about one of its runs.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Progress {
+    pub state: State,
+    pub attempts: u32,
+    /// How many of the attempts the machine interrupted. They use up no retries.
+    pub interruptions: u32,
+    pub cancel_requested: bool,
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    pub placement: Option<Box<Placement>>,
+    pub exit: Option<Box<Exit>>,
+}
+
+impl Progress {
+    /// An event that does not fit the state changes nothing, so a repeated one is harmless.
+    pub fn apply(&mut self, event: &Event) {
+        match (self.state, &event.change) {
+            (State::Queued | State::Running, Change::Started { attempt, placement })
+                if *attempt > self.attempts =>
+            {
+                self.state = State::Running;
+                self.attempts = *attempt;
+                self.placement = Some(Box::new(placement.clone()));
+                (self.started, self.ended, self.exit) = (Some(event.at), None, None);
+            }
+            (State::Running, Change::NeverBegan { attempt }) if *attempt == self.attempts => {
+                self.state = if self.cancel_requested { State::Cancelled } else { State::Queued };
+                self.attempts -= 1;
+                (self.started, self.placement) = (None, None);
+            }
+            (State::Running, Change::Ended { attempt, exit, again })
+                if *attempt == self.attempts =>
+            {
+                self.state = match exit.ending {
+                    Ending::Success => State::Done,
+                    _ if self.cancel_requested => State::Cancelled,
+                    _ if *again => State::Queued,
+                    Ending::Cancelled => State::Cancelled,
+                    Ending::Lost | Ending::Interrupted => State::Lost,
+                    Ending::Error | Ending::Timeout | Ending::NoSpace => State::Failed,
+                };
+                self.interruptions += u32::from(exit.ending == Ending::Interrupted);
+                (self.ended, self.placement) = (Some(event.at), None);
+                self.exit = Some(Box::new(exit.clone()));
+            }
+            // It stays live until its processes are known to be gone.
+            (State::Running, Change::Cancelled) => self.cancel_requested = true,
+            (State::Queued, Change::Cancelled) => self.state = State::Cancelled,
+            (State::Queued, Change::Blocked { by }) => {
+                self.state = State::Blocked;
+                let cause = format!("it comes after {by}, which did not finish well");
+                self.exit = Some(Box::new(Exit::because(Ending::Error, cause)));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn seconds(&self) -> Option<f64> {
+        Some(self.ended?.duration_since(self.started?).as_secs_f64())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(changes: &[Change]) -> Progress {
+        let mut progress = Progress::default();
+        for change in changes {
+            progress.apply(&Event { run: 0, at: Timestamp::UNIX_EPOCH, change: change.clone() });
+        }
+        progress
+    }
+
+    fn started(attempt: u32) -> Change {
+        let supervisor = ProcessId { boot: "b".into(), pid: 2, start: 3 };
+        Change::Started { attempt, placement: Placement { supervisor, cores: vec![0] } }
+    }
+
+    fn ended(attempt: u32, ending: Ending, again: bool) -> Change {
+        Change::Ended { attempt, exit: Exit::because(ending, ""), again }
+    }
+
+    #[test]
+    fn a_cancelled_run_is_live_until_it_ends_and_may_still_succeed() {
+        let cancelling = [started(1), Change::Cancelled];
+        assert_eq!(after(&cancelling).state, State::Running);
+        let then = |last| after(&[started(1), Change::Cancelled, last]).state;
+        assert_eq!(then(ended(1, Ending::Error, true)), State::Cancelled);
+        assert_eq!(then(ended(1, Ending::Success, false)), State::Done);
+    }
+
+    #[test]
+    fn repeated_events_change_nothing() {
+        let retried = [started(1), ended(1, Ending::Error, true), started(2)];
+        assert_eq!(after(&[retried.clone(), retried.clone()].concat()), after(&retried));
+    }
+
+    #[test]
+    fn only_run_folders_have_an_index() {
+        assert_eq!(run_index("2024-01-31-14:05:09_num12"), Some(12));
+        assert_eq!(run_index("hoff_2019-10-25-00-17-01_num3_numpy"), Some(3));
+        assert_eq!(run_index("numbers"), None);
+        assert_eq!(config_number("param_7"), Some(7));
+        assert_eq!(config_number("params_old").or(config_number("param_+1")), None);
+    }
+}

@@ -1,0 +1,119 @@
+//! The entries of a ledger. Each is written once and never changed.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::budget::Capacity;
+use crate::job::Job;
+use crate::run::{RunId, Ticket};
+use crate::value::Params;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Submit(Box<Submission>),
+    /// Runs that go to the trash.
+    Remove {
+        at: Timestamp,
+        runs: Vec<Removed>,
+    },
+    /// Unsuccessful runs that come back from it.
+    Restore {
+        tickets: Vec<Ticket>,
+    },
+    /// Runs in the care of another machine that the user has given up.
+    Abandon {
+        tickets: Vec<Ticket>,
+    },
+}
+
+/// One `labq run`: everything but its list of [`PlannedRun`]s.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    /// Tells this submission from another that tried for the same number.
+    pub token: String,
+    pub at: Timestamp,
+    pub labq_version: String,
+    pub user: String,
+    pub owner: Owner,
+    /// The folder with the code.
+    pub root: PathBuf,
+    pub code: Code,
+    pub python: Option<PathBuf>,
+    pub data: BTreeMap<String, PathBuf>,
+    pub capacity: Capacity,
+    /// How many of these runs may go at once.
+    pub slots: Option<u32>,
+    pub jobs: Vec<SubmittedJob>,
+}
+
+/// Whose queue a submission is in. Nobody else starts, ends or judges its runs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub target: String,
+    pub host: String,
+    pub uid: u32,
+    /// The agent's `LABQ_HOME`.
+    pub home: PathBuf,
+    /// The folder that holds `runs/` and `.labq/`. A copy of it elsewhere owns nothing.
+    pub tree: PathBuf,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Code {
+    /// `None` for runs that work in the live folder.
+    pub snapshot: Option<String>,
+    /// Covers the files that can change a result. `None` where there were too many to read.
+    pub fingerprint: Option<String>,
+    pub git_commit: Option<String>,
+    /// Project paths that are linked into each copy.
+    pub links: Vec<String>,
+    /// Project folders that Python would import from, and must find in the copy instead.
+    pub import_roots: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SubmittedJob {
+    pub job: Job,
+    /// The indexes of its runs.
+    pub runs: Range<u32>,
+    /// The unfinished runs of earlier submissions that it comes after, by job.
+    pub waits_for: BTreeMap<String, Vec<Ticket>>,
+}
+
+impl Submission {
+    pub fn run_count(&self) -> u32 {
+        self.jobs.last().map_or(0, |last| last.runs.end)
+    }
+
+    pub fn job_of(&self, index: u32) -> Option<&Job> {
+        self.jobs.iter().find(|job| job.runs.contains(&index)).map(|submitted| &submitted.job)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PlannedRun {
+    pub id: RunId,
+    /// The configuration's folder, such as `param_001`.
+    pub folder: String,
+    /// The run's own folder in there.
+    pub name: String,
+    pub seed: u32,
+    /// How many attempts it had under earlier submissions.
+    pub earlier_attempts: u32,
+    pub params: Params,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Removed {
+    pub id: RunId,
+    pub folder: String,
+    pub name: String,
+    pub params: Params,
+    pub done: bool,
+    pub tickets: Vec<Ticket>,
+}

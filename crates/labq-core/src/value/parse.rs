@@ -1,0 +1,111 @@
+//! Values typed on the command line.
+
+use super::Value;
+
+/// Deeper brackets than this are taken for plain text.
+const MAX_DEPTH: usize = 16;
+
+impl Value {
+    /// Reads a number, a boolean, `None`, a tuple or a list. Anything else is a string, and so
+    /// is a number with a leading zero, such as the id `007`.
+    pub fn from_typed(text: &str) -> Self {
+        match sequence(text, 0) {
+            Some((value, "")) => value,
+            _ => scalar(text),
+        }
+    }
+}
+
+/// Splits `A,B,C` into its values as typed. A comma after a backslash, or inside a tuple or a
+/// list, belongs to the value.
+pub fn split_values(mut text: &str) -> Vec<String> {
+    let mut values = Vec::new();
+    loop {
+        let end = match sequence(text, 0) {
+            Some((_, rest)) if rest.is_empty() || rest.starts_with(',') => text.len() - rest.len(),
+            _ => text
+                .match_indices(',')
+                .map(|(index, _)| index)
+                .find(|&index| !text[..index].ends_with('\\'))
+                .unwrap_or(text.len()),
+        };
+        values.push(text[..end].replace("\\,", ","));
+        match text.get(end + 1..) {
+            Some(rest) => text = rest,
+            None => return values,
+        }
+    }
+}
+
+fn scalar(text: &str) -> Value {
+    match text {
+        "true" | "True" => Value::Bool(true),
+        "false" | "False" => Value::Bool(false),
+        "None" => Value::None,
+        _ => number(text).unwrap_or_else(|| Value::Str(text.to_owned())),
+    }
+}
+
+fn number(text: &str) -> Option<Value> {
+    match text.strip_prefix('-').unwrap_or(text).as_bytes() {
+        [b'0', b'0'..=b'9', ..] => None,
+        [b'0'..=b'9' | b'.', ..] => Value::integer(text).or_else(|| {
+            // A short commit hash such as 123e456 overflows, and is better kept as text.
+            text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float)
+        }),
+        _ => None,
+    }
+}
+
+/// A leading `(…)` or `[…]` of literals, and the text after it.
+fn sequence(text: &str, depth: usize) -> Option<(Value, &str)> {
+    let close = match text.as_bytes().first()? {
+        b'(' if depth < MAX_DEPTH => ')',
+        b'[' if depth < MAX_DEPTH => ']',
+        _ => return None,
+    };
+    let mut items = Vec::new();
+    let mut rest = text[1..].trim_start();
+    while !rest.starts_with(close) {
+        let (item, after) = sequence(rest, depth + 1).or_else(|| literal(rest, close))?;
+        items.push(item);
+        rest = after.trim_start();
+        if !rest.starts_with(close) {
+            rest = rest.strip_prefix(',')?.trim_start();
+        }
+    }
+    Some((if close == ')' { Value::Tuple(items) } else { Value::List(items) }, &rest[1..]))
+}
+
+fn literal(text: &str, close: char) -> Option<(Value, &str)> {
+    if let Some(quote) = text.chars().next().filter(|c| matches!(c, '\'' | '"')) {
+        let (content, rest) = text[1..].split_once(quote)?;
+        return Some((Value::Str(content.to_owned()), rest));
+    }
+    let end = text.find([',', close])?;
+    let value = scalar(text[..end].trim_end());
+    (!matches!(value, Value::Str(_))).then_some((value, &text[end..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn typed_text_gets_its_natural_type() {
+        assert_eq!(Value::from_typed("1e-3"), Value::Float(0.001));
+        assert_eq!(Value::from_typed("-4"), Value::Int(-4));
+        let pair = Value::Tuple(vec![Value::Str("pca".into()), Value::Int(3)]);
+        assert_eq!(Value::from_typed("('pca', 3)"), pair);
+        for text in ["007", "nan", "1.2.3", "123e456", "(a)", "[1", "", "none"] {
+            assert_eq!(Value::from_typed(text), Value::Str(text.into()));
+        }
+    }
+
+    #[test]
+    fn commas_split_unless_escaped_or_bracketed() {
+        assert_eq!(split_values("a,b\\,c,,d\\e"), ["a", "b,c", "", "d\\e"]);
+        assert_eq!(split_values("(8,),(8, 4),[x,y]"), ["(8,)", "(8, 4)", "[x", "y]"]);
+        assert_eq!(split_values(""), [""]);
+    }
+}
