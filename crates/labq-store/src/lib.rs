@@ -1,1 +1,21 @@
+//! The results tree, its ledger and code snapshots on disk.
+//!
+//! These files may lie on shared storage, so nothing here relies on more than exclusive create
+//! and rename.
 
+pub mod attempt;
+mod error;
+pub mod files;
+pub mod journal;
+pub mod ledger;
+pub mod publish;
+mod scan;
+pub mod snapshot;
+pub mod survey;
+pub mod trash;
+mod tree;
+pub mod work_copy;
+pub mod yaml;
+
+pub use error::{Error, Result, is_out_of_space};
+pub use tree::{FORMAT, Tree};

@@ -1,0 +1,128 @@
+//! An attempt's folder. It has the shape of a finished run's, and becomes one by a rename.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::run::{Exit, RunId};
+use labq_core::submission::Code;
+use labq_core::value::Params;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, Tree, files};
+
+const RECORD_FILE: &str = "run.json";
+
+/// `run.json`: what was run, with what, where, and how it ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub id: RunId,
+    pub name: String,
+    pub params: Params,
+    pub seed: u32,
+    /// Counted over all of the run's submissions.
+    pub attempt: u32,
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
+    /// The root of the code that it ran in: a private copy, or the project.
+    pub work: PathBuf,
+    /// Where this folder was while the attempt ran.
+    pub folder: PathBuf,
+    pub project: PathBuf,
+    pub code: Code,
+    /// Changes with the job's command.
+    pub command_id: String,
+    pub target: String,
+    pub host: String,
+    pub user: String,
+    pub cores: Vec<u32>,
+    pub labq_version: String,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub exit: Option<Exit>,
+}
+
+/// Which attempt a folder in `.labq/attempts/` holds.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AttemptName {
+    pub id: RunId,
+    pub submission: u32,
+    /// Counted within the submission.
+    pub attempt: u32,
+}
+
+impl AttemptName {
+    fn parse(name: &str) -> Option<Self> {
+        let (rest, attempt) = name.rsplit_once("_a")?;
+        let (id, submission) = rest.rsplit_once("_s")?;
+        let id = RunId::try_from(id.to_owned()).ok()?;
+        Some(Self { id, submission: submission.parse().ok()?, attempt: attempt.parse().ok()? })
+    }
+
+    pub fn folder(&self, tree: &Tree) -> RunFolder {
+        let Self { id, submission, attempt } = self;
+        RunFolder(tree.attempts().join(format!("{id}_s{submission}_a{attempt}")))
+    }
+}
+
+/// The attempts in a folder of them, oldest first.
+pub(crate) fn list(folder: &Path) -> io::Result<Vec<(AttemptName, PathBuf)>> {
+    let named = |entry: fs::DirEntry| {
+        Some((AttemptName::parse(entry.file_name().to_str()?)?, entry.path()))
+    };
+    let mut attempts: Vec<_> = files::entries(folder)?.into_iter().filter_map(named).collect();
+    attempts.sort();
+    Ok(attempts)
+}
+
+/// The folder of an attempt or of a finished run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RunFolder(pub PathBuf);
+
+impl RunFolder {
+    /// Makes the folder. False if it exists: the attempt was begun before.
+    pub fn claim(&self) -> io::Result<bool> {
+        match fs::create_dir(&self.0) {
+            Err(error) if files::is_taken(&error) => Ok(false),
+            other => other.and_then(|()| fs::create_dir(self.saves())).map(|()| true),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn saves(&self) -> PathBuf {
+        self.0.join("saves")
+    }
+
+    /// Standard output and standard error, in the order in which they were written.
+    pub fn log(&self) -> PathBuf {
+        self.0.join("output.log")
+    }
+
+    pub fn metrics(&self) -> PathBuf {
+        self.0.join("metrics.jsonl")
+    }
+
+    pub fn read_record(&self) -> Result<Record> {
+        files::read_json(&self.0.join(RECORD_FILE))
+    }
+
+    /// Writes in place, in one call, which mostly works on a full disk too.
+    pub fn write_record(&self, record: &Record) -> io::Result<()> {
+        let path = self.0.join(RECORD_FILE);
+        let mut json = serde_json::to_vec_pretty(record)?;
+        let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
+        // Padding spares a truncation, after which a crash would leave no record at all.
+        json.resize((json.len() + 1).max(file.metadata()?.len() as usize), b'\n');
+        file.file().write_all_at(&json, 0).map_err(|error| {
+            io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! Writing and moving files so that a crash leaves either the old state or the new one.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use fs_err as fs;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result};
+
+/// Sixteen hex digits that no other call, process or machine is likely to give.
+pub fn unique_token() -> String {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let call = CALLS.fetch_add(1, Ordering::Relaxed);
+    let (now, system) = (jiff::Timestamp::now().as_nanosecond(), rustix::system::uname());
+    labq_core::short_hash(format!("{now} {} {call} {:?}", std::process::id(), system.nodename()))
+}
+
+/// A path that is deleted on drop, unless it has been renamed by then.
+#[derive(Debug)]
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    /// A free, hidden name in `parent`.
+    pub fn name_in(parent: &Path) -> Self {
+        Self(parent.join(format!(".labq-{}", unique_token())))
+    }
+
+    pub fn folder_in(parent: &Path) -> io::Result<Self> {
+        let scratch = Self::name_in(parent);
+        fs::create_dir_all(&scratch.0)?;
+        Ok(scratch)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Nothing reads a leftover, so failing to delete one costs only its space.
+        let _ = remove(&self.0);
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Whether a rename or a create lost to something that is there already.
+pub fn is_taken(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty)
+}
+
+/// True for a dangling link too.
+pub fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// The entries of a folder; none if it does not exist.
+pub fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
+    optional(fs::read_dir(folder))?.into_iter().flatten().collect()
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// Deletes a file or a whole folder, if it exists. Links are not followed.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match optional(fs::symlink_metadata(path))? {
+        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Some(_) => fs::remove_file(path),
+        None => Ok(()),
+    }
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&fs::read(path)?).map_err(|cause| Error::damaged(path, cause))
+}
+
+pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = fs::File::create(path)?;
+    file.write_all(content)?;
+    file.sync_all()
+}
+
+/// Readers see the old content or the new, never a part.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let scratch = Scratch::name_in(parent(path));
+    write_synced(scratch.path(), content)?;
+    fs::rename(scratch.path(), path)
+}
+
+/// Flushes one file or folder to its disk.
+pub fn sync(path: &Path) -> io::Result<()> {
+    match fs::File::open(path).and_then(|file| file.sync_all()) {
+        // Some network file systems cannot sync a folder, and a run may leave a file unreadable.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::PermissionDenied
+            ) =>
+        {
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+/// Flushes a folder and everything in it.
+pub fn sync_all(folder: &Path) -> io::Result<()> {
+    let listed = match entries(folder) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+        other => other?,
+    };
+    for entry in listed {
+        let kind = entry.file_type()?;
+        if kind.is_dir() {
+            sync_all(&entry.path())?;
+        } else if kind.is_file() {
+            sync(&entry.path())?;
+        }
+    }
+    sync(folder)
+}
+
+/// Copies a file with its permissions and its time of modification.
+pub fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+    let mut source = fs::File::open(from)?;
+    let metadata = source.metadata()?;
+    let mut copy = fs::File::create(to)?;
+    io::copy(source.file_mut(), copy.file_mut()).map_err(|error| {
+        io::Error::new(error.kind(), format!("failed to write `{}`: {error}", to.display()))
+    })?;
+    // A Samba share may refuse both, and the content is what counts.
+    let _ = copy.set_permissions(metadata.permissions());
+    let _ = copy.file().set_modified(metadata.modified()?);
+    Ok(())
+}
+
+/// Copies a file, a link or a folder. A folder is merged into one that exists.
+pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = fs::symlink_metadata(from)?.file_type();
+    if kind.is_dir() {
+        fs::create_dir_all(to)?;
+        for entry in entries(from)? {
+            copy_all(&entry.path(), &to.join(entry.file_name()))?;
+        }
+    } else if kind.is_symlink() {
+        optional(fs::remove_file(to))?;
+        fs::os::unix::fs::symlink(fs::read_link(from)?, to)?;
+    } else if kind.is_file() {
+        copy_file(from, to)?;
+    }
+    Ok(())
+}
+
+/// Renames. From another file system it copies into `staging` first, so that `to` still appears
+/// whole.
+pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            let holder = Scratch::folder_in(staging)?;
+            let copy = holder.path().join("incoming");
+            copy_all(from, &copy)?;
+            sync_all(holder.path())?;
+            fs::rename(&copy, to)?;
+            remove(from)
+        }
+        other => other,
+    }
+}
+
+/// Moves without replacing anything: folders are merged, and a file whose name is taken gets a
+/// number added.
+pub fn move_beside(from: &Path, to: &Path) -> io::Result<()> {
+    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
+    if is_folder(from) && is_folder(to) {
+        for entry in entries(from)? {
+            move_beside(&entry.path(), &to.join(entry.file_name()))?;
+        }
+        return fs::remove_dir(from);
+    }
+    let mut free = to.to_owned();
+    for number in 1.. {
+        if !exists(&free) {
+            break;
+        }
+        let mut name = to.as_os_str().to_owned();
+        name.push(format!(".{number}"));
+        free = name.into();
+    }
+    fs::create_dir_all(parent(to))?;
+    move_whole(from, &free, parent(to))
+}
+
+/// The bytes in all the files under a path.
+pub fn size(path: &Path) -> u64 {
+    match path.symlink_metadata() {
+        Ok(metadata) if metadata.is_dir() => {
+            entries(path).unwrap_or_default().iter().map(|entry| size(&entry.path())).sum()
+        }
+        other => other.map_or(0, |metadata| metadata.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn moving_beside_merges_folders_and_replaces_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (from, to) = (folder.path().join("from"), folder.path().join("to"));
+        for (side, text) in [(&from, "new"), (&to, "old")] {
+            fs::create_dir_all(side.join("sub")).unwrap();
+            fs::write(side.join("sub/model"), text).unwrap();
+        }
+
+        move_beside(&from, &to).unwrap();
+
+        assert_eq!(fs::read_to_string(to.join("sub/model")).unwrap(), "old");
+        assert_eq!(fs::read_to_string(to.join("sub/model.1")).unwrap(), "new");
+        assert!(!exists(&from));
+    }
+}

@@ -1,0 +1,154 @@
+//! The numbered entries of a ledger.
+//!
+//! An entry is put together elsewhere and renamed to the next number. That fails if someone else
+//! took the number first, so whoever succeeds has planned against all that came before.
+
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::run::RunId;
+use labq_core::submission::{Entry, PlannedRun, Submission};
+
+use crate::files::{self, Scratch};
+use crate::{Error, Result, Tree};
+
+const ENTRY_FILE: &str = "entry.json";
+const RUNS_FILE: &str = "runs.jsonl";
+const AFTER_FOLDER: &str = "after";
+
+pub(crate) fn entry_folder(tree: &Tree, number: u32) -> PathBuf {
+    tree.ledger().join(format!("{number:06}"))
+}
+
+/// Has a folder for each job that a submission's runs come after.
+pub fn after_folder(tree: &Tree, number: u32) -> PathBuf {
+    entry_folder(tree, number).join(AFTER_FOLDER)
+}
+
+pub(crate) fn numbers(tree: &Tree) -> Result<Vec<u32>> {
+    let listed = files::entries(&tree.ledger())?;
+    let mut numbers: Vec<u32> =
+        listed.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+pub(crate) fn read_entry(tree: &Tree, number: u32) -> Result<Entry> {
+    files::read_json(&entry_folder(tree, number).join(ENTRY_FILE))
+}
+
+/// `None` if the number is free, or belongs to something other than this token's submission.
+pub fn read_submission(tree: &Tree, number: u32, token: &str) -> Result<Option<Submission>> {
+    match read_entry(tree, number) {
+        Ok(Entry::Submit(submission)) if submission.token == token => Ok(Some(*submission)),
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => Ok(None),
+    }
+}
+
+pub(crate) fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
+    let path = entry_folder(tree, number).join(RUNS_FILE);
+    let text = fs::read_to_string(&path)?;
+    let parse = |line| serde_json::from_str(line).map_err(|cause| Error::damaged(&path, cause));
+    text.lines().map(parse).collect()
+}
+
+/// A submission's runs, read one at a time, since there may be a million.
+#[derive(Debug)]
+pub struct RunList {
+    file: fs::File,
+    /// Where each line starts, and where the last one ends.
+    bounds: Vec<u64>,
+}
+
+impl RunList {
+    pub fn open(tree: &Tree, number: u32) -> Result<Self> {
+        let mut reader =
+            BufReader::new(fs::File::open(entry_folder(tree, number).join(RUNS_FILE))?);
+        let (mut bounds, mut end) = (vec![0], 0);
+        while let length @ 1.. = reader.skip_until(b'\n')? {
+            end += length as u64;
+            bounds.push(end);
+        }
+        Ok(Self { file: reader.into_inner(), bounds })
+    }
+
+    pub fn get(&self, index: u32) -> Result<PlannedRun> {
+        let Some(&[start, end]) = self.bounds.get(index as usize..index as usize + 2) else {
+            return Err(Error::damaged(self.file.path(), format!("it has no run {index}")));
+        };
+        let mut line = vec![0; (end - start) as usize];
+        self.file.file().read_exact_at(&mut line, start)?;
+        serde_json::from_slice(&line).map_err(|cause| Error::damaged(self.file.path(), cause))
+    }
+}
+
+/// An entry that has no number yet.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    tree: &'a Tree,
+    folder: Scratch,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(tree: &'a Tree, entry: &Entry) -> Result<Self> {
+        tree.create()?;
+        let folder = Scratch::folder_in(&tree.scratch())?;
+        let path = folder.path().join(ENTRY_FILE);
+        let json = serde_json::to_vec(entry).map_err(|cause| Error::damaged(&path, cause))?;
+        files::write_synced(&path, &json)?;
+        Ok(Self { tree, folder })
+    }
+
+    pub fn set_runs(&self, runs: &[PlannedRun]) -> Result<()> {
+        let mut writer = BufWriter::new(fs::File::create(self.folder.path().join(RUNS_FILE))?);
+        for run in runs {
+            serde_json::to_writer(&mut writer, run).map_err(std::io::Error::from)?;
+            writer.write_all(b"\n")?;
+        }
+        writer.flush()?;
+        Ok(writer.get_ref().sync_all()?)
+    }
+
+    /// Fills `{after.JOB}` with a link to each run's `saves/`, whether or not it exists yet.
+    pub fn link_outputs(&self, job: &str, runs: &[(RunId, PathBuf)]) -> Result<()> {
+        let folder = self.folder.path().join(AFTER_FOLDER).join(job);
+        fs::create_dir_all(&folder)?;
+        for (id, run_folder) in runs {
+            fs::os::unix::fs::symlink(run_folder.join("saves"), folder.join(id.to_string()))?;
+        }
+        Ok(files::sync(&folder)?)
+    }
+
+    /// False if another entry has taken the number: look again, and plan again.
+    pub fn commit(self, number: u32) -> Result<bool> {
+        let draft: &Path = self.folder.path();
+        files::sync(draft)?;
+        match fs::rename(draft, entry_folder(self.tree, number)) {
+            Err(error) if files::is_taken(&error) => return Ok(false),
+            other => other?,
+        }
+        files::sync(&self.tree.ledger())?;
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_taken_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::open(folder.path()).unwrap();
+        let (first, second) =
+            (Entry::Abandon { tickets: vec![] }, Entry::Restore { tickets: vec![] });
+        let drafts = [&first, &second].map(|entry| Draft::new(&tree, entry).unwrap());
+
+        assert_eq!(drafts.map(|draft| draft.commit(1).unwrap()), [true, false]);
+        assert_eq!(read_entry(&tree, 1).unwrap(), first);
+        assert!(files::entries(&tree.scratch()).unwrap().is_empty());
+    }
+}

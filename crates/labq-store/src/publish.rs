@@ -1,0 +1,104 @@
+//! Moving a successful attempt into the results tree.
+//!
+//! It takes two steps, so that many attempts can be flushed to disk together in between.
+
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::Refusal;
+use labq_core::job::{Job, Program};
+use labq_core::launch::ludwig_save_path;
+use labq_core::submission::PlannedRun;
+use labq_core::value::{Params, Value};
+
+use crate::attempt::RunFolder;
+use crate::files::{self, Scratch};
+use crate::tree::CONFIG_FILE;
+use crate::{Result, Tree, scan, yaml};
+
+#[derive(Debug)]
+pub struct Publication {
+    attempt: PathBuf,
+    destination: PathBuf,
+    params: Params,
+    /// The configuration's folder with its YAML, if this is the first run to finish.
+    new_config: Option<Scratch>,
+}
+
+impl Publication {
+    pub fn prepare(tree: &Tree, job: &Job, run: &PlannedRun, attempt: &RunFolder) -> Result<Self> {
+        let destination = tree.destination(run);
+        let mut new_config = None;
+        if !files::exists(&destination.with_file_name(CONFIG_FILE)) {
+            let folder = Scratch::folder_in(&tree.scratch())?;
+            fs::write(folder.path().join(CONFIG_FILE), config_yaml(tree, job, run))?;
+            new_config = Some(folder);
+        }
+        Ok(Self { attempt: attempt.0.clone(), destination, params: run.params.clone(), new_config })
+    }
+
+    /// The folders whose whole content must be on disk before [`Self::commit`].
+    pub fn sources(&self) -> impl Iterator<Item = &Path> {
+        self.new_config.iter().map(Scratch::path).chain([self.attempt.as_path()])
+    }
+
+    /// The folders whose entries [`Self::commit`] changes.
+    pub fn parents(&self) -> impl Iterator<Item = &Path> {
+        self.destination.ancestors().skip(1).take(if self.new_config.is_some() { 3 } else { 1 })
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        let config = files::parent(&self.destination);
+        let job_folder = files::parent(config);
+        if !self.create_config(config)? {
+            self.check_config(config)?;
+        }
+        Ok(files::move_whole(&self.attempt, &self.destination, job_folder)?)
+    }
+
+    /// False if the folder exists already.
+    fn create_config(&self, config: &Path) -> Result<bool> {
+        let Some(new_config) = &self.new_config else { return Ok(false) };
+        let job_folder = files::parent(config);
+        let rename = || files::move_whole(new_config.path(), config, job_folder);
+        let renamed = files::optional(rename())
+            .transpose()
+            .unwrap_or_else(|| fs::create_dir_all(job_folder).and_then(|()| rename()));
+        match renamed {
+            Err(error) if files::is_taken(&error) => Ok(false),
+            other => Ok(other.map(|()| true)?),
+        }
+    }
+
+    /// Something other than labq may have made the folder since its number was reserved.
+    fn check_config(&self, config: &Path) -> Result<()> {
+        let stored = scan::read_params(&config.join(CONFIG_FILE))?;
+        let differs = |(name, value): &(&str, &Value)| {
+            stored.get(name).is_some_and(|stored| stored.identity() != value.identity())
+        };
+        match self.params.iter().find(differs) {
+            None => Ok(()),
+            Some((name, _)) => Err(Refusal::new(
+                format!("{} now holds a configuration with another `{name}`", config.display()),
+                "`labq run` gives this one a new folder",
+            )
+            .into()),
+        }
+    }
+}
+
+fn config_yaml(tree: &Tree, job: &Job, run: &PlannedRun) -> String {
+    let save_path = match &job.program {
+        Program::Ludwig(package) => ludwig_save_path(package, run),
+        _ => {
+            let saves = tree.destination(run).join("saves");
+            saves.strip_prefix(tree.root()).unwrap_or(&saves).to_string_lossy().into_owned()
+        }
+    };
+    let mut params = run.params.clone();
+    params.set("job_name", Value::None);
+    params.set("param_name", Value::Str(run.folder.clone()));
+    params.set("project_path", Value::Str(tree.root().to_string_lossy().into_owned()));
+    params.set("save_path", Value::Str(save_path));
+    yaml::write(&params)
+}

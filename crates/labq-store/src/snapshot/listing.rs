@@ -1,0 +1,254 @@
+//! Which of a project's files are its code.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use fs_err as fs;
+use ignore::WalkBuilder;
+use ignore::gitignore::Gitignore;
+use labq_core::Refusal;
+use labq_core::text::{count, first_few, thousands};
+use labq_core::units::Size;
+
+use super::git::Git;
+use crate::{Error, Result, files};
+
+pub const DEFAULT_LIMIT: Size = Size(500 << 20);
+const MAX_FILES: usize = 50_000;
+
+const IGNORE_FILE: &str = ".labqignore";
+const NEVER_CODE: [&str; 8] = [
+    ".git",
+    ".hg",
+    ".labq",
+    "__pycache__",
+    ".ipynb_checkpoints",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+];
+
+/// Paths are relative to the project.
+#[derive(Debug, Clone)]
+pub struct Rules {
+    /// Left out, besides `runs/`.
+    pub excluded: Vec<PathBuf>,
+    /// Left out, and linked into each copy if they exist.
+    pub linked: Vec<PathBuf>,
+    pub limit: Size,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Kind {
+    Folder,
+    File { size: u64, executable: bool },
+    Link(PathBuf),
+}
+
+impl Kind {
+    pub(super) fn letter(&self) -> u8 {
+        match self {
+            Self::Folder => b'd',
+            Self::File { executable: true, .. } => b'x',
+            Self::File { .. } => b'f',
+            Self::Link(_) => b'l',
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Listing {
+    pub(super) root: PathBuf,
+    /// Sorted, so a folder comes before what is in it.
+    pub(super) items: BTreeMap<PathBuf, Kind>,
+    /// What must be linked into each copy.
+    pub links: Vec<String>,
+    pub git_commit: Option<String>,
+}
+
+impl Listing {
+    /// Looks at names and sizes alone, and refuses a project that is over the limits.
+    pub fn of(root: &Path, rules: &Rules) -> Result<Self> {
+        let git = Git::ask(root);
+        let mut listing = Self {
+            root: root.to_owned(),
+            items: BTreeMap::new(),
+            links: Vec::new(),
+            git_commit: git.commit.clone(),
+        };
+        let left_out = rules.excluded.iter().chain(&rules.linked).map(PathBuf::as_path);
+        let left_out: Arc<[PathBuf]> =
+            left_out.chain([Path::new("runs")]).map(|path| root.join(path)).collect();
+        let environments = listing.walk(&left_out, git.is_nested)?;
+        listing.add_forced(&git.forced, &left_out)?;
+        listing.check_limits(rules.limit)?;
+        listing.redirect_links();
+        listing.choose_links(rules, environments)?;
+        Ok(listing)
+    }
+
+    pub fn contains(&self, path: &Path) -> bool {
+        self.items.contains_key(path)
+    }
+
+    /// Returns the virtual environments that it passed over.
+    fn walk(&mut self, left_out: &Arc<[PathBuf]>, is_nested: bool) -> Result<Vec<PathBuf>> {
+        let (found_environment, environments) = mpsc::channel();
+        let left_out = Arc::clone(left_out);
+        let walk = WalkBuilder::new(&self.root)
+            .standard_filters(false)
+            .git_ignore(true)
+            .git_exclude(true)
+            .require_git(false)
+            .parents(is_nested)
+            .add_custom_ignore_filename(IGNORE_FILE)
+            .filter_entry(move |entry| {
+                let path = entry.path();
+                if entry.file_type().is_some_and(|kind| kind.is_dir()) && is_environment(path) {
+                    let _ = found_environment.send(path.to_owned());
+                    return false;
+                }
+                !NEVER_CODE.iter().any(|name| entry.file_name() == *name)
+                    && !left_out.iter().any(|out| out == path)
+            })
+            .build();
+        // Far past the limit, the largest parts are clear enough.
+        for entry in walk.skip(1).take(4 * MAX_FILES) {
+            match entry {
+                Ok(entry) => self.add(entry.path())?,
+                Err(error)
+                    if error.io_error().is_some_and(|e| e.kind() == io::ErrorKind::NotFound) => {}
+                Err(error) => {
+                    let help = format!("make it readable, or name it in {IGNORE_FILE}");
+                    let message = format!("cannot take a snapshot of the code: {error}");
+                    return Err(Refusal::new(message, help).into());
+                }
+            }
+        }
+        Ok(environments.try_iter().collect())
+    }
+
+    fn add(&mut self, path: &Path) -> io::Result<()> {
+        let Some(metadata) = files::optional(fs::symlink_metadata(path))? else { return Ok(()) };
+        let kind = if metadata.is_dir() {
+            Kind::Folder
+        } else if metadata.is_symlink() {
+            Kind::Link(fs::read_link(path)?)
+        } else if metadata.is_file() {
+            Kind::File {
+                size: metadata.len(),
+                executable: metadata.permissions().mode() & 0o100 != 0,
+            }
+        } else {
+            return Ok(());
+        };
+        self.items.insert(path.strip_prefix(&self.root).unwrap_or(path).to_owned(), kind);
+        Ok(())
+    }
+
+    /// Git counts a tracked file as code even where `.gitignore` matches it.
+    fn add_forced(&mut self, forced: &[PathBuf], left_out: &[PathBuf]) -> io::Result<()> {
+        let (ignored, _) = Gitignore::new(self.root.join(IGNORE_FILE));
+        for relative in forced {
+            let path = self.root.join(relative);
+            let is_wanted = files::exists(&path)
+                && !left_out.iter().any(|out| path.starts_with(out))
+                && !ignored.matched_path_or_any_parents(relative, false).is_ignore();
+            for part in relative.ancestors().filter(|part| is_wanted && *part != Path::new("")) {
+                self.add(&self.root.join(part))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_limits(&self, limit: Size) -> Result<()> {
+        let mut parts: HashMap<&Path, (u64, usize)> = HashMap::new();
+        for (path, kind) in &self.items {
+            let part =
+                parts.entry(path.iter().next().map_or(path.as_path(), Path::new)).or_default();
+            part.0 += if let Kind::File { size, .. } = kind { *size } else { 0 };
+            part.1 += 1;
+        }
+        let mut parts: Vec<_> = parts.into_iter().collect();
+        let total = Size(parts.iter().map(|(_, (size, _))| size).sum());
+        let (excess, raise) = if total > limit {
+            parts.sort_by_key(|&(path, (size, _))| (std::cmp::Reverse(size), path));
+            (format!("{total}, over the limit of {limit}"), ", or raise [snapshot] max_size")
+        } else if self.items.len() > MAX_FILES {
+            parts.sort_by_key(|&(path, (_, number))| (std::cmp::Reverse(number), path));
+            (format!("over the limit of {} files", thousands(MAX_FILES as u128)), "")
+        } else {
+            return Ok(());
+        };
+        let describe = |&(path, (size, number)): &(&Path, (u64, usize))| match number {
+            1 => format!("{} ({})", path.display(), Size(size)),
+            _ => format!("{}/ ({}, {})", path.display(), Size(size), count(number - 1, "file")),
+        };
+        Err(Error::Refused(Refusal::new(
+            format!(
+                "the snapshot of the code would be {excess}; its largest parts are {}",
+                first_few(parts.iter().take(5).map(describe), 5)
+            ),
+            format!(
+                "name what runs do not need in {IGNORE_FILE}, and what they only read in the \
+                 job's `link` or under [data.NAME] in labq.toml{raise}"
+            ),
+        )))
+    }
+
+    /// A link to code must reach the copy's, and any other link what it reaches now.
+    fn redirect_links(&mut self) {
+        let mut redirected = Vec::new();
+        for (path, kind) in &self.items {
+            let Kind::Link(target) = kind else { continue };
+            let Ok(real) = self.root.join(path).canonicalize() else { continue };
+            let target = match real.strip_prefix(&self.root) {
+                Ok(inside) if self.items.contains_key(inside) => {
+                    path.iter().skip(1).map(|_| Path::new("..")).chain([inside]).collect()
+                }
+                // Unresolved, since `python -> .venv/bin/python` must not skip the environment.
+                _ => self.root.join(files::parent(path)).join(target),
+            };
+            redirected.push((path.clone(), Kind::Link(target)));
+        }
+        self.items.extend(redirected);
+    }
+
+    fn choose_links(&mut self, rules: &Rules, mut links: Vec<PathBuf>) -> io::Result<()> {
+        links.extend(rules.linked.iter().map(|path| self.root.join(path)));
+        // The walk never meets what is ignored, and an environment mostly is.
+        let top = files::entries(&self.root)?.into_iter().map(|entry| entry.path());
+        links.extend(top.filter(|path| is_environment(path)));
+        links.extend(self.ignored_data()?);
+        let relative =
+            |path: &PathBuf| Some(path.strip_prefix(&self.root).ok()?.to_str()?.to_owned());
+        self.links = links.iter().filter(|path| files::exists(path)).filter_map(relative).collect();
+        self.links.sort();
+        self.links.dedup();
+        Ok(())
+    }
+
+    /// `data/` if it is ignored, or else what is ignored in it, as `data/*` beside a README is.
+    fn ignored_data(&self) -> io::Result<Vec<PathBuf>> {
+        let mut ignored = Vec::new();
+        let mut pending = vec![PathBuf::from("data")];
+        while let Some(path) = pending.pop() {
+            match self.items.get(&path) {
+                Some(Kind::Folder) => {
+                    let inside = files::entries(&self.root.join(&path))?;
+                    pending.extend(inside.iter().map(|entry| path.join(entry.file_name())));
+                }
+                None if !path.ends_with("__pycache__") => ignored.push(self.root.join(path)),
+                _ => {}
+            }
+        }
+        Ok(ignored)
+    }
+}
+
+fn is_environment(folder: &Path) -> bool {
+    folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").is_dir()
+}

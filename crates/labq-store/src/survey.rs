@@ -1,0 +1,269 @@
+//! Joins the ledger and the results tree into one picture.
+//!
+//! The tree alone says what is done. The ledger adds what is under way and what went wrong.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use labq_core::inventory::{Config, Inventory, JobRuns, Located, Origin, Run};
+use labq_core::run::{Event, Exit, Progress, RunId, State, Ticket, run_index};
+use labq_core::submission::{Entry, Owner, Removed, Submission};
+
+use crate::attempt::{AttemptName, RunFolder};
+use crate::scan::{self, StoredConfig, StoredJob};
+use crate::{Error, Result, Tree, journal, ledger};
+
+/// Events that their owner could not write down, by submission.
+pub type Unrecorded = BTreeMap<u32, Vec<Event>>;
+
+#[derive(Debug)]
+pub struct Survey {
+    pub tree: Tree,
+    pub inventory: Inventory,
+    pub submissions: BTreeMap<u32, Submission>,
+    /// By ledger entry. Runs that have been restored are still listed.
+    pub removals: BTreeMap<u32, (Timestamp, Vec<Removed>)>,
+    /// The number under which a change that is planned against this survey must be committed.
+    pub next_entry: u32,
+    pub warnings: Vec<String>,
+    /// A ledger entry that could not be read, and so may hide live runs.
+    pub damage: Option<Error>,
+    /// Runs in the trash, by their last ticket.
+    pub(crate) removed: HashMap<Ticket, (RunId, Run)>,
+}
+
+impl Survey {
+    pub fn take(tree: &Tree, unrecorded: &Unrecorded) -> Result<Self> {
+        let numbers = ledger::numbers(tree)?;
+        let mut survey = Self {
+            tree: tree.clone(),
+            inventory: Inventory::default(),
+            submissions: BTreeMap::new(),
+            removals: BTreeMap::new(),
+            next_entry: numbers.last().map_or(1, |last| last.saturating_add(1)),
+            warnings: Vec::new(),
+            damage: None,
+            removed: HashMap::new(),
+        };
+        // The ledger first: a run that finishes meanwhile then shows as done, never as missing.
+        for number in numbers {
+            if let Err(error) = survey.read_entry(number, unrecorded) {
+                survey.warnings.push(format!("skipping entry {number} of the ledger: {error}"));
+                survey.damage = Some(error);
+            }
+        }
+        let jobs = &mut survey.inventory.jobs;
+        let mut stored = scan::scan(tree, |job| jobs.contains_key(job), &mut survey.warnings)?;
+        for name in stored.keys() {
+            jobs.entry(name.clone()).or_default();
+        }
+        for (name, job) in jobs {
+            let stored = stored.remove(name).unwrap_or_default();
+            merge_job(tree, name, job, stored, &mut survey.warnings);
+        }
+        Ok(survey)
+    }
+
+    /// Nothing is known about the unfinished runs of an owner that cannot be asked.
+    pub fn doubt(&mut self, can_ask: impl Fn(&Owner) -> bool) {
+        let configs = self.inventory.jobs.values_mut().flat_map(|job| job.configs.values_mut());
+        for run in configs.flat_map(|config| config.runs.values_mut()) {
+            let submission = run.ticket().and_then(|t| self.submissions.get(&t.submission));
+            if run.state().is_live() && submission.is_some_and(|s| !can_ask(&s.owner)) {
+                run.progress.state = State::Unknown;
+            }
+        }
+    }
+
+    pub fn submission_of(&self, run: &Run) -> Option<&Submission> {
+        self.submissions.get(&run.ticket()?.submission)
+    }
+
+    /// Where a finished run lies, or else its latest attempt.
+    pub fn folder_of(&self, located: &Located<'_>) -> Option<RunFolder> {
+        let Located { job, config, run, .. } = located;
+        if run.state() == State::Done {
+            return Some(RunFolder(self.tree.run_folder(job, &config.folder, &run.name)));
+        }
+        let (submission, attempt) = (run.ticket()?.submission, run.progress.attempts);
+        let name = AttemptName { id: located.id(), submission, attempt };
+        (attempt > 0).then(|| name.folder(&self.tree))
+    }
+
+    /// The folders of all of a run's attempts, oldest first.
+    pub fn attempts_of(&self, located: &Located<'_>) -> Result<Vec<RunFolder>> {
+        let (id, tickets) = (located.id(), &located.run.tickets);
+        let mut folders: Vec<RunFolder> = crate::attempt::list(&self.tree.attempts())?
+            .into_iter()
+            .filter(|(name, _)| name.id == id)
+            .filter(|(name, _)| tickets.iter().any(|ticket| ticket.submission == name.submission))
+            .map(|(_, path)| RunFolder(path))
+            .collect();
+        folders.extend(self.folder_of(located).filter(|_| located.run.state() == State::Done));
+        Ok(folders)
+    }
+
+    fn read_entry(&mut self, number: u32, unrecorded: &Unrecorded) -> Result<()> {
+        match ledger::read_entry(&self.tree, number)? {
+            Entry::Submit(submission) => {
+                let held = unrecorded.get(&number).map_or(&[][..], Vec::as_slice);
+                self.read_submission(number, &submission, held)?;
+                self.submissions.insert(number, *submission);
+            }
+            Entry::Remove { at, runs } => {
+                runs.iter().for_each(|removed| self.remove(removed));
+                self.removals.insert(number, (at, runs));
+            }
+            Entry::Restore { tickets } => {
+                for (id, run) in tickets.iter().filter_map(|ticket| self.removed.remove(ticket)) {
+                    if let Some(config) = config_of(&mut self.inventory, &id) {
+                        config.runs.entry(id.rep).or_insert(run);
+                    }
+                }
+            }
+            Entry::Abandon { tickets } => self.abandon(&tickets.into_iter().collect()),
+        }
+        Ok(())
+    }
+
+    fn read_submission(
+        &mut self,
+        number: u32,
+        submission: &Submission,
+        held: &[Event],
+    ) -> Result<()> {
+        let planned = ledger::read_runs(&self.tree, number)?;
+        let events = journal::Reader::new(&self.tree, number).read_new()?;
+        let progress = journal::replay(planned.len() as u32, events.iter().chain(held));
+        let mut runs = (0..).zip(planned.into_iter().zip(progress));
+        for submitted in &submission.jobs {
+            let origin = Origin {
+                command: Some(submitted.job.command_id()),
+                code: submission.code.fingerprint.clone(),
+                host: Some(submission.owner.host.clone()),
+                target: Some(submission.owner.target.clone()),
+            };
+            let job = self.inventory.jobs.entry(submitted.job.name.clone()).or_default();
+            for (index, (planned, progress)) in runs.by_ref().take(submitted.runs.len()) {
+                job.highest = job.highest.max(planned.id.config);
+                let config = job.configs.entry(planned.id.config).or_insert_with(|| Config {
+                    folder: planned.folder,
+                    params: planned.params,
+                    ..Config::default()
+                });
+                let earlier =
+                    config.runs.remove(&planned.id.rep).filter(|r| r.name == planned.name);
+                let mut tickets = earlier.map(|run| run.tickets).unwrap_or_default();
+                tickets.push(Ticket { submission: number, index });
+                let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
+                let run =
+                    Run { name: planned.name, progress, attempts, tickets, origin: origin.clone() };
+                config.runs.insert(planned.id.rep, run);
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, removed: &Removed) {
+        let job = self.inventory.jobs.entry(removed.id.job.clone()).or_default();
+        job.highest = job.highest.max(removed.id.config);
+        // Its number stays with its configuration, for a rerun or a restore.
+        let config = job.configs.entry(removed.id.config).or_insert_with(|| Config {
+            folder: removed.folder.clone(),
+            params: removed.params.clone(),
+            ..Config::default()
+        });
+        if let Some(&ticket) = removed.tickets.last()
+            && let Some(run) = config.runs.remove(&removed.id.rep)
+        {
+            self.removed.insert(ticket, (removed.id.clone(), run));
+        }
+    }
+
+    fn abandon(&mut self, tickets: &HashSet<Ticket>) {
+        let configs = self.inventory.jobs.values_mut().flat_map(|job| job.configs.values_mut());
+        for run in configs.flat_map(|config| config.runs.values_mut()) {
+            if run.state().is_live() && run.ticket().is_some_and(|t| tickets.contains(&t)) {
+                run.progress.state = State::Cancelled;
+            }
+        }
+    }
+}
+
+fn config_of<'a>(inventory: &'a mut Inventory, id: &RunId) -> Option<&'a mut Config> {
+    inventory.jobs.get_mut(&id.job)?.configs.get_mut(&id.config)
+}
+
+fn merge_job(
+    tree: &Tree,
+    name: &str,
+    job: &mut JobRuns,
+    stored: StoredJob,
+    warnings: &mut Vec<String>,
+) {
+    job.earlier = stored.earlier;
+    let mut on_disk = HashMap::new();
+    for stored in stored.configs {
+        job.highest = job.highest.max(stored.number);
+        if let Some(twin) = on_disk.get(&stored.number) {
+            let folder = &stored.folder;
+            warnings.push(format!("skipping {folder}: {twin} has its number; rename one of them"));
+            continue;
+        }
+        on_disk.insert(stored.number, stored.folder.clone());
+        if stored.params.is_some() || job.configs.contains_key(&stored.number) {
+            merge_config(tree, name, job.configs.entry(stored.number).or_default(), stored);
+        }
+    }
+    for (_, config) in job.configs.iter_mut().filter(|(number, _)| !on_disk.contains_key(number)) {
+        config.runs.retain(|_, run| run.state() != State::Done);
+    }
+}
+
+fn merge_config(tree: &Tree, job: &str, config: &mut Config, stored: StoredConfig) {
+    (config.folder, config.unreadable) = (stored.folder, stored.unreadable);
+    if let Some(params) = stored.params {
+        // The YAML's keys are sorted, and the ledger has the order in which they were declared.
+        if params.identity() != config.params.identity() {
+            config.params = params;
+        }
+    }
+
+    let mut strangers: HashSet<&String> = stored.runs.iter().collect();
+    config.runs.retain(|_, run| {
+        let is_stored = strangers.remove(&run.name);
+        if is_stored && run.state() != State::Done {
+            run.progress.state = State::Done;
+            (run.progress.exit, run.progress.placement) = (Some(Box::new(Exit::SUCCESS)), None);
+        }
+        is_stored || run.state() != State::Done
+    });
+    let mut lowest_free = 0;
+    for name in stored.runs.iter().filter(|name| strangers.contains(name)) {
+        while config.runs.contains_key(&lowest_free) {
+            lowest_free += 1;
+        }
+        // The original Ludwig restarts its index with every submission.
+        let rep = run_index(name).filter(|rep| !config.runs.contains_key(rep));
+        let folder = RunFolder(tree.run_folder(job, &config.folder, name));
+        config.runs.insert(rep.unwrap_or(lowest_free), stranger(name, &folder));
+    }
+}
+
+/// A finished run that this ledger does not know.
+fn stranger(name: &str, folder: &RunFolder) -> Run {
+    let progress = Progress { state: State::Done, ..Progress::default() };
+    let mut run = Run { name: name.to_owned(), progress, attempts: 1, ..Run::default() };
+    if let Ok(record) = folder.read_record() {
+        run.attempts = record.attempt;
+        (run.progress.started, run.progress.ended) = (Some(record.started), record.ended);
+        run.progress.exit = record.exit.map(Box::new);
+        run.origin = Origin {
+            command: Some(record.command_id),
+            code: record.code.fingerprint,
+            host: Some(record.host),
+            target: Some(record.target),
+        };
+    }
+    run
+}

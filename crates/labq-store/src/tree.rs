@@ -1,0 +1,128 @@
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::Refusal;
+use labq_core::job::{LUDWIG_JOB, TRIAL_PREFIX};
+use labq_core::submission::PlannedRun;
+use labq_core::value::Params;
+
+use crate::{Error, Result, files, yaml};
+
+/// The version of everything that is stored in `.labq/` and in a run's record.
+pub const FORMAT: u32 = 1;
+
+pub(crate) const CONFIG_FILE: &str = "param2val.yaml";
+pub(crate) const EARLIER_FILE: &str = ".earlier.yaml";
+
+/// A folder with `runs/` and its ledger, `.labq/`. Knows where everything in them lies.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tree {
+    root: PathBuf,
+}
+
+impl Tree {
+    /// Writes nothing, so the folder need not have any results yet.
+    pub fn open(root: &Path) -> Result<Self> {
+        let tree = Self { root: root.to_owned() };
+        let path = tree.state().join("format");
+        if let Some(text) = files::optional(fs::read_to_string(&path))? {
+            let format: u32 = text.trim().parse().map_err(|cause| Error::damaged(&path, cause))?;
+            if format > FORMAT {
+                let message = format!(
+                    "{} is in format {format}, and this labq reads up to {FORMAT}",
+                    tree.state().display()
+                );
+                return Err(Refusal::new(message, "upgrade labq").into());
+            }
+        }
+        Ok(tree)
+    }
+
+    /// Makes `.labq/`, if it is not there.
+    pub fn create(&self) -> Result<()> {
+        let state = self.state();
+        for folder in [self.ledger(), self.attempts(), self.scratch()] {
+            fs::create_dir_all(folder)?;
+        }
+        if !files::exists(&state.join("format")) {
+            files::replace(&state.join(".gitignore"), b"*\n")?;
+            files::replace(&state.join("format"), format!("{FORMAT}\n").as_bytes())?;
+        }
+        Ok(())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.root.join("runs")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.root.join(".labq")
+    }
+
+    pub(crate) fn ledger(&self) -> PathBuf {
+        self.state().join("ledger")
+    }
+
+    pub(crate) fn attempts(&self) -> PathBuf {
+        self.state().join("attempts")
+    }
+
+    pub(crate) fn snapshots(&self) -> PathBuf {
+        self.state().join("snapshots")
+    }
+
+    pub(crate) fn trash(&self) -> PathBuf {
+        self.state().join("trash")
+    }
+
+    pub(crate) fn trials(&self) -> PathBuf {
+        self.state().join("trials")
+    }
+
+    /// For what is being put together, before its rename.
+    pub fn scratch(&self) -> PathBuf {
+        self.state().join("tmp")
+    }
+
+    /// Holds the private copies of a submission's code.
+    pub fn work(&self, submission: u32) -> PathBuf {
+        self.state().join("work").join(submission.to_string())
+    }
+
+    pub fn job_folder(&self, job: &str) -> PathBuf {
+        match job {
+            LUDWIG_JOB => self.runs(),
+            _ if job.starts_with(TRIAL_PREFIX) => self.trials().join(job),
+            _ => self.runs().join(job),
+        }
+    }
+
+    pub fn run_folder(&self, job: &str, config_folder: &str, name: &str) -> PathBuf {
+        self.job_folder(job).join(config_folder).join(name)
+    }
+
+    pub fn destination(&self, run: &PlannedRun) -> PathBuf {
+        self.run_folder(&run.id.job, &run.folder, &run.name)
+    }
+
+    /// Stores the values that a job's older runs had for parameters that were added since.
+    pub fn declare_earlier(&self, job: &str, values: &Params) -> Result<()> {
+        let folder = self.job_folder(job);
+        fs::create_dir_all(&folder)?;
+        Ok(files::replace(&folder.join(EARLIER_FILE), yaml::write(values).as_bytes())?)
+    }
+
+    /// Stores a file that runs need, under a name that changes with its content.
+    pub fn keep_tool(&self, name: &str, content: &str) -> Result<PathBuf> {
+        let path = self.state().join("tools").join(labq_core::short_hash(content)).join(name);
+        if !files::exists(&path) {
+            fs::create_dir_all(files::parent(&path))?;
+            files::replace(&path, content.as_bytes())?;
+        }
+        Ok(path)
+    }
+}

@@ -1,0 +1,11 @@
+//! `param2val.yaml`, in PyYAML's dialect: YAML 1.1 with its Python tags.
+
+mod read;
+mod scalar;
+mod write;
+
+pub use read::read;
+pub use write::write;
+
+#[cfg(test)]
+mod tests;
