@@ -124,11 +124,33 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
     Ok(Launch { argv, env })
 }
 
+/// The command with the values that are known before it starts. For reading, not for a shell.
+pub fn preview(job: &Job, run: &PlannedRun) -> String {
+    let fill = |text: &str| template::fill(text, |name| planned_value(name, job, run));
+    match &job.program {
+        Program::Shell(command) => fill(command),
+        Program::Arguments(words) => words.iter().map(|w| fill(w)).collect::<Vec<_>>().join(" "),
+        Program::Python(function) => format!("{function}({})", run.params),
+        Program::Ludwig(package) => format!("{package}.job:main({})", run.params),
+    }
+}
+
+fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
+    match (run.params.get(name), name) {
+        (Some(value), _) => {
+            let usual = value.to_string();
+            let typed = job.spellings.get(name).and_then(|spellings| spellings.get(&usual));
+            Some(typed.cloned().unwrap_or(usual))
+        }
+        (None, "rep") => Some(run.id.rep.to_string()),
+        (None, "seed") => Some(run.seed.to_string()),
+        (None, _) => None,
+    }
+}
+
 fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Option<String> {
-    if let Some(value) = run.params.get(name) {
-        let usual = value.to_string();
-        let typed = job.spellings.get(name).and_then(|spellings| spellings.get(&usual));
-        return Some(typed.cloned().unwrap_or(usual));
+    if let Some(value) = planned_value(name, job, run) {
+        return Some(value);
     }
     Some(match name.split_once('.') {
         Some(("data", set)) => text(setting.data.get(set)?),
@@ -136,8 +158,6 @@ fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -
             text(&setting.after.join(other))
         }
         _ => match name {
-            "rep" => run.id.rep.to_string(),
-            "seed" => run.seed.to_string(),
             "cpus" => setting.cpus.to_string(),
             "gpus" => "0".to_owned(),
             "out" => text(setting.out),

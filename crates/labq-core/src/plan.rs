@@ -11,10 +11,12 @@ use crate::text::count;
 use crate::value::Params;
 
 /// What a sweep's `reps` counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reps {
+#[derive(Clone, Copy)]
+pub enum Reps<'a> {
     /// The total that each configuration should have.
     Total,
+    /// The same, and the finished runs that this picks are done again.
+    Redoing(&'a dyn Fn(&Run) -> bool),
     /// How many to add, however many there are.
     Additional,
 }
@@ -23,13 +25,20 @@ pub enum Reps {
 pub struct Plan {
     /// Requested runs that are done or live.
     pub existing: Vec<RunId>,
+    /// Finished runs that must go to the trash, since `start` has them again.
+    pub redo: Vec<RunId>,
     /// Runs to submit: missing ones, and unsuccessful ones under their old names.
     pub start: Vec<PlannedRun>,
     pub warnings: Vec<String>,
 }
 
 /// Plans one job. New runs get `time` in their names.
-pub fn plan(sweep: &Sweep, reps: Reps, inventory: &Inventory, time: &str) -> Result<Plan, Refusal> {
+pub fn plan(
+    sweep: &Sweep,
+    reps: Reps<'_>,
+    inventory: &Inventory,
+    time: &str,
+) -> Result<Plan, Refusal> {
     let nothing = JobRuns::default();
     let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&nothing);
     let mut earlier = known.earlier.clone();
@@ -68,27 +77,43 @@ pub fn plan(sweep: &Sweep, reps: Reps, inventory: &Inventory, time: &str) -> Res
 
 struct Planner<'a> {
     sweep: &'a Sweep,
-    reps: Reps,
+    reps: Reps<'a>,
     time: &'a str,
     highest: u32,
     plan: Plan,
 }
 
 impl Planner<'_> {
+    fn redoes(&self, config: &Config, run: &Run) -> bool {
+        let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(run));
+        is_picked && run.state() == State::Done && !config.unreadable
+    }
+
     fn add(&mut self, params: Params, matching: &[(u32, &Config)]) -> Result<(), Refusal> {
         let job = &self.sweep.job.name;
         let id = |config, rep| RunId { job: job.clone(), config, rep };
 
+        let is_additional = matches!(self.reps, Reps::Additional);
         let mut taken = HashSet::new();
         let mut have = 0;
         for &(number, config) in matching {
             for (&rep, run) in &config.runs {
-                let counts = self.reps == Reps::Total && !run.state().is_unsuccessful();
-                if counts {
+                let counts = !is_additional && !run.state().is_unsuccessful();
+                if counts && self.redoes(config, run) {
+                    self.plan.redo.push(id(number, rep));
+                    self.plan.start.push(PlannedRun {
+                        id: id(number, rep),
+                        folder: config.folder.clone(),
+                        name: run_name(self.time, rep),
+                        seed: seed(seed_base(job, &config.params), rep),
+                        earlier_attempts: 0,
+                        params: params.clone(),
+                    });
+                } else if counts {
                     self.plan.existing.push(id(number, rep));
-                    have += 1;
                 }
-                if counts || self.reps == Reps::Additional {
+                have += u32::from(counts);
+                if counts || is_additional {
                     taken.insert(rep);
                 }
             }

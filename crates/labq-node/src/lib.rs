@@ -1,1 +1,24 @@
+//! All that happens on a compute machine: the agent, which keeps the queue, and the supervisors,
+//! which run what it hands out.
 
+pub mod agent;
+mod channel;
+pub mod client;
+mod environment;
+pub mod home;
+mod processes;
+pub mod protocol;
+pub mod python;
+mod signals;
+pub mod spool;
+pub mod supervisor;
+pub mod sys;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Writes a line to the agent's log. A full disk must not stop whoever reports it.
+fn log(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let line = format!("{:.0} [{}] {message}\n", jiff::Timestamp::now(), std::process::id());
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}

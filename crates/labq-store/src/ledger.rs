@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::run::RunId;
+use labq_core::run::{RunId, Ticket};
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::files::{self, Scratch};
@@ -48,6 +48,24 @@ pub fn read_submission(tree: &Tree, number: u32, token: &str) -> Result<Option<S
     }
 }
 
+pub fn has_entry(tree: &Tree, number: u32) -> bool {
+    files::exists(&entry_folder(tree, number))
+}
+
+/// The runs that entries after `seen` give up. Moves `seen` past those entries.
+pub fn abandoned_since(tree: &Tree, seen: &mut u32) -> Result<Vec<Ticket>> {
+    let mut abandoned = Vec::new();
+    for number in numbers(tree)? {
+        if number > *seen {
+            *seen = number;
+            if let Ok(Entry::Abandon { tickets }) = read_entry(tree, number) {
+                abandoned.extend(tickets);
+            }
+        }
+    }
+    Ok(abandoned)
+}
+
 pub(crate) fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
     let path = entry_folder(tree, number).join(RUNS_FILE);
     let text = fs::read_to_string(&path)?;
@@ -73,6 +91,10 @@ impl RunList {
             bounds.push(end);
         }
         Ok(Self { file: reader.into_inner(), bounds })
+    }
+
+    pub fn count(&self) -> u32 {
+        self.bounds.len() as u32 - 1
     }
 
     pub fn get(&self, index: u32) -> Result<PlannedRun> {

@@ -2,7 +2,7 @@
 //!
 //! The tree alone says what is done. The ledger adds what is under way and what went wrong.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 use labq_core::inventory::{Config, Inventory, JobRuns, Located, Origin, Run};
@@ -73,6 +73,14 @@ impl Survey {
                 run.progress.state = State::Unknown;
             }
         }
+    }
+
+    /// The submissions that have a live run, oldest first.
+    pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Submission)> {
+        let live = self.inventory.runs().filter(|located| located.run.state().is_live());
+        let numbers: BTreeSet<u32> =
+            live.filter_map(|l| Some(l.run.ticket()?.submission)).collect();
+        numbers.into_iter().filter_map(|number| Some((number, self.submissions.get(&number)?)))
     }
 
     pub fn submission_of(&self, run: &Run) -> Option<&Submission> {

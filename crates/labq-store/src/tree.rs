@@ -109,6 +109,12 @@ impl Tree {
         self.run_folder(&run.id.job, &run.folder, &run.name)
     }
 
+    /// Writes a file and deletes it. Free space says nothing about a quota; only a write does.
+    pub fn probe(&self) -> Result<()> {
+        let probe = files::Scratch::folder_in(&self.scratch())?;
+        Ok(files::write_synced(&probe.path().join("probe"), &[0x55; 64 << 10])?)
+    }
+
     /// Stores the values that a job's older runs had for parameters that were added since.
     pub fn declare_earlier(&self, job: &str, values: &Params) -> Result<()> {
         let folder = self.job_folder(job);

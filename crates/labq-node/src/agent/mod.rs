@@ -1,0 +1,110 @@
+//! One user's queue on one machine.
+//!
+//! The agent decides what starts, and is the only writer of its submissions' journals. It holds
+//! nothing that the spool and the journals do not, so it can be killed at any moment.
+
+mod batch;
+mod door;
+mod orphan;
+mod scheduler;
+mod worker;
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use labq_store::Result;
+
+use crate::channel::Channel;
+use crate::home::Home;
+use crate::protocol::{Call, PROTOCOL, Request};
+use crate::signals::Signals;
+use crate::{environment, log, sys};
+use door::Door;
+use scheduler::Scheduler;
+
+const IDLE_EXIT: Duration = Duration::from_secs(15);
+const CHORES_EVERY: Duration = Duration::from_secs(3);
+const ORPHANS_EVERY: Duration = Duration::from_millis(100);
+
+struct Client {
+    channel: Channel,
+    /// The call that it wants answered.
+    call: Option<Call>,
+}
+
+/// Serves until it is idle or told to stop. Returns at once if another agent is serving.
+pub fn serve(home: &Home) -> Result<()> {
+    sys::close_inherited_files();
+    // It fails only for a process that leads its own group, as when started by hand.
+    let _ = rustix::process::setsid();
+    let signals = Signals::install()?;
+    let Some(mut door) = Door::open(home)? else { return Ok(()) };
+    let mut scheduler = Scheduler::new(home.clone());
+    let mut clients: Vec<Client> = Vec::new();
+    let (mut last_busy, mut last_chores) = (Instant::now(), Instant::now());
+
+    while !signals.is_shutting_down() && last_busy.elapsed() < IDLE_EXIT {
+        let sockets = clients.iter().map(|client| client.channel.as_fd());
+        let sockets: Vec<_> =
+            [door.as_fd()].into_iter().chain(sockets).chain(scheduler.sockets()).collect();
+        let timeout = if scheduler.has_orphans() { ORPHANS_EVERY } else { CHORES_EVERY };
+        let mut ready = signals.wait(&sockets, Some(timeout)).into_iter();
+
+        let has_caller = ready.next() == Some(true);
+        let spoke: Vec<bool> = ready.by_ref().take(clients.len()).collect();
+        scheduler.hear_workers(ready);
+        let mut spoke = spoke.into_iter();
+        clients.retain_mut(|client| spoke.next() != Some(true) || hear(client, &mut scheduler));
+        if has_caller {
+            clients.extend(door.accept().map(|channel| Client { channel, call: None }));
+        }
+        if last_chores.elapsed() >= CHORES_EVERY {
+            last_chores = Instant::now();
+            door.mend();
+            scheduler.look_around(None, &environment::secrets());
+        }
+        scheduler.advance();
+
+        if !clients.is_empty() || !scheduler.is_empty() {
+            last_busy = Instant::now();
+        }
+        clients.retain(|client| !answer(client, &scheduler));
+    }
+    Ok(())
+}
+
+/// False if the client has left.
+fn hear(client: &mut Client, scheduler: &mut Scheduler) -> bool {
+    match client.channel.receive::<Request>().map(|mut requests| requests.pop()) {
+        Ok(None) => {}
+        Ok(Some(request)) if request.protocol == PROTOCOL => {
+            scheduler.look_around(Some(&request.sender), &request.secrets);
+            if let Call::Cancel { tree, tickets } = &request.call {
+                scheduler.cancel(tree, tickets);
+            }
+            client.call = Some(request.call);
+        }
+        // The report tells a client of another version whom it is talking to.
+        Ok(Some(_)) => client.call = Some(Call::Report),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            log(format_args!("cannot understand a client: {error}"));
+            client.call = Some(Call::Report);
+        }
+        Err(_) => return false,
+    }
+    true
+}
+
+/// False if the answer is not due yet.
+fn answer(client: &Client, scheduler: &Scheduler) -> bool {
+    let is_due = match &client.call {
+        None => false,
+        Some(Call::Watch { tree, submissions }) => !scheduler.is_moving(tree, submissions),
+        Some(Call::Report | Call::Cancel { .. }) => true,
+    };
+    if is_due {
+        // A client that has left needs no answer.
+        let _ = client.channel.send(&scheduler.report());
+    }
+    is_due
+}

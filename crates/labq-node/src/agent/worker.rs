@@ -1,0 +1,70 @@
+//! The agent's handle on a supervisor that it started.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+use labq_core::queue::BatchId;
+use labq_core::run::ProcessId;
+
+use super::batch::Batch;
+use crate::channel::Channel;
+use crate::{processes, sys};
+
+#[derive(Debug)]
+pub struct Worker {
+    pub batch: BatchId,
+    pub id: ProcessId,
+    pub channel: Channel,
+    /// The run whose processes it looks after.
+    pub busy_with: Option<u32>,
+    /// The runs that it has been given and has not reported as ended.
+    pub unsettled: Vec<u32>,
+    pub is_dismissed: bool,
+    child: Child,
+}
+
+impl Worker {
+    /// The supervisor gets the submitter's environment, and passes it on to each run.
+    pub fn spawn(id: BatchId, batch: &Batch) -> io::Result<Self> {
+        let entry = &batch.entry;
+        let (ours, theirs) = UnixStream::pair()?;
+        let binary = if entry.binary.exists() { entry.binary.clone() } else { sys::own_binary()? };
+        let child = Command::new(binary)
+            .arg("supervise")
+            .arg(&entry.tree)
+            .args([entry.number.to_string(), entry.token.clone(), entry.umask.to_string()])
+            .env_clear()
+            .envs(&entry.env)
+            .envs(batch.secrets.iter().cloned())
+            .stdin(OwnedFd::from(theirs))
+            .process_group(0)
+            .spawn()?;
+        Ok(Self {
+            batch: id,
+            id: processes::identify(child.id()),
+            channel: Channel::new(ours),
+            busy_with: None,
+            unsettled: Vec::new(),
+            is_dismissed: false,
+            child,
+        })
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.busy_with.is_none() && !self.is_dismissed
+    }
+
+    /// It reports what it still has, tidies up and exits.
+    pub fn dismiss(&mut self) {
+        self.is_dismissed = true;
+        self.channel.finish();
+    }
+
+    /// For one that has closed its socket, or that cannot be understood.
+    pub fn into_child(self) -> Child {
+        self.child
+    }
+}

@@ -1,0 +1,151 @@
+//! Talking to this machine's agent, and starting it on demand.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use labq_core::Refusal;
+use labq_store::{Error, Result};
+use rustix::process::Signal;
+
+use crate::channel::Channel;
+use crate::home::Home;
+use crate::protocol::{Call, PROTOCOL, Report, Request};
+use crate::{environment, processes, signals, spool, sys};
+
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_LOG_BYTES: u64 = 1 << 20;
+
+/// A call that has been sent.
+#[derive(Debug)]
+pub struct Pending(Channel);
+
+#[derive(Debug)]
+pub enum Answer {
+    Report(Report),
+    NotYet,
+    AgentGone,
+}
+
+impl Pending {
+    pub fn answer(&mut self, timeout: Duration) -> Answer {
+        let deadline = Instant::now() + timeout;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            if signals::readable(&[self.0.as_fd()], Some(left)) == [true] {
+                match self.0.receive().map(|mut reports| reports.pop()) {
+                    Ok(Some(report)) => return Answer::Report(report),
+                    Ok(None) => {}
+                    Err(_) => return Answer::AgentGone,
+                }
+            }
+        }
+        Answer::NotYet
+    }
+}
+
+/// Sends a call to the agent, which is started if need be.
+pub fn send(home: &Home, call: &Call) -> Result<Pending> {
+    let socket = home.socket()?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    let mut started: Option<Child> = None;
+    let mut pause = Duration::from_micros(500);
+    while Instant::now() < deadline {
+        if let Some(pending) = UnixStream::connect(&socket).ok().and_then(|s| send_on(s, call)) {
+            return Ok(pending);
+        }
+        match started.as_mut().map(Child::try_wait).transpose()? {
+            Some(None) => {}
+            Some(Some(status)) if status.code().is_some_and(|code| code != 0) => {
+                return Err(trouble(home, "could not start"));
+            }
+            // One that ended well gave way to another, which may have been about to leave.
+            _ => started = Some(start(home)?),
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(Duration::from_millis(200));
+    }
+    Err(trouble(home, "does not listen"))
+}
+
+pub fn call(home: &Home, call: &Call) -> Result<Report> {
+    // An agent may reach the end of its idle time just as it is called.
+    for _ in 0..5 {
+        match send(home, call)?.answer(REPLY_TIMEOUT) {
+            Answer::Report(report) if report.protocol == PROTOCOL => return Ok(report),
+            Answer::Report(report) => {
+                let message = format!("this machine's agent is that of labq {}", report.version);
+                return Err(Refusal::new(message, "run `labq agent stop`; no run is harmed").into());
+            }
+            Answer::NotYet => return Err(trouble(home, "does not answer")),
+            Answer::AgentGone => {}
+        }
+    }
+    Err(trouble(home, "keeps ending"))
+}
+
+/// The report of an agent that is running, or that died with work left and is restarted for it.
+pub fn status(home: &Home) -> Result<Option<Report>> {
+    if home.last_agent().is_some() && spool::has_work(home)? {
+        return call(home, &Call::Report).map(Some);
+    }
+    let pending = UnixStream::connect(home.socket()?).ok().and_then(|s| send_on(s, &Call::Report));
+    match pending.map(|mut pending| pending.answer(REPLY_TIMEOUT)) {
+        Some(Answer::Report(report)) => Ok(Some(report)),
+        Some(Answer::NotYet) => Err(trouble(home, "does not answer")),
+        _ => Ok(None),
+    }
+}
+
+/// Stops the agent, by a signal, so that it works across versions. Returns its pid.
+pub fn stop(home: &Home) -> Result<Option<i32>> {
+    let agent = match home.live_agent() {
+        Some(agent) => agent,
+        None if UnixStream::connect(home.socket()?).is_err() => {
+            labq_store::files::remove(&home.agent_file())?;
+            return Ok(None);
+        }
+        // It found no room for its file.
+        None => processes::identify(call(home, &Call::Report)?.pid),
+    };
+    processes::signal(&agent, Signal::TERM);
+    let deadline = Instant::now() + START_TIMEOUT;
+    while processes::is_alive(&agent) {
+        if Instant::now() > deadline {
+            processes::signal(&agent, Signal::KILL);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(Some(agent.pid))
+}
+
+fn send_on(stream: UnixStream, call: &Call) -> Option<Pending> {
+    let (sender, secrets) = (processes::myself(), environment::secrets());
+    let channel = Channel::new(stream);
+    channel.send(&Request { protocol: PROTOCOL, sender, secrets, call: call.clone() }).ok()?;
+    Some(Pending(channel))
+}
+
+fn start(home: &Home) -> Result<Child> {
+    // With no room in the home folder, an agent is needed all the more, to say so.
+    let binary = home.pin_binary().or_else(|_| sys::own_binary())?;
+    let is_long = home.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES);
+    if is_long {
+        let _ = std::fs::rename(home.log(), home.log().with_extension("log.old"));
+    }
+    let log = std::fs::File::options().append(true).create(true).open(home.log());
+    let mut command = Command::new(&binary);
+    command.args(["agent", "serve"]).env("LABQ_HOME", home.root()).current_dir("/");
+    command.env("LABQ_RUNTIME_DIR", labq_store::files::parent(&home.socket()?));
+    command.stdin(Stdio::null()).stdout(Stdio::null());
+    command.stderr(log.map_or_else(|_| Stdio::null(), Stdio::from)).spawn().map_err(|error| {
+        let message = format!("cannot start {}: {error}", binary.display());
+        Refusal::new(message, "set LABQ_HOME to a folder from which programs may run").into()
+    })
+}
+
+fn trouble(home: &Home, what: &str) -> Error {
+    let help = format!("read {}; `labq agent stop` harms no run", home.log().display());
+    Refusal::new(format!("this machine's agent {what}"), help).into()
+}

@@ -1,0 +1,56 @@
+//! Which of the submitter's variables may be written down, and where.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+/// Inherited variables that decide what a command does, and so belong in a run's record.
+const RECORDED: [&str; 9] = [
+    "PATH",
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "CUDA_VISIBLE_DEVICES",
+    "LANG",
+    "LC_ALL",
+    "TZ",
+];
+
+const SECRET_WORDS: [&str; 9] =
+    ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "COOKIE", "WEBHOOK", "DSN"];
+
+/// What cannot be written as text is kept in memory too.
+fn is_secret(name: &OsStr, value: &OsStr) -> bool {
+    let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { return true };
+    let name = name.to_ascii_uppercase().replace("TOKENIZER", "");
+    let has_password = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    has_password || SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
+pub fn secrets() -> Vec<(OsString, OsString)> {
+    std::env::vars_os().filter(|(name, value)| is_secret(name, value)).collect()
+}
+
+pub fn without_secrets() -> BTreeMap<String, String> {
+    let plain = std::env::vars_os().filter(|(name, value)| !is_secret(name, value));
+    plain
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .collect()
+}
+
+pub fn for_record() -> BTreeMap<String, String> {
+    RECORDED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_known_by_name_or_by_a_password_in_a_url() {
+        let secret = |name: &str, value: &str| is_secret(name.as_ref(), value.as_ref());
+        assert!(secret("WANDB_API_KEY", "x") && secret("hf_token", "x"));
+        assert!(secret("DATABASE_URL", "postgres://me:pw@db/x"));
+        assert!(!secret("TOKENIZERS_PARALLELISM", "false") && !secret("PATH", "/bin"));
+    }
+}

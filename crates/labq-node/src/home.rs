@@ -1,0 +1,135 @@
+//! Where labq keeps one user's state on one machine.
+
+use std::env;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fs_err as fs;
+use labq_core::run::ProcessId;
+use labq_core::{Refusal, short_hash};
+use labq_store::Result;
+use labq_store::files::{self, Scratch};
+
+use crate::{VERSION, processes, spool, sys};
+
+/// Another client may have pinned a binary that it has yet to name in a queue entry.
+const KEEP_UNUSED_BINARY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    root: PathBuf,
+    /// Machines that share a home folder each have their own part of it.
+    host: PathBuf,
+}
+
+impl Home {
+    pub fn locate() -> Result<Self> {
+        let variable =
+            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let root = variable("LABQ_HOME")
+            .or_else(|| Some(variable("XDG_STATE_HOME")?.join("labq")))
+            .or_else(|| Some(variable("HOME")?.join(".local/state/labq")))
+            .ok_or_else(|| {
+                Refusal::new("there is no home folder for labq's state", "set HOME or LABQ_HOME")
+            })?;
+        let root = resolve(&std::path::absolute(root)?);
+        Ok(Self { host: root.join("hosts").join(sys::host_name()), root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.host.join("agent.log")
+    }
+
+    pub(crate) fn queue(&self) -> PathBuf {
+        self.host.join("queue")
+    }
+
+    pub(crate) fn agent_file(&self) -> PathBuf {
+        self.host.join("agent.json")
+    }
+
+    /// The agent that last started and did not stop in good order. It may be dead.
+    pub(crate) fn last_agent(&self) -> Option<ProcessId> {
+        files::read_json(&self.agent_file()).ok()
+    }
+
+    pub(crate) fn live_agent(&self) -> Option<ProcessId> {
+        self.last_agent().filter(processes::is_alive)
+    }
+
+    /// Only the user can look inside: queue entries hold whole environments.
+    pub(crate) fn create(&self) -> Result<()> {
+        fs::create_dir_all(files::parent(&self.host))?;
+        create_private(&self.host)?;
+        Ok(fs::create_dir_all(self.queue())?)
+    }
+
+    /// On a local disk, and short, since a socket's path has at most 104 bytes. Not in
+    /// `XDG_RUNTIME_DIR`, which goes at logout.
+    pub(crate) fn socket(&self) -> Result<PathBuf> {
+        let default = || PathBuf::from(format!("/tmp/labq-{}", sys::user_id()));
+        let folder = env::var_os("LABQ_RUNTIME_DIR").map_or_else(default, PathBuf::from);
+        let folder = std::path::absolute(folder)?;
+        create_private(&folder)?;
+        let metadata = fs::symlink_metadata(&folder)?;
+        if !metadata.is_dir() || metadata.uid() != sys::user_id() || metadata.mode() & 0o077 != 0 {
+            return Err(Refusal::new(
+                format!("{} is not a folder that only you can open", folder.display()),
+                "make it yours with mode 700, or name another in LABQ_RUNTIME_DIR",
+            )
+            .into());
+        }
+        Ok(folder.join(format!("{}.sock", short_hash(self.host.as_os_str().as_encoded_bytes()))))
+    }
+
+    /// A copy of the running binary that no upgrade touches.
+    pub(crate) fn pin_binary(&self) -> Result<PathBuf> {
+        let own = sys::own_binary()?;
+        let metadata = fs::metadata(&own)?;
+        let build = short_hash(format!("{} {:?}", metadata.len(), metadata.modified()?));
+        let folder = self.host.join("bin").join(format!("{VERSION}-{build}"));
+        let pinned = folder.join("labq");
+        if !files::exists(&pinned) {
+            self.create()?;
+            self.drop_unused_binaries()?;
+            fs::create_dir_all(&folder)?;
+            let copy = Scratch::name_in(&folder);
+            files::copy_file(&own, copy.path())?;
+            files::sync(copy.path())?;
+            fs::rename(copy.path(), &pinned)?;
+        }
+        Ok(pinned)
+    }
+
+    fn drop_unused_binaries(&self) -> Result<()> {
+        let entries = spool::list(self)?;
+        for folder in files::entries(&self.host.join("bin"))? {
+            let age = folder.metadata()?.modified()?.elapsed().unwrap_or_default();
+            let is_used = entries.iter().any(|entry| entry.binary.starts_with(folder.path()));
+            if age > KEEP_UNUSED_BINARY && !is_used {
+                // NFS refuses while an agent still runs from it.
+                let _ = files::remove(&folder.path());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Resolves the links in the part of a path that exists, so that one folder has one name.
+fn resolve(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolve(parent).join(name),
+        _ => path.to_owned(),
+    })
+}
+
+fn create_private(folder: &Path) -> std::io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
+        std::io::Error::new(error.kind(), format!("cannot create {}: {error}", folder.display()))
+    })
+}

@@ -1,0 +1,111 @@
+//! Finding and ending the processes of a supervisor's attempt.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use labq_core::run::ProcessId;
+use rustix::process::Signal;
+
+use crate::sys::{self, Process};
+
+pub fn identify(pid: u32) -> ProcessId {
+    let start = sys::find_process(pid as i32).map_or(0, |process| process.start);
+    ProcessId { boot: sys::boot().to_owned(), pid: pid as i32, start }
+}
+
+pub fn myself() -> ProcessId {
+    identify(std::process::id())
+}
+
+pub fn is_alive(id: &ProcessId) -> bool {
+    id.boot == sys::boot() && sys::find_process(id.pid).is_some_and(|found| found.start == id.start)
+}
+
+pub fn signal(id: &ProcessId, signal: Signal) {
+    if id.boot == sys::boot() {
+        sys::signal(id.pid, id.start, signal);
+    }
+}
+
+/// The mark on all that a supervisor starts. It is too large to be anybody's real limit.
+pub fn tag(supervisor: &ProcessId) -> u64 {
+    // Linux has at most 2²² pids.
+    1 << 62 | (supervisor.start << 22 | supervisor.pid.unsigned_abs() as u64) & ((1 << 62) - 1)
+}
+
+/// All that a supervisor started and that still lives, whether or not the supervisor does.
+pub fn started_by(supervisor: &ProcessId) -> Vec<Process> {
+    if supervisor.boot != sys::boot() {
+        return Vec::new();
+    }
+    let all = sys::all_processes();
+    let is_supervisor = |p: &Process| (p.pid, p.start) == (supervisor.pid, supervisor.start);
+    let is_marked =
+        |p: &Process| p.start >= supervisor.start && sys::has_tag(p.pid, tag(supervisor));
+    let mut children: HashMap<i32, Vec<&Process>> = HashMap::new();
+    for process in &all {
+        children.entry(process.parent).or_default().push(process);
+    }
+    let mut pending: Vec<&Process> =
+        all.iter().filter(|p| is_supervisor(p) || is_marked(p)).collect();
+    let mut found = HashSet::new();
+    while let Some(process) = pending.pop() {
+        found.insert(*process);
+        pending.extend(children.remove(&process.pid).unwrap_or_default());
+    }
+    found.into_iter().filter(|process| !is_supervisor(process)).collect()
+}
+
+/// Asks processes to end, and after a grace period makes them.
+#[derive(Debug)]
+pub struct Termination {
+    kill_at: Instant,
+    has_asked: bool,
+}
+
+impl Termination {
+    pub fn new(grace: Duration) -> Self {
+        Self { kill_at: Instant::now() + grace, has_asked: false }
+    }
+
+    /// Call until it returns false, which says that no process is left.
+    pub fn press(&mut self, supervisor: &ProcessId) -> bool {
+        let remaining = started_by(supervisor);
+        // Only once, so that what a program starts to clean up after itself can finish.
+        let signals: &[Signal] = match std::mem::replace(&mut self.has_asked, true) {
+            false => &[Signal::TERM, Signal::CONT],
+            true if Instant::now() >= self.kill_at => &[Signal::KILL],
+            true => &[],
+        };
+        // Parents first: a script must not go on to its next line when its child is ended.
+        let mut oldest_first = remaining;
+        oldest_first.sort_by_key(|process| (process.start, process.pid));
+        for process in &oldest_first {
+            signals.iter().for_each(|&signal| sys::signal(process.pid, process.start, signal));
+        }
+        !oldest_first.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_later_process_with_the_same_pid_is_left_alone() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let present = identify(child.id());
+        let earlier = ProcessId { start: present.start - 1, ..present.clone() };
+        let before_reboot = ProcessId { boot: "other".to_owned(), ..present.clone() };
+
+        for gone in [earlier, before_reboot] {
+            assert!(!is_alive(&gone));
+            signal(&gone, Signal::KILL);
+        }
+        signal(&present, Signal::TERM);
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+    }
+}

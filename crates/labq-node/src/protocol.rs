@@ -1,0 +1,82 @@
+//! What clients, the agent and supervisors say to each other.
+//!
+//! A supervisor is the binary that made its submission, so an agent must keep understanding the
+//! [`Order`]s and [`Notice`]s of every earlier release.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use labq_core::run::{Event, Exit, ProcessId, Ticket};
+use serde::{Deserialize, Serialize};
+
+pub const PROTOCOL: u32 = 1;
+
+/// Each request also makes the agent look for new submissions.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub protocol: u32,
+    pub sender: ProcessId,
+    /// The sender's variables that may not be written down.
+    pub secrets: Vec<(OsString, OsString)>,
+    pub call: Call,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Call {
+    Report,
+    Cancel {
+        tree: PathBuf,
+        tickets: Vec<Ticket>,
+    },
+    /// Answered when none of these submissions can make progress any more.
+    Watch {
+        tree: PathBuf,
+        submissions: Vec<u32>,
+    },
+}
+
+/// The answer to every call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Report {
+    pub protocol: u32,
+    pub version: String,
+    pub pid: u32,
+    pub submissions: Vec<SubmissionReport>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SubmissionReport {
+    pub tree: PathBuf,
+    pub number: u32,
+    pub queued: u32,
+    pub running: u32,
+    /// Whether the processes of a killed supervisor are being ended.
+    pub recovering: bool,
+    /// Why no more of its runs start, and what to do.
+    pub halt: Option<String>,
+    /// Events that the journal did not take.
+    pub unrecorded: Vec<Event>,
+}
+
+/// From the agent to a supervisor. Runs are named by their index in the submission.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Order {
+    Start { run: u32, attempt: u32, cores: Vec<u32> },
+    Cancel { run: u32 },
+}
+
+/// From a supervisor to the agent.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Notice {
+    /// The run's processes are gone, and its result is on its way to disk.
+    Released {
+        run: u32,
+    },
+    Ended {
+        run: u32,
+        exit: Exit,
+    },
+}

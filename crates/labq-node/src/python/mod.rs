@@ -1,0 +1,89 @@
+//! What labq does in the user's own Python, with three scripts that need only its standard
+//! library.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use labq_core::Refusal;
+use labq_core::value::{Params, Value};
+use labq_store::{Result, Tree, files};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+/// The script that calls a job's function. It is a file, since process pools import it again.
+pub(crate) fn shim(tree: &Tree) -> Result<PathBuf> {
+    tree.keep_tool("call_job.py", include_str!("call_job.py"))
+}
+
+/// The dictionaries of a Ludwig project's `params.py`.
+#[derive(Debug, Deserialize)]
+pub struct LudwigParams {
+    pub defaults: Params,
+    pub requests: Vec<(String, Vec<Value>)>,
+    pub debug: Option<Params>,
+    pub earlier: Params,
+    pub notes: Vec<String>,
+}
+
+/// Executes `<package>/params.py`. What it prints, and its traceback, go to standard error.
+pub fn read_params(python: &Path, root: &Path, package: &str, debug: bool) -> Result<LudwigParams> {
+    let arguments = [package, if debug { "debug" } else { "grid" }];
+    ask(python, include_str!("read_params.py"), root, &arguments, true)
+}
+
+/// How an interpreter reaches into a project's live folder, as after `pip install -e`.
+#[derive(Debug, Default, Deserialize)]
+pub struct Imports {
+    /// Folders of the project that it imports from, relative to the project.
+    pub roots: Vec<String>,
+    /// Packages that it would import from the live folder whatever `PYTHONPATH` says.
+    pub escapes: Vec<String>,
+}
+
+pub fn find_imports(python: &Path, root: &Path) -> Result<Imports> {
+    ask(python, include_str!("find_imports.py"), root, &[], false)
+}
+
+/// Puts the copy's folders ahead of the project's in `PYTHONPATH`.
+pub(crate) fn redirect_imports(env: &mut BTreeMap<String, String>, roots: &[String], work: &Path) {
+    let copies = roots.iter().map(|root| work.join(root).components().collect::<PathBuf>());
+    let mut path: Vec<String> = copies.map(|copy| copy.to_string_lossy().into_owned()).collect();
+    if !path.is_empty() {
+        path.extend(env.remove("PYTHONPATH").filter(|rest| !rest.is_empty()));
+        env.insert("PYTHONPATH".to_owned(), path.join(":"));
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Reply<T> {
+    Answer(T),
+    Refusal { message: String, help: String },
+}
+
+/// The reply comes in a file, since the user's code may print anything.
+fn ask<T: DeserializeOwned>(
+    python: &Path,
+    script: &str,
+    root: &Path,
+    arguments: &[&str],
+    shows_output: bool,
+) -> Result<T> {
+    let reply = tempfile::NamedTempFile::new()?;
+    let output = || if shows_output { std::io::stderr().into() } else { Stdio::null() };
+    let mut command = Command::new(python);
+    command.args(["-B", "-c", script]).arg(reply.path()).args(arguments).current_dir(root);
+    let help = "name a Python of version 3.7 or later in LABQ_PYTHON, or activate its environment";
+    let status = command.stdin(Stdio::null()).stdout(output()).stderr(output()).status();
+    let status = status
+        .map_err(|e| Refusal::new(format!("cannot start {}: {e}", python.display()), help))?;
+    match files::read_json(reply.path()) {
+        Ok(Reply::Answer(answer)) => Ok(answer),
+        Ok(Reply::Refusal { message, help }) => Err(Refusal::new(message, help).into()),
+        Err(_) => {
+            let message = format!("{} gave no answer ({status})", python.display());
+            Err(Refusal::new(message, help).into())
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Sleeping until a socket has news or a signal arrives.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1};
+
+#[derive(Debug)]
+pub struct Signals {
+    wake: UnixStream,
+    shutdown: Arc<AtomicBool>,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Signals {
+    /// Handling these also undoes an inherited `nohup`, so that runs can be signalled as usual.
+    pub fn install() -> io::Result<Self> {
+        let (wake, waker) = UnixStream::pair()?;
+        wake.set_nonblocking(true)?;
+        let signals = Self { wake, shutdown: Arc::default(), cancel: Arc::default() };
+        for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
+            signal_hook::flag::register(signal, Arc::clone(&signals.shutdown))?;
+        }
+        signal_hook::flag::register(SIGUSR1, Arc::clone(&signals.cancel))?;
+        for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGCHLD] {
+            signal_hook::low_level::pipe::register(signal, waker.try_clone()?)?;
+        }
+        Ok(signals)
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.shutdown.load(Ordering::Relaxed)
+    }
+
+    /// `SIGUSR1` cancels the attempt of a supervisor that has lost its agent.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.load(Ordering::Relaxed)
+    }
+
+    /// Says which of the sockets can be read.
+    pub fn wait(&self, sockets: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Vec<bool> {
+        let mut ready = readable(&[sockets, &[self.wake.as_fd()]].concat(), timeout);
+        if ready.pop() == Some(true) {
+            // The bytes mean nothing; the flags say what happened.
+            let _ = (&self.wake).read(&mut [0; 256]);
+        }
+        ready
+    }
+}
+
+/// Returns early, with nothing readable, when a signal arrives.
+pub fn readable(sockets: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Vec<bool> {
+    let mut polled: Vec<_> = sockets.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    // Some systems take the timeout as 32 bits of milliseconds.
+    let timeout = timeout.map(|timeout| timeout.min(Duration::from_secs(3600)));
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    let _ = rustix::event::poll(&mut polled, timeout.as_ref());
+    polled.iter().map(|polled| !polled.revents().is_empty()).collect()
+}

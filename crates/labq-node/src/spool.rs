@@ -1,0 +1,110 @@
+//! The submissions that this machine's agent has to see through, one file each.
+//!
+//! The file is written before its ledger entry is committed, so a client that dies in between
+//! leaves a harmless file, never a submission that nobody knows of.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::{SignedDuration, Timestamp};
+use labq_core::run::ProcessId;
+use labq_core::submission::Submission;
+use labq_store::{FORMAT, Result, Tree, files, ledger};
+use rustix::fs::Mode;
+use serde::{Deserialize, Serialize};
+
+use crate::home::Home;
+use crate::{environment, processes};
+
+/// How long a ledger may be missing, as on a drive that is not mounted.
+const KEEP_WITHOUT_LEDGER: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SpoolEntry {
+    pub format: u32,
+    pub tree: PathBuf,
+    pub number: u32,
+    pub token: String,
+    pub at: Timestamp,
+    pub writer: ProcessId,
+    /// The pinned binary that supervises its runs.
+    pub binary: PathBuf,
+    pub umask: u32,
+    pub env: BTreeMap<String, String>,
+    /// Their values are never written down.
+    pub secret_names: Vec<String>,
+}
+
+impl SpoolEntry {
+    /// Whether its ledger entry is there to be read.
+    pub fn is_committed(&self) -> bool {
+        Tree::open(&self.tree).is_ok_and(|tree| ledger::has_entry(&tree, self.number))
+    }
+
+    /// Whether its ledger entry, which is not there now, will never be.
+    pub fn is_void(&self) -> bool {
+        let has_ledger = Tree::open(&self.tree).is_ok_and(|tree| tree.state().exists());
+        !processes::is_alive(&self.writer)
+            && (has_ledger || self.at.duration_until(Timestamp::now()) > KEEP_WITHOUT_LEDGER)
+    }
+}
+
+fn path(home: &Home, token: &str) -> PathBuf {
+    home.queue().join(format!("{token}.json"))
+}
+
+/// Files a submission together with this process's environment.
+pub fn add(home: &Home, number: u32, submission: &Submission) -> Result<()> {
+    let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(umask);
+    let secrets = environment::secrets();
+    let entry = SpoolEntry {
+        format: FORMAT,
+        tree: submission.owner.tree.clone(),
+        number,
+        token: submission.token.clone(),
+        at: Timestamp::now(),
+        writer: processes::myself(),
+        binary: home.pin_binary()?,
+        umask: (umask.bits() as u64 & 0o777) as u32,
+        env: environment::without_secrets(),
+        secret_names: secrets.iter().map(|(name, _)| name.to_string_lossy().into()).collect(),
+    };
+    home.create()?;
+    let json = serde_json::to_vec(&entry).map_err(std::io::Error::from)?;
+    Ok(files::replace(&path(home, &entry.token), &json)?)
+}
+
+pub fn contains(home: &Home, token: &str) -> bool {
+    files::exists(&path(home, token))
+}
+
+pub fn remove(home: &Home, token: &str) {
+    // An entry that stays is found to be finished, or void, at the next look.
+    let _ = files::remove(&path(home, token));
+}
+
+/// Whether there is anything for an agent to do.
+pub fn has_work(home: &Home) -> Result<bool> {
+    Ok(list(home)?.iter().any(SpoolEntry::is_committed))
+}
+
+pub(crate) fn list(home: &Home) -> Result<Vec<SpoolEntry>> {
+    list_other_than(home, |_| false)
+}
+
+/// Oldest first. A file that cannot be read is left for a labq that can.
+pub(crate) fn list_other_than(
+    home: &Home,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<Vec<SpoolEntry>> {
+    let is_new = |name: &str| name.strip_suffix(".json").is_some_and(|token| !is_known(token));
+    let mut entries: Vec<SpoolEntry> = files::entries(&home.queue())?
+        .iter()
+        .filter(|file| file.file_name().to_str().is_some_and(is_new))
+        .filter_map(|file| files::read_json(&file.path()).ok())
+        .filter(|entry: &SpoolEntry| entry.format <= FORMAT)
+        .collect();
+    entries.sort_by_key(|entry| entry.at);
+    Ok(entries)
+}

@@ -1,0 +1,125 @@
+//! A submission's attempts as they lie on disk. Whoever settles one, its supervisor or the agent
+//! after a crash, goes through here.
+
+use std::path::Path;
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::job::{Job, Program};
+use labq_core::launch::ludwig_save_path;
+use labq_core::run::{Ending, Exit};
+use labq_core::submission::{PlannedRun, Submission};
+use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::ledger::RunList;
+use labq_store::work_copy::WorkCopy;
+use labq_store::{Error, Result, Tree, files};
+
+use super::publisher;
+
+#[derive(Debug)]
+pub struct Assignment {
+    pub tree: Tree,
+    pub number: u32,
+    pub submission: Submission,
+    runs: RunList,
+}
+
+impl Assignment {
+    pub fn new(tree: &Tree, number: u32, submission: Submission) -> Result<Self> {
+        Ok(Self { runs: RunList::open(tree, number)?, tree: tree.clone(), number, submission })
+    }
+
+    pub fn attempt(&self, index: u32, attempt: u32) -> Result<Attempt<'_>> {
+        let run = self.runs.get(index)?;
+        let no_job = || Error::damaged(&self.tree.state(), format!("{} has no job", run.id));
+        let job = self.submission.job_of(index).ok_or_else(no_job)?;
+        let name = AttemptName { id: run.id.clone(), submission: self.number, attempt };
+        let overall = run.earlier_attempts.saturating_add(attempt);
+        Ok(Attempt { assignment: self, job, run, index, overall, folder: name.folder(&self.tree) })
+    }
+
+    pub fn plan_copy(&self, root: &Path) -> Result<Option<WorkCopy>> {
+        Ok(WorkCopy::plan(&self.tree, &self.submission.code, &self.submission.root, root)?)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Attempt<'a> {
+    pub assignment: &'a Assignment,
+    pub job: &'a Job,
+    pub run: PlannedRun,
+    /// The run's index in the submission.
+    pub index: u32,
+    /// The attempt's number over all of the run's submissions.
+    pub overall: u32,
+    pub folder: RunFolder,
+}
+
+impl Attempt<'_> {
+    pub fn is_published(&self) -> bool {
+        files::exists(&self.assignment.tree.destination(&self.run))
+    }
+
+    /// How it ended, if its supervisor has nothing more to do for it.
+    pub fn final_exit(&self) -> Option<Exit> {
+        if self.is_published() {
+            return Some(Exit::SUCCESS);
+        }
+        self.folder.read_record().ok()?.exit.filter(|exit| exit.ending != Ending::Success)
+    }
+
+    /// Settles an attempt of which no process is left. `None` says that it never began.
+    pub fn recover(self, without_record: Exit) -> Result<Option<Exit>> {
+        if self.is_published() {
+            return Ok(Some(Exit::SUCCESS));
+        }
+        if !files::exists(self.folder.path()) {
+            return Ok(None);
+        }
+        let Ok(mut record) = self.folder.read_record() else { return Ok(Some(without_record)) };
+        match record.exit {
+            Some(exit) if exit.ending == Ending::Success && record.name == self.run.name => {
+                Ok(publisher::publish(&[self]).pop())
+            }
+            Some(exit) if exit.ending != Ending::Success => Ok(Some(exit)),
+            _ => {
+                self.collect_save_path(&record.work)?;
+                // Salvaging deletes the folder, so the record's word for it is not enough.
+                if record.work.starts_with(self.assignment.tree.work(self.assignment.number))
+                    && let Some(copy) = self.assignment.plan_copy(&record.work)?
+                {
+                    copy.salvage(&self.folder.saves())?;
+                }
+                (record.ended, record.exit) =
+                    (Some(Timestamp::now()), Some(without_record.clone()));
+                self.folder.write_record(&record)?;
+                Ok(Some(without_record))
+            }
+        }
+    }
+
+    fn save_path(&self) -> Option<String> {
+        let Program::Ludwig(package) = &self.job.program else { return None };
+        Some(ludwig_save_path(package, &self.run))
+    }
+
+    /// Makes the folder in which a Ludwig job saves its files.
+    pub fn create_save_path(&self, work: &Path) -> Result<()> {
+        let Some(save_path) = self.save_path() else { return Ok(()) };
+        // In a live folder, a job that ends takes away the empty parents that it shares.
+        let create = || fs::create_dir_all(work.join(&save_path));
+        Ok(create().or_else(|_| create()).or_else(|_| create())?)
+    }
+
+    pub fn collect_save_path(&self, work: &Path) -> Result<()> {
+        let Some(save_path) = self.save_path().map(|path| work.join(path)) else { return Ok(()) };
+        if files::exists(&save_path) {
+            files::move_beside(&save_path, &self.folder.saves())?;
+        }
+        for parent in save_path.ancestors().skip(1).take(3) {
+            // It stays if another job has files in it.
+            let _ = std::fs::remove_dir(parent);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Runs the attempts of one submission, one after another, and records how each ended.
+//!
+//! A supervisor outlives the agent that started it: it then sees its attempt through and exits.
+
+mod assignment;
+mod publisher;
+mod runner;
+mod verdict;
+mod watch;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use labq_core::Refusal;
+use labq_core::run::Ending;
+use labq_store::{Result, Tree, ledger};
+use rustix::fs::Mode;
+
+use crate::channel::Channel;
+use crate::protocol::{Notice, Order};
+use crate::signals::Signals;
+pub(crate) use assignment::Assignment;
+use runner::Runner;
+pub(crate) use verdict::fault;
+
+/// Takes orders on its standard input, which is a socket.
+pub fn serve(tree: &Path, number: u32, token: &str, umask: u32) -> Result<()> {
+    let signals = Signals::install()?;
+    rustix::process::umask(Mode::from_bits_truncate(umask as _));
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let notices = Mutex::new(Channel::new(socket.try_clone()?));
+    let notify = |notice: Notice| {
+        // Without an agent, the records on disk tell the next one.
+        let _ = notices.lock().unwrap_or_else(PoisonError::into_inner).send(&notice);
+    };
+    let mut inbox = Inbox { signals, channel: Some(Channel::new(socket)), orders: Vec::new() };
+
+    let tree = Tree::open(tree)?;
+    let submission = ledger::read_submission(&tree, number, token)?.ok_or_else(|| {
+        let message = format!("{} has no submission {number}", tree.state().display());
+        Refusal::new(message, "run `labq run` again")
+    })?;
+    let assignment = Assignment::new(&tree, number, submission)?;
+    let mut runner = Runner::new(&assignment);
+
+    std::thread::scope(|scope| {
+        let (publish, successes) = mpsc::channel();
+        let report = |run, exit| notify(Notice::Ended { run, exit });
+        std::thread::Builder::new()
+            .spawn_scoped(scope, move || publisher::serve(&successes, report))?;
+        while let Some(Order::Start { run, attempt, cores }) = inbox.next_start() {
+            let attempt = assignment.attempt(run, attempt);
+            let ran = attempt
+                .and_then(|attempt| Ok((runner.run(&attempt, &cores, &mut inbox)?, attempt)));
+            match ran {
+                Ok((exit, attempt)) if exit.ending == Ending::Success => {
+                    notify(Notice::Released { run });
+                    // The publisher lives for as long as this sender does.
+                    let _ = publish.send(attempt);
+                }
+                Ok((exit, _)) => report(run, exit),
+                Err(error) => report(run, fault(&error)),
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Orders and signals.
+struct Inbox {
+    signals: Signals,
+    /// `None` once the agent has nothing more to say.
+    channel: Option<Channel>,
+    orders: Vec<Order>,
+}
+
+impl Inbox {
+    /// Returns when there is an order, a signal or a child that has ended.
+    fn wait(&mut self, timeout: Option<Duration>) {
+        let sockets: Vec<BorrowedFd<'_>> = self.channel.iter().map(Channel::as_fd).collect();
+        if self.signals.wait(&sockets, timeout) == [true] {
+            match self.channel.as_mut().map(Channel::receive) {
+                Some(Ok(orders)) => self.orders.extend(orders),
+                _ => self.channel = None,
+            }
+        }
+    }
+
+    fn next_start(&mut self) -> Option<Order> {
+        while !self.signals.is_shutting_down() {
+            if let Some(next) =
+                self.orders.iter().position(|order| matches!(order, Order::Start { .. }))
+            {
+                // Those before it cancel runs that have ended.
+                return self.orders.drain(..=next).next_back();
+            }
+            self.channel.as_ref()?;
+            self.wait(None);
+        }
+        None
+    }
+
+    fn is_cancelled(&self, index: u32) -> bool {
+        self.signals.is_cancelled()
+            || self
+                .orders
+                .iter()
+                .any(|order| matches!(order, Order::Cancel { run } if *run == index))
+    }
+}

@@ -1,0 +1,201 @@
+//! One attempt, from its empty folder to its record.
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::launch::{self, Setting};
+use labq_core::run::{Ending, Exit, ProcessId};
+use labq_store::attempt::Record;
+use labq_store::work_copy::WorkCopy;
+use labq_store::{FORMAT, Result, files, ledger};
+
+use super::assignment::{Assignment, Attempt};
+use super::watch::Watch;
+use super::{Inbox, fault, verdict};
+use crate::{VERSION, environment, processes, python, sys};
+
+pub struct Runner<'a> {
+    assignment: &'a Assignment,
+    myself: ProcessId,
+    adopts_orphans: bool,
+    shell: PathBuf,
+    inherited: BTreeMap<String, String>,
+    /// Holds the copy.
+    workplace: PathBuf,
+    copy: Option<WorkCopy>,
+    confined_to: Vec<u32>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(assignment: &'a Assignment) -> Self {
+        let myself = processes::myself();
+        sys::tag_descendants(processes::tag(&myself));
+        Self {
+            assignment,
+            myself,
+            adopts_orphans: sys::adopt_orphans(),
+            shell: which::which("bash").unwrap_or_else(|_| "/bin/sh".into()),
+            inherited: environment::for_record(),
+            workplace: assignment.tree.work(assignment.number).join(files::unique_token()),
+            copy: None,
+            confined_to: Vec::new(),
+        }
+    }
+
+    /// When this returns, no process of the attempt is left. A success has yet to be published.
+    pub fn run(&mut self, attempt: &Attempt<'_>, cores: &[u32], inbox: &mut Inbox) -> Result<Exit> {
+        // A power cut can take the journal's last lines, but leave what they stood for.
+        if attempt.is_published() {
+            return Ok(Exit::SUCCESS);
+        }
+        if !attempt.folder.claim()? {
+            let cut_off = Exit::because(Ending::Interrupted, "the machine stopped while it ran");
+            return Ok(attempt.clone().recover(cut_off.clone())?.unwrap_or(cut_off));
+        }
+
+        let work = self.prepare_work()?;
+        attempt.create_save_path(&work)?;
+        let mut record = self.describe(attempt, cores, work)?;
+        attempt.folder.write_record(&record)?;
+        let mut exit = self.execute(attempt, &record, inbox).unwrap_or_else(|error| fault(&error));
+        record.ended = Some(Timestamp::now());
+
+        if let Err(error) = self.collect(attempt, &record.work) {
+            exit = Exit { code: exit.code, ..fault(&error) };
+        }
+        record.exit = Some(exit.clone());
+        match attempt.folder.write_record(&record) {
+            Err(error) if exit.ending == Ending::Success => Err(error.into()),
+            _ => Ok(exit),
+        }
+    }
+
+    /// The root of the code that the attempt runs in.
+    fn prepare_work(&mut self) -> Result<PathBuf> {
+        let project = &self.assignment.submission.root;
+        if self.copy.is_none() {
+            // Programs take the project's name from that of their working folder.
+            let root = self.workplace.join(project.file_name().unwrap_or("project".as_ref()));
+            if let Some(mut copy) = self.assignment.plan_copy(&root)? {
+                files::remove(&root)?;
+                copy.create()?;
+                self.copy = Some(copy);
+            }
+        }
+        Ok(self.copy.as_ref().map_or(project.as_path(), WorkCopy::root).to_owned())
+    }
+
+    fn collect(&mut self, attempt: &Attempt<'_>, work: &Path) -> Result<()> {
+        let saves = attempt.folder.saves();
+        let collected = attempt
+            .collect_save_path(work)
+            .and_then(|()| Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?));
+        if collected.is_err()
+            && let Some(copy) = self.copy.take()
+        {
+            // It may hold the run's files, and is unfit for another run.
+            fs::rename(copy.root(), attempt.folder.path().join("work"))?;
+        }
+        collected
+    }
+
+    fn describe(&self, attempt: &Attempt<'_>, cores: &[u32], work: PathBuf) -> Result<Record> {
+        let Assignment { tree, number, submission, .. } = self.assignment;
+        let Attempt { job, run, folder, .. } = attempt;
+        let shim = if job.calls_python() { python::shim(tree)? } else { PathBuf::new() };
+        let setting = Setting {
+            attempt: attempt.overall,
+            cpus: cores.len(),
+            out: &folder.saves(),
+            metrics: &folder.metrics(),
+            series: folder.path(),
+            project_path: tree.root(),
+            after: &ledger::after_folder(tree, *number),
+            data: &submission.data,
+            shell: &self.shell,
+            python: submission.python.as_deref().unwrap_or("python3".as_ref()),
+            shim: &shim,
+        };
+        let launch = launch::build(job, run, &setting)?;
+        let cwd: PathBuf = work.join(&job.directory).components().collect();
+        let mut env = self.inherited.clone();
+        env.extend(launch.env);
+        env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
+        python::redirect_imports(&mut env, &submission.code.import_roots, &work);
+        Ok(Record {
+            format: FORMAT,
+            id: run.id.clone(),
+            name: run.name.clone(),
+            params: run.params.clone(),
+            seed: run.seed,
+            attempt: attempt.overall,
+            argv: launch.argv,
+            env,
+            cwd,
+            work,
+            folder: folder.0.clone(),
+            project: submission.root.clone(),
+            code: submission.code.clone(),
+            command_id: job.command_id(),
+            target: submission.owner.target.clone(),
+            host: submission.owner.host.clone(),
+            user: submission.user.clone(),
+            cores: cores.to_vec(),
+            labq_version: VERSION.to_owned(),
+            started: Timestamp::now(),
+            ended: None,
+            exit: None,
+        })
+    }
+
+    fn execute(
+        &mut self,
+        attempt: &Attempt<'_>,
+        record: &Record,
+        inbox: &mut Inbox,
+    ) -> Result<Exit> {
+        let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
+        let (log, _) = log.into_parts();
+        if self.confined_to != record.cores {
+            // A core may have gone offline, which is no reason not to run.
+            let _ = sys::confine_to(&record.cores).map_err(crate::log);
+            self.confined_to.clone_from(&record.cores);
+        }
+        let (program, arguments) = record.argv.split_first().map_or(("", &[][..]), |(p, a)| (p, a));
+        // Setting PATH, even to itself, would make the spawn a slower fork.
+        let changed =
+            record.env.iter().filter(|&(name, value)| self.inherited.get(name) != Some(value));
+        let spawned = Command::new(program)
+            .args(arguments)
+            .envs(changed)
+            .env(sys::TAG_VARIABLE, processes::tag(&self.myself).to_string())
+            .current_dir(&record.cwd)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .process_group(0)
+            .spawn();
+        let child = match spawned {
+            Ok(child) => child,
+            Err(error) => return Ok(verdict::unstartable(record, &error)),
+        };
+        let watch = Watch {
+            supervisor: &self.myself,
+            adopts_orphans: self.adopts_orphans,
+            run: attempt.index,
+            limit: attempt.job.resources.time,
+        };
+        Ok(verdict::judge(watch.until_all_ended(&child, inbox), attempt, record))
+    }
+}
+
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        // The agent tries again when the submission is finished.
+        let _ = files::remove(&self.workplace);
+    }
+}

@@ -1,0 +1,134 @@
+//! Says why an attempt failed, and what to do next.
+
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Component, Path};
+
+use labq_core::run::{Ending, Exit};
+use labq_core::text::printable;
+use labq_store::attempt::Record;
+use labq_store::{Error, files};
+
+use super::assignment::Attempt;
+use super::watch::Outcome;
+
+const TAIL_BYTES: u64 = 4096;
+const QUOTED_CHARS: usize = 200;
+
+/// For an attempt that labq itself could not start or record.
+pub fn fault(error: &Error) -> Exit {
+    let ending = if error.is_out_of_space() { Ending::NoSpace } else { Ending::Error };
+    Exit::because(ending, error.in_one_line())
+}
+
+/// With the codes that a shell gives.
+pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
+    let program = record.argv.first().map_or("", String::as_str);
+    let (code, advice) = match error.kind() {
+        _ if !record.cwd.is_dir() => {
+            (127, "it starts in an ignored folder: use --in-place".to_owned())
+        }
+        ErrorKind::NotFound if record.cwd.join(program).is_file() && !program.contains('/') => {
+            (127, format!("write it as ./{program}, or name its interpreter"))
+        }
+        ErrorKind::NotFound => {
+            let check = || "check its name, its #! line and PATH".to_owned();
+            (127, left_out(record, program).unwrap_or_else(check))
+        }
+        _ => (126, "it needs a #! line and `chmod +x`, or its interpreter named".to_owned()),
+    };
+    let cause = format!("cannot start `{}`: {error}; {advice}", printable(program));
+    Exit { ending: Ending::Error, code: Some(code), cause: Some(cause) }
+}
+
+pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
+    let (code, what) = match outcome {
+        Outcome::Exited(0) => return Exit::SUCCESS,
+        Outcome::Cancelled => return Exit::because(Ending::Cancelled, "it was cancelled"),
+        Outcome::ShutDown => {
+            return Exit::because(Ending::Interrupted, "its supervisor was told to shut down");
+        }
+        Outcome::TimedOut(limit) => {
+            let cause = format!("it reached its time limit of {limit}; raise the job's `time`");
+            return Exit::because(Ending::Timeout, cause);
+        }
+        Outcome::Exited(code) => (code, format!("exit code {code}")),
+        Outcome::Signalled(signal) => (128 + signal, killed_by(signal)),
+    };
+    let tail = tail(&attempt.folder.log()).unwrap_or_default();
+    let failure = |ending, cause| Exit { ending, code: Some(code), cause: Some(cause) };
+    if let Some(shortage) = shortage(attempt, &tail) {
+        return failure(
+            Ending::NoSpace,
+            format!("{what}: {shortage}; free some space, then `labq run`"),
+        );
+    }
+    let last_line = tail.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty());
+    let mut cause = match (outcome, last_line) {
+        (Outcome::Exited(_), Some(line)) => {
+            format!("{what}: {}", printable(&line.chars().take(QUOTED_CHARS).collect::<String>()))
+        }
+        _ => what,
+    };
+    if let Some(advice) = left_out(record, &tail) {
+        cause = format!("{cause}; {advice}");
+    }
+    failure(Ending::Error, cause)
+}
+
+fn killed_by(signal: i32) -> String {
+    match signal_hook::low_level::signal_name(signal) {
+        Some("SIGKILL") => "killed by SIGKILL, as happens when memory runs out".to_owned(),
+        Some(name) => format!("killed by {name}"),
+        None => format!("killed by signal {signal}"),
+    }
+}
+
+fn tail(log: &Path) -> io::Result<String> {
+    let mut file = std::fs::File::open(log)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// On a full disk the log cannot say so itself, so the disk is tried as well.
+fn shortage(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
+    let refusal = match attempt.assignment.tree.probe() {
+        Err(Error::Io(error)) => Some(error.kind()),
+        _ => None,
+    };
+    let tail = tail.to_lowercase();
+    if refusal == Some(ErrorKind::QuotaExceeded) || tail.contains("disk quota exceeded") {
+        Some("the disk quota is used up (Disk quota exceeded)")
+    } else if refusal == Some(ErrorKind::StorageFull) || tail.contains("no space left on device") {
+        Some("the disk is full (No space left on device)")
+    } else {
+        None
+    }
+}
+
+/// Advice on a path in `text` that the project has and the run's copy lacks.
+fn left_out(record: &Record, text: &str) -> Option<String> {
+    let directory = record.cwd.strip_prefix(&record.work).ok()?;
+    let words = text.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()=".contains(c));
+    words.filter(|word| !word.is_empty()).find_map(|word| {
+        let named = directory.join(word);
+        let inside = named.strip_prefix(&record.work).unwrap_or(&named);
+        let inside: std::path::PathBuf =
+            inside.components().filter(|c| *c != Component::CurDir).collect();
+        let is_plain = inside.components().all(|part| matches!(part, Component::Normal(_)));
+        if !is_plain || !files::exists(&record.project.join(&inside)) {
+            return None;
+        }
+        let missing =
+            inside.ancestors().take_while(|part| !files::exists(&record.work.join(part))).last()?;
+        // A bare word such as `runs` may be just a word.
+        (word.contains(['/', '.']) || text.contains(&format!("'{word}'"))).then(|| {
+            format!(
+                "`{0}` is not in the run's copy of the code: add link = [\"{0}\"] to the job, or \
+                 pass --link {0}",
+                printable(&missing.to_string_lossy())
+            )
+        })
+    })
+}

@@ -1,0 +1,104 @@
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use procfs::process::{self, LimitValue};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
+use rustix::thread::CpuSet;
+
+use super::{Process, TAG_VARIABLE};
+
+/// The kernel's boot id and PID 1's start, since a container restarts under the same kernel.
+pub fn boot() -> &'static str {
+    static BOOT: LazyLock<String> = LazyLock::new(|| {
+        let id = procfs::sys::kernel::random::boot_id().unwrap_or_default();
+        format!("{id}-{}", find_process(1).map_or(0, |init| init.start))
+    });
+    &BOOT
+}
+
+/// Stays readable after the file is deleted or replaced.
+pub fn own_binary() -> io::Result<PathBuf> {
+    Ok(PathBuf::from("/proc/self/exe"))
+}
+
+pub fn usable_cores() -> Vec<u32> {
+    let allowed = rustix::thread::sched_getaffinity(None).ok();
+    let is_allowed = |&core: &usize| allowed.is_none_or(|allowed| allowed.is_set(core));
+    // This also knows a container's CPU quota.
+    let count = std::thread::available_parallelism().map_or(1, usize::from);
+    (0..CpuSet::MAX_CPU).filter(is_allowed).take(count).map(|core| core as u32).collect()
+}
+
+pub fn usable_memory() -> u64 {
+    let system = rustix::system::sysinfo();
+    let installed = (system.totalram as u128 * u128::from(system.mem_unit)) as u64;
+    let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+    let read = |path| std::fs::read_to_string(path).ok()?.trim().parse().ok();
+    limits.into_iter().filter_map(read).fold(installed, u64::min)
+}
+
+/// Confines this thread, and so all that it starts.
+pub fn confine_to(cores: &[u32]) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    let cores = cores.iter().map(|&core| core as usize);
+    cores.filter(|&core| core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
+    Ok(rustix::thread::sched_setaffinity(None, &set)?)
+}
+
+/// Makes this process the parent of any descendant that loses its own. False where it cannot.
+pub fn adopt_orphans() -> bool {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
+}
+
+/// Marks all descendants in a way that outlasts `setsid` and an emptied environment: the limit on
+/// file locks is inherited, and Linux has not enforced it since 2.4.
+pub fn tag_descendants(tag: u64) {
+    let maximum = rustix::process::getrlimit(Resource::Locks).maximum;
+    // Under a lower hard limit, the mark in the environment has to do.
+    let _ = rustix::process::setrlimit(Resource::Locks, Rlimit { current: Some(tag), maximum });
+}
+
+pub fn has_tag(pid: i32, tag: u64) -> bool {
+    let Ok(process) = process::Process::new(pid) else { return false };
+    let in_limits = process.limits().map(|limits| limits.max_file_locks.soft_limit);
+    matches!(in_limits, Ok(LimitValue::Value(found)) if found == tag)
+        || process.environ().is_ok_and(|variables| {
+            variables.get(OsStr::new(TAG_VARIABLE)).is_some_and(|found| *found == *tag.to_string())
+        })
+}
+
+pub fn find_process(pid: i32) -> Option<Process> {
+    describe(&process::Process::new(pid).ok()?)
+}
+
+pub fn all_processes() -> Vec<Process> {
+    let all = process::all_processes().into_iter().flatten().flatten();
+    all.filter_map(|process| describe(&process)).collect()
+}
+
+fn describe(process: &process::Process) -> Option<Process> {
+    // A process whose first thread has ended looks like a zombie while the others go on.
+    let stat = process.stat().ok().filter(|s| !"ZX".contains(s.state) || s.num_threads > 1)?;
+    Some(Process { pid: stat.pid, parent: stat.ppid, start: stat.starttime })
+}
+
+/// Signals the process with this start, and never a later one with its pid.
+pub fn signal(pid: i32, start: u64, signal: Signal) {
+    let Some(target) = Pid::from_raw(pid.max(0)) else { return };
+    // Opened before the check, the handle pins what was checked. Linux has it since 5.3.
+    let handle = rustix::process::pidfd_open(target, PidfdFlags::empty());
+    if find_process(pid).is_some_and(|found| found.start == start) {
+        // It may have ended meanwhile, which is as good.
+        let _ = match handle {
+            Ok(handle) => rustix::process::pidfd_send_signal(handle, signal),
+            Err(_) => rustix::process::kill_process(target, signal),
+        };
+    }
+}
+
+/// Flushes the whole file system under a path. False where that cannot be done.
+pub fn sync_file_system(path: &Path) -> bool {
+    std::fs::File::open(path).is_ok_and(|folder| rustix::fs::syncfs(folder).is_ok())
+}

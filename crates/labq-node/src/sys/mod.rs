@@ -1,0 +1,56 @@
+//! What differs between operating systems. No other module makes a Linux-only call.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(target_os = "linux", expect(dead_code, reason = "built here only to be tested"))]
+mod portable;
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use portable::*;
+
+/// Marks the processes of a run, in their environment.
+pub const TAG_VARIABLE: &str = "LABQ_SUPERVISOR";
+
+/// A process that is alive. Zombies are not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    /// Differs from that of any other process that has had this pid since the boot.
+    pub start: u64,
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn user_id() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// Never through the C library: a static one cannot look users up in LDAP.
+pub fn user_name() -> String {
+    let from_id = || {
+        let output = std::process::Command::new("id").arg("-un").output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    let named = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+    named.filter(|name| !name.is_empty()).or_else(from_id).unwrap_or_else(|| user_id().to_string())
+}
+
+/// Call before any file is opened. A daemon that keeps its starter's pipes keeps their readers
+/// waiting.
+#[expect(unsafe_code, reason = "there is no safe way to close a descriptor by its number")]
+pub fn close_inherited_files() {
+    let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let numbers: Vec<i32> = listed.filter_map(|e| e.file_name().to_str()?.parse().ok()).collect();
+    // The listing's own descriptor is among them, and is closed by now.
+    let is_open = |number: &i32| std::fs::metadata(format!("/dev/fd/{number}")).is_ok();
+    for number in numbers.into_iter().filter(|&number| number > 2).filter(is_open) {
+        // SAFETY: the descriptor is open, and nothing in this process owns it.
+        unsafe { rustix::io::close(number) };
+    }
+}

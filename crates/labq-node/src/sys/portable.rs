@@ -1,0 +1,106 @@
+//! For macOS and the BSDs, through `ps` and `sysctl`. Runs are not confined to their cores.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use jiff::civil::DateTime;
+use rustix::process::{Pid, Signal};
+
+use super::{Process, TAG_VARIABLE};
+
+const COLUMNS: [&str; 8] = ["-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "lstart="];
+
+fn output(program: &str, arguments: &[&str]) -> String {
+    let output = Command::new(program).args(arguments).env("LC_ALL", "C").env("TZ", "UTC").output();
+    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+}
+
+pub fn boot() -> &'static str {
+    static BOOT: LazyLock<String> =
+        LazyLock::new(|| find_process(1).map_or(0, |init| init.start).to_string());
+    &BOOT
+}
+
+pub fn own_binary() -> io::Result<PathBuf> {
+    std::env::current_exe()
+}
+
+pub fn usable_cores() -> Vec<u32> {
+    (0..std::thread::available_parallelism().map_or(1, |count| count.get() as u32)).collect()
+}
+
+pub fn usable_memory() -> u64 {
+    let read = |name| output("sysctl", &["-n", name]).trim().parse().ok();
+    ["hw.memsize", "hw.physmem"].into_iter().find_map(read).unwrap_or(u64::MAX)
+}
+
+pub fn confine_to(_cores: &[u32]) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn adopt_orphans() -> bool {
+    false
+}
+
+/// The mark in the environment is the only one here.
+pub fn tag_descendants(_tag: u64) {}
+
+pub fn has_tag(pid: i32, tag: u64) -> bool {
+    output("ps", &["eww", &pid.to_string()]).contains(&format!("{TAG_VARIABLE}={tag}"))
+}
+
+pub fn find_process(pid: i32) -> Option<Process> {
+    parse(&output("ps", &[&["-p", &pid.to_string()], &COLUMNS[..]].concat()))
+}
+
+pub fn all_processes() -> Vec<Process> {
+    let listed = output("ps", &[&["-A"], &COLUMNS[..]].concat());
+    // `ps` lists itself, as a child of this process.
+    let is_gone = |process: &Process| {
+        process.parent == std::process::id() as i32 && find_process(process.pid).is_none()
+    };
+    listed.lines().filter_map(parse).filter(|process| !is_gone(process)).collect()
+}
+
+fn parse(line: &str) -> Option<Process> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let [pid, parent, state, _weekday, start @ ..] = words.as_slice() else { return None };
+    let start = DateTime::strptime("%b %d %H:%M:%S %Y", start.join(" ")).ok()?;
+    let start = start.duration_since(DateTime::ZERO).as_secs().unsigned_abs();
+    let process = Process { pid: pid.parse().ok()?, parent: parent.parse().ok()?, start };
+    (!state.starts_with('Z')).then_some(process)
+}
+
+pub fn signal(pid: i32, start: u64, signal: Signal) {
+    if let Some(target) = Pid::from_raw(pid.max(0))
+        && find_process(pid).is_some_and(|found| found.start == start)
+    {
+        // It may have ended meanwhile, which is as good.
+        let _ = rustix::process::kill_process(target, signal);
+    }
+}
+
+pub fn sync_file_system(_path: &Path) -> bool {
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_child_is_found_by_its_tag_and_signalled_only_under_its_own_start() {
+        let mut child = Command::new("sleep").arg("60").env(TAG_VARIABLE, "42").spawn().unwrap();
+        let found = all_processes().into_iter().find(|p| p.pid == child.id() as i32).unwrap();
+        assert_eq!(found.parent, std::process::id() as i32);
+        assert!(has_tag(found.pid, 42) && !has_tag(found.pid, 43));
+
+        signal(found.pid, found.start + 1, Signal::KILL);
+        signal(found.pid, found.start, Signal::TERM);
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+    }
+}
