@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::grid::{Grid, ParamOption};
+use crate::grid::{Axis, Grid, ParamOption};
 use crate::text::{closest, printable, suggest};
 use crate::units::{Size, Span};
 use crate::value::Params;
@@ -136,6 +136,13 @@ pub struct Sweep {
 impl Sweep {
     pub fn new(job: Job) -> Self {
         Self { job, grid: Grid::default(), reps: 1, earlier: Params::default(), link: Vec::new() }
+    }
+
+    /// One run of the first configuration.
+    pub fn first_only(&self) -> Self {
+        let mut first = Self { reps: 1, ..self.clone() };
+        first.grid.axes.iter_mut().for_each(Axis::keep_first);
+        first
     }
 
     pub fn takes(&self, parameter: &str) -> bool {

@@ -33,6 +33,9 @@ pub struct Record {
     pub work: PathBuf,
     /// Where this folder was while the attempt ran.
     pub folder: PathBuf,
+    /// Where a Ludwig job saved its files, relative to `cwd`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub save_path: Option<String>,
     pub project: PathBuf,
     pub code: Code,
     /// Changes with the job's command.

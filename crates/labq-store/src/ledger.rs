@@ -124,7 +124,7 @@ impl<'a> Draft<'a> {
         Ok(Self { tree, folder })
     }
 
-    pub fn set_runs(&self, runs: &[PlannedRun]) -> Result<()> {
+    pub fn set_runs<'r>(&self, runs: impl IntoIterator<Item = &'r PlannedRun>) -> Result<()> {
         let mut writer = BufWriter::new(fs::File::create(self.folder.path().join(RUNS_FILE))?);
         for run in runs {
             serde_json::to_writer(&mut writer, run).map_err(std::io::Error::from)?;

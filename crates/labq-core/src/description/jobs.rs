@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Mistake;
 use super::fields::{Field, Table};
+use crate::Refusal;
 use crate::grid::{Axis, Grid, check_param_name};
 use crate::job::{Job, LUDWIG_JOB, Program, Resources, Sweep, check_job_name, in_order};
 use crate::text::{count, suggest};
@@ -133,10 +134,14 @@ pub fn vars(parent: &Table<'_>) -> Result<Vars, Mistake> {
 }
 
 fn link(item: &Field<'_>) -> Result<String, Mistake> {
-    let path = item.string()?;
+    link_path(item.string()?).map_err(|refusal| item.refused(refusal))
+}
+
+/// A path inside the project, in its plainest form.
+pub fn link_path(path: &str) -> Result<String, Refusal> {
     let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
     if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
-        return Err(item.mistake(
+        return Err(Refusal::new(
             "`link` takes paths inside the project",
             "write one like \"cache\"; for a path elsewhere, declare [data.NAME] and use {data.NAME}",
         ));

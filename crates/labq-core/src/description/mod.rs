@@ -11,6 +11,7 @@ use crate::Refusal;
 use crate::job::Sweep;
 use crate::units::Size;
 use fields::Table;
+pub use jobs::link_path;
 pub use settings::Settings;
 
 /// A refusal, and the bytes of the file that it is about.

@@ -98,7 +98,7 @@ impl Attempt<'_> {
         }
     }
 
-    fn save_path(&self) -> Option<String> {
+    pub fn save_path(&self) -> Option<String> {
         let Program::Ludwig(package) = &self.job.program else { return None };
         Some(ludwig_save_path(package, &self.run))
     }

@@ -138,6 +138,7 @@ impl<'a> Runner<'a> {
             cwd,
             work,
             folder: folder.0.clone(),
+            save_path: attempt.save_path(),
             project: submission.root.clone(),
             code: submission.code.clone(),
             command_id: job.command_id(),

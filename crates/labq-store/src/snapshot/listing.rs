@@ -94,6 +94,10 @@ impl Listing {
         self.items.contains_key(path)
     }
 
+    pub fn has_extension(&self, extension: &str) -> bool {
+        self.items.keys().any(|path| path.extension().is_some_and(|found| found == extension))
+    }
+
     /// Returns the virtual environments that it passed over.
     fn walk(&mut self, left_out: &Arc<[PathBuf]>, is_nested: bool) -> Result<Vec<PathBuf>> {
         let (found_environment, environments) = mpsc::channel();

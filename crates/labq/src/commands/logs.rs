@@ -1,0 +1,158 @@
+use std::io;
+use std::time::Duration;
+
+use labq_core::inventory::Located;
+use labq_core::run::{State, Ticket};
+use labq_core::text::{count, first_few};
+use labq_store::attempt::RunFolder;
+use labq_store::journal;
+use labq_store::survey::Survey;
+use serde_json::json;
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::follow::Tracked;
+use crate::log_tail::LogTail;
+use crate::workspace::Workspace;
+use crate::{selection, ui};
+
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Runs, configurations or jobs [default: the run that started last]
+    #[arg(value_name = "RUN")]
+    names: Vec<String>,
+    /// Keep printing until the run ends
+    #[arg(short, long, conflicts_with_all = ["attempt", "json"])]
+    follow: bool,
+    /// Only the last lines
+    #[arg(short = 'n', long)]
+    lines: Option<usize>,
+    /// An earlier attempt, counted from 1 [default: the latest]
+    #[arg(long)]
+    attempt: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let workspace = Workspace::around_here()?;
+        let survey = workspace.survey()?;
+        let mut runs = selection::named(&survey, &self.names)?;
+        if self.names.is_empty() {
+            // Among runs that have yet to start, the first.
+            let latest = runs.into_iter().rev().max_by_key(|found| {
+                (self.follow && found.run.state().is_live(), found.run.progress.started)
+            });
+            let Some(latest) = latest else {
+                return refuse("there are no runs here", "start some with `labq run`");
+            };
+            ui::say(ui::dim(format_args!("The log of {}:", latest.id())));
+            runs = vec![latest];
+        }
+        match runs.as_slice() {
+            [only] if self.follow => self.follow(&workspace, &survey, only)?,
+            _ if self.follow => {
+                let ids = first_few(runs.iter().map(Located::id), 5);
+                return refuse("-f follows one run at a time", format!("name one of {ids}"));
+            }
+            _ if self.json => self.print_json(&survey, &runs)?,
+            [only] => self.print(&survey, only)?,
+            several => {
+                for found in several {
+                    ui::result(ui::paint(ui::BOLD, format_args!("==> {} <==", found.id())))?;
+                    self.print(&survey, found)?;
+                }
+            }
+        }
+        Ok(Outcome::Success)
+    }
+
+    fn folder(&self, survey: &Survey, found: &Located<'_>) -> Result<Option<RunFolder>> {
+        let latest = survey.folder_of(found);
+        if latest.is_some() && self.attempt.is_none() {
+            return Ok(latest);
+        }
+        let mut attempts = survey.attempts_of(found)?;
+        match self.attempt {
+            None => Ok(attempts.pop()),
+            Some(number) if (1..=attempts.len()).contains(&number) => {
+                Ok(Some(attempts.swap_remove(number - 1)))
+            }
+            Some(number) => refuse(
+                format!("{} has no attempt {number}", found.id()),
+                format!("it has had {}, counted from 1", count(attempts.len(), "attempt")),
+            ),
+        }
+    }
+
+    fn open(&self, survey: &Survey, found: &Located<'_>) -> Result<LogTail> {
+        let Located { job, config, run, .. } = found;
+        // It may finish just now.
+        let result = RunFolder(survey.tree.run_folder(job, &config.folder, &run.name));
+        let result = Some(result).filter(|_| run.state().is_live());
+        let mut log = LogTail::new(self.folder(survey, found)?.iter().chain(&result));
+        self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
+        Ok(log)
+    }
+
+    fn print(&self, survey: &Survey, found: &Located<'_>) -> Result<()> {
+        let mut log = self.open(survey, found)?;
+        log.copy_new(&mut io::stdout().lock())?;
+        let (id, state) = (found.id(), found.run.state());
+        let cause = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
+        match cause.filter(|_| self.attempt.is_none()) {
+            Some(cause) => ui::say(ui::dim(format_args!("{id} is {state}: {cause}"))),
+            None if !log.exists()? => ui::say(format_args!("{id} is {state}, and has no log.")),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn print_json(&self, survey: &Survey, runs: &[Located<'_>]) -> Result<()> {
+        let mut logs = Vec::new();
+        for found in runs {
+            let mut text = Vec::new();
+            self.open(survey, found)?.copy_new(&mut text)?;
+            let path = self.folder(survey, found)?.map(|folder| folder.log());
+            let (state, text) = (found.run.state(), String::from_utf8_lossy(&text));
+            logs.push(json!({"id": found.id(), "state": state, "path": path, "text": text}));
+        }
+        Ok(ui::json(&json!({"logs": logs}))?)
+    }
+
+    /// Goes on into each further attempt.
+    fn follow(&self, workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> Result<()> {
+        let live = Tracked::if_live(found).filter(|run| run.progress.state != State::Unknown);
+        let Some(mut run) = live else { return self.print(survey, found) };
+        let (tree, Ticket { submission, index }) = (&workspace.tree, run.ticket);
+        let mut log = run.log(tree);
+        self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
+        if run.progress.state == State::Queued {
+            ui::say(ui::dim(format_args!("{} is queued; waiting for it to start.", run.id)));
+        }
+
+        let (mut journal, mut stdout) = (journal::Reader::new(tree, submission), io::stdout());
+        let mut is_stuck = false;
+        while run.progress.state.is_live() && !is_stuck {
+            log.copy_new(&mut stdout)?;
+            is_stuck = workspace.target.wait(tree, &[submission], TICK)?.is_some();
+            for event in journal.read_new()?.iter().filter(|event| event.run == index) {
+                let attempts = run.progress.attempts;
+                run.progress.apply(event);
+                if run.progress.attempts > attempts {
+                    if attempts > 0 {
+                        log.copy_new(&mut stdout)?;
+                        ui::say(ui::dim(format_args!("{} is tried again:", run.id)));
+                    }
+                    log = run.log(tree);
+                }
+            }
+        }
+        log.copy_new(&mut stdout)?;
+        ui::say(ui::dim(format_args!("{} is {}.", run.id, run.progress.state)));
+        Ok(())
+    }
+}

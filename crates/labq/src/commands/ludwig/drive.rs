@@ -1,0 +1,64 @@
+//! Ludwig's shared drive.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use labq_store::files;
+
+use crate::failure::{Result, refuse};
+use crate::project::Project;
+
+const DEFAULT: &str =
+    if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { "/media/ludwig_data" };
+
+/// The project's folder on the drive, which need not exist yet.
+pub fn project_path(project: &Project, named: Option<&Path>) -> Result<PathBuf> {
+    let configured = project.settings.drive.as_deref().map(|drive| project.resolve(drive));
+    let drive = match named.map(Path::to_owned).or(configured) {
+        Some(drive) if drive.is_dir() => drive,
+        Some(drive) => {
+            let message = format!("the drive {} is not a folder", drive.display());
+            return refuse(message, "mount it or create it, or run without it: --isolated");
+        }
+        None if is_mount_point(Path::new(DEFAULT)) => DEFAULT.into(),
+        // Results in an empty mount point would vanish under the next mount.
+        None => {
+            let help = "mount it, name another folder with -mnt DIR, or run without it: --isolated";
+            return refuse(format!("the drive {DEFAULT} is not mounted"), help);
+        }
+    };
+    let path = fs_err::canonicalize(drive)?.join(project.root.file_name().unwrap_or_default());
+    if path.to_str().is_none() {
+        return refuse(format!("the path {} is not UTF-8", path.display()), "rename that folder");
+    }
+    Ok(path.canonicalize().unwrap_or(path))
+}
+
+fn is_mount_point(path: &Path) -> bool {
+    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+    device(path).is_some() && device(path) != device(&path.join(".."))
+}
+
+/// Merges each folder into the one of its name in the project's folder on the drive.
+pub fn copy_extras(folders: &[PathBuf], project_path: &Path, is_dry_run: bool) -> Result<()> {
+    let mut copies = Vec::new();
+    for folder in folders {
+        let Some(source) = folder.canonicalize().ok().filter(|source| source.is_dir()) else {
+            let message = format!("-e names {}, which is not a folder", folder.display());
+            return refuse(message, "give the path of each folder that jobs need");
+        };
+        let copy = project_path.join(folder.file_name().or(source.file_name()).unwrap_or_default());
+        match copy.canonicalize() {
+            Ok(real) if real == source => {}
+            _ if copy.starts_with(&source) => {
+                let message = format!("-e would copy {} into itself", folder.display());
+                return refuse(message, "name the folders in it that jobs need");
+            }
+            _ => copies.push((source, copy)),
+        }
+    }
+    for (source, copy) in copies.iter().filter(|_| !is_dry_run) {
+        files::copy_all(source, copy)?;
+    }
+    Ok(())
+}

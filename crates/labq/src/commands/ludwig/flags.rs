@@ -1,0 +1,73 @@
+//! Ludwig's flags, read as Python's argparse reads them.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+/// Run a project that is in Ludwig's layout, from its root.
+#[derive(Debug, Parser)]
+#[command(name = "ludwig", version, infer_long_args = true, args_override_self = true)]
+#[command(disable_version_flag = true, max_term_width = 100)]
+pub struct Flags {
+    /// How many runs each configuration should have in all; 0 cancels unfinished ones
+    #[arg(short, long, default_value_t = 1, value_name = "N")]
+    pub reps: u32,
+    /// Run here, one at a time, and store the results in ./runs
+    #[arg(short, long, conflicts_with_all = ["local", "extra_paths"])]
+    pub isolated: bool,
+    /// Run here, one at a time, and store the results on the drive
+    #[arg(short, long)]
+    pub local: bool,
+    /// Run one configuration: the defaults, overlaid with param2debug
+    #[arg(short, long)]
+    pub minimal: bool,
+    /// Run the first configuration only
+    #[arg(short, long = "first_only")]
+    pub first_only: bool,
+    /// Run N more, however many there are
+    #[arg(short = 'x', long = "clear_runs")]
+    pub clear_runs: bool,
+    /// Show what would run, and start nothing
+    #[arg(short, long = "no-upload", alias = "no_upload")]
+    pub no_upload: bool,
+    /// Folders to merge into the project's folder on the drive
+    #[arg(short, long = "extra_paths", value_name = "DIR", num_args = 0..)]
+    pub extra_paths: Vec<PathBuf>,
+    /// Where the drive is (also -mnt)
+    #[arg(long = "ludwig_data", alias = "research_data", value_name = "DIR")]
+    pub ludwig_data: Option<PathBuf>,
+    /// The package with params.py and job.py (also -src)
+    #[arg(long, value_name = "NAME")]
+    pub src: Option<String>,
+    /// Has no effect on runs on this machine
+    #[arg(short, long, value_name = "NAME")]
+    pub worker: Option<String>,
+    /// Has no effect on runs on this machine
+    #[arg(short, long, value_name = "NAME")]
+    pub group: Option<String>,
+    /// Has no effect on runs on this machine
+    #[arg(short, long = "skip-hostkey")]
+    pub skip_hostkey: bool,
+    /// Print the version
+    #[arg(short, long, action = clap::ArgAction::Version)]
+    version: (),
+}
+
+impl Flags {
+    /// Exits on a usage error, and after `--help` or `--version`.
+    pub fn read(words: Vec<OsString>) -> Self {
+        Self::parse_from(
+            ["ludwig".into()].into_iter().chain(words.into_iter().map(with_two_dashes)),
+        )
+    }
+}
+
+/// `-mnt` and `-src` are long options with one dash, which clap would read as three flags.
+fn with_two_dashes(word: OsString) -> OsString {
+    let long = |(short, long): (&str, &str)| {
+        let rest = word.to_str()?.strip_prefix(short)?;
+        (rest.is_empty() || rest.starts_with('=')).then(|| format!("{long}{rest}").into())
+    };
+    [("-mnt", "--ludwig_data"), ("-src", "--src")].into_iter().find_map(long).unwrap_or(word)
+}

@@ -1,0 +1,81 @@
+//! One file for each verb.
+
+mod agent;
+mod cancel;
+mod completions;
+mod init;
+mod logs;
+mod ludwig;
+mod replay;
+mod restore;
+mod rm;
+mod run;
+mod status;
+mod supervise;
+mod trash;
+mod wait;
+
+use std::str::FromStr;
+
+use labq_core::Refusal;
+
+use crate::failure::{Outcome, Result};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Start the runs that are missing, and follow them to the end
+    Run(Box<run::Args>),
+    /// Show this project's runs
+    Status(status::Args),
+    /// Follow unfinished runs to the end
+    Wait(wait::Args),
+    /// Show what a run printed
+    Logs(logs::Args),
+    /// Stop running runs, and drop queued ones
+    Cancel(cancel::Args),
+    /// Move runs to the trash
+    Rm(rm::Args),
+    /// Bring runs back from the trash
+    Restore(restore::Args),
+    /// List the trash, or empty it
+    Trash(trash::Args),
+    /// Repeat a run by hand, in a fresh copy of its code, without recording it
+    Replay(replay::Args),
+    /// Write a labq.toml to start from
+    Init(init::Args),
+    /// Ludwig's command line
+    Ludwig(ludwig::Args),
+    /// This machine's agent, which keeps the queue
+    #[command(subcommand)]
+    Agent(agent::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+    #[command(hide = true)]
+    Supervise(supervise::Args),
+}
+
+impl Command {
+    pub fn run(self) -> Result<Outcome> {
+        match self {
+            Self::Run(args) => args.run(),
+            Self::Status(args) => args.run(),
+            Self::Wait(args) => args.run(),
+            Self::Logs(args) => args.run(),
+            Self::Cancel(args) => args.run(),
+            Self::Rm(args) => args.run(),
+            Self::Restore(args) => args.run(),
+            Self::Trash(args) => args.run(),
+            Self::Replay(args) => args.run(),
+            Self::Init(args) => args.run(),
+            Self::Ludwig(args) => args.run(),
+            Self::Agent(args) => args.run(),
+            Self::Completions(args) => args.run(),
+            Self::Supervise(args) => args.run(),
+        }
+    }
+}
+
+/// A value parser that keeps the next step in clap's message.
+fn with_help<T: FromStr<Err = Refusal>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|Refusal { message, help }| format!("{message}; {help}"))
+}

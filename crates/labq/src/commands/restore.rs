@@ -1,0 +1,82 @@
+use std::collections::BTreeMap;
+
+use labq_core::inventory::Located;
+use labq_core::run::{RunId, State};
+use labq_core::text::count;
+use labq_store::survey::Survey;
+use labq_store::trash::{self, Trashed};
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::workspace::Workspace;
+use crate::{selection, ui};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Runs, configurations or jobs [default: those that were removed last]
+    #[arg(value_name = "RUN")]
+    names: Vec<String>,
+    /// Take them from this removal, as `labq trash` numbers it [default: the latest]
+    #[arg(long, value_name = "REMOVAL")]
+    from: Option<u32>,
+    /// Move finished runs that have taken their places to the trash
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let workspace = Workspace::around_here()?;
+        let mut survey = workspace.complete_survey()?;
+        // Chosen once, since making room adds to the trash.
+        let chosen: BTreeMap<RunId, u32> = self.choose(&survey)?;
+        loop {
+            let mut runs = trash::contents(&survey);
+            runs.retain(|trashed| chosen.get(&trashed.run.id) == Some(&trashed.entry));
+            let in_the_way = self.in_the_way(&survey, &runs)?;
+            if !in_the_way.is_empty() {
+                if trash::remove(&survey, &in_the_way)? {
+                    let moved = count(in_the_way.len(), "newer run");
+                    ui::say(format_args!("Moved {moved} to the trash, to make room."));
+                }
+            } else if trash::restore(&survey, &runs)? {
+                ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
+                return Ok(Outcome::Success);
+            }
+            survey = workspace.complete_survey()?;
+        }
+    }
+
+    /// Each run with the removal to take it from.
+    fn choose(&self, survey: &Survey) -> Result<BTreeMap<RunId, u32>> {
+        let mut contents = trash::contents(survey);
+        let latest = contents.last().map(|trashed| trashed.entry).filter(|_| self.names.is_empty());
+        contents.retain(|trashed| self.from.or(latest).is_none_or(|entry| entry == trashed.entry));
+        if contents.is_empty() {
+            return refuse("the trash has nothing to restore", "`labq trash` lists what it holds");
+        }
+        let ids: Vec<RunId> = contents.iter().map(|trashed| trashed.run.id.clone()).collect();
+        let mut positions: Vec<usize> = (0..ids.len()).filter(|_| self.names.is_empty()).collect();
+        for name in &self.names {
+            positions.extend(selection::by_id(name, &ids, "`labq trash` lists what it holds")?);
+        }
+        // Oldest first, so the latest removal of a run wins.
+        positions.sort_unstable();
+        Ok(positions.into_iter().map(|at| (ids[at].clone(), contents[at].entry)).collect())
+    }
+
+    fn in_the_way<'a>(&self, survey: &'a Survey, runs: &[Trashed<'_>]) -> Result<Vec<Located<'a>>> {
+        let taken: Vec<Located<'a>> =
+            runs.iter().filter_map(|trashed| survey.inventory.get(&trashed.run.id)).collect();
+        for (id, state) in taken.iter().map(|found| (found.id(), found.run.state())) {
+            if state.is_live() {
+                let help = format!("stop it with `labq cancel {id}`, then restore");
+                return refuse(format!("a newer {id} is {state}"), help);
+            }
+            if state == State::Done && !self.replace {
+                let help = "add --replace to move the newer runs to the trash";
+                return refuse(format!("{id} has been done again since"), help);
+            }
+        }
+        Ok(taken)
+    }
+}

@@ -1,0 +1,40 @@
+use labq_core::text::count;
+use labq_store::trash;
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::selection::Selection;
+use crate::ui;
+use crate::workspace::Workspace;
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("which").args(["names", "states"]).required(true).multiple(true))]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let workspace = Workspace::around_here()?;
+        loop {
+            let survey = workspace.complete_survey()?;
+            let runs = self.selection.apply(&survey)?;
+            if let Some(live) = runs.iter().find(|found| found.run.state().is_live()) {
+                let (id, state) = (live.id(), live.run.state());
+                return refuse(
+                    format!("{id} is {state}, so nothing was removed"),
+                    format!("wait for it, or stop it with `labq cancel {id}`"),
+                );
+            }
+            if runs.is_empty() {
+                ui::say("Nothing to remove: no run is in that state.");
+                return Ok(Outcome::Success);
+            }
+            if trash::remove(&survey, &runs)? {
+                let moved = count(runs.len(), "run");
+                ui::say(format_args!("Moved {moved} to the trash; `labq restore` undoes that."));
+                return Ok(Outcome::Success);
+            }
+        }
+    }
+}

@@ -1,0 +1,280 @@
+use labq_core::Refusal;
+use labq_core::description::link_path;
+use labq_core::grid::{ParamOption, check_param_name};
+use labq_core::job::{Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
+use labq_core::text::{first_few, suggest};
+use labq_core::units::{Size, Span};
+use labq_core::value::Value;
+use labq_targets::Local;
+
+use super::with_help;
+use crate::failure::{Outcome, Result, refuse};
+use crate::follow::{Show, follow};
+use crate::project::ludwig::{self, Extent};
+use crate::project::{CodeSource, Project};
+use crate::submit::{Mode, Part, Request, Rerun};
+use crate::ui;
+use crate::workspace::Workspace;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Jobs from labq.toml; all of them if none is named
+    #[arg(value_name = "JOB", conflicts_with = "command")]
+    jobs: Vec<String>,
+    /// A command to run instead, with placeholders such as {lr}, {seed} and {out}
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// The values of a parameter: lr=0.1,0.01 or fold=0..4
+    #[arg(short, long = "param", value_name = "KEY=A,B", value_parser = with_help::<ParamOption>)]
+    params: Vec<ParamOption>,
+    /// How many runs each configuration should have in all
+    #[arg(short, long, value_parser = positive())]
+    reps: Option<u32>,
+    /// The name of the job that the command makes
+    #[arg(long, value_name = "JOB", requires = "command")]
+    name: Option<String>,
+    /// The value that older runs had, for a parameter that was added since
+    #[arg(long, value_name = "KEY=VALUE", value_parser = earlier)]
+    earlier: Vec<(String, Value)>,
+    /// Move finished runs to the trash and do them again
+    #[arg(long, value_name = "WHICH")]
+    rerun: Option<Rerun>,
+    /// Try the first configuration once, and do not count it as a result
+    #[arg(long, conflicts_with = "rerun")]
+    trial: bool,
+    /// Show what is done, missing and failed, and start nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Give the dry run's report as JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+    /// Return once the runs are queued
+    #[arg(short, long)]
+    detach: bool,
+
+    /// Where the runs go
+    #[arg(long, value_name = "TARGET", help_heading = "Resources")]
+    on: Option<String>,
+    /// How many of these runs may go at once [default: one for each core]
+    #[arg(short = 'j', long, value_parser = positive(), help_heading = "Resources")]
+    slots: Option<u32>,
+    /// Cores for each run [default: a fair share]
+    #[arg(long, value_parser = positive(), help_heading = "Resources")]
+    cpus: Option<u32>,
+    /// Memory to set aside for each run, such as 8G
+    #[arg(long, value_parser = with_help::<Size>, help_heading = "Resources")]
+    memory: Option<Size>,
+    /// The time limit of each run, such as 90m
+    #[arg(long, value_parser = with_help::<Span>, help_heading = "Resources")]
+    time: Option<Span>,
+    /// How often to try a failed run again
+    #[arg(long, value_name = "TIMES", help_heading = "Resources")]
+    retries: Option<u32>,
+
+    /// A path in the project to link into each run's folder, instead of copying it
+    #[arg(long, value_name = "PATH", help_heading = "Code")]
+    link: Vec<String>,
+    /// Run in the project's own folder, not in a private copy of it
+    #[arg(long, help_heading = "Code")]
+    in_place: bool,
+}
+
+fn positive() -> impl clap::builder::TypedValueParser<Value = u32> {
+    |text: &str| {
+        let number = text.parse().ok().filter(|&number: &u32| number > 0);
+        number.ok_or("write a whole number from 1 up")
+    }
+}
+
+fn earlier(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = text.split_once('=').ok_or("write it like --earlier dropout=0.0")?;
+    check_param_name(name).map_err(|refusal| format!("{refusal}; {}", refusal.help))?;
+    Ok((name.to_owned(), Value::from_typed(value)))
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        if let Some(target) = self.on.as_deref().filter(|&target| target != Local::NAME) {
+            return refuse(
+                format!("there is no target `{target}`"),
+                suggest(target, [Local::NAME]),
+            );
+        }
+        let project = Project::around_here()?;
+        let workspace = Workspace::open(&project.root, project.settings.clone())?;
+        let request = Request {
+            workspace: &workspace,
+            parts: self.parts(&project)?,
+            source: CodeSource {
+                project: &project,
+                links: self.links(&project)?,
+                in_place: self.in_place,
+            },
+            mode: if self.trial {
+                Mode::Trial
+            } else {
+                self.rerun.map_or(Mode::TopUp, Mode::Rerun)
+            },
+            slots: self.slots,
+            how_to_add: "raise -r; to redo finished runs, add `--rerun all`",
+        };
+        if self.dry_run {
+            request.dry_run(self.json)?;
+            return Ok(Outcome::Success);
+        }
+        let submitted = request.submit()?;
+        if !self.detach {
+            return Ok(
+                follow(&workspace, submitted.runs, Show::Progress)?.conclude(&workspace.tree)
+            );
+        }
+        if !submitted.runs.is_empty() {
+            ui::say("`labq status` shows them, and `labq wait` follows them.");
+        }
+        Ok(Outcome::Success)
+    }
+
+    fn links(&self, project: &Project) -> Result<Vec<String>> {
+        let directory = project.directory()?;
+        let check = |written: &String| {
+            let path =
+                link_path(&std::path::Path::new(&directory).join(written).to_string_lossy())?;
+            if !project.root.join(&path).exists() {
+                return refuse(format!("--link names {written}, which does not exist"), "check it");
+            }
+            Ok(path)
+        };
+        self.link.iter().map(check).collect()
+    }
+
+    /// The named jobs with the options applied, and all that they come after.
+    fn parts(&self, project: &Project) -> Result<Vec<Part>> {
+        let package = ludwig::find_package(&project.root);
+        let (all, named) = match self.command.is_empty() {
+            true => self.described(project, package.as_deref())?,
+            false => self.commanded(project)?,
+        };
+        let named: Vec<&str> = named.iter().map(String::as_str).collect();
+        let mut parts = Vec::new();
+        for sweep in in_order(&all, &named)? {
+            let name = sweep.job.name.as_str();
+            if package.is_some() && name.contains("param") {
+                return refuse(
+                    format!("Ludwig's readers would take runs/{name} for a configuration"),
+                    "give the job a name without `param` in it",
+                );
+            }
+            let sweep = match name {
+                LUDWIG_JOB => {
+                    let package = ludwig::require_package(&project.root, None)?;
+                    project.ludwig_sweep(&package, Extent::Requested)?
+                }
+                _ => sweep.clone(),
+            };
+            parts.push(Part { is_named: named.contains(&name), ..Part::named(sweep) });
+        }
+        self.apply_params(&mut parts)?;
+        for part in parts.iter_mut().filter(|part| part.is_named) {
+            self.apply_settings(&mut part.sweep);
+            self.apply_settings(&mut part.trial);
+        }
+        Ok(parts)
+    }
+
+    /// All the project's jobs, and the names of those to run.
+    fn described(
+        &self,
+        project: &Project,
+        package: Option<&str>,
+    ) -> Result<(Vec<Sweep>, Vec<String>)> {
+        let mut all = project.description.sweeps.clone();
+        let mut names: Vec<String> = all.iter().map(|sweep| sweep.job.name.clone()).collect();
+        if let Some(package) = package.filter(|_| names.iter().all(|name| name != LUDWIG_JOB)) {
+            all.push(project.ludwig_outline(package));
+            // Beside described jobs, it runs only when it is asked for.
+            names.extend(names.is_empty().then(|| LUDWIG_JOB.to_owned()));
+        }
+        if all.is_empty() {
+            let help = match self.jobs.as_slice() {
+                [] => {
+                    "describe one with `labq init`, or give a command: labq run -- python train.py"
+                        .to_owned()
+                }
+                words => format!("put `--` before a command: labq run -- {}", words.join(" ")),
+            };
+            return refuse(format!("{} has no job to run", project.root.display()), help);
+        }
+        Ok((all, if self.jobs.is_empty() { names } else { self.jobs.clone() }))
+    }
+
+    fn commanded(&self, project: &Project) -> Result<(Vec<Sweep>, Vec<String>)> {
+        let mut job = Job::from_command_line(self.command.clone(), project.directory()?);
+        job.vars = project.description.vars.clone();
+        if let Some(name) = &self.name {
+            check_job_name(name)?;
+            if name == LUDWIG_JOB {
+                return refuse("`ludwig` is the name of a Ludwig project's job", "choose another");
+            }
+            job.name.clone_from(name);
+        }
+        let names = vec![job.name.clone()];
+        Ok((vec![Sweep::new(job)], names))
+    }
+
+    fn apply_params(&self, parts: &mut [Part]) -> Result<()> {
+        for (position, option) in self.params.iter().enumerate() {
+            if self.params[..position].iter().any(|other| other.name == option.name) {
+                let help = format!("list all its values at once: -p {}=A,B", option.name);
+                return refuse(format!("-p gives `{}` twice", option.name), help);
+            }
+            for part in self.takers(parts, &option.name)? {
+                part.sweep.apply(option)?;
+                part.trial = self.trial_of(&part.sweep);
+            }
+        }
+        for (name, value) in &self.earlier {
+            for part in self.takers(parts, name)? {
+                part.sweep.earlier.set(name, value.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Values from `-p` are tried in full, since the user asked for just those.
+    fn trial_of(&self, sweep: &Sweep) -> Sweep {
+        let mut trial = sweep.first_only();
+        for (axis, whole) in trial.grid.axes.iter_mut().zip(&sweep.grid.axes) {
+            let is_typed = self.params.iter().any(|option| option.axis == *whole);
+            if is_typed && self.command.is_empty() {
+                axis.clone_from(whole);
+            }
+        }
+        trial
+    }
+
+    /// The named jobs that have a parameter. A command takes any.
+    fn takers<'a>(&self, parts: &'a mut [Part], name: &str) -> Result<Vec<&'a mut Part>, Refusal> {
+        let takes =
+            |part: &Part| part.is_named && (!self.command.is_empty() || part.sweep.takes(name));
+        if parts.iter().any(takes) {
+            return Ok(parts.iter_mut().filter(|part| takes(part)).collect());
+        }
+        let named = || parts.iter().filter(|part| part.is_named).map(|part| &part.sweep);
+        let jobs = first_few(named().map(|sweep| &sweep.job.name), 5);
+        let known: Vec<&str> = named().flat_map(|sweep| sweep.grid.names()).collect();
+        let help = match known.is_empty() {
+            true => format!("add `{name}` to the job's `defaults`, or {{{name}}} to its command"),
+            false => suggest(name, known),
+        };
+        Err(Refusal::new(format!("`{name}` is no parameter of {jobs}"), help))
+    }
+
+    fn apply_settings(&self, sweep: &mut Sweep) {
+        let job = &mut sweep.job;
+        sweep.reps = self.reps.unwrap_or(sweep.reps);
+        job.retries = self.retries.unwrap_or(job.retries);
+        job.resources.cpus = self.cpus.or(job.resources.cpus);
+        job.resources.memory = self.memory.or(job.resources.memory);
+        job.resources.time = self.time.or(job.resources.time);
+    }
+}

@@ -1,0 +1,207 @@
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use labq_core::inventory::{Current, Located, Stale};
+use labq_core::job::LUDWIG_JOB;
+use labq_core::run::{RunId, State};
+use labq_core::text::{count, printable, thousands};
+use labq_store::survey::Survey;
+use serde::Serialize;
+
+use crate::failure::{Outcome, Result};
+use crate::labels::Labels;
+use crate::project::{CodeSource, Project, Staleness, ludwig};
+use crate::selection::{Selection, is_trial};
+use crate::ui;
+use crate::workspace::Workspace;
+
+const MOST_ROWS: usize = 40;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// List every run, however many there are
+    #[arg(short, long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Report<'a> {
+    runs: Vec<Row<'a>>,
+    trials: Vec<Row<'a>>,
+    bad_inputs: Vec<PathBuf>,
+    /// Why queued runs do not start.
+    held_back: Vec<&'a String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Row<'a> {
+    id: RunId,
+    job: &'a str,
+    params: serde_json::Value,
+    rep: u32,
+    state: State,
+    target: Option<&'a str>,
+    host: Option<&'a str>,
+    attempts: u32,
+    exit_code: Option<i32>,
+    dir: Option<PathBuf>,
+    stale: Option<Stale>,
+    cause: Option<&'a str>,
+    started: Option<Timestamp>,
+    ended: Option<Timestamp>,
+}
+
+/// A run, and why it is out of date.
+type Judged<'a> = (Located<'a>, Option<Stale>);
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let (survey, news) = Workspace::around_here()?.survey_with_news()?;
+        let runs = judge(&survey, self.selection.apply(&survey)?);
+        let mut held_back: Vec<&String> = news.halts.values().collect();
+        held_back.dedup();
+        if self.json {
+            let rows = runs.iter().map(|judged| row(&survey, judged));
+            let (trials, runs) = rows.partition(|row| is_trial(row.job));
+            ui::json(&Report { runs, trials, bad_inputs: Vec::new(), held_back })?;
+            return Ok(Outcome::Success);
+        }
+
+        if runs.is_empty() {
+            ui::say(match self.selection.is_everything() {
+                true => {
+                    format!("{} has no runs; `labq run` starts some.", survey.tree.root().display())
+                }
+                false => "No run is in that state.".to_owned(),
+            });
+            return Ok(Outcome::Success);
+        }
+        ui::result(self.table(&survey, &runs))?;
+        for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
+            ui::result(summary(of_job))?;
+        }
+        if runs.iter().any(|(_, stale)| stale.is_some()) {
+            ui::say("`labq run --rerun stale` redoes the runs that are out of date.");
+        }
+        for halt in held_back {
+            ui::warn(format_args!("queued runs cannot start: {halt}"));
+        }
+        Ok(Outcome::Success)
+    }
+
+    fn table(&self, survey: &Survey, runs: &[Judged<'_>]) -> String {
+        let mut shown: Vec<&Judged<'_>> = runs.iter().collect();
+        if !self.all && shown.len() > MOST_ROWS {
+            shown.sort_by_key(|(found, _)| match found.run.state() {
+                State::Running => 0,
+                State::Failed | State::Lost | State::Unknown => 1,
+                State::Blocked | State::Cancelled => 2,
+                State::Queued => 3,
+                State::Done => 4,
+            });
+            shown.truncate(MOST_ROWS);
+            shown.sort_by_key(|(found, _)| found.id());
+        }
+        let mut labels = HashMap::new();
+        let cells = |&&(found, stale): &&Judged<'_>| {
+            let labels = labels.entry(found.job.to_owned()).or_insert_with(|| {
+                let params: Vec<_> =
+                    survey.inventory.runs_of(found.job).map(|l| l.params()).collect();
+                Labels::among(&params)
+            });
+            let (state, progress) = (found.run.state(), &found.run.progress);
+            let so_far = progress.started.filter(|_| state == State::Running);
+            let so_far = so_far.map(|start| Timestamp::now().duration_since(start).as_secs_f64());
+            vec![
+                found.id().to_string(),
+                ui::paint(ui::state_style(state), state),
+                progress.seconds().or(so_far).map(ui::duration).unwrap_or_default(),
+                labels.of(&found.params()),
+                note(&found, stale),
+            ]
+        };
+        let header = ["RUN", "STATE", "TIME", "PARAMETERS", "NOTE"];
+        let table = ui::table(&header, shown.iter().map(cells));
+        match runs.len() - shown.len() {
+            0 => format!("{table}\n"),
+            more => format!("{table}\nand {}; --all lists them\n", count(more, "other run")),
+        }
+    }
+}
+
+fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> Vec<Judged<'a>> {
+    let project = match Project::at(survey.tree.root().to_owned()) {
+        Ok(project) => project,
+        Err(failure) => {
+            ui::warn(format_args!("cannot tell which runs are stale: {}", failure.message()));
+            return runs.into_iter().map(|found| (found, None)).collect();
+        }
+    };
+    let outline = ludwig::find_package(&project.root).map(|name| project.ludwig_outline(&name));
+    let described = project.description.sweeps.iter().filter(|sweep| sweep.job.name != LUDWIG_JOB);
+    let mut currents: HashMap<&str, Current> = HashMap::new();
+    for job in described.chain(&outline).map(|sweep| &sweep.job) {
+        let inputs = survey.inventory.latest_submission(&job.after);
+        currents.insert(&job.name, Current { command: Some(job.command_id()), code: None, inputs });
+    }
+
+    let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
+    let (staleness, undescribed) = (Staleness::new(&source), Current::default());
+    let judge = |found: Located<'a>| {
+        let current = currents.get(found.job).unwrap_or(&undescribed);
+        let is_result = !is_trial(found.job);
+        (found, is_result.then(|| staleness.of(survey, found.run, current)).flatten())
+    };
+    runs.into_iter().map(judge).collect()
+}
+
+fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
+    let (progress, origin) = (&found.run.progress, &found.run.origin);
+    Row {
+        id: found.id(),
+        job: found.job,
+        params: found.params().to_plain_json(),
+        rep: found.rep,
+        state: progress.state,
+        target: origin.target.as_deref(),
+        host: origin.host.as_deref(),
+        attempts: found.run.attempts,
+        exit_code: progress.exit.as_ref().and_then(|exit| exit.code),
+        dir: survey.folder_of(&found).map(|folder| folder.0),
+        stale,
+        cause: progress.exit.as_ref().and_then(|exit| exit.cause.as_deref()),
+        started: progress.started,
+        ended: progress.ended,
+    }
+}
+
+fn note(found: &Located<'_>, stale: Option<Stale>) -> String {
+    let (run, mut notes) = (found.run, Vec::new());
+    notes.extend(stale.map(|stale| format!("made with {}", stale.phrase())));
+    notes.extend((run.attempts > 1).then(|| format!("attempt {}", run.attempts)));
+    match (run.state(), &run.origin.host, &run.progress.exit) {
+        (State::Unknown, Some(host), _) => notes.push(format!("in another queue, on {host}")),
+        (State::Running, ..) if run.progress.cancel_requested => notes.push("stopping".to_owned()),
+        (State::Cancelled, ..) | (_, _, None) => {}
+        (_, _, Some(exit)) => notes.extend(exit.cause.clone()),
+    }
+    printable(&notes.join("; "))
+}
+
+fn summary(runs: &[Judged<'_>]) -> String {
+    let job = runs.first().map_or("", |(found, _)| found.job);
+    let tally = ui::tally(runs.iter().map(|(found, _)| found.run.state()));
+    let mut stale: BTreeMap<Stale, u128> = BTreeMap::new();
+    for reason in runs.iter().filter_map(|&(_, stale)| stale) {
+        *stale.entry(reason).or_default() += 1;
+    }
+    let stale =
+        stale.iter().map(|(why, &n)| format!("; {} made with {}", thousands(n), why.phrase()));
+    format!("{}: {tally}{}", ui::paint(ui::BOLD, job), stale.collect::<String>())
+}

@@ -1,0 +1,19 @@
+use std::path::PathBuf;
+
+use crate::failure::{Outcome, Result};
+
+/// Started by the agent, which may be of a later release, so these must not change.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    tree: PathBuf,
+    number: u32,
+    token: String,
+    umask: u32,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        labq_node::supervisor::serve(&self.tree, self.number, &self.token, self.umask)?;
+        Ok(Outcome::Success)
+    }
+}

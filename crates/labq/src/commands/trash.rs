@@ -1,0 +1,53 @@
+use jiff::tz::TimeZone;
+use labq_core::text::{count, first_few};
+use labq_core::units::Size;
+use labq_store::trash::{self, Trashed};
+use serde_json::json;
+
+use crate::failure::{Outcome, Result};
+use crate::ui;
+use crate::workspace::Workspace;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Delete all that is in it, for good
+    #[arg(long, conflicts_with = "json")]
+    empty: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let survey = Workspace::around_here()?.survey()?;
+        let (contents, size) = (trash::contents(&survey), Size(trash::size(&survey.tree)));
+        let runs = count(contents.len(), "run");
+        if self.empty {
+            trash::empty(&survey.tree)?;
+            ui::say(format_args!("Deleted {runs} ({size})."));
+        } else if self.json {
+            let describe = |trashed: &Trashed<'_>| {
+                let Trashed { entry, at, run } = trashed;
+                let dir = run.done.then(|| trashed.folder(&survey.tree));
+                json!({"id": run.id, "params": run.params.to_plain_json(), "done": run.done,
+                       "dir": dir, "removal": entry, "removed_at": at})
+            };
+            let runs: Vec<_> = contents.iter().map(describe).collect();
+            ui::json(&json!({"runs": runs, "bytes": size.0}))?;
+        } else if contents.is_empty() {
+            ui::say("The trash is empty.");
+        } else {
+            let rows = contents.chunk_by(|a, b| a.entry == b.entry).filter_map(|removal| {
+                let Trashed { entry, at, .. } = removal.first()?;
+                let at =
+                    at.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string();
+                let ids = first_few(removal.iter().map(|trashed| &trashed.run.id), 6);
+                Some(vec![entry.to_string(), at, ids])
+            });
+            ui::result(ui::table(&["REMOVAL", "WHEN", "RUNS"], rows))?;
+            ui::say(format_args!("{runs} ({size}). `labq trash --empty` deletes them for good."));
+        }
+        Ok(Outcome::Success)
+    }
+}

@@ -1,0 +1,41 @@
+use labq_core::text::first_few;
+
+use crate::failure::{Outcome, Result};
+use crate::follow::{Show, Tracked, follow};
+use crate::workspace::Workspace;
+use crate::{selection, ui};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Runs, configurations or jobs [default: all]
+    #[arg(value_name = "RUN")]
+    names: Vec<String>,
+}
+
+impl Args {
+    /// The exit code is the same whether the runs ended before the call or during it.
+    pub fn run(self) -> Result<Outcome> {
+        let workspace = Workspace::around_here()?;
+        let survey = workspace.survey()?;
+        let mut runs = selection::named(&survey, &self.names)?;
+        runs.retain(|found| {
+            !self.names.is_empty() || !selection::is_trial(found.job) || found.run.state().is_live()
+        });
+        let live: Vec<Tracked> = runs.iter().filter_map(Tracked::if_live).collect();
+        if runs.is_empty() {
+            ui::say("There are no runs to wait for.");
+        } else if live.is_empty() {
+            let tally = ui::tally(runs.iter().map(|found| found.run.state()));
+            ui::say(format_args!("Nothing is under way: {tally}."));
+        }
+        let outcome = follow(&workspace, live, Show::Progress)?.conclude(&workspace.tree);
+
+        runs.retain(|found| found.run.state().is_unsuccessful());
+        if runs.is_empty() || outcome == Outcome::Interrupted {
+            return Ok(outcome);
+        }
+        let ids = first_few(runs.iter().map(|found| found.id()), 5);
+        ui::say(format_args!("{ids} did not finish well; `labq status` says why."));
+        Ok(Outcome::Unsuccessful)
+    }
+}

@@ -1,0 +1,111 @@
+//! How a command can end, and the one place that picks exit codes.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use labq_core::Refusal;
+use labq_core::description::Mistake;
+
+use crate::ui;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Success,
+    /// A run did not finish well.
+    Unsuccessful,
+    Interrupted,
+}
+
+impl From<Outcome> for ExitCode {
+    fn from(outcome: Outcome) -> Self {
+        Self::from(match outcome {
+            Outcome::Success => 0,
+            Outcome::Unsuccessful => 1,
+            Outcome::Interrupted => 130,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Bad usage or a bad description.
+    Refused(Refusal),
+    /// The same, at a place in a file.
+    Mistake { path: PathBuf, text: String, mistake: Box<Mistake> },
+    /// The machine would not do what was asked.
+    Trouble(labq_store::Error),
+}
+
+impl Failure {
+    pub fn message(&self) -> String {
+        match self {
+            Self::Refused(refusal) => refusal.to_string(),
+            Self::Mistake { path, mistake, .. } => format!("{}: {mistake}", path.display()),
+            Self::Trouble(error) => error.to_string(),
+        }
+    }
+
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Refused(refusal) => {
+                ui::error(&refusal.message, &refusal.help);
+                ExitCode::from(2)
+            }
+            Self::Mistake { path, text, mistake } => {
+                let Mistake { span, refusal } = *mistake;
+                let place = AnnotationKind::Primary.span(within(&text, span));
+                let report = Level::ERROR
+                    .primary_title(refusal.message)
+                    .element(Snippet::source(&text).path(path.to_string_lossy()).annotation(place))
+                    .element(Level::HELP.message(refusal.help));
+                ui::say(Renderer::styled().render(&[report]));
+                ExitCode::from(2)
+            }
+            // The reader has seen enough, as `head` has.
+            Self::Trouble(labq_store::Error::Io(error))
+                if error.kind() == io::ErrorKind::BrokenPipe =>
+            {
+                ExitCode::SUCCESS
+            }
+            Self::Trouble(error) => {
+                ui::error(&error, error.help());
+                ExitCode::FAILURE
+            }
+        }
+    }
+}
+
+/// The renderer panics on a span that leaves the text or splits a character.
+fn within(text: &str, span: std::ops::Range<usize>) -> std::ops::Range<usize> {
+    let floor = |at: usize| (0..=at).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
+    floor(span.start)..floor(span.end.max(span.start))
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<labq_store::Error> for Failure {
+    fn from(error: labq_store::Error) -> Self {
+        match error {
+            labq_store::Error::Refused(refusal) => Self::Refused(refusal),
+            other => Self::Trouble(other),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Trouble(error.into())
+    }
+}
+
+pub fn refuse<T>(message: impl Into<String>, help: impl Into<String>) -> Result<T> {
+    Err(Refusal::new(message, help).into())
+}

@@ -1,0 +1,135 @@
+//! What the user sees while runs go: bars on a terminal, and plain lines elsewhere.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use labq_core::run::{RunId, State};
+use labq_store::Tree;
+
+use super::Tracked;
+use crate::labels::Labels;
+use crate::log_tail::LogTail;
+use crate::ui;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Show {
+    Progress,
+    /// Each run's own output, for runs that go one at a time.
+    Output,
+    Nothing,
+}
+
+struct JobView {
+    labels: Labels,
+    counts: BTreeMap<State, u32>,
+    bar: Option<ProgressBar>,
+}
+
+pub struct Display<'a> {
+    tree: &'a Tree,
+    show: Show,
+    jobs: BTreeMap<String, JobView>,
+    bars: Option<MultiProgress>,
+    output: Option<(RunId, LogTail)>,
+    ended: usize,
+    total: usize,
+}
+
+impl<'a> Display<'a> {
+    pub fn new(tree: &'a Tree, runs: &[Tracked], show: Show) -> Self {
+        let can_draw = io::stderr().is_terminal() && !MultiProgress::new().is_hidden();
+        let bars = (show == Show::Progress && can_draw).then(MultiProgress::new);
+        let width = runs.iter().map(|run| run.id.job.chars().count()).max().unwrap_or(0);
+        let mut jobs = BTreeMap::new();
+        for run in runs {
+            let job = &run.id.job;
+            let own = || runs.iter().filter(|run| run.id.job == *job);
+            let view = jobs.entry(job.clone()).or_insert_with(|| JobView {
+                labels: Labels::among(own().map(|run| &run.params)),
+                counts: BTreeMap::new(),
+                bar: bars
+                    .as_ref()
+                    .map(|bars| bars.add(bar(format!("{job:width$}"), own().count()))),
+            });
+            *view.counts.entry(run.progress.state).or_default() += 1;
+        }
+        Self { tree, show, jobs, bars, output: None, ended: 0, total: runs.len() }
+    }
+
+    pub fn change(&mut self, run: &Tracked, before: State) -> io::Result<()> {
+        let state = run.progress.state;
+        let Some(view) = self.jobs.get_mut(&run.id.job) else { return Ok(()) };
+        view.counts.entry(before).and_modify(|count| *count -= 1);
+        *view.counts.entry(state).or_default() += 1;
+        self.ended += usize::from(!state.is_live());
+        let is_worth_a_line = match (self.show, state) {
+            (Show::Nothing, _) | (Show::Progress, State::Running) => false,
+            (Show::Progress, State::Done | State::Cancelled | State::Blocked) => {
+                self.bars.is_none()
+            }
+            _ => true,
+        };
+        if !is_worth_a_line {
+            return Ok(());
+        }
+
+        let label = view.labels.of(&run.params);
+        // The next run starts while the last one's result is still on its way to disk.
+        if state == State::Running || self.output.as_ref().is_some_and(|(id, _)| *id == run.id) {
+            self.copy_output()?;
+            self.output = (state == State::Running).then(|| (run.id.clone(), run.log(self.tree)));
+        }
+        let line = self.line(run, &label);
+        match &self.bars {
+            Some(bars) => bars.suspend(|| ui::say(line)),
+            None => ui::say(line),
+        }
+        Ok(())
+    }
+
+    fn line(&self, run: &Tracked, label: &str) -> String {
+        let (progress, total) = (&run.progress, self.total.to_string());
+        let (word, style) = match progress.state {
+            State::Queued => ("retrying", ui::state_style(State::Cancelled)),
+            state => (state.name(), ui::state_style(state)),
+        };
+        let position = ui::dim(format_args!("[{:>1$}/{total}]", self.ended, total.len()));
+        let mut line = format!("{position} {} {}", ui::paint(style, word), run.id);
+        let took = progress.seconds().map(|seconds| format!("in {}", ui::duration(seconds)));
+        let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
+        line.extend((!label.is_empty()).then(|| format!(" ({label})")));
+        line.extend(took.map(|took| format!(" {took}")));
+        line.extend(cause.filter(|_| progress.state != State::Cancelled).map(|c| format!(": {c}")));
+        line
+    }
+
+    fn copy_output(&mut self) -> io::Result<()> {
+        match self.output.as_mut().map(|(_, log)| log.copy_new(&mut io::stdout().lock())) {
+            // The runs go on without a reader, and their exit code still matters.
+            Some(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn refresh(&mut self) -> io::Result<()> {
+        for JobView { counts, bar, .. } in self.jobs.values() {
+            let Some(bar) = bar else { continue };
+            let ended = counts.iter().filter(|(state, _)| !state.is_live());
+            bar.set_position(ended.map(|(_, &count)| u64::from(count)).sum());
+            let tally = ui::counted(counts);
+            let has_colour =
+                anstream::AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never;
+            let plain = || anstream::adapter::strip_str(&tally).to_string();
+            bar.set_message(if has_colour { tally.clone() } else { plain() });
+        }
+        self.copy_output()
+    }
+}
+
+fn bar(title: String, runs: usize) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{prefix} {bar:24} {pos}/{len} {elapsed:>4}  {wide_msg}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(runs as u64).with_prefix(title).with_style(style)
+}

@@ -1,0 +1,87 @@
+//! The last words after following: how it went, and what to do next.
+
+use std::collections::BTreeSet;
+
+use labq_core::run::State;
+use labq_core::text::{count, first_few, printable};
+use labq_store::Tree;
+
+use super::{Followed, Show, Tracked};
+use crate::failure::Outcome;
+use crate::ui;
+
+const LOG_LINES: usize = 15;
+const LINE_CHARS: usize = 300;
+
+impl Followed {
+    pub fn conclude(&self, tree: &Tree) -> Outcome {
+        if self.was_interrupted {
+            ui::say(
+                "\nStopped following. The runs go on: `labq wait` follows them again, and \
+                 `labq cancel --all` cancels them.",
+            );
+        } else if !self.runs.is_empty() {
+            self.summarize(tree);
+        }
+        self.outcome()
+    }
+
+    fn with(&self, state: State) -> impl Iterator<Item = &Tracked> {
+        self.runs.iter().filter(move |run| run.progress.state == state)
+    }
+
+    fn summarize(&self, tree: &Tree) {
+        let failure = self.with(State::Failed).chain(self.with(State::Lost)).next();
+        if let Some(run) = failure.filter(|_| self.show == Show::Progress) {
+            show_end_of_log(run, tree);
+        }
+
+        let tally = ui::tally(self.runs.iter().map(|run| run.progress.state));
+        let mut line = format!("{tally} in {}.", ui::duration(self.took.as_secs_f64()));
+        let jobs: BTreeSet<&str> = self.with(State::Done).map(|run| run.id.job.as_str()).collect();
+        if !jobs.is_empty() {
+            let folders = jobs.iter().map(|job| ui::path(&tree.job_folder(job)));
+            line = format!("{line} Results are in {}", first_few(folders, 4));
+        }
+        ui::say(line);
+
+        if let Some(Tracked { id, .. }) = failure {
+            ui::say(format_args!(
+                "`labq logs {id}` shows a whole log. The same command again retries what failed."
+            ));
+        }
+        let held_back = count(self.runs.iter().filter(|run| run.is_pending()).count(), "run");
+        if let Some(halt) = self.halts.first() {
+            let help = "they start by themselves once that is put right; `labq wait` follows them";
+            ui::error(format_args!("{held_back} cannot start: {halt}"), help);
+        } else if self.runs.iter().any(Tracked::is_pending) {
+            let message = format_args!("{held_back} left the queue, as when .labq is deleted");
+            ui::error(message, "`labq run` starts what is missing");
+        }
+        if let Some(Tracked { id, .. }) = self.with(State::Unknown).next() {
+            ui::error(
+                format_args!(
+                    "{id} was submitted on another machine, by another user or from another folder"
+                ),
+                "follow it there; if it is gone for good, give it up with `labq cancel --force`",
+            );
+        }
+    }
+}
+
+fn show_end_of_log(run: &Tracked, tree: &Tree) {
+    let (mut log, mut end) = (run.log(tree), Vec::new());
+    // The cause has been shown already, so a log that cannot be read is no loss.
+    if log.skip_to_last(LOG_LINES).and_then(|()| log.copy_new(&mut end)).is_err() || end.is_empty()
+    {
+        return;
+    }
+    let end = anstream::adapter::strip_bytes(&end).into_vec();
+    ui::say(ui::paint(ui::BOLD, format_args!("The end of the log of {}:", run.id)));
+    for line in String::from_utf8_lossy(&end).lines() {
+        // Of a progress bar, only its last state.
+        let line = line.rsplit('\r').next().unwrap_or(line).replace('\t', "    ");
+        let line: String = line.chars().take(LINE_CHARS).collect();
+        ui::say(format_args!("  {} {}", ui::dim("|"), printable(&line)));
+    }
+}

@@ -1,0 +1,42 @@
+//! Telling a job's runs apart in few words.
+
+use std::collections::HashSet;
+
+use labq_core::value::Params;
+
+const FEW_PARAMETERS: usize = 3;
+const MAX_CHARS: usize = 100;
+
+/// The parameters that are worth showing for a set of configurations.
+#[derive(Debug, Default)]
+pub struct Labels {
+    varying: HashSet<String>,
+}
+
+impl Labels {
+    pub fn among<'a>(configurations: impl IntoIterator<Item = &'a Params>) -> Self {
+        let mut configurations = configurations.into_iter();
+        let mut labels = Self::default();
+        let Some(first) = configurations.next() else { return labels };
+        for params in configurations {
+            for name in params.names().chain(first.names()) {
+                if params.get(name) != first.get(name) && !labels.varying.contains(name) {
+                    labels.varying.insert(name.to_owned());
+                }
+            }
+        }
+        labels
+    }
+
+    pub fn of(&self, params: &Params) -> String {
+        let mut shown = params.clone();
+        if params.names().count() > FEW_PARAMETERS {
+            shown.retain(|name| self.varying.contains(name));
+        }
+        let text = shown.to_string();
+        match text.char_indices().nth(MAX_CHARS) {
+            Some((end, _)) => format!("{}…", &text[..end]),
+            None => text,
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The project's code as runs get it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use labq_core::job::{Job, Program};
+use labq_core::submission::Code;
+use labq_node::python::find_imports;
+use labq_store::Tree;
+use labq_store::snapshot::{DEFAULT_LIMIT, Listing, Rules};
+
+use super::{Project, ludwig};
+use crate::failure::Result;
+use crate::ui;
+
+#[derive(Debug)]
+pub struct CodeSource<'a> {
+    pub project: &'a Project,
+    /// Linked besides what the description links.
+    pub links: Vec<String>,
+    /// Runs work in the live folder.
+    pub in_place: bool,
+}
+
+impl CodeSource<'_> {
+    /// One snapshot serves all jobs, so that running one of them makes no other's results stale.
+    pub(super) fn list(&self, also_linked: &[String]) -> labq_store::Result<Listing> {
+        let Project { root, description, .. } = self.project;
+        let described = description.sweeps.iter().flat_map(|sweep| &sweep.link);
+        let mut linked: Vec<PathBuf> =
+            described.chain(&self.links).chain(also_linked).map(PathBuf::from).collect();
+        let data = self.project.data().into_values();
+        let inside = data.filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned()));
+        linked.extend(inside.filter(|path| path.file_name().is_some() && !path.starts_with("..")));
+        let saves = ludwig::packages(root).into_iter().map(|name| format!("{name}_runs").into());
+        let limit = description.snapshot_limit.unwrap_or(DEFAULT_LIMIT);
+        Listing::of(root, &Rules { excluded: saves.collect(), linked, limit })
+    }
+
+    /// Makes all the checks that [`Self::capture`] makes, and writes nothing.
+    pub fn check(&self, jobs: &[&Job]) -> Result<()> {
+        if !self.in_place {
+            self.import_roots(&self.list(&[])?, jobs);
+        }
+        Ok(())
+    }
+
+    pub fn capture(&self, tree: &Tree, jobs: &[&Job]) -> Result<Code> {
+        if self.in_place {
+            // A project of any size can run in place.
+            let Ok(listing) = self.list(&[]) else { return Ok(Code::default()) };
+            let fingerprint = listing.fingerprint().ok();
+            let Listing { git_commit, links, .. } = listing;
+            return Ok(Code { fingerprint, git_commit, links, ..Code::default() });
+        }
+        let listing = self.list(&[])?;
+        let import_roots = self.import_roots(&listing, jobs);
+        let snapshot = listing.store(tree)?;
+        Ok(Code {
+            snapshot: Some(snapshot.id),
+            fingerprint: Some(snapshot.fingerprint),
+            git_commit: listing.git_commit,
+            links: listing.links,
+            import_roots,
+        })
+    }
+
+    /// Also warns of each way in which runs would still reach the live code.
+    fn import_roots(&self, listing: &Listing, jobs: &[&Job]) -> Vec<String> {
+        for job in jobs {
+            self.warn_of_live_paths(listing, job);
+        }
+        let mut roots = Vec::new();
+        if !listing.has_extension("py") {
+            return roots;
+        }
+        for python in self.interpreters(jobs) {
+            // What is no working Python imports nothing, and its runs will say why.
+            let Ok(imports) = find_imports(&python, &self.project.root) else { continue };
+            let (copied, live): (Vec<_>, Vec<_>) = (imports.roots.into_iter())
+                .partition(|root| root == "." || listing.contains(Path::new(root)));
+            roots.extend(copied.into_iter().filter(|new| !roots.contains(new)).collect::<Vec<_>>());
+            for escape in imports.escapes.iter().chain(&live) {
+                ui::warn(format_args!(
+                    "{} imports `{escape}` from the live project, so queued runs will see later \
+                     edits there; install it without -e, or leave it unchanged until they start",
+                    python.display()
+                ));
+            }
+        }
+        roots
+    }
+
+    /// The project's Python, and any other that a command names.
+    fn interpreters(&self, jobs: &[&Job]) -> BTreeSet<PathBuf> {
+        let is_python = |word: &&str| {
+            let name = word.rsplit('/').next().unwrap_or(word);
+            let version = name.strip_prefix("python");
+            version.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || c == '.'))
+        };
+        let named = jobs.iter().flat_map(|job| words(job)).filter(is_python);
+        let found = named.filter_map(|name| self.project.find_program(name));
+        let mut pythons: Vec<PathBuf> = found.chain(self.project.python().ok()).collect();
+        // `python` and `python3` in one folder are one environment.
+        pythons.sort();
+        pythons.dedup_by_key(|python| python.parent().map(Path::to_owned));
+        pythons.into_iter().collect()
+    }
+
+    fn warn_of_live_paths(&self, listing: &Listing, job: &Job) {
+        let inside = |word| Path::new(word).strip_prefix(&self.project.root).ok();
+        let is_script = |path: &&Path| {
+            listing.contains(path) && path.extension().is_some_and(|e| e == "py" || e == "sh")
+        };
+        if let Some(path) = words(job).filter_map(inside).find(is_script) {
+            ui::warn(format_args!(
+                "{} names {1} by its full path, so queued runs will see later edits there; write \
+                 it relative to the project, as {1}",
+                job.name,
+                path.display()
+            ));
+        }
+    }
+}
+
+/// Roughly the words of a command, which is enough to find programs and paths in it.
+fn words(job: &Job) -> impl Iterator<Item = &str> {
+    let texts = match &job.program {
+        Program::Shell(command) => std::slice::from_ref(command),
+        Program::Arguments(words) => words.as_slice(),
+        Program::Python(_) | Program::Ludwig(_) => &[],
+    };
+    texts.iter().flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)))
+}

@@ -1,0 +1,46 @@
+//! Which Python is the user's.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use labq_core::Refusal;
+
+use super::Project;
+
+impl Project {
+    /// Links are left unresolved, since a virtual environment is known by the link's place.
+    pub fn python(&self) -> Result<PathBuf, Refusal> {
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let named = variable("LABQ_PYTHON")
+            .map(|name| (name, "LABQ_PYTHON"))
+            .or_else(|| Some((self.settings.python.clone()?, "`python` under [targets.local]")));
+        if let Some((name, source)) = named {
+            return self.find_program(&name).ok_or_else(|| {
+                let message = format!("{source} names `{name}`, which is no program");
+                Refusal::new(message, "give it the path of a Python, version 3.7 or later")
+            });
+        }
+
+        // Conda's `base` is active in every shell, and so says less than the project's own does.
+        let is_base = variable("CONDA_DEFAULT_ENV").is_some_and(|name| name == "base");
+        let active = [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX").filter(|_| !is_base)];
+        let own = [".venv", "venv"].map(|name| self.root.join(name));
+        let environments = active.into_iter().flatten().map(PathBuf::from).chain(own);
+        environments
+            .map(|environment| environment.join("bin/python"))
+            .find(|python| python.is_file())
+            .or_else(|| self.find_program("python3"))
+            .or_else(|| self.find_program("python"))
+            .ok_or_else(|| {
+                let help = "activate its environment, or name it in LABQ_PYTHON";
+                Refusal::new("there is no Python on the PATH", help)
+            })
+    }
+
+    pub(super) fn find_program(&self, name: &str) -> Option<PathBuf> {
+        match Path::new(name).components().count() {
+            1 => which::which(name).ok(),
+            _ => Some(self.resolve(name)).filter(|path| path.is_file()),
+        }
+    }
+}

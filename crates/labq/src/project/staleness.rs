@@ -1,0 +1,46 @@
+//! Whether finished runs were made with what the project holds now.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use labq_core::inventory::{Current, Run, Stale};
+use labq_core::run::State;
+use labq_store::survey::Survey;
+
+use super::CodeSource;
+
+#[derive(Debug)]
+pub struct Staleness<'a> {
+    source: &'a CodeSource<'a>,
+    /// By the paths that were linked, since those are no part of a run's code.
+    fingerprints: RefCell<HashMap<Vec<String>, Option<String>>>,
+}
+
+impl<'a> Staleness<'a> {
+    pub fn new(source: &'a CodeSource<'a>) -> Self {
+        Self { source, fingerprints: RefCell::default() }
+    }
+
+    /// `current` gives the job's command and inputs; the code is looked at here.
+    pub fn of(&self, survey: &Survey, run: &Run, current: &Current) -> Option<Stale> {
+        if run.state() != State::Done {
+            return None;
+        }
+        let submission = survey.submission_of(run);
+        // A tree on a shared drive holds no code to compare with.
+        let is_code_elsewhere = submission
+            .is_some_and(|s| s.root != s.owner.tree && s.root != self.source.project.root);
+        let code = match &run.origin.code {
+            Some(_) if !is_code_elsewhere => {
+                self.fingerprint(submission.map_or(&[], |s| &s.code.links))
+            }
+            _ => None,
+        };
+        run.staleness(&Current { code, ..current.clone() })
+    }
+
+    fn fingerprint(&self, links: &[String]) -> Option<String> {
+        let take = || self.source.list(links).and_then(|listing| listing.fingerprint()).ok();
+        self.fingerprints.borrow_mut().entry(links.to_vec()).or_insert_with(take).clone()
+    }
+}

@@ -1,0 +1,236 @@
+//! From sweeps to a committed submission.
+//!
+//! Planning holds no lock. A plan is committed under the ledger's next number, and if another
+//! command took that number first, it is made again.
+
+mod proposal;
+mod report;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use labq_core::inventory::Located;
+use labq_core::job::{Job, Sweep};
+use labq_core::launch;
+use labq_core::run::{State, Ticket};
+use labq_core::submission::{Code, Entry, PlannedRun, Submission, SubmittedJob};
+use labq_core::text::count;
+use labq_node::{VERSION, sys};
+use labq_store::ledger::Draft;
+use labq_store::survey::Survey;
+use labq_store::{files, trash};
+
+use crate::failure::{Result, refuse};
+use crate::follow::Tracked;
+use crate::project::{CodeSource, Staleness};
+use crate::ui;
+use crate::workspace::Workspace;
+use proposal::Proposal;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Rerun {
+    /// Those made with other code, another command or older inputs
+    Stale,
+    /// Every finished run that is asked for
+    All,
+}
+
+/// What is done with the jobs that the user named.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    TopUp,
+    Rerun(Rerun),
+    /// `reps` more, however many there are.
+    Add,
+    Trial,
+}
+
+#[derive(Debug)]
+pub struct Part {
+    pub sweep: Sweep,
+    /// The sweep as it is under `--trial`.
+    pub trial: Sweep,
+    /// False for a job that is here only because a named one comes after it.
+    pub is_named: bool,
+}
+
+impl Part {
+    pub fn named(sweep: Sweep) -> Self {
+        Self { trial: sweep.first_only(), sweep, is_named: true }
+    }
+}
+
+pub struct Request<'a> {
+    pub workspace: &'a Workspace,
+    pub source: CodeSource<'a>,
+    /// Each behind those that it comes after.
+    pub parts: Vec<Part>,
+    pub mode: Mode,
+    pub slots: Option<u32>,
+    /// Completes "to run more, …" in the words of the verb that was used.
+    pub how_to_add: &'static str,
+}
+
+/// The unfinished runs of those that were asked for.
+#[derive(Debug, Default)]
+pub struct Submitted {
+    /// `None` if all of them were under way already.
+    pub number: Option<u32>,
+    pub runs: Vec<Tracked>,
+}
+
+impl Request<'_> {
+    pub fn dry_run(&self, as_json: bool) -> Result<()> {
+        let survey = self.workspace.complete_survey()?;
+        let proposal = self.propose(&survey, self.mode, &Staleness::new(&self.source))?;
+        if !proposal.starting().is_empty() {
+            self.source.check(&proposal.starting())?;
+        }
+        Ok(report::dry_run(&survey, &proposal, as_json)?)
+    }
+
+    pub fn submit(&self) -> Result<Submitted> {
+        let Workspace { tree, target, .. } = self.workspace;
+        let staleness = Staleness::new(&self.source);
+        let (mut mode, mut captured) = (self.mode, None);
+        loop {
+            let survey = self.workspace.complete_survey()?;
+            let proposal = self.propose(&survey, mode, &staleness)?;
+            self.declare_earlier(&survey)?;
+            if proposal.starting().is_empty() {
+                report::nothing_to_start(&survey, &proposal, self.how_to_add);
+                return Ok(Submitted { number: None, runs: proposal.track(&survey, 0) });
+            }
+
+            // Before anything goes to the trash, since a snapshot can be refused.
+            let code: &Code = match &captured {
+                Some(code) => code,
+                None => captured.insert(self.source.capture(tree, &proposal.starting())?),
+            };
+            let submission = self.describe(&survey, &proposal, code.clone())?;
+            let draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
+            draft.set_runs(proposal.runs())?;
+            for (job, outputs) in proposal.outputs(&survey) {
+                draft.link_outputs(job, &outputs)?;
+            }
+
+            let mut number = survey.next_entry;
+            let redo: Vec<Located<'_>> =
+                proposal.redo().filter_map(|id| survey.inventory.get(id)).collect();
+            if !redo.is_empty() {
+                if !trash::remove(&survey, &redo)? {
+                    continue;
+                }
+                let moved = count(redo.len(), "finished run");
+                ui::say(format_args!("Moved {moved} to the trash; `labq restore` undoes that"));
+                (mode, number) = (Mode::TopUp, number.saturating_add(1));
+            }
+            if labq_targets::submit(&**target, tree, draft, number, &submission)? {
+                report::starting(&survey, &proposal);
+                return Ok(Submitted {
+                    number: Some(number),
+                    runs: proposal.track(&survey, number),
+                });
+            }
+        }
+    }
+
+    /// Plans, and refuses whatever could not run.
+    fn propose(&self, survey: &Survey, mode: Mode, staleness: &Staleness<'_>) -> Result<Proposal> {
+        let data = self.source.project.data();
+        let data_names: Vec<&str> = data.keys().map(String::as_str).collect();
+        for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
+            self.workspace.warn_once(&warning);
+        }
+        let proposal = Proposal::new(survey, &self.parts, mode, staleness)?;
+        let capacity = self.workspace.target.capacity();
+        for planned in &proposal.jobs {
+            planned.plan.warnings.iter().for_each(|warning| self.workspace.warn_once(warning));
+            let check = |run: &PlannedRun| launch::check(&planned.job, run);
+            planned.plan.start.iter().try_for_each(check)?;
+        }
+        for job in proposal.starting() {
+            capacity.check(job)?;
+            check_data(job, &data)?;
+            waits_for(survey, &proposal, job)?;
+        }
+        Ok(proposal)
+    }
+
+    /// Stored in the tree, so that `status` and `ludwig.results` count the older runs too.
+    fn declare_earlier(&self, survey: &Survey) -> Result<()> {
+        for Part { sweep, .. } in self.parts.iter().filter(|_| self.mode != Mode::Trial) {
+            let Some(known) = survey.inventory.jobs.get(&sweep.job.name) else { continue };
+            let mut earlier = known.earlier.clone();
+            earlier.overlay(&sweep.earlier);
+            if earlier.identity() != known.earlier.identity() {
+                self.workspace.tree.declare_earlier(&sweep.job.name, &earlier)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe(&self, survey: &Survey, proposal: &Proposal, code: Code) -> Result<Submission> {
+        let (project, Workspace { tree, target, .. }) = (self.source.project, self.workspace);
+        let (mut jobs, mut start) = (Vec::new(), 0);
+        for planned in proposal.jobs.iter().filter(|planned| !planned.plan.start.is_empty()) {
+            let runs = start..start + planned.plan.start.len() as u32;
+            start = runs.end;
+            let waits_for = waits_for(survey, proposal, &planned.job)?;
+            jobs.push(SubmittedJob { job: planned.job.clone(), runs, waits_for });
+        }
+        let needs_python = jobs.iter().any(|submitted| submitted.job.calls_python());
+        Ok(Submission {
+            token: files::unique_token(),
+            at: Timestamp::now(),
+            labq_version: VERSION.to_owned(),
+            user: sys::user_name(),
+            owner: target.owner(tree),
+            root: project.root.clone(),
+            code,
+            python: needs_python.then(|| project.python()).transpose()?,
+            data: project.data(),
+            capacity: target.capacity(),
+            slots: self.slots,
+            jobs,
+        })
+    }
+}
+
+fn check_data(job: &Job, data: &BTreeMap<String, PathBuf>) -> Result<()> {
+    let is_used = |name: &str| job.mentions(&format!("data.{name}"));
+    match data.iter().find(|(name, path)| is_used(name) && !path.exists()) {
+        None => Ok(()),
+        Some((name, path)) => refuse(
+            format!("{} uses {{data.{name}}}, and {} does not exist", job.name, path.display()),
+            format!("put the data there, or correct `path` under [data.{name}]"),
+        ),
+    }
+}
+
+/// The live runs of earlier submissions that a job comes after.
+fn waits_for(
+    survey: &Survey,
+    proposal: &Proposal,
+    job: &Job,
+) -> Result<BTreeMap<String, Vec<Ticket>>> {
+    let mut awaited: BTreeMap<String, Vec<Ticket>> = BTreeMap::new();
+    let real = job.after.iter().filter(|name| proposal.has_real(name));
+    for found in real.flat_map(|name| survey.inventory.runs_of(name)) {
+        if found.run.state() == State::Unknown {
+            let host = found.run.origin.host.as_deref().unwrap_or("another machine");
+            return refuse(
+                format!("{} comes after {}, which is unfinished on {host}", job.name, found.id()),
+                format!(
+                    "run it there, or give that run up with `labq cancel --force {}`",
+                    found.id()
+                ),
+            );
+        }
+        if found.run.state().is_live() {
+            awaited.entry(found.job.to_owned()).or_default().extend(found.run.ticket());
+        }
+    }
+    Ok(awaited)
+}

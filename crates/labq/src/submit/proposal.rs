@@ -1,0 +1,170 @@
+//! The plans of all the jobs of one request, made against one survey.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+
+use jiff::{SignedDuration, ZonedDateTime};
+use labq_core::Refusal;
+use labq_core::inventory::{Current, Located, Run, Stale};
+use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
+use labq_core::plan::{Plan, Reps, plan};
+use labq_core::run::{NAME_TIME_FORMAT, RunId, Ticket};
+use labq_core::submission::PlannedRun;
+use labq_store::survey::Survey;
+
+use super::{Mode, Part, Rerun};
+use crate::follow::Tracked;
+use crate::project::Staleness;
+
+#[derive(Debug)]
+pub struct Proposal {
+    pub jobs: Vec<PlannedJob>,
+}
+
+#[derive(Debug)]
+pub struct PlannedJob {
+    pub job: Job,
+    /// Its name in the description, which a trial's differs from.
+    pub described_as: String,
+    pub plan: Plan,
+    /// Of the finished runs that stay.
+    pub stale: BTreeMap<Stale, usize>,
+}
+
+impl PlannedJob {
+    fn is_trial(&self) -> bool {
+        self.job.name != self.described_as
+    }
+
+    pub fn existing<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = Located<'a>> {
+        self.plan.existing.iter().filter_map(|id| survey.inventory.get(id))
+    }
+}
+
+impl Proposal {
+    pub fn new(
+        survey: &Survey,
+        parts: &[Part],
+        mode: Mode,
+        staleness: &Staleness<'_>,
+    ) -> Result<Self, Refusal> {
+        let (inventory, time) = (&survey.inventory, name_time(survey, mode));
+        let mut proposal = Self { jobs: Vec::new() };
+        for Part { sweep, trial, is_named } in parts {
+            let current = proposal.current(survey, &sweep.job);
+            let stale = |run: &Run| staleness.of(survey, run, &current);
+            let is_stale = |run: &Run| stale(run).is_some();
+            let reps = match mode {
+                _ if !is_named => Reps::Total,
+                Mode::TopUp | Mode::Trial => Reps::Total,
+                Mode::Rerun(Rerun::Stale) => Reps::Redoing(&is_stale),
+                Mode::Rerun(Rerun::All) => Reps::Redoing(&|_| true),
+                Mode::Add => Reps::Additional,
+            };
+            let real = (mode != Mode::Trial || !is_named)
+                .then(|| plan(sweep, reps, inventory, &time))
+                .transpose()?
+                // A trial builds on real results where they are complete, and never makes any.
+                .filter(|plan| mode != Mode::Trial || plan.start.is_empty());
+            let (job, plan) = match real {
+                Some(plan) => (sweep.job.clone(), plan),
+                None => {
+                    let trial = proposal.rename_for_trial(trial.clone());
+                    (trial.job.clone(), plan(&trial, Reps::Additional, inventory, &time)?)
+                }
+            };
+            let described_as = sweep.job.name.clone();
+            let mut planned = PlannedJob { job, described_as, plan, stale: BTreeMap::new() };
+            let reasons: Vec<Stale> =
+                planned.existing(survey).filter_map(|l| stale(l.run)).collect();
+            reasons.into_iter().for_each(|reason| *planned.stale.entry(reason).or_default() += 1);
+            proposal.jobs.push(planned);
+        }
+        Ok(proposal)
+    }
+
+    fn current(&self, survey: &Survey, job: &Job) -> Current {
+        let gets_new_inputs = self.starting().iter().any(|other| job.after.contains(&other.name));
+        let inputs = match gets_new_inputs {
+            true => Some(survey.next_entry),
+            false => survey.inventory.latest_submission(&job.after),
+        };
+        Current { command: Some(job.command_id()), code: None, inputs }
+    }
+
+    /// The real names stay in `after`, for the sake of `{after.JOB}`.
+    fn rename_for_trial(&self, mut sweep: Sweep) -> Sweep {
+        let job = &mut sweep.job;
+        job.name.insert_str(0, TRIAL_PREFIX);
+        let trials = self.jobs.iter().filter(|other| other.is_trial());
+        let awaited = trials.filter(|other| job.after.contains(&other.described_as));
+        job.after.extend(awaited.map(|other| other.job.name.clone()).collect::<Vec<_>>());
+        sweep
+    }
+
+    /// Whether the results of a job of this name are built on, and not a trial of it.
+    pub fn has_real(&self, name: &str) -> bool {
+        self.jobs.iter().any(|planned| planned.job.name == name && !planned.is_trial())
+    }
+
+    /// The jobs that have a run to start.
+    pub fn starting(&self) -> Vec<&Job> {
+        let starting = self.jobs.iter().filter(|planned| !planned.plan.start.is_empty());
+        starting.map(|planned| &planned.job).collect()
+    }
+
+    /// In the order of their indexes in the submission.
+    pub fn runs(&self) -> impl Iterator<Item = &PlannedRun> {
+        self.jobs.iter().flat_map(|planned| &planned.plan.start)
+    }
+
+    pub fn redo(&self) -> impl Iterator<Item = &RunId> {
+        self.jobs.iter().flat_map(|planned| &planned.plan.redo)
+    }
+
+    /// For each job that a starting one comes after, where its results are or will be.
+    pub fn outputs(&self, survey: &Survey) -> Vec<(&str, Vec<(RunId, PathBuf)>)> {
+        let awaited: HashSet<&String> =
+            self.starting().into_iter().flat_map(|j| &j.after).collect();
+        let outputs = |planned: &PlannedJob| {
+            let mut folders = BTreeMap::new();
+            let known = survey.inventory.runs_of(&planned.job.name).filter(|_| !planned.is_trial());
+            for found in known.filter(|found| !found.run.state().is_unsuccessful()) {
+                let folder =
+                    survey.tree.run_folder(found.job, &found.config.folder, &found.run.name);
+                folders.insert(found.id(), folder);
+            }
+            let new = planned.plan.start.iter();
+            folders.extend(new.map(|run| (run.id.clone(), survey.tree.destination(run))));
+            folders.into_iter().collect()
+        };
+        let jobs = self.jobs.iter().filter(|planned| awaited.contains(&planned.described_as));
+        jobs.map(|planned| (planned.described_as.as_str(), outputs(planned))).collect()
+    }
+
+    /// The runs to follow, once this is committed under `number`.
+    pub fn track(&self, survey: &Survey, number: u32) -> Vec<Tracked> {
+        let existing = self.jobs.iter().flat_map(|planned| planned.existing(survey));
+        let live = existing.filter_map(|found| Tracked::if_live(&found));
+        let ticket = |index| Ticket { submission: number, index };
+        live.chain((0..).zip(self.runs()).map(|(index, run)| Tracked::new(run, ticket(index))))
+            .collect()
+    }
+}
+
+/// The time for new names. A run must not get the name of one in the trash, as it would when it
+/// is redone within a second.
+fn name_time(survey: &Survey, mode: Mode) -> String {
+    let removed = survey.removals.values().flat_map(|(_, runs)| runs).map(|run| &run.name);
+    let redoable = survey.inventory.runs().filter(|_| matches!(mode, Mode::Rerun(_)));
+    let names = removed.chain(redoable.map(|found| &found.run.name));
+    let taken: HashSet<&str> = names.filter_map(|name| Some(name.rsplit_once('_')?.0)).collect();
+    let mut now = ZonedDateTime::now();
+    loop {
+        let time = now.strftime(NAME_TIME_FORMAT).to_string();
+        if !taken.contains(time.as_str()) {
+            return time;
+        }
+        now = now.saturating_add(SignedDuration::from_secs(1));
+    }
+}

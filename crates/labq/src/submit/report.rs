@@ -1,0 +1,128 @@
+//! Says what a proposal starts, and what it leaves.
+
+use std::io;
+
+use labq_core::launch::preview;
+use labq_core::run::State;
+use labq_core::text::{count, printable, thousands};
+use labq_store::survey::Survey;
+use serde::Serialize;
+use serde_json::json;
+
+use super::proposal::{PlannedJob, Proposal};
+use crate::ui;
+
+const PREVIEWS: usize = 10;
+
+/// How the runs that are asked of a job stand.
+#[derive(Debug, Serialize)]
+struct Counts<'a> {
+    job: &'a str,
+    done: usize,
+    /// Of those that are done.
+    stale: usize,
+    live: usize,
+    missing: usize,
+    /// Cancelled, blocked and lost ones too.
+    failed: usize,
+    redo: usize,
+}
+
+impl<'a> Counts<'a> {
+    fn of(survey: &Survey, planned: &'a PlannedJob) -> Self {
+        let plan = &planned.plan;
+        let done = planned.existing(survey).filter(|l| l.run.state() == State::Done).count();
+        let earlier = plan.start.iter().filter_map(|run| survey.inventory.get(&run.id));
+        let failed = earlier.filter(|found| found.run.state().is_unsuccessful()).count();
+        Self {
+            job: &planned.job.name,
+            done,
+            stale: planned.stale.values().sum(),
+            live: plan.existing.len() - done,
+            missing: plan.start.len() - failed - plan.redo.len(),
+            failed,
+            redo: plan.redo.len(),
+        }
+    }
+}
+
+/// `2 done, 1 missing`, without the parts that are zero.
+fn nonzero(parts: &[(usize, &str)]) -> String {
+    let parts = parts.iter().filter(|&&(number, _)| number > 0);
+    let words = parts.map(|&(number, what)| format!("{} {what}", thousands(number as u128)));
+    words.collect::<Vec<_>>().join(", ")
+}
+
+pub fn starting(survey: &Survey, proposal: &Proposal) {
+    for planned in &proposal.jobs {
+        let Counts { job, done, live, failed, .. } = Counts::of(survey, planned);
+        let rest = nonzero(&[
+            (failed, "to try again"),
+            (done, "done already"),
+            (live, "under way already"),
+        ]);
+        let job = ui::paint(ui::BOLD, job);
+        ui::say(match (planned.plan.start.len(), rest.is_empty()) {
+            (0, _) => format!("{job}: {rest}"),
+            (start, true) => format!("{job}: starting {}", count(start, "run")),
+            (start, false) => format!("{job}: starting {} ({rest})", count(start, "run")),
+        });
+    }
+    mention_stale(proposal);
+}
+
+pub fn nothing_to_start(survey: &Survey, proposal: &Proposal, how_to_add: &str) {
+    let describe = |planned| {
+        let Counts { job, done, live, .. } = Counts::of(survey, planned);
+        format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")]))
+    };
+    let jobs: Vec<String> = proposal.jobs.iter().map(describe).collect();
+    ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
+    ui::say(format_args!("To run more, {how_to_add}."));
+    mention_stale(proposal);
+}
+
+fn mention_stale(proposal: &Proposal) {
+    for PlannedJob { job, stale, .. } in &proposal.jobs {
+        for (reason, &number) in stale {
+            ui::warn(format_args!(
+                "{} has {} made with {}; `labq run` with `--rerun stale` redoes those",
+                job.name,
+                count(number, "finished run"),
+                reason.phrase()
+            ));
+        }
+    }
+}
+
+pub fn dry_run(survey: &Survey, proposal: &Proposal, as_json: bool) -> io::Result<()> {
+    let counts: Vec<_> = proposal.jobs.iter().map(|planned| Counts::of(survey, planned)).collect();
+    if as_json {
+        let start = proposal.jobs.iter().flat_map(|PlannedJob { job, plan, .. }| {
+            plan.start.iter().map(move |run| {
+                let (params, command) = (run.params.to_plain_json(), preview(job, run));
+                json!({"id": run.id, "job": job.name, "params": params, "rep": run.id.rep,
+                       "command": command})
+            })
+        });
+        return ui::json(&json!({"jobs": counts, "start": start.collect::<Vec<_>>()}));
+    }
+    for (PlannedJob { job, plan, .. }, counts) in proposal.jobs.iter().zip(counts) {
+        let Counts { done, missing, failed, live, redo, .. } = counts;
+        let [done, missing, failed] = [done, missing, failed].map(|n| thousands(n as u128));
+        let mut line = format!("{done} done, {missing} missing, {failed} failed");
+        if live + redo > 0 {
+            line = format!("{line}, {}", nonzero(&[(live, "under way"), (redo, "to redo")]));
+        }
+        ui::result(format_args!("{}: {line}", ui::paint(ui::BOLD, &job.name)))?;
+        for run in plan.start.iter().take(PREVIEWS) {
+            ui::result(format_args!("  {}  {}", run.id, printable(&preview(job, run))))?;
+        }
+        if let more @ 1.. = plan.start.len().saturating_sub(PREVIEWS) {
+            ui::result(format_args!("  and {} more", thousands(more as u128)))?;
+        }
+    }
+    mention_stale(proposal);
+    ui::say(format_args!("A real run would start {}.", count(proposal.runs().count(), "run")));
+    Ok(())
+}

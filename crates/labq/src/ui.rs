@@ -1,0 +1,103 @@
+//! Writing to the user. Results go to standard output, and all else to standard error.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use labq_core::run::State;
+use labq_core::text::thousands;
+
+pub const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const GREEN: Style = AnsiColor::Green.on_default();
+const CYAN: Style = AnsiColor::Cyan.on_default();
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn dim(text: impl Display) -> String {
+    paint(DIM, text)
+}
+
+pub fn state_style(state: State) -> Style {
+    match state {
+        State::Done => GREEN,
+        State::Running => CYAN,
+        State::Queued => Style::new(),
+        State::Failed | State::Lost => RED,
+        State::Cancelled | State::Blocked | State::Unknown => YELLOW,
+    }
+}
+
+pub fn result(text: impl Display) -> io::Result<()> {
+    anstream::stdout().write_all(format!("{text}\n").as_bytes())
+}
+
+pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut stdout, value)?;
+    stdout.write_all(b"\n")?;
+    stdout.flush()
+}
+
+pub fn say(text: impl Display) {
+    // A closed standard error is no reason to stop working.
+    let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn warn(text: impl Display) {
+    say(format_args!("{}: {text}", paint(YELLOW, "warning")));
+}
+
+pub fn error(message: impl Display, help: impl Display) {
+    say(format_args!("{}: {message}\n{}: {help}", paint(RED, "error"), paint(BOLD, "help")));
+}
+
+/// Columns without borders. Cells may be painted.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.set_header(header.iter().map(|title| paint(BOLD, title))).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// `10 done, 2 failed`.
+pub fn tally(states: impl IntoIterator<Item = State>) -> String {
+    let mut counts = BTreeMap::new();
+    for state in states {
+        *counts.entry(state).or_default() += 1;
+    }
+    counted(&counts)
+}
+
+pub fn counted(counts: &BTreeMap<State, u32>) -> String {
+    let part = |(&state, &number): (&State, &u32)| {
+        paint(state_style(state), format_args!("{} {state}", thousands(number.into())))
+    };
+    counts.iter().filter(|&(_, &number)| number > 0).map(part).collect::<Vec<_>>().join(", ")
+}
+
+pub fn duration(seconds: f64) -> String {
+    let whole = seconds.max(0.0) as u64;
+    match whole {
+        0..60 => format!("{:.1}s", seconds.max(0.0)),
+        60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        3600..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+        _ => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
+    }
+}
+
+/// Relative to the working folder, if it lies in there.
+pub fn path(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let inside = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());
+    inside.unwrap_or(path).display().to_string()
+}
