@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::Refusal;
 use crate::inventory::{Config, Inventory, JobRuns, Run};
-use crate::job::Sweep;
+use crate::job::{LUDWIG_JOB, Sweep};
 use crate::run::{RunId, State, config_folder, run_name};
 use crate::submission::PlannedRun;
-use crate::text::count;
-use crate::value::Params;
+use crate::text::{count, printable};
+use crate::value::{Params, Value};
 
 /// What a sweep's `reps` counts.
 #[derive(Clone, Copy)]
@@ -214,18 +214,33 @@ impl<'a> Orphans<'a> {
 
     fn warning(self) -> Option<String> {
         let example = self.example?;
-        let options = self.added.iter().filter_map(|&name| {
-            let value = self.sweep.grid.defaults.get(name).or(example.get(name))?;
-            Some(format!("--earlier {}", Params::from_iter([(name, value.clone())])))
-        });
+        let guess = |&name| Some((name, self.sweep.grid.defaults.get(name).or(example.get(name))?));
+        let guesses = self.added.iter().filter_map(guess);
+        let declaration = if self.sweep.job.name == LUDWIG_JOB {
+            let items = guesses.map(|(name, value)| format!("'{name}': {}", python_literal(value)));
+            format!("param2earlier = {{{}}} in params.py", items.collect::<Vec<_>>().join(", "))
+        } else {
+            let options = guesses.map(|(name, value)| format!("--earlier {name}={value}"));
+            options.collect::<Vec<_>>().join(" ")
+        };
         Some(format!(
             "{} has {} made before `{}` existed, which do not count now; to keep them, declare \
              the value they had, for example with {}",
             self.sweep.job.name,
             count(self.found, "finished run"),
             self.added.join("`, `"),
-            options.collect::<Vec<_>>().join(" "),
+            printable(&declaration),
         ))
+    }
+}
+
+/// Plain values only; the user knows best how to write the others.
+fn python_literal(value: &Value) -> String {
+    match value {
+        Value::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
+        Value::Str(text) => format!("{text:?}"),
+        Value::None | Value::Int(_) | Value::BigInt(_) | Value::Float(_) => value.to_string(),
+        _ => "...".to_owned(),
     }
 }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod failure;
 mod follow;
+mod interrupt;
 mod labels;
 mod log_tail;
 mod project;

@@ -57,7 +57,9 @@ class Encoder:
         if name:
             return {"$name": name}
         plain = plain_equivalent(key, value)
-        self.notes.add(f"`{key}` holds a {kind.__name__}, which jobs get as a {type(plain).__name__}")
+        self.notes.add(
+            f"`{key}` holds a {kind.__name__}, which jobs get as a {type(plain).__name__}"
+        )
         return self.value(key, plain)
 
 

@@ -52,6 +52,8 @@ pub enum Command {
     Completions(completions::Args),
     #[command(hide = true)]
     Supervise(supervise::Args),
+    #[command(hide = true)]
+    LudwigDrive(ludwig::ShowDrive),
 }
 
 impl Command {
@@ -71,6 +73,7 @@ impl Command {
             Self::Agent(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Supervise(args) => args.run(),
+            Self::LudwigDrive(args) => args.run(),
         }
     }
 }

@@ -4,8 +4,6 @@ mod display;
 mod summary;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use labq_core::inventory::Located;
@@ -16,6 +14,7 @@ use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::{Tree, journal};
 
 use crate::failure::{Outcome, Result};
+use crate::interrupt;
 use crate::log_tail::LogTail;
 use crate::workspace::Workspace;
 use display::Display;
@@ -80,8 +79,7 @@ pub struct Followed {
 pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Result<Followed> {
     let Workspace { tree, target, .. } = workspace;
     let began = Instant::now();
-    let interrupted = Arc::new(AtomicBool::new(false));
-    let handler = signal_hook::flag::register(signal_hook::consts::SIGINT, interrupted.clone())?;
+    interrupt::catch()?;
 
     let pending = runs.iter().enumerate().filter(|(_, run)| run.is_pending());
     let mut pending: HashMap<Ticket, usize> = pending.map(|(at, run)| (run.ticket, at)).collect();
@@ -93,7 +91,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
 
     let mut display = Display::new(tree, &runs, show);
     let mut halts = None;
-    while halts.is_none() && !pending.is_empty() && !interrupted.load(Ordering::Relaxed) {
+    while halts.is_none() && !pending.is_empty() && !interrupt::take() {
         let news = target.wait(tree, &numbers, TICK)?;
         for (&submission, journal) in &mut journals {
             let unrecorded = news.iter().filter_map(|news| news.unrecorded.get(&submission));
@@ -114,7 +112,6 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
         display.refresh()?;
         halts = news.map(|mut news| numbers.iter().filter_map(|n| news.halts.remove(n)).collect());
     }
-    signal_hook::low_level::unregister(handler);
     let was_interrupted = halts.is_none() && !pending.is_empty();
     Ok(Followed {
         runs,

@@ -24,8 +24,8 @@ use labq_store::{files, trash};
 use crate::failure::{Result, refuse};
 use crate::follow::Tracked;
 use crate::project::{CodeSource, Staleness};
-use crate::ui;
 use crate::workspace::Workspace;
+use crate::{interrupt, ui};
 use proposal::Proposal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -115,6 +115,7 @@ impl Request<'_> {
                 draft.link_outputs(job, &outputs)?;
             }
 
+            interrupt::catch()?;
             let mut number = survey.next_entry;
             let redo: Vec<Located<'_>> =
                 proposal.redo().filter_map(|id| survey.inventory.get(id)).collect();
@@ -123,7 +124,7 @@ impl Request<'_> {
                     continue;
                 }
                 let moved = count(redo.len(), "finished run");
-                ui::say(format_args!("Moved {moved} to the trash; `labq restore` undoes that"));
+                ui::say(format_args!("Moved {moved} to the trash (see `labq trash`)"));
                 (mode, number) = (Mode::TopUp, number.saturating_add(1));
             }
             if labq_targets::submit(&**target, tree, draft, number, &submission)? {

@@ -5,16 +5,33 @@ use std::path::{Path, PathBuf};
 
 use labq_store::files;
 
-use crate::failure::{Result, refuse};
+use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
+use crate::ui;
 
 const DEFAULT: &str =
     if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { "/media/ludwig_data" };
 
+/// Prints the configured drive, if there is one, for `ludwig.results`: older Pythons read no TOML.
+#[derive(Debug, clap::Args)]
+pub struct ShowDrive {}
+
+impl ShowDrive {
+    pub fn run(self) -> Result<Outcome> {
+        if let Some(drive) = configured(&Project::around_here()?) {
+            ui::result(drive.display())?;
+        }
+        Ok(Outcome::Success)
+    }
+}
+
+fn configured(project: &Project) -> Option<PathBuf> {
+    project.settings.drive.as_deref().map(|drive| project.resolve(drive))
+}
+
 /// The project's folder on the drive, which need not exist yet.
 pub fn project_path(project: &Project, named: Option<&Path>) -> Result<PathBuf> {
-    let configured = project.settings.drive.as_deref().map(|drive| project.resolve(drive));
-    let drive = match named.map(Path::to_owned).or(configured) {
+    let drive = match named.map(Path::to_owned).or_else(|| configured(project)) {
         Some(drive) if drive.is_dir() => drive,
         Some(drive) => {
             let message = format!("the drive {} is not a folder", drive.display());

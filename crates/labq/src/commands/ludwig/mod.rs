@@ -14,6 +14,7 @@ use crate::project::{self, CodeSource, Project};
 use crate::submit::{Mode, Part, Request};
 use crate::ui;
 use crate::workspace::Workspace;
+pub use drive::ShowDrive;
 use flags::Flags;
 
 #[derive(Debug, clap::Args)]

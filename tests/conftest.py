@@ -1,0 +1,33 @@
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import CHECKOUT, Lab, unavailable
+
+
+@pytest.fixture(scope="session")
+def binary():
+    command = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics"]
+    output = subprocess.run(command, cwd=CHECKOUT, stdout=subprocess.PIPE, check=True).stdout
+    built = (json.loads(line).get("executable") for line in output.splitlines())
+    return Path(next(filter(None, built)))
+
+
+@pytest.fixture
+def lab(binary, tmp_path):
+    # The path of a socket must be short.
+    with tempfile.TemporaryDirectory(prefix="labq-") as runtime:
+        lab = Lab(binary, tmp_path.resolve(), runtime)
+        yield lab
+        lab.kill_everything()
+
+
+@pytest.fixture
+def old_python():
+    python = os.environ.get("LABQ_TEST_OLD_PYTHON", "")
+    if not os.path.exists(python):
+        unavailable("needs Python 3.7 with pandas and PyYAML in LABQ_TEST_OLD_PYTHON")
+    return python

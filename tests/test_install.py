@@ -1,0 +1,65 @@
+"""Each way to install labq, outside the checkout, runs the example."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import CHECKOUT
+
+# The builds share their dependencies.
+BUILD_ENV = {**os.environ, "CARGO_TARGET_DIR": str(CHECKOUT / "target/install")}
+
+
+def build(*command):
+    subprocess.run(command, env=BUILD_ENV, check=True)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, uncommitted changes included, as a git repository."""
+    copy = tmp_path_factory.mktemp("source") / "labq"
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".git", "target"))
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test"]):
+        build(*git, *arguments)
+    return copy
+
+
+def pip_install(lab, *packages):
+    venv = lab.folder / "venv"
+    build(sys.executable, "-m", "venv", venv)
+    build(venv / "bin/pip", "install", "--quiet", *packages)
+    return venv / "bin"
+
+
+def assert_runs_the_example(lab, binary):
+    lab.binary = binary
+    lab.env["PATH"] = lab.env["PATH"].partition(os.pathsep)[2]
+    lab.adopt(CHECKOUT / "examples/spirals")
+    lab.labq("run", "-r", "1")
+    assert lab.states() == ["done"] * 6
+
+
+def test_from_a_static_wheel_with_the_ludwig_command(lab, repository):
+    build(repository / "scripts/dist", lab.folder / "dist")
+    (wheel,) = lab.folder.glob("dist/*.whl")
+    programs = pip_install(lab, wheel, repository / "ludwig-compat")
+    for binary in (programs / "labq", lab.folder / "dist/labq"):
+        assert "statically linked" in lab.call("ldd", binary).stdout
+    assert_runs_the_example(lab, programs / "labq")
+
+    lab.write("spirals/params.py", "param2requests = {}\nparam2default = {}")
+    lab.write("spirals/job.py", "import sys\ndef main(params): print(sys.executable)")
+    assert lab.call(programs / "ludwig", "-i").stdout.startswith(str(programs))
+
+
+def test_with_pip_from_a_git_url(lab, repository):
+    assert_runs_the_example(lab, pip_install(lab, f"git+file://{repository}") / "labq")
+
+
+def test_with_cargo_from_a_git_url(lab, repository):
+    root = lab.folder / "cargo"
+    build("cargo", "install", "--locked", "--root", root, "--git", f"file://{repository}", "labq")
+    assert_runs_the_example(lab, root / "bin/labq")
