@@ -50,8 +50,11 @@ def test_runs_that_end_with_no_agent_are_kept(lab):
     assert_each_ran_once(lab)
 
 
-# Fails if another copy of the same run holds the lock.
-EXCLUSIVE = 'exec 9> "$MARKS/$LABQ_RUN"; flock -n 9 || echo "$LABQ_RUN" >> "$MARKS/twice"; '
+# Leaves a mark if another copy of the same run holds the lock.
+EXCLUSIVE = (
+    'exec 9> "$MARKS/$LABQ_RUN"; flock --nonblock --conflict-exit-code 42 9; '
+    '[ $? != 42 ] || echo "$LABQ_RUN" >> "$MARKS/twice"; '
+)
 
 
 def test_a_killed_supervisor_leads_to_no_second_copy(lab):

@@ -70,7 +70,11 @@ impl Termination {
 
     /// Call until it returns false, which says that no process is left.
     pub fn press(&mut self, supervisor: &ProcessId) -> bool {
-        let remaining = started_by(supervisor);
+        let mut remaining = started_by(supervisor);
+        // One look misses the child of a process that forks and ends during it.
+        if remaining.is_empty() {
+            remaining = started_by(supervisor);
+        }
         // Only once, so that what a program starts to clean up after itself can finish.
         let signals: &[Signal] = match std::mem::replace(&mut self.has_asked, true) {
             false => &[Signal::TERM, Signal::CONT],
@@ -78,12 +82,11 @@ impl Termination {
             true => &[],
         };
         // Parents first: a script must not go on to its next line when its child is ended.
-        let mut oldest_first = remaining;
-        oldest_first.sort_by_key(|process| (process.start, process.pid));
-        for process in &oldest_first {
+        remaining.sort_by_key(|process| (process.start, process.pid));
+        for process in &remaining {
             signals.iter().for_each(|&signal| sys::signal(process.pid, process.start, signal));
         }
-        !oldest_first.is_empty()
+        !remaining.is_empty()
     }
 }
 
