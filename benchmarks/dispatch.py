@@ -21,12 +21,12 @@ def timed(command: list[str], folder: Path, stdin: bytes = b"") -> float:
     return time.perf_counter() - start
 
 
-def time_labq(labq: str, project: Path, runs: int, slots: int) -> float:
+def time_labq(labq: str, project: Path, runs: int, options: list[str]) -> float:
     """From a cold agent to the last result being on disk."""
     project.mkdir()
-    seconds = timed([labq, "run", "-j", str(slots), "-r", str(runs), "--", "/bin/true"], project)
+    seconds = timed([labq, "run", *options, "--", "/bin/true"], project)
     subprocess.run([labq, "agent", "stop"], stderr=subprocess.DEVNULL, check=True)
-    finished = len(list(project.glob("runs/*/param_001/*_num*")))
+    finished = len(list(project.glob("runs/*/param_*/*_num*")))
     if finished != runs:
         raise SystemExit(f"labq finished {finished} of {runs} runs")
     return seconds
@@ -43,20 +43,24 @@ def main() -> None:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
     labq = os.path.abspath(args.labq or CHECKOUT / "target/release/labq")
 
-    ratios = []
+    xargs = ["xargs", f"-P{args.slots}", "-n1", "/bin/true"]
+    shapes = {"replications": f"-r{args.runs}", "configurations": f"-pi=1..{args.runs}"}
+    ratios: dict[str, list[float]] = {shape: [] for shape in shapes}
     # Nothing is deleted between rounds: ext4 is slow to reuse inodes that were just freed.
     with tempfile.TemporaryDirectory(prefix="labq-benchmark-") as name:
         folder = Path(name)
         os.environ["LABQ_HOME"] = str(folder / "home")
         os.environ["LABQ_CONFIG"] = os.devnull
         for round_ in range(1, args.rounds + 1):
-            xargs = timed(
-                ["xargs", f"-P{args.slots}", "-n1", "/bin/true"], folder, b"x\n" * args.runs
-            )
-            ours = time_labq(labq, folder / f"project{round_}", args.runs, args.slots)
-            ratios.append(ours / xargs)
-            print(f"round {round_}: xargs {xargs:.3f} s, labq {ours:.3f} s, ratio {ratios[-1]:.2f}")
-    print(f"median ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+            for shape, option in shapes.items():
+                theirs = timed(xargs, folder, b"x\n" * args.runs)
+                project = folder / f"{shape}{round_}"
+                ours = time_labq(labq, project, args.runs, [f"-j{args.slots}", option])
+                ratios[shape].append(ours / theirs)
+                print(f"round {round_}: xargs {theirs:.3f} s, labq {ours:.3f} s as {shape}")
+    for shape, all_ in ratios.items():
+        median = statistics.median(all_)
+        print(f"as {shape}: {median:.2f} times xargs (median; {min(all_):.2f} to {max(all_):.2f})")
 
 
 if __name__ == "__main__":

@@ -85,16 +85,6 @@ pub fn counted(counts: &BTreeMap<State, u32>) -> String {
     counts.iter().filter(|&(_, &number)| number > 0).map(part).collect::<Vec<_>>().join(", ")
 }
 
-pub fn duration(seconds: f64) -> String {
-    let whole = seconds.max(0.0) as u64;
-    match whole {
-        0..60 => format!("{:.1}s", seconds.max(0.0)),
-        60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
-        3600..86_400 => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
-        _ => format!("{}d{:02}h", whole / 86_400, whole / 3600 % 24),
-    }
-}
-
 /// Relative to the working folder, if it lies in there.
 pub fn path(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();

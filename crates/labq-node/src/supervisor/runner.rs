@@ -167,20 +167,20 @@ impl<'a> Runner<'a> {
             self.confined_to.clone_from(&record.cores);
         }
         let (program, arguments) = record.argv.split_first().map_or(("", &[][..]), |(p, a)| (p, a));
-        // Setting PATH, even to itself, would make the spawn a slower fork.
+        // Setting PATH, even to itself, would turn the spawn into a slower fork.
         let changed =
             record.env.iter().filter(|&(name, value)| self.inherited.get(name) != Some(value));
-        let spawned = Command::new(program)
+        let mut command = Command::new(program);
+        command
             .args(arguments)
             .envs(changed)
             .env(sys::TAG_VARIABLE, processes::tag(&self.myself).to_string())
-            .current_dir(&record.cwd)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log)
-            .process_group(0)
-            .spawn();
-        let child = match spawned {
+            .process_group(0);
+        // So would `current_dir`, in a static build. All of the supervisor's own paths are absolute.
+        let child = match std::env::set_current_dir(&record.cwd).and_then(|()| command.spawn()) {
             Ok(child) => child,
             Err(error) => return Ok(verdict::unstartable(record, &error)),
         };

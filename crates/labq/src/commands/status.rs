@@ -6,6 +6,7 @@ use labq_core::inventory::{Current, Located, Stale};
 use labq_core::job::LUDWIG_JOB;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, printable, thousands};
+use labq_core::units::Span;
 use labq_store::survey::Survey;
 use serde::Serialize;
 
@@ -121,7 +122,11 @@ impl Args {
             vec![
                 found.id().to_string(),
                 ui::paint(ui::state_style(state), state),
-                progress.seconds().or(so_far).map(ui::duration).unwrap_or_default(),
+                progress
+                    .seconds()
+                    .or(so_far)
+                    .map(|took| Span(took).to_string())
+                    .unwrap_or_default(),
                 labels.of(&found.params()),
                 note(&found, stale),
             ]

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use labq_core::run::{RunId, State};
+use labq_core::units::Span;
 use labq_store::Tree;
 
 use super::Tracked;
@@ -96,7 +97,7 @@ impl<'a> Display<'a> {
         };
         let position = ui::dim(format_args!("[{:>1$}/{total}]", self.ended, total.len()));
         let mut line = format!("{position} {} {}", ui::paint(style, word), run.id);
-        let took = progress.seconds().map(|seconds| format!("in {}", ui::duration(seconds)));
+        let took = progress.seconds().map(|seconds| format!("in {}", Span(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         line.extend((!label.is_empty()).then(|| format!(" ({label})")));
         line.extend(took.map(|took| format!(" {took}")));

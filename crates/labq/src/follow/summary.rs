@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use labq_core::run::State;
 use labq_core::text::{count, first_few, printable};
+use labq_core::units::Span;
 use labq_store::Tree;
 
 use super::{Followed, Show, Tracked};
@@ -37,7 +38,7 @@ impl Followed {
         }
 
         let tally = ui::tally(self.runs.iter().map(|run| run.progress.state));
-        let mut line = format!("{tally} in {}.", ui::duration(self.took.as_secs_f64()));
+        let mut line = format!("{tally} in {}.", Span(self.took.as_secs_f64()));
         let jobs: BTreeSet<&str> = self.with(State::Done).map(|run| run.id.job.as_str()).collect();
         if !jobs.is_empty() {
             let folders = jobs.iter().map(|job| ui::path(&tree.job_folder(job)));
