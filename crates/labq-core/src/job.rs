@@ -179,6 +179,11 @@ impl Sweep {
                 };
             warnings.push(format!("`{{{name}}}` in {} is passed on as it is; {advice}", job.name));
         }
+        if job.templates().any(|text| text.contains('\u{a0}')) {
+            let job = &job.name;
+            warnings
+                .push(format!("the command of {job} has a no-break space, which parts no words"));
+        }
         if !job.calls_python() {
             let unused = self.grid.varying().into_iter().filter(|name| !job.mentions(name));
             warnings.extend(unused.map(|name| {

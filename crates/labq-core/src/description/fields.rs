@@ -43,6 +43,12 @@ pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
         let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or("");
         let help = if line.contains(['“', '”', '‘', '’']) {
             "this line has typographic quotes; retype them as \" or '"
+        } else if line.contains('\u{a0}') {
+            "this line has a no-break space, as text from a web page does; retype its spaces"
+        } else if line.contains('\r') {
+            "the lines of this file end in CR alone; save it with LF or CRLF"
+        } else if line.starts_with("```") {
+            "this line is Markdown; remove it"
         } else if error.message().contains("escape") {
             "inside \"…\" a backslash starts an escape; use '…' to keep it as it is"
         } else if error.message().contains("duplicate") {
