@@ -102,6 +102,27 @@ def test_an_unreadable_results_folder_is_skipped_and_never_overwritten(lab):
     assert damaged.read_text() == "x: [unclosed" and len(os.listdir(damaged.parent)) == 2
 
 
+def test_results_on_a_disk_that_is_away_are_not_missing(lab):
+    (lab.folder / "scratch").mkdir()
+    (lab.root / "runs").symlink_to("../scratch")
+    lab.describe(GOOD)
+    lab.labq("run")
+    (lab.folder / "scratch").rename(lab.folder / "unmounted")
+    assert "mount" in lab.refusal("run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "warning"),
+    [
+        (["-p", "x=1,", "--", "echo", "{x}"], "comma too many"),
+        (["-p", "x=0.1..0.5", "--", "echo", "{x}"], "is text"),
+        (["--", "false | tee log"], "pipefail"),
+    ],
+)
+def test_likely_slips_get_a_warning(lab, arguments, warning):
+    assert warning in lab.labq("run", "--dry-run", *arguments).stderr
+
+
 def test_a_damaged_ledger_is_readable_and_starts_nothing(lab):
     lab.describe(GOOD)
     lab.labq("run")

@@ -148,6 +148,39 @@ def test_runs_cannot_spoil_each_others_files_or_the_project(lab):
     assert (lab.root / "notes.txt").read_text() == "original\n"
 
 
+def test_files_above_the_working_folder_are_kept_and_not_shared(lab):
+    job = "mkdir ../results && echo {rep} > ../results/r && echo high > ../../h"
+    lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--", job)
+    assert lab.saved("a.1.1", "outside-project/results/r") == "1\n"
+    assert lab.saved("a.1.1", "outside-project/h") == "high\n"
+    assert "--in-place" in lab.labq("run", "--", "ls", "../marks", code=1).stderr
+
+
+def test_a_subfolder_belongs_to_its_project_unless_it_is_a_repository(lab):
+    lab.labq("run", "--name", "a", "--", "true")
+    lab.write("plain/file", "")
+    lab.write("other/.git/HEAD", "")
+    for folder in ("plain", "other"):
+        lab.labq("run", "--name", folder, "--", "true", cwd=lab.root / folder)
+    assert list(lab.runs()) == ["a.1.0", "plain.1.0"]
+
+
+def test_replaying_a_run_that_worked_in_place_spares_the_project(lab):
+    lab.labq("run", "--name", "a", "--in-place", "--", "echo run > figure")
+    lab.write("figure", "mine")
+    lab.labq("replay", "a", "--into", lab.folder / "again")
+    assert (lab.root / "figure").read_text() == "mine"
+    assert (lab.folder / "again/code/project/figure").read_text() == "run\n"
+
+
+def test_an_edit_in_mid_sweep_is_pointed_out(lab):
+    lab.write("job.sh", GATED)
+    lab.labq("run", "--name", "a", "--detach", "--", "sh", "job.sh")
+    lab.write("job.sh", "true")
+    message = lab.labq("run", "--name", "a", "--detach", "--", "sh", "job.sh").stderr
+    assert "labq cancel a" in message and "Changed since: job.sh" in message
+
+
 def test_ignored_data_is_linked_and_other_ignored_paths_get_a_hint(lab):
     lab.write(".gitignore", "data/\ncache/\n")
     lab.write("data/a.txt", "data\n")

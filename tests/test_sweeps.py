@@ -120,7 +120,7 @@ def test_a_job_brings_along_what_it_comes_after(lab):
 
     lab.labq("run", "prepare", "-p", "part=3")
     assert lab.runs()["join.1.0"]["stale"] == "inputs"
-    lab.labq("run", "--rerun", "stale")
+    assert "also has prepare.3.0" in lab.labq("run", "--rerun", "stale").stderr
     assert lab.saved("join.1.0", "all.txt") == "part 1\npart 2\npart 3\n"
 
 

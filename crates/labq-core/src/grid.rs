@@ -48,9 +48,12 @@ impl Axis {
     /// Reads `1..9`. Gives `None` for text of any other shape.
     pub fn range(name: &str, text: &str) -> Option<Result<Self, Refusal>> {
         let (first, last) = text.split_once("..")?;
+        let is_padded = |end: &str| end.len() > 1 && end.starts_with('0');
+        let is_padded = is_padded(first) || is_padded(last);
         let (first, last) = (Value::integer(first)?, Value::integer(last)?);
         let refuse = |why| Refusal::new(format!("the range {text} {why}"), "write one like 1..9");
         Some(match (first, last) {
+            _ if is_padded => Err(refuse("would lose its leading zeros")),
             (Value::Int(first), Value::Int(last)) if first <= last => {
                 Ok(Self::Range { name: name.to_owned(), first, last })
             }
@@ -188,6 +191,27 @@ pub struct ParamOption {
     pub axis: Axis,
     /// How values were typed, by their usual text, where the two differ: `0.001` to `1e-3`.
     pub spellings: BTreeMap<String, String>,
+}
+
+impl ParamOption {
+    /// Values that are legal text, but look like a slip.
+    pub fn warnings(&self) -> Vec<String> {
+        let Axis::Values { name, values } = &self.axis else { return Vec::new() };
+        let is_number = |text: &str| text.parse::<f64>().is_ok();
+        let warning = |value: &Value| {
+            let Value::Str(text) = value else { return None };
+            let what = match text.split_once("..") {
+                Some((first, last)) if is_number(first) && is_number(last) => {
+                    "is text: a range has whole numbers and stands alone"
+                }
+                _ if text.is_empty() && values.len() > 1 => "is empty; is there a comma too many?",
+                _ if text.starts_with(' ') => "starts with a space",
+                _ => return None,
+            };
+            Some(format!("the value `{}` of `{name}` {what}", printable(text)))
+        };
+        values.iter().filter_map(warning).collect()
+    }
 }
 
 impl FromStr for ParamOption {

@@ -87,12 +87,12 @@ impl Run {
         self.tickets.last().copied()
     }
 
-    /// Why a finished run is out of date. What is not known is not held against it.
+    /// Why a finished or live run is out of date. What is not known is not held against it.
     pub fn staleness(&self, current: &Current) -> Option<Stale> {
         let differs = |then: &Option<String>, now: &Option<String>| {
             then.is_some() && now.is_some() && then != now
         };
-        if self.state() != State::Done {
+        if self.state().is_unsuccessful() {
             None
         } else if differs(&self.origin.command, &current.command) {
             Some(Stale::Command)

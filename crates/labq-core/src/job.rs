@@ -16,6 +16,9 @@ pub const LUDWIG_JOB: &str = "ludwig";
 /// Starts the name that a job has under `--trial`, which keeps its runs apart from the results.
 pub const TRIAL_PREFIX: &str = "trial-";
 
+/// Starts the name of a job that is a command line.
+pub const COMMAND_PREFIX: &str = "cmd-";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Program {
@@ -74,7 +77,7 @@ impl Job {
             _ => Program::Arguments(words.clone()),
         };
         let hash = short_hash(format!("{directory}\0{}", words.join("\0")));
-        Self { directory, ..Self::new(format!("cmd-{}", &hash[..8]), program) }
+        Self { directory, ..Self::new(format!("{COMMAND_PREFIX}{}", &hash[..8]), program) }
     }
 
     /// Changes when the job is told to do something else, but not when its resources change.
@@ -82,14 +85,18 @@ impl Job {
         short_hash(serde_json::json!([self.program, self.directory, self.vars]).to_string())
     }
 
+    /// The shell command or the arguments, as written. Empty for a Python job.
+    pub fn command(&self) -> &[String] {
+        match &self.program {
+            Program::Shell(command) => std::slice::from_ref(command),
+            Program::Arguments(words) => words,
+            Program::Python(_) | Program::Ludwig(_) => &[],
+        }
+    }
+
     /// Every text of the job in which placeholders are replaced.
     pub fn templates(&self) -> impl Iterator<Item = &str> {
-        let command = match &self.program {
-            Program::Shell(command) => std::slice::from_ref(command),
-            Program::Arguments(words) => words.as_slice(),
-            Program::Python(_) | Program::Ludwig(_) => &[],
-        };
-        command.iter().chain(self.vars.values()).map(String::as_str)
+        self.command().iter().chain(self.vars.values()).map(String::as_str)
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {
@@ -183,6 +190,15 @@ impl Sweep {
             let job = &job.name;
             warnings
                 .push(format!("the command of {job} has a no-break space, which parts no words"));
+        }
+        let hides_failure =
+            |text: &String| text.replace(' ', "").contains("|tee") && !text.contains("pipefail");
+        if job.command().iter().any(hides_failure) {
+            warnings.push(format!(
+                "{} counts as done even if what comes before `| tee` fails; drop that, since labq \
+                 keeps the output, or start the command with `set -o pipefail;`",
+                job.name
+            ));
         }
         if !job.calls_python() {
             let unused = self.grid.varying().into_iter().filter(|name| !job.mentions(name));

@@ -56,7 +56,7 @@ pub fn plan(
     let mut planner = Planner { sweep, reps, time, highest: known.highest, plan: Plan::default() };
     let mut orphans = Orphans::new(sweep, known, &earlier);
     let mut requested = HashSet::new();
-    let mut retyped = BTreeSet::new();
+    let mut oddities = BTreeSet::new();
     for params in sweep.grid.configurations(sweep.reps)? {
         let identity = params.identity();
         let matching = folders.get(&identity).map_or(&[][..], Vec::as_slice);
@@ -64,13 +64,18 @@ pub fn plan(
             continue;
         }
         match matching.first() {
-            Some((_, config)) => retyped.extend(type_change(config, &params)),
+            Some((_, config)) => oddities.extend(type_change(config, &params)),
             None => orphans.look_for(&params),
+        }
+        if let [(_, one), (_, other), ..] = matching {
+            let (one, other) = (&one.folder, &other.folder);
+            oddities
+                .insert(format!("{one} and {other} hold one configuration, and count together"));
         }
         planner.add(params, matching)?;
     }
     let mut plan = planner.plan;
-    plan.warnings.extend(retyped.into_iter().take(3));
+    plan.warnings.extend(oddities.into_iter().take(3));
     plan.warnings.extend(orphans.warning());
     Ok(plan)
 }
@@ -224,7 +229,7 @@ impl<'a> Orphans<'a> {
             options.collect::<Vec<_>>().join(" ")
         };
         Some(format!(
-            "{} has {} made before `{}` existed, which do not count now; to keep them, declare \
+            "{} has {} made before `{}` existed, and so not counted; to keep them, declare \
              the value they had, for example with {}",
             self.sweep.job.name,
             count(self.found, "finished run"),

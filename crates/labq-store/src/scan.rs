@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use fs_err as fs;
+use labq_core::Refusal;
 use labq_core::job::{LUDWIG_JOB, check_job_name};
 use labq_core::run::{config_number, run_index};
 use labq_core::value::Params;
@@ -39,6 +40,7 @@ pub fn scan(
     is_known: impl Fn(&str) -> bool,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<String, StoredJob>> {
+    check_link(&tree.runs())?;
     // A folder such as `params_old` is somebody's backup, not a job.
     let is_job =
         |name: &String| is_known(name) || (check_job_name(name).is_ok() && !name.contains("param"));
@@ -57,6 +59,18 @@ pub fn scan(
         }
     }
     Ok(jobs)
+}
+
+/// Results on a disk that is not mounted must not pass for missing.
+pub fn check_link(folder: &Path) -> Result<()> {
+    match folder.read_link() {
+        Ok(target) if !folder.exists() => Err(Refusal::new(
+            format!("{} is a link to {}, which is not there", folder.display(), target.display()),
+            "mount that disk, or create the folder",
+        )
+        .into()),
+        _ => Ok(()),
+    }
 }
 
 fn scan_job(folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {

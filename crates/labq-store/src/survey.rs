@@ -58,6 +58,7 @@ impl Survey {
             jobs.entry(name.clone()).or_default();
         }
         for (name, job) in jobs {
+            scan::check_link(&tree.job_folder(name))?;
             let stored = stored.remove(name).unwrap_or_default();
             merge_job(tree, name, job, stored, &mut survey.warnings);
         }
@@ -220,7 +221,8 @@ fn merge_job(
         }
         on_disk.insert(stored.number, stored.folder.clone());
         if stored.params.is_some() || job.configs.contains_key(&stored.number) {
-            merge_config(tree, name, job.configs.entry(stored.number).or_default(), stored);
+            let config = job.configs.entry(stored.number).or_default();
+            merge_config(tree, name, config, stored, warnings);
         }
     }
     for (_, config) in job.configs.iter_mut().filter(|(number, _)| !on_disk.contains_key(number)) {
@@ -228,7 +230,13 @@ fn merge_job(
     }
 }
 
-fn merge_config(tree: &Tree, job: &str, config: &mut Config, stored: StoredConfig) {
+fn merge_config(
+    tree: &Tree,
+    job: &str,
+    config: &mut Config,
+    stored: StoredConfig,
+    warnings: &mut Vec<String>,
+) {
     (config.folder, config.unreadable) = (stored.folder, stored.unreadable);
     if let Some(params) = stored.params {
         // The YAML's keys are sorted, and the ledger has the order in which they were declared.
@@ -254,6 +262,13 @@ fn merge_config(tree: &Tree, job: &str, config: &mut Config, stored: StoredConfi
         // The original Ludwig restarts its index with every submission.
         let rep = run_index(name).filter(|rep| !config.runs.contains_key(rep));
         let folder = RunFolder(tree.run_folder(job, &config.folder, name));
+        let twin = run_index(name).and_then(|rep| config.runs.get(&rep));
+        if let Some(twin) = twin.filter(|_| folder.read_record().is_ok()) {
+            warnings.push(format!(
+                "{} and {name} in {} are one replication, with one seed; remove one of them",
+                twin.name, config.folder
+            ));
+        }
         config.runs.insert(rep.unwrap_or(lowest_free), stranger(name, &folder));
     }
 }

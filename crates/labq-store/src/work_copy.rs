@@ -15,8 +15,12 @@ use labq_core::submission::Code;
 
 use crate::{Tree, files, snapshot};
 
+/// Where in `saves/` the files go that a run wrote above its copy, as to `../results`.
+const OUTSIDE: &str = "outside-project";
+
 #[derive(Debug)]
 pub struct WorkCopy {
+    /// Two private folders down from the workplace, so that `..` and `../..` are the run's own too.
     root: PathBuf,
     content: Folder,
 }
@@ -47,6 +51,11 @@ impl Stamp {
 }
 
 impl WorkCopy {
+    /// Programs take the project's name from that of their working folder.
+    pub fn root_in(workplace: &Path, project: &Path) -> PathBuf {
+        workplace.join("parent").join(project.file_name().unwrap_or("project".as_ref()))
+    }
+
     /// Describes the copy at `root` without touching it. `None` for code that has no snapshot.
     pub fn plan(tree: &Tree, code: &Code, project: &Path, root: &Path) -> io::Result<Option<Self>> {
         let Some(id) = &code.snapshot else { return Ok(None) };
@@ -69,13 +78,29 @@ impl WorkCopy {
 
     /// Moves what a run added or changed into `saves`. The copy is then as good as new.
     pub fn collect(&mut self, saves: &Path) -> io::Result<()> {
-        collect(&mut self.content, &self.root, saves, true)
+        collect(&mut self.content, &self.root, saves, true)?;
+        self.collect_outside(saves)
     }
 
     /// Like [`Self::collect`], for a copy that nobody will use again.
     pub fn salvage(mut self, saves: &Path) -> io::Result<()> {
         collect(&mut self.content, &self.root, saves, false)?;
+        self.collect_outside(saves)?;
         files::remove(&self.root)
+    }
+
+    fn collect_outside(&self, saves: &Path) -> io::Result<()> {
+        for own in self.root.ancestors().take(2) {
+            for entry in files::entries(files::parent(own))? {
+                if entry.path() != own {
+                    files::move_beside(
+                        &entry.path(),
+                        &saves.join(OUTSIDE).join(entry.file_name()),
+                    )?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 

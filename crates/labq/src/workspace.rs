@@ -26,7 +26,7 @@ impl Workspace {
 
     /// For verbs that start nothing. They must work while `labq.toml` has a mistake.
     pub fn around_here() -> Result<Self> {
-        Self::open(&project::results_root()?, Settings::default())
+        Self::open(&project::find_root()?, Settings::default())
     }
 
     pub fn survey(&self) -> Result<Survey> {

@@ -163,6 +163,12 @@ fn params(parent: &Field<'_>) -> Result<Params, Mistake> {
 }
 
 fn values(field: &Field<'_>) -> Result<Vec<Value>, Mistake> {
+    if let Some(inner) = field.table().ok().and_then(|table| table.fields().next()) {
+        let help = format!("put a name with a dot in quotes: \"{}.{}\"", field.name, inner.name);
+        return Err(
+            field.key_mistake(format!("`{}` must be a list, not a table", field.name), help)
+        );
+    }
     let items = field.items()?;
     if items.is_empty() {
         return Err(field.mistake(format!("`{}` has no values", field.name), "list at least one"));

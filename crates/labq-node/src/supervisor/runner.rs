@@ -78,8 +78,7 @@ impl<'a> Runner<'a> {
     fn prepare_work(&mut self) -> Result<PathBuf> {
         let project = &self.assignment.submission.root;
         if self.copy.is_none() {
-            // Programs take the project's name from that of their working folder.
-            let root = self.workplace.join(project.file_name().unwrap_or("project".as_ref()));
+            let root = WorkCopy::root_in(&self.workplace, project);
             if let Some(mut copy) = self.assignment.plan_copy(&root)? {
                 files::remove(&root)?;
                 copy.create()?;

@@ -30,6 +30,9 @@ pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
         ErrorKind::NotFound if record.cwd.join(program).is_file() && !program.contains('/') => {
             (127, format!("write it as ./{program}, or name its interpreter"))
         }
+        ErrorKind::NotFound if program.contains('=') => {
+            (127, "a variable goes before `labq`, or after `env`".to_owned())
+        }
         ErrorKind::NotFound => {
             let check = || "check its name, its #! line and PATH".to_owned();
             (127, left_out(record, program).unwrap_or_else(check))
@@ -61,6 +64,11 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
             Ending::NoSpace,
             format!("{what}: {shortage}; free some space, then `labq run`"),
         );
+    }
+    if tail.contains("bdb.BdbQuit") {
+        let advice =
+            format!("a debugger needs a terminal, which `labq replay {}` gives", record.id);
+        return failure(Ending::Error, format!("{what}: {advice}"));
     }
     let last_line = tail.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty());
     let mut cause = match (outcome, last_line) {
@@ -116,12 +124,18 @@ fn left_out(record: &Record, text: &str) -> Option<String> {
         let inside = named.strip_prefix(&record.work).unwrap_or(&named);
         let inside: std::path::PathBuf =
             inside.components().filter(|c| *c != Component::CurDir).collect();
-        let is_plain = inside.components().all(|part| matches!(part, Component::Normal(_)));
-        if !is_plain || !files::exists(&record.project.join(&inside)) {
-            return None;
-        }
         let missing =
             inside.ancestors().take_while(|part| !files::exists(&record.work.join(part))).last()?;
+        if missing.is_absolute() || !files::exists(&record.project.join(missing)) {
+            return None;
+        }
+        if missing.components().any(|part| part == Component::ParentDir) {
+            return Some(format!(
+                "`{}` is not beside the run's copy of the code: give its full path, or pass \
+                 --in-place",
+                printable(word)
+            ));
+        }
         // A bare word such as `runs` may be just a word.
         (word.contains(['/', '.']) || text.contains(&format!("'{word}'"))).then(|| {
             format!(

@@ -1,9 +1,10 @@
 //! Which changes to a project make its results stale.
 //!
-//! Widening a grid or writing up notes must not, or every result would soon be called stale.
+//! Widening a grid, plotting or writing up notes must not, or every result would soon be called stale.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
@@ -12,11 +13,32 @@ use crate::Result;
 
 /// A job's command is compared on its own, so `labq.toml` need not be.
 const IDLE_NAMES: [&str; 5] = ["labq.toml", ".gitignore", ".labqignore", ".DS_Store", "LICENSE"];
-const IDLE_EXTENSIONS: [&str; 4] = ["md", "log", "out", "swp"];
+const IDLE_EXTENSIONS: [&str; 7] = ["md", "log", "out", "swp", "png", "pdf", "svg"];
 
 impl Listing {
     pub(super) fn fingerprint_at(&self, root: &Path, hashes: &[blake3::Hash]) -> Result<String> {
         let mut all = Vec::new();
+        for (path, hash) in self.telling_hashes(root, hashes)? {
+            all.extend([path.as_os_str().as_bytes(), &[0], hash.as_bytes()].concat());
+        }
+        Ok(labq_core::short_hash(all))
+    }
+
+    /// The paths that make the fingerprint differ from that of a stored snapshot.
+    pub fn changes_since(&self, snapshot: &Path) -> Result<Vec<PathBuf>> {
+        let stored = Self::of_snapshot(snapshot)?;
+        let then = stored.telling_hashes(snapshot, &stored.hashes()?)?;
+        let now = self.telling_hashes(&self.root, &self.hashes()?)?;
+        let all: BTreeSet<&Path> = then.keys().chain(now.keys()).copied().collect();
+        Ok(all.into_iter().filter(|path| then.get(path) != now.get(path)).map(Into::into).collect())
+    }
+
+    fn telling_hashes(
+        &self,
+        root: &Path,
+        hashes: &[blake3::Hash],
+    ) -> Result<BTreeMap<&Path, blake3::Hash>> {
+        let mut telling = BTreeMap::new();
         for ((path, kind), hash) in self.items.iter().zip(hashes) {
             let name = path.file_name().unwrap_or_default();
             let is_idle = IDLE_NAMES.iter().any(|idle| name == *idle)
@@ -31,9 +53,9 @@ impl Listing {
                 }
                 _ => *hash,
             };
-            all.extend([path.as_os_str().as_bytes(), &[0], hash.as_bytes()].concat());
+            telling.insert(path.as_path(), hash);
         }
-        Ok(labq_core::short_hash(all))
+        Ok(telling)
     }
 }
 

@@ -90,6 +90,21 @@ impl Listing {
         Ok(listing)
     }
 
+    /// All that a stored snapshot holds.
+    pub fn of_snapshot(root: &Path) -> io::Result<Self> {
+        let (items, links) = (BTreeMap::new(), Vec::new());
+        let mut listing = Self { root: root.to_owned(), items, links, git_commit: None };
+        let mut folders = vec![root.to_owned()];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder)? {
+                let entry = entry?;
+                listing.add(&entry.path())?;
+                folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+            }
+        }
+        Ok(listing)
+    }
+
     pub fn contains(&self, path: &Path) -> bool {
         self.items.contains_key(path)
     }

@@ -10,6 +10,7 @@ use labq_store::work_copy::WorkCopy;
 use labq_store::{Tree, files};
 
 use crate::failure::{Outcome, Result, refuse};
+use crate::project::{CodeSource, Project};
 use crate::workspace::Workspace;
 use crate::{selection, ui};
 
@@ -34,7 +35,7 @@ impl Args {
             let ids = first_few(runs.iter().map(Located::id), 5);
             return refuse("replay takes one run", format!("name one of {ids}"));
         };
-        let record = match survey.attempts_of(found)?.last().map(RunFolder::read_record) {
+        let mut record = match survey.attempts_of(found)?.last().map(RunFolder::read_record) {
             Some(Ok(record)) => record,
             Some(Err(error)) if !error.is_not_found() => return Err(error.into()),
             _ => {
@@ -43,6 +44,12 @@ impl Args {
             }
         };
 
+        if record.code.snapshot.is_none() {
+            ui::warn("this run worked in place, so the replay gets a copy of today's code");
+            let project = Project::at(record.project.clone())?;
+            let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
+            record.code = source.capture(&survey.tree, &[])?;
+        }
         let place = self.place()?;
         let script = prepare(&survey.tree, &record, &place)?;
         if self.prepare {
@@ -72,12 +79,14 @@ impl Args {
 
 /// Writes the code and a script that does what the record says, with `place` for its folders.
 fn prepare(tree: &Tree, record: &Record, place: &Path) -> Result<PathBuf> {
-    let mut moves = vec![(record.folder.as_path(), place.to_owned())];
     let root = place.join("code").join(record.work.file_name().unwrap_or_default());
     if let Some(mut copy) = WorkCopy::plan(tree, &record.code, &record.project, &root)? {
         copy.create()?;
-        moves.push((&record.work, root));
     }
+    let cwd = root.join(record.cwd.strip_prefix(&record.work).unwrap_or(Path::new("")));
+    let mut moves = vec![(record.folder.as_path(), place.to_owned())];
+    // What named the real project then still does.
+    moves.extend((record.work != record.project).then_some((record.work.as_path(), root)));
     let moved = |text: &str| {
         let apply = |text: String, (from, to): &(&Path, PathBuf)| {
             text.replace(&*from.to_string_lossy(), &to.to_string_lossy())
@@ -89,17 +98,16 @@ fn prepare(tree: &Tree, record: &Record, place: &Path) -> Result<PathBuf> {
         quoted.map_err(|error| Refusal::new(format!("the record is damaged: {error}"), "repair it"))
     };
 
-    let cwd = moved(&record.cwd.to_string_lossy());
     fs::create_dir_all(RunFolder(place.to_owned()).saves())?;
     if let Some(save_path) = &record.save_path {
-        fs::create_dir_all(Path::new(&cwd).join(save_path))?;
+        fs::create_dir_all(cwd.join(save_path))?;
     }
     let mut lines = Vec::new();
-    for (name, value) in &record.env {
+    for (name, value) in record.env.iter().filter(|&(name, _)| name != "PWD") {
         lines.push(word(&format!("{name}={value}"))?);
     }
     lines.push(record.argv.iter().map(|text| word(text)).collect::<Result<Vec<_>, _>>()?.join(" "));
-    let (id, cwd, lines) = (&record.id, word(&cwd)?, lines.join(" \\\n  "));
+    let (id, cwd, lines) = (&record.id, word(&cwd.to_string_lossy())?, lines.join(" \\\n  "));
     let script = place.join("run.sh");
     fs::write(&script, format!("#!/bin/sh\n# {id}\ncd {cwd} &&\nexec env \\\n  {lines}\n"))?;
     fs::set_permissions(&script, PermissionsExt::from_mode(0o755))?;

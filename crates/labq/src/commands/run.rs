@@ -1,7 +1,7 @@
 use labq_core::Refusal;
 use labq_core::description::link_path;
 use labq_core::grid::{ParamOption, check_param_name};
-use labq_core::job::{Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
+use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
 use labq_core::text::{first_few, suggest};
 use labq_core::units::{Size, Span};
 use labq_core::value::Value;
@@ -101,6 +101,9 @@ impl Args {
             );
         }
         let project = Project::around_here()?;
+        if !project.directory()?.is_empty() {
+            ui::say(ui::dim(format_args!("In the project {}", project.root.display())));
+        }
         let workspace = Workspace::open(&project.root, project.settings.clone())?;
         let request = Request {
             workspace: &workspace,
@@ -200,6 +203,9 @@ impl Args {
                     "describe one with `labq init`, or give a command: labq run -- python train.py"
                         .to_owned()
                 }
+                [job] if job.starts_with(COMMAND_PREFIX) => {
+                    "repeat its `labq run … -- COMMAND`; `labq status` shows the command".to_owned()
+                }
                 words => format!("put `--` before a command: labq run -- {}", words.join(" ")),
             };
             return refuse(format!("{} has no job to run", project.root.display()), help);
@@ -227,6 +233,7 @@ impl Args {
                 let help = format!("list all its values at once: -p {}=A,B", option.name);
                 return refuse(format!("-p gives `{}` twice", option.name), help);
             }
+            option.warnings().iter().for_each(ui::warn);
             for part in self.takers(parts, &option.name)? {
                 part.sweep.apply(option)?;
                 part.trial = self.trial_of(&part.sweep);

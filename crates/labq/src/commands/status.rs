@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::inventory::{Current, Located, Stale};
-use labq_core::job::LUDWIG_JOB;
+use labq_core::job::{COMMAND_PREFIX, LUDWIG_JOB};
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, printable, thousands};
 use labq_core::units::Span;
@@ -64,7 +64,7 @@ type Judged<'a> = (Located<'a>, Option<Stale>);
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let (survey, news) = Workspace::around_here()?.survey_with_news()?;
-        let runs = judge(&survey, self.selection.apply(&survey)?);
+        let (runs, changes) = judge(&survey, self.selection.apply(&survey)?);
         let mut held_back: Vec<&String> = news.halts.values().collect();
         held_back.dedup();
         if self.json {
@@ -85,10 +85,11 @@ impl Args {
         }
         ui::result(self.table(&survey, &runs))?;
         for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
-            ui::result(summary(of_job))?;
+            ui::result(summary(&survey, of_job))?;
         }
         if runs.iter().any(|(_, stale)| stale.is_some()) {
-            ui::say("`labq run --rerun stale` redoes the runs that are out of date.");
+            changes.iter().for_each(ui::say);
+            ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
         }
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
@@ -140,12 +141,13 @@ impl Args {
     }
 }
 
-fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> Vec<Judged<'a>> {
+/// Also names the files that have changed.
+fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Option<String>) {
     let project = match Project::at(survey.tree.root().to_owned()) {
         Ok(project) => project,
         Err(failure) => {
             ui::warn(format_args!("cannot tell which runs are stale: {}", failure.message()));
-            return runs.into_iter().map(|found| (found, None)).collect();
+            return (runs.into_iter().map(|found| (found, None)).collect(), None);
         }
     };
     let outline = ludwig::find_package(&project.root).map(|name| project.ludwig_outline(&name));
@@ -163,7 +165,10 @@ fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> Vec<Judged<'a>> {
         let is_result = !is_trial(found.job);
         (found, is_result.then(|| staleness.of(survey, found.run, current)).flatten())
     };
-    runs.into_iter().map(judge).collect()
+    let runs: Vec<Judged<'a>> = runs.into_iter().map(judge).collect();
+    let stale = runs.iter().filter_map(|&(found, stale)| Some((found.run, stale?)));
+    let changes = staleness.changes(survey, stale);
+    (runs, changes)
 }
 
 fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
@@ -188,7 +193,8 @@ fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
 
 fn note(found: &Located<'_>, stale: Option<Stale>) -> String {
     let (run, mut notes) = (found.run, Vec::new());
-    notes.extend(stale.map(|stale| format!("made with {}", stale.phrase())));
+    let verb = if run.state() == State::Done { "made" } else { "submitted" };
+    notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
     notes.extend((run.attempts > 1).then(|| format!("attempt {}", run.attempts)));
     match (run.state(), &run.origin.host, &run.progress.exit) {
         (State::Unknown, Some(host), _) => notes.push(format!("in another queue, on {host}")),
@@ -199,14 +205,21 @@ fn note(found: &Located<'_>, stale: Option<Stale>) -> String {
     printable(&notes.join("; "))
 }
 
-fn summary(runs: &[Judged<'_>]) -> String {
+fn summary(survey: &Survey, runs: &[Judged<'_>]) -> String {
     let job = runs.first().map_or("", |(found, _)| found.job);
     let tally = ui::tally(runs.iter().map(|(found, _)| found.run.state()));
     let mut stale: BTreeMap<Stale, u128> = BTreeMap::new();
     for reason in runs.iter().filter_map(|&(_, stale)| stale) {
         *stale.entry(reason).or_default() += 1;
     }
-    let stale =
-        stale.iter().map(|(why, &n)| format!("; {} made with {}", thousands(n), why.phrase()));
-    format!("{}: {tally}{}", ui::paint(ui::BOLD, job), stale.collect::<String>())
+    let stale = stale.iter().map(|(why, &n)| format!("; {} with {}", thousands(n), why.phrase()));
+    let mut line = format!("{}: {tally}{}", ui::paint(ui::BOLD, job), stale.collect::<String>());
+    let submitted = runs
+        .iter()
+        .find_map(|(found, _)| survey.submission_of(found.run)?.job_of(found.run.ticket()?.index));
+    // Its name says nothing.
+    if let Some(submitted) = submitted.filter(|_| job.starts_with(COMMAND_PREFIX)) {
+        line = format!("{line}  {}", ui::dim(printable(&submitted.command().join(" "))));
+    }
+    line
 }

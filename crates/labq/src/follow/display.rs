@@ -33,6 +33,7 @@ pub struct Display<'a> {
     jobs: BTreeMap<String, JobView>,
     bars: Option<MultiProgress>,
     output: Option<(RunId, LogTail)>,
+    begun: usize,
     ended: usize,
     total: usize,
 }
@@ -55,7 +56,7 @@ impl<'a> Display<'a> {
             });
             *view.counts.entry(run.progress.state).or_default() += 1;
         }
-        Self { tree, show, jobs, bars, output: None, ended: 0, total: runs.len() }
+        Self { tree, show, jobs, bars, output: None, begun: 0, ended: 0, total: runs.len() }
     }
 
     pub fn change(&mut self, run: &Tracked, before: State) -> io::Result<()> {
@@ -81,6 +82,11 @@ impl<'a> Display<'a> {
             self.copy_output()?;
             self.output = (state == State::Running).then(|| (run.id.clone(), run.log(self.tree)));
         }
+        // By now it would stand in the middle of the next run's output.
+        if (self.show, state) == (Show::Output, State::Done) {
+            return Ok(());
+        }
+        self.begun += usize::from(state == State::Running && run.progress.attempts == 1);
         let line = self.line(run, &label);
         match &self.bars {
             Some(bars) => bars.suspend(|| ui::say(line)),
@@ -95,7 +101,8 @@ impl<'a> Display<'a> {
             State::Queued => ("retrying", ui::state_style(State::Cancelled)),
             state => (state.name(), ui::state_style(state)),
         };
-        let position = ui::dim(format_args!("[{:>1$}/{total}]", self.ended, total.len()));
+        let so_far = if self.show == Show::Output { self.begun } else { self.ended };
+        let position = ui::dim(format_args!("[{:>1$}/{total}]", so_far, total.len()));
         let mut line = format!("{position} {} {}", ui::paint(style, word), run.id);
         let took = progress.seconds().map(|seconds| format!("in {}", Span(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());

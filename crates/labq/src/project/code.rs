@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use labq_core::job::{Job, Program};
+use labq_core::job::Job;
 use labq_core::submission::Code;
 use labq_node::python::find_imports;
 use labq_store::Tree;
@@ -107,6 +107,12 @@ impl CodeSource<'_> {
         pythons.into_iter().collect()
     }
 
+    /// A path in `link` that is not there is most likely mistyped.
+    pub fn missing_links(&self) -> impl Iterator<Item = &String> {
+        let Project { root, description, .. } = self.project;
+        description.sweeps.iter().flat_map(|sweep| &sweep.link).filter(|p| !root.join(p).exists())
+    }
+
     fn warn_of_live_paths(&self, listing: &Listing, job: &Job) {
         let inside = |word| Path::new(word).strip_prefix(&self.project.root).ok();
         let is_script = |path: &&Path| {
@@ -125,10 +131,7 @@ impl CodeSource<'_> {
 
 /// Roughly the words of a command, which is enough to find programs and paths in it.
 fn words(job: &Job) -> impl Iterator<Item = &str> {
-    let texts = match &job.program {
-        Program::Shell(command) => std::slice::from_ref(command),
-        Program::Arguments(words) => words.as_slice(),
-        Program::Python(_) | Program::Ludwig(_) => &[],
-    };
-    texts.iter().flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)))
+    job.command()
+        .iter()
+        .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)))
 }

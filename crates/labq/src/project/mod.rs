@@ -28,10 +28,8 @@ pub struct Project {
 }
 
 impl Project {
-    /// The project that the working folder is in, or else the working folder.
     pub fn around_here() -> Result<Self> {
-        // A stray `.labq` further up must not turn a home folder into the project.
-        Self::at(find_root(|folder| folder.join(DESCRIPTION_FILE).is_file())?)
+        Self::at(find_root()?)
     }
 
     pub fn at(root: PathBuf) -> Result<Self> {
@@ -63,17 +61,22 @@ impl Project {
     }
 }
 
-/// The folder with the results that the working folder belongs to.
-pub fn results_root() -> Result<PathBuf> {
-    find_root(|folder| folder.join(DESCRIPTION_FILE).is_file() || folder.join(".labq").is_dir())
-}
-
-fn find_root(is_root_above: impl Fn(&Path) -> bool) -> Result<PathBuf> {
+/// The nearest folder, from here upwards, that is a project; or else the working folder.
+pub fn find_root() -> Result<PathBuf> {
     let here = here()?;
-    if here.join(".labq").is_dir() || ludwig::find_package(&here).is_some() {
-        return Ok(here);
+    let home = env::var_os("HOME").and_then(|home| Path::new(&home).canonicalize().ok());
+    let is_ludwig = || ludwig::find_package(&here).is_some();
+    // One command that was once run further up must not capture all the projects below it.
+    let mut needs_description = false;
+    for folder in here.ancestors() {
+        needs_description |= folder != here && Some(folder) == home.as_deref();
+        let was_used = || folder.join(".labq").is_dir() || (folder == here && is_ludwig());
+        if folder.join(DESCRIPTION_FILE).is_file() || (!needs_description && was_used()) {
+            return Ok(folder.to_owned());
+        }
+        needs_description |= folder.join(".git").exists();
     }
-    Ok(here.ancestors().find(|folder| is_root_above(folder)).unwrap_or(&here).to_owned())
+    Ok(here)
 }
 
 pub fn here() -> Result<PathBuf> {

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use labq_core::inventory::{Current, Run, Stale};
-use labq_core::run::State;
+use labq_core::text::{first_few, printable};
+use labq_store::snapshot;
 use labq_store::survey::Survey;
 
 use super::CodeSource;
@@ -23,7 +24,7 @@ impl<'a> Staleness<'a> {
 
     /// `current` gives the job's command and inputs; the code is looked at here.
     pub fn of(&self, survey: &Survey, run: &Run, current: &Current) -> Option<Stale> {
-        if run.state() != State::Done {
+        if run.state().is_unsuccessful() {
             return None;
         }
         let submission = survey.submission_of(run);
@@ -37,6 +38,21 @@ impl<'a> Staleness<'a> {
             _ => None,
         };
         run.staleness(&Current { code, ..current.clone() })
+    }
+
+    /// Names the files that differ from the code of the latest of these runs.
+    pub fn changes<'r>(
+        &self,
+        survey: &Survey,
+        stale: impl IntoIterator<Item = (&'r Run, Stale)>,
+    ) -> Option<String> {
+        let by_code = stale.into_iter().filter(|&(_, why)| why == Stale::Code).map(|(run, _)| run);
+        let code = &survey.submission_of(by_code.max_by_key(|run| run.ticket())?)?.code;
+        let then = snapshot::folder(&survey.tree, code.snapshot.as_ref()?);
+        let changed = self.source.list(&code.links).ok()?.changes_since(&then).ok()?;
+        let names = first_few(changed.iter().map(|path| printable(&path.to_string_lossy())), 5);
+        Some(format!("Changed since: {names}. Name what is not code in .labqignore."))
+            .filter(|_| !changed.is_empty())
     }
 
     fn fingerprint(&self, links: &[String]) -> Option<String> {

@@ -144,6 +144,9 @@ impl Request<'_> {
         for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
             self.workspace.warn_once(&warning);
         }
+        for path in self.source.missing_links() {
+            self.workspace.warn_once(&format!("`link` names {path}, which does not exist"));
+        }
         let proposal = Proposal::new(survey, &self.parts, mode, staleness)?;
         let capacity = self.workspace.target.capacity();
         for planned in &proposal.jobs {
@@ -151,6 +154,7 @@ impl Request<'_> {
             let check = |run: &PlannedRun| launch::check(&planned.job, run);
             planned.plan.start.iter().try_for_each(check)?;
         }
+        proposal.unrequested_inputs(survey).iter().for_each(|w| self.workspace.warn_once(w));
         for job in proposal.starting() {
             capacity.check(job)?;
             check_data(job, &data)?;
@@ -166,6 +170,12 @@ impl Request<'_> {
             let mut earlier = known.earlier.clone();
             earlier.overlay(&sweep.earlier);
             if earlier.identity() != known.earlier.identity() {
+                let (job, before) = (&sweep.job.name, &known.earlier);
+                if before.iter().any(|(name, value)| earlier.get(name) != Some(value)) {
+                    ui::warn(format_args!(
+                        "older runs of {job} now count as {earlier}, not {before}"
+                    ));
+                }
                 self.workspace.tree.declare_earlier(&sweep.job.name, &earlier)?;
             }
         }

@@ -8,8 +8,9 @@ use labq_core::Refusal;
 use labq_core::inventory::{Current, Located, Run, Stale};
 use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
-use labq_core::run::{NAME_TIME_FORMAT, RunId, Ticket};
+use labq_core::run::{NAME_TIME_FORMAT, RunId, State, Ticket};
 use labq_core::submission::PlannedRun;
+use labq_core::text::first_few;
 use labq_store::survey::Survey;
 
 use super::{Mode, Part, Rerun};
@@ -29,6 +30,10 @@ pub struct PlannedJob {
     pub plan: Plan,
     /// Of the finished runs that stay.
     pub stale: BTreeMap<Stale, usize>,
+    /// Unfinished runs that were submitted with other code or another command.
+    pub outdated_live: usize,
+    /// Which files differ from the code of the latest stale run.
+    pub changes: Option<String>,
 }
 
 impl PlannedJob {
@@ -74,10 +79,16 @@ impl Proposal {
                 }
             };
             let described_as = sweep.job.name.clone();
-            let mut planned = PlannedJob { job, described_as, plan, stale: BTreeMap::new() };
-            let reasons: Vec<Stale> =
-                planned.existing(survey).filter_map(|l| stale(l.run)).collect();
-            reasons.into_iter().for_each(|reason| *planned.stale.entry(reason).or_default() += 1);
+            let existing = plan.existing.iter().filter_map(|id| inventory.get(id));
+            let (done, live): (Vec<_>, Vec<_>) = existing
+                .filter_map(|found| Some((found.run, stale(found.run)?)))
+                .partition(|(run, _)| run.state() == State::Done);
+            let mut reasons = BTreeMap::new();
+            done.iter().for_each(|&(_, reason)| *reasons.entry(reason).or_default() += 1);
+            let changes = staleness.changes(survey, done.iter().chain(&live).copied());
+            let outdated_live = live.len();
+            let planned =
+                PlannedJob { job, described_as, plan, stale: reasons, outdated_live, changes };
             proposal.jobs.push(planned);
         }
         Ok(proposal)
@@ -140,6 +151,27 @@ impl Proposal {
         };
         let jobs = self.jobs.iter().filter(|planned| awaited.contains(&planned.described_as));
         jobs.map(|planned| (planned.described_as.as_str(), outputs(planned))).collect()
+    }
+
+    /// Warns of results that `{after.JOB}` has although their configuration has left the grid.
+    pub fn unrequested_inputs(&self, survey: &Survey) -> Vec<String> {
+        let is_read = |planned: &&PlannedJob| {
+            let placeholder = format!("after.{}", planned.job.name);
+            self.starting().iter().any(|job| job.mentions(&placeholder))
+        };
+        let warning = |PlannedJob { job, plan, .. }: &PlannedJob| {
+            let requested: HashSet<&RunId> = plan.existing.iter().chain(&plan.redo).collect();
+            let done = survey.inventory.runs_of(&job.name).filter(|l| l.run.state() == State::Done);
+            let others = first_few(done.map(|l| l.id()).filter(|id| !requested.contains(id)), 4);
+            (!others.is_empty()).then(|| {
+                format!(
+                    "{{after.{}}} also has {others}, which the grid does not ask for; `labq rm` \
+                     takes runs out",
+                    job.name
+                )
+            })
+        };
+        self.jobs.iter().filter(is_read).filter_map(warning).collect()
     }
 
     /// The runs to follow, once this is committed under `number`.

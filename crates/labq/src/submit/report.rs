@@ -83,7 +83,7 @@ pub fn nothing_to_start(survey: &Survey, proposal: &Proposal, how_to_add: &str) 
 }
 
 fn mention_stale(proposal: &Proposal) {
-    for PlannedJob { job, stale, .. } in &proposal.jobs {
+    for PlannedJob { job, stale, outdated_live, .. } in &proposal.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(
                 "{} has {} made with {}; `labq run` with `--rerun stale` redoes those",
@@ -92,7 +92,16 @@ fn mention_stale(proposal: &Proposal) {
                 reason.phrase()
             ));
         }
+        if *outdated_live > 0 {
+            ui::warn(format_args!(
+                "{0} has {1} from before the latest changes; to start over with those, first \
+                 `labq cancel {0}`",
+                job.name,
+                count(*outdated_live, "unfinished run"),
+            ));
+        }
     }
+    proposal.jobs.iter().filter_map(|planned| planned.changes.as_ref()).take(1).for_each(ui::say);
 }
 
 pub fn dry_run(survey: &Survey, proposal: &Proposal, as_json: bool) -> io::Result<()> {
