@@ -120,7 +120,8 @@ class Lab:
         return process
 
     def json(self, *args):
-        return json.loads(self.labq(*args, "--json").stdout)
+        end = args.index("--") if "--" in args else len(args)
+        return json.loads(self.labq(*args[:end], "--json", *args[end:]).stdout)
 
     def runs(self, *names):
         return {run["id"]: run for run in self.json("status", *names)["runs"]}

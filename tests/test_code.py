@@ -33,6 +33,8 @@ AWKWARD = [
         "python3 echo.py '{v}'",
         ["python3", "echo.py", "{v}"],
         ["sh", "-c", "python3 echo.py {v}"],
+        ["bash", "-o", "errexit", "-c", "python3 echo.py {v}"],
+        'bash -O globstar -c "python3 echo.py {v}"',
     ],
     ids=str,
 )
@@ -52,6 +54,22 @@ def test_values_arrive_byte_for_byte(lab, command):
 def test_values_from_the_command_line_arrive_as_typed(lab):
     lab.labq("run", "--name", "a", "-p", "v=007,a\\,b,$x y,1.50", "--", "printf %s {v} > v")
     assert [lab.saved(run, "v") for run in lab.runs()] == ["007", "a,b", "$x y", "1.50"]
+
+
+def test_values_can_be_kept_as_text(lab):
+    planned = lab.json("run", "--dry-run", "-p", "v:=3.1,3.10", "--", "echo", "{v}")["start"]
+    assert [run["params"]["v"] for run in planned] == ["3.1", "3.10"]
+
+
+@pytest.mark.parametrize("command", ["[[ {v} -gt 0 ]]", "s=abc; echo ${s:{v}}", "echo $(({v}))"])
+def test_a_value_that_bash_would_evaluate_is_refused(lab, command):
+    assert "for code" in lab.refusal("run", "-p", "v=a[$(touch pwned)]", "--", command)
+
+
+def test_a_run_gets_the_limits_of_its_own_submitter(lab):
+    lab.labq("run", "--detach", "--", GATED)
+    lab.call("bash", "-c", "ulimit -Sn 77; nice -n 19 labq run -j 2 --name a -- 'ulimit -n; nice'")
+    assert lab.labq("logs", "a").stdout == "77\n19\n"
 
 
 def queue_behind_a_gate(lab, *command):

@@ -52,6 +52,24 @@ def test_cancel_stops_the_named_runs_and_the_next_run_starts_them_again(lab):
     assert lab.states() == ["done"] * 4
 
 
+def test_a_cancel_that_comes_with_the_start_is_heeded(lab):
+    lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--detach", "--", GATED)
+    ((_, _, supervisor),) = lab.started(1)
+    # The stopped supervisor gets its next run and that run's cancel in one piece.
+    agent = lab.agent_pid()
+    os.kill(agent, signal.SIGSTOP)
+    lab.open_gate()
+    until(lambda: list(lab.root.glob("runs/a/*/*_num0")))
+    (lab.marks / "gate").unlink()
+    os.kill(supervisor, signal.SIGSTOP)
+    os.kill(agent, signal.SIGCONT)
+    until(lambda: lab.states("a.1.1") == ["running"])
+    client = lab.start("cancel", "a.1.1")
+    until(lambda: "stopping" in lab.labq("status").stdout)
+    os.kill(supervisor, signal.SIGCONT)
+    assert client.wait(PATIENCE) == 0 and lab.states() == ["done", "cancelled"]
+
+
 STUBBORN = """
     import os, signal, subprocess, sys, time
     if len(sys.argv) == 1:

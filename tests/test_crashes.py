@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 from harness import GATED, PATIENCE, is_alive, kill, until
 
@@ -28,6 +29,15 @@ def test_the_sweep_outlives_its_client(lab):
 
 
 def test_a_following_client_replaces_a_killed_agent(lab):
+    client = lab.start(*SWEEP)
+    lab.started(2)
+    kill(lab.agent_pid())
+    lab.open_gate()
+    assert client.wait(PATIENCE) == 0
+    assert_each_ran_once(lab)
+
+
+def test_a_new_agent_takes_on_the_runs_of_a_killed_one(lab):
     client = lab.start(*SWEEP)
     running = lab.started(2)
     agent = lab.agent_pid()
@@ -107,6 +117,49 @@ def test_after_everything_is_killed_the_next_run_finishes_the_sweep(lab):
     assert Counter(run for run, _, _ in lab.started()) == Counter(ALL + cut_off)
 
 
+def test_a_success_that_a_power_cut_may_have_torn_is_done_again(lab):
+    lab.labq("run", "--name", "a", "--detach", "--", f"{GATED}; echo whole > {{out}}/model")
+    lab.started(1)
+    attempt = Path(lab.runs()["a.1.0"]["dir"])
+    lab.kill_everything()
+    # As the disk may look afterwards: the record has reached it, and the model has not.
+    record = json.loads((attempt / "run.json").read_text())
+    (attempt / "run.json").write_text(json.dumps({**record, "exit": {"ending": "success"}}))
+    (attempt / "saves/model").touch()
+    journal = lab.root / ".labq/ledger/000001/journal.jsonl"
+    journal.write_text(journal.read_text().replace('"boot":"', '"boot":"earlier-'))
+
+    lab.open_gate()
+    lab.labq("wait")
+    assert lab.saved("a.1.0", "model") == "whole\n" and lab.runs()["a.1.0"]["attempts"] == 2
+
+
+def test_a_new_agent_takes_secrets_from_the_same_project_only(lab):
+    lab.env.update(API_KEY="mine", DB_PASSWORD="once", MAX_TOKENS="512")
+    job = f'{GATED}; echo "$API_KEY $MAX_TOKENS"'
+    lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--detach", "--", job)
+    lab.started(1)
+    kill(lab.agent_pid())
+    del lab.env["DB_PASSWORD"], lab.env["MAX_TOKENS"]
+    lab.open_gate()
+    elsewhere = lab.call("env", "API_KEY=other", lab.binary, "agent", "status", cwd=lab.marks)
+    assert "secret variables" in elsewhere.stdout
+    lab.labq("wait")
+    note, said = lab.labq("logs", "a.1.1").stdout.splitlines()
+    assert "DB_PASSWORD" in note and said == "mine 512"
+
+
+def test_renaming_the_project_for_a_moment_ends_no_run(lab):
+    lab.labq("run", "-r", "2", "-j", "1", "--detach", "--", GATED)
+    lab.started(1)
+    moved = lab.root.rename(lab.folder / "moved")
+    until(lambda: "is not there" in lab.labq("agent", "status", cwd=lab.marks).stdout)
+    moved.rename(lab.root)
+    lab.open_gate()
+    lab.labq("wait")
+    assert len(lab.started()) == 2
+
+
 def test_the_queue_outlives_labq_home(lab):
     lab.labq(*SWEEP[:1], "--detach", *SWEEP[1:])
     lab.started(2)
@@ -125,7 +178,9 @@ def test_submissions_at_once_run_each_run_once(lab):
 
 
 def test_kills_at_any_moment_never_double_or_drop_a_result(lab):
-    job = EXCLUSIVE + 'echo {x} > {out}/x; echo {x} >> "$MARKS/ran"'
+    result = f"{lab.root}/runs/a/param_$(printf %03d {{x}})/*_num0"
+    job = EXCLUSIVE + f'[ ! -e {result} ] || echo {{x}} >> "$MARKS/twice"; '
+    job += 'echo {x} > {out}/x; echo {x} >> "$MARKS/ran"'
     command = ["run", "--name", "a", "-p", "x=1..300", "-j", "2", "--", job]
     chance = random.Random(0)
     for progress in range(20, 300, 20):

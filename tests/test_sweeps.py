@@ -144,6 +144,18 @@ def test_a_failure_blocks_what_comes_after_until_it_is_mended(lab):
     assert lab.states() == ["done"] * 3
 
 
+def test_results_that_a_live_run_comes_after_stay_where_they_are(lab):
+    lab.describe(
+        (PIPELINE % "true").replace(
+            '"cat {after.prepare}/*/part.txt > {out}/all.txt"', f"'{GATED}'"
+        )
+    )
+    lab.labq("run", "--detach")
+    lab.started(1)
+    assert "join.1.0" in lab.refusal("run", "prepare", "--rerun", "all")
+    assert "join.1.0" in lab.refusal("rm", "prepare.1")
+
+
 def test_a_trial_counts_as_no_result(lab):
     lab.describe(PIPELINE % "true")
     lab.labq("run", "--trial")
@@ -186,6 +198,8 @@ def test_runs_from_before_a_parameter_count_once_its_value_is_declared(lab):
     assert "--earlier y=0" in lab.labq("run", "--dry-run").stderr
     assert "starting 2 runs" in lab.labq("run", "--earlier", "y=0").stderr
     assert [run["params"]["y"] for run in lab.runs().values()] == [0, 0, 5, 5]
+    assert "Nothing to start" in lab.labq("run").stderr
+    lab.describe('[jobs.a]\ncommand = "true {x}"\ngrid = { x = [1, 2] }\n')
     assert "Nothing to start" in lab.labq("run").stderr
 
 

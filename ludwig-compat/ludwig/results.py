@@ -49,11 +49,14 @@ def gen_param_paths(
     if not runs.is_dir():
         raise FileNotFoundError(f"{runs} does not exist; run the project, or pass runs_path")
 
-    requested = [_identity(each) for each in gen_all_param2vals(param2requests, param2default)]
+    declared = runs / ".earlier.yaml"
+    earlier = (_load(declared) if declared.exists() else None) or {}
+    grid = gen_all_param2vals(param2requests, param2default)
+    requested = [_identity({**earlier, **configuration}) for configuration in grid]
     wanted = set(requested)
     label_keys = sorted({*param2requests, *(label_params or ())})
     found = 0
-    for folder, stored in _configurations(runs):
+    for folder, stored in _configurations(runs, earlier):
         own = {key: value for key, value in stored.items() if key not in RESERVED_KEYS}
         if _identity(own) not in wanted:
             if verbose_plus:
@@ -91,9 +94,7 @@ def _configured_drive() -> str:
     return os.fsdecode(answer.stdout).rstrip("\n")
 
 
-def _configurations(runs: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    declared = runs / ".earlier.yaml"
-    earlier = (_load(declared) if declared.exists() else None) or {}
+def _configurations(runs: Path, earlier: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
     for name in sorted(os.listdir(runs)):
         if re.fullmatch(r"param_[0-9]+", name):
             stored = _load(runs / name / "param2val.yaml")

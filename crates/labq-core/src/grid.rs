@@ -184,7 +184,7 @@ impl Grid {
     }
 }
 
-/// A parsed `-p KEY=A,B` or `-p KEY=1..9`.
+/// A parsed `-p KEY=A,B`, `-p KEY=1..9`, or `-p KEY:=A,B`, whose values stay text.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ParamOption {
     pub name: String,
@@ -221,11 +221,13 @@ impl FromStr for ParamOption {
         let (name, list) = text.split_once('=').ok_or_else(|| {
             Refusal::new(format!("`-p {text}` has no `=`"), "write -p lr=0.1,0.01 or -p fold=0..4")
         })?;
+        let (name, is_text) = name.strip_suffix(':').map_or((name, false), |name| (name, true));
         check_param_name(name)?;
         let mut spellings = BTreeMap::new();
-        let axis = Axis::range(name, list).unwrap_or_else(|| {
+        let axis = Axis::range(name, list).filter(|_| !is_text).unwrap_or_else(|| {
             let read = |typed: String| {
-                let value = Value::from_typed(&typed);
+                let value =
+                    if is_text { Value::Str(typed.clone()) } else { Value::from_typed(&typed) };
                 if value.to_string() != typed {
                     spellings.insert(value.to_string(), typed);
                 }

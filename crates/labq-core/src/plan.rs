@@ -17,6 +17,8 @@ pub enum Reps<'a> {
     Total,
     /// The same, and the finished runs that this picks are done again.
     Redoing(&'a dyn Fn(&Run) -> bool),
+    /// The same, and these runs too, which went to the trash in order to be done again.
+    Replacing(&'a BTreeSet<RunId>),
     /// How many to add, however many there are.
     Additional,
 }
@@ -44,13 +46,18 @@ pub fn plan(
     let mut earlier = known.earlier.clone();
     earlier.overlay(&sweep.earlier);
 
+    // Whatever lacks a declared parameter, be it stored or asked for, has its earlier value.
+    let identity = |params: &Params| {
+        let mut filled = params.clone();
+        filled.fill_from(&earlier);
+        filled.identity()
+    };
+
     // Several folders can hold one configuration: the original Ludwig raced, and a declared
     // earlier value can join two.
     let mut folders: HashMap<String, Vec<(u32, &Config)>> = HashMap::new();
     for (&number, config) in &known.configs {
-        let mut params = config.params.clone();
-        params.fill_from(&earlier);
-        folders.entry(params.identity()).or_default().push((number, config));
+        folders.entry(identity(&config.params)).or_default().push((number, config));
     }
 
     let mut planner = Planner { sweep, reps, time, highest: known.highest, plan: Plan::default() };
@@ -58,7 +65,7 @@ pub fn plan(
     let mut requested = HashSet::new();
     let mut oddities = BTreeSet::new();
     for params in sweep.grid.configurations(sweep.reps)? {
-        let identity = params.identity();
+        let identity = identity(&params);
         let matching = folders.get(&identity).map_or(&[][..], Vec::as_slice);
         if !requested.insert(identity) {
             continue;
@@ -125,7 +132,11 @@ impl Planner<'_> {
         }
 
         let home = matching.iter().find(|(_, config)| !config.unreadable);
-        let missing = self.sweep.reps.saturating_sub(have) as usize;
+        let mut missing = self.sweep.reps.saturating_sub(have) as usize;
+        if let (Reps::Replacing(trashed), Some(&(number, _))) = (self.reps, home) {
+            let own = trashed.range(id(number, 0)..=id(number, u32::MAX));
+            missing = missing.max(own.filter(|id| !taken.contains(&id.rep)).count());
+        }
         if missing == 0 {
             return Ok(());
         }

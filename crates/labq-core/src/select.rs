@@ -17,6 +17,15 @@ impl Selector {
         Some(Self { job, config: number()?, rep: number()? })
     }
 
+    /// The lowest id that it can match.
+    pub fn first(&self) -> RunId {
+        RunId {
+            job: self.job.clone(),
+            config: self.config.unwrap_or(0),
+            rep: self.rep.unwrap_or(0),
+        }
+    }
+
     pub fn matches(&self, id: &RunId) -> bool {
         self.job == id.job
             && self.config.is_none_or(|config| config == id.config)

@@ -1,8 +1,8 @@
 //! Placeholders in shell commands.
 //!
 //! A value never enters the script. It travels in an environment variable, and the script gets a
-//! reference to that variable, quoted to suit the place where the placeholder stood. So even a
-//! place that is misjudged here cannot turn a value into code.
+//! reference to that variable, quoted to suit the place where the placeholder stood. So a value
+//! becomes code only where the script itself evaluates text, as with `eval`.
 
 use std::collections::VecDeque;
 
@@ -27,7 +27,7 @@ pub fn compile(command: &str, lookup: impl Fn(&str) -> Option<String>) -> Result
             Piece::Placeholder(name) => {
                 let value = lookup(name).unwrap_or_default();
                 let variable = variable_for(name, script.variables.len());
-                let reference = lexer.refer(&variable, &value).ok_or_else(|| {
+                let reference = lexer.refer(&variable, &value).filter(|_| !could_be_evaluated(&value, command)).ok_or_else(|| {
                     Refusal::new(
                         format!("`{{{name}}}` stands where the shell would take its value for code"),
                         "arithmetic takes only whole numbers, and a quoted here-document only plain \
@@ -52,13 +52,30 @@ fn variable_for(name: &str, position: usize) -> String {
 
 /// Whether the next word is a script, as after `bash -c` or `env sh -e -c`.
 pub fn script_follows(words: &[impl AsRef<str>]) -> bool {
-    let mut words = words.iter().rev().map(AsRef::as_ref);
     let is_shell = |word: &str| {
         matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh" | "ksh"))
     };
-    let is_option = |word: &str| word.starts_with('-') || word == "pipefail";
-    words.next().is_some_and(|w| w.starts_with('-') && !w.starts_with("--") && w.contains('c'))
-        && words.find(|word| !is_option(word)).is_some_and(is_shell)
+    let Some((last, mut before)) = words.split_last() else { return false };
+    let last = last.as_ref();
+    while let [rest @ .., word] = before {
+        let takes_a_name = |flag: &str| flag.starts_with(['-', '+']) && flag.ends_with(['o', 'O']);
+        let word = word.as_ref();
+        if !word.starts_with(['-', '+']) && !rest.last().is_some_and(|w| takes_a_name(w.as_ref())) {
+            return is_shell(word)
+                && last.starts_with('-')
+                && !last.starts_with("--")
+                && last.contains('c');
+        }
+        before = rest;
+    }
+    false
+}
+
+/// Bash runs the `$(…)` in `a[$(…)]` wherever it wants a number, even out of a variable.
+fn could_be_evaluated(value: &str, command: &str) -> bool {
+    let has_subscript = value.split_once('[').is_some_and(|(_, rest)| rest.contains(['$', '`']));
+    has_subscript
+        && ["[", "${", "((", "let ", "declare ", "local "].iter().any(|use_| command.contains(use_))
 }
 
 /// The words of a command that a shell would do nothing with but split, and so needs no shell.

@@ -123,11 +123,18 @@ pub fn stop(home: &Home) -> Result<Option<i32>> {
 fn send_on(stream: UnixStream, call: &Call) -> Option<Pending> {
     let (sender, secrets) = (processes::myself(), environment::secrets());
     let channel = Channel::new(stream);
-    channel.send(&Request { protocol: PROTOCOL, sender, secrets, call: call.clone() }).ok()?;
+    let folder = std::env::current_dir().ok().filter(|f| f.to_str().is_some()).unwrap_or_default();
+    channel
+        .send(&Request { protocol: PROTOCOL, sender, folder, secrets, call: call.clone() })
+        .ok()?;
     Some(Pending(channel))
 }
 
 fn start(home: &Home) -> Result<Child> {
+    if std::env::var_os(sys::TAG_VARIABLE).is_some() {
+        let message = "no agent is running, and one that a run starts would be ended with that run";
+        return Err(Refusal::new(message, "use any labq command in a terminal first").into());
+    }
     // With no room in the home folder, an agent is needed all the more, to say so.
     let binary = home.pin_binary().or_else(|_| sys::own_binary())?;
     let is_long = home.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES);

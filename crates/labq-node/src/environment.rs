@@ -16,15 +16,35 @@ const RECORDED: [&str; 9] = [
     "TZ",
 ];
 
-const SECRET_WORDS: [&str; 9] =
-    ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "COOKIE", "WEBHOOK", "DSN"];
+/// Tells a supervisor which secrets its submitter had, and it has not.
+pub const LOST_SECRETS: &str = "LABQ_LOST_SECRETS";
+
+/// Each ends a word of a secret's name, as in `HF_TOKEN` and `PGPASSWORD`, but not `MAX_TOKENS`.
+const SECRET_WORDS: [&str; 13] = [
+    "KEY",
+    "TOKEN",
+    "SECRET",
+    "PASS",
+    "PASSWD",
+    "PASSWORD",
+    "PASSPHRASE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "AUTH",
+    "COOKIE",
+    "WEBHOOK",
+    "DSN",
+];
 
 /// What cannot be written as text is kept in memory too.
 fn is_secret(name: &OsStr, value: &OsStr) -> bool {
     let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { return true };
-    let name = name.to_ascii_uppercase().replace("TOKENIZER", "");
+    let name = name.to_ascii_uppercase();
+    let has_secret_name =
+        name.split('_').any(|word| SECRET_WORDS.iter().any(|end| word.ends_with(end)));
+    let is_path = || value.starts_with('/') && std::path::Path::new(value).exists();
     let has_password = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
-    has_password || SECRET_WORDS.iter().any(|word| name.contains(word))
+    has_password || (has_secret_name && !is_path())
 }
 
 pub fn secrets() -> Vec<(OsString, OsString)> {

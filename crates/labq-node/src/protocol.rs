@@ -16,6 +16,8 @@ pub const PROTOCOL: u32 = 1;
 pub(crate) struct Request {
     pub protocol: u32,
     pub sender: ProcessId,
+    /// The sender's working folder, which says whose secrets it may supply.
+    pub folder: PathBuf,
     /// The sender's variables that may not be written down.
     pub secrets: Vec<(OsString, OsString)>,
     pub call: Call,

@@ -14,7 +14,7 @@ use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::home::Home;
-use crate::{environment, processes};
+use crate::{environment, processes, sys};
 
 /// How long a ledger may be missing, as on a drive that is not mounted.
 const KEEP_WITHOUT_LEDGER: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -30,6 +30,7 @@ pub(crate) struct SpoolEntry {
     /// The pinned binary that supervises its runs.
     pub binary: PathBuf,
     pub umask: u32,
+    pub limits: sys::Limits,
     pub env: BTreeMap<String, String>,
     /// Their values are never written down.
     pub secret_names: Vec<String>,
@@ -67,6 +68,7 @@ pub fn add(home: &Home, number: u32, submission: &Submission) -> Result<()> {
         writer: processes::myself(),
         binary: home.pin_binary()?,
         umask: (umask.bits() as u64 & 0o777) as u32,
+        limits: sys::own_limits(),
         env: environment::without_secrets(),
         secret_names: secrets.iter().map(|(name, _)| name.to_string_lossy().into()).collect(),
     };
@@ -86,25 +88,31 @@ pub fn remove(home: &Home, token: &str) {
 
 /// Whether there is anything for an agent to do.
 pub fn has_work(home: &Home) -> Result<bool> {
-    Ok(list(home)?.iter().any(SpoolEntry::is_committed))
+    Ok(read_other_than(home, |_| false)?.any(|entry| entry.is_committed()))
 }
 
 pub(crate) fn list(home: &Home) -> Result<Vec<SpoolEntry>> {
     list_other_than(home, |_| false)
 }
 
-/// Oldest first. A file that cannot be read is left for a labq that can.
+/// Oldest first.
 pub(crate) fn list_other_than(
     home: &Home,
     is_known: impl Fn(&str) -> bool,
 ) -> Result<Vec<SpoolEntry>> {
-    let is_new = |name: &str| name.strip_suffix(".json").is_some_and(|token| !is_known(token));
-    let mut entries: Vec<SpoolEntry> = files::entries(&home.queue())?
-        .iter()
-        .filter(|file| file.file_name().to_str().is_some_and(is_new))
-        .filter_map(|file| files::read_json(&file.path()).ok())
-        .filter(|entry: &SpoolEntry| entry.format <= FORMAT)
-        .collect();
+    let mut entries: Vec<SpoolEntry> = read_other_than(home, is_known)?.collect();
     entries.sort_by_key(|entry| entry.at);
     Ok(entries)
+}
+
+/// A file that cannot be read is left for a labq that can.
+fn read_other_than(
+    home: &Home,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<impl Iterator<Item = SpoolEntry>> {
+    let is_new = move |name: &str| name.strip_suffix(".json").is_some_and(|token| !is_known(token));
+    Ok((files::entries(&home.queue())?.into_iter())
+        .filter(move |file| file.file_name().to_str().is_some_and(&is_new))
+        .filter_map(|file| files::read_json(&file.path()).ok())
+        .filter(|entry: &SpoolEntry| entry.format <= FORMAT))
 }

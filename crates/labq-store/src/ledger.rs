@@ -55,12 +55,10 @@ pub fn has_entry(tree: &Tree, number: u32) -> bool {
 /// The runs that entries after `seen` give up. Moves `seen` past those entries.
 pub fn abandoned_since(tree: &Tree, seen: &mut u32) -> Result<Vec<Ticket>> {
     let mut abandoned = Vec::new();
-    for number in numbers(tree)? {
-        if number > *seen {
-            *seen = number;
-            if let Ok(Entry::Abandon { tickets }) = read_entry(tree, number) {
-                abandoned.extend(tickets);
-            }
+    while let Some(number) = seen.checked_add(1).filter(|&next| has_entry(tree, next)) {
+        *seen = number;
+        if let Ok(Entry::Abandon { tickets }) = read_entry(tree, number) {
+            abandoned.extend(tickets);
         }
     }
     Ok(abandoned)

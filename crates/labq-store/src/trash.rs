@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::Refusal;
 use labq_core::inventory::Located;
 use labq_core::run::{RunId, State};
 use labq_core::submission::{Entry, Removed};
@@ -47,6 +48,7 @@ fn config_home(tree: &Tree, run: &Removed) -> PathBuf {
 /// Moves runs that are not live to the trash. False if the ledger has changed since the survey.
 pub fn remove(survey: &Survey, runs: &[Located<'_>]) -> Result<bool> {
     let (tree, entry) = (&survey.tree, survey.next_entry);
+    check_unread(survey, runs)?;
     let describe = |located: &Located<'_>| Removed {
         id: located.id(),
         folder: located.config.folder.clone(),
@@ -84,6 +86,24 @@ pub fn remove(survey: &Survey, runs: &[Located<'_>]) -> Result<bool> {
     Ok(true)
 }
 
+/// Unfinished runs find what they come after by its place in the tree.
+fn check_unread(survey: &Survey, runs: &[Located<'_>]) -> Result<(), Refusal> {
+    let results = runs.iter().filter(|found| found.run.state() == State::Done);
+    let jobs: HashSet<&str> = results.map(|found| found.job).collect();
+    for live in survey.inventory.runs().filter(|found| found.run.state().is_live()) {
+        let job = || survey.submission_of(live.run)?.job_of(live.run.ticket()?.index);
+        if let Some(read) =
+            job().and_then(|job| job.after.iter().find(|j| jobs.contains(j.as_str())))
+        {
+            return Err(Refusal::new(
+                format!("{} is unfinished, and comes after the results of {read}", live.id()),
+                format!("wait for it, or stop it with `labq cancel {}`", live.job),
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// What the trash holds, oldest first.
 pub fn contents(survey: &Survey) -> Vec<Trashed<'_>> {
     let mut listed = HashSet::new();
@@ -117,13 +137,17 @@ pub fn restore(survey: &Survey, runs: &[Trashed<'_>]) -> Result<bool> {
         let own = runs.iter().filter(|trashed| trashed.entry == entry).map(|trashed| trashed.run);
         move_attempts(&bin(tree, entry).join("attempts"), &tree.attempts(), own)?;
     }
+    let mut configs = BTreeSet::new();
     for trashed in runs.iter().filter(|trashed| trashed.run.done) {
         let (home, bin) =
             (config_home(tree, trashed.run), config_bin(tree, trashed.entry, trashed.run));
         copy_config(&bin, &home)?;
         let place = home.join(&trashed.run.name);
         files::move_whole(&trashed.folder(tree), &place, files::parent(&home))?;
-        // What the user kept in a configuration's folder went with it.
+        configs.insert((bin, home));
+    }
+    // What the user kept in a configuration's folder went with it.
+    for (bin, home) in configs {
         for entry in files::entries(&bin)? {
             let name = entry.file_name();
             let is_run = entry.path().is_dir()

@@ -17,10 +17,10 @@ use crate::{Tree, files, snapshot};
 
 /// Where in `saves/` the files go that a run wrote above its copy, as to `../results`.
 const OUTSIDE: &str = "outside-project";
+const PARENT: &str = "labq-parent";
 
 #[derive(Debug)]
 pub struct WorkCopy {
-    /// Two private folders down from the workplace, so that `..` and `../..` are the run's own too.
     root: PathBuf,
     content: Folder,
 }
@@ -51,9 +51,10 @@ impl Stamp {
 }
 
 impl WorkCopy {
-    /// Programs take the project's name from that of their working folder.
+    /// Two folders down, so that `..` and `../..` are the run's own too, and under the project's
+    /// name, which programs take from their working folder.
     pub fn root_in(workplace: &Path, project: &Path) -> PathBuf {
-        workplace.join("parent").join(project.file_name().unwrap_or("project".as_ref()))
+        workplace.join(PARENT).join(project.file_name().unwrap_or("project".as_ref()))
     }
 
     /// Describes the copy at `root` without touching it. `None` for code that has no snapshot.
@@ -90,7 +91,8 @@ impl WorkCopy {
     }
 
     fn collect_outside(&self, saves: &Path) -> io::Result<()> {
-        for own in self.root.ancestors().take(2) {
+        let private_levels = if files::parent(&self.root).ends_with(PARENT) { 2 } else { 0 };
+        for own in self.root.ancestors().take(private_levels) {
             for entry in files::entries(files::parent(own))? {
                 if entry.path() != own {
                     files::move_beside(

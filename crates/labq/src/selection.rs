@@ -1,7 +1,8 @@
 //! Finding the runs that the user names.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use labq_core::Refusal;
 use labq_core::inventory::Located;
@@ -40,55 +41,73 @@ pub fn is_trial(job: &str) -> bool {
 /// In the order of their ids. No name at all means every run.
 pub fn named<'a>(survey: &'a Survey, names: &[String]) -> Result<Vec<Located<'a>>, Refusal> {
     let all: Vec<Located<'a>> = survey.inventory.runs().collect();
-    let ids: Vec<RunId> = all.iter().map(Located::id).collect();
+    if names.is_empty() {
+        return Ok(all);
+    }
+    let ids = Ids::new(all.iter().map(Located::id), "`labq status` lists the runs");
+    let folders: LazyCell<BTreeMap<PathBuf, usize>, _> = LazyCell::new(|| {
+        let folder = |l: &Located<'_>| survey.tree.run_folder(l.job, &l.config.folder, &l.run.name);
+        all.iter().map(folder).zip(0..).collect()
+    });
     let mut chosen = BTreeSet::new();
     for name in names {
-        let found = by_id(name, &ids, "`labq status` lists the runs").or_else(|refusal| {
-            Some(by_path(survey, &all, name)).filter(|found| !found.is_empty()).ok_or(refusal)
-        })?;
-        chosen.extend(found);
+        chosen.extend(ids.find(name).or_else(|refusal| {
+            let under = |path: PathBuf| -> Vec<usize> {
+                let inside =
+                    folders.range(path.clone()..).take_while(|(f, _)| f.starts_with(&path));
+                inside.map(|(_, &at)| at).collect()
+            };
+            in_runs(survey, name).map(under).filter(|found| !found.is_empty()).ok_or(refusal)
+        })?);
     }
-    Ok(if names.is_empty() { all } else { chosen.into_iter().map(|at| all[at]).collect() })
+    Ok(chosen.into_iter().map(|at| all[at]).collect())
 }
 
-/// The positions of the ids that a name stands for. Where there is one job, `3.0` will do.
-pub fn by_id(name: &str, ids: &[RunId], listing_help: &str) -> Result<Vec<usize>, Refusal> {
-    let jobs: BTreeSet<&str> = ids.iter().map(|id| id.job.as_str()).collect();
-    let mut real_jobs = jobs.iter().filter(|job| !is_trial(job));
-    let whole = match (real_jobs.next(), real_jobs.next()) {
-        (Some(job), None) if name.starts_with(|c: char| c.is_ascii_digit()) => {
-            format!("{job}.{name}")
-        }
-        _ => name.to_owned(),
-    };
-    let selector = Selector::parse(&whole);
-    let matches = |&at: &usize| selector.as_ref().is_some_and(|s| s.matches(&ids[at]));
-    let found: Vec<usize> = (0..ids.len()).filter(matches).collect();
-    if !found.is_empty() {
-        return Ok(found);
-    }
-    let help = match selector {
-        Some(selector) if !jobs.is_empty() && !jobs.contains(selector.job.as_str()) => {
-            format!("a name starts with its job; {}", suggest(&selector.job, jobs))
-        }
-        _ => listing_help.to_owned(),
-    };
-    Err(Refusal::new(format!("`{}` names no run", printable(name)), help))
+/// Run ids with their positions in some list.
+#[derive(Debug)]
+pub struct Ids {
+    sorted: BTreeSet<(RunId, usize)>,
+    jobs: BTreeSet<String>,
+    listing_help: &'static str,
 }
 
-fn by_path(survey: &Survey, all: &[Located<'_>], name: &str) -> Vec<usize> {
-    let Ok(path) = Path::new(name).canonicalize() else { return Vec::new() };
-    // `runs/` may be a link to a larger disk.
-    let runs = survey.tree.runs();
-    let inside = runs.canonicalize().ok().and_then(|real| path.strip_prefix(real).ok());
-    // Anything above a job's folder would select far more than was meant.
-    let Some(path) = inside.filter(|rest| !rest.as_os_str().is_empty()).map(|rest| runs.join(rest))
-    else {
-        return Vec::new();
-    };
-    let is_under = |&at: &usize| {
-        let Located { job, config, run, .. } = all[at];
-        survey.tree.run_folder(job, &config.folder, &run.name).starts_with(&path)
-    };
-    (0..all.len()).filter(is_under).collect()
+impl Ids {
+    pub fn new(ids: impl Iterator<Item = RunId>, listing_help: &'static str) -> Self {
+        let sorted: BTreeSet<(RunId, usize)> = ids.zip(0..).collect();
+        let jobs: BTreeSet<&String> = sorted.iter().map(|(id, _)| &id.job).collect();
+        Self { jobs: jobs.into_iter().cloned().collect(), sorted, listing_help }
+    }
+
+    /// The positions that a name stands for. Where there is one job, `3.0` will do.
+    pub fn find(&self, name: &str) -> Result<Vec<usize>, Refusal> {
+        let mut real_jobs = self.jobs.iter().filter(|job| !is_trial(job));
+        let selector = Selector::parse(&match (real_jobs.next(), real_jobs.next()) {
+            (Some(job), None) if name.starts_with(|c: char| c.is_ascii_digit()) => {
+                format!("{job}.{name}")
+            }
+            _ => name.to_owned(),
+        });
+        let matching = |selector: &Selector| -> Vec<usize> {
+            let from_first = self.sorted.range((selector.first(), 0)..);
+            from_first.take_while(|(id, _)| selector.matches(id)).map(|&(_, at)| at).collect()
+        };
+        selector.as_ref().map(matching).filter(|found| !found.is_empty()).ok_or_else(|| {
+            let help = match &selector {
+                Some(Selector { job, .. }) if !self.jobs.is_empty() && !self.jobs.contains(job) => {
+                    let jobs = self.jobs.iter().map(String::as_str);
+                    format!("a name starts with its job; {}", suggest(job, jobs))
+                }
+                _ => self.listing_help.to_owned(),
+            };
+            Refusal::new(format!("`{}` names no run", printable(name)), help)
+        })
+    }
+}
+
+/// A path below `runs/`, which may be a link to a larger disk.
+fn in_runs(survey: &Survey, name: &str) -> Option<PathBuf> {
+    let (path, runs) = (Path::new(name).canonicalize().ok()?, survey.tree.runs());
+    let inside = path.strip_prefix(runs.canonicalize().ok()?).ok()?;
+    // `runs` itself would select far more than was meant.
+    inside.file_name().map(|_| runs.join(inside))
 }

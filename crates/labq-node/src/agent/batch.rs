@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 
 use jiff::{SignedDuration, Timestamp};
-use labq_core::run::{Event, ProcessId, Progress};
+use labq_core::run::{Event, Progress};
 use labq_core::submission::Submission;
 use labq_store::{Error, Result, Tree, journal, ledger};
 
+use crate::protocol::Request;
 use crate::spool::SpoolEntry;
 use crate::{log, processes};
 
@@ -38,7 +39,7 @@ impl Batch {
             return Ok(None);
         };
         Ok(Some(Self {
-            awaits_secrets: true,
+            awaits_secrets: !entry.secret_names.is_empty(),
             journal: journal::Writer::new(&tree, entry.number),
             seen: entry.number,
             entry,
@@ -55,27 +56,42 @@ impl Batch {
         self.halt.is_none() && !self.awaits_secrets
     }
 
+    /// Why none of its runs may start, and what to do.
+    pub fn obstacle(&self) -> Option<String> {
+        let lost = "its secret variables went with the last agent; any labq command in the project \
+                    supplies them again";
+        let is_abandoned = || self.awaits_secrets && !processes::is_alive(&self.entry.writer);
+        self.halt.clone().or_else(|| is_abandoned().then(|| lost.to_owned()))
+    }
+
     /// A new submission waits for its own client's secrets. They die with an agent, so the next
-    /// one takes them from whoever calls.
-    pub fn take_secrets(&mut self, caller: Option<&ProcessId>, offered: &[(OsString, OsString)]) {
+    /// one takes them from whoever calls from the same project.
+    pub fn take_secrets(&mut self, caller: &Request) {
         let entry = &self.entry;
-        self.awaits_secrets = self.awaits_secrets
-            && !entry.secret_names.is_empty()
-            && caller != Some(&entry.writer)
-            && entry.at.duration_until(Timestamp::now()).abs() < SECRETS_PATIENCE
-            && processes::is_alive(&entry.writer);
-        if self.awaits_secrets {
-            return;
-        }
-        for (name, value) in offered {
-            let is_wanted = self.entry.secret_names.iter().any(|n| *n == name.to_string_lossy());
-            if is_wanted && self.secrets.iter().all(|(known, _)| known != name) {
-                self.secrets.push((name.clone(), value.clone()));
-            }
+        let is_writer_coming = || {
+            entry.at.duration_until(Timestamp::now()).abs() < SECRETS_PATIENCE
+                && processes::is_alive(&entry.writer)
+        };
+        let is_inside =
+            [&entry.tree, &self.submission.root].iter().any(|root| caller.folder.starts_with(root));
+        if self.awaits_secrets
+            && (caller.sender == entry.writer || (is_inside && !is_writer_coming()))
+        {
+            let is_wanted =
+                |name: &OsString| entry.secret_names.iter().any(|n| *n == name.to_string_lossy());
+            self.secrets =
+                caller.secrets.iter().filter(|(name, _)| is_wanted(name)).cloned().collect();
+            self.awaits_secrets = false;
         }
     }
 
-    /// Whether its ledger entry has been deleted, alone or with the whole project.
+    pub fn lost_secrets(&self) -> Vec<&str> {
+        let is_lost =
+            |name: &&str| self.secrets.iter().all(|(known, _)| known.to_string_lossy() != *name);
+        self.entry.secret_names.iter().map(String::as_str).filter(is_lost).collect()
+    }
+
+    /// Whether its ledger entry is no longer there.
     pub fn is_gone(&self) -> bool {
         matches!(
             ledger::read_submission(&self.tree, self.entry.number, &self.entry.token),
@@ -104,6 +120,13 @@ impl Batch {
 
     /// Halts if the tree's disk takes no more, and goes on if it does again.
     pub fn probe(&mut self) {
+        // Probing would make the folder anew.
+        if !self.tree.root().exists() {
+            return self.halt(format!(
+                "{} is not there; move it back, or mount it",
+                self.tree.root().display()
+            ));
+        }
         match self.tree.probe() {
             Ok(()) if self.flush() => (self.halt, self.false_starts) = (None, 0),
             Ok(()) => {}

@@ -1,7 +1,7 @@
 //! One user's queue on one machine.
 //!
-//! The agent decides what starts, and is the only writer of its submissions' journals. It holds
-//! nothing that the spool and the journals do not, so it can be killed at any moment.
+//! The agent decides what starts, and is the only writer of its submissions' journals. Secrets
+//! aside, it holds nothing that the spool and the journals do not, so it can be killed at any moment.
 
 mod batch;
 mod door;
@@ -18,7 +18,7 @@ use crate::channel::Channel;
 use crate::home::Home;
 use crate::protocol::{Call, PROTOCOL, Request};
 use crate::signals::Signals;
-use crate::{environment, log, sys};
+use crate::{log, sys};
 use door::Door;
 use scheduler::Scheduler;
 
@@ -61,7 +61,8 @@ pub fn serve(home: &Home) -> Result<()> {
         if last_chores.elapsed() >= CHORES_EVERY {
             last_chores = Instant::now();
             door.mend();
-            scheduler.look_around(None, &environment::secrets());
+            scheduler.drop_deleted();
+            scheduler.look_around(None);
         }
         scheduler.advance();
 
@@ -78,7 +79,7 @@ fn hear(client: &mut Client, scheduler: &mut Scheduler) -> bool {
     match client.channel.receive::<Request>().map(|mut requests| requests.pop()) {
         Ok(None) => {}
         Ok(Some(request)) if request.protocol == PROTOCOL => {
-            scheduler.look_around(Some(&request.sender), &request.secrets);
+            scheduler.look_around(Some(&request));
             if let Call::Cancel { tree, tickets } = &request.call {
                 scheduler.cancel(tree, tickets);
             }

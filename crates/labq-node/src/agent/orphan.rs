@@ -22,11 +22,12 @@ pub struct Orphan {
     /// Runs with their attempts, in the order in which they started. Only the last has processes.
     pub runs: Vec<(u32, u32)>,
     termination: Option<Termination>,
+    assignment: Option<Assignment>,
 }
 
 impl Orphan {
     pub fn new(batch: BatchId, supervisor: ProcessId, runs: Vec<(u32, u32)>) -> Self {
-        Self { batch, supervisor, runs, termination: None }
+        Self { batch, supervisor, runs, termination: None, assignment: None }
     }
 
     pub fn is_recovering(&self) -> bool {
@@ -48,10 +49,13 @@ impl Orphan {
                 return Vec::new();
             }
         }
-        let assignment = Assignment::new(&batch.tree, batch.entry.number, batch.submission.clone());
+        if self.assignment.is_none() {
+            self.assignment =
+                Assignment::new(&batch.tree, batch.entry.number, batch.submission.clone()).ok();
+        }
         let mut ended = Vec::new();
         self.runs.retain(|&(run, attempt)| {
-            let attempt = assignment.as_ref().ok().and_then(|a| a.attempt(run, attempt).ok());
+            let attempt = self.assignment.as_ref().and_then(|a| a.attempt(run, attempt).ok());
             let outcome: Result<Option<Exit>> = match attempt {
                 _ if is_alive => match attempt.and_then(|attempt| attempt.final_exit()) {
                     Some(exit) => Ok(Some(exit)),

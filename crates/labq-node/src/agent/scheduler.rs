@@ -1,7 +1,6 @@
 //! Carries out what the queue decides, and tells it what happened.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::process::Child;
@@ -15,7 +14,7 @@ use super::batch::{Batch, read_progress};
 use super::orphan::Orphan;
 use super::worker::Worker;
 use crate::home::Home;
-use crate::protocol::{Notice, Order, PROTOCOL, Report, SubmissionReport};
+use crate::protocol::{Notice, Order, PROTOCOL, Report, Request, SubmissionReport};
 use crate::spool::{self, SpoolEntry};
 use crate::{VERSION, log};
 
@@ -86,7 +85,7 @@ impl Scheduler {
             queued: self.queue.live(id).saturating_sub(self.unsettled(id)),
             running: self.unsettled(id),
             recovering: self.orphans.iter().any(|o| o.batch == id && o.is_recovering()),
-            halt: batch.halt.clone(),
+            halt: batch.obstacle(),
             unrecorded: batch.unrecorded.clone(),
         };
         let submissions =
@@ -94,16 +93,25 @@ impl Scheduler {
         Report { protocol: PROTOCOL, version: VERSION.into(), pid: std::process::id(), submissions }
     }
 
-    /// Takes in what has changed on disk: submissions that came or went, and room to write.
-    pub fn look_around(&mut self, caller: Option<&ProcessId>, secrets: &[(OsString, OsString)]) {
+    /// Lets go of submissions whose ledger was deleted. A whole project that is missing may have
+    /// been renamed or unmounted for a moment, so its running runs are left to go on.
+    pub fn drop_deleted(&mut self) {
         let gone = self.batches.iter().filter(|(_, batch)| batch.is_gone()).map(|(&id, _)| id);
         for id in gone.collect::<Vec<_>>() {
-            self.forget(id);
+            let is_running = self.unsettled(id) > 0;
+            match self.batches.get_mut(&id) {
+                Some(batch) if is_running && !batch.tree.root().exists() => batch.probe(),
+                _ => self.forget(id),
+            }
         }
+    }
+
+    /// Takes in what has changed on disk: new submissions, runs given up, and room to write.
+    pub fn look_around(&mut self, caller: Option<&Request>) {
         self.load_new();
         let mut abandoned = Vec::new();
         for (&id, batch) in &mut self.batches {
-            batch.take_secrets(caller, secrets);
+            caller.inspect(|caller| batch.take_secrets(caller));
             if batch.halt.is_some() {
                 batch.probe();
             }
@@ -129,6 +137,10 @@ impl Scheduler {
                 continue;
             }
             let (tree, number) = (entry.tree.clone(), entry.number);
+            // A ledger that was deleted starts its numbers again.
+            if self.find(&tree, number).is_some() {
+                self.drop_deleted();
+            }
             if let Err(error) = self.load(entry) {
                 let halt = Some(error.in_one_line());
                 self.unloadable.push(SubmissionReport { tree, number, halt, ..Default::default() });

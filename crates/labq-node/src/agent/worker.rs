@@ -11,7 +11,7 @@ use labq_core::run::ProcessId;
 
 use super::batch::Batch;
 use crate::channel::Channel;
-use crate::{processes, sys};
+use crate::{environment, processes, sys};
 
 #[derive(Debug)]
 pub struct Worker {
@@ -32,6 +32,7 @@ impl Worker {
         let entry = &batch.entry;
         let (ours, theirs) = UnixStream::pair()?;
         let binary = if entry.binary.exists() { entry.binary.clone() } else { sys::own_binary()? };
+        let lost = batch.lost_secrets().join(", ");
         let child = Command::new(binary)
             .arg("supervise")
             .arg(&entry.tree)
@@ -39,9 +40,11 @@ impl Worker {
             .env_clear()
             .envs(&entry.env)
             .envs(batch.secrets.iter().cloned())
+            .envs((!lost.is_empty()).then_some((environment::LOST_SECRETS, lost)))
             .stdin(OwnedFd::from(theirs))
             .process_group(0)
             .spawn()?;
+        sys::impose_limits(child.id(), &entry.limits);
         Ok(Self {
             batch: id,
             id: processes::identify(child.id()),

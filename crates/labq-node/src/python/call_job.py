@@ -57,7 +57,7 @@ def is_series(value: object) -> bool:
 def as_list(result: Any) -> list[Any]:
     if result is None:
         return []
-    is_single = is_series(result) or isinstance(result, (str, dict)) or hasattr(result, "columns")
+    is_single = isinstance(result, (str, dict)) or hasattr(result, "shape")
     return [result] if is_single or not hasattr(result, "__iter__") else list(result)
 
 

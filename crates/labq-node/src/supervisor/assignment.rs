@@ -78,7 +78,12 @@ impl Attempt<'_> {
         }
         let Ok(mut record) = self.folder.read_record() else { return Ok(Some(without_record)) };
         match record.exit {
-            Some(exit) if exit.ending == Ending::Success && record.name == self.run.name => {
+            // A success is recorded before its files are flushed, so a power cut may have torn them.
+            Some(exit)
+                if exit.ending == Ending::Success
+                    && record.name == self.run.name
+                    && without_record.ending != Ending::Interrupted =>
+            {
                 Ok(publisher::publish(&[self]).pop())
             }
             Some(exit) if exit.ending != Ending::Success => Ok(Some(exit)),

@@ -1,6 +1,7 @@
 //! One attempt, from its empty folder to its record.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -160,6 +161,9 @@ impl<'a> Runner<'a> {
     ) -> Result<Exit> {
         let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
         let (log, _) = log.into_parts();
+        if let Ok(names) = std::env::var(environment::LOST_SECRETS) {
+            writeln!(&log, "labq: {names} went with a restart of the agent, and is not set")?;
+        }
         if self.confined_to != record.cores {
             // A core may have gone offline, which is no reason not to run.
             let _ = sys::confine_to(&record.cores).map_err(crate::log);
@@ -176,7 +180,7 @@ impl<'a> Runner<'a> {
             .env(sys::TAG_VARIABLE, processes::tag(&self.myself).to_string())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
-            .stderr(log)
+            .stderr(log.try_clone()?)
             .process_group(0);
         // So would `current_dir`, in a static build. All of the supervisor's own paths are absolute.
         let child = match std::env::set_current_dir(&record.cwd).and_then(|()| command.spawn()) {
@@ -188,6 +192,7 @@ impl<'a> Runner<'a> {
             adopts_orphans: self.adopts_orphans,
             run: attempt.index,
             limit: attempt.job.resources.time,
+            log: &log,
         };
         Ok(verdict::judge(watch.until_all_ended(&child, inbox), attempt, record))
     }

@@ -1,5 +1,7 @@
 //! Waits until no process of an attempt is left, and ends them when it has to.
 
+use std::fs::File;
+use std::io::Write;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
@@ -30,13 +32,13 @@ pub struct Watch<'a> {
     pub adopts_orphans: bool,
     pub run: u32,
     pub limit: Option<Span>,
+    pub log: &'a File,
 }
 
 impl Watch<'_> {
     pub fn until_all_ended(&self, child: &Child, inbox: &mut Inbox) -> Outcome {
         let deadline = self.limit.and_then(|limit| Instant::now().checked_add(limit.duration()));
         let (outcome, linger) = loop {
-            inbox.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
             let status = reap(child).status;
             // At a shutdown the program gets its own signal, and may be quicker to act on it.
             if inbox.signals.is_shutting_down() {
@@ -51,6 +53,8 @@ impl Watch<'_> {
             {
                 break (Outcome::TimedOut(limit), Duration::ZERO);
             }
+            // Last, since a cancel may have come in one piece with the order to start.
+            inbox.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
         };
 
         let patient_until = Instant::now() + linger;
@@ -59,6 +63,11 @@ impl Watch<'_> {
             || (!self.adopts_orphans && !processes::started_by(self.supervisor).is_empty())
         {
             if Instant::now() >= patient_until {
+                if termination.is_none() && !linger.is_zero() {
+                    // The run's result does not depend on this note.
+                    let _ =
+                        writeln!(&*self.log, "labq: ending processes that outlasted the program");
+                }
                 termination.get_or_insert_with(|| Termination::new(GRACE)).press(self.supervisor);
             }
             inbox.wait(Some(LOOK_EVERY));

@@ -7,7 +7,7 @@ use procfs::process::{self, LimitValue};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 use rustix::thread::CpuSet;
 
-use super::{Process, TAG_VARIABLE};
+use super::{LIMITED, Limits, Process, TAG_VARIABLE};
 
 /// The kernel's boot id and PID 1's start, since a container restarts under the same kernel.
 pub fn boot() -> &'static str {
@@ -45,6 +45,16 @@ pub fn confine_to(cores: &[u32]) -> io::Result<()> {
     let cores = cores.iter().map(|&core| core as usize);
     cores.filter(|&core| core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
     Ok(rustix::thread::sched_setaffinity(None, &set)?)
+}
+
+/// As far as the kernel allows: nobody can be less nice than their parent, or pass its hard limits.
+pub fn impose_limits(pid: u32, limits: &Limits) {
+    let Some(pid) = Pid::from_raw(pid as i32) else { return };
+    let _ = rustix::process::setpriority_process(Some(pid), limits.niceness);
+    for (&resource, &current) in LIMITED.iter().zip(&limits.soft) {
+        let maximum = rustix::process::getrlimit(resource).maximum;
+        let _ = rustix::process::prlimit(Some(pid), resource, Rlimit { current, maximum });
+    }
 }
 
 /// Makes this process the parent of any descendant that loses its own. False where it cannot.

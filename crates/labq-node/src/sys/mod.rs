@@ -23,6 +23,26 @@ pub struct Process {
     pub start: u64,
 }
 
+/// What `nice` and `ulimit` have set for a process.
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Limits {
+    niceness: i32,
+    /// Soft limits, in the order of [`LIMITED`].
+    soft: Vec<Option<u64>>,
+}
+
+const LIMITED: [rustix::process::Resource; 6] = {
+    use rustix::process::Resource::{As, Core, Data, Fsize, Nofile, Stack};
+    [Nofile, Stack, Core, As, Data, Fsize]
+};
+
+pub fn own_limits() -> Limits {
+    Limits {
+        niceness: rustix::process::getpriority_process(None).unwrap_or(0),
+        soft: LIMITED.map(|resource| rustix::process::getrlimit(resource).current).into(),
+    }
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -86,6 +86,13 @@ pub fn sync_file_system(_path: &Path) -> bool {
     false
 }
 
+/// Only Linux can set the limits of another process.
+pub fn impose_limits(pid: u32, limits: &super::Limits) {
+    if let Some(pid) = rustix::process::Pid::from_raw(pid as i32) {
+        let _ = rustix::process::setpriority_process(Some(pid), limits.niceness);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::process::ExitStatusExt;

@@ -14,6 +14,7 @@ use crate::Result;
 /// A job's command is compared on its own, so `labq.toml` need not be.
 const IDLE_NAMES: [&str; 5] = ["labq.toml", ".gitignore", ".labqignore", ".DS_Store", "LICENSE"];
 const IDLE_EXTENSIONS: [&str; 7] = ["md", "log", "out", "swp", "png", "pdf", "svg"];
+const GRID_NAMES: [&str; 4] = ["param2default", "param2requests", "param2debug", "param2earlier"];
 
 impl Listing {
     pub(super) fn fingerprint_at(&self, root: &Path, hashes: &[blake3::Hash]) -> Result<String> {
@@ -47,8 +48,11 @@ impl Listing {
                     .is_some_and(|found| IDLE_EXTENSIONS.iter().any(|e| found == *e));
             let hash = match kind {
                 Kind::Folder => continue,
-                _ if is_idle => continue,
-                Kind::File { .. } if name == "params.py" => {
+                // `a.out` is a program, and `slurm-1.out` a log.
+                Kind::File { executable: false, .. } if is_idle => continue,
+                Kind::File { .. }
+                    if name == "params.py" && self.contains(&path.with_file_name("job.py")) =>
+                {
                     blake3::hash(&without_grid(&fs::read(root.join(path))?))
                 }
                 _ => *hash,
@@ -68,7 +72,7 @@ fn without_grid(source: &[u8]) -> Vec<u8> {
             continue;
         }
         if !line.first().is_some_and(|first| b" \t)]}".contains(first)) {
-            in_grid = line.starts_with(b"param2");
+            in_grid = GRID_NAMES.iter().any(|name| line.starts_with(name.as_bytes()));
         }
         if !in_grid {
             kept.extend(line);

@@ -64,7 +64,7 @@ fn an_oversized_project_is_refused_with_its_largest_parts() {
 fn the_fingerprint_follows_code_but_not_the_grid_or_notes() {
     let params =
         |grid: &str, scale: u32| format!("SCALE = {scale}\nparam2requests = {{\n  {grid}\n}}\n");
-    let project = project(&[("p/params.py", &params("'a': [1],", 1))]);
+    let project = project(&[("p/params.py", &params("'a': [1],", 1)), ("p/job.py", "")]);
     let fingerprint = || list(project.path()).fingerprint().unwrap();
     let before = fingerprint();
 

@@ -7,8 +7,9 @@ use labq_store::survey::Survey;
 use labq_store::trash::{self, Trashed};
 
 use crate::failure::{Outcome, Result, refuse};
+use crate::selection::Ids;
+use crate::ui;
 use crate::workspace::Workspace;
-use crate::{selection, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -54,14 +55,19 @@ impl Args {
         if contents.is_empty() {
             return refuse("the trash has nothing to restore", "`labq trash` lists what it holds");
         }
-        let ids: Vec<RunId> = contents.iter().map(|trashed| trashed.run.id.clone()).collect();
-        let mut positions: Vec<usize> = (0..ids.len()).filter(|_| self.names.is_empty()).collect();
+        let ids = contents.iter().map(|trashed| trashed.run.id.clone());
+        let ids = Ids::new(ids, "`labq trash` lists what it holds");
+        let mut positions: Vec<usize> =
+            (0..contents.len()).filter(|_| self.names.is_empty()).collect();
         for name in &self.names {
-            positions.extend(selection::by_id(name, &ids, "`labq trash` lists what it holds")?);
+            positions.extend(ids.find(name)?);
         }
         // Oldest first, so the latest removal of a run wins.
         positions.sort_unstable();
-        Ok(positions.into_iter().map(|at| (ids[at].clone(), contents[at].entry)).collect())
+        Ok(positions
+            .into_iter()
+            .map(|at| (contents[at].run.id.clone(), contents[at].entry))
+            .collect())
     }
 
     fn in_the_way<'a>(&self, survey: &'a Survey, runs: &[Trashed<'_>]) -> Result<Vec<Located<'a>>> {

@@ -6,14 +6,14 @@
 mod proposal;
 mod report;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::inventory::Located;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
-use labq_core::run::{State, Ticket};
+use labq_core::run::{RunId, State, Ticket};
 use labq_core::submission::{Code, Entry, PlannedRun, Submission, SubmittedJob};
 use labq_core::text::count;
 use labq_node::{VERSION, sys};
@@ -83,7 +83,7 @@ pub struct Submitted {
 impl Request<'_> {
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
         let survey = self.workspace.complete_survey()?;
-        let proposal = self.propose(&survey, self.mode, &Staleness::new(&self.source))?;
+        let proposal = self.propose(&survey, &BTreeSet::new(), &Staleness::new(&self.source))?;
         if !proposal.starting().is_empty() {
             self.source.check(&proposal.starting())?;
         }
@@ -93,10 +93,10 @@ impl Request<'_> {
     pub fn submit(&self) -> Result<Submitted> {
         let Workspace { tree, target, .. } = self.workspace;
         let staleness = Staleness::new(&self.source);
-        let (mut mode, mut captured) = (self.mode, None);
+        let (mut trashed, mut captured) = (BTreeSet::new(), None);
         loop {
             let survey = self.workspace.complete_survey()?;
-            let proposal = self.propose(&survey, mode, &staleness)?;
+            let proposal = self.propose(&survey, &trashed, &staleness)?;
             self.declare_earlier(&survey)?;
             if proposal.starting().is_empty() {
                 report::nothing_to_start(&survey, &proposal, self.how_to_add);
@@ -125,7 +125,8 @@ impl Request<'_> {
                 }
                 let moved = count(redo.len(), "finished run");
                 ui::say(format_args!("Moved {moved} to the trash (see `labq trash`)"));
-                (mode, number) = (Mode::TopUp, number.saturating_add(1));
+                trashed.extend(proposal.redo().cloned());
+                number = number.saturating_add(1);
             }
             if labq_targets::submit(&**target, tree, draft, number, &submission)? {
                 report::starting(&survey, &proposal);
@@ -138,7 +139,12 @@ impl Request<'_> {
     }
 
     /// Plans, and refuses whatever could not run.
-    fn propose(&self, survey: &Survey, mode: Mode, staleness: &Staleness<'_>) -> Result<Proposal> {
+    fn propose(
+        &self,
+        survey: &Survey,
+        trashed: &BTreeSet<RunId>,
+        staleness: &Staleness<'_>,
+    ) -> Result<Proposal> {
         let data = self.source.project.data();
         let data_names: Vec<&str> = data.keys().map(String::as_str).collect();
         for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
@@ -147,7 +153,7 @@ impl Request<'_> {
         for path in self.source.missing_links() {
             self.workspace.warn_once(&format!("`link` names {path}, which does not exist"));
         }
-        let proposal = Proposal::new(survey, &self.parts, mode, staleness)?;
+        let proposal = Proposal::new(survey, &self.parts, self.mode, trashed, staleness)?;
         let capacity = self.workspace.target.capacity();
         for planned in &proposal.jobs {
             planned.plan.warnings.iter().for_each(|warning| self.workspace.warn_once(warning));

@@ -1,6 +1,6 @@
 //! The plans of all the jobs of one request, made against one survey.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, ZonedDateTime};
@@ -47,10 +47,12 @@ impl PlannedJob {
 }
 
 impl Proposal {
+    /// `trashed` has the runs that an earlier try at this request has already moved to the trash.
     pub fn new(
         survey: &Survey,
         parts: &[Part],
         mode: Mode,
+        trashed: &BTreeSet<RunId>,
         staleness: &Staleness<'_>,
     ) -> Result<Self, Refusal> {
         let (inventory, time) = (&survey.inventory, name_time(survey, mode));
@@ -61,6 +63,7 @@ impl Proposal {
             let is_stale = |run: &Run| stale(run).is_some();
             let reps = match mode {
                 _ if !is_named => Reps::Total,
+                _ if !trashed.is_empty() => Reps::Replacing(trashed),
                 Mode::TopUp | Mode::Trial => Reps::Total,
                 Mode::Rerun(Rerun::Stale) => Reps::Redoing(&is_stale),
                 Mode::Rerun(Rerun::All) => Reps::Redoing(&|_| true),
