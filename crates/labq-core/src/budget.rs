@@ -7,8 +7,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
+use crate::gpu::Card;
 use crate::job::{Job, Resources};
-use crate::text::count;
+use crate::remote::Room;
+use crate::text::{count, first_few};
 use crate::units::Size;
 
 /// What runs may use on a machine.
@@ -18,6 +20,43 @@ pub struct Capacity {
     pub memory: Size,
     /// The most runs at once, over all submissions.
     pub slots: Option<u32>,
+    /// Empty also where no job asked.
+    pub cards: Vec<Card>,
+    pub disk: DiskLimit,
+}
+
+/// How full a disk may be when a run starts.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct DiskLimit {
+    pub percent: u32,
+    /// With this much free, the percentage does not matter.
+    pub ample: Size,
+}
+
+impl Default for DiskLimit {
+    fn default() -> Self {
+        Self { percent: 90, ample: Size(20 << 30) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct DiskSpace {
+    pub used: Size,
+    pub free: Size,
+}
+
+impl DiskSpace {
+    /// As `df` has it, without the blocks that are kept for root.
+    pub fn percent_full(self) -> u32 {
+        let (used, free) = (u128::from(self.used.0), u128::from(self.free.0));
+        (100 * used).div_ceil((used + free).max(1)) as u32
+    }
+}
+
+impl DiskLimit {
+    pub fn allows(self, space: DiskSpace) -> bool {
+        space.percent_full() <= self.percent || space.free >= self.ample
+    }
 }
 
 /// What one running attempt has been given.
@@ -35,14 +74,16 @@ pub struct Request {
     pub slots: Option<u32>,
     /// How many runs would go at once if there were room for all.
     pub contenders: u32,
+    /// The position among the cores from which it would rather have its own.
+    pub first_core: usize,
 }
 
 impl Capacity {
-    /// Refuses a job that could never start here.
-    pub fn check(&self, job: &Job) -> Result<(), Refusal> {
+    /// Refuses a job that could never start here. `machine` is how the refusal names it.
+    pub fn check(&self, job: &Job, machine: &str) -> Result<(), Refusal> {
         let refuse = |asked: String, have: String, key: &str| {
             Refusal::new(
-                format!("{} asks for {asked}, and this machine has {have} to give", job.name),
+                format!("{} asks for {asked}, and {machine} has {have} to give", job.name),
                 format!("lower the job's `{key}`, or pass --{key}"),
             )
         };
@@ -53,8 +94,46 @@ impl Capacity {
             Resources { memory: Some(memory), .. } if memory > self.memory => {
                 Err(refuse(format!("{memory} of memory"), self.memory.to_string(), "memory"))
             }
+            _ if self.cards_for(job).count() < job.gpu.among(&self.cards) as usize => {
+                let describe = |card: &Card| match card.memory {
+                    Some(memory) => format!("{} ({memory})", card.name),
+                    None => card.name.clone(),
+                };
+                let have = Some(first_few(self.cards.iter().map(describe), 4))
+                    .filter(|all| !all.is_empty());
+                Err(Refusal::new(
+                    format!(
+                        "{} asks for {}, and {machine} has {}",
+                        job.name,
+                        job.gpu.describe(job.gpu.among(&self.cards)),
+                        have.as_deref().unwrap_or("none")
+                    ),
+                    "ask for less in `gpus`, `gpu_model` or `gpu_memory`, or run it elsewhere with --on",
+                ))
+            }
             _ => Ok(()),
         }
+    }
+
+    pub fn cards_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Card> {
+        self.cards.iter().filter(|card| job.gpu.accepts(card))
+    }
+
+    /// How many runs of a job fit side by side: into `room`, or else into the whole machine.
+    pub fn width(&self, job: &Job, room: Option<&Room>) -> u32 {
+        let cards_each = job.gpu.among(&self.cards);
+        let cards =
+            self.cards_for(job).filter(|card| room.is_none_or(|r| r.cards.contains(&card.uuid)));
+        let by_cards = (cards.count() as u32).checked_div(cards_each);
+        let cores = self.cores.len() as u32;
+        let cores = room.filter(|_| cards_each == 0).map_or(cores, |room| room.cores.min(cores));
+        let by_cores = match job.resources.cpus {
+            Some(cpus) => cores.checked_div(cpus),
+            None => Some(cores).filter(|_| cards_each == 0),
+        };
+        let by_memory = job.resources.memory.and_then(|memory| self.memory.0.checked_div(memory.0));
+        let by_memory = by_memory.map(|runs| runs.try_into().unwrap_or(u32::MAX));
+        [by_cards, by_cores, by_memory, self.slots].into_iter().flatten().min().unwrap_or(0)
     }
 
     /// The cores for a run, or `None` while there is no room for it beside `holds`.
@@ -68,7 +147,7 @@ impl Capacity {
             return None;
         }
 
-        let mut open = self.unreserved_by_load(holds);
+        let mut open = self.unreserved_by_load(holds, request.first_core);
         let sharing = holds
             .iter()
             .filter(|hold| hold.resources.cpus.is_none())
@@ -96,7 +175,7 @@ impl Capacity {
         Some(open)
     }
 
-    fn unreserved_by_load(&self, holds: &[&Hold]) -> Vec<u32> {
+    fn unreserved_by_load(&self, holds: &[&Hold], first: usize) -> Vec<u32> {
         let mut users: Vec<(u32, Option<u32>)> = self.cores.iter().map(|&c| (c, Some(0))).collect();
         for hold in holds {
             for core in &hold.cores {
@@ -106,6 +185,7 @@ impl Capacity {
                 }
             }
         }
+        users.rotate_left(first.min(self.cores.len()));
         users.retain(|(_, load)| load.is_some());
         users.sort_by_key(|&(_, load)| load);
         users.into_iter().map(|(core, _)| core).collect()
@@ -117,14 +197,14 @@ mod tests {
     use super::*;
 
     fn machine() -> Capacity {
-        Capacity { cores: (0..8).collect(), memory: Size(32), slots: None }
+        crate::samples::machine(8)
     }
 
     /// The cores of each run that starts when `contenders` equal runs wait.
     fn fill(resources: Resources, slots: Option<u32>, contenders: u32) -> Vec<Vec<u32>> {
         let mut holds: Vec<Hold> = Vec::new();
         while holds.len() < contenders.min(slots.unwrap_or(u32::MAX)) as usize {
-            let request = Request { resources, slots, contenders };
+            let request = Request { resources, slots, contenders, first_core: 0 };
             match machine().place(request, &holds.iter().collect::<Vec<_>>()) {
                 Some(cores) => holds.push(Hold { cores, resources }),
                 None => break,
@@ -154,7 +234,8 @@ mod tests {
     #[test]
     fn a_wide_run_does_not_shut_out_a_later_one() {
         let wide = Hold { cores: (0..8).collect(), resources: Resources::default() };
-        let request = Request { resources: Resources::default(), slots: None, contenders: 1 };
+        let request =
+            Request { resources: Resources::default(), slots: None, contenders: 1, first_core: 0 };
         assert_eq!(machine().place(request, &[&wide]).unwrap().len(), 4);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use crate::run::{Progress, RunId, State, Ticket};
 use crate::value::Params;
 
@@ -39,6 +41,19 @@ pub struct Run {
     /// Oldest first. Empty for a result that this ledger did not make.
     pub tickets: Vec<Ticket>,
     pub origin: Origin,
+    /// It is done, and its result has yet to come home.
+    pub is_away: bool,
+    pub doubt: Option<Doubt>,
+}
+
+/// Why an unfinished run may not be as its journal says.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Doubt {
+    /// It is in another person's queue, or in that of another machine or folder.
+    Foreign,
+    Unreachable {
+        heard: Option<Timestamp>,
+    },
 }
 
 /// What a run was made with, as far as that is known.
@@ -80,7 +95,7 @@ impl Stale {
 
 impl Run {
     pub fn state(&self) -> State {
-        self.progress.state
+        if self.doubt.is_some() { State::Unknown } else { self.progress.state }
     }
 
     pub fn ticket(&self) -> Option<Ticket> {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::description::LOCAL_TARGET;
+use crate::gpu::GpuNeed;
 use crate::grid::{Axis, Grid, ParamOption};
 use crate::text::{closest, printable, suggest};
 use crate::units::{Size, Span};
@@ -39,6 +41,49 @@ pub struct Resources {
     pub time: Option<Span>,
 }
 
+/// What a job needs, as one place says it: its table, a target's override, or the command line.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Needs {
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub time: Option<Span>,
+    pub gpus: Option<u32>,
+    pub gpu_models: Vec<String>,
+    pub gpu_memory: Option<Size>,
+    pub cpus_per_gpu: Option<u32>,
+}
+
+impl Needs {
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            cpus: self.cpus.or(fallback.cpus.filter(|_| self.cpus_per_gpu.is_none())),
+            memory: self.memory.or(fallback.memory),
+            time: self.time.or(fallback.time),
+            gpus: self.gpus.or(fallback.gpus),
+            gpu_models: if self.gpu_models.is_empty() {
+                fallback.gpu_models
+            } else {
+                self.gpu_models
+            },
+            gpu_memory: self.gpu_memory.or(fallback.gpu_memory),
+            cpus_per_gpu: self.cpus_per_gpu.or(fallback.cpus_per_gpu),
+        }
+    }
+
+    /// Asking for a kind of card is asking for one.
+    pub fn gpu(&self) -> GpuNeed {
+        let is_implied =
+            !self.gpu_models.is_empty() || self.gpu_memory.is_some() || self.cpus_per_gpu.is_some();
+        let count = self.gpus.or(is_implied.then_some(1));
+        GpuNeed {
+            count,
+            where_present: false,
+            models: self.gpu_models.clone(),
+            memory: self.gpu_memory,
+        }
+    }
+}
+
 /// All that the runs of a job have in common.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -47,6 +92,7 @@ pub struct Job {
     /// Where in the project the program starts; empty for the root.
     pub directory: String,
     pub resources: Resources,
+    pub gpu: GpuNeed,
     pub retries: u32,
     pub after: Vec<String>,
     pub vars: BTreeMap<String, String>,
@@ -61,6 +107,7 @@ impl Job {
             program,
             directory: String::new(),
             resources: Resources::default(),
+            gpu: GpuNeed::default(),
             retries: 0,
             after: Vec::new(),
             vars: BTreeMap::new(),
@@ -131,7 +178,13 @@ pub fn check_job_name(name: &str) -> Result<(), Refusal> {
 /// A job with the configurations that are asked of it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sweep {
+    /// Without its resources, until [`Self::settle`] has been called.
     pub job: Job,
+    pub needs: Needs,
+    /// What differs on each target.
+    pub on: BTreeMap<String, Needs>,
+    /// Where it runs unless `--on` says otherwise.
+    pub target: Option<String>,
     pub grid: Grid,
     pub reps: u32,
     /// The values that runs had before these parameters existed.
@@ -142,7 +195,29 @@ pub struct Sweep {
 
 impl Sweep {
     pub fn new(job: Job) -> Self {
-        Self { job, grid: Grid::default(), reps: 1, earlier: Params::default(), link: Vec::new() }
+        Self {
+            job,
+            needs: Needs::default(),
+            on: BTreeMap::new(),
+            target: None,
+            grid: Grid::default(),
+            reps: 1,
+            earlier: Params::default(),
+            link: Vec::new(),
+        }
+    }
+
+    /// Gives the job the resources that it has on a target, with `options` above all else.
+    pub fn settle(&mut self, target: &str, options: Needs) {
+        let there = self.on.get(target).cloned().unwrap_or_default();
+        let needs = options.or(there).or(self.needs.clone());
+        let where_present =
+            target != LOCAL_TARGET && matches!(self.job.program, Program::Ludwig(_));
+        self.job.gpu = GpuNeed { where_present, ..needs.gpu() };
+        let by_cards =
+            needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
+        let cpus = needs.cpus.or(by_cards.filter(|&cpus| cpus > 0));
+        self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
     }
 
     /// One run of the first configuration.

@@ -30,6 +30,8 @@ pub struct Setting<'a> {
     /// Counted over all of the run's submissions.
     pub attempt: u32,
     pub cpus: usize,
+    /// The indexes of its cards. `None` leaves it those that its submitter sees.
+    pub gpus: Option<&'a [u32]>,
     pub out: &'a Path,
     pub metrics: &'a Path,
     /// Where a Python job's Series are written.
@@ -55,12 +57,20 @@ pub fn ludwig_save_path(package: &str, run: &PlannedRun) -> String {
     format!("{package}_runs/{}/{}/saves", run.folder, run.name)
 }
 
+/// Indexes, since many programs take the entries for numbers. CUDA's own order is fastest first,
+/// and agrees with `nvidia-smi` only when told to.
+pub fn gpu_variables(indexes: &[u32]) -> [(String, String); 2] {
+    let list = indexes.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    [("CUDA_VISIBLE_DEVICES".into(), list), ("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into())]
+}
+
 /// Refuses a run whose command could not be put together, before it is queued.
 pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
     let (path, data) = (Path::new("/"), &BTreeMap::new());
     let setting = Setting {
         attempt: 1,
         cpus: 1,
+        gpus: None,
         out: path,
         metrics: path,
         series: path,
@@ -88,6 +98,7 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
     // Otherwise Python holds back its output, and `logs -f` shows nothing for hours.
     env.insert("PYTHONUNBUFFERED".into(), "1".into());
     env.extend(job.vars.iter().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
+    env.extend(setting.gpus.into_iter().flat_map(gpu_variables));
     env.extend([
         ("LABQ_RUN".into(), run.id.to_string()),
         ("LABQ_OUT".into(), text(setting.out)),
@@ -159,7 +170,7 @@ fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -
         }
         _ => match name {
             "cpus" => setting.cpus.to_string(),
-            "gpus" => "0".to_owned(),
+            "gpus" => setting.gpus.map_or(0, <[u32]>::len).to_string(),
             "out" => text(setting.out),
             _ => return None,
         },

@@ -2,14 +2,19 @@
 //! state and an event go in, and actions come out.
 
 pub mod budget;
+pub mod deal;
 pub mod description;
+pub mod gpu;
 pub mod grid;
 pub mod inventory;
 pub mod job;
 pub mod launch;
 pub mod plan;
 pub mod queue;
+pub mod remote;
 pub mod run;
+#[cfg(test)]
+mod samples;
 pub mod select;
 mod shell;
 pub mod submission;

@@ -219,6 +219,20 @@ pub enum Change {
     Blocked {
         by: String,
     },
+    /// The host that has it in its care, or that none has. The highest turn counts, so journals
+    /// can be read in any order.
+    Placed {
+        turn: u32,
+        host: Option<String>,
+    },
+    /// Its attempts up to this one have been brought home.
+    Fetched {
+        attempt: u32,
+    },
+    /// The user gave it up unheard. Whatever its host reports now no longer counts.
+    Abandoned {
+        exit: Exit,
+    },
 }
 
 /// What the events of one submission say about one of its runs.
@@ -233,23 +247,41 @@ pub struct Progress {
     pub ended: Option<Timestamp>,
     pub placement: Option<Box<Placement>>,
     pub exit: Option<Box<Exit>>,
+    pub host: Option<String>,
+    pub turn: u32,
+    pub fetched: u32,
+    pub is_abandoned: bool,
 }
 
 impl Progress {
     /// An event that does not fit the state changes nothing, so a repeated one is harmless.
     pub fn apply(&mut self, event: &Event) {
-        match (self.state, &event.change) {
+        self.change(&event.change, event.at);
+    }
+
+    pub fn change(&mut self, change: &Change, at: Timestamp) {
+        match (self.state, change) {
+            (_, Change::Placed { turn, host }) if *turn > self.turn => {
+                (self.turn, self.host) = (*turn, host.clone());
+            }
+            (_, Change::Fetched { attempt }) => self.fetched = self.fetched.max(*attempt),
+            (_, Change::Abandoned { exit }) => {
+                let is_cancelled = exit.ending == Ending::Cancelled;
+                self.state = if is_cancelled { State::Cancelled } else { State::Lost };
+                (self.is_abandoned, self.cancel_requested) = (true, true);
+                self.exit = Some(Box::new(exit.clone()));
+            }
             (State::Queued | State::Running, Change::Started { attempt, placement })
                 if *attempt > self.attempts =>
             {
                 self.state = State::Running;
                 self.attempts = *attempt;
                 self.placement = Some(Box::new(placement.clone()));
-                (self.started, self.ended, self.exit) = (Some(event.at), None, None);
+                (self.started, self.ended, self.exit) = (Some(at), None, None);
             }
             (State::Running, Change::NeverBegan { attempt }) if *attempt == self.attempts => {
                 self.state = if self.cancel_requested { State::Cancelled } else { State::Queued };
-                self.attempts -= 1;
+                self.attempts = self.attempts.saturating_sub(1);
                 (self.started, self.placement) = (None, None);
             }
             (State::Running, Change::Ended { attempt, exit, again })
@@ -264,7 +296,7 @@ impl Progress {
                     Ending::Error | Ending::Timeout | Ending::NoSpace => State::Failed,
                 };
                 self.interruptions += u32::from(exit.ending == Ending::Interrupted);
-                (self.ended, self.placement) = (Some(event.at), None);
+                (self.ended, self.placement) = (Some(at), None);
                 self.exit = Some(Box::new(exit.clone()));
             }
             // It stays live until its processes are known to be gone.
@@ -277,6 +309,18 @@ impl Progress {
             }
             _ => {}
         }
+    }
+
+    /// The attempts that have ended on another machine, and are still there.
+    pub fn unfetched(&self) -> std::ops::Range<u32> {
+        let ended = self.attempts.saturating_sub(self.placement.is_some().into());
+        let last = if self.host.is_some() { ended } else { 0 };
+        self.fetched.saturating_add(1)..last.saturating_add(1)
+    }
+
+    /// A run that has had an attempt stays with the host that has its files.
+    pub fn is_movable(&self) -> bool {
+        self.state == State::Queued && self.attempts == 0
     }
 
     pub fn seconds(&self) -> Option<f64> {

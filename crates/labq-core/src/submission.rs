@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::budget::Capacity;
 use crate::job::Job;
+use crate::remote::{Remote, Role, Sharing, Station};
 use crate::run::{RunId, Ticket};
 use crate::value::Params;
 
@@ -25,10 +26,6 @@ pub enum Entry {
     Restore {
         tickets: Vec<Ticket>,
     },
-    /// Runs in the care of another machine that the user has given up.
-    Abandon {
-        tickets: Vec<Ticket>,
-    },
 }
 
 /// One `labq run`: everything but its list of [`PlannedRun`]s.
@@ -38,6 +35,7 @@ pub struct Submission {
     pub token: String,
     pub at: Timestamp,
     pub labq_version: String,
+    /// The person, who need not have an account of their own.
     pub user: String,
     pub owner: Owner,
     /// The folder with the code.
@@ -49,6 +47,9 @@ pub struct Submission {
     /// How many of these runs may go at once.
     pub slots: Option<u32>,
     pub jobs: Vec<SubmittedJob>,
+    /// `None` for runs on the machine that submitted them. Otherwise each station has its own
+    /// `python`, `data` and `capacity`.
+    pub remote: Option<Remote>,
 }
 
 /// Whose queue a submission is in. Nobody else starts, ends or judges its runs.
@@ -88,6 +89,31 @@ pub struct SubmittedJob {
 impl Submission {
     pub fn run_count(&self) -> u32 {
         self.jobs.last().map_or(0, |last| last.runs.end)
+    }
+
+    pub fn station(&self, host: &str) -> Option<&Station> {
+        self.remote.as_ref()?.stations.iter().find(|station| station.name() == host)
+    }
+
+    /// `host` is `None` on the machine that made a local submission.
+    pub fn role(&self, host: Option<&str>) -> Role {
+        match (&self.remote, host) {
+            (Some(Remote { sharing: Sharing::Nothing, .. }), Some(host)) => {
+                Role::Dealt(host.into())
+            }
+            (Some(_), Some(host)) => Role::Claiming(host.into()),
+            _ => Role::Alone,
+        }
+    }
+
+    /// The submission as a host sees it, with that host's paths and capacity.
+    pub fn at(mut self, host: Option<&str>) -> Self {
+        if let Some(station) = host.and_then(|host| self.station(host)).cloned() {
+            self.owner.host = station.name().to_owned();
+            (self.root, self.python) = (station.project, station.python);
+            (self.data, self.capacity) = (station.data, station.capacity);
+        }
+        self
     }
 
     pub fn job_of(&self, index: u32) -> Option<&Job> {

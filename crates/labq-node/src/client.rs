@@ -2,7 +2,8 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use labq_core::Refusal;
@@ -10,13 +11,32 @@ use labq_store::{Error, Result};
 use rustix::process::Signal;
 
 use crate::channel::Channel;
+use crate::environment::Environment;
 use crate::home::Home;
+use crate::machine::logind;
 use crate::protocol::{Call, PROTOCOL, Report, Request};
-use crate::{environment, processes, signals, spool, sys};
+use crate::{processes, signals, spool, sys};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_LOG_BYTES: u64 = 1 << 20;
+
+/// A process that is stuck in the kernel outlasts any signal.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Whose secrets go with a call.
+#[derive(Debug)]
+pub struct Caller {
+    pub folder: PathBuf,
+    pub environment: Environment,
+}
+
+impl Caller {
+    fn myself() -> Self {
+        let folder = std::env::current_dir().ok().filter(|folder| folder.to_str().is_some());
+        Self { folder: folder.unwrap_or_default(), environment: Environment::own() }
+    }
+}
 
 /// A call that has been sent.
 #[derive(Debug)]
@@ -47,12 +67,18 @@ impl Pending {
 
 /// Sends a call to the agent, which is started if need be.
 pub fn send(home: &Home, call: &Call) -> Result<Pending> {
+    send_as(home, call, &Caller::myself())
+}
+
+fn send_as(home: &Home, call: &Call, caller: &Caller) -> Result<Pending> {
     let socket = home.socket()?;
     let deadline = Instant::now() + START_TIMEOUT;
     let mut started: Option<Child> = None;
     let mut pause = Duration::from_micros(500);
     while Instant::now() < deadline {
-        if let Some(pending) = UnixStream::connect(&socket).ok().and_then(|s| send_on(s, call)) {
+        if let Some(pending) =
+            UnixStream::connect(&socket).ok().and_then(|s| send_on(s, call, caller))
+        {
             return Ok(pending);
         }
         match started.as_mut().map(Child::try_wait).transpose()? {
@@ -70,9 +96,28 @@ pub fn send(home: &Home, call: &Call) -> Result<Pending> {
 }
 
 pub fn call(home: &Home, call: &Call) -> Result<Report> {
+    call_as(home, call, &Caller::myself())
+}
+
+/// The report of the agent, if there is work for one, once it has settled what crashes left in a
+/// tree. Until then, runs that are about to be found lost would pass for running.
+pub fn settled_report(home: &Home, tree: &Path) -> Result<Option<Report>> {
+    let deadline = Instant::now() + RECOVERY_PATIENCE;
+    while spool::has_work(home)? {
+        let report = call(home, &Call::Report)?;
+        let is_recovering = report.submissions.iter().any(|s| s.recovering && s.tree == tree);
+        if !is_recovering || Instant::now() > deadline {
+            return Ok(Some(report));
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    Ok(None)
+}
+
+pub fn call_as(home: &Home, call: &Call, caller: &Caller) -> Result<Report> {
     // An agent may reach the end of its idle time just as it is called.
     for _ in 0..5 {
-        match send(home, call)?.answer(REPLY_TIMEOUT) {
+        match send_as(home, call, caller)?.answer(REPLY_TIMEOUT) {
             Answer::Report(report) if report.protocol == PROTOCOL => return Ok(report),
             Answer::Report(report) => {
                 let message = format!("this machine's agent is that of labq {}", report.version);
@@ -90,7 +135,9 @@ pub fn status(home: &Home) -> Result<Option<Report>> {
     if home.last_agent().is_some() && spool::has_work(home)? {
         return call(home, &Call::Report).map(Some);
     }
-    let pending = UnixStream::connect(home.socket()?).ok().and_then(|s| send_on(s, &Call::Report));
+    let pending = UnixStream::connect(home.socket()?)
+        .ok()
+        .and_then(|s| send_on(s, &Call::Report, &Caller::myself()));
     match pending.map(|mut pending| pending.answer(REPLY_TIMEOUT)) {
         Some(Answer::Report(report)) => Ok(Some(report)),
         Some(Answer::NotYet) => Err(trouble(home, "does not answer")),
@@ -120,10 +167,9 @@ pub fn stop(home: &Home) -> Result<Option<i32>> {
     Ok(Some(agent.pid))
 }
 
-fn send_on(stream: UnixStream, call: &Call) -> Option<Pending> {
-    let (sender, secrets) = (processes::myself(), environment::secrets());
-    let channel = Channel::new(stream);
-    let folder = std::env::current_dir().ok().filter(|f| f.to_str().is_some()).unwrap_or_default();
+fn send_on(stream: UnixStream, call: &Call, caller: &Caller) -> Option<Pending> {
+    let (sender, secrets) = (processes::myself(), caller.environment.secrets());
+    let (channel, folder) = (Channel::new(stream), caller.folder.clone());
     channel
         .send(&Request { protocol: PROTOCOL, sender, folder, secrets, call: call.clone() })
         .ok()?;
@@ -142,7 +188,7 @@ fn start(home: &Home) -> Result<Child> {
         let _ = std::fs::rename(home.log(), home.log().with_extension("log.old"));
     }
     let log = std::fs::File::options().append(true).create(true).open(home.log());
-    let mut command = Command::new(&binary);
+    let mut command = logind::lasting(&binary);
     command.args(["agent", "serve"]).env("LABQ_HOME", home.root()).current_dir("/");
     command.env("LABQ_RUNTIME_DIR", labq_store::files::parent(&home.socket()?));
     command.stdin(Stdio::null()).stdout(Stdio::null());

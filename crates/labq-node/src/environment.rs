@@ -47,15 +47,48 @@ fn is_secret(name: &OsStr, value: &OsStr) -> bool {
     has_password || (has_secret_name && !is_path())
 }
 
-pub fn secrets() -> Vec<(OsString, OsString)> {
-    std::env::vars_os().filter(|(name, value)| is_secret(name, value)).collect()
+/// The variables that a submission's runs start from.
+#[derive(Debug, Clone, Default)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    pub fn own() -> Self {
+        std::env::vars_os().collect()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    pub fn set(&mut self, name: &str, value: OsString) {
+        self.0.insert(name.into(), value);
+    }
+
+    pub fn secrets(&self) -> Vec<(OsString, OsString)> {
+        self.0.clone().into_iter().filter(|(name, value)| is_secret(name, value)).collect()
+    }
+
+    pub fn without_secrets(&self) -> BTreeMap<String, String> {
+        let plain = self.0.clone().into_iter().filter(|(name, value)| !is_secret(name, value));
+        plain
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+            .collect()
+    }
 }
 
-pub fn without_secrets() -> BTreeMap<String, String> {
-    let plain = std::env::vars_os().filter(|(name, value)| !is_secret(name, value));
-    plain
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-        .collect()
+impl IntoIterator for Environment {
+    type Item = (OsString, OsString);
+    type IntoIter = std::collections::btree_map::IntoIter<OsString, OsString>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl FromIterator<(OsString, OsString)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (OsString, OsString)>>(variables: I) -> Self {
+        Self(variables.into_iter().collect())
+    }
 }
 
 pub fn for_record() -> BTreeMap<String, String> {

@@ -16,6 +16,9 @@ use crate::{VERSION, processes, spool, sys};
 /// Another client may have pinned a binary that it has yet to name in a queue entry.
 const KEEP_UNUSED_BINARY: Duration = Duration::from_secs(24 * 3600);
 
+/// A socket's path has at most 104 bytes, of which its name and what `ssh` adds to it take 40.
+const MAX_RUNTIME_PATH: usize = 60;
+
 #[derive(Debug, Clone)]
 pub struct Home {
     root: PathBuf,
@@ -69,30 +72,15 @@ impl Home {
         Ok(fs::create_dir_all(self.queue())?)
     }
 
-    /// On a local disk, and short, since a socket's path has at most 104 bytes. Not in
-    /// `XDG_RUNTIME_DIR`, which goes at logout.
     pub(crate) fn socket(&self) -> Result<PathBuf> {
-        let default = || PathBuf::from(format!("/tmp/labq-{}", sys::user_id()));
-        let folder = env::var_os("LABQ_RUNTIME_DIR").map_or_else(default, PathBuf::from);
-        let folder = std::path::absolute(folder)?;
-        create_private(&folder)?;
-        let metadata = fs::symlink_metadata(&folder)?;
-        if !metadata.is_dir() || metadata.uid() != sys::user_id() || metadata.mode() & 0o077 != 0 {
-            return Err(Refusal::new(
-                format!("{} is not a folder that only you can open", folder.display()),
-                "make it yours with mode 700, or name another in LABQ_RUNTIME_DIR",
-            )
-            .into());
-        }
-        Ok(folder.join(format!("{}.sock", short_hash(self.host.as_os_str().as_encoded_bytes()))))
+        Ok(runtime_folder()?
+            .join(format!("{}.sock", short_hash(self.host.as_os_str().as_encoded_bytes()))))
     }
 
     /// A copy of the running binary that no upgrade touches.
     pub(crate) fn pin_binary(&self) -> Result<PathBuf> {
         let own = sys::own_binary()?;
-        let metadata = fs::metadata(&own)?;
-        let build = short_hash(format!("{} {:?}", metadata.len(), metadata.modified()?));
-        let folder = self.host.join("bin").join(format!("{VERSION}-{build}"));
+        let folder = self.host.join("bin").join(build_name(&own)?);
         let pinned = folder.join("labq");
         if !files::exists(&pinned) {
             self.create()?;
@@ -118,6 +106,43 @@ impl Home {
         }
         Ok(())
     }
+}
+
+/// A private folder for sockets and locks, on a local disk. Not `XDG_RUNTIME_DIR`, which goes at
+/// logout.
+pub fn runtime_folder() -> Result<PathBuf> {
+    let named = env::var_os("LABQ_RUNTIME_DIR").and_then(|folder| std::path::absolute(folder).ok());
+    private_folder(
+        named
+            .filter(|folder| folder.as_os_str().len() <= MAX_RUNTIME_PATH)
+            .unwrap_or_else(usual_runtime_folder),
+    )
+}
+
+pub(crate) fn usual_runtime_folder() -> PathBuf {
+    format!("/tmp/labq-{}", sys::user_id()).into()
+}
+
+pub(crate) fn private_folder(folder: PathBuf) -> Result<PathBuf> {
+    create_private(&folder)?;
+    let metadata = fs::symlink_metadata(&folder)?;
+    if !metadata.is_dir() || metadata.uid() != sys::user_id() || metadata.mode() & 0o077 != 0 {
+        return Err(Refusal::new(
+            format!("{} is not a folder that only you can open", folder.display()),
+            "make it yours with mode 700, or name another in LABQ_RUNTIME_DIR",
+        )
+        .into());
+    }
+    Ok(folder)
+}
+
+/// Tells builds apart, also those of one version.
+pub fn build_name(binary: &Path) -> Result<String> {
+    let metadata = fs::metadata(binary)?;
+    Ok(format!(
+        "{VERSION}-{}",
+        short_hash(format!("{} {:?}", metadata.len(), metadata.modified()?))
+    ))
 }
 
 /// Resolves the links in the part of a path that exists, so that one folder has one name.

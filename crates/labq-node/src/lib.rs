@@ -4,13 +4,17 @@
 pub mod agent;
 mod channel;
 pub mod client;
-mod environment;
+pub mod environment;
+pub mod gpu;
 pub mod home;
+pub mod machine;
 mod processes;
 pub mod protocol;
 pub mod python;
+pub mod relay;
 mod signals;
 pub mod spool;
+pub mod subprocess;
 pub mod supervisor;
 pub mod sys;
 

@@ -4,8 +4,9 @@
 //! [`Order`]s and [`Notice`]s of every earlier release.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use labq_core::gpu::Card;
 use labq_core::run::{Event, Exit, ProcessId, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,11 @@ pub(crate) struct Request {
 pub enum Call {
     Report,
     Cancel {
+        tree: PathBuf,
+        tickets: Vec<Ticket>,
+    },
+    /// Those that have not begun go back to the client that dealt them.
+    GiveUp {
         tree: PathBuf,
         tickets: Vec<Ticket>,
     },
@@ -57,15 +63,24 @@ pub struct SubmissionReport {
     pub recovering: bool,
     /// Why no more of its runs start, and what to do.
     pub halt: Option<String>,
+    /// What its next run waits for, where that is not this queue's own runs.
+    pub waiting: Option<String>,
+    pub lacks_secrets: bool,
     /// Events that the journal did not take.
     pub unrecorded: Vec<Event>,
+}
+
+impl SubmissionReport {
+    pub fn is(&self, tree: &Path, number: u32) -> bool {
+        self.number == number && self.tree == tree
+    }
 }
 
 /// From the agent to a supervisor. Runs are named by their index in the submission.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
-    Start { run: u32, attempt: u32, cores: Vec<u32> },
+    Start { run: u32, attempt: u32, cores: Vec<u32>, gpus: Vec<Card> },
     Cancel { run: u32 },
 }
 

@@ -4,17 +4,17 @@
 //! leaves a harmless file, never a submission that nobody knows of.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 use labq_core::run::ProcessId;
-use labq_core::submission::Submission;
 use labq_store::{FORMAT, Result, Tree, files, ledger};
 use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
+use crate::environment::Environment;
 use crate::home::Home;
-use crate::{environment, processes, sys};
+use crate::{processes, sys};
 
 /// How long a ledger may be missing, as on a drive that is not mounted.
 const KEEP_WITHOUT_LEDGER: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -25,6 +25,8 @@ pub(crate) struct SpoolEntry {
     pub tree: PathBuf,
     pub number: u32,
     pub token: String,
+    /// This host's name in a submission that came from another machine.
+    pub station: Option<String>,
     pub at: Timestamp,
     pub writer: ProcessId,
     /// The pinned binary that supervises its runs.
@@ -54,22 +56,30 @@ fn path(home: &Home, token: &str) -> PathBuf {
     home.queue().join(format!("{token}.json"))
 }
 
-/// Files a submission together with this process's environment.
-pub fn add(home: &Home, number: u32, submission: &Submission) -> Result<()> {
+/// Files a submission with the environment of its runs, and this process's limits.
+pub fn add(
+    home: &Home,
+    tree: &Path,
+    number: u32,
+    token: &str,
+    station: Option<&str>,
+    environment: &Environment,
+) -> Result<()> {
     let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
     rustix::process::umask(umask);
-    let secrets = environment::secrets();
+    let secrets = environment.secrets();
     let entry = SpoolEntry {
         format: FORMAT,
-        tree: submission.owner.tree.clone(),
+        tree: tree.to_owned(),
         number,
-        token: submission.token.clone(),
+        token: token.to_owned(),
+        station: station.map(str::to_owned),
         at: Timestamp::now(),
         writer: processes::myself(),
         binary: home.pin_binary()?,
         umask: (umask.bits() as u64 & 0o777) as u32,
         limits: sys::own_limits(),
-        env: environment::without_secrets(),
+        env: environment.without_secrets(),
         secret_names: secrets.iter().map(|(name, _)| name.to_string_lossy().into()).collect(),
     };
     home.create()?;

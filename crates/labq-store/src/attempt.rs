@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::gpu::Card;
 use labq_core::run::{Exit, RunId};
 use labq_core::submission::Code;
 use labq_core::value::Params;
@@ -44,6 +45,7 @@ pub struct Record {
     pub host: String,
     pub user: String,
     pub cores: Vec<u32>,
+    pub gpus: Vec<Card>,
     pub labq_version: String,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,

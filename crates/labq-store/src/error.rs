@@ -11,6 +11,9 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// A host or a device cannot do it now, through no fault of the request.
+    #[error(transparent)]
+    Unavailable(Refusal),
     #[error("cannot understand {}: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
 }
@@ -28,19 +31,28 @@ impl Error {
         matches!(self, Self::Io(error) if error.kind() == ErrorKind::NotFound)
     }
 
+    /// Whether access was refused, which may pass, as when a ticket is renewed.
+    pub fn is_denied(&self) -> bool {
+        // Linux's EKEYEXPIRED has no kind of its own.
+        let is_expired = |error: &io::Error| error.to_string().contains("Key has expired");
+        matches!(self, Self::Io(error) if error.kind() == ErrorKind::PermissionDenied || is_expired(error))
+    }
+
     /// The next step.
     pub fn help(&self) -> &str {
         match self {
-            Self::Refused(refusal) => &refusal.help,
+            Self::Refused(refusal) | Self::Unavailable(refusal) => &refusal.help,
             Self::Damaged { .. } => "repair that file, or move its folder out of the way",
+            _ if self.is_denied() => {
+                "check the owner and the permissions of that path; on a network drive, a Kerberos \
+                 ticket has likely expired, and `kinit` renews it"
+            }
             Self::Io(error) => match error.kind() {
                 ErrorKind::StorageFull => "the disk is full: free some space, then try again",
                 ErrorKind::QuotaExceeded => {
                     "your disk quota is used up: free some space, then try again"
                 }
-                ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
-                    "check the owner and the permissions of that path"
-                }
+                ErrorKind::ReadOnlyFilesystem => "use a disk that can be written to",
                 _ => "check that path, then try again",
             },
         }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fs_err as fs;
+use labq_core::budget::DiskSpace;
+use labq_core::units::Size;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
@@ -61,6 +63,19 @@ pub fn is_taken(error: &io::Error) -> bool {
 /// True for a dangling link too.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
+}
+
+/// Like [`exists`], for what another machine has just made. An NFS client goes on saying "no such
+/// file" for half a minute, unless the folders above are opened anew.
+pub fn exists_now(path: &Path) -> bool {
+    exists(path) || {
+        let above: Vec<&Path> = path.ancestors().skip(1).take(4).collect();
+        above
+            .into_iter()
+            .rev()
+            .for_each(|folder| drop(std::fs::read_dir(folder).map(|mut all| all.next())));
+        exists(path)
+    }
 }
 
 /// The entries of a folder; none if it does not exist.
@@ -199,6 +214,15 @@ pub fn move_beside(from: &Path, to: &Path) -> io::Result<()> {
     }
     fs::create_dir_all(parent(to))?;
     move_whole(from, &free, parent(to))
+}
+
+/// Of the disk that a path is on, or would be on.
+pub fn space(path: &Path) -> Option<DiskSpace> {
+    let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
+    let bytes = |blocks: u64| Size(blocks.saturating_mul(disk.f_frsize));
+    let used = bytes(disk.f_blocks.saturating_sub(disk.f_bfree));
+    // Some network file systems report no size at all.
+    (disk.f_blocks > 0).then(|| DiskSpace { used, free: bytes(disk.f_bavail) })
 }
 
 /// The bytes in all the files under a path.

@@ -1,18 +1,25 @@
-//! A submission's journal: one line for each thing that happens to one of its runs.
+//! A submission's journals: one line for each thing that happens to one of its runs.
 //!
-//! Only the submission's owner writes to it. A crash or a full disk can tear a line, so readers
-//! pass over what they cannot parse.
+//! Each has one writer, since appending is not safe across machines: a host writes its own, and
+//! the submitting machine the unnamed one. A crash or a full disk can tear a line, so readers pass
+//! over what they cannot parse.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::run::{Event, Progress};
+use labq_core::run::{Change, Event, Progress};
 
-use crate::{Tree, files, ledger};
+use crate::{Tree, amendments, files, ledger};
 
-fn path(tree: &Tree, submission: u32) -> PathBuf {
-    ledger::entry_folder(tree, submission).join("journal.jsonl")
+fn file_name(host: Option<&str>) -> String {
+    host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
+}
+
+fn path(tree: &Tree, submission: u32, host: Option<&str>) -> PathBuf {
+    ledger::entry_folder(tree, submission).join(file_name(host))
 }
 
 #[derive(Debug)]
@@ -22,8 +29,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(tree: &Tree, submission: u32) -> Self {
-        Self { path: path(tree, submission), file: None }
+    pub fn new(tree: &Tree, submission: u32, host: Option<&str>) -> Self {
+        Self { path: path(tree, submission, host), file: None }
     }
 
     /// After an error the same events may be appended again: a repeated event changes nothing.
@@ -52,36 +59,124 @@ impl Writer {
     }
 }
 
-/// Gives each event once, as it appears.
+/// Gives the events of all of a submission's journals as they appear, and then its amendments.
 #[derive(Debug)]
 pub struct Reader {
-    path: PathBuf,
-    offset: u64,
+    tree: Tree,
+    submission: u32,
+    offsets: BTreeMap<String, u64>,
+    passed_over: Option<String>,
+    amendments: u32,
 }
 
 impl Reader {
     pub fn new(tree: &Tree, submission: u32) -> Self {
-        Self { path: path(tree, submission), offset: 0 }
+        let (tree, offsets) = (tree.clone(), BTreeMap::new());
+        Self { tree, submission, offsets, passed_over: None, amendments: 0 }
     }
 
-    pub fn read_new(&mut self) -> io::Result<Vec<Event>> {
-        let Some(mut file) = files::optional(fs::File::open(&self.path))? else {
-            return Ok(Vec::new());
-        };
-        let mut bytes = Vec::new();
-        file.seek(SeekFrom::Start(self.offset))?;
-        file.read_to_end(&mut bytes)?;
-        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        self.offset += bytes.len() as u64;
-        let lines = bytes.split(|&byte| byte == b'\n');
-        Ok(lines.filter_map(|line| serde_json::from_slice(line).ok()).collect())
+    /// For a reader that writes this journal itself.
+    pub fn pass_over(&mut self, host: Option<&str>) {
+        self.passed_over = Some(file_name(host));
     }
+
+    /// How many it has read.
+    pub fn amendments(&self) -> u32 {
+        self.amendments
+    }
+
+    /// An event may come twice.
+    pub fn read_new(&mut self) -> io::Result<Vec<Event>> {
+        let mut events = Vec::new();
+        // Listing the folder also makes an NFS client notice new files.
+        for entry in files::entries(&ledger::entry_folder(&self.tree, self.submission))? {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with("journal") && self.passed_over.as_ref() != Some(&name) {
+                let offset = self.offsets.entry(name).or_default();
+                let lines = whole_lines(&entry.path(), *offset)?;
+                *offset += settled(&lines).len() as u64;
+                events.extend(parse(&lines));
+            }
+        }
+        for lines in amendments::since(&self.tree, self.submission, self.amendments)? {
+            self.amendments += 1;
+            events.extend(parse(lines.as_bytes()));
+        }
+        Ok(events)
+    }
+}
+
+fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
+    lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
+}
+
+fn whole_lines(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let Some(mut file) = files::optional(fs::File::open(path))? else { return Ok(Vec::new()) };
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_to_end(&mut bytes)?;
+    bytes.truncate(end_of_last_line(&bytes));
+    Ok(bytes)
+}
+
+fn end_of_last_line(bytes: &[u8]) -> usize {
+    bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)
+}
+
+/// What another machine is still writing can read as zeros, and must be read again.
+fn settled(lines: &[u8]) -> &[u8] {
+    let before_zeros = lines.split(|&byte| byte == 0).next().unwrap_or(lines);
+    &lines[..end_of_last_line(before_zeros)]
+}
+
+/// The length of this tree's copy of a host's journal.
+pub fn length(tree: &Tree, submission: u32, host: &str) -> u64 {
+    path(tree, submission, Some(host)).metadata().map_or(0, |metadata| metadata.len())
+}
+
+/// The lines of a host's journal from an offset on. The host's own are flushed first, so that no
+/// copy is ever ahead of what a power cut leaves.
+pub fn excerpt(
+    tree: &Tree,
+    submission: u32,
+    host: &str,
+    offset: u64,
+    is_own: bool,
+) -> io::Result<Vec<u8>> {
+    let path = path(tree, submission, Some(host));
+    let lines = whole_lines(&path, offset)?;
+    if is_own && !lines.is_empty() {
+        files::sync(&path)?;
+    }
+    Ok(if is_own { lines } else { settled(&lines).to_vec() })
+}
+
+/// Adds to the copy of a host's journal. Two commands at once write the same bytes.
+pub fn replicate(
+    tree: &Tree,
+    submission: u32,
+    host: &str,
+    offset: u64,
+    lines: &[u8],
+) -> io::Result<()> {
+    let path = path(tree, submission, Some(host));
+    let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+    file.file().write_all_at(lines, offset)
+}
+
+/// Where its journals and amendments leave each of a submission's runs.
+pub fn read_progress(tree: &Tree, submission: u32) -> crate::Result<Vec<Progress>> {
+    let runs = ledger::RunList::open(tree, submission)?.count();
+    Ok(replay(runs, &Reader::new(tree, submission).read_new()?))
 }
 
 /// Where these events leave each of a submission's runs.
 pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec<Progress> {
     let mut progress = vec![Progress::default(); runs as usize];
-    for event in events {
+    // What the user has given up stays so, whatever its host says later.
+    let (abandoned, others): (Vec<_>, Vec<_>) =
+        events.into_iter().partition(|event| matches!(event.change, Change::Abandoned { .. }));
+    for event in others.into_iter().chain(abandoned) {
         if let Some(progress) = progress.get_mut(event.run as usize) {
             progress.apply(event);
         }
@@ -91,8 +186,6 @@ pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec
 
 #[cfg(test)]
 mod tests {
-    use labq_core::run::Change;
-
     use super::*;
 
     #[test]
@@ -103,12 +196,12 @@ mod tests {
         let event = |run| Event { run, at: jiff::Timestamp::UNIX_EPOCH, change: Change::Cancelled };
         let mut reader = Reader::new(&tree, 1);
 
-        Writer::new(&tree, 1).append(&[event(0)]).unwrap();
-        let mut file = fs::OpenOptions::new().append(true).open(path(&tree, 1)).unwrap();
+        Writer::new(&tree, 1, None).append(&[event(0)]).unwrap();
+        let mut file = fs::OpenOptions::new().append(true).open(path(&tree, 1, None)).unwrap();
         file.write_all(br#"{"run":7,"at":"19"#).unwrap();
         assert_eq!(reader.read_new().unwrap(), [event(0)]);
 
-        Writer::new(&tree, 1).append(&[event(1)]).unwrap();
+        Writer::new(&tree, 1, None).append(&[event(1)]).unwrap();
         assert_eq!(reader.read_new().unwrap(), [event(1)]);
     }
 }

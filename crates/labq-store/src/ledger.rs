@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::run::{RunId, Ticket};
+use labq_core::run::RunId;
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::files::{self, Scratch};
@@ -18,7 +18,7 @@ const ENTRY_FILE: &str = "entry.json";
 const RUNS_FILE: &str = "runs.jsonl";
 const AFTER_FOLDER: &str = "after";
 
-pub(crate) fn entry_folder(tree: &Tree, number: u32) -> PathBuf {
+pub fn entry_folder(tree: &Tree, number: u32) -> PathBuf {
     tree.ledger().join(format!("{number:06}"))
 }
 
@@ -27,7 +27,7 @@ pub fn after_folder(tree: &Tree, number: u32) -> PathBuf {
     entry_folder(tree, number).join(AFTER_FOLDER)
 }
 
-pub(crate) fn numbers(tree: &Tree) -> Result<Vec<u32>> {
+pub fn numbers(tree: &Tree) -> Result<Vec<u32>> {
     let listed = files::entries(&tree.ledger())?;
     let mut numbers: Vec<u32> =
         listed.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
@@ -35,7 +35,7 @@ pub(crate) fn numbers(tree: &Tree) -> Result<Vec<u32>> {
     Ok(numbers)
 }
 
-pub(crate) fn read_entry(tree: &Tree, number: u32) -> Result<Entry> {
+pub fn read_entry(tree: &Tree, number: u32) -> Result<Entry> {
     files::read_json(&entry_folder(tree, number).join(ENTRY_FILE))
 }
 
@@ -52,16 +52,46 @@ pub fn has_entry(tree: &Tree, number: u32) -> bool {
     files::exists(&entry_folder(tree, number))
 }
 
-/// The runs that entries after `seen` give up. Moves `seen` past those entries.
-pub fn abandoned_since(tree: &Tree, seen: &mut u32) -> Result<Vec<Ticket>> {
-    let mut abandoned = Vec::new();
-    while let Some(number) = seen.checked_add(1).filter(|&next| has_entry(tree, next)) {
-        *seen = number;
-        if let Ok(Entry::Abandon { tickets }) = read_entry(tree, number) {
-            abandoned.extend(tickets);
+/// What a host needs of an entry, as names and texts: with its own journal, so that a host that
+/// has lost its copy runs nothing again.
+pub fn export(tree: &Tree, number: u32) -> Result<Vec<(String, String)>> {
+    let mut exported = Vec::new();
+    for entry in files::entries(&entry_folder(tree, number))? {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if [ENTRY_FILE, RUNS_FILE].contains(&name.as_str()) || name.starts_with("journal-") {
+            // A torn line may end in half a character, and the length must stay.
+            let bytes = fs::read(entry.path())?;
+            let ascii = |bytes: &[u8]| {
+                bytes.iter().map(|&b| if b.is_ascii() { b as char } else { '?' }).collect()
+            };
+            exported.push((name, String::from_utf8(bytes).unwrap_or_else(|e| ascii(e.as_bytes()))));
         }
     }
-    Ok(abandoned)
+    Ok(exported)
+}
+
+/// Stores an exported entry under its number, unless it is there.
+pub fn import(tree: &Tree, number: u32, exported: &[(String, String)]) -> Result<()> {
+    tree.create()?;
+    let folder = Scratch::folder_in(&tree.scratch())?;
+    for (name, text) in exported {
+        files::write_synced(&folder.path().join(name), text.as_bytes())?;
+    }
+    Draft { tree, folder }.commit(number).map(drop)
+}
+
+/// The links of an entry's `after` folder: each by its path in there, with where it leads.
+pub fn read_outputs(tree: &Tree, number: u32) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let mut links = Vec::new();
+    for job in files::entries(&after_folder(tree, number))? {
+        for link in files::entries(&job.path())? {
+            links.push((
+                Path::new(&job.file_name()).join(link.file_name()),
+                fs::read_link(link.path())?,
+            ));
+        }
+    }
+    Ok(links)
 }
 
 pub(crate) fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
@@ -163,8 +193,10 @@ mod tests {
     fn a_number_is_taken_once() {
         let folder = tempfile::tempdir().unwrap();
         let tree = Tree::open(folder.path()).unwrap();
-        let (first, second) =
-            (Entry::Abandon { tickets: vec![] }, Entry::Restore { tickets: vec![] });
+        let (first, second) = (
+            Entry::Remove { at: jiff::Timestamp::UNIX_EPOCH, runs: vec![] },
+            Entry::Restore { tickets: vec![] },
+        );
         let drafts = [&first, &second].map(|entry| Draft::new(&tree, entry).unwrap());
 
         assert_eq!(drafts.map(|draft| draft.commit(1).unwrap()), [true, false]);

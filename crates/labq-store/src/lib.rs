@@ -3,7 +3,9 @@
 //! These files may lie on shared storage, so nothing here relies on more than exclusive create
 //! and rename.
 
+pub mod amendments;
 pub mod attempt;
+pub mod claims;
 mod error;
 pub mod files;
 pub mod journal;
@@ -12,10 +14,11 @@ pub mod publish;
 mod scan;
 pub mod snapshot;
 pub mod survey;
+pub mod transfer;
 pub mod trash;
 mod tree;
 pub mod work_copy;
 pub mod yaml;
 
 pub use error::{Error, Result, is_out_of_space};
-pub use tree::{FORMAT, Tree};
+pub use tree::{CONFIG_FILE, FORMAT, Tree};

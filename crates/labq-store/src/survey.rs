@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
-use labq_core::inventory::{Config, Inventory, JobRuns, Located, Origin, Run};
+use labq_core::inventory::{Config, Doubt, Inventory, JobRuns, Located, Origin, Run};
 use labq_core::run::{Event, Exit, Progress, RunId, State, Ticket, run_index};
-use labq_core::submission::{Entry, Owner, Removed, Submission};
+use labq_core::submission::{Entry, Removed, Submission};
 
 use crate::attempt::{AttemptName, RunFolder};
 use crate::scan::{self, StoredConfig, StoredJob};
@@ -65,13 +65,14 @@ impl Survey {
         Ok(survey)
     }
 
-    /// Nothing is known about the unfinished runs of an owner that cannot be asked.
-    pub fn doubt(&mut self, can_ask: impl Fn(&Owner) -> bool) {
+    /// Marks the live runs whose journals may be behind. `judge` gets a run's submission,
+    /// and the host that has the run.
+    pub fn doubt(&mut self, judge: impl Fn(&Submission, Option<&str>) -> Option<Doubt>) {
         let configs = self.inventory.jobs.values_mut().flat_map(|job| job.configs.values_mut());
         for run in configs.flat_map(|config| config.runs.values_mut()) {
-            let submission = run.ticket().and_then(|t| self.submissions.get(&t.submission));
-            if run.state().is_live() && submission.is_some_and(|s| !can_ask(&s.owner)) {
-                run.progress.state = State::Unknown;
+            let ticket = run.ticket().filter(|_| run.state().is_live());
+            if let Some(submission) = ticket.and_then(|t| self.submissions.get(&t.submission)) {
+                run.doubt = judge(submission, run.progress.host.as_deref());
             }
         }
     }
@@ -91,6 +92,9 @@ impl Survey {
     /// Where a finished run lies, or else its latest attempt.
     pub fn folder_of(&self, located: &Located<'_>) -> Option<RunFolder> {
         let Located { job, config, run, .. } = located;
+        if run.is_away {
+            return None;
+        }
         if run.state() == State::Done {
             return Some(RunFolder(self.tree.run_folder(job, &config.folder, &run.name)));
         }
@@ -130,7 +134,6 @@ impl Survey {
                     }
                 }
             }
-            Entry::Abandon { tickets } => self.abandon(&tickets.into_iter().collect()),
         }
         Ok(())
     }
@@ -165,8 +168,11 @@ impl Survey {
                 let mut tickets = earlier.map(|run| run.tickets).unwrap_or_default();
                 tickets.push(Ticket { submission: number, index });
                 let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
-                let run =
-                    Run { name: planned.name, progress, attempts, tickets, origin: origin.clone() };
+                let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
+                let origin = Origin { host: host.clone(), ..origin.clone() };
+                let is_away = progress.state == State::Done && !progress.unfetched().is_empty();
+                let (name, doubt) = (planned.name, None);
+                let run = Run { name, progress, attempts, tickets, origin, is_away, doubt };
                 config.runs.insert(planned.id.rep, run);
             }
         }
@@ -186,15 +192,6 @@ impl Survey {
             && let Some(run) = config.runs.remove(&removed.id.rep)
         {
             self.removed.insert(ticket, (removed.id.clone(), run));
-        }
-    }
-
-    fn abandon(&mut self, tickets: &HashSet<Ticket>) {
-        let configs = self.inventory.jobs.values_mut().flat_map(|job| job.configs.values_mut());
-        for run in configs.flat_map(|config| config.runs.values_mut()) {
-            if run.state().is_live() && run.ticket().is_some_and(|t| tickets.contains(&t)) {
-                run.progress.state = State::Cancelled;
-            }
         }
     }
 }
@@ -226,7 +223,7 @@ fn merge_job(
         }
     }
     for (_, config) in job.configs.iter_mut().filter(|(number, _)| !on_disk.contains_key(number)) {
-        config.runs.retain(|_, run| run.state() != State::Done);
+        config.runs.retain(|_, run| run.is_away || run.state() != State::Done);
     }
 }
 
@@ -252,7 +249,8 @@ fn merge_config(
             run.progress.state = State::Done;
             (run.progress.exit, run.progress.placement) = (Some(Box::new(Exit::SUCCESS)), None);
         }
-        is_stored || run.state() != State::Done
+        run.is_away &= !is_stored;
+        is_stored || run.is_away || run.state() != State::Done
     });
     let mut lowest_free = 0;
     for name in stored.runs.iter().filter(|name| strangers.contains(name)) {

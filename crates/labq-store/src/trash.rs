@@ -49,6 +49,11 @@ fn config_home(tree: &Tree, run: &Removed) -> PathBuf {
 pub fn remove(survey: &Survey, runs: &[Located<'_>]) -> Result<bool> {
     let (tree, entry) = (&survey.tree, survey.next_entry);
     check_unread(survey, runs)?;
+    if let Some(away) = runs.iter().find(|found| found.run.is_away) {
+        let message =
+            format!("the result of {} has not come home, so it cannot go to the trash", away.id());
+        return Err(Refusal::new(message, "bring it with `labq fetch` first").into());
+    }
     let describe = |located: &Located<'_>| Removed {
         id: located.id(),
         folder: located.config.folder.clone(),

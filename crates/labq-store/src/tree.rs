@@ -11,7 +11,7 @@ use crate::{Error, Result, files, yaml};
 /// The version of everything that is stored in `.labq/` and in a run's record.
 pub const FORMAT: u32 = 1;
 
-pub(crate) const CONFIG_FILE: &str = "param2val.yaml";
+pub const CONFIG_FILE: &str = "param2val.yaml";
 pub(crate) const EARLIER_FILE: &str = ".earlier.yaml";
 
 /// A folder with `runs/` and its ledger, `.labq/`. Knows where everything in them lies.
@@ -36,6 +36,11 @@ impl Tree {
             }
         }
         Ok(tree)
+    }
+
+    /// A tree on another machine, for working out its paths.
+    pub fn elsewhere(root: &Path) -> Self {
+        Self { root: root.to_owned() }
     }
 
     /// Makes `.labq/`, if it is not there.

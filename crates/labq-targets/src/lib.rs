@@ -4,88 +4,174 @@
 //! many runs at once, since a question may cost a round trip or a call to a scheduler.
 
 mod local;
+pub mod ssh;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use labq_core::budget::Capacity;
+use jiff::Timestamp;
+use labq_core::Refusal;
+use labq_core::inventory::Doubt;
+use labq_core::remote::Sharing;
 use labq_core::run::Ticket;
-use labq_core::submission::{Owner, Submission};
+use labq_core::submission::Submission;
 use labq_store::ledger::Draft;
 use labq_store::survey::{Survey, Unrecorded};
 use labq_store::{Result, Tree};
 pub use local::Local;
+pub use ssh::Ssh;
 
 /// What a target knows beyond the ledger and the tree.
 #[derive(Debug, Clone, Default)]
 pub struct News {
     pub unrecorded: Unrecorded,
-    /// By submission: why its queued runs do not start, and what to do.
-    pub halts: BTreeMap<u32, String>,
+    /// Why queued runs do not start until somebody steps in, and what to do.
+    pub halts: BTreeMap<Place, String>,
+    /// What queued runs wait for, where that is other people.
+    pub waits: BTreeMap<Place, String>,
+    /// By host.
+    pub silences: BTreeMap<String, Silence>,
+    pub warnings: Vec<String>,
+    /// After [`Target::wait`]: the submissions can get no further.
+    pub is_final: bool,
 }
 
-/// When a method gives [`News`], the tree's journals and results are up to date too.
-pub trait Target {
-    /// Who a submission from this tree would belong to.
-    fn owner(&self, tree: &Tree) -> Owner;
+/// A submission's number, and one of its hosts if it has any.
+pub type Place = (u32, Option<String>);
 
-    fn capacity(&self) -> Capacity;
+/// A host that cannot be asked.
+#[derive(Debug, Clone)]
+pub struct Silence {
+    pub cause: Refusal,
+    pub heard: Option<Timestamp>,
+}
+
+impl News {
+    fn merge(&mut self, other: Self) {
+        self.unrecorded.extend(other.unrecorded);
+        self.halts.extend(other.halts);
+        self.waits.extend(other.waits);
+        self.silences.extend(other.silences);
+        self.warnings.extend(other.warnings);
+    }
+
+    /// The silence that leaves a live run in doubt. `host` is the one that has the run.
+    fn silence_over(&self, submission: &Submission, host: Option<&str>) -> Option<&Silence> {
+        let remote = submission.remote.as_ref()?;
+        match host {
+            Some(host) => self.silences.get(host),
+            None if remote.sharing == Sharing::Nothing => None,
+            // Any host that answers can tell what has been claimed on the drive.
+            None => {
+                let all = remote.stations.iter().map(|station| self.silences.get(station.name()));
+                all.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(|silence| silence.heard)
+            }
+        }
+    }
+}
+
+/// How much of what has finished elsewhere a poll brings home.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fetch {
+    /// What takes about a second.
+    Quick,
+    Everything,
+    /// Also from hosts that were declared gone.
+    Late,
+}
+
+/// When a method gives [`News`], the tree's journals are up to date too.
+pub trait Target {
+    /// Whether a submission is in this user's care, on this kind of target.
+    fn owns(&self, tree: &Tree, submission: &Submission) -> bool;
 
     /// Takes what a submission needs in order to run with no client, before it is committed.
     /// Nothing starts unless it is committed.
     fn stage(&self, number: u32, submission: &Submission) -> Result<()>;
 
-    /// Whether a submission is staged and not yet finished.
+    /// Whether an unfinished submission is still staged.
     fn has(&self, submission: &Submission) -> bool;
 
     /// Drops a staged submission that lost its number to another.
     fn withdraw(&self, submission: &Submission);
 
     /// Also sets going whatever is committed and not yet under way.
-    fn poll(&self, tree: &Tree) -> Result<News>;
+    fn poll(&self, tree: &Tree, fetch: Fetch) -> Result<News>;
 
     /// Returns once the request is recorded. Running attempts end a little later.
-    fn cancel(&self, tree: &Tree, tickets: &[Ticket]) -> Result<News>;
+    fn cancel(&self, tree: &Tree, tickets: &[Ticket]) -> Result<()>;
 
-    /// Gives news as soon as these submissions can get no further, and `None` at the timeout.
+    /// Waits for about `timeout`, or until these submissions can get no further. Gives news then,
+    /// and from time to time before.
     fn wait(&self, tree: &Tree, submissions: &[u32], timeout: Duration) -> Result<Option<News>>;
+
+    /// Brings the log in the folder of a run's latest attempt up to date.
+    fn refresh_log(&self, tree: &Tree, ticket: Ticket) -> Result<()>;
 }
 
-/// Commits a submission and sets it going. False if another entry took the number first.
-pub fn submit(
-    target: &dyn Target,
-    tree: &Tree,
-    draft: Draft<'_>,
-    number: u32,
-    submission: &Submission,
-) -> Result<bool> {
-    target.stage(number, submission)?;
-    let is_committed = draft.commit(number)?;
-    if is_committed {
-        target.poll(tree)?;
-    } else {
-        target.withdraw(submission);
+/// Every kind of target, since one project's runs may be on all of them.
+#[derive(Debug)]
+pub struct Targets {
+    pub local: Local,
+    pub ssh: Ssh,
+}
+
+impl Targets {
+    fn all(&self) -> [&dyn Target; 2] {
+        [&self.local, &self.ssh]
     }
-    Ok(is_committed)
-}
 
-/// The state of every run in a tree, as well as it can be known from here.
-pub fn survey(target: &dyn Target, tree: &Tree) -> Result<(Survey, News)> {
-    let owner = target.owner(tree);
-    let take = || -> Result<(Survey, News)> {
-        let news = target.poll(tree)?;
-        let mut survey = Survey::take(tree, &news.unrecorded)?;
-        survey.doubt(|other| *other == owner);
-        Ok((survey, news))
-    };
-    let (survey, news) = take()?;
-    // The target may have lost its own state, as when LABQ_HOME was deleted.
-    let mut has_restaged = false;
-    for (number, submission) in survey.unfinished().filter(|(_, s)| s.owner == owner) {
-        if !target.has(submission) {
-            target.stage(number, submission)?;
-            has_restaged = true;
+    pub fn of(&self, is_remote: bool) -> &dyn Target {
+        if is_remote { &self.ssh } else { &self.local }
+    }
+
+    /// Commits a submission and sets it going. `None` if another entry took the number first.
+    pub fn submit(
+        &self,
+        tree: &Tree,
+        draft: Draft<'_>,
+        number: u32,
+        submission: &Submission,
+    ) -> Result<Option<News>> {
+        let target = self.of(submission.remote.is_some());
+        target.stage(number, submission)?;
+        if !draft.commit(number)? {
+            target.withdraw(submission);
+            return Ok(None);
         }
+        target.poll(tree, Fetch::Quick).map(Some)
     }
-    if has_restaged { take() } else { Ok((survey, news)) }
+
+    /// The state of every run in a tree, as well as it can be known from here.
+    pub fn survey(&self, tree: &Tree, fetch: Fetch) -> Result<(Survey, News)> {
+        let is_owned =
+            |submission: &Submission| self.of(submission.remote.is_some()).owns(tree, submission);
+        let take = || -> Result<(Survey, News)> {
+            let mut news = News::default();
+            for target in self.all() {
+                news.merge(target.poll(tree, fetch)?);
+            }
+            let mut survey = Survey::take(tree, &news.unrecorded)?;
+            survey.doubt(|submission, host| match is_owned(submission) {
+                true => news
+                    .silence_over(submission, host)
+                    .map(|s| Doubt::Unreachable { heard: s.heard }),
+                false => Some(Doubt::Foreign),
+            });
+            Ok((survey, news))
+        };
+        let (survey, news) = take()?;
+        // The target may have lost its own state, as when LABQ_HOME was deleted.
+        let mut has_restaged = false;
+        for (number, submission) in
+            survey.unfinished().filter(|(_, submission)| is_owned(submission))
+        {
+            let target = self.of(submission.remote.is_some());
+            if !target.has(submission) {
+                target.stage(number, submission)?;
+                has_restaged = true;
+            }
+        }
+        if has_restaged { take() } else { Ok((survey, news)) }
+    }
 }

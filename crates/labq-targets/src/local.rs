@@ -1,44 +1,47 @@
 //! This machine, through its agent.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use labq_core::Refusal;
 use labq_core::budget::Capacity;
-use labq_core::description::Settings;
+use labq_core::description::{LOCAL_TARGET, Machine};
+use labq_core::gpu::Card;
 use labq_core::run::Ticket;
 use labq_core::submission::{Owner, Submission};
-use labq_core::units::Size;
 use labq_node::client::{self, Answer, Pending};
+use labq_node::environment::Environment;
+use labq_node::gpu::{self, Gpus};
 use labq_node::home::Home;
 use labq_node::protocol::{Call, Report};
-use labq_node::{spool, sys};
-use labq_store::{Result, Tree};
+use labq_node::{machine, spool, sys};
+use labq_store::{Error, Result, Tree};
 
-use crate::{News, Target};
+use crate::{Fetch, News, Target};
 
-/// A process that is stuck in the kernel outlasts any signal.
-const RECOVERY_PATIENCE: Duration = Duration::from_secs(15);
+const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub struct Local {
     home: Home,
-    settings: Settings,
     /// The unanswered watch, and the submissions that it is about.
     watch: RefCell<Option<(Vec<u32>, Pending)>>,
+    last_report: Cell<Instant>,
 }
 
 impl Local {
-    pub const NAME: &str = "local";
-
-    pub fn new(settings: Settings) -> Result<Self> {
-        Ok(Self { home: Home::locate()?, settings, watch: RefCell::new(None) })
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            home: Home::locate()?,
+            watch: RefCell::new(None),
+            last_report: Instant::now().into(),
+        })
     }
-}
 
-impl Target for Local {
-    fn owner(&self, tree: &Tree) -> Owner {
+    /// Who a submission from this tree belongs to.
+    pub fn owner(&self, tree: &Tree, target: &str) -> Owner {
         Owner {
-            target: Self::NAME.to_owned(),
+            target: target.to_owned(),
             host: sys::host_name(),
             uid: sys::user_id(),
             home: self.home.root().to_owned(),
@@ -46,15 +49,41 @@ impl Target for Local {
         }
     }
 
-    fn capacity(&self) -> Capacity {
-        let mut cores = sys::usable_cores();
-        cores.truncate(self.settings.cpus.map_or(usize::MAX, |cpus| cpus as usize));
-        let memory = self.settings.memory.unwrap_or_else(|| Size(sys::usable_memory()));
-        Capacity { cores, memory, slots: self.settings.slots }
+    /// Its cards are those that `CUDA_VISIBLE_DEVICES` leaves the user.
+    pub fn capacity(settings: &Machine, needs_cards: bool) -> Result<Capacity> {
+        let gpus = if needs_cards { gpu::query() } else { Ok(Gpus::default()) };
+        let help = "a reboot usually brings the driver back in step; or run elsewhere with --on";
+        let mut capacity = machine::capacity(
+            settings,
+            &gpus.map_err(|fault| Error::Unavailable(Refusal::new(fault, help)))?,
+        );
+        if let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES") {
+            let is_named = |card: &Card, name: &str| {
+                name == card.index.to_string()
+                    || (name.starts_with("GPU-") && card.uuid.starts_with(name))
+            };
+            capacity
+                .cards
+                .retain(|card| visible.split(',').any(|name| is_named(card, name.trim())));
+        }
+        Ok(capacity)
+    }
+}
+
+impl Target for Local {
+    fn owns(&self, tree: &Tree, submission: &Submission) -> bool {
+        submission.owner == self.owner(tree, LOCAL_TARGET)
     }
 
     fn stage(&self, number: u32, submission: &Submission) -> Result<()> {
-        spool::add(&self.home, number, submission)
+        spool::add(
+            &self.home,
+            &submission.owner.tree,
+            number,
+            &submission.token,
+            None,
+            &Environment::own(),
+        )
     }
 
     fn has(&self, submission: &Submission) -> bool {
@@ -65,24 +94,14 @@ impl Target for Local {
         spool::remove(&self.home, &submission.token);
     }
 
-    fn poll(&self, tree: &Tree) -> Result<News> {
-        let deadline = Instant::now() + RECOVERY_PATIENCE;
-        while spool::has_work(&self.home)? {
-            let report = client::call(&self.home, &Call::Report)?;
-            // Runs that are about to be found lost would pass for running, and not be started.
-            let is_recovering =
-                report.submissions.iter().any(|s| s.recovering && s.tree == tree.root());
-            if !is_recovering || Instant::now() > deadline {
-                return Ok(news(report, tree));
-            }
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        Ok(News::default())
+    fn poll(&self, tree: &Tree, _: Fetch) -> Result<News> {
+        let report = client::settled_report(&self.home, tree.root())?;
+        Ok(report.map(|report| news(report, tree)).unwrap_or_default())
     }
 
-    fn cancel(&self, tree: &Tree, tickets: &[Ticket]) -> Result<News> {
+    fn cancel(&self, tree: &Tree, tickets: &[Ticket]) -> Result<()> {
         let call = Call::Cancel { tree: tree.root().to_owned(), tickets: tickets.to_vec() };
-        Ok(news(client::call(&self.home, &call)?, tree))
+        client::call(&self.home, &call).map(drop)
     }
 
     fn wait(&self, tree: &Tree, submissions: &[u32], timeout: Duration) -> Result<Option<News>> {
@@ -95,19 +114,33 @@ impl Target for Local {
             }
         };
         match pending.answer(timeout) {
-            Answer::Report(report) => return Ok(Some(news(report, tree))),
-            Answer::NotYet => *self.watch.borrow_mut() = Some((submissions.to_vec(), pending)),
-            // This fails if no agent can be kept alive.
-            Answer::AgentGone => drop(client::call(&self.home, &Call::Report)?),
+            Answer::Report(report) => {
+                return Ok(Some(News { is_final: true, ..news(report, tree) }));
+            }
+            Answer::NotYet => {
+                *self.watch.borrow_mut() = Some((submissions.to_vec(), pending));
+                if self.last_report.get().elapsed() < REPORT_EVERY {
+                    return Ok(None);
+                }
+            }
+            Answer::AgentGone => {}
         }
-        Ok(None)
+        self.last_report.set(Instant::now());
+        // This fails if no agent can be kept alive.
+        Ok(Some(news(client::call(&self.home, &Call::Report)?, tree)))
+    }
+
+    fn refresh_log(&self, _: &Tree, _: Ticket) -> Result<()> {
+        Ok(())
     }
 }
 
 fn news(report: Report, tree: &Tree) -> News {
     let mut news = News::default();
     for submission in report.submissions.into_iter().filter(|s| s.tree == tree.root()) {
-        news.halts.extend(submission.halt.map(|halt| (submission.number, halt)));
+        let place = (submission.number, None);
+        news.halts.extend(submission.halt.map(|halt| (place.clone(), halt)));
+        news.waits.extend(submission.waiting.map(|wait| (place, wait)));
         news.unrecorded.insert(submission.number, submission.unrecorded);
     }
     news

@@ -13,31 +13,28 @@ const BLOCK: u64 = 64 << 10;
 pub struct LogTail {
     /// Where the log may be, in the order in which it is there.
     places: Vec<PathBuf>,
-    file: Option<File>,
+    /// How much has been read. The file itself is replaced when a run's folder comes home.
+    offset: u64,
 }
 
 impl LogTail {
     pub fn new<'a>(folders: impl IntoIterator<Item = &'a RunFolder>) -> Self {
-        Self { places: folders.into_iter().map(RunFolder::log).collect(), file: None }
+        Self { places: folders.into_iter().map(RunFolder::log).collect(), offset: 0 }
     }
 
     /// `None` while the program has not been started.
-    fn file(&mut self) -> io::Result<Option<&mut File>> {
-        for place in &self.places {
-            if self.file.is_none() {
-                self.file = files::optional(fs_err::File::open(place))?.map(|f| f.into_parts().0);
-            }
-        }
-        Ok(self.file.as_mut())
+    fn file(&self) -> io::Result<Option<File>> {
+        let open = |place| files::optional(fs_err::File::open(place)).transpose();
+        Ok(self.places.iter().find_map(open).transpose()?.map(|file| file.into_parts().0))
     }
 
-    pub fn exists(&mut self) -> io::Result<bool> {
+    pub fn exists(&self) -> io::Result<bool> {
         Ok(self.file()?.is_some())
     }
 
     /// Passes over all but the last lines, without reading the rest.
     pub fn skip_to_last(&mut self, lines: usize) -> io::Result<()> {
-        let Some(file) = self.file()? else { return Ok(()) };
+        let Some(mut file) = self.file()? else { return Ok(()) };
         let length = file.metadata()?.len();
         // A line end at the very end starts no further line.
         let (mut end, mut wanted) = (length.saturating_sub(1), lines);
@@ -56,13 +53,15 @@ impl LogTail {
             }
             end = from;
         }
-        file.seek(SeekFrom::Start(start)).map(drop)
+        self.offset = start;
+        Ok(())
     }
 
     /// Copies what has been written since the last call.
     pub fn copy_new(&mut self, to: &mut impl Write) -> io::Result<()> {
-        if let Some(file) = self.file()? {
-            io::copy(file, to)?;
+        if let Some(mut file) = self.file()? {
+            file.seek(SeekFrom::Start(self.offset))?;
+            self.offset += io::copy(&mut file, to)?;
         }
         to.flush()
     }

@@ -6,8 +6,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
+use jiff::Timestamp;
 use labq_core::run::State;
 use labq_core::text::thousands;
+use labq_core::units::Span;
+use labq_targets::{Place, Silence};
 
 pub const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -83,6 +86,27 @@ pub fn counted(counts: &BTreeMap<State, u32>) -> String {
         paint(state_style(state), format_args!("{} {state}", thousands(number.into())))
     };
     counts.iter().filter(|&(_, &number)| number > 0).map(part).collect::<Vec<_>>().join(", ")
+}
+
+/// How long ago that was.
+pub fn age(then: Timestamp) -> Span {
+    Span(then.duration_until(Timestamp::now()).as_secs().max(0) as f64)
+}
+
+pub fn silence(host: &str, Silence { cause, .. }: &Silence) -> String {
+    format!("cannot reach {host}: {cause}; {}", cause.help)
+}
+
+/// A halt or a wait, with its host if it has one.
+pub fn at_place(((_, host), text): (&Place, &String)) -> String {
+    host.as_ref().map_or_else(|| text.clone(), |host| format!("on {host}, {text}"))
+}
+
+/// Drawn only on a terminal.
+pub fn spinner(message: &'static str) -> indicatif::ProgressBar {
+    let spinner = indicatif::ProgressBar::new_spinner().with_message(message);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(120));
+    spinner
 }
 
 /// Relative to the working folder, if it lies in there.

@@ -1,54 +1,69 @@
-//! A results tree together with the target that looks after its runs.
+//! A results tree together with the targets that look after its runs.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use labq_core::description::Settings;
 use labq_store::Tree;
 use labq_store::survey::Survey;
-use labq_targets::{Local, News, Target};
+use labq_targets::{Fetch, Local, News, Ssh, Targets};
 
 use crate::failure::Result;
 use crate::{project, ui};
 
 pub struct Workspace {
     pub tree: Tree,
-    pub target: Box<dyn Target>,
-    warned: RefCell<HashSet<String>>,
+    pub targets: Targets,
+    pub person: String,
+    pub warnings: Warnings,
+}
+
+/// Shows each warning once, since a command looks again whenever another got in between.
+#[derive(Debug, Default)]
+pub struct Warnings(Mutex<HashSet<String>>);
+
+impl Warnings {
+    pub fn once(&self, warning: &str) {
+        if self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.to_owned()) {
+            ui::warn(warning);
+        }
+    }
 }
 
 impl Workspace {
-    pub fn open(root: &Path, settings: Settings) -> Result<Self> {
-        let target = Box::new(Local::new(settings)?);
-        Ok(Self { tree: Tree::open(root)?, target, warned: RefCell::default() })
+    pub fn open(root: &Path, settings: &Settings) -> Result<Self> {
+        let person = project::person(settings);
+        let targets = Targets { local: Local::new()?, ssh: Ssh::new(person.clone()) };
+        Ok(Self { tree: Tree::open(root)?, targets, person, warnings: Warnings::default() })
     }
 
-    /// For verbs that start nothing. They must work while `labq.toml` has a mistake.
+    /// For verbs that start nothing. They must work while a description has a mistake.
     pub fn around_here() -> Result<Self> {
-        Self::open(&project::find_root()?, Settings::default())
+        Self::open(&project::find_root()?, &project::user_settings().unwrap_or_default())
     }
 
     pub fn survey(&self) -> Result<Survey> {
-        Ok(self.survey_with_news()?.0)
+        Ok(self.survey_with_news(Fetch::Quick)?.0)
     }
 
-    pub fn survey_with_news(&self) -> Result<(Survey, News)> {
-        let (survey, news) = labq_targets::survey(&*self.target, &self.tree)?;
-        survey.warnings.iter().for_each(|warning| self.warn_once(warning));
+    pub fn survey_with_news(&self, fetch: Fetch) -> Result<(Survey, News)> {
+        let (survey, news) = self.targets.survey(&self.tree, fetch)?;
+        survey.warnings.iter().for_each(|warning| self.warnings.once(warning));
+        self.mention(&news);
         Ok((survey, news))
     }
 
-    /// A survey on which a change can be based.
-    pub fn complete_survey(&self) -> Result<Survey> {
-        let mut survey = self.survey()?;
-        survey.damage.take().map_or(Ok(survey), |damage| Err(damage.into()))
+    pub fn mention(&self, news: &News) {
+        let silences = news.silences.iter().map(|(host, silence)| ui::silence(host, silence));
+        silences
+            .chain(news.warnings.iter().cloned())
+            .for_each(|warning| self.warnings.once(&warning));
     }
 
-    /// A command looks again whenever another one got in between.
-    pub fn warn_once(&self, warning: &str) {
-        if self.warned.borrow_mut().insert(warning.to_owned()) {
-            ui::warn(warning);
-        }
+    /// A survey on which a change can be based.
+    pub fn complete_survey(&self, fetch: Fetch) -> Result<Survey> {
+        let (mut survey, _) = self.survey_with_news(fetch)?;
+        survey.damage.take().map_or(Ok(survey), |damage| Err(damage.into()))
     }
 }

@@ -11,15 +11,10 @@ use crate::Refusal;
 use crate::text::suggest;
 use crate::value::Value;
 
-/// Keys for GPUs, other machines and managed environments. Each is refused by name, since a
-/// "did you mean `cpus`" for `gpus` would mislead.
-const UNSUPPORTED_KEYS: [&str; 20] = [
-    "gpus",
-    "gpu_model",
-    "gpu_memory",
-    "cpus_per_gpu",
+/// Keys for clusters, data and managed environments. Each is refused by name, since a "did you
+/// mean" would mislead.
+const UNSUPPORTED_KEYS: [&str; 14] = [
     "resume",
-    "on",
     "fetch",
     "setup",
     "each",
@@ -32,7 +27,6 @@ const UNSUPPORTED_KEYS: [&str; 20] = [
     "modules",
     "requirements",
     "container",
-    "hosts",
     "slurm",
 ];
 

@@ -6,14 +6,16 @@ use super::Mistake;
 use super::fields::{Field, Table};
 use crate::Refusal;
 use crate::grid::{Axis, Grid, check_param_name};
-use crate::job::{Job, LUDWIG_JOB, Program, Resources, Sweep, check_job_name, in_order};
+use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
 use crate::text::{count, suggest};
 use crate::value::{Params, Value};
 
 /// Keys that `params.py` stands in for in a Ludwig project.
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 10] =
-    ["reps", "earlier", "after", "retries", "cpus", "memory", "time", "link", "env", "target"];
+const OTHER_KEYS: [&str; 8] =
+    ["reps", "earlier", "after", "retries", "link", "env", "target", "on"];
+const NEED_KEYS: [&str; 7] =
+    ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu"];
 
 type Vars = BTreeMap<String, String>;
 
@@ -36,19 +38,14 @@ fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, 
         field
             .key_mistake("a job needs a table of its own", "start it with a line like [jobs.train]")
     })?;
-    table.check_keys(&[&DEFINING_KEYS[..], &OTHER_KEYS].concat())?;
-    if let Some(target) = table.get("target")
-        && target.string()? != "local"
-    {
-        return Err(target.mistake("there is no such target", suggest(target.string()?, ["local"])));
+    table.check_keys(&[&DEFINING_KEYS[..], &OTHER_KEYS, &NEED_KEYS].concat())?;
+    let mut on = BTreeMap::new();
+    for target in table.subtable("on")?.iter().flat_map(Table::fields) {
+        target.table()?.check_keys(&NEED_KEYS)?;
+        on.insert(target.name.to_owned(), needs(&target.table()?)?);
     }
 
     let mut job = Job::new(field.name, program(field, &table)?);
-    job.resources = Resources {
-        cpus: table.number("cpus", 1)?,
-        memory: table.parsed("memory")?,
-        time: table.parsed("time")?,
-    };
     job.retries = table.number("retries", 0)?.unwrap_or(0);
     job.vars = shared_vars.clone();
     job.vars.extend(vars(&table)?);
@@ -64,10 +61,27 @@ fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, 
     let links = table.get("link").map(|field| field.one_or_more()).unwrap_or_default();
     Ok(Sweep {
         job,
+        needs: needs(&table)?,
+        on,
+        target: table.string("target")?,
         grid: grid(&table)?,
         reps: table.number("reps", 1)?.unwrap_or(1),
         earlier: table.get("earlier").map(|field| params(&field)).transpose()?.unwrap_or_default(),
         link: links.iter().map(link).collect::<Result<_, _>>()?,
+    })
+}
+
+fn needs(table: &Table<'_>) -> Result<Needs, Mistake> {
+    let models = table.get("gpu_model").map(|field| field.one_or_more()).unwrap_or_default();
+    let model = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
+    Ok(Needs {
+        cpus: table.number("cpus", 1)?,
+        memory: table.parsed("memory")?,
+        time: table.parsed("time")?,
+        gpus: table.number("gpus", 0)?,
+        gpu_models: models.iter().map(model).collect::<Result<_, _>>()?,
+        gpu_memory: table.parsed("gpu_memory")?,
+        cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
     })
 }
 

@@ -12,7 +12,7 @@ use crate::job::Sweep;
 use crate::units::Size;
 use fields::Table;
 pub use jobs::link_path;
-pub use settings::Settings;
+pub use settings::{Host, LOCAL_TARGET, Machine, Settings, SshTarget};
 
 /// A refusal, and the bytes of the file that it is about.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]

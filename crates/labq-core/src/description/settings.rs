@@ -1,54 +1,253 @@
+//! The `[targets.NAME]` tables.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
 use super::Mistake;
-use super::fields::{self, Table};
+use super::fields::{self, Field, Table};
+use crate::Refusal;
+use crate::text::{printable, suggest};
 use crate::units::Size;
 
-/// `[targets.local]`: what labq may use on this machine.
+pub const LOCAL_TARGET: &str = "local";
+
+const MACHINE_KEYS: [&str; 6] = ["slots", "cpus", "memory", "python", "max_full", "ample_space"];
+const HOST_KEYS: [&str; 4] = ["activate", "binary", "work", "fast"];
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
+    /// Whose turn a run counts as, and who may cancel it.
+    pub name: Option<String>,
+    pub local: Machine,
+    /// Where Ludwig's shared drive is mounted on this machine.
+    pub drive: Option<String>,
+    pub targets: BTreeMap<String, SshTarget>,
+}
+
+/// What labq may use on one machine.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
     pub slots: Option<u32>,
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
     pub python: Option<String>,
-    /// Where Ludwig's shared drive is mounted.
-    pub drive: Option<String>,
+    /// In percent.
+    pub max_full: Option<u32>,
+    pub ample_space: Option<Size>,
+    /// Shell lines that set up the environment of runs.
+    pub activate: Option<String>,
+    pub binary: Option<String>,
+    pub work: Option<String>,
+    pub fast: Option<String>,
 }
 
-impl Settings {
-    /// Reads the user's `config.toml`.
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
-        let document = fields::parse(text)?;
-        let top = Table::top(&document);
-        top.check_keys(&["targets"])?;
-        Self::read(&top)
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// As `ssh` takes it: `hoff` or `ludwig@hoff`.
+    pub address: String,
+    pub settings: Machine,
+}
+
+impl Host {
+    pub fn name(&self) -> &str {
+        self.address.rsplit('@').next().unwrap_or(&self.address)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SshTarget {
+    pub name: String,
+    pub hosts: Vec<Host>,
+    /// A folder that all the hosts share, and where this machine mounts it.
+    pub drive: Option<String>,
+    pub local_drive: Option<String>,
+    pub groups: BTreeMap<String, Vec<String>>,
+}
+
+impl SshTarget {
+    /// The target with only some of its hosts or groups, given as `hoff,norman`.
+    pub fn narrowed(&self, names: &str) -> Result<Self, Refusal> {
+        let mut wanted: Vec<&str> = Vec::new();
+        for name in names.split(',') {
+            match self.groups.get(name) {
+                Some(members) => wanted.extend(members.iter().map(String::as_str)),
+                None if self.hosts.iter().any(|host| host.name() == name) => wanted.push(name),
+                None => {
+                    let known = self
+                        .hosts
+                        .iter()
+                        .map(Host::name)
+                        .chain(self.groups.keys().map(String::as_str));
+                    let message =
+                        format!("{} has no host or group `{}`", self.name, printable(name));
+                    return Err(Refusal::new(message, suggest(name, known)));
+                }
+            }
+        }
+        let hosts = self.hosts.iter().filter(|host| wanted.contains(&host.name()));
+        Ok(Self { hosts: hosts.cloned().collect(), ..self.clone() })
     }
 
-    pub(super) fn read(top: &Table<'_>) -> Result<Self, Mistake> {
-        let Some(targets) = top.subtable("targets")? else { return Ok(Self::default()) };
-        if let Some(other) = targets.fields().find(|target| target.name != "local") {
-            return Err(other.key_mistake(
-                "this version of labq has only the target `local`",
-                format!("remove [targets.{}], or upgrade labq", other.name),
-            ));
+    fn read(field: &Field<'_>) -> Result<Self, Mistake> {
+        if !is_plain_name(field.name, "_-") {
+            return Err(
+                field.key_mistake("this cannot name a target", "use letters, digits, `_` and `-`")
+            );
         }
-        let Some(local) = targets.subtable("local")? else { return Ok(Self::default()) };
-        local.check_keys(&["slots", "cpus", "memory", "python", "drive"])?;
+        let table = field.table()?;
+        let own_keys = ["hosts", "host", "groups", "drive", "local_drive"];
+        table.check_keys(&[&own_keys[..], &MACHINE_KEYS, &HOST_KEYS].concat())?;
+        let (shared, mut hosts) = (Machine::read(&table)?, Vec::<Host>::new());
+        for item in table.get("hosts").iter().flat_map(Field::one_or_more) {
+            let host = Host { address: item.string()?.to_owned(), settings: shared.clone() };
+            // It becomes an argument of `ssh`, and a part of file names.
+            if !is_plain_name(&host.address, "_-.@") || !is_plain_name(host.name(), "_-.") {
+                let help =
+                    "write one name like \"hoff\" or \"me@hoff\"; a port goes in ~/.ssh/config";
+                return Err(item.mistake("this is no host name", help));
+            }
+            if hosts.iter().any(|other| other.name() == host.name()) {
+                return Err(item.mistake(format!("{} is listed twice", host.name()), "remove one"));
+            }
+            hosts.push(host);
+        }
+        if hosts.is_empty() {
+            let message = format!("the target `{}` has no hosts", field.name);
+            return Err(field.key_mistake(message, "add hosts = [\"hoff\", \"norman\"]"));
+        }
+
+        let names: Vec<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
+        let unknown = |name: &str| {
+            Refusal::new(
+                format!("`{name}` is not in `hosts`"),
+                suggest(name, names.iter().map(String::as_str)),
+            )
+        };
+        for own in table.subtable("host")?.iter().flat_map(Table::fields) {
+            let host = hosts.iter_mut().find(|host| host.name() == own.name);
+            let host = host.ok_or_else(|| own.key_refused(unknown(own.name)))?;
+            own.table()?.check_keys(&[&MACHINE_KEYS[..], &HOST_KEYS].concat())?;
+            host.settings = Machine::read(&own.table()?)?.or(shared.clone());
+        }
+        let mut groups = BTreeMap::new();
+        for group in table.subtable("groups")?.iter().flat_map(Table::fields) {
+            let member = |item: &Field<'_>| match item.string()? {
+                name if names.iter().any(|known| known == name) => Ok(name.to_owned()),
+                name => Err(item.refused(unknown(name))),
+            };
+            let members = group.one_or_more().iter().map(member).collect::<Result<Vec<_>, _>>()?;
+            if members.is_empty() {
+                return Err(group.mistake("this group is empty", "list some of the `hosts`"));
+            }
+            groups.insert(group.name.to_owned(), members);
+        }
+        let (drive, local_drive) = (table.string("drive")?, table.string("local_drive")?);
+        Ok(Self { name: field.name.to_owned(), hosts, drive, local_drive, groups })
+    }
+}
+
+fn is_plain_name(name: &str, signs: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+}
+
+impl Machine {
+    fn read(table: &Table<'_>) -> Result<Self, Mistake> {
+        let percent = |field: Field<'_>| {
+            let number = field.to_value()?.to_string().trim_end_matches('%').trim().parse().ok();
+            number.filter(|number| (1..=100).contains(number)).ok_or_else(|| {
+                field.mistake(
+                    "`max_full` must be from 1 to 100 percent",
+                    "write it like max_full = 90",
+                )
+            })
+        };
         Ok(Self {
-            slots: local.number("slots", 1)?,
-            cpus: local.number("cpus", 1)?,
-            memory: local.parsed("memory")?,
-            python: local.string("python")?,
-            drive: local.string("drive")?,
+            slots: table.number("slots", 1)?,
+            cpus: table.number("cpus", 1)?,
+            memory: table.parsed("memory")?,
+            python: table.string("python")?,
+            max_full: table.get("max_full").map(percent).transpose()?,
+            ample_space: table.parsed("ample_space")?,
+            activate: table.string("activate")?.map(|lines| lines.replace("\r\n", "\n")),
+            binary: table.string("binary")?,
+            work: table.string("work")?,
+            fast: table.string("fast")?,
         })
     }
 
-    /// These settings, with `fallback`'s wherever they are silent.
-    pub fn or(self, fallback: Self) -> Self {
+    fn or(self, fallback: Self) -> Self {
         Self {
             slots: self.slots.or(fallback.slots),
             cpus: self.cpus.or(fallback.cpus),
             memory: self.memory.or(fallback.memory),
             python: self.python.or(fallback.python),
-            drive: self.drive.or(fallback.drive),
+            max_full: self.max_full.or(fallback.max_full),
+            ample_space: self.ample_space.or(fallback.ample_space),
+            activate: self.activate.or(fallback.activate),
+            binary: self.binary.or(fallback.binary),
+            work: self.work.or(fallback.work),
+            fast: self.fast.or(fallback.fast),
         }
+    }
+}
+
+impl Settings {
+    /// Reads the user's `config.toml`, or the file of a Ludwig drive.
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        let document = fields::parse(text)?;
+        let top = Table::top(&document);
+        top.check_keys(&["name", "targets"])?;
+        Ok(Self { name: top.string("name")?, ..Self::read(&top)? })
+    }
+
+    pub(super) fn read(top: &Table<'_>) -> Result<Self, Mistake> {
+        let mut settings = Self::default();
+        for field in top.subtable("targets")?.iter().flat_map(Table::fields) {
+            if field.name == LOCAL_TARGET {
+                let local = field.table()?;
+                local.check_keys(&[&MACHINE_KEYS[..], &["drive"]].concat())?;
+                (settings.local, settings.drive) = (Machine::read(&local)?, local.string("drive")?);
+            } else {
+                settings.targets.insert(field.name.to_owned(), SshTarget::read(&field)?);
+            }
+        }
+        Ok(settings)
+    }
+
+    /// These settings, with `fallback`'s wherever they are silent. A target is taken whole.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            name: self.name.or(fallback.name),
+            local: self.local.or(fallback.local),
+            drive: self.drive.or(fallback.drive),
+            targets: fallback.targets.into_iter().chain(self.targets).collect(),
+        }
+    }
+
+    /// Reads `TARGET` or `TARGET:HOST,HOST`. `None` is this machine.
+    pub fn target(&self, text: &str) -> Result<Option<SshTarget>, Refusal> {
+        let (name, hosts) =
+            text.split_once(':').map_or((text, None), |(name, hosts)| (name, Some(hosts)));
+        if let Some(target) = self.targets.get(name) {
+            return hosts
+                .map_or_else(|| Ok(target.clone()), |hosts| target.narrowed(hosts))
+                .map(Some);
+        }
+        if text == LOCAL_TARGET {
+            return Ok(None);
+        }
+        let has_host = |target: &&SshTarget| target.hosts.iter().any(|host| host.name() == name);
+        let help = match self.targets.values().find(has_host) {
+            Some(target) => format!("it is a host: write {}:{name}", target.name),
+            None if self.targets.is_empty() => {
+                "describe it in ~/.config/labq/config.toml, as [targets.NAME] with hosts = [\"…\"]"
+                    .to_owned()
+            }
+            None => suggest(name, self.targets.keys().map(String::as_str).chain([LOCAL_TARGET])),
+        };
+        Err(Refusal::new(format!("there is no target `{}`", printable(text)), help))
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use crate::budget::{Capacity, Hold, Request};
 use crate::job::Resources;
+use crate::remote::Role;
 use crate::run::{Change, Ending, Event, Exit, Placement, ProcessId, Progress, State};
 use crate::submission::Submission;
 
@@ -36,8 +37,6 @@ pub struct Start {
     pub item: Item,
     pub attempt: u32,
     pub cores: Vec<u32>,
-    /// Whether more runs of its job are waiting.
-    pub more: bool,
 }
 
 /// A run of an earlier submission that a job comes after.
@@ -63,7 +62,10 @@ pub struct Queue {
 struct Batch {
     capacity: Capacity,
     slots: Option<u32>,
+    role: Role,
     paused: bool,
+    /// The turn of its latest start.
+    last_start: u64,
     lanes: Vec<Lane>,
     progress: Vec<Progress>,
 }
@@ -74,12 +76,15 @@ struct Lane {
     job: String,
     runs: Range<u32>,
     resources: Resources,
+    gpus: u32,
+    /// False where the job is in the submission for the sake of other hosts.
+    fits_here: bool,
     retries: u32,
     /// Earlier lanes of the same batch.
     after: Vec<usize>,
     prerequisites: HashMap<Item, String>,
     blocked_by: Option<String>,
-    /// May hold runs that have been cancelled since, but never at its front.
+    /// May hold runs that have been cancelled or gone elsewhere since, but never at its front.
     queued: VecDeque<u32>,
     live: u32,
     has_failure: bool,
@@ -92,10 +97,19 @@ impl Batch {
     }
 
     fn is_ready(&self, lane: &Lane) -> bool {
-        !lane.queued.is_empty()
+        lane.fits_here
+            && !lane.queued.is_empty()
             && lane.prerequisites.is_empty()
             && lane.after.iter().all(|&earlier| self.lanes[earlier].live == 0)
     }
+}
+
+fn can_start(role: &Role, progress: &Progress) -> bool {
+    progress.state == State::Queued && role.may_take(progress)
+}
+
+fn is_awaited(role: &Role, progress: &Progress) -> bool {
+    progress.state.is_live() && role.follows(progress)
 }
 
 impl Queue {
@@ -105,6 +119,7 @@ impl Queue {
         &mut self,
         id: BatchId,
         submission: &Submission,
+        role: Role,
         progress: Vec<Progress>,
         prerequisites: &[Prerequisite],
         now: Timestamp,
@@ -116,7 +131,9 @@ impl Queue {
                 submitted.runs.clone().filter_map(|run| Some((run, progress.get(run as usize)?)))
             };
             for (run, progress) in runs() {
-                if let Some(placement) = &progress.placement {
+                if let Some(placement) =
+                    progress.placement.as_ref().filter(|_| role.holds(progress))
+                {
                     let hold = Hold { cores: placement.cores.clone(), resources: job.resources };
                     self.holds.insert(Item { batch: id, run }, (self.turn, hold));
                 }
@@ -126,21 +143,23 @@ impl Queue {
                 job: job.name.clone(),
                 runs: submitted.runs.clone(),
                 resources: job.resources,
+                gpus: job.gpu.among(&submission.capacity.cards),
+                fits_here: submission.capacity.check(job, "").is_ok(),
                 retries: job.retries,
                 after: (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect(),
                 prerequisites: own().filter_map(|p| Some((p.item?, p.awaited.clone()))).collect(),
                 blocked_by: own().find(|p| p.item.is_none()).map(|p| p.awaited.clone()),
-                queued: runs()
-                    .filter(|(_, p)| p.state == State::Queued)
-                    .map(|(run, _)| run)
-                    .collect(),
-                live: runs().filter(|(_, p)| p.state.is_live()).count() as u32,
-                has_failure: runs().any(|(_, p)| p.state.is_unsuccessful()),
+                queued: runs().filter(|(_, p)| can_start(&role, p)).map(|(run, _)| run).collect(),
+                live: runs().filter(|(_, p)| is_awaited(&role, p)).count() as u32,
+                has_failure: runs().any(|(_, p)| p.state.is_unsuccessful() && role.follows(p)),
                 waiting_since: None,
             });
         }
         let (capacity, slots) = (submission.capacity.clone(), submission.slots);
-        self.batches.insert(id, Batch { capacity, slots, paused: false, lanes, progress });
+        self.batches.insert(
+            id,
+            Batch { capacity, slots, role, paused: false, last_start: 0, lanes, progress },
+        );
         self.block_doomed(now);
     }
 
@@ -174,7 +193,11 @@ impl Queue {
     }
 
     pub fn has_queued(&self, id: BatchId) -> bool {
-        self.lanes(id).any(|lane| !lane.queued.is_empty())
+        self.lanes(id).any(|lane| lane.fits_here && !lane.queued.is_empty())
+    }
+
+    pub fn queued(&self, id: BatchId) -> u32 {
+        self.lanes(id).filter(|lane| lane.fits_here).map(|lane| lane.queued.len() as u32).sum()
     }
 
     /// The number of runs that hold cores.
@@ -190,7 +213,13 @@ impl Queue {
 
     /// The submission with the fewest running goes first. A run that does not fit may be
     /// overtaken, but only until those that overtook it are all that stands in its way.
-    pub fn next_start(&mut self) -> Option<Start> {
+    ///
+    /// `acquire` is asked for what the machine's other users have a say in. It gives the indexes
+    /// of the run's cards, or `None` to pass over the run's job for now.
+    pub fn next_start(
+        &mut self,
+        mut acquire: impl FnMut(Item) -> Option<Vec<u32>>,
+    ) -> Option<Start> {
         let mut candidates = Vec::new();
         let mut sharing = self.holds.values().filter(|(_, h)| h.resources.cpus.is_none()).count();
         for (&id, batch) in self.batches.iter().filter(|(_, batch)| !batch.paused) {
@@ -199,19 +228,30 @@ impl Queue {
                 batch.slots.map_or(usize::MAX, |slots| slots.saturating_sub(running) as usize);
             for (position, lane) in batch.lanes.iter().enumerate() {
                 if room > 0 && batch.is_ready(lane) {
-                    candidates.push((running, id, position));
+                    candidates.push((running, batch.last_start, id, position));
                     sharing += lane.resources.cpus.map_or(lane.queued.len().min(room), |_| 0);
                 }
             }
         }
         candidates.sort_unstable();
 
-        for (_, id, position) in candidates {
+        for (_, _, id, position) in candidates {
             let batch = self.batches.get_mut(&id)?;
             let lane = &mut batch.lanes[position];
             // Counting the job's finished runs too gives its last runs the threads of its first.
             let contenders = sharing.max(lane.runs.len()) as u32;
-            let request = Request { resources: lane.resources, slots: batch.slots, contenders };
+            let mut request = Request {
+                resources: lane.resources,
+                slots: batch.slots,
+                contenders,
+                first_core: 0,
+            };
+            // Each card goes with its own part of the cores, so that the runs of different users,
+            // whose queues do not know of each other, keep off each other's.
+            let (cards, cores) = (batch.capacity.cards.len(), batch.capacity.cores.len());
+            if let Some(side_by_side) = (cards as u32).checked_div(lane.gpus) {
+                (request.slots, request.contenders) = (Some(side_by_side), side_by_side);
+            }
             let granted_by = |turn: u64| -> Vec<&Hold> {
                 self.holds
                     .values()
@@ -219,11 +259,14 @@ impl Queue {
                     .map(|(_, h)| h)
                     .collect()
             };
-            if let Some(cores) = batch.capacity.place(request, &granted_by(u64::MAX)) {
-                let run = *lane.queued.front()?;
-                let attempt = batch.progress[run as usize].attempts + 1;
-                let more = lane.queued.len() > 1;
-                return Some(Start { item: Item { batch: id, run }, attempt, cores, more });
+            if batch.capacity.place(request, &granted_by(u64::MAX)).is_some() {
+                let item = Item { batch: id, run: *lane.queued.front()? };
+                let Some(gpus) = acquire(item) else { continue };
+                request.first_core =
+                    gpus.iter().min().map_or(0, |&card| card as usize * cores / cards.max(1));
+                let cores = batch.capacity.place(request, &granted_by(u64::MAX))?;
+                let attempt = batch.progress[item.run as usize].attempts + 1;
+                return Some(Start { item, attempt, cores });
             }
             let since = *lane.waiting_since.get_or_insert(self.turn);
             if batch.capacity.place(request, &granted_by(since)).is_some() {
@@ -237,6 +280,7 @@ impl Queue {
     pub fn start(&mut self, start: &Start, supervisor: ProcessId, now: Timestamp) -> Event {
         let Start { item, attempt, .. } = *start;
         self.turn += 1;
+        self.batches.entry(item.batch).and_modify(|batch| batch.last_start = self.turn);
         if let Some(lane) = self.batches.get_mut(&item.batch).and_then(|b| b.lane_of(item.run)) {
             lane.waiting_since = None;
             let hold = Hold { cores: start.cores.clone(), resources: lane.resources };
@@ -266,7 +310,7 @@ impl Queue {
                 Ending::Success | Ending::Cancelled | Ending::NoSpace => false,
                 Ending::Interrupted => progress.interruptions < MAX_INTERRUPTIONS,
                 Ending::Error | Ending::Timeout | Ending::Lost => {
-                    attempt - progress.interruptions <= retries
+                    attempt.saturating_sub(progress.interruptions) <= retries
                 }
             };
             Change::Ended { attempt, exit, again }
@@ -277,13 +321,43 @@ impl Queue {
 
     pub fn cancel(&mut self, items: impl IntoIterator<Item = Item>, now: Timestamp) {
         for item in items {
-            let Some(state) = self.progress(item).map(|p| p.state).filter(|s| s.is_live()) else {
+            let Some(state) = self.held(item).map(|p| p.state).filter(|s| s.is_live()) else {
                 continue;
             };
             self.record(item, Change::Cancelled, now);
             if state == State::Running {
                 self.actions.push(Action::Stop(item));
             }
+        }
+        self.block_doomed(now);
+    }
+
+    /// The progress of a run that is in this machine's care.
+    pub fn held(&self, item: Item) -> Option<&Progress> {
+        self.progress(item)
+            .filter(|p| self.batches.get(&item.batch).is_some_and(|b| b.role.holds(p)))
+    }
+
+    /// Records which host's claim on a run came first.
+    pub fn claimed(&mut self, item: Item, host: String, now: Timestamp) {
+        self.record(item, Change::Placed { turn: 1, host: Some(host) }, now);
+    }
+
+    /// Gives a run back to the client, unless it has begun.
+    pub fn give_up(&mut self, item: Item, now: Timestamp) {
+        if let Some(turn) = self.held(item).filter(|p| p.is_movable()).map(|p| p.turn + 1) {
+            self.record(item, Change::Placed { turn, host: None }, now);
+        }
+    }
+
+    /// Takes in events that others wrote: the client, or hosts on the same drive.
+    pub fn learn(&mut self, id: BatchId, events: &[Event], now: Timestamp) {
+        for event in events {
+            let item = Item { batch: id, run: event.run };
+            if matches!(event.change, Change::Abandoned { .. }) && self.holds.contains_key(&item) {
+                self.actions.push(Action::Stop(item));
+            }
+            self.apply(id, event);
         }
         self.block_doomed(now);
     }
@@ -300,26 +374,25 @@ impl Queue {
             return;
         };
         let Some(progress) = batch.progress.get_mut(event.run as usize) else { return };
-        let before = progress.state;
+        let role = &batch.role;
+        let (could_start, was_awaited) = (can_start(role, progress), is_awaited(role, progress));
         progress.apply(event);
-        let state = progress.state;
-        if state == before {
-            return;
-        }
-        if state == State::Queued {
+        let (state, is_awaited) = (progress.state, is_awaited(role, progress));
+        if can_start(role, progress) && !could_start {
             lane.queued.push_back(event.run);
         }
-        while lane
-            .queued
-            .front()
-            .is_some_and(|&r| batch.progress[r as usize].state != State::Queued)
-        {
+        let is_stale =
+            |run: Option<&u32>| run.is_some_and(|&r| !can_start(role, &batch.progress[r as usize]));
+        while is_stale(lane.queued.front()) {
             lane.queued.pop_front();
         }
-        if state.is_live() {
+        while is_stale(lane.queued.back()) {
+            lane.queued.pop_back();
+        }
+        lane.live = lane.live + u32::from(is_awaited) - u32::from(was_awaited);
+        if state.is_live() || !was_awaited {
             return;
         }
-        lane.live -= 1;
         lane.has_failure |= state != State::Done;
         for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
             let awaited = lane.prerequisites.remove(&Item { batch: id, run: event.run });
@@ -338,12 +411,16 @@ impl Queue {
         }
     }
 
-    fn find_doomed(&self) -> Option<(BatchId, String, VecDeque<u32>)> {
+    fn find_doomed(&self) -> Option<(BatchId, String, Vec<u32>)> {
         self.batches.iter().find_map(|(&id, batch)| {
             batch.lanes.iter().filter(|lane| !lane.queued.is_empty()).find_map(|lane| {
                 let failed = lane.after.iter().map(|&i| &batch.lanes[i]).find(|l| l.has_failure);
                 let by = lane.blocked_by.as_ref().or(failed.map(|lane| &lane.job))?;
-                Some((id, by.clone(), lane.queued.clone()))
+                let doomed = lane
+                    .queued
+                    .iter()
+                    .filter(|&&run| can_start(&batch.role, &batch.progress[run as usize]));
+                Some((id, by.clone(), doomed.copied().collect()))
             })
         })
     }

@@ -1,46 +1,32 @@
 use super::*;
-use crate::job::{Job, Program};
-use crate::submission::{Owner, SubmittedJob};
-use crate::units::Size;
+use crate::job::Job;
+use crate::samples::{job, submission};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-fn job(name: &str, after: &[&str], cpus: Option<u32>) -> Job {
-    Job {
-        after: after.iter().map(|name| name.to_string()).collect(),
-        resources: Resources { cpus, ..Resources::default() },
-        ..Job::new(name, Program::Shell("true".into()))
-    }
+fn admit(queue: &mut Queue, id: BatchId, jobs: Vec<(Job, u32)>, prerequisites: &[Prerequisite]) {
+    admit_as(Role::Alone, queue, id, jobs, prerequisites);
 }
 
-/// Admits jobs, each with its number of runs, on a machine of four cores.
-fn admit(queue: &mut Queue, id: BatchId, jobs: Vec<(Job, u32)>, prerequisites: &[Prerequisite]) {
-    let mut end = 0;
-    let submit = |(job, runs): (Job, u32)| {
-        end += runs;
-        SubmittedJob { job, runs: end - runs..end, waits_for: BTreeMap::new() }
-    };
-    let (target, host) = ("local".into(), "host".into());
-    let submission = Submission {
-        jobs: jobs.into_iter().map(submit).collect(),
-        token: String::new(),
-        at: NOW,
-        labq_version: String::new(),
-        user: String::new(),
-        owner: Owner { target, host, uid: 1, home: "/h".into(), tree: "/p".into() },
-        root: "/p".into(),
-        code: Default::default(),
-        python: None,
-        data: BTreeMap::new(),
-        capacity: Capacity { cores: vec![0, 1, 2, 3], memory: Size(1), slots: None },
-        slots: None,
-    };
-    queue.admit(id, &submission, vec![Progress::default(); end as usize], prerequisites, NOW);
+fn admit_as(
+    role: Role,
+    queue: &mut Queue,
+    id: BatchId,
+    jobs: Vec<(Job, u32)>,
+    prerequisites: &[Prerequisite],
+) {
+    let submission = submission(jobs);
+    let progress = vec![Progress::default(); submission.run_count() as usize];
+    queue.admit(id, &submission, role, progress, prerequisites, NOW);
+}
+
+fn placed(run: u32, turn: u32, host: &str) -> Event {
+    Event { run, at: NOW, change: Change::Placed { turn, host: Some(host.into()) } }
 }
 
 fn start_all(queue: &mut Queue) -> Vec<(BatchId, u32)> {
     let mut started = Vec::new();
-    while let Some(start) = queue.next_start() {
+    while let Some(start) = queue.next_start(|_| Some(Vec::new())) {
         queue.start(&start, ProcessId { boot: String::new(), pid: 1, start: 1 }, NOW);
         started.push((start.item.batch, start.item.run));
     }
@@ -132,4 +118,37 @@ fn a_wide_run_is_overtaken_only_while_it_could_not_start_anyway() {
     assert_eq!(start_all(&mut queue), []);
     end(&mut queue, 2, 1, Ending::Success);
     assert_eq!(start_all(&mut queue), [(1, 0)]);
+}
+
+#[test]
+fn a_host_starts_what_it_is_dealt_and_gives_up_only_what_has_not_begun() {
+    let mut queue = Queue::default();
+    admit_as(Role::Dealt("x".into()), &mut queue, 0, vec![(job("a", &[], Some(4)), 3)], &[]);
+    assert_eq!(start_all(&mut queue), []);
+    queue.learn(0, &[placed(0, 1, "y"), placed(1, 1, "x"), placed(2, 1, "x")], NOW);
+    assert_eq!(start_all(&mut queue), [(0, 1)]);
+
+    (0..3).for_each(|run| queue.give_up(Item { batch: 0, run }, NOW));
+    assert_eq!(queue.take_actions().len(), 1);
+    queue.learn(0, &[placed(2, 1, "x")], NOW);
+    end(&mut queue, 0, 1, Ending::Success);
+    assert_eq!((start_all(&mut queue), queue.live(0)), (vec![], 0));
+}
+
+#[test]
+fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
+    let mut queue = Queue::default();
+    let jobs = vec![(job("a", &[], None), 1), (job("b", &["a"], None), 1)];
+    admit_as(Role::Claiming("x".into()), &mut queue, 0, jobs, &[]);
+    queue.claimed(Item { batch: 0, run: 0 }, "y".into(), NOW);
+    queue.cancel([Item { batch: 0, run: 0 }], NOW);
+    assert_eq!((start_all(&mut queue), state(&queue, 0, 0)), (vec![], State::Queued));
+
+    let supervisor = ProcessId { boot: String::new(), pid: 1, start: 1 };
+    let changes = [
+        Change::Started { attempt: 1, placement: Placement { supervisor, cores: vec![0] } },
+        Change::Ended { attempt: 1, exit: Exit::SUCCESS, again: false },
+    ];
+    queue.learn(0, &changes.map(|change| Event { run: 0, at: NOW, change }), NOW);
+    assert_eq!(start_all(&mut queue), [(0, 1)]);
 }

@@ -1,15 +1,18 @@
 //! A submission in the agent's care, and its journal.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
+use labq_core::remote::Role;
 use labq_core::run::{Event, Progress};
 use labq_core::submission::Submission;
 use labq_store::{Error, Result, Tree, journal, ledger};
 
 use crate::protocol::Request;
 use crate::spool::SpoolEntry;
-use crate::{log, processes};
+use crate::supervisor::{self, Assignment};
+use crate::{log, machine, processes};
 
 const SECRETS_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
@@ -17,6 +20,7 @@ const SECRETS_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 pub struct Batch {
     pub entry: SpoolEntry,
     pub tree: Tree,
+    /// As this host sees it.
     pub submission: Submission,
     pub secrets: Vec<(OsString, OsString)>,
     /// Why no more of its runs may start, and what to do.
@@ -25,31 +29,52 @@ pub struct Batch {
     pub unrecorded: Vec<Event>,
     /// How many supervisors in a row ended before they began a run.
     pub false_starts: u32,
-    /// The last ledger entry that was searched for runs that the user gave up.
-    pub seen: u32,
-    awaits_secrets: bool,
+    /// What its next run waited for when it was last tried.
+    pub waiting: Option<String>,
+    pub role: Role,
+    /// Holds its working copies.
+    pub work: PathBuf,
+    /// What others write about its runs.
+    pub others: journal::Reader,
+    pub awaits_secrets: bool,
     journal: journal::Writer,
 }
 
 impl Batch {
-    /// `None` if another submission took the entry's number.
-    pub fn load(entry: SpoolEntry) -> Result<Option<Self>> {
-        let tree = Tree::open(&entry.tree)?;
+    /// With where the journals leave each run. `None` if another submission took the number.
+    pub fn load(entry: SpoolEntry) -> Result<Option<(Self, Vec<Progress>)>> {
+        let (tree, station) = (Tree::open(&entry.tree)?, entry.station.as_deref());
         let Some(submission) = ledger::read_submission(&tree, entry.number, &entry.token)? else {
             return Ok(None);
         };
-        Ok(Some(Self {
+        let mut others = journal::Reader::new(&tree, entry.number);
+        let progress = journal::replay(submission.run_count(), &others.read_new()?);
+        others.pass_over(station);
+        let batch = Self {
             awaits_secrets: !entry.secret_names.is_empty(),
-            journal: journal::Writer::new(&tree, entry.number),
-            seen: entry.number,
+            journal: journal::Writer::new(&tree, entry.number, station),
+            role: submission.role(station),
+            work: supervisor::work_folder(&tree, entry.number, &submission, station),
+            submission: submission.at(station),
+            others,
             entry,
             tree,
-            submission,
             secrets: Vec::new(),
             halt: None,
+            waiting: None,
             unrecorded: Vec::new(),
             false_starts: 0,
-        }))
+        };
+        Ok(Some((batch, progress)))
+    }
+
+    pub fn assignment(&self) -> Result<Assignment> {
+        Assignment::new(
+            &self.tree,
+            self.entry.number,
+            self.submission.clone(),
+            self.entry.station.as_deref(),
+        )
     }
 
     pub fn may_start(&self) -> bool {
@@ -128,10 +153,19 @@ impl Batch {
             ));
         }
         match self.tree.probe() {
-            Ok(()) if self.flush() => (self.halt, self.false_starts) = (None, 0),
+            Ok(()) if self.flush() => (self.halt, self.false_starts) = (self.disk_obstacle(), 0),
             Ok(()) => {}
             Err(error) => self.halt(error.in_one_line()),
         }
+    }
+
+    pub fn disk_obstacle(&self) -> Option<String> {
+        let limit = self.submission.capacity.disk;
+        let other_disk = self.entry.station.as_ref().map(|_| self.work.as_path());
+        [self.tree.root()]
+            .into_iter()
+            .chain(other_disk)
+            .find_map(|path| machine::disk_obstacle(path, limit))
     }
 
     pub fn sync(&self) {
@@ -139,9 +173,4 @@ impl Batch {
             log(error);
         }
     }
-}
-
-/// Where a submission's journal leaves each of its runs.
-pub fn read_progress(tree: &Tree, number: u32, runs: u32) -> Result<Vec<Progress>> {
-    Ok(journal::replay(runs, &journal::Reader::new(tree, number).read_new()?))
 }

@@ -5,6 +5,7 @@
 
 mod batch;
 mod door;
+mod intake;
 mod orphan;
 mod scheduler;
 mod worker;
@@ -12,6 +13,7 @@ mod worker;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use labq_core::remote::Role;
 use labq_store::Result;
 
 use crate::channel::Channel;
@@ -24,7 +26,9 @@ use scheduler::Scheduler;
 
 const IDLE_EXIT: Duration = Duration::from_secs(15);
 const CHORES_EVERY: Duration = Duration::from_secs(3);
-const ORPHANS_EVERY: Duration = Duration::from_millis(100);
+/// For what no socket announces: an orphan's end, a free card, another host's news.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const READ_DRIVE_EVERY: Duration = Duration::from_millis(500);
 
 struct Client {
     channel: Channel,
@@ -41,13 +45,13 @@ pub fn serve(home: &Home) -> Result<()> {
     let Some(mut door) = Door::open(home)? else { return Ok(()) };
     let mut scheduler = Scheduler::new(home.clone());
     let mut clients: Vec<Client> = Vec::new();
-    let (mut last_busy, mut last_chores) = (Instant::now(), Instant::now());
+    let [mut last_busy, mut last_chores, mut last_reading] = [Instant::now(); 3];
 
     while !signals.is_shutting_down() && last_busy.elapsed() < IDLE_EXIT {
         let sockets = clients.iter().map(|client| client.channel.as_fd());
         let sockets: Vec<_> =
             [door.as_fd()].into_iter().chain(sockets).chain(scheduler.sockets()).collect();
-        let timeout = if scheduler.has_orphans() { ORPHANS_EVERY } else { CHORES_EVERY };
+        let timeout = if scheduler.must_look() { LOOK_EVERY } else { CHORES_EVERY };
         let mut ready = signals.wait(&sockets, Some(timeout)).into_iter();
 
         let has_caller = ready.next() == Some(true);
@@ -63,6 +67,10 @@ pub fn serve(home: &Home) -> Result<()> {
             door.mend();
             scheduler.drop_deleted();
             scheduler.look_around(None);
+        }
+        if last_reading.elapsed() >= READ_DRIVE_EVERY {
+            last_reading = Instant::now();
+            scheduler.learn(|batch| matches!(batch.role, Role::Claiming(_)));
         }
         scheduler.advance();
 
@@ -80,8 +88,10 @@ fn hear(client: &mut Client, scheduler: &mut Scheduler) -> bool {
         Ok(None) => {}
         Ok(Some(request)) if request.protocol == PROTOCOL => {
             scheduler.look_around(Some(&request));
-            if let Call::Cancel { tree, tickets } = &request.call {
-                scheduler.cancel(tree, tickets);
+            match &request.call {
+                Call::Cancel { tree, tickets } => scheduler.cancel(tree, tickets),
+                Call::GiveUp { tree, tickets } => scheduler.give_up(tree, tickets),
+                Call::Report | Call::Watch { .. } => {}
             }
             client.call = Some(request.call);
         }
@@ -101,7 +111,7 @@ fn answer(client: &Client, scheduler: &Scheduler) -> bool {
     let is_due = match &client.call {
         None => false,
         Some(Call::Watch { tree, submissions }) => !scheduler.is_moving(tree, submissions),
-        Some(Call::Report | Call::Cancel { .. }) => true,
+        Some(Call::Report | Call::Cancel { .. } | Call::GiveUp { .. }) => true,
     };
     if is_due {
         // A client that has left needs no answer.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use labq_core::queue::BatchId;
 use labq_core::run::{Ending, Exit, ProcessId};
-use labq_store::Result;
+use labq_store::{Error, Result};
 use rustix::process::Signal;
 
 use super::batch::Batch;
@@ -23,15 +23,16 @@ pub struct Orphan {
     pub runs: Vec<(u32, u32)>,
     termination: Option<Termination>,
     assignment: Option<Assignment>,
+    is_stranded: bool,
 }
 
 impl Orphan {
     pub fn new(batch: BatchId, supervisor: ProcessId, runs: Vec<(u32, u32)>) -> Self {
-        Self { batch, supervisor, runs, termination: None, assignment: None }
+        Self { batch, supervisor, runs, termination: None, assignment: None, is_stranded: false }
     }
 
     pub fn is_recovering(&self) -> bool {
-        self.termination.is_some()
+        self.termination.is_some() && !self.is_stranded
     }
 
     pub fn cancel(&self, run: u32) {
@@ -41,17 +42,23 @@ impl Orphan {
     }
 
     /// Takes out the runs that have ended. `None` for an exit says that the attempt never began.
-    pub fn settle(&mut self, batch: &Batch) -> Vec<(u32, Option<Exit>)> {
+    pub fn settle(&mut self, batch: &mut Batch) -> Vec<(u32, Option<Exit>)> {
         let is_alive = processes::is_alive(&self.supervisor);
         if !is_alive {
             let termination = self.termination.get_or_insert_with(|| Termination::new(GRACE));
             if termination.press(&self.supervisor) {
                 return Vec::new();
             }
+            // What it left can wait on the local disk until the tree can be written again.
+            let denial = batch.tree.probe().err().filter(Error::is_denied);
+            self.is_stranded = denial.is_some();
+            if let Some(error) = denial {
+                batch.halt(error.in_one_line());
+                return Vec::new();
+            }
         }
         if self.assignment.is_none() {
-            self.assignment =
-                Assignment::new(&batch.tree, batch.entry.number, batch.submission.clone()).ok();
+            self.assignment = batch.assignment().ok();
         }
         let mut ended = Vec::new();
         self.runs.retain(|&(run, attempt)| {

@@ -1,36 +1,44 @@
 //! Carries out what the queue decides, and tells it what happened.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::process::Child;
 
 use jiff::Timestamp;
-use labq_core::queue::{Action, BatchId, Item, Prerequisite, Queue, Start};
-use labq_core::run::{Ending, Exit, ProcessId, Progress, State, Ticket};
-use labq_store::{Result, files, ledger};
+use labq_core::queue::{Action, BatchId, Item, Queue, Start};
+use labq_core::remote::Role;
+use labq_core::run::{Ending, Exit, Ticket};
+use labq_core::units::Size;
+use labq_store::{Error, claims, files};
 
-use super::batch::{Batch, read_progress};
+use super::batch::Batch;
 use super::orphan::Orphan;
 use super::worker::Worker;
+use crate::gpu::{Lease, Lessor};
 use crate::home::Home;
-use crate::protocol::{Notice, Order, PROTOCOL, Report, Request, SubmissionReport};
-use crate::spool::{self, SpoolEntry};
-use crate::{VERSION, log};
+use crate::protocol::{Notice, Order, PROTOCOL, Report, SubmissionReport};
+use crate::{VERSION, log, spool, sys};
 
 const MAX_FALSE_STARTS: u32 = 5;
 
+/// A submission, and the name of one of its jobs.
+type Lane = (BatchId, String);
+
 pub struct Scheduler {
-    home: Home,
-    queue: Queue,
-    batches: BTreeMap<BatchId, Batch>,
-    next_id: BatchId,
-    workers: Vec<Worker>,
-    orphans: Vec<Orphan>,
+    pub(super) home: Home,
+    pub(super) queue: Queue,
+    pub(super) batches: BTreeMap<BatchId, Batch>,
+    pub(super) next_id: BatchId,
+    pub(super) workers: Vec<Worker>,
+    pub(super) orphans: Vec<Orphan>,
+    /// Submissions that could not be loaded at the last look.
+    pub(super) unloadable: Vec<SubmissionReport>,
+    /// Kept here too, for a run that outlives its supervisor and has closed its own copy.
+    pub(super) leases: HashMap<Item, Lease>,
+    lessor: Lessor<Lane>,
     /// Former workers that have yet to be reaped.
     leaving: Vec<Child>,
-    /// Submissions that could not be loaded at the last look.
-    unloadable: Vec<SubmissionReport>,
 }
 
 impl Scheduler {
@@ -44,27 +52,32 @@ impl Scheduler {
             orphans: Vec::new(),
             leaving: Vec::new(),
             unloadable: Vec::new(),
+            leases: HashMap::new(),
+            lessor: Lessor::default(),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.batches.is_empty()
+        self.batches.is_empty() && self.unloadable.iter().all(|report| report.waiting.is_none())
     }
 
-    pub fn has_orphans(&self) -> bool {
-        !self.orphans.is_empty()
+    /// Whether it waits for something that it has to look for.
+    pub fn must_look(&self) -> bool {
+        let depends_on_others =
+            |b: &Batch| b.waiting.is_some() || matches!(b.role, Role::Claiming(_));
+        !self.orphans.is_empty() || self.batches.values().any(depends_on_others)
     }
 
     pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.workers.iter().map(|worker| worker.channel.as_fd())
     }
 
-    fn find(&self, tree: &Path, number: u32) -> Option<BatchId> {
+    pub(super) fn find(&self, tree: &Path, number: u32) -> Option<BatchId> {
         let is_it = |batch: &Batch| batch.entry.number == number && batch.tree.root() == tree;
         self.batches.iter().find(|(_, batch)| is_it(batch)).map(|(&id, _)| id)
     }
 
-    fn unsettled(&self, id: BatchId) -> u32 {
+    pub(super) fn unsettled(&self, id: BatchId) -> u32 {
         let workers = self.workers.iter().filter(|w| w.batch == id).map(|w| w.unsettled.len());
         let orphans = self.orphans.iter().filter(|o| o.batch == id).map(|o| o.runs.len());
         workers.chain(orphans).sum::<usize>() as u32
@@ -82,10 +95,18 @@ impl Scheduler {
         let describe = |(&id, batch): (&BatchId, &Batch)| SubmissionReport {
             tree: batch.entry.tree.clone(),
             number: batch.entry.number,
-            queued: self.queue.live(id).saturating_sub(self.unsettled(id)),
+            queued: self.queue.queued(id),
             running: self.unsettled(id),
             recovering: self.orphans.iter().any(|o| o.batch == id && o.is_recovering()),
-            halt: batch.obstacle(),
+            halt: batch.obstacle().or_else(|| {
+                batch
+                    .waiting
+                    .as_ref()
+                    .and(self.lessor.fault())
+                    .map(|fault| format!("{fault}; ask the machine's admin"))
+            }),
+            waiting: batch.waiting.clone(),
+            lacks_secrets: batch.awaits_secrets,
             unrecorded: batch.unrecorded.clone(),
         };
         let submissions =
@@ -93,143 +114,36 @@ impl Scheduler {
         Report { protocol: PROTOCOL, version: VERSION.into(), pid: std::process::id(), submissions }
     }
 
-    /// Lets go of submissions whose ledger was deleted. A whole project that is missing may have
-    /// been renamed or unmounted for a moment, so its running runs are left to go on.
-    pub fn drop_deleted(&mut self) {
-        let gone = self.batches.iter().filter(|(_, batch)| batch.is_gone()).map(|(&id, _)| id);
-        for id in gone.collect::<Vec<_>>() {
-            let is_running = self.unsettled(id) > 0;
-            match self.batches.get_mut(&id) {
-                Some(batch) if is_running && !batch.tree.root().exists() => batch.probe(),
-                _ => self.forget(id),
-            }
-        }
-    }
-
-    /// Takes in what has changed on disk: new submissions, runs given up, and room to write.
-    pub fn look_around(&mut self, caller: Option<&Request>) {
-        self.load_new();
-        let mut abandoned = Vec::new();
-        for (&id, batch) in &mut self.batches {
-            caller.inspect(|caller| batch.take_secrets(caller));
-            if batch.halt.is_some() {
-                batch.probe();
-            }
-            let tickets = ledger::abandoned_since(&batch.tree, &mut batch.seen).unwrap_or_default();
-            let own = tickets.into_iter().filter(|ticket| ticket.submission == batch.entry.number);
-            abandoned.extend(own.map(|ticket| Item { batch: id, run: ticket.index }));
-        }
-        self.queue.cancel(abandoned, Timestamp::now());
-    }
-
-    fn load_new(&mut self) {
-        self.unloadable.clear();
-        let is_loaded = |token: &str| self.batches.values().any(|batch| batch.entry.token == token);
-        let entries =
-            spool::list_other_than(&self.home, is_loaded).map_err(log).unwrap_or_default();
-        for entry in entries {
-            // Asked before the ledger is, so that a writer cannot commit and leave in between.
-            let is_void = entry.is_void();
-            if !entry.is_committed() {
-                if is_void {
-                    spool::remove(&self.home, &entry.token);
-                }
-                continue;
-            }
-            let (tree, number) = (entry.tree.clone(), entry.number);
-            // A ledger that was deleted starts its numbers again.
-            if self.find(&tree, number).is_some() {
-                self.drop_deleted();
-            }
-            if let Err(error) = self.load(entry) {
-                let halt = Some(error.in_one_line());
-                self.unloadable.push(SubmissionReport { tree, number, halt, ..Default::default() });
-            }
-        }
-    }
-
-    fn load(&mut self, entry: SpoolEntry) -> Result<()> {
-        let token = entry.token.clone();
-        let Some(batch) = Batch::load(entry)? else {
-            spool::remove(&self.home, &token);
-            return Ok(());
-        };
-        let progress =
-            read_progress(&batch.tree, batch.entry.number, batch.submission.run_count())?;
-        let prerequisites = self.prerequisites(&batch)?;
-        let id = self.next_id;
-        self.next_id += 1;
-        self.adopt(id, &progress);
-        self.queue.admit(id, &batch.submission, progress, &prerequisites, Timestamp::now());
-        self.batches.insert(id, batch);
-        Ok(())
-    }
-
-    /// Takes on the attempts that an earlier agent started.
-    fn adopt(&mut self, id: BatchId, progress: &[Progress]) {
-        let mut running: BTreeMap<&ProcessId, Vec<(u32, &Progress)>> = BTreeMap::new();
-        for (run, progress) in (0..).zip(progress) {
-            if let Some(placement) = &progress.placement {
-                running.entry(&placement.supervisor).or_default().push((run, progress));
-            }
-        }
-        for (supervisor, mut runs) in running {
-            runs.sort_by_key(|(_, progress)| progress.started);
-            let attempts = runs.iter().map(|(run, progress)| (*run, progress.attempts)).collect();
-            let orphan = Orphan::new(id, supervisor.clone(), attempts);
-            runs.iter()
-                .filter(|(_, p)| p.cancel_requested)
-                .for_each(|&(run, _)| orphan.cancel(run));
-            self.orphans.push(orphan);
-        }
-    }
-
-    fn prerequisites(&self, batch: &Batch) -> Result<Vec<Prerequisite>> {
-        let mut finished: BTreeMap<u32, Vec<Progress>> = BTreeMap::new();
-        let mut prerequisites = Vec::new();
-        for submitted in &batch.submission.jobs {
-            for (awaited, tickets) in &submitted.waits_for {
-                for &Ticket { submission, index } in tickets {
-                    let item = self
-                        .find(batch.tree.root(), submission)
-                        .map(|batch| Item { batch, run: index });
-                    if item.is_none() && !finished.contains_key(&submission) {
-                        let runs = ledger::RunList::open(&batch.tree, submission)?.count();
-                        finished.insert(submission, read_progress(&batch.tree, submission, runs)?);
-                    }
-                    let progress = match item {
-                        Some(item) => self.queue.progress(item),
-                        None => finished.get(&submission).and_then(|all| all.get(index as usize)),
-                    };
-                    let state = progress.map_or(State::Lost, |progress| progress.state);
-                    if state != State::Done {
-                        let (waiting, awaited) = (submitted.job.name.clone(), awaited.clone());
-                        let item = item.filter(|_| state.is_live());
-                        prerequisites.push(Prerequisite { waiting, awaited, item });
-                    }
-                }
-            }
-        }
-        Ok(prerequisites)
-    }
-
-    /// Lets go of a submission whose ledger is gone. Its attempts could never be recorded.
-    fn forget(&mut self, id: BatchId) {
-        for worker in self.workers.iter_mut().filter(|worker| worker.batch == id) {
-            worker.busy_with.map(|run| worker.channel.send(&Order::Cancel { run }));
-            worker.dismiss();
-        }
-        for orphan in self.orphans.extract_if(.., |orphan| orphan.batch == id) {
-            orphan.runs.iter().for_each(|&(run, _)| orphan.cancel(run));
-        }
-        self.queue.remove(id, Timestamp::now());
-        self.batches.remove(&id);
+    fn items(&self, tree: &Path, tickets: &[Ticket]) -> Vec<Item> {
+        let item = |t: &Ticket| Some(Item { batch: self.find(tree, t.submission)?, run: t.index });
+        tickets.iter().filter_map(item).collect()
     }
 
     pub fn cancel(&mut self, tree: &Path, tickets: &[Ticket]) {
-        let item = |t: &Ticket| Some(Item { batch: self.find(tree, t.submission)?, run: t.index });
-        let items: Vec<Item> = tickets.iter().filter_map(item).collect();
+        let mut items = self.items(tree, tickets);
+        // Only a claim keeps another host from starting it.
+        items.retain(|&item| self.claim(item));
         self.queue.cancel(items, Timestamp::now());
+    }
+
+    pub fn give_up(&mut self, tree: &Path, tickets: &[Ticket]) {
+        for item in self.items(tree, tickets) {
+            self.queue.give_up(item, Timestamp::now());
+        }
+    }
+
+    /// Whether the run is this host's, after claiming it if it was nobody's.
+    fn claim(&mut self, item: Item) -> bool {
+        if let Some(batch) = self.batches.get_mut(&item.batch)
+            && let Role::Claiming(me) = &batch.role
+            && self.queue.progress(item).is_some_and(|progress| progress.host.is_none())
+        {
+            match claims::claim(&batch.tree, batch.entry.number, item.run, me) {
+                Ok(host) => self.queue.claimed(item, host, Timestamp::now()),
+                Err(error) => batch.halt(Error::from(error).in_one_line()),
+            }
+        }
+        self.queue.held(item).is_some()
     }
 
     /// `ready` says which of [`Self::sockets`] can be read.
@@ -254,6 +168,10 @@ impl Scheduler {
         let (Notice::Released { run } | Notice::Ended { run, .. }) = notice;
         worker.busy_with.take_if(|busy| *busy == run);
         let item = Item { batch: worker.batch, run };
+        if worker.has_lease {
+            worker.dismiss();
+        }
+        self.leases.remove(&item);
         match notice {
             Notice::Released { .. } => self.queue.release(item),
             Notice::Ended { exit, .. } => {
@@ -274,6 +192,7 @@ impl Scheduler {
     }
 
     fn end(&mut self, item: Item, exit: Option<Exit>) {
+        self.leases.remove(&item);
         let Some(batch) = self.batches.get_mut(&item.batch) else { return };
         batch.false_starts = if exit.is_none() { batch.false_starts + 1 } else { 0 };
         if batch.false_starts >= MAX_FALSE_STARTS {
@@ -291,7 +210,7 @@ impl Scheduler {
         self.leaving.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
         let mut ended = Vec::new();
         for orphan in &mut self.orphans {
-            let settled = self.batches.get(&orphan.batch).map(|batch| orphan.settle(batch));
+            let settled = self.batches.get_mut(&orphan.batch).map(|batch| orphan.settle(batch));
             let item = |(run, exit)| (Item { batch: orphan.batch, run }, exit);
             ended.extend(settled.into_iter().flatten().map(item));
         }
@@ -299,10 +218,22 @@ impl Scheduler {
         ended.into_iter().for_each(|(item, exit)| self.end(item, exit));
 
         self.act();
-        while let Some(start) = self.queue.next_start() {
-            self.start(&start);
+        self.batches.values_mut().for_each(|batch| batch.waiting = None);
+        loop {
+            let mut lease = None;
+            let start = self.queue.next_start(|item| {
+                lease = acquire(&mut self.lessor, self.batches.get_mut(&item.batch)?, item)?;
+                Some(lease.as_ref().map(Lease::indexes).unwrap_or_default())
+            });
+            let Some(start) = start else { break };
+            if self.claim(start.item) {
+                // The claim must be in the journal before the start.
+                self.act();
+                self.start(&start, lease);
+            }
             self.act();
         }
+        self.lessor.forget_the_silent();
         self.retire();
     }
 
@@ -331,12 +262,14 @@ impl Scheduler {
         }
     }
 
-    fn start(&mut self, start: &Start) {
+    fn start(&mut self, start: &Start, lease: Option<Lease>) {
         let Start { item, attempt, .. } = *start;
         let Some(batch) = self.batches.get_mut(&item.batch) else { return };
-        let is_free = |worker: &Worker| worker.batch == item.batch && worker.is_free();
+        let is_free = |worker: &Worker| {
+            worker.batch == item.batch && worker.is_free() && worker.has_lease == lease.is_some()
+        };
         if !self.workers.iter().any(is_free) {
-            match Worker::spawn(item.batch, batch) {
+            match Worker::spawn(item.batch, batch, lease.as_ref()) {
                 Ok(worker) => self.workers.push(worker),
                 Err(error) => batch.halt(format!("cannot start a supervisor: {error}")),
             }
@@ -344,6 +277,7 @@ impl Scheduler {
         let Some(worker) = self.workers.iter_mut().find(|worker| is_free(worker)) else { return };
         batch.unrecorded.push(self.queue.start(start, worker.id.clone(), Timestamp::now()));
         if !batch.flush() {
+            worker.dismiss();
             return self.queue.end(item, None, Timestamp::now());
         }
         worker.busy_with = Some(item.run);
@@ -353,7 +287,9 @@ impl Scheduler {
             run: item.run,
             attempt,
             cores: start.cores.clone(),
+            gpus: lease.as_ref().map(|lease| lease.cards.clone()).unwrap_or_default(),
         });
+        self.leases.extend(lease.map(|lease| (item, lease)));
     }
 
     /// Sends away the supervisors that have nothing left to do, and then finished submissions.
@@ -365,6 +301,7 @@ impl Scheduler {
         }
         let is_finished = |&id: &BatchId, batch: &Batch| {
             self.queue.live(id) == 0
+                && self.unsettled(id) == 0
                 && batch.unrecorded.is_empty()
                 && self.workers.iter().all(|worker| worker.batch != id)
         };
@@ -373,9 +310,31 @@ impl Scheduler {
             let Some(batch) = self.batches.remove(&id) else { continue };
             batch.sync();
             // What a supervisor that was killed between two runs left behind.
-            let _ = files::remove(&batch.tree.work(batch.entry.number)).map_err(log);
+            let _ = files::remove(&batch.work).map_err(log);
             spool::remove(&self.home, &batch.entry.token);
             self.queue.remove(id, Timestamp::now());
         }
     }
+}
+
+/// Gets what a run needs beyond this queue's own budget. `None` if it must wait, and otherwise
+/// its cards, if it takes any.
+fn acquire(lessor: &mut Lessor<Lane>, batch: &mut Batch, item: Item) -> Option<Option<Lease>> {
+    if let Some(obstacle) = batch.disk_obstacle() {
+        batch.halt(obstacle);
+        return None;
+    }
+    let (job, capacity) = (batch.submission.job_of(item.run)?, &batch.submission.capacity);
+    // On a shared host the budget is not all there is to know. On one's own, the user knows best.
+    if let Some(memory) = job.resources.memory.filter(|_| batch.entry.station.is_some())
+        && sys::free_memory().is_some_and(|free| Size(free) < memory)
+    {
+        batch.waiting = Some(format!("waiting for {memory} of memory to be free"));
+        return None;
+    }
+    let count @ 1.. = job.gpu.among(&capacity.cards) else { return Some(None) };
+    let (lane, wanted) =
+        ((item.batch, job.name.clone()), capacity.cards_for(job).collect::<Vec<_>>());
+    let lease = lessor.acquire(&lane, &batch.submission.user, count, &wanted);
+    lease.map_err(|reason| batch.waiting = Some(reason)).ok().map(Some)
 }

@@ -11,6 +11,7 @@ use labq_core::run::ProcessId;
 
 use super::batch::Batch;
 use crate::channel::Channel;
+use crate::gpu::Lease;
 use crate::{environment, processes, sys};
 
 #[derive(Debug)]
@@ -23,27 +24,34 @@ pub struct Worker {
     /// The runs that it has been given and has not reported as ended.
     pub unsettled: Vec<u32>,
     pub is_dismissed: bool,
+    /// It then serves one run only, since its cards are free when it and that run are gone.
+    pub has_lease: bool,
     child: Child,
 }
 
 impl Worker {
     /// The supervisor gets the submitter's environment, and passes it on to each run.
-    pub fn spawn(id: BatchId, batch: &Batch) -> io::Result<Self> {
+    pub fn spawn(id: BatchId, batch: &Batch, lease: Option<&Lease>) -> io::Result<Self> {
         let entry = &batch.entry;
         let (ours, theirs) = UnixStream::pair()?;
         let binary = if entry.binary.exists() { entry.binary.clone() } else { sys::own_binary()? };
         let lost = batch.lost_secrets().join(", ");
-        let child = Command::new(binary)
+        let mut command = Command::new(binary);
+        command
             .arg("supervise")
             .arg(&entry.tree)
             .args([entry.number.to_string(), entry.token.clone(), entry.umask.to_string()])
+            .args(&entry.station)
             .env_clear()
             .envs(&entry.env)
             .envs(batch.secrets.iter().cloned())
             .envs((!lost.is_empty()).then_some((environment::LOST_SECRETS, lost)))
             .stdin(OwnedFd::from(theirs))
-            .process_group(0)
-            .spawn()?;
+            .process_group(0);
+        let child = match lease {
+            Some(lease) => lease.spawn(&mut command)?,
+            None => command.spawn()?,
+        };
         sys::impose_limits(child.id(), &entry.limits);
         Ok(Self {
             batch: id,
@@ -52,6 +60,7 @@ impl Worker {
             busy_with: None,
             unsettled: Vec::new(),
             is_dismissed: false,
+            has_lease: lease.is_some(),
             child,
         })
     }

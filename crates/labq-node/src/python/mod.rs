@@ -45,6 +45,14 @@ pub fn find_imports(python: &Path, root: &Path) -> Result<Imports> {
     ask(python, include_str!("find_imports.py"), root, &[], false)
 }
 
+/// Puts a folder at the end of `PYTHONPATH`.
+pub(crate) fn make_importable(env: &mut BTreeMap<String, String>, folder: &Path) {
+    let before = env.remove("PYTHONPATH").filter(|before| !before.is_empty());
+    let path: Vec<String> =
+        before.into_iter().chain([folder.to_string_lossy().into_owned()]).collect();
+    env.insert("PYTHONPATH".to_owned(), path.join(":"));
+}
+
 /// Puts the copy's folders ahead of the project's in `PYTHONPATH`.
 pub(crate) fn redirect_imports(env: &mut BTreeMap<String, String>, roots: &[String], work: &Path) {
     let copies = roots.iter().map(|root| work.join(root).components().collect::<PathBuf>());

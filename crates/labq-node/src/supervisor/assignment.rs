@@ -1,32 +1,67 @@
 //! A submission's attempts as they lie on disk. Whoever settles one, its supervisor or the agent
 //! after a crash, goes through here.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::job::{Job, Program};
 use labq_core::launch::ludwig_save_path;
+use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Ending, Exit};
 use labq_core::submission::{PlannedRun, Submission};
-use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::attempt::{AttemptName, Record, RunFolder};
 use labq_store::ledger::RunList;
 use labq_store::work_copy::WorkCopy;
-use labq_store::{Error, Result, Tree, files};
+use labq_store::{Error, Result, Tree, amendments, files};
 
 use super::publisher;
+use crate::home;
 
 #[derive(Debug)]
 pub struct Assignment {
     pub tree: Tree,
     pub number: u32,
+    /// As this host sees it.
     pub submission: Submission,
+    pub station: Option<Station>,
+    /// Has the snapshots and tools, and the links for `{after.JOB}`.
+    pub depot: Tree,
+    pub work: PathBuf,
     runs: RunList,
 }
 
+/// Holds a submission's working copies.
+pub fn work_folder(
+    tree: &Tree,
+    number: u32,
+    submission: &Submission,
+    station: Option<&str>,
+) -> PathBuf {
+    let station = station.and_then(|name| submission.station(name));
+    station.map_or_else(|| tree.work(number), |station| station.scratch.join(number.to_string()))
+}
+
 impl Assignment {
-    pub fn new(tree: &Tree, number: u32, submission: Submission) -> Result<Self> {
-        Ok(Self { runs: RunList::open(tree, number)?, tree: tree.clone(), number, submission })
+    pub fn new(
+        tree: &Tree,
+        number: u32,
+        submission: Submission,
+        station: Option<&str>,
+    ) -> Result<Self> {
+        let work = work_folder(tree, number, &submission, station);
+        let station = station.and_then(|name| submission.station(name)).cloned();
+        let depot = station.as_ref().map_or_else(|| Ok(tree.clone()), |s| Tree::open(&s.depot))?;
+        Ok(Self {
+            runs: RunList::open(tree, number)?,
+            tree: tree.clone(),
+            number,
+            submission,
+            station,
+            depot,
+            work,
+        })
     }
 
     pub fn attempt(&self, index: u32, attempt: u32) -> Result<Attempt<'_>> {
@@ -39,7 +74,7 @@ impl Assignment {
     }
 
     pub fn plan_copy(&self, root: &Path) -> Result<Option<WorkCopy>> {
-        Ok(WorkCopy::plan(&self.tree, &self.submission.code, &self.submission.root, root)?)
+        Ok(WorkCopy::plan(&self.depot, &self.submission.code, &self.submission.root, root)?)
     }
 }
 
@@ -56,8 +91,41 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
+    /// The result of a run that was given up may be that of its successor.
     pub fn is_published(&self) -> bool {
-        files::exists(&self.assignment.tree.destination(&self.run))
+        files::exists(&self.assignment.tree.destination(&self.run)) && !self.is_abandoned()
+    }
+
+    /// Only asked on a drive: from a host's own tree, the client keeps a late result aside.
+    pub fn is_abandoned(&self) -> bool {
+        let Assignment { tree, number, submission, .. } = self.assignment;
+        let is_shared = submission.remote.as_ref().is_some_and(|r| r.sharing != Sharing::Nothing);
+        is_shared && amendments::has_abandoned(tree, *number, self.index)
+    }
+
+    /// On this machine's own disk, for a record that its folder would not take.
+    fn rescue_file(&self) -> Result<PathBuf> {
+        let name = labq_core::short_hash(self.folder.path().as_os_str().as_encoded_bytes());
+        Ok(home::private_folder(home::usual_runtime_folder())?.join(format!("exit-{name}.json")))
+    }
+
+    pub fn rescue(&self, record: &Record) -> Result<()> {
+        Ok(files::replace(
+            &self.rescue_file()?,
+            &serde_json::to_vec(record).map_err(io::Error::from)?,
+        )?)
+    }
+
+    /// Moves what the attempt left in its working folder to its own.
+    fn salvage(&self, record: &Record) -> Result<()> {
+        self.collect_save_path(&record.work)?;
+        // Salvaging deletes the folder, so the record's word for it is not enough.
+        if record.work.starts_with(&self.assignment.work)
+            && let Some(copy) = self.assignment.plan_copy(&record.work)?
+        {
+            copy.salvage(&self.folder.saves())?;
+        }
+        Ok(())
     }
 
     /// How it ended, if its supervisor has nothing more to do for it.
@@ -76,6 +144,13 @@ impl Attempt<'_> {
         if !files::exists(self.folder.path()) {
             return Ok(None);
         }
+        if let Ok(path) = self.rescue_file()
+            && let Ok(rescued) = files::read_json::<Record>(&path)
+        {
+            self.salvage(&rescued)?;
+            self.folder.write_record(&rescued)?;
+            files::remove(&path)?;
+        }
         let Ok(mut record) = self.folder.read_record() else { return Ok(Some(without_record)) };
         match record.exit {
             // A success is recorded before its files are flushed, so a power cut may have torn them.
@@ -88,13 +163,7 @@ impl Attempt<'_> {
             }
             Some(exit) if exit.ending != Ending::Success => Ok(Some(exit)),
             _ => {
-                self.collect_save_path(&record.work)?;
-                // Salvaging deletes the folder, so the record's word for it is not enough.
-                if record.work.starts_with(self.assignment.tree.work(self.assignment.number))
-                    && let Some(copy) = self.assignment.plan_copy(&record.work)?
-                {
-                    copy.salvage(&self.folder.saves())?;
-                }
+                self.salvage(&record)?;
                 (record.ended, record.exit) =
                     (Some(Timestamp::now()), Some(without_record.clone()));
                 self.folder.write_record(&record)?;

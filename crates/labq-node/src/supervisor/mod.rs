@@ -3,6 +3,7 @@
 //! A supervisor outlives the agent that started it: it then sees its attempt through and exits.
 
 mod assignment;
+mod echo;
 mod publisher;
 mod runner;
 mod verdict;
@@ -23,12 +24,19 @@ use rustix::fs::Mode;
 use crate::channel::Channel;
 use crate::protocol::{Notice, Order};
 use crate::signals::Signals;
-pub(crate) use assignment::Assignment;
+pub(crate) use assignment::{Assignment, work_folder};
 use runner::Runner;
 pub(crate) use verdict::fault;
 
-/// Takes orders on its standard input, which is a socket.
-pub fn serve(tree: &Path, number: u32, token: &str, umask: u32) -> Result<()> {
+/// Takes orders on its standard input, which is a socket. `station` is this host's name in a
+/// submission from another machine.
+pub fn serve(
+    tree: &Path,
+    number: u32,
+    token: &str,
+    umask: u32,
+    station: Option<&str>,
+) -> Result<()> {
     let signals = Signals::install()?;
     rustix::process::umask(Mode::from_bits_truncate(umask as _));
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -44,7 +52,7 @@ pub fn serve(tree: &Path, number: u32, token: &str, umask: u32) -> Result<()> {
         let message = format!("{} has no submission {number}", tree.state().display());
         Refusal::new(message, "run `labq run` again")
     })?;
-    let assignment = Assignment::new(&tree, number, submission)?;
+    let assignment = Assignment::new(&tree, number, submission.at(station), station)?;
     let mut runner = Runner::new(&assignment);
 
     std::thread::scope(|scope| {
@@ -52,10 +60,11 @@ pub fn serve(tree: &Path, number: u32, token: &str, umask: u32) -> Result<()> {
         let report = |run, exit| notify(Notice::Ended { run, exit });
         std::thread::Builder::new()
             .spawn_scoped(scope, move || publisher::serve(&successes, report))?;
-        while let Some(Order::Start { run, attempt, cores }) = inbox.next_start() {
+        while let Some(Order::Start { run, attempt, cores, gpus }) = inbox.next_start() {
             let attempt = assignment.attempt(run, attempt);
-            let ran = attempt
-                .and_then(|attempt| Ok((runner.run(&attempt, &cores, &mut inbox)?, attempt)));
+            let ran = attempt.and_then(|attempt| {
+                Ok((runner.run(&attempt, &cores, &gpus, &mut inbox)?, attempt))
+            });
             match ran {
                 Ok((exit, attempt)) if exit.ending == Ending::Success => {
                     notify(Notice::Released { run });

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 
+use labq_core::Refusal;
 use labq_core::run::Exit;
 use labq_store::publish::Publication;
 use labq_store::{Error, Result, files};
@@ -34,6 +35,10 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
 
     let prepare = |attempt: &Attempt<'_>| match attempt.is_published() {
         true => Ok(None),
+        false if attempt.is_abandoned() => {
+            Err(Refusal::new("the run was given up meanwhile", "move it by hand if you want it")
+                .into())
+        }
         false => Publication::prepare(tree, attempt.job, &attempt.run, &attempt.folder).map(Some),
     };
     let prepared: Vec<Result<Option<Publication>>> = attempts.iter().map(prepare).collect();

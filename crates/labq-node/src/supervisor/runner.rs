@@ -1,13 +1,17 @@
 //! One attempt, from its empty folder to its record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::Refusal;
+use labq_core::gpu::Card;
+use labq_core::job::Program;
 use labq_core::launch::{self, Setting};
 use labq_core::run::{Ending, Exit, ProcessId};
 use labq_store::attempt::Record;
@@ -16,8 +20,10 @@ use labq_store::{FORMAT, Result, files, ledger};
 
 use super::assignment::{Assignment, Attempt};
 use super::watch::Watch;
-use super::{Inbox, fault, verdict};
+use super::{Inbox, echo, fault, verdict};
 use crate::{VERSION, environment, processes, python, sys};
+
+const INPUT_PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct Runner<'a> {
     assignment: &'a Assignment,
@@ -29,6 +35,8 @@ pub struct Runner<'a> {
     workplace: PathBuf,
     copy: Option<WorkCopy>,
     confined_to: Vec<u32>,
+    /// The jobs whose inputs have been seen.
+    has_inputs: HashSet<String>,
 }
 
 impl<'a> Runner<'a> {
@@ -41,14 +49,21 @@ impl<'a> Runner<'a> {
             adopts_orphans: sys::adopt_orphans(),
             shell: which::which("bash").unwrap_or_else(|_| "/bin/sh".into()),
             inherited: environment::for_record(),
-            workplace: assignment.tree.work(assignment.number).join(files::unique_token()),
+            workplace: assignment.work.join(files::unique_token()),
             copy: None,
             confined_to: Vec::new(),
+            has_inputs: HashSet::new(),
         }
     }
 
     /// When this returns, no process of the attempt is left. A success has yet to be published.
-    pub fn run(&mut self, attempt: &Attempt<'_>, cores: &[u32], inbox: &mut Inbox) -> Result<Exit> {
+    pub fn run(
+        &mut self,
+        attempt: &Attempt<'_>,
+        cores: &[u32],
+        gpus: &[Card],
+        inbox: &mut Inbox,
+    ) -> Result<Exit> {
         // A power cut can take the journal's last lines, but leave what they stood for.
         if attempt.is_published() {
             return Ok(Exit::SUCCESS);
@@ -60,19 +75,47 @@ impl<'a> Runner<'a> {
 
         let work = self.prepare_work()?;
         attempt.create_save_path(&work)?;
-        let mut record = self.describe(attempt, cores, work)?;
+        let mut record = self.describe(attempt, cores, gpus, work)?;
         attempt.folder.write_record(&record)?;
         let mut exit = self.execute(attempt, &record, inbox).unwrap_or_else(|error| fault(&error));
         record.ended = Some(Timestamp::now());
 
-        if let Err(error) = self.collect(attempt, &record.work) {
-            exit = Exit { code: exit.code, ..fault(&error) };
-        }
         record.exit = Some(exit.clone());
-        match attempt.folder.write_record(&record) {
+        if let Err(error) = self.collect(attempt, &record) {
+            exit = Exit { code: exit.code, ..fault(&error) };
+            record.exit = Some(exit.clone());
+        }
+        match attempt
+            .folder
+            .write_record(&record)
+            .inspect_err(|_| leave_if_denied(attempt, &record))
+        {
             Err(error) if exit.ending == Ending::Success => Err(error.into()),
             _ => Ok(exit),
         }
+    }
+
+    /// On a drive, another host's result can take a minute to show here.
+    fn await_inputs(&mut self, attempt: &Attempt<'_>, inbox: &mut Inbox) -> Result<()> {
+        let Assignment { depot, number, station, .. } = self.assignment;
+        if station.is_none() || !self.has_inputs.insert(attempt.job.name.clone()) {
+            return Ok(());
+        }
+        let deadline = Instant::now() + INPUT_PATIENCE;
+        for (link, target) in ledger::read_outputs(depot, *number)? {
+            let is_read = attempt.job.after.iter().any(|job| link.starts_with(job));
+            while is_read && !files::exists_now(&target) {
+                if Instant::now() > deadline || inbox.is_cancelled(attempt.index) {
+                    self.has_inputs.clear();
+                    let message = format!("its input {} is not on this host", target.display());
+                    return Err(
+                        Refusal::new(message, "`labq run` sends it, and tries again").into()
+                    );
+                }
+                inbox.wait(Some(Duration::from_millis(500)));
+            }
+        }
+        Ok(())
     }
 
     /// The root of the code that the attempt runs in.
@@ -89,12 +132,12 @@ impl<'a> Runner<'a> {
         Ok(self.copy.as_ref().map_or(project.as_path(), WorkCopy::root).to_owned())
     }
 
-    fn collect(&mut self, attempt: &Attempt<'_>, work: &Path) -> Result<()> {
+    fn collect(&mut self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
         let saves = attempt.folder.saves();
         let collected = attempt
-            .collect_save_path(work)
+            .collect_save_path(&record.work)
             .and_then(|()| Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?));
-        if collected.is_err()
+        if collected.as_ref().inspect_err(|_| leave_if_denied(attempt, record)).is_err()
             && let Some(copy) = self.copy.take()
         {
             // It may hold the run's files, and is unfit for another run.
@@ -103,18 +146,28 @@ impl<'a> Runner<'a> {
         collected
     }
 
-    fn describe(&self, attempt: &Attempt<'_>, cores: &[u32], work: PathBuf) -> Result<Record> {
-        let Assignment { tree, number, submission, .. } = self.assignment;
+    fn describe(
+        &self,
+        attempt: &Attempt<'_>,
+        cores: &[u32],
+        gpus: &[Card],
+        work: PathBuf,
+    ) -> Result<Record> {
+        let Assignment { tree, number, submission, station, depot, .. } = self.assignment;
         let Attempt { job, run, folder, .. } = attempt;
-        let shim = if job.calls_python() { python::shim(tree)? } else { PathBuf::new() };
+        let shim = if job.calls_python() { python::shim(depot)? } else { PathBuf::new() };
+        let indexes: Vec<u32> = gpus.iter().map(|card| card.index).collect();
+        // On a shared host, a run sees only the cards that it has leased.
+        let is_confined = station.is_some() || job.gpu.count.is_some();
         let setting = Setting {
             attempt: attempt.overall,
             cpus: cores.len(),
+            gpus: is_confined.then_some(&indexes),
             out: &folder.saves(),
             metrics: &folder.metrics(),
             series: folder.path(),
-            project_path: tree.root(),
-            after: &ledger::after_folder(tree, *number),
+            project_path: station.as_ref().map_or(tree.root(), |station| &station.project),
+            after: &ledger::after_folder(depot, *number),
             data: &submission.data,
             shell: &self.shell,
             python: submission.python.as_deref().unwrap_or("python3".as_ref()),
@@ -125,6 +178,9 @@ impl<'a> Runner<'a> {
         let mut env = self.inherited.clone();
         env.extend(launch.env);
         env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
+        if let (Some(station), Program::Ludwig(_)) = (station, &job.program) {
+            python::make_importable(&mut env, &station.project);
+        }
         python::redirect_imports(&mut env, &submission.code.import_roots, &work);
         Ok(Record {
             format: FORMAT,
@@ -146,6 +202,7 @@ impl<'a> Runner<'a> {
             host: submission.owner.host.clone(),
             user: submission.user.clone(),
             cores: cores.to_vec(),
+            gpus: gpus.to_vec(),
             labq_version: VERSION.to_owned(),
             started: Timestamp::now(),
             ended: None,
@@ -164,6 +221,7 @@ impl<'a> Runner<'a> {
         if let Ok(names) = std::env::var(environment::LOST_SECRETS) {
             writeln!(&log, "labq: {names} went with a restart of the agent, and is not set")?;
         }
+        self.await_inputs(attempt, inbox)?;
         if self.confined_to != record.cores {
             // A core may have gone offline, which is no reason not to run.
             let _ = sys::confine_to(&record.cores).map_err(crate::log);
@@ -194,7 +252,24 @@ impl<'a> Runner<'a> {
             limit: attempt.job.resources.time,
             log: &log,
         };
-        Ok(verdict::judge(watch.until_all_ended(&child, inbox), attempt, record))
+        let mut wait = || watch.until_all_ended(&child, inbox);
+        let outcome =
+            match self.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
+                Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
+                None => wait(),
+            };
+        Ok(verdict::judge(outcome, attempt, record))
+    }
+}
+
+/// If the whole tree has become unwritable, as when a ticket expires, the record goes to the local
+/// disk and the supervisor exits. The agent finishes its work once the tree is back.
+fn leave_if_denied(attempt: &Attempt<'_>, record: &Record) {
+    if attempt.assignment.tree.probe().is_err_and(|error| error.is_denied())
+        && attempt.rescue(record).map_err(crate::log).is_ok()
+    {
+        // Without unwinding, which would delete the working copy and the run's files in it.
+        std::process::exit(1);
     }
 }
 

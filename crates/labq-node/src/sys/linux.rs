@@ -1,8 +1,12 @@
 use std::ffi::OsStr;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use procfs::Current;
 use procfs::process::{self, LimitValue};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal};
 use rustix::thread::CpuSet;
@@ -111,4 +115,36 @@ pub fn signal(pid: i32, start: u64, signal: Signal) {
 /// Flushes the whole file system under a path. False where that cannot be done.
 pub fn sync_file_system(path: &Path) -> bool {
     std::fs::File::open(path).is_ok_and(|folder| rustix::fs::syncfs(folder).is_ok())
+}
+
+/// Over the last minute.
+pub fn load() -> Option<f64> {
+    procfs::LoadAverage::current().ok().map(|load| load.one.into())
+}
+
+/// What could be had without swapping.
+pub fn free_memory() -> Option<u64> {
+    procfs::Meminfo::current().ok()?.mem_available
+}
+
+/// The name of the user whose process it is, or else their number.
+pub fn owner_of(pid: u32) -> Option<String> {
+    let uid = process::Process::new(pid as i32).ok()?.uid().ok()?.to_string();
+    Some(super::ask_id(&["-un", &uid]).unwrap_or(uid))
+}
+
+/// Takes a name that is then visible to all users, until the last copy of the descriptor is
+/// closed. `None` if somebody has it.
+pub fn take_name(name: &str) -> io::Result<Option<OwnedFd>> {
+    match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
+        other => other.map(|socket| Some(socket.into())),
+    }
+}
+
+/// The taken names that start with `prefix`, without it.
+pub fn taken_names(prefix: &str) -> Vec<String> {
+    let table = std::fs::read("/proc/self/net/unix").unwrap_or_default();
+    let name = |line: &str| Some(line.split_once(" @")?.1.strip_prefix(prefix)?.to_owned());
+    String::from_utf8_lossy(&table).lines().filter_map(name).collect()
 }

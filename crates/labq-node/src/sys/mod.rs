@@ -53,12 +53,16 @@ pub fn user_id() -> u32 {
 
 /// Never through the C library: a static one cannot look users up in LDAP.
 pub fn user_name() -> String {
-    let from_id = || {
-        let output = std::process::Command::new("id").arg("-un").output().ok()?;
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
-    };
     let named = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
-    named.filter(|name| !name.is_empty()).or_else(from_id).unwrap_or_else(|| user_id().to_string())
+    named
+        .filter(|name| !name.is_empty())
+        .or_else(|| ask_id(&["-un"]))
+        .unwrap_or_else(|| user_id().to_string())
+}
+
+fn ask_id(arguments: &[&str]) -> Option<String> {
+    let output = std::process::Command::new("id").args(arguments).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// Call before any file is opened. A daemon that keeps its starter's pipes keeps their readers

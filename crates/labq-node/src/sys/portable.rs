@@ -93,6 +93,26 @@ pub fn impose_limits(pid: u32, limits: &super::Limits) {
     }
 }
 
+pub fn load() -> Option<f64> {
+    None
+}
+
+pub fn free_memory() -> Option<u64> {
+    None
+}
+
+pub fn owner_of(_pid: u32) -> Option<String> {
+    None
+}
+
+pub fn take_name(_name: &str) -> io::Result<Option<std::os::fd::OwnedFd>> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux has abstract sockets"))
+}
+
+pub fn taken_names(_prefix: &str) -> Vec<String> {
+    Vec::new()
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::process::ExitStatusExt;

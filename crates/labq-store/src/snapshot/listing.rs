@@ -268,6 +268,6 @@ impl Listing {
     }
 }
 
-fn is_environment(folder: &Path) -> bool {
+pub fn is_environment(folder: &Path) -> bool {
     folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").is_dir()
 }

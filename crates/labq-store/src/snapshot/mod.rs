@@ -3,6 +3,7 @@
 mod fingerprint;
 mod git;
 mod listing;
+mod manifest;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -13,10 +14,29 @@ use fs_err as fs;
 use crate::files::{self, Scratch};
 use crate::{Result, Tree};
 use listing::Kind;
-pub use listing::{DEFAULT_LIMIT, Listing, Rules};
+pub use listing::{DEFAULT_LIMIT, Listing, Rules, is_environment};
+pub use manifest::Manifest;
 
 pub fn folder(tree: &Tree, id: &str) -> PathBuf {
     tree.snapshots().join(id)
+}
+
+fn pool(tree: &Tree) -> PathBuf {
+    tree.snapshots().join("files")
+}
+
+fn pooled_name(hash: &blake3::Hash, kind: &Kind) -> String {
+    format!("{hash}{}", kind.letter() as char)
+}
+
+/// Another command may store the same snapshot at the same time.
+fn install(draft: &Path, tree: &Tree, id: &str) -> Result<()> {
+    fs::create_dir_all(tree.snapshots())?;
+    match fs::rename(draft, folder(tree, id)) {
+        Err(error) if files::is_taken(&error) => {}
+        other => other?,
+    }
+    Ok(files::sync(&tree.snapshots())?)
 }
 
 /// The names that a stored snapshot goes by.
@@ -38,12 +58,8 @@ impl Listing {
         if !files::exists(&folder(tree, &self.id(&hashes))) {
             tree.create()?;
             let draft = Scratch::folder_in(&tree.scratch())?;
-            self.copy_into(draft.path(), &tree.snapshots().join("files"), &mut hashes)?;
-            match fs::rename(draft.path(), folder(tree, &self.id(&hashes))) {
-                Err(error) if files::is_taken(&error) => {}
-                other => other?,
-            }
-            files::sync(&tree.snapshots())?;
+            self.copy_into(draft.path(), &pool(tree), &mut hashes)?;
+            install(draft.path(), tree, &self.id(&hashes))?;
         }
         let id = self.id(&hashes);
         Ok(Snapshot { fingerprint: self.fingerprint_at(&folder(tree, &id), &hashes)?, id })
@@ -76,8 +92,7 @@ impl Listing {
         let mut fresh = Vec::new();
         for ((path, kind), hash) in self.items.iter().zip(hashes) {
             let copy = draft.join(path);
-            let pooled =
-                |hash: &blake3::Hash| pool.join(format!("{hash}{}", kind.letter() as char));
+            let pooled = |hash: &blake3::Hash| pool.join(pooled_name(hash, kind));
             match kind {
                 Kind::Folder => fs::create_dir(&copy)?,
                 Kind::Link(target) => fs::os::unix::fs::symlink(target, &copy)?,

@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use labq_core::inventory::Located;
-use labq_core::run::{State, Ticket};
-use labq_core::submission::Entry;
-use labq_core::text::{count, first_few};
-use labq_store::ledger::Draft;
+use labq_core::run::{Change, Ending, Exit, State, Ticket};
+use labq_core::text::{count, first_few, printable};
+use labq_store::amendments;
+use labq_store::survey::Survey;
 
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
@@ -15,7 +17,7 @@ use crate::workspace::Workspace;
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Every unfinished run of this project
+    /// All your unfinished runs of this project
     #[arg(long, conflicts_with = "names")]
     all: bool,
     /// Also give up runs whose state is unknown, so that they can be started again
@@ -26,49 +28,62 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        if self.force {
-            self.abandon(&workspace)?;
-        }
         let survey = workspace.survey()?;
-        let chosen = self.selection.apply(&survey)?;
-        let (unknown, own): (Vec<Tracked>, Vec<Tracked>) = (chosen.iter())
-            .filter_map(Tracked::if_live)
-            .partition(|run| run.progress.state == State::Unknown);
-        if own.is_empty() && unknown.is_empty() && !self.force {
+        let mut chosen = self.selection.apply(&survey)?;
+        chosen.retain(|found| found.run.state().is_live());
+        if chosen.is_empty() {
             ui::say("Nothing to cancel: no such run is queued or running.");
         }
-        let outcome = cancel(&workspace, own)?;
-        if unknown.is_empty() {
-            return Ok(outcome);
-        }
-        let ids = first_few(unknown.iter().map(|run| &run.id), 5);
-        ui::error(
-            format_args!(
-                "cannot reach {ids}, submitted on another machine, by another user or from another folder"
-            ),
-            "cancel there; if that queue is gone for good, add --force",
-        );
-        Ok(Outcome::Unsuccessful)
-    }
+        let (own, others): (Vec<_>, Vec<_>) =
+            chosen.into_iter().partition(|found| is_own(&workspace, &survey, found));
+        let (unknown, known): (Vec<_>, Vec<_>) =
+            own.into_iter().partition(|found| found.run.state() == State::Unknown);
+        let mut outcome = cancel(
+            &workspace,
+            known.iter().filter_map(|found| Tracked::of(&survey, found)).collect(),
+        )?;
 
-    fn abandon(&self, workspace: &Workspace) -> Result<()> {
-        loop {
-            let survey = workspace.complete_survey()?;
-            let is_unknown = |found: &Located<'_>| found.run.state() == State::Unknown;
-            let chosen = self.selection.apply(&survey)?.into_iter().filter(is_unknown);
-            let tickets: Vec<Ticket> = chosen.filter_map(|found| found.run.ticket()).collect();
-            if tickets.is_empty() {
-                return Ok(());
-            }
-            let given_up = count(tickets.len(), "run");
-            if Draft::new(&workspace.tree, &Entry::Abandon { tickets })?
-                .commit(survey.next_entry)?
-            {
-                ui::say(format_args!("Gave up {given_up} of another queue."));
-                return Ok(());
+        let ids = |runs: &[Located<'_>]| first_few(runs.iter().map(Located::id), 5);
+        if let Some(submission) = others.first().and_then(|found| survey.submission_of(found.run)) {
+            ui::say(format_args!(
+                "Left {} alone: only {} can cancel that.",
+                ids(&others),
+                printable(&submission.user)
+            ));
+            if !self.selection.names.is_empty() {
+                outcome = Outcome::Unsuccessful;
             }
         }
+        if !unknown.is_empty() && self.force {
+            abandon(&workspace, &unknown)?;
+        } else if !unknown.is_empty() {
+            let help = "cancel where it was submitted, or when its host is back; if that is gone for good, add --force";
+            ui::error(format_args!("cannot reach the queue of {}", ids(&unknown)), help);
+            outcome = Outcome::Unsuccessful;
+        }
+        Ok(outcome)
     }
+}
+
+/// By the submitter's name, since a lab may share one account.
+pub fn is_own(workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> bool {
+    survey.submission_of(found.run).is_some_and(|submission| submission.user == workspace.person)
+}
+
+fn abandon(workspace: &Workspace, runs: &[Located<'_>]) -> Result<()> {
+    let mut changes: BTreeMap<u32, Vec<(u32, Change)>> = BTreeMap::new();
+    for Ticket { submission, index } in runs.iter().filter_map(|found| found.run.ticket()) {
+        let exit = Exit::because(Ending::Cancelled, "it was given up unheard");
+        changes.entry(submission).or_default().push((index, Change::Abandoned { exit }));
+    }
+    for (submission, changes) in changes {
+        let (tree, lines) = (&workspace.tree, amendments::lines(changes)?);
+        while !amendments::commit(tree, submission, amendments::count(tree, submission)?, &lines)? {
+        }
+    }
+    ui::say(format_args!("Gave up {} unheard.", count(runs.len(), "run")));
+    // Hosts that wait for those runs must learn of it.
+    workspace.survey().map(drop)
 }
 
 /// Returns once every process of these runs is gone.
@@ -76,11 +91,18 @@ pub fn cancel(workspace: &Workspace, runs: Vec<Tracked>) -> Result<Outcome> {
     if runs.is_empty() {
         return Ok(Outcome::Success);
     }
-    let tickets: Vec<Ticket> = runs.iter().map(|run| run.ticket).collect();
-    workspace.target.cancel(&workspace.tree, &tickets)?;
+    for is_remote in [false, true] {
+        let there = runs.iter().filter(|run| run.is_remote == is_remote);
+        let tickets: Vec<Ticket> = there.map(|run| run.ticket).collect();
+        if !tickets.is_empty() {
+            workspace.targets.of(is_remote).cancel(&workspace.tree, &tickets)?;
+        }
+    }
     let followed = follow(workspace, runs, Show::Nothing)?;
     if followed.was_interrupted {
-        ui::say("\nStopped waiting. The runs are being cancelled all the same.");
+        ui::say(
+            "\nStopped waiting. Runs that their machine has heard of are cancelled all the same.",
+        );
         return Ok(Outcome::Interrupted);
     }
     ui::say(format_args!("{}.", ui::tally(followed.runs.iter().map(|run| run.progress.state))));

@@ -1,5 +1,5 @@
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use labq_core::inventory::Located;
 use labq_core::run::{State, Ticket};
@@ -7,15 +7,16 @@ use labq_core::text::{count, first_few};
 use labq_store::attempt::RunFolder;
 use labq_store::journal;
 use labq_store::survey::Survey;
+use labq_targets::Target;
 use serde_json::json;
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::follow::Tracked;
+use crate::follow::{TICK, Tracked};
 use crate::log_tail::LogTail;
 use crate::workspace::Workspace;
 use crate::{selection, ui};
 
-const TICK: Duration = Duration::from_millis(100);
+const COPY_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -51,6 +52,11 @@ impl Args {
             };
             ui::say(ui::dim(format_args!("The log of {}:", latest.id())));
             runs = vec![latest];
+        }
+        for run in runs.iter().filter_map(|found| Tracked::of(&survey, found)) {
+            if run.is_remote && run.progress.attempts > run.progress.fetched {
+                workspace.targets.ssh.refresh_log(&workspace.tree, run.ticket)?;
+            }
         }
         match runs.as_slice() {
             [only] if self.follow => self.follow(&workspace, &survey, only)?,
@@ -92,7 +98,7 @@ impl Args {
         let Located { job, config, run, .. } = found;
         // It may finish just now.
         let result = RunFolder(survey.tree.run_folder(job, &config.folder, &run.name));
-        let result = Some(result).filter(|_| run.state().is_live());
+        let result = Some(result).filter(|_| run.state().is_live() || run.is_away);
         let mut log = LogTail::new(self.folder(survey, found)?.iter().chain(&result));
         self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
         Ok(log)
@@ -104,7 +110,10 @@ impl Args {
         let (id, state) = (found.id(), found.run.state());
         let cause = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         match cause.filter(|_| self.attempt.is_none()) {
-            Some(cause) => ui::say(ui::dim(format_args!("{id} is {state}: {cause}"))),
+            Some(cause) => ui::say(ui::dim(format_args!(
+                "{id} is {state}: {}",
+                labq_core::text::printable(cause)
+            ))),
             None if !log.exists()? => ui::say(format_args!("{id} is {state}, and has no log.")),
             None => {}
         }
@@ -125,7 +134,8 @@ impl Args {
 
     /// Goes on into each further attempt.
     fn follow(&self, workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> Result<()> {
-        let live = Tracked::if_live(found).filter(|run| run.progress.state != State::Unknown);
+        let live = Tracked::of(survey, found)
+            .filter(|run| run.progress.state.is_live() && !run.is_foreign);
         let Some(mut run) = live else { return self.print(survey, found) };
         let (tree, Ticket { submission, index }) = (&workspace.tree, run.ticket);
         let mut log = run.log(tree);
@@ -135,10 +145,20 @@ impl Args {
         }
 
         let (mut journal, mut stdout) = (journal::Reader::new(tree, submission), io::stdout());
-        let mut is_stuck = false;
+        let (target, mut is_stuck, mut copied) =
+            (workspace.targets.of(run.is_remote), false, Instant::now());
         while run.progress.state.is_live() && !is_stuck {
             log.copy_new(&mut stdout)?;
-            is_stuck = workspace.target.wait(tree, &[submission], TICK)?.is_some();
+            let news = target.wait(tree, &[submission], TICK)?.unwrap_or_default();
+            is_stuck = news.is_final;
+            workspace.mention(&news);
+            for halt in news.halts.iter().filter(|((number, _), _)| *number == submission) {
+                workspace.warnings.once(&format!("runs are held back: {}", ui::at_place(halt)));
+            }
+            if copied.elapsed() > COPY_EVERY {
+                target.refresh_log(tree, run.ticket)?;
+                copied = Instant::now();
+            }
             for event in journal.read_new()?.iter().filter(|event| event.run == index) {
                 let attempts = run.progress.attempts;
                 run.progress.apply(event);
@@ -151,6 +171,7 @@ impl Args {
                 }
             }
         }
+        target.refresh_log(tree, run.ticket)?;
         log.copy_new(&mut stdout)?;
         ui::say(ui::dim(format_args!("{} is {}.", run.id, run.progress.state)));
         Ok(())

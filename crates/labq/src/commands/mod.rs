@@ -3,13 +3,18 @@
 mod agent;
 mod cancel;
 mod completions;
+mod fetch;
+mod hosts;
 mod init;
+mod login;
 mod logs;
 mod ludwig;
+mod relay;
 mod replay;
 mod restore;
 mod rm;
 mod run;
+mod shell;
 mod status;
 mod supervise;
 mod trash;
@@ -33,6 +38,14 @@ pub enum Command {
     Logs(logs::Args),
     /// Stop running runs, and drop queued ones
     Cancel(cancel::Args),
+    /// Bring finished runs home from other machines
+    Fetch(fetch::Args),
+    /// Show the machines, and who holds their GPUs
+    Hosts(hosts::Args),
+    /// Sign in to a target's hosts, once for all later commands
+    Login(login::Args),
+    /// Open a shell that holds a GPU
+    Shell(shell::Args),
     /// Move runs to the trash
     Rm(rm::Args),
     /// Bring runs back from the trash
@@ -45,6 +58,8 @@ pub enum Command {
     Init(init::Args),
     /// Ludwig's command line
     Ludwig(ludwig::Args),
+    /// Show Ludwig's workers
+    LudwigStatus(ludwig::StatusArgs),
     /// This machine's agent, which keeps the queue
     #[command(subcommand)]
     Agent(agent::Args),
@@ -52,6 +67,8 @@ pub enum Command {
     Completions(completions::Args),
     #[command(hide = true)]
     Supervise(supervise::Args),
+    #[command(hide = true)]
+    Relay(relay::Args),
     #[command(hide = true)]
     LudwigDrive(ludwig::ShowDrive),
 }
@@ -64,6 +81,12 @@ impl Command {
             Self::Wait(args) => args.run(),
             Self::Logs(args) => args.run(),
             Self::Cancel(args) => args.run(),
+            Self::Fetch(args) => args.run(),
+            Self::Hosts(args) => args.run(),
+            Self::Login(args) => args.run(),
+            Self::Shell(args) => args.run(),
+            Self::LudwigStatus(args) => args.run(),
+            Self::Relay(args) => args.run(),
             Self::Rm(args) => args.run(),
             Self::Restore(args) => args.run(),
             Self::Trash(args) => args.run(),

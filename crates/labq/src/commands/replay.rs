@@ -44,6 +44,13 @@ impl Args {
             }
         };
 
+        if record.target != labq_core::description::LOCAL_TARGET {
+            ui::warn(format_args!(
+                "this run's programs and variables are those of {}, and may need editing here",
+                record.host
+            ));
+            record.project = survey.tree.root().to_owned();
+        }
         if record.code.snapshot.is_none() {
             ui::warn("this run worked in place, so the replay gets a copy of today's code");
             let project = Project::at(record.project.clone())?;

@@ -5,6 +5,7 @@ use labq_core::run::{RunId, State};
 use labq_core::text::count;
 use labq_store::survey::Survey;
 use labq_store::trash::{self, Trashed};
+use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::selection::Ids;
@@ -27,7 +28,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let mut survey = workspace.complete_survey()?;
+        let mut survey = workspace.complete_survey(Fetch::Everything)?;
         // Chosen once, since making room adds to the trash.
         let chosen: BTreeMap<RunId, u32> = self.choose(&survey)?;
         loop {
@@ -43,7 +44,7 @@ impl Args {
                 ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
                 return Ok(Outcome::Success);
             }
-            survey = workspace.complete_survey()?;
+            survey = workspace.complete_survey(Fetch::Everything)?;
         }
     }
 

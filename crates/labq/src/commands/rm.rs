@@ -1,5 +1,6 @@
 use labq_core::text::count;
 use labq_store::trash;
+use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::selection::Selection;
@@ -17,7 +18,7 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
         loop {
-            let survey = workspace.complete_survey()?;
+            let survey = workspace.complete_survey(Fetch::Everything)?;
             let runs = self.selection.apply(&survey)?;
             if let Some(live) = runs.iter().find(|found| found.run.state().is_live()) {
                 let (id, state) = (live.id(), live.run.state());

@@ -1,15 +1,17 @@
+use std::collections::HashSet;
+
 use labq_core::Refusal;
-use labq_core::description::link_path;
+use labq_core::description::{LOCAL_TARGET, link_path};
 use labq_core::grid::{ParamOption, check_param_name};
-use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
+use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Needs, Sweep, check_job_name, in_order};
+use labq_core::run::Ticket;
 use labq_core::text::{first_few, suggest};
 use labq_core::units::{Size, Span};
 use labq_core::value::Value;
-use labq_targets::Local;
 
 use super::with_help;
 use crate::failure::{Outcome, Result, refuse};
-use crate::follow::{Show, follow};
+use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{self, Extent};
 use crate::project::{CodeSource, Project};
 use crate::submit::{Mode, Part, Request, Rerun};
@@ -52,12 +54,21 @@ pub struct Args {
     #[arg(short, long)]
     detach: bool,
 
-    /// Where the runs go
+    /// A target, or some of its hosts as TARGET:HOST,HOST [default: the job's, or this machine]
     #[arg(long, value_name = "TARGET", help_heading = "Resources")]
     on: Option<String>,
-    /// How many of these runs may go at once [default: one for each core]
+    /// How many of these runs may go at once on a machine [default: one for each core]
     #[arg(short = 'j', long, value_parser = positive(), help_heading = "Resources")]
     slots: Option<u32>,
+    /// GPUs for each run
+    #[arg(long, help_heading = "Resources")]
+    gpus: Option<u32>,
+    /// Models that will do, such as a100,h100
+    #[arg(long, value_name = "MODEL", value_delimiter = ',', help_heading = "Resources")]
+    gpu_model: Vec<String>,
+    /// The least memory of each GPU, such as 24G
+    #[arg(long, value_name = "SIZE", value_parser = with_help::<Size>, help_heading = "Resources")]
+    gpu_memory: Option<Size>,
     /// Cores for each run [default: a fair share]
     #[arg(long, value_parser = positive(), help_heading = "Resources")]
     cpus: Option<u32>,
@@ -94,47 +105,90 @@ fn earlier(text: &str) -> Result<(String, Value), String> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        if let Some(target) = self.on.as_deref().filter(|&target| target != Local::NAME) {
-            return refuse(
-                format!("there is no target `{target}`"),
-                suggest(target, [Local::NAME]),
-            );
-        }
         let project = Project::around_here()?;
         if !project.directory()?.is_empty() {
             ui::say(ui::dim(format_args!("In the project {}", project.root.display())));
         }
-        let workspace = Workspace::open(&project.root, project.settings.clone())?;
-        let request = Request {
-            workspace: &workspace,
-            parts: self.parts(&project)?,
-            source: CodeSource {
-                project: &project,
-                links: self.links(&project)?,
-                in_place: self.in_place,
-            },
+        let workspace = Workspace::open(&project.root, &project.settings)?;
+        let parts = self.parts(&project)?;
+        let mut stages: Vec<&[Part]> =
+            parts.chunk_by(|a, b| self.place(&a.sweep) == self.place(&b.sweep)).collect();
+        if self.dry_run {
+            stages = vec![&parts];
+        }
+
+        let (mut tracked, mut done_before): (Vec<Tracked>, Vec<Part>) = (Vec::new(), Vec::new());
+        for stage in stages {
+            let is_awaited =
+                |job: &String| stage.iter().any(|part| part.sweep.job.after.contains(job));
+            // Targets cannot wait for each other, so this command does.
+            if !self.detach && tracked.iter().any(|run| is_awaited(&run.id.job)) {
+                match follow(&workspace, std::mem::take(&mut tracked), Show::Progress)?
+                    .conclude(&workspace.tree)
+                {
+                    Outcome::Success => {}
+                    other => return Ok(other),
+                }
+            }
+            let awaited = done_before.iter().filter(|part| is_awaited(&part.sweep.job.name));
+            let request =
+                self.request(&project, &workspace, awaited.chain(stage).cloned().collect(), stage)?;
+            if self.dry_run {
+                request.dry_run(self.json)?;
+                return Ok(Outcome::Success);
+            }
+            let submitted = request.submit()?.runs;
+            let known: HashSet<Ticket> = tracked.iter().map(|run| run.ticket).collect();
+            tracked.extend(submitted.into_iter().filter(|run| !known.contains(&run.ticket)));
+            let started_no_more = |part: &Part| Part {
+                is_named: false,
+                ..Part::named(Sweep { reps: 0, ..part.sweep.clone() })
+            };
+            done_before.extend(stage.iter().map(started_no_more));
+        }
+        if !self.detach {
+            return Ok(follow(&workspace, tracked, Show::Progress)?.conclude(&workspace.tree));
+        }
+        if !tracked.is_empty() {
+            ui::say("`labq status` shows them, and `labq wait` follows them.");
+        }
+        Ok(Outcome::Success)
+    }
+
+    /// `TARGET` or `TARGET:HOST`.
+    fn place<'a>(&'a self, sweep: &'a Sweep) -> &'a str {
+        self.on.as_deref().or(sweep.target.as_deref()).unwrap_or(LOCAL_TARGET)
+    }
+
+    fn request<'a>(
+        &self,
+        project: &'a Project,
+        workspace: &'a Workspace,
+        parts: Vec<Part>,
+        stage: &[Part],
+    ) -> Result<Request<'a>> {
+        let targets = stage.iter().map(|part| project.settings.target(self.place(&part.sweep)));
+        let target = targets.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next();
+        if target.is_some() && self.in_place {
+            return refuse(
+                "other machines cannot work in this folder",
+                "drop --in-place, or run here",
+            );
+        }
+        Ok(Request {
+            workspace,
+            parts,
+            source: CodeSource { project, links: self.links(project)?, in_place: self.in_place },
             mode: if self.trial {
                 Mode::Trial
             } else {
                 self.rerun.map_or(Mode::TopUp, Mode::Rerun)
             },
             slots: self.slots,
+            target,
+            is_on_drive: false,
             how_to_add: "raise -r; to redo finished runs, add `--rerun all`",
-        };
-        if self.dry_run {
-            request.dry_run(self.json)?;
-            return Ok(Outcome::Success);
-        }
-        let submitted = request.submit()?;
-        if !self.detach {
-            return Ok(
-                follow(&workspace, submitted.runs, Show::Progress)?.conclude(&workspace.tree)
-            );
-        }
-        if !submitted.runs.is_empty() {
-            ui::say("`labq status` shows them, and `labq wait` follows them.");
-        }
-        Ok(Outcome::Success)
+        })
     }
 
     fn links(&self, project: &Project) -> Result<Vec<String>> {
@@ -177,9 +231,17 @@ impl Args {
             parts.push(Part { is_named: named.contains(&name), ..Part::named(sweep) });
         }
         self.apply_params(&mut parts)?;
-        for part in parts.iter_mut().filter(|part| part.is_named) {
-            self.apply_settings(&mut part.sweep);
-            self.apply_settings(&mut part.trial);
+        for Part { sweep, trial, is_named } in &mut parts {
+            // A mistake in a later job's target must not show only when the first has run.
+            project.settings.target(self.place(sweep))?;
+            for name in sweep.on.keys().filter(|name| project.settings.target(name).is_err()) {
+                ui::warn(format_args!(
+                    "[jobs.{}.on.{name}] names no target that is known here",
+                    sweep.job.name
+                ));
+            }
+            self.settle(sweep, *is_named);
+            self.settle(trial, *is_named);
         }
         Ok(parts)
     }
@@ -276,12 +338,17 @@ impl Args {
         Err(Refusal::new(format!("`{name}` is no parameter of {jobs}"), help))
     }
 
-    fn apply_settings(&self, sweep: &mut Sweep) {
-        let job = &mut sweep.job;
-        sweep.reps = self.reps.unwrap_or(sweep.reps);
-        job.retries = self.retries.unwrap_or(job.retries);
-        job.resources.cpus = self.cpus.or(job.resources.cpus);
-        job.resources.memory = self.memory.or(job.resources.memory);
-        job.resources.time = self.time.or(job.resources.time);
+    fn settle(&self, sweep: &mut Sweep, is_named: bool) {
+        let mut options = Needs::default();
+        if is_named {
+            sweep.reps = self.reps.unwrap_or(sweep.reps);
+            sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
+            let Self { cpus, memory, time, gpus, gpu_memory, .. } = *self;
+            let gpu_models = self.gpu_model.clone();
+            options =
+                Needs { cpus, memory, time, gpus, gpu_models, gpu_memory, cpus_per_gpu: None };
+        }
+        let place = self.place(sweep).to_owned();
+        sweep.settle(place.split(':').next().unwrap_or(&place), options);
     }
 }

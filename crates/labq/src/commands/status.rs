@@ -1,13 +1,14 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use labq_core::inventory::{Current, Located, Stale};
+use labq_core::inventory::{Current, Doubt, Located, Stale};
 use labq_core::job::{COMMAND_PREFIX, LUDWIG_JOB};
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, printable, thousands};
 use labq_core::units::Span;
 use labq_store::survey::Survey;
+use labq_targets::{Fetch, Place};
 use serde::Serialize;
 
 use crate::failure::{Outcome, Result};
@@ -37,7 +38,9 @@ struct Report<'a> {
     trials: Vec<Row<'a>>,
     bad_inputs: Vec<PathBuf>,
     /// Why queued runs do not start.
-    held_back: Vec<&'a String>,
+    held_back: BTreeSet<String>,
+    /// What queued runs wait for.
+    waiting: BTreeSet<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,6 +59,9 @@ struct Row<'a> {
     cause: Option<&'a str>,
     started: Option<Timestamp>,
     ended: Option<Timestamp>,
+    /// For a run whose host cannot be reached: what it last was, and when.
+    last_state: Option<State>,
+    last_heard: Option<Timestamp>,
 }
 
 /// A run, and why it is out of date.
@@ -63,14 +69,16 @@ type Judged<'a> = (Located<'a>, Option<Stale>);
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let (survey, news) = Workspace::around_here()?.survey_with_news()?;
+        let (survey, news) = Workspace::around_here()?.survey_with_news(Fetch::Quick)?;
         let (runs, changes) = judge(&survey, self.selection.apply(&survey)?);
-        let mut held_back: Vec<&String> = news.halts.values().collect();
-        held_back.dedup();
+        let distinct = |texts: &BTreeMap<Place, String>| {
+            texts.iter().map(ui::at_place).collect::<BTreeSet<_>>()
+        };
+        let (held_back, waiting) = (distinct(&news.halts), distinct(&news.waits));
         if self.json {
             let rows = runs.iter().map(|judged| row(&survey, judged));
             let (trials, runs) = rows.partition(|row| is_trial(row.job));
-            ui::json(&Report { runs, trials, bad_inputs: Vec::new(), held_back })?;
+            ui::json(&Report { runs, trials, bad_inputs: Vec::new(), held_back, waiting })?;
             return Ok(Outcome::Success);
         }
 
@@ -91,6 +99,7 @@ impl Args {
             changes.iter().for_each(ui::say);
             ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
         }
+        waiting.iter().for_each(|wait| ui::say(format_args!("Queued runs: {wait}")));
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
         }
@@ -129,11 +138,19 @@ impl Args {
                     .map(|took| Span(took).to_string())
                     .unwrap_or_default(),
                 labels.of(&found.params()),
-                note(&found, stale),
+                found.run.origin.host.as_deref().map(printable).unwrap_or_default(),
+                note(survey, &found, stale),
             ]
         };
-        let header = ["RUN", "STATE", "TIME", "PARAMETERS", "NOTE"];
-        let table = ui::table(&header, shown.iter().map(cells));
+        let header =
+            ["RUN", "STATE", "TIME", "PARAMETERS", "HOST", "NOTE"].map(str::to_owned).to_vec();
+        let mut rows: Vec<Vec<String>> =
+            [header].into_iter().chain(shown.iter().map(cells)).collect();
+        if survey.submissions.values().all(|submission| submission.remote.is_none()) {
+            rows.iter_mut().for_each(|row| drop(row.remove(4)));
+        }
+        let header = rows.remove(0);
+        let table = ui::table(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows);
         match runs.len() - shown.len() {
             0 => format!("{table}\n"),
             more => format!("{table}\nand {}; --all lists them\n", count(more, "other run")),
@@ -178,7 +195,7 @@ fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
         job: found.job,
         params: found.params().to_plain_json(),
         rep: found.rep,
-        state: progress.state,
+        state: found.run.state(),
         target: origin.target.as_deref(),
         host: origin.host.as_deref(),
         attempts: found.run.attempts,
@@ -188,16 +205,33 @@ fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
         cause: progress.exit.as_ref().and_then(|exit| exit.cause.as_deref()),
         started: progress.started,
         ended: progress.ended,
+        last_state: found.run.doubt.as_ref().map(|_| progress.state),
+        last_heard: match found.run.doubt {
+            Some(Doubt::Unreachable { heard }) => heard,
+            _ => None,
+        },
     }
 }
 
-fn note(found: &Located<'_>, stale: Option<Stale>) -> String {
+fn note(survey: &Survey, found: &Located<'_>, stale: Option<Stale>) -> String {
     let (run, mut notes) = (found.run, Vec::new());
     let verb = if run.state() == State::Done { "made" } else { "submitted" };
     notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
     notes.extend((run.attempts > 1).then(|| format!("attempt {}", run.attempts)));
-    match (run.state(), &run.origin.host, &run.progress.exit) {
-        (State::Unknown, Some(host), _) => notes.push(format!("in another queue, on {host}")),
+    notes.extend(run.is_away.then(|| "not here yet; `labq fetch` brings it".to_owned()));
+    match (run.state(), &run.doubt, &run.progress.exit) {
+        (_, Some(Doubt::Foreign), _) => notes.extend(survey.submission_of(run).map(|submission| {
+            format!(
+                "{} in the queue of {} on {}",
+                run.progress.state, submission.user, submission.owner.host
+            )
+        })),
+        (_, Some(Doubt::Unreachable { heard }), _) => notes.push(match heard {
+            Some(heard) => {
+                format!("{} when last heard of, {} ago", run.progress.state, ui::age(*heard))
+            }
+            None => "not heard of since it was submitted".to_owned(),
+        }),
         (State::Running, ..) if run.progress.cancel_requested => notes.push("stopping".to_owned()),
         (State::Cancelled, ..) | (_, _, None) => {}
         (_, _, Some(exit)) => notes.extend(exit.cause.clone()),

@@ -9,11 +9,18 @@ pub struct Args {
     number: u32,
     token: String,
     umask: u32,
+    station: Option<String>,
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        labq_node::supervisor::serve(&self.tree, self.number, &self.token, self.umask)?;
+        labq_node::supervisor::serve(
+            &self.tree,
+            self.number,
+            &self.token,
+            self.umask,
+            self.station.as_deref(),
+        )?;
         Ok(Outcome::Success)
     }
 }

@@ -21,7 +21,8 @@ impl Args {
         runs.retain(|found| {
             !self.names.is_empty() || !selection::is_trial(found.job) || found.run.state().is_live()
         });
-        let live: Vec<Tracked> = runs.iter().filter_map(Tracked::if_live).collect();
+        let live: Vec<Tracked> =
+            runs.iter().filter_map(|found| Tracked::if_unfinished(&survey, found)).collect();
         if runs.is_empty() {
             ui::say("There are no runs to wait for.");
         } else if live.is_empty() {

@@ -1,17 +1,20 @@
 //! What the user sees while runs go: bars on a terminal, and plain lines elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use labq_core::run::{RunId, State};
+use labq_core::text::printable;
 use labq_core::units::Span;
 use labq_store::Tree;
+use labq_targets::News;
 
 use super::Tracked;
 use crate::labels::Labels;
 use crate::log_tail::LogTail;
 use crate::ui;
+use crate::workspace::Workspace;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Show {
@@ -33,6 +36,7 @@ pub struct Display<'a> {
     jobs: BTreeMap<String, JobView>,
     bars: Option<MultiProgress>,
     output: Option<(RunId, LogTail)>,
+    waits: HashSet<String>,
     begun: usize,
     ended: usize,
     total: usize,
@@ -54,9 +58,19 @@ impl<'a> Display<'a> {
                     .as_ref()
                     .map(|bars| bars.add(bar(format!("{job:width$}"), own().count()))),
             });
-            *view.counts.entry(run.progress.state).or_default() += 1;
+            *view.counts.entry(run.state()).or_default() += 1;
         }
-        Self { tree, show, jobs, bars, output: None, begun: 0, ended: 0, total: runs.len() }
+        Self {
+            tree,
+            show,
+            jobs,
+            bars,
+            output: None,
+            waits: HashSet::new(),
+            begun: 0,
+            ended: runs.iter().filter(|run| !run.state().is_live()).count(),
+            total: runs.len(),
+        }
     }
 
     pub fn change(&mut self, run: &Tracked, before: State) -> io::Result<()> {
@@ -87,12 +101,31 @@ impl<'a> Display<'a> {
             return Ok(());
         }
         self.begun += usize::from(state == State::Running && run.progress.attempts == 1);
-        let line = self.line(run, &label);
-        match &self.bars {
-            Some(bars) => bars.suspend(|| ui::say(line)),
-            None => ui::say(line),
-        }
+        self.above_bars(|| ui::say(self.line(run, &label)));
         Ok(())
+    }
+
+    fn above_bars(&self, write: impl FnOnce()) {
+        match &self.bars {
+            Some(bars) => bars.suspend(write),
+            None => write(),
+        }
+    }
+
+    /// Says once what holds runs up. A wait is mentioned only while nothing at all is running.
+    pub fn mention(&mut self, workspace: &Workspace, news: &News) {
+        let is_idle =
+            self.jobs.values().all(|job| job.counts.get(&State::Running).is_none_or(|&n| n == 0));
+        let waits =
+            news.waits.iter().filter(|_| is_idle && self.show != Show::Nothing).map(ui::at_place);
+        let waits: Vec<String> = waits.filter(|wait| self.waits.insert(wait.clone())).collect();
+        self.above_bars(|| {
+            workspace.mention(news);
+            for halt in news.halts.iter().map(ui::at_place) {
+                workspace.warnings.once(&format!("runs are held back: {halt}"));
+            }
+            waits.iter().for_each(|wait| ui::say(ui::dim(wait)));
+        });
     }
 
     fn line(&self, run: &Tracked, label: &str) -> String {
@@ -107,8 +140,13 @@ impl<'a> Display<'a> {
         let took = progress.seconds().map(|seconds| format!("in {}", Span(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         line.extend((!label.is_empty()).then(|| format!(" ({label})")));
+        line.extend(progress.host.as_ref().map(|host| format!(" on {}", printable(host))));
         line.extend(took.map(|took| format!(" {took}")));
-        line.extend(cause.filter(|_| progress.state != State::Cancelled).map(|c| format!(": {c}")));
+        line.extend(
+            cause
+                .filter(|_| progress.state != State::Cancelled)
+                .map(|c| format!(": {}", printable(c))),
+        );
         line
     }
 

@@ -6,21 +6,23 @@ mod summary;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use labq_core::inventory::Located;
+use labq_core::inventory::{Doubt, Located};
 use labq_core::run::{Event, Progress, RunId, State, Ticket};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::survey::Survey;
 use labq_store::{Tree, journal};
+use labq_targets::News;
 
 use crate::failure::{Outcome, Result};
-use crate::interrupt;
 use crate::log_tail::LogTail;
 use crate::workspace::Workspace;
+use crate::{interrupt, ui};
 use display::Display;
 pub use display::Show;
 
-const TICK: Duration = Duration::from_millis(100);
+pub const TICK: Duration = Duration::from_millis(100);
 
 /// A run that is being followed.
 #[derive(Debug)]
@@ -28,31 +30,50 @@ pub struct Tracked {
     pub id: RunId,
     pub ticket: Ticket,
     pub progress: Progress,
+    pub is_remote: bool,
+    /// It is in a queue that this command cannot ask.
+    pub is_foreign: bool,
     params: Params,
     config_folder: String,
     name: String,
 }
 
 impl Tracked {
-    pub fn new(run: &PlannedRun, ticket: Ticket) -> Self {
+    pub fn new(run: &PlannedRun, ticket: Ticket, is_remote: bool) -> Self {
         let PlannedRun { id, params, folder: config_folder, name, .. } = run.clone();
-        Self { id, ticket, progress: Progress::default(), params, config_folder, name }
+        let progress = Progress::default();
+        Self { id, ticket, progress, is_remote, is_foreign: false, params, config_folder, name }
     }
 
-    pub fn if_live(found: &Located<'_>) -> Option<Self> {
+    /// `None` for a result that this ledger did not make.
+    pub fn of(survey: &Survey, found: &Located<'_>) -> Option<Self> {
         Some(Self {
-            ticket: found.run.ticket().filter(|_| found.run.state().is_live())?,
+            ticket: found.run.ticket()?,
             id: found.id(),
             progress: found.run.progress.clone(),
+            is_remote: survey.submission_of(found.run)?.remote.is_some(),
+            is_foreign: found.run.doubt == Some(Doubt::Foreign),
             params: found.params(),
             config_folder: found.config.folder.clone(),
             name: found.run.name.clone(),
         })
     }
 
-    /// Whether it will end, and can be seen to.
-    fn is_pending(&self) -> bool {
-        matches!(self.progress.state, State::Queued | State::Running)
+    /// A run that is yet to end, or whose result is yet to come home.
+    pub fn if_unfinished(survey: &Survey, found: &Located<'_>) -> Option<Self> {
+        (found.run.state().is_live() || found.run.is_away).then(|| Self::of(survey, found))?
+    }
+
+    fn state(&self) -> State {
+        if self.is_foreign { State::Unknown } else { self.progress.state }
+    }
+
+    fn is_under_way(&self) -> bool {
+        matches!(self.state(), State::Queued | State::Running)
+    }
+
+    pub fn has_files_away(&self) -> bool {
+        !self.is_foreign && !self.progress.is_abandoned && !self.progress.unfetched().is_empty()
     }
 
     /// The log of its latest attempt.
@@ -77,24 +98,42 @@ pub struct Followed {
 
 /// Returns when no run can get any further, or at Ctrl-C.
 pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Result<Followed> {
-    let Workspace { tree, target, .. } = workspace;
+    let Workspace { tree, targets, .. } = workspace;
     let began = Instant::now();
     interrupt::catch()?;
 
-    let pending = runs.iter().enumerate().filter(|(_, run)| run.is_pending());
-    let mut pending: HashMap<Ticket, usize> = pending.map(|(at, run)| (run.ticket, at)).collect();
+    let is_pending =
+        |run: &Tracked| run.is_under_way() || (show != Show::Nothing && run.has_files_away());
+    let mut pending: HashMap<Ticket, usize> = HashMap::new();
     let mut journals = BTreeMap::new();
-    for &Ticket { submission, .. } in pending.keys() {
-        journals.entry(submission).or_insert_with(|| journal::Reader::new(tree, submission));
+    // The submissions that are still to be waited for, by whether they are remote.
+    let mut awaited: BTreeMap<bool, Vec<u32>> = BTreeMap::new();
+    for (position, run) in runs.iter().enumerate().filter(|(_, run)| is_pending(run)) {
+        pending.insert(run.ticket, position);
+        journals.entry(run.ticket.submission).or_insert_with_key(|&number| {
+            awaited.entry(run.is_remote).or_default().push(number);
+            journal::Reader::new(tree, number)
+        });
     }
-    let numbers: Vec<u32> = journals.keys().copied().collect();
 
     let mut display = Display::new(tree, &runs, show);
-    let mut halts = None;
-    while halts.is_none() && !pending.is_empty() && !interrupt::take() {
-        let news = target.wait(tree, &numbers, TICK)?;
+    let mut halts = Vec::new();
+    while !awaited.is_empty() && !pending.is_empty() && !interrupt::take() {
+        let mut all_news: Vec<News> = Vec::new();
+        for (is_remote, numbers) in awaited.clone() {
+            let Some(mut news) = targets.of(is_remote).wait(tree, &numbers, TICK)? else {
+                continue;
+            };
+            news.halts.retain(|(number, _), _| numbers.contains(number));
+            news.waits.retain(|(number, _), _| numbers.contains(number));
+            if news.is_final {
+                awaited.remove(&is_remote);
+                halts.extend(std::mem::take(&mut news.halts).iter().map(ui::at_place));
+            }
+            all_news.push(news);
+        }
         for (&submission, journal) in &mut journals {
-            let unrecorded = news.iter().filter_map(|news| news.unrecorded.get(&submission));
+            let unrecorded = all_news.iter().filter_map(|news| news.unrecorded.get(&submission));
             let events: Vec<Event> = journal.read_new()?;
             for event in events.iter().chain(unrecorded.flatten()) {
                 let ticket = Ticket { submission, index: event.run };
@@ -104,29 +143,25 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
                 if run.progress.state != before {
                     display.change(run, before)?;
                 }
-                if !run.is_pending() {
+                if !is_pending(run) {
                     pending.remove(&ticket);
                 }
             }
         }
+        for news in &all_news {
+            display.mention(workspace, news);
+        }
         display.refresh()?;
-        halts = news.map(|mut news| numbers.iter().filter_map(|n| news.halts.remove(n)).collect());
     }
-    let was_interrupted = halts.is_none() && !pending.is_empty();
-    Ok(Followed {
-        runs,
-        was_interrupted,
-        halts: halts.unwrap_or_default(),
-        took: began.elapsed(),
-        show,
-    })
+    let was_interrupted = !awaited.is_empty() && !pending.is_empty();
+    Ok(Followed { runs, was_interrupted, halts, took: began.elapsed(), show })
 }
 
 impl Followed {
     pub fn outcome(&self) -> Outcome {
         if self.was_interrupted {
             Outcome::Interrupted
-        } else if self.runs.iter().all(|run| run.progress.state == State::Done) {
+        } else if self.runs.iter().all(|run| run.state() == State::Done && !run.has_files_away()) {
             Outcome::Success
         } else {
             Outcome::Unsuccessful

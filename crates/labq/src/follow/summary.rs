@@ -28,7 +28,7 @@ impl Followed {
     }
 
     fn with(&self, state: State) -> impl Iterator<Item = &Tracked> {
-        self.runs.iter().filter(move |run| run.progress.state == state)
+        self.runs.iter().filter(move |run| run.state() == state)
     }
 
     fn summarize(&self, tree: &Tree) {
@@ -37,7 +37,7 @@ impl Followed {
             show_end_of_log(run, tree);
         }
 
-        let tally = ui::tally(self.runs.iter().map(|run| run.progress.state));
+        let tally = ui::tally(self.runs.iter().map(|run| run.state()));
         let mut line = format!("{tally} in {}.", Span(self.took.as_secs_f64()));
         let jobs: BTreeSet<&str> = self.with(State::Done).map(|run| run.id.job.as_str()).collect();
         if !jobs.is_empty() {
@@ -51,13 +51,23 @@ impl Followed {
                 "`labq logs {id}` shows a whole log. The same command again retries what failed."
             ));
         }
-        let held_back = count(self.runs.iter().filter(|run| run.is_pending()).count(), "run");
-        if let Some(halt) = self.halts.first() {
+        let held_back = count(self.runs.iter().filter(|run| run.is_under_way()).count(), "run");
+        if let Some(halt) =
+            self.halts.first().filter(|_| self.runs.iter().any(Tracked::is_under_way))
+        {
             let help = "they start by themselves once that is put right; `labq wait` follows them";
             ui::error(format_args!("{held_back} cannot start: {halt}"), help);
-        } else if self.runs.iter().any(Tracked::is_pending) {
+        } else if self.runs.iter().any(Tracked::is_under_way) {
             let message = format_args!("{held_back} left the queue, as when .labq is deleted");
             ui::error(message, "`labq run` starts what is missing");
+        }
+        let away =
+            first_few(self.runs.iter().filter(|run| run.has_files_away()).map(|run| &run.id), 5);
+        if !away.is_empty() {
+            ui::error(
+                format_args!("the files of {away} are not here yet"),
+                "`labq fetch` tries again",
+            );
         }
         if let Some(Tracked { id, .. }) = self.with(State::Unknown).next() {
             ui::error(

@@ -11,9 +11,9 @@ impl Project {
     /// Links are left unresolved, since a virtual environment is known by the link's place.
     pub fn python(&self) -> Result<PathBuf, Refusal> {
         let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let named = variable("LABQ_PYTHON")
-            .map(|name| (name, "LABQ_PYTHON"))
-            .or_else(|| Some((self.settings.python.clone()?, "`python` under [targets.local]")));
+        let named = variable("LABQ_PYTHON").map(|name| (name, "LABQ_PYTHON")).or_else(|| {
+            Some((self.settings.local.python.clone()?, "`python` under [targets.local]"))
+        });
         if let Some((name, source)) = named {
             return self.find_program(&name).ok_or_else(|| {
                 let message = format!("{source} names `{name}`, which is no program");

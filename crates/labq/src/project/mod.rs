@@ -4,13 +4,13 @@ mod code;
 mod interpreter;
 pub mod ludwig;
 mod staleness;
-mod toml_file;
+pub mod toml_file;
 
 use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use labq_core::description::{Description, Settings};
+use labq_core::description::{Description, Settings, SshTarget};
 
 pub use code::CodeSource;
 pub use staleness::Staleness;
@@ -55,6 +55,17 @@ impl Project {
         path.components().collect()
     }
 
+    /// The named targets, or else all. `None` is this machine.
+    pub fn targets(&self, names: &[String]) -> Result<Vec<Option<SshTarget>>> {
+        if names.is_empty() {
+            return Ok([None]
+                .into_iter()
+                .chain(self.settings.targets.values().cloned().map(Some))
+                .collect());
+        }
+        Ok(names.iter().map(|name| self.settings.target(name)).collect::<Result<_, _>>()?)
+    }
+
     pub fn data(&self) -> BTreeMap<String, PathBuf> {
         let data = self.description.data.iter();
         data.map(|(name, path)| (name.clone(), self.resolve(path))).collect()
@@ -93,7 +104,13 @@ pub fn here() -> Result<PathBuf> {
     }
 }
 
-fn user_settings() -> Result<Settings> {
+/// Whose turn a run counts as, and who may cancel it.
+pub fn person(settings: &Settings) -> String {
+    let named = env::var("LABQ_USER").ok().or_else(|| settings.name.clone());
+    named.filter(|name| !name.is_empty()).unwrap_or_else(labq_node::sys::user_name)
+}
+
+pub fn user_settings() -> Result<Settings> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let usual = || {
         let base = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));

@@ -29,8 +29,8 @@ impl<'a> Staleness<'a> {
         }
         let submission = survey.submission_of(run);
         // A tree on a shared drive holds no code to compare with.
-        let is_code_elsewhere = submission
-            .is_some_and(|s| s.root != s.owner.tree && s.root != self.source.project.root);
+        let is_code_elsewhere = self.source.project.root == survey.tree.root()
+            && submission.is_some_and(|s| s.root != s.owner.tree);
         let code = match &run.origin.code {
             Some(_) if !is_code_elsewhere => {
                 self.fingerprint(submission.map_or(&[], |s| &s.code.links))

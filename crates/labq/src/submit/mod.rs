@@ -7,19 +7,24 @@ mod proposal;
 mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use labq_core::budget::Capacity;
+use labq_core::description::{LOCAL_TARGET, SshTarget};
 use labq_core::inventory::Located;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
+use labq_core::remote::Remote;
 use labq_core::run::{RunId, State, Ticket};
 use labq_core::submission::{Code, Entry, PlannedRun, Submission, SubmittedJob};
 use labq_core::text::count;
-use labq_node::{VERSION, sys};
+use labq_node::VERSION;
 use labq_store::ledger::Draft;
 use labq_store::survey::Survey;
 use labq_store::{files, trash};
+use labq_targets::ssh::Order;
+use labq_targets::{Fetch, Local, Target};
 
 use crate::failure::{Result, refuse};
 use crate::follow::Tracked;
@@ -46,7 +51,7 @@ pub enum Mode {
     Trial,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Part {
     pub sweep: Sweep,
     /// The sweep as it is under `--trial`.
@@ -68,6 +73,10 @@ pub struct Request<'a> {
     pub parts: Vec<Part>,
     pub mode: Mode,
     pub slots: Option<u32>,
+    /// `None` is this machine.
+    pub target: Option<SshTarget>,
+    /// The results tree is Ludwig's, on the target's drive.
+    pub is_on_drive: bool,
     /// Completes "to run more, …" in the words of the verb that was used.
     pub how_to_add: &'static str,
 }
@@ -82,33 +91,45 @@ pub struct Submitted {
 
 impl Request<'_> {
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
-        let survey = self.workspace.complete_survey()?;
+        let survey = self.workspace.complete_survey(Fetch::Quick)?;
         let proposal = self.propose(&survey, &BTreeSet::new(), &Staleness::new(&self.source))?;
         if !proposal.starting().is_empty() {
             self.source.check(&proposal.starting())?;
+            self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
         }
         Ok(report::dry_run(&survey, &proposal, as_json)?)
     }
 
     pub fn submit(&self) -> Result<Submitted> {
-        let Workspace { tree, target, .. } = self.workspace;
+        let Workspace { tree, targets, .. } = self.workspace;
+        let reads_results = self.parts.iter().any(|part| !part.sweep.job.after.is_empty());
+        let fetch = if reads_results || matches!(self.mode, Mode::Rerun(_)) {
+            Fetch::Everything
+        } else {
+            Fetch::Quick
+        };
         let staleness = Staleness::new(&self.source);
         let (mut trashed, mut captured) = (BTreeSet::new(), None);
         loop {
-            let survey = self.workspace.complete_survey()?;
+            let survey = self.workspace.complete_survey(fetch)?;
             let proposal = self.propose(&survey, &trashed, &staleness)?;
             self.declare_earlier(&survey)?;
             if proposal.starting().is_empty() {
                 report::nothing_to_start(&survey, &proposal, self.how_to_add);
-                return Ok(Submitted { number: None, runs: proposal.track(&survey, 0) });
+                return Ok(Submitted { number: None, runs: proposal.track(&survey, 0, false) });
             }
 
-            // Before anything goes to the trash, since a snapshot can be refused.
+            // Before anything goes to the trash, since a machine or a snapshot can be refused.
+            let capacity = self.local_capacity(&if self.target.is_none() {
+                proposal.starting()
+            } else {
+                Vec::new()
+            })?;
             let code: &Code = match &captured {
                 Some(code) => code,
                 None => captured.insert(self.source.capture(tree, &proposal.starting())?),
             };
-            let submission = self.describe(&survey, &proposal, code.clone())?;
+            let submission = self.describe(&survey, &proposal, code.clone(), capacity)?;
             let draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
             for (job, outputs) in proposal.outputs(&survey) {
@@ -128,11 +149,12 @@ impl Request<'_> {
                 trashed.extend(proposal.redo().cloned());
                 number = number.saturating_add(1);
             }
-            if labq_targets::submit(&**target, tree, draft, number, &submission)? {
+            if let Some(news) = targets.submit(tree, draft, number, &submission)? {
+                self.workspace.mention(&news);
                 report::starting(&survey, &proposal);
                 return Ok(Submitted {
                     number: Some(number),
-                    runs: proposal.track(&survey, number),
+                    runs: proposal.track(&survey, number, self.target.is_some()),
                 });
             }
         }
@@ -148,25 +170,67 @@ impl Request<'_> {
         let data = self.source.project.data();
         let data_names: Vec<&str> = data.keys().map(String::as_str).collect();
         for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
-            self.workspace.warn_once(&warning);
+            self.workspace.warnings.once(&warning);
         }
         for path in self.source.missing_links() {
-            self.workspace.warn_once(&format!("`link` names {path}, which does not exist"));
+            self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
         let proposal = Proposal::new(survey, &self.parts, self.mode, trashed, staleness)?;
-        let capacity = self.workspace.target.capacity();
         for planned in &proposal.jobs {
-            planned.plan.warnings.iter().for_each(|warning| self.workspace.warn_once(warning));
+            planned.plan.warnings.iter().for_each(|warning| self.workspace.warnings.once(warning));
             let check = |run: &PlannedRun| launch::check(&planned.job, run);
             planned.plan.start.iter().try_for_each(check)?;
         }
-        proposal.unrequested_inputs(survey).iter().for_each(|w| self.workspace.warn_once(w));
+        proposal.unrequested_inputs(survey).iter().for_each(|w| self.workspace.warnings.once(w));
         for job in proposal.starting() {
-            capacity.check(job)?;
-            check_data(job, &data)?;
-            waits_for(survey, &proposal, job)?;
+            check_data(job, &data, |path| {
+                self.target.is_none() || path.starts_with(&self.source.project.root)
+            })?;
+            waits_for(survey, &proposal, job, self.target_name())?;
         }
         Ok(proposal)
+    }
+
+    fn target_name(&self) -> &str {
+        self.target.as_ref().map_or(LOCAL_TARGET, |target| &target.name)
+    }
+
+    /// Refuses jobs that could never start here.
+    fn local_capacity(&self, jobs: &[&Job]) -> Result<Capacity> {
+        let needs_cards = jobs.iter().any(|job| job.gpu.may_take_any());
+        let capacity = Local::capacity(&self.source.project.settings.local, needs_cards)?;
+        jobs.iter().try_for_each(|job| capacity.check(job, "this machine"))?;
+        Ok(capacity)
+    }
+
+    /// Asks the target's hosts, and sends them the code.
+    fn prepare(
+        &self,
+        target: &SshTarget,
+        survey: &Survey,
+        jobs: &[&Job],
+        code: &Code,
+    ) -> Result<Remote> {
+        let (project, Workspace { tree, targets, warnings, .. }) =
+            (self.source.project, self.workspace);
+        // A copy of the project gets folders of its own, and a moved one keeps its own.
+        let own = survey.submissions.values().rev().filter(|s| targets.ssh.owns(tree, s));
+        let folder = own
+            .filter_map(|submission| submission.remote.as_ref())
+            .map(|r| r.folder.clone())
+            .next();
+        let order = Order {
+            target,
+            jobs,
+            code,
+            project: &project.root,
+            data: &project.data(),
+            folder: folder.unwrap_or_else(files::unique_token),
+            is_on_drive: self.is_on_drive,
+            say: &|text| ui::say(ui::dim(text)),
+            warn: &|text| warnings.once(text),
+        };
+        Ok(targets.ssh.prepare(tree, &order)?)
     }
 
     /// Stored in the tree, so that `status` and `ludwig.results` count the older runs too.
@@ -188,36 +252,52 @@ impl Request<'_> {
         Ok(())
     }
 
-    fn describe(&self, survey: &Survey, proposal: &Proposal, code: Code) -> Result<Submission> {
-        let (project, Workspace { tree, target, .. }) = (self.source.project, self.workspace);
+    fn describe(
+        &self,
+        survey: &Survey,
+        proposal: &Proposal,
+        code: Code,
+        capacity: Capacity,
+    ) -> Result<Submission> {
+        let (project, Workspace { tree, targets, person, .. }) =
+            (self.source.project, self.workspace);
         let (mut jobs, mut start) = (Vec::new(), 0);
         for planned in proposal.jobs.iter().filter(|planned| !planned.plan.start.is_empty()) {
             let runs = start..start + planned.plan.start.len() as u32;
             start = runs.end;
-            let waits_for = waits_for(survey, proposal, &planned.job)?;
+            let waits_for = waits_for(survey, proposal, &planned.job, self.target_name())?;
             jobs.push(SubmittedJob { job: planned.job.clone(), runs, waits_for });
         }
-        let needs_python = jobs.iter().any(|submitted| submitted.job.calls_python());
+        let prepare = |target| self.prepare(target, survey, &proposal.starting(), &code);
+        let remote = self.target.as_ref().map(prepare).transpose()?;
+        let needs_python =
+            remote.is_none() && jobs.iter().any(|submitted| submitted.job.calls_python());
         Ok(Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
             labq_version: VERSION.to_owned(),
-            user: sys::user_name(),
-            owner: target.owner(tree),
+            user: person.clone(),
+            owner: targets.local.owner(tree, self.target_name()),
             root: project.root.clone(),
             code,
             python: needs_python.then(|| project.python()).transpose()?,
             data: project.data(),
-            capacity: target.capacity(),
+            capacity,
             slots: self.slots,
             jobs,
+            remote,
         })
     }
 }
 
-fn check_data(job: &Job, data: &BTreeMap<String, PathBuf>) -> Result<()> {
+/// `is_read_here` says which paths count on this machine; a host checks its own.
+fn check_data(
+    job: &Job,
+    data: &BTreeMap<String, PathBuf>,
+    is_read_here: impl Fn(&Path) -> bool,
+) -> Result<()> {
     let is_used = |name: &str| job.mentions(&format!("data.{name}"));
-    match data.iter().find(|(name, path)| is_used(name) && !path.exists()) {
+    match data.iter().find(|(name, path)| is_used(name) && is_read_here(path) && !path.exists()) {
         None => Ok(()),
         Some((name, path)) => refuse(
             format!("{} uses {{data.{name}}}, and {} does not exist", job.name, path.display()),
@@ -231,19 +311,30 @@ fn waits_for(
     survey: &Survey,
     proposal: &Proposal,
     job: &Job,
+    target: &str,
 ) -> Result<BTreeMap<String, Vec<Ticket>>> {
     let mut awaited: BTreeMap<String, Vec<Ticket>> = BTreeMap::new();
     let real = job.after.iter().filter(|name| proposal.has_real(name));
     for found in real.flat_map(|name| survey.inventory.runs_of(name)) {
-        if found.run.state() == State::Unknown {
-            let host = found.run.origin.host.as_deref().unwrap_or("another machine");
-            return refuse(
-                format!("{} comes after {}, which is unfinished on {host}", job.name, found.id()),
-                format!(
-                    "run it there, or give that run up with `labq cancel --force {}`",
-                    found.id()
-                ),
-            );
+        let (id, origin) = (found.id(), &found.run.origin);
+        let place =
+            origin.host.as_deref().or(origin.target.as_deref()).unwrap_or("another machine");
+        let obstacle = match found.run.state() {
+            State::Unknown => Some((
+                "is unknown on",
+                format!("wait for that, or give it up with `labq cancel --force {id}`"),
+            )),
+            State::Done if found.run.is_away => {
+                Some(("has its result on", "bring it home with `labq fetch`".to_owned()))
+            }
+            state if state.is_live() && origin.target.as_deref() != Some(target) => Some((
+                "is unfinished on",
+                format!("run both on one target, or first `labq wait {}`", found.job),
+            )),
+            _ => None,
+        };
+        if let Some((what, help)) = obstacle {
+            return refuse(format!("{} comes after {id}, which {what} {place}", job.name), help);
         }
         if found.run.state().is_live() {
             awaited.entry(found.job.to_owned()).or_default().extend(found.run.ticket());

@@ -178,12 +178,14 @@ impl Proposal {
     }
 
     /// The runs to follow, once this is committed under `number`.
-    pub fn track(&self, survey: &Survey, number: u32) -> Vec<Tracked> {
+    pub fn track(&self, survey: &Survey, number: u32, is_remote: bool) -> Vec<Tracked> {
         let existing = self.jobs.iter().flat_map(|planned| planned.existing(survey));
-        let live = existing.filter_map(|found| Tracked::if_live(&found));
+        let live = existing.filter_map(|found| Tracked::if_unfinished(survey, &found));
         let ticket = |index| Ticket { submission: number, index };
-        live.chain((0..).zip(self.runs()).map(|(index, run)| Tracked::new(run, ticket(index))))
-            .collect()
+        live.chain(
+            (0..).zip(self.runs()).map(|(index, run)| Tracked::new(run, ticket(index), is_remote)),
+        )
+        .collect()
     }
 }
 

@@ -3,14 +3,16 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use labq_core::description::SshTarget;
 use labq_store::files;
 
+use super::workers;
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
 use crate::ui;
 
-const DEFAULT: &str =
-    if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { "/media/ludwig_data" };
+const ON_LINUX: &str = "/media/ludwig_data";
+const DEFAULT: &str = if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { ON_LINUX };
 
 /// Prints the configured drive, if there is one, for `ludwig.results`: older Pythons read no TOML.
 #[derive(Debug, clap::Args)]
@@ -18,20 +20,39 @@ pub struct ShowDrive {}
 
 impl ShowDrive {
     pub fn run(self) -> Result<Outcome> {
-        if let Some(drive) = configured(&Project::around_here()?) {
+        let project = Project::around_here()?;
+        if let Some(drive) = configured(&project, workers::among(&project.settings)) {
             ui::result(drive.display())?;
         }
         Ok(Outcome::Success)
     }
 }
 
-fn configured(project: &Project) -> Option<PathBuf> {
-    project.settings.drive.as_deref().map(|drive| project.resolve(drive))
+fn configured(project: &Project, workers: Option<&SshTarget>) -> Option<PathBuf> {
+    let resolve = |drive: &String| project.resolve(drive);
+    let named =
+        project.settings.drive.as_ref().or(workers.and_then(|target| target.local_drive.as_ref()));
+    // The workers' path may hold here too. The usual one must still be mounted.
+    let same = workers.and_then(|target| target.drive.as_ref()).filter(|drive| *drive != ON_LINUX);
+    named.map(resolve).or(same.map(resolve).filter(|drive| drive.is_dir()))
 }
 
-/// The project's folder on the drive, which need not exist yet.
-pub fn project_path(project: &Project, named: Option<&Path>) -> Result<PathBuf> {
-    let drive = match named.map(Path::to_owned).or_else(|| configured(project)) {
+/// Where workers have the drive unless their target says otherwise.
+pub fn on_workers(here: &Path) -> String {
+    if here == Path::new(DEFAULT) {
+        ON_LINUX.to_owned()
+    } else {
+        here.to_string_lossy().into_owned()
+    }
+}
+
+/// Where this machine has the drive.
+pub fn locate(
+    project: &Project,
+    named: Option<&Path>,
+    workers: Option<&SshTarget>,
+) -> Result<PathBuf> {
+    let drive = match named.map(Path::to_owned).or_else(|| configured(project, workers)) {
         Some(drive) if drive.is_dir() => drive,
         Some(drive) => {
             let message = format!("the drive {} is not a folder", drive.display());
@@ -44,6 +65,11 @@ pub fn project_path(project: &Project, named: Option<&Path>) -> Result<PathBuf> 
             return refuse(format!("the drive {DEFAULT} is not mounted"), help);
         }
     };
+    Ok(std::path::absolute(drive)?)
+}
+
+/// The project's folder on the drive, which need not exist yet.
+pub fn project_path(project: &Project, drive: &Path) -> Result<PathBuf> {
     let path = fs_err::canonicalize(drive)?.join(project.root.file_name().unwrap_or_default());
     if path.to_str().is_none() {
         return refuse(format!("the path {} is not UTF-8", path.display()), "rename that folder");

@@ -25,7 +25,7 @@ pub struct Flags {
     /// Run the first configuration only
     #[arg(short, long = "first_only")]
     pub first_only: bool,
-    /// Run N more, however many there are
+    /// Move all the project's runs to the trash, and run N; with -i or -l, only run N more
     #[arg(short = 'x', long = "clear_runs")]
     pub clear_runs: bool,
     /// Show what would run, and start nothing
@@ -40,13 +40,13 @@ pub struct Flags {
     /// The package with params.py and job.py (also -src)
     #[arg(long, value_name = "NAME")]
     pub src: Option<String>,
-    /// Has no effect on runs on this machine
+    /// Use only this worker
     #[arg(short, long, value_name = "NAME")]
     pub worker: Option<String>,
-    /// Has no effect on runs on this machine
+    /// Use only this group of workers
     #[arg(short, long, value_name = "NAME")]
     pub group: Option<String>,
-    /// Has no effect on runs on this machine
+    /// Accept the key of a worker that has none on record; never a changed one
     #[arg(short, long = "skip-hostkey")]
     pub skip_hostkey: bool,
     /// Print the version
@@ -54,13 +54,21 @@ pub struct Flags {
     version: (),
 }
 
-impl Flags {
-    /// Exits on a usage error, and after `--help` or `--version`.
-    pub fn read(words: Vec<OsString>) -> Self {
-        Self::parse_from(
-            ["ludwig".into()].into_iter().chain(words.into_iter().map(with_two_dashes)),
-        )
-    }
+/// Show one line for each of Ludwig's workers.
+#[derive(Debug, Parser)]
+#[command(name = "ludwig-status", infer_long_args = true, args_override_self = true)]
+pub struct StatusFlags {
+    /// Only this worker
+    #[arg(short, long, value_name = "NAME")]
+    pub worker: Option<String>,
+    /// Where the drive is (also -mnt)
+    #[arg(long = "ludwig_data", alias = "research_data", value_name = "DIR")]
+    pub ludwig_data: Option<PathBuf>,
+}
+
+/// Exits on a usage error, and after `--help` or `--version`.
+pub fn read<T: Parser>(program: &str, words: Vec<OsString>) -> T {
+    T::parse_from([program.into()].into_iter().chain(words.into_iter().map(with_two_dashes)))
 }
 
 /// `-mnt` and `-src` are long options with one dash, which clap would read as three flags.

@@ -1,21 +1,31 @@
 mod drive;
 mod flags;
+mod status;
+mod workers;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 
-use labq_core::job::{LUDWIG_JOB, Sweep};
+use labq_core::description::LOCAL_TARGET;
+use labq_core::inventory::{Current, Located};
+use labq_core::job::{LUDWIG_JOB, Needs, Sweep};
 use labq_core::run::State;
+use labq_core::text::count;
+use labq_store::survey::Survey;
+use labq_store::trash;
+use labq_targets::Fetch;
 
-use super::cancel::cancel;
-use crate::failure::{Outcome, Result, refuse};
+use super::cancel::{cancel, is_own};
+use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{Extent, require_package};
-use crate::project::{self, CodeSource, Project};
+use crate::project::{self, CodeSource, Project, Staleness};
 use crate::submit::{Mode, Part, Request};
 use crate::ui;
 use crate::workspace::Workspace;
 pub use drive::ShowDrive;
 use flags::Flags;
+pub use status::StatusArgs;
 
 #[derive(Debug, clap::Args)]
 #[command(disable_help_flag = true)]
@@ -27,22 +37,32 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let flags = Flags::read(self.flags);
+        let flags: Flags = flags::read("ludwig", self.flags);
         let project = Project::at(project::here()?)?;
         let package = require_package(&project.root, flags.src.as_deref())?;
-        if !flags.isolated && !flags.local && !flags.no_upload && flags.reps > 0 {
-            return refuse(
-                "this version of labq cannot send jobs to Ludwig's workers",
-                "run them here: --isolated stores the results in ./runs, and --local on the drive",
-            );
-        }
-        let project_path = match flags.isolated {
-            true => project.root.clone(),
-            false => drive::project_path(&project, flags.ludwig_data.as_deref())?,
+        let named_drive = flags.ludwig_data.as_deref();
+        let (target, project_path) = if flags.isolated {
+            (None, project.root.clone())
+        } else if flags.local || flags.reps == 0 {
+            let drive = drive::locate(&project, named_drive, workers::among(&project.settings))?;
+            (None, drive::project_path(&project, &drive)?)
+        } else {
+            let only = flags.worker.as_deref().or(flags.group.as_deref());
+            let (target, drive) = workers::find(&project, named_drive, only)?;
+            (Some(target), drive::project_path(&project, &drive)?)
         };
-        let workspace = Workspace::open(&project_path, project.settings.clone())?;
+        let workspace = Workspace::open(&project_path, &project.settings)?;
+        if flags.skip_hostkey {
+            workspace.targets.ssh.trust_new_keys();
+        }
         if flags.reps == 0 {
-            return cancel_unfinished(&workspace, flags.no_upload);
+            let survey = workspace.survey()?;
+            let runs = unfinished(&workspace, &survey, |_| true);
+            if flags.no_upload || runs.is_empty() {
+                ui::say(format_args!("Unfinished runs to cancel: {}.", runs.len()));
+                return Ok(Outcome::Success);
+            }
+            return cancel(&workspace, runs);
         }
 
         let extent = if flags.minimal { Extent::Minimal } else { Extent::Requested };
@@ -51,12 +71,16 @@ impl Args {
         let mut sweep = Sweep { reps: flags.reps, ..chosen };
         // Ludwig knows no other job, and one from labq.toml would store its results elsewhere.
         sweep.job.after.clear();
+        sweep.settle(target.as_ref().map_or(LOCAL_TARGET, |target| &target.name), Needs::default());
+        let is_here = target.is_none();
         let request = Request {
             workspace: &workspace,
-            source: CodeSource { project: &project, links: Vec::new(), in_place: true },
-            parts: vec![Part::named(sweep)],
+            source: CodeSource { project: &project, links: Vec::new(), in_place: is_here },
+            parts: vec![Part::named(sweep.clone())],
             mode: if flags.clear_runs { Mode::Add } else { Mode::TopUp },
-            slots: Some(1),
+            slots: is_here.then_some(1),
+            target,
+            is_on_drive: true,
             how_to_add: "raise -r, or add -x",
         };
         drive::copy_extras(&flags.extra_paths, &project_path, flags.no_upload)?;
@@ -64,29 +88,96 @@ impl Args {
             request.dry_run(false)?;
             return Ok(Outcome::Success);
         }
-
-        let submitted = request.submit()?;
-        let mut followed = follow(&workspace, submitted.runs, Show::Output)?;
-        if !followed.was_interrupted {
-            return Ok(followed.conclude(&workspace.tree));
+        if is_here {
+            run_here(&request)
+        } else {
+            send_to_workers(&request, &sweep, flags.clear_runs)
         }
-        // Ludwig runs these jobs in its own process, so its users expect Ctrl-C to end them.
-        followed.runs.retain(|run| {
-            Some(run.ticket.submission) == submitted.number && run.progress.state.is_live()
-        });
-        ui::say("\nCancelling the runs that this command started.");
-        cancel(&workspace, followed.runs)?;
-        Ok(Outcome::Interrupted)
     }
 }
 
-fn cancel_unfinished(workspace: &Workspace, is_dry_run: bool) -> Result<Outcome> {
-    let survey = workspace.survey()?;
-    let own = survey.inventory.runs_of(LUDWIG_JOB).filter(|l| l.run.state() != State::Unknown);
-    let runs: Vec<Tracked> = own.filter_map(|found| Tracked::if_live(&found)).collect();
-    if is_dry_run || runs.is_empty() {
-        ui::say(format_args!("Unfinished runs to cancel: {}.", runs.len()));
-        return Ok(Outcome::Success);
+fn run_here(request: &Request<'_>) -> Result<Outcome> {
+    let (workspace, submitted) = (request.workspace, request.submit()?);
+    let mut followed = follow(workspace, submitted.runs, Show::Output)?;
+    if !followed.was_interrupted {
+        return Ok(followed.conclude(&workspace.tree));
     }
-    cancel(workspace, runs)
+    // Ludwig runs these jobs in its own process, so its users expect Ctrl-C to end them.
+    followed.runs.retain(|run| {
+        Some(run.ticket.submission) == submitted.number && run.progress.state.is_live()
+    });
+    ui::say("\nCancelling the runs that this command started.");
+    cancel(workspace, followed.runs)?;
+    Ok(Outcome::Interrupted)
+}
+
+fn send_to_workers(request: &Request<'_>, sweep: &Sweep, clears: bool) -> Result<Outcome> {
+    let workspace = request.workspace;
+    let survey = workspace.survey()?;
+    let requested: HashSet<String> =
+        sweep.grid.configurations(sweep.reps)?.map(|params| params.identity()).collect();
+    let (staleness, current) = (
+        Staleness::new(&request.source),
+        Current { command: Some(sweep.job.command_id()), ..Current::default() },
+    );
+    let superseded = unfinished(workspace, &survey, |found| {
+        clears
+            || !requested.contains(&found.params().identity())
+            || staleness.of(&survey, found.run, &current).is_some()
+    });
+    if !superseded.is_empty() {
+        ui::say(format_args!(
+            "Cancelling {} that this submission replaces.",
+            count(superseded.len(), "unfinished run")
+        ));
+        if cancel(workspace, superseded)? == Outcome::Interrupted {
+            return Ok(Outcome::Interrupted);
+        }
+    }
+    if clears {
+        clear(workspace)?;
+    }
+    if !request.submit()?.runs.is_empty() {
+        let path = workspace.tree.root().display();
+        ui::say(format_args!(
+            "`ludwig-status` shows the workers, and `labq -C {path} status` the runs."
+        ));
+    }
+    Ok(Outcome::Success)
+}
+
+/// Those of this person's that can be reached and that `is_chosen` picks.
+fn unfinished(
+    workspace: &Workspace,
+    survey: &Survey,
+    is_chosen: impl Fn(&Located<'_>) -> bool,
+) -> Vec<Tracked> {
+    let live = survey.inventory.runs_of(LUDWIG_JOB).filter(|found| found.run.state().is_live());
+    let chosen = live.filter(|found| is_own(workspace, survey, found) && is_chosen(found));
+    let (unknown, known): (Vec<_>, Vec<_>) =
+        chosen.partition(|found| found.run.state() == State::Unknown);
+    if !unknown.is_empty() {
+        let (runs, path) = (count(unknown.len(), "run"), workspace.tree.root().display());
+        ui::warn(format_args!(
+            "cannot reach {runs} to cancel; `labq -C {path} cancel --all --force` gives those up"
+        ));
+    }
+    known.iter().filter_map(|found| Tracked::of(survey, found)).collect()
+}
+
+fn clear(workspace: &Workspace) -> Result<()> {
+    loop {
+        let survey = workspace.complete_survey(Fetch::Quick)?;
+        let ended =
+            survey.inventory.runs_of(LUDWIG_JOB).filter(|found| !found.run.state().is_live());
+        let runs: Vec<Located<'_>> = ended.collect();
+        if runs.is_empty() {
+            return Ok(());
+        }
+        if trash::remove(&survey, &runs)? {
+            let (moved, path) = (count(runs.len(), "run"), workspace.tree.root().display());
+            ui::say(format_args!("Moved {moved} to the trash; see `labq -C {path} trash`."));
+            return Ok(());
+        }
+    }
 }

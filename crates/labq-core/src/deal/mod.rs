@@ -1,0 +1,234 @@
+//! Dealing runs to hosts that share no drive, and moving them to hosts that have fallen idle.
+//!
+//! A run is dealt only while no host has it. To move one, its host is asked to give it up, and it
+//! is dealt again once that host's journal says so. So no two hosts ever hold one run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::job::Job;
+use crate::remote::{Room, Station};
+use crate::run::{Change, Progress, State, Ticket};
+use crate::submission::{Submission, SubmittedJob};
+
+/// Two turns for each move. Hosts that misjudge their room must not pass a run around for ever.
+const MAX_TURNS: u32 = 24;
+
+/// A host that can be reached now.
+#[derive(Debug, Clone)]
+pub struct Seat<'a> {
+    pub station: &'a Station,
+    pub room: &'a Room,
+    /// It starts nothing until somebody steps in, as with a full disk or a broken driver.
+    pub is_halted: bool,
+    /// Its runs, of any submission.
+    pub running: u32,
+    pub queued: u32,
+}
+
+impl Seat<'_> {
+    fn suits(&self, job: &Job) -> bool {
+        !self.is_halted && self.station.capacity.check(job, "").is_ok()
+    }
+
+    fn takes_cards(&self, job: &Job) -> bool {
+        job.gpu.among(&self.station.capacity.cards) > 0
+    }
+
+    fn width(&self, job: &Job, slots: Option<u32>, room: Option<&Room>) -> u32 {
+        self.station.capacity.width(job, room).min(slots.unwrap_or(u32::MAX))
+    }
+
+    /// What is in use may come free, so it counts too, at a quarter.
+    fn weight(&self, job: &Job, slots: Option<u32>) -> u64 {
+        let (now, ever) = (self.width(job, slots, Some(self.room)), self.width(job, slots, None));
+        (3 * u64::from(now) + u64::from(ever)).max(1)
+    }
+
+    fn is_idle_for(&self, job: &Job, slots: Option<u32>) -> bool {
+        let has_cards = !self.takes_cards(job) || self.width(job, slots, Some(self.room)) > 0;
+        self.suits(job)
+            && self.queued == 0
+            && self.running < self.width(job, slots, None)
+            && has_cards
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Deal {
+    /// By the index of the run.
+    pub changes: Vec<(u32, Change)>,
+    /// The runs that each host should be asked to give up.
+    pub recalls: BTreeMap<String, Vec<u32>>,
+}
+
+/// Where the runs that a job comes after leave it.
+enum Readiness {
+    Ready,
+    /// All that is unfinished is on one host, which can go on by itself.
+    OnlyOn(String),
+    NotYet,
+    Blocked(String),
+}
+
+/// Where one run of `job` leaves those that come after it.
+fn standing(job: &str, progress: Option<&Progress>) -> Readiness {
+    match progress.filter(|p| !p.state.is_unsuccessful()) {
+        None => Readiness::Blocked(job.to_owned()),
+        Some(p) if p.state == State::Done && p.unfetched().is_empty() => Readiness::Ready,
+        Some(p) => p.host.clone().map_or(Readiness::NotYet, Readiness::OnlyOn),
+    }
+}
+
+/// `earlier` gives the progress of the runs of other submissions, and `is_awaited` says whether
+/// one of those comes after a job, whose runs must then stay where they are.
+pub fn deal<'a>(
+    submission: &Submission,
+    progress: &[Progress],
+    earlier: impl Fn(Ticket) -> Option<&'a Progress>,
+    seats: &[Seat<'_>],
+    is_awaited: impl Fn(&Job) -> bool,
+) -> Deal {
+    let mut dealer =
+        Dealer { submission, seats, progress: progress.to_vec(), deal: Deal::default() };
+    for submitted in &submission.jobs {
+        match dealer.readiness(submitted, &earlier) {
+            Readiness::Ready => {
+                dealer.place(submitted, None);
+                if !is_awaited(&submitted.job) {
+                    dealer.recall(submitted);
+                }
+            }
+            Readiness::OnlyOn(host) => dealer.place(submitted, Some(&host)),
+            Readiness::NotYet => {}
+            Readiness::Blocked(by) => {
+                for run in dealer.unplaced(submitted) {
+                    dealer.change(run, Change::Blocked { by: by.clone() });
+                }
+            }
+        }
+    }
+    dealer.deal
+}
+
+struct Dealer<'a> {
+    submission: &'a Submission,
+    seats: &'a [Seat<'a>],
+    /// With this deal's changes, since a later job depends on them.
+    progress: Vec<Progress>,
+    deal: Deal,
+}
+
+impl Dealer<'_> {
+    fn runs(&self, submitted: &SubmittedJob) -> impl Iterator<Item = (u32, &Progress)> {
+        submitted.runs.clone().filter_map(|run| Some((run, self.progress.get(run as usize)?)))
+    }
+
+    fn unplaced(&self, submitted: &SubmittedJob) -> Vec<u32> {
+        let unplaced =
+            self.runs(submitted).filter(|(_, p)| p.state == State::Queued && p.host.is_none());
+        unplaced.map(|(run, _)| run).collect()
+    }
+
+    fn change(&mut self, run: u32, change: Change) {
+        self.progress[run as usize].change(&change, jiff::Timestamp::UNIX_EPOCH);
+        self.deal.changes.push((run, change));
+    }
+
+    fn readiness<'p>(
+        &self,
+        submitted: &SubmittedJob,
+        earlier: &impl Fn(Ticket) -> Option<&'p Progress>,
+    ) -> Readiness {
+        let lanes =
+            self.submission.jobs.iter().filter(|j| submitted.job.after.contains(&j.job.name));
+        let own = lanes.flat_map(|lane| self.runs(lane).map(|(_, p)| (&lane.job.name, Some(p))));
+        let others = submitted
+            .waits_for
+            .iter()
+            .flat_map(|(job, tickets)| tickets.iter().map(move |&ticket| (job, earlier(ticket))));
+        let mut hosts = BTreeSet::new();
+        let standings =
+            own.map(|(job, p)| standing(job, p)).chain(others.map(|(job, p)| standing(job, p)));
+        for standing in standings {
+            match standing {
+                Readiness::Ready => {}
+                Readiness::OnlyOn(host) => drop(hosts.insert(Some(host))),
+                Readiness::NotYet => drop(hosts.insert(None)),
+                blocked @ Readiness::Blocked(_) => return blocked,
+            }
+        }
+        match (hosts.pop_first(), hosts.is_empty()) {
+            (None, _) => Readiness::Ready,
+            (Some(Some(host)), true) => Readiness::OnlyOn(host),
+            _ => Readiness::NotYet,
+        }
+    }
+
+    /// Each run goes where it would have the least to wait for.
+    fn place(&mut self, submitted: &SubmittedJob, only: Option<&str>) {
+        let (job, slots) = (&submitted.job, self.submission.slots);
+        let unplaced = self.unplaced(submitted);
+        if unplaced.is_empty() {
+            return;
+        }
+        let is_open = |seat: &&Seat<'_>| {
+            seat.suits(job) && only.is_none_or(|name| name == seat.station.name())
+        };
+        let mut loads: Vec<(&str, u64, u64)> = Vec::new();
+        for seat in self.seats.iter().filter(is_open) {
+            let name = seat.station.name();
+            let own = self
+                .progress
+                .iter()
+                .filter(|p| p.state.is_live() && p.host.as_deref() == Some(name));
+            let load = (own.count() as u64).max(u64::from(seat.running) + u64::from(seat.queued));
+            loads.push((name, load, seat.weight(job, slots)));
+        }
+        for run in unplaced {
+            let least = loads.iter_mut().min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
+            let Some((host, load, _)) = least else { return };
+            *load += 1;
+            let turn = self.progress[run as usize].turn + 1;
+            self.change(run, Change::Placed { turn, host: Some((*host).to_owned()) });
+        }
+    }
+
+    /// Asks the host with the longest queue for the idle hosts' share of it.
+    fn recall(&mut self, submitted: &SubmittedJob) {
+        let (job, slots) = (&submitted.job, self.submission.slots);
+        let is_just_dealt = self.deal.changes.iter().any(|(run, _)| submitted.runs.contains(run));
+        let idle = self.seats.iter().filter(|seat| seat.is_idle_for(job, slots));
+        let idle_weight: u64 = idle.map(|seat| seat.weight(job, slots)).sum();
+        if idle_weight == 0 || is_just_dealt {
+            return;
+        }
+        let movable = |seat: &Seat<'_>| -> Vec<u32> {
+            let waiting =
+                self.runs(submitted).filter(|(_, p)| p.is_movable() && p.turn < MAX_TURNS);
+            let here = waiting.filter(|(_, p)| p.host.as_deref() == Some(seat.station.name()));
+            here.map(|(run, _)| run).collect()
+        };
+        let donors = self.seats.iter().filter(|seat| !self.is_awaited_on(job, seat.station.name()));
+        let Some((donor, mut runs)) =
+            donors.map(|seat| (seat, movable(seat))).max_by_key(|(_, runs)| runs.len())
+        else {
+            return;
+        };
+        let own_weight = if donor.suits(job) { donor.weight(job, slots) } else { 0 };
+        let kept = runs.len() as u64 * own_weight / (own_weight + idle_weight);
+        let given = runs.split_off(kept as usize);
+        if !given.is_empty() {
+            self.deal.recalls.entry(donor.station.name().to_owned()).or_default().extend(given);
+        }
+    }
+
+    /// A host that has been dealt what comes after a job counts on keeping that job's runs.
+    fn is_awaited_on(&self, job: &Job, host: &str) -> bool {
+        let mut later =
+            self.submission.jobs.iter().filter(|other| other.job.after.contains(&job.name));
+        later.any(|other| self.runs(other).any(|(_, p)| p.host.as_deref() == Some(host)))
+    }
+}
+
+#[cfg(test)]
+mod tests;

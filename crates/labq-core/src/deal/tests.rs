@@ -1,0 +1,93 @@
+use super::*;
+use crate::description::Host;
+use crate::samples::{job, machine, submission};
+
+fn station(name: &str, cores: u32) -> Station {
+    Station {
+        host: Host { address: name.into(), settings: Default::default() },
+        tree: "/t".into(),
+        depot: "/t".into(),
+        scratch: "/t".into(),
+        project: "/t".into(),
+        python: None,
+        data: BTreeMap::new(),
+        stdout: None,
+        capacity: machine(cores),
+        room: Room { cores, cards: Vec::new() },
+    }
+}
+
+fn seat(station: &Station, running: u32, queued: u32) -> Seat<'_> {
+    Seat { station, room: &station.room, is_halted: false, running, queued }
+}
+
+fn on(host: &str, state: State) -> Progress {
+    let attempts = (state != State::Queued).into();
+    Progress { host: Some(host.into()), turn: 1, state, attempts, ..Progress::default() }
+}
+
+/// The first letter of the host that each change names.
+fn hosts(deal: &Deal) -> String {
+    let letter = |(_, change): &(u32, Change)| match change {
+        Change::Placed { host: Some(host), .. } => host[..1].to_owned(),
+        _ => "-".to_owned(),
+    };
+    deal.changes.iter().map(letter).collect()
+}
+
+fn fresh(jobs: Vec<(Job, u32)>, seats: &[Seat<'_>]) -> Deal {
+    let submission = submission(jobs);
+    deal(
+        &submission,
+        &vec![Progress::default(); submission.run_count() as usize],
+        |_| None,
+        seats,
+        |_| false,
+    )
+}
+
+#[test]
+fn a_larger_host_gets_more_and_one_that_is_too_small_nothing() {
+    let (big, small) = (station("big", 6), station("small", 2));
+    let seats = [seat(&big, 0, 0), seat(&small, 0, 0)];
+    assert_eq!(hosts(&fresh(vec![(job("a", &[], None), 8)], &seats)), "bbbsbbbs");
+    assert_eq!(hosts(&fresh(vec![(job("a", &[], Some(3)), 3)], &seats)), "bbb");
+}
+
+#[test]
+fn a_later_job_is_dealt_at_once_only_if_all_before_it_is_on_one_host() {
+    let (x, y) = (station("x", 2), station("y", 2));
+    let seats = [seat(&x, 0, 0), seat(&y, 0, 0)];
+    let chain = |first| vec![(job("a", &[], None), first), (job("b", &["a"], None), 2)];
+    assert_eq!(hosts(&fresh(chain(1), &seats)), "xxx");
+    assert_eq!(hosts(&fresh(chain(2), &seats)), "xy");
+
+    let after = |second: Progress| {
+        let first = Progress { fetched: 1, ..on("x", State::Done) };
+        let progress = [first, second, Progress::default(), Progress::default()];
+        hosts(&deal(&submission(chain(2)), &progress, |_| None, &seats, |_| false))
+    };
+    assert_eq!(after(on("y", State::Done)), "yy");
+    assert_eq!(after(Progress { fetched: 1, ..on("y", State::Done) }), "xy");
+    assert_eq!(after(on("y", State::Failed)), "--");
+}
+
+#[test]
+fn an_idle_host_gets_its_share_but_only_of_what_was_given_up() {
+    let (x, y) = (station("x", 1), station("y", 1));
+    let sweep = submission(vec![(job("a", &[], None), 5)]);
+    let mut progress = vec![on("x", State::Queued); 5];
+    progress[0] = on("x", State::Running);
+    let recalled = |seats: &[Seat<'_>]| {
+        let deal = deal(&sweep, &progress, |_| None, seats, |_| false);
+        assert_eq!(deal.changes, []);
+        deal.recalls.get("x").cloned().unwrap_or_default()
+    };
+    assert_eq!(recalled(&[seat(&x, 1, 4), seat(&y, 0, 0)]), [3, 4]);
+    assert_eq!(
+        recalled(&[Seat { is_halted: true, ..seat(&x, 1, 4) }, seat(&y, 0, 0)]),
+        [1, 2, 3, 4]
+    );
+    assert!(recalled(&[seat(&x, 1, 4), seat(&y, 1, 0)]).is_empty());
+    assert!(recalled(&[seat(&y, 0, 0)]).is_empty());
+}

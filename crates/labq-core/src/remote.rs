@@ -1,0 +1,95 @@
+//! Where the runs of a submission to other machines go.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::budget::Capacity;
+use crate::description::Host;
+use crate::run::Progress;
+
+/// It says all that later commands need, so they work whatever has become of the configuration.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Remote {
+    pub sharing: Sharing,
+    /// Names the project's folders on the hosts. All submissions of one ledger have the same.
+    pub folder: String,
+    pub stations: Vec<Station>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sharing {
+    /// Each host has a tree of its own, and the client deals the runs out.
+    Nothing,
+    /// The hosts have one tree on their drive, and claim runs from it.
+    Drive,
+    /// The same, and that tree is the client's too, so nothing has to be brought home.
+    Tree,
+}
+
+/// A host's part in a submission. The paths are the host's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Station {
+    pub host: Host,
+    /// Has the ledger entry, the attempts and the results.
+    pub tree: PathBuf,
+    /// On the host's own disk: has the snapshots, and what was sent of the project's data.
+    pub depot: PathBuf,
+    /// For working copies.
+    pub scratch: PathBuf,
+    /// What a run knows as the project's folder.
+    pub project: PathBuf,
+    pub python: Option<PathBuf>,
+    pub data: BTreeMap<String, PathBuf>,
+    /// Ludwig's `<drive>/stdout/<worker>.out`.
+    pub stdout: Option<PathBuf>,
+    pub capacity: Capacity,
+    /// As it was at submission.
+    pub room: Room,
+}
+
+impl Station {
+    pub fn name(&self) -> &str {
+        self.host.name()
+    }
+}
+
+/// What nobody uses on a machine.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Room {
+    pub cores: u32,
+    /// UUIDs.
+    pub cards: Vec<String>,
+}
+
+/// Which of a submission's runs are one machine's business.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Role {
+    /// All of them.
+    Alone,
+    /// Those that were dealt to this host.
+    Dealt(String),
+    /// Those that this host claims first.
+    Claiming(String),
+}
+
+impl Role {
+    /// Whether the run is in this machine's care.
+    pub fn holds(&self, progress: &Progress) -> bool {
+        match self {
+            Self::Alone => true,
+            Self::Dealt(me) | Self::Claiming(me) => progress.host.as_ref() == Some(me),
+        }
+    }
+
+    pub fn may_take(&self, progress: &Progress) -> bool {
+        self.holds(progress) || (matches!(self, Self::Claiming(_)) && progress.host.is_none())
+    }
+
+    /// Whether this machine learns how the run ends, so that others can come after it here.
+    pub fn follows(&self, progress: &Progress) -> bool {
+        self.holds(progress) || matches!(self, Self::Claiming(_))
+    }
+}

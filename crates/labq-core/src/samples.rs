@@ -1,0 +1,48 @@
+//! Values for the tests of several modules.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::budget::{Capacity, DiskLimit};
+use crate::job::{Job, Program, Resources};
+use crate::submission::{Owner, Submission, SubmittedJob};
+use crate::units::Size;
+
+pub fn job(name: &str, after: &[&str], cpus: Option<u32>) -> Job {
+    Job {
+        after: after.iter().map(|name| name.to_string()).collect(),
+        resources: Resources { cpus, ..Resources::default() },
+        ..Job::new(name, Program::Shell("true".into()))
+    }
+}
+
+pub fn machine(cores: u32) -> Capacity {
+    let (cards, disk) = (Vec::new(), DiskLimit::default());
+    Capacity { cores: (0..cores).collect(), memory: Size(32), slots: None, cards, disk }
+}
+
+/// Of jobs, each with its number of runs, on a machine of four cores.
+pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
+    let mut end = 0;
+    let submit = |(job, runs): (Job, u32)| {
+        end += runs;
+        SubmittedJob { job, runs: end - runs..end, waits_for: BTreeMap::new() }
+    };
+    let (target, host) = ("local".into(), "host".into());
+    Submission {
+        jobs: jobs.into_iter().map(submit).collect(),
+        token: String::new(),
+        at: Timestamp::UNIX_EPOCH,
+        labq_version: String::new(),
+        user: String::new(),
+        owner: Owner { target, host, uid: 1, home: "/h".into(), tree: "/p".into() },
+        root: "/p".into(),
+        code: Default::default(),
+        python: None,
+        data: BTreeMap::new(),
+        capacity: machine(4),
+        slots: None,
+        remote: None,
+    }
+}

@@ -1,0 +1,170 @@
+//! The notes by which users say which cards they hold and which they wait for.
+//!
+//! A note is a name in the kernel's table of abstract sockets. Only one process can take a name,
+//! nobody else can remove it, everybody can read it, and it goes when the last process that has it
+//! ends. So there are no lease files to go stale, to be deleted or to be swapped for a link.
+//! Anybody can put up any note, so what does not parse is passed over.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use jiff::Timestamp;
+use labq_core::gpu::{Card, Waiter};
+use labq_core::short_hash;
+use serde::{Deserialize, Serialize};
+
+use crate::sys;
+
+/// Other releases read these names too, so a change of their form needs a new prefix.
+const PREFIX: &str = "labq1/";
+/// A name has at most 107 bytes.
+const PERSON_BYTES: usize = 32;
+/// A waiter that has not renewed its note for this long is stuck, and keeps no card.
+const FRESH_SECONDS: u64 = 15;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub person: String,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Board {
+    /// By the position of the card.
+    pub holders: Vec<Option<Holder>>,
+    pub waiters: Vec<Waiter>,
+}
+
+fn key(card: &Card) -> String {
+    short_hash(&card.uuid)
+}
+
+/// Machines in containers can share one table.
+fn machine_key(cards: &[Card]) -> String {
+    short_hash(cards.iter().map(|card| card.uuid.as_str()).min().unwrap_or(""))[..8].to_owned()
+}
+
+/// A person's name as notes have it.
+pub fn short_name(person: &str) -> String {
+    let plain =
+        person.chars().map(|c| if c.is_alphanumeric() || "-.@".contains(c) { c } else { '_' });
+    let mut bytes = 0;
+    plain
+        .take_while(|c| {
+            bytes += c.len_utf8();
+            bytes <= PERSON_BYTES
+        })
+        .collect()
+}
+
+/// The names that make a card this person's, or `None` if it is somebody else's.
+pub fn hold(card: &Card, person: &str) -> io::Result<Option<Vec<OwnedFd>>> {
+    let Some(lease) = sys::take_name(&format!("{PREFIX}lease/{}", key(card)))? else {
+        return Ok(None);
+    };
+    let (now, person) = (Timestamp::now().as_second(), short_name(person));
+    let note = sys::take_name(&format!("{PREFIX}holder/{}/{now}/{person}", key(card)))?;
+    Ok(Some([lease].into_iter().chain(note).collect()))
+}
+
+pub fn announce(waiter: &Waiter, cards: &[Card]) -> io::Result<Option<OwnedFd>> {
+    let mask = waiter
+        .cards
+        .iter()
+        .filter_map(|&index| 1u64.checked_shl(index))
+        .fold(0, |all, bit| all | bit);
+    let Waiter { since, count, person, .. } = waiter;
+    let (machine, now) = (machine_key(cards), Timestamp::now().as_second());
+    sys::take_name(&format!(
+        "{PREFIX}waiter/{machine}/{since:x}/{now:x}/{count:x}/{mask:x}/{person}"
+    ))
+}
+
+impl Board {
+    pub fn read(cards: &[Card]) -> Self {
+        Self::parse(&sys::taken_names(PREFIX), cards, Timestamp::now())
+    }
+
+    fn parse(notes: &[String], cards: &[Card], now: Timestamp) -> Self {
+        let notes: Vec<Vec<&str>> = notes.iter().map(|note| note.split('/').collect()).collect();
+        let holder = |card: &Card| {
+            let key = key(card);
+            notes.iter().find(|note| note[..] == ["lease", &key])?;
+            let named = notes.iter().find_map(|note| match note[..] {
+                ["holder", card, since, person] if card == key => Some(Holder {
+                    person: short_name(person),
+                    since: since
+                        .parse()
+                        .ok()
+                        .and_then(|second| Timestamp::from_second(second).ok()),
+                }),
+                _ => None,
+            });
+            Some(named.unwrap_or_else(|| Holder { person: "somebody".to_owned(), since: None }))
+        };
+        let here = machine_key(cards);
+        let waiter = |note: &Vec<&str>| {
+            let ["waiter", machine, since, renewed, count, mask, person] = note[..] else {
+                return None;
+            };
+            let number = |hex| u64::from_str_radix(hex, 16).ok();
+            let is_fresh =
+                number(renewed)?.abs_diff(now.as_second().unsigned_abs()) <= FRESH_SECONDS;
+            let mask = number(mask).filter(|_| machine == here && is_fresh)?;
+            Some(Waiter {
+                person: short_name(person),
+                since: number(since)?.try_into().ok()?,
+                count: number(count)?.try_into().ok()?,
+                cards: (0..64).filter(|index| mask >> index & 1 == 1).collect(),
+            })
+        };
+        Self {
+            holders: cards.iter().map(holder).collect(),
+            waiters: notes.iter().filter_map(waiter).collect(),
+        }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    fn card() -> Card {
+        let uuid = format!("GPU-{}", labq_store::files::unique_token());
+        Card { index: 63, uuid, name: String::new(), memory: None }
+    }
+
+    #[test]
+    fn a_card_has_one_holder_and_the_longest_note_fits() {
+        let (cards, person) = ([card()], "Zoë/with a\nvery long name ".repeat(3));
+        let _held = hold(&cards[0], &person).unwrap().unwrap();
+        assert!(hold(&cards[0], "bob").unwrap().is_none());
+        let waiter = Waiter {
+            person: short_name(&person),
+            since: Timestamp::now().as_microsecond(),
+            count: 64,
+            cards: vec![63],
+        };
+        let _note = announce(&waiter, &cards).unwrap().unwrap();
+
+        let board = Board::read(&cards);
+        assert!(board.holders[0].as_ref().unwrap().person.starts_with("Zoë_with_a_very"));
+        assert_eq!(board.waiters, [waiter]);
+    }
+
+    #[test]
+    fn forged_and_stale_notes_are_harmless() {
+        let cards = [card()];
+        let (key, machine) = (key(&cards[0]), machine_key(&cards));
+        let notes = [
+            format!("lease/{key}"),
+            format!("holder/{key}/99999999999999999/\x1b[2Jeve"),
+            format!("waiter/{machine}/1/1/1/ff/stuck"),
+            format!("waiter/{machine}/ffffffffffffffff/3e8/1/ff/eve"),
+            "waiter////".to_owned(),
+        ];
+        let board = Board::parse(&notes, &cards, Timestamp::from_second(1000).unwrap());
+        let eve = Holder { person: "__2Jeve".into(), since: None };
+        assert_eq!(board, Board { holders: vec![Some(eve)], waiters: vec![] });
+    }
+}

@@ -1,0 +1,136 @@
+//! What this machine has, and what is left of it.
+
+pub mod kerberos;
+pub mod logind;
+
+use std::path::{Path, PathBuf};
+
+use labq_core::budget::{Capacity, DiskLimit, DiskSpace};
+use labq_core::description::Machine;
+use labq_core::gpu::{Card, Waiter};
+use labq_core::remote::Room;
+use labq_core::units::Size;
+use labq_store::files;
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::{self, Board, CardState, Gpus, Holder};
+use crate::home::Home;
+use crate::{client, sys};
+
+pub fn capacity(settings: &Machine, gpus: &Gpus) -> Capacity {
+    let mut cores = sys::usable_cores();
+    cores.truncate(settings.cpus.map_or(usize::MAX, |cpus| cpus as usize));
+    let usual = DiskLimit::default();
+    Capacity {
+        cores,
+        memory: settings.memory.unwrap_or_else(|| Size(sys::usable_memory())),
+        slots: settings.slots,
+        cards: cards(gpus),
+        disk: DiskLimit {
+            percent: settings.max_full.unwrap_or(usual.percent),
+            ample: settings.ample_space.unwrap_or(usual.ample),
+        },
+    }
+}
+
+fn cards(gpus: &Gpus) -> Vec<Card> {
+    gpus.cards.iter().map(|state| state.card.clone()).collect()
+}
+
+pub fn room(gpus: &Gpus) -> Room {
+    let states = gpus.cards.iter().zip(Board::read(&cards(gpus)).holders);
+    let free = states.filter(|(state, holder)| holder.is_none() && !state.is_in_use());
+    Room {
+        cores: (sys::usable_cores().len() as u32).saturating_sub(sys::load().unwrap_or(0.0) as u32),
+        cards: free.map(|(state, _)| state.card.uuid.clone()).collect(),
+    }
+}
+
+/// Why no run may start on the disk under a path, if that is so.
+pub fn disk_obstacle(path: &Path, limit: DiskLimit) -> Option<String> {
+    let space = files::space(path).filter(|&space| !limit.allows(space))?;
+    Some(format!(
+        "the disk with {} is {}% full, over the limit of {}%, with {} left; free some space, or \
+         raise the target's `max_full` and submit again",
+        path.display(),
+        space.percent_full(),
+        limit.percent,
+        space.free
+    ))
+}
+
+/// A path from a host's settings. One that is not absolute starts in the home folder.
+pub fn expand(written: &str) -> PathBuf {
+    let home = std::env::var_os("HOME").map(PathBuf::from).unwrap_or_else(|| "/".into());
+    home.join(Path::new(written).strip_prefix("~").unwrap_or(written.as_ref()))
+        .components()
+        .collect()
+}
+
+/// A machine as `labq hosts` shows it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Outlook {
+    pub cores: u32,
+    pub load: Option<f64>,
+    pub memory: Size,
+    pub free_memory: Option<Size>,
+    pub disk_path: PathBuf,
+    pub disk: Option<DiskSpace>,
+    pub driver: Option<String>,
+    pub gpus: Vec<CardUse>,
+    /// The people who wait for a card.
+    pub waiting: Vec<String>,
+    /// This account's runs.
+    pub running: u32,
+    pub queued: u32,
+    /// Why it takes no runs, or none that need a GPU.
+    pub faults: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CardUse {
+    pub state: CardState,
+    pub holder: Option<Holder>,
+    /// Whose process it is, where the card is in use outside labq and that can be seen.
+    pub outsider: Option<String>,
+}
+
+impl CardUse {
+    pub fn is_free(&self) -> bool {
+        self.holder.is_none() && !self.state.is_in_use()
+    }
+}
+
+pub fn outlook(home: &Home, settings: &Machine, disk_path: PathBuf) -> Outlook {
+    let (gpus, mut faults) =
+        gpu::query().map_or_else(|fault| (Gpus::default(), vec![fault]), |g| (g, vec![]));
+    let (capacity, board) = (capacity(settings, &gpus), Board::read(&cards(&gpus)));
+    faults.extend(disk_obstacle(&disk_path, capacity.disk));
+    let report =
+        client::status(home).map_err(|error| faults.push(error.in_one_line())).ok().flatten();
+    let submissions = report.iter().flat_map(|report| &report.submissions);
+    let describe = |(state, holder): (CardState, Option<Holder>)| {
+        let pid = state.pids.first().filter(|_| holder.is_none());
+        CardUse { outsider: pid.and_then(|&pid| sys::owner_of(pid)), state, holder }
+    };
+    let mut waiting: Vec<String> =
+        board.waiters.into_iter().map(|Waiter { person, .. }| person).collect();
+    waiting.sort();
+    waiting.dedup();
+    Outlook {
+        cores: capacity.cores.len() as u32,
+        load: sys::load(),
+        memory: capacity.memory,
+        free_memory: sys::free_memory().map(Size),
+        disk: files::space(&disk_path),
+        disk_path,
+        driver: gpus.driver,
+        gpus: gpus.cards.into_iter().zip(board.holders).map(describe).collect(),
+        waiting,
+        running: submissions.clone().map(|submission| submission.running).sum(),
+        queued: submissions.map(|submission| submission.queued).sum(),
+        faults,
+        warnings: logind::Policy::read().warnings(),
+    }
+}

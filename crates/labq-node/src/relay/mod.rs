@@ -1,0 +1,130 @@
+//! A host's end of a client's SSH channel.
+//!
+//! The relay keeps nothing and outlives nothing: the host's own agent runs what it is handed.
+
+mod activation;
+mod prepare;
+mod sync;
+pub mod wire;
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::process::Stdio;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use labq_core::description::Machine;
+use labq_store::transfer::{Disk, OwnDisk};
+use labq_store::{Error, Result, Tree, files};
+use rustix::process::Signal;
+use serde_json::{Value as Json, json};
+
+use crate::environment::Environment;
+use crate::home::Home;
+use crate::machine::{self, logind};
+use crate::{processes, sys};
+use activation::Activations;
+use wire::{Ask, Reply};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const CANARY_LIFE: Duration = Duration::from_secs(120);
+
+/// Answers on standard output until standard input ends.
+pub fn serve() -> Result<()> {
+    let mut input = io::stdin().lock();
+    // Rust's own handle would flush at each line feed in a file's bytes.
+    let mut output = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let binary = std::env::current_exe()?;
+    write!(output, "\n{} {}\n", wire::GREETING, binary.display())?;
+    let mut relay = Relay { home: Home::locate()?, activations: Activations::default() };
+    while let Ok((ask, bytes)) = wire::read_frame(&mut input) {
+        let answer = std::thread::scope(|scope| {
+            let (working, finished) = mpsc::channel::<()>();
+            let output = &mut output;
+            let beat = move || {
+                while finished.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout)
+                    && wire::write_frame(output, &[], &[]).is_ok()
+                {}
+            };
+            std::thread::Builder::new().spawn_scoped(scope, beat)?;
+            let answer =
+                relay.answer(serde_json::from_slice(&ask).map_err(io::Error::from)?, &bytes);
+            drop(working);
+            answer
+        });
+        let (reply, bytes) = match answer {
+            Ok((answer, bytes)) => (Reply::Answer(answer), bytes),
+            Err(error) => (complaint(&error), Vec::new()),
+        };
+        wire::write_frame(
+            &mut output,
+            &serde_json::to_vec(&reply).map_err(io::Error::from)?,
+            &bytes,
+        )?;
+    }
+    Ok(())
+}
+
+fn complaint(error: &Error) -> Reply<Json> {
+    Reply::Complaint { message: error.to_string(), help: error.help().to_owned() }
+}
+
+struct Relay {
+    home: Home,
+    activations: Activations,
+}
+
+impl Relay {
+    fn answer(&mut self, ask: Ask, bytes: &[u8]) -> Result<(Json, Vec<u8>)> {
+        let answer = match ask {
+            Ask::Look { settings, drive } => {
+                let disk =
+                    drive.as_ref().or(settings.work.as_ref()).map(|path| machine::expand(path));
+                let disk = disk.unwrap_or_else(|| self.home.root().to_owned());
+                to_json(machine::outlook(&self.home, &settings, disk))?
+            }
+            Ask::Prepare(preparation) => to_json(self.prepare(*preparation)?)?,
+            Ask::List(paths) => to_json(OwnDisk.list(paths)?)?,
+            Ask::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
+            Ask::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
+            Ask::Remove(paths) => json!(paths.iter().try_for_each(|path| files::remove(path))?),
+            Ask::Exist(paths) => {
+                json!(paths.iter().map(|path| files::exists_now(path)).collect::<Vec<_>>())
+            }
+            Ask::Assemble { depot, manifest } => json!(manifest.assemble(&Tree::open(&depot)?)?),
+            Ask::Admit(admission) => json!(sync::admit(&admission)?),
+            Ask::Sync(sync) => {
+                let (synced, lines) = self.sync(&sync)?;
+                return Ok((to_json(synced)?, lines));
+            }
+            Ask::StartCanary => {
+                let mut command = logind::lasting(std::env::current_exe()?);
+                command.args(["relay", "--canary"]).stdin(Stdio::null());
+                let canary = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+                json!(processes::identify(canary.id()))
+            }
+            Ask::EndCanary(canary) => {
+                let was_alive = processes::is_alive(&canary);
+                processes::signal(&canary, Signal::TERM);
+                json!(was_alive)
+            }
+        };
+        Ok((answer, Vec::new()))
+    }
+}
+
+fn to_json(answer: impl serde::Serialize) -> io::Result<Json> {
+    Ok(serde_json::to_value(answer)?)
+}
+
+/// The variables that runs get on this host under these settings.
+pub fn environment(settings: &Machine) -> Result<Environment> {
+    Ok(Activations::default().environment(settings)?.0)
+}
+
+/// Leaves its session as the agent does, and then only lives.
+pub fn be_canary() {
+    sys::close_inherited_files();
+    let _ = rustix::process::setsid();
+    std::thread::sleep(CANARY_LIFE);
+}

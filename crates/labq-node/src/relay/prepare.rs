@@ -1,0 +1,99 @@
+//! Finding a project's place on this host, before anything is submitted. It writes nothing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use labq_core::Refusal;
+use labq_core::remote::{Sharing, Station};
+use labq_store::{Result, Tree, snapshot};
+
+use super::wire::{Preparation, Prepared};
+use super::{Relay, activation};
+use crate::gpu::{self, Gpus};
+use crate::machine::{self, kerberos, logind};
+use crate::sys;
+
+impl Relay {
+    pub(super) fn prepare(&mut self, preparation: Preparation) -> Result<Prepared> {
+        let Preparation { host, sharing, folder, project_name, .. } = &preparation;
+        let settings = &host.settings;
+        let (environment, named_python) = self.activations.environment(settings)?;
+        let on_path =
+            || ["python3", "python"].iter().find_map(|name| activation::find(&environment, name));
+        let python = named_python.or_else(on_path);
+        if preparation.needs_python && python.is_none() {
+            let help = "name one in the target's `python`, or set it up in `activate`";
+            return Err(Refusal::new("there is no Python on its PATH", help).into());
+        }
+
+        // A disk may be shared between users, and a home between hosts.
+        let own = |key: &str, disk: &Option<String>| -> Result<Option<PathBuf>, Refusal> {
+            let base = disk.as_deref().map(|disk| existing(key, disk)).transpose()?;
+            Ok(base.map(|base| base.join(format!("labq-{}", sys::user_name()))))
+        };
+        let work =
+            own("work", &settings.work)?.unwrap_or_else(|| self.home.root().join("projects"));
+        let depot = work.join(host.name()).join(folder).join(project_name);
+        let scratch = match own("fast", &settings.fast)? {
+            Some(fast) => fast.join(host.name()).join(folder),
+            None => depot.join(".labq/work"),
+        };
+        let drive =
+            preparation.drive.as_deref().map(|drive| existing("drive", drive)).transpose()?;
+        let tree =
+            drive.as_ref().map_or_else(|| depot.clone(), |drive| drive.join(&preparation.on_drive));
+        let is_ludwigs = *sharing == Sharing::Tree;
+        let project = if is_ludwigs { tree.clone() } else { depot.clone() };
+
+        let mut data = BTreeMap::new();
+        for (name, path) in &preparation.data {
+            if path.is_absolute() && !path.exists() {
+                let message = format!("it has no {}, which is {{data.{name}}}", path.display());
+                let help = "put the data there under that path, or into the project, from where it is sent";
+                return Err(Refusal::new(message, help).into());
+            }
+            data.insert(name.clone(), project.join(path));
+        }
+
+        let queried = if preparation.needs_cards { gpu::query() } else { Ok(Gpus::default()) };
+        let (gpus, gpu_fault) =
+            queried.map_or_else(|fault| (Gpus::default(), Some(fault)), |g| (g, None));
+        let capacity = machine::capacity(settings, &gpus);
+        let mut warnings = logind::Policy::read().warnings();
+        let disks = [&tree, &scratch];
+        warnings.extend(disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk)));
+        let is_stored = |id: &String| snapshot::folder(&Tree::elsewhere(&depot), id).exists();
+        Ok(Prepared {
+            has_snapshot: preparation.snapshot.as_ref().is_none_or(is_stored),
+            has_driver: gpu::is_installed(),
+            gpu_fault,
+            warnings,
+            ticket_end: kerberos::ticket_end(),
+            station: Station {
+                stdout: drive
+                    .filter(|_| is_ludwigs)
+                    .map(|drive| drive.join(format!("stdout/{}.out", host.name()))),
+                room: machine::room(&gpus),
+                host: preparation.host,
+                tree,
+                depot,
+                scratch,
+                project,
+                python,
+                data,
+                capacity,
+            },
+        })
+    }
+}
+
+/// A disk that is not mounted must not be made anew on the one above it.
+fn existing(key: &str, written: &str) -> Result<PathBuf, Refusal> {
+    let path = machine::expand(written);
+    path.is_dir().then(|| path.clone()).ok_or_else(|| {
+        Refusal::new(
+            format!("its `{key}`, {}, is not a folder there", path.display()),
+            format!("mount it or create it, or correct the target's `{key}`"),
+        )
+    })
+}

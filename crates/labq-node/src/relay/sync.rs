@@ -1,0 +1,142 @@
+//! Bringing a host up to date with a submission, and the client with the host. Every step can be
+//! repeated, so a client that is cut off simply begins again.
+
+use std::time::{Duration, Instant};
+
+use fs_err as fs;
+use labq_core::Refusal;
+use labq_core::run::Ticket;
+use labq_store::files::{self, Scratch};
+use labq_store::{Result, Tree, amendments, journal, ledger};
+
+use super::Relay;
+use super::wire::{Admission, Share, Standing, Sync, Synced};
+use crate::client::{self, Caller};
+use crate::gpu::{self, Gpus};
+use crate::protocol::{Call, Report};
+use crate::{machine, spool};
+
+fn has_entry(Share { station, number, token }: &Share) -> Result<bool> {
+    let tree = Tree::open(&station.tree)?;
+    Ok(files::exists_now(&ledger::entry_folder(&tree, *number))
+        && ledger::read_submission(&tree, *number, token)?.is_some())
+}
+
+pub fn admit(admission: &Admission) -> Result<()> {
+    let Admission { share, entry, patience, outputs } = admission;
+    let Share { station, number, .. } = share;
+    if let Some(entry) = entry {
+        ledger::import(&Tree::open(&station.tree)?, *number, entry)?;
+    }
+    let began = Instant::now();
+    while !has_entry(share)? {
+        if began.elapsed().as_secs() >= *patience {
+            let message = format!("it does not see the submission in {}", station.tree.display());
+            return Err(
+                Refusal::new(message, "check that the target's `drive` is mounted there").into()
+            );
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+
+    // On the host's own disk, since a Samba drive has no links. It also marks the admission.
+    let depot = Tree::open(&station.depot)?;
+    let (draft, after) =
+        (Scratch::folder_in(&depot.scratch())?, ledger::after_folder(&depot, *number));
+    for (link, target) in outputs {
+        let link = draft.path().join(link);
+        fs::create_dir_all(files::parent(&link))?;
+        fs::os::unix::fs::symlink(station.tree.join(target), link)?;
+    }
+    fs::create_dir_all(files::parent(&after))?;
+    match fs::rename(draft.path(), after) {
+        Err(error) if files::is_taken(&error) => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+impl Relay {
+    pub(super) fn sync(&mut self, sync: &Sync) -> Result<(Synced, Vec<u8>)> {
+        let Share { station, number, .. } = &sync.share;
+        let (tree, number) = (Tree::open(&station.tree)?, *number);
+        let is_marked = ledger::after_folder(&Tree::elsewhere(&station.depot), number).exists();
+        if !is_marked || !has_entry(&sync.share)? {
+            return Ok((Synced::NotAdmitted, Vec::new()));
+        }
+        // Before the agent is woken, which must not restart what the user has given up.
+        let mut known = amendments::count(&tree, number)?;
+        let first = sync.amendment_count.saturating_sub(sync.amendments.len() as u32);
+        for (before, lines) in (first..).zip(&sync.amendments) {
+            if before == known {
+                amendments::commit(&tree, number, known, lines)?;
+                known += 1;
+            }
+        }
+        if known < sync.amendment_count {
+            return Ok((Synced::Behind(known), Vec::new()));
+        }
+
+        let mut report = self.wake(sync, &tree)?;
+        let tickets =
+            |runs: &[u32]| runs.iter().map(|&index| Ticket { submission: number, index }).collect();
+        if !sync.cancel.is_empty() {
+            let call = Call::Cancel { tree: station.tree.clone(), tickets: tickets(&sync.cancel) };
+            report = Some(client::call(&self.home, &call)?);
+        }
+        if !sync.give_up.is_empty() {
+            let call = Call::GiveUp { tree: station.tree.clone(), tickets: tickets(&sync.give_up) };
+            report = Some(client::call(&self.home, &call)?);
+        }
+
+        let gpus =
+            if sync.wants_cards { gpu::query().unwrap_or_default() } else { Gpus::default() };
+        let mut standing = Standing { room: machine::room(&gpus), ..Standing::default() };
+        for submission in report.into_iter().flat_map(|report| report.submissions) {
+            standing.running += submission.running;
+            standing.queued += submission.queued;
+            if submission.is(&station.tree, number) {
+                standing.report = submission;
+            }
+        }
+        let mut lines = Vec::new();
+        for (host, offset) in &sync.journals {
+            let excerpt = journal::excerpt(&tree, number, host, *offset, host == station.name())?;
+            standing.journal_lengths.push(excerpt.len());
+            lines.extend(excerpt);
+        }
+        Ok((Synced::Current(Box::new(standing)), lines))
+    }
+
+    /// Sees to it that the agent has the submission, if there is anything in it for this host.
+    fn wake(&mut self, sync: &Sync, tree: &Tree) -> Result<Option<Report>> {
+        let Share { station, number, token } = &sync.share;
+        let mut report = client::settled_report(&self.home, tree.root())?;
+        // Looked at after the agent has answered, since it may just have finished its last share.
+        let is_spooled = spool::contains(&self.home, token);
+        let own = report.iter().flat_map(|r| &r.submissions).find(|s| s.is(tree.root(), *number));
+        let lacks_secrets = own.is_some_and(|submission| submission.lacks_secrets);
+        if lacks_secrets || (!is_spooled && sync.has_work && has_work(&sync.share, tree)?) {
+            let (environment, _) = self.activations.environment(&station.host.settings)?;
+            if !is_spooled {
+                spool::add(
+                    &self.home,
+                    tree.root(),
+                    *number,
+                    token,
+                    Some(station.name()),
+                    &environment,
+                )?;
+            }
+            let caller = Caller { folder: station.tree.clone(), environment };
+            report = Some(client::call_as(&self.home, &Call::Report, &caller)?);
+        }
+        Ok(report)
+    }
+}
+
+fn has_work(Share { station, number, token }: &Share, tree: &Tree) -> Result<bool> {
+    let Some(submission) = ledger::read_submission(tree, *number, token)? else { return Ok(false) };
+    let role = submission.role(Some(station.name()));
+    let progress = journal::read_progress(tree, *number)?;
+    Ok(progress.iter().any(|progress| progress.state.is_live() && role.may_take(progress)))
+}

@@ -1,0 +1,159 @@
+//! What a client and the relay on a host say to each other.
+//!
+//! A frame is two lengths, a JSON message, and bytes that JSON would bloat. Each ask gets one
+//! reply, and empty frames before it for as long as the relay is at work.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use labq_core::description::{Host, Machine};
+use labq_core::remote::{Room, Sharing, Station};
+use labq_core::run::ProcessId;
+use labq_store::snapshot::Manifest;
+use labq_store::transfer::{AnyPath, Piece, Step};
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::SubmissionReport;
+
+/// Raised whenever a client of this release could not work with the relay of an earlier one.
+pub const PROTOCOL: u32 = 1;
+/// The relay's first line. What comes before it is a shell's start-up noise.
+pub const GREETING: &str = "labq-relay-ready";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Ask {
+    /// Gives an [`crate::machine::Outlook`].
+    Look {
+        settings: Machine,
+        drive: Option<String>,
+    },
+    /// Gives a [`Prepared`].
+    Prepare(Box<Preparation>),
+    List(Vec<AnyPath>),
+    Read(Vec<Piece>),
+    Write(Vec<Step>),
+    Remove(Vec<PathBuf>),
+    /// Gives whether each path exists.
+    Exist(Vec<PathBuf>),
+    Assemble {
+        depot: PathBuf,
+        manifest: Manifest,
+    },
+    Admit(Box<Admission>),
+    /// Gives a [`Synced`], and the new lines of the journals, end to end.
+    Sync(Box<Sync>),
+    /// Gives a process that is started as the agent would be, and ends by itself.
+    StartCanary,
+    /// Gives whether it still lived.
+    EndCanary(ProcessId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply<T> {
+    Answer(T),
+    Complaint { message: String, help: String },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Preparation {
+    pub host: Host,
+    pub sharing: Sharing,
+    pub drive: Option<String>,
+    /// The hosts' tree, relative to the drive.
+    pub on_drive: PathBuf,
+    pub folder: String,
+    pub project_name: String,
+    pub snapshot: Option<String>,
+    /// Relative to the project, or absolute and then expected on the host.
+    pub data: BTreeMap<String, PathBuf>,
+    pub needs_cards: bool,
+    pub needs_python: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Prepared {
+    pub station: Station,
+    pub has_snapshot: bool,
+    pub has_driver: bool,
+    /// Why its cards cannot be used.
+    pub gpu_fault: Option<String>,
+    pub warnings: Vec<String>,
+    pub ticket_end: Option<Timestamp>,
+}
+
+/// Which submission, and the host's part in it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Share {
+    pub station: Station,
+    pub number: u32,
+    pub token: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Admission {
+    pub share: Share,
+    /// `None` where the host must find the entry on its drive, which proves that it shares it.
+    pub entry: Option<Vec<(String, String)>>,
+    /// In seconds: how long the drive may take to show it.
+    pub patience: u64,
+    /// The links for `{after.JOB}`, each with its target relative to the tree.
+    pub outputs: Vec<(PathBuf, PathBuf)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sync {
+    pub share: Share,
+    /// The last of the amendments, of which there are `amendment_count`.
+    pub amendments: Vec<String>,
+    pub amendment_count: u32,
+    /// Hosts, each with how much of its journal the client has.
+    pub journals: Vec<(String, u64)>,
+    /// Whether the client believes that the host has something left to do.
+    pub has_work: bool,
+    pub cancel: Vec<u32>,
+    pub give_up: Vec<u32>,
+    pub wants_cards: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Synced {
+    NotAdmitted,
+    /// It has only this many amendments, and does nothing until it has all.
+    Behind(u32),
+    Current(Box<Standing>),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Standing {
+    pub journal_lengths: Vec<usize>,
+    pub report: SubmissionReport,
+    /// Over all of the account's submissions.
+    pub running: u32,
+    pub queued: u32,
+    pub room: Room,
+}
+
+pub fn write_frame(to: &mut impl Write, json: &[u8], bytes: &[u8]) -> io::Result<()> {
+    let length =
+        |part: &[u8]| u32::try_from(part.len()).map(u32::to_le_bytes).map_err(io::Error::other);
+    to.write_all(&[&length(json)?[..], &length(bytes)?, json].concat())?;
+    to.write_all(bytes)?;
+    to.flush()
+}
+
+/// The JSON and the bytes.
+pub fn read_frame(from: &mut impl Read) -> io::Result<(Vec<u8>, Vec<u8>)> {
+    let mut lengths = [[0; 4]; 2];
+    from.read_exact(lengths.as_flattened_mut())?;
+    // Nothing is set aside on the sender's word alone.
+    let [json, bytes] = lengths.map(|length| {
+        let (length, mut part) = (u64::from(u32::from_le_bytes(length)), Vec::new());
+        match from.take(length).read_to_end(&mut part)? as u64 == length {
+            true => Ok(part),
+            false => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+        }
+    });
+    Ok((json?, bytes?))
+}

@@ -1,0 +1,35 @@
+//! Copies a run's output to the file that Ludwig's users watch for its worker.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use labq_store::files;
+
+const COPY_EVERY: Duration = Duration::from_millis(500);
+
+/// Appends what `log` gets to `shared` while `work` runs. The log has it all, so a failure here
+/// costs the run nothing.
+pub fn while_doing<T>(log: &Path, shared: &Path, work: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (working, finished) = mpsc::channel::<()>();
+        let copy = move || -> io::Result<()> {
+            std::fs::create_dir_all(files::parent(shared))?;
+            let (mut from, mut to) =
+                (File::open(log)?, File::options().append(true).create(true).open(shared)?);
+            loop {
+                let goes_on = finished.recv_timeout(COPY_EVERY) == Err(RecvTimeoutError::Timeout);
+                io::copy(&mut from, &mut to)?;
+                if !goes_on {
+                    return Ok(());
+                }
+            }
+        };
+        let _ = std::thread::Builder::new().spawn_scoped(scope, move || copy().map_err(crate::log));
+        let outcome = work();
+        drop(working);
+        outcome
+    })
+}

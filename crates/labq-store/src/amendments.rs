@@ -1,0 +1,58 @@
+//! What clients decide about a submission's runs after it is made: where they go, and which are
+//! given up.
+//!
+//! Amendments are numbered like ledger entries, so each is made in the knowledge of all before it.
+
+use std::io;
+use std::path::PathBuf;
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::run::{Change, Event};
+
+use crate::files::{self, Scratch};
+use crate::{Tree, ledger};
+
+const EVENTS_FILE: &str = "events.jsonl";
+
+fn folder(tree: &Tree, submission: u32) -> PathBuf {
+    ledger::entry_folder(tree, submission).join("amendments")
+}
+
+pub fn count(tree: &Tree, submission: u32) -> io::Result<u32> {
+    Ok(files::entries(&folder(tree, submission))?.len() as u32)
+}
+
+/// The lines of each amendment after the first `known`.
+pub fn since(tree: &Tree, submission: u32, known: u32) -> io::Result<Vec<String>> {
+    let path = |number: u32| folder(tree, submission).join(number.to_string()).join(EVENTS_FILE);
+    let read = |number| files::optional(fs::read_to_string(path(number))).transpose();
+    (known..count(tree, submission)?).map(|known| known + 1).map_while(read).collect()
+}
+
+/// False if there is one after the first `known` already: look again, and decide again.
+pub fn commit(tree: &Tree, submission: u32, known: u32, lines: &str) -> io::Result<bool> {
+    let (draft, folder) = (Scratch::folder_in(&tree.scratch())?, folder(tree, submission));
+    files::write_synced(&draft.path().join(EVENTS_FILE), lines.as_bytes())?;
+    files::sync(draft.path())?;
+    fs::create_dir_all(&folder)?;
+    match fs::rename(draft.path(), folder.join((known + 1).to_string())) {
+        Err(error) if files::is_taken(&error) => Ok(false),
+        other => other.and_then(|()| files::sync(&folder)).map(|()| true),
+    }
+}
+
+pub fn lines(changes: impl IntoIterator<Item = (u32, Change)>) -> io::Result<String> {
+    let at = Timestamp::now();
+    let line = |(run, change)| Ok(serde_json::to_string(&Event { run, at, change })? + "\n");
+    changes.into_iter().map(line).collect()
+}
+
+pub fn has_abandoned(tree: &Tree, submission: u32, run: u32) -> bool {
+    let amendments = since(tree, submission, 0).unwrap_or_default();
+    let events =
+        amendments.iter().flat_map(|lines| lines.lines()).map(serde_json::from_str::<Event>);
+    events
+        .flatten()
+        .any(|event| event.run == run && matches!(event.change, Change::Abandoned { .. }))
+}

@@ -1,0 +1,28 @@
+//! How hosts on one drive agree on who takes a run.
+
+use std::io;
+
+use fs_err as fs;
+
+use crate::files::{self, Scratch};
+use crate::{Tree, ledger};
+
+/// Gives the host that has the run, which is `host` unless another came first.
+///
+/// A claim is a folder that is renamed into place with its owner's name inside, so there is never
+/// one without an owner.
+pub fn claim(tree: &Tree, submission: u32, run: u32, host: &str) -> io::Result<String> {
+    let claims = ledger::entry_folder(tree, submission).join("claims");
+    let draft = Scratch::name_in(&claims);
+    fs::create_dir_all(draft.path().join(host))?;
+    let place = claims.join(run.to_string());
+    match fs::rename(draft.path(), &place) {
+        Ok(()) => Ok(host.to_owned()),
+        // NFS can report a rename as failed that went through, and Samba as forbidden one whose
+        // place is taken. What is there settles it.
+        Err(error) => {
+            let owner = files::entries(&place)?.pop().ok_or(error)?;
+            Ok(owner.file_name().to_string_lossy().into_owned())
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One exchange with one host about one submission: it gets what it lacks, and gives its journal.
+
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+
+use labq_core::remote::{Sharing, Station};
+use labq_node::relay::wire::{Admission, Ask, Standing, Sync, Synced};
+use labq_store::transfer::{OwnDisk, Same, Transfer};
+use labq_store::{Result, amendments, files, journal, ledger};
+
+use super::link::{Link, nonsense};
+use super::prepare::send_code;
+use super::watch::Watch;
+
+/// In seconds. An NFS client can take half a minute to show a new folder.
+const DRIVE_PATIENCE: u64 = 45;
+
+pub fn exchange(
+    link: &mut Link,
+    watch: &Watch,
+    station: &Station,
+    wants_cards: bool,
+) -> Result<Standing> {
+    let (name, count) = (station.name(), watch.amendment_count());
+    let member = watch.members.get(name).ok_or_else(|| nonsense("an unknown host"))?;
+    let mut known = member.amendments.unwrap_or(count);
+    if watch.is_fresh && member.amendments.is_none() {
+        admit(link, watch, station)?;
+        known = 0;
+    }
+    let role = watch.submission.role(Some(name));
+    let may_cancel =
+        |run: &&u32| watch.progress.get(**run as usize).is_some_and(|p| role.may_take(p));
+    for _ in 0..4 {
+        if known < count && watch.remote.sharing == Sharing::Nothing && has_later_job(watch, name) {
+            send_outputs(link, watch, station)?;
+        }
+        let mut missing = if known < count {
+            amendments::since(&watch.tree, watch.number, known)?
+        } else {
+            Vec::new()
+        };
+        missing.truncate(count.saturating_sub(known) as usize);
+        let journals = journals(watch, name);
+        let sync = Sync {
+            share: watch.share(station),
+            amendments: missing,
+            amendment_count: count,
+            journals: journals.clone(),
+            has_work: watch.has_work_for(name),
+            cancel: watch.cancelling.iter().filter(may_cancel).copied().collect(),
+            give_up: member.recalls.clone(),
+            wants_cards,
+        };
+        match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
+            (Synced::NotAdmitted, _) => admit(link, watch, station)?,
+            (Synced::Behind(has), _) => known = has,
+            (Synced::Current(standing), lines) => {
+                let mut rest = lines.as_slice();
+                for ((host, offset), &length) in journals.iter().zip(&standing.journal_lengths) {
+                    let own =
+                        rest.split_off(..length).ok_or_else(|| nonsense("a short journal"))?;
+                    if !own.is_empty() {
+                        journal::replicate(&watch.tree, watch.number, host, *offset, own)?;
+                    }
+                }
+                return Ok(*standing);
+            }
+        }
+    }
+    Err(nonsense("it does not take the submission"))
+}
+
+/// The journals to ask a host for, each with the length of the copy here.
+fn journals(watch: &Watch, host: &str) -> Vec<(String, u64)> {
+    let is_wanted = |name: &&String| match watch.remote.sharing {
+        Sharing::Nothing => *name == host,
+        // Those of hosts that are off can be read there too.
+        Sharing::Drive => true,
+        Sharing::Tree => false,
+    };
+    let with_length =
+        |name: &String| (name.clone(), journal::length(&watch.tree, watch.number, name));
+    watch.members.keys().filter(is_wanted).map(with_length).collect()
+}
+
+fn admit(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
+    if !watch.is_fresh {
+        send_code(link, &watch.tree, &watch.submission.code, station)?;
+    }
+    let admission = |entry| -> Result<Ask> {
+        let patience = if watch.is_fresh { DRIVE_PATIENCE } else { 2 };
+        let (share, outputs) = (watch.share(station), watch.outputs()?);
+        Ok(Ask::Admit(Box::new(Admission { share, entry, patience, outputs })))
+    };
+    let export = || ledger::export(&watch.tree, watch.number).map(Some);
+    if watch.remote.sharing == Sharing::Nothing {
+        return link.ask(&admission(export()?)?);
+    }
+    let mut is_on_drive = watch.is_on_drive.lock().unwrap_or_else(PoisonError::into_inner);
+    if *is_on_drive {
+        drop(is_on_drive);
+        return link.ask(&admission(None)?);
+    }
+    send_outputs(link, watch, station)?;
+    link.ask::<()>(&admission(export()?)?)?;
+    *is_on_drive = true;
+    Ok(())
+}
+
+fn has_later_job(watch: &Watch, host: &str) -> bool {
+    let later = watch.submission.jobs.iter().filter(|submitted| !submitted.job.after.is_empty());
+    let mut runs = later.flat_map(|submitted| submitted.runs.clone());
+    runs.any(|run| {
+        watch
+            .progress
+            .get(run as usize)
+            .is_some_and(|p| p.state.is_live() && p.host.as_deref() == Some(host))
+    })
+}
+
+/// Sends the finished results that the submission's runs come after.
+fn send_outputs(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
+    let both = |path: &Path| (watch.tree.root().join(path), station.tree.join(path));
+    let mut pairs: Vec<(PathBuf, PathBuf)> = Vec::new();
+    for (_, saves) in
+        watch.outputs()?.iter().filter(|(_, saves)| watch.tree.root().join(saves).exists())
+    {
+        // The host may put a result of its own into the same configuration's folder.
+        pairs.extend([
+            both(&files::parent(saves).with_file_name(labq_store::CONFIG_FILE)),
+            both(saves),
+        ]);
+    }
+    let mut seen = std::collections::HashSet::new();
+    pairs.retain(|(from, _)| seen.insert(from.clone()));
+    Transfer { from: &mut OwnDisk, to: link, same: Same::Size, deadline: None }
+        .copy(&pairs)
+        .map(drop)
+}

@@ -1,0 +1,264 @@
+//! Bringing ended attempts home.
+//!
+//! An attempt is copied into its folder here, and a success is then published as a local one is.
+//! Only when that is recorded does the host delete its copy.
+
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::remote::{Sharing, Station};
+use labq_core::run::{Change, Event, State};
+use labq_core::submission::PlannedRun;
+use labq_node::relay::wire::Ask;
+use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::publish::Publication;
+use labq_store::transfer::{AnyPath, Disk, Fate, Node, OwnDisk, Piece, Same, Transfer};
+use labq_store::{Result, Tree, files, journal};
+
+use super::link::Link;
+use super::watch::Watch;
+
+const ATTEMPTS_AT_ONCE: usize = 200;
+const LOG_PIECE: u64 = 2 << 20;
+
+/// An attempt that has ended on a host.
+#[derive(Debug)]
+pub struct Parcel {
+    pub index: u32,
+    attempt: u32,
+    run: PlannedRun,
+    is_success: bool,
+    /// Its run was given up.
+    is_late: bool,
+    /// Only the host that ran it can say that it is not there: another may not see it yet.
+    is_first_hand: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Haul {
+    pub has_more: bool,
+    /// Runs that cannot be brought home now.
+    pub failed: Vec<u32>,
+    pub warnings: Vec<String>,
+}
+
+/// The next of the attempts that `station` is to give. On a drive it also stands in for hosts.
+pub fn parcels(
+    watch: &Watch,
+    station: &Station,
+    stands_in_for: impl Fn(&str) -> bool,
+) -> Result<Vec<Parcel>> {
+    let mut parcels = Vec::new();
+    for (index, progress) in
+        watch.as_on_hosts().filter(|(index, _)| !watch.unfetchable.contains(index))
+    {
+        let is_first_hand = progress.host.as_deref() == Some(station.name());
+        if parcels.len() >= ATTEMPTS_AT_ONCE {
+            break;
+        }
+        // One at a time, so that they are recorded in order.
+        if let Some(attempt) = progress.unfetched().next()
+            && (is_first_hand || progress.host.as_deref().is_some_and(&stands_in_for))
+        {
+            let is_success = progress.state == State::Done && attempt == progress.attempts;
+            let (run, is_late) = (watch.runs.get(index)?, watch.late.contains_key(&index));
+            parcels.push(Parcel { index, attempt, run, is_success, is_late, is_first_hand });
+        }
+    }
+    Ok(parcels)
+}
+
+impl Parcel {
+    fn folder(&self, watch: &Watch, tree: &Tree) -> RunFolder {
+        AttemptName { id: self.run.id.clone(), submission: watch.number, attempt: self.attempt }
+            .folder(tree)
+    }
+
+    fn source(&self, watch: &Watch, station: &Station) -> PathBuf {
+        let tree = Tree::elsewhere(&station.tree);
+        if self.is_success { tree.destination(&self.run) } else { self.folder(watch, &tree).0 }
+    }
+
+    fn is_result(&self) -> bool {
+        self.is_success && !self.is_late
+    }
+}
+
+/// `is_kept` says whether the host still needs the results of a job, for runs that come after it.
+pub fn fetch(
+    link: &mut Link,
+    watch: &Watch,
+    station: &Station,
+    parcels: &[Parcel],
+    deadline: Instant,
+    is_kept: impl Fn(&str) -> bool,
+) -> Result<Haul> {
+    let mut haul = Haul::default();
+    let is_home = |parcel: &&Parcel| match parcel.is_result() {
+        true => files::exists_now(&watch.tree.destination(&parcel.run)),
+        false => watch.remote.sharing == Sharing::Tree,
+    };
+    let (mut arrived, away): (Vec<&Parcel>, Vec<&Parcel>) = parcels.iter().partition(is_home);
+    let fates = match watch.remote.sharing {
+        Sharing::Tree => sightings(link, watch, station, &away)?,
+        _ => copy(link, watch, station, &away, deadline, &mut haul)?,
+    };
+    for (parcel, fate) in away.into_iter().zip(fates) {
+        let id = &parcel.run.id;
+        match fate {
+            Fate::Unfinished => {}
+            Fate::NoSource if !parcel.is_first_hand => haul.failed.push(parcel.index),
+            Fate::NoSource => {
+                let is_loss = parcel.is_result() && watch.remote.sharing != Sharing::Tree;
+                haul.warnings.extend(is_loss.then(|| {
+                    format!(
+                        "the result of {id} was deleted on {}, so it counts as missing",
+                        station.name()
+                    )
+                }));
+                arrived.push(parcel);
+            }
+            Fate::Whole => match settle(watch, parcel) {
+                Ok(warning) => {
+                    haul.warnings.extend(warning);
+                    arrived.push(parcel);
+                }
+                Err(error) => {
+                    haul.warnings
+                        .push(format!("cannot store the result of {id}: {}", error.in_one_line()));
+                    haul.failed.push(parcel.index);
+                }
+            },
+        }
+    }
+    if arrived.is_empty() {
+        return Ok(haul);
+    }
+
+    let event = |parcel: &&Parcel| Event {
+        run: parcel.index,
+        at: Timestamp::now(),
+        change: Change::Fetched { attempt: parcel.attempt },
+    };
+    let mut journal = journal::Writer::new(&watch.tree, watch.number, None);
+    journal.append(&arrived.iter().map(event).collect::<Vec<_>>())?;
+    journal.sync()?;
+    haul.has_more = true;
+    if watch.remote.sharing != Sharing::Tree {
+        arrived.retain(|parcel| !(parcel.is_result() && is_kept(&parcel.run.id.job)));
+        link.remove(arrived.iter().map(|parcel| parcel.source(watch, station)).collect())?;
+    }
+    Ok(haul)
+}
+
+/// For results on a drive that this machine does not see: they are on their way if the host does.
+fn sightings(
+    link: &mut Link,
+    watch: &Watch,
+    station: &Station,
+    parcels: &[&Parcel],
+) -> Result<Vec<Fate>> {
+    let paths: Vec<PathBuf> = parcels.iter().map(|parcel| parcel.source(watch, station)).collect();
+    let exist: Vec<bool> =
+        if paths.is_empty() { Vec::new() } else { link.ask(&Ask::Exist(paths))? };
+    Ok(exist
+        .into_iter()
+        .map(|exists| if exists { Fate::Unfinished } else { Fate::NoSource })
+        .collect())
+}
+
+fn copy(
+    link: &mut Link,
+    watch: &Watch,
+    station: &Station,
+    parcels: &[&Parcel],
+    deadline: Instant,
+    haul: &mut Haul,
+) -> Result<Vec<Fate>> {
+    let pair =
+        |parcel: &&Parcel| (parcel.source(watch, station), parcel.folder(watch, &watch.tree).0);
+    let pairs: Vec<_> = parcels.iter().map(pair).collect();
+    let mut transfer =
+        Transfer { from: link, to: &mut OwnDisk, same: Same::Size, deadline: Some(deadline) };
+    match (transfer.copy(&pairs), parcels) {
+        (Ok((fates, _)), _) => {
+            haul.has_more |= fates.contains(&Fate::Unfinished);
+            Ok(fates)
+        }
+        (Err(error), _) if link.is_down() => Err(error),
+        (Err(error), [only]) => {
+            haul.warnings.push(format!(
+                "cannot fetch {} from {}: {}",
+                only.run.id,
+                station.name(),
+                error.in_one_line()
+            ));
+            haul.failed.push(only.index);
+            Ok(vec![Fate::Unfinished])
+        }
+        // One that cannot be read must not keep the others from home.
+        (Err(_), _) => {
+            let singly =
+                parcels.chunks(1).map(|one| copy(link, watch, station, one, deadline, haul));
+            Ok(singly.collect::<Result<Vec<_>>>()?.concat())
+        }
+    }
+}
+
+/// Puts a whole copy where it belongs. Gives a warning for a result that comes too late.
+fn settle(watch: &Watch, parcel: &Parcel) -> Result<Option<String>> {
+    let folder = parcel.folder(watch, &watch.tree);
+    match watch.submission.job_of(parcel.index).filter(|_| parcel.is_result()) {
+        Some(job) => {
+            let publication = Publication::prepare(&watch.tree, job, &parcel.run, &folder)?;
+            publication.sources().try_for_each(files::sync_all)?;
+            publication.commit()?;
+            publication.parents().try_for_each(files::sync)?;
+        }
+        None => {
+            files::sync_all(folder.path())?;
+            files::sync(files::parent(folder.path()))?;
+        }
+    }
+    let (id, kept) = (&parcel.run.id, folder.path().display());
+    Ok((parcel.is_success && parcel.is_late).then(|| {
+        format!("{id} finished after it was given up; that result is kept aside in {kept}")
+    }))
+}
+
+/// Appends what the log of a run's latest attempt has gained on its host to the copy here.
+pub fn refresh_log(
+    link: &mut Link,
+    watch: &Watch,
+    station: &Station,
+    index: u32,
+    attempt: u32,
+) -> Result<()> {
+    let run = watch.runs.get(index)?;
+    let name = AttemptName { id: run.id.clone(), submission: watch.number, attempt };
+    let there = Tree::elsewhere(&station.tree);
+    // In the order in which it is there.
+    let places =
+        [name.folder(&there), RunFolder(there.destination(&run))].map(|f| AnyPath(f.log()));
+    let size = |(path, contents): (AnyPath, Vec<(AnyPath, Node)>)| match contents.first()? {
+        (_, Node::File(stamp)) => Some((path, stamp.size)),
+        _ => None,
+    };
+    let Some((path, size)) =
+        places.clone().into_iter().zip(link.list(places.into())?).find_map(size)
+    else {
+        return Ok(());
+    };
+    let folder = name.folder(&watch.tree);
+    fs::create_dir_all(folder.path())?;
+    let copy =
+        fs::OpenOptions::new().write(true).create(true).truncate(false).open(folder.log())?;
+    for offset in (copy.metadata()?.len()..size).step_by(LOG_PIECE as usize) {
+        let piece = Piece { path: path.clone(), offset, length: (size - offset).min(LOG_PIECE) };
+        copy.file().write_all_at(&link.read(vec![piece])?, offset)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! What users ask of hosts apart from runs: a look, a login, a shell.
+
+use std::process::Command;
+use std::time::Duration;
+
+use labq_core::Refusal;
+use labq_core::description::Host;
+use labq_core::run::ProcessId;
+use labq_node::machine::Outlook;
+use labq_node::relay::wire::{Ask, Reply};
+use labq_store::{Error, Result};
+
+use super::Ssh;
+use super::link::{Link, nonsense};
+use super::openssh::{Manner, Master, Trouble};
+use super::session::Session;
+
+/// logind ends a session's processes within a moment of its connection.
+const SURVIVAL_TIME: Duration = Duration::from_secs(3);
+
+/// Whether a process that leaves its session, as the agent does, outlives its connection.
+#[derive(Debug, Clone)]
+pub enum Survival {
+    Survives,
+    Dies,
+    /// With the reason.
+    Untested(String),
+}
+
+fn unavailable(trouble: Trouble) -> Error {
+    Error::Unavailable(trouble.refusal)
+}
+
+/// Signs in on the terminal, unless there is a connection. True if there was.
+pub fn login(host: &Host) -> Result<bool> {
+    if let Some(master) = Master::existing(&host.address) {
+        match Session::open(&host.address, host.settings.binary.as_deref(), Manner::Quiet) {
+            Ok(_) => return Ok(true),
+            Err(trouble) if trouble.needs_user && Master::existing(&host.address).is_some() => {
+                return Err(unavailable(trouble));
+            }
+            // As after the laptop has slept.
+            Err(_) => master.close(),
+        }
+    }
+    Ok(Master::connect(&host.address, Manner::Login).map_err(unavailable)?.is_reused)
+}
+
+impl Ssh {
+    /// Each host comes with its target's drive.
+    pub fn look(&self, hosts: &[(&Host, Option<&String>)]) -> Vec<Result<Outlook>> {
+        self.tour.borrow_mut().links.on_each(
+            hosts,
+            |(host, _)| host,
+            |link, (host, drive)| {
+                link.ask(&Ask::Look { settings: host.settings.clone(), drive: drive.cloned() })
+            },
+        )
+    }
+
+    pub fn test_survival(&self, hosts: &[&Host]) -> Vec<Survival> {
+        self.tour.borrow_mut().links.on_each(
+            hosts,
+            |host| host,
+            |link, _| match survives(link) {
+                Ok(true) => Survival::Survives,
+                Ok(false) => Survival::Dies,
+                Err(error) => Survival::Untested(error.to_string()),
+            },
+        )
+    }
+
+    /// An `ssh` that runs labq on a host with these arguments, which must need no quoting.
+    pub fn command(&self, host: &Host, has_terminal: bool, arguments: &[&str]) -> Result<Command> {
+        let mut tour = self.tour.borrow_mut();
+        let binary = tour.links.to(host).binary()?;
+        if binary.contains(['\'', '!', '\\']) {
+            return Err(Refusal::new(
+                format!("{binary} cannot be quoted for every shell"),
+                "set LABQ_HOME there to a plainer path",
+            )
+            .into());
+        }
+        tour.links.all().for_each(Link::close);
+        let (master, quoted) = (
+            Master::connect(&host.address, Manner::Quiet).map_err(unavailable)?,
+            format!("'{binary}'"),
+        );
+        Ok(master.command(has_terminal, &[&[quoted.as_str()], arguments].concat()))
+    }
+}
+
+/// Starts a process over a second connection, closes that, and looks through the first.
+fn survives(link: &mut Link) -> Result<bool> {
+    let master = Master::connect_apart(&link.host.address).map_err(unavailable)?;
+    let start = || {
+        Session::through(&master, link.host.settings.binary.as_deref())?
+            .call(&Ask::StartCanary, &[])
+    };
+    let reply = start();
+    master.close();
+    let canary: ProcessId =
+        match serde_json::from_slice(&reply.map_err(unavailable)?.0).map_err(nonsense)? {
+            Reply::Answer(canary) => canary,
+            Reply::Complaint { message, help } => {
+                return Err(Error::Unavailable(Refusal::new(message, help)));
+            }
+        };
+    link.close();
+    std::thread::sleep(SURVIVAL_TIME);
+    link.ask(&Ask::EndCanary(canary))
+}

@@ -1,0 +1,227 @@
+//! Lab machines, over OpenSSH.
+//!
+//! Each host runs its share with its own agent, as if it had been submitted there. The client only
+//! delivers, copies journals and fetches, and any later command can take over where it stopped.
+
+mod bootstrap;
+mod exchange;
+mod fetch;
+mod hosts;
+mod link;
+mod openssh;
+mod prepare;
+mod session;
+mod tour;
+mod watch;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::time::{Duration, Instant};
+
+use labq_core::remote::{Remote, Sharing};
+use labq_core::run::{Change, Ending, Exit, State, Ticket};
+use labq_core::submission::{Entry, Submission};
+use labq_store::{Result, Tree, ledger};
+
+use crate::{Fetch, News, Target};
+pub use hosts::{Survival, login};
+pub use prepare::Order;
+use tour::{Purpose, Tour};
+use watch::Watch;
+
+/// Hosts are asked often while things happen, and ever less often while nothing does.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const QUICK_FETCH: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Ssh {
+    person: String,
+    tour: RefCell<Tour>,
+    /// The last ledger entry that has been looked at.
+    seen: Cell<u32>,
+    /// The token of the submission that this command is making.
+    staged: RefCell<Option<String>>,
+    /// When the last round ended, and how long to wait for the next.
+    pace: Cell<(Instant, Duration)>,
+}
+
+impl Ssh {
+    pub fn new(person: String) -> Self {
+        let pace = Cell::new((Instant::now(), SHORTEST_PAUSE));
+        Self {
+            person,
+            tour: RefCell::default(),
+            seen: Cell::new(0),
+            staged: RefCell::default(),
+            pace,
+        }
+    }
+
+    /// Accepts the key of a host that has none on record. A changed key is never accepted.
+    pub fn trust_new_keys(&self) {
+        self.tour.borrow_mut().links.trusts_new_keys = true;
+    }
+
+    /// Finds the hosts that can take the jobs, and sends them the code.
+    pub fn prepare(&self, tree: &Tree, order: &Order<'_>) -> Result<Remote> {
+        let remote = prepare::prepare(&mut self.tour.borrow_mut().links, tree, order)?;
+        // What these hosts finished late must be out of the way before they get the runs again.
+        self.tour(tree)?.round(tree, Purpose::default())?;
+        Ok(remote)
+    }
+
+    /// With every submission of this user's that is not closed.
+    fn tour(&self, tree: &Tree) -> Result<RefMut<'_, Tour>> {
+        let mut tour = self.tour.borrow_mut();
+        for number in ledger::numbers(tree)?.into_iter().filter(|&number| number > self.seen.get())
+        {
+            self.seen.set(number);
+            // The survey says so if an entry cannot be read.
+            if let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, number)
+                && self.owns(tree, &submission)
+                && let Ok(Some(mut watch)) = Watch::open(tree, number, *submission)
+            {
+                watch.is_fresh = self.staged.borrow().as_ref() == Some(&watch.submission.token);
+                tour.watches.insert(number, watch);
+            }
+        }
+        Ok(tour)
+    }
+
+    /// Gives up what a host has, so that it can be run again. Returns how many runs that was, or
+    /// `None` if no unfinished submission has this host.
+    pub fn declare_gone(&self, tree: &Tree, host: &str) -> Result<Option<usize>> {
+        let mut tour = self.tour(tree)?;
+        while tour.round(tree, Purpose::default())?.has_more {}
+        let exit = Exit::because(
+            Ending::Lost,
+            format!("{host} was declared gone; `labq run` starts it again"),
+        );
+        let mut given_up = None;
+        for watch in tour.watches.values_mut().filter(|watch| watch.members.contains_key(host)) {
+            watch.note(host, |contact| contact.is_gone = true);
+            let is_last = watch.members.values().all(|member| member.contact.is_gone);
+            // On a drive, what it has finished can be had from the others.
+            let takes_results_along = match watch.remote.sharing {
+                Sharing::Nothing => true,
+                Sharing::Drive => is_last,
+                Sharing::Tree => false,
+            };
+            loop {
+                let lost = (0..).zip(&watch.progress).filter(|(_, p)| {
+                    let is_away = p.state == State::Done && !p.unfetched().is_empty();
+                    (is_last || p.host.as_deref() == Some(host))
+                        && (p.state.is_live() || (is_away && takes_results_along))
+                });
+                let changes: Vec<_> =
+                    lost.map(|(run, _)| (run, Change::Abandoned { exit: exit.clone() })).collect();
+                let count = changes.len();
+                if watch.amend(changes)? {
+                    *given_up.get_or_insert(0) += count;
+                    break;
+                }
+            }
+        }
+        tour.round(tree, Purpose::default())?;
+        Ok(given_up)
+    }
+}
+
+impl Target for Ssh {
+    /// From any machine, but not from a copy of the project, which would take its results away.
+    fn owns(&self, tree: &Tree, submission: &Submission) -> bool {
+        let origin = &submission.owner.tree;
+        submission.user == self.person
+            && submission.remote.as_ref().is_some_and(|remote| {
+                remote.sharing == Sharing::Tree
+                    || origin == tree.root()
+                    || !Tree::elsewhere(origin).state().exists()
+            })
+    }
+
+    /// The ledger entry says all, and each poll delivers what is undelivered.
+    fn stage(&self, _: u32, submission: &Submission) -> Result<()> {
+        self.staged.replace(Some(submission.token.clone()));
+        Ok(())
+    }
+
+    fn has(&self, _: &Submission) -> bool {
+        true
+    }
+
+    fn withdraw(&self, _: &Submission) {}
+
+    fn poll(&self, tree: &Tree, fetch: Fetch) -> Result<News> {
+        let (mut tour, began) = (self.tour(tree)?, Instant::now());
+        let purpose = Purpose { calls_everyone: fetch == Fetch::Late, ..Purpose::default() };
+        while tour.round(tree, purpose)?.has_more
+            && (fetch != Fetch::Quick || began.elapsed() < QUICK_FETCH)
+        {}
+        self.pace.set((Instant::now(), SHORTEST_PAUSE));
+        Ok(tour.news())
+    }
+
+    fn cancel(&self, tree: &Tree, tickets: &[Ticket]) -> Result<()> {
+        let mut tour = self.tour(tree)?;
+        for ticket in tickets {
+            tour.watches
+                .entry(ticket.submission)
+                .and_modify(|watch| watch.cancelling.extend([ticket.index]));
+        }
+        tour.round(tree, Purpose::default()).map(drop)
+    }
+
+    fn wait(&self, tree: &Tree, submissions: &[u32], timeout: Duration) -> Result<Option<News>> {
+        let (last, pause) = self.pace.get();
+        if let Some(left) = pause.checked_sub(last.elapsed()) {
+            self.tour.borrow_mut().links.all().for_each(link::Link::give_way);
+            std::thread::sleep(left.min(timeout));
+            if left > timeout {
+                return Ok(None);
+            }
+        }
+        let mut tour = self.tour(tree)?;
+        let round = tour.round(tree, Purpose { moves_runs: true, ..Purpose::default() })?;
+        let pause = match (round.has_more, round.has_changed) {
+            (true, _) => Duration::ZERO,
+            (false, true) => SHORTEST_PAUSE,
+            (false, false) => (pause * 5 / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+        };
+        self.pace.set((Instant::now(), pause));
+        let is_final =
+            submissions.iter().all(|number| tour.watches.get(number).is_none_or(Watch::is_stuck));
+        Ok(Some(News { is_final, ..tour.news() }))
+    }
+
+    fn refresh_log(&self, tree: &Tree, ticket: Ticket) -> Result<()> {
+        let mut tour = self.tour(tree)?;
+        let Tour { watches, links, .. } = &mut *tour;
+        let Some(watch) =
+            watches.get_mut(&ticket.submission).filter(|w| w.remote.sharing != Sharing::Tree)
+        else {
+            return Ok(());
+        };
+        let Some(_lock) = Tour::fetch_lock(tree)? else { return Ok(()) };
+        watch.refresh()?;
+        let away = watch
+            .progress
+            .get(ticket.index as usize)
+            .filter(|p| p.attempts > p.fetched && !p.is_abandoned);
+        let Some((progress, station)) =
+            away.and_then(|p| Some((p, watch.submission.station(p.host.as_ref()?)?)))
+        else {
+            return Ok(());
+        };
+        match fetch::refresh_log(
+            links.to(&station.host),
+            watch,
+            station,
+            ticket.index,
+            progress.attempts,
+        ) {
+            // The news says why a host is silent, and what has been copied so far can be shown.
+            Err(labq_store::Error::Unavailable(_)) => Ok(()),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! A submission to other machines, as this one knows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use jiff::{SignedDuration, Timestamp};
+use labq_core::remote::{Remote, Sharing, Station};
+use labq_core::run::{Change, Progress, State, Ticket};
+use labq_core::submission::Submission;
+use labq_node::relay::wire::{Share, Standing};
+use labq_store::ledger::{self, RunList};
+use labq_store::{Result, Tree, amendments, files, journal};
+use serde::{Deserialize, Serialize};
+
+const NOTE_CONTACT_EVERY: SignedDuration = SignedDuration::from_secs(5);
+
+/// `hosts/<host>.json` in a ledger entry.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contact {
+    pub heard: Option<Timestamp>,
+    /// The user said so. It is then not called unasked.
+    pub is_gone: bool,
+    /// Nothing more is to be had from it, or to be tidied on it.
+    pub is_closed: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Member {
+    pub contact: Contact,
+    /// From the latest exchange, if that went through.
+    pub standing: Option<Standing>,
+    /// How many amendments it is known to have.
+    pub amendments: Option<u32>,
+    /// Runs that it is to be asked to give up.
+    pub recalls: Vec<u32>,
+}
+
+#[derive(Debug)]
+pub struct Watch {
+    pub tree: Tree,
+    pub number: u32,
+    pub submission: Submission,
+    pub remote: Remote,
+    pub runs: RunList,
+    pub progress: Vec<Progress>,
+    /// What the hosts say of runs that were given up.
+    pub late: BTreeMap<u32, Progress>,
+    /// The runs that it comes after, as they were when it was opened. That stands for those whose
+    /// submission was closed by then.
+    pub settled: BTreeMap<Ticket, Progress>,
+    /// By host name.
+    pub members: BTreeMap<String, Member>,
+    pub cancelling: BTreeSet<u32>,
+    /// Runs whose files this command has failed to bring home.
+    pub unfetchable: BTreeSet<u32>,
+    /// This command has just made it, and has sent the code.
+    pub is_fresh: bool,
+    /// Whether a host has put it on the drive. Only one may, or hosts that do not share the drive
+    /// after all would each run everything.
+    pub is_on_drive: Mutex<bool>,
+    reader: journal::Reader,
+}
+
+fn contact_file(tree: &Tree, number: u32, host: &str) -> PathBuf {
+    ledger::entry_folder(tree, number).join(format!("hosts/{host}.json"))
+}
+
+fn awaited_progress(tree: &Tree, submission: &Submission) -> Result<BTreeMap<Ticket, Progress>> {
+    let awaited =
+        submission.jobs.iter().flat_map(|submitted| submitted.waits_for.values()).flatten();
+    let mut found = BTreeMap::new();
+    for number in awaited.map(|ticket| ticket.submission).collect::<BTreeSet<_>>() {
+        let all = journal::read_progress(tree, number)?;
+        found.extend((0..).map(|index| Ticket { submission: number, index }).zip(all));
+    }
+    Ok(found)
+}
+
+impl Watch {
+    /// `None` if there is nothing more to do for it.
+    pub fn open(tree: &Tree, number: u32, submission: Submission) -> Result<Option<Self>> {
+        let Some(remote) = submission.remote.clone() else { return Ok(None) };
+        let member = |station: &Station| {
+            let contact =
+                files::read_json(&contact_file(tree, number, station.name())).unwrap_or_default();
+            (station.name().to_owned(), Member { contact, ..Member::default() })
+        };
+        let members: BTreeMap<String, Member> = remote.stations.iter().map(member).collect();
+        if members.values().all(|member| member.contact.is_closed) {
+            return Ok(None);
+        }
+        let was_heard = members.values().any(|member| member.contact.heard.is_some());
+        Ok(Some(Self {
+            tree: tree.clone(),
+            number,
+            runs: RunList::open(tree, number)?,
+            progress: vec![Progress::default(); submission.run_count() as usize],
+            late: BTreeMap::new(),
+            settled: awaited_progress(tree, &submission)?,
+            members,
+            cancelling: BTreeSet::new(),
+            unfetchable: BTreeSet::new(),
+            is_fresh: false,
+            is_on_drive: Mutex::new(was_heard || remote.sharing == Sharing::Tree),
+            reader: journal::Reader::new(tree, number),
+            submission,
+            remote,
+        }))
+    }
+
+    /// Takes in what the journals have gained, and says whether that was anything.
+    pub fn refresh(&mut self) -> Result<bool> {
+        let mut has_changed = false;
+        for event in self.reader.read_new()? {
+            let Some(progress) = self.progress.get_mut(event.run as usize) else { continue };
+            if matches!(event.change, Change::Abandoned { .. }) {
+                self.late.entry(event.run).or_insert_with(|| progress.clone());
+            } else if let Some(late) = self.late.get_mut(&event.run) {
+                late.apply(&event);
+            }
+            let before = progress.clone();
+            progress.apply(&event);
+            has_changed |= *progress != before;
+        }
+        let is_unheeded =
+            |progress: &Progress| progress.state.is_live() && !progress.cancel_requested;
+        self.cancelling.retain(|&run| self.progress.get(run as usize).is_some_and(is_unheeded));
+        Ok(has_changed)
+    }
+
+    pub fn amendment_count(&self) -> u32 {
+        self.reader.amendments()
+    }
+
+    /// False if another command has amended it since the last refresh.
+    pub fn amend(&mut self, changes: Vec<(u32, Change)>) -> Result<bool> {
+        let is_made = changes.is_empty()
+            || amendments::commit(
+                &self.tree,
+                self.number,
+                self.amendment_count(),
+                &amendments::lines(changes)?,
+            )?;
+        self.refresh()?;
+        Ok(is_made)
+    }
+
+    pub fn share(&self, station: &Station) -> Share {
+        Share {
+            station: station.clone(),
+            number: self.number,
+            token: self.submission.token.clone(),
+        }
+    }
+
+    /// Each run as its host has it, whether or not it was given up.
+    pub fn as_on_hosts(&self) -> impl Iterator<Item = (u32, &Progress)> {
+        (0..)
+            .zip(&self.progress)
+            .map(|(run, progress)| (run, self.late.get(&run).unwrap_or(progress)))
+    }
+
+    /// Whether a run is yet to end, or its files are yet to come home.
+    fn is_owed(&self, progress: &Progress) -> bool {
+        let can_be_had = || {
+            let hosts = self.members.iter().filter(|(_, member)| !member.contact.is_gone);
+            let mut hosts = hosts.map(|(name, _)| name);
+            hosts.any(|name| {
+                self.remote.sharing != Sharing::Nothing || progress.host.as_ref() == Some(name)
+            })
+        };
+        progress.state.is_live()
+            || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_had())
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.progress.iter().any(|progress| self.is_owed(progress))
+    }
+
+    /// Whether this host has something of the submission, or could be given something.
+    pub fn concerns(&self, host: &str) -> bool {
+        let is_shared = self.remote.sharing != Sharing::Nothing;
+        let concerns =
+            |p: &Progress| is_shared || p.is_movable() || p.host.as_deref() == Some(host);
+        self.members.get(host).is_some_and(|member| !member.contact.is_gone)
+            && self.progress.iter().any(|progress| concerns(progress) && self.is_owed(progress))
+    }
+
+    pub fn has_work_for(&self, host: &str) -> bool {
+        let role = self.submission.role(Some(host));
+        self.progress.iter().any(|progress| progress.state.is_live() && role.may_take(progress))
+    }
+
+    /// Whether only the user can get it any further.
+    pub fn is_stuck(&self) -> bool {
+        let is_halted = |member: &Member| {
+            member.contact.is_gone
+                || member.standing.as_ref().is_some_and(|s| s.report.halt.is_some())
+        };
+        let are_all_halted = self.members.values().all(is_halted);
+        let is_at_rest = |(run, progress): (u32, &Progress)| match progress.state {
+            State::Queued => are_all_halted,
+            State::Running => false,
+            _ => !self.is_owed(progress) || self.unfetchable.contains(&run),
+        };
+        (0..).zip(&self.progress).all(is_at_rest)
+    }
+
+    pub fn comes_after(&self, job: &str) -> bool {
+        self.submission
+            .jobs
+            .iter()
+            .any(|submitted| submitted.job.after.iter().any(|name| name == job))
+    }
+
+    /// The links of `{after.JOB}`, each with its target relative to the tree.
+    pub fn outputs(&self) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let relative = |(link, target): (PathBuf, PathBuf)| {
+            Some((link, target.strip_prefix(&self.submission.owner.tree).ok()?.to_owned()))
+        };
+        Ok(ledger::read_outputs(&self.tree, self.number)?
+            .into_iter()
+            .filter_map(relative)
+            .collect())
+    }
+
+    pub fn note_heard(&mut self, host: &str) {
+        let now = Timestamp::now();
+        self.note(host, |contact| {
+            let is_recent =
+                contact.heard.is_some_and(|at| at.duration_until(now).abs() < NOTE_CONTACT_EVERY);
+            contact.heard = contact.heard.filter(|_| is_recent).or(Some(now));
+            contact.is_gone = false;
+        });
+    }
+
+    pub fn note(&mut self, host: &str, change: impl FnOnce(&mut Contact)) {
+        let Some(Member { contact, .. }) = self.members.get_mut(host) else { return };
+        let before = contact.clone();
+        change(contact);
+        if *contact != before {
+            let path = contact_file(&self.tree, self.number, host);
+            // Without it, the next command merely asks a host that it need not.
+            let _ = std::fs::create_dir_all(files::parent(&path))
+                .and_then(|()| files::replace(&path, &serde_json::to_vec(contact)?));
+        }
+    }
+}

@@ -1,0 +1,39 @@
+use labq_core::text::{count, first_few};
+use labq_targets::Fetch;
+
+use crate::failure::{Outcome, Result};
+use crate::ui;
+use crate::workspace::Workspace;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let workspace = Workspace::around_here()?;
+        let spinner = ui::spinner("Fetching. Ctrl-C stops, and the next fetch goes on from there.");
+        let surveyed = workspace.targets.survey(&workspace.tree, Fetch::Late);
+        spinner.finish_and_clear();
+        let (survey, news) = surveyed?;
+        workspace.mention(&news);
+
+        let (mut away, mut unfinished, mut has_doubts) = (Vec::new(), 0, false);
+        for found in survey.inventory.runs() {
+            away.extend(found.run.is_away.then(|| found.id()));
+            unfinished += usize::from(found.run.state().is_live());
+            has_doubts |=
+                matches!(found.run.doubt, Some(labq_core::inventory::Doubt::Unreachable { .. }));
+        }
+        if !away.is_empty() {
+            ui::error(
+                format_args!("{} could not be brought home", first_few(away, 5)),
+                "`labq fetch` tries again",
+            );
+            return Ok(Outcome::Unsuccessful);
+        }
+        let rest = Some(format!(" {} yet to finish.", count(unfinished, "run")))
+            .filter(|_| unfinished > 0);
+        ui::say(format_args!("All that is known to be done is here.{}", rest.unwrap_or_default()));
+        Ok(if has_doubts { Outcome::Unsuccessful } else { Outcome::Success })
+    }
+}

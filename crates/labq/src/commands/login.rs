@@ -1,0 +1,36 @@
+use labq_core::description::SshTarget;
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::project::Project;
+use crate::ui;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A target, or some of its hosts as TARGET:HOST,HOST [default: every target]
+    #[arg(value_name = "TARGET")]
+    targets: Vec<String>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let project = Project::around_here()?;
+        let targets: Vec<SshTarget> =
+            project.targets(&self.targets)?.into_iter().flatten().collect();
+        if targets.is_empty() {
+            let help = "describe a target in ~/.config/labq/config.toml, as [targets.lab] with hosts = [\"…\"]";
+            return refuse("there is no host to sign in to", help);
+        }
+        let mut outcome = Outcome::Success;
+        for host in targets.iter().flat_map(|target| &target.hosts) {
+            match labq_targets::ssh::login(host) {
+                Ok(true) => ui::say(format_args!("{} was connected already.", host.name())),
+                Ok(false) => ui::say(format_args!("{} is connected.", host.name())),
+                Err(error) => {
+                    ui::error(format_args!("{}: {error}", host.name()), error.help());
+                    outcome = Outcome::Unsuccessful;
+                }
+            }
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,54 @@
+use std::ffi::OsString;
+
+use labq_core::text::printable;
+use labq_node::machine::Outlook;
+use labq_targets::Ssh;
+
+use super::flags::{self, StatusFlags};
+use super::workers;
+use crate::commands::hosts::holder;
+use crate::failure::{Outcome, Result};
+use crate::project::{self, Project};
+use crate::ui;
+
+#[derive(Debug, clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct StatusArgs {
+    /// Its flags; `labq ludwig-status --help` lists them
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    flags: Vec<OsString>,
+}
+
+impl StatusArgs {
+    pub fn run(self) -> Result<Outcome> {
+        let flags: StatusFlags = flags::read("ludwig-status", self.flags);
+        let project = Project::around_here()?;
+        let (target, _) =
+            workers::find(&project, flags.ludwig_data.as_deref(), flags.worker.as_deref())?;
+        let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
+        let width = target.hosts.iter().map(|host| host.name().len()).max().unwrap_or(0);
+        for (host, outlook) in
+            target.hosts.iter().zip(Ssh::new(project::person(&project.settings)).look(&hosts))
+        {
+            let state = outlook.map_or_else(
+                |error| format!("unreachable: {}", error.in_one_line()),
+                |o| describe(&o),
+            );
+            ui::result(format_args!("{:width$}  {state}", host.name()))?;
+        }
+        Ok(Outcome::Success)
+    }
+}
+
+fn describe(outlook: &Outlook) -> String {
+    let runs = match (outlook.running, outlook.queued) {
+        (0, 0) => "idle".to_owned(),
+        (running, queued) => format!("{running} running, {queued} queued"),
+    };
+    let cards = outlook
+        .gpus
+        .iter()
+        .map(|usage| format!("GPU {}: {}", usage.state.card.index, holder(usage)));
+    let faults = outlook.faults.iter().map(|fault| format!("unhealthy: {}", printable(fault)));
+    [runs].into_iter().chain(cards).chain(faults).collect::<Vec<_>>().join("; ")
+}

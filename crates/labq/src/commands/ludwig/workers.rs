@@ -1,0 +1,60 @@
+//! Which machines are Ludwig's workers.
+
+use std::path::{Path, PathBuf};
+
+use labq_core::description::{Settings, SshTarget};
+use labq_core::job::LUDWIG_JOB;
+
+use super::drive;
+use crate::failure::{Result, refuse};
+use crate::project::{DESCRIPTION_FILE, Project, toml_file};
+
+/// The target named `ludwig`, or else the only one with a drive.
+pub fn among(settings: &Settings) -> Option<&SshTarget> {
+    let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
+    settings.targets.get(LUDWIG_JOB).or(with_drive.next().filter(|_| with_drive.next().is_none()))
+}
+
+/// The workers, and where this machine has their drive. `only` is a worker or a group, and a
+/// target counts as a group too.
+pub fn find(
+    project: &Project,
+    named_drive: Option<&Path>,
+    only: Option<&str>,
+) -> Result<(SshTarget, PathBuf)> {
+    let own = only.and_then(|name| project.settings.targets.get(name)).or(among(&project.settings));
+    let drive = drive::locate(project, named_drive, own)?;
+    let mut target = match own {
+        Some(target) => target.clone(),
+        None => from_drive(&drive, only)?,
+    };
+    if let Some(only) = only.filter(|&only| only != target.name) {
+        target = target.narrowed(only)?;
+    }
+    target.drive.get_or_insert_with(|| drive::on_workers(&drive));
+    Ok((target, drive))
+}
+
+fn from_drive(drive: &Path, only: Option<&str>) -> Result<SshTarget> {
+    let path = drive.join(DESCRIPTION_FILE);
+    let lab = toml_file::read(&path, Settings::parse)?.unwrap_or_default();
+    let sole = lab.targets.values().next().filter(|_| lab.targets.len() == 1);
+    let Some(target) = only.and_then(|name| lab.targets.get(name)).or(among(&lab)).or(sole) else {
+        return refuse(
+            "labq does not know Ludwig's workers",
+            format!(
+                "list them as [targets.ludwig] with hosts = [\"…\"], in {} for the whole lab or in \
+                 ~/.config/labq/config.toml; or run here with --local or --isolated",
+                path.display()
+            ),
+        );
+    };
+    // Others write this file, so it must not choose a file of this machine's to be sent.
+    if target.hosts.iter().any(|host| host.settings.binary.is_some()) {
+        return refuse(
+            format!("{} sets `binary`", path.display()),
+            "remove it, and install labq in ~/.local/bin on those workers",
+        );
+    }
+    Ok(target.clone())
+}

@@ -1,0 +1,167 @@
+use std::io::IsTerminal;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use labq_core::Refusal;
+use labq_core::description::{Host, Machine, SshTarget};
+use labq_core::gpu::{Card, GpuNeed};
+use labq_core::job::{Job, Program};
+use labq_core::launch::gpu_variables;
+use labq_core::units::Size;
+use labq_node::gpu::{Lease, Lessor};
+use labq_node::machine::Outlook;
+use labq_targets::{Local, Ssh};
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGINT, SIGQUIT};
+
+use super::with_help;
+use crate::failure::{Outcome, Result, refuse};
+use crate::project::{self, Project};
+use crate::ui;
+
+const ASK_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A command to run instead of your shell
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// A target, of which the host with the most free cards is taken, or TARGET:HOST
+    #[arg(long, value_name = "TARGET")]
+    on: Option<String>,
+    /// How many GPUs to hold
+    #[arg(long, default_value_t = 1)]
+    gpus: u32,
+    /// Models that will do, such as a100,h100
+    #[arg(long, value_name = "MODEL", value_delimiter = ',')]
+    gpu_model: Vec<String>,
+    /// The least memory of each GPU, such as 24G
+    #[arg(long, value_name = "SIZE", value_parser = with_help::<Size>)]
+    gpu_memory: Option<Size>,
+    /// A [`Wish`] from another machine, in hex, which no login shell needs quoted.
+    #[arg(long, hide = true)]
+    wish: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Wish {
+    person: String,
+    need: GpuNeed,
+    settings: Machine,
+    command: Vec<String>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        if let Some(hex) = &self.wish {
+            let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
+            let json: Option<Vec<u8>> = hex.as_bytes().chunks(2).map(byte).collect();
+            return match json.and_then(|json| serde_json::from_slice(&json).ok()) {
+                Some(wish) => hold(&wish),
+                None => {
+                    refuse("the labq on this host does not understand the request", "upgrade it")
+                }
+            };
+        }
+        let project = Project::around_here()?;
+        let need = GpuNeed {
+            count: Some(self.gpus),
+            where_present: false,
+            models: self.gpu_model,
+            memory: self.gpu_memory,
+        };
+        let mut wish = Wish {
+            person: project::person(&project.settings),
+            need,
+            settings: Machine::default(),
+            command: self.command,
+        };
+        let Some(target) = self.on.map(|on| project.settings.target(&on)).transpose()?.flatten()
+        else {
+            return hold(&wish);
+        };
+
+        let ssh = Ssh::new(wish.person.clone());
+        let host = choose_host(&ssh, &target, &wish.need)?;
+        wish.settings = host.settings.clone();
+        let json = serde_json::to_vec(&wish).map_err(std::io::Error::from)?;
+        let hex: String = json.iter().map(|byte| format!("{byte:02x}")).collect();
+        let status = ssh
+            .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &hex])?
+            .status()?;
+        Ok(if status.success() { Outcome::Success } else { Outcome::Unsuccessful })
+    }
+}
+
+fn choose_host<'a>(ssh: &Ssh, target: &'a SshTarget, need: &GpuNeed) -> Result<&'a Host> {
+    let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
+    let wanted = need.count.unwrap_or(0) as usize;
+    let merit = |outlook: &Outlook| {
+        let fitting = || outlook.gpus.iter().filter(|usage| need.accepts(&usage.state.card));
+        let free = fitting().filter(|usage| usage.is_free()).count() as i64;
+        (fitting().count() >= wanted).then_some(free - outlook.waiting.len() as i64)
+    };
+    let (mut best, mut causes): (Option<(i64, &Host)>, _) = (None, String::new());
+    for (host, outlook) in target.hosts.iter().zip(ssh.look(&hosts)) {
+        match outlook.as_ref().map(merit) {
+            Ok(Some(merit)) if best.is_none_or(|(most, _)| merit > most) => {
+                best = Some((merit, host))
+            }
+            Ok(_) => {}
+            Err(error) => causes += &format!("\n  {}: {}", host.name(), error.in_one_line()),
+        }
+    }
+    let message =
+        format!("no host of {} has {}{causes}", target.name, need.describe(wanted as u32));
+    Ok(best
+        .ok_or_else(|| {
+            Refusal::new(message, "`labq hosts` shows what there is; --gpus 0 asks for none")
+        })?
+        .1)
+}
+
+fn hold(wish: &Wish) -> Result<Outcome> {
+    let environment = labq_node::relay::environment(&wish.settings)?;
+    let shell = std::env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned());
+    let (program, arguments) = wish.command.split_first().unwrap_or((&shell, &[]));
+    let lease = lease(wish)?;
+    let cards: Vec<String> =
+        lease.cards.iter().map(|card| format!("GPU {} ({})", card.index, card.name)).collect();
+    let held = if cards.is_empty() { "no GPU".to_owned() } else { cards.join(", ") };
+    ui::say(format_args!("You hold {held} on {} until you exit.", labq_node::sys::host_name()));
+
+    // Those keys are the shell's.
+    for signal in [SIGINT, SIGQUIT] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(environment).envs(gpu_variables(&lease.indexes()));
+    let mut child = lease.spawn(&mut command).map_err(|error| {
+        Refusal::new(format!("cannot start `{program}`: {error}"), "check its name")
+    })?;
+    Ok(if child.wait()?.success() { Outcome::Success } else { Outcome::Unsuccessful })
+}
+
+/// Waits in the same line as runs do.
+fn lease(wish: &Wish) -> Result<Lease> {
+    let count @ 1.. = wish.need.count.unwrap_or(0) else { return Ok(Lease::default()) };
+    let job =
+        Job { gpu: wish.need.clone(), ..Job::new("the shell", Program::Arguments(Vec::new())) };
+    let capacity = Local::capacity(&Machine::default(), true)?;
+    let help = "`labq hosts` shows what there is; --on names a target, and --gpus 0 asks for none";
+    capacity.check(&job, "this machine").map_err(|refusal| Refusal::new(refusal.message, help))?;
+    let wanted: Vec<&Card> = capacity.cards_for(&job).collect();
+    let (mut lessor, mut said) = (Lessor::default(), String::new());
+    loop {
+        match lessor.acquire(&(), &wish.person, count, &wanted) {
+            Ok(lease) => return Ok(lease),
+            Err(reason) if reason != said => {
+                ui::say(ui::dim(format_args!("{reason}; Ctrl-C gives up")));
+                said = reason;
+            }
+            Err(_) => {}
+        }
+        std::thread::sleep(ASK_EVERY);
+    }
+}
