@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import bed as bed_module
 import pytest
 from harness import CHECKOUT, Lab, unavailable
 
@@ -21,6 +22,10 @@ def lab(binary, tmp_path):
     # The path of a socket must be short.
     with tempfile.TemporaryDirectory(prefix="labq-") as runtime:
         lab = Lab(binary, tmp_path.resolve(), runtime)
+        # However full this machine's disk is.
+        config = Path(lab.env["HOME"], ".config/labq/config.toml")
+        config.parent.mkdir(parents=True)
+        config.write_text("[targets.local]\nmax_full = 100\n")
         yield lab
         lab.kill_everything()
 
@@ -31,3 +36,17 @@ def old_python():
     if not os.path.exists(python):
         unavailable("needs Python 3.7 with pandas and PyYAML in LABQ_TEST_OLD_PYTHON")
     return python
+
+
+@pytest.fixture(scope="session")
+def bed_folder(binary):
+    if os.geteuid() != 0:
+        unavailable("the test bed needs root")
+    with bed_module.folder_with(binary) as folder:
+        yield folder
+
+
+@pytest.fixture
+def bed(bed_folder):
+    with bed_module.Bed(bed_folder) as bed:
+        yield bed

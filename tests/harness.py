@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-PATIENCE = 120
+PATIENCE = int(os.environ.get("LABQ_TEST_PATIENCE", "120"))
 
 # Notes that it has started, with its own and its supervisor's pid, then waits for `open_gate`.
 GATED = (
@@ -86,9 +86,17 @@ class Lab:
         self.root = self.folder / source.name
         shutil.copytree(source, self.root, ignore=shutil.ignore_patterns("runs", ".labq"))
 
+    def wrap(self, command):
+        """The command that runs `command` as this user."""
+        return command
+
+    def outside(self, path):
+        """A path that labq gave, as the test sees it."""
+        return path
+
     def call(self, *command, code=0, cwd=None):
         result = subprocess.run(
-            command,
+            self.wrap(command),
             cwd=cwd or self.root,
             env=self.env,
             stdin=subprocess.DEVNULL,
@@ -114,7 +122,11 @@ class Lab:
         output = self.folder / f"output-{time.monotonic_ns()}"
         with output.open("w") as file:
             process = subprocess.Popen(
-                [self.binary, *args], cwd=self.root, env=self.env, stdout=file, stderr=file
+                self.wrap([self.binary, *args]),
+                cwd=self.root,
+                env=self.env,
+                stdout=file,
+                stderr=file,
             )
         process.output = output
         return process
@@ -130,7 +142,9 @@ class Lab:
         return [run["state"] for run in self.runs(*names).values()]
 
     def saved(self, run, name):
-        return (Path(self.runs(run)[run]["dir"]) / "saves" / name).read_bytes().decode()
+        return (
+            (self.outside(Path(self.runs(run)[run]["dir"])) / "saves" / name).read_bytes().decode()
+        )
 
     def agent_pid(self):
         return self.json("agent", "status")["pid"]

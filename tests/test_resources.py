@@ -20,7 +20,7 @@ def two_cores_and_a_gigabyte(lab):
         unavailable("needs two cores")
     lab.write("report.py", REPORT)
     config = lab.folder / "config.toml"
-    config.write_text('[targets.local]\ncpus = 2\nmemory = "1G"\n')
+    config.write_text('[targets.local]\ncpus = 2\nmemory = "1G"\nmax_full = 100\n')
     lab.env["LABQ_CONFIG"] = str(config)
 
 

@@ -12,8 +12,9 @@ use super::link::{Link, nonsense};
 use super::prepare::send_code;
 use super::watch::Watch;
 
-/// In seconds. An NFS client can take half a minute to show a new folder.
-const DRIVE_PATIENCE: u64 = 45;
+/// In seconds: how long a new folder may take to show on the drive. A host that is slower still
+/// joins in at a later contact.
+const DRIVE_PATIENCE: u64 = 12;
 
 pub fn exchange(
     link: &mut Link,

@@ -1,0 +1,163 @@
+"""The test bed's real SSH hosts, and users without root who run labq on its laptop."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import textwrap
+from pathlib import Path
+
+from harness import CHECKOUT, Lab, until
+
+TESTBED = CHECKOUT / "tests/testbed/testbed"
+UIDS = {"alice": 42001, "bob": 42002}
+FIVE = ["lab1", "lab2", "inner", "noisy", "csh"]
+
+# Notes its start, then waits for its own gate, its host's or the common one.
+HELD = (
+    'echo "$LABQ_RUN $(hostname) $USER ${CUDA_VISIBLE_DEVICES:--}" >> $MARKS/started; '
+    "until [ -e $MARKS/gate -o -e $MARKS/gate-$(hostname) -o -e $MARKS/gate-$USER-$LABQ_RUN ]; "
+    'do sleep 0.1; done; hostname > {out}/host; echo "$LABQ_RUN" >> $MARKS/ended'
+)
+
+
+@contextlib.contextmanager
+def folder_with(binary):
+    """A folder for the bed, with what outlasts its restarts."""
+    with tempfile.TemporaryDirectory(prefix="labq-bed-", dir="/tmp") as name:
+        folder = Path(name)
+        (folder / ".testbed").touch()
+        shutil.copy(binary, folder / "labq")
+        (folder / "labq").chmod(0o755)
+        yield folder
+
+
+class Bed:
+    def __init__(self, folder):
+        self.folder = folder
+        self.shared = folder / "shared"
+        self.marks = self.shared / "marks"
+        self.drive = self.shared / "drive"
+        self.umask = "022"
+
+    def __enter__(self):
+        self.control("up")
+        for folder in (self.marks, self.drive):
+            folder.mkdir()
+            folder.chmod(0o777)
+        for name in ("started", "ended"):
+            (self.marks / name).touch()
+            (self.marks / name).chmod(0o666)
+        self.alice, self.bob = User(self, "alice"), User(self, "bob")
+        return self
+
+    def __exit__(self, *_):
+        self.control("down")
+
+    def control(self, verb, *hosts):
+        environment = {**os.environ, "TESTBED_SLURM": "0"}
+        for host in [[host] for host in hosts] or [[]]:
+            subprocess.run([TESTBED, verb, self.folder, *host], env=environment, check=True)
+
+    def restart(self, host):
+        self.control("stop", host)
+        self.control("start", host)
+
+    def on(self, host, user, *command):
+        return [TESTBED, "run", self.folder, host, user, *command]
+
+    def as_root(self, host, *command):
+        starter = (self.folder / f"run/{host}.pid").read_text().split()[0]
+        first = Path(f"/proc/{starter}/task/{starter}/children").read_text().split()[0]
+        subprocess.run(["nsenter", "-t", first, "-m", "-p", *command], check=True)
+
+    def home(self, host, user="alice"):
+        """As seen from outside."""
+        return self.folder / "hosts" / host / "home" / user
+
+    def put(self, path, text, user="alice", mode=0o644):
+        missing = [folder for folder in path.parents if not folder.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        for made in (path, *missing):
+            os.chown(made, UIDS[user], UIDS[user])
+        return path
+
+    @contextlib.contextmanager
+    def gpus(self, host):
+        """What the stand-in nvidia-smi reports, to edit."""
+        path = self.folder / "hosts" / host / "gpus.json"
+        state = json.loads(path.read_text())
+        yield state
+        path.with_suffix(".new").write_text(json.dumps(state))
+        path.with_suffix(".new").rename(path)
+
+    def started(self, at_least=0):
+        """The id, the host, the user and the cards of each start of `HELD`."""
+        lines = lambda: (self.marks / "started").read_text().splitlines()  # noqa: E731
+        until(lambda: len(lines()) >= at_least, f"{at_least} starts")
+        return [tuple(line.split()) for line in lines()]
+
+    def ended(self):
+        return (self.marks / "ended").read_text().split()
+
+    def open_gate(self, name=None):
+        (self.marks / (f"gate-{name}" if name else "gate")).touch()
+
+    def python_with_ludwig(self):
+        python = self.folder / "venv/bin/python"
+        if not python.exists():
+            source = shutil.copytree(CHECKOUT / "ludwig-compat", self.folder / "ludwig-compat")
+            pins = CHECKOUT / "tests/requirements.txt"
+            for command in (
+                ["/usr/bin/python3", "-m", "venv", python.parent.parent],
+                [python, "-m", "pip", "install", "-q", "-c", pins, "pandas", source],
+            ):
+                subprocess.run(command, check=True, umask=0o022)
+        return python
+
+
+class User(Lab):
+    """Works in ~/project on the laptop. `root` is that folder as seen from outside."""
+
+    def __init__(self, bed, name):
+        self.bed, self.name = bed, name
+        self.folder = bed.home("laptop", name)
+        self.root = self.folder / "project"
+        self.marks = bed.marks
+        self.binary = bed.folder / "labq"
+        self.env = {"PATH": os.environ["PATH"]}
+        self.variables = {}
+        self.machine = "laptop"
+        self.describe("")
+
+    def write(self, name, text):
+        return self.bed.put(self.root / name, textwrap.dedent(text), self.name)
+
+    def describe(self, text):
+        self.write("labq.toml", f"env.vars.MARKS = '{self.marks}'\n{textwrap.dedent(text)}")
+
+    def adopt(self, source):
+        super().adopt(source)
+        subprocess.run(["chown", "-R", str(UIDS[self.name]), self.root], check=True)
+
+    def target(self, hosts, *lines, name="lab"):
+        lines = [f"[targets.{name}]", f"hosts = {json.dumps(hosts)}", "max_full = 100", *lines]
+        lines.insert(0, "targets.local.max_full = 100")
+        self.bed.put(self.folder / ".config/labq/config.toml", "\n".join(lines), self.name)
+
+    def wrap(self, command):
+        variables = [f"{name}={value}" for name, value in self.variables.items()]
+        inside = ["env", "-C", self.root.name, f"PATH={self.bed.folder}:/usr/local/bin:/usr/bin"]
+        masked = ["sh", "-c", f'umask {self.bed.umask}; exec "$@"', "sh"]
+        return self.bed.on(self.machine, self.name, *masked, *inside, *variables, *command)
+
+    def outside(self, path):
+        inside = self.bed.folder / "home" / self.name
+        return self.folder / path.relative_to(inside) if path.is_relative_to(inside) else path
+
+    def hosts(self, *names):
+        return {host["name"]: host for host in self.json("hosts", *names)["hosts"]}

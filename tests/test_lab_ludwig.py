@@ -1,0 +1,155 @@
+"""Ludwig's remote mode."""
+
+import json
+
+import pytest
+from harness import PATIENCE, until
+from test_ludwig import EXPECTED, SHAPES, assert_as_the_original_wrote
+
+JOB = """
+    import os, pathlib, socket, time
+
+    def main(p):
+        from on_the_drive import MARKS
+        with open(f"{MARKS}/started", "a") as file:
+            cards = os.environ["CUDA_VISIBLE_DEVICES"] or "-"
+            print(p["x"], socket.gethostname(), "%s", cards, file=file)
+        while not os.path.exists(f"{MARKS}/gate"):
+            time.sleep(0.1)
+"""
+
+
+def ludwig(user, *flags, **options):
+    return user.labq("ludwig", "-mnt", user.bed.drive, *flags, **options)
+
+
+def on_drive(user, *args, **options):
+    return user.labq("-C", user.bed.drive / user.root.name, *args, **options)
+
+
+def states(user):
+    runs = json.loads(on_drive(user, "status", "--json").stdout)["runs"]
+    return {run["params"]["x"]: run["state"] for run in runs}
+
+
+def request(user, values, version="first"):
+    user.write(
+        "project/params.py", f"param2requests = {{'x': {values}}}\nparam2default = {{'x': 0}}"
+    )
+    user.write("project/job.py", JOB % version)
+
+
+@pytest.fixture
+def workers(bed):
+    """A lab with one account, described by a file on its drive."""
+    lab = """
+        [targets.ludwig]
+        hosts = ["alice@lab1", "alice@lab2", "alice@noisy"]
+        groups = { old = ["lab2", "noisy"] }
+        max_full = 100
+        slots = 1
+    """
+    bed.put(bed.drive / "labq.toml", lab)
+    bed.put(bed.drive / "project/on_the_drive.py", f"MARKS = '{bed.marks}'")
+    # As a Samba share is mounted: whoever makes a file, all may write to it.
+    (bed.drive / "project").chmod(0o777)
+    bed.umask = "0"
+    for host in ("lab1", "lab2", "noisy"):
+        bed.put(bed.home(host) / ".bashrc", "umask 0")
+
+
+def test_shapes_runs_under_bare_ludwig_on_two_workers(bed):
+    alice, python = bed.alice, bed.python_with_ludwig()
+    alice.adopt(SHAPES)
+    alice.target(["lab1", "lab2"], f"drive = '{bed.drive}'", f"python = '{python}'", "slots = 1")
+    alice.call(python.with_name("ludwig"), "-r", "2", "-e", "data/")
+    lines = alice.call(python.with_name("ludwig-status")).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["lab1", "lab2"] and "GPU 0" in lines[0]
+    bed.control("stop", "laptop")
+    until(lambda: len(list(bed.drive.glob("Shapes/runs/*/*_num*"))) == 24)
+
+    assert_as_the_original_wrote(bed.drive / "Shapes/runs", EXPECTED)
+    records = [json.loads(path.read_text()) for path in bed.drive.glob("Shapes/runs/*/*/run.json")]
+    assert {(record["host"], len(record["gpus"])) for record in records} == {
+        ("lab1", 1),
+        ("lab2", 1),
+    }
+    outputs = [(bed.drive / f"stdout/{host}.out").read_text() for host in ("lab1", "lab2")]
+    assert sum(output.count("Settings(") for output in outputs) == 24
+    bed.control("start", "laptop")
+    assert "Nothing to start" in alice.call(python.with_name("ludwig"), "-r", "2").stderr
+
+
+def test_shapes_under_labq_run_brings_its_data_where_there_is_no_drive(bed):
+    alice = bed.alice
+    alice.adopt(SHAPES)
+    alice.target(["lab1", "lab2"], f"python = '{bed.python_with_ludwig()}'")
+    alice.labq("run", "--on", "lab", "-r", "2", "-p", "layers=(8,)", "-p", "backwards=False")
+    assert_as_the_original_wrote(alice.root / "runs", EXPECTED[:3])
+
+
+def test_resubmitting_replaces_only_this_persons_outdated_jobs(bed, workers):
+    alice, bob = bed.alice, bed.bob
+    request(bob, [9])
+    ludwig(bob, "-w", "lab1")
+    request(alice, [1, 2, 3])
+    assert "3 missing" in ludwig(alice, "-n").stdout and len(bed.started(1)) == 1
+    ludwig(alice, "-g", "old")
+    assert {(host, cards) for _, host, _, cards in bed.started(3)[1:]} == {
+        ("lab2", "0"),
+        ("noisy", "-"),
+    }
+
+    request(alice, [1, 3])
+    ludwig(alice, "-g", "old")
+    assert sorted(x for x, _, _, _ in bed.started(4)) == ["1", "2", "3", "9"]
+    assert states(alice) == {9: "unknown", 1: "running", 2: "cancelled", 3: "running"}
+
+    request(alice, [1], "second")
+    ludwig(alice, "-g", "old")
+    assert bed.started(5)[4][::2] == ("1", "second")
+    assert "only bob" in on_drive(alice, "cancel", "ludwig.1", "--force", code=1).stderr
+    ludwig(alice, "-r", "0")
+    assert states(bob) == {9: "running", 1: "cancelled", 2: "cancelled", 3: "cancelled"}
+    assert "no host or group" in alice.refusal("ludwig", "-mnt", bed.drive, "-w", "lab3")
+
+
+def test_clearing_goes_through_the_trash_and_a_new_key_needs_its_flag(bed, workers):
+    alice = bed.alice
+    request(alice, [1, 2])
+    bed.open_gate()
+    known = bed.put(bed.folder / "ssh/known_hosts", "")
+    assert "host key is not known" in ludwig(alice, code=1).stderr
+    ludwig(alice, "-s")
+    assert "lab1" in known.read_text()
+    on_drive(alice, "wait")
+
+    request(alice, [1])
+    ludwig(alice, "-x")
+    on_drive(alice, "wait")
+    assert states(alice) == {1: "done"} and len(bed.started()) == 3
+    assert len(json.loads(on_drive(alice, "trash", "--json").stdout)["runs"]) == 2
+
+
+@pytest.mark.parametrize("late", ["the result", "the journal too"])
+def test_what_the_drive_shows_late_is_waited_for_and_not_run_again(bed, workers, late):
+    alice, project = bed.alice, bed.drive / "project"
+    request(alice, [1])
+    ludwig(alice)
+    bed.started(1)
+    until(lambda: states(alice) == {1: "running"})
+    # The laptop goes on seeing these folders as they are now, as through an NFS cache.
+    frozen = [project / "runs"] + [project / ".labq/ledger/000001"] * (late != "the result")
+    for number, folder in enumerate(frozen):
+        freeze = f"install -dm 777 {folder}; cp -a {folder} /tmp/{number}; mount -B /tmp/{number} {folder}"
+        bed.as_root("laptop", "sh", "-c", freeze)
+    bed.open_gate()
+    until(lambda: list(project.glob("runs/*/*_num0")))
+
+    until(lambda: states(alice) == {1: "done" if late == "the result" else "running"})
+    assert "Nothing to start" in ludwig(alice).stderr
+    client = alice.start("-C", project, "wait")
+    until(lambda: "Nothing to start" in ludwig(alice).stderr)
+    assert client.poll() is None
+    bed.as_root("laptop", "umount", "--lazy", *frozen)
+    assert client.wait(PATIENCE) == 0 and len(bed.started()) == 1

@@ -1,0 +1,258 @@
+"""Sweeps on lab machines: spreading, leaving, losing a host, and coming home."""
+
+import json
+import os
+import subprocess
+from collections import Counter
+
+import pytest
+from bed import FIVE, HELD
+from harness import CHECKOUT, PATIENCE, until
+from test_code import AWKWARD
+
+
+@pytest.fixture(params=["no drive", "drive"])
+def lab_of(request, bed):
+    """Gives alice a target, once with a shared drive and once without."""
+    drive = [f"drive = '{bed.drive}'"] * (request.param == "drive")
+
+    def configure(hosts, *lines):
+        bed.alice.target(hosts, *drive, *lines)
+        return bed.alice
+
+    configure.has_drive = bool(drive)
+    return configure
+
+
+def sweep(runs, *options, job=HELD):
+    return ["run", "--on", "lab", "--name", "a", "-r", str(runs), *options, "--", job]
+
+
+def test_a_sweep_spreads_finishes_with_the_laptop_off_and_comes_home_whole(bed, lab_of):
+    alice = lab_of(FIVE, "slots = 1")
+    alice.write("lib/make.sh", "seq $1 400000 > $2/big; ln -s big $2/link; mkdir $2/empty")
+    alice.labq(*sweep(10, "--detach", job=f"sh lib/make.sh {{rep}} {{out}}; echo said; {HELD}"))
+    assert sorted(host for _, host, _, _ in bed.started(5)) == sorted(FIVE)
+
+    bed.control("stop", "laptop")
+    bed.open_gate()
+    until(lambda: len(bed.ended()) == 10)
+    bed.control("start", "laptop")
+    alice.labq("wait")
+    assert len(bed.started()) == 10
+    for name, run in alice.runs().items():
+        assert (run["state"], run["target"], run["attempts"]) == ("done", "lab", 1)
+        assert alice.saved(name, "host") == f"{run['host']}\n"
+        assert alice.saved(name, "link") == "".join(f"{n}\n" for n in range(run["rep"], 400001))
+    assert alice.labq("logs", "a.1.7").stdout == "said\n"
+    assert len(list(alice.root.glob("runs/a/param_001/*/saves/empty"))) == 10
+    assert "Nothing to start" in alice.labq("run", "--name", "a", "-r", "10", "--", "true").stderr
+    copies = [*bed.drive.rglob("big"), *(p for h in FIVE for p in bed.home(h).rglob("big"))]
+    assert copies == []
+
+
+def test_a_fast_host_does_more(bed, lab_of):
+    alice = lab_of(["lab1", "lab2"], "slots = 1")
+    alice.labq(*sweep(8, "--detach"))
+    bed.started(2)
+    bed.open_gate("lab1")
+    # With a drive nobody needs to watch.
+    client = None if lab_of.has_drive else alice.start("wait")
+    until(lambda: len(bed.ended()) == 7)
+    bed.open_gate()
+    assert client is None or client.wait(PATIENCE) == 0
+    alice.labq("wait")
+    assert Counter(host for _, host, _, _ in bed.started()) == {"lab1": 7, "lab2": 1}
+    assert Counter(run["host"] for run in alice.runs().values()) == {"lab1": 7, "lab2": 1}
+
+
+def test_a_host_that_loses_power_is_unknown_and_then_finishes_its_runs(bed, lab_of):
+    alice = lab_of(["lab1", "lab2"], "slots = 1")
+    alice.labq(*sweep(6, "--detach"))
+    (cut_off,) = [run for run, host, _, _ in bed.started(2) if host == "lab2"]
+    assert alice.states(cut_off) == ["running"]
+    bed.control("stop", "lab2")
+    bed.open_gate()
+
+    run = alice.runs()[cut_off]
+    assert (run["state"], run["last_state"]) == ("unknown", "running") and run["last_heard"]
+    status = alice.labq("status")
+    assert "running when last heard of" in status.stdout and "cannot reach lab2" in status.stderr
+    others = 5 if lab_of.has_drive else 3
+    until(lambda: alice.states().count("done") == others)
+    assert "Nothing to start" in alice.labq(*sweep(6, "--detach")).stderr
+
+    client = alice.start("wait")
+    until(lambda: "cannot reach lab2" in client.output.read_text())
+    bed.control("start", "lab2")
+    assert client.wait(PATIENCE) == 0
+    assert sorted(bed.ended()) == list(alice.runs()) and alice.runs()[cut_off]["attempts"] == 2
+    assert len(list(alice.root.glob("runs/a/*/*_num*"))) == 6
+
+
+def test_a_host_that_hangs_does_not_hold_up_status(bed):
+    alice = bed.alice
+    alice.target(["lab1", "lab2"], "slots = 1")
+    alice.labq(*sweep(2, "--detach"))
+    bed.started(2)
+    # The connection stays open, and nothing answers on it.
+    bed.as_root("lab2", "kill", "-STOP", "--", "-1")
+    assert {run["host"]: run["state"] for run in alice.runs().values()} == {
+        "lab1": "running",
+        "lab2": "unknown",
+    }
+
+
+def test_a_late_result_from_a_host_declared_gone_is_kept_aside(bed, lab_of):
+    alice = lab_of(["lab1", "lab2"], "slots = 1")
+    alice.labq(*sweep(2, "--detach"))
+    (late,) = [run for run, host, _, _ in bed.started(2) if host == "lab2"]
+    # Cut off from the network, it goes on running.
+    bed.as_root("lab2", "pkill", "-STOP", "--parent", "1", "--exact", "sshd")
+    bed.as_root("lab2", "pkill", "--uid", "alice", "--exact", "sshd")
+    bed.as_root("lab2", "pkill", "-STOP", "--uid", "alice", "--exact", "labq")
+    assert "1 run" in alice.labq("hosts", "--gone", "lab2").stderr
+    assert alice.states(late) == ["lost"]
+    bed.open_gate()
+    alice.labq(*sweep(2)[:2], "lab:lab1", *sweep(2)[3:])
+    until(lambda: len(bed.ended()) == 3)
+
+    bed.as_root("lab2", "kill", "-CONT", "--", "-1")
+    aside = alice.root / f".labq/attempts/{late}_s1_a1/saves/host"
+    until(lambda: alice.labq("fetch") and aside.exists())
+    assert aside.read_text() == "lab2\n" and alice.saved(late, "host") == "lab1\n"
+    assert alice.states() == ["done"] * 2 and len(list(alice.root.glob("runs/a/*/*_num*"))) == 2
+
+
+def test_runs_on_hosts_are_followed_retried_and_cancelled(bed, lab_of):
+    alice = lab_of(["lab1", "csh"], "slots = 1")
+    job = f'echo "try $LABQ_ATTEMPT"; [ $LABQ_ATTEMPT = 2 ] || exit 3; {HELD}; echo end'
+    alice.labq(*sweep(4, "--detach", "--retries", "1", job=job))
+    first, second = (run for run, _, _, _ in bed.started(2))
+    assert alice.labq("logs", first).stdout == "try 2\n"
+    assert alice.labq("logs", first, "--attempt", "1").stdout == "try 1\n"
+
+    follower = alice.start("logs", "-f", first)
+    until(lambda: "try 2" in follower.output.read_text())
+    alice.labq("cancel", "--state", "queued")
+    alice.labq("cancel", second)
+    bed.open_gate()
+    assert follower.wait(PATIENCE) == 0 and "try 2\nend\n" in follower.output.read_text()
+    assert Counter(alice.states()) == {"done": 1, "cancelled": 3} and bed.ended() == [first]
+
+
+def test_a_job_gets_the_outputs_that_it_comes_after_from_wherever_they_were_made(bed, lab_of):
+    alice = lab_of(["lab1", "lab2"], "slots = 1")
+    alice.describe(f"""
+        [jobs.here]
+        command = "echo laptop > {{out}}/host"
+        [jobs.there]
+        command = '{HELD}; cat {{after.here}}/*/host >> {{out}}/host'
+        after = "here"
+        target = "lab"
+        reps = 2
+        [jobs.join]
+        command = "sort {{after.there}}/*/host > {{out}}/all"
+        after = "there"
+        target = "lab"
+    """)
+    client = alice.start("run")
+    bed.started(2)
+    assert "unfinished on" in alice.refusal("run", "join", "-r", "2", "--on", "local")
+    bed.open_gate()
+    assert client.wait(PATIENCE) == 0
+    assert alice.saved("join.1.0", "all") == "lab1\nlab2\nlaptop\nlaptop\n"
+
+
+def test_values_arrive_byte_for_byte_past_tcsh_and_a_noisy_shell(bed):
+    alice = bed.alice
+    alice.target(["csh", "noisy"])
+    alice.describe(f"""
+        [jobs.a]
+        command = "printf %s {{v}} > v"
+        grid.v = {json.dumps([*AWKWARD, "bang! !!"])}
+    """)
+    alice.labq("run", "--on", "lab")
+    assert [alice.saved(run, "v") for run in alice.runs()] == [*AWKWARD, "bang! !!"]
+    assert {run["host"] for run in alice.runs().values()} == {"csh", "noisy"}
+
+
+def test_only_changed_files_are_sent_and_data_comes_along(bed):
+    alice = bed.alice
+    alice.target(["lab1"], f"work = '{bed.shared}'", "fast = '/dev/shm'")
+    for number in range(20):
+        alice.write(f"lib/module{number}.py", f"N = {number}")
+    alice.write(".gitignore", "data/")
+    alice.write("data/words", "words\n")
+    job = "pwd; echo {out}; cat data/words lib/module3.py"
+    assert "Sent 23 files" in alice.labq(*sweep(1, job=job)).stderr
+    assert "Sent" not in alice.labq(*sweep(2, job=job)).stderr
+    alice.write("lib/module3.py", "edited")
+    assert "Sent 1 file " in alice.labq(*sweep(3, job=job)).stderr
+    work, out, *said = alice.labq("logs", "a.1.2").stdout.splitlines()
+    assert work.startswith("/dev/shm/labq-alice/") and out.startswith(f"{bed.shared}/labq-alice/")
+    assert said == ["words", "edited"]
+
+
+def test_an_interrupted_fetch_goes_on_where_it_was(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    size = 400 << 20
+    alice.labq(*sweep(1, "--detach", job=f"{HELD}; truncate -s {size} {{out}}/big"))
+    bed.started(1)
+    bed.open_gate()
+    (source,) = until(lambda: list(bed.home("lab1").rglob("runs/a/*/*/saves/big")))
+
+    client = alice.start("fetch")
+    parts = lambda: alice.root.glob(".labq/attempts/*/saves/.labq-part-*")  # noqa: E731
+    (part,) = until(lambda: [path for path in parts() if os.path.getsize(path) > 1 << 20])
+    bed.control("stop", "laptop")
+    client.wait()
+    assert part.stat().st_size < size and not (alice.root / "runs").exists()
+    # Only a transfer that starts again would see this.
+    stamp = source.stat()
+    with source.open("r+b") as file:
+        file.write(b"again")
+    os.utime(source, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+
+    bed.control("start", "laptop")
+    alice.labq("fetch")
+    (copy,) = alice.root.glob("runs/a/*/*/saves/big")
+    assert copy.stat().st_size == size and copy.open("rb").read(5) == bytes(5)
+
+
+def test_no_run_starts_on_a_disk_that_is_too_full(bed):
+    alice = bed.alice
+    bed.as_root("lab1", "mount", "-t", "tmpfs", "-o", "size=10m,mode=1777", "none", "/mnt")
+    bed.as_root("lab1", "fallocate", "-l", "9300K", "/mnt/filler")
+    alice.target(["lab1"], "[targets.lab.host.lab1]", "work = '/mnt'", "max_full = 90")
+    assert "over the limit of 90%" in alice.labq(*sweep(1, job="true"), code=1).stderr
+    assert alice.states() == ["queued"] and "% full" in alice.json("status")["held_back"][0]
+    assert alice.hosts("lab")["lab1"]["state"] == "unhealthy"
+    bed.as_root("lab1", "rm", "/mnt/filler")
+    alice.labq("wait")
+
+
+def test_many_runs_finish_together_on_a_drive_without_locks(bed):
+    library = bed.shared / "nolocks.so"
+    source = CHECKOUT / "tests/data/nolocks.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    for host in ("lab1", "lab2", "inner"):
+        bed.put(
+            bed.home(host) / ".bashrc", f"export LD_PRELOAD={library} NO_LOCKS_UNDER={bed.drive}"
+        )
+    alice = bed.alice
+    alice.target(["lab1", "lab2", "inner"], f"drive = '{bed.drive}'")
+    job = f"! flock {bed.drive}/lock true && echo $LABQ_RUN >> $MARKS/ended"
+    alice.labq("run", "--on", "lab", "--name", "a", "-p", "x=1..200", "-j", "8", "--", job)
+    assert sorted(bed.ended()) == sorted(alice.runs()) and alice.states() == ["done"] * 200
+    assert len(list(alice.root.glob("runs/a/*/*_num0/run.json"))) == 200
+
+
+def test_a_host_that_does_not_share_the_drive_runs_nothing_twice(bed):
+    alice = bed.alice
+    alice.target(["lab1", "lab2"], f"drive = '{bed.drive}'")
+    bed.as_root("lab2", "mount", "-t", "tmpfs", "-o", "mode=1777", "none", bed.drive)
+    bed.open_gate()
+    assert "`drive` is mounted" in alice.labq(*sweep(4)).stderr
+    assert sorted(bed.ended()) == list(alice.runs())
