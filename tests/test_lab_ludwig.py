@@ -121,7 +121,7 @@ def test_clearing_goes_through_the_trash_and_a_new_key_needs_its_flag(bed, worke
     known = bed.put(bed.folder / "ssh/known_hosts", "")
     assert "host key is not known" in ludwig(alice, code=1).stderr
     ludwig(alice, "-s")
-    assert "lab1" in known.read_text()
+    assert len(known.read_text().splitlines()) >= 3
     on_drive(alice, "wait")
 
     request(alice, [1])

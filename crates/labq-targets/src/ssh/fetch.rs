@@ -260,5 +260,9 @@ pub fn refresh_log(
         let piece = Piece { path: path.clone(), offset, length: (size - offset).min(LOG_PIECE) };
         copy.file().write_all_at(&link.read(vec![piece])?, offset)?;
     }
+    // Another command has brought the whole run home meanwhile.
+    if files::exists(&watch.tree.destination(&run)) && files::entries(folder.path())?.len() == 1 {
+        files::remove(folder.path())?;
+    }
     Ok(())
 }

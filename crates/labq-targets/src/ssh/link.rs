@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use serde::de::DeserializeOwned;
 use super::openssh::{Manner, Master, Trouble};
 use super::session::Session;
 
+const GIVE_WAY_EVERY: Duration = Duration::from_millis(20);
 const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -173,6 +175,14 @@ impl Links {
         self.links.values_mut()
     }
 
+    pub fn on_one(
+        &mut self,
+        host: &Host,
+        work: impl Fn(&mut Link) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.on_each(&[host], |host| host, |link, _| work(link)).into_iter().collect()
+    }
+
     /// Does the tasks of all hosts at once, and those of one host in order. Gives their results in
     /// the order of the tasks.
     pub fn on_each<Task: Sync, T: Send>(
@@ -189,16 +199,31 @@ impl Links {
             let own = tasks.iter().enumerate().filter(|(_, task)| host_of(task).address == address);
             own.map(|(position, task)| (position, work(link, task))).collect()
         };
-        let mut results: Vec<(usize, T)> = std::thread::scope(|scope| {
-            let busy = self
-                .links
-                .values_mut()
-                .filter(|link| tasks.iter().any(|task| host_of(task).address == link.host.address));
-            let threads: Vec<_> = busy.map(|link| scope.spawn(|| serve(link))).collect();
-            let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            threads.into_iter().flat_map(join).collect()
+        let is_busy =
+            |link: &Link| tasks.iter().any(|task| host_of(task).address == link.host.address);
+        let links = self.links.values_mut().filter(|link| is_busy(link) || link.is_open());
+        let mut results = Vec::new();
+        std::thread::scope(|scope| {
+            let (finished, reports) = mpsc::channel();
+            for link in links {
+                let (finished, serve) = (finished.clone(), &serve);
+                scope.spawn(move || drop(finished.send((serve(link), link))));
+            }
+            drop(finished);
+            // Or two commands could each hold one host's channel while waiting for the other's.
+            let mut idle: Vec<&mut Link> = Vec::new();
+            loop {
+                match reports.recv_timeout(GIVE_WAY_EVERY) {
+                    Ok((served, link)) => {
+                        results.extend(served);
+                        idle.push(link);
+                    }
+                    Err(RecvTimeoutError::Timeout) => {
+                        idle.iter_mut().for_each(|link| link.give_way())
+                    }
+                    Err(RecvTimeoutError::Disconnected) => break,
+                }
+            }
         });
         results.sort_by_key(|&(position, _)| position);
         results.into_iter().map(|(_, result)| result).collect()

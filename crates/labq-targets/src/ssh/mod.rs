@@ -201,7 +201,6 @@ impl Target for Ssh {
         else {
             return Ok(());
         };
-        let Some(_lock) = Tour::fetch_lock(tree)? else { return Ok(()) };
         watch.refresh()?;
         let away = watch
             .progress
@@ -212,13 +211,9 @@ impl Target for Ssh {
         else {
             return Ok(());
         };
-        match fetch::refresh_log(
-            links.to(&station.host),
-            watch,
-            station,
-            ticket.index,
-            progress.attempts,
-        ) {
+        match links.on_one(&station.host, |link| {
+            fetch::refresh_log(link, watch, station, ticket.index, progress.attempts)
+        }) {
             // The news says why a host is silent, and what has been copied so far can be shown.
             Err(labq_store::Error::Unavailable(_)) => Ok(()),
             other => other,

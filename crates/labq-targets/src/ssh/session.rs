@@ -18,7 +18,7 @@ use super::bootstrap::{self, Outcome};
 use super::openssh::{self, Manner, Master, Trouble};
 
 /// The relay sends a heartbeat every second, and a login may run slow start-up files.
-const SILENCE: Duration = Duration::from_secs(10);
+const SILENCE: Duration = Duration::from_secs(8);
 /// A relay that is stuck on a dead drive goes on beating.
 const WORK: Duration = Duration::from_secs(300);
 /// The command whose turn it is may be suspended, or busy with other things.

@@ -190,7 +190,7 @@ impl Tour {
     }
 
     /// The lock that a command holds while it writes other machines' files into a tree.
-    pub fn fetch_lock(tree: &Tree) -> Result<Option<File>> {
+    fn fetch_lock(tree: &Tree) -> Result<Option<File>> {
         let lock = File::create(openssh::runtime_file(&tree.root().to_string_lossy(), "fetch")?)?;
         Ok(lock.try_lock().is_ok().then_some(lock))
     }
@@ -279,7 +279,10 @@ impl Tour {
                     || watch.remote.sharing == Sharing::Tree
                     || (answers
                         && !are_inputs_in_use
-                        && self.links.to(&station.host).remove(spare).is_ok());
+                        && self
+                            .links
+                            .on_one(&station.host, |link| link.remove(spare.clone()))
+                            .is_ok());
                 if is_tidy && !is_owed {
                     watch.note(name, |contact| contact.is_closed = true);
                 }

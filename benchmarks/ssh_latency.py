@@ -1,0 +1,86 @@
+"""Times a submission to a test bed host until its run starts, against a bare `ssh host true`.
+
+Needs root, for the test bed. Both are timed on its laptop, as a user, over one warm connection.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+MODULES = 200
+
+
+def submit(labq: str, *arguments: str) -> str:
+    command = [labq, "run", "--on", "lab", "--name", "a", *arguments]
+    return subprocess.run(command, stderr=subprocess.PIPE, check=True, text=True).stderr
+
+
+def measure(labq: str, rounds: int) -> None:
+    """Runs on the bed's laptop, whose clock is the host's too."""
+    Path("project").mkdir()
+    os.chdir("project")
+    Path("labq.toml").write_text("[targets.lab]\nhosts = ['lab1']\nmax_full = 100\n")
+    for number in range(MODULES):
+        Path(f"module{number}.py").write_text(f"NUMBER = {number}\n")
+    job = ["--", "date", "+%s.%N"]
+    print("first submission:", submit(labq, *job).splitlines()[0])
+    Path("module7.py").write_text("NUMBER = 'edited'\n")
+    print("after a one-line edit:", submit(labq, "-r2", *job).splitlines()[0])
+
+    (socket,) = Path(f"/tmp/labq-{os.getuid()}").glob("*.ssh")
+    bare, ours = [], []
+    for rep in range(2, rounds + 2):
+        start = time.time()
+        subprocess.run(
+            ["ssh", "-S", str(socket), "-oProxyCommand=false", "lab1", "true"], check=True
+        )
+        bare.append(time.time() - start)
+        start = time.time()
+        submit(labq, f"-r{rep + 1}", *job)
+        (log,) = Path("runs/a/param_001").glob(f"*_num{rep}/output.log")
+        ours.append(float(log.read_text()) - start)
+    ratios = [labq / ssh for labq, ssh in zip(ours, bare)]
+    print(
+        f"ssh: {statistics.median(bare) * 1e3:.0f} ms, labq: {statistics.median(ours) * 1e3:.0f} ms"
+    )
+    print(
+        f"{statistics.median(ratios):.1f} times ssh (median; {min(ratios):.1f} to {max(ratios):.1f})"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--on-the-bed", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.on_the_bed:
+        return measure(args.labq, args.rounds)
+    if args.labq is None:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
+
+    testbed = str(CHECKOUT / "tests/testbed/testbed")
+    with tempfile.TemporaryDirectory(prefix="labq-bed-", dir="/tmp") as bed:
+        environment = {**os.environ, "TESTBED_SLURM": "0"}
+        subprocess.run([testbed, "up", bed], env=environment, stdout=sys.stderr, check=True)
+        try:
+            labq = shutil.copy(args.labq or CHECKOUT / "target/release/labq", f"{bed}/shared/labq")
+            script = shutil.copy(__file__, f"{bed}/shared")
+            options = ["--on-the-bed", f"--labq={labq}", f"--rounds={args.rounds}"]
+            user = [testbed, "run", bed, "laptop", "alice"]
+            subprocess.run([*user, "/usr/bin/python3", script, *options], check=True)
+        finally:
+            subprocess.run([testbed, "down", bed], check=True)
+
+
+if __name__ == "__main__":
+    main()
