@@ -52,9 +52,8 @@ def measure(labq: str, rounds: int) -> None:
     print(
         f"ssh: {statistics.median(bare) * 1e3:.0f} ms, labq: {statistics.median(ours) * 1e3:.0f} ms"
     )
-    print(
-        f"{statistics.median(ratios):.1f} times ssh (median; {min(ratios):.1f} to {max(ratios):.1f})"
-    )
+    median = statistics.median(ratios)
+    print(f"{median:.1f} times ssh (median; {min(ratios):.1f} to {max(ratios):.1f})")
 
 
 def main() -> None:

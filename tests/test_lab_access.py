@@ -1,6 +1,7 @@
 """Reaching hosts: keys, logins, binaries, environments, and what logging out does."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -93,6 +94,17 @@ def test_a_host_that_cannot_run_this_binary_uses_another_or_says_how_to_build_on
     alice.labq(*SWEEP, "-r", "2", "--", "true")
 
 
+def test_installing_drops_old_builds_and_nothing_else(bed):
+    programs = bed.home("lab1") / "bin"
+    bed.put(bed.home("lab1") / ".bashrc", "export LABQ_HOME=$HOME")
+    for name in ("tools/labq", "0.0.1-0123456789abcdef/labq"):
+        os.utime(bed.put(programs / name, "").parent, (0, 0))
+    bed.alice.target(["lab1"])
+    assert bed.alice.hosts("lab")["lab1"]["state"] == "ok"
+    new, own = sorted(path.parent.name for path in programs.glob("*/labq"))
+    assert own == "tools" and not new.startswith("0.0.1")
+
+
 def test_activation_finds_modules_and_conda_and_a_failed_one_starts_nothing(bed):
     alice, home = bed.alice, bed.home("noisy")
     with (home / ".bashrc").open("a") as file:
@@ -124,7 +136,8 @@ def test_activation_finds_modules_and_conda_and_a_failed_one_starts_nothing(bed)
 ENDS_SESSIONS = """
 setsid sh -c 'while [ -d /proc/$0 ]; do sleep 0.1; done
     for p in /proc/[0-9]*; do
-        [ ${p#/proc/} != $$ ] && grep -qs "SSH_CONNECTION=$SSH_CONNECTION" $p/environ && kill -9 ${p#/proc/}
+        [ ${p#/proc/} != $$ ] && grep -qs "SSH_CONNECTION=$SSH_CONNECTION" $p/environ &&
+            kill -9 ${p#/proc/}
     done' $PPID < /dev/null > /dev/null 2>&1 &
 """
 
@@ -192,7 +205,8 @@ database_name = /tmp/principals
 key_stash_file = /tmp/stash
 }
 END
-    /usr/sbin/kdb5_util create -s -P master && /usr/sbin/kadmin.local addprinc -pw secret alice || exit
+    /usr/sbin/kdb5_util create -s -P master &&
+        /usr/sbin/kadmin.local addprinc -pw secret alice || exit
     /usr/sbin/krb5kdc -n & kdc=$!
     for try in $(seq 100); do echo secret | kinit -l 2h alice && break; sleep 0.1; done
     kill $kdc; klist

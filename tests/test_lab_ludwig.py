@@ -141,8 +141,8 @@ def test_what_the_drive_shows_late_is_waited_for_and_not_run_again(bed, workers,
     # The laptop goes on seeing these folders as they are now, as through an NFS cache.
     frozen = [project / "runs"] + [project / ".labq/ledger/000001"] * (late != "the result")
     for number, folder in enumerate(frozen):
-        freeze = f"install -dm 777 {folder}; cp -a {folder} /tmp/{number}; mount -B /tmp/{number} {folder}"
-        bed.as_root("laptop", "sh", "-c", freeze)
+        freeze = "install -dm 777 $0; cp -a $0 $1; mount --bind $1 $0"
+        bed.as_root("laptop", "sh", "-c", freeze, folder, f"/tmp/{number}")
     bed.open_gate()
     until(lambda: list(project.glob("runs/*/*_num0")))
 

@@ -1,6 +1,5 @@
 """Sweeps on lab machines: spreading, leaving, losing a host, and coming home."""
 
-import json
 import os
 import subprocess
 from collections import Counter
@@ -8,7 +7,6 @@ from collections import Counter
 import pytest
 from bed import FIVE, HELD
 from harness import CHECKOUT, PATIENCE, until
-from test_code import AWKWARD
 
 
 @pytest.fixture(params=["no drive", "drive"])
@@ -90,7 +88,7 @@ def test_a_host_that_loses_power_is_unknown_and_then_finishes_its_runs(bed, lab_
     assert len(list(alice.root.glob("runs/a/*/*_num*"))) == 6
 
 
-def test_a_host_that_hangs_does_not_hold_up_status(bed):
+def test_a_host_that_hangs_is_unknown_and_the_others_are_not(bed):
     alice = bed.alice
     alice.target(["lab1", "lab2"], "slots = 1")
     alice.labq(*sweep(2, "--detach"))
@@ -124,21 +122,44 @@ def test_a_late_result_from_a_host_declared_gone_is_kept_aside(bed, lab_of):
     assert alice.states() == ["done"] * 2 and len(list(alice.root.glob("runs/a/*/*_num*"))) == 2
 
 
-def test_runs_on_hosts_are_followed_retried_and_cancelled(bed, lab_of):
-    alice = lab_of(["lab1", "csh"], "slots = 1")
-    job = f'echo "try $LABQ_ATTEMPT"; [ $LABQ_ATTEMPT = 2 ] || exit 3; {HELD}; echo end'
-    alice.labq(*sweep(4, "--detach", "--retries", "1", job=job))
-    first, second = (run for run, _, _, _ in bed.started(2))
-    assert alice.labq("logs", first).stdout == "try 2\n"
-    assert alice.labq("logs", first, "--attempt", "1").stdout == "try 1\n"
-
-    follower = alice.start("logs", "-f", first)
-    until(lambda: "try 2" in follower.output.read_text())
-    alice.labq("cancel", "--state", "queued")
-    alice.labq("cancel", second)
+def test_a_host_that_comes_back_runs_again_what_was_given_up_there(bed):
+    alice = bed.alice
+    alice.target(["lab2"])
+    alice.write("word", "old")
+    job = f"cp word {{out}}; {HELD}; [ $(cat word) = new ] || truncate -s 300M {{out}}/big"
+    alice.labq(*sweep(1, "--detach", job=job))
+    bed.started(1)
     bed.open_gate()
-    assert follower.wait(PATIENCE) == 0 and "try 2\nend\n" in follower.output.read_text()
-    assert Counter(alice.states()) == {"done": 1, "cancelled": 3} and bed.ended() == [first]
+    until(lambda: list(bed.home("lab2").rglob("runs/a/*/*_num0")))
+    bed.control("stop", "lab2")
+    alice.labq("hosts", "--gone", "lab2")
+    bed.control("start", "lab2")
+    alice.write("word", "new")
+    alice.labq(*sweep(1, job=job))
+    alice.labq("fetch")
+    assert alice.saved("a.1.0", "word") == "new"
+    assert (alice.root / ".labq/attempts/a.1.0_s1_a1/saves/word").read_text() == "old"
+
+
+def test_a_copy_of_the_project_takes_no_results_unless_it_is_told_to(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.labq(*sweep(1, "--detach"))
+    bed.started(1)
+    alice.call("cp", "-a", ".", "../copy")
+    bed.open_gate()
+    until(lambda: list(bed.home("lab1").rglob("runs/a/*/*_num0")))
+    alice.root = alice.root.with_name("copy")
+    alice.labq("fetch")
+    assert alice.states() == ["unknown"]
+    alice.labq("fetch", "--adopt")
+    assert alice.saved("a.1.0", "host") == "lab1\n"
+
+
+def test_a_followed_run_that_ends_at_once_is_waited_for_until_it_is_home(bed):
+    bed.alice.target(["lab1"])
+    bed.alice.labq(*sweep(1, job="truncate -s 400M {out}/big"))
+    assert len(list(bed.alice.root.glob("runs/a/*/*/saves/big"))) == 1
 
 
 def test_a_job_gets_the_outputs_that_it_comes_after_from_wherever_they_were_made(bed, lab_of):
@@ -164,19 +185,6 @@ def test_a_job_gets_the_outputs_that_it_comes_after_from_wherever_they_were_made
     assert alice.saved("join.1.0", "all") == "lab1\nlab2\nlaptop\nlaptop\n"
 
 
-def test_values_arrive_byte_for_byte_past_tcsh_and_a_noisy_shell(bed):
-    alice = bed.alice
-    alice.target(["csh", "noisy"])
-    alice.describe(f"""
-        [jobs.a]
-        command = "printf %s {{v}} > v"
-        grid.v = {json.dumps([*AWKWARD, "bang! !!"])}
-    """)
-    alice.labq("run", "--on", "lab")
-    assert [alice.saved(run, "v") for run in alice.runs()] == [*AWKWARD, "bang! !!"]
-    assert {run["host"] for run in alice.runs().values()} == {"csh", "noisy"}
-
-
 def test_only_changed_files_are_sent_and_data_comes_along(bed):
     alice = bed.alice
     alice.target(["lab1"], f"work = '{bed.shared}'", "fast = '/dev/shm'")
@@ -192,6 +200,12 @@ def test_only_changed_files_are_sent_and_data_comes_along(bed):
     work, out, *said = alice.labq("logs", "a.1.2").stdout.splitlines()
     assert work.startswith("/dev/shm/labq-alice/") and out.startswith(f"{bed.shared}/labq-alice/")
     assert said == ["words", "edited"]
+
+    (alice.root / "data/words").unlink()
+    os.truncate(alice.write("data/large", ""), 41 << 20)
+    clients = [alice.start("run", "--on", "lab", "--name", name, "--", "ls data") for name in "bc"]
+    assert [client.wait(PATIENCE) for client in clients] == [0, 0]
+    assert alice.labq("logs", "b").stdout == "large\n"
 
 
 def test_an_interrupted_fetch_goes_on_where_it_was(bed):

@@ -43,6 +43,8 @@ pub struct Run {
     pub origin: Origin,
     /// It is done, and its result has yet to come home.
     pub is_away: bool,
+    /// It was given up, and its host may still have a result under its name.
+    pub needs_new_name: bool,
     pub doubt: Option<Doubt>,
 }
 

@@ -157,7 +157,9 @@ impl Planner<'_> {
             self.plan.start.push(PlannedRun {
                 id: id(number, rep),
                 folder: folder.clone(),
-                name: previous.map_or_else(|| run_name(self.time, rep), |run| run.name.clone()),
+                name: previous
+                    .filter(|run| !run.needs_new_name)
+                    .map_or_else(|| run_name(self.time, rep), |run| run.name.clone()),
                 seed: seed(base, rep),
                 earlier_attempts: previous.map_or(0, |run| run.attempts),
                 params: params.clone(),

@@ -13,8 +13,10 @@ use crate::run::Progress;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
     pub sharing: Sharing,
-    /// Names the project's folders on the hosts. All submissions of one ledger have the same.
+    /// Names the project's folders on the hosts. All submissions from one copy of it have the same.
     pub folder: String,
+    /// The identity of the submitter's `LABQ_HOME`, which outlasts a laptop's host name.
+    pub client: String,
     pub stations: Vec<Station>,
 }
 

@@ -64,6 +64,10 @@ impl Environment {
         self.0.insert(name.into(), value);
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
+    }
+
     pub fn secrets(&self) -> Vec<(OsString, OsString)> {
         self.0.clone().into_iter().filter(|(name, value)| is_secret(name, value)).collect()
     }

@@ -44,6 +44,22 @@ impl Home {
         &self.root
     }
 
+    /// `None` until [`Self::identity`] has made one.
+    pub fn known_identity(&self) -> Option<String> {
+        std::fs::read_to_string(self.root.join("identity")).ok()
+    }
+
+    /// A random name that tells this user's machine from their others.
+    pub fn identity(&self) -> Result<String> {
+        if let Some(known) = self.known_identity() {
+            return Ok(known);
+        }
+        let new = files::unique_token();
+        fs::create_dir_all(&self.root)?;
+        files::replace(&self.root.join("identity"), new.as_bytes())?;
+        Ok(new)
+    }
+
     pub fn log(&self) -> PathBuf {
         self.host.join("agent.log")
     }

@@ -15,9 +15,10 @@ pub fn claim(tree: &Tree, submission: u32, run: u32, host: &str) -> io::Result<S
     let claims = ledger::entry_folder(tree, submission).join("claims");
     let draft = Scratch::name_in(&claims);
     fs::create_dir_all(draft.path().join(host))?;
+    files::sync(draft.path())?;
     let place = claims.join(run.to_string());
     match fs::rename(draft.path(), &place) {
-        Ok(()) => Ok(host.to_owned()),
+        Ok(()) => files::sync(&claims).map(|()| host.to_owned()),
         // NFS can report a rename as failed that went through, and Samba as forbidden one whose
         // place is taken. What is there settles it.
         Err(error) => {

@@ -161,7 +161,8 @@ pub fn replicate(
 ) -> io::Result<()> {
     let path = path(tree, submission, Some(host));
     let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
-    file.file().write_all_at(lines, offset)
+    file.file().write_all_at(lines, offset)?;
+    file.sync_data()
 }
 
 /// Where its journals and amendments leave each of a submission's runs.

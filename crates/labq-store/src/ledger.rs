@@ -52,22 +52,12 @@ pub fn has_entry(tree: &Tree, number: u32) -> bool {
     files::exists(&entry_folder(tree, number))
 }
 
-/// What a host needs of an entry, as names and texts: with its own journal, so that a host that
-/// has lost its copy runs nothing again.
+/// What a host needs of an entry, as names and texts.
 pub fn export(tree: &Tree, number: u32) -> Result<Vec<(String, String)>> {
-    let mut exported = Vec::new();
-    for entry in files::entries(&entry_folder(tree, number))? {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if [ENTRY_FILE, RUNS_FILE].contains(&name.as_str()) || name.starts_with("journal-") {
-            // A torn line may end in half a character, and the length must stay.
-            let bytes = fs::read(entry.path())?;
-            let ascii = |bytes: &[u8]| {
-                bytes.iter().map(|&b| if b.is_ascii() { b as char } else { '?' }).collect()
-            };
-            exported.push((name, String::from_utf8(bytes).unwrap_or_else(|e| ascii(e.as_bytes()))));
-        }
-    }
-    Ok(exported)
+    let read = |name: &str| {
+        Ok((name.to_owned(), fs::read_to_string(entry_folder(tree, number).join(name))?))
+    };
+    [ENTRY_FILE, RUNS_FILE].into_iter().map(read).collect()
 }
 
 /// Stores an exported entry under its number, unless it is there.

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
 use labq_core::inventory::{Config, Doubt, Inventory, JobRuns, Located, Origin, Run};
+use labq_core::remote::Sharing;
 use labq_core::run::{Event, Exit, Progress, RunId, State, Ticket, run_index};
 use labq_core::submission::{Entry, Removed, Submission};
 
@@ -163,16 +164,31 @@ impl Survey {
                     params: planned.params,
                     ..Config::default()
                 });
-                let earlier =
-                    config.runs.remove(&planned.id.rep).filter(|r| r.name == planned.name);
+                let earlier = config
+                    .runs
+                    .remove(&planned.id.rep)
+                    .filter(|r| r.name == planned.name || r.needs_new_name);
                 let mut tickets = earlier.map(|run| run.tickets).unwrap_or_default();
                 tickets.push(Ticket { submission: number, index });
                 let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
                 let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
                 let origin = Origin { host: host.clone(), ..origin.clone() };
                 let is_away = progress.state == State::Done && !progress.unfetched().is_empty();
+                // In a tree that is the hosts' too, the one name lets only one result in.
+                let has_own_tree =
+                    submission.remote.as_ref().is_some_and(|r| r.sharing != Sharing::Tree);
+                let needs_new_name = progress.is_abandoned && has_own_tree;
                 let (name, doubt) = (planned.name, None);
-                let run = Run { name, progress, attempts, tickets, origin, is_away, doubt };
+                let run = Run {
+                    name,
+                    progress,
+                    attempts,
+                    tickets,
+                    origin,
+                    is_away,
+                    needs_new_name,
+                    doubt,
+                };
                 config.runs.insert(planned.id.rep, run);
             }
         }

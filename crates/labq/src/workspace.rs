@@ -34,7 +34,7 @@ impl Warnings {
 impl Workspace {
     pub fn open(root: &Path, settings: &Settings) -> Result<Self> {
         let person = project::person(settings);
-        let targets = Targets { local: Local::new()?, ssh: Ssh::new(person.clone()) };
+        let targets = Targets { local: Local::new()?, ssh: Ssh::new(person.clone())? };
         Ok(Self { tree: Tree::open(root)?, targets, person, warnings: Warnings::default() })
     }
 

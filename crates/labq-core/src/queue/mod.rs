@@ -379,7 +379,11 @@ impl Queue {
         progress.apply(event);
         let (state, is_awaited) = (progress.state, is_awaited(role, progress));
         if can_start(role, progress) && !could_start {
-            lane.queued.push_back(event.run);
+            // A retry cannot go to another host, so it comes before the runs that still can.
+            match progress.attempts {
+                0 => lane.queued.push_back(event.run),
+                _ => lane.queued.push_front(event.run),
+            }
         }
         let is_stale =
             |run: Option<&u32>| run.is_some_and(|&r| !can_start(role, &batch.progress[r as usize]));

@@ -155,6 +155,10 @@ impl Scheduler {
                         Some(item) => self.queue.progress(item),
                         None => finished.get(&submission).and_then(|all| all.get(index as usize)),
                     };
+                    // It may yet be dealt to this host, together with those that come after it.
+                    if is_dealt && progress.is_some_and(|p| p.state.is_live() && p.host.is_none()) {
+                        return Ok(None);
+                    }
                     // The client deals a run only when all that it waits for elsewhere is done.
                     if is_dealt && !progress.is_some_and(|progress| batch.role.holds(progress)) {
                         continue;

@@ -44,6 +44,8 @@ impl Activations {
                 None => self.0.entry(lines.clone()).insert_entry(activate(lines)?).get().clone(),
             },
         };
+        // With it, each `bash -c` of a run would read .bashrc again, and could undo the activation.
+        environment.remove("SSH_CLIENT");
         let Some(named) = &settings.python else { return Ok((environment, None)) };
         let python = match named.contains('/') {
             true => Some(machine::expand(named)).filter(|path| path.is_file()),

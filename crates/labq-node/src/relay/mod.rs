@@ -7,7 +7,7 @@ mod prepare;
 mod sync;
 pub mod wire;
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 use std::os::fd::AsFd;
 use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -37,7 +37,8 @@ pub fn serve() -> Result<()> {
     let binary = std::env::current_exe()?;
     write!(output, "\n{} {}\n", wire::GREETING, binary.display())?;
     let mut relay = Relay { home: Home::locate()?, activations: Activations::default() };
-    while let Ok((ask, bytes)) = wire::read_frame(&mut input) {
+    // The heartbeat begins with an ask's first byte, since a large one can be long in coming.
+    while input.fill_buf().is_ok_and(|begun| !begun.is_empty()) {
         let answer = std::thread::scope(|scope| {
             let (working, finished) = mpsc::channel::<()>();
             let output = &mut output;
@@ -47,6 +48,7 @@ pub fn serve() -> Result<()> {
                 {}
             };
             std::thread::Builder::new().spawn_scoped(scope, beat)?;
+            let (ask, bytes) = wire::read_frame(&mut input)?;
             let answer =
                 relay.answer(serde_json::from_slice(&ask).map_err(io::Error::from)?, &bytes);
             drop(working);

@@ -28,6 +28,12 @@ pub fn admit(admission: &Admission) -> Result<()> {
     if let Some(entry) = entry {
         ledger::import(&Tree::open(&station.tree)?, *number, entry)?;
     }
+    let is_taken = ledger::has_entry(&Tree::elsewhere(&station.tree), *number);
+    if is_taken && !has_entry(share)? {
+        let message = format!("another copy of this project has used {}", station.tree.display());
+        let help = "give these runs up with `labq cancel --all --force`, and delete that folder once the other copy has its results";
+        return Err(Refusal::new(message, help).into());
+    }
     let began = Instant::now();
     while !has_entry(share)? {
         if began.elapsed().as_secs() >= *patience {

@@ -116,6 +116,8 @@ impl Disk for OwnDisk {
     }
 
     fn write(&mut self, steps: Vec<Step>, mut bytes: &[u8]) -> Result<()> {
+        // Flushing after all the writes is much quicker than after each.
+        let (mut written, mut whole) = (Vec::new(), Vec::new());
         for step in steps {
             match step {
                 Step::Folder(AnyPath(path)) => {
@@ -127,17 +129,25 @@ impl Disk for OwnDisk {
                 Step::Write(piece) => {
                     let own = bytes.split_off(..piece.length as usize);
                     write_piece(&piece, own.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?)?;
+                    written.extend((piece.length > 0).then_some(piece.path.0));
                 }
-                Step::Finish { part, path, stamp } => match finish(&part.0, &path.0, stamp) {
-                    // Another command has sent the same file meanwhile.
-                    Err(error) if error.kind() == io::ErrorKind::NotFound && path.0.exists() => {}
-                    other => other?,
-                },
+                Step::Finish { part, path, stamp } => whole.push((part.0, path.0, stamp)),
                 Step::Link { path, target } => {
                     files::remove(&path.0)?;
                     fs::create_dir_all(files::parent(&path.0))?;
                     fs::os::unix::fs::symlink(target.0, path.0)?;
                 }
+            }
+        }
+        // A later transfer goes on from a part's length, and trusts a file that has its name.
+        for part in written {
+            files::optional(files::sync(&part))?;
+        }
+        for (part, path, stamp) in whole {
+            match finish(&part, &path, stamp) {
+                // Another command has sent the same file meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && path.exists() => {}
+                other => other?,
             }
         }
         Ok(())
@@ -168,7 +178,6 @@ fn list(root: &Path) -> io::Result<Contents> {
     Ok(contents)
 }
 
-/// Flushed at once, since a later transfer goes on from the part's length.
 fn write_piece(piece: &Piece, bytes: &[u8]) -> io::Result<()> {
     let path = &piece.path.0;
     if piece.offset == 0 {
@@ -184,12 +193,14 @@ fn write_piece(piece: &Piece, bytes: &[u8]) -> io::Result<()> {
     }
     file.file().write_all_at(bytes, piece.offset).map_err(|error| {
         io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
-    })?;
-    file.sync_data()
+    })
 }
 
 fn finish(part: &Path, path: &Path, stamp: Stamp) -> io::Result<()> {
     let file = fs::OpenOptions::new().write(true).open(part)?;
+    if file.metadata()?.len() != stamp.size {
+        return Err(io::Error::other(format!("another command is writing `{}`", path.display())));
+    }
     // A Samba share may refuse both, and the content is what counts.
     if stamp.executable {
         let mode = file.metadata()?.mode();

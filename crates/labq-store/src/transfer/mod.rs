@@ -7,14 +7,17 @@ mod disk;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use disk::{AnyPath, Contents, Disk, Node, OwnDisk, Piece, Stamp, Step};
+
+use labq_core::Refusal;
 
 use crate::{Error, Result};
 
 const BATCH_BYTES: u64 = 2 << 20;
 const BATCH_STEPS: usize = 1000;
+const QUICK_LISTING: Duration = Duration::from_millis(50);
 const PART_PREFIX: &str = ".labq-part-";
 
 /// When a file that is there already need not be sent.
@@ -54,9 +57,14 @@ impl Transfer<'_> {
         if pairs.is_empty() {
             return Ok((fates, volume));
         }
+        let began = Instant::now();
         let sources =
             self.from.list(pairs.iter().map(|(from, _)| AnyPath(from.clone())).collect())?;
         let present = self.to.list(pairs.iter().map(|(_, to)| AnyPath(to.clone())).collect())?;
+        // Or a large folder would be listed over and over, and little of it sent.
+        let deadline = self
+            .deadline
+            .map(|deadline| deadline + 5 * began.elapsed().saturating_sub(QUICK_LISTING));
         let mut batch = Batch::default();
         for (position, (pair, (source, present))) in
             pairs.iter().zip(sources.iter().zip(&present)).enumerate()
@@ -68,7 +76,7 @@ impl Transfer<'_> {
             for (read, step) in steps(pair, source, present, self.same)? {
                 if batch.is_full() {
                     self.send(&mut batch, &mut fates, &mut volume)?;
-                    if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                         return Ok((fates, volume));
                     }
                 }
@@ -76,10 +84,30 @@ impl Transfer<'_> {
                 batch.pieces.extend(read);
                 batch.steps.push(step);
             }
+            if has_twins(source) {
+                self.send(&mut batch, &mut fates, &mut volume)?;
+                self.check_twins(&pair.1, source)?;
+            }
             batch.completes.push(position);
         }
         self.send(&mut batch, &mut fates, &mut volume)?;
         Ok((fates, volume))
+    }
+
+    /// A Mac's disk takes `A` and `a` for one name.
+    fn check_twins(&mut self, to: &Path, source: &Contents) -> Result<()> {
+        let arrived = self.to.list(vec![AnyPath(to.to_owned())])?;
+        let arrived: HashSet<&Path> = arrived.iter().flatten().map(|(path, _)| &*path.0).collect();
+        match source.iter().find(|(path, _)| !arrived.contains(&*path.0)) {
+            None => Ok(()),
+            Some((path, _)) => {
+                let message = format!(
+                    "{} and another name differ only in case, which this disk cannot tell apart",
+                    path.0.display()
+                );
+                Err(Error::Unavailable(Refusal::new(message, "rename one of them where they are")))
+            }
+        }
     }
 
     fn send(&mut self, batch: &mut Batch, fates: &mut [Fate], volume: &mut Volume) -> Result<()> {
@@ -94,6 +122,11 @@ impl Transfer<'_> {
         completes.into_iter().for_each(|position| fates[position] = Fate::Whole);
         Ok(())
     }
+}
+
+fn has_twins(contents: &Contents) -> bool {
+    let mut seen = HashSet::new();
+    contents.iter().any(|(path, _)| !seen.insert(path.0.to_string_lossy().to_lowercase()))
 }
 
 #[derive(Default)]

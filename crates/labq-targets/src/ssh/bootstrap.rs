@@ -7,6 +7,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use labq_core::text::printable;
 use labq_node::home::build_name;
@@ -15,6 +16,9 @@ use labq_node::{machine, sys};
 
 const MARK: &str = "labq-says";
 const MAX_NOISE: u64 = 1 << 20;
+/// Matches the folders that labq makes, since LABQ_HOME may have a `bin` of the user's own.
+const ANY_BUILD: &str = "[0-9]*.[0-9]*.[0-9]*-????????????????";
+const INSTALL_PATIENCE: Duration = Duration::from_secs(120);
 const FOLDER: &str = r#""${LABQ_HOME:-${XDG_STATE_HOME:-$HOME/.local/state}/labq}/bin""#;
 
 #[derive(Debug)]
@@ -65,14 +69,19 @@ impl Shell<'_> {
         // On any failure the shell must go, or it would take the rest of the binary for commands.
         self.run(&format!(
             "d={FOLDER}/{build}; mkdir -p \"$d\" || exit\n\
-             find {FOLDER} -mindepth 1 -maxdepth 1 -mtime +30 -exec rm -rf {{}} + </dev/null\n\
+             find {FOLDER}/{ANY_BUILD} -prune -mtime +30 \
+             -exec sh -c 'rm -f \"$0/labq\"; rmdir \"$0\"' {{}} \\; </dev/null 2>/dev/null\n\
              t=$d/part.$(uname -n).$$; printf '\\n{MARK} send\\n'\n\
              head -c {size} >\"$t\" && [ $(wc -c <\"$t\") -eq {size} ] && chmod 755 \"$t\" &&\n\
              {{ sync \"$t\" 2>/dev/null; mv -f \"$t\" \"$d/labq\"; }} || {{ rm -f \"$t\"; exit 1; }}\n\
              printf '\\n{MARK} installed\\n'"
         ))?;
         self.0.get_mut().write_all(&bytes)?;
-        self.listen().map(drop)
+        // On a slow line, much of it is still in ssh's buffers.
+        let usual = self.0.get_ref().read_timeout()?;
+        self.0.get_ref().set_read_timeout(Some(INSTALL_PATIENCE))?;
+        self.listen()?;
+        self.0.get_ref().set_read_timeout(usual)
     }
 }
 

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
+use labq_core::Refusal;
 use labq_core::remote::{Sharing, Station};
 use labq_node::relay::wire::{Admission, Ask, Standing, Sync, Synced};
 use labq_store::transfer::{OwnDisk, Same, Transfer};
-use labq_store::{Result, amendments, files, journal, ledger};
+use labq_store::{Error, Result, amendments, files, journal, ledger};
 
 use super::link::{Link, nonsense};
 use super::prepare::send_code;
@@ -54,6 +55,16 @@ pub fn exchange(
             wants_cards,
         };
         match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
+            (Synced::NotAdmitted, _) if !watch.is_pending() => return Ok(Standing::default()),
+            // Starting over there would run again what it has finished.
+            (Synced::NotAdmitted, _) if member.contact.heard.is_some() => {
+                let message =
+                    format!("it no longer has the submission in {}", station.tree.display());
+                let help = format!(
+                    "mount that disk; if the folder was deleted, `labq hosts --gone {name}`"
+                );
+                return Err(Error::Unavailable(Refusal::new(message, help)));
+            }
             (Synced::NotAdmitted, _) => admit(link, watch, station)?,
             (Synced::Behind(has), _) => known = has,
             (Synced::Current(standing), lines) => {

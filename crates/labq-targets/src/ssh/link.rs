@@ -31,13 +31,18 @@ pub struct Link {
 enum State {
     Closed,
     Open(Session),
-    Down { trouble: Trouble, at: Instant, retry: Option<JoinHandle<Result<Session, Trouble>>> },
+    /// With the time at which to try again.
+    Down {
+        trouble: Trouble,
+        at: Instant,
+        retry: Option<JoinHandle<Result<Session, Trouble>>>,
+    },
 }
 
 impl State {
     fn after(opening: Result<Session, Trouble>) -> Self {
         opening.map_or_else(
-            |trouble| Self::Down { trouble, at: Instant::now(), retry: None },
+            |trouble| Self::Down { trouble, at: Instant::now() + RETRY_EVERY, retry: None },
             Self::Open,
         )
     }
@@ -64,7 +69,7 @@ impl Link {
         if let Some(finished) = retry.take_if(|retry| retry.is_finished()) {
             self.state = State::after(finished.join().unwrap_or_else(|_| Err(trouble.clone())));
         } else if retry.is_none()
-            && at.elapsed() > RETRY_EVERY
+            && Instant::now() > *at
             && (!trouble.needs_user || Master::existing(&self.host.address).is_some())
         {
             *retry = std::thread::Builder::new().spawn(open).ok();
@@ -108,9 +113,12 @@ impl Link {
         ask: &Ask,
         bytes: &[u8],
     ) -> Result<(T, Vec<u8>)> {
+        let began = Instant::now();
         let (json, bytes) = self.session()?.call(ask, bytes).map_err(|trouble| {
             let error = Error::Unavailable(trouble.refusal.clone());
-            self.state = State::after(Err(trouble));
+            // A host that hangs must not spend most of the time holding up the others.
+            let at = Instant::now() + RETRY_EVERY + 4 * began.elapsed();
+            self.state = State::Down { trouble, at, retry: None };
             error
         })?;
         match serde_json::from_slice(&json).map_err(nonsense)? {

@@ -19,7 +19,9 @@ use std::time::{Duration, Instant};
 
 use labq_core::remote::{Remote, Sharing};
 use labq_core::run::{Change, Ending, Exit, State, Ticket};
-use labq_core::submission::{Entry, Submission};
+use labq_core::submission::{Entry, Owner, Submission};
+use labq_node::home::Home;
+use labq_node::sys;
 use labq_store::{Result, Tree, ledger};
 
 use crate::{Fetch, News, Target};
@@ -36,6 +38,9 @@ const QUICK_FETCH: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Ssh {
     person: String,
+    home: Home,
+    /// Takes on what was submitted from another copy of the project.
+    adopts: Cell<bool>,
     tour: RefCell<Tour>,
     /// The last ledger entry that has been looked at.
     seen: Cell<u32>,
@@ -46,15 +51,22 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    pub fn new(person: String) -> Self {
+    pub fn new(person: String) -> Result<Self> {
         let pace = Cell::new((Instant::now(), SHORTEST_PAUSE));
-        Self {
+        let (home, adopts) = (Home::locate()?, Cell::new(false));
+        Ok(Self {
             person,
+            home,
+            adopts,
             tour: RefCell::default(),
             seen: Cell::new(0),
             staged: RefCell::default(),
             pace,
-        }
+        })
+    }
+
+    pub fn adopt(&self) {
+        self.adopts.set(true);
     }
 
     /// Accepts the key of a host that has none on record. A changed key is never accepted.
@@ -64,10 +76,7 @@ impl Ssh {
 
     /// Finds the hosts that can take the jobs, and sends them the code.
     pub fn prepare(&self, tree: &Tree, order: &Order<'_>) -> Result<Remote> {
-        let remote = prepare::prepare(&mut self.tour.borrow_mut().links, tree, order)?;
-        // What these hosts finished late must be out of the way before they get the runs again.
-        self.tour(tree)?.round(tree, Purpose::default())?;
-        Ok(remote)
+        prepare::prepare(&mut self.tour.borrow_mut().links, tree, order, self.home.identity()?)
     }
 
     /// With every submission of this user's that is not closed.
@@ -108,9 +117,11 @@ impl Ssh {
                 Sharing::Tree => false,
             };
             loop {
-                let lost = (0..).zip(&watch.progress).filter(|(_, p)| {
+                let lost = (0..).zip(&watch.progress).filter(|&(run, p)| {
+                    let has_no_host_left =
+                        p.host.is_none() && watch.hosts_for(run).next().is_none();
                     let is_away = p.state == State::Done && !p.unfetched().is_empty();
-                    (is_last || p.host.as_deref() == Some(host))
+                    (is_last || has_no_host_left || p.host.as_deref() == Some(host))
                         && (p.state.is_live() || (is_away && takes_results_along))
                 });
                 let changes: Vec<_> =
@@ -128,15 +139,21 @@ impl Ssh {
 }
 
 impl Target for Ssh {
-    /// From any machine, but not from a copy of the project, which would take its results away.
+    /// Not from a copy of the project, which would take the original's results away.
     fn owns(&self, tree: &Tree, submission: &Submission) -> bool {
-        let origin = &submission.owner.tree;
-        submission.user == self.person
-            && submission.remote.as_ref().is_some_and(|remote| {
-                remote.sharing == Sharing::Tree
-                    || origin == tree.root()
-                    || !Tree::elsewhere(origin).state().exists()
-            })
+        let Some(remote) = submission.remote.as_ref().filter(|_| submission.user == self.person)
+        else {
+            return false;
+        };
+        let Owner { host, tree: origin, .. } = &submission.owner;
+        let is_same_machine = || {
+            *host == sys::host_name() || self.home.known_identity().as_ref() == Some(&remote.client)
+        };
+        let is_same_or_moved =
+            || origin == tree.root() || !Tree::elsewhere(origin).state().exists();
+        remote.sharing == Sharing::Tree
+            || self.adopts.get()
+            || (is_same_machine() && is_same_or_moved())
     }
 
     /// The ledger entry says all, and each poll delivers what is undelivered.

@@ -1,6 +1,7 @@
 //! Finding the hosts that can take a submission, and sending them its code, before it is made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -14,10 +15,11 @@ use labq_core::text::{count, first_few};
 use labq_core::units::{Size, Span};
 use labq_node::relay::wire::{Ask, Preparation, Prepared};
 use labq_store::snapshot::{self, Manifest};
-use labq_store::transfer::{Fate, OwnDisk, Same, Transfer, Volume};
-use labq_store::{Error, Result, Tree};
+use labq_store::transfer::{AnyPath, Disk, Fate, Node, OwnDisk, Same, Transfer, Volume};
+use labq_store::{Error, Result, Tree, files};
 
 use super::link::{Link, Links};
+use super::openssh;
 
 const MENTION_AFTER: Duration = Duration::from_secs(2);
 
@@ -36,7 +38,12 @@ pub struct Order<'a> {
     pub warn: &'a (dyn Fn(&str) + Sync),
 }
 
-pub fn prepare(links: &mut Links, tree: &Tree, order: &Order<'_>) -> Result<Remote> {
+pub fn prepare(
+    links: &mut Links,
+    tree: &Tree,
+    order: &Order<'_>,
+    client: String,
+) -> Result<Remote> {
     let sharing = match (&order.target.drive, order.is_on_drive) {
         (None, _) => Sharing::Nothing,
         (Some(_), false) => Sharing::Drive,
@@ -88,7 +95,7 @@ pub fn prepare(links: &mut Links, tree: &Tree, order: &Order<'_>) -> Result<Remo
     ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.check(job, "").is_ok()));
     warn_of_hazards(order, &ready);
     let stations = ready.into_iter().map(|prepared| prepared.station).collect();
-    Ok(Remote { sharing, folder: order.folder.clone(), stations })
+    Ok(Remote { sharing, folder: order.folder.clone(), client, stations })
 }
 
 fn project_name(order: &Order<'_>) -> String {
@@ -143,14 +150,23 @@ fn equip(
     sharing: Sharing,
 ) -> Result<()> {
     let station = &prepared.station;
+    // Two submissions at once would write the same files.
+    let lock = File::create(openssh::runtime_file(
+        &format!("{} {}", station.name(), tree.root().display()),
+        "send",
+    )?)?;
+    lock.lock()?;
     let code = if prepared.has_snapshot {
         Volume::default()
     } else {
         send_code(link, tree, order.code, station)?
     };
     // On Ludwig's drive, `-e` puts the data in place.
-    let data =
-        if sharing == Sharing::Tree { Volume::default() } else { send_data(link, order, station)? };
+    let data = if sharing == Sharing::Tree {
+        Volume::default()
+    } else {
+        send_data(link, tree, order, station)?
+    };
     if code.files + data.files > 0 {
         let (files, size) = (count(code.files + data.files, "file"), Size(code.bytes + data.bytes));
         (order.say)(&format!("Sent {files} ({size}) to {}", station.name()));
@@ -170,7 +186,7 @@ pub fn send_code(link: &mut Link, tree: &Tree, code: &Code, station: &Station) -
 
 /// Sends what runs find through links here: the project's data, but no environment, and no data
 /// set that these jobs do not name.
-fn send_data(link: &mut Link, order: &Order<'_>, station: &Station) -> Result<Volume> {
+fn send_data(link: &mut Link, tree: &Tree, order: &Order<'_>, station: &Station) -> Result<Volume> {
     let used = used_data(order);
     let is_unused_set = |path: &Path| {
         order
@@ -196,6 +212,7 @@ fn send_data(link: &mut Link, order: &Order<'_>, station: &Station) -> Result<Vo
 
     let pairs: Vec<_> =
         paths.iter().map(|path| (order.project.join(path), station.project.join(path))).collect();
+    pairs.iter().try_for_each(|(from, to)| drop_deleted(link, tree, from, to))?;
     let deadline = Some(Instant::now() + MENTION_AFTER);
     let mut transfer = Transfer { from: &mut OwnDisk, to: link, same: Same::SizeAndTime, deadline };
     let (fates, first) = transfer.copy(&pairs)?;
@@ -210,6 +227,27 @@ fn send_data(link: &mut Link, order: &Order<'_>, station: &Station) -> Result<Vo
     transfer.deadline = None;
     let (_, rest) = transfer.copy(&pairs)?;
     Ok(Volume { files: first.files + rest.files, bytes: first.bytes + rest.bytes })
+}
+
+/// Deletes on a host the files that were sent earlier and are gone here. What runs have written
+/// there stays.
+fn drop_deleted(link: &mut Link, tree: &Tree, from: &Path, to: &Path) -> Result<()> {
+    let name = labq_core::short_hash(format!("{} {}", link.host.name(), to.display()));
+    let record = tree.state().join("sent").join(name);
+    let listed = OwnDisk.list(vec![AnyPath(from.to_owned())])?.into_iter().flatten();
+    let now: Vec<AnyPath> =
+        listed.filter(|(_, node)| *node != Node::Folder).map(|(path, _)| path).collect();
+    let before: Vec<AnyPath> = files::read_json(&record).unwrap_or_default();
+    if before != now {
+        let kept: HashSet<&Path> = now.iter().flat_map(|path| path.0.ancestors()).collect();
+        let gone = before.iter().filter(|path| !kept.contains(path.0.as_path()));
+        link.remove(
+            gone.map(|path| to.join(&path.0)).filter(|path| path.to_str().is_some()).collect(),
+        )?;
+        fs_err::create_dir_all(files::parent(&record))?;
+        files::replace(&record, &serde_json::to_vec(&now).map_err(std::io::Error::from)?)?;
+    }
+    Ok(())
 }
 
 fn check_fit(job: &Job, hosts: &[Prepared]) -> Result<(), Refusal> {

@@ -19,8 +19,9 @@ use super::openssh::{self, Manner, Master, Trouble};
 
 /// The relay sends a heartbeat every second, and a login may run slow start-up files.
 const SILENCE: Duration = Duration::from_secs(8);
-/// A relay that is stuck on a dead drive goes on beating.
-const WORK: Duration = Duration::from_secs(300);
+/// A relay that is stuck on a dead drive goes on beating, so an answer has a deadline too.
+const ROUTINE_WORK: Duration = Duration::from_secs(30);
+const LONG_WORK: Duration = Duration::from_secs(300);
 /// The command whose turn it is may be suspended, or busy with other things.
 const TURN_PATIENCE: Duration = Duration::from_secs(3);
 const BUSY_PATIENCE: Duration = Duration::from_secs(15);
@@ -145,7 +146,8 @@ impl Session {
 
     /// Gives the reply's JSON and its bytes. After an error the session is of no more use.
     pub fn call(&mut self, ask: &Ask, bytes: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Trouble> {
-        let deadline = Instant::now() + WORK;
+        let is_routine = matches!(ask, Ask::Sync(_) | Ask::Look { .. } | Ask::Exist(_));
+        let deadline = Instant::now() + if is_routine { ROUTINE_WORK } else { LONG_WORK };
         let mut exchange = || {
             wire::write_frame(self.stream.get_mut(), &serde_json::to_vec(ask)?, bytes)?;
             loop {

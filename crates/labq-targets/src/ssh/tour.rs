@@ -20,6 +20,7 @@ use crate::{News, Silence};
 
 /// For each round's fetching, so that a large result holds up no other work.
 const FETCH_FOR: Duration = Duration::from_secs(1);
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 /// Asking for free cards costs the host a call of `nvidia-smi`.
 const LOOK_FOR_IDLE_EVERY: Duration = Duration::from_secs(2);
 
@@ -39,6 +40,7 @@ pub struct Tour {
     troubles: BTreeMap<String, Refusal>,
     warnings: Vec<String>,
     looked_for_idle: Option<Instant>,
+    locked_out_since: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -212,9 +214,16 @@ impl Tour {
             return Ok(false);
         }
         let Some(_lock) = Self::fetch_lock(tree)? else {
-            std::thread::sleep(Duration::from_millis(100));
+            if self.locked_out_since.get_or_insert_with(Instant::now).elapsed() > LOCK_PATIENCE {
+                self.warnings.push(
+                    "another labq command is fetching, or was suspended while it did".to_owned(),
+                );
+                return Ok(false);
+            }
+            std::thread::sleep(Duration::from_millis(50));
             return Ok(true);
         };
+        self.locked_out_since = None;
         let deadline = Instant::now() + FETCH_FOR;
         let is_kept = |job: &str| self.watches.values().any(|watch| watch.comes_after(job));
         let hauls = self.links.on_each(

@@ -192,15 +192,25 @@ impl Watch {
         self.progress.iter().any(|progress| progress.state.is_live() && role.may_take(progress))
     }
 
+    /// The hosts that a run would fit, and that are not gone.
+    pub fn hosts_for(&self, run: u32) -> impl Iterator<Item = &Member> {
+        let job = self.submission.job_of(run);
+        let fitting = self
+            .remote
+            .stations
+            .iter()
+            .filter(move |s| job.is_some_and(|job| s.capacity.check(job, "").is_ok()));
+        fitting
+            .filter_map(|station| self.members.get(station.name()))
+            .filter(|member| !member.contact.is_gone)
+    }
+
     /// Whether only the user can get it any further.
     pub fn is_stuck(&self) -> bool {
-        let is_halted = |member: &Member| {
-            member.contact.is_gone
-                || member.standing.as_ref().is_some_and(|s| s.report.halt.is_some())
-        };
-        let are_all_halted = self.members.values().all(is_halted);
+        let is_halted =
+            |member: &Member| member.standing.as_ref().is_some_and(|s| s.report.halt.is_some());
         let is_at_rest = |(run, progress): (u32, &Progress)| match progress.state {
-            State::Queued => are_all_halted,
+            State::Queued => self.hosts_for(run).all(is_halted),
             State::Running => false,
             _ => !self.is_owed(progress) || self.unfetchable.contains(&run),
         };

@@ -6,11 +6,18 @@ use crate::ui;
 use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Also fetch what you submitted from another copy of the project, which then goes without
+    #[arg(long)]
+    adopt: bool,
+}
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
+        if self.adopt {
+            workspace.targets.ssh.adopt();
+        }
         let spinner = ui::spinner("Fetching. Ctrl-C stops, and the next fetch goes on from there.");
         let surveyed = workspace.targets.survey(&workspace.tree, Fetch::Late);
         spinner.finish_and_clear();
@@ -27,7 +34,7 @@ impl Args {
         if !away.is_empty() {
             ui::error(
                 format_args!("{} could not be brought home", first_few(away, 5)),
-                "`labq fetch` tries again",
+                "try again; for runs that you submitted from another copy of the project, add --adopt",
             );
             return Ok(Outcome::Unsuccessful);
         }

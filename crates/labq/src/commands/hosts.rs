@@ -74,7 +74,7 @@ impl Args {
         let remote = targets.iter().flatten();
         let hosts: Vec<(&SshTarget, &Host)> =
             remote.flat_map(|t| t.hosts.iter().map(move |host| (t, host))).collect();
-        let ssh = Ssh::new(project::person(&project.settings));
+        let ssh = Ssh::new(project::person(&project.settings))?;
         let outlooks = ssh.look(
             &hosts.iter().map(|&(target, host)| (host, target.drive.as_ref())).collect::<Vec<_>>(),
         );

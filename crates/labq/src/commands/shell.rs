@@ -82,7 +82,7 @@ impl Args {
             return hold(&wish);
         };
 
-        let ssh = Ssh::new(wish.person.clone());
+        let ssh = Ssh::new(wish.person.clone())?;
         let host = choose_host(&ssh, &target, &wish.need)?;
         wish.settings = host.settings.clone();
         let json = serde_json::to_vec(&wish).map_err(std::io::Error::from)?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use labq_core::inventory::{Doubt, Located};
-use labq_core::run::{Event, Progress, RunId, State, Ticket};
+use labq_core::run::{Change, Event, Progress, RunId, State, Ticket};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 use labq_store::attempt::{AttemptName, RunFolder};
@@ -134,8 +134,11 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
         }
         for (&submission, journal) in &mut journals {
             let unrecorded = all_news.iter().filter_map(|news| news.unrecorded.get(&submission));
-            let events: Vec<Event> = journal.read_new()?;
-            for event in events.iter().chain(unrecorded.flatten()) {
+            let mut events: Vec<Event> = journal.read_new()?;
+            events.extend(unrecorded.flatten().cloned());
+            // Where a run was dealt is read last, and says whether its end is all there is to wait for.
+            events.sort_by_key(|event| !matches!(event.change, Change::Placed { .. }));
+            for event in &events {
                 let ticket = Ticket { submission, index: event.run };
                 let Some(run) = pending.get(&ticket).map(|&at| &mut runs[at]) else { continue };
                 let before = run.progress.state;

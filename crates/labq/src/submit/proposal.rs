@@ -193,7 +193,10 @@ impl Proposal {
 /// is redone within a second.
 fn name_time(survey: &Survey, mode: Mode) -> String {
     let removed = survey.removals.values().flat_map(|(_, runs)| runs).map(|run| &run.name);
-    let redoable = survey.inventory.runs().filter(|_| matches!(mode, Mode::Rerun(_)));
+    let redoable = survey
+        .inventory
+        .runs()
+        .filter(|found| found.run.needs_new_name || matches!(mode, Mode::Rerun(_)));
     let names = removed.chain(redoable.map(|found| &found.run.name));
     let taken: HashSet<&str> = names.filter_map(|name| Some(name.rsplit_once('_')?.0)).collect();
     let mut now = ZonedDateTime::now();

@@ -28,7 +28,7 @@ impl StatusArgs {
         let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
         let width = target.hosts.iter().map(|host| host.name().len()).max().unwrap_or(0);
         for (host, outlook) in
-            target.hosts.iter().zip(Ssh::new(project::person(&project.settings)).look(&hosts))
+            target.hosts.iter().zip(Ssh::new(project::person(&project.settings))?.look(&hosts))
         {
             let state = outlook.map_or_else(
                 |error| format!("unreachable: {}", error.in_one_line()),
