@@ -93,6 +93,7 @@ def test_an_outsiders_card_is_avoided_and_a_display_server_is_no_outsider(bed):
 def test_runs_go_to_the_cards_that_they_need_and_get_them_by_index(bed):
     alice = bed.alice
     alice.target(["lab1", "lab2", "inner", "noisy"])
+    bed.put(bed.home("inner") / ".bashrc", "export CUDA_VISIBLE_DEVICES=0")
     alice.describe("""
         [jobs.large]
         command = "printenv CUDA_DEVICE_ORDER CUDA_VISIBLE_DEVICES"
@@ -177,3 +178,4 @@ def test_runs_and_shells_on_the_machine_itself_take_leases_too(bed):
         assert shell.wait(PATIENCE) == 0 and bed.ended() == ["1"]
     assert waiting.wait(PATIENCE) == 0 and waiting.output.read_text().endswith("\n1\n")
     assert holders(alice, "lab1") == ["bob", None]
+    alice.labq("shell", "--on", "lab", "--", "sh", "-c", "exit 3", code=3)

@@ -114,6 +114,14 @@ def test_resubmitting_replaces_only_this_persons_outdated_jobs(bed, workers):
     assert "no host or group" in alice.refusal("ludwig", "-mnt", bed.drive, "-w", "lab3")
 
 
+def test_a_drive_that_the_workers_do_not_share_is_refused(bed):
+    alice = bed.alice
+    request(alice, [1])
+    alice.target(["lab1"], "drive = '/tmp'")
+    assert "not the folder that this machine writes to" in ludwig(alice, code=1).stderr
+    assert states(alice) == {}
+
+
 def test_clearing_goes_through_the_trash_and_a_new_key_needs_its_flag(bed, workers):
     alice = bed.alice
     request(alice, [1, 2])

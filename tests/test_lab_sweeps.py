@@ -69,6 +69,7 @@ def test_a_host_that_loses_power_is_unknown_and_then_finishes_its_runs(bed, lab_
     alice.labq(*sweep(6, "--detach"))
     (cut_off,) = [run for run, host, _, _ in bed.started(2) if host == "lab2"]
     assert alice.states(cut_off) == ["running"]
+    assert "not gone" in alice.refusal("hosts", "--gone", "lab2")
     bed.control("stop", "lab2")
     bed.open_gate()
 

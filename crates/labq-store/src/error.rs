@@ -44,8 +44,8 @@ impl Error {
             Self::Refused(refusal) | Self::Unavailable(refusal) => &refusal.help,
             Self::Damaged { .. } => "repair that file, or move its folder out of the way",
             _ if self.is_denied() => {
-                "check the owner and the permissions of that path; on a network drive, a Kerberos \
-                 ticket has likely expired, and `kinit` renews it"
+                "check the owner and the permissions of that path; if it worked before and is on a \
+                 network drive, a Kerberos ticket has likely expired, and `kinit` renews it"
             }
             Self::Io(error) => match error.kind() {
                 ErrorKind::StorageFull => "the disk is full: free some space, then try again",

@@ -1,6 +1,7 @@
 //! Writing and moving files so that a crash leaves either the old state or the new one.
 
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -94,6 +95,18 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Some(_) => fs::remove_file(path),
         None => Ok(()),
     }
+}
+
+/// Like [`remove`], also where a run has made its folders read-only.
+pub fn remove_by_force(path: &Path) -> io::Result<()> {
+    fn open_up(folder: &Path) -> io::Result<()> {
+        if fs::symlink_metadata(folder)?.is_dir() {
+            fs::set_permissions(folder, PermissionsExt::from_mode(0o700))?;
+            entries(folder)?.iter().try_for_each(|entry| open_up(&entry.path()))?;
+        }
+        Ok(())
+    }
+    remove(path).or_else(|_| open_up(path).and_then(|()| remove(path)))
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use labq_core::Refusal;
@@ -18,6 +18,14 @@ pub enum Outcome {
     /// A run did not finish well.
     Unsuccessful,
     Interrupted,
+    /// That of a command that the user had labq run for them.
+    Passed(u8),
+}
+
+impl From<ExitStatus> for Outcome {
+    fn from(status: ExitStatus) -> Self {
+        status.code().and_then(|code| code.try_into().ok()).map_or(Self::Unsuccessful, Self::Passed)
+    }
 }
 
 impl From<Outcome> for ExitCode {
@@ -26,6 +34,7 @@ impl From<Outcome> for ExitCode {
             Outcome::Success => 0,
             Outcome::Unsuccessful => 1,
             Outcome::Interrupted => 130,
+            Outcome::Passed(code) => code,
         })
     }
 }

@@ -100,7 +100,7 @@ impl<'a> Table<'a> {
             }
             _ => Err(field.mistake(
                 format!("`{name}` must be a whole number, {least} or more"),
-                format!("write it without quotes, like {name} = 2"),
+                format!("write it like {name} = 2, with no quotes"),
             )),
         };
         self.get(name).map(read).transpose()

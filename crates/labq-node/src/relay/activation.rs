@@ -72,13 +72,14 @@ pub fn find(environment: &Environment, program: &str) -> Option<PathBuf> {
 /// quietly gets the system's Python.
 fn activate(lines: &str) -> Result<Environment> {
     let dump = tempfile::NamedTempFile::new()?;
-    // Unlike `set -e`, the trap does not reach into the functions of conda and Lmod.
+    // Unlike `set -e`, the trap does not reach into the functions of conda and Lmod. It
+    // shares the first line, so that bash numbers the user's lines as they do.
     let script = format!(
-        "labq_dump=$1; set --\n{FIND_CONDA}trap 'exit $?' ERR\n{lines}\n\
+        "labq_dump=$1; eval \"$2\"; set --; trap 'exit $?' ERR; {lines}\n\
          labq_status=$?; [ $labq_status = 0 ] || exit $labq_status\n/usr/bin/env -0 > \"$labq_dump\""
     );
     let mut shell = Command::new("bash");
-    shell.args(["-l", "-c", &script, "activate"]).arg(dump.path());
+    shell.args(["-l", "-c", &script, "activate"]).arg(dump.path()).arg(FIND_CONDA);
     let help = "correct the target's `activate`; its lines run in `bash -l` there";
     let (status, said) = subprocess::ask(shell, PATIENCE)
         .map_err(|error| Refusal::new(format!("`activate` failed: {error}"), help))?;

@@ -89,7 +89,9 @@ impl Relay {
             Ask::List(paths) => to_json(OwnDisk.list(paths)?)?,
             Ask::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
             Ask::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
-            Ask::Remove(paths) => json!(paths.iter().try_for_each(|path| files::remove(path))?),
+            Ask::Remove(paths) => {
+                json!(paths.iter().try_for_each(|path| files::remove_by_force(path))?)
+            }
             Ask::Exist(paths) => {
                 json!(paths.iter().map(|path| files::exists_now(path)).collect::<Vec<_>>())
             }

@@ -1,17 +1,20 @@
 //! Finding a project's place on this host, before anything is submitted. It writes nothing.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use labq_core::Refusal;
 use labq_core::remote::{Sharing, Station};
-use labq_store::{Result, Tree, snapshot};
+use labq_store::{Result, Tree, files, snapshot};
 
 use super::wire::{Preparation, Prepared};
 use super::{Relay, activation};
 use crate::gpu::{self, Gpus};
 use crate::machine::{self, kerberos, logind};
 use crate::sys;
+
+const DRIVE_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Relay {
     pub(super) fn prepare(&mut self, preparation: Preparation) -> Result<Prepared> {
@@ -43,6 +46,9 @@ impl Relay {
         let tree =
             drive.as_ref().map_or_else(|| depot.clone(), |drive| drive.join(&preparation.on_drive));
         let is_ludwigs = *sharing == Sharing::Tree;
+        if let Some(id) = preparation.snapshot.as_ref().filter(|_| is_ludwigs) {
+            check_same_drive(&tree, id)?;
+        }
         let project = if is_ludwigs { tree.clone() } else { depot.clone() };
 
         let mut data = BTreeMap::new();
@@ -85,6 +91,21 @@ impl Relay {
             },
         })
     }
+}
+
+/// The client has just stored its snapshot in the tree, so a host on the same drive sees it.
+fn check_same_drive(tree: &Path, snapshot: &str) -> Result<(), Refusal> {
+    let (stored, began) = (snapshot::folder(&Tree::elsewhere(tree), snapshot), Instant::now());
+    while !files::exists_now(&stored) {
+        if began.elapsed() > DRIVE_PATIENCE {
+            return Err(Refusal::new(
+                format!("its {} is not the folder that this machine writes to", tree.display()),
+                "check -mnt, and the target's `drive` and `local_drive`",
+            ));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
 }
 
 /// A disk that is not mounted must not be made anew on the one above it.

@@ -24,6 +24,9 @@ pub fn fault(error: &Error) -> Exit {
 pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
     let program = record.argv.first().map_or("", String::as_str);
     let (code, advice) = match error.kind() {
+        _ if !record.work.is_dir() => {
+            (127, format!("{} was deleted; run it again", record.work.display()))
+        }
         _ if !record.cwd.is_dir() => {
             (127, "it starts in an ignored folder: use --in-place".to_owned())
         }

@@ -102,6 +102,20 @@ impl Ssh {
     pub fn declare_gone(&self, tree: &Tree, host: &str) -> Result<Option<usize>> {
         let mut tour = self.tour(tree)?;
         while tour.round(tree, Purpose::default())?.has_more {}
+        let members = || {
+            tour.watches
+                .values()
+                .filter(|watch| watch.is_pending())
+                .filter_map(|watch| watch.members.get(host))
+        };
+        if members().next().is_some() && members().all(|member| member.standing.is_some()) {
+            let help = "`labq cancel` stops its runs, and `labq run --on TARGET:HOST` starts them elsewhere";
+            return Err(labq_core::Refusal::new(
+                format!("{host} answers, so it is not gone"),
+                help,
+            )
+            .into());
+        }
         let exit = Exit::because(
             Ending::Lost,
             format!("{host} was declared gone; `labq run` starts it again"),

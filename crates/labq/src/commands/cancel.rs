@@ -57,7 +57,7 @@ impl Args {
         if !unknown.is_empty() && self.force {
             abandon(&workspace, &unknown)?;
         } else if !unknown.is_empty() {
-            let help = "cancel where it was submitted, or when its host is back; if that is gone for good, add --force";
+            let help = "cancel where it was submitted, or when its host is back; to give runs up unheard, add --force, or use `labq hosts --gone HOST`";
             ui::error(format_args!("cannot reach the queue of {}", ids(&unknown)), help);
             outcome = Outcome::Unsuccessful;
         }

@@ -41,7 +41,9 @@ impl Args {
         if let Some(host) = &self.gone {
             return declare_gone(host);
         }
-        let rows = self.rows(&Project::around_here()?)?;
+        let mut project = Project::around_here()?;
+        super::ludwig::workers::add_to_targets(&mut project);
+        let rows = self.rows(&project)?;
         if self.json {
             ui::json(&json!({"hosts": rows.iter().map(Row::to_json).collect::<Vec<_>>()}))?;
         } else {

@@ -13,7 +13,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let mut project = Project::around_here()?;
+        super::ludwig::workers::add_to_targets(&mut project);
         let targets: Vec<SshTarget> =
             project.targets(&self.targets)?.into_iter().flatten().collect();
         if targets.is_empty() {

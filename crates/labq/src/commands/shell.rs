@@ -90,7 +90,7 @@ impl Args {
         let status = ssh
             .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &hex])?
             .status()?;
-        Ok(if status.success() { Outcome::Success } else { Outcome::Unsuccessful })
+        Ok(status.into())
     }
 }
 
@@ -129,7 +129,10 @@ fn hold(wish: &Wish) -> Result<Outcome> {
     let cards: Vec<String> =
         lease.cards.iter().map(|card| format!("GPU {} ({})", card.index, card.name)).collect();
     let held = if cards.is_empty() { "no GPU".to_owned() } else { cards.join(", ") };
-    ui::say(format_args!("You hold {held} on {} until you exit.", labq_node::sys::host_name()));
+    ui::say(format_args!(
+        "You hold {held} on {} until you exit, and all that you start has ended.",
+        labq_node::sys::host_name()
+    ));
 
     // Those keys are the shell's.
     for signal in [SIGINT, SIGQUIT] {
@@ -140,7 +143,7 @@ fn hold(wish: &Wish) -> Result<Outcome> {
     let mut child = lease.spawn(&mut command).map_err(|error| {
         Refusal::new(format!("cannot start `{program}`: {error}"), "check its name")
     })?;
-    Ok(if child.wait()?.success() { Outcome::Success } else { Outcome::Unsuccessful })
+    Ok(child.wait()?.into())
 }
 
 /// Waits in the same line as runs do.

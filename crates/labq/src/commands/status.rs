@@ -11,6 +11,7 @@ use labq_store::survey::Survey;
 use labq_targets::{Fetch, Place};
 use serde::Serialize;
 
+use super::ludwig::workers;
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
 use crate::project::{CodeSource, Project, Staleness, ludwig};
@@ -83,11 +84,16 @@ impl Args {
         }
 
         if runs.is_empty() {
-            ui::say(match self.selection.is_everything() {
-                true => {
-                    format!("{} has no runs; `labq run` starts some.", survey.tree.root().display())
+            let root = survey.tree.root();
+            let on_drive = Project::at(root.to_owned())
+                .ok()
+                .and_then(|project| workers::used_folder(&project));
+            ui::say(match (self.selection.is_everything(), on_drive.filter(|path| path != root)) {
+                (false, _) => "No run is in that state.".to_owned(),
+                (true, Some(path)) => {
+                    format!("Its runs are on the drive: `labq -C {} status`.", path.display())
                 }
-                false => "No run is in that state.".to_owned(),
+                (true, None) => format!("{} has no runs; `labq run` starts some.", root.display()),
             });
             return Ok(Outcome::Success);
         }

@@ -19,10 +19,10 @@ use labq_core::remote::Remote;
 use labq_core::run::{RunId, State, Ticket};
 use labq_core::submission::{Code, Entry, PlannedRun, Submission, SubmittedJob};
 use labq_core::text::count;
-use labq_node::VERSION;
+use labq_node::{VERSION, sys};
 use labq_store::ledger::Draft;
 use labq_store::survey::Survey;
-use labq_store::{files, trash};
+use labq_store::{Tree, files, trash};
 use labq_targets::ssh::Order;
 use labq_targets::{Fetch, Local, Target};
 
@@ -97,7 +97,11 @@ impl Request<'_> {
             self.source.check(&proposal.starting())?;
             self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
         }
-        Ok(report::dry_run(&survey, &proposal, as_json)?)
+        report::dry_run(&survey, &proposal, as_json)?;
+        if self.target.is_some() {
+            ui::say("No host was asked whether they fit; `labq hosts` shows what there is.");
+        }
+        Ok(())
     }
 
     pub fn submit(&self) -> Result<Submitted> {
@@ -225,7 +229,7 @@ impl Request<'_> {
             code,
             project: &project.root,
             data: &project.data(),
-            folder: folder.unwrap_or_else(files::unique_token),
+            folder: folder.map_or_else(|| first_folder(tree), Ok)?,
             is_on_drive: self.is_on_drive,
             say: &|text| ui::say(ui::dim(text)),
             warn: &|text| warnings.once(text),
@@ -288,6 +292,17 @@ impl Request<'_> {
             remote,
         })
     }
+}
+
+/// Written down, so that a first upload that is cut off is found again.
+fn first_folder(tree: &Tree) -> std::io::Result<String> {
+    let place = labq_core::short_hash(format!("{} {}", sys::host_name(), tree.root().display()));
+    let path = tree.state().join("sent").join(format!("folder-{place}"));
+    if !path.exists() {
+        fs_err::create_dir_all(files::parent(&path))?;
+        files::replace(&path, files::unique_token().as_bytes())?;
+    }
+    fs_err::read_to_string(path)
 }
 
 /// `is_read_here` says which paths count on this machine; a host checks its own.

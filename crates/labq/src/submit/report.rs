@@ -79,6 +79,10 @@ pub fn nothing_to_start(survey: &Survey, proposal: &Proposal, how_to_add: &str) 
     let jobs: Vec<String> = proposal.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
     ui::say(format_args!("To run more, {how_to_add}."));
+    let mut existing = proposal.jobs.iter().flat_map(|planned| planned.existing(survey));
+    if existing.any(|found| found.run.state() == State::Queued) {
+        ui::say("To send queued runs elsewhere, first `labq cancel --state queued`.");
+    }
     mention_stale(proposal);
 }
 
@@ -86,7 +90,7 @@ fn mention_stale(proposal: &Proposal) {
     for PlannedJob { job, stale, outdated_live, .. } in &proposal.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(
-                "{} has {} made with {}; `labq run` with `--rerun stale` redoes those",
+                "{} has {} made with {}; `--rerun stale` or `labq rm` makes way for new ones",
                 job.name,
                 count(number, "finished run"),
                 reason.phrase()

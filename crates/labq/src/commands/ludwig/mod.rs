@@ -1,7 +1,7 @@
 mod drive;
 mod flags;
 mod status;
-mod workers;
+pub mod workers;
 
 use std::collections::HashSet;
 use std::ffi::OsString;

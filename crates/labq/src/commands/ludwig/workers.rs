@@ -23,6 +23,9 @@ pub fn find(
     only: Option<&str>,
 ) -> Result<(SshTarget, PathBuf)> {
     let own = only.and_then(|name| project.settings.targets.get(name)).or(among(&project.settings));
+    // A drive that is named and knows its own workers need not be that of the user's target.
+    let own =
+        own.filter(|_| !named_drive.is_some_and(|drive| drive.join(DESCRIPTION_FILE).exists()));
     let drive = drive::locate(project, named_drive, own)?;
     let mut target = match own {
         Some(target) => target.clone(),
@@ -33,6 +36,23 @@ pub fn find(
     }
     target.drive.get_or_insert_with(|| drive::on_workers(&drive));
     Ok((target, drive))
+}
+
+/// Adds the workers of the drive's own file to the user's targets.
+pub fn add_to_targets(project: &mut Project) {
+    if among(&project.settings).is_none()
+        && let Ok((target, _)) = find(project, None, None)
+    {
+        project.settings.targets.entry(target.name.clone()).or_insert(target);
+    }
+}
+
+/// The project's folder on the drive, if Ludwig has been run there.
+pub fn used_folder(project: &Project) -> Option<PathBuf> {
+    let drive = drive::locate(project, None, among(&project.settings)).ok()?;
+    drive::project_path(project, &drive)
+        .ok()
+        .filter(|path| path.join("runs").exists() || path.join(".labq").exists())
 }
 
 fn from_drive(drive: &Path, only: Option<&str>) -> Result<SshTarget> {
