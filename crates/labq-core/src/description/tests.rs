@@ -37,7 +37,7 @@ fn grids_zips_and_lists_multiply_in_the_order_written() {
 fn each_mistake_points_at_its_cause_and_says_what_to_do() {
     let cases = [
         ("comand = 1", "comand", "did you mean `command`?"),
-        ("reps = \"3\"", "\"3\"", "without quotes"),
+        ("reps = \"3\"", "\"3\"", "no quotes"),
         ("memory = 32", "32", "\"32G\""),
         ("time = \"24:00\"", "\"24:00\"", "\"2h30m\""),
         ("after = [\"trian\"]", "\"trian\"", "did you mean `train`?"),
