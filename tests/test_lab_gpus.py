@@ -128,7 +128,8 @@ def test_a_broken_driver_fails_no_run(bed):
     alice.target(["lab1", "lab2", "inner"], "slots = 1")
     with bed.gpus("inner") as host:
         host["broken"] = True
-    message = alice.labq(*sweep(8, "--detach")).stderr
+    # Each run outlasts the half second for which labq trusts the driver's last answer.
+    message = alice.labq(*sweep(8, "--detach", job=f"{HELD}; sleep 0.6")).stderr
     assert "leaving out inner" in message and "version mismatch" in message
     inner = alice.hosts("lab")["inner"]
     assert inner["state"] == "unhealthy" and "version mismatch" in inner["cause"]

@@ -101,7 +101,8 @@ fn admit(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
         send_code(link, &watch.tree, &watch.submission.code, station)?;
     }
     let admission = |entry| -> Result<Ask> {
-        let patience = if watch.is_fresh { DRIVE_PATIENCE } else { 2 };
+        let is_untried = watch.members.get(station.name()).is_some_and(|m| m.amendments.is_none());
+        let patience = if watch.is_fresh && is_untried { DRIVE_PATIENCE } else { 1 };
         let (share, outputs) = (watch.share(station), watch.outputs()?);
         Ok(Ask::Admit(Box::new(Admission { share, entry, patience, outputs })))
     };
