@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::description::LOCAL_TARGET;
 use crate::gpu::GpuNeed;
 use crate::grid::{Axis, Grid, ParamOption};
+use crate::resume::Resume;
+use crate::slurm::options::Options;
 use crate::text::{closest, printable, suggest};
 use crate::units::{Size, Span};
 use crate::value::Params;
@@ -32,6 +34,17 @@ pub enum Program {
     Ludwig(String),
 }
 
+impl Program {
+    /// The shell command or the arguments, as written. Empty for a Python job.
+    pub fn words(&self) -> &[String] {
+        match self {
+            Self::Shell(command) => std::slice::from_ref(command),
+            Self::Arguments(words) => words,
+            Self::Python(_) | Self::Ludwig(_) => &[],
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
@@ -51,6 +64,8 @@ pub struct Needs {
     pub gpu_models: Vec<String>,
     pub gpu_memory: Option<Size>,
     pub cpus_per_gpu: Option<u32>,
+    pub pack: Option<u32>,
+    pub sbatch: Options,
 }
 
 impl Needs {
@@ -67,6 +82,8 @@ impl Needs {
             },
             gpu_memory: self.gpu_memory.or(fallback.gpu_memory),
             cpus_per_gpu: self.cpus_per_gpu.or(fallback.cpus_per_gpu),
+            pack: self.pack.or(fallback.pack),
+            sbatch: fallback.sbatch.then(&self.sbatch),
         }
     }
 
@@ -98,6 +115,13 @@ pub struct Job {
     pub vars: BTreeMap<String, String>,
     /// For each parameter, its [`ParamOption::spellings`].
     pub spellings: BTreeMap<String, BTreeMap<String, String>>,
+    #[serde(default)]
+    pub resume: Option<Resume>,
+    /// How many runs share a Slurm job, side by side.
+    #[serde(default)]
+    pub pack: Option<u32>,
+    #[serde(default)]
+    pub sbatch: Options,
 }
 
 impl Job {
@@ -112,6 +136,9 @@ impl Job {
             after: Vec::new(),
             vars: BTreeMap::new(),
             spellings: BTreeMap::new(),
+            resume: None,
+            pack: None,
+            sbatch: Options::default(),
         }
     }
 
@@ -132,18 +159,21 @@ impl Job {
         short_hash(serde_json::json!([self.program, self.directory, self.vars]).to_string())
     }
 
-    /// The shell command or the arguments, as written. Empty for a Python job.
     pub fn command(&self) -> &[String] {
-        match &self.program {
-            Program::Shell(command) => std::slice::from_ref(command),
-            Program::Arguments(words) => words,
-            Program::Python(_) | Program::Ludwig(_) => &[],
-        }
+        self.program.words()
+    }
+
+    /// The command of attempts that resume, if they have their own.
+    pub fn resume_program(&self) -> Option<&Program> {
+        self.resume.as_ref()?.program.as_ref()
     }
 
     /// Every text of the job in which placeholders are replaced.
     pub fn templates(&self) -> impl Iterator<Item = &str> {
-        self.command().iter().chain(self.vars.values()).map(String::as_str)
+        let later = self.resume_program().into_iter().flat_map(Program::words);
+        let checkpoint = self.resume.iter().flat_map(|resume| &resume.checkpoint);
+        let texts = self.command().iter().chain(later).chain(checkpoint);
+        texts.chain(self.vars.values()).map(String::as_str)
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {
@@ -218,6 +248,7 @@ impl Sweep {
             needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
         let cpus = needs.cpus.or(by_cards.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
+        (self.job.pack, self.job.sbatch) = (needs.pack, needs.sbatch);
     }
 
     /// One run of the first configuration.
@@ -244,6 +275,7 @@ impl Sweep {
         let job = &self.job;
         let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
         known.extend(["rep", "seed", "cpus", "gpus", "out"].map(str::to_owned));
+        known.extend(job.resume.as_ref().map(|_| "previous_out".to_owned()));
         known.extend(job.after.iter().map(|name| format!("after.{name}")));
         known.extend(data.iter().map(|name| format!("data.{name}")));
 
@@ -254,6 +286,7 @@ impl Sweep {
             }
             let advice =
                 match (closest(name, known.iter().map(String::as_str)), name.split_once('.')) {
+                    _ if name == "previous_out" => "only a job with `resume` has it".to_owned(),
                     (Some(meant), _) => format!("did you mean `{{{meant}}}`?"),
                     (_, Some(("after", other))) => format!("add \"{other}\" to the job's `after`"),
                     (_, Some(("data", set))) => format!("declare it as [data.{set}] in labq.toml"),

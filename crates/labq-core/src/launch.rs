@@ -32,7 +32,10 @@ pub struct Setting<'a> {
     pub cpus: usize,
     /// The indexes of its cards. `None` leaves it those that its submitter sees.
     pub gpus: Option<&'a [u32]>,
+    pub gpu_count: u32,
     pub out: &'a Path,
+    /// For an attempt that resumes.
+    pub previous_out: Option<&'a Path>,
     pub metrics: &'a Path,
     /// Where a Python job's Series are written.
     pub series: &'a Path,
@@ -71,7 +74,9 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
         attempt: 1,
         cpus: 1,
         gpus: None,
+        gpu_count: 0,
         out: path,
+        previous_out: None,
         metrics: path,
         series: path,
         project_path: path,
@@ -81,6 +86,9 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
         python: path,
         shim: path,
     };
+    if job.resume_program().is_some() {
+        build(job, run, &Setting { previous_out: Some(path), ..setting })?;
+    }
     let launch = build(job, run, &setting)?;
     if launch.argv.iter().chain(launch.env.values()).any(|text| text.contains('\0')) {
         return Err(Refusal::new(
@@ -112,7 +120,8 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
         env.extend(script.variables);
         Ok::<_, Refusal>(script.text)
     };
-    let argv = match &job.program {
+    let later = job.resume_program().filter(|_| setting.previous_out.is_some());
+    let argv = match later.unwrap_or(&job.program) {
         Program::Shell(command) => match shell::plain_words(command, |name| lookup(name).is_some())
         {
             Some(words) => words.into_iter().map(|word| template::fill(word, lookup)).collect(),
@@ -133,6 +142,12 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
         }
     };
     Ok(Launch { argv, env })
+}
+
+/// The job's `checkpoint`, relative to the working folder unless it is absolute.
+pub fn checkpoint(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Option<String> {
+    let written = job.resume.as_ref()?.checkpoint.as_ref()?;
+    Some(template::fill(written, |name| placeholder(name, job, run, setting)))
 }
 
 /// The command with the values that are known before it starts. For reading, not for a shell.
@@ -170,7 +185,10 @@ fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -
         }
         _ => match name {
             "cpus" => setting.cpus.to_string(),
-            "gpus" => setting.gpus.map_or(0, <[u32]>::len).to_string(),
+            "gpus" => setting.gpu_count.to_string(),
+            "previous_out" if job.resume.is_some() => {
+                text(setting.previous_out.unwrap_or(setting.out))
+            }
             "out" => text(setting.out),
             _ => return None,
         },

@@ -12,11 +12,13 @@ pub mod launch;
 pub mod plan;
 pub mod queue;
 pub mod remote;
+pub mod resume;
 pub mod run;
 #[cfg(test)]
 mod samples;
 pub mod select;
 mod shell;
+pub mod slurm;
 pub mod submission;
 pub mod template;
 pub mod text;

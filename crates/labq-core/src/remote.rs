@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Capacity;
 use crate::description::Host;
 use crate::run::Progress;
+use crate::slurm::Cluster;
 
 /// It says all that later commands need, so they work whatever has become of the configuration.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,9 @@ pub struct Remote {
     /// The identity of the submitter's `LABQ_HOME`, which outlasts a laptop's host name.
     pub client: String,
     pub stations: Vec<Station>,
+    /// Its login node is then the only station.
+    #[serde(default)]
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,11 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::slurm::Allocation;
+
+/// A run that takes its machine down with it must not do so for ever.
+const MAX_INTERRUPTIONS: u32 = 3;
+
 /// `JOB.CONFIGURATION.REPLICATION`, as in `train.3.0`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -153,6 +158,10 @@ pub enum Ending {
     Lost,
     /// The machine shut down or restarted under it.
     Interrupted,
+    /// It was stopped before its time, and goes on from what it saved.
+    Paused,
+    /// The same, but it saved nothing new.
+    Stalled,
 }
 
 /// How an attempt ended.
@@ -187,6 +196,8 @@ pub struct ProcessId {
 pub struct Placement {
     pub supervisor: ProcessId,
     pub cores: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<Allocation>,
 }
 
 /// A line of a submission's journal.
@@ -219,6 +230,10 @@ pub enum Change {
     Blocked {
         by: String,
     },
+    /// It ends before its next attempt, because Slurm will not start it.
+    Dropped {
+        exit: Exit,
+    },
     /// The host that has it in its care, or that none has. The highest turn counts, so journals
     /// can be read in any order.
     Placed {
@@ -240,8 +255,15 @@ pub enum Change {
 pub struct Progress {
     pub state: State,
     pub attempts: u32,
-    /// How many of the attempts the machine interrupted. They use up no retries.
+    /// Attempts that used up a retry.
+    pub failures: u32,
+    /// Attempts since it last saved anything: those that were cut off, and those that were not.
     pub interruptions: u32,
+    pub stalls: u32,
+    /// How long its paused attempts lasted.
+    pub seconds_used: f64,
+    /// Of its latest attempt.
+    pub allocation: Option<Box<Allocation>>,
     pub cancel_requested: bool,
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
@@ -277,6 +299,7 @@ impl Progress {
                 self.state = State::Running;
                 self.attempts = *attempt;
                 self.placement = Some(Box::new(placement.clone()));
+                self.allocation = placement.allocation.clone().map(Box::new);
                 (self.started, self.ended, self.exit) = (Some(at), None, None);
             }
             (State::Running, Change::NeverBegan { attempt }) if *attempt == self.attempts => {
@@ -293,15 +316,20 @@ impl Progress {
                     _ if *again => State::Queued,
                     Ending::Cancelled => State::Cancelled,
                     Ending::Lost | Ending::Interrupted => State::Lost,
-                    Ending::Error | Ending::Timeout | Ending::NoSpace => State::Failed,
+                    _ => State::Failed,
                 };
-                self.interruptions += u32::from(exit.ending == Ending::Interrupted);
                 (self.ended, self.placement) = (Some(at), None);
+                self.count(exit.ending);
                 self.exit = Some(Box::new(exit.clone()));
             }
             // It stays live until its processes are known to be gone.
             (State::Running, Change::Cancelled) => self.cancel_requested = true,
             (State::Queued, Change::Cancelled) => self.state = State::Cancelled,
+            (State::Queued, Change::Dropped { exit }) => {
+                let is_cancelled = exit.ending == Ending::Cancelled;
+                self.state = if is_cancelled { State::Cancelled } else { State::Failed };
+                self.exit = Some(Box::new(exit.clone()));
+            }
             (State::Queued, Change::Blocked { by }) => {
                 self.state = State::Blocked;
                 let cause = format!("it comes after {by}, which did not finish well");
@@ -311,11 +339,39 @@ impl Progress {
         }
     }
 
+    fn count(&mut self, ending: Ending) {
+        match ending {
+            Ending::Interrupted => self.interruptions += 1,
+            Ending::Stalled => self.stalls += 1,
+            Ending::Paused => {
+                (self.interruptions, self.stalls) = (0, 0);
+                self.seconds_used += self.seconds().unwrap_or(0.0).max(0.0);
+            }
+            _ => self.failures += 1,
+        }
+    }
+
+    /// Whether the run gets another attempt if its running one ends so.
+    pub fn goes_on_after(&self, ending: Ending, retries: u32) -> bool {
+        match ending {
+            Ending::Success | Ending::Cancelled | Ending::NoSpace => false,
+            Ending::Paused => true,
+            Ending::Stalled => self.stalls == 0,
+            Ending::Interrupted => self.interruptions < MAX_INTERRUPTIONS,
+            Ending::Error | Ending::Timeout | Ending::Lost => self.failures < retries,
+        }
+    }
+
     /// The attempts that have ended on another machine, and are still there.
     pub fn unfetched(&self) -> std::ops::Range<u32> {
         let ended = self.attempts.saturating_sub(self.placement.is_some().into());
         let last = if self.host.is_some() { ended } else { 0 };
         self.fetched.saturating_add(1)..last.saturating_add(1)
+    }
+
+    /// Whether its latest attempt was stopped through no fault of its own, to go on later.
+    pub fn is_paused(&self) -> bool {
+        self.exit.as_ref().is_some_and(|exit| exit.ending == Ending::Paused)
     }
 
     /// A run that has had an attempt stays with the host that has its files.
@@ -342,7 +398,10 @@ mod tests {
 
     fn started(attempt: u32) -> Change {
         let supervisor = ProcessId { boot: "b".into(), pid: 2, start: 3 };
-        Change::Started { attempt, placement: Placement { supervisor, cores: vec![0] } }
+        Change::Started {
+            attempt,
+            placement: Placement { supervisor, cores: vec![0], allocation: None },
+        }
     }
 
     fn ended(attempt: u32, ending: Ending, again: bool) -> Change {

@@ -27,7 +27,8 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     let mut end = 0;
     let submit = |(job, runs): (Job, u32)| {
         end += runs;
-        SubmittedJob { job, runs: end - runs..end, waits_for: BTreeMap::new() }
+        let (waits_for, resumed) = Default::default();
+        SubmittedJob { job, runs: end - runs..end, waits_for, resumed }
     };
     let (target, host) = ("local".into(), "host".into());
     Submission {

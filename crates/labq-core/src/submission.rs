@@ -11,6 +11,7 @@ use crate::budget::Capacity;
 use crate::job::Job;
 use crate::remote::{Remote, Role, Sharing, Station};
 use crate::run::{RunId, Ticket};
+use crate::slurm::Cluster;
 use crate::value::Params;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -84,11 +85,18 @@ pub struct SubmittedJob {
     pub runs: Range<u32>,
     /// The unfinished runs of earlier submissions that it comes after, by job.
     pub waits_for: BTreeMap<String, Vec<Ticket>>,
+    /// The runs that go on from what an earlier submission left, each with the host that has it.
+    #[serde(default)]
+    pub resumed: BTreeMap<u32, Option<String>>,
 }
 
 impl Submission {
     pub fn run_count(&self) -> u32 {
         self.jobs.last().map_or(0, |last| last.runs.end)
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.remote.as_ref()?.cluster.as_ref()
     }
 
     pub fn station(&self, host: &str) -> Option<&Station> {

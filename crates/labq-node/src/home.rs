@@ -101,11 +101,7 @@ impl Home {
         if !files::exists(&pinned) {
             self.create()?;
             self.drop_unused_binaries()?;
-            fs::create_dir_all(&folder)?;
-            let copy = Scratch::name_in(&folder);
-            files::copy_file(&own, copy.path())?;
-            files::sync(copy.path())?;
-            fs::rename(copy.path(), &pinned)?;
+            copy_binary(&pinned)?;
         }
         Ok(pinned)
     }
@@ -122,6 +118,18 @@ impl Home {
         }
         Ok(())
     }
+}
+
+/// Copies the running binary to a path, unless one is there.
+pub(crate) fn copy_binary(to: &Path) -> Result<()> {
+    if !files::exists(to) {
+        fs::create_dir_all(files::parent(to))?;
+        let copy = Scratch::name_in(files::parent(to));
+        files::copy_file(&sys::own_binary()?, copy.path())?;
+        files::sync(copy.path())?;
+        fs::rename(copy.path(), to)?;
+    }
+    Ok(())
 }
 
 /// A private folder for sockets and locks, on a local disk. Not `XDG_RUNTIME_DIR`, which goes at

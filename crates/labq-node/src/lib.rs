@@ -1,9 +1,10 @@
-//! All that happens on a compute machine: the agent, which keeps the queue, and the supervisors,
-//! which run what it hands out.
+//! All that happens on a compute machine: the agent, which keeps the queue, or a Slurm job's
+//! worker, and the supervisors, which run what those hand out.
 
 pub mod agent;
 mod channel;
 pub mod client;
+pub mod cluster;
 pub mod environment;
 pub mod gpu;
 pub mod home;

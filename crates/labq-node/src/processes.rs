@@ -56,6 +56,33 @@ pub fn started_by(supervisor: &ProcessId) -> Vec<Process> {
     found.into_iter().filter(|process| !is_supervisor(process)).collect()
 }
 
+/// Sends a warning to the outermost processes that handle it, and says how many those were. It
+/// would kill any other, and their own children have only inherited the handler.
+pub fn warn(supervisor: &ProcessId, signal: Signal) -> usize {
+    let mut willing = started_by(supervisor);
+    let parents: HashMap<i32, i32> = willing.iter().map(|p| (p.pid, p.parent)).collect();
+    willing.retain(|process| sys::catches(process.pid, signal));
+    // A shell with an EXIT trap, and torchrun, catch a signal only to end everything.
+    if !willing.iter().all(is_launcher) {
+        willing.retain(|process| !is_launcher(process));
+    }
+    let is_outermost = |process: &&Process| {
+        let above = std::iter::successors(Some(process.parent), |pid| parents.get(pid).copied());
+        above.take(parents.len()).all(|pid| willing.iter().all(|other| other.pid != pid))
+    };
+    let outermost = willing.iter().filter(is_outermost);
+    outermost.map(|process| sys::signal(process.pid, process.start, signal)).count()
+}
+
+fn is_launcher(process: &Process) -> bool {
+    let words = sys::command_line(process.pid);
+    let mut names = words.iter().take(3).map(|word| word.rsplit('/').next().unwrap_or(word));
+    names.next().is_some_and(|program| ["sh", "bash", "dash", "zsh", "srun"].contains(&program))
+        || names.any(|name| {
+            ["torchrun", "torch.distributed.run", "torch.distributed.launch"].contains(&name)
+        })
+}
+
 /// Asks processes to end, and after a grace period makes them.
 #[derive(Debug)]
 pub struct Termination {

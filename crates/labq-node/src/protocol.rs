@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use labq_core::gpu::Card;
 use labq_core::run::{Event, Exit, ProcessId, Ticket};
+use labq_core::units::Span;
 use serde::{Deserialize, Serialize};
 
 pub const PROTOCOL: u32 = 1;
@@ -80,8 +81,19 @@ impl SubmissionReport {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
-    Start { run: u32, attempt: u32, cores: Vec<u32>, gpus: Vec<Card> },
+    Start { run: u32, attempt: u32, cores: Vec<u32>, gpus: Vec<Card>, allotment: Option<Allotment> },
     Cancel { run: u32 },
+}
+
+/// A run's part of a Slurm job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Allotment {
+    pub node: String,
+    pub slurm_job: String,
+    pub cpus: u32,
+    /// What is left of the run's own time, and of the job's.
+    pub limit: Option<Span>,
+    pub piece: Option<Span>,
 }
 
 /// From a supervisor to the agent.

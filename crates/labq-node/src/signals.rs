@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1};
 
 #[derive(Debug)]
 pub struct Signals {
     wake: UnixStream,
     shutdown: Arc<AtomicBool>,
     cancel: Arc<AtomicBool>,
+    continued: Arc<AtomicBool>,
 }
 
 impl Signals {
@@ -22,7 +23,9 @@ impl Signals {
     pub fn install() -> io::Result<Self> {
         let (wake, waker) = UnixStream::pair()?;
         wake.set_nonblocking(true)?;
-        let signals = Self { wake, shutdown: Arc::default(), cancel: Arc::default() };
+        let (shutdown, cancel, continued) = Default::default();
+        let signals = Self { wake, shutdown, cancel, continued };
+        signal_hook::flag::register(SIGCONT, Arc::clone(&signals.continued))?;
         for signal in [SIGTERM, SIGINT, SIGHUP, SIGQUIT] {
             signal_hook::flag::register(signal, Arc::clone(&signals.shutdown))?;
         }
@@ -40,6 +43,11 @@ impl Signals {
     /// `SIGUSR1` cancels the attempt of a supervisor that has lost its agent.
     pub fn is_cancelled(&self) -> bool {
         self.cancel.load(Ordering::Relaxed)
+    }
+
+    /// Whether `SIGCONT` has come since the last call.
+    pub fn was_continued(&self) -> bool {
+        self.continued.swap(false, Ordering::Relaxed)
     }
 
     /// Says which of the sockets can be read.

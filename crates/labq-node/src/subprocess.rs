@@ -1,6 +1,6 @@
 //! Asking a program that may hang.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -8,19 +8,43 @@ use std::time::{Duration, Instant};
 /// A daemon that the program started may hold its output open for ever.
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
-/// Gives its exit status, and its standard output and error as one text.
-pub fn ask(mut command: Command, patience: Duration) -> io::Result<(ExitStatus, String)> {
-    let (mut reader, writer) = io::pipe()?;
-    let mut child =
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
-    drop(command);
+/// Reads in the background, and shows what it reads if `echoes`.
+fn listen(mut reader: io::PipeReader, echoes: bool) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (sender, pieces) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let mut buffer = [0; 8192];
-        while let Ok(length @ 1..) = reader.read(&mut buffer)
-            && sender.send(buffer[..length].to_vec()).is_ok()
-        {}
+        while let Ok(length @ 1..) = reader.read(&mut buffer) {
+            let _ = io::stderr().write_all(if echoes { &buffer[..length] } else { &[] });
+            if sender.send(buffer[..length].to_vec()).is_err() {
+                break;
+            }
+        }
     })?;
+    Ok(pieces)
+}
+
+fn gather(pieces: &mpsc::Receiver<Vec<u8>>) -> String {
+    let end = Instant::now() + LAST_WORDS;
+    let rest = || pieces.recv_timeout(end.saturating_duration_since(Instant::now())).ok();
+    String::from_utf8_lossy(&std::iter::from_fn(rest).flatten().collect::<Vec<u8>>()).into_owned()
+}
+
+/// Lets it talk with the user, and gives its exit status and its standard error.
+pub fn overhear(mut command: Command) -> io::Result<(ExitStatus, String)> {
+    let (reader, writer) = io::pipe()?;
+    let mut child = command.stdout(Stdio::null()).stderr(writer).spawn()?;
+    drop(command);
+    let pieces = listen(reader, true)?;
+    Ok((child.wait()?, gather(&pieces)))
+}
+
+/// Gives its exit status, and its standard output and error as one text.
+pub fn ask(mut command: Command, patience: Duration) -> io::Result<(ExitStatus, String)> {
+    let (reader, writer) = io::pipe()?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    drop(command);
+    let pieces = listen(reader, false)?;
 
     let (deadline, mut pause) = (Instant::now() + patience, Duration::from_micros(200));
     let status = loop {
@@ -37,8 +61,5 @@ pub fn ask(mut command: Command, patience: Duration) -> io::Result<(ExitStatus, 
         std::thread::sleep(pause);
         pause = (pause * 5 / 4).min(Duration::from_millis(50));
     };
-    let end = Instant::now() + LAST_WORDS;
-    let rest = || pieces.recv_timeout(end.saturating_duration_since(Instant::now())).ok();
-    let output: Vec<u8> = std::iter::from_fn(rest).flatten().collect();
-    Ok((status, String::from_utf8_lossy(&output).into_owned()))
+    Ok((status, gather(&pieces)))
 }

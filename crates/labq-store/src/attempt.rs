@@ -43,6 +43,8 @@ pub struct Record {
     pub command_id: String,
     pub target: String,
     pub host: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm_job: Option<String>,
     pub user: String,
     pub cores: Vec<u32>,
     pub gpus: Vec<Card>,

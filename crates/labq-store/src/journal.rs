@@ -165,6 +165,16 @@ pub fn replicate(
     file.sync_data()
 }
 
+/// Adds the events that a cluster has sent. Two commands at once add some twice, which is harmless.
+pub fn add_lines(tree: &Tree, submission: u32, host: &str, lines: &[u8]) -> io::Result<()> {
+    let events: Vec<Event> = parse(lines).collect();
+    if events.is_empty() {
+        return Ok(());
+    }
+    let mut writer = Writer::new(tree, submission, Some(host));
+    writer.append(&events).and_then(|()| writer.sync())
+}
+
 /// Where its journals and amendments leave each of a submission's runs.
 pub fn read_progress(tree: &Tree, submission: u32) -> crate::Result<Vec<Progress>> {
     let runs = ledger::RunList::open(tree, submission)?.count();

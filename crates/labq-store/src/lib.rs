@@ -5,7 +5,9 @@
 
 pub mod amendments;
 pub mod attempt;
+pub mod carried;
 pub mod claims;
+pub mod cluster;
 mod error;
 pub mod files;
 pub mod journal;

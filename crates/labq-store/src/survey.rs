@@ -172,7 +172,8 @@ impl Survey {
                 tickets.push(Ticket { submission: number, index });
                 let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
                 let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
-                let origin = Origin { host: host.clone(), ..origin.clone() };
+                let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
+                let origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
                 let is_away = progress.state == State::Done && !progress.unfetched().is_empty();
                 // In a tree that is the hosts' too, the one name lets only one result in.
                 let has_own_tree =

@@ -14,6 +14,7 @@ use labq_core::Refusal;
 use labq_core::inventory::Doubt;
 use labq_core::remote::Sharing;
 use labq_core::run::Ticket;
+use labq_core::slurm::Delay;
 use labq_core::submission::Submission;
 use labq_store::ledger::Draft;
 use labq_store::survey::{Survey, Unrecorded};
@@ -29,6 +30,8 @@ pub struct News {
     pub halts: BTreeMap<Place, String>,
     /// What queued runs wait for, where that is other people.
     pub waits: BTreeMap<Place, String>,
+    /// By submission: why Slurm has not started its queued runs.
+    pub delays: BTreeMap<u32, Vec<Delay>>,
     /// By host.
     pub silences: BTreeMap<String, Silence>,
     pub warnings: Vec<String>,
@@ -51,8 +54,13 @@ impl News {
         self.unrecorded.extend(other.unrecorded);
         self.halts.extend(other.halts);
         self.waits.extend(other.waits);
+        self.delays.extend(other.delays);
         self.silences.extend(other.silences);
         self.warnings.extend(other.warnings);
+    }
+
+    pub fn delay_of(&self, ticket: Ticket) -> Option<&Delay> {
+        self.delays.get(&ticket.submission)?.iter().find(|delay| delay.runs.contains(&ticket.index))
     }
 
     /// The silence that leaves a live run in doubt. `host` is the one that has the run.

@@ -61,6 +61,15 @@ pub struct Deal {
     pub recalls: BTreeMap<String, Vec<u32>>,
 }
 
+impl Deal {
+    /// For a cluster, which sees to the order itself.
+    pub fn all_to(host: &str, progress: &[Progress]) -> Self {
+        let unplaced = (0..).zip(progress).filter(|(_, p)| p.state.is_live() && p.host.is_none());
+        let place = |(run, _)| (run, Change::Placed { turn: 1, host: Some(host.to_owned()) });
+        Self { changes: unplaced.map(place).collect(), recalls: BTreeMap::new() }
+    }
+}
+
 /// Where the runs that a job comes after leave it.
 enum Readiness {
     Ready,
@@ -185,7 +194,11 @@ impl Dealer<'_> {
             loads.push((name, load, seat.weight(job, slots)));
         }
         for run in unplaced {
-            let least = loads.iter_mut().min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
+            // What it resumes from is on one host's own disk.
+            let keeper = submitted.resumed.get(&run).and_then(Option::as_deref);
+            let keeper = keeper.filter(|keeper| loads.iter().any(|(host, ..)| host == keeper));
+            let open = loads.iter_mut().filter(|(host, ..)| keeper.is_none_or(|k| k == *host));
+            let least = open.min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
             let Some((host, load, _)) = least else { return };
             *load += 1;
             let turn = self.progress[run as usize].turn + 1;
@@ -203,8 +216,9 @@ impl Dealer<'_> {
             return;
         }
         let movable = |seat: &Seat<'_>| -> Vec<u32> {
-            let waiting =
-                self.runs(submitted).filter(|(_, p)| p.is_movable() && p.turn < MAX_TURNS);
+            let waiting = self.runs(submitted).filter(|(run, p)| {
+                p.is_movable() && p.turn < MAX_TURNS && !submitted.resumed.contains_key(run)
+            });
             let here = waiting.filter(|(_, p)| p.host.as_deref() == Some(seat.station.name()));
             here.map(|(run, _)| run).collect()
         };

@@ -11,10 +11,9 @@ use crate::Refusal;
 use crate::text::suggest;
 use crate::value::Value;
 
-/// Keys for clusters, data and managed environments. Each is refused by name, since a "did you
+/// Keys for data and managed environments. Each is refused by name, since a "did you
 /// mean" would mislead.
-const UNSUPPORTED_KEYS: [&str; 14] = [
-    "resume",
+const UNSUPPORTED_KEYS: [&str; 12] = [
     "fetch",
     "setup",
     "each",
@@ -27,7 +26,6 @@ const UNSUPPORTED_KEYS: [&str; 14] = [
     "modules",
     "requirements",
     "container",
-    "slurm",
 ];
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {

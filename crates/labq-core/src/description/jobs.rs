@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Mistake;
+use super::cluster::{self, OPTION_KEYS};
 use super::fields::{Field, Table};
 use crate::Refusal;
 use crate::grid::{Axis, Grid, check_param_name};
 use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
+use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::text::{count, suggest};
 use crate::value::{Params, Value};
 
@@ -14,8 +16,9 @@ use crate::value::{Params, Value};
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
 const OTHER_KEYS: [&str; 8] =
     ["reps", "earlier", "after", "retries", "link", "env", "target", "on"];
-const NEED_KEYS: [&str; 7] =
-    ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu"];
+const NEED_KEYS: [&str; 8] =
+    ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu", "pack"];
+const RESUME_KEYS: [&str; 4] = ["resume", "checkpoint", "signal", "signal_lead"];
 
 type Vars = BTreeMap<String, String>;
 
@@ -38,15 +41,18 @@ fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, 
         field
             .key_mistake("a job needs a table of its own", "start it with a line like [jobs.train]")
     })?;
-    table.check_keys(&[&DEFINING_KEYS[..], &OTHER_KEYS, &NEED_KEYS].concat())?;
+    table.check_keys(
+        &[&DEFINING_KEYS[..], &OTHER_KEYS, &NEED_KEYS, &RESUME_KEYS, &OPTION_KEYS].concat(),
+    )?;
     let mut on = BTreeMap::new();
     for target in table.subtable("on")?.iter().flat_map(Table::fields) {
-        target.table()?.check_keys(&NEED_KEYS)?;
+        target.table()?.check_keys(&[&NEED_KEYS[..], &OPTION_KEYS].concat())?;
         on.insert(target.name.to_owned(), needs(&target.table()?)?);
     }
 
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
+    job.resume = resume(&table)?;
     job.vars = shared_vars.clone();
     job.vars.extend(vars(&table)?);
     for item in table.get("after").iter().flat_map(Field::one_or_more) {
@@ -82,6 +88,8 @@ fn needs(table: &Table<'_>) -> Result<Needs, Mistake> {
         gpu_models: models.iter().map(model).collect::<Result<_, _>>()?,
         gpu_memory: table.parsed("gpu_memory")?,
         cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
+        pack: table.number("pack", 1)?,
+        sbatch: cluster::options(table)?,
     })
 }
 
@@ -96,18 +104,7 @@ fn program(job: &Field<'_>, table: &Table<'_>) -> Result<Program, Mistake> {
         };
     }
     match (table.get("command"), table.get("python")) {
-        (Some(command), None) => {
-            let word = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
-            let words = command.one_or_more().iter().map(word).collect::<Result<Vec<_>, _>>()?;
-            if words.first().is_none_or(|first| first.trim().is_empty()) {
-                Err(command.mistake("the command is empty", "write one like \"python train.py\""))
-            } else if command.is_list() {
-                Ok(Program::Arguments(words))
-            } else {
-                // A shell would take the CR of a Windows line end for part of a word.
-                Ok(Program::Shell(command.string()?.replace("\r\n", "\n")))
-            }
-        }
+        (Some(field), None) => command(&field),
         (None, Some(python)) => match python.string()?.split_once(':') {
             Some((module, function))
                 if !module.is_empty()
@@ -130,6 +127,57 @@ fn program(job: &Field<'_>, table: &Table<'_>) -> Result<Program, Mistake> {
             "add command = \"python train.py\", or python = \"package.train:main\"",
         )),
     }
+}
+
+fn command(field: &Field<'_>) -> Result<Program, Mistake> {
+    let word = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
+    let words = field.one_or_more().iter().map(word).collect::<Result<Vec<_>, _>>()?;
+    if words.first().is_none_or(|first| first.trim().is_empty()) {
+        Err(field.mistake("the command is empty", "write one like \"python train.py\""))
+    } else if field.is_list() {
+        Ok(Program::Arguments(words))
+    } else {
+        // A shell would take the CR of a Windows line end for part of a word.
+        Ok(Program::Shell(field.string()?.replace("\r\n", "\n")))
+    }
+}
+
+fn resume(table: &Table<'_>) -> Result<Option<Resume>, Mistake> {
+    let given = table.get("resume").map(|field| Ok((field.to_value()?, field))).transpose()?;
+    let program = match given {
+        None | Some((Value::Bool(false), _)) => {
+            return match RESUME_KEYS[1..].iter().find_map(|key| table.get(key)) {
+                None => Ok(None),
+                Some(field) => Err(field.key_mistake(
+                    format!("`{}` is for a job that resumes", field.name),
+                    "add resume = true",
+                )),
+            };
+        }
+        Some((Value::Bool(true), _)) => None,
+        // As a command, `true` would finish every run at its second attempt.
+        Some((Value::Str(word), field))
+            if ["true", "yes", "false", "no"].contains(&word.to_lowercase().as_str()) =>
+        {
+            let help = "write resume = true, with no quotes";
+            return Err(field.mistake("text here is a command to resume with", help));
+        }
+        Some((_, field)) => Some(command(&field)?),
+    };
+    let signal = |field: Field<'_>| {
+        let name = field.string()?.to_uppercase().trim_start_matches("SIG").to_owned();
+        match WARNING_SIGNALS.contains(&name.as_str()) {
+            true => Ok(name),
+            false => Err(field.mistake("this signal cannot warn", suggest(&name, WARNING_SIGNALS))),
+        }
+    };
+    let lead = table.parsed("signal_lead")?;
+    let warning =
+        table.get("signal").map(signal).transpose()?.map(|signal| Warning { signal, lead });
+    if let Some(field) = table.get("signal_lead").filter(|_| warning.is_none()) {
+        return Err(field.key_mistake("there is no signal to send", "add signal = \"USR1\""));
+    }
+    Ok(Some(Resume { program, checkpoint: table.string("checkpoint")?, warning }))
 }
 
 /// The `vars` of a table's `env`.

@@ -1,5 +1,6 @@
 //! `labq.toml` and the user's `config.toml`. Every mistake is reported with its place.
 
+mod cluster;
 mod fields;
 mod jobs;
 mod settings;
@@ -10,9 +11,10 @@ use std::ops::Range;
 use crate::Refusal;
 use crate::job::Sweep;
 use crate::units::Size;
+pub use cluster::Profile;
 use fields::Table;
 pub use jobs::link_path;
-pub use settings::{Host, LOCAL_TARGET, Machine, Settings, SshTarget};
+pub use settings::{Host, LOCAL_TARGET, Machine, RemoteTarget, Settings};
 
 /// A refusal, and the bytes of the file that it is about.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]

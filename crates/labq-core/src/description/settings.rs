@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Mistake;
+use super::cluster::{self, OPTION_KEYS, RULE_KEYS};
 use super::fields::{self, Field, Table};
 use crate::Refusal;
+use crate::slurm::Rules;
 use crate::text::{printable, suggest};
 use crate::units::Size;
 
@@ -22,7 +24,7 @@ pub struct Settings {
     pub local: Machine,
     /// Where Ludwig's shared drive is mounted on this machine.
     pub drive: Option<String>,
-    pub targets: BTreeMap<String, SshTarget>,
+    pub targets: BTreeMap<String, RemoteTarget>,
 }
 
 /// What labq may use on one machine.
@@ -45,28 +47,49 @@ pub struct Machine {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Host {
-    /// As `ssh` takes it: `hoff` or `ludwig@hoff`.
+    /// As `ssh` takes it: `hoff` or `ludwig@hoff`. Or `local`, for this very machine.
     pub address: String,
     pub settings: Machine,
 }
 
 impl Host {
+    pub fn is_here(&self) -> bool {
+        self.address == LOCAL_TARGET
+    }
+
+    fn read(field: &Field<'_>, settings: Machine) -> Result<Self, Mistake> {
+        let host = Self { address: field.string()?.to_owned(), settings };
+        // It becomes an argument of `ssh`, and a part of file names.
+        if !is_plain_name(&host.address, "_-.@") || !is_plain_name(host.name(), "_-.") {
+            let help = "write one name like \"hoff\" or \"me@hoff\"; a port goes in ~/.ssh/config";
+            return Err(field.mistake("this is no host name", help));
+        }
+        Ok(host)
+    }
+
     pub fn name(&self) -> &str {
         self.address.rsplit('@').next().unwrap_or(&self.address)
     }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct SshTarget {
+pub struct RemoteTarget {
     pub name: String,
     pub hosts: Vec<Host>,
     /// A folder that all the hosts share, and where this machine mounts it.
     pub drive: Option<String>,
     pub local_drive: Option<String>,
     pub groups: BTreeMap<String, Vec<String>>,
+    /// Its login node is then the only host.
+    pub cluster: Option<Rules>,
 }
 
-impl SshTarget {
+impl RemoteTarget {
+    /// For a cluster, with the target's own rules.
+    pub fn login_node(&self) -> Option<(&Host, &Rules)> {
+        self.hosts.first().zip(self.cluster.as_ref())
+    }
+
     /// The target with only some of its hosts or groups, given as `hoff,norman`.
     pub fn narrowed(&self, names: &str) -> Result<Self, Refusal> {
         let mut wanted: Vec<&str> = Vec::new();
@@ -97,17 +120,18 @@ impl SshTarget {
             );
         }
         let table = field.table()?;
-        let own_keys = ["hosts", "host", "groups", "drive", "local_drive"];
+        if let Some(login) = table.get("slurm") {
+            return Self::read_cluster(field.name, &table, &login);
+        } else if let Some(key) = ["site", "account", "partition"].iter().find_map(|k| table.get(k))
+        {
+            let help = "add slurm = \"LOGIN-HOST\", or slurm = \"local\" on the login node itself";
+            return Err(key.key_mistake(format!("`{}` is for a Slurm target", key.name), help));
+        }
+        let own_keys = ["slurm", "hosts", "host", "groups", "drive", "local_drive"];
         table.check_keys(&[&own_keys[..], &MACHINE_KEYS, &HOST_KEYS].concat())?;
         let (shared, mut hosts) = (Machine::read(&table)?, Vec::<Host>::new());
         for item in table.get("hosts").iter().flat_map(Field::one_or_more) {
-            let host = Host { address: item.string()?.to_owned(), settings: shared.clone() };
-            // It becomes an argument of `ssh`, and a part of file names.
-            if !is_plain_name(&host.address, "_-.@") || !is_plain_name(host.name(), "_-.") {
-                let help =
-                    "write one name like \"hoff\" or \"me@hoff\"; a port goes in ~/.ssh/config";
-                return Err(item.mistake("this is no host name", help));
-            }
+            let host = Host::read(&item, shared.clone())?;
             if hosts.iter().any(|other| other.name() == host.name()) {
                 return Err(item.mistake(format!("{} is listed twice", host.name()), "remove one"));
             }
@@ -115,7 +139,10 @@ impl SshTarget {
         }
         if hosts.is_empty() {
             let message = format!("the target `{}` has no hosts", field.name);
-            return Err(field.key_mistake(message, "add hosts = [\"hoff\", \"norman\"]"));
+            return Err(field.key_mistake(
+                message,
+                "add hosts = [\"hoff\", \"norman\"], or slurm = \"LOGIN-HOST\"",
+            ));
         }
 
         let names: Vec<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
@@ -144,7 +171,22 @@ impl SshTarget {
             groups.insert(group.name.to_owned(), members);
         }
         let (drive, local_drive) = (table.string("drive")?, table.string("local_drive")?);
-        Ok(Self { name: field.name.to_owned(), hosts, drive, local_drive, groups })
+        Ok(Self { name: field.name.to_owned(), hosts, drive, local_drive, groups, cluster: None })
+    }
+
+    fn read_cluster(name: &str, table: &Table<'_>, login: &Field<'_>) -> Result<Self, Mistake> {
+        if let Some(hosts) = table.get("hosts") {
+            let help = "keep `slurm` for a cluster, or `hosts` for machines with no scheduler";
+            return Err(hosts.key_mistake("a target has either `slurm` or `hosts`", help));
+        }
+        let own_keys = ["slurm", "site", "slots", "python", "activate", "binary", "work"];
+        table.check_keys(&[&own_keys[..], &OPTION_KEYS, &RULE_KEYS].concat())?;
+        Ok(Self {
+            name: name.to_owned(),
+            hosts: vec![Host::read(login, Machine::read(table)?)?],
+            cluster: Some(cluster::rules(table)?),
+            ..Self::default()
+        })
     }
 }
 
@@ -211,7 +253,7 @@ impl Settings {
                 local.check_keys(&[&MACHINE_KEYS[..], &["drive"]].concat())?;
                 (settings.local, settings.drive) = (Machine::read(&local)?, local.string("drive")?);
             } else {
-                settings.targets.insert(field.name.to_owned(), SshTarget::read(&field)?);
+                settings.targets.insert(field.name.to_owned(), RemoteTarget::read(&field)?);
             }
         }
         Ok(settings)
@@ -228,7 +270,7 @@ impl Settings {
     }
 
     /// Reads `TARGET` or `TARGET:HOST,HOST`. `None` is this machine.
-    pub fn target(&self, text: &str) -> Result<Option<SshTarget>, Refusal> {
+    pub fn target(&self, text: &str) -> Result<Option<RemoteTarget>, Refusal> {
         let (name, hosts) =
             text.split_once(':').map_or((text, None), |(name, hosts)| (name, Some(hosts)));
         if let Some(target) = self.targets.get(name) {
@@ -239,11 +281,11 @@ impl Settings {
         if text == LOCAL_TARGET {
             return Ok(None);
         }
-        let has_host = |target: &&SshTarget| target.hosts.iter().any(|host| host.name() == name);
+        let has_host = |target: &&RemoteTarget| target.hosts.iter().any(|host| host.name() == name);
         let help = match self.targets.values().find(has_host) {
             Some(target) => format!("it is a host: write {}:{name}", target.name),
             None if self.targets.is_empty() => {
-                "describe it in ~/.config/labq/config.toml, as [targets.NAME] with hosts = [\"…\"]"
+                "describe it in ~/.config/labq/config.toml, as [targets.NAME] with hosts = [\"…\"] or slurm = \"…\""
                     .to_owned()
             }
             None => suggest(name, self.targets.keys().map(String::as_str).chain([LOCAL_TARGET])),

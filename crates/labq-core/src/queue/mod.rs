@@ -8,11 +8,8 @@ use jiff::Timestamp;
 use crate::budget::{Capacity, Hold, Request};
 use crate::job::Resources;
 use crate::remote::Role;
-use crate::run::{Change, Ending, Event, Exit, Placement, ProcessId, Progress, State};
+use crate::run::{Change, Event, Exit, Placement, ProcessId, Progress, State};
 use crate::submission::Submission;
-
-/// A run that takes its machine down with it must not do so for ever.
-const MAX_INTERRUPTIONS: u32 = 3;
 
 /// Names a submission within a queue, which holds those of many ledgers.
 pub type BatchId = u64;
@@ -286,7 +283,7 @@ impl Queue {
             let hold = Hold { cores: start.cores.clone(), resources: lane.resources };
             self.holds.insert(item, (self.turn, hold));
         }
-        let placement = Placement { supervisor, cores: start.cores.clone() };
+        let placement = Placement { supervisor, cores: start.cores.clone(), allocation: None };
         let event =
             Event { run: item.run, at: now, change: Change::Started { attempt, placement } };
         self.apply(item.batch, &event);
@@ -306,13 +303,7 @@ impl Queue {
         let (Some(progress), Some(retries)) = (self.progress(item), retries) else { return };
         let attempt = progress.attempts;
         let change = exit.map_or(Change::NeverBegan { attempt }, |exit| {
-            let again = match exit.ending {
-                Ending::Success | Ending::Cancelled | Ending::NoSpace => false,
-                Ending::Interrupted => progress.interruptions < MAX_INTERRUPTIONS,
-                Ending::Error | Ending::Timeout | Ending::Lost => {
-                    attempt.saturating_sub(progress.interruptions) <= retries
-                }
-            };
+            let again = progress.goes_on_after(exit.ending, retries);
             Change::Ended { attempt, exit, again }
         });
         self.record(item, change, now);

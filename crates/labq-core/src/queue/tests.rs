@@ -1,5 +1,6 @@
 use super::*;
 use crate::job::Job;
+use crate::run::Ending;
 use crate::samples::{job, submission};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
@@ -146,7 +147,10 @@ fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
 
     let supervisor = ProcessId { boot: String::new(), pid: 1, start: 1 };
     let changes = [
-        Change::Started { attempt: 1, placement: Placement { supervisor, cores: vec![0] } },
+        Change::Started {
+            attempt: 1,
+            placement: Placement { supervisor, cores: vec![0], allocation: None },
+        },
         Change::Ended { attempt: 1, exit: Exit::SUCCESS, again: false },
     ];
     queue.learn(0, &changes.map(|change| Event { run: 0, at: NOW, change }), NOW);

@@ -288,6 +288,7 @@ impl Scheduler {
             attempt,
             cores: start.cores.clone(),
             gpus: lease.as_ref().map(|lease| lease.cards.clone()).unwrap_or_default(),
+            allotment: None,
         });
         self.leases.extend(lease.map(|lease| (item, lease)));
     }

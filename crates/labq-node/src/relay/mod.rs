@@ -3,6 +3,7 @@
 //! The relay keeps nothing and outlives nothing: the host's own agent runs what it is handed.
 
 mod activation;
+mod cluster;
 mod prepare;
 mod sync;
 pub mod wire;
@@ -19,6 +20,7 @@ use labq_store::{Error, Result, Tree, files};
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
+use crate::cluster::Slurm;
 use crate::environment::Environment;
 use crate::home::Home;
 use crate::machine::{self, logind};
@@ -86,6 +88,10 @@ impl Relay {
                 to_json(machine::outlook(&self.home, &settings, disk))?
             }
             Ask::Prepare(preparation) => to_json(self.prepare(*preparation)?)?,
+            Ask::Inquire(inquiry) => to_json(self.inquire(&inquiry)?)?,
+            Ask::Rehearse { script, arguments } => {
+                json!(self.slurm()?.rehearse(&script, &arguments)?)
+            }
             Ask::List(paths) => to_json(OwnDisk.list(paths)?)?,
             Ask::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
             Ask::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
@@ -124,6 +130,15 @@ fn to_json(answer: impl serde::Serialize) -> io::Result<Json> {
 /// The variables that runs get on this host under these settings.
 pub fn environment(settings: &Machine) -> Result<Environment> {
     Ok(Activations::default().environment(settings)?.0)
+}
+
+/// Slurm's commands, with the environment that runs get under these settings.
+pub fn slurm(settings: &Machine) -> Result<Slurm> {
+    let environment = environment(settings)?;
+    if activation::find(&environment, "salloc").is_some() || settings.activate.is_some() {
+        return Ok(Slurm::new(environment));
+    }
+    slurm(&Machine { activate: Some(":".to_owned()), ..settings.clone() })
 }
 
 /// Leaves its session as the agent does, and then only lives.

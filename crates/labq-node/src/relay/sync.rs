@@ -63,23 +63,31 @@ pub fn admit(admission: &Admission) -> Result<()> {
 
 impl Relay {
     pub(super) fn sync(&mut self, sync: &Sync) -> Result<(Synced, Vec<u8>)> {
-        let Share { station, number, .. } = &sync.share;
+        let Share { station, number, token } = &sync.share;
         let (tree, number) = (Tree::open(&station.tree)?, *number);
         let is_marked = ledger::after_folder(&Tree::elsewhere(&station.depot), number).exists();
         if !is_marked || !has_entry(&sync.share)? {
             return Ok((Synced::NotAdmitted, Vec::new()));
         }
+        let is_cluster =
+            ledger::read_submission(&tree, number, token)?.is_some_and(|s| s.cluster().is_some());
         // Before the agent is woken, which must not restart what the user has given up.
         let mut known = amendments::count(&tree, number)?;
         let first = sync.amendment_count.saturating_sub(sync.amendments.len() as u32);
         for (before, lines) in (first..).zip(&sync.amendments) {
             if before == known {
+                is_cluster.then(|| super::cluster::heed(&tree, number, lines)).transpose()?;
                 amendments::commit(&tree, number, known, lines)?;
                 known += 1;
             }
         }
         if known < sync.amendment_count {
             return Ok((Synced::Behind(known), Vec::new()));
+        }
+
+        if is_cluster {
+            let (standing, lines) = self.sync_cluster(sync, &tree)?;
+            return Ok((Synced::Current(Box::new(standing)), lines));
         }
 
         let mut report = self.wake(sync, &tree)?;

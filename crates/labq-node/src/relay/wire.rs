@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::description::{Host, Machine};
 use labq_core::remote::{Room, Sharing, Station};
 use labq_core::run::ProcessId;
+use labq_core::slurm::Delay;
 use labq_store::snapshot::Manifest;
 use labq_store::transfer::{AnyPath, Piece, Step};
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,13 @@ pub enum Ask {
     },
     /// Gives a [`Prepared`].
     Prepare(Box<Preparation>),
+    /// Gives a cluster's [`labq_core::slurm::Facts`].
+    Inquire(Inquiry),
+    /// Gives the words with which Slurm would refuse a batch script, if it would.
+    Rehearse {
+        script: String,
+        arguments: Vec<String>,
+    },
     List(Vec<AnyPath>),
     Read(Vec<Piece>),
     Write(Vec<Step>),
@@ -54,6 +63,16 @@ pub enum Ask {
 pub enum Reply<T> {
     Answer(T),
     Complaint { message: String, help: String },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Inquiry {
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    /// Folders to look for, as written.
+    pub work: Vec<String>,
+    /// Whether to count the GPUs that are in use.
+    pub wants_use: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -115,6 +134,8 @@ pub struct Sync {
     pub cancel: Vec<u32>,
     pub give_up: Vec<u32>,
     pub wants_cards: bool,
+    /// On a cluster, which has no journals: unfinished runs, each with the first step to be sent.
+    pub steps: Vec<(Range<u32>, u32)>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -133,6 +154,10 @@ pub struct Standing {
     pub running: u32,
     pub queued: u32,
     pub room: Room,
+    /// From a cluster.
+    pub delays: Vec<Delay>,
+    pub warning: Option<String>,
+    pub is_submitting: bool,
 }
 
 pub fn write_frame(to: &mut impl Write, json: &[u8], bytes: &[u8]) -> io::Result<()> {

@@ -12,6 +12,7 @@ use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Ending, Exit};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, Record, RunFolder};
+use labq_store::carried::Carried;
 use labq_store::ledger::RunList;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Error, Result, Tree, amendments, files};
@@ -103,6 +104,19 @@ impl Attempt<'_> {
         is_shared && amendments::has_abandoned(tree, *number, self.index)
     }
 
+    /// For a run that resumes.
+    pub fn carried(&self) -> Option<Carried> {
+        let Assignment { depot, submission, .. } = self.assignment;
+        self.job.resume.as_ref().map(|_| Carried::of(depot, &self.run, &submission.root))
+    }
+
+    /// Whether it must not go on from what an earlier submission left.
+    pub fn starts_afresh(&self) -> bool {
+        let jobs = &self.assignment.submission.jobs;
+        self.overall == self.run.earlier_attempts.saturating_add(1)
+            && jobs.iter().all(|submitted| !submitted.resumed.contains_key(&self.index))
+    }
+
     /// On this machine's own disk, for a record that its folder would not take.
     fn rescue_file(&self) -> Result<PathBuf> {
         let name = labq_core::short_hash(self.folder.path().as_os_str().as_encoded_bytes());
@@ -118,6 +132,13 @@ impl Attempt<'_> {
 
     /// Moves what the attempt left in its working folder to its own.
     fn salvage(&self, record: &Record) -> Result<()> {
+        if let Some(carried) = self.carried() {
+            if record.exit != Some(Exit::SUCCESS) {
+                return Ok(());
+            }
+            self.collect_save_path(&record.work)?;
+            return carried.deliver(&self.folder);
+        }
         self.collect_save_path(&record.work)?;
         // Salvaging deletes the folder, so the record's word for it is not enough.
         if record.work.starts_with(&self.assignment.work)
@@ -151,25 +172,31 @@ impl Attempt<'_> {
             self.folder.write_record(&rescued)?;
             files::remove(&path)?;
         }
-        let Ok(mut record) = self.folder.read_record() else { return Ok(Some(without_record)) };
+        let Ok(record) = self.folder.read_record() else { return Ok(Some(without_record)) };
         match record.exit {
             // A success is recorded before its files are flushed, so a power cut may have torn them.
             Some(exit)
                 if exit.ending == Ending::Success
                     && record.name == self.run.name
-                    && without_record.ending != Ending::Interrupted =>
+                    && (without_record.ending != Ending::Interrupted
+                        || self.job.resume.is_some()) =>
             {
                 Ok(publisher::publish(&[self]).pop())
             }
             Some(exit) if exit.ending != Ending::Success => Ok(Some(exit)),
-            _ => {
-                self.salvage(&record)?;
-                (record.ended, record.exit) =
-                    (Some(Timestamp::now()), Some(without_record.clone()));
-                self.folder.write_record(&record)?;
-                Ok(Some(without_record))
-            }
+            _ => self.close(without_record.clone()).map(|()| Some(without_record)),
         }
+    }
+
+    /// Gathers the files of an attempt that was cut off, and completes its record.
+    pub fn close(&self, exit: Exit) -> Result<()> {
+        let Ok(mut record) = self.folder.read_record() else { return Ok(()) };
+        if record.exit.as_ref().is_none_or(|recorded| recorded.ending == Ending::Success) {
+            (record.ended, record.exit) = (Some(Timestamp::now()), Some(exit));
+            self.salvage(&record)?;
+            self.folder.write_record(&record)?;
+        }
+        Ok(())
     }
 
     pub fn save_path(&self) -> Option<String> {

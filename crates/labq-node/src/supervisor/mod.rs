@@ -8,6 +8,7 @@ mod publisher;
 mod runner;
 mod verdict;
 mod watch;
+mod workplace;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -24,8 +25,8 @@ use rustix::fs::Mode;
 use crate::channel::Channel;
 use crate::protocol::{Notice, Order};
 use crate::signals::Signals;
-pub(crate) use assignment::{Assignment, work_folder};
-use runner::Runner;
+pub(crate) use assignment::{Assignment, Attempt, work_folder};
+use runner::{Grant, Runner};
 pub(crate) use verdict::fault;
 
 /// Takes orders on its standard input, which is a socket. `station` is this host's name in a
@@ -60,10 +61,10 @@ pub fn serve(
         let report = |run, exit| notify(Notice::Ended { run, exit });
         std::thread::Builder::new()
             .spawn_scoped(scope, move || publisher::serve(&successes, report))?;
-        while let Some(Order::Start { run, attempt, cores, gpus }) = inbox.next_start() {
+        while let Some(Order::Start { run, attempt, cores, gpus, allotment }) = inbox.next_start() {
             let attempt = assignment.attempt(run, attempt);
             let ran = attempt.and_then(|attempt| {
-                Ok((runner.run(&attempt, &cores, &gpus, &mut inbox)?, attempt))
+                Ok((runner.run(&attempt, Grant { cores, gpus, allotment }, &mut inbox)?, attempt))
             });
             match ran {
                 Ok((exit, attempt)) if exit.ending == Ending::Success => {

@@ -15,15 +15,24 @@ use labq_core::job::Program;
 use labq_core::launch::{self, Setting};
 use labq_core::run::{Ending, Exit, ProcessId};
 use labq_store::attempt::Record;
-use labq_store::work_copy::WorkCopy;
 use labq_store::{FORMAT, Result, files, ledger};
 
 use super::assignment::{Assignment, Attempt};
 use super::watch::Watch;
+use super::workplace::{Folders, Workplace};
 use super::{Inbox, echo, fault, verdict};
+use crate::protocol::Allotment;
 use crate::{VERSION, environment, processes, python, sys};
 
 const INPUT_PATIENCE: Duration = Duration::from_secs(90);
+
+/// What an attempt is given to run on.
+#[derive(Debug)]
+pub struct Grant {
+    pub cores: Vec<u32>,
+    pub gpus: Vec<Card>,
+    pub allotment: Option<Allotment>,
+}
 
 pub struct Runner<'a> {
     assignment: &'a Assignment,
@@ -31,9 +40,7 @@ pub struct Runner<'a> {
     adopts_orphans: bool,
     shell: PathBuf,
     inherited: BTreeMap<String, String>,
-    /// Holds the copy.
-    workplace: PathBuf,
-    copy: Option<WorkCopy>,
+    workplace: Workplace,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
     has_inputs: HashSet<String>,
@@ -49,21 +56,14 @@ impl<'a> Runner<'a> {
             adopts_orphans: sys::adopt_orphans(),
             shell: which::which("bash").unwrap_or_else(|_| "/bin/sh".into()),
             inherited: environment::for_record(),
-            workplace: assignment.work.join(files::unique_token()),
-            copy: None,
+            workplace: Workplace::new(assignment),
             confined_to: Vec::new(),
             has_inputs: HashSet::new(),
         }
     }
 
     /// When this returns, no process of the attempt is left. A success has yet to be published.
-    pub fn run(
-        &mut self,
-        attempt: &Attempt<'_>,
-        cores: &[u32],
-        gpus: &[Card],
-        inbox: &mut Inbox,
-    ) -> Result<Exit> {
+    pub fn run(&mut self, attempt: &Attempt<'_>, grant: Grant, inbox: &mut Inbox) -> Result<Exit> {
         // A power cut can take the journal's last lines, but leave what they stood for.
         if attempt.is_published() {
             return Ok(Exit::SUCCESS);
@@ -73,15 +73,21 @@ impl<'a> Runner<'a> {
             return Ok(attempt.clone().recover(cut_off.clone())?.unwrap_or(cut_off));
         }
 
-        let work = self.prepare_work()?;
-        attempt.create_save_path(&work)?;
-        let mut record = self.describe(attempt, cores, gpus, work)?;
+        let folders = self.workplace.prepare(attempt)?;
+        attempt.create_save_path(&folders.work)?;
+        let mut record = self.describe(attempt, &grant, &folders)?;
         attempt.folder.write_record(&record)?;
-        let mut exit = self.execute(attempt, &record, inbox).unwrap_or_else(|error| fault(&error));
+        let ran = self.execute(attempt, &record, grant.allotment.as_ref(), inbox);
+        let mut exit = ran.unwrap_or_else(|error| fault(&error));
+        if folders.previous_out.is_some() {
+            verdict::mention_resuming(&mut exit);
+        }
         record.ended = Some(Timestamp::now());
 
         record.exit = Some(exit.clone());
-        if let Err(error) = self.collect(attempt, &record) {
+        if let Err(error) = self.workplace.collect(attempt, &folders, &exit) {
+            leave_if_denied(attempt, &record);
+            let error = self.workplace.hand_over(attempt).err().unwrap_or(error);
             exit = Exit { code: exit.code, ..fault(&error) };
             record.exit = Some(exit.clone());
         }
@@ -118,52 +124,22 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// The root of the code that the attempt runs in.
-    fn prepare_work(&mut self) -> Result<PathBuf> {
-        let project = &self.assignment.submission.root;
-        if self.copy.is_none() {
-            let root = WorkCopy::root_in(&self.workplace, project);
-            if let Some(mut copy) = self.assignment.plan_copy(&root)? {
-                files::remove(&root)?;
-                copy.create()?;
-                self.copy = Some(copy);
-            }
-        }
-        Ok(self.copy.as_ref().map_or(project.as_path(), WorkCopy::root).to_owned())
-    }
-
-    fn collect(&mut self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
-        let saves = attempt.folder.saves();
-        let collected = attempt
-            .collect_save_path(&record.work)
-            .and_then(|()| Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?));
-        if collected.as_ref().inspect_err(|_| leave_if_denied(attempt, record)).is_err()
-            && let Some(copy) = self.copy.take()
-        {
-            // It may hold the run's files, and is unfit for another run.
-            fs::rename(copy.root(), attempt.folder.path().join("work"))?;
-        }
-        collected
-    }
-
-    fn describe(
-        &self,
-        attempt: &Attempt<'_>,
-        cores: &[u32],
-        gpus: &[Card],
-        work: PathBuf,
-    ) -> Result<Record> {
+    /// Also notes how the files of a run that resumes stand.
+    fn describe(&self, attempt: &Attempt<'_>, grant: &Grant, folders: &Folders) -> Result<Record> {
+        let (Grant { cores, gpus, allotment }, work) = (grant, folders.work.clone());
         let Assignment { tree, number, submission, station, depot, .. } = self.assignment;
         let Attempt { job, run, folder, .. } = attempt;
         let shim = if job.calls_python() { python::shim(depot)? } else { PathBuf::new() };
         let indexes: Vec<u32> = gpus.iter().map(|card| card.index).collect();
-        // On a shared host, a run sees only the cards that it has leased.
-        let is_confined = station.is_some() || job.gpu.count.is_some();
+        // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
+        let is_confined = allotment.is_none() && (station.is_some() || job.gpu.count.is_some());
         let setting = Setting {
             attempt: attempt.overall,
-            cpus: cores.len(),
+            cpus: allotment.as_ref().map_or(cores.len(), |allotment| allotment.cpus as usize),
             gpus: is_confined.then_some(&indexes),
-            out: &folder.saves(),
+            gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
+            out: &folders.out,
+            previous_out: folders.previous_out.as_deref(),
             metrics: &folder.metrics(),
             series: folder.path(),
             project_path: station.as_ref().map_or(tree.root(), |station| &station.project),
@@ -175,6 +151,10 @@ impl<'a> Runner<'a> {
         };
         let launch = launch::build(job, run, &setting)?;
         let cwd: PathBuf = work.join(&job.directory).components().collect();
+        if let Some(carried) = attempt.carried() {
+            carried
+                .note_baseline(launch::checkpoint(job, run, &setting).map(|path| cwd.join(path)))?;
+        }
         let mut env = self.inherited.clone();
         env.extend(launch.env);
         env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
@@ -199,7 +179,8 @@ impl<'a> Runner<'a> {
             code: submission.code.clone(),
             command_id: job.command_id(),
             target: submission.owner.target.clone(),
-            host: submission.owner.host.clone(),
+            host: allotment.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
+            slurm_job: allotment.as_ref().map(|allotment| allotment.slurm_job.clone()),
             user: submission.user.clone(),
             cores: cores.to_vec(),
             gpus: gpus.to_vec(),
@@ -214,6 +195,7 @@ impl<'a> Runner<'a> {
         &mut self,
         attempt: &Attempt<'_>,
         record: &Record,
+        allotment: Option<&Allotment>,
         inbox: &mut Inbox,
     ) -> Result<Exit> {
         let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
@@ -249,7 +231,9 @@ impl<'a> Runner<'a> {
             supervisor: &self.myself,
             adopts_orphans: self.adopts_orphans,
             run: attempt.index,
-            limit: attempt.job.resources.time,
+            limit: allotment.map_or(attempt.job.resources.time, |allotment| allotment.limit),
+            allotment,
+            warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
             log: &log,
         };
         let mut wait = || watch.until_all_ended(&child, inbox);
@@ -270,12 +254,5 @@ fn leave_if_denied(attempt: &Attempt<'_>, record: &Record) {
     {
         // Without unwinding, which would delete the working copy and the run's files in it.
         std::process::exit(1);
-    }
-}
-
-impl Drop for Runner<'_> {
-    fn drop(&mut self) {
-        // The agent tries again when the submission is finished.
-        let _ = files::remove(&self.workplace);
     }
 }

@@ -54,8 +54,18 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
             return Exit::because(Ending::Interrupted, "its supervisor was told to shut down");
         }
         Outcome::TimedOut(limit) => {
-            let cause = format!("it reached its time limit of {limit}; raise the job's `time`");
+            let limit = attempt.job.resources.time.unwrap_or(limit);
+            let next = attempt.carried().map_or("", |_| ", and `labq run` goes on from there");
+            let cause =
+                format!("it reached its time limit of {limit}; raise the job's `time`{next}");
             return Exit::because(Ending::Timeout, cause);
+        }
+        Outcome::PieceEnded => {
+            let id = record.slurm_job.as_deref().unwrap_or_default();
+            return Exit::because(
+                Ending::Paused,
+                format!("its Slurm job {id} reached its time limit"),
+            );
         }
         Outcome::Exited(code) => (code, format!("exit code {code}")),
         Outcome::Signalled(signal) => (128 + signal, killed_by(signal)),
@@ -84,6 +94,13 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
         cause = format!("{cause}; {advice}");
     }
     failure(Ending::Error, cause)
+}
+
+/// For an attempt that went on from an earlier one's files.
+pub fn mention_resuming(exit: &mut Exit) {
+    if let Some(cause) = exit.cause.as_mut().filter(|_| exit.ending == Ending::Error) {
+        cause.push_str("; it was resuming, so if its checkpoint is damaged, start over with `labq run --afresh`");
+    }
 }
 
 fn killed_by(signal: i32) -> String {

@@ -5,18 +5,23 @@ use std::io::Write;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
+use labq_core::resume::Warning;
 use labq_core::run::ProcessId;
 use labq_core::units::Span;
-use rustix::process::{WaitOptions, WaitStatus};
+use rustix::process::{Signal, WaitOptions, WaitStatus};
 
 use super::Inbox;
 use crate::processes::{self, Termination};
+use crate::protocol::Allotment;
 
 /// Between `SIGTERM` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(10);
 /// How long helpers, such as a `tee`, may outlast the program.
 const LINGER: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// How long Slurm's `SIGTERM` may take to get from the program to its supervisor.
+const SIGNAL_LAG: Duration = Duration::from_millis(300);
+const SHORT_RUN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Outcome {
@@ -24,6 +29,8 @@ pub enum Outcome {
     Signalled(i32),
     Cancelled,
     TimedOut(Span),
+    /// The time of its Slurm job is up, and its own is not.
+    PieceEnded,
     ShutDown,
 }
 
@@ -32,31 +39,16 @@ pub struct Watch<'a> {
     pub adopts_orphans: bool,
     pub run: u32,
     pub limit: Option<Span>,
+    pub allotment: Option<&'a Allotment>,
+    pub warning: Option<&'a Warning>,
     pub log: &'a File,
 }
 
 impl Watch<'_> {
     pub fn until_all_ended(&self, child: &Child, inbox: &mut Inbox) -> Outcome {
-        let deadline = self.limit.and_then(|limit| Instant::now().checked_add(limit.duration()));
-        let (outcome, linger) = loop {
-            let status = reap(child).status;
-            // At a shutdown the program gets its own signal, and may be quicker to act on it.
-            if inbox.signals.is_shutting_down() {
-                break (Outcome::ShutDown, Duration::ZERO);
-            } else if let Some(status) = status {
-                let signalled = || Outcome::Signalled(status.terminating_signal().unwrap_or(0));
-                break (status.exit_status().map_or_else(signalled, Outcome::Exited), LINGER);
-            } else if inbox.is_cancelled(self.run) {
-                break (Outcome::Cancelled, Duration::ZERO);
-            } else if let Some(limit) = self.limit
-                && deadline.is_some_and(|deadline| Instant::now() >= deadline)
-            {
-                break (Outcome::TimedOut(limit), Duration::ZERO);
-            }
-            // Last, since a cancel may have come in one piece with the order to start.
-            inbox.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
-        };
-
+        let outcome = self.until_decided(child, inbox);
+        let has_exited = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
+        let linger = if has_exited { LINGER } else { Duration::ZERO };
         let patient_until = Instant::now() + linger;
         let mut termination = None;
         while reap(child).has_children
@@ -73,6 +65,80 @@ impl Watch<'_> {
             inbox.wait(Some(LOOK_EVERY));
         }
         outcome
+    }
+
+    /// How long the attempt may last, and what it means if it does.
+    fn end(&self) -> Option<(Span, Outcome)> {
+        let own = self.limit.map(|limit| (limit, Outcome::TimedOut(limit)));
+        let piece = self.allotment.and_then(|a| a.piece).map(|piece| (piece, Outcome::PieceEnded));
+        own.into_iter().chain(piece).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
+    }
+
+    fn until_decided(&self, child: &Child, inbox: &mut Inbox) -> Outcome {
+        let (began, end) = (Instant::now(), self.end());
+        let lead = |((span, _), warning): ((Span, _), &Warning)| {
+            Span(span.0 - warning.lead_within(span).0)
+        };
+        let (mut warn_after, mut was_warned) = (end.zip(self.warning).map(lead), false);
+        loop {
+            let status = reap(child).status;
+            if let Some(status) = status.filter(|_| self.allotment.is_some()) {
+                await_slurm(inbox, status, began.elapsed());
+            }
+            let is_over = |span: Span| began.elapsed() >= span.duration();
+            // At a shutdown the program gets its own signal, and may be quicker to act on it.
+            if inbox.signals.is_shutting_down() {
+                return Outcome::ShutDown;
+            } else if let Some((_, outcome)) = end.filter(|_| was_warned && status.is_some()) {
+                // A program that saves and exits with 0 is not done.
+                return outcome;
+            } else if let Some(status) = status {
+                let signalled = || Outcome::Signalled(status.terminating_signal().unwrap_or(0));
+                return status.exit_status().map_or_else(signalled, Outcome::Exited);
+            } else if inbox.is_cancelled(self.run) {
+                return Outcome::Cancelled;
+            } else if let Some((_, outcome)) = end.filter(|&(span, _)| is_over(span)) {
+                return outcome;
+            } else if warn_after.take_if(|&mut span| is_over(span)).is_some() {
+                was_warned = self.warning.is_some_and(|warning| self.warn(warning));
+            }
+            // Last, since a cancel may have come in one piece with the order to start.
+            let next = warn_after.or(end.map(|(span, _)| span));
+            inbox.wait(next.map(|span| span.duration().saturating_sub(began.elapsed())));
+        }
+    }
+
+    /// False if no process would hear it.
+    fn warn(&self, Warning { signal: name, .. }: &Warning) -> bool {
+        let signal = match name.as_str() {
+            "USR2" => Signal::USR2,
+            "TERM" => Signal::TERM,
+            "INT" => Signal::INT,
+            "HUP" => Signal::HUP,
+            "URG" => Signal::URG,
+            _ => Signal::USR1,
+        };
+        let is_heard = processes::warn(self.supervisor, signal) > 0;
+        let what = if is_heard { "sent" } else { "no process handles" };
+        // The run's result does not depend on this note.
+        let _ = writeln!(&*self.log, "labq: time is nearly up; {what} SIG{name}");
+        is_heard
+    }
+}
+
+/// Slurm ends a job with `SIGCONT` and then `SIGTERM` to each process in turn. A program that is
+/// first in line must not pass for failed, or for done.
+fn await_slurm(inbox: &mut Inbox, status: WaitStatus, took: Duration) {
+    let patience = match inbox.signals.was_continued() {
+        true => LINGER,
+        false if took > SHORT_RUN || status.terminating_signal().is_some() => SIGNAL_LAG,
+        false => return,
+    };
+    let began = Instant::now();
+    while let Some(left) =
+        patience.checked_sub(began.elapsed()).filter(|_| !inbox.signals.is_shutting_down())
+    {
+        inbox.wait(Some(left));
     }
 }
 

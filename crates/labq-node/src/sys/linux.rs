@@ -83,6 +83,16 @@ pub fn has_tag(pid: i32, tag: u64) -> bool {
         })
 }
 
+/// Whether the process has a handler for the signal.
+pub fn catches(pid: i32, signal: Signal) -> bool {
+    let status = process::Process::new(pid).and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigcgt >> (signal.as_raw() - 1) & 1 == 1)
+}
+
+pub fn command_line(pid: i32) -> Vec<String> {
+    process::Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default()
+}
+
 pub fn find_process(pid: i32) -> Option<Process> {
     describe(&process::Process::new(pid).ok()?)
 }

@@ -51,6 +51,17 @@ pub fn has_tag(pid: i32, tag: u64) -> bool {
     output("ps", &["eww", &pid.to_string()]).contains(&format!("{TAG_VARIABLE}={tag}"))
 }
 
+/// It cannot be told here.
+pub fn catches(_pid: i32, _signal: Signal) -> bool {
+    true
+}
+
+pub fn command_line(pid: i32) -> Vec<String> {
+    let output = Command::new("ps").args(["-o", "command=", "-p", &pid.to_string()]).output();
+    let text = output.map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&text).split_whitespace().map(str::to_owned).collect()
+}
+
 pub fn find_process(pid: i32) -> Option<Process> {
     parse(&output("ps", &[&["-p", &pid.to_string()], &COLUMNS[..]].concat()))
 }

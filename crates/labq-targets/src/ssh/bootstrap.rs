@@ -113,6 +113,14 @@ fn candidates(named: Option<&str>) -> io::Result<Vec<Candidate>> {
         .collect())
 }
 
+/// For a relay that was started with no shell.
+pub fn await_relay(stream: &mut BufReader<UnixStream>) -> io::Result<Outcome> {
+    match Shell(stream).listen()? {
+        Said::Greeting(binary) => Ok(Outcome::Ready(binary)),
+        Said::Marked(_) => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
 pub fn start_relay(stream: &mut BufReader<UnixStream>, named: Option<&str>) -> io::Result<Outcome> {
     let mut shell = Shell(stream);
     let (mut platform, mut complaint) = (String::new(), String::new());

@@ -53,6 +53,7 @@ pub fn exchange(
             cancel: watch.cancelling.iter().filter(may_cancel).copied().collect(),
             give_up: member.recalls.clone(),
             wants_cards,
+            steps: watch.next_steps(),
         };
         match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
             (Synced::NotAdmitted, _) if !watch.is_pending() => return Ok(Standing::default()),
@@ -67,6 +68,10 @@ pub fn exchange(
             }
             (Synced::NotAdmitted, _) => admit(link, watch, station)?,
             (Synced::Behind(has), _) => known = has,
+            (Synced::Current(standing), lines) if watch.remote.cluster.is_some() => {
+                journal::add_lines(&watch.tree, watch.number, name, &lines)?;
+                return Ok(*standing);
+            }
             (Synced::Current(standing), lines) => {
                 let mut rest = lines.as_slice();
                 for ((host, offset), &length) in journals.iter().zip(&standing.journal_lengths) {
@@ -86,7 +91,7 @@ pub fn exchange(
 /// The journals to ask a host for, each with the length of the copy here.
 fn journals(watch: &Watch, host: &str) -> Vec<(String, u64)> {
     let is_wanted = |name: &&String| match watch.remote.sharing {
-        Sharing::Nothing => *name == host,
+        Sharing::Nothing => *name == host && watch.remote.cluster.is_none(),
         // Those of hosts that are off can be read there too.
         Sharing::Drive => true,
         Sharing::Tree => false,

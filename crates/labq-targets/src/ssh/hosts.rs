@@ -4,8 +4,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use labq_core::Refusal;
-use labq_core::description::Host;
+use labq_core::description::{Host, Profile};
 use labq_core::run::ProcessId;
+use labq_core::slurm::Facts;
 use labq_node::machine::Outlook;
 use labq_node::relay::wire::{Ask, Reply};
 use labq_store::{Error, Result};
@@ -32,7 +33,10 @@ fn unavailable(trouble: Trouble) -> Error {
 }
 
 /// Signs in on the terminal, unless there is a connection. True if there was.
-pub fn login(host: &Host) -> Result<bool> {
+pub fn login(host: &Host, site: &Profile) -> Result<bool> {
+    if host.is_here() {
+        return Ok(true);
+    }
     if let Some(master) = Master::existing(&host.address) {
         match Session::open(&host.address, host.settings.binary.as_deref(), Manner::Quiet) {
             Ok(_) => return Ok(true),
@@ -43,7 +47,12 @@ pub fn login(host: &Host) -> Result<bool> {
             Err(_) => master.close(),
         }
     }
-    Ok(Master::connect(&host.address, Manner::Login).map_err(unavailable)?.is_reused)
+    let explain = |trouble: Trouble| {
+        Error::Unavailable(
+            labq_advice::login::explain(&trouble.said, site).unwrap_or(trouble.refusal),
+        )
+    };
+    Ok(Master::connect(&host.address, Manner::Login).map_err(explain)?.is_reused)
 }
 
 impl Ssh {
@@ -56,6 +65,17 @@ impl Ssh {
                 link.ask(&Ask::Look { settings: host.settings.clone(), drive: drive.cloned() })
             },
         )
+    }
+
+    pub fn look_at_cluster(&self, login: &Host, site: &Profile) -> Result<Facts> {
+        let mut facts: Facts = self
+            .tour
+            .borrow_mut()
+            .links
+            .to(login)
+            .ask(&Ask::Inquire(super::cluster::inquiry(site, true)))?;
+        facts.max_jobs = [facts.max_jobs, site.rules.max_jobs].into_iter().flatten().min();
+        Ok(facts)
     }
 
     pub fn test_survival(&self, hosts: &[&Host]) -> Vec<Survival> {

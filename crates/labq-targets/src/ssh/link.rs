@@ -59,7 +59,10 @@ impl Link {
 
     fn opener(&self) -> impl FnOnce() -> Result<Session, Trouble> + use<> {
         let (host, manner) = (self.host.clone(), self.manner);
-        move || Session::open(&host.address, host.settings.binary.as_deref(), manner)
+        move || match host.is_here() {
+            true => Session::here(),
+            false => Session::open(&host.address, host.settings.binary.as_deref(), manner),
+        }
     }
 
     /// Tries a host that is down again, in the background, so that it holds up no other.

@@ -1,9 +1,11 @@
-//! Lab machines, over OpenSSH.
+//! Lab machines and Slurm clusters, over OpenSSH.
 //!
-//! Each host runs its share with its own agent, as if it had been submitted there. The client only
-//! delivers, copies journals and fetches, and any later command can take over where it stopped.
+//! Each lab machine runs its share with its own agent, as if it had been submitted there, and a
+//! login node hands all of it to Slurm. The client only delivers, copies events and fetches, and
+//! any later command can take over where it stopped.
 
 mod bootstrap;
+mod cluster;
 mod exchange;
 mod fetch;
 mod hosts;
@@ -25,6 +27,7 @@ use labq_node::sys;
 use labq_store::{Result, Tree, ledger};
 
 use crate::{Fetch, News, Target};
+pub use cluster::Preview;
 pub use hosts::{Survival, login};
 pub use prepare::Order;
 use tour::{Purpose, Tour};
@@ -33,6 +36,8 @@ use watch::Watch;
 /// Hosts are asked often while things happen, and ever less often while nothing does.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// Each round lists a folder, on a file system that thousands share.
+const CLUSTER_SLOWNESS: u32 = 3;
 const QUICK_FETCH: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -76,7 +81,18 @@ impl Ssh {
 
     /// Finds the hosts that can take the jobs, and sends them the code.
     pub fn prepare(&self, tree: &Tree, order: &Order<'_>) -> Result<Remote> {
-        prepare::prepare(&mut self.tour.borrow_mut().links, tree, order, self.home.identity()?)
+        let (links, client) = (&mut self.tour.borrow_mut().links, self.home.identity()?);
+        match order.target.login_node() {
+            Some((host, rules)) => cluster::prepare(links.to(host), tree, order, rules, client),
+            None => prepare::prepare(links, tree, order, client),
+        }
+    }
+
+    /// What a cluster would be asked for. `None` for lab machines.
+    pub fn preview(&self, order: &Order<'_>) -> Result<Option<Preview>> {
+        let links = &mut self.tour.borrow_mut().links;
+        let preview = |(host, rules)| cluster::preview(links.to(host), order, rules);
+        order.target.login_node().map(preview).transpose()
     }
 
     /// With every submission of this user's that is not closed.
@@ -185,8 +201,9 @@ impl Target for Ssh {
     fn poll(&self, tree: &Tree, fetch: Fetch) -> Result<News> {
         let (mut tour, began) = (self.tour(tree)?, Instant::now());
         let purpose = Purpose { calls_everyone: fetch == Fetch::Late, ..Purpose::default() };
-        while tour.round(tree, purpose)?.has_more
-            && (fetch != Fetch::Quick || began.elapsed() < QUICK_FETCH)
+        while (tour.round(tree, purpose)?.has_more
+            && (fetch != Fetch::Quick || began.elapsed() < QUICK_FETCH))
+            || tour.watches.values().any(Watch::is_submitting)
         {}
         self.pace.set((Instant::now(), SHORTEST_PAUSE));
         Ok(tour.news())
@@ -204,7 +221,13 @@ impl Target for Ssh {
 
     fn wait(&self, tree: &Tree, submissions: &[u32], timeout: Duration) -> Result<Option<News>> {
         let (last, pause) = self.pace.get();
-        if let Some(left) = pause.checked_sub(last.elapsed()) {
+        let is_on_cluster = |watch: &Watch| watch.remote.cluster.is_some() && watch.is_pending();
+        let slowness = if self.tour.borrow().watches.values().any(is_on_cluster) {
+            CLUSTER_SLOWNESS
+        } else {
+            1
+        };
+        if let Some(left) = (pause * slowness).checked_sub(last.elapsed()) {
             self.tour.borrow_mut().links.all().for_each(link::Link::give_way);
             std::thread::sleep(left.min(timeout));
             if left > timeout {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use labq_core::text::printable;
@@ -37,11 +37,13 @@ pub struct Trouble {
     pub refusal: Refusal,
     /// Trying again would only add to the server's count of failed logins.
     pub needs_user: bool,
+    /// What `ssh` printed at a login on the terminal.
+    pub said: String,
 }
 
 impl Trouble {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { refusal: Refusal::new(message, help), needs_user: false }
+        Self { refusal: Refusal::new(message, help), needs_user: false, said: String::new() }
     }
 
     pub fn needing_user(self) -> Self {
@@ -194,13 +196,9 @@ fn open(
     let mut ssh = master_command(&socket, manner, &settings, via.as_ref());
     ssh.args(destination(address));
     let failure = if manner == Manner::Login {
-        let has_failed = !ssh.stdout(Stdio::null()).status()?.success();
-        has_failed.then(|| {
-            Trouble::new(
-                "the login failed",
-                format!("see what ssh said above, and try `ssh {address}`"),
-            )
-        })
+        let (status, said) = subprocess::overhear(ssh)?;
+        let help = format!("see what ssh said above, and try `ssh {address}`");
+        (!status.success()).then(|| Trouble { said, ..Trouble::new("the login failed", help) })
     } else {
         // Not even a ProxyCommand of the user's may ask.
         ssh.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force").process_group(0);

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::Refusal;
-use labq_core::description::{Host, SshTarget};
+use labq_core::description::{Host, RemoteTarget};
 use labq_core::job::{Job, Program};
 use labq_core::remote::{Remote, Sharing, Station};
+use labq_core::run::RunId;
 use labq_core::submission::Code;
 use labq_core::text::{count, first_few};
 use labq_core::units::{Size, Span};
@@ -25,8 +26,13 @@ const MENTION_AFTER: Duration = Duration::from_secs(2);
 
 /// What is to run on a target.
 pub struct Order<'a> {
-    pub target: &'a SshTarget,
+    pub target: &'a RemoteTarget,
     pub jobs: &'a [&'a Job],
+    /// In the order of their indexes.
+    pub runs: &'a [&'a RunId],
+    pub slots: Option<u32>,
+    /// The number that the submission is likely to get.
+    pub number: u32,
     pub code: &'a Code,
     pub project: &'a Path,
     pub data: &'a BTreeMap<String, PathBuf>,
@@ -95,7 +101,7 @@ pub fn prepare(
     ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.check(job, "").is_ok()));
     warn_of_hazards(order, &ready);
     let stations = ready.into_iter().map(|prepared| prepared.station).collect();
-    Ok(Remote { sharing, folder: order.folder.clone(), client, stations })
+    Ok(Remote { sharing, folder: order.folder.clone(), client, stations, cluster: None })
 }
 
 fn project_name(order: &Order<'_>) -> String {
@@ -122,7 +128,7 @@ fn used_data(order: &Order<'_>) -> BTreeMap<String, PathBuf> {
         .collect()
 }
 
-fn preparation(order: &Order<'_>, host: &Host, sharing: Sharing) -> Preparation {
+pub fn preparation(order: &Order<'_>, host: &Host, sharing: Sharing) -> Preparation {
     Preparation {
         host: host.clone(),
         sharing,
@@ -142,7 +148,7 @@ fn preparation(order: &Order<'_>, host: &Host, sharing: Sharing) -> Preparation 
     }
 }
 
-fn equip(
+pub fn equip(
     link: &mut Link,
     tree: &Tree,
     order: &Order<'_>,

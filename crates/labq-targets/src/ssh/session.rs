@@ -9,7 +9,7 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use labq_node::relay::wire::{self, Ask};
@@ -91,11 +91,26 @@ impl Session {
     }
 
     pub fn through(master: &Master, named_binary: Option<&str>) -> Result<Self, Trouble> {
+        Self::start(master.command(false, &["sh"]), |stream| {
+            bootstrap::start_relay(stream, named_binary)
+        })
+    }
+
+    /// To a relay on this very machine, for a user who is on the login node.
+    pub fn here() -> Result<Self, Trouble> {
+        let mut command = Command::new(labq_node::sys::own_binary()?);
+        command.arg("relay");
+        Self::start(command, bootstrap::await_relay)
+    }
+
+    fn start(
+        mut command: Command,
+        greet: impl FnOnce(&mut BufReader<UnixStream>) -> io::Result<Outcome>,
+    ) -> Result<Self, Trouble> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(SILENCE))?;
         ours.set_write_timeout(Some(3 * SILENCE))?;
         let mut errors = tempfile::tempfile()?;
-        let mut command = master.command(false, &["sh"]);
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         let ssh = command.stderr(errors.try_clone()?).process_group(0).spawn()?;
         drop(command);
@@ -106,7 +121,7 @@ impl Session {
             turn: None,
             is_broken: false,
         };
-        match bootstrap::start_relay(&mut session.stream, named_binary) {
+        match greet(&mut session.stream) {
             Ok(Outcome::Ready(binary)) => {
                 session.binary = binary;
                 Ok(session)
@@ -146,7 +161,9 @@ impl Session {
 
     /// Gives the reply's JSON and its bytes. After an error the session is of no more use.
     pub fn call(&mut self, ask: &Ask, bytes: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Trouble> {
-        let is_routine = matches!(ask, Ask::Sync(_) | Ask::Look { .. } | Ask::Exist(_));
+        // A cluster's controller can be slow, and each call of it has a deadline of its own.
+        let is_routine = matches!(ask, Ask::Look { .. } | Ask::Exist(_))
+            || matches!(ask, Ask::Sync(sync) if sync.steps.is_empty());
         let deadline = Instant::now() + if is_routine { ROUTINE_WORK } else { LONG_WORK };
         let mut exchange = || {
             wire::write_frame(self.stream.get_mut(), &serde_json::to_vec(ask)?, bytes)?;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use labq_core::Refusal;
-use labq_core::deal::{Seat, deal};
+use labq_core::deal::{Deal, Seat, deal};
 use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Change, Ticket};
 use labq_core::text::printable;
@@ -114,7 +114,12 @@ impl Tour {
         Ok(has_news)
     }
 
-    fn deal_for(&self, watch: &Watch) -> labq_core::deal::Deal {
+    fn deal_for(&self, watch: &Watch) -> Deal {
+        if let Some(login) =
+            watch.remote.stations.first().filter(|_| watch.remote.cluster.is_some())
+        {
+            return Deal::all_to(login.name(), &watch.progress);
+        }
         let seat = |station| -> Option<Seat<'_>> {
             let station: &Station = station;
             let member = watch.members.get(station.name())?;
@@ -318,14 +323,15 @@ impl Tour {
                     .or_insert(Silence { cause: cause.clone(), heard });
                 silence.heard = silence.heard.max(heard);
             }
-            let Some(report) = member
-                .standing
-                .as_ref()
-                .map(|standing| &standing.report)
-                .filter(|_| watch.is_pending())
-            else {
+            let Some(standing) = member.standing.as_ref().filter(|_| watch.is_pending()) else {
                 continue;
             };
+            let report = &standing.report;
+            news.warnings
+                .extend(standing.warning.iter().map(|w| format!("on {host}, {}", printable(w))));
+            news.delays.extend(
+                (!standing.delays.is_empty()).then(|| (watch.number, standing.delays.clone())),
+            );
             let place = (watch.number, Some(host.to_owned()));
             news.halts.extend(report.halt.as_deref().map(|halt| (place.clone(), printable(halt))));
             news.waits.extend(report.waiting.as_deref().map(|wait| (place, printable(wait))));

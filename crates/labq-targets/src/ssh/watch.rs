@@ -1,6 +1,7 @@
 //! A submission to other machines, as this one knows it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -10,7 +11,7 @@ use labq_core::run::{Change, Progress, State, Ticket};
 use labq_core::submission::Submission;
 use labq_node::relay::wire::{Share, Standing};
 use labq_store::ledger::{self, RunList};
-use labq_store::{Result, Tree, amendments, files, journal};
+use labq_store::{Result, Tree, amendments, cluster, files, journal};
 use serde::{Deserialize, Serialize};
 
 const NOTE_CONTACT_EVERY: SignedDuration = SignedDuration::from_secs(5);
@@ -161,6 +162,26 @@ impl Watch {
             .map(|(run, progress)| (run, self.late.get(&run).unwrap_or(progress)))
     }
 
+    /// On a cluster: the unfinished runs, each with the first of its steps that is not here.
+    pub fn next_steps(&self) -> Vec<(Range<u32>, u32)> {
+        let mut steps: Vec<(Range<u32>, u32)> = Vec::new();
+        let live =
+            self.as_on_hosts().filter(|(_, p)| self.remote.cluster.is_some() && p.state.is_live());
+        for (run, step) in live.map(|(run, progress)| (run, cluster::next_step(progress))) {
+            match steps.last_mut() {
+                Some((runs, same)) if runs.end == run && *same == step => runs.end += 1,
+                _ => steps.push((run..run + 1, step)),
+            }
+        }
+        steps
+    }
+
+    /// Whether a cluster has more to submit right away.
+    pub fn is_submitting(&self) -> bool {
+        self.is_pending()
+            && self.members.values().flat_map(|member| &member.standing).any(|s| s.is_submitting)
+    }
+
     /// Whether a run is yet to end, or its files are yet to come home.
     fn is_owed(&self, progress: &Progress) -> bool {
         let can_be_had = || {
@@ -195,11 +216,10 @@ impl Watch {
     /// The hosts that a run would fit, and that are not gone.
     pub fn hosts_for(&self, run: u32) -> impl Iterator<Item = &Member> {
         let job = self.submission.job_of(run);
-        let fitting = self
-            .remote
-            .stations
-            .iter()
-            .filter(move |s| job.is_some_and(|job| s.capacity.check(job, "").is_ok()));
+        let fitting = self.remote.stations.iter().filter(move |s| {
+            self.remote.cluster.is_some()
+                || job.is_some_and(|job| s.capacity.check(job, "").is_ok())
+        });
         fitting
             .filter_map(|station| self.members.get(station.name()))
             .filter(|member| !member.contact.is_gone)

@@ -1,4 +1,4 @@
-use labq_core::description::SshTarget;
+use labq_core::description::RemoteTarget;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
@@ -15,15 +15,17 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let mut project = Project::around_here()?;
         super::ludwig::workers::add_to_targets(&mut project);
-        let targets: Vec<SshTarget> =
+        let targets: Vec<RemoteTarget> =
             project.targets(&self.targets)?.into_iter().flatten().collect();
         if targets.is_empty() {
             let help = "describe a target in ~/.config/labq/config.toml, as [targets.lab] with hosts = [\"…\"]";
             return refuse("there is no host to sign in to", help);
         }
         let mut outcome = Outcome::Success;
-        for host in targets.iter().flat_map(|target| &target.hosts) {
-            match labq_targets::ssh::login(host) {
+        for (target, host) in targets.iter().flat_map(|t| t.hosts.iter().map(move |host| (t, host)))
+        {
+            let site = target.cluster.as_ref().map(labq_advice::sites::profile).transpose()?;
+            match labq_targets::ssh::login(host, &site.unwrap_or_default()) {
                 Ok(true) => ui::say(format_args!("{} was connected already.", host.name())),
                 Ok(false) => ui::say(format_args!("{} is connected.", host.name())),
                 Err(error) => {

@@ -165,7 +165,7 @@ impl Args {
                 if run.progress.attempts > attempts {
                     if attempts > 0 {
                         log.copy_new(&mut stdout)?;
-                        ui::say(ui::dim(format_args!("{} is tried again:", run.id)));
+                        ui::say(ui::dim(format_args!("{} has its next attempt:", run.id)));
                     }
                     log = run.log(tree);
                 }

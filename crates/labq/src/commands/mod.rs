@@ -19,6 +19,7 @@ mod status;
 mod supervise;
 mod trash;
 mod wait;
+mod work;
 
 use std::str::FromStr;
 
@@ -44,7 +45,7 @@ pub enum Command {
     Hosts(hosts::Args),
     /// Sign in to a target's hosts, once for all later commands
     Login(login::Args),
-    /// Open a shell that holds a GPU
+    /// Open a shell that holds a GPU, or a Slurm allocation
     Shell(shell::Args),
     /// Move runs to the trash
     Rm(rm::Args),
@@ -70,6 +71,8 @@ pub enum Command {
     #[command(hide = true)]
     Relay(relay::Args),
     #[command(hide = true)]
+    Work(work::Args),
+    #[command(hide = true)]
     LudwigDrive(ludwig::ShowDrive),
 }
 
@@ -87,6 +90,7 @@ impl Command {
             Self::Shell(args) => args.run(),
             Self::LudwigStatus(args) => args.run(),
             Self::Relay(args) => args.run(),
+            Self::Work(args) => args.run(),
             Self::Rm(args) => args.run(),
             Self::Restore(args) => args.run(),
             Self::Trash(args) => args.run(),

@@ -14,7 +14,7 @@ use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{self, Extent};
 use crate::project::{CodeSource, Project};
-use crate::submit::{Mode, Part, Request, Rerun};
+use crate::submit::{Mode, Part, Request, Rerun, Wishes, WithCode};
 use crate::ui;
 use crate::workspace::Workspace;
 
@@ -81,6 +81,19 @@ pub struct Args {
     /// How often to try a failed run again
     #[arg(long, value_name = "TIMES", help_heading = "Resources")]
     retries: Option<u32>,
+    /// On a cluster: how many runs share a Slurm job, side by side
+    #[arg(long, value_name = "RUNS", value_parser = positive(), help_heading = "Resources")]
+    pack: Option<u32>,
+
+    /// The program goes on from its own checkpoint when it is started again
+    #[arg(long, help_heading = "Resuming")]
+    resume: bool,
+    /// For runs that can resume, when the code has changed since
+    #[arg(long, value_name = "WHICH", help_heading = "Resuming")]
+    with_code: Option<WithCode>,
+    /// Start runs over that could resume; their files are kept aside
+    #[arg(long, conflicts_with = "with_code", help_heading = "Resuming")]
+    afresh: bool,
 
     /// A path in the project to link into each run's folder, instead of copying it
     #[arg(long, value_name = "PATH", help_heading = "Code")]
@@ -185,6 +198,7 @@ impl Args {
                 self.rerun.map_or(Mode::TopUp, Mode::Rerun)
             },
             slots: self.slots,
+            wishes: Wishes { afresh: self.afresh, code: self.with_code },
             target,
             is_on_drive: false,
             how_to_add: "raise -r; to redo finished runs, add `--rerun all`",
@@ -343,10 +357,12 @@ impl Args {
         if is_named {
             sweep.reps = self.reps.unwrap_or(sweep.reps);
             sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
-            let Self { cpus, memory, time, gpus, gpu_memory, .. } = *self;
+            let Self { cpus, memory, time, gpus, gpu_memory, pack, .. } = *self;
+            if self.resume {
+                sweep.job.resume.get_or_insert_default();
+            }
             let gpu_models = self.gpu_model.clone();
-            options =
-                Needs { cpus, memory, time, gpus, gpu_models, gpu_memory, cpus_per_gpu: None };
+            options = Needs { cpus, memory, time, gpus, gpu_models, gpu_memory, pack, ..options };
         }
         let place = self.place(sweep).to_owned();
         sweep.settle(place.split(':').next().unwrap_or(&place), options);

@@ -1,14 +1,17 @@
 use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use labq_core::Refusal;
-use labq_core::description::{Host, Machine, SshTarget};
+use labq_core::description::{Host, Machine, RemoteTarget};
 use labq_core::gpu::{Card, GpuNeed};
-use labq_core::job::{Job, Program};
+use labq_core::job::{Job, Program, Resources};
 use labq_core::launch::gpu_variables;
-use labq_core::units::Size;
+use labq_core::slurm::Planner;
+use labq_core::slurm::options::Options;
+use labq_core::units::{Size, Span};
 use labq_node::gpu::{Lease, Lessor};
 use labq_node::machine::Outlook;
 use labq_targets::{Local, Ssh};
@@ -39,6 +42,15 @@ pub struct Args {
     /// The least memory of each GPU, such as 24G
     #[arg(long, value_name = "SIZE", value_parser = with_help::<Size>)]
     gpu_memory: Option<Size>,
+    /// On a cluster: how many cores [default: those that go with the GPUs]
+    #[arg(long)]
+    cpus: Option<std::num::NonZeroU32>,
+    /// On a cluster: how much memory, such as 16G
+    #[arg(long, value_parser = with_help::<Size>)]
+    memory: Option<Size>,
+    /// On a cluster: for how long [default: 1h]
+    #[arg(long, value_parser = with_help::<Span>)]
+    time: Option<Span>,
     /// A [`Wish`] from another machine, in hex, which no login shell needs quoted.
     #[arg(long, hide = true)]
     wish: Option<String>,
@@ -50,6 +62,8 @@ struct Wish {
     need: GpuNeed,
     settings: Machine,
     command: Vec<String>,
+    /// On a cluster: the options of `salloc`.
+    allocation: Option<Options>,
 }
 
 impl Args {
@@ -76,15 +90,36 @@ impl Args {
             need,
             settings: Machine::default(),
             command: self.command,
+            allocation: None,
         };
-        let Some(target) = self.on.map(|on| project.settings.target(&on)).transpose()?.flatten()
-        else {
-            return hold(&wish);
-        };
+        let target = self.on.map(|on| project.settings.target(&on)).transpose()?.flatten();
+        let resources =
+            Resources { cpus: self.cpus.map(Into::into), memory: self.memory, time: self.time };
+        if resources != Resources::default() && target.as_ref().is_none_or(|t| t.cluster.is_none())
+        {
+            return refuse(
+                "only a shell on a cluster takes --cpus, --memory or --time",
+                "drop them",
+            );
+        }
+        let Some(target) = target else { return hold(&wish) };
 
         let ssh = Ssh::new(wish.person.clone())?;
-        let host = choose_host(&ssh, &target, &wish.need)?;
+        let host = match target.login_node() {
+            Some((login, rules)) => {
+                let site = labq_advice::sites::profile(rules)?;
+                let facts = ssh.look_at_cluster(login, &site)?;
+                let mut planner = Planner::new(&target.name, &site.rules, &facts);
+                let job = Job { resources, ..as_job(&wish) };
+                wish.allocation = Some(planner.interactive_options(&job)?);
+                login
+            }
+            None => choose_host(&ssh, &target, &wish.need)?,
+        };
         wish.settings = host.settings.clone();
+        if host.is_here() {
+            return hold(&wish);
+        }
         let json = serde_json::to_vec(&wish).map_err(std::io::Error::from)?;
         let hex: String = json.iter().map(|byte| format!("{byte:02x}")).collect();
         let status = ssh
@@ -94,7 +129,7 @@ impl Args {
     }
 }
 
-fn choose_host<'a>(ssh: &Ssh, target: &'a SshTarget, need: &GpuNeed) -> Result<&'a Host> {
+fn choose_host<'a>(ssh: &Ssh, target: &'a RemoteTarget, need: &GpuNeed) -> Result<&'a Host> {
     let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
     let wanted = need.count.unwrap_or(0) as usize;
     let merit = |outlook: &Outlook| {
@@ -121,10 +156,33 @@ fn choose_host<'a>(ssh: &Ssh, target: &'a SshTarget, need: &GpuNeed) -> Result<&
         .1)
 }
 
+fn as_job(wish: &Wish) -> Job {
+    Job { gpu: wish.need.clone(), ..Job::new("the shell", Program::Arguments(Vec::new())) }
+}
+
+/// `salloc` alone would leave the shell on the login node.
+fn allocate(
+    wish: &Wish,
+    options: &Options,
+    program: &str,
+    arguments: &[String],
+) -> Result<Outcome> {
+    let mut salloc = labq_node::relay::slurm(&wish.settings)?.command("salloc");
+    salloc.args(options.arguments()).args(["srun", "--ntasks=1"]);
+    // Some releases do not hand it down.
+    salloc.args(options.value("cpus-per-task").map(|cpus| format!("--cpus-per-task={cpus}")));
+    salloc.args(std::io::stdin().is_terminal().then_some("--pty")).arg(program).args(arguments);
+    let error = salloc.exec();
+    refuse(format!("cannot start salloc: {error}"), "check that this is a login node")
+}
+
 fn hold(wish: &Wish) -> Result<Outcome> {
-    let environment = labq_node::relay::environment(&wish.settings)?;
     let shell = std::env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned());
     let (program, arguments) = wish.command.split_first().unwrap_or((&shell, &[]));
+    if let Some(options) = &wish.allocation {
+        return allocate(wish, options, program, arguments);
+    }
+    let environment = labq_node::relay::environment(&wish.settings)?;
     let lease = lease(wish)?;
     let cards: Vec<String> =
         lease.cards.iter().map(|card| format!("GPU {} ({})", card.index, card.name)).collect();
@@ -149,8 +207,7 @@ fn hold(wish: &Wish) -> Result<Outcome> {
 /// Waits in the same line as runs do.
 fn lease(wish: &Wish) -> Result<Lease> {
     let count @ 1.. = wish.need.count.unwrap_or(0) else { return Ok(Lease::default()) };
-    let job =
-        Job { gpu: wish.need.clone(), ..Job::new("the shell", Program::Arguments(Vec::new())) };
+    let job = as_job(wish);
     let capacity = Local::capacity(&Machine::default(), true)?;
     let help = "`labq hosts` shows what there is; --on names a target, and --gpus 0 asks for none";
     capacity.check(&job, "this machine").map_err(|refusal| Refusal::new(refusal.message, help))?;

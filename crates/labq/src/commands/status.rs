@@ -5,10 +5,11 @@ use jiff::Timestamp;
 use labq_core::inventory::{Current, Doubt, Located, Stale};
 use labq_core::job::{COMMAND_PREFIX, LUDWIG_JOB};
 use labq_core::run::{RunId, State};
+use labq_core::slurm::Delay;
 use labq_core::text::{count, printable, thousands};
 use labq_core::units::Span;
 use labq_store::survey::Survey;
-use labq_targets::{Fetch, Place};
+use labq_targets::{Fetch, News, Place};
 use serde::Serialize;
 
 use super::ludwig::workers;
@@ -63,6 +64,10 @@ struct Row<'a> {
     /// For a run whose host cannot be reached: what it last was, and when.
     last_state: Option<State>,
     last_heard: Option<Timestamp>,
+    /// On a cluster: the job of its latest attempt, and why a queued run waits, and until when.
+    slurm_job: Option<&'a str>,
+    reason: Option<&'a str>,
+    estimated_start: Option<&'a str>,
 }
 
 /// A run, and why it is out of date.
@@ -77,7 +82,7 @@ impl Args {
         };
         let (held_back, waiting) = (distinct(&news.halts), distinct(&news.waits));
         if self.json {
-            let rows = runs.iter().map(|judged| row(&survey, judged));
+            let rows = runs.iter().map(|judged| row(&survey, &news, judged));
             let (trials, runs) = rows.partition(|row| is_trial(row.job));
             ui::json(&Report { runs, trials, bad_inputs: Vec::new(), held_back, waiting })?;
             return Ok(Outcome::Success);
@@ -97,7 +102,7 @@ impl Args {
             });
             return Ok(Outcome::Success);
         }
-        ui::result(self.table(&survey, &runs))?;
+        ui::result(self.table(&survey, &news, &runs))?;
         for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
             ui::result(summary(&survey, of_job))?;
         }
@@ -105,6 +110,7 @@ impl Args {
             changes.iter().for_each(ui::say);
             ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
         }
+        warn_of_purge(&survey);
         waiting.iter().for_each(|wait| ui::say(format_args!("Queued runs: {wait}")));
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
@@ -112,7 +118,7 @@ impl Args {
         Ok(Outcome::Success)
     }
 
-    fn table(&self, survey: &Survey, runs: &[Judged<'_>]) -> String {
+    fn table(&self, survey: &Survey, news: &News, runs: &[Judged<'_>]) -> String {
         let mut shown: Vec<&Judged<'_>> = runs.iter().collect();
         if !self.all && shown.len() > MOST_ROWS {
             shown.sort_by_key(|(found, _)| match found.run.state() {
@@ -145,7 +151,7 @@ impl Args {
                     .unwrap_or_default(),
                 labels.of(&found.params()),
                 found.run.origin.host.as_deref().map(printable).unwrap_or_default(),
-                note(survey, &found, stale),
+                note(survey, &found, stale, delay(news, &found)),
             ]
         };
         let header =
@@ -194,7 +200,30 @@ fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Op
     (runs, changes)
 }
 
-fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
+/// For results that could not be brought home just now.
+fn warn_of_purge(survey: &Survey) {
+    let away = survey.inventory.runs().filter(|found| found.run.is_away);
+    let mut at_risk = away.filter_map(|found| {
+        let submission = survey.submission_of(found.run)?;
+        Some((found.id(), &submission.owner.target, submission.cluster()?.purge.as_ref()?))
+    });
+    if let Some((id, target, purge)) = at_risk.next() {
+        let others = Some(at_risk.count())
+            .filter(|&n| n > 0)
+            .map(|n| format!(" and {n} more"))
+            .unwrap_or_default();
+        ui::warn(format_args!(
+            "the only copy of {id}{others} is on {target}, whose scratch {purge}; `labq fetch` brings it home"
+        ));
+    }
+}
+
+fn delay<'a>(news: &'a News, found: &Located<'_>) -> Option<&'a Delay> {
+    news.delay_of(found.run.ticket().filter(|_| found.run.state() == State::Queued)?)
+}
+
+fn row<'a>(survey: &Survey, news: &'a News, &(found, stale): &Judged<'a>) -> Row<'a> {
+    let delay = delay(news, &found);
     let (progress, origin) = (&found.run.progress, &found.run.origin);
     Row {
         id: found.id(),
@@ -216,10 +245,18 @@ fn row<'a>(survey: &Survey, &(found, stale): &Judged<'a>) -> Row<'a> {
             Some(Doubt::Unreachable { heard }) => heard,
             _ => None,
         },
+        slurm_job: progress.allocation.as_ref().map(|allocation| allocation.id.as_str()),
+        reason: delay.map(|delay| delay.reason.as_str()),
+        estimated_start: delay.and_then(|delay| delay.start.as_deref()),
     }
 }
 
-fn note(survey: &Survey, found: &Located<'_>, stale: Option<Stale>) -> String {
+fn note(
+    survey: &Survey,
+    found: &Located<'_>,
+    stale: Option<Stale>,
+    delay: Option<&Delay>,
+) -> String {
     let (run, mut notes) = (found.run, Vec::new());
     let verb = if run.state() == State::Done { "made" } else { "submitted" };
     notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
@@ -239,9 +276,13 @@ fn note(survey: &Survey, found: &Located<'_>, stale: Option<Stale>) -> String {
             None => "not heard of since it was submitted".to_owned(),
         }),
         (State::Running, ..) if run.progress.cancel_requested => notes.push("stopping".to_owned()),
+        (State::Running, ..) => {
+            notes.extend(run.progress.allocation.as_ref().map(|a| format!("Slurm job {}", a.id)))
+        }
         (State::Cancelled, ..) | (_, _, None) => {}
         (_, _, Some(exit)) => notes.extend(exit.cause.clone()),
     }
+    notes.extend(delay.map(Delay::to_string));
     printable(&notes.join("; "))
 }
 

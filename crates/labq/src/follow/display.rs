@@ -116,8 +116,17 @@ impl<'a> Display<'a> {
     pub fn mention(&mut self, workspace: &Workspace, news: &News) {
         let is_idle =
             self.jobs.values().all(|job| job.counts.get(&State::Running).is_none_or(|&n| n == 0));
-        let waits =
-            news.waits.iter().filter(|_| is_idle && self.show != Show::Nothing).map(ui::at_place);
+        let delays = news
+            .delays
+            .values()
+            .filter_map(|delays| delays.first())
+            .map(|d| printable(&d.to_string()));
+        let waits = news
+            .waits
+            .iter()
+            .map(ui::at_place)
+            .chain(delays)
+            .filter(|_| is_idle && self.show != Show::Nothing);
         let waits: Vec<String> = waits.filter(|wait| self.waits.insert(wait.clone())).collect();
         self.above_bars(|| {
             workspace.mention(news);
@@ -131,6 +140,9 @@ impl<'a> Display<'a> {
     fn line(&self, run: &Tracked, label: &str) -> String {
         let (progress, total) = (&run.progress, self.total.to_string());
         let (word, style) = match progress.state {
+            State::Queued if progress.is_paused() => {
+                ("continuing", ui::state_style(State::Running))
+            }
             State::Queued => ("retrying", ui::state_style(State::Cancelled)),
             state => (state.name(), ui::state_style(state)),
         };
@@ -140,7 +152,14 @@ impl<'a> Display<'a> {
         let took = progress.seconds().map(|seconds| format!("in {}", Span(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         line.extend((!label.is_empty()).then(|| format!(" ({label})")));
-        line.extend(progress.host.as_ref().map(|host| format!(" on {}", printable(host))));
+        line.extend(
+            progress
+                .allocation
+                .as_ref()
+                .map(|a| &a.node)
+                .or(progress.host.as_ref())
+                .map(|host| format!(" on {}", printable(host))),
+        );
         line.extend(took.map(|took| format!(" {took}")));
         line.extend(
             cause

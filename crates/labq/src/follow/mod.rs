@@ -125,6 +125,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
                 continue;
             };
             news.halts.retain(|(number, _), _| numbers.contains(number));
+            news.delays.retain(|number, _| numbers.contains(number));
             news.waits.retain(|(number, _), _| numbers.contains(number));
             if news.is_final {
                 awaited.remove(&is_remote);

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use labq_core::description::{Description, Settings, SshTarget};
+use labq_core::description::{Description, RemoteTarget, Settings};
 
 pub use code::CodeSource;
 pub use staleness::Staleness;
@@ -56,7 +56,7 @@ impl Project {
     }
 
     /// The named targets, or else all. `None` is this machine.
-    pub fn targets(&self, names: &[String]) -> Result<Vec<Option<SshTarget>>> {
+    pub fn targets(&self, names: &[String]) -> Result<Vec<Option<RemoteTarget>>> {
         if names.is_empty() {
             return Ok([None]
                 .into_iter()

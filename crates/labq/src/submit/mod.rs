@@ -3,22 +3,23 @@
 //! Planning holds no lock. A plan is committed under the ledger's next number, and if another
 //! command took that number first, it is made again.
 
+mod packing;
 mod proposal;
 mod report;
+mod resuming;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::budget::Capacity;
-use labq_core::description::{LOCAL_TARGET, SshTarget};
+use labq_core::description::{LOCAL_TARGET, RemoteTarget};
 use labq_core::inventory::Located;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
-use labq_core::remote::Remote;
 use labq_core::run::{RunId, State, Ticket};
 use labq_core::submission::{Code, Entry, PlannedRun, Submission, SubmittedJob};
-use labq_core::text::count;
+use labq_core::text::{count, first_few};
 use labq_node::{VERSION, sys};
 use labq_store::ledger::Draft;
 use labq_store::survey::Survey;
@@ -32,6 +33,8 @@ use crate::project::{CodeSource, Staleness};
 use crate::workspace::Workspace;
 use crate::{interrupt, ui};
 use proposal::Proposal;
+use resuming::Resuming;
+pub use resuming::{Wishes, WithCode};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Rerun {
@@ -73,8 +76,9 @@ pub struct Request<'a> {
     pub parts: Vec<Part>,
     pub mode: Mode,
     pub slots: Option<u32>,
+    pub wishes: Wishes,
     /// `None` is this machine.
-    pub target: Option<SshTarget>,
+    pub target: Option<RemoteTarget>,
     /// The results tree is Ludwig's, on the target's drive.
     pub is_on_drive: bool,
     /// Completes "to run more, …" in the words of the verb that was used.
@@ -97,9 +101,24 @@ impl Request<'_> {
             self.source.check(&proposal.starting())?;
             self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
         }
-        report::dry_run(&survey, &proposal, as_json)?;
-        if self.target.is_some() {
-            ui::say("No host was asked whether they fit; `labq hosts` shows what there is.");
+        self.resuming(&survey, &proposal);
+        let mut preview = None;
+        if let Some(target) =
+            self.target.as_ref().filter(|t| t.cluster.is_some() && !proposal.starting().is_empty())
+        {
+            let ask = |order: &Order<'_>| self.workspace.targets.ssh.preview(order);
+            preview = self.with_order(target, &survey, &proposal, &Code::default(), ask)?;
+        }
+        report::dry_run(&survey, &proposal, preview.as_ref(), as_json)?;
+        match (&self.target, preview.map(|preview| preview.unasked)) {
+            (Some(target), Some(Some(why))) => ui::warn(format_args!(
+                "{} was not asked, so its paths and its own limits are missing here: {why}",
+                target.name
+            )),
+            (Some(RemoteTarget { cluster: None, .. }), _) => {
+                ui::say("No host was asked whether they fit; `labq hosts` shows what there is.");
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -133,7 +152,9 @@ impl Request<'_> {
                 Some(code) => code,
                 None => captured.insert(self.source.capture(tree, &proposal.starting())?),
             };
-            let submission = self.describe(&survey, &proposal, code.clone(), capacity)?;
+            let resuming = self.resuming(&survey, &proposal);
+            let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
+            let submission = self.describe(&survey, &proposal, &resuming, code, capacity)?;
             let draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
             for (job, outputs) in proposal.outputs(&survey) {
@@ -156,6 +177,12 @@ impl Request<'_> {
             if let Some(news) = targets.submit(tree, draft, number, &submission)? {
                 self.workspace.mention(&news);
                 report::starting(&survey, &proposal);
+                report::resuming(&resuming);
+                for halt in news.halts.iter().filter(|((of, _), _)| *of == number) {
+                    self.workspace
+                        .warnings
+                        .once(&format!("runs are held back: {}", ui::at_place(halt)));
+                }
                 return Ok(Submitted {
                     number: Some(number),
                     runs: proposal.track(&survey, number, self.target.is_some()),
@@ -195,6 +222,17 @@ impl Request<'_> {
         Ok(proposal)
     }
 
+    fn resuming<'s>(&self, survey: &'s Survey, proposal: &Proposal) -> Resuming<'s> {
+        let resuming = Resuming::find(survey, proposal, self.target_name(), self.wishes);
+        if !resuming.stranded.is_empty() {
+            self.workspace.warnings.once(&format!(
+                "{} must start over: what it saved is on another target, or was given up",
+                first_few(&resuming.stranded, 5)
+            ));
+        }
+        resuming
+    }
+
     fn target_name(&self) -> &str {
         self.target.as_ref().map_or(LOCAL_TARGET, |target| &target.name)
     }
@@ -207,14 +245,15 @@ impl Request<'_> {
         Ok(capacity)
     }
 
-    /// Asks the target's hosts, and sends them the code.
-    fn prepare(
+    /// Hands a remote target what it needs to know of the runs.
+    fn with_order<T>(
         &self,
-        target: &SshTarget,
+        target: &RemoteTarget,
         survey: &Survey,
-        jobs: &[&Job],
+        proposal: &Proposal,
         code: &Code,
-    ) -> Result<Remote> {
+        ask: impl FnOnce(&Order<'_>) -> labq_store::Result<T>,
+    ) -> Result<T> {
         let (project, Workspace { tree, targets, warnings, .. }) =
             (self.source.project, self.workspace);
         // A copy of the project gets folders of its own, and a moved one keeps its own.
@@ -225,7 +264,10 @@ impl Request<'_> {
             .next();
         let order = Order {
             target,
-            jobs,
+            jobs: &proposal.starting(),
+            runs: &proposal.runs().map(|run| &run.id).collect::<Vec<_>>(),
+            slots: self.slots,
+            number: survey.next_entry.saturating_add(proposal.redo().next().is_some().into()),
             code,
             project: &project.root,
             data: &project.data(),
@@ -234,7 +276,7 @@ impl Request<'_> {
             say: &|text| ui::say(ui::dim(text)),
             warn: &|text| warnings.once(text),
         };
-        Ok(targets.ssh.prepare(tree, &order)?)
+        Ok(ask(&order)?)
     }
 
     /// Stored in the tree, so that `status` and `ludwig.results` count the older runs too.
@@ -260,6 +302,7 @@ impl Request<'_> {
         &self,
         survey: &Survey,
         proposal: &Proposal,
+        resuming: &Resuming<'_>,
         code: Code,
         capacity: Capacity,
     ) -> Result<Submission> {
@@ -270,9 +313,17 @@ impl Request<'_> {
             let runs = start..start + planned.plan.start.len() as u32;
             start = runs.end;
             let waits_for = waits_for(survey, proposal, &planned.job, self.target_name())?;
-            jobs.push(SubmittedJob { job: planned.job.clone(), runs, waits_for });
+            let indexed = runs.clone().zip(&planned.plan.start);
+            let resumed = indexed
+                .filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)))
+                .collect();
+            jobs.push(SubmittedJob { job: planned.job.clone(), runs, waits_for, resumed });
         }
-        let prepare = |target| self.prepare(target, survey, &proposal.starting(), &code);
+        let prepare = |target| {
+            self.with_order(target, survey, proposal, &code, |order| {
+                targets.ssh.prepare(tree, order)
+            })
+        };
         let remote = self.target.as_ref().map(prepare).transpose()?;
         let needs_python =
             remote.is_none() && jobs.iter().any(|submitted| submitted.job.calls_python());
@@ -295,14 +346,15 @@ impl Request<'_> {
 }
 
 /// Written down, so that a first upload that is cut off is found again.
-fn first_folder(tree: &Tree) -> std::io::Result<String> {
+fn first_folder(tree: &Tree) -> labq_store::Result<String> {
     let place = labq_core::short_hash(format!("{} {}", sys::host_name(), tree.root().display()));
     let path = tree.state().join("sent").join(format!("folder-{place}"));
     if !path.exists() {
+        tree.create()?;
         fs_err::create_dir_all(files::parent(&path))?;
         files::replace(&path, files::unique_token().as_bytes())?;
     }
-    fs_err::read_to_string(path)
+    Ok(fs_err::read_to_string(path)?)
 }
 
 /// `is_read_here` says which paths count on this machine; a host checks its own.

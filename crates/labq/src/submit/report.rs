@@ -9,8 +9,11 @@ use labq_store::survey::Survey;
 use serde::Serialize;
 use serde_json::json;
 
+use super::packing;
 use super::proposal::{PlannedJob, Proposal};
+use super::resuming::Resuming;
 use crate::ui;
+use labq_targets::ssh::Preview;
 
 const PREVIEWS: usize = 10;
 
@@ -71,6 +74,12 @@ pub fn starting(survey: &Survey, proposal: &Proposal) {
     mention_stale(proposal);
 }
 
+pub fn resuming(resuming: &Resuming<'_>) {
+    if let Some(names) = Some(resuming.names()).filter(|names| !names.is_empty()) {
+        ui::say(format_args!("Resuming {names}; --afresh would have started over."));
+    }
+}
+
 pub fn nothing_to_start(survey: &Survey, proposal: &Proposal, how_to_add: &str) {
     let describe = |planned| {
         let Counts { job, done, live, .. } = Counts::of(survey, planned);
@@ -108,7 +117,12 @@ fn mention_stale(proposal: &Proposal) {
     proposal.jobs.iter().filter_map(|planned| planned.changes.as_ref()).take(1).for_each(ui::say);
 }
 
-pub fn dry_run(survey: &Survey, proposal: &Proposal, as_json: bool) -> io::Result<()> {
+pub fn dry_run(
+    survey: &Survey,
+    proposal: &Proposal,
+    on_cluster: Option<&Preview>,
+    as_json: bool,
+) -> io::Result<()> {
     let counts: Vec<_> = proposal.jobs.iter().map(|planned| Counts::of(survey, planned)).collect();
     if as_json {
         let start = proposal.jobs.iter().flat_map(|PlannedJob { job, plan, .. }| {
@@ -118,7 +132,10 @@ pub fn dry_run(survey: &Survey, proposal: &Proposal, as_json: bool) -> io::Resul
                        "command": command})
             })
         });
-        return ui::json(&json!({"jobs": counts, "start": start.collect::<Vec<_>>()}));
+        let slurm = on_cluster.map(|preview| packing::of(preview, &proposal.starting()));
+        return ui::json(
+            &json!({"jobs": counts, "start": start.collect::<Vec<_>>(), "slurm": slurm}),
+        );
     }
     for (PlannedJob { job, plan, .. }, counts) in proposal.jobs.iter().zip(counts) {
         let Counts { done, missing, failed, live, redo, .. } = counts;
@@ -135,6 +152,7 @@ pub fn dry_run(survey: &Survey, proposal: &Proposal, as_json: bool) -> io::Resul
             ui::result(format_args!("  and {} more", thousands(more as u128)))?;
         }
     }
+    on_cluster.map(|preview| packing::show(preview, &proposal.starting())).transpose()?;
     mention_stale(proposal);
     ui::say(format_args!("A real run would start {}.", count(proposal.runs().count(), "run")));
     Ok(())

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use labq_core::description::SshTarget;
+use labq_core::description::RemoteTarget;
 use labq_store::files;
 
 use super::workers;
@@ -28,7 +28,7 @@ impl ShowDrive {
     }
 }
 
-fn configured(project: &Project, workers: Option<&SshTarget>) -> Option<PathBuf> {
+fn configured(project: &Project, workers: Option<&RemoteTarget>) -> Option<PathBuf> {
     let resolve = |drive: &String| project.resolve(drive);
     let named =
         project.settings.drive.as_ref().or(workers.and_then(|target| target.local_drive.as_ref()));
@@ -50,7 +50,7 @@ pub fn on_workers(here: &Path) -> String {
 pub fn locate(
     project: &Project,
     named: Option<&Path>,
-    workers: Option<&SshTarget>,
+    workers: Option<&RemoteTarget>,
 ) -> Result<PathBuf> {
     let drive = match named.map(Path::to_owned).or_else(|| configured(project, workers)) {
         Some(drive) if drive.is_dir() => drive,

@@ -79,6 +79,7 @@ impl Args {
             parts: vec![Part::named(sweep.clone())],
             mode: if flags.clear_runs { Mode::Add } else { Mode::TopUp },
             slots: is_here.then_some(1),
+            wishes: Default::default(),
             target,
             is_on_drive: true,
             how_to_add: "raise -r, or add -x",

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_core::description::{Settings, SshTarget};
+use labq_core::description::{RemoteTarget, Settings};
 use labq_core::job::LUDWIG_JOB;
 
 use super::drive;
@@ -10,7 +10,7 @@ use crate::failure::{Result, refuse};
 use crate::project::{DESCRIPTION_FILE, Project, toml_file};
 
 /// The target named `ludwig`, or else the only one with a drive.
-pub fn among(settings: &Settings) -> Option<&SshTarget> {
+pub fn among(settings: &Settings) -> Option<&RemoteTarget> {
     let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
     settings.targets.get(LUDWIG_JOB).or(with_drive.next().filter(|_| with_drive.next().is_none()))
 }
@@ -21,7 +21,7 @@ pub fn find(
     project: &Project,
     named_drive: Option<&Path>,
     only: Option<&str>,
-) -> Result<(SshTarget, PathBuf)> {
+) -> Result<(RemoteTarget, PathBuf)> {
     let own = only.and_then(|name| project.settings.targets.get(name)).or(among(&project.settings));
     // A drive that is named and knows its own workers need not be that of the user's target.
     let own =
@@ -55,7 +55,7 @@ pub fn used_folder(project: &Project) -> Option<PathBuf> {
         .filter(|path| path.join("runs").exists() || path.join(".labq").exists())
 }
 
-fn from_drive(drive: &Path, only: Option<&str>) -> Result<SshTarget> {
+fn from_drive(drive: &Path, only: Option<&str>) -> Result<RemoteTarget> {
     let path = drive.join(DESCRIPTION_FILE);
     let lab = toml_file::read(&path, Settings::parse)?.unwrap_or_default();
     let sole = lab.targets.values().next().filter(|_| lab.targets.len() == 1);

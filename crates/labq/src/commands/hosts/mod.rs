@@ -1,4 +1,6 @@
-use labq_core::description::{Host, LOCAL_TARGET, SshTarget};
+mod cluster;
+
+use labq_core::description::{Host, LOCAL_TARGET, RemoteTarget};
 use labq_core::run::State;
 use labq_core::text::{count, printable};
 use labq_node::home::Home;
@@ -12,6 +14,7 @@ use crate::failure::{Outcome, Result, refuse};
 use crate::project::{self, Project};
 use crate::ui;
 use crate::workspace::Workspace;
+use cluster::ClusterRow;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -43,25 +46,49 @@ impl Args {
         }
         let mut project = Project::around_here()?;
         super::ludwig::workers::add_to_targets(&mut project);
-        let rows = self.rows(&project)?;
+        let (targets, ssh) =
+            (project.targets(&self.targets)?, Ssh::new(project::person(&project.settings))?);
+        let (rows, mut clusters) = (self.rows(&project, &targets, &ssh)?, Vec::new());
+        for target in targets.iter().flatten() {
+            if let Some((login, rules)) = target.login_node() {
+                let site = labq_advice::sites::profile(rules).map_err(Into::into);
+                clusters.push(ClusterRow {
+                    target,
+                    facts: site.and_then(|site| ssh.look_at_cluster(login, &site)),
+                });
+            }
+        }
         if self.json {
-            ui::json(&json!({"hosts": rows.iter().map(Row::to_json).collect::<Vec<_>>()}))?;
+            let hosts: Vec<Json> = rows.iter().map(Row::to_json).collect();
+            let clusters: Vec<Json> = clusters.iter().map(ClusterRow::to_json).collect();
+            ui::json(&json!({"hosts": hosts, "clusters": clusters}))?;
         } else {
-            rows.iter().try_for_each(|row| ui::result(row.to_text()))?;
+            rows.iter()
+                .map(Row::to_text)
+                .chain(clusters.iter().map(ClusterRow::to_text))
+                .try_for_each(ui::result)?;
         }
         let is_unfit = |row: &Row| {
             matches!(row.survival, Some(Survival::Dies))
                 || !row.outlook.as_ref().is_ok_and(|o| o.faults.is_empty())
         };
-        Ok(if self.check && rows.iter().any(is_unfit) {
-            Outcome::Unsuccessful
-        } else {
-            Outcome::Success
-        })
+        Ok(
+            if self.check
+                && (rows.iter().any(is_unfit) || clusters.iter().any(|row| row.facts.is_err()))
+            {
+                Outcome::Unsuccessful
+            } else {
+                Outcome::Success
+            },
+        )
     }
 
-    fn rows(&self, project: &Project) -> Result<Vec<Row>> {
-        let targets = project.targets(&self.targets)?;
+    fn rows(
+        &self,
+        project: &Project,
+        targets: &[Option<RemoteTarget>],
+        ssh: &Ssh,
+    ) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         if targets.iter().any(Option::is_none) {
             let outlook =
@@ -73,10 +100,9 @@ impl Args {
                 survival: None,
             });
         }
-        let remote = targets.iter().flatten();
-        let hosts: Vec<(&SshTarget, &Host)> =
+        let remote = targets.iter().flatten().filter(|target| target.cluster.is_none());
+        let hosts: Vec<(&RemoteTarget, &Host)> =
             remote.flat_map(|t| t.hosts.iter().map(move |host| (t, host))).collect();
-        let ssh = Ssh::new(project::person(&project.settings))?;
         let outlooks = ssh.look(
             &hosts.iter().map(|&(target, host)| (host, target.drive.as_ref())).collect::<Vec<_>>(),
         );

@@ -1,0 +1,92 @@
+//! The built-in profiles of clusters.
+
+use labq_core::Refusal;
+use labq_core::description::Profile;
+use labq_core::slurm::Rules;
+use labq_core::text::{printable, suggest};
+
+fn all() -> Vec<Profile> {
+    let mut all = Profile::parse_all(include_str!("sites.toml")).unwrap_or_default();
+    all.retain(|profile| profile.login.is_some() || profile.retired.is_some());
+    all
+}
+
+/// The profile that a target names, with the target's own rules over the site's. A cluster that
+/// names none gets an empty one.
+pub fn profile(own: &Rules) -> Result<Profile, Refusal> {
+    let Some(name) = &own.site else {
+        return Ok(Profile { rules: own.clone(), ..Profile::default() });
+    };
+    let all = all();
+    let Some(mut profile) = all.iter().find(|profile| profile.name == *name).cloned() else {
+        let known = suggest(name, all.iter().map(|profile| profile.name.as_str()));
+        let message = format!("labq has no profile of a site `{}`", printable(name));
+        return Err(Refusal::new(
+            message,
+            format!("a cluster needs none, so drop `site`; or {known}"),
+        ));
+    };
+    if let Some((day, successor)) = &profile.retired {
+        let login = all.iter().find(|other| other.name == *successor).and_then(|p| p.login.clone());
+        return Err(Refusal::new(
+            format!("{name} was retired on {day}"),
+            format!(
+                "use its successor: site = \"{successor}\", slurm = \"{}\"",
+                login.unwrap_or_default()
+            ),
+        ));
+    }
+    let account = own.options.value("account").unwrap_or_default().to_uppercase();
+    if let Some(&(_, limit)) =
+        profile.account_limits.iter().find(|(part, _)| account.contains(part))
+    {
+        profile.rules.max_time = Some(limit);
+    }
+    profile.rules = own.clone().or(profile.rules);
+    Ok(profile)
+}
+
+/// The site that a login host belongs to, retired or not.
+pub fn of_host(host: &str) -> Option<String> {
+    let is_its = |profile: &Profile| {
+        profile.login.as_deref() == Some(host) || host.split('.').next() == Some(&profile.name)
+    };
+    all().into_iter().find(is_its).map(|profile| profile.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use labq_core::units::Span;
+
+    use super::*;
+
+    fn site(name: &str) -> Rules {
+        Rules { site: Some(name.into()), ..Rules::default() }
+    }
+
+    #[test]
+    fn every_profile_reads_and_is_dated() {
+        assert_eq!(Profile::parse_all(include_str!("sites.toml")).map(|all| all.len()), Ok(12));
+        assert!(all().iter().all(|profile| profile.checked.len() == 7 && !profile.work.is_empty()));
+    }
+
+    #[test]
+    fn a_target_overrides_its_site() {
+        let own = Rules { max_time: Some(Span(60.0)), ..site("tamia") };
+        let rules = profile(&own).unwrap().rules;
+        assert_eq!((rules.max_time, rules.max_jobs), (Some(Span(60.0)), Some(1000)));
+    }
+
+    #[test]
+    fn an_account_can_lower_the_limit() {
+        let mut own = site("csd3");
+        own.options.set("account", "smith-sl3-gpu");
+        assert_eq!(profile(&own).unwrap().rules.max_time, Some(Span(12.0 * 3600.0)));
+    }
+
+    #[test]
+    fn a_retired_site_names_its_successor() {
+        assert!(profile(&site("cedar")).unwrap_err().help.contains("fir.alliancecan.ca"));
+        assert!(profile(&site("narvel")).unwrap_err().help.contains("`narval`"));
+    }
+}

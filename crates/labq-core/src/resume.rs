@@ -1,0 +1,35 @@
+//! How a job goes on from where an earlier attempt stopped.
+
+use serde::{Deserialize, Serialize};
+
+use crate::job::Program;
+use crate::units::Span;
+
+/// Those that a program can be warned with. The others stop it, or cannot be caught.
+pub const WARNING_SIGNALS: [&str; 6] = ["USR1", "USR2", "TERM", "INT", "HUP", "URG"];
+
+const USUAL_LEAD: Span = Span(120.0);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resume {
+    /// For later attempts, which then get a fresh `{out}`. Without it they repeat the first.
+    pub program: Option<Program>,
+    /// The file or folder whose change shows progress. Otherwise any of the run's own files does.
+    pub checkpoint: Option<String>,
+    pub warning: Option<Warning>,
+}
+
+/// Tells a program to save, shortly before it is stopped.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    /// One of [`WARNING_SIGNALS`].
+    pub signal: String,
+    pub lead: Option<Span>,
+}
+
+impl Warning {
+    /// For an attempt that may last this long. Its first half is always left for work.
+    pub fn lead_within(&self, attempt: Span) -> Span {
+        Span(self.lead.unwrap_or(USUAL_LEAD).0.min(attempt.0 / 2.0))
+    }
+}

@@ -1,0 +1,111 @@
+//! Slurm's rules: what to ask a cluster for, and what to do about what it says.
+//!
+//! A Slurm job is a *worker* that claims runs. The workers that serve the same runs are a *crew*,
+//! and one `sbatch` of an array of them is a *hire*.
+
+pub mod listing;
+pub mod options;
+mod plan;
+mod rules;
+pub mod script;
+pub mod staffing;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Span;
+pub use plan::{Demand, Planner};
+pub use rules::{Facts, GpuKind, Rules};
+
+/// How a submission runs on a cluster. It is fixed at submission.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cluster {
+    /// One for each job, in their order.
+    pub shapes: Vec<Shape>,
+    pub crews: Vec<Crew>,
+    /// Over all of the user's jobs, each array element counted.
+    pub max_jobs: Option<u32>,
+    pub max_array: u32,
+    pub poll: Span,
+    pub submit_pause: Span,
+    /// What becomes of files that stay in the work folder, if they are not kept.
+    pub purge: Option<String>,
+    /// A copy of labq that the nodes can read, and that no upgrade touches.
+    pub binary: PathBuf,
+}
+
+/// One worker of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub options: options::Options,
+    /// How many runs go side by side, and how many such rounds there is time for.
+    pub width: u32,
+    pub rounds: u32,
+    /// For each run.
+    pub cpus: u32,
+    pub gpus: u32,
+    /// For the whole worker. Where nodes come whole, its runs may need fewer.
+    pub held_gpus: u32,
+    /// How long its runs may go, which is a little under its time limit.
+    pub piece: Option<Span>,
+    /// How many workers in a row one run may need.
+    pub pieces: u32,
+}
+
+impl Shape {
+    pub fn workers_for(&self, runs: u32) -> u32 {
+        runs.div_ceil(self.width).div_ceil(self.rounds).saturating_mul(self.pieces)
+    }
+
+    pub fn runs_for(&self, workers: u32) -> u32 {
+        workers.div_ceil(self.pieces).saturating_mul(self.rounds).saturating_mul(self.width)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Crew {
+    /// As `squeue` shows it.
+    pub name: String,
+    /// The position of its job, and of that job's shape.
+    pub job: usize,
+    pub runs: Range<u32>,
+    /// How many it is to have in all. Where runs are short, more than they need: the spare ones
+    /// speed things up on an idle cluster.
+    pub workers: u32,
+    /// How many of them the cap on jobs leaves room for at a time.
+    pub share: u32,
+    /// How many may run at once. With one, its workers follow each other.
+    pub at_once: Option<u32>,
+}
+
+/// One start of one worker.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    /// As in `1234_5`.
+    pub id: String,
+    /// A job keeps its id when it is requeued.
+    pub restarts: u32,
+    pub node: String,
+}
+
+/// Why some of a submission's runs are still queued.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Delay {
+    pub runs: Range<u32>,
+    pub reason: String,
+    /// Slurm's estimate, in the cluster's time zone.
+    pub start: Option<String>,
+}
+
+impl std::fmt::Display for Delay {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.reason)?;
+        self.start
+            .iter()
+            .try_for_each(|at| write!(f, ", expected to start {}", at.replace('T', " ")))
+    }
+}

@@ -1,0 +1,201 @@
+//! Options of `sbatch`, by their long names, and how the user's replace labq's own.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+use crate::text::printable;
+use crate::units::Span;
+
+const SHORT_NAMES: [(char, &str); 16] = [
+    ('A', "account"),
+    ('a', "array"),
+    ('C', "constraint"),
+    ('c', "cpus-per-task"),
+    ('D', "chdir"),
+    ('d', "dependency"),
+    ('G', "gpus"),
+    ('J', "job-name"),
+    ('M', "clusters"),
+    ('N', "nodes"),
+    ('n', "ntasks"),
+    ('o', "output"),
+    ('p', "partition"),
+    ('q', "qos"),
+    ('t', "time"),
+    ('w', "nodelist"),
+];
+
+/// With these, labq could not find its workers again, or tell them apart.
+const RESERVED: [&str; 7] =
+    ["array", "dependency", "clusters", "wrap", "wait", "parsable", "test-only"];
+
+/// Slurm refuses two of a family together.
+const FAMILIES: [&[&str]; 4] = [
+    &["mem", "mem-per-cpu", "mem-per-gpu"],
+    &["cpus-per-task", "cpus-per-gpu"],
+    &["gres", "gpus", "gpus-per-node", "gpus-per-task"],
+    &["requeue", "no-requeue"],
+];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Choice {
+    Value(String),
+    Flag,
+    Dropped,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Options(Vec<(String, Choice)>);
+
+impl Options {
+    /// Takes one as `sbatch` would: `--qos=long`, `-p gpu` or `--exclusive`.
+    pub fn add_written(&mut self, written: &str) -> Result<(), Refusal> {
+        let written = written.trim();
+        let (name, value) = match (written.strip_prefix("--"), written.strip_prefix('-')) {
+            (Some(long), _) => long.split_once(['=', ' ']).unwrap_or((long, "")),
+            (None, Some(short)) => SHORT_NAMES
+                .iter()
+                .find_map(|&(letter, name)| Some((name, short.strip_prefix(letter)?)))
+                .unwrap_or((written, "")),
+            (None, None) => (" ", ""),
+        };
+        let value = value.trim();
+        let bare = ['"', '\''].iter().find_map(|&q| value.strip_prefix(q)?.strip_suffix(q));
+        if bare.is_none() && value.contains(" -") {
+            let help = "give each option as an item of its own: [\"--qos=long\", \"--exclusive\"]";
+            return Err(Refusal::new("this is more than one option", help));
+        }
+        match bare.unwrap_or(value) {
+            "" => self.add(name, Choice::Flag),
+            value => self.add(name, Choice::Value(value.to_owned())),
+        }
+    }
+
+    /// Takes one of the user's.
+    pub fn add(&mut self, name: &str, choice: Choice) -> Result<(), Refusal> {
+        let name = name.trim_start_matches("--").replace('_', "-");
+        let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
+            && name.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+        if !is_plain {
+            let help = "write its long name, with plain dashes, as in \"--qos=long\"";
+            return Err(Refusal::new("this is no option of sbatch", help));
+        }
+        if RESERVED.contains(&name.as_str()) {
+            let help = "remove it; `grid`, `after` and -j say what runs, and when";
+            return Err(Refusal::new(format!("labq cannot hand --{name} over to you"), help));
+        }
+        if let Choice::Value(value) = &choice
+            && value.contains(char::is_control)
+        {
+            let message = format!("`{}` has a control character", printable(value));
+            return Err(Refusal::new(message, "remove it"));
+        }
+        self.put(name, choice);
+        Ok(())
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.put(name.to_owned(), Choice::Value(value.to_string()));
+    }
+
+    pub fn set_flag(&mut self, name: &str) {
+        self.put(name.to_owned(), Choice::Flag);
+    }
+
+    fn put(&mut self, name: String, choice: Choice) {
+        if choice != Choice::Dropped {
+            let family = family(&name, &choice);
+            self.0.retain(|(other, theirs)| {
+                *other == name || family.is_none() || self::family(other, theirs) != family
+            });
+        }
+        match self.0.iter_mut().find(|(other, _)| *other == name) {
+            Some((_, earlier)) => *earlier = choice,
+            None => self.0.push((name, choice)),
+        }
+    }
+
+    /// These, with `later`'s in their place wherever it has any.
+    pub fn then(mut self, later: &Self) -> Self {
+        for (name, choice) in later.0.clone() {
+            // A site's own resource, such as `lscratch:10`, goes beside the GPUs.
+            match (self.value("gres"), &choice) {
+                (Some(gpus), Choice::Value(other))
+                    if name == "gres" && gpus.contains("gpu") && !other.contains("gpu") =>
+                {
+                    self.set("gres", format!("{gpus},{other}"));
+                }
+                _ => self.put(name, choice),
+            }
+        }
+        self
+    }
+
+    /// These, followed by those of `defaults` that they leave open.
+    pub fn before(mut self, defaults: Self) -> Self {
+        let kept = defaults.then(&self).0.into_iter().filter(|(name, _)| !self.mentions(name));
+        self.0.extend(kept.collect::<Vec<_>>());
+        self
+    }
+
+    /// Whether it is given or dropped.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.0.iter().any(|(other, _)| other == name)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.0.iter().find_map(|(other, choice)| match choice {
+            Choice::Value(value) if other == name => Some(value.as_str()),
+            _ => None,
+        })
+    }
+
+    /// For a command line.
+    pub fn arguments(&self) -> Vec<String> {
+        self.words(str::to_owned)
+    }
+
+    /// For `#SBATCH` lines, where spaces part words and `#` starts a comment.
+    pub fn directives(&self) -> Vec<String> {
+        self.words(|value| match value.contains([' ', '#', '"', '\'', '\\']) {
+            true => format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")),
+            false => value.to_owned(),
+        })
+    }
+
+    fn words(&self, quote: impl Fn(&str) -> String) -> Vec<String> {
+        let word = |(name, choice): &(String, Choice)| match choice {
+            Choice::Value(value) => Some(format!("--{name}={}", quote(value))),
+            Choice::Flag => Some(format!("--{name}")),
+            Choice::Dropped => None,
+        };
+        self.0.iter().filter_map(word).collect()
+    }
+}
+
+fn family(name: &str, choice: &Choice) -> Option<usize> {
+    let is_other_resource =
+        name == "gres" && matches!(choice, Choice::Value(value) if !value.contains("gpu"));
+    FAMILIES.iter().position(|family| family.contains(&name)).filter(|_| !is_other_resource)
+}
+
+/// Slurm counts in whole minutes.
+pub fn write_time(span: Span) -> String {
+    let minutes = (span.0 / 60.0).ceil().max(1.0) as u64;
+    let clock = format!("{:02}:{:02}:00", minutes / 60 % 24, minutes % 60);
+    match minutes / (24 * 60) {
+        0 => clock,
+        days => format!("{days}-{clock}"),
+    }
+}
+
+/// As Slurm reads it: `24:00` is 24 minutes. `None` for no limit, and for anything else.
+pub fn read_time(text: &str) -> Option<Span> {
+    let full = match (text.contains('-'), text.matches(':').count()) {
+        (false, 0) => format!("0:{text}:0"),
+        (false, 1) => format!("0:{text}"),
+        _ => text.to_owned(),
+    };
+    full.parse().ok()
+}

@@ -1,0 +1,363 @@
+//! From jobs and a cluster's rules to the workers that are asked for.
+
+use std::ops::Range;
+
+use super::listing::Partition;
+use super::options::{Options, read_time, write_time};
+use super::{Cluster, Crew, Facts, GpuKind, Rules, Shape};
+use crate::Refusal;
+use crate::gpu::{Card, GpuNeed};
+use crate::job::Job;
+use crate::run::RunId;
+use crate::text::{count, first_few, thousands};
+use crate::units::{Size, Span};
+
+/// For a job that names none. The shortest tier of many sites.
+const USUAL_TIME: Span = Span(3.0 * 3600.0);
+/// Sites ask that shorter runs share a job.
+const SHORT: f64 = 3600.0;
+/// Asked for on top of a job's `time`, for starting up and for writing records.
+const SPARE_SECONDS: f64 = 180.0;
+const STOP_SECONDS: f64 = 60.0;
+/// Where nobody says. One core would starve the card.
+const USUAL_CPUS_PER_GPU: u32 = 4;
+const USUAL_MAX_ARRAY: u32 = 1001;
+const USUAL_POLL: Span = Span(30.0);
+/// Beyond these, groups of runs share an array, since each `sbatch` takes a second.
+const MOST_NAMED: u32 = 20;
+const MOST_CHAINS: u32 = 200;
+
+/// The runs of one job in a submission.
+#[derive(Debug, Clone)]
+pub struct Demand<'a> {
+    pub job: &'a Job,
+    pub runs: Range<u32>,
+}
+
+#[derive(Debug)]
+pub struct Planner<'a> {
+    pub target: &'a str,
+    pub rules: &'a Rules,
+    pub facts: &'a Facts,
+    /// By job: a time limit that only trying has shown.
+    pub tried_limits: Vec<(String, Span)>,
+    /// How many runs may go at once.
+    pub slots: Option<u32>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(target: &'a str, rules: &'a Rules, facts: &'a Facts) -> Self {
+        Self { target, rules, facts, tried_limits: Vec::new(), slots: None, warnings: Vec::new() }
+    }
+
+    /// For `salloc`: what one run of the job would get, with no time to spare.
+    pub fn interactive_options(&mut self, job: &Job) -> Result<Options, Refusal> {
+        let (mut options, theirs) = (self.request(job, 1)?.options, &self.rules.options);
+        let limit = self.limit(job, &options.clone().then(theirs)).map_or(SHORT, |limit| limit.0);
+        options.set("job-name", "interactive");
+        options.set("time", write_time(job.resources.time.unwrap_or(Span(limit.min(SHORT)))));
+        Ok(options.then(theirs))
+    }
+
+    /// `ids` has every run of the submission. The binary is left for the caller to fill in.
+    pub fn plan(&mut self, demands: &[Demand<'_>], ids: &[&RunId]) -> Result<Cluster, Refusal> {
+        let max_jobs = least([self.rules.max_jobs, self.facts.max_jobs]);
+        let max_array = least([self.rules.max_array, self.facts.max_array]);
+        let max_array = max_array.unwrap_or(USUAL_MAX_ARRAY).max(1);
+        let room = max_jobs.map_or(u32::MAX, |most| most.saturating_sub(self.facts.jobs));
+        let (mut shapes, mut crews) = (Vec::new(), Vec::new());
+        for (position, demand) in demands.iter().enumerate() {
+            let seats = (room / demands.len() as u32).clamp(1, max_array);
+            let shape = self.shape(demand.job, demand.runs.len() as u32, seats)?;
+            crews.extend(self.crews(position, demand, &shape, seats, ids));
+            shapes.push(shape);
+        }
+        share_out(&mut crews, max_jobs.unwrap_or(u32::MAX));
+        let cluster = Cluster {
+            shapes,
+            crews,
+            max_jobs,
+            max_array,
+            poll: self.rules.poll.unwrap_or(USUAL_POLL),
+            submit_pause: self.rules.submit_pause.unwrap_or(Span(0.0)),
+            purge: self.rules.purge.clone().filter(|purge| !purge.is_empty()),
+            binary: Default::default(),
+        };
+        self.warn_of_cap(&cluster, room);
+        Ok(cluster)
+    }
+
+    fn warn_of_cap(&mut self, cluster: &Cluster, room: u32) {
+        let needed = |crew: &Crew| cluster.shapes[crew.job].workers_for(crew.runs.len() as u32);
+        let needed = cluster.crews.iter().map(needed).fold(0, u32::saturating_add);
+        if let Some(most) = cluster.max_jobs.filter(|_| needed > room) {
+            self.warnings.push(format!(
+                "this may need {}, and {} takes {} of yours at a time, with room for {} now; the \
+                 rest are submitted as room comes free, whenever a labq command looks, so keep \
+                 `labq wait` going or call `labq status` now and then",
+                count(needed, "Slurm job"),
+                self.target,
+                thousands(most.into()),
+                thousands(room.into()),
+            ));
+        }
+    }
+
+    fn shape(&mut self, job: &Job, runs: u32, seats: u32) -> Result<Shape, Refusal> {
+        let mut shape = self.request(job, runs)?;
+        let theirs = self.rules.options.clone().then(&job.sbatch);
+        let named = theirs.value("time").and_then(read_time);
+        let limit = named.or(self.limit(job, &shape.options.clone().then(&theirs)));
+        let most = limit.map_or(f64::MAX, |limit| limit.0);
+        let need = job.resources.time.unwrap_or(Span(USUAL_TIME.0.min(most)));
+
+        let groups = runs.div_ceil(shape.width);
+        let mut wall = (need.0 + SPARE_SECONDS).min(most);
+        if let Some(limit) = limit.filter(|limit| need.0 > limit.0 && job.resume.is_none()) {
+            return Err(Refusal::new(
+                format!("{} needs {need}, and {} allows {limit} for a job", job.name, self.target),
+                "if the program goes on from its own checkpoint, add resume = true, and labq cuts \
+                 the run into pieces; otherwise lower `time`",
+            ));
+        } else if job.resources.time.is_none() {
+            wall = need.0;
+            self.warnings.push(format!("{} names no `time`, so it asks for {need}", job.name));
+        } else if need.0 < wall {
+            let at_once = self.slots.map_or(seats, |slots| slots.div_ceil(shape.width).min(seats));
+            let wanted = groups.div_ceil(at_once).max(groups.min((SHORT / need.0) as u32));
+            // Each run takes a moment more than its own time.
+            let each = need.0 + 1.0;
+            shape.rounds = wanted.min(((most - SPARE_SECONDS) / each) as u32).max(1);
+            wall = (f64::from(shape.rounds) * each + SPARE_SECONDS).min(most);
+        }
+        // Slurm rounds up, and a limit that the user set need not be whole minutes.
+        wall = named.map_or((wall / 60.0).ceil() * 60.0, |named| named.0).min(most);
+        let piece = wall - STOP_SECONDS.min(wall / 10.0);
+        if job.resume.is_some() && need.0 > piece {
+            // One more, for what is lost between a checkpoint and a stop.
+            shape.pieces = ((need.0 / piece).ceil() as u32).saturating_add(1);
+        }
+        shape.piece = Some(Span(piece)).filter(|_| named.is_some() || !theirs.mentions("time"));
+        check_lead(job, Span(piece.min(need.0)))?;
+        if let Some(least) = self.rules.min_time.filter(|least| wall < least.0) {
+            self.warnings.push(format!(
+                "{} asks that jobs last {least} or more, except for tests, and those of {} ask for {}",
+                self.target,
+                job.name,
+                Span(wall)
+            ));
+        }
+        shape.options.set("time", write_time(Span(wall)));
+        shape.options = shape.options.then(&theirs);
+        Ok(shape)
+    }
+
+    /// All but the time.
+    fn request(&mut self, job: &Job, runs: u32) -> Result<Shape, Refusal> {
+        let gpus = job.gpu.count.unwrap_or(0);
+        let kind = if gpus > 0 { self.kind(job)? } else { GpuKind::default() };
+        let mut width = job.pack.unwrap_or(1).min(runs.max(1));
+        let mut held_gpus = gpus.saturating_mul(width);
+        if let Some(per_node) = kind.per_node.filter(|&per_node| held_gpus > per_node) {
+            return Err(Refusal::new(
+                format!(
+                    "{} needs {} on one node, and those of {} have {per_node}",
+                    job.name,
+                    count(held_gpus, "GPU"),
+                    self.target
+                ),
+                "lower `gpus` or `pack`; a run cannot span nodes",
+            ));
+        }
+        let is_whole = self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
+        if let Some(per_node) = kind.per_node.filter(|_| is_whole) {
+            (held_gpus, width) =
+                (per_node, job.pack.unwrap_or(per_node / gpus).min(per_node / gpus));
+            let idle = runs.div_ceil(width).saturating_mul(per_node) - runs.saturating_mul(gpus);
+            if idle > 0 {
+                self.warnings.push(format!(
+                    "{} wants every GPU of a node used, and {} of {} would leave {} idle; make the \
+                     number of runs a multiple of {width}, or change `gpus`",
+                    self.target,
+                    count(runs, "run"),
+                    job.name,
+                    count(idle, "GPU"),
+                ));
+            }
+        }
+
+        let per_gpu = self.rules.cpus_per_gpu.or(kind.cpus).unwrap_or(USUAL_CPUS_PER_GPU);
+        let cpus = job.resources.cpus.unwrap_or(per_gpu.saturating_mul(gpus).max(1));
+        let times = |size: Size, factor: u32| Size(size.0.saturating_mul(factor.into()));
+        let memory = (job.resources.memory)
+            .or(kind.memory.map(|memory| times(memory, gpus)))
+            .or(self.rules.memory_per_cpu.map(|memory| times(memory, cpus)));
+        let mut options = Options::default();
+        options.set("nodes", 1);
+        options.set("cpus-per-task", cpus.saturating_mul(width));
+        if let Some(memory) = memory {
+            let mib = times(memory, width).0.div_ceil(1 << 20);
+            options.set(
+                "mem",
+                if mib % 1024 == 0 { format!("{}G", mib / 1024) } else { format!("{mib}M") },
+            );
+        }
+        if let Some(partition) = &kind.partition {
+            options.set("partition", partition);
+        }
+        if gpus > 0 {
+            let is_named = !kind.model.is_empty() && kind.partition.is_none();
+            let cards = if is_named {
+                format!("{}:{held_gpus}", kind.model)
+            } else {
+                held_gpus.to_string()
+            };
+            match self.rules.gpu_option.as_deref() {
+                None | Some("gres") => options.set("gres", format!("gpu:{cards}")),
+                Some(option) => options.set(option, cards),
+            }
+        }
+        Ok(Shape { options, width, rounds: 1, cpus, gpus, held_gpus, piece: None, pieces: 1 })
+    }
+
+    fn partitions<'p>(&'p self, named: Option<&'p str>) -> impl Iterator<Item = &'p Partition> {
+        self.facts.partitions.iter().filter(move |partition| match named {
+            Some(names) => names.split(',').any(|name| name == partition.name),
+            None => partition.is_default,
+        })
+    }
+
+    fn limit(&self, job: &Job, options: &Options) -> Option<Span> {
+        let named = options.value("partition");
+        // A site may send jobs on from its default partition, so a known limit is trusted over it.
+        let partitions =
+            self.partitions(named).filter(|_| named.is_some() || self.rules.max_time.is_none());
+        let tried = self.tried_limits.iter().find(|(name, _)| *name == job.name);
+        let limits = [self.rules.max_time, self.facts.max_time, tried.map(|&(_, limit)| limit)];
+        let limits = limits.into_iter().chain(partitions.map(|partition| partition.max_time));
+        limits.flatten().min_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    fn kind(&mut self, job: &Job) -> Result<GpuKind, Refusal> {
+        let theirs = self.rules.options.clone().then(&job.sbatch);
+        let mut found: Vec<&GpuKind> =
+            self.partitions(theirs.value("partition")).flat_map(|p| &p.kinds).collect();
+        if found.is_empty() {
+            found = self.facts.partitions.iter().flat_map(|partition| &partition.kinds).collect();
+        }
+        let filled = |kind: &GpuKind| match found.iter().find(|seen| seen.model == kind.model) {
+            Some(seen) => kind.clone().or(seen),
+            None => kind.clone(),
+        };
+        let mut known: Vec<GpuKind> = self.rules.gpus.iter().map(filled).collect();
+        if job.gpu.models.is_empty() && known.is_empty() {
+            // Any card may come, so ask for what goes with the least of them.
+            known.push(GpuKind {
+                per_node: found.iter().map(|kind| kind.per_node).max().flatten(),
+                cpus: found.iter().map(|kind| kind.cpus).min().flatten(),
+                memory: found.iter().map(|kind| kind.memory).min().flatten(),
+                ..GpuKind::default()
+            });
+        }
+        known.extend(found.iter().map(|&kind| kind.clone()));
+
+        let fits = |kind: &&GpuKind| {
+            let (name, memory) = (kind.model.clone(), kind.gpu_memory);
+            let need =
+                GpuNeed { memory: job.gpu.memory.filter(|_| memory.is_some()), ..job.gpu.clone() };
+            let is_placed =
+                self.rules.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
+            is_placed && need.accepts(&Card { index: 0, uuid: String::new(), name, memory })
+        };
+        let exact = known.iter().filter(fits).find(|kind| job.gpu.models.contains(&kind.model));
+        let mut models: Vec<&str> = known.iter().map(|kind| kind.model.as_str()).collect();
+        models.sort_unstable();
+        models.dedup();
+        models.retain(|model| !model.is_empty());
+        let kind = match (exact.or(known.iter().find(fits)), job.gpu.models.first()) {
+            (Some(kind), _) => kind.clone(),
+            (None, Some(model)) if models.is_empty() => {
+                GpuKind { model: model.clone(), ..Default::default() }
+            }
+            (None, _) => {
+                let asked = job.gpu.describe(job.gpu.count.unwrap_or(1));
+                return Err(Refusal::new(
+                    format!(
+                        "{} asks for {asked}, and {} has {}",
+                        job.name,
+                        self.target,
+                        first_few(models, 8)
+                    ),
+                    format!(
+                        "name one of those as `gpu_model` under [jobs.{}.on.{}]",
+                        job.name, self.target
+                    ),
+                ));
+            }
+        };
+        if job.gpu.memory.is_some() && kind.gpu_memory.is_none() && job.gpu.models.is_empty() {
+            self.warnings.push(format!(
+                "Slurm cannot be asked for the `gpu_memory` of {}; name a `gpu_model` that has it",
+                job.name
+            ));
+        }
+        Ok(kind)
+    }
+
+    fn crews(
+        &self,
+        job: usize,
+        demand: &Demand<'_>,
+        shape: &Shape,
+        seats: u32,
+        ids: &[&RunId],
+    ) -> Vec<Crew> {
+        let Demand { job: Job { name, resources, .. }, runs } = demand;
+        let groups = (runs.len() as u32).div_ceil(shape.width);
+        let is_long = shape.rounds == 1 && resources.time.is_some_and(|time| time.0 >= SHORT);
+        let most_own = if shape.pieces > 1 { MOST_CHAINS } else { MOST_NAMED * u32::from(is_long) };
+        if groups <= most_own && self.slots.is_none() {
+            let own = |first: u32| {
+                let runs = first..first.saturating_add(shape.width).min(runs.end);
+                let mut name = ids.get(first as usize).map_or(name.clone(), ToString::to_string);
+                name.extend((runs.len() > 1).then(|| format!("+{}", runs.len() - 1)));
+                Crew { name, job, runs, workers: shape.pieces, share: 0, at_once: Some(1) }
+            };
+            return runs.clone().step_by(shape.width as usize).map(own).collect();
+        }
+        let by_slots = self.slots.map(|slots| (slots / shape.width).max(1));
+        let at_once = least([by_slots, Some(groups).filter(|_| shape.pieces > 1)]);
+        let workers = shape.workers_for(runs.len() as u32).max(groups.min(seats));
+        vec![Crew { name: name.clone(), job, runs: runs.clone(), workers, share: 0, at_once }]
+    }
+}
+
+fn least<const N: usize>(numbers: [Option<u32>; N]) -> Option<u32> {
+    numbers.into_iter().flatten().min()
+}
+
+/// Every crew gets some of the room, or one that comes after another could not go on unattended.
+fn share_out(crews: &mut [Crew], mut room: u32) {
+    let mut by_size: Vec<&mut Crew> = crews.iter_mut().collect();
+    by_size.sort_by_key(|crew| crew.workers);
+    let all = by_size.len();
+    for (position, crew) in by_size.into_iter().enumerate() {
+        crew.share = crew.workers.min(room / (all - position) as u32).max(1);
+        room = room.saturating_sub(crew.share);
+    }
+}
+
+fn check_lead(job: &Job, attempt: Span) -> Result<(), Refusal> {
+    let lead = job.resume.as_ref().and_then(|resume| resume.warning.as_ref()?.lead);
+    match lead.filter(|lead| lead.0 >= attempt.0) {
+        None => Ok(()),
+        Some(lead) => Err(Refusal::new(
+            format!(
+                "{} is to be warned {lead} ahead, and each piece lasts only {attempt}",
+                job.name
+            ),
+            "lower `signal_lead` to what saving takes",
+        )),
+    }
+}

@@ -1,0 +1,101 @@
+//! What a cluster allows: as its profile and the target say, and as Slurm itself does.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::options::Options;
+use crate::units::{Size, Span};
+
+/// The keys of a Slurm target, which a site's profile has too.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Rules {
+    pub site: Option<String>,
+    /// With `account` and `partition`.
+    pub options: Options,
+    pub max_time: Option<Span>,
+    pub min_time: Option<Span>,
+    pub max_jobs: Option<u32>,
+    pub max_array: Option<u32>,
+    /// Requests for this many GPUs or more get a whole node. Zero is never.
+    pub whole_nodes: Option<u32>,
+    pub cpus_per_gpu: Option<u32>,
+    pub memory_per_cpu: Option<Size>,
+    /// `gres` or `gpus-per-node`.
+    pub gpu_option: Option<String>,
+    /// The first is taken by a job that names no model.
+    pub gpus: Vec<GpuKind>,
+    /// Empty where files are kept.
+    pub purge: Option<String>,
+    pub poll: Option<Span>,
+    pub submit_pause: Option<Span>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuKind {
+    /// Slurm's name for it. Empty where the cluster gives its cards none.
+    pub model: String,
+    pub per_node: Option<u32>,
+    /// The node's cores and memory that go with each card.
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub gpu_memory: Option<Size>,
+    /// Where it is asked for by its partition, and not by name.
+    pub partition: Option<String>,
+}
+
+impl Rules {
+    /// These, with `fallback`'s wherever they are silent.
+    pub fn or(self, fallback: Self) -> Self {
+        let mut gpus = fallback.gpus;
+        for own in self.gpus {
+            match gpus.iter_mut().find(|known| known.model == own.model) {
+                Some(known) => *known = own.or(known),
+                None => gpus.push(own),
+            }
+        }
+        Self {
+            site: self.site,
+            options: fallback.options.then(&self.options),
+            max_time: self.max_time.or(fallback.max_time),
+            min_time: self.min_time.or(fallback.min_time),
+            max_jobs: self.max_jobs.or(fallback.max_jobs),
+            max_array: self.max_array.or(fallback.max_array),
+            whole_nodes: self.whole_nodes.or(fallback.whole_nodes),
+            cpus_per_gpu: self.cpus_per_gpu.or(fallback.cpus_per_gpu),
+            memory_per_cpu: self.memory_per_cpu.or(fallback.memory_per_cpu),
+            gpu_option: self.gpu_option.or(fallback.gpu_option),
+            gpus,
+            purge: self.purge.or(fallback.purge),
+            poll: self.poll.or(fallback.poll),
+            submit_pause: self.submit_pause.or(fallback.submit_pause),
+        }
+    }
+}
+
+impl GpuKind {
+    pub(super) fn or(self, fallback: &Self) -> Self {
+        Self {
+            model: self.model,
+            per_node: self.per_node.or(fallback.per_node),
+            cpus: self.cpus.or(fallback.cpus),
+            memory: self.memory.or(fallback.memory),
+            gpu_memory: self.gpu_memory.or(fallback.gpu_memory),
+            partition: self.partition.or_else(|| fallback.partition.clone()),
+        }
+    }
+}
+
+/// What the cluster said of itself. Any of it may be missing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub partitions: Vec<super::listing::Partition>,
+    pub max_array: Option<u32>,
+    /// From the accounting database, for this user.
+    pub max_jobs: Option<u32>,
+    pub max_time: Option<Span>,
+    /// How many jobs the user has in the queue.
+    pub jobs: u32,
+    /// The first of the folders that were asked about that exists.
+    pub work: Option<PathBuf>,
+}

@@ -1,0 +1,177 @@
+//! Whether a crew needs more workers, has spare ones, or has lost them all.
+
+use super::listing::{Listed, Listing};
+use super::{Cluster, Crew, Delay, Shape};
+use crate::run::{Progress, State};
+use crate::text::count;
+
+/// One `sbatch` that Slurm took for a crew.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Hire {
+    pub number: u32,
+    pub crew: usize,
+    pub workers: u32,
+    pub array: String,
+    /// One of its workers got as far as looking for a run.
+    pub has_begun: bool,
+    /// labq itself cancelled what was left of it.
+    pub is_dismissed: bool,
+}
+
+/// Where the runs that a crew comes after leave it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Upstream {
+    Done,
+    /// With the arrays that will see to them.
+    InHand(Vec<String>),
+    Unstaffed,
+    Failed(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Measure {
+    Hire {
+        workers: u32,
+        after: Vec<String>,
+    },
+    /// Cancel the waiting workers of these hires.
+    Dismiss(Vec<Hire>),
+    /// Somebody cancelled this array, and with it the queued runs.
+    Cancelled(String),
+    /// The workers of this array ended before labq started. More would fare no better.
+    Stillborn(String),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Staff<'a> {
+    pub cluster: &'a Cluster,
+    pub crew: &'a Crew,
+    pub shape: &'a Shape,
+    /// Of the crew's own runs.
+    pub progress: &'a [Progress],
+    /// The crew's own, oldest first.
+    pub hires: &'a [Hire],
+    pub listing: &'a Listing,
+    /// The worker that asks, if it is about to exit.
+    pub leaving: Option<&'a str>,
+}
+
+impl<'a> Staff<'a> {
+    fn runs(&self, is_counted: impl Fn(State) -> bool) -> u32 {
+        self.progress.iter().filter(|progress| is_counted(progress.state)).count() as u32
+    }
+
+    pub fn has_live_runs(&self) -> bool {
+        self.runs(State::is_live) > 0
+    }
+
+    fn listed(&self, hire: &'a Hire) -> impl Iterator<Item = &'a Listed> + use<'a> {
+        self.listing.of_array(&hire.array)
+    }
+
+    /// Those that may yet take a run.
+    fn workers_of(&self, hire: &'a Hire) -> impl Iterator<Item = &'a Listed> + use<'a> {
+        let leaving = self.leaving;
+        let is_able = move |job: &&Listed| {
+            job.is_live() && !job.is_ending() && Some(job.id.as_str()) != leaving
+        };
+        self.listed(hire).filter(is_able)
+    }
+
+    fn workers(&self) -> impl Iterator<Item = &'a Listed> {
+        self.hires.iter().flat_map(|hire| self.workers_of(hire))
+    }
+
+    /// The ids of the arrays that have workers.
+    pub fn arrays(&self) -> Vec<String> {
+        let staffed = self.hires.iter().filter(|hire| self.workers_of(hire).next().is_some());
+        staffed.map(|hire| hire.array.clone()).collect()
+    }
+
+    pub fn decide(&self, upstream: &Upstream) -> Option<Measure> {
+        let (live, queued) = (self.runs(State::is_live), self.runs(|s| s == State::Queued));
+        // A continued run needs its later pieces. Any other is retried by the worker that has it.
+        if live == 0 || (queued == 0 && self.shape.pieces == 1) {
+            let is_spare = |hire: &&'a Hire| self.workers_of(hire).any(Listed::is_waiting);
+            let spare: Vec<Hire> = self.hires.iter().filter(is_spare).cloned().collect();
+            return (!spare.is_empty()).then_some(Measure::Dismiss(spare));
+        }
+        let have = self.workers().count() as u32;
+        if have == 0 && queued == 0 {
+            return None;
+        }
+        if let Some(last) = self.hires.last().filter(|last| have == 0 && !last.is_dismissed) {
+            if self.listed(last).any(Listed::is_ending) {
+                return None;
+            } else if self.listed(last).any(|job| job.state == "CANCELLED") {
+                return Some(Measure::Cancelled(last.array.clone()));
+            } else if !last.has_begun {
+                return Some(Measure::Stillborn(last.array.clone()));
+            }
+        }
+        let mut after = match upstream {
+            Upstream::Done => Vec::new(),
+            Upstream::InHand(arrays) => arrays.clone(),
+            Upstream::Unstaffed | Upstream::Failed(_) => return None,
+        };
+        // A throttle holds only within its array.
+        after.extend(self.crew.at_once.map(|_| self.arrays()).unwrap_or_default());
+        let workers = self.shortfall(have, live);
+        (workers > 0).then_some(Measure::Hire { workers, after })
+    }
+
+    fn shortfall(&self, have: u32, live: u32) -> u32 {
+        let (Self { cluster, crew, shape, .. }, needed) = (self, self.shape.workers_for(live));
+        let hired = self.hires.iter().map(|hire| hire.workers).fold(0, u32::saturating_add);
+        let wanted = match (hired, have) {
+            (0, _) => crew.workers,
+            (_, 0) => needed.max(live.div_ceil(shape.width).min(crew.workers)),
+            _ => crew.workers.saturating_sub(hired).min(needed.saturating_sub(have)),
+        };
+        let room =
+            cluster.max_jobs.map_or(u32::MAX, |most| most.saturating_sub(self.listing.live()));
+        let allowed = wanted.min(crew.share.saturating_sub(have)).min(room).min(cluster.max_array);
+        // One call for each worker that ends would be impolite.
+        let is_worth_a_call = allowed >= wanted.min(crew.share / 4).min(cluster.max_array);
+        if have == 0 || is_worth_a_call { allowed } else { 0 }
+    }
+
+    /// Why its queued runs wait.
+    pub fn delays(&self, upstream: &Upstream) -> Vec<Delay> {
+        let runs = self.crew.runs.clone();
+        let queued = runs.clone().zip(self.progress).filter(|(_, p)| p.state == State::Queued);
+        let queued: Vec<u32> = queued.map(|(run, _)| run).collect();
+        let have = self.workers().count() as u32;
+        let running = self.runs(|state| state == State::Running);
+        let covered = self.shape.runs_for(have).saturating_sub(running) as usize;
+        let hired = self.hires.iter().map(|hire| hire.workers).fold(0, u32::saturating_add);
+        let is_short = hired < self.crew.workers && self.cluster.max_jobs.is_some();
+        let beyond = queued.get(covered).copied().filter(|_| is_short || have == 0);
+
+        let is_held_by_labq = |job: &Listed| job.reason == "JobArrayTaskLimit";
+        let next = self.workers().filter(|job| job.is_waiting());
+        let next =
+            next.min_by_key(|job| (is_held_by_labq(job), job.start.is_none(), job.start.clone()));
+        let mut delays = Vec::new();
+        if let Some(next) = next.filter(|_| !queued.is_empty() && covered > 0) {
+            let reason = match (upstream, next.reason.as_str()) {
+                (Upstream::InHand(_), "Dependency") => {
+                    "Dependency (on the jobs that it comes after)"
+                }
+                (_, "None" | "") => "just submitted",
+                (_, reason) => reason,
+            };
+            delays.push(Delay {
+                runs: runs.start..beyond.unwrap_or(runs.end),
+                reason: format!("Slurm job {} waits: {reason}", next.array()),
+                start: next.start.clone(),
+            });
+        }
+        let reason = match self.cluster.max_jobs.filter(|_| is_short) {
+            Some(most) => format!("not yet submitted: the cluster takes {}", count(most, "job")),
+            None => "not yet submitted".to_owned(),
+        };
+        delays.extend(beyond.map(|first| Delay { runs: first..runs.end, reason, start: None }));
+        delays
+    }
+}

@@ -1,0 +1,233 @@
+//! One submission as it lies on the cluster, and how its attempts are concluded.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use labq_core::run::{Change, Ending, Exit, State};
+use labq_core::slurm::listing::{Fate, Listing};
+use labq_core::slurm::script::{self, Paths};
+use labq_core::slurm::staffing::Staff;
+use labq_core::slurm::{Allocation, Cluster};
+use labq_core::submission::Entry;
+use labq_store::cluster::{self, Board, Roster};
+use labq_store::{Error, Result, Tree, files, ledger};
+
+use crate::supervisor::{Assignment, Attempt};
+
+#[derive(Debug)]
+pub struct Post {
+    pub assignment: Assignment,
+    pub cluster: Cluster,
+    pub board: Board,
+    pub roster: Roster,
+}
+
+impl Post {
+    pub fn open(tree: &Tree, number: u32) -> Result<Self> {
+        let damaged =
+            || Error::damaged(&ledger::entry_folder(tree, number), "it is for no cluster");
+        let Entry::Submit(submission) = ledger::read_entry(tree, number)? else {
+            return Err(damaged());
+        };
+        let remote = submission.remote.clone().ok_or_else(damaged)?;
+        let (cluster, station) = remote.cluster.zip(remote.stations.first()).ok_or_else(damaged)?;
+        let jobs = submission.jobs.len();
+        if cluster.shapes.len() != jobs || cluster.crews.iter().any(|crew| crew.job >= jobs) {
+            return Err(damaged());
+        }
+        let (board, name) =
+            (Board::read(tree, number, submission.run_count())?, Some(station.name()));
+        Ok(Self {
+            assignment: Assignment::new(tree, number, submission.at(name), name)?,
+            cluster,
+            board,
+            roster: Roster::read(tree, number)?,
+        })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        cluster::folder(&self.assignment.tree, self.assignment.number).join(name)
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        cluster::logs(&self.assignment.tree, self.assignment.number)
+    }
+
+    pub fn all_runs(&self) -> std::ops::Range<u32> {
+        0..self.assignment.submission.run_count()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.board.progress(self.all_runs()).iter().all(|progress| !progress.state.is_live())
+    }
+
+    pub fn staff<'a>(
+        &'a self,
+        crew: usize,
+        listing: &'a Listing,
+        leaving: Option<&'a str>,
+    ) -> Staff<'a> {
+        let (cluster, hires) = (&self.cluster, self.roster.of(crew));
+        let crew = &cluster.crews[crew];
+        let (shape, progress) = (&cluster.shapes[crew.job], self.board.progress(crew.runs.clone()));
+        Staff { cluster, crew, shape, progress, hires, listing, leaving }
+    }
+
+    /// Is the comment of a crew's next hire.
+    pub fn token(&self, crew: usize) -> String {
+        format!(
+            "labq-{}-{crew}-{}",
+            self.assignment.submission.token,
+            self.roster.next_number(crew)
+        )
+    }
+
+    /// Writes the batch script of a job, unless it is there. The user may have mended it.
+    pub fn script(&self, job: usize) -> Result<PathBuf> {
+        let Assignment { tree, number, submission, .. } = &self.assignment;
+        let (shape, job) = (&self.cluster.shapes[job], &submission.jobs[job].job);
+        let path = self.path(&format!("{}.sh", job.name));
+        if !files::exists(&path) {
+            let (binary, logs) = (&self.cluster.binary, &self.logs());
+            let paths = Paths { binary, tree: tree.root(), number: *number, logs };
+            files::replace(&path, script::script(job, shape, paths).as_bytes())?;
+        }
+        Ok(path)
+    }
+
+    /// The running runs, each with the worker that claimed it.
+    pub fn claims(&self) -> Vec<(u32, Allocation)> {
+        let holder = |run| Some((run, self.board.get(run)?.allocation.as_deref()?.clone()));
+        self.board.with_state(self.all_runs(), State::Running).filter_map(holder).collect()
+    }
+
+    /// Ends the queued runs of a crew in one way. False if another has moved one meanwhile.
+    pub fn end_queued(
+        &mut self,
+        crew: usize,
+        change: &Change,
+        may_go_on: impl Fn() -> bool,
+    ) -> Result<bool> {
+        let runs = self.cluster.crews[crew].runs.clone();
+        for run in self.board.with_state(runs, State::Queued).collect::<Vec<_>>() {
+            if !may_go_on() || !self.board.commit(run, change.clone(), Timestamp::now())? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Records how a run's running attempt ended, and whether another follows. `was_first` says
+    /// that it had its worker's whole time. False if somebody else has.
+    pub fn conclude(
+        &mut self,
+        run: u32,
+        exit: Exit,
+        was_first: bool,
+        at: Timestamp,
+    ) -> Result<bool> {
+        let Some(progress) = self.board.get(run) else { return Ok(false) };
+        let (number, attempt) =
+            (progress.attempts, self.assignment.attempt(run, progress.attempts)?);
+        let mut exit = weigh(&attempt, exit, was_first);
+        let again = progress.goes_on_after(exit.ending, attempt.job.retries)
+            && !self.board.cancels()?.contains(&run);
+        if exit.ending == Ending::Stalled && !again {
+            exit.cause = Some(stalled(&attempt));
+        }
+        self.board.commit(run, Change::Ended { attempt: number, exit, again }, at)
+    }
+
+    /// Concludes an attempt whose worker is gone. False if it turns out to be concluded already.
+    pub fn take_over(&mut self, run: u32, holder: &Allocation, fate: &Fate) -> Result<bool> {
+        let Some(progress) = self.board.get(run) else { return Ok(false) };
+        let (number, started) = (progress.attempts, progress.started);
+        let (attempt, presumed) = (self.assignment.attempt(run, number)?, presume(holder, fate));
+        files::exists_now(&self.assignment.tree.destination(&attempt.run));
+        let record = attempt.folder.read_record().ok();
+        // Its files are only to be trusted if its node did not lose power.
+        let is_whole = attempt.job.resume.is_some() || presumed.ending != Ending::Interrupted;
+        let recorded = record.as_ref().and_then(|record| record.exit.as_ref());
+        let exit = match attempt.final_exit() {
+            Some(exit) if exit.ending != Ending::Interrupted => exit,
+            None if recorded.is_some() && is_whole => {
+                let exit = attempt.clone().recover(presumed.clone())?;
+                attempt.final_exit().or(exit).unwrap_or(presumed)
+            }
+            _ => presumed,
+        };
+        // The wait for the next worker is no part of the run's time.
+        let last_word = attempt.folder.log().metadata().and_then(|log| log.modified()).ok();
+        let last_word = last_word.and_then(|at| Timestamp::try_from(at).ok());
+        let at = record.and_then(|record| record.ended).or(last_word).max(started);
+        if !self.conclude(run, exit.clone(), true, at.unwrap_or_else(Timestamp::now))? {
+            return Ok(false);
+        }
+        // Only the one who concluded it may touch its files.
+        if exit.ending != Ending::Success {
+            let _ = self.assignment.attempt(run, number)?.close(exit).map_err(crate::log);
+        }
+        Ok(true)
+    }
+}
+
+/// How an attempt with no record ended, going by Slurm. That is never a success.
+fn presume(Allocation { id, node, .. }: &Allocation, fate: &Fate) -> Exit {
+    let (ending, what) = match fate {
+        Fate::Ended(Some(state)) => match state.as_str() {
+            "TIMEOUT" => (Ending::Paused, "reached its time limit".to_owned()),
+            "NODE_FAIL" | "BOOT_FAIL" => (Ending::Interrupted, format!("lost its node, {node}")),
+            "PREEMPTED" | "CANCELLED" => {
+                (Ending::Interrupted, format!("was {}", state.to_lowercase()))
+            }
+            "OUT_OF_MEMORY" => {
+                (Ending::Error, "ran out of memory; raise the job's `memory`".to_owned())
+            }
+            state => (
+                Ending::Lost,
+                format!("ended as {state} with no record; `labq run` starts it again"),
+            ),
+        },
+        Fate::Ended(None) => {
+            (Ending::Lost, "is gone with no record; `labq run` starts it again".to_owned())
+        }
+        _ => (
+            Ending::Interrupted,
+            "was requeued, as after a preemption or a node failure".to_owned(),
+        ),
+    };
+    Exit::because(ending, format!("its Slurm job {id} {what}"))
+}
+
+/// What being stopped means for this run depends on whether it resumes, and has saved anything.
+fn weigh(attempt: &Attempt<'_>, mut exit: Exit, was_first: bool) -> Exit {
+    if !matches!(exit.ending, Ending::Paused | Ending::Interrupted | Ending::Lost) {
+        return exit;
+    }
+    exit.ending = match (attempt.carried(), exit.ending) {
+        (Some(carried), _) if carried.has_saved() => Ending::Paused,
+        (Some(_), Ending::Paused) if was_first => Ending::Stalled,
+        (None, Ending::Paused) if was_first => {
+            let help =
+                "raise the job's `time`, and add resume = true if the cluster allows no more";
+            exit.cause = exit.cause.map(|cause| format!("{cause}; {help}"));
+            Ending::Timeout
+        }
+        (None, Ending::Lost) => Ending::Lost,
+        _ => Ending::Interrupted,
+    };
+    exit
+}
+
+fn stalled(attempt: &Attempt<'_>) -> String {
+    match attempt.job.resume.as_ref().and_then(|resume| resume.checkpoint.as_ref()) {
+        Some(path) => format!(
+            "it made no progress in two attempts: {path} did not change; have it save more often"
+        ),
+        None => {
+            "it made no progress in two attempts: nothing changed in {out} or its working folder; \
+                 have it save more often, or name where it saves in the job's `checkpoint`"
+                .to_owned()
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A worker's share of its allocation for one run at a time, and the supervisor that fills it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use labq_core::gpu::Card;
+use labq_core::run::ProcessId;
+use labq_core::slurm::Shape;
+use rustix::fs::Mode;
+
+use crate::channel::Channel;
+use crate::environment::Environment;
+use crate::processes::{self, Termination};
+use crate::supervisor::Assignment;
+use crate::{gpu, sys};
+
+/// Each lists the job's cards, in Slurm's own terms: indexes, UUIDs or MIG ids.
+const DEVICE_VARIABLES: [&str; 3] =
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+/// With these, Lightning expects `srun` to start its processes, and requeues the job by itself.
+const TASK_COUNTS: [&str; 2] = ["SLURM_NTASKS", "SLURM_NPROCS"];
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub struct Slot {
+    environment: Environment,
+    /// Empty where Slurm does not confine the job, since labq's choice could be another job's.
+    pub cores: Vec<u32>,
+    pub cards: Vec<Card>,
+    pub supervisor: Option<Supervisor>,
+    /// The run whose processes it has.
+    pub busy_with: Option<u32>,
+    /// The runs that it has been given and has not reported as ended.
+    pub unsettled: Vec<Taken>,
+    pub is_used: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Taken {
+    pub run: u32,
+    pub is_first: bool,
+    pub at: Instant,
+}
+
+#[derive(Debug)]
+pub struct Supervisor {
+    pub id: ProcessId,
+    pub channel: Channel,
+    child: Child,
+}
+
+/// Fewer than the shape's width if Slurm gave fewer cards than it was asked for.
+pub fn divide(shape: &Shape, mut environment: Environment) -> Vec<Slot> {
+    TASK_COUNTS.iter().for_each(|name| environment.remove(name));
+    // Not from `environment`, in which a start-up file may have set its own.
+    let given = |name: &'static str| {
+        let list = std::env::var(name).ok().filter(|list| !list.is_empty())?;
+        Some((name, list.split(',').map(str::to_owned).collect::<Vec<_>>()))
+    };
+    let mut devices: Vec<_> = DEVICE_VARIABLES.into_iter().filter_map(given).collect();
+    if devices.is_empty() && shape.gpus > 0 && shape.width > 1 {
+        devices.push((
+            DEVICE_VARIABLES[0],
+            (0..shape.held_gpus).map(|index| index.to_string()).collect(),
+        ));
+    }
+    let (each, cpus) = (shape.gpus as usize, shape.cpus as usize);
+    let by_cards = devices.iter().filter_map(|(_, list)| list.len().checked_div(each)).min();
+    let width = by_cards.unwrap_or(usize::MAX).clamp(1, shape.width.max(1) as usize);
+    let known = if each > 0 { gpu::query().unwrap_or_default().cards } else { Vec::new() };
+    let cores = sys::usable_cores();
+    let is_confined = width > 1 && cores.len() == cpus.saturating_mul(shape.width as usize);
+
+    let slot = |position: usize| {
+        let (mut environment, mut cards) = (environment.clone(), Vec::new());
+        for (name, list) in &devices {
+            let own = list
+                .get(position * each..(position + 1) * each)
+                .filter(|_| each > 0)
+                .unwrap_or(list);
+            environment.set(name, own.join(",").into());
+            let is_own =
+                |card: &&Card| own.contains(&card.index.to_string()) || own.contains(&card.uuid);
+            cards = known.iter().map(|state| &state.card).filter(is_own).cloned().collect();
+        }
+        let cores =
+            if is_confined { cores[position * cpus..][..cpus].to_vec() } else { Vec::new() };
+        Slot {
+            environment,
+            cores,
+            cards,
+            supervisor: None,
+            busy_with: None,
+            unsettled: Vec::new(),
+            is_used: false,
+        }
+    };
+    (0..width).map(slot).collect()
+}
+
+impl Slot {
+    /// Starts it if need be.
+    pub fn supervisor(&mut self, assignment: &Assignment) -> io::Result<&Supervisor> {
+        let supervisor = match self.supervisor.take() {
+            Some(supervisor) => supervisor,
+            None => Supervisor::spawn(assignment, &self.environment)?,
+        };
+        Ok(self.supervisor.insert(supervisor))
+    }
+}
+
+impl Supervisor {
+    fn spawn(assignment: &Assignment, environment: &Environment) -> io::Result<Self> {
+        let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+        rustix::process::umask(umask);
+        let (ours, theirs) = UnixStream::pair()?;
+        let child = Command::new(std::env::current_exe()?)
+            .arg("supervise")
+            .arg(assignment.tree.root())
+            .args([
+                assignment.number.to_string(),
+                assignment.submission.token.clone(),
+                umask.bits().to_string(),
+            ])
+            .args(assignment.station.as_ref().map(|station| station.name()))
+            .env_clear()
+            .envs(environment.clone())
+            .stdin(OwnedFd::from(theirs))
+            .process_group(0)
+            .spawn()?;
+        Ok(Self { id: processes::identify(child.id()), channel: Channel::new(ours), child })
+    }
+
+    /// Lets it tidy up and exit, and then ends whatever it has left running.
+    pub fn dismiss(mut self) {
+        self.channel.finish();
+        let has_tidied = self.child.wait().is_ok_and(|status| status.success());
+        let mut termination = Termination::new(GRACE);
+        while !has_tidied && termination.press(&self.id) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}

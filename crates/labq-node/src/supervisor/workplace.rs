@@ -1,0 +1,100 @@
+//! Where an attempt works and writes: in its supervisor's copy of the code, or, if its job
+//! resumes, where the run's earlier attempts did.
+
+use std::path::PathBuf;
+
+use fs_err as fs;
+use labq_core::run::{Ending, Exit};
+use labq_core::template;
+use labq_store::carried::Carried;
+use labq_store::work_copy::WorkCopy;
+use labq_store::{Result, files};
+
+use super::assignment::{Assignment, Attempt};
+
+#[derive(Debug)]
+pub struct Folders {
+    /// The root of the code.
+    pub work: PathBuf,
+    pub out: PathBuf,
+    /// Only for an attempt that resumes.
+    pub previous_out: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub struct Workplace {
+    /// Holds the copy.
+    folder: PathBuf,
+    copy: Option<WorkCopy>,
+}
+
+impl Workplace {
+    pub fn new(assignment: &Assignment) -> Self {
+        Self { folder: assignment.work.join(files::unique_token()), copy: None }
+    }
+
+    pub fn prepare(&mut self, attempt: &Attempt<'_>) -> Result<Folders> {
+        if let Some(carried) = attempt.carried() {
+            return carry_on(attempt, &carried);
+        }
+        let project = &attempt.assignment.submission.root;
+        if self.copy.is_none() {
+            let root = WorkCopy::root_in(&self.folder, project);
+            if let Some(mut copy) = attempt.assignment.plan_copy(&root)? {
+                files::remove(&root)?;
+                copy.create()?;
+                self.copy = Some(copy);
+            }
+        }
+        let work = self.copy.as_ref().map_or(project.as_path(), WorkCopy::root).to_owned();
+        Ok(Folders { work, out: attempt.folder.saves(), previous_out: None })
+    }
+
+    /// Moves what the attempt has left into its own folder, unless another is to go on from it.
+    pub fn collect(&mut self, attempt: &Attempt<'_>, folders: &Folders, exit: &Exit) -> Result<()> {
+        match attempt.carried() {
+            Some(carried) if exit.ending == Ending::Success => {
+                // Before the record, which must be worth trusting after a power cut: the run could
+                // not be resumed once its files have moved.
+                files::sync_all(carried.path())?;
+                attempt.collect_save_path(&folders.work)?;
+                carried.deliver(&attempt.folder)
+            }
+            Some(_) => Ok(()),
+            None => {
+                attempt.collect_save_path(&folders.work)?;
+                let saves = attempt.folder.saves();
+                Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?)
+            }
+        }
+    }
+
+    /// After a failed collection, the copy may hold the run's files and is unfit for another run.
+    pub fn hand_over(&mut self, attempt: &Attempt<'_>) -> Result<()> {
+        let copy = self.copy.take_if(|_| attempt.job.resume.is_none());
+        Ok(copy
+            .map_or(Ok(()), |copy| fs::rename(copy.root(), attempt.folder.path().join("work")))?)
+    }
+}
+
+impl Drop for Workplace {
+    fn drop(&mut self) {
+        // The agent tries again when the submission is finished.
+        let _ = files::remove(&self.folder);
+    }
+}
+
+fn carry_on(attempt: &Attempt<'_>, carried: &Carried) -> Result<Folders> {
+    if attempt.starts_afresh() {
+        carried.set_aside(&attempt.folder)?;
+    }
+    let has_history = carried.has_history();
+    let work = carried.prepare_work(&attempt.assignment.submission.code)?;
+    let (written, later) = (carried.previous_out(), attempt.job.resume_program());
+    let out = carried.prepare_out(later.is_some())?;
+    // With nothing to resume from, a command that would read it gives way to the first.
+    let words = later.iter().flat_map(|program| program.words());
+    let reads_it = words.flat_map(|word| template::names(word)).any(|name| name == "previous_out");
+    let previous_out = written.or_else(|| (!reads_it).then(|| out.clone())).filter(|_| has_history);
+    Ok(Folders { work, out, previous_out })
+}

@@ -1,0 +1,180 @@
+//! The events of each run, as numbered steps that only one writer can take.
+//!
+//! An odd step says what became of a queued run: it was claimed, cancelled or blocked. An even one
+//! says how that attempt ended. So of a worker that records a success and somebody who declares it
+//! lost, one wins, however late the file system shows either to the other.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::run::{Change, Event, Progress, State};
+
+use super::{mark, names, settle};
+use crate::{Error, Result, Tree, files};
+
+pub(super) const STEPS: &str = "steps";
+pub(super) const CANCELS: &str = "cancels";
+const EVENT_FILE: &str = "event.json";
+/// Beside the steps of a run that is done, so that a listing tells without any being read.
+const DONE: &str = "done";
+
+pub fn next_step(progress: &Progress) -> u32 {
+    progress.attempts.saturating_mul(2).saturating_add(u32::from(progress.placement.is_none()))
+}
+
+#[derive(Debug)]
+pub struct Board {
+    folder: PathBuf,
+    /// Of a run that is done, only the state is sure to be right.
+    progress: Vec<Progress>,
+    /// The last step of each run, as of the latest listing.
+    heights: HashMap<u32, u32>,
+}
+
+impl Board {
+    pub fn read(tree: &Tree, submission: u32, runs: u32) -> Result<Self> {
+        let folder = super::folder(tree, submission);
+        let progress = vec![Progress::default(); runs as usize];
+        let mut board = Self { folder, progress, heights: HashMap::new() };
+        board.refresh()?;
+        Ok(board)
+    }
+
+    /// Empty for runs that there are not.
+    pub fn progress(&self, runs: Range<u32>) -> &[Progress] {
+        self.progress.get(runs.start as usize..runs.end as usize).unwrap_or_default()
+    }
+
+    pub fn get(&self, run: u32) -> Option<&Progress> {
+        self.progress.get(run as usize)
+    }
+
+    pub fn with_state(&self, runs: Range<u32>, state: State) -> impl Iterator<Item = u32> {
+        runs.filter(move |&run| self.get(run).is_some_and(|progress| progress.state == state))
+    }
+
+    fn step(&self, run: u32, step: impl std::fmt::Display) -> PathBuf {
+        self.folder.join(STEPS).join(format!("{run}.{step}"))
+    }
+
+    pub fn refresh(&mut self) -> Result<()> {
+        let mut done = HashSet::new();
+        for name in names(&self.folder.join(STEPS))? {
+            match name.split_once('.').map(|(run, step)| (run.parse(), step.parse(), step)) {
+                Some((Ok(run), _, DONE)) => drop(done.insert(run)),
+                Some((Ok(run), Ok(step), _)) => self.note_height(run, step),
+                _ => {}
+            }
+        }
+        for (run, height) in self.heights.clone() {
+            let Some(progress) = self.progress.get_mut(run as usize) else { continue };
+            if done.contains(&run) {
+                (progress.state, progress.placement) = (State::Done, None);
+            } else if progress.state.is_live() && next_step(progress) <= height {
+                self.catch_up(run)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_height(&mut self, run: u32, step: u32) {
+        let height = self.heights.entry(run).or_default();
+        *height = step.max(*height);
+    }
+
+    fn event(&self, run: u32, step: u32) -> Result<Option<Event>> {
+        match files::read_json(&self.step(run, step).join(EVENT_FILE)) {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn catch_up(&mut self, run: u32) -> Result<()> {
+        while let Some(step) = self.get(run).filter(|p| p.state.is_live()).map(next_step)
+            && let Some(event) = self.event(run, step)?
+        {
+            let progress = &mut self.progress[run as usize];
+            progress.apply(&event);
+            if progress.state.is_live() && next_step(progress) == step {
+                return Err(Error::damaged(&self.step(run, step), "it does not fit its run"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A run's events from a step on.
+    pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
+        let steps = first..=self.heights.get(&run).copied().unwrap_or(0);
+        steps.map_while(|step| self.event(run, step).transpose()).collect()
+    }
+
+    /// Takes the run's next step. False if somebody else has: look again, and decide again.
+    pub fn commit(&mut self, run: u32, change: Change, at: Timestamp) -> Result<bool> {
+        let Some(step) = self.get(run).filter(|p| p.state.is_live()).map(next_step) else {
+            return Ok(false);
+        };
+        let (event, place) = (Event { run, at, change }, self.step(run, step));
+        let json = serde_json::to_vec(&event).map_err(io::Error::from)?;
+        if files::exists(&place) || !settle(&place, EVENT_FILE, &json)? {
+            return self.catch_up(run).map(|()| false);
+        }
+        self.note_height(run, step);
+        self.progress[run as usize].apply(&event);
+        if self.progress[run as usize].state == State::Done {
+            // Without it the steps are read, and say the same.
+            let _ = mark(&self.step(run, DONE));
+        }
+        Ok(true)
+    }
+
+    /// Ends a queued run, and asks the worker of a running one to.
+    pub fn cancel(&mut self, run: u32) -> Result<()> {
+        let state = |board: &Self| board.get(run).map(|progress| progress.state);
+        if state(self) == Some(State::Queued) {
+            self.commit(run, Change::Cancelled, Timestamp::now())?;
+        }
+        if state(self).is_some_and(State::is_live) {
+            fs::File::create(self.folder.join(CANCELS).join(run.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// The runs that were running when they were cancelled.
+    pub fn cancels(&self) -> io::Result<BTreeSet<u32>> {
+        Ok(names(&self.folder.join(CANCELS))?.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use labq_core::run::{Ending, Exit, Placement, ProcessId};
+
+    use super::*;
+
+    fn start(pid: i32) -> Change {
+        let supervisor = ProcessId { boot: String::new(), pid, start: 0 };
+        let placement = Placement { supervisor, cores: Vec::new(), allocation: None };
+        Change::Started { attempt: 1, placement }
+    }
+
+    #[test]
+    fn of_two_who_have_not_seen_each_other_one_takes_a_step() {
+        let folder = tempfile::tempdir().unwrap();
+        let (tree, now) = (Tree::open(folder.path()).unwrap(), Timestamp::now());
+        fs::create_dir_all(crate::ledger::entry_folder(&tree, 1)).unwrap();
+        super::super::open_up(&tree, 1).unwrap();
+        let [mut one, mut other] = [(); 2].map(|()| Board::read(&tree, 1, 1).unwrap());
+        assert!(one.commit(0, start(1), now).unwrap());
+        assert!(!other.commit(0, start(2), now).unwrap());
+
+        let end = |exit| Change::Ended { attempt: 1, exit, again: false };
+        assert!(one.commit(0, end(Exit::SUCCESS), now).unwrap());
+        assert!(!other.commit(0, end(Exit::because(Ending::Lost, "")), now).unwrap());
+        assert_eq!(other.get(0).unwrap().state, State::Done);
+        assert_eq!(Board::read(&tree, 1, 1).unwrap().events(0, 1).unwrap().len(), 2);
+    }
+}

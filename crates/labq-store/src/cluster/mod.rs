@@ -1,0 +1,69 @@
+//! What the workers of a submission, and whoever looks in from the login node, agree through.
+//!
+//! It all lies in `slurm/` in the ledger entry. Nobody is in charge, so whatever must have one
+//! outcome is a folder that is renamed into place with that outcome inside.
+
+mod board;
+mod roster;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+
+use crate::files::{self, Scratch};
+use crate::{Tree, ledger};
+pub use board::{Board, next_step};
+pub use roster::{Mark, Roster};
+
+pub fn folder(tree: &Tree, submission: u32) -> PathBuf {
+    ledger::entry_folder(tree, submission).join("slurm")
+}
+
+/// For what Slurm and the workers themselves print.
+pub fn logs(tree: &Tree, submission: u32) -> PathBuf {
+    folder(tree, submission).join("logs")
+}
+
+/// From then on its runs may start.
+pub fn open_up(tree: &Tree, submission: u32) -> io::Result<()> {
+    let folder = folder(tree, submission);
+    if files::exists(&folder) {
+        return Ok(());
+    }
+    let draft = Scratch::folder_in(&tree.scratch())?;
+    for name in ["logs", board::STEPS, board::CANCELS, roster::HIRES] {
+        fs::create_dir(draft.path().join(name))?;
+    }
+    match fs::rename(draft.path(), folder) {
+        Err(error) if files::is_taken(&error) => Ok(()),
+        other => other,
+    }
+}
+
+/// Makes an empty file. False if it was there.
+pub fn mark(path: &Path) -> io::Result<bool> {
+    match fs::File::create_new(path) {
+        Err(error) if files::is_taken(&error) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+/// Puts a folder with one file in place. False if somebody else's is there.
+fn settle(place: &Path, name: &str, content: &[u8]) -> io::Result<bool> {
+    let draft = Scratch::name_in(files::parent(place));
+    fs::create_dir(draft.path())?;
+    files::write_synced(&draft.path().join(name), content)?;
+    match fs::rename(draft.path(), place) {
+        Ok(()) => Ok(true),
+        // NFS can report a rename as failed that went through.
+        Err(_) if fs::read(place.join(name)).is_ok_and(|there| there == content) => Ok(true),
+        Err(error) if files::is_taken(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let entries = files::entries(folder)?.into_iter();
+    Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+}

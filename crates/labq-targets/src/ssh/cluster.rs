@@ -1,0 +1,218 @@
+//! Working out what to ask of a Slurm cluster, and trying that on it, before anything is queued.
+
+use std::path::{Path, PathBuf};
+
+use labq_advice::sites;
+use labq_core::Refusal;
+use labq_core::description::{Host, Profile};
+use labq_core::remote::{Remote, Sharing, Station};
+use labq_core::slurm::options::{read_time, write_time};
+use labq_core::slurm::script::{self, Paths};
+use labq_core::slurm::{Cluster, Demand, Facts, Planner, Rules};
+use labq_core::text::printable;
+use labq_core::units::Span;
+use labq_node::relay::wire::{Ask, Inquiry, Prepared};
+use labq_node::{home, sys};
+use labq_store::{Error, Result, Tree};
+
+use super::link::Link;
+use super::prepare::{Order, equip, preparation};
+
+/// In hours: the time limits that sites have, for those that tell nobody but `sbatch`.
+const USUAL_LIMITS: [f64; 18] =
+    [0.25, 0.5, 1., 2., 3., 4., 6., 8., 12., 16., 24., 36., 48., 72., 96., 120., 168., 336.];
+
+/// What would be submitted.
+#[derive(Debug)]
+pub struct Preview {
+    pub cluster: Cluster,
+    /// One for each job.
+    pub scripts: Vec<String>,
+    /// Why the cluster could not be asked, if so.
+    pub unasked: Option<String>,
+}
+
+pub fn inquiry(profile: &Profile, wants_use: bool) -> Inquiry {
+    let option = |name| profile.rules.options.value(name).map(str::to_owned);
+    Inquiry { account: option("account"), qos: option("qos"), work: Vec::new(), wants_use }
+}
+
+/// Sends the code too.
+pub fn prepare(
+    link: &mut Link,
+    tree: &Tree,
+    order: &Order<'_>,
+    own: &Rules,
+    client: String,
+) -> Result<Remote> {
+    let (prepared, cluster) = settle(link, order, &sites::profile(own)?)?;
+    equip(link, tree, order, &prepared, Sharing::Nothing)?;
+    warn_of_purge(order, &prepared.station, &cluster);
+    let (folder, stations) = (order.folder.clone(), vec![prepared.station]);
+    Ok(Remote { sharing: Sharing::Nothing, folder, client, stations, cluster: Some(cluster) })
+}
+
+/// Writes nothing on the cluster. Without a connection it goes by the profile alone.
+pub fn preview(link: &mut Link, order: &Order<'_>, own: &Rules) -> Result<Preview> {
+    let profile = sites::profile(own)?;
+    let (tree, cluster, unasked) = match link.binary() {
+        Ok(_) => settle(link, order, &profile)
+            .map(|(there, cluster)| (there.station.tree, cluster, None))?,
+        Err(error) => {
+            let tree = PathBuf::from("/WORK");
+            let (cluster, warnings) = plan(order, &profile, &Facts::default(), &[], &tree)?;
+            warnings.iter().for_each(|warning| (order.warn)(warning));
+            (tree, cluster, Some(error.in_one_line()))
+        }
+    };
+    let scripts =
+        (0..cluster.shapes.len()).map(|job| script_of(order, &cluster, job, &tree)).collect();
+    Ok(Preview { cluster, scripts, unasked })
+}
+
+fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prepared, Cluster)> {
+    // Not the link's, which may have the settings of an earlier submission.
+    let (name, mut host) =
+        (&order.target.name, order.target.hosts.first().unwrap_or(&link.host).clone());
+    let on_it = |error: Error| {
+        Error::Unavailable(Refusal::new(format!("cannot use {name}: {error}"), error.help()))
+    };
+    if profile.rules.site.is_none()
+        && let Some(site) = sites::of_host(host.name())
+    {
+        (order.warn)(&format!(
+            "labq knows the rules of {site}: add site = \"{site}\" to [targets.{name}]"
+        ));
+    }
+    let work = host.settings.work.clone().map_or_else(|| profile.work.clone(), |own| vec![own]);
+    let facts: Facts = link
+        .ask(&Ask::Inquire(Inquiry { work: work.clone(), ..inquiry(profile, false) }))
+        .map_err(on_it)?;
+    host.settings.work = work_folder(name, &work, &facts)?;
+    let prepared = find_place(link, order, &host).map_err(on_it)?;
+
+    let (tree, mut tried): (_, Vec<(String, Span)>) = (&prepared.station.tree, Vec::new());
+    loop {
+        let (cluster, warnings) = plan(order, profile, &facts, &tried, tree)?;
+        let mut rehearsals = (0..cluster.shapes.len()).map(|job| {
+            Ok(rehearse(link, &script_of(order, &cluster, job, tree), None)?
+                .map(|words| (job, words)))
+        });
+        let refused = rehearsals.find_map(Result::transpose).transpose().map_err(on_it)?;
+        let Some((job, words)) = refused else {
+            warnings.iter().for_each(|warning| (order.warn)(warning));
+            return Ok((prepared, cluster));
+        };
+        let (script, job_name) = (script_of(order, &cluster, job, tree), &order.jobs[job].name);
+        let asked = cluster.shapes[job].options.value("time").and_then(read_time);
+        let asked = asked.filter(|_| tried.iter().all(|(other, _)| other != job_name));
+        match asked.map(|asked| find_limit(link, &script, asked)).transpose()?.flatten() {
+            Some(limit) => tried.push((job_name.clone(), limit)),
+            None => return Err(refusal(name, job_name, &words, &script).into()),
+        }
+    }
+}
+
+fn work_folder(target: &str, wanted: &[String], facts: &Facts) -> Result<Option<String>, Refusal> {
+    let help = format!("name a folder that jobs can write to, as `work` under [targets.{target}]");
+    match facts.work.as_ref().map(|path| path.to_string_lossy().into_owned()) {
+        None if !wanted.is_empty() => {
+            Err(Refusal::new(format!("{target} has no folder {}", wanted.join(" or ")), help))
+        }
+        // Slurm would take them for a pattern in the path of a log.
+        Some(path) if path.contains(['%', '\\']) || path.contains(char::is_control) => {
+            Err(Refusal::new(format!("Slurm cannot write logs under {}", printable(&path)), help))
+        }
+        found => Ok(found),
+    }
+}
+
+fn find_place(link: &mut Link, order: &Order<'_>, host: &Host) -> Result<Prepared> {
+    let mut preparation = preparation(order, host, Sharing::Nothing);
+    preparation.needs_cards = false;
+    preparation.project_name =
+        preparation.project_name.replace(|c: char| c.is_control() || "%\\".contains(c), "_");
+    link.ask(&Ask::Prepare(Box::new(preparation)))
+}
+
+fn plan(
+    order: &Order<'_>,
+    profile: &Profile,
+    facts: &Facts,
+    tried: &[(String, Span)],
+    tree: &Path,
+) -> Result<(Cluster, Vec<String>)> {
+    let mut demands = Vec::new();
+    for job in order.jobs {
+        let start = demands.last().map_or(0, |last: &Demand<'_>| last.runs.end);
+        let count = order.runs.iter().filter(|id| id.job == job.name).count() as u32;
+        demands.push(Demand { job, runs: start..start + count });
+    }
+    let mut planner = Planner {
+        tried_limits: tried.to_vec(),
+        slots: order.slots.or(order.target.hosts.first().and_then(|host| host.settings.slots)),
+        ..Planner::new(&order.target.name, &profile.rules, facts)
+    };
+    let mut cluster = planner.plan(&demands, order.runs).map_err(|mut refusal| {
+        let dated = format!(
+            "; the profile of {} is as of {}, and the target's keys override it",
+            profile.name, profile.checked
+        );
+        refusal.help.extend(profile.rules.site.as_ref().map(|_| dated));
+        refusal
+    })?;
+    let build = home::build_name(&sys::own_binary()?)?;
+    cluster.binary = Tree::elsewhere(tree).state().join("bin").join(build).join("labq");
+    Ok((cluster, planner.warnings))
+}
+
+fn script_of(order: &Order<'_>, cluster: &Cluster, job: usize, tree: &Path) -> String {
+    let logs = &labq_store::cluster::logs(&Tree::elsewhere(tree), order.number);
+    let paths = Paths { binary: &cluster.binary, tree, number: order.number, logs };
+    script::script(order.jobs[job], &cluster.shapes[job], paths)
+}
+
+fn rehearse(link: &mut Link, script: &str, time: Option<Span>) -> Result<Option<String>> {
+    let arguments = time.map(|time| format!("--time={}", write_time(time))).into_iter().collect();
+    link.ask(&Ask::Rehearse { script: script.to_owned(), arguments })
+}
+
+/// The longest of the usual limits under `asked` with which Slurm takes the script, if any.
+fn find_limit(link: &mut Link, script: &str, asked: Span) -> Result<Option<Span>> {
+    let shorter = USUAL_LIMITS.map(|hours| Span(hours * 3600.0));
+    let (mut open, mut found) =
+        (&shorter[..shorter.partition_point(|limit| limit.0 < asked.0)], None);
+    while !open.is_empty() {
+        // The shortest first: if that is refused too, the time is not the reason.
+        let middle = if found.is_none() { 0 } else { open.len() / 2 };
+        match rehearse(link, script, Some(open[middle]))? {
+            None => (found, open) = (Some(open[middle]), &open[middle + 1..]),
+            Some(_) => open = &open[..middle],
+        }
+    }
+    Ok(found)
+}
+
+fn refusal(target: &str, job: &str, words: &str, script: &str) -> Refusal {
+    let quoted: String = words.lines().map(|line| format!("\n  {}", printable(line))).collect();
+    let directives = script.lines().filter_map(|line| line.strip_prefix("#SBATCH "));
+    let asked: Vec<&str> =
+        directives.take_while(|directive| !directive.starts_with("--chdir")).collect();
+    Refusal::new(
+        format!("{target} refuses {job}, which asks for {}:{quoted}", asked.join(" ")),
+        "change the job's resources, or the target's `account` or `partition`; its `sbatch` \
+         replaces or drops any option, as in sbatch = { mem = false }",
+    )
+}
+
+fn warn_of_purge(order: &Order<'_>, station: &Station, cluster: &Cluster) {
+    let (Some(purge), Some(work)) = (&cluster.purge, &station.host.settings.work) else { return };
+    let resolved = Path::new(work).canonicalize().unwrap_or_else(|_| work.into());
+    let advice = match station.host.is_here() && order.project.starts_with(resolved) {
+        true => "this project is there too, so copy runs/ to a lasting place",
+        false => {
+            "the only copy of a result is there until `labq wait` or `labq fetch` brings it home"
+        }
+    };
+    (order.warn)(&format!("{work} on {} {purge}; {advice}", order.target.name));
+}
