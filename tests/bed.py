@@ -1,4 +1,4 @@
-"""The test bed's real SSH hosts, and users without root who run labq on its laptop."""
+"""The test bed's real SSH hosts and Slurm, and users without root who run labq on its laptop."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import pytest
 from harness import CHECKOUT, Lab, until
 
 TESTBED = CHECKOUT / "tests/testbed/testbed"
@@ -23,6 +24,10 @@ HELD = (
 )
 
 
+# Accounting takes seconds to start, and labq must work without it.
+on_slurm = pytest.mark.bed(SLURM=1, ACCT=0)
+
+
 @contextlib.contextmanager
 def folder_with(binary):
     """A folder for the bed, with what outlasts its restarts."""
@@ -35,8 +40,9 @@ def folder_with(binary):
 
 
 class Bed:
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
         self.folder = folder
+        self.settings = {f"TESTBED_{k}": str(v) for k, v in {"SLURM": 0, **settings}.items()}
         self.shared = folder / "shared"
         self.marks = self.shared / "marks"
         self.drive = self.shared / "drive"
@@ -57,7 +63,7 @@ class Bed:
         self.control("down")
 
     def control(self, verb, *hosts):
-        environment = {**os.environ, "TESTBED_SLURM": "0"}
+        environment = {**os.environ, **self.settings}
         for host in [[host] for host in hosts] or [[]]:
             subprocess.run([TESTBED, verb, self.folder, *host], env=environment, check=True)
 
@@ -75,7 +81,25 @@ class Bed:
 
     def home(self, host, user="alice"):
         """As seen from outside."""
-        return self.folder / "hosts" / host / "home" / user
+        homes = self.folder if host in ("login", "mfa") else self.folder / "hosts" / host
+        return homes / "home" / user
+
+    def slurm(self, *command, user="alice"):
+        """The lines that one of Slurm's commands prints, even while the login node is off."""
+        result = subprocess.run(self.on("ctl", user, *command), capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.splitlines()
+
+    def queue(self, fields="%i"):
+        return self.slurm("squeue", "--me", "-h", "-r", "-o", fields)
+
+    def wrap_slurm(self, **scripts):
+        """Puts a script in front of some of alice's Slurm commands. `real` calls the command."""
+        home = self.home("login")
+        for name, script in scripts.items():
+            text = f'#!/bin/sh\nreal() {{ /usr/bin/{name} "$@"; }}\n{script}\n'
+            self.put(home / "bin" / name, text, mode=0o755)
+        self.put(home / ".bashrc", "export PATH=$HOME/bin:$PATH\n")
 
     def put(self, path, text, user="alice", mode=0o644):
         missing = [folder for folder in path.parents if not folder.exists()]
@@ -148,6 +172,16 @@ class User(Lab):
         lines = [f"[targets.{name}]", f"hosts = {json.dumps(hosts)}", "max_full = 100", *lines]
         lines.insert(0, "targets.local.max_full = 100")
         self.bed.put(self.folder / ".config/labq/config.toml", "\n".join(lines), self.name)
+
+    def cluster(self, *lines, login="login"):
+        """Describes the target `c`."""
+        lines = ["[targets.c]", f"slurm = '{login}'", "poll = '1s'", *lines]
+        self.bed.put(self.folder / ".config/labq/config.toml", "\n".join(lines), self.name)
+
+    def move_to_login_node(self):
+        self.machine, self.folder = "login", self.bed.home("login", self.name)
+        self.root = self.folder / "project"
+        self.describe("")
 
     def wrap(self, command):
         variables = [f"{name}={value}" for name, value in self.variables.items()]

@@ -47,6 +47,7 @@ def bed_folder(binary):
 
 
 @pytest.fixture
-def bed(bed_folder):
-    with bed_module.Bed(bed_folder) as bed:
+def bed(request, bed_folder):
+    marker = request.node.get_closest_marker("bed")
+    with bed_module.Bed(bed_folder, **(marker.kwargs if marker else {})) as bed:
         yield bed

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from bed import HELD
+from bed import HELD, on_slurm
 from harness import PATIENCE, until
 from test_code import AWKWARD
 
@@ -13,10 +13,12 @@ TARGETS = {
     # The two hosts with the most awkward shells.
     "ssh": lambda bed: "[targets.lab]\nhosts = ['csh', 'noisy']\nmax_full = 100\nslots = 1",
     "ssh with a drive": lambda bed: TARGETS["ssh"](bed) + f"\ndrive = '{bed.drive}'",
+    "slurm": lambda bed: "[targets.lab]\nslurm = 'login'\nslots = 2",
 }
+MARKS = {"slurm": on_slurm}
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=[pytest.param(name, marks=MARKS.get(name, ())) for name in TARGETS])
 def user(request, bed):
     """Has a target on which two runs go at once, and in `run` the words that submit to it."""
     bed.put(bed.alice.folder / ".config/labq/config.toml", TARGETS[request.param](bed))
@@ -83,3 +85,16 @@ def test_results_are_redone_through_the_trash(user):
         assert user.saved("a.1.0", "said") == word
     user.labq("restore", "--replace")
     assert user.saved("a.1.0", "said") == "old"
+
+
+def test_a_run_resumes_in_its_own_folders_after_time_is_raised(user):
+    user.describe("""
+        [jobs.a]
+        command = "echo $PWD {out} | tee -a trail >> {out}/trail; [ $LABQ_ATTEMPT = 2 ] || sleep 60"
+        resume = true
+    """)
+    assert "goes on from there" in user.labq(*user.run, "--time", "2s", code=1).stderr
+    assert "Resuming a.1.0" in user.labq(*user.run, "--time", "1m").stderr
+    for name in ("trail", "trail.1"):
+        first, second = user.saved("a.1.0", name).splitlines()
+        assert first == second

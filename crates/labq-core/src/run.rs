@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::slurm::Allocation;
 
 /// A run that takes its machine down with it must not do so for ever.
-const MAX_INTERRUPTIONS: u32 = 3;
+pub(crate) const MAX_INTERRUPTIONS: u32 = 3;
 
 /// `JOB.CONFIGURATION.REPLICATION`, as in `train.3.0`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

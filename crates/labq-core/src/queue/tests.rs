@@ -1,6 +1,6 @@
 use super::*;
 use crate::job::Job;
-use crate::run::Ending;
+use crate::run::{Ending, MAX_INTERRUPTIONS};
 use crate::samples::{job, submission};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;

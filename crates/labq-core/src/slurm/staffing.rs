@@ -16,6 +16,8 @@ pub struct Hire {
     pub has_begun: bool,
     /// labq itself cancelled what was left of it.
     pub is_dismissed: bool,
+    /// The ids of its workers that are about to exit, or have.
+    pub leavers: Vec<String>,
 }
 
 /// Where the runs that a crew comes after leave it.
@@ -52,8 +54,6 @@ pub struct Staff<'a> {
     /// The crew's own, oldest first.
     pub hires: &'a [Hire],
     pub listing: &'a Listing,
-    /// The worker that asks, if it is about to exit.
-    pub leaving: Option<&'a str>,
 }
 
 impl<'a> Staff<'a> {
@@ -71,10 +71,8 @@ impl<'a> Staff<'a> {
 
     /// Those that may yet take a run.
     fn workers_of(&self, hire: &'a Hire) -> impl Iterator<Item = &'a Listed> + use<'a> {
-        let leaving = self.leaving;
-        let is_able = move |job: &&Listed| {
-            job.is_live() && !job.is_ending() && Some(job.id.as_str()) != leaving
-        };
+        let is_able =
+            |job: &&Listed| job.is_live() && !job.is_ending() && !hire.leavers.contains(&job.id);
         self.listed(hire).filter(is_able)
     }
 
@@ -101,7 +99,8 @@ impl<'a> Staff<'a> {
             return None;
         }
         if let Some(last) = self.hires.last().filter(|last| have == 0 && !last.is_dismissed) {
-            if self.listed(last).any(Listed::is_ending) {
+            // Only when it has ended does Slurm say why.
+            if self.listed(last).any(|job| job.is_ending() && !last.leavers.contains(&job.id)) {
                 return None;
             } else if self.listed(last).any(|job| job.state == "CANCELLED") {
                 return Some(Measure::Cancelled(last.array.clone()));
@@ -128,8 +127,9 @@ impl<'a> Staff<'a> {
             (_, 0) => needed.max(live.div_ceil(shape.width).min(crew.workers)),
             _ => crew.workers.saturating_sub(hired).min(needed.saturating_sub(have)),
         };
-        let room =
-            cluster.max_jobs.map_or(u32::MAX, |most| most.saturating_sub(self.listing.live()));
+        let own = self.hires.iter().flat_map(|hire| self.listed(hire)).filter(|job| job.is_live());
+        let others = self.listing.live() - own.count() as u32;
+        let room = cluster.max_jobs.map_or(u32::MAX, |most| most.saturating_sub(others + have));
         let allowed = wanted.min(crew.share.saturating_sub(have)).min(room).min(cluster.max_array);
         // One call for each worker that ends would be impolite.
         let is_worth_a_call = allowed >= wanted.min(crew.share / 4).min(cluster.max_array);

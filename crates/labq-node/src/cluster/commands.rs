@@ -72,6 +72,7 @@ impl Rebuff {
 #[derive(Debug, Clone)]
 pub struct Slurm {
     environment: Environment,
+    pub(super) is_in_job: bool,
 }
 
 impl Slurm {
@@ -82,7 +83,11 @@ impl Slurm {
                 DROPPED.contains(&name) || DROPPED_PREFIXES.iter().any(|p| name.starts_with(p));
             KEPT.contains(&name) || !is_dropped
         };
-        Self { environment: environment.into_iter().filter(is_kept).collect() }
+        Self { environment: environment.into_iter().filter(is_kept).collect(), is_in_job: false }
+    }
+
+    pub(super) fn in_job() -> Self {
+        Self { is_in_job: true, ..Self::new(Environment::own()) }
     }
 
     pub fn command(&self, program: &str) -> Command {

@@ -33,13 +33,7 @@ impl Desk {
         Ok(Self { posts })
     }
 
-    pub fn upstream(
-        &self,
-        post: &Post,
-        crew: usize,
-        listing: &Listing,
-        leaving: Option<&str>,
-    ) -> Upstream {
+    pub fn upstream(&self, post: &Post, crew: usize, listing: &Listing) -> Upstream {
         let jobs = &post.assignment.submission.jobs;
         let waiting = &jobs[post.cluster.crews[crew].job];
         let own = jobs.iter().filter(|other| waiting.job.after.contains(&other.job.name));
@@ -69,7 +63,7 @@ impl Desk {
         }
         let mut arrays = Vec::new();
         for ((_, crew), holder) in busy {
-            let theirs = holder.staff(crew, listing, leaving).arrays();
+            let theirs = holder.staff(crew, listing).arrays();
             is_unstaffed |= theirs.is_empty();
             arrays.extend(theirs);
         }
@@ -81,9 +75,7 @@ impl Desk {
     }
 
     pub fn delays(&self, post: &Post, listing: &Listing) -> Vec<Delay> {
-        let of_crew = |crew| {
-            post.staff(crew, listing, None).delays(&self.upstream(post, crew, listing, None))
-        };
+        let of_crew = |crew| post.staff(crew, listing).delays(&self.upstream(post, crew, listing));
         (0..post.cluster.crews.len()).flat_map(of_crew).collect()
     }
 }

@@ -61,16 +61,11 @@ impl Post {
         self.board.progress(self.all_runs()).iter().all(|progress| !progress.state.is_live())
     }
 
-    pub fn staff<'a>(
-        &'a self,
-        crew: usize,
-        listing: &'a Listing,
-        leaving: Option<&'a str>,
-    ) -> Staff<'a> {
+    pub fn staff<'a>(&'a self, crew: usize, listing: &'a Listing) -> Staff<'a> {
         let (cluster, hires) = (&self.cluster, self.roster.of(crew));
         let crew = &cluster.crews[crew];
         let (shape, progress) = (&cluster.shapes[crew.job], self.board.progress(crew.runs.clone()));
-        Staff { cluster, crew, shape, progress, hires, listing, leaving }
+        Staff { cluster, crew, shape, progress, hires, listing }
     }
 
     /// Is the comment of a crew's next hire.

@@ -60,8 +60,7 @@ impl Look {
     }
 }
 
-/// `leaving` is the worker that does it, if that is about to exit.
-pub fn run(tree: &Tree, slurm: &Slurm, leaving: Option<&str>) -> Result<Look> {
+pub fn run(tree: &Tree, slurm: &Slurm) -> Result<Look> {
     let is_open = |&number: &u32| {
         let folder = cluster::folder(tree, number);
         files::exists(&folder) && !files::exists(&folder.join(CLOSED))
@@ -77,7 +76,7 @@ pub fn run(tree: &Tree, slurm: &Slurm, leaving: Option<&str>) -> Result<Look> {
             desk.posts.values_mut().try_for_each(|post| post.roster.refresh_marks())?;
             let deadline = Instant::now() + TIME_ALLOWED;
             let mut upkeep =
-                Upkeep { desk, slurm, leaving, look, deadline, submitted: None, spare: Vec::new() };
+                Upkeep { desk, slurm, look, deadline, submitted: None, spare: Vec::new() };
             upkeep.consult_accounting();
             let outcome = open.iter().try_for_each(|&number| upkeep.see_to(number));
             if !upkeep.spare.is_empty() {
@@ -100,7 +99,6 @@ pub fn run(tree: &Tree, slurm: &Slurm, leaving: Option<&str>) -> Result<Look> {
 struct Upkeep<'a> {
     desk: Desk,
     slurm: &'a Slurm,
-    leaving: Option<&'a str>,
     look: Look,
     deadline: Instant,
     /// When `sbatch` was last called.
@@ -120,7 +118,7 @@ impl Upkeep<'_> {
                 .into_iter()
                 .filter(|(_, holder)| listing.fate(holder) == Fate::Ended(None));
             arrays.extend(forgotten.map(|(_, holder)| array_of(&holder.id).to_owned()));
-            for staff in (0..post.cluster.crews.len()).map(|crew| post.staff(crew, listing, None)) {
+            for staff in (0..post.cluster.crews.len()).map(|crew| post.staff(crew, listing)) {
                 let is_deserted = staff.has_live_runs() && staff.arrays().is_empty();
                 arrays.extend(
                     staff.hires.last().filter(|_| is_deserted).map(|hire| hire.array.clone()),
@@ -177,13 +175,13 @@ impl Upkeep<'_> {
         self.adopt(post, crew)?;
         let deadline = self.deadline;
         let has_time = move || Instant::now() < deadline;
-        let upstream = self.desk.upstream(post, crew, &self.look.listing, self.leaving);
+        let upstream = self.desk.upstream(post, crew, &self.look.listing);
         if let Upstream::Failed(by) = &upstream
             && !post.end_queued(crew, &Change::Blocked { by: by.clone() }, has_time)?
         {
             return Ok(false);
         }
-        let exit = match post.staff(crew, &self.look.listing, self.leaving).decide(&upstream) {
+        let exit = match post.staff(crew, &self.look.listing).decide(&upstream) {
             None => return Ok(true),
             Some(Measure::Hire { workers, after }) => {
                 return self.hire(post, crew, workers, &after);
@@ -277,7 +275,7 @@ impl Upkeep<'_> {
                     )
                 }
                 // Many sites refuse every job from a compute node. The login node tries again.
-                Err(Rebuff::Refused(_)) if self.leaving.is_some() => return Ok(true),
+                Err(Rebuff::Refused(_)) if self.slurm.is_in_job => return Ok(true),
                 Err(Rebuff::Refused(words)) => {
                     let help =
                         "put that right, or cancel the runs and submit them with other options";

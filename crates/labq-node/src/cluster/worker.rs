@@ -21,7 +21,6 @@ use super::post::Post;
 use super::slot::{self, Slot, Taken};
 use super::upkeep::{self, Look};
 use super::{Desk, Slurm};
-use crate::environment::Environment;
 use crate::protocol::{Allotment, Notice, Order};
 use crate::signals::Signals;
 use crate::{log, processes, relay, sys};
@@ -69,7 +68,7 @@ pub fn serve(tree: &Path, number: u32, crew: usize, hire: u32) -> Result<bool> {
     let mut worker = Worker {
         deadline: shape.piece.map(|piece| deadline(began, piece)),
         cursor: own.runs.start.saturating_add(index.saturating_mul(shape.width)),
-        slurm: Slurm::new(Environment::own()),
+        slurm: Slurm::in_job(),
         crew: own,
         slots: Vec::new(),
         passed_over: HashSet::new(),
@@ -138,7 +137,7 @@ impl Worker {
             return Ok(true);
         }
         let desk = Desk::open(self.tree(), [self.post.assignment.number])?;
-        Ok(desk.upstream(&self.post, self.hire.crew, &Listing::default(), None) == Upstream::Done)
+        Ok(desk.upstream(&self.post, self.hire.crew, &Listing::default()) == Upstream::Done)
     }
 
     /// Takes over from the workers before it. False if what its runs come after is not done.
@@ -160,7 +159,7 @@ impl Worker {
             if (may_start && !has_predecessor) || gives_up {
                 return Ok(may_start);
             }
-            let look = upkeep::run(self.tree(), &self.slurm, None)?;
+            let look = upkeep::run(self.tree(), &self.slurm)?;
             is_unsettled = look.is_unsettled || look.listing.0.is_empty();
             if is_unsettled {
                 self.signals.wait(&[], Some(HANDOVER_PAUSE));
@@ -420,6 +419,7 @@ impl Worker {
         if self.signals.is_shutting_down() {
             return Ok(());
         }
+        self.post.roster.mark_leaving(&self.me.id)?;
         self.post.board.refresh()?;
         let [has_queued, has_running] =
             [State::Queued, State::Running].map(|state| self.runs(state).next().is_some());
@@ -431,7 +431,7 @@ impl Worker {
                 || is_last_out
                 || Look::latest(self.tree()).is_old(self.post.cluster.poll))
         {
-            while upkeep::run(self.tree(), &self.slurm, Some(&self.me.id))?.is_cut_short {}
+            while upkeep::run(self.tree(), &self.slurm)?.is_cut_short {}
         }
         Ok(())
     }

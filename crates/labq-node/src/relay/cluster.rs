@@ -73,7 +73,7 @@ impl Relay {
             || (!is_seen && !look.warnings.contains_key(&number));
         if !is_closed && (is_urgent || look.is_old(post.cluster.poll)) {
             home::copy_binary(&post.cluster.binary)?;
-            look = upkeep::run(tree, &self.slurm()?, None)?;
+            look = upkeep::run(tree, &self.slurm()?)?;
             desk = open()?;
         }
 

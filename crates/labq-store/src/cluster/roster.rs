@@ -8,12 +8,14 @@ use std::io;
 use std::path::PathBuf;
 
 use fs_err as fs;
+use labq_core::slurm::listing::array_of;
 use labq_core::slurm::staffing::Hire;
 
 use super::{mark, names, settle};
 use crate::{Tree, files};
 
 pub(super) const HIRES: &str = "hires";
+const LEFT: &str = ".left";
 const ARRAY_FILE: &str = "array";
 
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +60,9 @@ impl Roster {
         for hire in &mut self.hires {
             let has = |mark| names.contains(&mark_name(hire.crew, hire.number, mark));
             (hire.has_begun, hire.is_dismissed) = (has(Mark::Begun), has(Mark::Dismissed));
+            let leavers = names.iter().filter_map(|name| name.strip_suffix(LEFT));
+            hire.leavers =
+                leavers.filter(|id| array_of(id) == hire.array).map(str::to_owned).collect();
         }
         Ok(())
     }
@@ -93,6 +98,11 @@ impl Roster {
             self.hires.sort_by_key(|hire| (hire.crew, hire.number));
         }
         Ok(is_ours)
+    }
+
+    /// Or two workers that leave together would each count on the other.
+    pub fn mark_leaving(&self, id: &str) -> io::Result<()> {
+        mark(&self.folder.join(format!("{id}{LEFT}"))).map(drop)
     }
 
     /// False if it had the mark.

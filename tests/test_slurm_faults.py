@@ -1,0 +1,185 @@
+"""A cluster that refuses, forgets, lags and loses answers."""
+
+import subprocess
+
+import pytest
+from bed import HELD, on_slurm
+from harness import PATIENCE, until
+
+pytestmark = on_slurm
+
+SUBMIT = ["run", "--on", "c", "--name", "a"]
+
+# Hides the end of an attempt from whoever loads it, as a stale NFS cache does: reads miss, and
+# writes reach the server.
+STALE_CACHE = r"""
+    #define _GNU_SOURCE
+    #include <dirent.h>
+    #include <dlfcn.h>
+    #include <errno.h>
+    #include <string.h>
+    #include <unistd.h>
+    #define REAL(name) ((int (*)()) dlsym(RTLD_NEXT, name))
+    static int hidden(const char *path) {
+        return path && (strstr(path, "0.2") || strstr(path, "0.done") || strstr(path, "/runs/"))
+            && access(FLAG, F_OK) == 0 && (errno = ENOENT);
+    }
+    int open64(const char *p, int f, int m) { return hidden(p) ? -1 : REAL("open64")(p, f, m); }
+    int statx(int d, const char *p, int f, unsigned m, void *b) {
+        return hidden(p) ? -1 : REAL("statx")(d, p, f, m, b);
+    }
+    struct dirent64 *readdir64(DIR *dir) {
+        struct dirent64 *entry, *(*real)(DIR *) = dlsym(RTLD_NEXT, "readdir64");
+        while ((entry = real(dir)) && hidden(entry->d_name)) errno = 0;
+        return entry;
+    }
+"""
+
+
+@pytest.mark.bed(SLURM=1, ACCT=0, MINJOBAGE=2)
+def test_without_accounting_the_record_decides(bed):
+    """Field case 8."""
+    alice = bed.alice
+    alice.cluster()
+    alice.labq(*SUBMIT, "-r", "2", "--cpus", "16", "--detach", "--", HELD)
+    # Slurm remembers the last element of an array for as long as any other.
+    (killed, node, _, _), (spared, *_) = sorted(bed.started(2))
+    bed.as_root(node, "sh", "-c", "pkill -STOP -u alice; pkill -KILL -u alice")
+    until(lambda: len(bed.slurm("squeue", "-h", "-t", "all")) == 1)
+    bed.open_gate()
+    until(lambda: not bed.slurm("squeue", "-h", "-t", "all"))
+    runs = alice.runs()
+    assert (runs[spared]["state"], runs[killed]["state"]) == ("done", "lost")
+    assert "gone with no record" in runs[killed]["cause"] and len(bed.started()) == 2
+
+
+def test_lagging_accounting_and_a_late_record_rerun_nothing(bed):
+    """Field cases 9 and 30: squeue has forgotten the job, and sacct says that it runs."""
+    alice, flag = bed.alice, bed.marks / "stale"
+    alice.cluster()
+    forget = f'[ -e {flag} ] || real "$@"'
+    bed.wrap_slurm(
+        squeue=forget, sacct='echo "$7_0|RUNNING"', sbatch='echo "$1" >> ~/calls; real "$@"'
+    )
+    library = bed.shared / "stale.so"
+    compiler = ["cc", "-shared", "-fPIC", f'-DFLAG="{flag}"', "-xc", "-", "-o", library]
+    subprocess.run(compiler, input=STALE_CACHE, text=True, check=True, umask=0o022)
+    alice.labq(*SUBMIT, "--retries", "1", "--detach", "--", HELD)
+    bed.started(1)
+    bed.open_gate()
+    until(lambda: not bed.queue())
+
+    flag.touch()
+    with (bed.home("login") / ".bashrc").open("a") as start_up:
+        start_up.write(f"export LD_PRELOAD={library}\n")
+    (closed,) = bed.home("login").glob(".local/state/labq/**/slurm/closed")
+    closed.unlink()
+    look = closed.parents[3] / "slurm-look.json"
+    look.unlink()
+    assert alice.states() == ["running"] and look.exists()
+    flag.unlink()
+    alice.labq("wait")
+    assert alice.runs()["a.1.0"]["attempts"] == 1 and bed.ended() == ["a.1.0"]
+    assert (bed.home("login") / "calls").read_text().count("--parsable") == 1
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_submission_whose_answer_is_lost_runs_once(bed, is_listed):
+    """Field case 11. A job that squeue does not show yet is submitted again."""
+    alice = bed.alice
+    alice.cluster()
+    bed.wrap_slurm(
+        sbatch=f"""
+            [ $1 = --parsable ] && mkdir ~/dropped 2>/dev/null || {{ real "$@"; exit; }}
+            real {"" if is_listed else "--hold"} "$@" > ~/first
+            echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1""",
+        squeue='real "$@"' + ("" if is_listed else ' | grep -v "^$(cat ~/first || echo x)_"; true'),
+    )
+    client = alice.start(*SUBMIT, "-r", "2", "--", HELD)
+    bed.started(2)
+    first = (bed.home("login") / "first").read_text().strip()
+    if not is_listed:
+        bed.slurm("scontrol", "release", first)
+    until(lambda: len(bed.queue()) == 2)
+    assert [job.startswith(f"{first}_") for job in bed.queue()] == [is_listed] * 2
+    bed.open_gate()
+    assert client.wait(PATIENCE) == 0 and sorted(bed.ended()) == ["a.1.0", "a.1.1"]
+
+
+def test_a_refusal_is_shown_in_the_sites_words_and_any_option_can_be_replaced(bed):
+    """Field case 13."""
+    alice = bed.alice
+    alice.cluster("sbatch = ['--time=2-0']")
+    words = "sbatch: error: This job exceeds the maximum walltime of 1 days on testbed."
+    assert words in alice.refusal(*SUBMIT, "--", "true")
+    alice.cluster("partition = 'nope'")
+    assert "invalid partition specified: nope" in alice.refusal(*SUBMIT, "--", "true")
+    assert not alice.runs() and not bed.queue()
+
+    alice.cluster("sbatch = { mem-per-cpu = '10M', nodes = false, job-name = 'my #1 \"job\"' }")
+    job = ["--memory", "1G", "--", "echo $SLURM_JOB_NAME $SLURM_MEM_PER_CPU > seen"]
+    script = alice.labq(*SUBMIT, "--dry-run", *job).stdout
+    assert "--mem=" not in script and "--nodes" not in script
+    alice.labq(*SUBMIT, *job)
+    assert alice.saved("a.1.0", "seen") == 'my #1 "job" 10\n'
+
+
+def test_a_job_that_leaves_no_log_is_explained(bed):
+    """Field case 14. Each node has a /tmp of its own."""
+    alice = bed.alice
+    alice.cluster("work = '/tmp'")
+    message = alice.labq(*SUBMIT, "--", "true", code=1).stderr
+    assert "left no log" in message and "the target's `work`" in message
+    assert alice.states() == ["failed"]
+
+
+def test_a_node_on_which_activation_fails_says_so(bed):
+    alice = bed.alice
+    alice.cluster("activate = '[ $(hostname) = login ] || { echo no such module; false; }'")
+    assert "no such module" in alice.labq(*SUBMIT, "-r", "3", "--", "true", code=1).stderr
+    assert alice.states() == ["failed"] * 3
+
+
+def test_what_is_cancelled_with_scancel_stays_cancelled(bed):
+    alice = bed.alice
+    alice.cluster("max_time = '1h'")
+    alice.labq(*SUBMIT, "--resume", "--time", "3h", "--detach", "--", HELD)
+    bed.started(1)
+    bed.slurm("scancel", "--me")
+    alice.labq("wait", code=1)
+    assert alice.states() == ["cancelled"] and len(bed.started()) == 1
+    until(lambda: not bed.queue())
+
+
+def test_one_second_factor_covers_all_commands(bed):
+    alice, answers = bed.alice, bed.folder / "log/mfa-answers.log"
+    alice.cluster(login="mfa")
+    assert "labq login" in alice.labq(*SUBMIT, "--", "true", code=1).stderr
+    alice.variables = {"SSH_ASKPASS": bed.folder / "ssh/askpass", "SSH_ASKPASS_REQUIRE": "force"}
+    alice.labq("login", "c")
+    alice.labq(*SUBMIT, "--detach", "--", f"echo hello; {HELD}")
+    bed.started(1)
+    assert alice.states() == ["running"] and alice.labq("logs").stdout == "hello\n"
+    bed.open_gate()
+    until(lambda: not bed.queue())
+    alice.labq("fetch")
+    assert alice.saved("a.1.0", "host") in ("n1\n", "n2\n")
+    assert answers.read_text() == "alice accepted\n"
+
+
+@pytest.mark.bed()
+@pytest.mark.parametrize(
+    ("words", "page"),
+    [
+        ("Access is not allowed because you are not enrolled in Duo.", "multi_factor_auth"),
+        ("You do not have access to this cluster.", "me/access_systems"),
+    ],
+)
+def test_a_newcomer_is_sent_to_the_right_page(bed, words, page):
+    alice = bed.alice
+    alice.cluster("site = 'fir'", login="mfa")
+    refusal = f"auth optional pam_echo.so {words}\nauth required pam_deny.so\n"
+    (bed.folder / "hosts/mfa/etc/pam.d/sshd").write_text(refusal)
+    bed.restart("mfa")
+    help_line = alice.labq("login", "c", code=1).stderr.splitlines()[-1]
+    assert page in help_line and help_line.count("https://") == 1
