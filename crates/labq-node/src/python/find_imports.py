@@ -13,7 +13,11 @@ sys.path = [entry for entry in sys.path if entry]
 import json  # noqa: E402
 import os  # noqa: E402
 from importlib.machinery import PathFinder  # noqa: E402
-from typing import Any, Iterator  # noqa: E402
+
+# Every submission waits for this script, and `typing` is slow to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
 
 PROJECT = os.path.realpath(os.getcwd())
 

@@ -30,6 +30,7 @@ pub struct Link {
 #[derive(Debug)]
 enum State {
     Closed,
+    Opening(JoinHandle<Result<Session, Trouble>>),
     Open(Session),
     /// With the time at which to try again.
     Down {
@@ -65,6 +66,15 @@ impl Link {
         }
     }
 
+    /// Opens the channel in the background, for a question that is soon to come.
+    pub fn anticipate(&mut self) {
+        if matches!(self.state, State::Closed)
+            && let Ok(opening) = std::thread::Builder::new().spawn(self.opener())
+        {
+            self.state = State::Opening(opening);
+        }
+    }
+
     /// Tries a host that is down again, in the background, so that it holds up no other.
     pub fn revive(&mut self) {
         let open = self.opener();
@@ -92,13 +102,17 @@ impl Link {
 
     fn session(&mut self) -> Result<&mut Session> {
         self.give_way();
-        if matches!(self.state, State::Closed) {
-            self.state = State::after(self.opener()());
-        }
+        self.state = match std::mem::replace(&mut self.state, State::Closed) {
+            State::Closed => State::after(self.opener()()),
+            State::Opening(opening) => {
+                State::after(opening.join().unwrap_or_else(|_| self.opener()()))
+            }
+            other => other,
+        };
         match &mut self.state {
             State::Open(session) => Ok(session),
             State::Down { trouble, .. } => Err(Error::Unavailable(trouble.refusal.clone())),
-            State::Closed => Err(nonsense("no channel")),
+            State::Closed | State::Opening(_) => Err(nonsense("no channel")),
         }
     }
 

@@ -19,6 +19,7 @@ mod watch;
 use std::cell::{Cell, RefCell, RefMut};
 use std::time::{Duration, Instant};
 
+use labq_core::description::Host;
 use labq_core::remote::{Remote, Sharing};
 use labq_core::run::{Change, Ending, Exit, State, Ticket};
 use labq_core::submission::{Entry, Owner, Submission};
@@ -77,6 +78,11 @@ impl Ssh {
     /// Accepts the key of a host that has none on record. A changed key is never accepted.
     pub fn trust_new_keys(&self) {
         self.tour.borrow_mut().links.trusts_new_keys = true;
+    }
+
+    /// Begins to connect, so that this overlaps with taking the snapshot.
+    pub fn anticipate(&self, hosts: &[Host]) {
+        hosts.iter().for_each(|host| self.tour.borrow_mut().links.to(host).anticipate());
     }
 
     /// Finds the hosts that can take the jobs, and sends them the code.

@@ -148,6 +148,7 @@ impl Request<'_> {
             } else {
                 Vec::new()
             })?;
+            self.target.iter().for_each(|target| targets.ssh.anticipate(&target.hosts));
             let code: &Code = match &captured {
                 Some(code) => code,
                 None => captured.insert(self.source.capture(tree, &proposal.starting())?),
