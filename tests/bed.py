@@ -97,7 +97,7 @@ class Bed:
         """Puts a script in front of some of alice's Slurm commands. `real` calls the command."""
         home = self.home("login")
         for name, script in scripts.items():
-            text = f'#!/bin/sh\nreal() {{ /usr/bin/{name} "$@"; }}\n{script}\n'
+            text = f'#!/bin/sh\nreal() {{ PATH=/usr/local/bin:/usr/bin {name} "$@"; }}\n{script}\n'
             self.put(home / "bin" / name, text, mode=0o755)
         self.put(home / ".bashrc", "export PATH=$HOME/bin:$PATH\n")
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from harness import kill, until
 
 JOB = """
     [jobs.a]
@@ -35,10 +36,34 @@ def test_the_user_chooses_the_code_of_a_run_that_resumes(lab, choice, trail, sta
     assert not list((lab.root / ".labq/carried").iterdir())
 
 
-def test_a_warning_is_not_sent_to_a_program_that_it_would_kill(lab):
-    lab.describe("[jobs.a]\ncommand = 'sleep 2'\nresume = true\nsignal = 'SIGUSR1'\ntime = '3.9s'")
-    lab.labq("run")
-    assert "no process handles SIGUSR1" in lab.labq("logs").stdout
+@pytest.mark.parametrize(("trap", "is_sent"), [("EXIT", False), ("USR1", True)])
+def test_a_warning_is_not_sent_to_a_shell_that_it_would_kill(lab, trap, is_sent):
+    lab.describe(f"""
+        [jobs.a]
+        command = "trap 'echo trapped' {trap}; while :; do sleep 0.1; done"
+        resume = true
+        signal = "SIGUSR1"
+        time = "2s"
+    """)
+    lab.labq("run", code=1)
+    note = "sent SIGUSR1" if is_sent else "no process handles SIGUSR1"
+    assert note in lab.labq("logs").stdout
+
+
+def test_a_crash_while_its_files_are_moved_leaves_a_run_done(lab):
+    """Moving many files takes long enough for the supervisor to be killed in the middle."""
+    job = "echo $PPID > $MARKS/started; cd {out}; seq 20000 | xargs touch"
+    lab.labq("run", "--name", "a", "--resume", "--detach", "--", job)
+    until(
+        lambda: (
+            next(lab.root.glob(".labq/attempts/*/saves/*"), None)
+            or lab.root.joinpath("runs").exists()
+        )
+    )
+    kill(int(lab.marked("started")[0]))
+    lab.labq("wait")
+    run = lab.runs()["a.1.0"]
+    assert run["attempts"] == 1 and len(list(Path(run["dir"], "saves").iterdir())) == 20000
 
 
 @pytest.mark.parametrize(

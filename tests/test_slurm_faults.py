@@ -140,14 +140,19 @@ def test_a_node_on_which_activation_fails_says_so(bed):
     assert alice.states() == ["failed"] * 3
 
 
-def test_what_is_cancelled_with_scancel_stays_cancelled(bed):
+@pytest.mark.parametrize("options", [["--resume", "--time", "3h"], ["--time", "1m"]])
+def test_what_is_cancelled_with_scancel_stays_cancelled(bed, options):
+    """In the second case labq has itself cancelled a spare worker before."""
     alice = bed.alice
     alice.cluster("max_time = '1h'")
-    alice.labq(*SUBMIT, "--resume", "--time", "3h", "--detach", "--", HELD)
-    bed.started(1)
+    job = f"[ {{rep}} = 0 ] || {{ {HELD}; }}"
+    alice.labq(*SUBMIT, *options, "-r", "3", "--cpus", "16", "--detach", "--", job)
+    bed.started(2)
+    kept = {"None", "JobArrayTaskLimit"}
+    until(lambda: alice.states()[0] == "done" and set(bed.queue("%r")) <= kept)
     bed.slurm("scancel", "--me")
     alice.labq("wait", code=1)
-    assert alice.states() == ["cancelled"] and len(bed.started()) == 1
+    assert alice.states() == ["done", "cancelled", "cancelled"] and len(bed.started()) == 2
     until(lambda: not bed.queue())
 
 

@@ -1,6 +1,7 @@
 """Runs that outlast a Slurm job: time limits, preemption, requeues and lost nodes."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -190,3 +191,40 @@ def test_a_requeued_element_has_one_live_copy_and_leaves_the_others_alone(bed):
     assert sorted(bed.ended()) == list(alice.runs())
     assert [run["attempts"] for run in alice.runs().values()] == [2, 1, 1, 2, 1]
     assert [log.splitlines()[0] for log in logs(alice, "a.1.3")] == ["try 1", "try 2"]
+
+
+def test_slots_and_retries_need_nobody_either(bed):
+    """One run ends at once, one fails at first, and one takes three pieces."""
+    alice = bed.alice
+    alice.cluster("max_time = '3s'")
+    alice.describe("""
+        [jobs.long]
+        command = "echo $LABQ_ATTEMPT > at; [ $LABQ_ATTEMPT = {pieces} ] || sleep 60"
+        grid.pieces = [1, 3, 2]
+        time = "10s"
+        resume = true
+        [jobs.flaky]
+        command = "[ $LABQ_ATTEMPT = 2 ]"
+        time = "3s"
+        retries = 1
+    """)
+    alice.labq("run", "--on", "c", "-j", "2", "--detach")
+    until(lambda: not bed.queue())
+    assert [(run["state"], run["attempts"]) for run in alice.runs().values()] == [
+        ("done", attempts) for attempts in (2, 1, 3, 2)
+    ]
+
+
+def test_a_node_that_slurm_has_written_off_stops_its_run(bed):
+    alice = bed.alice
+    alice.cluster()
+    job = f"flock $MARKS/lock-$LABQ_ATTEMPT sh -c '{HELD}'"
+    alice.labq("run", "--on", "c", "--name", "a", "--resume", "--time", "2h", "-d", "--", job)
+    ((_, node, _, _),) = bed.started(1)
+    bed.as_root(node, "pkill", "-STOP", "--exact", "slurmd")
+    bed.as_root("ctl", "scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=silent")
+    bed.started(2)
+    until(lambda: subprocess.run(["flock", "-n", bed.marks / "lock-1", "true"]).returncode == 0)
+    bed.open_gate()
+    alice.labq("wait")
+    assert bed.ended() == ["a.1.0"]

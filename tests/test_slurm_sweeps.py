@@ -119,14 +119,18 @@ def test_a_cap_that_nobody_names_is_found_and_the_rest_follows(bed):
     assert sorted(bed.ended()) == list(alice.runs())
 
 
-def test_a_worker_submits_its_successor_where_nodes_may(bed):
+@pytest.mark.parametrize("nodes_may_submit", [False, True])
+def test_what_exceeds_the_cap_is_submitted_by_workers_or_else_by_a_command(bed, nodes_may_submit):
     alice = bed.alice
     alice.cluster("max_time = '2m'", "max_jobs = 2")
-    (bed.folder / "slurm/nodes-may-submit").touch()
+    if nodes_may_submit:
+        (bed.folder / "slurm/nodes-may-submit").touch()
     alice.labq("run", "--on", "c", "--name", "a", "-r", "5", "--time", "2m", "-d", "--", HELD)
-    bed.control("stop", "laptop")
     bed.open_gate()
-    until(lambda: len(bed.ended()) == 5 and not bed.queue())
+    until(lambda: not bed.queue())
+    assert len(bed.ended()) == (5 if nodes_may_submit else 2)
+    alice.labq("wait")
+    assert sorted(bed.ended()) == list(alice.runs())
 
 
 def test_status_gives_slurms_reason_and_estimate(bed):
@@ -146,7 +150,7 @@ def test_the_limit_that_only_sbatch_knows_is_found(bed):
     submit = ["run", "--on", "c", "--name", "a", "--time", "3d"]
     assert "c allows 1d" in alice.refusal(*submit, "--", "true")
     (planned,) = alice.json(*submit, "--resume", "--dry-run", "--", "true")["slurm"]
-    assert planned["pieces"] == 5 and "--time=1-00:00:00\n" in planned["script"]
+    assert planned["pieces"] == 4 and "--time=1-00:00:00\n" in planned["script"]
 
 
 def test_on_the_login_node_itself_with_a_sites_profile(bed):

@@ -62,8 +62,12 @@ pub fn warn(supervisor: &ProcessId, signal: Signal) -> usize {
     let mut willing = started_by(supervisor);
     let parents: HashMap<i32, i32> = willing.iter().map(|p| (p.pid, p.parent)).collect();
     willing.retain(|process| sys::catches(process.pid, signal));
-    // A shell with an EXIT trap, and torchrun, catch a signal only to end everything.
-    if !willing.iter().all(is_launcher) {
+    if willing.iter().all(is_launcher) {
+        // A shell with an EXIT trap catches every fatal signal, only to die of it, and any shell
+        // does so with SIGINT.
+        willing
+            .retain(|p| is_shell(p) && signal != Signal::INT && !sys::catches(p.pid, Signal::XCPU));
+    } else {
         willing.retain(|process| !is_launcher(process));
     }
     let is_outermost = |process: &&Process| {
@@ -74,13 +78,22 @@ pub fn warn(supervisor: &ProcessId, signal: Signal) -> usize {
     outermost.map(|process| sys::signal(process.pid, process.start, signal)).count()
 }
 
+/// The last parts of its first three words.
+fn names(process: &Process) -> Vec<String> {
+    let words = sys::command_line(process.pid).into_iter().take(3);
+    words.map(|word| word.rsplit('/').next().unwrap_or_default().to_owned()).collect()
+}
+
+fn is_shell(process: &Process) -> bool {
+    names(process)
+        .first()
+        .is_some_and(|name| ["sh", "bash", "dash", "zsh"].contains(&name.as_str()))
+}
+
+/// These catch a signal to end what they have started, not to save.
 fn is_launcher(process: &Process) -> bool {
-    let words = sys::command_line(process.pid);
-    let mut names = words.iter().take(3).map(|word| word.rsplit('/').next().unwrap_or(word));
-    names.next().is_some_and(|program| ["sh", "bash", "dash", "zsh", "srun"].contains(&program))
-        || names.any(|name| {
-            ["torchrun", "torch.distributed.run", "torch.distributed.launch"].contains(&name)
-        })
+    let launchers = ["srun", "torchrun", "torch.distributed.run", "torch.distributed.launch"];
+    is_shell(process) || names(process).iter().any(|name| launchers.contains(&name.as_str()))
 }
 
 /// Asks processes to end, and after a grace period makes them.

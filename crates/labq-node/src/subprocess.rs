@@ -1,8 +1,8 @@
 //! Asking a program that may hang.
 
 use std::io::{self, Read, Write};
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 /// A daemon that the program started may hold its output open for ever.
@@ -41,25 +41,52 @@ pub fn overhear(mut command: Command) -> io::Result<(ExitStatus, String)> {
 /// Gives its exit status, and its standard output and error as one text.
 pub fn ask(mut command: Command, patience: Duration) -> io::Result<(ExitStatus, String)> {
     let (reader, writer) = io::pipe()?;
-    let mut child =
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    let child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
     drop(command);
     let pieces = listen(reader, false)?;
+    Ok((wait(child, patience)?, gather(&pieces)))
+}
 
+/// Gives its exit status, all of its standard output or else an error, and its standard error.
+pub fn ask_apart(
+    mut command: Command,
+    patience: Duration,
+) -> io::Result<(ExitStatus, String, String)> {
+    let ((output, to_output), (errors, to_errors)) = (io::pipe()?, io::pipe()?);
+    let child = command.stdin(Stdio::null()).stdout(to_output).stderr(to_errors).spawn()?;
+    drop(command);
+    let (output, errors) = (listen(output, false)?, listen(errors, false)?);
+    let (status, mut whole) = (wait(child, patience)?, Vec::new());
+    loop {
+        match output.recv_timeout(patience) {
+            Ok(piece) => whole.extend(piece),
+            Err(RecvTimeoutError::Timeout) => return Err(silence(patience)),
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    Ok((status, String::from_utf8_lossy(&whole).into_owned(), gather(&errors)))
+}
+
+fn silence(patience: Duration) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::TimedOut,
+        format!("no answer within {} seconds", patience.as_secs()),
+    )
+}
+
+fn wait(mut child: Child, patience: Duration) -> io::Result<ExitStatus> {
     let (deadline, mut pause) = (Instant::now() + patience, Duration::from_micros(200));
-    let status = loop {
+    loop {
         if let Some(status) = child.try_wait()? {
-            break status;
+            return Ok(status);
         }
         if Instant::now() > deadline {
             // Waited for elsewhere, since one that is stuck in a driver outlasts any signal.
             let _ = child.kill();
             let _ = std::thread::Builder::new().spawn(move || child.wait());
-            let message = format!("no answer within {} seconds", patience.as_secs());
-            return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+            return Err(silence(patience));
         }
         std::thread::sleep(pause);
         pause = (pause * 5 / 4).min(Duration::from_millis(50));
-    };
-    Ok((status, gather(&pieces)))
+    }
 }

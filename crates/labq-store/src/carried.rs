@@ -2,11 +2,13 @@
 //!
 //! Both keep their paths, since programs write those into their checkpoints.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fs_err as fs;
+use jiff::Timestamp;
 use labq_core::short_hash;
 use labq_core::submission::{Code, PlannedRun};
 use serde::{Deserialize, Serialize};
@@ -93,8 +95,14 @@ impl Carried {
 
     /// Oldest first.
     fn outs(&self) -> Vec<PathBuf> {
-        let out = |number: u32| self.folder.join(format!("out-{number}"));
-        (1..).map(out).take_while(|out| files::exists(out)).collect()
+        let numbered = |entry: fs::DirEntry| {
+            Some((
+                entry.file_name().to_str()?.strip_prefix("out-")?.parse::<u32>().ok()?,
+                entry.path(),
+            ))
+        };
+        let entries = files::entries(&self.folder).unwrap_or_default();
+        entries.into_iter().filter_map(numbered).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
     /// The latest that holds anything. An attempt that was stopped at once leaves only empty files.
@@ -116,22 +124,30 @@ impl Carried {
         files::replace(&self.folder.join("baseline.json"), &serde_json::to_vec(&baseline)?)
     }
 
-    /// Since the latest attempt began.
-    pub fn has_saved(&self) -> bool {
-        let baseline = files::read_json::<Baseline>(&self.folder.join("baseline.json"));
-        baseline.is_ok_and(|baseline| signature(&baseline.paths) != baseline.signature)
+    fn baseline(&self) -> Option<Baseline> {
+        files::read_json(&self.folder.join("baseline.json")).ok()
     }
 
-    /// Moves it all into the folder of the attempt that finished.
+    /// Since the latest attempt began.
+    pub fn has_saved(&self) -> bool {
+        self.baseline().is_some_and(|baseline| signature(&baseline.paths) != baseline.signature)
+    }
+
+    pub fn last_saved(&self) -> Option<Timestamp> {
+        let times = written(&self.baseline()?.paths).into_values().map(|(_, at)| at);
+        times.max()?.try_into().ok()
+    }
+
+    /// Moves it all into the folder of the attempt that finished. It can be repeated after a crash.
     pub fn deliver(&self, attempt: &RunFolder) -> Result<()> {
         let mut outs = self.outs();
-        if let Some(last) = outs.pop() {
-            files::move_beside(&last, &attempt.saves())?;
+        let last = outs.pop();
+        for out in &outs {
+            let kept =
+                attempt.path().join("earlier-outputs").join(out.file_name().unwrap_or_default());
+            if files::size(out) > 0 { files::move_beside(out, &kept)? } else { files::remove(out)? }
         }
-        for out in outs.iter().filter(|out| files::size(out) > 0) {
-            let name = out.file_name().unwrap_or_default();
-            files::move_beside(out, &attempt.path().join("earlier-outputs").join(name))?;
-        }
+        last.map(|last| files::move_beside(&last, &attempt.saves())).transpose()?;
         if let Some(copy) = self.code()?.map(|code| self.copy(&code)).transpose()?.flatten() {
             copy.salvage(&attempt.saves())?;
         }
@@ -139,9 +155,9 @@ impl Carried {
     }
 }
 
-/// Changes whenever a file under these paths is written. Empty files and bytecode do not count.
-fn signature(paths: &[PathBuf]) -> String {
-    let mut lines = Vec::new();
+/// The size and time of each file under these paths. Empty files and bytecode do not count.
+fn written(paths: &[PathBuf]) -> BTreeMap<PathBuf, (u64, SystemTime)> {
+    let mut found = BTreeMap::new();
     let mut pending: Vec<_> = paths.iter().map(|path| (path.clone(), path.metadata())).collect();
     while let Some((path, metadata)) = pending.pop() {
         match metadata {
@@ -150,16 +166,14 @@ fn signature(paths: &[PathBuf]) -> String {
                 pending.extend(entries.iter().map(|entry| (entry.path(), entry.metadata())));
             }
             Ok(file) if file.is_file() && file.len() > 0 => {
-                lines.push(format!(
-                    "{path:?} {} {} {}",
-                    file.len(),
-                    file.mtime(),
-                    file.mtime_nsec()
-                ));
+                found.insert(path, (file.len(), file.modified().unwrap_or(SystemTime::UNIX_EPOCH)));
             }
             _ => {}
         }
     }
-    lines.sort_unstable();
-    short_hash(lines.concat())
+    found
+}
+
+fn signature(paths: &[PathBuf]) -> String {
+    short_hash(format!("{:?}", written(paths)))
 }

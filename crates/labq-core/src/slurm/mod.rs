@@ -52,17 +52,23 @@ pub struct Shape {
     pub held_gpus: u32,
     /// How long its runs may go, which is a little under its time limit.
     pub piece: Option<Span>,
-    /// How many workers in a row one run may need.
+    /// How many workers in a row one run needs, and how many more follow in case it takes them.
     pub pieces: u32,
+    pub spares: u32,
 }
 
 impl Shape {
+    /// Above one, each group of runs has its own workers, which follow each other.
+    pub fn depth(&self) -> u32 {
+        self.pieces.saturating_add(self.spares).max(1)
+    }
+
     pub fn workers_for(&self, runs: u32) -> u32 {
-        runs.div_ceil(self.width).div_ceil(self.rounds).saturating_mul(self.pieces)
+        runs.div_ceil(self.width).div_ceil(self.rounds).saturating_mul(self.depth())
     }
 
     pub fn runs_for(&self, workers: u32) -> u32 {
-        workers.div_ceil(self.pieces).saturating_mul(self.rounds).saturating_mul(self.width)
+        workers.div_ceil(self.depth()).saturating_mul(self.rounds).saturating_mul(self.width)
     }
 }
 
@@ -80,6 +86,8 @@ pub struct Crew {
     pub share: u32,
     /// How many may run at once. With one, its workers follow each other.
     pub at_once: Option<u32>,
+    /// The crew whose workers must end first, so that no more runs go at once than were asked for.
+    pub follows: Option<usize>,
 }
 
 /// One start of one worker.

@@ -23,9 +23,10 @@ const STOP_SECONDS: f64 = 60.0;
 const USUAL_CPUS_PER_GPU: u32 = 4;
 const USUAL_MAX_ARRAY: u32 = 1001;
 const USUAL_POLL: Span = Span(30.0);
-/// Beyond these, groups of runs share an array, since each `sbatch` takes a second.
+/// Beyond these, groups of runs share an array where they can, since each `sbatch` takes a second.
 const MOST_NAMED: u32 = 20;
 const MOST_CHAINS: u32 = 200;
+const MOST_SPARES: u32 = 10;
 
 /// The runs of one job in a submission.
 #[derive(Debug, Clone)]
@@ -70,7 +71,12 @@ impl<'a> Planner<'a> {
         for (position, demand) in demands.iter().enumerate() {
             let seats = (room / demands.len() as u32).clamp(1, max_array);
             let shape = self.shape(demand.job, demand.runs.len() as u32, seats)?;
-            crews.extend(self.crews(position, demand, &shape, seats, ids));
+            let own = self.crews(position, demand, &shape, seats, ids);
+            let offset = crews.len();
+            crews.extend(
+                own.into_iter()
+                    .map(|crew| Crew { follows: crew.follows.map(|ahead| ahead + offset), ..crew }),
+            );
             shapes.push(shape);
         }
         share_out(&mut crews, max_jobs.unwrap_or(u32::MAX));
@@ -109,34 +115,31 @@ impl<'a> Planner<'a> {
         let theirs = self.rules.options.clone().then(&job.sbatch);
         let named = theirs.value("time").and_then(read_time);
         let limit = named.or(self.limit(job, &shape.options.clone().then(&theirs)));
-        let most = limit.map_or(f64::MAX, |limit| limit.0);
-        let need = job.resources.time.unwrap_or(Span(USUAL_TIME.0.min(most)));
+        let (most, groups) = (limit.map_or(f64::MAX, |limit| limit.0), runs.div_ceil(shape.width));
+        let need = self.need(job, limit)?;
 
-        let groups = runs.div_ceil(shape.width);
-        let mut wall = (need.0 + SPARE_SECONDS).min(most);
-        if let Some(limit) = limit.filter(|limit| need.0 > limit.0 && job.resume.is_none()) {
-            return Err(Refusal::new(
-                format!("{} needs {need}, and {} allows {limit} for a job", job.name, self.target),
-                "if the program goes on from its own checkpoint, add resume = true, and labq cuts \
-                 the run into pieces; otherwise lower `time`",
-            ));
-        } else if job.resources.time.is_none() {
-            wall = need.0;
-            self.warnings.push(format!("{} names no `time`, so it asks for {need}", job.name));
-        } else if need.0 < wall {
+        let mut wall = need.0;
+        if job.resources.time.is_some() {
             let at_once = self.slots.map_or(seats, |slots| slots.div_ceil(shape.width).min(seats));
             let wanted = groups.div_ceil(at_once).max(groups.min((SHORT / need.0) as u32));
             // Each run takes a moment more than its own time.
-            let each = need.0 + 1.0;
-            shape.rounds = wanted.min(((most - SPARE_SECONDS) / each) as u32).max(1);
-            wall = (f64::from(shape.rounds) * each + SPARE_SECONDS).min(most);
+            let (each, retries) = (need.0 + 1.0, if need.0 < SHORT { job.retries } else { 0 });
+            let fitting = (((most - SPARE_SECONDS) / each) as u32).max(1);
+            let is_cut = job.resume.is_some() && need.0 + SPARE_SECONDS > most;
+            shape.rounds = if is_cut { 1 } else { wanted.clamp(1, fitting) };
+            wall = f64::from(shape.rounds.saturating_add(retries)) * each + SPARE_SECONDS;
         }
         // Slurm rounds up, and a limit that the user set need not be whole minutes.
         wall = named.map_or((wall / 60.0).ceil() * 60.0, |named| named.0).min(most);
         let piece = wall - STOP_SECONDS.min(wall / 10.0);
         if job.resume.is_some() && need.0 > piece {
-            // One more, for what is lost between a checkpoint and a stop.
-            shape.pieces = ((need.0 / piece).ceil() as u32).saturating_add(1);
+            shape.pieces = (need.0 / piece).ceil() as u32;
+        }
+        // For what is lost between a checkpoint and a stop, and for retries: a worker has no time
+        // for one of a long run, and may be unable to submit another.
+        let is_long = shape.rounds == 1 && (need.0 >= SHORT || wall >= most);
+        if shape.pieces > 1 || (is_long && groups <= MOST_CHAINS) {
+            shape.spares = job.retries.min(MOST_SPARES) + u32::from(job.resume.is_some());
         }
         shape.piece = Some(Span(piece)).filter(|_| named.is_some() || !theirs.mentions("time"));
         check_lead(job, Span(piece.min(need.0)))?;
@@ -151,6 +154,31 @@ impl<'a> Planner<'a> {
         shape.options.set("time", write_time(Span(wall)));
         shape.options = shape.options.then(&theirs);
         Ok(shape)
+    }
+
+    /// The time of one run.
+    fn need(&mut self, job: &Job, limit: Option<Span>) -> Result<Span, Refusal> {
+        match (job.resources.time, limit) {
+            (Some(need), Some(limit)) if need.0 > limit.0 && job.resume.is_none() => {
+                Err(Refusal::new(
+                    format!(
+                        "{} needs {need}, and {} allows {limit} for a job",
+                        job.name, self.target
+                    ),
+                    "if the program goes on from its own checkpoint, add resume = true, and labq cuts \
+                 the run into pieces; otherwise lower `time`",
+                ))
+            }
+            (Some(need), _) => Ok(need),
+            (None, _) => {
+                let usual = Span(limit.map_or(USUAL_TIME.0, |limit| limit.0.min(USUAL_TIME.0)));
+                self.warnings.push(format!(
+                    "{} names no `time`, so each of its Slurm jobs asks for {usual}",
+                    job.name
+                ));
+                Ok(usual)
+            }
+        }
     }
 
     /// All but the time.
@@ -218,7 +246,17 @@ impl<'a> Planner<'a> {
                 Some(option) => options.set(option, cards),
             }
         }
-        Ok(Shape { options, width, rounds: 1, cpus, gpus, held_gpus, piece: None, pieces: 1 })
+        Ok(Shape {
+            options,
+            width,
+            rounds: 1,
+            cpus,
+            gpus,
+            held_gpus,
+            piece: None,
+            pieces: 1,
+            spares: 0,
+        })
     }
 
     fn partitions<'p>(&'p self, named: Option<&'p str>) -> impl Iterator<Item = &'p Partition> {
@@ -305,6 +343,7 @@ impl<'a> Planner<'a> {
         Ok(kind)
     }
 
+    /// Each `follows` counts from the first of these.
     fn crews(
         &self,
         job: usize,
@@ -316,20 +355,29 @@ impl<'a> Planner<'a> {
         let Demand { job: Job { name, resources, .. }, runs } = demand;
         let groups = (runs.len() as u32).div_ceil(shape.width);
         let is_long = shape.rounds == 1 && resources.time.is_some_and(|time| time.0 >= SHORT);
-        let most_own = if shape.pieces > 1 { MOST_CHAINS } else { MOST_NAMED * u32::from(is_long) };
-        if groups <= most_own && self.slots.is_none() {
-            let own = |first: u32| {
+        let at_once = self.slots.map(|slots| (slots / shape.width).max(1));
+        // In one array, the pieces of all would be used up as soon as one run had ended.
+        if shape.depth() > 1 || (is_long && groups <= MOST_NAMED && at_once.is_none()) {
+            let own = |(position, first): (usize, u32)| {
                 let runs = first..first.saturating_add(shape.width).min(runs.end);
                 let mut name = ids.get(first as usize).map_or(name.clone(), ToString::to_string);
                 name.extend((runs.len() > 1).then(|| format!("+{}", runs.len() - 1)));
-                Crew { name, job, runs, workers: shape.pieces, share: 0, at_once: Some(1) }
+                let follows = at_once.and_then(|most| position.checked_sub(most as usize));
+                Crew {
+                    name,
+                    job,
+                    runs,
+                    workers: shape.depth(),
+                    share: 0,
+                    at_once: Some(1),
+                    follows,
+                }
             };
-            return runs.clone().step_by(shape.width as usize).map(own).collect();
+            return runs.clone().step_by(shape.width as usize).enumerate().map(own).collect();
         }
-        let by_slots = self.slots.map(|slots| (slots / shape.width).max(1));
-        let at_once = least([by_slots, Some(groups).filter(|_| shape.pieces > 1)]);
+        let (name, runs) = (name.clone(), runs.clone());
         let workers = shape.workers_for(runs.len() as u32).max(groups.min(seats));
-        vec![Crew { name: name.clone(), job, runs: runs.clone(), workers, share: 0, at_once }]
+        vec![Crew { name, job, runs, workers, share: 0, at_once, follows: None }]
     }
 }
 

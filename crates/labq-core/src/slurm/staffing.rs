@@ -30,6 +30,18 @@ pub enum Upstream {
     Failed(String),
 }
 
+impl Upstream {
+    /// Also waits for the crew that is ahead in line, however its runs end.
+    pub fn behind(self, ahead: Option<&Staff<'_>>) -> Self {
+        match (self, ahead.filter(|ahead| ahead.has_live_runs()).map(Staff::arrays)) {
+            (Self::Done | Self::InHand(_), Some(theirs)) if theirs.is_empty() => Self::Unstaffed,
+            (Self::Done, Some(theirs)) => Self::InHand(theirs),
+            (Self::InHand(arrays), Some(theirs)) => Self::InHand([arrays, theirs].concat()),
+            (same, _) => same,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Measure {
     Hire {
@@ -88,8 +100,8 @@ impl<'a> Staff<'a> {
 
     pub fn decide(&self, upstream: &Upstream) -> Option<Measure> {
         let (live, queued) = (self.runs(State::is_live), self.runs(|s| s == State::Queued));
-        // A continued run needs its later pieces. Any other is retried by the worker that has it.
-        if live == 0 || (queued == 0 && self.shape.pieces == 1) {
+        // Workers that follow each other wait their turn. Others would start only to exit.
+        if live == 0 || (queued == 0 && self.shape.depth() == 1) {
             let is_spare = |hire: &&'a Hire| self.workers_of(hire).any(Listed::is_waiting);
             let spare: Vec<Hire> = self.hires.iter().filter(is_spare).cloned().collect();
             return (!spare.is_empty()).then_some(Measure::Dismiss(spare));
@@ -98,13 +110,13 @@ impl<'a> Staff<'a> {
         if have == 0 && queued == 0 {
             return None;
         }
-        if let Some(last) = self.hires.last().filter(|last| have == 0 && !last.is_dismissed) {
+        if let Some(last) = self.hires.last().filter(|_| have == 0) {
             // Only when it has ended does Slurm say why.
             if self.listed(last).any(|job| job.is_ending() && !last.leavers.contains(&job.id)) {
                 return None;
-            } else if self.listed(last).any(|job| job.state == "CANCELLED") {
+            } else if self.was_cancelled(last) {
                 return Some(Measure::Cancelled(last.array.clone()));
-            } else if !last.has_begun {
+            } else if !last.has_begun && !last.is_dismissed {
                 return Some(Measure::Stillborn(last.array.clone()));
             }
         }
@@ -117,6 +129,17 @@ impl<'a> Staff<'a> {
         after.extend(self.crew.at_once.map(|_| self.arrays()).unwrap_or_default());
         let workers = self.shortfall(have, live);
         (workers > 0).then_some(Measure::Hire { workers, after })
+    }
+
+    /// By somebody else: the worker that a queued run last had, or the end of the array.
+    fn was_cancelled(&self, hire: &'a Hire) -> bool {
+        let end = format!("{}_{}", hire.array, hire.workers.saturating_sub(1));
+        let queued = || self.progress.iter().filter(|progress| progress.state == State::Queued);
+        self.listed(hire).filter(|job| job.state == "CANCELLED").any(|job| {
+            let is_end = job.id == end || job.id == hire.array || job.id.contains('[');
+            (is_end && !hire.is_dismissed)
+                || queued().flat_map(|p| &p.allocation).any(|last| last.id == job.id)
+        })
     }
 
     fn shortfall(&self, have: u32, live: u32) -> u32 {

@@ -154,6 +154,7 @@ fn a_crew_is_staffed_by_what_became_of_its_workers() {
     assert_eq!(decide(State::Running, true, "7_0|RUNNING\n7_1|PENDING", ready), None);
     assert!(matches!(decide(State::Done, true, "7_1|PENDING", ready), Some(Measure::Dismiss(_))));
     assert_eq!(decide(queued, true, "7_2|CANCELLED", ready), Some(Measure::Cancelled("7".into())));
+    assert!(matches!(decide(queued, true, "7_1|CANCELLED", ready), Some(Measure::Hire { .. })));
     assert_eq!(decide(queued, false, "7_2|FAILED", ready), Some(Measure::Stillborn("7".into())));
     assert_eq!(decide(queued, true, "", &Upstream::Unstaffed), None);
     let after = vec!["5".to_owned()];

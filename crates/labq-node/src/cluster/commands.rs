@@ -96,7 +96,7 @@ impl Slurm {
         command
     }
 
-    /// Gives what it printed, whether it succeeded or not.
+    /// Gives its output, or else its complaint.
     fn call(
         &self,
         mut command: Command,
@@ -105,12 +105,12 @@ impl Slurm {
     ) -> Result<String, String> {
         let program = command.get_program().to_string_lossy().into_owned();
         command.args(arguments);
-        match subprocess::ask(command, patience) {
-            Ok((status, said)) if status.success() => Ok(said),
-            Ok((status, said)) if said.trim().is_empty() => {
-                Err(format!("{program} ended with {status}"))
-            }
-            Ok((_, said)) => Err(said.trim().to_owned()),
+        match subprocess::ask_apart(command, patience) {
+            Ok((status, output, _)) if status.success() => Ok(output),
+            Ok((status, output, errors)) => Err(match (errors + &output).trim() {
+                "" => format!("{program} ended with {status}"),
+                words => words.to_owned(),
+            }),
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(format!("there is no {program} there"))
             }

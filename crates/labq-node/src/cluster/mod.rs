@@ -6,6 +6,7 @@
 
 mod commands;
 mod desk;
+mod hiring;
 mod post;
 mod slot;
 pub(crate) mod upkeep;

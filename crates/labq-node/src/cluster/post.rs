@@ -7,12 +7,15 @@ use labq_core::run::{Change, Ending, Exit, State};
 use labq_core::slurm::listing::{Fate, Listing};
 use labq_core::slurm::script::{self, Paths};
 use labq_core::slurm::staffing::Staff;
-use labq_core::slurm::{Allocation, Cluster};
+use labq_core::slurm::{Allocation, Cluster, Crew};
 use labq_core::submission::Entry;
 use labq_store::cluster::{self, Board, Roster};
 use labq_store::{Error, Result, Tree, files, ledger};
 
 use crate::supervisor::{Assignment, Attempt};
+
+/// A run that saves something each time must not go on for ever either.
+const MOST_EXTRA_ATTEMPTS: u32 = 50;
 
 #[derive(Debug)]
 pub struct Post {
@@ -32,7 +35,8 @@ impl Post {
         let remote = submission.remote.clone().ok_or_else(damaged)?;
         let (cluster, station) = remote.cluster.zip(remote.stations.first()).ok_or_else(damaged)?;
         let jobs = submission.jobs.len();
-        if cluster.shapes.len() != jobs || cluster.crews.iter().any(|crew| crew.job >= jobs) {
+        let is_astray = |crew: &Crew| crew.job >= jobs || crew.follows >= Some(cluster.crews.len());
+        if cluster.shapes.len() != jobs || cluster.crews.iter().any(is_astray) {
             return Err(damaged());
         }
         let (board, name) =
@@ -101,7 +105,7 @@ impl Post {
         &mut self,
         crew: usize,
         change: &Change,
-        may_go_on: impl Fn() -> bool,
+        mut may_go_on: impl FnMut() -> bool,
     ) -> Result<bool> {
         let runs = self.cluster.crews[crew].runs.clone();
         for run in self.board.with_state(runs, State::Queued).collect::<Vec<_>>() {
@@ -125,10 +129,20 @@ impl Post {
         let (number, attempt) =
             (progress.attempts, self.assignment.attempt(run, progress.attempts)?);
         let mut exit = weigh(&attempt, exit, was_first);
-        let again = progress.goes_on_after(exit.ending, attempt.job.retries)
+        let mut again = progress.goes_on_after(exit.ending, attempt.job.retries)
             && !self.board.cancels()?.contains(&run);
         if exit.ending == Ending::Stalled && !again {
             exit.cause = Some(stalled(&attempt));
+        }
+        let pieces = self.cluster.shapes.iter().map(|shape| shape.pieces).max().unwrap_or(1);
+        if again
+            && exit.ending == Ending::Paused
+            && number >= pieces.saturating_add(MOST_EXTRA_ATTEMPTS)
+        {
+            let cause = format!(
+                "it is not finished after {number} attempts; `labq run` goes on from there"
+            );
+            (exit, again) = (Exit::because(Ending::Timeout, cause), false);
         }
         self.board.commit(run, Change::Ended { attempt: number, exit, again }, at)
     }
@@ -154,8 +168,11 @@ impl Post {
         // The wait for the next worker is no part of the run's time.
         let last_word = attempt.folder.log().metadata().and_then(|log| log.modified()).ok();
         let last_word = last_word.and_then(|at| Timestamp::try_from(at).ok());
+        let last_word = last_word.max(attempt.carried().and_then(|carried| carried.last_saved()));
         let at = record.and_then(|record| record.ended).or(last_word).max(started);
-        if !self.conclude(run, exit.clone(), true, at.unwrap_or_else(Timestamp::now))? {
+        // Nobody knows whether it had its worker's whole time, and only one that resumes must have.
+        let was_first = attempt.job.resume.is_some();
+        if !self.conclude(run, exit.clone(), was_first, at.unwrap_or_else(Timestamp::now))? {
             return Ok(false);
         }
         // Only the one who concluded it may touch its files.
@@ -215,14 +232,10 @@ fn weigh(attempt: &Attempt<'_>, mut exit: Exit, was_first: bool) -> Exit {
 }
 
 fn stalled(attempt: &Attempt<'_>) -> String {
-    match attempt.job.resume.as_ref().and_then(|resume| resume.checkpoint.as_ref()) {
-        Some(path) => format!(
-            "it made no progress in two attempts: {path} did not change; have it save more often"
-        ),
-        None => {
-            "it made no progress in two attempts: nothing changed in {out} or its working folder; \
-                 have it save more often, or name where it saves in the job's `checkpoint`"
-                .to_owned()
-        }
-    }
+    let named = attempt.job.resume.as_ref().and_then(|resume| resume.checkpoint.as_deref());
+    let place = named.unwrap_or("{out} or its working folder");
+    format!(
+        "it made no progress in two attempts: nothing changed in {place}; have it save more \
+         often, or name where it saves in the job's `checkpoint`"
+    )
 }

@@ -11,6 +11,7 @@ use labq_core::gpu::Card;
 use labq_core::run::ProcessId;
 use labq_core::slurm::Shape;
 use rustix::fs::Mode;
+use rustix::process::Signal;
 
 use crate::channel::Channel;
 use crate::environment::Environment;
@@ -133,6 +134,18 @@ impl Supervisor {
             .process_group(0)
             .spawn()?;
         Ok(Self { id: processes::identify(child.id()), channel: Channel::new(ours), child })
+    }
+
+    /// Leaves nobody the time to save.
+    pub fn kill(self) {
+        for process in processes::started_by(&self.id) {
+            sys::signal(process.pid, process.start, Signal::STOP);
+        }
+        processes::signal(&self.id, Signal::KILL);
+        for process in processes::started_by(&self.id) {
+            sys::signal(process.pid, process.start, Signal::KILL);
+        }
+        self.dismiss();
     }
 
     /// Lets it tidy up and exit, and then ends whatever it has left running.

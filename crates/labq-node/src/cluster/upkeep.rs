@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::run::{Change, Ending, Exit};
-use labq_core::slurm::listing::{Fate, Listed, Listing, array_of};
-use labq_core::slurm::script;
-use labq_core::slurm::staffing::{Hire, Measure, Upstream};
+use labq_core::slurm::listing::{Fate, Listing, array_of};
+use labq_core::slurm::staffing::{Measure, Upstream};
 use labq_core::units::Span;
 use labq_store::cluster::{self, Mark};
 use labq_store::{Result, Tree, files, ledger};
 use serde::{Deserialize, Serialize};
 
-use super::commands::{Rebuff, Slurm, one_line};
+use super::commands::{Slurm, one_line};
 use super::desk::Desk;
+use super::hiring::{self, Hired, Hirer};
 use super::post::Post;
 
 /// A client that waits for the answer gives up after a while.
@@ -33,7 +33,9 @@ pub const CLOSED: &str = "closed";
 pub struct Look {
     at: Timestamp,
     /// When something was last submitted.
-    hired: Timestamp,
+    pub(super) hired: Timestamp,
+    /// How many jobs last fitted under a cap that Slurm does not name.
+    pub(super) room: Option<u32>,
     pub listing: Listing,
     /// By submission: why Slurm takes none of its jobs, and what may pass by itself.
     pub refusals: BTreeMap<u32, String>,
@@ -68,22 +70,24 @@ pub fn run(tree: &Tree, slurm: &Slurm) -> Result<Look> {
     let open: Vec<u32> = ledger::numbers(tree)?.into_iter().filter(is_open).collect();
     // The records first: a claim that is newer than the listing could pass for a dead worker's.
     let mut desk = Desk::open(tree, open.clone())?;
-    let mut look =
-        Look { at: Timestamp::now(), hired: Look::latest(tree).hired, ..Look::default() };
+    let Look { hired, room, .. } = Look::latest(tree);
+    let mut look = Look { at: Timestamp::now(), hired, room, ..Look::default() };
     match slurm.listing() {
         Ok(listing) => {
             look.listing = listing;
             desk.posts.values_mut().try_for_each(|post| post.roster.refresh_marks())?;
-            let deadline = Instant::now() + TIME_ALLOWED;
+            consult_accounting(&desk, slurm, &mut look.listing);
+            let (hirer, deadline) = (Hirer::new(slurm), Instant::now() + TIME_ALLOWED);
             let mut upkeep =
-                Upkeep { desk, slurm, look, deadline, submitted: None, spare: Vec::new() };
-            upkeep.consult_accounting();
+                Upkeep { desk, hirer, look, deadline, has_acted: false, spare: Vec::new() };
             let outcome = open.iter().try_for_each(|&number| upkeep.see_to(number));
             if !upkeep.spare.is_empty() {
                 slurm.cancel_waiting(&upkeep.spare.iter().map(String::as_str).collect::<Vec<_>>());
             }
             outcome?;
             look = upkeep.look;
+            // Or those who repeat it until it is through would never stop.
+            look.is_cut_short &= upkeep.has_acted;
         }
         Err(error) => {
             let warning =
@@ -96,42 +100,38 @@ pub fn run(tree: &Tree, slurm: &Slurm) -> Result<Look> {
     Ok(look)
 }
 
+/// Asks about the arrays that still matter, and that the controller has forgotten.
+fn consult_accounting(desk: &Desk, slurm: &Slurm, listing: &mut Listing) {
+    let mut arrays = BTreeSet::new();
+    for post in desk.posts.values() {
+        let forgotten = post
+            .claims()
+            .into_iter()
+            .filter(|(_, holder)| listing.fate(holder) == Fate::Ended(None));
+        arrays.extend(forgotten.map(|(_, holder)| array_of(&holder.id).to_owned()));
+        for staff in (0..post.cluster.crews.len()).map(|crew| post.staff(crew, listing)) {
+            let is_deserted = staff.has_live_runs() && staff.arrays().is_empty();
+            arrays
+                .extend(staff.hires.last().filter(|_| is_deserted).map(|hire| hire.array.clone()));
+        }
+    }
+    if !arrays.is_empty() {
+        listing
+            .explain_by(slurm.accounting(&arrays.iter().map(String::as_str).collect::<Vec<_>>()));
+    }
+}
+
 struct Upkeep<'a> {
     desk: Desk,
-    slurm: &'a Slurm,
+    hirer: Hirer<'a>,
     look: Look,
     deadline: Instant,
-    /// When `sbatch` was last called.
-    submitted: Option<Instant>,
+    has_acted: bool,
     /// Arrays whose waiting workers are to be cancelled.
     spare: Vec<String>,
 }
 
 impl Upkeep<'_> {
-    /// Asks about the arrays that still matter, and that the controller has forgotten.
-    fn consult_accounting(&mut self) {
-        let listing = &self.look.listing;
-        let mut arrays = BTreeSet::new();
-        for post in self.desk.posts.values() {
-            let forgotten = post
-                .claims()
-                .into_iter()
-                .filter(|(_, holder)| listing.fate(holder) == Fate::Ended(None));
-            arrays.extend(forgotten.map(|(_, holder)| array_of(&holder.id).to_owned()));
-            for staff in (0..post.cluster.crews.len()).map(|crew| post.staff(crew, listing)) {
-                let is_deserted = staff.has_live_runs() && staff.arrays().is_empty();
-                arrays.extend(
-                    staff.hires.last().filter(|_| is_deserted).map(|hire| hire.array.clone()),
-                );
-            }
-        }
-        if !arrays.is_empty() {
-            let accounting =
-                self.slurm.accounting(&arrays.iter().map(String::as_str).collect::<Vec<_>>());
-            self.look.listing.explain_by(accounting);
-        }
-    }
-
     fn see_to(&mut self, number: u32) -> Result<()> {
         // Out of the desk while it changes. It never waits for itself through the desk.
         let Some(mut post) = self.desk.posts.remove(&number) else { return Ok(()) };
@@ -154,7 +154,7 @@ impl Upkeep<'_> {
             match self.look.listing.fate(&holder) {
                 Fate::AtWork => {}
                 Fate::Ending => self.look.is_unsettled = true,
-                fate if post.take_over(run, &holder, &fate)? => {}
+                fate if post.take_over(run, &holder, &fate)? => self.has_acted = true,
                 _ => return Ok(false),
             }
         }
@@ -172,19 +172,28 @@ impl Upkeep<'_> {
     }
 
     fn staff(&mut self, post: &mut Post, crew: usize) -> Result<bool> {
-        self.adopt(post, crew)?;
-        let deadline = self.deadline;
-        let has_time = move || Instant::now() < deadline;
+        hiring::adopt(post, crew, &self.look)?;
         let upstream = self.desk.upstream(post, crew, &self.look.listing);
         if let Upstream::Failed(by) = &upstream
-            && !post.end_queued(crew, &Change::Blocked { by: by.clone() }, has_time)?
+            && !self.end_queued(post, crew, &Change::Blocked { by: by.clone() })?
         {
             return Ok(false);
         }
+        let ahead =
+            post.cluster.crews[crew].follows.map(|ahead| post.staff(ahead, &self.look.listing));
+        let upstream = upstream.behind(ahead.as_ref());
         let exit = match post.staff(crew, &self.look.listing).decide(&upstream) {
             None => return Ok(true),
             Some(Measure::Hire { workers, after }) => {
-                return self.hire(post, crew, workers, &after);
+                match self.hirer.hire(post, crew, workers, &after, &mut self.look)? {
+                    Hired::Yes => self.has_acted = true,
+                    Hired::No => {}
+                    Hired::Twice(array) => {
+                        self.spare.push(array);
+                        return Ok(false);
+                    }
+                }
+                return Ok(true);
             }
             Some(Measure::Dismiss(hires)) => {
                 for hire in hires {
@@ -204,108 +213,14 @@ impl Upkeep<'_> {
                 Exit::because(Ending::Error, self.stillbirth(post, &array))
             }
         };
-        post.end_queued(crew, &Change::Dropped { exit }, has_time)
+        self.end_queued(post, crew, &Change::Dropped { exit })
     }
 
-    /// Finds a hire that Slurm took though nobody has heard so.
-    fn adopt(&mut self, post: &mut Post, crew: usize) -> Result<bool> {
-        let (token, listing) = (post.token(crew), &self.look.listing);
-        let Some(found) = listing.0.iter().find(|job| job.comment == token) else {
-            return Ok(false);
-        };
-        let (array, number) = (found.array().to_owned(), post.roster.next_number(crew));
-        let workers = listing.of_array(&array).count() as u32;
-        let is_ours =
-            post.roster.register(Hire { crew, number, array, workers, ..Hire::default() })?;
-        post.roster.refresh_marks()?;
-        Ok(is_ours)
-    }
-
-    fn hire(
-        &mut self,
-        post: &mut Post,
-        crew: usize,
-        mut workers: u32,
-        after: &[String],
-    ) -> Result<bool> {
-        let (submission, number) = (post.assignment.number, post.roster.next_number(crew));
-        if self.look.refusals.contains_key(&submission)
-            || self.look.warnings.contains_key(&submission)
-        {
-            return Ok(true);
-        }
-        let (own, token) = (post.cluster.crews[crew].clone(), post.token(crew));
-        let (path, rest) = (post.script(own.job)?, [crew.to_string(), number.to_string()]);
-        let array = loop {
-            let pause = post.cluster.submit_pause.duration();
-            std::thread::sleep(
-                self.submitted.map_or(Duration::ZERO, |at| pause.saturating_sub(at.elapsed())),
-            );
-            let arguments = script::arguments(
-                &own,
-                &post.cluster.shapes[own.job],
-                workers,
-                after,
-                Some(&token),
-            );
-            let answer = self.slurm.submit(&arguments, &path, &rest);
-            self.submitted = Some(Instant::now());
-            let (troubles, trouble) = match answer {
-                Ok(array) => break array,
-                Err(Rebuff::Cap(_)) if workers > 1 => {
-                    workers /= 2;
-                    continue;
-                }
-                Err(Rebuff::Cap(words)) => (
-                    &mut self.look.warnings,
-                    format!("Slurm takes no more of your jobs for now: {}", one_line(&words)),
-                ),
-                Err(Rebuff::NoAnswer(words)) => {
-                    let found = self.slurm.listing().unwrap_or_default().0;
-                    self.look
-                        .listing
-                        .0
-                        .extend(found.into_iter().filter(|job| job.comment == token));
-                    if self.adopt(post, crew)? {
-                        return Ok(true);
-                    }
-                    (
-                        &mut self.look.warnings,
-                        format!("sbatch gave no job id ({})", one_line(&words)),
-                    )
-                }
-                // Many sites refuse every job from a compute node. The login node tries again.
-                Err(Rebuff::Refused(_)) if self.slurm.is_in_job => return Ok(true),
-                Err(Rebuff::Refused(words)) => {
-                    let help =
-                        "put that right, or cancel the runs and submit them with other options";
-                    (
-                        &mut self.look.refusals,
-                        format!("Slurm refuses {}: {}; {help}", own.name, one_line(&words)),
-                    )
-                }
-            };
-            troubles.insert(submission, format!("{trouble}; labq tries again whenever it looks"));
-            return Ok(true);
-        };
-        self.look.hired = Timestamp::now();
-        if !post.roster.register(Hire {
-            crew,
-            number,
-            array: array.clone(),
-            workers,
-            ..Hire::default()
-        })? {
-            self.spare.push(array);
-            return Ok(false);
-        }
-        let waiting = |index| Listed {
-            id: format!("{array}_{index}"),
-            state: "PENDING".into(),
-            ..Listed::default()
-        };
-        self.look.listing.0.extend((0..workers).map(waiting));
-        Ok(true)
+    fn end_queued(&mut self, post: &mut Post, crew: usize, change: &Change) -> Result<bool> {
+        post.end_queued(crew, change, || {
+            self.has_acted = true;
+            Instant::now() < self.deadline
+        })
     }
 
     fn stillbirth(&self, post: &Post, array: &str) -> String {

@@ -30,7 +30,7 @@ const LOOK_FOR_CANCELS_EVERY: Duration = Duration::from_secs(2);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(120);
 const HANDOVER_PAUSE: Duration = Duration::from_secs(5);
 /// Left of the job's time for stopping, where Slurm says when that ends.
-const STOP_SECONDS: i64 = 30;
+const LAST_SECONDS: i64 = 30;
 
 struct Worker {
     post: Post,
@@ -113,7 +113,7 @@ fn whoami() -> Result<(Allocation, u32, u32), Refusal> {
 fn deadline(began: Instant, piece: Span) -> Instant {
     let end = std::env::var("SLURM_JOB_END_TIME").ok().and_then(|end| end.parse::<i64>().ok());
     let left =
-        end.map(|end| end.saturating_sub(Timestamp::now().as_second() + STOP_SECONDS) as f64);
+        end.map(|end| end.saturating_sub(Timestamp::now().as_second() + LAST_SECONDS) as f64);
     began
         + Span(left.filter(|&left| left > piece.0 / 2.0).map_or(piece.0, |left| left.min(piece.0)))
             .duration()
@@ -150,19 +150,26 @@ impl Worker {
         let (began, mut is_unsettled) = (Instant::now(), true);
         loop {
             let may_start = self.is_upstream_done()?;
-            let has_predecessor = self.shape.pieces > 1
-                && self.runs(State::Running).next().is_some()
-                && (self.crew.at_once == Some(1) || self.runs(State::Queued).next().is_none());
-            let gives_up = !is_unsettled
-                || began.elapsed() > HANDOVER_PATIENCE
-                || self.signals.is_shutting_down();
+            let has_predecessor =
+                self.shape.depth() > 1 && self.runs(State::Running).next().is_some();
+            // Its successors would only meet the same one, and be used up too.
+            let patience = self
+                .shape
+                .piece
+                .filter(|_| has_predecessor)
+                .map_or(HANDOVER_PATIENCE, Span::duration);
+            let gives_up =
+                !is_unsettled || began.elapsed() > patience || self.signals.is_shutting_down();
             if (may_start && !has_predecessor) || gives_up {
                 return Ok(may_start);
             }
             let look = upkeep::run(self.tree(), &self.slurm)?;
             is_unsettled = look.is_unsettled || look.listing.0.is_empty();
             if is_unsettled {
-                self.signals.wait(&[], Some(HANDOVER_PAUSE));
+                self.signals.wait(
+                    &[],
+                    Some((began.elapsed() / 2).clamp(HANDOVER_PAUSE, HANDOVER_PATIENCE)),
+                );
             }
             self.post.board.refresh()?;
         }
@@ -221,6 +228,7 @@ impl Worker {
             if looked.elapsed() >= LOOK_FOR_CANCELS_EVERY {
                 looked = Instant::now();
                 self.pass_on_cancels();
+                self.give_way();
             }
         }
     }
@@ -234,6 +242,19 @@ impl Worker {
                 // If it has died, its closed socket leads to the same end.
                 let _ = supervisor.channel.send(&Order::Cancel { run });
             }
+        }
+    }
+
+    /// Slurm writes off a node that it cannot reach, though that may go on running and writing.
+    /// Once somebody has concluded one of this worker's attempts, none of them may go on.
+    fn give_way(&mut self) {
+        let mut busy = self.slots.iter().filter_map(|slot| slot.busy_with);
+        if busy.any(|run| self.post.board.has_moved_on(run)) {
+            log("Slurm has given this job up, and its runs to another");
+            self.slots
+                .drain(..)
+                .filter_map(|slot| slot.supervisor)
+                .for_each(slot::Supervisor::kill);
         }
     }
 

@@ -131,7 +131,7 @@ impl Attempt<'_> {
     }
 
     /// Moves what the attempt left in its working folder to its own.
-    fn salvage(&self, record: &Record) -> Result<()> {
+    pub(super) fn salvage(&self, record: &Record) -> Result<()> {
         if let Some(carried) = self.carried() {
             if record.exit != Some(Exit::SUCCESS) {
                 return Ok(());
@@ -173,7 +173,7 @@ impl Attempt<'_> {
             files::remove(&path)?;
         }
         let Ok(record) = self.folder.read_record() else { return Ok(Some(without_record)) };
-        match record.exit {
+        match record.exit.clone() {
             // A success is recorded before its files are flushed, so a power cut may have torn them.
             Some(exit)
                 if exit.ending == Ending::Success
@@ -181,6 +181,7 @@ impl Attempt<'_> {
                     && (without_record.ending != Ending::Interrupted
                         || self.job.resume.is_some()) =>
             {
+                self.carried().map(|_| self.salvage(&record)).transpose()?;
                 Ok(publisher::publish(&[self]).pop())
             }
             Some(exit) if exit.ending != Ending::Success => Ok(Some(exit)),

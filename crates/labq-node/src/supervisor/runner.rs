@@ -14,6 +14,7 @@ use labq_core::gpu::Card;
 use labq_core::job::Program;
 use labq_core::launch::{self, Setting};
 use labq_core::run::{Ending, Exit, ProcessId};
+use labq_core::units::Span;
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result, files, ledger};
 
@@ -64,6 +65,7 @@ impl<'a> Runner<'a> {
 
     /// When this returns, no process of the attempt is left. A success has yet to be published.
     pub fn run(&mut self, attempt: &Attempt<'_>, grant: Grant, inbox: &mut Inbox) -> Result<Exit> {
+        let ordered = Instant::now();
         // A power cut can take the journal's last lines, but leave what they stood for.
         if attempt.is_published() {
             return Ok(Exit::SUCCESS);
@@ -77,7 +79,7 @@ impl<'a> Runner<'a> {
         attempt.create_save_path(&folders.work)?;
         let mut record = self.describe(attempt, &grant, &folders)?;
         attempt.folder.write_record(&record)?;
-        let ran = self.execute(attempt, &record, grant.allotment.as_ref(), inbox);
+        let ran = self.execute(attempt, &record, grant.allotment.as_ref(), ordered, inbox);
         let mut exit = ran.unwrap_or_else(|error| fault(&error));
         if folders.previous_out.is_some() {
             verdict::mention_resuming(&mut exit);
@@ -85,7 +87,7 @@ impl<'a> Runner<'a> {
         record.ended = Some(Timestamp::now());
 
         record.exit = Some(exit.clone());
-        if let Err(error) = self.workplace.collect(attempt, &folders, &exit) {
+        if let Err(error) = self.workplace.collect(attempt, &record) {
             leave_if_denied(attempt, &record);
             let error = self.workplace.hand_over(attempt).err().unwrap_or(error);
             exit = Exit { code: exit.code, ..fault(&error) };
@@ -196,6 +198,7 @@ impl<'a> Runner<'a> {
         attempt: &Attempt<'_>,
         record: &Record,
         allotment: Option<&Allotment>,
+        ordered: Instant,
         inbox: &mut Inbox,
     ) -> Result<Exit> {
         let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
@@ -232,7 +235,10 @@ impl<'a> Runner<'a> {
             adopts_orphans: self.adopts_orphans,
             run: attempt.index,
             limit: allotment.map_or(attempt.job.resources.time, |allotment| allotment.limit),
-            allotment,
+            piece: allotment
+                .and_then(|a| a.piece)
+                .map(|left| Span((left.0 - ordered.elapsed().as_secs_f64()).max(0.0))),
+            is_under_slurm: allotment.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
             log: &log,
         };

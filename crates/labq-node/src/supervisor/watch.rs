@@ -12,7 +12,6 @@ use rustix::process::{Signal, WaitOptions, WaitStatus};
 
 use super::Inbox;
 use crate::processes::{self, Termination};
-use crate::protocol::Allotment;
 
 /// Between `SIGTERM` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(10);
@@ -39,7 +38,9 @@ pub struct Watch<'a> {
     pub adopts_orphans: bool,
     pub run: u32,
     pub limit: Option<Span>,
-    pub allotment: Option<&'a Allotment>,
+    /// What is left of its Slurm job's time.
+    pub piece: Option<Span>,
+    pub is_under_slurm: bool,
     pub warning: Option<&'a Warning>,
     pub log: &'a File,
 }
@@ -70,7 +71,7 @@ impl Watch<'_> {
     /// How long the attempt may last, and what it means if it does.
     fn end(&self) -> Option<(Span, Outcome)> {
         let own = self.limit.map(|limit| (limit, Outcome::TimedOut(limit)));
-        let piece = self.allotment.and_then(|a| a.piece).map(|piece| (piece, Outcome::PieceEnded));
+        let piece = self.piece.map(|piece| (piece, Outcome::PieceEnded));
         own.into_iter().chain(piece).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
     }
 
@@ -82,7 +83,7 @@ impl Watch<'_> {
         let (mut warn_after, mut was_warned) = (end.zip(self.warning).map(lead), false);
         loop {
             let status = reap(child).status;
-            if let Some(status) = status.filter(|_| self.allotment.is_some()) {
+            if let Some(status) = status.filter(|_| self.is_under_slurm) {
                 await_slurm(inbox, status, began.elapsed());
             }
             let is_over = |span: Span| began.elapsed() >= span.duration();

@@ -4,8 +4,9 @@
 use std::path::PathBuf;
 
 use fs_err as fs;
-use labq_core::run::{Ending, Exit};
+use labq_core::run::Exit;
 use labq_core::template;
+use labq_store::attempt::Record;
 use labq_store::carried::Carried;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, files};
@@ -51,18 +52,18 @@ impl Workplace {
     }
 
     /// Moves what the attempt has left into its own folder, unless another is to go on from it.
-    pub fn collect(&mut self, attempt: &Attempt<'_>, folders: &Folders, exit: &Exit) -> Result<()> {
+    pub fn collect(&mut self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
         match attempt.carried() {
-            Some(carried) if exit.ending == Ending::Success => {
-                // Before the record, which must be worth trusting after a power cut: the run could
-                // not be resumed once its files have moved.
+            // The record comes between the flush and the move. With it, anybody can finish the
+            // move, and without it the run can still resume.
+            Some(carried) if record.exit == Some(Exit::SUCCESS) => {
                 files::sync_all(carried.path())?;
-                attempt.collect_save_path(&folders.work)?;
-                carried.deliver(&attempt.folder)
+                attempt.folder.write_record(record)?;
+                attempt.salvage(record)
             }
             Some(_) => Ok(()),
             None => {
-                attempt.collect_save_path(&folders.work)?;
+                attempt.collect_save_path(&record.work)?;
                 let saves = attempt.folder.saves();
                 Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?)
             }

@@ -106,6 +106,11 @@ impl Board {
         Ok(())
     }
 
+    /// Whether somebody has taken the run's next step.
+    pub fn has_moved_on(&self, run: u32) -> bool {
+        self.get(run).is_some_and(|progress| files::exists(&self.step(run, next_step(progress))))
+    }
+
     /// A run's events from a step on.
     pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
         let steps = first..=self.heights.get(&run).copied().unwrap_or(0);

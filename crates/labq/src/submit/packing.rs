@@ -22,6 +22,7 @@ pub struct Packing<'a> {
     side_by_side: u32,
     in_a_row: u32,
     pieces: u32,
+    spares: u32,
     /// Unknown for a job with no `time`.
     idle_gpu_hours: Option<f64>,
     /// The arguments of each call.
@@ -47,6 +48,7 @@ pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
                 side_by_side: shape.width,
                 in_a_row: shape.rounds,
                 pieces: shape.pieces,
+                spares: shape.spares,
                 idle_gpu_hours: job
                     .resources
                     .time
@@ -77,12 +79,11 @@ impl Packing<'_> {
         parts.extend(
             (self.in_a_row > 1).then(|| format!("with time for {} in a row", self.in_a_row)),
         );
-        if let Some(piece) = piece.filter(|_| self.pieces > 1) {
-            parts.push(format!(
-                "each run in {} of {piece} and a spare one",
-                count(self.pieces - 1, "piece")
-            ));
-        }
+        let piece = piece.filter(|_| self.pieces > 1);
+        parts.extend(
+            piece.map(|piece| format!("each run in {} of {piece}", count(self.pieces, "piece"))),
+        );
+        parts.extend((self.spares > 0).then(|| format!("with {} to spare for each", self.spares)));
         parts.extend(
             (!self.after.is_empty())
                 .then(|| format!("after the Slurm jobs of {}", self.after.join(" and "))),
