@@ -27,6 +27,7 @@ def test_the_user_chooses_the_code_of_a_run_that_resumes(lab, choice, trail, sta
     lab.labq("run", code=1)
     lab.write("job.sh", SCRIPT.format(word="new"))
     assert "a.1.0 can resume, but the code has changed" in lab.refusal("run")
+    assert "--with-code" in lab.refusal("run", "--dry-run")
 
     lab.labq("run", *choice)
     run = lab.runs()["a.1.0"]

@@ -1,5 +1,7 @@
 """A cluster that refuses, forgets, lags and loses answers."""
 
+import os
+import shutil
 import subprocess
 
 import pytest
@@ -188,3 +190,37 @@ def test_a_newcomer_is_sent_to_the_right_page(bed, words, page):
     bed.restart("mfa")
     help_line = alice.labq("login", "c", code=1).stderr.splitlines()[-1]
     assert page in help_line and help_line.count("https://") == 1
+
+
+def test_a_purged_folder_costs_only_its_own_runs(bed):
+    alice = bed.alice
+    alice.cluster("[targets.scratch]", "slurm = 'login'", f"work = '{bed.drive}'")
+    alice.labq(*SUBMIT, "--detach", "--", HELD)
+    alice.labq("run", "--on", "scratch", "--name", "b", "--detach", "--", HELD)
+    bed.started(2)
+    shutil.rmtree(bed.drive / "labq-alice")
+    assert alice.states() == ["running", "unknown"]
+    alice.labq("hosts", "--gone", "login")
+    assert alice.states() == ["running", "lost"]
+
+
+def test_a_run_on_a_dead_node_can_be_given_up(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.labq(*SUBMIT, "--detach", "--", HELD)
+    ((_, node, _, _),) = bed.started(1)
+    bed.control("stop", node)
+    waiting = alice.start("cancel", "a")
+    until(lambda: "stopping" in alice.labq("status").stdout)
+    (mark,) = bed.home("login").glob(".local/state/labq/**/cancels/0")
+    os.utime(mark, (1, 1))
+    until(lambda: bed.queue("%T") == ["COMPLETING"])
+    alice.labq("cancel", "--force", "a")
+    assert waiting.wait(PATIENCE) == 0 and alice.states() == ["cancelled"]
+
+
+def test_what_a_run_saved_is_not_left_behind_unasked(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.labq(*SUBMIT, "--resume", "--", "false", code=1)
+    assert "go on with --on c" in alice.refusal("run", "--name", "a", "--resume", "--", "false")

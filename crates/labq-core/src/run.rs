@@ -379,7 +379,14 @@ impl Progress {
         self.state == State::Queued && self.attempts == 0
     }
 
-    pub fn seconds(&self) -> Option<f64> {
+    /// Of its latest attempt so far, with the pieces before that.
+    pub fn total_seconds(&self, now: Timestamp) -> Option<f64> {
+        let end = self.ended.or(Some(now).filter(|_| self.state == State::Running))?;
+        let latest = end.duration_since(self.started?).as_secs_f64();
+        Some(self.seconds_used + if self.is_paused() { 0.0 } else { latest })
+    }
+
+    fn seconds(&self) -> Option<f64> {
         Some(self.ended?.duration_since(self.started?).as_secs_f64())
     }
 }

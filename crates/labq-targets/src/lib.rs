@@ -6,7 +6,7 @@
 mod local;
 pub mod ssh;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -47,6 +47,8 @@ pub type Place = (u32, Option<String>);
 pub struct Silence {
     pub cause: Refusal,
     pub heard: Option<Timestamp>,
+    /// The tokens of the submissions that it is silent about. It may have lost only one of them.
+    pub about: BTreeSet<String>,
 }
 
 impl News {
@@ -66,12 +68,14 @@ impl News {
     /// The silence that leaves a live run in doubt. `host` is the one that has the run.
     fn silence_over(&self, submission: &Submission, host: Option<&str>) -> Option<&Silence> {
         let remote = submission.remote.as_ref()?;
+        let of =
+            |host: &str| self.silences.get(host).filter(|s| s.about.contains(&submission.token));
         match host {
-            Some(host) => self.silences.get(host),
+            Some(host) => of(host),
             None if remote.sharing == Sharing::Nothing => None,
             // Any host that answers can tell what has been claimed on the drive.
             None => {
-                let all = remote.stations.iter().map(|station| self.silences.get(station.name()));
+                let all = remote.stations.iter().map(|station| of(station.name()));
                 all.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(|silence| silence.heard)
             }
         }

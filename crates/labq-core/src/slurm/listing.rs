@@ -199,6 +199,7 @@ pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
             }
         }
     }
+    partitions.sort_by_key(|partition| (!partition.is_default, partition.name.clone()));
     partitions
 }
 

@@ -100,8 +100,8 @@ impl<'a> Planner<'a> {
         if let Some(most) = cluster.max_jobs.filter(|_| needed > room) {
             self.warnings.push(format!(
                 "this may need {}, and {} takes {} of yours at a time, with room for {} now; the \
-                 rest are submitted as room comes free, whenever a labq command looks, so keep \
-                 `labq wait` going or call `labq status` now and then",
+                 rest, later pieces of a run too, are submitted as room comes free and a labq \
+                 command looks, so keep `labq wait` going or call `labq status` now and then",
                 count(needed, "Slurm job"),
                 self.target,
                 thousands(most.into()),
@@ -116,7 +116,11 @@ impl<'a> Planner<'a> {
         let named = theirs.value("time").and_then(read_time);
         let limit = named.or(self.limit(job, &shape.options.clone().then(&theirs)));
         let (most, groups) = (limit.map_or(f64::MAX, |limit| limit.0), runs.div_ceil(shape.width));
-        let need = self.need(job, limit)?;
+        let need = self.need(job, limit, &theirs)?;
+        if theirs.value("nodes").is_some_and(|nodes| nodes != "1") {
+            self.warnings
+                .push(format!("the runs of {} use only the first of its --nodes", job.name));
+        }
 
         let mut wall = need.0;
         if job.resources.time.is_some() {
@@ -133,7 +137,10 @@ impl<'a> Planner<'a> {
         wall = named.map_or((wall / 60.0).ceil() * 60.0, |named| named.0).min(most);
         let piece = wall - STOP_SECONDS.min(wall / 10.0);
         if job.resume.is_some() && need.0 > piece {
-            shape.pieces = (need.0 / piece).ceil() as u32;
+            // A program may exit as soon as it is warned.
+            let warning = job.resume.as_ref().and_then(|resume| resume.warning.as_ref());
+            let lead = warning.map_or(0.0, |warning| warning.lead_within(Span(piece)).0);
+            shape.pieces = (need.0 / (piece - lead)).ceil() as u32;
         }
         // For what is lost between a checkpoint and a stop, and for retries: a worker has no time
         // for one of a long run, and may be unable to submit another.
@@ -157,14 +164,16 @@ impl<'a> Planner<'a> {
     }
 
     /// The time of one run.
-    fn need(&mut self, job: &Job, limit: Option<Span>) -> Result<Span, Refusal> {
+    fn need(&mut self, job: &Job, limit: Option<Span>, theirs: &Options) -> Result<Span, Refusal> {
+        let limiter = match (theirs.value("time"), theirs.value("partition")) {
+            (Some(_), _) => "the --time in `sbatch`".to_owned(),
+            (None, Some(partition)) => format!("in the partition {partition}, {}", self.target),
+            (None, None) => self.target.to_owned(),
+        };
         match (job.resources.time, limit) {
             (Some(need), Some(limit)) if need.0 > limit.0 && job.resume.is_none() => {
                 Err(Refusal::new(
-                    format!(
-                        "{} needs {need}, and {} allows {limit} for a job",
-                        job.name, self.target
-                    ),
+                    format!("{} needs {need}, and {limiter} allows {limit} for a job", job.name),
                     "if the program goes on from its own checkpoint, add resume = true, and labq cuts \
                  the run into pieces; otherwise lower `time`",
                 ))
@@ -195,7 +204,11 @@ impl<'a> Planner<'a> {
                     count(held_gpus, "GPU"),
                     self.target
                 ),
-                "lower `gpus` or `pack`; a run cannot span nodes",
+                if width > 1 {
+                    "lower `pack`"
+                } else {
+                    "ask for fewer GPUs; a run cannot span nodes"
+                },
             ));
         }
         let is_whole = self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);

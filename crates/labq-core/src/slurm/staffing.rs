@@ -135,11 +135,13 @@ impl<'a> Staff<'a> {
     fn was_cancelled(&self, hire: &'a Hire) -> bool {
         let end = format!("{}_{}", hire.array, hire.workers.saturating_sub(1));
         let queued = || self.progress.iter().filter(|progress| progress.state == State::Queued);
-        self.listed(hire).filter(|job| job.state == "CANCELLED").any(|job| {
-            let is_end = job.id == end || job.id == hire.array || job.id.contains('[');
-            (is_end && !hire.is_dismissed)
-                || queued().flat_map(|p| &p.allocation).any(|last| last.id == job.id)
-        })
+        self.listed(hire)
+            .filter(|job| job.state == "CANCELLED" && !hire.leavers.contains(&job.id))
+            .any(|job| {
+                let is_end = job.id == end || job.id == hire.array || job.id.contains('[');
+                (is_end && !hire.is_dismissed)
+                    || queued().flat_map(|p| &p.allocation).any(|last| last.id == job.id)
+            })
     }
 
     fn shortfall(&self, have: u32, live: u32) -> u32 {

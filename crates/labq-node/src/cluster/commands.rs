@@ -190,9 +190,19 @@ impl Slurm {
         }
     }
 
-    pub fn cancel_waiting(&self, arrays: &[&str]) {
-        // One that is not cancelled exits as soon as it starts.
-        let _ = self.ask("scancel", &[&["--state=PENDING"], arrays].concat());
+    pub fn cancel_waiting(&self, arrays: &[String]) {
+        self.cancel(&["--state=PENDING"], arrays);
+    }
+
+    pub fn cancel(&self, options: &[&str], ids: &[String]) {
+        if !ids.is_empty() {
+            // A spare worker that is not cancelled exits as soon as it starts, and for any other
+            // the next upkeep tries again.
+            let _ = self.ask(
+                "scancel",
+                &Vec::from_iter(options.iter().copied().chain(ids.iter().map(String::as_str))),
+            );
+        }
     }
 
     /// Only `sinfo` and `squeue` must answer.

@@ -22,6 +22,7 @@ use super::post::Post;
 
 /// A client that waits for the answer gives up after a while.
 const TIME_ALLOWED: Duration = Duration::from_secs(10);
+const CANCEL_PATIENCE: Duration = Duration::from_secs(45);
 const SHORTEST_POLL: f64 = 2.0;
 
 /// In a submission's folder: it has been seen to once, and it needs nothing more.
@@ -78,12 +79,18 @@ pub fn run(tree: &Tree, slurm: &Slurm) -> Result<Look> {
             desk.posts.values_mut().try_for_each(|post| post.roster.refresh_marks())?;
             consult_accounting(&desk, slurm, &mut look.listing);
             let (hirer, deadline) = (Hirer::new(slurm), Instant::now() + TIME_ALLOWED);
-            let mut upkeep =
-                Upkeep { desk, hirer, look, deadline, has_acted: false, spare: Vec::new() };
+            let mut upkeep = Upkeep {
+                desk,
+                hirer,
+                look,
+                deadline,
+                has_acted: false,
+                spare: Vec::new(),
+                deaf: BTreeSet::new(),
+            };
             let outcome = open.iter().try_for_each(|&number| upkeep.see_to(number));
-            if !upkeep.spare.is_empty() {
-                slurm.cancel_waiting(&upkeep.spare.iter().map(String::as_str).collect::<Vec<_>>());
-            }
+            slurm.cancel_waiting(&upkeep.spare);
+            slurm.cancel(&[], &Vec::from_iter(upkeep.deaf));
             outcome?;
             look = upkeep.look;
             // Or those who repeat it until it is through would never stop.
@@ -129,6 +136,8 @@ struct Upkeep<'a> {
     has_acted: bool,
     /// Arrays whose waiting workers are to be cancelled.
     spare: Vec<String>,
+    /// Workers that are to be cancelled.
+    deaf: BTreeSet<String>,
 }
 
 impl Upkeep<'_> {
@@ -158,17 +167,33 @@ impl Upkeep<'_> {
                 _ => return Ok(false),
             }
         }
-        for run in post.board.cancels()? {
-            if post.board.get(run).is_some_and(|progress| progress.placement.is_none()) {
-                post.board.cancel(run)?;
-            }
-        }
+        self.enforce_cancels(post)?;
         for crew in 0..post.cluster.crews.len() {
             if Instant::now() > self.deadline || !self.staff(post, crew)? {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// A worker that does not heed them is ended through Slurm, unless it has other runs too.
+    fn enforce_cancels(&mut self, post: &mut Post) -> Result<()> {
+        let is_overdue = |post: &Post, run| post.board.cancelled_since(run) > Some(CANCEL_PATIENCE);
+        let claims = post.claims();
+        for run in post.board.cancels()? {
+            let Some((_, holder)) = claims.iter().find(|(claimed, _)| *claimed == run) else {
+                post.board.cancel(run)?;
+                continue;
+            };
+            let mut held = claims.iter().filter(|(_, other)| other == holder);
+            if self.look.listing.fate(holder) == Fate::AtWork
+                && held.all(|&(run, _)| is_overdue(post, run))
+            {
+                post.roster.mark_leaving(&holder.id)?;
+                self.deaf.insert(holder.id.clone());
+            }
+        }
+        Ok(())
     }
 
     fn staff(&mut self, post: &mut Post, crew: usize) -> Result<bool> {

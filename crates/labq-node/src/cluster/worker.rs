@@ -178,7 +178,7 @@ impl Worker {
     /// It holds no GPU while it waits. The next upkeep submits its like anew.
     fn stand_down(&mut self) -> Result<()> {
         if self.mark(Mark::Dismissed)? {
-            self.slurm.cancel_waiting(&[&self.hire.array]);
+            self.slurm.cancel_waiting(std::slice::from_ref(&self.hire.array));
         }
         Ok(())
     }

@@ -85,10 +85,14 @@ fn activate(lines: &str) -> Result<Environment> {
         .map_err(|error| Refusal::new(format!("`activate` failed: {error}"), help))?;
     let dumped = fs_err::read(dump.path())?;
     if !status.success() || dumped.is_empty() {
-        let mut end: Vec<&str> =
-            said.lines().rev().filter(|line| !line.trim().is_empty()).take(4).collect();
-        end.reverse();
-        let message = format!("`activate` failed ({status}): {}", printable(&end.join(" / ")));
+        let lines: Vec<&str> =
+            said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        // Lmod names the error first, and then gives advice.
+        let first = lines.iter().position(|line| line.to_lowercase().contains("error"));
+        let shown = lines.iter().skip(first.unwrap_or(lines.len().saturating_sub(4))).take(4);
+        let words = printable(&shown.copied().collect::<Vec<_>>().join(" / "));
+        let words = if words.is_empty() { "it printed nothing" } else { &words };
+        let message = format!("`activate` failed ({status}): {words}");
         return Err(Refusal::new(message, help).into());
     }
     let variable = |entry: &[u8]| {

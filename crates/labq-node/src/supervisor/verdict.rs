@@ -60,6 +60,11 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
                 format!("it reached its time limit of {limit}; raise the job's `time`{next}");
             return Exit::because(Ending::Timeout, cause);
         }
+        Outcome::Warned => {
+            let cause = "it exited after the warning that its `time` was nearly up, so it may only \
+                         have saved; `labq run` goes on from there";
+            return Exit::because(Ending::Timeout, cause);
+        }
         Outcome::PieceEnded => {
             let id = record.slurm_job.as_deref().unwrap_or_default();
             return Exit::because(

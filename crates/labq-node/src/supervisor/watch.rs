@@ -30,6 +30,8 @@ pub enum Outcome {
     TimedOut(Span),
     /// The time of its Slurm job is up, and its own is not.
     PieceEnded,
+    /// It exited after being told that its own time was nearly up.
+    Warned,
     ShutDown,
 }
 
@@ -92,7 +94,11 @@ impl Watch<'_> {
                 return Outcome::ShutDown;
             } else if let Some((_, outcome)) = end.filter(|_| was_warned && status.is_some()) {
                 // A program that saves and exits with 0 is not done.
-                return outcome;
+                return if matches!(outcome, Outcome::PieceEnded) {
+                    outcome
+                } else {
+                    Outcome::Warned
+                };
             } else if let Some(status) = status {
                 let signalled = || Outcome::Signalled(status.terminating_signal().unwrap_or(0));
                 return status.exit_status().map_or_else(signalled, Outcome::Exited);

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use fs_err as fs;
 use jiff::Timestamp;
@@ -146,6 +147,12 @@ impl Board {
             fs::File::create(self.folder.join(CANCELS).join(run.to_string()))?;
         }
         Ok(())
+    }
+
+    /// How long ago a running run was cancelled, if it was.
+    pub fn cancelled_since(&self, run: u32) -> Option<Duration> {
+        let mark = self.folder.join(CANCELS).join(run.to_string());
+        mark.metadata().and_then(|mark| mark.modified()).ok()?.elapsed().ok()
     }
 
     /// The runs that were running when they were cancelled.

@@ -106,10 +106,12 @@ fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prep
         let (script, job_name) = (script_of(order, &cluster, job, tree), &order.jobs[job].name);
         let asked = cluster.shapes[job].options.value("time").and_then(read_time);
         let asked = asked.filter(|_| tried.iter().all(|(other, _)| other != job_name));
-        match asked.map(|asked| find_limit(link, &script, asked)).transpose()?.flatten() {
-            Some(limit) => tried.push((job_name.clone(), limit)),
-            None => return Err(refusal(name, job_name, &words, &script).into()),
-        }
+        let limit = asked
+            .map_or(Ok(Err(words.clone())), |asked| find_limit(link, &script, asked, words))?;
+        tried.push((
+            job_name.clone(),
+            limit.map_err(|words| refusal(name, job_name, &words, &script))?,
+        ));
     }
 }
 
@@ -177,20 +179,28 @@ fn rehearse(link: &mut Link, script: &str, time: Option<Span>) -> Result<Option<
     link.ask(&Ask::Rehearse { script: script.to_owned(), arguments })
 }
 
-/// The longest of the usual limits under `asked` with which Slurm takes the script, if any.
-fn find_limit(link: &mut Link, script: &str, asked: Span) -> Result<Option<Span>> {
-    let shorter = USUAL_LIMITS.map(|hours| Span(hours * 3600.0));
-    let (mut open, mut found) =
-        (&shorter[..shorter.partition_point(|limit| limit.0 < asked.0)], None);
+/// The longest of the usual limits under `asked` with which Slurm takes the script. If there is
+/// none, the time is not the reason, and this gives the words about what is.
+fn find_limit(
+    link: &mut Link,
+    script: &str,
+    asked: Span,
+    words: String,
+) -> Result<Result<Span, String>> {
+    let all = USUAL_LIMITS.map(|hours| Span(hours * 3600.0));
+    let shorter = &all[..all.partition_point(|limit| limit.0 < asked.0)];
+    let Some((&(mut found), mut open)) = shorter.split_first() else { return Ok(Err(words)) };
+    if let Some(words) = rehearse(link, script, Some(found))? {
+        return Ok(Err(words));
+    }
     while !open.is_empty() {
-        // The shortest first: if that is refused too, the time is not the reason.
-        let middle = if found.is_none() { 0 } else { open.len() / 2 };
+        let middle = open.len() / 2;
         match rehearse(link, script, Some(open[middle]))? {
-            None => (found, open) = (Some(open[middle]), &open[middle + 1..]),
+            None => (found, open) = (open[middle], &open[middle + 1..]),
             Some(_) => open = &open[..middle],
         }
     }
-    Ok(found)
+    Ok(Ok(found))
 }
 
 fn refusal(target: &str, job: &str, words: &str, script: &str) -> Refusal {

@@ -62,7 +62,7 @@ pub fn exchange(
                 let message =
                     format!("it no longer has the submission in {}", station.tree.display());
                 let help = format!(
-                    "mount that disk; if the folder was deleted, `labq hosts --gone {name}`"
+                    "mount that disk; if the folder was deleted, `labq hosts --gone {name}` gives up the runs that it held"
                 );
                 return Err(Error::Unavailable(Refusal::new(message, help)));
             }

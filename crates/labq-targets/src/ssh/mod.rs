@@ -143,7 +143,9 @@ impl Ssh {
             format!("{host} was declared gone; `labq run` starts it again"),
         );
         let mut given_up = None;
-        for watch in tour.watches.values_mut().filter(|watch| watch.members.contains_key(host)) {
+        let is_silent =
+            |watch: &&mut Watch| watch.members.get(host).is_some_and(|m| m.standing.is_none());
+        for watch in tour.watches.values_mut().filter(is_silent) {
             watch.note(host, |contact| contact.is_gone = true);
             let is_last = watch.members.values().all(|member| member.contact.is_gone);
             // On a drive, what it has finished can be had from the others.

@@ -175,7 +175,8 @@ pub fn equip(
     };
     if code.files + data.files > 0 {
         let (files, size) = (count(code.files + data.files, "file"), Size(code.bytes + data.bytes));
-        (order.say)(&format!("Sent {files} ({size}) to {}", station.name()));
+        let place = if station.host.is_here() { "the work folder" } else { station.name() };
+        (order.say)(&format!("Sent {files} ({size}) to {place}"));
     }
     Ok(())
 }

@@ -317,10 +317,12 @@ impl Tour {
                 .get(host)
                 .filter(|_| member.standing.is_none() && !member.contact.is_closed)
             {
-                let silence = news
-                    .silences
-                    .entry(host.to_owned())
-                    .or_insert(Silence { cause: cause.clone(), heard });
+                let silence = news.silences.entry(host.to_owned()).or_insert(Silence {
+                    cause: cause.clone(),
+                    heard,
+                    about: BTreeSet::new(),
+                });
+                silence.about.insert(watch.submission.token.clone());
                 silence.heard = silence.heard.max(heard);
             }
             let Some(standing) = member.standing.as_ref().filter(|_| watch.is_pending()) else {

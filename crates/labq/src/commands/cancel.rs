@@ -20,7 +20,7 @@ pub struct Args {
     /// All your unfinished runs of this project
     #[arg(long, conflicts_with = "names")]
     all: bool,
-    /// Also give up runs whose state is unknown, so that they can be started again
+    /// Also give up runs whose state is unknown or that do not stop, so that they can be started again
     #[arg(long)]
     force: bool,
 }
@@ -36,8 +36,10 @@ impl Args {
         }
         let (own, others): (Vec<_>, Vec<_>) =
             chosen.into_iter().partition(|found| is_own(&workspace, &survey, found));
-        let (unknown, known): (Vec<_>, Vec<_>) =
-            own.into_iter().partition(|found| found.run.state() == State::Unknown);
+        let (unknown, known): (Vec<_>, Vec<_>) = own.into_iter().partition(|found| {
+            found.run.state() == State::Unknown
+                || (self.force && found.run.progress.cancel_requested)
+        });
         let mut outcome = cancel(
             &workspace,
             known.iter().filter_map(|found| Tracked::of(&survey, found)).collect(),

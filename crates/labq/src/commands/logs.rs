@@ -111,7 +111,7 @@ impl Args {
         let cause = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         match cause.filter(|_| self.attempt.is_none()) {
             Some(cause) => ui::say(ui::dim(format_args!(
-                "{id} is {state}: {}",
+                "{id}, {state}: {}",
                 labq_core::text::printable(cause)
             ))),
             None if !log.exists()? => ui::say(format_args!("{id} is {state}, and has no log.")),

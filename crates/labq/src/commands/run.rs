@@ -184,8 +184,8 @@ impl Args {
         let target = targets.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next();
         if target.is_some() && self.in_place {
             return refuse(
-                "other machines cannot work in this folder",
-                "drop --in-place, or run here",
+                "only the target `local` can work in this folder",
+                "drop --in-place, or --on",
             );
         }
         Ok(Request {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use labq_core::inventory::{Current, Doubt, Located, Stale};
 use labq_core::job::{COMMAND_PREFIX, LUDWIG_JOB};
-use labq_core::run::{RunId, State};
+use labq_core::run::{Ending, RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::text::{count, printable, thousands};
 use labq_core::units::Span;
@@ -139,14 +139,11 @@ impl Args {
                 Labels::among(&params)
             });
             let (state, progress) = (found.run.state(), &found.run.progress);
-            let so_far = progress.started.filter(|_| state == State::Running);
-            let so_far = so_far.map(|start| Timestamp::now().duration_since(start).as_secs_f64());
             vec![
                 found.id().to_string(),
                 ui::paint(ui::state_style(state), state),
                 progress
-                    .seconds()
-                    .or(so_far)
+                    .total_seconds(Timestamp::now())
                     .map(|took| Span(took).to_string())
                     .unwrap_or_default(),
                 labels.of(&found.params()),
@@ -279,7 +276,9 @@ fn note(
         (State::Running, ..) => {
             notes.extend(run.progress.allocation.as_ref().map(|a| format!("Slurm job {}", a.id)))
         }
-        (State::Cancelled, ..) | (_, _, None) => {}
+        (State::Cancelled, _, Some(exit))
+            if run.progress.cancel_requested || exit.ending != Ending::Cancelled => {}
+        (_, _, None) => {}
         (_, _, Some(exit)) => notes.extend(exit.cause.clone()),
     }
     notes.extend(delay.map(Delay::to_string));

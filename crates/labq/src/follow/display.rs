@@ -149,7 +149,9 @@ impl<'a> Display<'a> {
         let so_far = if self.show == Show::Output { self.begun } else { self.ended };
         let position = ui::dim(format_args!("[{:>1$}/{total}]", so_far, total.len()));
         let mut line = format!("{position} {} {}", ui::paint(style, word), run.id);
-        let took = progress.seconds().map(|seconds| format!("in {}", Span(seconds)));
+        let link = if progress.state == State::Queued { "after" } else { "in" };
+        let took = progress.ended.and_then(|end| progress.total_seconds(end));
+        let took = took.map(|seconds| format!("{link} {}", Span(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         line.extend((!label.is_empty()).then(|| format!(" ({label})")));
         line.extend(

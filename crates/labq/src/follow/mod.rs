@@ -23,6 +23,8 @@ use display::Display;
 pub use display::Show;
 
 pub const TICK: Duration = Duration::from_millis(100);
+/// Longer than a program has between `SIGTERM` and `SIGKILL`.
+const SLOW_STOP: Duration = Duration::from_secs(15);
 
 /// A run that is being followed.
 #[derive(Debug)]
@@ -154,6 +156,12 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
         }
         for news in &all_news {
             display.mention(workspace, news);
+        }
+        if show == Show::Nothing && began.elapsed() > SLOW_STOP {
+            workspace.warnings.once(
+                "some have yet to stop, as on a node that is down. Ctrl-C leaves them to it, and \
+                 `labq cancel --force` then gives them up",
+            );
         }
         display.refresh()?;
     }

@@ -46,9 +46,12 @@ impl Followed {
         }
         ui::say(line);
 
-        if let Some(Tracked { id, .. }) = failure {
+        if let Some(Tracked { id, progress, .. }) = failure {
+            let log = Some(format!("`labq logs {id}` shows a whole log. "))
+                .filter(|_| progress.attempts > 0);
             ui::say(format_args!(
-                "`labq logs {id}` shows a whole log. The same command again retries what failed."
+                "{}The same command again retries what failed.",
+                log.unwrap_or_default()
             ));
         }
         let held_back = count(self.runs.iter().filter(|run| run.is_under_way()).count(), "run");

@@ -37,6 +37,10 @@ impl CodeSource<'_> {
         Listing::of(root, &Rules { excluded: saves.collect(), linked, limit })
     }
 
+    pub fn fingerprint(&self) -> Option<String> {
+        self.list(&[]).and_then(|listing| listing.fingerprint()).ok()
+    }
+
     /// Makes all the checks that [`Self::capture`] makes, and writes nothing.
     pub fn check(&self, jobs: &[&Job]) -> Result<()> {
         if !self.in_place {

@@ -101,7 +101,12 @@ impl Request<'_> {
             self.source.check(&proposal.starting())?;
             self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
         }
-        self.resuming(&survey, &proposal);
+        let resuming = self.resuming(&survey, &proposal)?;
+        if !resuming.names().is_empty() {
+            let now = Code { fingerprint: self.source.fingerprint(), ..Code::default() };
+            resuming.choose_code(&now, self.wishes, proposal.runs().count())?;
+            ui::say(format_args!("A real run would resume {}.", resuming.names()));
+        }
         let mut preview = None;
         if let Some(target) =
             self.target.as_ref().filter(|t| t.cluster.is_some() && !proposal.starting().is_empty())
@@ -153,7 +158,7 @@ impl Request<'_> {
                 Some(code) => code,
                 None => captured.insert(self.source.capture(tree, &proposal.starting())?),
             };
-            let resuming = self.resuming(&survey, &proposal);
+            let resuming = self.resuming(&survey, &proposal)?;
             let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
             let submission = self.describe(&survey, &proposal, &resuming, code, capacity)?;
             let draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
@@ -223,15 +228,15 @@ impl Request<'_> {
         Ok(proposal)
     }
 
-    fn resuming<'s>(&self, survey: &'s Survey, proposal: &Proposal) -> Resuming<'s> {
-        let resuming = Resuming::find(survey, proposal, self.target_name(), self.wishes);
-        if !resuming.stranded.is_empty() {
+    fn resuming<'s>(&self, survey: &'s Survey, proposal: &Proposal) -> Result<Resuming<'s>> {
+        let resuming = Resuming::find(survey, proposal, self.target_name(), self.wishes)?;
+        if !resuming.given_up.is_empty() {
             self.workspace.warnings.once(&format!(
-                "{} must start over: what it saved is on another target, or was given up",
-                first_few(&resuming.stranded, 5)
+                "{} must start over: what it saved was given up with it",
+                first_few(&resuming.given_up, 5)
             ));
         }
-        resuming
+        Ok(resuming)
     }
 
     fn target_name(&self) -> &str {

@@ -29,12 +29,17 @@ pub struct Wishes {
 #[derive(Debug, Default)]
 pub struct Resuming<'a> {
     runs: BTreeMap<RunId, (Located<'a>, &'a Submission)>,
-    /// Those whose files are out of this target's reach.
-    pub stranded: Vec<RunId>,
+    /// Those that were given up, and their files with them.
+    pub given_up: Vec<RunId>,
 }
 
 impl<'a> Resuming<'a> {
-    pub fn find(survey: &'a Survey, proposal: &Proposal, target: &str, wishes: Wishes) -> Self {
+    pub fn find(
+        survey: &'a Survey,
+        proposal: &Proposal,
+        target: &str,
+        wishes: Wishes,
+    ) -> Result<Self> {
         let mut resuming = Self::default();
         let jobs =
             proposal.jobs.iter().filter(|planned| planned.job.resume.is_some() && !wishes.afresh);
@@ -47,14 +52,23 @@ impl<'a> Resuming<'a> {
                 job.is_some_and(|job| job.resume.is_some())
             };
             match survey.submission_of(found.run).filter(was_resumable) {
-                Some(earlier) if earlier.owner.target == target && found.run.name == run.name => {
+                Some(_) if found.run.name != run.name => resuming.given_up.push(run.id.clone()),
+                Some(earlier) if earlier.owner.target == target => {
                     resuming.runs.insert(run.id.clone(), (found, earlier));
                 }
-                Some(_) => resuming.stranded.push(run.id.clone()),
+                Some(Submission { owner, .. }) => {
+                    return refuse(
+                        format!(
+                            "{} can resume on {}, and would start over on {target}",
+                            run.id, owner.target
+                        ),
+                        format!("go on with --on {}, or add --afresh", owner.target),
+                    );
+                }
                 None => {}
             }
         }
-        resuming
+        Ok(resuming)
     }
 
     pub fn names(&self) -> String {
