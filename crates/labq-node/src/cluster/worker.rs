@@ -444,14 +444,19 @@ impl Worker {
         self.post.board.refresh()?;
         let [has_queued, has_running] =
             [State::Queued, State::Running].map(|state| self.runs(state).next().is_some());
-        let is_first_idle = !has_queued && self.mark(Mark::Drained)?;
-        let is_open = !files::exists(&self.post.path(upkeep::CLOSED));
-        let is_last_out = !has_running && (!self.longest.is_zero() || self.has_failure);
-        if is_open
-            && (is_first_idle
-                || is_last_out
-                || Look::latest(self.tree()).is_old(self.post.cluster.poll))
-        {
+        let (poll, has_worked) =
+            (self.post.cluster.poll, !self.longest.is_zero() || self.has_failure);
+        let period = Timestamp::now().as_second() / (poll.0 as i64).max(1);
+        let is_my_turn = match (has_queued, has_running) {
+            (false, false) => self.mark(Mark::Finished)?,
+            (false, true) => self.mark(Mark::Drained)?,
+            // It may be the last, with runs left over.
+            (true, false) if has_worked => true,
+            (true, _) => {
+                Look::latest(self.tree()).is_old(poll) && self.mark(Mark::Looked(period))?
+            }
+        };
+        if is_my_turn && !files::exists(&self.post.path(upkeep::CLOSED)) {
             while upkeep::run(self.tree(), &self.slurm)?.is_cut_short {}
         }
         Ok(())

@@ -24,6 +24,10 @@ pub enum Mark {
     Dismissed,
     /// One of its workers has found nothing left to claim.
     Drained,
+    /// One has found all of its crew's runs ended.
+    Finished,
+    /// One has done the upkeep in this period of time.
+    Looked(i64),
 }
 
 #[derive(Debug)]
@@ -116,6 +120,8 @@ fn mark_name(crew: usize, number: u32, mark: Mark) -> String {
         Mark::Begun => "begun",
         Mark::Dismissed => "dismissed",
         Mark::Drained => "drained",
+        Mark::Finished => "finished",
+        Mark::Looked(period) => &format!("looked-{period}"),
     };
     format!("{crew}.{number}.{word}")
 }
