@@ -62,6 +62,24 @@ pub struct Deal {
 }
 
 impl Deal {
+    /// For hosts that claim runs from a drive: what a run resumes from is on one host's own disk.
+    pub fn to_keepers(submission: &Submission, progress: &[Progress]) -> Self {
+        let mut deal = Self::default();
+        for SubmittedJob { job, resumed, .. } in &submission.jobs {
+            for (&run, host) in resumed {
+                let keeper = host.as_ref().and_then(|host| submission.station(host));
+                if keeper.is_some_and(|keeper| keeper.capacity.check(job, "").is_ok())
+                    && progress
+                        .get(run as usize)
+                        .is_some_and(|p| p.is_movable() && p.host.is_none())
+                {
+                    deal.changes.push((run, Change::Placed { turn: 1, host: host.clone() }));
+                }
+            }
+        }
+        deal
+    }
+
     /// For a cluster, which sees to the order itself.
     pub fn all_to(host: &str, progress: &[Progress]) -> Self {
         let unplaced = (0..).zip(progress).filter(|(_, p)| p.state.is_live() && p.host.is_none());

@@ -86,19 +86,20 @@ impl Tour {
     fn decide(&mut self, recalls: bool) -> Result<bool> {
         let mut has_news = false;
         for number in self.watches.keys().copied().collect::<Vec<_>>() {
-            let Some(watch) =
-                self.watches.get(&number).filter(|w| w.remote.sharing == Sharing::Nothing)
-            else {
-                continue;
-            };
-            let is_unplaced = |run: &&u32| watch.progress[**run as usize].host.is_none();
+            let Some(watch) = self.watches.get(&number) else { continue };
+            let is_dealt = watch.remote.sharing == Sharing::Nothing;
+            let is_unplaced =
+                |run: &&u32| is_dealt && watch.progress[**run as usize].host.is_none();
             let cancelled: Vec<_> = watch
                 .cancelling
                 .iter()
                 .filter(is_unplaced)
                 .map(|&run| (run, Change::Cancelled))
                 .collect();
-            let mut dealt = self.deal_for(watch);
+            let mut dealt = match is_dealt {
+                true => self.deal_for(watch),
+                false => Deal::to_keepers(&watch.submission, &watch.progress),
+            };
             if !cancelled.is_empty() {
                 dealt.changes = cancelled;
             }
