@@ -64,6 +64,25 @@ def test_a_fast_host_does_more(bed, lab_of):
     assert Counter(run["host"] for run in alice.runs().values()) == {"lab1": 7, "lab2": 1}
 
 
+def test_a_run_that_resumes_waits_for_the_host_that_has_its_files(bed, lab_of):
+    alice = lab_of(["lab1", "lab2"], "slots = 1")
+    alice.describe("""
+        [jobs.long]
+        command = "hostname >> {out}/trail; [ -e $MARKS/gate ]"
+        resume = true
+    """)
+    alice.labq("run", "--on", "lab:lab2", code=1)
+    alice.labq("run", "--on", "lab:lab2", "--name", "busy", "--detach", "--", HELD)
+    bed.started(1)
+    alice.labq("run", "--on", "lab", "--detach")
+    # The idle host takes runs in order, so it has passed over the earlier one.
+    alice.labq("run", "--on", "lab:lab1", "--name", "later", "--", "true")
+    assert alice.states("long") == ["queued"]
+    bed.open_gate()
+    alice.labq("wait")
+    assert alice.saved("long.1.0", "trail").split() == ["lab2", "lab2"]
+
+
 def test_a_host_that_loses_power_is_unknown_and_then_finishes_its_runs(bed, lab_of):
     alice = lab_of(["lab1", "lab2"], "slots = 1")
     alice.labq(*sweep(6, "--detach"))
