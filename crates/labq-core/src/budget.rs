@@ -115,6 +115,10 @@ impl Capacity {
         }
     }
 
+    pub fn fits(&self, job: &Job) -> bool {
+        self.check(job, "").is_ok()
+    }
+
     pub fn cards_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Card> {
         self.cards.iter().filter(|card| job.gpu.accepts(card))
     }

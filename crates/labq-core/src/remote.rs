@@ -94,6 +94,10 @@ impl Role {
         self.holds(progress) || (matches!(self, Self::Claiming(_)) && progress.host.is_none())
     }
 
+    pub fn has_work(&self, runs: &[Progress]) -> bool {
+        runs.iter().any(|progress| progress.state.is_live() && self.may_take(progress))
+    }
+
     /// Whether this machine learns how the run ends, so that others can come after it here.
     pub fn follows(&self, progress: &Progress) -> bool {
         self.holds(progress) || matches!(self, Self::Claiming(_))

@@ -369,6 +369,11 @@ impl Progress {
         self.fetched.saturating_add(1)..last.saturating_add(1)
     }
 
+    /// It is done, and its result has yet to come home.
+    pub fn is_away(&self) -> bool {
+        self.state == State::Done && !self.unfetched().is_empty()
+    }
+
     /// Whether its latest attempt was stopped through no fault of its own, to go on later.
     pub fn is_paused(&self) -> bool {
         self.exit.as_ref().is_some_and(|exit| exit.ending == Ending::Paused)

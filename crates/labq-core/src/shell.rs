@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 
 use crate::Refusal;
 use crate::template::{self, Piece};
+use crate::text::single_quoted;
 
 pub struct Script {
     pub text: String,
@@ -253,7 +254,7 @@ impl Lexer {
             None => None,
         };
         let bare = match for_inner_shell {
-            Some(text) => format!("'{}'", text.replace('\'', r"'\''")),
+            Some(text) => single_quoted(&text),
             None => format!("\"${{{variable}}}\""),
         };
         let reference = match self.contexts.last_mut() {

@@ -64,6 +64,11 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// One word for a POSIX shell.
+pub fn single_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

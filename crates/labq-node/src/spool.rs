@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use jiff::{SignedDuration, Timestamp};
 use labq_core::run::ProcessId;
 use labq_store::{FORMAT, Result, Tree, files, ledger};
-use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -65,8 +64,6 @@ pub fn add(
     station: Option<&str>,
     environment: &Environment,
 ) -> Result<()> {
-    let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
-    rustix::process::umask(umask);
     let secrets = environment.secrets();
     let entry = SpoolEntry {
         format: FORMAT,
@@ -77,14 +74,13 @@ pub fn add(
         at: Timestamp::now(),
         writer: processes::myself(),
         binary: home.pin_binary()?,
-        umask: (umask.bits() as u64 & 0o777) as u32,
+        umask: sys::umask(),
         limits: sys::own_limits(),
         env: environment.without_secrets(),
         secret_names: secrets.iter().map(|(name, _)| name.to_string_lossy().into()).collect(),
     };
     home.create()?;
-    let json = serde_json::to_vec(&entry).map_err(std::io::Error::from)?;
-    Ok(files::replace(&path(home, &entry.token), &json)?)
+    Ok(files::replace_json(&path(home, &entry.token), &entry)?)
 }
 
 pub fn contains(home: &Home, token: &str) -> bool {

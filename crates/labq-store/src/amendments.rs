@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use labq_core::run::{Change, Event};
 
 use crate::files::{self, Scratch};
-use crate::{Tree, ledger};
+use crate::{Tree, journal, ledger};
 
 const EVENTS_FILE: &str = "events.jsonl";
 
@@ -36,10 +36,10 @@ pub fn commit(tree: &Tree, submission: u32, known: u32, lines: &str) -> io::Resu
     files::write_synced(&draft.path().join(EVENTS_FILE), lines.as_bytes())?;
     files::sync(draft.path())?;
     fs::create_dir_all(&folder)?;
-    match fs::rename(draft.path(), folder.join((known + 1).to_string())) {
-        Err(error) if files::is_taken(&error) => Ok(false),
-        other => other.and_then(|()| files::sync(&folder)).map(|()| true),
+    if !files::take_place(draft.path(), &folder.join((known + 1).to_string()))? {
+        return Ok(false);
     }
+    files::sync(&folder).map(|()| true)
 }
 
 pub fn lines(changes: impl IntoIterator<Item = (u32, Change)>) -> io::Result<String> {
@@ -48,11 +48,13 @@ pub fn lines(changes: impl IntoIterator<Item = (u32, Change)>) -> io::Result<Str
     changes.into_iter().map(line).collect()
 }
 
+/// The runs that an amendment gives up.
+pub fn abandoned(lines: &str) -> impl Iterator<Item = u32> {
+    let events = journal::parse(lines.as_bytes());
+    events.filter(|event| matches!(event.change, Change::Abandoned { .. })).map(|event| event.run)
+}
+
 pub fn has_abandoned(tree: &Tree, submission: u32, run: u32) -> bool {
     let amendments = since(tree, submission, 0).unwrap_or_default();
-    let events =
-        amendments.iter().flat_map(|lines| lines.lines()).map(serde_json::from_str::<Event>);
-    events
-        .flatten()
-        .any(|event| event.run == run && matches!(event.change, Change::Abandoned { .. }))
+    amendments.iter().flat_map(|lines| abandoned(lines)).any(|other| other == run)
 }

@@ -63,10 +63,7 @@ impl Carried {
 
     /// The code of the working folder.
     fn code(&self) -> Result<Option<Code>> {
-        match files::read_json(&self.folder.join("code.json")) {
-            Err(error) if error.is_not_found() => Ok(None),
-            other => other.map(Some),
-        }
+        files::read_optional_json(&self.folder.join("code.json"))
     }
 
     /// Gives the root of a working folder with this code, and with all that earlier attempts left.
@@ -84,7 +81,7 @@ impl Carried {
                 copy.create()?;
                 files::sync_all(copy.root())?;
             }
-            files::replace(&stamp, &serde_json::to_vec(code).map_err(io::Error::from)?)?;
+            files::replace_json(&stamp, code)?;
         }
         let Some(copy) = copy else { return Ok(self.project.clone()) };
         if files::exists(&own_files) {
@@ -121,7 +118,7 @@ impl Carried {
         let own = || self.outs().into_iter().chain([self.folder.join("work")]).collect();
         let paths: Vec<PathBuf> = checkpoint.map_or_else(own, |path| vec![path]);
         let baseline = Baseline { signature: signature(&paths), paths };
-        files::replace(&self.folder.join("baseline.json"), &serde_json::to_vec(&baseline)?)
+        files::replace_json(&self.folder.join("baseline.json"), &baseline)
     }
 
     fn baseline(&self) -> Option<Baseline> {

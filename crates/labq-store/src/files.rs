@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fs_err as fs;
 use labq_core::budget::DiskSpace;
 use labq_core::units::Size;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
@@ -61,6 +62,14 @@ pub fn is_taken(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty)
 }
 
+/// Renames a folder into a place that only one can take. False if another has it.
+pub fn take_place(draft: &Path, place: &Path) -> io::Result<bool> {
+    match fs::rename(draft, place) {
+        Err(error) if is_taken(&error) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
 /// True for a dangling link too.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
@@ -111,6 +120,18 @@ pub fn remove_by_force(path: &Path) -> io::Result<()> {
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&fs::read(path)?).map_err(|cause| Error::damaged(path, cause))
+}
+
+/// `None` if there is no such file.
+pub fn read_optional_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match read_json(path) {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    replace(path, &serde_json::to_vec(value)?)
 }
 
 pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {

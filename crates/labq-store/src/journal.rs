@@ -45,10 +45,7 @@ impl Writer {
                 file
             }
         };
-        for event in events {
-            serde_json::to_writer(&mut lines, event)?;
-            lines.push(b'\n');
-        }
+        write_lines(&mut lines, events)?;
         file.write_all(&lines)?;
         self.file = Some(file);
         Ok(())
@@ -106,7 +103,15 @@ impl Reader {
     }
 }
 
-fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
+pub fn write_lines(lines: &mut Vec<u8>, events: &[Event]) -> io::Result<()> {
+    for event in events {
+        serde_json::to_writer(&mut *lines, event)?;
+        lines.push(b'\n');
+    }
+    Ok(())
+}
+
+pub(crate) fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
     lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
 }
 

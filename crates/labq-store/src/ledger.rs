@@ -166,9 +166,8 @@ impl<'a> Draft<'a> {
     pub fn commit(self, number: u32) -> Result<bool> {
         let draft: &Path = self.folder.path();
         files::sync(draft)?;
-        match fs::rename(draft, entry_folder(self.tree, number)) {
-            Err(error) if files::is_taken(&error) => return Ok(false),
-            other => other?,
+        if !files::take_place(draft, &entry_folder(self.tree, number))? {
+            return Ok(false);
         }
         files::sync(&self.tree.ledger())?;
         Ok(true)

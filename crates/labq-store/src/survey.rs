@@ -174,7 +174,7 @@ impl Survey {
                 let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
                 let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
                 let origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
-                let is_away = progress.state == State::Done && !progress.unfetched().is_empty();
+                let is_away = progress.is_away();
                 // In a tree that is the hosts' too, the one name lets only one result in.
                 let has_own_tree =
                     submission.remote.as_ref().is_some_and(|r| r.sharing != Sharing::Tree);

@@ -61,6 +61,12 @@ impl Workspace {
             .for_each(|warning| self.warnings.once(&warning));
     }
 
+    pub fn mention_halts(&self, news: &News, is_of_interest: impl Fn(u32) -> bool) {
+        for halt in news.halts.iter().filter(|((number, _), _)| is_of_interest(*number)) {
+            self.warnings.once(&format!("runs are held back: {}", ui::at_place(halt)));
+        }
+    }
+
     /// A survey on which a change can be based.
     pub fn complete_survey(&self, fetch: Fetch) -> Result<Survey> {
         let (mut survey, _) = self.survey_with_news(fetch)?;

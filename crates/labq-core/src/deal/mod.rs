@@ -27,7 +27,7 @@ pub struct Seat<'a> {
 
 impl Seat<'_> {
     fn suits(&self, job: &Job) -> bool {
-        !self.is_halted && self.station.capacity.check(job, "").is_ok()
+        !self.is_halted && self.station.capacity.fits(job)
     }
 
     fn takes_cards(&self, job: &Job) -> bool {
@@ -68,7 +68,7 @@ impl Deal {
         for SubmittedJob { job, resumed, .. } in &submission.jobs {
             for (&run, host) in resumed {
                 let keeper = host.as_ref().and_then(|host| submission.station(host));
-                if keeper.is_some_and(|keeper| keeper.capacity.check(job, "").is_ok())
+                if keeper.is_some_and(|keeper| keeper.capacity.fits(job))
                     && progress
                         .get(run as usize)
                         .is_some_and(|p| p.is_movable() && p.host.is_none())

@@ -141,7 +141,7 @@ impl Queue {
                 runs: submitted.runs.clone(),
                 resources: job.resources,
                 gpus: job.gpu.among(&submission.capacity.cards),
-                fits_here: submission.capacity.check(job, "").is_ok(),
+                fits_here: submission.capacity.fits(job),
                 retries: job.retries,
                 after: (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect(),
                 prerequisites: own().filter_map(|p| Some((p.item?, p.awaited.clone()))).collect(),

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::options::Options;
 use super::{Crew, Shape};
 use crate::job::Job;
-use crate::text::{count, printable};
+use crate::text::{count, printable, single_quoted};
 
 /// Where a submission lies on the cluster.
 #[derive(Debug, Clone, Copy)]
@@ -54,7 +54,7 @@ fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         true => text.into_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
+        false => single_quoted(&text),
     }
 }
 

@@ -39,9 +39,10 @@ impl Door {
         if home.live_agent().is_some() {
             return Ok(None);
         }
-        let identity = serde_json::to_vec(&processes::myself()).map_err(std::io::Error::from)?;
+        let identity = processes::myself();
         let agent_file = home.agent_file();
-        if let Err(error) = home.create().and_then(|()| Ok(files::replace(&agent_file, &identity)?))
+        if let Err(error) =
+            home.create().and_then(|()| Ok(files::replace_json(&agent_file, &identity)?))
         {
             log(error);
         }

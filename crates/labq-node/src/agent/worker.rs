@@ -1,10 +1,7 @@
 //! The agent's handle on a supervisor that it started.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use labq_core::queue::BatchId;
 use labq_core::run::ProcessId;
@@ -12,7 +9,7 @@ use labq_core::run::ProcessId;
 use super::batch::Batch;
 use crate::channel::Channel;
 use crate::gpu::Lease;
-use crate::{environment, processes, sys};
+use crate::{environment, processes, supervisor, sys};
 
 #[derive(Debug)]
 pub struct Worker {
@@ -33,21 +30,20 @@ impl Worker {
     /// The supervisor gets the submitter's environment, and passes it on to each run.
     pub fn spawn(id: BatchId, batch: &Batch, lease: Option<&Lease>) -> io::Result<Self> {
         let entry = &batch.entry;
-        let (ours, theirs) = UnixStream::pair()?;
         let binary = if entry.binary.exists() { entry.binary.clone() } else { sys::own_binary()? };
         let lost = batch.lost_secrets().join(", ");
-        let mut command = Command::new(binary);
+        let (mut command, channel) = supervisor::command(
+            &binary,
+            &entry.tree,
+            entry.number,
+            &entry.token,
+            entry.umask,
+            entry.station.as_deref(),
+        )?;
         command
-            .arg("supervise")
-            .arg(&entry.tree)
-            .args([entry.number.to_string(), entry.token.clone(), entry.umask.to_string()])
-            .args(&entry.station)
-            .env_clear()
             .envs(&entry.env)
             .envs(batch.secrets.iter().cloned())
-            .envs((!lost.is_empty()).then_some((environment::LOST_SECRETS, lost)))
-            .stdin(OwnedFd::from(theirs))
-            .process_group(0);
+            .envs((!lost.is_empty()).then_some((environment::LOST_SECRETS, lost)));
         let child = match lease {
             Some(lease) => lease.spawn(&mut command)?,
             None => command.spawn()?,
@@ -56,7 +52,7 @@ impl Worker {
         Ok(Self {
             batch: id,
             id: processes::identify(child.id()),
-            channel: Channel::new(ours),
+            channel,
             busy_with: None,
             unsettled: Vec::new(),
             is_dismissed: false,

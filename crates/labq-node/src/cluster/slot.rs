@@ -1,22 +1,18 @@
 //! A worker's share of its allocation for one run at a time, and the supervisor that fills it.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use labq_core::gpu::Card;
 use labq_core::run::ProcessId;
 use labq_core::slurm::Shape;
-use rustix::fs::Mode;
 use rustix::process::Signal;
 
 use crate::channel::Channel;
 use crate::environment::Environment;
 use crate::processes::{self, Termination};
-use crate::supervisor::Assignment;
+use crate::supervisor::{self, Assignment};
 use crate::{gpu, sys};
 
 /// Each lists the job's cards, in Slurm's own terms: indexes, UUIDs or MIG ids.
@@ -116,24 +112,16 @@ impl Slot {
 
 impl Supervisor {
     fn spawn(assignment: &Assignment, environment: &Environment) -> io::Result<Self> {
-        let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
-        rustix::process::umask(umask);
-        let (ours, theirs) = UnixStream::pair()?;
-        let child = Command::new(std::env::current_exe()?)
-            .arg("supervise")
-            .arg(assignment.tree.root())
-            .args([
-                assignment.number.to_string(),
-                assignment.submission.token.clone(),
-                umask.bits().to_string(),
-            ])
-            .args(assignment.station.as_ref().map(|station| station.name()))
-            .env_clear()
-            .envs(environment.clone())
-            .stdin(OwnedFd::from(theirs))
-            .process_group(0)
-            .spawn()?;
-        Ok(Self { id: processes::identify(child.id()), channel: Channel::new(ours), child })
+        let (mut command, channel) = supervisor::command(
+            &std::env::current_exe()?,
+            assignment.tree.root(),
+            assignment.number,
+            &assignment.submission.token,
+            sys::umask(),
+            assignment.station.as_ref().map(|station| station.name()),
+        )?;
+        let child = command.envs(environment.clone()).spawn()?;
+        Ok(Self { id: processes::identify(child.id()), channel, child })
     }
 
     /// Leaves nobody the time to save.

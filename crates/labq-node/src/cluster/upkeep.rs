@@ -103,7 +103,7 @@ pub fn run(tree: &Tree, slurm: &Slurm) -> Result<Look> {
         }
     }
     // Without it, the next command asks Slurm itself.
-    let _ = serde_json::to_vec(&look).map(|json| files::replace(&Look::path(tree), &json));
+    let _ = files::replace_json(&Look::path(tree), &look);
     Ok(look)
 }
 

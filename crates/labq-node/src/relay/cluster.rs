@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use labq_core::description::Machine;
 use labq_core::run::{Change, Event};
 use labq_core::slurm::Facts;
-use labq_store::cluster;
-use labq_store::{Error, Result, Tree, files};
+use labq_store::{Error, Result, Tree, amendments, cluster, files, journal};
 
 use super::wire::{Inquiry, Standing, Sync};
 use super::{Relay, activation};
@@ -81,10 +80,10 @@ impl Relay {
         let mut lines = Vec::new();
         for (runs, step) in &sync.steps {
             for run in runs.start..runs.end.min(post.all_runs().end) {
-                write_lines(&mut lines, &post.board.events(run, *step)?)?;
+                journal::write_lines(&mut lines, &post.board.events(run, *step)?)?;
             }
         }
-        write_lines(&mut lines, &events)?;
+        journal::write_lines(&mut lines, &events)?;
         let mut standing = Standing {
             delays: desk.delays(post, &look.listing),
             warning: look.warnings.remove(&number),
@@ -98,22 +97,12 @@ impl Relay {
 
 /// Stops the runs that the user has given up, before the amendment that says so is taken.
 pub(super) fn heed(tree: &Tree, number: u32, amendment: &str) -> Result<()> {
-    let events = amendment.lines().filter_map(|line| serde_json::from_str::<Event>(line).ok());
-    let given_up: Vec<Event> =
-        events.filter(|event| matches!(event.change, Change::Abandoned { .. })).collect();
+    let given_up: Vec<u32> = amendments::abandoned(amendment).collect();
     if !given_up.is_empty() {
         cluster::open_up(tree, number)?;
         if let Some(post) = Desk::open(tree, [number])?.posts.get_mut(&number) {
-            given_up.iter().try_for_each(|event| post.board.cancel(event.run))?;
+            given_up.iter().try_for_each(|&run| post.board.cancel(run))?;
         }
-    }
-    Ok(())
-}
-
-fn write_lines(lines: &mut Vec<u8>, events: &[Event]) -> std::io::Result<()> {
-    for event in events {
-        serde_json::to_writer(&mut *lines, event)?;
-        lines.push(b'\n');
     }
     Ok(())
 }

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use fs_err as fs;
 use labq_core::Refusal;
+use labq_core::remote::Role;
 use labq_core::run::Ticket;
+use labq_core::submission::Submission;
 use labq_store::files::{self, Scratch};
 use labq_store::{Result, Tree, amendments, journal, ledger};
 
@@ -16,10 +18,12 @@ use crate::gpu::{self, Gpus};
 use crate::protocol::{Call, Report};
 use crate::{machine, spool};
 
-fn has_entry(Share { station, number, token }: &Share) -> Result<bool> {
+fn find_entry(Share { station, number, token }: &Share) -> Result<Option<Submission>> {
     let tree = Tree::open(&station.tree)?;
-    Ok(files::exists_now(&ledger::entry_folder(&tree, *number))
-        && ledger::read_submission(&tree, *number, token)?.is_some())
+    if !files::exists_now(&ledger::entry_folder(&tree, *number)) {
+        return Ok(None);
+    }
+    ledger::read_submission(&tree, *number, token)
 }
 
 pub fn admit(admission: &Admission) -> Result<()> {
@@ -29,13 +33,13 @@ pub fn admit(admission: &Admission) -> Result<()> {
         ledger::import(&Tree::open(&station.tree)?, *number, entry)?;
     }
     let is_taken = ledger::has_entry(&Tree::elsewhere(&station.tree), *number);
-    if is_taken && !has_entry(share)? {
+    if is_taken && find_entry(share)?.is_none() {
         let message = format!("another copy of this project has used {}", station.tree.display());
         let help = "give these runs up with `labq cancel --all --force`, and delete that folder once the other copy has its results";
         return Err(Refusal::new(message, help).into());
     }
     let began = Instant::now();
-    while !has_entry(share)? {
+    while find_entry(share)?.is_none() {
         if began.elapsed().as_secs() >= *patience {
             let message = format!("it does not see the submission in {}", station.tree.display());
             return Err(
@@ -55,22 +59,18 @@ pub fn admit(admission: &Admission) -> Result<()> {
         fs::os::unix::fs::symlink(station.tree.join(target), link)?;
     }
     fs::create_dir_all(files::parent(&after))?;
-    match fs::rename(draft.path(), after) {
-        Err(error) if files::is_taken(&error) => Ok(()),
-        other => Ok(other?),
-    }
+    files::take_place(draft.path(), &after)?;
+    Ok(())
 }
 
 impl Relay {
     pub(super) fn sync(&mut self, sync: &Sync) -> Result<(Synced, Vec<u8>)> {
-        let Share { station, number, token } = &sync.share;
+        let Share { station, number, .. } = &sync.share;
         let (tree, number) = (Tree::open(&station.tree)?, *number);
         let is_marked = ledger::after_folder(&Tree::elsewhere(&station.depot), number).exists();
-        if !is_marked || !has_entry(&sync.share)? {
-            return Ok((Synced::NotAdmitted, Vec::new()));
-        }
-        let is_cluster =
-            ledger::read_submission(&tree, number, token)?.is_some_and(|s| s.cluster().is_some());
+        let entry = if is_marked { find_entry(&sync.share)? } else { None };
+        let Some(submission) = entry else { return Ok((Synced::NotAdmitted, Vec::new())) };
+        let is_cluster = submission.cluster().is_some();
         // Before the agent is woken, which must not restart what the user has given up.
         let mut known = amendments::count(&tree, number)?;
         let first = sync.amendment_count.saturating_sub(sync.amendments.len() as u32);
@@ -90,7 +90,7 @@ impl Relay {
             return Ok((Synced::Current(Box::new(standing)), lines));
         }
 
-        let mut report = self.wake(sync, &tree)?;
+        let mut report = self.wake(sync, &tree, &submission.role(Some(station.name())))?;
         let tickets =
             |runs: &[u32]| runs.iter().map(|&index| Ticket { submission: number, index }).collect();
         if !sync.cancel.is_empty() {
@@ -122,14 +122,18 @@ impl Relay {
     }
 
     /// Sees to it that the agent has the submission, if there is anything in it for this host.
-    fn wake(&mut self, sync: &Sync, tree: &Tree) -> Result<Option<Report>> {
+    fn wake(&mut self, sync: &Sync, tree: &Tree, role: &Role) -> Result<Option<Report>> {
         let Share { station, number, token } = &sync.share;
         let mut report = client::settled_report(&self.home, tree.root())?;
         // Looked at after the agent has answered, since it may just have finished its last share.
         let is_spooled = spool::contains(&self.home, token);
         let own = report.iter().flat_map(|r| &r.submissions).find(|s| s.is(tree.root(), *number));
         let lacks_secrets = own.is_some_and(|submission| submission.lacks_secrets);
-        if lacks_secrets || (!is_spooled && sync.has_work && has_work(&sync.share, tree)?) {
+        if lacks_secrets
+            || (!is_spooled
+                && sync.has_work
+                && role.has_work(&journal::read_progress(tree, *number)?))
+        {
             let (environment, _) = self.activations.environment(&station.host.settings)?;
             if !is_spooled {
                 spool::add(
@@ -146,11 +150,4 @@ impl Relay {
         }
         Ok(report)
     }
-}
-
-fn has_work(Share { station, number, token }: &Share, tree: &Tree) -> Result<bool> {
-    let Some(submission) = ledger::read_submission(tree, *number, token)? else { return Ok(false) };
-    let role = submission.role(Some(station.name()));
-    let progress = journal::read_progress(tree, *number)?;
-    Ok(progress.iter().any(|progress| progress.state.is_live() && role.may_take(progress)))
 }

@@ -1,7 +1,6 @@
 //! A submission's attempts as they lie on disk. Whoever settles one, its supervisor or the agent
 //! after a crash, goes through here.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
@@ -124,10 +123,7 @@ impl Attempt<'_> {
     }
 
     pub fn rescue(&self, record: &Record) -> Result<()> {
-        Ok(files::replace(
-            &self.rescue_file()?,
-            &serde_json::to_vec(record).map_err(io::Error::from)?,
-        )?)
+        Ok(files::replace_json(&self.rescue_file()?, record)?)
     }
 
     /// Moves what the attempt left in its working folder to its own.

@@ -11,9 +11,11 @@ mod watch;
 mod workplace;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -28,6 +30,24 @@ use crate::signals::Signals;
 pub(crate) use assignment::{Assignment, Attempt, work_folder};
 use runner::{Grant, Runner};
 pub(crate) use verdict::fault;
+
+/// The command that calls [`serve`] with these arguments and an empty environment, and the channel
+/// to it. Drop the command once it is spawned, or the channel would not close with the supervisor.
+pub(crate) fn command(
+    binary: &Path,
+    tree: &Path,
+    number: u32,
+    token: &str,
+    umask: u32,
+    station: Option<&str>,
+) -> io::Result<(Command, Channel)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(binary);
+    command.arg("supervise").arg(tree);
+    command.args([&number.to_string(), token, &umask.to_string()]).args(station);
+    command.env_clear().stdin(OwnedFd::from(theirs)).process_group(0);
+    Ok((command, Channel::new(ours)))
+}
 
 /// Takes orders on its standard input, which is a socket. `station` is this host's name in a
 /// submission from another machine.

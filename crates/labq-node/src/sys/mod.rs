@@ -51,6 +51,13 @@ pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
+/// It can be read only by setting it.
+pub fn umask() -> u32 {
+    let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+    rustix::process::umask(umask);
+    (umask.bits() as u64 & 0o777) as u32
+}
+
 /// Never through the C library: a static one cannot look users up in LDAP.
 pub fn user_name() -> String {
     let named = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());

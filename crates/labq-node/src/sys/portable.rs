@@ -57,9 +57,8 @@ pub fn catches(_pid: i32, _signal: Signal) -> bool {
 }
 
 pub fn command_line(pid: i32) -> Vec<String> {
-    let output = Command::new("ps").args(["-o", "command=", "-p", &pid.to_string()]).output();
-    let text = output.map(|output| output.stdout).unwrap_or_default();
-    String::from_utf8_lossy(&text).split_whitespace().map(str::to_owned).collect()
+    let text = output("ps", &["-o", "command=", "-p", &pid.to_string()]);
+    text.split_whitespace().map(str::to_owned).collect()
 }
 
 pub fn find_process(pid: i32) -> Option<Process> {

@@ -88,10 +88,7 @@ impl Board {
     }
 
     fn event(&self, run: u32, step: u32) -> Result<Option<Event>> {
-        match files::read_json(&self.step(run, step).join(EVENT_FILE)) {
-            Err(error) if error.is_not_found() => Ok(None),
-            other => other.map(Some),
-        }
+        files::read_optional_json(&self.step(run, step).join(EVENT_FILE))
     }
 
     fn catch_up(&mut self, run: u32) -> Result<()> {

@@ -35,10 +35,7 @@ pub fn open_up(tree: &Tree, submission: u32) -> io::Result<()> {
     for name in ["logs", board::STEPS, board::CANCELS, roster::HIRES] {
         fs::create_dir(draft.path().join(name))?;
     }
-    match fs::rename(draft.path(), folder) {
-        Err(error) if files::is_taken(&error) => Ok(()),
-        other => other,
-    }
+    files::take_place(draft.path(), &folder).map(drop)
 }
 
 /// Makes an empty file. False if it was there.

@@ -32,10 +32,7 @@ fn pooled_name(hash: &blake3::Hash, kind: &Kind) -> String {
 /// Another command may store the same snapshot at the same time.
 fn install(draft: &Path, tree: &Tree, id: &str) -> Result<()> {
     fs::create_dir_all(tree.snapshots())?;
-    match fs::rename(draft, folder(tree, id)) {
-        Err(error) if files::is_taken(&error) => {}
-        other => other?,
-    }
+    files::take_place(draft, &folder(tree, id))?;
     Ok(files::sync(&tree.snapshots())?)
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use labq_core::text::printable;
+use labq_core::text::{printable, single_quoted};
 use labq_node::home::build_name;
 use labq_node::relay::wire::{GREETING, PROTOCOL};
 use labq_node::{machine, sys};
@@ -102,7 +102,7 @@ fn candidates(named: Option<&str>) -> io::Result<Vec<Candidate>> {
         // The shell starts in the home folder.
         _ => {
             let path = Path::new(".").join(named.strip_prefix("~/").unwrap_or(named));
-            Candidate::There(format!("'{}'", path.to_string_lossy().replace('\'', r"'\''")))
+            Candidate::There(single_quoted(&path.to_string_lossy()))
         }
     });
     let usual = ["labq", "$HOME/.local/bin/labq", "$HOME/.cargo/bin/labq"];

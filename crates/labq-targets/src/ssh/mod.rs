@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use labq_core::description::Host;
 use labq_core::remote::{Remote, Sharing};
-use labq_core::run::{Change, Ending, Exit, State, Ticket};
+use labq_core::run::{Change, Ending, Exit, Ticket};
 use labq_core::submission::{Entry, Owner, Submission};
 use labq_node::home::Home;
 use labq_node::sys;
@@ -158,9 +158,8 @@ impl Ssh {
                 let lost = (0..).zip(&watch.progress).filter(|&(run, p)| {
                     let has_no_host_left =
                         p.host.is_none() && watch.hosts_for(run).next().is_none();
-                    let is_away = p.state == State::Done && !p.unfetched().is_empty();
                     (is_last || has_no_host_left || p.host.as_deref() == Some(host))
-                        && (p.state.is_live() || (is_away && takes_results_along))
+                        && (p.state.is_live() || (p.is_away() && takes_results_along))
                 });
                 let changes: Vec<_> =
                     lost.map(|(run, _)| (run, Change::Abandoned { exit: exit.clone() })).collect();

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use labq_core::text::printable;
+use labq_core::text::{printable, single_quoted};
 use labq_core::{Refusal, short_hash};
 use labq_node::home::runtime_folder;
 use labq_node::subprocess;
@@ -244,8 +244,7 @@ fn master_command(
     );
     options.extend(via.map(|via| {
         let words = via.options().into_iter().chain(destination(&via.address));
-        let quoted =
-            words.map(|word| format!("'{}'", word.replace('%', "%%").replace('\'', r"'\''")));
+        let quoted = words.map(|word| single_quoted(&word.replace('%', "%%")));
         format!("ProxyCommand=ssh -W '[%h]:%p' {}", quoted.collect::<Vec<_>>().join(" "))
     }));
     let mut ssh = Command::new("ssh");

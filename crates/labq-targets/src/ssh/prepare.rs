@@ -73,7 +73,7 @@ pub fn prepare(
                     "tell its admin",
                 )));
             }
-            if order.jobs.iter().any(|job| prepared.station.capacity.check(job, "").is_ok()) {
+            if order.jobs.iter().any(|job| prepared.station.capacity.fits(job)) {
                 equip(link, tree, order, &prepared, sharing)?;
             }
             Ok(prepared)
@@ -98,7 +98,7 @@ pub fn prepare(
         (order.warn)(&format!("leaving out {host}: {}", error.in_one_line()));
     }
     order.jobs.iter().try_for_each(|job| check_fit(job, &ready))?;
-    ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.check(job, "").is_ok()));
+    ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.fits(job)));
     warn_of_hazards(order, &ready);
     let stations = ready.into_iter().map(|prepared| prepared.station).collect();
     Ok(Remote { sharing, folder: order.folder.clone(), client, stations, cluster: None })
@@ -252,7 +252,7 @@ fn drop_deleted(link: &mut Link, tree: &Tree, from: &Path, to: &Path) -> Result<
             gone.map(|path| to.join(&path.0)).filter(|path| path.to_str().is_some()).collect(),
         )?;
         fs_err::create_dir_all(files::parent(&record))?;
-        files::replace(&record, &serde_json::to_vec(&now).map_err(std::io::Error::from)?)?;
+        files::replace_json(&record, &now)?;
     }
     Ok(())
 }

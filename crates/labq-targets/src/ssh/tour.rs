@@ -96,10 +96,7 @@ impl Tour {
                 .filter(is_unplaced)
                 .map(|&run| (run, Change::Cancelled))
                 .collect();
-            let mut dealt = match is_dealt {
-                true => self.deal_for(watch),
-                false => Deal::to_keepers(&watch.submission, &watch.progress),
-            };
+            let mut dealt = self.deal_for(watch);
             if !cancelled.is_empty() {
                 dealt.changes = cancelled;
             }
@@ -120,6 +117,9 @@ impl Tour {
             watch.remote.stations.first().filter(|_| watch.remote.cluster.is_some())
         {
             return Deal::all_to(login.name(), &watch.progress);
+        }
+        if watch.remote.sharing != Sharing::Nothing {
+            return Deal::to_keepers(&watch.submission, &watch.progress);
         }
         let seat = |station| -> Option<Seat<'_>> {
             let station: &Station = station;

@@ -209,16 +209,14 @@ impl Watch {
     }
 
     pub fn has_work_for(&self, host: &str) -> bool {
-        let role = self.submission.role(Some(host));
-        self.progress.iter().any(|progress| progress.state.is_live() && role.may_take(progress))
+        self.submission.role(Some(host)).has_work(&self.progress)
     }
 
     /// The hosts that a run would fit, and that are not gone.
     pub fn hosts_for(&self, run: u32) -> impl Iterator<Item = &Member> {
         let job = self.submission.job_of(run);
         let fitting = self.remote.stations.iter().filter(move |s| {
-            self.remote.cluster.is_some()
-                || job.is_some_and(|job| s.capacity.check(job, "").is_ok())
+            self.remote.cluster.is_some() || job.is_some_and(|job| s.capacity.fits(job))
         });
         fitting
             .filter_map(|station| self.members.get(station.name()))
@@ -273,7 +271,7 @@ impl Watch {
             let path = contact_file(&self.tree, self.number, host);
             // Without it, the next command merely asks a host that it need not.
             let _ = std::fs::create_dir_all(files::parent(&path))
-                .and_then(|()| files::replace(&path, &serde_json::to_vec(contact)?));
+                .and_then(|()| files::replace_json(&path, contact));
         }
     }
 }

@@ -152,9 +152,7 @@ impl Args {
             let news = target.wait(tree, &[submission], TICK)?.unwrap_or_default();
             is_stuck = news.is_final;
             workspace.mention(&news);
-            for halt in news.halts.iter().filter(|((number, _), _)| *number == submission) {
-                workspace.warnings.once(&format!("runs are held back: {}", ui::at_place(halt)));
-            }
+            workspace.mention_halts(&news, |number| number == submission);
             if copied.elapsed() > COPY_EVERY {
                 target.refresh_log(tree, run.ticket)?;
                 copied = Instant::now();

@@ -130,9 +130,7 @@ impl<'a> Display<'a> {
         let waits: Vec<String> = waits.filter(|wait| self.waits.insert(wait.clone())).collect();
         self.above_bars(|| {
             workspace.mention(news);
-            for halt in news.halts.iter().map(ui::at_place) {
-                workspace.warnings.once(&format!("runs are held back: {halt}"));
-            }
+            workspace.mention_halts(news, |_| true);
             waits.iter().for_each(|wait| ui::say(ui::dim(wait)));
         });
     }

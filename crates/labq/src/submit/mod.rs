@@ -184,11 +184,7 @@ impl Request<'_> {
                 self.workspace.mention(&news);
                 report::starting(&survey, &proposal);
                 report::resuming(&resuming);
-                for halt in news.halts.iter().filter(|((of, _), _)| *of == number) {
-                    self.workspace
-                        .warnings
-                        .once(&format!("runs are held back: {}", ui::at_place(halt)));
-                }
+                self.workspace.mention_halts(&news, |of| of == number);
                 return Ok(Submitted {
                     number: Some(number),
                     runs: proposal.track(&survey, number, self.target.is_some()),
