@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+import rig
 
 
 def timed(command: list[str], folder: Path, stdin: bytes = b"") -> float:
@@ -39,9 +39,7 @@ def main() -> None:
     parser.add_argument("--slots", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
-    if args.labq is None:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
-    labq = os.path.abspath(args.labq or CHECKOUT / "target/release/labq")
+    labq = rig.binary(args.labq)
 
     xargs = ["xargs", f"-P{args.slots}", "-n1", "/bin/true"]
     shapes = {"replications": f"-r{args.runs}", "configurations": f"-pi=1..{args.runs}"}

@@ -17,7 +17,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Callable
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+import rig
+
 COMMANDS = ["sbatch", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr"]
 MAX_ARRAY = 1000
 SUBMITIT = """
@@ -96,23 +97,15 @@ def main() -> None:
     args = parser.parse_args()
     if args.on_the_bed:
         return measure(args.runs, args.submitit_runs)
-    if args.labq is None:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
-
-    testbed = str(CHECKOUT / "tests/testbed/testbed")
-    with tempfile.TemporaryDirectory(prefix="labq-bed-", dir="/tmp") as bed:
-        subprocess.run([testbed, "up", bed], stdout=sys.stderr, check=True)
-        try:
-            tools = f"{bed}/shared/venv/bin"
-            subprocess.run(["/usr/bin/python3", "-m", "venv", f"{bed}/shared/venv"], check=True)
-            subprocess.run([f"{tools}/pip", "install", "--quiet", "submitit==1.5.4"], check=True)
-            shutil.copy(args.labq or CHECKOUT / "target/release/labq", f"{tools}/labq")
-            script = shutil.copy(__file__, f"{bed}/shared")
-            user = [testbed, "run", bed, "login", "alice", "env", f"PATH={tools}:/usr/bin:/bin"]
-            sizes = [f"--runs={args.runs}", f"--submitit-runs={args.submitit_runs}"]
-            subprocess.run([*user, "python", script, "--on-the-bed", *sizes], check=True)
-        finally:
-            subprocess.run([testbed, "down", bed], check=True)
+    labq = rig.binary(args.labq)
+    with rig.bed_with(__file__) as (bed, script):
+        tools = f"{bed}/shared/venv/bin"
+        subprocess.run(["/usr/bin/python3", "-m", "venv", f"{bed}/shared/venv"], check=True)
+        subprocess.run([f"{tools}/pip", "install", "--quiet", "submitit==1.5.4"], check=True)
+        shutil.copy(labq, f"{tools}/labq")
+        user = [rig.TESTBED, "run", bed, "login", "alice", "env", f"PATH={tools}:/usr/bin:/bin"]
+        sizes = [f"--runs={args.runs}", f"--submitit-runs={args.submitit_runs}"]
+        subprocess.run([*user, "python", script, "--on-the-bed", *sizes], check=True)
 
 
 if __name__ == "__main__":

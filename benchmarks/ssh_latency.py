@@ -10,12 +10,11 @@ import os
 import shutil
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parent.parent
+import rig
+
 MODULES = 200
 
 
@@ -64,21 +63,12 @@ def main() -> None:
     args = parser.parse_args()
     if args.on_the_bed:
         return measure(args.labq, args.rounds)
-    if args.labq is None:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
-
-    testbed = str(CHECKOUT / "tests/testbed/testbed")
-    with tempfile.TemporaryDirectory(prefix="labq-bed-", dir="/tmp") as bed:
-        environment = {**os.environ, "TESTBED_SLURM": "0"}
-        subprocess.run([testbed, "up", bed], env=environment, stdout=sys.stderr, check=True)
-        try:
-            labq = shutil.copy(args.labq or CHECKOUT / "target/release/labq", f"{bed}/shared/labq")
-            script = shutil.copy(__file__, f"{bed}/shared")
-            options = ["--on-the-bed", f"--labq={labq}", f"--rounds={args.rounds}"]
-            user = [testbed, "run", bed, "laptop", "alice"]
-            subprocess.run([*user, "/usr/bin/python3", script, *options], check=True)
-        finally:
-            subprocess.run([testbed, "down", bed], check=True)
+    built = rig.binary(args.labq)
+    with rig.bed_with(__file__, TESTBED_SLURM="0") as (bed, script):
+        labq = shutil.copy(built, f"{bed}/shared/labq")
+        options = ["--on-the-bed", f"--labq={labq}", f"--rounds={args.rounds}"]
+        user = [rig.TESTBED, "run", bed, "laptop", "alice"]
+        subprocess.run([*user, "/usr/bin/python3", script, *options], check=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,34 @@
+"""What the benchmarks share: the binary to time, and the test bed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Iterator
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+TESTBED = str(CHECKOUT / "tests/testbed/testbed")
+
+
+def binary(named: str | None) -> str:
+    if named is None:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
+    return os.path.abspath(named or CHECKOUT / "target/release/labq")
+
+
+@contextlib.contextmanager
+def bed_with(script: str, **settings: str) -> Iterator[tuple[str, str]]:
+    """Gives the folder of a running bed, and a copy of the script that its users can run."""
+    with tempfile.TemporaryDirectory(prefix="labq-bed-", dir="/tmp") as bed:
+        environment = {**os.environ, **settings}
+        subprocess.run([TESTBED, "up", bed], env=environment, stdout=sys.stderr, check=True)
+        try:
+            shutil.copy(__file__, f"{bed}/shared")
+            yield bed, shutil.copy(script, f"{bed}/shared")
+        finally:
+            subprocess.run([TESTBED, "down", bed], check=True)
