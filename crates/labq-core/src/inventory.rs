@@ -65,6 +65,8 @@ pub struct Origin {
     pub code: Option<String>,
     pub host: Option<String>,
     pub target: Option<String>,
+    /// The job's `batch` then.
+    pub batch: Option<u32>,
 }
 
 /// What a run of some job would be made with today.

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::description::LOCAL_TARGET;
+use crate::env::{self, Env, Layer};
 use crate::gpu::GpuNeed;
 use crate::grid::{Axis, Grid, ParamOption};
+use crate::inputs::{Each, INPUTS, INPUTS_DIR, Root};
 use crate::resume::Resume;
 use crate::slurm::options::Options;
 use crate::text::{closest, printable, suggest};
@@ -122,6 +124,24 @@ pub struct Job {
     pub pack: Option<u32>,
     #[serde(default)]
     pub sbatch: Options,
+    #[serde(default)]
+    pub env: Env,
+    /// Runs once on each target, before anything is queued.
+    #[serde(default)]
+    pub setup: Option<Program>,
+    #[serde(default)]
+    pub each: Option<Each>,
+    /// Regular expressions. A line of the log that matches one is a failure, whatever the exit code.
+    #[serde(default)]
+    pub fail_on: Vec<String>,
+    /// It may start although the jobs that it comes after have left bad files out.
+    #[serde(default)]
+    pub allow_partial: bool,
+    /// The data sets that it uses, and those of them that it reads from the fast disk.
+    #[serde(default)]
+    pub data: Vec<String>,
+    #[serde(default)]
+    pub staged: Vec<String>,
 }
 
 impl Job {
@@ -139,6 +159,13 @@ impl Job {
             resume: None,
             pack: None,
             sbatch: Options::default(),
+            env: Env::default(),
+            setup: None,
+            each: None,
+            fail_on: Vec::new(),
+            allow_partial: false,
+            data: Vec::new(),
+            staged: Vec::new(),
         }
     }
 
@@ -173,7 +200,40 @@ impl Job {
         let later = self.resume_program().into_iter().flat_map(Program::words);
         let checkpoint = self.resume.iter().flat_map(|resume| &resume.checkpoint);
         let texts = self.command().iter().chain(later).chain(checkpoint);
-        texts.chain(self.vars.values()).map(String::as_str)
+        let setup = self.setup.iter().flat_map(Program::words);
+        let mounted =
+            self.env.container.iter().flat_map(|c| c.image.iter().chain(&c.mounts).chain(&c.args));
+        texts
+            .chain(self.all_vars().map(|(_, text)| text))
+            .chain(setup)
+            .chain(mounted)
+            .map(String::as_str)
+    }
+
+    /// With those of its target.
+    pub fn all_vars(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.vars
+            .iter()
+            .filter(|(name, _)| !self.env.vars.contains_key(*name))
+            .chain(&self.env.vars)
+    }
+
+    pub fn names_data(&self, set: &str) -> bool {
+        self.mentions(&format!("data.{set}"))
+            || self
+                .each
+                .as_ref()
+                .is_some_and(|each| matches!(&each.root, Root::Data(name) if name == set))
+    }
+
+    /// Whether it calls a function, and has no environment that could bring a Python.
+    pub fn needs_usual_python(&self) -> bool {
+        self.calls_python() && !self.env.needs_activation() && self.env.container.is_none()
+    }
+
+    /// Whether a machine has work to do for it before its runs are queued.
+    pub fn needs_providing(&self) -> bool {
+        self.env.needs_providing() || self.setup.is_some()
     }
 
     pub fn mentions(&self, placeholder: &str) -> bool {
@@ -221,6 +281,11 @@ pub struct Sweep {
     pub earlier: Params,
     /// Project paths that are linked into a run's folder instead of being copied.
     pub link: Vec<String>,
+    pub env: Vec<Layer>,
+    /// The data sets to stage, where it does not leave that to them.
+    pub stage: Option<Vec<String>>,
+    /// What its `each` matches on the target, sorted.
+    pub files: Vec<String>,
 }
 
 impl Sweep {
@@ -234,6 +299,9 @@ impl Sweep {
             reps: 1,
             earlier: Params::default(),
             link: Vec::new(),
+            env: Vec::new(),
+            stage: None,
+            files: Vec::new(),
         }
     }
 
@@ -249,6 +317,7 @@ impl Sweep {
         let cpus = needs.cpus.or(by_cards.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
         (self.job.pack, self.job.sbatch) = (needs.pack, needs.sbatch);
+        self.job.env = env::settle(&self.env, target);
     }
 
     /// One run of the first configuration.
@@ -276,6 +345,7 @@ impl Sweep {
         let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
         known.extend(["rep", "seed", "cpus", "gpus", "out"].map(str::to_owned));
         known.extend(job.resume.as_ref().map(|_| "previous_out".to_owned()));
+        known.extend(job.each.iter().flat_map(|_| [INPUTS, INPUTS_DIR]).map(str::to_owned));
         known.extend(job.after.iter().map(|name| format!("after.{name}")));
         known.extend(data.iter().map(|name| format!("data.{name}")));
 
@@ -287,6 +357,9 @@ impl Sweep {
             let advice =
                 match (closest(name, known.iter().map(String::as_str)), name.split_once('.')) {
                     _ if name == "previous_out" => "only a job with `resume` has it".to_owned(),
+                    _ if [INPUTS, INPUTS_DIR].contains(&name) => {
+                        "only a job with `each` has it".to_owned()
+                    }
                     (Some(meant), _) => format!("did you mean `{{{meant}}}`?"),
                     (_, Some(("after", other))) => format!("add \"{other}\" to the job's `after`"),
                     (_, Some(("data", set))) => format!("declare it as [data.{set}] in labq.toml"),

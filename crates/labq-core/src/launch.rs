@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::data::Locations;
+use crate::env::Vars;
+use crate::inputs::{self, INPUTS, INPUTS_DIR};
 use crate::job::{Job, Program};
 use crate::submission::PlannedRun;
-use crate::value::Value;
+use crate::text::first_few;
+use crate::value::{Params, Value};
 use crate::{Refusal, shell, template};
 
 /// Each is set to the run's number of cores. `MKL_NUM_THREADS` beats `OMP_NUM_THREADS` in torch,
@@ -42,7 +46,10 @@ pub struct Setting<'a> {
     pub project_path: &'a Path,
     /// Has a folder for each job that this one comes after.
     pub after: &'a Path,
-    pub data: &'a BTreeMap<String, std::path::PathBuf>,
+    pub data: &'a Locations,
+    /// For a job with `each`: the paths of its files, and a folder of links to them.
+    pub inputs: &'a [String],
+    pub inputs_dir: &'a Path,
     pub shell: &'a Path,
     pub python: &'a Path,
     pub shim: &'a Path,
@@ -70,6 +77,8 @@ pub fn gpu_variables(indexes: &[u32]) -> [(String, String); 2] {
 /// Refuses a run whose command could not be put together, before it is queued.
 pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
     let (path, data) = (Path::new("/"), &BTreeMap::new());
+    // Whether a name is fit for its place is found out with the run, which can then leave it out.
+    let inputs = &["/input".to_owned()];
     let setting = Setting {
         attempt: 1,
         cpus: 1,
@@ -82,6 +91,8 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
         project_path: path,
         after: path,
         data,
+        inputs,
+        inputs_dir: path,
         shell: path,
         python: path,
         shim: path,
@@ -105,7 +116,7 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
         THREAD_VARIABLES.iter().map(|name| (name.to_string(), setting.cpus.to_string())).collect();
     // Otherwise Python holds back its output, and `logs -f` shows nothing for hours.
     env.insert("PYTHONUNBUFFERED".into(), "1".into());
-    env.extend(job.vars.iter().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
+    env.extend(job.all_vars().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
     env.extend(setting.gpus.into_iter().flat_map(gpu_variables));
     env.extend([
         ("LABQ_RUN".into(), run.id.to_string()),
@@ -115,32 +126,83 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
         ("LABQ_ATTEMPT".into(), setting.attempt.to_string()),
     ]);
 
-    let mut script = |command: &str| {
-        let script = shell::compile(command, lookup)?;
-        env.extend(script.variables);
-        Ok::<_, Refusal>(script.text)
+    let words = |name: &str| match name {
+        INPUTS if job.each.is_some() => Some(setting.inputs.to_vec()),
+        _ => lookup(name).map(|value| vec![value]),
     };
+    let mut params = run.params.clone();
+    if job.each.is_some() {
+        params.set(INPUTS, inputs::list(setting.inputs));
+    }
     let later = job.resume_program().filter(|_| setting.previous_out.is_some());
     let argv = match later.unwrap_or(&job.program) {
-        Program::Shell(command) => match shell::plain_words(command, |name| lookup(name).is_some())
-        {
-            Some(words) => words.into_iter().map(|word| template::fill(word, lookup)).collect(),
-            None => vec![text(setting.shell), "-c".into(), script(command)?],
-        },
-        Program::Arguments(words) => {
-            let argument = |(position, word): (usize, &String)| {
-                let is_script = shell::script_follows(&words[..position]);
-                if is_script { script(word) } else { Ok(template::fill(word, lookup)) }
-            };
-            words.iter().enumerate().map(argument).collect::<Result<_, _>>()?
+        Program::Python(function) => {
+            python_call("call", function, text(setting.out), params, run, setting)
         }
-        Program::Python(function) => python_call("call", function, text(setting.out), run, setting),
         Program::Ludwig(package) => {
             let (function, save_path) =
                 (format!("{package}.job:main"), ludwig_save_path(package, run));
-            python_call("call-ludwig", &function, save_path, run, setting)
+            python_call("call-ludwig", &function, save_path, params, run, setting)
         }
+        command => arguments(command, setting.shell, words, &mut env)?,
     };
+    Ok(Launch { argv, env })
+}
+
+/// Values that a shell is to see go into `env`.
+fn arguments(
+    command: &Program,
+    shell: &Path,
+    words: impl Fn(&str) -> Option<Vec<String>>,
+    env: &mut Vars,
+) -> Result<Vec<String>, Refusal> {
+    let mut script = |command: &str| {
+        let script = shell::compile(command, &words)?;
+        env.extend(script.variables);
+        Ok::<_, Refusal>(script.text)
+    };
+    if let Program::Shell(command) = command {
+        return Ok(match shell::plain_words(command, |name| words(name).is_some()) {
+            Some(plain) => {
+                plain.into_iter().flat_map(|word| template::fill_words(word, &words)).collect()
+            }
+            None => vec![text(shell), "-c".into(), script(command)?],
+        });
+    }
+    let (written, mut argv) = (command.words(), Vec::new());
+    for (position, word) in written.iter().enumerate() {
+        match shell::script_follows(&written[..position]) {
+            true => argv.push(script(word)?),
+            false => argv.extend(template::fill_words(word, &words)),
+        }
+    }
+    Ok(argv)
+}
+
+fn data_path(name: &str, data: &Locations) -> Option<String> {
+    data.get(name.strip_prefix("data.")?).map(|path| text(path))
+}
+
+/// Replaces `{data.NAME}` alone, for what belongs to no run.
+pub fn fill_data(written: &str, data: &Locations) -> String {
+    template::fill(written, |name| data_path(name, data))
+}
+
+/// The job's variables that are the same for all of its runs.
+pub fn fixed_vars(job: &Job, data: &Locations) -> Vars {
+    let is_fixed = |text: &str| template::names(text).all(|name| data_path(name, data).is_some());
+    let fixed = job.all_vars().filter(|(_, text)| is_fixed(text));
+    fixed.map(|(name, text)| (name.clone(), fill_data(text, data))).collect()
+}
+
+pub fn setup(
+    job: &Job,
+    program: &Program,
+    data: &Locations,
+    shell: &Path,
+) -> Result<Launch, Refusal> {
+    let mut env = fixed_vars(job, data);
+    let argv = arguments(program, shell, |name| Some(vec![data_path(name, data)?]), &mut env)?;
     Ok(Launch { argv, env })
 }
 
@@ -163,6 +225,7 @@ pub fn preview(job: &Job, run: &PlannedRun) -> String {
 
 fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
     match (run.params.get(name), name) {
+        (Some(_), INPUTS) if job.each.is_some() => Some(first_few(inputs::of(&run.params), 2)),
         (Some(value), _) => {
             let usual = value.to_string();
             let typed = job.spellings.get(name).and_then(|spellings| spellings.get(&usual));
@@ -175,6 +238,11 @@ fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
 }
 
 fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Option<String> {
+    match name {
+        INPUTS if job.each.is_some() => return Some(setting.inputs.join("\n")),
+        INPUTS_DIR if job.each.is_some() => return Some(text(setting.inputs_dir)),
+        _ => {}
+    }
     if let Some(value) = planned_value(name, job, run) {
         return Some(value);
     }
@@ -199,10 +267,10 @@ fn python_call(
     verb: &str,
     function: &str,
     save_path: String,
+    mut params: Params,
     run: &PlannedRun,
     setting: &Setting<'_>,
 ) -> Vec<String> {
-    let mut params = run.params.clone();
     params.set("param_name", Value::Str(run.folder.clone()));
     params.set("project_path", Value::Str(text(setting.project_path)));
     params.set("job_name", Value::Str(run.name.clone()));

@@ -2,17 +2,23 @@
 //! state and an event go in, and actions come out.
 
 pub mod budget;
+pub mod container;
+pub mod data;
 pub mod deal;
 pub mod description;
+pub mod env;
 pub mod gpu;
 pub mod grid;
+pub mod inputs;
 pub mod inventory;
 pub mod job;
 pub mod launch;
 pub mod plan;
 pub mod queue;
 pub mod remote;
+pub mod requirements;
 pub mod resume;
+pub mod rewrite;
 pub mod run;
 #[cfg(test)]
 mod samples;

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::Refusal;
+use crate::grid::MAX_RUNS;
+use crate::inputs::Batches;
 use crate::inventory::{Config, Inventory, JobRuns, Run};
 use crate::job::{LUDWIG_JOB, Sweep};
 use crate::run::{RunId, State, config_folder, run_name};
@@ -29,6 +31,8 @@ pub struct Plan {
     pub existing: Vec<RunId>,
     /// Finished runs that must go to the trash, since `start` has them again.
     pub redo: Vec<RunId>,
+    /// Runs that must go there because `start` has their files in other batches.
+    pub dissolved: Vec<RunId>,
     /// Runs to submit: missing ones, and unsuccessful ones under their old names.
     pub start: Vec<PlannedRun>,
     pub warnings: Vec<String>,
@@ -64,7 +68,16 @@ pub fn plan(
     let mut orphans = Orphans::new(sweep, known, &earlier);
     let mut requested = HashSet::new();
     let mut oddities = BTreeSet::new();
-    for params in sweep.grid.configurations(sweep.reps)? {
+    let points = sweep.grid.configurations(sweep.reps)?;
+    let configurations: Box<dyn Iterator<Item = Params>> = match &sweep.job.each {
+        Some(each) => Box::new(
+            planner
+                .in_batches(points, &Batches::new(&sweep.files, each.batch, known, &earlier))?
+                .into_iter(),
+        ),
+        None => Box::new(points),
+    };
+    for params in configurations {
         let identity = identity(&params);
         let matching = folders.get(&identity).map_or(&[][..], Vec::as_slice);
         if !requested.insert(identity) {
@@ -96,6 +109,26 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    fn in_batches(
+        &mut self,
+        points: impl Iterator<Item = Params>,
+        batches: &Batches<'_>,
+    ) -> Result<Vec<Params>, Refusal> {
+        let (job, mut all) = (&self.sweep.job.name, Vec::new());
+        for point in points {
+            let split = batches
+                .split(&point, |run| matches!(self.reps, Reps::Redoing(picks) if picks(run)));
+            let id = |(config, rep)| RunId { job: job.clone(), config, rep };
+            self.plan.dissolved.extend(split.dissolved.into_iter().map(id));
+            all.extend(split.configurations);
+            if all.len() as u128 * u128::from(self.sweep.reps) > MAX_RUNS {
+                let message = format!("{job} has over {}", count(MAX_RUNS, "run"));
+                return Err(Refusal::new(message, "raise its `batch`"));
+            }
+        }
+        Ok(all)
+    }
+
     fn redoes(&self, config: &Config, run: &Run) -> bool {
         let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(run));
         is_picked && run.state() == State::Done && !config.unreadable

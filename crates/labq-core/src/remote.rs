@@ -1,12 +1,14 @@
 //! Where the runs of a submission to other machines go.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Capacity;
+use crate::data::Locations;
 use crate::description::Host;
+use crate::env::Provisions;
 use crate::run::Progress;
 use crate::slurm::Cluster;
 
@@ -48,7 +50,12 @@ pub struct Station {
     /// What a run knows as the project's folder.
     pub project: PathBuf,
     pub python: Option<PathBuf>,
-    pub data: BTreeMap<String, PathBuf>,
+    pub data: Locations,
+    /// The data sets that labq keeps up to date there. Their manifests are rewritten on the way.
+    #[serde(default)]
+    pub sent: BTreeSet<String>,
+    #[serde(default)]
+    pub provisions: Provisions,
     /// Ludwig's `<drive>/stdout/<worker>.out`.
     pub stdout: Option<PathBuf>,
     pub capacity: Capacity,

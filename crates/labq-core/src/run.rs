@@ -6,6 +6,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::inputs::BadInput;
 use crate::slurm::Allocation;
 
 /// A run that takes its machine down with it must not do so for ever.
@@ -173,13 +174,29 @@ pub struct Exit {
     /// Why it did not succeed, and what to do about that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The files that a success has left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bad_inputs: Vec<BadInput>,
+    /// What the user should know although it did no harm to the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 impl Exit {
-    pub const SUCCESS: Self = Self { ending: Ending::Success, code: Some(0), cause: None };
+    pub const SUCCESS: Self = Self {
+        ending: Ending::Success,
+        code: Some(0),
+        cause: None,
+        bad_inputs: Vec::new(),
+        warning: None,
+    };
 
     pub fn because(ending: Ending, cause: impl Into<String>) -> Self {
-        Self { ending, code: None, cause: Some(cause.into()) }
+        Self { ending, code: None, cause: Some(cause.into()), ..Self::SUCCESS }
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.ending == Ending::Success
     }
 }
 
@@ -367,6 +384,23 @@ impl Progress {
         let ended = self.attempts.saturating_sub(self.placement.is_some().into());
         let last = if self.host.is_some() { ended } else { 0 };
         self.fetched.saturating_add(1)..last.saturating_add(1)
+    }
+
+    pub fn bad_inputs(&self) -> &[BadInput] {
+        self.exit
+            .as_ref()
+            .filter(|_| self.state == State::Done)
+            .map_or(&[], |exit| &exit.bad_inputs)
+    }
+
+    /// It is done, without some of its files.
+    pub fn is_partial(&self) -> bool {
+        !self.bad_inputs().is_empty()
+    }
+
+    /// Whether it has ended so that a later job cannot build on it.
+    pub fn blocks(&self, allows_partial: bool) -> bool {
+        self.state.is_unsuccessful() || (self.is_partial() && !allows_partial)
     }
 
     /// It is done, and its result has yet to come home.

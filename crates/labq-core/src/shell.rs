@@ -16,35 +16,51 @@ pub struct Script {
     pub variables: Vec<(String, String)>,
 }
 
-pub fn compile(command: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<Script, Refusal> {
+/// A placeholder with several values gives a word for each, as `"$@"` does.
+pub fn compile(
+    command: &str,
+    lookup: impl Fn(&str) -> Option<Vec<String>>,
+) -> Result<Script, Refusal> {
     let mut script = Script { text: String::new(), variables: Vec::new() };
     let mut lexer = Lexer::default();
     for piece in template::split(command, |name| lookup(name).is_some()) {
         match piece {
-            Piece::Text(text) => {
-                text.chars().for_each(|character| lexer.feed(character));
-                script.text.push_str(text);
-            }
+            Piece::Text(text) => script.add_text(text, &mut lexer),
             Piece::Placeholder(name) => {
-                let value = lookup(name).unwrap_or_default();
-                let variable = variable_for(name, script.variables.len());
-                let reference = lexer.refer(&variable, &value).filter(|_| !could_be_evaluated(&value, command)).ok_or_else(|| {
-                    Refusal::new(
-                        format!("`{{{name}}}` stands where the shell would take its value for code"),
-                        "arithmetic takes only whole numbers, and a quoted here-document only plain \
-                         words; pass the value as an argument instead",
-                    )
-                })?;
-                script.text.push_str(&reference);
-                script.variables.push((variable, value));
+                for (position, value) in lookup(name).into_iter().flatten().enumerate() {
+                    if position > 0 {
+                        script.add_text(lexer.word_break(), &mut lexer);
+                    }
+                    let variable = variable_for(name, position, script.variables.len());
+                    let reference = lexer
+                        .refer(&variable, &value)
+                        .filter(|_| !could_be_evaluated(&value, command));
+                    script.text.push_str(&reference.ok_or_else(|| taken_for_code(name))?);
+                    script.variables.push((variable, value));
+                }
             }
         }
     }
     Ok(script)
 }
 
-fn variable_for(name: &str, position: usize) -> String {
-    if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+impl Script {
+    fn add_text(&mut self, text: &str, lexer: &mut Lexer) {
+        text.chars().for_each(|character| lexer.feed(character));
+        self.text.push_str(text);
+    }
+}
+
+fn taken_for_code(name: &str) -> Refusal {
+    Refusal::new(
+        format!("`{{{name}}}` stands where the shell would take its value for code"),
+        "arithmetic takes only whole numbers, and a quoted here-document only plain words; pass \
+         the value as an argument instead",
+    )
+}
+
+fn variable_for(name: &str, among_values: usize, position: usize) -> String {
+    if among_values == 0 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         format!("LABQ_VALUE_{name}")
     } else {
         format!("LABQ_VALUE_{position}")
@@ -243,6 +259,16 @@ impl Lexer {
         self.contexts.extend(self.announced.pop_front().map(Context::HereDocument));
     }
 
+    /// The text that ends a word at this position, and begins the next with the same quoting.
+    fn word_break(&self) -> &'static str {
+        match (self.contexts.last(), &self.inner) {
+            (Some(Context::Double), None) => "\" \"",
+            (Some(Context::Single), None) => "' '",
+            (Some(Context::Single), Some(inner)) if inner.word_break() == "\" \"" => "\" \"",
+            _ => " ",
+        }
+    }
+
     /// The text that yields `variable` at this position, as one word's worth of data.
     fn refer(&mut self, variable: &str, value: &str) -> Option<String> {
         // A backslash just before the placeholder would escape our quote; a second one pairs up.
@@ -285,7 +311,8 @@ mod tests {
     use super::*;
 
     fn output(shell: &str, command: &str, value: &str) -> String {
-        let script = compile(command, |name| (name == "v").then(|| value.to_owned())).unwrap();
+        let script =
+            compile(command, |name| (name == "v").then(|| vec![value.to_owned()])).unwrap();
         let mut process = std::process::Command::new(shell);
         let output = process.arg("-c").arg(&script.text).envs(script.variables).output().unwrap();
         assert!(output.status.success(), "{}: {output:?}", script.text);
@@ -331,7 +358,7 @@ mod tests {
         assert_eq!(output("bash", "echo $(( ({v} + 1) * 2 )) {v}", "3"), "8 3\n");
         assert_eq!(output("sh", "cat <<'END'\n{v} $x\nEND", "0.1"), "0.1 $x\n");
         for command in ["echo $(({v}))", "cat <<'END'\n{v}\nEND"] {
-            assert!(compile(command, |_| Some("a[$(id)]".into())).is_err(), "{command}");
+            assert!(compile(command, |_| Some(vec!["a[$(id)]".into()])).is_err(), "{command}");
         }
     }
 

@@ -8,6 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Capacity;
+use crate::data::{Locations, Supplies};
+use crate::description::Machine;
+use crate::env::Provisions;
 use crate::job::Job;
 use crate::remote::{Remote, Role, Sharing, Station};
 use crate::run::{RunId, Ticket};
@@ -43,13 +46,22 @@ pub struct Submission {
     pub root: PathBuf,
     pub code: Code,
     pub python: Option<PathBuf>,
-    pub data: BTreeMap<String, PathBuf>,
+    pub data: Locations,
+    #[serde(default)]
+    pub supplies: Supplies,
+    #[serde(default)]
+    pub provisions: Provisions,
+    #[serde(default)]
+    pub settings: Machine,
+    /// The names of the secrets that come from the submitter, and not from a host's own files.
+    #[serde(default)]
+    pub secrets: Vec<String>,
     pub capacity: Capacity,
     /// How many of these runs may go at once.
     pub slots: Option<u32>,
     pub jobs: Vec<SubmittedJob>,
     /// `None` for runs on the machine that submitted them. Otherwise each station has its own
-    /// `python`, `data` and `capacity`.
+    /// `python`, `data`, `provisions`, `settings` and `capacity`.
     pub remote: Option<Remote>,
 }
 
@@ -95,6 +107,12 @@ impl Submission {
         self.jobs.last().map_or(0, |last| last.runs.end)
     }
 
+    /// The variables that are secret whatever they look like.
+    pub fn secret_names(&self) -> Vec<String> {
+        let named = self.jobs.iter().flat_map(|submitted| &submitted.job.env.secrets);
+        named.chain(&self.secrets).cloned().collect()
+    }
+
     pub fn cluster(&self) -> Option<&Cluster> {
         self.remote.as_ref()?.cluster.as_ref()
     }
@@ -120,6 +138,7 @@ impl Submission {
             self.owner.host = station.name().to_owned();
             (self.root, self.python) = (station.project, station.python);
             (self.data, self.capacity) = (station.data, station.capacity);
+            (self.provisions, self.settings) = (station.provisions, station.host.settings);
         }
         self
     }

@@ -61,6 +61,24 @@ pub fn fill(template: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
         .collect()
 }
 
+/// For an argument. A placeholder with several values parts it, as `"$@"` would.
+pub fn fill_words(template: &str, lookup: impl Fn(&str) -> Option<Vec<String>>) -> Vec<String> {
+    let (mut words, mut word) = (Vec::new(), String::new());
+    for piece in split(template, |name| lookup(name).is_some()) {
+        match piece {
+            Piece::Text(text) => word.push_str(text),
+            Piece::Placeholder(name) => {
+                for (position, value) in lookup(name).iter().flatten().enumerate() {
+                    words.extend((position > 0).then(|| std::mem::take(&mut word)));
+                    word.push_str(value);
+                }
+            }
+        }
+    }
+    words.push(word);
+    words
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

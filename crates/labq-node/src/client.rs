@@ -168,7 +168,7 @@ pub fn stop(home: &Home) -> Result<Option<i32>> {
 }
 
 fn send_on(stream: UnixStream, call: &Call, caller: &Caller) -> Option<Pending> {
-    let (sender, secrets) = (processes::myself(), caller.environment.secrets());
+    let (sender, secrets) = (processes::myself(), caller.environment.clone().into_iter().collect());
     let (channel, folder) = (Channel::new(stream), caller.folder.clone());
     channel
         .send(&Request { protocol: PROTOCOL, sender, folder, secrets, call: call.clone() })

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::process::Command;
+
+use labq_core::env::Vars;
 
 /// Inherited variables that decide what a command does, and so belong in a run's record.
-const RECORDED: [&str; 9] = [
+const RECORDED: [&str; 10] = [
+    "LOADEDMODULES",
     "PATH",
     "PYTHONPATH",
     "LD_LIBRARY_PATH",
@@ -68,15 +72,42 @@ impl Environment {
         self.0.remove(OsStr::new(name));
     }
 
-    pub fn secrets(&self) -> Vec<(OsString, OsString)> {
-        self.0.clone().into_iter().filter(|(name, value)| is_secret(name, value)).collect()
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| !value.is_empty())
     }
 
-    pub fn without_secrets(&self) -> BTreeMap<String, String> {
-        let plain = self.0.clone().into_iter().filter(|(name, value)| !is_secret(name, value));
-        plain
-            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
-            .collect()
+    pub fn extend(&mut self, vars: &Vars) {
+        self.0.extend(vars.iter().map(|(name, value)| (name.into(), value.into())));
+    }
+
+    /// With these variables and no others.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.0);
+        command
+    }
+
+    /// Those of these variables that are set.
+    pub fn pick(&self, names: &[impl AsRef<str>]) -> Vars {
+        let pair = |name: &str| Some((name.to_owned(), self.get(name)?.to_str()?.to_owned()));
+        names.iter().filter_map(|name| pair(name.as_ref())).collect()
+    }
+
+    pub fn for_record(&self) -> Vars {
+        self.pick(&RECORDED)
+    }
+
+    /// What may be written down, and the names of the rest. `named` are secret whatever they look like.
+    pub fn part(&self, named: &[String]) -> (Vars, Vec<String>) {
+        let (mut plain, mut secret) = (Vars::new(), Vec::new());
+        for (name, value) in &self.0 {
+            let text = name.to_string_lossy().into_owned();
+            match is_secret(name, value) || named.contains(&text) {
+                true => secret.push(text),
+                false => drop(plain.insert(text, value.to_string_lossy().into_owned())),
+            }
+        }
+        (plain, secret)
     }
 }
 
@@ -95,8 +126,13 @@ impl FromIterator<(OsString, OsString)> for Environment {
     }
 }
 
-pub fn for_record() -> BTreeMap<String, String> {
-    RECORDED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?))).collect()
+/// Values that travel between processes, and are never written down.
+pub type Secrets = Vars;
+
+pub fn ask_for(secret: &str) -> String {
+    format!(
+        "its runs wait for the secret {secret}; set that, and use any labq command in the project"
+    )
 }
 
 #[cfg(test)]
@@ -109,5 +145,16 @@ mod tests {
         assert!(secret("WANDB_API_KEY", "x") && secret("hf_token", "x"));
         assert!(secret("DATABASE_URL", "postgres://me:pw@db/x"));
         assert!(!secret("TOKENIZERS_PARALLELISM", "false") && !secret("PATH", "/bin"));
+    }
+
+    #[test]
+    fn a_named_secret_is_not_written_down() {
+        let all =
+            [("HF_TOKEN", "x"), ("MAX_TOKENS", "9"), ("DB", "pg://me:pw@host"), ("LICENCE", "y")];
+        let environment: Environment =
+            all.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let (plain, secret) = environment.part(&["LICENCE".to_owned()]);
+        assert_eq!(plain.keys().collect::<Vec<_>>(), ["MAX_TOKENS"]);
+        assert_eq!(secret, ["DB", "HF_TOKEN", "LICENCE"]);
     }
 }

@@ -1,19 +1,25 @@
 //! All that happens on a compute machine: the agent, which keeps the queue, or a Slurm job's
 //! worker, and the supervisors, which run what those hand out.
 
+mod activation;
 pub mod agent;
 mod channel;
 pub mod client;
 pub mod cluster;
+pub mod data;
 pub mod environment;
 pub mod gpu;
 pub mod home;
+mod log_lines;
 pub mod machine;
+pub mod outfit;
 mod processes;
 pub mod protocol;
+pub mod provide;
 pub mod python;
 pub mod relay;
 mod signals;
+pub mod space;
 pub mod spool;
 pub mod subprocess;
 pub mod supervisor;

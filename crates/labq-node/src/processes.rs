@@ -53,7 +53,19 @@ pub fn started_by(supervisor: &ProcessId) -> Vec<Process> {
         found.insert(*process);
         pending.extend(children.remove(&process.pid).unwrap_or_default());
     }
-    found.into_iter().filter(|process| !is_supervisor(process)).collect()
+    found
+        .into_iter()
+        .filter(|process| !is_supervisor(process) && !is_podman_pause(process))
+        .collect()
+}
+
+/// Podman starts one for each user. It stays, and all of their containers depend on it.
+fn is_podman_pause(process: &Process) -> bool {
+    match sys::command_line(process.pid).as_slice() {
+        [name] => name.rsplit('/').next() == Some("podman"),
+        [name, option] => name.ends_with("catatonit") && option == "-P",
+        _ => false,
+    }
 }
 
 /// Sends a warning to the outermost processes that handle it, and says how many those were. It
@@ -92,8 +104,19 @@ fn is_shell(process: &Process) -> bool {
 
 /// These catch a signal to end what they have started, not to save.
 fn is_launcher(process: &Process) -> bool {
-    let launchers = ["srun", "torchrun", "torch.distributed.run", "torch.distributed.launch"];
-    is_shell(process) || names(process).iter().any(|name| launchers.contains(&name.as_str()))
+    let launchers = [
+        "srun",
+        "torchrun",
+        "torch.distributed.run",
+        "torch.distributed.launch",
+        "podman",
+        "conmon",
+    ];
+    let is_apptainer =
+        sys::command_line(process.pid).first().is_some_and(|name| name.contains(" runtime parent"));
+    is_apptainer
+        || is_shell(process)
+        || names(process).iter().any(|name| launchers.contains(&name.as_str()))
 }
 
 /// Asks processes to end, and after a grace period makes them.

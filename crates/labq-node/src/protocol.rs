@@ -20,7 +20,7 @@ pub(crate) struct Request {
     pub sender: ProcessId,
     /// The sender's working folder, which says whose secrets it may supply.
     pub folder: PathBuf,
-    /// The sender's variables that may not be written down.
+    /// The sender's variables. Only a submission knows which of them it has not written down.
     pub secrets: Vec<(OsString, OsString)>,
     pub call: Call,
 }

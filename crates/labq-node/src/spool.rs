@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 use labq_core::run::ProcessId;
+use labq_core::submission::Submission;
 use labq_store::{FORMAT, Result, Tree, files, ledger};
 use serde::{Deserialize, Serialize};
 
@@ -60,24 +61,24 @@ pub fn add(
     home: &Home,
     tree: &Path,
     number: u32,
-    token: &str,
+    submission: &Submission,
     station: Option<&str>,
     environment: &Environment,
 ) -> Result<()> {
-    let secrets = environment.secrets();
+    let (env, secret_names) = environment.part(&submission.secret_names());
     let entry = SpoolEntry {
         format: FORMAT,
         tree: tree.to_owned(),
         number,
-        token: token.to_owned(),
+        token: submission.token.clone(),
         station: station.map(str::to_owned),
         at: Timestamp::now(),
         writer: processes::myself(),
         binary: home.pin_binary()?,
         umask: sys::umask(),
         limits: sys::own_limits(),
-        env: environment.without_secrets(),
-        secret_names: secrets.iter().map(|(name, _)| name.to_string_lossy().into()).collect(),
+        env,
+        secret_names,
     };
     home.create()?;
     Ok(files::replace_json(&path(home, &entry.token), &entry)?)

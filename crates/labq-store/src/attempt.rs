@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::container::Engine;
 use labq_core::gpu::Card;
 use labq_core::run::{Exit, RunId};
 use labq_core::submission::Code;
@@ -48,10 +49,33 @@ pub struct Record {
     pub user: String,
     pub cores: Vec<u32>,
     pub gpus: Vec<Card>,
+    /// As `name==version`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Containment>,
+    /// The files that its result was made from, and where its links to them were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs_dir: Option<PathBuf>,
     pub labq_version: String,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
     pub exit: Option<Exit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Containment {
+    pub engine: Engine,
+    pub image: String,
+    pub name: String,
+}
+
+impl Record {
+    pub fn is_success(&self) -> bool {
+        self.exit.as_ref().is_some_and(Exit::is_success)
+    }
 }
 
 /// Which attempt a folder in `.labq/attempts/` holds.
@@ -119,6 +143,15 @@ impl RunFolder {
 
     pub fn read_record(&self) -> Result<Record> {
         files::read_json(&self.0.join(RECORD_FILE))
+    }
+
+    /// For a finished run: its exit, with what that says of bad files.
+    pub fn success(&self) -> Exit {
+        self.read_record()
+            .ok()
+            .and_then(|record| record.exit)
+            .filter(Exit::is_success)
+            .unwrap_or(Exit::SUCCESS)
     }
 
     /// Writes in place, in one call, which mostly works on a full disk too.

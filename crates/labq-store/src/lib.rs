@@ -8,6 +8,7 @@ pub mod attempt;
 pub mod carried;
 pub mod claims;
 pub mod cluster;
+pub mod dataset;
 mod error;
 pub mod files;
 pub mod journal;

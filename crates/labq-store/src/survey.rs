@@ -155,6 +155,7 @@ impl Survey {
                 code: submission.code.fingerprint.clone(),
                 host: Some(submission.owner.host.clone()),
                 target: Some(submission.owner.target.clone()),
+                batch: submitted.job.each.as_ref().map(|each| each.batch),
             };
             let job = self.inventory.jobs.entry(submitted.job.name.clone()).or_default();
             for (index, (planned, progress)) in runs.by_ref().take(submitted.runs.len()) {
@@ -264,7 +265,9 @@ fn merge_config(
         let is_stored = strangers.remove(&run.name);
         if is_stored && run.state() != State::Done {
             run.progress.state = State::Done;
-            (run.progress.exit, run.progress.placement) = (Some(Box::new(Exit::SUCCESS)), None);
+            let folder = RunFolder(tree.run_folder(job, &config.folder, &run.name));
+            let exit = if run.origin.batch.is_some() { folder.success() } else { Exit::SUCCESS };
+            (run.progress.exit, run.progress.placement) = (Some(Box::new(exit)), None);
         }
         run.is_away &= !is_stored;
         is_stored || run.is_away || run.state() != State::Done
@@ -301,6 +304,7 @@ fn stranger(name: &str, folder: &RunFolder) -> Run {
             code: record.code.fingerprint,
             host: Some(record.host),
             target: Some(record.target),
+            batch: None,
         };
     }
     run

@@ -88,6 +88,24 @@ impl Tree {
         self.state().join("trials")
     }
 
+    /// Data sets that have no place in the project.
+    pub fn data(&self) -> PathBuf {
+        self.state().join("data")
+    }
+
+    pub fn environments(&self) -> PathBuf {
+        self.state().join("envs")
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.state().join("images")
+    }
+
+    /// Rewritten manifests, and the folders of links around them.
+    pub fn views(&self) -> PathBuf {
+        self.state().join("views")
+    }
+
     /// For what is being put together, before its rename.
     pub fn scratch(&self) -> PathBuf {
         self.state().join("tmp")

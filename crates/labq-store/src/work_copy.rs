@@ -67,6 +67,38 @@ impl WorkCopy {
         Ok(Some(Self { root: root.to_owned(), content }))
     }
 
+    /// Describes a folder of links to all that `original` holds.
+    pub fn mirror(original: &Path, root: &Path) -> io::Result<Self> {
+        Ok(Self { root: root.to_owned(), content: links_to(original)? })
+    }
+
+    /// Puts a copy of `source` in the place of one file. A linked folder on the way to it becomes a
+    /// folder of links, so that the original stays as it is.
+    pub fn substitute(&mut self, path: &Path, source: &Path) -> io::Result<()> {
+        let (mut folder, mut place) = (&mut self.content, self.root.clone());
+        for name in files::parent(path) {
+            place.push(name);
+            let node = folder.entry(name.to_owned()).or_insert_with(|| Node::Folder(Folder::new()));
+            if let Node::Link(target) = node {
+                *node = Node::Folder(links_to(&files::parent(&place).join(target))?);
+                if place.is_symlink() {
+                    fs::remove_file(&place)?;
+                    create(node, &place)?;
+                }
+            }
+            fs::create_dir_all(&place)?;
+            let Node::Folder(inner) = node else { return Err(io::ErrorKind::NotADirectory.into()) };
+            folder = inner;
+        }
+        let name = path.file_name().unwrap_or_default();
+        let mut node =
+            Node::File { source: source.to_owned(), stamp: Stamp::of(&fs::metadata(source)?) };
+        files::optional(fs::remove_file(place.join(name)))?;
+        create(&mut node, &place.join(name))?;
+        folder.insert(name.to_owned(), node);
+        Ok(())
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -121,6 +153,11 @@ fn describe(source: &Path) -> io::Result<Folder> {
         folder.insert(entry.file_name(), node);
     }
     Ok(folder)
+}
+
+fn links_to(folder: &Path) -> io::Result<Folder> {
+    let link = |entry: &fs::DirEntry| (entry.file_name(), Node::Link(entry.path()));
+    Ok(files::entries(folder)?.iter().map(link).collect())
 }
 
 fn add_link(folder: &mut Folder, place: &Path, target: PathBuf) {

@@ -80,7 +80,7 @@ impl Target for Local {
             &self.home,
             &submission.owner.tree,
             number,
-            &submission.token,
+            submission,
             None,
             &Environment::own(),
         )

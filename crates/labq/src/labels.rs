@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use labq_core::inputs::{self, INPUTS};
+use labq_core::text::{first_few, printable};
 use labq_core::value::Params;
 
 const FEW_PARAMETERS: usize = 3;
@@ -32,6 +34,11 @@ impl Labels {
         let mut shown = params.clone();
         if params.names().count() > FEW_PARAMETERS {
             shown.retain(|name| self.varying.contains(name));
+        }
+        let files = inputs::of(params);
+        if files.len() > FEW_PARAMETERS && shown.get(INPUTS).is_some() {
+            shown.retain(|name| name != INPUTS);
+            return format!("{shown} {}", printable(&first_few(files, 1))).trim_start().to_owned();
         }
         let text = shown.to_string();
         match text.char_indices().nth(MAX_CHARS) {

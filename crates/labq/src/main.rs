@@ -1,6 +1,8 @@
 //! The command line. Each verb has its file in `commands/`.
 
+mod bad_inputs;
 mod commands;
+mod errand;
 mod failure;
 mod follow;
 mod interrupt;
@@ -8,8 +10,10 @@ mod labels;
 mod log_tail;
 mod project;
 mod selection;
+mod space;
 mod submit;
 mod ui;
+mod voice;
 mod workspace;
 
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! A results tree together with the targets that look after its runs.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
@@ -41,6 +42,27 @@ impl Workspace {
     /// For verbs that start nothing. They must work while a description has a mistake.
     pub fn around_here() -> Result<Self> {
         Self::open(&project::find_root()?, &project::user_settings().unwrap_or_default())
+    }
+
+    fn gc_lock(&self) -> Result<File> {
+        let name = labq_core::short_hash(self.tree.root().as_os_str().as_encoded_bytes());
+        Ok(File::create(labq_node::home::runtime_folder()?.join(format!("{name}.gc")))?)
+    }
+
+    /// For as long as this is held, what a submission is about to use stays.
+    pub fn hold_off_gc(&self) -> Result<File> {
+        let lock = self.gc_lock()?;
+        lock.lock_shared()?;
+        Ok(lock)
+    }
+
+    pub fn hold_off_submissions(&self) -> Result<File> {
+        let lock = self.gc_lock()?;
+        if lock.try_lock().is_err() {
+            ui::say(ui::dim("Waiting for a submission or a shell of this project to finish"));
+            lock.lock()?;
+        }
+        Ok(lock)
     }
 
     pub fn survey(&self) -> Result<Survey> {

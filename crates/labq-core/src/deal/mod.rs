@@ -98,8 +98,8 @@ enum Readiness {
 }
 
 /// Where one run of `job` leaves those that come after it.
-fn standing(job: &str, progress: Option<&Progress>) -> Readiness {
-    match progress.filter(|p| !p.state.is_unsuccessful()) {
+fn standing(job: &str, progress: Option<&Progress>, allows_partial: bool) -> Readiness {
+    match progress.filter(|p| !p.blocks(allows_partial)) {
         None => Readiness::Blocked(job.to_owned()),
         Some(p) if p.state == State::Done && p.unfetched().is_empty() => Readiness::Ready,
         Some(p) => p.host.clone().map_or(Readiness::NotYet, Readiness::OnlyOn),
@@ -175,7 +175,7 @@ impl Dealer<'_> {
             .flat_map(|(job, tickets)| tickets.iter().map(move |&ticket| (job, earlier(ticket))));
         let mut hosts = BTreeSet::new();
         let standings =
-            own.map(|(job, p)| standing(job, p)).chain(others.map(|(job, p)| standing(job, p)));
+            own.chain(others).map(|(job, p)| standing(job, p, submitted.job.allow_partial));
         for standing in standings {
             match standing {
                 Readiness::Ready => {}

@@ -11,6 +11,8 @@ fn station(name: &str, cores: u32) -> Station {
         project: "/t".into(),
         python: None,
         data: BTreeMap::new(),
+        sent: Default::default(),
+        provisions: Default::default(),
         stdout: None,
         capacity: machine(cores),
         room: Room { cores, cards: Vec::new() },

@@ -8,7 +8,8 @@ use crate::units::Span;
 use crate::value::Value;
 
 pub const OPTION_KEYS: [&str; 3] = ["account", "partition", "sbatch"];
-pub const RULE_KEYS: [&str; 12] = [
+pub const RULE_KEYS: [&str; 13] = [
+    "internet",
     "max_time",
     "min_time",
     "max_jobs",
@@ -75,6 +76,7 @@ pub fn rules(table: &Table<'_>) -> Result<Rules, Mistake> {
         gpu_option: table.get("gpu_option").map(gpu_option).transpose()?,
         gpus: kinds.map(|field| kind(&field)).collect::<Result<_, _>>()?,
         purge: table.string("purge")?,
+        internet: table.flag("internet")?,
         poll: table.parsed("poll")?,
         submit_pause: table.parsed("submit_pause")?,
     })
@@ -125,9 +127,6 @@ impl Profile {
             let like = table.string("like")?;
             let base = profiles.iter().find(|known| Some(&known.name) == like.as_ref());
             let base = base.cloned().unwrap_or_default();
-            let folders = |field: Field<'_>| {
-                field.one_or_more().iter().map(|item| Ok(item.string()?.to_owned())).collect()
-            };
             let mut account_limits = Vec::new();
             if let Some(limits) = table.subtable("account_limits")? {
                 for Field { name, .. } in limits.fields() {
@@ -139,7 +138,7 @@ impl Profile {
                 checked: table.string("checked")?.unwrap_or(base.checked),
                 login: table.string("login")?,
                 retired: table.string("retired")?.zip(table.string("successor")?),
-                work: table.get("work").map(folders).transpose()?.unwrap_or(base.work),
+                work: table.strings("work")?.unwrap_or(base.work),
                 enroll_page: table.string("enroll_page")?.or(base.enroll_page),
                 access_page: table.string("access_page")?.or(base.access_page),
                 account_limits,

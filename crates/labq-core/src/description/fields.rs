@@ -11,22 +11,8 @@ use crate::Refusal;
 use crate::text::suggest;
 use crate::value::Value;
 
-/// Keys for data and managed environments. Each is refused by name, since a "did you
-/// mean" would mislead.
-const UNSUPPORTED_KEYS: [&str; 12] = [
-    "fetch",
-    "setup",
-    "each",
-    "batch",
-    "fail_on",
-    "preload",
-    "stage",
-    "rewrite",
-    "writable",
-    "modules",
-    "requirements",
-    "container",
-];
+/// Each is refused by name, since a "did you mean" would mislead.
+const UNSUPPORTED_KEYS: [&str; 2] = ["fetch", "preload"];
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
     DeTable::parse(text).map_err(|error| {
@@ -91,6 +77,21 @@ impl<'a> Table<'a> {
         self.get(name).map(|field| field.string().map(str::to_owned)).transpose()
     }
 
+    /// One text, or a list of them.
+    pub fn strings(&self, name: &str) -> Result<Option<Vec<String>>, Mistake> {
+        let texts = |field: Field<'_>| {
+            field.one_or_more().iter().map(|item| Ok(item.string()?.to_owned())).collect()
+        };
+        self.get(name).map(texts).transpose()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, Mistake> {
+        let read = |field: Field<'_>| {
+            field.value.get_ref().as_bool().ok_or_else(|| field.wrong_type("true or false", "true"))
+        };
+        self.get(name).map(read).transpose()
+    }
+
     pub fn number(&self, name: &str, least: u32) -> Result<Option<u32>, Mistake> {
         let read = |field: Field<'_>| match field.to_value()? {
             Value::Int(number) if (i64::from(least)..=i64::from(u32::MAX)).contains(&number) => {
@@ -143,6 +144,10 @@ impl<'a> Field<'a> {
             format!("`{}` must be {expected}, not {article} {found}", self.name),
             format!("write it like {} = {example}", self.name),
         )
+    }
+
+    pub fn is_false(&self) -> bool {
+        self.value.get_ref().as_bool() == Some(false)
     }
 
     pub fn is_list(&self) -> bool {

@@ -2,59 +2,78 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::Mistake;
 use super::cluster::{self, OPTION_KEYS};
 use super::fields::{Field, Table};
+use super::{Mistake, env, inputs};
 use crate::Refusal;
+use crate::data::DataSet;
+use crate::env::{Layer, common_vars};
 use crate::grid::{Axis, Grid, check_param_name};
 use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
 use crate::resume::{Resume, WARNING_SIGNALS, Warning};
+use crate::template;
 use crate::text::{count, suggest};
 use crate::value::{Params, Value};
 
 /// Keys that `params.py` stands in for in a Ludwig project.
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 8] =
-    ["reps", "earlier", "after", "retries", "link", "env", "target", "on"];
+const OTHER_KEYS: [&str; 9] =
+    ["reps", "earlier", "after", "retries", "link", "env", "setup", "target", "on"];
 const NEED_KEYS: [&str; 8] =
     ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu", "pack"];
 const RESUME_KEYS: [&str; 4] = ["resume", "checkpoint", "signal", "signal_lead"];
 
-type Vars = BTreeMap<String, String>;
+type Sets = BTreeMap<String, DataSet>;
 
-pub fn read(top: &Table<'_>, shared_vars: &Vars) -> Result<Vec<Sweep>, Mistake> {
+pub fn read(top: &Table<'_>, shared: &[Layer], data: &Sets) -> Result<Vec<Sweep>, Mistake> {
     let fields: Vec<Field<'_>> = top.subtable("jobs")?.iter().flat_map(Table::fields).collect();
     let names: Vec<&str> = fields.iter().map(|field| field.name).collect();
-    let read = |field| sweep(field, &names, shared_vars);
-    let sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let read = |field| sweep(field, &names, shared, data);
+    let mut sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
     for field in &fields {
         if let Some(after) = field.table()?.get("after") {
             in_order(&sweeps, &[field.name]).map_err(|cycle| after.refused(cycle))?;
         }
     }
+    // `allow_partial` may also stand on the job that has the files.
+    let strict = |sweep: &&Sweep| sweep.job.each.is_some() && !sweep.job.allow_partial;
+    let strict: Vec<String> =
+        sweeps.iter().filter(strict).map(|sweep| sweep.job.name.clone()).collect();
+    for Sweep { job, .. } in &mut sweeps {
+        job.allow_partial |=
+            !job.after.is_empty() && job.after.iter().all(|name| !strict.contains(name));
+    }
     Ok(sweeps)
 }
 
-fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, Mistake> {
+fn sweep(
+    field: &Field<'_>,
+    jobs: &[&str],
+    shared: &[Layer],
+    data: &Sets,
+) -> Result<Sweep, Mistake> {
     check_job_name(field.name).map_err(|refusal| field.key_refused(refusal))?;
     let table = field.table().map_err(|_| {
         field
             .key_mistake("a job needs a table of its own", "start it with a line like [jobs.train]")
     })?;
     table.check_keys(
-        &[&DEFINING_KEYS[..], &OTHER_KEYS, &NEED_KEYS, &RESUME_KEYS, &OPTION_KEYS].concat(),
+        &[&DEFINING_KEYS[..], &OTHER_KEYS, &NEED_KEYS, &RESUME_KEYS, &inputs::KEYS, &OPTION_KEYS]
+            .concat(),
     )?;
-    let mut on = BTreeMap::new();
+    let (mut on, mut layers) = (BTreeMap::new(), [shared, &env::layers(&table)?].concat());
     for target in table.subtable("on")?.iter().flat_map(Table::fields) {
-        target.table()?.check_keys(&[&NEED_KEYS[..], &OPTION_KEYS].concat())?;
+        target.table()?.check_keys(&[&NEED_KEYS[..], &OPTION_KEYS, &["env"]].concat())?;
+        let own = target.table()?.subtable("env")?;
+        layers.extend(own.map(|own| env::layer_on(target.name, &own)).transpose()?);
         on.insert(target.name.to_owned(), needs(&target.table()?)?);
     }
 
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
     job.resume = resume(&table)?;
-    job.vars = shared_vars.clone();
-    job.vars.extend(vars(&table)?);
+    job.vars = common_vars(&layers);
+    job.setup = table.get("setup").map(|field| setup(&field)).transpose()?;
     for item in table.get("after").iter().flat_map(Field::one_or_more) {
         let name = item.string()?;
         if !jobs.contains(&name) {
@@ -65,8 +84,8 @@ fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, 
     }
 
     let links = table.get("link").map(|field| field.one_or_more()).unwrap_or_default();
-    Ok(Sweep {
-        job,
+    let mut sweep = Sweep {
+        env: layers,
         needs: needs(&table)?,
         on,
         target: table.string("target")?,
@@ -74,7 +93,26 @@ fn sweep(field: &Field<'_>, jobs: &[&str], shared_vars: &Vars) -> Result<Sweep, 
         reps: table.number("reps", 1)?.unwrap_or(1),
         earlier: table.get("earlier").map(|field| params(&field)).transpose()?.unwrap_or_default(),
         link: links.iter().map(link).collect::<Result<_, _>>()?,
-    })
+        ..Sweep::new(job)
+    };
+    inputs::read(&table, &mut sweep, data)?;
+    Ok(sweep)
+}
+
+fn setup(field: &Field<'_>) -> Result<Program, Mistake> {
+    let program = command(field)?;
+    let is_a_runs = |name: &&str| {
+        ["out", "inputs", "inputs_dir", "seed"].contains(name) || name.starts_with("after.")
+    };
+    if let Some(name) =
+        program.words().iter().flat_map(|word| template::names(word)).find(is_a_runs)
+    {
+        let help = "write to a data set with writable = true, or make this a job that the other comes `after`";
+        return Err(
+            field.mistake(format!("`setup` belongs to no run, so it has no {{{name}}}"), help)
+        );
+    }
+    Ok(program)
 }
 
 fn needs(table: &Table<'_>) -> Result<Needs, Mistake> {
@@ -178,21 +216,6 @@ fn resume(table: &Table<'_>) -> Result<Option<Resume>, Mistake> {
         return Err(field.key_mistake("there is no signal to send", "add signal = \"USR1\""));
     }
     Ok(Some(Resume { program, checkpoint: table.string("checkpoint")?, warning }))
-}
-
-/// The `vars` of a table's `env`.
-pub fn vars(parent: &Table<'_>) -> Result<Vars, Mistake> {
-    let Some(env) = parent.subtable("env")? else { return Ok(Vars::new()) };
-    env.check_keys(&["vars"])?;
-    let read = |field: Field<'_>| {
-        if field.name.is_empty() || field.name.contains(['=', '\0']) {
-            return Err(
-                field.key_mistake("this cannot name a variable", "use letters, digits and `_`")
-            );
-        }
-        Ok((field.name.to_owned(), field.to_value()?.to_string()))
-    };
-    env.subtable("vars")?.iter().flat_map(Table::fields).map(read).collect()
 }
 
 fn link(item: &Field<'_>) -> Result<String, Mistake> {

@@ -1,7 +1,10 @@
 //! `labq.toml` and the user's `config.toml`. Every mistake is reported with its place.
 
 mod cluster;
+mod data;
+mod env;
 mod fields;
+mod inputs;
 mod jobs;
 mod settings;
 
@@ -9,7 +12,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::Refusal;
-use crate::job::Sweep;
+use crate::data::DataSet;
+use crate::env::Layer;
+use crate::job::{Job, Sweep};
 use crate::units::Size;
 pub use cluster::Profile;
 use fields::Table;
@@ -29,10 +34,9 @@ pub struct Description {
     /// A job named `ludwig` with no command holds settings for the project's Ludwig job, and has
     /// an empty package name.
     pub sweeps: Vec<Sweep>,
-    /// The paths of data sets, as written.
-    pub data: BTreeMap<String, String>,
-    /// Variables for every job. The sweeps have them already.
-    pub vars: BTreeMap<String, String>,
+    pub data: BTreeMap<String, DataSet>,
+    /// For every job. The sweeps have it already.
+    pub env: Vec<Layer>,
     pub snapshot_limit: Option<Size>,
     pub settings: Settings,
 }
@@ -43,23 +47,20 @@ impl Description {
         let top = Table::top(&document);
         top.check_keys(&["jobs", "data", "env", "snapshot", "targets"])?;
 
-        let vars = jobs::vars(&top)?;
-        let mut data = BTreeMap::new();
-        for set in top.subtable("data")?.iter().flat_map(Table::fields) {
-            let table = set.table()?;
-            table.check_keys(&["path"])?;
-            let path = table.get("path").ok_or_else(|| {
-                set.key_mistake(format!("`{}` has no `path`", set.name), "add path = \"data/…\"")
-            })?;
-            data.insert(set.name.to_owned(), path.string()?.to_owned());
-        }
+        let (data, env) = (data::read(&top)?, env::layers(&top)?);
         let mut snapshot_limit = None;
         if let Some(snapshot) = top.subtable("snapshot")? {
             snapshot.check_keys(&["max_size"])?;
             snapshot_limit = snapshot.parsed("max_size")?;
         }
-        let sweeps = jobs::read(&top, &vars)?;
-        Ok(Self { sweeps, data, vars, snapshot_limit, settings: Settings::read(&top)? })
+        let sweeps = jobs::read(&top, &env, &data)?;
+        Ok(Self { sweeps, data, env, snapshot_limit, settings: Settings::read(&top)? })
+    }
+
+    /// For a job that has no table.
+    pub fn sweep_of(&self, job: Job) -> Sweep {
+        let job = Job { vars: crate::env::common_vars(&self.env), ..job };
+        Sweep { env: self.env.clone(), ..Sweep::new(job) }
     }
 }
 

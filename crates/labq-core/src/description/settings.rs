@@ -14,8 +14,9 @@ use crate::units::Size;
 
 pub const LOCAL_TARGET: &str = "local";
 
-const MACHINE_KEYS: [&str; 6] = ["slots", "cpus", "memory", "python", "max_full", "ample_space"];
-const HOST_KEYS: [&str; 4] = ["activate", "binary", "work", "fast"];
+const MACHINE_KEYS: [&str; 8] =
+    ["slots", "cpus", "memory", "python", "max_full", "ample_space", "fast", "cache_size"];
+const HOST_KEYS: [&str; 3] = ["activate", "binary", "work"];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
@@ -43,6 +44,8 @@ pub struct Machine {
     pub binary: Option<String>,
     pub work: Option<String>,
     pub fast: Option<String>,
+    /// For staged copies on the fast disk.
+    pub cache_size: Option<Size>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -179,8 +182,8 @@ impl RemoteTarget {
             let help = "keep `slurm` for a cluster, or `hosts` for machines with no scheduler";
             return Err(hosts.key_mistake("a target has either `slurm` or `hosts`", help));
         }
-        let own_keys = ["slurm", "site", "slots", "python", "activate", "binary", "work"];
-        table.check_keys(&[&own_keys[..], &OPTION_KEYS, &RULE_KEYS].concat())?;
+        let own_keys = ["slurm", "site", "slots", "python", "fast", "cache_size"];
+        table.check_keys(&[&own_keys[..], &HOST_KEYS, &OPTION_KEYS, &RULE_KEYS].concat())?;
         Ok(Self {
             name: name.to_owned(),
             hosts: vec![Host::read(login, Machine::read(table)?)?],
@@ -217,6 +220,7 @@ impl Machine {
             binary: table.string("binary")?,
             work: table.string("work")?,
             fast: table.string("fast")?,
+            cache_size: table.parsed("cache_size")?,
         })
     }
 
@@ -232,6 +236,7 @@ impl Machine {
             binary: self.binary.or(fallback.binary),
             work: self.work.or(fallback.work),
             fast: self.fast.or(fallback.fast),
+            cache_size: self.cache_size.or(fallback.cache_size),
         }
     }
 }

@@ -85,6 +85,8 @@ struct Lane {
     queued: VecDeque<u32>,
     live: u32,
     has_failure: bool,
+    has_partial: bool,
+    allows_partial: bool,
     waiting_since: Option<u64>,
 }
 
@@ -149,6 +151,8 @@ impl Queue {
                 queued: runs().filter(|(_, p)| can_start(&role, p)).map(|(run, _)| run).collect(),
                 live: runs().filter(|(_, p)| is_awaited(&role, p)).count() as u32,
                 has_failure: runs().any(|(_, p)| p.state.is_unsuccessful() && role.follows(p)),
+                has_partial: runs().any(|(_, p)| p.is_partial() && role.follows(p)),
+                allows_partial: job.allow_partial,
                 waiting_since: None,
             });
         }
@@ -369,6 +373,7 @@ impl Queue {
         let (could_start, was_awaited) = (can_start(role, progress), is_awaited(role, progress));
         progress.apply(event);
         let (state, is_awaited) = (progress.state, is_awaited(role, progress));
+        let is_partial = progress.is_partial();
         if can_start(role, progress) && !could_start {
             // A retry cannot go to another host, so it comes before the runs that still can.
             match progress.attempts {
@@ -389,9 +394,10 @@ impl Queue {
             return;
         }
         lane.has_failure |= state != State::Done;
+        lane.has_partial |= is_partial;
         for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
             let awaited = lane.prerequisites.remove(&Item { batch: id, run: event.run });
-            if state != State::Done && awaited.is_some() {
+            if (state != State::Done || (is_partial && !lane.allows_partial)) && awaited.is_some() {
                 lane.blocked_by = awaited;
             }
         }
@@ -409,7 +415,11 @@ impl Queue {
     fn find_doomed(&self) -> Option<(BatchId, String, Vec<u32>)> {
         self.batches.iter().find_map(|(&id, batch)| {
             batch.lanes.iter().filter(|lane| !lane.queued.is_empty()).find_map(|lane| {
-                let failed = lane.after.iter().map(|&i| &batch.lanes[i]).find(|l| l.has_failure);
+                let failed = lane
+                    .after
+                    .iter()
+                    .map(|&i| &batch.lanes[i])
+                    .find(|l| l.has_failure || (l.has_partial && !lane.allows_partial));
                 let by = lane.blocked_by.as_ref().or(failed.map(|lane| &lane.job))?;
                 let doomed = lane
                     .queued

@@ -36,6 +36,9 @@ pub struct Cluster {
     pub purge: Option<String>,
     /// A copy of labq that the nodes can read, and that no upgrade touches.
     pub binary: PathBuf,
+    /// Its jobs reach no internet.
+    #[serde(default)]
+    pub is_offline: bool,
 }
 
 /// One worker of a job.

@@ -27,6 +27,8 @@ const USUAL_POLL: Span = Span(30.0);
 const MOST_NAMED: u32 = 20;
 const MOST_CHAINS: u32 = 200;
 const MOST_SPARES: u32 = 10;
+/// Finding a bad file, and doing the rest of its batch again, each take up to the time of the batch.
+const SIFTING_ROUNDS: u32 = 2;
 
 /// The runs of one job in a submission.
 #[derive(Debug, Clone)]
@@ -89,6 +91,7 @@ impl<'a> Planner<'a> {
             submit_pause: self.rules.submit_pause.unwrap_or(Span(0.0)),
             purge: self.rules.purge.clone().filter(|purge| !purge.is_empty()),
             binary: Default::default(),
+            is_offline: self.rules.internet == Some(false),
         };
         self.warn_of_cap(&cluster, room);
         Ok(cluster)
@@ -131,7 +134,9 @@ impl<'a> Planner<'a> {
             let fitting = (((most - SPARE_SECONDS) / each) as u32).max(1);
             let is_cut = job.resume.is_some() && need.0 + SPARE_SECONDS > most;
             shape.rounds = if is_cut { 1 } else { wanted.clamp(1, fitting) };
-            wall = f64::from(shape.rounds.saturating_add(retries)) * each + SPARE_SECONDS;
+            let sifting = job.each.as_ref().map_or(0, |_| SIFTING_ROUNDS);
+            wall =
+                f64::from(shape.rounds.saturating_add(retries.max(sifting))) * each + SPARE_SECONDS;
         }
         // Slurm rounds up, and a limit that the user set need not be whole minutes.
         wall = named.map_or((wall / 60.0).ceil() * 60.0, |named| named.0).min(most);

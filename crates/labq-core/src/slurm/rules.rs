@@ -27,6 +27,8 @@ pub struct Rules {
     pub gpus: Vec<GpuKind>,
     /// Empty where files are kept.
     pub purge: Option<String>,
+    /// Whether jobs reach it.
+    pub internet: Option<bool>,
     pub poll: Option<Span>,
     pub submit_pause: Option<Span>,
 }
@@ -67,6 +69,7 @@ impl Rules {
             gpu_option: self.gpu_option.or(fallback.gpu_option),
             gpus,
             purge: self.purge.or(fallback.purge),
+            internet: self.internet.or(fallback.internet),
             poll: self.poll.or(fallback.poll),
             submit_pause: self.submit_pause.or(fallback.submit_pause),
         }

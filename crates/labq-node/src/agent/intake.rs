@@ -167,7 +167,9 @@ impl Scheduler {
                     if state.is_live() && item.is_none() && batch.role != Role::Alone {
                         return Ok(None);
                     }
-                    if state != State::Done {
+                    let is_blocking =
+                        progress.is_some_and(|p| p.blocks(submitted.job.allow_partial));
+                    if state != State::Done || is_blocking {
                         let (waiting, awaited) = (submitted.job.name.clone(), awaited.clone());
                         let item = item.filter(|_| state.is_live());
                         prerequisites.push(Prerequisite { waiting, awaited, item });

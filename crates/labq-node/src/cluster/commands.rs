@@ -12,7 +12,7 @@ use labq_core::slurm::listing::{self, Listing};
 use labq_core::text::printable;
 use labq_store::{Error, Result};
 
-use crate::environment::Environment;
+use crate::environment::{Environment, Secrets};
 use crate::{subprocess, sys};
 
 /// Slurm's own `MessageTimeout` is usually ten seconds.
@@ -86,14 +86,22 @@ impl Slurm {
         Self { environment: environment.into_iter().filter(is_kept).collect(), is_in_job: false }
     }
 
+    /// Jobs inherit these from `sbatch`, so that they are in no file of labq's.
+    pub fn with(mut self, secrets: &Secrets) -> Self {
+        self.environment.extend(secrets);
+        self
+    }
+
+    pub fn has(&self, variable: &str) -> bool {
+        self.environment.get(variable).is_some()
+    }
+
     pub(super) fn in_job() -> Self {
         Self { is_in_job: true, ..Self::new(Environment::own()) }
     }
 
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().envs(self.environment.clone());
-        command
+        self.environment.command(program)
     }
 
     /// Gives its output, or else its complaint.

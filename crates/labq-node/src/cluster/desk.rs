@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use labq_core::run::State;
+use labq_core::run::Progress;
 use labq_core::slurm::Delay;
 use labq_core::slurm::listing::Listing;
 use labq_core::slurm::staffing::Upstream;
@@ -48,15 +48,15 @@ impl Desk {
                 is_unstaffed = true;
                 continue;
             };
-            let has = |runs: Range<u32>, is_so: fn(State) -> bool| {
-                holder.board.progress(runs).iter().any(|progress| is_so(progress.state))
+            let has = |runs: Range<u32>, is_so: &dyn Fn(&Progress) -> bool| {
+                holder.board.progress(runs).iter().any(is_so)
             };
-            if has(runs.clone(), State::is_unsuccessful) {
+            if has(runs.clone(), &|progress| progress.blocks(waiting.job.allow_partial)) {
                 return Upstream::Failed(job.clone());
             }
             for (position, crew) in holder.cluster.crews.iter().enumerate() {
-                if has(crew.runs.start.max(runs.start)..crew.runs.end.min(runs.end), State::is_live)
-                {
+                let shared = crew.runs.start.max(runs.start)..crew.runs.end.min(runs.end);
+                if has(shared, &|progress| progress.state.is_live()) {
                     busy.insert((holder.assignment.number, position), holder);
                 }
             }

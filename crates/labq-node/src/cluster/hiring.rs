@@ -11,6 +11,7 @@ use labq_store::Result;
 use super::commands::{Rebuff, Slurm, one_line};
 use super::post::Post;
 use super::upkeep::Look;
+use crate::environment;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hired {
@@ -60,6 +61,11 @@ impl<'a> Hirer<'a> {
             || look.refusals.contains_key(&submission)
             || look.warnings.contains_key(&submission)
         {
+            return Ok(Hired::No);
+        }
+        let secrets = &post.assignment.submission.secrets;
+        if let Some(name) = secrets.iter().find(|name| !self.slurm.has(name)) {
+            look.warnings.insert(submission, environment::ask_for(name));
             return Ok(Hired::No);
         }
         let mut workers = wanted.min(look.room.map_or(u32::MAX, |room| room.saturating_mul(2)));

@@ -13,9 +13,11 @@ use labq_core::units::Size;
 use labq_store::files;
 use serde::{Deserialize, Serialize};
 
+use crate::environment::Environment;
 use crate::gpu::{self, Board, CardState, Gpus, Holder};
 use crate::home::Home;
 use crate::{client, sys};
+use labq_core::Refusal;
 
 pub fn capacity(settings: &Machine, gpus: &Gpus) -> Capacity {
     let mut cores = sys::usable_cores();
@@ -65,6 +67,33 @@ pub fn expand(written: &str) -> PathBuf {
     home.join(Path::new(written).strip_prefix("~").unwrap_or(written.as_ref()))
         .components()
         .collect()
+}
+
+/// The same from another folder. A part of the path may be a variable, as in `$SCRATCH/runs`.
+pub fn expand_in(
+    written: &str,
+    folder: &Path,
+    environment: &Environment,
+) -> Result<PathBuf, Refusal> {
+    let mut path = folder.to_owned();
+    for (position, part) in written.split('/').enumerate() {
+        match (position, part, part.strip_prefix('$')) {
+            (0, "", _) => path.push("/"),
+            (0, "~", _) => path = expand("~"),
+            (_, _, None) => path.push(part),
+            (_, _, Some(name)) => {
+                let value =
+                    environment.get(name.trim_matches(['{', '}'])).filter(|v| !v.is_empty());
+                path.push(value.ok_or_else(|| {
+                    Refusal::new(
+                        format!("{written} names {part}, which is not set"),
+                        "write the path out",
+                    )
+                })?);
+            }
+        }
+    }
+    Ok(path.components().collect())
 }
 
 /// A machine as `labq hosts` shows it.

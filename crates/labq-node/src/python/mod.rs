@@ -1,5 +1,4 @@
-//! What labq does in the user's own Python, with three scripts that need only its standard
-//! library.
+//! What labq does in the user's own Python, with scripts that need only its standard library.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,6 +13,13 @@ use serde::de::DeserializeOwned;
 /// The script that calls a job's function. It is a file, since process pools import it again.
 pub(crate) fn shim(tree: &Tree) -> Result<PathBuf> {
     tree.keep_tool("call_job.py", include_str!("call_job.py"))
+}
+
+pub(crate) const LIST_PACKAGES: &str = include_str!("list_packages.py");
+
+/// From what [`LIST_PACKAGES`] prints, after whatever a start-up file has.
+pub(crate) fn read_packages(output: &str) -> Vec<String> {
+    output.lines().skip_while(|line| *line != "labq-packages").skip(1).map(str::to_owned).collect()
 }
 
 /// The dictionaries of a Ludwig project's `params.py`.

@@ -1,6 +1,5 @@
 //! The relay on a login node. There is no agent: it submits workers, and reads what they write.
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use labq_core::description::Machine;
@@ -8,38 +7,27 @@ use labq_core::run::{Change, Event};
 use labq_core::slurm::Facts;
 use labq_store::{Error, Result, Tree, amendments, cluster, files, journal};
 
+use super::Relay;
 use super::wire::{Inquiry, Standing, Sync};
-use super::{Relay, activation};
 use crate::cluster::upkeep::{self, Look};
 use crate::cluster::{Desk, Slurm};
-use crate::environment::Environment;
-use crate::{home, machine};
+use crate::{activation, home};
 
 /// The client asks again for the rest.
 const CANCEL_FOR: Duration = Duration::from_secs(5);
 
 impl Relay {
-    /// Sites set up `PATH` and `$SCRATCH` for login shells, which take a while to start.
-    fn login_environment(&mut self) -> Result<Environment> {
-        let settings = Machine { activate: Some(":".to_owned()), ..Machine::default() };
-        Ok(self.activations.environment(&settings)?.0)
-    }
-
     pub(super) fn slurm(&mut self) -> Result<Slurm> {
         let own = self.activations.environment(&Machine::default())?.0;
         let has_slurm = activation::find(&own, "sbatch").is_some();
-        Ok(Slurm::new(if has_slurm { own } else { self.login_environment()? }))
+        Ok(Slurm::new(if has_slurm { own } else { self.activations.of_login()? }))
     }
 
     pub(super) fn inquire(&mut self, inquiry: &Inquiry) -> Result<Facts> {
         let Inquiry { account, qos, work, wants_use } = inquiry;
         let mut facts = self.slurm()?.facts(account.as_deref(), qos.as_deref(), *wants_use)?;
         for written in work {
-            let mut path = expand(written, &Environment::own());
-            if path.is_none() {
-                path = expand(written, &self.login_environment()?);
-            }
-            facts.work = path.filter(|path| path.is_dir());
+            facts.work = self.activations.expand(written).ok().filter(|path| path.is_dir());
             if facts.work.is_some() {
                 break;
             }
@@ -72,7 +60,7 @@ impl Relay {
             || (!is_seen && !look.warnings.contains_key(&number));
         if !is_closed && (is_urgent || look.is_old(post.cluster.poll)) {
             home::copy_binary(&post.cluster.binary)?;
-            look = upkeep::run(tree, &self.slurm()?)?;
+            look = upkeep::run(tree, &self.slurm()?.with(&sync.secrets))?;
             desk = open()?;
         }
 
@@ -105,18 +93,4 @@ pub(super) fn heed(tree: &Tree, number: u32, amendment: &str) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A part of the path may be a variable, as in `$SCRATCH/runs`. `None` if one is not set.
-fn expand(written: &str, environment: &Environment) -> Option<PathBuf> {
-    let mut path = PathBuf::new();
-    for part in Path::new(written) {
-        match part.to_str().and_then(|part| part.strip_prefix('$')) {
-            Some(name) => {
-                path.push(environment.get(name.trim_matches(['{', '}'])).filter(|v| !v.is_empty())?)
-            }
-            None => path.push(part),
-        }
-    }
-    Some(machine::expand(path.to_str()?))
 }

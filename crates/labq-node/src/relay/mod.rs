@@ -2,7 +2,6 @@
 //!
 //! The relay keeps nothing and outlives nothing: the host's own agent runs what it is handed.
 
-mod activation;
 mod cluster;
 mod prepare;
 mod sync;
@@ -20,12 +19,14 @@ use labq_store::{Error, Result, Tree, files};
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
+use crate::activation::{self, Activations};
 use crate::cluster::Slurm;
 use crate::environment::Environment;
 use crate::home::Home;
 use crate::machine::{self, logind};
+use crate::{data, provide};
 use crate::{processes, sys};
-use activation::Activations;
+use labq_store::dataset::{self, Pattern};
 use wire::{Ask, Reply};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -42,19 +43,20 @@ pub fn serve() -> Result<()> {
     // The heartbeat begins with an ask's first byte, since a large one can be long in coming.
     while input.fill_buf().is_ok_and(|begun| !begun.is_empty()) {
         let answer = std::thread::scope(|scope| {
-            let (working, finished) = mpsc::channel::<()>();
+            let (notes, heard) = mpsc::channel::<String>();
             let output = &mut output;
-            let beat = move || {
-                while finished.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout)
-                    && wire::write_frame(output, &[], &[]).is_ok()
-                {}
+            let beat = move || loop {
+                let note = heard.recv_timeout(HEARTBEAT);
+                if note == Err(RecvTimeoutError::Disconnected)
+                    || wire::write_frame(output, &[], note.unwrap_or_default().as_bytes()).is_err()
+                {
+                    break;
+                }
             };
             std::thread::Builder::new().spawn_scoped(scope, beat)?;
             let (ask, bytes) = wire::read_frame(&mut input)?;
-            let answer =
-                relay.answer(serde_json::from_slice(&ask).map_err(io::Error::from)?, &bytes);
-            drop(working);
-            answer
+            let say = |note: &str| drop(notes.send(note.to_owned()));
+            relay.answer(serde_json::from_slice(&ask).map_err(io::Error::from)?, &bytes, &say)
         });
         let (reply, bytes) = match answer {
             Ok((answer, bytes)) => (Reply::Answer(answer), bytes),
@@ -79,7 +81,7 @@ struct Relay {
 }
 
 impl Relay {
-    fn answer(&mut self, ask: Ask, bytes: &[u8]) -> Result<(Json, Vec<u8>)> {
+    fn answer(&mut self, ask: Ask, bytes: &[u8], say: &dyn Fn(&str)) -> Result<(Json, Vec<u8>)> {
         let answer = match ask {
             Ask::Look { settings, drive } => {
                 let disk =
@@ -95,6 +97,19 @@ impl Relay {
             Ask::List(paths) => to_json(OwnDisk.list(paths)?)?,
             Ask::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
             Ask::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
+            Ask::Hash(paths) => json!(
+                paths.iter().map(|path| dataset::hash(&path.0)).collect::<io::Result<Vec<_>>>()?
+            ),
+            Ask::Match { root, glob } => json!(Pattern::new(&glob)?.find(&root)?),
+            Ask::Furnish { project, supplies, data } => {
+                data::furnish(&project, &supplies, &data)?;
+                json!(which::which("rsync").is_ok())
+            }
+            Ask::Provide(commission) => {
+                let (environment, _) = self.activations.environment(&commission.settings)?;
+                to_json(provide::provide(&commission, environment, say)?)?
+            }
+            Ask::Space(stocktaking) => to_json(stocktaking.take()?)?,
             Ask::Remove(paths) => {
                 json!(paths.iter().try_for_each(|path| files::remove_by_force(path))?)
             }

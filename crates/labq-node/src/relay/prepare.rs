@@ -1,6 +1,5 @@
 //! Finding a project's place on this host, before anything is submitted. It writes nothing.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -8,11 +7,14 @@ use labq_core::Refusal;
 use labq_core::remote::{Sharing, Station};
 use labq_store::{Result, Tree, files, snapshot};
 
+use super::Relay;
 use super::wire::{Preparation, Prepared};
-use super::{Relay, activation};
+use crate::activation;
+use crate::data::Places;
 use crate::gpu::{self, Gpus};
 use crate::machine::{self, kerberos, logind};
 use crate::sys;
+use labq_core::env::Provisions;
 
 const DRIVE_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -21,9 +23,7 @@ impl Relay {
         let Preparation { host, sharing, folder, project_name, .. } = &preparation;
         let settings = &host.settings;
         let (environment, named_python) = self.activations.environment(settings)?;
-        let on_path =
-            || ["python3", "python"].iter().find_map(|name| activation::find(&environment, name));
-        let python = named_python.or_else(on_path);
+        let python = named_python.or_else(|| activation::find_python(&environment));
         if preparation.needs_python && python.is_none() {
             let help = "name one in the target's `python`, or set it up in `activate`";
             return Err(Refusal::new("there is no Python on its PATH", help).into());
@@ -37,10 +37,11 @@ impl Relay {
         let work =
             own("work", &settings.work)?.unwrap_or_else(|| self.home.root().join("projects"));
         let depot = work.join(host.name()).join(folder).join(project_name);
-        let scratch = match own("fast", &settings.fast)? {
-            Some(fast) => fast.join(host.name()).join(folder),
-            None => depot.join(".labq/work"),
-        };
+        let scratch =
+            match own("fast", if preparation.is_cluster { &None } else { &settings.fast })? {
+                Some(fast) => fast.join(host.name()).join(folder),
+                None => depot.join(".labq/work"),
+            };
         let drive =
             preparation.drive.as_deref().map(|drive| existing("drive", drive)).transpose()?;
         let tree =
@@ -51,7 +52,9 @@ impl Relay {
         }
         let project = if is_ludwigs { tree.clone() } else { depot.clone() };
 
-        let mut data = BTreeMap::new();
+        let places =
+            Places { project: &project, shared: (*sharing != Sharing::Nothing).then_some(&tree) };
+        let (mut data, sent) = places.locate(&preparation.supplies, &mut self.activations)?;
         for (name, path) in &preparation.data {
             if path.is_absolute() && !path.exists() {
                 let message = format!("it has no {}, which is {{data.{name}}}", path.display());
@@ -87,6 +90,8 @@ impl Relay {
                 project,
                 python,
                 data,
+                sent,
+                provisions: Provisions::new(),
                 capacity,
             },
         })

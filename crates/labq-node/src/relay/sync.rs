@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fs_err as fs;
 use labq_core::Refusal;
-use labq_core::remote::Role;
+
 use labq_core::run::Ticket;
 use labq_core::submission::Submission;
 use labq_store::files::{self, Scratch};
@@ -16,7 +16,7 @@ use super::wire::{Admission, Share, Standing, Sync, Synced};
 use crate::client::{self, Caller};
 use crate::gpu::{self, Gpus};
 use crate::protocol::{Call, Report};
-use crate::{machine, spool};
+use crate::{environment, machine, spool};
 
 fn find_entry(Share { station, number, token }: &Share) -> Result<Option<Submission>> {
     let tree = Tree::open(&station.tree)?;
@@ -90,7 +90,7 @@ impl Relay {
             return Ok((Synced::Current(Box::new(standing)), lines));
         }
 
-        let mut report = self.wake(sync, &tree, &submission.role(Some(station.name())))?;
+        let mut report = self.wake(sync, &tree, &submission)?;
         let tickets =
             |runs: &[u32]| runs.iter().map(|&index| Ticket { submission: number, index }).collect();
         if !sync.cancel.is_empty() {
@@ -112,6 +112,11 @@ impl Relay {
                 standing.report = submission;
             }
         }
+        let is_waiting = standing.report.lacks_secrets
+            || (sync.has_work && !spool::contains(&self.home, &submission.token));
+        if let Some(name) = missing_secret(sync, &submission).filter(|_| is_waiting) {
+            standing.report.halt = Some(environment::ask_for(name));
+        }
         let mut lines = Vec::new();
         for (host, offset) in &sync.journals {
             let excerpt = journal::excerpt(&tree, number, host, *offset, host == station.name())?;
@@ -122,25 +127,32 @@ impl Relay {
     }
 
     /// Sees to it that the agent has the submission, if there is anything in it for this host.
-    fn wake(&mut self, sync: &Sync, tree: &Tree, role: &Role) -> Result<Option<Report>> {
+    fn wake(
+        &mut self,
+        sync: &Sync,
+        tree: &Tree,
+        submission: &Submission,
+    ) -> Result<Option<Report>> {
         let Share { station, number, token } = &sync.share;
+        let role = submission.role(Some(station.name()));
         let mut report = client::settled_report(&self.home, tree.root())?;
         // Looked at after the agent has answered, since it may just have finished its last share.
         let is_spooled = spool::contains(&self.home, token);
         let own = report.iter().flat_map(|r| &r.submissions).find(|s| s.is(tree.root(), *number));
         let lacks_secrets = own.is_some_and(|submission| submission.lacks_secrets);
-        if lacks_secrets
+        let is_due = lacks_secrets
             || (!is_spooled
                 && sync.has_work
-                && role.has_work(&journal::read_progress(tree, *number)?))
-        {
-            let (environment, _) = self.activations.environment(&station.host.settings)?;
+                && role.has_work(&journal::read_progress(tree, *number)?));
+        if is_due && missing_secret(sync, submission).is_none() {
+            let (mut environment, _) = self.activations.environment(&station.host.settings)?;
+            environment.extend(&sync.secrets);
             if !is_spooled {
                 spool::add(
                     &self.home,
                     tree.root(),
                     *number,
-                    token,
+                    submission,
                     Some(station.name()),
                     &environment,
                 )?;
@@ -150,4 +162,8 @@ impl Relay {
         }
         Ok(report)
     }
+}
+
+fn missing_secret<'a>(sync: &Sync, submission: &'a Submission) -> Option<&'a String> {
+    submission.secrets.iter().find(|name| !sync.secrets.contains_key(*name))
 }

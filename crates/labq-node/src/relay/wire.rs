@@ -1,7 +1,8 @@
 //! What a client and the relay on a host say to each other.
 //!
 //! A frame is two lengths, a JSON message, and bytes that JSON would bloat. Each ask gets one
-//! reply, and empty frames before it for as long as the relay is at work.
+//! reply, and frames without a message before it for as long as the relay is at work. Their
+//! bytes, if they have any, are a line for the user.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -17,10 +18,14 @@ use labq_store::snapshot::Manifest;
 use labq_store::transfer::{AnyPath, Piece, Step};
 use serde::{Deserialize, Serialize};
 
+use crate::environment::Secrets;
 use crate::protocol::SubmissionReport;
+use crate::provide::Commission;
+use crate::space::Stocktaking;
+use labq_core::data::{Locations, Supplies};
 
 /// Raised whenever a client of this release could not work with the relay of an earlier one.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 /// The relay's first line. What comes before it is a shell's start-up noise.
 pub const GREETING: &str = "labq-relay-ready";
 
@@ -43,6 +48,23 @@ pub enum Ask {
     List(Vec<AnyPath>),
     Read(Vec<Piece>),
     Write(Vec<Step>),
+    /// Gives each file's hash, if it is there.
+    Hash(Vec<AnyPath>),
+    /// Gives the names that a job's `each` matches.
+    Match {
+        root: PathBuf,
+        glob: String,
+    },
+    /// Makes the folders and links that data sets need, and gives whether there is an `rsync`.
+    Furnish {
+        project: PathBuf,
+        supplies: Supplies,
+        data: Locations,
+    },
+    /// Gives [`labq_core::env::Provisions`].
+    Provide(Box<Commission>),
+    /// Gives a list of [`crate::space::Usage`].
+    Space(Box<Stocktaking>),
     Remove(Vec<PathBuf>),
     /// Gives whether each path exists.
     Exist(Vec<PathBuf>),
@@ -85,8 +107,14 @@ pub struct Preparation {
     pub folder: String,
     pub project_name: String,
     pub snapshot: Option<String>,
-    /// Relative to the project, or absolute and then expected on the host.
+    /// From clients of protocol 1: relative to the project, or absolute and expected on the host.
+    #[serde(default)]
     pub data: BTreeMap<String, PathBuf>,
+    #[serde(default)]
+    pub supplies: Supplies,
+    /// It is a login node, whose fast disk is not that of the nodes.
+    #[serde(default)]
+    pub is_cluster: bool,
     pub needs_cards: bool,
     pub needs_python: bool,
 }
@@ -136,6 +164,8 @@ pub struct Sync {
     pub wants_cards: bool,
     /// On a cluster, which has no journals: unfinished runs, each with the first step to be sent.
     pub steps: Vec<(Range<u32>, u32)>,
+    #[serde(default)]
+    pub secrets: Secrets,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

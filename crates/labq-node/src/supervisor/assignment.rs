@@ -17,7 +17,8 @@ use labq_store::work_copy::WorkCopy;
 use labq_store::{Error, Result, Tree, amendments, files};
 
 use super::publisher;
-use crate::home;
+use crate::environment::Environment;
+use crate::{home, outfit};
 
 #[derive(Debug)]
 pub struct Assignment {
@@ -96,6 +97,15 @@ impl Attempt<'_> {
         files::exists(&self.assignment.tree.destination(&self.run)) && !self.is_abandoned()
     }
 
+    /// The exit of one that has succeeded. Most jobs have nothing to add to that.
+    pub fn success(&self) -> Exit {
+        if self.job.each.is_none() && self.job.staged.is_empty() {
+            return Exit::SUCCESS;
+        }
+        let result = RunFolder(self.assignment.tree.destination(&self.run));
+        if files::exists(result.path()) { result.success() } else { self.folder.success() }
+    }
+
     /// Only asked on a drive: from a host's own tree, the client keeps a late result aside.
     pub fn is_abandoned(&self) -> bool {
         let Assignment { tree, number, submission, .. } = self.assignment;
@@ -129,7 +139,7 @@ impl Attempt<'_> {
     /// Moves what the attempt left in its working folder to its own.
     pub(super) fn salvage(&self, record: &Record) -> Result<()> {
         if let Some(carried) = self.carried() {
-            if record.exit != Some(Exit::SUCCESS) {
+            if !record.is_success() {
                 return Ok(());
             }
             self.collect_save_path(&record.work)?;
@@ -148,7 +158,7 @@ impl Attempt<'_> {
     /// How it ended, if its supervisor has nothing more to do for it.
     pub fn final_exit(&self) -> Option<Exit> {
         if self.is_published() {
-            return Some(Exit::SUCCESS);
+            return Some(self.success());
         }
         self.folder.read_record().ok()?.exit.filter(|exit| exit.ending != Ending::Success)
     }
@@ -156,7 +166,7 @@ impl Attempt<'_> {
     /// Settles an attempt of which no process is left. `None` says that it never began.
     pub fn recover(self, without_record: Exit) -> Result<Option<Exit>> {
         if self.is_published() {
-            return Ok(Some(Exit::SUCCESS));
+            return Ok(Some(self.success()));
         }
         if !files::exists(self.folder.path()) {
             return Ok(None);
@@ -169,6 +179,11 @@ impl Attempt<'_> {
             files::remove(&path)?;
         }
         let Ok(record) = self.folder.read_record() else { return Ok(Some(without_record)) };
+        if let Some(container) = record.container.as_ref().filter(|_| record.exit.is_none()) {
+            let mut environment = Environment::own();
+            environment.extend(&record.env);
+            outfit::remove_container(container, &environment);
+        }
         match record.exit.clone() {
             // A success is recorded before its files are flushed, so a power cut may have torn them.
             Some(exit)

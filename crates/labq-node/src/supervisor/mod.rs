@@ -4,8 +4,11 @@
 
 mod assignment;
 mod echo;
+mod execution;
+mod kit;
 mod publisher;
 mod runner;
+mod sifting;
 mod verdict;
 mod watch;
 mod workplace;

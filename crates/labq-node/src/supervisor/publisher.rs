@@ -59,7 +59,7 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
         }
     }
     let exit = |(attempt, committed): (&Attempt<'_>, Result<_>)| {
-        committed.map_or_else(|error| keep_aside(attempt, &error), |_| Exit::SUCCESS)
+        committed.map_or_else(|error| keep_aside(attempt, &error), |_| attempt.success())
     };
     attempts.iter().zip(committed).map(exit).collect()
 }

@@ -1,29 +1,25 @@
 //! One attempt, from its empty folder to its record.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::Refusal;
 use labq_core::gpu::Card;
-use labq_core::job::Program;
-use labq_core::launch::{self, Setting};
 use labq_core::run::{Ending, Exit, ProcessId};
-use labq_core::units::Span;
 use labq_store::attempt::Record;
-use labq_store::{FORMAT, Result, files, ledger};
+use labq_store::{Result, files, ledger};
 
 use super::assignment::{Assignment, Attempt};
-use super::watch::Watch;
-use super::workplace::{Folders, Workplace};
-use super::{Inbox, echo, fault, verdict};
+use super::execution::Execution;
+use super::kit::Kit;
+use super::watch::Outcome;
+use super::workplace::Workplace;
+use super::{Inbox, fault, sifting, verdict};
 use crate::protocol::Allotment;
-use crate::{VERSION, environment, processes, python, sys};
+use crate::{environment, processes, sys};
 
 const INPUT_PATIENCE: Duration = Duration::from_secs(90);
 
@@ -38,9 +34,9 @@ pub struct Grant {
 pub struct Runner<'a> {
     assignment: &'a Assignment,
     myself: ProcessId,
-    adopts_orphans: bool,
-    shell: PathBuf,
-    inherited: BTreeMap<String, String>,
+    owns_all_children: bool,
+    /// That of the latest attempt.
+    kit: Option<Kit>,
     workplace: Workplace,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
@@ -54,9 +50,8 @@ impl<'a> Runner<'a> {
         Self {
             assignment,
             myself,
-            adopts_orphans: sys::adopt_orphans(),
-            shell: which::which("bash").unwrap_or_else(|_| "/bin/sh".into()),
-            inherited: environment::for_record(),
+            owns_all_children: sys::adopt_orphans(),
+            kit: None,
             workplace: Workplace::new(assignment),
             confined_to: Vec::new(),
             has_inputs: HashSet::new(),
@@ -68,19 +63,63 @@ impl<'a> Runner<'a> {
         let ordered = Instant::now();
         // A power cut can take the journal's last lines, but leave what they stood for.
         if attempt.is_published() {
-            return Ok(Exit::SUCCESS);
+            return Ok(attempt.success());
         }
         if !attempt.folder.claim()? {
             let cut_off = Exit::because(Ending::Interrupted, "the machine stopped while it ran");
             return Ok(attempt.clone().recover(cut_off.clone())?.unwrap_or(cut_off));
         }
 
+        if self.kit.take_if(|kit| kit.job != attempt.job.name).is_some() {
+            self.workplace.change_job();
+        }
         let folders = self.workplace.prepare(attempt)?;
         attempt.create_save_path(&folders.work)?;
-        let mut record = self.describe(attempt, &grant, &folders)?;
-        attempt.folder.write_record(&record)?;
-        let ran = self.execute(attempt, &record, grant.allotment.as_ref(), ordered, inbox);
+        let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
+        let (log, _) = log.into_parts();
+        if let Ok(names) = std::env::var(environment::LOST_SECRETS) {
+            writeln!(&log, "labq: {names} went with a restart of the agent, and is not set")?;
+        }
+        self.await_inputs(attempt, inbox)?;
+        self.confine_to(&grant.cores);
+        let kit = match self.kit.take().filter(|kit| kit.work == folders.work) {
+            Some(kit) => Some(kit),
+            None => Kit::gather(attempt, &folders.work, &log, inbox)?,
+        };
+        let Some(kit) = kit else {
+            return Ok(verdict::stopped(if inbox.signals.is_shutting_down() {
+                Outcome::ShutDown
+            } else {
+                Outcome::Cancelled
+            }));
+        };
+        let kit = self.kit.insert(kit);
+        kit.supplied.warning.iter().try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;
+        self.workplace.substitute(attempt, &folders.work, &kit.supplied.substitutes)?;
+        self.owns_all_children &= !kit.leaves_helper();
+
+        let mut execution = Execution {
+            attempt,
+            grant: &grant,
+            folders: &folders,
+            kit,
+            log: &log,
+            ordered,
+            supervisor: &self.myself,
+            owns_all_children: self.owns_all_children,
+            inputs_dir: self.workplace.inputs_folder(),
+        };
+        let (mut record, ran) = match &attempt.job.each {
+            Some(each) => sifting::sift(&mut execution, each, &mut self.workplace, inbox)?,
+            None => {
+                let mut record = execution.describe(&[])?;
+                attempt.folder.write_record(&record)?;
+                let ran = execution.execute(&mut record, inbox);
+                (record, ran)
+            }
+        };
         let mut exit = ran.unwrap_or_else(|error| fault(&error));
+        exit.warning.clone_from(&execution.kit.supplied.warning);
         if folders.previous_out.is_some() {
             verdict::mention_resuming(&mut exit);
         }
@@ -100,6 +139,14 @@ impl<'a> Runner<'a> {
         {
             Err(error) if exit.ending == Ending::Success => Err(error.into()),
             _ => Ok(exit),
+        }
+    }
+
+    fn confine_to(&mut self, cores: &[u32]) {
+        if self.confined_to != cores {
+            // A core may have gone offline, which is no reason not to run.
+            let _ = sys::confine_to(cores).map_err(crate::log);
+            self.confined_to = cores.to_vec();
         }
     }
 
@@ -124,131 +171,6 @@ impl<'a> Runner<'a> {
             }
         }
         Ok(())
-    }
-
-    /// Also notes how the files of a run that resumes stand.
-    fn describe(&self, attempt: &Attempt<'_>, grant: &Grant, folders: &Folders) -> Result<Record> {
-        let (Grant { cores, gpus, allotment }, work) = (grant, folders.work.clone());
-        let Assignment { tree, number, submission, station, depot, .. } = self.assignment;
-        let Attempt { job, run, folder, .. } = attempt;
-        let shim = if job.calls_python() { python::shim(depot)? } else { PathBuf::new() };
-        let indexes: Vec<u32> = gpus.iter().map(|card| card.index).collect();
-        // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
-        let is_confined = allotment.is_none() && (station.is_some() || job.gpu.count.is_some());
-        let setting = Setting {
-            attempt: attempt.overall,
-            cpus: allotment.as_ref().map_or(cores.len(), |allotment| allotment.cpus as usize),
-            gpus: is_confined.then_some(&indexes),
-            gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
-            out: &folders.out,
-            previous_out: folders.previous_out.as_deref(),
-            metrics: &folder.metrics(),
-            series: folder.path(),
-            project_path: station.as_ref().map_or(tree.root(), |station| &station.project),
-            after: &ledger::after_folder(depot, *number),
-            data: &submission.data,
-            shell: &self.shell,
-            python: submission.python.as_deref().unwrap_or("python3".as_ref()),
-            shim: &shim,
-        };
-        let launch = launch::build(job, run, &setting)?;
-        let cwd: PathBuf = work.join(&job.directory).components().collect();
-        if let Some(carried) = attempt.carried() {
-            carried
-                .note_baseline(launch::checkpoint(job, run, &setting).map(|path| cwd.join(path)))?;
-        }
-        let mut env = self.inherited.clone();
-        env.extend(launch.env);
-        env.insert("PWD".to_owned(), cwd.to_string_lossy().into_owned());
-        if let (Some(station), Program::Ludwig(_)) = (station, &job.program) {
-            python::make_importable(&mut env, &station.project);
-        }
-        python::redirect_imports(&mut env, &submission.code.import_roots, &work);
-        Ok(Record {
-            format: FORMAT,
-            id: run.id.clone(),
-            name: run.name.clone(),
-            params: run.params.clone(),
-            seed: run.seed,
-            attempt: attempt.overall,
-            argv: launch.argv,
-            env,
-            cwd,
-            work,
-            folder: folder.0.clone(),
-            save_path: attempt.save_path(),
-            project: submission.root.clone(),
-            code: submission.code.clone(),
-            command_id: job.command_id(),
-            target: submission.owner.target.clone(),
-            host: allotment.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
-            slurm_job: allotment.as_ref().map(|allotment| allotment.slurm_job.clone()),
-            user: submission.user.clone(),
-            cores: cores.to_vec(),
-            gpus: gpus.to_vec(),
-            labq_version: VERSION.to_owned(),
-            started: Timestamp::now(),
-            ended: None,
-            exit: None,
-        })
-    }
-
-    fn execute(
-        &mut self,
-        attempt: &Attempt<'_>,
-        record: &Record,
-        allotment: Option<&Allotment>,
-        ordered: Instant,
-        inbox: &mut Inbox,
-    ) -> Result<Exit> {
-        let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
-        let (log, _) = log.into_parts();
-        if let Ok(names) = std::env::var(environment::LOST_SECRETS) {
-            writeln!(&log, "labq: {names} went with a restart of the agent, and is not set")?;
-        }
-        self.await_inputs(attempt, inbox)?;
-        if self.confined_to != record.cores {
-            // A core may have gone offline, which is no reason not to run.
-            let _ = sys::confine_to(&record.cores).map_err(crate::log);
-            self.confined_to.clone_from(&record.cores);
-        }
-        let (program, arguments) = record.argv.split_first().map_or(("", &[][..]), |(p, a)| (p, a));
-        // Setting PATH, even to itself, would turn the spawn into a slower fork.
-        let changed =
-            record.env.iter().filter(|&(name, value)| self.inherited.get(name) != Some(value));
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .envs(changed)
-            .env(sys::TAG_VARIABLE, processes::tag(&self.myself).to_string())
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?)
-            .process_group(0);
-        // So would `current_dir`, in a static build. All of the supervisor's own paths are absolute.
-        let child = match std::env::set_current_dir(&record.cwd).and_then(|()| command.spawn()) {
-            Ok(child) => child,
-            Err(error) => return Ok(verdict::unstartable(record, &error)),
-        };
-        let watch = Watch {
-            supervisor: &self.myself,
-            adopts_orphans: self.adopts_orphans,
-            run: attempt.index,
-            limit: allotment.map_or(attempt.job.resources.time, |allotment| allotment.limit),
-            piece: allotment
-                .and_then(|a| a.piece)
-                .map(|left| Span((left.0 - ordered.elapsed().as_secs_f64()).max(0.0))),
-            is_under_slurm: allotment.is_some(),
-            warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
-            log: &log,
-        };
-        let mut wait = || watch.until_all_ended(&child, inbox);
-        let outcome =
-            match self.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
-                Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
-                None => wait(),
-            };
-        Ok(verdict::judge(outcome, attempt, record))
     }
 }
 

@@ -10,9 +10,12 @@ use labq_store::{Error, files};
 
 use super::assignment::Attempt;
 use super::watch::Outcome;
+use crate::log_lines;
+use regex::bytes::RegexSet;
 
 const TAIL_BYTES: u64 = 4096;
 const QUOTED_CHARS: usize = 200;
+pub const QUOTED_LINES: usize = 5;
 
 /// For an attempt that labq itself could not start or record.
 pub fn fault(error: &Error) -> Exit {
@@ -43,16 +46,35 @@ pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
         _ => (126, "it needs a #! line and `chmod +x`, or its interpreter named".to_owned()),
     };
     let cause = format!("cannot start `{}`: {error}; {advice}", printable(program));
-    Exit { ending: Ending::Error, code: Some(code), cause: Some(cause) }
+    Exit { code: Some(code), ..Exit::because(Ending::Error, cause) }
 }
 
-pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
-    let (code, what) = match outcome {
-        Outcome::Exited(0) => return Exit::SUCCESS,
-        Outcome::Cancelled => return Exit::because(Ending::Cancelled, "it was cancelled"),
+pub fn stopped(outcome: Outcome) -> Exit {
+    match outcome {
         Outcome::ShutDown => {
-            return Exit::because(Ending::Interrupted, "its supervisor was told to shut down");
+            Exit::because(Ending::Interrupted, "its supervisor was told to shut down")
         }
+        _ => Exit::because(Ending::Cancelled, "it was cancelled"),
+    }
+}
+
+/// `offset` is where the program began in its log.
+pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, offset: u64) -> Exit {
+    let (code, what) = match outcome {
+        Outcome::Exited(0) => {
+            return match alarms(attempt, offset).as_deref() {
+                Ok([]) => Exit::SUCCESS,
+                Ok([line, ..]) => {
+                    let cause = format!(
+                        "it exited with 0, but its log matches `fail_on`: {}",
+                        printable(line)
+                    );
+                    Exit { code: Some(0), ..Exit::because(Ending::Error, cause) }
+                }
+                Err(error) => fault(error),
+            };
+        }
+        Outcome::Cancelled | Outcome::ShutDown => return stopped(outcome),
         Outcome::TimedOut(limit) => {
             let limit = attempt.job.resources.time.unwrap_or(limit);
             let next = attempt.carried().map_or("", |_| ", and `labq run` goes on from there");
@@ -75,8 +97,8 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
         Outcome::Exited(code) => (code, format!("exit code {code}")),
         Outcome::Signalled(signal) => (128 + signal, killed_by(signal)),
     };
-    let tail = tail(&attempt.folder.log()).unwrap_or_default();
-    let failure = |ending, cause| Exit { ending, code: Some(code), cause: Some(cause) };
+    let tail = tail(&attempt.folder.log(), offset).unwrap_or_default();
+    let failure = |ending, cause: String| Exit { code: Some(code), ..Exit::because(ending, cause) };
     if let Some(shortage) = shortage(attempt, &tail) {
         return failure(
             Ending::NoSpace,
@@ -101,6 +123,15 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record) -> Exit {
     failure(Ending::Error, cause)
 }
 
+/// The first lines that match the job's `fail_on`.
+pub fn alarms(attempt: &Attempt<'_>, offset: u64) -> Result<Vec<String>, Error> {
+    if attempt.job.fail_on.is_empty() {
+        return Ok(Vec::new());
+    }
+    let patterns = RegexSet::new(&attempt.job.fail_on).map_err(io::Error::other)?;
+    Ok(log_lines::matching(&attempt.folder.log(), offset, &patterns, QUOTED_LINES)?)
+}
+
 /// For an attempt that went on from an earlier one's files.
 pub fn mention_resuming(exit: &mut Exit) {
     if let Some(cause) = exit.cause.as_mut().filter(|_| exit.ending == Ending::Error) {
@@ -116,9 +147,9 @@ fn killed_by(signal: i32) -> String {
     }
 }
 
-fn tail(log: &Path) -> io::Result<String> {
+fn tail(log: &Path, offset: u64) -> io::Result<String> {
     let mut file = std::fs::File::open(log)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES).max(offset)))?;
     let mut bytes = Vec::new();
     file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())

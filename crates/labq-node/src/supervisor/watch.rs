@@ -37,7 +37,8 @@ pub enum Outcome {
 
 pub struct Watch<'a> {
     pub supervisor: &'a ProcessId,
-    pub adopts_orphans: bool,
+    /// Whether the attempt lives for exactly as long as the supervisor has a child.
+    pub owns_all_children: bool,
     pub run: u32,
     pub limit: Option<Span>,
     /// What is left of its Slurm job's time.
@@ -54,9 +55,15 @@ impl Watch<'_> {
         let linger = if has_exited { LINGER } else { Duration::ZERO };
         let patient_until = Instant::now() + linger;
         let mut termination = None;
-        while reap(child).has_children
-            || (!self.adopts_orphans && !processes::started_by(self.supervisor).is_empty())
-        {
+        let is_any_left = || {
+            let has_children = reap(child).has_children;
+            if self.owns_all_children {
+                has_children
+            } else {
+                !processes::started_by(self.supervisor).is_empty()
+            }
+        };
+        while is_any_left() {
             if Instant::now() >= patient_until {
                 if termination.is_none() && !linger.is_zero() {
                     // The run's result does not depend on this note.

@@ -1,10 +1,10 @@
 //! Where an attempt works and writes: in its supervisor's copy of the code, or, if its job
 //! resumes, where the run's earlier attempts did.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::run::Exit;
+
 use labq_core::template;
 use labq_store::attempt::Record;
 use labq_store::carried::Carried;
@@ -27,11 +27,21 @@ pub struct Workplace {
     /// Holds the copy.
     folder: PathBuf,
     copy: Option<WorkCopy>,
+    /// The copy is then unfit for another job.
+    has_substitutes: bool,
 }
 
 impl Workplace {
     pub fn new(assignment: &Assignment) -> Self {
-        Self { folder: assignment.work.join(files::unique_token()), copy: None }
+        Self {
+            folder: assignment.work.join(files::unique_token()),
+            copy: None,
+            has_substitutes: false,
+        }
+    }
+
+    pub fn change_job(&mut self) {
+        self.copy.take_if(|_| std::mem::take(&mut self.has_substitutes));
     }
 
     pub fn prepare(&mut self, attempt: &Attempt<'_>) -> Result<Folders> {
@@ -51,12 +61,33 @@ impl Workplace {
         Ok(Folders { work, out: attempt.folder.saves(), previous_out: None })
     }
 
+    /// Puts other files in the place of some of the code.
+    pub fn substitute(
+        &mut self,
+        attempt: &Attempt<'_>,
+        work: &Path,
+        files: &[(PathBuf, PathBuf)],
+    ) -> Result<()> {
+        let mut own = None;
+        if attempt.job.resume.is_some() && !files.is_empty() {
+            own = attempt.assignment.plan_copy(work)?;
+        }
+        let Some(copy) = own.as_mut().or(self.copy.as_mut()) else { return Ok(()) };
+        self.has_substitutes |= !files.is_empty() && attempt.job.resume.is_none();
+        Ok(files.iter().try_for_each(|(path, source)| copy.substitute(path, source))?)
+    }
+
+    /// For links to an attempt's files. A drive may have no links.
+    pub fn inputs_folder(&self) -> PathBuf {
+        self.folder.with_extension("inputs")
+    }
+
     /// Moves what the attempt has left into its own folder, unless another is to go on from it.
     pub fn collect(&mut self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
         match attempt.carried() {
             // The record comes between the flush and the move. With it, anybody can finish the
             // move, and without it the run can still resume.
-            Some(carried) if record.exit == Some(Exit::SUCCESS) => {
+            Some(carried) if record.is_success() => {
                 files::sync_all(carried.path())?;
                 attempt.folder.write_record(record)?;
                 attempt.salvage(record)
@@ -82,6 +113,7 @@ impl Drop for Workplace {
     fn drop(&mut self) {
         // The agent tries again when the submission is finished.
         let _ = files::remove(&self.folder);
+        let _ = files::remove(&self.inputs_folder());
     }
 }
 

@@ -14,6 +14,7 @@ use labq_core::text::{count, first_few, thousands};
 use labq_core::units::Size;
 
 use super::git::Git;
+use crate::dataset::Pattern;
 use crate::{Error, Result, files};
 
 pub const DEFAULT_LIMIT: Size = Size(500 << 20);
@@ -38,6 +39,8 @@ pub struct Rules {
     pub excluded: Vec<PathBuf>,
     /// Left out, and linked into each copy if they exist.
     pub linked: Vec<PathBuf>,
+    /// What these match is left out too.
+    pub inputs: Vec<Pattern>,
     pub limit: Size,
 }
 
@@ -82,8 +85,9 @@ impl Listing {
         let left_out = rules.excluded.iter().chain(&rules.linked).map(PathBuf::as_path);
         let left_out: Arc<[PathBuf]> =
             left_out.chain([Path::new("runs")]).map(|path| root.join(path)).collect();
-        let environments = listing.walk(&left_out, git.is_nested)?;
+        let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
         listing.add_forced(&git.forced, &left_out)?;
+        listing.drop_inputs(&rules.inputs);
         listing.check_limits(rules.limit)?;
         listing.redirect_links();
         listing.choose_links(rules, environments)?;
@@ -114,9 +118,14 @@ impl Listing {
     }
 
     /// Returns the virtual environments that it passed over.
-    fn walk(&mut self, left_out: &Arc<[PathBuf]>, is_nested: bool) -> Result<Vec<PathBuf>> {
+    fn walk(
+        &mut self,
+        left_out: &Arc<[PathBuf]>,
+        inputs: &[Pattern],
+        is_nested: bool,
+    ) -> Result<Vec<PathBuf>> {
         let (found_environment, environments) = mpsc::channel();
-        let left_out = Arc::clone(left_out);
+        let (left_out, inputs, root) = (Arc::clone(left_out), inputs.to_vec(), self.root.clone());
         let walk = WalkBuilder::new(&self.root)
             .standard_filters(false)
             .git_ignore(true)
@@ -126,12 +135,15 @@ impl Listing {
             .add_custom_ignore_filename(IGNORE_FILE)
             .filter_entry(move |entry| {
                 let path = entry.path();
-                if entry.file_type().is_some_and(|kind| kind.is_dir()) && is_environment(path) {
+                let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+                let relative = path.strip_prefix(&root).unwrap_or(path);
+                if is_folder && is_environment(path) {
                     let _ = found_environment.send(path.to_owned());
                     return false;
                 }
                 !NEVER_CODE.iter().any(|name| entry.file_name() == *name)
                     && !left_out.iter().any(|out| out == path)
+                    && !inputs.iter().any(|pattern| pattern.matches(relative, is_folder))
             })
             .build();
         // Far past the limit, the largest parts are clear enough.
@@ -181,6 +193,16 @@ impl Listing {
             }
         }
         Ok(())
+    }
+
+    /// Those that Git tracks have come back in.
+    fn drop_inputs(&mut self, inputs: &[Pattern]) {
+        for pattern in inputs {
+            self.items.retain(|path, kind| {
+                let is_in_one = path.ancestors().skip(1).any(|above| pattern.matches(above, true));
+                !is_in_one && !pattern.matches(path, *kind == Kind::Folder)
+            });
+        }
     }
 
     fn check_limits(&self, limit: Size) -> Result<()> {

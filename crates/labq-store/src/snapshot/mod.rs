@@ -21,7 +21,8 @@ pub fn folder(tree: &Tree, id: &str) -> PathBuf {
     tree.snapshots().join(id)
 }
 
-fn pool(tree: &Tree) -> PathBuf {
+/// Has each distinct file once.
+pub fn pool(tree: &Tree) -> PathBuf {
     tree.snapshots().join("files")
 }
 

@@ -19,7 +19,11 @@ fn write(root: &Path, name: &str, text: &str) {
 }
 
 fn list(root: &Path) -> Listing {
-    Listing::of(root, &Rules { excluded: vec![], linked: vec![], limit: DEFAULT_LIMIT }).unwrap()
+    Listing::of(
+        root,
+        &Rules { excluded: vec![], linked: vec![], inputs: vec![], limit: DEFAULT_LIMIT },
+    )
+    .unwrap()
 }
 
 #[test]
@@ -55,7 +59,7 @@ fn ignored_files_in_a_tracked_data_folder_are_linked() {
 #[test]
 fn an_oversized_project_is_refused_with_its_largest_parts() {
     let project = project(&[("a.py", "x"), ("weights/w", &"x".repeat(3000))]);
-    let rules = Rules { excluded: vec![], linked: vec![], limit: Size(2048) };
+    let rules = Rules { excluded: vec![], linked: vec![], inputs: vec![], limit: Size(2048) };
     let message = Listing::of(project.path(), &rules).unwrap_err().to_string();
     assert!(message.contains("largest parts are weights/"), "{message}");
 }

@@ -50,11 +50,24 @@ pub struct Stamp {
     pub executable: bool,
 }
 
+impl Stamp {
+    pub fn of(metadata: &std::fs::Metadata) -> Self {
+        let executable = metadata.mode() & 0o100 != 0;
+        Self { size: metadata.len(), modified: metadata.mtime(), executable }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Node {
     Folder,
     File(Stamp),
     Link(AnyPath),
+}
+
+impl Node {
+    pub fn stamp(&self) -> Option<Stamp> {
+        if let Self::File(stamp) = self { Some(*stamp) } else { None }
+    }
 }
 
 /// What lies at a path and below it, each folder before its content. The path itself is `""`.
@@ -168,8 +181,7 @@ fn list(root: &Path) -> io::Result<Contents> {
         } else if metadata.is_symlink() {
             Node::Link(AnyPath(fs::read_link(root.join(&relative))?))
         } else if metadata.is_file() {
-            let executable = metadata.mode() & 0o100 != 0;
-            Node::File(Stamp { size: metadata.len(), modified: metadata.mtime(), executable })
+            Node::File(Stamp::of(&metadata))
         } else {
             continue;
         };

@@ -18,7 +18,12 @@ use crate::{Error, Result};
 const BATCH_BYTES: u64 = 2 << 20;
 const BATCH_STEPS: usize = 1000;
 const QUICK_LISTING: Duration = Duration::from_millis(50);
-const PART_PREFIX: &str = ".labq-part-";
+pub const PART_PREFIX: &str = ".labq-part-";
+
+/// Whether the name is that of something that has yet to arrive whole.
+pub fn is_part(name: &std::ffi::OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(PART_PREFIX.as_bytes())
+}
 
 /// When a file that is there already need not be sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +45,13 @@ pub enum Fate {
 pub struct Volume {
     pub files: u64,
     pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Volume {
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.bytes += other.bytes;
+    }
 }
 
 pub struct Transfer<'a> {
@@ -80,9 +92,7 @@ impl Transfer<'_> {
                         return Ok((fates, volume));
                     }
                 }
-                batch.bytes += read.as_ref().map_or(0, |piece| piece.length);
-                batch.pieces.extend(read);
-                batch.steps.push(step);
+                batch.add(read, step);
             }
             if has_twins(source) {
                 self.send(&mut batch, &mut fates, &mut volume)?;
@@ -92,6 +102,29 @@ impl Transfer<'_> {
         }
         self.send(&mut batch, &mut fates, &mut volume)?;
         Ok((fates, volume))
+    }
+
+    /// Copies what `source` lists and `present` lacks, and tells `progress` of the bytes so far.
+    pub fn copy_listed(
+        &mut self,
+        pair: &(PathBuf, PathBuf),
+        source: &Contents,
+        present: &Contents,
+        progress: &dyn Fn(u64),
+    ) -> Result<Volume> {
+        let (mut batch, mut volume) = (Batch::default(), Volume::default());
+        for (read, step) in steps(pair, source, present, self.same)? {
+            if batch.is_full() {
+                self.send(&mut batch, &mut [], &mut volume)?;
+                progress(volume.bytes);
+            }
+            batch.add(read, step);
+        }
+        self.send(&mut batch, &mut [], &mut volume)?;
+        if has_twins(source) {
+            self.check_twins(&pair.1, source)?;
+        }
+        Ok(volume)
     }
 
     /// A Mac's disk takes `A` and `a` for one name.
@@ -139,6 +172,12 @@ struct Batch {
 }
 
 impl Batch {
+    fn add(&mut self, read: Option<Piece>, step: Step) {
+        self.bytes += read.as_ref().map_or(0, |piece| piece.length);
+        self.pieces.extend(read);
+        self.steps.push(step);
+    }
+
     fn is_full(&self) -> bool {
         self.bytes >= BATCH_BYTES || self.steps.len() >= BATCH_STEPS
     }
@@ -154,7 +193,7 @@ fn steps<'a>(
     check(from, source)?;
     let present: HashMap<&Path, &Node> =
         present.iter().map(|(path, node)| (&*path.0, node)).collect();
-    let under = |root: &Path, relative: &Path| AnyPath(root.iter().chain(relative).collect());
+    let under = |root: &Path, relative: &Path| AnyPath(crate::dataset::under(root, relative));
     Ok(source.iter().flat_map(move |(AnyPath(relative), node)| {
         let (source, path) = (under(from, relative), under(to, relative));
         let (mut offsets, mut part) = (0..0, path.clone());
@@ -181,7 +220,7 @@ fn steps<'a>(
                 Some(Step::Finish { part: part.clone(), path, stamp })
             }
         };
-        let size = if let Node::File(stamp) = node { stamp.size } else { 0 };
+        let size = node.stamp().map_or(0, |stamp| stamp.size);
         let writes = offsets.step_by(BATCH_BYTES as usize).map(move |offset| {
             let length = (size - offset).min(BATCH_BYTES);
             let read = Piece { path: source.clone(), offset, length };

@@ -45,9 +45,19 @@ pub fn prepare(
     own: &Rules,
     client: String,
 ) -> Result<Remote> {
-    let (prepared, cluster) = settle(link, order, &sites::profile(own)?)?;
-    equip(link, tree, order, &prepared, Sharing::Nothing)?;
+    let (mut prepared, cluster) = settle(link, order, &sites::profile(own)?)?;
+    equip(link, tree, order, &mut prepared).map_err(|error| on_target(order, &error))?;
     warn_of_purge(order, &prepared.station, &cluster);
+    let uses_wandb = |job: &&labq_core::job::Job| {
+        job.env
+            .secrets
+            .iter()
+            .chain(job.all_vars().map(|(name, _)| name))
+            .any(|name| name.starts_with("WANDB_"))
+    };
+    if cluster.is_offline && order.jobs.iter().any(uses_wandb) {
+        order.voice.say(&format!("Jobs on {} have no internet, so W&B is set offline; `wandb sync` uploads a run's saves/wandb afterwards", order.target.name));
+    }
     let (folder, stations) = (order.folder.clone(), vec![prepared.station]);
     Ok(Remote { sharing: Sharing::Nothing, folder, client, stations, cluster: Some(cluster) })
 }
@@ -61,7 +71,7 @@ pub fn preview(link: &mut Link, order: &Order<'_>, own: &Rules) -> Result<Previe
         Err(error) => {
             let tree = PathBuf::from("/WORK");
             let (cluster, warnings) = plan(order, &profile, &Facts::default(), &[], &tree)?;
-            warnings.iter().for_each(|warning| (order.warn)(warning));
+            warnings.iter().for_each(|warning| order.voice.warn(warning));
             (tree, cluster, Some(error.in_one_line()))
         }
     };
@@ -70,26 +80,36 @@ pub fn preview(link: &mut Link, order: &Order<'_>, own: &Rules) -> Result<Previe
     Ok(Preview { cluster, scripts, unasked })
 }
 
-fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prepared, Cluster)> {
+fn on_target(order: &Order<'_>, error: &Error) -> Error {
+    Error::Unavailable(Refusal::new(
+        format!("cannot use {}: {error}", order.target.name),
+        error.help(),
+    ))
+}
+
+/// Finds the project's place in the work folder.
+pub fn locate(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prepared, Facts)> {
     // Not the link's, which may have the settings of an earlier submission.
-    let (name, mut host) =
-        (&order.target.name, order.target.hosts.first().unwrap_or(&link.host).clone());
-    let on_it = |error: Error| {
-        Error::Unavailable(Refusal::new(format!("cannot use {name}: {error}"), error.help()))
-    };
-    if profile.rules.site.is_none()
-        && let Some(site) = sites::of_host(host.name())
-    {
-        (order.warn)(&format!(
-            "labq knows the rules of {site}: add site = \"{site}\" to [targets.{name}]"
-        ));
-    }
+    let mut host = order.target.hosts.first().unwrap_or(&link.host).clone();
+    let on_it = |error| on_target(order, &error);
     let work = host.settings.work.clone().map_or_else(|| profile.work.clone(), |own| vec![own]);
     let facts: Facts = link
         .ask(&Ask::Inquire(Inquiry { work: work.clone(), ..inquiry(profile, false) }))
         .map_err(on_it)?;
-    host.settings.work = work_folder(name, &work, &facts)?;
-    let prepared = find_place(link, order, &host).map_err(on_it)?;
+    host.settings.work = work_folder(&order.target.name, &work, &facts)?;
+    Ok((find_place(link, order, &host).map_err(on_it)?, facts))
+}
+
+fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prepared, Cluster)> {
+    let (name, on_it) = (&order.target.name, |error| on_target(order, &error));
+    if profile.rules.site.is_none()
+        && let Some(site) = sites::of_host(link.host.name())
+    {
+        order.voice.warn(&format!(
+            "labq knows the rules of {site}: add site = \"{site}\" to [targets.{name}]"
+        ));
+    }
+    let (prepared, facts) = locate(link, order, profile)?;
 
     let (tree, mut tried): (_, Vec<(String, Span)>) = (&prepared.station.tree, Vec::new());
     loop {
@@ -100,7 +120,7 @@ fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prep
         });
         let refused = rehearsals.find_map(Result::transpose).transpose().map_err(on_it)?;
         let Some((job, words)) = refused else {
-            warnings.iter().for_each(|warning| (order.warn)(warning));
+            warnings.iter().for_each(|warning| order.voice.warn(warning));
             return Ok((prepared, cluster));
         };
         let (script, job_name) = (script_of(order, &cluster, job, tree), &order.jobs[job].name);
@@ -130,7 +150,7 @@ fn work_folder(target: &str, wanted: &[String], facts: &Facts) -> Result<Option<
 }
 
 fn find_place(link: &mut Link, order: &Order<'_>, host: &Host) -> Result<Prepared> {
-    let mut preparation = preparation(order, host, Sharing::Nothing);
+    let mut preparation = preparation(order, host);
     preparation.needs_cards = false;
     preparation.project_name =
         preparation.project_name.replace(|c: char| c.is_control() || "%\\".contains(c), "_");
@@ -224,5 +244,5 @@ fn warn_of_purge(order: &Order<'_>, station: &Station, cluster: &Cluster) {
             "the only copy of a result is there until `labq wait` or `labq fetch` brings it home"
         }
     };
-    (order.warn)(&format!("{work} on {} {purge}; {advice}", order.target.name));
+    order.voice.warn(&format!("{work} on {} {purge}; {advice}", order.target.name));
 }

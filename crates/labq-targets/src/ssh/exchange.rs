@@ -5,6 +5,7 @@ use std::sync::PoisonError;
 
 use labq_core::Refusal;
 use labq_core::remote::{Sharing, Station};
+use labq_node::environment::Environment;
 use labq_node::relay::wire::{Admission, Ask, Standing, Sync, Synced};
 use labq_store::transfer::{OwnDisk, Same, Transfer};
 use labq_store::{Error, Result, amendments, files, journal, ledger};
@@ -54,6 +55,11 @@ pub fn exchange(
             give_up: member.recalls.clone(),
             wants_cards,
             steps: watch.next_steps(),
+            secrets: Environment::own().pick(if watch.is_pending() {
+                &watch.submission.secrets
+            } else {
+                &[][..]
+            }),
         };
         match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
             (Synced::NotAdmitted, _) if !watch.is_pending() => return Ok(Standing::default()),

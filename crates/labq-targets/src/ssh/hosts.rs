@@ -114,8 +114,11 @@ impl Ssh {
 fn survives(link: &mut Link) -> Result<bool> {
     let master = Master::connect_apart(&link.host.address).map_err(unavailable)?;
     let start = || {
-        Session::through(&master, link.host.settings.binary.as_deref())?
-            .call(&Ask::StartCanary, &[])
+        Session::through(&master, link.host.settings.binary.as_deref())?.call(
+            &Ask::StartCanary,
+            &[],
+            &|_| (),
+        )
     };
     let reply = start();
     master.close();

@@ -130,20 +130,45 @@ impl Link {
         ask: &Ask,
         bytes: &[u8],
     ) -> Result<(T, Vec<u8>)> {
+        self.converse(ask, bytes, &|_| ())
+    }
+
+    pub fn converse<T: DeserializeOwned>(
+        &mut self,
+        ask: &Ask,
+        bytes: &[u8],
+        hear: &dyn Fn(&str),
+    ) -> Result<(T, Vec<u8>)> {
         let began = Instant::now();
-        let (json, bytes) = self.session()?.call(ask, bytes).map_err(|trouble| {
-            let error = Error::Unavailable(trouble.refusal.clone());
-            // A host that hangs must not spend most of the time holding up the others.
-            let at = Instant::now() + RETRY_EVERY + 4 * began.elapsed();
-            self.state = State::Down { trouble, at, retry: None };
-            error
-        })?;
+        let (json, bytes) = self
+            .session()?
+            .call(ask, bytes, &|note| hear(&printable(note)))
+            .map_err(|trouble| {
+                let error = Error::Unavailable(trouble.refusal.clone());
+                // A host that hangs must not spend most of the time holding up the others.
+                let at = Instant::now() + RETRY_EVERY + 4 * began.elapsed();
+                self.state = State::Down { trouble, at, retry: None };
+                error
+            })?;
         match serde_json::from_slice(&json).map_err(nonsense)? {
             Reply::Answer(answer) => Ok((answer, bytes)),
             Reply::Complaint { message, help } => {
-                Err(Error::Unavailable(Refusal::new(printable(&message), printable(&help))))
+                let lines: Vec<String> = message.split('\n').map(printable).collect();
+                Err(Error::Unavailable(Refusal::new(lines.join("\n"), printable(&help))))
             }
         }
+    }
+
+    pub fn hashes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<String>>> {
+        let asked = paths.len();
+        let hashes: Vec<Option<String>> =
+            if asked == 0 { Vec::new() } else { self.ask(&Ask::Hash(paths))? };
+        if hashes.len() == asked { Ok(hashes) } else { Err(nonsense("too few hashes")) }
+    }
+
+    /// What lies at one path.
+    pub fn contents(&mut self, path: &std::path::Path) -> Result<Contents> {
+        Ok(self.list(vec![AnyPath(path.to_owned())])?.pop().unwrap_or_default())
     }
 
     pub fn remove(&mut self, paths: Vec<PathBuf>) -> Result<()> {

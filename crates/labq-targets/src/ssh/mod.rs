@@ -6,6 +6,7 @@
 
 mod bootstrap;
 mod cluster;
+mod data;
 mod exchange;
 mod fetch;
 mod hosts;
@@ -29,8 +30,9 @@ use labq_store::{Result, Tree, ledger};
 
 use crate::{Fetch, News, Target};
 pub use cluster::Preview;
+pub use data::{Comparison, Courier, Pulled};
 pub use hosts::{Survival, login};
-pub use prepare::Order;
+pub use prepare::{Order, Voice};
 use tour::{Purpose, Tour};
 use watch::Watch;
 

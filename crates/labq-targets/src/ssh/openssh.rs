@@ -111,6 +111,13 @@ impl Master {
         ssh
     }
 
+    /// For `rsync`, which splits this at spaces, and adds the host and its own command.
+    pub fn as_remote_shell(&self) -> String {
+        let options =
+            self.options().into_iter().map(|word| format!("'{}'", word.replace('\'', "''")));
+        format!("ssh -T -x -oClearAllForwardings=yes {}", options.collect::<Vec<_>>().join(" "))
+    }
+
     pub fn close(self) {
         let mut ssh = Command::new("ssh");
         ssh.args(self.options()).args(["-O", "exit"]).args(destination(&self.address));

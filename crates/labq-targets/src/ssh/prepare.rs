@@ -1,28 +1,28 @@
 //! Finding the hosts that can take a submission, and sending them its code, before it is made.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
 use labq_core::Refusal;
+use labq_core::data::Supplies;
 use labq_core::description::{Host, RemoteTarget};
-use labq_core::job::{Job, Program};
+use labq_core::job::Job;
 use labq_core::remote::{Remote, Sharing, Station};
 use labq_core::run::RunId;
 use labq_core::submission::Code;
-use labq_core::text::{count, first_few};
+use labq_core::text::count;
 use labq_core::units::{Size, Span};
+use labq_node::environment::{Environment, Secrets};
+use labq_node::provide::Commission;
 use labq_node::relay::wire::{Ask, Preparation, Prepared};
-use labq_store::snapshot::{self, Manifest};
-use labq_store::transfer::{AnyPath, Disk, Fate, Node, OwnDisk, Same, Transfer, Volume};
-use labq_store::{Error, Result, Tree, files};
+use labq_store::snapshot::Manifest;
+use labq_store::transfer::{OwnDisk, Same, Transfer, Volume};
+use labq_store::{Error, Result, Tree};
 
+use super::data::{self, Courier};
 use super::link::{Link, Links};
-use super::openssh;
-
-const MENTION_AFTER: Duration = Duration::from_secs(2);
 
 /// What is to run on a target.
 pub struct Order<'a> {
@@ -35,13 +35,40 @@ pub struct Order<'a> {
     pub number: u32,
     pub code: &'a Code,
     pub project: &'a Path,
-    pub data: &'a BTreeMap<String, PathBuf>,
+    pub supplies: &'a Supplies,
+    /// The paths of all of the project's data sets that lie in it, be they used or not.
+    pub declared: Vec<std::path::PathBuf>,
     /// See [`Remote::folder`].
     pub folder: String,
     /// The results tree is `<drive>/<project>`, as Ludwig's is.
     pub is_on_drive: bool,
-    pub say: &'a (dyn Fn(&str) + Sync),
-    pub warn: &'a (dyn Fn(&str) + Sync),
+    pub voice: &'a dyn Voice,
+}
+
+impl Order<'_> {
+    pub(super) fn sharing(&self) -> Sharing {
+        match (&self.target.drive, self.is_on_drive) {
+            (None, _) => Sharing::Nothing,
+            (Some(_), false) => Sharing::Drive,
+            (Some(_), true) => Sharing::Tree,
+        }
+    }
+
+    /// The secrets that go along, since they are set here.
+    pub fn secrets(&self) -> Secrets {
+        Environment::own()
+            .pick(&self.jobs.iter().flat_map(|job| &job.env.secrets).collect::<Vec<_>>())
+    }
+}
+
+/// How the user hears of what takes a while.
+pub trait Voice: Sync {
+    fn say(&self, text: &str);
+
+    fn warn(&self, text: &str);
+
+    /// In bytes. It is over when `done` has reached `total`.
+    fn progress(&self, task: &str, done: u64, total: u64);
 }
 
 pub fn prepare(
@@ -50,18 +77,18 @@ pub fn prepare(
     order: &Order<'_>,
     client: String,
 ) -> Result<Remote> {
-    let sharing = match (&order.target.drive, order.is_on_drive) {
-        (None, _) => Sharing::Nothing,
-        (Some(_), false) => Sharing::Drive,
-        (Some(_), true) => Sharing::Tree,
-    };
+    let sharing = order.sharing();
+    // On a drive, one host does for all what they share.
+    let has_common_work = sharing != Sharing::Nothing
+        && (!order.supplies.is_empty() || order.jobs.iter().any(|job| job.setup.is_some()));
+    let is_first_done = Mutex::new(!has_common_work);
     let hosts = &order.target.hosts;
     let answers = links.on_each(
         hosts,
         |host| host,
         |link, host| -> Result<Prepared> {
-            let prepared: Prepared =
-                link.ask(&Ask::Prepare(Box::new(preparation(order, host, sharing))))?;
+            let mut prepared: Prepared =
+                link.ask(&Ask::Prepare(Box::new(preparation(order, host))))?;
             // Without its driver it would pass for a host with no cards, and run the job on its cores.
             let fault = prepared
                 .gpu_fault
@@ -74,7 +101,10 @@ pub fn prepare(
                 )));
             }
             if order.jobs.iter().any(|job| prepared.station.capacity.fits(job)) {
-                equip(link, tree, order, &prepared, sharing)?;
+                let first = Some(is_first_done.lock().unwrap_or_else(PoisonError::into_inner))
+                    .filter(|is_done| !**is_done);
+                equip(link, tree, order, &mut prepared)?;
+                first.into_iter().for_each(|mut is_done| *is_done = true);
             }
             Ok(prepared)
         },
@@ -88,14 +118,20 @@ pub fn prepare(
         }
     }
     if ready.is_empty() {
-        let causes: Vec<String> =
-            absent.iter().map(|(host, error)| format!("\n  {host}: {error}")).collect();
+        let mut by_cause: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for (host, error) in &absent {
+            by_cause.entry(error.to_string()).or_default().push(host);
+        }
+        let causes: Vec<String> = by_cause
+            .iter()
+            .map(|(cause, hosts)| format!("\n  {}: {cause}", hosts.join(", ")))
+            .collect();
         let help = absent.first().map_or("", |(_, error)| error.help());
         let message = format!("no host of {} can take runs:{}", order.target.name, causes.concat());
         return Err(Error::Unavailable(Refusal::new(message, help)));
     }
     for (host, error) in &absent {
-        (order.warn)(&format!("leaving out {host}: {}", error.in_one_line()));
+        order.voice.warn(&format!("leaving out {host}: {}", error.in_one_line()));
     }
     order.jobs.iter().try_for_each(|job| check_fit(job, &ready))?;
     ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.fits(job)));
@@ -108,30 +144,10 @@ fn project_name(order: &Order<'_>) -> String {
     order.project.file_name().map_or("project".into(), |name| name.to_string_lossy().into_owned())
 }
 
-/// The data sets that the jobs name, relative to the project where they are in it.
-fn used_data(order: &Order<'_>) -> BTreeMap<String, PathBuf> {
-    let is_used =
-        |name: &String| order.jobs.iter().any(|job| job.mentions(&format!("data.{name}")));
-    let relative = |path: &Path| match path.strip_prefix(order.project) {
-        Ok(inside) if !inside.starts_with("..") => inside.to_owned(),
-        _ => path
-            .canonicalize()
-            .ok()
-            .filter(|_| path.starts_with(order.project))
-            .unwrap_or(path.into()),
-    };
-    order
-        .data
-        .iter()
-        .filter(|(name, _)| is_used(name))
-        .map(|(name, path)| (name.clone(), relative(path)))
-        .collect()
-}
-
-pub fn preparation(order: &Order<'_>, host: &Host, sharing: Sharing) -> Preparation {
+pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
     Preparation {
         host: host.clone(),
-        sharing,
+        sharing: order.sharing(),
         drive: order.target.drive.clone(),
         on_drive: if order.is_on_drive {
             project_name(order)
@@ -142,41 +158,63 @@ pub fn preparation(order: &Order<'_>, host: &Host, sharing: Sharing) -> Preparat
         folder: order.folder.clone(),
         project_name: project_name(order),
         snapshot: order.code.snapshot.clone(),
-        data: used_data(order),
+        data: BTreeMap::new(),
+        supplies: order.supplies.clone(),
+        is_cluster: order.target.cluster.is_some(),
         needs_cards: order.jobs.iter().any(|job| job.gpu.may_take_any()),
-        needs_python: order.jobs.iter().any(|job| job.calls_python()),
+        needs_python: order.jobs.iter().any(|job| job.needs_usual_python()),
     }
 }
 
+/// Sends the code and the data, and has the environments made ready.
 pub fn equip(
     link: &mut Link,
     tree: &Tree,
     order: &Order<'_>,
-    prepared: &Prepared,
-    sharing: Sharing,
+    prepared: &mut Prepared,
 ) -> Result<()> {
-    let station = &prepared.station;
-    // Two submissions at once would write the same files.
-    let lock = File::create(openssh::runtime_file(
-        &format!("{} {}", station.name(), tree.root().display()),
-        "send",
-    )?)?;
-    lock.lock()?;
-    let code = if prepared.has_snapshot {
+    let station = &mut prepared.station;
+    let _lock = data::lock(tree, station)?;
+    let mut sent = if prepared.has_snapshot {
         Volume::default()
     } else {
         send_code(link, tree, order.code, station)?
     };
+    let mut courier = Courier::new(link, tree, order, station);
     // On Ludwig's drive, `-e` puts the data in place.
-    let data = if sharing == Sharing::Tree {
-        Volume::default()
-    } else {
-        send_data(link, tree, order, station)?
-    };
-    if code.files + data.files > 0 {
-        let (files, size) = (count(code.files + data.files, "file"), Size(code.bytes + data.bytes));
-        let place = if station.host.is_here() { "the work folder" } else { station.name() };
-        (order.say)(&format!("Sent {files} ({size}) to {place}"));
+    if order.sharing() != Sharing::Tree {
+        sent += courier.send_links()?;
+    }
+    for name in order.supplies.keys() {
+        sent += courier.push(name)?;
+    }
+    if sent.files > 0 {
+        order.voice.say(&format!(
+            "Sent {} ({}) to {}",
+            count(sent.files, "file"),
+            Size(sent.bytes),
+            data::place(station)
+        ));
+    }
+
+    let jobs: Vec<Job> =
+        order.jobs.iter().filter(|job| job.needs_providing()).map(|&job| job.clone()).collect();
+    if !jobs.is_empty() {
+        let commission = Commission {
+            jobs,
+            code: order.code.clone(),
+            project: station.project.clone(),
+            depot: station.depot.clone(),
+            tree: station.tree.clone(),
+            data: station.data.clone(),
+            supplies: order.supplies.clone(),
+            settings: station.host.settings.clone(),
+            secrets: order.secrets(),
+            is_cluster: order.target.cluster.is_some(),
+        };
+        let name = if order.target.cluster.is_some() { &order.target.name } else { station.name() };
+        let hear = |note: &str| order.voice.say(&format!("{name}: {note}"));
+        station.provisions = link.converse(&Ask::Provide(Box::new(commission)), &[], &hear)?.0;
     }
     Ok(())
 }
@@ -189,72 +227,6 @@ pub fn send_code(link: &mut Link, tree: &Tree, code: &Code, station: &Station) -
     let (_, volume) = transfer.copy(&manifest.files(tree, &station.depot))?;
     link.ask::<()>(&Ask::Assemble { depot: station.depot.clone(), manifest })?;
     Ok(volume)
-}
-
-/// Sends what runs find through links here: the project's data, but no environment, and no data
-/// set that these jobs do not name.
-fn send_data(link: &mut Link, tree: &Tree, order: &Order<'_>, station: &Station) -> Result<Volume> {
-    let used = used_data(order);
-    let is_unused_set = |path: &Path| {
-        order
-            .data
-            .iter()
-            .any(|(name, set)| *set == order.project.join(path) && !used.contains_key(name))
-    };
-    let mut paths: Vec<&Path> =
-        order.code.links.iter().map(Path::new).filter(|path| !is_unused_set(path)).collect();
-    // A Python job finds it under `project_path`, even where it is part of the code.
-    paths.extend(
-        order
-            .jobs
-            .iter()
-            .any(|job| matches!(job.program, Program::Ludwig(_) | Program::Python(_)))
-            .then_some(Path::new("data")),
-    );
-    paths.sort();
-    paths.dedup_by(|later, earlier| later.starts_with(*earlier));
-    paths.retain(|path| {
-        !snapshot::is_environment(&order.project.join(path)) && order.project.join(path).exists()
-    });
-
-    let pairs: Vec<_> =
-        paths.iter().map(|path| (order.project.join(path), station.project.join(path))).collect();
-    pairs.iter().try_for_each(|(from, to)| drop_deleted(link, tree, from, to))?;
-    let deadline = Some(Instant::now() + MENTION_AFTER);
-    let mut transfer = Transfer { from: &mut OwnDisk, to: link, same: Same::SizeAndTime, deadline };
-    let (fates, first) = transfer.copy(&pairs)?;
-    if !fates.contains(&Fate::Unfinished) {
-        return Ok(first);
-    }
-    (order.say)(&format!(
-        "Sending {} to {}…",
-        first_few(paths.iter().map(|path| path.display()), 3),
-        station.name()
-    ));
-    transfer.deadline = None;
-    let (_, rest) = transfer.copy(&pairs)?;
-    Ok(Volume { files: first.files + rest.files, bytes: first.bytes + rest.bytes })
-}
-
-/// Deletes on a host the files that were sent earlier and are gone here. What runs have written
-/// there stays.
-fn drop_deleted(link: &mut Link, tree: &Tree, from: &Path, to: &Path) -> Result<()> {
-    let name = labq_core::short_hash(format!("{} {}", link.host.name(), to.display()));
-    let record = tree.state().join("sent").join(name);
-    let listed = OwnDisk.list(vec![AnyPath(from.to_owned())])?.into_iter().flatten();
-    let now: Vec<AnyPath> =
-        listed.filter(|(_, node)| *node != Node::Folder).map(|(path, _)| path).collect();
-    let before: Vec<AnyPath> = files::read_json(&record).unwrap_or_default();
-    if before != now {
-        let kept: HashSet<&Path> = now.iter().flat_map(|path| path.0.ancestors()).collect();
-        let gone = before.iter().filter(|path| !kept.contains(path.0.as_path()));
-        link.remove(
-            gone.map(|path| to.join(&path.0)).filter(|path| path.to_str().is_some()).collect(),
-        )?;
-        fs_err::create_dir_all(files::parent(&record))?;
-        files::replace_json(&record, &now)?;
-    }
-    Ok(())
 }
 
 fn check_fit(job: &Job, hosts: &[Prepared]) -> Result<(), Refusal> {
@@ -284,16 +256,20 @@ fn warn_of_hazards(order: &Order<'_>, hosts: &[Prepared]) {
         }
     }
     for (hazard, hosts) in hazards {
-        (order.warn)(&format!("on {}, {hazard}", hosts.join(", ")));
+        order.voice.warn(&format!("on {}, {hazard}", hosts.join(", ")));
+    }
+    let is_split = hosts.len() > 1 && order.sharing() == Sharing::Nothing;
+    let is_own = |supply: &labq_core::data::Supply| supply.writable && supply.there.is_none();
+    for (name, _) in order.supplies.iter().filter(|(_, supply)| is_split && is_own(supply)) {
+        order.voice.warn(&format!("each host has its own {{data.{name}}}; for one that all runs share, give the target a `drive`, or use --on {}:HOST", order.target.name));
     }
     let is_silent = |job: &&&Job| job.gpu.count.is_none() && !job.gpu.where_present;
     if let Some(job) =
         order.jobs.iter().find(is_silent).filter(|_| hosts.iter().any(|host| host.has_driver))
     {
-        (order.say)(&format!(
-            "{} names no `gpus`, so its runs see none; ask with --gpus 1",
-            job.name
-        ));
+        order
+            .voice
+            .say(&format!("{} names no `gpus`, so its runs see none; ask with --gpus 1", job.name));
     }
 }
 

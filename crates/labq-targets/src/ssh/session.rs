@@ -159,17 +159,29 @@ impl Session {
         }
     }
 
-    /// Gives the reply's JSON and its bytes. After an error the session is of no more use.
-    pub fn call(&mut self, ask: &Ask, bytes: &[u8]) -> Result<(Vec<u8>, Vec<u8>), Trouble> {
+    /// Gives the reply's JSON and its bytes, and `hear` the lines that are for the user. After an
+    /// error the session is of no more use.
+    pub fn call(
+        &mut self,
+        ask: &Ask,
+        bytes: &[u8],
+        hear: &dyn Fn(&str),
+    ) -> Result<(Vec<u8>, Vec<u8>), Trouble> {
         // A cluster's controller can be slow, and each call of it has a deadline of its own.
         let is_routine = matches!(ask, Ask::Look { .. } | Ask::Exist(_))
             || matches!(ask, Ask::Sync(sync) if sync.steps.is_empty());
         let deadline = Instant::now() + if is_routine { ROUTINE_WORK } else { LONG_WORK };
+        let may_take_hours =
+            matches!(ask, Ask::Provide(_) | Ask::Hash(_) | Ask::Space(_) | Ask::Match { .. });
         let mut exchange = || {
             wire::write_frame(self.stream.get_mut(), &serde_json::to_vec(ask)?, bytes)?;
             loop {
                 match wire::read_frame(&mut self.stream)? {
-                    (json, _) if json.is_empty() && Instant::now() < deadline => {}
+                    (json, note) if json.is_empty() && !note.is_empty() => {
+                        hear(&String::from_utf8_lossy(&note))
+                    }
+                    (json, _)
+                        if json.is_empty() && (may_take_hours || Instant::now() < deadline) => {}
                     (json, _) if json.is_empty() => {
                         return Err(io::Error::from(ErrorKind::TimedOut));
                     }

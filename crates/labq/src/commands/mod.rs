@@ -3,7 +3,10 @@
 mod agent;
 mod cancel;
 mod completions;
+mod data;
+mod du;
 mod fetch;
+mod gc;
 mod hosts;
 mod init;
 mod login;
@@ -41,6 +44,13 @@ pub enum Command {
     Cancel(cancel::Args),
     /// Bring finished runs home from other machines
     Fetch(fetch::Args),
+    /// Send, fetch, check and list data sets
+    #[command(subcommand)]
+    Data(data::Args),
+    /// Show the space that this project takes on each target
+    Du(du::Args),
+    /// Remove what can be built or sent again
+    Gc(gc::Args),
     /// Show the machines, and who holds their GPUs
     Hosts(hosts::Args),
     /// Sign in to a target's hosts, once for all later commands
@@ -85,6 +95,9 @@ impl Command {
             Self::Logs(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Fetch(args) => args.run(),
+            Self::Data(args) => args.run(),
+            Self::Du(args) => args.run(),
+            Self::Gc(args) => args.run(),
             Self::Hosts(args) => args.run(),
             Self::Login(args) => args.run(),
             Self::Shell(args) => args.run(),

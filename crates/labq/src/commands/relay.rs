@@ -15,7 +15,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         match self.speaks {
-            Some(wire::PROTOCOL) => {}
+            Some(1..=wire::PROTOCOL) => {}
             Some(_) => {
                 return refuse(
                     format!("the labq there is version {}", labq_node::VERSION),

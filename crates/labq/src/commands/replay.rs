@@ -94,6 +94,10 @@ fn prepare(tree: &Tree, record: &Record, place: &Path) -> Result<PathBuf> {
     let mut moves = vec![(record.folder.as_path(), place.to_owned())];
     // What named the real project then still does.
     moves.extend((record.work != record.project).then_some((record.work.as_path(), root)));
+    if let Some(folder) = &record.inputs_dir {
+        labq_store::dataset::link_flat(&place.join("inputs"), &record.inputs)?;
+        moves.insert(0, (folder, place.join("inputs")));
+    }
     let moved = |text: &str| {
         let apply = |text: String, (from, to): &(&Path, PathBuf)| {
             text.replace(&*from.to_string_lossy(), &to.to_string_lossy())

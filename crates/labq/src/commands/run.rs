@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use labq_core::Refusal;
 use labq_core::description::{LOCAL_TARGET, link_path};
@@ -123,7 +123,11 @@ impl Args {
             ui::say(ui::dim(format_args!("In the project {}", project.root.display())));
         }
         let workspace = Workspace::open(&project.root, &project.settings)?;
-        let parts = self.parts(&project)?;
+        let mut parts = self.parts(&project)?;
+        for part in &mut parts {
+            let target = project.settings.target(self.place(&part.sweep))?;
+            part.find_inputs(&project, &workspace, target.as_ref())?;
+        }
         let mut stages: Vec<&[Part]> =
             parts.chunk_by(|a, b| self.place(&a.sweep) == self.place(&b.sweep)).collect();
         if self.dry_run {
@@ -131,15 +135,17 @@ impl Args {
         }
 
         let (mut tracked, mut done_before): (Vec<Tracked>, Vec<Part>) = (Vec::new(), Vec::new());
+        let mut falls_short = false;
         for stage in stages {
             let is_awaited =
                 |job: &String| stage.iter().any(|part| part.sweep.job.after.contains(job));
             // Targets cannot wait for each other, so this command does.
             if !self.detach && tracked.iter().any(|run| is_awaited(&run.id.job)) {
-                match follow(&workspace, std::mem::take(&mut tracked), Show::Progress)?
-                    .conclude(&workspace.tree)
-                {
+                let followed = follow(&workspace, std::mem::take(&mut tracked), Show::Progress)?;
+                match followed.conclude(&workspace.tree) {
                     Outcome::Success => {}
+                    // Whether a later job accepts a partial result shows when it is submitted.
+                    _ if followed.is_all_done() => falls_short = true,
                     other => return Ok(other),
                 }
             }
@@ -150,22 +156,23 @@ impl Args {
                 request.dry_run(self.json)?;
                 return Ok(Outcome::Success);
             }
-            let submitted = request.submit()?.runs;
+            let submitted = request.submit()?;
+            falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
             let known: HashSet<Ticket> = tracked.iter().map(|run| run.ticket).collect();
-            tracked.extend(submitted.into_iter().filter(|run| !known.contains(&run.ticket)));
+            tracked.extend(submitted.runs.into_iter().filter(|run| !known.contains(&run.ticket)));
             let started_no_more = |part: &Part| Part {
                 is_named: false,
                 ..Part::named(Sweep { reps: 0, ..part.sweep.clone() })
             };
             done_before.extend(stage.iter().map(started_no_more));
         }
+        let mut outcome = Outcome::Success;
         if !self.detach {
-            return Ok(follow(&workspace, tracked, Show::Progress)?.conclude(&workspace.tree));
-        }
-        if !tracked.is_empty() {
+            outcome = follow(&workspace, tracked, Show::Progress)?.conclude(&workspace.tree);
+        } else if !tracked.is_empty() {
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
-        Ok(Outcome::Success)
+        Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
     }
 
     /// `TARGET` or `TARGET:HOST`.
@@ -244,6 +251,14 @@ impl Args {
             };
             parts.push(Part { is_named: named.contains(&name), ..Part::named(sweep) });
         }
+        let layers = parts.iter().flat_map(|part| &part.sweep.env).flat_map(|layer| &layer.target);
+        let places = project.description.data.values().flat_map(|set| set.on.keys());
+        for name in layers.chain(places).collect::<BTreeSet<_>>() {
+            let is_mentioned = parts.iter().any(|part| part.sweep.on.contains_key(name));
+            if project.settings.target(name).is_err() && !is_mentioned {
+                ui::warn(format_args!("`on.{name}` names no target that is known here"));
+            }
+        }
         self.apply_params(&mut parts)?;
         for Part { sweep, trial, is_named } in &mut parts {
             // A mistake in a later job's target must not show only when the first has run.
@@ -254,8 +269,8 @@ impl Args {
                     sweep.job.name
                 ));
             }
-            self.settle(sweep, *is_named);
-            self.settle(trial, *is_named);
+            self.settle(project, sweep, *is_named);
+            self.settle(project, trial, *is_named);
         }
         Ok(parts)
     }
@@ -291,7 +306,7 @@ impl Args {
 
     fn commanded(&self, project: &Project) -> Result<(Vec<Sweep>, Vec<String>)> {
         let mut job = Job::from_command_line(self.command.clone(), project.directory()?);
-        job.vars = project.description.vars.clone();
+
         if let Some(name) = &self.name {
             check_job_name(name)?;
             if name == LUDWIG_JOB {
@@ -300,7 +315,7 @@ impl Args {
             job.name.clone_from(name);
         }
         let names = vec![job.name.clone()];
-        Ok((vec![Sweep::new(job)], names))
+        Ok((vec![project.description.sweep_of(job)], names))
     }
 
     fn apply_params(&self, parts: &mut [Part]) -> Result<()> {
@@ -352,19 +367,19 @@ impl Args {
         Err(Refusal::new(format!("`{name}` is no parameter of {jobs}"), help))
     }
 
-    fn settle(&self, sweep: &mut Sweep, is_named: bool) {
+    fn settle(&self, project: &Project, sweep: &mut Sweep, is_named: bool) {
         let mut options = Needs::default();
         if is_named {
             sweep.reps = self.reps.unwrap_or(sweep.reps);
             sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
             let Self { cpus, memory, time, gpus, gpu_memory, pack, .. } = *self;
-            if self.resume {
+            if self.resume && sweep.job.each.is_none() {
                 sweep.job.resume.get_or_insert_default();
             }
             let gpu_models = self.gpu_model.clone();
             options = Needs { cpus, memory, time, gpus, gpu_models, gpu_memory, pack, ..options };
         }
         let place = self.place(sweep).to_owned();
-        sweep.settle(place.split(':').next().unwrap_or(&place), options);
+        project.settle(sweep, place.split(':').next().unwrap_or(&place), options);
     }
 }

@@ -1,12 +1,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use labq_core::inputs::BadInput;
 use labq_core::inventory::{Current, Doubt, Located, Stale};
 use labq_core::job::{COMMAND_PREFIX, LUDWIG_JOB};
 use labq_core::run::{Ending, RunId, State};
 use labq_core::slurm::Delay;
-use labq_core::text::{count, printable, thousands};
+use labq_core::text::{count, first_few, printable, thousands};
 use labq_core::units::Span;
 use labq_store::survey::Survey;
 use labq_targets::{Fetch, News, Place};
@@ -38,7 +39,7 @@ pub struct Args {
 struct Report<'a> {
     runs: Vec<Row<'a>>,
     trials: Vec<Row<'a>>,
-    bad_inputs: Vec<PathBuf>,
+    bad_inputs: BTreeSet<&'a Path>,
     /// Why queued runs do not start.
     held_back: BTreeSet<String>,
     /// What queued runs wait for.
@@ -59,6 +60,10 @@ struct Row<'a> {
     dir: Option<PathBuf>,
     stale: Option<Stale>,
     cause: Option<&'a str>,
+    warning: Option<&'a str>,
+    /// It is done, without its `bad_inputs`.
+    partial: bool,
+    bad_inputs: &'a [BadInput],
     started: Option<Timestamp>,
     ended: Option<Timestamp>,
     /// For a run whose host cannot be reached: what it last was, and when.
@@ -83,8 +88,10 @@ impl Args {
         let (held_back, waiting) = (distinct(&news.halts), distinct(&news.waits));
         if self.json {
             let rows = runs.iter().map(|judged| row(&survey, &news, judged));
-            let (trials, runs) = rows.partition(|row| is_trial(row.job));
-            ui::json(&Report { runs, trials, bad_inputs: Vec::new(), held_back, waiting })?;
+            let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
+            let bad_inputs =
+                runs.iter().flat_map(|row| row.bad_inputs).map(|bad| bad.path.as_path()).collect();
+            ui::json(&Report { runs, trials, bad_inputs, held_back, waiting })?;
             return Ok(Outcome::Success);
         }
 
@@ -126,6 +133,7 @@ impl Args {
                 State::Failed | State::Lost | State::Unknown => 1,
                 State::Blocked | State::Cancelled => 2,
                 State::Queued => 3,
+                State::Done if found.run.progress.is_partial() => 1,
                 State::Done => 4,
             });
             shown.truncate(MOST_ROWS);
@@ -235,6 +243,9 @@ fn row<'a>(survey: &Survey, news: &'a News, &(found, stale): &Judged<'a>) -> Row
         dir: survey.folder_of(&found).map(|folder| folder.0),
         stale,
         cause: progress.exit.as_ref().and_then(|exit| exit.cause.as_deref()),
+        warning: progress.exit.as_ref().and_then(|exit| exit.warning.as_deref()),
+        partial: progress.is_partial(),
+        bad_inputs: progress.bad_inputs(),
         started: progress.started,
         ended: progress.ended,
         last_state: found.run.doubt.as_ref().map(|_| progress.state),
@@ -281,6 +292,12 @@ fn note(
         (_, _, None) => {}
         (_, _, Some(exit)) => notes.extend(exit.cause.clone()),
     }
+    let bad = run.progress.bad_inputs();
+    notes
+        .extend((!bad.is_empty()).then(|| {
+            format!("partial, without {}", first_few(bad.iter().map(|bad| &bad.name), 3))
+        }));
+    notes.extend(run.progress.exit.as_ref().and_then(|exit| exit.warning.clone()));
     notes.extend(delay.map(Delay::to_string));
     printable(&notes.join("; "))
 }
@@ -294,6 +311,14 @@ fn summary(survey: &Survey, runs: &[Judged<'_>]) -> String {
     }
     let stale = stale.iter().map(|(why, &n)| format!("; {} with {}", thousands(n), why.phrase()));
     let mut line = format!("{}: {tally}{}", ui::paint(ui::BOLD, job), stale.collect::<String>());
+    let bad: BTreeSet<&Path> = runs
+        .iter()
+        .flat_map(|(found, _)| found.run.progress.bad_inputs())
+        .map(|bad| bad.path.as_path())
+        .collect();
+    line.extend(
+        (!bad.is_empty()).then(|| format!("; partial, without {}", count(bad.len(), "bad file"))),
+    );
     let submitted = runs
         .iter()
         .find_map(|(found, _)| survey.submission_of(found.run)?.job_of(found.run.ticket()?.index));

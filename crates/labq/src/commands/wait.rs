@@ -3,7 +3,7 @@ use labq_core::text::first_few;
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
 use crate::workspace::Workspace;
-use crate::{selection, ui};
+use crate::{bad_inputs, selection, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -30,6 +30,10 @@ impl Args {
             ui::say(format_args!("Nothing is under way: {tally}."));
         }
         let outcome = follow(&workspace, live, Show::Progress)?.conclude(&workspace.tree);
+        let ended = runs.iter().filter(|found| !found.run.is_away);
+        let is_partial = bad_inputs::report(ended.map(|found| (found.id(), &found.run.progress)));
+        let outcome =
+            if is_partial && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome };
 
         runs.retain(|found| found.run.state().is_unsuccessful());
         if runs.is_empty() || outcome == Outcome::Interrupted {

@@ -142,6 +142,7 @@ impl<'a> Display<'a> {
                 ("continuing", ui::state_style(State::Running))
             }
             State::Queued => ("retrying", ui::state_style(State::Cancelled)),
+            _ if progress.is_partial() => ("partial", ui::state_style(State::Blocked)),
             state => (state.name(), ui::state_style(state)),
         };
         let so_far = if self.show == Show::Output { self.begun } else { self.ended };

@@ -170,10 +170,15 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
 }
 
 impl Followed {
+    pub fn is_all_done(&self) -> bool {
+        !self.was_interrupted
+            && self.runs.iter().all(|run| run.state() == State::Done && !run.has_files_away())
+    }
+
     pub fn outcome(&self) -> Outcome {
         if self.was_interrupted {
             Outcome::Interrupted
-        } else if self.runs.iter().all(|run| run.state() == State::Done && !run.has_files_away()) {
+        } else if self.is_all_done() && !self.runs.iter().any(|run| run.progress.is_partial()) {
             Outcome::Success
         } else {
             Outcome::Unsuccessful

@@ -9,7 +9,7 @@ use labq_store::Tree;
 
 use super::{Followed, Show, Tracked};
 use crate::failure::Outcome;
-use crate::ui;
+use crate::{bad_inputs, ui};
 
 const LOG_LINES: usize = 15;
 const LINE_CHARS: usize = 300;
@@ -45,6 +45,13 @@ impl Followed {
             line = format!("{line} Results are in {}", first_few(folders, 4));
         }
         ui::say(line);
+        let warnings =
+            self.runs.iter().filter_map(|run| run.progress.exit.as_ref()?.warning.as_deref());
+        warnings.map(printable).collect::<BTreeSet<_>>().iter().for_each(ui::warn);
+        jobs.iter()
+            .filter_map(|job| self.with(State::Done).find(|run| run.id.job == *job))
+            .for_each(|run| mention_offline_logs(run, tree));
+        bad_inputs::report(self.runs.iter().map(|run| (run.id.clone(), &run.progress)));
 
         if let Some(Tracked { id, progress, .. }) = failure {
             let log = Some(format!("`labq logs {id}` shows a whole log. "))
@@ -80,6 +87,18 @@ impl Followed {
                 "follow it there; if it is gone for good, give it up with `labq cancel --force`",
             );
         }
+    }
+}
+
+fn mention_offline_logs(run: &Tracked, tree: &Tree) {
+    let logs = tree.run_folder(&run.id.job, &run.config_folder, &run.name).join("saves/wandb");
+    let is_offline =
+        |entry: &fs_err::DirEntry| entry.file_name().to_string_lossy().starts_with("offline-run-");
+    if labq_store::files::entries(&logs).is_ok_and(|entries| entries.iter().any(is_offline)) {
+        let folder = ui::path(&tree.job_folder(&run.id.job));
+        ui::say(format_args!(
+            "W&B was offline. To upload its logs: wandb sync {folder}/*/*/saves/wandb/offline-run-*"
+        ));
     }
 }
 

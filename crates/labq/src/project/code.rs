@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use labq_core::inputs::Root;
 use labq_core::job::Job;
 use labq_core::submission::Code;
 use labq_node::python::find_imports;
 use labq_store::Tree;
+use labq_store::dataset::Pattern;
 use labq_store::snapshot::{DEFAULT_LIMIT, Listing, Rules};
 
 use super::{Project, ludwig};
@@ -29,12 +31,16 @@ impl CodeSource<'_> {
         let described = description.sweeps.iter().flat_map(|sweep| &sweep.link);
         let mut linked: Vec<PathBuf> =
             described.chain(&self.links).chain(also_linked).map(PathBuf::from).collect();
-        let data = self.project.data().into_values();
-        let inside = data.filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned()));
-        linked.extend(inside.filter(|path| path.file_name().is_some() && !path.starts_with("..")));
+        linked.extend(self.project.declared());
+        let each = description
+            .sweeps
+            .iter()
+            .flat_map(|sweep| &sweep.job.each)
+            .filter(|each| each.root == Root::Project);
+        let inputs = each.map(|each| Pattern::new(&each.glob)).collect::<Result<_, _>>()?;
         let saves = ludwig::packages(root).into_iter().map(|name| format!("{name}_runs").into());
         let limit = description.snapshot_limit.unwrap_or(DEFAULT_LIMIT);
-        Listing::of(root, &Rules { excluded: saves.collect(), linked, limit })
+        Listing::of(root, &Rules { excluded: saves.collect(), linked, inputs, limit })
     }
 
     pub fn fingerprint(&self) -> Option<String> {

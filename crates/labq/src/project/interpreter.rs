@@ -8,17 +8,22 @@ use labq_core::Refusal;
 use super::Project;
 
 impl Project {
+    /// The one that the user has asked for.
+    pub fn named_python(&self) -> Option<Result<PathBuf, Refusal>> {
+        let (name, source) =
+            variable("LABQ_PYTHON").map(|name| (name, "LABQ_PYTHON")).or_else(|| {
+                Some((self.settings.local.python.clone()?, "`python` under [targets.local]"))
+            })?;
+        Some(self.find_program(&name).ok_or_else(|| {
+            let message = format!("{source} names `{name}`, which is no program");
+            Refusal::new(message, "give it the path of a Python, version 3.7 or later")
+        }))
+    }
+
     /// Links are left unresolved, since a virtual environment is known by the link's place.
     pub fn python(&self) -> Result<PathBuf, Refusal> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let named = variable("LABQ_PYTHON").map(|name| (name, "LABQ_PYTHON")).or_else(|| {
-            Some((self.settings.local.python.clone()?, "`python` under [targets.local]"))
-        });
-        if let Some((name, source)) = named {
-            return self.find_program(&name).ok_or_else(|| {
-                let message = format!("{source} names `{name}`, which is no program");
-                Refusal::new(message, "give it the path of a Python, version 3.7 or later")
-            });
+        if let Some(named) = self.named_python() {
+            return named;
         }
 
         // Conda's `base` is active in every shell, and so says less than the project's own does.
@@ -43,4 +48,8 @@ impl Project {
             _ => Some(self.resolve(name)).filter(|path| path.is_file()),
         }
     }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }

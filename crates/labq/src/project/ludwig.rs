@@ -64,10 +64,9 @@ impl Project {
     pub fn ludwig_outline(&self, package: &str) -> Sweep {
         let program = Program::Ludwig(package.to_owned());
         let described = self.description.sweeps.iter().find(|sweep| sweep.job.name == LUDWIG_JOB);
-        let mut sweep = described.cloned().unwrap_or_else(|| {
-            let vars = self.description.vars.clone();
-            Sweep::new(Job { vars, ..Job::new(LUDWIG_JOB, program.clone()) })
-        });
+        let mut sweep = described
+            .cloned()
+            .unwrap_or_else(|| self.description.sweep_of(Job::new(LUDWIG_JOB, program.clone())));
         sweep.job.program = program;
         sweep
     }

@@ -1,16 +1,17 @@
 //! The user's project: where it is, and what it describes.
 
 mod code;
+mod data;
 mod interpreter;
 pub mod ludwig;
 mod staleness;
 pub mod toml_file;
 
-use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
 use labq_core::description::{Description, RemoteTarget, Settings};
+use labq_core::job::{Needs, Sweep};
 
 pub use code::CodeSource;
 pub use staleness::Staleness;
@@ -66,9 +67,10 @@ impl Project {
         Ok(names.iter().map(|name| self.settings.target(name)).collect::<Result<_, _>>()?)
     }
 
-    pub fn data(&self) -> BTreeMap<String, PathBuf> {
-        let data = self.description.data.iter();
-        data.map(|(name, path)| (name.clone(), self.resolve(path))).collect()
+    /// Gives a job what it has on a target, with `options` above all else.
+    pub fn settle(&self, sweep: &mut Sweep, target: &str, options: Needs) {
+        sweep.settle(target, options);
+        self.bind_data(sweep);
     }
 }
 

@@ -3,35 +3,37 @@
 //! Planning holds no lock. A plan is committed under the ledger's next number, and if another
 //! command took that number first, it is made again.
 
+mod inputs;
 mod packing;
 mod proposal;
 mod report;
 mod resuming;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::budget::Capacity;
-use labq_core::description::{LOCAL_TARGET, RemoteTarget};
+use labq_core::description::RemoteTarget;
 use labq_core::inventory::Located;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
 use labq_core::run::{RunId, State, Ticket};
 use labq_core::submission::{Code, Entry, PlannedRun, Submission, SubmittedJob};
 use labq_core::text::{count, first_few};
-use labq_node::{VERSION, sys};
+use labq_node::VERSION;
+use labq_node::environment::Environment;
 use labq_store::ledger::Draft;
 use labq_store::survey::Survey;
-use labq_store::{Tree, files, trash};
+use labq_store::{files, trash};
 use labq_targets::ssh::Order;
-use labq_targets::{Fetch, Local, Target};
+use labq_targets::{Fetch, Local};
 
+use crate::errand::{self, Errand};
 use crate::failure::{Result, refuse};
 use crate::follow::Tracked;
 use crate::project::{CodeSource, Staleness};
 use crate::workspace::Workspace;
-use crate::{interrupt, ui};
+use crate::{bad_inputs, interrupt, ui};
 use proposal::Proposal;
 use resuming::Resuming;
 pub use resuming::{Wishes, WithCode};
@@ -40,6 +42,8 @@ pub use resuming::{Wishes, WithCode};
 pub enum Rerun {
     /// Those made with other code, another command or older inputs
     Stale,
+    /// Those that left bad files out
+    Partial,
     /// Every finished run that is asked for
     All,
 }
@@ -91,6 +95,10 @@ pub struct Submitted {
     /// `None` if all of them were under way already.
     pub number: Option<u32>,
     pub runs: Vec<Tracked>,
+    /// A job that was asked for has finished runs that left files out.
+    pub has_partial: bool,
+    /// A job was not started because of such runs.
+    pub is_held: bool,
 }
 
 impl Request<'_> {
@@ -138,13 +146,14 @@ impl Request<'_> {
         };
         let staleness = Staleness::new(&self.source);
         let (mut trashed, mut captured) = (BTreeSet::new(), None);
+        let _in_use = self.workspace.hold_off_gc()?;
         loop {
             let survey = self.workspace.complete_survey(fetch)?;
             let proposal = self.propose(&survey, &trashed, &staleness)?;
             self.declare_earlier(&survey)?;
             if proposal.starting().is_empty() {
                 report::nothing_to_start(&survey, &proposal, self.how_to_add);
-                return Ok(Submitted { number: None, runs: proposal.track(&survey, 0, false) });
+                return Ok(self.submitted(&survey, &proposal, None));
             }
 
             // Before anything goes to the trash, since a machine or a snapshot can be refused.
@@ -170,12 +179,13 @@ impl Request<'_> {
             interrupt::catch()?;
             let mut number = survey.next_entry;
             let redo: Vec<Located<'_>> =
-                proposal.redo().filter_map(|id| survey.inventory.get(id)).collect();
+                proposal.to_trash().filter_map(|id| survey.inventory.get(id)).collect();
             if !redo.is_empty() {
                 if !trash::remove(&survey, &redo)? {
                     continue;
                 }
-                let moved = count(redo.len(), "finished run");
+                let are_done = redo.iter().all(|found| found.run.state() == State::Done);
+                let moved = count(redo.len(), if are_done { "finished run" } else { "run" });
                 ui::say(format_args!("Moved {moved} to the trash (see `labq trash`)"));
                 trashed.extend(proposal.redo().cloned());
                 number = number.saturating_add(1);
@@ -185,11 +195,29 @@ impl Request<'_> {
                 report::starting(&survey, &proposal);
                 report::resuming(&resuming);
                 self.workspace.mention_halts(&news, |of| of == number);
-                return Ok(Submitted {
-                    number: Some(number),
-                    runs: proposal.track(&survey, number, self.target.is_some()),
-                });
+                return Ok(self.submitted(&survey, &proposal, Some(number)));
             }
+        }
+    }
+
+    fn submitted(&self, survey: &Survey, proposal: &Proposal, number: Option<u32>) -> Submitted {
+        let is_named = |job: &Job| {
+            self.parts.iter().any(|part| part.is_named && part.sweep.job.name == job.name)
+        };
+        let named = proposal.jobs.iter().filter(|planned| is_named(&planned.job));
+        let existing: Vec<Located<'_>> =
+            named.flat_map(|planned| planned.existing(survey)).collect();
+        Submitted {
+            number,
+            runs: proposal.track(
+                survey,
+                number.unwrap_or(0),
+                number.is_some() && self.target.is_some(),
+            ),
+            has_partial: bad_inputs::report(
+                existing.iter().map(|found| (found.id(), &found.run.progress)),
+            ),
+            is_held: report::held(proposal),
         }
     }
 
@@ -200,8 +228,8 @@ impl Request<'_> {
         trashed: &BTreeSet<RunId>,
         staleness: &Staleness<'_>,
     ) -> Result<Proposal> {
-        let data = self.source.project.data();
-        let data_names: Vec<&str> = data.keys().map(String::as_str).collect();
+        let project = self.source.project;
+        let data_names: Vec<&str> = project.description.data.keys().map(String::as_str).collect();
         for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
             self.workspace.warnings.once(&warning);
         }
@@ -215,10 +243,12 @@ impl Request<'_> {
             planned.plan.start.iter().try_for_each(check)?;
         }
         proposal.unrequested_inputs(survey).iter().for_each(|w| self.workspace.warnings.once(w));
+        let supplies = project.supplies(&proposal.starting(), &[], self.target_name())?;
+        project
+            .data_warnings(&proposal.starting(), &supplies)?
+            .iter()
+            .for_each(|warning| self.workspace.warnings.once(warning));
         for job in proposal.starting() {
-            check_data(job, &data, |path| {
-                self.target.is_none() || path.starts_with(&self.source.project.root)
-            })?;
             waits_for(survey, &proposal, job, self.target_name())?;
         }
         Ok(proposal)
@@ -236,7 +266,7 @@ impl Request<'_> {
     }
 
     fn target_name(&self) -> &str {
-        self.target.as_ref().map_or(LOCAL_TARGET, |target| &target.name)
+        errand::name_of(self.target.as_ref())
     }
 
     /// Refuses jobs that could never start here.
@@ -245,6 +275,12 @@ impl Request<'_> {
         let capacity = Local::capacity(&self.source.project.settings.local, needs_cards)?;
         jobs.iter().try_for_each(|job| capacity.check(job, "this machine"))?;
         Ok(capacity)
+    }
+
+    fn errand(&self, proposal: &Proposal, code: &Code) -> Result<Errand<'_>> {
+        let supplies =
+            self.source.project.supplies(&proposal.starting(), &code.links, self.target_name())?;
+        Ok(Errand::new(self.source.project, self.workspace, supplies))
     }
 
     /// Hands a remote target what it needs to know of the runs.
@@ -256,27 +292,15 @@ impl Request<'_> {
         code: &Code,
         ask: impl FnOnce(&Order<'_>) -> labq_store::Result<T>,
     ) -> Result<T> {
-        let (project, Workspace { tree, targets, warnings, .. }) =
-            (self.source.project, self.workspace);
-        // A copy of the project gets folders of its own, and a moved one keeps its own.
-        let own = survey.submissions.values().rev().filter(|s| targets.ssh.owns(tree, s));
-        let folder = own
-            .filter_map(|submission| submission.remote.as_ref())
-            .map(|r| r.folder.clone())
-            .next();
+        let errand = self.errand(proposal, code)?;
         let order = Order {
-            target,
             jobs: &proposal.starting(),
             runs: &proposal.runs().map(|run| &run.id).collect::<Vec<_>>(),
             slots: self.slots,
-            number: survey.next_entry.saturating_add(proposal.redo().next().is_some().into()),
+            number: survey.next_entry.saturating_add(proposal.to_trash().next().is_some().into()),
             code,
-            project: &project.root,
-            data: &project.data(),
-            folder: folder.map_or_else(|| first_folder(tree), Ok)?,
             is_on_drive: self.is_on_drive,
-            say: &|text| ui::say(ui::dim(text)),
-            warn: &|text| warnings.once(text),
+            ..errand.order(target)?
         };
         Ok(ask(&order)?)
     }
@@ -327,8 +351,26 @@ impl Request<'_> {
             })
         };
         let remote = self.target.as_ref().map(prepare).transpose()?;
-        let needs_python =
-            remote.is_none() && jobs.iter().any(|submitted| submitted.job.calls_python());
+        let (starting, errand) = (proposal.starting(), self.errand(proposal, &code)?);
+        let provisions =
+            remote.is_none().then(|| errand.provide_here(&starting, &code)).transpose()?;
+        // Here all are kept out of the queue's files, and elsewhere only these jobs' are sent.
+        let of_others = project
+            .description
+            .sweeps
+            .iter()
+            .flat_map(|sweep| &sweep.env)
+            .filter(|_| remote.is_none());
+        let mut secrets: Vec<&String> =
+            of_others.flat_map(|layer| layer.secrets.iter().flatten()).collect();
+        secrets.extend(starting.iter().flat_map(|job| &job.env.secrets));
+        let python = match starting.iter().any(|job| job.needs_usual_python()) {
+            _ if remote.is_some() => None,
+            true => Some(project.python()?),
+            false => {
+                project.python().ok().filter(|_| starting.iter().any(|job| job.calls_python()))
+            }
+        };
         Ok(Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
@@ -337,41 +379,17 @@ impl Request<'_> {
             owner: targets.local.owner(tree, self.target_name()),
             root: project.root.clone(),
             code,
-            python: needs_python.then(|| project.python()).transpose()?,
+            python,
             data: project.data(),
+            supplies: errand.supplies,
+            provisions: provisions.unwrap_or_default(),
+            settings: project.settings.local.clone(),
+            secrets: Environment::own().pick(&secrets).into_keys().collect(),
             capacity,
             slots: self.slots,
             jobs,
             remote,
         })
-    }
-}
-
-/// Written down, so that a first upload that is cut off is found again.
-fn first_folder(tree: &Tree) -> labq_store::Result<String> {
-    let place = labq_core::short_hash(format!("{} {}", sys::host_name(), tree.root().display()));
-    let path = tree.state().join("sent").join(format!("folder-{place}"));
-    if !path.exists() {
-        tree.create()?;
-        fs_err::create_dir_all(files::parent(&path))?;
-        files::replace(&path, files::unique_token().as_bytes())?;
-    }
-    Ok(fs_err::read_to_string(path)?)
-}
-
-/// `is_read_here` says which paths count on this machine; a host checks its own.
-fn check_data(
-    job: &Job,
-    data: &BTreeMap<String, PathBuf>,
-    is_read_here: impl Fn(&Path) -> bool,
-) -> Result<()> {
-    let is_used = |name: &str| job.mentions(&format!("data.{name}"));
-    match data.iter().find(|(name, path)| is_used(name) && is_read_here(path) && !path.exists()) {
-        None => Ok(()),
-        Some((name, path)) => refuse(
-            format!("{} uses {{data.{name}}}, and {} does not exist", job.name, path.display()),
-            format!("put the data there, or correct `path` under [data.{name}]"),
-        ),
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, ZonedDateTime};
-use labq_core::Refusal;
 use labq_core::inventory::{Current, Located, Run, Stale};
 use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
 use labq_core::run::{NAME_TIME_FORMAT, RunId, State, Ticket};
 use labq_core::submission::PlannedRun;
 use labq_core::text::first_few;
+use labq_core::{Refusal, inputs};
 use labq_store::survey::Survey;
 
 use super::{Mode, Part, Rerun};
@@ -34,11 +34,17 @@ pub struct PlannedJob {
     pub outdated_live: usize,
     /// Which files differ from the code of the latest stale run.
     pub changes: Option<String>,
+    /// The job whose bad files keep this one from starting.
+    pub held_by: Option<String>,
 }
 
 impl PlannedJob {
     fn is_trial(&self) -> bool {
         self.job.name != self.described_as
+    }
+
+    fn to_trash(&self) -> impl Iterator<Item = &RunId> {
+        self.plan.redo.iter().chain(&self.plan.dissolved)
     }
 
     pub fn existing<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = Located<'a>> {
@@ -67,6 +73,7 @@ impl Proposal {
                 Mode::TopUp | Mode::Trial => Reps::Total,
                 Mode::Rerun(Rerun::Stale) => Reps::Redoing(&is_stale),
                 Mode::Rerun(Rerun::All) => Reps::Redoing(&|_| true),
+                Mode::Rerun(Rerun::Partial) => Reps::Redoing(&|run| run.progress.is_partial()),
                 Mode::Add => Reps::Additional,
             };
             let real = (mode != Mode::Trial || !is_named)
@@ -74,13 +81,20 @@ impl Proposal {
                 .transpose()?
                 // A trial builds on real results where they are complete, and never makes any.
                 .filter(|plan| mode != Mode::Trial || plan.start.is_empty());
-            let (job, plan) = match real {
+            let (mut job, mut plan) = match real {
                 Some(plan) => (sweep.job.clone(), plan),
                 None => {
                     let trial = proposal.rename_for_trial(trial.clone());
                     (trial.job.clone(), plan(&trial, Reps::Additional, inventory, &time)?)
                 }
             };
+            if let Some(each) = &mut job.each {
+                each.controls = inputs::controls(&sweep.files, inventory.jobs.get(&sweep.job.name));
+            }
+            let held_by = proposal.holder(survey, &job).filter(|_| !plan.start.is_empty());
+            if held_by.is_some() {
+                plan = Plan { existing: plan.existing, ..Plan::default() };
+            }
             let described_as = sweep.job.name.clone();
             let existing = plan.existing.iter().filter_map(|id| inventory.get(id));
             let (done, live): (Vec<_>, Vec<_>) = existing
@@ -90,11 +104,33 @@ impl Proposal {
             done.iter().for_each(|&(_, reason)| *reasons.entry(reason).or_default() += 1);
             let changes = staleness.changes(survey, done.iter().chain(&live).copied());
             let outdated_live = live.len();
-            let planned =
-                PlannedJob { job, described_as, plan, stale: reasons, outdated_live, changes };
+            let planned = PlannedJob {
+                job,
+                described_as,
+                plan,
+                stale: reasons,
+                outdated_live,
+                changes,
+                held_by,
+            };
             proposal.jobs.push(planned);
         }
         Ok(proposal)
+    }
+
+    /// The job before this one that has partial results, which this one does not accept.
+    fn holder(&self, survey: &Survey, job: &Job) -> Option<String> {
+        let mut earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.job.name));
+        earlier.find_map(|planned| {
+            let stays = |found: &Located<'_>| planned.to_trash().all(|id| *id != found.id());
+            let mut partial = survey
+                .inventory
+                .runs_of(&planned.job.name)
+                .filter(|found| found.run.progress.is_partial());
+            let holds =
+                !job.allow_partial && !planned.is_trial() && partial.any(|found| stays(&found));
+            planned.held_by.clone().or(holds.then(|| planned.job.name.clone()))
+        })
     }
 
     fn current(&self, survey: &Survey, job: &Job) -> Current {
@@ -136,6 +172,10 @@ impl Proposal {
         self.jobs.iter().flat_map(|planned| &planned.plan.redo)
     }
 
+    pub fn to_trash(&self) -> impl Iterator<Item = &RunId> {
+        self.jobs.iter().flat_map(PlannedJob::to_trash)
+    }
+
     /// For each job that a starting one comes after, where its results are or will be.
     pub fn outputs(&self, survey: &Survey) -> Vec<(&str, Vec<(RunId, PathBuf)>)> {
         let awaited: HashSet<&String> =
@@ -148,6 +188,7 @@ impl Proposal {
                     survey.tree.run_folder(found.job, &found.config.folder, &found.run.name);
                 folders.insert(found.id(), folder);
             }
+            folders.retain(|id, _| !planned.plan.dissolved.contains(id));
             let new = planned.plan.start.iter();
             folders.extend(new.map(|run| (run.id.clone(), survey.tree.destination(run))));
             folders.into_iter().collect()
@@ -163,7 +204,8 @@ impl Proposal {
             self.starting().iter().any(|job| job.mentions(&placeholder))
         };
         let warning = |PlannedJob { job, plan, .. }: &PlannedJob| {
-            let requested: HashSet<&RunId> = plan.existing.iter().chain(&plan.redo).collect();
+            let requested: HashSet<&RunId> =
+                plan.existing.iter().chain(&plan.redo).chain(&plan.dissolved).collect();
             let done = survey.inventory.runs_of(&job.name).filter(|l| l.run.state() == State::Done);
             let others = first_few(done.map(|l| l.id()).filter(|id| !requested.contains(id)), 4);
             (!others.is_empty()).then(|| {

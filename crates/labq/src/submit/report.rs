@@ -12,7 +12,7 @@ use serde_json::json;
 use super::packing;
 use super::proposal::{PlannedJob, Proposal};
 use super::resuming::Resuming;
-use crate::ui;
+use crate::{bad_inputs, ui};
 use labq_targets::ssh::Preview;
 
 const PREVIEWS: usize = 10;
@@ -57,7 +57,7 @@ fn nonzero(parts: &[(usize, &str)]) -> String {
 }
 
 pub fn starting(survey: &Survey, proposal: &Proposal) {
-    for planned in &proposal.jobs {
+    for planned in proposal.jobs.iter().filter(|planned| planned.held_by.is_none()) {
         let Counts { job, done, live, failed, .. } = Counts::of(survey, planned);
         let rest = nonzero(&[
             (failed, "to try again"),
@@ -74,6 +74,21 @@ pub fn starting(survey: &Survey, proposal: &Proposal) {
     mention_stale(proposal);
 }
 
+/// False if no job is held.
+pub fn held(proposal: &Proposal) -> bool {
+    let held = proposal
+        .jobs
+        .iter()
+        .filter_map(|planned| Some((&planned.job.name, planned.held_by.as_ref()?)));
+    let tell = |(job, by): (&String, &String)| {
+        ui::error(
+            format_args!("{job} does not start, since {by} has left bad files out"),
+            bad_inputs::HOW_TO_GO_ON,
+        )
+    };
+    held.map(tell).count() > 0
+}
+
 pub fn resuming(resuming: &Resuming<'_>) {
     if let Some(names) = Some(resuming.names()).filter(|names| !names.is_empty()) {
         ui::say(format_args!("Resuming {names}; --afresh would have started over."));
@@ -81,6 +96,9 @@ pub fn resuming(resuming: &Resuming<'_>) {
 }
 
 pub fn nothing_to_start(survey: &Survey, proposal: &Proposal, how_to_add: &str) {
+    if proposal.jobs.iter().any(|planned| planned.held_by.is_some()) {
+        return;
+    }
     let describe = |planned| {
         let Counts { job, done, live, .. } = Counts::of(survey, planned);
         format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")]))
@@ -154,6 +172,7 @@ pub fn dry_run(
     }
     on_cluster.map(|preview| packing::show(preview, &proposal.starting())).transpose()?;
     mention_stale(proposal);
+    held(proposal);
     ui::say(format_args!("A real run would start {}.", count(proposal.runs().count(), "run")));
     Ok(())
 }

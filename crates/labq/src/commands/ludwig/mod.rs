@@ -71,7 +71,11 @@ impl Args {
         let mut sweep = Sweep { reps: flags.reps, ..chosen };
         // Ludwig knows no other job, and one from labq.toml would store its results elsewhere.
         sweep.job.after.clear();
-        sweep.settle(target.as_ref().map_or(LOCAL_TARGET, |target| &target.name), Needs::default());
+        project.settle(
+            &mut sweep,
+            target.as_ref().map_or(LOCAL_TARGET, |target| &target.name),
+            Needs::default(),
+        );
         let is_here = target.is_none();
         let request = Request {
             workspace: &workspace,

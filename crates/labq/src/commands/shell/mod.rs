@@ -1,3 +1,5 @@
+mod entry;
+
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -22,6 +24,9 @@ use super::with_help;
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::{self, Project};
 use crate::ui;
+use crate::workspace::Workspace;
+use entry::Entry;
+use labq_core::env::Vars;
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 
@@ -33,6 +38,9 @@ pub struct Args {
     /// A target, of which the host with the most free cards is taken, or TARGET:HOST
     #[arg(long, value_name = "TARGET")]
     on: Option<String>,
+    /// The job whose environment and data it gets [default: the project's `[env]`]
+    #[arg(long)]
+    job: Option<String>,
     /// How many GPUs to hold
     #[arg(long, default_value_t = 1)]
     gpus: u32,
@@ -64,6 +72,18 @@ struct Wish {
     command: Vec<String>,
     /// On a cluster: the options of `salloc`.
     allocation: Option<Options>,
+    #[serde(default)]
+    entry: Option<Entry>,
+    /// It is on a node, and has its GPUs from Slurm.
+    #[serde(default)]
+    is_allocated: bool,
+}
+
+impl Wish {
+    fn in_hex(&self) -> Result<String> {
+        let json = serde_json::to_vec(self).map_err(std::io::Error::from)?;
+        Ok(json.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
 }
 
 impl Args {
@@ -72,7 +92,7 @@ impl Args {
             let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
             let json: Option<Vec<u8>> = hex.as_bytes().chunks(2).map(byte).collect();
             return match json.and_then(|json| serde_json::from_slice(&json).ok()) {
-                Some(wish) => hold(&wish),
+                Some(wish) => hold(wish),
                 None => {
                     refuse("the labq on this host does not understand the request", "upgrade it")
                 }
@@ -91,6 +111,8 @@ impl Args {
             settings: Machine::default(),
             command: self.command,
             allocation: None,
+            entry: None,
+            is_allocated: false,
         };
         let target = self.on.map(|on| project.settings.target(&on)).transpose()?.flatten();
         let resources =
@@ -102,9 +124,13 @@ impl Args {
                 "drop them",
             );
         }
-        let Some(target) = target else { return hold(&wish) };
+        let workspace = Workspace::open(&project.root, &project.settings)?;
+        let (ssh, _in_use) = (&workspace.targets.ssh, workspace.hold_off_gc()?);
+        let Some(target) = target else {
+            wish.entry = Entry::prepare(&project, &workspace, self.job.as_deref(), None)?;
+            return hold(wish);
+        };
 
-        let ssh = Ssh::new(wish.person.clone())?;
         let host = match target.login_node() {
             Some((login, rules)) => {
                 let site = labq_advice::sites::profile(rules)?;
@@ -114,16 +140,16 @@ impl Args {
                 wish.allocation = Some(planner.interactive_options(&job)?);
                 login
             }
-            None => choose_host(&ssh, &target, &wish.need)?,
+            None => choose_host(ssh, &target, &wish.need)?,
         };
         wish.settings = host.settings.clone();
+        wish.entry =
+            Entry::prepare(&project, &workspace, self.job.as_deref(), Some((&target, host)))?;
         if host.is_here() {
-            return hold(&wish);
+            return hold(wish);
         }
-        let json = serde_json::to_vec(&wish).map_err(std::io::Error::from)?;
-        let hex: String = json.iter().map(|byte| format!("{byte:02x}")).collect();
         let status = ssh
-            .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &hex])?
+            .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &wish.in_hex()?])?
             .status()?;
         Ok(status.into())
     }
@@ -161,29 +187,59 @@ fn as_job(wish: &Wish) -> Job {
 }
 
 /// `salloc` alone would leave the shell on the login node.
-fn allocate(
-    wish: &Wish,
-    options: &Options,
-    program: &str,
-    arguments: &[String],
-) -> Result<Outcome> {
+fn allocate(wish: Wish, options: &Options) -> Result<Outcome> {
     let mut salloc = labq_node::relay::slurm(&wish.settings)?.command("salloc");
     salloc.args(options.arguments()).args(["srun", "--ntasks=1"]);
     // Some releases do not hand it down.
     salloc.args(options.value("cpus-per-task").map(|cpus| format!("--cpus-per-task={cpus}")));
-    salloc.args(std::io::stdin().is_terminal().then_some("--pty")).arg(program).args(arguments);
+    salloc.args(std::io::stdin().is_terminal().then_some("--pty"));
+    match (&wish.entry, wish.command.as_slice()) {
+        (None, []) => salloc.arg(user_shell()),
+        (None, words) => salloc.args(words),
+        (Some(_), _) => {
+            let hex = Wish { is_allocated: true, ..wish }.in_hex()?;
+            salloc.arg(std::env::current_exe()?).args(["shell", "--wish", &hex])
+        }
+    };
     let error = salloc.exec();
     refuse(format!("cannot start salloc: {error}"), "check that this is a login node")
 }
 
-fn hold(wish: &Wish) -> Result<Outcome> {
-    let shell = std::env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned());
-    let (program, arguments) = wish.command.split_first().unwrap_or((&shell, &[]));
-    if let Some(options) = &wish.allocation {
-        return allocate(wish, options, program, arguments);
-    }
+fn user_shell() -> String {
+    std::env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned())
+}
+
+fn command(wish: &Wish, devices: &Vars, cards: Vec<String>) -> Result<Command> {
     let environment = labq_node::relay::environment(&wish.settings)?;
-    let lease = lease(wish)?;
+    if let Some(entry) = &wish.entry {
+        return entry.command(&wish.command, environment, devices, cards);
+    }
+    let mut command = environment.command(wish.command.first().cloned().unwrap_or_else(user_shell));
+    command.args(wish.command.iter().skip(1)).envs(devices);
+    Ok(command)
+}
+
+fn unstartable(command: &Command, error: &std::io::Error) -> Refusal {
+    Refusal::new(
+        format!("cannot start `{}`: {error}", command.get_program().display()),
+        "check its name",
+    )
+}
+
+fn hold(mut wish: Wish) -> Result<Outcome> {
+    if let Some(options) = wish.allocation.take() {
+        return allocate(wish, &options);
+    }
+    if wish.is_allocated {
+        let devices = labq_node::environment::Environment::own().pick(&["CUDA_VISIBLE_DEVICES"]);
+        let cards = devices.values().flat_map(|list| list.split(',')).filter(|id| !id.is_empty());
+        let mut command = command(&wish, &devices, cards.map(str::to_owned).collect())?;
+        let error = command.exec();
+        return Err(unstartable(&command, &error).into());
+    }
+    let lease = lease(&wish)?;
+    let uuids = lease.cards.iter().map(|card| card.uuid.clone()).collect();
+    let mut command = command(&wish, &gpu_variables(&lease.indexes()).into(), uuids)?;
     let cards: Vec<String> =
         lease.cards.iter().map(|card| format!("GPU {} ({})", card.index, card.name)).collect();
     let held = if cards.is_empty() { "no GPU".to_owned() } else { cards.join(", ") };
@@ -196,11 +252,7 @@ fn hold(wish: &Wish) -> Result<Outcome> {
     for signal in [SIGINT, SIGQUIT] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(environment).envs(gpu_variables(&lease.indexes()));
-    let mut child = lease.spawn(&mut command).map_err(|error| {
-        Refusal::new(format!("cannot start `{program}`: {error}"), "check its name")
-    })?;
+    let mut child = lease.spawn(&mut command).map_err(|error| unstartable(&command, &error))?;
     Ok(child.wait()?.into())
 }
 

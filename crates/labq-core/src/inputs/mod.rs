@@ -1,0 +1,106 @@
+//! Jobs that make one run for each batch of files.
+//!
+//! A batch is a configuration whose `inputs` lists its files, so the tree alone says which are done.
+
+mod batches;
+mod sieve;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::Locations;
+use crate::value::{Params, Value};
+use crate::{Refusal, template};
+pub(crate) use batches::Batches;
+pub use batches::controls;
+pub use sieve::{Failure, Sieve, Step};
+
+/// The parameter, and the placeholder.
+pub const INPUTS: &str = "inputs";
+pub const INPUTS_DIR: &str = "inputs_dir";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Each {
+    pub root: Root,
+    /// Relative to the root, unless it is absolute. So are the names of the files.
+    pub glob: String,
+    pub batch: u32,
+    /// Files from all over the job. If the command fails on each of them, it is at fault itself.
+    pub controls: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Root {
+    Data(String),
+    Project,
+    /// The pattern is an absolute path on the target.
+    Absolute,
+}
+
+impl Each {
+    pub fn parse(pattern: &str, batch: u32) -> Result<Self, Refusal> {
+        let in_data = pattern.strip_prefix("{data.").and_then(|rest| rest.split_once('}'));
+        let (root, glob) = match in_data {
+            Some((name, glob)) => (Root::Data(name.to_owned()), glob.trim_start_matches('/')),
+            None if pattern.starts_with('/') => (Root::Absolute, pattern),
+            None => (Root::Project, pattern.trim_start_matches("./")),
+        };
+        let refuse = |message: &str| {
+            let help =
+                "write it like \"{data.NAME}/**/*.pod5\", or \"inputs/*.csv\" in the project";
+            Err(Refusal::new(message, help))
+        };
+        if template::names(glob).next().is_some() {
+            return refuse("`each` is matched at submission, and can only start with a data set");
+        } else if glob.is_empty() {
+            return refuse("`each` needs a pattern of files");
+        } else if glob.starts_with('~') || glob.split('/').any(|part| part == "..") {
+            return refuse("`each` cannot lead out of its folder");
+        }
+        Ok(Self { root, glob: glob.to_owned(), batch, controls: Vec::new() })
+    }
+
+    /// What the names of the files are relative to, on one machine.
+    pub fn folder(&self, data: &Locations, project: &Path) -> Option<PathBuf> {
+        match &self.root {
+            Root::Data(name) => data.get(name).cloned(),
+            Root::Project => Some(project.to_owned()),
+            Root::Absolute => Some("/".into()),
+        }
+    }
+}
+
+/// A file on which the command fails, although it works on others.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BadInput {
+    /// As its batch lists it.
+    pub name: String,
+    /// On the machine that ran it.
+    pub path: PathBuf,
+    pub cause: String,
+    /// What the program said of it.
+    pub lines: Vec<String>,
+}
+
+/// The files of a batch.
+pub fn of(params: &Params) -> Vec<&str> {
+    let Some(Value::List(items)) = params.get(INPUTS) else { return Vec::new() };
+    let names = items.iter().filter_map(|item| match item {
+        Value::Str(name) => Some(name.as_str()),
+        _ => None,
+    });
+    names.collect()
+}
+
+pub fn list(names: impl IntoIterator<Item = impl Into<String>>) -> Value {
+    Value::List(names.into_iter().map(|name| Value::Str(name.into())).collect())
+}
+
+/// What all batches of one point of the grid have in common.
+pub fn grid_point(params: &Params) -> String {
+    let mut point = params.clone();
+    point.retain(|name| name != INPUTS);
+    point.identity()
+}

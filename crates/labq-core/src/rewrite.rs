@@ -1,0 +1,142 @@
+//! Making the absolute paths in a manifest follow their data.
+//!
+//! Only the starts of paths are replaced, so all else stays as it was written, in any format.
+
+use std::path::{Path, PathBuf};
+
+use crate::Refusal;
+use crate::text::from_utf16;
+
+/// Each folder as manifests name it, with where it lies now.
+pub type Moves = Vec<(PathBuf, PathBuf)>;
+
+/// Gives the new content, and how many paths it has changed. `name` tells the format.
+pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, usize), Refusal> {
+    if let Some((text, is_big_endian)) = from_utf16(content) {
+        let (bytes, changed) = rewrite(name, text.as_bytes(), moves)?;
+        let order = if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
+        let encoded = String::from_utf8_lossy(&bytes).encode_utf16().flat_map(order).collect();
+        return Ok((encoded, changed));
+    }
+    if content.contains(&0) {
+        return Err(Refusal::new(
+            format!("{} is not text, so its paths cannot be rewritten", name.display()),
+            "name only JSON, YAML, CSV or plain lists in `rewrite`, and none that is compressed",
+        ));
+    }
+    let extension = name.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let mut spellings: Vec<(String, String)> = Vec::new();
+    for (from, to) in moves {
+        let [from, to] = [from, to].map(|path| path.to_string_lossy().into_owned());
+        if extension.contains("json") {
+            let both = json_spellings(&from).into_iter().zip(json_spellings(&to));
+            spellings.extend(both);
+        } else {
+            spellings.push((from, to));
+        }
+    }
+    spellings.retain(|(from, _)| from.len() > 1);
+    spellings.sort_by_key(|(from, _)| std::cmp::Reverse(from.len()));
+
+    let (mut result, mut at, mut changed) = (Vec::with_capacity(content.len()), 0, 0);
+    while let Some(&byte) = content.get(at) {
+        let (before, rest) = content.split_at(at);
+        let is_here = |(from, _): &&(String, String)| {
+            rest.strip_prefix(from.as_bytes()).is_some_and(ends_name) && may_start_path(before)
+        };
+        match spellings.iter().find(is_here) {
+            Some((from, to)) => {
+                check_plain(name, &extension, from, to)?;
+                result.extend(to.as_bytes());
+                (at, changed) = (at + from.len(), changed + 1);
+            }
+            None => {
+                result.push(byte);
+                at += 1;
+            }
+        }
+    }
+    Ok((result, changed))
+}
+
+/// Python escapes all that is not ASCII, and pandas every slash too.
+fn json_spellings(path: &str) -> [String; 4] {
+    let quoted = serde_json::Value::from(path).to_string();
+    let plain = &quoted[1..quoted.len() - 1];
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let ascii: String = plain.encode_utf16().map(escape).collect();
+    [plain.replace('/', "\\/"), ascii.replace('/', "\\/"), plain.to_owned(), ascii]
+}
+
+/// `/mnt/data` is not in `/backup/mnt/data`.
+fn may_start_path(before: &[u8]) -> bool {
+    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-~/".contains(byte);
+    let is_after_mark = before == b"\xEF\xBB\xBF";
+    is_after_mark
+        || before.ends_with(b"file://")
+        || before.last().is_none_or(|byte| byte.is_ascii() && !is_in_name(byte))
+}
+
+/// `/mnt/data` is not in `/mnt/data2`, nor in `/mnt/data 2/x`.
+fn ends_name(rest: &[u8]) -> bool {
+    let next = rest.iter().position(|&byte| byte != b' ').map(|at| (at, rest[at]));
+    match next {
+        None | Some((0, b'/' | b'\\' | b'"' | b'\'' | b';' | b'|')) => true,
+        Some((_, byte)) => b",]}#\t\r\n".contains(&byte),
+    }
+}
+
+/// Whether a value needs quotes is decided by all of it, which is not known here.
+fn check_plain(name: &Path, extension: &str, from: &str, to: &str) -> Result<(), Refusal> {
+    let signs: &[&str] = match extension {
+        "csv" | "tsv" => &[",", ";", "\"", "\t"],
+        "yaml" | "yml" => &[",", "\"", "'", "\\", ": ", " #", "[", "]", "{", "}"],
+        _ => &[],
+    };
+    match signs.iter().find(|sign| to.contains(**sign) && !from.contains(**sign)) {
+        None => Ok(()),
+        Some(sign) => Err(Refusal::new(
+            format!("the `{sign}` in {to} would change the meaning of {}", name.display()),
+            "rename that folder",
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn moved(name: &str, text: &str) -> String {
+        let moves = vec![("/d/é".into(), "/new".into()), ("/d/é/in".into(), "/in\"ner".into())];
+        String::from_utf8(rewrite(name.as_ref(), text.as_bytes(), &moves).unwrap().0).unwrap()
+    }
+
+    #[test]
+    fn only_whole_folders_at_the_start_of_a_path_move() {
+        let kept = "/d/é2/a\n/d/é 2/a\n/backup/d/é/a\n";
+        assert_eq!(moved("list", kept), kept);
+        let list = "\u{feff}/d/é/a 1\r\n/d/é\r\nfile:///d/é/b";
+        assert_eq!(moved("list", list), "\u{feff}/new/a 1\r\n/new\r\nfile:///new/b");
+        assert_eq!(moved("m.yaml", "root: /d/é  # here\n"), "root: /new  # here\n");
+        assert_eq!(moved("m.csv", "1,/d/é/a,\"/d/é\""), "1,/new/a,\"/new\"");
+    }
+
+    #[test]
+    fn json_keeps_its_escapes_and_the_longest_folder_wins() {
+        let json = r#"["/d/\u00e9/a", "\/d\/\u00e9\/b", "/d/é/in/c"]"#;
+        assert_eq!(moved("m.JSON", json), r#"["/new/a", "\/new\/b", "/in\"ner/c"]"#);
+    }
+
+    #[test]
+    fn utf16_stays_so_and_what_would_be_spoilt_is_refused() {
+        let encode = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        let moves = vec![("/d".into(), "/a,b".into())];
+        let rewritten = rewrite("list".as_ref(), &encode("\u{feff}/d/x"), &moves).unwrap();
+        assert_eq!(rewritten, (encode("\u{feff}/a,b/x"), 1));
+        assert!(rewrite("m.csv".as_ref(), b"/d/x", &moves).is_err());
+        assert!(rewrite("m.gz".as_ref(), b"\x1f\x8b\0", &moves).is_err());
+    }
+}

@@ -1,0 +1,235 @@
+//! Turning set-up lines into variables, by running them in a shell.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use std::time::Duration;
+
+use labq_core::Refusal;
+use labq_core::description::Machine;
+use labq_core::env::Packages;
+use labq_core::job::Job;
+use labq_core::text::{printable, single_quoted};
+use labq_store::{Result, files};
+
+use crate::environment::Environment;
+use crate::{machine, subprocess};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// `conda init` writes to the part of `.bashrc` that only a terminal reaches.
+const FIND_CONDA: &str = r#"
+if [ "$(type -t conda)" != function ]; then
+    for labq_conda in "${CONDA_EXE%/bin/conda}" "$(dirname "$(command -v conda)")/.." \
+            ~/miniforge3 ~/mambaforge ~/miniconda3 ~/anaconda3 /opt/conda /opt/miniconda3 /opt/anaconda3; do
+        if [ -f "$labq_conda/etc/profile.d/conda.sh" ]; then
+            . "$labq_conda/etc/profile.d/conda.sh"
+            break
+        fi
+    done
+fi
+"#;
+
+/// By the lines that made them, since those can take seconds.
+#[derive(Debug, Default)]
+pub struct Activations(HashMap<String, Environment>);
+
+impl Activations {
+    /// Sites set up `PATH` and `$SCRATCH` for login shells, which take a while to start.
+    pub fn of_login(&mut self) -> Result<Environment> {
+        let settings = Machine { activate: Some(":".to_owned()), ..Machine::default() };
+        Ok(self.environment(&settings)?.0)
+    }
+
+    /// A path from the settings. One that is not absolute starts in the home folder.
+    pub fn expand(&mut self, written: &str) -> Result<PathBuf> {
+        let home = machine::expand("~");
+        machine::expand_in(written, &home, &Environment::own())
+            .or_else(|_| Ok(machine::expand_in(written, &home, &self.of_login()?)?))
+    }
+
+    /// With the Python that the settings name, whose folder comes first on the `PATH`.
+    pub fn environment(&mut self, settings: &Machine) -> Result<(Environment, Option<PathBuf>)> {
+        let mut environment = match &settings.activate {
+            None => Environment::own(),
+            Some(lines) => match self.0.get(lines) {
+                Some(known) => known.clone(),
+                None => {
+                    let help = "correct the target's `activate`; its lines run in `bash -l` there";
+                    let script =
+                        Script { lines, is_login: true, first: "", what: "`activate`", help };
+                    let activated = script.run(&Environment::own())?;
+                    self.0.entry(lines.clone()).insert_entry(activated).get().clone()
+                }
+            },
+        };
+        // With it, each `bash -c` of a run would read .bashrc again, and could undo the activation.
+        environment.remove("SSH_CLIENT");
+        let Some(named) = &settings.python else { return Ok((environment, None)) };
+        let python = match named.contains('/') {
+            true => Some(machine::expand(named)).filter(|path| path.is_file()),
+            false => find(&environment, named),
+        };
+        let python = python.ok_or_else(|| {
+            Refusal::new(
+                format!("there is no {named} there"),
+                "create it, or correct the target's `python`",
+            )
+        })?;
+        let mut path = OsString::from(files::parent(&python));
+        path.extend([":".as_ref(), environment.get("PATH").unwrap_or_default()]);
+        environment.set("PATH", path);
+        Ok((environment, Some(python)))
+    }
+}
+
+pub fn find_python(environment: &Environment) -> Option<PathBuf> {
+    ["python3", "python"].iter().find_map(|name| find(environment, name))
+}
+
+pub fn find(environment: &Environment, program: &str) -> Option<PathBuf> {
+    which::which_in(program, environment.get("PATH"), Path::new("/")).ok()
+}
+
+/// A login shell may set `PATH` anew. What it has dropped goes back to the front.
+const KEEP_PATH: &str = r#"
+labq_kept=
+IFS=: read -r -a labq_folders <<< "$labq_path"
+for labq_folder in "${labq_folders[@]}"; do
+    case ":$PATH:" in *":$labq_folder:"*) ;; *) labq_kept=$labq_kept$labq_folder: ;; esac
+done
+PATH=$labq_kept$PATH
+"#;
+
+/// An environment that is named by its folder needs no conda.
+const CONDA_ACTIVATE: &str = r#"
+labq_conda() {
+    if [ "$(type -t conda)" = function ]; then
+        conda activate "$1"
+    elif [ -d "$1/conda-meta" ]; then
+        export CONDA_PREFIX=$1 PATH=$1/bin:$PATH
+        for labq_hook in "$1"/etc/conda/activate.d/*.sh; do
+            if [ -f "$labq_hook" ]; then . "$labq_hook"; fi
+        done
+    elif command -v micromamba >/dev/null; then
+        eval "$(micromamba shell hook --shell bash)" && micromamba activate "$1"
+    else
+        echo "error: there is no conda, and $1 is not the folder of an environment" >&2
+        return 1
+    fi
+}
+"#;
+
+/// Loads a job's modules, runs its lines in `cwd`, and enters its virtual or conda environment.
+pub fn of_job(
+    job: &Job,
+    venv: Option<&Path>,
+    project: &Path,
+    cwd: &Path,
+    base: &Environment,
+) -> Result<Environment> {
+    let env = &job.env;
+    let quoted = |path: &Path| single_quoted(&path.to_string_lossy());
+    let place = |written: &str| machine::expand_in(written, project, base);
+    let mut lines = String::new();
+    if !env.modules.is_empty() {
+        let modules: Vec<String> = env.modules.iter().map(|name| single_quoted(name)).collect();
+        lines = format!("module load {}; ", modules.join(" "));
+    }
+    lines += env.activate.as_deref().unwrap_or(":");
+    let mut venv = venv.map(Path::to_owned);
+    match &env.packages {
+        Some(Packages::Venv(written)) => venv = Some(place(written)?),
+        Some(Packages::Conda(name)) if name.contains('/') => {
+            lines += &format!("\n{CHECK}\nlabq_conda {}", quoted(&place(name)?));
+        }
+        Some(Packages::Conda(name)) => {
+            lines += &format!("\n{CHECK}\nlabq_conda {}", single_quoted(name))
+        }
+        _ => {}
+    }
+    if let Some(venv) = venv {
+        if !venv.join("bin/python").exists() {
+            let message = format!("{} is no working virtual environment", venv.display());
+            let help = "correct `venv`, under [env.on.TARGET] if it differs there; or name `requirements`, and labq builds one";
+            return Err(Refusal::new(message, help).into());
+        }
+        // Its script has the path at which it was made, which is wrong once it has been moved.
+        let (script, venv) = (quoted(&venv.join("bin/activate")), quoted(&venv));
+        lines += &format!(
+            "\n{CHECK}\nif [ -f {script} ]; then . {script}; fi\n\
+            [ \"${{PATH%%:*}}\" = {venv}/bin ] || export VIRTUAL_ENV={venv} PATH={venv}/bin:$PATH"
+        );
+    }
+
+    let needs_site = !env.modules.is_empty()
+        || env.activate.is_some()
+        || matches!(env.packages, Some(Packages::Conda(_)));
+    let has_modules =
+        ["BASH_FUNC_module%%", "BASH_FUNC_module()"].iter().any(|name| base.get(name).is_some());
+    let path = quoted(Path::new(base.get("PATH").unwrap_or_default()));
+    let script = Script {
+        lines: &lines,
+        is_login: needs_site && !has_modules,
+        first: &format!("labq_path={path}\n{KEEP_PATH}{CONDA_ACTIVATE}cd {} || exit", quoted(cwd)),
+        what: &format!("setting up the environment of {}", job.name),
+        help: "correct `modules`, `activate` or `conda` in [env], under [env.on.TARGET] if they differ there",
+    };
+    script.run(base)
+}
+
+/// The trap does not see the failure of `a` in `a && b`.
+const CHECK: &str = "labq_status=$?; [ $labq_status = 0 ] || exit $labq_status";
+
+struct Script<'a> {
+    lines: &'a str,
+    /// Only a login shell has `module`.
+    is_login: bool,
+    /// Runs before the lines, and may fail.
+    first: &'a str,
+    what: &'a str,
+    help: &'a str,
+}
+
+impl Script<'_> {
+    /// A line that fails stops it, so that no run quietly gets the system's Python.
+    fn run(&self, base: &Environment) -> Result<Environment> {
+        let Self { lines, what, help, .. } = *self;
+        let dump = tempfile::NamedTempFile::new()?;
+        // Unlike `set -e`, the trap does not reach into the functions of conda and Lmod. It
+        // shares the first line, so that bash numbers the user's lines as they do.
+        let script = format!(
+            "labq_dump=$1; eval \"$2\"; set --; trap 'exit $?' ERR; {lines}\n\
+             {CHECK}\n/usr/bin/env -0 > \"$labq_dump\""
+        );
+        let mut shell = base.command("bash");
+        shell.args(self.is_login.then_some("-l")).args(["-c", &script, "activate"]);
+        shell.arg(dump.path()).arg(format!("{}\n{FIND_CONDA}", self.first));
+        let (status, said) = subprocess::ask(shell, PATIENCE)
+            .map_err(|error| Refusal::new(format!("{what} failed: bash: {error}"), help))?;
+        let dumped = fs_err::read(dump.path())?;
+        if !status.success() || dumped.is_empty() {
+            return Err(Refusal::new(
+                format!("{what} failed ({status}): {}", complaint(&said)),
+                help,
+            )
+            .into());
+        }
+        let variable = |entry: &[u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
+        };
+        Ok(dumped.split(|&byte| byte == 0).filter_map(variable).collect())
+    }
+}
+
+fn complaint(said: &str) -> String {
+    let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    // Lmod names the error first, and then gives advice.
+    let first = lines.iter().position(|line| line.to_lowercase().contains("error"));
+    let shown = lines.iter().skip(first.unwrap_or(lines.len().saturating_sub(4))).take(4);
+    let words = printable(&shown.copied().collect::<Vec<_>>().join(" / "));
+    if words.is_empty() { "it printed nothing".to_owned() } else { words }
+}

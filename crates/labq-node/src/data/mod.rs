@@ -1,0 +1,121 @@
+//! Where data sets lie on this machine, and where a run reads them.
+
+pub(crate) mod cache;
+mod supplied;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::Refusal;
+use labq_core::data::{Locations, Supplies, Supply};
+use labq_store::{Result, Tree, files};
+
+use crate::activation::Activations;
+pub(crate) use supplied::{Supplied, Supplier};
+
+/// A project's folders on a host.
+pub(crate) struct Places<'a> {
+    pub project: &'a Path,
+    /// Its tree, if that is on a drive.
+    pub shared: Option<&'a PathBuf>,
+}
+
+impl Places<'_> {
+    /// Also gives the names of those that are to be sent.
+    pub fn locate(
+        &self,
+        supplies: &Supplies,
+        activations: &mut Activations,
+    ) -> Result<(Locations, BTreeSet<String>)> {
+        let (mut locations, mut sent) = (Locations::new(), BTreeSet::new());
+        for (name, supply) in supplies {
+            let (place, is_sent) = match &supply.there {
+                Some(written) => (activations.expand(written)?, false),
+                None => self.place_for(name, supply),
+            };
+            let can_be_made = supply.writable && files::parent(&place).is_dir();
+            if supply.there.is_some() && supply.is_needed && !place.exists() && !can_be_made {
+                let message = format!("it has no {}, which is {{data.{name}}}", place.display());
+                return Err(Refusal::new(
+                    message,
+                    format!("put the data there, or correct `on` under [data.{name}]"),
+                )
+                .into());
+            }
+            sent.extend(is_sent.then(|| name.clone()));
+            locations.insert(name.clone(), place);
+        }
+        Ok((locations, sent))
+    }
+
+    fn place_for(&self, name: &str, supply: &Supply) -> (PathBuf, bool) {
+        let root = self.shared.map_or(self.project, PathBuf::as_path);
+        match (&supply.home, &supply.inside) {
+            (Some(home), _) if supply.is_outside && home.exists() => (home.clone(), false),
+            // On Ludwig's drive, `-e` puts the data in place.
+            (_, Some(inside)) if self.shared.is_some_and(|tree| tree == self.project) => {
+                (root.join(inside), false)
+            }
+            (_, Some(inside)) if !supply.is_outside && self.shared.is_none() => {
+                (root.join(inside), true)
+            }
+            (home, _) => {
+                // Programs go by the name of a folder, and by the extension of a file.
+                let mut place = Tree::elsewhere(root).data().join(name);
+                place
+                    .extend(home.as_deref().filter(|_| !supply.writable).and_then(Path::file_name));
+                (place, true)
+            }
+        }
+    }
+}
+
+/// Makes the writable folders, and lets each set's path in the project lead to where it is.
+pub fn furnish(project: &Path, supplies: &Supplies, locations: &Locations) -> Result<()> {
+    for (name, supply) in supplies {
+        let Some(place) = locations.get(name) else { continue };
+        let is_in_another = |inside: &&PathBuf| {
+            let mut others = supplies.values().flat_map(|other| &other.inside);
+            others.any(|other| other != *inside && inside.starts_with(other))
+        };
+        if let Some(inside) = supply.inside.as_ref().filter(|inside| !is_in_another(inside)) {
+            link_up(project, inside, place)?;
+        }
+        if supply.writable && !place.exists() {
+            fs::create_dir_all(place)?;
+        }
+    }
+    Ok(())
+}
+
+fn link_up(project: &Path, inside: &Path, place: &Path) -> Result<()> {
+    let link = project.join(inside);
+    let leads_out = inside
+        .ancestors()
+        .skip(1)
+        .any(|above| above.file_name().is_some() && project.join(above).is_symlink());
+    let depot = Tree::elsewhere(project);
+    // A link to somebody's own data must not be written through, and one that they made must stay.
+    let record = depot
+        .state()
+        .join("links")
+        .join(labq_core::short_hash(inside.as_os_str().as_encoded_bytes()));
+    if leads_out || link.read_link().is_ok_and(|target| target == place) {
+        return Ok(());
+    }
+    if link.is_symlink() && (link != place || record.exists()) {
+        fs::remove_file(&link)?;
+    }
+    files::remove(&record)?;
+    if link != place {
+        if link.exists() {
+            // Runs may have written to a copy that was sent earlier.
+            files::move_beside(&link, &depot.data().join(".replaced").join(inside))?;
+        }
+        [&link, &record].iter().try_for_each(|path| fs::create_dir_all(files::parent(path)))?;
+        fs::write(record, "")?;
+        fs::os::unix::fs::symlink(place, link)?;
+    }
+    Ok(())
+}

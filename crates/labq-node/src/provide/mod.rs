@@ -1,0 +1,132 @@
+//! What a machine does for jobs before their runs are queued: it checks their environments, builds
+//! what is missing and runs their `setup`. On a cluster that is the login node, which has a network.
+
+mod errand;
+mod image;
+mod setup;
+mod venv;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use labq_core::data::{Locations, Supplies};
+use labq_core::description::Machine;
+use labq_core::env::{Env, Packages, Provided, Provisions};
+use labq_core::job::Job;
+use labq_core::submission::Code;
+use labq_store::files::Scratch;
+use labq_store::work_copy::WorkCopy;
+use labq_store::{Result, Tree, snapshot};
+use serde::{Deserialize, Serialize};
+
+use crate::environment::{Environment, Secrets};
+use crate::home;
+use crate::outfit::{Outfit, Site};
+
+/// The paths are those of the machine that is asked.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Commission {
+    pub jobs: Vec<Job>,
+    pub code: Code,
+    pub project: PathBuf,
+    /// Has the snapshot, and gets what is built.
+    pub depot: PathBuf,
+    /// Remembers which `setup` has run.
+    pub tree: PathBuf,
+    pub data: Locations,
+    pub supplies: Supplies,
+    pub settings: Machine,
+    pub secrets: Secrets,
+    /// Runs go to other machines, which share its files.
+    pub is_cluster: bool,
+}
+
+struct Provider<'a> {
+    commission: &'a Commission,
+    depot: Tree,
+    base: Environment,
+    /// The root of a copy of the code.
+    work: PathBuf,
+    say: &'a dyn Fn(&str),
+}
+
+pub fn provide(
+    commission: &Commission,
+    mut base: Environment,
+    say: &dyn Fn(&str),
+) -> Result<Provisions> {
+    let depot = Tree::open(&commission.depot)?;
+    depot.create()?;
+    let name = labq_core::short_hash(commission.depot.as_os_str().as_encoded_bytes());
+    let lock = File::create(home::runtime_folder()?.join(format!("{name}.providing")))?;
+    if lock.try_lock().is_err() {
+        say("Waiting for another labq command that is setting up");
+        lock.lock()?;
+    }
+    base.extend(&commission.secrets);
+    let scratch = Scratch::folder_in(&depot.scratch())?;
+    let work = copy_code(commission, &depot, scratch.path())?;
+    let provider = Provider { commission, depot, base, work, say };
+
+    let (mut provisions, mut known) = (Provisions::new(), Vec::<(&Job, Provided)>::new());
+    for job in &commission.jobs {
+        let same =
+            known.iter().find(|(other, _)| (&other.env, &other.vars) == (&job.env, &job.vars));
+        let provided = match same {
+            Some((_, provided)) => provided.clone(),
+            None => provider.environment_of(job)?,
+        };
+        job.setup.iter().try_for_each(|program| provider.set_up(job, program, &provided))?;
+        known.push((job, provided.clone()));
+        provisions.insert(job.name.clone(), provided);
+    }
+    Ok(provisions)
+}
+
+/// Gives the copy's root, or the project for code that runs in place.
+fn copy_code(commission: &Commission, depot: &Tree, folder: &Path) -> Result<PathBuf> {
+    let Commission { code, project, .. } = commission;
+    let root = WorkCopy::root_in(folder, project);
+    let Some(mut copy) = WorkCopy::plan(depot, code, project, &root)? else {
+        return Ok(project.clone());
+    };
+    copy.create()?;
+    Ok(root)
+}
+
+impl Provider<'_> {
+    fn outfit(&self, job: &Job, provided: &Provided) -> Result<Outfit> {
+        let site = Site {
+            project: &self.commission.project,
+            work: &self.work,
+            data: &self.commission.data,
+        };
+        Outfit::new(job, provided.clone(), site, Some(self.base.clone()))
+    }
+
+    fn environment_of(&self, job: &Job) -> Result<Provided> {
+        let mut provided = Provided::default();
+        if let Some(Packages::Requirements(file)) = &job.env.packages {
+            let bare = Job { env: Env { packages: None, ..job.env.clone() }, ..job.clone() };
+            return self.venv(file, &self.outfit(&bare, &provided)?.environment);
+        }
+        let outfit = self.outfit(job, &provided)?;
+        if let Some(container) = &job.env.container {
+            provided.image = Some(self.image(job, container, &outfit.environment)?);
+        }
+        Ok(provided)
+    }
+
+    /// A file of the project that a key of the description names.
+    fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
+        labq_store::files::optional(fs_err::read(self.work.join(path)))?.ok_or_else(|| {
+            let message = format!("`{key}` needs {}, which is not part of the code", path.display());
+            let help = "correct the path; if .gitignore names the file, add it to .labqignore with a ! before it";
+            labq_core::Refusal::new(message, help).into()
+        })
+    }
+
+    fn snapshot(&self) -> Option<PathBuf> {
+        Some(snapshot::folder(&self.depot, self.commission.code.snapshot.as_ref()?))
+    }
+}

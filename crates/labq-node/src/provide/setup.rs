@@ -1,0 +1,73 @@
+//! A job's `setup`, which runs until it has once succeeded.
+
+use std::os::unix::fs::MetadataExt;
+
+use fs_err as fs;
+use labq_core::env::Provided;
+use labq_core::job::{Job, Program};
+use labq_core::launch;
+use labq_core::template;
+use labq_store::{Result, Tree, dataset, files};
+
+use super::errand::Errand;
+use super::{Commission, Provider};
+use crate::outfit::Occasion;
+use crate::python;
+
+impl Provider<'_> {
+    pub(super) fn set_up(&self, job: &Job, program: &Program, provided: &Provided) -> Result<()> {
+        let Commission { tree, depot, data, code, .. } = self.commission;
+        let key = self.setup_key(job, program);
+        let marker = Tree::elsewhere(tree).state().join("setups").join(&key);
+        if files::exists_now(&marker) {
+            return Ok(());
+        }
+        (self.say)(&format!("Running the setup of {}", job.name));
+        let outfit = self.outfit(job, provided)?;
+        let occasion = Occasion {
+            name: format!("labq-setup-{}", files::unique_token()),
+            work: self.work.clone(),
+            cwd: self.work.clone(),
+            folders: vec![depot.clone(), tree.clone()],
+            ..Occasion::default()
+        };
+        let launch = launch::setup(job, program, data, &outfit.shell())?;
+        let launch = outfit.dress(launch, &occasion, |env| {
+            python::redirect_imports(env, &code.import_roots, &self.work)
+        })?;
+        let errand = Errand::begin(
+            format!("the setup of {}", job.name),
+            "correct the job's `setup`",
+            marker.with_extension("log"),
+        )?;
+        errand.run(outfit.command(&launch.argv, &launch.env).current_dir(&self.work))?;
+        Ok(fs::write(marker, "")?)
+    }
+
+    /// Changes with the command, with the project's files that it names, and when a writable folder
+    /// that it is told of has been deleted.
+    fn setup_key(&self, job: &Job, program: &Program) -> String {
+        let Commission { data, supplies, .. } = self.commission;
+        let texts = program.words();
+        let mut parts: Vec<String> =
+            texts.iter().map(|text| launch::fill_data(text, data)).collect();
+        let words = texts
+            .iter()
+            .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)));
+        let code = self.snapshot().unwrap_or_else(|| self.work.clone());
+        let scripts = words.filter(|word| !word.starts_with('/')).map(|word| code.join(word));
+        parts.extend(
+            scripts.filter(|path| path.is_file()).filter_map(|path| dataset::hash(&path).ok()?),
+        );
+
+        let told = texts.iter().chain(job.all_vars().map(|(_, text)| text));
+        let named = told
+            .flat_map(|text| template::names(text))
+            .filter_map(|name| name.strip_prefix("data."));
+        let folders = named
+            .filter(|name| supplies.get(*name).is_some_and(|set| set.writable))
+            .filter_map(|name| data.get(name)?.metadata().ok());
+        parts.extend(folders.map(|folder| format!("{} {:?}", folder.ino(), folder.created().ok())));
+        labq_core::short_hash(parts.join("\0"))
+    }
+}

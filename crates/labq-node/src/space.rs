@@ -1,0 +1,186 @@
+//! The space that labq takes for a project on this machine, and what of it can be made again.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use labq_core::description::Machine;
+use labq_core::submission::Code;
+use labq_store::{Result, Tree, files, snapshot};
+use serde::{Deserialize, Serialize};
+
+use crate::data::cache::Cache;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Results,
+    /// Unfinished and failed ones, and what resuming runs have saved.
+    Attempts,
+    Trash,
+    Data,
+    Staged,
+    Environments,
+    Images,
+    Code,
+    Temporary,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Usage {
+    pub kind: Kind,
+    pub bytes: u64,
+    /// Of those, what `gc` removes.
+    pub spare: u64,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Stocktaking {
+    pub depot: PathBuf,
+    /// `None` if another host has counted it.
+    pub tree: Option<PathBuf>,
+    /// Whether the depot is the project itself, whose other files are not labq's.
+    pub is_project: bool,
+    /// `None` on a login node.
+    pub settings: Option<Machine>,
+    /// It has unfinished runs, which may need any of it.
+    pub is_busy: bool,
+    /// Environments and images.
+    pub kept: Vec<PathBuf>,
+    pub kept_snapshots: Vec<String>,
+    pub deletes: bool,
+}
+
+impl Stocktaking {
+    /// Gives the figures from before anything is deleted.
+    pub fn take(&self) -> Result<Vec<Usage>> {
+        let (depot, tree) = (Tree::open(&self.depot)?, self.tree.as_deref().map(Tree::elsewhere));
+        let of_tree = |parts: &[&str]| -> Vec<PathBuf> {
+            tree.iter().flat_map(|tree| parts.iter().map(|part| tree.root().join(part))).collect()
+        };
+        let own = |name: &str| depot.state().join(name);
+        let mut data = of_tree(&[".labq/data"]);
+        data.push(depot.data());
+        if !self.is_project {
+            data.extend(
+                entries(depot.root())?
+                    .into_iter()
+                    .filter(|path| *path != depot.runs() && *path != depot.state()),
+            );
+        }
+        let temporary = [depot.scratch(), depot.views()];
+        let stock = [
+            (Kind::Results, of_tree(&["runs/", ".labq/trials"]), Vec::new()),
+            (
+                Kind::Attempts,
+                [of_tree(&[".labq/attempts"]), vec![own("carried"), own("work"), own("shells")]]
+                    .concat(),
+                Vec::new(),
+            ),
+            (Kind::Trash, of_tree(&[".labq/trash"]), Vec::new()),
+            (Kind::Data, data, Vec::new()),
+            (Kind::Environments, vec![depot.environments()], self.unkept(&depot.environments())?),
+            (Kind::Images, vec![depot.images()], self.unkept(&depot.images())?),
+            (Kind::Code, vec![own("snapshots")], self.spare_snapshots(&depot)?),
+            (
+                Kind::Temporary,
+                temporary.to_vec(),
+                [entries(&temporary[0])?, entries(&temporary[1])?].concat(),
+            ),
+        ];
+        let mut usages = Vec::new();
+        for (kind, all, mut spare) in stock {
+            spare.retain(|_| !self.is_busy);
+            let bytes = bytes_under(&all, &[]);
+            usages.push(Usage {
+                kind,
+                bytes,
+                spare: bytes.saturating_sub(bytes_under(&all, &spare)),
+            });
+            spare
+                .iter()
+                .filter(|_| self.deletes)
+                .try_for_each(|path| files::remove_by_force(path))?;
+        }
+        if let Some(cache) =
+            self.settings.as_ref().and_then(|settings| Cache::find(settings, false))
+        {
+            let bytes = files::size(cache.folder());
+            usages.push(Usage { kind: Kind::Staged, bytes, spare: cache.spare(self.deletes)? });
+        }
+        usages.sort_by_key(|usage| usage.kind);
+        Ok(usages)
+    }
+
+    /// The small files that describe what is kept stay with it. They are checked before each use.
+    fn unkept(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let describes = |path: &Path| {
+            path.is_file() && path.extension().is_none_or(|end| end == "json") && !is_hidden(path)
+        };
+        let mut spare = entries(folder)?;
+        spare.retain(|path| !self.kept.contains(path) && !describes(path));
+        // So that an environment that is half deleted cannot pass for whole.
+        let pythons =
+            spare.iter().map(|path| path.join("bin/python")).filter(|path| files::exists(path));
+        Ok(pythons.collect::<Vec<_>>().into_iter().chain(spare).collect())
+    }
+
+    /// With the pooled files that no other snapshot links to.
+    fn spare_snapshots(&self, depot: &Tree) -> Result<Vec<PathBuf>> {
+        let mut kept: Vec<PathBuf> =
+            self.kept_snapshots.iter().map(|id| snapshot::folder(depot, id)).collect();
+        for carried in entries(&depot.state().join("carried"))? {
+            let code: Option<Code> = files::read_optional_json(&carried.join("code.json"))?;
+            kept.extend(code.and_then(|code| code.snapshot).map(|id| snapshot::folder(depot, &id)));
+        }
+        let (pool, mut linked) = (snapshot::pool(depot), HashSet::new());
+        walk(&kept, &[], |metadata| linked.extend([metadata.ino()]));
+        let mut spare = entries(&depot.state().join("snapshots"))?;
+        spare.retain(|path| *path != pool && !kept.contains(path));
+        if self.deletes && !self.is_busy {
+            // Half a snapshot must not keep its name.
+            for path in &mut spare {
+                let aside = path.with_file_name(format!(".{}", files::unique_token()));
+                fs_err::rename(&*path, &aside)?;
+                *path = aside;
+            }
+        }
+        let is_spare = |file: &PathBuf| {
+            file.metadata().is_ok_and(|metadata| !linked.contains(&metadata.ino()))
+        };
+        spare.extend(entries(&pool)?.into_iter().filter(is_spare));
+        Ok(spare)
+    }
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(files::entries(folder)?.iter().map(fs_err::DirEntry::path).collect())
+}
+
+/// Visits the files. What cannot be read counts as empty.
+fn walk(paths: &[PathBuf], skipped: &[PathBuf], mut visit: impl FnMut(std::fs::Metadata)) {
+    let (mut pending, skipped) = (paths.to_vec(), skipped.iter().collect::<HashSet<_>>());
+    while let Some(path) = pending.pop() {
+        match path.symlink_metadata().ok().filter(|_| !skipped.contains(&path)) {
+            Some(metadata) if metadata.is_dir() => {
+                pending.extend(entries(&path).unwrap_or_default())
+            }
+            Some(metadata) if metadata.is_file() => visit(metadata),
+            _ => {}
+        }
+    }
+}
+
+/// A file with several names counts once.
+fn bytes_under(paths: &[PathBuf], skipped: &[PathBuf]) -> u64 {
+    let (mut seen, mut bytes) = (HashSet::new(), 0);
+    walk(paths, skipped, |file| {
+        bytes += if seen.insert((file.dev(), file.ino())) { file.len() } else { 0 }
+    });
+    bytes
+}

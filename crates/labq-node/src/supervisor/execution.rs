@@ -1,0 +1,218 @@
+//! One start of an attempt's program. A batch of files may take several.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use labq_core::env::Vars;
+use labq_core::inputs::INPUTS_DIR;
+use labq_core::job::Program;
+use labq_core::launch::{self, Setting};
+use labq_core::run::{Exit, ProcessId};
+use labq_core::units::Span;
+use labq_store::attempt::Record;
+use labq_store::{FORMAT, Result, files, ledger};
+
+use super::assignment::{Assignment, Attempt};
+use super::kit::Kit;
+use super::runner::Grant;
+use super::watch::{Outcome, Watch};
+use super::workplace::Folders;
+use super::{Inbox, echo, verdict};
+use crate::outfit::{self, Occasion};
+use crate::{VERSION, processes, python, sys};
+
+pub struct Execution<'a> {
+    pub attempt: &'a Attempt<'a>,
+    pub grant: &'a Grant,
+    pub folders: &'a Folders,
+    pub kit: &'a mut Kit,
+    pub log: &'a File,
+    /// When the order came, from which its Slurm job's time is counted.
+    pub ordered: Instant,
+    pub supervisor: &'a ProcessId,
+    pub owns_all_children: bool,
+    pub inputs_dir: PathBuf,
+}
+
+impl Execution<'_> {
+    /// Also notes how the files of a run that resumes stand.
+    pub fn describe(&self, inputs: &[String]) -> Result<Record> {
+        let (Grant { cores, gpus, allotment }, work) = (self.grant, self.folders.work.clone());
+        let Attempt { job, run, folder, assignment, overall, .. } = self.attempt;
+        let Assignment { tree, number, submission, station, depot, .. } = assignment;
+        let Kit { outfit, supplied, shell, .. } = &*self.kit;
+        let shim = if job.calls_python() { python::shim(depot)? } else { PathBuf::new() };
+        let indexes: Vec<u32> = gpus.iter().map(|card| card.index).collect();
+        // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
+        let is_confined = allotment.is_none() && (station.is_some() || job.gpu.count.is_some());
+        let python = outfit.python.as_ref().or(submission.python.as_ref());
+        let setting = Setting {
+            attempt: *overall,
+            cpus: allotment.as_ref().map_or(cores.len(), |allotment| allotment.cpus as usize),
+            gpus: is_confined.then_some(&indexes),
+            gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
+            out: &self.folders.out,
+            previous_out: self.folders.previous_out.as_deref(),
+            metrics: &folder.metrics(),
+            series: folder.path(),
+            project_path: station.as_ref().map_or(tree.root(), |station| &station.project),
+            after: &ledger::after_folder(depot, *number),
+            data: &supplied.locations,
+            inputs,
+            inputs_dir: &self.inputs_dir,
+            shell,
+            python: python.map_or("python3".as_ref(), PathBuf::as_path),
+            shim: &shim,
+        };
+        let launch = launch::build(job, run, &setting)?;
+        let cwd: PathBuf = work.join(&job.directory).components().collect();
+        if let Some(carried) = self.attempt.carried() {
+            carried
+                .note_baseline(launch::checkpoint(job, run, &setting).map(|path| cwd.join(path)))?;
+        }
+        let occasion = self.occasion(&cwd, inputs);
+        let launch = outfit.dress(launch, &occasion, |env| self.complete(env))?;
+        Ok(Record {
+            format: FORMAT,
+            id: run.id.clone(),
+            name: run.name.clone(),
+            params: run.params.clone(),
+            seed: run.seed,
+            attempt: *overall,
+            argv: launch.argv,
+            env: launch.env,
+            cwd,
+            work,
+            folder: folder.0.clone(),
+            save_path: self.attempt.save_path(),
+            project: submission.root.clone(),
+            code: submission.code.clone(),
+            command_id: job.command_id(),
+            target: submission.owner.target.clone(),
+            host: allotment.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
+            slurm_job: allotment.as_ref().map(|allotment| allotment.slurm_job.clone()),
+            user: submission.user.clone(),
+            cores: cores.to_vec(),
+            gpus: gpus.to_vec(),
+            packages: self.kit.known_packages(),
+            container: outfit.containment(&occasion),
+            inputs: inputs.to_vec(),
+            inputs_dir: (job.each.is_some() && job.mentions(INPUTS_DIR))
+                .then(|| self.inputs_dir.clone()),
+            labq_version: VERSION.to_owned(),
+            started: Timestamp::now(),
+            ended: None,
+            exit: None,
+        })
+    }
+
+    fn complete(&self, env: &mut Vars) {
+        let Assignment { submission, station, .. } = self.attempt.assignment;
+        if let (Some(station), Program::Ludwig(_)) = (station, &self.attempt.job.program) {
+            python::make_importable(env, &station.project);
+        }
+        python::redirect_imports(env, &submission.code.import_roots, &self.folders.work);
+        let is_offline = submission.cluster().is_some_and(|cluster| cluster.is_offline);
+        if is_offline && !self.kit.outfit.environment.has("WANDB_MODE") {
+            env.entry("WANDB_MODE".to_owned()).or_insert_with(|| "offline".to_owned());
+        }
+        // A container loses the mark that other processes inherit.
+        if self.kit.outfit.provided.image.is_some() {
+            env.insert(sys::TAG_VARIABLE.to_owned(), processes::tag(self.supervisor).to_string());
+        }
+    }
+
+    fn occasion(&self, cwd: &Path, inputs: &[String]) -> Occasion {
+        let mut occasion = Occasion {
+            work: self.folders.work.clone(),
+            cwd: cwd.to_owned(),
+            ..Occasion::default()
+        };
+        if self.kit.outfit.provided.image.is_none() {
+            return occasion;
+        }
+        let Assignment { tree, depot, work, submission, .. } = self.attempt.assignment;
+        occasion.name = format!("labq-{}", files::unique_token());
+        occasion.folders = vec![tree.root().into(), tree.runs(), depot.root().into(), work.clone()];
+        occasion.folders.extend(submission.data.values().cloned());
+        occasion
+            .folders
+            .extend(submission.code.links.iter().map(|link| submission.root.join(link)));
+        let real = inputs
+            .iter()
+            .flat_map(|input| Path::new(input).canonicalize().into_iter().chain([input.into()]));
+        occasion.folders.extend(real.map(|input| files::parent(&input).to_owned()));
+        occasion.cards = self.grant.gpus.iter().map(|card| card.uuid.clone()).collect();
+        occasion.cores.clone_from(&self.grant.cores);
+        // Cards that labq has not leased are named by Slurm, or by the user.
+        let is_unleased = submission.remote.is_none() && self.attempt.job.gpu.count.is_none();
+        if occasion.cards.is_empty() && (self.grant.allotment.is_some() || is_unleased) {
+            let listed = self
+                .kit
+                .outfit
+                .environment
+                .pick(&["CUDA_VISIBLE_DEVICES"])
+                .into_values()
+                .collect::<String>();
+            occasion.cards =
+                listed.split(',').filter(|id| !id.is_empty()).map(str::to_owned).collect();
+        }
+        occasion
+    }
+
+    /// When this returns, no process of it is left.
+    pub fn execute(&mut self, record: &mut Record, inbox: &mut Inbox) -> Result<Exit> {
+        let (attempt, allotment) = (self.attempt, self.grant.allotment.as_ref());
+        let offset = self.log.metadata()?.len();
+        let mut command = self.kit.outfit.command(&record.argv, &record.env);
+        command
+            .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
+            .stdin(Stdio::null())
+            .stdout(self.log.try_clone()?)
+            .stderr(self.log.try_clone()?)
+            .process_group(0);
+        // `current_dir` would turn the spawn into a slower fork, in a static build. All of the
+        // supervisor's own paths are absolute.
+        let child = match std::env::set_current_dir(&record.cwd).and_then(|()| command.spawn()) {
+            Ok(child) => child,
+            Err(error) => return Ok(verdict::unstartable(record, &error)),
+        };
+        // Only now, so that the run does not wait for it.
+        if self.kit.learn_packages(record) {
+            record.packages = self.kit.known_packages();
+            // It is written again at the end, and the program must be watched whatever happens.
+            let _ = attempt.folder.write_record(record);
+        }
+        let own_limit = attempt.job.resources.time;
+        let watch = Watch {
+            supervisor: self.supervisor,
+            owns_all_children: self.owns_all_children,
+            run: attempt.index,
+            limit: allotment
+                .filter(|_| attempt.job.each.is_none())
+                .map_or(own_limit, |allotment| allotment.limit),
+            piece: allotment
+                .and_then(|a| a.piece)
+                .map(|left| Span((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
+            is_under_slurm: allotment.is_some(),
+            warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
+            log: self.log,
+        };
+        let mut wait = || watch.until_all_ended(&child, inbox);
+        let outcome =
+            match attempt.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
+                Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
+                None => wait(),
+            };
+        if let Some(container) =
+            record.container.as_ref().filter(|_| !matches!(outcome, Outcome::Exited(0)))
+        {
+            outfit::remove_container(container, &self.kit.outfit.environment);
+        }
+        Ok(verdict::judge(outcome, attempt, record, offset))
+    }
+}

@@ -1,0 +1,98 @@
+//! A job's environment and data, which a supervisor keeps from one of its runs to the next.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use labq_core::container::Engine;
+use labq_store::Result;
+use labq_store::attempt::Record;
+
+use super::Inbox;
+use super::assignment::{Assignment, Attempt};
+use crate::data::{Supplied, Supplier};
+use crate::outfit::{Outfit, Site};
+use crate::{activation, python, subprocess};
+
+const LISTING_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Debug)]
+pub struct Kit {
+    pub job: String,
+    /// Set-up lines may have put this path into variables.
+    pub work: PathBuf,
+    pub outfit: Outfit,
+    pub supplied: Supplied,
+    pub shell: PathBuf,
+    packages: Option<Vec<String>>,
+}
+
+impl Kit {
+    /// `None` if the attempt was stopped meanwhile.
+    pub fn gather(
+        attempt: &Attempt<'_>,
+        work: &Path,
+        log: &File,
+        inbox: &mut Inbox,
+    ) -> Result<Option<Self>> {
+        let (Assignment { submission, depot, .. }, job) = (attempt.assignment, attempt.job);
+        // The run's result does not depend on these notes.
+        let say = |note: &str| drop(writeln!(&*log, "labq: {note}"));
+        let mut pause = |span: Duration| {
+            inbox.wait(Some(span));
+            !inbox.is_cancelled(attempt.index) && !inbox.signals.is_shutting_down()
+        };
+        let Some(supplied) = (Supplier { submission, depot, say: &say }).supply(job, &mut pause)?
+        else {
+            return Ok(None);
+        };
+        let provided = submission.provisions.get(&job.name).cloned().unwrap_or_default();
+        let site = Site { project: &submission.root, work, data: &supplied.locations };
+        let outfit = Outfit::new(job, provided, site, None)?;
+        outfit.load_image()?;
+        let packages = outfit.provided.image.as_ref().map(|image| image.packages.clone());
+        Ok(Some(Self {
+            job: job.name.clone(),
+            work: work.to_owned(),
+            shell: outfit.shell(),
+            outfit,
+            supplied,
+            packages,
+        }))
+    }
+
+    /// Whether a process of the engine's may stay as the supervisor's child.
+    pub fn leaves_helper(&self) -> bool {
+        self.outfit.provided.image.as_ref().is_some_and(|image| image.engine == Engine::Podman)
+    }
+
+    pub fn known_packages(&self) -> Vec<String> {
+        self.packages.clone().unwrap_or_default()
+    }
+
+    /// Asks the Python that the run starts, or else the one on its `PATH`. True the first time.
+    pub fn learn_packages(&mut self, record: &Record) -> bool {
+        if self.packages.is_some() {
+            return false;
+        }
+        let is_python =
+            |word: &&String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+        let named = record.argv.first().filter(is_python).map(|word| match word.contains('/') {
+            true => record.cwd.join(word),
+            false => word.into(),
+        });
+        let listed = named.or_else(|| activation::find_python(&self.outfit.environment)).and_then(
+            |python| {
+                let argv =
+                    [&python.to_string_lossy(), "-c", python::LIST_PACKAGES].map(str::to_owned);
+                let mut command = self.outfit.command(&argv, &record.env);
+                command.env("PYTHONDONTWRITEBYTECODE", "1");
+                subprocess::ask_apart(command, LISTING_PATIENCE).ok()
+            },
+        );
+        self.packages =
+            Some(listed.map(|(_, output, _)| python::read_packages(&output)).unwrap_or_default());
+        true
+    }
+}

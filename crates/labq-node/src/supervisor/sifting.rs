@@ -1,0 +1,196 @@
+//! An attempt at a batch of files. If it fails, the command is tried on parts of the batch, on the
+//! resources that the attempt holds, until the bad files are known.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::inputs::{self, BadInput, Each, Failure, Sieve, Step};
+use labq_core::run::{Ending, Exit};
+use labq_core::text::{count, printable};
+use labq_store::attempt::Record;
+use labq_store::{Result, dataset, files, ledger};
+
+use super::assignment::{Assignment, Attempt};
+use super::execution::Execution;
+use super::workplace::Workplace;
+use super::{Inbox, verdict};
+use crate::log_lines;
+
+/// How far up from its end a log is searched for a file's name.
+const SEARCHED_LINES: usize = 30;
+
+/// Gives the record of the last try, and how the attempt has ended.
+pub fn sift(
+    execution: &mut Execution<'_>,
+    each: &Each,
+    workplace: &mut Workplace,
+    inbox: &mut Inbox,
+) -> Result<(Record, Result<Exit>)> {
+    let attempt = execution.attempt;
+    let folder =
+        each.folder(&execution.kit.supplied.locations, &attempt.assignment.submission.root);
+    let mut record = execution.describe(&[])?;
+    attempt.folder.write_record(&record)?;
+    let mut sifter =
+        Sifter { execution, workplace, record: &mut record, folder: folder.unwrap_or_default() };
+    let ran = sifter.run(each, inbox);
+    Ok((record, ran))
+}
+
+struct Sifter<'a, 'b> {
+    execution: &'a mut Execution<'b>,
+    workplace: &'a mut Workplace,
+    record: &'a mut Record,
+    /// What the names of the files are relative to.
+    folder: PathBuf,
+}
+
+impl Sifter<'_, '_> {
+    fn run(&mut self, each: &Each, inbox: &mut Inbox) -> Result<Exit> {
+        let attempt = self.execution.attempt;
+        // Its own is that of an earlier attempt, which `retries` asks to repeat.
+        if let Ok((index, cause)) = files::read_json::<(u32, String)>(&fault_file(attempt))
+            && index != attempt.index
+        {
+            return Ok(Exit::because(Ending::Error, format!("not tried, since {cause}")));
+        }
+        let names = inputs::of(&attempt.run.params).into_iter().map(str::to_owned).collect();
+        let (mut sieve, mut first_failure) = (Sieve::new(names, each.controls.clone()), None);
+        let mut holds_result = false;
+        loop {
+            let step = sieve.step();
+            let (Step::Whole(names) | Step::Probe(names)) = &step else {
+                if step == Step::Finished && !holds_result {
+                    self.clear()?;
+                    self.record.inputs.clear();
+                }
+                return self.conclude(&step, &sieve, first_failure.unwrap_or(Exit::SUCCESS));
+            };
+            if sieve.tries > 0 {
+                self.clear()?;
+                let which = match names.as_slice() {
+                    [only] => printable(only),
+                    _ => count(names.len(), "file"),
+                };
+                writeln!(
+                    self.execution.log,
+                    "labq: looking for bad files; try {} has {which}",
+                    sieve.tries + 1
+                )?;
+            }
+            let offset = self.execution.log.metadata()?.len();
+            let exit = self.try_on(names, inbox)?;
+            holds_result = matches!(step, Step::Whole(_));
+            match exit.ending {
+                Ending::Success => sieve.note(Ok(())),
+                Ending::Error => sieve.note(Err(self.failure(names, &exit, offset)?)),
+                _ => return Ok(exit),
+            }
+            first_failure = first_failure.or(Some(exit).filter(|exit| !exit.is_success()));
+        }
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    fn try_on(&mut self, names: &[String], inbox: &mut Inbox) -> Result<Exit> {
+        let paths: Vec<String> =
+            names.iter().map(|name| self.path(name).to_string_lossy().into_owned()).collect();
+        let described = match self.execution.describe(&paths) {
+            Ok(described) => described,
+            // A name may be unfit for its place in the command.
+            Err(error @ labq_store::Error::Refused(_)) => return Ok(super::fault(&error)),
+            Err(error) => return Err(error),
+        };
+        *self.record = Record { started: self.record.started, ..described };
+        self.record.inputs_dir.iter().try_for_each(|folder| dataset::link_flat(folder, &paths))?;
+        self.execution.attempt.folder.write_record(self.record)?;
+        self.execution.execute(self.record, inbox)
+    }
+
+    /// Deletes all that a try has written, but for its log.
+    fn clear(&mut self) -> Result<()> {
+        let attempt = self.execution.attempt;
+        self.workplace.collect(attempt, self.record)?;
+        let is_written =
+            |path: &Path| path.extension().is_some_and(|end| end == "csv" || end == "jsonl");
+        let entries = files::entries(attempt.folder.path())?;
+        let written = entries.iter().map(fs::DirEntry::path).filter(|path| is_written(path));
+        written
+            .chain([attempt.folder.saves()])
+            .try_for_each(|path| files::remove_by_force(&path))?;
+        fs::create_dir(attempt.folder.saves())?;
+        attempt.create_save_path(&self.record.work)
+    }
+
+    fn failure(&self, names: &[String], exit: &Exit, offset: u64) -> Result<Failure> {
+        let attempt = self.execution.attempt;
+        let mut lines = verdict::alarms(attempt, offset)?;
+        let has_alarm = !lines.is_empty();
+        if !has_alarm {
+            lines = log_lines::last(&attempt.folder.log(), offset, SEARCHED_LINES)?;
+        }
+        let named_in = |line: &String| {
+            let is_named = |name: &&String| line.contains(name.rsplit('/').next().unwrap_or(name));
+            names
+                .iter()
+                .filter(is_named)
+                .max_by_key(|name| (line.contains(*name), name.len()))
+                .cloned()
+        };
+        let named = if has_alarm {
+            lines.iter().find_map(named_in)
+        } else {
+            lines.iter().rev().find_map(named_in)
+        };
+        lines.drain(..lines.len().saturating_sub(verdict::QUOTED_LINES));
+        Ok(Failure { cause: exit.cause.clone().unwrap_or_default(), lines, named })
+    }
+
+    fn conclude(&self, step: &Step, sieve: &Sieve, first_failure: Exit) -> Result<Exit> {
+        let attempt = self.execution.attempt;
+        let how = first_failure.cause.clone().unwrap_or_default();
+        let cause = match step {
+            Step::CommandAtFault => {
+                let cause = format!(
+                    "the command is at fault, not the files: it fails on each that was tried ({how})"
+                );
+                let file = fault_file(attempt);
+                fs::create_dir_all(files::parent(&file))?;
+                files::replace_json(&file, &(attempt.index, &cause))?;
+                cause
+            }
+            Step::Inconclusive => format!("{how}; no file fails alone, so try a smaller `batch`"),
+            _ => {
+                let Assignment { submission, .. } = attempt.assignment;
+                // Not in a staged copy, which will be gone.
+                let lasting = attempt
+                    .job
+                    .each
+                    .as_ref()
+                    .and_then(|each| each.folder(&submission.data, &submission.root));
+                let describe = |(name, failure): (String, Failure)| {
+                    let path = lasting.as_ref().unwrap_or(&self.folder).join(&name);
+                    BadInput { name, path, cause: failure.cause, lines: failure.lines }
+                };
+                let bad_inputs: Vec<BadInput> = sieve.bad.iter().cloned().map(describe).collect();
+                for bad in &bad_inputs {
+                    writeln!(&*self.execution.log, "labq: left out {}", printable(&bad.name))?;
+                }
+                return Ok(Exit { bad_inputs, ..Exit::SUCCESS });
+            }
+        };
+        Ok(Exit { cause: Some(cause), ..first_failure })
+    }
+}
+
+/// Tells the other batches with the same parameters that the command does not work on this host.
+fn fault_file(attempt: &Attempt<'_>) -> PathBuf {
+    let Assignment { tree, number, submission, .. } = attempt.assignment;
+    let point = inputs::grid_point(&attempt.run.params);
+    let name =
+        labq_core::short_hash(format!("{} {} {point}", submission.owner.host, attempt.job.name));
+    ledger::entry_folder(tree, *number).join("faults").join(name)
+}

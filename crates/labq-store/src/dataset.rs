@@ -1,0 +1,231 @@
+//! Reading a data set: what it holds, which of its files match a pattern, and their hashes.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use fs_err as fs;
+use globset::{GlobBuilder, GlobMatcher};
+use labq_core::Refusal;
+use labq_core::text::printable;
+
+use crate::transfer::{AnyPath, Contents, Node, Stamp, is_part};
+use crate::{Result, files, snapshot};
+
+/// What a copy of it must hold. A link that leaves it is followed, since it would lead nowhere
+/// from another place.
+pub fn list(root: &Path) -> io::Result<Contents> {
+    let mut contents = Vec::new();
+    if root.exists() {
+        visit(root, PathBuf::new(), 0, &mut Vec::new(), &mut contents)?;
+    }
+    Ok(contents)
+}
+
+/// `depth` counts the folders since the last link that was followed.
+fn visit(
+    root: &Path,
+    relative: PathBuf,
+    mut depth: usize,
+    above: &mut Vec<(u64, u64)>,
+    contents: &mut Contents,
+) -> io::Result<()> {
+    let path = under(root, &relative);
+    let Some(mut metadata) = files::optional(fs::symlink_metadata(&path))? else { return Ok(()) };
+    if metadata.is_symlink() {
+        let target = fs::read_link(&path)?;
+        let ups = target.components().filter(|part| *part == Component::ParentDir).count();
+        let stays_inside = target.is_relative() && ups < depth;
+        match path.metadata() {
+            Ok(real) if !stays_inside && !above.contains(&(real.dev(), real.ino())) => {
+                (metadata, depth) = (real, 0);
+            }
+            _ => {
+                contents.push((AnyPath(relative), Node::Link(AnyPath(target))));
+                return Ok(());
+            }
+        }
+    }
+    if metadata.is_file() {
+        contents.push((AnyPath(relative), Node::File(Stamp::of(&metadata))));
+    } else if metadata.is_dir() {
+        contents.push((AnyPath(relative.clone()), Node::Folder));
+        above.push((metadata.dev(), metadata.ino()));
+        let mut names: Vec<_> = files::entries(&path)?.iter().map(|e| e.file_name()).collect();
+        names.sort();
+        for name in names.iter().filter(|name| !is_part(name)) {
+            visit(root, relative.join(name), depth + 1, above, contents)?;
+        }
+        above.pop();
+    }
+    Ok(())
+}
+
+/// Unlike `join`, it leaves a root that is a file without a slash at its end.
+pub fn under(root: &Path, relative: &Path) -> PathBuf {
+    root.iter().chain(relative).collect()
+}
+
+pub fn bytes_in(contents: &Contents) -> u64 {
+    contents.iter().filter_map(|(_, node)| Some(node.stamp()?.size)).sum()
+}
+
+/// `None` for a file that is not there.
+pub fn hash(path: &Path) -> io::Result<Option<String>> {
+    let Some(file) = files::optional(fs::File::open(path))? else { return Ok(None) };
+    Ok(Some(blake3::Hasher::new().update_reader(file)?.finalize().to_string()))
+}
+
+pub fn hash_of(content: &[u8]) -> String {
+    blake3::hash(content).to_string()
+}
+
+/// Makes a folder that holds nothing but a link to each file, under the file's own name. Where two
+/// have the same, each gets its position before it.
+pub fn link_flat(folder: &Path, paths: &[String]) -> io::Result<()> {
+    files::remove_by_force(folder)?;
+    fs::create_dir_all(folder)?;
+    let name = |path: &String| path.rsplit('/').next().unwrap_or_default().to_owned();
+    let has_twins =
+        paths.iter().map(name).collect::<std::collections::HashSet<_>>().len() < paths.len();
+    paths.iter().enumerate().try_for_each(|(position, path)| {
+        let link = if has_twins { format!("{position}-{}", name(path)) } else { name(path) };
+        fs::os::unix::fs::symlink(path, folder.join(link))
+    })
+}
+
+/// A job's `each`, which follows the rules of a shell.
+#[derive(Debug, Clone)]
+pub struct Pattern {
+    matcher: GlobMatcher,
+    /// The folders before the first wildcard.
+    pub base: PathBuf,
+    /// How many levels below those it can match.
+    depth: usize,
+    wants_folders: bool,
+    wants_hidden: bool,
+}
+
+impl Pattern {
+    pub fn new(glob: &str) -> Result<Self, Refusal> {
+        let text = glob.trim_end_matches('/');
+        let built = GlobBuilder::new(text).literal_separator(true).build().map_err(|error| {
+            Refusal::new(
+                format!("`{}` is no pattern of files: {}", printable(glob), error.kind()),
+                "write [*] for a sign such as * that stands for itself",
+            )
+        })?;
+        let is_plain =
+            |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+        let base: PathBuf = files::parent(Path::new(text)).iter().take_while(is_plain).collect();
+        let rest = Path::new(text).iter().skip(base.iter().count());
+        Ok(Self {
+            matcher: built.compile_matcher(),
+            depth: if text.contains("**") { usize::MAX } else { rest.clone().count() },
+            wants_hidden: rest.clone().any(is_hidden),
+            wants_folders: glob.ends_with('/'),
+            base,
+        })
+    }
+
+    pub fn matches(&self, relative: &Path, is_folder: bool) -> bool {
+        is_folder == self.wants_folders && self.matcher.is_match(relative)
+    }
+
+    /// Sorted, and relative to `root` unless the pattern is absolute.
+    pub fn find(&self, root: &Path) -> Result<Vec<String>> {
+        let (mut found, results) = (Vec::new(), root.join("runs"));
+        let is_project = root.join("labq.toml").exists();
+        let mut pending = vec![(self.base.clone(), Vec::new())];
+        while let Some((folder, mut above)) = pending.pop() {
+            let place = root.join(&folder);
+            let Some(metadata) = place.metadata().ok().filter(|m| m.is_dir()) else { continue };
+            let is_foreign = is_project && (place == results || snapshot::is_environment(&place));
+            if above.contains(&(metadata.dev(), metadata.ino()))
+                || (is_foreign && folder != self.base)
+            {
+                continue;
+            }
+            above.push((metadata.dev(), metadata.ino()));
+            for entry in files::entries(&place)? {
+                let (name, kind) = (entry.file_name(), entry.file_type()?);
+                if is_part(&name) || (is_hidden(&name) && !self.wants_hidden) {
+                    continue;
+                }
+                let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+                let relative = folder.join(name);
+                if self.matches(&relative, is_folder) {
+                    found.push(as_text(relative)?);
+                } else if is_folder && above.len() < self.depth {
+                    pending.push((relative, above.clone()));
+                }
+            }
+        }
+        found.sort();
+        Ok(found)
+    }
+}
+
+fn is_hidden(name: &std::ffi::OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
+}
+
+fn as_text(path: PathBuf) -> Result<String, Refusal> {
+    path.into_os_string().into_string().map_err(|name| {
+        let message = format!("the name {name:?} is not UTF-8, which labq's records need");
+        Refusal::new(message, "rename it, or narrow `each` so that it does not match")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn folder_with(names: &[&str]) -> tempfile::TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        for name in names {
+            let path = folder.path().join(name);
+            fs::create_dir_all(files::parent(&path)).unwrap();
+            fs::write(path, name).unwrap();
+        }
+        folder
+    }
+
+    #[test]
+    fn patterns_match_as_in_a_shell() {
+        let folder = folder_with(&["a.x", "._a.x", "d/b.x", "d/e/c.x", "d/f.y", "s.x/g"]);
+        symlink("..", folder.path().join("d/loop")).unwrap();
+        let find = |glob: &str| Pattern::new(glob).unwrap().find(folder.path()).unwrap();
+
+        assert_eq!(find("*.x"), ["a.x"]);
+        assert_eq!(find("**/*.x"), ["a.x", "d/b.x", "d/e/c.x"]);
+        assert_eq!(find("d/*.{x,y}"), ["d/b.x", "d/f.y"]);
+        assert_eq!(find("*.x/"), ["s.x"]);
+        assert_eq!(find(".*"), ["._a.x"]);
+        assert_eq!(find("d/b.x"), ["d/b.x"]);
+        assert!(find("none/*").is_empty());
+        let absolute = format!("{}/d/e/c.x", folder.path().display());
+        assert_eq!(find(&absolute.replace("c.x", "*")), [absolute]);
+    }
+
+    #[test]
+    fn only_links_that_leave_a_set_are_followed() {
+        let folder = folder_with(&["set/d/a", "other/b"]);
+        let set = folder.path().join("set");
+        for (target, link) in [("d/a", "near"), ("../other", "far"), ("../set", "round")] {
+            symlink(target, set.join(link)).unwrap();
+        }
+        let describe = |(path, node): &(AnyPath, Node)| {
+            let sign = match node {
+                Node::Folder => "/",
+                Node::File(_) => "",
+                Node::Link(_) => "@",
+            };
+            format!("{}{sign}", path.0.display())
+        };
+        let listed: Vec<String> = list(&set).unwrap().iter().map(describe).collect();
+        assert_eq!(listed, ["/", "d/", "d/a", "far/", "far/b", "near@", "round@"]);
+    }
+}

@@ -1,0 +1,236 @@
+//! The project's data sets: where they are here, and which of them a job uses.
+
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::Refusal;
+use labq_core::data::{DataSet, Locations, Supplies, Supply};
+use labq_core::description::LOCAL_TARGET;
+use labq_core::inputs::Root;
+use labq_core::job::{Job, Sweep};
+use labq_core::rewrite::rewrite;
+use labq_core::text::suggest;
+use labq_store::{Tree, dataset};
+
+use super::Project;
+use crate::failure::{Result, refuse};
+
+impl Project {
+    /// Of those that have a place on this machine.
+    pub fn data(&self) -> Locations {
+        let sets = self.description.data.iter();
+        sets.filter_map(|(name, set)| Some((name.clone(), self.place_of(name, set)?))).collect()
+    }
+
+    fn place_of(&self, name: &str, set: &DataSet) -> Option<PathBuf> {
+        let written = set.on.get(LOCAL_TARGET).or(set.path.as_ref());
+        let own = || set.writable.then(|| Tree::elsewhere(&self.root).data().join(name));
+        written.map(|path| self.resolve(path)).or_else(own)
+    }
+
+    fn inside(&self, set: &DataSet) -> Option<PathBuf> {
+        let path = self.resolve(set.path.as_ref()?).strip_prefix(&self.root).ok()?.to_owned();
+        (path.file_name().is_some() && !path.starts_with("..")).then_some(path)
+    }
+
+    /// The paths in the project that are data sets.
+    pub fn declared(&self) -> Vec<PathBuf> {
+        self.description.data.values().filter_map(|set| self.inside(set)).collect()
+    }
+
+    fn names(&self, sweep: &Sweep, name: &str, set: &DataSet) -> bool {
+        let has_inputs =
+            sweep.job.each.as_ref().zip(self.inside(set)).is_some_and(|(each, inside)| {
+                each.root == Root::Project && Path::new(&each.glob).starts_with(inside)
+            });
+        let is_staged = sweep.stage.iter().flatten().any(|staged| staged == name);
+        has_inputs || is_staged || sweep.job.names_data(name)
+    }
+
+    fn is_named(&self, name: &str, set: &DataSet) -> bool {
+        self.description.sweeps.iter().any(|sweep| self.names(sweep, name, set))
+    }
+
+    /// A set that no job names can only be meant for its path in the project, or for a manifest.
+    pub(super) fn bind_data(&self, sweep: &mut Sweep) {
+        let (mut used, mut staged) = (Vec::new(), Vec::new());
+        for (name, set) in &self.description.data {
+            let is_reached = !set.rewrite.is_empty()
+                || (self.inside(set).is_some()
+                    && (set.writable || set.stage || !set.on.is_empty()));
+            let is_named = self.names(sweep, name, set);
+            if is_named || (is_reached && !self.is_named(name, set)) {
+                let can_follow = sweep.job.names_data(name) || !set.rewrite.is_empty();
+                let is_staged =
+                    sweep.stage.as_ref().map_or(set.stage, |names| names.contains(name));
+                staged.extend((is_staged && can_follow).then(|| name.clone()));
+                used.push(name.clone());
+            }
+        }
+        (sweep.job.data, sweep.job.staged) = (used, staged);
+    }
+
+    /// What a target needs for these jobs. Sets that no job names go along with `links`.
+    pub fn supplies(&self, jobs: &[&Job], links: &[String], target: &str) -> Result<Supplies> {
+        let mut supplies = Supplies::new();
+        for (name, set) in &self.description.data {
+            let goes_along = self.inside(set).is_some_and(|inside| {
+                let is_linked =
+                    links.iter().any(|link| inside != Path::new(link) && inside.starts_with(link));
+                is_linked
+                    || (inside.starts_with("data") && jobs.iter().any(|job| job.calls_python()))
+            });
+            match jobs.iter().find(|job| job.data.contains(name)) {
+                Some(job) => {
+                    let supply = self.supply(name, target)?;
+                    self.check(&job.name, name, &supply, target)?;
+                    supplies.insert(name.clone(), supply);
+                }
+                None if goes_along && !self.is_named(name, set) => {
+                    supplies.insert(
+                        name.clone(),
+                        Supply { is_needed: false, ..self.supply(name, target)? },
+                    );
+                }
+                None => {}
+            }
+        }
+        Ok(supplies)
+    }
+
+    pub fn supply(&self, name: &str, target: &str) -> Result<Supply> {
+        let sets = &self.description.data;
+        let Some(set) = sets.get(name) else {
+            return refuse(
+                format!("there is no data set `{name}`"),
+                suggest(name, sets.keys().map(String::as_str)),
+            );
+        };
+        let written = self.place_of(name, set);
+        let home =
+            written.as_ref().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone()));
+        let is_outside = home.as_ref().is_some_and(|home| {
+            !home.starts_with(&self.root) || home.iter().any(|part| part == "..")
+        });
+        // A path that means nothing here is meant for the hosts.
+        let of_hosts = set.path.clone().filter(|_| {
+            is_outside && !set.writable && home.as_ref().is_some_and(|home| !home.exists())
+        });
+        let mut supply = Supply {
+            inside: self.inside(set),
+            is_outside,
+            there: set.on.get(target).cloned().or(of_hosts).filter(|_| target != LOCAL_TARGET),
+            writable: set.writable,
+            is_needed: true,
+            origins: self.origins(set, written.iter().chain(&home)),
+            home,
+            ..Supply::default()
+        };
+        for manifest in set.rewrite.iter().map(|path| Path::new(path.trim_start_matches("./"))) {
+            let in_set = supply
+                .inside
+                .as_ref()
+                .and_then(|inside| manifest.strip_prefix(inside).ok())
+                .unwrap_or(manifest);
+            let is_in_set =
+                supply.home.as_ref().is_some_and(|home| dataset::under(home, in_set).is_file());
+            match !is_in_set && self.root.join(manifest).is_file() {
+                true => supply.code_manifests.push(manifest.to_owned()),
+                false => supply.manifests.push(in_set.to_owned()),
+            }
+        }
+        Ok(supply)
+    }
+
+    /// Every way in which a manifest may spell the set's folder.
+    fn origins<'a>(&self, set: &DataSet, here: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+        let elsewhere =
+            set.origin.iter().chain(set.on.values()).filter(|path| path.starts_with('/'));
+        let mut origins: Vec<PathBuf> =
+            here.cloned().chain(elsewhere.map(|path| self.resolve(path))).collect();
+        origins.extend(set.origin.as_ref().map(|path| self.resolve(path)));
+        // A home folder is often reached through a link.
+        let home = self.resolve("~");
+        let real = home.canonicalize().unwrap_or_else(|_| home.clone());
+        let linked: Vec<PathBuf> = origins
+            .iter()
+            .filter_map(|path| Some(dataset::under(&home, path.strip_prefix(&real).ok()?)))
+            .collect();
+        origins.extend(linked);
+        origins.sort();
+        origins.dedup();
+        origins
+    }
+
+    /// Refuses a set that is to come from this machine, and is not here.
+    pub fn check(
+        &self,
+        user: &str,
+        name: &str,
+        supply: &Supply,
+        target: &str,
+    ) -> Result<(), Refusal> {
+        let missing = |what: String, help: String| {
+            Err(Refusal::new(format!("{user} uses {{data.{name}}}, and {what}"), help))
+        };
+        match &supply.home {
+            _ if supply.there.is_some() || supply.writable => Ok(()),
+            None => missing(
+                format!("it has no place on {target}"),
+                format!(
+                    "add `path` or `on.{target}` under [data.{name}], or choose a target with --on"
+                ),
+            ),
+            Some(home) if !home.exists() => missing(
+                format!("{} does not exist", home.display()),
+                format!("put the data there, or correct `path` under [data.{name}]"),
+            ),
+            Some(home) => match supply
+                .manifests
+                .iter()
+                .find(|path| !dataset::under(home, path).is_file())
+            {
+                Some(path) => missing(
+                    format!("its manifest {} is neither in it nor in the project", path.display()),
+                    format!("correct `rewrite` under [data.{name}]"),
+                ),
+                None => Ok(()),
+            },
+        }
+    }
+
+    /// Also refuses a manifest that is not text.
+    pub fn data_warnings(&self, jobs: &[&Job], supplies: &Supplies) -> Result<Vec<String>> {
+        let all = supplies.values().flat_map(|supply| &supply.origins);
+        let moves = all.map(|origin| (origin.clone(), origin.clone())).collect();
+        let mut warnings = Vec::new();
+        for (name, supply) in supplies {
+            let own = supply
+                .home
+                .iter()
+                .flat_map(|home| supply.manifests.iter().map(|path| dataset::under(home, path)));
+            for path in own
+                .chain(supply.code_manifests.iter().map(|path| self.root.join(path)))
+                .filter(|path| path.is_file())
+            {
+                if rewrite(&path, &fs::read(&path)?, &moves)?.1 == 0 {
+                    warnings.push(format!(
+                        "{} has no path that leads into {name}, so nothing in it is rewritten; if it was made when the data lay elsewhere, name that folder in `origin`",
+                        crate::ui::path(&path)
+                    ));
+                }
+            }
+            let is_out_of_reach = self
+                .description
+                .data
+                .get(name)
+                .is_some_and(|set| set.stage && set.rewrite.is_empty());
+            if is_out_of_reach
+                && jobs.iter().any(|job| job.data.contains(name) && !job.names_data(name))
+            {
+                warnings.push(format!("{name} is not staged, since only {{data.{name}}} would lead a program to the copy"));
+            }
+        }
+        Ok(warnings)
+    }
+}
