@@ -10,7 +10,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import CHECKOUT, Lab, until
+from harness import CHECKOUT, Lab, unavailable, until
 
 TESTBED = CHECKOUT / "tests/testbed/testbed"
 UIDS = {"alice": 42001, "bob": 42002}
@@ -131,6 +131,43 @@ class Bed:
     def open_gate(self, name=None):
         (self.marks / (f"gate-{name}" if name else "gate")).touch()
 
+    def put_module(self, name, *lines):
+        self.put(self.folder / f"modules/{name}/1.lua", "\n".join(lines))
+
+    def apptainer(self):
+        """The folder with its program."""
+        prefix = self.folder / "apptainer"
+        if not prefix.exists():
+            if not shutil.which("micromamba"):
+                unavailable("needs micromamba, to fetch Apptainer")
+            cache = ["--root-prefix", CHECKOUT / "target/test-tools/mamba", "--prefix", prefix]
+            wanted = ["--override-channels", "--channel", "conda-forge", "apptainer=1.4"]
+            subprocess.run(
+                ["micromamba", "create", "-qy", *cache, *wanted], check=True, umask=0o022
+            )
+        return prefix / "bin"
+
+    def image(self):
+        """An archive as `docker save` writes it, of a system that has only BusyBox and /inside."""
+        archive, root = self.folder / "busybox.tar", self.folder / "busybox"
+        if not archive.exists():
+            (root / "bin").mkdir(parents=True)
+            (root / "etc").mkdir()
+            for name in ("inside", "etc/passwd", "etc/group"):
+                (root / name).touch()
+            shutil.copy("/bin/busybox", root / "bin")
+            for tool in subprocess.check_output(["busybox", "--list"], text=True).split():
+                if tool != "busybox":
+                    (root / "bin" / tool).symlink_to("busybox")
+            script = (
+                f"tar -C {root} -c . | podman import -q - localhost/busybox && "
+                f"podman save -q -o {self.shared}/image localhost/busybox"
+            )
+            subprocess.run(self.on("jump", "bob", "sh", "-c", script), check=True)
+            shutil.move(self.shared / "image", archive)
+            archive.chmod(0o644)
+        return archive
+
     def python_with_ludwig(self):
         python = self.folder / "venv/bin/python"
         if not python.exists():
@@ -173,9 +210,8 @@ class User(Lab):
         lines.insert(0, "targets.local.max_full = 100")
         self.bed.put(self.folder / ".config/labq/config.toml", "\n".join(lines), self.name)
 
-    def cluster(self, *lines, login="login"):
-        """Describes the target `c`."""
-        lines = ["[targets.c]", f"slurm = '{login}'", "poll = '1s'", *lines]
+    def cluster(self, *lines, login="login", name="c"):
+        lines = [f"[targets.{name}]", f"slurm = '{login}'", "poll = '1s'", *lines]
         self.bed.put(self.folder / ".config/labq/config.toml", "\n".join(lines), self.name)
 
     def move_to_login_node(self):

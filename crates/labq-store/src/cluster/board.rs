@@ -20,7 +20,7 @@ use crate::{Error, Result, Tree, files};
 pub(super) const STEPS: &str = "steps";
 pub(super) const CANCELS: &str = "cancels";
 const EVENT_FILE: &str = "event.json";
-/// Beside the steps of a run that is done, so that a listing tells without any being read.
+/// Beside the steps of a run that is done and not partial, so that none has to be read.
 const DONE: &str = "done";
 
 pub fn next_step(progress: &Progress) -> u32 {
@@ -127,7 +127,10 @@ impl Board {
         }
         self.note_height(run, step);
         self.progress[run as usize].apply(&event);
-        if self.progress[run as usize].state == State::Done {
+        if self
+            .get(run)
+            .is_some_and(|progress| progress.state == State::Done && !progress.is_partial())
+        {
             // Without it the steps are read, and say the same.
             let _ = mark(&self.step(run, DONE));
         }

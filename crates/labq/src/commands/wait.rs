@@ -1,7 +1,7 @@
 use labq_core::text::first_few;
 
 use crate::failure::{Outcome, Result};
-use crate::follow::{Show, Tracked, follow};
+use crate::follow::{Show, Tracked, follow, mention_offline_logs};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, selection, ui};
 
@@ -28,6 +28,9 @@ impl Args {
         } else if live.is_empty() {
             let tally = ui::tally(runs.iter().map(|found| found.run.state()));
             ui::say(format_args!("Nothing is under way: {tally}."));
+            let ended: Vec<Tracked> =
+                runs.iter().filter_map(|found| Tracked::of(&survey, found)).collect();
+            mention_offline_logs(ended.iter(), &workspace.tree);
         }
         let outcome = follow(&workspace, live, Show::Progress)?.conclude(&workspace.tree);
         let ended = runs.iter().filter(|found| !found.run.is_away);

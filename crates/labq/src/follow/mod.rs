@@ -21,6 +21,7 @@ use crate::workspace::Workspace;
 use crate::{interrupt, ui};
 use display::Display;
 pub use display::Show;
+pub use summary::mention_offline_logs;
 
 pub const TICK: Duration = Duration::from_millis(100);
 /// Longer than a program has between `SIGTERM` and `SIGKILL`.

@@ -48,9 +48,8 @@ impl Followed {
         let warnings =
             self.runs.iter().filter_map(|run| run.progress.exit.as_ref()?.warning.as_deref());
         warnings.map(printable).collect::<BTreeSet<_>>().iter().for_each(ui::warn);
-        jobs.iter()
-            .filter_map(|job| self.with(State::Done).find(|run| run.id.job == *job))
-            .for_each(|run| mention_offline_logs(run, tree));
+
+        mention_offline_logs(self.runs.iter(), tree);
         bad_inputs::report(self.runs.iter().map(|run| (run.id.clone(), &run.progress)));
 
         if let Some(Tracked { id, progress, .. }) = failure {
@@ -90,7 +89,14 @@ impl Followed {
     }
 }
 
-fn mention_offline_logs(run: &Tracked, tree: &Tree) {
+/// Looks at one finished run of each job.
+pub fn mention_offline_logs<'a>(runs: impl Iterator<Item = &'a Tracked>, tree: &Tree) {
+    let mut seen = BTreeSet::new();
+    runs.filter(|run| run.state() == State::Done && seen.insert(&run.id.job))
+        .for_each(|run| mention_logs_of(run, tree));
+}
+
+fn mention_logs_of(run: &Tracked, tree: &Tree) {
     let logs = tree.run_folder(&run.id.job, &run.config_folder, &run.name).join("saves/wandb");
     let is_offline =
         |entry: &fs_err::DirEntry| entry.file_name().to_string_lossy().starts_with("offline-run-");

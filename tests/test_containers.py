@@ -1,0 +1,112 @@
+"""Real Apptainer and real Podman, without root. There is no registry, so images come from files."""
+
+import json
+from pathlib import Path
+
+import pytest
+from bed import HELD, UIDS, on_slurm
+from harness import until
+
+engines = pytest.mark.parametrize("engine", ["apptainer", "podman"])
+
+ODD = 'it\'s $(id) `id`, "x"\ny'
+LOOK = """
+    set -e
+    test -e /inside && ! command -v sbatch
+    id -u > "$1/uid"
+    printf %s "$ODD" > "$1/odd"
+    echo "$LICENCE" | md5sum > "$1/secret"
+    cat "$2/a" /extra/b > "$1/read"
+    df -k /dev/shm | awk 'END { print $2 }' > "$1/shm"
+    touch left
+"""
+
+
+def environment(bed, engine, keys=""):
+    """Apptainer comes as on many clusters: it is not on the PATH until it is set up."""
+    path = f"env.activate = 'PATH={bed.apptainer()}:$PATH'" if engine == "apptainer" else ""
+    source = keys if "dockerfile" in keys else f"image = '{bed.image()}'{keys}"
+    return f"{path}\nenv.container = {{ engine = '{engine}', {source} }}\n"
+
+
+@on_slurm
+@engines
+@pytest.mark.parametrize("target", ["lab", "c"])
+def test_a_run_has_its_files_values_and_user_in_a_container(bed, engine, target):
+    alice = bed.alice
+    alice.target(["lab1"], "[targets.c]", "slurm = 'login'", "poll = '1s'")
+    alice.variables = {"LICENCE": "hush-hush"}
+    bed.put(bed.shared / "extra/b", " and a mount")
+    alice.write("scans/a", "data")
+    alice.write("look.sh", LOOK)
+    alice.describe(f"""
+        {environment(bed, engine, f", mounts = ['{bed.shared}/extra:/extra:ro']")}
+        env.secrets = ["LICENCE"]
+        env.vars.ODD = {json.dumps(ODD)}
+        data.scans.path = "scans"
+        jobs.a = {{ command = "sh look.sh {{out}} {{data.scans}}", memory = "1G" }}
+        jobs.b = {{ command = "cat {{after.a}}/*/read > {{out}}/read", after = ["a"] }}
+    """)
+    assert alice.labq("run", "--on", target).stderr.count("Loading the image") == 1
+    assert "image" not in alice.labq("run", "a", "--on", target, "-r", "2").stderr
+    saved = lambda name: alice.saved("a.1.1", name)  # noqa: E731
+    assert saved("uid") == f"{UIDS['alice']}\n" and saved("odd") == ODD and saved("left") == ""
+    assert saved("secret") == alice.call("sh", "-c", "echo hush-hush | md5sum").stdout
+    assert saved("read") == alice.saved("b.1.0", "read") == "data and a mount"
+    assert int(saved("shm")) >= 1 << 20
+    record = (alice.outside(Path(alice.runs()["a.1.1"]["dir"])) / "run.json").read_text()
+    assert json.loads(record)["container"]["engine"] == engine and "hush" not in record
+    assert "outlasted" not in alice.labq("logs", "a.1.1").stdout
+
+
+@engines
+def test_cancel_stops_the_container_and_a_shell_enters_it(bed, engine):
+    alice = bed.alice
+    bed.put(alice.folder / ".config/labq/config.toml", "targets.local.max_full = 100")
+    alice.describe(f"""
+        {environment(bed, engine, f", mounts = ['{bed.marks}']")}
+        jobs.a.command = '''setsid sleep 86399 & {HELD}'''
+    """)
+    is_running = lambda: alice.call("pgrep", "-xf", "sleep 86399", code=None).returncode == 0  # noqa: E731
+    alice.labq("run", "--detach")
+    bed.started(1)
+    until(is_running)
+    alice.labq("cancel", "--all")
+    assert alice.states() == ["cancelled"] and not is_running()
+    assert engine != "podman" or not alice.call("podman", "ps", "--all", "--quiet").stdout
+    assert alice.labq(
+        "shell", "--gpus", "0", "--", "ls", "/inside", "labq.toml"
+    ).stdout.split() == ["/inside", "labq.toml"]
+
+
+def test_a_dockerfile_is_built_once_and_a_broken_one_shows_its_log(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.call("ssh", "lab1", f"podman load -q -i {bed.image()}")
+    alice.describe(f"""
+        {environment(bed, "podman", "dockerfile = 'Dockerfile'")}
+        jobs.a = {{ command = "cp /built {{out}}", setup = "test -e /built" }}
+    """)
+    alice.write("Dockerfile", "FROM localhost/busybox\nRUN echo no such package; false")
+    assert "| no such package" in alice.labq("run", "--on", "lab", code=1).stderr
+    alice.write("Dockerfile", "FROM localhost/busybox\nRUN echo yes > /built")
+    assert "Building the image" in alice.labq("run", "--on", "lab").stderr
+    assert "Building" not in alice.labq("run", "--on", "lab", "-r", "2").stderr
+    assert alice.saved("a.1.1", "built") == "yes\n"
+
+
+@pytest.mark.bed(SLURM=1, ACCT=0, SPEED=10)
+def test_a_run_in_a_container_goes_on_past_the_time_limit(bed):
+    """Field case 5."""
+    alice = bed.alice
+    alice.cluster("partition = 'short'")
+    alice.describe(f"""
+        {environment(bed, "apptainer")}
+        [jobs.a]
+        command = '''command -v sbatch scontrol && exit 1
+        echo piece >> {{out}}/pieces; [ $(wc -l < {{out}}/pieces) = 2 ] || sleep 600'''
+        time = "5m"
+        resume = true
+    """)
+    alice.labq("run", "--on", "c")
+    assert alice.saved("a.1.0", "pieces") == "piece\npiece\n"
