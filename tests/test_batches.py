@@ -142,6 +142,59 @@ def test_a_batch_of_only_bad_files_is_not_taken_for_a_broken_command(lab):
     assert bad_names(lab) == ["a", "b"] and seen(lab) == [["c", "d"], ["e", "f"], ["g", "h"]]
 
 
+def test_one_passing_fault_blames_no_file(lab):
+    make_files(lab, "abc")
+    describe(lab, 1)
+    lab.write("work.sh", 'mkdir "$MARKS/once" && exit 9\n' + SILENT)
+    lab.labq("run")
+    assert seen(lab) == [["a"], ["b"], ["c"]]
+
+
+def test_what_a_command_has_made_of_inputs_that_it_moved_is_kept(lab):
+    make_files(lab, "abc", bad="c")
+    describe(lab, 3)
+    lab.write("work.sh", "out=$1; shift; for f; do grep -q fine $f && mv $f $out || exit; done")
+    assert "has moved or deleted a" in lab.labq("run", code=1).stderr
+    assert lab.saved("a.1.0", "a") == lab.saved("a.1.0", "b") == "fine"
+
+
+def test_fail_on_sees_a_program_that_empties_its_log(lab):
+    make_files(lab, "abcd", bad="c")
+    describe(lab, 4, "fail_on = 'corrupt'")
+    lab.write("work.sh", 'shift; cat "$@" > /dev/stderr')
+    lab.labq("run", code=1)
+    assert bad_names(lab) == ["c"]
+
+
+def test_results_outlast_their_inputs_and_are_stale_for_another_set(lab):
+    make_files(lab, "ab")
+    describe(lab, 1)
+    lab.labq("run")
+    (lab.root / "data/in/a").unlink()
+    lab.labq("run", "--rerun", "all")
+    assert seen(lab) == [["a"], ["b"]] and len(lab.marked("tries")) == 3
+    description = lab.root / "labq.toml"
+    description.write_text(description.read_text().replace("data.in", "data.other"))
+    assert {run["stale"] for run in lab.runs().values()} == {"command"}
+
+
+def test_accepting_a_partial_result_does_not_excuse_ones_own(lab):
+    make_files(lab, "abcd", bad="c")
+    second = """
+        [jobs.b]
+        after = ["a"]
+        allow_partial = true
+        each = "{data.in}/*"
+        command = "sh work.sh {out} {inputs}"
+        [jobs.c]
+        after = ["b"]
+        command = "true"
+    """
+    describe(lab, 4, second)
+    lab.labq("run", code=1)
+    assert lab.states("b") == ["done"] * 4 and lab.states("c") == ["blocked"]
+
+
 MERGE = """
         [jobs.merge]
         after = ["a"]
@@ -233,7 +286,8 @@ def test_batches_spread_over_hosts_and_are_narrowed_with_no_client(bed):
     until(lambda: bed.ended().count("139") == 2)
     bed.control("start", "laptop")
     alice.labq("wait", code=1)
-    assert bad_names(alice) == ["f"] and sum(map(len, seen(alice))) == 7
+    assert alice.json("status")["bad_inputs"] == [f"{bed.folder}/home/alice/project/inputs/f"]
+    assert sum(map(len, seen(alice))) == 7
     assert {run["host"] for run in alice.runs().values()} == {"lab1", "lab2"}
 
 

@@ -110,3 +110,12 @@ def test_a_run_in_a_container_goes_on_past_the_time_limit(bed):
     """)
     alice.labq("run", "--on", "c")
     assert alice.saved("a.1.0", "pieces") == "piece\npiece\n"
+
+
+@engines
+def test_a_run_is_replayed_in_its_container(bed, engine):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.describe(f"{environment(bed, engine)}jobs.a.command = 'ls /inside | tee {{out}}/got'")
+    alice.labq("run")
+    assert alice.labq("replay", "a.1.0").stdout == "/inside\n"

@@ -46,7 +46,7 @@ def rows(user, *args, code=0):
 
 def there(bed, host, name):
     """A data set's path on a host, as seen from outside."""
-    (row,) = [row for row in rows(bed.alice, "ls", name) if row["host"] == host]
+    row = next(row for row in rows(bed.alice, "ls", name) if row["host"] == host)
     path, inside = Path(row["path"]), bed.folder / "home/alice"
     return bed.home(host) / path.relative_to(inside) if path.is_relative_to(inside) else path
 
@@ -70,6 +70,9 @@ def test_a_manifest_of_absolute_paths_trains_on_a_lab_machine_and_on_slurm(bed):
             (0, 0)
         ]
         assert [row["state"] for row in rows(alice, "verify", "--on", target)] == ["same"]
+    assert manifest.read_bytes() == original
+    manifest.unlink()
+    alice.labq("data", "pull", "scans", "--on", "lab")
     assert manifest.read_bytes() == original
 
 
@@ -231,14 +234,91 @@ def test_writable_data_lasts_and_comes_home_only_when_asked(bed):
     assert os.listdir(alice.root / "models") == ["log"]
     alice.write("models/1", "mine, and newer")
     os.utime(alice.root / "models/1", (2**31, 2**31))
-    assert "1 stayed as here" in alice.labq("data", "pull", "models").stderr
+    assert "kept your 1" in alice.labq("data", "pull", "models").stderr
     assert seed.read_text() == "seed\n0\n1\n" and (alice.root / "models/0").exists()
     assert (alice.root / "models/1").read_text() == "mine, and newer"
+    assert [path.read_text() for path in alice.root.glob(".labq/trash/data/*/log")] == ["seed\n"]
+
+
+def test_no_push_overwrites_what_runs_have_written(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    os.utime(alice.write("data/models/ck", "old"), (1, 1))
+    alice.write("data/input", "")
+    text = """
+        data.all.path = "data"
+        data.models = { path = "data/models", writable = true }
+        jobs.a.command = "ls {data.all}; echo trained > {data.models}/ck"
+    """
+    alice.describe(text)
+    alice.labq("run", "--on", "lab")
+    checkpoint = there(bed, "lab1", "models") / "ck"
+    alice.labq("data", "verify", "--repair")
+    alice.labq("gc", "--all")
+    alice.labq("data", "push")
+    assert checkpoint.read_text() == "trained\n"
+    alice.call("mv", "data/models", "..")
+    alice.labq("data", "push")
+    alice.call("mv", "../models", "data")
+    assert checkpoint.read_text() == "trained\n"
+
+    alice.describe('data.models.path = "data/models"')
+    assert "was moved to" in alice.labq("data", "push").stderr
+    kept = bed.home("lab1").rglob(".replaced/models/ck")
+    assert checkpoint.read_text() == "old" and [path.read_text() for path in kept] == ["trained\n"]
+
+
+def test_nothing_is_written_through_a_link_to_a_targets_own_data(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    own = bed.put(bed.home("lab1") / "own/scans/a", "theirs")
+    alice.write("data/scans/a", "mine")
+    alice.write(".gitignore", "data/")
+    command = 'jobs.a.command = "cat data/scans/a > {out}/got"'
+    alice.describe(f"""
+        data.all = {{ path = "data", on.lab = "~/own" }}
+        data.scans = {{ path = "data/scans", stage = true }}
+        {command}
+    """)
+    alice.labq("run", "--on", "lab")
+    alice.labq("gc", "--all")
+    alice.describe(command)
+    alice.labq("run", "--on", "lab", "-r", "2")
+    assert [alice.saved(run, "got") for run in alice.runs()] == ["theirs", "mine"]
+    assert own.read_text() == "theirs"
+
+
+def test_a_push_follows_renamed_folders_and_changes_within_a_second(bed):
+    alice = bed.alice
+    alice.target(["lab1"], "fast = '/var/tmp'")
+    alice.describe("""
+        data.s = { path = "s", stage = true }
+        jobs.a.command = "cd {data.s}; grep -r . | sort > {out}/got; ls >> {out}/got"
+    """)
+    for name in ("dog/1", "b/1", "same"):
+        os.utime(alice.write(f"s/{name}", "1"), (9, 9))
+    alice.labq("run", "--on", "lab")
+    alice.call("sh", "-c", "cd s; mv dog wolf; rm -r b; echo 3 > b")
+    os.utime(alice.write("s/same", "2"), (9, 9))
+    assert "Deleted 2 files" in alice.labq("run", "--on", "lab", "-r", "2").stderr
+    assert alice.saved("a.1.1", "got").split() == ["b:3", "same:2", "wolf/1:1", "b", "same", "wolf"]
+
+
+def test_a_folder_of_the_same_path_on_a_host_is_not_trusted_blindly(bed):
+    alice = bed.alice
+    alice.target(["lab1", "lab2"])
+    alice.write("../x/a", "new")
+    alice.call("ssh", "lab1", "mkdir x")
+    bed.put(bed.home("lab2") / "x/a", "older")
+    alice.describe("data.x.path = '~/x'\njobs.a.command = 'cat {data.x}/a'")
+    said = alice.labq("run", "--on", "lab").stderr
+    assert "lab2 has its own" in said and "lab1 has its own" not in said
+    assert (there(bed, "lab1", "x") / "a").read_text() == "new"
 
 
 def test_gc_takes_only_what_can_be_had_again(bed):
     alice = bed.alice
-    alice.target(["lab1"])
+    alice.target(["lab1"], "[targets.twin]", "hosts = ['lab1']")
     make_scans(alice)
     alice.describe(f"{SCANS}\n[jobs.held]\ncommand = '''{HELD}'''")
     alice.labq("run", "train", "--on", "lab")
@@ -246,6 +326,7 @@ def test_gc_takes_only_what_can_be_had_again(bed):
     bed.started(1)
     usage = lambda *args: {u["kind"]: u for u in alice.json(*args, "lab")["machines"][0]["usage"]}  # noqa: E731
     assert not any(kind["spare"] for kind in usage("gc", "--all").values())
+    assert "removed nothing" in alice.labq("gc", "--all", "twin").stdout
     bed.open_gate()
     alice.labq("wait")
 

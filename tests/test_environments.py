@@ -184,6 +184,10 @@ def test_an_existing_environment_serves_commands_functions_and_shells(lab, old_p
     assert any(name.startswith("python==3.7") for name in record(lab, "b.1.0")["packages"])
     said = lab.labq("shell", "--job", "b", "--gpus", "0", "--", "python", "-V").stdout
     assert said.startswith("Python 3.7")
+    assert lab.labq("replay", "a.1.0", "--into", "../again").stdout.splitlines() == [
+        prefix,
+        "hello",
+    ]
 
 
 def test_a_noisy_host_activates_and_a_failed_activation_queues_nothing(bed):
@@ -230,6 +234,25 @@ def test_setup_runs_until_it_has_once_succeeded(lab):
     assert len(lab.marked("setups")) == 3
 
 
+def test_no_file_holds_a_secret_while_an_environment_is_activated(lab):
+    lab.env |= {"LICENCE": "hush", "TMPDIR": str(lab.folder / "tmp")}
+    (lab.folder / "tmp").mkdir()
+    lab.describe("""
+        env = { secrets = ["LICENCE"], activate = 'ls -A "$TMPDIR" >> "$MARKS/drafts"' }
+        jobs.a.command = "test -n \\"$LICENCE\\""
+    """)
+    lab.labq("run")
+    assert (lab.marks / "drafts").read_text() == ""
+
+
+def test_jobs_with_one_setup_and_other_variables_each_get_theirs(lab):
+    job = 'setup = "touch {data.m}/$MODEL", command = "cat {data.m}/$MODEL"'
+    jobs = [f"jobs.{name} = {{ {job}, env.vars.MODEL = '{name}' }}" for name in "ab"]
+    lab.describe("\n".join(["data.m.writable = true", *jobs]))
+    lab.labq("run")
+    assert sorted(os.listdir(lab.root / ".labq/data/m")) == ["a", "b"]
+
+
 SECRET_JOB = f"""
     env.secrets = ["LICENCE", "WANDB_API_KEY"]
     [jobs.a]
@@ -245,7 +268,7 @@ def test_secrets_reach_the_run_and_no_file_or_process_list(bed, target):
     alice, secret = bed.alice, os.urandom(8).hex()
     alice.target(["lab1"], "[targets.c]", "slurm = 'login'", "poll = '1s'", "internet = false")
     alice.describe(SECRET_JOB)
-    assert "needs the secret LICENCE" in alice.labq("run", "--on", target, code=None).stderr
+    assert "needs the secret LICENCE" in alice.labq("run", "--on", target, code=1).stderr
 
     alice.variables = {"LICENCE": secret, "WANDB_API_KEY": secret}
     alice.labq("run", "--on", target, "--detach")

@@ -1,5 +1,7 @@
 """Copies of data on the fast disk."""
 
+from pathlib import Path
+
 from bed import on_slurm
 from harness import GATED, until
 
@@ -78,6 +80,12 @@ def test_the_cache_evicts_only_its_own_copies_that_no_run_uses(lab):
     lab.write("c/file", "changed")
     lab.labq("run", "c", "-r", "2")
     assert lab.saved("c.1.1", "got") == "changed"
+
+    staged = Path(lab.saved("c.1.1", "from").strip())
+    staged.chmod(0o700)
+    (staged / "file").unlink()
+    lab.labq("run", "c", "-r", "3")
+    assert lab.saved("c.1.2", "got") == "changed"
 
 
 def test_without_a_fast_disk_the_run_reads_in_place_and_says_so(lab):

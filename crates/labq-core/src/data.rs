@@ -1,7 +1,7 @@
 //! Data sets: as they are described, and as one target is supplied with them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,15 @@ pub struct Supply {
     pub code_manifests: Vec<PathBuf>,
     /// What the paths in manifests start with.
     pub origins: Vec<PathBuf>,
+    /// What in it belongs to other sets, and is only sent where it is missing.
+    pub nested: Vec<PathBuf>,
+}
+
+impl Supply {
+    /// Whether the host's version of this path in it is the one that counts.
+    pub fn is_hosts_own(&self, path: &Path) -> bool {
+        self.writable || self.nested.iter().any(|nested| path.starts_with(nested))
+    }
 }
 
 pub type Supplies = BTreeMap<String, Supply>;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::container::{Container, Image};
+use crate::text::single_quoted;
 
 pub type Vars = BTreeMap<String, String>;
 
@@ -35,6 +36,13 @@ pub struct Env {
 }
 
 impl Env {
+    /// Its modules and its own lines, for bash. The user's first line stays the first.
+    pub fn lines(&self) -> Option<String> {
+        let modules: Vec<String> = self.modules.iter().map(|name| single_quoted(name)).collect();
+        let load = (!modules.is_empty()).then(|| format!("module load {}", modules.join(" ")));
+        load.into_iter().chain(self.activate.clone()).reduce(|load, own| format!("{load}; {own}"))
+    }
+
     /// Whether a shell has to set it up.
     pub fn needs_activation(&self) -> bool {
         !self.modules.is_empty() || self.packages.is_some() || self.activate.is_some()

@@ -183,7 +183,10 @@ impl Job {
 
     /// Changes when the job is told to do something else, but not when its resources change.
     pub fn command_id(&self) -> String {
-        short_hash(serde_json::json!([self.program, self.directory, self.vars]).to_string())
+        let command = serde_json::json!([self.program, self.directory, self.vars]).to_string();
+        // Files of the same names in another set are other files.
+        let root = self.each.as_ref().map(|each| serde_json::json!(each.root).to_string());
+        short_hash(command + &root.unwrap_or_default())
     }
 
     pub fn command(&self) -> &[String] {

@@ -74,8 +74,8 @@ fn json_spellings(path: &str) -> [String; 4] {
 /// `/mnt/data` is not in `/backup/mnt/data`.
 fn may_start_path(before: &[u8]) -> bool {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-~/".contains(byte);
-    let is_after_mark = before == b"\xEF\xBB\xBF";
-    is_after_mark
+    let is_after_blank = before == "\u{feff}".as_bytes() || before.ends_with("\u{a0}".as_bytes());
+    is_after_blank
         || before.ends_with(b"file://")
         || before.last().is_none_or(|byte| byte.is_ascii() && !is_in_name(byte))
 }

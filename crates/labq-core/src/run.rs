@@ -349,7 +349,8 @@ impl Progress {
             }
             (State::Queued, Change::Blocked { by }) => {
                 self.state = State::Blocked;
-                let cause = format!("it comes after {by}, which did not finish well");
+                let cause =
+                    format!("it comes after {by}, which did not finish well, or left files out");
                 self.exit = Some(Box::new(Exit::because(Ending::Error, cause)));
             }
             _ => {}

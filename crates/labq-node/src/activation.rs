@@ -18,6 +18,9 @@ use crate::environment::Environment;
 use crate::{machine, subprocess};
 
 const PATIENCE: Duration = Duration::from_secs(120);
+/// They enclose the variables. A start-up file may print anything before them.
+const BEGIN: &str = "labq-variables-begin";
+const END: &str = "labq-variables-end";
 
 /// `conda init` writes to the part of `.bashrc` that only a terminal reaches.
 const FIND_CONDA: &str = r#"
@@ -133,12 +136,7 @@ pub fn of_job(
     let env = &job.env;
     let quoted = |path: &Path| single_quoted(&path.to_string_lossy());
     let place = |written: &str| machine::expand_in(written, project, base);
-    let mut lines = String::new();
-    if !env.modules.is_empty() {
-        let modules: Vec<String> = env.modules.iter().map(|name| single_quoted(name)).collect();
-        lines = format!("module load {}; ", modules.join(" "));
-    }
-    lines += env.activate.as_deref().unwrap_or(":");
+    let mut lines = env.lines().unwrap_or_else(|| ":".to_owned());
     let mut venv = venv.map(Path::to_owned);
     match &env.packages {
         Some(Packages::Venv(written)) => venv = Some(place(written)?),
@@ -164,9 +162,7 @@ pub fn of_job(
         );
     }
 
-    let needs_site = !env.modules.is_empty()
-        || env.activate.is_some()
-        || matches!(env.packages, Some(Packages::Conda(_)));
+    let needs_site = env.lines().is_some() || matches!(env.packages, Some(Packages::Conda(_)));
     let has_modules =
         ["BASH_FUNC_module%%", "BASH_FUNC_module()"].iter().any(|name| base.get(name).is_some());
     let path = quoted(Path::new(base.get("PATH").unwrap_or_default()));
@@ -197,20 +193,21 @@ impl Script<'_> {
     /// A line that fails stops it, so that no run quietly gets the system's Python.
     fn run(&self, base: &Environment) -> Result<Environment> {
         let Self { lines, what, help, .. } = *self;
-        let dump = tempfile::NamedTempFile::new()?;
+        // The variables come through a pipe, since there may be secrets among them.
         // Unlike `set -e`, the trap does not reach into the functions of conda and Lmod. It
         // shares the first line, so that bash numbers the user's lines as they do.
         let script = format!(
-            "labq_dump=$1; eval \"$2\"; set --; trap 'exit $?' ERR; {lines}\n\
-             {CHECK}\n/usr/bin/env -0 > \"$labq_dump\""
+            "exec 9>&1 1>&2; eval \"$1\"; set --; trap 'exit $?' ERR; {lines}\n\
+             {CHECK}\n{{ printf '\\0{BEGIN}\\0'; /usr/bin/env -0; printf {END}; }} >&9"
         );
         let mut shell = base.command("bash");
         shell.args(self.is_login.then_some("-l")).args(["-c", &script, "activate"]);
-        shell.arg(dump.path()).arg(format!("{}\n{FIND_CONDA}", self.first));
-        let (status, said) = subprocess::ask(shell, PATIENCE)
+        shell.arg(format!("{}\n{FIND_CONDA}", self.first));
+        let (status, dumped, said) = subprocess::ask_until(shell, PATIENCE, Some(END))
             .map_err(|error| Refusal::new(format!("{what} failed: bash: {error}"), help))?;
-        let dumped = fs_err::read(dump.path())?;
-        if !status.success() || dumped.is_empty() {
+        if !status.success() || !dumped.ends_with(END.as_bytes()) {
+            let status =
+                if status.success() { "it left the shell".to_owned() } else { status.to_string() };
             return Err(Refusal::new(
                 format!("{what} failed ({status}): {}", complaint(&said)),
                 help,
@@ -221,7 +218,9 @@ impl Script<'_> {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
             Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
         };
-        Ok(dumped.split(|&byte| byte == 0).filter_map(variable).collect())
+        let entries =
+            dumped.split(|&byte| byte == 0).skip_while(|entry| *entry != BEGIN.as_bytes());
+        Ok(entries.filter_map(variable).collect())
     }
 }
 

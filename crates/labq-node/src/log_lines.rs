@@ -1,7 +1,7 @@
 //! Reading lines from a log of any size. A progress bar's every state counts as a line.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use regex::bytes::RegexSet;
@@ -9,6 +9,7 @@ use regex::bytes::RegexSet;
 const TAIL_BYTES: u64 = 32 << 10;
 const LONGEST_LINE: u64 = 1 << 20;
 const KEPT_CHARS: usize = 500;
+const MARK_BYTES: u64 = 100;
 
 fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty())
@@ -18,31 +19,66 @@ fn shortened(line: &[u8]) -> String {
     String::from_utf8_lossy(line.trim_ascii_end()).chars().take(KEPT_CHARS).collect()
 }
 
-/// The last of those that begin at `offset` or later.
-pub fn last(log: &Path, offset: u64, most: usize) -> io::Result<Vec<String>> {
-    let (mut file, mut bytes) = (fs::File::open(log)?, Vec::new());
-    file.seek(SeekFrom::Start(offset.max(file.metadata()?.len().saturating_sub(TAIL_BYTES))))?;
-    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
-    let lines: Vec<&[u8]> = split(&bytes).collect();
-    Ok(lines[lines.len().saturating_sub(most)..].iter().map(|line| shortened(line)).collect())
+/// A place in a log, from which a program's output is read.
+#[derive(Debug)]
+pub struct Mark {
+    log: PathBuf,
+    offset: u64,
+    before: Vec<u8>,
 }
 
-/// The first of those that match.
-pub fn matching(
-    log: &Path,
-    offset: u64,
-    patterns: &RegexSet,
-    most: usize,
-) -> io::Result<Vec<String>> {
-    let mut reader = BufReader::new(fs::File::open(log)?);
-    reader.seek(SeekFrom::Start(offset))?;
-    let (mut found, mut bytes) = (Vec::new(), Vec::new());
-    while found.len() < most
-        && reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0
-    {
-        found.extend(split(&bytes).filter(|line| patterns.is_match(line)).map(shortened));
-        bytes.clear();
+impl Mark {
+    pub fn at_end(log: &Path) -> io::Result<Self> {
+        let offset = fs::metadata(log)?.len();
+        Ok(Self { log: log.to_owned(), offset, before: Self::bytes_before(log, offset)? })
     }
-    found.truncate(most);
-    Ok(found)
+
+    fn bytes_before(log: &Path, offset: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if offset > 0 {
+            let mut file = fs::File::open(log)?;
+            file.seek(SeekFrom::Start(offset.saturating_sub(MARK_BYTES)))?;
+            file.take(offset.min(MARK_BYTES)).read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    /// With at most so many bytes to go.
+    fn open(&self, most: u64) -> io::Result<fs::File> {
+        // `> /dev/stderr` empties the log, and then all of it is new.
+        let offset = if Self::bytes_before(&self.log, self.offset)? == self.before {
+            self.offset
+        } else {
+            0
+        };
+        let mut file = fs::File::open(&self.log)?;
+        file.seek(SeekFrom::Start(offset.max(file.metadata()?.len().saturating_sub(most))))?;
+        Ok(file)
+    }
+
+    pub fn tail(&self, most: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(most)?.take(most).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn last_lines(&self, most: usize) -> io::Result<Vec<String>> {
+        let bytes = self.tail(TAIL_BYTES)?;
+        let lines: Vec<&[u8]> = split(&bytes).collect();
+        Ok(lines[lines.len().saturating_sub(most)..].iter().map(|line| shortened(line)).collect())
+    }
+
+    /// The first of those that match.
+    pub fn matching_lines(&self, patterns: &RegexSet, most: usize) -> io::Result<Vec<String>> {
+        let mut reader = BufReader::new(self.open(u64::MAX)?);
+        let (mut found, mut bytes) = (Vec::new(), Vec::new());
+        while found.len() < most
+            && reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0
+        {
+            found.extend(split(&bytes).filter(|line| patterns.is_match(line)).map(shortened));
+            bytes.clear();
+        }
+        found.truncate(most);
+        Ok(found)
+    }
 }

@@ -4,13 +4,16 @@ use std::collections::HashSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use labq_core::description::Machine;
 use labq_core::submission::Code;
-use labq_store::{Result, Tree, files, snapshot};
+use labq_store::{Result, Tree, dataset, files, snapshot};
 use serde::{Deserialize, Serialize};
 
 use crate::data::cache::Cache;
+
+const DRAFT_LIFE: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,7 +72,11 @@ impl Stocktaking {
                     .filter(|path| *path != depot.runs() && *path != depot.state()),
             );
         }
-        let temporary = [depot.scratch(), depot.views()];
+        // Another command may be fetching.
+        let is_old = |path: &PathBuf| {
+            path.metadata().ok().and_then(|m| m.modified().ok()?.elapsed().ok()) > Some(DRAFT_LIFE)
+        };
+        let drafts = entries(&depot.scratch())?.into_iter().filter(is_old);
         let stock = [
             (Kind::Results, of_tree(&["runs/", ".labq/trials"]), Vec::new()),
             (
@@ -85,8 +92,8 @@ impl Stocktaking {
             (Kind::Code, vec![own("snapshots")], self.spare_snapshots(&depot)?),
             (
                 Kind::Temporary,
-                temporary.to_vec(),
-                [entries(&temporary[0])?, entries(&temporary[1])?].concat(),
+                vec![depot.scratch(), depot.views()],
+                drafts.chain(entries(&depot.views())?).collect(),
             ),
         ];
         let mut usages = Vec::new();
@@ -116,7 +123,9 @@ impl Stocktaking {
     /// The small files that describe what is kept stay with it. They are checked before each use.
     fn unkept(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         let describes = |path: &Path| {
-            path.is_file() && path.extension().is_none_or(|end| end == "json") && !is_hidden(path)
+            path.is_file()
+                && path.extension().is_none_or(|end| end == "json")
+                && !path.file_name().is_some_and(dataset::is_hidden)
         };
         let mut spare = entries(folder)?;
         spare.retain(|path| !self.kept.contains(path) && !describes(path));
@@ -152,10 +161,6 @@ impl Stocktaking {
         spare.extend(entries(&pool)?.into_iter().filter(is_spare));
         Ok(spare)
     }
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -48,23 +48,30 @@ pub fn ask(mut command: Command, patience: Duration) -> io::Result<(ExitStatus, 
 }
 
 /// Gives its exit status, all of its standard output or else an error, and its standard error.
-pub fn ask_apart(
+pub fn ask_apart(command: Command, patience: Duration) -> io::Result<(ExitStatus, String, String)> {
+    let (status, output, errors) = ask_until(command, patience, None)?;
+    Ok((status, String::from_utf8_lossy(&output).into_owned(), errors))
+}
+
+/// The same for a program whose output is whole once it has said `last_words`, or has failed.
+pub fn ask_until(
     mut command: Command,
     patience: Duration,
-) -> io::Result<(ExitStatus, String, String)> {
+    last_words: Option<&str>,
+) -> io::Result<(ExitStatus, Vec<u8>, String)> {
     let ((output, to_output), (errors, to_errors)) = (io::pipe()?, io::pipe()?);
     let child = command.stdin(Stdio::null()).stdout(to_output).stderr(to_errors).spawn()?;
     drop(command);
     let (output, errors) = (listen(output, false)?, listen(errors, false)?);
     let (status, mut whole) = (wait(child, patience)?, Vec::new());
-    loop {
+    while !last_words.is_some_and(|words| whole.ends_with(words.as_bytes()) || !status.success()) {
         match output.recv_timeout(patience) {
             Ok(piece) => whole.extend(piece),
             Err(RecvTimeoutError::Timeout) => return Err(silence(patience)),
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }
-    Ok((status, String::from_utf8_lossy(&whole).into_owned(), gather(&errors)))
+    Ok((status, whole, gather(&errors)))
 }
 
 fn silence(patience: Duration) -> io::Error {

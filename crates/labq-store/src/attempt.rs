@@ -49,6 +49,9 @@ pub struct Record {
     pub user: String,
     pub cores: Vec<u32>,
     pub gpus: Vec<Card>,
+    /// Shell lines that came before `env`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activation: Option<String>,
     /// As `name==version`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,

@@ -15,11 +15,22 @@ use crate::{Result, files, snapshot};
 /// What a copy of it must hold. A link that leaves it is followed, since it would lead nowhere
 /// from another place.
 pub fn list(root: &Path) -> io::Result<Contents> {
-    let mut contents = Vec::new();
+    list_with_version(root).map(|(contents, _)| contents)
+}
+
+/// Also gives the latest change of any file, which no tool can set back as it can the time.
+pub fn list_with_version(root: &Path) -> io::Result<(Contents, (i64, i64))> {
+    let mut found = Found::default();
     if root.exists() {
-        visit(root, PathBuf::new(), 0, &mut Vec::new(), &mut contents)?;
+        visit(root, PathBuf::new(), 0, &mut Vec::new(), &mut found)?;
     }
-    Ok(contents)
+    Ok((found.contents, found.changed))
+}
+
+#[derive(Default)]
+struct Found {
+    contents: Contents,
+    changed: (i64, i64),
 }
 
 /// `depth` counts the folders since the last link that was followed.
@@ -28,7 +39,7 @@ fn visit(
     relative: PathBuf,
     mut depth: usize,
     above: &mut Vec<(u64, u64)>,
-    contents: &mut Contents,
+    found: &mut Found,
 ) -> io::Result<()> {
     let path = under(root, &relative);
     let Some(mut metadata) = files::optional(fs::symlink_metadata(&path))? else { return Ok(()) };
@@ -41,20 +52,21 @@ fn visit(
                 (metadata, depth) = (real, 0);
             }
             _ => {
-                contents.push((AnyPath(relative), Node::Link(AnyPath(target))));
+                found.contents.push((AnyPath(relative), Node::Link(AnyPath(target))));
                 return Ok(());
             }
         }
     }
     if metadata.is_file() {
-        contents.push((AnyPath(relative), Node::File(Stamp::of(&metadata))));
+        found.changed = found.changed.max((metadata.ctime(), metadata.ctime_nsec()));
+        found.contents.push((AnyPath(relative), Node::File(Stamp::of(&metadata))));
     } else if metadata.is_dir() {
-        contents.push((AnyPath(relative.clone()), Node::Folder));
+        found.contents.push((AnyPath(relative.clone()), Node::Folder));
         above.push((metadata.dev(), metadata.ino()));
         let mut names: Vec<_> = files::entries(&path)?.iter().map(|e| e.file_name()).collect();
         names.sort();
         for name in names.iter().filter(|name| !is_part(name)) {
-            visit(root, relative.join(name), depth + 1, above, contents)?;
+            visit(root, relative.join(name), depth + 1, above, found)?;
         }
         above.pop();
     }
@@ -166,7 +178,7 @@ impl Pattern {
     }
 }
 
-fn is_hidden(name: &std::ffi::OsStr) -> bool {
+pub fn is_hidden(name: &std::ffi::OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 

@@ -33,6 +33,11 @@ impl Trashed<'_> {
     }
 }
 
+/// A new folder for files that `labq data pull` replaces.
+pub fn for_data(tree: &Tree, name: &str) -> PathBuf {
+    tree.trash().join("data").join(format!("{name}-{}", Timestamp::now().as_millisecond()))
+}
+
 fn bin(tree: &Tree, entry: u32) -> PathBuf {
     tree.trash().join(entry.to_string())
 }

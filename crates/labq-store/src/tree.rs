@@ -93,6 +93,11 @@ impl Tree {
         self.state().join("data")
     }
 
+    /// Files that were in the way of a data set, and may be the only copies.
+    pub fn replaced_data(&self) -> PathBuf {
+        self.data().join(".replaced")
+    }
+
     pub fn environments(&self) -> PathBuf {
         self.state().join("envs")
     }

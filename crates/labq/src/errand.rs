@@ -7,7 +7,7 @@ use labq_core::job::Job;
 use labq_core::submission::{Code, Entry};
 use labq_node::provide::{Commission, provide};
 use labq_node::sys;
-use labq_store::{Tree, files, ledger};
+use labq_store::{Error, Tree, files, ledger};
 use labq_targets::Target;
 use labq_targets::ssh::{Courier, Order, Voice};
 
@@ -111,7 +111,12 @@ impl<'a> Errand<'a> {
             is_cluster: false,
         };
         let environment = labq_node::relay::environment(&commission.settings)?;
-        Ok(provide(&commission, environment, &|note| self.voice.say(note))?)
+        // As on any other machine, what it lacks is no fault of the description.
+        provide(&commission, environment, &|note| self.voice.say(note)).map_err(|error| match error
+        {
+            Error::Refused(refusal) => Error::Unavailable(refusal).into(),
+            other => other.into(),
+        })
     }
 }
 

@@ -1,12 +1,15 @@
 //! Counting and reclaiming labq's space on targets, for `du` and `gc`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use labq_core::data::Supplies;
 use labq_core::description::RemoteTarget;
 use labq_core::env::Provided;
 use labq_core::inventory::Located;
+use labq_core::remote::Station;
 use labq_core::submission::Submission;
 use labq_node::space::{Kind, Stocktaking, Usage};
 use labq_store::survey::Survey;
@@ -53,19 +56,18 @@ impl Stock {
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let _alone = scope.deletes.then(|| workspace.hold_off_submissions()).transpose()?;
         let survey = workspace.complete_survey(Fetch::Quick)?;
-        let mut stock = Self::default();
+        let (mut stock, counted) = (Self::default(), Mutex::default());
         for target in project.targets(targets)? {
             let name = name_of(target.as_ref());
-            let is_own = |submission: &Submission| submission.owner.target == name;
-            let busy = survey.unfinished().any(|(_, submission)| is_own(submission));
-            let counter = Counter { survey: &survey, target: name, scope, busy };
+            let counter = Counter { survey: &survey, target: name, scope, counted: &counted };
             let answers = match &target {
                 None => vec![(labq_node::sys::host_name(), counter.here(&project))],
                 Some(target) => counter.on(target, &project, &workspace)?,
             };
             for (host, answer) in answers {
                 match answer {
-                    Ok(usage) => {
+                    Ok((usage, _)) if usage.is_empty() => {}
+                    Ok((usage, busy)) => {
                         stock.machines.push(Share { target: name.to_owned(), host, busy, usage })
                     }
                     Err(error) => {
@@ -79,24 +81,36 @@ impl Stock {
     }
 }
 
-type Answer = Result<Vec<Usage>, Error>;
+/// With whether the machine is busy.
+type Answer = Result<(Vec<Usage>, bool), Error>;
 
 struct Counter<'a> {
     survey: &'a Survey,
     target: &'a str,
     scope: Scope,
-    busy: bool,
+    /// Depots, since a host may be in several targets.
+    counted: &'a Mutex<BTreeSet<(String, PathBuf)>>,
 }
 
 impl Counter<'_> {
-    /// Keeps what each job was last given.
-    fn stocktaking(&self, host: Option<&str>) -> Stocktaking {
-        let mut latest: BTreeMap<&str, &Provided> = BTreeMap::new();
-        for submission in self.survey.submissions.values().filter(|s| s.owner.target == self.target)
-        {
-            let station = host.and_then(|host| submission.station(host));
-            let provisions = station.map_or(&submission.provisions, |station| &station.provisions);
-            latest.extend(provisions.iter().map(|(job, provided)| (job.as_str(), provided)));
+    /// Keeps what each job was last given. Targets that name the same host have the same folders.
+    fn stocktaking(&self, station: Option<&Station>) -> Stocktaking {
+        let shares = |submission: &Submission| {
+            let mut stations = submission.remote.iter().flat_map(|remote| &remote.stations);
+            submission.owner.target == self.target
+                || stations.any(|other| {
+                    station.is_some_and(|own| own.depot == other.depot || own.tree == other.tree)
+                })
+        };
+        let mut latest: BTreeMap<_, &Provided> = BTreeMap::new();
+        for submission in self.survey.submissions.values().filter(|submission| shares(submission)) {
+            let there = station.and_then(|station| submission.station(station.name()));
+            let provisions = there.map_or(&submission.provisions, |there| &there.provisions);
+            latest.extend(
+                provisions
+                    .iter()
+                    .map(|(job, provided)| ((&submission.owner.target, job), provided)),
+            );
         }
         let files = |provided: &Provided| {
             let of_image = provided.image.iter().flat_map(|image| {
@@ -106,7 +120,7 @@ impl Counter<'_> {
         };
         Stocktaking {
             kept: latest.into_values().filter(|_| !self.scope.takes_all).flat_map(files).collect(),
-            is_busy: self.busy,
+            is_busy: self.survey.unfinished().any(|(_, submission)| shares(submission)),
             deletes: self.scope.deletes,
             ..Stocktaking::default()
         }
@@ -134,15 +148,15 @@ impl Counter<'_> {
                 self.survey.folder_of(&found)?.read_record().ok()?.code.snapshot
             }),
         );
-        Stocktaking {
+        let stocktaking = Stocktaking {
             depot: project.root.clone(),
             tree: Some(project.root.clone()),
             is_project: true,
             settings: Some(project.settings.local.clone()),
             kept_snapshots,
             ..self.stocktaking(None)
-        }
-        .take()
+        };
+        Ok((stocktaking.take()?, stocktaking.is_busy))
     }
 
     fn on(
@@ -158,24 +172,34 @@ impl Counter<'_> {
         }
         let (errand, is_drive_counted) =
             (Errand::new(project, workspace, supplies), AtomicBool::new(false));
-        let names: Vec<&String> =
-            errand.supplies.keys().filter(|_| self.scope.takes_all && !self.busy).collect();
+        let names: Vec<&String> = errand.supplies.keys().filter(|_| self.scope.takes_all).collect();
         errand.visit(target, false, |courier: &mut Courier<'_>| {
             let station = courier.station;
+            let place = (station.name().to_owned(), station.depot.clone());
+            if !self.counted.lock().unwrap_or_else(PoisonError::into_inner).insert(place)
+                && target.drive.is_none()
+            {
+                return Ok((Vec::new(), false));
+            }
             let counts_tree =
                 target.drive.is_none() || !is_drive_counted.swap(true, Ordering::Relaxed);
-            let mut usages = courier.take_stock(Stocktaking {
+            let stocktaking = Stocktaking {
                 depot: station.depot.clone(),
                 tree: counts_tree.then(|| station.tree.clone()),
                 settings: target.cluster.is_none().then(|| station.host.settings.clone()),
-                ..self.stocktaking(Some(station.name()))
-            })?;
-            for usage in usages.iter_mut().filter(|usage| usage.kind == Kind::Data && counts_tree) {
+                ..self.stocktaking(Some(station))
+            };
+            let is_busy = stocktaking.is_busy;
+            let mut usages = courier.take_stock(stocktaking)?;
+            for usage in usages
+                .iter_mut()
+                .filter(|usage| usage.kind == Kind::Data && counts_tree && !is_busy)
+            {
                 for name in &names {
                     usage.spare += courier.spare(name, self.scope.deletes)?;
                 }
             }
-            Ok(usages)
+            Ok((usages, is_busy))
         })
     }
 }

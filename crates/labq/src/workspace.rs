@@ -10,7 +10,7 @@ use labq_store::Tree;
 use labq_store::survey::Survey;
 use labq_targets::{Fetch, Local, News, Ssh, Targets};
 
-use crate::failure::Result;
+use crate::failure::{Result, refuse};
 use crate::{project, ui};
 
 pub struct Workspace {
@@ -59,8 +59,10 @@ impl Workspace {
     pub fn hold_off_submissions(&self) -> Result<File> {
         let lock = self.gc_lock()?;
         if lock.try_lock().is_err() {
-            ui::say(ui::dim("Waiting for a submission or a shell of this project to finish"));
-            lock.lock()?;
+            return refuse(
+                "a submission, a shell or another `gc` of this project is under way",
+                "try again when it has ended",
+            );
         }
         Ok(lock)
     }

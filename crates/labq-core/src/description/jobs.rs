@@ -35,14 +35,18 @@ pub fn read(top: &Table<'_>, shared: &[Layer], data: &Sets) -> Result<Vec<Sweep>
             in_order(&sweeps, &[field.name]).map_err(|cycle| after.refused(cycle))?;
         }
     }
-    // `allow_partial` may also stand on the job that has the files.
-    let strict = |sweep: &&Sweep| sweep.job.each.is_some() && !sweep.job.allow_partial;
-    let strict: Vec<String> =
-        sweeps.iter().filter(strict).map(|sweep| sweep.job.name.clone()).collect();
-    for Sweep { job, .. } in &mut sweeps {
-        job.allow_partial |=
-            !job.after.is_empty() && job.after.iter().all(|name| !strict.contains(name));
-    }
+    // It may also stand on the job that has the files, where it can mean nothing else.
+    let with_files = || sweeps.iter().map(|sweep| &sweep.job).filter(|job| job.each.is_some());
+    let is_first = |job: &Job| with_files().all(|other| !job.after.contains(&other.name));
+    let (lenient, strict): (Vec<&Job>, Vec<&Job>) =
+        with_files().partition(|job| job.allow_partial && is_first(job));
+    let follows =
+        |job: &Job, others: &[&Job]| others.iter().any(|other| job.after.contains(&other.name));
+    let allowed: Vec<bool> = sweeps
+        .iter()
+        .map(|Sweep { job, .. }| follows(job, &lenient) && !follows(job, &strict))
+        .collect();
+    sweeps.iter_mut().zip(allowed).for_each(|(sweep, allowed)| sweep.job.allow_partial |= allowed);
     Ok(sweeps)
 }
 

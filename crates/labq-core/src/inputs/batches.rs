@@ -65,7 +65,11 @@ impl<'a> Batches<'a> {
                 split.configurations.push(with(&names));
                 taken.extend(names);
             } else if !names.is_empty() {
-                let goes = |run: &Run| is_redone(run) || (is_wanted && !stands(run));
+                // A result whose files are all gone could not be made again.
+                let goes = |run: &Run| match is_wanted {
+                    true => !stands(run),
+                    false => is_redone(run) && run.progress.is_partial(),
+                };
                 let gone = config.runs.iter().filter(|(_, run)| goes(run));
                 split.dissolved.extend(gone.map(|(&rep, _)| (number, rep)));
             }

@@ -56,7 +56,9 @@ impl Each {
             return refuse("`each` is matched at submission, and can only start with a data set");
         } else if glob.is_empty() {
             return refuse("`each` needs a pattern of files");
-        } else if glob.starts_with('~') || glob.split('/').any(|part| part == "..") {
+        } else if glob.starts_with('~') {
+            return refuse("`each` cannot start with ~; declare that folder as a data set");
+        } else if glob.split('/').any(|part| part == "..") {
             return refuse("`each` cannot lead out of its folder");
         }
         Ok(Self { root, glob: glob.to_owned(), batch, controls: Vec::new() })
@@ -77,7 +79,7 @@ impl Each {
 pub struct BadInput {
     /// As its batch lists it.
     pub name: String,
-    /// On the machine that ran it.
+    /// On the submitter's machine if it was sent from there, and else on the target.
     pub path: PathBuf,
     pub cause: String,
     /// What the program said of it.

@@ -97,6 +97,10 @@ impl Sieve {
     }
 
     fn fail(&mut self, mut tried: Vec<String>, is_whole: bool, failure: Failure) {
+        // One failure may be bad luck. Any later one is the file's second.
+        if tried.len() == 1 && self.tries == 1 {
+            return;
+        }
         if let [only] = tried.as_slice() {
             self.files.retain(|name| name != only);
             self.bad.push((only.clone(), failure));

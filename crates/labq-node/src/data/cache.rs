@@ -93,12 +93,22 @@ impl Cache {
         pause: Pause<'_>,
     ) -> Result<Staged> {
         let Original { name, path, manifests, origins } = *original;
-        let contents = dataset::list(path)?;
-        let key = labq_core::short_hash(format!("{path:?} {manifests:?} {origins:?} {contents:?}"));
+        let (contents, version) = dataset::list_with_version(path)?;
+        let key = labq_core::short_hash(format!(
+            "{path:?} {manifests:?} {origins:?} {version:?} {contents:?}"
+        ));
         let inner = Path::new("data").join(path.file_name().unwrap_or_default());
         let (copy, hold) = (self.folder.join(&key), self.lock_file(key.as_ref())?);
         hold.lock_shared()?;
         hold.set_modified(SystemTime::now())?;
+        // Many systems delete old files from such a disk, one by one.
+        if copy.exists() && dataset::list(&copy.join(&inner))?.len() < contents.len() {
+            if hold.try_lock().is_err() {
+                return Ok(Staged::NoRoom("its copy has lost files".to_owned()));
+            }
+            files::remove_by_force(&copy)?;
+            hold.lock_shared()?;
+        }
         let (turn, mut has_said) = (self.lock_file(DRAFT.as_ref())?, false);
         while !copy.exists() && turn.try_lock().is_err() {
             if !std::mem::replace(&mut has_said, true) {

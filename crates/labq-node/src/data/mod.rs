@@ -52,7 +52,7 @@ impl Places<'_> {
     fn place_for(&self, name: &str, supply: &Supply) -> (PathBuf, bool) {
         let root = self.shared.map_or(self.project, PathBuf::as_path);
         match (&supply.home, &supply.inside) {
-            (Some(home), _) if supply.is_outside && home.exists() => (home.clone(), false),
+            (Some(home), _) if supply.is_outside && has_content(home) => (home.clone(), false),
             // On Ludwig's drive, `-e` puts the data in place.
             (_, Some(inside)) if self.shared.is_some_and(|tree| tree == self.project) => {
                 (root.join(inside), false)
@@ -80,7 +80,7 @@ pub fn furnish(project: &Path, supplies: &Supplies, locations: &Locations) -> Re
             others.any(|other| other != *inside && inside.starts_with(other))
         };
         if let Some(inside) = supply.inside.as_ref().filter(|inside| !is_in_another(inside)) {
-            link_up(project, inside, place)?;
+            link_up(project, inside, place, supply.writable)?;
         }
         if supply.writable && !place.exists() {
             fs::create_dir_all(place)?;
@@ -89,33 +89,50 @@ pub fn furnish(project: &Path, supplies: &Supplies, locations: &Locations) -> Re
     Ok(())
 }
 
-fn link_up(project: &Path, inside: &Path, place: &Path) -> Result<()> {
+/// Has a file with the path of each link that labq has made in the project.
+fn link_records(project: &Path) -> PathBuf {
+    Tree::elsewhere(project).state().join("links")
+}
+
+/// A link may lead to somebody's own data, and what is sent must not go through it.
+pub fn drop_stale_links(project: &Path, declared: &[PathBuf], locations: &Locations) -> Result<()> {
+    for record in files::entries(&link_records(project))? {
+        let inside = PathBuf::from(fs::read_to_string(record.path())?);
+        let link = project.join(&inside);
+        if !declared.contains(&inside) || locations.values().any(|place| place.starts_with(&link)) {
+            link.is_symlink().then(|| fs::remove_file(&link)).transpose()?;
+            fs::remove_file(record.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn link_up(project: &Path, inside: &Path, place: &Path, is_writable: bool) -> Result<()> {
     let link = project.join(inside);
     let leads_out = inside
         .ancestors()
         .skip(1)
         .any(|above| above.file_name().is_some() && project.join(above).is_symlink());
-    let depot = Tree::elsewhere(project);
-    // A link to somebody's own data must not be written through, and one that they made must stay.
-    let record = depot
-        .state()
-        .join("links")
-        .join(labq_core::short_hash(inside.as_os_str().as_encoded_bytes()));
-    if leads_out || link.read_link().is_ok_and(|target| target == place) {
+    // Its owner may have moved a writable set to a larger disk.
+    let is_moved = link == place && is_writable;
+    if leads_out || is_moved || link.read_link().is_ok_and(|target| target == place) {
         return Ok(());
     }
-    if link.is_symlink() && (link != place || record.exists()) {
-        fs::remove_file(&link)?;
-    }
-    files::remove(&record)?;
+    link.is_symlink().then(|| fs::remove_file(&link)).transpose()?;
     if link != place {
         if link.exists() {
             // Runs may have written to a copy that was sent earlier.
-            files::move_beside(&link, &depot.data().join(".replaced").join(inside))?;
+            files::move_beside(&link, &Tree::elsewhere(project).replaced_data().join(inside))?;
         }
+        let path = inside.to_string_lossy();
+        let record = link_records(project).join(labq_core::short_hash(&*path));
         [&link, &record].iter().try_for_each(|path| fs::create_dir_all(files::parent(path)))?;
-        fs::write(record, "")?;
+        files::write_synced(&record, path.as_bytes())?;
         fs::os::unix::fs::symlink(place, link)?;
     }
     Ok(())
+}
+
+fn has_content(path: &Path) -> bool {
+    path.is_file() || path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }

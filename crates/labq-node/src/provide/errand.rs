@@ -9,7 +9,7 @@ use labq_core::Refusal;
 use labq_core::text::printable;
 use labq_store::{Error, Result, files};
 
-use crate::log_lines;
+use crate::log_lines::Mark;
 
 const SHOWN_LINES: usize = 20;
 
@@ -29,7 +29,7 @@ impl Errand {
 
     pub fn run(&self, command: &mut Command) -> Result<()> {
         let (mut log, _) = fs::OpenOptions::new().append(true).open(&self.log)?.into_parts();
-        let begun = log.metadata()?.len();
+        let mark = Mark::at_end(&self.log)?;
         let program = command.get_program().to_string_lossy().into_owned();
         let ended =
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).status();
@@ -42,8 +42,8 @@ impl Errand {
             }
         };
         let quote = |line: &String| format!("\n  | {}", printable(line));
-        let lines: String =
-            log_lines::last(&self.log, begun, SHOWN_LINES)?.iter().map(quote).collect();
+        let lines: String = mark.last_lines(SHOWN_LINES)?.iter().map(quote).collect();
+        let lines = if lines.is_empty() { " it printed nothing" } else { &lines };
         let message = format!("{} failed ({how}), so nothing is queued:{lines}", self.what);
         Err(Error::Unavailable(Refusal::new(
             message,

@@ -17,7 +17,7 @@ use crate::python;
 impl Provider<'_> {
     pub(super) fn set_up(&self, job: &Job, program: &Program, provided: &Provided) -> Result<()> {
         let Commission { tree, depot, data, code, .. } = self.commission;
-        let key = self.setup_key(job, program);
+        let key = self.setup_key(job, program, provided);
         let marker = Tree::elsewhere(tree).state().join("setups").join(&key);
         if files::exists_now(&marker) {
             return Ok(());
@@ -44,13 +44,17 @@ impl Provider<'_> {
         Ok(fs::write(marker, "")?)
     }
 
-    /// Changes with the command, with the project's files that it names, and when a writable folder
-    /// that it is told of has been deleted.
-    fn setup_key(&self, job: &Job, program: &Program) -> String {
-        let Commission { data, supplies, .. } = self.commission;
+    /// Changes with the command, its environment and the project's files that it names, and when a
+    /// writable folder that it is told of has been deleted.
+    fn setup_key(&self, job: &Job, program: &Program, provided: &Provided) -> String {
+        let Commission { data, supplies, tree, depot, .. } = self.commission;
         let texts = program.words();
         let mut parts: Vec<String> =
             texts.iter().map(|text| launch::fill_data(text, data)).collect();
+        // Hosts that share a drive each build their own, and run the setup once between them.
+        let built = Some(provided).filter(|_| tree == depot);
+        let described = serde_json::json!([launch::fixed_vars(job, data), job.env, built]);
+        parts.push(described.to_string());
         let words = texts
             .iter()
             .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)));

@@ -84,6 +84,19 @@ impl Provider<'_> {
         Ok(decoded(&self.read("requirements", path)?))
     }
 
+    /// The files from which a package's build may take its dependencies.
+    fn description_of(&self, package: &Path) -> Vec<u8> {
+        let folder = self.work.join(package);
+        let mut content =
+            PACKAGE_FILES.map(|name| fs::read(folder.join(name)).unwrap_or_default()).concat();
+        let text = decoded(&content);
+        let lists = text
+            .split(['"', '\'', ' ', '\n'])
+            .filter(|word| word.ends_with(".txt") || word.ends_with(".in"));
+        content.extend(lists.filter_map(|name| fs::read(folder.join(name)).ok()).flatten());
+        content
+    }
+
     fn recipe(&self, file: &Path) -> Result<Recipe> {
         let format = match file.file_name().and_then(|name| name.to_str()) {
             Some("uv.lock") => Format::Lock,
@@ -102,7 +115,7 @@ impl Provider<'_> {
             {
                 recipe.packages.push(Path::new(".").join(files::parent(file)));
             }
-            recipe.content.extend(project.bytes());
+            recipe.content.extend(self.description_of(files::parent(file)));
             return Ok(recipe);
         }
         let mut lists = vec![file.to_owned()];
@@ -114,9 +127,7 @@ impl Provider<'_> {
                 match reference {
                     Reference::Include(path) => lists.push(files::parent(&list).join(path)),
                     Reference::Local(path) if self.work.join(path).is_dir() => {
-                        let described =
-                            PACKAGE_FILES.map(|name| fs::read(self.work.join(path).join(name)));
-                        recipe.content.extend(described.into_iter().flatten().flatten());
+                        recipe.content.extend(self.description_of(path.as_ref()));
                         recipe.packages.push(path.into());
                     }
                     Reference::Local(path) => {

@@ -101,7 +101,8 @@ impl Relay {
                 paths.iter().map(|path| dataset::hash(&path.0)).collect::<io::Result<Vec<_>>>()?
             ),
             Ask::Match { root, glob } => json!(Pattern::new(&glob)?.find(&root)?),
-            Ask::Furnish { project, supplies, data } => {
+            Ask::Furnish { project, supplies, data, declared } => {
+                data::drop_stale_links(&project, &declared, &data)?;
                 data::furnish(&project, &supplies, &data)?;
                 json!(which::which("rsync").is_ok())
             }
@@ -111,7 +112,10 @@ impl Relay {
             }
             Ask::Space(stocktaking) => to_json(stocktaking.take()?)?,
             Ask::Remove(paths) => {
-                json!(paths.iter().try_for_each(|path| files::remove_by_force(path))?)
+                json!(paths.iter().try_for_each(|path| files::remove_by_force(&path.0))?)
+            }
+            Ask::Move(pairs) => {
+                json!(pairs.iter().try_for_each(|(from, to)| files::move_beside(&from.0, &to.0))?)
             }
             Ask::Exist(paths) => {
                 json!(paths.iter().map(|path| files::exists_now(path)).collect::<Vec<_>>())

@@ -60,12 +60,16 @@ pub enum Ask {
         project: PathBuf,
         supplies: Supplies,
         data: Locations,
+        /// The paths of all sets in the project.
+        declared: Vec<PathBuf>,
     },
     /// Gives [`labq_core::env::Provisions`].
     Provide(Box<Commission>),
     /// Gives a list of [`crate::space::Usage`].
     Space(Box<Stocktaking>),
-    Remove(Vec<PathBuf>),
+    Remove(Vec<AnyPath>),
+    /// Moves each to the second path, or beside what is there.
+    Move(Vec<(AnyPath, AnyPath)>),
     /// Gives whether each path exists.
     Exist(Vec<PathBuf>),
     Assemble {

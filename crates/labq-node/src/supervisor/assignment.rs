@@ -99,7 +99,7 @@ impl Attempt<'_> {
 
     /// The exit of one that has succeeded. Most jobs have nothing to add to that.
     pub fn success(&self) -> Exit {
-        if self.job.each.is_none() && self.job.staged.is_empty() {
+        if self.job.each.is_none() && self.job.staged.is_empty() && self.job.resume.is_none() {
             return Exit::SUCCESS;
         }
         let result = RunFolder(self.assignment.tree.destination(&self.run));
@@ -119,11 +119,15 @@ impl Attempt<'_> {
         self.job.resume.as_ref().map(|_| Carried::of(depot, &self.run, &submission.root))
     }
 
+    /// In this submission.
+    pub fn is_first(&self) -> bool {
+        self.overall == self.run.earlier_attempts.saturating_add(1)
+    }
+
     /// Whether it must not go on from what an earlier submission left.
     pub fn starts_afresh(&self) -> bool {
         let jobs = &self.assignment.submission.jobs;
-        self.overall == self.run.earlier_attempts.saturating_add(1)
-            && jobs.iter().all(|submitted| !submitted.resumed.contains_key(&self.index))
+        self.is_first() && jobs.iter().all(|submitted| !submitted.resumed.contains_key(&self.index))
     }
 
     /// On this machine's own disk, for a record that its folder would not take.

@@ -22,6 +22,7 @@ use super::runner::Grant;
 use super::watch::{Outcome, Watch};
 use super::workplace::Folders;
 use super::{Inbox, echo, verdict};
+use crate::log_lines::Mark;
 use crate::outfit::{self, Occasion};
 use crate::{VERSION, processes, python, sys};
 
@@ -36,11 +37,12 @@ pub struct Execution<'a> {
     pub supervisor: &'a ProcessId,
     pub owns_all_children: bool,
     pub inputs_dir: PathBuf,
+    pub warning: Option<String>,
 }
 
 impl Execution<'_> {
     /// Also notes how the files of a run that resumes stand.
-    pub fn describe(&self, inputs: &[String]) -> Result<Record> {
+    pub fn describe(&mut self, inputs: &[String]) -> Result<Record> {
         let (Grant { cores, gpus, allotment }, work) = (self.grant, self.folders.work.clone());
         let Attempt { job, run, folder, assignment, overall, .. } = self.attempt;
         let Assignment { tree, number, submission, station, depot, .. } = assignment;
@@ -71,8 +73,18 @@ impl Execution<'_> {
         let launch = launch::build(job, run, &setting)?;
         let cwd: PathBuf = work.join(&job.directory).components().collect();
         if let Some(carried) = self.attempt.carried() {
-            carried
-                .note_baseline(launch::checkpoint(job, run, &setting).map(|path| cwd.join(path)))?;
+            let checkpoint = launch::checkpoint(job, run, &setting).map(|path| cwd.join(path));
+            // Outside the run's own folders, it outlasts a rerun.
+            let is_old = |path: &&PathBuf| {
+                !carried.has_history() && !path.starts_with(&work) && files::size(path) > 0
+            };
+            if let Some(path) = checkpoint.as_ref().filter(is_old) {
+                self.warning = Some(format!(
+                    "it was to start afresh, but found the checkpoint {}; to start over, move that away and rerun it",
+                    path.display()
+                ));
+            }
+            carried.note_baseline(checkpoint)?;
         }
         let occasion = self.occasion(&cwd, inputs);
         let launch = outfit.dress(launch, &occasion, |env| self.complete(env))?;
@@ -98,6 +110,7 @@ impl Execution<'_> {
             user: submission.user.clone(),
             cores: cores.to_vec(),
             gpus: gpus.to_vec(),
+            activation: job.env.lines(),
             packages: self.kit.known_packages(),
             container: outfit.containment(&occasion),
             inputs: inputs.to_vec(),
@@ -167,7 +180,7 @@ impl Execution<'_> {
     /// When this returns, no process of it is left.
     pub fn execute(&mut self, record: &mut Record, inbox: &mut Inbox) -> Result<Exit> {
         let (attempt, allotment) = (self.attempt, self.grant.allotment.as_ref());
-        let offset = self.log.metadata()?.len();
+        let mark = Mark::at_end(&attempt.folder.log())?;
         let mut command = self.kit.outfit.command(&record.argv, &record.env);
         command
             .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
@@ -213,6 +226,6 @@ impl Execution<'_> {
         {
             outfit::remove_container(container, &self.kit.outfit.environment);
         }
-        Ok(verdict::judge(outcome, attempt, record, offset))
+        Ok(verdict::judge(outcome, attempt, record, &mark))
     }
 }

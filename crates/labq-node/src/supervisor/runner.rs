@@ -99,6 +99,7 @@ impl<'a> Runner<'a> {
         self.owns_all_children &= !kit.leaves_helper();
 
         let mut execution = Execution {
+            warning: None,
             attempt,
             grant: &grant,
             folders: &folders,
@@ -114,12 +115,16 @@ impl<'a> Runner<'a> {
             None => {
                 let mut record = execution.describe(&[])?;
                 attempt.folder.write_record(&record)?;
+                execution
+                    .warning
+                    .iter()
+                    .try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;
                 let ran = execution.execute(&mut record, inbox);
                 (record, ran)
             }
         };
         let mut exit = ran.unwrap_or_else(|error| fault(&error));
-        exit.warning.clone_from(&execution.kit.supplied.warning);
+        exit.warning = execution.warning.or_else(|| execution.kit.supplied.warning.clone());
         if folders.previous_out.is_some() {
             verdict::mention_resuming(&mut exit);
         }

@@ -15,7 +15,7 @@ use super::assignment::{Assignment, Attempt};
 use super::execution::Execution;
 use super::workplace::Workplace;
 use super::{Inbox, verdict};
-use crate::log_lines;
+use crate::log_lines::Mark;
 
 /// How far up from its end a log is searched for a file's name.
 const SEARCHED_LINES: usize = 30;
@@ -49,9 +49,10 @@ struct Sifter<'a, 'b> {
 impl Sifter<'_, '_> {
     fn run(&mut self, each: &Each, inbox: &mut Inbox) -> Result<Exit> {
         let attempt = self.execution.attempt;
-        // Its own is that of an earlier attempt, which `retries` asks to repeat.
-        if let Ok((index, cause)) = files::read_json::<(u32, String)>(&fault_file(attempt))
-            && index != attempt.index
+        let fault_file = self.fault_file();
+        // `retries` asks for a real try.
+        if attempt.is_first()
+            && let Ok(cause) = files::read_json::<String>(&fault_file)
         {
             return Ok(Exit::because(Ending::Error, format!("not tried, since {cause}")));
         }
@@ -79,12 +80,29 @@ impl Sifter<'_, '_> {
                     sieve.tries + 1
                 )?;
             }
-            let offset = self.execution.log.metadata()?.len();
+            let mark = Mark::at_end(&attempt.folder.log())?;
+            let present: Vec<&String> =
+                names.iter().filter(|name| self.path(name).exists()).collect();
             let exit = self.try_on(names, inbox)?;
             holds_result = matches!(step, Step::Whole(_));
+            // What the try has written may be all that is left of them.
+            if let Some(gone) = present.iter().find(|name| !self.path(name).exists())
+                && !(holds_result && exit.is_success())
+            {
+                let how =
+                    first_failure.as_ref().unwrap_or(&exit).cause.as_deref().unwrap_or_default();
+                let cause = format!(
+                    "{how}; labq cannot look for bad files, since the command has moved or deleted {}; what it wrote is kept in this attempt's folder",
+                    printable(gone)
+                );
+                return Ok(Exit { code: exit.code, ..Exit::because(Ending::Error, cause) });
+            }
             match exit.ending {
-                Ending::Success => sieve.note(Ok(())),
-                Ending::Error => sieve.note(Err(self.failure(names, &exit, offset)?)),
+                Ending::Success => {
+                    files::remove(&fault_file)?;
+                    sieve.note(Ok(()));
+                }
+                Ending::Error => sieve.note(Err(self.failure(names, &exit, &mark)?)),
                 _ => return Ok(exit),
             }
             first_failure = first_failure.or(Some(exit).filter(|exit| !exit.is_success()));
@@ -125,12 +143,12 @@ impl Sifter<'_, '_> {
         attempt.create_save_path(&self.record.work)
     }
 
-    fn failure(&self, names: &[String], exit: &Exit, offset: u64) -> Result<Failure> {
+    fn failure(&self, names: &[String], exit: &Exit, mark: &Mark) -> Result<Failure> {
         let attempt = self.execution.attempt;
-        let mut lines = verdict::alarms(attempt, offset)?;
+        let mut lines = verdict::alarms(attempt, mark)?;
         let has_alarm = !lines.is_empty();
         if !has_alarm {
-            lines = log_lines::last(&attempt.folder.log(), offset, SEARCHED_LINES)?;
+            lines = mark.last_lines(SEARCHED_LINES)?;
         }
         let named_in = |line: &String| {
             let is_named = |name: &&String| line.contains(name.rsplit('/').next().unwrap_or(name));
@@ -152,25 +170,23 @@ impl Sifter<'_, '_> {
     fn conclude(&self, step: &Step, sieve: &Sieve, first_failure: Exit) -> Result<Exit> {
         let attempt = self.execution.attempt;
         let how = first_failure.cause.clone().unwrap_or_default();
+        let has_others = attempt.job.each.as_ref().is_some_and(|each| each.controls.len() > 1);
         let cause = match step {
+            Step::CommandAtFault if !has_others => format!(
+                "{how}; with no other file to try, either the file or the command may be at fault"
+            ),
             Step::CommandAtFault => {
                 let cause = format!(
                     "the command is at fault, not the files: it fails on each that was tried ({how})"
                 );
-                let file = fault_file(attempt);
+                let file = self.fault_file();
                 fs::create_dir_all(files::parent(&file))?;
-                files::replace_json(&file, &(attempt.index, &cause))?;
+                files::replace_json(&file, &cause)?;
                 cause
             }
             Step::Inconclusive => format!("{how}; no file fails alone, so try a smaller `batch`"),
             _ => {
-                let Assignment { submission, .. } = attempt.assignment;
-                // Not in a staged copy, which will be gone.
-                let lasting = attempt
-                    .job
-                    .each
-                    .as_ref()
-                    .and_then(|each| each.folder(&submission.data, &submission.root));
+                let lasting = original_folder(attempt);
                 let describe = |(name, failure): (String, Failure)| {
                     let path = lasting.as_ref().unwrap_or(&self.folder).join(&name);
                     BadInput { name, path, cause: failure.cause, lines: failure.lines }
@@ -184,13 +200,25 @@ impl Sifter<'_, '_> {
         };
         Ok(Exit { cause: Some(cause), ..first_failure })
     }
+
+    /// Tells the other batches with the same parameters that the command does not work on this host.
+    fn fault_file(&self) -> PathBuf {
+        let Attempt { assignment, job, run, .. } = self.execution.attempt;
+        let key = format!("{} {} {}", self.record.host, job.name, inputs::grid_point(&run.params));
+        ledger::entry_folder(&assignment.tree, assignment.number)
+            .join("faults")
+            .join(labq_core::short_hash(key))
+    }
 }
 
-/// Tells the other batches with the same parameters that the command does not work on this host.
-fn fault_file(attempt: &Attempt<'_>) -> PathBuf {
-    let Assignment { tree, number, submission, .. } = attempt.assignment;
-    let point = inputs::grid_point(&attempt.run.params);
-    let name =
-        labq_core::short_hash(format!("{} {} {point}", submission.owner.host, attempt.job.name));
-    ledger::entry_folder(tree, *number).join("faults").join(name)
+/// Where the user would repair a file: not in a copy that was sent or staged.
+fn original_folder(attempt: &Attempt<'_>) -> Option<PathBuf> {
+    let Assignment { submission, station, .. } = attempt.assignment;
+    let mut data = submission.data.clone();
+    let sent = station.iter().flat_map(|station| &station.sent);
+    let originals = sent.filter_map(|name| {
+        Some((name, submission.supplies.get(name).filter(|set| !set.writable)?))
+    });
+    data.extend(originals.filter_map(|(name, set)| Some((name.clone(), set.home.clone()?))));
+    attempt.job.each.as_ref()?.folder(&data, &submission.owner.tree)
 }

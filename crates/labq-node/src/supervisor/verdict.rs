@@ -1,7 +1,7 @@
 //! Says why an attempt failed, and what to do next.
 
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::io::{self, ErrorKind};
+use std::path::Component;
 
 use labq_core::run::{Ending, Exit};
 use labq_core::text::printable;
@@ -10,7 +10,7 @@ use labq_store::{Error, files};
 
 use super::assignment::Attempt;
 use super::watch::Outcome;
-use crate::log_lines;
+use crate::log_lines::Mark;
 use regex::bytes::RegexSet;
 
 const TAIL_BYTES: u64 = 4096;
@@ -58,11 +58,11 @@ pub fn stopped(outcome: Outcome) -> Exit {
     }
 }
 
-/// `offset` is where the program began in its log.
-pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, offset: u64) -> Exit {
+/// `mark` is where the program began in its log.
+pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, mark: &Mark) -> Exit {
     let (code, what) = match outcome {
         Outcome::Exited(0) => {
-            return match alarms(attempt, offset).as_deref() {
+            return match alarms(attempt, mark).as_deref() {
                 Ok([]) => Exit::SUCCESS,
                 Ok([line, ..]) => {
                     let cause = format!(
@@ -97,7 +97,7 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, offset: u
         Outcome::Exited(code) => (code, format!("exit code {code}")),
         Outcome::Signalled(signal) => (128 + signal, killed_by(signal)),
     };
-    let tail = tail(&attempt.folder.log(), offset).unwrap_or_default();
+    let tail = String::from_utf8_lossy(&mark.tail(TAIL_BYTES).unwrap_or_default()).into_owned();
     let failure = |ending, cause: String| Exit { code: Some(code), ..Exit::because(ending, cause) };
     if let Some(shortage) = shortage(attempt, &tail) {
         return failure(
@@ -124,12 +124,12 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, offset: u
 }
 
 /// The first lines that match the job's `fail_on`.
-pub fn alarms(attempt: &Attempt<'_>, offset: u64) -> Result<Vec<String>, Error> {
+pub fn alarms(attempt: &Attempt<'_>, mark: &Mark) -> Result<Vec<String>, Error> {
     if attempt.job.fail_on.is_empty() {
         return Ok(Vec::new());
     }
     let patterns = RegexSet::new(&attempt.job.fail_on).map_err(io::Error::other)?;
-    Ok(log_lines::matching(&attempt.folder.log(), offset, &patterns, QUOTED_LINES)?)
+    Ok(mark.matching_lines(&patterns, QUOTED_LINES)?)
 }
 
 /// For an attempt that went on from an earlier one's files.
@@ -145,14 +145,6 @@ fn killed_by(signal: i32) -> String {
         Some(name) => format!("killed by {name}"),
         None => format!("killed by signal {signal}"),
     }
-}
-
-fn tail(log: &Path, offset: u64) -> io::Result<String> {
-    let mut file = std::fs::File::open(log)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES).max(offset)))?;
-    let mut bytes = Vec::new();
-    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// On a full disk the log cannot say so itself, so the disk is tried as well.

@@ -172,7 +172,11 @@ impl Link {
     }
 
     pub fn remove(&mut self, paths: Vec<PathBuf>) -> Result<()> {
-        if paths.is_empty() { Ok(()) } else { self.ask(&Ask::Remove(paths)) }
+        if paths.is_empty() {
+            Ok(())
+        } else {
+            self.ask(&Ask::Remove(paths.into_iter().map(AnyPath).collect()))
+        }
     }
 }
 

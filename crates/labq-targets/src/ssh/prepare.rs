@@ -103,6 +103,7 @@ pub fn prepare(
             if order.jobs.iter().any(|job| prepared.station.capacity.fits(job)) {
                 let first = Some(is_first_done.lock().unwrap_or_else(PoisonError::into_inner))
                     .filter(|is_done| !**is_done);
+                let _lock = first.as_ref().map(|_| data::lock_drive(tree, order)).transpose()?;
                 equip(link, tree, order, &mut prepared)?;
                 first.into_iter().for_each(|mut is_done| *is_done = true);
             }
@@ -174,7 +175,7 @@ pub fn equip(
     prepared: &mut Prepared,
 ) -> Result<()> {
     let station = &mut prepared.station;
-    let _lock = data::lock(tree, station)?;
+    let _lock = data::lock(tree, station.name())?;
     let mut sent = if prepared.has_snapshot {
         Volume::default()
     } else {

@@ -67,6 +67,8 @@ struct Row {
     missing: Vec<String>,
     different: Vec<String>,
     extra: Vec<String>,
+    #[serde(skip)]
+    is_sent: bool,
 }
 
 impl Row {
@@ -85,6 +87,7 @@ impl Row {
             missing: texts(&found.missing),
             different: texts(&found.different),
             extra: texts(&found.extra),
+            is_sent: found.is_sent,
             ..Self::moved(state, &found.path, found.there.unwrap_or_default())
         }
     }
@@ -153,7 +156,7 @@ impl Args {
                 match answer {
                     Ok(found) => rows.extend(found),
                     Err(error) => {
-                        ui::error(format_args!("on {host}, {error}"), error.help());
+                        ui::error(format_args!("with {host}: {error}"), error.help());
                         unreachable.push(host);
                     }
                 }
@@ -167,8 +170,12 @@ impl Args {
             matches!(self, Self::Verify { .. }) && ["absent", "differs"].contains(&row.state)
         };
         if let Some(row) = rows.iter().find(|row| is_flawed(row)) {
-            let help =
-                "add --repair to send those files again, unless the data is the target's own";
+            let help = match row.is_sent {
+                true => "--repair sends those files again",
+                false => {
+                    "labq did not send it, and leaves it alone; put it right there, or move it away"
+                }
+            };
             ui::error(format_args!("{} on {} is not what is here", row.name, row.host), help);
             return Ok(Outcome::Unsuccessful);
         }
@@ -258,6 +265,12 @@ impl Args {
             Self::Pull { into, .. } => {
                 let into = std::path::absolute(into.as_ref().or(here).unwrap_or(&there))?;
                 let pulled = courier.pull(name, &into)?;
+                pulled.backup.iter().for_each(|backup| {
+                    ui::say(format_args!(
+                        "The files of {name} that were replaced are kept in {}",
+                        ui::path(backup)
+                    ))
+                });
                 Row {
                     different: texts(&pulled.kept),
                     ..Row::moved("fetched", &into, pulled.volume)
@@ -309,7 +322,7 @@ impl Args {
             if !row.different.is_empty() {
                 let kept = printable(&first_few(&row.different, 5));
                 ui::warn(format_args!(
-                    "{kept} stayed as here, and differ on {host}; --into fetches to another folder"
+                    "kept your {kept}, of which {host} has another version; --into fetches to another folder"
                 ));
             }
         }

@@ -114,10 +114,24 @@ fn prepare(tree: &Tree, record: &Record, place: &Path) -> Result<PathBuf> {
         fs::create_dir_all(cwd.join(save_path))?;
     }
     let mut lines = Vec::new();
+    if let Some(activation) = &record.activation {
+        let script = format!(
+            "cd \"$1\"; shift; again=(\"$@\"); set --\n{activation}\ncd \"$0\" && exec env \"${{again[@]}}\""
+        );
+        let [cwd, work] = [&record.cwd, &record.work].map(|path| word(&path.to_string_lossy()));
+        lines.push(format!("bash -l -c {} {} {}", word(&script)?, cwd?, work?));
+    }
     for (name, value) in record.env.iter().filter(|&(name, _)| name != "PWD") {
         lines.push(word(&format!("{name}={value}"))?);
     }
-    lines.push(record.argv.iter().map(|text| word(text)).collect::<Result<Vec<_>, _>>()?.join(" "));
+    let mut argv = record.argv.clone();
+    if let Some(container) = &record.container
+        && let Some(at) = argv.iter().position(|word| *word == container.image)
+    {
+        let option = if container.engine.has_store() { "volume" } else { "bind" };
+        argv.insert(at, format!("--{option}={0}:{0}", place.display()));
+    }
+    lines.push(argv.iter().map(|text| word(text)).collect::<Result<Vec<_>, _>>()?.join(" "));
     let (id, cwd, lines) = (&record.id, word(&cwd.to_string_lossy())?, lines.join(" \\\n  "));
     let script = place.join("run.sh");
     fs::write(&script, format!("#!/bin/sh\n# {id}\ncd {cwd} &&\nexec env \\\n  {lines}\n"))?;

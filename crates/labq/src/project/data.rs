@@ -119,7 +119,8 @@ impl Project {
         let mut supply = Supply {
             inside: self.inside(set),
             is_outside,
-            there: set.on.get(target).cloned().or(of_hosts).filter(|_| target != LOCAL_TARGET),
+            nested: self.nested_in(set),
+            there: self.there(set, target).or(of_hosts).filter(|_| target != LOCAL_TARGET),
             writable: set.writable,
             is_needed: true,
             origins: self.origins(set, written.iter().chain(&home)),
@@ -140,6 +141,32 @@ impl Project {
             }
         }
         Ok(supply)
+    }
+
+    /// The path of `inner` within `outer`, if it lies in there.
+    fn within(&self, inner: &DataSet, outer: &DataSet) -> Option<PathBuf> {
+        let (inner, outer) =
+            (self.resolve(inner.path.as_ref()?), self.resolve(outer.path.as_ref()?));
+        Some(inner.strip_prefix(outer).ok()?.to_owned())
+    }
+
+    /// A set that lies in another is wherever a target has that one.
+    fn there(&self, set: &DataSet, target: &str) -> Option<String> {
+        let through = |outer: &DataSet| {
+            Some(dataset::under(outer.on.get(target)?.as_ref(), &self.within(set, outer)?))
+        };
+        let inherited = || self.description.data.values().find_map(through);
+        set.on.get(target).cloned().or_else(|| Some(inherited()?.to_string_lossy().into_owned()))
+    }
+
+    fn nested_in(&self, set: &DataSet) -> Vec<PathBuf> {
+        let mut nested = Vec::new();
+        for inner in self.description.data.values().filter(|inner| !std::ptr::eq(*inner, set)) {
+            let Some(path) = self.within(inner, set) else { continue };
+            nested.extend(inner.rewrite.iter().map(|manifest| path.join(manifest)));
+            nested.extend(inner.writable.then_some(path));
+        }
+        nested
     }
 
     /// Every way in which a manifest may spell the set's folder.

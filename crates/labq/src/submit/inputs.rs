@@ -91,12 +91,21 @@ fn find_on(
     each: &Each,
     errand: &Errand<'_>,
 ) -> Result<(Vec<String>, String)> {
+    let base = if each.root == Root::Absolute {
+        Pattern::new(&each.glob)?.base
+    } else {
+        Default::default()
+    };
     let answers = errand.visit(target, false, |courier| {
         let folder =
             each.folder(&courier.station.data, &courier.station.project).unwrap_or_default();
         Ok((
             courier.find(&folder, &each.glob)?,
-            format!("{} on {}", folder.display(), courier.station.name()),
+            format!(
+                "{} on {}",
+                labq_store::dataset::under(&folder, &base).display(),
+                courier.station.name()
+            ),
         ))
     })?;
     let (mut found, mut failure): (Option<(Vec<String>, String)>, _) = (None, None);

@@ -123,6 +123,7 @@ impl Request<'_> {
             preview = self.with_order(target, &survey, &proposal, &Code::default(), ask)?;
         }
         report::dry_run(&survey, &proposal, preview.as_ref(), as_json)?;
+        report::groundwork(&proposal, self.target.is_some());
         match (&self.target, preview.map(|preview| preview.unasked)) {
             (Some(target), Some(Some(why))) => ui::warn(format_args!(
                 "{} was not asked, so its paths and its own limits are missing here: {why}",
@@ -249,6 +250,9 @@ impl Request<'_> {
             .iter()
             .for_each(|warning| self.workspace.warnings.once(warning));
         for job in proposal.starting() {
+            report::writable_elsewhere(survey, job, &supplies, self.target_name())
+                .iter()
+                .for_each(|warning| self.workspace.warnings.once(warning));
             waits_for(survey, &proposal, job, self.target_name())?;
         }
         Ok(proposal)

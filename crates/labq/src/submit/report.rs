@@ -1,10 +1,14 @@
 //! Says what a proposal starts, and what it leaves.
 
+use std::collections::BTreeSet;
 use std::io;
 
+use labq_core::data::Supplies;
+use labq_core::description::LOCAL_TARGET;
+use labq_core::job::Job;
 use labq_core::launch::preview;
 use labq_core::run::State;
-use labq_core::text::{count, printable, thousands};
+use labq_core::text::{count, first_few, printable, thousands};
 use labq_store::survey::Survey;
 use serde::Serialize;
 use serde_json::json;
@@ -72,6 +76,44 @@ pub fn starting(survey: &Survey, proposal: &Proposal) {
         });
     }
     mention_stale(proposal);
+}
+
+/// What a real run would see to before it queues anything.
+pub fn groundwork(proposal: &Proposal, is_remote: bool) {
+    let (jobs, mut steps) = (proposal.starting(), Vec::new());
+    let sets: BTreeSet<&String> =
+        jobs.iter().flat_map(|job| &job.data).filter(|_| is_remote).collect();
+    steps.extend((!sets.is_empty()).then(|| format!("bring {} up to date", first_few(sets, 5))));
+    steps.extend(
+        jobs.iter()
+            .any(|job| job.env.needs_providing())
+            .then(|| "check or build the environment".to_owned()),
+    );
+    let setups = jobs.iter().flat_map(|job| &job.setup);
+    steps.extend(
+        setups.map(|setup| {
+            format!("run `{}` unless it has run", printable(&setup.words().join(" ")))
+        }),
+    );
+    if !steps.is_empty() {
+        ui::say(format_args!("It would first {}.", steps.join("; ")));
+    }
+}
+
+/// Warns of a writable set that an earlier job had on another target.
+pub fn writable_elsewhere(
+    survey: &Survey,
+    job: &Job,
+    supplies: &Supplies,
+    target: &str,
+) -> Option<String> {
+    let earlier = job.after.iter().flat_map(|name| survey.inventory.runs_of(name).last());
+    earlier.filter_map(|found| Some((survey.submission_of(found.run)?, found.run.ticket()?))).find_map(|(submission, ticket)| {
+let (other, there) = (submission.job_of(ticket.index)?, &submission.owner.target);
+let is_shared = |name: &&String| other.data.contains(name) && supplies.get(*name).is_some_and(|set| set.writable);
+let name = job.data.iter().find(is_shared).filter(|_| there != target && there != LOCAL_TARGET)?;
+Some(format!("{} wrote to the {name} of {there}, and {} gets that of {target}; `labq data pull {name} --on {there}` brings those files along", other.name, job.name))
+})
 }
 
 /// False if no job is held.

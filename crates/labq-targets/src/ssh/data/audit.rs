@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use fs_err as fs;
 use labq_core::Refusal;
 use labq_core::data::Supply;
+use labq_core::rewrite::rewrite;
 use labq_store::transfer::{
     AnyPath, Contents, Disk, Node, OwnDisk, Same, Transfer, Volume, is_part,
 };
-use labq_store::{Result, dataset};
+use labq_store::{Result, dataset, files, trash};
 
 use super::push::lacking;
 use super::{Courier, place};
@@ -36,6 +38,8 @@ pub struct Pulled {
     pub volume: Volume,
     /// Files that differ, and stay as they are here.
     pub kept: Vec<PathBuf>,
+    /// Has the files that it replaced, if there were any.
+    pub backup: Option<PathBuf>,
 }
 
 fn whole_files(contents: &Contents) -> impl Iterator<Item = (&Path, &Node)> {
@@ -74,7 +78,9 @@ impl Courier<'_> {
             (dataset::list(home)?, if is_sent { self.rewritten(&supply)? } else { Vec::new() });
         let rewritten = |path: &Path| manifests.iter().find(|manifest| manifest.path == path);
         let mut to_read = Vec::new();
-        for (path, node) in whole_files(&source) {
+        for (path, node) in
+            whole_files(&source).filter(|(path, _)| supply.writable || !supply.is_hosts_own(path))
+        {
             let size = node.stamp().map_or(0, |stamp| stamp.size);
             match there.get(path) {
                 // The host's listing follows no link, and its own data may have some.
@@ -141,7 +147,14 @@ impl Courier<'_> {
             replaces
         });
         source.retain(|(path, _)| !pulled.kept.iter().any(|kept| path.0.starts_with(kept)));
-        let total = dataset::bytes_in(&lacking(&source, &present));
+        let (due, backup) = (lacking(&source, &present), trash::for_data(self.tree, name));
+        for (AnyPath(inner), _) in due.iter().filter(|(path, _)| here.contains_key(&*path.0)) {
+            let (old, kept) = (dataset::under(into, inner), dataset::under(&backup, inner));
+            fs::create_dir_all(files::parent(&kept))?;
+            std::fs::hard_link(&old, &kept).or_else(|_| files::copy_file(&old, &kept))?;
+            pulled.backup = Some(backup.clone());
+        }
+        let total = dataset::bytes_in(&due);
         let (task, voice) =
             (format!("Fetching {name} from {}", place(self.station)), self.order.voice);
         // With the parts of an earlier try, which a data set's own listing leaves out.
@@ -149,11 +162,23 @@ impl Courier<'_> {
         begun.extend(present.iter().cloned());
         let mut transfer =
             Transfer { from: self.link, to: &mut OwnDisk, same: Same::SizeAndTime, deadline: None };
-        let copied = transfer.copy_listed(&(path, into.to_owned()), &source, &begun, &|done| {
-            voice.progress(&task, done, total)
-        });
+        let copied =
+            transfer.copy_listed(&(path.clone(), into.to_owned()), &source, &begun, &|done| {
+                voice.progress(&task, done, total)
+            });
         voice.progress(&task, total, total);
-        Ok(Pulled { volume: copied?, ..pulled })
+        pulled.volume = copied?;
+        // Their paths come home with them.
+        let homes = self.station.data.iter().filter_map(|(set, there)| {
+            Some((there.clone(), self.order.supplies.get(set)?.home.clone()?))
+        });
+        let moves = [(path, into.to_owned())].into_iter().chain(homes).collect();
+        for (AnyPath(inner), _) in due.iter().filter(|(path, _)| supply.manifests.contains(&path.0))
+        {
+            let manifest = dataset::under(into, inner);
+            files::replace(&manifest, &rewrite(&manifest, &fs::read(&manifest)?, &moves)?.0)?;
+        }
+        Ok(pulled)
     }
 
     /// The bytes of the files that were sent and are the same here, which it deletes if `deletes`.
@@ -162,17 +187,19 @@ impl Courier<'_> {
         if deletes {
             self.furnish()?;
         }
-        let Some((_, (home, path))) = self.route(name).filter(|(supply, _)| !supply.writable)
+        let Some((supply, (home, path))) =
+            self.route(name).map(|(supply, route)| (supply.clone(), route))
         else {
             return Ok(0);
         };
         let (source, present) = (dataset::list(&home)?, self.link.contents(&path)?);
         let own: HashMap<&Path, &Node> = whole_files(&source).collect();
-        let twins: Vec<_> =
-            whole_files(&present).filter(|(path, node)| own.get(path) == Some(node)).collect();
+        let twins: Vec<_> = whole_files(&present)
+            .filter(|(path, node)| own.get(path) == Some(node) && !supply.is_hosts_own(path))
+            .collect();
         if deletes {
             let paths = twins.iter().map(|(inner, _)| dataset::under(&path, inner));
-            self.link.remove(paths.filter(|path| path.to_str().is_some()).collect())?;
+            self.link.remove(paths.collect())?;
         }
         Ok(twins.iter().filter_map(|(_, node)| node.stamp()).map(|stamp| stamp.size).sum())
     }

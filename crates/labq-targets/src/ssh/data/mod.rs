@@ -1,6 +1,7 @@
 //! A project's data on a host: sending it, comparing it, and bringing it home.
 
 mod audit;
+mod history;
 mod push;
 mod rsync;
 
@@ -29,12 +30,18 @@ pub struct Courier<'a> {
     furnished: Option<bool>,
 }
 
-/// Two commands at once would write the same files.
-pub(super) fn lock(tree: &Tree, station: &Station) -> Result<File> {
-    let name = format!("{} {}", station.name(), tree.root().display());
-    let lock = File::create(openssh::runtime_file(&name, "send")?)?;
+/// Two commands at once would write the same files. `place` is a host's name or a drive.
+pub(super) fn lock(tree: &Tree, place: &str) -> Result<File> {
+    let lock = File::create(openssh::runtime_file(
+        &format!("{place} {}", tree.root().display()),
+        "send",
+    )?)?;
     lock.lock()?;
     Ok(lock)
+}
+
+pub(super) fn lock_drive(tree: &Tree, order: &Order<'_>) -> Result<Option<File>> {
+    order.target.drive.as_ref().map(|drive| lock(tree, &format!("drive {drive}"))).transpose()
 }
 
 pub(super) fn place(station: &Station) -> &str {
@@ -62,7 +69,8 @@ impl<'a> Courier<'a> {
         if self.order.sharing() == Sharing::Tree {
             supplies.values_mut().for_each(|supply| supply.inside = None);
         }
-        Ok(*self.furnished.insert(self.link.ask(&Ask::Furnish { project, supplies, data })?))
+        let ask = Ask::Furnish { project, supplies, data, declared: self.order.declared.clone() };
+        Ok(*self.furnished.insert(self.link.ask(&ask)?))
     }
 
     pub fn find(&mut self, root: &Path, glob: &str) -> Result<Vec<String>> {
@@ -87,7 +95,7 @@ impl Ssh {
         let (links, hosts) = (&mut self.tour.borrow_mut().links, &order.target.hosts);
         let visit = |link: &mut Link, host: &_| {
             let Prepared { station, .. } = locate(link, order, host)?;
-            let _lock = lock(tree, &station)?;
+            let _locks = (lock_drive(tree, order)?, lock(tree, station.name())?);
             errand(&mut Courier::new(link, tree, order, &station))
         };
         let groups = hosts.chunks(if in_turn { 1 } else { hosts.len().max(1) });

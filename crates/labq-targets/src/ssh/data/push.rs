@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use fs_err as fs;
 use labq_core::data::{self, Locations, Supply};
@@ -56,17 +57,29 @@ impl Courier<'_> {
     pub fn push_with(&mut self, name: &str, damaged: &[PathBuf]) -> Result<Volume> {
         let has_rsync = self.furnish()?;
         let Some((supply, pair)) = self.route(name).filter(|(_, (home, _))| home.exists()) else {
-            return Ok(Volume::default());
+            return self.check_twin(name).map(|()| Volume::default());
         };
-        let (is_writable, mut manifests) = (supply.writable, self.rewritten(supply)?);
+        let (supply, mut manifests) = (supply.clone(), self.rewritten(supply)?);
         let (mut source, mut present) = (dataset::list(&pair.0)?, self.link.contents(&pair.1)?);
-        if is_writable {
-            let taken: HashSet<&Path> = present.iter().map(|(path, _)| &*path.0).collect();
-            source.retain(|(path, node)| *node == Node::Folder || !taken.contains(&*path.0));
-            manifests.retain(|manifest| !taken.contains(&*manifest.path));
-        } else {
-            self.drop_deleted(&pair.1, &source, &present)?;
+
+        if !supply.writable {
+            if matches!(source[..], [(_, Node::Folder)]) && present.len() > 1 {
+                self.order.voice.warn(&format!(
+                    "{name} is empty here, as on a disk that is not mounted, so {} keeps its copy",
+                    place(self.station)
+                ));
+                return Ok(Volume::default());
+            }
+            let cleared =
+                self.make_way(name, &pair.1, &source, &present, |path| supply.is_hosts_own(path))?;
+            present.retain(|(path, _)| !cleared.contains(&path.0));
         }
+        let taken = present
+            .iter()
+            .filter(|(path, node)| *node != Node::Folder && supply.is_hosts_own(&path.0));
+        let taken: HashSet<&Path> = taken.map(|(path, _)| &*path.0).collect();
+        source.retain(|(path, _)| !path.0.ancestors().any(|above| taken.contains(above)));
+        manifests.retain(|manifest| !taken.contains(&*manifest.path));
         source.retain(|(path, _)| manifests.iter().all(|manifest| manifest.path != path.0));
         present.retain(|(path, _)| !damaged.contains(&path.0));
         let mut sent = self.send(name, &pair, &source, present, has_rsync)?;
@@ -74,7 +87,38 @@ impl Courier<'_> {
         Ok(sent)
     }
 
+    /// Warns if what a host has under the set's own path is not the same disk after all.
+    fn check_twin(&mut self, name: &str) -> Result<()> {
+        let is_twin = |set: &Supply| set.is_outside && set.there.is_none() && !set.writable;
+        if self.order.supplies.get(name).is_some_and(is_twin) && !self.station.host.is_here() {
+            let found = self.compare(name, false)?;
+            if let number @ 1.. = found.missing.len() + found.different.len() {
+                self.order.voice.warn(&format!(
+"{} has its own {}, in which {} missing or different; runs read that one. Move it away and labq sends {name}, or say that it is meant with `on.{}`",
+self.station.name(), found.path.display(), if number == 1 { "1 file is".to_owned() } else { format!("{number} files are") }, self.order.target.name
+));
+            }
+        }
+        Ok(())
+    }
+
     fn send(
+        &mut self,
+        name: &str,
+        pair: &(PathBuf, PathBuf),
+        source: &Contents,
+        mut present: Contents,
+        has_rsync: bool,
+    ) -> Result<Volume> {
+        let began = SystemTime::now();
+        let changed = self.changed_unseen(pair, source, &present)?;
+        present.retain(|(path, _)| !changed.contains(&path.0));
+        let sent = self.deliver(name, pair, source, present, has_rsync)?;
+        self.note_sent(&pair.1, began)?;
+        Ok(sent)
+    }
+
+    fn deliver(
         &mut self,
         name: &str,
         pair: &(PathBuf, PathBuf),
@@ -87,14 +131,13 @@ impl Courier<'_> {
                 let file = contents.iter().map(|(_, node)| (AnyPath(file.into()), node.clone()));
                 [(AnyPath(PathBuf::new()), Node::Folder)].into_iter().chain(file).collect()
             };
-            let mut there = if lacking(source, &present).is_empty() {
-                Contents::new()
-            } else {
-                self.link.contents(&folders.1)?
-            };
-            there.retain(|(path, _)| is_part(path.0.as_os_str()));
-            there.extend(moved(&present));
-            return self.send(name, &folders, &moved(source), there, has_rsync);
+            if lacking(source, &present).is_empty() {
+                return Ok(Volume::default());
+            }
+            let mut there = self.link.contents(&folders.1)?;
+            there.retain(|(path, _)| is_part(path.0.as_os_str()) || path.0.file_name().is_none());
+            there.extend(moved(&present).into_iter().skip(1));
+            return self.deliver(name, &folders, &moved(source), there, has_rsync);
         }
         let due = lacking(source, &present);
         let total = dataset::bytes_in(&due);
@@ -107,7 +150,9 @@ impl Courier<'_> {
             .iter()
             .any(|(path, node)| node.stamp().is_some() && path.0.file_name().is_some_and(is_part));
         if has_rsync && total >= WORTH_RSYNC && pair.0.is_dir() && !is_begun {
-            self.link.write(vec![Step::Folder(AnyPath(pair.1.clone()))], &[])?;
+            if present.is_empty() {
+                self.link.write(vec![Step::Folder(AnyPath(pair.1.clone()))], &[])?;
+            }
             // If it fails, labq's own transfer does the work, or says why it cannot.
             if let Some(bytes) = rsync::send(self.link, pair, &due, &progress) {
                 (sent.bytes, present) = (bytes, self.link.contents(&pair.1)?);
@@ -122,12 +167,7 @@ impl Courier<'_> {
         sent.bytes += copied?.bytes;
         sent.files = due.len() as u64;
         let parts = present.iter().filter(|(path, _)| path.0.file_name().is_some_and(is_part));
-        self.link.remove(
-            parts
-                .map(|(path, _)| pair.1.join(&path.0))
-                .filter(|path| path.to_str().is_some())
-                .collect(),
-        )?;
+        self.link.remove(parts.map(|(path, _)| pair.1.join(&path.0)).collect())?;
         Ok(sent)
     }
 
@@ -185,15 +225,18 @@ impl Courier<'_> {
         for path in &paths {
             let pair = (order.project.join(path), self.station.project.join(path));
             let mut source = OwnDisk.list(vec![AnyPath(pair.0.clone())])?.pop().unwrap_or_default();
-            source.retain(|(inner, _)| !is_declared(&path.join(&inner.0)));
+            let is_in_set = |inner: &Path| is_declared(&path.join(inner));
+            source.retain(|(inner, _)| !is_in_set(&inner.0));
             let (has_rsync, mut present) = (self.furnish()?, self.link.contents(&pair.1)?);
-            present.retain(|(inner, _)| !is_declared(&path.join(&inner.0)));
-            self.drop_deleted(&pair.1, &source, &present)?;
+            let cleared =
+                self.make_way(&path.to_string_lossy(), &pair.1, &source, &present, is_in_set)?;
+            present.retain(|(inner, _)| !cleared.contains(&inner.0) && !is_in_set(&inner.0));
             sent += self.send(&path.to_string_lossy(), &pair, &source, present, has_rsync)?;
         }
         for each in
             order.jobs.iter().flat_map(|job| &job.each).filter(|each| each.root == Root::Project)
         {
+            self.furnish()?;
             let pattern = Pattern::new(&each.glob)?;
             let is_apart = |name: &&String| {
                 !is_declared(name.as_ref())
@@ -212,38 +255,6 @@ impl Courier<'_> {
             .1;
         }
         Ok(sent)
-    }
-
-    /// Deletes on the host the files that were sent earlier and are gone here. What runs have
-    /// written there stays.
-    fn drop_deleted(&mut self, root: &Path, source: &Contents, present: &Contents) -> Result<()> {
-        let name = labq_core::short_hash(format!("{} {}", self.link.host.name(), root.display()));
-        let record = self.tree.state().join("sent").join(name);
-        let files_of = |contents: &'_ Contents| -> Vec<AnyPath> {
-            contents
-                .iter()
-                .filter(|(_, node)| *node != Node::Folder)
-                .map(|(path, _)| path.clone())
-                .collect()
-        };
-        let (now, before): (_, Vec<AnyPath>) =
-            (files_of(source), files::read_json(&record).unwrap_or_default());
-        if before != now {
-            let kept: HashSet<&Path> = now.iter().flat_map(|path| path.0.ancestors()).collect();
-            let gone: HashSet<&Path> =
-                before.iter().map(|path| &*path.0).filter(|path| !kept.contains(path)).collect();
-            // By the listing, which follows no link.
-            let there = files_of(present).into_iter().filter(|path| gone.contains(&*path.0));
-            self.link.remove(
-                there
-                    .map(|path| dataset::under(root, &path.0))
-                    .filter(|path| path.to_str().is_some())
-                    .collect(),
-            )?;
-            fs::create_dir_all(files::parent(&record))?;
-            files::replace_json(&record, &now)?;
-        }
-        Ok(())
     }
 }
 
