@@ -140,11 +140,12 @@ class Bed:
         if not prefix.exists():
             if not shutil.which("micromamba"):
                 unavailable("needs micromamba, to fetch Apptainer")
-            cache = ["--root-prefix", CHECKOUT / "target/test-tools/mamba", "--prefix", prefix]
+            cache = CHECKOUT / "target/test-tools/mamba"
+            cache.mkdir(parents=True, exist_ok=True)
+            # Other beds may be filling the same cache.
+            create = ["flock", cache, "micromamba", "create", "-qy", "-r", cache, "-p", prefix]
             wanted = ["--override-channels", "--channel", "conda-forge", "apptainer=1.4"]
-            subprocess.run(
-                ["micromamba", "create", "-qy", *cache, *wanted], check=True, umask=0o022
-            )
+            subprocess.run([*create, *wanted], check=True, umask=0o022)
         return prefix / "bin"
 
     def image(self):

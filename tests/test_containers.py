@@ -119,3 +119,37 @@ def test_a_run_is_replayed_in_its_container(bed, engine):
     alice.describe(f"{environment(bed, engine)}jobs.a.command = 'ls /inside | tee {{out}}/got'")
     alice.labq("run")
     assert alice.labq("replay", "a.1.0").stdout == "/inside\n"
+
+
+def test_an_image_is_built_from_a_definition_or_sent_as_a_data_set(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.write(
+        "own.def", f"Bootstrap: docker-archive\nFrom: {bed.image()}\n%files\n own.def /built"
+    )
+    command = "jobs.a.command = 'ls /built'"
+    alice.describe(environment(bed, "apptainer", "dockerfile = 'own.def'") + command)
+    assert "Building the image" in alice.labq("run").stderr
+
+    alice.call("sh", "-c", "cp .labq/images/*.sif own.sif")
+    described = environment(bed, "apptainer").replace(str(bed.image()), "{data.image}")
+    alice.describe(f"{described}data.image.path = 'own.sif'\n{command}")
+    alice.labq("run", "--on", "lab", "-r", "2")
+    assert alice.labq("logs", "a.1.1").stdout.endswith("/built\n")
+
+
+@engines
+def test_the_warning_reaches_the_program_in_its_container(bed, engine):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.describe(f"""
+        {environment(bed, engine)}
+        [jobs.a]
+        command = "trap 'echo saving; exit' USR1; while :; do sleep 0.1; done"
+        time = "20s"
+        resume = true
+        signal = "USR1"
+        signal_lead = "10s"
+    """)
+    assert "after the warning" in alice.labq("run", code=1).stderr
+    assert "saving" in alice.labq("logs", "a.1.0").stdout

@@ -8,12 +8,14 @@ import sys
 import pytest
 from harness import CHECKOUT
 
-# The builds share their dependencies.
+# The builds share their dependencies, so they go one after another.
+pytestmark = pytest.mark.xdist_group("install")
 BUILD_ENV = {**os.environ, "CARGO_TARGET_DIR": str(CHECKOUT / "target/install")}
 
 
 def build(*command):
-    subprocess.run(command, env=BUILD_ENV, check=True)
+    # The tests that run meanwhile race Slurm's clock.
+    subprocess.run(["nice", "-n", "19", *command], env=BUILD_ENV, check=True)
 
 
 @pytest.fixture(scope="module")
