@@ -151,7 +151,8 @@ pub fn of_job(
     if let Some(venv) = venv {
         if !venv.join("bin/python").exists() {
             let message = format!("{} is no working virtual environment", venv.display());
-            let help = "correct `venv`, under [env.on.TARGET] if it differs there; or name `requirements`, and labq builds one";
+            let help = "correct `venv`, under [env.on.TARGET] if it differs there; or name \
+                        `requirements`, and labq builds one";
             return Err(Refusal::new(message, help).into());
         }
         // Its script has the path at which it was made, which is wrong once it has been moved.
@@ -171,7 +172,8 @@ pub fn of_job(
         is_login: needs_site && !has_modules,
         first: &format!("labq_path={path}\n{KEEP_PATH}{CONDA_ACTIVATE}cd {} || exit", quoted(cwd)),
         what: &format!("setting up the environment of {}", job.name),
-        help: "correct `modules`, `activate` or `conda` in [env], under [env.on.TARGET] if they differ there",
+        help: "correct `modules`, `activate` or `conda` in [env], under \
+               [env.on.TARGET] if they differ there",
     };
     script.run(base)
 }

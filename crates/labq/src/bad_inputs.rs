@@ -7,7 +7,8 @@ use crate::ui;
 
 const MOST_SHOWN: usize = 10;
 
-pub const HOW_TO_GO_ON: &str = "repair or remove them, then `labq run --rerun partial`; a later job with allow_partial = true goes on without them";
+pub const HOW_TO_GO_ON: &str = "repair or remove them, then `labq run --rerun partial`; a later \
+                                job with allow_partial = true goes on without them";
 
 /// False if there are none.
 pub fn report<'a>(runs: impl Iterator<Item = (RunId, &'a Progress)>) -> bool {

@@ -111,7 +111,8 @@ fn setup(field: &Field<'_>) -> Result<Program, Mistake> {
     if let Some(name) =
         program.words().iter().flat_map(|word| template::names(word)).find(is_a_runs)
     {
-        let help = "write to a data set with writable = true, or make this a job that the other comes `after`";
+        let help = "write to a data set with writable = true, or make this a job that \
+                    the other comes `after`";
         return Err(
             field.mistake(format!("`setup` belongs to no run, so it has no {{{name}}}"), help)
         );

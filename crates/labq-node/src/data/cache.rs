@@ -193,7 +193,8 @@ impl Cache {
         if excess > 0 {
             return Ok(Some(match size {
                 _ if size > limit => format!(
-                    "its {size} are over the cache's limit of {limit}, which is the target's `cache_size`"
+                    "its {size} are over the cache's limit of {limit}, which is the \
+                     target's `cache_size`"
                 ),
                 _ if size.0 > free + used => format!(
                     "its {size} do not fit into the {} that are free on the fast disk",

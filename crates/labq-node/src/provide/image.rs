@@ -81,14 +81,23 @@ impl Provider<'_> {
         let source = self.source(container, environment)?;
         let suitable = || Engine::ALL.into_iter().filter(|&engine| source.suits(engine));
         let is_here = |engine: &Engine| activation::find(environment, engine.program()).is_some();
-        let engine = suitable().filter(is_here).find(|&e| container.engine.is_none_or(|named| named == e)).ok_or_else(|| {
-            let names: Vec<&str> = suitable().map(Engine::program).collect();
-            let message = match container.engine {
-                Some(named) if source.suits(named) => format!("there is no {} for the container of {}", named.program(), job.name),
-                _ => format!("the container of {} needs {}", job.name, names.join(" or ")),
-            };
-            Refusal::new(message, "load the engine with `modules`, or name another `image` or `engine` under [env.on.TARGET]")
-        })?;
+        let engine = suitable()
+            .filter(is_here)
+            .find(|&e| container.engine.is_none_or(|named| named == e))
+            .ok_or_else(|| {
+                let names: Vec<&str> = suitable().map(Engine::program).collect();
+                let message = match container.engine {
+                    Some(named) if source.suits(named) => {
+                        format!("there is no {} for the container of {}", named.program(), job.name)
+                    }
+                    _ => format!("the container of {} needs {}", job.name, names.join(" or ")),
+                };
+                Refusal::new(
+                    message,
+                    "load the engine with `modules`, or name another `image` or \
+                     `engine` under [env.on.TARGET]",
+                )
+            })?;
         let key =
             labq_core::short_hash(format!("{engine:?} {source:?} {}", self.version_of(&source)?));
         let getter = Getter {

@@ -120,8 +120,10 @@ impl Provider<'_> {
     /// A file of the project that a key of the description names.
     fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
         labq_store::files::optional(fs_err::read(self.work.join(path)))?.ok_or_else(|| {
-            let message = format!("`{key}` needs {}, which is not part of the code", path.display());
-            let help = "correct the path; if .gitignore names the file, add it to .labqignore with a ! before it";
+            let message =
+                format!("`{key}` needs {}, which is not part of the code", path.display());
+            let help = "correct the path; if .gitignore names the file, add it to \
+                        .labqignore with a ! before it";
             labq_core::Refusal::new(message, help).into()
         })
     }

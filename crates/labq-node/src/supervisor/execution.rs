@@ -80,7 +80,8 @@ impl Execution<'_> {
             };
             if let Some(path) = checkpoint.as_ref().filter(is_old) {
                 self.warning = Some(format!(
-                    "it was to start afresh, but found the checkpoint {}; to start over, move that away and rerun it",
+                    "it was to start afresh, but found the checkpoint {}; to start \
+                     over, move that away and rerun it",
                     path.display()
                 ));
             }

@@ -92,7 +92,8 @@ impl Sifter<'_, '_> {
                 let how =
                     first_failure.as_ref().unwrap_or(&exit).cause.as_deref().unwrap_or_default();
                 let cause = format!(
-                    "{how}; labq cannot look for bad files, since the command has moved or deleted {}; what it wrote is kept in this attempt's folder",
+                    "{how}; labq cannot look for bad files, since the command has moved \
+                     or deleted {}; what it wrote is kept in this attempt's folder",
                     printable(gone)
                 );
                 return Ok(Exit { code: exit.code, ..Exit::because(Ending::Error, cause) });
@@ -177,7 +178,8 @@ impl Sifter<'_, '_> {
             ),
             Step::CommandAtFault => {
                 let cause = format!(
-                    "the command is at fault, not the files: it fails on each that was tried ({how})"
+                    "the command is at fault, not the files: it fails on each that was \
+                     tried ({how})"
                 );
                 let file = self.fault_file();
                 fs::create_dir_all(files::parent(&file))?;

@@ -56,7 +56,11 @@ pub fn prepare(
             .any(|name| name.starts_with("WANDB_"))
     };
     if cluster.is_offline && order.jobs.iter().any(uses_wandb) {
-        order.voice.say(&format!("Jobs on {} have no internet, so W&B is set offline; `wandb sync` uploads a run's saves/wandb afterwards", order.target.name));
+        order.voice.say(&format!(
+            "Jobs on {} have no internet, so W&B is set offline; `wandb sync` \
+             uploads a run's saves/wandb afterwards",
+            order.target.name
+        ));
     }
     let (folder, stations) = (order.folder.clone(), vec![prepared.station]);
     Ok(Remote { sharing: Sharing::Nothing, folder, client, stations, cluster: Some(cluster) })

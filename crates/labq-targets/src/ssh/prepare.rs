@@ -262,7 +262,11 @@ fn warn_of_hazards(order: &Order<'_>, hosts: &[Prepared]) {
     let is_split = hosts.len() > 1 && order.sharing() == Sharing::Nothing;
     let is_own = |supply: &labq_core::data::Supply| supply.writable && supply.there.is_none();
     for (name, _) in order.supplies.iter().filter(|(_, supply)| is_split && is_own(supply)) {
-        order.voice.warn(&format!("each host has its own {{data.{name}}}; for one that all runs share, give the target a `drive`, or use --on {}:HOST", order.target.name));
+        order.voice.warn(&format!(
+            "each host has its own {{data.{name}}}; for one that all runs \
+             share, give the target a `drive`, or use --on {}:HOST",
+            order.target.name
+        ));
     }
     let is_silent = |job: &&&Job| job.gpu.count.is_none() && !job.gpu.where_present;
     if let Some(job) =

@@ -322,7 +322,8 @@ impl Args {
             if !row.different.is_empty() {
                 let kept = printable(&first_few(&row.different, 5));
                 ui::warn(format_args!(
-                    "kept your {kept}, of which {host} has another version; --into fetches to another folder"
+                    "kept your {kept}, of which {host} has another version; --into \
+                     fetches to another folder"
                 ));
             }
         }

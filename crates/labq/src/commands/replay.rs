@@ -116,7 +116,8 @@ fn prepare(tree: &Tree, record: &Record, place: &Path) -> Result<PathBuf> {
     let mut lines = Vec::new();
     if let Some(activation) = &record.activation {
         let script = format!(
-            "cd \"$1\"; shift; again=(\"$@\"); set --\n{activation}\ncd \"$0\" && exec env \"${{again[@]}}\""
+            "cd \"$1\"; shift; again=(\"$@\"); set --\n{activation}\ncd \"$0\" \
+             && exec env \"${{again[@]}}\""
         );
         let [cwd, work] = [&record.cwd, &record.work].map(|path| word(&path.to_string_lossy()));
         lines.push(format!("bash -l -c {} {} {}", word(&script)?, cwd?, work?));

@@ -242,7 +242,9 @@ impl Project {
             {
                 if rewrite(&path, &fs::read(&path)?, &moves)?.1 == 0 {
                     warnings.push(format!(
-                        "{} has no path that leads into {name}, so nothing in it is rewritten; if it was made when the data lay elsewhere, name that folder in `origin`",
+                        "{} has no path that leads into {name}, so nothing in it is \
+                         rewritten; if it was made when the data lay elsewhere, name that \
+                         folder in `origin`",
                         crate::ui::path(&path)
                     ));
                 }
@@ -255,7 +257,10 @@ impl Project {
             if is_out_of_reach
                 && jobs.iter().any(|job| job.data.contains(name) && !job.names_data(name))
             {
-                warnings.push(format!("{name} is not staged, since only {{data.{name}}} would lead a program to the copy"));
+                warnings.push(format!(
+                    "{name} is not staged, since only {{data.{name}}} would lead a \
+                     program to the copy"
+                ));
             }
         }
         Ok(warnings)

@@ -108,12 +108,24 @@ pub fn writable_elsewhere(
     target: &str,
 ) -> Option<String> {
     let earlier = job.after.iter().flat_map(|name| survey.inventory.runs_of(name).last());
-    earlier.filter_map(|found| Some((survey.submission_of(found.run)?, found.run.ticket()?))).find_map(|(submission, ticket)| {
-let (other, there) = (submission.job_of(ticket.index)?, &submission.owner.target);
-let is_shared = |name: &&String| other.data.contains(name) && supplies.get(*name).is_some_and(|set| set.writable);
-let name = job.data.iter().find(is_shared).filter(|_| there != target && there != LOCAL_TARGET)?;
-Some(format!("{} wrote to the {name} of {there}, and {} gets that of {target}; `labq data pull {name} --on {there}` brings those files along", other.name, job.name))
-})
+    earlier
+        .filter_map(|found| Some((survey.submission_of(found.run)?, found.run.ticket()?)))
+        .find_map(|(submission, ticket)| {
+            let (other, there) = (submission.job_of(ticket.index)?, &submission.owner.target);
+            let is_shared = |name: &&String| {
+                other.data.contains(name) && supplies.get(*name).is_some_and(|set| set.writable)
+            };
+            let name = job
+                .data
+                .iter()
+                .find(is_shared)
+                .filter(|_| there != target && there != LOCAL_TARGET)?;
+            Some(format!(
+                "{} wrote to the {name} of {there}, and {} gets that of {target}; \
+                 `labq data pull {name} --on {there}` brings those files along",
+                other.name, job.name
+            ))
+        })
 }
 
 /// False if no job is held.

@@ -94,9 +94,18 @@ impl Courier<'_> {
             let found = self.compare(name, false)?;
             if let number @ 1.. = found.missing.len() + found.different.len() {
                 self.order.voice.warn(&format!(
-"{} has its own {}, in which {} missing or different; runs read that one. Move it away and labq sends {name}, or say that it is meant with `on.{}`",
-self.station.name(), found.path.display(), if number == 1 { "1 file is".to_owned() } else { format!("{number} files are") }, self.order.target.name
-));
+                    "{} has its own {}, in which {} missing or different; runs read \
+                     that one. Move it away and labq sends {name}, or say that it is \
+                     meant with `on.{}`",
+                    self.station.name(),
+                    found.path.display(),
+                    if number == 1 {
+                        "1 file is".to_owned()
+                    } else {
+                        format!("{number} files are")
+                    },
+                    self.order.target.name
+                ));
             }
         }
         Ok(())
