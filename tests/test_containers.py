@@ -1,6 +1,8 @@
-"""Real Apptainer and real Podman, without root. There is no registry, so images come from files."""
+"""Real Apptainer and real Podman, without root. The image is BusyBox."""
 
 import json
+import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -153,3 +155,38 @@ def test_the_warning_reaches_the_program_in_its_container(bed, engine):
     """)
     assert "after the warning" in alice.labq("run", code=1).stderr
     assert "saving" in alice.labq("logs", "a.1.0").stdout
+
+
+@engines
+def test_an_image_is_pulled_from_a_registry_once(bed, engine):
+    alice = bed.alice
+    alice.target(["lab1"])
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"localhost:{free.getsockname()[1]}"
+    settings = {
+        "version": "0.1",
+        "storage": {"inmemory": {}},
+        "http": {"addr": address.replace("localhost", "127.0.0.1")},
+    }
+    bed.put(bed.shared / "registry.yml", json.dumps(settings))
+    for host in ("laptop", "lab1"):
+        trusted = f'[[registry]]\nlocation = "{address}"\ninsecure = true\n'
+        bed.put(bed.home(host) / ".config/containers/registries.conf", trusted)
+    serve = bed.on("jump", "bob", "docker-registry", "serve", bed.shared / "registry.yml")
+    registry = subprocess.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    alice.call("podman", "load", "--input", bed.image())
+    push = ["podman", "push", "localhost/busybox", f"{address}/tools:1"]
+    until(lambda: alice.call(*push, code=None).returncode == 0)
+
+    def describe(tag):
+        described = environment(bed, engine).replace(str(bed.image()), f"{address}/tools:{tag}")
+        alice.describe(f"{described}jobs.a.command = 'test -e /inside'")
+
+    describe(2)
+    assert "pulling the image" in alice.labq("run", "--on", "lab", code=1).stderr
+    describe(1)
+    assert "Pulling the image" in alice.labq("run", "--on", "lab").stderr
+    bed.control("stop", "jump")
+    registry.wait()
+    alice.labq("run", "--on", "lab", "-r", "2")
