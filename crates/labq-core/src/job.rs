@@ -45,6 +45,12 @@ impl Program {
             Self::Python(_) | Self::Ludwig(_) => &[],
         }
     }
+
+    /// Roughly what a shell would split it into, which is enough to find programs and paths.
+    pub fn rough_words(&self) -> impl Iterator<Item = &str> {
+        let separates = |c: char| c.is_whitespace() || "\"';&|()=".contains(c);
+        self.words().iter().flat_map(move |text| text.split(separates))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

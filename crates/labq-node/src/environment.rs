@@ -20,6 +20,10 @@ const RECORDED: [&str; 10] = [
     "TZ",
 ];
 
+/// Each lists a job's cards: indexes, UUIDs or MIG ids.
+pub(crate) const DEVICE_VARIABLES: [&str; 3] =
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
 /// Tells a supervisor which secrets its submitter had, and it has not.
 pub const LOST_SECRETS: &str = "LABQ_LOST_SECRETS";
 

@@ -14,15 +14,12 @@ use labq_core::units::Size;
 use labq_store::Result;
 use labq_store::attempt::Containment;
 
-use crate::environment::Environment;
+use crate::environment::{DEVICE_VARIABLES, Environment};
 use crate::{activation, python, subprocess, sys};
 
 const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
 const LOAD_PATIENCE: Duration = Duration::from_secs(3600);
 
-/// Slurm and labq set these, and no start-up file may.
-const DEVICE_VARIABLES: [&str; 3] =
-    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 /// All that a container gets of its host's variables.
 const LET_IN: [&str; 8] =
     ["HOME", "USER", "LOGNAME", "TERM", "TZ", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "WANDB_MODE"];
@@ -72,6 +69,7 @@ impl Outfit {
         let is_inherited = base.is_none() && !job.env.needs_activation();
         let (mut environment, mut python) = (base.unwrap_or_else(Environment::own), None);
         if job.env.needs_activation() {
+            // Slurm and labq choose the cards, and no start-up file may.
             let (devices, usual) =
                 (environment.pick(&DEVICE_VARIABLES), activation::find_python(&environment));
             environment.extend(&launch::fixed_vars(job, site.data));

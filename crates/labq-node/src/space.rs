@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use labq_core::description::Machine;
-use labq_core::submission::Code;
+use labq_store::carried::Carried;
 use labq_store::{Result, Tree, dataset, files, snapshot};
 use serde::{Deserialize, Serialize};
 
@@ -81,8 +81,11 @@ impl Stocktaking {
             (Kind::Results, of_tree(&["runs/", ".labq/trials"]), Vec::new()),
             (
                 Kind::Attempts,
-                [of_tree(&[".labq/attempts"]), vec![own("carried"), own("work"), own("shells")]]
-                    .concat(),
+                [
+                    of_tree(&[".labq/attempts"]),
+                    vec![Carried::root(&depot), own("work"), own("shells")],
+                ]
+                .concat(),
                 Vec::new(),
             ),
             (Kind::Trash, of_tree(&[".labq/trash"]), Vec::new()),
@@ -100,11 +103,8 @@ impl Stocktaking {
         for (kind, all, mut spare) in stock {
             spare.retain(|_| !self.is_busy);
             let bytes = bytes_under(&all, &[]);
-            usages.push(Usage {
-                kind,
-                bytes,
-                spare: bytes.saturating_sub(bytes_under(&all, &spare)),
-            });
+            let left = if spare.is_empty() { bytes } else { bytes_under(&all, &spare) };
+            usages.push(Usage { kind, bytes, spare: bytes.saturating_sub(left) });
             spare
                 .iter()
                 .filter(|_| self.deletes)
@@ -137,12 +137,13 @@ impl Stocktaking {
 
     /// With the pooled files that no other snapshot links to.
     fn spare_snapshots(&self, depot: &Tree) -> Result<Vec<PathBuf>> {
-        let mut kept: Vec<PathBuf> =
-            self.kept_snapshots.iter().map(|id| snapshot::folder(depot, id)).collect();
-        for carried in entries(&depot.state().join("carried"))? {
-            let code: Option<Code> = files::read_optional_json(&carried.join("code.json"))?;
-            kept.extend(code.and_then(|code| code.snapshot).map(|id| snapshot::folder(depot, &id)));
-        }
+        let carried = Carried::snapshots_in_use(depot)?;
+        let kept: Vec<PathBuf> = self
+            .kept_snapshots
+            .iter()
+            .chain(&carried)
+            .map(|id| snapshot::folder(depot, id))
+            .collect();
         let (pool, mut linked) = (snapshot::pool(depot), HashSet::new());
         walk(&kept, &[], |metadata| linked.extend([metadata.ino()]));
         let mut spare = entries(&depot.state().join("snapshots"))?;

@@ -17,6 +17,8 @@ use crate::attempt::RunFolder;
 use crate::work_copy::WorkCopy;
 use crate::{Result, Tree, files};
 
+const CODE: &str = "code.json";
+
 #[derive(Debug, Clone)]
 pub struct Carried {
     folder: PathBuf,
@@ -34,8 +36,23 @@ struct Baseline {
 impl Carried {
     pub fn of(depot: &Tree, run: &PlannedRun, project: &Path) -> Self {
         let name = format!("{}_{}", run.id, &short_hash(&run.name)[..8]);
-        let folder = depot.state().join("carried").join(name);
+        let folder = Self::root(depot).join(name);
         Self { folder, depot: depot.clone(), project: project.to_owned() }
+    }
+
+    /// Holds those of all runs.
+    pub fn root(depot: &Tree) -> PathBuf {
+        depot.state().join("carried")
+    }
+
+    /// The snapshots that working folders were made from.
+    pub fn snapshots_in_use(depot: &Tree) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for carried in files::entries(&Self::root(depot))? {
+            let code: Option<Code> = files::read_optional_json(&carried.path().join(CODE))?;
+            ids.extend(code.and_then(|code| code.snapshot));
+        }
+        Ok(ids)
     }
 
     pub fn path(&self) -> &Path {
@@ -63,12 +80,12 @@ impl Carried {
 
     /// The code of the working folder.
     fn code(&self) -> Result<Option<Code>> {
-        files::read_optional_json(&self.folder.join("code.json"))
+        files::read_optional_json(&self.folder.join(CODE))
     }
 
     /// Gives the root of a working folder with this code, and with all that earlier attempts left.
     pub fn prepare_work(&self, code: &Code) -> Result<PathBuf> {
-        let (stamp, own_files) = (self.folder.join("code.json"), self.folder.join("own-files"));
+        let (stamp, own_files) = (self.folder.join(CODE), self.folder.join("own-files"));
         fs::create_dir_all(&self.folder)?;
         let (before, mut copy) = (self.code()?, self.copy(code)?);
         if before.as_ref().is_none_or(|before| before.snapshot != code.snapshot) {

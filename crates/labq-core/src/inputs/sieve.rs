@@ -5,14 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 /// After this many bad files in a row, the machine may be what has broken.
 const DOUBT_AFTER: usize = 3;
 /// Searches that blame no file. One may follow a passing fault.
 const MOST_FRUITLESS: u32 = 2;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Failure {
     pub cause: String,
     pub lines: Vec<String>,
@@ -33,7 +31,7 @@ pub enum Step {
     Inconclusive,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Sieve {
     files: Vec<String>,
     controls: Vec<String>,
@@ -50,7 +48,6 @@ pub struct Sieve {
     in_a_row: usize,
     /// While the command has yet to show that it works: the controls that are left.
     untried: Option<Vec<String>>,
-    has_passed: bool,
     fruitless: u32,
     is_finished: bool,
 }
@@ -92,7 +89,7 @@ impl Sieve {
         self.distrusts_log |= self.named.take_if(|named| tried.contains(named)).is_some();
         self.cleared.extend(tried);
         self.suspects.retain(|name| !self.cleared.contains(name));
-        (self.has_passed, self.in_a_row, self.untried) = (true, 0, None);
+        (self.in_a_row, self.untried) = (0, None);
         self.is_finished = is_whole;
     }
 
@@ -112,7 +109,7 @@ impl Sieve {
             self.fruitless += u32::from(is_whole);
             self.suspects = if self.fruitless > MOST_FRUITLESS { Vec::new() } else { tried };
         }
-        if !self.has_passed || self.in_a_row >= DOUBT_AFTER || self.files.is_empty() {
+        if self.cleared.is_empty() || self.in_a_row >= DOUBT_AFTER || self.files.is_empty() {
             let is_bad = |name: &&String| self.bad.iter().any(|(bad, _)| bad == *name);
             let passed = self.cleared.first().into_iter();
             self.untried =

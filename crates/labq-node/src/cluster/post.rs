@@ -176,7 +176,7 @@ impl Post {
             return Ok(false);
         }
         // Only the one who concluded it may touch its files.
-        if exit.ending != Ending::Success {
+        if !exit.is_success() {
             let _ = self.assignment.attempt(run, number)?.close(exit).map_err(crate::log);
         }
         Ok(true)

@@ -10,14 +10,11 @@ use labq_core::slurm::Shape;
 use rustix::process::Signal;
 
 use crate::channel::Channel;
-use crate::environment::Environment;
+use crate::environment::{DEVICE_VARIABLES, Environment};
 use crate::processes::{self, Termination};
 use crate::supervisor::{self, Assignment};
 use crate::{gpu, sys};
 
-/// Each lists the job's cards, in Slurm's own terms: indexes, UUIDs or MIG ids.
-const DEVICE_VARIABLES: [&str; 3] =
-    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 /// With these, Lightning expects `srun` to start its processes, and requeues the job by itself.
 const TASK_COUNTS: [&str; 2] = ["SLURM_NTASKS", "SLURM_NPROCS"];
 const GRACE: Duration = Duration::from_secs(3);

@@ -138,9 +138,7 @@ impl Cache {
                 return made.map(|_| Staged::Stopped);
             }
             fs::write(draft.join(LABEL), size.0.to_string())?;
-            if !sys::sync_file_system(&draft) {
-                files::sync_all(&draft)?;
-            }
+            sys::sync_folder(&draft)?;
             fs::rename(draft, &copy)?;
         }
         Ok(Staged::Copy(copy.join(inner), hold))

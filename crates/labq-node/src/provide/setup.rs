@@ -55,11 +55,10 @@ impl Provider<'_> {
         let built = Some(provided).filter(|_| tree == depot);
         let described = serde_json::json!([launch::fixed_vars(job, data), job.env, built]);
         parts.push(described.to_string());
-        let words = texts
-            .iter()
-            .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)));
+
         let code = self.snapshot().unwrap_or_else(|| self.work.clone());
-        let scripts = words.filter(|word| !word.starts_with('/')).map(|word| code.join(word));
+        let scripts =
+            program.rough_words().filter(|word| !word.starts_with('/')).map(|word| code.join(word));
         parts.extend(
             scripts.filter(|path| path.is_file()).filter_map(|path| dataset::hash(&path).ok()?),
         );

@@ -168,10 +168,7 @@ impl Provider<'_> {
             Some(uv) => build.install_with_uv(&uv, &source, &settings)?,
             None => build.install_with_pip(&pip, &source, has_wheelhouse)?,
         }
-        if !crate::sys::sync_file_system(&build.venv) {
-            files::sync_all(&build.venv)?;
-        }
-        Ok(())
+        Ok(crate::sys::sync_folder(&build.venv)?)
     }
 }
 

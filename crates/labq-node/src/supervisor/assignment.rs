@@ -164,7 +164,7 @@ impl Attempt<'_> {
         if self.is_published() {
             return Some(self.success());
         }
-        self.folder.read_record().ok()?.exit.filter(|exit| exit.ending != Ending::Success)
+        self.folder.read_record().ok()?.exit.filter(|exit| !exit.is_success())
     }
 
     /// Settles an attempt of which no process is left. `None` says that it never began.
@@ -191,7 +191,7 @@ impl Attempt<'_> {
         match record.exit.clone() {
             // A success is recorded before its files are flushed, so a power cut may have torn them.
             Some(exit)
-                if exit.ending == Ending::Success
+                if exit.is_success()
                     && record.name == self.run.name
                     && (without_record.ending != Ending::Interrupted
                         || self.job.resume.is_some()) =>
@@ -199,7 +199,7 @@ impl Attempt<'_> {
                 self.carried().map(|_| self.salvage(&record)).transpose()?;
                 Ok(publisher::publish(&[self]).pop())
             }
-            Some(exit) if exit.ending != Ending::Success => Ok(Some(exit)),
+            Some(exit) if !exit.is_success() => Ok(Some(exit)),
             _ => self.close(without_record.clone()).map(|()| Some(without_record)),
         }
     }
@@ -207,7 +207,7 @@ impl Attempt<'_> {
     /// Gathers the files of an attempt that was cut off, and completes its record.
     pub fn close(&self, exit: Exit) -> Result<()> {
         let Ok(mut record) = self.folder.read_record() else { return Ok(()) };
-        if record.exit.as_ref().is_none_or(|recorded| recorded.ending == Ending::Success) {
+        if record.exit.as_ref().is_none_or(Exit::is_success) {
             (record.ended, record.exit) = (Some(Timestamp::now()), Some(exit));
             self.salvage(&record)?;
             self.folder.write_record(&record)?;

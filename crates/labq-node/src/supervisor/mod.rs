@@ -23,7 +23,6 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use labq_core::Refusal;
-use labq_core::run::Ending;
 use labq_store::{Result, Tree, ledger};
 use rustix::fs::Mode;
 
@@ -90,7 +89,7 @@ pub fn serve(
                 Ok((runner.run(&attempt, Grant { cores, gpus, allotment }, &mut inbox)?, attempt))
             });
             match ran {
-                Ok((exit, attempt)) if exit.ending == Ending::Success => {
+                Ok((exit, attempt)) if exit.is_success() => {
                     notify(Notice::Released { run });
                     // The publisher lives for as long as this sender does.
                     let _ = publish.send(attempt);

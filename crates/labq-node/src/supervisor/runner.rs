@@ -142,7 +142,7 @@ impl<'a> Runner<'a> {
             .write_record(&record)
             .inspect_err(|_| leave_if_denied(attempt, &record))
         {
-            Err(error) if exit.ending == Ending::Success => Err(error.into()),
+            Err(error) if exit.is_success() => Err(error.into()),
             _ => Ok(exit),
         }
     }

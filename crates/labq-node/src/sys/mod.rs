@@ -43,6 +43,11 @@ pub fn own_limits() -> Limits {
     }
 }
 
+/// Flushes a folder of many files, in one call where the system has one.
+pub fn sync_folder(folder: &std::path::Path) -> std::io::Result<()> {
+    if sync_file_system(folder) { Ok(()) } else { labq_store::files::sync_all(folder) }
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -102,6 +102,11 @@ pub trait Disk {
     /// Empty for a path that does not exist. A link is followed only if it is the path itself.
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>>;
 
+    /// [`Self::list`] for one path.
+    fn contents(&mut self, path: &Path) -> Result<Contents> {
+        Ok(self.list(vec![AnyPath(path.to_owned())])?.pop().unwrap_or_default())
+    }
+
     /// The pieces, end to end.
     fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>>;
 

@@ -129,8 +129,8 @@ impl Transfer<'_> {
 
     /// A Mac's disk takes `A` and `a` for one name.
     fn check_twins(&mut self, to: &Path, source: &Contents) -> Result<()> {
-        let arrived = self.to.list(vec![AnyPath(to.to_owned())])?;
-        let arrived: HashSet<&Path> = arrived.iter().flatten().map(|(path, _)| &*path.0).collect();
+        let arrived = self.to.contents(to)?;
+        let arrived: HashSet<&Path> = arrived.iter().map(|(path, _)| &*path.0).collect();
         match source.iter().find(|(path, _)| !arrived.contains(&*path.0)) {
             None => Ok(()),
             Some((path, _)) => {

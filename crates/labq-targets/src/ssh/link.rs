@@ -166,11 +166,6 @@ impl Link {
         if hashes.len() == asked { Ok(hashes) } else { Err(nonsense("too few hashes")) }
     }
 
-    /// What lies at one path.
-    pub fn contents(&mut self, path: &std::path::Path) -> Result<Contents> {
-        Ok(self.list(vec![AnyPath(path.to_owned())])?.pop().unwrap_or_default())
-    }
-
     pub fn remove(&mut self, paths: Vec<PathBuf>) -> Result<()> {
         if paths.is_empty() {
             Ok(())

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use labq_core::data::{Supplies, Supply};
-use labq_core::description::RemoteTarget;
+use labq_core::description::{LOCAL_TARGET, RemoteTarget};
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 use labq_store::dataset;
@@ -340,7 +340,7 @@ fn list_here(project: &Project, names: &[String]) -> Result<Vec<Row>> {
         let row = Row::moved(state, &path, Volume { files, bytes: dataset::bytes_in(&contents) });
         rows.push(Row {
             name,
-            target: "local".to_owned(),
+            target: LOCAL_TARGET.to_owned(),
             host: labq_node::sys::host_name(),
             ..row
         });

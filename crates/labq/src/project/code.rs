@@ -108,7 +108,7 @@ impl CodeSource<'_> {
             let version = name.strip_prefix("python");
             version.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || c == '.'))
         };
-        let named = jobs.iter().flat_map(|job| words(job)).filter(is_python);
+        let named = jobs.iter().flat_map(|job| job.program.rough_words()).filter(is_python);
         let found = named.filter_map(|name| self.project.find_program(name));
         let mut pythons: Vec<PathBuf> = found.chain(self.project.python().ok()).collect();
         // `python` and `python3` in one folder are one environment.
@@ -128,7 +128,7 @@ impl CodeSource<'_> {
         let is_script = |path: &&Path| {
             listing.contains(path) && path.extension().is_some_and(|e| e == "py" || e == "sh")
         };
-        if let Some(path) = words(job).filter_map(inside).find(is_script) {
+        if let Some(path) = job.program.rough_words().filter_map(inside).find(is_script) {
             ui::warn(format_args!(
                 "{} names {1} by its full path, so queued runs will see later edits there; write \
                  it relative to the project, as {1}",
@@ -137,11 +137,4 @@ impl CodeSource<'_> {
             ));
         }
     }
-}
-
-/// Roughly the words of a command, which is enough to find programs and paths in it.
-fn words(job: &Job) -> impl Iterator<Item = &str> {
-    job.command()
-        .iter()
-        .flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)))
 }

@@ -371,9 +371,8 @@ impl Request<'_> {
         let python = match starting.iter().any(|job| job.needs_usual_python()) {
             _ if remote.is_some() => None,
             true => Some(project.python()?),
-            false => {
-                project.python().ok().filter(|_| starting.iter().any(|job| job.calls_python()))
-            }
+            false if starting.iter().any(|job| job.calls_python()) => project.python().ok(),
+            false => None,
         };
         Ok(Submission {
             token: files::unique_token(),

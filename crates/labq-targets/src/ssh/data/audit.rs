@@ -14,7 +14,7 @@ use labq_store::transfer::{
 use labq_store::{Result, dataset, files, trash};
 
 use super::push::lacking;
-use super::{Courier, place};
+use super::{Courier, by_path, place};
 
 const HASHED_AT_ONCE: usize = 64;
 
@@ -134,8 +134,7 @@ impl Courier<'_> {
         let (supply, path) = self.set(name)?;
         let (mut source, present) = (self.link.contents(&path)?, dataset::list(into)?);
         source.retain(|(path, _)| !path.0.iter().any(is_part));
-        let here: HashMap<&Path, &Node> =
-            present.iter().map(|(path, node)| (&*path.0, node)).collect();
+        let here = by_path(&present);
         let mut pulled = Pulled::default();
         source.retain(|(path, node)| {
             let Some(&own) = here.get(&*path.0).filter(|&&own| own != node) else { return true };
@@ -158,7 +157,7 @@ impl Courier<'_> {
         let (task, voice) =
             (format!("Fetching {name} from {}", place(self.station)), self.order.voice);
         // With the parts of an earlier try, which a data set's own listing leaves out.
-        let mut begun = OwnDisk.list(vec![AnyPath(into.to_owned())])?.pop().unwrap_or_default();
+        let mut begun = OwnDisk.contents(into)?;
         begun.extend(present.iter().cloned());
         let mut transfer =
             Transfer { from: self.link, to: &mut OwnDisk, same: Same::SizeAndTime, deadline: None };

@@ -1,6 +1,6 @@
 //! What this machine remembers of its earlier pushes, which tells its own files from a run's.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -11,14 +11,10 @@ use labq_node::relay::wire::Ask;
 use labq_store::transfer::{AnyPath, Contents, Node};
 use labq_store::{Result, Tree, dataset, files};
 
-use super::{Courier, place};
+use super::{Courier, by_path, place};
 
 /// A file's times come from a clock that lags a little.
 const CLOCK_LAG: Duration = Duration::from_millis(20);
-
-fn by_path(contents: &Contents) -> HashMap<&Path, &Node> {
-    contents.iter().map(|(path, node)| (&*path.0, node)).collect()
-}
 
 impl Courier<'_> {
     fn record(&self, root: &Path) -> Result<PathBuf> {

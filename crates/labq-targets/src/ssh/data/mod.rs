@@ -5,6 +5,7 @@ mod history;
 mod push;
 mod rsync;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 
@@ -13,6 +14,7 @@ use labq_core::description::Host;
 use labq_core::remote::{Sharing, Station};
 use labq_node::relay::wire::{Ask, Prepared};
 use labq_node::space::{Stocktaking, Usage};
+use labq_store::transfer::{Contents, Node};
 use labq_store::{Result, Tree};
 
 use super::link::Link;
@@ -118,4 +120,8 @@ fn locate(link: &mut Link, order: &Order<'_>, host: &Host) -> Result<Prepared> {
         Some(rules) => Ok(cluster::locate(link, order, &sites::profile(rules)?)?.0),
         None => link.ask(&Ask::Prepare(Box::new(prepare::preparation(order, host)))),
     }
+}
+
+fn by_path(contents: &Contents) -> HashMap<&Path, &Node> {
+    contents.iter().map(|(path, node)| (&*path.0, node)).collect()
 }

@@ -1,6 +1,6 @@
 //! Sending a host what it lacks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -15,7 +15,7 @@ use labq_store::transfer::{
 };
 use labq_store::{Result, files, snapshot};
 
-use super::{Courier, place, rsync};
+use super::{Courier, by_path, place, rsync};
 
 /// For less, starting `rsync` takes longer than sending.
 const WORTH_RSYNC: u64 = 1 << 20;
@@ -55,7 +55,7 @@ impl Courier<'_> {
 
     /// `damaged` are sent whatever their size and time.
     pub fn push_with(&mut self, name: &str, damaged: &[PathBuf]) -> Result<Volume> {
-        let has_rsync = self.furnish()?;
+        self.furnish()?;
         let Some((supply, pair)) = self.route(name).filter(|(_, (home, _))| home.exists()) else {
             return self.check_twin(name).map(|()| Volume::default());
         };
@@ -82,7 +82,7 @@ impl Courier<'_> {
         manifests.retain(|manifest| !taken.contains(&*manifest.path));
         source.retain(|(path, _)| manifests.iter().all(|manifest| manifest.path != path.0));
         present.retain(|(path, _)| !damaged.contains(&path.0));
-        let mut sent = self.send(name, &pair, &source, present, has_rsync)?;
+        let mut sent = self.send(name, &pair, &source, present)?;
         sent += self.send_manifests(&pair.1, &manifests)?;
         Ok(sent)
     }
@@ -117,12 +117,11 @@ impl Courier<'_> {
         pair: &(PathBuf, PathBuf),
         source: &Contents,
         mut present: Contents,
-        has_rsync: bool,
     ) -> Result<Volume> {
         let began = SystemTime::now();
         let changed = self.changed_unseen(pair, source, &present)?;
         present.retain(|(path, _)| !changed.contains(&path.0));
-        let sent = self.deliver(name, pair, source, present, has_rsync)?;
+        let sent = self.deliver(name, pair, source, present)?;
         self.note_sent(&pair.1, began)?;
         Ok(sent)
     }
@@ -133,7 +132,6 @@ impl Courier<'_> {
         pair: &(PathBuf, PathBuf),
         source: &Contents,
         mut present: Contents,
-        has_rsync: bool,
     ) -> Result<Volume> {
         if let Some((file, folders)) = in_folders(pair).filter(|_| !source.is_empty()) {
             let moved = |contents: &Contents| -> Contents {
@@ -146,7 +144,7 @@ impl Courier<'_> {
             let mut there = self.link.contents(&folders.1)?;
             there.retain(|(path, _)| is_part(path.0.as_os_str()) || path.0.file_name().is_none());
             there.extend(moved(&present).into_iter().skip(1));
-            return self.deliver(name, &folders, &moved(source), there, has_rsync);
+            return self.deliver(name, &folders, &moved(source), there);
         }
         let due = lacking(source, &present);
         let total = dataset::bytes_in(&due);
@@ -158,6 +156,7 @@ impl Courier<'_> {
         let is_begun = present
             .iter()
             .any(|(path, node)| node.stamp().is_some() && path.0.file_name().is_some_and(is_part));
+        let has_rsync = self.furnish()?;
         if has_rsync && total >= WORTH_RSYNC && pair.0.is_dir() && !is_begun {
             if present.is_empty() {
                 self.link.write(vec![Step::Folder(AnyPath(pair.1.clone()))], &[])?;
@@ -233,14 +232,15 @@ impl Courier<'_> {
         let mut sent = Volume::default();
         for path in &paths {
             let pair = (order.project.join(path), self.station.project.join(path));
-            let mut source = OwnDisk.list(vec![AnyPath(pair.0.clone())])?.pop().unwrap_or_default();
+            let mut source = OwnDisk.contents(&pair.0)?;
             let is_in_set = |inner: &Path| is_declared(&path.join(inner));
             source.retain(|(inner, _)| !is_in_set(&inner.0));
-            let (has_rsync, mut present) = (self.furnish()?, self.link.contents(&pair.1)?);
+            self.furnish()?;
+            let mut present = self.link.contents(&pair.1)?;
             let cleared =
                 self.make_way(&path.to_string_lossy(), &pair.1, &source, &present, is_in_set)?;
             present.retain(|(inner, _)| !cleared.contains(&inner.0) && !is_in_set(&inner.0));
-            sent += self.send(&path.to_string_lossy(), &pair, &source, present, has_rsync)?;
+            sent += self.send(&path.to_string_lossy(), &pair, &source, present)?;
         }
         for each in
             order.jobs.iter().flat_map(|job| &job.each).filter(|each| each.root == Root::Project)
@@ -275,8 +275,7 @@ fn in_folders((from, to): &(PathBuf, PathBuf)) -> Option<(&std::ffi::OsStr, (Pat
 
 /// The files of `source` that are not in `present` with the same size and time.
 pub(super) fn lacking(source: &Contents, present: &Contents) -> Contents {
-    let present: HashMap<&Path, &Node> =
-        present.iter().map(|(path, node)| (&*path.0, node)).collect();
+    let present = by_path(present);
     let is_due = |(path, node): &&(AnyPath, Node)| {
         node.stamp().is_some() && present.get(&*path.0) != Some(&node)
     };

@@ -6,7 +6,6 @@ pub mod workers;
 use std::collections::HashSet;
 use std::ffi::OsString;
 
-use labq_core::description::LOCAL_TARGET;
 use labq_core::inventory::{Current, Located};
 use labq_core::job::{LUDWIG_JOB, Needs, Sweep};
 use labq_core::run::State;
@@ -16,6 +15,7 @@ use labq_store::trash;
 use labq_targets::Fetch;
 
 use super::cancel::{cancel, is_own};
+use crate::errand;
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{Extent, require_package};
@@ -71,11 +71,7 @@ impl Args {
         let mut sweep = Sweep { reps: flags.reps, ..chosen };
         // Ludwig knows no other job, and one from labq.toml would store its results elsewhere.
         sweep.job.after.clear();
-        project.settle(
-            &mut sweep,
-            target.as_ref().map_or(LOCAL_TARGET, |target| &target.name),
-            Needs::default(),
-        );
+        project.settle(&mut sweep, errand::name_of(target.as_ref()), Needs::default());
         let is_here = target.is_none();
         let request = Request {
             workspace: &workspace,
