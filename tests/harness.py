@@ -33,6 +33,16 @@ def until(condition, what=None):
     return value
 
 
+def until_found(folder, pattern):
+    """The matches at any depth. `rglob` would raise if a folder is renamed as it looks."""
+
+    def matches():
+        paths = (Path(at, name) for at, dirs, files in os.walk(folder) for name in dirs + files)
+        return [path for path in paths if path.match(pattern)]
+
+    return until(matches, f"{pattern} in {folder}")
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from bed import FIVE, HELD
-from harness import CHECKOUT, PATIENCE, until
+from harness import CHECKOUT, PATIENCE, until, until_found
 
 
 @pytest.fixture(params=["no drive", "drive"])
@@ -150,7 +150,7 @@ def test_a_host_that_comes_back_runs_again_what_was_given_up_there(bed):
     alice.labq(*sweep(1, "--detach", job=job))
     bed.started(1)
     bed.open_gate()
-    until(lambda: list(bed.home("lab2").rglob("runs/a/*/*_num0")))
+    until_found(bed.home("lab2"), "runs/a/*/*_num0")
     bed.control("stop", "lab2")
     alice.labq("hosts", "--gone", "lab2")
     bed.control("start", "lab2")
@@ -168,7 +168,7 @@ def test_a_copy_of_the_project_takes_no_results_unless_it_is_told_to(bed):
     bed.started(1)
     alice.call("cp", "-a", ".", "../copy")
     bed.open_gate()
-    until(lambda: list(bed.home("lab1").rglob("runs/a/*/*_num0")))
+    until_found(bed.home("lab1"), "runs/a/*/*_num0")
     alice.root = alice.root.with_name("copy")
     alice.labq("fetch")
     assert alice.states() == ["unknown"]
@@ -235,7 +235,7 @@ def test_an_interrupted_fetch_goes_on_where_it_was(bed):
     alice.labq(*sweep(1, "--detach", job=f"{HELD}; truncate -s {size} {{out}}/big"))
     bed.started(1)
     bed.open_gate()
-    (source,) = until(lambda: list(bed.home("lab1").rglob("runs/a/*/*/saves/big")))
+    (source,) = until_found(bed.home("lab1"), "runs/a/*/*/saves/big")
 
     client = alice.start("fetch")
     parts = lambda: alice.root.glob(".labq/attempts/*/saves/.labq-part-*")  # noqa: E731
