@@ -1,4 +1,5 @@
 //! What labq knows of the world, as pure rules and their data.
 
+pub mod finding;
 pub mod login;
 pub mod sites;

@@ -89,7 +89,7 @@ impl Failure {
 }
 
 /// The renderer panics on a span that leaves the text or splits a character.
-fn within(text: &str, span: std::ops::Range<usize>) -> std::ops::Range<usize> {
+pub fn within(text: &str, span: std::ops::Range<usize>) -> std::ops::Range<usize> {
     let floor = |at: usize| (0..=at).rev().find(|&at| text.is_char_boundary(at)).unwrap_or(0);
     floor(span.start)..floor(span.end.max(span.start))
 }

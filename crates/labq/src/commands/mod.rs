@@ -2,6 +2,7 @@
 
 mod agent;
 mod cancel;
+mod check;
 mod completions;
 mod data;
 mod du;
@@ -42,6 +43,8 @@ pub enum Command {
     Logs(logs::Args),
     /// Stop running runs, and drop queued ones
     Cancel(cancel::Args),
+    /// Find mistakes in a batch script, a torch build or this project, before they queue
+    Check(Box<check::Args>),
     /// Bring finished runs home from other machines
     Fetch(fetch::Args),
     /// Send, fetch, check and list data sets
@@ -94,6 +97,7 @@ impl Command {
             Self::Wait(args) => args.run(),
             Self::Logs(args) => args.run(),
             Self::Cancel(args) => args.run(),
+            Self::Check(args) => args.run(),
             Self::Fetch(args) => args.run(),
             Self::Data(args) => args.run(),
             Self::Du(args) => args.run(),
