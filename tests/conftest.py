@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import subprocess
@@ -7,6 +8,23 @@ from pathlib import Path
 import bed as bed_module
 import pytest
 from harness import CHECKOUT, Lab, unavailable
+
+
+def pytest_collection_modifyitems(items):
+    # Last, when the others have little left to wait for.
+    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
+
+
+@pytest.fixture(autouse=True)
+def machine(request):
+    """A test that is marked `alone` has the cores to itself."""
+    is_alone = request.node.get_closest_marker("alone")
+    with open(__file__) as door, open(CHECKOUT / "tests/harness.py") as room:
+        # Nobody gets in while such a test waits for the room to empty.
+        fcntl.flock(door, fcntl.LOCK_EX)
+        fcntl.flock(room, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        fcntl.flock(door, fcntl.LOCK_UN)
+        yield
 
 
 @pytest.fixture(scope="session")

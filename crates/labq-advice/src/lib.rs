@@ -2,4 +2,6 @@
 
 pub mod finding;
 pub mod login;
+pub mod scaling;
 pub mod sites;
+pub mod why;

@@ -148,6 +148,20 @@ pub struct Job {
     pub data: Vec<String>,
     #[serde(default)]
     pub staged: Vec<String>,
+    /// Its programs count only their own cores, however they ask.
+    #[serde(default)]
+    pub hide_cores: bool,
+    #[serde(default)]
+    pub timing: Option<Timing>,
+}
+
+/// Makes a job a trial of `labq scale`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    /// It is stopped after this long, and has then succeeded.
+    pub length: Span,
+    /// A regular expression whose group is a count of the work done, in the log.
+    pub progress: Option<String>,
 }
 
 impl Job {
@@ -172,6 +186,8 @@ impl Job {
             allow_partial: false,
             data: Vec::new(),
             staged: Vec::new(),
+            hide_cores: false,
+            timing: None,
         }
     }
 

@@ -29,6 +29,7 @@ pub mod submission;
 pub mod template;
 pub mod text;
 pub mod units;
+pub mod usage;
 pub mod value;
 
 /// Something the user asked for that cannot be done, and what to do instead.

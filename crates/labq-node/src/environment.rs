@@ -7,11 +7,12 @@ use std::process::Command;
 use labq_core::env::Vars;
 
 /// Inherited variables that decide what a command does, and so belong in a run's record.
-const RECORDED: [&str; 10] = [
+const RECORDED: [&str; 11] = [
     "LOADEDMODULES",
     "PATH",
     "PYTHONPATH",
     "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
     "CUDA_VISIBLE_DEVICES",

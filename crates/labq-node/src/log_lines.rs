@@ -19,6 +19,12 @@ fn shortened(line: &[u8]) -> String {
     String::from_utf8_lossy(line.trim_ascii_end()).chars().take(KEPT_CHARS).collect()
 }
 
+/// At most so many bytes, as text.
+pub fn end_of(log: &Path, most: u64) -> io::Result<String> {
+    let start = Mark { log: log.to_owned(), offset: 0, before: Vec::new() };
+    Ok(String::from_utf8_lossy(&start.tail(most)?).into_owned())
+}
+
 /// A place in a log, from which a program's output is read.
 #[derive(Debug)]
 pub struct Mark {

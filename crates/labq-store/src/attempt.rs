@@ -11,10 +11,11 @@ use labq_core::container::Engine;
 use labq_core::gpu::Card;
 use labq_core::run::{Exit, RunId};
 use labq_core::submission::Code;
+use labq_core::usage::Usage;
 use labq_core::value::Params;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Tree, files};
+use crate::{FORMAT, Result, Tree, files};
 
 const RECORD_FILE: &str = "run.json";
 
@@ -142,6 +143,22 @@ impl RunFolder {
 
     pub fn metrics(&self) -> PathBuf {
         self.0.join("metrics.jsonl")
+    }
+
+    pub fn usage(&self) -> PathBuf {
+        self.0.join("usage.json")
+    }
+
+    /// `None` for an attempt that was too short to be sampled, or whose samples a crash has torn.
+    pub fn read_usage(&self) -> Option<Usage> {
+        files::read_json(&self.usage()).ok().filter(|usage: &Usage| usage.format <= FORMAT)
+    }
+
+    /// Not flushed, which on a busy disk could hold up the supervisor for seconds.
+    pub fn write_usage(&self, usage: &Usage) -> io::Result<()> {
+        let draft = files::Scratch::name_in(&self.0);
+        fs::write(draft.path(), serde_json::to_vec(usage)?)?;
+        fs::rename(draft.path(), self.usage())
     }
 
     pub fn read_record(&self) -> Result<Record> {

@@ -151,11 +151,12 @@ impl Tree {
     }
 
     /// Stores a file that runs need, under a name that changes with its content.
-    pub fn keep_tool(&self, name: &str, content: &str) -> Result<PathBuf> {
+    pub fn keep_tool(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let content = content.as_ref();
         let path = self.state().join("tools").join(labq_core::short_hash(content)).join(name);
         if !files::exists(&path) {
             fs::create_dir_all(files::parent(&path))?;
-            files::replace(&path, content.as_bytes())?;
+            files::replace(&path, content)?;
         }
         Ok(path)
     }

@@ -32,6 +32,8 @@ pub struct News {
     pub waits: BTreeMap<Place, String>,
     /// By submission: why Slurm has not started its queued runs.
     pub delays: BTreeMap<u32, Vec<Delay>>,
+    /// How many runs this user has going on a machine besides those of the submission.
+    pub neighbours: BTreeMap<Place, u32>,
     /// By host.
     pub silences: BTreeMap<String, Silence>,
     pub warnings: Vec<String>,
@@ -56,6 +58,7 @@ impl News {
         self.unrecorded.extend(other.unrecorded);
         self.halts.extend(other.halts);
         self.waits.extend(other.waits);
+        self.neighbours.extend(other.neighbours);
         self.delays.extend(other.delays);
         self.silences.extend(other.silences);
         self.warnings.extend(other.warnings);

@@ -137,8 +137,10 @@ impl Target for Local {
 
 fn news(report: Report, tree: &Tree) -> News {
     let mut news = News::default();
+    let running: u32 = report.submissions.iter().map(|submission| submission.running).sum();
     for submission in report.submissions.into_iter().filter(|s| s.tree == tree.root()) {
         let place = (submission.number, None);
+        news.neighbours.insert(place.clone(), running - submission.running);
         news.halts.extend(submission.halt.map(|halt| (place.clone(), halt)));
         news.waits.extend(submission.waiting.map(|wait| (place, wait)));
         news.unrecorded.insert(submission.number, submission.unrecorded);

@@ -3,6 +3,7 @@
 mod bad_inputs;
 mod commands;
 mod errand;
+mod evidence;
 mod failure;
 mod follow;
 mod interrupt;

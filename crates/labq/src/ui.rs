@@ -7,7 +7,8 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
-use labq_core::run::State;
+use labq_advice::why::Cause;
+use labq_core::run::{RunId, State};
 use labq_core::text::thousands;
 use labq_core::units::Span;
 use labq_targets::{Place, Silence};
@@ -15,7 +16,7 @@ use labq_targets::{Place, Silence};
 pub const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 const RED: Style = AnsiColor::Red.on_default().bold();
-const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 const GREEN: Style = AnsiColor::Green.on_default();
 const CYAN: Style = AnsiColor::Cyan.on_default();
 
@@ -59,6 +60,14 @@ pub fn warn(text: impl Display) {
 
 pub fn error(message: impl Display, help: impl Display) {
     say(format_args!("{}: {message}\n{}: {help}", paint(RED, "error"), paint(BOLD, "help")));
+}
+
+/// The first of a run's causes, and where to read more.
+pub fn hint(id: &RunId, causes: &[Cause]) {
+    if let Some(Cause { evidence, .. }) = causes.first() {
+        let label = paint(CYAN, "hint");
+        say(format_args!("{label}: in {id}, {evidence}. `labq why {id}` says what to change."));
+    }
 }
 
 /// Columns without borders. Cells may be painted.

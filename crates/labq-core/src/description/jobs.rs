@@ -17,8 +17,8 @@ use crate::value::{Params, Value};
 
 /// Keys that `params.py` stands in for in a Ludwig project.
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 9] =
-    ["reps", "earlier", "after", "retries", "link", "env", "setup", "target", "on"];
+const OTHER_KEYS: [&str; 10] =
+    ["reps", "earlier", "after", "retries", "link", "env", "setup", "target", "on", "hide_cores"];
 const NEED_KEYS: [&str; 8] =
     ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu", "pack"];
 const RESUME_KEYS: [&str; 4] = ["resume", "checkpoint", "signal", "signal_lead"];
@@ -75,6 +75,7 @@ fn sweep(
 
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
+    job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
     job.resume = resume(&table)?;
     job.vars = common_vars(&layers);
     job.setup = table.get("setup").map(|field| setup(&field)).transpose()?;

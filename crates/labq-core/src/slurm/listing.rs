@@ -1,7 +1,7 @@
 //! What `squeue`, `sacct`, `sinfo` and `sacctmgr` print, in forms that every release since 20.11
 //! has. Lines that make no sense are passed over, since a site's wrapper may add its own.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -119,6 +119,28 @@ impl Listing {
             Some(_) => Fate::AtWork,
         }
     }
+}
+
+/// A user with running jobs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub user: String,
+    pub jobs: u32,
+    pub cores: u32,
+}
+
+/// From a user and a count of cores on each line. Whoever has the most comes first.
+pub fn read_holders(text: &str) -> Vec<Holder> {
+    let mut sums: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
+    let rows = text.lines().filter_map(|line| line.trim().split_once('|'));
+    for (user, held) in rows.filter_map(|(user, cores)| Some((user, cores.parse().ok()?))) {
+        let (jobs, cores) = sums.entry(user).or_default();
+        (*jobs, *cores) = (*jobs + 1, cores.saturating_add(held));
+    }
+    let holder = |(user, (jobs, cores)): (&str, _)| Holder { user: user.to_owned(), jobs, cores };
+    let mut holders: Vec<Holder> = sums.into_iter().map(holder).collect();
+    holders.sort_by_key(|holder| std::cmp::Reverse(holder.cores));
+    holders
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -110,6 +110,9 @@ pub struct Delay {
     pub reason: String,
     /// Slurm's estimate, in the cluster's time zone.
     pub start: Option<String>,
+    /// The array that waits and Slurm's own word for why, where it has been submitted.
+    #[serde(default)]
+    pub pending: Option<(String, String)>,
 }
 
 impl std::fmt::Display for Delay {

@@ -190,13 +190,19 @@ impl<'a> Staff<'a> {
                 runs: runs.start..beyond.unwrap_or(runs.end),
                 reason: format!("Slurm job {} waits: {reason}", next.array()),
                 start: next.start.clone(),
+                pending: Some((next.array().to_owned(), next.reason.clone())),
             });
         }
         let reason = match self.cluster.max_jobs.filter(|_| is_short) {
             Some(most) => format!("not yet submitted: the cluster takes {}", count(most, "job")),
             None => "not yet submitted".to_owned(),
         };
-        delays.extend(beyond.map(|first| Delay { runs: first..runs.end, reason, start: None }));
+        delays.extend(beyond.map(|first| Delay {
+            runs: first..runs.end,
+            reason,
+            start: None,
+            pending: None,
+        }));
         delays
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use labq_core::Refusal;
 use labq_core::slurm::Facts;
-use labq_core::slurm::listing::{self, Listing};
+use labq_core::slurm::listing::{self, Holder, Listing};
 use labq_core::text::printable;
 use labq_store::{Error, Result};
 
@@ -138,6 +138,14 @@ impl Slurm {
         let all = ["--noheader", "--all", "--array", "--states=all", "--user", &user];
         let format = ["--format", listing::SQUEUE_FORMAT];
         Ok(Listing::read(&self.ask("squeue", &[&all[..], &format].concat())?))
+    }
+
+    /// Who has running jobs in the partitions that a job waits in, as far as the site shows them.
+    pub fn holders(&self, job: &str) -> Result<Vec<Holder>> {
+        let own = self.ask("squeue", &["--noheader", "--format=%P", &format!("--jobs={job}")])?;
+        let partitions = format!("--partition={}", own.lines().last().unwrap_or_default().trim());
+        let arguments = ["--noheader", "--states=running", &partitions, "--format=%u|%C"];
+        Ok(listing::read_holders(&self.ask("squeue", &arguments)?))
     }
 
     /// Empty where there is no accounting.

@@ -14,6 +14,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use labq_core::description::Machine;
+use labq_store::attempt::RunFolder;
 use labq_store::transfer::{Disk, OwnDisk};
 use labq_store::{Error, Result, Tree, files};
 use rustix::process::Signal;
@@ -121,6 +122,10 @@ impl Relay {
                 json!(paths.iter().map(|path| files::exists_now(path)).collect::<Vec<_>>())
             }
             Ask::Assemble { depot, manifest } => json!(manifest.assemble(&Tree::open(&depot)?)?),
+            Ask::Samples(folders) => {
+                json!(folders.into_iter().map(|at| RunFolder(at).read_usage()).collect::<Vec<_>>())
+            }
+            Ask::Holders(job) => to_json(self.slurm()?.holders(&job)?)?,
             Ask::Admit(admission) => json!(sync::admit(&admission)?),
             Ask::Sync(sync) => {
                 let (synced, lines) = self.sync(&sync)?;

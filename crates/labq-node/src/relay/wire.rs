@@ -25,7 +25,7 @@ use crate::space::Stocktaking;
 use labq_core::data::{Locations, Supplies};
 
 /// Raised whenever a client of this release could not work with the relay of an earlier one.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 /// The relay's first line. What comes before it is a shell's start-up noise.
 pub const GREETING: &str = "labq-relay-ready";
 
@@ -76,6 +76,10 @@ pub enum Ask {
         depot: PathBuf,
         manifest: Manifest,
     },
+    /// Gives the [`labq_core::usage::Usage`] in each attempt's folder, where it has one.
+    Samples(Vec<PathBuf>),
+    /// Gives the [`labq_core::slurm::listing::Holder`]s in the partitions of a Slurm job.
+    Holders(String),
     Admit(Box<Admission>),
     /// Gives a [`Synced`], and the new lines of the journals, end to end.
     Sync(Box<Sync>),

@@ -19,12 +19,13 @@ use labq_store::{FORMAT, Result, files, ledger};
 use super::assignment::{Assignment, Attempt};
 use super::kit::Kit;
 use super::runner::Grant;
+use super::sampler::Sampler;
 use super::watch::{Outcome, Watch};
 use super::workplace::Folders;
 use super::{Inbox, echo, verdict};
 use crate::log_lines::Mark;
 use crate::outfit::{self, Occasion};
-use crate::{VERSION, processes, python, sys};
+use crate::{VERSION, hidden_cores, processes, python, sys};
 
 pub struct Execution<'a> {
     pub attempt: &'a Attempt<'a>,
@@ -37,6 +38,7 @@ pub struct Execution<'a> {
     pub supervisor: &'a ProcessId,
     pub owns_all_children: bool,
     pub inputs_dir: PathBuf,
+    pub sampler: Sampler<'a>,
     pub warning: Option<String>,
 }
 
@@ -54,7 +56,7 @@ impl Execution<'_> {
         let python = outfit.python.as_ref().or(submission.python.as_ref());
         let setting = Setting {
             attempt: *overall,
-            cpus: allotment.as_ref().map_or(cores.len(), |allotment| allotment.cpus as usize),
+            cpus: self.grant.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
             gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
             out: &self.folders.out,
@@ -87,8 +89,15 @@ impl Execution<'_> {
             }
             carried.note_baseline(checkpoint)?;
         }
-        let occasion = self.occasion(&cwd, inputs);
-        let launch = outfit.dress(launch, &occasion, |env| self.complete(env))?;
+        let mut occasion = self.occasion(&cwd, inputs);
+        let library = job.hide_cores.then(|| hidden_cores::library(depot)).transpose()?;
+        occasion.folders.extend(library.iter().map(|library| files::parent(library).to_owned()));
+        let launch = outfit.dress(launch, &occasion, |env| {
+            self.complete(env);
+            if let Some(library) = &library {
+                hidden_cores::preload(library, self.grant.cpus(), env);
+            }
+        })?;
         Ok(Record {
             format: FORMAT,
             id: run.id.clone(),
@@ -212,11 +221,12 @@ impl Execution<'_> {
             piece: allotment
                 .and_then(|a| a.piece)
                 .map(|left| Span((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
+            trial: attempt.job.timing.as_ref().map(|timing| timing.length),
             is_under_slurm: allotment.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
             log: self.log,
         };
-        let mut wait = || watch.until_all_ended(&child, inbox);
+        let mut wait = || watch.until_all_ended(&child, inbox, &mut self.sampler);
         let outcome =
             match attempt.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
                 Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),

@@ -8,6 +8,7 @@ mod execution;
 mod kit;
 mod publisher;
 mod runner;
+mod sampler;
 mod sifting;
 mod verdict;
 mod watch;

@@ -15,6 +15,7 @@ use labq_store::{Result, files, ledger};
 use super::assignment::{Assignment, Attempt};
 use super::execution::Execution;
 use super::kit::Kit;
+use super::sampler::Sampler;
 use super::watch::Outcome;
 use super::workplace::Workplace;
 use super::{Inbox, fault, sifting, verdict};
@@ -29,6 +30,12 @@ pub struct Grant {
     pub cores: Vec<u32>,
     pub gpus: Vec<Card>,
     pub allotment: Option<Allotment>,
+}
+
+impl Grant {
+    pub fn cpus(&self) -> u32 {
+        self.allotment.as_ref().map_or(self.cores.len() as u32, |allotment| allotment.cpus)
+    }
 }
 
 pub struct Runner<'a> {
@@ -98,7 +105,10 @@ impl<'a> Runner<'a> {
         self.workplace.substitute(attempt, &folders.work, &kit.supplied.substitutes)?;
         self.owns_all_children &= !kit.leaves_helper();
 
+        let is_scattered = !self.owns_all_children || kit.outfit.provided.image.is_some();
+        let tag = is_scattered.then(|| processes::tag(&self.myself));
         let mut execution = Execution {
+            sampler: Sampler::new(attempt, &grant, &kit.supplied.locations, tag),
             warning: None,
             attempt,
             grant: &grant,
@@ -123,6 +133,7 @@ impl<'a> Runner<'a> {
                 (record, ran)
             }
         };
+        execution.sampler.finish();
         let mut exit = ran.unwrap_or_else(|error| fault(&error));
         exit.warning = execution.warning.or_else(|| execution.kit.supplied.warning.clone());
         if folders.previous_out.is_some() {

@@ -75,6 +75,7 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, mark: &Ma
             };
         }
         Outcome::Cancelled | Outcome::ShutDown => return stopped(outcome),
+        Outcome::Timed => return Exit { code: None, ..Exit::SUCCESS },
         Outcome::TimedOut(limit) => {
             let limit = attempt.job.resources.time.unwrap_or(limit);
             let next = attempt.carried().map_or("", |_| ", and `labq run` goes on from there");

@@ -11,6 +11,7 @@ use labq_core::units::Span;
 use rustix::process::{Signal, WaitOptions, WaitStatus};
 
 use super::Inbox;
+use super::sampler::Sampler;
 use crate::processes::{self, Termination};
 
 /// Between `SIGTERM` and `SIGKILL`.
@@ -32,6 +33,8 @@ pub enum Outcome {
     PieceEnded,
     /// It exited after being told that its own time was nearly up.
     Warned,
+    /// It is a trial, and has run for as long as it was to.
+    Timed,
     ShutDown,
 }
 
@@ -43,14 +46,22 @@ pub struct Watch<'a> {
     pub limit: Option<Span>,
     /// What is left of its Slurm job's time.
     pub piece: Option<Span>,
+    /// How long a trial of `labq scale` is to run.
+    pub trial: Option<Span>,
     pub is_under_slurm: bool,
     pub warning: Option<&'a Warning>,
     pub log: &'a File,
 }
 
 impl Watch<'_> {
-    pub fn until_all_ended(&self, child: &Child, inbox: &mut Inbox) -> Outcome {
-        let outcome = self.until_decided(child, inbox);
+    pub fn until_all_ended(
+        &self,
+        child: &Child,
+        inbox: &mut Inbox,
+        sampler: &mut Sampler<'_>,
+    ) -> Outcome {
+        let outcome = self.until_decided(child, inbox, sampler);
+        sampler.stand_aside();
         let has_exited = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
         let linger = if has_exited { LINGER } else { Duration::ZERO };
         let patient_until = Instant::now() + linger;
@@ -81,10 +92,16 @@ impl Watch<'_> {
     fn end(&self) -> Option<(Span, Outcome)> {
         let own = self.limit.map(|limit| (limit, Outcome::TimedOut(limit)));
         let piece = self.piece.map(|piece| (piece, Outcome::PieceEnded));
-        own.into_iter().chain(piece).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
+        let trial = self.trial.map(|length| (length, Outcome::Timed));
+        own.into_iter().chain(piece).chain(trial).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
     }
 
-    fn until_decided(&self, child: &Child, inbox: &mut Inbox) -> Outcome {
+    fn until_decided(
+        &self,
+        child: &Child,
+        inbox: &mut Inbox,
+        sampler: &mut Sampler<'_>,
+    ) -> Outcome {
         let (began, end) = (Instant::now(), self.end());
         let lead = |((span, _), warning): ((Span, _), &Warning)| {
             Span(span.0 - warning.lead_within(span).0)
@@ -114,11 +131,13 @@ impl Watch<'_> {
             } else if let Some((_, outcome)) = end.filter(|&(span, _)| is_over(span)) {
                 return outcome;
             } else if warn_after.take_if(|&mut span| is_over(span)).is_some() {
+                sampler.stand_aside();
                 was_warned = self.warning.is_some_and(|warning| self.warn(warning));
             }
             // Last, since a cancel may have come in one piece with the order to start.
             let next = warn_after.or(end.map(|(span, _)| span));
-            inbox.wait(next.map(|span| span.duration().saturating_sub(began.elapsed())));
+            let left = next.map(|span| span.duration().saturating_sub(began.elapsed()));
+            inbox.wait(Some(sampler.tick().min(left.unwrap_or(Duration::MAX))));
         }
     }
 

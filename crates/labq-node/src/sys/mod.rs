@@ -2,14 +2,19 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod meter;
 #[cfg(any(test, not(target_os = "linux")))]
 #[cfg_attr(target_os = "linux", expect(dead_code, reason = "built here only to be tested"))]
 mod portable;
 
-#[cfg(target_os = "linux")]
-pub use linux::*;
 #[cfg(not(target_os = "linux"))]
 pub use portable::*;
+#[cfg(target_os = "linux")]
+pub use {linux::*, meter::*};
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Marks the processes of a run, in their environment.
 pub const TAG_VARIABLE: &str = "LABQ_SUPERVISOR";
@@ -21,6 +26,24 @@ pub struct Process {
     pub parent: i32,
     /// Differs from that of any other process that has had this pid since the boot.
     pub start: u64,
+}
+
+/// What a supervisor's processes are doing, and what they have done since the last reading.
+#[derive(Debug, Default)]
+pub struct Reading {
+    pub cpu: Duration,
+    /// Spent waiting for a core.
+    pub ready: Duration,
+    /// See [`labq_core::usage::Slice::turns_ms`].
+    pub turns: Duration,
+    pub read: u64,
+    pub written: u64,
+    pub memory: u64,
+    pub threads: u32,
+    pub runnable: u32,
+    pub on_storage: u32,
+    /// Some of the files that those wait for.
+    pub awaited: Vec<PathBuf>,
 }
 
 /// What `nice` and `ulimit` have set for a process.
@@ -44,7 +67,7 @@ pub fn own_limits() -> Limits {
 }
 
 /// Flushes a folder of many files, in one call where the system has one.
-pub fn sync_folder(folder: &std::path::Path) -> std::io::Result<()> {
+pub fn sync_folder(folder: &Path) -> std::io::Result<()> {
     if sync_file_system(folder) { Ok(()) } else { labq_store::files::sync_all(folder) }
 }
 

@@ -4,11 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use jiff::civil::DateTime;
 use rustix::process::{Pid, Signal};
 
-use super::{Process, TAG_VARIABLE};
+use super::{Process, Reading, TAG_VARIABLE};
 
 const COLUMNS: [&str; 8] = ["-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "lstart="];
 
@@ -120,6 +121,40 @@ pub fn take_name(_name: &str) -> io::Result<Option<std::os::fd::OwnedFd>> {
 }
 
 pub fn taken_names(_prefix: &str) -> Vec<String> {
+    Vec::new()
+}
+
+/// Nothing is sampled here.
+#[derive(Debug)]
+pub struct Meter;
+
+impl Meter {
+    pub fn new(_began: Instant, _tag: Option<u64>) -> Self {
+        Self
+    }
+
+    pub fn read(&mut self, _except: Option<i32>) -> Option<Reading> {
+        None
+    }
+}
+
+pub fn reaped_cpu() -> Duration {
+    Duration::ZERO
+}
+
+pub fn thread_cpu() -> Duration {
+    Duration::ZERO
+}
+
+pub fn machine_cores() -> u32 {
+    usable_cores().len() as u32
+}
+
+pub fn oom_kills() -> Option<u64> {
+    None
+}
+
+pub fn mounts() -> Vec<(PathBuf, String)> {
     Vec::new()
 }
 

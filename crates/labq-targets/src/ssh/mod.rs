@@ -10,6 +10,7 @@ mod data;
 mod exchange;
 mod fetch;
 mod hosts;
+mod insight;
 mod link;
 mod openssh;
 mod prepare;

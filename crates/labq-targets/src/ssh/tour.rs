@@ -336,6 +336,7 @@ impl Tour {
                 (!standing.delays.is_empty()).then(|| (watch.number, standing.delays.clone())),
             );
             let place = (watch.number, Some(host.to_owned()));
+            news.neighbours.insert(place.clone(), standing.running.saturating_sub(report.running));
             news.halts.extend(report.halt.as_deref().map(|halt| (place.clone(), printable(halt))));
             news.waits.extend(report.waiting.as_deref().map(|wait| (place, printable(wait))));
         }

@@ -18,11 +18,13 @@ mod replay;
 mod restore;
 mod rm;
 mod run;
+mod scale;
 mod shell;
 mod status;
 mod supervise;
 mod trash;
 mod wait;
+mod why;
 mod work;
 
 use std::str::FromStr;
@@ -45,6 +47,10 @@ pub enum Command {
     Cancel(cancel::Args),
     /// Find mistakes in a batch script, a torch build or this project, before they queue
     Check(Box<check::Args>),
+    /// Say why a run waits, has failed or is slow
+    Why(why::Args),
+    /// Try a job with several requests, and recommend one
+    Scale(scale::Args),
     /// Bring finished runs home from other machines
     Fetch(fetch::Args),
     /// Send, fetch, check and list data sets
@@ -98,6 +104,8 @@ impl Command {
             Self::Logs(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Check(args) => args.run(),
+            Self::Why(args) => args.run(),
+            Self::Scale(args) => args.run(),
             Self::Fetch(args) => args.run(),
             Self::Data(args) => args.run(),
             Self::Du(args) => args.run(),
@@ -119,6 +127,13 @@ impl Command {
             Self::Supervise(args) => args.run(),
             Self::LudwigDrive(args) => args.run(),
         }
+    }
+}
+
+fn positive() -> impl clap::builder::TypedValueParser<Value = u32> {
+    |text: &str| {
+        let number = text.parse().ok().filter(|&number: &u32| number > 0);
+        number.ok_or("write a whole number from 1 up")
     }
 }
 

@@ -9,7 +9,7 @@ use labq_core::text::{first_few, suggest};
 use labq_core::units::{Size, Span};
 use labq_core::value::Value;
 
-use super::with_help;
+use super::{positive, with_help};
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{self, Extent};
@@ -18,7 +18,7 @@ use crate::submit::{Mode, Part, Request, Rerun, Wishes, WithCode};
 use crate::ui;
 use crate::workspace::Workspace;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Args {
     /// Jobs from labq.toml; all of them if none is named
     #[arg(value_name = "JOB", conflicts_with = "command")]
@@ -72,6 +72,9 @@ pub struct Args {
     /// Cores for each run [default: a fair share]
     #[arg(long, value_parser = positive(), help_heading = "Resources")]
     cpus: Option<u32>,
+    /// Make programs that count the machine's cores count only their own
+    #[arg(long, help_heading = "Resources")]
+    hide_cores: bool,
     /// Memory to set aside for each run, such as 8G
     #[arg(long, value_parser = with_help::<Size>, help_heading = "Resources")]
     memory: Option<Size>,
@@ -101,13 +104,6 @@ pub struct Args {
     /// Run in the project's own folder, not in a private copy of it
     #[arg(long, help_heading = "Code")]
     in_place: bool,
-}
-
-fn positive() -> impl clap::builder::TypedValueParser<Value = u32> {
-    |text: &str| {
-        let number = text.parse().ok().filter(|&number: &u32| number > 0);
-        number.ok_or("write a whole number from 1 up")
-    }
 }
 
 fn earlier(text: &str) -> Result<(String, Value), String> {
@@ -175,12 +171,23 @@ impl Args {
         Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
     }
 
+    /// As `labq run --trial` with these.
+    pub(super) fn trial(job: &str, on: Option<String>, params: &[ParamOption]) -> Self {
+        Self {
+            jobs: vec![job.to_owned()],
+            on,
+            params: params.to_vec(),
+            trial: true,
+            ..Self::default()
+        }
+    }
+
     /// `TARGET` or `TARGET:HOST`.
-    fn place<'a>(&'a self, sweep: &'a Sweep) -> &'a str {
+    pub(super) fn place<'a>(&'a self, sweep: &'a Sweep) -> &'a str {
         self.on.as_deref().or(sweep.target.as_deref()).unwrap_or(LOCAL_TARGET)
     }
 
-    fn request<'a>(
+    pub(super) fn request<'a>(
         &self,
         project: &'a Project,
         workspace: &'a Workspace,
@@ -226,7 +233,7 @@ impl Args {
     }
 
     /// The named jobs with the options applied, and all that they come after.
-    fn parts(&self, project: &Project) -> Result<Vec<Part>> {
+    pub(super) fn parts(&self, project: &Project) -> Result<Vec<Part>> {
         let package = ludwig::find_package(&project.root);
         let (all, named) = match self.command.is_empty() {
             true => self.described(project, package.as_deref())?,
@@ -268,6 +275,9 @@ impl Args {
                     "[jobs.{}.on.{name}] names no target that is known here",
                     sweep.job.name
                 ));
+            }
+            if self.resume && *is_named && sweep.job.each.is_some() {
+                ui::warn(format_args!("{} has `each`, and a batch cannot resume", sweep.job.name));
             }
             self.settle(project, sweep, *is_named);
             self.settle(project, trial, *is_named);
@@ -372,6 +382,7 @@ impl Args {
         if is_named {
             sweep.reps = self.reps.unwrap_or(sweep.reps);
             sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
+            sweep.job.hide_cores |= self.hide_cores;
             let Self { cpus, memory, time, gpus, gpu_memory, pack, .. } = *self;
             if self.resume && sweep.job.each.is_none() {
                 sweep.job.resume.get_or_insert_default();

@@ -14,6 +14,7 @@ use labq_targets::{Fetch, News, Place};
 use serde::Serialize;
 
 use super::ludwig::workers;
+use crate::evidence::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
 use crate::project::{CodeSource, Project, Staleness, ludwig};
@@ -73,6 +74,8 @@ struct Row<'a> {
     slurm_job: Option<&'a str>,
     reason: Option<&'a str>,
     estimated_start: Option<&'a str>,
+    /// For a running run: the codes of what `why` finds.
+    hints: Vec<&'static str>,
 }
 
 /// A run, and why it is out of date.
@@ -80,14 +83,16 @@ type Judged<'a> = (Located<'a>, Option<Stale>);
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let (survey, news) = Workspace::around_here()?.survey_with_news(Fetch::Quick)?;
+        let workspace = Workspace::around_here()?;
+        let (survey, news) = workspace.survey_with_news(Fetch::Quick)?;
         let (runs, changes) = judge(&survey, self.selection.apply(&survey)?);
+        let hints = evidence::hints(&workspace, &survey, runs.iter().map(|&(found, _)| found));
         let distinct = |texts: &BTreeMap<Place, String>| {
             texts.iter().map(ui::at_place).collect::<BTreeSet<_>>()
         };
         let (held_back, waiting) = (distinct(&news.halts), distinct(&news.waits));
         if self.json {
-            let rows = runs.iter().map(|judged| row(&survey, &news, judged));
+            let rows = runs.iter().map(|judged| row(&survey, &news, &hints, judged));
             let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
             let bad_inputs =
                 runs.iter().flat_map(|row| row.bad_inputs).map(|bad| bad.path.as_path()).collect();
@@ -109,7 +114,7 @@ impl Args {
             });
             return Ok(Outcome::Success);
         }
-        ui::result(self.table(&survey, &news, &runs))?;
+        ui::result(self.table(&survey, &news, &hints, &runs))?;
         for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
             ui::result(summary(&survey, of_job))?;
         }
@@ -117,6 +122,7 @@ impl Args {
             changes.iter().for_each(ui::say);
             ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
         }
+        hints.iter().take(1).for_each(|(id, causes)| ui::hint(id, causes));
         warn_of_purge(&survey);
         waiting.iter().for_each(|wait| ui::say(format_args!("Queued runs: {wait}")));
         for halt in held_back {
@@ -125,7 +131,7 @@ impl Args {
         Ok(Outcome::Success)
     }
 
-    fn table(&self, survey: &Survey, news: &News, runs: &[Judged<'_>]) -> String {
+    fn table(&self, survey: &Survey, news: &News, hints: &Hints, runs: &[Judged<'_>]) -> String {
         let mut shown: Vec<&Judged<'_>> = runs.iter().collect();
         if !self.all && shown.len() > MOST_ROWS {
             shown.sort_by_key(|(found, _)| match found.run.state() {
@@ -156,7 +162,7 @@ impl Args {
                     .unwrap_or_default(),
                 labels.of(&found.params()),
                 found.run.origin.host.as_deref().map(printable).unwrap_or_default(),
-                note(survey, &found, stale, delay(news, &found)),
+                note(survey, &found, stale, delay(news, &found), hints_of(hints, &found)),
             ]
         };
         let header =
@@ -227,7 +233,17 @@ fn delay<'a>(news: &'a News, found: &Located<'_>) -> Option<&'a Delay> {
     news.delay_of(found.run.ticket().filter(|_| found.run.state() == State::Queued)?)
 }
 
-fn row<'a>(survey: &Survey, news: &'a News, &(found, stale): &Judged<'a>) -> Row<'a> {
+fn hints_of(hints: &Hints, found: &Located<'_>) -> Vec<&'static str> {
+    let causes = (found.run.state() == State::Running).then(|| hints.get(&found.id())).flatten();
+    causes.into_iter().flatten().map(|cause| cause.code).collect()
+}
+
+fn row<'a>(
+    survey: &Survey,
+    news: &'a News,
+    hints: &Hints,
+    &(found, stale): &Judged<'a>,
+) -> Row<'a> {
     let delay = delay(news, &found);
     let (progress, origin) = (&found.run.progress, &found.run.origin);
     Row {
@@ -256,6 +272,7 @@ fn row<'a>(survey: &Survey, news: &'a News, &(found, stale): &Judged<'a>) -> Row
         slurm_job: progress.allocation.as_ref().map(|allocation| allocation.id.as_str()),
         reason: delay.map(|delay| delay.reason.as_str()),
         estimated_start: delay.and_then(|delay| delay.start.as_deref()),
+        hints: hints_of(hints, &found),
     }
 }
 
@@ -264,6 +281,7 @@ fn note(
     found: &Located<'_>,
     stale: Option<Stale>,
     delay: Option<&Delay>,
+    hints: Vec<&str>,
 ) -> String {
     let (run, mut notes) = (found.run, Vec::new());
     let verb = if run.state() == State::Done { "made" } else { "submitted" };
@@ -298,6 +316,7 @@ fn note(
             format!("partial, without {}", first_few(bad.iter().map(|bad| &bad.name), 3))
         }));
     notes.extend(run.progress.exit.as_ref().and_then(|exit| exit.warning.clone()));
+    notes.extend(hints.into_iter().map(str::to_owned));
     notes.extend(delay.map(Delay::to_string));
     printable(&notes.join("; "))
 }

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+use labq_advice::why::{Case, HINT_AFTER};
 use labq_core::run::State;
+use labq_core::submission::Entry;
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Span;
-use labq_store::Tree;
+use labq_store::attempt::RunFolder;
+use labq_store::{Tree, ledger};
 
 use super::{Followed, Show, Tracked};
 use crate::failure::Outcome;
@@ -31,6 +35,23 @@ impl Followed {
         self.runs.iter().filter(move |run| run.state() == state)
     }
 
+    /// Looks at the longest of the finished runs.
+    fn mention_waste(&self, tree: &Tree) {
+        let took = |run: &Tracked| run.progress.total_seconds(Timestamp::now()).unwrap_or(0.0);
+        let long = self.with(State::Done).filter(|run| took(run) >= HINT_AFTER.0);
+        if let Some(run) = long.max_by(|a, b| took(a).total_cmp(&took(b)))
+            && let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, run.ticket.submission)
+            && let Some(job) = submission.job_of(run.ticket.index)
+        {
+            let folder = RunFolder(tree.run_folder(&run.id.job, &run.config_folder, &run.name));
+            let (usage, record) = (folder.read_usage(), folder.read_record());
+            let cards = &record.map(|record| record.gpus).unwrap_or_default();
+            // Without `took`, since a generous time limit is not worth interrupting anybody for.
+            let case = Case { job, usage: usage.as_ref(), cards, is_running: false, took: None };
+            ui::hint(&run.id, &case.causes());
+        }
+    }
+
     fn summarize(&self, tree: &Tree) {
         let failure = self.with(State::Failed).chain(self.with(State::Lost)).next();
         if let Some(run) = failure.filter(|_| self.show == Show::Progress) {
@@ -50,11 +71,14 @@ impl Followed {
         warnings.map(printable).collect::<BTreeSet<_>>().iter().for_each(ui::warn);
 
         mention_offline_logs(self.runs.iter(), tree);
+        self.mention_waste(tree);
         bad_inputs::report(self.runs.iter().map(|run| (run.id.clone(), &run.progress)));
 
         if let Some(Tracked { id, progress, .. }) = failure {
-            let log = Some(format!("`labq logs {id}` shows a whole log. "))
-                .filter(|_| progress.attempts > 0);
+            let log = Some(format!(
+                "`labq why {id}` looks for the cause, and `labq logs {id}` shows a whole log. "
+            ))
+            .filter(|_| progress.attempts > 0);
             ui::say(format_args!(
                 "{}The same command again retries what failed.",
                 log.unwrap_or_default()

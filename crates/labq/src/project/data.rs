@@ -52,7 +52,7 @@ impl Project {
     }
 
     /// A set that no job names can only be meant for its path in the project, or for a manifest.
-    pub(super) fn bind_data(&self, sweep: &mut Sweep) {
+    pub fn bind_data(&self, sweep: &mut Sweep) {
         let (mut used, mut staged) = (Vec::new(), Vec::new());
         for (name, set) in &self.description.data {
             let is_reached = !set.rewrite.is_empty()

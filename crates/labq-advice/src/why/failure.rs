@@ -1,0 +1,295 @@
+//! Why an attempt failed, from how it ended and the end of its log.
+
+use std::sync::LazyLock;
+
+use labq_core::run::{Ending, Exit};
+use labq_core::text::printable;
+use regex::Regex;
+
+use super::{Case, Cause, round_time, setting, whole_gigabytes};
+
+const QUOTED_CHARS: usize = 240;
+/// Launchers such as torchrun print this much after the error that counts.
+const LINES: usize = 300;
+const KILLED: i32 = 128 + 9;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Sign {
+    GpuMemory,
+    Architecture,
+    Driver,
+    SharedMemory,
+    Memory,
+    PythonModule,
+    Module,
+    Library,
+    Program,
+    Quota,
+    FullDisk,
+}
+
+/// A line counts as the first of these that it matches. A group is the name of what is missing.
+const SIGNS: [(Sign, &str); 11] = [
+    (
+        Sign::GpuMemory,
+        "(?:CUDA|HIP)(?: error:)? out of memory|(?:CUDA|CUBLAS|CUDNN)_(?:ERROR|STATUS)_(?:OUT_OF_MEMORY|ALLOC_FAILED)\
+         |cudaErrorMemoryAllocation|cuda\\.(?:memory\\.)?OutOfMemoryError|RESOURCE_EXHAUSTED: Out of memory\
+         |OOM when allocating tensor",
+    ),
+    (
+        Sign::Architecture,
+        "no kernel image is available|CUDA_ERROR_NO_BINARY_FOR_GPU|cudaErrorNoKernelImageForDevice\
+         |not compatible with the current PyTorch installation",
+    ),
+    (
+        Sign::Driver,
+        "driver on your system is too old|driver version is insufficient|cudaErrorInsufficientDriver\
+         |PTX was compiled with an unsupported toolchain",
+    ),
+    (Sign::SharedMemory, "(?:insufficient|out of) shared memory|unable to allocate shared memory"),
+    (
+        Sign::Memory,
+        "MemoryError|bad_alloc|[Cc]an(?:not|'t) allocate (?:memory|vector)|memory allocation of \\d+ bytes failed\
+         |oom[-_]kill|ran out of memory|is killed by signal: Killed",
+    ),
+    (Sign::PythonModule, "No module named '?([\\w.]+)"),
+    (
+        Sign::Module,
+        "module\\(s\\) are unknown: \"([^\"]+)|Unable to locate a modulefile for '([^']+)\
+         |(module): (?:command )?not found",
+    ),
+    (Sign::Library, "([^\\s:/]+\\.so[.\\d]*): cannot open shared object file"),
+    (Sign::Program, "([^\\s:]+): (?:command )?not found$"),
+    (Sign::Quota, "Disk quota exceeded"),
+    (Sign::FullDisk, "No space left on device"),
+];
+
+/// Packages that are installed under another name than they are imported by.
+const DISTRIBUTIONS: [(&str, &str); 7] = [
+    ("cv2", "opencv-python"),
+    ("sklearn", "scikit-learn"),
+    ("skimage", "scikit-image"),
+    ("PIL", "pillow"),
+    ("yaml", "pyyaml"),
+    ("Bio", "biopython"),
+    ("hydra", "hydra-core"),
+];
+
+static PATTERNS: LazyLock<Vec<(Sign, Regex)>> = LazyLock::new(|| {
+    SIGNS.iter().filter_map(|&(sign, pattern)| Some((sign, Regex::new(pattern).ok()?))).collect()
+});
+
+/// A line with a sign, and the name in it.
+type Clue<'a> = (Sign, &'a str, &'a str);
+
+/// `log` is the end of the attempt's output.
+pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
+    let said = printable(exit.cause.as_deref().unwrap_or("it left no cause"));
+    match exit.ending {
+        Ending::Timeout => return out_of_time(case, said),
+        Ending::Lost | Ending::Interrupted => {
+            return Cause::new("lost", said, "`labq run` starts it again");
+        }
+        Ending::Stalled | Ending::Paused => {
+            let advice = "have it save more often, so that each piece of its time adds something";
+            return Cause::new("no-progress", said, advice);
+        }
+        _ => {}
+    }
+    let clue = match exit.ending {
+        Ending::NoSpace => clue_in(&said),
+        // What it printed before is not why it was killed.
+        _ if exit.code == Some(KILLED) => return killed(case),
+        _ if log.trim().is_empty() || exit.code.is_none() => clue_in(&said),
+        _ => last_clue(log),
+    };
+    match clue {
+        Some(clue) => explain(case, clue),
+        None if exit.ending == Ending::NoSpace => explain(case, (Sign::FullDisk, &said, "")),
+        None => {
+            let advice =
+                "`labq logs` shows all that it printed, and `labq replay` repeats it by hand";
+            Cause::new("failed", said, advice)
+        }
+    }
+}
+
+fn clue_in(line: &str) -> Option<Clue<'_>> {
+    PATTERNS.iter().find_map(|(sign, pattern)| {
+        let name = pattern.captures(line)?.iter().skip(1).flatten().next();
+        Some((*sign, line, name.map_or("", |name| name.as_str())))
+    })
+}
+
+/// A program may get over a fault and then die of another, so the search ends at an exception of
+/// the program's own.
+fn last_clue(log: &str) -> Option<Clue<'_>> {
+    let lines = log.rsplit(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
+    let mut has_own_exception = false;
+    for (age, line) in lines.take(LINES).enumerate() {
+        // Programs go on without these all the time, so they count only as last words.
+        let is_optional = |sign| [Sign::Program, Sign::Library, Sign::PythonModule].contains(&sign);
+        let counts = |&(sign, ..): &Clue<'_>| !is_optional(sign) || age < 3 || is_exception(line);
+        if let Some(clue) = clue_in(line).filter(counts).filter(|_| !has_own_exception) {
+            return Some(clue);
+        } else if line.starts_with("During handling of") || line.starts_with("The above exception")
+        {
+            has_own_exception = false;
+        } else if is_exception(line) && has_own_exception {
+            return None;
+        } else {
+            has_own_exception |= is_exception(line) && !is_consequence(line);
+        }
+    }
+    None
+}
+
+/// As Python ends a traceback, also behind torchrun's `[rank0]: `.
+fn is_exception(line: &str) -> bool {
+    let line = line.strip_prefix('[').and_then(|rest| rest.split_once("]: ")).map_or(line, |s| s.1);
+    let name = line.split(':').next().unwrap_or(line);
+    !name.contains(' ') && (name.ends_with("Error") || name.ends_with("Exception"))
+}
+
+/// One that only says that something else went wrong before.
+fn is_consequence(exception: &str) -> bool {
+    let words = [
+        "ChildFailed",
+        "CalledProcess",
+        "ProcessRaised",
+        "ProcessExited",
+        "BrokenP",
+        "EOFError",
+        "Connection",
+        "worker",
+        "CUDA",
+        "NCCL",
+    ];
+    words.iter().any(|word| exception.contains(word))
+}
+
+fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
+    let quote = printable(&line.trim().chars().take(QUOTED_CHARS).collect::<String>());
+    let (name, card) = (printable(name), case.cards.first());
+    let on_card = card.map(|card| {
+        let memory = card.memory.map(|memory| format!(" with {memory}")).unwrap_or_default();
+        format!("on {}{memory}, ", printable(&card.name))
+    });
+    let with_card = format!("{}it said: {quote}", on_card.unwrap_or_default());
+    let said = format!("it said: {quote}");
+    match sign {
+        Sign::GpuMemory => {
+            let larger = card.and_then(|card| card.memory).map(|memory| {
+                format!("; or set gpu_memory = \"{}\"", whole_gigabytes(memory.0 as f64 * 1.5))
+            });
+            let advice = "halve its batch size, or use mixed precision";
+            Cause::new(
+                "gpu-out-of-memory",
+                with_card,
+                advice.to_owned() + &larger.unwrap_or_default(),
+            )
+        }
+        Sign::Architecture => Cause::new(
+            "gpu-architecture",
+            with_card,
+            "its build has no code for this card: `labq check` gives the command that installs a \
+             torch which has, and `gpu_model` chooses other cards",
+        ),
+        Sign::Driver => Cause::new(
+            "driver-too-old",
+            said,
+            "it was built for a newer CUDA than the host's driver runs: `labq check` gives the \
+             command that installs the newest torch which suits that driver",
+        ),
+        Sign::SharedMemory => Cause::new(
+            "shared-memory",
+            said,
+            "its loaders have filled /dev/shm: use fewer workers or smaller batches, or in a \
+             container raise `memory`",
+        ),
+        Sign::Memory => out_of_memory(case, said),
+        Sign::PythonModule => {
+            let top = name.split('.').next().unwrap_or(&name);
+            let package =
+                DISTRIBUTIONS.iter().find(|pair| pair.0 == top).map_or(top, |pair| pair.1);
+            let advice = format!(
+                "install {package} where the job runs, by listing it in the file that [env] names \
+                 as `requirements`; if it is your own code, check that it is not ignored by git"
+            );
+            Cause::new("missing-module", said, advice)
+        }
+        Sign::Module if name == "module" => {
+            let advice =
+                "list the modules under [env], as modules = [\"NAME\"], not in the command";
+            Cause::new("missing-module", said, advice)
+        }
+        Sign::Module => {
+            let advice = format!(
+                "`module spider {name}` there shows its versions, and what must be loaded first"
+            );
+            Cause::new("missing-module", said, advice)
+        }
+        Sign::Library | Sign::Program => {
+            let code = if sign == Sign::Library { "missing-library" } else { "missing-program" };
+            let advice = format!("add the module or package that has {name} to the job's [env]");
+            Cause::new(code, said, advice)
+        }
+        Sign::Quota => Cause::new(
+            "quota-exceeded",
+            said,
+            "a quota counts files as well as bytes: `labq du` shows what labq holds, and `labq gc` \
+             and `labq trash --empty` free it",
+        ),
+        Sign::FullDisk => Cause::new(
+            "disk-full",
+            said,
+            "`labq du` shows what labq holds, and `labq gc` and `labq trash --empty` free it",
+        ),
+    }
+}
+
+fn killed(case: &Case<'_>) -> Cause {
+    match case.usage.and_then(|usage| usage.oom_kills) {
+        Some(0) => Cause::new(
+            "killed",
+            "it got SIGKILL, and not from the kernel for want of memory",
+            "ask who ended it: a person, or a watchdog such as earlyoom or systemd-oomd",
+        ),
+        Some(_) => out_of_memory(case, "the kernel killed it when memory ran out".to_owned()),
+        None => {
+            out_of_memory(case, "it got SIGKILL, most likely because memory ran out".to_owned())
+        }
+    }
+}
+
+fn out_of_memory(case: &Case<'_>, mut evidence: String) -> Cause {
+    let (asked, peak) = (case.job.resources.memory, case.peak_memory());
+    evidence.extend(peak.map(|peak| format!("; it had been seen to hold {peak}")));
+    evidence.extend(asked.map(|asked| format!("; it asked for {asked}")));
+    let more = match asked.max(peak) {
+        Some(known) => setting("memory", whole_gigabytes(2.0 * known.0 as f64)),
+        None => "set the job's `memory`".to_owned(),
+    };
+    Cause::new(
+        "out-of-memory",
+        evidence,
+        format!("{more}, or use fewer workers or smaller batches"),
+    )
+}
+
+fn out_of_time(case: &Case<'_>, said: String) -> Cause {
+    let Some(limit) = case.job.resources.time else {
+        return Cause::new("time-limit", said, "set the job's `time`");
+    };
+    let next = match case.job.resume {
+        Some(_) => ", and `labq run` goes on from there",
+        None => "; with resume = true, a program that keeps checkpoints would not start over",
+    };
+    let advice = setting("time", round_time(2.0 * limit.0)) + next;
+    Cause::new("time-limit", format!("it was stopped at its time limit of {limit}"), advice)
+}
+
+#[test]
+fn every_pattern_compiles() {
+    assert_eq!(PATTERNS.len(), SIGNS.len());
+}

@@ -1,0 +1,178 @@
+use labq_core::job::{Program, Resources};
+use labq_core::run::{Ending, Exit};
+use labq_core::usage::{CardUse, Location};
+
+use super::*;
+
+const MINUTE: u64 = 60_000;
+
+/// A minute with so many threads ready to run and waiting on storage, and cards so busy.
+fn minute(cores: u32, runnable: f64, on_storage: f64, cards: &[u32]) -> Usage {
+    let ms = |threads: f64| (threads * MINUTE as f64) as u64;
+    let card =
+        |&busy: &u32| CardUse { samples: 6, percents: 6 * busy, memory: Some(Size(9 << 30)) };
+    let slice = Slice {
+        ms: MINUTE,
+        cpu_ms: ms(runnable.min(cores.into())),
+        ready_ms: ms(runnable - f64::from(cores)),
+        storage_ms: ms(on_storage),
+        stalled_ms: ms(on_storage.min(1.0 - runnable).max(0.0)),
+        read: Size(600 << 20),
+        memory: Size(3 << 30),
+        gpus: cards.iter().map(card).collect(),
+        ..Slice::default()
+    };
+    Usage { cores, machine_cores: 128, history: vec![slice], ..Usage::default() }
+}
+
+fn job() -> Job {
+    Job::new("train", Program::Shell("train".into()))
+}
+
+fn case<'a>(job: &'a Job, usage: Option<&'a Usage>) -> Case<'a> {
+    Case { job, usage, cards: &[], is_running: false, took: Some(Span(60.0)) }
+}
+
+fn codes(job: &Job, usage: &Usage) -> Vec<&'static str> {
+    case(job, Some(usage)).causes().iter().map(|cause| cause.code).collect()
+}
+
+#[test]
+fn four_gpus_on_one_core_are_explained_in_one_sentence() {
+    let causes = case(&job(), Some(&minute(1, 8.0, 0.0, &[20; 4]))).causes();
+    assert_eq!(
+        causes,
+        [Cause::new(
+            "cpu-starved",
+            "8.0 busy threads shared 1 core, and waited for one 88% of the time, which left its 4 \
+             GPUs busy only 20% of the time",
+            "set cpus = 8 (--cpus 8); until then, more GPUs will not make it faster",
+        )]
+    );
+}
+
+#[test]
+fn each_brake_has_its_own_verdict_and_health_has_none() {
+    let table: [(Usage, &[&str]); 10] = [
+        (minute(4, 128.0, 0.0, &[30]), &["oversubscribed"]),
+        (minute(1, 12.5, 0.0, &[5]), &["cpu-starved", "gpu-idle"]),
+        (minute(8, 0.3, 0.6, &[]), &["io-bound"]),
+        (minute(8, 2.4, 5.6, &[30]), &["io-bound"]),
+        (minute(8, 6.0, 0.0, &[95, 0, 0, 0]), &["gpu-idle"]),
+        (minute(1, 1.05, 0.0, &[]), &[]),
+        (minute(1, 1.0, 0.0, &[40]), &[]),
+        // A thread that reads ahead of a busy one, and loaders that keep up with their card.
+        (minute(8, 1.0, 1.0, &[]), &[]),
+        (minute(4, 12.0, 0.0, &[98]), &[]),
+        (minute(2, 0.0, 0.0, &[]), &[]),
+    ];
+    for (usage, expected) in table {
+        assert_eq!(codes(&job(), &usage), expected, "{usage:?}");
+    }
+}
+
+#[test]
+fn a_running_run_is_judged_by_its_last_minutes() {
+    let (job, mut usage) = (job(), minute(2, 0.1, 0.9, &[]));
+    usage.history =
+        [vec![usage.history[0].clone(); 30], vec![minute(2, 2.0, 0.0, &[]).total(); 10]].concat();
+    assert_eq!(codes(&job, &usage), ["io-bound"]);
+    assert_eq!(Case { is_running: true, ..case(&job, Some(&usage)) }.causes(), []);
+}
+
+#[test]
+fn staging_is_advised_only_where_it_is_not_done() {
+    let (mut job, mut usage) = (job(), minute(8, 0.3, 0.6, &[]));
+    let (file_system, data) = ("lustre".to_owned(), Some("scans".to_owned()));
+    usage.inputs.push(Location {
+        path: "/scratch/scans".into(),
+        file_system,
+        data,
+        mount: "/".into(),
+    });
+    let cause = case(&job, Some(&usage)).causes().remove(0);
+    assert!(cause.evidence.contains("10M/s") && cause.evidence.contains("/scratch/scans (lustre)"));
+    assert!(cause.advice.contains("stage = true under [data.scans]"));
+    job.staged.push("scans".into());
+    assert!(!case(&job, Some(&usage)).causes()[0].advice.contains("stage"));
+}
+
+#[test]
+fn only_requests_far_beyond_use_are_waste() {
+    let asking = |cpus, gigabytes: u64, hours: f64| Job {
+        resources: Resources {
+            cpus: Some(cpus),
+            memory: Some(Size(gigabytes << 30)),
+            time: Some(Span(hours * 3600.0)),
+        },
+        ..job()
+    };
+    let usage = minute(16, 1.0, 0.0, &[]);
+    assert_eq!(codes(&asking(2, 8, 1.0), &usage), [""; 0]);
+    let causes = case(&asking(16, 128, 24.0), Some(&usage)).causes();
+    for (cause, change) in causes.iter().zip(["cpus = 1 ", "memory = \"5G\"", "time = \"5m\""]) {
+        assert!(cause.advice.contains(change), "{cause:?}");
+    }
+    assert_eq!(causes.len(), 3);
+}
+
+#[test]
+fn a_failure_is_named_by_what_ended_it() {
+    let trace = "Traceback (most recent call last):\n  File \"a.py\", line 1\n";
+    let no_memory = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n";
+    let table = [
+        (format!("{trace}{no_memory}"), "gpu-out-of-memory"),
+        (
+            format!("[rank1]: {no_memory}{trace}elastic.errors.ChildFailedError:\n===\n"),
+            "gpu-out-of-memory",
+        ),
+        (
+            format!("{no_memory}\nDuring handling of the above exception:\n{trace}KeyError: 1"),
+            "gpu-out-of-memory",
+        ),
+        (format!("{no_memory}trying a smaller batch\n{trace}KeyError: 'loss'"), "failed"),
+        (
+            "RuntimeError: CUDA error: no kernel image is available for execution on the device\n\
+             For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n"
+                .into(),
+            "gpu-architecture",
+        ),
+        (
+            format!(
+                "UserWarning: The NVIDIA driver on your system is too old (found version 11040)\n{trace}RuntimeError: No CUDA GPUs are available"
+            ),
+            "driver-too-old",
+        ),
+        ("terminate called after throwing 'std::bad_alloc'".into(), "out-of-memory"),
+        (format!("{trace}ModuleNotFoundError: No module named 'cv2'"), "missing-module"),
+        (
+            "Lmod has detected the following error: The following module(s) are unknown: \"x/1\""
+                .into(),
+            "missing-module",
+        ),
+        (
+            "ImportError: libGL.so.1: cannot open shared object file: No such file".into(),
+            "missing-library",
+        ),
+        ("sh: 1: dorado: not found".into(), "missing-program"),
+        ("sh: git: command not found\n1\n2\n3\nassertion failed".into(), "failed"),
+        ("OSError: [Errno 122] Disk quota exceeded".into(), "quota-exceeded"),
+    ];
+    let exit = Exit { code: Some(1), ..Exit::because(Ending::Error, "exit code 1") };
+    for (log, expected) in table {
+        assert_eq!(failure(&case(&job(), None), &exit, &log).code, expected, "{log}");
+    }
+}
+
+#[test]
+fn a_kill_is_for_want_of_memory_unless_the_kernel_says_otherwise() {
+    let exit = Exit { code: Some(137), ..Exit::because(Ending::Error, "killed by SIGKILL") };
+    let after = |oom_kills| {
+        failure(&case(&job(), Some(&Usage { oom_kills, ..minute(1, 1.0, 0.0, &[]) })), &exit, "")
+    };
+    assert_eq!(
+        [Some(1), None, Some(0)].map(|kills| after(kills).code),
+        ["out-of-memory", "out-of-memory", "killed"]
+    );
+    assert!(after(Some(1)).advice.contains("memory = \"6G\""));
+}

@@ -1,0 +1,232 @@
+//! What an attempt has used, in a history that stays small however long it runs.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Size, Span};
+
+const MOST_SLICES: usize = 64;
+const MOST_STALLS: usize = 8;
+
+/// `usage.json`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub format: u32,
+    /// Those that it was given, and those that its machine shows to whoever counts them.
+    pub cores: u32,
+    pub machine_cores: u32,
+    /// Where its data sets are, as it reads them.
+    pub inputs: Vec<Location>,
+    /// For each file system on which it was seen to wait, one of the files, and how often that was.
+    pub stalls: Vec<(Location, u32)>,
+    /// How many processes the machine has killed for want of memory meanwhile, where it says.
+    pub oom_kills: Option<u64>,
+    pub headway: Option<Headway>,
+    /// The CPU time that sampling took.
+    pub overhead_ms: u64,
+    /// Oldest first.
+    pub history: Vec<Slice>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Location {
+    pub path: PathBuf,
+    pub mount: PathBuf,
+    /// As in `ext4` or `nfs4`.
+    pub file_system: String,
+    /// The data set that it is in.
+    pub data: Option<String>,
+}
+
+/// A stretch of time. Times are summed over all threads, so they may exceed its length.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Slice {
+    pub ms: u64,
+    pub samples: u32,
+    /// On a core, and ready but waiting for one.
+    pub cpu_ms: u64,
+    pub ready_ms: u64,
+    /// The part of those in which threads only queued for their process's turn at a lock.
+    pub turns_ms: u64,
+    pub storage_ms: u64,
+    /// While a thread waited on storage and no other had work.
+    pub stalled_ms: u64,
+    pub read: Size,
+    pub written: Size,
+    /// The peak, over all processes. Pages that they share count once for each.
+    pub memory: Size,
+    pub threads: u32,
+    /// In the order of the record's cards. Empty if they were not looked at in this stretch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<CardUse>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CardUse {
+    /// Those that gave a utilisation, and the sum of their percentages.
+    pub samples: u32,
+    pub percents: u32,
+    /// The peak.
+    pub memory: Option<Size>,
+}
+
+/// How far a program says it has come, from its first report to its latest.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Headway {
+    pub unit: String,
+    pub amount: f64,
+    pub ms: u64,
+}
+
+impl Usage {
+    /// Of two neighbours, the pair that is shortest together is joined first, so the history
+    /// stays about even.
+    pub fn record(&mut self, slice: Slice) {
+        if self.history.len() >= MOST_SLICES {
+            let together =
+                |at: &usize| self.history[at - 1].ms.saturating_add(self.history[*at].ms);
+            if let Some(at) = (1..self.history.len()).min_by_key(together) {
+                let later = self.history.remove(at);
+                self.history[at - 1].absorb(&later);
+            }
+        }
+        self.history.push(slice);
+    }
+
+    pub fn note_stall(&mut self, file: Location) {
+        let has_room = self.stalls.len() < MOST_STALLS;
+        let is_alike = |known: &Location| (&known.mount, &known.data) == (&file.mount, &file.data);
+        match self.stalls.iter_mut().find(|(known, _)| is_alike(known)) {
+            Some((known, times)) => (*known, *times) = (file, times.saturating_add(1)),
+            None => self.stalls.extend(has_room.then_some((file, 1))),
+        }
+    }
+
+    pub fn total(&self) -> Slice {
+        self.latest(Span(f64::INFINITY))
+    }
+
+    /// The last slices that cover `span`, as one.
+    pub fn latest(&self, span: Span) -> Slice {
+        let mut sum = Slice::default();
+        for slice in self.history.iter().rev() {
+            if sum.length().0 < span.0 {
+                sum.absorb(slice);
+            }
+        }
+        sum
+    }
+}
+
+impl Slice {
+    pub fn absorb(&mut self, other: &Self) {
+        let sums = [
+            (&mut self.ms, other.ms),
+            (&mut self.cpu_ms, other.cpu_ms),
+            (&mut self.ready_ms, other.ready_ms),
+            (&mut self.turns_ms, other.turns_ms),
+            (&mut self.storage_ms, other.storage_ms),
+            (&mut self.stalled_ms, other.stalled_ms),
+            (&mut self.read.0, other.read.0),
+            (&mut self.written.0, other.written.0),
+        ];
+        sums.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        self.samples = self.samples.saturating_add(other.samples);
+        self.memory = self.memory.max(other.memory);
+        self.threads = self.threads.max(other.threads);
+        self.gpus.resize(self.gpus.len().max(other.gpus.len()), CardUse::default());
+        for (card, more) in self.gpus.iter_mut().zip(&other.gpus) {
+            card.samples = card.samples.saturating_add(more.samples);
+            card.percents = card.percents.saturating_add(more.percents);
+            card.memory = card.memory.max(more.memory);
+        }
+    }
+
+    pub fn length(&self) -> Span {
+        Span(self.ms as f64 / 1000.0)
+    }
+
+    /// How many threads that is, on average.
+    pub fn per_moment(&self, ms: u64) -> f64 {
+        ms as f64 / self.ms.max(1) as f64
+    }
+
+    pub fn cores_used(&self) -> f64 {
+        self.per_moment(self.cpu_ms)
+    }
+
+    pub fn busy_threads(&self) -> f64 {
+        self.per_moment(self.cpu_ms.saturating_add(self.ready_ms))
+    }
+
+    /// The cores that it would have used, given enough.
+    pub fn cores_wanted(&self) -> f64 {
+        (self.busy_threads() - self.per_moment(self.turns_ms)).max(self.cores_used())
+    }
+
+    /// What a stretch would hold in which the threads went on as in this one.
+    pub fn prolonged(&self, ms: u64) -> Self {
+        let scaled = |time: u64| (self.per_moment(time) * ms as f64) as u64;
+        Self {
+            ms,
+            ready_ms: scaled(self.ready_ms),
+            turns_ms: scaled(self.turns_ms),
+            storage_ms: scaled(self.storage_ms),
+            stalled_ms: scaled(self.stalled_ms),
+            memory: self.memory,
+            ..Self::default()
+        }
+    }
+
+    pub fn per_second(&self, size: Size) -> Size {
+        Size((self.per_moment(size.0) * 1000.0) as u64)
+    }
+}
+
+impl CardUse {
+    pub fn percent_busy(&self) -> Option<u32> {
+        self.percents.checked_div(self.samples)
+    }
+}
+
+impl Location {
+    pub fn is_on_network(&self) -> bool {
+        let kinds = [
+            "nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "beegfs", "fuse.", "9p", "panfs",
+            "weka", "afs",
+        ];
+        kinds.iter().any(|kind| self.file_system.starts_with(kind))
+    }
+}
+
+impl Headway {
+    pub fn per_second(&self) -> Option<f64> {
+        (self.ms > 0 && self.amount > 0.0).then(|| self.amount * 1000.0 / self.ms as f64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_week_stays_small_and_even_and_loses_nothing() {
+        let (mut usage, samples) = (Usage::default(), 7 * 86_400 / 2);
+        for sample in 0..samples {
+            let memory = Size(if sample == 1234 { 9 << 30 } else { 1 << 30 });
+            let gpus = vec![CardUse { samples: 1, percents: 80, memory: Some(memory) }; 8];
+            let slice = Slice { ms: 2000, samples: 1, cpu_ms: 3000, ..Slice::default() };
+            usage.record(Slice { memory, gpus, ..slice });
+        }
+        let total = usage.total();
+        assert_eq!((total.samples, total.cores_used()), (samples, 1.5));
+        assert_eq!((total.memory, total.gpus[7].percent_busy()), (Size(9 << 30), Some(80)));
+        assert!(serde_json::to_vec(&usage).unwrap().len() < 48 << 10);
+        assert!(usage.history.iter().all(|slice| slice.ms < total.ms / 20));
+    }
+}

@@ -1,0 +1,280 @@
+//! What `/proc` tells any user of what their processes use.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::DirEntryExt;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use procfs::process::{Process, Stat};
+use rustix::time::ClockId;
+
+use super::{Reading, has_tag};
+
+/// Kernel functions in which a thread waits for a file server, and yet shows as asleep.
+const SERVER_WAITS: [&str; 12] = [
+    "request_wait_answer",
+    "fuse_",
+    "ptlrpc_",
+    "cl_sync_io",
+    "osc_",
+    "ldlm_",
+    "rpc_wait",
+    "nfs_",
+    "wait_for_response",
+    "cxiWaitEventWait",
+    "ceph_",
+    "p9_client",
+];
+/// Those in which it shows as waiting on a disk, and waits for a child, for memory or for a GPU.
+const OTHER_WAITS: [&str; 8] =
+    ["vfork", "_fork", "kernel_clone", "rwsem", "rcu", "refrigerator", "os_acquire", "uvm_"];
+const MOST_FILES: usize = 4;
+/// Threads at a lock give up their core once for every two or three times that they lose it, and
+/// threads that compute once in twenty.
+const YIELDING: u64 = 6;
+/// By which the time of a process may be off that of its threads.
+const ROUNDING_TICKS: u64 = 2;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Doing {
+    Runnable,
+    OnStorage,
+    #[default]
+    Idle,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Thread {
+    /// On a core, and waiting for one. Some kernels do not count them.
+    ran: Duration,
+    waited: Duration,
+    /// How often it has given up a core, and how often it has lost one.
+    switches: [u64; 2],
+    doing: Doing,
+}
+
+/// Counters that take in the children that a process has waited for.
+#[derive(Debug, Clone, Copy, Default)]
+struct Totals {
+    ticks: u64,
+    read: u64,
+    written: u64,
+}
+
+/// Reads this process's descendants again and again, at little cost however full the machine is.
+#[derive(Debug)]
+pub struct Meter {
+    tag: Option<u64>,
+    /// Whether each pid is one of them. The inode of its folder tells it from an earlier holder.
+    known: HashMap<i32, (u64, bool)>,
+    threads: HashMap<i32, Thread>,
+    totals: Totals,
+    read_at: Instant,
+}
+
+impl Meter {
+    /// With `tag`, processes that carry it count too, whoever their parent is.
+    pub fn new(began: Instant, tag: Option<u64>) -> Self {
+        let totals = Totals { ticks: reaped_ticks(), ..Totals::default() };
+        Self { tag, known: HashMap::new(), threads: HashMap::new(), totals, read_at: began }
+    }
+
+    /// `except` is a child that is no part of the run.
+    pub fn read(&mut self, except: Option<i32>) -> Option<Reading> {
+        self.find_members()?;
+        let members = self.known.iter().filter(|&(&pid, &(_, is_in))| is_in && Some(pid) != except);
+        let (mut reading, mut threads) = (Reading::default(), HashMap::new());
+        let mut totals = Totals { ticks: reaped_ticks(), ..Totals::default() };
+        let mut accounted = Duration::ZERO;
+        for process in members.filter_map(|(&pid, _)| Process::new(pid).ok()) {
+            let Ok(stat) = process.stat() else { continue };
+            totals.ticks += stat.utime + stat.stime + ticks_of_children(&stat);
+            if let Ok(io) = process.io() {
+                totals.read += io.read_bytes;
+                totals.written += io.write_bytes;
+            }
+            // The high-water mark has the peaks between two readings too.
+            reading.memory += process.status().ok().and_then(|s| s.vmhwm).unwrap_or(0) << 10;
+            accounted += self.look_at_threads(stat.pid, &mut reading, &mut threads);
+        }
+        let before = self.totals;
+        reading.cpu = from_ticks(totals.ticks.saturating_sub(before.ticks));
+        // The waits of threads that have come and gone are lost, so the states have to tell.
+        if accounted + from_ticks(ROUNDING_TICKS) < reading.cpu / 2 {
+            let runnable = self.read_at.elapsed() * reading.runnable;
+            reading.ready = reading.ready.max(runnable.saturating_sub(reading.cpu));
+        }
+        reading.read = totals.read.saturating_sub(before.read);
+        reading.written = totals.written.saturating_sub(before.written);
+        // A process that is waited for during a reading is missed once, and must not count anew.
+        // Under a parent outside the run, though, its time is gone for good.
+        let floor = if self.tag.is_none() { before.ticks } else { 0 };
+        self.totals = Totals { ticks: totals.ticks.max(floor), ..totals };
+        (self.threads, self.read_at) = (threads, Instant::now());
+        Some(reading)
+    }
+
+    /// Only processes that are new since the last time are opened.
+    fn find_members(&mut self) -> Option<()> {
+        let (me, mut known, mut new) = (std::process::id() as i32, HashMap::new(), HashMap::new());
+        for (pid, inode) in numbered("/proc")? {
+            if let Some(&entry) = self.known.get(&pid).filter(|(known, _)| *known == inode) {
+                known.insert(pid, entry);
+            } else if let Ok(stat) = Process::new(pid).and_then(|process| process.stat()) {
+                new.insert(pid, (inode, stat.ppid));
+            }
+        }
+        for (&pid, &(inode, parent)) in &new {
+            let line = std::iter::successors(Some(parent), |pid| Some(new.get(pid)?.1));
+            let is_member = |pid: i32| pid == me || known.get(&pid).is_some_and(|entry| entry.1);
+            let is_in = line.take(new.len() + 1).any(is_member)
+                || (pid != me && self.tag.is_some_and(|tag| has_tag(pid, tag)));
+            known.insert(pid, (inode, is_in));
+        }
+        self.known = known;
+        Some(())
+    }
+
+    /// Gives the CPU time that they account for.
+    fn look_at_threads(
+        &self,
+        pid: i32,
+        reading: &mut Reading,
+        all: &mut HashMap<i32, Thread>,
+    ) -> Duration {
+        let (mut all_ran, mut yielding) = (Duration::ZERO, Duration::ZERO);
+        for (tid, _) in numbered(&format!("/proc/{pid}/task")).unwrap_or_default() {
+            let file = |name: &str| read_small(&format!("/proc/{pid}/task/{tid}/{name}"));
+            let before = self.threads.get(&tid).copied().unwrap_or_default();
+            let Some(thread) = Thread::read(file, before) else { continue };
+            let ran = thread.ran.saturating_sub(before.ran);
+            let waited = thread.waited.saturating_sub(before.waited);
+            let [yields, preemptions] =
+                [0, 1].map(|kind| thread.switches[kind].saturating_sub(before.switches[kind]));
+            if yields.saturating_mul(YIELDING) > preemptions {
+                yielding += ran + waited;
+            }
+            all_ran += ran;
+            reading.ready += waited;
+            reading.threads += 1;
+            reading.runnable += u32::from(thread.doing == Doing::Runnable);
+            reading.on_storage += u32::from(thread.doing == Doing::OnStorage);
+            if thread.doing == Doing::OnStorage && reading.awaited.len() < MOST_FILES {
+                reading.awaited.extend(file("syscall").and_then(|call| file_of_call(pid, &call)));
+            }
+            all.insert(tid, thread);
+        }
+        // Those wake only to find a lock taken, as under Python's. Together they are one thread's work.
+        reading.turns += yielding.saturating_sub(self.read_at.elapsed());
+        all_ran
+    }
+}
+
+impl Thread {
+    fn read(file: impl Fn(&str) -> Option<String>, before: Self) -> Option<Self> {
+        let clocks = file("schedstat").unwrap_or_default();
+        let mut clocks = clocks.split(' ').map_while(|nanos| nanos.parse().ok());
+        let [ran, waited] = [(); 2].map(|()| Duration::from_nanos(clocks.next().unwrap_or(0)));
+        // Most threads of a large program have not run since, and so do what they did.
+        if !ran.is_zero() && (ran, waited) == (before.ran, before.waited) {
+            return Some(before);
+        }
+        let status = file("status")?;
+        let field = |name: &str| Some(status.rsplit_once(name)?.1.lines().next()?.trim());
+        let doing = match field("\nState:")?.chars().next()? {
+            'R' => Doing::Runnable,
+            state @ ('D' | 'S' | 'I') => asleep(state, &file("wchan").unwrap_or_default()),
+            _ => Doing::Idle,
+        };
+        let switches = ["\nvoluntary_ctxt_switches:", "\nnonvoluntary_ctxt_switches:"]
+            .map(|name| field(name).and_then(|count| count.parse().ok()).unwrap_or(0));
+        Some(Self { ran, waited, switches, doing })
+    }
+}
+
+fn asleep(state: char, function: &str) -> Doing {
+    let is_in = |names: &[&str]| names.iter().any(|name| function.contains(name));
+    // A file system that the run itself serves waits there for work.
+    let is_on_server = is_in(&SERVER_WAITS) && !function.starts_with("fuse_dev");
+    if is_on_server || (state == 'D' && !is_in(&OTHER_WAITS)) {
+        Doing::OnStorage
+    } else {
+        Doing::Idle
+    }
+}
+
+/// The calls that read, write and flush all take the descriptor first.
+fn file_of_call(pid: i32, call: &str) -> Option<PathBuf> {
+    let descriptor = u16::from_str_radix(call.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()?;
+    let path = fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+    (path.is_absolute() && !path.starts_with("/dev")).then_some(path)
+}
+
+/// In one call, where `fs::read_to_string` makes five.
+fn read_small(path: &str) -> Option<String> {
+    let mut bytes = [0; 8192];
+    let length = std::io::Read::read(&mut fs::File::open(path).ok()?, &mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
+}
+
+/// The entries that are numbers, each with its inode.
+fn numbered(folder: &str) -> Option<Vec<(i32, u64)>> {
+    let entries = fs::read_dir(folder).ok()?.flatten();
+    Some(entries.filter_map(|e| Some((e.file_name().to_str()?.parse().ok()?, e.ino()))).collect())
+}
+
+fn ticks_of_children(stat: &Stat) -> u64 {
+    (stat.cutime + stat.cstime).unsigned_abs()
+}
+
+fn reaped_ticks() -> u64 {
+    Process::myself().and_then(|me| me.stat()).map_or(0, |stat| ticks_of_children(&stat))
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / procfs::ticks_per_second().max(1))
+}
+
+/// That of the children that this process has waited for.
+pub fn reaped_cpu() -> Duration {
+    from_ticks(reaped_ticks())
+}
+
+pub fn thread_cpu() -> Duration {
+    rustix::time::clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// As `get_nprocs` counts them.
+pub fn machine_cores() -> u32 {
+    let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?).map(|span| span + 1)
+    };
+    online.trim().split(',').filter_map(length).sum()
+}
+
+/// Over the whole machine, in cgroups too.
+pub fn oom_kills() -> Option<u64> {
+    procfs::vmstat().ok()?.get("oom_kill").map(|kills| kills.unsigned_abs())
+}
+
+/// Each with its kind of file system. Unlike `statfs`, this cannot hang on a server that is down.
+pub fn mounts() -> Vec<(PathBuf, String)> {
+    let mounts = procfs::mounts().unwrap_or_default().into_iter();
+    mounts.map(|mount| (mount.fs_file.replace("\\040", " ").into(), mount.fs_vfstype)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_on_storage_by_its_state_or_by_its_function() {
+        let on_storage = [('D', "folio_wait_bit"), ('D', "0"), ('S', "request_wait_answer")];
+        let other = [('D', "kernel_clone"), ('S', "futex_wait"), ('S', "fuse_dev_do_read")];
+        assert!(on_storage.iter().all(|&(state, at)| asleep(state, at) == Doing::OnStorage));
+        assert!(other.iter().all(|&(state, at)| asleep(state, at) == Doing::Idle));
+    }
+}

@@ -1,0 +1,129 @@
+//! What a run has used, in the figures that a verdict rests on.
+
+use labq_core::gpu::Card;
+use labq_core::text::{count, printable};
+use labq_core::units::{Size, Span};
+use labq_core::usage::{Location, Slice, Usage};
+use serde::Serialize;
+
+use crate::ui;
+
+const SPARKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const SPARK_WIDTH: u64 = 32;
+
+#[derive(Debug, Serialize)]
+pub struct Figures {
+    seconds: Span,
+    cores: u32,
+    cores_used: f64,
+    busy_threads: f64,
+    threads: u32,
+    threads_on_storage: f64,
+    read_bytes: Size,
+    written_bytes: Size,
+    peak_memory_bytes: Size,
+    inputs: Vec<Location>,
+    gpus: Vec<CardFigures>,
+    /// As a share of one core.
+    sampling_cost: f64,
+    /// The whole attempt, in stretches of about the same length.
+    #[serde(skip)]
+    course: Vec<Slice>,
+}
+
+#[derive(Debug, Serialize)]
+struct CardFigures {
+    name: Option<String>,
+    percent_busy: Option<u32>,
+    peak_memory_bytes: Option<Size>,
+}
+
+impl Figures {
+    pub fn new(usage: &Usage, seen: &Slice, cards: &[Card]) -> Self {
+        let total = usage.total();
+        let gpus = seen.gpus.iter().enumerate().map(|(position, used)| CardFigures {
+            name: cards.get(position).map(|card| card.name.clone()),
+            percent_busy: used.percent_busy(),
+            peak_memory_bytes: used.memory,
+        });
+        let mut course: Vec<Slice> = Vec::new();
+        for slice in &usage.history {
+            match course.last_mut().filter(|last| last.ms < total.ms / SPARK_WIDTH) {
+                Some(last) => last.absorb(slice),
+                None => course.push(slice.clone()),
+            }
+        }
+        Self {
+            seconds: seen.length(),
+            cores: usage.cores,
+            cores_used: seen.cores_used(),
+            busy_threads: seen.busy_threads(),
+            threads: seen.threads,
+            threads_on_storage: seen.per_moment(seen.storage_ms),
+            read_bytes: seen.read,
+            written_bytes: seen.written,
+            peak_memory_bytes: total.memory,
+            inputs: usage.inputs.clone(),
+            gpus: gpus.collect(),
+            sampling_cost: total.per_moment(usage.overhead_ms),
+            course,
+        }
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let Self { cores, cores_used, busy_threads, threads, threads_on_storage, .. } = self;
+        let mut rows = vec![
+            (
+                "cores".to_owned(),
+                self.sparks(|slice| Some(slice.cores_used() / f64::from(*cores))),
+                format!(
+                    "{cores_used:.1} of {cores} used; {busy_threads:.1} of {} busy",
+                    count(*threads, "thread")
+                ),
+            ),
+            (
+                "storage".to_owned(),
+                self.sparks(|slice| Some(slice.per_moment(slice.stalled_ms))),
+                format!(
+                    "{threads_on_storage:.1} threads waiting; {} read, {} written",
+                    self.read_bytes, self.written_bytes
+                ),
+            ),
+            (
+                "memory".to_owned(),
+                self.sparks(|slice| Some(slice.memory.0 as f64 / self.peak_memory_bytes.0 as f64)),
+                format!("at most {}", self.peak_memory_bytes),
+            ),
+        ];
+        for (position, card) in self.gpus.iter().enumerate() {
+            let busy = |slice: &Slice| slice.gpus.get(position)?.percent_busy();
+            let parts = [
+                card.percent_busy.map(|busy| format!("{busy}% busy")),
+                card.peak_memory_bytes.map(|memory| format!("at most {memory}")),
+                card.name.as_deref().map(printable),
+            ];
+            rows.push((
+                format!("GPU {}", position + 1),
+                self.sparks(|slice| busy(slice).map(|busy| f64::from(busy) / 100.0)),
+                parts.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            ));
+        }
+        let input = |Location { path, file_system, data, .. }: &Location| {
+            let name = data.as_deref().unwrap_or_default();
+            printable(&format!("  {:8} {name} in {} ({file_system})", "input", path.display()))
+        };
+        let rows = rows.iter().map(|(what, sparks, text)| format!("  {what:8} {sparks}  {text}"));
+        let title = ui::dim(format_args!("Over {}:", self.seconds));
+        [title].into_iter().chain(rows).chain(self.inputs.iter().map(input)).collect()
+    }
+
+    /// A stretch without a value keeps that of the one before.
+    fn sparks(&self, share: impl Fn(&Slice) -> Option<f64>) -> String {
+        let spark = |last: &mut char, slice: &Slice| {
+            let level = share(slice).map(|share| (share.clamp(0.0, 1.0) * 7.0).round() as usize);
+            *last = level.map_or(*last, |level| SPARKS[level]);
+            Some(*last)
+        };
+        self.course.iter().scan(' ', spark).collect()
+    }
+}

@@ -1,0 +1,199 @@
+mod figures;
+mod waiting;
+
+use labq_advice::why::{self, Cause, HINT_AFTER};
+use labq_core::inventory::Located;
+use labq_core::run::{RunId, State};
+use labq_core::text::{count, first_few};
+use labq_node::log_lines;
+use labq_store::survey::Survey;
+use labq_targets::{Fetch, News, Target};
+use serde::Serialize;
+
+use crate::evidence::Evidence;
+use crate::failure::{Outcome, Result, refuse};
+use crate::workspace::Workspace;
+use crate::{selection, ui};
+use figures::Figures;
+
+const LOG_BYTES: u64 = 128 << 10;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Runs, configurations or jobs [default: the run that started last]
+    #[arg(value_name = "RUN")]
+    names: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Account {
+    id: RunId,
+    state: State,
+    causes: Vec<Cause>,
+    /// What limits the verdict, or is no fault of the job's.
+    notes: Vec<String>,
+    usage: Option<Figures>,
+    #[serde(skip)]
+    is_judged: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Report<'a> {
+    /// Those of all the runs.
+    causes: Vec<RunCause<'a>>,
+    runs: &'a [Account],
+}
+
+#[derive(Debug, Serialize)]
+struct RunCause<'a> {
+    run: &'a RunId,
+    #[serde(flatten)]
+    cause: &'a Cause,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let workspace = Workspace::around_here()?;
+        let (survey, news) = workspace.survey_with_news(Fetch::Quick)?;
+        let mut runs = selection::named(&survey, &self.names)?;
+        if self.names.is_empty() {
+            let latest = runs.into_iter().rev().max_by_key(|found| found.run.progress.started);
+            runs = latest.into_iter().collect();
+        }
+        if runs.is_empty() {
+            return refuse("there are no runs here", "start some with `labq run`");
+        }
+        let mut inquiry = Inquiry {
+            queue: waiting::Queue::new(&workspace, &survey, &news),
+            workspace: &workspace,
+            survey: &survey,
+            news: &news,
+        };
+        let evidence = Evidence::gather(&workspace, &survey, &runs);
+        let accounts = evidence.iter().map(|evidence| inquiry.account(evidence));
+        let accounts = accounts.collect::<Result<Vec<_>>>()?;
+        if self.json {
+            let causes = accounts.iter().flat_map(|account| {
+                account.causes.iter().map(|cause| RunCause { run: &account.id, cause })
+            });
+            ui::json(&Report { causes: causes.collect(), runs: &accounts })?;
+        } else {
+            ui::result(
+                alike(&accounts).iter().map(|group| told(group)).collect::<Vec<_>>().join("\n\n"),
+            )?;
+        }
+        Ok(Outcome::Success)
+    }
+}
+
+struct Inquiry<'a> {
+    workspace: &'a Workspace,
+    survey: &'a Survey,
+    news: &'a News,
+    queue: waiting::Queue<'a>,
+}
+
+impl Inquiry<'_> {
+    fn account(&mut self, evidence: &Evidence<'_>) -> Result<Account> {
+        let (found, case) = (&evidence.found, evidence.case());
+        let (state, exit) = (found.run.state(), found.run.progress.exit.as_deref());
+        let mut causes = match (state, exit) {
+            (State::Queued, _) => self.queue.causes(found),
+            (State::Unknown, _) => vec![waiting::unknown(self.survey, self.news, found)],
+            (State::Blocked, _) => vec![waiting::blocked(self.survey, found)],
+            (State::Cancelled, _) => {
+                vec![Cause::new("cancelled", "it was cancelled", "`labq run` starts it again")]
+            }
+            (State::Failed | State::Lost, Some(exit)) => {
+                vec![why::failure(&case, exit, &self.end_of_log(found)?)]
+            }
+            _ => Vec::new(),
+        };
+        // A run that died of something else was idle for that reason.
+        let is_pace_telling =
+            causes.iter().all(|cause| ["time-limit", "cancelled"].contains(&cause.code));
+        let (mut notes, seen) = (Vec::new(), case.window().filter(|_| state != State::Queued));
+        if is_pace_telling {
+            causes.extend(case.causes());
+            notes.extend(case.remark());
+            let is_young = seen.as_ref().is_some_and(|seen| seen.length().0 < HINT_AFTER.0);
+            if case.is_running && is_young && !causes.is_empty() {
+                notes
+                    .push("It has run for under a minute, so this may be its start-up.".to_owned());
+            }
+            if !case.cards.is_empty()
+                && case.is_judged()
+                && seen.iter().flat_map(|seen| &seen.gpus).all(|card| card.samples < 2)
+            {
+                notes.push("nvidia-smi has not said how busy its GPUs are.".to_owned());
+            }
+        }
+        let usage =
+            case.usage.zip(seen).map(|(usage, seen)| Figures::new(usage, &seen, case.cards));
+        Ok(Account { id: found.id(), state, causes, notes, usage, is_judged: case.is_judged() })
+    }
+
+    fn end_of_log(&self, found: &Located<'_>) -> Result<String> {
+        if let Some(ticket) =
+            found.run.ticket().filter(|_| !found.run.progress.unfetched().is_empty())
+        {
+            self.workspace.targets.ssh.refresh_log(&self.survey.tree, ticket)?;
+        }
+        let read = |folder: labq_store::attempt::RunFolder| {
+            log_lines::end_of(&folder.log(), LOG_BYTES).ok()
+        };
+        let log = self.survey.folder_of(found).and_then(read).unwrap_or_default();
+        // Colours would part the words of an error. Line ends are among what stays.
+        Ok(anstream::adapter::strip_str(&log).to_string())
+    }
+}
+
+/// Runs in the same state for the same reasons, so that a sweep takes a few paragraphs.
+fn alike(accounts: &[Account]) -> Vec<Vec<&Account>> {
+    let mut groups: Vec<Vec<&Account>> = Vec::new();
+    let kind = |account: &Account| {
+        let of = |Cause { code, evidence, advice }: &Cause| {
+            (*code, if *code == "failed" { evidence } else { advice }.clone())
+        };
+        let causes: Vec<_> = account.causes.iter().map(of).collect();
+        (account.id.job.clone(), account.state, account.is_judged, causes)
+    };
+    let mut positions = std::collections::BTreeMap::new();
+    for account in accounts {
+        let position = *positions.entry(kind(account)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(position + 1), Vec::new);
+        groups[position].push(account);
+    }
+    groups
+}
+
+/// The first of a group stands for all.
+fn told(group: &[&Account]) -> String {
+    let Some((Account { id, state, causes, notes, usage, is_judged }, others)) =
+        group.split_first()
+    else {
+        return String::new();
+    };
+    let verdict = match (causes.is_empty(), is_judged, state) {
+        (false, ..) => "",
+        (true, true, _) => ", and labq finds nothing amiss",
+        (true, false, State::Running) => ", and too young to judge; ask again in a few seconds",
+        (true, false, _) => ", and has too few samples to judge",
+    };
+    let (name, state) = (ui::paint(ui::BOLD, id), ui::paint(ui::state_style(*state), state));
+    let mut lines = vec![format!("{name} is {state}{verdict}.")];
+    for Cause { code, evidence, advice } in causes {
+        lines.push(format!("{}: {evidence}", ui::paint(ui::YELLOW, code)));
+        lines.push(format!("  {}: {advice}", ui::paint(ui::BOLD, "help")));
+    }
+    lines.extend(notes.iter().cloned());
+    lines.extend(usage.iter().flat_map(Figures::lines));
+    if !others.is_empty() {
+        let ids = first_few(others.iter().map(|other| &other.id), 5);
+        lines.push(format!("Likewise {}: {ids}", count(others.len(), "other run")));
+    }
+    lines.join("\n")
+}

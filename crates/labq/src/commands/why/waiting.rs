@@ -1,0 +1,192 @@
+//! What a run that has not started waits for, and who holds it.
+
+use std::collections::HashMap;
+
+use labq_advice::why::{Cause, waiting};
+use labq_core::inventory::{Doubt, Located};
+use labq_core::run::{RunId, State};
+use labq_core::slurm::Delay;
+use labq_core::submission::Submission;
+use labq_core::text::{count, first_few, printable};
+use labq_store::survey::Survey;
+use labq_targets::{News, Place};
+
+use crate::ui;
+use crate::workspace::Workspace;
+
+pub struct Queue<'a> {
+    workspace: &'a Workspace,
+    survey: &'a Survey,
+    news: &'a News,
+    /// By submission, job, host and Slurm's reason: runs that share these wait for the same.
+    known: HashMap<(Place, String, Option<String>), Vec<Cause>>,
+}
+
+impl<'a> Queue<'a> {
+    pub fn new(workspace: &'a Workspace, survey: &'a Survey, news: &'a News) -> Self {
+        Self { workspace, survey, news, known: HashMap::new() }
+    }
+
+    pub fn causes(&mut self, found: &Located<'_>) -> Vec<Cause> {
+        let Some((ticket, submission)) =
+            found.run.ticket().zip(self.survey.submission_of(found.run))
+        else {
+            return Vec::new();
+        };
+        let (place, delay) =
+            ((ticket.submission, found.run.progress.host.clone()), self.news.delay_of(ticket));
+        let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.clone()));
+        if !self.known.contains_key(&key) {
+            self.known.insert(key.clone(), self.find(found, submission, &place, delay));
+        }
+        self.known.get(&key).cloned().unwrap_or_default()
+    }
+
+    fn find(
+        &self,
+        found: &Located<'_>,
+        submission: &Submission,
+        place: &Place,
+        delay: Option<&Delay>,
+    ) -> Vec<Cause> {
+        // A run that no host has yet waits for any of them.
+        let concerns = |other: &Place| other.0 == place.0 && (place.1.is_none() || other == place);
+        let earlier = upstream(self.survey, found, State::is_live);
+        if !earlier.is_empty() {
+            let evidence =
+                format!("it comes after {}, which must end first", first_few(&earlier, 4));
+            return vec![Cause::new(
+                "waiting-for-job",
+                evidence,
+                format!("see `labq why {}`", earlier[0].job),
+            )];
+        }
+        let halts = self.news.halts.iter().filter(|(other, _)| concerns(other));
+        let advice = "it starts by itself once that is put right";
+        let mut causes: Vec<Cause> =
+            halts.map(|halt| Cause::new("held-back", ui::at_place(halt), advice)).collect();
+        for wait in self.news.waits.iter().filter(|(other, _)| concerns(other)) {
+            let (code, advice) = match wait.1.contains("GPU") {
+                true => (
+                    "waiting-for-gpu",
+                    "`labq hosts` shows each card's holder; whoever holds the fewest goes next",
+                ),
+                false => ("waiting-for-memory", "lower the job's `memory`, or choose another host"),
+            };
+            causes.push(Cause::new(code, ui::at_place(wait), advice));
+        }
+        if submission.cluster().is_some() {
+            causes.extend(delay.map(|delay| self.in_slurm(submission, delay)));
+        }
+        if causes.is_empty() {
+            causes.push(self.in_own_queue(submission, place.0, concerns));
+        }
+        causes
+    }
+
+    fn in_slurm(&self, submission: &Submission, delay: &Delay) -> Cause {
+        let mut evidence = printable(&delay.to_string());
+        let Some((job, reason)) = &delay.pending else {
+            let advice =
+                "it is submitted when there is room, by a job that ends or by any labq command";
+            return Cause::new("not-submitted", evidence, advice);
+        };
+        let (meaning, advice) = waiting::slurm(reason).unzip();
+        evidence.extend(meaning.map(|meaning| format!("; {meaning}")));
+        let login = submission.remote.as_ref().and_then(|remote| remote.stations.first());
+        if let Some(login) = login.filter(|_| waiting::is_for_room(reason)) {
+            let holders = match self.workspace.targets.ssh.holders(&login.host, job) {
+                Ok(holders) if holders.is_empty() => "the site shows no other job".to_owned(),
+                Ok(holders) => {
+                    let each = holders.iter().map(|holder| {
+                        let (cores, jobs) =
+                            (count(holder.cores, "core"), count(holder.jobs, "job"));
+                        format!("{} holds {cores} in {jobs}", printable(&holder.user))
+                    });
+                    format!("in its partition, {}", first_few(each, 3))
+                }
+                Err(error) => format!("who holds the nodes is unknown: {error}"),
+            };
+            evidence = format!("{evidence}; {holders}");
+        }
+        let usual = || format!("`scontrol show job {}` there says more", printable(job));
+        Cause::new("waiting-for-slurm", evidence, advice.map_or_else(usual, str::to_owned))
+    }
+
+    fn in_own_queue(
+        &self,
+        submission: &Submission,
+        number: u32,
+        concerns: impl Fn(&Place) -> bool,
+    ) -> Cause {
+        let is_beside = |other: &Located<'_>| {
+            other.run.state() == State::Running
+                && other.run.origin.target.as_ref() == Some(&submission.owner.target)
+                && concerns(&(number, other.run.progress.host.clone()))
+        };
+        let running: Vec<Located<'_>> = self.survey.inventory.runs().filter(is_beside).collect();
+        let is_own =
+            |other: &&Located<'_>| other.run.ticket().is_some_and(|t| t.submission == number);
+        let own = running.iter().filter(is_own).count();
+        let neighbours = self.news.neighbours.iter().filter(|(other, _)| concerns(other));
+        let neighbours: usize = neighbours.map(|(_, &runs)| runs as usize).sum();
+        let strangers = neighbours.saturating_sub(running.len() - own);
+
+        let mut holders = Vec::new();
+        holders
+            .extend((!running.is_empty()).then(|| first_few(running.iter().map(Located::id), 4)));
+        holders.extend(
+            (strangers > 0).then(|| format!("{} of your other projects", count(strangers, "run"))),
+        );
+        let holders = holders.join(", and ");
+        match submission.slots.filter(|&slots| own >= slots as usize) {
+            _ if holders.is_empty() => {
+                Cause::new("waiting-for-turn", "it is about to be started", "ask again in a moment")
+            }
+            Some(slots) => Cause::new(
+                "waiting-for-turn",
+                format!("it was submitted with -j {slots}, and those places are held by {holders}"),
+                "cancel the queued runs, and submit them with a higher -j",
+            ),
+            None => Cause::new(
+                "waiting-for-turn",
+                format!("the cores, memory or GPUs that it needs are held by {holders}"),
+                "wait, ask for less, or run it on another target with --on",
+            ),
+        }
+    }
+}
+
+/// Of the runs that it comes after, those in such a state.
+fn upstream(survey: &Survey, found: &Located<'_>, is_so: fn(State) -> bool) -> Vec<RunId> {
+    let job = || survey.submission_of(found.run)?.job_of(found.run.ticket()?.index);
+    let earlier = job().into_iter().flat_map(|job| &job.after);
+    let runs = earlier.flat_map(|name| survey.inventory.runs_of(name));
+    runs.filter(|other| is_so(other.run.state())).map(|other| other.id()).collect()
+}
+
+pub fn blocked(survey: &Survey, found: &Located<'_>) -> Cause {
+    let said = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
+    let advice = match upstream(survey, found, State::is_unsuccessful).first() {
+        Some(id) => format!("see `labq why {id}`; `labq run` then starts both"),
+        None => "`labq status` shows what that job left out, and `labq run` tries again".to_owned(),
+    };
+    Cause::new("blocked", printable(said.unwrap_or_default()), advice)
+}
+
+pub fn unknown(survey: &Survey, news: &News, found: &Located<'_>) -> Cause {
+    let host = found.run.progress.host.as_ref();
+    let silence = news.silences.iter().find(|(name, _)| host.is_none_or(|host| host == *name));
+    match (&found.run.doubt, survey.submission_of(found.run), silence) {
+        (Some(Doubt::Unreachable { .. }), _, Some((host, silence))) => Cause::new(
+            "unreachable",
+            format!("{host} cannot be asked: {}", silence.cause),
+            &silence.cause.help,
+        ),
+        (_, submission, _) => {
+            let whose = submission.map(|s| format!("that of {} on {}", s.user, s.owner.host));
+            let evidence = format!("it is in another queue, {}", whose.unwrap_or_default());
+            Cause::new("unreachable", printable(&evidence), "ask there")
+        }
+    }
+}

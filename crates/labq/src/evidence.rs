@@ -1,0 +1,94 @@
+//! Gathers what there is to know of runs' latest attempts, wherever those are.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use labq_advice::why::{Case, Cause, HINT_AFTER};
+use labq_core::gpu::Card;
+use labq_core::inventory::Located;
+use labq_core::job::{Job, Program};
+use labq_core::run::{RunId, State};
+use labq_core::units::Span;
+use labq_core::usage::Usage;
+use labq_store::Tree;
+use labq_store::attempt::AttemptName;
+use labq_store::survey::Survey;
+
+use crate::ui;
+use crate::workspace::Workspace;
+
+#[derive(Debug)]
+pub struct Evidence<'a> {
+    pub found: Located<'a>,
+    pub usage: Option<Usage>,
+    job: Cow<'a, Job>,
+    cards: Vec<Card>,
+}
+
+impl<'a> Evidence<'a> {
+    /// Each host is asked once, for all of its runs.
+    pub fn gather(workspace: &Workspace, survey: &'a Survey, runs: &[Located<'a>]) -> Vec<Self> {
+        let mut all: Vec<Self> = runs.iter().map(|found| Self::here(survey, *found)).collect();
+        let away = |(position, found): (usize, &Located<'_>)| {
+            let (progress, submission) = (&found.run.progress, found.run.ticket()?.submission);
+            let station = survey.submission_of(found.run)?.station(progress.host.as_ref()?)?;
+            let (tree, attempt) = (Tree::elsewhere(&station.tree), progress.attempts);
+            let folder = match found.run.state() {
+                State::Unknown => return None,
+                _ if attempt <= progress.fetched => return None,
+                State::Done => tree.run_folder(found.job, &found.config.folder, &found.run.name),
+                _ => AttemptName { id: found.id(), submission, attempt }.folder(&tree).0,
+            };
+            Some((position, (&station.host, folder)))
+        };
+        let (positions, folders): (Vec<_>, Vec<_>) =
+            runs.iter().enumerate().filter_map(away).unzip();
+        for (position, usage) in positions.into_iter().zip(workspace.targets.ssh.samples(&folders))
+        {
+            all[position].usage = usage.or(all[position].usage.take());
+        }
+        all
+    }
+
+    fn here(survey: &'a Survey, found: Located<'a>) -> Self {
+        let folder = survey.folder_of(&found);
+        let usage = folder.as_ref().and_then(|folder| folder.read_usage());
+        let record = folder.and_then(|folder| folder.read_record().ok());
+        let submitted = || survey.submission_of(found.run)?.job_of(found.run.ticket()?.index);
+        let unknown = || Cow::Owned(Job::new(found.job, Program::Arguments(Vec::new())));
+        let job = submitted().map_or_else(unknown, Cow::Borrowed);
+        Self { found, usage, job, cards: record.map(|record| record.gpus).unwrap_or_default() }
+    }
+
+    pub fn case(&self) -> Case<'_> {
+        let (state, progress) = (self.found.run.state(), &self.found.run.progress);
+        Case {
+            job: &self.job,
+            usage: self.usage.as_ref(),
+            cards: &self.cards,
+            is_running: state == State::Running,
+            took: progress
+                .total_seconds(Timestamp::now())
+                .filter(|_| state == State::Done)
+                .map(Span),
+        }
+    }
+}
+
+pub type Hints = BTreeMap<RunId, Vec<Cause>>;
+
+/// What is amiss with the running runs that are past their start-up.
+pub fn hints<'a>(
+    workspace: &Workspace,
+    survey: &'a Survey,
+    runs: impl Iterator<Item = Located<'a>>,
+) -> Hints {
+    let is_ripe = |found: &Located<'_>| {
+        let age = found.run.progress.started.map(ui::age);
+        found.run.state() == State::Running && age.is_some_and(|age| age.0 >= HINT_AFTER.0)
+    };
+    let all = Evidence::gather(workspace, survey, &runs.filter(is_ripe).collect::<Vec<_>>());
+    let judged = all.iter().map(|evidence| (evidence.found.id(), evidence.case().causes()));
+    judged.filter(|(_, causes)| !causes.is_empty()).collect()
+}
