@@ -10,7 +10,13 @@ from harness import CHECKOUT
 
 # The builds share their dependencies, so they go one after another.
 pytestmark = pytest.mark.xdist_group("install")
-BUILD_ENV = {**os.environ, "CARGO_TARGET_DIR": str(CHECKOUT / "target/install")}
+BUILD_ENV = {
+    **os.environ,
+    "CARGO_TARGET_DIR": str(CHECKOUT / "target/install"),
+    # Optimising would take minutes for each, and is no part of installing.
+    "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
+    "CARGO_PROFILE_RELEASE_LTO": "off",
+}
 
 
 def build(*command):

@@ -107,6 +107,12 @@ impl Usage {
         }
     }
 
+    /// The cores that it had work for and those that it got, if other processes took many of them.
+    pub fn shortfall(&self, seen: &Slice) -> Option<(f64, f64)> {
+        let (due, used) = (seen.cores_wanted().min(self.cores.into()), seen.cores_used());
+        (due >= 0.5 && used < 0.75 * due).then_some((due, used))
+    }
+
     pub fn total(&self) -> Slice {
         self.latest(Span(f64::INFINITY))
     }

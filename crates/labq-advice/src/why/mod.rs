@@ -70,7 +70,11 @@ impl Case<'_> {
 
     /// What slows it down that no change to the job would mend.
     pub fn remark(&self) -> Option<String> {
-        pace::crowding(self.usage?, &self.window().filter(|_| self.is_judged())?)
+        let (due, used) = self.usage?.shortfall(&self.window().filter(|_| self.is_judged())?)?;
+        Some(format!(
+            "It had work for {due:.1} of its cores and got {used:.1}, since other processes ran \
+             on them too. `labq hosts` shows each machine's load."
+        ))
     }
 
     fn peak_memory(&self) -> Option<Size> {

@@ -186,13 +186,3 @@ pub fn idle_cards(
     };
     Some(Cause::new("gpu-idle", evidence, advice))
 }
-
-pub fn crowding(usage: &Usage, seen: &Slice) -> Option<String> {
-    let (due, used) = (seen.cores_wanted().min(usage.cores.into()), seen.cores_used());
-    (due >= 0.5 && used < 0.7 * due).then(|| {
-        format!(
-            "It had work for {due:.1} of its cores and got {used:.1}, since other processes ran \
-             on them too. `labq hosts` shows each machine's load."
-        )
-    })
-}

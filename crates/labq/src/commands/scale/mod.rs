@@ -275,8 +275,15 @@ impl<'a> Bench<'a> {
                     let ended = record.ended.filter(|_| has_finished);
                     let took =
                         ended.map(|end| Span(end.duration_since(record.started).as_secs_f64()));
-                    let headway = folder.and_then(|folder| folder.read_usage()?.headway);
-                    report.add(id, Trial { request: *request, took, headway });
+                    let usage = folder.and_then(|folder| folder.read_usage()).unwrap_or_default();
+                    if usage.shortfall(&usage.total()).is_some() {
+                        let request = describe(*request);
+                        ui::warn(format_args!(
+                            "other processes slowed the trial with {request} ({id}); try again \
+                             when the machine is quiet"
+                        ));
+                    }
+                    report.add(id, Trial { request: *request, took, headway: usage.headway });
                 }
                 None => {
                     let state = format!("it is {}", found.run.state());
