@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::curve::Pattern;
 use crate::description::LOCAL_TARGET;
 use crate::env::{self, Env, Layer};
 use crate::gpu::GpuNeed;
@@ -311,6 +312,8 @@ pub struct Sweep {
     pub stage: Option<Vec<String>>,
     /// What its `each` matches on the target, sorted.
     pub files: Vec<String>,
+    /// Applied when results are read, so they also serve runs that are done.
+    pub metrics: Vec<Pattern>,
 }
 
 impl Sweep {
@@ -327,6 +330,7 @@ impl Sweep {
             env: Vec::new(),
             stage: None,
             files: Vec::new(),
+            metrics: Vec::new(),
         }
     }
 

@@ -3,6 +3,7 @@
 
 pub mod budget;
 pub mod container;
+pub mod curve;
 pub mod data;
 pub mod deal;
 pub mod description;

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{FORMAT, Result, Tree, files};
 
 const RECORD_FILE: &str = "run.json";
+pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
 
 /// `run.json`: what was run, with what, where, and how it ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -142,7 +143,7 @@ impl RunFolder {
     }
 
     pub fn metrics(&self) -> PathBuf {
-        self.0.join("metrics.jsonl")
+        self.0.join(METRICS_FILE)
     }
 
     pub fn usage(&self) -> PathBuf {

@@ -13,6 +13,7 @@ mod error;
 pub mod files;
 pub mod journal;
 pub mod ledger;
+pub mod metrics;
 pub mod publish;
 mod scan;
 pub mod snapshot;

@@ -33,6 +33,19 @@ pub struct Survey {
     pub(crate) removed: HashMap<Ticket, (RunId, Run)>,
 }
 
+/// By run, each with its submission.
+#[derive(Debug, Default)]
+pub struct KeptAttempts(HashMap<RunId, Vec<(u32, RunFolder)>>);
+
+impl KeptAttempts {
+    /// Not those of an earlier run of the same id.
+    pub fn of(&self, located: &Located<'_>) -> Vec<RunFolder> {
+        let is_its = |number: u32| located.run.tickets.iter().any(|t| t.submission == number);
+        let all = self.0.get(&located.id()).into_iter().flatten();
+        all.filter(|(number, _)| is_its(*number)).map(|(_, folder)| folder.clone()).collect()
+    }
+}
+
 impl Survey {
     pub fn take(tree: &Tree, unrecorded: &Unrecorded) -> Result<Self> {
         let numbers = ledger::numbers(tree)?;
@@ -106,15 +119,18 @@ impl Survey {
 
     /// The folders of all of a run's attempts, oldest first.
     pub fn attempts_of(&self, located: &Located<'_>) -> Result<Vec<RunFolder>> {
-        let (id, tickets) = (located.id(), &located.run.tickets);
-        let mut folders: Vec<RunFolder> = crate::attempt::list(&self.tree.attempts())?
-            .into_iter()
-            .filter(|(name, _)| name.id == id)
-            .filter(|(name, _)| tickets.iter().any(|ticket| ticket.submission == name.submission))
-            .map(|(_, path)| RunFolder(path))
-            .collect();
+        let mut folders = self.kept_attempts()?.of(located);
         folders.extend(self.folder_of(located).filter(|_| located.run.state() == State::Done));
         Ok(folders)
+    }
+
+    /// The folders of all attempts outside the results tree, oldest first.
+    pub fn kept_attempts(&self) -> Result<KeptAttempts> {
+        let mut kept = KeptAttempts::default();
+        for (name, path) in crate::attempt::list(&self.tree.attempts())? {
+            kept.0.entry(name.id).or_default().push((name.submission, RunFolder(path)));
+        }
+        Ok(kept)
     }
 
     fn read_entry(&mut self, number: u32, unrecorded: &Unrecorded) -> Result<()> {

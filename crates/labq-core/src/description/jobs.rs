@@ -6,6 +6,7 @@ use super::cluster::{self, OPTION_KEYS};
 use super::fields::{Field, Table};
 use super::{Mistake, env, inputs};
 use crate::Refusal;
+use crate::curve::Pattern;
 use crate::data::DataSet;
 use crate::env::{Layer, common_vars};
 use crate::grid::{Axis, Grid, check_param_name};
@@ -17,8 +18,19 @@ use crate::value::{Params, Value};
 
 /// Keys that `params.py` stands in for in a Ludwig project.
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 10] =
-    ["reps", "earlier", "after", "retries", "link", "env", "setup", "target", "on", "hide_cores"];
+const OTHER_KEYS: [&str; 11] = [
+    "reps",
+    "earlier",
+    "after",
+    "retries",
+    "link",
+    "env",
+    "setup",
+    "target",
+    "on",
+    "hide_cores",
+    "metrics",
+];
 const NEED_KEYS: [&str; 8] =
     ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu", "pack"];
 const RESUME_KEYS: [&str; 4] = ["resume", "checkpoint", "signal", "signal_lead"];
@@ -98,10 +110,26 @@ fn sweep(
         reps: table.number("reps", 1)?.unwrap_or(1),
         earlier: table.get("earlier").map(|field| params(&field)).transpose()?.unwrap_or_default(),
         link: links.iter().map(link).collect::<Result<_, _>>()?,
+        metrics: table
+            .get("metrics")
+            .map(|field| patterns(&field))
+            .transpose()?
+            .unwrap_or_default(),
         ..Sweep::new(job)
     };
     inputs::read(&table, &mut sweep, data)?;
     Ok(sweep)
+}
+
+/// A table of metrics, or patterns whose groups are named.
+fn patterns(field: &Field<'_>) -> Result<Vec<Pattern>, Mistake> {
+    let pattern = |name, item: &Field<'_>| {
+        Pattern::new(name, item.string()?).map_err(|refusal| item.refused(refusal))
+    };
+    match field.table() {
+        Ok(table) => table.fields().map(|item| pattern(Some(item.name), &item)).collect(),
+        Err(_) => field.one_or_more().iter().map(|item| pattern(None, item)).collect(),
+    }
 }
 
 fn setup(field: &Field<'_>) -> Result<Program, Mistake> {

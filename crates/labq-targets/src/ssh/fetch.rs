@@ -3,11 +3,9 @@
 //! An attempt is copied into its folder here, and a success is then published as a local one is.
 //! Only when that is recorded does the host delete its copy.
 
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Change, Event, State};
@@ -15,14 +13,13 @@ use labq_core::submission::PlannedRun;
 use labq_node::relay::wire::Ask;
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::publish::Publication;
-use labq_store::transfer::{AnyPath, Disk, Fate, Node, OwnDisk, Piece, Same, Transfer};
+use labq_store::transfer::{Fate, OwnDisk, Same, Transfer};
 use labq_store::{Result, Tree, files, journal};
 
 use super::link::Link;
 use super::watch::Watch;
 
 const ATTEMPTS_AT_ONCE: usize = 200;
-const LOG_PIECE: u64 = 2 << 20;
 
 /// An attempt that has ended on a host.
 #[derive(Debug)]
@@ -227,42 +224,4 @@ fn settle(watch: &Watch, parcel: &Parcel) -> Result<Option<String>> {
     Ok((parcel.is_success && parcel.is_late).then(|| {
         format!("{id} finished after it was given up; that result is kept aside in {kept}")
     }))
-}
-
-/// Appends what the log of a run's latest attempt has gained on its host to the copy here.
-pub fn refresh_log(
-    link: &mut Link,
-    watch: &Watch,
-    station: &Station,
-    index: u32,
-    attempt: u32,
-) -> Result<()> {
-    let run = watch.runs.get(index)?;
-    let name = AttemptName { id: run.id.clone(), submission: watch.number, attempt };
-    let there = Tree::elsewhere(&station.tree);
-    // In the order in which it is there.
-    let places =
-        [name.folder(&there), RunFolder(there.destination(&run))].map(|f| AnyPath(f.log()));
-    let size = |(path, contents): (AnyPath, Vec<(AnyPath, Node)>)| match contents.first()? {
-        (_, Node::File(stamp)) => Some((path, stamp.size)),
-        _ => None,
-    };
-    let Some((path, size)) =
-        places.clone().into_iter().zip(link.list(places.into())?).find_map(size)
-    else {
-        return Ok(());
-    };
-    let folder = name.folder(&watch.tree);
-    fs::create_dir_all(folder.path())?;
-    let copy =
-        fs::OpenOptions::new().write(true).create(true).truncate(false).open(folder.log())?;
-    for offset in (copy.metadata()?.len()..size).step_by(LOG_PIECE as usize) {
-        let piece = Piece { path: path.clone(), offset, length: (size - offset).min(LOG_PIECE) };
-        copy.file().write_all_at(&link.read(vec![piece])?, offset)?;
-    }
-    // Another command has brought the whole run home meanwhile.
-    if files::exists(&watch.tree.destination(&run)) && files::entries(folder.path())?.len() == 1 {
-        files::remove(folder.path())?;
-    }
-    Ok(())
 }

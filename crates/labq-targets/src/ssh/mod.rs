@@ -12,6 +12,7 @@ mod fetch;
 mod hosts;
 mod insight;
 mod link;
+mod mirror;
 mod openssh;
 mod prepare;
 mod session;
@@ -27,12 +28,14 @@ use labq_core::run::{Change, Ending, Exit, Ticket};
 use labq_core::submission::{Entry, Owner, Submission};
 use labq_node::home::Home;
 use labq_node::sys;
+use labq_store::attempt::RunFolder;
 use labq_store::{Result, Tree, ledger};
 
 use crate::{Fetch, News, Target};
 pub use cluster::Preview;
 pub use data::{Comparison, Courier, Pulled};
 pub use hosts::{Survival, login};
+pub use mirror::Growing;
 pub use prepare::{Order, Voice};
 use tour::{Purpose, Tour};
 use watch::Watch;
@@ -258,29 +261,6 @@ impl Target for Ssh {
     }
 
     fn refresh_log(&self, tree: &Tree, ticket: Ticket) -> Result<()> {
-        let mut tour = self.tour(tree)?;
-        let Tour { watches, links, .. } = &mut *tour;
-        let Some(watch) =
-            watches.get_mut(&ticket.submission).filter(|w| w.remote.sharing != Sharing::Tree)
-        else {
-            return Ok(());
-        };
-        watch.refresh()?;
-        let away = watch
-            .progress
-            .get(ticket.index as usize)
-            .filter(|p| p.attempts > p.fetched && !p.is_abandoned);
-        let Some((progress, station)) =
-            away.and_then(|p| Some((p, watch.submission.station(p.host.as_ref()?)?)))
-        else {
-            return Ok(());
-        };
-        match links.on_one(&station.host, |link| {
-            fetch::refresh_log(link, watch, station, ticket.index, progress.attempts)
-        }) {
-            // The news says why a host is silent, and what has been copied so far can be shown.
-            Err(labq_store::Error::Unavailable(_)) => Ok(()),
-            other => other,
-        }
+        self.mirror(tree, &[(ticket, RunFolder::log)])
     }
 }

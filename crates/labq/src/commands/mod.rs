@@ -13,12 +13,15 @@ mod init;
 mod login;
 mod logs;
 mod ludwig;
+mod plot;
 mod relay;
 mod replay;
 mod restore;
+mod results;
 mod rm;
 mod run;
 mod scale;
+mod scope;
 mod shell;
 mod status;
 mod supervise;
@@ -43,6 +46,10 @@ pub enum Command {
     Wait(wait::Args),
     /// Show what a run printed
     Logs(logs::Args),
+    /// Compare configurations by their metrics
+    Results(results::Args),
+    /// Draw a metric's mean curves, with their intervals
+    Plot(Box<plot::Args>),
     /// Stop running runs, and drop queued ones
     Cancel(cancel::Args),
     /// Find mistakes in a batch script, a torch build or this project, before they queue
@@ -102,6 +109,8 @@ impl Command {
             Self::Status(args) => args.run(),
             Self::Wait(args) => args.run(),
             Self::Logs(args) => args.run(),
+            Self::Results(args) => args.run(),
+            Self::Plot(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Why(args) => args.run(),

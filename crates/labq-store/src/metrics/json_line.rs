@@ -1,0 +1,103 @@
+//! One line of `LABQ_METRICS`, as Python's `json` writes it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::LazyLock;
+
+use labq_core::curve::{Curves, STEP_KEYS};
+use regex::bytes::{Captures, Regex};
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+type Found<'a> = Vec<(Cow<'a, str>, f64)>;
+
+/// False if it is no object.
+pub fn read(line: &[u8], curves: &mut Curves) -> bool {
+    let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line).trim_ascii_start();
+    let mut take = |line: &[u8]| {
+        let (mut found, mut parser) = (Found::new(), serde_json::Deserializer::from_slice(line));
+        parser.deserialize_map(Numbers { name: None, found: &mut found }).ok()?;
+        parser.end().ok()?;
+        let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
+        let step = STEP_KEYS.iter().find_map(step);
+        for (name, value) in found.iter().filter(|(name, _)| !STEP_KEYS.contains(&name.as_ref())) {
+            super::record(curves, name, step, *value);
+        }
+        Some(())
+    };
+    take(line).or_else(|| take(&with_words_quoted(line))).is_some()
+}
+
+/// JSON has no `NaN` and `Infinity`, and Python writes them all the same.
+fn with_words_quoted(line: &[u8]) -> Cow<'_, [u8]> {
+    static STRING_OR_WORD: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"(?i-u)"(?:[^"\\]|\\.)*"|(-?(?:nan|infinity|inf))"#).ok());
+    let quoted = |found: &Captures<'_>| match found.get(1) {
+        Some(word) => [b"\"", word.as_bytes(), b"\""].concat(),
+        None => found[0].to_vec(),
+    };
+    STRING_OR_WORD.as_ref().map_or(Cow::Borrowed(line), |words| words.replace_all(line, quoted))
+}
+
+/// Collects the numbers in a value. Those in inner objects are named like `val/loss`.
+struct Numbers<'a, 'de> {
+    name: Option<Cow<'de, str>>,
+    found: &'a mut Found<'de>,
+}
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> DeserializeSeed<'de> for Numbers<'_, 'de> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Numbers<'_, 'de> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some(Key(key)) = map.next_key()? {
+            let name =
+                self.name.as_ref().map_or(key.clone(), |outer| format!("{outer}/{key}").into());
+            map.next_value_seed(Numbers { name: Some(name), found: self.found })?;
+        }
+        Ok(())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
+        self.found.extend(self.name.map(|name| (name, value)));
+        Ok(())
+    }
+
+    fn visit_i64<E: serde::de::Error>(self, value: i64) -> Result<(), E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_u64<E: serde::de::Error>(self, value: u64) -> Result<(), E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<(), E> {
+        text.parse().map_or(Ok(()), |value| self.visit_f64(value))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<(), A::Error> {
+        IgnoredAny.visit_seq(items).map(drop)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}

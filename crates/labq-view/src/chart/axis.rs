@@ -1,0 +1,138 @@
+//! What an axis spans, and where its ticks are.
+
+use super::Chart;
+use crate::number::magnitude;
+
+/// Beyond this, differences overflow.
+const LARGEST: f64 = 1e300;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Axis {
+    /// On a logarithmic axis, the exponents.
+    low: f64,
+    high: f64,
+    is_log: bool,
+}
+
+impl Chart {
+    pub(super) fn x_axis(&self) -> Axis {
+        let steps = self.lines.iter().flat_map(|line| {
+            line.points.iter().map(|point| point.step).chain(line.diverged_at.iter().copied())
+        });
+        Axis::over(steps, false)
+    }
+
+    /// The means decide. A band over two runs is huge, and so is a run just before it diverges.
+    pub(super) fn y_axis(&self) -> Axis {
+        if let Some((low, high)) = self.y_range {
+            return Axis::over([low, high].into_iter(), self.is_log);
+        }
+        let is_any_sound = self.lines.iter().any(|line| line.diverged_at.is_empty());
+        let sound = self.lines.iter().filter(|line| line.diverged_at.is_empty() || !is_any_sound);
+        let means =
+            Axis::over(sound.flat_map(|line| &line.points).map(|point| point.mean), self.is_log);
+        let span = means.high - means.low;
+        let points = self.lines.iter().flat_map(|line| &line.points);
+        let all =
+            points.flat_map(|p| p.ci95.into_iter().flat_map(<[f64; 2]>::from).chain([p.mean]));
+        let all = Axis::over(all, self.is_log);
+        let low = all.low.clamp(means.low - 0.15 * span, means.low) - 0.03 * span;
+        let high = all.high.clamp(means.high, means.high + 0.15 * span) + 0.03 * span;
+        Axis { low, high, ..means }
+    }
+}
+
+impl Axis {
+    fn over(values: impl Iterator<Item = f64>, is_log: bool) -> Self {
+        let scaled = values.map(|value| if is_log { value.log10() } else { value });
+        let finite =
+            scaled.filter(|value| value.is_finite()).map(|value| value.clamp(-LARGEST, LARGEST));
+        let ends = finite.fold(None, |ends, v| {
+            Some(ends.map_or((v, v), |(a, b): (f64, f64)| (a.min(v), b.max(v))))
+        });
+        let (low, high) = ends.unwrap_or((0.0, 1.0));
+        let is_flat = high - low <= (1e-9 * high.abs()).max(1.0 / LARGEST);
+        let margin =
+            if is_flat { if low.abs() > 1e-200 { 0.1 * low.abs() } else { 1.0 } } else { 0.0 };
+        Self { low: low - margin, high: high + margin, is_log }
+    }
+
+    /// From 0 to 1 inside it. What lies far outside is drawn a little outside, and cut off there.
+    pub fn place(&self, value: f64) -> f64 {
+        let scaled = if self.is_log { value.max(0.0).log10() } else { value };
+        ((scaled - self.low) / (self.high - self.low)).clamp(-20.0, 20.0)
+    }
+
+    /// About so many, each with its place.
+    pub fn ticks(&self, about: usize) -> Vec<(f64, String)> {
+        let labelled = |(value, step): (f64, f64)| (self.place(value), label(value, step));
+        let ticks = match self.is_log {
+            true if self.high - self.low >= 0.8 => self.powers(about),
+            true => even(10f64.powf(self.low), 10f64.powf(self.high).min(LARGEST), about),
+            false => even(self.low, self.high, about),
+        };
+        ticks
+            .into_iter()
+            .map(labelled)
+            .filter(|(place, _)| (-1e-6..=1.0 + 1e-6).contains(place))
+            .collect()
+    }
+
+    fn powers(&self, about: usize) -> Vec<(f64, f64)> {
+        let decades = self.high - self.low;
+        let factors: &[f64] =
+            if decades * 3.0 <= about as f64 + 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
+        let exponents =
+            (self.low.floor().max(-300.0) as i32)..=(self.high.ceil().min(300.0) as i32);
+        let powers = exponents.step_by((decades / about.max(1) as f64).ceil().max(1.0) as usize);
+        powers
+            .map(|exponent| 10f64.powi(exponent))
+            .flat_map(|p| factors.iter().map(move |f| (f * p, p)))
+            .collect()
+    }
+}
+
+/// Multiples of 1, 2 or 5 times a power of ten, each with that step.
+fn even(low: f64, high: f64, about: usize) -> Vec<(f64, f64)> {
+    let rough = (high - low) / about.max(1) as f64;
+    if !rough.is_normal() {
+        return Vec::new();
+    }
+    let power = 10f64.powi(magnitude(rough));
+    let step =
+        power * [1.0, 2.0, 5.0].into_iter().find(|f| f * power >= 0.75 * rough).unwrap_or(10.0);
+    let first = (low / step - 1e-6).ceil();
+    (0..2 * about + 2).map(|at| ((first + at as f64) * step + 0.0, step)).collect()
+}
+
+fn label(value: f64, step: f64) -> String {
+    let last_digit = magnitude(step * 1.001);
+    match last_digit {
+        _ if value == 0.0 => "0".to_owned(),
+        3..=5 if value.abs() < 1e7 && value.abs() >= 1e3 && step >= 5e3 => {
+            format!("{:.0}k", value / 1e3)
+        }
+        -4..=5 => format!("{value:.*}", (-last_digit).max(0) as usize),
+        _ => format!(
+            "{value:.*e}",
+            (magnitude(value.abs() * 1.001) - last_digit).clamp(0, 9) as usize
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ticks_are_round() {
+        let labels = |low, high, is_log| {
+            let ticks = Axis::over([low, high].into_iter(), is_log).ticks(5);
+            ticks.into_iter().map(|(_, label)| label).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(labels(-0.03, 1.02, false), "0 0.2 0.4 0.6 0.8 1.0");
+        assert_eq!(labels(1.0, 1e5, false), "20k 40k 60k 80k 100k");
+        assert_eq!(labels(2e-6, 0.05, true), "1e-5 0.0001 0.001 0.01");
+        assert_eq!(labels(0.15, 3.0, true), "0.2 0.5 1 2");
+    }
+}

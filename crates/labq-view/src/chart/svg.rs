@@ -1,0 +1,62 @@
+use super::Chart;
+use super::scene::{FONT_SIZE, Page, Scene, Shape, Spot};
+
+impl Chart {
+    /// Its text stays text, so that it can be edited and searched.
+    pub fn svg(&self, page: Page) -> String {
+        let Scene {
+            size: (width, height),
+            frame: ((left, top), (right, bottom)),
+            under,
+            data,
+            over,
+        } = Scene::of(self, page);
+        let [under, data, over] =
+            [under, data, over].map(|shapes| shapes.iter().map(element).collect::<String>());
+        let (across, down) = (right - left, bottom - top);
+        format!(
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.1}pt\" height=\"{height:.1}pt\" \
+             viewBox=\"0 0 {width:.1} {height:.1}\" font-family=\"DejaVu Sans, Verdana, sans-serif\" \
+             font-size=\"{FONT_SIZE}\" stroke-linejoin=\"round\">\n\
+             <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
+             <clipPath id=\"plot\"><rect x=\"{left:.2}\" y=\"{top:.2}\" width=\"{across:.2}\" \
+             height=\"{down:.2}\"/></clipPath>\n\
+             {under}<g clip-path=\"url(#plot)\">\n{data}</g>\n{over}</svg>\n"
+        )
+    }
+}
+
+fn element(shape: &Shape) -> String {
+    let hex = |[red, green, blue]: &[u8; 3]| format!("#{red:02x}{green:02x}{blue:02x}");
+    let listed =
+        |points: &[Spot]| points.iter().map(|(x, y)| format!("{x:.2},{y:.2} ")).collect::<String>();
+    match shape {
+        Shape::Stroke { points, colour, width, dash } => {
+            let dash = match dash {
+                [on, off] => format!(" stroke-dasharray=\"{on} {off}\""),
+                _ => String::new(),
+            };
+            let (points, colour) = (listed(points), hex(colour));
+            format!(
+                "<polyline points=\"{points}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"{width}\"{dash}/>\n"
+            )
+        }
+        Shape::Area { points, colour, opacity } => {
+            let (points, colour) = (listed(points), hex(colour));
+            format!("<polygon points=\"{points}\" fill=\"{colour}\" fill-opacity=\"{opacity}\"/>\n")
+        }
+        Shape::Text { text, at: (x, y), anchor, colour, is_upright } => {
+            let anchor = ["start", "middle", "end"][(anchor * 2.0) as usize];
+            let turn = if *is_upright {
+                format!(" transform=\"rotate(-90 {x:.2} {y:.2})\"")
+            } else {
+                String::new()
+            };
+            let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            let (text, colour) = (text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"), hex(colour));
+            format!(
+                "<text x=\"{x:.2}\" y=\"{y:.2}\" text-anchor=\"{anchor}\" fill=\"{colour}\"{turn}>{text}</text>\n"
+            )
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Means, and how sure they are.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Stats {
+    pub n: usize,
+    pub mean: f64,
+    /// Of a sample, with n - 1. One value has none.
+    pub sd: Option<f64>,
+}
+
+impl Stats {
+    /// `None` without values. All must be finite.
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let (n, &first) = (values.len(), values.first()?);
+        // About the first, so that equal values give exactly their value and no spread.
+        let mean = first + values.iter().map(|value| (value - first) / n as f64).sum::<f64>();
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        Some(Self { n, mean, sd: (n > 1).then(|| (squares / (n - 1) as f64).sqrt()) })
+    }
+
+    /// The 95% interval of the mean, by Student's t.
+    pub fn ci95(&self) -> Option<(f64, f64)> {
+        thread_local! {
+            /// Each takes a search, and a band needs one for each of its steps.
+            static QUANTILES: RefCell<HashMap<usize, Option<f64>>> = RefCell::default();
+        }
+        let find = || quantile(self.n as f64 - 1.0);
+        let t = QUANTILES.with_borrow_mut(|known| *known.entry(self.n).or_insert_with(find))?;
+        let half = t * self.variance_of_mean()?.sqrt();
+        Some((self.mean - half, self.mean + half))
+    }
+
+    /// The 95% interval of this mean less the other, by Welch, who assumes no common spread.
+    pub fn ci95_of_lead(&self, other: &Self) -> Option<(f64, f64)> {
+        let (ours, theirs) = (self.variance_of_mean()?, other.variance_of_mean()?);
+        let (lead, both) = (self.mean - other.mean, ours + theirs);
+        if both == 0.0 {
+            return Some((lead, lead));
+        }
+        let part = |variance: f64, n: usize| (variance / both).powi(2) / (n - 1) as f64;
+        let half = quantile(1.0 / (part(ours, self.n) + part(theirs, other.n)))? * both.sqrt();
+        Some((lead - half, lead + half))
+    }
+
+    fn variance_of_mean(&self) -> Option<f64> {
+        self.sd.map(|sd| sd * sd / self.n as f64).filter(|variance| variance.is_finite())
+    }
+}
+
+fn quantile(freedom: f64) -> Option<f64> {
+    StudentsT::new(0.0, 1.0, freedom).ok().map(|t| t.inverse_cdf(0.975))
+}

@@ -1,0 +1,165 @@
+//! Summaries as text for other programs. In each, a value stays a value and never becomes markup.
+
+use labq_core::text::printable;
+use labq_core::value::Value;
+
+use crate::number::Style;
+use crate::study::as_number;
+use crate::summary::{Row, Summary};
+
+/// The cells that people read: parameters, n, the mean, its spread and interval, and a note.
+#[derive(Debug)]
+pub struct Cells {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+    /// The position of `n`.
+    pub first_figure: usize,
+}
+
+impl Cells {
+    pub fn of(summary: &Summary) -> Self {
+        let (columns, style) = (summary.columns(), summary.style());
+        let has_notes = summary.rows.iter().any(|row| !row.note().is_empty());
+        let header = columns
+            .iter()
+            .chain(&["n", "mean", "sd", "95% interval"])
+            .chain(has_notes.then_some(&"note"));
+        let row = |row: &Row| {
+            let value = |name: &&str| {
+                row.params.get(name).map(|v| printable(&v.to_string())).unwrap_or_default()
+            };
+            let cells = columns.iter().map(value).chain(figures(row, style));
+            cells.chain(has_notes.then(|| row.note())).collect()
+        };
+        Self {
+            header: header.map(|title| printable(title)).collect(),
+            rows: summary.rows.iter().map(row).collect(),
+            first_figure: columns.len(),
+        }
+    }
+
+    pub fn is_figure(&self, column: usize) -> bool {
+        (self.first_figure..self.first_figure + 4).contains(&column)
+    }
+}
+
+fn figures(row: &Row, style: Style) -> [String; 4] {
+    let absent = || "-".to_owned();
+    let show = |value: Option<f64>| value.map_or_else(absent, |value| style.show(value));
+    let interval = row.stats.and_then(|stats| stats.ci95());
+    [
+        row.n().to_string(),
+        show(row.stats.map(|stats| stats.mean)),
+        show(row.stats.and_then(|stats| stats.sd)),
+        interval.map_or_else(absent, |(low, high)| {
+            format!("[{}, {}]", style.show(low), style.show(high))
+        }),
+    ]
+}
+
+/// `train: loss, at its last step`.
+pub fn title(summary: &Summary) -> String {
+    let when = if summary.takes_best { "at its best" } else { "at the last step" };
+    printable(&format!("{}: {}, {when}", summary.job, summary.metric))
+}
+
+/// One table for all, with every digit.
+pub fn csv(summaries: &[Summary]) -> String {
+    let mut seen = std::collections::BTreeSet::new();
+    let columns: Vec<&str> =
+        summaries.iter().flat_map(Summary::columns).filter(|c| seen.insert(*c)).collect();
+    let figures =
+        ["metric", "n", "mean", "sd", "ci95_low", "ci95_high", "diverged", "failed", "unfinished"];
+    let title = |name: &&str| match *name == "job" || figures.contains(name) {
+        true => format!("param_{name}"),
+        false => csv_text(name),
+    };
+    let header = ["job".to_owned()].into_iter().chain(columns.iter().map(title));
+    let mut lines = vec![header.chain(figures.map(str::to_owned)).collect::<Vec<_>>()];
+    for (summary, row) in summaries.iter().flat_map(|s| s.rows.iter().map(move |row| (s, row))) {
+        let value = |value: &Value| match as_number(value) {
+            Some(_) => value.to_string(),
+            None => csv_text(&value.to_string()),
+        };
+        let (low, high) = row.stats.and_then(|stats| stats.ci95()).unzip();
+        let numbers =
+            [row.stats.map(|stats| stats.mean), row.stats.and_then(|stats| stats.sd), low, high];
+        let mut cells = vec![csv_text(&summary.job)];
+        cells
+            .extend(columns.iter().map(|name| row.params.get(name).map(value).unwrap_or_default()));
+        cells.extend([csv_text(&summary.metric), row.n().to_string()]);
+        cells.extend(
+            numbers.map(|number| number.map(labq_core::value::float_repr).unwrap_or_default()),
+        );
+        cells.extend([row.diverged, row.failed, row.unfinished].map(|count| count.to_string()));
+        lines.push(cells);
+    }
+    lines.iter().map(|cells| cells.join(",")).collect::<Vec<_>>().join("\n")
+}
+
+/// A spreadsheet would take a cell that starts with one of these for a formula.
+fn csv_text(text: &str) -> String {
+    let text = printable(text);
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    match text.contains([',', '"', ';']) {
+        true => format!("\"{guard}{}\"", text.replace('"', "\"\"")),
+        false => format!("{guard}{text}"),
+    }
+}
+
+pub fn markdown(summary: &Summary) -> String {
+    let escaped = |text: &str| -> String {
+        let is_markup = |c: char| r"\`*_[]<>|&~$#!".contains(c);
+        text.chars().flat_map(|c| is_markup(c).then_some('\\').into_iter().chain([c])).collect()
+    };
+    let cells = Cells::of(summary);
+    let line = |row: &Vec<String>| {
+        let cell = |(at, text): (usize, &String)| {
+            if cells.is_figure(at) { text.clone() } else { escaped(text) }
+        };
+        format!("| {} |", row.iter().enumerate().map(cell).collect::<Vec<_>>().join(" | "))
+    };
+    let rule: String = (0..cells.header.len())
+        .map(|at| if cells.is_figure(at) { "--:|" } else { "---|" })
+        .collect();
+    let head =
+        [format!("**{}**\n", escaped(&title(summary))), line(&cells.header), format!("|{rule}")];
+    head.into_iter().chain(cells.rows.iter().map(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// For the package booktabs.
+pub fn latex(summary: &Summary) -> String {
+    let cells = Cells::of(summary);
+    let line = |row: &Vec<String>| {
+        let cell = |(at, text): (usize, &String)| match text.as_str() {
+            "-" if cells.is_figure(at) => "--".to_owned(),
+            _ if cells.is_figure(at) && !text.contains(char::is_alphabetic) => format!("${text}$"),
+            _ => latex_text(text),
+        };
+        format!("{} \\\\", row.iter().enumerate().map(cell).collect::<Vec<_>>().join(" & "))
+    };
+    let columns: String =
+        (0..cells.header.len()).map(|at| if cells.is_figure(at) { 'r' } else { 'l' }).collect();
+    let mut lines =
+        vec![format!("% {}", title(summary)), format!("\\begin{{tabular}}{{{columns}}}")];
+    lines.extend([r"\toprule".to_owned(), line(&cells.header), r"\midrule".to_owned()]);
+    lines.extend(cells.rows.iter().map(line));
+    lines.extend([r"\bottomrule", r"\end{tabular}"].map(str::to_owned));
+    lines.join("\n")
+}
+
+fn latex_text(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '&' | '%' | '$' | '#' | '_' | '{' | '}' => format!("\\{c}"),
+        '\\' => r"\textbackslash{}".to_owned(),
+        '~' => r"\textasciitilde{}".to_owned(),
+        '^' => r"\textasciicircum{}".to_owned(),
+        '<' => r"\textless{}".to_owned(),
+        '>' => r"\textgreater{}".to_owned(),
+        '|' => r"\textbar{}".to_owned(),
+        // At the start of a row, these would be arguments of the command before.
+        '[' | '*' => format!("{{{c}}}"),
+        _ => c.to_string(),
+    };
+    text.chars().map(escaped).collect::<String>().replace("--", "-{}-")
+}

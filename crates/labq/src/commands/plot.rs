@@ -1,0 +1,174 @@
+use std::path::{Path, PathBuf};
+
+use labq_core::text::{count, first_few, printable};
+use labq_store::files;
+use labq_view::chart::{Chart, Line, PALETTE, Page};
+use labq_view::study::{Group, Study};
+use labq_view::summary::{Options, Summary};
+use serde_json::json;
+
+use super::positive;
+use super::scope::{self, Scope};
+use crate::failure::{Outcome, Result, refuse};
+use crate::ui;
+
+const MOST_POINTS: usize = 1500;
+const DOTS_PER_INCH: f32 = 300.0;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The metric to draw
+    metric: String,
+    /// Jobs, configurations or runs [default: all]
+    #[arg(value_name = "JOB")]
+    names: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Write a .svg or a .png, instead of drawing in the terminal
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How many of the best curves to draw [default: 7 in the terminal, and 14 in a file]
+    #[arg(short = 'n', long, value_name = "CURVES", value_parser = positive())]
+    top: Option<u32>,
+    /// A logarithmic axis for the values
+    #[arg(long, help_heading = "Looks")]
+    log: bool,
+    /// The range of the values
+    #[arg(long, value_name = "LOW,HIGH", value_parser = range, allow_hyphen_values = true, help_heading = "Looks")]
+    range: Option<(f64, f64)>,
+    /// A line above the plot
+    #[arg(long, help_heading = "Looks")]
+    title: Option<String>,
+    /// What the steps are
+    #[arg(long, value_name = "TEXT", default_value = "step", help_heading = "Looks")]
+    xlabel: String,
+    /// What the values are [default: the metric]
+    #[arg(long, value_name = "TEXT", help_heading = "Looks")]
+    ylabel: Option<String>,
+    /// The size of a file's plot in inches, without its legend
+    #[arg(long, value_name = "WxH", default_value = "5.5x3.2", value_parser = page, help_heading = "Looks")]
+    size: Page,
+    /// Print the points as JSON
+    #[arg(long, conflicts_with = "output")]
+    json: bool,
+}
+
+fn pair(text: &str, between: char) -> Option<(f64, f64)> {
+    let (first, second) = text.split_once(between)?;
+    Some((first.trim().parse().ok()?, second.trim().parse().ok()?))
+}
+
+fn range(text: &str) -> Result<(f64, f64), &'static str> {
+    let is_sound = |&(low, high): &(f64, f64)| low < high && (high - low).is_finite();
+    pair(text, ',').filter(is_sound).ok_or("write the lower end first, as in 0,1")
+}
+
+fn page(text: &str) -> Result<Page, &'static str> {
+    let is_sound =
+        |size: &(f64, f64)| [size.0, size.1].iter().all(|inches| (1.5..=30.0).contains(inches));
+    let (width, height) =
+        pair(text, 'x').filter(is_sound).ok_or("write it like 3.3x2.4, from 1.5 to 30 inches")?;
+    Ok(Page { width: width as f32, height: height as f32 })
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let studies = self.scope.studies(&self.names)?;
+        scope::check_metric(&studies, &self.metric)?;
+        let chart = Chart {
+            lines: self.lines(self.scope.groups(&studies)?)?,
+            title: self.title.clone(),
+            x_label: self.xlabel.clone(),
+            y_label: self.ylabel.clone().unwrap_or_else(|| self.metric.clone()),
+            is_log: self.log,
+            y_range: self.range,
+        };
+        let means = chart.lines.iter().flat_map(|line| &line.points).map(|point| point.mean);
+        if self.log && means.chain(self.range.map(|(low, _)| low)).any(|value| value <= 0.0) {
+            ui::warn(
+                "a logarithmic axis has no place for zero or less, so such values are cut off",
+            );
+        }
+        match &self.output {
+            Some(path) => self.write(&chart, path)?,
+            None if self.json => ui::json(&json!({"metric": self.metric, "lines": chart.lines}))?,
+            None => {
+                let width = comfy_table::Table::new().width().unwrap_or(100).clamp(30, 160);
+                ui::result(chart.text(width, 23))?;
+            }
+        }
+        Ok(Outcome::Success)
+    }
+
+    /// In the order of their configurations, so that colours stay as a sweep goes on.
+    fn lines(&self, mut jobs: Vec<(&Study, Vec<Group<'_>>)>) -> Result<Vec<Line>> {
+        jobs.retain(|(study, _)| study.metrics().contains(self.metric.as_str()));
+        let mut groups: Vec<Group<'_>> = Vec::new();
+        for (study, own) in &jobs {
+            groups.extend(own.iter().map(|group| {
+                let job = (jobs.len() > 1)
+                    .then(|| ("job", labq_core::value::Value::Str(study.job.clone())));
+                let params = job
+                    .into_iter()
+                    .chain(group.params.iter().map(|(k, v)| (k, v.clone())))
+                    .collect();
+                Group { params, ..group.clone() }
+            }));
+        }
+        groups.retain(|group| group.runs().any(|run| run.curves.contains_key(&self.metric)));
+
+        let usual = match (&self.output, self.json) {
+            (_, true) => usize::MAX,
+            (Some(_), _) => 2 * PALETTE.len(),
+            (None, _) => PALETTE.len(),
+        };
+        let most = self.top.map_or(usual, |top| top as usize);
+        if groups.len() > most {
+            let options = Options { is_live: true, goal: self.scope.goal, ..Options::default() };
+            let mut summary = Summary::new("", &self.metric, &groups, options);
+            summary.sort_best_first();
+            let (best, rest) = summary.rows.split_at(most);
+            let diverged = rest.iter().filter(|row| row.diverged > 0).map(|row| &row.params);
+            let diverged = Some(first_few(diverged, 3)).filter(|which| !which.is_empty());
+            ui::say(format_args!(
+                "These are the best {most} of {}; choose with --where, --by or -n.{}",
+                count(groups.len(), "curve"),
+                diverged
+                    .map(|which| format!(" Among the others, {which} diverged."))
+                    .unwrap_or_default()
+            ));
+            groups.retain(|group| {
+                best.iter().any(|row| row.params.identity() == group.params.identity())
+            });
+        }
+        let lines: Vec<Line> =
+            groups.iter().filter_map(|group| Line::of(group, &self.metric, MOST_POINTS)).collect();
+        if lines.is_empty() {
+            let message = format!(
+                "none of these runs is done or under way with `{}`",
+                printable(&self.metric)
+            );
+            return refuse(message, "loosen --where, or see `labq status`");
+        }
+        Ok(lines)
+    }
+
+    fn write(&self, chart: &Chart, path: &Path) -> Result<()> {
+        let image = match path.extension().map(|kind| kind.to_ascii_lowercase()) {
+            Some(kind) if kind == "svg" => Some(chart.svg(self.size).into_bytes()),
+            Some(kind) if kind == "png" => chart.png(self.size, DOTS_PER_INCH),
+            _ => {
+                let help = "end its name with .svg or .png; `rsvg-convert -f pdf` turns the first into a PDF";
+                return refuse(format!("labq cannot write {}", path.display()), help);
+            }
+        };
+        let Some(image) = image else {
+            return refuse("the image would be too large", "lower --size or -n");
+        };
+        let path = std::path::absolute(path)?;
+        fs_err::create_dir_all(files::parent(&path))?;
+        files::replace(&path, &image)?;
+        ui::say(format_args!("Wrote {}", ui::path(&path)));
+        Ok(())
+    }
+}

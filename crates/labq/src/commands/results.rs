@@ -1,0 +1,197 @@
+use labq_core::text::{count, printable, suggest};
+use labq_view::study::{Group, Study};
+use labq_view::summary::{Options, Summary};
+use labq_view::table::{self, Cells};
+use serde_json::json;
+
+use super::scope::{self, HOW_TO_REPORT, Scope};
+use crate::failure::{Outcome, Result, refuse};
+use crate::ui;
+
+const FIGURES: [&str; 3] = ["mean", "sd", "n"];
+/// For the terminal only.
+const MOST_ROWS: usize = 40;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Jobs, configurations or runs [default: all]
+    #[arg(value_name = "JOB")]
+    names: Vec<String>,
+    /// The metrics to show [default: all]
+    #[arg(short, long = "metric", value_name = "NAME")]
+    metrics: Vec<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Take each run's best value, not its last
+    #[arg(long)]
+    best: bool,
+    /// Count unfinished runs too, with what they have so far
+    #[arg(long)]
+    live: bool,
+    /// Parameters, mean, sd or n; with a - in front, downwards [default: the best first]
+    #[arg(short, long, value_name = "KEY", value_delimiter = ',', allow_hyphen_values = true)]
+    sort: Vec<String>,
+    /// Only the first rows of each metric [default: 40 in a table, and else all]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    top: Option<usize>,
+    #[arg(short, long, default_value = "table")]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Csv,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+    #[value(alias = "tex")]
+    Latex,
+    /// Every step of every run, as JSON
+    Curves,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let studies = self.scope.studies(&self.names)?;
+        self.metrics.iter().try_for_each(|metric| scope::check_metric(&studies, metric))?;
+        let (groups, format) =
+            (self.scope.groups(&studies)?, if self.json { Format::Json } else { self.format });
+        if studies.is_empty() {
+            ui::say(format_args!("No run has metrics. To get some, {HOW_TO_REPORT}."));
+        } else if groups.iter().all(|(_, groups)| groups.is_empty()) {
+            ui::say("No configuration meets the conditions.");
+        }
+        if format == Format::Curves {
+            return self.curves(&groups);
+        }
+
+        let mut summaries = self.summaries(&groups)?;
+        let remarks: Vec<String> = summaries.iter().map(|summary| self.remarks(summary)).collect();
+        let most = self.top.unwrap_or(if format == Format::Table { MOST_ROWS } else { usize::MAX });
+        summaries.iter_mut().for_each(|summary| summary.rows.truncate(most));
+        let parts: Vec<String> = match format {
+            Format::Json | Format::Curves => {
+                let rows: Vec<_> = summaries.iter().flat_map(Summary::json_rows).collect();
+                ui::json(&json!({"rows": rows}))?;
+                Vec::new()
+            }
+            Format::Csv => vec![table::csv(&summaries)],
+            Format::Markdown => summaries.iter().map(table::markdown).collect(),
+            Format::Latex => summaries.iter().map(table::latex).collect(),
+            Format::Table => {
+                summaries.iter().zip(remarks).map(|(s, remarks)| shown(s) + &remarks).collect()
+            }
+        };
+        if !parts.is_empty() {
+            ui::result(parts.join("\n\n"))?;
+        }
+        Ok(Outcome::Success)
+    }
+
+    fn metrics_of<'a>(&'a self, study: &'a Study) -> Vec<&'a str> {
+        let known = study.metrics();
+        match self.metrics.is_empty() {
+            true => known.into_iter().collect(),
+            false => self
+                .metrics
+                .iter()
+                .map(String::as_str)
+                .filter(|name| known.contains(name))
+                .collect(),
+        }
+    }
+
+    fn summaries(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Vec<Summary>> {
+        let options = Options { takes_best: self.best, is_live: self.live, goal: self.scope.goal };
+        let mut summaries = Vec::new();
+        for (study, groups) in groups.iter().filter(|(_, groups)| !groups.is_empty()) {
+            let summary = |metric| Summary::new(&study.job, metric, groups, options);
+            summaries.extend(self.metrics_of(study).into_iter().map(summary));
+        }
+        summaries.iter_mut().for_each(Summary::sort_best_first);
+        for written in self.sort.iter().rev().filter(|_| !groups.is_empty()) {
+            let (key, is_descending) =
+                written.strip_prefix('-').map_or((&**written, false), |key| (key, true));
+            let mut known: Vec<&str> =
+                groups.iter().flat_map(|(study, _)| study.parameters()).collect();
+            known.extend(FIGURES);
+            if !known.contains(&key) {
+                return refuse(
+                    format!("there is no column `{}`", printable(key)),
+                    printable(&suggest(key, known)),
+                );
+            }
+            summaries.iter_mut().for_each(|summary| summary.sort_by(key, is_descending));
+        }
+        Ok(summaries)
+    }
+
+    /// The lines below a table.
+    fn remarks(&self, summary: &Summary) -> String {
+        let hidden = summary.rows.len().saturating_sub(self.top.unwrap_or(MOST_ROWS));
+        let has_unfinished = !self.live && summary.rows.iter().any(|row| row.unfinished > 0);
+        let lines = [
+            (hidden > 0).then(|| {
+                ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row")))
+            }),
+            summary.winner().map(|winner| winner.sentence(summary.style())),
+            has_unfinished.then(|| ui::dim("Unfinished runs do not count; with --live they do.")),
+        ];
+        lines.into_iter().flatten().map(|line| format!("\n{line}")).collect()
+    }
+
+    fn curves(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Outcome> {
+        // JSON has no NaN and no infinities, and Python's `float` reads these words.
+        let number =
+            |value: f64| if value.is_finite() { json!(value) } else { json!(value.to_string()) };
+        let mut curves = Vec::new();
+        for (study, groups) in groups {
+            let (metrics, all) =
+                (self.metrics_of(study), groups.iter().flat_map(|g| &g.configurations));
+            for (configuration, run) in all.flat_map(|c| c.runs.iter().map(move |run| (c, run))) {
+                for (metric, curve) in
+                    run.curves.iter().filter(|(name, _)| metrics.contains(&name.as_str()))
+                {
+                    let (steps, values): (Vec<f64>, Vec<_>) =
+                        curve.points().iter().map(|&(step, value)| (step, number(value))).unzip();
+                    curves.push(json!({
+                        "run": run.id,
+                        "job": study.job,
+                        "params": configuration.params.to_plain_json(),
+                        "rep": run.id.rep,
+                        "state": run.state,
+                        "metric": metric,
+                        "steps": steps,
+                        "values": values,
+                    }));
+                }
+            }
+        }
+        ui::result(json!({"curves": curves}))?;
+        Ok(Outcome::Success)
+    }
+}
+
+fn shown(summary: &Summary) -> String {
+    let mut cells = Cells::of(summary);
+    for column in
+        (0..cells.header.len()).filter(|&column| cells.is_figure(column)).collect::<Vec<_>>()
+    {
+        let width = cells
+            .rows
+            .iter()
+            .chain([&cells.header])
+            .map(|row| row[column].len())
+            .max()
+            .unwrap_or(0);
+        for row in cells.rows.iter_mut().chain([&mut cells.header]) {
+            row[column] = format!("{:>width$}", row[column]);
+        }
+    }
+    let header: Vec<&str> = cells.header.iter().map(String::as_str).collect();
+    format!("{}\n{}", ui::dim(table::title(summary)), ui::table(&header, cells.rows.clone()))
+}

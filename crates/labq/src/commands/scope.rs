@@ -1,0 +1,99 @@
+//! Which results `results` and `plot` are about.
+
+use labq_core::Refusal;
+use labq_core::curve::Pattern;
+use labq_core::text::{count, printable, suggest};
+use labq_view::filter::Condition;
+use labq_view::study::{Group, Study};
+use labq_view::summary::Goal;
+
+use super::with_help;
+use crate::failure::{Result, refuse};
+use crate::library::{self, Library};
+use crate::workspace::Workspace;
+use crate::{selection, ui};
+
+const MOST_COMPLAINTS: usize = 3;
+pub const HOW_TO_REPORT: &str = "have the program append lines like {\"step\": 1, \"loss\": 0.3} to \
+     $LABQ_METRICS, or find values in its log with --pattern 'loss: (?<loss>\\S+)'";
+
+#[derive(Debug, clap::Args)]
+pub struct Scope {
+    /// Only configurations that meet this, such as lr=0.1,0.01 or 'lr<0.1'
+    #[arg(short = 'w', long = "where", value_name = "CONDITION", value_parser = with_help::<Condition>)]
+    conditions: Vec<Condition>,
+    /// Pool the runs that have the same values of these parameters
+    #[arg(long, value_name = "KEY", value_delimiter = ',', visible_alias = "group-by")]
+    pub by: Vec<String>,
+    /// Whether lower or higher is better [default: lower for a loss or an error]
+    #[arg(long, value_parser = goal(), value_name = "min|max")]
+    pub goal: Option<Goal>,
+    /// Finds metrics in the logs, by groups that are named after them
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    pattern: Vec<Pattern>,
+}
+
+fn goal() -> impl clap::builder::TypedValueParser<Value = Goal> {
+    use clap::builder::{PossibleValuesParser, TypedValueParser};
+    PossibleValuesParser::new(["min", "max"])
+        .map(|word| if word == "min" { Goal::Min } else { Goal::Max })
+}
+
+fn pattern(text: &str) -> Result<Pattern, String> {
+    Pattern::new(None, text).map_err(|Refusal { message, help }| format!("{message}; {help}"))
+}
+
+impl Scope {
+    /// Those that have metrics.
+    pub fn studies(&self, names: &[String]) -> Result<Vec<Study>> {
+        let workspace = Workspace::around_here()?;
+        let survey = workspace.survey()?;
+        let runs = if names.is_empty() {
+            library::results(&survey)
+        } else {
+            selection::named(&survey, names)?
+        };
+        let mut library = Library::default();
+        library.patterns.clone_from(&self.pattern);
+        let mut studies = library.studies(&workspace, &survey, &runs)?;
+        library
+            .complaints
+            .iter()
+            .take(MOST_COMPLAINTS)
+            .map(|text| printable(text))
+            .for_each(ui::warn);
+        if let more @ 1.. = library.complaints.len().saturating_sub(MOST_COMPLAINTS) {
+            ui::warn(format_args!("and the like for {}", count(more, "more file")));
+        }
+        studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
+        Ok(studies)
+    }
+
+    /// Among several jobs, those that lack a named parameter are left out.
+    pub fn groups<'a>(&self, studies: &'a [Study]) -> Result<Vec<(&'a Study, Vec<Group<'a>>)>> {
+        let (mut all, mut refusal) = (Vec::new(), None);
+        for study in studies {
+            match study.groups(&self.conditions, &self.by) {
+                Ok(groups) => all.push((study, groups)),
+                Err(refused) => refusal = refusal.or(Some(refused)),
+            }
+        }
+        match refusal {
+            Some(refusal) if all.is_empty() => Err(refusal.into()),
+            _ => Ok(all),
+        }
+    }
+}
+
+pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
+    let known: std::collections::BTreeSet<&str> = studies.iter().flat_map(Study::metrics).collect();
+    if known.contains(metric) {
+        return Ok(());
+    }
+    let help = if known.is_empty() {
+        HOW_TO_REPORT.to_owned()
+    } else {
+        printable(&suggest(metric, known))
+    };
+    refuse(format!("no run has a metric `{}`", printable(metric)), help)
+}

@@ -1,0 +1,199 @@
+//! The curves of a project's runs, read once and then kept up to date.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use labq_core::curve::{Curves, Pattern};
+use labq_core::inventory::Located;
+use labq_core::job::TRIAL_PREFIX;
+use labq_core::run::{RunId, State, Ticket};
+use labq_store::attempt::RunFolder;
+use labq_store::metrics::Reader;
+use labq_store::survey::{KeptAttempts, Survey};
+use labq_targets::ssh::Growing;
+use labq_view::study::{Configuration, Replication, Study};
+
+use crate::failure::Result;
+use crate::project::Project;
+use crate::selection::is_trial;
+use crate::workspace::Workspace;
+
+/// Fewer runs than this are not worth a thread.
+const SHARE: usize = 64;
+
+#[derive(Debug, Default)]
+pub struct Library {
+    /// Apply to every job, beside its own.
+    pub patterns: Vec<Pattern>,
+    /// What was wrong with the files at the latest reading.
+    pub complaints: BTreeSet<String>,
+    description_fault: Option<String>,
+    described: HashMap<String, Vec<Pattern>>,
+    shelves: HashMap<RunId, Shelf>,
+}
+
+#[derive(Debug, Default)]
+struct Shelf {
+    /// A run that is done again, or has another attempt, is read anew.
+    edition: (String, Option<Ticket>, u32),
+    /// Of the attempts before the latest.
+    earlier: Curves,
+    /// `None` once the run has ended, and its files are here.
+    reader: Option<Reader>,
+    curves: Arc<Curves>,
+    complaints: Vec<String>,
+}
+
+/// Every run but the trials.
+pub fn results(survey: &Survey) -> Vec<Located<'_>> {
+    survey.inventory.runs().filter(|found| !is_trial(found.job)).collect()
+}
+
+impl Library {
+    /// One study for each job among the runs, which are in the order of their ids. Call it again
+    /// for news: it then reads only what has changed.
+    pub fn studies(
+        &mut self,
+        workspace: &Workspace,
+        survey: &Survey,
+        runs: &[Located<'_>],
+    ) -> Result<Vec<Study>> {
+        self.take_patterns(survey);
+        let is_elsewhere = |found: &&Located<'_>| {
+            let progress = &found.run.progress;
+            progress.host.is_some()
+                && progress.attempts > progress.fetched
+                && found.run.doubt.is_none()
+        };
+        let mut growing: Vec<(Ticket, Growing)> = Vec::new();
+        for (found, ticket) in
+            runs.iter().filter(is_elsewhere).filter_map(|l| Some((l, l.run.ticket()?)))
+        {
+            growing.push((ticket, RunFolder::metrics));
+            growing.extend(
+                (!self.patterns_of(found.job).is_empty())
+                    .then_some((ticket, RunFolder::log as Growing)),
+            );
+        }
+        if !growing.is_empty() {
+            workspace.targets.ssh.mirror(&survey.tree, &growing)?;
+        }
+
+        let kept = survey.kept_attempts()?;
+        let mut shelves: Vec<(Located<'_>, Shelf)> = runs
+            .iter()
+            .map(|found| (*found, self.shelves.remove(&found.id()).unwrap_or_default()))
+            .collect();
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
+        let share = shelves.len().div_ceil(threads).max(SHARE);
+        std::thread::scope(|scope| {
+            for own in shelves.chunks_mut(share) {
+                scope.spawn(|| {
+                    for (found, shelf) in own {
+                        shelf.update(survey, &kept, found, self.patterns_of(found.job));
+                    }
+                });
+            }
+        });
+
+        let studies = shelves.chunk_by(|(a, _), (b, _)| a.job == b.job).map(study).collect();
+        self.complaints =
+            shelves.iter().flat_map(|(_, shelf)| &shelf.complaints).cloned().collect();
+        self.complaints.extend(self.description_fault.clone());
+        self.shelves.extend(shelves.into_iter().map(|(found, shelf)| (found.id(), shelf)));
+        Ok(studies)
+    }
+
+    fn patterns_of(&self, job: &str) -> &[Pattern] {
+        let described = job.strip_prefix(TRIAL_PREFIX).unwrap_or(job);
+        self.described.get(described).unwrap_or(&self.patterns)
+    }
+
+    /// From today's description, so that a new pattern also serves old runs.
+    fn take_patterns(&mut self, survey: &Survey) {
+        let project = Project::at(survey.tree.root().to_owned());
+        self.description_fault = project
+            .as_ref()
+            .err()
+            .map(|failure| format!("no `metrics` patterns apply: {}", failure.message()));
+        let sweeps = project.map(|project| project.description.sweeps).unwrap_or_default();
+        let described = sweeps
+            .into_iter()
+            .map(|sweep| (sweep.job.name, [sweep.metrics, self.patterns.clone()].concat()));
+        let described = described.collect();
+        if described != self.described {
+            (self.described, self.shelves) = (described, HashMap::new());
+        }
+    }
+}
+
+impl Shelf {
+    fn update(
+        &mut self,
+        survey: &Survey,
+        kept: &KeptAttempts,
+        found: &Located<'_>,
+        patterns: &[Pattern],
+    ) {
+        let (run, latest) = (found.run, survey.folder_of(found));
+        let edition = (run.name.clone(), run.ticket(), run.attempts);
+        // A result that is still on its host has only the copies here.
+        let copy = || kept.of(found).pop().filter(|_| run.is_away || run.state().is_live());
+        let latest = latest.or_else(copy);
+        if self.edition != edition {
+            *self = Self { edition, reader: Some(Reader::default()), ..Self::default() };
+            let job = || survey.submission_of(run)?.job_of(run.ticket()?.index);
+            if run.attempts > 1 && job().is_some_and(|job| job.resume.is_some()) {
+                for folder in
+                    kept.of(found).iter().filter(|&folder| Some(folder) != latest.as_ref())
+                {
+                    let mut reader = Reader::default();
+                    reader.update(folder, patterns, true);
+                    self.earlier = joined(&self.earlier, reader.into_curves());
+                }
+                self.curves = Arc::new(self.earlier.clone());
+            }
+        }
+        let Some((reader, folder)) = self.reader.as_mut().zip(latest) else { return };
+        let is_over = !run.state().is_live() && run.progress.unfetched().is_empty();
+        let is_over = is_over || (run.state() == State::Done && !run.is_away);
+        let has_news = reader.update(&folder, patterns, is_over);
+        self.complaints = std::mem::take(&mut reader.complaints);
+        let own = match is_over {
+            true => self.reader.take().map(Reader::into_curves),
+            false => has_news.then(|| reader.curves()),
+        };
+        if let Some(own) = own {
+            self.curves = Arc::new(joined(&self.earlier, own));
+        }
+    }
+}
+
+fn joined(earlier: &Curves, later: Curves) -> Curves {
+    if earlier.is_empty() {
+        return later;
+    }
+    let mut all = earlier.clone();
+    later.into_iter().for_each(|(name, curve)| all.entry(name).or_default().resume_with(&curve));
+    all
+}
+
+fn study(shelves: &[(Located<'_>, Shelf)]) -> Study {
+    let replication = |(found, shelf): &(Located<'_>, Shelf)| Replication {
+        id: found.id(),
+        state: found.run.state(),
+        curves: Arc::clone(&shelf.curves),
+    };
+    let configuration = |own: &[(Located<'_>, Shelf)]| Configuration {
+        number: own[0].0.number,
+        params: own[0].0.params(),
+        runs: own.iter().map(replication).collect(),
+    };
+    Study {
+        job: shelves.first().map(|(found, _)| found.job.to_owned()).unwrap_or_default(),
+        configurations: shelves
+            .chunk_by(|(a, _), (b, _)| a.number == b.number)
+            .map(configuration)
+            .collect(),
+    }
+}
