@@ -3,3 +3,4 @@
 pub mod finding;
 pub mod login;
 pub mod sites;
+pub mod torch;

@@ -4,6 +4,8 @@
 //! none counts as one core when deciding whether there is room, and then spreads over its share
 //! of the cores that nobody has reserved.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
@@ -22,6 +24,11 @@ pub struct Capacity {
     pub slots: Option<u32>,
     /// Empty also where no job asked.
     pub cards: Vec<Card>,
+    #[serde(default)]
+    pub driver: Option<String>,
+    /// By job: the UUIDs of the cards that its torch cannot use.
+    #[serde(default)]
+    pub barred: BTreeMap<String, Vec<String>>,
     pub disk: DiskLimit,
 }
 
@@ -120,7 +127,8 @@ impl Capacity {
     }
 
     pub fn cards_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Card> {
-        self.cards.iter().filter(|card| job.gpu.accepts(card))
+        let barred = self.barred.get(&job.name).map_or(&[][..], Vec::as_slice);
+        self.cards.iter().filter(|card| job.gpu.accepts(card) && !barred.contains(&card.uuid))
     }
 
     /// How many runs of a job fit side by side: into `room`, or else into the whole machine.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::container::{Container, Image};
 use crate::text::single_quoted;
+use crate::torch::Torch;
 
 pub type Vars = BTreeMap<String, String>;
 
@@ -104,6 +105,12 @@ pub struct Provided {
     /// Folders of the project that its requirements name. Runs import from their own copy of them.
     pub import_roots: Vec<String>,
     pub image: Option<Image>,
+    /// For a job that takes cards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub torch: Option<Torch>,
+    /// From a check: the program or the script that its command names in vain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lacks: Option<String>,
 }
 
 /// By job.

@@ -1,5 +1,8 @@
 //! Which cards suit a job, and whose turn it is.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use crate::text::count;
@@ -8,13 +11,42 @@ use crate::units::Size;
 /// A card that is sold as 16G reports 15,360 MiB.
 const NOMINAL_MEMORY: f64 = 1.07;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Card {
     /// In the order of the PCI bus. It can change at a boot, and the UUID cannot.
     pub index: u32,
     pub uuid: String,
     pub name: String,
     pub memory: Option<Size>,
+    /// Asked for only at submission, and old drivers do not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capability: Option<Capability>,
+}
+
+/// NVIDIA's number for the code that a card runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Capability {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl FromStr for Capability {
+    type Err = std::num::ParseIntError;
+
+    /// `8.6` or `sm_86`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if let Some(digits) = text.strip_prefix("sm_") {
+            return digits.parse().map(|n: u32| Self { major: n / 10, minor: n % 10 });
+        }
+        let (major, minor) = text.split_once('.').unwrap_or((text, ""));
+        Ok(Self { major: major.parse()?, minor: minor.parse()? })
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +91,7 @@ impl GpuNeed {
 }
 
 /// Case, spaces and dashes do not matter, but `a10` is no `A100`.
-fn is_model(name: &str, model: &str) -> bool {
+pub fn is_model(name: &str, model: &str) -> bool {
     let plain = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
     let (words, model): (Vec<String>, _) =
         (name.split([' ', '-']).map(plain).collect(), plain(model));
@@ -123,12 +155,7 @@ mod tests {
 
     #[test]
     fn memory_is_what_the_card_is_sold_as() {
-        let card = |mib: u64| Card {
-            index: 0,
-            uuid: "".into(),
-            name: "".into(),
-            memory: Some(Size(mib << 20)),
-        };
+        let card = |mib: u64| Card { memory: Some(Size(mib << 20)), ..Card::default() };
         let need = GpuNeed { memory: Some(Size(12 << 30)), ..GpuNeed::default() };
         assert!(need.accepts(&card(12_066)) && !need.accepts(&card(11_178)));
     }

@@ -28,6 +28,7 @@ pub mod slurm;
 pub mod submission;
 pub mod template;
 pub mod text;
+pub mod torch;
 pub mod units;
 pub mod value;
 

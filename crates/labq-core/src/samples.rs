@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::budget::{Capacity, DiskLimit};
+use crate::budget::Capacity;
 use crate::job::{Job, Program, Resources};
 use crate::submission::{Owner, Submission, SubmittedJob};
 use crate::units::Size;
@@ -18,8 +18,16 @@ pub fn job(name: &str, after: &[&str], cpus: Option<u32>) -> Job {
 }
 
 pub fn machine(cores: u32) -> Capacity {
-    let (cards, disk) = (Vec::new(), DiskLimit::default());
-    Capacity { cores: (0..cores).collect(), memory: Size(32), slots: None, cards, disk }
+    let (cards, driver, barred, disk) = Default::default();
+    Capacity {
+        cores: (0..cores).collect(),
+        memory: Size(32),
+        slots: None,
+        cards,
+        driver,
+        barred,
+        disk,
+    }
 }
 
 /// Of jobs, each with its number of runs, on a machine of four cores.

@@ -18,6 +18,7 @@ use crate::environment::Environment;
 use crate::{machine, subprocess};
 
 const PATIENCE: Duration = Duration::from_secs(120);
+const LOGIN_ONLY: &str = ":";
 /// They enclose the variables. A start-up file may print anything before them.
 const BEGIN: &str = "labq-variables-begin";
 const END: &str = "labq-variables-end";
@@ -42,8 +43,17 @@ pub struct Activations(HashMap<String, Environment>);
 impl Activations {
     /// Sites set up `PATH` and `$SCRATCH` for login shells, which take a while to start.
     pub fn of_login(&mut self) -> Result<Environment> {
-        let settings = Machine { activate: Some(":".to_owned()), ..Machine::default() };
+        let settings = Machine { activate: Some(LOGIN_ONLY.to_owned()), ..Machine::default() };
         Ok(self.environment(&settings)?.0)
+    }
+
+    /// `None` if it names a variable that not even a login shell sets.
+    pub fn expand_if_set(&mut self, written: &str) -> Result<Option<PathBuf>> {
+        let expand = |environment| machine::expand_in(written, &machine::expand("~"), &environment);
+        match expand(Environment::own()) {
+            Ok(path) => Ok(Some(path)),
+            Err(_) => Ok(expand(self.of_login()?).ok()),
+        }
     }
 
     /// A path from the settings. One that is not absolute starts in the home folder.
@@ -60,9 +70,17 @@ impl Activations {
             Some(lines) => match self.0.get(lines) {
                 Some(known) => known.clone(),
                 None => {
-                    let help = "correct the target's `activate`; its lines run in `bash -l` there";
-                    let script =
-                        Script { lines, is_login: true, first: "", what: "`activate`", help };
+                    let (what, help) = match lines == LOGIN_ONLY {
+                        true => (
+                            "the login shell",
+                            "correct the start-up files that `bash -l` reads there, such as ~/.bash_profile",
+                        ),
+                        false => (
+                            "`activate`",
+                            "correct the target's `activate`; its lines run in `bash -l` there",
+                        ),
+                    };
+                    let script = Script { lines, is_login: true, first: "", what, help };
                     let activated = script.run(&Environment::own())?;
                     self.0.entry(lines.clone()).insert_entry(activated).get().clone()
                 }

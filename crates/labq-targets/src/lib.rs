@@ -3,12 +3,14 @@
 //! A target never numbers or plans anything. It is handed whole submissions, and answers for
 //! many runs at once, since a question may cost a round trip or a call to a scheduler.
 
+mod inspection;
 mod local;
 pub mod ssh;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+pub use inspection::Inspection;
 use jiff::Timestamp;
 use labq_core::Refusal;
 use labq_core::inventory::Doubt;

@@ -51,7 +51,7 @@ impl Local {
 
     /// Its cards are those that `CUDA_VISIBLE_DEVICES` leaves the user.
     pub fn capacity(settings: &Machine, needs_cards: bool) -> Result<Capacity> {
-        let gpus = if needs_cards { gpu::query() } else { Ok(Gpus::default()) };
+        let gpus = if needs_cards { gpu::query_in_full() } else { Ok(Gpus::default()) };
         let help = "a reboot usually brings the driver back in step; or run elsewhere with --on";
         let mut capacity = machine::capacity(
             settings,

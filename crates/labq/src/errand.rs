@@ -5,7 +5,7 @@ use labq_core::description::{LOCAL_TARGET, Machine, RemoteTarget};
 use labq_core::env::Provisions;
 use labq_core::job::Job;
 use labq_core::submission::{Code, Entry};
-use labq_node::provide::{Commission, provide};
+use labq_node::provide::{self, Commission, Purpose, provide};
 use labq_node::sys;
 use labq_store::{Error, Tree, files, ledger};
 use labq_targets::Target;
@@ -84,14 +84,22 @@ impl<'a> Errand<'a> {
 
     /// Makes this machine ready for the jobs.
     pub fn provide_here(&self, jobs: &[&Job], code: &Code) -> Result<Provisions> {
+        Ok(self.provide_for(Purpose::Run, jobs, code)?)
+    }
+
+    pub fn provide_for(
+        &self,
+        purpose: Purpose,
+        jobs: &[&Job],
+        code: &Code,
+    ) -> labq_store::Result<Provisions> {
         let (project, tree, data) = (self.project, &self.workspace.tree, self.project.data());
         let writable = self.supplies.iter().filter(|(_, supply)| supply.writable);
         for folder in writable.filter_map(|(name, _)| data.get(name)).filter(|path| !path.exists())
         {
             fs_err::create_dir_all(folder)?;
         }
-        let jobs: Vec<Job> =
-            jobs.iter().filter(|job| job.needs_providing()).map(|&job| job.clone()).collect();
+        let (jobs, torch_of) = provide::due(jobs, true, purpose);
         if jobs.is_empty() {
             return Ok(Provisions::new());
         }
@@ -109,13 +117,17 @@ impl<'a> Errand<'a> {
             settings,
             secrets: Default::default(),
             is_cluster: false,
+            is_local: true,
+            python: project.python().ok(),
+            torch_of,
+            purpose,
         };
         let environment = labq_node::relay::environment(&commission.settings)?;
         // As on any other machine, what it lacks is no fault of the description.
         provide(&commission, environment, &|note| self.voice.say(note)).map_err(|error| match error
         {
-            Error::Refused(refusal) => Error::Unavailable(refusal).into(),
-            other => other.into(),
+            Error::Refused(refusal) => Error::Unavailable(refusal),
+            other => other,
         })
     }
 }

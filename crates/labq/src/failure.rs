@@ -58,6 +58,14 @@ impl Failure {
         }
     }
 
+    pub fn help(&self) -> &str {
+        match self {
+            Self::Refused(refusal) => &refusal.help,
+            Self::Mistake { mistake, .. } => &mistake.refusal.help,
+            Self::Trouble(error) => error.help(),
+        }
+    }
+
     pub fn report(self) -> ExitCode {
         match self {
             Self::Refused(refusal) => {

@@ -22,13 +22,31 @@ pub struct Workspace {
 
 /// Shows each warning once, since a command looks again whenever another got in between.
 #[derive(Debug, Default)]
-pub struct Warnings(Mutex<HashSet<String>>);
+pub struct Warnings {
+    seen: Mutex<HashSet<String>>,
+    held: Option<Mutex<Vec<String>>>,
+}
 
 impl Warnings {
+    /// It shows none, and keeps them for a report.
+    pub fn held() -> Self {
+        Self { held: Some(Mutex::default()), ..Self::default() }
+    }
+
     pub fn once(&self, warning: &str) {
-        if self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.to_owned()) {
-            ui::warn(warning);
+        if self.seen.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.to_owned()) {
+            match &self.held {
+                Some(held) => {
+                    held.lock().unwrap_or_else(PoisonError::into_inner).push(warning.into())
+                }
+                None => ui::warn(warning),
+            }
         }
+    }
+
+    pub fn take_held(&self) -> Vec<String> {
+        let held = self.held.iter().map(|held| held.lock().unwrap_or_else(PoisonError::into_inner));
+        held.flat_map(|mut held| std::mem::take(&mut *held)).collect()
     }
 }
 

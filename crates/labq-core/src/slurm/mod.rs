@@ -4,6 +4,7 @@
 //! and one `sbatch` of an array of them is a *hire*.
 
 pub mod listing;
+mod offer;
 pub mod options;
 mod plan;
 mod rules;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::units::Span;
+pub use offer::Offer;
 pub use plan::{Demand, Planner};
 pub use rules::{Facts, GpuKind, Rules};
 

@@ -196,7 +196,7 @@ impl<'a> Planner<'a> {
     }
 
     /// All but the time.
-    fn request(&mut self, job: &Job, runs: u32) -> Result<Shape, Refusal> {
+    pub(super) fn request(&mut self, job: &Job, runs: u32) -> Result<Shape, Refusal> {
         let gpus = job.gpu.count.unwrap_or(0);
         let kind = if gpus > 0 { self.kind(job)? } else { GpuKind::default() };
         let mut width = job.pack.unwrap_or(1).min(runs.max(1));
@@ -295,13 +295,19 @@ impl<'a> Planner<'a> {
         limits.flatten().min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    fn kind(&mut self, job: &Job) -> Result<GpuKind, Refusal> {
-        let theirs = self.rules.options.clone().then(&job.sbatch);
-        let mut found: Vec<&GpuKind> =
+    /// Those of the partition, or else all of the cluster's.
+    pub(super) fn kinds_in<'p>(&'p self, theirs: &'p Options) -> Vec<&'p GpuKind> {
+        let own: Vec<_> =
             self.partitions(theirs.value("partition")).flat_map(|p| &p.kinds).collect();
-        if found.is_empty() {
-            found = self.facts.partitions.iter().flat_map(|partition| &partition.kinds).collect();
+        match own.is_empty() {
+            true => self.facts.partitions.iter().flat_map(|partition| &partition.kinds).collect(),
+            false => own,
         }
+    }
+
+    pub(super) fn kind(&mut self, job: &Job) -> Result<GpuKind, Refusal> {
+        let theirs = self.rules.options.clone().then(&job.sbatch);
+        let found = self.kinds_in(&theirs);
         let filled = |kind: &GpuKind| match found.iter().find(|seen| seen.model == kind.model) {
             Some(seen) => kind.clone().or(seen),
             None => kind.clone(),
@@ -324,7 +330,7 @@ impl<'a> Planner<'a> {
                 GpuNeed { memory: job.gpu.memory.filter(|_| memory.is_some()), ..job.gpu.clone() };
             let is_placed =
                 self.rules.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
-            is_placed && need.accepts(&Card { index: 0, uuid: String::new(), name, memory })
+            is_placed && need.accepts(&Card { name, memory, ..Card::default() })
         };
         let exact = known.iter().filter(fits).find(|kind| job.gpu.models.contains(&kind.model));
         let mut models: Vec<&str> = known.iter().map(|kind| kind.model.as_str()).collect();

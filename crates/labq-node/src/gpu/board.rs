@@ -131,7 +131,7 @@ mod tests {
 
     fn card() -> Card {
         let uuid = format!("GPU-{}", labq_store::files::unique_token());
-        Card { index: 63, uuid, name: String::new(), memory: None }
+        Card { index: 63, uuid, ..Card::default() }
     }
 
     #[test]

@@ -53,21 +53,35 @@ pub fn query() -> Result<Gpus, String> {
     if !is_installed() {
         return Ok(Gpus::default());
     }
-    let ask = |option: String| {
-        let mut command = Command::new(PROGRAM);
-        command.args([&option, "--format=csv,noheader,nounits"]);
-        match subprocess::ask(command, PATIENCE) {
-            Ok((status, text)) if status.success() => Ok(text),
-            Ok((status, text)) => {
-                let said = text.lines().find(|line| !line.trim().is_empty());
-                Err(format!("{PROGRAM} fails: {}", said.map_or(status.to_string(), printable)))
-            }
-            Err(error) => Err(format!("{PROGRAM} fails: {error}")),
-        }
-    };
     let cards = ask(format!("--query-gpu={CARD_FIELDS}"))?;
     // Some cards cannot list processes, and their memory has to tell.
     parse(&cards, &ask(format!("--query-compute-apps={PROCESS_FIELDS}")).unwrap_or_default())
+}
+
+/// With the capabilities. They have a query of their own, since a driver before 510 fails it.
+pub fn query_in_full() -> Result<Gpus, String> {
+    let mut gpus = query()?;
+    if !gpus.cards.is_empty() {
+        let rows = ask("--query-gpu=uuid,compute_cap".to_owned()).unwrap_or_default();
+        for CardState { card, .. } in &mut gpus.cards {
+            let cell = rows.lines().find_map(|row| row.strip_prefix(&card.uuid)?.strip_prefix(','));
+            card.capability = cell.and_then(|cell| cell.trim().parse().ok());
+        }
+    }
+    Ok(gpus)
+}
+
+fn ask(option: String) -> Result<String, String> {
+    let mut command = Command::new(PROGRAM);
+    command.args([&option, "--format=csv,noheader,nounits"]);
+    match subprocess::ask(command, PATIENCE) {
+        Ok((status, text)) if status.success() => Ok(text),
+        Ok((status, text)) => {
+            let said = text.lines().find(|line| !line.trim().is_empty());
+            Err(format!("{PROGRAM} fails: {}", said.map_or(status.to_string(), printable)))
+        }
+        Err(error) => Err(format!("{PROGRAM} fails: {error}")),
+    }
 }
 
 /// A cell such as `[N/A]` is unknown, never zero.
@@ -83,7 +97,8 @@ fn parse(cards: &str, processes: &str) -> Result<Gpus, String> {
             && let Ok(index) = index.parse()
             && uuid.starts_with("GPU-")
         {
-            let card = Card { index, uuid: uuid.clone(), name: name.clone(), memory: size(total) };
+            let (uuid, name, memory) = (uuid.clone(), name.clone(), size(total));
+            let card = Card { index, uuid, name, memory, capability: None };
             gpus.driver = Some(driver.clone());
             gpus.cards.push(CardState {
                 card,

@@ -28,6 +28,8 @@ pub fn capacity(settings: &Machine, gpus: &Gpus) -> Capacity {
         memory: settings.memory.unwrap_or_else(|| Size(sys::usable_memory())),
         slots: settings.slots,
         cards: cards(gpus),
+        driver: gpus.driver.clone(),
+        barred: Default::default(),
         disk: DiskLimit {
             percent: settings.max_full.unwrap_or(usual.percent),
             ample: settings.ample_space.unwrap_or(usual.ample),

@@ -3,7 +3,9 @@
 
 mod errand;
 mod image;
+mod probe;
 mod setup;
+mod torch;
 mod venv;
 
 use std::fs::File;
@@ -22,6 +24,8 @@ use serde::{Deserialize, Serialize};
 use crate::environment::{Environment, Secrets};
 use crate::home;
 use crate::outfit::{Outfit, Site};
+use probe::Probe;
+use torch::wants_torch;
 
 /// The paths are those of the machine that is asked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,6 +43,34 @@ pub struct Commission {
     pub secrets: Secrets,
     /// Runs go to other machines, which share its files.
     pub is_cluster: bool,
+    /// Runs start from this process's variables, whichever Python builds their environments.
+    #[serde(default)]
+    pub is_local: bool,
+    /// For Python jobs whose environment brings none.
+    #[serde(default)]
+    pub python: Option<PathBuf>,
+    /// The jobs whose torch is asked for.
+    #[serde(default)]
+    pub torch_of: Vec<String>,
+    #[serde(default)]
+    pub purpose: Purpose,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    #[default]
+    Run,
+    /// It runs no `setup`, and also looks for each command's program.
+    Check,
+}
+
+/// The jobs that a machine has work to do for, and the names of those whose torch it is asked for.
+pub fn due(jobs: &[&Job], has_cards: bool, purpose: Purpose) -> (Vec<Job>, Vec<String>) {
+    let is_check = purpose == Purpose::Check;
+    let asks = |job: &Job| (has_cards || is_check) && wants_torch(job);
+    let due = jobs.iter().filter(|job| is_check || job.needs_providing() || asks(job));
+    let torch_of = jobs.iter().filter(|job| asks(job)).map(|job| job.name.clone());
+    (due.map(|&job| job.clone()).collect(), torch_of.collect())
 }
 
 struct Provider<'a> {
@@ -76,9 +108,10 @@ pub fn provide(
             Some((_, provided)) => provided.clone(),
             None => provider.environment_of(job)?,
         };
-        job.setup.iter().try_for_each(|program| provider.set_up(job, program, &provided))?;
+        let mut setup = job.setup.iter().filter(|_| commission.purpose == Purpose::Run);
+        setup.try_for_each(|program| provider.set_up(job, program, &provided))?;
         known.push((job, provided.clone()));
-        provisions.insert(job.name.clone(), provided);
+        provisions.insert(job.name.clone(), provider.probed(job, provided)?);
     }
     Ok(provisions)
 }
@@ -88,7 +121,8 @@ fn copy_code(commission: &Commission, depot: &Tree, folder: &Path) -> Result<Pat
     let Commission { code, project, .. } = commission;
     let root = WorkCopy::root_in(folder, project);
     let Some(mut copy) = WorkCopy::plan(depot, code, project, &root)? else {
-        return Ok(project.clone());
+        // On a host that has been sent no code, there is no such folder.
+        return Ok(if project.is_dir() { project } else { folder }.to_owned());
     };
     copy.create()?;
     Ok(root)
@@ -96,12 +130,16 @@ fn copy_code(commission: &Commission, depot: &Tree, folder: &Path) -> Result<Pat
 
 impl Provider<'_> {
     fn outfit(&self, job: &Job, provided: &Provided) -> Result<Outfit> {
+        self.outfit_from(job, provided, self.base.clone())
+    }
+
+    fn outfit_from(&self, job: &Job, provided: &Provided, base: Environment) -> Result<Outfit> {
         let site = Site {
             project: &self.commission.project,
             work: &self.work,
             data: &self.commission.data,
         };
-        Outfit::new(job, provided.clone(), site, Some(self.base.clone()))
+        Outfit::new(job, provided.clone(), site, Some(base))
     }
 
     fn environment_of(&self, job: &Job) -> Result<Provided> {
@@ -115,6 +153,18 @@ impl Provider<'_> {
             provided.image = Some(self.image(job, container, &outfit.environment)?);
         }
         Ok(provided)
+    }
+
+    /// After `setup`, which may install things.
+    fn probed(&self, job: &Job, provided: Provided) -> Result<Provided> {
+        let is_check = self.commission.purpose == Purpose::Check;
+        let wants_torch = self.commission.torch_of.contains(&job.name);
+        if !is_check && !wants_torch {
+            return Ok(provided);
+        }
+        let probe = Probe::new(self, job, &provided)?;
+        let lacks = is_check.then(|| probe.lacks()).transpose()?.flatten();
+        Ok(Provided { torch: wants_torch.then(|| probe.torch()), lacks, ..provided })
     }
 
     /// A file of the project that a key of the description names.

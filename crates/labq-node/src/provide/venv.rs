@@ -77,7 +77,7 @@ impl Provider<'_> {
                 build.venv
             }
         };
-        Ok(Provided { venv: Some(venv), import_roots, image: None })
+        Ok(Provided { venv: Some(venv), import_roots, ..Provided::default() })
     }
 
     fn text(&self, path: &Path) -> Result<String> {

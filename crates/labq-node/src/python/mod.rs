@@ -16,6 +16,8 @@ pub(crate) fn shim(tree: &Tree) -> Result<PathBuf> {
 }
 
 pub(crate) const LIST_PACKAGES: &str = include_str!("list_packages.py");
+pub(crate) const TRACE_TORCH: &str = include_str!("trace_torch.py");
+pub(crate) const READ_TORCH: &str = include_str!("read_torch.py");
 
 /// From what [`LIST_PACKAGES`] prints, after whatever a start-up file has.
 pub(crate) fn read_packages(output: &str) -> Vec<String> {

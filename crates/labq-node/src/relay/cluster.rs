@@ -27,7 +27,7 @@ impl Relay {
         let Inquiry { account, qos, work, wants_use } = inquiry;
         let mut facts = self.slurm()?.facts(account.as_deref(), qos.as_deref(), *wants_use)?;
         for written in work {
-            facts.work = self.activations.expand(written).ok().filter(|path| path.is_dir());
+            facts.work = self.activations.expand_if_set(written)?.filter(|path| path.is_dir());
             if facts.work.is_some() {
                 break;
             }

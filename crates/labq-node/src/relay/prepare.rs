@@ -64,19 +64,21 @@ impl Relay {
             data.insert(name.clone(), project.join(path));
         }
 
-        let queried = if preparation.needs_cards { gpu::query() } else { Ok(Gpus::default()) };
+        let queried =
+            if preparation.needs_cards { gpu::query_in_full() } else { Ok(Gpus::default()) };
         let (gpus, gpu_fault) =
             queried.map_or_else(|fault| (Gpus::default(), Some(fault)), |g| (g, None));
         let capacity = machine::capacity(settings, &gpus);
-        let mut warnings = logind::Policy::read().warnings();
         let disks = [&tree, &scratch];
-        warnings.extend(disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk)));
+        let disk_fault = disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk));
         let is_stored = |id: &String| snapshot::folder(&Tree::elsewhere(&depot), id).exists();
         Ok(Prepared {
             has_snapshot: preparation.snapshot.as_ref().is_none_or(is_stored),
             has_driver: gpu::is_installed(),
             gpu_fault,
-            warnings,
+            warnings: logind::Policy::read().warnings(),
+            disk_fault,
+            free: files::space(&tree).map(|space| space.free),
             ticket_end: kerberos::ticket_end(),
             station: Station {
                 stdout: drive

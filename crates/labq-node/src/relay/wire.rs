@@ -132,6 +132,12 @@ pub struct Prepared {
     pub gpu_fault: Option<String>,
     pub warnings: Vec<String>,
     pub ticket_end: Option<Timestamp>,
+    /// Why no run may start on its disks.
+    #[serde(default)]
+    pub disk_fault: Option<String>,
+    /// On the disk that gets data and results.
+    #[serde(default)]
+    pub free: Option<labq_core::units::Size>,
 }
 
 /// Which submission, and the host's part in it.

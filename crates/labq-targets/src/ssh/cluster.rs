@@ -2,9 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use labq_advice::finding::Finding;
 use labq_advice::sites;
+use labq_advice::torch::placement;
 use labq_core::Refusal;
 use labq_core::description::{Host, Profile};
+use labq_core::job::Job;
 use labq_core::remote::{Remote, Sharing, Station};
 use labq_core::slurm::options::{read_time, write_time};
 use labq_core::slurm::script::{self, Paths};
@@ -45,10 +48,17 @@ pub fn prepare(
     own: &Rules,
     client: String,
 ) -> Result<Remote> {
-    let (mut prepared, cluster) = settle(link, order, &sites::profile(own)?)?;
+    let profile = sites::profile(own)?;
+    let (mut prepared, facts, mut cluster) = settle(link, order, &profile)?;
     equip(link, tree, order, &mut prepared).map_err(|error| on_target(order, &error))?;
+    let (findings, jobs) = suit_torch(order, &profile, &facts, &prepared.station)?;
+    placement::enforce(findings, |warning| order.voice.warn(warning))?;
+    if !jobs.iter().eq(order.jobs.iter().copied()) {
+        let order = Order { jobs: &jobs.iter().collect::<Vec<_>>(), ..order.clone() };
+        cluster = negotiate(link, &order, &profile, &facts, &prepared.station.tree)?;
+    }
     warn_of_purge(order, &prepared.station, &cluster);
-    let uses_wandb = |job: &&labq_core::job::Job| {
+    let uses_wandb = |job: &&Job| {
         job.env
             .secrets
             .iter()
@@ -71,7 +81,7 @@ pub fn preview(link: &mut Link, order: &Order<'_>, own: &Rules) -> Result<Previe
     let profile = sites::profile(own)?;
     let (tree, cluster, unasked) = match link.binary() {
         Ok(_) => settle(link, order, &profile)
-            .map(|(there, cluster)| (there.station.tree, cluster, None))?,
+            .map(|(there, _, cluster)| (there.station.tree, cluster, None))?,
         Err(error) => {
             let tree = PathBuf::from("/WORK");
             let (cluster, warnings) = plan(order, &profile, &Facts::default(), &[], &tree)?;
@@ -93,6 +103,17 @@ fn on_target(order: &Order<'_>, error: &Error) -> Error {
 
 /// Finds the project's place in the work folder.
 pub fn locate(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prepared, Facts)> {
+    let on_it = |error| on_target(order, &error);
+    let (host, facts) = find_work(link, order, profile)?;
+    Ok((link.ask(&Ask::Prepare(Box::new(preparation(order, &host)))).map_err(on_it)?, facts))
+}
+
+/// Gives the login node with its work folder.
+pub(super) fn find_work(
+    link: &mut Link,
+    order: &Order<'_>,
+    profile: &Profile,
+) -> Result<(Host, Facts)> {
     // Not the link's, which may have the settings of an earlier submission.
     let mut host = order.target.hosts.first().unwrap_or(&link.host).clone();
     let on_it = |error| on_target(order, &error);
@@ -101,11 +122,36 @@ pub fn locate(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(
         .ask(&Ask::Inquire(Inquiry { work: work.clone(), ..inquiry(profile, false) }))
         .map_err(on_it)?;
     host.settings.work = work_folder(&order.target.name, &work, &facts)?;
-    Ok((find_place(link, order, &host).map_err(on_it)?, facts))
+    Ok((host, facts))
 }
 
-fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prepared, Cluster)> {
-    let (name, on_it) = (&order.target.name, |error| on_target(order, &error));
+/// Also gives the jobs, each with a model of card where Slurm could give one that its torch cannot use.
+pub(super) fn suit_torch(
+    order: &Order<'_>,
+    profile: &Profile,
+    facts: &Facts,
+    station: &Station,
+) -> Result<(Vec<Finding>, Vec<Job>)> {
+    let (name, mut findings, mut jobs) = (&order.target.name, Vec::new(), Vec::new());
+    for &job in order.jobs {
+        let mut model = None;
+        if job.gpu.count.is_some_and(|count| count > 0) {
+            let offer = Planner::new(name, &profile.rules, facts).offer(job)?;
+            let found;
+            (found, model) = placement::on_cluster(job, name, &station.provisions, &offer);
+            findings.extend(found);
+        }
+        jobs.push(model.map_or_else(|| job.clone(), |model| job.on_model(&model)));
+    }
+    Ok((findings, jobs))
+}
+
+fn settle(
+    link: &mut Link,
+    order: &Order<'_>,
+    profile: &Profile,
+) -> Result<(Prepared, Facts, Cluster)> {
+    let name = &order.target.name;
     if profile.rules.site.is_none()
         && let Some(site) = sites::of_host(link.host.name())
     {
@@ -114,10 +160,22 @@ fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prep
         ));
     }
     let (prepared, facts) = locate(link, order, profile)?;
+    let cluster = negotiate(link, order, profile, &facts, &prepared.station.tree)?;
+    Ok((prepared, facts, cluster))
+}
 
-    let (tree, mut tried): (_, Vec<(String, Span)>) = (&prepared.station.tree, Vec::new());
+/// Plans until Slurm would take every request.
+pub(super) fn negotiate(
+    link: &mut Link,
+    order: &Order<'_>,
+    profile: &Profile,
+    facts: &Facts,
+    tree: &Path,
+) -> Result<Cluster> {
+    let (name, on_it) = (&order.target.name, |error| on_target(order, &error));
+    let mut tried: Vec<(String, Span)> = Vec::new();
     loop {
-        let (cluster, warnings) = plan(order, profile, &facts, &tried, tree)?;
+        let (cluster, warnings) = plan(order, profile, facts, &tried, tree)?;
         let mut rehearsals = (0..cluster.shapes.len()).map(|job| {
             Ok(rehearse(link, &script_of(order, &cluster, job, tree), None)?
                 .map(|words| (job, words)))
@@ -125,7 +183,7 @@ fn settle(link: &mut Link, order: &Order<'_>, profile: &Profile) -> Result<(Prep
         let refused = rehearsals.find_map(Result::transpose).transpose().map_err(on_it)?;
         let Some((job, words)) = refused else {
             warnings.iter().for_each(|warning| order.voice.warn(warning));
-            return Ok((prepared, cluster));
+            return Ok(cluster);
         };
         let (script, job_name) = (script_of(order, &cluster, job, tree), &order.jobs[job].name);
         let asked = cluster.shapes[job].options.value("time").and_then(read_time);
@@ -151,14 +209,6 @@ fn work_folder(target: &str, wanted: &[String], facts: &Facts) -> Result<Option<
         }
         found => Ok(found),
     }
-}
-
-fn find_place(link: &mut Link, order: &Order<'_>, host: &Host) -> Result<Prepared> {
-    let mut preparation = preparation(order, host);
-    preparation.needs_cards = false;
-    preparation.project_name =
-        preparation.project_name.replace(|c: char| c.is_control() || "%\\".contains(c), "_");
-    link.ask(&Ask::Prepare(Box::new(preparation)))
 }
 
 fn plan(
@@ -239,7 +289,7 @@ fn refusal(target: &str, job: &str, words: &str, script: &str) -> Refusal {
     )
 }
 
-fn warn_of_purge(order: &Order<'_>, station: &Station, cluster: &Cluster) {
+pub(super) fn warn_of_purge(order: &Order<'_>, station: &Station, cluster: &Cluster) {
     let (Some(purge), Some(work)) = (&cluster.purge, &station.host.settings.work) else { return };
     let resolved = Path::new(work).canonicalize().unwrap_or_else(|_| work.into());
     let advice = match station.host.is_here() && order.project.starts_with(resolved) {

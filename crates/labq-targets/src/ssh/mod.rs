@@ -10,6 +10,7 @@ mod data;
 mod exchange;
 mod fetch;
 mod hosts;
+mod inspect;
 mod link;
 mod openssh;
 mod prepare;

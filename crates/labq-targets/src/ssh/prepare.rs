@@ -5,9 +5,11 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
+use labq_advice::torch::placement::{self, Candidate};
 use labq_core::Refusal;
 use labq_core::data::Supplies;
 use labq_core::description::{Host, RemoteTarget};
+use labq_core::env::Provisions;
 use labq_core::job::Job;
 use labq_core::remote::{Remote, Sharing, Station};
 use labq_core::run::RunId;
@@ -15,7 +17,7 @@ use labq_core::submission::Code;
 use labq_core::text::count;
 use labq_core::units::{Size, Span};
 use labq_node::environment::{Environment, Secrets};
-use labq_node::provide::Commission;
+use labq_node::provide::{self, Commission, Purpose};
 use labq_node::relay::wire::{Ask, Preparation, Prepared};
 use labq_store::snapshot::Manifest;
 use labq_store::transfer::{OwnDisk, Same, Transfer, Volume};
@@ -25,6 +27,7 @@ use super::data::{self, Courier};
 use super::link::{Link, Links};
 
 /// What is to run on a target.
+#[derive(Clone)]
 pub struct Order<'a> {
     pub target: &'a RemoteTarget,
     pub jobs: &'a [&'a Job],
@@ -95,10 +98,7 @@ pub fn prepare(
                 .as_ref()
                 .filter(|_| order.jobs.iter().all(|job| job.gpu.may_take_any()));
             if let Some(fault) = fault {
-                return Err(Error::Unavailable(Refusal::new(
-                    format!("it is unhealthy: {fault}"),
-                    "tell its admin",
-                )));
+                return Err(unhealthy(fault));
             }
             if order.jobs.iter().any(|job| prepared.station.capacity.fits(job)) {
                 let first = Some(is_first_done.lock().unwrap_or_else(PoisonError::into_inner))
@@ -135,14 +135,31 @@ pub fn prepare(
         order.voice.warn(&format!("leaving out {host}: {}", error.in_one_line()));
     }
     order.jobs.iter().try_for_each(|job| check_fit(job, &ready))?;
+    let mut candidates: Vec<Candidate<'_>> = (ready.iter_mut().map(|host| &mut host.station))
+        .map(|Station { host, capacity, provisions, .. }| Candidate {
+            name: host.name(),
+            capacity,
+            provisions,
+        })
+        .collect();
+    let findings = order.jobs.iter().flat_map(|job| placement::on_machines(job, &mut candidates));
+    placement::enforce(findings.collect(), |warning| order.voice.warn(warning))?;
     ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.fits(job)));
     warn_of_hazards(order, &ready);
     let stations = ready.into_iter().map(|prepared| prepared.station).collect();
     Ok(Remote { sharing, folder: order.folder.clone(), client, stations, cluster: None })
 }
 
+pub(super) fn unhealthy(fault: &str) -> Error {
+    Error::Unavailable(Refusal::new(format!("it is unhealthy: {fault}"), "tell its admin"))
+}
+
 fn project_name(order: &Order<'_>) -> String {
-    order.project.file_name().map_or("project".into(), |name| name.to_string_lossy().into_owned())
+    let name = order.project.file_name().map_or("project".into(), |name| name.to_string_lossy());
+    // Slurm would take them for a pattern in the path of a log.
+    let is_unfit =
+        |c: char| order.target.cluster.is_some() && (c.is_control() || "%\\".contains(c));
+    name.replace(is_unfit, "_")
 }
 
 pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
@@ -162,7 +179,8 @@ pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
         data: BTreeMap::new(),
         supplies: order.supplies.clone(),
         is_cluster: order.target.cluster.is_some(),
-        needs_cards: order.jobs.iter().any(|job| job.gpu.may_take_any()),
+        needs_cards: order.target.cluster.is_none()
+            && order.jobs.iter().any(|job| job.gpu.may_take_any()),
         needs_python: order.jobs.iter().any(|job| job.needs_usual_python()),
     }
 }
@@ -197,27 +215,41 @@ pub fn equip(
             data::place(station)
         ));
     }
-
-    let jobs: Vec<Job> =
-        order.jobs.iter().filter(|job| job.needs_providing()).map(|&job| job.clone()).collect();
-    if !jobs.is_empty() {
-        let commission = Commission {
-            jobs,
-            code: order.code.clone(),
-            project: station.project.clone(),
-            depot: station.depot.clone(),
-            tree: station.tree.clone(),
-            data: station.data.clone(),
-            supplies: order.supplies.clone(),
-            settings: station.host.settings.clone(),
-            secrets: order.secrets(),
-            is_cluster: order.target.cluster.is_some(),
-        };
-        let name = if order.target.cluster.is_some() { &order.target.name } else { station.name() };
-        let hear = |note: &str| order.voice.say(&format!("{name}: {note}"));
-        station.provisions = link.converse(&Ask::Provide(Box::new(commission)), &[], &hear)?.0;
-    }
+    station.provisions = provide(link, order, station, Purpose::Run)?;
     Ok(())
+}
+
+pub(super) fn provide(
+    link: &mut Link,
+    order: &Order<'_>,
+    station: &Station,
+    purpose: Purpose,
+) -> Result<Provisions> {
+    let is_cluster = order.target.cluster.is_some();
+    let has_cards = is_cluster || !station.capacity.cards.is_empty();
+    let (jobs, torch_of) = provide::due(order.jobs, has_cards, purpose);
+    if jobs.is_empty() {
+        return Ok(Provisions::new());
+    }
+    let commission = Commission {
+        jobs,
+        code: order.code.clone(),
+        project: station.project.clone(),
+        depot: station.depot.clone(),
+        tree: station.tree.clone(),
+        data: station.data.clone(),
+        supplies: order.supplies.clone(),
+        settings: station.host.settings.clone(),
+        secrets: order.secrets(),
+        is_cluster,
+        is_local: false,
+        python: station.python.clone(),
+        torch_of,
+        purpose,
+    };
+    let name = if is_cluster { &order.target.name } else { station.name() };
+    let hear = |note: &str| order.voice.say(&format!("{name}: {note}"));
+    Ok(link.converse(&Ask::Provide(Box::new(commission)), &[], &hear)?.0)
 }
 
 /// Sends the files of a snapshot that the host lacks.
@@ -249,7 +281,9 @@ fn warn_of_hazards(order: &Order<'_>, hosts: &[Prepared]) {
     for host in hosts {
         let fault = host.gpu_fault.iter().map(|fault| format!("no run gets a GPU, since {fault}"));
         let ticket = host.ticket_end.and_then(|end| ticket_warning(order, end));
-        for hazard in host.warnings.iter().cloned().chain(fault).chain(ticket) {
+        for hazard in
+            host.warnings.iter().chain(&host.disk_fault).cloned().chain(fault).chain(ticket)
+        {
             hazards
                 .entry(labq_core::text::printable(&hazard))
                 .or_default()
@@ -278,7 +312,7 @@ fn warn_of_hazards(order: &Order<'_>, hosts: &[Prepared]) {
     }
 }
 
-fn ticket_warning(order: &Order<'_>, end: Timestamp) -> Option<String> {
+pub(super) fn ticket_warning(order: &Order<'_>, end: Timestamp) -> Option<String> {
     let left = Timestamp::now().duration_until(end).as_secs_f64();
     let outlasts = |job: &&&Job| job.resources.time.is_none_or(|time| time.0 > left);
     let job = order.jobs.iter().find(outlasts)?;

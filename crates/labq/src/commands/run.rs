@@ -18,7 +18,7 @@ use crate::submit::{Mode, Part, Request, Rerun, Wishes, WithCode};
 use crate::ui;
 use crate::workspace::Workspace;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Args {
     /// Jobs from labq.toml; all of them if none is named
     #[arg(value_name = "JOB", conflicts_with = "command")]
@@ -173,6 +173,17 @@ impl Args {
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
         Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
+    }
+
+    /// What `labq run JOBS --on TARGET` would submit, and where.
+    pub(super) fn placed_parts(
+        project: &Project,
+        jobs: &[String],
+        on: Option<&String>,
+    ) -> Result<Vec<(String, Part)>> {
+        let args = Self { jobs: jobs.to_vec(), on: on.cloned(), ..Self::default() };
+        let parts = args.parts(project)?.into_iter();
+        Ok(parts.map(|part| (args.place(&part.sweep).to_owned(), part)).collect())
     }
 
     /// `TARGET` or `TARGET:HOST`.

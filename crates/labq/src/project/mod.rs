@@ -40,6 +40,12 @@ impl Project {
         Ok(Self { root, description, settings })
     }
 
+    /// False for a folder that labq has not been used in, and that describes nothing.
+    pub fn is_set_up(&self) -> bool {
+        [DESCRIPTION_FILE, ".labq"].iter().any(|name| self.root.join(name).exists())
+            || ludwig::find_package(&self.root).is_some()
+    }
+
     /// Where the working folder is in the project.
     pub fn directory(&self) -> Result<String> {
         let here = here()?;

@@ -12,6 +12,7 @@ mod resuming;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use labq_advice::torch::placement::{self, Candidate};
 use labq_core::budget::Capacity;
 use labq_core::description::RemoteTarget;
 use labq_core::inventory::Located;
@@ -37,6 +38,9 @@ use crate::{bad_inputs, interrupt, ui};
 use proposal::Proposal;
 use resuming::Resuming;
 pub use resuming::{Wishes, WithCode};
+
+/// As messages name it.
+pub const HERE: &str = "this machine";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Rerun {
@@ -135,6 +139,13 @@ impl Request<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Makes the checks that planning makes, by the ledger alone.
+    pub fn planned_runs(&self) -> Result<Vec<RunId>> {
+        let survey = Survey::take(&self.workspace.tree, &Default::default())?;
+        let proposal = self.propose(&survey, &BTreeSet::new(), &Staleness::new(&self.source))?;
+        Ok(proposal.runs().map(|run| run.id.clone()).collect())
     }
 
     pub fn submit(&self) -> Result<Submitted> {
@@ -277,7 +288,7 @@ impl Request<'_> {
     fn local_capacity(&self, jobs: &[&Job]) -> Result<Capacity> {
         let needs_cards = jobs.iter().any(|job| job.gpu.may_take_any());
         let capacity = Local::capacity(&self.source.project.settings.local, needs_cards)?;
-        jobs.iter().try_for_each(|job| capacity.check(job, "this machine"))?;
+        jobs.iter().try_for_each(|job| capacity.check(job, HERE))?;
         Ok(capacity)
     }
 
@@ -334,7 +345,7 @@ impl Request<'_> {
         proposal: &Proposal,
         resuming: &Resuming<'_>,
         code: Code,
-        capacity: Capacity,
+        mut capacity: Capacity,
     ) -> Result<Submission> {
         let (project, Workspace { tree, targets, person, .. }) =
             (self.source.project, self.workspace);
@@ -358,6 +369,13 @@ impl Request<'_> {
         let (starting, errand) = (proposal.starting(), self.errand(proposal, &code)?);
         let provisions =
             remote.is_none().then(|| errand.provide_here(&starting, &code)).transpose()?;
+        if let Some(provisions) = &provisions {
+            let mut here = [Candidate { name: HERE, capacity: &mut capacity, provisions }];
+            let findings = starting.iter().flat_map(|job| placement::on_machines(job, &mut here));
+            placement::enforce(findings.collect(), |warning| {
+                self.workspace.warnings.once(warning)
+            })?;
+        }
         // Here all are kept out of the queue's files, and elsewhere only these jobs' are sent.
         let of_others = project
             .description

@@ -1,4 +1,5 @@
 mod project;
+mod rehearsal;
 mod report;
 mod script;
 mod torch;
@@ -9,21 +10,24 @@ use crate::failure::{Outcome, Result};
 pub struct Args {
     #[command(flatten)]
     script: script::Args,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     project: project::Args,
     #[command(flatten)]
     torch: torch::Args,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let mut checked = self.script.check()?;
-        checked.extend(self.torch.check()?);
-        if checked.is_empty() {
-            checked.push(self.project.check()?);
+        match self.torch.check(&self.project)? {
+            Some(torch) => checked.push(torch),
+            None if checked.is_empty() || self.project.is_given() => {
+                checked.push(self.project.check()?)
+            }
+            None => {}
         }
         report::show(&checked, self.json)
     }

@@ -1,0 +1,64 @@
+//! Whether a build of torch works on a card and its driver, and which build would.
+
+mod build;
+mod gpu;
+mod install;
+pub mod placement;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod version;
+
+pub use build::{Build, Level, Verdict};
+pub use gpu::Gpu;
+pub use version::Version;
+
+use crate::finding::{Finding, Severity};
+
+impl Level {
+    /// `on` names the cards, or is empty.
+    fn finding(self, build: &Build, on: &str, reason: &str) -> Finding {
+        let on = if on.is_empty() { String::new() } else { format!(" on {on}") };
+        let torch = format!("torch {}", build.name);
+        let (severity, code, claim) = match self {
+            Self::Works => (Severity::Note, "torch-works", format!("{torch} works{on}")),
+            Self::Unknown => (
+                Severity::Note,
+                "torch-unknown",
+                format!("it is unknown whether {torch} works{on}"),
+            ),
+            Self::MayFail => (Severity::Warning, "torch-may-fail", format!("{torch} may fail{on}")),
+            Self::CannotWork => {
+                (Severity::Error, "torch-cannot-work", format!("{torch} cannot work{on}"))
+            }
+        };
+        Finding::new(severity, code, format!("{claim}: {reason}"), "")
+    }
+}
+
+/// One finding for each card, or one for the driver if no card is named.
+pub fn check(build: &Build, gpus: &[Gpu], driver: Option<&Version>) -> Vec<Finding> {
+    let advice = install::advice(&gpus.iter().collect::<Vec<_>>(), driver, build.python.as_ref());
+    let judge = |gpu: Option<&Gpu>| {
+        let Verdict { level, reason } = build.judge(gpu, driver);
+        let on = gpu.map_or("some cards", |gpu| &gpu.name);
+        let on = if gpu.is_none() && level != Level::Works { "" } else { on };
+        let fix = match level {
+            Level::Works => "",
+            Level::Unknown if gpu.is_some_and(|gpu| gpu.capability.is_none()) => {
+                "name the model in full, or give its compute capability, as in --gpu 8.6"
+            }
+            Level::Unknown if build.has_cuda() => "",
+            Level::Unknown => "install it and leave --torch out, and labq reads the build itself",
+            Level::MayFail | Level::CannotWork => &advice,
+        };
+        Finding { fix: fix.to_owned(), ..level.finding(build, on, &reason) }
+    };
+    let mut findings: Vec<Finding> = gpus.iter().map(Some).map(judge).collect();
+    findings.extend(gpus.is_empty().then(|| judge(None)));
+    let is_sound = findings.iter().all(|finding| finding.severity == Severity::Note);
+    if is_sound && gpus.iter().any(|gpu| gpu.capability.is_some()) {
+        findings.push(Finding::note("torch-newest", "in case you want another build", advice));
+    }
+    findings
+}

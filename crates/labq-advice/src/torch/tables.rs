@@ -1,0 +1,129 @@
+//! Reading `tables.toml`. A row that does not parse is dropped, and a test counts the rows.
+
+use std::sync::LazyLock;
+
+use labq_core::gpu::Capability;
+use toml::de::DeTable;
+
+use super::build::Target;
+use super::version::Version;
+
+pub static TABLES: LazyLock<Tables> = LazyLock::new(|| Tables {
+    releases: rows("releases", release),
+    drivers: rows("drivers", |cells| match cells {
+        [cuda, floor, paired] => Some(Drivers {
+            cuda: cuda.parse().ok()?,
+            floor: floor.parse().ok()?,
+            paired: paired.parse().ok()?,
+        }),
+        _ => None,
+    }),
+    reports: rows("reports", |cells| match cells {
+        [series, variant, text] => Some(Report {
+            series: series.parse().ok()?,
+            cuda: cuda_of(variant)?,
+            text: text.to_string(),
+        }),
+        _ => None,
+    }),
+    cards: rows("cards", |cells| match cells {
+        [capability, models] => {
+            Some((capability.parse().ok()?, models.split(", ").map(str::to_owned).collect()))
+        }
+        _ => None,
+    }),
+});
+
+pub struct Tables {
+    pub releases: Vec<Release>,
+    pub drivers: Vec<Drivers>,
+    pub reports: Vec<Report>,
+    pub cards: Vec<(Capability, Vec<String>)>,
+}
+
+#[derive(Debug)]
+pub struct Release {
+    pub version: Version,
+    pub pythons: (Version, Version),
+    /// The CUDA of the wheel on PyPI.
+    pub usual: Version,
+    pub variants: Vec<(Version, Vec<Target>)>,
+}
+
+pub struct Drivers {
+    pub cuda: Version,
+    pub floor: Version,
+    pub paired: Version,
+}
+
+pub struct Report {
+    pub series: Version,
+    pub cuda: Version,
+    pub text: String,
+}
+
+impl Release {
+    pub fn has_wheel_for(&self, python: &Version) -> bool {
+        (self.pythons.0.series()..=self.pythons.1.series()).contains(&python.series())
+    }
+}
+
+/// 11.3 for `cu113`.
+pub fn cuda_of(variant: &str) -> Option<Version> {
+    let number: u32 = variant.strip_prefix("cu")?.parse().ok()?;
+    format!("{}.{}", number / 10, number % 10).parse().ok()
+}
+
+pub fn variant_of(cuda: &Version) -> String {
+    let (major, minor) = cuda.series();
+    format!("cu{major}{minor}")
+}
+
+fn lines(key: &str) -> Vec<String> {
+    let Ok(document) = DeTable::parse(include_str!("tables.toml")) else { return Vec::new() };
+    let list = document.get_ref().iter().find(|(name, _)| name.get_ref() == key);
+    let items = list.and_then(|(_, list)| list.get_ref().as_array());
+    let texts = items.into_iter().flat_map(|items| items.iter());
+    texts.filter_map(|item| Some(item.get_ref().as_str()?.to_owned())).collect()
+}
+
+fn rows<T>(key: &str, read: impl Fn(&[&str]) -> Option<T>) -> Vec<T> {
+    let row = |line: &String| read(&line.split('|').map(str::trim).collect::<Vec<_>>());
+    lines(key).iter().filter_map(row).collect()
+}
+
+fn release(cells: &[&str]) -> Option<Release> {
+    let [version, pythons, usual, groups @ ..] = cells else { return None };
+    let (first, last) = pythons.split_once(' ')?;
+    let mut variants = Vec::new();
+    for group in groups {
+        let (names, targets) = group.split_once(": ")?;
+        let targets: Vec<Target> = targets.split(' ').map(Target::read).collect::<Option<_>>()?;
+        for name in names.split(' ') {
+            variants.push((cuda_of(name)?, targets.clone()));
+        }
+    }
+    Some(Release {
+        version: version.parse().ok()?,
+        pythons: (first.parse().ok()?, last.parse().ok()?),
+        usual: cuda_of(usual)?,
+        variants,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_reads_and_is_in_order() {
+        let Tables { releases, drivers, reports, cards } = &*TABLES;
+        let read = [releases.len(), drivers.len(), reports.len(), cards.len()];
+        assert_eq!(read, ["releases", "drivers", "reports", "cards"].map(|key| lines(key).len()));
+        assert!(!read.contains(&0));
+        assert!(releases.is_sorted_by_key(|release| &release.version));
+        assert!(releases.iter().all(|r| r.variants.iter().any(|(cuda, _)| *cuda == r.usual)));
+        assert!(drivers.is_sorted_by_key(|row| &row.cuda));
+        assert!(drivers.iter().all(|row| row.floor <= row.paired));
+    }
+}
