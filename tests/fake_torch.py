@@ -18,5 +18,5 @@ def files(version, cuda, targets, readable=True):
                 print(os.environ.get("LABQ_RUN", "probe"), file=marks)
         """),
         "torch/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\nhip = None\n",
-        "torch/lib/libtorch_python.so": f"\x7fELF\0sm_100\0other text{targets if readable else ''}\0",
+        "torch/lib/libtorch_python.so": f"\x7fELF\0sm_100\0text{targets if readable else ''}\0",
     }

@@ -149,13 +149,16 @@ USES = {
     "inline": "cd pkg && python -c 'from net import x'",
     "library": "python library.py",
     "tool": "trainer --fit",
+    "profiled": "ls --some-profiler python train.py",
+    "launched": "python plain.py train.py",
+    "rooted": "PYTHONPATH=pkg:$PYTHONPATH python -c 'import net'",
     "dynamic": "python dynamic.py",
     "variable": "$RUNNER go",
     "loaded": "module load cuda/9.0; python train.py",
 }
 DOES_NOT = {
     "binary": "ls -l train.py | wc",
-    "plain": "python plain.py train.py",
+    "plain": "python plain.py --model torch > {out}/log 2>&1",
 }
 
 
@@ -194,6 +197,7 @@ def test_a_job_counts_as_using_torch_unless_its_code_shows_otherwise(lab):
         **DOES_NOT,
         "other": f"{other} plain.py",
         "lacking": f"{other} train.py",
+        "switched": f"export PATH={lab.folder}/other/bin:$PATH; python train.py",
         "entered": "conda run -n x python train.py",
     }
     lines = [f"jobs.{name} = {{ command = {json.dumps(c)}, gpus = 1 }}" for name, c in jobs.items()]
@@ -206,7 +210,7 @@ def test_a_job_counts_as_using_torch_unless_its_code_shows_otherwise(lab):
         **dict.fromkeys([*USES, "function", "forced"], "torch-cannot-work"),
         **dict.fromkeys([*DOES_NOT, "other"], "torch-unused"),
         **dict.fromkeys(["entered", "off"], "torch-unchecked"),
-        "lacking": "torch-missing",
+        **dict.fromkeys(["lacking", "switched"], "torch-missing"),
     }
 
 
@@ -257,7 +261,21 @@ def test_pascal_hosts_and_cards_are_left_out_of_a_build_without_pascal(bed, driv
     assert "cannot work" in refusal and "pip install torch==" in refusal
     assert len(alice.runs("train")) == 4
     levels = {f["code"]: f["severity"] for f in findings(alice, "--on", "lab", "--job", "train")}
+    wheel = findings(alice, "--torch", "2.8", "--on", "lab")
+    assert verdicts(wheel) == ["cannot-work", "works", "cannot-work", "cannot-work"]
+    assert "of lab2" in wheel[2]["message"] and "not 470.256.02" in wheel[2]["message"]
     assert (levels["torch-works"], levels["torch-cannot-work"]) == ("note", "warning")
+
+
+def test_a_ludwig_job_keeps_off_old_cards_although_it_asks_for_none(bed):
+    alice = bed.alice
+    prepare_training(bed, WITHOUT_VOLTA)
+    alice.target(["lab1", "lab2"], f"python = '{bed.shared}/venv/bin/python'")
+    alice.write("project/params.py", "param2requests = {'n': [1, 2, 3]}\nparam2default = {'n': 0}")
+    alice.write("project/job.py", "def main(param2val):\n    import train\n    return []")
+    assert "cannot work on the NVIDIA TITAN V of lab1" in alice.labq("run", "--on", "lab").stderr
+    assert [log["text"][:2] for log in alice.json("logs", "ludwig")["logs"]] == ["1\n"] * 3
+    assert {run["host"] for run in alice.runs().values()} == {"lab1"}
 
 
 @pytest.mark.bed(SLURM=1, ACCT=0, N1_GPU="p100")
@@ -281,6 +299,10 @@ def test_a_cluster_is_asked_for_the_model_that_works_whatever_cuda_module_is_loa
     assert "cannot work on the p100" in alice.refusal(*more)
     assert len(alice.runs()) == 4
     assert verdicts(findings(alice, "--on", "c", "--gpu", "H100")) == ["cannot-work"]
+    assert sorted(verdicts(findings(alice, "--on", "c", "--torch", "2.8"))) == [
+        "cannot-work",
+        "works",
+    ]
 
 
 def test_the_torch_in_a_container_counts_and_not_the_hosts(bed):

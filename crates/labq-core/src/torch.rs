@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
 
-/// With `0`, a job's torch is not looked at. With `1`, the job is taken to use it.
+/// With `0`, a job's torch is not looked at. With `1` in its `vars`, it is taken to use it.
 pub const SWITCH: &str = "LABQ_TORCH";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -36,11 +36,12 @@ impl Level {
     }
 }
 
-/// One finding for each card, or one for the driver if no card is named.
+/// One finding for each card, with its own driver, or one for `driver` if there is no card.
 pub fn check(build: &Build, gpus: &[Gpu], driver: Option<&Version>) -> Vec<Finding> {
     let advice = install::advice(&gpus.iter().collect::<Vec<_>>(), driver, build.python.as_ref());
     let judge = |gpu: Option<&Gpu>| {
-        let Verdict { level, reason } = build.judge(gpu, driver);
+        let Verdict { level, reason } =
+            build.judge(gpu, gpu.map_or(driver, |gpu| gpu.driver.as_ref()));
         let on = gpu.map_or("some cards", |gpu| &gpu.name);
         let on = if gpu.is_none() && level != Level::Works { "" } else { on };
         let fix = match level {

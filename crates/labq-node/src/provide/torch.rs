@@ -75,13 +75,15 @@ impl Probe<'_> {
     fn trace(&self, python: &Path) -> Result<Trace, String> {
         let (mut shell, mut argv, mut modules) = (Vec::new(), Vec::new(), Vec::new());
         let fill = |text: &String| launch::fill_data(text, &self.provider.commission.data);
-        match &self.job.program {
-            Program::Shell(text) => shell.push(fill(text)),
-            Program::Arguments(words) => argv.push(words.iter().map(fill).collect::<Vec<_>>()),
-            Program::Python(function) => {
-                modules.extend(function.split(':').next().map(String::from))
+        for program in [&self.job.program].into_iter().chain(self.job.resume_program()) {
+            match program {
+                Program::Shell(text) => shell.push(fill(text)),
+                Program::Arguments(words) => argv.push(words.iter().map(fill).collect::<Vec<_>>()),
+                Program::Python(function) => {
+                    modules.extend(function.split(':').next().map(String::from))
+                }
+                Program::Ludwig(package) => modules.push(format!("{package}.job")),
             }
-            Program::Ludwig(package) => modules.push(format!("{package}.job")),
         }
         let python_text = python.to_string_lossy();
         let job = json!({"python": python_text, "shell": shell, "argv": argv, "modules": modules});

@@ -29,7 +29,7 @@ PYTHON = re.compile(r"(python|pypy)[\d.]*$")
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 # Some later word is a program.
 WRAPPERS = re.compile(
-    r"(if|then|elif|else|while|until|do|!|\{|env|exec|time|timeout|nice|ionice|nohup|setsid|stdbuf"
+    r"(if|then|elif|else|while|until|do|!|\{|export|env|exec|time|timeout|nice|ionice|nohup|setsid|stdbuf"
     r"|taskset|numactl|xargs|flock|command|srun|mpirun|mpiexec|xvfb-run|nsys)$"
 )
 # They start programs in an environment that is not this one.
@@ -152,14 +152,27 @@ class Trace:
             name, rest = os.path.basename(word), words[position + 1 :]
             if self.door is not None:
                 return
-            if re.match(r"(PYTHON)?PATH=", word) or (
-                word == "export" and "PATH=" in " ".join(rest)
-            ):
-                self.lose_track(word)
-            if WRAPPERS.match(name) or re.match(r"\w+=", word):
-                is_wrapped |= "=" not in word
+            if re.match(r"\w+=", word):
+                self.assign(*word.split("=", 1))
+            elif WRAPPERS.match(name):
+                is_wrapped = True
             elif self.program(word, name, rest) or not is_wrapped:
-                return
+                break
+        # Profilers and the like are too many to list.
+        starts = [at for at, word in enumerate(words) if PYTHON.match(os.path.basename(word))]
+        if starts and starts[0] > position and self.door is None:
+            self.command(words[starts[0] :])
+
+    def assign(self, name: str, value: str) -> None:
+        if name in ("PATH", "PYTHONPATH"):
+            known = value.replace("$PATH", self.search_path).replace("$PWD", os.getcwd())
+            folders = [os.path.expanduser(os.path.expandvars(part)) for part in known.split(":")]
+            if name == "PATH":
+                self.search_path = ":".join(folders)
+            else:
+                self.roots.extend(map(os.path.abspath, folders))
+            if any("$" in folder and "PYTHONPATH" not in folder for folder in folders):
+                self.lose_track(f"{name}={value}")
 
     def program(self, word: str, name: str, rest: list[str]) -> bool:
         """Whether it is one."""
@@ -184,7 +197,7 @@ class Trace:
         elif RUNNERS.match(name):
             self.lose_track(word)
         elif self.find(word):
-            self.executable(self.find(word) or word)
+            self.executable(self.find(word) or word, rest)
         else:
             if re.search(r"\$|\{\w|/", word):
                 self.lose_track(word)
@@ -211,15 +224,18 @@ class Trace:
         if self.is_new(path):
             self.script(read(path).decode("utf-8", "replace"))
 
-    def executable(self, path: str) -> None:
+    def executable(self, path: str, arguments: list[str]) -> None:
         content = read(path)
         first = content.partition(b"\n")[0].decode("utf-8", "replace")
         if first.startswith("#!"):
-            self.command([*first[2:].split(), path])
+            self.command([*first[2:].split(), path, *arguments])
         elif not content.startswith(b"\x7fELF"):
             self.shell_file(path)
 
     def python_arguments(self, python: str, words: list[str]) -> None:
+        # A launcher runs the scripts that it is given, and a configuration may be one.
+        for script in (word for word in words if word.endswith(".py") and os.path.isfile(word)):
+            self.add_script(script)
         for option, word in zip(["", *words], words):
             if option == "-c":
                 return self.code(word.encode("utf-8", "replace"), "the command", os.getcwd())
@@ -230,9 +246,12 @@ class Trace:
             if not word.startswith("-") and option not in ("-W", "-X"):
                 if not os.path.isfile(word):
                     break
-                self.roots.append(os.path.dirname(os.path.realpath(word)))
-                return self.due.append(os.path.abspath(word))
+                return self.add_script(word)
         self.doubts.append(f"labq cannot tell what `{python}` runs")
+
+    def add_script(self, path: str) -> None:
+        self.roots.append(os.path.dirname(os.path.realpath(path)))
+        self.due.append(os.path.abspath(path))
 
     def is_new(self, path: str) -> bool:
         path = os.path.realpath(path)

@@ -23,7 +23,7 @@ use crate::workspace::{Warnings, Workspace};
 pub struct Args {
     /// A target, or some of its hosts as TARGET:HOST,HOST [default: each job's own]
     #[arg(long, value_name = "TARGET")]
-    on: Option<String>,
+    pub on: Option<String>,
     /// Only this job, and those that it comes after [default: all]
     #[arg(long, value_name = "JOB")]
     job: Vec<String>,
@@ -35,10 +35,6 @@ type Stages = Vec<(String, Vec<Part>)>;
 impl Args {
     pub fn is_given(&self) -> bool {
         self.on.is_some() || !self.job.is_empty()
-    }
-
-    pub fn is_here(&self) -> bool {
-        self.on.as_deref().is_none_or(|on| on == LOCAL_TARGET)
     }
 
     pub fn check(&self) -> Result<Checked> {

@@ -1,23 +1,32 @@
 //! A build of torch against the cards and the driver that the user names.
 
+use std::collections::BTreeSet;
+
 use labq_advice::finding::Finding;
+use labq_advice::sites;
 use labq_advice::torch::{self, Build, Gpu, Version};
+use labq_core::budget::Capacity;
 use labq_core::description::Machine;
-use labq_targets::Local;
+use labq_core::slurm::Facts;
+use labq_node::machine::Outlook;
+use labq_targets::{Inspection, Local};
 
 use super::project;
 use super::report::Checked;
 use crate::commands::with_help;
 use crate::failure::Result;
+use crate::project::Project;
+use crate::submit::HERE;
+use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "torch_options")]
 #[command(next_help_heading = "torch")]
 pub struct Args {
     /// A pip wheel, such as 1.12+cu113, 2.4.1 or latest [default: the project's own torch]
-    #[arg(long, value_name = "BUILD", conflicts_with_all = ["on", "job"])]
+    #[arg(long, value_name = "BUILD", conflicts_with = "job")]
     torch: Option<String>,
-    /// Models or compute capabilities, such as A100,P100 or 8.6 [default: this machine's]
+    /// Models or compute capabilities, such as A100,P100 or 8.6 [default: the target's]
     #[arg(long, value_name = "MODEL", value_delimiter = ',')]
     gpu: Vec<String>,
     /// The version of NVIDIA's driver, such as 470.57
@@ -47,29 +56,13 @@ impl Args {
             Some(name) => (vec![Build::named(name, python.clone())?], Vec::new()),
             None => project.torch_builds()?,
         };
-        let gpus = self.gpus(project.is_here(), &mut findings);
-        let driver = driver.as_ref().or_else(|| gpus.first()?.driver.as_ref());
-        for mut build in builds {
-            build.python = python.clone().or(build.python);
-            findings.extend(torch::check(&build, &gpus, driver));
+        let names = gpu.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        let mut gpus: Vec<Gpu> = names.map(|name| Gpu::named(name, None)).collect();
+        // A driver that is named without a target is another machine's.
+        if gpus.is_empty() && (driver.is_none() || project.on.is_some()) {
+            gpus = cards_of(project.on.as_deref(), &mut findings)?;
         }
-        Ok(Some(findings.into()))
-    }
-
-    /// A driver that is named without a card is another machine's.
-    fn gpus(&self, is_here: bool, findings: &mut Vec<Finding>) -> Vec<Gpu> {
-        let names = self.gpu.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-        let mut gpus: Vec<Gpu> = names.map(|name| Gpu::named(name, self.driver.clone())).collect();
-        if gpus.is_empty() && self.driver.is_none() && is_here {
-            match Local::capacity(&Machine::default(), true) {
-                Ok(here) => {
-                    gpus.extend(here.cards.iter().map(|card| Gpu::of(card, here.driver.as_deref())))
-                }
-                Err(error) => {
-                    findings.push(Finding::error("host", error.to_string(), error.help()))
-                }
-            }
-        }
+        gpus.iter_mut().filter(|_| driver.is_some()).for_each(|gpu| gpu.driver.clone_from(driver));
         gpus.dedup();
         if gpus.is_empty() {
             findings.push(Finding::note(
@@ -78,6 +71,50 @@ impl Args {
                 "name some with --gpu",
             ));
         }
-        gpus
+        for mut build in builds {
+            build.python = python.clone().or(build.python);
+            findings.extend(torch::check(&build, &gpus, driver.as_ref()));
+        }
+        Ok(Some(findings.into()))
     }
+}
+
+/// Of a target, or else of this machine.
+fn cards_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<Gpu>> {
+    let mut gpus = Vec::new();
+    let mut add = |place: &str, found: labq_store::Result<Vec<Gpu>>| {
+        let mut inspection = Inspection::of(place);
+        let placed = |gpu: Gpu| Gpu { name: format!("the {} of {place}", gpu.name), ..gpu };
+        gpus.extend(inspection.attempt("host", found).into_iter().flatten().map(placed));
+        findings.append(&mut inspection.findings);
+    };
+    let target =
+        place.map(|place| -> Result<_> { Ok(Project::around_here()?.settings.target(place)?) });
+    let Some(target) = target.transpose()?.flatten() else {
+        let cards = |here: Capacity| {
+            here.cards.iter().map(|card| Gpu::of(card, here.driver.as_deref())).collect()
+        };
+        add(HERE, Local::capacity(&Machine::default(), true).map(cards));
+        return Ok(gpus);
+    };
+    let ssh = Workspace::around_here()?.targets.ssh;
+    if let Some((login, rules)) = target.login_node() {
+        let site = sites::profile(rules)?;
+        let models = |facts: Facts| {
+            let kinds = facts.partitions.iter().flat_map(|partition| &partition.kinds);
+            let kinds = kinds.chain(&site.rules.gpus).filter(|kind| !kind.model.is_empty());
+            let models: BTreeSet<&String> = kinds.map(|kind| &kind.model).collect();
+            models.into_iter().map(|model| Gpu::named(model, None)).collect()
+        };
+        add(&target.name, ssh.look_at_cluster(login, &site).map(models));
+    } else {
+        let hosts: Vec<_> = target.hosts.iter().map(|host| (host, None)).collect();
+        let cards = |seen: Outlook| {
+            seen.gpus.iter().map(|gpu| Gpu::of(&gpu.state.card, seen.driver.as_deref())).collect()
+        };
+        for (host, outlook) in target.hosts.iter().zip(ssh.look(&hosts)) {
+            add(host.name(), outlook.map(cards));
+        }
+    }
+    Ok(gpus)
 }
