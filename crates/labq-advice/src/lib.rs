@@ -5,3 +5,4 @@ pub mod login;
 pub mod scaling;
 pub mod sites;
 pub mod why;
+pub mod torch;

@@ -11,6 +11,7 @@ mod exchange;
 mod fetch;
 mod hosts;
 mod insight;
+mod inspect;
 mod link;
 mod openssh;
 mod prepare;
