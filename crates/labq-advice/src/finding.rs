@@ -58,4 +58,9 @@ impl Finding {
     pub fn at(self, span: Range<usize>) -> Self {
         Self { span: Some(span), ..self }
     }
+
+    pub fn replacing(mut self, span: Range<usize>, text: &str) -> Self {
+        self.edits.push(Edit { span, text: text.to_owned() });
+        self
+    }
 }

@@ -1,5 +1,6 @@
 //! What labq knows of the world, as pure rules and their data.
 
+pub mod batch;
 pub mod finding;
 pub mod login;
 pub mod sites;

@@ -2,8 +2,9 @@
 
 use labq_core::Refusal;
 use labq_core::description::Profile;
-use labq_core::slurm::Rules;
+use labq_core::slurm::{GpuKind, Rules};
 use labq_core::text::{printable, suggest};
+use labq_core::units::Span;
 
 fn all() -> Vec<Profile> {
     let mut all = Profile::parse_all(include_str!("sites.toml")).unwrap_or_default();
@@ -36,14 +37,26 @@ pub fn profile(own: &Rules) -> Result<Profile, Refusal> {
             ),
         ));
     }
-    let account = own.options.value("account").unwrap_or_default().to_uppercase();
-    if let Some(&(_, limit)) =
-        profile.account_limits.iter().find(|(part, _)| account.contains(part))
-    {
-        profile.rules.max_time = Some(limit);
-    }
+    profile.rules.max_time = time_limit(&profile, own.options.value("account").unwrap_or_default());
     profile.rules = own.clone().or(profile.rules);
     Ok(profile)
+}
+
+pub fn time_limit(profile: &Profile, account: &str) -> Option<Span> {
+    let account = account.to_uppercase();
+    let lower = profile.account_limits.iter().find(|(part, _)| account.contains(part));
+    lower.map(|&(_, limit)| limit).or(profile.rules.max_time)
+}
+
+/// The names that `site` takes.
+pub fn names() -> Vec<String> {
+    all().into_iter().map(|profile| profile.name).collect()
+}
+
+/// The site whose GPUs are in a partition of this name.
+pub fn of_partition(name: &str) -> Option<Profile> {
+    let is_it = |kind: &GpuKind| kind.partition.as_deref() == Some(name);
+    all().into_iter().find(|profile| profile.rules.gpus.iter().any(is_it))
 }
 
 /// The site that a login host belongs to, retired or not.
@@ -56,8 +69,6 @@ pub fn of_host(host: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use labq_core::units::Span;
-
     use super::*;
 
     fn site(name: &str) -> Rules {

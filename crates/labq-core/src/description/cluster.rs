@@ -112,6 +112,42 @@ pub struct Profile {
     /// A lower time limit for accounts with some text in their names.
     pub account_limits: Vec<(String, Span)>,
     pub rules: Rules,
+    pub customs: Customs,
+}
+
+/// What a site expects of a batch script that a person writes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Customs {
+    /// A GPU comes with its cores unasked.
+    pub gives_cpus: bool,
+    pub picks_partition: bool,
+    pub wants_gpu_model: bool,
+    /// A job on several nodes must take all their GPUs.
+    pub spans_whole_nodes: bool,
+    /// Models that labq does not ask for by itself.
+    pub other_gpus: Vec<String>,
+    pub account_starts: Vec<String>,
+    pub gpu_account_end: Option<String>,
+    /// The base module of the GPU nodes.
+    pub gpu_module: Option<String>,
+}
+
+impl Customs {
+    fn read(table: &Table<'_>, base: Self) -> Result<Self, Mistake> {
+        let flags = ["gives_cpus", "picks_partition", "wants_gpu_model", "spans_whole_nodes"];
+        let names = ["other_gpus", "account_starts", "gpu_account_end", "gpu_module"];
+        table.check_keys(&[flags, names].concat())?;
+        Ok(Self {
+            gives_cpus: table.flag("gives_cpus")?.unwrap_or(base.gives_cpus),
+            picks_partition: table.flag("picks_partition")?.unwrap_or(base.picks_partition),
+            wants_gpu_model: table.flag("wants_gpu_model")?.unwrap_or(base.wants_gpu_model),
+            spans_whole_nodes: table.flag("spans_whole_nodes")?.unwrap_or(base.spans_whole_nodes),
+            other_gpus: table.strings("other_gpus")?.unwrap_or(base.other_gpus),
+            account_starts: table.strings("account_starts")?.unwrap_or(base.account_starts),
+            gpu_account_end: table.string("gpu_account_end")?.or(base.gpu_account_end),
+            gpu_module: table.string("gpu_module")?.or(base.gpu_module),
+        })
+    }
 }
 
 impl Profile {
@@ -122,7 +158,7 @@ impl Profile {
         for field in Table::top(&document).fields() {
             let table = field.table()?;
             let own = ["like", "checked", "login", "retired", "successor", "work"];
-            let pages = ["enroll_page", "access_page", "account_limits"];
+            let pages = ["enroll_page", "access_page", "account_limits", "customs"];
             table.check_keys(&[&own[..], &pages, &OPTION_KEYS, &RULE_KEYS].concat())?;
             let like = table.string("like")?;
             let base = profiles.iter().find(|known| Some(&known.name) == like.as_ref());
@@ -143,6 +179,10 @@ impl Profile {
                 access_page: table.string("access_page")?.or(base.access_page),
                 account_limits,
                 rules: rules(&table)?.or(base.rules),
+                customs: match table.subtable("customs")? {
+                    Some(own) => Customs::read(&own, base.customs)?,
+                    None => base.customs,
+                },
             });
         }
         Ok(profiles)

@@ -9,6 +9,7 @@ mod du;
 mod fetch;
 mod gc;
 mod hosts;
+mod import;
 mod init;
 mod login;
 mod logs;
@@ -70,6 +71,8 @@ pub enum Command {
     Replay(replay::Args),
     /// Write a labq.toml to start from
     Init(init::Args),
+    /// Turn a Slurm batch script into a job in labq.toml
+    Import(import::Args),
     /// Ludwig's command line
     Ludwig(ludwig::Args),
     /// Show Ludwig's workers
@@ -113,6 +116,7 @@ impl Command {
             Self::Trash(args) => args.run(),
             Self::Replay(args) => args.run(),
             Self::Init(args) => args.run(),
+            Self::Import(args) => args.run(),
             Self::Ludwig(args) => args.run(),
             Self::Agent(args) => args.run(),
             Self::Completions(args) => args.run(),

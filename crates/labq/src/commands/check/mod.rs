@@ -1,6 +1,6 @@
 mod project;
 mod report;
-mod script;
+pub mod script;
 mod torch;
 
 use crate::failure::{Outcome, Result};

@@ -1,0 +1,174 @@
+//! Reading the words of all directives as one command line, as `getopt_long` does.
+
+use std::ops::Range;
+use std::slice::Iter;
+
+use labq_core::text::{closest, first_few};
+
+use super::directives::Word;
+use super::options::{self, Spec, Takes};
+use super::release::Release;
+use super::shown;
+use crate::finding::Finding;
+
+/// An option as a script gives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Given {
+    pub name: &'static str,
+    pub value: Option<String>,
+    /// The option with its value, unless that is a swallowed option.
+    pub span: Range<usize>,
+    pub form: Form,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Plain,
+    /// As in `-c=4`, where the `=` is part of the value.
+    LetterAndEquals,
+    /// It has no value of its own, and took the next option for one.
+    Swallowing,
+    /// From a `#PBS` or `#BSUB` line.
+    Foreign,
+}
+
+impl Given {
+    pub fn text(&self) -> &str {
+        self.value.as_deref().unwrap_or_default()
+    }
+}
+
+/// Unlike sbatch, it goes on after a mistake.
+pub fn parse(words: &[Word], release: Release, findings: &mut Vec<Finding>) -> Vec<Given> {
+    let mut parser = Parser { words: words.iter(), release, given: Vec::new() };
+    let mut has_ended = false;
+    while let Some(word) = parser.words.next() {
+        let parsed = match word.text.strip_prefix('-').filter(|_| !has_ended) {
+            Some("-") => {
+                has_ended = true;
+                continue;
+            }
+            None | Some("") => Err(parser.stray(word)),
+            Some(rest) => match rest.strip_prefix('-') {
+                Some(long) => parser.long(long, word),
+                None => parser.letters(rest, word),
+            },
+        };
+        if let Err(finding) = parsed {
+            findings.push(finding.at(word.span.clone()));
+            // Its value, or the rest of its sentence, would only repeat the finding.
+            while parser.words.as_slice().first().is_some_and(is_no_option) {
+                parser.words.next();
+            }
+        }
+    }
+    parser.given
+}
+
+fn is_no_option(word: &Word) -> bool {
+    word.text.starts_with(|first: char| first != '-' && first.is_ascii())
+}
+
+struct Parser<'a> {
+    words: Iter<'a, Word>,
+    release: Release,
+    given: Vec<Given>,
+}
+
+type Parsed = Result<(), Finding>;
+
+impl Parser<'_> {
+    fn long(&mut self, long: &str, word: &Word) -> Parsed {
+        let (name, value) = long.split_once('=').map_or((long, None), |(n, v)| (n, Some(v)));
+        match options::matching(name, self.release)[..] {
+            [] => Err(self.unknown(name)),
+            [spec] if spec.takes == Takes::Nothing && value.is_some() => {
+                let message = format!("--{} takes no value", spec.name);
+                let fix = format!("write --{} alone", spec.name);
+                Err(Finding::error("invalid-value", message, fix))
+            }
+            [spec] => self.take(spec, value, word, Form::Plain),
+            ref several => {
+                let names = first_few(several.iter().map(|spec| format!("--{}", spec.name)), 8);
+                let message = format!("{} starts several options", shown(&format!("--{name}")));
+                Err(Finding::error("ambiguous-option", message, format!("write one of {names}")))
+            }
+        }
+    }
+
+    fn letters(&mut self, letters: &str, word: &Word) -> Parsed {
+        for (at, letter) in letters.char_indices() {
+            let Some(spec) = options::of(self.release).find(|spec| spec.letter == Some(letter))
+            else {
+                let message = format!("sbatch has no option {}", shown(&format!("-{letter}")));
+                let fix = "see `man sbatch`; a long name needs two dashes";
+                return Err(Finding::error("unknown-option", message, fix));
+            };
+            let rest = &letters[at + letter.len_utf8()..];
+            if spec.takes != Takes::Nothing {
+                let form = if rest.starts_with('=') { Form::LetterAndEquals } else { Form::Plain };
+                return self.take(spec, Some(rest).filter(|rest| !rest.is_empty()), word, form);
+            }
+            self.take(spec, None, word, Form::Plain)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, spec: &Spec, joined: Option<&str>, word: &Word, form: Form) -> Parsed {
+        let (name, span) = (spec.meaning(), word.span.clone());
+        let mut given = Given { name, value: joined.map(str::to_owned), span, form };
+        if joined.is_none() && spec.takes == Takes::Value {
+            let next = self.words.next().ok_or_else(|| {
+                let fix = format!("write --{name}=VALUE, or remove it");
+                Finding::error("missing-value", format!("--{name} needs a value"), fix)
+            })?;
+            match pattern!(r"^--?[A-Za-z]").is_match(&next.text) {
+                true => given.form = Form::Swallowing,
+                false => given.span.end = next.span.end,
+            }
+            given.value = Some(next.text.clone());
+        }
+        self.given.push(given);
+        Ok(())
+    }
+
+    fn unknown(&self, name: &str) -> Finding {
+        let names = options::of(self.release).map(|spec| spec.name);
+        let meant = match name {
+            "workdir" => Some("chdir"),
+            "memory" => Some("mem"),
+            "walltime" => Some("time"),
+            "queue" => Some("partition"),
+            "name" => Some("job-name"),
+            _ if name.len() > 40 => None,
+            _ => closest(name, names),
+        };
+        let fix = match (options::ALL.iter().find(|spec| spec.name == name), meant) {
+            (Some(spec), _) if spec.first > self.release => {
+                format!("it came with Slurm {}, so remove it", spec.first)
+            }
+            (Some(spec), _) => format!("it went after Slurm {}, so remove it", spec.last),
+            (None, Some(meant)) => format!("did you mean `--{meant}`?"),
+            (None, None) => "see `man sbatch`; if a plugin of your site adds it, write \
+                             `# labq: allow unknown-option` after it"
+                .to_owned(),
+        };
+        let message = format!("sbatch has no option {}", shown(&format!("--{name}")));
+        Finding::error("unknown-option", message, fix)
+    }
+
+    fn stray(&self, word: &Word) -> Finding {
+        let name = word.text.split('=').next().unwrap_or_default();
+        let fix = match self.given.last() {
+            _ if options::of(self.release).any(|spec| spec.name == name) => {
+                format!("if it is an option, write --{name}")
+            }
+            Some(last) if matches!(last.value.as_deref(), None | Some("" | "=")) => {
+                format!("if it is a value, join it with no spaces: --{}=VALUE", last.name)
+            }
+            _ => "put quotes around a value with spaces, and # before a comment".to_owned(),
+        };
+        let message = format!("{} is neither an option nor the value of one", shown(&word.text));
+        Finding::error("stray-word", message, fix)
+    }
+}

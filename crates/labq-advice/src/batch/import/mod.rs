@@ -1,0 +1,136 @@
+//! Turning a batch script into a job of `labq.toml`.
+
+mod commands;
+mod resources;
+mod table;
+
+use std::path::Path;
+
+use labq_core::Refusal;
+use labq_core::description::Description;
+use labq_core::job::{LUDWIG_JOB, check_job_name};
+use labq_core::text::printable;
+
+use super::{Reading, Script, Setting, codes, shown};
+use crate::finding::Finding;
+use table::Table;
+
+/// Mistakes of the script that the job has too.
+const INHERITED: [&str; 6] = [
+    "hidden-failure",
+    "one-cpu",
+    "time-in-minutes",
+    "memory-in-megabytes",
+    "placeholder",
+    "cuda-visible-devices",
+];
+
+/// Both from the project's root.
+#[derive(Debug, Clone, Copy)]
+pub struct Place<'a> {
+    pub script: &'a str,
+    /// Where it would be submitted from. Empty for the root.
+    pub folder: &'a str,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Imported {
+    pub name: String,
+    /// Whole tables, which can follow any others.
+    pub toml: String,
+    pub left_out: Vec<String>,
+    /// What was carried over, and will act differently.
+    pub cautions: Vec<String>,
+}
+
+/// A job in the making.
+#[derive(Default)]
+struct Draft {
+    job: Table,
+    env: Table,
+    vars: Table,
+    secrets: Vec<String>,
+    left_out: Vec<String>,
+    cautions: Vec<String>,
+}
+
+impl Draft {
+    /// A secret's value stays out of `labq.toml`, which is recorded with every run.
+    fn set_variable(&mut self, name: &str, value: &str) {
+        if commands::is_secret(name, value) {
+            self.left_out.push(format!(
+                "the value of {}: export it in the shell where you run labq",
+                shown(name)
+            ));
+            self.secrets.push(name.to_owned());
+        } else {
+            self.vars.set(name, value);
+        }
+    }
+}
+
+pub fn job(script: &Script, place: Place<'_>, name: Option<&str>) -> Result<Imported, Refusal> {
+    let setting = Setting { release: None, site: None, is_folder: &|_| true };
+    let (script, _) = script.fixed(setting);
+    let findings = script.check(setting);
+    let on_line = |finding: &Finding| {
+        let start = finding.span.as_ref().map_or(0, |span| span.start);
+        let number = script.bytes().iter().take(start).filter(|&&byte| byte == b'\n').count() + 1;
+        format!("line {number}: {}", finding.message)
+    };
+    // labq needs no first line.
+    if let Some(finding) = findings.iter().find(|f| codes::is_refusal(f) && f.code != "no-shebang")
+    {
+        return Err(Refusal::new(
+            format!("sbatch would refuse this script, at {}", on_line(finding)),
+            format!("{}; `labq check` shows all its mistakes", finding.fix),
+        ));
+    }
+
+    let reading = Reading::of(script.text(), setting);
+    let mut draft = Draft::default();
+    let omitted = findings.iter().filter(|finding| codes::OMISSIONS.contains(&finding.code));
+    draft.left_out.extend(omitted.map(on_line));
+    let inherited = findings.iter().filter(|finding| INHERITED.contains(&finding.code));
+    draft.cautions.extend(inherited.map(on_line));
+    let is_garbled = |command: &super::Command| {
+        script.bytes()[command.span.clone()] != script.text().as_bytes()[command.span.clone()]
+    };
+    if reading.shell.commands.iter().any(is_garbled) {
+        return Err(Refusal::new("a command in it is not UTF-8", "save the script as UTF-8"));
+    }
+    commands::carry(&reading, place, &mut draft)?;
+    resources::carry(&reading, &mut draft);
+
+    let name = name.map_or_else(|| job_name(&reading, place), str::to_owned);
+    let Draft { job, mut env, vars, secrets, left_out, cautions } = draft;
+    if !secrets.is_empty() {
+        env.set("secrets", secrets);
+    }
+    env.nest("vars", vars);
+    let mut toml = format!("# From {}\n", printable(place.script));
+    toml += &job.written(&["jobs", &name]);
+    if !env.is_empty() {
+        toml += &format!("\n{}", env.written(&["jobs", &name, "env"]));
+    }
+    Description::parse(&toml).map_err(|mistake| {
+        let value = shown(toml.get(mistake.span).unwrap_or_default());
+        let Refusal { message, help } = mistake.refusal;
+        Refusal::new(format!("labq cannot take {value} from this script: {message}"), help)
+    })?;
+    Ok(Imported { name, toml, left_out, cautions })
+}
+
+fn job_name(reading: &Reading<'_>, place: Place<'_>) -> String {
+    let stem = Path::new(place.script).file_stem().and_then(|stem| stem.to_str());
+    let tidied = |name: &str| {
+        let parts = name.split(|c: char| !c.is_alphanumeric() && c != '_');
+        parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+    };
+    let names = reading.request().value("job-name").into_iter().chain(stem).map(tidied);
+    let mut names = names.flat_map(|name| [name.clone(), format!("job-{name}")]);
+    let is_usable = |name: &String| {
+        check_job_name(name).is_ok() && ![LUDWIG_JOB, "job-"].contains(&name.as_str())
+    };
+    names.find(is_usable).unwrap_or_else(|| "imported".to_owned())
+}

@@ -1,0 +1,109 @@
+//! What the options of one job add up to.
+
+use labq_core::units::{Size, Span};
+
+use super::getopt::Given;
+use super::values;
+
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    /// In the order in which sbatch applies them.
+    pub given: Vec<Given>,
+}
+
+/// The GPUs that one option asks for.
+#[derive(Debug, Clone, Copy)]
+pub struct Cards<'a> {
+    pub given: &'a Given,
+    pub model: Option<&'a str>,
+    pub count: u64,
+}
+
+pub const GPU_OPTIONS: [&str; 5] =
+    ["gres", "gpus-per-node", "gpus", "gpus-per-task", "gpus-per-socket"];
+pub const MEMORY_OPTIONS: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+
+impl Request {
+    /// Of repeats, the last wins.
+    pub fn get(&self, name: &str) -> Option<&Given> {
+        self.given.iter().rfind(|given| given.name == name)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.get(name).map(Given::text)
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        values::number(self.value(name)?).filter(|&number| number > 0)
+    }
+
+    pub fn time(&self) -> Option<Span> {
+        values::time(self.value("time")?)
+    }
+
+    /// The least and the most, if it says. sbatch takes no more nodes than there are tasks.
+    pub fn nodes(&self) -> Option<(u64, u64)> {
+        let (least, most) = values::nodes(self.value("nodes")?).filter(|&(least, _)| least > 0)?;
+        Some(self.number("ntasks").filter(|&tasks| tasks < least).map_or((least, most), |n| (n, n)))
+    }
+
+    pub fn node_count(&self) -> u64 {
+        self.nodes().map_or(1, |(least, _)| least)
+    }
+
+    pub fn tasks(&self) -> u64 {
+        let per_node = self.number("ntasks-per-node").unwrap_or(1);
+        self.number("ntasks").unwrap_or(per_node.saturating_mul(self.node_count()))
+    }
+
+    pub fn tasks_per_node(&self) -> u64 {
+        self.number("ntasks-per-node").unwrap_or(self.tasks().div_ceil(self.node_count()))
+    }
+
+    pub fn cards(&self, name: &str) -> Option<Cards<'_>> {
+        let given = self.get(name)?;
+        let items = given.text().split(',');
+        let parts = items.filter_map(|item| match name {
+            "gres" => values::gpu_part(item),
+            _ => Some(item),
+        });
+        let (model, count) = parts.filter_map(values::cards).next_back()?;
+        (count > 0).then_some(Cards { given, model, count })
+    }
+
+    /// On each node, if its tasks are spread evenly.
+    pub fn gpus(&self) -> Option<Cards<'_>> {
+        let cards = GPU_OPTIONS.iter().find_map(|name| self.cards(name))?;
+        let count = match cards.given.name {
+            "gpus" => cards.count.div_ceil(self.node_count()),
+            "gpus-per-task" => cards.count.saturating_mul(self.tasks_per_node()),
+            "gpus-per-socket" => cards.count.saturating_mul(self.number("sockets-per-node")?),
+            _ => cards.count,
+        };
+        Some(Cards { count, ..cards })
+    }
+
+    /// On each node.
+    pub fn cpus(&self) -> u64 {
+        let cpus = match self.number("cpus-per-gpu").zip(self.gpus()) {
+            Some((each, cards)) => each.saturating_mul(cards.count),
+            None => self.number("cpus-per-task").unwrap_or(1).saturating_mul(self.tasks_per_node()),
+        };
+        cpus.max(self.number("mincpus").unwrap_or(1))
+    }
+
+    /// On each node. Zero is all there is.
+    pub fn memory(&self) -> Option<(&Given, Size)> {
+        let given = MEMORY_OPTIONS.iter().find_map(|name| self.get(name))?;
+        let shares = match given.name {
+            "mem-per-cpu" => self.cpus(),
+            "mem-per-gpu" => self.gpus()?.count,
+            _ => 1,
+        };
+        Some((given, Size(values::memory(given.text())?.0.saturating_mul(shares))))
+    }
+}

@@ -1,0 +1,92 @@
+use std::path::{Path, PathBuf};
+
+use labq_advice::batch::import::{self, Imported};
+use labq_core::description::Description;
+use labq_core::job::check_job_name;
+use labq_core::text::printable;
+use labq_store::files;
+
+use super::check::script;
+use crate::failure::{Outcome, Result, refuse};
+use crate::project::{self, DESCRIPTION_FILE, toml_file};
+use crate::ui;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A Slurm batch script
+    script: PathBuf,
+    /// The job's name [default: the script's --job-name, or else its file's name]
+    #[arg(long, value_name = "JOB")]
+    name: Option<String>,
+    /// Print the job, and leave labq.toml as it is
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        self.name.as_deref().map(check_job_name).transpose()?;
+        let (script, root) = (script::read(&self.script)?, project::find_root()?);
+        let here = project::here()?;
+        let full = self.script.canonicalize().unwrap_or_else(|_| here.join(&self.script));
+        let place = import::Place {
+            script: &full.strip_prefix(&root).unwrap_or(&full).to_string_lossy(),
+            folder: &here.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy(),
+        };
+        let job = import::job(&script, place, self.name.as_deref())?;
+        let path = root.join(DESCRIPTION_FILE);
+        if self.dry_run {
+            ui::result(job.toml.trim_end())?;
+        } else {
+            add(&path, &job)?;
+        }
+        for line in &job.left_out {
+            ui::warn(format_args!("not carried over: {line}"));
+        }
+        for line in &job.cautions {
+            ui::warn(line);
+        }
+        if !self.dry_run {
+            let (name, path) = (&job.name, ui::path(&path));
+            ui::say(format_args!("Added {name} to {path}. Look with `labq run --dry-run {name}`."));
+        }
+        Ok(Outcome::Success)
+    }
+}
+
+fn add(path: &Path, job: &Imported) -> Result<()> {
+    let read = |text: &str| Ok((Description::parse(text)?, text.to_owned()));
+    let Some((description, text)) = toml_file::read(path, read)? else {
+        return Ok(files::replace(path, job.toml.as_bytes())?);
+    };
+    if description.sweeps.iter().any(|sweep| sweep.job.name == job.name) {
+        return refuse(
+            format!("{} has a job named `{}` already", ui::path(path), job.name),
+            "give this one another with --name",
+        );
+    }
+    let gap = match text.as_str() {
+        "" => "",
+        _ if text.ends_with('\n') => "\n",
+        _ => "\n\n",
+    };
+    let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let addition = format!("{gap}{}", job.toml).replace('\n', line_end);
+    if let Err(mistake) = Description::parse(&format!("{text}{addition}")) {
+        return refuse(
+            format!(
+                "the job does not fit into {}: {}",
+                ui::path(path),
+                printable(&mistake.to_string())
+            ),
+            "print it with --dry-run, and add it by hand",
+        );
+    }
+    let mut bytes = fs_err::read(path)?;
+    match bytes[..] {
+        [0xFF, 0xFE, ..] => bytes.extend(addition.encode_utf16().flat_map(u16::to_le_bytes)),
+        [0xFE, 0xFF, ..] => bytes.extend(addition.encode_utf16().flat_map(u16::to_be_bytes)),
+        _ => bytes.extend(addition.as_bytes()),
+    }
+    script::rewrite(path, &bytes)
+}
