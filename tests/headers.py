@@ -1,5 +1,8 @@
 """Random batch scripts, sound and broken. Nothing here knows which ones sbatch refuses."""
 
+# Typographic dashes and quotes are the subject here.
+# ruff: noqa: RUF001
+
 COUNTS = ["1", "2", "+1", "02"], ["0", "-1", "2x", "1.5", "four", "", "$N", "1,2", "0x2"]
 ONE = ["1"], COUNTS[1]
 SIZES = (
@@ -97,19 +100,63 @@ VALUED = {
         ["30", "24:00", "0:45:00", "0-0:30", "0-1", "0-00:20:30", "0:0:99"],
         ["1h", "1:00:00:00", "1.5", "30:", ":30", "1::2", "", "$T", "1–00", "10:00-1", "30min"],
     ),
-    "time-min": ("", ["1", "5", "40"], ["1m"]),
+    "time-min": ("", ["1", "5"], ["1m"]),
     "tmp": ("", ["0", "0G"], SIZES[1]),
     "wait-all-nodes": ("", ["0", "1"], ["2", "yes"]),
     "wckey": ("", ["x"], []),
 }
 COMMON = ["time", "mem", "cpus-per-task", "job-name", "output", "gres", "nodes", "ntasks", "array"]
 COUNTING = ["gpus", "gres", "gpus-per-node", "gpus-per-task", "ntasks", "ntasks-per-node", "nodes"]
-FLAGS = """--contiguous --exclusive --exclusive=user --hold -H --no-kill -k --no-kill=off --nice
-    --nice=5 --no-requeue --requeue --overcommit -O --oversubscribe -s --parsable -Q -vv --spread-job
-    --use-min-nodes --propagate=STACK --get-user-env=10L --ignore-pbs -Hc1""".split()
+FLAGS = [
+    "--contiguous",
+    "--exclusive",
+    "--exclusive=user",
+    "--hold",
+    "-H",
+    "--no-kill",
+    "-k",
+    "--no-kill=off",
+    "--nice",
+    "--nice=5",
+    "--no-requeue",
+    "--requeue",
+    "--overcommit",
+    "-O",
+    "--oversubscribe",
+    "-s",
+    "--parsable",
+    "-Q",
+    "-vv",
+    "--spread-job",
+    "--use-min-nodes",
+    "--propagate=STACK",
+    "--get-user-env=10L",
+    "--ignore-pbs",
+    "-Hc1",
+]
 ODD_FLAGS = [
-    *"--exclusive=yes --requeue=1 --hold=no --no-kill=1 --propagate=stack --share -I -z --".split(),
-    *["--exclusive user", "--nice 5", "--workdir=/tmp", "--cpu-bind=none", "--segment=1", ": -n1"],
+    *[
+        "--exclusive=yes",
+        "--requeue=1",
+        "--hold=no",
+        "--no-kill=1",
+        "--propagate=stack",
+        "--share",
+        "-I",
+        "-z",
+        "--",
+    ],
+    *[
+        "--exclusive user",
+        "--nice 5",
+        "--workdir=/tmp",
+        "--cpu-bind=none",
+        "--segment=1",
+        "--wrap=true",
+        "-time=5",
+        "-output=x",
+        ": -n1",
+    ],
 ]
 ODD_LINES = [
     *["", "# a comment", "   ", "##SBATCH --bad", "# SBATCH --bad", "  #SBATCH --bad", "#SBATCH"],

@@ -1,5 +1,8 @@
 """`labq check SCRIPT`, by itself and against the bed's real sbatch."""
 
+# Typographic dashes and quotes are the subject here.
+# ruff: noqa: RUF001
+
 import json
 import os
 import random
@@ -155,6 +158,7 @@ MISTAKES = [
 ]
 SITE_MISTAKES = [
     ("tamia", "-t 2-0", "./a", "error site-time 2"),
+    ("narval", "-t 60 --gres=gpu:a100:4", "./a", "warning one-cpu 2"),
     ("narval", "-t 10", "./a", "warning site-time 2"),
     ("csd3", "-A X-SL3-CPU -t 13:00:00", "./a", "error site-time 2"),
     ("trillium", "-a 1-600%10", "./a", "error site-jobs 2"),
@@ -225,6 +229,8 @@ def test_fix_keeps_all_else(lab):
     real.write_bytes(pasted.encode("utf-8-sig") + b"echo caf\xe9\r\n")
     real.chmod(0o750)
     (lab.root / "job.sh").symlink_to("real.sh")
+    named = ["byte-order-mark", "no-shebang", "crlf", "lost-hash", "typographic-dash"]
+    assert {f["code"] for f in findings(lab, "job.sh")} == {*named, "hidden-failure"}
     assert "hidden-failure" in lab.labq("check", "--fix", "job.sh").stdout
     assert real.read_bytes() == SOUND.encode() + b"echo caf\xe9\n"
     assert (lab.root / "job.sh").is_symlink() and real.stat().st_mode & 0o777 == 0o750
@@ -271,7 +277,7 @@ def test_a_hostile_file_cannot_flood_or_drive_the_terminal(lab):
     lab.write("job.sh", "\n".join(lines))
     shown = lab.call("env", "CLICOLOR_FORCE=1", lab.binary, "check", "job.sh", code=1).stdout
     assert not re.search("\x1b[^[]|[\x07\x9b]", shown)
-    assert len(shown) < 100_000 and "4,901 further findings" in shown
+    assert len(shown) < 100_000 and "only the gravest 100" in shown
 
 
 def test_100_megabytes_are_refused_unread(lab):

@@ -3,9 +3,9 @@
 import json
 import sys
 import textwrap
+import tomllib
 
 import pytest
-import tomllib
 from bed import on_slurm
 from harness import CHECKOUT, until
 
@@ -98,6 +98,7 @@ def test_the_job_runs_here_in_its_environment(lab):
     script = f"""\
         #!/bin/bash -e
         #SBATCH -a 0-1
+        cd {lab.root}/sub/
         source {lab.folder}/venv/bin/activate
         srun -u python $SLURM_SUBMIT_DIR/a.py > $SLURM_TMPDIR/said
         cat - $SLURM_TMPDIR/said > said <<'END'
@@ -170,14 +171,14 @@ def test_it_appends_and_refuses_a_taken_name(lab, encoding):
     path = lab.root / "labq.toml"
     before = "# mine\r\n[jobs.job]\r\ncommand = 'true'  # no line end".encode(encoding)
     path.write_bytes(before)
-    lab.write("job.sh", "#!/bin/sh\necho a > out\necho b >> out\n")
+    lab.write("job.sh", "#!/bin/sh\necho {task} {rep} > out\necho b >> out\n")
     assert "--name" in lab.refusal("import", "job.sh")
     assert "name of a job" in lab.refusal("import", "job.sh", "--name", "a b")
     assert path.read_bytes() == before
     lab.labq("import", "job.sh", "--name", "other")
     assert path.read_bytes().startswith(before)
     lab.labq("run")
-    assert lab.states() == ["done", "done"] and lab.saved("other.1.0", "out") == "a\nb\n"
+    assert lab.states() == ["done", "done"] and lab.saved("other.1.0", "out") == "{task} {rep}\nb\n"
 
 
 def test_it_refuses_what_it_cannot_understand(lab):

@@ -30,8 +30,11 @@ fn srun_cpus(reading: &Reading<'_>) -> Option<Finding> {
         ["-c", "--cpus-per", "--whole", "$"].iter().any(|start| word.starts_with(start))
     };
     let relies = |srun: &&Command| {
-        let is_own = |word: &&str| word.starts_with(['-', '$']) || word.parse::<u32>().is_ok();
-        !srun.arguments().take_while(is_own).any(says_itself)
+        // A word after an option may be its value, so the program starts at two plain words.
+        let words: Vec<&str> = srun.arguments().collect();
+        let is_plain = |at: usize| !words[at].starts_with(['-', '$']);
+        let program = (0..words.len()).find(|&at| is_plain(at) && is_plain(at.saturating_sub(1)));
+        !words.iter().take(program.unwrap_or(words.len())).copied().any(says_itself)
     };
     let srun = reading.calls("srun").find(relies).filter(|_| !reading.mentions("SRUN_CPUS_PER"))?;
     let message =
@@ -42,7 +45,7 @@ fn srun_cpus(reading: &Reading<'_>) -> Option<Finding> {
 
 fn visible_devices(reading: &Reading<'_>) -> Option<Finding> {
     let request = reading.request();
-    if request.has("exclusive") || site::gives_whole_node(reading) {
+    if request.has("exclusive") || site::gives_all_gpus(reading) {
         return None;
     }
     let cards = request.gpus()?.count;

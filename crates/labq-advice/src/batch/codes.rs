@@ -26,7 +26,7 @@ const REFUSALS: [&str; 19] = [
 ];
 
 /// sbatch takes the script, and leaves part of it out without a word.
-pub const OMISSIONS: [&str; 5] =
+const OMISSIONS: [&str; 5] =
     ["lost-hash", "late-directive", "ignored-directive", "swallowed-option", "ignored-value"];
 
 const ADVICE: [&str; 29] = [

@@ -23,7 +23,7 @@ pub fn find(requests: &[Request], release: Release) -> Vec<Finding> {
         let sharing = (release > Release(22, 5)).then_some(("exclusive", "oversubscribe"));
         let pairs = EXCLUSIVE.into_iter().chain(sharing);
         findings.extend(pairs.filter_map(|(a, b)| Some(clash(request.get(a)?, request.get(b)?))));
-        findings.extend(lacking(request));
+        findings.extend(lacking(request, release));
         findings.extend(times(request));
         findings.extend(tasks(request).or_else(|| gpus(request, release)));
     }
@@ -37,7 +37,8 @@ pub fn find(requests: &[Request], release: Release) -> Vec<Finding> {
         // The first component's choice reaches the others through sbatch's own environment.
         let memory = |request| MEMORY_OPTIONS.iter().find_map(|name| Request::get(request, name));
         let pairs = later.iter().filter_map(|other| memory(first).zip(memory(other)));
-        let mixed = pairs.filter(|(a, b)| a.name != b.name && release == Release(22, 5));
+        let mixed =
+            pairs.filter(|(a, b)| a.name == "mem" && b.name != "mem" && release == Release(22, 5));
         findings.extend(mixed.map(|(a, b)| clash(a, b)));
     }
     findings
@@ -52,16 +53,24 @@ fn clash(a: &Given, b: &Given) -> Finding {
     conflict(later, format!("--{} and --{} exclude each other", a.name, b.name), "remove one")
 }
 
-fn lacking(request: &Request) -> Option<Finding> {
+fn lacking(request: &Request, release: Release) -> Option<Finding> {
     let has_any = |names: &[&str]| names.iter().any(|name| request.has(name));
     let has_gpus = GPU_OPTIONS.iter().any(|name| request.cards(name).is_some());
-    let has_tasks = has_any(&["ntasks", "ntasks-per-node", "nodes", "gpus"]);
+    let has_tasks = request.counts_tasks()
+        || request.has("gpus")
+        || (release != Release(22, 5) && has_any(&["nodes", "ntasks-per-node"]));
     let wants_memory = request.value("mem-per-gpu").and_then(values::memory);
     let (name, needed) = if request.cards("gpus-per-task").is_some() && !has_tasks {
         ("gpus-per-task", "--ntasks")
-    } else if request.cards("gpus-per-socket").is_some() && !request.has("sockets-per-node") {
+    } else if request.cards("gpus-per-socket").is_some()
+        && !has_any(&["sockets-per-node", "extra-node-info"])
+    {
         ("gpus-per-socket", "--sockets-per-node")
-    } else if request.has("ntasks-per-gpu") && !has_gpus && !has_tasks {
+    } else if request.has("ntasks-per-gpu")
+        && !has_gpus
+        && !has_tasks
+        && request.nodes().is_none_or(|(least, most)| least < most)
+    {
         ("ntasks-per-gpu", "--gpus")
     } else if wants_memory.is_some_and(|size| size.0 > 0)
         && !has_gpus
@@ -113,17 +122,17 @@ fn gpus(request: &Request, release: Release) -> Option<Finding> {
     }
 
     let exactly = |count: u64| (count, count);
-    let implies_tasks = request.has("nodes") || request.has("ntasks-per-node");
-    let has_tasks = request.has("ntasks") || (implies_tasks && release <= Release(22, 5));
+    let has_tasks = request.has("ntasks") || (request.counts_tasks() && release == Release(22, 5));
     let ratios = [
         (total, per_node, "nodes", request.nodes()),
+        (request.cards("gpus-per-socket"), per_task, "tasks on a socket", None),
         (total, per_task, "tasks", has_tasks.then(|| exactly(request.tasks()))),
         (per_node, per_task, "tasks on a node", request.number("ntasks-per-node").map(exactly)),
     ];
     for (whole, part, noun, asked) in ratios {
         let Some((whole, part)) = whole.zip(part) else { continue };
         let implied = whole.count / part.count;
-        let must_divide = whole.given.name == "gpus" || implied == 0;
+        let must_divide = ["gpus", "gpus-per-socket"].contains(&whole.given.name) || implied == 0;
         if must_divide && !whole.count.is_multiple_of(part.count) {
             return Some(misfit(whole, part, format!("make no whole number of {noun}")));
         }
@@ -133,6 +142,11 @@ fn gpus(request: &Request, release: Release) -> Option<Finding> {
             return Some(misfit(whole, part, why));
         }
     }
-    let total = total.filter(|total| total.count < request.node_count())?;
-    Some(conflict(total.given, "there are fewer --gpus than nodes", "write --gpus-per-node"))
+    let by_tasks = || {
+        let count = request.number("ntasks")? / request.number("ntasks-per-gpu")?;
+        Some((request.get("ntasks-per-gpu")?, count)).filter(|_| per_node.is_none() && count > 0)
+    };
+    let (given, count) = total.map(|total| (total.given, total.count)).or_else(by_tasks)?;
+    let message = "this gives fewer GPUs than there are nodes";
+    (count < request.node_count()).then(|| conflict(given, message, "write --gpus-per-node"))
 }

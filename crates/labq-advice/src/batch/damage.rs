@@ -102,17 +102,23 @@ fn in_directives(text: &str, start: usize, release: Release) -> Vec<Finding> {
     let directives = directives::read(unmarked);
     let refusals = header::read(unmarked, &directives, release).findings;
     let spans = refusals.into_iter().filter(codes::is_refusal).filter_map(|finding| finding.span);
-    let mut refused: Vec<usize> = spans.map(|span| span.start).collect();
-    refused.sort_unstable();
+    let mut refused: Vec<Range<usize>> = spans.collect();
+    refused.sort_unstable_by_key(|span| span.start);
+    let marks = |span: &Range<usize>, severity| Marks {
+        text,
+        span: start + span.start..start + span.end,
+        severity,
+    };
     let mut findings = Vec::new();
     for line in &directives.lines {
-        let next = refused.get(refused.partition_point(|&at| at < line.start));
-        let is_refused = next.is_some_and(|at| line.contains(at));
+        let next = refused.get(refused.partition_point(|span| span.start < line.start));
+        let is_refused = next.is_some_and(|span| line.contains(&span.start));
         let severity = if is_refused { Severity::Error } else { Severity::Warning };
-        let marks = Marks { text, span: start + line.start..start + line.end, severity };
+        let marks = marks(line, severity);
         findings.extend(marks.spaces().into_iter().chain(marks.quotes()));
-        findings.extend(marks.dashes(true).filter(|_| is_refused));
     }
+    refused.dedup();
+    findings.extend(refused.iter().filter_map(|span| marks(span, Severity::Error).dashes(true)));
     findings
 }
 
@@ -199,7 +205,8 @@ impl Marks<'_> {
         for (span, dash) in self.bare(is_dash) {
             let (before, after) = (&self.text[..span.start], &self.text[span.end..self.span.end]);
             let starts_word = before.ends_with(char::is_whitespace) || before.ends_with("SBATCH");
-            if !is_directive && !(starts_word && after.starts_with(|c: char| !c.is_whitespace())) {
+            let starts_option = starts_word && after.starts_with(|c: char| !c.is_whitespace());
+            if !is_directive && !starts_option {
                 continue;
             }
             finding.span.get_or_insert(span.clone());

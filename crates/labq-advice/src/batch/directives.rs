@@ -5,6 +5,9 @@ use std::ops::Range;
 use super::shown;
 use crate::finding::Finding;
 
+/// Reading stops there, since nobody would look at more.
+pub const MOST_MISTAKES: usize = 300;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Word {
     /// Without its quotes.
@@ -70,7 +73,7 @@ pub fn read(text: &str) -> Directives {
 pub fn words(line: &str, offset: usize, findings: &mut Vec<Finding>) -> Vec<Word> {
     let mut words = Vec::new();
     let mut rest = line.trim_start_matches(is_space);
-    while rest.starts_with(|first| first != '#') {
+    while rest.starts_with(|first| first != '#') && findings.len() < MOST_MISTAKES {
         let start = offset + line.len() - rest.len();
         let (text, length, open_quote) = first_word(rest);
         let word = Word { text, span: start..start + length };

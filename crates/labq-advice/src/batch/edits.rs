@@ -23,6 +23,10 @@ impl Edits {
         Self(kept)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn apply(&self, bytes: &[u8]) -> Vec<u8> {
         let (mut result, mut taken) = (Vec::with_capacity(bytes.len()), 0);
         for (Edit { span, text }, _) in &self.0 {

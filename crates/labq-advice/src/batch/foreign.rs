@@ -53,6 +53,7 @@ pub fn parse(text: &str, findings: &mut Vec<Finding>) -> Vec<Given> {
     let mut given = Vec::new();
     for dialect in [BSUB, PBS] {
         let words = dialect.words(text, findings);
+        let is_present = !words.is_empty();
         let mut words = words.iter();
         while let Some(word) = words.next() {
             if let Err(message) = dialect.option(word, &mut words, &mut given) {
@@ -63,6 +64,10 @@ pub fn parse(text: &str, findings: &mut Vec<Finding>) -> Vec<Given> {
                 let values = words.clone().take_while(|word| !word.text.starts_with('-')).count();
                 words.by_ref().take(values).for_each(drop);
             }
+        }
+        // sbatch takes only one of the two dialects.
+        if is_present {
+            break;
         }
     }
     given

@@ -5,7 +5,7 @@ use std::slice::Iter;
 
 use labq_core::text::{closest, first_few};
 
-use super::directives::Word;
+use super::directives::{MOST_MISTAKES, Word};
 use super::options::{self, Spec, Takes};
 use super::release::Release;
 use super::shown;
@@ -26,6 +26,8 @@ pub enum Form {
     Plain,
     /// As in `-c=4`, where the `=` is part of the value.
     LetterAndEquals,
+    /// As in `-time=5`, which is `-t` with the value `ime=5`. It has the name that was meant.
+    OneDash(&'static str),
     /// It has no value of its own, and took the next option for one.
     Swallowing,
     /// From a `#PBS` or `#BSUB` line.
@@ -42,7 +44,7 @@ impl Given {
 pub fn parse(words: &[Word], release: Release, findings: &mut Vec<Finding>) -> Vec<Given> {
     let mut parser = Parser { words: words.iter(), release, given: Vec::new() };
     let mut has_ended = false;
-    while let Some(word) = parser.words.next() {
+    while let Some(word) = parser.words.next().filter(|_| findings.len() < MOST_MISTAKES) {
         let parsed = match word.text.strip_prefix('-').filter(|_| !has_ended) {
             Some("-") => {
                 has_ended = true;
@@ -106,7 +108,12 @@ impl Parser<'_> {
             };
             let rest = &letters[at + letter.len_utf8()..];
             if spec.takes != Takes::Nothing {
-                let form = if rest.starts_with('=') { Form::LetterAndEquals } else { Form::Plain };
+                let typed = letters.split_once('=').map(|(name, _)| name);
+                let form = match options::of(self.release).find(|long| Some(long.name) == typed) {
+                    Some(long) => Form::OneDash(long.name),
+                    None if rest.starts_with('=') => Form::LetterAndEquals,
+                    None => Form::Plain,
+                };
                 return self.take(spec, Some(rest).filter(|rest| !rest.is_empty()), word, form);
             }
             self.take(spec, None, word, Form::Plain)?;

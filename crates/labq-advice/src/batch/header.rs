@@ -9,8 +9,8 @@ use labq_core::units::{Size, Span};
 use super::directives::Directives;
 use super::getopt::{self, Form, Given};
 use super::release::Release;
-use super::request::Request;
-use super::{conflicts, foreign, options, shown, values};
+use super::request::{GPU_OPTIONS, Request};
+use super::{conflicts, foreign, shown, values};
 use crate::finding::{Finding, Severity};
 
 /// Their values are whatever the user likes.
@@ -32,10 +32,13 @@ pub fn read(text: &str, directives: &Directives, release: Release) -> Header {
         first.given.extend(foreign::parse(text, &mut findings));
     }
     for request in &requests {
+        let moot: Vec<&str> =
+            ["hint", "gpu-bind"].into_iter().filter(|name| is_moot(name, request)).collect();
         let mut later: HashMap<&str, &Given> = HashMap::new();
         for given in request.given.iter().rev() {
             let winner = later.insert(given.name, given);
-            let is_judged = winner.is_none() || !values::only_last_counts(given.name);
+            let is_judged = (winner.is_none() || !values::only_last_counts(given.name))
+                && !moot.contains(&given.name);
             let expected = given.value.as_deref().filter(|_| is_judged);
             let expected = expected.and_then(|value| values::objection(given.name, value, release));
             let finding = match expected {
@@ -45,11 +48,18 @@ pub fn read(text: &str, directives: &Directives, release: Release) -> Header {
             findings.extend(finding.map(|finding| finding.at(given.span.clone())));
         }
     }
-    // A value that is already refused would be reported again as a conflict.
-    if !findings.iter().any(|finding| finding.code == "missing-value") {
-        findings.extend(conflicts::find(&requests, release));
-    }
+    findings.extend(conflicts::find(&requests, release));
     Header { requests, findings }
+}
+
+/// sbatch does not even look at the value of an option that can have no effect.
+fn is_moot(name: &str, request: &Request) -> bool {
+    let has_any = |names: &[&str]| names.iter().any(|name| request.has(name));
+    match name {
+        "hint" => has_any(&["extra-node-info", "threads-per-core", "ntasks-per-core"]),
+        "gpu-bind" => !has_any(&GPU_OPTIONS),
+        _ => false,
+    }
 }
 
 fn refused(given: &Given, text: &str, expected: &str) -> Finding {
@@ -57,12 +67,12 @@ fn refused(given: &Given, text: &str, expected: &str) -> Finding {
     match given.form {
         Form::Swallowing => swallowing(given, "missing-value"),
         Form::LetterAndEquals => letter_and_equals(given, text, Severity::Error),
+        Form::OneDash(meant) => one_dash(given, meant, "invalid-value"),
         _ if value.contains('$') => unexpanded(given, Severity::Error),
         _ => {
-            let fix = match (meant_long(given, text), respelled(name, value)) {
-                (Some(long), _) => format!("a long name needs two dashes: --{long}"),
-                (None, Some(meant)) => format!("write --{name}={meant}"),
-                (None, None) => format!("it takes {expected}"),
+            let fix = match respelled(name, value) {
+                Some(meant) => format!("write --{name}={meant}"),
+                None => format!("it takes {expected}"),
             };
             let message = format!("sbatch refuses {} for --{name}", shown(value));
             Finding::error("invalid-value", message, fix)
@@ -82,12 +92,6 @@ fn respelled(name: &str, value: &str) -> Option<String> {
     })
 }
 
-/// As in `-time=5`, which is `-t` with the value `ime=5`.
-fn meant_long(given: &Given, text: &str) -> Option<&'static str> {
-    let [typed] = pattern!(r"^-([a-z][-a-z]+)=").groups(text.get(given.span.clone())?)?;
-    options::ALL.iter().map(|spec| spec.name).find(|&name| name == typed)
-}
-
 /// sbatch accepts it, but not as it was meant.
 fn misread(given: &Given, text: &str) -> Option<Finding> {
     let (name, value) = (given.name, given.text());
@@ -99,6 +103,7 @@ fn misread(given: &Given, text: &str) -> Option<Finding> {
     match given.form {
         Form::Swallowing => Some(swallowing(given, "swallowed-option")),
         Form::LetterAndEquals => Some(letter_and_equals(given, text, Severity::Warning)),
+        Form::OneDash(meant) => Some(one_dash(given, meant, "ignored-value")),
         Form::Foreign => None,
         Form::Plain if has_variable || (is_path && value.starts_with('~')) => {
             Some(unexpanded(given, Severity::Warning))
@@ -112,17 +117,21 @@ fn misread(given: &Given, text: &str) -> Option<Finding> {
             let unknown = |word: &&str| !word.is_empty() && !values::is_mail_type(word);
             let word = value.split(',').find(unknown)?;
             let message = format!("sbatch skips the unknown mail type {}", shown(word));
-            Some(Finding::error("ignored-value", message, suggest(word, values::MAIL_TYPES)))
+            let start: String = word.chars().take(20).collect();
+            Some(Finding::error("ignored-value", message, suggest(&start, values::MAIL_TYPES)))
         }
         Form::Plain if name == "nice" && !value.is_empty() && value.parse::<i64>().is_err() => {
             let message = format!("sbatch reads only the leading digits of {}", shown(value));
             Some(Finding::error("ignored-value", message, "write a whole number"))
         }
-        Form::Plain => meant_long(given, text).map(|long| {
-            let message = format!("sbatch reads this as --{name} with the value {}", shown(value));
-            Finding::error("ignored-value", message, format!("write two dashes: --{long}"))
-        }),
+        Form::Plain => None,
     }
+}
+
+fn one_dash(given: &Given, meant: &str, code: &'static str) -> Finding {
+    let (name, value) = (given.name, shown(given.text()));
+    let message = format!("sbatch reads this as --{name} with the value {value}");
+    Finding::error(code, message, format!("write two dashes: --{meant}"))
 }
 
 fn swallowing(given: &Given, code: &'static str) -> Finding {

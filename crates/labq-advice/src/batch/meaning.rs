@@ -23,10 +23,11 @@ fn no_time_limit(reading: &Reading<'_>) -> Option<Finding> {
     let request = reading.request();
     // A header that asks for nothing leaves its resources to the command line.
     let mut resources = GPU_OPTIONS.iter().chain(&MEMORY_OPTIONS).chain(&["cpus-per-task"]);
+    let is_too_late = reading.text[reading.directives.end..].contains("SBATCH --time");
     if !resources.any(|name| request.has(name))
         || request.has("time")
         || reading.is_left_to_caller(&["--time", "-t"])
-        || reading.directives.end < reading.text.rfind("SBATCH --time").unwrap_or(0)
+        || is_too_late
     {
         return None;
     }
@@ -146,7 +147,8 @@ fn lost_signal(reading: &Reading<'_>) -> Option<Finding> {
 
 fn placeholders<'a>(reading: &'a Reading<'_>) -> impl Iterator<Item = Finding> + 'a {
     let in_value = pattern!(
-        r"(?ix) <[a-z][-\w\ .@]*> | \{\{.*\}\} | \bpath/to/ | \b(change|replace)[-_]?me\b | \bx{3,}\b
+        r"(?ix) <[a-z][-\w\ .@]*> | \{\{.*\}\} | ^\{[a-z] | \bpath/to/
+        | \b(change|replace)[-_]?me\b | \bx{3,}\b
         | \byour[-_.]?(e?mail|account|user|name|project|netid|group|partition|allocation)
         | \bsome(user|prof|group)\b | @example\.(com|org|edu)$"
     );

@@ -98,14 +98,14 @@ impl Script {
 
     /// In the order of the script. Of very many, only the gravest.
     pub fn check(&self, setting: Setting<'_>) -> Vec<Finding> {
-        let mut findings = self.all_findings(setting);
+        let mut findings = self.all_findings(setting, MOST_ROUNDS);
         let start = |finding: &Finding| finding.span.as_ref().map(|span| span.start);
         findings.sort_by_key(|finding| (Reverse(finding.severity), start(finding)));
-        let more = findings.len().saturating_sub(MOST_FINDINGS);
+        let has_more = findings.len() > MOST_FINDINGS;
         findings.truncate(MOST_FINDINGS);
         findings.sort_by_key(start);
-        findings.extend((more > 0).then(|| {
-            let message = format!("{} not shown", text::count(more, "further finding"));
+        findings.extend(has_more.then(|| {
+            let message = format!("only the gravest {MOST_FINDINGS} findings are shown");
             Finding::note("more-findings", message, "")
         }));
         findings
@@ -115,7 +115,7 @@ impl Script {
     pub fn fixed(&self, setting: Setting<'_>) -> (Self, Vec<Finding>) {
         let (mut script, mut answered) = (self.clone(), Vec::new());
         for _ in 0..MOST_ROUNDS {
-            let mut findings = script.all_findings(setting);
+            let mut findings = script.all_findings(setting, MOST_ROUNDS);
             findings.retain(|finding| !finding.edits.is_empty());
             if findings.is_empty() {
                 break;
@@ -130,7 +130,7 @@ impl Script {
         Self::new(edits.apply(&self.bytes))
     }
 
-    fn all_findings(&self, setting: Setting<'_>) -> Vec<Finding> {
+    fn all_findings(&self, setting: Setting<'_>, rounds: usize) -> Vec<Finding> {
         if let Some(finding) = damage::of_no_script(&self.text) {
             return vec![finding];
         }
@@ -138,10 +138,16 @@ impl Script {
         let mut findings = damage::find(self, setting.newest());
         findings.retain(|finding| !silence.covers(finding));
         let repairs = Edits::of(&findings);
-        let others = Reading::of(self.with(&repairs).text(), setting).findings();
-        let others = others.into_iter().map(|finding| repairs.placed_before(finding));
-        findings.extend(others.filter(|finding| !silence.covers(finding)));
-        findings.extend(silence.findings);
+        if repairs.is_empty() || rounds == 0 {
+            let others = Reading::of(&self.text, setting).findings();
+            findings.extend(others.into_iter().filter(|finding| !silence.covers(finding)));
+            findings.extend(silence.findings);
+            return findings;
+        }
+        // Damage that cannot be repaired is found again in the copy.
+        findings.retain(|finding| !finding.edits.is_empty());
+        let later = self.with(&repairs).all_findings(setting, rounds - 1);
+        findings.extend(later.into_iter().map(|finding| repairs.placed_before(finding)));
         findings
     }
 }
@@ -193,7 +199,7 @@ impl<'a> Reading<'a> {
     }
 
     fn work(&self) -> impl DoubleEndedIterator<Item = &Command> {
-        self.shell.commands.iter().filter(|command| command.is_work())
+        self.shell.commands.iter().filter(|command| command.is_work)
     }
 
     fn calls(&self, program: &'static str) -> impl Iterator<Item = &Command> {

@@ -55,6 +55,18 @@ impl Request {
         self.nodes().map_or(1, |(least, _)| least)
     }
 
+    /// Whether sbatch 22.05 works out a number of tasks. These are its rules as observed.
+    pub fn counts_tasks(&self) -> bool {
+        let is_range = self.nodes().is_some_and(|(least, most)| least < most);
+        let has_layout = self.value("extra-node-info").is_some_and(|layout| layout.contains(':'))
+            || (self.has("sockets-per-node") && self.has("cores-per-socket"));
+        let parts = ["sockets-per-node", "cores-per-socket", "threads-per-core", "extra-node-info"];
+        let one_per_node = self.has("nodes")
+            && (!self.has("cpus-per-task") || parts.iter().any(|name| self.has(name)));
+        self.has("ntasks")
+            || (!is_range && (self.has("ntasks-per-node") || has_layout || one_per_node))
+    }
+
     pub fn tasks(&self) -> u64 {
         let per_node = self.number("ntasks-per-node").unwrap_or(1);
         self.number("ntasks").unwrap_or(per_node.saturating_mul(self.node_count()))
@@ -81,7 +93,9 @@ impl Request {
         let count = match cards.given.name {
             "gpus" => cards.count.div_ceil(self.node_count()),
             "gpus-per-task" => cards.count.saturating_mul(self.tasks_per_node()),
-            "gpus-per-socket" => cards.count.saturating_mul(self.number("sockets-per-node")?),
+            "gpus-per-socket" => {
+                cards.count.saturating_mul(self.number("sockets-per-node").unwrap_or(1))
+            }
             _ => cards.count,
         };
         Some(Cards { count, ..cards })

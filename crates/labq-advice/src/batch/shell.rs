@@ -3,6 +3,7 @@
 //! This never fails and never recurses: the scripts that need checking are often not valid shell,
 //! and a full parser would have nothing to say about them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::directives::Word;
@@ -27,6 +28,8 @@ pub struct Command {
     pub is_in_function: bool,
     /// An `if` or a `while` looks at how it went.
     pub is_tested: bool,
+    /// It may be what the job is for.
+    pub is_work: bool,
 }
 
 #[derive(Debug, Default)]
@@ -85,15 +88,13 @@ impl Command {
         (is_pip && has("install")) || (self.is_conda() && (has("install") || has("create")))
     }
 
-    /// Whether it may be what the job is for.
-    pub fn is_work(&self) -> bool {
+    fn is_chore(&self) -> bool {
         let program = self.program();
-        let is_chore = CHORES.split(' ').any(|chore| chore == program)
+        CHORES.split(' ').any(|chore| chore == program)
             || !program.starts_with(|first: char| first.is_alphabetic() || "$_".contains(first))
             || (self.is_conda() && self.argument() != "run")
             || (program.starts_with("pip") && program.len() <= 4)
-            || self.arguments().take(2).any(|word| ["--version", "venv", "pip"].contains(&word));
-        !is_chore && !self.is_in_function
+            || self.arguments().take(2).any(|word| ["--version", "venv", "pip"].contains(&word))
     }
 }
 
@@ -111,6 +112,10 @@ pub fn read(text: &str) -> Shell {
         reader.step(character);
     }
     reader.end_command(Ending::Plain);
+    for command in &mut reader.shell.commands {
+        let is_idle = reader.is_idle.get(command.program()) == Some(&true);
+        command.is_work = !command.is_in_function && !is_idle && !command.is_chore();
+    }
     reader.shell
 }
 
@@ -138,6 +143,10 @@ struct Reader<'a> {
     blocks: Vec<bool>,
     subshells: usize,
     function_follows: bool,
+    /// The function that is being defined, or was last.
+    function: String,
+    /// For each function, whether it only does chores.
+    is_idle: HashMap<String, bool>,
     is_tested: bool,
     /// The delimiters of here-documents that start on the next line.
     documents: Vec<&'a str>,
@@ -207,7 +216,9 @@ impl<'a> Reader<'a> {
             }
             ('<', _) if rest.starts_with("<<") => self.announce_document(),
             ('(', _) if rest.starts_with("((") => self.open(Arithmetic, 1),
-            ('(', _) if self.word.is_some() || !self.words.is_empty() => self.open(Parentheses, 1),
+            ('(', _) if self.word.is_some() || !self.words.is_empty() || rest.starts_with("()") => {
+                self.open(Parentheses, 1)
+            }
             ('\n', Some(_)) => {
                 self.take(1, true);
                 self.skip_documents();
@@ -277,11 +288,16 @@ impl<'a> Reader<'a> {
     fn end_word(&mut self) {
         let Some(word) = self.word.take() else { return };
         let written = &self.text[word.span.clone()];
+        // As in `function name () {`.
+        if self.function_follows && written == "()" {
+            return;
+        }
         let follows_function = matches!(&self.words[..], [first] if first.text == "function");
         if self.words.len() < 2
             && (written.ends_with("()") && !written.contains('=') || follows_function)
         {
-            self.words.clear();
+            let name = self.words.pop().filter(|_| !follows_function).unwrap_or(word).text;
+            self.function = name.trim_end_matches("()").to_owned();
             self.function_follows = true;
             return;
         }
@@ -312,13 +328,20 @@ impl<'a> Reader<'a> {
             block.into_iter().for_each(|last| last.ending = ending);
             return;
         };
-        self.shell.commands.push(Command {
+        let command = Command {
             span: first.span.start..last.span.end,
             words,
             ending,
             is_nested: !self.blocks.is_empty(),
             is_in_function: self.blocks.last() == Some(&true),
             is_tested: self.is_tested,
-        });
+            is_work: false,
+        };
+        if command.is_in_function {
+            let is_idle =
+                command.is_chore() && !["exit", "return", "eval"].contains(&command.program());
+            *self.is_idle.entry(self.function.clone()).or_insert(true) &= is_idle;
+        }
+        self.shell.commands.push(command);
     }
 }

@@ -22,7 +22,8 @@ pub fn read(text: &str) -> Silence<'_> {
     let mut for_next_line = Vec::new();
     for (start, line) in directives::lines(text) {
         let span = start..start + line.len() + 1;
-        let comment = pattern!(r"#\s*labq:\s*allow(-file)?\s+([-\w]+(?:\s*,\s*[-\w]+)*)");
+        let comment =
+            pattern!(r"#\s*labq:\s*allow(-file)?\s+([-a-z0-9]{1,40}(?:\s*,\s*[-a-z0-9]{1,40})*)");
         let found = line.contains("labq:").then(|| comment.groups(line)).flatten();
         let [file, names] = found.unwrap_or_default();
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {

@@ -37,10 +37,16 @@ pub fn find(reading: &Reading<'_>, profile: &Profile) -> Vec<Finding> {
 pub fn gives_cpus(reading: &Reading<'_>) -> bool {
     let gives = |profile: &Profile| profile.customs.gives_cpus;
     let guessed = || sites::of_partition(reading.request().value("partition")?).filter(gives);
-    reading.setting.site.map_or_else(|| guessed().is_some(), gives) || gives_whole_node(reading)
+    let is_whole =
+        |profile| reading.request().gpus().is_some_and(|cards| is_whole_node(profile, cards));
+    match reading.setting.site {
+        Some(profile) => gives(profile) || is_whole(profile),
+        None => guessed().is_some(),
+    }
 }
 
-pub fn gives_whole_node(reading: &Reading<'_>) -> bool {
+/// Whether the job has every GPU of its nodes.
+pub fn gives_all_gpus(reading: &Reading<'_>) -> bool {
     let (Some(profile), Some(cards)) = (reading.setting.site, reading.request().gpus()) else {
         return false;
     };

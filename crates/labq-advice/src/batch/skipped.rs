@@ -21,7 +21,8 @@ fn judge(reading: &Reading<'_>, comment: Range<usize>) -> Option<Finding> {
     let (indent, span) = (before.len()..comment.start, comment.start..comment.start + mark.len());
     let starts_line = before.is_empty() || before.ends_with('\n');
     if comment.start >= directives.end {
-        let first = text[directives.end..].lines().next().unwrap_or_default();
+        let first: String =
+            text[directives.end..].chars().take_while(|&c| c != '\n').take(80).collect();
         let message = format!("sbatch stops reading at the first command, {}", shown(first.trim()));
         let finding = Finding::error("late-directive", message, "move the directive above that");
         return (mark == "#SBATCH" && starts_line).then(|| finding.at(span));

@@ -6,7 +6,7 @@ use crate::finding::Finding;
 
 pub fn hidden_failure(reading: &Reading<'_>) -> Option<Finding> {
     let commands = &reading.shell.commands;
-    let position = commands.iter().rposition(|command| command.is_work())?;
+    let position = commands.iter().rposition(|command| command.is_work)?;
     let (work, after) = commands[position..].split_first()?;
     let written = |command: &Command| &reading.text[command.span.clone()];
     let looks_at_status = |command: &Command| {

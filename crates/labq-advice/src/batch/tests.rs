@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use labq_core::slurm::Rules;
 use labq_core::slurm::options::{Options, write_time};
 use labq_core::units::Span;
@@ -9,12 +11,12 @@ use crate::sites;
 const ANYWHERE: Setting<'static> = Setting { release: None, site: None, is_folder: &|_| false };
 
 /// Pieces that mean something to one of the readers, and so reach further than random bytes.
-const PIECES: &str = "\n#SBATCH |\n#SBATCH -|\n#SBATCH --|\nSBATCH -|\n  #sbatch -|\n#PBS -|\n#BSUB -|\
-    \n|\r\n|\r| |\t|=|-|--|:|,|%|#|'|\"|\\|`|$|$(|$((|${|(|)|{|}|<<|<<E\n|\nE\n|&|&&|;|–|—|“|”|’|é|\
-    \u{a0}|\u{feff}|\u{200b}|time|mem|gres=gpu|gpus|array|output|ntasks|signal|hetjob|c|J|N|o|l|0|1|24|\
-    99999999999999999999|18446744073709551615|G|a100|if |fi|for |done|case |function |srun |wait|exit|\
-    python a|echo |export A=|module load |conda activate |source a/bin/activate|{out}|$SLURM_TMPDIR|\
-    # labq: allow crlf";
+const PIECES: &str = "\n#SBATCH |\n#SBATCH -|\n#SBATCH --|\nSBATCH -|\n  #sbatch -|\n#PBS -|\
+    \n#BSUB -|\n|\r\n|\r| |\t|=|-|--|:|,|%|#|'|\"|\\|`|$|$(|$((|${|(|)|{|}|<<|<<E\n|\nE\n|&|&&|;|\
+    –|—|“|”|’|é|\u{a0}|\u{feff}|\u{200b}|time|mem|gres=gpu|gpus|array|output|ntasks|signal|\
+    hetjob|c|J|N|o|l|0|1|24|99999999999999999999|18446744073709551615|G|a100|if |fi|for |done|\
+    case |function |srun |wait|exit|python a|echo |export A=|module load |conda activate |\
+    source a/bin/activate|{out}|$SLURM_TMPDIR|# labq: allow crlf";
 
 fn scripts() -> impl Strategy<Value = Vec<u8>> {
     let known = prop::sample::select(PIECES.split('|').collect::<Vec<_>>());
@@ -37,7 +39,8 @@ fn given(header: &str, name: &str) -> Option<String> {
 proptest! {
     #[test]
     fn findings_of_any_file_are_well_formed(bytes in scripts()) {
-        let site = sites::profile(&Rules { site: Some("narval".into()), ..Rules::default() }).unwrap();
+        let narval = Rules { site: Some("narval".into()), ..Rules::default() };
+        let site = sites::profile(&narval).unwrap();
         let script = Script::new(bytes);
         for finding in script.check(Setting { site: Some(&site), ..ANYWHERE }) {
             prop_assert!(codes::all().any(|code| code == finding.code));
@@ -55,7 +58,7 @@ proptest! {
 
     #[test]
     fn any_file_is_imported_or_refused_for_its_own_faults(bytes in scripts()) {
-        let place = import::Place { script: "job.sh", folder: "" };
+        let place = import::Place { script: "job.sh", folder: "", spellings: &[] };
         if let Err(refusal) = import::job(&Script::new(bytes), place, None) {
             prop_assert!(!refusal.message.contains("labq cannot take"), "{refusal:?}");
         }
@@ -92,10 +95,7 @@ fn the_manual_lists_exactly_the_codes() {
     let manual = include_str!("../../../../docs/scripts.md");
     let tables = manual.split("\n## ").find(|section| section.starts_with("Codes")).unwrap();
     let rows = tables.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-    let sorted = |codes: &mut dyn Iterator<Item = &'static str>| {
-        codes.collect::<std::collections::BTreeSet<_>>()
-    };
-    assert_eq!(sorted(&mut rows.into_iter()), sorted(&mut codes::all()));
+    assert_eq!(rows.collect::<BTreeSet<_>>(), codes::all().collect());
 }
 
 #[test]

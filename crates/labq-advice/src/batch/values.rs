@@ -142,7 +142,9 @@ fn keywords(name: &str, value: &str, release: Release) -> Option<(bool, &'static
             pattern!(r"(?i)^(((task|energy|network|filesystem)=)?[0-9][^,]*(,|$))*$"),
             "seconds, like task=30",
         ),
-        "extra-node-info" => (pattern!(r"^[-0-9*:kKmM]*$"), "SOCKETS:CORES:THREADS, like 2:8:1"),
+        "extra-node-info" => {
+            (pattern!(r"^([0-9*][-0-9*:kKmM]*)?$"), "SOCKETS:CORES:THREADS, like 2:8:1")
+        }
         _ => return None,
     };
     Some((pattern.is_match(value), expected))
@@ -192,7 +194,7 @@ pub fn memory(text: &str) -> Option<Size> {
 }
 
 /// No cluster's `MaxArraySize` allows more.
-const HIGHEST_INDEX: u64 = 4_000_000;
+pub const HIGHEST_INDEX: u64 = 4_000_000;
 
 /// The indices, without the `%` that limits how many run at once.
 pub fn array(text: &str) -> Option<Vec<StepBy<Range<u32>>>> {
@@ -213,7 +215,8 @@ fn is_signal(text: &str, is_later: bool) -> bool {
     let parts = pattern!(r"(?i)^(?:(?:B|R|BR|RB)?:)?(\w+) *((?:@\+?[0-9]*)?)$").groups(text);
     let Some([signal, lead]) = parts else { return false };
     let named = pattern!(
-        r"(?i)^(SIG)?(HUP|INT|QUIT|ABRT|KILL|ALRM|TERM|USR1|USR2|URG|CONT|STOP|TSTP|TTIN|TTOU|XCPU)$"
+        r"(?ix)^(SIG)?( HUP | INT | QUIT | ABRT | KILL | ALRM | TERM | USR1 | USR2 | URG | CONT
+        | STOP | TSTP | TTIN | TTOU | XCPU )$"
     );
     let rare = pattern!(r"(?i)^(SIG)?(CHLD|PIPE|WINCH|SEGV|IO|PWR|PROF|VTALRM|XFSZ)$");
     // sbatch keeps the low 16 bits of a number.
@@ -253,7 +256,8 @@ fn is_resource(item: &str, is_later: bool) -> bool {
 fn is_dependency(text: &str) -> bool {
     let one = pattern!(
         r"(?ix)^( singleton | [0-9]+(_[0-9]+)?
-        | (after(any|ok|notok|corr|burstbuffer)?|expand) (:0*[1-9][0-9]*(_([0-9]+|\*))?(\+[0-9]+)?)+ )$"
+        | (after(any|ok|notok|corr|burstbuffer)?|expand)
+          (:0*[1-9][0-9]*(_([0-9]+|\*))?(\+[0-9]+)?)+ )$"
     );
     text.is_empty() || text.split([',', '?']).all(|part| one.is_match(part))
 }

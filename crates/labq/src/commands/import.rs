@@ -32,6 +32,7 @@ impl Args {
         let place = import::Place {
             script: &full.strip_prefix(&root).unwrap_or(&full).to_string_lossy(),
             folder: &here.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy(),
+            spellings: &spellings(&here),
         };
         let job = import::job(&script, place, self.name.as_deref())?;
         let path = root.join(DESCRIPTION_FILE);
@@ -52,6 +53,15 @@ impl Args {
         }
         Ok(Outcome::Success)
     }
+}
+
+fn spellings(folder: &Path) -> Vec<String> {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let inside = home.and_then(|home| folder.strip_prefix(home).ok());
+    let short = inside
+        .into_iter()
+        .flat_map(|rest| ["~", "$HOME", "${HOME}"].map(|home| Path::new(home).join(rest)));
+    short.chain([folder.to_owned()]).map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
 fn add(path: &Path, job: &Imported) -> Result<()> {

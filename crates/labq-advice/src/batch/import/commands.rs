@@ -21,7 +21,7 @@ pub fn carry(reading: &Reading<'_>, place: Place<'_>, draft: &mut Draft) -> Resu
         if let Some([flags]) = pattern!(r" -([eux]+)\b").groups(&shebang(text).replace('l', "")) {
             lines.push(format!("set -{flags}"));
         }
-        let mut mover = Mover::new(reading, draft, !place.folder.is_empty());
+        let mut mover = Mover::new(reading, place, draft);
         reading.shell.commands.iter().for_each(|command| mover.take(command));
         mover.finish()
     } else {
@@ -40,21 +40,10 @@ pub fn carry(reading: &Reading<'_>, place: Place<'_>, draft: &mut Draft) -> Resu
     }
     lines.extend(stand_ins(reading, &body, draft));
     lines.push(body);
-    let command = escaped(&lines.join("\n"));
+    let command = draft.escaped(&lines.join("\n"));
     let end = if command.contains('\n') { "\n" } else { "" };
     draft.job.set_code("command", &format!("{command}{end}"));
     Ok(())
-}
-
-/// Doubles the braces that labq would take for its own.
-pub fn escaped(text: &str) -> String {
-    let (mut result, mut taken) = (String::new(), 0);
-    let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|task)\}").matches(text);
-    for found in placeholders.filter(|found| !found.as_str().starts_with('$')) {
-        result.extend([&text[taken..found.start()], "{", found.as_str(), "}"]);
-        taken = found.end();
-    }
-    result + &text[taken..]
 }
 
 /// Gives the commands those of Slurm's variables that a run would lack, or see otherwise.
@@ -70,7 +59,7 @@ fn stand_ins(reading: &Reading<'_>, body: &str, draft: &mut Draft) -> Vec<String
             "SLURM_CPUS_PER_TASK" | "SLURM_CPUS_ON_NODE" => draft.vars.set(name, "{cpus}"),
             "SLURM_GPUS_ON_NODE" => draft.vars.set(name, "{gpus}"),
             "SLURM_JOB_NAME" if request.has("job-name") => {
-                draft.vars.set(name, escaped(request.value("job-name").unwrap_or_default()));
+                draft.vars.set(name, draft.escaped(request.value("job-name").unwrap_or_default()));
             }
             "SLURM_SUBMIT_DIR" => lines.push("export SLURM_SUBMIT_DIR=$PWD".to_owned()),
             // Were it empty, `rm -r $SLURM_TMPDIR/*` would start at the root. Runs may share a job.
@@ -99,6 +88,7 @@ fn stand_ins(reading: &Reading<'_>, body: &str, draft: &mut Draft) -> Vec<String
 /// Goes through the commands in order, and takes out those that `env` can stand for.
 struct Mover<'a, 'b> {
     reading: &'a Reading<'a>,
+    place: Place<'a>,
     draft: &'b mut Draft,
     /// How often the script sets each variable.
     assigned: HashMap<&'a str, usize>,
@@ -111,7 +101,7 @@ struct Mover<'a, 'b> {
 }
 
 impl<'a, 'b> Mover<'a, 'b> {
-    fn new(reading: &'a Reading<'a>, draft: &'b mut Draft, has_moved_away: bool) -> Self {
+    fn new(reading: &'a Reading<'a>, place: Place<'a>, draft: &'b mut Draft) -> Self {
         let mut assigned = HashMap::new();
         for (name, _) in reading.shell.commands.iter().flat_map(Command::assignments) {
             *assigned.entry(name).or_default() += 1;
@@ -119,12 +109,13 @@ impl<'a, 'b> Mover<'a, 'b> {
         let (setup, removed) = (Vec::new(), Vec::new());
         Self {
             reading,
+            place,
             draft,
             assigned,
             setup,
             removed,
             is_settled: false,
-            has_moved_away,
+            has_moved_away: false,
             follows_link: false,
         }
     }
@@ -137,12 +128,10 @@ impl<'a, 'b> Mover<'a, 'b> {
         let is_linked = command.ending != Ending::Plain;
         let is_free = !std::mem::replace(&mut self.follows_link, is_linked) && !is_linked;
         let is_free = is_free && !command.is_nested && self.has_own_line(command);
-        let is_home =
-            pattern!(r#"^cd "?\$\{?SLURM_SUBMIT_DIR\}?"?$"#).is_match(self.written(command));
         let is_moved = is_free
             && (self.keep_secret(command)
                 || (!self.is_settled
-                    && ((is_home && !self.has_moved_away)
+                    && (self.goes_nowhere(command)
                         || self.move_setup(command)
                         || self.move_export(command))));
         if is_moved {
@@ -167,62 +156,32 @@ impl<'a, 'b> Mover<'a, 'b> {
     }
 
     fn stay(&mut self, command: &'a Command) {
-        let (program, written) = (command.program(), self.written(command));
-        let mut caution =
-            |text: &str| self.draft.cautions.push(format!("{} {text}", shown(written)));
-        if program == "cd"
-            && command.argument().starts_with(['/', '~', '$'])
-            && !written.contains("SLURM_")
-        {
-            caution(
-                "leaves the run's copy of the code, so labq cannot tell which code ran or keep its files",
-            );
-        } else if ["module", "ml"].contains(&program)
-            || (command.is_conda() && command.argument() == "activate")
-        {
-            caution("stays in the command, where it may not be defined; move it to `env` by hand");
-        } else if program == "sbatch" || (program == "scontrol" && command.argument() == "requeue")
-        {
-            caution("acts behind labq's back; see `after` and `resume`");
-        } else if !command.is_in_function
-            && pattern!(r"\$\{?[1-9@]").is_match(written)
-            && program != "awk"
-            && !written.contains('\'')
-        {
-            caution(
-                "reads the script's arguments, and a job has none; write {NAME} for a parameter",
-            );
-        } else if command.assignments().any(|(name, value)| is_secret(name, value)) {
-            let text = "a secret stays in the command; remove it, and name it in `secrets`";
-            self.draft.cautions.push(text.to_owned());
-        }
+        let program = command.program();
+        self.draft.cautions.extend(caution(command, self.written(command)));
         if program == "srun" {
             self.drop_srun(command);
         }
         self.has_moved_away |= ["cd", "pushd"].contains(&program);
-        let is_idle = [
-            "",
-            "echo",
-            "printf",
-            "date",
-            "hostname",
-            "nvidia-smi",
-            "pwd",
-            "set",
-            "cd",
-            "mkdir",
-            "export",
-            "ulimit",
-        ];
-        self.is_settled |= !is_idle.contains(&program)
+        let is_idle =
+            pattern!(r"^(|echo|printf|date|hostname|nvidia-smi|pwd|set|cd|mkdir|export|ulimit)$");
+        self.is_settled |= !is_idle.is_match(program)
             || command.is_nested
             || command.assignments().any(|(name, _)| steers_setup(name));
+    }
+
+    /// A run starts in its own copy of the folder that this would go to.
+    fn goes_nowhere(&self, command: &Command) -> bool {
+        let folder = command.argument().trim_end_matches('/');
+        let is_here = pattern!(r"^\$\{?SLURM_SUBMIT_DIR\}?$").is_match(folder)
+            || self.place.spellings.iter().any(|spelling| spelling == folder);
+        command.program() == "cd" && is_here && !self.has_moved_away
     }
 
     /// For one task it adds nothing, and without it the job runs off a cluster too.
     fn drop_srun(&mut self, command: &Command) {
         let is_idle = pattern!(
-            r"^(-u|-l|--unbuffered|--label|-[nN]1|-c[0-9$].*|--(ntasks|nodes)=1|--(cpus-per-task|cpu[-_]bind|kill-on-bad-exit)=.*)$"
+            r"(?x)^( -u | -l | --unbuffered | --label | -[nN]1 | -c[0-9$].* | --(ntasks|nodes)=1
+            | --(cpus-per-task|cpu[-_]bind|kill-on-bad-exit)=.* )$"
         );
         let call = command.call();
         let program = call.iter().skip(1).find(|word| !is_idle.is_match(&word.text));
@@ -257,7 +216,7 @@ impl<'a, 'b> Mover<'a, 'b> {
             "source" | "." => {
                 pattern!(r"(activate|conda\.sh|mamba\.sh|bashrc|profile|modules\.sh|lmod\.sh)$")
                     .is_match(command.argument())
-                    && (!self.has_moved_away
+                    && ((!self.has_moved_away && self.place.folder.is_empty())
                         || pattern!(r"^([/~$]|activate$)").is_match(command.argument()))
             }
             "eval" => pattern!(r"shell[. ].*hook").is_match(self.written(command)),
@@ -281,7 +240,7 @@ impl<'a, 'b> Mover<'a, 'b> {
                 "{cpus}".to_owned()
             }
             _ if written.contains(['$', '`', '~', '\\', '(', '>', '<']) => return false,
-            _ => escaped(value),
+            _ => self.draft.escaped(value),
         };
         self.draft.set_variable(name, &value);
         true
@@ -328,6 +287,28 @@ impl<'a, 'b> Mover<'a, 'b> {
     }
 }
 
+/// For a command that stays, and will not do what it did.
+fn caution(command: &Command, written: &str) -> Option<String> {
+    if command.assignments().any(|(name, value)| is_secret(name, value)) {
+        return Some("a secret stays in the command; remove it, and name it in `secrets`".into());
+    }
+    let has_arguments = pattern!(r"\$\{?[1-9@]").is_match(written) && !written.contains('\'');
+    let why = match (command.program(), command.argument()) {
+        ("cd", folder) if folder.starts_with(['/', '~', '$']) && !folder.contains("SLURM_") => {
+            "leaves the run's copy of the code, so labq records neither code nor files"
+        }
+        ("module" | "ml", _) | ("conda" | "mamba" | "micromamba", "activate") => {
+            "stays in the command, where it may not be defined; move it to `env` by hand"
+        }
+        ("sbatch", _) | ("scontrol", "requeue") => "bypasses labq; see `after` and `resume`",
+        _ if has_arguments && !command.is_in_function => {
+            "reads the script's arguments, and a job has none; write {NAME} for a parameter"
+        }
+        _ => return None,
+    };
+    Some(format!("{} {why}", shown(written)))
+}
+
 fn only_export(command: &Command) -> Option<(&str, &str)> {
     let is_one = command.words.len() == 2 && command.program() == "export";
     command.assignments().next().filter(|(name, _)| is_one && !name.ends_with('+'))
@@ -353,7 +334,10 @@ fn packages(command: &Command) -> Option<(&'static str, &str)> {
             if !pattern!(r"conda|forge|mamba").is_match(script)
                 && ["source", "."].contains(&command.program()) =>
         {
+            // `venv` takes a variable only as a whole part of its path.
+            let is_plain = |part: &str| pattern!(r"^([^$]*|\$\w+|\$\{\w+\})$").is_match(part);
             Some(("venv", script.strip_suffix("/bin/activate")?))
+                .filter(|_| script.split('/').all(is_plain))
         }
         _ => None,
     }

@@ -11,26 +11,27 @@ use labq_core::description::Description;
 use labq_core::job::{LUDWIG_JOB, check_job_name};
 use labq_core::text::printable;
 
-use super::{Reading, Script, Setting, codes, shown};
-use crate::finding::Finding;
+use super::{Reading, Script, Setting, codes, header, shown, skipped};
+use crate::finding::{Finding, Severity};
 use table::Table;
 
 /// Mistakes of the script that the job has too.
-const INHERITED: [&str; 6] = [
+const INHERITED: [&str; 5] = [
     "hidden-failure",
-    "one-cpu",
     "time-in-minutes",
     "memory-in-megabytes",
     "placeholder",
     "cuda-visible-devices",
 ];
 
-/// Both from the project's root.
 #[derive(Debug, Clone, Copy)]
 pub struct Place<'a> {
+    /// From the project's root.
     pub script: &'a str,
-    /// Where it would be submitted from. Empty for the root.
+    /// Where it would be submitted from, likewise. Empty for the root.
     pub folder: &'a str,
+    /// The ways in which a script may name that folder in full.
+    pub spellings: &'a [String],
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,6 +47,8 @@ pub struct Imported {
 /// A job in the making.
 #[derive(Default)]
 struct Draft {
+    /// Its grid has the parameter `task`.
+    has_tasks: bool,
     job: Table,
     env: Table,
     vars: Table,
@@ -55,6 +58,19 @@ struct Draft {
 }
 
 impl Draft {
+    /// Doubles the braces that labq would take for its own.
+    fn escaped(&self, text: &str) -> String {
+        let (mut result, mut taken) = (String::new(), 0);
+        let is_known =
+            |found: &str| !found.starts_with('$') && (self.has_tasks || found != "{task}");
+        let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|task)\}").matches(text);
+        for found in placeholders.filter(|found| is_known(found.as_str())) {
+            result.extend([&text[taken..found.start()], "{", found.as_str(), "}"]);
+            taken = found.end();
+        }
+        result + &text[taken..]
+    }
+
     /// A secret's value stays out of `labq.toml`, which is recorded with every run.
     fn set_variable(&mut self, name: &str, value: &str) {
         if commands::is_secret(name, value) {
@@ -88,9 +104,12 @@ pub fn job(script: &Script, place: Place<'_>, name: Option<&str>) -> Result<Impo
     }
 
     let reading = Reading::of(script.text(), setting);
-    let mut draft = Draft::default();
-    let omitted = findings.iter().filter(|finding| codes::OMISSIONS.contains(&finding.code));
-    draft.left_out.extend(omitted.map(on_line));
+    let mut draft = Draft { has_tasks: resources::is_array(&reading), ..Draft::default() };
+    // Silenced or not, what labq could not read is missing from the job.
+    let mut unread = header::read(script.text(), &reading.directives, setting.newest()).findings;
+    unread.extend(skipped::find(&reading));
+    unread.retain(|finding| finding.severity == Severity::Error);
+    draft.left_out.extend(unread.iter().map(on_line));
     let inherited = findings.iter().filter(|finding| INHERITED.contains(&finding.code));
     draft.cautions.extend(inherited.map(on_line));
     let is_garbled = |command: &super::Command| {
@@ -103,7 +122,7 @@ pub fn job(script: &Script, place: Place<'_>, name: Option<&str>) -> Result<Impo
     resources::carry(&reading, &mut draft);
 
     let name = name.map_or_else(|| job_name(&reading, place), str::to_owned);
-    let Draft { job, mut env, vars, secrets, left_out, cautions } = draft;
+    let Draft { job, mut env, vars, secrets, left_out, cautions, .. } = draft;
     if !secrets.is_empty() {
         env.set("secrets", secrets);
     }

@@ -13,7 +13,7 @@ use crate::batch::request::{GPU_OPTIONS, MEMORY_OPTIONS, Request};
 use crate::batch::{Reading, shown, values};
 
 /// They become a job's own keys, or say nothing that matters to one.
-const ABSORBED: [&str; 15] = [
+const ABSORBED: [&str; 14] = [
     "job-name",
     "time",
     "nodes",
@@ -26,7 +26,6 @@ const ABSORBED: [&str; 15] = [
     "partition",
     "array",
     "export",
-    "wrap",
     "ignore-pbs",
     "requeue",
 ];
@@ -35,7 +34,7 @@ const LONGEST_LIST: usize = 10_000;
 
 pub fn carry(reading: &Reading<'_>, draft: &mut Draft) {
     let mut request = reading.request().clone();
-    request.given.retain(|given| given.form != Form::Swallowing);
+    request.given.retain(|given| !matches!(given.form, Form::Swallowing | Form::OneDash(_)));
     let mut sbatch = Table::default();
     array(reading, &request, draft);
     needs(&request, draft, &mut sbatch);
@@ -146,15 +145,21 @@ fn exact_time(Span(seconds): Span) -> String {
         .collect()
 }
 
+pub fn is_array(reading: &Reading<'_>) -> bool {
+    let indices = reading.request().value("array").and_then(values::array);
+    indices.is_some_and(|ranges| !ranges.is_empty()) || reading.text.contains("SLURM_ARRAY_TASK_ID")
+}
+
 /// The index reaches the program in Slurm's own variable, wherever that reads it.
 fn array(reading: &Reading<'_>, request: &Request, draft: &mut Draft) {
     let written = request.value("array").unwrap_or_default();
     let ranges = values::array(written).unwrap_or_default().into_iter();
-    let indices: BTreeSet<u32> = ranges.flatten().take(100 * LONGEST_LIST).collect();
+    let indices: BTreeSet<u32> =
+        ranges.flatten().take(values::HIGHEST_INDEX as usize + 1).collect();
     let mut grid = Table::default();
     let (first, last) = match indices.first().zip(indices.last()) {
         Some((&first, &last)) => (first, last),
-        None if reading.text.contains("SLURM_ARRAY_TASK_ID") => {
+        None if draft.has_tasks => {
             let caution = "the script reads SLURM_ARRAY_TASK_ID and has no --array, so set the \
                            indices in `grid`, or with -p task=0..9";
             draft.cautions.push(caution.to_owned());
@@ -189,7 +194,7 @@ fn exports(request: &Request, draft: &mut Draft) {
         match item.split_once('=') {
             // The script's own exports come later, and win.
             Some((name, _)) if draft.vars.has(name) => {}
-            Some((name, value)) => draft.set_variable(name, &super::commands::escaped(value)),
+            Some((name, value)) => draft.set_variable(name, &draft.escaped(value)),
             None if ["", "ALL"].contains(&item.to_uppercase().as_str()) => {}
             None => draft.left_out.push(format!(
                 "{} of --export: a run has the target's variables, and those in `vars`",
