@@ -48,7 +48,7 @@ VALUED = {
     "exclude": ("x", [""], []),
     "export": ("", ["ALL", "NONE", "ALL,A=1"], []),
     "extra-node-info": ("B", ["1:1", "*"], ["many"]),
-    "gpu-bind": ("", ["closest", "single:1", "verbose,none"], ["near", "single"]),
+    "gpu-bind": ("", ["closest", "single:1", "verbose,none"], ["near", "closer", "far", "single"]),
     "gpu-freq": ("", ["low", "memory=high,verbose"], ["fast"]),
     "gpus": ("G", *CARDS),
     "gpus-per-node": ("", *CARDS),

@@ -59,12 +59,12 @@ fn lacking(request: &Request, release: Release) -> Option<Finding> {
     let has_tasks = request.counts_tasks()
         || request.has("gpus")
         || (release != Release(22, 5) && has_any(&["nodes", "ntasks-per-node"]));
+    let has_sockets = request.has("sockets-per-node")
+        || request.value("extra-node-info").is_some_and(|layout| !layout.starts_with('*'));
     let wants_memory = request.value("mem-per-gpu").and_then(values::memory);
     let (name, needed) = if request.cards("gpus-per-task").is_some() && !has_tasks {
         ("gpus-per-task", "--ntasks")
-    } else if request.cards("gpus-per-socket").is_some()
-        && !has_any(&["sockets-per-node", "extra-node-info"])
-    {
+    } else if request.cards("gpus-per-socket").is_some() && !has_sockets {
         ("gpus-per-socket", "--sockets-per-node")
     } else if request.has("ntasks-per-gpu")
         && !has_gpus
@@ -96,7 +96,7 @@ fn times(request: &Request) -> Option<Finding> {
 }
 
 fn tasks(request: &Request) -> Option<Finding> {
-    let tasks = request.number("ntasks")?;
+    let tasks = request.number("ntasks").filter(|_| !request.has("overcommit"))?;
     let on_nodes = request.nodes().map(|(_, most)| most).zip(request.number("ntasks-per-node"));
     let on_gpus = request.cards("gpus").map(|all| all.count).zip(request.number("ntasks-per-gpu"));
     let (places, each) = on_nodes.or(on_gpus)?;
@@ -110,6 +110,7 @@ fn gpus(request: &Request, release: Release) -> Option<Finding> {
     let total = request.cards("gpus");
     let per_node = request.cards("gres").or(request.cards("gpus-per-node"));
     let per_task = request.cards("gpus-per-task");
+    let per_socket = request.cards("gpus-per-socket");
     let misfit = |whole: Cards<'_>, part: Cards<'_>, why: String| {
         let (a, b) = (whole.given.name, part.given.name);
         let fix = format!("make them agree, or keep just one of --{a} and --{b}");
@@ -125,7 +126,8 @@ fn gpus(request: &Request, release: Release) -> Option<Finding> {
     let has_tasks = request.has("ntasks") || (request.counts_tasks() && release == Release(22, 5));
     let ratios = [
         (total, per_node, "nodes", request.nodes()),
-        (request.cards("gpus-per-socket"), per_task, "tasks on a socket", None),
+        (per_socket, per_task, "tasks on a socket", None),
+        (per_node, per_socket, "sockets", request.number("sockets-per-node").map(exactly)),
         (total, per_task, "tasks", has_tasks.then(|| exactly(request.tasks()))),
         (per_node, per_task, "tasks on a node", request.number("ntasks-per-node").map(exactly)),
     ];
@@ -143,7 +145,7 @@ fn gpus(request: &Request, release: Release) -> Option<Finding> {
         }
     }
     let by_tasks = || {
-        let count = request.number("ntasks")? / request.number("ntasks-per-gpu")?;
+        let count = request.tasks() / request.number("ntasks-per-gpu")?;
         Some((request.get("ntasks-per-gpu")?, count)).filter(|_| per_node.is_none() && count > 0)
     };
     let (given, count) = total.map(|total| (total.given, total.count)).or_else(by_tasks)?;

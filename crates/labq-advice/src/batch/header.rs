@@ -9,7 +9,7 @@ use labq_core::units::{Size, Span};
 use super::directives::Directives;
 use super::getopt::{self, Form, Given};
 use super::release::Release;
-use super::request::{GPU_OPTIONS, Request};
+use super::request::Request;
 use super::{conflicts, foreign, shown, values};
 use crate::finding::{Finding, Severity};
 
@@ -32,13 +32,14 @@ pub fn read(text: &str, directives: &Directives, release: Release) -> Header {
         first.given.extend(foreign::parse(text, &mut findings));
     }
     for request in &requests {
-        let moot: Vec<&str> =
-            ["hint", "gpu-bind"].into_iter().filter(|name| is_moot(name, request)).collect();
+        // Beside these, sbatch does not even look at --hint.
+        let layout = ["extra-node-info", "threads-per-core", "ntasks-per-core"];
+        let is_hint_moot = layout.iter().any(|name| request.has(name));
         let mut later: HashMap<&str, &Given> = HashMap::new();
         for given in request.given.iter().rev() {
             let winner = later.insert(given.name, given);
             let is_judged = (winner.is_none() || !values::only_last_counts(given.name))
-                && !moot.contains(&given.name);
+                && !(given.name == "hint" && is_hint_moot);
             let expected = given.value.as_deref().filter(|_| is_judged);
             let expected = expected.and_then(|value| values::objection(given.name, value, release));
             let finding = match expected {
@@ -50,16 +51,6 @@ pub fn read(text: &str, directives: &Directives, release: Release) -> Header {
     }
     findings.extend(conflicts::find(&requests, release));
     Header { requests, findings }
-}
-
-/// sbatch does not even look at the value of an option that can have no effect.
-fn is_moot(name: &str, request: &Request) -> bool {
-    let has_any = |names: &[&str]| names.iter().any(|name| request.has(name));
-    match name {
-        "hint" => has_any(&["extra-node-info", "threads-per-core", "ntasks-per-core"]),
-        "gpu-bind" => !has_any(&GPU_OPTIONS),
-        _ => false,
-    }
 }
 
 fn refused(given: &Given, text: &str, expected: &str) -> Finding {

@@ -48,7 +48,8 @@ impl Request {
     /// The least and the most, if it says. sbatch takes no more nodes than there are tasks.
     pub fn nodes(&self) -> Option<(u64, u64)> {
         let (least, most) = values::nodes(self.value("nodes")?).filter(|&(least, _)| least > 0)?;
-        Some(self.number("ntasks").filter(|&tasks| tasks < least).map_or((least, most), |n| (n, n)))
+        let tasks = self.number("ntasks").unwrap_or(u64::MAX);
+        Some((least.min(tasks), most.min(tasks)))
     }
 
     pub fn node_count(&self) -> u64 {

@@ -126,8 +126,9 @@ fn keywords(name: &str, value: &str, release: Release) -> Option<(bool, &'static
             ),
             "local, none or map_mem:LIST",
         ),
+        // sbatch tells `closest` and `none` by their first letters.
         "gpu-bind" => (
-            pattern!(r"(?i)^(verbose,)?(closest|none|(single|per_task|map_gpu|mask_gpu):[0-9].*)$"),
+            pattern!(r"(?i)^(verbose,)?([cn].*|(single|per_task|map_gpu|mask_gpu):[0-9].*)$"),
             "closest, none, single:COUNT or map_gpu:LIST",
         ),
         "gpu-freq" => (
