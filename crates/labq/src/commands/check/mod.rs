@@ -1,7 +1,7 @@
 mod project;
 mod rehearsal;
 mod report;
-mod script;
+pub mod script;
 mod torch;
 
 use crate::failure::{Outcome, Result};
