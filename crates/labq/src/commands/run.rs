@@ -182,6 +182,17 @@ impl Args {
         }
     }
 
+    /// What `labq run JOBS --on TARGET` would submit, and where.
+    pub(super) fn placed_parts(
+        project: &Project,
+        jobs: &[String],
+        on: Option<&String>,
+    ) -> Result<Vec<(String, Part)>> {
+        let args = Self { jobs: jobs.to_vec(), on: on.cloned(), ..Self::default() };
+        let parts = args.parts(project)?.into_iter();
+        Ok(parts.map(|part| (args.place(&part.sweep).to_owned(), part)).collect())
+    }
+
     /// `TARGET` or `TARGET:HOST`.
     pub(super) fn place<'a>(&'a self, sweep: &'a Sweep) -> &'a str {
         self.on.as_deref().or(sweep.target.as_deref()).unwrap_or(LOCAL_TARGET)

@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 #[derive(Debug, Serialize)]
-struct Account {
+pub struct Account {
     id: RunId,
     state: State,
     causes: Vec<Cause>,
@@ -66,15 +66,7 @@ impl Args {
         if runs.is_empty() {
             return refuse("there are no runs here", "start some with `labq run`");
         }
-        let mut inquiry = Inquiry {
-            queue: waiting::Queue::new(&workspace, &survey, &news),
-            workspace: &workspace,
-            survey: &survey,
-            news: &news,
-        };
-        let evidence = Evidence::gather(&workspace, &survey, &runs);
-        let accounts = evidence.iter().map(|evidence| inquiry.account(evidence));
-        let accounts = accounts.collect::<Result<Vec<_>>>()?;
+        let accounts = accounts(&workspace, &survey, &news, &runs)?;
         if self.json {
             let causes = accounts.iter().flat_map(|account| {
                 account.causes.iter().map(|cause| RunCause { run: &account.id, cause })
@@ -87,6 +79,20 @@ impl Args {
         }
         Ok(Outcome::Success)
     }
+}
+
+pub fn accounts(
+    workspace: &Workspace,
+    survey: &Survey,
+    news: &News,
+    runs: &[Located<'_>],
+) -> Result<Vec<Account>> {
+    let mut inquiry =
+        Inquiry { workspace, survey, news, queue: waiting::Queue::new(workspace, survey, news) };
+    Evidence::gather(workspace, survey, runs)
+        .iter()
+        .map(|evidence| inquiry.account(evidence))
+        .collect()
 }
 
 struct Inquiry<'a> {
@@ -171,7 +177,7 @@ fn alike(accounts: &[Account]) -> Vec<Vec<&Account>> {
 }
 
 /// The first of a group stands for all.
-fn told(group: &[&Account]) -> String {
+pub fn told(group: &[&Account]) -> String {
     let Some((Account { id, state, causes, notes, usage, is_judged }, others)) =
         group.split_first()
     else {
