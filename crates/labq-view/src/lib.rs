@@ -1,6 +1,7 @@
 //! Results as people read them. Nothing here touches a file.
 
 pub mod chart;
+pub mod dashboard;
 pub mod filter;
 pub mod number;
 pub mod stats;

@@ -24,6 +24,12 @@ impl Style {
     pub fn show(self, value: f64) -> String {
         match self {
             _ if value.is_nan() => "nan".to_owned(),
+            // Or the best loss of a column could show as zero.
+            Self::Decimals(decimals)
+                if value != 0.0 && magnitude(value.abs()) < -(decimals as i32) =>
+            {
+                format!("{value:.1e}")
+            }
             Self::Decimals(decimals) if value.abs() < 1e9 => format!("{value:.decimals$}"),
             Self::Decimals(_) => format!("{value:.2e}"),
             Self::Scientific(decimals) => format!("{value:.decimals$e}"),

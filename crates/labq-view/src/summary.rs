@@ -1,6 +1,7 @@
 //! One metric over the groups of a study: which is best, and by how much.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use labq_core::curve::Curve;
 use labq_core::run::State;
@@ -167,7 +168,7 @@ impl Summary {
 
     /// The names of the parameters in its rows.
     pub fn columns(&self) -> Vec<&str> {
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = HashSet::new();
         self.rows
             .iter()
             .flat_map(|row| row.params.names())
@@ -199,6 +200,21 @@ impl Summary {
             })
         })
     }
+}
+
+/// The best of the groups in their own order, and the rows of the others.
+pub fn best<'a>(
+    mut groups: Vec<Group<'a>>,
+    metric: &str,
+    options: Options,
+    most: usize,
+) -> (Vec<Group<'a>>, Vec<Row>) {
+    let mut summary = Summary::new("", metric, &groups, options);
+    summary.sort_best_first();
+    let others = summary.rows.split_off(most.min(groups.len()));
+    let kept: HashSet<String> = summary.rows.iter().map(|row| row.params.identity()).collect();
+    groups.retain(|group| kept.contains(&group.params.identity()));
+    (groups, others)
 }
 
 impl Row {

@@ -22,6 +22,10 @@ impl LogTail {
         Self { places: folders.into_iter().map(RunFolder::log).collect(), offset: 0 }
     }
 
+    pub fn into_places(self) -> Vec<PathBuf> {
+        self.places
+    }
+
     /// `None` while the program has not been started.
     fn file(&self) -> io::Result<Option<File>> {
         let open = |place| files::optional(fs_err::File::open(place)).transpose();

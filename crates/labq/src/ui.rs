@@ -9,9 +9,11 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use labq_advice::why::Cause;
 use labq_core::run::{RunId, State};
-use labq_core::text::thousands;
+use labq_core::text::{printable, thousands};
 use labq_core::units::Span;
 use labq_targets::{Place, Silence};
+
+const LINE_CHARS: usize = 500;
 
 pub const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -68,6 +70,16 @@ pub fn hint(id: &RunId, causes: &[Cause]) {
         let label = paint(CYAN, "hint");
         say(format_args!("{label}: in {id}, {evidence}. `labq why {id}` says what to change."));
     }
+}
+
+/// A program's output without its escape sequences, and of a progress bar only the last state.
+pub fn plain_lines(output: &[u8]) -> Vec<String> {
+    let text = anstream::adapter::strip_bytes(output).into_vec();
+    let plain = |line: &str| {
+        let line = line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default();
+        printable(&line.replace('\t', "    ").chars().take(LINE_CHARS).collect::<String>())
+    };
+    String::from_utf8_lossy(&text).lines().map(plain).collect()
 }
 
 /// Columns without borders. Cells may be painted.

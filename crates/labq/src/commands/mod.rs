@@ -26,6 +26,7 @@ mod scope;
 mod shell;
 mod status;
 mod supervise;
+mod top;
 mod trash;
 mod wait;
 mod why;
@@ -51,6 +52,8 @@ pub enum Command {
     Results(results::Args),
     /// Draw a metric's mean curves, with their intervals
     Plot(Box<plot::Args>),
+    /// Watch machines, runs, curves and logs in the terminal
+    Top(top::Args),
     /// Stop running runs, and drop queued ones
     Cancel(cancel::Args),
     /// Find mistakes in a batch script, a torch build or this project, before they queue
@@ -114,6 +117,7 @@ impl Command {
             Self::Logs(args) => args.run(),
             Self::Results(args) => args.run(),
             Self::Plot(args) => args.run(),
+            Self::Top(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Why(args) => args.run(),

@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use labq_core::text::{count, first_few, printable};
+use labq_core::value::Value;
 use labq_store::files;
 use labq_view::chart::{Chart, Line, PALETTE, Page};
 use labq_view::study::{Group, Study};
-use labq_view::summary::{Options, Summary};
+use labq_view::summary::{self, Options};
 use serde_json::json;
 
 use super::positive;
@@ -106,8 +107,7 @@ impl Args {
         let mut groups: Vec<Group<'_>> = Vec::new();
         for (study, own) in &jobs {
             groups.extend(own.iter().map(|group| {
-                let job = (jobs.len() > 1)
-                    .then(|| ("job", labq_core::value::Value::Str(study.job.clone())));
+                let job = (jobs.len() > 1).then(|| ("job", Value::Str(study.job.clone())));
                 let params = job
                     .into_iter()
                     .chain(group.params.iter().map(|(k, v)| (k, v.clone())))
@@ -123,23 +123,18 @@ impl Args {
             (None, _) => PALETTE.len(),
         };
         let most = self.top.map_or(usual, |top| top as usize);
-        if groups.len() > most {
-            let options = Options { is_live: true, goal: self.scope.goal, ..Options::default() };
-            let mut summary = Summary::new("", &self.metric, &groups, options);
-            summary.sort_best_first();
-            let (best, rest) = summary.rows.split_at(most);
-            let diverged = rest.iter().filter(|row| row.diverged > 0).map(|row| &row.params);
+        let options = Options { is_live: true, goal: self.scope.goal, ..Options::default() };
+        let (groups, others) = summary::best(groups, &self.metric, options, most);
+        if !others.is_empty() {
+            let diverged = others.iter().filter(|row| row.diverged > 0).map(|row| &row.params);
             let diverged = Some(first_few(diverged, 3)).filter(|which| !which.is_empty());
             ui::say(format_args!(
                 "These are the best {most} of {}; choose with --where, --by or -n.{}",
-                count(groups.len(), "curve"),
+                count(most + others.len(), "curve"),
                 diverged
                     .map(|which| format!(" Among the others, {which} diverged."))
                     .unwrap_or_default()
             ));
-            groups.retain(|group| {
-                best.iter().any(|row| row.params.identity() == group.params.identity())
-            });
         }
         let lines: Vec<Line> =
             groups.iter().filter_map(|group| Line::of(group, &self.metric, MOST_POINTS)).collect();

@@ -162,7 +162,7 @@ impl Args {
                     .unwrap_or_default(),
                 labels.of(&found.params()),
                 found.run.origin.host.as_deref().map(printable).unwrap_or_default(),
-                note(survey, &found, stale, delay(news, &found), hints_of(hints, &found)),
+                note(survey, news, hints, &found, stale),
             ]
         };
         let header =
@@ -276,12 +276,12 @@ fn row<'a>(
     }
 }
 
-fn note(
+pub fn note(
     survey: &Survey,
+    news: &News,
+    hints: &Hints,
     found: &Located<'_>,
     stale: Option<Stale>,
-    delay: Option<&Delay>,
-    hints: Vec<&str>,
 ) -> String {
     let (run, mut notes) = (found.run, Vec::new());
     let verb = if run.state() == State::Done { "made" } else { "submitted" };
@@ -316,8 +316,8 @@ fn note(
             format!("partial, without {}", first_few(bad.iter().map(|bad| &bad.name), 3))
         }));
     notes.extend(run.progress.exit.as_ref().and_then(|exit| exit.warning.clone()));
-    notes.extend(hints.into_iter().map(str::to_owned));
-    notes.extend(delay.map(Delay::to_string));
+    notes.extend(hints_of(hints, found).into_iter().map(str::to_owned));
+    notes.extend(delay(news, found).map(Delay::to_string));
     printable(&notes.join("; "))
 }
 

@@ -16,7 +16,6 @@ use crate::failure::Outcome;
 use crate::{bad_inputs, ui};
 
 const LOG_LINES: usize = 15;
-const LINE_CHARS: usize = 300;
 
 impl Followed {
     pub fn conclude(&self, tree: &Tree) -> Outcome {
@@ -139,12 +138,8 @@ fn show_end_of_log(run: &Tracked, tree: &Tree) {
     {
         return;
     }
-    let end = anstream::adapter::strip_bytes(&end).into_vec();
     ui::say(ui::paint(ui::BOLD, format_args!("The end of the log of {}:", run.id)));
-    for line in String::from_utf8_lossy(&end).lines() {
-        // Of a progress bar, only its last state.
-        let line = line.rsplit('\r').next().unwrap_or(line).replace('\t', "    ");
-        let line: String = line.chars().take(LINE_CHARS).collect();
-        ui::say(format_args!("  {} {}", ui::dim("|"), printable(&line)));
+    for line in ui::plain_lines(&end) {
+        ui::say(format_args!("  {} {line}", ui::dim("|")));
     }
 }

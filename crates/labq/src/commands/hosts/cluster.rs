@@ -5,6 +5,7 @@ use labq_core::run::State;
 use labq_core::slurm::Facts;
 use labq_core::slurm::listing::Partition;
 use labq_core::text::{count, printable};
+use labq_targets::Ssh;
 use serde_json::{Value as Json, json};
 
 use crate::ui;
@@ -14,7 +15,14 @@ pub struct ClusterRow<'a> {
     pub facts: labq_store::Result<Facts>,
 }
 
-impl ClusterRow<'_> {
+impl<'a> ClusterRow<'a> {
+    /// `None` for lab machines.
+    pub fn look(ssh: &Ssh, target: &'a RemoteTarget) -> Option<Self> {
+        let (login, rules) = target.login_node()?;
+        let site = labq_advice::sites::profile(rules).map_err(Into::into);
+        Some(Self { target, facts: site.and_then(|site| ssh.look_at_cluster(login, &site)) })
+    }
+
     fn login(&self) -> &str {
         self.target.hosts.first().map_or("", |host| host.name())
     }

@@ -3,6 +3,7 @@ mod cluster;
 use labq_core::description::{Host, LOCAL_TARGET, RemoteTarget};
 use labq_core::run::State;
 use labq_core::text::{count, printable};
+use labq_core::units::Size;
 use labq_node::home::Home;
 use labq_node::machine::{self, CardUse, Outlook};
 use labq_node::sys;
@@ -14,7 +15,7 @@ use crate::failure::{Outcome, Result, refuse};
 use crate::project::{self, Project};
 use crate::ui;
 use crate::workspace::Workspace;
-use cluster::ClusterRow;
+pub use cluster::ClusterRow;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -32,10 +33,10 @@ pub struct Args {
     json: bool,
 }
 
-struct Row {
-    target: String,
-    name: String,
-    outlook: labq_store::Result<Outlook>,
+pub struct Row {
+    pub target: String,
+    pub name: String,
+    pub outlook: labq_store::Result<Outlook>,
     survival: Option<Survival>,
 }
 
@@ -48,16 +49,9 @@ impl Args {
         super::ludwig::workers::add_to_targets(&mut project);
         let (targets, ssh) =
             (project.targets(&self.targets)?, Ssh::new(project::person(&project.settings))?);
-        let (rows, mut clusters) = (self.rows(&project, &targets, &ssh)?, Vec::new());
-        for target in targets.iter().flatten() {
-            if let Some((login, rules)) = target.login_node() {
-                let site = labq_advice::sites::profile(rules).map_err(Into::into);
-                clusters.push(ClusterRow {
-                    target,
-                    facts: site.and_then(|site| ssh.look_at_cluster(login, &site)),
-                });
-            }
-        }
+        let rows = rows(&project, &targets, &ssh, self.check)?;
+        let clusters: Vec<_> =
+            targets.iter().flatten().filter_map(|target| ClusterRow::look(&ssh, target)).collect();
         if self.json {
             let hosts: Vec<Json> = rows.iter().map(Row::to_json).collect();
             let clusters: Vec<Json> = clusters.iter().map(ClusterRow::to_json).collect();
@@ -82,45 +76,45 @@ impl Args {
             },
         )
     }
+}
 
-    fn rows(
-        &self,
-        project: &Project,
-        targets: &[Option<RemoteTarget>],
-        ssh: &Ssh,
-    ) -> Result<Vec<Row>> {
-        let mut rows = Vec::new();
-        if targets.iter().any(Option::is_none) {
-            let outlook =
-                machine::outlook(&Home::locate()?, &project.settings.local, project.root.clone());
-            rows.push(Row {
-                target: LOCAL_TARGET.into(),
-                name: sys::host_name(),
-                outlook: Ok(outlook),
-                survival: None,
-            });
-        }
-        let remote = targets.iter().flatten().filter(|target| target.cluster.is_none());
-        let hosts: Vec<(&RemoteTarget, &Host)> =
-            remote.flat_map(|t| t.hosts.iter().map(move |host| (t, host))).collect();
-        let outlooks = ssh.look(
-            &hosts.iter().map(|&(target, host)| (host, target.drive.as_ref())).collect::<Vec<_>>(),
-        );
-        let tested =
-            hosts.iter().zip(&outlooks).filter(|(_, outlook)| self.check && outlook.is_ok());
-        let mut survivals =
-            ssh.test_survival(&tested.map(|(&(_, host), _)| host).collect::<Vec<_>>()).into_iter();
-        for ((target, host), outlook) in hosts.into_iter().zip(outlooks) {
-            let survival = outlook.as_ref().ok().and_then(|_| survivals.next());
-            rows.push(Row {
-                target: target.name.clone(),
-                name: host.name().to_owned(),
-                outlook,
-                survival,
-            });
-        }
-        Ok(rows)
+pub fn rows(
+    project: &Project,
+    targets: &[Option<RemoteTarget>],
+    ssh: &Ssh,
+    tests_survival: bool,
+) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    if targets.iter().any(Option::is_none) {
+        let outlook =
+            machine::outlook(&Home::locate()?, &project.settings.local, project.root.clone());
+        rows.push(Row {
+            target: LOCAL_TARGET.into(),
+            name: sys::host_name(),
+            outlook: Ok(outlook),
+            survival: None,
+        });
     }
+    let remote = targets.iter().flatten().filter(|target| target.cluster.is_none());
+    let hosts: Vec<(&RemoteTarget, &Host)> =
+        remote.flat_map(|t| t.hosts.iter().map(move |host| (t, host))).collect();
+    let outlooks = ssh.look(
+        &hosts.iter().map(|&(target, host)| (host, target.drive.as_ref())).collect::<Vec<_>>(),
+    );
+    let tested =
+        hosts.iter().zip(&outlooks).filter(|(_, outlook)| tests_survival && outlook.is_ok());
+    let mut survivals =
+        ssh.test_survival(&tested.map(|(&(_, host), _)| host).collect::<Vec<_>>()).into_iter();
+    for ((target, host), outlook) in hosts.into_iter().zip(outlooks) {
+        let survival = outlook.as_ref().ok().and_then(|_| survivals.next());
+        rows.push(Row {
+            target: target.name.clone(),
+            name: host.name().to_owned(),
+            outlook,
+            survival,
+        });
+    }
+    Ok(rows)
 }
 
 fn declare_gone(host: &str) -> Result<Outcome> {
@@ -231,7 +225,7 @@ impl Row {
     }
 }
 
-fn vitals(outlook: &Outlook) -> String {
+pub fn vitals(outlook: &Outlook) -> String {
     let Outlook { cores, load, memory, free_memory, disk, driver, .. } = outlook;
     let parts = [
         Some(count(*cores, "core")),
@@ -247,15 +241,18 @@ fn vitals(outlook: &Outlook) -> String {
 
 fn card_cells(usage: &CardUse) -> Vec<String> {
     let state = &usage.state;
-    let size =
-        |size: Option<labq_core::units::Size>| size.map_or("?".to_owned(), |size| size.to_string());
     vec![
         state.card.index.to_string(),
         printable(&state.card.name),
-        format!("{} of {}", size(state.used), size(state.card.memory)),
+        memory(usage),
         state.utilization.map_or("?".to_owned(), |percent| format!("{percent}%")),
         holder(usage),
     ]
+}
+
+pub fn memory(CardUse { state, .. }: &CardUse) -> String {
+    let size = |size: Option<Size>| size.map_or("?".to_owned(), |size| size.to_string());
+    format!("{} of {}", size(state.used), size(state.card.memory))
 }
 
 pub fn holder(usage: &CardUse) -> String {

@@ -1,0 +1,209 @@
+use labq_core::run::State;
+use labq_core::text::{count, thousands};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length, Max};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Widget, Wrap};
+
+use super::{Card, Dashboard, Machine, Run};
+
+/// From this width on, the curves stand beside the runs.
+const WIDE: u16 = 120;
+const GAUGE: usize = 10;
+const KEYS: [(&str, &str); 8] = [
+    ("q", "quit"),
+    ("↑↓", "choose"),
+    ("w", "why"),
+    ("c", "cancel"),
+    ("⏎", "zoom"),
+    ("m", "metric"),
+    ("a", "all"),
+    ("s", "log scale"),
+];
+
+fn style_of(state: State) -> Style {
+    Style::new().fg(match state {
+        State::Done => Color::Green,
+        State::Running => Color::Cyan,
+        State::Queued => Color::Reset,
+        State::Failed | State::Lost => Color::Red,
+        State::Cancelled | State::Blocked | State::Unknown => Color::Yellow,
+    })
+}
+
+/// Draws a titled rule, and gives what is below it.
+fn section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
+    let block = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
+    let block = block.title(Span::styled(format!("{title} "), Style::new().bold().not_dim()));
+    let inner = block.inner(area);
+    block.render(area, buffer);
+    inner
+}
+
+impl Dashboard {
+    pub fn draw(&mut self, buffer: &mut Buffer) {
+        let [header, body, footer] =
+            Layout::vertical([Length(1), Fill(1), Length(1)]).areas(buffer.area);
+        self.header().render(header, buffer);
+        self.footer().render(footer, buffer);
+        if self.is_zoomed {
+            return self.draw_lines(body, buffer);
+        }
+        let machines =
+            machine_lines(&self.machines, usize::from(body.height / 3).saturating_sub(1));
+        let (is_wide, has_chart) = (body.width >= WIDE, self.detail.chart.is_some());
+        let [top, middle, bottom] = Layout::vertical([
+            Length(machines.len() as u16 + 1),
+            Fill(if has_chart { 2 } else { 1 }),
+            Fill(1),
+        ])
+        .areas(body);
+        Paragraph::new(machines).render(section("Machines", top, buffer), buffer);
+        let few_rows = self.runs().len().clamp(1, usize::from(middle.height / 3).max(3)) as u16 + 2;
+        let [runs, curves] = match (has_chart, is_wide) {
+            (false, _) => [middle, Rect::ZERO],
+            (true, true) => Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(middle),
+            (true, false) => Layout::vertical([Length(few_rows), Fill(1)]).areas(middle),
+        };
+        self.draw_runs(section("Runs", runs, buffer), buffer);
+        if let Some(chart) = &self.detail.chart {
+            chart.render(section("Curves", curves, buffer), buffer);
+        }
+        self.draw_lines(bottom, buffer);
+    }
+
+    fn header(&self) -> Line<'_> {
+        let tally = self.tally().into_iter().map(|(state, runs)| {
+            Span::styled(format!("  {} {state}", thousands(runs.into())), style_of(state))
+        });
+        [self.project.as_str().bold()].into_iter().chain(tally).collect()
+    }
+
+    fn footer(&self) -> Line<'_> {
+        match (&self.condemned, &self.notice) {
+            (Some(id), _) => {
+                format!("Cancel {id}? y does, and any other key does not.").yellow().bold().into()
+            }
+            (None, Some(notice)) => notice.as_str().yellow().into(),
+            (None, None) => KEYS
+                .iter()
+                .flat_map(|&(key, what)| [key.bold(), format!(" {what}  ").dim()])
+                .collect(),
+        }
+    }
+
+    fn draw_runs(&mut self, area: Rect, buffer: &mut Buffer) {
+        let Some(selected) = self.position() else {
+            let text = if self.runs.is_some() {
+                "There are none; `labq run` starts some."
+            } else {
+                "Looking…"
+            };
+            return text.dim().render(area, buffer);
+        };
+        let height = usize::from(area.height.saturating_sub(1)).max(1);
+        self.first_row = self.first_row.clamp((selected + 1).saturating_sub(height), selected);
+        let shown: Vec<(usize, &Run)> =
+            self.runs().iter().enumerate().skip(self.first_row).take(height).collect();
+        let cells = |run: &Run| {
+            let Run { id, state, time, params, host, note } = run.clone();
+            [id.to_string(), state.to_string(), time, params, host, note]
+        };
+        let header = ["RUN", "STATE", "TIME", "PARAMETERS", "HOST", "NOTE"];
+        let width = |column: usize| {
+            let widest = shown.iter().map(|(_, run)| Span::raw(&cells(run)[column]).width()).max();
+            widest
+                .filter(|&width| width > 0)
+                .map_or(0, |width| width.max(header[column].len()))
+                .min(999) as u16
+        };
+        let widths = [
+            Length(width(0)),
+            Length(width(1)),
+            Length(width(2)),
+            Max(width(3)),
+            Length(width(4)),
+            Fill(1),
+        ];
+        let row = |&(position, run): &(usize, &Run)| {
+            let mut spans = cells(run).map(Span::raw);
+            if position == selected {
+                return Row::new(spans).reversed();
+            }
+            spans[1].style = style_of(run.state);
+            Row::new(spans)
+        };
+        Table::new(shown.iter().map(row), widths)
+            .header(Row::new(header).dim())
+            .column_spacing(2)
+            .render(area, buffer);
+    }
+
+    /// The end of the log, or the start of the verdict.
+    fn draw_lines(&self, area: Rect, buffer: &mut Buffer) {
+        let Some(id) = &self.focus.run else { return };
+        let title = if self.focus.explains { format!("Why {id}") } else { format!("Log of {id}") };
+        let area = section(&title, area, buffer);
+        let (asked, lines) = (&self.detail.focus, &self.detail.lines);
+        if (&asked.run, asked.explains) != (&self.focus.run, self.focus.explains) {
+            return;
+        }
+        let skipped =
+            if asked.explains { 0 } else { lines.len().saturating_sub(area.height.into()) };
+        let text =
+            Paragraph::new(lines[skipped..].iter().map(|line| Line::raw(line)).collect::<Vec<_>>());
+        if asked.explains { text.wrap(Wrap { trim: false }) } else { text }.render(area, buffer);
+    }
+}
+
+/// A line for each card where there is room, and else a character.
+fn machine_lines(machines: &[Machine], room: usize) -> Vec<Line<'_>> {
+    let is_roomy = machines.iter().map(|machine| 1 + machine.cards.len()).sum::<usize>() <= room;
+    let width = |names: &mut dyn Iterator<Item = &String>| {
+        names.map(|name| name.chars().count()).max().unwrap_or(0)
+    };
+    let name_width = width(&mut machines.iter().map(|machine| &machine.name));
+    let card_width =
+        width(&mut machines.iter().flat_map(|machine| &machine.cards).map(|card| &card.name));
+    let mut lines = Vec::new();
+    for Machine { name, vitals, fault, cards } in machines {
+        let mut line = Line::raw(format!("{name:name_width$}  "));
+        if !is_roomy && !cards.is_empty() {
+            line.extend(
+                cards
+                    .iter()
+                    .map(|card| if card.holder.is_some() { "■".cyan() } else { "□".green() }),
+            );
+            let holders: std::collections::BTreeSet<&str> = cards
+                .iter()
+                .filter_map(|card| card.holder.as_deref()?.split([' ', ',']).next())
+                .collect();
+            line.push_span(format!(" {}  ", Vec::from_iter(holders).join(", ")));
+        }
+        line.extend(
+            fault.iter().map(|fault| format!("{fault}  ").red()).chain([vitals.as_str().dim()]),
+        );
+        lines.push(line);
+        lines.extend(cards.iter().filter(|_| is_roomy).map(|card| card_line(card, card_width)));
+    }
+    if let Some(kept) = room.checked_sub(1).filter(|_| lines.len() > room) {
+        let more = count(lines.len() - kept, "more machine");
+        lines.splice(kept.., [format!("and {more}; `labq hosts` lists them").dim().into()]);
+    }
+    lines.truncate(room);
+    lines
+}
+
+fn card_line(Card { name, percent_busy, memory, holder }: &Card, width: usize) -> Line<'_> {
+    let filled = (percent_busy.unwrap_or(0) as usize * GAUGE).div_ceil(100).min(GAUGE);
+    let percent = percent_busy.map_or("?".to_owned(), |percent| format!("{percent}%"));
+    Line::from_iter([
+        format!("  {name:width$}  ").into(),
+        "━".repeat(filled).cyan(),
+        "─".repeat(GAUGE - filled).dim(),
+        format!(" {percent:>4}  {memory:>14}  ").into(),
+        holder.as_deref().map_or("free".green(), Span::raw),
+    ])
+}

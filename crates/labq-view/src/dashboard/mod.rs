@@ -1,0 +1,207 @@
+//! What `labq top` shows, and what its keys do.
+
+mod draw;
+
+use std::collections::BTreeMap;
+
+use labq_core::run::{RunId, State};
+
+use crate::chart::Chart;
+
+/// All text in here is free of control characters.
+#[derive(Debug, Default)]
+pub struct Dashboard {
+    pub project: String,
+    pub machines: Vec<Machine>,
+    pub detail: Detail,
+    /// A warning, or the answer to the last key.
+    pub notice: Option<String>,
+    /// `None` until the first look.
+    runs: Option<Vec<Run>>,
+    focus: Focus,
+    is_zoomed: bool,
+    /// The run that `y` would cancel. The selection may move meanwhile.
+    condemned: Option<RunId>,
+    first_row: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub id: RunId,
+    pub state: State,
+    pub time: String,
+    pub params: String,
+    pub host: String,
+    pub note: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Machine {
+    pub name: String,
+    pub vitals: String,
+    pub fault: Option<String>,
+    pub cards: Vec<Card>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Card {
+    pub name: String,
+    pub percent_busy: Option<u32>,
+    pub memory: String,
+    /// `None` if it is free.
+    pub holder: Option<String>,
+}
+
+/// What the user wants to see more of.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Focus {
+    pub run: Option<RunId>,
+    /// Counts round the job's metrics.
+    pub metric: usize,
+    /// The curves of the whole job, and not of the run's configuration.
+    pub compares: bool,
+    pub is_log_scale: bool,
+    /// The verdict takes the log's place.
+    pub explains: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Detail {
+    /// What it answers.
+    pub focus: Focus,
+    pub chart: Option<Chart>,
+    pub lines: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Key {
+    Char(char),
+    /// By so many rows.
+    Move(isize),
+    Enter,
+    Escape,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Wish {
+    Quit,
+    Cancel(RunId),
+}
+
+impl Dashboard {
+    pub fn focus(&self) -> &Focus {
+        &self.focus
+    }
+
+    /// Those that need attention come first.
+    pub fn show_runs(&mut self, mut runs: Vec<Run>) {
+        runs.sort_by_key(|run| match run.state {
+            State::Running => 0,
+            State::Failed | State::Lost | State::Unknown => 1,
+            State::Queued | State::Blocked => 2,
+            State::Done | State::Cancelled => 3,
+        });
+        self.runs = Some(runs);
+        self.select(0);
+    }
+
+    pub fn press(&mut self, key: Key) -> Option<Wish> {
+        self.notice = None;
+        if let Some(id) = self.condemned.take() {
+            return (key == Key::Char('y')).then_some(Wish::Cancel(id));
+        }
+        match key {
+            Key::Char('q') => return Some(Wish::Quit),
+            Key::Move(rows) => self.select(rows),
+            Key::Char('j') => self.select(1),
+            Key::Char('k') => self.select(-1),
+            Key::Char('m') => self.focus.metric = self.focus.metric.wrapping_add(1),
+            Key::Char('a') => self.focus.compares ^= true,
+            Key::Char('s') => self.focus.is_log_scale ^= true,
+            Key::Char('w') => self.focus.explains ^= true,
+            Key::Enter => self.is_zoomed ^= true,
+            Key::Escape => (self.is_zoomed, self.focus.explains) = (false, false),
+            Key::Char('c') => match self.position().map(|at| &self.runs()[at]) {
+                Some(run) if run.state.is_live() => self.condemned = Some(run.id.clone()),
+                Some(run) => self.notice = Some(format!("{} is {} already", run.id, run.state)),
+                None => {}
+            },
+            Key::Char(_) => {}
+        }
+        None
+    }
+
+    fn runs(&self) -> &[Run] {
+        self.runs.as_deref().unwrap_or_default()
+    }
+
+    fn position(&self) -> Option<usize> {
+        self.runs().iter().position(|run| Some(&run.id) == self.focus.run.as_ref())
+    }
+
+    fn select(&mut self, rows: isize) {
+        let wanted = self.position().unwrap_or(0).saturating_add_signed(rows);
+        let run = self.runs().get(wanted).or(self.runs().last());
+        self.focus.run = run.map(|run| run.id.clone());
+    }
+
+    fn tally(&self) -> BTreeMap<State, u32> {
+        let mut counts = BTreeMap::new();
+        self.runs().iter().for_each(|run| *counts.entry(run.state).or_default() += 1);
+        counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::buffer::Buffer;
+    use ratatui::layout::Rect;
+
+    use super::*;
+
+    fn runs(states: &[State]) -> Vec<Run> {
+        let run = |(rep, &state)| Run {
+            id: RunId { job: "a".into(), config: 1, rep },
+            state,
+            time: "1s".into(),
+            params: "lr=宽".into(),
+            host: "lab1".into(),
+            note: String::new(),
+        };
+        (0..).zip(states).map(run).collect()
+    }
+
+    #[test]
+    fn the_run_that_was_asked_about_is_cancelled_however_the_rows_move() {
+        let mut dashboard = Dashboard::default();
+        dashboard.show_runs(runs(&[State::Running, State::Running]));
+        assert_eq!([Key::Move(9), Key::Char('c')].map(|key| dashboard.press(key)), [None, None]);
+        dashboard.show_runs(runs(&[State::Done, State::Running, State::Running]));
+        let id = RunId { job: "a".into(), config: 1, rep: 1 };
+        assert_eq!(dashboard.press(Key::Char('y')), Some(Wish::Cancel(id)));
+        assert_eq!(dashboard.press(Key::Char('y')), None);
+    }
+
+    #[test]
+    fn it_fits_any_window() {
+        let mut dashboard = Dashboard::default();
+        dashboard.show_runs(runs(&[State::Running; 50]));
+        let card = Card {
+            name: "0 A100".into(),
+            percent_busy: Some(900),
+            memory: "1G".into(),
+            holder: None,
+        };
+        dashboard.machines = vec![Machine { cards: vec![card; 8], ..Machine::default() }; 9];
+        let (focus, chart) = (dashboard.focus.clone(), Some(Chart::default()));
+        dashboard.detail = Detail { focus, chart, lines: vec!["x".repeat(999); 99] };
+        for (width, height) in
+            [0, 1, 3, 9, 30, 80, 200].iter().flat_map(|&w| [0, 1, 5, 12, 24, 70].map(|h| (w, h)))
+        {
+            let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+            dashboard.draw(&mut buffer);
+            let text: String = buffer.content.iter().map(|cell| cell.symbol()).collect();
+            assert!(width < 80 || height < 12 || text.contains("a.1.0"), "{width}x{height}");
+        }
+    }
+}

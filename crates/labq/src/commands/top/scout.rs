@@ -1,0 +1,203 @@
+//! Keeps the dashboard's runs up to date, and does what its user asks of them.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use labq_core::inventory::Located;
+use labq_core::run::{RunId, State};
+use labq_core::text::printable;
+use labq_core::units::Span;
+use labq_node::log_lines;
+use labq_store::survey::Survey;
+use labq_targets::{Fetch, News};
+use labq_view::chart::{Chart, Line, PALETTE};
+use labq_view::dashboard::{Detail, Focus, Run};
+use labq_view::study::{Replication, Study};
+use labq_view::summary::{self, Options};
+
+use super::Update;
+use crate::commands::{cancel, status, why};
+use crate::evidence;
+use crate::failure::Result;
+use crate::follow::Tracked;
+use crate::labels::Labels;
+use crate::library::Library;
+use crate::ui;
+use crate::workspace::Workspace;
+
+const SHORTEST_ROUND: Duration = Duration::from_secs(1);
+const LOG_BYTES: u64 = 64 << 10;
+const MOST_POINTS: usize = 300;
+
+pub enum Errand {
+    Look(Focus),
+    Cancel(RunId),
+}
+
+/// One look at the runs. Its channels close with it, since a host may allow only one.
+struct Round {
+    workspace: Workspace,
+    survey: Survey,
+    news: News,
+}
+
+/// Until nobody asks any more.
+pub fn serve(errands: &Receiver<Errand>, screen: &Sender<Update>) {
+    let (mut library, mut focus, mut trouble) = (Library::default(), Focus::default(), None);
+    let show = |update: Result<Update>| {
+        drop(screen.send(update.unwrap_or_else(|failure| Update::Notice(failure.message()))));
+    };
+    loop {
+        let began = Instant::now();
+        let round = Round::take().map_err(|failure| show(Err(failure))).ok();
+        if let Some(round) = &round {
+            show(Ok(Update::Runs(round.runs())));
+            show(round.detail(&focus, &mut library).map(Update::Detail));
+            let before = std::mem::replace(&mut trouble, round.trouble());
+            trouble
+                .clone()
+                .filter(|_| trouble != before)
+                .into_iter()
+                .for_each(|text| show(Ok(Update::Notice(text))));
+        }
+        // A large project gets a longer rest.
+        let end = Instant::now() + SHORTEST_ROUND.max(3 * began.elapsed());
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            let first = match errands.recv_timeout(left) {
+                Ok(errand) => errand,
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            for errand in [first].into_iter().chain(errands.try_iter()) {
+                match (errand, &round) {
+                    (Errand::Look(latest), _) => focus = latest,
+                    (Errand::Cancel(id), Some(round)) => {
+                        show(round.cancel(&id).map(Update::Notice))
+                    }
+                    (Errand::Cancel(id), None) => {
+                        show(Ok(Update::Notice(format!("{id} was not cancelled"))))
+                    }
+                }
+            }
+            round
+                .iter()
+                .for_each(|round| show(round.detail(&focus, &mut library).map(Update::Detail)));
+        }
+    }
+}
+
+impl Round {
+    fn take() -> Result<Self> {
+        let workspace = Workspace::around_here()?;
+        // Not through the workspace, whose warnings would be written over the screen.
+        let (survey, news) = workspace.targets.survey(&workspace.tree, Fetch::Quick)?;
+        Ok(Self { workspace, survey, news })
+    }
+
+    fn trouble(&self) -> Option<String> {
+        let silences = self.news.silences.iter().map(|(host, silence)| ui::silence(host, silence));
+        let warnings = self.news.warnings.iter().chain(&self.survey.warnings).cloned();
+        self.news.halts.iter().map(ui::at_place).chain(silences).chain(warnings).next()
+    }
+
+    fn runs(&self) -> Vec<Run> {
+        let Self { workspace, survey, news } = self;
+        let (hints, now) =
+            (evidence::hints(workspace, survey, survey.inventory.runs()), Timestamp::now());
+        let mut labels: HashMap<&str, Labels> = HashMap::new();
+        let mut runs = Vec::new();
+        for found in survey.inventory.runs() {
+            let labels = labels.entry(found.job).or_insert_with(|| {
+                Labels::among(
+                    &survey.inventory.runs_of(found.job).map(|l| l.params()).collect::<Vec<_>>(),
+                )
+            });
+            let is_remote = survey.submission_of(found.run).is_some_and(|s| s.remote.is_some());
+            let host = found.run.origin.host.as_deref().filter(|_| is_remote);
+            runs.push(Run {
+                id: found.id(),
+                state: found.run.state(),
+                time: found
+                    .run
+                    .progress
+                    .total_seconds(now)
+                    .map(|took| Span(took).to_string())
+                    .unwrap_or_default(),
+                params: labels.of(&found.params()),
+                host: host.map(printable).unwrap_or_default(),
+                note: status::note(survey, news, &hints, &found, None),
+            });
+        }
+        runs
+    }
+
+    fn detail(&self, focus: &Focus, library: &mut Library) -> Result<Detail> {
+        let mut detail = Detail { focus: focus.clone(), ..Detail::default() };
+        let Some(found) = focus.run.as_ref().and_then(|id| self.survey.inventory.get(id)) else {
+            return Ok(detail);
+        };
+        let text = match focus.explains {
+            true => {
+                let accounts = why::accounts(&self.workspace, &self.survey, &self.news, &[found])?;
+                why::told(&accounts.iter().collect::<Vec<_>>())
+            }
+            false => self.end_of_log(&found)?,
+        };
+        detail.lines = ui::plain_lines(text.as_bytes());
+
+        let is_shown = |other: &Located<'_>| focus.compares || other.number == found.number;
+        let runs: Vec<Located<'_>> =
+            self.survey.inventory.runs_of(found.job).filter(is_shown).collect();
+        let studies = library.studies(&self.workspace, &self.survey, &runs)?;
+        detail.chart = studies.first().and_then(|study| chart(study, focus));
+        Ok(detail)
+    }
+
+    fn end_of_log(&self, found: &Located<'_>) -> Result<String> {
+        let Some(run) = Tracked::of(&self.survey, found) else { return Ok(String::new()) };
+        if found.run.state() != State::Unknown {
+            self.workspace.targets.of(run.is_remote).refresh_log(&self.survey.tree, run.ticket)?;
+        }
+        let places = run.log(&self.survey.tree).into_places();
+        Ok(places.iter().find_map(|log| log_lines::end_of(log, LOG_BYTES).ok()).unwrap_or_default())
+    }
+
+    fn cancel(&self, id: &RunId) -> Result<String> {
+        let Self { workspace, survey, .. } = self;
+        let found = survey.inventory.get(id).filter(|found| found.run.state().is_live());
+        Ok(match found.and_then(|found| Some((found, Tracked::of(survey, &found)?))) {
+            None => format!("{id} has ended already"),
+            Some((found, _)) if !cancel::is_own(workspace, survey, &found) => {
+                format!("only whoever submitted {id} can cancel it")
+            }
+            Some((found, _)) if found.run.state() == State::Unknown => {
+                format!("the queue of {id} cannot be reached; see `labq cancel --force`")
+            }
+            Some((_, run)) => {
+                workspace.targets.of(run.is_remote).cancel(&workspace.tree, &[run.ticket])?;
+                format!("Cancelling {id}")
+            }
+        })
+    }
+}
+
+fn chart(study: &Study, focus: &Focus) -> Option<Chart> {
+    let metrics = study.metrics();
+    let metric = *metrics.iter().nth(focus.metric.checked_rem(metrics.len())?)?;
+    let lines: Vec<Line> = if focus.compares {
+        let options = Options { is_live: true, ..Options::default() };
+        let (best, _) = summary::best(study.groups(&[], &[]).ok()?, metric, options, PALETTE.len());
+        best.iter().filter_map(|group| Line::of(group, metric, MOST_POINTS)).collect()
+    } else {
+        let mut runs: Vec<_> = study.runs().collect();
+        runs.sort_by_key(|run| Some(&run.id) != focus.run.as_ref());
+        let line = |run: &&Replication| {
+            Some(Line::through(&run.id.to_string(), &[run.curves.get(metric)?], MOST_POINTS))
+        };
+        runs.iter().filter_map(line).take(PALETTE.len()).collect()
+    };
+    let (x_label, y_label) = ("step".to_owned(), metric.to_owned());
+    Some(Chart { x_label, y_label, lines, is_log: focus.is_log_scale, ..Chart::default() })
+}
