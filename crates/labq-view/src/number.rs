@@ -54,6 +54,6 @@ mod tests {
     fn digits_follow_the_size_and_the_spread() {
         let shown = [0.91234, 123.456, 0.0, 3e-7, 2e30, f64::NEG_INFINITY].map(short);
         assert_eq!(shown, ["0.9123", "123.5", "0.000", "3.000e-7", "2.000e30", "-inf"]);
-        assert_eq!(Style::for_values([0.9].into_iter(), Some(0.00012)).show(0.912345), "0.91235");
+        assert_eq!(Style::for_values([0.9].into_iter(), Some(0.00012)).show(0.912_367), "0.91237");
     }
 }

@@ -7,20 +7,22 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Widget, Wrap};
 
-use super::{Card, Dashboard, Machine, Run};
+use super::{Card, Dashboard, Machine, Pane, Run};
 
 /// From this width on, the curves stand beside the runs.
 const WIDE: u16 = 120;
+/// In a narrow window, they need so many rows, or else are only shown zoomed.
+const TALL: u16 = 36;
 const GAUGE: usize = 10;
 const KEYS: [(&str, &str); 8] = [
     ("q", "quit"),
     ("↑↓", "choose"),
     ("w", "why"),
     ("c", "cancel"),
-    ("⏎", "zoom"),
+    ("⏎", "log, curves"),
     ("m", "metric"),
     ("a", "all"),
-    ("s", "log scale"),
+    ("s", "scale"),
 ];
 
 fn style_of(state: State) -> Style {
@@ -48,12 +50,18 @@ impl Dashboard {
             Layout::vertical([Length(1), Fill(1), Length(1)]).areas(buffer.area);
         self.header().render(header, buffer);
         self.footer().render(footer, buffer);
-        if self.is_zoomed {
-            return self.draw_lines(body, buffer);
+        match (self.zoom, &self.detail.chart) {
+            (Some(Pane::Curves), Some(chart)) => {
+                return chart.render(section("Curves", body, buffer), buffer);
+            }
+            (Some(_), _) => return self.draw_lines(body, buffer),
+            (None, _) => {}
         }
         let machines =
             machine_lines(&self.machines, usize::from(body.height / 3).saturating_sub(1));
-        let (is_wide, has_chart) = (body.width >= WIDE, self.detail.chart.is_some());
+        let is_wide = body.width >= WIDE;
+        let chart = self.detail.chart.clone().filter(|_| is_wide || body.height >= TALL);
+        let has_chart = chart.is_some();
         let [top, middle, bottom] = Layout::vertical([
             Length(machines.len() as u16 + 1),
             Fill(if has_chart { 2 } else { 1 }),
@@ -68,7 +76,7 @@ impl Dashboard {
             (true, false) => Layout::vertical([Length(few_rows), Fill(1)]).areas(middle),
         };
         self.draw_runs(section("Runs", runs, buffer), buffer);
-        if let Some(chart) = &self.detail.chart {
+        if let Some(chart) = &chart {
             chart.render(section("Curves", curves, buffer), buffer);
         }
         self.draw_lines(bottom, buffer);

@@ -19,10 +19,18 @@ pub struct Dashboard {
     /// `None` until the first look.
     runs: Option<Vec<Run>>,
     focus: Focus,
-    is_zoomed: bool,
+    zoom: Option<Pane>,
+    /// Until the user has pressed a key, the selection stays on the first row.
+    is_steered: bool,
     /// The run that `y` would cancel. The selection may move meanwhile.
     condemned: Option<RunId>,
     first_row: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Pane {
+    Lines,
+    Curves,
 }
 
 #[derive(Debug, Clone)]
@@ -102,11 +110,11 @@ impl Dashboard {
             State::Done | State::Cancelled => 3,
         });
         self.runs = Some(runs);
-        self.select(0);
+        self.select(if self.is_steered { 0 } else { isize::MIN });
     }
 
     pub fn press(&mut self, key: Key) -> Option<Wish> {
-        self.notice = None;
+        (self.notice, self.is_steered) = (None, true);
         if let Some(id) = self.condemned.take() {
             return (key == Key::Char('y')).then_some(Wish::Cancel(id));
         }
@@ -119,8 +127,14 @@ impl Dashboard {
             Key::Char('a') => self.focus.compares ^= true,
             Key::Char('s') => self.focus.is_log_scale ^= true,
             Key::Char('w') => self.focus.explains ^= true,
-            Key::Enter => self.is_zoomed ^= true,
-            Key::Escape => (self.is_zoomed, self.focus.explains) = (false, false),
+            Key::Enter => {
+                self.zoom = match self.zoom {
+                    None => Some(Pane::Lines),
+                    Some(Pane::Lines) if self.detail.chart.is_some() => Some(Pane::Curves),
+                    Some(_) => None,
+                }
+            }
+            Key::Escape => (self.zoom, self.focus.explains) = (None, false),
             Key::Char('c') => match self.position().map(|at| &self.runs()[at]) {
                 Some(run) if run.state.is_live() => self.condemned = Some(run.id.clone()),
                 Some(run) => self.notice = Some(format!("{} is {} already", run.id, run.state)),
