@@ -8,7 +8,7 @@ use labq_core::inventory::Located;
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{RunId, State, Ticket};
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::Reader;
+use labq_store::metrics::{Extent, Reader};
 use labq_store::survey::{KeptAttempts, Survey};
 use labq_targets::ssh::Growing;
 use labq_view::study::{Configuration, Replication, Study};
@@ -23,8 +23,9 @@ const SHARE: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Library {
+    extent: Extent,
     /// Apply to every job, beside its own.
-    pub patterns: Vec<Pattern>,
+    patterns: Vec<Pattern>,
     /// What was wrong with the files at the latest reading.
     pub complaints: BTreeSet<String>,
     description_fault: Option<String>,
@@ -50,6 +51,10 @@ pub fn results(survey: &Survey) -> Vec<Located<'_>> {
 }
 
 impl Library {
+    pub fn new(patterns: Vec<Pattern>, extent: Extent) -> Self {
+        Self { patterns, extent, ..Self::default() }
+    }
+
     /// One study for each job among the runs, which are in the order of their ids. Call it again
     /// for news: it then reads only what has changed.
     pub fn studies(
@@ -90,7 +95,13 @@ impl Library {
             for own in shelves.chunks_mut(share) {
                 scope.spawn(|| {
                     for (found, shelf) in own {
-                        shelf.update(survey, &kept, found, self.patterns_of(found.job));
+                        shelf.update(
+                            survey,
+                            &kept,
+                            found,
+                            self.patterns_of(found.job),
+                            self.extent,
+                        );
                     }
                 });
             }
@@ -134,6 +145,7 @@ impl Shelf {
         kept: &KeptAttempts,
         found: &Located<'_>,
         patterns: &[Pattern],
+        extent: Extent,
     ) {
         let (run, latest) = (found.run, survey.folder_of(found));
         let edition = (run.name.clone(), run.ticket(), run.attempts);
@@ -141,7 +153,7 @@ impl Shelf {
         let copy = || kept.of(found).pop().filter(|_| run.is_away || run.state().is_live());
         let latest = latest.or_else(copy);
         if self.edition != edition {
-            *self = Self { edition, reader: Some(Reader::default()), ..Self::default() };
+            *self = Self { edition, reader: Some(Reader::new(extent)), ..Self::default() };
             let job = || survey.submission_of(run)?.job_of(run.ticket()?.index);
             if run.attempts > 1 && job().is_some_and(|job| job.resume.is_some()) {
                 for folder in

@@ -16,9 +16,18 @@ use crate::files;
 
 const BLOCK: u64 = 1 << 20;
 
+/// How much of each curve is needed. More may be read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Extent {
+    #[default]
+    Whole,
+    Last,
+}
+
 /// Follows one attempt, and reads of a growing file only what is new.
 #[derive(Debug, Default)]
 pub struct Reader {
+    extent: Extent,
     series: Curves,
     lines: Followed,
     log: Followed,
@@ -37,6 +46,10 @@ struct Followed {
 }
 
 impl Reader {
+    pub fn new(extent: Extent) -> Self {
+        Self { extent, ..Self::default() }
+    }
+
     /// `is_over` says that the attempt writes no more. True if there is anything new.
     pub fn update(&mut self, folder: &RunFolder, patterns: &[Pattern], is_over: bool) -> bool {
         let before = (self.lines.offset, self.log.offset, self.series.len());
@@ -68,7 +81,7 @@ impl Reader {
             } else if let Some(metric) =
                 name.strip_suffix(".csv").filter(|_| is_over && !name.starts_with('.'))
             {
-                match series::read(&std::fs::read(entry.path())?) {
+                match series::read(&std::fs::read(entry.path())?, self.extent) {
                     Ok(curve) if curve.points().is_empty() => {}
                     Ok(curve) => drop(self.series.insert(metric.replace("%2F", "/"), curve)),
                     Err(why) => {

@@ -160,8 +160,7 @@ impl Dashboard {
         }
         let skipped =
             if asked.explains { 0 } else { lines.len().saturating_sub(area.height.into()) };
-        let text =
-            Paragraph::new(lines[skipped..].iter().map(|line| Line::raw(line)).collect::<Vec<_>>());
+        let text = Paragraph::new(lines[skipped..].iter().map(Line::raw).collect::<Vec<_>>());
         if asked.explains { text.wrap(Wrap { trim: false }) } else { text }.render(area, buffer);
     }
 }

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use labq_core::text::{count, first_few, printable};
 use labq_core::value::Value;
 use labq_store::files;
+use labq_store::metrics::Extent;
 use labq_view::chart::{Chart, Line, PALETTE, Page};
 use labq_view::study::{Group, Study};
 use labq_view::summary::{self, Options};
@@ -74,7 +75,7 @@ fn page(text: &str) -> Result<Page, &'static str> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let studies = self.scope.studies(&self.names)?;
+        let studies = self.scope.studies(&self.names, Extent::Whole)?;
         scope::check_metric(&studies, &self.metric)?;
         let chart = Chart {
             lines: self.lines(self.scope.groups(&studies)?)?,

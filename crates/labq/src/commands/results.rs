@@ -1,4 +1,5 @@
 use labq_core::text::{count, printable, suggest};
+use labq_store::metrics::Extent;
 use labq_view::study::{Group, Study};
 use labq_view::summary::{Options, Summary};
 use labq_view::table::{self, Cells};
@@ -56,7 +57,9 @@ enum Format {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let studies = self.scope.studies(&self.names)?;
+        let extent =
+            if self.best || self.format == Format::Curves { Extent::Whole } else { Extent::Last };
+        let studies = self.scope.studies(&self.names, extent)?;
         self.metrics.iter().try_for_each(|metric| scope::check_metric(&studies, metric))?;
         let (groups, format) =
             (self.scope.groups(&studies)?, if self.json { Format::Json } else { self.format });

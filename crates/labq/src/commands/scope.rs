@@ -3,6 +3,7 @@
 use labq_core::Refusal;
 use labq_core::curve::Pattern;
 use labq_core::text::{count, printable, suggest};
+use labq_store::metrics::Extent;
 use labq_view::filter::Condition;
 use labq_view::study::{Group, Study};
 use labq_view::summary::Goal;
@@ -45,7 +46,7 @@ fn pattern(text: &str) -> Result<Pattern, String> {
 
 impl Scope {
     /// Those that have metrics.
-    pub fn studies(&self, names: &[String]) -> Result<Vec<Study>> {
+    pub fn studies(&self, names: &[String], extent: Extent) -> Result<Vec<Study>> {
         let workspace = Workspace::around_here()?;
         let survey = workspace.survey()?;
         let runs = if names.is_empty() {
@@ -53,8 +54,7 @@ impl Scope {
         } else {
             selection::named(&survey, names)?
         };
-        let mut library = Library::default();
-        library.patterns.clone_from(&self.pattern);
+        let mut library = Library::new(self.pattern.clone(), extent);
         let mut studies = library.studies(&workspace, &survey, &runs)?;
         library
             .complaints
