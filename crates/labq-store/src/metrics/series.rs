@@ -11,10 +11,14 @@ use super::Extent;
 pub fn read(content: &[u8], extent: Extent) -> Result<Curve, &'static str> {
     let text =
         std::str::from_utf8(content).map_or_else(|_| Cow::Owned(decoded(content)), Cow::from);
-    let mut lines = text.lines().filter(|line| !line.trim_matches([',', ' ']).is_empty());
+    let mut lines =
+        text.split(['\n', '\r']).filter(|line| !line.trim_matches([',', ' ']).is_empty());
     let header = lines.next().unwrap_or_default();
     if !header.contains(',') && header.contains([';', '\t']) {
         return Err("its cells are not parted by commas, as when a spreadsheet has saved it");
+    }
+    if header.trim_end().ends_with(',') {
+        return Err("its last column has no name, and so cannot be the metric");
     }
     let (mut rows, mut has_text) = (Vec::new(), false);
     // A number is never quoted for holding a comma, so the last comma is where it starts.

@@ -42,4 +42,5 @@ fn a_series_has_its_index_for_steps_where_that_can_be() {
     assert_eq!(points("a,b,p\n1,1,3\n1,2,1e-05\n").unwrap(), "[(1.0, 3.0), (2.0, 1e-5)]");
     assert_eq!(points(",p\r\n\"x,y\",7\r\n").unwrap(), "[(1.0, 7.0)]");
     assert!(points(",p\n1,cat\n").is_err() && points(";p\n1;0,5\n").is_err());
+    assert!(points(",p,\n1,0.5,\n").is_err());
 }
