@@ -222,6 +222,13 @@ def test_damage_is_named_and_fixed(lab, code):
     assert (lab.root / "job.sh").read_bytes() == SOUND.encode()
 
 
+def test_fix_turns_on_no_directive_that_has_a_rival(lab):
+    script = "#!/bin/sh\n#SBATCH -t 5 -p cpu --mem=1G\n #SBATCH -p gpu\n #SBATCH --mem-per-cpu=1G\n"
+    lab.write("job.sh", script + "./a\n")
+    assert "ignored-directive" in lab.labq("check", "--fix", "job.sh", code=1).stdout
+    assert (lab.root / "job.sh").read_text().startswith(script)
+
+
 def test_fix_keeps_all_else(lab):
     """With every kind of damage at once, behind a link, and beside bytes that are not UTF-8."""
     pasted = SOUND.replace("#", "").replace("--t", "–t").replace("\n", "\r\n")

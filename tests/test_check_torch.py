@@ -214,6 +214,14 @@ def test_a_job_counts_as_using_torch_unless_its_code_shows_otherwise(lab):
     }
 
 
+def test_a_job_that_may_not_use_torch_is_warned_and_not_refused(lab):
+    give_cards(lab, "570.86.15", PASCAL)
+    make_venv(lab.folder / "venv", WITHOUT_PASCAL)
+    lab.write("tool.py", "import subprocess")
+    for command in ("python tool.py", "find . -name '*.pod5' | wc -l"):
+        assert "all the same" in lab.labq("run", "--gpus", "1", "--", command).stderr
+
+
 def test_a_build_without_cuda_is_refused_unless_another_library_may_use_the_card(lab):
     give_cards(lab, "570.86.15", AMPERE)
     make_venv(lab.folder / "venv", {"version": "2.8.0+cpu", "cuda": None, "targets": ""})

@@ -198,3 +198,9 @@ def test_every_sound_script_becomes_a_job_of_valid_shell(lab):
     assert len(jobs) == len(scripts)
     for job in jobs.values():
         assert lab.call("bash", "-n", "-c", job["command"]).stderr == ""
+
+
+def test_paths_above_the_project_are_named_and_a_count_is_no_secret(lab):
+    lab.write("job.sh", "#!/bin/sh\nexport MAX_TOKEN=512\n./train --data ../data\n")
+    result = lab.labq("import", "job.sh", "--dry-run")
+    assert "512" in result.stdout and "above the project" in result.stderr

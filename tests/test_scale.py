@@ -63,6 +63,7 @@ def test_it_says_what_keeps_it_from_measuring(lab):
         jobs.counts.command = "for i in $(seq 999); do echo done $i; sleep 0.1; done"
         jobs.broken.command = "exit 3"
         jobs.writer.command = "touch {data.models}/best"
+        jobs.linked = { command = "touch labq.toml", link = "labq.toml" }
         jobs.later = { command = "true", after = "mute" }
     """)
     one = ["--cpus", "1", "--time"]
@@ -71,9 +72,20 @@ def test_it_says_what_keeps_it_from_measuring(lab):
     assert lab.json("scale", "counts", *one, "6s", "--progress", r"done (\d+)")["trials"]
     assert "one group" in lab.refusal("scale", "counts", "--progress", "done")
     assert "--allow-writes" in lab.refusal("scale", "writer")
+    assert "--allow-writes" in lab.refusal("scale", "linked")
     assert "labq run mute" in lab.refusal("scale", "later")
     assert "no data set" in lab.refusal("scale", "mute", "--stage", "yes")
     assert "9,999 cores" in lab.refusal("scale", "mute", "--cpus", "9999")
+
+
+def test_earlier_jobs_are_not_run_again(lab):
+    lab.describe("""
+        jobs.prepare = { command = "echo {n} >> $MARKS/prepared", grid.n = [1, 2] }
+        jobs.train = { command = "ls {after.prepare}/*/", after = "prepare" }
+    """)
+    lab.labq("run", "prepare", "-p", "n=1")
+    assert lab.json("scale", "train", "--cpus", "1")["trials"]
+    assert lab.marked("prepared") == ["1"]
 
 
 @on_slurm

@@ -148,3 +148,8 @@ def test_damaged_samples_are_no_verdict(lab, damage):
     lab.write(lab.runs()["short.1.0"]["dir"] + "/usage.json", damage)
     assert codes(lab.json("why")) == []
     assert "short.1.0 is done" in lab.labq("why").stdout
+
+
+def test_a_last_short_spike_of_memory_counts(lab):
+    lab.labq("run", "--", "sleep 3; python3 -c 'b = b\"x\" * (300 << 20)'")
+    assert lab.json("why")["runs"][0]["usage"]["peak_memory_bytes"] > 300 << 20

@@ -20,7 +20,7 @@ def test_failures_are_named(lab):
         "gpu-out-of-memory": raises("CUDA out of memory. Tried to allocate 2.00 GiB"),
         "gpu-architecture": raises("CUDA error: no kernel image is available for execution"),
         "driver-too-old": raises("The NVIDIA driver on your system is too old"),
-        "missing-module": 'python3 -c "import cv2.absent"',
+        "missing-module": 'python3 -c "import cv2"',
         "missing-program": "dorado-absent basecaller",
         "disk-full": "head -c 9 /dev/zero > /dev/full",
         "killed": "sleep 3; kill -9 $$",

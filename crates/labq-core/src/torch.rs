@@ -40,7 +40,9 @@ pub struct Installed {
     pub has_compat: bool,
     /// Why the job counts as using it, as in "train.py imports torch".
     pub evidence: String,
-    /// The job surely imports it, and no other library that could be the one to use the card.
+    /// The job surely loads it, and no other library that could be the one to use the card.
+    pub is_sure: bool,
+    /// It also imports it itself.
     pub is_sole: bool,
 }
 

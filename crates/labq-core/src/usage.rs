@@ -184,7 +184,6 @@ impl Slice {
             turns_ms: scaled(self.turns_ms),
             storage_ms: scaled(self.storage_ms),
             stalled_ms: scaled(self.stalled_ms),
-            memory: self.memory,
             ..Self::default()
         }
     }

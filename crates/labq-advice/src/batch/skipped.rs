@@ -30,7 +30,7 @@ fn judge(reading: &Reading<'_>, comment: Range<usize>) -> Option<Finding> {
     // `# sbatch --array=1-9 job.sh` shows how to submit the script.
     let mut objections = Vec::new();
     let words = directives::words(&written[mark.len()..], 0, &mut objections);
-    getopt::parse(&words, reading.setting.newest(), &mut objections);
+    let given = getopt::parse(&words, reading.setting.newest(), &mut objections);
     let is_prose = name != "SBATCH" && (!gap.is_empty() || !objections.is_empty());
     if is_prose || (mark == "#SBATCH" && indent.is_empty()) {
         return None;
@@ -41,8 +41,17 @@ fn judge(reading: &Reading<'_>, comment: Range<usize>) -> Option<Finding> {
     };
     let fix = "write #SBATCH in the first column, or ##SBATCH if it is meant to be off";
     let finding = Finding::error("ignored-directive", message, fix).at(span.clone());
-    // A space after the # is also how people turn a directive off.
-    Some(if gap.is_empty() {
+    // A space after the # is also how people turn a directive off, and so is indenting one that
+    // has a rival.
+    let rivals: [&[&str]; 3] = [&["mem"], &["gres", "gpus"], &["cpus-per"]];
+    let has_rival = given.iter().any(|new| {
+        reading.request().given.iter().any(|old| {
+            let is_in =
+                |family: &[&str], name: &str| family.iter().any(|start| name.starts_with(start));
+            old.name == new.name || rivals.iter().any(|f| is_in(f, old.name) && is_in(f, new.name))
+        })
+    });
+    Some(if gap.is_empty() && !has_rival {
         finding.replacing(indent.start..span.end, "#SBATCH")
     } else {
         finding

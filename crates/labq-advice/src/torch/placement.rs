@@ -46,6 +46,13 @@ impl<'a> Case<'a> {
     }
 }
 
+const IN_DOUBT: &str = "it goes there all the same, since it may not use torch";
+
+/// A job is steered to other cards on a suspicion, but never refused on one.
+fn is_in_doubt(cases: &[Case<'_>]) -> bool {
+    cases.iter().filter(|case| case.is_barred()).all(|case| !case.torch.is_sure)
+}
+
 /// Bars the job from cards in each capacity. There is an error if that leaves it no machine.
 pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
     let (mut findings, mut cases) = (Vec::new(), Vec::new());
@@ -64,7 +71,12 @@ pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
         }
     }
     let has_place = machines.iter().any(|machine| machine.capacity.fits(job));
-    findings.extend(report(job, &cases, has_place.then_some("its runs keep off those cards")));
+    let mut outcome = has_place.then_some("its runs keep off those cards");
+    if !has_place && is_in_doubt(&cases) {
+        machines.iter_mut().for_each(|machine| drop(machine.capacity.barred.remove(&job.name)));
+        outcome = Some(IN_DOUBT);
+    }
+    findings.extend(report(job, &cases, outcome));
     findings
 }
 
@@ -95,6 +107,8 @@ pub fn on_cluster(
             cases.push(case);
         } else if !cases.iter().all(Case::is_barred) {
             outcome = Some("see to it in `sbatch` that Slurm gives other cards".to_owned());
+        } else if is_in_doubt(&cases) {
+            outcome = Some(IN_DOUBT.to_owned());
         }
     }
     findings.extend(report(job, &cases, outcome.as_deref()));

@@ -75,7 +75,10 @@ fn a_cuda_that_is_not_listed_has_the_floor_of_its_family() {
 #[test]
 fn a_cluster_is_asked_for_a_whole_card_that_works_unless_the_user_has_chosen() {
     let job = Job::new("train", Program::Shell("python train.py".into()));
-    let torch = Some(Torch::Used(Box::new(installed("12.8", "sm_70 sm_80"))));
+    let torch = Some(Torch::Used(Box::new(Installed {
+        is_sure: true,
+        ..installed("12.8", "sm_70 sm_80")
+    })));
     let provisions =
         Provisions::from([(job.name.clone(), Provided { torch, ..Default::default() })]);
     let ask = |possible: &[&str], choices: &[&str]| {

@@ -11,6 +11,8 @@ use super::{Case, Cause, round_time, setting, whole_gigabytes};
 const QUOTED_CHARS: usize = 240;
 /// Launchers such as torchrun print this much after the error that counts.
 const LINES: usize = 300;
+const LAST_WORDS: usize = 3;
+const NOT_FOUND: i32 = 127;
 const KILLED: i32 = 128 + 9;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +81,9 @@ static PATTERNS: LazyLock<Vec<(Sign, Regex)>> = LazyLock::new(|| {
     SIGNS.iter().filter_map(|&(sign, pattern)| Some((sign, Regex::new(pattern).ok()?))).collect()
 });
 
+static TRACE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"^(\[\w+\]: )?(\s|Traceback|frame #|#\d|srun: )").ok());
+
 /// A line with a sign, and the name in it.
 type Clue<'a> = (Sign, &'a str, &'a str);
 
@@ -101,11 +106,27 @@ pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
         // What it printed before is not why it was killed.
         _ if exit.code == Some(KILLED) => return killed(case),
         _ if log.trim().is_empty() || exit.code.is_none() => clue_in(&said),
-        _ => last_clue(log),
+        _ => last_clue(log, exit.code),
     };
     match clue {
         Some(clue) => explain(case, clue),
         None if exit.ending == Ending::NoSpace => explain(case, (Sign::FullDisk, &said, "")),
+        None if exit.code == Some(NOT_FOUND) => Cause::new(
+            "missing-program",
+            said,
+            "correct its name, or add what has it to the job's [env]",
+        ),
+        None if ["Found no NVIDIA driver", "No CUDA GPUs are"]
+            .iter()
+            .any(|words| said.contains(words)) =>
+        {
+            let advice = match case.cards {
+                [] => format!("{}, on a target that has cards", setting("gpus", 1)),
+                _ => "it was given a card; see whether it sets CUDA_VISIBLE_DEVICES itself"
+                    .to_owned(),
+            };
+            Cause::new("no-gpu", said, advice)
+        }
         None => {
             let advice =
                 "`labq logs` shows all that it printed, and `labq replay` repeats it by hand";
@@ -121,24 +142,31 @@ fn clue_in(line: &str) -> Option<Clue<'_>> {
     })
 }
 
-/// A program may get over a fault and then die of another, so the search ends at an exception of
-/// the program's own.
-fn last_clue(log: &str) -> Option<Clue<'_>> {
+/// A program may get over a fault and go on, so only its last words count. Stack traces are no
+/// words, and neither is what a launcher says of its child.
+fn last_clue(log: &str, code: Option<i32>) -> Option<Clue<'_>> {
     let lines = log.rsplit(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
-    let mut has_own_exception = false;
-    for (age, line) in lines.take(LINES).enumerate() {
-        // Programs go on without these all the time, so they count only as last words.
-        let is_optional = |sign| [Sign::Program, Sign::Library, Sign::PythonModule].contains(&sign);
-        let counts = |&(sign, ..): &Clue<'_>| !is_optional(sign) || age < 3 || is_exception(line);
-        if let Some(clue) = clue_in(line).filter(counts).filter(|_| !has_own_exception) {
+    let (mut words, mut has_launcher, mut is_chained, mut has_own) = (0, false, false, false);
+    for line in lines.take(LINES) {
+        let counts = |&(sign, ..): &Clue<'_>| match sign {
+            Sign::Program => words < LAST_WORDS && code == Some(NOT_FOUND),
+            // A failed import that is handled is the usual way to try for a package.
+            Sign::PythonModule | Sign::Library if is_chained => false,
+            _ if is_exception(line) => has_launcher || words < 2 * LAST_WORDS,
+            Sign::Module => words < 4 * LAST_WORDS,
+            _ => words < LAST_WORDS,
+        };
+        if let Some(clue) = clue_in(line).filter(counts).filter(|_| !has_own) {
             return Some(clue);
         } else if line.starts_with("During handling of") || line.starts_with("The above exception")
         {
-            has_own_exception = false;
-        } else if is_exception(line) && has_own_exception {
-            return None;
-        } else {
-            has_own_exception |= is_exception(line) && !is_consequence(line);
+            (is_chained, has_own) = (line.starts_with("During"), false);
+        } else if is_exception(line) && is_consequence(line) {
+            (has_launcher, words) = (true, 0);
+        } else if is_exception(line) {
+            has_own = true;
+        } else if !TRACE.as_ref().is_some_and(|trace| trace.is_match(line)) {
+            words += 1;
         }
     }
     None
@@ -162,7 +190,7 @@ fn is_consequence(exception: &str) -> bool {
         "EOFError",
         "Connection",
         "worker",
-        "CUDA",
+        "No CUDA GPUs",
         "NCCL",
     ];
     words.iter().any(|word| exception.contains(word))
@@ -208,8 +236,14 @@ fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
              container raise `memory`",
         ),
         Sign::Memory => out_of_memory(case, said),
+        // Python names the first part that it cannot find.
+        Sign::PythonModule if name.contains('.') => {
+            let advice =
+                format!("the package is there, but has no {name}: check the name, and its version");
+            Cause::new("missing-module", said, advice)
+        }
         Sign::PythonModule => {
-            let top = name.split('.').next().unwrap_or(&name);
+            let top = name.as_str();
             let package =
                 DISTRIBUTIONS.iter().find(|pair| pair.0 == top).map_or(top, |pair| pair.1);
             let advice = format!(
@@ -264,9 +298,11 @@ fn killed(case: &Case<'_>) -> Cause {
 
 fn out_of_memory(case: &Case<'_>, mut evidence: String) -> Cause {
     let (asked, peak) = (case.job.resources.memory, case.peak_memory());
-    evidence.extend(peak.map(|peak| format!("; it had been seen to hold {peak}")));
+    evidence.extend(peak.map(|peak| {
+        format!("; its processes had held up to {peak}, with what they share counted for each")
+    }));
     evidence.extend(asked.map(|asked| format!("; it asked for {asked}")));
-    let more = match asked.max(peak) {
+    let more = match asked.or(peak) {
         Some(known) => setting("memory", whole_gigabytes(2.0 * known.0 as f64)),
         None => "set the job's `memory`".to_owned(),
     };

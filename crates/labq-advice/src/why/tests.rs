@@ -154,7 +154,18 @@ fn a_failure_is_named_by_what_ended_it() {
             "ImportError: libGL.so.1: cannot open shared object file: No such file".into(),
             "missing-library",
         ),
-        ("sh: 1: dorado: not found".into(), "missing-program"),
+        ("error: sample42.bam: not found".into(), "failed"),
+        (format!("{no_memory}1\n2\n3\n4\n5\n6\nloss is NaN"), "failed"),
+        (
+            "No module named 'flash_attn'\nRuntimeError: CUDA error: device-side assert".into(),
+            "failed",
+        ),
+        (
+            format!(
+                "ModuleNotFoundError: No module named 'a'\nDuring handling of it\n{trace}KeyError: 1"
+            ),
+            "failed",
+        ),
         ("sh: git: command not found\n1\n2\n3\nassertion failed".into(), "failed"),
         ("OSError: [Errno 122] Disk quota exceeded".into(), "quota-exceeded"),
     ];

@@ -18,6 +18,7 @@ const ANSWER: &str = "labq-answer ";
 #[derive(Deserialize)]
 struct Trace {
     evidence: Option<String>,
+    is_sure: bool,
     is_sole: bool,
     is_installed: bool,
     /// The other interpreters that the command starts.
@@ -58,8 +59,9 @@ impl Probe<'_> {
                 }
             }
         }
-        if trace.evidence.is_none() && trace.is_installed && torch::switch_of(job) == Some(true) {
-            (trace.evidence, trace.is_sole) = (Some(format!("{SWITCH} is 1")), true);
+        if !trace.is_sole && trace.is_installed && torch::switch_of(job) == Some(true) {
+            trace.evidence = Some(format!("{SWITCH} is 1"));
+            (trace.is_sure, trace.is_sole) = (true, true);
         }
         Ok(match (trace.evidence, trace.is_installed) {
             (None, _) => door.map_or(Torch::Unused, |by| Torch::Hidden { by }),
@@ -67,7 +69,8 @@ impl Probe<'_> {
             (Some(evidence), true) => {
                 let memory = provider.depot.environments();
                 let build = self.ask(&python, python::READ_TORCH, &memory.to_string_lossy())?;
-                Torch::Used(Box::new(Installed { evidence, is_sole: trace.is_sole, ..build }))
+                let Trace { is_sure, is_sole, .. } = trace;
+                Torch::Used(Box::new(Installed { evidence, is_sure, is_sole, ..build }))
             }
         })
     }

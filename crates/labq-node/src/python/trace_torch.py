@@ -307,17 +307,18 @@ class Trace:
                 self.code(read(path), where, os.path.dirname(path))
 
     def evidence(self) -> tuple[str | None, bool]:
-        """Why it counts as using torch, and whether nothing else could be using the card."""
+        """Why it counts as using torch, and whether it surely loads it."""
         if "torch" in self.imported:
-            is_sole = not OTHER_GPU_LIBRARIES & set(self.imported)
-            return self.imported["torch"] + " imports torch", is_sole
+            return self.imported["torch"] + " imports torch", True
         if place_of("torch") is None:
             return None, False
         packages = Packages()
         for module, where in self.imported.items():
             owner = packages.owner(module) if place_of(module) else None
-            if owner and (packages.requires_torch(owner) or packages.can_use_torch(owner)):
-                return f"{where} imports {module}, which builds on torch", False
+            if owner and packages.requires_torch(owner):
+                return f"{where} imports {module}, which builds on torch", True
+            if owner and packages.can_use_torch(owner):
+                self.doubts.insert(0, f"{where} imports {module}, which can use torch")
         return next(iter(self.doubts), None), False
 
 
@@ -343,10 +344,12 @@ def main() -> None:
     for module in job["modules"]:
         trace.module(module, "the job", trace.roots)
     trace.follow_imports()
-    evidence, is_sole = trace.evidence()
+    evidence, is_loaded = trace.evidence()
+    is_sure = is_loaded and not OTHER_GPU_LIBRARIES & set(trace.imported)
     answer = {
         "evidence": evidence,
-        "is_sole": is_sole,
+        "is_sure": is_sure,
+        "is_sole": is_sure and "torch" in trace.imported,
         "is_installed": os.path.isfile(f"{place_of('torch')}/__init__.py"),
         "others": trace.others,
         "door": trace.door,

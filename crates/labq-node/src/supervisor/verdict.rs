@@ -100,7 +100,9 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, mark: &Ma
     };
     let tail = String::from_utf8_lossy(&mark.tail(TAIL_BYTES).unwrap_or_default()).into_owned();
     let failure = |ending, cause: String| Exit { code: Some(code), ..Exit::because(ending, cause) };
-    if let Some(shortage) = shortage(attempt, &tail) {
+    // A crash is not what a program does when it finds the disk full.
+    let complaint = if matches!(outcome, Outcome::Exited(_)) { &tail } else { "" };
+    if let Some(shortage) = shortage(attempt, complaint) {
         return failure(
             Ending::NoSpace,
             format!("{what}: {shortage}; free some space, then `labq run`"),

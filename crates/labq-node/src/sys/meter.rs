@@ -71,13 +71,21 @@ pub struct Meter {
     threads: HashMap<i32, Thread>,
     totals: Totals,
     read_at: Instant,
+    reaped_peak: u64,
 }
 
 impl Meter {
     /// With `tag`, processes that carry it count too, whoever their parent is.
     pub fn new(began: Instant, tag: Option<u64>) -> Self {
         let totals = Totals { ticks: reaped_ticks(), ..Totals::default() };
-        Self { tag, known: HashMap::new(), threads: HashMap::new(), totals, read_at: began }
+        Self {
+            tag,
+            known: HashMap::new(),
+            threads: HashMap::new(),
+            totals,
+            read_at: began,
+            reaped_peak: reaped_peak(),
+        }
     }
 
     /// `except` is a child that is no part of the run.
@@ -97,6 +105,11 @@ impl Meter {
             // The high-water mark has the peaks between two readings too.
             reading.memory += process.status().ok().and_then(|s| s.vmhwm).unwrap_or(0) << 10;
             accounted += self.look_at_threads(stat.pid, &mut reading, &mut threads);
+        }
+        // It covers this supervisor's earlier runs too, and so tells only when it has risen.
+        let peak = reaped_peak();
+        if peak > std::mem::replace(&mut self.reaped_peak, peak) {
+            reading.memory = reading.memory.max(peak);
         }
         let before = self.totals;
         reading.cpu = from_ticks(totals.ticks.saturating_sub(before.ticks));
@@ -230,6 +243,18 @@ fn ticks_of_children(stat: &Stat) -> u64 {
 
 fn reaped_ticks() -> u64 {
     Process::myself().and_then(|me| me.stat()).map_or(0, |stat| ticks_of_children(&stat))
+}
+
+/// The most memory that any of the descendants has held that this process has waited for.
+#[expect(unsafe_code, reason = "neither /proc nor rustix has this figure")]
+fn reaped_peak() -> u64 {
+    // SAFETY: the structure holds only numbers, and the call writes nothing else.
+    let kilobytes = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage.ru_maxrss
+    };
+    u64::try_from(kilobytes).unwrap_or(0) << 10
 }
 
 fn from_ticks(ticks: u64) -> Duration {

@@ -297,6 +297,9 @@ fn caution(command: &Command, written: &str) -> Option<String> {
         ("cd", folder) if folder.starts_with(['/', '~', '$']) && !folder.contains("SLURM_") => {
             "leaves the run's copy of the code, so labq records neither code nor files"
         }
+        _ if pattern!(r#"(^|[\s="'])\.\.(/|\s|$)"#).is_match(written) => {
+            "reaches above the project, which is empty in a run's copy; declare it as [data.NAME]"
+        }
         ("module" | "ml", _) | ("conda" | "mamba" | "micromamba", "activate") => {
             "stays in the command, where it may not be defined; move it to `env` by hand"
         }
@@ -321,6 +324,8 @@ fn steers_setup(name: &str) -> bool {
 
 pub fn is_secret(name: &str, value: &str) -> bool {
     pattern!(r"(?i)(^|_)(API_?KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD)$").is_match(name)
+        // As in MAX_TOKEN=512.
+        && value.parse::<u16>().is_err()
         && !value.is_empty()
         && !value.contains(['$', '`'])
 }

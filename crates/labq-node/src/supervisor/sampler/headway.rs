@@ -18,16 +18,14 @@ const COUNTERS: [(&str, &str); 4] =
 /// tqdm's `45/100 [00:03<00:04` and `45it [00:03`.
 const BAR: &str = r"(\d+)(?:/\d+|it) \[\d+:\d\d";
 
-pub struct Odometer {
-    /// The best first. Those behind one that has spoken are dropped.
-    sources: Vec<Source>,
-    trip: Option<Trip>,
-}
+/// The best source first.
+pub struct Odometer(Vec<Source>);
 
 struct Source {
     unit: &'static str,
     file: fn(&RunFolder) -> std::path::PathBuf,
     pattern: Regex,
+    trip: Option<Trip>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +40,7 @@ struct Trip {
 impl Odometer {
     pub fn new(timing: &Timing) -> Self {
         let source = |unit, file: fn(&RunFolder) -> _, pattern: &str| {
-            Some(Source { unit, file, pattern: Regex::new(pattern).ok()? })
+            Some(Source { unit, file, pattern: Regex::new(pattern).ok()?, trip: None })
         };
         // Not as JSON, which has no NaN.
         let counter = |(key, unit): (&str, _)| {
@@ -56,28 +54,32 @@ impl Odometer {
                 .chain([source("item", RunFolder::log, BAR)])
                 .collect(),
         };
-        Self { sources: sources.into_iter().flatten().collect(), trip: None }
+        Self(sources.into_iter().flatten().collect())
     }
 
     pub fn read(&mut self, folder: &RunFolder) {
-        let read =
-            |(at, source): (usize, &Source)| Some((at, source.count(&(source.file)(folder))?));
-        let Some((position, count)) = self.sources.iter().enumerate().find_map(read) else {
-            return;
-        };
         let now = Instant::now();
-        // A better source takes over, as after the bar of a download.
-        if position + 1 < self.sources.len() {
-            self.sources.truncate(position + 1);
-            self.trip = None;
-        }
-        let start = Trip { count, first: None, latest: now, amount: 0.0 };
-        self.trip.get_or_insert(start).advance(count, now);
+        self.0.retain_mut(|source| {
+            let Some(count) = source.count(&(source.file)(folder)) else { return true };
+            let trip =
+                source.trip.get_or_insert(Trip { count, first: None, latest: now, amount: 0.0 });
+            // Then it is the size of a batch, and no running total.
+            let is_no_total = source.unit == COUNTERS[0].1 && count < trip.count;
+            trip.advance(count, now);
+            !is_no_total
+        });
     }
 
     pub fn headway(&self) -> Option<Headway> {
-        let (Trip { first, latest, amount, .. }, source) = (self.trip?, self.sources.last()?);
-        Some(Headway { unit: source.unit.to_owned(), amount, ms: super::millis(latest - first?) })
+        self.0.iter().find_map(|source| {
+            let Trip { first, latest, amount, .. } =
+                source.trip.filter(|trip| trip.amount > 0.0)?;
+            Some(Headway {
+                unit: source.unit.to_owned(),
+                amount,
+                ms: super::millis(latest - first?),
+            })
+        })
     }
 }
 
@@ -124,7 +126,9 @@ mod tests {
         let bar = |count: u32| format!("0/90 [00:00<?]\r 50%|#| {count}/90 [00:03<00:04, 9it/s]");
         let seen = [0, 10, 80, 5, 25].map(|count| after(&folder.log(), &bar(count)));
         assert_eq!((&seen[0], &seen[4]), (&None, &Some(("item".to_owned(), 90.0))));
-        let line = |step: u32| format!("{{\"loss\": NaN, \"step\": {step}}}\n{{\"step\": 9");
+        let line = |step: u32| {
+            format!("{{\"samples\": 32, \"loss\": NaN, \"step\": {step}}}\n{{\"step\": 9")
+        };
         let seen = [1, 2, 7].map(|step| after(&folder.metrics(), &line(step)));
         assert_eq!(seen[2], Some(("step".to_owned(), 5.0)));
     }

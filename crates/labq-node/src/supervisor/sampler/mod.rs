@@ -112,7 +112,10 @@ impl<'a> Sampler<'a> {
             let ms = millis(now - log.sampled);
             let slice = match log.usage.history.last().filter(|_| is_last) {
                 // All but their CPU time has gone with the threads.
-                Some(before) => before.prolonged(ms),
+                Some(before) => Slice {
+                    memory: before.memory.max(Size(reading.memory)),
+                    ..before.prolonged(ms)
+                },
                 None => slice(&reading, ms),
             };
             log.usage.record(Slice { cpu_ms, gpus, ..slice });

@@ -49,7 +49,7 @@ pub struct Args {
     /// A target, or one of its hosts as TARGET:HOST [default: the job's, or this machine]
     #[arg(long, value_name = "TARGET")]
     on: Option<String>,
-    /// Try a job that can write to data sets or to a checkpoint of its own
+    /// Try a job that can write outside its own folders, as to a writable data set or a link
     #[arg(long)]
     allow_writes: bool,
     /// Print JSON
@@ -136,6 +136,8 @@ impl<'a> Bench<'a> {
             part.find_inputs(project, workspace, target.as_ref())?;
         }
         let Some(mut own) = earlier.pop() else { return refuse("there is no job", "name one") };
+        // It builds on the results that there are, and starts no job that it comes after.
+        earlier.iter_mut().for_each(|part| part.sweep.reps = 0);
         own.trial = own.trial.first_only();
         let place = run.place(&own.sweep).to_owned();
         let is_on_cluster = project.settings.target(&place)?.is_some_and(|t| t.cluster.is_some());
@@ -159,8 +161,8 @@ impl<'a> Bench<'a> {
         let (job, writable) = (self.job(), self.sets(true));
         let checkpoint = job.resume.iter().flat_map(|resume| &resume.checkpoint);
         let places = writable.iter().map(|name| format!("the data set {name}"));
-        let places =
-            first_few(places.chain(checkpoint.filter(|at| at.starts_with('/')).cloned()), 3);
+        let paths = checkpoint.filter(|at| at.starts_with('/')).chain(&self.own.sweep.link);
+        let places = first_few(places.chain(paths.cloned()), 3);
         if !places.is_empty() && !self.args.allow_writes {
             return refuse(
                 format!(

@@ -39,7 +39,11 @@ impl Report {
     }
 
     pub fn leave_out(&mut self, request: Request, run: Option<&RunId>, reason: &str) {
-        self.left_out.push(LeftOut { request, run: run.cloned(), reason: printable(reason) });
+        self.left_out.push(LeftOut {
+            request,
+            run: run.cloned(),
+            reason: printable(&reason.split_whitespace().collect::<Vec<_>>().join(" ")),
+        });
     }
 
     pub fn show(mut self, as_json: bool) -> Result<Outcome> {
