@@ -7,6 +7,7 @@ from pathlib import Path
 
 import bed as bed_module
 import pytest
+from browser import chromium, page, web  # noqa: F401
 from harness import CHECKOUT, Lab, unavailable
 
 

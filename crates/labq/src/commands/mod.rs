@@ -17,6 +17,7 @@ mod ludwig;
 mod plot;
 mod relay;
 mod replay;
+mod report;
 mod restore;
 mod results;
 mod rm;
@@ -28,6 +29,7 @@ mod status;
 mod supervise;
 mod trash;
 mod wait;
+mod web;
 mod why;
 mod work;
 
@@ -51,6 +53,10 @@ pub enum Command {
     Results(results::Args),
     /// Draw a metric's mean curves, with their intervals
     Plot(Box<plot::Args>),
+    /// Watch runs and compare results in a browser
+    Web(web::Args),
+    /// Write the results as one static page, to share
+    Report(report::Args),
     /// Stop running runs, and drop queued ones
     Cancel(cancel::Args),
     /// Find mistakes in a batch script, a torch build or this project, before they queue
@@ -114,6 +120,8 @@ impl Command {
             Self::Logs(args) => args.run(),
             Self::Results(args) => args.run(),
             Self::Plot(args) => args.run(),
+            Self::Web(args) => args.run(),
+            Self::Report(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Why(args) => args.run(),

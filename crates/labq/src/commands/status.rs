@@ -229,11 +229,11 @@ fn warn_of_purge(survey: &Survey) {
     }
 }
 
-fn delay<'a>(news: &'a News, found: &Located<'_>) -> Option<&'a Delay> {
+pub fn delay<'a>(news: &'a News, found: &Located<'_>) -> Option<&'a Delay> {
     news.delay_of(found.run.ticket().filter(|_| found.run.state() == State::Queued)?)
 }
 
-fn hints_of(hints: &Hints, found: &Located<'_>) -> Vec<&'static str> {
+pub fn hints_of(hints: &Hints, found: &Located<'_>) -> Vec<&'static str> {
     let causes = (found.run.state() == State::Running).then(|| hints.get(&found.id())).flatten();
     causes.into_iter().flatten().map(|cause| cause.code).collect()
 }
@@ -276,7 +276,7 @@ fn row<'a>(
     }
 }
 
-fn note(
+pub fn note(
     survey: &Survey,
     found: &Located<'_>,
     stale: Option<Stale>,

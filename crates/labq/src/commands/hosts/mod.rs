@@ -14,7 +14,7 @@ use crate::failure::{Outcome, Result, refuse};
 use crate::project::{self, Project};
 use crate::ui;
 use crate::workspace::Workspace;
-use cluster::ClusterRow;
+pub use cluster::ClusterRow;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -32,11 +32,11 @@ pub struct Args {
     json: bool,
 }
 
-struct Row {
-    target: String,
-    name: String,
-    outlook: labq_store::Result<Outlook>,
-    survival: Option<Survival>,
+pub struct Row {
+    pub target: String,
+    pub name: String,
+    pub outlook: labq_store::Result<Outlook>,
+    pub survival: Option<Survival>,
 }
 
 impl Args {
@@ -194,7 +194,7 @@ impl Row {
         lines.join("\n") + "\n"
     }
 
-    fn to_json(&self) -> Json {
+    pub fn to_json(&self) -> Json {
         let outlook = self.outlook.as_ref().ok();
         let card = |CardUse { state, holder, outsider }: &CardUse| {
             let kind = match (holder, state.is_in_use()) {

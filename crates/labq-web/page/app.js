@@ -1,0 +1,59 @@
+// The frame around the views. All that the user has chosen is in the address, after its `#`.
+
+let redraw = () => {};
+
+const currentPlace = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const address = (place) => `#${new URLSearchParams(Object.entries(place).filter(([, v]) => v != null))}`;
+
+/** Changes a choice within a view. The Back button goes from view to view. */
+function go(changes) {
+  history.replaceState(null, "", address({ ...currentPlace(), ...changes }));
+  redraw();
+}
+
+function tally(jobs) {
+  const states = ["done", "running", "queued", "failed", "cancelled", "blocked", "lost", "unknown"];
+  const total = (state) => jobs.reduce((sum, job) => sum + (job.states[state] ?? 0), 0);
+  return states.filter(total).map((state) => badge(state, `${thousands(total(state))} ${state}`));
+}
+
+/**
+ * `source` gives the data: its `overview`, `results` and `curves`. `views` turn it into elements,
+ * and `tabs` name some of them.
+ */
+function start(source, views, tabs) {
+  let latest = 0;
+  let drawn;
+  const tab = (view) => ([name, title]) =>
+    h("a", { href: address({ view: name }), "aria-current": name === view && "page" }, title);
+
+  redraw = async () => {
+    const [turn, place, { overview }] = [++latest, currentPlace(), source];
+    const view = Object.hasOwn(views, place.view) ? place.view : "results";
+    const content = overview.edition === 0
+      ? nothing("Reading the runs…")
+      : await views[view](source, overview, place).catch((error) =>
+        // Without its server, the page keeps what it has, and says so.
+        (error instanceof Unheard ? null : nothing(error.message)));
+    if (turn !== latest) return;
+    document.title = `${overview.title} · labq`;
+    const root = document.getElementById("app");
+    if (!root.firstChild) root.append(h("header.top", {}), h("div.notices", {}), h("main", {}));
+    const [top, notices, main] = root.children;
+    show(top,
+      h("h1", {}, h("span.brand", {}, "labq"), overview.title),
+      h("nav", {}, Object.entries(tabs).map(tab(view === "run" ? "runs" : view))),
+      h("div.tally", {}, tally(overview.jobs), source.status()));
+    show(notices, source.notices().map((text) => h("p.notice", { role: "status" }, text)));
+    if (!content) return;
+    const subject = `${view} ${place.id}`;
+    if (subject !== drawn) main.replaceChildren();
+    drawn = subject;
+    show(main, content);
+  };
+  addEventListener("hashchange", () => redraw());
+  addEventListener("resize", () => redraw());
+  return redraw();
+}
+
+class Unheard extends Error {}

@@ -1,0 +1,57 @@
+//! The page as one HTML text, with a policy that lets only its own script and style act.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use labq_view::chart::PALETTE;
+use sha2::{Digest, Sha256};
+
+/// The scripts become one module, in this order, and see each other's names.
+macro_rules! scripts {
+    ($($name:literal),*) => { concat!($(include_str!(concat!("../page/", $name, ".js"))),*) };
+}
+
+const SHARED: &str = scripts!("dom", "words", "table", "axis", "chart", "results", "app");
+const LIVE: &str = scripts!("runs", "log", "run", "hosts", "live");
+const REPORT: &str = scripts!("report");
+const STYLE: &str = include_str!("../page/style.css");
+const FRAME: &str = include_str!("../page/index.html");
+
+#[derive(Debug)]
+pub struct Page {
+    pub html: String,
+    /// The Content-Security-Policy, which the HTML also holds.
+    pub policy: String,
+}
+
+impl Page {
+    pub fn live() -> Self {
+        Self::new(LIVE, "; connect-src 'self'", "null")
+    }
+
+    pub fn report(json: &str) -> Self {
+        Self::new(REPORT, "", json)
+    }
+
+    fn new(own_script: &str, allowance: &str, json: &str) -> Self {
+        let colour = |(slot, [r, g, b]): (usize, &[u8; 3])| {
+            format!(".slot{slot} {{ --hue: rgb({r} {g} {b}); }}\n")
+        };
+        let style = STYLE.to_owned() + &PALETTE.iter().enumerate().map(colour).collect::<String>();
+        let script = format!("const COLOURS = {};\n{SHARED}{own_script}", PALETTE.len());
+        let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
+        let policy = format!(
+            "default-src 'none'; script-src 'sha256-{}'; style-src 'sha256-{}'; img-src data:; \
+             base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'{allowance}",
+            hash(&script),
+            hash(&style),
+        );
+        // The data goes in last, so that nothing in it is taken for a mark. Without a `<`, it
+        // cannot end its element.
+        let html = FRAME
+            .replacen("@policy@", &policy, 1)
+            .replacen("@style@", &style, 1)
+            .replacen("@script@", &script, 1)
+            .replacen("@data@", &json.replace('<', r"\u003c"), 1);
+        Self { html, policy }
+    }
+}

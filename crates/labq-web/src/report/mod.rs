@@ -1,0 +1,80 @@
+//! The results as one static file, fit for a public web server.
+//!
+//! It is made from studies alone, so no log, command, host or cause of a failure can get into it.
+
+mod privacy;
+
+use labq_core::Refusal;
+use labq_view::study::Study;
+use labq_view::summary::{Goal, Options};
+use serde_json::{Value as Json, json, to_string};
+
+use crate::page::Page;
+use crate::results;
+use privacy::Screen;
+
+/// Of each table, so that a large sweep makes a file that still opens quickly.
+const MOST_CURVES: usize = 100;
+const MOST_GROUPS: usize = 100;
+
+#[derive(Debug)]
+pub struct Report {
+    pub title: String,
+    pub date: String,
+    pub studies: Vec<Study>,
+    /// The parameters by which runs are pooled when the report opens.
+    pub by: Vec<String>,
+    pub goal: Option<Goal>,
+    /// Values that must not show, wherever they are.
+    pub secrets: Vec<String>,
+}
+
+impl Report {
+    /// Whether a file is a report, which a later one may replace.
+    pub fn has_made(html: &[u8]) -> bool {
+        String::from_utf8_lossy(html).contains(r#"<meta name="generator" content="labq">"#)
+    }
+
+    /// Also gives the parameters and metrics of which something is hidden.
+    pub fn html(mut self) -> Result<(String, Vec<String>), Refusal> {
+        let mut screen = Screen::new(std::mem::take(&mut self.secrets))?;
+        self.studies.iter_mut().for_each(|study| screen.apply(study));
+        let (mut jobs, mut views) = (Vec::new(), Vec::new());
+        for study in &self.studies {
+            jobs.push(self.add_views(study, &mut views)?);
+        }
+        let overview = json!({"title": self.title, "date": self.date, "jobs": jobs});
+        let data = format!(r#"{{"overview":{overview},"views":[{}]}}"#, views.join(","));
+        Ok((Page::report(&data).html, screen.touched.into_iter().collect()))
+    }
+
+    /// One for each choice that the page offers. Gives the study's outline.
+    fn add_views(&self, study: &Study, views: &mut Vec<String>) -> Result<Json, Refusal> {
+        let first = self.by.join(",");
+        let mut groupings = Vec::new();
+        for by in ["", &first].into_iter().chain(study.varying()) {
+            let groups = results::groups(study, by)?;
+            let is_telling = groups.len() < study.configurations.len().min(MOST_GROUPS + 1);
+            if groupings.contains(&by) || !(is_telling || by.is_empty() || by == first) {
+                continue;
+            }
+            groupings.push(by);
+            for metric in study.metrics() {
+                let tables = [false, true].map(|takes_best| {
+                    let options = Options { takes_best, is_live: false, goal: self.goal };
+                    results::table(&study.job, metric, &groups, options)
+                });
+                let best = tables.iter().flat_map(|table| table.rows.iter().take(MOST_CURVES));
+                let keys: Vec<u32> = best.map(|row| row.key).collect();
+                let view =
+                    (&study.job, metric, by, &tables, results::traces(metric, &groups, &keys));
+                views.push(to_string(&view).map_err(|error| {
+                    Refusal::new(format!("cannot write {}: {error}", study.job), "leave it out")
+                })?);
+            }
+        }
+        let mut outline = results::outline(study);
+        (outline["groupings"], outline["by"]) = (json!(groupings[1..]), json!(first));
+        Ok(outline)
+    }
+}

@@ -1,0 +1,54 @@
+//! A refusal as an HTTP response, in the words of the command line.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use labq_core::Refusal;
+
+use crate::folder::is_absent;
+
+#[derive(Debug)]
+pub struct Problem(StatusCode, Refusal);
+
+impl Problem {
+    pub fn new(status: StatusCode, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self(status, Refusal::new(message, help))
+    }
+
+    pub fn absent(what: impl Display, help: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no {what}"), help)
+    }
+
+    pub fn internal(error: impl Display) -> Self {
+        let help = "try again, or start `labq web` anew";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string(), help)
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        Self(StatusCode::BAD_REQUEST, refusal)
+    }
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        if is_absent(&error) {
+            Self::absent("such file", "the run's page lists its files")
+        } else if error.kind() == ErrorKind::PermissionDenied {
+            let help = "read it in a shell; `labq status --json` gives the run's folder";
+            Self::new(StatusCode::FORBIDDEN, format!("that is not served: {error}"), help)
+        } else {
+            Self::internal(error)
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Self(status, Refusal { message, help }) = self;
+        (status, format!("{message}; {help}\n")).into_response()
+    }
+}

@@ -1,0 +1,63 @@
+mod keeper;
+mod machines;
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::thread;
+
+use labq_node::sys;
+use labq_web::{Board, Server};
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::ui;
+use crate::workspace::Workspace;
+use keeper::Keeper;
+
+const USUAL_PORT: u16 = 8642;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The port on this machine's loopback, or 0 for any [default: 8642, or any if that is taken]
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let (workspace, server) = (Workspace::around_here()?, self.bind()?);
+        let name = workspace.tree.root().file_name().unwrap_or_default().to_string_lossy();
+        let (board, wishes) = Board::new(name.into_owned());
+        ui::result(server.url())?;
+        ui::say("Open that address, and keep it to yourself. Ctrl-C ends the page, and no run.");
+        if std::env::var_os("SSH_CONNECTION").is_some() {
+            let (port, host) = (server.port(), sys::host_name());
+            ui::say(format_args!(
+                "From your own machine, first: ssh -N -L {port}:127.0.0.1:{port} {host}"
+            ));
+        }
+
+        machines::watch(workspace.tree.root(), &board);
+        let shared = Arc::clone(&board);
+        let serving = thread::spawn(move || server.serve(shared));
+        Keeper::new(&workspace, &board).serve(&wishes, || serving.is_finished());
+        match serving.join() {
+            Ok(result) => Ok(result.map(|()| Outcome::Success)?),
+            Err(panic) => std::panic::resume_unwind(panic),
+        }
+    }
+
+    fn bind(&self) -> Result<Server> {
+        let Some(port) = self.port else {
+            return Ok(Server::bind(USUAL_PORT).or_else(|_| Server::bind(0))?);
+        };
+        match Server::bind(port) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::PermissionDenied) =>
+            {
+                let help = "choose another, or any free one with --port 0";
+                refuse(format!("cannot listen on port {port}: {error}"), help)
+            }
+            other => Ok(other?),
+        }
+    }
+}

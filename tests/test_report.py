@@ -1,0 +1,77 @@
+"""The static report: what it does in a browser, and what it keeps to itself."""
+
+import socket
+
+from browser import HOSTILE, column, in_browser, sort_and_compare, sweep
+from playwright.sync_api import expect
+
+
+def report(lab, *options):
+    lab.labq("report", "-o", "site", *options)
+    (path,) = (lab.root / "site").iterdir()
+    assert path.name == "index.html"
+    return path
+
+
+@in_browser
+def test_it_sorts_and_compares_from_one_file(lab, page):
+    sweep(lab, "-p", f"note={HOSTILE}")
+    requests = []
+    page.on("request", lambda request: requests.append(request.url.partition("#")[0]))
+    url = report(lab, "--title", HOSTILE).as_uri()
+    page.goto(url)
+    expect(page.locator("h1")).to_contain_text(HOSTILE)
+    expect(page.locator(".fixed")).to_contain_text("note=</script><img")
+    expect(page.locator("img")).to_have_count(0)
+    sort_and_compare(page)
+    assert set(requests) == {url}
+
+    page.goto("about:blank")
+    page.goto(report(lab, "--where", "lr<1", "--by", "lr", "--goal", "max").as_uri())
+    expect(column(page, 2)).to_have_text(["0.5", "0.1"])
+    page.get_by_label("Each run's").select_option("best value")
+    expect(column(page, 4)).to_have_text(["3.5170", "3.1170"])
+
+
+def test_it_holds_nothing_private(lab):
+    lab.env |= {"WANDB_API_KEY": "looks-secret", "LICENCE": "declared-secret", "MOOD": "plain-env"}
+    lab.describe(f"""
+        env.secrets = ["LICENCE"]
+        [jobs.a]
+        command = "sh job.sh {{rep}} --word-of-command"
+        reps = 2
+        grid.data = ["{lab.root}/left/scans", "{lab.root}/right/scans"]
+        [jobs.a.defaults]
+        flags = "--init={lab.folder}/weights.pt --as looks-secret --with declared-secret"
+        hub_token = "named-secret"
+        nested = [["~/nested-folder/x"], "postgres://ada:url-secret@db/x"]
+        model = "google/t5-small"
+    """)
+    job = """
+        echo "{\\"loss\\": 1, \\"loss $PWD/../../../..\\": 2}" >> $LABQ_METRICS
+        echo "word-of-log in $PWD"; exit $1
+    """
+    lab.write("job.sh", job)
+    lab.labq("run", code=1)
+    said = lab.labq("report", "-o", "site").stderr
+    assert "data, flags, hub_token" in said
+    html = (lab.root / "site/index.html").read_text()
+    private = [lab.folder.name, "-secret", "plain-env", "word-of", "nested-folder", "Bearer"]
+    assert [text for text in [*private, f'"{socket.gethostname()}"'] if text in html] == []
+    for kept in [
+        '["…/scans"]',
+        '["…/scans (2)"]',
+        "--init=…/weights.pt",
+        "google/t5-small",
+        "1 failed",
+    ]:
+        assert kept in html
+
+
+def test_it_needs_metrics_and_replaces_only_a_report(lab):
+    assert "LABQ_METRICS" in lab.refusal("report", "-o", "site")
+    sweep(lab)
+    assert "--where" in lab.refusal("report", "-o", "site", "--where", "lr>99")
+    home_page = lab.write("site/index.html", "The lab's home page")
+    assert "is no report" in lab.refusal("report", "-o", "site")
+    assert home_page.read_text() == "The lab's home page"
