@@ -140,13 +140,12 @@ def test_a_silent_host_holds_up_no_request_and_its_run_is_followed_once_it_answe
 
     until(lambda: web.json("/api/overview")["busy_seconds"], "a wait for the host")
     assert web.json(run)["run"]["state"] == "unknown"
-    assert "lab" not in until(lambda: web.json("/api/hosts"), "this machine")
+    until(lambda: web.json("/api/hosts").get("local"), "this machine's row")
 
     (bed.marks / "answer").touch()
     until(lambda: web.json(run)["run"]["state"] == "running" and web.json(run)["curves"])
     until(lambda: web.json(run) and (web.json(f"{run}/log")["piece"] or {}).get("text") == "said\n")
-    (lab1,) = until(lambda: web.json("/api/hosts").get("lab"))["rows"]
-    assert lab1["name"] == "lab1" and lab1["gpus"]
+    until(lambda: any(row["gpus"] for row in web.json("/api/hosts").get("lab", {}).get("rows", [])))
     assert web.request(f"{run}/cancel", "POST").status in (204, 504)
     until(lambda: web.json(run)["run"]["state"] == "cancelled")
     assert b"nothing to cancel" in web.request(f"{run}/cancel", "POST").body

@@ -26,9 +26,29 @@ def test_results_arrive_and_are_sorted_and_compared(lab, web, page):
     page.get_by_title("Its runs").first.click()
     expect(column(page, 4)).to_have_text([re.compile("width=8$")] * 6)
 
+    page.get_by_role("link", name="Results").click()
+    expect(page.locator(".winner")).to_contain_text("Best: width=8")
+
     web.stop()
     expect(page.locator(".notice")).to_contain_text("does not answer")
-    expect(column(page, 4)).to_have_count(6)
+    expect(page.locator(".winner")).to_contain_text("Best: width=8")
+
+
+def test_many_rows_come_in_pages_and_any_value_is_drawn(lab, web, page):
+    odd = ["1e308", "-1e308", "1e-320", "0", "NaN", "Infinity"]
+    values = ",".join([*odd, *map(str, range(1, 55))])
+    job = """echo '{"step": 1, "x": 1}' >> $LABQ_METRICS; echo '{"x":' {v} '}' >> $LABQ_METRICS"""
+    lab.labq("run", "--name", "a", "-p", f"v={values}", "--", job)
+    page.goto(f"{web.url}#rows=1,2,3,4,5,6")
+    expect(page.locator(".tally")).to_contain_text("60 done")
+    expect(page.locator("footer")).to_contain_text("50 of 60")
+    page.get_by_role("button", name="Next").click()
+    expect(column(page, 2)).to_have_count(10)
+    expect(page.locator("td.note").last).to_have_text("1 diverged")
+    for is_log in (True, False):
+        page.get_by_label("Log axis").set_checked(is_log)
+        expect(page.locator(".chart .curve")).to_have_count(6)
+        expect(page.locator(".chart .cross")).to_have_count(2)
 
 
 def test_a_live_log_is_followed_into_the_results(lab, web, page):
@@ -84,6 +104,28 @@ def test_a_run_on_a_gpu_is_seen_explained_and_cancelled(lab, page):
     expect(card(page, "Verdict")).to_contain_text("it was cancelled")
     until(lambda: lab.states() == ["cancelled", "running"])
     web.stop()
+
+
+def test_a_runs_image_is_shown_its_model_saved_and_its_script_not_run(lab, web, page):
+    lab.write("page.html", "<script>document.title = 'ran'</script>")
+    page.screenshot(path=lab.root / "plot.png")
+    job = r"cp page.html plot.png {out}; printf '\0weights' > {out}/model.pt"
+    lab.labq("run", "--name", "a", "--", job)
+    page.goto(f"{web.url}#view=run&id=a.1.0")
+
+    def opened(name):
+        with page.expect_popup() as popup:
+            page.get_by_role("link", name=name).click()
+        return popup.value
+
+    expect(opened("plot.png").locator("img")).to_have_js_property("naturalWidth", 1280)
+    markup = opened("page.html")
+    expect(markup.locator("body")).to_contain_text("<script>")
+    assert markup.title() != "ran"
+    with page.expect_download() as download:
+        page.get_by_role("link", name="model.pt").click()
+    assert download.value.suggested_filename == "model.pt"
+    assert download.value.path().read_bytes() == b"\0weights"
 
 
 def test_values_logs_metrics_and_file_names_stay_text(lab, web, page):

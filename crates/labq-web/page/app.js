@@ -1,9 +1,13 @@
 // The frame around the views. All that the user has chosen is in the address, after its `#`.
 
+/** The server is gone, or is another one. */
+class Unheard extends Error {}
+
 let redraw = () => {};
 
 const currentPlace = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-const address = (place) => `#${new URLSearchParams(Object.entries(place).filter(([, v]) => v != null))}`;
+const address = (place) =>
+  `#${new URLSearchParams(Object.entries(place).filter(([, v]) => v != null))}`;
 
 /** Changes a choice within a view. The Back button goes from view to view. */
 function go(changes) {
@@ -24,27 +28,46 @@ function tally(jobs) {
 function start(source, views, tabs) {
   let latest = 0;
   let drawn;
-  const tab = (view) => ([name, title]) =>
-    h("a", { href: address({ view: name }), "aria-current": name === view && "page" }, title);
+  // The ticks and the order of the results outlast a look at another tab.
+  const tabPlaces = {};
+  const tab =
+    (view) =>
+    ([name, title]) =>
+      h(
+        "a",
+        {
+          href: address({ ...tabPlaces[name], view: name }),
+          "aria-current": name === view && "page",
+        },
+        title,
+      );
 
   redraw = async () => {
     const [turn, place, { overview }] = [++latest, currentPlace(), source];
     const view = Object.hasOwn(views, place.view) ? place.view : "results";
-    const content = overview.edition === 0
-      ? nothing("Reading the runs…")
-      : await views[view](source, overview, place).catch((error) =>
-        // Without its server, the page keeps what it has, and says so.
-        (error instanceof Unheard ? null : nothing(error.message)));
+    if (view === "results") tabPlaces.results = place;
+    const content =
+      overview.edition === 0
+        ? nothing("Reading the runs…")
+        : await views[view](source, overview, place).catch((error) =>
+            // Without its server, the page keeps what it has, and says so.
+            error instanceof Unheard ? null : nothing(error.message),
+          );
     if (turn !== latest) return;
     document.title = `${overview.title} · labq`;
     const root = document.getElementById("app");
     if (!root.firstChild) root.append(h("header.top", {}), h("div.notices", {}), h("main", {}));
     const [top, notices, main] = root.children;
-    show(top,
+    show(
+      top,
       h("h1", {}, h("span.brand", {}, "labq"), overview.title),
       h("nav", {}, Object.entries(tabs).map(tab(view === "run" ? "runs" : view))),
-      h("div.tally", {}, tally(overview.jobs), source.status()));
-    show(notices, source.notices().map((text) => h("p.notice", { role: "status" }, text)));
+      h("div.tally", {}, tally(overview.jobs), source.status()),
+    );
+    show(
+      notices,
+      source.notices().map((text) => h("p.notice", { role: "status" }, prose(text))),
+    );
     if (!content) return;
     const subject = `${view} ${place.id}`;
     if (subject !== drawn) main.replaceChildren();
@@ -55,5 +78,3 @@ function start(source, views, tabs) {
   addEventListener("resize", () => redraw());
   return redraw();
 }
-
-class Unheard extends Error {}

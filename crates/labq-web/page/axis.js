@@ -1,7 +1,10 @@
 // From values to pixels, and where the ticks go.
 
 function extent(values) {
-  return values.reduce(([low, high], v) => [Math.min(low, v), Math.max(high, v)], [Infinity, -Infinity]);
+  return values.reduce(
+    ([low, high], v) => [Math.min(low, v), Math.max(high, v)],
+    [Infinity, -Infinity],
+  );
 }
 
 function roundTicks(low, high, wanted, unit = 1) {

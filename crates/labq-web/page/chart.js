@@ -11,14 +11,20 @@ function swatch(slot) {
   return svg(`svg.swatch.${look(slot)}`, { viewBox: "0 0 20 10", "aria-hidden": true }, line);
 }
 
-/** `lines` are traces, each with its `slot` among the colours. */
+/** `lines` are traces, each with its `slot`. The axes also hold the values `from` and `xFrom`. */
 function chart(name, lines, options = {}) {
   return h("div.chart", { paint: (box) => paintChart(box, name, lines, options) });
 }
 
 function legend(lines) {
   const entry = ({ slot, label, diverged_at: { length } }) =>
-    h("li", {}, swatch(slot), h("span", {}, label), length > 0 && h("b", {}, `× ${length} diverged`));
+    h(
+      "li",
+      {},
+      swatch(slot),
+      h("span", {}, label),
+      length > 0 && h("b", {}, `× ${length} diverged`),
+    );
   return h("ul.legend", {}, lines.map(entry));
 }
 
@@ -39,12 +45,23 @@ function paintChart(box, name, lines, options) {
   const { xName = "step", xScale = PLAIN_SCALE, yScale = PLAIN_SCALE, hasBands, isLog } = options;
   const [width, height] = [box.clientWidth, box.clientHeight];
   const down = height - CHART_MARGIN.top - CHART_MARGIN.bottom;
-  const wanted = Math.ceil(down / 50);
-  const ys = axis(valuesInView(lines, options), { isLog, margin: 0.05, wanted, units: yScale.units });
+  const wanted = Math.max(4, Math.ceil(down / 45));
+  const ys = axis(valuesInView(lines, options), {
+    isLog,
+    margin: 0.05,
+    wanted,
+    units: yScale.units,
+  });
   const left = 14 + 7 * Math.max(3, ...ys.ticks.map((tick) => yScale.words(tick).length));
   const across = Math.max(1, width - left - CHART_MARGIN.right);
-  const steps = lines.flatMap((line) => [line.points.map(([step]) => step), line.diverged_at].flat());
-  const xs = axis(steps, { margin: 0.015, wanted: Math.ceil(across / 70), units: xScale.units });
+  const steps = lines.flatMap((line) =>
+    [line.points.map(([step]) => step), line.diverged_at].flat(),
+  );
+  const xs = axis(steps.concat(options.xFrom ?? []), {
+    margin: 0.015,
+    wanted: Math.ceil(across / 70),
+    units: xScale.units,
+  });
   const x = (step) => Number((xs.place(step) * across).toFixed(1));
   const y = (value) => Number(((1 - ys.place(value)) * down).toFixed(1));
 
@@ -57,11 +74,22 @@ function paintChart(box, name, lines, options) {
     xs.ticks.map((tick) => svg("text.middle", { x: x(tick), y: down + 17 }, xScale.words(tick))),
     svg("text.middle", { x: across / 2, y: down + 35 }, xName),
   ];
-  const area = svg("svg", { width: across, height: down },
-    hasBands && lines.map((line) => band(line, x, y)), lines.map((line) => curve(line, x, y)));
+  const area = svg(
+    "svg",
+    { width: across, height: down },
+    hasBands && lines.map((line) => band(line, x, y)),
+    lines.map((line) => curve(line, x, y)),
+  );
   const marks = lines.map((line) => divergences(line, x, y, down));
   const pointer = svg("g.pointer", {});
-  const plot = svg("g", { transform: `translate(${left} ${CHART_MARGIN.top})` }, frame, area, marks, pointer);
+  const plot = svg(
+    "g",
+    { transform: `translate(${left} ${CHART_MARGIN.top})` },
+    frame,
+    area,
+    marks,
+    pointer,
+  );
   show(box, svg("svg", { width, height, role: "img", "aria-label": name }, plot), h("div.tip", {}));
 
   const point = () => {
@@ -104,16 +132,36 @@ function divergences({ slot, points, diverged_at }, x, y, down) {
 function showReadings(box, lines, at, { x, y, down, xName, xScale, yScale }) {
   const nearest = (points, to) =>
     points.reduce((a, b) => (Math.abs(x(b[0]) - to) < Math.abs(x(a[0]) - to) ? b : a), points[0]);
-  const [step] = nearest(lines.flatMap((line) => line.points), at) ?? [];
+  const [step] =
+    nearest(
+      lines.flatMap((line) => line.points),
+      at,
+    ) ?? [];
   const readings = lines
     .filter(({ points }) => points[0]?.[0] <= step && step <= points.at(-1)[0])
     .map((line) => ({ ...line, point: nearest(line.points, x(step)) }))
     .sort((a, b) => b.point[2] - a.point[2]);
   const dot = ({ slot, point: [own, , mean] }) =>
-    y(mean) >= 0 && y(mean) <= down && svg(`circle.${look(slot)}`, { cx: x(own), cy: y(mean), r: 3.5 });
+    y(mean) >= 0 &&
+    y(mean) <= down &&
+    svg(`circle.${look(slot)}`, { cx: x(own), cy: y(mean), r: 3.5 });
   const row = ({ slot, label, point: [, , mean] }) =>
-    h("div", {}, swatch(slot), h("span", {}, label), h("b", {}, yScale.words(Number(mean.toPrecision(4)))));
+    h(
+      "div",
+      {},
+      swatch(slot),
+      h("span", {}, label),
+      h("b", {}, yScale.words(Number(mean.toPrecision(4)))),
+    );
   const isShown = readings.length > 0;
-  show(box.querySelector(".pointer"), isShown && svg("path.edge", { d: `M${x(step)} 0V${down}` }), readings.map(dot));
-  show(box.querySelector(".tip"), isShown && h("p", {}, `${xName} ${xScale.words(step)}`), readings.map(row));
+  show(
+    box.querySelector(".pointer"),
+    isShown && svg("path.edge", { d: `M${x(step)} 0V${down}` }),
+    readings.map(dot),
+  );
+  show(
+    box.querySelector(".tip"),
+    isShown && h("p", {}, `${xName} ${xScale.words(step)}`),
+    readings.map(row),
+  );
 }

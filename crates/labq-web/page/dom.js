@@ -2,7 +2,14 @@
 
 /** Set on the element itself, and not as attributes. */
 const PROPERTIES = [
-  "onclick", "onchange", "oninput", "onscroll", "onpointermove", "onpointerleave", "checked", "paint",
+  "onclick",
+  "onchange",
+  "oninput",
+  "onscroll",
+  "onpointermove",
+  "onpointerleave",
+  "checked",
+  "paint",
 ];
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
@@ -83,6 +90,14 @@ function card(title, tools, ...body) {
   return h("section.card", { "aria-label": title }, head, body);
 }
 
-const facts = (pairs) => h("dl", {}, pairs.map(([k, v]) => [h("dt", {}, k), h("dd", {}, v)]));
-const nothing = (text) => h("p.nothing", {}, text);
+const facts = (pairs) =>
+  h(
+    "dl",
+    {},
+    pairs.map(([k, v]) => [h("dt", {}, k), h("dd", {}, v)]),
+  );
+/** A message of labq's, with its `commands` set apart. */
+const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
+const nothing = (text) => h("p.nothing", {}, prose(text));
 const badge = (state, text = state) => h(`span.badge.${state}`, {}, text);

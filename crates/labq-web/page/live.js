@@ -6,8 +6,14 @@ const token = new URLSearchParams(location.search).get("token");
 
 async function ask(path, query = {}, method = "GET") {
   const headers = { Authorization: `Bearer ${token}` };
-  const response = await fetch(`/api/${path}?${new URLSearchParams(query)}`, { method, headers }).catch(() => {
-    throw new Unheard("`labq web` does not answer, so this is what it said last. When you start it anew, open the address that it prints.");
+  const response = await fetch(`/api/${path}?${new URLSearchParams(query)}`, {
+    method,
+    headers,
+  }).catch(() => {
+    throw new Unheard(
+      "`labq web` does not answer, so this is what it said last. " +
+        "When you start it anew, open the address that it prints.",
+    );
   });
   if (!response.ok) throw new (response.status === 401 ? Unheard : Error)(await response.text());
   return response.status === 204 ? null : response.json();
@@ -16,10 +22,11 @@ async function ask(path, query = {}, method = "GET") {
 /** By path, the last answer. It holds until the overview names another edition. */
 const remembered = new Map();
 
-async function askOnce(path, query = {}) {
+function askOnce(path, query = {}) {
   const key = JSON.stringify([server.overview.edition, query]);
   if (remembered.get(path)?.key !== key) {
-    const answer = await ask(path, query);
+    const answer = ask(path, query);
+    answer.catch(() => remembered.delete(path));
     remembered.set(path, { key, answer });
   }
   return remembered.get(path).answer;
@@ -35,7 +42,8 @@ const server = {
   status() {
     const waited = this.overview.busy_seconds;
     if (this.silence) return h("span.pulse.bad", {}, "offline");
-    if (waited >= SLOW_SECONDS) return h("span.pulse.slow", {}, `waiting for news, ${span(waited)}`);
+    if (waited >= SLOW_SECONDS)
+      return h("span.pulse.slow", {}, `waiting for news, ${span(waited)}`);
     return h("span.pulse", {}, "live");
   },
   notices() {

@@ -34,8 +34,14 @@ class Log {
         this.pieces = [];
       }
       if (piece && (piece.text || !this.pieces.length)) this.pieces.push(logPiece(piece));
-      while (this.isAtEnd && piece?.end - this.pieces[1]?.start > MOST_LOG_BYTES) this.pieces.shift();
-      Object.assign(this, { attempt, end: piece?.end, size: piece?.size, unfinished: piece?.unfinished });
+      while (this.isAtEnd && piece?.end - this.pieces[1]?.start > MOST_LOG_BYTES)
+        this.pieces.shift();
+      Object.assign(this, {
+        attempt,
+        end: piece?.end,
+        size: piece?.size,
+        unfinished: piece?.unfinished,
+      });
     });
   }
 
@@ -54,23 +60,38 @@ class Log {
     const [whole, unfinished] = box.children;
     const nodes = this.pieces.map(({ node }) => node);
     [...whole.childNodes].filter((node) => !nodes.includes(node)).forEach((node) => node.remove());
-    nodes.forEach((node, at) => whole.childNodes[at] === node || whole.insertBefore(node, whole.childNodes[at] ?? null));
+    nodes.forEach(
+      (node, at) =>
+        whole.childNodes[at] === node || whole.insertBefore(node, whole.childNodes[at] ?? null),
+    );
     show(unfinished, this.unfinished);
     if (this.isAtEnd) box.scrollTop = box.scrollHeight;
-    else if (this.wantsTop) box.scrollTop = nodes[0]?.getBoundingClientRect().height - box.clientHeight / 2;
+    else if (this.wantsTop)
+      box.scrollTop = nodes[0]?.getBoundingClientRect().height - box.clientHeight / 2;
     this.wantsTop = false;
   }
 
   card() {
-    const onscroll = ({ target: box }) => (this.isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24);
+    const onscroll = ({ target: box }) =>
+      (this.isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24);
     const tools = this.size > 0 && [
       h("span.dim", {}, bytes(this.size)),
-      this.pieces[0]?.start > 0 && h("button", { onclick: () => this.readEarlier() }, "Earlier lines"),
+      this.pieces[0]?.start > 0 &&
+        h("button", { onclick: () => this.readEarlier() }, "Earlier lines"),
       toggle("Follow", this.isAtEnd, (on) => ((this.isAtEnd = on), redraw())),
       h("a", { href: fileAddress(this.id, "output.log"), target: "_blank" }, "Whole log"),
     ];
-    const text = h("pre.log", { id: "log", tabindex: 0, onscroll, paint: (box) => this.paint(box) });
-    return card("Log", tools, this.size > 0 && !this.trouble ? text : nothing(this.trouble ?? "It has printed nothing."));
+    const text = h("pre.log", {
+      id: "log",
+      tabindex: 0,
+      onscroll,
+      paint: (box) => this.paint(box),
+    });
+    return card(
+      "Log",
+      tools,
+      this.size > 0 && !this.trouble ? text : nothing(this.trouble ?? "It has printed nothing."),
+    );
   }
 }
 

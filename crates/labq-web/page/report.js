@@ -9,12 +9,16 @@ function stored(question) {
   return { tables, traces };
 }
 
-start({
-  isLive: false,
-  overview,
-  results: (question) => stored(question).tables[Number(question.best)],
-  curves: (question) => stored(question).traces,
-  hasCurve: (question, key) => key in stored(question).traces,
-  status: () => h("span.dim", {}, overview.date),
-  notices: () => [],
-}, { results: resultsView }, {});
+start(
+  {
+    isLive: false,
+    overview,
+    results: (question) => stored(question).tables[Number(question.best)],
+    curves: (question) => stored(question).traces,
+    hasCurve: (question, key) => key in stored(question).traces,
+    status: () => h("span.dim", {}, overview.date),
+    notices: () => [],
+  },
+  { results: resultsView },
+  {},
+);

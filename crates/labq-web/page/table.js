@@ -10,7 +10,10 @@ function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => ""
   if (place.sort && sorter) {
     const sign = isDownward ? -1 : 1;
     const before = ([a], [b]) => (a == null) - (b == null) || sign * compare(a, b);
-    rows = rows.map((row) => [sorter.value(row), row]).sort(before).map(([, row]) => row);
+    rows = rows
+      .map((row) => [sorter.value(row), row])
+      .sort(before)
+      .map(([, row]) => row);
   }
   const pages = Math.ceil(rows.length / PAGE_ROWS);
   const page = Math.max(0, Math.min(Number(place.page) || 0, pages - 1));
@@ -20,20 +23,35 @@ function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => ""
     const isSorter = column === sorter;
     const sort = isSorter && !isDownward ? `-${column.key}` : column.key;
     const direction = isSorter && (isDownward ? "descending" : "ascending");
-    const button = column.key && h("button", { onclick: () => go({ sort, page: null }) }, column.title);
-    return h(`th.${column.kind ?? ""}`, { scope: "col", "aria-sort": direction }, button || column.title);
+    const button =
+      column.key && h("button", { onclick: () => go({ sort, page: null }) }, column.title);
+    return h(
+      `th.${column.kind ?? ""}`,
+      { scope: "col", "aria-sort": direction },
+      button || column.title,
+    );
   };
   const line = (row) =>
-    h(`tr.${classOf(row)}`, {}, columns.map(({ kind, cell }) => h(`td.${kind ?? ""}`, {}, cell(row))));
+    h(
+      `tr.${classOf(row)}`,
+      {},
+      columns.map(({ kind, cell }) => h(`td.${kind ?? ""}`, {}, cell(row))),
+    );
   const turn = (text, to) =>
     h("button", { disabled: to < 0 || to >= pages, onclick: () => go({ page: to }) }, text);
   const first = page * PAGE_ROWS;
   const range = `${thousands(first + 1)}–${thousands(first + shown.length)} of ${thousands(rows.length)}`;
-  const table = h("table", {}, h("thead", {}, h("tr", {}, columns.map(head))), h("tbody", {}, shown.map(line)));
+  const table = h(
+    "table",
+    {},
+    h("thead", {}, h("tr", {}, columns.map(head))),
+    h("tbody", {}, shown.map(line)),
+  );
   return [
     h("div.scroller", {}, table),
     !rows.length && nothing("Nothing matches."),
-    pages > 1 && h("footer", {}, h("span", {}, range), turn("Previous", page - 1), turn("Next", page + 1)),
+    pages > 1 &&
+      h("footer", {}, h("span", {}, range), turn("Previous", page - 1), turn("Next", page + 1)),
   ];
 }
 

@@ -6,7 +6,9 @@ const count = (number, noun) => `${thousands(number)} ${noun}${number === 1 ? ""
 function figure(value, digits = 4) {
   const size = Math.abs(value);
   const rounded = Number(value.toPrecision(digits));
-  return size && (size < 1e-4 || size >= 1e7) ? rounded.toExponential().replace("+", "") : `${rounded}`;
+  return size && (size < 1e-4 || size >= 1e7)
+    ? rounded.toExponential().replace("+", "")
+    : `${rounded}`;
 }
 
 function bytes(amount) {
@@ -16,7 +18,12 @@ function bytes(amount) {
 
 function span(seconds) {
   if (seconds < 60) return `${Number(seconds.toFixed(seconds < 10 ? 1 : 0))}s`;
-  const units = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["m", 60],
+    ["s", 1],
+  ];
   const at = units.findIndex(([, length]) => seconds >= length);
   const [[large, long], [small, short]] = units.slice(at);
   const rest = Math.floor((seconds % long) / short);
@@ -43,14 +50,17 @@ const RELATIONS = {
 
 /** Every word must hold: a condition such as `lr<0.1` or `fold=1,2`, or else some of the text. */
 function filterFrom(query, valueOf, textOf) {
-  const tests = query.split(/\s+/).filter(Boolean).map((word) => {
-    const [, name, relation, values] = word.match(/^(.+?)(!=|<=|>=|<|>|=)(.+)$/) ?? [];
-    if (!name) return (row) => textOf(row).toLowerCase().includes(word.toLowerCase());
-    return (row) => {
-      const own = valueOf(row, name);
-      const holds = (value) => RELATIONS[relation](compare(own, value));
-      return own != null && values.split(",")[relation === "!=" ? "every" : "some"](holds);
-    };
-  });
+  const tests = query
+    .split(/\s+/)
+    .filter(Boolean)
+    .map((word) => {
+      const [, name, relation, values] = word.match(/^(.+?)(!=|<=|>=|<|>|=)(.+)$/) ?? [];
+      if (!name) return (row) => textOf(row).toLowerCase().includes(word.toLowerCase());
+      return (row) => {
+        const own = valueOf(row, name);
+        const holds = (value) => RELATIONS[relation](compare(own, value));
+        return own != null && values.split(",")[relation === "!=" ? "every" : "some"](holds);
+      };
+    });
   return (row) => tests.every((test) => test(row));
 }

@@ -5,15 +5,17 @@ use base64::prelude::BASE64_STANDARD;
 use labq_view::chart::PALETTE;
 use sha2::{Digest, Sha256};
 
-/// The scripts become one module, in this order, and see each other's names.
-macro_rules! scripts {
-    ($($name:literal),*) => { concat!($(include_str!(concat!("../page/", $name, ".js"))),*) };
+/// Files of one kind as one text. So the scripts are one module, and see each other's names.
+macro_rules! joined {
+    ($kind:literal: $($name:literal),*) => {
+        concat!($(include_str!(concat!("../page/", $name, ".", $kind))),*)
+    };
 }
 
-const SHARED: &str = scripts!("dom", "words", "table", "axis", "chart", "results", "app");
-const LIVE: &str = scripts!("runs", "log", "run", "hosts", "live");
-const REPORT: &str = scripts!("report");
-const STYLE: &str = include_str!("../page/style.css");
+const SHARED: &str = joined!("js": "dom", "words", "table", "axis", "chart", "results", "app");
+const LIVE: &str = joined!("js": "runs", "log", "run", "hosts", "live");
+const REPORT: &str = joined!("js": "report");
+const STYLE: &str = joined!("css": "frame", "pieces", "chart", "views");
 const FRAME: &str = include_str!("../page/index.html");
 
 #[derive(Debug)]
@@ -34,7 +36,12 @@ impl Page {
 
     fn new(own_script: &str, allowance: &str, json: &str) -> Self {
         let colour = |(slot, [r, g, b]): (usize, &[u8; 3])| {
-            format!(".slot{slot} {{ --hue: rgb({r} {g} {b}); }}\n")
+            // Pointing at a row of the table brings out its curve.
+            format!(
+                ".slot{slot} {{ --hue: rgb({r} {g} {b}); }}\n\
+                 .pair:has(tr:hover .slot{slot}) .chart [class*=slot]:not(.slot{slot}) \
+                 {{ opacity: 0.2; }}\n"
+            )
         };
         let style = STYLE.to_owned() + &PALETTE.iter().enumerate().map(colour).collect::<String>();
         let script = format!("const COLOURS = {};\n{SHARED}{own_script}", PALETTE.len());

@@ -44,10 +44,12 @@ pub struct TableRow {
 #[derive(Debug, Serialize)]
 pub struct Trace {
     label: String,
-    /// Step, runs, mean and interval. Single precision is plenty for pixels, and half the text.
-    points: Vec<(f64, usize, f32, Option<(f32, f32)>)>,
+    points: Vec<TracePoint>,
     diverged_at: Vec<f64>,
 }
+
+/// Step, runs, mean and interval. Single precision is plenty for pixels, and half the text.
+type TracePoint = (f64, usize, f32, Option<(f32, f32)>);
 
 /// What there is to choose from.
 pub fn outline(study: &Study) -> Json {

@@ -18,10 +18,10 @@ use super::problem::Problem;
 /// With any port, since a tunnel may have another at its near end.
 const OWN_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
-/// For every response that does not have them.
+/// For every response that does not have them. The style is the browser's own, around an image.
 const PRECAUTIONS: [(&str, &str); 6] = [
     ("cache-control", "no-store"),
-    ("content-security-policy", "sandbox; default-src 'none'"),
+    ("content-security-policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'"),
     ("cross-origin-resource-policy", "same-origin"),
     ("referrer-policy", "no-referrer"),
     ("x-content-type-options", "nosniff"),

@@ -78,11 +78,10 @@ impl<'a> Keeper<'a> {
                 }
             }
         }
-        watched.iter().try_for_each(|id| self.copy_log(id))?;
         if Instant::now() >= self.due {
             self.refresh()?;
         }
-        watched.into_iter().try_for_each(|id| self.explain(id))
+        watched.into_iter().try_for_each(|id| self.copy_log(&id).and_then(|()| self.explain(id)))
     }
 
     /// The first picture. With runs elsewhere it is from this disk alone, so that it is there
