@@ -20,8 +20,8 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 def photograph(url: str, picture: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1320, "height": 720}, device_scale_factor=1.5)
-        page.goto(url)
+        page = browser.new_page(viewport={"width": 1320, "height": 696}, device_scale_factor=1.5)
+        page.goto(f"{url}#metric=loss")
         page.locator(".chart .curve").first.wait_for(state="attached")
         page.screenshot(path=picture)
 
