@@ -102,6 +102,12 @@ impl Run {
         if self.doubt.is_some() { State::Unknown } else { self.progress.state }
     }
 
+    /// Its latest attempt is on a host that answers, and here are at most copies.
+    pub fn is_elsewhere(&self) -> bool {
+        let Progress { host, attempts, fetched, .. } = &self.progress;
+        host.is_some() && attempts > fetched && self.doubt.is_none()
+    }
+
     pub fn ticket(&self) -> Option<Ticket> {
         self.tickets.last().copied()
     }

@@ -105,11 +105,13 @@ impl Survey {
 
     /// Where a finished run lies, or else its latest attempt.
     pub fn folder_of(&self, located: &Located<'_>) -> Option<RunFolder> {
+        self.files_of(located).filter(|_| !located.run.is_away)
+    }
+
+    /// The same, but for a result that is still on its host, the folder with its copies.
+    pub fn files_of(&self, located: &Located<'_>) -> Option<RunFolder> {
         let Located { job, config, run, .. } = located;
-        if run.is_away {
-            return None;
-        }
-        if run.state() == State::Done {
+        if run.state() == State::Done && !run.is_away {
             return Some(RunFolder(self.tree.run_folder(job, &config.folder, &run.name)));
         }
         let (submission, attempt) = (run.ticket()?.submission, run.progress.attempts);

@@ -11,12 +11,17 @@ use labq_core::job::{Job, Program};
 use labq_core::run::{RunId, State};
 use labq_core::units::Span;
 use labq_core::usage::Usage;
+use labq_node::log_lines;
 use labq_store::Tree;
 use labq_store::attempt::AttemptName;
 use labq_store::survey::Survey;
+use labq_targets::Target;
 
+use crate::failure::Result;
 use crate::ui;
 use crate::workspace::Workspace;
+
+const LOG_BYTES: u64 = 128 << 10;
 
 #[derive(Debug)]
 pub struct Evidence<'a> {
@@ -74,6 +79,16 @@ impl<'a> Evidence<'a> {
                 .map(Span),
         }
     }
+}
+
+/// Of its latest attempt. Empty if it has none.
+pub fn end_of_log(workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> Result<String> {
+    if let Some(ticket) = found.run.ticket().filter(|_| found.run.is_elsewhere()) {
+        workspace.targets.ssh.refresh_log(&survey.tree, ticket)?;
+    }
+    let log =
+        survey.files_of(found).and_then(|folder| log_lines::end_of(&folder.log(), LOG_BYTES).ok());
+    Ok(log.unwrap_or_default())
 }
 
 pub type Hints = BTreeMap<RunId, Vec<Cause>>;

@@ -64,12 +64,7 @@ impl Library {
         runs: &[Located<'_>],
     ) -> Result<Vec<Study>> {
         self.take_patterns(survey);
-        let is_elsewhere = |found: &&Located<'_>| {
-            let progress = &found.run.progress;
-            progress.host.is_some()
-                && progress.attempts > progress.fetched
-                && found.run.doubt.is_none()
-        };
+        let is_elsewhere = |found: &&Located<'_>| found.run.is_elsewhere();
         let mut growing: Vec<(Ticket, Growing)> = Vec::new();
         for (found, ticket) in
             runs.iter().filter(is_elsewhere).filter_map(|l| Some((l, l.run.ticket()?)))
@@ -147,11 +142,9 @@ impl Shelf {
         patterns: &[Pattern],
         extent: Extent,
     ) {
-        let (run, latest) = (found.run, survey.folder_of(found));
+        let (run, latest) = (found.run, survey.files_of(found));
         let edition = (run.name.clone(), run.ticket(), run.attempts);
-        // A result that is still on its host has only the copies here.
-        let copy = || kept.of(found).pop().filter(|_| run.is_away || run.state().is_live());
-        let latest = latest.or_else(copy);
+
         if self.edition != edition {
             *self = Self { edition, reader: Some(Reader::new(extent)), ..Self::default() };
             let job = || survey.submission_of(run)?.job_of(run.ticket()?.index);

@@ -87,6 +87,11 @@ impl Ssh {
         self.tour.borrow_mut().links.trusts_new_keys = true;
     }
 
+    /// Lets other commands have the channels that they wait for. Call it while idle.
+    pub fn give_way(&self) {
+        self.tour.borrow_mut().links.all().for_each(link::Link::give_way);
+    }
+
     /// Begins to connect, so that this overlaps with taking the snapshot.
     pub fn anticipate(&self, hosts: &[Host]) {
         hosts.iter().for_each(|host| self.tour.borrow_mut().links.to(host).anticipate());
@@ -242,7 +247,7 @@ impl Target for Ssh {
             1
         };
         if let Some(left) = (pause * slowness).checked_sub(last.elapsed()) {
-            self.tour.borrow_mut().links.all().for_each(link::Link::give_way);
+            self.give_way();
             std::thread::sleep(left.min(timeout));
             if left > timeout {
                 return Ok(None);

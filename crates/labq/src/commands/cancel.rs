@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
 use labq_core::inventory::Located;
-use labq_core::run::{Change, Ending, Exit, State, Ticket};
+use labq_core::run::{Change, Ending, Exit, RunId, State, Ticket};
 use labq_core::text::{count, first_few, printable};
 use labq_store::amendments;
 use labq_store::survey::Survey;
 
-use crate::failure::{Outcome, Result};
+use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::selection::Selection;
 use crate::ui;
@@ -70,6 +70,23 @@ impl Args {
 /// By the submitter's name, since a lab may share one account.
 pub fn is_own(workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> bool {
     survey.submission_of(found.run).is_some_and(|submission| submission.user == workspace.person)
+}
+
+/// Asks that one run is stopped, and does not wait for that.
+pub fn request(workspace: &Workspace, survey: &Survey, id: &RunId) -> Result<()> {
+    let found = survey.inventory.get(id).filter(|found| found.run.state().is_live());
+    let Some((found, run)) = found.and_then(|found| Some((found, Tracked::of(survey, &found)?)))
+    else {
+        return refuse(format!("{id} is not queued or running"), "there is nothing to cancel");
+    };
+    if !is_own(workspace, survey, &found) {
+        return refuse(format!("{id} is somebody else's"), "ask them to cancel it");
+    }
+    if found.run.state() == State::Unknown {
+        let help = format!("try when its host is back, or `labq cancel --force {id}`");
+        return refuse(format!("cannot reach the queue of {id}"), help);
+    }
+    Ok(workspace.targets.of(run.is_remote).cancel(&workspace.tree, &[run.ticket])?)
 }
 
 fn abandon(workspace: &Workspace, runs: &[Located<'_>]) -> Result<()> {

@@ -17,6 +17,7 @@ mod ludwig;
 mod plot;
 mod relay;
 mod replay;
+mod report;
 mod restore;
 mod results;
 mod rm;
@@ -29,6 +30,7 @@ mod supervise;
 mod top;
 mod trash;
 mod wait;
+mod web;
 mod why;
 mod work;
 
@@ -54,6 +56,10 @@ pub enum Command {
     Plot(Box<plot::Args>),
     /// Watch machines, runs, curves and logs in the terminal
     Top(top::Args),
+    /// Watch runs and compare results in a browser
+    Web(web::Args),
+    /// Write the results as one static page, to share
+    Report(report::Args),
     /// Stop running runs, and drop queued ones
     Cancel(cancel::Args),
     /// Find mistakes in a batch script, a torch build or this project, before they queue
@@ -118,6 +124,8 @@ impl Command {
             Self::Results(args) => args.run(),
             Self::Plot(args) => args.run(),
             Self::Top(args) => args.run(),
+            Self::Web(args) => args.run(),
+            Self::Report(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Why(args) => args.run(),

@@ -188,7 +188,7 @@ impl Row {
         lines.join("\n") + "\n"
     }
 
-    fn to_json(&self) -> Json {
+    pub fn to_json(&self) -> Json {
         let outlook = self.outlook.as_ref().ok();
         let card = |CardUse { state, holder, outsider }: &CardUse| {
             let kind = match (holder, state.is_in_use()) {

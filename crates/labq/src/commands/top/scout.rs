@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::inventory::Located;
-use labq_core::run::{RunId, State};
+use labq_core::run::RunId;
 use labq_core::text::printable;
 use labq_core::units::Span;
-use labq_node::log_lines;
 use labq_store::survey::Survey;
 use labq_targets::{Fetch, News};
 use labq_view::chart::{Chart, Line, PALETTE};
@@ -21,14 +20,12 @@ use super::Update;
 use crate::commands::{cancel, status, why};
 use crate::evidence;
 use crate::failure::Result;
-use crate::follow::Tracked;
 use crate::labels::Labels;
 use crate::library::Library;
 use crate::ui;
 use crate::workspace::Workspace;
 
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
-const LOG_BYTES: u64 = 64 << 10;
 const MOST_POINTS: usize = 300;
 
 pub enum Errand {
@@ -143,7 +140,7 @@ impl Round {
                 let accounts = why::accounts(&self.workspace, &self.survey, &self.news, &[found])?;
                 why::told(&accounts.iter().collect::<Vec<_>>())
             }
-            false => self.end_of_log(&found)?,
+            false => evidence::end_of_log(&self.workspace, &self.survey, &found)?,
         };
         detail.lines = ui::plain_lines(text.as_bytes());
 
@@ -155,31 +152,8 @@ impl Round {
         Ok(detail)
     }
 
-    fn end_of_log(&self, found: &Located<'_>) -> Result<String> {
-        let Some(run) = Tracked::of(&self.survey, found) else { return Ok(String::new()) };
-        if found.run.state() != State::Unknown {
-            self.workspace.targets.of(run.is_remote).refresh_log(&self.survey.tree, run.ticket)?;
-        }
-        let places = run.log(&self.survey.tree).into_places();
-        Ok(places.iter().find_map(|log| log_lines::end_of(log, LOG_BYTES).ok()).unwrap_or_default())
-    }
-
     fn cancel(&self, id: &RunId) -> Result<String> {
-        let Self { workspace, survey, .. } = self;
-        let found = survey.inventory.get(id).filter(|found| found.run.state().is_live());
-        Ok(match found.and_then(|found| Some((found, Tracked::of(survey, &found)?))) {
-            None => format!("{id} has ended already"),
-            Some((found, _)) if !cancel::is_own(workspace, survey, &found) => {
-                format!("only whoever submitted {id} can cancel it")
-            }
-            Some((found, _)) if found.run.state() == State::Unknown => {
-                format!("the queue of {id} cannot be reached; see `labq cancel --force`")
-            }
-            Some((_, run)) => {
-                workspace.targets.of(run.is_remote).cancel(&workspace.tree, &[run.ticket])?;
-                format!("Cancelling {id}")
-            }
-        })
+        cancel::request(&self.workspace, &self.survey, id).map(|()| format!("Cancelling {id}"))
     }
 }
 

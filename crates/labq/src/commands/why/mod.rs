@@ -5,18 +5,15 @@ use labq_advice::why::{self, Cause, HINT_AFTER};
 use labq_core::inventory::Located;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
-use labq_node::log_lines;
 use labq_store::survey::Survey;
-use labq_targets::{Fetch, News, Target};
+use labq_targets::{Fetch, News};
 use serde::Serialize;
 
-use crate::evidence::Evidence;
+use crate::evidence::{self, Evidence};
 use crate::failure::{Outcome, Result, refuse};
 use crate::workspace::Workspace;
 use crate::{selection, ui};
 use figures::Figures;
-
-const LOG_BYTES: u64 = 128 << 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -114,7 +111,9 @@ impl Inquiry<'_> {
                 vec![Cause::new("cancelled", "it was cancelled", "`labq run` starts it again")]
             }
             (State::Failed | State::Lost, Some(exit)) => {
-                vec![why::failure(&case, exit, &self.end_of_log(found)?)]
+                let log = evidence::end_of_log(self.workspace, self.survey, found)?;
+                // Colours would part the words of an error.
+                vec![why::failure(&case, exit, &anstream::adapter::strip_str(&log).to_string())]
             }
             _ => Vec::new(),
         };
@@ -140,20 +139,6 @@ impl Inquiry<'_> {
         let usage =
             case.usage.zip(seen).map(|(usage, seen)| Figures::new(usage, &seen, case.cards));
         Ok(Account { id: found.id(), state, causes, notes, usage, is_judged: case.is_judged() })
-    }
-
-    fn end_of_log(&self, found: &Located<'_>) -> Result<String> {
-        if let Some(ticket) =
-            found.run.ticket().filter(|_| !found.run.progress.unfetched().is_empty())
-        {
-            self.workspace.targets.ssh.refresh_log(&self.survey.tree, ticket)?;
-        }
-        let read = |folder: labq_store::attempt::RunFolder| {
-            log_lines::end_of(&folder.log(), LOG_BYTES).ok()
-        };
-        let log = self.survey.folder_of(found).and_then(read).unwrap_or_default();
-        // Colours would part the words of an error. Line ends are among what stays.
-        Ok(anstream::adapter::strip_str(&log).to_string())
     }
 }
 
