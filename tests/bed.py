@@ -93,6 +93,10 @@ class Bed:
     def queue(self, fields="%i"):
         return self.slurm("squeue", "--me", "-h", "-r", "-o", fields)
 
+    def mails(self):
+        """The arguments of each call of Slurm's `MailProg`."""
+        return (self.folder / "slurm/mailbox").read_text().splitlines()
+
     def wrap_slurm(self, **scripts):
         """Puts a script in front of some of alice's Slurm commands. `real` calls the command."""
         home = self.home("login")

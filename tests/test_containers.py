@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ LOOK = """
     echo "$LICENCE" | md5sum > "$1/secret"
     cat "$2/a" /extra/b > "$1/read"
     df -k /dev/shm | awk 'END { print $2 }' > "$1/shm"
+    echo "$LABQ_DEADLINE" > "$1/deadline"
     touch left
 """
 
@@ -46,7 +48,7 @@ def test_a_run_has_its_files_values_and_user_in_a_container(bed, engine, target)
         env.secrets = ["LICENCE"]
         env.vars.ODD = {json.dumps(ODD)}
         data.scans.path = "scans"
-        jobs.a = {{ command = "sh look.sh {{out}} {{data.scans}}", memory = "1G" }}
+        jobs.a = {{ command = "sh look.sh {{out}} {{data.scans}}", memory = "1G", time = "30m" }}
         jobs.b = {{ command = "cat {{after.a}}/*/read > {{out}}/read", after = ["a"] }}
     """)
     assert alice.labq("run", "--on", target).stderr.count("Loading the image") == 1
@@ -55,9 +57,11 @@ def test_a_run_has_its_files_values_and_user_in_a_container(bed, engine, target)
     assert saved("uid") == f"{UIDS['alice']}\n" and saved("odd") == ODD and saved("left") == ""
     assert saved("secret") == alice.call("sh", "-c", "echo hush-hush | md5sum").stdout
     assert saved("read") == alice.saved("b.1.0", "read") == "data and a mount"
+    assert 0 < int(saved("deadline")) - time.time() <= 1800
     assert int(saved("shm")) >= 1 << 20
     record = (alice.outside(Path(alice.runs()["a.1.1"]["dir"])) / "run.json").read_text()
     assert json.loads(record)["container"]["engine"] == engine and "hush" not in record
+    assert saved("deadline").strip() not in record
     assert "outlasted" not in alice.labq("logs", "a.1.1").stdout
 
 

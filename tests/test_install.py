@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import CHECKOUT
@@ -42,6 +43,14 @@ def pip_install(lab, *packages):
     return venv / "bin"
 
 
+def assert_has_the_library(lab, programs):
+    """It finds the binary beside it, which is not on the PATH."""
+    script = "import labq; print(labq.__file__, labq._ask('.', ['--json'], [])['rows'][0]['n'])"
+    module, n = lab.call(programs / "python", "-c", script).stdout.split()
+    assert Path(module).is_relative_to(programs.parent) and n == "1"
+    assert Path(module).with_name("py.typed").exists()
+
+
 def assert_runs_the_example(lab, binary):
     lab.binary = binary
     lab.env["PATH"] = lab.env["PATH"].partition(os.pathsep)[2]
@@ -57,6 +66,7 @@ def test_from_a_static_wheel_with_the_ludwig_command(lab, repository):
     for binary in (programs / "labq", lab.folder / "dist/labq"):
         assert "statically linked" in lab.call("ldd", binary).stdout
     assert_runs_the_example(lab, programs / "labq")
+    assert_has_the_library(lab, programs)
 
     lab.write("spirals/params.py", "param2requests = {}\nparam2default = {}")
     lab.write("spirals/job.py", "import sys\ndef main(params): print(sys.executable)")
@@ -64,7 +74,9 @@ def test_from_a_static_wheel_with_the_ludwig_command(lab, repository):
 
 
 def test_with_pip_from_a_git_url(lab, repository):
-    assert_runs_the_example(lab, pip_install(lab, f"git+file://{repository}") / "labq")
+    programs = pip_install(lab, f"git+file://{repository}")
+    assert_runs_the_example(lab, programs / "labq")
+    assert_has_the_library(lab, programs)
 
 
 def test_with_cargo_from_a_git_url(lab, repository):

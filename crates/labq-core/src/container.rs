@@ -161,6 +161,8 @@ impl Image {
         env.entry("CUDA_VISIBLE_DEVICES".to_owned()).and_modify(|list| *list = inside.join(","));
         options.extend(env.iter().map(|(name, value)| format!("--env={name}={value}")));
         options.extend(stay.secrets.iter().map(|name| format!("--env={name}")));
+        // By name too, since it is no part of the record.
+        options.push(format!("--env={}", crate::launch::DEADLINE_VARIABLE));
         options
     }
 }

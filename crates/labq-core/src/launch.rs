@@ -12,6 +12,9 @@ use crate::text::first_few;
 use crate::value::{Params, Value};
 use crate::{Refusal, shell, template};
 
+/// When labq will stop the attempt, in Unix seconds. It is not recorded: a replay has no limit.
+pub const DEADLINE_VARIABLE: &str = "LABQ_DEADLINE";
+
 /// Each is set to the run's number of cores. `MKL_NUM_THREADS` beats `OMP_NUM_THREADS` in torch,
 /// and numexpr refuses a count above its maximum, so none can be left to follow another.
 pub const THREAD_VARIABLES: [&str; 8] = [

@@ -14,6 +14,7 @@ pub mod inputs;
 pub mod inventory;
 pub mod job;
 pub mod launch;
+pub mod notice;
 pub mod plan;
 pub mod queue;
 pub mod remote;

@@ -54,6 +54,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         provisions: BTreeMap::new(),
         settings: Default::default(),
         secrets: Vec::new(),
+        notify: None,
         capacity: machine(4),
         slots: None,
         remote: None,

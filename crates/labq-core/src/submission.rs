@@ -12,6 +12,7 @@ use crate::data::{Locations, Supplies};
 use crate::description::Machine;
 use crate::env::Provisions;
 use crate::job::Job;
+use crate::notice::Notify;
 use crate::remote::{Remote, Role, Sharing, Station};
 use crate::run::{RunId, Ticket};
 use crate::slurm::Cluster;
@@ -56,6 +57,8 @@ pub struct Submission {
     /// The names of the secrets that come from the submitter, and not from a host's own files.
     #[serde(default)]
     pub secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Notify>,
     pub capacity: Capacity,
     /// How many of these runs may go at once.
     pub slots: Option<u32>,
@@ -111,6 +114,16 @@ impl Submission {
     pub fn secret_names(&self) -> Vec<String> {
         let named = self.jobs.iter().flat_map(|submitted| &submitted.job.env.secrets);
         named.chain(&self.secrets).cloned().collect()
+    }
+
+    /// The variable with the webhook's URL. Unlike for other secrets, no run waits for it.
+    pub fn webhook(&self) -> Option<&String> {
+        self.notify.as_ref()?.webhook.as_ref()
+    }
+
+    /// The same, unless a job asks for it too. A run that printed its variables would log it.
+    pub fn kept_from_runs(&self) -> Option<&String> {
+        self.webhook().filter(|name| !self.secret_names().contains(name))
     }
 
     pub fn cluster(&self) -> Option<&Cluster> {

@@ -34,7 +34,7 @@ pub struct Caller {
 impl Caller {
     fn myself() -> Self {
         let folder = std::env::current_dir().ok().filter(|folder| folder.to_str().is_some());
-        Self { folder: folder.unwrap_or_default(), environment: Environment::own() }
+        Self { folder: folder.unwrap_or_default(), environment: Environment::with_configured() }
     }
 }
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use labq_core::env::Vars;
+use labq_core::notice::{Url, WEBHOOK_VARIABLE};
 
 /// Inherited variables that decide what a command does, and so belong in a run's record.
 const RECORDED: [&str; 11] = [
@@ -45,6 +47,14 @@ const SECRET_WORDS: [&str; 13] = [
     "DSN",
 ];
 
+/// Not among the process's real variables, which every program that it starts would inherit.
+static CONFIGURED_WEBHOOK: OnceLock<Url> = OnceLock::new();
+
+/// From now on the URL in the user's configuration travels as a secret variable does.
+pub fn configure_webhook(url: &Url) {
+    CONFIGURED_WEBHOOK.get_or_init(|| url.clone());
+}
+
 /// What cannot be written as text is kept in memory too.
 fn is_secret(name: &OsStr, value: &OsStr) -> bool {
     let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { return true };
@@ -63,6 +73,15 @@ pub struct Environment(BTreeMap<OsString, OsString>);
 impl Environment {
     pub fn own() -> Self {
         std::env::vars_os().collect()
+    }
+
+    /// This process's own, and the secret in the user's configuration.
+    pub fn with_configured() -> Self {
+        let mut environment = Self::own();
+        if let Some(url) = CONFIGURED_WEBHOOK.get() {
+            environment.set(WEBHOOK_VARIABLE, url.reveal().into());
+        }
+        environment
     }
 
     pub fn get(&self, name: &str) -> Option<&OsStr> {

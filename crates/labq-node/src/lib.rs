@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod data;
 pub mod environment;
 pub mod gpu;
+pub mod herald;
 mod hidden_cores;
 pub mod home;
 pub mod log_lines;

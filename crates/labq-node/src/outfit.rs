@@ -10,7 +10,7 @@ use labq_core::data::Locations;
 use labq_core::env::{Provided, Vars};
 use labq_core::job::Job;
 use labq_core::launch::{self, Launch};
-use labq_core::units::Size;
+use labq_core::units::{Size, Span};
 use labq_store::Result;
 use labq_store::attempt::Containment;
 
@@ -175,6 +175,19 @@ impl Outfit {
             command.envs(secrets.iter().map(|(name, value)| (engine.outer_name(name), value)));
         }
         command
+    }
+
+    /// Tells the program when it will be stopped, and hides what an outer run was told.
+    pub fn set_deadline(&self, command: &mut Command, left: Option<Span>) {
+        let name = match &self.provided.image {
+            Some(image) => image.engine.outer_name(launch::DEADLINE_VARIABLE),
+            None => launch::DEADLINE_VARIABLE.to_owned(),
+        };
+        let now = jiff::Timestamp::now().as_duration().as_secs_f64();
+        match left {
+            Some(left) => command.env(name, ((now + left.0) as u64).to_string()),
+            None => command.env_remove(name),
+        };
     }
 
     /// Puts the image into this node's own store, if that lacks it.

@@ -67,6 +67,8 @@ pub struct SubmissionReport {
     /// What its next run waits for, where that is not this queue's own runs.
     pub waiting: Option<String>,
     pub lacks_secrets: bool,
+    #[serde(default)]
+    pub lacks_webhook: bool,
     /// Events that the journal did not take.
     pub unrecorded: Vec<Event>,
 }

@@ -65,6 +65,8 @@ pub fn add(
     station: Option<&str>,
     environment: &Environment,
 ) -> Result<()> {
+    let mut environment = environment.clone();
+    submission.kept_from_runs().inspect(|name| environment.remove(name));
     let (env, secret_names) = environment.part(&submission.secret_names());
     let entry = SpoolEntry {
         format: FORMAT,

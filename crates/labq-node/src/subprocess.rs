@@ -1,9 +1,12 @@
 //! Asking a program that may hang.
 
 use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
 
 /// A daemon that the program started may hold its output open for ever.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -45,6 +48,25 @@ pub fn ask(mut command: Command, patience: Duration) -> io::Result<(ExitStatus, 
     drop(command);
     let pieces = listen(reader, false)?;
     Ok((wait(child, patience)?, gather(&pieces)))
+}
+
+/// The same for one that reads `input`. If it hangs, all that it has started is ended with it.
+pub fn feed(
+    mut command: Command,
+    input: String,
+    patience: Duration,
+) -> io::Result<(ExitStatus, String)> {
+    let ((reader, writer), (from_input, mut to_input)) = (io::pipe()?, io::pipe()?);
+    command.process_group(0).stdin(from_input).stdout(writer.try_clone()?).stderr(writer);
+    let child = command.spawn()?;
+    drop(command);
+    // It need not read any of it.
+    std::thread::Builder::new().spawn(move || to_input.write_all(input.as_bytes()))?;
+    let (pieces, group) = (listen(reader, false)?, Pid::from_child(&child));
+    let status = wait(child, patience).inspect_err(|_| {
+        let _ = rustix::process::kill_process_group(group, Signal::KILL);
+    })?;
+    Ok((status, gather(&pieces)))
 }
 
 /// Gives its exit status, all of its standard output or else an error, and its standard error.

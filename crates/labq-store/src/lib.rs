@@ -14,6 +14,7 @@ pub mod files;
 pub mod journal;
 pub mod ledger;
 pub mod metrics;
+pub mod notices;
 pub mod publish;
 mod scan;
 pub mod snapshot;

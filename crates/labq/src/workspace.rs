@@ -53,6 +53,7 @@ impl Warnings {
 impl Workspace {
     pub fn open(root: &Path, settings: &Settings) -> Result<Self> {
         let person = project::person(settings);
+        settings.notify.written_url().inspect(|url| labq_node::environment::configure_webhook(url));
         let targets = Targets { local: Local::new()?, ssh: Ssh::new(person.clone())? };
         Ok(Self { tree: Tree::open(root)?, targets, person, warnings: Warnings::default() })
     }

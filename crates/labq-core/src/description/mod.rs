@@ -6,6 +6,7 @@ mod env;
 mod fields;
 mod inputs;
 mod jobs;
+mod notify;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use crate::units::Size;
 pub use cluster::Profile;
 use fields::Table;
 pub use jobs::link_path;
+pub use notify::NotifySettings;
 pub use settings::{Host, LOCAL_TARGET, Machine, RemoteTarget, Settings};
 
 /// A refusal, and the bytes of the file that it is about.
@@ -45,7 +47,7 @@ impl Description {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let document = fields::parse(text)?;
         let top = Table::top(&document);
-        top.check_keys(&["jobs", "data", "env", "snapshot", "targets"])?;
+        top.check_keys(&["jobs", "data", "env", "snapshot", "targets", "notify"])?;
 
         let (data, env) = (data::read(&top)?, env::layers(&top)?);
         let mut snapshot_limit = None;
@@ -54,7 +56,7 @@ impl Description {
             snapshot_limit = snapshot.parsed("max_size")?;
         }
         let sweeps = jobs::read(&top, &env, &data)?;
-        Ok(Self { sweeps, data, env, snapshot_limit, settings: Settings::read(&top)? })
+        Ok(Self { sweeps, data, env, snapshot_limit, settings: Settings::read(&top, false)? })
     }
 
     /// For a job that has no table.

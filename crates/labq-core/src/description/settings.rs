@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Mistake;
 use super::cluster::{self, OPTION_KEYS, RULE_KEYS};
 use super::fields::{self, Field, Table};
+use super::notify::NotifySettings;
 use crate::Refusal;
 use crate::slurm::Rules;
 use crate::text::{printable, suggest};
@@ -26,6 +27,7 @@ pub struct Settings {
     /// Where Ludwig's shared drive is mounted on this machine.
     pub drive: Option<String>,
     pub targets: BTreeMap<String, RemoteTarget>,
+    pub notify: NotifySettings,
 }
 
 /// What labq may use on one machine.
@@ -246,12 +248,13 @@ impl Settings {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let document = fields::parse(text)?;
         let top = Table::top(&document);
-        top.check_keys(&["name", "targets"])?;
-        Ok(Self { name: top.string("name")?, ..Self::read(&top)? })
+        top.check_keys(&["name", "targets", "notify"])?;
+        Ok(Self { name: top.string("name")?, ..Self::read(&top, true)? })
     }
 
-    pub(super) fn read(top: &Table<'_>) -> Result<Self, Mistake> {
-        let mut settings = Self::default();
+    pub(super) fn read(top: &Table<'_>, is_private: bool) -> Result<Self, Mistake> {
+        let mut settings =
+            Self { notify: NotifySettings::read(top, is_private)?, ..Self::default() };
         for field in top.subtable("targets")?.iter().flat_map(Table::fields) {
             if field.name == LOCAL_TARGET {
                 let local = field.table()?;
@@ -271,6 +274,7 @@ impl Settings {
             local: self.local.or(fallback.local),
             drive: self.drive.or(fallback.drive),
             targets: fallback.targets.into_iter().chain(self.targets).collect(),
+            notify: self.notify.or(fallback.notify),
         }
     }
 

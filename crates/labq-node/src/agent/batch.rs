@@ -4,15 +4,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use jiff::{SignedDuration, Timestamp};
+use labq_core::notice;
 use labq_core::remote::Role;
 use labq_core::run::{Event, Progress};
 use labq_core::submission::Submission;
 use labq_store::{Error, Result, Tree, journal, ledger};
 
+use super::notices::Notices;
 use crate::protocol::Request;
 use crate::spool::SpoolEntry;
 use crate::supervisor::{self, Assignment};
-use crate::{log, machine, processes};
+use crate::{herald, log, machine, processes};
 
 const SECRETS_PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
@@ -37,6 +39,7 @@ pub struct Batch {
     /// What others write about its runs.
     pub others: journal::Reader,
     pub awaits_secrets: bool,
+    pub notices: Notices,
     journal: journal::Writer,
 }
 
@@ -50,10 +53,13 @@ impl Batch {
         let mut others = journal::Reader::new(&tree, entry.number);
         let progress = journal::replay(submission.run_count(), &others.read_new()?);
         others.pass_over(station);
+        let role = submission.role(station);
+        let has_failure = progress.iter().any(|run| role.holds(run) && notice::is_failure(run));
         let batch = Self {
+            notices: Notices::new(has_failure),
             awaits_secrets: !entry.secret_names.is_empty(),
             journal: journal::Writer::new(&tree, entry.number, station),
-            role: submission.role(station),
+            role,
             work: supervisor::work_folder(&tree, entry.number, &submission, station),
             submission: submission.at(station),
             others,
@@ -99,9 +105,14 @@ impl Batch {
         };
         let is_inside =
             [&entry.tree, &self.submission.root].iter().any(|root| caller.folder.starts_with(root));
-        if self.awaits_secrets
-            && (caller.sender == entry.writer || (is_inside && !is_writer_coming()))
-        {
+        let may_supply = (self.awaits_secrets || self.lacks_webhook())
+            && (caller.sender == entry.writer || (is_inside && !is_writer_coming()));
+        if may_supply && self.lacks_webhook() {
+            let (offered, notify) =
+                (caller.secrets.iter().cloned().collect(), &self.submission.notify);
+            self.notices.url = notify.as_ref().and_then(|notify| herald::url_in(&offered, notify));
+        }
+        if may_supply && self.awaits_secrets {
             let is_wanted =
                 |name: &OsString| entry.secret_names.iter().any(|n| *n == name.to_string_lossy());
             self.secrets =

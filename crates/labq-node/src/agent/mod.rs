@@ -6,6 +6,7 @@
 mod batch;
 mod door;
 mod intake;
+mod notices;
 mod orphan;
 mod scheduler;
 mod worker;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Child;
 
 use jiff::Timestamp;
+use labq_core::notice;
 use labq_core::queue::{Action, BatchId, Item, Queue, Start};
 use labq_core::remote::Role;
 use labq_core::run::{Ending, Exit, Ticket};
@@ -37,8 +38,8 @@ pub struct Scheduler {
     /// Kept here too, for a run that outlives its supervisor and has closed its own copy.
     pub(super) leases: HashMap<Item, Lease>,
     lessor: Lessor<Lane>,
-    /// Former workers that have yet to be reaped.
-    leaving: Vec<Child>,
+    /// Former workers, and heralds, that have yet to be reaped.
+    pub(super) leaving: Vec<Child>,
 }
 
 impl Scheduler {
@@ -107,6 +108,7 @@ impl Scheduler {
             }),
             waiting: batch.waiting.clone(),
             lacks_secrets: batch.awaits_secrets,
+            lacks_webhook: batch.lacks_webhook(),
             unrecorded: batch.unrecorded.clone(),
         };
         let submissions =
@@ -203,6 +205,9 @@ impl Scheduler {
             self.batches.values_mut().for_each(Batch::probe);
         }
         self.queue.end(item, exit, Timestamp::now());
+        if self.queue.progress(item).is_some_and(notice::is_failure) {
+            self.batches.entry(item.batch).and_modify(|batch| batch.notices.has_failure = true);
+        }
     }
 
     /// Does all that can be done without waiting.
@@ -234,6 +239,7 @@ impl Scheduler {
             self.act();
         }
         self.lessor.forget_the_silent();
+        self.give_notices();
         self.retire();
     }
 
@@ -304,6 +310,7 @@ impl Scheduler {
             self.queue.live(id) == 0
                 && self.unsettled(id) == 0
                 && batch.unrecorded.is_empty()
+                && !batch.owes_end()
                 && self.workers.iter().all(|worker| worker.batch != id)
         };
         let finished = self.batches.iter().filter(|(id, batch)| is_finished(id, batch));

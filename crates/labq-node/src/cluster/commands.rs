@@ -96,6 +96,10 @@ impl Slurm {
         self.environment.get(variable).is_some()
     }
 
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
     pub(super) fn in_job() -> Self {
         Self { is_in_job: true, ..Self::new(Environment::own()) }
     }
@@ -185,10 +189,38 @@ impl Slurm {
         rest: &[String],
     ) -> Result<String, Rebuff> {
         let said = self.sbatch("--parsable", arguments, script, rest)?;
-        // `ID` or `ID;cluster`, among whatever else the site has to say.
-        let mut ids = said.lines().rev().filter_map(|line| line.trim().split(';').next());
-        let id = ids.find(|id| id.parse::<u64>().is_ok());
-        id.map(str::to_owned).ok_or_else(|| Rebuff::NoAnswer(said.trim().to_owned()))
+        job_id(&said).ok_or_else(|| Rebuff::NoAnswer(said.trim().to_owned()))
+    }
+
+    /// Has Slurm write about a job of this name, which never runs.
+    pub(crate) fn mail_now(
+        &self,
+        options: &[String],
+        name: &str,
+        address: Option<&str>,
+    ) -> Result<(), String> {
+        let mut command = self.command("sbatch");
+        command.args(options).arg(format!("--job-name={name}"));
+        command.args(address.map(|address| format!("--mail-user={address}")));
+        let own = ["--parsable", "--hold", "--mail-type=END,FAIL", "--export=NONE", "--wrap=true"];
+        let said = self.call(command, &own, PATIENCE).map_err(|words| one_line(&words))?;
+        let id = job_id(&said).ok_or_else(|| one_line(&said))?;
+        self.call(self.command("scancel"), &[&id], PATIENCE).map(drop).map_err(|w| one_line(&w))
+    }
+
+    /// Renames a running job, and has Slurm write when it ends.
+    pub(crate) fn mail_at_end(
+        &self,
+        id: &str,
+        name: &str,
+        address: Option<&str>,
+    ) -> Result<(), String> {
+        let mut command = self.command("scontrol");
+        command.args(["update", &format!("JobId={id}"), &format!("JobName={name}")]);
+        command.args(address.map(|address| format!("MailUser={address}")));
+        // Without the last, Slurm waits for the whole array, and goes by another element's wishes.
+        let types = ["MailType=END,FAIL,ARRAY_TASKS"];
+        self.call(command, &types, PATIENCE).map(drop).map_err(|words| one_line(&words))
     }
 
     /// The words with which Slurm would refuse the script, if it would.
@@ -253,6 +285,12 @@ impl Slurm {
             work: None,
         })
     }
+}
+
+/// From `ID` or `ID;cluster`, among whatever else the site has to say.
+fn job_id(said: &str) -> Option<String> {
+    let mut ids = said.lines().rev().filter_map(|line| line.trim().split(';').next());
+    ids.find(|id| id.parse::<u64>().is_ok()).map(str::to_owned)
 }
 
 pub fn one_line(words: &str) -> String {

@@ -7,6 +7,7 @@
 mod commands;
 mod desk;
 mod hiring;
+mod notices;
 mod post;
 mod slot;
 pub(crate) mod upkeep;

@@ -4,6 +4,7 @@
 //! spare workers and submits missing ones. Anybody may do it at any time, also together.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::commands::{Slurm, one_line};
 use super::desk::Desk;
 use super::hiring::{self, Hired, Hirer};
+use super::notices;
 use super::post::Post;
 
 /// A client that waits for the answer gives up after a while.
@@ -45,6 +47,9 @@ pub struct Look {
     pub is_cut_short: bool,
     /// A worker is just ending, or its last records are yet to show.
     pub is_unsettled: bool,
+    /// A Slurm job must outlast them.
+    #[serde(skip)]
+    pub(super) heralds: Vec<Child>,
 }
 
 impl Look {
@@ -81,6 +86,7 @@ pub fn run(tree: &Tree, slurm: &Slurm) -> Result<Look> {
             let (hirer, deadline) = (Hirer::new(slurm), Instant::now() + TIME_ALLOWED);
             let mut upkeep = Upkeep {
                 desk,
+                slurm,
                 hirer,
                 look,
                 deadline,
@@ -130,6 +136,7 @@ fn consult_accounting(desk: &Desk, slurm: &Slurm, listing: &mut Listing) {
 
 struct Upkeep<'a> {
     desk: Desk,
+    slurm: &'a Slurm,
     hirer: Hirer<'a>,
     look: Look,
     deadline: Instant,
@@ -150,6 +157,7 @@ impl Upkeep<'_> {
         if is_settled && !self.look.is_cut_short {
             cluster::mark(&post.path(SEEN))?;
         }
+        self.look.heralds.extend(notices::give(&post, self.slurm, false));
         if is_settled && post.is_finished() {
             cluster::mark(&post.path(CLOSED))?;
         }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -20,7 +21,7 @@ use rustix::process::Signal;
 use super::post::Post;
 use super::slot::{self, Slot, Taken};
 use super::upkeep::{self, Look};
-use super::{Desk, Slurm};
+use super::{Desk, Slurm, notices};
 use crate::protocol::{Allotment, Notice, Order};
 use crate::signals::Signals;
 use crate::{log, processes, relay, sys};
@@ -49,6 +50,7 @@ struct Worker {
     longest: Duration,
     has_failure: bool,
     has_hit_limit: Option<bool>,
+    heralds: Vec<Child>,
 }
 
 /// False if one of its runs failed, so that Slurm's records and mail say so too.
@@ -75,6 +77,7 @@ pub fn serve(tree: &Path, number: u32, crew: usize, hire: u32) -> Result<bool> {
         longest: Duration::ZERO,
         has_failure: false,
         has_hit_limit: None,
+        heralds: Vec::new(),
         post,
         signals,
         me,
@@ -86,7 +89,9 @@ pub fn serve(tree: &Path, number: u32, crew: usize, hire: u32) -> Result<bool> {
     } else if worker.next_run().is_some() {
         worker.work()?;
     }
-    worker.leave()?;
+    let left = worker.leave();
+    worker.await_heralds();
+    left?;
     Ok(!worker.has_failure)
 }
 
@@ -163,7 +168,7 @@ impl Worker {
             if (may_start && !has_predecessor) || gives_up {
                 return Ok(may_start);
             }
-            let look = upkeep::run(self.tree(), &self.slurm)?;
+            let look = self.upkeep()?;
             is_unsettled = look.is_unsettled || look.listing.0.is_empty();
             if is_unsettled {
                 self.signals.wait(
@@ -187,7 +192,10 @@ impl Worker {
         let settings =
             self.post.assignment.station.as_ref().map(|station| station.host.settings.clone());
         match relay::environment(&settings.unwrap_or_default()) {
-            Ok(environment) => self.slots = slot::divide(&self.shape, environment),
+            Ok(mut environment) => {
+                self.post.assignment.submission.kept_from_runs().inspect(|n| environment.remove(n));
+                self.slots = slot::divide(&self.shape, environment);
+            }
             Err(error) => {
                 let exit = Exit::because(
                     Ending::Error,
@@ -202,7 +210,7 @@ impl Worker {
                 return Ok(());
             }
         }
-        let (mut looked, mut has_forwarded) = (Instant::now(), false);
+        let (mut looked, mut has_forwarded, mut has_told) = (Instant::now(), false, false);
         loop {
             for position in 0..self.slots.len() {
                 // The runs that it has must be seen through, whatever keeps it from taking more.
@@ -219,6 +227,9 @@ impl Worker {
                     .filter_map(|slot| slot.supervisor)
                     .for_each(slot::Supervisor::dismiss);
                 return Ok(());
+            }
+            if self.has_failure && !std::mem::replace(&mut has_told, true) {
+                self.give_notice(false);
             }
             self.listen();
             if self.signals.is_shutting_down() && !std::mem::replace(&mut has_forwarded, true) {
@@ -442,6 +453,7 @@ impl Worker {
         }
         self.post.roster.mark_leaving(&self.me.id)?;
         self.post.board.refresh()?;
+        self.give_notice(true);
         let [has_queued, has_running] =
             [State::Queued, State::Running].map(|state| self.runs(state).next().is_some());
         let (poll, has_worked) =
@@ -457,8 +469,23 @@ impl Worker {
             }
         };
         if is_my_turn && !files::exists(&self.post.path(upkeep::CLOSED)) {
-            while upkeep::run(self.tree(), &self.slurm)?.is_cut_short {}
+            while self.upkeep()?.is_cut_short {}
         }
         Ok(())
+    }
+
+    fn upkeep(&mut self) -> Result<Look> {
+        let mut look = upkeep::run(self.tree(), &self.slurm)?;
+        self.heralds.append(&mut look.heralds);
+        Ok(look)
+    }
+
+    fn give_notice(&mut self, is_leaving: bool) {
+        self.heralds.extend(notices::give(&self.post, &self.slurm, is_leaving));
+    }
+
+    /// Slurm would kill them with the job. Each keeps its own time limit.
+    fn await_heralds(&mut self) {
+        self.heralds.iter_mut().for_each(|herald| drop(herald.wait()));
     }
 }

@@ -15,6 +15,15 @@ pub(crate) fn shim(tree: &Tree) -> Result<PathBuf> {
     tree.keep_tool("call_job.py", include_str!("call_job.py"))
 }
 
+/// A folder with nothing but the `labq` module, for runs whose Python lacks it.
+pub(crate) fn package(tree: &Tree) -> Result<PathBuf> {
+    const MODULE: &str = concat!(
+        include_str!("../../../../python/labq/__init__.py"),
+        include_str!("prefer_installed.py")
+    );
+    Ok(files::parent(&tree.keep_tool("labq.py", MODULE)?).to_owned())
+}
+
 pub(crate) const LIST_PACKAGES: &str = include_str!("list_packages.py");
 pub(crate) const TRACE_TORCH: &str = include_str!("trace_torch.py");
 pub(crate) const READ_TORCH: &str = include_str!("read_torch.py");

@@ -126,6 +126,10 @@ impl Relay {
                 json!(folders.into_iter().map(|at| RunFolder(at).read_usage()).collect::<Vec<_>>())
             }
             Ask::Holders(job) => to_json(self.slurm()?.holders(&job)?)?,
+            Ask::Notify { message, settings } => to_json(match message.carriers {
+                Some(_) => message.deliver(self.slurm()?.environment()),
+                None => message.deliver(&self.activations.environment(&settings)?.0),
+            })?,
             Ask::Admit(admission) => json!(sync::admit(&admission)?),
             Ask::Sync(sync) => {
                 let (synced, lines) = self.sync(&sync)?;

@@ -140,7 +140,10 @@ impl Relay {
         let is_spooled = spool::contains(&self.home, token);
         let own = report.iter().flat_map(|r| &r.submissions).find(|s| s.is(tree.root(), *number));
         let lacks_secrets = own.is_some_and(|submission| submission.lacks_secrets);
+        let brings_webhook = own.is_some_and(|submission| submission.lacks_webhook)
+            && submission.webhook().is_some_and(|name| sync.secrets.contains_key(name));
         let is_due = lacks_secrets
+            || brings_webhook
             || (!is_spooled
                 && sync.has_work
                 && role.has_work(&journal::read_progress(tree, *number)?));

@@ -19,13 +19,14 @@ use labq_store::transfer::{AnyPath, Piece, Step};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Secrets;
+use crate::herald::Message;
 use crate::protocol::SubmissionReport;
 use crate::provide::Commission;
 use crate::space::Stocktaking;
 use labq_core::data::{Locations, Supplies};
 
 /// Raised whenever a client of this release could not work with the relay of an earlier one.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 /// The relay's first line. What comes before it is a shell's start-up noise.
 pub const GREETING: &str = "labq-relay-ready";
 
@@ -80,6 +81,11 @@ pub enum Ask {
     Samples(Vec<PathBuf>),
     /// Gives the [`labq_core::slurm::listing::Holder`]s in the partitions of a Slurm job.
     Holders(String),
+    /// Gives the [`labq_store::notices::Delivery`] of each means.
+    Notify {
+        message: Box<Message>,
+        settings: Box<Machine>,
+    },
     Admit(Box<Admission>),
     /// Gives a [`Synced`], and the new lines of the journals, end to end.
     Sync(Box<Sync>),

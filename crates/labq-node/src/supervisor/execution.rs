@@ -42,7 +42,7 @@ pub struct Execution<'a> {
     pub warning: Option<String>,
 }
 
-impl Execution<'_> {
+impl<'a> Execution<'a> {
     /// Also notes how the files of a run that resumes stand.
     pub fn describe(&mut self, inputs: &[String]) -> Result<Record> {
         let (Grant { cores, gpus, allotment }, work) = (self.grant, self.folders.work.clone());
@@ -92,8 +92,12 @@ impl Execution<'_> {
         let mut occasion = self.occasion(&cwd, inputs);
         let library = job.hide_cores.then(|| hidden_cores::library(depot)).transpose()?;
         occasion.folders.extend(library.iter().map(|library| files::parent(library).to_owned()));
+        // In a container, PYTHONPATH would replace the image's own.
+        let package =
+            outfit.provided.image.is_none().then(|| python::package(depot)).transpose()?;
         let launch = outfit.dress(launch, &occasion, |env| {
             self.complete(env);
+            package.iter().for_each(|folder| python::make_importable(env, folder));
             if let Some(library) = &library {
                 hidden_cores::preload(library, self.grant.cpus(), env);
             }
@@ -187,11 +191,32 @@ impl Execution<'_> {
         occasion
     }
 
+    fn watch(&self) -> Watch<'a> {
+        let (attempt, allotment) = (self.attempt, self.grant.allotment.as_ref());
+        let own_limit = attempt.job.resources.time;
+        Watch {
+            supervisor: self.supervisor,
+            owns_all_children: self.owns_all_children,
+            run: attempt.index,
+            limit: allotment
+                .filter(|_| attempt.job.each.is_none())
+                .map_or(own_limit, |allotment| allotment.limit),
+            piece: allotment
+                .and_then(|a| a.piece)
+                .map(|left| Span((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
+            trial: attempt.job.timing.as_ref().map(|timing| timing.length),
+            is_under_slurm: allotment.is_some(),
+            warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
+            log: self.log,
+        }
+    }
+
     /// When this returns, no process of it is left.
     pub fn execute(&mut self, record: &mut Record, inbox: &mut Inbox) -> Result<Exit> {
-        let (attempt, allotment) = (self.attempt, self.grant.allotment.as_ref());
+        let attempt = self.attempt;
         let mark = Mark::at_end(&attempt.folder.log())?;
         let mut command = self.kit.outfit.command(&record.argv, &record.env);
+        self.kit.outfit.set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
         command
             .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
             .stdin(Stdio::null())
@@ -210,22 +235,7 @@ impl Execution<'_> {
             // It is written again at the end, and the program must be watched whatever happens.
             let _ = attempt.folder.write_record(record);
         }
-        let own_limit = attempt.job.resources.time;
-        let watch = Watch {
-            supervisor: self.supervisor,
-            owns_all_children: self.owns_all_children,
-            run: attempt.index,
-            limit: allotment
-                .filter(|_| attempt.job.each.is_none())
-                .map_or(own_limit, |allotment| allotment.limit),
-            piece: allotment
-                .and_then(|a| a.piece)
-                .map(|left| Span((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
-            trial: attempt.job.timing.as_ref().map(|timing| timing.length),
-            is_under_slurm: allotment.is_some(),
-            warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
-            log: self.log,
-        };
+        let watch = self.watch();
         let mut wait = || watch.until_all_ended(&child, inbox, &mut self.sampler);
         let outcome =
             match attempt.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {

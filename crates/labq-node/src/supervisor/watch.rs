@@ -89,7 +89,7 @@ impl Watch<'_> {
     }
 
     /// How long the attempt may last, and what it means if it does.
-    fn end(&self) -> Option<(Span, Outcome)> {
+    pub fn end(&self) -> Option<(Span, Outcome)> {
         let own = self.limit.map(|limit| (limit, Outcome::TimedOut(limit)));
         let piece = self.piece.map(|piece| (piece, Outcome::PieceEnded));
         let trial = self.trial.map(|length| (length, Outcome::Timed));

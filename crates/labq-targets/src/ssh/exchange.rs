@@ -34,6 +34,8 @@ pub fn exchange(
     let role = watch.submission.role(Some(name));
     let may_cancel =
         |run: &&u32| watch.progress.get(**run as usize).is_some_and(|p| role.may_take(p));
+    let secrets = watch.submission.secrets.iter().chain(watch.submission.webhook());
+    let secrets: Vec<String> = secrets.filter(|_| watch.is_pending()).cloned().collect();
     for _ in 0..4 {
         if known < count && watch.remote.sharing == Sharing::Nothing && has_later_job(watch, name) {
             send_outputs(link, watch, station)?;
@@ -55,11 +57,7 @@ pub fn exchange(
             give_up: member.recalls.clone(),
             wants_cards,
             steps: watch.next_steps(),
-            secrets: Environment::own().pick(if watch.is_pending() {
-                &watch.submission.secrets
-            } else {
-                &[][..]
-            }),
+            secrets: Environment::with_configured().pick(&secrets),
         };
         match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
             (Synced::NotAdmitted, _) if !watch.is_pending() => return Ok(Standing::default()),

@@ -1,4 +1,4 @@
-//! Asking hosts how their runs are doing.
+//! Asking hosts how their runs are doing, and whether they can tell the user.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use labq_core::description::Host;
 use labq_core::slurm::listing::Holder;
 use labq_core::usage::Usage;
+use labq_node::herald::Message;
 use labq_node::relay::wire::Ask;
 use labq_store::Result;
+use labq_store::notices::Delivery;
 
 use super::Ssh;
 
@@ -33,6 +35,18 @@ impl Ssh {
             own.iter().zip(answer).for_each(|(&position, usage)| samples[position] = usage);
         }
         samples
+    }
+
+    /// From each of the hosts, in their order.
+    pub fn give_notice(&self, hosts: &[Host], message: &Message) -> Vec<Result<Vec<Delivery>>> {
+        self.tour.borrow_mut().links.on_each(
+            hosts,
+            |host| host,
+            |link, host| {
+                let (message, settings) = (message.clone().into(), host.settings.clone().into());
+                link.ask(&Ask::Notify { message, settings })
+            },
+        )
     }
 
     /// Who runs where a Slurm job waits.

@@ -8,12 +8,14 @@ mod data;
 mod du;
 mod fetch;
 mod gc;
+mod herald;
 mod hosts;
 mod import;
 mod init;
 mod login;
 mod logs;
 mod ludwig;
+mod notify;
 mod plot;
 mod relay;
 mod replay;
@@ -59,6 +61,8 @@ pub enum Command {
     Why(why::Args),
     /// Try a job with several requests, and recommend one
     Scale(scale::Args),
+    /// Show how you are told that a sweep has ended or failed, or try that
+    Notify(notify::Args),
     /// Bring finished runs home from other machines
     Fetch(fetch::Args),
     /// Send, fetch, check and list data sets
@@ -102,6 +106,8 @@ pub enum Command {
     #[command(hide = true)]
     Work(work::Args),
     #[command(hide = true)]
+    Herald(herald::Args),
+    #[command(hide = true)]
     LudwigDrive(ludwig::ShowDrive),
 }
 
@@ -128,6 +134,8 @@ impl Command {
             Self::LudwigStatus(args) => args.run(),
             Self::Relay(args) => args.run(),
             Self::Work(args) => args.run(),
+            Self::Notify(args) => args.run(),
+            Self::Herald(args) => args.run(),
             Self::Rm(args) => args.run(),
             Self::Restore(args) => args.run(),
             Self::Trash(args) => args.run(),

@@ -4,6 +4,7 @@
 //! command took that number first, it is made again.
 
 mod inputs;
+pub mod notices;
 mod packing;
 mod proposal;
 mod report;
@@ -392,6 +393,12 @@ impl Request<'_> {
             false if starting.iter().any(|job| job.calls_python()) => project.python().ok(),
             false => None,
         };
+        // The trials of `labq scale` are no sweep of the user's.
+        let notify = starting.iter().all(|job| job.timing.is_none()).then(|| {
+            let cluster = remote.as_ref().and_then(|remote| remote.cluster.as_ref());
+            let site = cluster.map(|cluster| notices::Site { is_offline: cluster.is_offline });
+            notices::plan(&project.settings, site, &self.workspace.warnings)
+        });
         Ok(Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
@@ -406,6 +413,7 @@ impl Request<'_> {
             provisions: provisions.unwrap_or_default(),
             settings: project.settings.local.clone(),
             secrets: Environment::own().pick(&secrets).into_keys().collect(),
+            notify: notify.flatten(),
             capacity,
             slots: self.slots,
             jobs,

@@ -1,0 +1,147 @@
+use labq_advice::sites;
+use labq_core::description::RemoteTarget;
+use labq_core::notice::{Facts, Recipient};
+use labq_core::slurm::Rules;
+use labq_core::text::printable;
+use labq_node::environment::Environment;
+use labq_node::herald::{Carriers, Message};
+use labq_store::ledger;
+use labq_store::notices::{self, Delivery};
+use serde_json::json;
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::project::Project;
+use crate::submit::notices::{Site, plan, url};
+use crate::workspace::Workspace;
+use crate::{errand, ui};
+
+const MOST_RECEIPTS: usize = 5;
+const HOW_TO_SET_UP: &str = "add [notify] to ~/.config/labq/config.toml, with webhook = \
+     \"https://…\", command = \"…\" or, for clusters, mail = \"me@example.org\"";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Send a notice now, and show what fails
+    #[arg(long)]
+    test: bool,
+    /// Send it from each of this target's hosts, or from its login node
+    #[arg(long, value_name = "TARGET[:HOST]", requires = "test")]
+    on: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let project = Project::around_here()?;
+        let workspace = Workspace::open(&project.root, &project.settings)?;
+        if self.test { self.test(&project, &workspace) } else { self.show(&project, &workspace) }
+    }
+
+    fn show(&self, project: &Project, Workspace { tree, .. }: &Workspace) -> Result<Outcome> {
+        let (notify, mut receipts) = (project.settings.notify.plan(), Vec::new());
+        for number in ledger::numbers(tree)? {
+            receipts.extend(notices::receipts(tree, number)?);
+        }
+        if self.json {
+            ui::json(&json!({"settings": notify, "notices": receipts}))?;
+            return Ok(Outcome::Success);
+        }
+        if notify.is_silent() {
+            ui::say(format_args!("labq gives no notices. To get some, {HOW_TO_SET_UP}."));
+        } else {
+            let on: Vec<_> = notify.on.iter().map(|topic| topic.name()).collect();
+            let source = |name| match project.settings.notify.written_url() {
+                Some(_) => "the URL in your configuration".to_owned(),
+                None => format!("the URL in ${name}"),
+            };
+            let address = |to| match to {
+                Recipient::Account => "your account, on clusters".to_owned(),
+                Recipient::Address(address) => format!("{address}, on clusters"),
+            };
+            for (key, value) in [
+                ("on", Some(on.join(", "))),
+                ("command", notify.command),
+                ("webhook", notify.webhook.map(source)),
+                ("mail", notify.mail.map(address)),
+            ] {
+                value.iter().try_for_each(|v| ui::result(format!("{key:8} {}", printable(v))))?;
+            }
+        }
+        for receipt in &receipts[receipts.len().saturating_sub(MOST_RECEIPTS)..] {
+            ui::result(format!("\n{} ago, {}", ui::age(receipt.at), printable(&receipt.title)))?;
+            receipt.deliveries.iter().try_for_each(|d| ui::result(format!("  {}", outcome(d))))?;
+        }
+        Ok(Outcome::Success)
+    }
+
+    fn test(&self, project: &Project, workspace: &Workspace) -> Result<Outcome> {
+        let target =
+            self.on.as_deref().map(|on| project.settings.target(on)).transpose()?.flatten();
+        let message = message(project, workspace, target.as_ref())?;
+        let outcomes = match &target {
+            None => vec![(None, Ok(message.deliver(&Environment::own())))],
+            Some(RemoteTarget { hosts, .. }) => {
+                let names = hosts.iter().map(|host| Some(host.name()));
+                names.zip(workspace.targets.ssh.give_notice(hosts, &message)).collect()
+            }
+        };
+        let (mut rows, mut went_well) = (Vec::new(), true);
+        for (host, deliveries) in outcomes {
+            let unreached = |error: labq_store::Error| {
+                vec![Delivery { by: "ssh".to_owned(), problem: Some(error.in_one_line()) }]
+            };
+            for delivery in deliveries.unwrap_or_else(unreached) {
+                went_well &= delivery.problem.is_none();
+                if !self.json {
+                    let place = host.map(|host| format!("{host}: ")).unwrap_or_default();
+                    ui::result(format!("{place}{}", outcome(&delivery)))?;
+                }
+                rows.push(json!({"host": host, "by": delivery.by, "problem": delivery.problem}));
+            }
+        }
+        if self.json {
+            ui::json(&json!({"deliveries": rows}))?;
+        }
+        Ok(if went_well { Outcome::Success } else { Outcome::Unsuccessful })
+    }
+}
+
+fn message(
+    project: &Project,
+    workspace: &Workspace,
+    target: Option<&RemoteTarget>,
+) -> Result<Message> {
+    let written = project.settings.notify.plan();
+    if written.is_silent() {
+        return refuse("no notices are set up", HOW_TO_SET_UP);
+    }
+    let url = url(&written)?;
+    let own_rules = target.and_then(|target| target.cluster.as_ref());
+    let rules = own_rules.map(sites::profile).transpose()?.map(|profile| profile.rules);
+    let site = rules.as_ref().map(|rules| Site { is_offline: rules.internet == Some(false) });
+    let Some(notify) = plan(&project.settings, site, &workspace.warnings) else {
+        return refuse(
+            "none of these notices can be given there",
+            "`mail` needs --on with a cluster, and `webhook` needs the internet",
+        );
+    };
+    let carriers = rules.map(|Rules { mut options, .. }| {
+        if !options.mentions("time") {
+            options.set("time", "5");
+        }
+        Carriers { options: options.arguments(), own_job: None, is_leaving: false }
+    });
+    let name = project.root.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let facts = Facts::of_test(name, errand::name_of(target).to_owned());
+    Ok(Message { notify, facts, url, folder: project.root.clone(), carriers })
+}
+
+fn outcome(Delivery { by, problem }: &Delivery) -> String {
+    printable(&match problem {
+        None if by == "mail" => "mail: handed to Slurm".to_owned(),
+        None => format!("{by}: delivered"),
+        Some(problem) => format!("{by} failed: {problem}"),
+    })
+}
