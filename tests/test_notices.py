@@ -240,7 +240,9 @@ def test_lab_hosts_tell_with_the_laptop_off(bed, hook, has_drive):
 
 @on_slurm
 def test_slurm_tells_once_for_many_workers_with_nobody_there(bed, hook):
+    """As on many sites, its nodes may not submit."""
     alice = bed.alice
+    bed.wrap_slurm(sbatch='[ "$(hostname)" = login ] && real "$@"')
     alice.cluster("[notify]", f"webhook = '{hook.url}'", "mail = 'alice@example.invalid'")
     alice.describe(f"""
         jobs.bad.command = "env; until [ -e $MARKS/fail ]; do sleep 0.1; done; false"
@@ -257,7 +259,7 @@ def test_slurm_tells_once_for_many_workers_with_nobody_there(bed, hook):
 
     first, last = bed.mails()
     assert "labq.project.bad.good.first-failure." in first
-    assert "labq.project.bad.good.end.3-done.1-failed Ended" in last
+    assert "labq.project.bad.good.end.3-done.1-failed " in last and "Array Task" in last
     assert last.endswith(" alice@example.invalid")
     first, last = hook.texts
     assert "first failure" in first and "3 done, 1 failed" in last
