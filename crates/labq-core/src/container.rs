@@ -215,8 +215,8 @@ mod tests {
             "docker run --rm --network=host --pid=host --log-driver=none --entrypoint= \
              --name=labq-1 --workdir=/w --shm-size=8192m --user=1000:100 --cpuset-cpus=4,5 \
              --gpus=\"device=GPU-a,GPU-b\" --env=CUDA_VISIBLE_DEVICES=0,1 \
-             --env=PYTHONNOUSERSITE=1 --env=API_KEY --volume=/w:/w --volume=/d:/d \
-             --volume=/ref:/ref --volume=/a:/b:ro IMAGE train -x"
+             --env=PYTHONNOUSERSITE=1 --env=API_KEY --env=LABQ_DEADLINE --volume=/w:/w \
+             --volume=/d:/d --volume=/ref:/ref --volume=/a:/b:ro IMAGE train -x"
         );
     }
 
