@@ -278,3 +278,15 @@ def test_a_site_without_internet_gets_mail_also_for_a_sweep_that_never_starts(be
     tried, ended = bed.mails()
     assert "labq.project.test " in tried and "labq.project.a.end.2-cancelled " in ended
     assert ended.endswith(" alice") and not hook.calls
+
+
+def test_a_secret_that_a_failure_prints_is_in_no_notice(lab):
+    lab.env.update(MY_API_KEY="by-its-looks", PHRASE="by-declaration")
+    lab.describe("""
+        env.secrets = ["PHRASE"]
+        notify.command = 'cat > $MARKS/new; mv $MARKS/new $MARKS/told'
+        jobs.a.command = 'echo refused $MY_API_KEY $PHRASE; exit 1'
+    """)
+    lab.labq("run", code=1)
+    (told,) = until(lambda: lab.marked("told"))
+    assert "refused (hidden) (hidden)" in told and "by-" not in told

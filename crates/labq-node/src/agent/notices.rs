@@ -90,6 +90,7 @@ impl Scheduler {
             facts,
             url: notices.url.clone(),
             folder: submission.root.clone(),
+            secrets: submission.secret_names(),
             carriers: None,
         };
         let receipt = notices::path(tree, entry.number, topic, part);

@@ -33,6 +33,7 @@ pub fn give(post: &Post, slurm: &Slurm, is_leaving: bool) -> Option<Child> {
         facts: Facts::gather(topic, &assignment.submission, &runs, planned, Timestamp::now()),
         url: herald::url_in(slurm.environment(), notify),
         folder: assignment.submission.root.clone(),
+        secrets: assignment.submission.secret_names(),
         carriers: Some(carriers),
     };
     Errand { message, receipt, is_claimed: true }.send(slurm.environment())

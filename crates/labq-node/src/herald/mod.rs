@@ -21,11 +21,17 @@ use crate::environment::Environment;
 use crate::{log, sys};
 pub use mail::Carriers;
 
+/// A shorter one would match by chance.
+const LEAST_SECRET: usize = 6;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Message {
     pub notify: Notify,
     pub facts: Facts,
     pub url: Option<Url>,
+    /// The variables that are secret whatever they look like.
+    #[serde(default)]
+    pub secrets: Vec<String>,
     /// Where the command starts.
     pub folder: PathBuf,
     /// `None` off a cluster.
@@ -63,10 +69,11 @@ pub fn serve() -> Result<()> {
     sys::close_inherited_files();
     // It fails only for a process that leads its own group, as when started by hand.
     let _ = rustix::process::setsid();
-    let Errand { message, receipt, is_claimed } =
+    let Errand { mut message, receipt, is_claimed } =
         serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from)?;
     // A disk that takes no receipt may be the very news.
     if is_claimed || notices::claim(&receipt).unwrap_or(true) {
+        message.hide_secrets(&Environment::own());
         let (at, title) = (Timestamp::now(), message.facts.title());
         let deliveries = message.deliver(&Environment::own());
         files::replace_json(&receipt, &Receipt { at, title, deliveries })?;
@@ -75,6 +82,16 @@ pub fn serve() -> Result<()> {
 }
 
 impl Message {
+    /// A cause quotes the program's last line, and the notice leaves the machine.
+    fn hide_secrets(&mut self, environment: &Environment) {
+        let secrets = environment.pick(&environment.part(&self.secrets).1);
+        for secret in secrets.values().filter(|secret| secret.len() >= LEAST_SECRET) {
+            for failure in &mut self.facts.failures {
+                failure.cause = failure.cause.replace(secret, "(hidden)");
+            }
+        }
+    }
+
     /// By all means at once, so that one that stalls holds up no other.
     pub fn deliver(&self, environment: &Environment) -> Vec<Delivery> {
         let Self { notify, facts, url, carriers, .. } = self;

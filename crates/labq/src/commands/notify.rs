@@ -135,7 +135,7 @@ fn message(
     });
     let name = project.root.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let facts = Facts::of_test(name, errand::name_of(target).to_owned());
-    Ok(Message { notify, facts, url, folder: project.root.clone(), carriers })
+    Ok(Message { notify, facts, url, secrets: Vec::new(), folder: project.root.clone(), carriers })
 }
 
 fn outcome(Delivery { by, problem }: &Delivery) -> String {
