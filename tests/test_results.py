@@ -129,6 +129,36 @@ def test_steps_that_a_resumed_attempt_repeats_count_once(lab):
     assert points(lab) == [[(1, 1), (2, 1), (3, 2), (4, 2)]]
 
 
+def test_a_fresh_start_voids_what_was_logged_before(lab):
+    lab.write("train.sh", 'echo "{\\"a$LABQ_ATTEMPT\\": 1}" >$LABQ_METRICS; [ $LABQ_ATTEMPT = 3 ]')
+    train = ["--resume", "--", "sh", "train.sh"]
+    lab.labq("run", *train, code=1)
+    lab.labq("run", "--afresh", *train, code=1)
+    lab.labq("run", *train)
+    assert [row["metric"] for row in rows(lab)] == ["a2", "a3"]
+
+
+def test_a_row_tells_of_runs_without_a_value_and_of_mixed_code(lab):
+    lab.write("train.sh", "[ $1 = 1 ] || echo '{\"valMSE\": 1}' >$LABQ_METRICS")
+    lab.labq("run", "-r", "2", "--", "sh train.sh {rep}")
+    lab.labq("report", "-o", "report")
+    assert [run["stale"] for run in lab.runs().values()] == [None, None]
+    lab.write("other.py", "")
+    lab.labq("run", "-r", "3", "--", "sh train.sh {rep}")
+    said = lab.labq("results").stdout
+    assert "1 without a value, made with different code" in said and "lower is better" in said
+
+
+def test_a_live_copy_never_stands_in_for_a_file_that_was_written_anew(bed):
+    bed.alice.target(["lab1"])
+    report = "echo '{{\"acc\": {}}}' > $LABQ_METRICS".format
+    bed.alice.labq("run", "-d", "--on", "lab", "--", f"{report(1)}; {HELD}; {report(9)}")
+    until(lambda: points(bed.alice) == [[(1, 1)]])
+    bed.open_gate()
+    bed.alice.labq("wait")
+    assert points(bed.alice) == [[(1, 9)]] and not list(bed.alice.root.glob("runs/**/.metrics*"))
+
+
 @on_slurm
 @pytest.mark.parametrize("target", ["local", "lab", "c"])
 def test_metrics_are_live_on_every_target(bed, target):

@@ -30,7 +30,10 @@ def log(*mappings: Mapping[str, object], **metrics: object) -> None:
     A value is a number, a numpy or torch scalar, or a mapping of such. NaN and the infinities are
     kept. Nothing here ends a training: what cannot be recorded gets a warning.
     """
-    values = {name: value for mapping in (*mappings, metrics) for name, value in mapping.items()}
+    usable = [mapping for mapping in mappings if isinstance(mapping, Mapping)]
+    if len(usable) < len(mappings):
+        warnings.warn("labq.log takes names and values, as in log(step=3, loss=0.1)", stacklevel=2)
+    values = {name: value for mapping in (*usable, metrics) for name, value in mapping.items()}
     line = (json.dumps(_numbers(values)) + "\n").encode()
     path = os.environ.get("LABQ_METRICS")
     if not path:

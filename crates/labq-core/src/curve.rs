@@ -14,47 +14,65 @@ pub type Curves = BTreeMap<String, Curve>;
 
 /// Steps are finite and rise. A value may be NaN or infinite.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Curve(Vec<(f64, f64)>);
+pub struct Curve {
+    points: Vec<(f64, f64)>,
+    /// The point that was written last, which need not have the highest step.
+    latest: Option<(f64, f64)>,
+    /// The program gave steps, and its values are not merely numbered.
+    has_steps: bool,
+}
 
 impl Curve {
-    /// A step that comes again takes its new value. Without a step, the value follows the last.
-    pub fn record(&mut self, step: Option<f64>, value: f64) {
-        let last = self.0.last().map(|&(step, _)| step);
-        let step = step.filter(|step| step.is_finite()).unwrap_or(last.map_or(1.0, |at| at + 1.0));
+    /// Without a step, the value follows the last. True if it replaces another at its step.
+    pub fn record(&mut self, step: Option<f64>, value: f64) -> bool {
+        let (given, last) = (step.filter(|step| step.is_finite()), self.points.last().map(|p| p.0));
+        let step = given.unwrap_or(last.map_or(1.0, |at| at + 1.0));
+        (self.latest, self.has_steps) = (Some((step, value)), self.has_steps || given.is_some());
         if last.is_none_or(|last| step > last) {
-            return self.0.push((step, value));
+            self.points.push((step, value));
+            return false;
         }
-        let at = self.0.partition_point(|&(known, _)| known < step);
-        match self.0.get_mut(at).filter(|(known, _)| *known == step) {
-            Some(point) => point.1 = value,
-            None => self.0.insert(at, (step, value)),
+        let at = self.points.partition_point(|&(known, _)| known < step);
+        match self.points.get_mut(at).filter(|(known, _)| *known == step) {
+            Some(point) => std::mem::replace(&mut point.1, value).to_bits() != value.to_bits(),
+            None => {
+                self.points.insert(at, (step, value));
+                false
+            }
         }
     }
 
-    /// A later attempt goes on from a checkpoint, so what came after that is void.
+    /// A later attempt goes on from a checkpoint, so what came after that is void. Without steps
+    /// nobody knows what that was, and all of it stays.
     pub fn resume_with(&mut self, later: &Self) {
-        if let Some(&(first, _)) = later.0.first() {
-            self.0.truncate(self.0.partition_point(|&(step, _)| step < first));
-            self.0.extend(&later.0);
+        if let Some(&(first, _)) = later.points.first().filter(|_| later.has_steps) {
+            self.points.truncate(self.points.partition_point(|&(step, _)| step < first));
+            self.points.extend(&later.points);
+            (self.latest, self.has_steps) = (later.latest, true);
+        } else {
+            for &(_, value) in &later.points {
+                self.record(None, value);
+            }
         }
     }
 
     pub fn points(&self) -> &[(f64, f64)] {
-        &self.0
+        &self.points
     }
 
     pub fn finite(&self) -> impl Iterator<Item = (f64, f64)> {
-        self.0.iter().copied().filter(|(_, value)| value.is_finite())
+        self.points.iter().copied().filter(|(_, value)| value.is_finite())
     }
 
     pub fn last(&self) -> Option<f64> {
-        self.0.last().map(|&(_, value)| value)
+        self.latest.map(|(_, value)| value)
     }
 
     /// The step from which it has had no finite value. A gap that it came back from is none.
     pub fn diverged_at(&self) -> Option<f64> {
-        let tail = self.0.iter().rev().take_while(|(_, value)| !value.is_finite());
-        tail.last().map(|&(step, _)| step)
+        let (end, _) = self.latest?;
+        let up_to_end = self.points.iter().rev().skip_while(|&&(step, _)| step > end);
+        up_to_end.take_while(|(_, value)| !value.is_finite()).last().map(|&(step, _)| step)
     }
 }
 
@@ -107,7 +125,9 @@ mod tests {
 
     fn curve(points: &[(f64, f64)]) -> Curve {
         let mut curve = Curve::default();
-        points.iter().for_each(|&(step, value)| curve.record(Some(step), value));
+        for &(step, value) in points {
+            curve.record(Some(step), value);
+        }
         curve
     }
 
@@ -117,6 +137,15 @@ mod tests {
         assert_eq!(first.points(), [(1.0, 9.0), (2.0, 8.0), (3.0, 6.0), (4.0, 5.0)]);
         first.resume_with(&curve(&[(3.0, 0.5)]));
         assert_eq!(first.points(), [(1.0, 9.0), (2.0, 8.0), (3.0, 0.5)]);
+    }
+
+    #[test]
+    fn values_without_steps_go_on_and_the_last_is_the_one_written_last() {
+        let mut numbered = Curve::default();
+        numbered.record(None, 5.0);
+        numbered.resume_with(&numbered.clone());
+        assert_eq!(numbered.points(), [(1.0, 5.0), (2.0, 5.0)]);
+        assert_eq!(curve(&[(1.0, 5.0), (2.0, 5.0), (1.0, f64::NAN)]).diverged_at(), Some(1.0));
     }
 
     #[test]

@@ -19,6 +19,7 @@ use crate::{FORMAT, Result, Tree, files};
 
 const RECORD_FILE: &str = "run.json";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
+pub(crate) const METRICS_COPY: &str = ".metrics-so-far";
 
 /// `run.json`: what was run, with what, where, and how it ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -144,6 +145,12 @@ impl RunFolder {
 
     pub fn metrics(&self) -> PathBuf {
         self.0.join(METRICS_FILE)
+    }
+
+    /// Of an attempt that is on a host. Programs may write their metrics anew, so this must never
+    /// pass for a part of the file itself.
+    pub fn metrics_copy(&self) -> PathBuf {
+        self.0.join(METRICS_COPY)
     }
 
     pub fn usage(&self) -> PathBuf {

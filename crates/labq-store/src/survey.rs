@@ -38,10 +38,10 @@ pub struct Survey {
 pub struct KeptAttempts(HashMap<RunId, Vec<(u32, RunFolder)>>);
 
 impl KeptAttempts {
-    /// Not those of an earlier run of the same id.
-    pub fn of(&self, located: &Located<'_>) -> Vec<RunFolder> {
-        let is_its = |number: u32| located.run.tickets.iter().any(|t| t.submission == number);
-        let all = self.0.get(&located.id()).into_iter().flatten();
+    /// Those that it had under these tickets.
+    pub fn of(&self, id: &RunId, tickets: &[Ticket]) -> Vec<RunFolder> {
+        let is_its = |number: u32| tickets.iter().any(|ticket| ticket.submission == number);
+        let all = self.0.get(id).into_iter().flatten();
         all.filter(|(number, _)| is_its(*number)).map(|(_, folder)| folder.clone()).collect()
     }
 }
@@ -121,7 +121,7 @@ impl Survey {
 
     /// The folders of all of a run's attempts, oldest first.
     pub fn attempts_of(&self, located: &Located<'_>) -> Result<Vec<RunFolder>> {
-        let mut folders = self.kept_attempts()?.of(located);
+        let mut folders = self.kept_attempts()?.of(&located.id(), &located.run.tickets);
         folders.extend(self.folder_of(located).filter(|_| located.run.state() == State::Done));
         Ok(folders)
     }

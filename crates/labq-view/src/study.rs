@@ -29,6 +29,8 @@ pub struct Configuration {
 pub struct Replication {
     pub id: RunId,
     pub state: State,
+    /// The ids of its command and its code, where they are known.
+    pub made_with: Option<(String, String)>,
     pub curves: Arc<Curves>,
 }
 

@@ -13,7 +13,7 @@ use crate::stats::Stats;
 use crate::study::{Group, compare};
 
 /// A metric with one of these in its name is better when it is lower.
-const COSTS: [&str; 16] = [
+const COSTS: [&str; 21] = [
     "loss",
     "err",
     "error",
@@ -30,6 +30,11 @@ const COSTS: [&str; 16] = [
     "time",
     "seconds",
     "cost",
+    "eer",
+    "distance",
+    "hausdorff",
+    "latency",
+    "regret",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -41,7 +46,13 @@ pub enum Goal {
 
 impl Goal {
     pub fn guess(metric: &str) -> Self {
-        let name = metric.to_lowercase();
+        let (mut name, mut before) = (String::new(), ' ');
+        for letter in metric.chars() {
+            // As in valMSE.
+            name.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
+            name.extend(letter.to_lowercase());
+            before = letter;
+        }
         let mut words = name.split(|c: char| !c.is_alphabetic());
         if name.contains("loss") || words.any(|word| COSTS.contains(&word)) {
             Self::Min
@@ -84,6 +95,10 @@ pub struct Row {
     pub diverged: usize,
     pub failed: usize,
     pub unfinished: usize,
+    /// Runs that are done without this metric, or were cancelled or blocked.
+    pub without: usize,
+    /// The runs that count were made with different code or commands.
+    pub is_mixed: bool,
 }
 
 /// The best row, and the interval of its lead over the next.
@@ -106,7 +121,7 @@ impl Summary {
         let row = |group: &Group<'_>| {
             let configurations = group.configurations.iter().map(|c| c.number).collect();
             let mut row = Row { params: group.params.clone(), configurations, ..Row::default() };
-            let mut values = Vec::new();
+            let (mut values, mut versions) = (Vec::new(), HashSet::new());
             for run in group.runs() {
                 let curve = run.curves.get(metric);
                 let has_diverged = curve.and_then(Curve::diverged_at).is_some();
@@ -115,9 +130,14 @@ impl Summary {
                     usize::from(!has_diverged && matches!(run.state, State::Failed | State::Lost));
                 row.unfinished += usize::from(run.state.is_live());
                 let counts = run.state == State::Done || (options.is_live && run.state.is_live());
+                let is_dropped =
+                    !has_diverged && matches!(run.state, State::Cancelled | State::Blocked);
+                row.without +=
+                    usize::from(is_dropped || (run.state == State::Done && curve.is_none()));
+                versions.extend(run.made_with.as_ref().filter(|_| counts && curve.is_some()));
                 values.extend(curve.filter(|_| counts).and_then(value));
             }
-            Row { stats: Stats::of(&values), ..row }
+            Row { stats: Stats::of(&values), is_mixed: versions.len() > 1, ..row }
         };
         let (job, metric, rows) =
             (job.to_owned(), metric.to_owned(), groups.iter().map(row).collect());
@@ -196,6 +216,8 @@ impl Summary {
                 "diverged": row.diverged,
                 "failed": row.failed,
                 "unfinished": row.unfinished,
+                "without": row.without,
+                "mixed": row.is_mixed,
                 "configurations": row.configurations,
             })
         })
@@ -224,10 +246,17 @@ impl Row {
 
     /// `1 diverged, 2 unfinished`.
     pub fn note(&self) -> String {
-        let counts =
-            [(self.diverged, "diverged"), (self.failed, "failed"), (self.unfinished, "unfinished")];
+        let counts = [
+            (self.diverged, "diverged"),
+            (self.failed, "failed"),
+            (self.unfinished, "unfinished"),
+            (self.without, "without a value"),
+        ];
         let parts = counts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}"));
-        parts.collect::<Vec<_>>().join(", ")
+        parts
+            .chain(self.is_mixed.then(|| "made with different code".to_owned()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 

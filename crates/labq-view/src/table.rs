@@ -5,7 +5,7 @@ use labq_core::value::Value;
 
 use crate::number::Style;
 use crate::study::as_number;
-use crate::summary::{Row, Summary};
+use crate::summary::{Goal, Row, Summary};
 
 /// The cells that people read: parameters, n, the mean, its spread and interval, and a note.
 #[derive(Debug)]
@@ -57,10 +57,10 @@ fn figures(row: &Row, style: Style) -> [String; 4] {
     ]
 }
 
-/// `train: loss, at its last step`.
 pub fn title(summary: &Summary) -> String {
     let when = if summary.takes_best { "at its best" } else { "at the last step" };
-    printable(&format!("{}: {}, {when}", summary.job, summary.metric))
+    let better = if summary.goal == Goal::Min { "lower" } else { "higher" };
+    printable(&format!("{}: {}, {when}; {better} is better", summary.job, summary.metric))
 }
 
 /// One table for all, with every digit.

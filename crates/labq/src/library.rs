@@ -69,10 +69,9 @@ impl Library {
         for (found, ticket) in
             runs.iter().filter(is_elsewhere).filter_map(|l| Some((l, l.run.ticket()?)))
         {
-            growing.push((ticket, RunFolder::metrics));
+            growing.push((ticket, Growing::Metrics));
             growing.extend(
-                (!self.patterns_of(found.job).is_empty())
-                    .then_some((ticket, RunFolder::log as Growing)),
+                (!self.patterns_of(found.job).is_empty()).then_some((ticket, Growing::Log)),
             );
         }
         if !growing.is_empty() {
@@ -144,20 +143,16 @@ impl Shelf {
     ) {
         let (run, latest) = (found.run, survey.files_of(found));
         let edition = (run.name.clone(), run.ticket(), run.attempts);
-
         if self.edition != edition {
             *self = Self { edition, reader: Some(Reader::new(extent)), ..Self::default() };
-            let job = || survey.submission_of(run)?.job_of(run.ticket()?.index);
-            if run.attempts > 1 && job().is_some_and(|job| job.resume.is_some()) {
-                for folder in
-                    kept.of(found).iter().filter(|&folder| Some(folder) != latest.as_ref())
-                {
-                    let mut reader = Reader::default();
-                    reader.update(folder, patterns, true);
-                    self.earlier = joined(&self.earlier, reader.into_curves());
-                }
-                self.curves = Arc::new(self.earlier.clone());
+            for folder in
+                continued(survey, kept, found).iter().filter(|&f| Some(f) != latest.as_ref())
+            {
+                let mut reader = Reader::default();
+                reader.update(folder, patterns, true);
+                self.earlier = joined(&self.earlier, reader.into_curves());
             }
+            self.curves = Arc::new(self.earlier.clone());
         }
         let Some((reader, folder)) = self.reader.as_mut().zip(latest) else { return };
         let is_over = !run.state().is_live() && run.progress.unfetched().is_empty();
@@ -174,6 +169,21 @@ impl Shelf {
     }
 }
 
+/// For a run that resumes: its attempts since it last started afresh.
+fn continued(survey: &Survey, kept: &KeptAttempts, found: &Located<'_>) -> Vec<RunFolder> {
+    let submitted = |ticket: &Ticket| {
+        let jobs = &survey.submissions.get(&ticket.submission)?.jobs;
+        jobs.iter().find(|submitted| submitted.runs.contains(&ticket.index))
+    };
+    let tickets = &found.run.tickets;
+    if tickets.last().and_then(submitted).is_none_or(|submitted| submitted.job.resume.is_none()) {
+        return Vec::new();
+    }
+    let is_fresh =
+        |ticket: &Ticket| submitted(ticket).is_none_or(|s| !s.resumed.contains_key(&ticket.index));
+    kept.of(&found.id(), &tickets[tickets.iter().rposition(is_fresh).unwrap_or(0)..])
+}
+
 fn joined(earlier: &Curves, later: Curves) -> Curves {
     if earlier.is_empty() {
         return later;
@@ -187,6 +197,7 @@ fn study(shelves: &[(Located<'_>, Shelf)]) -> Study {
     let replication = |(found, shelf): &(Located<'_>, Shelf)| Replication {
         id: found.id(),
         state: found.run.state(),
+        made_with: found.run.origin.command.clone().zip(found.run.origin.code.clone()),
         curves: Arc::clone(&shelf.curves),
     };
     let configuration = |own: &[(Located<'_>, Shelf)]| Configuration {

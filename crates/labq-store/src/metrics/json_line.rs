@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
-use labq_core::curve::{Curves, STEP_KEYS};
+use labq_core::curve::STEP_KEYS;
 use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 type Found<'a> = Vec<(Cow<'a, str>, f64)>;
 
-/// False if it is no object.
-pub fn read(line: &[u8], curves: &mut Curves) -> bool {
+/// Hands over each metric with its step. False if it is no object.
+pub fn read(line: &[u8], mut record: impl FnMut(&str, Option<f64>, f64)) -> bool {
     let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line).trim_ascii_start();
     let mut take = |line: &[u8]| {
         let (mut found, mut parser) = (Found::new(), serde_json::Deserializer::from_slice(line));
@@ -21,7 +21,7 @@ pub fn read(line: &[u8], curves: &mut Curves) -> bool {
         let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
         let step = STEP_KEYS.iter().find_map(step);
         for (name, value) in found.iter().filter(|(name, _)| !STEP_KEYS.contains(&name.as_ref())) {
-            super::record(curves, name, step, *value);
+            record(name, step, *value);
         }
         Some(())
     };

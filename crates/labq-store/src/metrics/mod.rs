@@ -10,8 +10,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use labq_core::curve::{Curves, Pattern};
+use labq_core::text::count;
 
-use crate::attempt::{METRICS_FILE, RunFolder};
+use crate::attempt::{METRICS_COPY, METRICS_FILE, RunFolder};
 use crate::files;
 
 const BLOCK: u64 = 1 << 20;
@@ -43,6 +44,8 @@ struct Followed {
     step: Option<f64>,
     /// How many lines made no sense.
     skipped: usize,
+    /// The first metric that had two values for one step.
+    repeated: Option<String>,
 }
 
 impl Reader {
@@ -62,37 +65,42 @@ impl Reader {
     }
 
     fn read(&mut self, folder: &RunFolder, patterns: &[Pattern], is_over: bool) -> io::Result<()> {
+        let mut lines = None;
         for entry in files::optional(std::fs::read_dir(folder.path()))?.into_iter().flatten() {
             let entry = entry?;
-            let name = entry.file_name();
-            let name = name.to_string_lossy();
-            if name == METRICS_FILE {
-                let path = entry.path();
-                self.lines.advance(&path, is_over, |own, line, is_whole| {
-                    let is_read = json_line::read(line, &mut own.curves);
-                    own.skipped += usize::from(!is_read && is_whole);
-                })?;
-                if self.lines.skipped > 0 {
-                    let lines = labq_core::text::count(self.lines.skipped, "line");
-                    let path = path.display();
-                    self.complaints
-                        .push(format!("skipping {lines} of {path}: each must be a JSON object"));
+            match entry.file_name().to_string_lossy().as_ref() {
+                METRICS_FILE => lines = Some(entry.path()),
+                METRICS_COPY => lines = lines.or(Some(entry.path())),
+                name if is_over && !name.starts_with('.') => {
+                    let metric = name.strip_suffix(".csv");
+                    metric.map(|metric| self.read_series(metric, &entry.path())).transpose()?;
                 }
-            } else if let Some(metric) =
-                name.strip_suffix(".csv").filter(|_| is_over && !name.starts_with('.'))
-            {
-                match series::read(&std::fs::read(entry.path())?, self.extent) {
-                    Ok(curve) if curve.points().is_empty() => {}
-                    Ok(curve) => drop(self.series.insert(metric.replace("%2F", "/"), curve)),
-                    Err(why) => {
-                        self.complaints.push(format!("skipping {}: {why}", entry.path().display()))
-                    }
-                }
+                _ => {}
             }
+        }
+        if let Some(path) = lines {
+            // The program may have written it anew, and not just added to it.
+            if is_over {
+                self.lines = Followed::default();
+            }
+            self.lines.advance(&path, is_over, Followed::take_line)?;
+            self.complaints.extend(self.lines.complaints(&path, "is no JSON object"));
         }
         if !patterns.is_empty() {
             let search = |own: &mut Followed, line: &[u8], _| own.search(line, patterns);
             files::optional(self.log.advance(&folder.log(), is_over, search))?;
+            self.complaints.extend(
+                self.log.complaints(&folder.log(), "has no number where a pattern wants one"),
+            );
+        }
+        Ok(())
+    }
+
+    fn read_series(&mut self, metric: &str, path: &Path) -> io::Result<()> {
+        match series::read(&std::fs::read(path)?, self.extent) {
+            Ok(curve) if curve.points().is_empty() => {}
+            Ok(curve) => drop(self.series.insert(metric.replace("%2F", "/"), curve)),
+            Err(why) => self.complaints.push(format!("skipping {}: {why}", path.display())),
         }
         Ok(())
     }
@@ -146,31 +154,65 @@ impl Followed {
         Ok(())
     }
 
+    fn take_line(&mut self, line: &[u8], is_whole: bool) {
+        let is_read = json_line::read(line, |metric, step, value| {
+            if record(&mut self.curves, metric, step, value) && self.repeated.is_none() {
+                self.repeated = Some(metric.to_owned());
+            }
+        });
+        self.skipped += usize::from(!is_read && is_whole);
+    }
+
     fn search(&mut self, line: &[u8], patterns: &[Pattern]) {
         for Pattern { regex, metrics, step } in patterns {
             // Most lines match nothing, which this finds out sooner.
             let Some(found) = regex.is_match(line).then(|| regex.captures(line)).flatten() else {
                 continue;
             };
-            let number = |group: usize| leading_number(found.get(group)?.as_bytes());
-            self.step = step.and_then(number).or(self.step);
+            let number = |group: usize| found.get(group).map(|text| number_in(text.as_bytes()));
+            self.step = step.and_then(number).flatten().or(self.step);
             for (metric, value) in
                 metrics.iter().filter_map(|(name, at)| Some((name, number(*at)?)))
             {
-                record(&mut self.curves, metric, self.step, value);
+                self.skipped += usize::from(value.is_none());
+                if let Some(value) = value {
+                    record(&mut self.curves, metric, self.step, value);
+                }
             }
         }
     }
+
+    fn complaints(&self, path: &Path, fault: &str) -> impl Iterator<Item = String> + use<> {
+        let (lines, path) = (count(self.skipped, "line"), path.display());
+        let skipped =
+            (self.skipped > 0).then(|| format!("skipping {lines} of {path}: each {fault}"));
+        let repeated = self.repeated.as_ref().map(|metric| {
+            format!(
+                "in {path}, `{metric}` has several values for one step, and only the later counts; \
+             let steps rise, and give each kind of value a name of its own"
+            )
+        });
+        skipped.into_iter().chain(repeated)
+    }
 }
 
-/// Without the comma, the percent sign or the colour that `\S+` takes along.
-fn leading_number(bytes: &[u8]) -> Option<f64> {
+/// Without what `\S+` takes along: torch's `tensor(`, commas, a percent sign or a colour.
+fn number_in(bytes: &[u8]) -> Option<f64> {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(64)]);
-    let text = text.trim_start();
+    let text = text
+        .split_once('(')
+        .filter(|(name, _)| name.starts_with(char::is_alphabetic))
+        .map_or(&*text, |(_, inner)| inner);
+    let mut groups = text.trim_start().split(',');
+    let first = groups.next()?;
+    let is_thousands = |group: &&str| {
+        !first.contains('.') && group.bytes().take_while(u8::is_ascii_digit).count() == 3
+    };
+    let text: String = [first].into_iter().chain(groups.take_while(is_thousands)).collect();
     (1..=text.len()).rev().find_map(|end| text.get(..end)?.parse().ok())
 }
 
-fn record(curves: &mut Curves, metric: &str, step: Option<f64>, value: f64) {
+fn record(curves: &mut Curves, metric: &str, step: Option<f64>, value: f64) -> bool {
     match curves.get_mut(metric) {
         Some(curve) => curve.record(step, value),
         None => curves.entry(metric.to_owned()).or_default().record(step, value),

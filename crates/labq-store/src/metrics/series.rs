@@ -38,6 +38,8 @@ pub fn read(content: &[u8], extent: Extent) -> Result<Curve, &'static str> {
     }
     let is_indexed = rows.iter().all(|row| row.0.is_some()) && rows.is_sorted_by(|a, b| a.0 <= b.0);
     let mut curve = Curve::default();
-    rows.into_iter().for_each(|(step, value)| curve.record(step.filter(|_| is_indexed), value));
+    for (step, value) in rows {
+        curve.record(step.filter(|_| is_indexed), value);
+    }
     Ok(curve)
 }

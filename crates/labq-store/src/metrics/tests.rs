@@ -44,3 +44,22 @@ fn a_series_has_its_index_for_steps_where_that_can_be() {
     assert!(points(",p\n1,cat\n").is_err() && points(";p\n1;0,5\n").is_err());
     assert!(points(",p,\n1,0.5,\n").is_err());
 }
+
+#[test]
+fn a_number_is_found_in_what_programs_print() {
+    let texts = ["12,345", "1,234.5,", "0.5,123", "7,8", "tensor(0.91,", "1e-3)", "none"];
+    let numbers = [12_345.0, 1234.5, 0.5, 7.0, 0.91, 0.001].map(Some);
+    assert_eq!(texts.map(|text| number_in(text.as_bytes()))[..], [&numbers[..], &[None]].concat());
+}
+
+#[test]
+fn a_file_that_was_written_anew_is_read_anew_and_a_reused_step_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, mut reader) = (RunFolder(folder.path().to_owned()), Reader::default());
+    std::fs::write(folder.metrics(), "{\"step\": 1, \"a\": 1}\n").unwrap();
+    reader.update(&folder, &[], false);
+    std::fs::write(folder.metrics(), "{\"step\": 2, \"a\": 2}\n{\"step\": 2, \"a\": 3}\n").unwrap();
+    reader.update(&folder, &[], true);
+    assert_eq!(shown(&reader), "a[(2, 3)]");
+    assert!(reader.complaints[0].contains("`a` has several values"));
+}

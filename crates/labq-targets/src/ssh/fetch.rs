@@ -208,6 +208,7 @@ fn copy(
 /// Puts a whole copy where it belongs. Gives a warning for a result that comes too late.
 fn settle(watch: &Watch, parcel: &Parcel) -> Result<Option<String>> {
     let folder = parcel.folder(watch, &watch.tree);
+    files::remove(&folder.metrics_copy())?;
     match watch.submission.job_of(parcel.index).filter(|_| parcel.is_result()) {
         Some(job) => {
             let publication = Publication::prepare(&watch.tree, job, &parcel.run, &folder)?;

@@ -17,10 +17,14 @@ use super::watch::Watch;
 
 const AT_ONCE: u64 = 2 << 20;
 
-/// Says where in an attempt's folder a file is.
-pub type Growing = fn(&RunFolder) -> PathBuf;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Growing {
+    Log,
+    Metrics,
+}
 
 struct Copy {
+    file: Growing,
     /// In the order in which it is there: in its attempt's folder, and then among the results.
     there: [PathBuf; 2],
     here: PathBuf,
@@ -71,9 +75,14 @@ fn plan(watch: &Watch, index: u32, file: Growing) -> Result<Option<(&Station, Co
     let (run, tree) = (watch.runs.get(index)?, Tree::elsewhere(&station.tree));
     let name =
         AttemptName { id: run.id.clone(), submission: watch.number, attempt: progress.attempts };
+    let (there, here): (fn(&RunFolder) -> PathBuf, _) = match file {
+        Growing::Log => (RunFolder::log, name.folder(&watch.tree).log()),
+        Growing::Metrics => (RunFolder::metrics, name.folder(&watch.tree).metrics_copy()),
+    };
     let copy = Copy {
-        there: [name.folder(&tree), RunFolder(tree.destination(&run))].map(|folder| file(&folder)),
-        here: file(&name.folder(&watch.tree)),
+        file,
+        there: [name.folder(&tree), RunFolder(tree.destination(&run))].map(|folder| there(&folder)),
+        here,
         result: watch.tree.destination(&run),
     };
     Ok(Some((station, copy)))
@@ -90,8 +99,8 @@ fn catch_up(link: &mut Link, copies: &[Copy]) -> Result<()> {
     for (copy, listed) in copies.iter().zip(listed.chunks(2)) {
         let Some((path, size)) = copy.there.iter().zip(listed).find_map(size) else { continue };
         let mut have = files::size(&copy.here);
-        // The program has begun it anew.
-        if have > size {
+        // The program has begun it anew. A log is left alone, since it may just have been fetched.
+        if have > size && copy.file == Growing::Metrics {
             files::remove(&copy.here)?;
             have = 0;
         }

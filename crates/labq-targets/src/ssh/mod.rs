@@ -29,7 +29,6 @@ use labq_core::run::{Change, Ending, Exit, Ticket};
 use labq_core::submission::{Entry, Owner, Submission};
 use labq_node::home::Home;
 use labq_node::sys;
-use labq_store::attempt::RunFolder;
 use labq_store::{Result, Tree, ledger};
 
 use crate::{Fetch, News, Target};
@@ -267,6 +266,6 @@ impl Target for Ssh {
     }
 
     fn refresh_log(&self, tree: &Tree, ticket: Ticket) -> Result<()> {
-        self.mirror(tree, &[(ticket, RunFolder::log)])
+        self.mirror(tree, &[(ticket, Growing::Log)])
     }
 }

@@ -125,7 +125,9 @@ mod tests {
 
     fn curve(points: impl IntoIterator<Item = (f64, f64)>) -> Curve {
         let mut curve = Curve::default();
-        points.into_iter().for_each(|(step, value)| curve.record(Some(step), value));
+        for (step, value) in points {
+            curve.record(Some(step), value);
+        }
         curve
     }
 

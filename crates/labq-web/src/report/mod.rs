@@ -27,6 +27,8 @@ pub struct Report {
     pub goal: Option<Goal>,
     /// Values that must not show, wherever they are.
     pub secrets: Vec<String>,
+    /// Parameters that are secret whatever they look like.
+    pub hidden: Vec<String>,
 }
 
 impl Report {
@@ -38,6 +40,7 @@ impl Report {
     /// Also gives the parameters and metrics of which something is hidden.
     pub fn html(mut self) -> Result<(String, Vec<String>), Refusal> {
         let mut screen = Screen::new(std::mem::take(&mut self.secrets))?;
+        screen.hidden = std::mem::take(&mut self.hidden);
         self.studies.iter_mut().for_each(|study| screen.apply(study));
         let (mut jobs, mut views) = (Vec::new(), Vec::new());
         for study in &self.studies {

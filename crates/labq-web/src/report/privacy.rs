@@ -14,9 +14,13 @@ const LEAST_SECRET: usize = 6;
 
 /// From the root, a home, a variable, a drive or a parent, also behind a host or a scheme.
 const PATH: &str = r#"(?x)
-    (?<before> ^ | [^\w./~)\]<-] | \s-\w)
-    (?<path> (?: (?:[\w.+-]+@)? [\w.+-]+: | ~[\w.-]* | \$\{?\w+\}? | \.\. )? [/\\] [^\s,;'"]+ )"#;
-const SECRET_NAME: &str = r"(?:token|secret|passw(?:or)?d|credentials?|(?:api|access|secret|private)[_-]?key|[_-]key|webhook(?:[_-]?url)?)";
+    (?<before> ^ | [^\w./~…)\]<] | \s-\w)
+    (?<path> (?: (?:[\w.+-]+@)? [\w.+-]+: (?:[\w.-]+)?? | ~[\w.-]* | \$\{?\w+\}? | (?:\./)*\.\. )? [/\\] [^\s,;'"]+ )"#;
+/// In quotes, it may have spaces.
+const QUOTED_PATH: &str = r#"(?<before>['"])(?<path>~?/[^'"]+)"#;
+const SECRET_NAME: &str = r"(?:token|secret|passw(?:or)?d|pwd|credentials?|(?:api|access|secret|private|wandb)[_-]?key|webhook(?:[_-]?url)?)";
+/// Their values are words of a vocabulary.
+const WORD_NAME: &str = r"(?i)(?:pad|eos|bos|unk|sep|cls|mask|stop|start|end)[_-]?token$";
 /// The beginnings of the keys of Hugging Face, OpenAI, GitHub, GitLab, Slack and AWS.
 const KNOWN_KEY: &str = r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA)[\w-]{16,}";
 
@@ -24,11 +28,15 @@ const KNOWN_KEY: &str = r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|A
 pub struct Screen {
     secrets: Vec<String>,
     path: Regex,
+    quoted_path: Regex,
     secret_name: Regex,
+    word_name: Regex,
     secret_text: Regex,
     /// What is shown for a text, and how many different texts have come to each such form.
-    aliases: HashMap<String, String>,
+    aliases: HashMap<(String, bool), String>,
     uses: HashMap<String, usize>,
+    /// Parameters that the user has called secret.
+    pub hidden: Vec<String>,
     /// The parameters and metrics that were changed.
     pub touched: BTreeSet<String>,
 }
@@ -42,8 +50,13 @@ impl Screen {
         Ok(Self {
             secrets,
             path: regex(PATH)?,
+            quoted_path: regex(QUOTED_PATH)?,
+            word_name: regex(WORD_NAME)?,
+            hidden: Vec::new(),
             secret_name: regex(&format!("(?i){SECRET_NAME}$"))?,
-            secret_text: regex(&format!(r"(?<name>(?i:{SECRET_NAME})(?:=|:? +))\S+|{KNOWN_KEY}"))?,
+            secret_text: regex(&format!(
+                r#"(?<name>(?i:{SECRET_NAME}|bearer)['"]?(?:=|:? +))\S+|{KNOWN_KEY}|^[\w.-]+:[^\s@/]+@"#
+            ))?,
             aliases: HashMap::new(),
             uses: HashMap::new(),
             touched: BTreeSet::new(),
@@ -71,8 +84,15 @@ impl Screen {
         }
     }
 
+    fn is_secret(&self, name: &str) -> bool {
+        self.secret_name.is_match(name) && !self.word_name.is_match(name)
+    }
+
     fn pair(&mut self, name: &str, value: &Value) -> (String, Value) {
-        let shown = self.value(value, self.secret_name.is_match(name));
+        let shown = match self.hidden.iter().any(|hidden| hidden == name) {
+            true => Value::Str(self.text(&value.to_string(), true)),
+            false => self.value(value, self.is_secret(name)),
+        };
         let name = self.text(name, false);
         if shown.identity() != value.identity() {
             self.touched.insert(name.clone());
@@ -88,14 +108,17 @@ impl Screen {
             Value::Set(items) => Value::Set(all(items)),
             Value::Dict(pairs) => {
                 let pair = |(key, value): &(Value, Value)| {
-                    let is_secret = is_secret || self.secret_name.is_match(&key.to_string());
+                    let is_secret = is_secret || self.is_secret(&key.to_string());
                     (self.value(key, false), self.value(value, is_secret))
                 };
                 Value::Dict(pairs.iter().map(pair).collect())
             }
             _ => {
                 let text = value.to_string();
-                let shown = self.text(&text, is_secret && text.len() >= LEAST_SECRET);
+                let shown = self.text(
+                    &text,
+                    is_secret && (matches!(value, Value::Str(_)) || text.len() >= LEAST_SECRET),
+                );
                 if shown == text { value.clone() } else { Value::Str(shown) }
             }
         }
@@ -103,7 +126,8 @@ impl Screen {
 
     /// Different texts stay different, or their configurations would be pooled.
     fn text(&mut self, text: &str, is_secret: bool) -> String {
-        if let Some(alias) = self.aliases.get(text) {
+        let key = (text.to_owned(), is_secret);
+        if let Some(alias) = self.aliases.get(&key) {
             return alias.clone();
         }
         let shown = if is_secret { HIDDEN.to_owned() } else { self.cleaned(text) };
@@ -113,7 +137,7 @@ impl Screen {
         let uses = self.uses.entry(shown.clone()).or_default();
         *uses += 1;
         let alias = if *uses == 1 { shown } else { format!("{shown} ({uses})") };
-        self.aliases.insert(text.to_owned(), alias.clone());
+        self.aliases.insert(key, alias.clone());
         alias
     }
 
@@ -126,6 +150,7 @@ impl Screen {
         }
         let shorten =
             |found: &Captures<'_>| format!("{}{}", &found["before"], shortened(&found["path"]));
+        let text = self.quoted_path.replace_all(&text, shorten);
         self.path.replace_all(&text, shorten).into_owned()
     }
 }
@@ -159,6 +184,14 @@ mod tests {
             ("../../ada/d", "…/d"),
             (r"C:\Users\ada\e", "…/e"),
             ("postgres://ada:pw@db/x?y=z", "postgres://…"),
+            ("./../../home/ada/f", "…/f"),
+            ("ckpt-/home/ada/x/g ada@hoff:secret/h", "ckpt-…/g …/h"),
+            ("--data '/home/ada/My Study/i.csv'", "--data '…/i.csv'"),
+            (
+                r#"{"api_key": "abcdef"} Bearer abc pwd=x"#,
+                r#"{"api_key": (hidden) Bearer (hidden) pwd=(hidden)"#,
+            ),
+            ("ada:pw@db:5432", "(hidden)db:5432"),
             ("--api-key abc --n 2", "--api-key (hidden) --n 2"),
             ("x hf_0123456789abcdefgh hunter22", "x (hidden) (hidden)"),
         ];
@@ -178,6 +211,10 @@ mod tests {
         let nested = |value| Value::List(vec![Value::Dict(vec![(text("password"), text(value))])]);
         assert_eq!(screen.pair("db", &nested("opensesame")).1, nested(HIDDEN));
         assert_eq!(screen.pair("tokenizer", &text("wordpiece")).1, text("wordpiece"));
-        assert_eq!(screen.pair("pad_token", &Value::Int(0)).1, Value::Int(0));
+        assert_eq!(screen.pair("pad_token", &text("<pad>")).1, text("<pad>"));
+        assert_eq!(screen.pair("sort_key", &text("length")).1, text("length"));
+        assert_ne!(screen.pair("password", &text("abc12")).1, text("abc12"));
+        screen.hidden.push("patient".into());
+        assert_ne!(screen.pair("patient", &Value::Int(7)).1, Value::Int(7));
     }
 }

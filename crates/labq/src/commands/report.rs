@@ -12,8 +12,8 @@ use labq_web::Report;
 
 use super::scope::{HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
-use crate::ui;
 use crate::workspace::Workspace;
+use crate::{project, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,6 +26,9 @@ pub struct Args {
     /// Its heading [default: the names of the jobs]
     #[arg(long)]
     title: Option<String>,
+    /// Parameters whose values must not show
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    hide: Vec<String>,
     #[command(flatten)]
     scope: Scope,
 }
@@ -39,6 +42,11 @@ impl Args {
             return refuse(message, "move it away, or give -o another folder");
         }
         let studies = self.studies()?;
+        for name in &self.hide {
+            // A slip of the pen must not publish it.
+            let checks = || studies.iter().map(|study| study.check_parameter(name));
+            checks().find(Result::is_ok).or_else(|| checks().next()).transpose()?;
+        }
         let report = Report {
             title: self.title.unwrap_or_else(|| first_few(studies.iter().map(|it| &it.job), 3)),
             date: Timestamp::now()
@@ -49,10 +57,16 @@ impl Args {
             by: self.scope.by,
             goal: self.scope.goal,
             secrets: secrets()?,
+            hidden: self.hide,
         };
         let (html, hidden) = report.html()?;
         fs_err::create_dir_all(files::parent(&path))?;
         files::replace(&path, html.as_bytes())?;
+        // Or it would count as code, and make every result stale.
+        let ignore_file = path.with_file_name(".labqignore");
+        if path.starts_with(project::find_root()?) && !files::exists(&ignore_file) {
+            files::replace(&ignore_file, b"/index.html\n")?;
+        }
         if !hidden.is_empty() {
             let names = printable(&first_few(hidden, 10));
             ui::say(format_args!("Took what looks like a path or a secret out of {names}."));
