@@ -25,7 +25,7 @@ pub mod run;
 #[cfg(test)]
 mod samples;
 pub mod select;
-mod shell;
+pub mod shell;
 pub mod slurm;
 pub mod submission;
 pub mod template;

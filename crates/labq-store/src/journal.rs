@@ -111,7 +111,7 @@ pub fn write_lines(lines: &mut Vec<u8>, events: &[Event]) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
+pub fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
     lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
 }
 

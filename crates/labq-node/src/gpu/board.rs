@@ -85,7 +85,7 @@ impl Board {
         Self::parse(&sys::taken_names(PREFIX), cards, Timestamp::now())
     }
 
-    fn parse(notes: &[String], cards: &[Card], now: Timestamp) -> Self {
+    pub fn parse(notes: &[String], cards: &[Card], now: Timestamp) -> Self {
         let notes: Vec<Vec<&str>> = notes.iter().map(|note| note.split('/').collect()).collect();
         let holder = |card: &Card| {
             let key = key(card);

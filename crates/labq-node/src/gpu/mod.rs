@@ -6,4 +6,4 @@ mod smi;
 
 pub use board::{Board, Holder};
 pub use lessor::{Lease, Lessor};
-pub use smi::{CardState, Gpus, is_installed, query, query_in_full};
+pub use smi::{CardState, Gpus, is_installed, parse, query, query_in_full};

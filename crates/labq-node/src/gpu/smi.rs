@@ -85,7 +85,7 @@ fn ask(option: String) -> Result<String, String> {
 }
 
 /// A cell such as `[N/A]` is unknown, never zero.
-fn parse(cards: &str, processes: &str) -> Result<Gpus, String> {
+pub fn parse(cards: &str, processes: &str) -> Result<Gpus, String> {
     let cells = |line: &str, fields| -> Vec<String> {
         line.splitn(fields, ',').map(|cell| printable(cell.trim())).collect()
     };

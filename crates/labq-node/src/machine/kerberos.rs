@@ -18,7 +18,7 @@ pub fn ticket_end() -> Option<Timestamp> {
 }
 
 /// MIT's columns are the start and the end, each as a date and a time, and then the service.
-fn expiry(line: &str) -> Option<Timestamp> {
+pub fn expiry(line: &str) -> Option<Timestamp> {
     let [_, _, date, time, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;
     };

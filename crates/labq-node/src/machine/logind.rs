@@ -41,7 +41,7 @@ impl Policy {
     }
 
     /// The defaults differ between distributions, and each shows its own as comments.
-    fn parse(text: &str, user: &str, is_running: bool) -> Self {
+    pub fn parse(text: &str, user: &str, is_running: bool) -> Self {
         let last = |start: String| {
             text.lines().rev().find_map(|line| {
                 line.trim().strip_prefix(&start)?.trim_start().strip_prefix('=').map(str::trim)

@@ -45,7 +45,7 @@ enum Doing {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Thread {
+pub struct Thread {
     /// On a core, and waiting for one. Some kernels do not count them.
     ran: Duration,
     waited: Duration,
@@ -185,7 +185,8 @@ impl Meter {
 }
 
 impl Thread {
-    fn read(file: impl Fn(&str) -> Option<String>, before: Self) -> Option<Self> {
+    /// `file` gives those of its folder in `/proc`, by name.
+    pub fn read(file: impl Fn(&str) -> Option<String>, before: Self) -> Option<Self> {
         let clocks = file("schedstat").unwrap_or_default();
         let mut clocks = clocks.split(' ').map_while(|nanos| nanos.parse().ok());
         let [ran, waited] = [(); 2].map(|()| Duration::from_nanos(clocks.next().unwrap_or(0)));

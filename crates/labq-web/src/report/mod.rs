@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json, to_string};
 
 use crate::page::Page;
 use crate::results;
-use privacy::Screen;
+pub use privacy::Screen;
 
 /// Of each table, so that a large sweep makes a file that still opens quickly.
 const MOST_CURVES: usize = 100;

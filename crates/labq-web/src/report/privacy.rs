@@ -141,7 +141,7 @@ impl Screen {
         alias
     }
 
-    fn cleaned(&self, text: &str) -> String {
+    pub fn cleaned(&self, text: &str) -> String {
         let text = self.secrets.iter().fold(text.to_owned(), |text, it| text.replace(it, HIDDEN));
         let text = self.secret_text.replace_all(&text, format!("${{name}}{HIDDEN}"));
         // A value that is nothing but a path may have spaces in it.

@@ -1,0 +1,84 @@
+//! What other programs, users and machines say.
+
+use jiff::Timestamp;
+use labq_core::gpu::Card;
+use labq_core::slurm::listing::{self, Listing};
+use labq_node::gpu::{self, Board};
+use labq_node::machine::{kerberos, logind};
+use labq_node::relay::wire;
+
+use crate::{assert_storable, parts};
+
+/// `squeue`, `sinfo` twice and `sacctmgr` twice.
+pub fn slurm(text: &str) -> bool {
+    let [queue, nodes, in_use, associations, qualities] = parts(text);
+    let jobs = Listing::read(queue);
+    assert_eq!(Listing::read(&format!("A site's banner\n{queue}")), jobs);
+    assert_storable(&jobs);
+    assert!(listing::read_holders(queue).is_sorted_by(|a, b| a.cores >= b.cores));
+    let partitions = listing::read_partitions(nodes, Some(in_use));
+    assert_storable(&partitions);
+    for partition in &partitions {
+        assert!(partition.idle_nodes + partition.down_nodes <= partition.nodes, "{partition:?}");
+        assert!(partition.free_gpus <= Some(partition.gpus), "{partition:?}");
+    }
+    let limits = listing::read_limits(associations, qualities, None, None);
+    assert_storable(&limits);
+    jobs.live() > 0 && !partitions.is_empty() && limits.0.is_some()
+}
+
+/// `nvidia-smi` twice, `logind.conf`, a line of `klist`, and a thread's files in `/proc`.
+pub fn machine(text: &str) -> bool {
+    let [cards, processes, logind, ticket, status, schedstat, wchan] = parts(text);
+    let gpus = gpu::parse(cards, processes);
+    assert_storable(&gpus);
+    let shown = gpus.iter().flat_map(|gpus| &gpus.cards).map(|state| &state.card.name);
+    assert!(shown.chain(gpus.as_ref().err()).all(|text| !text.contains(char::is_control)));
+
+    let policy = |text: &str| logind::Policy::parse(text, "ada", true);
+    assert_eq!(policy(&logind.replace('\n', "\r\n")), policy(logind));
+    let file = |name: &str| {
+        let files = [("status", status), ("schedstat", schedstat), ("wchan", wchan)];
+        files.iter().find(|file| file.0 == name).map(|file| file.1.to_owned())
+    };
+    let (has_thread, expiry) = (has_thread(file), kerberos::expiry(ticket));
+    gpus.is_ok() && !policy(logind).warnings().is_empty() && expiry.is_some() && has_thread
+}
+
+#[cfg(target_os = "linux")]
+fn has_thread(file: impl Fn(&str) -> Option<String>) -> bool {
+    labq_node::sys::Thread::read(file, Default::default()).is_some()
+}
+
+/// Only Linux has those files.
+#[cfg(not(target_os = "linux"))]
+fn has_thread(_: impl Fn(&str) -> Option<String>) -> bool {
+    true
+}
+
+/// Any user of the machine can write these.
+pub fn lease_notes(text: &str) -> bool {
+    let card = Card { uuid: "GPU-a".into(), ..Card::default() };
+    let key = labq_core::short_hash(&card.uuid);
+    let text = text.replace("CARD", &key).replace("HERE", &key[..8]);
+    let notes: Vec<String> = text.lines().map(str::to_owned).collect();
+    let board = Board::parse(&notes, &[card], Timestamp::from_second(1000).unwrap());
+    let holder = board.holders[0].as_ref();
+    assert_eq!(holder.is_some(), notes.contains(&format!("lease/{key}")));
+    let waiters = board.waiters.iter().map(|waiter| &waiter.person);
+    for person in waiters.chain(holder.map(|holder| &holder.person)) {
+        assert!(person.len() <= 32 && !person.contains(char::is_control), "{person:?}");
+    }
+    assert_storable(&board.holders);
+    holder.is_some() && !board.waiters.is_empty()
+}
+
+/// Between the client and the relay.
+pub fn frame(input: &[u8]) -> bool {
+    let mut rest = input;
+    let Ok((json, bytes)) = wire::read_frame(&mut rest) else { return false };
+    let mut written = Vec::new();
+    wire::write_frame(&mut written, &json, &bytes).unwrap();
+    assert_eq!([&written, rest].concat(), input);
+    true
+}

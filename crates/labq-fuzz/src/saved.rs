@@ -1,0 +1,147 @@
+//! Files that people and programs save.
+
+use std::fs;
+use std::path::Path;
+
+use labq_advice::why::{self, Case};
+use labq_core::curve::{Curves, Pattern};
+use labq_core::description::{Description, Mistake, Profile, Settings};
+use labq_core::job::{Job, Program};
+use labq_core::requirements;
+use labq_core::rewrite::rewrite;
+use labq_core::run::{Ending, Event, Exit};
+use labq_core::value::{Params, Value};
+use labq_store::attempt::RunFolder;
+use labq_store::metrics::{Extent, Reader};
+use labq_store::{journal, yaml};
+
+use crate::{accepted, assert_storable, parts, text};
+
+/// `labq.toml`, the user's `config.toml` and the profiles of sites.
+pub fn description(text: &str) -> bool {
+    let check = |mistake: &Mistake| {
+        assert!(text.get(mistake.span.clone()).is_some(), "{mistake:?}");
+        accepted::<()>(Err(mistake.refusal.clone()));
+    };
+    Settings::parse(text).err().iter().for_each(check);
+    Profile::parse_all(text).err().iter().for_each(check);
+    let Ok(description) = Description::parse(text).inspect_err(check) else { return false };
+    for sweep in &description.sweeps {
+        assert_storable(&sweep.job);
+        for params in accepted(sweep.grid.configurations(1)).into_iter().flatten().take(4) {
+            assert_storable(&params);
+            assert_survives_yaml(&params);
+        }
+    }
+    true
+}
+
+pub fn assert_survives_yaml(params: &Params) {
+    let written = yaml::write(params);
+    let back = yaml::read(&written).map(|back| back.identity());
+    assert_eq!(back, Ok(params.identity()), "{written}");
+}
+
+pub fn yaml(text: &str) -> bool {
+    assert_survives_yaml(&Params::from_iter([(text, Value::Str(text.to_owned()))]));
+    let Ok(params) = yaml::read(text) else { return false };
+    assert_survives_yaml(&params);
+    assert_storable(&params);
+    true
+}
+
+/// `requirements.txt`, `pyproject.toml` and `uv.lock`.
+pub fn requirements(text: &str) -> bool {
+    let [list, project] = parts(text);
+    let references = requirements::references(list);
+    assert_eq!(requirements::references(&list.replace('\n', "\r\n")), references);
+    let locked = accepted(requirements::locked_versions(project));
+    accepted(requirements::dependencies(project)).and(locked).is_some() && !references.is_empty()
+}
+
+pub fn manifest(content: &[u8]) -> bool {
+    const THERE: &str = "/fast/copy-81é";
+    let moved = |name: &str, content: &[u8], from: &str, to: &str| {
+        accepted(rewrite(name.as_ref(), content, &vec![(from.into(), to.into())]))
+    };
+    let is_json = |content: &[u8]| serde_json::from_slice::<serde_json::Value>(content).is_ok();
+    ["m.json", "m.csv", "m.yaml", "list"].iter().all(|name| {
+        let Some((there, changed)) = moved(name, content, "/d/é", THERE) else { return false };
+        assert!(changed > 0 || there == content);
+        assert!(is_json(&there) || !is_json(content));
+        // `data pull` brings a manifest back.
+        if moved(name, content, THERE, "/d/é").unwrap().1 == 0 {
+            assert_eq!(moved(name, &there, THERE, "/d/é"), Some((content.to_vec(), changed)));
+        }
+        changed > 0
+    })
+}
+
+pub fn journal(lines: &[u8]) -> bool {
+    let events: Vec<Event> = journal::parse(lines).collect();
+    let mut written = Vec::new();
+    journal::write_lines(&mut written, &events).unwrap();
+    assert_eq!(journal::parse(&written).collect::<Vec<_>>(), events);
+    let twice = events.iter().flat_map(|event| [event, event]);
+    assert_eq!(journal::replay(3, twice), journal::replay(3, &events));
+    !events.is_empty()
+}
+
+fn with_folder<T>(work: impl FnOnce(&RunFolder) -> T) -> T {
+    let folder = tempfile::tempdir().unwrap();
+    work(&RunFolder(folder.path().to_owned()))
+}
+
+fn read_at_end(mut reader: Reader, folder: &RunFolder, patterns: &[Pattern]) -> Curves {
+    reader.update(folder, patterns, true);
+    let curves = reader.into_curves();
+    for curve in curves.values() {
+        assert!(curve.points().iter().all(|(step, _)| step.is_finite()), "{curve:?}");
+        assert!(curve.points().is_sorted_by(|a, b| a.0 < b.0), "{curve:?}");
+    }
+    curves
+}
+
+/// A file that is read as it grows gives what it gives when it is read once.
+fn follow(folder: &RunFolder, file: &Path, content: &[u8], patterns: &[Pattern]) -> bool {
+    let mut follower = Reader::default();
+    for length in [content.len() / 2, content.len()] {
+        fs::write(file, &content[..length]).unwrap();
+        follower.update(folder, patterns, false);
+    }
+    let [followed, whole] =
+        [follower, Reader::default()].map(|reader| read_at_end(reader, folder, patterns));
+    assert_eq!(format!("{followed:?}"), format!("{whole:?}"));
+    !whole.is_empty()
+}
+
+pub fn metrics(content: &[u8]) -> bool {
+    with_folder(|folder| follow(folder, &folder.metrics(), content, &[]))
+}
+
+pub fn series(content: &[u8]) -> bool {
+    let [whole, last] = with_folder(|folder| {
+        fs::write(folder.path().join("loss.csv"), content).unwrap();
+        [Extent::Whole, Extent::Last].map(|extent| {
+            read_at_end(Reader::new(extent), folder, &[]).get("loss").and_then(|curve| curve.last())
+        })
+    });
+    assert_eq!(format!("{whole:?}"), format!("{last:?}"));
+    whole.is_some()
+}
+
+/// The patterns of metrics, the signs of failures, and the words of a refused login.
+pub fn log(content: &[u8]) -> bool {
+    thread_local! {
+        static PATTERNS: [Pattern; 2] = [r"Epoch (?<epoch>\S+)(?: loss (?<loss>\S+))?", "acc:(?<acc>.*)"]
+            .map(|pattern| Pattern::new(None, pattern).unwrap());
+    }
+    let job = Job::new("train", Program::Shell("train".into()));
+    let case = Case { job: &job, usage: None, cards: &[], is_running: false, took: None };
+    let exit = Exit { code: Some(1), ..Exit::because(Ending::Error, "it exited with 1") };
+    let cause = why::failure(&case, &exit, &text(content));
+    assert!(!cause.evidence.is_empty() && !cause.advice.is_empty(), "{cause:?}");
+    assert!(!(cause.evidence.clone() + &cause.advice).contains(char::is_control), "{cause:?}");
+    labq_advice::login::explain(&text(content), &Profile::default());
+    PATTERNS.with(|patterns| with_folder(|folder| follow(folder, &folder.log(), content, patterns)))
+}
