@@ -60,3 +60,13 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         remote: None,
     }
 }
+
+/// The same cases each time, unless `PROPTEST_RNG_SEED` picks others.
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+
+    match Config::default() {
+        config @ Config { rng_seed: RngSeed::Fixed(_), .. } => config,
+        config => Config { rng_seed: RngSeed::Fixed(1), ..config },
+    }
+}

@@ -1,0 +1,115 @@
+//! Placeholders in shell commands.
+//!
+//! A value never enters the script. It travels in an environment variable, and the script gets a
+//! reference to that variable, quoted to suit the place where the placeholder stood. So a value
+//! becomes code only where the script itself evaluates text, as with `eval`.
+
+mod lexer;
+#[cfg(test)]
+mod tests;
+
+use crate::Refusal;
+use crate::template::{self, Piece};
+use lexer::Lexer;
+
+pub struct Script {
+    pub text: String,
+    /// The variables that the text refers to.
+    pub variables: Vec<(String, String)>,
+}
+
+/// A placeholder with several values gives a word for each, as `"$@"` does.
+pub fn compile(
+    command: &str,
+    lookup: impl Fn(&str) -> Option<Vec<String>>,
+) -> Result<Script, Refusal> {
+    let mut script = Script { text: String::new(), variables: Vec::new() };
+    let mut lexer = Lexer::default();
+    for piece in template::split(command, |name| lookup(name).is_some()) {
+        match piece {
+            Piece::Text(text) => script.add_text(text, &mut lexer),
+            Piece::Placeholder(name) => {
+                for (position, value) in lookup(name).into_iter().flatten().enumerate() {
+                    if position > 0 {
+                        script.add_text(lexer.word_break(), &mut lexer);
+                    }
+                    let variable = variable_for(name, position, script.variables.len());
+                    let reference = lexer
+                        .refer(&variable, &value)
+                        .filter(|_| !could_be_evaluated(&value, command));
+                    script.text.push_str(&reference.ok_or_else(|| taken_for_code(name))?);
+                    script.variables.push((variable, value));
+                }
+            }
+        }
+    }
+    Ok(script)
+}
+
+impl Script {
+    fn add_text(&mut self, text: &str, lexer: &mut Lexer) {
+        text.chars().for_each(|character| lexer.feed(character));
+        self.text.push_str(text);
+    }
+}
+
+fn taken_for_code(name: &str) -> Refusal {
+    Refusal::new(
+        format!("`{{{name}}}` stands where the shell would take its value for code"),
+        "arithmetic takes only whole numbers, and a quoted here-document only plain words; pass \
+         the value as an argument instead",
+    )
+}
+
+fn variable_for(name: &str, among_values: usize, position: usize) -> String {
+    if among_values == 0 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        format!("LABQ_VALUE_{name}")
+    } else {
+        format!("LABQ_VALUE_{position}")
+    }
+}
+
+/// Whether the next word is a script, as after `bash -c` or `env sh -e -c`.
+pub fn script_follows(words: &[impl AsRef<str>]) -> bool {
+    let is_shell = |word: &str| {
+        matches!(word.rsplit('/').next(), Some("sh" | "bash" | "dash" | "zsh" | "ksh"))
+    };
+    let Some((last, mut before)) = words.split_last() else { return false };
+    let last = last.as_ref();
+    while let [rest @ .., word] = before {
+        let takes_a_name = |flag: &str| flag.starts_with(['-', '+']) && flag.ends_with(['o', 'O']);
+        let word = word.as_ref();
+        if !word.starts_with(['-', '+']) && !rest.last().is_some_and(|w| takes_a_name(w.as_ref())) {
+            return is_shell(word)
+                && last.starts_with('-')
+                && !last.starts_with("--")
+                && last.contains('c');
+        }
+        before = rest;
+    }
+    false
+}
+
+/// Bash runs the `$(…)` in `a[$(…)]` wherever it wants a number, even out of a variable.
+fn could_be_evaluated(value: &str, command: &str) -> bool {
+    let has_subscript = value.split_once('[').is_some_and(|(_, rest)| rest.contains(['$', '`']));
+    has_subscript
+        && ["[", "${", "((", "let ", "declare ", "local "].iter().any(|use_| command.contains(use_))
+}
+
+/// The words of a command that a shell would do nothing with but split, and so needs no shell.
+pub fn plain_words(command: &str, known: impl Fn(&str) -> bool) -> Option<Vec<&str>> {
+    let words: Vec<&str> = command.trim().split(' ').filter(|word| !word.is_empty()).collect();
+    // A bare name could be a builtin or a keyword, so only paths and Python qualify.
+    let program = words.first().filter(|word| word.contains('/') || word.starts_with("python"))?;
+    let is_plain = |piece: &Piece<'_>| match piece {
+        Piece::Text(text) => text.chars().all(|c| c == ' ' || is_plain_char(c)),
+        Piece::Placeholder(_) => true,
+    };
+    (!program.contains('=') && template::split(command.trim(), known).iter().all(is_plain))
+        .then_some(words)
+}
+
+fn is_plain_char(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "_-+=.,:/@%".contains(character)
+}
