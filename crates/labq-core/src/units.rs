@@ -36,6 +36,7 @@ impl FromStr for Size {
             .ok_or_else(|| refuse("has an unknown unit"))?;
         match (amount * 1024f64.powi(position as i32 + 1)) as u64 {
             0 => Err(refuse("is not above zero")),
+            u64::MAX => Err(refuse("is too large")),
             bytes => Ok(Self(bytes)),
         }
     }
@@ -147,7 +148,56 @@ impl fmt::Display for Span {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::samples::seeded())]
+
+        #[test]
+        fn a_size_is_exact_in_every_spelling_and_is_shown_within_a_twentieth(
+            quarters in 1..4_000_000u64,
+            power in 1..=4usize,
+            gap in " ?",
+            is_lower: bool,
+            end in "(?i)(i?b)?",
+        ) {
+            let letter = if is_lower { ["k", "m", "g", "t"] } else { ["K", "M", "G", "T"] }[power - 1];
+            let text = format!("{}{gap}{letter}{end}", quarters as f64 / 4.0);
+            let size = Size(quarters << (10 * power - 2));
+            prop_assert_eq!(text.parse(), Ok(size));
+            let shown = Size(size.0.max(1024));
+            let back: Size = shown.to_string().parse().unwrap();
+            prop_assert!(back.0.abs_diff(shown.0) <= shown.0 / 20);
+        }
+
+        #[test]
+        fn a_time_is_the_same_in_units_and_on_a_clock(
+            (d, h, m, s) in (0..3000u32, 0..24u32, 0..60u32, 1..60u32),
+            units in ("(?i) ?(d|day) ?", "(?i) ?(h|hr|hour) ?", "(?i) ?(m|min|minute) ?", " ?(s|S|secs)"),
+        ) {
+            let span = Span(f64::from(((d * 24 + h) * 60 + m) * 60 + s));
+            let (days, hours, minutes, seconds) = units;
+            let spellings = [
+                format!("{d}{days}{h}{hours}{m}{minutes}{s}{seconds}"),
+                format!("{d}-{h:02}:{m:02}:{s:02}"),
+                format!("{}:{m}:{s}", d * 24 + h),
+            ];
+            for text in spellings {
+                prop_assert_eq!(text.parse(), Ok(span));
+            }
+            // It is shown in its two largest units.
+            let lost = span.0 - span.to_string().parse::<Span>().unwrap().0;
+            let second_unit = if d > 0 { 3600.0 } else if h > 0 { 60.0 } else { 1.0 };
+            prop_assert!((0.0..second_unit).contains(&lost));
+        }
+
+        #[test]
+        fn a_number_without_a_unit_is_never_guessed_at(text in r"[0-9]{1,6}(\.[0-9]|:[0-9]{2})?") {
+            prop_assert!(text.parse::<Size>().is_err() && text.parse::<Span>().is_err());
+        }
+    }
 
     #[test]
     fn sizes_are_powers_of_1024_in_any_case() {
@@ -155,7 +205,7 @@ mod tests {
             assert_eq!(text.parse(), Ok(Size(32 << 30)), "{text}");
         }
         assert_eq!("1.5G".parse::<Size>().unwrap().to_string(), "1.5G");
-        for text in ["32", "G", "0G", "-1G", "3X", "1.2.3G", ""] {
+        for text in ["32", "G", "0G", "-1G", "3X", "1.2.3G", "99999999T", ""] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
     }

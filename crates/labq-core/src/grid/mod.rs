@@ -1,0 +1,261 @@
+//! The configurations of a job: defaults, overlaid with every combination of some axes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::str::FromStr;
+
+use crate::Refusal;
+use crate::text::{count, first_few, printable, thousands};
+use crate::value::{Params, RESERVED_KEYS, Value, split_values};
+
+/// The most runs that one job may ask for.
+pub const MAX_RUNS: u128 = 1_000_000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Grid {
+    pub defaults: Params,
+    /// The first axis varies fastest, as in Ludwig.
+    pub axes: Vec<Axis>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Axis {
+    Values {
+        name: String,
+        values: Vec<Value>,
+    },
+    /// Both ends included. Kept unexpanded, so that an oversized one is refused at no cost.
+    Range {
+        name: String,
+        first: i64,
+        last: i64,
+    },
+    /// Parameters that vary together: zipped axes, or a list of configurations.
+    Rows(Vec<Params>),
+}
+
+impl Axis {
+    pub fn values(name: &str, values: Vec<Value>) -> Result<Self, Refusal> {
+        let mut seen = HashSet::new();
+        match values.iter().find(|value| !seen.insert(value.identity())) {
+            Some(repeat) => Err(Refusal::new(
+                format!("`{name}` has the value {} twice", printable(&repeat.to_string())),
+                "remove one (1, 1.0 and true are equal); to repeat a configuration, raise its reps",
+            )),
+            None => Ok(Self::Values { name: name.to_owned(), values }),
+        }
+    }
+
+    /// Reads `1..9`. Gives `None` for text of any other shape.
+    pub fn range(name: &str, text: &str) -> Option<Result<Self, Refusal>> {
+        let (first, last) = text.split_once("..")?;
+        let is_padded = |end: &str| end.len() > 1 && end.starts_with('0');
+        let is_padded = is_padded(first) || is_padded(last);
+        let (first, last) = (Value::integer(first)?, Value::integer(last)?);
+        let refuse = |why| Refusal::new(format!("the range {text} {why}"), "write one like 1..9");
+        Some(match (first, last) {
+            _ if is_padded => Err(refuse("would lose its leading zeros")),
+            (Value::Int(first), Value::Int(last)) if first <= last => {
+                Ok(Self::Range { name: name.to_owned(), first, last })
+            }
+            (Value::Int(_), Value::Int(_)) => Err(refuse("runs backwards")),
+            _ => Err(refuse("goes beyond 64-bit integers")),
+        })
+    }
+
+    pub fn size(&self) -> u128 {
+        match self {
+            Self::Values { values, .. } => values.len() as u128,
+            Self::Range { first, last, .. } => u128::from(last.abs_diff(*first)) + 1,
+            Self::Rows(rows) => rows.len() as u128,
+        }
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Values { name, .. } | Self::Range { name, .. } => vec![name],
+            Self::Rows(rows) => distinct(rows.iter().flat_map(Params::names)),
+        }
+    }
+
+    fn apply(&self, index: usize, params: &mut Params) {
+        match self {
+            Self::Values { name, values } => params.set(name, values[index].clone()),
+            Self::Range { name, first, .. } => params.set(name, Value::Int(first + index as i64)),
+            Self::Rows(rows) => params.overlay(&rows[index]),
+        }
+    }
+
+    fn contains(&self, value: &Value) -> bool {
+        match self {
+            Self::Values { values, .. } => values.iter().any(|v| v.identity() == value.identity()),
+            Self::Range { first, last, .. } => {
+                value.identity().parse().is_ok_and(|number| (*first..=*last).contains(&number))
+            }
+            Self::Rows(_) => false,
+        }
+    }
+
+    pub fn keep_first(&mut self) {
+        match self {
+            Self::Values { values, .. } => values.truncate(1),
+            Self::Range { first, last, .. } => *last = *first,
+            Self::Rows(rows) => rows.truncate(1),
+        }
+    }
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = HashSet::new();
+    names.filter(|name| seen.insert(*name)).collect()
+}
+
+impl Grid {
+    pub fn names(&self) -> Vec<&str> {
+        distinct(self.defaults.names().chain(self.axes.iter().flat_map(Axis::names)))
+    }
+
+    /// The parameters that differ between configurations.
+    pub fn varying(&self) -> Vec<&str> {
+        self.axes.iter().filter(|axis| axis.size() > 1).flat_map(Axis::names).collect()
+    }
+
+    pub fn size(&self) -> u128 {
+        self.axes.iter().fold(1, |size, axis| size.saturating_mul(axis.size()))
+    }
+
+    /// Every configuration, unless they come to more than [`MAX_RUNS`] with their replications.
+    pub fn configurations(&self, reps: u32) -> Result<impl Iterator<Item = Params>, Refusal> {
+        let runs = self.size().saturating_mul(u128::from(reps.max(1)));
+        if runs > MAX_RUNS {
+            return Err(self.too_large(runs, reps));
+        }
+        Ok((0..self.size() as usize).map(|mut index| {
+            let mut params = self.defaults.clone();
+            for axis in &self.axes {
+                let size = axis.size() as usize;
+                axis.apply(index % size, &mut params);
+                index /= size;
+            }
+            params
+        }))
+    }
+
+    fn too_large(&self, runs: u128, reps: u32) -> Refusal {
+        let mut parts: Vec<_> = self.axes.iter().map(|a| (a.size(), a.names().join("+"))).collect();
+        parts.push((reps.into(), "reps".to_owned()));
+        parts.retain(|&(size, _)| size > 1);
+        parts.sort_by_key(|&(size, _)| std::cmp::Reverse(size));
+        let largest = parts.iter().map(|(size, name)| format!("{name} ({})", thousands(*size)));
+        Refusal::new(
+            format!(
+                "the grid has {}, over the limit of {}; its largest parts are {}",
+                count(runs, "run"),
+                thousands(MAX_RUNS),
+                first_few(largest, 5)
+            ),
+            "shorten those, or vary parameters together with `zip` or `configs`",
+        )
+    }
+
+    /// Applies a `-p` option. It replaces a parameter's values; where parameters vary together,
+    /// it picks out the rows that have the given values.
+    pub fn apply(&mut self, option: &ParamOption) -> Result<(), Refusal> {
+        let name = option.name.as_str();
+        match self.axes.iter_mut().find(|axis| axis.names().contains(&name)) {
+            None => self.axes.push(option.axis.clone()),
+            Some(Axis::Rows(rows)) => {
+                let mut found = HashSet::new();
+                rows.retain(|row| {
+                    let value = row.get(name).or_else(|| self.defaults.get(name));
+                    let wanted = value.filter(|value| option.axis.contains(value));
+                    found.extend(wanted.map(Value::identity));
+                    wanted.is_some()
+                });
+                if (found.len() as u128) < option.axis.size() {
+                    return Err(Refusal::new(
+                        format!("`{name}` varies with other parameters, and no row has that value"),
+                        "-p can only pick among the rows of `zip` or `configs`; add the row there",
+                    ));
+                }
+            }
+            Some(axis) => *axis = option.axis.clone(),
+        }
+        Ok(())
+    }
+}
+
+/// A parsed `-p KEY=A,B`, `-p KEY=1..9`, or `-p KEY:=A,B`, whose values stay text.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ParamOption {
+    pub name: String,
+    pub axis: Axis,
+    /// How values were typed, by their usual text, where the two differ: `0.001` to `1e-3`.
+    pub spellings: BTreeMap<String, String>,
+}
+
+impl ParamOption {
+    /// Values that are legal text, but look like a slip.
+    pub fn warnings(&self) -> Vec<String> {
+        let Axis::Values { name, values } = &self.axis else { return Vec::new() };
+        let is_number = |text: &str| text.parse::<f64>().is_ok();
+        let warning = |value: &Value| {
+            let Value::Str(text) = value else { return None };
+            let what = match text.split_once("..") {
+                Some((first, last)) if is_number(first) && is_number(last) => {
+                    "is text: a range has whole numbers and stands alone"
+                }
+                _ if text.is_empty() && values.len() > 1 => "is empty; is there a comma too many?",
+                _ if text.starts_with(' ') => "starts with a space",
+                _ => return None,
+            };
+            Some(format!("the value `{}` of `{name}` {what}", printable(text)))
+        };
+        values.iter().filter_map(warning).collect()
+    }
+}
+
+impl FromStr for ParamOption {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let (name, list) = text.split_once('=').ok_or_else(|| {
+            Refusal::new(format!("`-p {text}` has no `=`"), "write -p lr=0.1,0.01 or -p fold=0..4")
+        })?;
+        let (name, is_text) = name.strip_suffix(':').map_or((name, false), |name| (name, true));
+        check_param_name(name)?;
+        let mut spellings = BTreeMap::new();
+        let axis = Axis::range(name, list).filter(|_| !is_text).unwrap_or_else(|| {
+            let read = |typed: String| {
+                let value =
+                    if is_text { Value::Str(typed.clone()) } else { Value::from_typed(&typed) };
+                if value.to_string() != typed {
+                    spellings.insert(value.to_string(), typed);
+                }
+                value
+            };
+            Axis::values(name, split_values(list).into_iter().map(read).collect())
+        })?;
+        Ok(Self { name: name.to_owned(), axis, spellings })
+    }
+}
+
+/// Refuses a name that could not be a placeholder, or that labq needs for itself.
+pub fn check_param_name(name: &str) -> Result<(), Refusal> {
+    if !crate::template::is_name(name) {
+        return Err(Refusal::new(
+            format!("`{}` cannot be the name of a parameter", printable(name)),
+            "use letters, digits, `_`, `-` and `.`, and start with a letter or `_`",
+        ));
+    }
+    let built_in = ["out", "cpus", "gpus"].contains(&name) || name.starts_with("after.");
+    if built_in || RESERVED_KEYS.contains(&name) {
+        return Err(Refusal::new(
+            format!("labq sets `{name}` itself, so it cannot be a parameter"),
+            "give the parameter another name",
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;
