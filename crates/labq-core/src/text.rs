@@ -72,7 +72,7 @@ pub fn decoded(content: &[u8]) -> String {
 }
 
 /// With its byte-order mark, and whether it is big-endian.
-pub(crate) fn from_utf16(content: &[u8]) -> Option<(String, bool)> {
+pub fn from_utf16(content: &[u8]) -> Option<(String, bool)> {
     let is_big_endian = content.starts_with(b"\xFE\xFF");
     (is_big_endian || content.starts_with(b"\xFF\xFE")).then_some(())?;
     let order = if is_big_endian { u16::from_be_bytes } else { u16::from_le_bytes };

@@ -1,5 +1,7 @@
+use std::borrow::Cow;
 use std::collections::HashMap;
 
+use labq_core::text::from_utf16;
 use labq_core::value::{Opaque, Params, Value};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
@@ -9,9 +11,43 @@ use super::scalar;
 const MAX_VALUES: usize = 1_000_000;
 const MAX_DEPTH: usize = 64;
 
+/// In the encodings that PyYAML reads. A guess at another could give a wrong value.
+pub fn read_saved(content: &[u8]) -> Result<Params, String> {
+    match (std::str::from_utf8(content), from_utf16(content)) {
+        (Ok(text), _) => read(text),
+        (_, Some((text, _))) => read(&text),
+        _ => Err("it is not UTF-8; save it so".to_owned()),
+    }
+}
+
 /// Reads a mapping of parameters, or says why it cannot.
 pub fn read(text: &str) -> Result<Params, String> {
-    let parser = Parser::new_from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
+    let text = without_indented_breaks(text.strip_prefix('\u{feff}').unwrap_or(text))?;
+    mapping(&text).map_err(|cause| match text.contains(":\u{a0}") {
+        true => format!("{cause}; retype the no-break space after a colon"),
+        false => cause,
+    })
+}
+
+/// PyYAML takes these for ends of lines and indents what follows. To the parser they are letters.
+fn without_indented_breaks(text: &str) -> Result<Cow<'_, str>, String> {
+    const BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
+    if !text.contains(BREAKS) {
+        return Ok(text.into());
+    }
+    if text.lines().any(|line| line.starts_with(BREAKS) || line.ends_with(BREAKS)) {
+        return Err("a line starts or ends with a Unicode line separator; write that as \\u2028, \
+                    \\u2029 or \\x85, in double quotes"
+            .to_owned());
+    }
+    let pieces = text.split_inclusive(BREAKS).enumerate();
+    Ok(pieces
+        .map(|(at, piece)| if at == 0 { piece } else { piece.trim_start_matches(' ') })
+        .collect())
+}
+
+fn mapping(text: &str) -> Result<Params, String> {
+    let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, anchors: HashMap::new(), values: 0 };
     let Some(Value::Dict(pairs)) = reader.value(0)? else {
         return Err("it is not a mapping of names to values".to_owned());
@@ -95,7 +131,7 @@ fn tagged_scalar(text: &str, style: ScalarStyle, tag: &str) -> Result<Value, Str
         "null" | "bool" | "int" | "timestamp" | "python/long" => scalar::resolve(text),
         "float" => text.parse().map_or_else(|_| scalar::resolve(text), Value::Float),
         "binary" => Value::Opaque(Opaque::Bytes, text.split_whitespace().collect()),
-        "python/complex" => Value::Opaque(Opaque::Complex, text.to_owned()),
+        "python/complex" => Value::Opaque(Opaque::Complex, scalar::complex(text)),
         _ => match tag.strip_prefix("python/name:") {
             Some(name) => Value::Opaque(Opaque::Name, name.to_owned()),
             None => return Err(unknown_tag(tag)),

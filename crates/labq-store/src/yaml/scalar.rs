@@ -101,3 +101,14 @@ fn is_timestamp(text: &str) -> bool {
         && numbers(clock, ':', [&[1, 2], &[2], &[2]])
         && rest.chars().all(|c| c.is_ascii_digit() || ".: \tZ+-".contains(c))
 }
+
+/// With both of its parts, as labq has it from `params.py`. PyYAML leaves out one that is zero.
+pub fn complex(text: &str) -> String {
+    match text.strip_suffix('j').map(str::parse::<f64>) {
+        // That is what Python's `-2j` comes to.
+        Some(Ok(_)) if text.starts_with('-') => format!("-0.0{text}"),
+        Some(Ok(_)) => format!("0.0+{text}"),
+        None if text.parse::<f64>().is_ok() => format!("{text}+0.0j"),
+        _ => text.to_owned(),
+    }
+}
