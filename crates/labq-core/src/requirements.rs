@@ -16,11 +16,11 @@ pub enum Reference<'a> {
 }
 
 pub fn references(text: &str) -> Vec<Reference<'_>> {
-    text.trim_start_matches('\u{feff}').lines().filter_map(reference).collect()
+    text.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(reference).collect()
 }
 
 fn reference(line: &str) -> Option<Reference<'_>> {
-    let line = line.split(" #").next()?.trim();
+    let line = line.split(" #").next()?.split("\t#").next()?.trim();
     let value = |options: &[&str]| {
         let rest = options.iter().find_map(|option| line.strip_prefix(option))?;
         Some(rest.trim_start_matches([' ', '=', '\t']))

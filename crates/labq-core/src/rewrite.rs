@@ -31,6 +31,9 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
         if extension.contains("json") {
             let both = json_spellings(&from).into_iter().zip(json_spellings(&to));
             spellings.extend(both);
+        } else if matches!(extension.as_str(), "yaml" | "yml") {
+            let escaped = (yaml_escaped(&from), yaml_escaped(&to));
+            spellings.extend([(from, to), escaped]);
         } else {
             spellings.push((from, to));
         }
@@ -69,6 +72,17 @@ fn json_spellings(path: &str) -> [String; 4] {
     };
     let ascii: String = plain.encode_utf16().map(escape).collect();
     [plain.replace('/', "\\/"), ascii.replace('/', "\\/"), plain.to_owned(), ascii]
+}
+
+/// As PyYAML writes it unless it is told to allow Unicode.
+fn yaml_escaped(path: &str) -> String {
+    let escape = |character: char| match u32::from(character) {
+        ..0x80 => character.to_string(),
+        code @ ..0x100 => format!("\\x{code:02X}"),
+        code @ ..0x10000 => format!("\\u{code:04X}"),
+        code => format!("\\U{code:08X}"),
+    };
+    path.chars().map(escape).collect()
 }
 
 /// `/mnt/data` is not in `/backup/mnt/data`.

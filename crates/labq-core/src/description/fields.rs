@@ -27,6 +27,8 @@ pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
             "the lines of this file end in CR alone; save it with LF or CRLF"
         } else if line.starts_with("```") {
             "this line is Markdown; remove it"
+        } else if error.message().contains("unquoted key") {
+            "put a name that has accents or other signs in quotes, as in [targets.\"équipe\"]"
         } else if error.message().contains("escape") {
             "inside \"…\" a backslash starts an escape; use '…' to keep it as it is"
         } else if error.message().contains("duplicate") {

@@ -10,7 +10,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use labq_core::curve::{Curves, Pattern};
-use labq_core::text::count;
+use labq_core::text::{count, printable};
 
 use crate::attempt::{METRICS_COPY, METRICS_FILE, RunFolder};
 use crate::files;
@@ -84,7 +84,7 @@ impl Reader {
                 self.lines = Followed::default();
             }
             self.lines.advance(&path, is_over, Followed::take_line)?;
-            self.complaints.extend(self.lines.complaints(&path, "is no JSON object"));
+            self.complaints.extend(self.lines.complaints(&path, "is no JSON object in UTF-8"));
         }
         if !patterns.is_empty() {
             let search = |own: &mut Followed, line: &[u8], _| own.search(line, patterns);
@@ -98,8 +98,16 @@ impl Reader {
 
     fn read_series(&mut self, metric: &str, path: &Path) -> io::Result<()> {
         match series::read(&std::fs::read(path)?, self.extent) {
-            Ok(curve) if curve.points().is_empty() => {}
-            Ok(curve) => drop(self.series.insert(metric.replace("%2F", "/"), curve)),
+            Ok((curve, _)) if curve.points().is_empty() => {}
+            Ok((curve, odd_cell)) => {
+                self.series.insert(metric.replace("%2F", "/"), curve);
+                self.complaints.extend(odd_cell.map(|cell| {
+                    let (path, cell) = (path.display(), printable(&cell));
+                    format!(
+                        "skipping the rows of {path} whose value is no plain number, like `{cell}`"
+                    )
+                }));
+            }
             Err(why) => self.complaints.push(format!("skipping {}: {why}", path.display())),
         }
         Ok(())

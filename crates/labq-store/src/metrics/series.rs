@@ -8,7 +8,8 @@ use labq_core::text::decoded;
 use super::Extent;
 
 /// An index that is no rising number, or has several levels, gives way to the row's number.
-pub fn read(content: &[u8], extent: Extent) -> Result<Curve, &'static str> {
+/// Also gives one of the cells that were left out for being no numbers.
+pub fn read(content: &[u8], extent: Extent) -> Result<(Curve, Option<String>), &'static str> {
     let text =
         std::str::from_utf8(content).map_or_else(|_| Cow::Owned(decoded(content)), Cow::from);
     let mut lines =
@@ -20,20 +21,19 @@ pub fn read(content: &[u8], extent: Extent) -> Result<Curve, &'static str> {
     if header.trim_end().ends_with(',') {
         return Err("its last column has no name, and so cannot be the metric");
     }
-    let (mut rows, mut has_text) = (Vec::new(), false);
-    // A number is never quoted for holding a comma, so the last comma is where it starts.
-    for (index, value) in lines.rev().filter_map(|line| line.rsplit_once(',')) {
+    let (mut rows, mut odd_cell) = (Vec::new(), None);
+    for (index, value) in lines.rev().filter_map(cells) {
         let number = |cell: &str| cell.trim().trim_matches('"').parse::<f64>().ok();
         match number(value).or(value.is_empty().then_some(f64::NAN)) {
             Some(value) => rows.push((number(index), value)),
-            None => has_text = true,
+            None => odd_cell = Some(value),
         }
         if extent == Extent::Last && rows.last().is_some_and(|(_, value)| !value.is_nan()) {
             break;
         }
     }
     rows.reverse();
-    if has_text && rows.iter().all(|(_, value)| value.is_nan()) {
+    if odd_cell.is_some() && rows.iter().all(|(_, value)| value.is_nan()) {
         return Err("its values are no numbers");
     }
     let is_indexed = rows.iter().all(|row| row.0.is_some()) && rows.is_sorted_by(|a, b| a.0 <= b.0);
@@ -41,5 +41,11 @@ pub fn read(content: &[u8], extent: Extent) -> Result<Curve, &'static str> {
     for (step, value) in rows {
         curve.record(step.filter(|_| is_indexed), value);
     }
-    Ok(curve)
+    Ok((curve, odd_cell.map(str::to_owned)))
+}
+
+/// The index and the value. A spreadsheet quotes a value such as `1,200.5`, which stays whole.
+fn cells(line: &str) -> Option<(&str, &str)> {
+    let quoted = line.trim_end().strip_suffix('"').and_then(|rest| rest.rsplit_once(",\""));
+    quoted.or_else(|| line.rsplit_once(','))
 }

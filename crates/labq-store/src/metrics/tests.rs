@@ -36,7 +36,7 @@ fn patterns_share_a_step_across_lines_and_see_each_state_of_a_bar() {
 #[test]
 fn a_series_has_its_index_for_steps_where_that_can_be() {
     let points = |text: &str| {
-        series::read(text.as_bytes(), Extent::Whole).map(|c| format!("{:?}", c.points()))
+        series::read(text.as_bytes(), Extent::Whole).map(|(c, _)| format!("{:?}", c.points()))
     };
     assert_eq!(points(",p\n10,0.5\n20,\n").unwrap(), "[(10.0, 0.5), (20.0, NaN)]");
     assert_eq!(points("a,b,p\n1,1,3\n1,2,1e-05\n").unwrap(), "[(1.0, 3.0), (2.0, 1e-5)]");

@@ -86,6 +86,7 @@ impl Listing {
         let left_out: Arc<[PathBuf]> =
             left_out.chain([Path::new("runs")]).map(|path| root.join(path)).collect();
         let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
+        listing.check_ignore_files()?;
         listing.add_forced(&git.forced, &left_out)?;
         listing.drop_inputs(&rules.inputs);
         listing.check_limits(rules.limit)?;
@@ -160,6 +161,24 @@ impl Listing {
             }
         }
         Ok(environments.try_iter().collect())
+    }
+
+    /// The walk silently stops reading one at a line that it cannot decode.
+    fn check_ignore_files(&self) -> Result<()> {
+        let inner = self.items.keys().filter(|path| path.ends_with(IGNORE_FILE));
+        for path in inner.map(PathBuf::as_path).chain([Path::new(IGNORE_FILE)]) {
+            let content = fs::read(self.root.join(path)).unwrap_or_default();
+            let cause = match std::str::from_utf8(&content) {
+                Err(_) => "is not UTF-8",
+                Ok(text) if text.trim_end().contains('\r') && !text.contains('\n') => {
+                    "has lines that end in CR alone"
+                }
+                Ok(_) => continue,
+            };
+            let help = "save it as UTF-8, with LF or CRLF at the ends of its lines";
+            return Err(Refusal::new(format!("{} {cause}", path.display()), help).into());
+        }
+        Ok(())
     }
 
     fn add(&mut self, path: &Path) -> io::Result<()> {
