@@ -15,7 +15,11 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
     if let Some((text, is_big_endian)) = from_utf16(content) {
         let (bytes, changed) = rewrite(name, text.as_bytes(), moves)?;
         let order = if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
-        let encoded = String::from_utf8_lossy(&bytes).encode_utf16().flat_map(order).collect();
+        let mut encoded: Vec<u8> =
+            String::from_utf8_lossy(&bytes).encode_utf16().flat_map(order).collect();
+        // As `echo >>` leaves one.
+        let (_, odd_byte) = content.as_chunks::<2>();
+        encoded.extend(odd_byte);
         return Ok((encoded, changed));
     }
     if content.contains(&0) {
@@ -150,6 +154,8 @@ mod tests {
         let moves = vec![("/d".into(), "/a,b".into())];
         let rewritten = rewrite("list".as_ref(), &encode("\u{feff}/d/x"), &moves).unwrap();
         assert_eq!(rewritten, (encode("\u{feff}/a,b/x"), 1));
+        let odd = [encode("\u{feff}x"), b"\n".to_vec()].concat();
+        assert_eq!(rewrite("list".as_ref(), &odd, &moves), Ok((odd, 0)));
         assert!(rewrite("m.csv".as_ref(), b"/d/x", &moves).is_err());
         assert!(rewrite("m.gz".as_ref(), b"\x1f\x8b\0", &moves).is_err());
     }

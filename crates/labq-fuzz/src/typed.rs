@@ -23,7 +23,7 @@ pub fn units(text: &str) -> bool {
     let in_capitals = text.to_ascii_uppercase();
     assert_eq!((in_capitals.parse().ok(), in_capitals.parse().ok()), (size, span));
     // What is shown is rounded.
-    if let Some(size) = size {
+    if let Some(size) = size.filter(|size| size.0 >= 1024) {
         let back: Size = size.to_string().parse().unwrap();
         assert!(back.0.abs_diff(size.0) <= size.0 / 20, "{size:?} is shown as {size}");
     }

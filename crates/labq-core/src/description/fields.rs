@@ -28,7 +28,7 @@ pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
         } else if line.starts_with("```") {
             "this line is Markdown; remove it"
         } else if error.message().contains("unquoted key") {
-            "put a name that has accents or other signs in quotes, as in [targets.\"équipe\"]"
+            "put a name that has accents or other signs in quotes, as in \"année\" = 1"
         } else if error.message().contains("escape") {
             "inside \"…\" a backslash starts an escape; use '…' to keep it as it is"
         } else if error.message().contains("duplicate") {

@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use labq_core::text::from_utf16;
+use labq_core::text::{from_utf16, printable};
 use labq_core::value::{Opaque, Params, Value};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
@@ -130,11 +130,19 @@ fn tagged_scalar(text: &str, style: ScalarStyle, tag: &str) -> Result<Value, Str
         "" | "str" | "python/str" | "python/unicode" => Value::Str(text.to_owned()),
         "null" | "bool" | "int" | "timestamp" | "python/long" => scalar::resolve(text),
         "float" => text.parse().map_or_else(|_| scalar::resolve(text), Value::Float),
-        "binary" => Value::Opaque(Opaque::Bytes, text.split_whitespace().collect()),
-        "python/complex" => Value::Opaque(Opaque::Complex, scalar::complex(text)),
+        "binary" => opaque(Opaque::Bytes, text.split_whitespace().collect(), "+/=")?,
+        "python/complex" => opaque(Opaque::Complex, scalar::complex(text), "+-.()")?,
         _ => match tag.strip_prefix("python/name:") {
-            Some(name) => Value::Opaque(Opaque::Name, name.to_owned()),
+            Some(name) => opaque(Opaque::Name, name.to_owned(), "._")?,
             None => return Err(unknown_tag(tag)),
         },
     })
+}
+
+/// Its text is written back as it is, so besides letters and digits it may have only `signs`.
+fn opaque(kind: Opaque, text: String, signs: &str) -> Result<Value, String> {
+    match text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c)) {
+        true => Ok(Value::Opaque(kind, text)),
+        false => Err(format!("`{}` does not fit the type in its tag", printable(&text))),
+    }
 }

@@ -54,6 +54,13 @@ fn what_cannot_be_compared_or_held_is_an_error() {
     }
 }
 
+#[test]
+fn a_tagged_value_that_could_not_be_written_back_is_an_error() {
+    for text in ["x: !!python/complex 2j'", "x: !!binary a\"", "x: !!python/name:a%20b ''"] {
+        assert!(read(text).unwrap_err().contains("does not fit"), "{text}");
+    }
+}
+
 fn values() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::None),
