@@ -154,6 +154,9 @@ pub struct Job {
     pub hide_cores: bool,
     #[serde(default)]
     pub timing: Option<Timing>,
+    /// Python modules that are imported once, before its runs are forked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preload: Vec<String>,
 }
 
 /// Makes a job a trial of `labq scale`.
@@ -189,6 +192,7 @@ impl Job {
             staged: Vec::new(),
             hide_cores: false,
             timing: None,
+            preload: Vec::new(),
         }
     }
 

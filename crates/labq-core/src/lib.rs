@@ -16,6 +16,7 @@ pub mod job;
 pub mod launch;
 pub mod notice;
 pub mod plan;
+pub mod preload;
 pub mod queue;
 pub mod remote;
 pub mod requirements;

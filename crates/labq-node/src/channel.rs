@@ -1,39 +1,81 @@
 //! Messages over a Unix socket, one line of JSON each.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::io::{Errno, FdFlags};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+/// For the most descriptors that Linux passes at once.
+const FILES_SPACE: usize = rustix::cmsg_space!(ScmRights(253));
 
 #[derive(Debug)]
 pub struct Channel {
     stream: UnixStream,
     received: Vec<u8>,
+    files: Vec<OwnedFd>,
 }
 
 impl Channel {
     pub fn new(stream: UnixStream) -> Self {
-        Self { stream, received: Vec::new() }
+        Self { stream, received: Vec::new(), files: Vec::new() }
     }
 
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        self.send_with(message, &[])
+    }
+
+    /// The peer gets copies of the descriptors, from [`Self::take_files`].
+    pub fn send_with(&self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
-        (&self.stream).write_all(&line)
+        let mut sent = 0;
+        if !files.is_empty() {
+            let mut space = [MaybeUninit::uninit(); FILES_SPACE];
+            let mut extras = SendAncillaryBuffer::new(&mut space);
+            if !extras.push(SendAncillaryMessage::ScmRights(files)) {
+                return Err(ErrorKind::InvalidInput.into());
+            }
+            let pieces = [IoSlice::new(&line)];
+            sent = rustix::io::retry_on_intr(|| {
+                rustix::net::sendmsg(&self.stream, &pieces, &mut extras, SendFlags::empty())
+            })?;
+        }
+        (&self.stream).write_all(&line[sent..])
+    }
+
+    pub fn take_files(&mut self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.files)
     }
 
     /// Reads once, which blocks unless the socket is readable. The peer's leaving is an error.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Vec<T>> {
-        let mut buffer = [0; 8192];
-        let fresh = match self.stream.read(&mut buffer) {
+        let (mut buffer, mut space) = ([0; 8192], [MaybeUninit::uninit(); FILES_SPACE]);
+        let mut extras = RecvAncillaryBuffer::new(&mut space);
+        let pieces = &mut [IoSliceMut::new(&mut buffer)];
+        let read = rustix::net::recvmsg(&self.stream, pieces, &mut extras, RecvFlags::empty());
+        let fresh = match read.map(|read| read.bytes) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Ok(length) => &buffer[..length],
-            Err(error) if error.kind() == ErrorKind::Interrupted => &[],
-            Err(error) => return Err(error),
+            Err(Errno::INTR) => &[],
+            Err(error) => return Err(error.into()),
         };
+        for extra in extras.drain() {
+            if let RecvAncillaryMessage::ScmRights(files) = extra {
+                for file in files {
+                    rustix::io::fcntl_setfd(&file, FdFlags::CLOEXEC)?;
+                    self.files.push(file);
+                }
+            }
+        }
         let mut messages = Vec::new();
         for piece in fresh.split_inclusive(|&byte| byte == b'\n') {
             self.received.extend(piece);

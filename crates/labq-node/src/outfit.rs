@@ -183,9 +183,8 @@ impl Outfit {
             Some(image) => image.engine.outer_name(launch::DEADLINE_VARIABLE),
             None => launch::DEADLINE_VARIABLE.to_owned(),
         };
-        let now = jiff::Timestamp::now().as_duration().as_secs_f64();
         match left {
-            Some(left) => command.env(name, ((now + left.0) as u64).to_string()),
+            Some(left) => command.env(name, deadline(left)),
             None => command.env_remove(name),
         };
     }
@@ -219,6 +218,11 @@ impl Outfit {
         let Image { engine, reference, .. } = self.provided.image.clone()?;
         Some(Containment { engine, image: reference, name: occasion.name.clone() })
     }
+}
+
+/// The value of [`launch::DEADLINE_VARIABLE`].
+pub fn deadline(left: Span) -> String {
+    ((jiff::Timestamp::now().as_duration().as_secs_f64() + left.0) as u64).to_string()
 }
 
 /// Ends a container, which Docker's daemon would keep running, and frees its name.

@@ -2,6 +2,7 @@
 
 mod failure;
 mod pace;
+pub mod startup;
 #[cfg(test)]
 mod tests;
 pub mod waiting;

@@ -11,6 +11,7 @@ use crate::data::DataSet;
 use crate::env::{Layer, common_vars};
 use crate::grid::{Axis, Grid, check_param_name};
 use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
+use crate::preload::check_module;
 use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::template;
 use crate::text::{count, suggest};
@@ -18,7 +19,7 @@ use crate::value::{Params, Value};
 
 /// Keys that `params.py` stands in for in a Ludwig project.
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 11] = [
+const OTHER_KEYS: [&str; 12] = [
     "reps",
     "earlier",
     "after",
@@ -30,6 +31,7 @@ const OTHER_KEYS: [&str; 11] = [
     "on",
     "hide_cores",
     "metrics",
+    "preload",
 ];
 const NEED_KEYS: [&str; 8] =
     ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu", "pack"];
@@ -88,6 +90,11 @@ fn sweep(
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
+    for item in table.get("preload").iter().flat_map(Field::one_or_more) {
+        for name in item.string()?.split(',') {
+            job.preload.push(check_module(name).map_err(|refusal| item.refused(refusal))?);
+        }
+    }
     job.resume = resume(&table)?;
     job.vars = common_vars(&layers);
     job.setup = table.get("setup").map(|field| setup(&field)).transpose()?;

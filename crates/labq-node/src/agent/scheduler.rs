@@ -271,16 +271,22 @@ impl Scheduler {
     fn start(&mut self, start: &Start, lease: Option<Lease>) {
         let Start { item, attempt, .. } = *start;
         let Some(batch) = self.batches.get_mut(&item.batch) else { return };
+        // A supervisor that preloads must last, so it is lent each lease instead of born with it.
+        let preloads = batch.submission.job_of(item.run).is_some_and(|job| !job.preload.is_empty());
+        let (lent, inborn) = if preloads { (lease.as_ref(), None) } else { (None, lease.as_ref()) };
         let is_free = |worker: &Worker| {
-            worker.batch == item.batch && worker.is_free() && worker.has_lease == lease.is_some()
+            worker.batch == item.batch && worker.is_free() && worker.has_lease == inborn.is_some()
         };
         if !self.workers.iter().any(is_free) {
-            match Worker::spawn(item.batch, batch, lease.as_ref()) {
+            match Worker::spawn(item.batch, batch, inborn) {
                 Ok(worker) => self.workers.push(worker),
                 Err(error) => batch.halt(format!("cannot start a supervisor: {error}")),
             }
         }
-        let Some(worker) = self.workers.iter_mut().find(|worker| is_free(worker)) else { return };
+        let gpus = lease.as_ref().map(|lease| lease.cards.clone()).unwrap_or_default();
+        // What it has preloaded serves only runs on the same cards.
+        let free = self.workers.iter_mut().filter(|worker| is_free(worker));
+        let Some(worker) = free.min_by_key(|worker| worker.cards != gpus) else { return };
         batch.unrecorded.push(self.queue.start(start, worker.id.clone(), Timestamp::now()));
         if !batch.flush() {
             worker.dismiss();
@@ -288,14 +294,11 @@ impl Scheduler {
         }
         worker.busy_with = Some(item.run);
         worker.unsettled.push(item.run);
+        worker.cards.clone_from(&gpus);
+        let cores = start.cores.clone();
+        let order = Order::Start { run: item.run, attempt, cores, gpus, allotment: None };
         // If it has died, its closed socket leads to the run's being queued again.
-        let _ = worker.channel.send(&Order::Start {
-            run: item.run,
-            attempt,
-            cores: start.cores.clone(),
-            gpus: lease.as_ref().map(|lease| lease.cards.clone()).unwrap_or_default(),
-            allotment: None,
-        });
+        let _ = worker.channel.send_with(&order, &lent.map(Lease::names).unwrap_or_default());
         self.leases.extend(lease.map(|lease| (item, lease)));
     }
 

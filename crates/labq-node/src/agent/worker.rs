@@ -3,6 +3,7 @@
 use std::io;
 use std::process::Child;
 
+use labq_core::gpu::Card;
 use labq_core::queue::BatchId;
 use labq_core::run::ProcessId;
 
@@ -23,6 +24,8 @@ pub struct Worker {
     pub is_dismissed: bool,
     /// It then serves one run only, since its cards are free when it and that run are gone.
     pub has_lease: bool,
+    /// Those of its latest run.
+    pub cards: Vec<Card>,
     child: Child,
 }
 
@@ -57,6 +60,7 @@ impl Worker {
             unsettled: Vec::new(),
             is_dismissed: false,
             has_lease: lease.is_some(),
+            cards: Vec::new(),
             child,
         })
     }

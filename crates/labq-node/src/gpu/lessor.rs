@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -32,15 +32,23 @@ impl Lease {
         self.cards.iter().map(|card| card.index).collect()
     }
 
-    /// Starts a process that shares the lease and passes it on to its own. No other thread may
-    /// start one meanwhile.
+    /// Starts a process that shares the lease and passes it on to its own.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        let set =
-            |flags| self.names.iter().try_for_each(|name| rustix::io::fcntl_setfd(name, flags));
-        let child = set(FdFlags::empty()).map_err(io::Error::from).and_then(|()| command.spawn());
-        set(FdFlags::CLOEXEC)?;
-        child
+        spawn_sharing(&self.names, command)
     }
+
+    /// Whoever is sent these shares the lease.
+    pub fn names(&self) -> Vec<BorrowedFd<'_>> {
+        self.names.iter().map(AsFd::as_fd).collect()
+    }
+}
+
+/// No other thread may start a process meanwhile.
+pub(crate) fn spawn_sharing(names: &[OwnedFd], command: &mut Command) -> io::Result<Child> {
+    let set = |flags| names.iter().try_for_each(|name| rustix::io::fcntl_setfd(name, flags));
+    let child = set(FdFlags::empty()).map_err(io::Error::from).and_then(|()| command.spawn());
+    set(FdFlags::CLOEXEC)?;
+    child
 }
 
 #[derive(Debug)]

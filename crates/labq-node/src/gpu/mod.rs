@@ -5,5 +5,6 @@ mod lessor;
 mod smi;
 
 pub use board::{Board, Holder};
+pub(crate) use lessor::spawn_sharing;
 pub use lessor::{Lease, Lessor};
 pub use smi::{CardState, Gpus, is_installed, query, query_in_full};

@@ -1,5 +1,7 @@
 //! What labq does in the user's own Python, with scripts that need only its standard library.
 
+mod startup;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,6 +11,7 @@ use labq_core::value::{Params, Value};
 use labq_store::{Result, Tree, files};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+pub use startup::time_imports;
 
 /// The script that calls a job's function. It is a file, since process pools import it again.
 pub(crate) fn shim(tree: &Tree) -> Result<PathBuf> {
@@ -25,6 +28,7 @@ pub(crate) fn package(tree: &Tree) -> Result<PathBuf> {
 }
 
 pub(crate) const LIST_PACKAGES: &str = include_str!("list_packages.py");
+pub(crate) const PRELOAD: &str = include_str!("preload.py");
 pub(crate) const TRACE_TORCH: &str = include_str!("trace_torch.py");
 pub(crate) const READ_TORCH: &str = include_str!("read_torch.py");
 

@@ -99,7 +99,8 @@ impl Attempt<'_> {
 
     /// The exit of one that has succeeded. Most jobs have nothing to add to that.
     pub fn success(&self) -> Exit {
-        if self.job.each.is_none() && self.job.staged.is_empty() && self.job.resume.is_none() {
+        let Job { each, staged, resume, preload, .. } = self.job;
+        if each.is_none() && staged.is_empty() && resume.is_none() && preload.is_empty() {
             return Exit::SUCCESS;
         }
         let result = RunFolder(self.assignment.tree.destination(&self.run));

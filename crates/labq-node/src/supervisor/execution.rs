@@ -1,16 +1,18 @@
 //! One start of an attempt's program. A batch of files may take several.
 
 use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Instant;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::env::Vars;
 use labq_core::inputs::INPUTS_DIR;
 use labq_core::job::Program;
-use labq_core::launch::{self, Setting};
+use labq_core::launch::{self, DEADLINE_VARIABLE, Setting};
 use labq_core::run::{Exit, ProcessId};
 use labq_core::units::Span;
 use labq_store::attempt::Record;
@@ -18,6 +20,7 @@ use labq_store::{FORMAT, Result, files, ledger};
 
 use super::assignment::{Assignment, Attempt};
 use super::kit::Kit;
+use super::preload::{Forked, Wish};
 use super::runner::Grant;
 use super::sampler::Sampler;
 use super::watch::{Outcome, Watch};
@@ -25,7 +28,7 @@ use super::workplace::Folders;
 use super::{Inbox, echo, verdict};
 use crate::log_lines::Mark;
 use crate::outfit::{self, Occasion};
-use crate::{VERSION, hidden_cores, processes, python, sys};
+use crate::{VERSION, gpu, hidden_cores, processes, python, sys};
 
 pub struct Execution<'a> {
     pub attempt: &'a Attempt<'a>,
@@ -45,7 +48,7 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     /// Also notes how the files of a run that resumes stand.
     pub fn describe(&mut self, inputs: &[String]) -> Result<Record> {
-        let (Grant { cores, gpus, allotment }, work) = (self.grant, self.folders.work.clone());
+        let (Grant { cores, gpus, allotment, .. }, work) = (self.grant, self.folders.work.clone());
         let Attempt { job, run, folder, assignment, overall, .. } = self.attempt;
         let Assignment { tree, number, submission, station, depot, .. } = assignment;
         let Kit { outfit, supplied, shell, .. } = &*self.kit;
@@ -196,6 +199,7 @@ impl<'a> Execution<'a> {
         let own_limit = attempt.job.resources.time;
         Watch {
             supervisor: self.supervisor,
+            template: self.kit.forker.template().cloned(),
             owns_all_children: self.owns_all_children,
             run: attempt.index,
             limit: allotment
@@ -211,23 +215,86 @@ impl<'a> Execution<'a> {
         }
     }
 
+    /// Prepares a start of `argv` in the run's circumstances.
+    fn command(&self, argv: &[String], record: &Record) -> io::Result<Command> {
+        let mut command = self.kit.outfit.command(argv, &record.env);
+        command
+            .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
+            .stdout(self.log.try_clone()?)
+            .stderr(self.log.try_clone()?);
+        // `current_dir` would turn the spawn into a slower fork, in a static build. All of the
+        // supervisor's own paths are absolute.
+        std::env::set_current_dir(&record.cwd)?;
+        Ok(command)
+    }
+
+    /// Gives its pid.
+    fn spawn(&self, record: &Record) -> io::Result<u32> {
+        let mut command = self.command(&record.argv, record)?;
+        self.kit.outfit.set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
+        command.stdin(Stdio::null()).process_group(0);
+        Ok(gpu::spawn_sharing(&self.grant.leases, &mut command)?.id())
+    }
+
+    fn fork(&mut self, record: &Record, inbox: &mut Inbox) -> Forked {
+        if record.container.is_some() {
+            return Forked::Refused("it runs in a container".into());
+        } else if !self.owns_all_children {
+            return Forked::Refused("this system lets its supervisor adopt no process".into());
+        } else if !record.gpus.is_empty() && self.has_inherited_leases() {
+            return Forked::Refused("this machine's agent is older; `labq agent stop`".into());
+        }
+        let left = self.watch().end().map(|(left, _)| left);
+        let deadline = left.map(|left| (DEADLINE_VARIABLE.to_owned(), outfit::deadline(left)));
+        let wish = Wish {
+            attempt: self.attempt,
+            record,
+            unrecorded: deadline.into_iter().collect(),
+            leases: self.grant.leases.iter().map(AsFd::as_fd).collect(),
+            limit: left.map(Span::duration),
+        };
+        let mut forker = std::mem::take(&mut self.kit.forker);
+        let forked = forker.fork(&wish, |argv| self.command(argv, record), inbox);
+        self.sampler.template = forker.template().map(|template| template.pid);
+        self.kit.forker = forker;
+        forked
+    }
+
+    fn has_inherited_leases(&self) -> bool {
+        self.grant.allotment.is_none() && self.grant.leases.is_empty()
+    }
+
+    /// Gives the program's pid, or how the attempt has ended without one.
+    fn start(&mut self, record: &Record, mark: &Mark, inbox: &mut Inbox) -> Result<u32, Exit> {
+        match (!self.attempt.job.preload.is_empty()).then(|| self.fork(record, inbox)) {
+            None => {}
+            Some(Forked::Run(pid)) => return Ok(pid),
+            Some(Forked::Stopped) => {
+                let watch = self.watch();
+                watch.clear(Duration::ZERO, inbox);
+                let end = watch.end().filter(|_| !inbox.is_stopping(self.attempt.index));
+                let outcome = end.map_or_else(|| Outcome::of_stop(inbox), |(_, outcome)| outcome);
+                return Err(verdict::judge(outcome, self.attempt, record, mark));
+            }
+            Some(Forked::Refused(why)) => {
+                let warning = format!("it started a fresh interpreter despite `preload`: {why}");
+                // The run's result does not depend on this note.
+                let _ = writeln!(self.log, "labq: {warning}");
+                self.warning.get_or_insert(warning);
+                // Whatever the imports have started is no part of the run.
+                self.watch().clear(Duration::ZERO, inbox);
+            }
+        }
+        self.spawn(record).map_err(|error| verdict::unstartable(record, &error))
+    }
+
     /// When this returns, no process of it is left.
     pub fn execute(&mut self, record: &mut Record, inbox: &mut Inbox) -> Result<Exit> {
         let attempt = self.attempt;
         let mark = Mark::at_end(&attempt.folder.log())?;
-        let mut command = self.kit.outfit.command(&record.argv, &record.env);
-        self.kit.outfit.set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
-        command
-            .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
-            .stdin(Stdio::null())
-            .stdout(self.log.try_clone()?)
-            .stderr(self.log.try_clone()?)
-            .process_group(0);
-        // `current_dir` would turn the spawn into a slower fork, in a static build. All of the
-        // supervisor's own paths are absolute.
-        let child = match std::env::set_current_dir(&record.cwd).and_then(|()| command.spawn()) {
+        let child = match self.start(record, &mark, inbox) {
             Ok(child) => child,
-            Err(error) => return Ok(verdict::unstartable(record, &error)),
+            Err(exit) => return Ok(exit),
         };
         // Only now, so that the run does not wait for it.
         if self.kit.learn_packages(record) {
@@ -236,7 +303,7 @@ impl<'a> Execution<'a> {
             let _ = attempt.folder.write_record(record);
         }
         let watch = self.watch();
-        let mut wait = || watch.until_all_ended(&child, inbox, &mut self.sampler);
+        let mut wait = || watch.until_all_ended(child, inbox, &mut self.sampler);
         let outcome =
             match attempt.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
                 Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),

@@ -11,6 +11,7 @@ use labq_store::attempt::Record;
 
 use super::Inbox;
 use super::assignment::{Assignment, Attempt};
+use super::preload::Forker;
 use crate::data::{Supplied, Supplier};
 use crate::outfit::{Outfit, Site};
 use crate::{activation, python, subprocess};
@@ -25,6 +26,7 @@ pub struct Kit {
     pub outfit: Outfit,
     pub supplied: Supplied,
     pub shell: PathBuf,
+    pub forker: Forker,
     packages: Option<Vec<String>>,
 }
 
@@ -41,7 +43,7 @@ impl Kit {
         let say = |note: &str| drop(writeln!(&*log, "labq: {note}"));
         let mut pause = |span: Duration| {
             inbox.wait(Some(span));
-            !inbox.is_cancelled(attempt.index) && !inbox.signals.is_shutting_down()
+            !inbox.is_stopping(attempt.index)
         };
         let Some(supplied) = (Supplier { submission, depot, say: &say }).supply(job, &mut pause)?
         else {
@@ -56,6 +58,7 @@ impl Kit {
             job: job.name.clone(),
             work: work.to_owned(),
             shell: outfit.shell(),
+            forker: Forker::default(),
             outfit,
             supplied,
             packages,

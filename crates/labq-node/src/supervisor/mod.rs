@@ -6,6 +6,7 @@ mod assignment;
 mod echo;
 mod execution;
 mod kit;
+mod preload;
 mod publisher;
 mod runner;
 mod sampler;
@@ -69,7 +70,8 @@ pub fn serve(
         // Without an agent, the records on disk tell the next one.
         let _ = notices.lock().unwrap_or_else(PoisonError::into_inner).send(&notice);
     };
-    let mut inbox = Inbox { signals, channel: Some(Channel::new(socket)), orders: Vec::new() };
+    let channel = Some(Channel::new(socket));
+    let mut inbox = Inbox { signals, channel, orders: Vec::new(), leases: Vec::new() };
 
     let tree = Tree::open(tree)?;
     let submission = ledger::read_submission(&tree, number, token)?.ok_or_else(|| {
@@ -85,10 +87,10 @@ pub fn serve(
         std::thread::Builder::new()
             .spawn_scoped(scope, move || publisher::serve(&successes, report))?;
         while let Some(Order::Start { run, attempt, cores, gpus, allotment }) = inbox.next_start() {
+            let grant = Grant { cores, gpus, allotment, leases: std::mem::take(&mut inbox.leases) };
             let attempt = assignment.attempt(run, attempt);
-            let ran = attempt.and_then(|attempt| {
-                Ok((runner.run(&attempt, Grant { cores, gpus, allotment }, &mut inbox)?, attempt))
-            });
+            let ran =
+                attempt.and_then(|attempt| Ok((runner.run(&attempt, grant, &mut inbox)?, attempt)));
             match ran {
                 Ok((exit, attempt)) if exit.is_success() => {
                     notify(Notice::Released { run });
@@ -109,18 +111,31 @@ struct Inbox {
     /// `None` once the agent has nothing more to say.
     channel: Option<Channel>,
     orders: Vec<Order>,
+    /// Those that came with the latest order to start.
+    leases: Vec<OwnedFd>,
 }
 
 impl Inbox {
     /// Returns when there is an order, a signal or a child that has ended.
     fn wait(&mut self, timeout: Option<Duration>) {
-        let sockets: Vec<BorrowedFd<'_>> = self.channel.iter().map(Channel::as_fd).collect();
-        if self.signals.wait(&sockets, timeout) == [true] {
+        self.wait_also(None, timeout);
+    }
+
+    /// The same, or when another socket can be read, which it says.
+    fn wait_also(&mut self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> bool {
+        let sockets: Vec<_> = self.channel.iter().map(Channel::as_fd).chain(other).collect();
+        let mut ready = self.signals.wait(&sockets, timeout);
+        let has_spoken = other.is_some() && ready.pop() == Some(true);
+        if ready == [true] {
             match self.channel.as_mut().map(Channel::receive) {
-                Some(Ok(orders)) => self.orders.extend(orders),
+                Some(Ok(orders)) => {
+                    self.orders.extend(orders);
+                    self.leases.extend(self.channel.iter_mut().flat_map(Channel::take_files));
+                }
                 _ => self.channel = None,
             }
         }
+        has_spoken
     }
 
     fn next_start(&mut self) -> Option<Order> {
@@ -135,6 +150,10 @@ impl Inbox {
             self.wait(None);
         }
         None
+    }
+
+    fn is_stopping(&self, index: u32) -> bool {
+        self.is_cancelled(index) || self.signals.is_shutting_down()
     }
 
     fn is_cancelled(&self, index: u32) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use fs_err as fs;
@@ -30,6 +31,8 @@ pub struct Grant {
     pub cores: Vec<u32>,
     pub gpus: Vec<Card>,
     pub allotment: Option<Allotment>,
+    /// Of its cards, unless this process was started with them.
+    pub leases: Vec<OwnedFd>,
 }
 
 impl Grant {
@@ -94,11 +97,7 @@ impl<'a> Runner<'a> {
             None => Kit::gather(attempt, &folders.work, &log, inbox)?,
         };
         let Some(kit) = kit else {
-            return Ok(verdict::stopped(if inbox.signals.is_shutting_down() {
-                Outcome::ShutDown
-            } else {
-                Outcome::Cancelled
-            }));
+            return Ok(verdict::stopped(Outcome::of_stop(inbox)));
         };
         let kit = self.kit.insert(kit);
         kit.supplied.warning.iter().try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;

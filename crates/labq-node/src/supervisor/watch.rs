@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::process::Child;
 use std::time::{Duration, Instant};
 
 use labq_core::resume::Warning;
@@ -13,6 +12,7 @@ use rustix::process::{Signal, WaitOptions, WaitStatus};
 use super::Inbox;
 use super::sampler::Sampler;
 use crate::processes::{self, Termination};
+use crate::sys;
 
 /// Between `SIGTERM` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(10);
@@ -38,8 +38,17 @@ pub enum Outcome {
     ShutDown,
 }
 
+impl Outcome {
+    /// For an attempt that was stopped before its program started.
+    pub fn of_stop(inbox: &Inbox) -> Self {
+        if inbox.signals.is_shutting_down() { Self::ShutDown } else { Self::Cancelled }
+    }
+}
+
 pub struct Watch<'a> {
     pub supervisor: &'a ProcessId,
+    /// A child that is no part of the attempt.
+    pub template: Option<ProcessId>,
     /// Whether the attempt lives for exactly as long as the supervisor has a child.
     pub owns_all_children: bool,
     pub run: u32,
@@ -56,25 +65,22 @@ pub struct Watch<'a> {
 impl Watch<'_> {
     pub fn until_all_ended(
         &self,
-        child: &Child,
+        child: u32,
         inbox: &mut Inbox,
         sampler: &mut Sampler<'_>,
     ) -> Outcome {
         let outcome = self.until_decided(child, inbox, sampler);
         sampler.stand_aside();
         let has_exited = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
-        let linger = if has_exited { LINGER } else { Duration::ZERO };
+        self.clear(if has_exited { LINGER } else { Duration::ZERO }, inbox);
+        outcome
+    }
+
+    /// Returns when no process of the attempt is left. After `linger`, it ends them.
+    pub fn clear(&self, linger: Duration, inbox: &mut Inbox) {
         let patient_until = Instant::now() + linger;
         let mut termination = None;
-        let is_any_left = || {
-            let has_children = reap(child).has_children;
-            if self.owns_all_children {
-                has_children
-            } else {
-                !processes::started_by(self.supervisor).is_empty()
-            }
-        };
-        while is_any_left() {
+        while self.is_any_left() {
             if Instant::now() >= patient_until {
                 if termination.is_none() && !linger.is_zero() {
                     // The run's result does not depend on this note.
@@ -85,7 +91,19 @@ impl Watch<'_> {
             }
             inbox.wait(Some(LOOK_EVERY));
         }
-        outcome
+    }
+
+    fn is_any_left(&self) -> bool {
+        let has_children = reap(None).has_children;
+        let template = self.template.as_ref().filter(|template| processes::is_alive(template));
+        let is_the_runs = |pid: i32| template.is_none_or(|template| template.pid != pid);
+        if self.owns_all_children && template.is_none() {
+            has_children
+        } else if let Some(children) = self.owns_all_children.then(sys::children).flatten() {
+            children.into_iter().any(is_the_runs)
+        } else {
+            processes::started_by(self.supervisor).iter().any(|process| is_the_runs(process.pid))
+        }
     }
 
     /// How long the attempt may last, and what it means if it does.
@@ -96,19 +114,14 @@ impl Watch<'_> {
         own.into_iter().chain(piece).chain(trial).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
     }
 
-    fn until_decided(
-        &self,
-        child: &Child,
-        inbox: &mut Inbox,
-        sampler: &mut Sampler<'_>,
-    ) -> Outcome {
+    fn until_decided(&self, child: u32, inbox: &mut Inbox, sampler: &mut Sampler<'_>) -> Outcome {
         let (began, end) = (Instant::now(), self.end());
         let lead = |((span, _), warning): ((Span, _), &Warning)| {
             Span(span.0 - warning.lead_within(span).0)
         };
         let (mut warn_after, mut was_warned) = (end.zip(self.warning).map(lead), false);
         loop {
-            let status = reap(child).status;
+            let status = reap(Some(child)).status;
             if let Some(status) = status.filter(|_| self.is_under_slurm) {
                 await_slurm(inbox, status, began.elapsed());
             }
@@ -182,11 +195,11 @@ struct Reaped {
 }
 
 /// Collects every child that has ended, adopted ones too.
-fn reap(program: &Child) -> Reaped {
+fn reap(program: Option<u32>) -> Reaped {
     let mut status = None;
     loop {
         match rustix::process::wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, ended))) if pid.as_raw_pid().unsigned_abs() == program.id() => {
+            Ok(Some((pid, ended))) if Some(pid.as_raw_pid().unsigned_abs()) == program => {
                 status = Some(ended);
             }
             Ok(Some(_)) => {}

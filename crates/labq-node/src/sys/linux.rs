@@ -97,6 +97,14 @@ pub fn find_process(pid: i32) -> Option<Process> {
     describe(&process::Process::new(pid).ok()?)
 }
 
+/// Of this process, zombies too. `None` where the kernel does not list them.
+pub fn children() -> Option<Vec<i32>> {
+    // Only the first thread starts and adopts any.
+    let listed =
+        std::fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()));
+    listed.ok()?.split_whitespace().map(|pid| pid.parse().ok()).collect()
+}
+
 pub fn all_processes() -> Vec<Process> {
     let all = process::all_processes().into_iter().flatten().flatten();
     all.filter_map(|process| describe(&process)).collect()

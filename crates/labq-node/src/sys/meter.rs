@@ -88,10 +88,11 @@ impl Meter {
         }
     }
 
-    /// `except` is a child that is no part of the run.
-    pub fn read(&mut self, except: Option<i32>) -> Option<Reading> {
+    /// `except` are children that are no part of the run.
+    pub fn read(&mut self, except: &[i32]) -> Option<Reading> {
         self.find_members()?;
-        let members = self.known.iter().filter(|&(&pid, &(_, is_in))| is_in && Some(pid) != except);
+        let members =
+            self.known.iter().filter(|&(pid, &(_, is_in))| is_in && !except.contains(pid));
         let (mut reading, mut threads) = (Reading::default(), HashMap::new());
         let mut totals = Totals { ticks: reaped_ticks(), ..Totals::default() };
         let mut accounted = Duration::ZERO;

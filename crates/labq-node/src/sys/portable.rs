@@ -66,6 +66,10 @@ pub fn find_process(pid: i32) -> Option<Process> {
     parse(&output("ps", &[&["-p", &pid.to_string()], &COLUMNS[..]].concat()))
 }
 
+pub fn children() -> Option<Vec<i32>> {
+    None
+}
+
 pub fn all_processes() -> Vec<Process> {
     let listed = output("ps", &[&["-A"], &COLUMNS[..]].concat());
     // `ps` lists itself, as a child of this process.
@@ -133,7 +137,7 @@ impl Meter {
         Self
     }
 
-    pub fn read(&mut self, _except: Option<i32>) -> Option<Reading> {
+    pub fn read(&mut self, _except: &[i32]) -> Option<Reading> {
         None
     }
 }

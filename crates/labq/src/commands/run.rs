@@ -4,6 +4,7 @@ use labq_core::Refusal;
 use labq_core::description::{LOCAL_TARGET, link_path};
 use labq_core::grid::{ParamOption, check_param_name};
 use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Needs, Sweep, check_job_name, in_order};
+use labq_core::preload::check_module;
 use labq_core::run::Ticket;
 use labq_core::text::{first_few, suggest};
 use labq_core::units::{Size, Span};
@@ -104,6 +105,14 @@ pub struct Args {
     /// Run in the project's own folder, not in a private copy of it
     #[arg(long, help_heading = "Code")]
     in_place: bool,
+    /// Import these Python modules once, and fork each run from there: numpy,pandas
+    #[arg(long, value_name = "MODULES", value_delimiter = ',', value_parser = module)]
+    #[arg(help_heading = "Code")]
+    preload: Vec<String>,
+}
+
+fn module(name: &str) -> Result<String, String> {
+    check_module(name).map_err(|refusal| format!("{refusal}; name it as `import` does"))
 }
 
 fn earlier(text: &str) -> Result<(String, Value), String> {
@@ -394,6 +403,9 @@ impl Args {
             sweep.reps = self.reps.unwrap_or(sweep.reps);
             sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
             sweep.job.hide_cores |= self.hide_cores;
+            if !self.preload.is_empty() {
+                sweep.job.preload.clone_from(&self.preload);
+            }
             let Self { cpus, memory, time, gpus, gpu_memory, pack, .. } = *self;
             if self.resume && sweep.job.each.is_none() {
                 sweep.job.resume.get_or_insert_default();

@@ -32,6 +32,8 @@ pub struct Sampler<'a> {
     cores: u32,
     /// The mark of its processes, where not all of them descend from the supervisor.
     tag: Option<u64>,
+    /// The interpreter from which it was forked.
+    pub template: Option<i32>,
     inputs: Vec<(String, PathBuf)>,
     cards: CardWatch,
     began: Instant,
@@ -64,6 +66,7 @@ impl<'a> Sampler<'a> {
             attempt,
             cores: grant.cpus(),
             tag,
+            template: None,
             inputs: attempt.job.data.iter().filter_map(input).collect(),
             cards: CardWatch::new(&grant.gpus),
             began,
@@ -104,7 +107,8 @@ impl<'a> Sampler<'a> {
     fn sample(&mut self, is_last: bool) -> Duration {
         let (before, now) = (sys::thread_cpu(), Instant::now());
         let mut log = self.log.take().unwrap_or_else(|| self.open_log());
-        if let Some(reading) = log.meter.read(self.cards.pid()) {
+        let helpers: Vec<i32> = self.cards.pid().into_iter().chain(self.template).collect();
+        if let Some(reading) = log.meter.read(&helpers) {
             let (gpus, cost) = self.cards.answer().unwrap_or_default();
             log.overhead += cost;
             // The supervisor has waited for nvidia-smi, so its time is among the run's.

@@ -1,4 +1,5 @@
 mod figures;
+mod startup;
 mod waiting;
 
 use labq_advice::why::{self, Cause, HINT_AFTER};
@@ -63,7 +64,11 @@ impl Args {
         if runs.is_empty() {
             return refuse("there are no runs here", "start some with `labq run`");
         }
-        let accounts = accounts(&workspace, &survey, &news, &runs)?;
+        let mut accounts = accounts(&workspace, &survey, &news, &runs)?;
+        let mut stopwatch = startup::Stopwatch::default();
+        for (account, found) in accounts.iter_mut().zip(&runs) {
+            account.causes.extend(stopwatch.cause(&survey, found));
+        }
         if self.json {
             let causes = accounts.iter().flat_map(|account| {
                 account.causes.iter().map(|cause| RunCause { run: &account.id, cause })
