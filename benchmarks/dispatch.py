@@ -1,65 +1,62 @@
-"""Times many runs of /bin/true through labq, against xargs in the same rounds."""
+"""Many runs of /bin/true, each with its folder, log and durable record."""
 
 from __future__ import annotations
 
-import argparse
-import os
+import functools
 import statistics
-import subprocess
-import tempfile
-import time
 from pathlib import Path
+from typing import Callable, Iterator
 
-import rig
+import peers
+from bench import Bench, Figure, ratios
 
+SOURCE_FILES = 200
+# It starts a Python for each run, so its time is taken from a few and multiplied.
+SUBMITIT_RUNS = 20
 
-def timed(command: list[str], folder: Path, stdin: bytes = b"") -> float:
-    # The last round's writes must not be flushed on this one's clock.
-    os.sync()
-    start = time.perf_counter()
-    subprocess.run(command, cwd=folder, input=stdin, stderr=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - start
-
-
-def time_labq(labq: str, project: Path, runs: int, options: list[str]) -> float:
-    """From a cold agent to the last result being on disk."""
-    project.mkdir()
-    seconds = timed([labq, "run", *options, "--", "/bin/true"], project)
-    subprocess.run([labq, "agent", "stop"], stderr=subprocess.DEVNULL, check=True)
-    finished = len(list(project.glob("runs/*/param_*/*_num*")))
-    if finished != runs:
-        raise SystemExit(f"labq finished {finished} of {runs} runs")
-    return seconds
+Runner = Callable[[Path, int], float]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
-    parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--slots", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
-    args = parser.parse_args()
-    labq = rig.binary(args.labq)
-
-    xargs = ["xargs", f"-P{args.slots}", "-n1", "/bin/true"]
-    shapes = {"replications": f"-r{args.runs}", "configurations": f"-pi=1..{args.runs}"}
-    ratios: dict[str, list[float]] = {shape: [] for shape in shapes}
-    # Nothing is deleted between rounds: ext4 is slow to reuse inodes that were just freed.
-    with tempfile.TemporaryDirectory(prefix="labq-benchmark-") as name:
-        folder = Path(name)
-        os.environ["LABQ_HOME"] = str(folder / "home")
-        os.environ["LABQ_CONFIG"] = os.devnull
-        for round_ in range(1, args.rounds + 1):
-            for shape, option in shapes.items():
-                theirs = timed(xargs, folder, b"x\n" * args.runs)
-                project = folder / f"{shape}{round_}"
-                ours = time_labq(labq, project, args.runs, [f"-j{args.slots}", option])
-                ratios[shape].append(ours / theirs)
-                print(f"round {round_}: xargs {theirs:.3f} s, labq {ours:.3f} s as {shape}")
-    for shape, all_ in ratios.items():
-        median = statistics.median(all_)
-        print(f"as {shape}: {median:.2f} times xargs (median; {min(all_):.2f} to {max(all_):.2f})")
+def add_sources(project: Path) -> None:
+    for number in range(SOURCE_FILES):
+        path = project / f"src/part{number % 10}/module{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"def f{number}(x):\n    return x + {number}\n" * 100)
 
 
-if __name__ == "__main__":
-    main()
+def labq(bench: Bench, option: str, has_sources: bool, project: Path, runs: int) -> float:
+    if has_sources:
+        add_sources(project)
+    return bench.sweep(project, runs, option.format(runs), "--", "/bin/true")
+
+
+def submitit(folder: Path, runs: int) -> float:
+    return peers.submitit(folder, SUBMITIT_RUNS) * runs / SUBMITIT_RUNS
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    ours: dict[str, tuple[Runner, float]] = {
+        "replications": (functools.partial(labq, bench, "-r{}", False), 1.5),
+        "configurations": (functools.partial(labq, bench, "-pi=1..{}", False), 1.5),
+        f"{SOURCE_FILES} source files": (functools.partial(labq, bench, "-r{}", True), 2.5),
+    }
+    theirs: dict[str, Runner] = {
+        "HyperQueue": peers.hyperqueue,
+        "task-spooler": peers.task_spooler,
+        "GNU parallel": peers.parallel,
+        "submitit": submitit,
+    }
+    runners = {name: runner for name, (runner, _) in ours.items()} | theirs
+    for runs, rounds in ((1000, bench.rounds), (10_000, (bench.rounds + 1) // 2)):
+        seconds: dict[str, list[float]] = {name: [] for name in ["xargs", *runners]}
+        for _ in range(rounds):
+            for name, runner in {"xargs": peers.xargs, **runners}.items():
+                seconds[name].append(runner(bench.folder(), runs))
+        yield Figure(f"{runs} runs: xargs", seconds["xargs"], "s")
+        for name in runners:
+            label, most = (f"labq, {name}", ours[name][1]) if name in ours else (name, None)
+            to_xargs = ratios(seconds[name], seconds["xargs"])
+            yield Figure(f"{runs} runs: {label}", to_xargs, "times xargs", most)
+        best = min(theirs, key=lambda name: statistics.median(seconds[name]))
+        to_best = ratios(seconds["configurations"], seconds[best])
+        yield Figure(f"{runs} runs: labq, configurations", to_best, f"times {best}", most=1)
