@@ -46,6 +46,8 @@ def assert_as_the_original_wrote(runs, expected):
             paths = [path for path in job.rglob("*") if path.is_file()]
             found = {str(path.relative_to(job)): path.read_bytes().decode() for path in paths}
             assert found.pop("run.json") and found.pop("output.log")
+            # Only a run that lasts long enough is sampled.
+            found.pop("usage.json", None)
             assert found == files
 
 

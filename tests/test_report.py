@@ -8,9 +8,8 @@ from playwright.sync_api import expect
 
 def report(lab, *options):
     lab.labq("report", "-o", "site", *options)
-    (path,) = (lab.root / "site").iterdir()
-    assert path.name == "index.html"
-    return path
+    assert {path.name for path in (lab.root / "site").iterdir()} == {"index.html", ".labqignore"}
+    return lab.root / "site/index.html"
 
 
 @in_browser

@@ -164,10 +164,11 @@ def test_a_preempted_run_and_one_whose_node_loses_power_resume(bed):
     alice.labq("run", "--on", "c", "--detach")
     assert {host for _, host, _, _ in bed.started(2)} == {"n1", "n2"}
     bed.slurm("sbatch", "--nodelist=n1", "--exclusive", "--wrap=true", user="bob")
+    # Or the other run might get to n1 before bob does, and be preempted as well.
+    bed.started(3)
     bed.control("stop", "n2")
     # The controller does so by itself after five minutes.
     bed.as_root("ctl", "scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=off")
-    bed.started(3)
     bed.control("start", "n2")
     bed.started(4)
     bed.open_gate()

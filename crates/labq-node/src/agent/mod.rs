@@ -52,7 +52,12 @@ pub fn serve(home: &Home) -> Result<()> {
         let sockets = clients.iter().map(|client| client.channel.as_fd());
         let sockets: Vec<_> =
             [door.as_fd()].into_iter().chain(sockets).chain(scheduler.sockets()).collect();
-        let timeout = if scheduler.must_look() { LOOK_EVERY } else { CHORES_EVERY };
+        let timeout = match scheduler.must_look() {
+            true => LOOK_EVERY,
+            // With nothing in its care, it sleeps until it is called or leaves.
+            false if scheduler.is_idle() => IDLE_EXIT.saturating_sub(last_busy.elapsed()),
+            false => CHORES_EVERY,
+        };
         let mut ready = signals.wait(&sockets, Some(timeout)).into_iter();
 
         let has_caller = ready.next() == Some(true);

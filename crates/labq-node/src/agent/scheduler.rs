@@ -62,6 +62,10 @@ impl Scheduler {
         self.batches.is_empty() && self.unloadable.iter().all(|report| report.waiting.is_none())
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.batches.is_empty() && self.unloadable.is_empty()
+    }
+
     /// Whether it waits for something that it has to look for.
     pub fn must_look(&self) -> bool {
         let depends_on_others =
