@@ -149,6 +149,9 @@ pub struct Job {
     pub data: Vec<String>,
     #[serde(default)]
     pub staged: Vec<String>,
+    /// The patterns of [`crate::wanted::Wanted`]. `None` is everything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fetch: Option<Vec<String>>,
     /// Its programs count only their own cores, however they ask.
     #[serde(default)]
     pub hide_cores: bool,
@@ -187,6 +190,7 @@ impl Job {
             allow_partial: false,
             data: Vec::new(),
             staged: Vec::new(),
+            fetch: None,
             hide_cores: false,
             timing: None,
         }

@@ -34,6 +34,7 @@ pub mod torch;
 pub mod units;
 pub mod usage;
 pub mod value;
+pub mod wanted;
 
 /// Something the user asked for that cannot be done, and what to do instead.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -16,6 +16,7 @@ pub mod ledger;
 pub mod metrics;
 pub mod notices;
 pub mod publish;
+pub mod remainder;
 mod scan;
 pub mod snapshot;
 pub mod survey;

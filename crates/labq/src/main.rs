@@ -8,6 +8,7 @@ mod failure;
 mod follow;
 mod interrupt;
 mod labels;
+mod left;
 mod library;
 mod log_tail;
 mod project;

@@ -12,7 +12,7 @@ use crate::text::suggest;
 use crate::value::Value;
 
 /// Each is refused by name, since a "did you mean" would mislead.
-const UNSUPPORTED_KEYS: [&str; 2] = ["fetch", "preload"];
+const UNSUPPORTED_KEYS: [&str; 1] = ["preload"];
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
     DeTable::parse(text).map_err(|error| {

@@ -15,10 +15,12 @@ use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::template;
 use crate::text::{count, suggest};
 use crate::value::{Params, Value};
+use crate::wanted::Wanted;
 
 /// Keys that `params.py` stands in for in a Ludwig project.
 const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 11] = [
+const OTHER_KEYS: [&str; 12] = [
+    "fetch",
     "reps",
     "earlier",
     "after",
@@ -89,6 +91,7 @@ fn sweep(
     job.retries = table.number("retries", 0)?.unwrap_or(0);
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
     job.resume = resume(&table)?;
+    job.fetch = table.get("fetch").map(|field| fetch(&field)).transpose()?.flatten();
     job.vars = common_vars(&layers);
     job.setup = table.get("setup").map(|field| setup(&field)).transpose()?;
     for item in table.get("after").iter().flat_map(Field::one_or_more) {
@@ -130,6 +133,18 @@ fn patterns(field: &Field<'_>) -> Result<Vec<Pattern>, Mistake> {
         Ok(table) => table.fields().map(|item| pattern(Some(item.name), &item)).collect(),
         Err(_) => field.one_or_more().iter().map(|item| pattern(None, item)).collect(),
     }
+}
+
+/// `None` is everything.
+fn fetch(field: &Field<'_>) -> Result<Option<Vec<String>>, Mistake> {
+    if let Value::Bool(is_everything) = field.to_value()? {
+        return Ok((!is_everything).then(Vec::new));
+    }
+    let pattern = |item: &Field<'_>| {
+        let text = item.string()?;
+        Wanted::new(&[text]).map(|_| text.to_owned()).map_err(|refusal| item.refused(refusal))
+    };
+    field.one_or_more().iter().map(pattern).collect::<Result<_, _>>().map(Some)
 }
 
 fn setup(field: &Field<'_>) -> Result<Program, Mistake> {

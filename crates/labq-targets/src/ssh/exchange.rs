@@ -12,6 +12,7 @@ use labq_store::{Error, Result, amendments, files, journal, ledger};
 
 use super::link::{Link, nonsense};
 use super::prepare::send_code;
+use super::remainders::Finder;
 use super::watch::Watch;
 
 /// In seconds: how long a new folder may take to show on the drive. A host that is slower still
@@ -145,9 +146,18 @@ fn has_later_job(watch: &Watch, host: &str) -> bool {
 fn send_outputs(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
     let both = |path: &Path| (watch.tree.root().join(path), station.tree.join(path));
     let mut pairs: Vec<(PathBuf, PathBuf)> = Vec::new();
+    let mut finder = Finder::new(&watch.tree);
     for (_, saves) in
         watch.outputs()?.iter().filter(|(_, saves)| watch.tree.root().join(saves).exists())
     {
+        let folder = watch.tree.root().join(files::parent(saves));
+        if let Some(rest) = finder.find(&folder, |_| false)? {
+            if rest.is_seen_by(&watch.submission.owner.target, &watch.remote) {
+                continue;
+            }
+            let message = format!("its runs come after {}, which lacks files", folder.display());
+            return Err(Error::Unavailable(Refusal::new(message, "`labq fetch` brings them")));
+        }
         // The host may put a result of its own into the same configuration's folder.
         pairs.extend([
             both(&files::parent(saves).with_file_name(labq_store::CONFIG_FILE)),

@@ -1,22 +1,28 @@
 //! Bringing ended attempts home.
 //!
 //! An attempt is copied into its folder here, and a success is then published as a local one is.
-//! Only when that is recorded does the host delete its copy.
+//! Only when that is recorded, and the job's `fetch` has left nothing out, does the host delete
+//! its copy.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use jiff::Timestamp;
 use labq_core::remote::{Sharing, Station};
-use labq_core::run::{Change, Event, State};
+use labq_core::run::{Change, Event, State, Ticket};
 use labq_core::submission::PlannedRun;
+use labq_core::wanted::Wanted;
 use labq_node::relay::wire::Ask;
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::publish::Publication;
-use labq_store::transfer::{Fate, OwnDisk, Same, Transfer};
-use labq_store::{Result, Tree, files, journal};
+use labq_store::remainder::{self, Remainder};
+use labq_store::transfer::{Fate, OwnDisk, Same, Transfer, Volume};
+use labq_store::{FORMAT, Result, Tree, files, journal};
 
 use super::link::Link;
+use super::remainders::sees;
+use super::sieve::{Part, Sieve};
 use super::watch::Watch;
 
 const ATTEMPTS_AT_ONCE: usize = 200;
@@ -82,16 +88,48 @@ impl Parcel {
     fn is_result(&self) -> bool {
         self.is_success && !self.is_late
     }
+
+    fn home(&self, watch: &Watch) -> PathBuf {
+        match self.is_result() {
+            true => watch.tree.destination(&self.run),
+            false => self.folder(watch, &watch.tree).0,
+        }
+    }
+
+    fn has_fetch(&self, watch: &Watch) -> bool {
+        watch.submission.job_of(self.index).is_some_and(|job| job.fetch.is_some())
+    }
 }
 
-/// `is_kept` says whether the host still needs the results of a job, for runs that come after it.
+/// What comes of each parcel, by its folder on the host. One that is not listed comes whole.
+fn rules<'a>(
+    watch: &'a Watch,
+    station: &Station,
+    parcels: &[&Parcel],
+    others: &[&Watch],
+) -> HashMap<PathBuf, &'a Wanted> {
+    let target = &watch.submission.owner.target;
+    // A job that comes after it elsewhere gets it by way of this machine.
+    let is_passed_on = |job: &str| {
+        let mut later = others.iter().filter(|other| other.comes_after(job) && other.is_pending());
+        later.any(|other| !sees(&other.submission.owner.target, &other.remote, target, station))
+    };
+    let rule = |parcel: &&Parcel| {
+        let job = &parcel.run.id.job;
+        let wanted = watch.wanted.get(job).filter(|_| !(parcel.is_result() && is_passed_on(job)));
+        wanted.map(|wanted| (parcel.source(watch, station), wanted))
+    };
+    parcels.iter().filter_map(rule).collect()
+}
+
+/// `others` are all open submissions, whose runs may come after these.
 pub fn fetch(
     link: &mut Link,
     watch: &Watch,
     station: &Station,
     parcels: &[Parcel],
     deadline: Instant,
-    is_kept: impl Fn(&str) -> bool,
+    others: &[&Watch],
 ) -> Result<Haul> {
     let mut haul = Haul::default();
     let is_home = |parcel: &&Parcel| match parcel.is_result() {
@@ -99,12 +137,16 @@ pub fn fetch(
         false => watch.remote.sharing == Sharing::Tree,
     };
     let (mut arrived, away): (Vec<&Parcel>, Vec<&Parcel>) = parcels.iter().partition(is_home);
+    let rules = rules(watch, station, &away, others);
+    let mut sieve = Sieve { link, part: Part::Wanted, rules, rests: HashMap::new() };
     let fates = match watch.remote.sharing {
-        Sharing::Tree => sightings(link, watch, station, &away)?,
-        _ => copy(link, watch, station, &away, deadline, &mut haul)?,
+        Sharing::Tree => sightings(sieve.link, watch, station, &away)?,
+        _ => copy(&mut sieve, watch, station, &away, deadline, &mut haul)?,
     };
+    let rests = sieve.rests;
     for (parcel, fate) in away.into_iter().zip(fates) {
         let id = &parcel.run.id;
+        let rest = rests.get(&parcel.source(watch, station)).copied().unwrap_or_default();
         match fate {
             Fate::Unfinished => {}
             Fate::NoSource if !parcel.is_first_hand => haul.failed.push(parcel.index),
@@ -118,7 +160,7 @@ pub fn fetch(
                 }));
                 arrived.push(parcel);
             }
-            Fate::Whole => match settle(watch, parcel) {
+            Fate::Whole => match settle(watch, station, parcel, rest) {
                 Ok(warning) => {
                     haul.warnings.extend(warning);
                     arrived.push(parcel);
@@ -145,7 +187,10 @@ pub fn fetch(
     journal.sync()?;
     haul.has_more = true;
     if watch.remote.sharing != Sharing::Tree {
-        arrived.retain(|parcel| !(parcel.is_result() && is_kept(&parcel.run.id.job)));
+        let is_read = |job: &str| others.iter().any(|other| other.comes_after(job));
+        arrived.retain(|parcel| !(parcel.is_result() && is_read(&parcel.run.id.job)));
+        arrived
+            .retain(|parcel| !parcel.has_fetch(watch) || remainder::is_whole(&parcel.home(watch)));
         link.remove(arrived.iter().map(|parcel| parcel.source(watch, station)).collect())?;
     }
     Ok(haul)
@@ -168,7 +213,7 @@ fn sightings(
 }
 
 fn copy(
-    link: &mut Link,
+    sieve: &mut Sieve<'_>,
     watch: &Watch,
     station: &Station,
     parcels: &[&Parcel],
@@ -179,13 +224,13 @@ fn copy(
         |parcel: &&Parcel| (parcel.source(watch, station), parcel.folder(watch, &watch.tree).0);
     let pairs: Vec<_> = parcels.iter().map(pair).collect();
     let mut transfer =
-        Transfer { from: link, to: &mut OwnDisk, same: Same::Size, deadline: Some(deadline) };
+        Transfer { from: sieve, to: &mut OwnDisk, same: Same::Size, deadline: Some(deadline) };
     match (transfer.copy(&pairs), parcels) {
         (Ok((fates, _)), _) => {
             haul.has_more |= fates.contains(&Fate::Unfinished);
             Ok(fates)
         }
-        (Err(error), _) if link.is_down() => Err(error),
+        (Err(error), _) if sieve.link.is_down() => Err(error),
         (Err(error), [only]) => {
             haul.warnings.push(format!(
                 "cannot fetch {} from {}: {}",
@@ -199,16 +244,36 @@ fn copy(
         // One that cannot be read must not keep the others from home.
         (Err(_), _) => {
             let singly =
-                parcels.chunks(1).map(|one| copy(link, watch, station, one, deadline, haul));
+                parcels.chunks(1).map(|one| copy(sieve, watch, station, one, deadline, haul));
             Ok(singly.collect::<Result<Vec<_>>>()?.concat())
         }
     }
 }
 
-/// Puts a whole copy where it belongs. Gives a warning for a result that comes too late.
-fn settle(watch: &Watch, parcel: &Parcel) -> Result<Option<String>> {
+/// Puts a finished copy where it belongs. Gives a warning for a result that comes too late.
+fn settle(
+    watch: &Watch,
+    station: &Station,
+    parcel: &Parcel,
+    rest: Volume,
+) -> Result<Option<String>> {
     let folder = parcel.folder(watch, &watch.tree);
     files::remove(&folder.metrics_copy())?;
+    if rest.files > 0 {
+        let note = Remainder {
+            format: FORMAT,
+            ticket: Ticket { submission: watch.number, index: parcel.index },
+            token: watch.submission.token.clone(),
+            attempt: parcel.attempt,
+            is_success: parcel.is_success,
+            host: station.name().to_owned(),
+            files: rest.files,
+            bytes: rest.bytes,
+        };
+        note.write(folder.path())?;
+    } else if parcel.has_fetch(watch) {
+        remainder::clear(folder.path())?;
+    }
     match watch.submission.job_of(parcel.index).filter(|_| parcel.is_result()) {
         Some(job) => {
             let publication = Publication::prepare(&watch.tree, job, &parcel.run, &folder)?;

@@ -16,7 +16,9 @@ mod link;
 mod mirror;
 mod openssh;
 mod prepare;
+mod remainders;
 mod session;
+mod sieve;
 mod tour;
 mod watch;
 

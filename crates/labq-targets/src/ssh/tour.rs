@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use labq_core::Refusal;
@@ -9,13 +10,13 @@ use labq_core::deal::{Deal, Seat, deal};
 use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Change, Ticket};
 use labq_core::text::printable;
-use labq_store::{Result, Tree, files};
+use labq_store::{Result, Tree, files, remainder};
 
 use super::exchange::exchange;
 use super::fetch::{self, Haul};
 use super::link::Links;
-use super::openssh;
 use super::watch::Watch;
+use super::{openssh, remainders};
 use crate::{News, Silence};
 
 /// For each round's fetching, so that a large result holds up no other work.
@@ -62,6 +63,7 @@ impl Tour {
             self.looked_for_idle = Some(Instant::now());
         }
 
+        self.complete_inputs();
         self.decide(false)?;
         self.exchange_all(purpose, looks_for_idle);
         round.has_changed |= self.refresh()?;
@@ -78,7 +80,16 @@ impl Tour {
         Ok(round)
     }
 
-    fn refresh(&mut self) -> Result<bool> {
+    fn complete_inputs(&mut self) {
+        let was_early = |watch: &&Watch| !watch.settled.is_empty() && watch.is_pending();
+        for watch in self.watches.values().filter(was_early) {
+            let completed = remainders::complete_inputs(&mut self.links, watch);
+            self.warnings
+                .extend(completed.err().map(|e| format!("cannot fetch {}", e.in_one_line())));
+        }
+    }
+
+    pub fn refresh(&mut self) -> Result<bool> {
         self.watches.values_mut().try_fold(false, |any, watch| Ok(watch.refresh()? || any))
     }
 
@@ -231,12 +242,12 @@ impl Tour {
         };
         self.locked_out_since = None;
         let deadline = Instant::now() + FETCH_FOR;
-        let is_kept = |job: &str| self.watches.values().any(|watch| watch.comes_after(job));
+        let others: Vec<&Watch> = self.watches.values().collect();
         let hauls = self.links.on_each(
             &errands,
             |(_, station, _)| &station.host,
             |link, (watch, station, parcels)| {
-                fetch::fetch(link, watch, station, parcels, deadline, is_kept).unwrap_or_else(
+                fetch::fetch(link, watch, station, parcels, deadline, &others).unwrap_or_else(
                     |error| Haul {
                         has_more: false,
                         // A host that has dropped out is asked again when it is back.
@@ -287,8 +298,10 @@ impl Tour {
                     let may_yet_run = p.placement.is_some() || (p.state.is_live() && !answers);
                     p.host.as_deref() == Some(name) && (may_yet_run || !p.unfetched().is_empty())
                 });
-                // Only what is at home too.
-                let spare = inputs.iter().filter(|input| watch.tree.root().join(input).exists());
+                // Only what is at home too, with all its files.
+                let is_home =
+                    |input: &&PathBuf| remainder::is_whole(&watch.tree.root().join(input));
+                let spare = inputs.iter().filter(is_home);
                 let spare: Vec<_> = spare.map(|input| station.tree.join(input)).collect();
                 let is_tidy = spare.is_empty()
                     || watch.remote.sharing == Sharing::Tree

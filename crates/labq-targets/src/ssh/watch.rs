@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use jiff::{SignedDuration, Timestamp};
+use labq_core::job::Job;
 use labq_core::remote::{Remote, Sharing, Station};
 use labq_core::run::{Change, Progress, State, Ticket};
 use labq_core::submission::Submission;
+use labq_core::wanted::Wanted;
 use labq_node::relay::wire::{Share, Standing};
 use labq_store::ledger::{self, RunList};
 use labq_store::{Result, Tree, amendments, cluster, files, journal};
@@ -53,6 +55,8 @@ pub struct Watch {
     /// By host name.
     pub members: BTreeMap<String, Member>,
     pub cancelling: BTreeSet<u32>,
+    /// By the name of each job that has `fetch`.
+    pub wanted: BTreeMap<String, Wanted>,
     /// Runs whose files this command has failed to bring home.
     pub unfetchable: BTreeSet<u32>,
     /// This command has just made it, and has sent the code.
@@ -78,6 +82,11 @@ fn awaited_progress(tree: &Tree, submission: &Submission) -> Result<BTreeMap<Tic
     Ok(found)
 }
 
+/// With a pattern that only a later release can read, everything comes.
+fn wanted(job: &Job) -> Option<(String, Wanted)> {
+    Some((job.name.clone(), Wanted::new(job.fetch.as_ref()?).ok()?))
+}
+
 impl Watch {
     /// `None` if there is nothing more to do for it.
     pub fn open(tree: &Tree, number: u32, submission: Submission) -> Result<Option<Self>> {
@@ -101,6 +110,7 @@ impl Watch {
             settled: awaited_progress(tree, &submission)?,
             members,
             cancelling: BTreeSet::new(),
+            wanted: submission.jobs.iter().filter_map(|submitted| wanted(&submitted.job)).collect(),
             unfetchable: BTreeSet::new(),
             is_fresh: false,
             is_on_drive: Mutex::new(was_heard || remote.sharing == Sharing::Tree),

@@ -2,11 +2,17 @@ use labq_core::text::{count, first_few};
 use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result};
-use crate::ui;
 use crate::workspace::Workspace;
+use crate::{left, selection, ui};
+
+const FETCHING: &str = "Fetching. Ctrl-C stops, and the next fetch goes on from there.";
+const MOST_TROUBLES: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Of the files that a job's `fetch` has left on hosts, bring only those of these runs
+    #[arg(value_name = "RUN")]
+    names: Vec<String>,
     /// Also fetch what you submitted from another copy of the project, which then goes without
     #[arg(long)]
     adopt: bool,
@@ -18,11 +24,22 @@ impl Args {
         if self.adopt {
             workspace.targets.ssh.adopt();
         }
-        let spinner = ui::spinner("Fetching. Ctrl-C stops, and the next fetch goes on from there.");
+        let spinner = ui::spinner(FETCHING);
         let surveyed = workspace.targets.survey(&workspace.tree, Fetch::Late);
         spinner.finish_and_clear();
         let (survey, news) = surveyed?;
         workspace.mention(&news);
+
+        let lacking = left::folders(&survey, &selection::named(&survey, &self.names)?)?;
+        let spinner = ui::spinner(FETCHING);
+        let troubles = workspace.targets.ssh.fetch_rest(&workspace.tree, &lacking);
+        spinner.finish_and_clear();
+        for trouble in troubles.iter().take(MOST_TROUBLES) {
+            ui::error(format_args!("cannot fetch {trouble}"), trouble.help());
+        }
+        if troubles.len() > MOST_TROUBLES {
+            ui::say(format_args!("And so for {} more.", troubles.len() - MOST_TROUBLES));
+        }
 
         let (mut away, mut unfinished, mut has_doubts) = (Vec::new(), 0, false);
         for found in survey.inventory.runs() {
@@ -37,10 +54,13 @@ impl Args {
                 "try again; for runs that you submitted from another copy of the project, add --adopt",
             );
             return Ok(Outcome::Unsuccessful);
+        } else if !troubles.is_empty() {
+            return Ok(Outcome::Unsuccessful);
         }
         let rest = Some(format!(" {} yet to finish.", count(unfinished, "run")))
             .filter(|_| unfinished > 0);
         ui::say(format_args!("All that is known to be done is here.{}", rest.unwrap_or_default()));
+        left::report(&survey, survey.inventory.runs());
         Ok(if has_doubts { Outcome::Unsuccessful } else { Outcome::Success })
     }
 }

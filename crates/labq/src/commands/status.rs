@@ -17,6 +17,7 @@ use super::ludwig::workers;
 use crate::evidence::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
+use crate::left::{self, Left};
 use crate::project::{CodeSource, Project, Staleness, ludwig};
 use crate::selection::{Selection, is_trial};
 use crate::ui;
@@ -59,6 +60,7 @@ struct Row<'a> {
     attempts: u32,
     exit_code: Option<i32>,
     dir: Option<PathBuf>,
+    left_on_host: Option<Left>,
     stale: Option<Stale>,
     cause: Option<&'a str>,
     warning: Option<&'a str>,
@@ -124,6 +126,7 @@ impl Args {
         }
         hints.iter().take(1).for_each(|(id, causes)| ui::hint(id, causes));
         warn_of_purge(&survey);
+        left::report(&survey, runs.iter().map(|&(found, _)| found));
         waiting.iter().for_each(|wait| ui::say(format_args!("Queued runs: {wait}")));
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
@@ -257,6 +260,7 @@ fn row<'a>(
         attempts: found.run.attempts,
         exit_code: progress.exit.as_ref().and_then(|exit| exit.code),
         dir: survey.folder_of(&found).map(|folder| folder.0),
+        left_on_host: Left::of(survey, &found),
         stale,
         cause: progress.exit.as_ref().and_then(|exit| exit.cause.as_deref()),
         warning: progress.exit.as_ref().and_then(|exit| exit.warning.as_deref()),
@@ -288,6 +292,7 @@ pub fn note(
     notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
     notes.extend((run.attempts > 1).then(|| format!("attempt {}", run.attempts)));
     notes.extend(run.is_away.then(|| "not here yet; `labq fetch` brings it".to_owned()));
+    notes.extend(Left::of(survey, found).as_ref().map(Left::note));
     match (run.state(), &run.doubt, &run.progress.exit) {
         (_, Some(Doubt::Foreign), _) => notes.extend(survey.submission_of(run).map(|submission| {
             format!(

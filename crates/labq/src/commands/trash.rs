@@ -1,6 +1,7 @@
 use jiff::tz::TimeZone;
 use labq_core::text::{count, first_few};
 use labq_core::units::Size;
+use labq_store::remainder;
 use labq_store::trash::{self, Trashed};
 use serde_json::json;
 
@@ -20,10 +21,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let survey = Workspace::around_here()?.survey()?;
+        let workspace = Workspace::around_here()?;
+        let survey = workspace.survey()?;
         let (contents, size) = (trash::contents(&survey), Size(trash::size(&survey.tree)));
         let runs = count(contents.len(), "run");
         if self.empty {
+            let on_hosts = remainder::in_trash(&survey.tree)?;
+            for trouble in workspace.targets.ssh.delete_rest(&survey.tree, &on_hosts) {
+                ui::warn(format_args!("cannot delete {}", trouble.in_one_line()));
+            }
             trash::empty(&survey.tree)?;
             ui::say(format_args!("Deleted {runs} ({size})."));
         } else if self.json {

@@ -13,6 +13,7 @@ use labq_store::{Tree, ledger};
 
 use super::{Followed, Show, Tracked};
 use crate::failure::Outcome;
+use crate::left::{self, Left};
 use crate::{bad_inputs, ui};
 
 const LOG_LINES: usize = 15;
@@ -65,6 +66,9 @@ impl Followed {
             line = format!("{line} Results are in {}", first_few(folders, 4));
         }
         ui::say(line);
+        let remote = self.with(State::Done).filter(|run| run.is_remote);
+        let folders = remote.map(|run| tree.run_folder(&run.id.job, &run.config_folder, &run.name));
+        left::mention(folders.filter_map(Left::in_folder));
         let warnings =
             self.runs.iter().filter_map(|run| run.progress.exit.as_ref()?.warning.as_deref());
         warnings.map(printable).collect::<BTreeSet<_>>().iter().for_each(ui::warn);

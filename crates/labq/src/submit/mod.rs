@@ -35,7 +35,7 @@ use crate::failure::{Result, refuse};
 use crate::follow::Tracked;
 use crate::project::{CodeSource, Staleness};
 use crate::workspace::Workspace;
-use crate::{bad_inputs, interrupt, ui};
+use crate::{bad_inputs, interrupt, left, ui};
 use proposal::Proposal;
 use resuming::Resuming;
 pub use resuming::{Wishes, WithCode};
@@ -187,6 +187,7 @@ impl Request<'_> {
             draft.set_runs(proposal.runs())?;
             for (job, outputs) in proposal.outputs(&survey) {
                 draft.link_outputs(job, &outputs)?;
+                left::ready_inputs(self.workspace, &submission, job, outputs)?;
             }
 
             interrupt::catch()?;

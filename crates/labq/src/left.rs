@@ -1,0 +1,101 @@
+//! The files that a job's `fetch` has left on hosts.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Once;
+
+use labq_core::inventory::Located;
+use labq_core::run::RunId;
+use labq_core::submission::Submission;
+use labq_core::text::{count, first_few, printable};
+use labq_core::units::Size;
+use labq_store::remainder::{NOTE_FILE, Remainder};
+use labq_store::survey::Survey;
+use labq_store::{Result, files};
+use serde::Serialize;
+
+use crate::ui;
+use crate::workspace::Workspace;
+
+#[derive(Debug, Serialize)]
+pub struct Left {
+    host: String,
+    files: u64,
+    bytes: u64,
+}
+
+impl Left {
+    /// Of a result, or else of the latest attempt. Only runs of jobs with `fetch` cost a look.
+    pub fn of(survey: &Survey, found: &Located<'_>) -> Option<Self> {
+        let submission = survey.submission_of(found.run).filter(|s| s.remote.is_some())?;
+        submission.job_of(found.run.ticket()?.index)?.fetch.as_ref()?;
+        Self::in_folder(survey.folder_of(found)?.0)
+    }
+
+    /// `labq fetch` says what is wrong with a note that cannot be read.
+    pub fn in_folder(folder: PathBuf) -> Option<Self> {
+        let Remainder { host, files, bytes, .. } = Remainder::read(&folder).ok()??;
+        Some(Self { host, files, bytes })
+    }
+
+    pub fn note(&self) -> String {
+        format!("{} ({}) left on {}", count(self.files, "file"), Size(self.bytes), self.host)
+    }
+}
+
+/// The folders of these runs that lack files, earlier attempts included.
+pub fn folders(survey: &Survey, runs: &[Located<'_>]) -> Result<Vec<PathBuf>> {
+    let (kept, mut folders) = (survey.kept_attempts()?, BTreeSet::new());
+    for found in runs {
+        let all =
+            kept.of(&found.id(), &found.run.tickets).into_iter().chain(survey.folder_of(found));
+        folders.extend(all.map(|folder| folder.0).filter(|at| files::exists(&at.join(NOTE_FILE))));
+    }
+    Ok(folders.into_iter().collect())
+}
+
+/// Before a submission that comes after `job` is committed.
+pub fn ready_inputs(
+    workspace: &Workspace,
+    submission: &Submission,
+    job: &str,
+    outputs: Vec<(RunId, PathBuf)>,
+) -> Result<()> {
+    let folders: Vec<PathBuf> = outputs.into_iter().map(|(_, folder)| folder).collect();
+    let said = Once::new();
+    let announce = || {
+        said.call_once(|| {
+            ui::say(format_args!("Fetching the rest of {job}, for what comes after it"))
+        })
+    };
+    workspace.targets.ssh.ready_inputs(&workspace.tree, &folders, submission, announce)
+}
+
+pub fn mention(all: impl Iterator<Item = Left>) {
+    let (mut files, mut bytes, mut hosts) = (0, 0, BTreeSet::new());
+    for left in all {
+        (files, bytes) = (left.files.saturating_add(files), left.bytes.saturating_add(bytes));
+        hosts.insert(printable(&left.host));
+    }
+    if !hosts.is_empty() {
+        let total = Left { host: first_few(hosts, 4), files, bytes };
+        ui::say(format_args!(
+            "{}; `labq fetch` brings all, and `labq fetch RUN` some.",
+            total.note()
+        ));
+    }
+}
+
+/// For `status`, with a warning where a cluster would delete them in time.
+pub fn report<'a>(survey: &Survey, runs: impl Iterator<Item = Located<'a>>) {
+    let mut purged = BTreeSet::new();
+    mention(runs.filter_map(|found| {
+        let (left, submission) = Left::of(survey, &found).zip(survey.submission_of(found.run))?;
+        let purge = submission.cluster().and_then(|cluster| cluster.purge.as_ref());
+        purged.extend(purge.map(|purge| (&submission.owner.target, purge)));
+        Some(left)
+    }));
+    for (target, purge) in purged {
+        ui::warn(format_args!("those on {target} are the only copies, and its scratch {purge}"));
+    }
+}
