@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 from bed import on_slurm
-from harness import PATIENCE, until
 
 MAKE = """
     set -e; cd "$1"; mkdir plots ckpt
@@ -62,6 +61,9 @@ def test_the_rest_stays_on_its_host_until_it_is_fetched_or_the_trash_is_emptied(
     status = alice.labq("status")
     assert "2 files (575.1K) left on lab1" in status.stdout and "labq fetch" in status.stderr
 
+    # As if the client had died before it recorded what had come home.
+    (alice.root / ".labq/ledger/000001/journal.jsonl").unlink()
+    shutil.rmtree(alice.root / ".labq/ledger/000001/hosts")
     alice.labq("gc", "--all")
     alice.labq("rm", "train.1.0")
     alice.labq("restore")
@@ -106,18 +108,19 @@ def test_a_later_job_elsewhere_gets_whole_outputs_or_is_refused(bed):
 
 
 def test_what_is_fetched_while_a_later_job_is_being_submitted_reaches_it_whole(bed):
-    gate = "until [ -e $MARKS/{} ]; do sleep 0.05; done"
-    train = TRAIN.replace("sh make", f"{gate.format('gate-train')}; sh make")
-    setup = f'setup = "echo setup >> $MARKS/started; {gate.format("gate-setup")}"'
-    alice = project(bed, train + JUDGE + setup)
+    held = "until [ -e $MARKS/gate ]; do sleep 0.05; done; sh make"
+    alice = project(bed, TRAIN.replace("sh make", held) + JUDGE)
     alice.target(["lab1", "lab2"])
     alice.labq("run", "train", "--on", "lab:lab1", "--detach")
-    later = alice.start("run", "judge", "--on", "lab:lab2")
-    bed.started(1)
-    bed.open_gate("train")
-    until(lambda: all(run["left_on_host"] for run in alice.runs("train").values()))
-    bed.open_gate("setup")
-    assert later.wait(PATIENCE) == 0, later.output.read_text()
+    alice.labq("run", "judge", "--on", "lab:lab2", "--detach")
+    # As for a command that began to fetch just before the later job was committed.
+    entry = alice.root / ".labq/ledger/000002"
+    entry.rename(alice.folder / "entry")
+    bed.open_gate()
+    alice.labq("wait")
+    assert saves(alice, "train.1.0") == WANTED
+    (alice.folder / "entry").rename(entry)
+    alice.labq("wait")
     assert alice.saved("judge.1.0", "seen") == BOTH_SEEN
 
 

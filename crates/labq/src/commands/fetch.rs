@@ -59,7 +59,11 @@ impl Args {
         }
         let rest = Some(format!(" {} yet to finish.", count(unfinished, "run")))
             .filter(|_| unfinished > 0);
-        ui::say(format_args!("All that is known to be done is here.{}", rest.unwrap_or_default()));
+        let of = if self.names.is_empty() { "" } else { " of those runs" };
+        ui::say(format_args!(
+            "All{of} that is known to be done is here.{}",
+            rest.unwrap_or_default()
+        ));
         left::report(&survey, survey.inventory.runs());
         Ok(if has_doubts { Outcome::Unsuccessful } else { Outcome::Success })
     }
