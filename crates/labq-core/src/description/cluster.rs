@@ -1,28 +1,11 @@
 //! The keys of a Slurm target, and the site profiles that give their defaults.
 
-use super::Mistake;
 use super::fields::{self, Field, Table};
+use super::{Mistake, keys};
 use crate::slurm::options::{Choice, Options};
 use crate::slurm::{GpuKind, Rules};
 use crate::units::Span;
 use crate::value::Value;
-
-pub const OPTION_KEYS: [&str; 3] = ["account", "partition", "sbatch"];
-pub const RULE_KEYS: [&str; 13] = [
-    "internet",
-    "max_time",
-    "min_time",
-    "max_jobs",
-    "max_array",
-    "whole_nodes",
-    "cpus_per_gpu",
-    "memory_per_cpu",
-    "gpu_option",
-    "gpus",
-    "purge",
-    "poll",
-    "submit_pause",
-];
 
 /// `account`, `partition`, and `sbatch` as a list or a table.
 pub fn options(table: &Table<'_>) -> Result<Options, Mistake> {
@@ -84,7 +67,7 @@ pub fn rules(table: &Table<'_>) -> Result<Rules, Mistake> {
 
 fn kind(field: &Field<'_>) -> Result<GpuKind, Mistake> {
     let table = field.table()?;
-    table.check_keys(&["per_node", "cpus", "memory", "gpu_memory", "partition"])?;
+    table.check_keys(&keys::CARD)?;
     Ok(GpuKind {
         model: field.name.to_owned(),
         per_node: table.number("per_node", 1)?,
@@ -136,7 +119,7 @@ impl Customs {
     fn read(table: &Table<'_>, base: Self) -> Result<Self, Mistake> {
         let flags = ["gives_cpus", "picks_partition", "wants_gpu_model", "spans_whole_nodes"];
         let names = ["other_gpus", "account_starts", "gpu_account_end", "gpu_module"];
-        table.check_keys(&[flags, names].concat())?;
+        table.check_names(&[flags, names].concat())?;
         Ok(Self {
             gives_cpus: table.flag("gives_cpus")?.unwrap_or(base.gives_cpus),
             picks_partition: table.flag("picks_partition")?.unwrap_or(base.picks_partition),
@@ -159,7 +142,10 @@ impl Profile {
             let table = field.table()?;
             let own = ["like", "checked", "login", "retired", "successor", "work"];
             let pages = ["enroll_page", "access_page", "account_limits", "customs"];
-            table.check_keys(&[&own[..], &pages, &OPTION_KEYS, &RULE_KEYS].concat())?;
+            let of_a_target = keys::SBATCH.iter().chain(keys::RULES).map(|key| key.name);
+            table.check_names(
+                &own.into_iter().chain(pages).chain(of_a_target).collect::<Vec<_>>(),
+            )?;
             let like = table.string("like")?;
             let base = profiles.iter().find(|known| Some(&known.name) == like.as_ref());
             let base = base.cloned().unwrap_or_default();

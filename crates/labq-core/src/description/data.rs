@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Mistake;
 use super::fields::{Field, Table};
+use super::{Mistake, keys};
 use crate::data::DataSet;
 use crate::template;
 
@@ -14,7 +14,7 @@ pub fn read(top: &Table<'_>) -> Result<BTreeMap<String, DataSet>, Mistake> {
 
 fn set(field: &Field<'_>) -> Result<DataSet, Mistake> {
     let table = field.table()?;
-    table.check_keys(&["path", "on", "writable", "stage", "rewrite", "origin"])?;
+    table.check_keys(&keys::DATA)?;
     let path = |field: Field<'_>| match field.string()? {
         "" => Err(field.mistake("this path is empty", "write one like \"data/scans\"")),
         path => Ok(path.to_owned()),

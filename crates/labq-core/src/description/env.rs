@@ -1,20 +1,16 @@
 //! The `env` tables: the project's and each job's, for all targets and for one.
 
-use super::Mistake;
 use super::fields::{Field, Table};
 use super::jobs::link_path;
+use super::{Mistake, keys};
 use crate::container::{Container, Engine};
 use crate::env::{Layer, Packages, Vars};
 use crate::text::suggest;
 
-/// Each excludes the others.
-const SOURCE_KEYS: [&str; 4] = ["requirements", "venv", "conda", "container"];
-const OTHER_KEYS: [&str; 4] = ["vars", "modules", "activate", "secrets"];
-
 /// Those of a table's `env`, the one for all targets first.
 pub fn layers(parent: &Table<'_>) -> Result<Vec<Layer>, Mistake> {
     let Some(env) = parent.subtable("env")? else { return Ok(Vec::new()) };
-    env.check_keys(&[&OTHER_KEYS[..], &SOURCE_KEYS, &["on"]].concat())?;
+    env.check_keys(&keys::ENV)?;
     let mut layers = vec![layer(&env)?];
     for target in env.subtable("on")?.iter().flat_map(Table::fields) {
         layers.push(layer_on(target.name, &target.table()?)?);
@@ -23,7 +19,7 @@ pub fn layers(parent: &Table<'_>) -> Result<Vec<Layer>, Mistake> {
 }
 
 pub fn layer_on(target: &str, table: &Table<'_>) -> Result<Layer, Mistake> {
-    table.check_keys(&[OTHER_KEYS, SOURCE_KEYS].concat())?;
+    table.check_keys(&keys::ENV_ON_TARGET)?;
     Ok(Layer { target: Some(target.to_owned()), ..layer(table)? })
 }
 
@@ -33,7 +29,7 @@ fn layer(table: &Table<'_>) -> Result<Layer, Mistake> {
     for field in table.fields() {
         let is_set = !field.is_false();
         if is_set
-            && SOURCE_KEYS.contains(&field.name)
+            && keys::SOURCES.iter().any(|key| key.name == field.name)
             && let Some(other) = source.replace(field.name)
         {
             return Err(field.key_mistake(
@@ -111,7 +107,7 @@ fn container(field: &Field<'_>) -> Result<Container, Mistake> {
         return Ok(Container { image: Some(image.to_owned()), ..Container::default() });
     }
     let table = field.table()?;
-    table.check_keys(&["image", "dockerfile", "engine", "mounts", "args"])?;
+    table.check_keys(&keys::CONTAINER)?;
     let engine = |field: Field<'_>| {
         let name = field.string()?.to_lowercase();
         Engine::ALL.into_iter().find(|engine| engine.program() == name).ok_or_else(|| {

@@ -7,12 +7,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Mistake;
+use super::keys::Section;
 use crate::Refusal;
 use crate::text::suggest;
 use crate::value::Value;
-
-/// Each is refused by name, since a "did you mean" would mislead.
-const UNSUPPORTED_KEYS: [&str; 1] = ["preload"];
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
     DeTable::parse(text).map_err(|error| {
@@ -54,19 +52,16 @@ impl<'a> Table<'a> {
         self.fields().find(|field| field.name == name)
     }
 
-    pub fn check_keys(&self, known: &[&str]) -> Result<(), Mistake> {
+    pub fn check_keys(&self, section: &Section) -> Result<(), Mistake> {
+        self.check_names(&section.keys().map(|key| key.name).collect::<Vec<_>>())
+    }
+
+    pub fn check_names(&self, known: &[&str]) -> Result<(), Mistake> {
         let Some(field) = self.fields().find(|field| !known.contains(&field.name)) else {
             return Ok(());
         };
-        let name = field.name;
-        Err(if UNSUPPORTED_KEYS.contains(&name) {
-            field.key_mistake(
-                format!("this version of labq does not support `{name}`"),
-                "remove it, or upgrade labq",
-            )
-        } else {
-            field.key_mistake(format!("unknown key `{name}`"), suggest(name, known.iter().copied()))
-        })
+        let help = suggest(field.name, known.iter().copied());
+        Err(field.key_mistake(format!("unknown key `{}`", field.name), help))
     }
 
     pub fn subtable(&self, name: &str) -> Result<Option<Self>, Mistake> {

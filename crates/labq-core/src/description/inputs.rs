@@ -9,8 +9,6 @@ use crate::inputs::{Each, INPUTS, INPUTS_DIR, Root};
 use crate::job::Sweep;
 use crate::text::suggest;
 
-pub const KEYS: [&str; 5] = ["each", "batch", "fail_on", "allow_partial", "stage"];
-
 type Sets = BTreeMap<String, DataSet>;
 
 pub fn read(table: &Table<'_>, sweep: &mut Sweep, data: &Sets) -> Result<(), Mistake> {

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::cluster::{self, OPTION_KEYS};
 use super::fields::{Field, Table};
-use super::{Mistake, env, inputs};
+use super::{Mistake, cluster, env, inputs, keys};
 use crate::Refusal;
 use crate::curve::Pattern;
 use crate::data::DataSet;
@@ -16,26 +15,6 @@ use crate::template;
 use crate::text::{count, suggest};
 use crate::value::{Params, Value};
 use crate::wanted::Wanted;
-
-/// Keys that `params.py` stands in for in a Ludwig project.
-const DEFINING_KEYS: [&str; 6] = ["command", "python", "defaults", "grid", "zip", "configs"];
-const OTHER_KEYS: [&str; 12] = [
-    "fetch",
-    "reps",
-    "earlier",
-    "after",
-    "retries",
-    "link",
-    "env",
-    "setup",
-    "target",
-    "on",
-    "hide_cores",
-    "metrics",
-];
-const NEED_KEYS: [&str; 8] =
-    ["cpus", "memory", "time", "gpus", "gpu_model", "gpu_memory", "cpus_per_gpu", "pack"];
-const RESUME_KEYS: [&str; 4] = ["resume", "checkpoint", "signal", "signal_lead"];
 
 type Sets = BTreeMap<String, DataSet>;
 
@@ -75,13 +54,10 @@ fn sweep(
         field
             .key_mistake("a job needs a table of its own", "start it with a line like [jobs.train]")
     })?;
-    table.check_keys(
-        &[&DEFINING_KEYS[..], &OTHER_KEYS, &NEED_KEYS, &RESUME_KEYS, &inputs::KEYS, &OPTION_KEYS]
-            .concat(),
-    )?;
+    table.check_keys(&keys::JOB)?;
     let (mut on, mut layers) = (BTreeMap::new(), [shared, &env::layers(&table)?].concat());
     for target in table.subtable("on")?.iter().flat_map(Table::fields) {
-        target.table()?.check_keys(&[&NEED_KEYS[..], &OPTION_KEYS, &["env"]].concat())?;
+        target.table()?.check_keys(&keys::JOB_ON_TARGET)?;
         let own = target.table()?.subtable("env")?;
         layers.extend(own.map(|own| env::layer_on(target.name, &own)).transpose()?);
         on.insert(target.name.to_owned(), needs(&target.table()?)?);
@@ -182,7 +158,7 @@ fn needs(table: &Table<'_>) -> Result<Needs, Mistake> {
 
 fn program(job: &Field<'_>, table: &Table<'_>) -> Result<Program, Mistake> {
     if job.name == LUDWIG_JOB {
-        return match DEFINING_KEYS.iter().find_map(|key| table.get(key)) {
+        return match keys::DEFINING.iter().find_map(|key| table.get(key.name)) {
             Some(field) => Err(field.key_mistake(
                 "the job `ludwig` takes its program and grid from params.py",
                 format!("remove `{}`, or give this job another name", field.name),
@@ -233,7 +209,7 @@ fn resume(table: &Table<'_>) -> Result<Option<Resume>, Mistake> {
     let given = table.get("resume").map(|field| Ok((field.to_value()?, field))).transpose()?;
     let program = match given {
         None | Some((Value::Bool(false), _)) => {
-            return match RESUME_KEYS[1..].iter().find_map(|key| table.get(key)) {
+            return match keys::RESUMING[1..].iter().find_map(|key| table.get(key.name)) {
                 None => Ok(None),
                 Some(field) => Err(field.key_mistake(
                     format!("`{}` is for a job that resumes", field.name),

@@ -6,6 +6,7 @@ mod env;
 mod fields;
 mod inputs;
 mod jobs;
+pub mod keys;
 mod notify;
 mod settings;
 
@@ -47,12 +48,12 @@ impl Description {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let document = fields::parse(text)?;
         let top = Table::top(&document);
-        top.check_keys(&["jobs", "data", "env", "snapshot", "targets", "notify"])?;
+        top.check_keys(&keys::PROJECT)?;
 
         let (data, env) = (data::read(&top)?, env::layers(&top)?);
         let mut snapshot_limit = None;
         if let Some(snapshot) = top.subtable("snapshot")? {
-            snapshot.check_keys(&["max_size"])?;
+            snapshot.check_keys(&keys::SNAPSHOT)?;
             snapshot_limit = snapshot.parsed("max_size")?;
         }
         let sweeps = jobs::read(&top, &env, &data)?;

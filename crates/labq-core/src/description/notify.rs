@@ -1,7 +1,7 @@
 //! The `[notify]` table.
 
-use super::Mistake;
 use super::fields::{Field, Table};
+use super::{Mistake, keys};
 use crate::notice::{Notify, Recipient, Topic, Url, WEBHOOK_VARIABLE};
 use crate::text::{printable, suggest};
 use crate::units::Span;
@@ -31,7 +31,7 @@ impl NotifySettings {
     /// Only a file that `is_private` may hold a webhook's URL.
     pub(super) fn read(top: &Table<'_>, is_private: bool) -> Result<Self, Mistake> {
         let Some(table) = top.subtable("notify")? else { return Ok(Self::default()) };
-        table.check_keys(&["on", "command", "webhook", "mail", "timeout"])?;
+        table.check_keys(&keys::NOTIFY)?;
         let topics = |field: Field<'_>| field.one_or_more().iter().map(topic).collect();
         Ok(Self {
             on: table.get("on").map(topics).transpose()?,

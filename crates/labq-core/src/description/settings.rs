@@ -4,20 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Mistake;
-use super::cluster::{self, OPTION_KEYS, RULE_KEYS};
 use super::fields::{self, Field, Table};
 use super::notify::NotifySettings;
+use super::{Mistake, cluster, keys};
 use crate::Refusal;
 use crate::slurm::Rules;
 use crate::text::{printable, suggest};
 use crate::units::Size;
 
 pub const LOCAL_TARGET: &str = "local";
-
-const MACHINE_KEYS: [&str; 8] =
-    ["slots", "cpus", "memory", "python", "max_full", "ample_space", "fast", "cache_size"];
-const HOST_KEYS: [&str; 3] = ["activate", "binary", "work"];
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
@@ -132,8 +127,10 @@ impl RemoteTarget {
             let help = "add slurm = \"LOGIN-HOST\", or slurm = \"local\" on the login node itself";
             return Err(key.key_mistake(format!("`{}` is for a Slurm target", key.name), help));
         }
-        let own_keys = ["slurm", "hosts", "host", "groups", "drive", "local_drive"];
-        table.check_keys(&[&own_keys[..], &MACHINE_KEYS, &HOST_KEYS].concat())?;
+        // With `slurm`, a misspelling of it is met with the right word.
+        table.check_names(
+            &keys::LAB.keys().map(|key| key.name).chain(["slurm"]).collect::<Vec<_>>(),
+        )?;
         let (shared, mut hosts) = (Machine::read(&table)?, Vec::<Host>::new());
         for item in table.get("hosts").iter().flat_map(Field::one_or_more) {
             let host = Host::read(&item, shared.clone())?;
@@ -160,7 +157,7 @@ impl RemoteTarget {
         for own in table.subtable("host")?.iter().flat_map(Table::fields) {
             let host = hosts.iter_mut().find(|host| host.name() == own.name);
             let host = host.ok_or_else(|| own.key_refused(unknown(own.name)))?;
-            own.table()?.check_keys(&[&MACHINE_KEYS[..], &HOST_KEYS].concat())?;
+            own.table()?.check_keys(&keys::HOST)?;
             host.settings = Machine::read(&own.table()?)?.or(shared.clone());
         }
         let mut groups = BTreeMap::new();
@@ -184,8 +181,7 @@ impl RemoteTarget {
             let help = "keep `slurm` for a cluster, or `hosts` for machines with no scheduler";
             return Err(hosts.key_mistake("a target has either `slurm` or `hosts`", help));
         }
-        let own_keys = ["slurm", "site", "slots", "python", "fast", "cache_size"];
-        table.check_keys(&[&own_keys[..], &HOST_KEYS, &OPTION_KEYS, &RULE_KEYS].concat())?;
+        table.check_keys(&keys::CLUSTER)?;
         Ok(Self {
             name: name.to_owned(),
             hosts: vec![Host::read(login, Machine::read(table)?)?],
@@ -248,7 +244,7 @@ impl Settings {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let document = fields::parse(text)?;
         let top = Table::top(&document);
-        top.check_keys(&["name", "targets", "notify"])?;
+        top.check_keys(&keys::CONFIG)?;
         Ok(Self { name: top.string("name")?, ..Self::read(&top, true)? })
     }
 
@@ -258,7 +254,7 @@ impl Settings {
         for field in top.subtable("targets")?.iter().flat_map(Table::fields) {
             if field.name == LOCAL_TARGET {
                 let local = field.table()?;
-                local.check_keys(&[&MACHINE_KEYS[..], &["drive"]].concat())?;
+                local.check_keys(&keys::LOCAL)?;
                 (settings.local, settings.drive) = (Machine::read(&local)?, local.string("drive")?);
             } else {
                 settings.targets.insert(field.name.to_owned(), RemoteTarget::read(&field)?);

@@ -50,7 +50,7 @@ fn each_mistake_points_at_its_cause_and_says_what_to_do() {
         ("grid = { a = [1] }\nconfigs = [{ a = 2 }]", "configs", "only one of"),
         ("python = \"a:b\"", "python", "remove one"),
         ("link = [\"../x\"]", "\"../x\"", "[data.NAME]"),
-        ("preload = true", "preload", "upgrade"),
+        ("fetch = [\"/x\"]", "\"/x\"", "{out}"),
         ("time = “2h”", "“2h”", "typographic"),
     ];
     for (line, culprit, help) in cases {

@@ -17,6 +17,7 @@ mod logs;
 mod ludwig;
 mod notify;
 mod plot;
+mod reference;
 mod relay;
 mod replay;
 mod report;
@@ -25,6 +26,7 @@ mod results;
 mod rm;
 mod run;
 mod scale;
+mod schema;
 mod scope;
 mod shell;
 mod status;
@@ -106,6 +108,8 @@ pub enum Command {
     /// This machine's agent, which keeps the queue
     #[command(subcommand)]
     Agent(agent::Args),
+    /// Print the JSON Schema of labq.toml, for an editor
+    Schema(schema::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
     #[command(hide = true)]
@@ -118,6 +122,8 @@ pub enum Command {
     Herald(herald::Args),
     #[command(hide = true)]
     LudwigDrive(ludwig::ShowDrive),
+    #[command(hide = true, subcommand)]
+    Reference(reference::Args),
 }
 
 impl Command {
@@ -156,6 +162,8 @@ impl Command {
             Self::Import(args) => args.run(),
             Self::Ludwig(args) => args.run(),
             Self::Agent(args) => args.run(),
+            Self::Schema(args) => args.run(),
+            Self::Reference(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Supervise(args) => args.run(),
             Self::LudwigDrive(args) => args.run(),

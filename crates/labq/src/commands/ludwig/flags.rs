@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Run a project that is in Ludwig's layout, from its root.
 #[derive(Debug, Parser)]
@@ -64,6 +64,10 @@ pub struct StatusFlags {
     /// Where the drive is (also -mnt)
     #[arg(long = "ludwig_data", alias = "research_data", value_name = "DIR")]
     pub ludwig_data: Option<PathBuf>,
+}
+
+pub fn parsers() -> [clap::Command; 2] {
+    [Flags::command(), StatusFlags::command()]
 }
 
 /// Exits on a usage error, and after `--help` or `--version`.

@@ -25,6 +25,7 @@ use crate::ui;
 use crate::workspace::Workspace;
 pub use drive::ShowDrive;
 use flags::Flags;
+pub use flags::parsers;
 pub use status::StatusArgs;
 
 #[derive(Debug, clap::Args)]
@@ -36,8 +37,12 @@ pub struct Args {
 }
 
 impl Args {
+    pub fn read(self) -> Flags {
+        flags::read("ludwig", self.flags)
+    }
+
     pub fn run(self) -> Result<Outcome> {
-        let flags: Flags = flags::read("ludwig", self.flags);
+        let flags = self.read();
         let project = Project::at(project::here()?)?;
         let package = require_package(&project.root, flags.src.as_deref())?;
         let named_drive = flags.ludwig_data.as_deref();

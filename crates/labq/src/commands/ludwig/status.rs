@@ -20,8 +20,12 @@ pub struct StatusArgs {
 }
 
 impl StatusArgs {
+    pub fn read(self) -> StatusFlags {
+        flags::read("ludwig-status", self.flags)
+    }
+
     pub fn run(self) -> Result<Outcome> {
-        let flags: StatusFlags = flags::read("ludwig-status", self.flags);
+        let flags = self.read();
         let project = Project::around_here()?;
         let (target, _) =
             workers::find(&project, flags.ludwig_data.as_deref(), flags.worker.as_deref())?;

@@ -1,0 +1,111 @@
+//! Holds the parser to the shapes in the tables.
+
+use super::*;
+use crate::container::Engine;
+use crate::description::{Description, Mistake, Settings};
+
+/// A file in which the section is sound, up to its last line.
+fn opening(section: &Section, key: &Key) -> String {
+    let needs = match (section.id().as_str(), key.name) {
+        ("a-job", "command" | "python") => "[jobs.a]",
+        ("a-job", "checkpoint" | "signal") => "[jobs.a]\ncommand = 'x'\nresume = true",
+        ("a-job", "signal_lead") => "[jobs.a]\ncommand = 'x'\nresume = true\nsignal = 'INT'",
+        ("a-job", "batch") => "[jobs.a]\ncommand = 'x {inputs}'\neach = '*'",
+        ("a-job", _) => "[data.a]\npath = 'a'\n[jobs.a]\ncommand = 'x {inputs}'",
+        ("a-job-on-one-target", _) => "[jobs.a]\ncommand = 'x'\n[jobs.a.on.b]",
+        ("an-environment", _) => "[env]",
+        ("an-environment-on-one-target", _) => "[env.on.b]",
+        ("a-container", "image" | "dockerfile") => "[env.container]",
+        ("a-container", _) => "[env.container]\nimage = 'a'",
+        ("a-data-set", "path") => "[data.a]",
+        ("a-data-set", _) => "[data.a]\npath = 'a'",
+        ("lab-machines", "hosts") | ("a-cluster", "slurm") => "[targets.b]",
+        ("lab-machines", _) => "[targets.b]\nhosts = 'a'",
+        ("one-lab-machine", _) => "[targets.b]\nhosts = 'a'\n[targets.b.host.a]",
+        ("a-cluster", _) => "[targets.b]\nslurm = 'a'",
+        ("a-clusters-cards", _) => "[targets.b]\nslurm = 'a'\n[targets.b.gpus.a]",
+        _ => section.header,
+    };
+    format!("{needs}\n{} = ", key.name)
+}
+
+fn parse(section: &Section, text: &str) -> Result<(), Mistake> {
+    match section.title == CONFIG.title {
+        true => Settings::parse(text).map(drop),
+        false => Description::parse(text).map(drop),
+    }
+}
+
+/// A value of each form that the shape allows.
+fn samples(shape: &Shape) -> Vec<String> {
+    let all = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect();
+    let each = |shape, form: fn(String) -> String| samples(shape).into_iter().map(form).collect();
+    match shape {
+        Shape::Text => all(&["'a'"]),
+        Shape::Flag => all(&["true", "false"]),
+        Shape::False => all(&["false"]),
+        Shape::Whole(least) => vec![least.to_string()],
+        Shape::Number => all(&["7"]),
+        Shape::Percent => all(&["1", "'100%'"]),
+        Shape::Size => all(&["'2G'"]),
+        Shape::Time => all(&["'2h'"]),
+        Shape::Range => all(&["'1..3'"]),
+        Shape::Word(words) => words.iter().map(|word| format!("'{word}'")).collect(),
+        Shape::LooseWord(words) => {
+            let cases = words.iter().flat_map(|word| [word.to_lowercase(), word.to_uppercase()]);
+            cases.map(|word| format!("'{word}'")).collect()
+        }
+        Shape::Any => all(&["1", "'a'", "[1]"]),
+        Shape::List(item) => each(item, |item| format!("[{item}]")),
+        Shape::Named(value) => each(value, |value| format!("{{ a = {value} }}")),
+        Shape::Either(shapes) => shapes.iter().flat_map(samples).collect(),
+        // Each has its own turn.
+        Shape::Table(_) | Shape::Targets => Vec::new(),
+    }
+}
+
+fn all_keys() -> impl Iterator<Item = (&'static Section, &'static Key)> {
+    let sections = PROJECT.with_inner().into_iter().chain([&CONFIG]);
+    sections.flat_map(|section| section.keys().map(move |key| (section, key)))
+}
+
+#[test]
+fn the_parser_takes_every_form_that_a_key_is_said_to_have() {
+    for (section, key) in all_keys() {
+        for sample in samples(&key.shape) {
+            let sample = match (section.title == JOB.title, key.name) {
+                (true, "python") => sample.replace("'a'", "'a:b'"),
+                (true, "metrics") => sample.replace("'a'", "'(?<a>b)'").replace("= '(?<a>", "= '("),
+                (true, "after") => sample.replace("'a'", "'b'") + "\n[jobs.b]\ncommand = 'x'",
+                (_, "sbatch") => sample.replace("'a'", "'--qos=a'"),
+                (_, "webhook") => sample.replace("'a'", "'$A'"),
+                _ => sample,
+            };
+            let text = opening(section, key) + &sample;
+            assert_eq!(parse(section, &text), Ok(()), "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_parser_reads_every_key_and_holds_numbers_to_their_least() {
+    // As text, nearly any value will do for these.
+    let is_lenient = |key: &Key| ["gpu_model", "preload"].contains(&key.name);
+    for (section, key) in all_keys().filter(|(_, key)| !is_lenient(key)) {
+        let opening = opening(section, key);
+        let is_refused = |value: &str| {
+            let parsed = parse(section, &format!("{opening}{value}"));
+            parsed.is_err_and(|mistake| Some(mistake.span.start) > opening.rfind('\n'))
+        };
+        assert!(["[]", "[[]]", "0.5"].into_iter().any(is_refused), "{opening}");
+        if let Shape::Whole(least) = key.shape {
+            assert!(is_refused(&(i64::from(least) - 1).to_string()), "{opening}");
+        }
+    }
+}
+
+#[test]
+fn every_engine_is_listed() {
+    let listed = CONTAINER.keys().find(|key| key.name == "engine").unwrap().shape;
+    assert!(matches!(listed, Shape::LooseWord(words) if words == Engine::ALL.map(Engine::program)));
+}

@@ -1,0 +1,95 @@
+//! The page of all keys, from the tables that the parser uses.
+
+use labq_core::description::keys::{CONFIG, Key, PROJECT, Section, Shape};
+
+use super::table;
+
+const OPENING: &str = r#"# Configuration reference
+
+`labq.toml` is in the project's root. Your own `~/.config/labq/config.toml` has the targets and
+notices for all projects. Where both set something, the project wins; a lab or a cluster is taken
+whole from one of them. An unknown key is an error.
+
+A *size* is text such as `"512M"` or `"32G"`, in powers of 1024. A *time* is text such as `"90s"`,
+`"2h30m"`, `"3d"` or `"1-12:00:00"`.
+
+An [editor can check both files](../install.md#in-an-editor) with their JSON Schemas,
+[`labq.schema.json`](labq.schema.json) and [`config.schema.json`](config.schema.json).
+"#;
+
+pub fn page() -> String {
+    let mut sections = PROJECT.with_inner();
+    sections.insert(1, &CONFIG);
+    let (mut parts, mut shown) = (vec![OPENING.to_owned()], Vec::<(&Key, &Section)>::new());
+    for section in sections {
+        parts.push(format!("## {}\n", section.title));
+        if !section.header.is_empty() {
+            let needs = section.required.map(|name| format!(", with `{name}`")).unwrap_or_default();
+            parts.push(format!("`{}`{needs}\n", section.header.replace(", ", "`, `")));
+        }
+        // A table that only repeats another's keys names them.
+        let earlier = |key: &Key| {
+            let same =
+                |(other, _): &&(&Key, _)| (other.name, other.meaning) == (key.name, key.meaning);
+            shown.iter().find(same).map(|&(_, section)| section)
+        };
+        let (repeated, own): (Vec<&Key>, Vec<&Key>) =
+            section.keys().partition(|key| earlier(key).is_some());
+        match repeated.first().and_then(|key| earlier(key)).filter(|_| own.len() <= 1) {
+            Some(source) => {
+                let names: Vec<_> = repeated.iter().map(|key| format!("`{}`", key.name)).collect();
+                parts.push(format!("As for {}: {}.\n", link(source), names.join(", ")));
+                parts.extend((!own.is_empty()).then(|| rows(own)));
+            }
+            None => parts.push(rows(section.keys().collect())),
+        }
+        shown.splice(0..0, section.keys().map(|key| (key, section)));
+    }
+    parts.join("\n")
+}
+
+fn rows(keys: Vec<&Key>) -> String {
+    let row = |key: &Key| {
+        let name = match key.page {
+            "" => format!("`{}`", key.name),
+            page => format!("[`{}`](../{page})", key.name),
+        };
+        vec![name, kind(&key.shape), key.meaning.to_owned(), key.default.to_owned()]
+    };
+    table(&["Key", "Type", "Meaning", "Default"], keys.into_iter().map(row))
+}
+
+fn link(section: &Section) -> String {
+    format!("[{}](#{})", section.title.to_lowercase(), section.id())
+}
+
+fn kind(shape: &Shape) -> String {
+    match shape {
+        Shape::Text => "text".to_owned(),
+        Shape::Flag => "boolean".to_owned(),
+        Shape::False => "`false`".to_owned(),
+        Shape::Whole(least) => format!("integer from {least}"),
+        Shape::Number => "number".to_owned(),
+        Shape::Percent => "percent".to_owned(),
+        Shape::Size => "size".to_owned(),
+        Shape::Time => "time".to_owned(),
+        Shape::Range => "range".to_owned(),
+        Shape::Word(words) | Shape::LooseWord(words) => {
+            either(words.iter().map(|word| format!("`\"{word}\"`")).collect())
+        }
+        Shape::Any => "any".to_owned(),
+        Shape::List(_) => "list".to_owned(),
+        Shape::Table(section) => format!("[table](#{})", section.id()),
+        Shape::Named(Shape::Table(section)) => format!("[tables](#{})", section.id()),
+        Shape::Named(_) => "table".to_owned(),
+        Shape::Targets => either(shape.sections().into_iter().map(link).collect()),
+        Shape::Either(shapes) => either(shapes.iter().map(kind).collect()),
+    }
+}
+
+fn either(kinds: Vec<String>) -> String {
+    match kinds.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} or {last}", others.join(", ")),
+        _ => kinds.concat(),
+    }
+}
