@@ -10,6 +10,7 @@ use crate::data::DataSet;
 use crate::env::{Layer, common_vars};
 use crate::grid::{Axis, Grid, check_param_name};
 use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
+use crate::preload::check_module;
 use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::template;
 use crate::text::{count, suggest};
@@ -66,6 +67,11 @@ fn sweep(
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
+    for item in table.get("preload").iter().flat_map(Field::one_or_more) {
+        for name in item.string()?.split(',') {
+            job.preload.push(check_module(name).map_err(|refusal| item.refused(refusal))?);
+        }
+    }
     job.resume = resume(&table)?;
     job.fetch = table.get("fetch").map(|field| fetch(&field)).transpose()?.flatten();
     job.vars = common_vars(&layers);

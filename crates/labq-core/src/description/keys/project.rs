@@ -108,7 +108,8 @@ const SURROUNDINGS: &[Key] = &[
         .see("environments.md"),
     key("setup", Either(&[Text, WORDS]), "A command that prepares each target once")
         .see("environments.md#setup"),
-    key("preload", TEXTS, "Python modules to import once, before each run is forked"),
+    key("preload", TEXTS, "Python modules to import once, before each run is forked")
+        .see("preload.md"),
     key("hide_cores", Flag, "Its programs count only their own cores").or("`false`")
         .see("why.md#hiding-cores"),
     key("on", Named(&Table(&JOB_ON_TARGET)), "What differs on each target"),

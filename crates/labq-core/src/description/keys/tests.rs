@@ -89,8 +89,8 @@ fn the_parser_takes_every_form_that_a_key_is_said_to_have() {
 
 #[test]
 fn the_parser_reads_every_key_and_holds_numbers_to_their_least() {
-    // As text, nearly any value will do for these.
-    let is_lenient = |key: &Key| ["gpu_model", "preload"].contains(&key.name);
+    // As text, nearly any value will do for it.
+    let is_lenient = |key: &Key| key.name == "gpu_model";
     for (section, key) in all_keys().filter(|(_, key)| !is_lenient(key)) {
         let opening = opening(section, key);
         let is_refused = |value: &str| {
