@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import itertools
 import json
 import os
@@ -63,6 +64,8 @@ class Bench:
         config = root / "config.toml"
         config.write_text("targets.local.max_full = 100\n")
         os.environ.update(LABQ_HOME=str(root / "home"), LABQ_CONFIG=str(config))
+        # As after a login. Without it, each command has to start `id`.
+        os.environ.setdefault("USER", getpass.getuser())
         # The first command ever copies the binary, which no later one does.
         self.sweep(self.folder(), 1, "--", "/bin/true")
 

@@ -12,7 +12,9 @@ import peers
 from bench import Bench, Figure, ratios
 
 PROBE = ["/bin/sh", "-c", 'exec date +%s%N > "$0"']
-WARM_STARTS = 9
+WARM_STARTS = 5
+# Seconds, so that each start finds its runner at rest.
+PAUSE = 0.2
 
 
 def delay(began: int, mark: Path) -> float:
@@ -26,6 +28,7 @@ def labq_delays(bench: Bench) -> list[float]:
     for number in range(1 + WARM_STARTS):
         mark, began = marks / f"mark{number}", time.time_ns()
         bench.call(project, "run", "--", *PROBE, str(mark))
+        time.sleep(PAUSE)
         delays.append(delay(began, mark))
     bench.stop_agent()
     return delays

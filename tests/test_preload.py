@@ -190,9 +190,10 @@ def test_a_shell_and_variables_that_vary_fall_back_and_say_so(lab):
 
 
 def test_a_variable_that_comes_too_late_is_named(lab):
-    library(lab)
-    sweep(lab, "python", "-c", "import os; os.environ['OMP_NUM_THREADS'] = '77'", reps=1)
-    assert "set OMP_NUM_THREADS, too late" in logs(lab)[0]
+    library(lab, "os.environ.get('MODE'), os.get_exec_path(os.environ)")
+    code = "import os; os.environ.update(OMP_NUM_THREADS='77', MODE='a', UNREAD='b')"
+    sweep(lab, "python", "-c", code, reps=1)
+    assert [line.split()[4] for line in logs(lab)[0].splitlines()] == ["MODE,", "OMP_NUM_THREADS,"]
 
 
 WAITS = """

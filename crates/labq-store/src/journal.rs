@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use labq_core::run::{Change, Event, Progress};
 
-use crate::{Tree, amendments, files, ledger};
+use crate::{Tree, amendments, files, ledger, parallel};
 
 fn file_name(host: Option<&str>) -> String {
     host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
@@ -92,7 +92,8 @@ impl Reader {
                 let offset = self.offsets.entry(name).or_default();
                 let lines = whole_lines(&entry.path(), *offset)?;
                 *offset += settled(&lines).len() as u64;
-                events.extend(parse(&lines));
+                let each: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
+                events.extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
             }
         }
         for lines in amendments::since(&self.tree, self.submission, self.amendments)? {

@@ -12,7 +12,7 @@ use labq_core::run::RunId;
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::files::{self, Scratch};
-use crate::{Error, Result, Tree};
+use crate::{Error, Result, Tree, parallel};
 
 const ENTRY_FILE: &str = "entry.json";
 const RUNS_FILE: &str = "runs.jsonl";
@@ -87,8 +87,8 @@ pub fn read_outputs(tree: &Tree, number: u32) -> Result<Vec<(PathBuf, PathBuf)>>
 pub(crate) fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
     let path = entry_folder(tree, number).join(RUNS_FILE);
     let text = fs::read_to_string(&path)?;
-    let parse = |line| serde_json::from_str(line).map_err(|cause| Error::damaged(&path, cause));
-    text.lines().map(parse).collect()
+    let parsed = parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
+    parsed.into_iter().map(|run| run.map_err(|cause| Error::damaged(&path, cause))).collect()
 }
 
 /// A submission's runs, read one at a time, since there may be a million.

@@ -15,6 +15,7 @@ pub mod journal;
 pub mod ledger;
 pub mod metrics;
 pub mod notices;
+pub mod parallel;
 pub mod publish;
 mod scan;
 pub mod snapshot;

@@ -10,7 +10,7 @@ use labq_core::run::{config_number, run_index};
 use labq_core::value::Params;
 
 use crate::tree::{CONFIG_FILE, EARLIER_FILE};
-use crate::{Error, Result, Tree, files, yaml};
+use crate::{Error, Result, Tree, files, parallel, yaml};
 
 #[derive(Debug, Default)]
 pub struct StoredJob {
@@ -74,7 +74,7 @@ pub fn check_link(folder: &Path) -> Result<()> {
 }
 
 fn scan_job(folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
-    let mut job = StoredJob::default();
+    let (mut job, mut configs) = (StoredJob::default(), Vec::new());
     for entry in files::entries(folder)? {
         let name = entry.file_name().to_string_lossy().into_owned();
         if name == EARLIER_FILE {
@@ -83,19 +83,20 @@ fn scan_job(folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
                 Err(error) => warnings.push(format!("skipping the earlier values: {error}")),
             }
         } else if let Some(number) = config_number(&name) {
-            job.configs.push(scan_config(&entry.path(), number, name, warnings));
+            configs.push((number, name));
         }
     }
-    job.configs.sort_by(|a, b| (a.number, &a.folder).cmp(&(b.number, &b.folder)));
+    configs.sort_unstable();
+    for (config, warning) in parallel::map(&configs, |(n, name)| scan_config(folder, *n, name)) {
+        job.configs.push(config);
+        warnings.extend(warning);
+    }
     Ok(job)
 }
 
-fn scan_config(
-    path: &Path,
-    number: u32,
-    folder: String,
-    warnings: &mut Vec<String>,
-) -> StoredConfig {
+/// With a warning, if it cannot be read.
+fn scan_config(job: &Path, number: u32, folder: &str) -> (StoredConfig, Option<String>) {
+    let (path, folder, mut warning) = (&job.join(folder), folder.to_owned(), None);
     let mut config = StoredConfig { number, folder, params: None, unreadable: false, runs: vec![] };
     let read = subfolders(path).and_then(|names| {
         config.runs = names.into_iter().filter(|name| run_index(name).is_some()).collect();
@@ -107,10 +108,10 @@ fn scan_config(
         Err(_) if files::entries(path).is_ok_and(|entries| entries.is_empty()) => {}
         Err(error) => {
             config.unreadable = true;
-            warnings.push(format!("skipping {}, which is left as it is: {error}", config.folder));
+            warning = Some(format!("skipping {}, which is left as it is: {error}", config.folder));
         }
     }
-    config
+    (config, warning)
 }
 
 /// The names of the folders that are not hidden, and of links to folders.

@@ -107,7 +107,7 @@ class Imports:
         usual: Any = type(os.environ)
 
         def get(environ: Any, name: str) -> Any:
-            self.read_variables.add(name)
+            self.read_variables.add(os.fsdecode(name))
             return usual.__getitem__(environ, name)
 
         os.environ.__class__ = type(usual.__name__, (usual,), {"__getitem__": get})
