@@ -25,6 +25,7 @@ def watch(bench: Bench, label: str, most_megabytes: int, most_wakes: int | None)
     wakes = count(pid, "voluntary_ctxt_switches") - before
     return [
         Figure(f"agent, {label}", [count(pid, "VmHWM") * 1024 / 1e6], "MB at most", most_megabytes),
+        Figure(f"agent, {label}", [count(pid, "RssAnon") * 1024 / 1e6], "MB that are not code"),
         Figure(f"agent, {label}", [wakes], f"wake-ups in {WATCHED_SECONDS} s", most_wakes),
     ]
 

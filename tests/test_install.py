@@ -17,6 +17,7 @@ BUILD_ENV = {
     # Optimising would take minutes for each, and is no part of installing.
     "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
     "CARGO_PROFILE_RELEASE_LTO": "off",
+    "CARGO_PROFILE_RELEASE_CODEGEN_UNITS": "16",
 }
 
 
