@@ -93,7 +93,8 @@ impl Reader {
                 let lines = whole_lines(&entry.path(), *offset)?;
                 *offset += settled(&lines).len() as u64;
                 let each: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
-                events.extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
+                events
+                    .extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
             }
         }
         for lines in amendments::since(&self.tree, self.submission, self.amendments)? {
