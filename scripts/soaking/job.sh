@@ -1,0 +1,31 @@
+# One attempt: job.sh FOLDER JOB X REP OUT. It tells of itself in FOLDER, which labq knows nothing of.
+folder=$1 run=$2.$3.$4 out=$5
+read -r token </proc/sys/kernel/random/uuid
+read -r host </proc/sys/kernel/hostname
+read -r seconds fails <"$folder/plans/$run"
+mark() { echo "$*" >>"$folder/marks"; }
+
+# The processes whose death may cost this attempt. Pid 1 stands for one that is dead already.
+keepers=$PPID
+if [ -n "${SLURM_JOB_ID:-}" ]; then
+    read -r _ _ _ worker _ <"/proc/$PPID/stat" || worker=1
+    keepers="$keepers $worker"
+fi
+
+# All hosts share one kernel, and the lock lasts until the attempt's last process is gone.
+exec 9>>"$folder/locks/$run"
+flock --nonblock --conflict-exit-code 42 9
+[ $? != 42 ] || mark overlap "$run" "$token"
+
+echo "began $token"
+mark start "$run" "$token" "$host" "$keepers"
+echo "$run $token" >label
+sleep "$seconds"
+if [ "$fails" = once ] && mkdir "$folder/locks/$run.failed" 2>/dev/null; then
+    echo "failed $token"
+    mark fail "$run" "$token"
+    exit 3
+fi
+seq -f "$token %g" 500 >"$out/payload" || exit
+echo "ended $token"
+mark end "$run" "$token"
