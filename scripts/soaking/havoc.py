@@ -18,7 +18,7 @@ KINDS = {
     "host": 2,
 }
 # Blows follow the sweep's pace, so that a slow machine gets as many for each run as a fast one.
-STARTS_BETWEEN_BLOWS = 3
+STARTS_BETWEEN_BLOWS = 2
 # They also fall while nothing starts, as in submitting and recovering.
 SECONDS_BETWEEN_BLOWS = 3
 LONGEST_OUTAGE = 5
@@ -41,11 +41,8 @@ class Havoc:
         # Dealt like cards, so that every host has its turn.
         self.deck: list[str] = []
         self.outages: dict[str, float] = {}
-        self.schedule(0)
-
-    def schedule(self, starts: int) -> None:
-        self.due_at_starts = starts + self.chance.expovariate(1 / STARTS_BETWEEN_BLOWS)
-        self.due_at_time = time.monotonic() + self.chance.uniform(0, 2 * SECONDS_BETWEEN_BLOWS)
+        self.due_at_starts = 1.0
+        self.due_at_time = time.monotonic() + SECONDS_BETWEEN_BLOWS
 
     def tick(self, starts: int) -> None:
         """`starts` is the number of attempts so far."""
@@ -53,7 +50,9 @@ class Havoc:
             self.end_outage(host)
         if starts >= self.due_at_starts or time.monotonic() >= self.due_at_time:
             self.strike(self.chance.choices(list(KINDS), list(KINDS.values()))[0])
-            self.schedule(starts)
+            gap = self.chance.expovariate(1 / STARTS_BETWEEN_BLOWS)
+            self.due_at_starts = min(self.due_at_starts, starts) + gap
+            self.due_at_time = time.monotonic() + self.chance.uniform(0, 2 * SECONDS_BETWEEN_BLOWS)
         elif starts and self.untried:
             # In a short soak, chance alone might leave a kind out.
             self.strike(self.chance.choice(sorted(self.untried)))

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use labq_core::Refusal;
 use labq_store::{Error, Result};
 use rustix::process::Signal;
+use serde::Deserialize;
 
 use crate::channel::Channel;
 use crate::environment::Environment;
 use crate::home::Home;
 use crate::machine::logind;
-use crate::protocol::{Call, PROTOCOL, Report, Request};
+use crate::protocol::{Call, Identity, PROTOCOL, Report, Request};
 use crate::{processes, signals, spool, sys};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,8 +46,33 @@ pub struct Pending(Channel);
 #[derive(Debug)]
 pub enum Answer {
     Report(Report),
+    /// From an agent that speaks another protocol.
+    Foreign(Identity),
     NotYet,
     AgentGone,
+}
+
+impl Answer {
+    fn read(json: &serde_json::Value) -> Self {
+        match Identity::deserialize(json) {
+            Ok(agent) if agent.protocol != PROTOCOL => Self::Foreign(agent),
+            _ => Report::deserialize(json).map_or(Self::AgentGone, Self::Report),
+        }
+    }
+}
+
+impl From<Identity> for Error {
+    fn from(Identity { protocol, version, .. }: Identity) -> Self {
+        let message = format!(
+            "this machine's agent is that of labq {version} and speaks protocol {protocol}, and \
+             this labq speaks {PROTOCOL}"
+        );
+        let help = match protocol > PROTOCOL {
+            true => "upgrade labq, or run `labq agent stop`, which harms no run",
+            false => "run `labq agent stop`; no run is harmed",
+        };
+        Refusal::new(message, help).into()
+    }
 }
 
 impl Pending {
@@ -55,7 +81,7 @@ impl Pending {
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
             if signals::readable(&[self.0.as_fd()], Some(left)) == [true] {
                 match self.0.receive().map(|mut reports| reports.pop()) {
-                    Ok(Some(report)) => return Answer::Report(report),
+                    Ok(Some(report)) => return Answer::read(&report),
                     Ok(None) => {}
                     Err(_) => return Answer::AgentGone,
                 }
@@ -118,11 +144,8 @@ pub fn call_as(home: &Home, call: &Call, caller: &Caller) -> Result<Report> {
     // An agent may reach the end of its idle time just as it is called.
     for _ in 0..5 {
         match send_as(home, call, caller)?.answer(REPLY_TIMEOUT) {
-            Answer::Report(report) if report.protocol == PROTOCOL => return Ok(report),
-            Answer::Report(report) => {
-                let message = format!("this machine's agent is that of labq {}", report.version);
-                return Err(Refusal::new(message, "run `labq agent stop`; no run is harmed").into());
-            }
+            Answer::Report(report) => return Ok(report),
+            Answer::Foreign(agent) => return Err(agent.into()),
             Answer::NotYet => return Err(trouble(home, "does not answer")),
             Answer::AgentGone => {}
         }
@@ -140,6 +163,7 @@ pub fn status(home: &Home) -> Result<Option<Report>> {
         .and_then(|s| send_on(s, &Call::Report, &Caller::myself()));
     match pending.map(|mut pending| pending.answer(REPLY_TIMEOUT)) {
         Some(Answer::Report(report)) => Ok(Some(report)),
+        Some(Answer::Foreign(agent)) => Err(agent.into()),
         Some(Answer::NotYet) => Err(trouble(home, "does not answer")),
         _ => Ok(None),
     }
@@ -154,7 +178,13 @@ pub fn stop(home: &Home) -> Result<Option<i32>> {
             return Ok(None);
         }
         // It found no room for its file.
-        None => processes::identify(call(home, &Call::Report)?.pid),
+        None => match send(home, &Call::Report)?.answer(REPLY_TIMEOUT) {
+            Answer::Report(Report { pid, .. }) | Answer::Foreign(Identity { pid, .. }) => {
+                processes::identify(pid)
+            }
+            Answer::NotYet => return Err(trouble(home, "does not answer")),
+            Answer::AgentGone => return Ok(None),
+        },
     };
     processes::signal(&agent, Signal::TERM);
     let deadline = Instant::now() + START_TIMEOUT;

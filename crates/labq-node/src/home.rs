@@ -107,10 +107,10 @@ impl Home {
     }
 
     fn drop_unused_binaries(&self) -> Result<()> {
-        let entries = spool::list(self)?;
+        let used = spool::binaries(self)?;
         for folder in files::entries(&self.host.join("bin"))? {
             let age = folder.metadata()?.modified()?.elapsed().unwrap_or_default();
-            let is_used = entries.iter().any(|entry| entry.binary.starts_with(folder.path()));
+            let is_used = used.iter().any(|binary| binary.starts_with(folder.path()));
             if age > KEEP_UNUSED_BINARY && !is_used {
                 // NFS refuses while an agent still runs from it.
                 let _ = files::remove(&folder.path());

@@ -6,6 +6,8 @@ pub mod agent;
 mod channel;
 pub mod client;
 pub mod cluster;
+#[cfg(test)]
+mod compatibility;
 pub mod data;
 pub mod environment;
 pub mod gpu;

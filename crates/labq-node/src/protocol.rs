@@ -1,7 +1,8 @@
 //! What clients, the agent and supervisors say to each other.
 //!
 //! A supervisor is the binary that made its submission, so an agent must keep understanding the
-//! [`Order`]s and [`Notice`]s of every earlier release.
+//! [`Order`]s and [`Notice`]s of every earlier release. They have no version of their own: the
+//! queue file names the supervisor, so its format is raised if an earlier agent could not follow.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -52,6 +53,14 @@ pub struct Report {
     pub version: String,
     pub pid: u32,
     pub submissions: Vec<SubmissionReport>,
+}
+
+/// The fields of a [`Report`] that every protocol keeps.
+#[derive(Debug, Deserialize)]
+pub struct Identity {
+    pub protocol: u32,
+    pub version: String,
+    pub pid: u32,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use jiff::{SignedDuration, Timestamp};
 use labq_core::run::ProcessId;
 use labq_core::submission::Submission;
-use labq_store::{FORMAT, Result, Tree, files, ledger};
+use labq_store::format::{self, Versioned};
+use labq_store::{Error, FORMAT, Result, Tree, files, ledger};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
@@ -38,10 +39,33 @@ pub(crate) struct SpoolEntry {
     pub secret_names: Vec<String>,
 }
 
+/// An entry that a later release wrote.
+#[derive(Debug)]
+pub(crate) struct Newer {
+    pub head: Head,
+    pub error: Error,
+}
+
+/// The fields that every format keeps.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Head {
+    pub tree: PathBuf,
+    pub number: u32,
+    binary: PathBuf,
+}
+
+impl Versioned for SpoolEntry {
+    fn format(&self) -> u32 {
+        self.format
+    }
+}
+
 impl SpoolEntry {
-    /// Whether its ledger entry is there to be read.
+    /// Whether its ledger entry is there to be read, which in a later format must be assumed.
     pub fn is_committed(&self) -> bool {
-        Tree::open(&self.tree).is_ok_and(|tree| ledger::has_entry(&tree, self.number))
+        Tree::open(&self.tree)
+            .map_or_else(|error| error.is_newer(), |tree| ledger::has_entry(&tree, self.number))
     }
 
     /// Whether its ledger entry, which is not there now, will never be.
@@ -95,22 +119,25 @@ pub fn remove(home: &Home, token: &str) {
     let _ = files::remove(&path(home, token));
 }
 
-/// Whether there is anything for an agent to do.
+/// Whether there is anything for an agent to do, if only to say that it is too old.
 pub fn has_work(home: &Home) -> Result<bool> {
-    Ok(read_other_than(home, |_| false)?.any(|entry| entry.is_committed()))
+    Ok(read_other_than(home, |_| false)?.any(|entry| entry.map_or(true, |e| e.is_committed())))
 }
 
-pub(crate) fn list(home: &Home) -> Result<Vec<SpoolEntry>> {
-    list_other_than(home, |_| false)
+/// The pinned binaries that entries of any format name.
+pub(crate) fn binaries(home: &Home) -> Result<Vec<PathBuf>> {
+    let binary =
+        |entry: Result<SpoolEntry, Newer>| entry.map_or_else(|n| n.head.binary, |e| e.binary);
+    Ok(read_other_than(home, |_| false)?.map(binary).collect())
 }
 
 /// Oldest first.
 pub(crate) fn list_other_than(
     home: &Home,
     is_known: impl Fn(&str) -> bool,
-) -> Result<Vec<SpoolEntry>> {
-    let mut entries: Vec<SpoolEntry> = read_other_than(home, is_known)?.collect();
-    entries.sort_by_key(|entry| entry.at);
+) -> Result<Vec<Result<SpoolEntry, Newer>>> {
+    let mut entries: Vec<_> = read_other_than(home, is_known)?.collect();
+    entries.sort_by_key(|entry| entry.as_ref().ok().map(|entry| entry.at));
     Ok(entries)
 }
 
@@ -118,10 +145,15 @@ pub(crate) fn list_other_than(
 fn read_other_than(
     home: &Home,
     is_known: impl Fn(&str) -> bool,
-) -> Result<impl Iterator<Item = SpoolEntry>> {
+) -> Result<impl Iterator<Item = Result<SpoolEntry, Newer>>> {
     let is_new = move |name: &str| name.strip_suffix(".json").is_some_and(|token| !is_known(token));
+    let read = |path: PathBuf| match format::read(&path) {
+        Err(error) if error.is_newer() => {
+            Some(Err(Newer { head: files::read_json(&path).unwrap_or_default(), error }))
+        }
+        other => other.ok().map(Ok),
+    };
     Ok((files::entries(&home.queue())?.into_iter())
         .filter(move |file| file.file_name().to_str().is_some_and(&is_new))
-        .filter_map(|file| files::read_json(&file.path()).ok())
-        .filter(|entry: &SpoolEntry| entry.format <= FORMAT))
+        .filter_map(move |file| read(file.path())))
 }

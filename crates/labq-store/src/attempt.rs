@@ -15,7 +15,8 @@ use labq_core::usage::Usage;
 use labq_core::value::Params;
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT, Result, Tree, files};
+use crate::format::{self, Versioned};
+use crate::{Result, Tree, files};
 
 const RECORD_FILE: &str = "run.json";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
@@ -76,6 +77,18 @@ pub struct Containment {
     pub engine: Engine,
     pub image: String,
     pub name: String,
+}
+
+impl Versioned for Record {
+    fn format(&self) -> u32 {
+        self.format
+    }
+}
+
+impl Versioned for Usage {
+    fn format(&self) -> u32 {
+        self.format
+    }
 }
 
 impl Record {
@@ -157,9 +170,9 @@ impl RunFolder {
         self.0.join("usage.json")
     }
 
-    /// `None` for an attempt that was too short to be sampled, or whose samples a crash has torn.
-    pub fn read_usage(&self) -> Option<Usage> {
-        files::read_json(&self.usage()).ok().filter(|usage: &Usage| usage.format <= FORMAT)
+    /// Also fails for an attempt that was too short to be sampled, or whose samples a crash tore.
+    pub fn read_usage(&self) -> Result<Usage> {
+        format::read(&self.usage())
     }
 
     /// Not flushed, which on a busy disk could hold up the supervisor for seconds.
@@ -170,7 +183,7 @@ impl RunFolder {
     }
 
     pub fn read_record(&self) -> Result<Record> {
-        files::read_json(&self.0.join(RECORD_FILE))
+        format::read(&self.0.join(RECORD_FILE))
     }
 
     /// For a finished run: its exit, with what that says of bad files.

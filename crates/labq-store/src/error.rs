@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 
 use labq_core::Refusal;
 
+use crate::FORMAT;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -16,11 +18,17 @@ pub enum Error {
     Unavailable(Refusal),
     #[error("cannot understand {}: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
+    #[error("{} is in format {format}, and this labq reads up to {FORMAT}", path.display())]
+    Newer { path: PathBuf, format: u32 },
 }
 
 impl Error {
     pub fn damaged(path: &Path, cause: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), cause: cause.to_string() }
+    }
+
+    pub fn is_newer(&self) -> bool {
+        matches!(self, Self::Newer { .. })
     }
 
     pub fn is_out_of_space(&self) -> bool {
@@ -43,6 +51,7 @@ impl Error {
         match self {
             Self::Refused(refusal) | Self::Unavailable(refusal) => &refusal.help,
             Self::Damaged { .. } => "repair that file, or move its folder out of the way",
+            Self::Newer { .. } => "upgrade labq",
             _ if self.is_denied() => {
                 "check the owner and the permissions of that path; if it worked before and is on a \
                  network drive, a Kerberos ticket has likely expired, and `kinit` renews it"

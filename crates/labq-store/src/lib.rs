@@ -11,6 +11,7 @@ pub mod cluster;
 pub mod dataset;
 mod error;
 pub mod files;
+pub mod format;
 pub mod journal;
 pub mod ledger;
 pub mod metrics;
@@ -26,4 +27,5 @@ pub mod work_copy;
 pub mod yaml;
 
 pub use error::{Error, Result, is_out_of_space};
-pub use tree::{CONFIG_FILE, FORMAT, Tree};
+pub use format::FORMAT;
+pub use tree::{CONFIG_FILE, Tree};

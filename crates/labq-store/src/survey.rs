@@ -305,15 +305,17 @@ fn merge_config(
                 twin.name, config.folder
             ));
         }
-        config.runs.insert(rep.unwrap_or(lowest_free), stranger(name, &folder));
+        config.runs.insert(rep.unwrap_or(lowest_free), stranger(name, &folder, warnings));
     }
 }
 
 /// A finished run that this ledger does not know.
-fn stranger(name: &str, folder: &RunFolder) -> Run {
+fn stranger(name: &str, folder: &RunFolder, warnings: &mut Vec<String>) -> Run {
     let progress = Progress { state: State::Done, ..Progress::default() };
     let mut run = Run { name: name.to_owned(), progress, attempts: 1, ..Run::default() };
-    if let Ok(record) = folder.read_record() {
+    let record = folder.read_record();
+    warnings.extend(record.as_ref().err().filter(|error| error.is_newer()).map(Error::in_one_line));
+    if let Ok(record) = record {
         run.attempts = record.attempt;
         (run.progress.started, run.progress.ended) = (Some(record.started), record.ended);
         run.progress.exit = record.exit.map(Box::new);

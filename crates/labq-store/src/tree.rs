@@ -1,15 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::Refusal;
 use labq_core::job::{LUDWIG_JOB, TRIAL_PREFIX};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 
-use crate::{Error, Result, files, yaml};
-
-/// The version of everything that is stored in `.labq/` and in a run's record.
-pub const FORMAT: u32 = 1;
+use crate::{Result, files, format, yaml};
 
 pub const CONFIG_FILE: &str = "param2val.yaml";
 pub(crate) const EARLIER_FILE: &str = ".earlier.yaml";
@@ -24,17 +20,7 @@ impl Tree {
     /// Writes nothing, so the folder need not have any results yet.
     pub fn open(root: &Path) -> Result<Self> {
         let tree = Self { root: root.to_owned() };
-        let path = tree.state().join("format");
-        if let Some(text) = files::optional(fs::read_to_string(&path))? {
-            let format: u32 = text.trim().parse().map_err(|cause| Error::damaged(&path, cause))?;
-            if format > FORMAT {
-                let message = format!(
-                    "{} is in format {format}, and this labq reads up to {FORMAT}",
-                    tree.state().display()
-                );
-                return Err(Refusal::new(message, "upgrade labq").into());
-            }
-        }
+        format::check_folder(&tree.state())?;
         Ok(tree)
     }
 
@@ -49,9 +35,9 @@ impl Tree {
         for folder in [self.ledger(), self.attempts(), self.scratch()] {
             fs::create_dir_all(folder)?;
         }
-        if !files::exists(&state.join("format")) {
+        if !format::is_marked(&state) {
             files::replace(&state.join(".gitignore"), b"*\n")?;
-            files::replace(&state.join("format"), format!("{FORMAT}\n").as_bytes())?;
+            format::mark(&state)?;
         }
         Ok(())
     }

@@ -117,6 +117,7 @@ impl Target for Local {
             Answer::Report(report) => {
                 return Ok(Some(News { is_final: true, ..news(report, tree) }));
             }
+            Answer::Foreign(agent) => return Err(agent.into()),
             Answer::NotYet => {
                 *self.watch.borrow_mut() = Some((submissions.to_vec(), pending));
                 if self.last_report.get().elapsed() < REPORT_EVERY {

@@ -12,9 +12,9 @@ use labq_core::run::{RunId, State};
 use labq_core::units::Span;
 use labq_core::usage::Usage;
 use labq_node::log_lines;
-use labq_store::Tree;
 use labq_store::attempt::AttemptName;
 use labq_store::survey::Survey;
+use labq_store::{Error, Tree};
 use labq_targets::Target;
 
 use crate::failure::Result;
@@ -34,7 +34,8 @@ pub struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     /// Each host is asked once, for all of its runs.
     pub fn gather(workspace: &Workspace, survey: &'a Survey, runs: &[Located<'a>]) -> Vec<Self> {
-        let mut all: Vec<Self> = runs.iter().map(|found| Self::here(survey, *found)).collect();
+        let mut all: Vec<Self> =
+            runs.iter().map(|found| Self::here(workspace, survey, *found)).collect();
         let away = |(position, found): (usize, &Located<'_>)| {
             let (progress, submission) = (&found.run.progress, found.run.ticket()?.submission);
             let station = survey.submission_of(found.run)?.station(progress.host.as_ref()?)?;
@@ -56,10 +57,15 @@ impl<'a> Evidence<'a> {
         all
     }
 
-    fn here(survey: &'a Survey, found: Located<'a>) -> Self {
+    fn here(workspace: &Workspace, survey: &'a Survey, found: Located<'a>) -> Self {
+        let mention = |error: Error| {
+            if error.is_newer() {
+                workspace.warnings.once(&error.in_one_line());
+            }
+        };
         let folder = survey.folder_of(&found);
-        let usage = folder.as_ref().and_then(|folder| folder.read_usage());
-        let record = folder.and_then(|folder| folder.read_record().ok());
+        let usage = folder.as_ref().and_then(|folder| folder.read_usage().map_err(mention).ok());
+        let record = folder.and_then(|folder| folder.read_record().map_err(mention).ok());
         let submitted = || survey.submission_of(found.run)?.job_of(found.run.ticket()?.index);
         let unknown = || Cow::Owned(Job::new(found.job, Program::Arguments(Vec::new())));
         let job = submitted().map_or_else(unknown, Cow::Borrowed);

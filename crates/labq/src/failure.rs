@@ -112,6 +112,9 @@ impl From<labq_store::Error> for Failure {
     fn from(error: labq_store::Error) -> Self {
         match error {
             labq_store::Error::Refused(refusal) => Self::Refused(refusal),
+            newer if newer.is_newer() => {
+                Self::Refused(Refusal::new(newer.to_string(), newer.help()))
+            }
             other => Self::Trouble(other),
         }
     }

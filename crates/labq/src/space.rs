@@ -143,11 +143,15 @@ impl Counter<'_> {
         let snapshot = |number| self.survey.submissions.get(number)?.code.snapshot.clone();
         let mut kept_snapshots: Vec<String> = numbers.iter().filter_map(snapshot).collect();
         let strangers = self.survey.inventory.runs().filter(|found| found.run.tickets.is_empty());
-        kept_snapshots.extend(
-            strangers.filter_map(|found| {
-                self.survey.folder_of(&found)?.read_record().ok()?.code.snapshot
-            }),
-        );
+        for folder in strangers.filter_map(|found| self.survey.folder_of(&found)) {
+            match folder.read_record() {
+                // There is no telling which code it needs.
+                Err(error) if error.is_newer() => return Err(error),
+                record => {
+                    kept_snapshots.extend(record.ok().and_then(|record| record.code.snapshot))
+                }
+            }
+        }
         let stocktaking = Stocktaking {
             depot: project.root.clone(),
             tree: Some(project.root.clone()),

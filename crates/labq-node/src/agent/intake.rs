@@ -1,20 +1,21 @@
 //! How submissions come into the agent's care, and leave it when they are deleted.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::Refusal;
 use labq_core::queue::{BatchId, Item, Prerequisite};
 use labq_core::remote::Role;
 use labq_core::run::{ProcessId, Progress, State, Ticket};
-use labq_store::{Result, journal, ledger};
+use labq_store::{Error, Result, journal, ledger};
 
 use super::batch::Batch;
 use super::orphan::Orphan;
 use super::scheduler::Scheduler;
 use crate::log;
 use crate::protocol::{Order, Request, SubmissionReport};
-use crate::spool::{self, SpoolEntry};
+use crate::spool::{self, Newer, SpoolEntry};
 
 impl Scheduler {
     /// Takes in what has changed on disk: new submissions, news from others, and room to write.
@@ -74,6 +75,13 @@ impl Scheduler {
         let entries =
             spool::list_other_than(&self.home, is_loaded).map_err(log).unwrap_or_default();
         for entry in entries {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(Newer { head, error }) => {
+                    self.unloadable.push(halted(head.tree, head.number, &error));
+                    continue;
+                }
+            };
             // Asked before the ledger is, so that a writer cannot commit and leave in between.
             let is_void = entry.is_void();
             if !entry.is_committed() {
@@ -94,9 +102,7 @@ impl Scheduler {
                     let waiting = Some("waiting for runs on other hosts".to_owned());
                     self.unloadable.push(SubmissionReport { waiting, ..report });
                 }
-                Err(error) => self
-                    .unloadable
-                    .push(SubmissionReport { halt: Some(error.in_one_line()), ..report }),
+                Err(error) => self.unloadable.push(halted(report.tree, number, &error)),
             }
         }
     }
@@ -179,6 +185,12 @@ impl Scheduler {
         }
         Ok(Some(prerequisites))
     }
+}
+
+fn halted(tree: PathBuf, number: u32, error: &Error) -> SubmissionReport {
+    // The client may be new enough, and only this agent too old.
+    let rest = if error.is_newer() { ", and then run `labq agent stop`" } else { "" };
+    SubmissionReport { tree, number, halt: Some(error.in_one_line() + rest), ..Default::default() }
 }
 
 /// Of another submission in a batch's tree.

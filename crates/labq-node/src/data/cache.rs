@@ -15,7 +15,7 @@ use labq_core::rewrite::{Moves, rewrite};
 use labq_core::text::count;
 use labq_core::units::Size;
 use labq_store::transfer::{Contents, Node};
-use labq_store::{Result, dataset, files};
+use labq_store::{Result, dataset, files, format};
 
 use crate::environment::Environment;
 use crate::{machine, sys};
@@ -93,6 +93,7 @@ impl Cache {
         pause: Pause<'_>,
     ) -> Result<Staged> {
         let Original { name, path, manifests, origins } = *original;
+        format::check_folder(&self.folder)?;
         let (contents, version) = dataset::list_with_version(path)?;
         let key = labq_core::short_hash(format!(
             "{path:?} {manifests:?} {origins:?} {version:?} {contents:?}"
@@ -137,6 +138,7 @@ impl Cache {
                 files::remove_by_force(&draft)?;
                 return made.map(|_| Staged::Stopped);
             }
+            format::mark(&self.folder)?;
             fs::write(draft.join(LABEL), size.0.to_string())?;
             sys::sync_folder(&draft)?;
             fs::rename(draft, &copy)?;
@@ -205,7 +207,8 @@ impl Cache {
     }
 
     /// The bytes in copies that no run uses, which it deletes if `deletes`.
-    pub fn spare(&self, deletes: bool) -> io::Result<u64> {
+    pub fn spare(&self, deletes: bool) -> Result<u64> {
+        format::check_folder(&self.folder)?;
         if !self.folder.exists() {
             return Ok(0);
         }

@@ -68,9 +68,12 @@ impl Supplier<'_> {
     fn stage(&self, original: &Original<'_>, pause: Pause<'_>) -> Staged {
         let is_under_slurm = self.submission.cluster().is_some();
         match Cache::find(&self.submission.settings, is_under_slurm) {
-            Some(cache) => cache
-                .stage(original, self.say, pause)
-                .unwrap_or_else(|error| Staged::NoRoom(format!("it could not be copied: {error}"))),
+            Some(cache) => cache.stage(original, self.say, pause).unwrap_or_else(|error| {
+                Staged::NoRoom(match error.is_newer() {
+                    true => error.in_one_line(),
+                    false => format!("it could not be copied: {error}"),
+                })
+            }),
             None if is_under_slurm => Staged::NoRoom(
                 "the node has no $SLURM_TMPDIR; name its own disk in the target's `fast`"
                     .to_owned(),

@@ -15,8 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys;
 
-/// Other releases read these names too, so a change of their form needs a new prefix.
+/// Other releases read these names too, so a change of their form needs a new number. Every
+/// release must still take `labq1/lease/CARD`, which is what keeps two from one card.
 const PREFIX: &str = "labq1/";
+const ANY_VERSION: &str = "labq";
 /// A name has at most 107 bytes.
 const PERSON_BYTES: usize = 32;
 /// A waiter that has not renewed its note for this long is stuck, and keeps no card.
@@ -82,14 +84,23 @@ pub fn announce(waiter: &Waiter, cards: &[Card]) -> io::Result<Option<OwnedFd>> 
 
 impl Board {
     pub fn read(cards: &[Card]) -> Self {
-        Self::parse(&sys::taken_names(PREFIX), cards, Timestamp::now())
+        Self::parse(&sys::taken_names(ANY_VERSION), cards, Timestamp::now())
     }
 
+    /// Each note starts with its version.
     fn parse(notes: &[String], cards: &[Card], now: Timestamp) -> Self {
-        let notes: Vec<Vec<&str>> = notes.iter().map(|note| note.split('/').collect()).collect();
+        let of_version = |is_wanted: fn(u32) -> bool| -> Vec<Vec<&str>> {
+            let versioned = notes.iter().filter_map(|note| note.split_once('/'));
+            let wanted = versioned.filter(|(version, _)| version.parse().is_ok_and(is_wanted));
+            wanted.map(|(_, note)| note.split('/').collect()).collect()
+        };
+        let (notes, later) =
+            (of_version(|version| version == 1), of_version(|version| version > 1));
         let holder = |card: &Card| {
             let key = key(card);
-            notes.iter().find(|note| note[..] == ["lease", &key])?;
+            let is_lease = |note: &Vec<&str>| note.starts_with(&["lease", &key]);
+            let is_later = later.iter().any(is_lease);
+            (is_later || notes.iter().any(is_lease)).then_some(())?;
             let named = notes.iter().find_map(|note| match note[..] {
                 ["holder", card, since, person] if card == key => Some(Holder {
                     person: short_name(person),
@@ -100,7 +111,8 @@ impl Board {
                 }),
                 _ => None,
             });
-            Some(named.unwrap_or_else(|| Holder { person: "somebody".to_owned(), since: None }))
+            let unnamed = if is_later { "a newer labq" } else { "somebody" };
+            Some(named.unwrap_or_else(|| Holder { person: unnamed.to_owned(), since: None }))
         };
         let here = machine_key(cards);
         let waiter = |note: &Vec<&str>| {
@@ -157,11 +169,11 @@ mod tests {
         let cards = [card()];
         let (key, machine) = (key(&cards[0]), machine_key(&cards));
         let notes = [
-            format!("lease/{key}"),
-            format!("holder/{key}/99999999999999999/\x1b[2Jeve"),
-            format!("waiter/{machine}/1/1/1/ff/stuck"),
-            format!("waiter/{machine}/ffffffffffffffff/3e8/1/ff/eve"),
-            "waiter////".to_owned(),
+            format!("1/lease/{key}"),
+            format!("1/holder/{key}/99999999999999999/\x1b[2Jeve"),
+            format!("1/waiter/{machine}/1/1/1/ff/stuck"),
+            format!("1/waiter/{machine}/ffffffffffffffff/3e8/1/ff/eve"),
+            "1/waiter////".to_owned(),
         ];
         let board = Board::parse(&notes, &cards, Timestamp::from_second(1000).unwrap());
         let eve = Holder { person: "__2Jeve".into(), since: None };

@@ -123,7 +123,12 @@ impl Relay {
             }
             Ask::Assemble { depot, manifest } => json!(manifest.assemble(&Tree::open(&depot)?)?),
             Ask::Samples(folders) => {
-                json!(folders.into_iter().map(|at| RunFolder(at).read_usage()).collect::<Vec<_>>())
+                json!(
+                    folders
+                        .into_iter()
+                        .map(|at| RunFolder(at).read_usage().ok())
+                        .collect::<Vec<_>>()
+                )
             }
             Ask::Holders(job) => to_json(self.slurm()?.holders(&job)?)?,
             Ask::Notify { message, settings } => to_json(match message.carriers {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use labq_core::Refusal;
 use labq_core::remote::{Sharing, Station};
-use labq_store::{Result, Tree, files, snapshot};
+use labq_store::{Error, Result, Tree, files, snapshot};
 
 use super::Relay;
 use super::wire::{Preparation, Prepared};
@@ -46,6 +46,10 @@ impl Relay {
             preparation.drive.as_deref().map(|drive| existing("drive", drive)).transpose()?;
         let tree =
             drive.as_ref().map_or_else(|| depot.clone(), |drive| drive.join(&preparation.on_drive));
+        // The client writes into both before it asks for anything that would open them.
+        for root in [&depot, &tree] {
+            Tree::open(root).err().filter(Error::is_newer).map_or(Ok(()), Err)?;
+        }
         let is_ludwigs = *sharing == Sharing::Tree;
         if let Some(id) = preparation.snapshot.as_ref().filter(|_| is_ludwigs) {
             check_same_drive(&tree, id)?;

@@ -14,7 +14,7 @@ use labq_store::attempt::{AttemptName, Record, RunFolder};
 use labq_store::carried::Carried;
 use labq_store::ledger::RunList;
 use labq_store::work_copy::WorkCopy;
-use labq_store::{Error, Result, Tree, amendments, files};
+use labq_store::{Error, Result, Tree, amendments, files, format};
 
 use super::publisher;
 use crate::environment::Environment;
@@ -176,13 +176,17 @@ impl Attempt<'_> {
             return Ok(None);
         }
         if let Ok(path) = self.rescue_file()
-            && let Ok(rescued) = files::read_json::<Record>(&path)
+            && let Ok(rescued) = format::read::<Record>(&path)
         {
             self.salvage(&rescued)?;
             self.folder.write_record(&rescued)?;
             files::remove(&path)?;
         }
-        let Ok(record) = self.folder.read_record() else { return Ok(Some(without_record)) };
+        let record = match self.folder.read_record() {
+            Err(error) if error.is_newer() => return Err(error),
+            Err(_) => return Ok(Some(without_record)),
+            Ok(record) => record,
+        };
         if let Some(container) = record.container.as_ref().filter(|_| record.exit.is_none()) {
             let mut environment = Environment::own();
             environment.extend(&record.env);

@@ -16,11 +16,12 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         match self.speaks {
             Some(1..=wire::PROTOCOL) => {}
-            Some(_) => {
-                return refuse(
-                    format!("the labq there is version {}", labq_node::VERSION),
-                    "upgrade it",
+            Some(asked) => {
+                let (version, known) = (labq_node::VERSION, wire::PROTOCOL);
+                let message = format!(
+                    "the labq there is version {version}, which speaks up to protocol {known}, not {asked}"
                 );
+                return refuse(message, "upgrade it");
             }
             None if self.canary => relay::be_canary(),
             None => relay::serve()?,

@@ -43,7 +43,7 @@ impl Followed {
             && let Some(job) = submission.job_of(run.ticket.index)
         {
             let folder = RunFolder(tree.run_folder(&run.id.job, &run.config_folder, &run.name));
-            let (usage, record) = (folder.read_usage(), folder.read_record());
+            let (usage, record) = (folder.read_usage().ok(), folder.read_record());
             let cards = &record.map(|record| record.gpus).unwrap_or_default();
             // Without `took`, since a generous time limit is not worth interrupting anybody for.
             let case = Case { job, usage: usage.as_ref(), cards, is_running: false, took: None };

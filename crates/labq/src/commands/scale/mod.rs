@@ -277,7 +277,8 @@ impl<'a> Bench<'a> {
                     let ended = record.ended.filter(|_| has_finished);
                     let took =
                         ended.map(|end| Span(end.duration_since(record.started).as_secs_f64()));
-                    let usage = folder.and_then(|folder| folder.read_usage()).unwrap_or_default();
+                    let usage =
+                        folder.and_then(|folder| folder.read_usage().ok()).unwrap_or_default();
                     if usage.shortfall(&usage.total()).is_some() {
                         let request = describe(*request);
                         ui::warn(format_args!(
