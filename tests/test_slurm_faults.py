@@ -219,6 +219,34 @@ def test_a_run_on_a_dead_node_can_be_given_up(bed):
     assert waiting.wait(PATIENCE) == 0 and alice.states() == ["cancelled"]
 
 
+def test_a_run_does_not_outlive_its_killed_worker(bed):
+    """Without cgroups, Slurm loses sight of a job's processes once their parent is gone."""
+    alice, lock = bed.alice, bed.marks / "lock"
+    alice.cluster()
+    job = (
+        f"exec 9> {lock}; flock -n 9 || echo twice >> $MARKS/ended; "
+        "trap 'touch $MARKS/asked' TERM; cut -d' ' -f1,4 /proc/$PPID/stat > $MARKS/keepers; "
+        f"echo said; {HELD}"
+    )
+    command = [*SUBMIT, "--detach", "--", job]
+    is_free = lambda: subprocess.run(["flock", "-n", lock, "true"]).returncode == 0  # noqa: E731
+    alice.labq(*command)
+    for starts, is_supervisor_first in enumerate([False, True], 1):
+        node = bed.started(starts)[-1][1]
+        supervisor, worker = (bed.marks / "keepers").read_text().split()
+        if is_supervisor_first:
+            bed.as_root(node, "kill", "-KILL", supervisor)
+            until(lambda: is_free() or (bed.marks / "asked").exists())
+        # It may have left by now.
+        bed.as_root(node, "sh", "-c", f"kill -KILL {worker}; true")
+        until(lambda: "starting 1 run" in alice.labq(*command).stderr)
+    bed.started(3)
+    bed.open_gate()
+    alice.labq("wait")
+    assert bed.ended() == ["a.1.0"]
+    assert (alice.root / ".labq/attempts/a.1.0_s1_a1/output.log").read_text() == "said\n"
+
+
 def test_what_a_run_saved_is_not_left_behind_unasked(bed):
     alice = bed.alice
     alice.cluster()

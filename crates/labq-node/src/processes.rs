@@ -59,6 +59,19 @@ pub fn started_by(supervisor: &ProcessId) -> Vec<Process> {
         .collect()
 }
 
+/// With no grace, for a Slurm job that has lost its worker or a supervisor. Without cgroups, Slurm
+/// loses sight of processes whose parent has died, and calls the job ended while they go on.
+pub fn kill_started_by(supervisor: &ProcessId) {
+    // One look misses the child of a process that forks and ends during it.
+    while let Some(left) = (0..2).map(|_| started_by(supervisor)).find(|left| !left.is_empty()) {
+        // Stopped first, so that no script goes on to its next line.
+        for signal in [Signal::STOP, Signal::KILL] {
+            left.iter().for_each(|process| sys::signal(process.pid, process.start, signal));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 /// Podman starts one for each user. It stays, and all of their containers depend on it.
 fn is_podman_pause(process: &Process) -> bool {
     match sys::command_line(process.pid).as_slice() {

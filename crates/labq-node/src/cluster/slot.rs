@@ -2,7 +2,7 @@
 
 use std::io;
 use std::process::Child;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use labq_core::gpu::Card;
 use labq_core::run::ProcessId;
@@ -11,13 +11,12 @@ use rustix::process::Signal;
 
 use crate::channel::Channel;
 use crate::environment::{DEVICE_VARIABLES, Environment};
-use crate::processes::{self, Termination};
+use crate::processes;
 use crate::supervisor::{self, Assignment};
 use crate::{gpu, sys};
 
 /// With these, Lightning expects `srun` to start its processes, and requeues the job by itself.
 const TASK_COUNTS: [&str; 2] = ["SLURM_NTASKS", "SLURM_NPROCS"];
-const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub struct Slot {
@@ -127,19 +126,14 @@ impl Supervisor {
             sys::signal(process.pid, process.start, Signal::STOP);
         }
         processes::signal(&self.id, Signal::KILL);
-        for process in processes::started_by(&self.id) {
-            sys::signal(process.pid, process.start, Signal::KILL);
-        }
         self.dismiss();
     }
 
-    /// Lets it tidy up and exit, and then ends whatever it has left running.
+    /// Lets it tidy up and exit, and then kills whatever it has left running.
     pub fn dismiss(mut self) {
         self.channel.finish();
-        let has_tidied = self.child.wait().is_ok_and(|status| status.success());
-        let mut termination = Termination::new(GRACE);
-        while !has_tidied && termination.press(&self.id) {
-            std::thread::sleep(Duration::from_millis(50));
+        if !self.child.wait().is_ok_and(|status| status.success()) {
+            processes::kill_started_by(&self.id);
         }
     }
 }

@@ -29,6 +29,7 @@ use labq_store::{Result, Tree, ledger};
 use rustix::fs::Mode;
 
 use crate::channel::Channel;
+use crate::processes;
 use crate::protocol::{Notice, Order};
 use crate::signals::Signals;
 pub(crate) use assignment::{Assignment, Attempt, work_folder};
@@ -71,7 +72,8 @@ pub fn serve(
         let _ = notices.lock().unwrap_or_else(PoisonError::into_inner).send(&notice);
     };
     let channel = Some(Channel::new(socket));
-    let mut inbox = Inbox { signals, channel, orders: Vec::new(), leases: Vec::new() };
+    let mut inbox =
+        Inbox { signals, channel, orders: Vec::new(), leases: Vec::new(), is_in_slurm_job: false };
 
     let tree = Tree::open(tree)?;
     let submission = ledger::read_submission(&tree, number, token)?.ok_or_else(|| {
@@ -87,10 +89,12 @@ pub fn serve(
         std::thread::Builder::new()
             .spawn_scoped(scope, move || publisher::serve(&successes, report))?;
         while let Some(Order::Start { run, attempt, cores, gpus, allotment }) = inbox.next_start() {
+            inbox.is_in_slurm_job = allotment.is_some();
             let grant = Grant { cores, gpus, allotment, leases: std::mem::take(&mut inbox.leases) };
             let attempt = assignment.attempt(run, attempt);
             let ran =
                 attempt.and_then(|attempt| Ok((runner.run(&attempt, grant, &mut inbox)?, attempt)));
+            inbox.is_in_slurm_job = false;
             match ran {
                 Ok((exit, attempt)) if exit.is_success() => {
                     notify(Notice::Released { run });
@@ -113,6 +117,8 @@ struct Inbox {
     orders: Vec<Order>,
     /// Those that came with the latest order to start.
     leases: Vec<OwnedFd>,
+    /// An attempt is under way for a Slurm worker.
+    is_in_slurm_job: bool,
 }
 
 impl Inbox {
@@ -131,6 +137,12 @@ impl Inbox {
                 Some(Ok(orders)) => {
                     self.orders.extend(orders);
                     self.leases.extend(self.channel.iter_mut().flat_map(Channel::take_files));
+                }
+                // The worker was killed, so its job has ended and the run is free to start again.
+                _ if self.is_in_slurm_job => {
+                    processes::kill_started_by(&processes::myself());
+                    // Without unwinding, which would delete the run's files in its working copy.
+                    std::process::exit(1);
                 }
                 _ => self.channel = None,
             }
