@@ -12,7 +12,7 @@ KINDS = {
     "client": 3,
     "agent": 3,
     "supervisor": 3,
-    "worker": 1,
+    "worker": 3,
     "relay": 2,
     "connection": 3,
     "host": 2,

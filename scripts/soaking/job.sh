@@ -2,7 +2,7 @@
 folder=$1 run=$2.$3.$4 out=$5
 read -r token </proc/sys/kernel/random/uuid
 read -r host </proc/sys/kernel/hostname
-read -r seconds fails <"$folder/plans/$run"
+read -r seconds nature <"$folder/plans/$run"
 mark() { echo "$*" >>"$folder/marks"; }
 
 # The processes whose death may cost this attempt. Pid 1 stands for one that is dead already.
@@ -20,8 +20,12 @@ flock --nonblock --conflict-exit-code 42 9
 echo "began $token"
 mark start "$run" "$token" "$host" "$keepers"
 echo "$run $token" >label
+[ "$nature" != stubborn ] || trap '' TERM
 sleep "$seconds"
-if [ "$fails" = once ] && mkdir "$folder/locks/$run.failed" 2>/dev/null; then
+if [ "$nature" = stubborn ]; then
+    # Like a long run, an orphan is still there when a second attempt starts, unless labq ends it.
+    for keeper in $keepers; do kill -0 "$keeper" 2>/dev/null || sleep 100; done
+elif [ "$nature" = flaky ] && mkdir "$folder/locks/$run.failed" 2>/dev/null; then
     echo "failed $token"
     mark fail "$run" "$token"
     exit 3

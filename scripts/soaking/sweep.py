@@ -80,10 +80,9 @@ class Sweep:
         ]
         (self.project / "labq.toml").write_text(SETTINGS.format(drive=drive) + "".join(jobs))
         for run in (f"{j}.{x}.{r}" for j in TARGETS for x in values for r in range(self.reps)):
-            # A long attempt is still there when a hasty second one starts.
             seconds = chance.uniform(0, chance.choices([0.05, 1, 8], [4, 5, 1])[0])
-            fails = chance.choices(["never", "once"], [49, 1])[0]
-            (self.folder / "plans" / run).write_text(f"{seconds:.2f} {fails}\n")
+            nature = chance.choices(["plain", "stubborn", "flaky"], [24, 25, 1])[0]
+            (self.folder / "plans" / run).write_text(f"{seconds:.2f} {nature}\n")
             self.marks.add("plan", run)
         subprocess.run(["chown", "-R", str(ALICE), self.project, drive, self.folder], check=True)
 
