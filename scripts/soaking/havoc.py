@@ -53,7 +53,7 @@ class Havoc:
             gap = self.chance.expovariate(1 / STARTS_BETWEEN_BLOWS)
             self.due_at_starts = min(self.due_at_starts, starts) + gap
             self.due_at_time = time.monotonic() + self.chance.uniform(0, 2 * SECONDS_BETWEEN_BLOWS)
-        elif starts and self.untried:
+        if starts and self.untried:
             # In a short soak, chance alone might leave a kind out.
             self.strike(self.chance.choice(sorted(self.untried)))
 

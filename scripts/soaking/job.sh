@@ -22,6 +22,8 @@ mark start "$run" "$token" "$host" "$keepers"
 echo "$run $token" >label
 [ "$nature" != stubborn ] || trap '' TERM
 sleep "$seconds"
+# Each job's first run keeps a victim of every kind alive until all kinds have been hit.
+while [ "$3.$4" = 1.0 ] && [ ! -e "$folder/all-hit" ]; do sleep 0.2; done
 if [ "$nature" = stubborn ]; then
     # Like a long run, an orphan is still there when a second attempt starts, unless labq ends it.
     for keeper in $keepers; do kill -0 "$keeper" 2>/dev/null || sleep 100; done

@@ -141,6 +141,8 @@ class Sweep:
         reported = advanced = time.monotonic()
         while (before := len(self.done)) < self.runs:
             self.havoc.tick(self.marks.count_starts())
+            if not self.havoc.untried:
+                (self.folder / "all-hit").touch()
             if "laptop" not in self.bed.off:
                 self.keep_clients_going()
             time.sleep(TICK)
