@@ -16,6 +16,7 @@ pub mod journal;
 pub mod ledger;
 pub mod metrics;
 pub mod notices;
+pub mod parallel;
 pub mod publish;
 mod scan;
 pub mod snapshot;
