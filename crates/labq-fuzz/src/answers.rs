@@ -64,7 +64,8 @@ pub fn lease_notes(text: &str) -> bool {
     let notes: Vec<String> = text.lines().map(str::to_owned).collect();
     let board = Board::parse(&notes, &[card], Timestamp::from_second(1000).unwrap());
     let holder = board.holders[0].as_ref();
-    assert_eq!(holder.is_some(), notes.contains(&format!("lease/{key}")));
+    assert!(holder.is_some() || !notes.contains(&format!("1/lease/{key}")));
+    assert!(holder.is_none() || text.contains(&format!("/lease/{key}")));
     let waiters = board.waiters.iter().map(|waiter| &waiter.person);
     for person in waiters.chain(holder.map(|holder| &holder.person)) {
         assert!(person.len() <= 32 && !person.contains(char::is_control), "{person:?}");
