@@ -32,6 +32,7 @@ pub mod submission;
 pub mod template;
 pub mod text;
 pub mod torch;
+pub mod traces;
 pub mod units;
 pub mod usage;
 pub mod value;

@@ -37,6 +37,43 @@ pub enum Sharing {
     Tree,
 }
 
+impl Remote {
+    /// Whether a run is yet to end, or its files are yet to come home.
+    pub fn owes(&self, progress: &Progress, is_gone: impl Fn(&str) -> bool) -> bool {
+        let can_be_had = || {
+            let mut hosts = self.stations.iter().map(Station::name).filter(|host| !is_gone(host));
+            hosts.any(|host| self.sharing != Sharing::Nothing || progress.is_on(host))
+        };
+        progress.state.is_live()
+            || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_had())
+    }
+
+    /// Whether a host can tell of a run, or could be given it. One that was declared gone still
+    /// counts for a live run that no other can tell of, which two commands at once can leave.
+    pub fn involves(
+        &self,
+        host: &str,
+        progress: &Progress,
+        is_gone: impl Fn(&str) -> bool,
+    ) -> bool {
+        if is_gone(host) {
+            let are_all_gone = self.stations.iter().map(Station::name).all(is_gone);
+            return progress.state.is_live() && (progress.is_on(host) || are_all_gone);
+        }
+        self.sharing != Sharing::Nothing || progress.is_movable() || progress.is_on(host)
+    }
+
+    /// Whether a host's finished runs go with it when it is declared gone. On a drive, they can be
+    /// had from the others.
+    pub fn loses_results(&self, is_last_host: bool) -> bool {
+        match self.sharing {
+            Sharing::Nothing => true,
+            Sharing::Drive => is_last_host,
+            Sharing::Tree => false,
+        }
+    }
+}
+
 /// A host's part in a submission. The paths are the host's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Station {

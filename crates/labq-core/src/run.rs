@@ -244,6 +244,9 @@ pub enum Change {
         again: bool,
     },
     Cancelled,
+    /// Its Slurm worker has been asked to end it. That decides nothing: the worker may have gone on
+    /// to another attempt before it hears, and only the run's steps say so.
+    Stopping,
     Blocked {
         by: String,
     },
@@ -329,6 +332,8 @@ impl Progress {
             {
                 self.state = match exit.ending {
                     Ending::Success => State::Done,
+                    // A worker on a cluster has weighed the cancels that it knew of.
+                    _ if *again && self.allocation.is_some() => State::Queued,
                     _ if self.cancel_requested => State::Cancelled,
                     _ if *again => State::Queued,
                     Ending::Cancelled => State::Cancelled,
@@ -340,7 +345,7 @@ impl Progress {
                 self.exit = Some(Box::new(exit.clone()));
             }
             // It stays live until its processes are known to be gone.
-            (State::Running, Change::Cancelled) => self.cancel_requested = true,
+            (State::Running, Change::Cancelled | Change::Stopping) => self.cancel_requested = true,
             (State::Queued, Change::Cancelled) => self.state = State::Cancelled,
             (State::Queued, Change::Dropped { exit }) => {
                 let is_cancelled = exit.ending == Ending::Cancelled;
@@ -378,6 +383,17 @@ impl Progress {
             Ending::Interrupted => self.interruptions < MAX_INTERRUPTIONS,
             Ending::Error | Ending::Timeout | Ending::Lost => self.failures < retries,
         }
+    }
+
+    pub fn is_on(&self, host: &str) -> bool {
+        self.host.as_deref() == Some(host)
+    }
+
+    /// Whether its host may yet run it, or has files of it. `answers` says that the host has heard
+    /// all that was decided about it.
+    pub fn ties_up(&self, host: &str, answers: bool) -> bool {
+        let may_yet_run = self.placement.is_some() || (self.state.is_live() && !answers);
+        self.is_on(host) && (may_yet_run || !self.unfetched().is_empty())
     }
 
     /// The attempts that have ended on another machine, and are still there.
@@ -462,6 +478,29 @@ mod tests {
         let then = |last| after(&[started(1), Change::Cancelled, last]).state;
         assert_eq!(then(ended(1, Ending::Error, true)), State::Cancelled);
         assert_eq!(then(ended(1, Ending::Success, false)), State::Done);
+    }
+
+    #[test]
+    fn a_run_is_live_while_a_worker_that_missed_its_cancel_goes_on() {
+        let on_node = |attempt| {
+            let mut change = started(attempt);
+            if let Change::Started { placement, .. } = &mut change {
+                placement.allocation =
+                    Some(Allocation { id: "1_0".into(), restarts: 0, node: "n".into() });
+            }
+            change
+        };
+        let retry = || ended(1, Ending::Error, true);
+        assert_eq!(
+            after(&[on_node(1), Change::Stopping, retry(), on_node(2)]).state,
+            State::Running
+        );
+        assert_eq!(
+            after(&[on_node(1), retry(), Change::Stopping, on_node(2)]).state,
+            State::Running
+        );
+        let heeded = [on_node(1), Change::Stopping, ended(1, Ending::Error, false)];
+        assert_eq!(after(&heeded).state, State::Cancelled);
     }
 
     #[test]

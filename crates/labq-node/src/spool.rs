@@ -104,13 +104,13 @@ pub(crate) fn list(home: &Home) -> Result<Vec<SpoolEntry>> {
     list_other_than(home, |_| false)
 }
 
-/// Oldest first.
+/// In the order of their ledgers, since one may wait for an earlier one, and a clock can go back.
 pub(crate) fn list_other_than(
     home: &Home,
     is_known: impl Fn(&str) -> bool,
 ) -> Result<Vec<SpoolEntry>> {
     let mut entries: Vec<SpoolEntry> = read_other_than(home, is_known)?.collect();
-    entries.sort_by_key(|entry| entry.at);
+    entries.sort_by_key(|entry| (entry.number, entry.at));
     Ok(entries)
 }
 

@@ -15,7 +15,7 @@ use crate::{Tree, journal, ledger};
 
 const EVENTS_FILE: &str = "events.jsonl";
 
-fn folder(tree: &Tree, submission: u32) -> PathBuf {
+pub(crate) fn folder(tree: &Tree, submission: u32) -> PathBuf {
     ledger::entry_folder(tree, submission).join("amendments")
 }
 

@@ -1,5 +1,6 @@
 //! How hosts on one drive agree on who takes a run.
 
+use std::collections::HashSet;
 use std::io;
 
 use fs_err as fs;
@@ -26,4 +27,19 @@ pub fn claim(tree: &Tree, submission: u32, run: u32, host: &str) -> io::Result<S
             Ok(owner.file_name().to_string_lossy().into_owned())
         }
     }
+}
+
+/// Those of these runs that a host has claimed. One listing spares the drive a question for each.
+pub fn held_by(
+    tree: &Tree,
+    submission: u32,
+    host: &str,
+    is_asked: impl Fn(u32) -> bool,
+) -> io::Result<HashSet<u32>> {
+    let claims = files::entries(&ledger::entry_folder(tree, submission).join("claims"))?;
+    let own = |claim: &fs::DirEntry| {
+        let run = claim.file_name().to_str()?.parse().ok()?;
+        (is_asked(run) && files::exists(&claim.path().join(host))).then_some(run)
+    };
+    Ok(claims.iter().filter_map(own).collect())
 }

@@ -14,7 +14,7 @@ use labq_core::run::{Change, Event, Progress};
 
 use crate::{Tree, amendments, files, ledger, parallel};
 
-fn file_name(host: Option<&str>) -> String {
+pub(crate) fn file_name(host: Option<&str>) -> String {
     host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
 }
 
@@ -93,7 +93,8 @@ impl Reader {
                 let lines = whole_lines(&entry.path(), *offset)?;
                 *offset += settled(&lines).len() as u64;
                 let each: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
-                events.extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
+                events
+                    .extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
             }
         }
         for lines in amendments::since(&self.tree, self.submission, self.amendments)? {

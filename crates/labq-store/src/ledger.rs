@@ -87,7 +87,8 @@ pub fn read_outputs(tree: &Tree, number: u32) -> Result<Vec<(PathBuf, PathBuf)>>
 pub(crate) fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
     let path = entry_folder(tree, number).join(RUNS_FILE);
     let text = fs::read_to_string(&path)?;
-    let parsed = parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
+    let parsed =
+        parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
     parsed.into_iter().map(|run| run.map_err(|cause| Error::damaged(&path, cause))).collect()
 }
 

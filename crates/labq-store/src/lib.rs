@@ -9,6 +9,7 @@ pub mod carried;
 pub mod claims;
 pub mod cluster;
 pub mod dataset;
+pub mod durable;
 mod error;
 pub mod files;
 pub mod journal;

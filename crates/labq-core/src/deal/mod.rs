@@ -117,13 +117,12 @@ pub fn deal<'a>(
 ) -> Deal {
     let mut dealer =
         Dealer { submission, seats, progress: progress.to_vec(), deal: Deal::default() };
+    let mut ready = Vec::new();
     for submitted in &submission.jobs {
         match dealer.readiness(submitted, &earlier) {
             Readiness::Ready => {
                 dealer.place(submitted, None);
-                if !is_awaited(&submitted.job) {
-                    dealer.recall(submitted);
-                }
+                ready.push(submitted);
             }
             Readiness::OnlyOn(host) => dealer.place(submitted, Some(&host)),
             Readiness::NotYet => {}
@@ -133,6 +132,10 @@ pub fn deal<'a>(
                 }
             }
         }
+    }
+    // Last, since a later job that was just dealt to a host counts on that host's keeping its runs.
+    for submitted in ready.into_iter().filter(|submitted| !is_awaited(&submitted.job)) {
+        dealer.recall(submitted);
     }
     dealer.deal
 }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::description::Host;
+use crate::remote::{Remote, Sharing};
 use crate::samples::{job, machine, submission};
 
 fn station(name: &str, cores: u32) -> Station {
@@ -92,4 +93,29 @@ fn an_idle_host_gets_its_share_but_only_of_what_was_given_up() {
     );
     assert!(recalled(&[seat(&x, 1, 4), seat(&y, 1, 0)]).is_empty());
     assert!(recalled(&[seat(&y, 0, 0)]).is_empty());
+}
+
+#[test]
+fn a_host_that_is_dealt_a_later_job_keeps_the_runs_before_it() {
+    let (x, y) = (station("x", 1), station("y", 1));
+    let chain = submission(vec![(job("a", &[], None), 3), (job("b", &["a"], None), 1)]);
+    let waiting = on("x", State::Queued);
+    let progress = [on("x", State::Running), waiting.clone(), waiting, Progress::default()];
+    let deal = deal(&chain, &progress, |_| None, &[seat(&x, 1, 2), seat(&y, 0, 0)], |_| false);
+    assert_eq!((hosts(&deal).as_str(), deal.recalls.len()), ("x", 0));
+}
+
+#[test]
+fn a_host_that_was_declared_gone_is_asked_about_what_only_it_can_tell() {
+    let remote = Remote {
+        sharing: Sharing::Drive,
+        folder: String::new(),
+        client: String::new(),
+        stations: vec![station("x", 1), station("y", 1)],
+        cluster: None,
+    };
+    let involves =
+        |progress: Progress, gone: &str| remote.involves("x", &progress, |h| gone.contains(h));
+    assert!(involves(on("x", State::Queued), "x") && involves(Progress::default(), "xy"));
+    assert!(!involves(on("x", State::Lost), "x") && !involves(Progress::default(), "x"));
 }

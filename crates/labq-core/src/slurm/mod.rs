@@ -3,6 +3,7 @@
 //! A Slurm job is a *worker* that claims runs. The workers that serve the same runs are a *crew*,
 //! and one `sbatch` of an array of them is a *hire*.
 
+pub mod conclusion;
 pub mod listing;
 mod offer;
 pub mod options;

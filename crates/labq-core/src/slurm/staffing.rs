@@ -1,8 +1,12 @@
 //! Whether a crew needs more workers, has spare ones, or has lost them all.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use super::listing::{Listed, Listing};
 use super::{Cluster, Crew, Delay, Shape};
 use crate::run::{Progress, State};
+use crate::submission::Submission;
 use crate::text::count;
 
 /// One `sbatch` that Slurm took for a crew.
@@ -31,6 +35,44 @@ pub enum Upstream {
 }
 
 impl Upstream {
+    /// For the job at a position in a submission. `crews_of` gives all the crews of a submission,
+    /// if it has reached the cluster.
+    pub fn of<'a>(
+        submission: &Submission,
+        number: u32,
+        position: usize,
+        crews_of: impl Fn(u32) -> Option<Vec<Staff<'a>>>,
+    ) -> Self {
+        let waiting = &submission.jobs[position];
+        let own =
+            submission.jobs.iter().filter(|other| waiting.job.after.contains(&other.job.name));
+        let own = own.map(|other| (&other.job.name, number, other.runs.clone()));
+        let earlier = waiting.waits_for.iter().flat_map(|(job, tickets)| {
+            tickets.iter().map(move |t| (job, t.submission, t.index..t.index + 1))
+        });
+
+        let (mut known, mut busy, mut is_unstaffed) = (BTreeMap::new(), BTreeMap::new(), false);
+        for (job, holder, runs) in own.chain(earlier) {
+            let crews = known.entry(holder).or_insert_with(|| crews_of(holder));
+            is_unstaffed |= crews.is_none();
+            for (crew, staff) in crews.iter().flatten().enumerate() {
+                let shared = staff.progress_among(&runs);
+                if shared.iter().any(|progress| progress.blocks(waiting.job.allow_partial)) {
+                    return Self::Failed(job.clone());
+                }
+                if shared.iter().any(|progress| progress.state.is_live()) {
+                    busy.insert((holder, crew), *staff);
+                }
+            }
+        }
+        let arrays: Vec<Vec<String>> = busy.values().map(Staff::arrays).collect();
+        match (is_unstaffed || arrays.iter().any(Vec::is_empty), arrays.is_empty()) {
+            (true, _) => Self::Unstaffed,
+            (false, true) => Self::Done,
+            (false, false) => Self::InHand(arrays.concat()),
+        }
+    }
+
     /// Also waits for the crew that is ahead in line, however its runs end.
     pub fn behind(self, ahead: Option<&Staff<'_>>) -> Self {
         match (self, ahead.filter(|ahead| ahead.has_live_runs()).map(Staff::arrays)) {
@@ -71,6 +113,13 @@ pub struct Staff<'a> {
 impl<'a> Staff<'a> {
     fn runs(&self, is_counted: impl Fn(State) -> bool) -> u32 {
         self.progress.iter().filter(|progress| is_counted(progress.state)).count() as u32
+    }
+
+    /// Of those of these runs that are the crew's.
+    fn progress_among(&self, runs: &Range<u32>) -> &'a [Progress] {
+        let own = &self.crew.runs;
+        let offset = |run: u32| run.min(own.end).saturating_sub(own.start) as usize;
+        self.progress.get(offset(runs.start)..offset(runs.end)).unwrap_or_default()
     }
 
     pub fn has_live_runs(&self) -> bool {

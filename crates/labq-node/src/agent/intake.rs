@@ -104,11 +104,12 @@ impl Scheduler {
     /// False if it must wait for a submission that this host has no part in.
     fn load(&mut self, entry: SpoolEntry) -> Result<bool> {
         let token = entry.token.clone();
-        let Some((batch, progress)) = Batch::load(entry)? else {
+        let Some((mut batch, mut progress)) = Batch::load(entry)? else {
             spool::remove(&self.home, &token);
             return Ok(true);
         };
         let Some(prerequisites) = self.prerequisites(&batch)? else { return Ok(false) };
+        super::traces::catch_up(&mut batch, &mut progress)?;
         let id = self.next_id;
         self.next_id += 1;
         self.adopt(id, &batch.role, &progress);

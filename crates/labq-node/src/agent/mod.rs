@@ -9,6 +9,7 @@ mod intake;
 mod notices;
 mod orphan;
 mod scheduler;
+mod traces;
 mod worker;
 
 use std::os::fd::AsFd;

@@ -1,15 +1,14 @@
 //! Several submissions in one tree, since a run may come after those of an earlier one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
-use labq_core::run::Progress;
 use labq_core::slurm::Delay;
 use labq_core::slurm::listing::Listing;
 use labq_core::slurm::staffing::Upstream;
 use labq_store::{Result, Tree, cluster, files};
 
 use super::post::Post;
+use crate::supervisor::Assignment;
 
 #[derive(Debug)]
 pub struct Desk {
@@ -34,44 +33,11 @@ impl Desk {
     }
 
     pub fn upstream(&self, post: &Post, crew: usize, listing: &Listing) -> Upstream {
-        let jobs = &post.assignment.submission.jobs;
-        let waiting = &jobs[post.cluster.crews[crew].job];
-        let own = jobs.iter().filter(|other| waiting.job.after.contains(&other.job.name));
-        let own = own.map(|other| (&other.job.name, Some(post), other.runs.clone()));
-        let earlier = waiting.waits_for.iter().flat_map(|(job, tickets)| {
-            tickets.iter().map(move |t| (job, self.posts.get(&t.submission), t.index..t.index + 1))
-        });
-
-        let (mut busy, mut is_unstaffed) = (BTreeMap::new(), false);
-        for (job, holder, runs) in own.chain(earlier) {
-            let Some(holder) = holder else {
-                is_unstaffed = true;
-                continue;
-            };
-            let has = |runs: Range<u32>, is_so: &dyn Fn(&Progress) -> bool| {
-                holder.board.progress(runs).iter().any(is_so)
-            };
-            if has(runs.clone(), &|progress| progress.blocks(waiting.job.allow_partial)) {
-                return Upstream::Failed(job.clone());
-            }
-            for (position, crew) in holder.cluster.crews.iter().enumerate() {
-                let shared = crew.runs.start.max(runs.start)..crew.runs.end.min(runs.end);
-                if has(shared, &|progress| progress.state.is_live()) {
-                    busy.insert((holder.assignment.number, position), holder);
-                }
-            }
-        }
-        let mut arrays = Vec::new();
-        for ((_, crew), holder) in busy {
-            let theirs = holder.staff(crew, listing).arrays();
-            is_unstaffed |= theirs.is_empty();
-            arrays.extend(theirs);
-        }
-        match (is_unstaffed, arrays.is_empty()) {
-            (true, _) => Upstream::Unstaffed,
-            (false, true) => Upstream::Done,
-            (false, false) => Upstream::InHand(arrays),
-        }
+        let Assignment { number, submission, .. } = &post.assignment;
+        Upstream::of(submission, *number, post.cluster.crews[crew].job, |other| {
+            let holder = if other == *number { post } else { self.posts.get(&other)? };
+            Some((0..holder.cluster.crews.len()).map(|crew| holder.staff(crew, listing)).collect())
+        })
     }
 
     pub fn delays(&self, post: &Post, listing: &Listing) -> Vec<Delay> {

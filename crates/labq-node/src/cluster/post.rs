@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::run::{Change, Ending, Exit, State};
+use labq_core::slurm::conclusion::{has_kept_writes, presume, weigh};
 use labq_core::slurm::listing::{Fate, Listing};
 use labq_core::slurm::script::{self, Paths};
 use labq_core::slurm::staffing::Staff;
@@ -128,7 +129,8 @@ impl Post {
         let Some(progress) = self.board.get(run) else { return Ok(false) };
         let (number, attempt) =
             (progress.attempts, self.assignment.attempt(run, progress.attempts)?);
-        let mut exit = weigh(&attempt, exit, was_first);
+        let has_saved = || attempt.carried().map(|carried| carried.has_saved());
+        let mut exit = weigh(exit, has_saved, was_first);
         let mut again = progress.goes_on_after(exit.ending, attempt.job.retries)
             && !self.board.cancels()?.contains(&run);
         if exit.ending == Ending::Stalled && !again {
@@ -155,12 +157,14 @@ impl Post {
         files::exists_now(&self.assignment.tree.destination(&attempt.run));
         let record = attempt.folder.read_record().ok();
         // Its files are only to be trusted if its node did not lose power.
-        let is_whole = attempt.job.resume.is_some() || presumed.ending != Ending::Interrupted;
+        let is_whole = attempt.job.resume.is_some() || has_kept_writes(holder, fate);
         let recorded = record.as_ref().and_then(|record| record.exit.as_ref());
         let exit = match attempt.final_exit() {
             Some(exit) if exit.ending != Ending::Interrupted => exit,
             None if recorded.is_some() && is_whole => {
                 let exit = attempt.clone().recover(presumed.clone())?;
+                // Another upkeep may have published it meanwhile.
+                files::exists_now(&self.assignment.tree.destination(&attempt.run));
                 attempt.final_exit().or(exit).unwrap_or(presumed)
             }
             _ => presumed,
@@ -181,54 +185,6 @@ impl Post {
         }
         Ok(true)
     }
-}
-
-/// How an attempt with no record ended, going by Slurm. That is never a success.
-fn presume(Allocation { id, node, .. }: &Allocation, fate: &Fate) -> Exit {
-    let (ending, what) = match fate {
-        Fate::Ended(Some(state)) => match state.as_str() {
-            "TIMEOUT" => (Ending::Paused, "reached its time limit".to_owned()),
-            "NODE_FAIL" | "BOOT_FAIL" => (Ending::Interrupted, format!("lost its node, {node}")),
-            "PREEMPTED" | "CANCELLED" => {
-                (Ending::Interrupted, format!("was {}", state.to_lowercase()))
-            }
-            "OUT_OF_MEMORY" => {
-                (Ending::Error, "ran out of memory; raise the job's `memory`".to_owned())
-            }
-            state => (
-                Ending::Lost,
-                format!("ended as {state} with no record; `labq run` starts it again"),
-            ),
-        },
-        Fate::Ended(None) => {
-            (Ending::Lost, "is gone with no record; `labq run` starts it again".to_owned())
-        }
-        _ => (
-            Ending::Interrupted,
-            "was requeued, as after a preemption or a node failure".to_owned(),
-        ),
-    };
-    Exit::because(ending, format!("its Slurm job {id} {what}"))
-}
-
-/// What being stopped means for this run depends on whether it resumes, and has saved anything.
-fn weigh(attempt: &Attempt<'_>, mut exit: Exit, was_first: bool) -> Exit {
-    if !matches!(exit.ending, Ending::Paused | Ending::Interrupted | Ending::Lost) {
-        return exit;
-    }
-    exit.ending = match (attempt.carried(), exit.ending) {
-        (Some(carried), _) if carried.has_saved() => Ending::Paused,
-        (Some(_), Ending::Paused) if was_first => Ending::Stalled,
-        (None, Ending::Paused) if was_first => {
-            let help =
-                "raise the job's `time`, and add resume = true if the cluster allows no more";
-            exit.cause = exit.cause.map(|cause| format!("{cause}; {help}"));
-            Ending::Timeout
-        }
-        (None, Ending::Lost) => Ending::Lost,
-        _ => Ending::Interrupted,
-    };
-    exit
 }
 
 fn stalled(attempt: &Attempt<'_>) -> String {

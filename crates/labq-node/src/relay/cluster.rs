@@ -49,7 +49,7 @@ impl Relay {
             post.board.cancel(run)?;
             let is_stopping =
                 post.board.get(run).is_some_and(|progress| progress.placement.is_some());
-            let (at, change) = (jiff::Timestamp::now(), Change::Cancelled);
+            let (at, change) = (jiff::Timestamp::now(), Change::Stopping);
             events.extend(is_stopping.then_some(Event { run, at, change }));
         }
         let [is_seen, is_closed] =

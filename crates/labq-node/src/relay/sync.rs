@@ -9,7 +9,7 @@ use labq_core::Refusal;
 use labq_core::run::Ticket;
 use labq_core::submission::Submission;
 use labq_store::files::{self, Scratch};
-use labq_store::{Result, Tree, amendments, journal, ledger};
+use labq_store::{Result, Tree, amendments, durable, journal, ledger};
 
 use super::Relay;
 use super::wire::{Admission, Share, Standing, Sync, Synced};
@@ -30,7 +30,10 @@ pub fn admit(admission: &Admission) -> Result<()> {
     let Admission { share, entry, patience, outputs } = admission;
     let Share { station, number, .. } = share;
     if let Some(entry) = entry {
-        ledger::import(&Tree::open(&station.tree)?, *number, entry)?;
+        let tree = Tree::open(&station.tree)?;
+        ledger::import(&tree, *number, entry)?;
+        // Another relay may have put it there, and not yet have flushed it.
+        durable::entries(&tree)?;
     }
     let is_taken = ledger::has_entry(&Tree::elsewhere(&station.tree), *number);
     if is_taken && find_entry(share)?.is_none() {

@@ -8,7 +8,7 @@ use labq_core::remote::{Sharing, Station};
 use labq_node::environment::Environment;
 use labq_node::relay::wire::{Admission, Ask, Standing, Sync, Synced};
 use labq_store::transfer::{OwnDisk, Same, Transfer};
-use labq_store::{Error, Result, amendments, files, journal, ledger};
+use labq_store::{Error, Result, Tree, amendments, durable, files, journal, ledger};
 
 use super::link::{Link, nonsense};
 use super::prepare::send_code;
@@ -41,6 +41,7 @@ pub fn exchange(
             send_outputs(link, watch, station)?;
         }
         let mut missing = if known < count {
+            durable::amendments(&watch.tree, watch.number)?;
             amendments::since(&watch.tree, watch.number, known)?
         } else {
             Vec::new()
@@ -62,7 +63,9 @@ pub fn exchange(
         match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
             (Synced::NotAdmitted, _) if !watch.is_pending() => return Ok(Standing::default()),
             // Starting over there would run again what it has finished.
-            (Synced::NotAdmitted, _) if member.contact.heard.is_some() => {
+            (Synced::NotAdmitted, _)
+                if member.contact.heard.is_some() && !has_entry(link, watch, station)? =>
+            {
                 let message =
                     format!("it no longer has the submission in {}", station.tree.display());
                 let help = format!(
@@ -92,6 +95,12 @@ pub fn exchange(
     Err(nonsense("it does not take the submission"))
 }
 
+/// With it a host has its journals too, and a power cut has taken only its mark of admission.
+fn has_entry(link: &mut Link, watch: &Watch, station: &Station) -> Result<bool> {
+    let entry = ledger::entry_folder(&Tree::elsewhere(&station.tree), watch.number);
+    Ok(link.ask::<Vec<bool>>(&Ask::Exist(vec![entry]))? == [true])
+}
+
 /// The journals to ask a host for, each with the length of the copy here.
 fn journals(watch: &Watch, host: &str) -> Vec<(String, u64)> {
     let is_wanted = |name: &&String| match watch.remote.sharing {
@@ -107,6 +116,7 @@ fn journals(watch: &Watch, host: &str) -> Vec<(String, u64)> {
 
 fn admit(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
     if !watch.is_fresh {
+        durable::entries(&watch.tree)?;
         send_code(link, &watch.tree, &watch.submission.code, station)?;
     }
     let admission = |entry| -> Result<Ask> {

@@ -101,7 +101,7 @@ pub fn fetch(
     let (mut arrived, away): (Vec<&Parcel>, Vec<&Parcel>) = parcels.iter().partition(is_home);
     let fates = match watch.remote.sharing {
         Sharing::Tree => sightings(link, watch, station, &away)?,
-        _ => copy(link, watch, station, &away, deadline, &mut haul)?,
+        _ => copy_past_cache(link, watch, station, &away, deadline, &mut haul)?,
     };
     for (parcel, fate) in away.into_iter().zip(fates) {
         let id = &parcel.run.id;
@@ -149,6 +149,27 @@ pub fn fetch(
         link.remove(arrived.iter().map(|parcel| parcel.source(watch, station)).collect())?;
     }
     Ok(haul)
+}
+
+/// A login node may not yet see what a compute node has made. Taking that for deleted would have
+/// it deleted, so a host is made to look again before it is believed.
+fn copy_past_cache(
+    link: &mut Link,
+    watch: &Watch,
+    station: &Station,
+    parcels: &[&Parcel],
+    deadline: Instant,
+    haul: &mut Haul,
+) -> Result<Vec<Fate>> {
+    let mut fates = copy(link, watch, station, parcels, deadline, haul)?;
+    let unseen = parcels.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::NoSource);
+    let unseen: Vec<&Parcel> = unseen.map(|(parcel, _)| *parcel).collect();
+    if sightings(link, watch, station, &unseen)?.contains(&Fate::Unfinished) {
+        let again = copy(link, watch, station, &unseen, deadline, haul)?;
+        let open = fates.iter_mut().filter(|fate| **fate == Fate::NoSource);
+        open.zip(again).for_each(|(fate, later)| *fate = later);
+    }
+    Ok(fates)
 }
 
 /// For results on a drive that this machine does not see: they are on their way if the host does.

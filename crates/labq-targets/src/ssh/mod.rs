@@ -157,18 +157,12 @@ impl Ssh {
         let is_silent =
             |watch: &&mut Watch| watch.members.get(host).is_some_and(|m| m.standing.is_none());
         for watch in tour.watches.values_mut().filter(is_silent) {
-            watch.note(host, |contact| contact.is_gone = true);
-            let is_last = watch.members.values().all(|member| member.contact.is_gone);
-            // On a drive, what it has finished can be had from the others.
-            let takes_results_along = match watch.remote.sharing {
-                Sharing::Nothing => true,
-                Sharing::Drive => is_last,
-                Sharing::Tree => false,
-            };
+            let is_last = watch.members.iter().all(|(name, m)| name == host || m.contact.is_gone);
+            let takes_results_along = watch.remote.loses_results(is_last);
             loop {
                 let lost = (0..).zip(&watch.progress).filter(|&(run, p)| {
                     let has_no_host_left =
-                        p.host.is_none() && watch.hosts_for(run).next().is_none();
+                        p.host.is_none() && watch.hosts_for(run).all(|(name, _)| name == host);
                     (is_last || has_no_host_left || p.host.as_deref() == Some(host))
                         && (p.state.is_live() || (p.is_away() && takes_results_along))
                 });
@@ -180,6 +174,8 @@ impl Ssh {
                     break;
                 }
             }
+            // Last, or a crash would leave results that are neither fetched nor given up.
+            watch.note(host, |contact| contact.is_gone = true);
         }
         tour.round(tree, Purpose::default())?;
         Ok(given_up)

@@ -87,7 +87,9 @@ impl Tour {
         let mut has_news = false;
         for number in self.watches.keys().copied().collect::<Vec<_>>() {
             let Some(watch) = self.watches.get(&number) else { continue };
-            let is_dealt = watch.remote.sharing == Sharing::Nothing;
+            // A cluster starts runs whether or not they were placed, so only it can cancel them.
+            let is_dealt =
+                watch.remote.sharing == Sharing::Nothing && watch.remote.cluster.is_none();
             let is_unplaced =
                 |run: &&u32| is_dealt && watch.progress[**run as usize].host.is_none();
             let cancelled: Vec<_> = watch
@@ -283,10 +285,7 @@ impl Tour {
                 let name = station.name();
                 let answers =
                     watch.members.get(name).is_some_and(|member| member.standing.is_some());
-                let is_owed = watch.as_on_hosts().any(|(_, p)| {
-                    let may_yet_run = p.placement.is_some() || (p.state.is_live() && !answers);
-                    p.host.as_deref() == Some(name) && (may_yet_run || !p.unfetched().is_empty())
-                });
+                let is_owed = watch.as_on_hosts().any(|(_, p)| p.ties_up(name, answers));
                 // Only what is at home too.
                 let spare = inputs.iter().filter(|input| watch.tree.root().join(input).exists());
                 let spare: Vec<_> = spare.map(|input| station.tree.join(input)).collect();

@@ -184,15 +184,11 @@ impl Watch {
 
     /// Whether a run is yet to end, or its files are yet to come home.
     fn is_owed(&self, progress: &Progress) -> bool {
-        let can_be_had = || {
-            let hosts = self.members.iter().filter(|(_, member)| !member.contact.is_gone);
-            let mut hosts = hosts.map(|(name, _)| name);
-            hosts.any(|name| {
-                self.remote.sharing != Sharing::Nothing || progress.host.as_ref() == Some(name)
-            })
-        };
-        progress.state.is_live()
-            || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_had())
+        self.remote.owes(progress, |host| self.is_gone(host))
+    }
+
+    fn is_gone(&self, host: &str) -> bool {
+        self.members.get(host).is_none_or(|member| member.contact.is_gone)
     }
 
     pub fn is_pending(&self) -> bool {
@@ -201,11 +197,8 @@ impl Watch {
 
     /// Whether this host has something of the submission, or could be given something.
     pub fn concerns(&self, host: &str) -> bool {
-        let is_shared = self.remote.sharing != Sharing::Nothing;
-        let concerns =
-            |p: &Progress| is_shared || p.is_movable() || p.host.as_deref() == Some(host);
-        self.members.get(host).is_some_and(|member| !member.contact.is_gone)
-            && self.progress.iter().any(|progress| concerns(progress) && self.is_owed(progress))
+        let involves = |p: &Progress| self.remote.involves(host, p, |host| self.is_gone(host));
+        self.progress.iter().any(|progress| involves(progress) && self.is_owed(progress))
     }
 
     pub fn has_work_for(&self, host: &str) -> bool {
@@ -213,14 +206,14 @@ impl Watch {
     }
 
     /// The hosts that a run would fit, and that are not gone.
-    pub fn hosts_for(&self, run: u32) -> impl Iterator<Item = &Member> {
+    pub fn hosts_for(&self, run: u32) -> impl Iterator<Item = (&String, &Member)> {
         let job = self.submission.job_of(run);
         let fitting = self.remote.stations.iter().filter(move |s| {
             self.remote.cluster.is_some() || job.is_some_and(|job| s.capacity.fits(job))
         });
         fitting
-            .filter_map(|station| self.members.get(station.name()))
-            .filter(|member| !member.contact.is_gone)
+            .filter_map(|station| self.members.get_key_value(station.name()))
+            .filter(|(_, member)| !member.contact.is_gone)
     }
 
     /// Whether only the user can get it any further.
@@ -228,7 +221,7 @@ impl Watch {
         let is_halted =
             |member: &Member| member.standing.as_ref().is_some_and(|s| s.report.halt.is_some());
         let is_at_rest = |(run, progress): (u32, &Progress)| match progress.state {
-            State::Queued => self.hosts_for(run).all(is_halted),
+            State::Queued => self.hosts_for(run).all(|(_, member)| is_halted(member)),
             State::Running => false,
             _ => !self.is_owed(progress) || self.unfetchable.contains(&run),
         };

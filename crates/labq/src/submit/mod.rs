@@ -26,7 +26,7 @@ use labq_node::VERSION;
 use labq_node::environment::Environment;
 use labq_store::ledger::Draft;
 use labq_store::survey::Survey;
-use labq_store::{files, trash};
+use labq_store::{durable, files, trash};
 use labq_targets::ssh::Order;
 use labq_targets::{Fetch, Local};
 
@@ -185,6 +185,7 @@ impl Request<'_> {
             let submission = self.describe(&survey, &proposal, &resuming, code, capacity)?;
             let draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
+            durable::endings(&survey, proposal.runs()).map_err(labq_store::Error::from)?;
             for (job, outputs) in proposal.outputs(&survey) {
                 draft.link_outputs(job, &outputs)?;
             }

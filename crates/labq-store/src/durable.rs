@@ -1,0 +1,33 @@
+//! Flushing what another process has written, before building on it.
+//!
+//! A write can be read before it is safe, and its writer may never get to flush it. A power cut
+//! would then take it back, and leave what was built on it.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use labq_core::submission::PlannedRun;
+
+use crate::survey::Survey;
+use crate::{Tree, amendments, files, journal, ledger};
+
+/// Before runs are submitted anew: the journals that say that they have ended. Otherwise their
+/// old submissions could start them too.
+pub fn endings<'a>(survey: &Survey, runs: impl Iterator<Item = &'a PlannedRun>) -> io::Result<()> {
+    let tickets = runs.filter_map(|run| survey.inventory.get(&run.id)?.run.ticket());
+    for number in tickets.map(|ticket| ticket.submission).collect::<BTreeSet<_>>() {
+        let folder = ledger::entry_folder(&survey.tree, number);
+        files::optional(files::sync(&folder.join(journal::file_name(None))))?;
+    }
+    Ok(())
+}
+
+/// Before a host is sent an entry, whose number could otherwise be given out again.
+pub fn entries(tree: &Tree) -> io::Result<()> {
+    files::sync(&tree.ledger())
+}
+
+/// The same for a submission's amendments.
+pub fn amendments(tree: &Tree, submission: u32) -> io::Result<()> {
+    files::sync(&amendments::folder(tree, submission))
+}
