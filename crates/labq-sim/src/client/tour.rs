@@ -1,0 +1,248 @@
+//! Going round the hosts: deal, exchange, fetch, tidy up. Follows `ssh/tour.rs` and `ssh/mod.rs`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use labq_core::deal::{Deal, Seat, deal};
+use labq_core::job::Job;
+use labq_core::remote::Sharing;
+use labq_core::run::{Change, Ending, Exit, Progress, Ticket};
+
+use super::watch::{Member, Watch};
+use crate::catalogue::Seen;
+use crate::world::{Machine, NAMES, Process};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Look,
+    /// Queued runs may be moved to idle hosts.
+    Follow,
+    CallEveryone,
+}
+
+pub struct Tour {
+    p: Process,
+    watches: BTreeMap<u32, Watch>,
+    /// The last ledger entry that has been looked at, and the one that this command has made.
+    seen: u32,
+    pub fresh: Option<u32>,
+    /// Hosts whose last exchange failed, and those to which a connection is open.
+    troubles: BTreeSet<Machine>,
+    links: BTreeSet<Machine>,
+}
+
+impl Tour {
+    pub fn new(p: &Process) -> Self {
+        let (watches, seen, fresh, troubles, links) = Default::default();
+        Self { p: p.clone(), watches, seen, fresh, troubles, links }
+    }
+
+    pub fn open_new(&mut self) {
+        for (number, entry) in self.p.tree().entries().into_iter().skip(self.seen as usize) {
+            self.seen = number;
+            let watch = Watch::open(&self.p, number, entry, self.fresh == Some(number));
+            self.watches.extend(watch.map(|watch| (number, watch)));
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.watches.values().any(Watch::is_pending)
+    }
+
+    /// Whether a live run is in doubt. `host` is the one that has it.
+    pub fn is_silent_about(&self, number: u32, host: Option<&str>) -> bool {
+        let Some(watch) = self.watches.get(&number) else { return false };
+        let is_silent = |(host, member): (&Machine, &Member)| {
+            self.troubles.contains(host) && member.standing.is_none() && !member.contact.is_closed
+        };
+        match host {
+            Some(name) => watch.members.iter().filter(|(h, _)| NAMES[**h] == name).any(is_silent),
+            None => {
+                watch.remote().sharing != Sharing::Nothing && watch.members.iter().all(is_silent)
+            }
+        }
+    }
+
+    /// True if more can be fetched at once.
+    pub async fn round(&mut self, purpose: Purpose) -> bool {
+        self.refresh();
+        self.decide(false).await;
+        self.exchange_all(purpose).await;
+        let has_more = self.fetch_all().await;
+        self.refresh();
+        for recalls in [purpose == Purpose::Follow, false] {
+            if self.decide(recalls).await {
+                self.exchange_all(purpose).await;
+            }
+        }
+        self.close_finished().await;
+        has_more
+    }
+
+    fn refresh(&mut self) {
+        self.watches.values_mut().for_each(Watch::refresh);
+    }
+
+    /// True if there is now something to tell a host.
+    async fn decide(&mut self, recalls: bool) -> bool {
+        let mut has_news = false;
+        for number in self.watches.keys().copied().collect::<Vec<_>>() {
+            let mut dealt = self.deal_for(&self.watches[&number]);
+            let Some(watch) = self.watches.get_mut(&number) else { continue };
+            let is_dealt =
+                watch.remote().sharing == Sharing::Nothing && watch.remote().cluster.is_none();
+            let is_unplaced =
+                |run: &&u32| is_dealt && watch.progress[**run as usize].host.is_none();
+            let cancelled = watch.cancelling.iter().filter(is_unplaced);
+            let cancelled: Vec<_> = cancelled.map(|&run| (run, Change::Cancelled)).collect();
+            if !cancelled.is_empty() {
+                dealt.changes = cancelled;
+            }
+            has_news |= !dealt.changes.is_empty() || (recalls && !dealt.recalls.is_empty());
+            watch.amend(dealt.changes).await;
+            for (&host, member) in watch.members.iter_mut().filter(|_| recalls) {
+                member.recalls = dealt.recalls.remove(NAMES[host]).unwrap_or_default();
+            }
+        }
+        has_news
+    }
+
+    fn deal_for(&self, watch: &Watch) -> Deal {
+        let (remote, submission) = (watch.remote(), &watch.entry.submission);
+        if remote.cluster.is_some() {
+            return Deal::all_to(remote.stations[0].name(), &watch.progress);
+        }
+        if remote.sharing != Sharing::Nothing {
+            return Deal::to_keepers(submission, &watch.progress);
+        }
+        let mut seats = Vec::new();
+        for (station, (host, member)) in remote.stations.iter().zip(&watch.members) {
+            if member.standing.is_some() || (watch.is_fresh && !self.troubles.contains(host)) {
+                let report = member.standing.unwrap_or_default();
+                let (running, queued) = (report.running, report.queued);
+                seats.push(Seat {
+                    station,
+                    room: &station.room,
+                    is_halted: false,
+                    running,
+                    queued,
+                });
+            }
+        }
+        let earlier = |ticket: Ticket| match self.watches.get(&ticket.submission) {
+            Some(other) => other.progress.get(ticket.index as usize),
+            None => watch.settled.get(&ticket),
+        };
+        let is_awaited = |job: &Job| {
+            let comes_after = |other: &Watch| {
+                other.entry.submission.jobs.iter().any(|later| later.job.after.contains(&job.name))
+            };
+            self.watches.range(watch.number + 1..).any(|(_, w)| comes_after(w) && w.is_pending())
+        };
+        deal(submission, &watch.progress, earlier, &seats, is_awaited)
+    }
+
+    /// One host after the other, where the real one has a thread for each.
+    async fn exchange_all(&mut self, purpose: Purpose) {
+        let mut hosts: Vec<Machine> = self.p.scenario().target.hosts().collect();
+        if self.p.random(2) == 0 {
+            hosts.reverse();
+        }
+        for host in hosts {
+            let is_at_hand = purpose == Purpose::CallEveryone || self.links.contains(&host);
+            let is_due = |watch: &&mut Watch| {
+                watch.concerns(host) || (is_at_hand && !watch.members[&host].contact.is_closed)
+            };
+            for (position, watch) in self.watches.values_mut().filter(is_due).enumerate() {
+                if position == 0 {
+                    self.troubles.remove(&host);
+                }
+                let (standing, count) = (watch.exchange(host).await, watch.reader.amendments);
+                let member = watch.member(host);
+                let known = if standing.is_some() { count } else { member.amendments.unwrap_or(0) };
+                (member.standing, member.amendments) = (standing, Some(known));
+                member.recalls.clear();
+                if standing.is_some() {
+                    self.links.insert(host);
+                    watch.note(host, |c| (c.was_heard, c.is_gone) = (true, false)).await;
+                } else {
+                    self.links.remove(&host);
+                    self.troubles.insert(host);
+                }
+            }
+        }
+        self.refresh();
+    }
+
+    async fn fetch_all(&mut self) -> bool {
+        let mut errands = Vec::new();
+        for watch in self.watches.values() {
+            let answering = watch.members.iter().filter(|(_, member)| member.standing.is_some());
+            for (position, (&host, _)) in answering.enumerate() {
+                let is_stand_in = position == 0 && watch.remote().sharing != Sharing::Nothing;
+                let parcels = watch.parcels(host, is_stand_in);
+                errands.extend((!parcels.is_empty()).then_some((watch.number, host, parcels)));
+            }
+        }
+        let (p, holder) = (&self.p, self.p.world().fetcher);
+        if errands.is_empty() || holder.is_some_and(|holder| p.is_alive(holder)) {
+            return false;
+        }
+        p.world().fetcher = Some(p.pid);
+        let mut has_more = false;
+        for (number, host, parcels) in errands {
+            if let Some(watch) = self.watches.get_mut(&number) {
+                has_more |= watch.fetch(host, parcels).await;
+            }
+        }
+        p.world().fetcher = None;
+        has_more
+    }
+
+    async fn close_finished(&mut self) {
+        for watch in self.watches.values_mut().filter(|watch| !watch.is_pending()) {
+            for host in self.p.scenario().target.hosts() {
+                let answers = watch.members[&host].standing.is_some();
+                if !watch.as_on_hosts().any(|(_, progress)| progress.ties_up(NAMES[host], answers))
+                {
+                    watch.note(host, |contact| contact.is_closed = true).await;
+                }
+            }
+        }
+    }
+
+    pub async fn cancel(&mut self, tickets: &[Ticket]) {
+        self.open_new();
+        for ticket in tickets {
+            let watch = self.watches.entry(ticket.submission);
+            watch.and_modify(|watch| watch.cancelling.extend([ticket.index]));
+        }
+        self.round(Purpose::Look).await;
+    }
+
+    pub async fn declare_gone(&mut self, host: Machine) {
+        let is_silent = |watch: &Watch| watch.members[&host].standing.is_none();
+        if !self.watches.values().any(|watch| watch.is_pending() && is_silent(watch)) {
+            return;
+        }
+        self.p.count(Seen::DeclaredGone);
+        let exit = Exit::because(Ending::Lost, "its host was declared gone");
+        for watch in self.watches.values_mut().filter(|watch| is_silent(watch)) {
+            let is_last =
+                watch.members.iter().all(|(&other, m)| other == host || m.contact.is_gone);
+            let loses_results = watch.remote().loses_results(is_last);
+            let is_lost = |p: &Progress| {
+                (is_last || p.is_on(NAMES[host]))
+                    && (p.state.is_live() || (p.is_away() && loses_results))
+            };
+            loop {
+                let lost = (0..).zip(&watch.progress).filter(|(_, progress)| is_lost(progress));
+                let changes = lost.map(|(run, _)| (run, Change::Abandoned { exit: exit.clone() }));
+                if watch.amend(changes.collect()).await {
+                    break;
+                }
+            }
+            watch.note(host, |contact| contact.is_gone = true).await;
+        }
+        self.round(Purpose::Look).await;
+    }
+}
