@@ -131,13 +131,13 @@ pub(crate) fn binaries(home: &Home) -> Result<Vec<PathBuf>> {
     Ok(read_other_than(home, |_| false)?.map(binary).collect())
 }
 
-/// Oldest first.
+/// In the order of their ledgers, since one may wait for an earlier one, and a clock can go back.
 pub(crate) fn list_other_than(
     home: &Home,
     is_known: impl Fn(&str) -> bool,
 ) -> Result<Vec<Result<SpoolEntry, Newer>>> {
     let mut entries: Vec<_> = read_other_than(home, is_known)?.collect();
-    entries.sort_by_key(|entry| entry.as_ref().ok().map(|entry| entry.at));
+    entries.sort_by_key(|entry| entry.as_ref().ok().map(|entry| (entry.number, entry.at)));
     Ok(entries)
 }
 

@@ -14,7 +14,7 @@ use labq_core::run::{Change, Event, Progress};
 
 use crate::{Tree, amendments, files, ledger, parallel};
 
-fn file_name(host: Option<&str>) -> String {
+pub(crate) fn file_name(host: Option<&str>) -> String {
     host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
 }
 
