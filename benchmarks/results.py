@@ -73,10 +73,10 @@ def one_round(labq: str, project: Path, files: tuple[str, str]) -> tuple[float, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary")
+    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    labq = rig.binary(args.binary)
+    labq = rig.binary(args.labq)
     for kind in ("Ludwig's CSV files", "LABQ_METRICS"):
         with tempfile.TemporaryDirectory() as name:
             os.environ["LABQ_HOME"], project = f"{name}/home", Path(name, "project")

@@ -53,11 +53,11 @@ def measure(labq: str, kind: str, count: int, gpus: int, seconds: float) -> floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary")
+    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=60)
     args = parser.parse_args()
-    labq = rig.binary(args.binary)
+    labq = rig.binary(args.labq)
     for kind, count in WORKLOADS:
         print(f"{count} {kind}: {measure(labq, kind, count, args.gpus, args.seconds):.2%}")
 

@@ -93,12 +93,12 @@ def visit(labq: str, project: Path, browser: Browser) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binary", "--labq", help="[default: a release build of this checkout]")
+    parser.add_argument("--labq", help="[default: a release build of this checkout]")
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--log-bytes", type=int, default=1 << 30)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    labq = rig.binary(args.binary)
+    labq = rig.binary(args.labq)
 
     with tempfile.TemporaryDirectory(prefix="labq-benchmark-") as name, sync_playwright() as driver:
         small, large = Path(name, "small"), Path(name, "large")
