@@ -16,8 +16,10 @@ TESTBED = str(CHECKOUT / "tests/testbed/testbed")
 
 
 def binary(named: str | None) -> str:
+    """By default a static one, as `scripts/dist` builds it."""
     if named is None:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=CHECKOUT, check=True)
+        build = ["cargo", "rustc", "--release", "--locked", "--package", "labq", "--bin", "labq"]
+        subprocess.run([*build, "--", "-Ctarget-feature=+crt-static"], cwd=CHECKOUT, check=True)
     return os.path.abspath(named or CHECKOUT / "target/release/labq")
 
 
