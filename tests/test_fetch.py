@@ -76,6 +76,12 @@ def test_the_rest_stays_on_its_host_until_it_is_fetched_or_the_trash_is_emptied(
     alice.labq("rm", "train.1.1")
     alice.labq("trash", "--empty")
     alice.root = original
+    # Nor does a copy of a result, which does not pass for whole either.
+    subprocess.run(["cp", "-a", original / "runs/train", original / "runs/backup"], check=True)
+    assert alice.runs()["backup.1.1"]["left_on_host"]["files"] == 2
+    alice.labq("fetch", "backup.1.0")
+    alice.labq("rm", "backup")
+    alice.labq("trash", "--empty")
     assert len(checkpoints(host)) == 3
 
     alice.labq("fetch", "train.1.0", "broken")

@@ -90,7 +90,8 @@ PROGRAMS = {
     "crash": "import os; os.abort()",
     "pools": """
         import multiprocessing
-        def double(n): return 2 * n
+        class Doubled(int): pass
+        def double(n): return Doubled(2 * n)
         if __name__ == "__main__":
             for method in ("fork", "spawn"):
                 with multiprocessing.get_context(method).Pool(1) as pool:
@@ -100,7 +101,7 @@ PROGRAMS = {
 
 
 def assert_same_as_fresh(lab, *command):
-    library(lab)
+    library(lab, "import multiprocessing")
     words = [*command, "a b", "-c"]
     sweep(lab, *words, reps=2, code=None)
     assert len(lab.marked("imports")) == 1
@@ -187,6 +188,15 @@ def test_a_shell_and_variables_that_vary_fall_back_and_say_so(lab):
     assert "needs a shell" in said and "LEVEL differs between its runs" in said
     assert [log.split()[-1] for log in logs(lab, "vary")] == list("01234")
     assert "not the name of a Python module" in lab.labq("run", "--preload=a-b", code=2).stderr
+
+
+def test_a_module_that_shadows_pythons_and_resuming_fall_back_and_say_so(lab):
+    library(lab)
+    assert "it resumes" in sweep(
+        lab, "python", "-c", "pass", reps=1, options=["--resume"], name="a"
+    )
+    lab.write("signal.py", "filtered = 1")
+    assert "`signal` has the name" in sweep(lab, "python", "-c", "from signal import filtered")
 
 
 def test_a_variable_that_comes_too_late_is_named(lab):

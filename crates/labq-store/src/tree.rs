@@ -70,6 +70,10 @@ impl Tree {
         self.state().join("trash")
     }
 
+    pub fn is_trash(&self, path: &Path) -> bool {
+        path.starts_with(self.trash())
+    }
+
     pub(crate) fn trials(&self) -> PathBuf {
         self.state().join("trials")
     }

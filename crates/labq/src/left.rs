@@ -25,10 +25,13 @@ pub struct Left {
 }
 
 impl Left {
-    /// Of a result, or else of the latest attempt. Only runs of jobs with `fetch` cost a look.
+    /// Of a result, or else of the latest attempt. Of the ledger's runs, only those with `fetch`
+    /// cost a look.
     pub fn of(survey: &Survey, found: &Located<'_>) -> Option<Self> {
-        let submission = survey.submission_of(found.run).filter(|s| s.remote.is_some())?;
-        submission.job_of(found.run.ticket()?.index)?.fetch.as_ref()?;
+        if let Some((submission, ticket)) = survey.submission_of(found.run).zip(found.run.ticket())
+        {
+            submission.remote.as_ref().and(submission.job_of(ticket.index)?.fetch.as_ref())?;
+        }
         Self::in_folder(survey.folder_of(found)?.0)
     }
 
@@ -90,9 +93,10 @@ pub fn mention(all: impl Iterator<Item = Left>) {
 pub fn report<'a>(survey: &Survey, runs: impl Iterator<Item = Located<'a>>) {
     let mut purged = BTreeSet::new();
     mention(runs.filter_map(|found| {
-        let (left, submission) = Left::of(survey, &found).zip(survey.submission_of(found.run))?;
-        let purge = submission.cluster().and_then(|cluster| cluster.purge.as_ref());
-        purged.extend(purge.map(|purge| (&submission.owner.target, purge)));
+        let left = Left::of(survey, &found)?;
+        purged.extend(survey.submission_of(found.run).and_then(|submission| {
+            Some((&submission.owner.target, submission.cluster()?.purge.as_ref()?))
+        }));
         Some(left)
     }));
     for (target, purge) in purged {

@@ -9,6 +9,7 @@ import sys
 # What `-c` has put there must not shadow the imports below.
 HAS_OWN_FOLDER = sys.path[:1] == [""]
 del sys.path[: int(HAS_OWN_FOLDER)]
+AT_START = set(sys.modules)
 
 # ruff: noqa: E402
 import array
@@ -190,6 +191,16 @@ def first_folder(order: Order) -> str:
     return os.getcwd() if order["kind"] == "module" else ""
 
 
+def shadowing(folder: str) -> Optional[str]:
+    """An obstacle, if the program would get a module of its own where this script has another."""
+    for entry in sorted(os.listdir(folder or ".")):
+        name = entry[:-3] if entry.endswith(".py") else entry
+        is_module = name != entry or os.path.isfile(os.path.join(folder, name, "__init__.py"))
+        if is_module and name in sys.modules and name not in AT_START:
+            return f"the project's `{name}` has the name of one of Python's modules"
+    return None
+
+
 def tell(channel: socket.socket, message: object) -> None:
     channel.sendall(json.dumps(message).encode() + b"\n")
 
@@ -258,7 +269,9 @@ def run_main(order: Order) -> None:
     main: Any = types.ModuleType("__main__")
     main.__builtins__, main.__annotations__ = builtins, {}
     main.__loader__ = importlib.machinery.BuiltinImporter
-    sys.modules["__main__"] = main
+    # multiprocessing gives it a second name as it is imported.
+    for name in {"__main__", "__mp_main__"}.intersection(sys.modules):
+        sys.modules[name] = main
     if order["kind"] == "module":
         # As the interpreter itself does for -m.
         runpy._run_module_as_main(order["main"])  # type: ignore[attr-defined]
@@ -322,11 +335,13 @@ def main() -> None:
     settings = json.loads(sys.argv.pop())
     channel = socket.socket(fileno=os.dup(0))
     redirect(os.devnull, os.O_RDONLY, 0)
-    if HAS_OWN_FOLDER:
-        sys.path.insert(0, first_folder(settings))
+    obstacle = None
     try:
+        if HAS_OWN_FOLDER:
+            obstacle = shadowing(first_folder(settings))
+            sys.path.insert(0, first_folder(settings))
         imports = Imports(settings["modules"])
-        obstacle = imports.obstacle(settings["per_run"], settings["work"])
+        obstacle = obstacle or imports.obstacle(settings["per_run"], settings["work"])
         reseeding = imports.reseeding()
     except BaseException as error:
         obstacle = f"the imports end in {type(error).__name__}: {error}"

@@ -239,6 +239,8 @@ impl<'a> Execution<'a> {
     fn fork(&mut self, record: &Record, inbox: &mut Inbox) -> Forked {
         if record.container.is_some() {
             return Forked::Refused("it runs in a container".into());
+        } else if self.attempt.job.resume.is_some() {
+            return Forked::Refused("it resumes, and so has a working folder of its own".into());
         } else if !self.owns_all_children {
             return Forked::Refused("this system lets its supervisor adopt no process".into());
         } else if !record.gpus.is_empty() && self.has_inherited_leases() {

@@ -35,7 +35,7 @@ pub struct Rest {
     stations: Vec<Station>,
     /// Relative to their tree.
     place: PathBuf,
-    /// False in a copy of the project, which must leave the original its files.
+    /// False for a copy of the run or of the project, which must leave the original its files.
     may_delete: bool,
 }
 
@@ -87,14 +87,21 @@ impl<'a> Finder<'a> {
         }
         let (run, top) = (runs.get(index)?, Tree::elsewhere(Path::new("")));
         let attempt = AttemptName { id: run.id.clone(), submission: number, attempt: note.attempt };
+        let place = if note.is_success { top.destination(&run) } else { attempt.folder(&top).0 };
+        let in_trash = match note.is_success {
+            true => Path::new(&run.id.job).join(&run.folder).join(&run.name),
+            false => place.file_name().unwrap_or_default().into(),
+        };
+        let is_original = *folder == self.tree.root().join(&place)
+            || (self.tree.is_trash(folder) && folder.ends_with(in_trash));
         Ok(Some(Rest {
             folder: folder.to_owned(),
-            place: if note.is_success { top.destination(&run) } else { attempt.folder(&top).0 },
+            place,
             id: run.id,
             wanted: Wanted::new(patterns)?,
             target: submission.owner.target.clone(),
             stations,
-            may_delete: owns(submission),
+            may_delete: is_original && owns(submission),
             note,
         }))
     }

@@ -59,11 +59,8 @@ impl Args {
         }
         let rest = Some(format!(" {} yet to finish.", count(unfinished, "run")))
             .filter(|_| unfinished > 0);
-        let of = if self.names.is_empty() { "" } else { " of those runs" };
-        ui::say(format_args!(
-            "All{of} that is known to be done is here.{}",
-            rest.unwrap_or_default()
-        ));
+        let of = if self.names.is_empty() { "All" } else { "Of those runs, all" };
+        ui::say(format_args!("{of} that is known to be done is here.{}", rest.unwrap_or_default()));
         left::report(&survey, survey.inventory.runs());
         Ok(if has_doubts { Outcome::Unsuccessful } else { Outcome::Success })
     }
