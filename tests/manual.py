@@ -71,7 +71,7 @@ def labq_words(command):
             continue
         while words and (re.match(r"\w+=", words[0]) or (words[0] == "ssh" and "labq" in words)):
             words = words[words.index("labq") if words[0] == "ssh" else 1 :]
-        if words[:2] == ["cargo", "run"] and "--" in words:
+        if words[:2] == ["cargo", "run"] and "--" in words and "--example" not in words:
             calls.append(["labq", *words[words.index("--") + 1 :]])
         elif words[:1] in (["labq"], ["ludwig"], ["ludwig-status"]):
             calls.append(words if words[0] == "labq" else ["labq", *words])

@@ -275,7 +275,8 @@ def test_a_site_without_internet_gets_mail_also_for_a_sweep_that_never_starts(be
     assert "Slurm mails your account" in alice.labq("run", "--on", "c", "--detach").stderr
     alice.labq("cancel", "--all")
     until(lambda: len(bed.mails()) >= 2 and not bed.queue())
-    tried, ended = bed.mails()
+    # By job id, since Slurm sends them in any order.
+    tried, ended = sorted(bed.mails())
     assert "labq.project.test " in tried and "labq.project.a.end.2-cancelled " in ended
     assert ended.endswith(" alice") and not hook.calls
 
