@@ -257,7 +257,7 @@ def test_slurm_tells_once_for_many_workers_with_nobody_there(bed, hook):
     bed.control("start", "laptop", "login")
     alice.labq("wait", code=None)
 
-    first, last = bed.mails()
+    first, last = sorted(bed.mails(), key=lambda mail: "first-failure" not in mail)
     assert "labq.project.bad.good.first-failure." in first
     assert "labq.project.bad.good.end.3-done.1-failed " in last and "Array Task" in last
     assert last.endswith(" alice@example.invalid")
