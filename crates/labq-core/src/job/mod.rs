@@ -1,21 +1,20 @@
-//! What a job is: a program, what it needs, and the configurations to run it with.
+//! What a job is: a program, and what it needs.
+
+mod sweep;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::curve::Pattern;
-use crate::description::LOCAL_TARGET;
-use crate::env::{self, Env, Layer};
+use crate::env::Env;
 use crate::gpu::GpuNeed;
-use crate::grid::{Axis, Grid, ParamOption};
-use crate::inputs::{Each, INPUTS, INPUTS_DIR, Root};
+use crate::inputs::{Each, Root};
 use crate::resume::Resume;
 use crate::slurm::options::Options;
-use crate::text::{closest, printable, suggest};
+use crate::text::printable;
 use crate::units::{Size, Span};
-use crate::value::Params;
 use crate::{Refusal, short_hash, template};
+pub use sweep::{Sweep, in_order};
 
 /// The job of a Ludwig project. Its configurations sit directly in `runs/`.
 pub const LUDWIG_JOB: &str = "ludwig";
@@ -299,205 +298,15 @@ pub fn check_job_name(name: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// A job with the configurations that are asked of it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Sweep {
-    /// Without its resources, until [`Self::settle`] has been called.
-    pub job: Job,
-    pub needs: Needs,
-    /// What differs on each target.
-    pub on: BTreeMap<String, Needs>,
-    /// Where it runs unless `--on` says otherwise.
-    pub target: Option<String>,
-    pub grid: Grid,
-    pub reps: u32,
-    /// The values that runs had before these parameters existed.
-    pub earlier: Params,
-    /// Project paths that are linked into a run's folder instead of being copied.
-    pub link: Vec<String>,
-    pub env: Vec<Layer>,
-    /// The data sets to stage, where it does not leave that to them.
-    pub stage: Option<Vec<String>>,
-    /// What its `each` matches on the target, sorted.
-    pub files: Vec<String>,
-    /// Applied when results are read, so they also serve runs that are done.
-    pub metrics: Vec<Pattern>,
-}
-
-impl Sweep {
-    pub fn new(job: Job) -> Self {
-        Self {
-            job,
-            needs: Needs::default(),
-            on: BTreeMap::new(),
-            target: None,
-            grid: Grid::default(),
-            reps: 1,
-            earlier: Params::default(),
-            link: Vec::new(),
-            env: Vec::new(),
-            stage: None,
-            files: Vec::new(),
-            metrics: Vec::new(),
-        }
-    }
-
-    /// Gives the job the resources that it has on a target, with `options` above all else.
-    pub fn settle(&mut self, target: &str, options: Needs) {
-        let there = self.on.get(target).cloned().unwrap_or_default();
-        let needs = options.or(there).or(self.needs.clone());
-        let where_present =
-            target != LOCAL_TARGET && matches!(self.job.program, Program::Ludwig(_));
-        self.job.gpu = GpuNeed { where_present, ..needs.gpu() };
-        let by_cards =
-            needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
-        let cpus = needs.cpus.or(by_cards.filter(|&cpus| cpus > 0));
-        self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
-        (self.job.pack, self.job.sbatch) = (needs.pack, needs.sbatch);
-        self.job.env = env::settle(&self.env, target);
-    }
-
-    /// One run of the first configuration.
-    pub fn first_only(&self) -> Self {
-        let mut first = Self { reps: 1, ..self.clone() };
-        first.grid.axes.iter_mut().for_each(Axis::keep_first);
-        first
-    }
-
-    pub fn takes(&self, parameter: &str) -> bool {
-        self.grid.names().contains(&parameter) || self.job.mentions(parameter)
-    }
-
-    pub fn apply(&mut self, option: &ParamOption) -> Result<(), Refusal> {
-        if !option.spellings.is_empty() {
-            self.job.spellings.insert(option.name.clone(), option.spellings.clone());
-        }
-        self.grid.apply(option)
-    }
-
-    /// Likely mistakes: a placeholder that nearly has a known name, and a parameter that varies
-    /// without reaching the command.
-    pub fn warnings(&self, data: &[&str]) -> Vec<String> {
-        let job = &self.job;
-        let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
-        known.extend(["rep", "seed", "cpus", "gpus", "out"].map(str::to_owned));
-        known.extend(job.resume.as_ref().map(|_| "previous_out".to_owned()));
-        known.extend(job.each.iter().flat_map(|_| [INPUTS, INPUTS_DIR]).map(str::to_owned));
-        known.extend(job.after.iter().map(|name| format!("after.{name}")));
-        known.extend(data.iter().map(|name| format!("data.{name}")));
-
-        let mut warnings = Vec::new();
-        for name in job.templates().flat_map(template::names) {
-            if known.iter().any(|known| known == name) {
-                continue;
-            }
-            let advice =
-                match (closest(name, known.iter().map(String::as_str)), name.split_once('.')) {
-                    _ if name == "previous_out" => "only a job with `resume` has it".to_owned(),
-                    _ if [INPUTS, INPUTS_DIR].contains(&name) => {
-                        "only a job with `each` has it".to_owned()
-                    }
-                    (Some(meant), _) => format!("did you mean `{{{meant}}}`?"),
-                    (_, Some(("after", other))) => format!("add \"{other}\" to the job's `after`"),
-                    (_, Some(("data", set))) => format!("declare it as [data.{set}] in labq.toml"),
-                    _ => continue,
-                };
-            warnings.push(format!("`{{{name}}}` in {} is passed on as it is; {advice}", job.name));
-        }
-        if job.templates().any(|text| text.contains('\u{a0}')) {
-            let job = &job.name;
-            warnings
-                .push(format!("the command of {job} has a no-break space, which parts no words"));
-        }
-        let hides_failure =
-            |text: &String| text.replace(' ', "").contains("|tee") && !text.contains("pipefail");
-        if job.command().iter().any(hides_failure) {
-            warnings.push(format!(
-                "{} counts as done even if what comes before `| tee` fails; drop that, since labq \
-                 keeps the output, or start the command with `set -o pipefail;`",
-                job.name
-            ));
-        }
-        if !job.calls_python() {
-            let unused = self.grid.varying().into_iter().filter(|name| !job.mentions(name));
-            warnings.extend(unused.map(|name| {
-                format!("`{name}` varies, but the command of {} has no `{{{name}}}`", job.name)
-            }));
-        }
-        warnings
-    }
-}
-
-/// The wanted jobs and all that they come after, each behind what it waits for.
-pub fn in_order<'a>(all: &'a [Sweep], wanted: &[&str]) -> Result<Vec<&'a Sweep>, Refusal> {
-    fn visit<'a>(
-        all: &'a [Sweep],
-        name: &str,
-        path: &mut Vec<&'a str>,
-        ordered: &mut Vec<&'a Sweep>,
-    ) -> Result<(), Refusal> {
-        let sweep = all.iter().find(|sweep| sweep.job.name == name).ok_or_else(|| {
-            let names = all.iter().map(|sweep| sweep.job.name.as_str());
-            Refusal::new(format!("there is no job named `{name}`"), suggest(name, names))
-        })?;
-        if let Some(start) = path.iter().position(|visited| *visited == name) {
-            return Err(Refusal::new(
-                format!("jobs wait for each other: {} after {name}", path[start..].join(" after ")),
-                "remove one of these from its `after`",
-            ));
-        }
-        if !ordered.iter().any(|placed| placed.job.name == name) {
-            path.push(&sweep.job.name);
-            for earlier in &sweep.job.after {
-                visit(all, earlier, path, ordered)?;
-            }
-            path.pop();
-            ordered.push(sweep);
-        }
-        Ok(())
-    }
-
-    let mut ordered = Vec::new();
-    for name in wanted {
-        visit(all, name, &mut Vec::new(), &mut ordered)?;
-    }
-    Ok(ordered)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn sweep(name: &str, command: &str, after: &[&str]) -> Sweep {
-        let after = after.iter().map(|name| name.to_string()).collect();
-        Sweep::new(Job { after, ..Job::new(name, Program::Shell(command.into())) })
-    }
-
-    #[test]
-    fn jobs_follow_what_they_wait_for() {
-        let all = [sweep("c", "", &["b", "a"]), sweep("b", "", &["a"]), sweep("a", "", &[])];
-        let names: Vec<_> = in_order(&all, &["c"]).unwrap().iter().map(|s| &s.job.name).collect();
-        assert_eq!(names, ["a", "b", "c"]);
-
-        let cycle = [sweep("a", "", &["b"]), sweep("b", "", &["a"])];
-        assert!(in_order(&cycle, &["a"]).unwrap_err().message.contains("a after b after a"));
-    }
-
-    #[test]
-    fn a_near_miss_is_warned_of_but_awk_is_not() {
-        let mut train = sweep("train", "run {epoch} | awk '{print}'", &[]);
-        train.apply(&"epochs=1,2".parse().unwrap()).unwrap();
-        let warnings = train.warnings(&[]);
-        assert_eq!(warnings.len(), 2, "{warnings:?}");
-        assert!(warnings[0].contains("did you mean `{epochs}`"));
-        assert!(warnings[1].contains("`epochs` varies"));
-    }
-
     #[test]
     fn resources_do_not_change_the_command_id() {
-        let job = sweep("a", "x", &[]).job;
-        let larger = Job { resources: Resources { cpus: Some(8), ..job.resources }, ..job.clone() };
-        assert_eq!(job.command_id(), larger.command_id());
-        assert_ne!(job.command_id(), sweep("a", "y", &[]).job.command_id());
+        let of = |command: &str| Job::new("a", Program::Shell(command.into()));
+        let larger = Job { resources: Resources { cpus: Some(8), ..Resources::default() }, ..of("x") };
+        assert_eq!(of("x").command_id(), larger.command_id());
+        assert_ne!(of("x").command_id(), of("y").command_id());
     }
 }
