@@ -305,7 +305,8 @@ mod tests {
     #[test]
     fn resources_do_not_change_the_command_id() {
         let of = |command: &str| Job::new("a", Program::Shell(command.into()));
-        let larger = Job { resources: Resources { cpus: Some(8), ..Resources::default() }, ..of("x") };
+        let larger =
+            Job { resources: Resources { cpus: Some(8), ..Resources::default() }, ..of("x") };
         assert_eq!(of("x").command_id(), larger.command_id());
         assert_ne!(of("x").command_id(), of("y").command_id());
     }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::inputs::BadInput;
 use crate::slurm::Allocation;
 pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
+#[cfg(test)]
 pub(crate) use progress::MAX_INTERRUPTIONS;
 pub use progress::Progress;
 
@@ -213,4 +214,3 @@ pub enum Change {
         exit: Exit,
     },
 }
-
