@@ -32,6 +32,8 @@ pub struct Progress {
     pub turn: u32,
     pub fetched: u32,
     pub is_abandoned: bool,
+    /// An attempt was recorded that never began, and its number will be used again.
+    pub had_false_start: bool,
 }
 
 impl Progress {
@@ -64,7 +66,7 @@ impl Progress {
             (State::Running, Change::NeverBegan { attempt }) if *attempt == self.attempts => {
                 self.state = if self.cancel_requested { State::Cancelled } else { State::Queued };
                 self.attempts = self.attempts.saturating_sub(1);
-                (self.started, self.placement) = (None, None);
+                (self.started, self.placement, self.had_false_start) = (None, None, true);
             }
             (State::Running, Change::Ended { attempt, exit, again })
                 if *attempt == self.attempts =>
@@ -169,9 +171,11 @@ impl Progress {
         self.exit.as_ref().is_some_and(|exit| exit.ending == Ending::Paused)
     }
 
-    /// A run that has had an attempt stays with the host that has its files.
+    /// A run that has had an attempt stays with the host that has its files. So does one with a
+    /// false start: in another journal the same number would make the order of reading matter.
     pub fn is_movable(&self) -> bool {
-        self.state == State::Queued && self.attempts == 0
+        let is_bound = self.attempts > 0 || (self.had_false_start && self.host.is_some());
+        self.state == State::Queued && !is_bound
     }
 
     /// Of its latest attempt so far, with the pieces before that.
@@ -218,6 +222,13 @@ mod tests {
         let then = |last| after(&[started(1), Change::Cancelled, last]).state;
         assert_eq!(then(ended(1, Ending::Error, true)), State::Cancelled);
         assert_eq!(then(ended(1, Ending::Success, false)), State::Done);
+    }
+
+    #[test]
+    fn a_run_stays_on_the_host_where_it_had_a_false_start() {
+        let placed = || Change::Placed { turn: 1, host: Some("a".into()) };
+        assert!(after(&[placed()]).is_movable());
+        assert!(!after(&[placed(), started(1), Change::NeverBegan { attempt: 1 }]).is_movable());
     }
 
     #[test]
