@@ -35,7 +35,9 @@ pub fn presume(Allocation { id, node, .. }: &Allocation, fate: &Fate) -> Exit {
 /// Whether what a worker wrote and did not flush has reached the disk all the same. That takes
 /// Slurm's word that its node stayed up: a job that it has forgotten may have lost its node too.
 pub fn has_kept_writes(holder: &Allocation, fate: &Fate) -> bool {
-    *fate != Fate::Ended(None) && presume(holder, fate).ending != Ending::Interrupted
+    // A worker that ends well has concluded its runs, so that was a later one, after a requeue.
+    matches!(fate, Fate::Ended(Some(state)) if state != "COMPLETED")
+        && presume(holder, fate).ending != Ending::Interrupted
 }
 
 /// What being stopped means for a run depends on whether it has saved anything. `has_saved` gives

@@ -154,20 +154,29 @@ impl Post {
         let Some(progress) = self.board.get(run) else { return Ok(false) };
         let (number, started) = (progress.attempts, progress.started);
         let (attempt, presumed) = (self.assignment.attempt(run, number)?, presume(holder, fate));
-        files::exists_now(&self.assignment.tree.destination(&attempt.run));
+        let result = self.assignment.tree.destination(&attempt.run);
+        files::exists_now(&result);
         let record = attempt.folder.read_record().ok();
         // Its files are only to be trusted if its node did not lose power.
         let is_whole = attempt.job.resume.is_some() || has_kept_writes(holder, fate);
         let recorded = record.as_ref().and_then(|record| record.exit.as_ref());
         let exit = match attempt.final_exit() {
             Some(exit) if exit.ending != Ending::Interrupted => exit,
-            None if recorded.is_some() && is_whole => {
-                let exit = attempt.clone().recover(presumed.clone())?;
-                // Another upkeep may have published it meanwhile.
-                files::exists_now(&self.assignment.tree.destination(&attempt.run));
-                attempt.final_exit().or(exit).unwrap_or(presumed)
-            }
-            _ => presumed,
+            Some(_) => presumed,
+            None => match self.board.rule_on(run, number, recorded.is_some() && is_whole)? {
+                None => return Ok(false),
+                Some(false) => presumed,
+                Some(true) => {
+                    files::exists_now(attempt.folder.path());
+                    // Whoever ruled knew that the node stayed up, which Slurm may have forgotten.
+                    let exit = attempt
+                        .clone()
+                        .recover(Exit { ending: Ending::Lost, ..presumed.clone() })?;
+                    // Another upkeep may have published it meanwhile.
+                    files::exists_now(&result);
+                    attempt.final_exit().or(exit).unwrap_or(presumed)
+                }
+            },
         };
         // The wait for the next worker is no part of the run's time.
         let last_word = attempt.folder.log().metadata().and_then(|log| log.modified()).ok();

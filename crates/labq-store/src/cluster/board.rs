@@ -22,6 +22,8 @@ pub(super) const CANCELS: &str = "cancels";
 const EVENT_FILE: &str = "event.json";
 /// Beside the steps of a run that is done and not partial, so that none has to be read.
 const DONE: &str = "done";
+const RULING: &str = "ruling";
+const TRUSTED: &str = "trusted";
 
 pub fn next_step(progress: &Progress) -> u32 {
     progress.attempts.saturating_mul(2).saturating_add(u32::from(progress.placement.is_none()))
@@ -137,6 +139,17 @@ impl Board {
         Ok(true)
     }
 
+    /// Whether the success that a dead worker left unpublished counts. The first to say decides for
+    /// all, or one could publish it while another records a failure. `None` if that is yet to show.
+    pub fn rule_on(&self, run: u32, attempt: u32, trusts: bool) -> io::Result<Option<bool>> {
+        let place = self.step(run, format_args!("{RULING}-{attempt}"));
+        if settle(&place, RULING, if trusts { TRUSTED.as_bytes() } else { b"distrusted" })? {
+            return Ok(Some(trusts));
+        }
+        files::exists_now(&place);
+        Ok(files::optional(fs::read_to_string(place.join(RULING)))?.map(|word| word == TRUSTED))
+    }
+
     /// Ends a queued run, and asks the worker of a running one to.
     pub fn cancel(&mut self, run: u32) -> Result<()> {
         let state = |board: &Self| board.get(run).map(|progress| progress.state);
@@ -182,6 +195,8 @@ mod tests {
         let [mut one, mut other] = [(); 2].map(|()| Board::read(&tree, 1, 1).unwrap());
         assert!(one.commit(0, start(1), now).unwrap());
         assert!(!other.commit(0, start(2), now).unwrap());
+        assert_eq!(one.rule_on(0, 1, true).unwrap(), Some(true));
+        assert_eq!(other.rule_on(0, 1, false).unwrap(), Some(true));
 
         let end = |exit| Change::Ended { attempt: 1, exit, again: false };
         assert!(one.commit(0, end(Exit::SUCCESS), now).unwrap());
