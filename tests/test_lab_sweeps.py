@@ -205,6 +205,35 @@ def test_a_job_gets_the_outputs_that_it_comes_after_from_wherever_they_were_made
     assert alice.saved("join.1.0", "all") == "lab1\nlab2\nlaptop\nlaptop\n"
 
 
+def test_a_host_that_was_off_while_a_job_ended_still_runs_what_comes_after_it(bed):
+    alice = bed.alice
+    alice.target(["lab1", "lab2"], "slots = 1")
+    alice.describe(f"""
+        [jobs.spread]
+        command = '{HELD}'
+        reps = 2
+        [jobs.join]
+        command = "hostname > {{out}}/host"
+        after = "spread"
+        [jobs.last]
+        command = "cat {{after.join}}/*/host > {{out}}/joined"
+        after = "join"
+    """)
+    alice.labq("run", "join", "--on", "lab", "--detach")
+    bed.started(2)
+    alice.labq("run", "last", "--on", "lab:lab2", "--detach")
+    bed.open_gate("lab2")
+    until(lambda: alice.labq("fetch") and list(alice.root.glob("runs/spread/*/*_num*")))
+    # For all that it knows, `join` may yet be dealt to it.
+    bed.control("stop", "lab2")
+    bed.open_gate()
+    until(lambda: alice.states("join") == ["done"] and list(alice.root.glob("runs/join/*/*_num*")))
+
+    bed.control("start", "lab2")
+    alice.labq("wait")
+    assert alice.saved("last.1.0", "joined") == "lab1\n"
+
+
 def test_only_changed_files_are_sent_and_data_comes_along(bed):
     alice = bed.alice
     alice.target(["lab1"], f"work = '{bed.shared}'", "fast = '/dev/shm'")

@@ -1,6 +1,6 @@
 //! The entries of a ledger. Each is written once and never changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -108,6 +108,12 @@ pub struct SubmittedJob {
 impl Submission {
     pub fn run_count(&self) -> u32 {
         self.jobs.last().map_or(0, |last| last.runs.end)
+    }
+
+    /// The earlier submissions whose runs were unfinished when this one came after them.
+    pub fn awaited(&self) -> BTreeSet<u32> {
+        let tickets = self.jobs.iter().flat_map(|job| job.waits_for.values().flatten());
+        tickets.map(|ticket| ticket.submission).collect()
     }
 
     /// The variables that are secret whatever they look like.

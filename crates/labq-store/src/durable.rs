@@ -22,6 +22,12 @@ pub fn endings<'a>(survey: &Survey, runs: impl Iterator<Item = &'a PlannedRun>) 
     Ok(())
 }
 
+/// Before a host is asked no more about a submission: the copies of what it has said.
+pub fn journal_copy(tree: &Tree, submission: u32, host: &str) -> io::Result<()> {
+    let copy = ledger::entry_folder(tree, submission).join(journal::file_name(Some(host)));
+    files::optional(files::sync(&copy)).map(drop)
+}
+
 /// Before a host is sent an entry, whose number could otherwise be given out again.
 pub fn entries(tree: &Tree) -> io::Result<()> {
     files::sync(&tree.ledger())

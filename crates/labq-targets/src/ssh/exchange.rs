@@ -19,11 +19,18 @@ use super::watch::Watch;
 /// joins in at a later contact.
 const DRIVE_PATIENCE: u64 = 12;
 
+#[derive(Clone, Copy)]
+pub struct Occasion {
+    pub wants_cards: bool,
+    /// The host has runs that come after this submission, so it must learn how that ended.
+    pub is_awaited: bool,
+}
+
 pub fn exchange(
     link: &mut Link,
     watch: &Watch,
     station: &Station,
-    wants_cards: bool,
+    Occasion { wants_cards, is_awaited }: Occasion,
 ) -> Result<Standing> {
     let (name, count) = (station.name(), watch.amendment_count());
     let member = watch.members.get(name).ok_or_else(|| nonsense("an unknown host"))?;
@@ -62,7 +69,13 @@ pub fn exchange(
             secrets: Environment::with_configured().pick(&secrets),
         };
         match link.exchange(&Ask::Sync(Box::new(sync)), &[])? {
-            (Synced::NotAdmitted, _) if !watch.is_pending() => return Ok(Standing::default()),
+            (Synced::NotAdmitted, _) if !watch.is_pending() => {
+                // A host that has lost the entry would run again what was not given up.
+                if !(is_awaited && (watch.is_given_up() || has_entry(link, watch, station)?)) {
+                    return Ok(Standing::default());
+                }
+                admit_ended(link, watch, station)?;
+            }
             // Starting over there would run again what it has finished.
             (Synced::NotAdmitted, _)
                 if member.contact.heard.is_some() && !has_entry(link, watch, station)? =>
@@ -139,6 +152,13 @@ fn admit(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
     link.ask::<()>(&admission(export()?)?)?;
     *is_on_drive = true;
     Ok(())
+}
+
+/// Nothing of it will run, so it needs neither code nor inputs.
+fn admit_ended(link: &mut Link, watch: &Watch, station: &Station) -> Result<()> {
+    durable::entries(&watch.tree)?;
+    let (share, entry) = (watch.share(station), Some(ledger::export(&watch.tree, watch.number)?));
+    link.ask(&Ask::Admit(Box::new(Admission { share, entry, patience: 1, outputs: Vec::new() })))
 }
 
 fn has_later_job(watch: &Watch, host: &str) -> bool {

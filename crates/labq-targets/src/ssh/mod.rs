@@ -114,22 +114,30 @@ impl Ssh {
         order.target.login_node().map(preview).transpose()
     }
 
-    /// With every submission of this user's that is not closed.
+    /// With every submission of this user's that is not closed, and those that they come after.
     fn tour(&self, tree: &Tree) -> Result<RefMut<'_, Tour>> {
         let mut tour = self.tour.borrow_mut();
         for number in ledger::numbers(tree)?.into_iter().filter(|&number| number > self.seen.get())
         {
             self.seen.set(number);
-            // The survey says so if an entry cannot be read.
-            if let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, number)
-                && self.owns(tree, &submission)
-                && let Ok(Some(mut watch)) = Watch::open(tree, number, *submission)
-            {
-                watch.is_fresh = self.staged.borrow().as_ref() == Some(&watch.submission.token);
-                tour.watches.insert(number, watch);
+            let Some(watch) = self.watch(tree, number, false) else { continue };
+            for earlier in watch.submission.awaited() {
+                if !tour.watches.contains_key(&earlier) {
+                    tour.watches.extend(self.watch(tree, earlier, true).map(|w| (earlier, w)));
+                }
             }
+            tour.watches.insert(number, watch);
         }
         Ok(tour)
+    }
+
+    fn watch(&self, tree: &Tree, number: u32, is_awaited: bool) -> Option<Watch> {
+        // The survey says so if an entry cannot be read.
+        let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, number) else { return None };
+        let own = Some(submission).filter(|submission| self.owns(tree, submission))?;
+        let mut watch = Watch::open(tree, number, *own, is_awaited).ok()??;
+        watch.is_fresh = self.staged.borrow().as_ref() == Some(&watch.submission.token);
+        Some(watch)
     }
 
     /// Gives up what a host has, so that it can be run again. Returns how many runs that was, or

@@ -10,9 +10,9 @@ use labq_core::deal::{Deal, Seat, deal};
 use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Change, Ticket};
 use labq_core::text::printable;
-use labq_store::{Result, Tree, files, remainder};
+use labq_store::{Result, Tree, durable, files, remainder};
 
-use super::exchange::exchange;
+use super::exchange::{Occasion, exchange};
 use super::fetch::{self, Haul};
 use super::link::Links;
 use super::watch::Watch;
@@ -165,12 +165,16 @@ impl Tour {
     }
 
     fn exchange_all(&mut self, purpose: Purpose, looks_for_idle: bool) {
+        let watches = &self.watches;
         let is_due = |(watch, station): &Visit<'_>| {
-            let is_open = watch.members.get(station.name()).is_some_and(|m| !m.contact.is_closed);
+            let host = station.name();
+            let is_open = watch.members.get(host).is_some_and(|m| !m.contact.is_closed);
             let is_at_hand = purpose.calls_everyone || self.links.is_open(&station.host);
-            watch.concerns(station.name()) || (is_open && is_at_hand)
+            watch.concerns(host)
+                || (is_open && is_at_hand)
+                || (watch.has_news_for(host) && is_awaited_on(watches, watch.number, host))
         };
-        let visits: Vec<Visit<'_>> = all_visits(&self.watches).filter(is_due).collect();
+        let visits: Vec<Visit<'_>> = all_visits(watches).filter(is_due).collect();
         let answers = self.links.on_each(
             &visits,
             |(_, station)| &station.host,
@@ -181,7 +185,9 @@ impl Tour {
                         .progress
                         .iter()
                         .any(|p| p.is_movable() && p.host.as_deref() != Some(station.name()));
-                exchange(link, watch, station, looks_for_idle && may_get_runs)
+                let wants_cards = looks_for_idle && may_get_runs;
+                let is_awaited = is_awaited_on(watches, watch.number, station.name());
+                exchange(link, watch, station, Occasion { wants_cards, is_awaited })
             },
         );
         let places: Vec<(u32, String)> =
@@ -311,6 +317,7 @@ impl Tour {
                             .on_one(&station.host, |link| link.remove(spare.clone()))
                             .is_ok());
                 if is_tidy && !is_owed {
+                    durable::journal_copy(&watch.tree, watch.number, name)?;
                     watch.note(name, |contact| contact.is_closed = true);
                 }
             }
@@ -354,6 +361,12 @@ impl Tour {
         }
         news
     }
+}
+
+/// A host that missed the last news of such a submission would wait for its runs for ever.
+fn is_awaited_on(watches: &BTreeMap<u32, Watch>, number: u32, host: &str) -> bool {
+    let mut later = watches.range(number + 1..).map(|(_, watch)| watch);
+    later.any(|watch| watch.submission.awaited().contains(&number) && watch.has_work_for(host))
 }
 
 fn all_visits(watches: &BTreeMap<u32, Watch>) -> impl Iterator<Item = Visit<'_>> {

@@ -72,10 +72,8 @@ fn contact_file(tree: &Tree, number: u32, host: &str) -> PathBuf {
 }
 
 fn awaited_progress(tree: &Tree, submission: &Submission) -> Result<BTreeMap<Ticket, Progress>> {
-    let awaited =
-        submission.jobs.iter().flat_map(|submitted| submitted.waits_for.values()).flatten();
     let mut found = BTreeMap::new();
-    for number in awaited.map(|ticket| ticket.submission).collect::<BTreeSet<_>>() {
+    for number in submission.awaited() {
         let all = journal::read_progress(tree, number)?;
         found.extend((0..).map(|index| Ticket { submission: number, index }).zip(all));
     }
@@ -88,8 +86,13 @@ fn wanted(job: &Job) -> Option<(String, Wanted)> {
 }
 
 impl Watch {
-    /// `None` if there is nothing more to do for it.
-    pub fn open(tree: &Tree, number: u32, submission: Submission) -> Result<Option<Self>> {
+    /// `None` if there is nothing more to do for it, and no open submission comes after it.
+    pub fn open(
+        tree: &Tree,
+        number: u32,
+        submission: Submission,
+        is_awaited: bool,
+    ) -> Result<Option<Self>> {
         let Some(remote) = submission.remote.clone() else { return Ok(None) };
         let member = |station: &Station| {
             let contact =
@@ -97,7 +100,7 @@ impl Watch {
             (station.name().to_owned(), Member { contact, ..Member::default() })
         };
         let members: BTreeMap<String, Member> = remote.stations.iter().map(member).collect();
-        if members.values().all(|member| member.contact.is_closed) {
+        if !is_awaited && members.values().all(|member| member.contact.is_closed) {
             return Ok(None);
         }
         let was_heard = members.values().any(|member| member.contact.heard.is_some());
@@ -209,6 +212,16 @@ impl Watch {
     pub fn concerns(&self, host: &str) -> bool {
         let involves = |p: &Progress| self.remote.involves(host, p, |host| self.is_gone(host));
         self.progress.iter().any(|progress| involves(progress) && self.is_owed(progress))
+    }
+
+    /// Whether a host may lack some of what was decided here.
+    pub fn has_news_for(&self, host: &str) -> bool {
+        let known = self.members.get(host).map(|member| member.amendments.unwrap_or(0));
+        known.is_some_and(|known| known < self.amendment_count())
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        self.late.len() == self.progress.len()
     }
 
     pub fn has_work_for(&self, host: &str) -> bool {
