@@ -52,6 +52,7 @@ catalogue! {
         OpenCluster,
         ReadBoard,
         CommitEvent,
+        Rule,
         Mark,
         RegisterHire,
         Squeue,
@@ -97,7 +98,8 @@ catalogue! {
         InDoubt,
         Restaged,
         VoidSpoolEntry,
-        OrphanAdopted, JournalCaughtUp,
+        OrphanAdopted,
+        JournalCaughtUp,
         StrayEnded,
         NeverBegan,
         Retried,
@@ -107,7 +109,8 @@ catalogue! {
         PublishedByRecovery,
         SuccessDistrusted,
         AmendmentTaken,
-        HostBehind, Readmitted,
+        HostBehind,
+        Readmitted,
         RunMoved,
         ClaimLost,
         FetchedByStandIn,
@@ -159,5 +162,9 @@ catalogue! {
         TrustAbsence,
         /// The unflushed success of a job that Slurm has forgotten is published.
         TrustForgottenJob,
+        /// A host is told nothing more of a submission that has ended, though it has runs after it.
+        ForgetAwaited,
+        /// Each upkeep decides for itself whether a dead worker's success counts.
+        RuleAlone,
     }
 }

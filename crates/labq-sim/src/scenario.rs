@@ -136,6 +136,25 @@ impl Scenario {
             Some(Bug::ListBeforeReading) => {
                 Self { target: Target::Slurm, longest_run: 200, ..self }
             }
+            Some(Bug::ForgetAwaited) => Self {
+                target: Target::Slurm,
+                followers: 2,
+                is_impatient: true,
+                longest_run: 200,
+                crash: 40,
+                bad_line: 200,
+                ..self
+            },
+            Some(Bug::RuleAlone) => Self {
+                target: Target::Slurm,
+                weak_step: Step::SyncAttempt,
+                crash: 40,
+                power_cut: 0,
+                lag: 150,
+                job_memory: 10,
+                accounting_lag: None,
+                ..self
+            },
             _ => self,
         }
     }

@@ -25,7 +25,6 @@ struct Execution {
     pid: Pid,
     machine: Machine,
     has_failed: bool,
-    has_succeeded: bool,
     /// It has been renamed into a results tree, and whoever did that has gone on to flush it.
     is_published: bool,
     is_confirmed: bool,
@@ -84,26 +83,21 @@ impl Truth {
         self.executions.iter_mut().filter(move |execution| execution.folder == folder)
     }
 
-    pub fn amended(&mut self, submission: u32, events: &Events) {
+    pub fn amended(&mut self, submission: u32, events: &Events, target: Target) {
         let given_up = events.iter().filter(|e| matches!(e.change, Change::Abandoned { .. }));
-        self.exempt.extend(given_up.map(|event| Ticket { submission, index: event.run }));
+        for ticket in given_up.map(|event| Ticket { submission, index: event.run }) {
+            self.exempt.insert(ticket);
+            // On a drive, one host may block these while another has not heard, and starts them.
+            let follows = |(other, key): &(&Ticket, &Key)| {
+                **other > ticket && key.job > self.tickets[&ticket].job
+            };
+            let followers = self.tickets.iter().filter(follows).filter(|_| target == Target::Drive);
+            self.exempt.extend(followers.map(|(other, _)| *other));
+        }
     }
 
     pub fn failed(&mut self, folder: FolderId) {
         self.execution(folder).for_each(|execution| execution.has_failed = true);
-    }
-
-    pub fn succeeded(&mut self, folder: FolderId) {
-        self.execution(folder).for_each(|execution| execution.has_succeeded = true);
-    }
-
-    /// A worker that dies between a success and its publishing can be judged differently by two
-    /// upkeeps at once: one records a failure, while the other publishes the result.
-    pub fn written_off(&mut self, ticket: Ticket) {
-        if self.executions.iter().any(|e| e.ticket == ticket && e.has_succeeded && !e.is_published)
-        {
-            self.exempt.insert(ticket);
-        }
     }
 
     pub fn published(&mut self, folder: FolderId) {
@@ -240,7 +234,6 @@ impl World {
             pid,
             machine: self.processes[pid].machine,
             has_failed: false,
-            has_succeeded: false,
             is_published: false,
             is_confirmed: false,
             has_torn_log: false,

@@ -102,10 +102,7 @@ async fn follow_a_while(p: Process, mut client: Client) {
 }
 
 async fn wait(p: &Process, client: &mut Client) {
-    for look in 0..MOST_LOOKS {
-        if look == MOST_LOOKS / 2 {
-            client.give_up_stranded().await;
-        }
+    for _ in 0..MOST_LOOKS {
         if client.follow().await {
             return;
         }

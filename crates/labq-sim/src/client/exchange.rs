@@ -15,7 +15,7 @@ use crate::world::{Machine, NAMES};
 
 impl Watch {
     /// `None` if it fails.
-    pub async fn exchange(&mut self, host: Machine) -> Option<Report> {
+    pub async fn exchange(&mut self, host: Machine, is_awaited: bool) -> Option<Report> {
         let (p, count) = (self.p.clone(), self.reader.amendments);
         let mut known = self.members[&host].amendments.unwrap_or(count);
         if self.is_fresh && self.members[&host].amendments.is_none() {
@@ -29,12 +29,16 @@ impl Watch {
             let sync = self.sync(host, known);
             let journals = sync.journals.clone();
             match p.ask(host, |relay| relay::sync(relay, sync)).await? {
-                Synced::NotAdmitted if !self.is_pending() => return Some(Report::default()),
+                Synced::NotAdmitted if !self.is_pending() => {
+                    if !(is_awaited && (self.is_given_up() || self.has_entry(host).await?)) {
+                        return Some(Report::default());
+                    }
+                    self.flush(Step::SyncEntry).await;
+                    let (number, entry) = (self.number, Some(self.entry.clone()));
+                    p.ask(host, move |relay| relay::admit(relay, number, entry)).await?;
+                }
                 Synced::NotAdmitted if self.members[&host].contact.was_heard => {
-                    let entry = Path::Entry(self.number);
-                    let has_entry =
-                        p.ask(host, async move |relay| relay.tree().exists_now(entry)).await?;
-                    if !has_entry || p.has(Bug::NeverReadmit) {
+                    if !self.has_entry(host).await? || p.has(Bug::NeverReadmit) {
                         return None;
                     }
                     p.count(Seen::Readmitted);
@@ -57,6 +61,11 @@ impl Watch {
             }
         }
         None
+    }
+
+    async fn has_entry(&self, host: Machine) -> Option<bool> {
+        let entry = Path::Entry(self.number);
+        self.p.ask(host, async move |relay| relay.tree().exists_now(entry)).await
     }
 
     /// What another command has committed, before a host is sent it.
@@ -86,7 +95,7 @@ impl Watch {
                 .filter(is_wanted)
                 .map(|h| (h, length(h)))
                 .collect(),
-            has_work: role.has_work(&self.progress),
+            has_work: self.has_work_for(host),
             cancel: self.cancelling.iter().copied().filter(may_cancel).collect(),
             give_up: self.members[&host].recalls.clone(),
             steps: unfinished.map(|(run, progress)| (run, next_step(progress))).collect(),

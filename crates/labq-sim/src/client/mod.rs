@@ -98,28 +98,6 @@ impl Client {
         self.survey().await;
     }
 
-    /// A known gap: runs wait for ever on a host that has missed the last news of an earlier
-    /// submission that they come after, since a submission that has ended is sent nowhere.
-    pub async fn give_up_stranded(&mut self) {
-        let (p, mut survey) = (self.p.clone(), self.survey().await);
-        let is_behind = |awaited: &Ticket| {
-            let (number, known) =
-                (awaited.submission, p.tree().amendments(awaited.submission).len());
-            let (last, world) = (Path::Amendment(number, known as u32), p.world());
-            let lacks = |host| world.disks[world.tree_of(host)].latest(last).is_none();
-            known > 0 && world.scenario.target.hosts().any(lacks)
-        };
-        let is_stranded = |ticket: &Ticket| {
-            p.tree().entry(ticket.submission).is_some_and(|entry| {
-                let jobs = entry.submission.jobs.iter();
-                jobs.flat_map(|job| job.waits_for.values().flatten()).any(is_behind)
-            })
-        };
-        let stranded =
-            survey.live_runs_mut().map(|(ticket, _)| ticket).filter(is_stranded).collect();
-        self.abandon(stranded).await;
-    }
-
     async fn abandon(&self, tickets: Vec<Ticket>) {
         let p = &self.p;
         for Ticket { submission, index } in tickets {

@@ -8,7 +8,8 @@ use labq_core::remote::Sharing;
 use labq_core::run::{Change, Ending, Exit, Progress, Ticket};
 
 use super::watch::{Member, Watch};
-use crate::catalogue::Seen;
+use crate::catalogue::{Bug, Seen, Step};
+use crate::world::files::Path;
 use crate::world::{Machine, NAMES, Process};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,10 +38,17 @@ impl Tour {
     }
 
     pub fn open_new(&mut self) {
-        for (number, entry) in self.p.tree().entries().into_iter().skip(self.seen as usize) {
+        let (p, fresh) = (&self.p, self.fresh);
+        let open = |number, is_awaited| Watch::open(p, number, fresh == Some(number), is_awaited);
+        for (number, _) in p.tree().entries().into_iter().skip(self.seen as usize) {
             self.seen = number;
-            let watch = Watch::open(&self.p, number, entry, self.fresh == Some(number));
-            self.watches.extend(watch.map(|watch| (number, watch)));
+            let Some(watch) = open(number, false) else { continue };
+            for earlier in watch.entry.submission.awaited() {
+                if !self.watches.contains_key(&earlier) {
+                    self.watches.extend(open(earlier, true).map(|watch| (earlier, watch)));
+                }
+            }
+            self.watches.insert(number, watch);
         }
     }
 
@@ -149,14 +157,22 @@ impl Tour {
         }
         for host in hosts {
             let is_at_hand = purpose == Purpose::CallEveryone || self.links.contains(&host);
+            let waiting = self.watches.values().filter(|watch| watch.has_work_for(host));
+            let awaited: BTreeSet<u32> = waiting
+                .flat_map(|watch| watch.entry.submission.awaited())
+                .filter(|_| !self.p.has(Bug::ForgetAwaited))
+                .collect();
             let is_due = |watch: &&mut Watch| {
-                watch.concerns(host) || (is_at_hand && !watch.members[&host].contact.is_closed)
+                watch.concerns(host)
+                    || (is_at_hand && !watch.members[&host].contact.is_closed)
+                    || (watch.has_news_for(host) && awaited.contains(&watch.number))
             };
             for (position, watch) in self.watches.values_mut().filter(is_due).enumerate() {
                 if position == 0 {
                     self.troubles.remove(&host);
                 }
-                let (standing, count) = (watch.exchange(host).await, watch.reader.amendments);
+                let standing = watch.exchange(host, awaited.contains(&watch.number)).await;
+                let count = watch.reader.amendments;
                 let member = watch.member(host);
                 let known = if standing.is_some() { count } else { member.amendments.unwrap_or(0) };
                 (member.standing, member.amendments) = (standing, Some(known));
@@ -204,6 +220,12 @@ impl Tour {
                 let answers = watch.members[&host].standing.is_some();
                 if !watch.as_on_hosts().any(|(_, progress)| progress.ties_up(NAMES[host], answers))
                 {
+                    if !watch.members[&host].contact.is_closed {
+                        self.p
+                            .tree()
+                            .sync(Step::SyncJournal, &[Path::Journal(watch.number, host)])
+                            .await;
+                    }
                     watch.note(host, |contact| contact.is_closed = true).await;
                 }
             }

@@ -39,15 +39,16 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// `None` if there is nothing more to do for it.
-    pub fn open(p: &Process, number: u32, entry: Rc<Entry>, is_fresh: bool) -> Option<Self> {
-        let (tree, _) = (p.tree(), entry.submission.remote.as_ref()?);
+    /// `None` if there is nothing more to do for it, and no open submission comes after it.
+    pub fn open(p: &Process, number: u32, is_fresh: bool, is_awaited: bool) -> Option<Self> {
+        let tree = p.tree();
+        let entry = tree.entry(number).filter(|entry| entry.submission.remote.is_some())?;
         let member = |host| match tree.read(Path::Contact(number, host)) {
             Some(Content::Contact(contact)) => (host, Member { contact, ..Member::default() }),
             _ => (host, Member::default()),
         };
         let members: BTreeMap<_, _> = p.scenario().target.hosts().map(member).collect();
-        if members.values().all(|member| member.contact.is_closed) {
+        if !is_awaited && members.values().all(|member| member.contact.is_closed) {
             return None;
         }
         let mut settled = BTreeMap::new();
@@ -132,6 +133,18 @@ impl Watch {
         let involves =
             |p: &Progress| self.remote().involves(NAMES[host], p, |name| self.is_gone(name));
         self.progress.iter().any(|progress| involves(progress) && self.is_owed(progress))
+    }
+
+    pub fn has_news_for(&self, host: Machine) -> bool {
+        self.members[&host].amendments.unwrap_or(0) < self.reader.amendments
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        self.late.len() == self.progress.len()
+    }
+
+    pub fn has_work_for(&self, host: Machine) -> bool {
+        self.entry.submission.role(Some(NAMES[host])).has_work(&self.progress)
     }
 
     pub async fn note(&mut self, host: Machine, change: impl FnOnce(&mut Contact)) {

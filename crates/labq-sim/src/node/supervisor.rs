@@ -133,6 +133,5 @@ async fn work(p: &Process, folder: FolderId) -> bool {
         return false;
     }
     p.tree().write(Step::SaveOutput, Path::Output(folder), Content::Plain).await;
-    p.world().truth.succeeded(folder);
     true
 }

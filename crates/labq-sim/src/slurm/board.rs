@@ -5,7 +5,7 @@ use std::rc::Rc;
 use labq_core::run::{Change, Event, Progress, State};
 use labq_store::cluster::next_step;
 
-use crate::catalogue::{Seen, Step};
+use crate::catalogue::{Bug, Seen, Step};
 use crate::world::Process;
 use crate::world::files::{Content, Path};
 
@@ -71,6 +71,14 @@ impl Board {
         self.p.world().check_event(self.number, &event);
         self.progress[run as usize].apply(&event);
         true
+    }
+
+    pub async fn rule_on(&self, run: u32, attempt: u32, trusts: bool) -> bool {
+        let (tree, place) = (self.p.tree(), Path::Ruling(self.number, run, attempt));
+        tree.take_place(Step::Rule, place, Content::Ruling(trusts)).await;
+        tree.exists_now(place);
+        let is_trusted = matches!(tree.read(place), Some(Content::Ruling(true)));
+        if self.p.has(Bug::RuleAlone) { trusts } else { is_trusted }
     }
 
     pub async fn cancel(&mut self, run: u32) {

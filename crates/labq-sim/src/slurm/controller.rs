@@ -63,8 +63,7 @@ impl Controller {
     /// a known gap: upkeep would then trust files that were never flushed.
     pub fn lose_node(&mut self, node: Machine) {
         for job in self.jobs.iter_mut().filter(|job| job.node == node) {
-            if let Phase::Completing { then: then @ ("COMPLETED" | "TIMEOUT"), .. } = &mut job.phase
-            {
+            if let Phase::Completing { then: then @ ("FAILED" | "TIMEOUT"), .. } = &mut job.phase {
                 *then = "NODE_FAIL";
             }
         }
@@ -229,7 +228,8 @@ fn watch(world: &mut World, position: usize) {
             Phase::Completing { until: now + world.rng.u64(..100), then }
         }
         Phase::Running { worker, .. } if !world.processes[worker].is_alive => {
-            Phase::Completing { until: now + world.rng.u64(..KILL_WAIT), then: "COMPLETED" }
+            let then = if world.processes[worker].has_returned { "COMPLETED" } else { "FAILED" };
+            Phase::Completing { until: now + world.rng.u64(..KILL_WAIT), then }
         }
         Phase::Running { evicted_at: Some(at), .. } if at <= now && !world.is_calm => {
             let (then, fault) = [

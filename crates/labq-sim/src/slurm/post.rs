@@ -97,16 +97,18 @@ impl Post {
         let has_exit = attempt.record(&p).is_some_and(|(_, exit)| exit.is_some());
         let exit = match attempt.final_exit(&p) {
             Some(exit) if exit.ending != Ending::Interrupted => exit,
-            None if has_exit && is_whole => {
-                let exit = attempt.recover(&p, presumed.clone()).await;
+            Some(_) => presumed,
+            None if self.board.rule_on(run, attempt.number, has_exit && is_whole).await => {
+                p.tree().exists_now(attempt.path());
+                // Opening a file asks the server for its content.
+                p.tree().folder(attempt.path()).map(|id| p.tree().exists_now(Path::Record(id)));
+                let exit =
+                    attempt.recover(&p, Exit { ending: Ending::Lost, ..presumed.clone() }).await;
                 p.tree().exists_now(attempt.destination());
                 attempt.final_exit(&p).or(exit).unwrap_or(presumed)
             }
-            _ => presumed,
+            None => presumed,
         };
-        if !exit.is_success() {
-            p.world().truth.written_off(attempt.ticket);
-        }
         if !self.conclude(run, exit.clone(), false).await {
             return false;
         }

@@ -98,6 +98,7 @@ pub enum Path {
     Opened(u32),
     Closed(u32),
     Step(u32, u32, u32),
+    Ruling(u32, u32, u32),
     Cancel(u32, u32),
     /// By submission, crew and number.
     Hire(u32, usize, u32),
@@ -149,6 +150,7 @@ pub enum Content {
     Folder(FolderId),
     Record(Option<Rc<Exit>>),
     Hire { array: u32, workers: u32 },
+    Ruling(bool),
 }
 
 /// As a trace shows it.
@@ -164,6 +166,7 @@ impl fmt::Display for Content {
             Self::Folder(id) => write!(f, "folder {id}"),
             Self::Record(Some(exit)) => write!(f, "{:?}", exit.ending),
             Self::Hire { array, workers } => write!(f, "array {array} of {workers}"),
+            Self::Ruling(trusts) => write!(f, "trusted: {trusts}"),
         }
     }
 }

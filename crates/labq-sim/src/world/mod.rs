@@ -69,6 +69,8 @@ pub struct Status {
     /// The position of the Slurm job that it is a part of.
     pub job: Option<usize>,
     pub is_alive: bool,
+    /// It came to its own end.
+    pub has_returned: bool,
     pub signal: Option<Signal>,
     next: Step,
     due: u64,
@@ -234,7 +236,11 @@ impl World {
             // A panic in the core needs its seed and its trace too.
             match catch_unwind(AssertUnwindSafe(poll)) {
                 Ok(Poll::Pending) => {}
-                Ok(Poll::Ready(())) => shared.borrow_mut().kill(pid),
+                Ok(Poll::Ready(())) => {
+                    let mut world = shared.borrow_mut();
+                    world.processes[pid].has_returned = true;
+                    world.kill(pid);
+                }
                 Err(_) => shared.borrow_mut().truth.accuse(3, format!("process {pid} panics")),
             }
         }

@@ -48,6 +48,7 @@ impl Process {
             parent: self.pid,
             job,
             is_alive: true,
+            has_returned: false,
             signal: None,
             next: Step::Wake,
             due,

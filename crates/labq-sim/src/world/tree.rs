@@ -146,7 +146,8 @@ impl Tree<'_> {
         let is_made =
             self.take_place(Step::CommitAmendment, path, Content::Events(events.clone())).await;
         if is_made {
-            self.process.world().truth.amended(number, &events);
+            let target = self.process.scenario().target;
+            self.process.world().truth.amended(number, &events, target);
             self.sync(Step::SyncAmendment, &[]).await;
         }
         is_made
