@@ -68,11 +68,13 @@ def tell_apart(lab, cases, *options):
             assert during["runs"][0]["usage"]["inputs"][0]["file_system"]
 
 
+@pytest.mark.alone
 def test_starved_oversubscribed_stalled_and_healthy_runs_differ(lab):
     """Field case 26."""
     tell_apart(lab, CASES)
 
 
+@pytest.mark.alone
 @on_slurm
 def test_they_differ_under_slurm_too(bed):
     bed.alice.cluster()
@@ -89,6 +91,7 @@ def set_use(bed, host, *percents):
             card["utilization.gpu"] = percent
 
 
+@pytest.mark.alone
 def test_idle_gpus_are_named_with_what_starves_them(bed):
     """Field case 26: more cards do not help a run that lacks cores."""
     alice, options = bed.alice, ["--on", "lab", "--gpus", "2"]
