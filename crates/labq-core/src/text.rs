@@ -31,9 +31,12 @@ pub fn first_few(items: impl IntoIterator<Item = impl ToString>, most: usize) ->
 /// The known word that `typed` most likely was meant to be.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
-    let tolerance = (typed.chars().count() / 3).max(1);
+    let length = typed.chars().count();
+    let tolerance = (length / 3).max(1);
     known
         .into_iter()
+        // The distance is at least this, and costs the product of the lengths.
+        .filter(|word| word.chars().count().abs_diff(length) <= tolerance)
         .map(|word| (strsim::damerau_levenshtein(&typed, &word.to_lowercase()), word))
         // Any two single letters are one edit apart, which says nothing.
         .filter(|&(distance, word)| distance <= tolerance && distance < word.chars().count())
