@@ -32,8 +32,9 @@ pub struct Progress {
     pub turn: u32,
     pub fetched: u32,
     pub is_abandoned: bool,
-    /// An attempt was recorded that never began, and its number will be used again.
-    pub had_false_start: bool,
+    /// A run that is moved after a false start has one attempt's number in two journals. This says
+    /// that the false start is being read second, so that its end must not undo the real one.
+    pub has_rival_start: bool,
 }
 
 impl Progress {
@@ -58,15 +59,23 @@ impl Progress {
                 if *attempt > self.attempts =>
             {
                 self.state = State::Running;
-                self.attempts = *attempt;
+                (self.attempts, self.has_rival_start) = (*attempt, false);
                 self.placement = Some(Box::new(placement.clone()));
                 self.allocation = placement.allocation.clone().map(Box::new);
                 (self.started, self.ended, self.exit) = (Some(at), None, None);
             }
+            (State::Running, Change::Started { attempt, placement })
+                if *attempt == self.attempts =>
+            {
+                self.has_rival_start = self.placement.as_deref() != Some(placement);
+            }
+            (State::Running, Change::NeverBegan { .. }) if self.has_rival_start => {
+                self.has_rival_start = false
+            }
             (State::Running, Change::NeverBegan { attempt }) if *attempt == self.attempts => {
                 self.state = if self.cancel_requested { State::Cancelled } else { State::Queued };
                 self.attempts = self.attempts.saturating_sub(1);
-                (self.started, self.placement, self.had_false_start) = (None, None, true);
+                (self.started, self.placement) = (None, None);
             }
             (State::Running, Change::Ended { attempt, exit, again })
                 if *attempt == self.attempts =>
@@ -171,11 +180,9 @@ impl Progress {
         self.exit.as_ref().is_some_and(|exit| exit.ending == Ending::Paused)
     }
 
-    /// A run that has had an attempt stays with the host that has its files. So does one with a
-    /// false start: in another journal the same number would make the order of reading matter.
+    /// A run that has had an attempt stays with the host that has its files.
     pub fn is_movable(&self) -> bool {
-        let is_bound = self.attempts > 0 || (self.had_false_start && self.host.is_some());
-        self.state == State::Queued && !is_bound
+        self.state == State::Queued && self.attempts == 0
     }
 
     /// Of its latest attempt so far, with the pieces before that.
@@ -225,10 +232,16 @@ mod tests {
     }
 
     #[test]
-    fn a_run_stays_on_the_host_where_it_had_a_false_start() {
-        let placed = || Change::Placed { turn: 1, host: Some("a".into()) };
-        assert!(after(&[placed()]).is_movable());
-        assert!(!after(&[placed(), started(1), Change::NeverBegan { attempt: 1 }]).is_movable());
+    fn a_false_start_on_one_host_does_not_undo_the_start_on_the_next() {
+        let mut elsewhere = started(1);
+        if let Change::Started { placement, .. } = &mut elsewhere {
+            placement.supervisor.pid += 1;
+        }
+        let (first, next) =
+            (&[elsewhere, Change::NeverBegan { attempt: 1 }][..], &[started(1)][..]);
+        let in_order = after(&[first, next].concat());
+        assert_eq!(in_order.state, State::Running);
+        assert_eq!(after(&[next, first].concat()), in_order);
     }
 
     #[test]
