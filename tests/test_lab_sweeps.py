@@ -205,33 +205,25 @@ def test_a_job_gets_the_outputs_that_it_comes_after_from_wherever_they_were_made
     assert alice.saved("join.1.0", "all") == "lab1\nlab2\nlaptop\nlaptop\n"
 
 
-def test_a_host_that_was_off_while_a_job_ended_still_runs_what_comes_after_it(bed):
+def test_a_host_learns_that_runs_it_waits_for_were_given_up_while_it_was_off(bed):
     alice = bed.alice
-    alice.target(["lab1", "lab2"], "slots = 1")
+    alice.target(["lab1"], f"drive = '{bed.drive}'", "cpus = 1")
     alice.describe(f"""
-        [jobs.spread]
-        command = '{HELD}'
-        reps = 2
-        [jobs.join]
-        command = "hostname > {{out}}/host"
-        after = "spread"
-        [jobs.last]
-        command = "cat {{after.join}}/*/host > {{out}}/joined"
-        after = "join"
+        jobs.hog.command = '{HELD}'
+        jobs.first.command = "true"
+        jobs.second = {{ command = "true", after = "first" }}
     """)
-    alice.labq("run", "join", "--on", "lab", "--detach")
-    bed.started(2)
-    alice.labq("run", "last", "--on", "lab:lab2", "--detach")
-    bed.open_gate("lab2")
-    until(lambda: alice.labq("fetch") and list(alice.root.glob("runs/spread/*/*_num*")))
-    # For all that it knows, `join` may yet be dealt to it.
-    bed.control("stop", "lab2")
-    bed.open_gate()
-    until(lambda: alice.states("join") == ["done"] and list(alice.root.glob("runs/join/*/*_num*")))
+    alice.labq("run", "hog", "--on", "lab", "--detach")
+    bed.started(1)
+    for job in ("first", "second"):
+        alice.labq("run", job, "--on", "lab", "--detach")
+    bed.control("stop", "lab1")
+    alice.labq("cancel", "--force", "first")
+    alice.labq("status")
 
-    bed.control("start", "lab2")
-    alice.labq("wait")
-    assert alice.saved("last.1.0", "joined") == "lab1\n"
+    bed.open_gate()
+    bed.control("start", "lab1")
+    until(lambda: alice.states("second") == ["blocked"])
 
 
 def test_only_changed_files_are_sent_and_data_comes_along(bed):

@@ -157,7 +157,10 @@ impl Tour {
         }
         for host in hosts {
             let is_at_hand = purpose == Purpose::CallEveryone || self.links.contains(&host);
-            let waiting = self.watches.values().filter(|watch| watch.has_work_for(host));
+            let waiting = self
+                .watches
+                .values()
+                .filter(|watch| watch.concerns(host) && watch.has_work_for(host));
             let awaited: BTreeSet<u32> = waiting
                 .flat_map(|watch| watch.entry.submission.awaited())
                 .filter(|_| !self.p.has(Bug::ForgetAwaited))

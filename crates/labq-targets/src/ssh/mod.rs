@@ -164,8 +164,9 @@ impl Ssh {
             format!("{host} was declared gone; `labq run` starts it again"),
         );
         let mut given_up = None;
-        let is_silent =
-            |watch: &&mut Watch| watch.members.get(host).is_some_and(|m| m.standing.is_none());
+        let is_silent = |watch: &&mut Watch| {
+            watch.is_open() && watch.members.get(host).is_some_and(|m| m.standing.is_none())
+        };
         for watch in tour.watches.values_mut().filter(is_silent) {
             let is_last = watch.members.iter().all(|(name, m)| name == host || m.contact.is_gone);
             let takes_results_along = watch.remote.loses_results(is_last);

@@ -250,7 +250,7 @@ impl Tour {
         };
         self.locked_out_since = None;
         let deadline = Instant::now() + FETCH_FOR;
-        let others: Vec<&Watch> = self.watches.values().collect();
+        let others: Vec<&Watch> = self.watches.values().filter(|watch| watch.is_open()).collect();
         let hauls = self.links.on_each(
             &errands,
             |(_, station, _)| &station.host,
@@ -289,9 +289,8 @@ impl Tour {
             |watch: &Watch| watch.submission.jobs.iter().any(|s| !s.job.after.is_empty());
         let are_inputs_in_use =
             self.watches.values().any(|watch| has_later_jobs(watch) && watch.is_pending());
-        let is_open =
-            |watch: &Watch| watch.members.values().any(|member| !member.contact.is_closed);
-        for watch in self.watches.values_mut().filter(|watch| is_open(watch) && !watch.is_pending())
+        for watch in
+            self.watches.values_mut().filter(|watch| watch.is_open() && !watch.is_pending())
         {
             let inputs: BTreeSet<_> = watch
                 .outputs()?
@@ -316,7 +315,8 @@ impl Tour {
                             .links
                             .on_one(&station.host, |link| link.remove(spare.clone()))
                             .is_ok());
-                if is_tidy && !is_owed {
+                let is_open = watch.members.get(name).is_some_and(|m| !m.contact.is_closed);
+                if is_open && is_tidy && !is_owed {
                     durable::journal_copy(&watch.tree, watch.number, name)?;
                     watch.note(name, |contact| contact.is_closed = true);
                 }
@@ -366,7 +366,11 @@ impl Tour {
 /// A host that missed the last news of such a submission would wait for its runs for ever.
 fn is_awaited_on(watches: &BTreeMap<u32, Watch>, number: u32, host: &str) -> bool {
     let mut later = watches.range(number + 1..).map(|(_, watch)| watch);
-    later.any(|watch| watch.submission.awaited().contains(&number) && watch.has_work_for(host))
+    later.any(|watch| {
+        watch.submission.awaited().contains(&number)
+            && watch.concerns(host)
+            && watch.has_work_for(host)
+    })
 }
 
 fn all_visits(watches: &BTreeMap<u32, Watch>) -> impl Iterator<Item = Visit<'_>> {

@@ -204,6 +204,11 @@ impl Watch {
         self.members.get(host).is_none_or(|member| member.contact.is_gone)
     }
 
+    /// A closed one is only watched for the sake of a later one.
+    pub fn is_open(&self) -> bool {
+        self.members.values().any(|member| !member.contact.is_closed)
+    }
+
     pub fn is_pending(&self) -> bool {
         self.progress.iter().any(|progress| self.is_owed(progress))
     }
