@@ -47,6 +47,11 @@ def account(lab, run, is_enough=lambda usage: usage["seconds"] >= 6):
     return until(ask, f"samples of {run}")
 
 
+def has_seen_waits(usage):
+    # Waits are sampled and not counted, so a few looks can miss them by chance.
+    return usage["seconds"] >= 20
+
+
 def codes(report):
     return [cause["code"] for cause in report["causes"]]
 
@@ -55,7 +60,7 @@ def tell_apart(lab, cases, *options):
     describe(lab)
     for kind, count, expected, words in cases:
         run = start(lab, kind, count, *options)
-        during = account(lab, run)
+        during = account(lab, run, has_seen_waits) if "io-bound" in expected else account(lab, run)
         lab.open_gate()
         lab.labq("wait")
         for report in (during, lab.json("why", run)):

@@ -37,9 +37,11 @@ def read_past_the_cache():
 
 
 def flush():
-    file = os.open(os.path.join(os.environ["LABQ_OUT"], "flushed"), os.O_WRONLY | os.O_CREAT)
+    # In large pieces: a fast disk flushes a small one sooner than the sampler can look.
+    path, buffer = os.path.join(os.environ["LABQ_OUT"], "flushed"), mmap.mmap(-1, 16 * len(BLOCK))
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
     while not os.path.exists(GATE):
-        os.pwrite(file, BLOCK[:4096], 0)
+        os.pwrite(file, buffer, 0)
         os.fsync(file)
 
 
