@@ -9,23 +9,23 @@ use std::io;
 use labq_core::submission::PlannedRun;
 
 use crate::survey::Survey;
-use crate::{Tree, amendments, files, journal, ledger};
+use crate::{Tree, amendments, files, journal};
 
 /// Before runs are submitted anew: the journals that say that they have ended. Otherwise their
 /// old submissions could start them too.
 pub fn endings<'a>(survey: &Survey, runs: impl Iterator<Item = &'a PlannedRun>) -> io::Result<()> {
     let tickets = runs.filter_map(|run| survey.inventory.get(&run.id)?.run.ticket());
-    for number in tickets.map(|ticket| ticket.submission).collect::<BTreeSet<_>>() {
-        let folder = ledger::entry_folder(&survey.tree, number);
-        files::optional(files::sync(&folder.join(journal::file_name(None))))?;
-    }
-    Ok(())
+    let numbers: BTreeSet<u32> = tickets.map(|ticket| ticket.submission).collect();
+    numbers.into_iter().try_for_each(|number| flush_journal(&survey.tree, number, None))
 }
 
 /// Before a host is asked no more about a submission: the copies of what it has said.
 pub fn journal_copy(tree: &Tree, submission: u32, host: &str) -> io::Result<()> {
-    let copy = ledger::entry_folder(tree, submission).join(journal::file_name(Some(host)));
-    files::optional(files::sync(&copy)).map(drop)
+    flush_journal(tree, submission, Some(host))
+}
+
+fn flush_journal(tree: &Tree, submission: u32, host: Option<&str>) -> io::Result<()> {
+    files::optional(files::sync(&journal::path(tree, submission, host))).map(drop)
 }
 
 /// Before a host is sent an entry, whose number could otherwise be given out again.

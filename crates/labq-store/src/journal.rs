@@ -14,11 +14,11 @@ use labq_core::run::{Change, Event, Progress};
 
 use crate::{Tree, amendments, files, ledger, parallel};
 
-pub(crate) fn file_name(host: Option<&str>) -> String {
+fn file_name(host: Option<&str>) -> String {
     host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
 }
 
-fn path(tree: &Tree, submission: u32, host: Option<&str>) -> PathBuf {
+pub(crate) fn path(tree: &Tree, submission: u32, host: Option<&str>) -> PathBuf {
     ledger::entry_folder(tree, submission).join(file_name(host))
 }
 

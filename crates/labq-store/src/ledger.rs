@@ -3,7 +3,7 @@
 //! An entry is put together elsewhere and renamed to the next number. That fails if someone else
 //! took the number first, so whoever succeeds has planned against all that came before.
 
-use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -62,12 +62,11 @@ pub fn export(tree: &Tree, number: u32) -> Result<Vec<(String, String)>> {
 
 /// Stores an exported entry under its number, unless it is there.
 pub fn import(tree: &Tree, number: u32, exported: &[(String, String)]) -> Result<()> {
-    tree.create()?;
-    let folder = Scratch::folder_in(&tree.scratch())?;
+    let mut draft = Draft::empty(tree)?;
     for (name, text) in exported {
-        files::write_synced(&folder.path().join(name), text.as_bytes())?;
+        draft.add(name, |file| file.write_all(text.as_bytes()))?;
     }
-    Draft { tree, folder }.commit(number).map(drop)
+    draft.commit(number).map(drop)
 }
 
 /// The links of an entry's `after` folder: each by its path in there, with where it leads.
@@ -130,27 +129,41 @@ impl RunList {
 #[derive(Debug)]
 pub struct Draft<'a> {
     tree: &'a Tree,
+    /// They stay open, since NFS reports a failed write only to whoever made it.
+    unflushed: Vec<fs::File>,
     folder: Scratch,
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(tree: &'a Tree, entry: &Entry) -> Result<Self> {
+    fn empty(tree: &'a Tree) -> Result<Self> {
         tree.create()?;
-        let folder = Scratch::folder_in(&tree.scratch())?;
-        let path = folder.path().join(ENTRY_FILE);
-        let json = serde_json::to_vec(entry).map_err(|cause| Error::damaged(&path, cause))?;
-        files::write_synced(&path, &json)?;
-        Ok(Self { tree, folder })
+        Ok(Self { tree, unflushed: Vec::new(), folder: Scratch::folder_in(&tree.scratch())? })
     }
 
-    pub fn set_runs<'r>(&self, runs: impl IntoIterator<Item = &'r PlannedRun>) -> Result<()> {
-        let mut writer = BufWriter::new(fs::File::create(self.folder.path().join(RUNS_FILE))?);
-        for run in runs {
-            serde_json::to_writer(&mut writer, run).map_err(std::io::Error::from)?;
-            writer.write_all(b"\n")?;
-        }
-        writer.flush()?;
-        Ok(writer.get_ref().sync_all()?)
+    pub fn new(tree: &'a Tree, entry: &Entry) -> Result<Self> {
+        let mut draft = Self::empty(tree)?;
+        draft.add(ENTRY_FILE, |file| Ok(serde_json::to_writer(file, entry)?))?;
+        Ok(draft)
+    }
+
+    pub fn set_runs<'r>(&mut self, runs: impl IntoIterator<Item = &'r PlannedRun>) -> Result<()> {
+        self.add(RUNS_FILE, |file| {
+            runs.into_iter().try_for_each(|run| {
+                serde_json::to_writer(&mut *file, run)?;
+                file.write_all(b"\n")
+            })
+        })
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        write: impl FnOnce(&mut BufWriter<fs::File>) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut writer = BufWriter::new(fs::File::create(self.folder.path().join(name))?);
+        write(&mut writer)?;
+        self.unflushed.push(writer.into_inner().map_err(io::Error::from)?);
+        Ok(())
     }
 
     /// Fills `{after.JOB}` with a link to each run's `saves/`, whether or not it exists yet.
@@ -165,6 +178,21 @@ impl<'a> Draft<'a> {
 
     /// False if another entry has taken the number: look again, and plan again.
     pub fn commit(self, number: u32) -> Result<bool> {
+        self.commit_after(|| Ok(()), number)
+    }
+
+    /// The same, once `groundwork` has succeeded. That is done while the files are flushed, so
+    /// that all share one wait for the disk.
+    pub fn commit_after(
+        self,
+        groundwork: impl FnOnce() -> Result<()>,
+        number: u32,
+    ) -> Result<bool> {
+        let (laid, flushed) = parallel::beside(groundwork, &self.unflushed, fs::File::sync_all);
+        laid?;
+        flushed.into_iter().collect::<io::Result<()>>()?;
+        // Samba does not rename a folder in which files are open.
+        drop(self.unflushed);
         let draft: &Path = self.folder.path();
         files::sync(draft)?;
         if !files::take_place(draft, &entry_folder(self.tree, number))? {
@@ -191,6 +219,18 @@ mod tests {
 
         assert_eq!(drafts.map(|draft| draft.commit(1).unwrap()), [true, false]);
         assert_eq!(read_entry(&tree, 1).unwrap(), first);
+        assert!(files::entries(&tree.scratch()).unwrap().is_empty());
+    }
+
+    #[test]
+    fn nothing_is_committed_when_the_groundwork_fails() {
+        let folder = tempfile::tempdir().unwrap();
+        let tree = Tree::open(folder.path()).unwrap();
+        let draft = Draft::new(&tree, &Entry::Restore { tickets: vec![] }).unwrap();
+
+        assert!(draft.commit_after(|| Err(io::Error::other("no room").into()), 1).is_err());
+
+        assert!(!has_entry(&tree, 1));
         assert!(files::entries(&tree.scratch()).unwrap().is_empty());
     }
 }

@@ -151,8 +151,7 @@ impl Targets {
         submission: &Submission,
     ) -> Result<Option<News>> {
         let target = self.of(submission.remote.is_some());
-        target.stage(number, submission)?;
-        if !draft.commit(number)? {
+        if !draft.commit_after(|| target.stage(number, submission), number)? {
             target.withdraw(submission);
             return Ok(None);
         }

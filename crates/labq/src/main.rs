@@ -1,6 +1,7 @@
 //! The command line. Each verb has its file in `commands/`.
 
 mod bad_inputs;
+mod clock;
 mod commands;
 mod errand;
 mod evidence;

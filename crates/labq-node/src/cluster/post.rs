@@ -1,6 +1,6 @@
 //! One submission as it lies on the cluster, and how its attempts are concluded.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::run::{Change, Ending, Exit, State};
@@ -166,16 +166,7 @@ impl Post {
             None => match self.board.rule_on(run, number, recorded.is_some() && is_whole)? {
                 None => return Ok(false),
                 Some(false) => presumed,
-                Some(true) => {
-                    files::exists_now(attempt.folder.path());
-                    // Whoever ruled knew that the node stayed up, which Slurm may have forgotten.
-                    let exit = attempt
-                        .clone()
-                        .recover(Exit { ending: Ending::Lost, ..presumed.clone() })?;
-                    // Another upkeep may have published it meanwhile.
-                    files::exists_now(&result);
-                    attempt.final_exit().or(exit).unwrap_or(presumed)
-                }
+                Some(true) => finish_for_worker(&attempt, &result, presumed)?,
             },
         };
         // The wait for the next worker is no part of the run's time.
@@ -194,6 +185,16 @@ impl Post {
         }
         Ok(true)
     }
+}
+
+/// Publishes the success that a dead worker left, once that has been ruled to count.
+fn finish_for_worker(attempt: &Attempt<'_>, result: &Path, presumed: Exit) -> Result<Exit> {
+    files::exists_now(attempt.folder.path());
+    // Whoever ruled knew that the node stayed up, which Slurm may have forgotten.
+    let exit = attempt.clone().recover(Exit { ending: Ending::Lost, ..presumed.clone() })?;
+    // Another upkeep may have published it meanwhile.
+    files::exists_now(result);
+    Ok(attempt.final_exit().or(exit).unwrap_or(presumed))
 }
 
 fn stalled(attempt: &Attempt<'_>) -> String {

@@ -1,4 +1,4 @@
-//! What a batch script starts. Follows `cluster/worker.rs`, with one slot.
+//! What a batch script starts. Follows `cluster/worker/`, with one slot.
 
 use labq_core::run::{Change, Ending, Exit, Placement, State};
 use labq_core::slurm::Allocation;

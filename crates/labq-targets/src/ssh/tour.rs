@@ -168,10 +168,9 @@ impl Tour {
         let watches = &self.watches;
         let is_due = |(watch, station): &Visit<'_>| {
             let host = station.name();
-            let is_open = watch.members.get(host).is_some_and(|m| !m.contact.is_closed);
             let is_at_hand = purpose.calls_everyone || self.links.is_open(&station.host);
             watch.concerns(host)
-                || (is_open && is_at_hand)
+                || (watch.is_open_on(host) && is_at_hand)
                 || (watch.has_news_for(host) && is_awaited_on(watches, watch.number, host))
         };
         let visits: Vec<Visit<'_>> = all_visits(watches).filter(is_due).collect();
@@ -315,8 +314,7 @@ impl Tour {
                             .links
                             .on_one(&station.host, |link| link.remove(spare.clone()))
                             .is_ok());
-                let is_open = watch.members.get(name).is_some_and(|m| !m.contact.is_closed);
-                if is_open && is_tidy && !is_owed {
+                if watch.is_open_on(name) && is_tidy && !is_owed {
                     durable::journal_copy(&watch.tree, watch.number, name)?;
                     watch.note(name, |contact| contact.is_closed = true);
                 }

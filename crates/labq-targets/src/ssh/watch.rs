@@ -209,6 +209,10 @@ impl Watch {
         self.members.values().any(|member| !member.contact.is_closed)
     }
 
+    pub fn is_open_on(&self, host: &str) -> bool {
+        self.members.get(host).is_some_and(|member| !member.contact.is_closed)
+    }
+
     pub fn is_pending(&self) -> bool {
         self.progress.iter().any(|progress| self.is_owed(progress))
     }

@@ -44,7 +44,9 @@ use labq_core::Refusal;
 
 use crate::failure::{Outcome, Result};
 
+// Deferred, so that a start builds the flags of one verb only.
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Start the runs that are missing, and follow them to the end
     Run(Box<run::Args>),

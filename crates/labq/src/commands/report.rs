@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use labq_core::text::{first_few, printable};
 use labq_node::environment::Environment;
 use labq_store::files;
@@ -13,7 +12,7 @@ use labq_web::Report;
 use super::scope::{HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
 use crate::workspace::Workspace;
-use crate::{project, ui};
+use crate::{clock, project, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -49,10 +48,7 @@ impl Args {
         }
         let report = Report {
             title: self.title.unwrap_or_else(|| first_few(studies.iter().map(|it| &it.job), 3)),
-            date: Timestamp::now()
-                .to_zoned_datetime(TimeZone::system())
-                .strftime("%Y-%m-%d")
-                .to_string(),
+            date: clock::local(Timestamp::now()).strftime("%Y-%m-%d").to_string(),
             studies,
             by: self.scope.by,
             goal: self.scope.goal,

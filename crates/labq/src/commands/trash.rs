@@ -1,4 +1,3 @@
-use jiff::tz::TimeZone;
 use labq_core::text::{count, first_few};
 use labq_core::units::Size;
 use labq_store::remainder;
@@ -6,8 +5,8 @@ use labq_store::trash::{self, Trashed};
 use serde_json::json;
 
 use crate::failure::{Outcome, Result};
-use crate::ui;
 use crate::workspace::Workspace;
+use crate::{clock, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -46,8 +45,7 @@ impl Args {
         } else {
             let rows = contents.chunk_by(|a, b| a.entry == b.entry).filter_map(|removal| {
                 let Trashed { entry, at, .. } = removal.first()?;
-                let at =
-                    at.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string();
+                let at = clock::local(*at).strftime("%Y-%m-%d %H:%M").to_string();
                 let ids = first_few(removal.iter().map(|trashed| &trashed.run.id), 6);
                 Some(vec![entry.to_string(), at, ids])
             });

@@ -183,7 +183,7 @@ impl Request<'_> {
             let resuming = self.resuming(&survey, &proposal)?;
             let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
             let submission = self.describe(&survey, &proposal, &resuming, code, capacity)?;
-            let draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
+            let mut draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
             durable::endings(&survey, proposal.runs()).map_err(labq_store::Error::from)?;
             for (job, outputs) in proposal.outputs(&survey) {

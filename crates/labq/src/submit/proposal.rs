@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
-use jiff::{SignedDuration, ZonedDateTime};
+use jiff::{SignedDuration, Timestamp};
 use labq_core::inventory::{Current, Located, Run, Stale};
 use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
@@ -14,6 +14,7 @@ use labq_core::{Refusal, inputs};
 use labq_store::survey::Survey;
 
 use super::{Mode, Part, Rerun};
+use crate::clock;
 use crate::follow::Tracked;
 use crate::project::Staleness;
 
@@ -241,7 +242,7 @@ fn name_time(survey: &Survey, mode: Mode) -> String {
         .filter(|found| found.run.needs_new_name || matches!(mode, Mode::Rerun(_)));
     let names = removed.chain(redoable.map(|found| &found.run.name));
     let taken: HashSet<&str> = names.filter_map(|name| Some(name.rsplit_once('_')?.0)).collect();
-    let mut now = ZonedDateTime::now();
+    let mut now = clock::local(Timestamp::now());
     loop {
         let time = now.strftime(NAME_TIME_FORMAT).to_string();
         if !taken.contains(time.as_str()) {
