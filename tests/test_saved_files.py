@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -148,6 +149,10 @@ def test_manifests(lab):
     for name, dump in {"escaped.json": json.dumps, "escaped.yaml": yaml.dump}.items():
         lab.write(f"scans/{name}", dump([f"{old}/é"]))
         expected[name] = dump([f"{new}/é"]).encode()
+    # As a Mac lists them.
+    for name, dump in {"apart.txt": str, "apart.json": json.dumps}.items():
+        lab.write(f"scans/{name}", dump(unicodedata.normalize("NFD", old) + "/a"))
+        expected[name] = dump(f"{new}/a").encode()
     save(lab.root / "scans/other.txt", f"{old}/a\n", "Windows-1252")
     lab.describe(f"""
         data.scans = {{ path = "scans", origin = "{old}", rewrite = {[*expected, "other.txt"]} }}
@@ -159,19 +164,21 @@ def test_manifests(lab):
     assert {name: (saves / name).read_bytes() for name in expected} == expected
 
 
-def test_the_ignore_file(lab):
+@pytest.mark.parametrize("file", [".labqignore", ".gitignore"])
+def test_an_ignore_file(lab, file):
     for name in ["notes/a", "résumés/b", "c.bak", "keep.bak"]:
         lab.write(name, "")
     text = "notes/\nrésumés/\n*.bak\n!keep.bak\n"
     refused = {"UTF-16": "not UTF-8", "Windows-1252": "not UTF-8", "CR": "CR alone"}
-    for position, form in enumerate(but(*refused)):
-        save(lab.root / ".labqignore", text, form)
+    readable = [FORMS[form](text) for form in but(*refused)]
+    for position, content in enumerate([*readable, text.encode() + b"# caf\xe9\n"]):
+        (lab.root / file).write_bytes(content)
         lab.labq("run", "--name", f"a{position}", "--", "ls > {out}/listed")
-        assert lab.saved(f"a{position}.1.0", "listed") == "keep.bak\n", form
+        assert lab.saved(f"a{position}.1.0", "listed") == "keep.bak\n", content
     for form, cause in refused.items():
-        save(lab.root / ".labqignore", text, form)
+        save(lab.root / file, text, form)
         said = lab.refusal("run", "--", "true")
-        assert ".labqignore" in said and cause in said
+        assert file in said and cause in said
 
 
 @pytest.mark.parametrize("form", ["byte-order mark", "blank lines", "CR"])

@@ -2,7 +2,10 @@
 //!
 //! Only the starts of paths are replaced, so all else stays as it was written, in any format.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+
+use unicode_normalization::UnicodeNormalization;
 
 use crate::Refusal;
 use crate::text::from_utf16;
@@ -32,14 +35,9 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
     let mut spellings: Vec<(String, String)> = Vec::new();
     for (from, to) in moves {
         let [from, to] = [from, to].map(|path| path.to_string_lossy().into_owned());
-        if extension.contains("json") {
-            let both = json_spellings(&from).into_iter().zip(json_spellings(&to));
-            spellings.extend(both);
-        } else if matches!(extension.as_str(), "yaml" | "yml") {
-            let escaped = (yaml_escaped(&from), yaml_escaped(&to));
-            spellings.extend([(from, to), escaped]);
-        } else {
-            spellings.push((from, to));
+        // A Mac can list `é` as an `e` and an accent, where the keyboard gives one letter.
+        for from in BTreeSet::from([from.nfc().collect(), from.nfd().collect(), from]) {
+            spellings.extend(spell(&extension, &from).into_iter().zip(spell(&extension, &to)));
         }
     }
     spellings.retain(|(from, _)| from.len() > 1);
@@ -64,6 +62,15 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
         }
     }
     Ok((result, changed))
+}
+
+/// The ways in which a format may write a path.
+fn spell(extension: &str, path: &str) -> Vec<String> {
+    match extension {
+        "yaml" | "yml" => vec![path.to_owned(), yaml_escaped(path)],
+        _ if extension.contains("json") => json_spellings(path).into(),
+        _ => vec![path.to_owned()],
+    }
 }
 
 /// Python escapes all that is not ASCII, and pandas every slash too.

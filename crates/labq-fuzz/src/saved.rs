@@ -60,18 +60,20 @@ pub fn requirements(text: &str) -> bool {
 }
 
 pub fn manifest(content: &[u8]) -> bool {
+    // With a letter that has one spelling only, so that it comes back as it was.
+    const HERE: &str = "/d/ø";
     const THERE: &str = "/fast/copy-81é";
     let moved = |name: &str, content: &[u8], from: &str, to: &str| {
         accepted(rewrite(name.as_ref(), content, &vec![(from.into(), to.into())]))
     };
     let is_json = |content: &[u8]| serde_json::from_slice::<serde_json::Value>(content).is_ok();
     ["m.json", "m.csv", "m.yaml", "list"].iter().all(|name| {
-        let Some((there, changed)) = moved(name, content, "/d/é", THERE) else { return false };
+        let Some((there, changed)) = moved(name, content, HERE, THERE) else { return false };
         assert!(changed > 0 || there == content);
         assert!(is_json(&there) || !is_json(content));
         // `data pull` brings a manifest back.
-        if moved(name, content, THERE, "/d/é").unwrap().1 == 0 {
-            assert_eq!(moved(name, &there, THERE, "/d/é"), Some((content.to_vec(), changed)));
+        if moved(name, content, THERE, HERE).unwrap().1 == 0 {
+            assert_eq!(moved(name, &there, THERE, HERE), Some((content.to_vec(), changed)));
         }
         changed > 0
     })

@@ -165,18 +165,13 @@ impl Listing {
 
     /// The walk silently stops reading one at a line that it cannot decode.
     fn check_ignore_files(&self) -> Result<()> {
-        let inner = self.items.keys().filter(|path| path.ends_with(IGNORE_FILE));
-        for path in inner.map(PathBuf::as_path).chain([Path::new(IGNORE_FILE)]) {
-            let content = fs::read(self.root.join(path)).unwrap_or_default();
-            let cause = match std::str::from_utf8(&content) {
-                Err(_) => "is not UTF-8",
-                Ok(text) if text.trim_end().contains('\r') && !text.contains('\n') => {
-                    "has lines that end in CR alone"
-                }
-                Ok(_) => continue,
-            };
-            let help = "save it as UTF-8, with LF or CRLF at the ends of its lines";
-            return Err(Refusal::new(format!("{} {cause}", path.display()), help).into());
+        let names = [IGNORE_FILE, ".gitignore"].map(Path::new);
+        let inner = self.items.keys().filter(|path| names.iter().any(|name| path.ends_with(name)));
+        for path in inner.map(PathBuf::as_path).chain(names) {
+            if let Some(cause) = unreadable(&fs::read(self.root.join(path)).unwrap_or_default()) {
+                let help = "save it as UTF-8, with LF or CRLF at the ends of its lines";
+                return Err(Refusal::new(format!("{} {cause}", path.display()), help).into());
+            }
         }
         Ok(())
     }
@@ -307,6 +302,17 @@ impl Listing {
         }
         Ok(ignored)
     }
+}
+
+/// Why some of an ignore file's patterns would go unread.
+fn unreadable(content: &[u8]) -> Option<&'static str> {
+    let lines = content.split(|&byte| byte == b'\n');
+    let mut unread = lines.skip_while(|line| std::str::from_utf8(line).is_ok());
+    if unread.any(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#")) {
+        return Some("is not UTF-8");
+    }
+    let has_bare_returns = content.trim_ascii_end().contains(&b'\r') && !content.contains(&b'\n');
+    has_bare_returns.then_some("has lines that end in CR alone")
 }
 
 pub fn is_environment(folder: &Path) -> bool {
