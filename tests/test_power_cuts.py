@@ -4,6 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
 from bed import HELD
 from harness import GATED, until
 
@@ -17,6 +18,24 @@ FLUSHES = r"""
         FILE *notes = fopen(NOTES, "a");
         if (readlink(link, path, sizeof path - 1) > 0) fprintf(notes, "%s\n", path);
         return fclose(notes);
+    }
+"""
+
+# Holds the nth flush of a run's `result` at the mark flush-n, until that is taken away.
+HELD_FLUSHES = r"""
+    #include <fcntl.h>
+    #include <stdio.h>
+    #include <string.h>
+    #include <unistd.h>
+    static int count;
+    int fsync(int file) {
+        char name[4096], path[4096] = "";
+        sprintf(name, "/proc/self/fd/%d", file);
+        if (readlink(name, path, sizeof path - 1) < 0 || !strstr(path, "/saves/result")) return 0;
+        sprintf(name, MARKS "/flush-%d", ++count);
+        close(creat(name, 0644));
+        while (access(name, F_OK) == 0) usleep(20000);
+        return 0;
     }
 """
 
@@ -103,3 +122,27 @@ def test_a_result_comes_home_from_a_host_that_lost_its_mark_and_is_slow_to_see_i
     bed.put(home / ".bashrc", f"export LD_PRELOAD={preloaded}\n")
 
     assert alice.states() == ["done"] and alice.saved("a.1.0", "host") == "lab1\n"
+
+
+@pytest.mark.bed(SLURM=1, ACCT=0)
+def test_on_slurm_a_success_is_recorded_after_its_flush_and_then_outlasts_its_node(bed):
+    alice, home = bed.alice, bed.home("login")
+    alice.cluster()
+    alice.describe("jobs.a = { command = 'echo whole > {out}/result', sbatch = ['--nodelist=n1'] }")
+    preloaded = library(bed.shared / "held.so", HELD_FLUSHES, f'-DMARKS="{bed.marks}"')
+    # A supervisor starts with no variables, so LD_PRELOAD would not reach it.
+    layer = bed.put(bed.shared / "etc/ld.so.preload", str(preloaded)).parent
+    bed.as_root("n1", "mount", "-t", "overlay", "overlay", f"-olowerdir={layer}:/etc", "/etc")
+    alice.labq("run", "--on", "c", "--detach")
+
+    until((bed.marks / "flush-1").exists)
+    (record,) = home.glob(".local/state/labq/**/attempts/*/run.json")
+    assert json.loads(record.read_text())["exit"] is None
+    (bed.marks / "flush-1").unlink()
+    until((bed.marks / "flush-2").exists)
+    assert json.loads(record.read_text())["exit"]["ending"] == "success"
+    bed.control("stop", "n1")
+    bed.as_root("ctl", "scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=off")
+
+    alice.labq("wait")
+    assert alice.runs()["a.1.0"]["attempts"] == 1 and alice.saved("a.1.0", "result") == "whole\n"

@@ -160,8 +160,8 @@ catalogue! {
         TrustClock,
         /// A folder that a host does not see at first glance counts as deleted.
         TrustAbsence,
-        /// The unflushed success of a job that Slurm has forgotten is published.
-        TrustForgottenJob,
+        /// On Slurm, a success is recorded before its files are flushed.
+        RecordUnflushed,
         /// A host is told nothing more of a submission that has ended, though it has runs after it.
         ForgetAwaited,
         /// Each upkeep decides for itself whether a dead worker's success counts.

@@ -31,6 +31,13 @@ pub fn replay(seed: u64, bug: Option<Bug>) -> (Vec<String>, Option<Violation>) {
     (world.trace.unwrap_or_default(), world.truth.violation)
 }
 
+/// The schedule that was drawn to suit a bug, without that bug.
+pub fn replay_without(seed: u64, bug: Bug) -> Option<Violation> {
+    let mut world = World::new(seed, Some(bug), false);
+    world.bug = None;
+    world.run(user::live).truth.violation
+}
+
 /// Runs the schedules of these seeds on all cores. The failure is that of the lowest seed.
 pub fn explore(seeds: Range<u64>, bug: Option<Bug>) -> Result<Tally, Failure> {
     let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));

@@ -126,7 +126,7 @@ impl Scenario {
                 clock_jump: 50,
                 ..self
             },
-            Some(Bug::TrustForgottenJob) => Self {
+            Some(Bug::RecordUnflushed) => Self {
                 target: Target::Slurm,
                 weak_step: Step::SyncAttempt,
                 power_cut: 700,
@@ -147,10 +147,14 @@ impl Scenario {
             },
             Some(Bug::RuleAlone) => Self {
                 target: Target::Slurm,
-                weak_step: Step::SyncAttempt,
-                crash: 40,
+                weak_step: Step::RenameResult,
+                longest_run: 10,
+                crash: 15,
                 power_cut: 0,
-                lag: 150,
+                bad_line: 0,
+                failure: 0,
+                eviction: 0,
+                lag: 400,
                 job_memory: 10,
                 accounting_lag: None,
                 ..self

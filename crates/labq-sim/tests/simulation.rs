@@ -1,4 +1,4 @@
-use labq_sim::{Bug, explore, replay};
+use labq_sim::{Bug, explore, replay, replay_without};
 
 const SCHEDULES: u64 = 1000;
 
@@ -12,9 +12,12 @@ fn the_promises_hold_through_every_kind_of_fault() {
 
 #[test]
 fn every_planted_bug_is_caught() {
-    let is_missed = |bug: &&Bug| explore(0..SCHEDULES, Some(**bug)).is_ok();
-    let missed: Vec<&Bug> = Bug::ALL.iter().filter(is_missed).collect();
-    assert!(missed.is_empty(), "{SCHEDULES} schedules miss {missed:?}");
+    for &bug in Bug::ALL {
+        let Err(failure) = explore(0..SCHEDULES, Some(bug)) else {
+            panic!("{SCHEDULES} schedules miss {bug:?}");
+        };
+        assert_eq!(replay_without(failure.seed, bug), None, "{bug:?} is not to blame");
+    }
 }
 
 #[test]

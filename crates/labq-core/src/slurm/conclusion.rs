@@ -32,14 +32,6 @@ pub fn presume(Allocation { id, node, .. }: &Allocation, fate: &Fate) -> Exit {
     Exit::because(ending, format!("its Slurm job {id} {what}"))
 }
 
-/// Whether what a worker wrote and did not flush has reached the disk all the same. That takes
-/// Slurm's word that its node stayed up: a job that it has forgotten may have lost its node too.
-pub fn has_kept_writes(holder: &Allocation, fate: &Fate) -> bool {
-    // A worker that ends well has concluded its runs, so that was a later one, after a requeue.
-    matches!(fate, Fate::Ended(Some(state)) if state != "COMPLETED")
-        && presume(holder, fate).ending != Ending::Interrupted
-}
-
 /// What being stopped means for a run depends on whether it has saved anything. `has_saved` gives
 /// `None` for one that does not resume, and `was_first` says that it had its worker's whole time.
 pub fn weigh(mut exit: Exit, has_saved: impl FnOnce() -> Option<bool>, was_first: bool) -> Exit {

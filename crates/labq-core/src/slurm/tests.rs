@@ -163,13 +163,3 @@ fn a_crew_is_staffed_by_what_became_of_its_workers() {
         Some(Measure::Hire { workers: 3, after })
     );
 }
-
-#[test]
-fn unflushed_files_are_trusted_only_where_slurm_says_that_the_node_stayed_up() {
-    let holder = Allocation { id: "1_0".into(), restarts: 0, node: "n".into() };
-    let is_trusted = |state: Option<&str>| {
-        conclusion::has_kept_writes(&holder, &Fate::Ended(state.map(Into::into)))
-    };
-    assert!(is_trusted(Some("FAILED")) && is_trusted(Some("TIMEOUT")));
-    assert!(!is_trusted(Some("NODE_FAIL")) && !is_trusted(None));
-}

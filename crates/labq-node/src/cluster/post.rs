@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::run::{Change, Ending, Exit, State};
-use labq_core::slurm::conclusion::{has_kept_writes, presume, weigh};
+use labq_core::slurm::conclusion::{presume, weigh};
 use labq_core::slurm::listing::{Fate, Listing};
 use labq_core::slurm::script::{self, Paths};
 use labq_core::slurm::staffing::Staff;
@@ -157,13 +157,11 @@ impl Post {
         let result = self.assignment.tree.destination(&attempt.run);
         files::exists_now(&result);
         let record = attempt.folder.read_record().ok();
-        // Its files are only to be trusted if its node did not lose power.
-        let is_whole = attempt.job.resume.is_some() || has_kept_writes(holder, fate);
-        let recorded = record.as_ref().and_then(|record| record.exit.as_ref());
+        let has_exit = record.as_ref().is_some_and(|record| record.exit.is_some());
         let exit = match attempt.final_exit() {
             Some(exit) if exit.ending != Ending::Interrupted => exit,
             Some(_) => presumed,
-            None => match self.board.rule_on(run, number, recorded.is_some() && is_whole)? {
+            None => match self.board.rule_on(run, number, has_exit)? {
                 None => return Ok(false),
                 Some(false) => presumed,
                 Some(true) => finish_for_worker(&attempt, &result, presumed)?,
@@ -190,7 +188,7 @@ impl Post {
 /// Publishes the success that a dead worker left, once that has been ruled to count.
 fn finish_for_worker(attempt: &Attempt<'_>, result: &Path, presumed: Exit) -> Result<Exit> {
     files::exists_now(attempt.folder.path());
-    // Whoever ruled knew that the node stayed up, which Slurm may have forgotten.
+    // Its files were flushed before it was recorded, so it counts even if its node lost power.
     let exit = attempt.clone().recover(Exit { ending: Ending::Lost, ..presumed.clone() })?;
     // Another upkeep may have published it meanwhile.
     files::exists_now(result);

@@ -194,7 +194,7 @@ impl Attempt<'_> {
             outfit::remove_container(container, &environment);
         }
         match record.exit.clone() {
-            // A success is recorded before its files are flushed, so a power cut may have torn them.
+            // If a success is recorded before its files are flushed, a power cut can tear them.
             Some(exit)
                 if exit.is_success()
                     && record.name == self.run.name

@@ -96,7 +96,13 @@ impl Workplace {
             None => {
                 attempt.collect_save_path(&record.work)?;
                 let saves = attempt.folder.saves();
-                Ok(self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?)
+                self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?;
+                // Slurm does not always tell that a node lost power, so there the record must
+                // vouch for the files.
+                if record.is_success() && attempt.assignment.submission.cluster().is_some() {
+                    files::sync_all(attempt.folder.path())?;
+                }
+                Ok(())
             }
         }
     }

@@ -58,18 +58,6 @@ pub struct Controller {
     pid: Option<Pid>,
 }
 
-impl Controller {
-    /// Kinder than the real one, which keeps the state of a job that was already completing. That is
-    /// a known gap: upkeep would then trust files that were never flushed.
-    pub fn lose_node(&mut self, node: Machine) {
-        for job in self.jobs.iter_mut().filter(|job| job.node == node) {
-            if let Phase::Completing { then: then @ ("FAILED" | "TIMEOUT"), .. } = &mut job.phase {
-                *then = "NODE_FAIL";
-            }
-        }
-    }
-}
-
 impl Job {
     fn id(&self) -> String {
         format!("{}_{}", self.array, self.index)

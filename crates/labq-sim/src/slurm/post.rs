@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use labq_core::run::{Change, Ending, Exit, State};
-use labq_core::slurm::conclusion::{has_kept_writes, presume, weigh};
+use labq_core::slurm::conclusion::{presume, weigh};
 use labq_core::slurm::listing::{Fate, Listing};
 use labq_core::slurm::staffing::{Staff, Upstream};
 use labq_core::slurm::{Allocation, Cluster};
 
 use super::board::Board;
 use super::roster::Roster;
-use crate::catalogue::{Bug, Seen};
+use crate::catalogue::Seen;
 use crate::node::attempt::Attempt;
 use crate::world::Process;
 use crate::world::files::{Entry, Path};
@@ -91,14 +91,11 @@ impl Post {
     pub async fn take_over(&mut self, run: u32, holder: &Allocation, fate: &Fate) -> bool {
         let (p, attempt, presumed) = (self.p.clone(), self.attempt(run), presume(holder, fate));
         p.tree().exists_now(attempt.destination());
-        let is_whole = has_kept_writes(holder, fate)
-            || (p.has(Bug::TrustForgottenJob) && *fate == Fate::Ended(None));
-
         let has_exit = attempt.record(&p).is_some_and(|(_, exit)| exit.is_some());
         let exit = match attempt.final_exit(&p) {
             Some(exit) if exit.ending != Ending::Interrupted => exit,
             Some(_) => presumed,
-            None if self.board.rule_on(run, attempt.number, has_exit && is_whole).await => {
+            None if self.board.rule_on(run, attempt.number, has_exit).await => {
                 p.tree().exists_now(attempt.path());
                 // Opening a file asks the server for its content.
                 p.tree().folder(attempt.path()).map(|id| p.tree().exists_now(Path::Record(id)));

@@ -51,7 +51,6 @@ impl World {
             _ => Seen::HostPowerCut,
         });
         self.kill_all(|status| status.machine == machine && status.kind != Kind::Outsider);
-        self.controller.lose_node(machine);
         let computer = &mut self.computers[machine];
         (computer.boot, computer.off_until) = (computer.boot + 1, self.now + self.rng.u64(5..150));
         for disk in [machine, DRIVE] {
