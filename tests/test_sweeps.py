@@ -2,9 +2,13 @@
 
 import json
 import os
+import subprocess
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
-from harness import CHECKOUT, GATED, until
+import pytest
+from harness import CHECKOUT, GATED, unavailable, until
 
 
 def test_the_example_trains_and_is_topped_up(lab):
@@ -154,6 +158,22 @@ def test_results_that_a_live_run_comes_after_stay_where_they_are(lab):
     lab.started(1)
     assert "join.1.0" in lab.refusal("run", "prepare", "--rerun", "all")
     assert "join.1.0" in lab.refusal("rm", "prepare.1")
+
+
+@pytest.mark.parametrize("source", ["TZ", "/etc/localtime"])
+def test_a_run_is_named_by_the_local_time(lab, source):
+    zone = "Asia/Kathmandu"
+    setting = ["env", f"TZ={zone}"]
+    if source != "TZ":
+        if subprocess.run(["unshare", "-Urm", "true"], check=False).returncode:
+            unavailable("needs user namespaces")
+        script = f'mount --bind /usr/share/zoneinfo/{zone} {source} && exec "$@"'
+        setting = ["unshare", "-Urm", "sh", "-c", script, "sh"]
+    before = datetime.now(ZoneInfo(zone)).replace(microsecond=0, tzinfo=None)
+    lab.call(*setting, lab.binary, "run", "--name", "a", "--", "true")
+    (folder,) = lab.root.glob("runs/a/*/*_num0")
+    named = datetime.strptime(folder.name, "%Y-%m-%d-%H:%M:%S_num0")
+    assert before <= named <= datetime.now(ZoneInfo(zone)).replace(tzinfo=None)
 
 
 def test_a_trial_counts_as_no_result(lab):
