@@ -11,9 +11,22 @@ from browser import chromium, page, web  # noqa: F401
 from harness import CHECKOUT, Lab, unavailable
 
 
+def turn(item):
+    """Those that wait for Slurm go beside the builds, and those that need the machine go last."""
+    group, bed = (item.get_closest_marker(name) for name in ("xdist_group", "bed"))
+    if item.get_closest_marker("alone"):
+        return 4
+    if group:
+        return 0 if group.args == ("install",) else 2
+    return 1 if bed and bed.kwargs.get("SLURM") else 3
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # Last, when the others have little left to wait for.
-    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
+    items.sort(key=turn)
+    for item in items:
+        if item.get_closest_marker("alone"):
+            item.add_marker(pytest.mark.xdist_group("alone"))
 
 
 @pytest.fixture(autouse=True)
@@ -30,10 +43,12 @@ def machine(request):
 
 @pytest.fixture(scope="session")
 def binary():
-    command = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics"]
+    # The unit tests turn on more features of some crates, so without them all is built twice.
+    command = ["cargo", "build", "--locked", "--bins", "--tests"]
+    command.append("--message-format=json-render-diagnostics")
     output = subprocess.run(command, cwd=CHECKOUT, stdout=subprocess.PIPE, check=True).stdout
-    built = (json.loads(line).get("executable") for line in output.splitlines())
-    return Path(next(filter(None, built)))
+    built = (Path(json.loads(line).get("executable") or "") for line in output.splitlines())
+    return next(path for path in built if path.name == "labq")
 
 
 @pytest.fixture

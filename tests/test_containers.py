@@ -10,6 +10,8 @@ import pytest
 from bed import HELD, UIDS, on_slurm
 from harness import until
 
+# Each worker of pytest would fetch its own Apptainer otherwise.
+pytestmark = pytest.mark.xdist_group("containers")
 engines = pytest.mark.parametrize("engine", ["apptainer", "podman"])
 
 ODD = 'it\'s $(id) `id`, "x"\ny'

@@ -6,6 +6,9 @@ import pytest
 from harness import PATIENCE, until
 from test_ludwig import EXPECTED, SHAPES, assert_as_the_original_wrote
 
+# Each worker of pytest would build its own venv otherwise.
+with_ludwig = pytest.mark.xdist_group("ludwig")
+
 JOB = """
     import os, pathlib, socket, time
 
@@ -58,6 +61,7 @@ def workers(bed):
         bed.put(bed.home(host) / ".bashrc", "umask 0")
 
 
+@with_ludwig
 def test_shapes_runs_under_bare_ludwig_on_two_workers(bed):
     alice, python = bed.alice, bed.python_with_ludwig()
     alice.adopt(SHAPES)
@@ -80,6 +84,7 @@ def test_shapes_runs_under_bare_ludwig_on_two_workers(bed):
     assert "Nothing to start" in alice.call(python.with_name("ludwig"), "-r", "2").stderr
 
 
+@with_ludwig
 def test_shapes_under_labq_run_brings_its_data_where_there_is_no_drive(bed):
     alice = bed.alice
     alice.adopt(SHAPES)
