@@ -21,7 +21,7 @@ FLUSHES = r"""
     }
 """
 
-# Holds the nth flush of a run's `result` at the mark flush-n, until that is taken away.
+# Holds the nth flush of a run's metrics at the mark flush-n, until that is taken away.
 HELD_FLUSHES = r"""
     #include <fcntl.h>
     #include <stdio.h>
@@ -31,7 +31,7 @@ HELD_FLUSHES = r"""
     int fsync(int file) {
         char name[4096], path[4096] = "";
         sprintf(name, "/proc/self/fd/%d", file);
-        if (readlink(name, path, sizeof path - 1) < 0 || !strstr(path, "/saves/result")) return 0;
+        if (readlink(name, path, sizeof path - 1) < 0 || !strstr(path, "/metrics.")) return 0;
         sprintf(name, MARKS "/flush-%d", ++count);
         close(creat(name, 0644));
         while (access(name, F_OK) == 0) usleep(20000);
@@ -125,15 +125,20 @@ def test_a_result_comes_home_from_a_host_that_lost_its_mark_and_is_slow_to_see_i
 
 
 @pytest.mark.bed(SLURM=1, ACCT=0)
-def test_on_slurm_a_success_is_recorded_after_its_flush_and_then_outlasts_its_node(bed):
+@pytest.mark.parametrize("options", [[], ["--resume", "--time", "10m"]], ids=["once", "resuming"])
+def test_on_slurm_a_success_is_recorded_after_its_flush_and_then_outlasts_its_node(bed, options):
     alice, home = bed.alice, bed.home("login")
     alice.cluster()
-    alice.describe("jobs.a = { command = 'echo whole > {out}/result', sbatch = ['--nodelist=n1'] }")
+    alice.describe("""
+        [jobs.a]
+        command = "echo whole > {out}/result; touch $LABQ_METRICS"
+        sbatch = ["--nodelist=n1"]
+    """)
     preloaded = library(bed.shared / "held.so", HELD_FLUSHES, f'-DMARKS="{bed.marks}"')
     # A supervisor starts with no variables, so LD_PRELOAD would not reach it.
     layer = bed.put(bed.shared / "etc/ld.so.preload", str(preloaded)).parent
     bed.as_root("n1", "mount", "-t", "overlay", "overlay", f"-olowerdir={layer}:/etc", "/etc")
-    alice.labq("run", "--on", "c", "--detach")
+    alice.labq("run", "--on", "c", "--detach", *options)
 
     until((bed.marks / "flush-1").exists)
     (record,) = home.glob(".local/state/labq/**/attempts/*/run.json")

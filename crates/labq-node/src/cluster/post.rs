@@ -188,8 +188,7 @@ impl Post {
 /// Publishes the success that a dead worker left, once that has been ruled to count.
 fn finish_for_worker(attempt: &Attempt<'_>, result: &Path, presumed: Exit) -> Result<Exit> {
     files::exists_now(attempt.folder.path());
-    // Its files were flushed before it was recorded, so it counts even if its node lost power.
-    let exit = attempt.clone().recover(Exit { ending: Ending::Lost, ..presumed.clone() })?;
+    let exit = attempt.clone().recover(presumed.clone())?;
     // Another upkeep may have published it meanwhile.
     files::exists_now(result);
     Ok(attempt.final_exit().or(exit).unwrap_or(presumed))

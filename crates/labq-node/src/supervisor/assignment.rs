@@ -120,6 +120,12 @@ impl Attempt<'_> {
         self.job.resume.as_ref().map(|_| Carried::of(depot, &self.run, &submission.root))
     }
 
+    /// Whether its files are flushed before its success is recorded, which a power cut then cannot
+    /// make untrue. Slurm does not always tell of one.
+    pub(super) fn flushes_first(&self) -> bool {
+        self.job.resume.is_some() || self.assignment.submission.cluster().is_some()
+    }
+
     /// In this submission.
     pub fn is_first(&self) -> bool {
         self.overall == self.run.earlier_attempts.saturating_add(1)
@@ -180,6 +186,7 @@ impl Attempt<'_> {
             && let Ok(rescued) = format::read::<Record>(&path)
         {
             self.salvage(&rescued)?;
+            files::sync_all(self.folder.path())?;
             self.folder.write_record(&rescued)?;
             files::remove(&path)?;
         }
@@ -194,12 +201,10 @@ impl Attempt<'_> {
             outfit::remove_container(container, &environment);
         }
         match record.exit.clone() {
-            // If a success is recorded before its files are flushed, a power cut can tear them.
             Some(exit)
                 if exit.is_success()
                     && record.name == self.run.name
-                    && (without_record.ending != Ending::Interrupted
-                        || self.job.resume.is_some()) =>
+                    && (without_record.ending != Ending::Interrupted || self.flushes_first()) =>
             {
                 self.carried().map(|_| self.salvage(&record)).transpose()?;
                 Ok(publisher::publish(&[self]).pop())

@@ -89,6 +89,7 @@ impl Workplace {
             // move, and without it the run can still resume.
             Some(carried) if record.is_success() => {
                 files::sync_all(carried.path())?;
+                files::sync_all(attempt.folder.path())?;
                 attempt.folder.write_record(record)?;
                 attempt.salvage(record)
             }
@@ -97,9 +98,7 @@ impl Workplace {
                 attempt.collect_save_path(&record.work)?;
                 let saves = attempt.folder.saves();
                 self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?;
-                // Slurm does not always tell that a node lost power, so there the record must
-                // vouch for the files.
-                if record.is_success() && attempt.assignment.submission.cluster().is_some() {
+                if record.is_success() && attempt.flushes_first() {
                     files::sync_all(attempt.folder.path())?;
                 }
                 Ok(())

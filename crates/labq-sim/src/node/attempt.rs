@@ -39,6 +39,10 @@ impl Attempt {
                 .any(|e| e.run == self.ticket.index && matches!(e.change, Change::Abandoned { .. }))
     }
 
+    pub fn flushes_first(&self) -> bool {
+        self.entry.submission.cluster().is_some()
+    }
+
     pub fn is_published(&self, p: &Process) -> bool {
         p.tree().exists(self.destination()) && !self.is_abandoned(p)
     }
@@ -72,7 +76,7 @@ impl Attempt {
         let Some((folder, exit)) = self.record(p) else { return Some(without_record) };
         Some(match exit {
             Some(exit) if !exit.is_success() => exit,
-            Some(_) if without_record.ending != Ending::Interrupted => {
+            Some(_) if without_record.ending != Ending::Interrupted || self.flushes_first() => {
                 p.count(Seen::PublishedByRecovery);
                 self.publish(p, folder).await
             }

@@ -120,8 +120,7 @@ async fn run(p: &Process, attempt: &Attempt) -> (Exit, Option<FolderId>) {
             Exit::because(Ending::Cancelled, "it was cancelled")
         }
     };
-    let is_on_cluster = attempt.entry.submission.cluster().is_some();
-    if exit.is_success() && is_on_cluster && !p.has(Bug::RecordUnflushed) {
+    if exit.is_success() && attempt.flushes_first() && !p.has(Bug::RecordUnflushed) {
         p.tree().sync(Step::SyncAttempt, &Path::inside(folder)).await;
     }
     Attempt::write_record(p, folder, Some(&exit)).await;

@@ -99,8 +99,7 @@ impl Post {
                 p.tree().exists_now(attempt.path());
                 // Opening a file asks the server for its content.
                 p.tree().folder(attempt.path()).map(|id| p.tree().exists_now(Path::Record(id)));
-                let exit =
-                    attempt.recover(&p, Exit { ending: Ending::Lost, ..presumed.clone() }).await;
+                let exit = attempt.recover(&p, presumed.clone()).await;
                 p.tree().exists_now(attempt.destination());
                 attempt.final_exit(&p).or(exit).unwrap_or(presumed)
             }
