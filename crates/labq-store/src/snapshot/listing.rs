@@ -14,13 +14,13 @@ use labq_core::text::{count, first_few, thousands};
 use labq_core::units::Size;
 
 use super::git::Git;
+use super::ignore_files::{self, OWN as IGNORE_FILE};
 use crate::dataset::Pattern;
 use crate::{Error, Result, files};
 
 pub const DEFAULT_LIMIT: Size = Size(500 << 20);
 const MAX_FILES: usize = 50_000;
 
-const IGNORE_FILE: &str = ".labqignore";
 const NEVER_CODE: [&str; 8] = [
     ".git",
     ".hg",
@@ -70,6 +70,7 @@ pub struct Listing {
     /// What must be linked into each copy.
     pub links: Vec<String>,
     pub git_commit: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Listing {
@@ -81,12 +82,13 @@ impl Listing {
             items: BTreeMap::new(),
             links: Vec::new(),
             git_commit: git.commit.clone(),
+            warnings: Vec::new(),
         };
         let left_out = rules.excluded.iter().chain(&rules.linked).map(PathBuf::as_path);
         let left_out: Arc<[PathBuf]> =
             left_out.chain([Path::new("runs")]).map(|path| root.join(path)).collect();
         let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
-        listing.check_ignore_files()?;
+        listing.warnings = ignore_files::check(root, listing.items.keys(), git.is_nested)?;
         listing.add_forced(&git.forced, &left_out)?;
         listing.drop_inputs(&rules.inputs);
         listing.check_limits(rules.limit)?;
@@ -97,8 +99,8 @@ impl Listing {
 
     /// All that a stored snapshot holds.
     pub fn of_snapshot(root: &Path) -> io::Result<Self> {
-        let (items, links) = (BTreeMap::new(), Vec::new());
-        let mut listing = Self { root: root.to_owned(), items, links, git_commit: None };
+        let (items, links, warnings) = Default::default();
+        let mut listing = Self { root: root.to_owned(), items, links, git_commit: None, warnings };
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder)? {
@@ -161,19 +163,6 @@ impl Listing {
             }
         }
         Ok(environments.try_iter().collect())
-    }
-
-    /// The walk silently stops reading one at a line that it cannot decode.
-    fn check_ignore_files(&self) -> Result<()> {
-        let names = [IGNORE_FILE, ".gitignore"].map(Path::new);
-        let inner = self.items.keys().filter(|path| names.iter().any(|name| path.ends_with(name)));
-        for path in inner.map(PathBuf::as_path).chain(names) {
-            if let Some(cause) = unreadable(&fs::read(self.root.join(path)).unwrap_or_default()) {
-                let help = "save it as UTF-8, with LF or CRLF at the ends of its lines";
-                return Err(Refusal::new(format!("{} {cause}", path.display()), help).into());
-            }
-        }
-        Ok(())
     }
 
     fn add(&mut self, path: &Path) -> io::Result<()> {
@@ -302,17 +291,6 @@ impl Listing {
         }
         Ok(ignored)
     }
-}
-
-/// Why some of an ignore file's patterns would go unread.
-fn unreadable(content: &[u8]) -> Option<&'static str> {
-    let lines = content.split(|&byte| byte == b'\n');
-    let mut unread = lines.skip_while(|line| std::str::from_utf8(line).is_ok());
-    if unread.any(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#")) {
-        return Some("is not UTF-8");
-    }
-    let has_bare_returns = content.trim_ascii_end().contains(&b'\r') && !content.contains(&b'\n');
-    has_bare_returns.then_some("has lines that end in CR alone")
 }
 
 pub fn is_environment(folder: &Path) -> bool {

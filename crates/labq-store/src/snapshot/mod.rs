@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod git;
+mod ignore_files;
 mod listing;
 mod manifest;
 

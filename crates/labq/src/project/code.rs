@@ -43,6 +43,12 @@ impl CodeSource<'_> {
         Listing::of(root, &Rules { excluded: saves.collect(), linked, inputs, limit })
     }
 
+    fn list_aloud(&self) -> Result<Listing> {
+        let listing = self.list(&[])?;
+        listing.warnings.iter().for_each(ui::warn);
+        Ok(listing)
+    }
+
     pub fn fingerprint(&self) -> Option<String> {
         self.list(&[]).and_then(|listing| listing.fingerprint()).ok()
     }
@@ -50,7 +56,7 @@ impl CodeSource<'_> {
     /// Makes all the checks that [`Self::capture`] makes, and writes nothing.
     pub fn check(&self, jobs: &[&Job]) -> Result<()> {
         if !self.in_place {
-            self.import_roots(&self.list(&[])?, jobs);
+            self.import_roots(&self.list_aloud()?, jobs);
         }
         Ok(())
     }
@@ -63,7 +69,7 @@ impl CodeSource<'_> {
             let Listing { git_commit, links, .. } = listing;
             return Ok(Code { fingerprint, git_commit, links, ..Code::default() });
         }
-        let listing = self.list(&[])?;
+        let listing = self.list_aloud()?;
         let import_roots = self.import_roots(&listing, jobs);
         let snapshot = listing.store(tree)?;
         Ok(Code {
