@@ -35,8 +35,7 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
     let mut spellings: Vec<(String, String)> = Vec::new();
     for (from, to) in moves {
         let [from, to] = [from, to].map(|path| path.to_string_lossy().into_owned());
-        // A Mac can list `é` as an `e` and an accent, where the keyboard gives one letter.
-        for from in BTreeSet::from([from.nfc().collect(), from.nfd().collect(), from]) {
+        for from in with_accents(&from) {
             spellings.extend(spell(&extension, &from).into_iter().zip(spell(&extension, &to)));
         }
     }
@@ -62,6 +61,14 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
         }
     }
     Ok((result, changed))
+}
+
+/// A Mac can list `é` as an `e` and an accent, where the keyboard gives one letter. A path may be
+/// typed up to any folder, and listed from there on.
+fn with_accents(path: &str) -> BTreeSet<String> {
+    let cuts = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+    let mixed = cuts.map(|at| path[..at].nfc().chain(path[at..].nfd()).collect());
+    mixed.chain([path.to_owned()]).collect()
 }
 
 /// The ways in which a format may write a path.
@@ -147,6 +154,14 @@ mod tests {
         assert_eq!(moved("list", list), "\u{feff}/new/a 1\r\n/new\r\nfile:///new/b");
         assert_eq!(moved("m.yaml", "root: /d/é  # here\n"), "root: /new  # here\n");
         assert_eq!(moved("m.csv", "1,/d/é/a,\"/d/é\""), "1,/new/a,\"/new\"");
+    }
+
+    #[test]
+    fn accents_may_be_apart_from_any_folder_on() {
+        let moves = vec![("/é/è".into(), "/new".into())];
+        let list = "/é/è/a\n/é/e\u{300}/b\n/e\u{301}/e\u{300}/c";
+        let rewritten = rewrite("list".as_ref(), list.as_bytes(), &moves).unwrap();
+        assert_eq!(rewritten, (b"/new/a\n/new/b\n/new/c".to_vec(), 3));
     }
 
     #[test]
