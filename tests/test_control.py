@@ -200,8 +200,10 @@ def test_bash_completes_verbs_and_flags(lab):
     script = """
         source <(labq completions bash)
         COMP_WORDS=(labq run --rer) COMP_CWORD=2; _labq labq --rer run; echo "${COMPREPLY[@]}"
+        COMP_WORDS=(labq w) COMP_CWORD=1; _labq labq w labq; echo "${COMPREPLY[@]}"
     """
-    assert lab.call("bash", "-c", script).stdout == "--rerun\n"
+    flags, verbs = lab.call("bash", "-c", script).stdout.splitlines()
+    assert flags == "--rerun" and sorted(verbs.split()) == ["wait", "web", "why"]
 
 
 @pytest.mark.parametrize("verb", ["status", "logs"])

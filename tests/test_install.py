@@ -23,7 +23,7 @@ BUILD_ENV = {
 
 def build(*command):
     # The tests that run meanwhile race Slurm's clock.
-    subprocess.run(["nice", "-n", "19", *command], env=BUILD_ENV, check=True)
+    subprocess.run(["nice", "-n", "7", *command], env=BUILD_ENV, check=True)
 
 
 @pytest.fixture(scope="module")

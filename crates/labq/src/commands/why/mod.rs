@@ -179,8 +179,9 @@ pub fn told(group: &[&Account]) -> String {
         (true, false, State::Running) => ", and too young to judge; ask again in a few seconds",
         (true, false, _) => ", and has too few samples to judge",
     };
+    let verb = if *state == State::Failed { "has" } else { "is" };
     let (name, state) = (ui::paint(ui::BOLD, id), ui::paint(ui::state_style(*state), state));
-    let mut lines = vec![format!("{name} is {state}{verdict}.")];
+    let mut lines = vec![format!("{name} {verb} {state}{verdict}.")];
     for Cause { code, evidence, advice } in causes {
         lines.push(format!("{}: {evidence}", ui::paint(ui::YELLOW, code)));
         lines.push(format!("  {}: {advice}", ui::paint(ui::BOLD, "help")));
