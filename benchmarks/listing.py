@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from functools import partial
+from typing import Callable, Iterator
 
 from bench import Bench, Figure, ratios, timed
 
-# Configurations and replications of 10,000 runs. The first also grows tenfold.
+# Configurations and replications of 10,000 runs.
 SHAPES = [(1000, 10), (10_000, 1)]
+# The first of them, with ten times the configurations.
+GROWN = (10_000, 10)
 
 
-def looks(bench: Bench, configurations: int, reps: int) -> dict[str, list[float]]:
+def looks(bench: Bench, configurations: int, reps: int) -> dict[str, Callable[[], float]]:
     project = bench.folder()
     sweep = [f"-pi=1..{configurations}", f"-r{reps}", "--", "/bin/true", "{i}"]
     bench.sweep(project, configurations * reps, *sweep)
@@ -21,21 +24,22 @@ def looks(bench: Bench, configurations: int, reps: int) -> dict[str, list[float]
         "status": [bench.labq, "status", "--json"],
         "run": [bench.labq, "run", *sweep],
     }
-    rounds = [
-        {name: timed(command, project) for name, command in commands.items()}
-        for _ in range(3 * bench.rounds)
-    ]
-    return {name: [1e3 * one[name] for one in rounds] for name in commands}
+    return {verb: partial(timed, command, project) for verb, command in commands.items()}
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    all_ = [looks(bench, configurations, reps) for configurations, reps in SHAPES]
-    for (configurations, reps), small in zip(SHAPES, all_):
-        shape = f"{configurations} x {reps} finished runs"
-        yield Figure(f"{shape}: find", small["find"], "ms")
+    timers = {
+        (shape, verb): timer
+        for shape in (*SHAPES, GROWN)
+        for verb, timer in looks(bench, *shape).items()
+    }
+    rounds = [{key: timer() for key, timer in timers.items()} for _ in range(3 * bench.rounds)]
+    took = {key: [1e3 * one[key] for one in rounds] for key in timers}
+    for shape in SHAPES:
+        name, find = f"{shape[0]} x {shape[1]} finished runs", took[shape, "find"]
+        yield Figure(f"{name}: find", find, "ms")
         for verb in ("status", "run"):
-            yield Figure(f"{shape}: {verb}", ratios(small[verb], small["find"]), "times find", 1)
-    large = looks(bench, 10 * SHAPES[0][0], SHAPES[0][1])
+            yield Figure(f"{name}: {verb}", ratios(took[shape, verb], find), "times find", 1)
     for verb, most in (("find", None), ("status", 12), ("run", 12)):
-        growth = ratios(large[verb], all_[0][verb])
+        growth = ratios(took[GROWN, verb], took[SHAPES[0], verb])
         yield Figure(f"ten times the runs: {verb}", growth, "times as long", most)
