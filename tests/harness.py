@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parent.parent
+RELEASES = sorted((CHECKOUT / "tests/data/releases").iterdir())
 PATIENCE = int(os.environ.get("LABQ_TEST_PATIENCE", "120"))
 
 # Notes that it has started, with its own and its supervisor's pid, then waits for `open_gate`.

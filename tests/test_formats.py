@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 from bed import on_slurm
-from harness import CHECKOUT, GATED, is_alive, until
+from harness import CHECKOUT, GATED, RELEASES, is_alive, until
 from record_release import FOLDER, UNFINISHED
 
-RELEASES = sorted((CHECKOUT / "tests/data/releases").iterdir())
 TOO_NEW = "is in format 2, and this labq reads up to 1"
 
 

@@ -10,14 +10,22 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import CHECKOUT, GATED, until
+from harness import CHECKOUT, GATED, RELEASES, until
 
-RECORDED = json.loads((CHECKOUT / "tests/data/releases/3866b49/leases.json").read_text())
-LEASES, HOLDERS, (WAITER,) = (
-    [name for name in RECORDED["names"] if f"/{kind}/" in name]
-    for kind in ("lease", "holder", "waiter")
-)
 SWEEP = ["run", "--name", "a", "--gpus", "2", "--detach", "--", GATED]
+
+# They take turns with the cards, so on several workers they would only wait for each other.
+pytestmark = pytest.mark.xdist_group("leases")
+
+
+class Recording:
+    def __init__(self, release):
+        recorded = json.loads((release / "leases.json").read_text())
+        self.cards = recorded["nvidia-smi"]
+        self.leases, self.holders, (self.waiter,) = (
+            [name for name in recorded["names"] if f"/{kind}/" in name]
+            for kind in ("lease", "holder", "waiter")
+        )
 
 
 class Names:
@@ -41,13 +49,18 @@ class Names:
             self.sockets.pop().close()
 
 
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def recording(request):
+    return Recording(request.param)
+
+
 @pytest.fixture
-def other(lab):
+def other(lab, recording):
     """The other release, on a machine with the recorded cards."""
     tools, turn, names = lab.folder / "tools", Names(), Names()
     tools.mkdir()
     shutil.copy(CHECKOUT / "tests/testbed/nvidia-smi", tools)
-    (tools / "gpus.json").write_text(json.dumps(RECORDED["nvidia-smi"]))
+    (tools / "gpus.json").write_text(json.dumps(recording.cards))
     lab.env.update(PATH=f"{tools}:{lab.env['PATH']}", TESTBED_GPUS=str(tools / "gpus.json"))
     lab.env["LABQ_USER"] = "alice"
     # The cards' names are the same for all who run these tests on this machine.
@@ -71,13 +84,14 @@ def is_posted(recorded, **changing):
     return re.search(f"(?m) @{'/'.join(parts)}$", Path("/proc/net/unix").read_text())
 
 
-def test_an_earlier_release_keeps_its_cards_and_its_place_in_line(lab, other):
-    assert all(other.take(name.replace("alice", "carol")) for name in LEASES + HOLDERS)
+def test_an_earlier_release_keeps_its_cards_and_its_place_in_line(lab, other, recording):
+    held = recording.leases + recording.holders
+    assert all(other.take(name.replace("alice", "carol")) for name in held)
     lab.labq(*SWEEP)
     await_reason(lab, "carol holds 2")
 
     def renew():
-        prefix, kind, machine, _, _, *rest = WAITER.split("/")
+        prefix, kind, machine, _, _, *rest = recording.waiter.split("/")
         line.take("/".join([prefix, kind, machine, "1", f"{int(time.time()):x}", *rest]))
 
     line = Names()
@@ -92,24 +106,27 @@ def test_an_earlier_release_keeps_its_cards_and_its_place_in_line(lab, other):
     lab.started(1)
 
 
-def test_an_earlier_release_finds_todays_leases_and_notes_as_it_would_its_own(lab, other):
+def test_an_earlier_release_finds_todays_leases_and_notes_as_it_would_its_own(
+    lab, other, recording
+):
     lab.labq(*SWEEP)
     lab.started(1)
-    assert not any(other.take(name) for name in LEASES)
-    assert all(is_posted(name, since=(3, r"\d{10}")) for name in HOLDERS)
+    assert not any(other.take(name) for name in recording.leases)
+    assert all(is_posted(name, since=(3, r"\d{10}")) for name in recording.holders)
 
     lab.env["LABQ_USER"] = "bob"
     lab.labq(*SWEEP[:2], "b", *SWEEP[3:])
-    until(lambda: is_posted(WAITER, since=(3, "[0-9a-f]{13}"), renewed=(4, "[0-9a-f]{8}")))
+    waiter = recording.waiter
+    until(lambda: is_posted(waiter, since=(3, "[0-9a-f]{13}"), renewed=(4, "[0-9a-f]{8}")))
     lab.open_gate()
     lab.labq("wait")
-    for name in LEASES:
+    for name in recording.leases:
         until(lambda: other.take(name))  # noqa: B023
 
 
 @pytest.mark.parametrize("versions", [["labq1", "labq2"], ["labq2"]])
-def test_a_later_release_keeps_its_cards(lab, other, versions):
-    for name in LEASES:
+def test_a_later_release_keeps_its_cards(lab, other, recording, versions):
+    for name in recording.leases:
         assert all(other.take(name.replace("labq1", version)) for version in versions)
         assert other.take(name.replace("labq1/lease", "labq2/holder") + "/novel")
     lab.labq(*SWEEP)
