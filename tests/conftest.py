@@ -1,6 +1,7 @@
 import fcntl
 import json
 import os
+import stat
 import subprocess
 import tempfile
 from pathlib import Path
@@ -70,6 +71,22 @@ def old_python():
     if not os.path.exists(python):
         unavailable("needs Python 3.7 with pandas and PyYAML in LABQ_TEST_OLD_PYTHON")
     return python
+
+
+@pytest.fixture(scope="session")
+def field():
+    """The variables that give a `field` test real torch and nnU-Net, with no telemetry."""
+    folder = (CHECKOUT / "target/test-tools/field").resolve()
+    assert (folder / "pins.txt").exists(), "`scripts/test --field` installs torch and nnU-Net"
+    closed = [above for above in folder.parents if not above.stat().st_mode & stat.S_IXOTH]
+    assert os.geteuid() != 0 or not closed, f"the test bed's users cannot enter {closed[0]}"
+    return {
+        "PATH": f"{folder}/bin:/usr/local/bin:/usr/bin:/bin",
+        "DO_NOT_TRACK": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_OFFLINE": "1",
+        "WANDB_MODE": "disabled",
+    }
 
 
 @pytest.fixture(scope="session")
