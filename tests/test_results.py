@@ -138,7 +138,7 @@ def test_a_fresh_start_voids_what_was_logged_before(lab):
     assert [row["metric"] for row in rows(lab)] == ["a2", "a3"]
 
 
-def test_a_row_tells_of_runs_without_a_value_and_of_mixed_code(lab):
+def test_a_row_tells_of_runs_without_a_value_and_holds_one_version(lab):
     lab.write("train.sh", "[ $1 = 1 ] || echo '{\"valMSE\": 1}' >$LABQ_METRICS")
     lab.labq("run", "-r", "2", "--", "sh train.sh {rep}")
     lab.labq("report", "-o", "report")
@@ -146,7 +146,11 @@ def test_a_row_tells_of_runs_without_a_value_and_of_mixed_code(lab):
     lab.write("other.py", "")
     lab.labq("run", "-r", "3", "--", "sh train.sh {rep}")
     said = lab.labq("results").stdout
-    assert "1 without a value, made with different code" in said and "lower is better" in said
+    assert "1 without a value" in said and "lower is better" in said
+    assert [(row["version"], row["n"], row["without"]) for row in rows(lab)] == [
+        (2, 1, 0),
+        (1, 1, 1),
+    ]
 
 
 def test_a_live_copy_never_stands_in_for_a_file_that_was_written_anew(bed):

@@ -90,15 +90,15 @@ def results(
     by: str | Sequence[str] = (),
     pattern: str | Sequence[str] = (),
     best: bool = False,
-    goal: str | None = None,
+    goal: str | Sequence[str] | None = None,
     live: bool = False,
     project: str | os.PathLike[str] = ".",
 ) -> pandas.DataFrame:
-    """One row for each configuration and metric, as `labq results` gives them.
+    """One row for each configuration, version and metric, as `labq results` gives them.
 
     `names` are jobs, configurations or runs, and the keywords are that command's options. The
     columns are `job`, the parameters, `metric`, `n`, `mean`, `sd`, `ci95_low`, `ci95_high`,
-    `diverged`, `failed` and `unfinished`.
+    `diverged`, `failed`, `unfinished` and `version`.
     """
     options = _options(metric=metric, where=where, by=by, pattern=pattern, goal=goal or ())
     options += [flag for flag, is_set in (("--best", best), ("--live", live)) if is_set]
@@ -106,7 +106,7 @@ def results(
     for row in rows:
         row["ci95_low"], row["ci95_high"] = row["ci95"] or (None, None)
     figures = ["mean", "sd", "ci95_low", "ci95_high"]
-    columns = ["metric", "n", *figures, "diverged", "failed", "unfinished"]
+    columns = ["metric", "n", *figures, "diverged", "failed", "unfinished", "version"]
     return _frame(rows, ["job"], columns).astype(dict.fromkeys(figures, float))
 
 
@@ -119,17 +119,21 @@ def curves(
 ) -> pandas.DataFrame:
     """One row for each step of each metric of each run, unfinished ones too.
 
-    The columns are `run`, `job`, the parameters, `rep`, `state`, `metric`, `step` and `value`.
+    The columns are `run`, `job`, the parameters, `rep`, `state`, `metric`, `step`, `value` and
+    `version`.
     """
     options = _options(metric=metric, where=where, pattern=pattern)
     found = _ask(project, ["--format=curves", *options], names)["curves"]
-    frame = _frame(found, ["run", "job"], ["rep", "state", "metric"], added=["step", "value"])
+    columns = ["rep", "state", "metric", "version"]
+    frame = _frame(found, ["run", "job"], columns, added=["step", "value"])
     frame = frame.loc[frame.index.repeat([len(curve["steps"]) for curve in found])]
     steps = [step for curve in found for step in curve["steps"]]
     if all(float(step).is_integer() for step in steps):
         steps = [int(step) for step in steps]
     values = [float(value) for curve in found for value in curve["values"]]
-    return frame.reset_index(drop=True).assign(step=steps, value=values)
+    frame = frame.reset_index(drop=True)
+    versions = frame.pop("version")
+    return frame.assign(step=steps, value=values, version=versions)
 
 
 def _options(**options: str | Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ pub mod data;
 pub mod deal;
 pub mod description;
 pub mod env;
+pub mod goal;
 pub mod gpu;
 pub mod grid;
 pub mod inputs;

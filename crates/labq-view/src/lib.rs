@@ -3,8 +3,12 @@
 pub mod chart;
 pub mod dashboard;
 pub mod filter;
+mod known_metrics;
 pub mod number;
+mod samples;
 pub mod stats;
 pub mod study;
 pub mod summary;
 pub mod table;
+pub mod verdict;
+pub mod words;

@@ -6,16 +6,21 @@ use std::sync::Arc;
 
 use labq_core::Refusal;
 use labq_core::curve::Curves;
+use labq_core::goal::{Goal, Goals};
 use labq_core::run::{RunId, State};
 use labq_core::text::{printable, suggest};
 use labq_core::value::{Params, Value};
 
 use crate::filter::Condition;
+use crate::known_metrics;
+use crate::samples::{self, Sample};
 
 #[derive(Debug, Clone, Default)]
 pub struct Study {
     pub job: String,
     pub configurations: Vec<Configuration>,
+    /// The directions that the user has declared.
+    pub goals: Goals,
 }
 
 #[derive(Debug, Clone)]
@@ -29,17 +34,22 @@ pub struct Configuration {
 pub struct Replication {
     pub id: RunId,
     pub state: State,
-    /// The ids of its command and its code, where they are known.
-    pub made_with: Option<(String, String)>,
+    /// Runs that were made from the same things have the same version. A job's versions are
+    /// numbered from 1, and the highest is the newest.
+    pub version: u32,
     pub curves: Arc<Curves>,
 }
 
-/// Runs that are summed up together.
+/// Runs that are summed up together. They are all of one version.
 #[derive(Debug, Clone)]
 pub struct Group<'a> {
     /// What sets it apart from the others.
     pub params: Params,
+    pub version: u32,
+    /// They may also have runs of other versions, which are not in the group.
     pub configurations: Vec<&'a Configuration>,
+    /// The folds, seeds and the like over which the groups are pooled.
+    pub pooled: Vec<String>,
 }
 
 impl Study {
@@ -49,6 +59,11 @@ impl Study {
 
     pub fn metrics(&self) -> BTreeSet<&str> {
         self.runs().flat_map(|run| run.curves.keys()).map(String::as_str).collect()
+    }
+
+    /// A metric's direction, if that is declared or well known.
+    pub fn goal(&self, metric: &str) -> Option<Goal> {
+        self.goals.get(metric).copied().or_else(|| known_metrics::goal(metric))
     }
 
     /// In the order in which they were declared.
@@ -79,8 +94,8 @@ impl Study {
             .ok_or_else(|| Refusal::new(message(), suggest(name, known)))
     }
 
-    /// One for each configuration that meets the conditions, or with `by`, one for each of those
-    /// parameters' values.
+    /// One for each version of each configuration that meets the conditions, pooled over folds and
+    /// seeds. With `by`, one for each version and each of those parameters' values.
     pub fn groups(
         &self,
         conditions: &[Condition],
@@ -88,29 +103,63 @@ impl Study {
     ) -> Result<Vec<Group<'_>>, Refusal> {
         let named = conditions.iter().map(|condition| &condition.name).chain(by);
         named.into_iter().try_for_each(|name| self.check_parameter(name))?;
-        let shown =
-            if by.is_empty() { self.varying() } else { by.iter().map(String::as_str).collect() };
-        let (mut groups, mut positions) = (Vec::<Group<'_>>::new(), HashMap::new());
         let meets =
             |c: &&Configuration| conditions.iter().all(|condition| condition.holds(&c.params));
-        for configuration in self.configurations.iter().filter(meets) {
-            let value =
-                |name: &&str| Some(((*name).to_owned(), configuration.params.get(name)?.clone()));
-            let params: Params = shown.iter().filter_map(value).collect();
-            let position = *positions.entry(params.identity()).or_insert(groups.len());
-            if position == groups.len() {
-                groups.push(Group { params, configurations: Vec::new() });
+        let chosen: Vec<&Configuration> = self.configurations.iter().filter(meets).collect();
+        let varying = self.varying();
+        let mut pooled: Vec<String> = varying.iter().map(|&name| name.to_owned()).collect();
+        pooled.retain(|name| !by.contains(name) && has_several_samples(&chosen, name));
+        let shown = if by.is_empty() { varying } else { by.iter().map(String::as_str).collect() };
+
+        let (mut groups, mut positions) = (Vec::<Group<'_>>::new(), HashMap::new());
+        for configuration in chosen {
+            let mut params = Params::default();
+            for &name in &shown {
+                let Some(value) = configuration.params.get(name) else { continue };
+                if !(pooled.iter().any(|it| it == name) && samples::can_be_pooled(value)) {
+                    params.set(name, value.clone());
+                }
             }
-            groups[position].configurations.push(configuration);
+            let versions: BTreeSet<u32> = configuration.runs.iter().map(|it| it.version).collect();
+            for version in versions {
+                let key = (params.identity(), version);
+                let position = *positions.entry(key).or_insert(groups.len());
+                if position == groups.len() {
+                    let (params, pooled) = (params.clone(), pooled.clone());
+                    groups.push(Group { params, version, configurations: Vec::new(), pooled });
+                }
+                groups[position].configurations.push(configuration);
+            }
         }
         Ok(groups)
     }
 }
 
-impl<'a> Group<'a> {
-    pub fn runs(&self) -> impl Iterator<Item = &'a Replication> {
-        self.configurations.iter().flat_map(|configuration| &configuration.runs)
+/// Whether the parameter is a fold, a seed or the like, with more than one value to pool.
+fn has_several_samples(configurations: &[&Configuration], name: &str) -> bool {
+    if Sample::named(name).is_none() {
+        return false;
     }
+    let values = configurations.iter().filter_map(|configuration| configuration.params.get(name));
+    let mut values = values.filter(|value| samples::can_be_pooled(value));
+    values.next().is_some_and(|first| values.any(|other| other != first))
+}
+
+impl<'a> Group<'a> {
+    /// Its runs, each with its configuration.
+    pub fn members(&self) -> impl Iterator<Item = (&'a Configuration, &'a Replication)> {
+        let all = self.configurations.iter().flat_map(|&c| c.runs.iter().map(move |run| (c, run)));
+        all.filter(|(_, run)| run.version == self.version)
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &'a Replication> {
+        self.members().map(|(_, run)| run)
+    }
+}
+
+/// Whether the groups are of more than one version, so that each must tell its own.
+pub fn has_versions(groups: &[Group<'_>]) -> bool {
+    groups.iter().any(|group| group.version != groups[0].version)
 }
 
 pub fn as_number(value: &Value) -> Option<f64> {

@@ -1,78 +1,27 @@
-//! One metric over the groups of a study: which is best, and by how much.
+//! One metric over the groups of a study, and the order of its rows.
 
-use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use labq_core::curve::Curve;
+use labq_core::goal::Goal;
 use labq_core::run::State;
+use labq_core::text::first_few;
 use labq_core::value::{Params, Value};
 use serde_json::json;
 
 use crate::number::Style;
+use crate::samples::Sample;
 use crate::stats::Stats;
 use crate::study::{Group, compare};
 
-/// A metric with one of these in its name is better when it is lower.
-const COSTS: [&str; 21] = [
-    "loss",
-    "err",
-    "error",
-    "mse",
-    "rmse",
-    "mae",
-    "nll",
-    "ppl",
-    "perplexity",
-    "pp",
-    "wer",
-    "cer",
-    "fid",
-    "time",
-    "seconds",
-    "cost",
-    "eer",
-    "distance",
-    "hausdorff",
-    "latency",
-    "regret",
-];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Goal {
-    Min,
-    Max,
-}
-
-impl Goal {
-    pub fn guess(metric: &str) -> Self {
-        let (mut name, mut before) = (String::new(), ' ');
-        for letter in metric.chars() {
-            // As in valMSE.
-            name.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
-            name.extend(letter.to_lowercase());
-            before = letter;
-        }
-        let mut words = name.split(|c: char| !c.is_alphabetic());
-        if name.contains("loss") || words.any(|word| COSTS.contains(&word)) {
-            Self::Min
-        } else {
-            Self::Max
-        }
-    }
-
-    /// The better comes first.
-    fn order(self, a: f64, b: f64) -> Ordering {
-        if self == Self::Min { a.total_cmp(&b) } else { b.total_cmp(&a) }
-    }
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
-    /// Each run's best value counts, and not its last.
+    /// Each run's best value counts, and not its last. Without a goal, no value is the best.
     pub takes_best: bool,
     /// Runs that are under way count with what they have so far.
     pub is_live: bool,
+    /// `None` if the metric's direction is not known, and then nothing is ranked.
     pub goal: Option<Goal>,
 }
 
@@ -80,92 +29,89 @@ pub struct Options {
 pub struct Summary {
     pub job: String,
     pub metric: String,
-    pub goal: Goal,
+    pub goal: Option<Goal>,
     pub takes_best: bool,
+    /// The folds, seeds and the like over which its rows are pooled.
+    pub pooled: Vec<String>,
+    /// The versions of its rows, also of those that are cut off later.
+    versions: BTreeSet<u32>,
     pub rows: Vec<Row>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Row {
     pub params: Params,
+    pub version: u32,
     pub configurations: Vec<u32>,
     /// Over the finite values.
     pub stats: Option<Stats>,
+    /// Runs that count, and have not diverged.
+    pub sound: usize,
     /// Runs whose last value is NaN or infinite, and those that failed otherwise.
     pub diverged: usize,
     pub failed: usize,
     pub unfinished: usize,
     /// Runs that are done without this metric, or were cancelled or blocked.
     pub without: usize,
-    /// The runs that count were made with different code or commands.
-    pub is_mixed: bool,
+    /// The folds or splits on which it has an outcome, as in `fold=3`.
+    parts: BTreeSet<String>,
+    /// Those that it lacks, and another row of its version has.
+    pub missing: Vec<String>,
 }
 
-/// The best row, and the interval of its lead over the next.
-#[derive(Debug, Clone, Copy)]
-pub struct Winner<'a> {
-    pub row: &'a Row,
-    pub next: &'a Row,
-    pub lead: f64,
-    pub ci95: Option<(f64, f64)>,
+/// How far a row's mean can be trusted. Means are compared only within each of these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Sound,
+    /// Most of its runs diverged, so the mean of the survivors flatters it.
+    Unstable,
+    /// It lacks some of the folds, which may be the hard ones.
+    Partial,
+    Empty,
 }
 
 impl Summary {
     /// In the order of the groups.
     pub fn new(job: &str, metric: &str, groups: &[Group<'_>], options: Options) -> Self {
-        let goal = options.goal.unwrap_or_else(|| Goal::guess(metric));
-        let value = |curve: &Curve| match options.takes_best {
-            true => curve.finite().map(|(_, value)| value).min_by(|&a, &b| goal.order(a, b)),
-            false => curve.last().filter(|last| last.is_finite()),
-        };
-        let row = |group: &Group<'_>| {
-            let configurations = group.configurations.iter().map(|c| c.number).collect();
-            let mut row = Row { params: group.params.clone(), configurations, ..Row::default() };
-            let (mut values, mut versions) = (Vec::new(), HashSet::new());
-            for run in group.runs() {
-                let curve = run.curves.get(metric);
-                let has_diverged = curve.and_then(Curve::diverged_at).is_some();
-                row.diverged += usize::from(has_diverged);
-                row.failed +=
-                    usize::from(!has_diverged && matches!(run.state, State::Failed | State::Lost));
-                row.unfinished += usize::from(run.state.is_live());
-                let counts = run.state == State::Done || (options.is_live && run.state.is_live());
-                let is_dropped =
-                    !has_diverged && matches!(run.state, State::Cancelled | State::Blocked);
-                row.without +=
-                    usize::from(is_dropped || (run.state == State::Done && curve.is_none()));
-                versions.extend(run.made_with.as_ref().filter(|_| counts && curve.is_some()));
-                values.extend(curve.filter(|_| counts).and_then(value));
-            }
-            Row { stats: Stats::of(&values), is_mixed: versions.len() > 1, ..row }
-        };
-        let (job, metric, rows) =
-            (job.to_owned(), metric.to_owned(), groups.iter().map(row).collect());
-        Self { job, metric, goal, takes_best: options.takes_best, rows }
-    }
-
-    /// A mean over the runs that survived flatters its row, so those that diverged come later.
-    fn rank(&self) -> impl Fn(&Row, &Row) -> Ordering + use<> {
-        let goal = self.goal;
-        move |a, b| {
-            let class = |row: &Row| (row.stats.is_none(), row.diverged > 0);
-            let mean = |row: &Row| row.stats.map_or(0.0, |stats| stats.mean);
-            class(a).cmp(&class(b)).then(goal.order(mean(a), mean(b)))
+        let mut rows: Vec<Row> = groups.iter().map(|it| Row::new(it, metric, options)).collect();
+        let mut parts: BTreeMap<u32, BTreeSet<String>> = BTreeMap::new();
+        for row in &rows {
+            parts.entry(row.version).or_default().extend(row.parts.iter().cloned());
+        }
+        for row in rows.iter_mut().filter(|row| !row.parts.is_empty()) {
+            row.missing = parts[&row.version].difference(&row.parts).cloned().collect();
+        }
+        Self {
+            job: job.to_owned(),
+            metric: metric.to_owned(),
+            goal: options.goal,
+            takes_best: options.takes_best,
+            pooled: groups.first().map(|group| group.pooled.clone()).unwrap_or_default(),
+            versions: parts.into_keys().collect(),
+            rows,
         }
     }
 
-    pub fn sort_best_first(&mut self) {
-        let rank = self.rank();
-        self.rows.sort_by(rank);
+    /// Whether there is more than one version, so that each row must tell its own.
+    pub fn has_versions(&self) -> bool {
+        self.versions.len() > 1
     }
 
-    /// By `mean`, `sd`, `n` or a parameter. Rows without it stay last.
+    /// The newest version comes first, and within each the best row, if there is a goal.
+    pub fn sort_best_first(&mut self) {
+        let goal = self.goal;
+        self.rows.sort_by(|a, b| Row::rank(a, b, goal));
+    }
+
+    /// By `mean`, `sd`, `n`, `version` or a parameter. Rows without it stay last.
     pub fn sort_by(&mut self, key: &str, is_descending: bool) {
+        let is_parameter = self.columns().contains(&key);
         let figure = |row: &Row| match key {
-            _ if row.params.get(key).is_some() => row.params.get(key).cloned(),
+            _ if is_parameter => row.params.get(key).cloned(),
             "mean" => row.stats.map(|stats| Value::Float(stats.mean)),
             "sd" => row.stats.and_then(|stats| stats.sd).map(Value::Float),
             "n" => Some(Value::Int(row.n() as i64)),
+            "version" => Some(Value::Int(row.version.into())),
             _ => None,
         };
         self.rows.sort_by(|a, b| {
@@ -173,17 +119,9 @@ impl Summary {
             let order = compare(a.as_ref(), b.as_ref());
             if is_descending && a.is_some() && b.is_some() { order.reverse() } else { order }
         });
-    }
-
-    pub fn winner(&self) -> Option<Winner<'_>> {
-        let (mut ranked, rank) = (self.rows.iter().collect::<Vec<_>>(), self.rank());
-        ranked.sort_by(|a, b| rank(a, b));
-        let [row, next, ..] = ranked[..] else { return None };
-        let (mut ours, mut theirs) = (row.stats?, next.stats?);
-        if self.goal == Goal::Min {
-            std::mem::swap(&mut ours, &mut theirs);
+        if key == "mean" && !is_parameter {
+            self.rows.sort_by_key(|row| Reverse(row.version));
         }
-        Some(Winner { row, next, lead: ours.mean - theirs.mean, ci95: ours.ci95_of_lead(&theirs) })
     }
 
     /// The names of the parameters in its rows.
@@ -208,7 +146,9 @@ impl Summary {
             json!({
                 "job": self.job,
                 "params": row.params.to_plain_json(),
+                "version": row.version,
                 "metric": self.metric,
+                "goal": self.goal,
                 "n": row.n(),
                 "mean": row.stats.map(|stats| stats.mean),
                 "sd": row.stats.and_then(|stats| stats.sd),
@@ -217,31 +157,84 @@ impl Summary {
                 "failed": row.failed,
                 "unfinished": row.unfinished,
                 "without": row.without,
-                "mixed": row.is_mixed,
+                "pooled": self.pooled,
+                "missing": row.missing,
                 "configurations": row.configurations,
             })
         })
     }
 }
 
-/// The best of the groups in their own order, and the rows of the others.
-pub fn best<'a>(
-    mut groups: Vec<Group<'a>>,
-    metric: &str,
-    options: Options,
-    most: usize,
-) -> (Vec<Group<'a>>, Vec<Row>) {
-    let mut summary = Summary::new("", metric, &groups, options);
-    summary.sort_best_first();
-    let others = summary.rows.split_off(most.min(groups.len()));
-    let kept: HashSet<String> = summary.rows.iter().map(|row| row.params.identity()).collect();
-    groups.retain(|group| kept.contains(&group.params.identity()));
-    (groups, others)
+/// The groups that have a curve, in the order of their ranking. Each has its position among
+/// `groups`, and its row. Runs that are under way count.
+pub fn ranking(groups: &[Group<'_>], metric: &str, goal: Option<Goal>) -> Vec<(usize, Row)> {
+    let options = Options { is_live: true, goal, ..Options::default() };
+    let rows = Summary::new("", metric, groups, options).rows;
+    let mut ranked: Vec<(usize, Row)> = rows.into_iter().enumerate().collect();
+    ranked.retain(|(at, _)| groups[*at].runs().any(|run| run.curves.contains_key(metric)));
+    ranked.sort_by(|(_, a), (_, b)| Row::rank(a, b, goal));
+    ranked
 }
 
 impl Row {
+    fn new(group: &Group<'_>, metric: &str, options: Options) -> Self {
+        let mut row = Self {
+            params: group.params.clone(),
+            version: group.version,
+            configurations: group.configurations.iter().map(|c| c.number).collect(),
+            ..Self::default()
+        };
+        let is_part = |name: &&String| Sample::named(name) == Some(Sample::Part);
+        let part_names: Vec<&String> = group.pooled.iter().filter(is_part).collect();
+        let mut values = Vec::new();
+        for (configuration, run) in group.members() {
+            let curve = run.curves.get(metric);
+            let has_diverged = curve.and_then(Curve::diverged_at).is_some();
+            let counts = run.state == State::Done || (options.is_live && run.state.is_live());
+            let value = if counts { curve.and_then(|it| value_of(it, options)) } else { None };
+            values.extend(value);
+            row.unfinished += usize::from(run.state.is_live());
+            match run.state {
+                _ if has_diverged => row.diverged += 1,
+                _ if value.is_some() => row.sound += 1,
+                State::Failed | State::Lost => row.failed += 1,
+                State::Done | State::Cancelled | State::Blocked => row.without += 1,
+                State::Queued | State::Running | State::Unknown => {}
+            }
+            if !part_names.is_empty() && (has_diverged || value.is_some()) {
+                let mut part = configuration.params.clone();
+                part.retain(|name| part_names.iter().any(|known| *known == name));
+                if !part.is_empty() && part.names().any(|name| row.params.get(name).is_none()) {
+                    row.parts.insert(part.to_string());
+                }
+            }
+        }
+        row.stats = Stats::of(&values);
+        row
+    }
+
     pub fn n(&self) -> usize {
         self.stats.map_or(0, |stats| stats.n)
+    }
+
+    pub fn standing(&self) -> Standing {
+        if self.stats.is_none() {
+            Standing::Empty
+        } else if !self.missing.is_empty() {
+            Standing::Partial
+        } else if self.diverged > self.sound {
+            Standing::Unstable
+        } else {
+            Standing::Sound
+        }
+    }
+
+    /// Orders two rows: the newer version first, and within a version the better row.
+    pub fn rank(a: &Self, b: &Self, goal: Option<Goal>) -> Ordering {
+        let order = b.version.cmp(&a.version).then(a.standing().cmp(&b.standing()));
+        let Some(goal) = goal else { return order };
+        let mean = |row: &Self| row.stats.map_or(0.0, |stats| stats.mean);
+        order.then(goal.order(mean(a), mean(b)))
     }
 
     /// `1 diverged, 2 unfinished`.
@@ -252,31 +245,20 @@ impl Row {
             (self.unfinished, "unfinished"),
             (self.without, "without a value"),
         ];
-        let parts = counts.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}"));
-        parts
-            .chain(self.is_mixed.then(|| "made with different code".to_owned()))
-            .collect::<Vec<_>>()
-            .join(", ")
+        let counts = counts.iter().filter(|(n, _)| *n > 0);
+        let mut parts: Vec<String> = counts.map(|(n, what)| format!("{n} {what}")).collect();
+        if !self.missing.is_empty() {
+            parts.push(format!("lacks {}", first_few(&self.missing, 3)));
+        }
+        parts.join(", ")
     }
 }
 
-impl Winner<'_> {
-    /// With parameters that are safe in a terminal.
-    pub fn sentence(&self, style: Style) -> String {
-        let Self { row, next, lead, ci95 } = self;
-        let (best, other) = (&row.params, &next.params);
-        if *lead < 0.0 {
-            return format!("Best without diverging: {best}.");
-        } else if *lead == 0.0 {
-            return format!("Best: {best}, level with {other}.");
-        }
-        let sureness = match ci95 {
-            None => "; a single run cannot tell how sure that is".to_owned(),
-            Some((low, high)) => {
-                let doubt = if *low <= 0.0 { ", so that may be chance" } else { "" };
-                format!(" (95% interval {} to {}{doubt})", style.show(*low), style.show(*high))
-            }
-        };
-        format!("Best: {best}, ahead of {other} by {}{sureness}.", style.show(*lead))
+fn value_of(curve: &Curve, options: Options) -> Option<f64> {
+    if options.takes_best {
+        let goal = options.goal?;
+        curve.finite().map(|(_, value)| value).min_by(|&a, &b| goal.order(a, b))
+    } else {
+        curve.last().filter(|last| last.is_finite())
     }
 }

@@ -1,13 +1,15 @@
 //! Summaries as text for other programs. In each, a value stays a value and never becomes markup.
 
+use labq_core::goal::Goal;
 use labq_core::text::printable;
 use labq_core::value::Value;
 
 use crate::number::Style;
 use crate::study::as_number;
-use crate::summary::{Goal, Row, Summary};
+use crate::summary::{Row, Summary};
 
-/// The cells that people read: parameters, n, the mean, its spread and interval, and a note.
+/// The cells that people read: parameters, the version if there are several, n, the mean, its
+/// spread and interval, and a note.
 #[derive(Debug)]
 pub struct Cells {
     pub header: Vec<String>,
@@ -20,22 +22,33 @@ impl Cells {
     pub fn of(summary: &Summary) -> Self {
         let (columns, style) = (summary.columns(), summary.style());
         let has_notes = summary.rows.iter().any(|row| !row.note().is_empty());
-        let header = columns
-            .iter()
-            .chain(&["n", "mean", "sd", "95% interval"])
-            .chain(has_notes.then_some(&"note"));
+        let mut header: Vec<String> = columns.iter().map(|name| printable(name)).collect();
+        if summary.has_versions() {
+            for title in header.iter_mut().filter(|title| *title == "version") {
+                title.insert_str(0, "param_");
+            }
+            header.push("version".to_owned());
+        }
+        let first_figure = header.len();
+        header.extend(["n", "mean", "sd", "95% interval"].map(str::to_owned));
+        if has_notes {
+            header.push("note".to_owned());
+        }
         let row = |row: &Row| {
             let value = |name: &&str| {
                 row.params.get(name).map(|v| printable(&v.to_string())).unwrap_or_default()
             };
-            let cells = columns.iter().map(value).chain(figures(row, style));
-            cells.chain(has_notes.then(|| row.note())).collect()
+            let mut cells: Vec<String> = columns.iter().map(value).collect();
+            if summary.has_versions() {
+                cells.push(row.version.to_string());
+            }
+            cells.extend(figures(row, style));
+            if has_notes {
+                cells.push(row.note());
+            }
+            cells
         };
-        Self {
-            header: header.map(|title| printable(title)).collect(),
-            rows: summary.rows.iter().map(row).collect(),
-            first_figure: columns.len(),
-        }
+        Self { header, rows: summary.rows.iter().map(row).collect(), first_figure }
     }
 
     pub fn is_figure(&self, column: usize) -> bool {
@@ -59,8 +72,16 @@ fn figures(row: &Row, style: Style) -> [String; 4] {
 
 pub fn title(summary: &Summary) -> String {
     let when = if summary.takes_best { "at its best" } else { "at the last step" };
-    let better = if summary.goal == Goal::Min { "lower" } else { "higher" };
-    printable(&format!("{}: {}, {when}; {better} is better", summary.job, summary.metric))
+    let mut title = format!("{}: {}, {when}", summary.job, summary.metric);
+    if !summary.pooled.is_empty() {
+        title += &format!(", pooled over {}", summary.pooled.join(" and "));
+    }
+    printable(&format!("{title}; {}", direction(summary.goal)))
+}
+
+/// `lower is better`, or that labq does not know.
+pub fn direction(goal: Option<Goal>) -> &'static str {
+    goal.map_or("no goal is set, so it is not ranked", Goal::phrase)
 }
 
 /// One table for all, with every digit.
@@ -68,8 +89,18 @@ pub fn csv(summaries: &[Summary]) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let columns: Vec<&str> =
         summaries.iter().flat_map(Summary::columns).filter(|c| seen.insert(*c)).collect();
-    let figures =
-        ["metric", "n", "mean", "sd", "ci95_low", "ci95_high", "diverged", "failed", "unfinished"];
+    let figures = [
+        "metric",
+        "n",
+        "mean",
+        "sd",
+        "ci95_low",
+        "ci95_high",
+        "diverged",
+        "failed",
+        "unfinished",
+        "version",
+    ];
     let title = |name: &&str| match *name == "job" || figures.contains(name) {
         true => format!("param_{name}"),
         false => csv_text(name),
@@ -92,6 +123,7 @@ pub fn csv(summaries: &[Summary]) -> String {
             numbers.map(|number| number.map(labq_core::value::float_repr).unwrap_or_default()),
         );
         cells.extend([row.diverged, row.failed, row.unfinished].map(|count| count.to_string()));
+        cells.push(row.version.to_string());
         lines.push(cells);
     }
     lines.iter().map(|cells| cells.join(",")).collect::<Vec<_>>().join("\n")

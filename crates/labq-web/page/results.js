@@ -5,6 +5,8 @@ const MOST_CURVES = 2 * COLOURS;
 /** What has no meaning for another job or grouping. */
 const AFRESH = { rows: null, sort: null, page: null, filter: null };
 
+const DIRECTIONS = { min: "lower is better", max: "higher is better" };
+
 /** The page opens on a job that is running, and stays with it when it ends. */
 let shownJob;
 
@@ -39,8 +41,8 @@ async function resultsView(source, { jobs }, place) {
     .filter((row) => row.n || row.diverged)
     .slice(0, FIRST_CURVES)
     .map((row) => row.key)
-    .sort((a, b) => a - b);
-  const slots = place.rows?.split(",").map((key) => (key ? Number(key) : null)) ?? leaders;
+    .sort(collator.compare);
+  const slots = place.rows?.split(",").map((key) => key || null) ?? leaders;
   const traces = await source.curves({ ...question, rows: slots.join(",") });
   const lines = slots.flatMap((key, slot) => (traces[key] ? { ...traces[key], slot } : []));
   const isUnderWay = ["running", "queued", "unknown"].some((state) => job.states[state]);
@@ -48,15 +50,12 @@ async function resultsView(source, { jobs }, place) {
     h(
       "div.controls",
       {},
-      resultChoices(measured, job, question, place),
+      resultChoices(measured, job, question, table, place),
       source.isLive &&
         choice(
           "Better is",
-          [
-            ["max", "higher"],
-            ["min", "lower"],
-          ],
-          table.goal,
+          [...(table.goal ? [] : [["", "not known"]]), ["max", "higher"], ["min", "lower"]],
+          table.goal ?? "",
           (goal) => go({ goal }),
         ),
       source.isLive &&
@@ -70,16 +69,17 @@ async function resultsView(source, { jobs }, place) {
         table.winner,
         isLive && isUnderWay && h("span.dim", {}, " Runs are still under way."),
       ),
+    table.no_winner && h("p.notice", {}, prose(table.no_winner)),
     h(
       "div.pair",
       {},
-      curvesCard(metric, lines, place),
+      curvesCard(metric, table.goal, lines, place),
       tableCard(source, job, question, table, slots, place),
     ),
   ];
 }
 
-function resultChoices(jobs, job, { metric, by }, place) {
+function resultChoices(jobs, job, { metric, by }, { goal }, place) {
   const plain = (names) => names.map((name) => [name, name]);
   const chooseJob = (name) => go({ ...AFRESH, job: name, by: null, goal: null });
   return [
@@ -87,10 +87,7 @@ function resultChoices(jobs, job, { metric, by }, place) {
     choice("Metric", plain(job.metrics), metric, (name) => go({ metric: name, goal: null })),
     choice(
       "Each run's",
-      [
-        ["last", "last value"],
-        ["best", "best value"],
-      ],
+      [["last", "last value"], ...(goal ? [["best", "best value"]] : [])],
       place.value,
       (value) => go({ value }),
     ),
@@ -101,7 +98,7 @@ function resultChoices(jobs, job, { metric, by }, place) {
   ];
 }
 
-function curvesCard(metric, lines, place) {
+function curvesCard(metric, goal, lines, place) {
   const [hasBands, isLog] = [place.bands !== "no", place.axis === "log"];
   const tools = [
     toggle("95% bands", hasBands, (on) => go({ bands: on ? null : "no" })),
@@ -109,7 +106,7 @@ function curvesCard(metric, lines, place) {
   ];
   const body = [chart(metric, lines, { hasBands, isLog }), legend(lines)];
   return card(
-    metric,
+    `${metric}: ${DIRECTIONS[goal] ?? "no goal is set"}`,
     tools,
     lines.length ? body : nothing("Tick rows of the table to compare their curves."),
   );
@@ -144,11 +141,18 @@ function tableCard(source, job, question, table, slots, place) {
     {
       title: "",
       kind: "tick",
-      cell: (row) => tick(row, slots, source.hasCurve(question, row.key)),
+      cell: (row) => tick(row, table, slots, source.hasCurve(question, row.key)),
     },
     table.columns.map(parameter),
+    table.has_versions && {
+      title: "version",
+      key: "version",
+      kind: "value",
+      value: (row) => row.version,
+      cell: (row) => row.version,
+    },
     { title: "n", key: "n", kind: "figure", value: (row) => row.n, cell: runs },
-    statistic("mean", 0),
+    { ...statistic("mean", 0), within: (row) => -row.version },
     statistic("sd", 1),
     { title: "95% interval", kind: "figure.dim.interval", cell: interval },
     { title: "", kind: "note", cell: note },
@@ -164,20 +168,22 @@ function tableCard(source, job, question, table, slots, place) {
     search(`Filter${example}`, place.filter, (filter) => go({ filter, page: null })),
     h("button", { onclick: () => go({ rows: "" }) }, "Untick all"),
   ];
-  const firstOrder = table.goal === "min" ? "mean" : "-mean";
+  const firstOrder = { min: "mean", max: "-mean" }[table.goal];
+  const isPlain = !question.by && !table.pooled.length && !table.has_versions;
   const fixed = job.fixed.map(([name, value]) => `${name}=${value}`).join(" ");
   return card(
-    count(table.rows.length, question.by ? "group" : "configuration"),
+    count(table.rows.length, isPlain ? "configuration" : "group"),
     tools,
     sortedTable(columns, rows, place, {
       firstOrder,
       classOf: (row) => (row === best ? "best" : ""),
     }),
+    table.pooled.length > 0 && h("p.fixed", {}, `Pooled over ${table.pooled.join(" and ")}`),
     fixed && h("p.fixed", {}, `In all of them: ${fixed}`),
   );
 }
 
-function tick({ key, values }, slots, hasCurve) {
+function tick({ key, values, version }, table, slots, hasCurve) {
   const slot = slots.indexOf(key);
   const free = [...slots, null].indexOf(null);
   const onchange = () => {
@@ -193,6 +199,6 @@ function tick({ key, values }, slots, hasCurve) {
     onchange,
     disabled: Boolean(excuse),
     title: excuse,
-    "aria-label": `Draw ${values.join(" ")}`,
+    "aria-label": `Draw ${values.join(" ")}${table.has_versions ? `, version ${version}` : ""}`,
   });
 }

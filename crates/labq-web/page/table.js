@@ -2,7 +2,10 @@
 
 const PAGE_ROWS = 50;
 
-/** A column has a `title` and a `cell`; with `key` and `value` it sorts. */
+/**
+ * A column has a `title` and a `cell`; with `key` and `value` it sorts. With `within`, it sorts only
+ * among the rows for which that gives the same number.
+ */
 function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => "" } = {}) {
   const order = place.sort ?? firstOrder;
   const isDownward = order.startsWith("-");
@@ -14,6 +17,7 @@ function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => ""
       .map((row) => [sorter.value(row), row])
       .sort(before)
       .map(([, row]) => row);
+    if (sorter.within) rows.sort((a, b) => sorter.within(a) - sorter.within(b));
   }
   const pages = Math.ceil(rows.length / PAGE_ROWS);
   const page = Math.max(0, Math.min(Number(place.page) || 0, pages - 1));

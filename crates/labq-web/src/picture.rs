@@ -49,8 +49,11 @@ impl Picture {
     /// Curves that have not changed are shared between pictures.
     pub(crate) fn shows_the_same_as(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|picture| {
-            picture.studies.iter().flat_map(Study::runs).map(|run| Arc::as_ptr(&run.curves))
+            let runs = picture.studies.iter().flat_map(Study::runs);
+            runs.map(|run| (Arc::as_ptr(&run.curves), run.version))
         });
-        self.runs == other.runs && ours.eq(theirs)
+        let [our_goals, their_goals] =
+            [self, other].map(|picture| picture.studies.iter().map(|study| &study.goals));
+        self.runs == other.runs && ours.eq(theirs) && our_goals.eq(their_goals)
     }
 }

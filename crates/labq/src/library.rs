@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use labq_core::curve::{Curves, Pattern};
+use labq_core::goal::Goals;
 use labq_core::inventory::Located;
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{RunId, State, Ticket};
@@ -30,6 +31,8 @@ pub struct Library {
     pub complaints: BTreeSet<String>,
     description_fault: Option<String>,
     described: HashMap<String, Vec<Pattern>>,
+    /// By job, from today's description.
+    goals: HashMap<String, Goals>,
     shelves: HashMap<RunId, Shelf>,
 }
 
@@ -101,12 +104,37 @@ impl Library {
             }
         });
 
-        let studies = shelves.chunk_by(|(a, _), (b, _)| a.job == b.job).map(study).collect();
+        let jobs = shelves.chunk_by(|(a, _), (b, _)| a.job == b.job);
+        let studies = jobs.map(|shelves| self.study(survey, shelves)).collect();
         self.complaints =
             shelves.iter().flat_map(|(_, shelf)| &shelf.complaints).cloned().collect();
         self.complaints.extend(self.description_fault.clone());
         self.shelves.extend(shelves.into_iter().map(|(found, shelf)| (found.id(), shelf)));
         Ok(studies)
+    }
+
+    /// The shelves are those of one job, and there is at least one.
+    fn study(&self, survey: &Survey, shelves: &[(Located<'_>, Shelf)]) -> Study {
+        let job = shelves[0].0.job;
+        let versions = versions(survey, job);
+        let replication = |(found, shelf): &(Located<'_>, Shelf)| Replication {
+            id: found.id(),
+            state: found.run.state(),
+            version: versions.get(&found.id()).copied().unwrap_or(1),
+            curves: Arc::clone(&shelf.curves),
+        };
+        let configuration = |own: &[(Located<'_>, Shelf)]| Configuration {
+            number: own[0].0.number,
+            params: own[0].0.params(),
+            runs: own.iter().map(replication).collect(),
+        };
+        let configurations = shelves.chunk_by(|(a, _), (b, _)| a.number == b.number);
+        let goals = self.goals.get(job.strip_prefix(TRIAL_PREFIX).unwrap_or(job));
+        Study {
+            job: job.to_owned(),
+            configurations: configurations.map(configuration).collect(),
+            goals: goals.cloned().unwrap_or_default(),
+        }
     }
 
     fn patterns_of(&self, job: &str) -> &[Pattern] {
@@ -117,11 +145,11 @@ impl Library {
     /// From today's description, so that a new pattern also serves old runs.
     fn take_patterns(&mut self, survey: &Survey) {
         let project = Project::at(survey.tree.root().to_owned());
-        self.description_fault = project
-            .as_ref()
-            .err()
-            .map(|failure| format!("no `metrics` patterns apply: {}", failure.message()));
+        self.description_fault = project.as_ref().err().map(|failure| {
+            format!("no `metrics` patterns or `goals` apply: {}", failure.message())
+        });
         let sweeps = project.map(|project| project.description.sweeps).unwrap_or_default();
+        self.goals = sweeps.iter().map(|it| (it.job.name.clone(), it.goals.clone())).collect();
         let described = sweeps
             .into_iter()
             .map(|sweep| (sweep.job.name, [sweep.metrics, self.patterns.clone()].concat()));
@@ -193,23 +221,17 @@ fn joined(earlier: &Curves, later: Curves) -> Curves {
     all
 }
 
-fn study(shelves: &[(Located<'_>, Shelf)]) -> Study {
-    let replication = |(found, shelf): &(Located<'_>, Shelf)| Replication {
-        id: found.id(),
-        state: found.run.state(),
-        made_with: found.run.origin.command.clone().zip(found.run.origin.code.clone()),
-        curves: Arc::clone(&shelf.curves),
-    };
-    let configuration = |own: &[(Located<'_>, Shelf)]| Configuration {
-        number: own[0].0.number,
-        params: own[0].0.params(),
-        runs: own.iter().map(replication).collect(),
-    };
-    Study {
-        job: shelves.first().map(|(found, _)| found.job.to_owned()).unwrap_or_default(),
-        configurations: shelves
-            .chunk_by(|(a, _), (b, _)| a.number == b.number)
-            .map(configuration)
-            .collect(),
+/// The version of each of a job's runs, from 1. The one that was submitted last is the highest.
+fn versions(survey: &Survey, job: &str) -> HashMap<RunId, u32> {
+    let made_from =
+        |found: &Located<'_>| (found.run.origin.command.clone(), found.run.origin.code.clone());
+    let mut latest = HashMap::new();
+    for found in survey.inventory.runs_of(job) {
+        let ticket = latest.entry(made_from(&found)).or_default();
+        *ticket = found.run.ticket().max(*ticket);
     }
+    let mut order: Vec<_> = latest.into_iter().map(|(key, ticket)| (ticket, key)).collect();
+    order.sort();
+    let numbers: HashMap<_, u32> = order.into_iter().map(|(_, key)| key).zip(1..).collect();
+    survey.inventory.runs_of(job).map(|found| (found.id(), numbers[&made_from(&found)])).collect()
 }

@@ -8,6 +8,7 @@ use crate::Refusal;
 use crate::curve::Pattern;
 use crate::data::DataSet;
 use crate::env::{Layer, common_vars};
+use crate::goal::Goals;
 use crate::grid::{Axis, Grid, check_param_name};
 use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
 use crate::preload::check_module;
@@ -100,6 +101,7 @@ fn sweep(
             .map(|field| patterns(&field))
             .transpose()?
             .unwrap_or_default(),
+        goals: goals(&table)?,
         ..Sweep::new(job)
     };
     inputs::read(&table, &mut sweep, data)?;
@@ -115,6 +117,23 @@ fn patterns(field: &Field<'_>) -> Result<Vec<Pattern>, Mistake> {
         Ok(table) => table.fields().map(|item| pattern(Some(item.name), &item)).collect(),
         Err(_) => field.one_or_more().iter().map(|item| pattern(None, item)).collect(),
     }
+}
+
+fn goals(job: &Table<'_>) -> Result<Goals, Mistake> {
+    let mut goals = Goals::new();
+    let Some(field) = job.get("goals") else { return Ok(goals) };
+    let table = field.table().map_err(|_| {
+        field.mistake("`goals` must name its metrics", "write it like goals = { hd95 = \"min\" }")
+    })?;
+    for item in table.fields() {
+        if let Some(inner) = item.table().ok().and_then(|table| table.fields().next()) {
+            let help = format!("put a name with a dot in quotes: \"{}.{}\"", item.name, inner.name);
+            return Err(item.key_mistake("a goal is \"min\" or \"max\", not a table", help));
+        }
+        let goal = item.to_value()?.to_string().parse().map_err(|refusal| item.refused(refusal))?;
+        goals.insert(item.name.to_owned(), goal);
+    }
+    Ok(goals)
 }
 
 /// `None` is everything.

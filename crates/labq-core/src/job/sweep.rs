@@ -6,6 +6,7 @@ use super::{Job, Needs, Program, Resources};
 use crate::curve::Pattern;
 use crate::description::LOCAL_TARGET;
 use crate::env::{self, Layer};
+use crate::goal::Goals;
 use crate::gpu::GpuNeed;
 use crate::grid::{Axis, Grid, ParamOption};
 use crate::inputs::{INPUTS, INPUTS_DIR};
@@ -36,6 +37,8 @@ pub struct Sweep {
     pub files: Vec<String>,
     /// Applied when results are read, so they also serve runs that are done.
     pub metrics: Vec<Pattern>,
+    /// The directions of its metrics. They too are applied when results are read.
+    pub goals: Goals,
 }
 
 impl Sweep {
@@ -53,6 +56,7 @@ impl Sweep {
             stage: None,
             files: Vec::new(),
             metrics: Vec::new(),
+            goals: Goals::new(),
         }
     }
 

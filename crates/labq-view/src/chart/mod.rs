@@ -42,6 +42,8 @@ pub struct Chart {
 pub struct Line {
     /// Without control characters.
     pub label: String,
+    /// The version of its runs, where the curves of their job have more than one.
+    pub version: Option<u32>,
     pub points: Vec<Point>,
     /// The steps from which one of its runs has no finite value.
     pub diverged_at: Vec<f64>,
@@ -68,6 +70,15 @@ impl Line {
         (!curves.is_empty()).then(|| Self::through(label, &curves, most_points))
     }
 
+    /// The same line, with its version at the end of its label.
+    pub fn of_version(self, version: u32) -> Self {
+        Self {
+            label: format!("{} (version {version})", self.label),
+            version: Some(version),
+            ..self
+        }
+    }
+
     /// At each step, a run counts with the value between its own two nearest, if it has got so far.
     pub fn through(label: &str, curves: &[&Curve], most_points: usize) -> Self {
         let runs: Vec<Vec<(f64, f64)>> =
@@ -88,6 +99,7 @@ impl Line {
         }
         Self {
             label,
+            version: None,
             points: steps.iter().step_by(stride).chain(last).filter_map(point).collect(),
             diverged_at: curves.iter().filter_map(|curve| curve.diverged_at()).collect(),
         }

@@ -6,7 +6,7 @@ mod privacy;
 
 use labq_core::Refusal;
 use labq_view::study::Study;
-use labq_view::summary::{Goal, Options};
+use labq_view::summary::Options;
 use serde_json::{Value as Json, json, to_string};
 
 use crate::page::Page;
@@ -24,7 +24,6 @@ pub struct Report {
     pub studies: Vec<Study>,
     /// The parameters by which runs are pooled when the report opens.
     pub by: Vec<String>,
-    pub goal: Option<Goal>,
     /// Values that must not show, wherever they are.
     pub secrets: Vec<String>,
     /// Parameters that are secret whatever they look like.
@@ -54,21 +53,22 @@ impl Report {
     /// One for each choice that the page offers. Gives the study's outline.
     fn add_views(&self, study: &Study, views: &mut Vec<String>) -> Result<Json, Refusal> {
         let first = self.by.join(",");
-        let mut groupings = Vec::new();
-        for by in ["", &first].into_iter().chain(study.varying()) {
+        let (mut groupings, every) = (Vec::new(), study.varying().join(","));
+        let plain = results::groups(study, "")?.len();
+        for by in ["", &first].into_iter().chain(study.varying()).chain([every.as_str()]) {
             let groups = results::groups(study, by)?;
-            let is_telling = groups.len() < study.configurations.len().min(MOST_GROUPS + 1);
+            let is_telling = groups.len() != plain && groups.len() <= MOST_GROUPS;
             if groupings.contains(&by) || !(is_telling || by.is_empty() || by == first) {
                 continue;
             }
             groupings.push(by);
             for metric in study.metrics() {
                 let tables = [false, true].map(|takes_best| {
-                    let options = Options { takes_best, is_live: false, goal: self.goal };
+                    let options = Options { takes_best, is_live: false, goal: study.goal(metric) };
                     results::table(&study.job, metric, &groups, options)
                 });
                 let best = tables.iter().flat_map(|table| table.rows.iter().take(MOST_CURVES));
-                let keys: Vec<u32> = best.map(|row| row.key).collect();
+                let keys = best.map(|row| row.key.as_str()).collect();
                 let view =
                     (&study.job, metric, by, &tables, results::traces(metric, &groups, &keys));
                 views.push(to_string(&view).map_err(|error| {

@@ -72,6 +72,11 @@ impl Screen {
                 renamed.insert(metric.to_owned(), shown);
             }
         }
+        for (metric, shown) in &renamed {
+            if let Some(goal) = study.goal(metric) {
+                study.goals.insert(shown.clone(), goal);
+            }
+        }
         for configuration in &mut study.configurations {
             let params = configuration.params.iter();
             configuration.params = params.map(|(name, value)| self.pair(name, value)).collect();

@@ -8,9 +8,10 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
+use labq_core::goal::Goal;
 use labq_core::run::RunId;
 use labq_view::study::Study;
-use labq_view::summary::{Goal, Options};
+use labq_view::summary::Options;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -38,17 +39,10 @@ struct Question {
     best: bool,
     #[serde(default)]
     live: bool,
-    goal: Option<Direction>,
+    goal: Option<Goal>,
     /// For curves: the keys of the table's rows, with commas between them.
     #[serde(default)]
     rows: String,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Direction {
-    Min,
-    Max,
 }
 
 pub fn all(board: Arc<Board>) -> Router {
@@ -70,11 +64,9 @@ pub fn all(board: Arc<Board>) -> Router {
 
 async fn table(State(board): Shared, Query(asked): Query<Question>) -> Answer {
     aside(board, move |picture| {
-        let groups = results::groups(study(picture, &asked.job)?, &asked.by)?;
-        let goal = asked.goal.map(|goal| match goal {
-            Direction::Min => Goal::Min,
-            Direction::Max => Goal::Max,
-        });
+        let study = study(picture, &asked.job)?;
+        let groups = results::groups(study, &asked.by)?;
+        let goal = asked.goal.or_else(|| study.goal(&asked.metric));
         let options = Options { takes_best: asked.best, is_live: asked.live, goal };
         as_json(&results::table(&asked.job, &asked.metric, &groups, options))
     })
@@ -84,7 +76,7 @@ async fn table(State(board): Shared, Query(asked): Query<Question>) -> Answer {
 async fn curves(State(board): Shared, Query(asked): Query<Question>) -> Answer {
     aside(board, move |picture| {
         let groups = results::groups(study(picture, &asked.job)?, &asked.by)?;
-        let keys: Vec<u32> = asked.rows.split(',').filter_map(|key| key.parse().ok()).collect();
+        let keys = asked.rows.split(',').collect();
         as_json(&results::traces(&asked.metric, &groups, &keys))
     })
     .await

@@ -5,8 +5,8 @@ use labq_core::value::Value;
 use labq_store::files;
 use labq_store::metrics::Extent;
 use labq_view::chart::{Chart, Line, PALETTE, Page};
-use labq_view::study::{Group, Study};
-use labq_view::summary::{self, Options};
+use labq_view::study::{Group, Study, has_versions};
+use labq_view::{summary, table};
 use serde_json::json;
 
 use super::positive;
@@ -105,40 +105,58 @@ impl Args {
     /// In the order of their configurations, so that colours stay as a sweep goes on.
     fn lines(&self, mut jobs: Vec<(&Study, Vec<Group<'_>>)>) -> Result<Vec<Line>> {
         jobs.retain(|(study, _)| study.metrics().contains(self.metric.as_str()));
-        let mut groups: Vec<Group<'_>> = Vec::new();
-        for (study, own) in &jobs {
-            groups.extend(own.iter().map(|group| {
-                let job = (jobs.len() > 1).then(|| ("job", Value::Str(study.job.clone())));
-                let params = job
-                    .into_iter()
-                    .chain(group.params.iter().map(|(k, v)| (k, v.clone())))
-                    .collect();
-                Group { params, ..group.clone() }
-            }));
-        }
-        groups.retain(|group| group.runs().any(|run| run.curves.contains_key(&self.metric)));
-
         let usual = match (&self.output, self.json) {
             (_, true) => usize::MAX,
             (Some(_), _) => 2 * PALETTE.len(),
             (None, _) => PALETTE.len(),
         };
         let most = self.top.map_or(usual, |top| top as usize);
-        let options = Options { is_live: true, goal: self.scope.goal, ..Options::default() };
-        let (groups, others) = summary::best(groups, &self.metric, options, most);
-        if !others.is_empty() {
-            let diverged = others.iter().filter(|row| row.diverged > 0).map(|row| &row.params);
-            let diverged = Some(first_few(diverged, 3)).filter(|which| !which.is_empty());
-            ui::say(format_args!(
-                "These are the best {most} of {}; choose with --where, --by or -n.{}",
-                count(most + others.len(), "curve"),
-                diverged
-                    .map(|which| format!(" Among the others, {which} diverged."))
-                    .unwrap_or_default()
-            ));
+
+        // Jobs are not ranked against each other, so they take turns.
+        let mut drawn = Vec::new();
+        for (job, (study, groups)) in jobs.iter().enumerate() {
+            let goal = study.goal(&self.metric);
+            if !self.json {
+                let (metric, direction) = (printable(&self.metric), table::direction(goal));
+                ui::say(format_args!("{}: {metric}; {direction}", study.job));
+            }
+            let ranking = summary::ranking(groups, &self.metric, goal).into_iter().enumerate();
+            drawn.extend(ranking.map(|(rank, (group, row))| (rank, (job, group), row)));
         }
-        let lines: Vec<Line> =
-            groups.iter().filter_map(|group| Line::of(group, &self.metric, MOST_POINTS)).collect();
+        drawn.sort_by_key(|(rank, ..)| *rank);
+        let others = drawn.split_off(most.min(drawn.len()));
+        if !others.is_empty() {
+            let all = count(most + others.len(), "curve");
+            let which = match &jobs[..] {
+                _ if jobs.iter().any(|(study, _)| study.goal(&self.metric).is_none()) => {
+                    format!("the first {most} of {all}")
+                }
+                [(_, groups)] if !has_versions(groups) => format!("the best {most} of {all}"),
+                _ => format!("{most} of {all}, from the top of each job's table"),
+            };
+            let mut text = format!("These are {which}; choose with --where, --by or -n.");
+            let diverged = others.iter().map(|(.., row)| row).filter(|row| row.diverged > 0);
+            let diverged = first_few(diverged.map(|row| &row.params), 3);
+            if !diverged.is_empty() {
+                text += &format!(" Among the others, {diverged} diverged.");
+            }
+            ui::say(text);
+        }
+
+        drawn.sort_by_key(|(_, position, _)| *position);
+        let is_versioned: Vec<bool> = jobs.iter().map(|(_, groups)| has_versions(groups)).collect();
+        let mut lines = Vec::new();
+        for (_, (job, group), _) in drawn {
+            let (study, groups) = &jobs[job];
+            let mut group = groups[group].clone();
+            if jobs.len() > 1 {
+                let own = group.params.iter().map(|(name, value)| (name, value.clone()));
+                let name = ("job", Value::Str(study.job.clone()));
+                group.params = [name].into_iter().chain(own).collect();
+            }
+            let Some(line) = Line::of(&group, &self.metric, MOST_POINTS) else { continue };
+            lines.push(if is_versioned[job] { line.of_version(group.version) } else { line });
+        }
         if lines.is_empty() {
             let message = format!(
                 "none of these runs is done or under way with `{}`",

@@ -51,7 +51,6 @@ impl Args {
             date: clock::local(Timestamp::now()).strftime("%Y-%m-%d").to_string(),
             studies,
             by: self.scope.by,
-            goal: self.scope.goal,
             secrets: secrets()?,
             hidden: self.hide,
         };
@@ -82,7 +81,9 @@ impl Args {
             let kept = groups.iter().flat_map(|group| &group.configurations);
             let mut configurations: Vec<_> = kept.map(|&kept| kept.clone()).collect();
             configurations.sort_by_key(|configuration| configuration.number);
-            studies.push(Study { job: study.job.clone(), configurations });
+            configurations.dedup_by_key(|configuration| configuration.number);
+            let (job, goals) = (study.job.clone(), study.goals.clone());
+            studies.push(Study { job, configurations, goals });
         }
         if studies.is_empty() {
             return refuse("no configuration meets the conditions", "loosen --where");

@@ -1,15 +1,16 @@
-use labq_core::text::{count, printable, suggest};
+use labq_core::text::{count, first_few, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::study::{Group, Study};
 use labq_view::summary::{Options, Summary};
 use labq_view::table::{self, Cells};
+use labq_view::verdict::{Verdict, how_to_declare};
 use serde_json::json;
 
 use super::scope::{self, HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
 use crate::ui;
 
-const FIGURES: [&str; 3] = ["mean", "sd", "n"];
+const FIGURES: [&str; 4] = ["mean", "sd", "n", "version"];
 /// For the terminal only.
 const MOST_ROWS: usize = 40;
 
@@ -29,7 +30,7 @@ pub struct Args {
     /// Count unfinished runs too, with what they have so far
     #[arg(long)]
     live: bool,
-    /// Parameters, mean, sd or n; with a - in front, downwards [default: the best first]
+    /// Parameters, mean, sd, n or version; with a - in front, downwards [default: the best first]
     #[arg(short, long, value_name = "KEY", value_delimiter = ',', allow_hyphen_values = true)]
     sort: Vec<String>,
     /// Only the first rows of each metric [default: 40 in a table, and else all]
@@ -109,11 +110,26 @@ impl Args {
     }
 
     fn summaries(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Vec<Summary>> {
-        let options = Options { takes_best: self.best, is_live: self.live, goal: self.scope.goal };
-        let mut summaries = Vec::new();
+        let (mut summaries, mut aimless) = (Vec::new(), Vec::new());
         for (study, groups) in groups.iter().filter(|(_, groups)| !groups.is_empty()) {
-            let summary = |metric| Summary::new(&study.job, metric, groups, options);
-            summaries.extend(self.metrics_of(study).into_iter().map(summary));
+            for metric in self.metrics_of(study) {
+                let goal = study.goal(metric);
+                if self.best && goal.is_none() {
+                    aimless.push(metric);
+                } else {
+                    let options = Options { takes_best: self.best, is_live: self.live, goal };
+                    summaries.push(Summary::new(&study.job, metric, groups, options));
+                }
+            }
+        }
+        if let Some(metric) = aimless.first() {
+            let names = printable(&first_few(&aimless, 5));
+            let reason =
+                format!("--best needs to know whether lower or higher is better for {names}");
+            if summaries.is_empty() || !self.metrics.is_empty() {
+                return refuse(reason, how_to_declare(metric));
+            }
+            ui::warn(format_args!("{reason}, which it leaves out; {}", how_to_declare(metric)));
         }
         summaries.iter_mut().for_each(Summary::sort_best_first);
         for written in self.sort.iter().rev().filter(|_| !groups.is_empty()) {
@@ -141,7 +157,7 @@ impl Args {
             (hidden > 0).then(|| {
                 ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row")))
             }),
-            summary.winner().map(|winner| winner.sentence(summary.style())),
+            Verdict::of(summary).map(|verdict| verdict.text().to_owned()),
             has_unfinished.then(|| ui::dim("Unfinished runs do not count; with --live they do.")),
         ];
         lines.into_iter().flatten().map(|line| format!("\n{line}")).collect()
@@ -153,9 +169,10 @@ impl Args {
             |value: f64| if value.is_finite() { json!(value) } else { json!(value.to_string()) };
         let mut curves = Vec::new();
         for (study, groups) in groups {
-            let (metrics, all) =
-                (self.metrics_of(study), groups.iter().flat_map(|g| &g.configurations));
-            for (configuration, run) in all.flat_map(|c| c.runs.iter().map(move |run| (c, run))) {
+            let metrics = self.metrics_of(study);
+            let mut members: Vec<_> = groups.iter().flat_map(Group::members).collect();
+            members.sort_by_key(|(_, run)| &run.id);
+            for (configuration, run) in members {
                 for (metric, curve) in
                     run.curves.iter().filter(|(name, _)| metrics.contains(&name.as_str()))
                 {
@@ -167,6 +184,7 @@ impl Args {
                         "params": configuration.params.to_plain_json(),
                         "rep": run.id.rep,
                         "state": run.state,
+                        "version": run.version,
                         "metric": metric,
                         "steps": steps,
                         "values": values,

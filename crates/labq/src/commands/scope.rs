@@ -2,11 +2,11 @@
 
 use labq_core::Refusal;
 use labq_core::curve::Pattern;
+use labq_core::goal::Goal;
 use labq_core::text::{count, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::filter::Condition;
 use labq_view::study::{Group, Study};
-use labq_view::summary::Goal;
 
 use super::with_help;
 use crate::failure::{Result, refuse};
@@ -26,18 +26,33 @@ pub struct Scope {
     /// Pool the runs that have the same values of these parameters
     #[arg(long, value_name = "KEY", value_delimiter = ',', visible_alias = "group-by")]
     pub by: Vec<String>,
-    /// Whether lower or higher is better [default: lower for a loss or an error]
-    #[arg(long, value_parser = goal(), value_name = "min|max")]
-    pub goal: Option<Goal>,
+    /// Whether lower or higher is better, as in hd95=min; without a name, for every metric
+    #[arg(long = "goal", value_name = "[METRIC=]min|max", value_parser = with_help::<GoalOption>)]
+    goals: Vec<GoalOption>,
     /// Finds metrics in the logs, by groups that are named after them
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     pattern: Vec<Pattern>,
 }
 
-fn goal() -> impl clap::builder::TypedValueParser<Value = Goal> {
-    use clap::builder::{PossibleValuesParser, TypedValueParser};
-    PossibleValuesParser::new(["min", "max"])
-        .map(|word| if word == "min" { Goal::Min } else { Goal::Max })
+/// One `--goal`.
+#[derive(Debug, Clone)]
+struct GoalOption {
+    /// `None` for every metric.
+    metric: Option<String>,
+    goal: Goal,
+}
+
+impl std::str::FromStr for GoalOption {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        match text.rsplit_once('=') {
+            Some((metric, goal)) => {
+                Ok(Self { metric: Some(metric.to_owned()), goal: goal.parse()? })
+            }
+            None => Ok(Self { metric: None, goal: text.parse()? }),
+        }
+    }
 }
 
 fn pattern(text: &str) -> Result<Pattern, String> {
@@ -66,7 +81,34 @@ impl Scope {
             ui::warn(format_args!("and the like for {}", count(more, "more file")));
         }
         studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
+        self.set_goals(&mut studies)?;
         Ok(studies)
+    }
+
+    /// Puts the options' goals above those of the jobs, and one with a name above one without.
+    fn set_goals(&self, studies: &mut [Study]) -> Result<()> {
+        for (at, option) in self.goals.iter().enumerate() {
+            if let Some(metric) = &option.metric {
+                check_metric(studies, metric)?;
+            }
+            let clashes = |it: &GoalOption| it.metric == option.metric && it.goal != option.goal;
+            if self.goals[..at].iter().any(clashes) {
+                let help = "keep one, or name the metrics, as in --goal hd95=min --goal dice=max";
+                return refuse("--goal says both min and max", help);
+            }
+        }
+        let goal_of = |metric: Option<&str>| {
+            self.goals.iter().find(|it| it.metric.as_deref() == metric).map(|it| it.goal)
+        };
+        for study in studies {
+            let metrics: Vec<String> = study.metrics().into_iter().map(str::to_owned).collect();
+            for metric in metrics {
+                if let Some(goal) = goal_of(Some(&metric)).or(goal_of(None)) {
+                    study.goals.insert(metric, goal);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Among several jobs, those that lack a named parameter are left out.

@@ -100,6 +100,8 @@ const FILES: &[Key] = &[
         .or("all").see("lab.md#leaving-files-there"),
     key("metrics", Either(&[Named(&Text), Text, List(&Text)]),
         "Patterns that find metrics in its log").see("metrics.md#where-metrics-come-from"),
+    key("goals", Named(&LooseWord(&["min", "max"])), "For each metric, whether lower or higher is better")
+        .or("known for common names").see("metrics.md#goals"),
 ];
 
 #[rustfmt::skip]

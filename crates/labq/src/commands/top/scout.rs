@@ -13,8 +13,8 @@ use labq_store::survey::Survey;
 use labq_targets::{Fetch, News};
 use labq_view::chart::{Chart, Line, PALETTE};
 use labq_view::dashboard::{Detail, Focus, Run};
-use labq_view::study::{Replication, Study};
-use labq_view::summary::{self, Options};
+use labq_view::study::Study;
+use labq_view::{summary, table};
 
 use super::Update;
 use crate::commands::{cancel, status, why};
@@ -160,18 +160,28 @@ impl Round {
 fn chart(study: &Study, focus: &Focus) -> Option<Chart> {
     let metrics = study.metrics();
     let metric = *metrics.iter().nth(focus.metric.checked_rem(metrics.len())?)?;
-    let lines: Vec<Line> = if focus.compares {
-        let options = Options { is_live: true, ..Options::default() };
-        let (best, _) = summary::best(study.groups(&[], &[]).ok()?, metric, options, PALETTE.len());
-        best.iter().filter_map(|group| Line::of(group, metric, MOST_POINTS)).collect()
+    let goal = study.goal(metric);
+    let mut lines: Vec<(Line, u32)> = Vec::new();
+    if focus.compares {
+        let groups = study.groups(&[], &[]).ok()?;
+        let ranking = summary::ranking(&groups, metric, goal);
+        let mut best: Vec<usize> = ranking.iter().take(PALETTE.len()).map(|(at, _)| *at).collect();
+        best.sort_unstable();
+        for group in best.into_iter().map(|at| &groups[at]) {
+            lines.extend(Line::of(group, metric, MOST_POINTS).map(|line| (line, group.version)));
+        }
     } else {
-        let mut runs: Vec<_> = study.runs().collect();
+        let mut runs: Vec<_> = study.runs().filter(|run| run.curves.contains_key(metric)).collect();
         runs.sort_by_key(|run| Some(&run.id) != focus.run.as_ref());
-        let line = |run: &&Replication| {
-            Some(Line::through(&run.id.to_string(), &[run.curves.get(metric)?], MOST_POINTS))
-        };
-        runs.iter().filter_map(line).take(PALETTE.len()).collect()
-    };
-    let (x_label, y_label) = ("step".to_owned(), metric.to_owned());
-    Some(Chart { x_label, y_label, lines, is_log: focus.is_log_scale, ..Chart::default() })
+        for run in runs.into_iter().take(PALETTE.len()) {
+            let line = Line::through(&run.id.to_string(), &[&run.curves[metric]], MOST_POINTS);
+            lines.push((line, run.version));
+        }
+    }
+    let has_versions = lines.iter().any(|(_, version)| *version != lines[0].1);
+    let labelled =
+        |(line, version): (Line, u32)| if has_versions { line.of_version(version) } else { line };
+    let lines = lines.into_iter().map(labelled).collect();
+    let title = format!("{metric} by step; {}", table::direction(goal));
+    Some(Chart { title: Some(title), lines, is_log: focus.is_log_scale, ..Chart::default() })
 }

@@ -1,0 +1,79 @@
+//! The parameters that only draw another sample, such as a fold or a seed. They are no contestants.
+
+use labq_core::value::Value;
+
+use crate::words::{is_among, words};
+
+/// These may follow the noun, as in `fold_id`.
+const NUMBERING: &str = "id idx index i no nr num number name value";
+const REPEATS: &str = "rep repeat repetition replicate replication replica trial run restart";
+const PARTS: &str = "fold kfold split";
+/// These may come before a part or a repeat. Others make a setting, as in `min_samples_split`.
+const KINDS: &str = "cv k data dataset outer inner train val valid validation test eval random";
+/// Before a seed, these make a setting, as in `num_seed`.
+const SETTINGS: &str = "n num use fix same";
+/// A mean over the training set and the test set would mean nothing.
+const SUBSETS: &str = "train training val valid validation dev test testing all full";
+
+/// What a parameter draws anew.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sample {
+    /// Random numbers. Any seed is as good as another.
+    Seed,
+    /// A part of the data. Some parts are harder, so only means over the same parts compare.
+    Part,
+}
+
+impl Sample {
+    /// `None` for an ordinary parameter.
+    pub fn named(parameter: &str) -> Option<Self> {
+        let mut words = words(parameter);
+        while words.last().is_some_and(|last| is_among(last, NUMBERING)) {
+            words.pop();
+        }
+        let (noun, before) = words.split_last()?;
+        let qualifier = before.last().map(String::as_str);
+        let is_plain = qualifier.is_none_or(|word| is_among(word, KINDS))
+            || parameter.to_lowercase().ends_with(&format!(".{noun}"));
+        if noun == "seed" && qualifier.is_none_or(|word| !is_among(word, SETTINGS))
+            || noun == "state" && qualifier == Some("random")
+            || is_plain && is_among(noun, REPEATS)
+        {
+            Some(Self::Seed)
+        } else if is_plain && is_among(noun, PARTS) {
+            Some(Self::Part)
+        } else {
+            None
+        }
+    }
+}
+
+/// Whether the value of such a parameter is one of several that are alike, so that a mean over
+/// them makes sense. A fraction is not, and nor is `test`.
+pub fn can_be_pooled(value: &Value) -> bool {
+    match value {
+        Value::Float(number) => number.fract() == 0.0,
+        Value::Bool(_) => false,
+        Value::Str(text) => !is_among(&text.to_lowercase(), SUBSETS),
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_are_told_from_settings() {
+        let seeds = "seed SEED init_seed trainer.seed randomSeed random_state run_id repeat";
+        let parts = "fold cv_fold foldIdx data.fold split_id kfold";
+        let settings = "n_folds num_seed seed_size min_samples_split unfold state id dry_run";
+        for (names, expected) in
+            [(seeds, Some(Sample::Seed)), (parts, Some(Sample::Part)), (settings, None)]
+        {
+            for name in names.split_whitespace() {
+                assert_eq!(Sample::named(name), expected, "{name}");
+            }
+        }
+    }
+}

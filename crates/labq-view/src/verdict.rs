@@ -1,0 +1,131 @@
+//! The sentence below a table: which row is best and by how much, or why none is.
+
+use labq_core::goal::Goal;
+use labq_core::text::{count, printable};
+
+use crate::number::Style;
+use crate::samples::Sample;
+use crate::summary::{Row, Standing, Summary};
+
+/// What a table comes to. Its text is safe in a terminal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    /// The row that is first in the ranking has won.
+    Winner(String),
+    NoWinner(String),
+}
+
+impl Verdict {
+    /// `None` if there is nothing to compare.
+    pub fn of(summary: &Summary) -> Option<Self> {
+        if summary.rows.len() < 2 {
+            return None;
+        }
+        let newest = summary.rows.iter().map(|row| row.version).max()?;
+        let mut rows: Vec<&Row> = summary.rows.iter().filter(|row| row.version == newest).collect();
+        rows.sort_by(|a, b| Row::rank(a, b, summary.goal));
+        let no_winner = |reason: String| Some(Self::NoWinner(format!("No winner: {reason}.")));
+
+        if let Some(name) = varying_sample(&rows) {
+            return no_winner(format!("`{}` is no contestant", printable(name)));
+        }
+        let Some(goal) = summary.goal else {
+            let metric = printable(&summary.metric);
+            return no_winner(format!(
+                "labq does not know whether lower or higher is better for `{metric}`; {}",
+                how_to_declare(&summary.metric)
+            ));
+        };
+        let (partial, rivals): (Vec<&Row>, Vec<&Row>) = rows
+            .into_iter()
+            .filter(|row| row.standing() != Standing::Empty)
+            .partition(|row| row.standing() == Standing::Partial);
+        let [best, next, ..] = rivals[..] else {
+            return if !partial.is_empty() {
+                no_winner(format!(
+                    "the rows cover different values of {}; finish them, or choose with --where",
+                    printable(&summary.pooled.join(", "))
+                ))
+            } else if summary.has_versions() {
+                no_winner(format!(
+                    "version {newest}, the newest, has results in fewer than two rows, and \
+                     versions are not compared; `labq run --rerun stale` brings the others up to date"
+                ))
+            } else {
+                None
+            };
+        };
+
+        let mut sentences = vec![headline(best, next, goal, summary.style())?];
+        if best.diverged > 0 {
+            let runs = count(best.diverged + best.sound, "run");
+            sentences.push(format!("{} of its {runs} diverged.", best.diverged));
+        }
+        let has_better_mean = |row: &&&Row| {
+            row.stats.zip(best.stats).is_some_and(|(a, b)| goal.order(a.mean, b.mean).is_lt())
+        };
+        if let Some(row) = rivals.iter().find(has_better_mean) {
+            sentences.push(format!(
+                "{} has a better mean, but {} of its {} diverged.",
+                row.params,
+                row.diverged,
+                count(row.diverged + row.sound, "run")
+            ));
+        }
+        if !partial.is_empty() {
+            let (rows, pooled) = (count(partial.len(), "row"), summary.pooled.join(", "));
+            sentences.push(format!("Left out: {rows} with only some of {}.", printable(&pooled)));
+        }
+        if summary.has_versions() {
+            sentences.push(format!("Only version {newest}, the newest, is compared."));
+        }
+        Some(Self::Winner(sentences.join(" ")))
+    }
+
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Winner(text) | Self::NoWinner(text) => text,
+        }
+    }
+}
+
+/// The next step for a metric that has no goal.
+pub fn how_to_declare(metric: &str) -> String {
+    let metric = printable(metric);
+    format!(
+        "give the job goals = {{ {metric:?} = \"min\" }} or \"max\" in labq.toml, or use --goal"
+    )
+}
+
+/// A fold, a seed or the like in which the rows differ.
+fn varying_sample<'a>(rows: &[&'a Row]) -> Option<&'a str> {
+    let first = rows.first()?;
+    let names = rows.iter().flat_map(|row| row.params.names());
+    let mut names = names.collect::<std::collections::BTreeSet<_>>().into_iter();
+    names.find(|name| {
+        Sample::named(name).is_some()
+            && rows.iter().any(|row| row.params.get(name) != first.params.get(name))
+    })
+}
+
+fn headline(best: &Row, next: &Row, goal: Goal, style: Style) -> Option<String> {
+    let (higher, lower) = match goal {
+        Goal::Min => (next.stats?, best.stats?),
+        Goal::Max => (best.stats?, next.stats?),
+    };
+    let (lead, best, next) = (higher.mean - lower.mean, &best.params, &next.params);
+    if lead < 0.0 {
+        return Some(format!("Best: {best}."));
+    }
+    if lead == 0.0 {
+        return Some(format!("Best: {best}, level with {next}."));
+    }
+    let sureness = match higher.ci95_of_lead(&lower) {
+        None => "; a single run cannot tell how sure that is".to_owned(),
+        Some((low, high)) => {
+            let doubt = if low <= 0.0 { ", so that may be chance" } else { "" };
+            format!(" (95% interval {} to {}{doubt})", style.show(low), style.show(high))
+        }
+    };
+    Some(format!("Best: {best}, ahead of {next} by {}{sureness}.", style.show(lead)))
+}
