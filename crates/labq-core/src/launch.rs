@@ -15,6 +15,12 @@ use crate::{Refusal, shell, template};
 /// When labq will stop the attempt, in Unix seconds. It is not recorded: a replay has no limit.
 pub const DEADLINE_VARIABLE: &str = "LABQ_DEADLINE";
 
+/// Each is set to the run's port. `torch.distributed` reads the first, and `torchrun` the second.
+pub const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
+
+/// The file in an attempt's folder in which its shell command notes a step that failed.
+pub const STEP_REPORT: &str = ".failed-step";
+
 /// Each is set to the run's number of cores. `MKL_NUM_THREADS` beats `OMP_NUM_THREADS` in torch,
 /// and numexpr refuses a count above its maximum, so none can be left to follow another.
 pub const THREAD_VARIABLES: [&str; 8] = [
@@ -40,11 +46,12 @@ pub struct Setting<'a> {
     /// The indexes of its cards. `None` leaves it those that its submitter sees.
     pub gpus: Option<&'a [u32]>,
     pub gpu_count: u32,
+    pub port: u16,
     pub out: &'a Path,
     /// For an attempt that resumes.
     pub previous_out: Option<&'a Path>,
     pub metrics: &'a Path,
-    /// Where a Python job's Series are written.
+    /// The attempt's folder, where a Python job's Series are written.
     pub series: &'a Path,
     pub project_path: &'a Path,
     /// Has a folder for each job that this one comes after.
@@ -87,6 +94,7 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
         cpus: 1,
         gpus: None,
         gpu_count: 0,
+        port: 1,
         out: path,
         previous_out: None,
         metrics: path,
@@ -120,6 +128,13 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
     // Otherwise Python holds back its output, and `logs -f` shows nothing for hours.
     env.insert("PYTHONUNBUFFERED".into(), "1".into());
     env.extend(job.all_vars().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
+    if job.has_port {
+        let own = PORT_VARIABLES.iter().find_map(|name| env.get(*name).cloned());
+        let port = own.unwrap_or_else(|| setting.port.to_string());
+        for name in PORT_VARIABLES {
+            env.entry(name.to_owned()).or_insert_with(|| port.clone());
+        }
+    }
     env.extend(setting.gpus.into_iter().flat_map(gpu_variables));
     env.extend([
         ("LABQ_RUN".into(), run.id.to_string()),
@@ -147,20 +162,36 @@ pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launc
                 (format!("{package}.job:main"), ludwig_save_path(package, run));
             python_call("call-ludwig", &function, save_path, params, run, setting)
         }
-        command => arguments(command, setting.shell, words, &mut env)?,
+        command => {
+            let report = setting.series.join(STEP_REPORT);
+            let shell = Shell { program: setting.shell, report: job.strict.then_some(&report) };
+            arguments(command, shell, words, &mut env)?
+        }
     };
     Ok(Launch { argv, env })
+}
+
+/// How a command that is written as one text is run.
+#[derive(Debug, Clone, Copy)]
+struct Shell<'a> {
+    program: &'a Path,
+    /// Where a failed step is noted. Without it, only the last step counts.
+    report: Option<&'a Path>,
 }
 
 /// Values that a shell is to see go into `env`.
 fn arguments(
     command: &Program,
-    shell: &Path,
+    shell: Shell<'_>,
     words: impl Fn(&str) -> Option<Vec<String>>,
     env: &mut Vars,
 ) -> Result<Vec<String>, Refusal> {
-    let mut script = |command: &str| {
-        let script = shell::compile(command, &words)?;
+    let mut script = |command: &str, report: Option<&Path>| {
+        let mut script = shell::compile(command, &words)?;
+        if let Some(report) = report {
+            script.text = script.with_checked_steps();
+            env.insert(shell::REPORT_VARIABLE.to_owned(), text(report));
+        }
         env.extend(script.variables);
         Ok::<_, Refusal>(script.text)
     };
@@ -169,13 +200,13 @@ fn arguments(
             Some(plain) => {
                 plain.into_iter().flat_map(|word| template::fill_words(word, &words)).collect()
             }
-            None => vec![text(shell), "-c".into(), script(command)?],
+            None => vec![text(shell.program), "-c".into(), script(command, shell.report)?],
         });
     }
     let (written, mut argv) = (command.words(), Vec::new());
     for (position, word) in written.iter().enumerate() {
         match shell::script_follows(&written[..position]) {
-            true => argv.push(script(word)?),
+            true => argv.push(script(word, None)?),
             false => argv.extend(template::fill_words(word, &words)),
         }
     }
@@ -203,7 +234,9 @@ pub fn setup(
     program: &Program,
     data: &Locations,
     shell: &Path,
+    report: &Path,
 ) -> Result<Launch, Refusal> {
+    let shell = Shell { program: shell, report: job.strict.then_some(report) };
     let mut env = fixed_vars(job, data);
     let argv = arguments(program, shell, |name| Some(vec![data_path(name, data)?]), &mut env)?;
     Ok(Launch { argv, env })
@@ -256,6 +289,7 @@ fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -
         }
         _ => match name {
             "cpus" => setting.cpus.to_string(),
+            "port" if job.has_port => setting.port.to_string(),
             "gpus" => setting.gpu_count.to_string(),
             "previous_out" if job.resume.is_some() => {
                 text(setting.previous_out.unwrap_or(setting.out))

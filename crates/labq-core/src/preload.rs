@@ -3,12 +3,20 @@
 use serde::Serialize;
 
 use crate::Refusal;
-use crate::launch::DEADLINE_VARIABLE;
+use crate::launch::{DEADLINE_VARIABLE, PORT_VARIABLES};
 use crate::text::printable;
 
 /// They differ from run to run, so the imports must not depend on them.
-pub const PER_RUN_VARIABLES: [&str; 6] =
-    ["LABQ_RUN", "LABQ_OUT", "LABQ_METRICS", "LABQ_SEED", "LABQ_ATTEMPT", DEADLINE_VARIABLE];
+pub const PER_RUN_VARIABLES: [&str; 8] = [
+    "LABQ_RUN",
+    "LABQ_OUT",
+    "LABQ_METRICS",
+    "LABQ_SEED",
+    "LABQ_ATTEMPT",
+    DEADLINE_VARIABLE,
+    PORT_VARIABLES[0],
+    PORT_VARIABLES[1],
+];
 
 /// Python's options that take no value and do not change what it starts.
 const PLAIN_FLAGS: &str = "bBdEIOPqRsSuv";

@@ -9,7 +9,6 @@ use regex::bytes::RegexSet;
 const TAIL_BYTES: u64 = 32 << 10;
 const LONGEST_LINE: u64 = 1 << 20;
 const KEPT_CHARS: usize = 500;
-const MARK_BYTES: u64 = 100;
 
 fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty())
@@ -21,7 +20,7 @@ fn shortened(line: &[u8]) -> String {
 
 /// At most so many bytes, as text.
 pub fn end_of(log: &Path, most: u64) -> io::Result<String> {
-    let start = Mark { log: log.to_owned(), offset: 0, before: Vec::new() };
+    let start = Mark { log: log.to_owned(), offset: 0 };
     Ok(String::from_utf8_lossy(&start.tail(most)?).into_owned())
 }
 
@@ -30,35 +29,17 @@ pub fn end_of(log: &Path, most: u64) -> io::Result<String> {
 pub struct Mark {
     log: PathBuf,
     offset: u64,
-    before: Vec<u8>,
 }
 
 impl Mark {
     pub fn at_end(log: &Path) -> io::Result<Self> {
-        let offset = fs::metadata(log)?.len();
-        Ok(Self { log: log.to_owned(), offset, before: Self::bytes_before(log, offset)? })
-    }
-
-    fn bytes_before(log: &Path, offset: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        if offset > 0 {
-            let mut file = fs::File::open(log)?;
-            file.seek(SeekFrom::Start(offset.saturating_sub(MARK_BYTES)))?;
-            file.take(offset.min(MARK_BYTES)).read_to_end(&mut bytes)?;
-        }
-        Ok(bytes)
+        Ok(Self { log: log.to_owned(), offset: fs::metadata(log)?.len() })
     }
 
     /// With at most so many bytes to go.
     fn open(&self, most: u64) -> io::Result<fs::File> {
-        // `> /dev/stderr` empties the log, and then all of it is new.
-        let offset = if Self::bytes_before(&self.log, self.offset)? == self.before {
-            self.offset
-        } else {
-            0
-        };
         let mut file = fs::File::open(&self.log)?;
-        file.seek(SeekFrom::Start(offset.max(file.metadata()?.len().saturating_sub(most))))?;
+        file.seek(SeekFrom::Start(self.offset.max(file.metadata()?.len().saturating_sub(most))))?;
         Ok(file)
     }
 

@@ -126,6 +126,18 @@ impl Outfit {
         Ok(Self { environment, python, provided, is_inherited, stay })
     }
 
+    /// The port that the job's set-up lines have chosen, if they have.
+    pub fn own_port(&self) -> Option<u16> {
+        if self.is_inherited {
+            return None;
+        }
+        launch::PORT_VARIABLES.iter().find_map(|name| {
+            let value = self.environment.get(name)?;
+            let is_new = std::env::var_os(name).as_deref() != Some(value);
+            if is_new { value.to_str()?.parse().ok() } else { None }
+        })
+    }
+
     /// The shell for a command that is written as one text.
     pub fn shell(&self) -> PathBuf {
         let inside = self.provided.image.as_ref().map(|image| image.shell.clone());

@@ -61,6 +61,13 @@ impl Signals {
     }
 }
 
+/// It is readable when a signal has arrived that [`Signals::wait`] has not seen.
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.wake.as_fd()
+    }
+}
+
 /// Returns early, with nothing readable, when a signal arrives.
 pub fn readable(sockets: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Vec<bool> {
     let mut polled: Vec<_> = sockets.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();

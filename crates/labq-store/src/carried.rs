@@ -14,6 +14,7 @@ use labq_core::submission::{Code, PlannedRun};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::RunFolder;
+use crate::files::Relocation;
 use crate::work_copy::WorkCopy;
 use crate::{Result, Tree, files};
 
@@ -65,12 +66,9 @@ impl Carried {
     }
 
     pub fn set_aside(&self, attempt: &RunFolder) -> io::Result<()> {
-        files::optional(files::move_whole(
-            &self.folder,
-            &attempt.path().join("set-aside"),
-            attempt.path(),
-        ))
-        .map(drop)
+        let mut relocation = Relocation::into_attempt(attempt);
+        files::optional(relocation.move_beside(&self.folder, &attempt.path().join("set-aside")))?;
+        relocation.mend_links(None)
     }
 
     fn copy(&self, code: &Code) -> io::Result<Option<WorkCopy>> {
@@ -90,11 +88,11 @@ impl Carried {
         let (before, mut copy) = (self.code()?, self.copy(code)?);
         if before.as_ref().is_none_or(|before| before.snapshot != code.snapshot) {
             if let Some(old) = before.map(|before| self.copy(&before)).transpose()?.flatten() {
-                old.salvage(&own_files)?;
+                old.take_out(&own_files)?;
             }
             files::remove(&stamp)?;
             if let Some(copy) = &mut copy {
-                files::remove(copy.root())?;
+                files::remove_by_force(copy.root())?;
                 copy.create()?;
                 files::sync_all(copy.root())?;
             }
@@ -153,19 +151,30 @@ impl Carried {
     }
 
     /// Moves it all into the folder of the attempt that finished. It can be repeated after a crash.
-    pub fn deliver(&self, attempt: &RunFolder) -> Result<()> {
+    pub fn deliver(&self, attempt: &RunFolder, relocation: &mut Relocation) -> Result<()> {
         let mut outs = self.outs();
         let last = outs.pop();
-        for out in &outs {
-            let kept =
-                attempt.path().join("earlier-outputs").join(out.file_name().unwrap_or_default());
-            if files::size(out) > 0 { files::move_beside(out, &kept)? } else { files::remove(out)? }
+        for out in outs.iter().filter(|out| !is_blank(out)) {
+            let name = out.file_name().unwrap_or_default();
+            relocation.move_beside(out, &attempt.path().join("earlier-outputs").join(name))?;
         }
-        last.map(|last| files::move_beside(&last, &attempt.saves())).transpose()?;
-        if let Some(copy) = self.code()?.map(|code| self.copy(&code)).transpose()?.flatten() {
-            copy.salvage(&attempt.saves())?;
+        if let Some(last) = last {
+            relocation.move_beside(&last, &attempt.saves())?;
+        }
+        match self.code()?.map(|code| self.copy(&code)).transpose()?.flatten() {
+            Some(copy) => copy.salvage(&attempt.saves(), relocation)?,
+            None => relocation.mend_links(None)?,
         }
         Ok(files::remove_by_force(&self.folder)?)
+    }
+}
+
+/// Whether a folder is known to hold nothing but empty files.
+fn is_blank(path: &Path) -> bool {
+    match path.symlink_metadata() {
+        Ok(folder) if folder.is_dir() => files::entries(path)
+            .is_ok_and(|entries| entries.iter().all(|entry| is_blank(&entry.path()))),
+        other => other.is_ok_and(|file| file.len() == 0),
     }
 }
 

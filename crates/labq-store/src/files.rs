@@ -1,5 +1,7 @@
 //! Writing and moving files so that a crash leaves either the old state or the new one.
 
+mod relocation;
+
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
+pub use relocation::Relocation;
 
 /// Sixteen hex digits that no other call, process or machine is likely to give.
 pub fn unique_token() -> String {
@@ -45,7 +48,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // Nothing reads a leftover, so failing to delete one costs only its space.
-        let _ = remove(&self.0);
+        let _ = remove_by_force(&self.0);
     }
 }
 
@@ -108,14 +111,33 @@ pub fn remove(path: &Path) -> io::Result<()> {
 
 /// Like [`remove`], also where a run has made its folders read-only.
 pub fn remove_by_force(path: &Path) -> io::Result<()> {
-    fn open_up(folder: &Path) -> io::Result<()> {
-        if fs::symlink_metadata(folder)?.is_dir() {
-            fs::set_permissions(folder, PermissionsExt::from_mode(0o700))?;
-            entries(folder)?.iter().try_for_each(|entry| open_up(&entry.path()))?;
-        }
-        Ok(())
+    remove(path).or_else(|_| open_all(path).and_then(|()| remove(path)))
+}
+
+/// Lets its owner list and change a folder. True if they could not before.
+pub fn open_folder(folder: &Path) -> io::Result<bool> {
+    grant(folder, &fs::symlink_metadata(folder)?, 0o700)
+}
+
+/// Lets its owner change every folder and read every file under a path.
+fn open_all(path: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
+    if metadata.is_dir() {
+        grant(path, &metadata, 0o700)?;
+        entries(path)?.iter().try_for_each(|entry| open_all(&entry.path()))?;
+    } else if metadata.is_file() {
+        grant(path, &metadata, 0o400)?;
     }
-    remove(path).or_else(|_| open_up(path).and_then(|()| remove(path)))
+    Ok(())
+}
+
+fn grant(path: &Path, metadata: &std::fs::Metadata, rights: u32) -> io::Result<bool> {
+    let mode = metadata.permissions().mode();
+    let lacks_some = mode & rights != rights;
+    if lacks_some {
+        fs::set_permissions(path, PermissionsExt::from_mode(mode | rights))?;
+    }
+    Ok(lacks_some)
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -212,29 +234,56 @@ pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Renames. From another file system it copies into `staging` first, so that `to` still appears
-/// whole.
+/// whole. FIFOs and sockets hold nothing, and are not copied.
 pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
-    match fs::rename(from, to) {
+    match rename_by_force(from, to) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
             let holder = Scratch::folder_in(staging)?;
             let copy = holder.path().join("incoming");
+            open_all(from)?;
             copy_all(from, &copy)?;
-            sync_all(holder.path())?;
-            fs::rename(&copy, to)?;
+            if exists(&copy) {
+                sync_all(holder.path())?;
+                rename_by_force(&copy, to)?;
+            }
             remove(from)
         }
         other => other,
     }
 }
 
+/// Renames, also a read-only folder. That has to be writable for the moment, as its `..` changes.
+fn rename_by_force(from: &Path, to: &Path) -> io::Result<()> {
+    let error = match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => error,
+        other => return other,
+    };
+    match from.symlink_metadata() {
+        Ok(folder) if folder.is_dir() && open_folder(from).unwrap_or(false) => {
+            let renamed = fs::rename(from, to);
+            fs::set_permissions(if renamed.is_ok() { to } else { from }, folder.permissions())?;
+            renamed
+        }
+        _ => Err(error),
+    }
+}
+
 /// Moves without replacing anything: folders are merged, and a file whose name is taken gets a
 /// number added.
 pub fn move_beside(from: &Path, to: &Path) -> io::Result<()> {
+    move_noting(from, to, &mut Vec::new())
+}
+
+/// Does [`move_beside`], and adds to `moves` where each file or folder went.
+fn move_noting(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
     let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
     if is_folder(from) && is_folder(to) {
+        open_folder(from)?;
+        open_folder(to)?;
         for entry in entries(from)? {
-            move_beside(&entry.path(), &to.join(entry.file_name()))?;
+            move_noting(&entry.path(), &to.join(entry.file_name()), moves)?;
         }
+        moves.push((from.to_owned(), to.to_owned()));
         return fs::remove_dir(from);
     }
     let mut free = to.to_owned();
@@ -247,7 +296,9 @@ pub fn move_beside(from: &Path, to: &Path) -> io::Result<()> {
         free = name.into();
     }
     fs::create_dir_all(parent(to))?;
-    move_whole(from, &free, parent(to))
+    move_whole(from, &free, parent(to))?;
+    moves.push((from.to_owned(), free));
+    Ok(())
 }
 
 /// Of the disk that a path is on, or would be on.

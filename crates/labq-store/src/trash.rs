@@ -176,7 +176,7 @@ pub fn size(tree: &Tree) -> u64 {
 
 /// Deletes all that is in the trash, for good.
 pub fn empty(tree: &Tree) -> Result<()> {
-    Ok(files::remove(&tree.trash())?)
+    Ok(files::remove_by_force(&tree.trash())?)
 }
 
 /// Gives a folder the YAML of another, unless it has one.

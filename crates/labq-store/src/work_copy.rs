@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use labq_core::submission::Code;
 
+use crate::attempt::RunFolder;
+use crate::files::Relocation;
 use crate::{Tree, files, snapshot};
 
 /// Where in `saves/` the files go that a run wrote above its copy, as to `../results`.
@@ -110,27 +112,36 @@ impl WorkCopy {
     }
 
     /// Moves what a run added or changed into `saves`. The copy is then as good as new.
-    pub fn collect(&mut self, saves: &Path) -> io::Result<()> {
-        collect(&mut self.content, &self.root, saves, true)?;
-        self.collect_outside(saves)
+    pub fn collect(&mut self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
+        collect(&mut self.content, &self.root, saves, true, relocation)?;
+        self.collect_outside(saves, relocation)?;
+        relocation.mend_links(Some(&self.root))
     }
 
     /// Like [`Self::collect`], for a copy that nobody will use again.
-    pub fn salvage(mut self, saves: &Path) -> io::Result<()> {
-        collect(&mut self.content, &self.root, saves, false)?;
-        self.collect_outside(saves)?;
-        files::remove(&self.root)
+    pub fn salvage(mut self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
+        collect(&mut self.content, &self.root, saves, false, relocation)?;
+        self.collect_outside(saves, relocation)?;
+        relocation.mend_links(Some(&self.root))?;
+        files::remove_by_force(&self.root)
     }
 
-    fn collect_outside(&self, saves: &Path) -> io::Result<()> {
+    /// Like [`Self::salvage`], for files that will return to a new copy in the same place. Their
+    /// links stay as they are.
+    pub fn take_out(mut self, aside: &Path) -> io::Result<()> {
+        let relocation = &mut Relocation::into_attempt(&RunFolder(aside.to_owned()));
+        collect(&mut self.content, &self.root, aside, false, relocation)?;
+        files::remove_by_force(&self.root)
+    }
+
+    fn collect_outside(&self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
         let private_levels = if files::parent(&self.root).ends_with(PARENT) { 2 } else { 0 };
         for own in self.root.ancestors().take(private_levels) {
             for entry in files::entries(files::parent(own))? {
                 if entry.path() != own {
-                    files::move_beside(
-                        &entry.path(),
-                        &saves.join(OUTSIDE).join(entry.file_name()),
-                    )?;
+                    files::open_folder(files::parent(own))?;
+                    relocation
+                        .move_beside(&entry.path(), &saves.join(OUTSIDE).join(entry.file_name()))?;
                 }
             }
         }
@@ -187,13 +198,20 @@ fn create(node: &mut Node, path: &Path) -> io::Result<()> {
     }
 }
 
-fn collect(content: &mut Folder, folder: &Path, saves: &Path, mend: bool) -> io::Result<()> {
+fn collect(
+    content: &mut Folder,
+    folder: &Path,
+    saves: &Path,
+    mend: bool,
+    relocation: &mut Relocation,
+) -> io::Result<()> {
+    files::optional(files::open_folder(folder))?;
     let mut intact = 0;
     for entry in files::entries(folder)? {
         let name = entry.file_name();
         let is_intact = match content.get_mut(&name) {
             Some(Node::Folder(inner)) if entry.file_type()?.is_dir() => {
-                collect(inner, &entry.path(), &saves.join(&name), mend)?;
+                collect(inner, &entry.path(), &saves.join(&name), mend, relocation)?;
                 true
             }
             Some(Node::File { stamp, .. }) => {
@@ -209,13 +227,13 @@ fn collect(content: &mut Folder, folder: &Path, saves: &Path, mend: bool) -> io:
         if is_intact {
             intact += 1;
         } else {
-            files::move_beside(&entry.path(), &saves.join(&name))?;
+            relocation.move_beside(&entry.path(), &saves.join(&name))?;
         }
     }
     if mend && intact < content.len() {
         fs::create_dir_all(folder)?;
         // Bytecode of a changed file could pass for that of the original.
-        files::remove(&folder.join("__pycache__"))?;
+        files::remove_by_force(&folder.join("__pycache__"))?;
         for (name, node) in
             content.iter_mut().filter(|(name, _)| !files::exists(&folder.join(name)))
         {

@@ -159,6 +159,13 @@ pub struct Job {
     /// Python modules that are imported once, before its runs are forked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
+    /// Every step of its shell commands counts, and every process that is still at work when its
+    /// program exits. Otherwise only the program's exit code does, as under `sbatch`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub strict: bool,
+    /// Its runs get a port. In a job that was stored without this, `{port}` is plain text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_port: bool,
 }
 
 /// Makes a job a trial of `labq scale`.
@@ -196,6 +203,8 @@ impl Job {
             hide_cores: false,
             timing: None,
             preload: Vec::new(),
+            strict: true,
+            has_port: true,
         }
     }
 

@@ -4,18 +4,25 @@
 //! reference to that variable, quoted to suit the place where the placeholder stood. So a value
 //! becomes code only where the script itself evaluates text, as with `eval`.
 
+mod idioms;
 mod lexer;
+mod steps;
+mod syntax;
 #[cfg(test)]
 mod tests;
 
 use crate::Refusal;
 use crate::template::{self, Piece};
 use lexer::Lexer;
+pub use steps::{FailedStep, REPORT_VARIABLE, check_steps};
 
+#[derive(Default)]
 pub struct Script {
     pub text: String,
     /// The variables that the text refers to.
     pub variables: Vec<(String, String)>,
+    /// Each of those variables, with the placeholder that it stands for.
+    placeholders: Vec<(String, String)>,
 }
 
 /// A placeholder with several values gives a word for each, as `"$@"` does.
@@ -23,7 +30,7 @@ pub fn compile(
     command: &str,
     lookup: impl Fn(&str) -> Option<Vec<String>>,
 ) -> Result<Script, Refusal> {
-    let mut script = Script { text: String::new(), variables: Vec::new() };
+    let mut script = Script::default();
     let mut lexer = Lexer::default();
     for piece in template::split(command, |name| lookup(name).is_some()) {
         match piece {
@@ -38,6 +45,7 @@ pub fn compile(
                         .refer(&variable, &value)
                         .filter(|_| !could_be_evaluated(&value, command));
                     script.text.push_str(&reference.ok_or_else(|| taken_for_code(name))?);
+                    script.placeholders.push((variable.clone(), name.to_owned()));
                     script.variables.push((variable, value));
                 }
             }
@@ -47,6 +55,18 @@ pub fn compile(
 }
 
 impl Script {
+    /// Gives the text with a check behind each step, whose name has its placeholders again.
+    pub fn with_checked_steps(&self) -> String {
+        check_steps(&self.text, |step| {
+            let restore = |step: String, (variable, name): &(String, String)| {
+                let (reference, placeholder) = (format!("${{{variable}}}"), format!("{{{name}}}"));
+                let step = step.replace(&format!("\"{reference}\""), &placeholder);
+                step.replace(&reference, &placeholder)
+            };
+            self.placeholders.iter().fold(step.to_owned(), restore)
+        })
+    }
+
     fn add_text(&mut self, text: &str, lexer: &mut Lexer) {
         text.chars().for_each(|character| lexer.feed(character));
         self.text.push_str(text);

@@ -325,7 +325,7 @@ impl Scheduler {
             let Some(batch) = self.batches.remove(&id) else { continue };
             batch.sync();
             // What a supervisor that was killed between two runs left behind.
-            let _ = files::remove(&batch.work).map_err(log);
+            let _ = files::remove_by_force(&batch.work).map_err(log);
             spool::remove(&self.home, &batch.entry.token);
             self.queue.remove(id, Timestamp::now());
         }

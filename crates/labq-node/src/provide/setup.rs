@@ -31,7 +31,8 @@ impl Provider<'_> {
             folders: vec![depot.clone(), tree.clone()],
             ..Occasion::default()
         };
-        let launch = launch::setup(job, program, data, &outfit.shell())?;
+        let report = marker.with_extension(format!("failed-{}", files::unique_token()));
+        let launch = launch::setup(job, program, data, &outfit.shell(), &report)?;
         let launch = outfit.dress(launch, &occasion, |env| {
             python::redirect_imports(env, &code.import_roots, &self.work)
         })?;
@@ -40,7 +41,13 @@ impl Provider<'_> {
             "correct the job's `setup`",
             marker.with_extension("log"),
         )?;
-        errand.run(outfit.command(&launch.argv, &launch.env).current_dir(&self.work))?;
+        let mut command = outfit.command(&launch.argv, &launch.env);
+        command.current_dir(&self.work);
+        if job.strict {
+            errand.run_strictly(&mut command, &report, data.values().cloned().collect())?;
+        } else {
+            errand.run(&mut command)?;
+        }
         Ok(fs::write(marker, "")?)
     }
 

@@ -206,7 +206,7 @@ def tell(channel: socket.socket, message: object) -> None:
 
 
 def receive(channel: socket.socket) -> Tuple[Order, List[int]]:
-    """An order, and the descriptors of its GPU leases."""
+    """An order, and the descriptors of its log and then of its GPU leases."""
     line, leases = b"", array.array("i")
     while not line.endswith(b"\n"):
         piece, extras, _, _ = channel.recvmsg(1 << 16, socket.CMSG_SPACE(4 * MOST_LEASES))
@@ -221,7 +221,7 @@ def receive(channel: socket.socket) -> Tuple[Order, List[int]]:
 def serve(channel: socket.socket) -> Order:
     """Returns only in a run. That is forked twice, so that the supervisor becomes its parent."""
     while True:
-        order, leases = receive(channel)
+        order, files = receive(channel)
         is_adopted, adoption = os.pipe()
         middle = fork()
         if middle == 0:
@@ -238,23 +238,22 @@ def serve(channel: socket.socket) -> Order:
             os.setpgid(0, 0)
             tell(channel, os.getpid())
             channel.close()
+            redirect(files[0], 1, 2)
             return order
-        for lease in leases:
-            os.close(lease)
+        for file in files:
+            os.close(file)
         os.waitpid(middle, 0)
         os.close(is_adopted)
         os.close(adoption)
 
 
-def redirect(path: str, flags: int, *numbers: int) -> None:
-    file = os.open(path, flags)
+def redirect(file: int, *numbers: int) -> None:
     for number in numbers:
         os.dup2(file, number)
     os.close(file)
 
 
 def move_in(order: Order) -> None:
-    redirect(order["log"], os.O_WRONLY | os.O_APPEND, 1, 2)
     os.chdir(order["cwd"])
     os.environ.update(order["env"])
     with contextlib.suppress(OSError):
@@ -334,7 +333,7 @@ def finish(code: int, files: Dict[int, str], leave: Callable[[int], None]) -> No
 def main() -> None:
     settings = json.loads(sys.argv.pop())
     channel = socket.socket(fileno=os.dup(0))
-    redirect(os.devnull, os.O_RDONLY, 0)
+    redirect(os.open(os.devnull, os.O_RDONLY), 0)
     obstacle = None
     try:
         if HAS_OWN_FOLDER:
@@ -350,7 +349,7 @@ def main() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     ctypes.PyDLL(None).fflush(None)
-    redirect(os.devnull, os.O_WRONLY, 1, 2)
+    redirect(os.open(os.devnull, os.O_WRONLY), 1, 2)
     tell(channel, obstacle)
     if obstacle is not None:
         os._exit(0)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::Refusal;
 use labq_core::job::{Job, Program};
 use labq_core::launch::ludwig_save_path;
 use labq_core::remote::{Sharing, Station};
@@ -12,6 +13,7 @@ use labq_core::run::{Ending, Exit};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, Record, RunFolder};
 use labq_store::carried::Carried;
+use labq_store::files::Relocation;
 use labq_store::ledger::RunList;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Error, Result, Tree, amendments, files, format};
@@ -149,21 +151,41 @@ impl Attempt<'_> {
 
     /// Moves what the attempt left in its working folder to its own.
     pub(super) fn salvage(&self, record: &Record) -> Result<()> {
+        let relocation = &mut Relocation::into_attempt(&self.folder);
         if let Some(carried) = self.carried() {
             if !record.is_success() {
                 return Ok(());
             }
-            self.collect_save_path(&record.work)?;
-            return carried.deliver(&self.folder);
+            self.collect_save_path(&record.work, relocation)?;
+            return carried.deliver(&self.folder, relocation);
         }
-        self.collect_save_path(&record.work)?;
         // Salvaging deletes the folder, so the record's word for it is not enough.
-        if record.work.starts_with(&self.assignment.work)
-            && let Some(copy) = self.assignment.plan_copy(&record.work)?
-        {
-            copy.salvage(&self.folder.saves())?;
+        if !record.work.starts_with(&self.assignment.work) {
+            self.collect_save_path(&record.work, relocation)?;
+            return Ok(relocation.mend_links(None)?);
         }
-        Ok(())
+        let salvaged = self.collect_save_path(&record.work, relocation).and_then(|()| {
+            let Some(copy) = self.assignment.plan_copy(&record.work)? else { return Ok(()) };
+            Ok(copy.salvage(&self.folder.saves(), relocation)?)
+        });
+        salvaged.map_err(|error| {
+            let kept = self.keep_copy(&record.work);
+            let message = format!("some of its files stay in {}, because {error}", kept.display());
+            Refusal::new(message, error.help()).into()
+        })
+    }
+
+    /// Takes a working copy whose files could not be collected out of the way of any tidying up,
+    /// and says where it is. That is in the attempt's folder, or else on the copy's own disk.
+    pub(super) fn keep_copy(&self, root: &Path) -> PathBuf {
+        let work = &self.assignment.work;
+        // With what the run wrote above the root.
+        let whole = root.ancestors().find(|above| above.parent() == Some(work)).unwrap_or(root);
+        let name = self.folder.path().file_name().unwrap_or_default().to_string_lossy();
+        let places = [self.folder.path().join("work"), work.with_file_name(format!("kept-{name}"))];
+        let place = places.into_iter().find(|place| fs::rename(whole, place).is_ok());
+        let inside = root.strip_prefix(whole).unwrap_or(root);
+        place.map_or_else(|| root.to_owned(), |place| place.join(inside))
     }
 
     /// How it ended, if its supervisor has nothing more to do for it.
@@ -238,10 +260,10 @@ impl Attempt<'_> {
         Ok(create().or_else(|_| create()).or_else(|_| create())?)
     }
 
-    pub fn collect_save_path(&self, work: &Path) -> Result<()> {
+    pub fn collect_save_path(&self, work: &Path, relocation: &mut Relocation) -> Result<()> {
         let Some(save_path) = self.save_path().map(|path| work.join(path)) else { return Ok(()) };
         if files::exists(&save_path) {
-            files::move_beside(&save_path, &self.folder.saves())?;
+            relocation.move_beside(&save_path, &self.folder.saves())?;
         }
         for parent in save_path.ancestors().skip(1).take(3) {
             // It stays if another job has files in it.

@@ -1,7 +1,7 @@
 //! One start of an attempt's program. A batch of files may take several.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -36,6 +36,9 @@ pub struct Execution<'a> {
     pub folders: &'a Folders,
     pub kit: &'a mut Kit,
     pub log: &'a File,
+    /// The pipe through which its programs write to the log.
+    pub output: &'a PipeWriter,
+    pub port: u16,
     /// When the order came, from which its Slurm job's time is counted.
     pub ordered: Instant,
     pub supervisor: &'a ProcessId,
@@ -62,6 +65,7 @@ impl<'a> Execution<'a> {
             cpus: self.grant.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
             gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
+            port: outfit.own_port().unwrap_or(self.port),
             out: &self.folders.out,
             previous_out: self.folders.previous_out.as_deref(),
             metrics: &folder.metrics(),
@@ -211,7 +215,10 @@ impl<'a> Execution<'a> {
             trial: attempt.job.timing.as_ref().map(|timing| timing.length),
             is_under_slurm: allotment.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
-            log: self.log,
+            awaits_work_in: attempt
+                .job
+                .strict
+                .then(|| [self.folders.work.clone(), self.folders.out.clone()]),
         }
     }
 
@@ -220,8 +227,8 @@ impl<'a> Execution<'a> {
         let mut command = self.kit.outfit.command(argv, &record.env);
         command
             .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
-            .stdout(self.log.try_clone()?)
-            .stderr(self.log.try_clone()?);
+            .stdout(self.output.try_clone()?)
+            .stderr(self.output.try_clone()?);
         // `current_dir` would turn the spawn into a slower fork, in a static build. All of the
         // supervisor's own paths are absolute.
         std::env::set_current_dir(&record.cwd)?;
@@ -248,11 +255,12 @@ impl<'a> Execution<'a> {
         }
         let left = self.watch().end().map(|(left, _)| left);
         let deadline = left.map(|left| (DEADLINE_VARIABLE.to_owned(), outfit::deadline(left)));
+        let leases = self.grant.leases.iter().map(AsFd::as_fd);
         let wish = Wish {
             attempt: self.attempt,
             record,
             unrecorded: deadline.into_iter().collect(),
-            leases: self.grant.leases.iter().map(AsFd::as_fd).collect(),
+            files: [self.output.as_fd()].into_iter().chain(leases).collect(),
             limit: left.map(Span::duration),
         };
         let mut forker = std::mem::take(&mut self.kit.forker);
@@ -280,8 +288,7 @@ impl<'a> Execution<'a> {
             }
             Some(Forked::Refused(why)) => {
                 let warning = format!("it started a fresh interpreter despite `preload`: {why}");
-                // The run's result does not depend on this note.
-                let _ = writeln!(self.log, "labq: {warning}");
+                inbox.note(&warning);
                 self.warning.get_or_insert(warning);
                 // Whatever the imports have started is no part of the run.
                 self.watch().clear(Duration::ZERO, inbox);
@@ -296,7 +303,7 @@ impl<'a> Execution<'a> {
         let mark = Mark::at_end(&attempt.folder.log())?;
         let child = match self.start(record, &mark, inbox) {
             Ok(child) => child,
-            Err(exit) => return Ok(exit),
+            Err(exit) => return Ok(inbox.flush_log().map(|()| exit)?),
         };
         // Only now, so that the run does not wait for it.
         if self.kit.learn_packages(record) {
@@ -305,8 +312,9 @@ impl<'a> Execution<'a> {
             let _ = attempt.folder.write_record(record);
         }
         let watch = self.watch();
-        let mut wait = || watch.until_all_ended(child, inbox, &mut self.sampler);
-        let outcome =
+        let mut wait =
+            || (watch.until_all_ended(child, inbox, &mut self.sampler), inbox.flush_log());
+        let (outcome, logged) =
             match attempt.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
                 Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
                 None => wait(),
@@ -316,6 +324,7 @@ impl<'a> Execution<'a> {
         {
             outfit::remove_container(container, &self.kit.outfit.environment);
         }
+        logged?;
         Ok(verdict::judge(outcome, attempt, record, &mark))
     }
 }

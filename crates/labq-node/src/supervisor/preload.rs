@@ -55,7 +55,8 @@ pub struct Wish<'a> {
     pub record: &'a Record,
     /// Its variables that are in no record.
     pub unrecorded: Vars,
-    pub leases: Vec<BorrowedFd<'a>>,
+    /// The pipe to its log, and then its leases.
+    pub files: Vec<BorrowedFd<'a>>,
     pub limit: Option<Duration>,
 }
 
@@ -206,7 +207,7 @@ impl Template {
         wish: &Wish<'_>,
         inbox: &mut Inbox,
     ) -> Option<u32> {
-        let Wish { attempt, record, unrecorded, leases, .. } = wish;
+        let Wish { attempt, record, unrecorded, files, .. } = wish;
         let is_own = |(name, _): &(&String, &String)| PER_RUN_VARIABLES.contains(&name.as_str());
         let env = record.env.iter().filter(is_own).chain(unrecorded);
         let order = json!({
@@ -216,9 +217,8 @@ impl Template {
             "argv": record.argv,
             "env": env.collect::<std::collections::BTreeMap<_, _>>(),
             "cwd": record.cwd,
-            "log": attempt.folder.log(),
         });
-        self.channel.send_with(&order, leases).ok()?;
+        self.channel.send_with(&order, files).ok()?;
         loop {
             if let Some(pid) = self.hear(inbox, Some(Duration::from_secs(1))).ok()? {
                 return pid;

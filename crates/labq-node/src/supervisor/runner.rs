@@ -20,6 +20,7 @@ use super::sampler::Sampler;
 use super::watch::Outcome;
 use super::workplace::Workplace;
 use super::{Inbox, fault, sifting, verdict};
+use crate::port::Port;
 use crate::protocol::Allotment;
 use crate::{environment, processes, sys};
 
@@ -48,6 +49,7 @@ pub struct Runner<'a> {
     /// That of the latest attempt.
     kit: Option<Kit>,
     workplace: Workplace,
+    port: Option<Port>,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
     has_inputs: HashSet<String>,
@@ -63,6 +65,7 @@ impl<'a> Runner<'a> {
             owns_all_children: sys::adopt_orphans(),
             kit: None,
             workplace: Workplace::new(assignment),
+            port: None,
             confined_to: Vec::new(),
             has_inputs: HashSet::new(),
         }
@@ -106,6 +109,9 @@ impl<'a> Runner<'a> {
 
         let is_scattered = !self.owns_all_children || kit.outfit.provided.image.is_some();
         let tag = is_scattered.then(|| processes::tag(&self.myself));
+        let port = Port::renew(self.port.take())?;
+        let port = self.port.insert(port).number;
+        let output = inbox.open_log(&log)?;
         let mut execution = Execution {
             sampler: Sampler::new(attempt, &grant, &kit.supplied.locations, tag),
             warning: None,
@@ -114,6 +120,8 @@ impl<'a> Runner<'a> {
             folders: &folders,
             kit,
             log: &log,
+            output: &output,
+            port,
             ordered,
             supervisor: &self.myself,
             owns_all_children: self.owns_all_children,
@@ -143,8 +151,8 @@ impl<'a> Runner<'a> {
         record.exit = Some(exit.clone());
         if let Err(error) = self.workplace.collect(attempt, &record) {
             leave_if_denied(attempt, &record);
-            let error = self.workplace.hand_over(attempt).err().unwrap_or(error);
-            exit = Exit { code: exit.code, ..fault(&error) };
+            let kept = self.workplace.hand_over(attempt);
+            exit = Exit { code: exit.code, ..verdict::uncollected(&error, kept.as_deref()) };
             record.exit = Some(exit.clone());
         }
         match attempt

@@ -1,9 +1,11 @@
 //! Says why an attempt failed, and what to do next.
 
 use std::io::{self, ErrorKind};
-use std::path::Component;
+use std::path::{Component, Path};
 
+use labq_core::launch::STEP_REPORT;
 use labq_core::run::{Ending, Exit};
+use labq_core::shell::FailedStep;
 use labq_core::text::printable;
 use labq_store::attempt::Record;
 use labq_store::{Error, files};
@@ -21,6 +23,15 @@ pub const QUOTED_LINES: usize = 5;
 pub fn fault(error: &Error) -> Exit {
     let ending = if error.is_out_of_space() { Ending::NoSpace } else { Ending::Error };
     Exit::because(ending, error.in_one_line())
+}
+
+/// For an attempt whose files could not all be moved to its folder. `kept` has the others.
+pub fn uncollected(error: &Error, kept: Option<&Path>) -> Exit {
+    let mut exit = fault(error);
+    if let (Some(cause), Some(kept)) = (&mut exit.cause, kept) {
+        *cause = format!("some of its files stay in {}, because {cause}", kept.display());
+    }
+    exit
 }
 
 /// With the codes that a shell gives.
@@ -60,7 +71,23 @@ pub fn stopped(outcome: Outcome) -> Exit {
 
 /// `mark` is where the program began in its log.
 pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, mark: &Mark) -> Exit {
+    let step = failed_step(attempt);
+    let outcome = match (outcome, &step) {
+        (Outcome::Exited(0) | Outcome::LeftUnfinished(_), Some(step)) => Outcome::Exited(step.code),
+        (outcome, _) => outcome,
+    };
+    // A shell gives 128 and the number of the signal that killed its step.
+    let outcome = match outcome {
+        Outcome::Exited(code @ 129..=159) if step.is_some() => Outcome::Signalled(code - 128),
+        outcome => outcome,
+    };
     let (code, what) = match outcome {
+        Outcome::LeftUnfinished(what) => {
+            let cause = format!(
+                "it exited with 0, but {what}; have the command wait for what it starts, or stop it"
+            );
+            return Exit { code: Some(0), ..Exit::because(Ending::Error, cause) };
+        }
         Outcome::Exited(0) => {
             return match alarms(attempt, mark).as_deref() {
                 Ok([]) => Exit::SUCCESS,
@@ -120,10 +147,22 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, mark: &Ma
         }
         _ => what,
     };
+    if let Some(step) = step {
+        cause = format!("{cause}; the step that failed is `{}`", printable(&step.text));
+    }
     if let Some(advice) = left_out(record, &tail) {
         cause = format!("{cause}; {advice}");
     }
     failure(Ending::Error, cause)
+}
+
+/// Takes the report of a shell command that has stopped at one of its steps.
+fn failed_step(attempt: &Attempt<'_>) -> Option<FailedStep> {
+    let path = attempt.folder.path().join(STEP_REPORT);
+    let report = std::fs::read(&path).ok()?;
+    // The next try at a batch would delete it too.
+    let _ = std::fs::remove_file(path);
+    FailedStep::from_report(&String::from_utf8_lossy(&report))
 }
 
 /// The first lines that match the job's `fail_on`.
@@ -142,7 +181,7 @@ pub fn mention_resuming(exit: &mut Exit) {
     }
 }
 
-fn killed_by(signal: i32) -> String {
+pub fn killed_by(signal: i32) -> String {
     match signal_hook::low_level::signal_name(signal) {
         Some("SIGKILL") => "killed by SIGKILL, as happens when memory runs out".to_owned(),
         Some(name) => format!("killed by {name}"),

@@ -1,7 +1,6 @@
 //! Waits until no process of an attempt is left, and ends them when it has to.
 
-use std::fs::File;
-use std::io::Write;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use labq_core::resume::Warning;
@@ -9,24 +8,27 @@ use labq_core::run::ProcessId;
 use labq_core::units::Span;
 use rustix::process::{Signal, WaitOptions, WaitStatus};
 
-use super::Inbox;
 use super::sampler::Sampler;
+use super::{Inbox, verdict};
+use crate::leftovers::{self, Finding, Leftovers};
 use crate::processes::{self, Termination};
-use crate::sys;
+use crate::sys::{self, Process};
 
 /// Between `SIGTERM` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(10);
-/// How long helpers, such as a `tee`, may outlast the program.
+/// How long processes whose work does not count, such as a `tee`, may outlast the program.
 const LINGER: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// How long Slurm's `SIGTERM` may take to get from the program to its supervisor.
 const SIGNAL_LAG: Duration = Duration::from_millis(300);
 const SHORT_RUN: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub enum Outcome {
     Exited(i32),
     Signalled(i32),
+    /// The program exited with 0, and a process that it left did not finish well. The text says how.
+    LeftUnfinished(String),
     Cancelled,
     TimedOut(Span),
     /// The time of its Slurm job is up, and its own is not.
@@ -59,7 +61,8 @@ pub struct Watch<'a> {
     pub trial: Option<Span>,
     pub is_under_slurm: bool,
     pub warning: Option<&'a Warning>,
-    pub log: &'a File,
+    /// The folders of its results, if the processes that outlast its program are to finish.
+    pub awaits_work_in: Option<[PathBuf; 2]>,
 }
 
 impl Watch<'_> {
@@ -69,23 +72,74 @@ impl Watch<'_> {
         inbox: &mut Inbox,
         sampler: &mut Sampler<'_>,
     ) -> Outcome {
-        let outcome = self.until_decided(child, inbox, sampler);
+        let mut clock = Clock::start(self);
+        let outcome = self.until_decided(child, &mut clock, inbox, sampler);
         sampler.stand_aside();
-        let has_exited = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
-        self.clear(if has_exited { LINGER } else { Duration::ZERO }, inbox);
+        let (outcome, linger) = match (outcome, &self.awaits_work_in) {
+            (Outcome::Exited(0), Some(folders)) => {
+                (self.until_finished(folders, &mut clock, inbox, sampler), Duration::ZERO)
+            }
+            (outcome @ (Outcome::Exited(_) | Outcome::Signalled(_)), _) => (outcome, LINGER),
+            (outcome, _) => (outcome, Duration::ZERO),
+        };
+        self.clear(linger, inbox);
         outcome
+    }
+
+    /// After the program has succeeded, waits for as long as another process is at work.
+    fn until_finished(
+        &self,
+        folders: &[PathBuf],
+        clock: &mut Clock,
+        inbox: &mut Inbox,
+        sampler: &mut Sampler<'_>,
+    ) -> Outcome {
+        let (mut leftovers, mut has_waited) = (Leftovers::new(folders.to_vec()), false);
+        loop {
+            let reaped = reap(None);
+            let is_over = !self.is_any_left(&reaped);
+            let is_the_runs = |pid: i32| !self.is_template(pid) && !sampler.is_helper(pid);
+            let failure = reaped.failures.iter().find(|(pid, _)| is_the_runs(*pid));
+            let failure = failure.map(|(_, status)| *status);
+            if self.is_under_slurm && has_waited && (is_over || failure.is_some()) {
+                await_slurm(inbox, true);
+            }
+            has_waited = true;
+            if let Some(outcome) = self.interruption(clock, is_over, inbox, sampler) {
+                return outcome;
+            } else if let Some(status) = failure {
+                let how = match status.exit_status() {
+                    Some(code) => format!("exit code {code}"),
+                    None => verdict::killed_by(status.terminating_signal().unwrap_or(0)),
+                };
+                return Outcome::LeftUnfinished(format!(
+                    "a process that it had started failed ({how})"
+                ));
+            } else if is_over {
+                return Outcome::Exited(0);
+            }
+            match leftovers.judge(|| self.processes()) {
+                Finding::AtWork => inbox.wait(Some(LOOK_EVERY)),
+                Finding::Unfinished(what) => return Outcome::LeftUnfinished(what),
+                Finding::Idle => {
+                    let names = leftovers::names(self.processes());
+                    inbox.note(&format!(
+                        "ending idle processes that outlasted the program: {names}"
+                    ));
+                    return Outcome::Exited(0);
+                }
+            }
+        }
     }
 
     /// Returns when no process of the attempt is left. After `linger`, it ends them.
     pub fn clear(&self, linger: Duration, inbox: &mut Inbox) {
         let patient_until = Instant::now() + linger;
         let mut termination = None;
-        while self.is_any_left() {
+        while self.is_any_left(&reap(None)) {
             if Instant::now() >= patient_until {
                 if termination.is_none() && !linger.is_zero() {
-                    // The run's result does not depend on this note.
-                    let _ =
-                        writeln!(&*self.log, "labq: ending processes that outlasted the program");
+                    inbox.note("ending processes that outlasted the program");
                 }
                 termination.get_or_insert_with(|| Termination::new(GRACE)).press(self.supervisor);
             }
@@ -93,17 +147,25 @@ impl Watch<'_> {
         }
     }
 
-    fn is_any_left(&self) -> bool {
-        let has_children = reap(None).has_children;
+    fn is_any_left(&self, reaped: &Reaped) -> bool {
         let template = self.template.as_ref().filter(|template| processes::is_alive(template));
-        let is_the_runs = |pid: i32| template.is_none_or(|template| template.pid != pid);
         if self.owns_all_children && template.is_none() {
-            has_children
+            reaped.has_children
         } else if let Some(children) = self.owns_all_children.then(sys::children).flatten() {
-            children.into_iter().any(is_the_runs)
+            children.into_iter().any(|pid| !self.is_template(pid))
         } else {
-            processes::started_by(self.supervisor).iter().any(|process| is_the_runs(process.pid))
+            !self.processes().is_empty()
         }
+    }
+
+    fn is_template(&self, pid: i32) -> bool {
+        self.template.as_ref().is_some_and(|template| template.pid == pid)
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        let mut all = processes::started_by(self.supervisor);
+        all.retain(|process| !self.is_template(process.pid));
+        all
     }
 
     /// How long the attempt may last, and what it means if it does.
@@ -114,48 +176,63 @@ impl Watch<'_> {
         own.into_iter().chain(piece).chain(trial).min_by(|a, b| a.0.0.total_cmp(&b.0.0))
     }
 
-    fn until_decided(&self, child: u32, inbox: &mut Inbox, sampler: &mut Sampler<'_>) -> Outcome {
-        let (began, end) = (Instant::now(), self.end());
-        let lead = |((span, _), warning): ((Span, _), &Warning)| {
-            Span(span.0 - warning.lead_within(span).0)
-        };
-        let (mut warn_after, mut was_warned) = (end.zip(self.warning).map(lead), false);
+    fn until_decided(
+        &self,
+        child: u32,
+        clock: &mut Clock,
+        inbox: &mut Inbox,
+        sampler: &mut Sampler<'_>,
+    ) -> Outcome {
         loop {
             let status = reap(Some(child)).status;
             if let Some(status) = status.filter(|_| self.is_under_slurm) {
-                await_slurm(inbox, status, began.elapsed());
+                let is_long = clock.began.elapsed() > SHORT_RUN;
+                await_slurm(inbox, is_long || status.terminating_signal().is_some());
             }
-            let is_over = |span: Span| began.elapsed() >= span.duration();
-            // At a shutdown the program gets its own signal, and may be quicker to act on it.
-            if inbox.signals.is_shutting_down() {
-                return Outcome::ShutDown;
-            } else if let Some((_, outcome)) = end.filter(|_| was_warned && status.is_some()) {
-                // A program that saves and exits with 0 is not done.
-                return if matches!(outcome, Outcome::PieceEnded) {
-                    outcome
-                } else {
-                    Outcome::Warned
-                };
+            if let Some(outcome) = self.interruption(clock, status.is_some(), inbox, sampler) {
+                return outcome;
             } else if let Some(status) = status {
                 let signalled = || Outcome::Signalled(status.terminating_signal().unwrap_or(0));
                 return status.exit_status().map_or_else(signalled, Outcome::Exited);
-            } else if inbox.is_cancelled(self.run) {
-                return Outcome::Cancelled;
-            } else if let Some((_, outcome)) = end.filter(|&(span, _)| is_over(span)) {
-                return outcome;
-            } else if warn_after.take_if(|&mut span| is_over(span)).is_some() {
-                sampler.stand_aside();
-                was_warned = self.warning.is_some_and(|warning| self.warn(warning));
             }
             // Last, since a cancel may have come in one piece with the order to start.
-            let next = warn_after.or(end.map(|(span, _)| span));
-            let left = next.map(|span| span.duration().saturating_sub(began.elapsed()));
-            inbox.wait(Some(sampler.tick().min(left.unwrap_or(Duration::MAX))));
+            inbox.wait(Some(sampler.tick().min(clock.until_next())));
         }
     }
 
+    /// Gives the outcome if something other than the run's own work decides it, and warns the run
+    /// when that is due.
+    fn interruption(
+        &self,
+        clock: &mut Clock,
+        has_ended: bool,
+        inbox: &mut Inbox,
+        sampler: &mut Sampler<'_>,
+    ) -> Option<Outcome> {
+        // At a shutdown the program gets its own signal, and may be quicker to act on it.
+        if inbox.signals.is_shutting_down() {
+            return Some(Outcome::ShutDown);
+        } else if has_ended {
+            // A program that saves and exits with 0 is not done.
+            return match &clock.end {
+                Some((_, Outcome::PieceEnded)) if clock.was_warned => Some(Outcome::PieceEnded),
+                _ => clock.was_warned.then_some(Outcome::Warned),
+            };
+        } else if inbox.is_cancelled(self.run) || inbox.is_losing_output() {
+            return Some(Outcome::Cancelled);
+        }
+        let elapsed = clock.began.elapsed();
+        if let Some((_, outcome)) = clock.end.as_ref().filter(|(at, _)| elapsed >= at.duration()) {
+            return Some(outcome.clone());
+        } else if clock.warn_after.take_if(|at| elapsed >= at.duration()).is_some() {
+            sampler.stand_aside();
+            clock.was_warned = self.warning.is_some_and(|warning| self.warn(warning, inbox));
+        }
+        None
+    }
+
     /// False if no process would hear it.
-    fn warn(&self, Warning { signal: name, .. }: &Warning) -> bool {
+    fn warn(&self, Warning { signal: name, .. }: &Warning, inbox: &mut Inbox) -> bool {
         let signal = match name.as_str() {
             "USR2" => Signal::USR2,
             "TERM" => Signal::TERM,
@@ -166,18 +243,41 @@ impl Watch<'_> {
         };
         let is_heard = processes::warn(self.supervisor, signal) > 0;
         let what = if is_heard { "sent" } else { "no process handles" };
-        // The run's result does not depend on this note.
-        let _ = writeln!(&*self.log, "labq: time is nearly up; {what} SIG{name}");
+        inbox.note(&format!("time is nearly up; {what} SIG{name}"));
         is_heard
+    }
+}
+
+/// When an attempt is to be warned and stopped, counted from its program's start.
+struct Clock {
+    began: Instant,
+    end: Option<(Span, Outcome)>,
+    warn_after: Option<Span>,
+    was_warned: bool,
+}
+
+impl Clock {
+    fn start(watch: &Watch<'_>) -> Self {
+        let end = watch.end();
+        let warn_after = end
+            .as_ref()
+            .zip(watch.warning)
+            .map(|((span, _), warning)| Span(span.0 - warning.lead_within(*span).0));
+        Self { began: Instant::now(), end, warn_after, was_warned: false }
+    }
+
+    fn until_next(&self) -> Duration {
+        let next = self.warn_after.or(self.end.as_ref().map(|(span, _)| *span));
+        next.map_or(Duration::MAX, |span| span.duration().saturating_sub(self.began.elapsed()))
     }
 }
 
 /// Slurm ends a job with `SIGCONT` and then `SIGTERM` to each process in turn. A program that is
 /// first in line must not pass for failed, or for done.
-fn await_slurm(inbox: &mut Inbox, status: WaitStatus, took: Duration) {
+fn await_slurm(inbox: &mut Inbox, is_suspect: bool) {
     let patience = match inbox.signals.was_continued() {
         true => LINGER,
-        false if took > SHORT_RUN || status.terminating_signal().is_some() => SIGNAL_LAG,
+        false if is_suspect => SIGNAL_LAG,
         false => return,
     };
     let began = Instant::now();
@@ -191,19 +291,29 @@ fn await_slurm(inbox: &mut Inbox, status: WaitStatus, took: Duration) {
 struct Reaped {
     /// The program's own, if it was among them.
     status: Option<WaitStatus>,
+    /// The other children that have failed, by pid.
+    failures: Vec<(i32, WaitStatus)>,
     has_children: bool,
+}
+
+/// Signals that only ask a process to leave are no failure of it.
+fn is_failure(status: WaitStatus) -> bool {
+    let requests = [Signal::TERM, Signal::HUP, Signal::INT, Signal::PIPE].map(Signal::as_raw);
+    let signal = status.terminating_signal().or(status.exit_status().map(|code| code - 128));
+    status.exit_status() != Some(0) && !signal.is_some_and(|signal| requests.contains(&signal))
 }
 
 /// Collects every child that has ended, adopted ones too.
 fn reap(program: Option<u32>) -> Reaped {
-    let mut status = None;
+    let (mut status, mut failures) = (None, Vec::new());
     loop {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, ended))) if Some(pid.as_raw_pid().unsigned_abs()) == program => {
                 status = Some(ended);
             }
+            Ok(Some((pid, ended))) if is_failure(ended) => failures.push((pid.as_raw_pid(), ended)),
             Ok(Some(_)) => {}
-            other => return Reaped { status, has_children: other.is_ok() },
+            other => return Reaped { status, failures, has_children: other.is_ok() },
         }
     }
 }

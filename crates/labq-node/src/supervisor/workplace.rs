@@ -3,11 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
-
 use labq_core::template;
 use labq_store::attempt::Record;
 use labq_store::carried::Carried;
+use labq_store::files::Relocation;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, files};
 
@@ -52,7 +51,7 @@ impl Workplace {
         if self.copy.is_none() {
             let root = WorkCopy::root_in(&self.folder, project);
             if let Some(mut copy) = attempt.assignment.plan_copy(&root)? {
-                files::remove(&root)?;
+                files::remove_by_force(&root)?;
                 copy.create()?;
                 self.copy = Some(copy);
             }
@@ -95,9 +94,12 @@ impl Workplace {
             }
             Some(_) => Ok(()),
             None => {
-                attempt.collect_save_path(&record.work)?;
-                let saves = attempt.folder.saves();
-                self.copy.as_mut().map_or(Ok(()), |copy| copy.collect(&saves))?;
+                let relocation = &mut Relocation::into_attempt(&attempt.folder);
+                attempt.collect_save_path(&record.work, relocation)?;
+                match &mut self.copy {
+                    Some(copy) => copy.collect(&attempt.folder.saves(), relocation)?,
+                    None => relocation.mend_links(None)?,
+                }
                 if record.is_success() && attempt.flushes_first() {
                     files::sync_all(attempt.folder.path())?;
                 }
@@ -106,19 +108,26 @@ impl Workplace {
         }
     }
 
-    /// After a failed collection, the copy may hold the run's files and is unfit for another run.
-    pub fn hand_over(&mut self, attempt: &Attempt<'_>) -> Result<()> {
-        let copy = self.copy.take_if(|_| attempt.job.resume.is_none());
-        Ok(copy
-            .map_or(Ok(()), |copy| fs::rename(copy.root(), attempt.folder.path().join("work")))?)
+    /// After a failed collection, the copy holds some of the run's files and is unfit for another
+    /// run. Says where those files are.
+    pub fn hand_over(&mut self, attempt: &Attempt<'_>) -> Option<PathBuf> {
+        if let Some(carried) = attempt.carried() {
+            return Some(carried.path().to_owned());
+        }
+        let copy = self.copy.take()?;
+        self.folder = attempt.assignment.work.join(files::unique_token());
+        Some(attempt.keep_copy(copy.root()))
     }
 }
 
 impl Drop for Workplace {
     fn drop(&mut self) {
-        // The agent tries again when the submission is finished.
-        let _ = files::remove(&self.folder);
-        let _ = files::remove(&self.inputs_folder());
+        // After a panic, the copy may hold the files of a run, which the agent salvages.
+        if !std::thread::panicking() {
+            // The agent tries again when the submission is finished.
+            let _ = files::remove_by_force(&self.folder);
+            let _ = files::remove(&self.inputs_folder());
+        }
     }
 }
 

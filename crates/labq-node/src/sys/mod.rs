@@ -1,6 +1,8 @@
 //! What differs between operating systems. No other module makes a Linux-only call.
 
 #[cfg(target_os = "linux")]
+mod activity;
+#[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
 mod meter;
@@ -11,7 +13,7 @@ mod portable;
 #[cfg(not(target_os = "linux"))]
 pub use portable::*;
 #[cfg(target_os = "linux")]
-pub use {linux::*, meter::*};
+pub use {activity::*, linux::*, meter::*};
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -44,6 +46,26 @@ pub struct Reading {
     pub on_storage: u32,
     /// Some of the files that those wait for.
     pub awaited: Vec<PathBuf>,
+}
+
+/// What one process has done since it started, and what it has open.
+#[derive(Debug, Clone, Default)]
+pub struct Activity {
+    /// These three include the children that it has waited for.
+    pub cpu: Duration,
+    pub read: u64,
+    pub written: u64,
+    /// It is running, or waiting for a core or a disk.
+    pub is_awake: bool,
+    /// It listens on a TCP port.
+    pub is_server: bool,
+    /// It has a TCP connection.
+    pub is_connected: bool,
+    /// The inodes of its standard input and output, where those are pipes.
+    pub input_pipe: Option<u64>,
+    pub output_pipe: Option<u64>,
+    /// The files that it has open for writing, except the one that takes its errors.
+    pub files_written: Vec<PathBuf>,
 }
 
 /// What `nice` and `ulimit` have set for a process.

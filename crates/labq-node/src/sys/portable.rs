@@ -128,6 +128,15 @@ pub fn taken_names(_prefix: &str) -> Vec<String> {
     Vec::new()
 }
 
+/// It cannot be told here, so a process counts as awake only while `ps` shows it running.
+pub fn activity(pid: i32) -> Option<super::Activity> {
+    let state = output("ps", &["-o", "stat=", "-p", &pid.to_string()]);
+    Some(super::Activity {
+        is_awake: "RDU".contains(state.trim().chars().next()?),
+        ..Default::default()
+    })
+}
+
 /// Nothing is sampled here.
 #[derive(Debug)]
 pub struct Meter;

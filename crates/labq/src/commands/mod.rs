@@ -12,6 +12,7 @@ mod herald;
 mod hosts;
 mod import;
 mod init;
+mod keep_log;
 mod login;
 mod logs;
 mod ludwig;
@@ -117,6 +118,8 @@ pub enum Command {
     #[command(hide = true)]
     Supervise(supervise::Args),
     #[command(hide = true)]
+    KeepLog(keep_log::Args),
+    #[command(hide = true)]
     Relay(relay::Args),
     #[command(hide = true)]
     Work(work::Args),
@@ -168,6 +171,7 @@ impl Command {
             Self::Reference(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Supervise(args) => args.run(),
+            Self::KeepLog(args) => args.run(),
             Self::LudwigDrive(args) => args.run(),
         }
     }

@@ -96,6 +96,11 @@ impl<'a> Sampler<'a> {
         self.cards.abandon();
     }
 
+    /// Whether a child of the supervisor is one that this has started.
+    pub fn is_helper(&self, pid: i32) -> bool {
+        self.cards.pid() == Some(pid)
+    }
+
     /// Once no process is left.
     pub fn finish(mut self) {
         if self.log.is_some() {

@@ -1,0 +1,338 @@
+//! Makes every step of a script count, by putting a check behind each.
+//!
+//! `set -eo pipefail` would not do. It misses `a && b`, `echo $(a)` and `a &`, it fails
+//! `yes | head`, it names no step, and it reaches into the files that a script sources.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::idioms::{
+    acts_on_exit_code, call, is_one_program, is_question, may_be_interpreter, only_command,
+};
+use super::syntax::{self, Chain, Command, Compound, Kind, List, Operator, Pipeline};
+use crate::text::single_quoted;
+
+/// The variable that names the file in which a script notes the step that failed.
+pub const REPORT_VARIABLE: &str = "LABQ_FAILED_STEP";
+
+const FUNCTIONS: &str = include_str!("steps.sh");
+/// An old dash has no `pipefail`. There the report alone tells of a failed stage.
+const PIPEFAIL: &str = "command set -o pipefail 2>/dev/null || :;";
+const NAME_CHARS: usize = 120;
+
+/// The step at which a script has stopped.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FailedStep {
+    pub code: i32,
+    pub text: String,
+}
+
+impl FailedStep {
+    /// Reads the file that [`REPORT_VARIABLE`] names. Later lines only follow from the first.
+    pub fn from_report(report: &str) -> Option<Self> {
+        let (code, text) = report.lines().next()?.split_once(' ')?;
+        Some(Self { code: code.parse().ok()?, text: text.to_owned() })
+    }
+}
+
+/// Gives a script that stops at its first failed step. `show` turns a step's text into its name.
+pub fn check_steps(script: &str, show: impl Fn(&str) -> String) -> String {
+    let Some(list) = syntax::parse(script) else {
+        return format!("set -e; {PIPEFAIL} {script}");
+    };
+    if is_one_program(&list) {
+        return script.to_owned();
+    }
+    // A function may be defined before the call that shows it to be a question.
+    let mut checker = Checker::new(script, HashSet::new());
+    loop {
+        let known = checker.excused_programs.len();
+        checker.list(&list, Mode::Checked);
+        if checker.excused_programs.len() == known {
+            break;
+        }
+        checker = Checker::new(script, checker.excused_programs);
+    }
+
+    let functions = FUNCTIONS.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    let mut text = functions.collect::<Vec<_>>().join(" ");
+    for (number, span) in checker.steps.into_iter().enumerate() {
+        let name = show(&script[span]).replace("\\\n", " ");
+        let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
+        let name: String = name.chars().take(NAME_CHARS).collect();
+        text += &format!(" labq_{number}={};", single_quoted(&name));
+    }
+    text.push(' ');
+    checker.insertions.sort_by_key(|(at, _)| *at);
+    let mut copied = 0;
+    for (at, insertion) in &checker.insertions {
+        text.extend([&script[copied..*at], insertion]);
+        copied = *at;
+    }
+    text + &script[copied..]
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Checked,
+    /// The script itself deals with a failure here.
+    Excused,
+}
+
+/// What `set +e` and `set +o pipefail` have turned off.
+#[derive(Debug, Clone, Copy, Default)]
+struct Leniency {
+    steps: bool,
+    pipes: bool,
+}
+
+struct Checker<'a> {
+    script: &'a str,
+    insertions: Vec<(usize, String)>,
+    steps: Vec<Range<usize>>,
+    /// The programs and functions that are allowed to fail somewhere.
+    excused_programs: HashSet<&'a str>,
+    leniency: Leniency,
+    is_in_background: bool,
+    /// The script's own `set -e` would exit before the step is named, and so is kept from acting.
+    /// That is safe only if all the shell code that it would guard has checks.
+    preempts_errexit: bool,
+}
+
+impl<'a> Checker<'a> {
+    fn new(script: &'a str, excused_programs: HashSet<&'a str>) -> Self {
+        let unchecked = ["source ", "eval ", "ERR", "()", "function "];
+        Self {
+            script,
+            insertions: Vec::new(),
+            steps: Vec::new(),
+            excused_programs,
+            leniency: Leniency::default(),
+            is_in_background: false,
+            preempts_errexit: script.contains("set -e")
+                && !unchecked.iter().any(|sign| script.contains(sign))
+                && !script.split([';', '\n', '&']).any(|step| step.trim_start().starts_with(". ")),
+        }
+    }
+
+    fn insert(&mut self, at: usize, text: impl Into<String>) {
+        self.insertions.push((at, text.into()));
+    }
+
+    /// Closes the braces around a step. The last argument keeps `$_` as the step left it.
+    fn end_step(&mut self, span: &Range<usize>) {
+        let number = self.steps.len();
+        self.steps.push(span.clone());
+        if self.preempts_errexit {
+            self.insert(span.end, " && : \"${_-}\"");
+        }
+        self.insert(span.end, format!("; labq_step \"$labq_{number}\" \"${{_-}}\"; }}"));
+    }
+
+    fn list(&mut self, list: &List<'a>, mode: Mode) {
+        for (position, chain) in list.iter().enumerate() {
+            let is_handled =
+                list.get(position + 1).is_some_and(|next| acts_on_exit_code(self.script, next));
+            let was_in_background = self.is_in_background;
+            self.is_in_background |= chain.ampersand.is_some();
+            let is_left_alone = self.leniency.steps
+                || self.needs_own_pid(chain)
+                || (is_handled && self.script.contains("PIPESTATUS"));
+            self.chain(chain, if is_left_alone { Mode::Excused } else { mode }, is_handled);
+            self.is_in_background = was_in_background;
+        }
+    }
+
+    /// Walks a list whose `set` commands do not outlast it.
+    fn inner_list(&mut self, list: &List<'a>, mode: Mode) {
+        let outer = self.leniency;
+        self.list(list, mode);
+        self.leniency = outer;
+    }
+
+    /// A check would put a shell between a background program and a script that signals it, or
+    /// waits for it by its pid. It would also make an idle `sleep` look like the start of work.
+    fn needs_own_pid(&self, chain: &Chain<'a>) -> bool {
+        let (Some(ampersand), [pipeline]) = (chain.ampersand, chain.pipelines.as_slice()) else {
+            return false;
+        };
+        let has_own_shell = match only_command(chain).map(|command| &command.kind) {
+            Some(Kind::Compound(_)) => true,
+            Some(Kind::Subshell(list)) => list.len() > 1,
+            _ => false,
+        };
+        let until_next = self.script[ampersand..].replace("&&", "");
+        let until_next = until_next.split(" &").next().unwrap_or_default();
+        let is_managed = until_next.contains("$!")
+            || ["jobs -p", "kill %", "pkill ", "killall "].iter().any(|w| self.script.contains(w));
+        let is_sleep =
+            matches!(pipeline.stages.as_slice(), [only] if call(only).first() == Some(&"sleep"));
+        is_sleep || (is_managed && !has_own_shell)
+    }
+
+    /// `is_handled` says that the script goes on to act on the chain's exit code.
+    fn chain(&mut self, chain: &Chain<'a>, mode: Mode, is_handled: bool) {
+        let is_or = |pipeline: &Pipeline<'_>| pipeline.followed_by == Some(Operator::Or);
+        let last_or = chain.pipelines.iter().rposition(is_or);
+        for (position, pipeline) in chain.pipelines.iter().enumerate() {
+            let is_asked = pipeline.followed_by.is_some() && is_question(pipeline);
+            let has_fallback = is_handled || last_or.is_some_and(|last| position <= last);
+            let is_pipe = pipeline.stages.len() > 1 && !self.leniency.pipes;
+            let span = &pipeline.span;
+            if mode == Mode::Excused
+                || pipeline.is_negated
+                || is_asked
+                || (has_fallback && !is_pipe)
+            {
+                pipeline.stages.iter().for_each(|stage| self.command(stage, Mode::Excused));
+            } else if has_fallback {
+                self.insert(span.start, format!("( labq_excused=1; {PIPEFAIL} "));
+                self.pipe(pipeline);
+                self.insert(span.end, " )");
+            } else if is_pipe {
+                self.insert(span.start, format!("{{ ( {PIPEFAIL} "));
+                self.pipe(pipeline);
+                self.insert(span.end, " )");
+                self.end_step(span);
+            } else if let [only] = pipeline.stages.as_slice() {
+                self.step(only);
+            } else {
+                self.insert(span.start, "{ ");
+                self.end_step(span);
+            }
+        }
+    }
+
+    fn pipe(&mut self, pipeline: &Pipeline<'a>) {
+        let (outer, mut follows_interpreter) = (self.leniency, false);
+        for (position, stage) in pipeline.stages.iter().enumerate() {
+            let is_interpreter = may_be_interpreter(self.script, stage);
+            let role = match (position + 1 == pipeline.stages.len(), is_interpreter) {
+                (true, _) => "{ ",
+                (false, true) => "{ labq_writer=interpreter; ",
+                (false, false) => "{ labq_writer=program; ",
+            };
+            self.insert(stage.span.start, role);
+            self.step(stage);
+            self.insert(
+                stage.span.end,
+                if follows_interpreter { "; labq_drain; }" } else { "; }" },
+            );
+            follows_interpreter |= is_interpreter;
+            self.leniency = outer;
+        }
+    }
+
+    /// Checks one command, and the steps inside it.
+    fn step(&mut self, command: &Command<'a>) {
+        let span = &command.span;
+        match (&command.kind, call(command)) {
+            // The exit code of these is a value, or that of a question inside them.
+            (Kind::Arithmetic | Kind::Function { .. }, _) | (_, ["let", ..]) => {
+                self.command(command, Mode::Checked);
+            }
+            (Kind::Compound(compound), _)
+                if compound.end == span.end && command.substitutions.is_empty() =>
+            {
+                self.command(command, Mode::Checked);
+            }
+            // Only its redirections and substitutions are left to check.
+            (Kind::Compound(compound), _) => {
+                self.insert(span.start, "{ { ");
+                self.command(command, Mode::Checked);
+                self.insert(compound.end, "; :; }");
+                self.end_step(span);
+            }
+            (_, words) => {
+                self.insert(span.start, "{ ");
+                self.command(command, Mode::Checked);
+                // It fails only when a trap interrupts it.
+                if words == ["wait"] {
+                    self.insert(span.end, " || :");
+                }
+                self.end_step(span);
+            }
+        }
+    }
+
+    /// Walks what is inside a command.
+    fn command(&mut self, command: &Command<'a>, mode: Mode) {
+        for substitution in &command.substitutions {
+            let Some(first) = substitution.list.first().and_then(|chain| chain.pipelines.first())
+            else {
+                continue;
+            };
+            // `$(< file)` reads the file only if nothing else stands there.
+            if self.script[first.span.clone()].starts_with('<') {
+                continue;
+            }
+            if substitution.is_piped && mode == Mode::Checked {
+                let start = self.script[..first.span.start].rfind("<(").map_or(0, |at| at + 2);
+                self.insert(start, "labq_writer=program; ");
+            }
+            self.inner_list(&substitution.list, mode);
+        }
+        match &command.kind {
+            Kind::Simple(_) => self.note_call(call(command), mode),
+            Kind::Test | Kind::Arithmetic => {}
+            Kind::Subshell(list) => self.inner_list(list, mode),
+            Kind::Compound(compound) => {
+                if self.is_in_background && mode == Mode::Checked {
+                    self.end_with_script(command.span.start, compound);
+                }
+                compound.conditions.iter().for_each(|list| self.list(list, Mode::Excused));
+                compound.bodies.iter().for_each(|list| self.list(list, mode));
+            }
+            Kind::Function { name, body } => {
+                // Another shell has none of the functions that a check calls.
+                let is_passed_on = ["export -f", "declare -f", "typeset -f"]
+                    .iter()
+                    .any(|words| self.script.contains(words));
+                let is_excused = is_passed_on || self.excused_programs.contains(name);
+                let outer = self.leniency;
+                self.command(body, if is_excused { Mode::Excused } else { mode });
+                self.leniency = outer;
+            }
+        }
+    }
+
+    /// Makes an endless loop in the background, which is a monitor, stop once the script has ended.
+    fn end_with_script(&mut self, start: usize, compound: &Compound<'a>) {
+        let condition = compound.conditions.first().and_then(|list| only_command(list.first()?));
+        let is_always_true =
+            condition.is_some_and(|command| matches!(call(command), ["true" | ":" | "sleep", ..]));
+        let can_end = ["break", "exit", "return"]
+            .iter()
+            .any(|w| self.script[start..compound.end].contains(w));
+        if compound.keyword == "while" && is_always_true && !can_end {
+            self.insert(start + "while".len(), " kill -0 $$ 2>/dev/null &&");
+        }
+    }
+
+    fn note_call(&mut self, words: &[&'a str], mode: Mode) {
+        let [program, arguments @ ..] = words else { return };
+        if mode == Mode::Excused {
+            self.excused_programs.insert(program);
+        }
+        if *program != "set" {
+            return;
+        }
+        for (position, flags) in arguments.iter().enumerate() {
+            if *flags == "--" {
+                break;
+            } else if !flags.starts_with(['+', '-']) {
+                continue;
+            }
+            let option = if flags.ends_with('o') { arguments.get(position + 1) } else { None };
+            if flags.contains('e') || option == Some(&"errexit") {
+                self.leniency.steps = flags.starts_with('+');
+            }
+            if option == Some(&"pipefail") {
+                self.leniency.pipes = flags.starts_with('+');
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

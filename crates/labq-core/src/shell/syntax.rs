@@ -1,0 +1,474 @@
+//! Parses a shell script far enough to tell where each command begins and ends.
+
+use std::ops::Range;
+
+/// Scripts that nest deeper are not parsed, so that none can overflow the stack.
+const DEEPEST: usize = 60;
+/// The words that end a list of commands.
+const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
+/// The redirections, each before any other that it starts with.
+const REDIRECTIONS: [&str; 12] =
+    ["<<<", "<<-", "&>>", "<<", ">>", "<&", ">&", "<>", ">|", "&>", "<", ">"];
+
+pub type List<'a> = Vec<Chain<'a>>;
+
+/// Pipelines that are joined by `&&` and `||`.
+pub struct Chain<'a> {
+    pub pipelines: Vec<Pipeline<'a>>,
+    /// Where its `&` is, if it runs in the background.
+    pub ampersand: Option<usize>,
+}
+
+pub struct Pipeline<'a> {
+    /// The span leaves out a leading `!` or `time`.
+    pub span: Range<usize>,
+    pub stages: Vec<Command<'a>>,
+    pub is_negated: bool,
+    pub followed_by: Option<Operator>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operator {
+    And,
+    Or,
+}
+
+pub struct Command<'a> {
+    pub span: Range<usize>,
+    pub kind: Kind<'a>,
+    /// The scripts inside its words: `$(…)`, backticks, `<(…)` and `>(…)`.
+    pub substitutions: Vec<Substitution<'a>>,
+}
+
+pub struct Substitution<'a> {
+    pub list: List<'a>,
+    /// It is `<(…)`, whose reader may stop early.
+    pub is_piped: bool,
+}
+
+pub enum Kind<'a> {
+    /// The words of a plain command as they are written, without its redirections.
+    Simple(Vec<&'a str>),
+    /// `[[ … ]]`.
+    Test,
+    /// `(( … ))`.
+    Arithmetic,
+    Subshell(List<'a>),
+    Compound(Compound<'a>),
+    Function {
+        name: &'a str,
+        body: Box<Command<'a>>,
+    },
+}
+
+/// A group in braces, an `if`, a `case` or a loop.
+pub struct Compound<'a> {
+    pub keyword: &'a str,
+    pub conditions: Vec<List<'a>>,
+    pub bodies: Vec<List<'a>>,
+    /// Where its last keyword ends. Redirections may follow.
+    pub end: usize,
+}
+
+/// Gives `None` for a script that is wrong, or that uses syntax which is not known here.
+pub fn parse(text: &str) -> Option<List<'_>> {
+    Parser { text, at: 0, depth: 0, here_documents: Vec::new() }.whole()
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    at: usize,
+    depth: usize,
+    /// The delimiters of the here-documents that begin on the next line.
+    here_documents: Vec<String>,
+}
+
+impl<'a> Parser<'a> {
+    fn whole(mut self) -> Option<List<'a>> {
+        let list = self.list()?;
+        self.rest().is_empty().then_some(list)
+    }
+
+    fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
+    fn advance(&mut self) -> Option<char> {
+        let character = self.rest().chars().next()?;
+        self.at += character.len_utf8();
+        Some(character)
+    }
+
+    fn take(&mut self, sign: &str) -> bool {
+        let is_next = self.rest().starts_with(sign);
+        if is_next {
+            self.at += sign.len();
+        }
+        is_next
+    }
+
+    fn expect(&mut self, sign: &str) -> Option<()> {
+        self.take(sign).then_some(())
+    }
+
+    /// The next word, which is right only if that has no quotes.
+    fn keyword(&self) -> &'a str {
+        self.rest().split(ends_word).next().unwrap_or_default()
+    }
+
+    fn take_keyword(&mut self, keyword: &str) -> bool {
+        self.keyword() == keyword && self.take(keyword)
+    }
+
+    /// Passes over blanks and a comment, up to the end of the line.
+    fn skip_blanks(&mut self) {
+        while self.take(" ") || self.take("\t") || self.take("\\\n") {}
+        if self.rest().starts_with('#') {
+            self.at += self.rest().find('\n').unwrap_or(self.rest().len());
+        }
+    }
+
+    /// Passes over blanks, line ends and the here-documents that follow them.
+    fn skip_lines(&mut self) {
+        self.skip_blanks();
+        while self.take("\n") {
+            for delimiter in std::mem::take(&mut self.here_documents) {
+                for line in self.rest().split_inclusive('\n') {
+                    self.at += line.len();
+                    if line.trim_start_matches('\t').trim_end_matches('\n') == delimiter {
+                        break;
+                    }
+                }
+            }
+            self.skip_blanks();
+        }
+    }
+
+    /// Runs one of the parser's own functions a level further down.
+    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        if self.depth >= DEEPEST {
+            return None;
+        }
+        self.depth += 1;
+        let parsed = parse(self);
+        self.depth -= 1;
+        parsed
+    }
+
+    fn list(&mut self) -> Option<List<'a>> {
+        let mut list = Vec::new();
+        loop {
+            self.skip_lines();
+            let rest = self.rest();
+            if rest.is_empty() || rest.starts_with([')', ';']) || CLOSERS.contains(&self.keyword())
+            {
+                return Some(list);
+            }
+            list.push(self.chain()?);
+        }
+    }
+
+    fn chain(&mut self) -> Option<Chain<'a>> {
+        let mut pipelines = vec![self.pipeline()?];
+        while pipelines.last()?.followed_by.is_some() {
+            self.skip_lines();
+            pipelines.push(self.pipeline()?);
+        }
+        let ampersand = self.take("&").then_some(self.at);
+        if !self.rest().starts_with(";;") && !self.rest().starts_with(";&") {
+            self.take(";");
+        }
+        Some(Chain { pipelines, ampersand })
+    }
+
+    fn pipeline(&mut self) -> Option<Pipeline<'a>> {
+        let mut is_negated = false;
+        loop {
+            if self.take_keyword("!") {
+                is_negated = true;
+            } else if !self.take_keyword("time") && !self.take_keyword("-p") {
+                break;
+            }
+            self.skip_blanks();
+        }
+        let mut stages = vec![self.nested(Self::command)?];
+        while !self.rest().starts_with("||") && (self.take("|&") || self.take("|")) {
+            self.skip_lines();
+            stages.push(self.nested(Self::command)?);
+        }
+        let followed_by = if self.take("&&") {
+            Some(Operator::And)
+        } else {
+            self.take("||").then_some(Operator::Or)
+        };
+        let span = stages.first()?.span.start..stages.last()?.span.end;
+        Some(Pipeline { span, stages, is_negated, followed_by })
+    }
+
+    fn command(&mut self) -> Option<Command<'a>> {
+        let (start, mut substitutions) = (self.at, Vec::new());
+        if let Some(name) = self.function_name() {
+            self.skip_lines();
+            let body = Box::new(self.nested(Self::command)?);
+            let span = start..body.span.end;
+            return Some(Command { span, kind: Kind::Function { name, body }, substitutions });
+        }
+        let mut kind = self.opening(&mut substitutions)?;
+        let mut end = self.at;
+        loop {
+            self.skip_blanks();
+            if !self.redirection(&mut substitutions)? {
+                let Kind::Simple(words) = &mut kind else { break };
+                match self.word(&mut substitutions)? {
+                    "" => break,
+                    word => words.push(word),
+                }
+            }
+            end = self.at;
+        }
+        (end > start).then_some(Command { span: start..end, kind, substitutions })
+    }
+
+    /// Takes the head of a function's definition, if one comes next.
+    fn function_name(&mut self) -> Option<&'a str> {
+        let start = self.at;
+        let has_keyword = self.take_keyword("function");
+        self.skip_blanks();
+        let name = self.keyword();
+        self.at += name.len();
+        self.skip_blanks();
+        let has_parentheses = self.take("()") || self.take("( )");
+        let is_name = !name.is_empty() && !name.contains(['=', '$', '"', '\'']);
+        if is_name && (has_keyword || has_parentheses) {
+            return Some(name);
+        }
+        self.at = start;
+        None
+    }
+
+    /// Takes all of a compound command but its redirections, and nothing of a simple one.
+    fn opening(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<Kind<'a>> {
+        if self.take("((") {
+            self.arithmetic()?;
+            return Some(Kind::Arithmetic);
+        } else if self.take("(") {
+            let list = self.list()?;
+            self.expect(")")?;
+            return Some(Kind::Subshell(list));
+        } else if self.take_keyword("[[") {
+            while !self.take_keyword("]]") {
+                if self.word(found)?.is_empty() {
+                    self.advance()?;
+                }
+            }
+            return Some(Kind::Test);
+        }
+        match self.keyword() {
+            "{" | "if" | "while" | "until" | "for" | "select" | "case" => {
+                self.compound(found).map(Kind::Compound)
+            }
+            "coproc" => None,
+            _ => Some(Kind::Simple(Vec::new())),
+        }
+    }
+
+    fn compound(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<Compound<'a>> {
+        let (keyword, mut conditions, mut bodies) = (self.keyword(), Vec::new(), Vec::new());
+        self.at += keyword.len();
+        let closer = match keyword {
+            "{" => {
+                bodies.push(self.list()?);
+                "}"
+            }
+            "if" => {
+                while conditions.is_empty() || self.take_keyword("elif") {
+                    conditions.push(self.list()?);
+                    self.expect("then")?;
+                    bodies.push(self.list()?);
+                }
+                if self.take_keyword("else") {
+                    bodies.push(self.list()?);
+                }
+                "fi"
+            }
+            "case" => {
+                bodies = self.branches(found)?;
+                "esac"
+            }
+            _ => {
+                if ["while", "until"].contains(&keyword) {
+                    conditions.push(self.list()?);
+                } else {
+                    self.loop_words(found)?;
+                }
+                self.expect("do")?;
+                bodies.push(self.list()?);
+                "done"
+            }
+        };
+        self.expect(closer)?;
+        Some(Compound { keyword, conditions, bodies, end: self.at })
+    }
+
+    /// Takes what stands between `for` and `do`.
+    fn loop_words(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+        self.skip_blanks();
+        if self.take("((") {
+            self.arithmetic()?;
+        } else {
+            self.word(found)?;
+            self.skip_lines();
+        }
+        if self.take_keyword("in") {
+            self.skip_blanks();
+            while !self.word(found)?.is_empty() {
+                self.skip_blanks();
+            }
+        }
+        self.skip_blanks();
+        self.take(";");
+        self.skip_lines();
+        Some(())
+    }
+
+    /// Takes what stands between `case` and `esac`.
+    fn branches(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<Vec<List<'a>>> {
+        self.skip_blanks();
+        self.word(found)?;
+        self.skip_lines();
+        self.expect("in")?;
+        self.skip_lines();
+        let mut bodies = Vec::new();
+        while self.keyword() != "esac" {
+            while !self.take(")") {
+                if self.word(found)?.is_empty() {
+                    self.advance()?;
+                }
+            }
+            bodies.push(self.list()?);
+            [";;&", ";;", ";&"].iter().find(|end| self.take(end));
+            self.skip_lines();
+        }
+        Some(bodies)
+    }
+
+    /// Takes a redirection, and says whether there was one.
+    fn redirection(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<bool> {
+        let rest = self.rest().trim_start_matches(|digit: char| digit.is_ascii_digit());
+        let Some(sign) = REDIRECTIONS.iter().find(|sign| rest.starts_with(**sign)) else {
+            return Some(false);
+        };
+        if rest.starts_with("<(") || rest.starts_with(">(") {
+            return Some(false);
+        }
+        self.at = self.text.len() - rest.len() + sign.len();
+        self.skip_blanks();
+        let target = self.word(found)?;
+        if ["<<", "<<-"].contains(sign) {
+            self.here_documents.push(target.replace(['\'', '"', '\\'], ""));
+        }
+        (!target.is_empty()).then_some(true)
+    }
+
+    /// Takes the next word, which is empty before an operator.
+    fn word(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<&'a str> {
+        let start = self.at;
+        while let Some(next) = self.rest().chars().next() {
+            let so_far = &self.text[start..self.at];
+            if self.take("<(") || self.take(">(") {
+                self.substitution(next == '<', found)?;
+            } else if so_far.ends_with(['=', '?', '*', '+', '@', '!']) && self.take("(") {
+                // It is an array, or an extended pattern.
+                self.skip_lines();
+                while !self.take(")") {
+                    if self.nested(|parser| parser.word(found))?.is_empty() {
+                        self.advance()?;
+                    }
+                    self.skip_lines();
+                }
+            } else if ends_word(next) {
+                break;
+            } else {
+                self.unquoted_part(found)?;
+            }
+        }
+        Some(&self.text[start..self.at])
+    }
+
+    /// Takes one character, or the whole of the quotation or expansion that it begins.
+    fn unquoted_part(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+        if self.take("'") {
+            self.at += self.rest().find('\'')? + 1;
+        } else if self.take("$'") {
+            while !self.take("'") {
+                self.take("\\");
+                self.advance()?;
+            }
+        } else if self.take("\"") {
+            while !self.take("\"") {
+                self.quoted_part(found)?;
+            }
+        } else {
+            self.quoted_part(found)?;
+        }
+        Some(())
+    }
+
+    /// Does the same inside double quotes.
+    fn quoted_part(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+        if self.take("$((") {
+            self.arithmetic()?;
+        } else if self.take("$(") {
+            self.substitution(false, found)?;
+        } else if self.take("${") {
+            while !self.take("}") {
+                self.nested(|parser| parser.unquoted_part(found))?;
+            }
+        } else if self.take("`") {
+            self.backticks(found)?;
+        } else if !self.take("$$") {
+            self.take("\\");
+            self.advance()?;
+        }
+        Some(())
+    }
+
+    fn substitution(&mut self, is_piped: bool, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+        let outer = std::mem::take(&mut self.here_documents);
+        found.push(Substitution { list: self.list()?, is_piped });
+        self.here_documents = outer;
+        self.expect(")")
+    }
+
+    fn backticks(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+        let start = self.at;
+        while !self.rest().starts_with('`') {
+            self.take("\\");
+            self.advance()?;
+        }
+        let text = &self.text[..self.at];
+        // Backslashes have rules of their own here, so such a script is left as it is.
+        if !text[start..].contains('\\') {
+            let inner = Parser { text, at: start, depth: self.depth, here_documents: Vec::new() };
+            found.push(Substitution { list: inner.whole()?, is_piped: false });
+        }
+        self.expect("`")
+    }
+
+    /// Takes the rest of `(( … ))`.
+    fn arithmetic(&mut self) -> Option<()> {
+        let mut open = 0_usize;
+        while open > 0 || !self.take("))") {
+            match self.advance()? {
+                '(' => open += 1,
+                ')' => open = open.checked_sub(1)?,
+                _ => {}
+            }
+        }
+        Some(())
+    }
+}
+
+fn ends_word(character: char) -> bool {
+    " \t\n;&|<>()".contains(character)
+}

@@ -1,0 +1,154 @@
+//! What a supervisor waits for: orders, signals and the output of its run.
+
+use std::fs::File;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use crate::channel::Channel;
+use crate::log_pipe::{LogPipe, Standby};
+use crate::processes;
+use crate::protocol::Order;
+use crate::signals::{self, Signals};
+
+/// After copying a little output, the supervisor lets more gather for this long. Otherwise a
+/// program that prints all the time would lose its core at every line.
+const GATHER: Duration = Duration::from_millis(2);
+const LITTLE_OUTPUT: u64 = 8 << 10;
+
+pub struct Inbox {
+    pub signals: Signals,
+    /// `None` once the agent has nothing more to say.
+    channel: Option<Channel>,
+    orders: Vec<Order>,
+    /// Those that came with the latest order to start.
+    pub leases: Vec<OwnedFd>,
+    /// An attempt is under way for a Slurm worker.
+    pub is_in_slurm_job: bool,
+    log: Option<LogPipe>,
+    standby: Option<Standby>,
+}
+
+impl Inbox {
+    pub fn new(signals: Signals, channel: Channel) -> Self {
+        Self {
+            signals,
+            channel: Some(channel),
+            orders: Vec::new(),
+            leases: Vec::new(),
+            is_in_slurm_job: false,
+            log: None,
+            // Runs can do without one.
+            standby: Standby::start().map_err(crate::log).ok(),
+        }
+    }
+
+    /// From now on, every wait copies to `log` what is written to the pipe that this gives.
+    pub fn open_log(&mut self, log: &File) -> io::Result<PipeWriter> {
+        let (pipe, writer) = LogPipe::new(log)?;
+        self.set_log(Some(pipe));
+        Ok(writer)
+    }
+
+    pub fn close_log(&mut self) {
+        self.set_log(None);
+    }
+
+    fn set_log(&mut self, pipe: Option<LogPipe>) {
+        self.log = pipe;
+        if let Some(standby) = &mut self.standby
+            && let Err(error) = standby.cover(self.log.as_ref())
+        {
+            crate::log(error);
+            self.standby = None;
+        }
+    }
+
+    /// Brings the log up to date, and fails if it cannot take all of the output.
+    pub fn flush_log(&mut self) -> io::Result<()> {
+        self.log.as_mut().map_or(Ok(()), LogPipe::flush)
+    }
+
+    /// Adds a line of labq's own to the log, behind the output so far.
+    pub fn note(&mut self, text: &str) {
+        if let Some(log) = &mut self.log {
+            log.note(text);
+        }
+    }
+
+    pub fn is_losing_output(&self) -> bool {
+        self.log.as_ref().is_some_and(LogPipe::has_overflowed)
+    }
+
+    /// Copies output until there is other news, and says which of the sockets can be read.
+    fn poll(&mut self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> Vec<bool> {
+        let sockets: Vec<_> = self.channel.iter().map(Channel::as_fd).chain(other).collect();
+        let Some(log) = &mut self.log else { return self.signals.wait(&sockets, timeout) };
+        let began = Instant::now();
+        loop {
+            let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+            let all = [&sockets[..], &[self.signals.as_fd(), log.as_fd()]].concat();
+            let mut ready = signals::readable(&all, left);
+            let has_output = ready.pop() == Some(true);
+            let copied = if has_output { log.copy() } else { 0 };
+            if copied == 0 || ready.contains(&true) || left == Some(Duration::ZERO) {
+                return self.signals.wait(&sockets, Some(Duration::ZERO));
+            } else if copied < LITTLE_OUTPUT {
+                signals::readable(&[self.signals.as_fd()], Some(GATHER));
+            }
+        }
+    }
+
+    /// Returns when there is an order, a signal or a child that has ended.
+    pub fn wait(&mut self, timeout: Option<Duration>) {
+        self.wait_also(None, timeout);
+    }
+
+    /// The same, or when another socket can be read, which it says.
+    pub fn wait_also(&mut self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> bool {
+        let mut ready = self.poll(other, timeout);
+        let has_spoken = other.is_some() && ready.pop() == Some(true);
+        if ready == [true] {
+            match self.channel.as_mut().map(Channel::receive) {
+                Some(Ok(orders)) => {
+                    self.orders.extend(orders);
+                    self.leases.extend(self.channel.iter_mut().flat_map(Channel::take_files));
+                }
+                // The worker was killed, so its job has ended and the run is free to start again.
+                _ if self.is_in_slurm_job => {
+                    processes::kill_started_by(&processes::myself());
+                    // Without unwinding, which would delete the run's files in its working copy.
+                    std::process::exit(1);
+                }
+                _ => self.channel = None,
+            }
+        }
+        has_spoken
+    }
+
+    pub fn next_start(&mut self) -> Option<Order> {
+        while !self.signals.is_shutting_down() {
+            if let Some(next) =
+                self.orders.iter().position(|order| matches!(order, Order::Start { .. }))
+            {
+                // Those before it cancel runs that have ended.
+                return self.orders.drain(..=next).next_back();
+            }
+            self.channel.as_ref()?;
+            self.wait(None);
+        }
+        None
+    }
+
+    pub fn is_stopping(&self, index: u32) -> bool {
+        self.is_cancelled(index) || self.signals.is_shutting_down()
+    }
+
+    pub fn is_cancelled(&self, index: u32) -> bool {
+        self.signals.is_cancelled()
+            || self
+                .orders
+                .iter()
+                .any(|order| matches!(order, Order::Cancel { run } if *run == index))
+    }
+}

@@ -1,0 +1,163 @@
+//! Moves what a run wrote into its attempt's folder, and keeps the links among it working.
+//!
+//! A link into the run's own files becomes relative, so that it outlasts every later move.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use fs_err as fs;
+
+use crate::attempt::RunFolder;
+use crate::files;
+
+#[derive(Debug)]
+pub struct Relocation {
+    attempt: RunFolder,
+    /// Where each file or folder was, and where it is now.
+    moves: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Relocation {
+    pub fn into_attempt(attempt: &RunFolder) -> Self {
+        Self { attempt: attempt.clone(), moves: Vec::new() }
+    }
+
+    /// Does [`files::move_beside`], and notes where everything went.
+    pub fn move_beside(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        // The run may have left a folder on the way read-only.
+        if to.starts_with(self.attempt.saves()) {
+            let inside = to.ancestors().skip(1).take_while(|above| *above != self.attempt.path());
+            for folder in inside.collect::<Vec<_>>().into_iter().rev().filter(|path| path.is_dir())
+            {
+                files::open_folder(folder)?;
+            }
+        }
+        files::move_noting(from, to, &mut self.moves)
+    }
+
+    /// Mends the links in the attempt's folder. `copy` is the root of the run's copy of the code,
+    /// which must still be there.
+    pub fn mend_links(&self, copy: Option<&Path>) -> io::Result<()> {
+        let mut links = Vec::new();
+        let saves = self.attempt.saves();
+        find_links(&saves, &mut links);
+        for (_, place) in &self.moves {
+            if !place.starts_with(&saves) {
+                find_links(place, &mut links);
+            }
+        }
+        if links.is_empty() {
+            return Ok(());
+        }
+        let mut places = Places { now: HashMap::new(), before: HashMap::new() };
+        let staying = (self.attempt.path().to_owned(), self.attempt.path().to_owned());
+        for (from, to) in self.moves.iter().chain([&staying]) {
+            // Programs may know their folders by their real paths.
+            places.now.extend([(from.clone(), to.clone()), (real_spelling(from), to.clone())]);
+            places.before.insert(to.clone(), from.clone());
+        }
+        links.iter().try_for_each(|link| self.mend(link, &places, copy))
+    }
+
+    fn mend(&self, link: &Path, places: &Places, copy: Option<&Path>) -> io::Result<()> {
+        let written = fs::read_link(link)?;
+        let made_at = translate(link, &places.before).unwrap_or_else(|| link.to_owned());
+        let target = normalized(&files::parent(&made_at).join(&written));
+        let place = translate(&target, &places.now).or_else(|| self.saved_folder(&target, copy?));
+        if let Some(place) = place {
+            let relative = relative_path(files::parent(link), &place);
+            if relative != written {
+                replace(link, |draft| fs::os::unix::fs::symlink(relative, draft))?;
+            }
+        } else if let Some(copy) = copy
+            && (inside(&target, copy).is_some() || written.is_relative())
+            && let Ok(real) = target.canonicalize()
+        {
+            // The copy is about to go, with its code and its own links to data.
+            if inside(&real, copy).is_some() {
+                replace(link, |draft| files::copy_all(&real, draft))?;
+            } else {
+                replace(link, |draft| fs::os::unix::fs::symlink(real, draft))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the folder that has what the run has put into a folder of the code.
+    fn saved_folder(&self, folder: &Path, copy: &Path) -> Option<PathBuf> {
+        let saved = self.attempt.saves().join(inside(folder, copy)?);
+        (folder.is_dir() && saved.is_dir()).then_some(saved)
+    }
+}
+
+/// The moves, to be looked up in either direction.
+struct Places {
+    now: HashMap<PathBuf, PathBuf>,
+    before: HashMap<PathBuf, PathBuf>,
+}
+
+/// Applies the most specific of the moves that covers `path`.
+fn translate(path: &Path, moves: &HashMap<PathBuf, PathBuf>) -> Option<PathBuf> {
+    let apply = |above: &Path| Some(moves.get(above)?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(apply).map(|moved| normalized(&moved))
+}
+
+/// Gives the rest of a path below a folder, however that is spelled.
+fn inside<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    path.strip_prefix(folder).or_else(|_| path.strip_prefix(real_spelling(folder))).ok()
+}
+
+/// Resolves the links in the folders above a path, which itself may be gone.
+fn real_spelling(path: &Path) -> PathBuf {
+    let resolve =
+        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().skip(1).find_map(resolve).unwrap_or_else(|| path.to_owned())
+}
+
+fn normalized(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
+}
+
+fn relative_path(folder: &Path, target: &Path) -> PathBuf {
+    let shared = folder.iter().zip(target).take_while(|(a, b)| a == b).count();
+    let up = folder.iter().skip(shared).map(|_| "..".as_ref());
+    let path: PathBuf = up.chain(target.iter().skip(shared)).collect();
+    if path.as_os_str().is_empty() { ".".into() } else { path }
+}
+
+/// Puts what `make` makes in the place of a link, also in a read-only folder.
+fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let folder = files::parent(link);
+    let permissions = fs::metadata(folder)?.permissions();
+    let was_closed = files::open_folder(folder)?;
+    let draft = files::Scratch::name_in(folder);
+    make(draft.path())?;
+    if draft.path().symlink_metadata()?.is_dir() {
+        fs::remove_file(link)?;
+    }
+    fs::rename(draft.path(), link)?;
+    if was_closed {
+        fs::set_permissions(folder, permissions)?;
+    }
+    Ok(())
+}
+
+/// Passes over what cannot be read.
+fn find_links(folder: &Path, links: &mut Vec<PathBuf>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.file_type() {
+            Ok(kind) if kind.is_symlink() => links.push(entry.path()),
+            Ok(kind) if kind.is_dir() => find_links(&entry.path(), links),
+            _ => {}
+        }
+    }
+}
