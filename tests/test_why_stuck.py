@@ -41,6 +41,32 @@ def test_failures_are_named(lab):
     assert "names no run" in lab.refusal("why", "absent")
 
 
+def test_a_write_to_a_staged_copy_is_named(bed):
+    alice = bed.alice
+    alice.describe("""
+        targets.local = { fast = '/var/tmp', max_full = 100 }
+        data.set.writable = true
+        jobs.fill.command = "mkdir {data.set}/D1; touch {data.set}/D1/plans"
+        [jobs.shell]
+        command = "echo [] > {data.set}/D1/splits"
+        after = "fill"
+        stage = ["set"]
+        [jobs.python]
+        command = ["python3", "-c", "import sys; open(sys.argv[1], 'a')", "{data.set}/D1/plans"]
+        after = "fill"
+        stage = ["set"]
+        [jobs.elsewhere]
+        command = "cat {data.set}/D1/plans > /etc/splits"
+        after = "fill"
+        stage = ["set"]
+    """)
+    alice.labq("run", code=1)
+    for run in ("shell.1.0", "python.1.0"):
+        cause = only(alice, run)
+        assert cause["code"] == "staged-read-only" and "copy of set" in cause["advice"]
+    assert only(alice, "elsewhere.1.0")["code"] == "failed"
+
+
 def test_a_queued_run_names_what_is_ahead_of_it(lab):
     assert "no runs" in lab.refusal("why")
     cores = str(len(os.sched_getaffinity(0)))

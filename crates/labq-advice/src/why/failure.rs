@@ -28,10 +28,12 @@ enum Sign {
     Program,
     Quota,
     FullDisk,
+    StagedCopy,
+    EarlierResult,
 }
 
 /// A line counts as the first of these that it matches. A group is the name of what is missing.
-const SIGNS: [(Sign, &str); 11] = [
+const SIGNS: [(Sign, &str); 13] = [
     (
         Sign::GpuMemory,
         "(?:CUDA|HIP)(?: error:)? out of memory|(?:CUDA|CUBLAS|CUDNN)_(?:ERROR|STATUS)_(?:OUT_OF_MEMORY|ALLOC_FAILED)\
@@ -64,6 +66,16 @@ const SIGNS: [(Sign, &str); 11] = [
     (Sign::Program, "([^\\s:]+): (?:command )?not found$"),
     (Sign::Quota, "Disk quota exceeded"),
     (Sign::FullDisk, "No space left on device"),
+    // Programs put the path before the reason, or after it.
+    (
+        Sign::StagedCopy,
+        "(?i:permission denied|read-only file system).*/cache-[^/]+/[0-9a-f]+/data\\b\
+         |/cache-[^/]+/[0-9a-f]+/data\\b.*(?i:permission denied|read-only file system)",
+    ),
+    (
+        Sign::EarlierResult,
+        "(?i:permission denied).*/after-copies/|/after-copies/.*(?i:permission denied)",
+    ),
 ];
 
 /// Packages that are installed under another name than they are imported by.
@@ -111,6 +123,10 @@ pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
     match clue {
         Some(clue) => explain(case, clue),
         None if exit.ending == Ending::NoSpace => explain(case, (Sign::FullDisk, &said, "")),
+        // Not every program says which file it could not write.
+        None if !case.job.staged.is_empty() && is_denial_without_path(&said) => {
+            explain(case, (Sign::StagedCopy, &said, ""))
+        }
         None if exit.code == Some(NOT_FOUND) => Cause::new(
             "missing-program",
             said,
@@ -133,6 +149,10 @@ pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
             Cause::new("failed", said, advice)
         }
     }
+}
+
+fn is_denial_without_path(line: &str) -> bool {
+    line.to_lowercase().contains("permission denied") && !line.contains('/')
 }
 
 fn clue_in(line: &str) -> Option<Clue<'_>> {
@@ -273,6 +293,20 @@ fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
             said,
             "a quota counts files as well as bytes: `labq du` shows what labq holds, and `labq gc` \
              and `labq trash --empty` free it",
+        ),
+        Sign::StagedCopy => Cause::new(
+            "staged-read-only",
+            said,
+            format!(
+                "staging gave it a read-only copy of {}: have an earlier job write that file, or \
+                 save it in {{out}}; with stage = false the job uses the data set itself",
+                printable(&case.job.staged.join(" and "))
+            ),
+        ),
+        Sign::EarlierResult => Cause::new(
+            "result-read-only",
+            said,
+            "the large files of an earlier result are read-only: have it save into {out}",
         ),
         Sign::FullDisk => Cause::new(
             "disk-full",
