@@ -1,4 +1,7 @@
-"""The other runners. Each gives the seconds that it takes for many runs of /bin/true."""
+"""The other runners. Each gives the seconds that it takes for many runs of /bin/true.
+
+None may pass it an argument, with which it loads the locale and takes half as long again.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,14 @@ SPOOLER_ROOM = 900
 
 
 def xargs(folder: Path, runs: int) -> float:
-    return timed(["xargs", f"-P{SLOTS}", "-n1", "/bin/true"], folder, b"x\n" * runs)
+    # With -I, the line does not become an argument.
+    return timed(["xargs", f"-P{SLOTS}", "-I@", "/bin/true"], folder, b"x\n" * runs)
 
 
 def parallel(folder: Path, runs: int) -> float:
     numbers = "".join(f"{number}\n" for number in range(runs)).encode()
-    options = ["--will-cite", f"-j{SLOTS}", "--joblog", "log", "--results", "results"]
-    return timed(["parallel", *options, "/bin/true"], folder, numbers)
+    options = ["--will-cite", f"-j{SLOTS}", "--joblog", "log", "--results", "results/{#}/"]
+    return timed(["parallel", *options, "-N0", "/bin/true"], folder, numbers)
 
 
 def task_spooler(folder: Path, runs: int) -> float:

@@ -1,7 +1,7 @@
 """Times short runs through the test bed's Slurm: labq, a plain `sbatch --array`, and submitit.
 
-Needs root, for the test bed. All three run on its login node, as a user, until every run has ended
-and its output is there.
+Needs root, for the test bed. All three run /bin/true from its login node, as a user, until every
+run's output is there. Each tool is compared with an array of as many runs.
 """
 
 from __future__ import annotations
@@ -10,24 +10,16 @@ import argparse
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 import rig
 
 COMMANDS = ["sbatch", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr"]
 MAX_ARRAY = 1000
-SUBMITIT = """
-import sys, submitit
-executor = submitit.SlurmExecutor(folder="submitit")
-executor.update_parameters(time=5, array_parallelism=1000, signal_delay_s=60)
-jobs = executor.map_array(abs, range(int(sys.argv[1])))
-assert [job.result() for job in jobs] == list(range(len(jobs)))
-"""
 
 
 def with_labq(runs: int) -> None:
@@ -48,7 +40,13 @@ def with_array(runs: int) -> None:
 
 
 def with_submitit(runs: int) -> None:
-    subprocess.run([sys.executable, "-c", SUBMITIT, str(runs)], check=True)
+    package: Any = __import__("submitit")
+    executor = package.SlurmExecutor(folder="submitit")
+    executor.update_parameters(time=5, array_parallelism=MAX_ARRAY, signal_delay_s=60)
+    jobs = executor.map_array(subprocess.call, [["/bin/true"]] * runs)
+    # As for the array, since its own waiting looks only once a second.
+    while not all(job.paths.result_pickle.exists() for job in jobs):
+        time.sleep(0.1)
 
 
 def count_calls() -> Path:
@@ -68,9 +66,12 @@ def measure(runs: int, submitit_runs: int) -> None:
     peers: list[tuple[str, Callable[[int], None], int]] = [
         ("sbatch --array", with_array, runs),
         ("labq", with_labq, runs),
+        ("sbatch --array", with_array, submitit_runs),
         ("submitit", with_submitit, submitit_runs),
     ]
-    baseline = None
+    # labq and sbatch have no import to pay for either.
+    __import__("submitit")
+    baseline = 0.0
     for name, work, number in peers:
         os.chdir(tempfile.mkdtemp(dir=home))
         calls.write_text("")
@@ -79,11 +80,12 @@ def measure(runs: int, submitit_runs: int) -> None:
         took = time.monotonic() - start
         while subprocess.run(["/usr/bin/squeue", "-h"], capture_output=True, check=True).stdout:
             time.sleep(0.5)
-        baseline = baseline or took / number
+        if work is with_array:
+            baseline = took
         made = Counter(calls.read_text().split())
         print(
-            f"{name}: {number} runs in {took:.1f} s, {took / number / baseline:.2f} times the "
-            f"array's time for each; {sum(made.values())} calls {dict(made)}",
+            f"{name}: {number} runs in {took:.1f} s, {took / baseline:.2f} times the "
+            f"array's time; {sum(made.values())} calls {dict(made)}",
             flush=True,
         )
 

@@ -1,6 +1,7 @@
-"""Times a submission to a test bed host until its run starts, against a bare `ssh host true`.
+"""Times a submission to a test bed host until its run starts, against a bare `ssh`.
 
-Needs root, for the test bed. Both are timed on its laptop, as a user, over one warm connection.
+Needs root, for the test bed. Both start the same program from its laptop, as a user, over one warm
+connection, and both are timed until that program reads the clock.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from pathlib import Path
 import rig
 
 MODULES = 200
+PROBE = ["date", "+%s.%N"]
 
 
 def submit(labq: str, *arguments: str) -> str:
@@ -30,7 +32,7 @@ def measure(labq: str, rounds: int) -> None:
     Path("labq.toml").write_text("[targets.lab]\nhosts = ['lab1']\nmax_full = 100\n")
     for number in range(MODULES):
         Path(f"module{number}.py").write_text(f"NUMBER = {number}\n")
-    job = ["--", "date", "+%s.%N"]
+    job = ["--", *PROBE]
     print("first submission:", submit(labq, *job).splitlines()[0])
     Path("module7.py").write_text("NUMBER = 'edited'\n")
     print("after a one-line edit:", submit(labq, "-r2", *job).splitlines()[0])
@@ -39,15 +41,13 @@ def measure(labq: str, rounds: int) -> None:
     bare, ours = [], []
     for rep in range(2, rounds + 2):
         start = time.time()
-        subprocess.run(
-            ["ssh", "-S", str(socket), "-oProxyCommand=false", "lab1", "true"], check=True
-        )
-        bare.append(time.time() - start)
+        ssh = ["ssh", "-S", str(socket), "-oProxyCommand=false", "lab1", *PROBE]
+        bare.append(float(subprocess.check_output(ssh)) - start)
         start = time.time()
         submit(labq, f"-r{rep + 1}", *job)
         (log,) = Path("runs/a/param_001").glob(f"*_num{rep}/output.log")
         ours.append(float(log.read_text()) - start)
-    ratios = [labq / ssh for labq, ssh in zip(ours, bare)]
+    ratios = [own / plain for own, plain in zip(ours, bare)]
     print(
         f"ssh: {statistics.median(bare) * 1e3:.0f} ms, labq: {statistics.median(ours) * 1e3:.0f} ms"
     )
