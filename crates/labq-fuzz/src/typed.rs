@@ -14,7 +14,7 @@ use labq_core::units::{Size, Span};
 use labq_core::value::{Params, Value, split_values};
 use labq_store::dataset::Pattern;
 use labq_view::filter::Condition;
-use labq_web::Screen;
+use labq_web::{Private, Screen};
 
 use crate::{accepted, assert_storable};
 
@@ -120,7 +120,9 @@ pub fn torch(text: &str) -> bool {
 
 pub fn report_screen(text: &str) -> bool {
     const SECRET: &str = "hunter22";
-    static SCREEN: LazyLock<Screen> = LazyLock::new(|| Screen::new(vec![SECRET.into()]).unwrap());
+    static SCREEN: LazyLock<Screen> = LazyLock::new(|| {
+        Screen::new(Private { secrets: vec![SECRET.into()], ..Private::default() }).unwrap()
+    });
     let shown = SCREEN.cleaned(text);
     assert!(!shown.contains(SECRET), "{shown}");
     if !text.contains("zoe") {

@@ -14,5 +14,5 @@ mod server;
 
 pub use board::{Board, Insight, Section, Wish};
 pub use picture::{Picture, RunLine};
-pub use report::{Report, Screen};
+pub use report::{Private, Report, Screen};
 pub use server::Server;

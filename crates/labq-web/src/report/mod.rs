@@ -5,13 +5,14 @@
 mod privacy;
 
 use labq_core::Refusal;
+use labq_core::text::first_few;
 use labq_view::study::Study;
 use labq_view::summary::Options;
 use serde_json::{Value as Json, json, to_string};
 
 use crate::page::Page;
 use crate::results;
-pub use privacy::Screen;
+pub use privacy::{Private, Screen};
 
 /// Of each table, so that a large sweep makes a file that still opens quickly.
 const MOST_CURVES: usize = 100;
@@ -19,15 +20,13 @@ const MOST_GROUPS: usize = 100;
 
 #[derive(Debug)]
 pub struct Report {
-    pub title: String,
+    /// Without one, the names of the jobs are its heading.
+    pub title: Option<String>,
     pub date: String,
     pub studies: Vec<Study>,
     /// The parameters by which runs are pooled when the report opens.
     pub by: Vec<String>,
-    /// Values that must not show, wherever they are.
-    pub secrets: Vec<String>,
-    /// Parameters that are secret whatever they look like.
-    pub hidden: Vec<String>,
+    pub private: Private,
 }
 
 impl Report {
@@ -36,16 +35,21 @@ impl Report {
         String::from_utf8_lossy(html).contains(r#"<meta name="generator" content="labq">"#)
     }
 
-    /// Also gives the parameters and metrics of which something is hidden.
+    /// Also gives the jobs, parameters and metrics of which something is hidden.
     pub fn html(mut self) -> Result<(String, Vec<String>), Refusal> {
-        let mut screen = Screen::new(std::mem::take(&mut self.secrets))?;
-        screen.hidden = std::mem::take(&mut self.hidden);
+        let mut screen = Screen::new(std::mem::take(&mut self.private))?;
+        self.studies.iter().for_each(|study| screen.learn(study));
         self.studies.iter_mut().for_each(|study| screen.apply(study));
+        self.by = self.by.iter().map(|name| screen.name(name)).collect();
+        let title = match &self.title {
+            Some(title) => screen.name(title),
+            None => first_few(self.studies.iter().map(|study| &study.job), 3),
+        };
         let (mut jobs, mut views) = (Vec::new(), Vec::new());
         for study in &self.studies {
             jobs.push(self.add_views(study, &mut views)?);
         }
-        let overview = json!({"title": self.title, "date": self.date, "jobs": jobs});
+        let overview = json!({"title": title, "date": self.date, "jobs": jobs});
         let data = format!(r#"{{"overview":{overview},"views":[{}]}}"#, views.join(","));
         Ok((Page::report(&data).html, screen.touched.into_iter().collect()))
     }

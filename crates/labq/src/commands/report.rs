@@ -1,16 +1,19 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::text::{first_few, printable};
 use labq_node::environment::Environment;
+use labq_node::sys;
 use labq_store::files;
 use labq_store::metrics::Extent;
 use labq_store::survey::{Survey, Unrecorded};
 use labq_view::study::Study;
-use labq_web::Report;
+use labq_web::{Private, Report};
 
 use super::scope::{HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
+use crate::project::Project;
 use crate::workspace::Workspace;
 use crate::{clock, project, ui};
 
@@ -47,12 +50,11 @@ impl Args {
             checks().find(Result::is_ok).or_else(|| checks().next()).transpose()?;
         }
         let report = Report {
-            title: self.title.unwrap_or_else(|| first_few(studies.iter().map(|it| &it.job), 3)),
+            title: self.title,
             date: clock::local(Timestamp::now()).strftime("%Y-%m-%d").to_string(),
             studies,
             by: self.scope.by,
-            secrets: secrets()?,
-            hidden: self.hide,
+            private: private(self.hide)?,
         };
         let (html, hidden) = report.html()?;
         fs_err::create_dir_all(files::parent(&path))?;
@@ -64,7 +66,7 @@ impl Args {
         }
         if !hidden.is_empty() {
             let names = printable(&first_few(hidden, 10));
-            ui::say(format_args!("Took what looks like a path or a secret out of {names}."));
+            ui::say(format_args!("Took paths, keys, users or hosts out of {names}."));
         }
         ui::say(format_args!("Wrote {}", ui::path(&path)));
         Ok(Outcome::Success)
@@ -92,11 +94,38 @@ impl Args {
     }
 }
 
+/// The secrets in this shell, and every user and host that the project has to do with.
+fn private(parameters: Vec<String>) -> Result<Private> {
+    let workspace = Workspace::around_here()?;
+    let survey = Survey::take(&workspace.tree, &Unrecorded::new())?;
+    let mut private = Private { secrets: secrets(&survey), parameters, ..Private::default() };
+    private.users.extend([sys::user_name(), workspace.person]);
+    private.users.extend(["USER", "LOGNAME"].iter().flat_map(std::env::var));
+
+    let mut addresses = BTreeSet::from([sys::host_name()]);
+    let settings = Project::around_here().map(|project| project.settings);
+    let targets = settings.or_else(|_| project::user_settings()).unwrap_or_default().targets;
+    addresses.extend(targets.into_values().flat_map(|it| it.hosts).map(|host| host.address));
+    for submission in survey.submissions.values() {
+        private.users.insert(submission.user.clone());
+        addresses.insert(submission.owner.host.clone());
+        let stations = submission.remote.iter().flat_map(|remote| &remote.stations);
+        addresses.extend(stations.map(|station| station.host.address.clone()));
+    }
+    addresses.extend(survey.inventory.runs().filter_map(|found| found.run.origin.host.clone()));
+    for address in &addresses {
+        let (user, host) = address.rsplit_once('@').unwrap_or(("", address));
+        private.users.insert(user.to_owned());
+        let short = host.split('.').next().unwrap_or(host);
+        private.hosts.extend([host, short].map(str::to_owned));
+    }
+    Ok(private)
+}
+
 /// The values, in this shell, of the variables that are secret by their looks or were declared so.
-fn secrets() -> Result<Vec<String>> {
-    let survey = Survey::take(&Workspace::around_here()?.tree, &Unrecorded::new())?;
+fn secrets(survey: &Survey) -> Vec<String> {
     let declared: Vec<String> =
         survey.submissions.values().flat_map(|submission| submission.secret_names()).collect();
     let (_, names) = Environment::own().part(&declared);
-    Ok(names.iter().filter_map(|name| std::env::var(name).ok()).collect())
+    names.iter().filter_map(|name| std::env::var(name).ok()).collect()
 }
