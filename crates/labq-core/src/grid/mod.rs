@@ -205,6 +205,7 @@ impl ParamOption {
                     "is text: a range has whole numbers and stands alone"
                 }
                 _ if text.is_empty() && values.len() > 1 => "is empty; is there a comma too many?",
+                _ if is_generator(text) => "is one value, as text; to try several, list them",
                 _ if text.starts_with(' ') => "starts with a space",
                 _ => return None,
             };
@@ -212,6 +213,12 @@ impl ParamOption {
         };
         values.iter().filter_map(warning).collect()
     }
+}
+
+/// Whether a value reads like a call that other tools expand, such as `range(0,1,0.25)`.
+fn is_generator(text: &str) -> bool {
+    const ENDINGS: [&str; 6] = ["range", "uniform", "space", "choice", "interval", "randint"];
+    text.split_once('(').is_some_and(|(name, _)| ENDINGS.iter().any(|end| name.ends_with(end)))
 }
 
 impl FromStr for ParamOption {

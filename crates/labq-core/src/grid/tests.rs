@@ -111,8 +111,8 @@ proptest! {
 
     #[test]
     fn text_comes_through_an_option_once_its_commas_are_escaped(
-        // One that starts with a bracket may be a list, commas and all.
-        texts in prop::collection::btree_set(r"([a1,=.' é][a1,=.:' é()\[\]]{0,5})?", 1..5),
+        // A bracket or a first quote that is left open may be closed in a later value.
+        texts in prop::collection::btree_set(r"([a1,=. é]([a1,=.:' é)\]]|[(\[][a,]*[)\]]){0,5})?", 1..5),
     ) {
         let typed: Vec<String> = texts.iter().map(|text| text.replace(',', "\\,")).collect();
         let found = all(&grid(&[&format!("x:={}", typed.join(","))]));

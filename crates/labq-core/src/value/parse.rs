@@ -1,5 +1,7 @@
 //! Values typed on the command line.
 
+use std::collections::HashMap;
+
 use super::Value;
 
 /// Deeper brackets than this are taken for plain text.
@@ -16,25 +18,42 @@ impl Value {
     }
 }
 
-/// Splits `A,B,C` into its values as typed. A comma after a backslash, or inside a tuple or a
-/// list, belongs to the value.
-pub fn split_values(mut text: &str) -> Vec<String> {
-    let mut values = Vec::new();
-    loop {
-        let end = match sequence(text, 0) {
-            Some((_, rest)) if rest.is_empty() || rest.starts_with(',') => text.len() - rest.len(),
-            _ => text
-                .match_indices(',')
-                .map(|(index, _)| index)
-                .find(|&index| !text[..index].ends_with('\\'))
-                .unwrap_or(text.len()),
-        };
-        values.push(text[..end].replace("\\,", ","));
-        match text.get(end + 1..) {
-            Some(rest) => text = rest,
-            None => return values,
+/// Splits `A,B,C` into its values as typed. A comma belongs to its value after a backslash, inside
+/// brackets of any kind, and in a value that has quotes around it.
+pub fn split_values(text: &str) -> Vec<String> {
+    let (closers, mut values, mut start) = (closers(text), Vec::new(), 0);
+    while start <= text.len() {
+        let mut end = start + literal_length(&text[start..]).unwrap_or(0);
+        while end < text.len() && (text.as_bytes()[end] != b',' || text[..end].ends_with('\\')) {
+            end = closers.get(&end).unwrap_or(&end) + 1;
+        }
+        values.push(text[start..end].replace("\\,", ","));
+        start = end + 1;
+    }
+    values
+}
+
+/// The length of a tuple, a list or a quotation that is the whole of the first value.
+fn literal_length(text: &str) -> Option<usize> {
+    let rest = match text.chars().next()? {
+        quote @ ('\'' | '"') => text[1..].split_once(quote)?.1,
+        _ => sequence(text, 0)?.1,
+    };
+    (rest.is_empty() || rest.starts_with(',')).then_some(text.len() - rest.len())
+}
+
+/// For each bracket that is closed, by its position, where that is. Any kind closes any other, as
+/// in `[0,1)`.
+fn closers(text: &str) -> HashMap<usize, usize> {
+    let (mut open, mut closers) = (Vec::new(), HashMap::new());
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            b'(' | b'[' | b'{' => open.push(at),
+            b')' | b']' | b'}' => closers.extend(open.pop().map(|opener| (opener, at))),
+            _ => {}
         }
     }
+    closers
 }
 
 fn scalar(text: &str) -> Value {
@@ -105,7 +124,12 @@ mod tests {
     #[test]
     fn commas_split_unless_escaped_or_bracketed() {
         assert_eq!(split_values("a,b\\,c,,d\\e"), ["a", "b,c", "", "d\\e"]);
-        assert_eq!(split_values("(8,),(8, 4),[x,y]"), ["(8,)", "(8, 4)", "[x", "y]"]);
+        assert_eq!(split_values("(8,),(8, 4),[x,y]"), ["(8,)", "(8, 4)", "[x,y]"]);
+        assert_eq!(
+            split_values("f(a,[b,é]),{a:1,b:2},'c,d'"),
+            ["f(a,[b,é])", "{a:1,b:2}", "'c,d'"]
+        );
+        assert_eq!(split_values("(,it's,that's"), ["(", "it's", "that's"]);
         assert_eq!(split_values(""), [""]);
     }
 }
