@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobSet;
 
 use crate::Refusal;
 use crate::text::printable;
@@ -12,7 +12,7 @@ pub struct Wanted(Vec<Rule>);
 
 #[derive(Debug, Clone)]
 struct Rule {
-    matcher: GlobMatcher,
+    matcher: GlobSet,
     excludes: bool,
     is_for_folders: bool,
 }
@@ -52,15 +52,8 @@ impl Rule {
             None if glob.contains('/') => glob.to_owned(),
             None => format!("**/{glob}"),
         };
-        let built =
-            GlobBuilder::new(&anchored).literal_separator(true).build().map_err(|error| {
-                Refusal::new(
-                    format!("`{}` is no pattern of files: {}", printable(written), error.kind()),
-                    "write [*] for a sign such as * that stands for itself",
-                )
-            })?;
         Ok(Self {
-            matcher: built.compile_matcher(),
+            matcher: crate::inputs::glob::compile(&anchored, written)?,
             excludes: written.starts_with('!'),
             is_for_folders: text.ends_with('/'),
         })

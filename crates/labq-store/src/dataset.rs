@@ -5,9 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use fs_err as fs;
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobSet;
 use labq_core::Refusal;
-use labq_core::text::printable;
 
 use crate::transfer::{AnyPath, Contents, Node, Stamp, is_part};
 use crate::{Result, files, snapshot};
@@ -109,7 +108,7 @@ pub fn link_flat(folder: &Path, paths: &[String]) -> io::Result<()> {
 /// A job's `each`, which follows the rules of a shell.
 #[derive(Debug, Clone)]
 pub struct Pattern {
-    matcher: GlobMatcher,
+    matcher: GlobSet,
     /// The folders before the first wildcard.
     pub base: PathBuf,
     /// How many levels below those it can match.
@@ -121,18 +120,12 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(glob: &str) -> Result<Self, Refusal> {
         let text = glob.trim_end_matches('/');
-        let built = GlobBuilder::new(text).literal_separator(true).build().map_err(|error| {
-            Refusal::new(
-                format!("`{}` is no pattern of files: {}", printable(glob), error.kind()),
-                "write [*] for a sign such as * that stands for itself",
-            )
-        })?;
         let is_plain =
             |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
         let base: PathBuf = files::parent(Path::new(text)).iter().take_while(is_plain).collect();
         let rest = Path::new(text).iter().skip(base.iter().count());
         Ok(Self {
-            matcher: built.compile_matcher(),
+            matcher: labq_core::inputs::glob::compile(text, glob)?,
             depth: if text.contains("**") { usize::MAX } else { rest.clone().count() },
             wants_hidden: rest.clone().any(is_hidden),
             wants_folders: glob.ends_with('/'),

@@ -9,10 +9,36 @@ use toml::de::{DeTable, DeValue};
 use super::Mistake;
 use super::keys::Section;
 use crate::Refusal;
-use crate::text::suggest;
+use crate::text::{count, suggest};
 use crate::value::Value;
 
+/// Keys are looked up one by one, so the time for a table grows with the square of its size.
+const MAX_KEYS: usize = 5000;
+
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
+    let document = parse_syntax(text)?;
+    check_size(document.get_ref())?;
+    Ok(document)
+}
+
+fn check_size(table: &DeTable<'_>) -> Result<(), Mistake> {
+    if let Some(key) = table.keys().nth(MAX_KEYS) {
+        let message = format!("a table may have at most {}", count(MAX_KEYS, "key"));
+        let help = "use a `grid` for many similar jobs, and a file of its own for data";
+        return Err(Mistake { span: key.span(), refusal: Refusal::new(message, help) });
+    }
+    let mut pending: Vec<&Spanned<DeValue<'_>>> = table.values().collect();
+    while let Some(value) = pending.pop() {
+        match value.get_ref() {
+            DeValue::Table(inner) => check_size(inner)?,
+            DeValue::Array(items) => pending.extend(items.iter()),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn parse_syntax(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
     DeTable::parse(text).map_err(|error| {
         let span = error.span().unwrap_or(0..0);
         let before = text.get(..span.start).unwrap_or_default();

@@ -3,6 +3,7 @@
 //! A batch is a configuration whose `inputs` lists its files, so the tree alone says which are done.
 
 mod batches;
+pub mod glob;
 mod sieve;
 
 use std::path::{Path, PathBuf};
@@ -41,6 +42,7 @@ pub enum Root {
 
 impl Each {
     pub fn parse(pattern: &str, batch: u32) -> Result<Self, Refusal> {
+        glob::check_length(pattern)?;
         let in_data = pattern.strip_prefix("{data.").and_then(|rest| rest.split_once('}'));
         let (root, glob) = match in_data {
             Some((name, glob)) => (Root::Data(name.to_owned()), glob.trim_start_matches('/')),
