@@ -157,6 +157,8 @@ impl Summary {
                 "failed": row.failed,
                 "unfinished": row.unfinished,
                 "without": row.without,
+                // Scripts read this key, though no row mixes versions.
+                "mixed": false,
                 "pooled": self.pooled,
                 "missing": row.missing,
                 "configurations": row.configurations,

@@ -58,6 +58,14 @@ enum Format {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
+        let shapes_rows =
+            self.best || self.top.is_some() || !self.sort.is_empty() || !self.scope.by.is_empty();
+        if self.format == Format::Curves && shapes_rows {
+            return refuse(
+                "`-f curves` gives every step of every run, and has no rows to pool or rank",
+                "drop --best, --by, -n and --sort, or use `labq plot METRIC --json`",
+            );
+        }
         let extent =
             if self.best || self.format == Format::Curves { Extent::Whole } else { Extent::Last };
         let studies = self.scope.studies(&self.names, extent)?;

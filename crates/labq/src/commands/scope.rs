@@ -113,17 +113,20 @@ impl Scope {
 
     /// Among several jobs, those that lack a named parameter are left out.
     pub fn groups<'a>(&self, studies: &'a [Study]) -> Result<Vec<(&'a Study, Vec<Group<'a>>)>> {
-        let (mut all, mut refusal) = (Vec::new(), None);
+        let (mut all, mut refusals) = (Vec::new(), Vec::new());
         for study in studies {
             match study.groups(&self.conditions, &self.by) {
                 Ok(groups) => all.push((study, groups)),
-                Err(refused) => refusal = refusal.or(Some(refused)),
+                Err(refused) => refusals.push(refused),
             }
         }
-        match refusal {
-            Some(refusal) if all.is_empty() => Err(refusal.into()),
-            _ => Ok(all),
+        if all.is_empty() && !refusals.is_empty() {
+            return Err(refusals.remove(0).into());
         }
+        for refusal in refusals {
+            ui::say(format_args!("{refusal}, so that job is left out."));
+        }
+        Ok(all)
     }
 }
 
