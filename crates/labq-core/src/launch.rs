@@ -123,8 +123,13 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
 
 pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launch, Refusal> {
     let lookup = |name: &str| placeholder(name, job, run, setting);
-    let mut env: BTreeMap<String, String> =
-        THREAD_VARIABLES.iter().map(|name| (name.to_string(), setting.cpus.to_string())).collect();
+    let mut env = Vars::new();
+    for name in THREAD_VARIABLES {
+        // What the job's own set-up lines export stays, except that it cannot enter a container.
+        if job.env.container.is_some() || !job.activation_exports(name) {
+            env.insert(name.to_owned(), setting.cpus.to_string());
+        }
+    }
     // Otherwise Python holds back its output, and `logs -f` shows nothing for hours.
     env.insert("PYTHONUNBUFFERED".into(), "1".into());
     env.extend(job.all_vars().map(|(name, text)| (name.clone(), template::fill(text, lookup))));

@@ -1,6 +1,8 @@
 //! What a job is: a program, and what it needs.
 
+mod conditions;
 mod sweep;
+mod variables;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +16,7 @@ use crate::slurm::options::Options;
 use crate::text::printable;
 use crate::units::{Size, Span};
 use crate::{Refusal, short_hash, template};
+pub use conditions::Change;
 pub use sweep::{Sweep, in_order};
 
 /// The job of a Ludwig project. Its configurations sit directly in `runs/`.
@@ -166,6 +169,9 @@ pub struct Job {
     /// Its runs get a port. In a job that was stored without this, `{port}` is plain text.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_port: bool,
+    /// The keys whose values come from the command line. `None` if that was not recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<Vec<String>>,
 }
 
 /// Makes a job a trial of `labq scale`.
@@ -205,6 +211,7 @@ impl Job {
             preload: Vec::new(),
             strict: true,
             has_port: true,
+            options: Some(Vec::new()),
         }
     }
 

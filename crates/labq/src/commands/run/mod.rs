@@ -1,9 +1,11 @@
+mod options;
+
 use std::collections::{BTreeSet, HashSet};
 
 use labq_core::Refusal;
 use labq_core::description::{LOCAL_TARGET, link_path};
 use labq_core::grid::{ParamOption, check_param_name};
-use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Needs, Sweep, check_job_name, in_order};
+use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
 use labq_core::preload::check_module;
 use labq_core::run::Ticket;
 use labq_core::text::{first_few, suggest};
@@ -287,9 +289,10 @@ impl Args {
             }
         }
         self.apply_params(&mut parts)?;
+        self.check_options(project, &parts)?;
         for Part { sweep, trial, is_named } in &mut parts {
             // A mistake in a later job's target must not show only when the first has run.
-            project.settings.target(self.place(sweep))?;
+            let target = project.settings.target(self.place(sweep))?;
             for name in sweep.on.keys().filter(|name| project.settings.target(name).is_err()) {
                 ui::warn(format_args!(
                     "[jobs.{}.on.{name}] names no target that is known here",
@@ -301,6 +304,7 @@ impl Args {
             }
             self.settle(project, sweep, *is_named);
             self.settle(project, trial, *is_named);
+            sweep.job.check_variables(target.is_some_and(|target| target.cluster.is_none()))?;
         }
         Ok(parts)
     }
@@ -395,25 +399,5 @@ impl Args {
             false => suggest(name, known),
         };
         Err(Refusal::new(format!("`{name}` is no parameter of {jobs}"), help))
-    }
-
-    fn settle(&self, project: &Project, sweep: &mut Sweep, is_named: bool) {
-        let mut options = Needs::default();
-        if is_named {
-            sweep.reps = self.reps.unwrap_or(sweep.reps);
-            sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
-            sweep.job.hide_cores |= self.hide_cores;
-            if !self.preload.is_empty() {
-                sweep.job.preload.clone_from(&self.preload);
-            }
-            let Self { cpus, memory, time, gpus, gpu_memory, pack, .. } = *self;
-            if self.resume && sweep.job.each.is_none() {
-                sweep.job.resume.get_or_insert_default();
-            }
-            let gpu_models = self.gpu_model.clone();
-            options = Needs { cpus, memory, time, gpus, gpu_models, gpu_memory, pack, ..options };
-        }
-        let place = self.place(sweep).to_owned();
-        project.settle(sweep, place.split(':').next().unwrap_or(&place), options);
     }
 }
