@@ -130,7 +130,7 @@ while piece := os.read(0, 65536):
     stat = copy.stat()
     copy.write_bytes(content[:999] + bytes([content[999] ^ 1]) + content[1000:])
     os.utime(copy, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert rows(alice, "ls", "--on", "lab")[0]["state"] == "same"
+    assert rows(alice, "ls", "--on", "lab")[0]["state"] == "differs"
     assert rows(alice, "verify", code=1)[0]["different"] == ["-one file"]
     alice.labq("data", "verify", "--repair")
     assert copy.read_bytes() == content

@@ -254,7 +254,7 @@ def test_a_client_understands_earlier_agents_and_names_a_later_one(lab):
 
 
 def test_the_relay_speaks_every_earlier_protocol_and_names_a_later_one(lab):
-    for protocol in "1234":
+    for protocol in "12345":
         lab.labq("relay", "--speaks", protocol)
     # A client shows the first line only.
     assert "not 999" in lab.refusal("relay", "--speaks", "999").splitlines()[0]

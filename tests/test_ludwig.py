@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -88,6 +89,27 @@ def project(lab, body="pass", requests="{'x': [1, 2, 3]}", defaults="{'x': 0}", 
     imports = "import os, sys, time, pathlib\n" + "import pandas as pd\n" * ("pd." in body)
     indented = "".join(f"    {line}\n" for line in body.splitlines())
     lab.write("project/job.py", f"{imports}def main(p):\n{indented}")
+
+
+def test_extra_folders_are_shared_as_far_as_they_were_and_overwrite_nothing_of_a_job(lab):
+    project(lab, "open(p['project_path'] + '/data/rows', 'a').write('row')", "{'x': [1]}")
+    drive = lab.folder / "drive"
+    drive.mkdir()
+    for name in ("data/rows", "data/a", "data/b", "data/closed/key", "../outside/c"):
+        os.utime(lab.write(name, Path(name).name), (9, 9))
+    (lab.root / "data/closed").chmod(0o700)
+    (lab.root / "data/more").symlink_to("../../outside")
+    command = ["sh", "-c", 'umask 002; exec "$@"', "sh", lab.binary, "ludwig", "-l", "-mnt", drive]
+    lab.call(*command, "-e", "data")
+    (data,) = drive.glob("*/data")
+    modes = [(data / name).stat().st_mode & 0o777 for name in ("", "closed")]
+    assert modes == [0o775, 0o700] and (data / "more/c").read_text() == "c"
+
+    (lab.root / "data/b").rename(lab.root / "data/a")
+    assert "only copy of data/rows, so" in lab.call(*command, "-e", "data").stderr
+    assert [(data / name).read_text() for name in ("a", "b", "rows")] == ["b", "b", "rows"]
+    kept = data.parent.glob(".labq/data/.replaced/*/data/*")
+    assert [path.read_text() for path in kept] == ["rowsrow"]
 
 
 def stored_values(lab, key="x"):

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,10 +21,29 @@ pub struct Remote {
     pub folder: String,
     /// The identity of the submitter's `LABQ_HOME`, which outlasts a laptop's host name.
     pub client: String,
+    /// The `.labq/` that it was submitted from.
+    #[serde(default)]
+    pub origin: Option<FolderIdentity>,
     pub stations: Vec<Station>,
     /// Its login node is then the only station.
     #[serde(default)]
     pub cluster: Option<Cluster>,
+}
+
+/// What a folder keeps when it is renamed, and what no copy of it has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FolderIdentity {
+    pub device: u64,
+    pub inode: u64,
+    /// When it was made, since 1970, if its disk knows.
+    pub born: Option<Duration>,
+}
+
+impl FolderIdentity {
+    /// The devices are not compared, since a disk can get another number when it is mounted again.
+    pub fn is_same_folder(&self, other: &Self) -> bool {
+        (self.inode, self.born) == (other.inode, other.born)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,6 +19,7 @@ pub mod metrics;
 pub mod notices;
 pub mod parallel;
 pub mod publish;
+pub mod receipts;
 pub mod remainder;
 mod scan;
 pub mod snapshot;

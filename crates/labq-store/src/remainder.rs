@@ -1,4 +1,4 @@
-//! The files of a run that its job's `fetch` has left on a host.
+//! The files of a run that its job's `fetch` has left on a host, or that cannot be read there.
 //!
 //! A note in the run's folder here says so. It is written before the folder is published and
 //! goes wherever the folder goes, so no result that lacks files can pass for whole.
@@ -10,6 +10,7 @@ use labq_core::Refusal;
 use labq_core::run::Ticket;
 use serde::{Deserialize, Serialize};
 
+use crate::transfer::AnyPath;
 use crate::{FORMAT, Result, Tree, files};
 
 pub const NOTE_FILE: &str = "left-on-host.json";
@@ -27,6 +28,9 @@ pub struct Remainder {
     pub host: String,
     pub files: u64,
     pub bytes: u64,
+    /// Those of the files that could not be read, relative to the run's folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<AnyPath>,
 }
 
 impl Remainder {

@@ -25,12 +25,11 @@ pub struct Left {
 }
 
 impl Left {
-    /// Of a result, or else of the latest attempt. Of the ledger's runs, only those with `fetch`
+    /// Of a result, or else of the latest attempt. Of the ledger's runs, only those from hosts
     /// cost a look.
     pub fn of(survey: &Survey, found: &Located<'_>) -> Option<Self> {
-        if let Some((submission, ticket)) = survey.submission_of(found.run).zip(found.run.ticket())
-        {
-            submission.remote.as_ref().and(submission.job_of(ticket.index)?.fetch.as_ref())?;
+        if survey.submission_of(found.run).is_some_and(|submission| submission.remote.is_none()) {
+            return None;
         }
         Self::in_folder(survey.folder_of(found)?.0)
     }

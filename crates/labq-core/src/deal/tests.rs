@@ -108,6 +108,7 @@ fn a_host_that_is_dealt_a_later_job_keeps_the_runs_before_it() {
 #[test]
 fn a_host_that_was_declared_gone_is_asked_about_what_only_it_can_tell() {
     let remote = Remote {
+        origin: None,
         sharing: Sharing::Drive,
         folder: String::new(),
         client: String::new(),

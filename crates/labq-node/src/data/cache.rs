@@ -14,7 +14,7 @@ use labq_core::description::Machine;
 use labq_core::rewrite::{Moves, rewrite};
 use labq_core::text::count;
 use labq_core::units::Size;
-use labq_store::transfer::{Contents, Node};
+use labq_store::transfer::{Contents, Node, modes};
 use labq_store::{Result, dataset, files, format};
 
 use crate::environment::Environment;
@@ -22,6 +22,8 @@ use crate::{machine, sys};
 
 /// In each copy that labq has made: its size.
 const LABEL: &str = "labq-copy";
+/// In each copy: the [`signature`] that it had when it was made.
+const SIGNATURE: &str = "labq-signature";
 const DRAFT: &str = "labq-draft";
 const ASK_EVERY: Duration = Duration::from_millis(200);
 const BYTES_AT_ONCE: u64 = 64 << 20;
@@ -76,6 +78,8 @@ impl Cache {
     }
 
     fn lock_file(&self, name: &std::ffi::OsStr) -> io::Result<File> {
+        // Other people use this disk too.
+        modes::make_private(files::parent(&self.folder))?;
         let locks = self.folder.join("locks");
         fs::create_dir_all(&locks)?;
         Ok(fs::OpenOptions::new()
@@ -94,18 +98,26 @@ impl Cache {
     ) -> Result<Staged> {
         let Original { name, path, manifests, origins } = *original;
         format::check_folder(&self.folder)?;
-        let (contents, version) = dataset::list_with_version(path)?;
-        let key = labq_core::short_hash(format!(
-            "{path:?} {manifests:?} {origins:?} {version:?} {contents:?}"
-        ));
+        let contents = dataset::list(path)?;
+        let version = signature(&contents);
+        let key = labq_core::short_hash(format!("{path:?} {manifests:?} {origins:?} {version}"));
         let inner = Path::new("data").join(path.file_name().unwrap_or_default());
         let (copy, hold) = (self.folder.join(&key), self.lock_file(key.as_ref())?);
+        let own = files::parent(&self.folder);
+        if modes::is_open(own) && modes::first_private(path, &contents).is_some() {
+            let reason = format!("it is private, and {} is open to other users", own.display());
+            return Ok(Staged::NoRoom(reason));
+        }
         hold.lock_shared()?;
         hold.set_modified(SystemTime::now())?;
-        // Many systems delete old files from such a disk, one by one.
-        if copy.exists() && dataset::list(&copy.join(&inner))?.len() < contents.len() {
+        // Many systems delete old files from such a disk, one by one, and a run can force a write.
+        let is_intact = || {
+            let signed = fs::read_to_string(copy.join(SIGNATURE)).ok();
+            dataset::list(&copy.join(&inner)).is_ok_and(|now| signed == Some(signature(&now)))
+        };
+        if copy.exists() && !is_intact() {
             if hold.try_lock().is_err() {
-                return Ok(Staged::NoRoom("its copy has lost files".to_owned()));
+                return Ok(Staged::NoRoom("its copy has lost files, or was changed".to_owned()));
             }
             files::remove_by_force(&copy)?;
             hold.lock_shared()?;
@@ -138,7 +150,12 @@ impl Cache {
                 files::remove_by_force(&draft)?;
                 return made.map(|_| Staged::Stopped);
             }
+            if signature(&dataset::list(path)?) != version {
+                files::remove_by_force(&draft)?;
+                return Ok(Staged::NoRoom("it changed while it was being copied".to_owned()));
+            }
             format::mark(&self.folder)?;
+            fs::write(draft.join(SIGNATURE), signature(&dataset::list(&draft.join(&inner))?))?;
             fs::write(draft.join(LABEL), size.0.to_string())?;
             sys::sync_folder(&draft)?;
             fs::rename(draft, &copy)?;
@@ -225,6 +242,17 @@ impl Cache {
         }
         Ok(bytes)
     }
+}
+
+/// A name that changes with the name or the version of any file in a listing.
+fn signature(contents: &Contents) -> String {
+    let mut all = Vec::new();
+    for (path, node) in contents {
+        all.extend(path.0.as_os_str().as_encoded_bytes());
+        all.push(0);
+        all.extend(node.version().to_le_bytes());
+    }
+    labq_core::short_hash(all)
 }
 
 /// False if it was told to stop. The copy is read-only, since what is written there would be lost.

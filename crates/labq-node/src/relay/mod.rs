@@ -4,6 +4,7 @@
 
 mod cluster;
 mod prepare;
+mod private;
 mod sync;
 pub mod wire;
 
@@ -15,8 +16,8 @@ use std::time::Duration;
 
 use labq_core::description::Machine;
 use labq_store::attempt::RunFolder;
-use labq_store::transfer::{Disk, OwnDisk};
-use labq_store::{Error, Result, Tree, files};
+use labq_store::transfer::{Disk, OwnDisk, Readable};
+use labq_store::{Error, Result, Tree, files, receipts};
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
@@ -96,6 +97,13 @@ impl Relay {
                 json!(self.slurm()?.rehearse(&script, &arguments)?)
             }
             Ask::List(paths) => to_json(OwnDisk.list(paths)?)?,
+            Ask::ListReadable(paths) => to_json(
+                paths.iter().map(|path| Readable::of(&path.0)).collect::<io::Result<Vec<_>>>()?,
+            )?,
+            Ask::Modes(paths) => json!(OwnDisk.modes(paths)?),
+            Ask::MakePrivate { station, sharing } => json!(private::make(&station, sharing)?),
+            Ask::Holdings(query) => to_json(query.answer()?)?,
+            Ask::Receipts { keeper, changes } => json!(receipts::amend(&keeper, changes)?),
             Ask::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
             Ask::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
             Ask::Hash(paths) => json!(

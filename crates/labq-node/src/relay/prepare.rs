@@ -1,4 +1,4 @@
-//! Finding a project's place on this host, before anything is submitted. It writes nothing.
+//! Finding a project's place on this host, before anything is submitted. It makes nothing.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -7,8 +7,8 @@ use labq_core::Refusal;
 use labq_core::remote::{Sharing, Station};
 use labq_store::{Error, Result, Tree, files, snapshot};
 
-use super::Relay;
 use super::wire::{Preparation, Prepared};
+use super::{Relay, private};
 use crate::activation;
 use crate::data::Places;
 use crate::gpu::{self, Gpus};
@@ -76,30 +76,33 @@ impl Relay {
         let disks = [&tree, &scratch];
         let disk_fault = disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk));
         let is_stored = |id: &String| snapshot::folder(&Tree::elsewhere(&depot), id).exists();
+        let has_snapshot = preparation.snapshot.as_ref().is_none_or(is_stored);
+        let station = Station {
+            stdout: drive
+                .filter(|_| is_ludwigs)
+                .map(|drive| drive.join(format!("stdout/{}.out", host.name()))),
+            room: machine::room(&gpus),
+            host: host.clone(),
+            tree,
+            depot,
+            scratch,
+            project,
+            python,
+            data,
+            sent,
+            provisions: Provisions::new(),
+            capacity,
+        };
         Ok(Prepared {
-            has_snapshot: preparation.snapshot.as_ref().is_none_or(is_stored),
+            has_snapshot,
+            open_folders: private::close(&station, *sharing),
             has_driver: gpu::is_installed(),
             gpu_fault,
             warnings: logind::Policy::read().warnings(),
             disk_fault,
-            free: files::space(&tree).map(|space| space.free),
+            free: files::space(&station.tree).map(|space| space.free),
             ticket_end: kerberos::ticket_end(),
-            station: Station {
-                stdout: drive
-                    .filter(|_| is_ludwigs)
-                    .map(|drive| drive.join(format!("stdout/{}.out", host.name()))),
-                room: machine::room(&gpus),
-                host: preparation.host,
-                tree,
-                depot,
-                scratch,
-                project,
-                python,
-                data,
-                sent,
-                provisions: Provisions::new(),
-                capacity,
-            },
+            station,
         })
     }
 }

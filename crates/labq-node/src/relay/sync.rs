@@ -11,8 +11,8 @@ use labq_core::submission::Submission;
 use labq_store::files::{self, Scratch};
 use labq_store::{Result, Tree, amendments, durable, journal, ledger};
 
-use super::Relay;
 use super::wire::{Admission, Share, Standing, Sync, Synced};
+use super::{Relay, private};
 use crate::client::{self, Caller};
 use crate::gpu::{self, Gpus};
 use crate::protocol::{Call, Report};
@@ -73,6 +73,9 @@ impl Relay {
         let is_marked = ledger::after_folder(&Tree::elsewhere(&station.depot), number).exists();
         let entry = if is_marked { find_entry(&sync.share)? } else { None };
         let Some(submission) = entry else { return Ok((Synced::NotAdmitted, Vec::new())) };
+        if let Some(remote) = &submission.remote {
+            private::restore(station, remote.sharing);
+        }
         let is_cluster = submission.cluster().is_some();
         // Before the agent is woken, which must not restart what the user has given up.
         let mut known = amendments::count(&tree, number)?;

@@ -14,6 +14,7 @@ use labq_core::description::{Host, Machine};
 use labq_core::remote::{Room, Sharing, Station};
 use labq_core::run::ProcessId;
 use labq_core::slurm::Delay;
+use labq_store::receipts::{HoldingsQuery, Receipt};
 use labq_store::snapshot::Manifest;
 use labq_store::transfer::{AnyPath, Piece, Step};
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ use crate::space::Stocktaking;
 use labq_core::data::{Locations, Supplies};
 
 /// Raised whenever a client of this release could not work with the relay of an earlier one.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 /// The relay's first line. What comes before it is a shell's start-up noise.
 pub const GREETING: &str = "labq-relay-ready";
 
@@ -46,7 +47,24 @@ pub enum Ask {
         script: String,
         arguments: Vec<String>,
     },
+    /// Makes the folders that keep other users out, which all else is written below. Gives those
+    /// that cannot be closed.
+    MakePrivate {
+        station: Box<Station>,
+        sharing: Sharing,
+    },
     List(Vec<AnyPath>),
+    /// Gives a [`labq_store::transfer::Readable`] for each run's folder.
+    ListReadable(Vec<AnyPath>),
+    /// Gives the permissions of each path that exists.
+    Modes(Vec<AnyPath>),
+    /// Gives a [`labq_store::receipts::Holdings`].
+    Holdings(Box<HoldingsQuery>),
+    /// Adds to the receipts in a tree, and takes those away that are `None`.
+    Receipts {
+        keeper: PathBuf,
+        changes: Vec<(AnyPath, Option<Receipt>)>,
+    },
     Read(Vec<Piece>),
     Write(Vec<Step>),
     /// Gives each file's hash, if it is there.
@@ -137,6 +155,9 @@ pub struct Preparation {
 pub struct Prepared {
     pub station: Station,
     pub has_snapshot: bool,
+    /// The answer to [`Ask::MakePrivate`], if that has nothing left to make.
+    #[serde(default)]
+    pub open_folders: Option<Vec<PathBuf>>,
     pub has_driver: bool,
     /// Why its cards cannot be used.
     pub gpu_fault: Option<String>,

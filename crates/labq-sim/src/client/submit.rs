@@ -107,6 +107,7 @@ impl Client {
             planner.plan(&demands, &ids).expect("jobs that the cluster takes")
         });
         let remote = (target != Target::Local).then(|| Remote {
+            origin: None,
             sharing: if target == Target::Drive { Sharing::Drive } else { Sharing::Nothing },
             folder: String::new(),
             client: String::new(),

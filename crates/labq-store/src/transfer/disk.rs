@@ -1,15 +1,17 @@
-//! The three operations that a transfer needs of each side, and how this machine does them.
+//! The operations that a transfer needs of each side, and how this machine does them.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use fs_err as fs;
+use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
+use super::modes;
 use crate::{Result, files};
 
 /// A path that survives JSON even if it is not UTF-8, as a run's files need not be.
@@ -48,13 +50,43 @@ pub struct Stamp {
     /// In seconds.
     pub modified: i64,
     pub executable: bool,
+    /// Its permissions. Clients before protocol 5 send none.
+    #[serde(default)]
+    pub mode: Option<u32>,
+    /// A number that changes whenever the file is written or another takes its name, even with the
+    /// same size and time. It also changes for less, as with `touch` or `chmod`.
+    #[serde(default)]
+    pub version: u64,
 }
 
 impl Stamp {
     pub fn of(metadata: &std::fs::Metadata) -> Self {
-        let executable = metadata.mode() & 0o100 != 0;
-        Self { size: metadata.len(), modified: metadata.mtime(), executable }
+        let facts = [
+            metadata.ino().to_le_bytes(),
+            metadata.size().to_le_bytes(),
+            metadata.mtime().to_le_bytes(),
+            metadata.mtime_nsec().to_le_bytes(),
+            metadata.ctime().to_le_bytes(),
+            metadata.ctime_nsec().to_le_bytes(),
+        ];
+        Self {
+            size: metadata.len(),
+            modified: metadata.mtime(),
+            executable: metadata.mode() & 0o100 != 0,
+            mode: Some(metadata.mode() & 0o777),
+            version: version_of(facts.as_flattened()),
+        }
     }
+
+    pub(super) fn mode(&self) -> u32 {
+        self.mode.unwrap_or(if self.executable { 0o777 } else { 0o666 })
+    }
+}
+
+/// A [`Stamp::version`] that stands for these bytes.
+pub fn version_of(bytes: &[u8]) -> u64 {
+    let [a, b, c, d, e, f, g, h, ..] = *blake3::hash(bytes).as_bytes();
+    u64::from_le_bytes([a, b, c, d, e, f, g, h])
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +99,23 @@ pub enum Node {
 impl Node {
     pub fn stamp(&self) -> Option<Stamp> {
         if let Self::File(stamp) = self { Some(*stamp) } else { None }
+    }
+
+    /// Whether one could be a fresh copy of the other. For files, that goes by size and second.
+    pub fn resembles(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File(a), Self::File(b)) => (a.size, a.modified) == (b.size, b.modified),
+            _ => self == other,
+        }
+    }
+
+    /// Like [`Stamp::version`], for anything. All folders have the same.
+    pub fn version(&self) -> u64 {
+        match self {
+            Self::Folder => 1,
+            Self::File(stamp) => stamp.version,
+            Self::Link(target) => version_of(target.0.as_os_str().as_encoded_bytes()),
+        }
     }
 }
 
@@ -83,6 +132,16 @@ pub struct Piece {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Step {
     Folder(AnyPath),
+    /// Begins a part, which is from the start no more open than the file with this stamp.
+    Begin {
+        part: AnyPath,
+        stamp: Stamp,
+    },
+    /// Narrows a mode to that of the original.
+    Mode {
+        path: AnyPath,
+        original: u32,
+    },
     /// Takes the next bytes.
     Write(Piece),
     /// Gives a complete part its real name.
@@ -107,6 +166,9 @@ pub trait Disk {
         Ok(self.list(vec![AnyPath(path.to_owned())])?.pop().unwrap_or_default())
     }
 
+    /// The permissions of each path that exists.
+    fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>>;
+
     /// The pieces, end to end.
     fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>>;
 
@@ -118,7 +180,11 @@ pub struct OwnDisk;
 
 impl Disk for OwnDisk {
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>> {
-        Ok(paths.iter().map(|path| list(&path.0)).collect::<io::Result<_>>()?)
+        Ok(paths.iter().map(|path| list(&path.0, |_, _| true)).collect::<io::Result<_>>()?)
+    }
+
+    fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
+        Ok(paths.iter().map(|path| Some(path.0.metadata().ok()?.mode() & 0o777)).collect())
     }
 
     fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>> {
@@ -135,7 +201,7 @@ impl Disk for OwnDisk {
 
     fn write(&mut self, steps: Vec<Step>, mut bytes: &[u8]) -> Result<()> {
         // Flushing after all the writes is much quicker than after each.
-        let (mut written, mut whole) = (Vec::new(), Vec::new());
+        let (mut written, mut whole, mut read_only) = (Vec::new(), Vec::new(), Vec::new());
         for step in steps {
             match step {
                 Step::Folder(AnyPath(path)) => {
@@ -144,6 +210,12 @@ impl Disk for OwnDisk {
                     }
                     fs::create_dir_all(path)?;
                 }
+                Step::Begin { part, stamp } => begin(&part.0, stamp)?,
+                Step::Mode { path, original } if original & modes::OWNER == modes::OWNER => {
+                    modes::narrow(&path.0, original)
+                }
+                // A folder has to stay writable until its files have their names.
+                Step::Mode { path, original } => read_only.push((path.0, original)),
                 Step::Write(piece) => {
                     let own = bytes.split_off(..piece.length as usize);
                     write_piece(&piece, own.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?)?;
@@ -168,14 +240,49 @@ impl Disk for OwnDisk {
                 other => other?,
             }
         }
+        for (path, original) in read_only {
+            modes::narrow(&path, original);
+        }
         Ok(())
     }
 }
 
-fn list(root: &Path) -> io::Result<Contents> {
+/// What can be had of a run's folder.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Readable {
+    pub contents: Contents,
+    /// The files and folders that are left out, such as those that a container made as root.
+    pub unreadable: Vec<AnyPath>,
+}
+
+impl Readable {
+    /// Lists the folder. What a run has closed to its own user is opened to that user again.
+    pub fn of(root: &Path) -> io::Result<Self> {
+        let mut unreadable = Vec::new();
+        let contents = list(root, |relative, metadata| {
+            let is_root = relative.as_os_str().is_empty();
+            let can_be_read = !(metadata.is_file() || metadata.is_dir())
+                || modes::make_readable(&crate::dataset::under(root, relative), metadata);
+            if !can_be_read && !is_root {
+                unreadable.push(AnyPath(relative.to_owned()));
+            }
+            can_be_read || is_root
+        })?;
+        Ok(Self { contents, unreadable })
+    }
+}
+
+/// It passes over FIFOs, sockets and devices, which hold nothing, and what `admits` turns down.
+fn list(
+    root: &Path,
+    mut admits: impl FnMut(&Path, &std::fs::Metadata) -> bool,
+) -> io::Result<Contents> {
     let Some(metadata) = files::optional(fs::metadata(root))? else { return Ok(Vec::new()) };
     let (mut contents, mut pending) = (Vec::new(), vec![(PathBuf::new(), metadata)]);
     while let Some((relative, metadata)) = pending.pop() {
+        if !admits(&relative, &metadata) {
+            continue;
+        }
         let node = if metadata.is_dir() {
             for entry in files::entries(&root.join(&relative))? {
                 let metadata = files::optional(entry.metadata())?;
@@ -193,6 +300,16 @@ fn list(root: &Path) -> io::Result<Contents> {
         contents.push((AnyPath(relative), node));
     }
     Ok(contents)
+}
+
+fn begin(part: &Path, stamp: Stamp) -> io::Result<()> {
+    fs::create_dir_all(files::parent(part))?;
+    if part.is_symlink() {
+        fs::remove_file(part)?;
+    }
+    let mut options = fs::OpenOptions::new();
+    options.write(true).create(true).truncate(false).mode(stamp.mode() | 0o600).open(part)?;
+    Ok(())
 }
 
 fn write_piece(piece: &Piece, bytes: &[u8]) -> io::Result<()> {
@@ -218,13 +335,16 @@ fn finish(part: &Path, path: &Path, stamp: Stamp) -> io::Result<()> {
     if file.metadata()?.len() != stamp.size {
         return Err(io::Error::other(format!("another command is writing `{}`", path.display())));
     }
-    // A Samba share may refuse both, and the content is what counts.
-    if stamp.executable {
-        let mode = file.metadata()?.mode();
-        let _ = file.set_permissions(PermissionsExt::from_mode(mode | (mode & 0o444) >> 2));
-    }
-    let since_epoch = Duration::from_secs(stamp.modified.try_into().unwrap_or(0));
-    let _ = SystemTime::UNIX_EPOCH.checked_add(since_epoch).map(|at| file.file().set_modified(at));
+    let distance = Duration::from_secs(stamp.modified.unsigned_abs());
+    let modified = match stamp.modified {
+        0.. => SystemTime::UNIX_EPOCH.checked_add(distance),
+        _ => SystemTime::UNIX_EPOCH.checked_sub(distance),
+    };
+    // A Samba share may refuse, and the content is what counts.
+    let _ = modified.map(|at| file.file().set_modified(at));
     drop(file);
-    fs::rename(part, path)
+    // In this order, or a part that cannot be written to could be left behind.
+    fs::rename(part, path)?;
+    modes::narrow(path, stamp.mode());
+    Ok(())
 }

@@ -1,18 +1,22 @@
 //! Copying files between two machines, sending only what is missing.
 //!
-//! A file is written under a name that depends on its size and time, and renamed when it is whole.
+//! A file is written under a name that depends on its stamp, and renamed when it is whole.
 //! So a transfer that was cut off goes on where it was, and no half file has its real name.
 
 mod disk;
+mod merge;
+pub mod modes;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use disk::{AnyPath, Contents, Disk, Node, OwnDisk, Piece, Stamp, Step};
+pub use disk::{AnyPath, Contents, Disk, Node, OwnDisk, Piece, Readable, Stamp, Step, version_of};
+pub use merge::{SetAside, merge};
 
 use labq_core::Refusal;
 
+use crate::dataset::under;
 use crate::{Error, Result};
 
 const BATCH_BYTES: u64 = 2 << 20;
@@ -30,7 +34,8 @@ pub fn is_part(name: &std::ffi::OsStr) -> bool {
 pub enum Same {
     /// For what never changes once it has its name.
     Size,
-    SizeAndTime,
+    /// For a listing of only what is due.
+    Never,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +78,8 @@ impl Transfer<'_> {
         let sources =
             self.from.list(pairs.iter().map(|(from, _)| AnyPath(from.clone())).collect())?;
         let present = self.to.list(pairs.iter().map(|(_, to)| AnyPath(to.clone())).collect())?;
+        let listed: Vec<_> = pairs.iter().zip(&sources).collect();
+        let folders = self.folder_modes(&listed)?;
         // Or a large folder would be listed over and over, and little of it sent.
         let deadline = self
             .deadline
@@ -85,7 +92,8 @@ impl Transfer<'_> {
                 fates[position] = Fate::NoSource;
                 continue;
             }
-            for (read, step) in steps(pair, source, present, self.same)? {
+            let steps = steps(pair, source, present, self.same, &folders)?;
+            for (read, step) in steps.chain(closing_steps(pair, source, &folders)) {
                 if batch.is_full() {
                     self.send(&mut batch, &mut fates, &mut volume)?;
                     if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
@@ -105,6 +113,7 @@ impl Transfer<'_> {
     }
 
     /// Copies what `source` lists and `present` lacks, and tells `progress` of the bytes so far.
+    /// Folders that are there keep their modes, and new ones stay writable for later transfers.
     pub fn copy_listed(
         &mut self,
         pair: &(PathBuf, PathBuf),
@@ -113,7 +122,10 @@ impl Transfer<'_> {
         progress: &dyn Fn(u64),
     ) -> Result<Volume> {
         let (mut batch, mut volume) = (Batch::default(), Volume::default());
-        for (read, step) in steps(pair, source, present, self.same)? {
+        let there: HashSet<&Path> = folders_in(present).collect();
+        let new = source.iter().filter(|(path, _)| !there.contains(&*path.0)).cloned().collect();
+        let folders = self.folder_modes(&[(pair, &new)])?;
+        for (read, step) in steps(pair, source, present, self.same, &folders)? {
             if batch.is_full() {
                 self.send(&mut batch, &mut [], &mut volume)?;
                 progress(volume.bytes);
@@ -125,6 +137,18 @@ impl Transfer<'_> {
             self.check_twins(&pair.1, source)?;
         }
         Ok(volume)
+    }
+
+    fn folder_modes(&mut self, listed: &[(&(PathBuf, PathBuf), &Contents)]) -> Result<FolderModes> {
+        let mut paths = Vec::new();
+        for ((from, _), source) in listed {
+            paths.extend(folders_in(source).map(|folder| AnyPath(under(from, folder))));
+        }
+        if paths.is_empty() {
+            return Ok(FolderModes::new());
+        }
+        let modes = self.from.modes(paths.clone())?;
+        Ok(paths.into_iter().zip(modes).filter_map(|(path, mode)| Some((path.0, mode?))).collect())
     }
 
     /// A Mac's disk takes `A` and `a` for one name.
@@ -144,7 +168,7 @@ impl Transfer<'_> {
     }
 
     fn send(&mut self, batch: &mut Batch, fates: &mut [Fate], volume: &mut Volume) -> Result<()> {
-        let Batch { pieces, steps, bytes, completes } = std::mem::take(batch);
+        let Batch { pieces, steps, bytes, completes, .. } = std::mem::take(batch);
         volume.files +=
             steps.iter().filter(|step| matches!(step, Step::Finish { .. })).count() as u64;
         volume.bytes += bytes;
@@ -157,6 +181,13 @@ impl Transfer<'_> {
     }
 }
 
+/// The permissions of folders, by their paths at the source.
+type FolderModes = HashMap<PathBuf, u32>;
+
+fn folders_in(contents: &Contents) -> impl DoubleEndedIterator<Item = &Path> {
+    contents.iter().filter(|(_, node)| *node == Node::Folder).map(|(path, _)| &*path.0)
+}
+
 fn has_twins(contents: &Contents) -> bool {
     let mut seen = HashSet::new();
     contents.iter().any(|(path, _)| !seen.insert(path.0.to_string_lossy().to_lowercase()))
@@ -167,6 +198,8 @@ struct Batch {
     pieces: Vec<Piece>,
     steps: Vec<Step>,
     bytes: u64,
+    /// How many of the steps bring the copy forward. Those for modes are repeated at each try.
+    new_steps: usize,
     /// The pairs whose last steps are in it.
     completes: Vec<usize>,
 }
@@ -175,11 +208,14 @@ impl Batch {
     fn add(&mut self, read: Option<Piece>, step: Step) {
         self.bytes += read.as_ref().map_or(0, |piece| piece.length);
         self.pieces.extend(read);
+        if !matches!(step, Step::Mode { .. } | Step::Begin { .. }) {
+            self.new_steps += 1;
+        }
         self.steps.push(step);
     }
 
     fn is_full(&self) -> bool {
-        self.bytes >= BATCH_BYTES || self.steps.len() >= BATCH_STEPS
+        self.bytes >= BATCH_BYTES || self.new_steps >= BATCH_STEPS
     }
 }
 
@@ -189,45 +225,69 @@ fn steps<'a>(
     source: &'a Contents,
     present: &'a Contents,
     same: Same,
+    folders: &'a FolderModes,
 ) -> Result<impl Iterator<Item = (Option<Piece>, Step)> + 'a> {
     check(from, source)?;
     let present: HashMap<&Path, &Node> =
         present.iter().map(|(path, node)| (&*path.0, node)).collect();
-    let under = |root: &Path, relative: &Path| AnyPath(crate::dataset::under(root, relative));
     Ok(source.iter().flat_map(move |(AnyPath(relative), node)| {
-        let (source, path) = (under(from, relative), under(to, relative));
+        let (source, path) = (AnyPath(under(from, relative)), AnyPath(under(to, relative)));
         let (mut offsets, mut part) = (0..0, path.clone());
-        let last = match (node, present.get(relative.as_path())) {
-            (_, Some(&there)) if there == node => None,
+        let (first, last) = match (node, present.get(relative.as_path())) {
+            (Node::Folder, there) => {
+                let mode = |mode| Step::Mode { path: path.clone(), original: mode | modes::OWNER };
+                let mode = folders.get(&source.0).map(mode);
+                if there == Some(&node) { (None, mode) } else { (Some(Step::Folder(path)), mode) }
+            }
+            (Node::Link(_), Some(&there)) if there == node => (None, None),
+            (Node::Link(target), _) => (None, Some(Step::Link { path, target: target.clone() })),
             (Node::File(new), Some(Node::File(old)))
                 if same == Same::Size && old.size == new.size =>
             {
-                None
+                (None, None)
             }
-            (Node::Folder, _) => Some(Step::Folder(path)),
-            (Node::Link(target), _) => Some(Step::Link { path, target: target.clone() }),
             (&Node::File(stamp), _) => {
-                let name = format!(
-                    "{PART_PREFIX}{}",
-                    labq_core::short_hash(format!("{:?} {stamp:?}", path.0.file_name()))
-                );
+                let name = part_name(&path.0, stamp, same);
                 let start = match present.get(relative.with_file_name(&name).as_path()) {
                     Some(Node::File(begun)) if begun.size <= stamp.size => begun.size,
                     _ => 0,
                 };
-                // An empty file needs its one empty piece.
-                (offsets, part) = (start..stamp.size.max(1), AnyPath(path.0.with_file_name(name)));
-                Some(Step::Finish { part: part.clone(), path, stamp })
+                (offsets, part) = (start..stamp.size, AnyPath(path.0.with_file_name(name)));
+                let begin = Step::Begin { part: part.clone(), stamp };
+                (Some(begin), Some(Step::Finish { part: part.clone(), path, stamp }))
             }
         };
-        let size = node.stamp().map_or(0, |stamp| stamp.size);
+        let size = offsets.end;
         let writes = offsets.step_by(BATCH_BYTES as usize).map(move |offset| {
             let length = (size - offset).min(BATCH_BYTES);
             let read = Piece { path: source.clone(), offset, length };
             (Some(read), Step::Write(Piece { path: part.clone(), offset, length }))
         });
-        writes.chain(last.map(|step| (None, step)))
+        let plain = |step: Option<Step>| step.map(|step| (None, step)).into_iter();
+        plain(first).chain(writes).chain(plain(last))
     }))
+}
+
+/// Half of one version of a file must never be completed with the rest of another.
+fn part_name(path: &Path, stamp: Stamp, same: Same) -> String {
+    let content = match same {
+        Same::Size => format!("{} {}", stamp.size, stamp.modified),
+        Same::Never => stamp.version.to_string(),
+    };
+    format!("{PART_PREFIX}{}", labq_core::short_hash(format!("{:?} {content}", path.file_name())))
+}
+
+/// Makes the folders read-only that are so at the source. The top one has yet to be renamed.
+fn closing_steps<'a>(
+    (from, to): &'a (PathBuf, PathBuf),
+    source: &'a Contents,
+    folders: &'a FolderModes,
+) -> impl Iterator<Item = (Option<Piece>, Step)> + 'a {
+    folders_in(source).rev().filter(|folder| folder.file_name().is_some()).filter_map(|folder| {
+        let original = *folders.get(&under(from, folder))?;
+        let step = Step::Mode { path: AnyPath(under(to, folder)), original };
+        (original & modes::OWNER != modes::OWNER).then_some((None, step))
+    })
 }
 
 /// A listing may come from another machine. Nothing in it may lead out of the destination, be it
@@ -258,7 +318,7 @@ mod tests {
 
     fn copy(pair: &(PathBuf, PathBuf), deadline: Option<Instant>) -> (Fate, Volume) {
         let mut transfer =
-            Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: Same::SizeAndTime, deadline };
+            Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: Same::Size, deadline };
         let (fates, volume) = transfer.copy(std::slice::from_ref(pair)).unwrap();
         (fates[0], volume)
     }

@@ -50,7 +50,10 @@ pub fn prepare(
 ) -> Result<Remote> {
     let profile = sites::profile(own)?;
     let (mut prepared, facts, mut cluster) = settle(link, order, &profile)?;
-    equip(link, tree, order, &mut prepared).map_err(|error| on_target(order, &error))?;
+    equip(link, tree, order, &mut prepared).map_err(|error| match error {
+        Error::Refused(_) => error,
+        _ => on_target(order, &error),
+    })?;
     let (findings, jobs) = suit_torch(order, &profile, &facts, &prepared.station)?;
     placement::enforce(findings, |warning| order.voice.warn(warning))?;
     if !jobs.iter().eq(order.jobs.iter().copied()) {
@@ -73,7 +76,8 @@ pub fn prepare(
         ));
     }
     let (folder, stations) = (order.folder.clone(), vec![prepared.station]);
-    Ok(Remote { sharing: Sharing::Nothing, folder, client, stations, cluster: Some(cluster) })
+    let cluster = Some(cluster);
+    Ok(Remote { sharing: Sharing::Nothing, folder, client, origin: None, stations, cluster })
 }
 
 /// Writes nothing on the cluster. Without a connection it goes by the profile alone.

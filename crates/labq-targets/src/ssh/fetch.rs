@@ -1,8 +1,7 @@
 //! Bringing ended attempts home.
 //!
 //! An attempt is copied into its folder here, and a success is then published as a local one is.
-//! Only when that is recorded, and the job's `fetch` has left nothing out, does the host delete
-//! its copy.
+//! Only when that is recorded, and nothing was left out, does the host delete its copy.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -17,12 +16,12 @@ use labq_node::relay::wire::Ask;
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::publish::Publication;
 use labq_store::remainder::{self, Remainder};
-use labq_store::transfer::{Fate, OwnDisk, Same, Transfer, Volume};
+use labq_store::transfer::{Fate, OwnDisk, Same, Transfer};
 use labq_store::{FORMAT, Result, Tree, files, journal};
 
 use super::link::Link;
 use super::remainders::sees;
-use super::sieve::{Part, Sieve};
+use super::sieve::{LeftOut, Part, Sieve};
 use super::watch::Watch;
 
 const ATTEMPTS_AT_ONCE: usize = 200;
@@ -95,10 +94,6 @@ impl Parcel {
             false => self.folder(watch, &watch.tree).0,
         }
     }
-
-    fn has_fetch(&self, watch: &Watch) -> bool {
-        watch.submission.job_of(self.index).is_some_and(|job| job.fetch.is_some())
-    }
 }
 
 /// What comes of each parcel, by its folder on the host. One that is not listed comes whole.
@@ -146,7 +141,7 @@ pub fn fetch(
     let rests = sieve.rests;
     for (parcel, fate) in away.into_iter().zip(fates) {
         let id = &parcel.run.id;
-        let rest = rests.get(&parcel.source(watch, station)).copied().unwrap_or_default();
+        let rest = rests.get(&parcel.source(watch, station)).cloned().unwrap_or_default();
         match fate {
             Fate::Unfinished => {}
             Fate::NoSource if !parcel.is_first_hand => haul.failed.push(parcel.index),
@@ -160,8 +155,17 @@ pub fn fetch(
                 }));
                 arrived.push(parcel);
             }
-            Fate::Whole => match settle(watch, station, parcel, rest) {
+            Fate::Whole => match settle(watch, station, parcel, &rest) {
                 Ok(warning) => {
+                    if !rest.unreadable.is_empty() {
+                        haul.warnings.push(format!(
+                            "{id} came without {}, which you may not read in {} on {}; \
+                             `labq fetch` brings the rest once you may",
+                            rest.unreadable_names(),
+                            parcel.source(watch, station).display(),
+                            station.name()
+                        ));
+                    }
                     haul.warnings.extend(warning);
                     arrived.push(parcel);
                 }
@@ -186,11 +190,10 @@ pub fn fetch(
     journal.append(&arrived.iter().map(event).collect::<Vec<_>>())?;
     journal.sync()?;
     haul.has_more = true;
-    if watch.remote.sharing != Sharing::Tree {
+    if watch.remote.sharing != Sharing::Tree && watch.may_delete {
         let is_read = |job: &str| others.iter().any(|other| other.comes_after(job));
         arrived.retain(|parcel| !(parcel.is_result() && is_read(&parcel.run.id.job)));
-        arrived
-            .retain(|parcel| !parcel.has_fetch(watch) || remainder::is_whole(&parcel.home(watch)));
+        arrived.retain(|parcel| remainder::is_whole(&parcel.home(watch)));
         link.remove(arrived.iter().map(|parcel| parcel.source(watch, station)).collect())?;
     }
     Ok(haul)
@@ -276,11 +279,11 @@ fn settle(
     watch: &Watch,
     station: &Station,
     parcel: &Parcel,
-    rest: Volume,
+    rest: &LeftOut,
 ) -> Result<Option<String>> {
     let folder = parcel.folder(watch, &watch.tree);
     files::remove(&folder.metrics_copy())?;
-    if rest.files > 0 {
+    if rest.volume.files > 0 {
         let note = Remainder {
             format: FORMAT,
             ticket: Ticket { submission: watch.number, index: parcel.index },
@@ -288,11 +291,12 @@ fn settle(
             attempt: parcel.attempt,
             is_success: parcel.is_success,
             host: station.name().to_owned(),
-            files: rest.files,
-            bytes: rest.bytes,
+            files: rest.volume.files,
+            bytes: rest.volume.bytes,
+            unreadable: rest.unreadable.clone(),
         };
         note.write(folder.path())?;
-    } else if parcel.has_fetch(watch) {
+    } else {
         remainder::clear(folder.path())?;
     }
     match watch.submission.job_of(parcel.index).filter(|_| parcel.is_result()) {

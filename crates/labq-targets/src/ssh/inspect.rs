@@ -19,6 +19,7 @@ use labq_store::{Result, Tree, dataset};
 use super::data::{self, Courier};
 use super::link::Link;
 use super::prepare::{self, Order};
+use super::privacy::PrivateFolders;
 use super::{Ssh, cluster};
 use crate::Inspection;
 
@@ -96,12 +97,11 @@ impl Inspector<'_> {
             let supplies = Supplies::from([(name.clone(), supply.clone())]);
             let located =
                 self.prepare(Preparation { supplies, needs_cards: false, ..bare.clone() });
-            let Some(Prepared { station: own, .. }) = self.found.attempt("data", located) else {
-                continue;
-            };
-            station.data.extend(own.data);
-            station.sent.extend(own.sent);
-            let due = self.due(name, station);
+            let Some(located) = self.found.attempt("data", located) else { continue };
+            let folders = PrivateFolders::of(&located);
+            station.data.extend(located.station.data);
+            station.sent.extend(located.station.sent);
+            let due = self.due(name, station, folders);
             let Some(due) = self.found.attempt("data", due) else { continue };
             let state = match due {
                 0 if supply.writable => "has its place".to_owned(),
@@ -114,10 +114,12 @@ impl Inspector<'_> {
         Size(all)
     }
 
-    fn due(&mut self, name: &str, station: &Station) -> Result<u64> {
+    fn due(&mut self, name: &str, station: &Station, folders: PrivateFolders) -> Result<u64> {
+        let mut courier = Courier::new(self.link, self.tree, self.order, station, folders);
+        courier.check_same_path(name)?;
         let home = self.order.supplies.get(name).and_then(|supply| supply.home.as_ref());
         let Some(home) = home.filter(|_| station.sent.contains(name)) else { return Ok(0) };
-        let found = Courier::new(self.link, self.tree, self.order, station).compare(name, false)?;
+        let found = courier.compare(name, false)?;
         let files = found.missing.iter().chain(&found.different);
         Ok(files
             .filter_map(|file| dataset::under(home, file).metadata().ok())
@@ -139,13 +141,16 @@ impl Inspector<'_> {
 
     fn send_code_and_images(&mut self, prepared: &Prepared) -> Result<()> {
         let (tree, order, station) = (self.tree, self.order, &prepared.station);
-        let _locks = (data::lock_drive(tree, order)?, data::lock(tree, station.name())?);
+        let _locks = data::lock(tree, order, std::slice::from_ref(&station.host))?;
+        let mut folders = PrivateFolders::of(prepared);
+        folders.make(self.link, order, station)?;
+        folders.check_code(tree, order, station)?;
         if !prepared.has_snapshot {
             prepare::send_code(self.link, tree, order.code, station)?;
         }
         let images = order.jobs.iter().filter_map(|job| job.env.container.as_ref()?.image.as_ref());
         let sets = images.flat_map(|image| template::names(image));
-        let mut courier = Courier::new(self.link, tree, order, station);
+        let mut courier = Courier::new(self.link, tree, order, station, folders);
         sets.filter_map(|name| name.strip_prefix("data."))
             .try_for_each(|name| courier.push(name).map(drop))
     }

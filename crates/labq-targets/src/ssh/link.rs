@@ -193,6 +193,10 @@ impl Disk for Link {
         if listed.len() == asked { Ok(listed) } else { Err(nonsense("a short listing")) }
     }
 
+    fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
+        self.ask(&Ask::Modes(paths))
+    }
+
     fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>> {
         self.exchange(&Ask::Read(pieces), &[]).map(|((), bytes)| bytes)
     }

@@ -15,7 +15,9 @@ mod inspect;
 mod link;
 mod mirror;
 mod openssh;
+mod ownership;
 mod prepare;
+mod privacy;
 mod remainders;
 mod session;
 mod sieve;
@@ -23,14 +25,14 @@ mod tour;
 mod watch;
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use labq_core::description::Host;
-use labq_core::remote::{Remote, Sharing};
+use labq_core::remote::Remote;
 use labq_core::run::{Change, Ending, Exit, Ticket};
-use labq_core::submission::{Entry, Owner, Submission};
+use labq_core::submission::{Entry, Submission};
 use labq_node::home::Home;
-use labq_node::sys;
 use labq_store::{Result, Tree, ledger};
 
 use crate::{Fetch, News, Target};
@@ -38,6 +40,7 @@ pub use cluster::Preview;
 pub use data::{Comparison, Courier, Pulled};
 pub use hosts::{Survival, login};
 pub use mirror::Growing;
+use ownership::Ownership;
 pub use prepare::{Order, Voice};
 use tour::{Purpose, Tour};
 use watch::Watch;
@@ -60,6 +63,9 @@ pub struct Ssh {
     seen: Cell<u32>,
     /// The token of the submission that this command is making.
     staged: RefCell<Option<String>>,
+    /// The locks that keep other commands from changing a submission's data on its hosts, from
+    /// when that is sent until the submission is in the ledger.
+    push_locks: RefCell<Vec<File>>,
     /// When the last round ended, and how long to wait for the next.
     pace: Cell<(Instant, Duration)>,
 }
@@ -75,6 +81,7 @@ impl Ssh {
             tour: RefCell::default(),
             seen: Cell::new(0),
             staged: RefCell::default(),
+            push_locks: RefCell::default(),
             pace,
         })
     }
@@ -100,11 +107,14 @@ impl Ssh {
 
     /// Finds the hosts that can take the jobs, and sends them the code.
     pub fn prepare(&self, tree: &Tree, order: &Order<'_>) -> Result<Remote> {
+        self.push_locks.take();
+        self.push_locks.replace(data::lock(tree, order, &order.target.hosts)?);
         let (links, client) = (&mut self.tour.borrow_mut().links, self.home.identity()?);
-        match order.target.login_node() {
+        let remote = match order.target.login_node() {
             Some((host, rules)) => cluster::prepare(links.to(host), tree, order, rules, client),
             None => prepare::prepare(links, tree, order, client),
-        }
+        }?;
+        Ok(Remote { origin: ownership::identify(tree), ..remote })
     }
 
     /// What a cluster would be asked for. `None` for lab machines.
@@ -134,8 +144,12 @@ impl Ssh {
     fn watch(&self, tree: &Tree, number: u32, is_awaited: bool) -> Option<Watch> {
         // The survey says so if an entry cannot be read.
         let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, number) else { return None };
-        let own = Some(submission).filter(|submission| self.owns(tree, submission))?;
-        let mut watch = Watch::open(tree, number, *own, is_awaited).ok()??;
+        let ownership = self.ownership(tree, &submission);
+        if ownership == Ownership::Foreign {
+            return None;
+        }
+        let mut watch = Watch::open(tree, number, *submission, is_awaited).ok()??;
+        watch.may_delete = ownership == Ownership::Original;
         watch.is_fresh = self.staged.borrow().as_ref() == Some(&watch.submission.token);
         Some(watch)
     }
@@ -196,19 +210,7 @@ impl Ssh {
 impl Target for Ssh {
     /// Not from a copy of the project, which would take the original's results away.
     fn owns(&self, tree: &Tree, submission: &Submission) -> bool {
-        let Some(remote) = submission.remote.as_ref().filter(|_| submission.user == self.person)
-        else {
-            return false;
-        };
-        let Owner { host, tree: origin, .. } = &submission.owner;
-        let is_same_machine = || {
-            *host == sys::host_name() || self.home.known_identity().as_ref() == Some(&remote.client)
-        };
-        let is_same_or_moved =
-            || origin == tree.root() || !Tree::elsewhere(origin).state().exists();
-        remote.sharing == Sharing::Tree
-            || self.adopts.get()
-            || (is_same_machine() && is_same_or_moved())
+        self.ownership(tree, submission) != Ownership::Foreign
     }
 
     /// The ledger entry says all, and each poll delivers what is undelivered.
@@ -224,6 +226,7 @@ impl Target for Ssh {
     fn withdraw(&self, _: &Submission) {}
 
     fn poll(&self, tree: &Tree, fetch: Fetch) -> Result<News> {
+        self.push_locks.take();
         let (mut tour, began) = (self.tour(tree)?, Instant::now());
         let purpose = Purpose { calls_everyone: fetch == Fetch::Late, ..Purpose::default() };
         while (tour.round(tree, purpose)?.has_more

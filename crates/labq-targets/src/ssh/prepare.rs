@@ -25,6 +25,7 @@ use labq_store::{Error, Result, Tree};
 
 use super::data::{self, Courier};
 use super::link::{Link, Links};
+use super::privacy::PrivateFolders;
 
 /// What is to run on a target.
 #[derive(Clone)]
@@ -103,7 +104,6 @@ pub fn prepare(
             if order.jobs.iter().any(|job| prepared.station.capacity.fits(job)) {
                 let first = Some(is_first_done.lock().unwrap_or_else(PoisonError::into_inner))
                     .filter(|is_done| !**is_done);
-                let _lock = first.as_ref().map(|_| data::lock_drive(tree, order)).transpose()?;
                 equip(link, tree, order, &mut prepared)?;
                 first.into_iter().for_each(|mut is_done| *is_done = true);
             }
@@ -115,6 +115,7 @@ pub fn prepare(
     for (host, answer) in hosts.iter().zip(answers) {
         match answer {
             Ok(prepared) => ready.push(prepared),
+            Err(error @ Error::Refused(_)) => return Err(error),
             Err(error) => absent.push((host.name(), error)),
         }
     }
@@ -147,7 +148,14 @@ pub fn prepare(
     ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.fits(job)));
     warn_of_hazards(order, &ready);
     let stations = ready.into_iter().map(|prepared| prepared.station).collect();
-    Ok(Remote { sharing, folder: order.folder.clone(), client, stations, cluster: None })
+    Ok(Remote {
+        sharing,
+        folder: order.folder.clone(),
+        client,
+        origin: None,
+        stations,
+        cluster: None,
+    })
 }
 
 pub(super) fn unhealthy(fault: &str) -> Error {
@@ -185,28 +193,23 @@ pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
     }
 }
 
-/// Sends the code and the data, and has the environments made ready.
+/// Sends the code and the data, and has the environments made ready. The caller holds the locks.
 pub fn equip(
     link: &mut Link,
     tree: &Tree,
     order: &Order<'_>,
     prepared: &mut Prepared,
 ) -> Result<()> {
+    let mut folders = PrivateFolders::of(prepared);
     let station = &mut prepared.station;
-    let _lock = data::lock(tree, station.name())?;
+    folders.make(link, order, station)?;
+    folders.check_code(tree, order, station)?;
     let mut sent = if prepared.has_snapshot {
         Volume::default()
     } else {
         send_code(link, tree, order.code, station)?
     };
-    let mut courier = Courier::new(link, tree, order, station);
-    // On Ludwig's drive, `-e` puts the data in place.
-    if order.sharing() != Sharing::Tree {
-        sent += courier.send_links()?;
-    }
-    for name in order.supplies.keys() {
-        sent += courier.push(name)?;
-    }
+    sent += Courier::new(link, tree, order, station, folders).push_all()?;
     if sent.files > 0 {
         order.voice.say(&format!(
             "Sent {} ({}) to {}",

@@ -18,10 +18,10 @@ use labq_store::transfer::{Disk, OwnDisk, Same, Transfer};
 use labq_store::{Error, Result, Tree, files};
 
 use super::link::{Link, Links};
+use super::ownership::Ownership;
 use super::sieve::{Part, Sieve};
 use super::watch::Watch;
 use super::{Ssh, openssh};
-use crate::Target;
 
 /// A run's folder here that lacks files, and where they are.
 #[derive(Debug)]
@@ -29,7 +29,8 @@ pub struct Rest {
     folder: PathBuf,
     note: Remainder,
     id: RunId,
-    wanted: Wanted,
+    /// `None` for a job without `fetch`.
+    wanted: Option<Wanted>,
     target: String,
     /// Those that can give it, the one that gave the other files first.
     stations: Vec<Station>,
@@ -77,7 +78,7 @@ impl<'a> Finder<'a> {
             }
         };
         let patterns = submission.job_of(index).and_then(|job| job.fetch.as_ref());
-        let (patterns, remote) = patterns.zip(submission.remote.as_ref()).ok_or_else(unknown)?;
+        let remote = submission.remote.as_ref().ok_or_else(unknown)?;
         let mut stations = remote.stations.clone();
         stations
             .retain(|station| remote.sharing != Sharing::Nothing || station.name() == note.host);
@@ -98,7 +99,7 @@ impl<'a> Finder<'a> {
             folder: folder.to_owned(),
             place,
             id: run.id,
-            wanted: Wanted::new(patterns)?,
+            wanted: patterns.map(|patterns| Wanted::new(patterns)).transpose()?,
             target: submission.owner.target.clone(),
             stations,
             may_delete: is_original && owns(submission),
@@ -160,10 +161,21 @@ impl Rest {
         source: &Path,
         work: impl FnOnce(&mut Sieve<'_>) -> Result<()>,
     ) -> Result<()> {
-        let rules = [(source.to_owned(), &self.wanted)].into();
-        let mut sieve = Sieve { link, part: Part::Rest, rules, rests: HashMap::new() };
+        let rules = self.wanted.iter().map(|wanted| (source.to_owned(), wanted)).collect();
+        let part = Part::Rest(&self.note.unreadable);
+        let mut sieve = Sieve { link, part, rules, rests: HashMap::new() };
         work(&mut sieve)?;
-        let there = sieve.rests.get(source).map_or(0, |rest| rest.files);
+        let rest = sieve.rests.remove(source).unwrap_or_default();
+        if !rest.unreadable.is_empty() {
+            return Err(Error::Unavailable(Refusal::new(
+                format!("you may not read {} in {}", rest.unreadable_names(), source.display()),
+                format!(
+                    "have the permissions changed there; deleting {} does without",
+                    self.folder.join(NOTE_FILE).display()
+                ),
+            )));
+        }
+        let there = rest.volume.files;
         if there >= self.note.files {
             return Ok(());
         }
@@ -284,7 +296,9 @@ impl Ssh {
     ) -> Vec<Error> {
         let mut finder = Finder::new(tree);
         let mut one = |folder: &Path| {
-            let rest = finder.find(folder, |submission| self.owns(tree, submission))?;
+            let is_original =
+                |submission: &_| self.ownership(tree, submission) == Ownership::Original;
+            let rest = finder.find(folder, is_original)?;
             rest.as_ref().map_or(Ok(()), &work)
         };
         folders.iter().filter_map(|folder| one(folder).err()).collect()

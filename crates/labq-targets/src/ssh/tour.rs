@@ -308,6 +308,7 @@ impl Tour {
                 let spare: Vec<_> = spare.map(|input| station.tree.join(input)).collect();
                 let is_tidy = spare.is_empty()
                     || watch.remote.sharing == Sharing::Tree
+                    || !watch.may_delete
                     || (answers
                         && !are_inputs_in_use
                         && self

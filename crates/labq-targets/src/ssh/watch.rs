@@ -61,6 +61,8 @@ pub struct Watch {
     pub unfetchable: BTreeSet<u32>,
     /// This command has just made it, and has sent the code.
     pub is_fresh: bool,
+    /// False where this tree may be a copy, which must leave the original its results.
+    pub may_delete: bool,
     /// Whether a host has put it on the drive. Only one may, or hosts that do not share the drive
     /// after all would each run everything.
     pub is_on_drive: Mutex<bool>,
@@ -116,6 +118,7 @@ impl Watch {
             wanted: submission.jobs.iter().filter_map(|submitted| wanted(&submitted.job)).collect(),
             unfetchable: BTreeSet::new(),
             is_fresh: false,
+            may_delete: false,
             is_on_drive: Mutex::new(was_heard || remote.sharing == Sharing::Tree),
             reader: journal::Reader::new(tree, number),
             submission,

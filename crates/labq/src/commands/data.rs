@@ -130,6 +130,10 @@ impl Args {
         let project = Project::around_here()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let names = self.names(&project)?;
+        if matches!(self, Self::Push(_) | Self::Verify { repair: true, .. }) {
+            // Runs that have ended meanwhile must not hold a push up.
+            workspace.survey()?;
+        }
         let (mut rows, mut unreachable) = (Vec::new(), Vec::new());
         for target in self.targets(&project)? {
             let Some(target) = target else {
@@ -155,6 +159,7 @@ impl Args {
             for (host, answer) in answers {
                 match answer {
                     Ok(found) => rows.extend(found),
+                    Err(error @ labq_store::Error::Refused(_)) => return Err(error.into()),
                     Err(error) => {
                         ui::error(format_args!("with {host}: {error}"), error.help());
                         unreachable.push(host);
@@ -259,6 +264,7 @@ impl Args {
         Ok(match self {
             Self::Ls(_) => Row::compared(&courier.compare(name, false)?, is_writable),
             Self::Push(_) if !courier.station.sent.contains(name) => {
+                courier.check_same_path(name)?;
                 Row::moved("not sent", &there, Volume::default())
             }
             Self::Push(_) => Row::moved("sent", &there, courier.push(name)?),

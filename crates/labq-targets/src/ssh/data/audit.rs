@@ -1,22 +1,22 @@
 //! Comparing a data set on a host with the one here, and bringing it home.
 
 use std::collections::{HashMap, HashSet};
-use std::io;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use labq_core::Refusal;
 use labq_core::data::Supply;
 use labq_core::rewrite::rewrite;
+use labq_store::dataset::{self, under};
+use labq_store::receipts::Receipt;
 use labq_store::transfer::{
-    AnyPath, Contents, Disk, Node, OwnDisk, Same, Transfer, Volume, is_part,
+    AnyPath, Contents, Disk, Node, OwnDisk, Same, Stamp, Transfer, Volume, is_part, modes,
 };
-use labq_store::{Result, dataset, files, trash};
+use labq_store::{Result, files, trash};
 
-use super::push::lacking;
+use super::matching::{Holder, HostCopy};
+use super::source::Source;
 use super::{Courier, by_path, place};
-
-const HASHED_AT_ONCE: usize = 64;
 
 /// Paths are relative to the data set.
 #[derive(Debug, Default)]
@@ -61,95 +61,89 @@ impl Courier<'_> {
         })?)
     }
 
-    /// By size and time, or else by reading all of it on both sides.
+    /// It reads what has changed on either side since it was last compared, or with `reads`,
+    /// everything. A set that is there already, by `on`, otherwise goes by its sizes.
     pub fn compare(&mut self, name: &str, reads: bool) -> Result<Comparison> {
         let (supply, path) = self.set(name)?;
-        let (is_sent, present) = (self.station.sent.contains(name), self.link.contents(&path)?);
-        let there: HashMap<&Path, &Node> = whole_files(&present).collect();
-        let bytes = there.values().filter_map(|node| node.stamp()).map(|stamp| stamp.size).sum();
-        let volume =
-            Some(Volume { files: there.len() as u64, bytes }).filter(|_| !present.is_empty());
-        let mut found = Comparison { path, is_sent, there: volume, ..Comparison::default() };
-        let Some(home) = supply.home.as_ref().filter(|home| home.exists()) else {
-            return Ok(found);
+        let is_sent = self.station.sent.contains(name);
+        let source = match (self.sent_set(name)?, &supply.home) {
+            (Some(sent), _) => sent,
+            (None, Some(home)) if home.exists() => Source::whole(name, home, &path)?,
+            (None, _) => {
+                let there = volume(&self.link.contents(&path)?);
+                return Ok(Comparison { path, is_sent, there, ..Comparison::default() });
+            }
         };
+        let mut copy = self.look_at(&source, if is_sent { Holder::Labq } else { Holder::User })?;
+        let matters = |path: &Path| supply.writable || !supply.is_hosts_own(path);
+        let goes_by_size = !reads && supply.there.is_some();
+        if !reads && !goes_by_size {
+            self.find_same(&source, &mut copy, matters)?;
+        }
 
-        let (source, manifests) =
-            (dataset::list(home)?, if is_sent { self.rewritten(&supply)? } else { Vec::new() });
-        let rewritten = |path: &Path| manifests.iter().find(|manifest| manifest.path == path);
+        let there: HashMap<&Path, &Node> = whole_files(&copy.contents).collect();
+        let mut found = Comparison { path, is_sent, is_here: true, ..Comparison::default() };
         let mut to_read = Vec::new();
-        for (path, node) in
-            whole_files(&source).filter(|(path, _)| supply.writable || !supply.is_hosts_own(path))
-        {
-            let size = node.stamp().map_or(0, |stamp| stamp.size);
+        for (path, ours) in whole_files(&source.contents).filter(|(path, _)| matters(path)) {
+            let size = |node: &Node| node.stamp().map(|stamp| stamp.size);
             match there.get(path) {
-                // The host's listing follows no link, and its own data may have some.
-                None if is_sent || !reads => found.missing.push(path.to_owned()),
-                _ if reads || rewritten(path).is_some() => to_read.push((path, size)),
-                // A copy that labq did not make has times of its own.
-                Some(other)
-                    if *other == node
-                        || (!is_sent && other.stamp().is_some_and(|s| s.size == size)) => {}
-                _ => found.different.push(path.to_owned()),
+                None => found.missing.push(path.to_owned()),
+                Some(_) if reads => to_read.push((path, ours)),
+                Some(theirs) if goes_by_size && size(theirs) == size(ours) => {}
+                Some(_) if copy.same.contains(path) => {}
+                Some(_) => found.different.push(path.to_owned()),
             }
         }
-        let own: HashSet<&Path> = whole_files(&source).map(|(path, _)| path).collect();
-        found.extra =
-            there.keys().filter(|path| !own.contains(*path)).map(|&path| path.to_owned()).collect();
-
-        let (task, voice) =
-            (format!("Reading {name} here and on {}", place(self.station)), self.order.voice);
-        let (total, mut done) = (to_read.iter().map(|(_, size)| size).sum(), 0);
-        for chunk in to_read.chunks(HASHED_AT_ONCE) {
-            let hash = |&(path, _): &(&Path, u64)| match rewritten(path) {
-                Some(manifest) => Ok(Some(dataset::hash_of(&manifest.content))),
-                None => dataset::hash(&dataset::under(home, path)),
-            };
-            let paths =
-                chunk.iter().map(|(path, _)| AnyPath(dataset::under(&found.path, path))).collect();
-            let (theirs, ours) = std::thread::scope(|scope| {
-                let ours = scope.spawn(|| chunk.iter().map(hash).collect::<io::Result<Vec<_>>>());
-                (
-                    self.link.hashes(paths),
-                    ours.join().unwrap_or_else(|_| Err(io::Error::other("reading was cut short"))),
-                )
-            });
-            for ((&(path, size), ours), theirs) in chunk.iter().zip(ours?).zip(theirs?) {
-                found.missing.extend(theirs.is_none().then(|| path.to_owned()));
-                found
-                    .different
-                    .extend((theirs.is_some() && theirs != ours).then(|| path.to_owned()));
-                done += size;
+        for (&(path, _), is_same) in to_read.iter().zip(self.read_both(&source, &to_read)?) {
+            if !is_same {
+                found.different.push(path.to_owned());
             }
-            voice.progress(&task, done, total);
         }
+        let own: HashSet<&Path> = whole_files(&source.contents).map(|(path, _)| path).collect();
+        let extra = there.keys().filter(|path| !own.contains(*path));
+        found.extra = extra.map(|&path| path.to_owned()).collect();
+        found.there = volume(&copy.contents);
         [&mut found.missing, &mut found.different, &mut found.extra]
             .into_iter()
             .for_each(|paths| paths.sort());
-        Ok(Comparison { is_here: true, ..found })
+        Ok(found)
     }
 
     /// Copies what is missing in `into`. Of a writable set, it also takes what is newer there.
     pub fn pull(&mut self, name: &str, into: &Path) -> Result<Pulled> {
         let (supply, path) = self.set(name)?;
-        let (mut source, present) = (self.link.contents(&path)?, dataset::list(into)?);
-        source.retain(|(path, _)| !path.0.iter().any(is_part));
-        let here = by_path(&present);
-        let mut pulled = Pulled::default();
-        source.retain(|(path, node)| {
-            let Some(&own) = here.get(&*path.0).filter(|&&own| own != node) else { return true };
-            let is_manifest = supply.manifests.contains(&path.0);
-            let is_newer =
-                node.stamp().zip(own.stamp()).is_some_and(|(new, old)| new.modified > old.modified);
-            let replaces = supply.writable && is_newer && !is_manifest;
-            pulled.kept.extend((!replaces && !is_manifest).then(|| path.0.clone()));
-            replaces
-        });
-        source.retain(|(path, _)| !pulled.kept.iter().any(|kept| path.0.starts_with(kept)));
-        let (due, backup) = (lacking(&source, &present), trash::for_data(self.tree, name));
-        for (AnyPath(inner), _) in due.iter().filter(|(path, _)| here.contains_key(&*path.0)) {
-            let (old, kept) = (dataset::under(into, inner), dataset::under(&backup, inner));
+        let home = Source::whole(name, into, &path)?;
+        let mut copy = self.look_at(&home, Holder::Labq)?;
+        let is_manifest = |path: &Path| supply.manifests.iter().any(|manifest| manifest == path);
+        self.find_same(&home, &mut copy, |path| !is_manifest(path))?;
+        let (here, mut pulled, mut due) = (by_path(&home.contents), Pulled::default(), Vec::new());
+        for entry @ (AnyPath(inner), theirs) in &copy.contents {
+            if inner.iter().any(is_part) || pulled.kept.iter().any(|kept| inner.starts_with(kept)) {
+                continue;
+            }
+            match here.get(&**inner) {
+                None => due.push(entry.clone()),
+                Some(Node::Folder) if *theirs == Node::Folder => due.push(entry.clone()),
+                Some(_) if copy.same.contains(inner) || is_manifest(inner) => {}
+                Some(ours) if supply.writable && is_newer(&copy, inner, theirs, ours) => {
+                    due.push(entry.clone())
+                }
+                Some(_) => pulled.kept.push(inner.clone()),
+            }
+        }
+        if !self.station.sent.contains(name) && self.is_behind_closed_folder(&path)? {
+            for (_, node) in &mut due {
+                if let Node::File(stamp) = node {
+                    stamp.mode = stamp.mode.map(|mode| mode & modes::OWNER);
+                }
+            }
+        }
+        let backup = trash::for_data(self.tree, name);
+        for (inner, _) in whole_files(&due).filter(|(path, _)| here.contains_key(path)) {
+            let (old, kept) = (under(into, inner), under(&backup, inner));
             fs::create_dir_all(files::parent(&kept))?;
+            // The files may have been private only by their folders.
+            modes::close(files::parent(&backup))?;
             std::fs::hard_link(&old, &kept).or_else(|_| files::copy_file(&old, &kept))?;
             pulled.backup = Some(backup.clone());
         }
@@ -158,48 +152,90 @@ impl Courier<'_> {
             (format!("Fetching {name} from {}", place(self.station)), self.order.voice);
         // With the parts of an earlier try, which a data set's own listing leaves out.
         let mut begun = OwnDisk.contents(into)?;
-        begun.extend(present.iter().cloned());
+        begun.extend(home.contents.iter().cloned());
         let mut transfer =
-            Transfer { from: self.link, to: &mut OwnDisk, same: Same::SizeAndTime, deadline: None };
+            Transfer { from: self.link, to: &mut OwnDisk, same: Same::Never, deadline: None };
         let copied =
-            transfer.copy_listed(&(path.clone(), into.to_owned()), &source, &begun, &|done| {
+            transfer.copy_listed(&(path.clone(), into.to_owned()), &due, &begun, &|done| {
                 voice.progress(&task, done, total)
             });
         voice.progress(&task, total, total);
         pulled.volume = copied?;
+        self.note_pulled(&home, &due)?;
         // Their paths come home with them.
         let homes = self.station.data.iter().filter_map(|(set, there)| {
             Some((there.clone(), self.order.supplies.get(set)?.home.clone()?))
         });
         let moves = [(path, into.to_owned())].into_iter().chain(homes).collect();
-        for (AnyPath(inner), _) in due.iter().filter(|(path, _)| supply.manifests.contains(&path.0))
-        {
-            let manifest = dataset::under(into, inner);
+        for (inner, _) in whole_files(&due).filter(|(path, _)| is_manifest(path)) {
+            let manifest = under(into, inner);
+            let permissions = fs::metadata(&manifest)?.permissions();
             files::replace(&manifest, &rewrite(&manifest, &fs::read(&manifest)?, &moves)?.0)?;
+            fs::set_permissions(&manifest, permissions)?;
         }
         Ok(pulled)
     }
 
-    /// The bytes of the files that were sent and are the same here, which it deletes if `deletes`.
+    /// Whether a path on the host is private by a folder above it, which does not come along.
+    fn is_behind_closed_folder(&mut self, path: &Path) -> Result<bool> {
+        let above = path.ancestors().map(|folder| AnyPath(folder.to_owned())).skip(1).collect();
+        Ok(self.link.modes(above)?.into_iter().flatten().any(|mode| mode & 0o001 == 0))
+    }
+
+    /// Gives receipts for what has come to the set's own path, so that no push reads it again.
+    fn note_pulled(&mut self, home: &Source, fetched: &Contents) -> Result<()> {
+        let set = home.name.as_ref().and_then(|name| self.order.supplies.get(name));
+        if set.and_then(|set| set.home.clone()) != home.here.canonicalize().ok() {
+            return Ok(());
+        }
+        let mut changes = Vec::new();
+        for (path, theirs) in whole_files(fetched) {
+            let here = Stamp::of(&fs::metadata(under(&home.here, path))?).version;
+            let receipt = Receipt { here, there: Some(theirs.version()), was_sent: false };
+            changes.push((path, Some(receipt)));
+        }
+        self.note(home, changes)
+    }
+
+    /// The bytes of the files that labq sent and that are the same here. It deletes them if
+    /// `deletes`.
     pub fn spare(&mut self, name: &str, deletes: bool) -> Result<u64> {
         // Or the path could still be a link to the user's own data.
         if deletes {
             self.furnish()?;
         }
-        let Some((supply, (home, path))) =
-            self.route(name).map(|(supply, route)| (supply.clone(), route))
-        else {
-            return Ok(0);
-        };
-        let (source, present) = (dataset::list(&home)?, self.link.contents(&path)?);
-        let own: HashMap<&Path, &Node> = whole_files(&source).collect();
-        let twins: Vec<_> = whole_files(&present)
-            .filter(|(path, node)| own.get(path) == Some(node) && !supply.is_hosts_own(path))
+        let Some(source) = self.sent_set(name)? else { return Ok(0) };
+        let mut copy = self.look_at(&source, Holder::Labq)?;
+        let can_go =
+            |path: &Path| !source.is_hosts_own(path) && !source.manifests.contains_key(path);
+        self.find_same(&source, &mut copy, can_go)?;
+        let spare: Vec<_> = whole_files(&copy.contents)
+            .filter(|(path, node)| copy.same.contains(*path) && copy.is_as_sent(path, node))
             .collect();
         if deletes {
-            let paths = twins.iter().map(|(inner, _)| dataset::under(&path, inner));
-            self.link.remove(paths.collect())?;
+            self.link.remove(spare.iter().map(|(path, _)| under(&source.there, path)).collect())?;
         }
-        Ok(twins.iter().filter_map(|(_, node)| node.stamp()).map(|stamp| stamp.size).sum())
+        Ok(spare.iter().filter_map(|(_, node)| node.stamp()).map(|stamp| stamp.size).sum())
     }
+}
+
+/// Whether the host's file is the later of two that differ.
+fn is_newer(copy: &HostCopy, path: &Path, theirs: &Node, ours: &Node) -> bool {
+    let Some((new, old)) = theirs.stamp().zip(ours.stamp()) else { return false };
+    // The receipts know better than two clocks which side has changed.
+    let is_unchanged_there =
+        copy.receipts.get(path).is_some_and(|receipt| receipt.there == Some(new.version));
+    copy.has_had(path, ours) || (!is_unchanged_there && new.modified > old.modified)
+}
+
+/// `None` where there is nothing at all.
+fn volume(contents: &Contents) -> Option<Volume> {
+    if contents.is_empty() {
+        return None;
+    }
+    let mut volume = Volume::default();
+    for stamp in whole_files(contents).filter_map(|(_, node)| node.stamp()) {
+        volume += Volume { files: 1, bytes: stamp.size };
+    }
+    Some(volume)
 }

@@ -1,11 +1,15 @@
 //! A project's data on a host: sending it, comparing it, and bringing it home.
 
 mod audit;
-mod history;
+mod in_use;
+mod matching;
+mod plan;
 mod push;
 mod rsync;
+mod send;
+mod source;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::path::Path;
 
@@ -19,8 +23,11 @@ use labq_store::{Result, Tree};
 
 use super::link::Link;
 use super::prepare::{self, Order};
+use super::privacy::PrivateFolders;
 use super::{Ssh, cluster, openssh};
+use crate::{Fetch, Target};
 pub use audit::{Comparison, Pulled};
+use in_use::DataInUse;
 
 /// Does errands for one project on one host.
 pub struct Courier<'a> {
@@ -30,20 +37,23 @@ pub struct Courier<'a> {
     pub station: &'a Station,
     /// Whether it has `rsync`, once its folders and links have been made.
     furnished: Option<bool>,
+    folders: PrivateFolders,
+    in_use: Option<DataInUse>,
 }
 
-/// Two commands at once would write the same files. `place` is a host's name or a drive.
-pub(super) fn lock(tree: &Tree, place: &str) -> Result<File> {
-    let lock = File::create(openssh::runtime_file(
-        &format!("{place} {}", tree.root().display()),
-        "send",
-    )?)?;
-    lock.lock()?;
-    Ok(lock)
-}
-
-pub(super) fn lock_drive(tree: &Tree, order: &Order<'_>) -> Result<Option<File>> {
-    order.target.drive.as_ref().map(|drive| lock(tree, &format!("drive {drive}"))).transpose()
+/// Keeps other commands from sending this project's files to these hosts, or to their drive.
+pub(super) fn lock(tree: &Tree, order: &Order<'_>, hosts: &[Host]) -> Result<Vec<File>> {
+    // All commands take them in one order, so that no two wait for each other.
+    let mut places: BTreeSet<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
+    places.extend(order.target.drive.iter().map(|drive| format!("drive {drive}")));
+    let mut locks = Vec::new();
+    for place in places {
+        let name = format!("{place} {}", tree.root().display());
+        let lock = File::create(openssh::runtime_file(&name, "send")?)?;
+        lock.lock()?;
+        locks.push(lock);
+    }
+    Ok(locks)
 }
 
 pub(super) fn place(station: &Station) -> &str {
@@ -56,8 +66,22 @@ impl<'a> Courier<'a> {
         tree: &'a Tree,
         order: &'a Order<'a>,
         station: &'a Station,
+        folders: PrivateFolders,
     ) -> Self {
-        Self { link, tree, order, station, furnished: None }
+        Self { link, tree, order, station, furnished: None, folders, in_use: None }
+    }
+
+    /// Only an errand that writes makes the host's folders.
+    fn make_private(&mut self) -> Result<()> {
+        self.folders.make(self.link, self.order, self.station)
+    }
+
+    fn in_use(&mut self) -> Result<&DataInUse> {
+        let in_use = match self.in_use.take() {
+            Some(known) => known,
+            None => DataInUse::find(self.tree, self.order, self.station)?,
+        };
+        Ok(self.in_use.insert(in_use))
     }
 
     /// Comes before anything is written, so that nothing goes through a link that is out of date.
@@ -65,6 +89,9 @@ impl<'a> Courier<'a> {
         if let Some(has_rsync) = self.furnished {
             return Ok(has_rsync);
         }
+        let (order, station) = (self.order, self.station);
+        self.in_use()?.check_links(order, station)?;
+        self.make_private()?;
         let (project, data) = (self.station.project.clone(), self.station.data.clone());
         let mut supplies = self.order.supplies.clone();
         // Ludwig's folder on the drive is the users' own.
@@ -94,11 +121,14 @@ impl Ssh {
         in_turn: bool,
         errand: impl Fn(&mut Courier<'_>) -> Result<T> + Sync,
     ) -> Vec<(String, Result<T>)> {
+        // Or this command would wait for itself, after a submission that came to nothing.
+        self.push_locks.take();
         let (links, hosts) = (&mut self.tour.borrow_mut().links, &order.target.hosts);
         let visit = |link: &mut Link, host: &_| {
-            let Prepared { station, .. } = locate(link, order, host)?;
-            let _locks = (lock_drive(tree, order)?, lock(tree, station.name())?);
-            errand(&mut Courier::new(link, tree, order, &station))
+            let prepared = locate(link, order, host)?;
+            let _locks = lock(tree, order, std::slice::from_ref(host))?;
+            let folders = PrivateFolders::of(&prepared);
+            errand(&mut Courier::new(link, tree, order, &prepared.station, folders))
         };
         let groups = hosts.chunks(if in_turn { 1 } else { hosts.len().max(1) });
         let outcomes = groups.flat_map(|group| links.on_each(group, |host| host, visit));
@@ -107,6 +137,9 @@ impl Ssh {
 
     /// Makes one host ready for these jobs without submitting anything.
     pub fn equip_one(&self, tree: &Tree, order: &Order<'_>, host: &Host) -> Result<Station> {
+        // Runs that have ended meanwhile must not hold a push up.
+        self.poll(tree, Fetch::Quick)?;
+        let _locks = lock(tree, order, std::slice::from_ref(host))?;
         let links = &mut self.tour.borrow_mut().links;
         let link = links.to(host);
         let mut prepared = locate(link, order, host)?;

@@ -1,51 +1,42 @@
-//! Sending a host what it lacks.
+//! Making a host's data the same as this machine's, without disturbing runs or losing their files.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use fs_err as fs;
-use labq_core::data::{self, Locations, Supply};
-use labq_core::inputs::Root;
-use labq_core::job::Program;
-use labq_core::rewrite::rewrite;
-use labq_store::dataset::{self, Pattern};
-use labq_store::transfer::{
-    AnyPath, Contents, Disk, Node, OwnDisk, Same, Step, Transfer, Volume, is_part,
-};
-use labq_store::{Result, files, snapshot};
+use labq_core::Refusal;
+use labq_core::remote::Sharing;
+use labq_core::text::{count, first_few, printable};
+use labq_node::relay::wire::Ask;
+use labq_store::dataset::under;
+use labq_store::receipts::Receipt;
+use labq_store::transfer::{AnyPath, Disk, Node, Step, Volume, is_part};
+use labq_store::{Error, Result, Tree, files};
 
-use super::{Courier, by_path, place, rsync};
+use super::matching::{Holder, HostCopy};
+use super::plan::{PushPlan, with_files};
+use super::source::Source;
+use super::{Courier, by_path, place};
 
-/// For less, starting `rsync` takes longer than sending.
-const WORTH_RSYNC: u64 = 1 << 20;
-
-/// A manifest as the host is to have it.
-pub(super) struct Rewritten {
-    pub path: PathBuf,
-    pub content: Vec<u8>,
+fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
+    printable(&first_few(paths.into_iter().map(|path| path.display()), 3))
 }
 
 impl Courier<'_> {
-    /// The data set's path here and on the host, if labq sends it.
-    pub(super) fn route(&self, name: &str) -> Option<(&Supply, (PathBuf, PathBuf))> {
-        let supply = self.order.supplies.get(name).filter(|_| self.station.sent.contains(name))?;
-        Some((supply, (supply.home.clone()?, self.station.data.get(name)?.clone())))
-    }
-
-    pub(super) fn rewritten(&self, supply: &Supply) -> Result<Vec<Rewritten>> {
-        let moves = data::moves(self.order.supplies, &Locations::new(), &self.station.data);
-        let mut all = Vec::new();
-        for path in &supply.manifests {
-            let original = dataset::under(supply.home.as_deref().unwrap_or(path), path);
-            if let Some(content) = files::optional(fs::read(&original))? {
-                all.push(Rewritten {
-                    path: path.clone(),
-                    content: rewrite(&original, &content, &moves)?.0,
-                });
-            }
+    /// Brings all data up to date that the order's jobs get.
+    pub(in crate::ssh) fn push_all(&mut self) -> Result<Volume> {
+        let mut sources = Vec::new();
+        // On Ludwig's drive, `-e` puts the data in place.
+        if self.order.sharing() != Sharing::Tree {
+            sources.extend(self.project_files()?);
         }
-        Ok(all)
+        for name in self.order.supplies.keys() {
+            self.check_same_path(name)?;
+            sources.extend(self.sent_set(name)?);
+        }
+        if sources.is_empty() && self.order.supplies.is_empty() {
+            return Ok(Volume::default());
+        }
+        self.push_sources(sources, &[])
     }
 
     /// Brings a data set up to date. A writable one only gets the files that it lacks.
@@ -53,231 +44,220 @@ impl Courier<'_> {
         self.push_with(name, &[])
     }
 
-    /// `damaged` are sent whatever their size and time.
+    /// `damaged` are sent whatever their receipts say.
     pub fn push_with(&mut self, name: &str, damaged: &[PathBuf]) -> Result<Volume> {
+        self.check_same_path(name)?;
+        let source = self.sent_set(name)?;
+        let damaged: Vec<PathBuf> = (source.iter())
+            .flat_map(|source| damaged.iter().map(|path| under(&source.there, path)))
+            .collect();
+        self.push_sources(Vec::from_iter(source), &damaged)
+    }
+
+    /// Changes no file unless all of it can be done. `damaged` are full paths on the host.
+    fn push_sources(&mut self, sources: Vec<Source>, damaged: &[PathBuf]) -> Result<Volume> {
         self.furnish()?;
-        let Some((supply, pair)) = self.route(name).filter(|(_, (home, _))| home.exists()) else {
-            return self.check_twin(name).map(|()| Volume::default());
+        let mut planned = Vec::new();
+        for mut source in sources.into_iter().map(Source::in_its_folder) {
+            let (copy, plan) = self.plan(&mut source, damaged)?;
+            planned.push((source, copy, plan));
+        }
+        let (mut sent, mut touched) = (Volume::default(), Vec::<PathBuf>::new());
+        for (mut source, mut copy, mut plan) in planned {
+            // One set may lie in another.
+            let overlaps = |other: &PathBuf| {
+                source.there.starts_with(other) || other.starts_with(&source.there)
+            };
+            if touched.iter().any(overlaps) {
+                (copy, plan) = self.plan(&mut source, damaged)?;
+            }
+            if !plan.is_empty() {
+                sent += self.carry_out(&source, copy, &plan)?;
+                touched.push(source.there.clone());
+            }
+            for part in source.parts.iter().filter(|part| !source.is_skipped(part)) {
+                files::remove(&self.list_of_sent(&source, part))?;
+            }
+        }
+        Ok(sent)
+    }
+
+    /// Refuses a plan that would alter the data of unfinished runs.
+    fn plan(&mut self, source: &mut Source, damaged: &[PathBuf]) -> Result<(HostCopy, PushPlan)> {
+        self.folders.check_data(&source.here, &source.contents, &source.there)?;
+        let mut copy = self.look_at(source, Holder::Labq)?;
+        self.skip_empty_parts(source, &copy);
+        let source = &*source;
+        self.find_same(source, &mut copy, |path| {
+            !source.is_hosts_own(path) && !source.is_skipped(path)
+        })?;
+        let damaged: HashSet<&Path> =
+            damaged.iter().filter_map(|path| path.strip_prefix(&source.there).ok()).collect();
+        copy.same.retain(|path| !damaged.contains(&**path));
+        let mut plan = PushPlan::new(source, &copy);
+
+        let (station, voice, in_use) = (self.station, self.order.voice, self.in_use()?);
+        // Nothing has changed here, and the runs that wrote to these may still be doing so.
+        let here = by_path(&source.contents);
+        let is_being_written = |path: &&PathBuf| {
+            here.get(&***path)
+                .is_some_and(|ours| ours.stamp().is_some() && copy.has_had(path, ours))
+                && !damaged.contains(&***path)
+                && in_use.has(&under(&source.there, path))
         };
-        let (supply, mut manifests) = (supply.clone(), self.rewritten(supply)?);
-        let (mut source, mut present) = (dataset::list(&pair.0)?, self.link.contents(&pair.1)?);
-
-        if !supply.writable {
-            if matches!(source[..], [(_, Node::Folder)]) && present.len() > 1 {
-                self.order.voice.warn(&format!(
-                    "{name} is empty here, as on a disk that is not mounted, so {} keeps its copy",
-                    place(self.station)
-                ));
-                return Ok(Volume::default());
-            }
-            let cleared =
-                self.make_way(name, &pair.1, &source, &present, |path| supply.is_hosts_own(path))?;
-            present.retain(|(path, _)| !cleared.contains(&path.0));
+        let left: BTreeSet<_> = plan.set_aside.iter().filter(is_being_written).cloned().collect();
+        plan.leave(&left);
+        in_use.check(station, &source.title(), &source.there, &plan.alterations(source, &copy))?;
+        if !left.is_empty() {
+            voice.warn(&format!(
+                "unfinished runs on {} share {}, which was written to there, so it stays as it is",
+                place(station),
+                names(&left)
+            ));
         }
-        let taken = present
-            .iter()
-            .filter(|(path, node)| *node != Node::Folder && supply.is_hosts_own(&path.0));
-        let taken: HashSet<&Path> = taken.map(|(path, _)| &*path.0).collect();
-        source.retain(|(path, _)| !path.0.ancestors().any(|above| taken.contains(above)));
-        manifests.retain(|manifest| !taken.contains(&*manifest.path));
-        source.retain(|(path, _)| manifests.iter().all(|manifest| manifest.path != path.0));
-        present.retain(|(path, _)| !damaged.contains(&path.0));
-        let mut sent = self.send(name, &pair, &source, present)?;
-        sent += self.send_manifests(&pair.1, &manifests)?;
-        Ok(sent)
+        Ok((copy, plan))
     }
 
-    /// Warns if what a host has under the set's own path is not the same disk after all.
-    fn check_twin(&mut self, name: &str) -> Result<()> {
-        let is_twin = |set: &Supply| set.is_outside && set.there.is_none() && !set.writable;
-        if self.order.supplies.get(name).is_some_and(is_twin) && !self.station.host.is_here() {
-            let found = self.compare(name, false)?;
-            if let number @ 1.. = found.missing.len() + found.different.len() {
-                self.order.voice.warn(&format!(
-                    "{} has its own {}, in which {} missing or different; runs read \
-                     that one. Move it away and labq sends {name}, or say that it is \
-                     meant with `on.{}`",
-                    self.station.name(),
-                    found.path.display(),
-                    if number == 1 {
-                        "1 file is".to_owned()
-                    } else {
-                        format!("{number} files are")
-                    },
-                    self.order.target.name
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    fn send(
-        &mut self,
-        name: &str,
-        pair: &(PathBuf, PathBuf),
-        source: &Contents,
-        mut present: Contents,
-    ) -> Result<Volume> {
-        let began = SystemTime::now();
-        let changed = self.changed_unseen(pair, source, &present)?;
-        present.retain(|(path, _)| !changed.contains(&path.0));
-        let sent = self.deliver(name, pair, source, present)?;
-        self.note_sent(&pair.1, began)?;
-        Ok(sent)
-    }
-
-    fn deliver(
-        &mut self,
-        name: &str,
-        pair: &(PathBuf, PathBuf),
-        source: &Contents,
-        mut present: Contents,
-    ) -> Result<Volume> {
-        if let Some((file, folders)) = in_folders(pair).filter(|_| !source.is_empty()) {
-            let moved = |contents: &Contents| -> Contents {
-                let file = contents.iter().map(|(_, node)| (AnyPath(file.into()), node.clone()));
-                [(AnyPath(PathBuf::new()), Node::Folder)].into_iter().chain(file).collect()
-            };
-            if lacking(source, &present).is_empty() {
-                return Ok(Volume::default());
-            }
-            let mut there = self.link.contents(&folders.1)?;
-            there.retain(|(path, _)| is_part(path.0.as_os_str()) || path.0.file_name().is_none());
-            there.extend(moved(&present).into_iter().skip(1));
-            return self.deliver(name, &folders, &moved(source), there);
-        }
-        let due = lacking(source, &present);
-        let total = dataset::bytes_in(&due);
-        let (task, voice) =
-            (format!("Sending {name} to {}", place(self.station)), self.order.voice);
-        let progress = |done: u64| voice.progress(&task, done.min(total.saturating_sub(1)), total);
-        let mut sent = Volume::default();
-        // What labq itself has begun, it finishes.
-        let is_begun = present
-            .iter()
-            .any(|(path, node)| node.stamp().is_some() && path.0.file_name().is_some_and(is_part));
-        let has_rsync = self.furnish()?;
-        if has_rsync && total >= WORTH_RSYNC && pair.0.is_dir() && !is_begun {
-            if present.is_empty() {
-                self.link.write(vec![Step::Folder(AnyPath(pair.1.clone()))], &[])?;
-            }
-            // If it fails, labq's own transfer does the work, or says why it cannot.
-            if let Some(bytes) = rsync::send(self.link, pair, &due, &progress) {
-                (sent.bytes, present) = (bytes, self.link.contents(&pair.1)?);
-            }
-        }
-        let before = total - dataset::bytes_in(&lacking(source, &present)).min(total);
-        let mut transfer =
-            Transfer { from: &mut OwnDisk, to: self.link, same: Same::SizeAndTime, deadline: None };
-        let copied =
-            transfer.copy_listed(pair, source, &present, &|bytes| progress(before + bytes));
-        voice.progress(&task, total, total);
-        sent.bytes += copied?.bytes;
-        sent.files = due.len() as u64;
-        let parts = present.iter().filter(|(path, _)| path.0.file_name().is_some_and(is_part));
-        self.link.remove(parts.map(|(path, _)| pair.1.join(&path.0)).collect())?;
-        Ok(sent)
-    }
-
-    fn send_manifests(&mut self, root: &Path, manifests: &[Rewritten]) -> Result<Volume> {
-        let there = |manifest: &Rewritten| dataset::under(root, &manifest.path);
-        let hashes = self
-            .link
-            .hashes(manifests.iter().map(|manifest| AnyPath(there(manifest))).collect())?;
-        let mut sent = Volume::default();
-        for (manifest, _) in manifests
-            .iter()
-            .zip(hashes)
-            .filter(|(m, hash)| *hash != Some(dataset::hash_of(&m.content)))
-        {
-            let copy = tempfile::NamedTempFile::new()?;
-            fs::write(copy.path(), &manifest.content)?;
-            let mut transfer = Transfer {
-                from: &mut OwnDisk,
-                to: self.link,
-                same: Same::SizeAndTime,
-                deadline: None,
-            };
-            let pair = (copy.path().to_owned(), there(manifest));
-            sent += transfer.copy_listed(
-                &pair,
-                &dataset::list(copy.path())?,
-                &Contents::new(),
-                &|_| (),
-            )?;
-        }
-        Ok(sent)
-    }
-
-    /// Sends what runs find through links here, and the project's files that `each` matches. Data
-    /// sets go by themselves, and environments not at all.
-    pub(in crate::ssh) fn send_links(&mut self) -> Result<Volume> {
-        let order = self.order;
-        let mut paths: Vec<&Path> = order.code.links.iter().map(Path::new).collect();
-        // A Python job finds it under `project_path`, even where it is part of the code.
-        let has_function = order
-            .jobs
-            .iter()
-            .any(|job| matches!(job.program, Program::Ludwig(_) | Program::Python(_)));
-        paths.extend(has_function.then_some(Path::new("data")));
-        paths.sort();
-        paths.dedup_by(|later, earlier| later.starts_with(*earlier));
-        let is_declared = |path: &Path| order.declared.iter().any(|set| path.starts_with(set));
-        paths.retain(|path| {
-            !is_declared(path)
-                && !snapshot::is_environment(&order.project.join(path))
-                && order.project.join(path).exists()
+    /// A part that has lost all its files here is more likely not mounted than meant to be empty.
+    fn skip_empty_parts(&self, source: &mut Source, copy: &HostCopy) {
+        let filled_here = with_files(&source.contents);
+        let known = copy.contents.iter().filter(|(path, _)| copy.receipts.contains_key(&path.0));
+        let filled_there = with_files(known);
+        let mut empty = source.parts.clone();
+        empty.retain(|part| {
+            filled_there.contains(&**part)
+                && !filled_here.contains(&**part)
+                && !source.is_hosts_own(part)
         });
+        for part in &empty {
+            self.order.voice.warn(&format!(
+                "{} is empty here, as on a disk that is not mounted, so {} keeps its copy",
+                source.label(part),
+                place(self.station)
+            ));
+        }
+        source.skipped.extend(empty);
+    }
 
-        let mut sent = Volume::default();
-        for path in &paths {
-            let pair = (order.project.join(path), self.station.project.join(path));
-            let mut source = OwnDisk.contents(&pair.0)?;
-            let is_in_set = |inner: &Path| is_declared(&path.join(inner));
-            source.retain(|(inner, _)| !is_in_set(&inner.0));
-            self.furnish()?;
-            let mut present = self.link.contents(&pair.1)?;
-            let cleared =
-                self.make_way(&path.to_string_lossy(), &pair.1, &source, &present, is_in_set)?;
-            present.retain(|(inner, _)| !cleared.contains(&inner.0) && !is_in_set(&inner.0));
-            sent += self.send(&path.to_string_lossy(), &pair, &source, present)?;
+    fn carry_out(
+        &mut self,
+        source: &Source,
+        mut copy: HostCopy,
+        plan: &PushPlan,
+    ) -> Result<Volume> {
+        self.clear(source, plan)?;
+        let cleared: HashSet<&Path> = [&plan.deleted, &plan.set_aside, &plan.emptied]
+            .into_iter()
+            .flatten()
+            .map(|p| &**p)
+            .collect();
+        copy.contents.retain(|(path, _)| !path.0.ancestors().any(|above| cleared.contains(above)));
+
+        // Before they are sent, so that what arrives is known as labq's even if this is cut off.
+        let here = by_path(&source.contents);
+        let mut changes: Vec<_> = cleared.iter().map(|&path| (path, None)).collect();
+        changes.extend(plan.forgotten.iter().map(|path| (&**path, None)));
+        let there = by_path(&copy.contents);
+        for path in plan.due.iter().filter(|path| !there.contains_key(&***path)) {
+            let on_its_way =
+                |ours: &&Node| Receipt { here: ours.version(), there: None, was_sent: true };
+            changes.push((path, here.get(&**path).map(on_its_way)));
         }
-        for each in
-            order.jobs.iter().flat_map(|job| &job.each).filter(|each| each.root == Root::Project)
-        {
-            self.furnish()?;
-            let pattern = Pattern::new(&each.glob)?;
-            let is_apart = |name: &&String| {
-                !is_declared(name.as_ref())
-                    && !paths.iter().any(|path| Path::new(name).starts_with(path))
-            };
-            let both = |name: &String| (order.project.join(name), self.station.project.join(name));
-            let pairs: Vec<_> =
-                pattern.find(order.project)?.iter().filter(is_apart).map(both).collect();
-            sent += Transfer {
-                from: &mut OwnDisk,
-                to: self.link,
-                same: Same::SizeAndTime,
-                deadline: None,
-            }
-            .copy(&pairs)?
-            .1;
+        self.note(source, changes)?;
+
+        let narrow = |(path, original): &(PathBuf, u32)| Step::Mode {
+            path: AnyPath(under(&source.there, path)),
+            original: *original,
+        };
+        if !plan.modes.is_empty() {
+            self.link.write(plan.modes.iter().map(narrow).collect(), &[])?;
         }
+        let sent = self.send(source, &plan.due, copy.contents.clone())?;
+        self.confirm(source, &copy, plan)?;
         Ok(sent)
     }
-}
 
-/// A set that is one file goes as part of its folder, where half of it can be found again.
-fn in_folders((from, to): &(PathBuf, PathBuf)) -> Option<(&std::ffi::OsStr, (PathBuf, PathBuf))> {
-    let name = from.file_name().filter(|&name| from.is_file() && to.file_name() == Some(name))?;
-    Some((name, (files::parent(from).to_owned(), files::parent(to).to_owned())))
-}
+    /// Deletes and sets aside what the plan says.
+    fn clear(&mut self, source: &Source, plan: &PushPlan) -> Result<()> {
+        let in_full = |paths: &[PathBuf]| paths.iter().map(|p| under(&source.there, p)).collect();
+        let (title, host) = (source.title(), place(self.station));
+        self.link.remove(in_full(&plan.deleted))?;
+        if !plan.deleted.is_empty() {
+            let files = count(plan.deleted.len(), "file");
+            self.order.voice.say(&format!("Deleted {files} of {title} on {host}, as here"));
+        }
+        if !plan.set_aside.is_empty() {
+            let mut aside = Tree::elsewhere(&self.keeper(&source.there)).replaced_data();
+            aside.extend(&source.name);
+            let pair = |path: &PathBuf| {
+                (AnyPath(under(&source.there, path)), AnyPath(under(&aside, path)))
+            };
+            self.link.ask::<()>(&Ask::Move(plan.set_aside.iter().map(pair).collect()))?;
+            self.order.voice.warn(&format!(
+                "{host} may have the only copy of {} in {title}, so that was moved to {}; a folder \
+                 that runs write to should be a data set with `writable = true`",
+                names(&plan.set_aside),
+                aside.display()
+            ));
+        }
+        self.link.remove(in_full(&plan.emptied))
+    }
 
-/// The files of `source` that are not in `present` with the same size and time.
-pub(super) fn lacking(source: &Contents, present: &Contents) -> Contents {
-    let present = by_path(present);
-    let is_due = |(path, node): &&(AnyPath, Node)| {
-        node.stamp().is_some() && present.get(&*path.0) != Some(&node)
-    };
-    source.iter().filter(is_due).cloned().collect()
+    /// Gives what has arrived its receipts, and deletes the halves that earlier tries have left.
+    fn confirm(&mut self, source: &Source, before: &HostCopy, plan: &PushPlan) -> Result<()> {
+        let after = self.look_at(source, Holder::Labq)?.contents;
+        let (here, old) = (by_path(&source.contents), by_path(&before.contents));
+        let narrowed: HashSet<&Path> = plan.modes.iter().map(|(path, _)| &**path).collect();
+        let (mut changes, mut halves) = (Vec::new(), Vec::new());
+        for (AnyPath(path), theirs) in &after {
+            if path.file_name().is_some_and(is_part) {
+                halves.push(under(&source.there, path));
+            }
+            let Some(&ours) = here.get(&**path) else { continue };
+            // A run may have written to it already.
+            let (expected, was_sent) = if plan.due.contains(path) {
+                (ours, true)
+            } else if narrowed.contains(&**path)
+                && let Some(&old) = old.get(&**path)
+            {
+                (old, before.is_as_sent(path, old))
+            } else {
+                continue;
+            };
+            if theirs.resembles(expected) {
+                let receipt =
+                    Receipt { here: ours.version(), there: Some(theirs.version()), was_sent };
+                changes.push((&**path, Some(receipt)));
+            }
+        }
+        self.note(source, changes)?;
+        self.link.remove(halves)
+    }
+
+    /// A set outside the project is not sent to a host that has something at its path. So that
+    /// must be the same data.
+    pub fn check_same_path(&mut self, name: &str) -> Result<()> {
+        let Some(supply) = self.order.supplies.get(name) else { return Ok(()) };
+        let is_taken_for_same = supply.is_outside
+            && supply.there.is_none()
+            && !supply.writable
+            && !self.station.sent.contains(name);
+        if !is_taken_for_same || self.station.host.is_here() {
+            return Ok(());
+        }
+        let found = self.compare(name, false)?;
+        let unlike = [found.different, found.missing, found.extra].concat();
+        if unlike.is_empty() {
+            return Ok(());
+        }
+        let (host, path) = (self.station.name(), found.path.display());
+        Err(Error::Unavailable(Refusal::new(
+            format!("{host} has its own {path}, which differs from yours in {}", names(&unlike)),
+            format!(
+                "move that away, and labq sends yours; or say that it is meant, with \
+                 `on.{} = \"{path}\"` under [data.{name}]",
+                self.order.target.name
+            ),
+        )))
+    }
 }

@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use labq_core::description::RemoteTarget;
-use labq_store::files;
+use labq_core::text::{first_few, printable};
+use labq_store::{Tree, transfer};
 
 use super::workers;
 use crate::failure::{Outcome, Result, refuse};
@@ -90,18 +91,28 @@ pub fn copy_extras(folders: &[PathBuf], project_path: &Path, is_dry_run: bool) -
             let message = format!("-e names {}, which is not a folder", folder.display());
             return refuse(message, "give the path of each folder that jobs need");
         };
-        let copy = project_path.join(folder.file_name().or(source.file_name()).unwrap_or_default());
+        let name = PathBuf::from(folder.file_name().or(source.file_name()).unwrap_or_default());
+        let copy = project_path.join(&name);
         match copy.canonicalize() {
             Ok(real) if real == source => {}
             _ if copy.starts_with(&source) => {
                 let message = format!("-e would copy {} into itself", folder.display());
                 return refuse(message, "name the folders in it that jobs need");
             }
-            _ => copies.push((source, copy)),
+            _ => copies.push((source, name)),
         }
     }
-    for (source, copy) in copies.iter().filter(|_| !is_dry_run) {
-        files::copy_all(source, copy)?;
+    if is_dry_run {
+        return Ok(());
+    }
+    for (source, name) in copies {
+        if let Some(aside) = transfer::merge(&source, &Tree::open(project_path)?, &name)? {
+            ui::warn(format_args!(
+                "the drive may have the only copy of {}, so that was moved to {}",
+                printable(&first_few(aside.paths.iter().map(|path| path.display()), 3)),
+                aside.folder.display()
+            ));
+        }
     }
     Ok(())
 }

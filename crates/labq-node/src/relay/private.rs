@@ -1,0 +1,64 @@
+//! The folders that keep a user's files on a host from the other users there.
+//!
+//! A file may be private on the laptop only because of a folder far above it, so its own mode says
+//! too little. All that labq keeps on a host therefore lies below a folder that only its owner can
+//! enter. The one exception is Ludwig's tree, which a lab shares.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::remote::{Sharing, Station};
+use labq_store::files;
+use labq_store::transfer::modes;
+
+/// The topmost folders that labq makes for a station.
+fn folders(station: &Station, sharing: Sharing) -> Vec<&Path> {
+    // `<work>/labq-<user>/<host>/<id>/<project>`
+    let mut folders = Vec::from_iter(station.depot.ancestors().nth(3));
+    if !station.scratch.starts_with(&station.depot) {
+        // `<fast>/labq-<user>/<host>/<id>`
+        folders.extend(station.scratch.ancestors().nth(2));
+    }
+    if sharing == Sharing::Drive {
+        folders.push(&station.tree);
+    }
+    folders
+}
+
+/// Makes them, before anything is written below. Gives those that stay open.
+pub fn make(station: &Station, sharing: Sharing) -> io::Result<Vec<PathBuf>> {
+    for folder in folders(station, sharing) {
+        if station.host.settings.work.is_none() && station.depot.starts_with(folder) {
+            // That is `LABQ_HOME`. The other parents are disks, which must be mounted already.
+            fs::create_dir_all(files::parent(folder))?;
+        }
+        modes::make_private(folder)?;
+    }
+    Ok(close(station, sharing).unwrap_or_default())
+}
+
+/// Closes those that exist. If all of them do, it gives those that stay open, as another user's
+/// folder does, or one on a disk without modes.
+pub fn close(station: &Station, sharing: Sharing) -> Option<Vec<PathBuf>> {
+    let (mut open, mut are_made) = (Vec::new(), true);
+    for folder in folders(station, sharing) {
+        are_made &= modes::close(folder).is_ok();
+        if modes::is_open(folder) {
+            open.push(folder.to_owned());
+        }
+    }
+    are_made.then_some(open)
+}
+
+/// Closes those that exist, and makes the one on the fast disk again, which a restart may empty.
+pub fn restore(station: &Station, sharing: Sharing) {
+    for folder in folders(station, sharing) {
+        // Whatever then writes below it says what is wrong with the disk.
+        let _ = if station.scratch.starts_with(folder) && !station.depot.starts_with(folder) {
+            modes::make_private(folder)
+        } else {
+            modes::close(folder)
+        };
+    }
+}

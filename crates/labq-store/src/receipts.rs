@@ -1,0 +1,146 @@
+//! What a host remembers of the data files that it has compared with the user's, or was sent.
+//!
+//! A receipt says that one version of a file here and one on the user's machine have the same
+//! content. While neither version changes, neither file is read again. Receipts also tell labq's
+//! own copies from what a run wrote. Without them, every file counts as a run's.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::{self, under};
+use crate::transfer::{AnyPath, Contents, Disk, Node, OwnDisk, Stamp, is_part};
+use crate::{Result, Tree, files};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The [`Node::version`] on the user's machine.
+    pub here: u64,
+    /// The same on the host. `None` while the file is on its way.
+    pub there: Option<u64>,
+    /// False where the host's file was found to be the same, and so may be a run's.
+    pub was_sent: bool,
+}
+
+/// Asks a host what it has of some data.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HoldingsQuery {
+    /// The tree that has the receipts.
+    pub keeper: PathBuf,
+    pub root: AnyPath,
+    /// The parts of `root` to look at. `""` is all of it.
+    pub parts: Vec<AnyPath>,
+    /// Links are followed as in [`dataset::list`]. That is for data that labq never writes to.
+    pub follows_links: bool,
+}
+
+/// What a host has of some data. Paths are relative to the query's root.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Holdings {
+    pub contents: Contents,
+    /// Also those of files that are gone.
+    pub receipts: Vec<(AnyPath, Receipt)>,
+}
+
+impl HoldingsQuery {
+    pub fn answer(&self) -> Result<Holdings> {
+        let root = &self.root.0;
+        let parts: Vec<PathBuf> = self.parts.iter().map(|part| part.0.clone()).collect();
+        let mut contents = list_parts(root, &parts, |path| {
+            if self.follows_links { Ok(dataset::list(path)?) } else { OwnDisk.contents(path) }
+        })?;
+        // Half of a part that is one file lies beside it.
+        for folder in folders_above(&parts).into_iter().filter(|above| root.join(above).is_dir()) {
+            for entry in files::entries(&root.join(folder))? {
+                if is_part(&entry.file_name()) && entry.file_type()?.is_file() {
+                    let node = Node::File(Stamp::of(&entry.metadata()?));
+                    contents.push((AnyPath(folder.join(entry.file_name())), node));
+                }
+            }
+        }
+        let (asked, above): (HashSet<&Path>, _) =
+            (parts.iter().map(PathBuf::as_path).collect(), folders_above(&parts));
+        let mut receipts = Vec::new();
+        for (path, receipt) in read(&self.keeper)? {
+            if let Ok(path) = path.strip_prefix(root)
+                && (above.contains(path) || path.ancestors().any(|part| asked.contains(part)))
+            {
+                receipts.push((AnyPath(path.to_owned()), receipt));
+            }
+        }
+        Ok(Holdings { contents, receipts })
+    }
+}
+
+/// The files that were sent to `root` and are gone, relative to it. There are none for data that
+/// labq has not sent.
+pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
+    let Some(keeper) = root.ancestors().skip(1).find(|above| file(above).exists()) else {
+        return Ok(Vec::new());
+    };
+    let receipts = read(keeper)?;
+    let mut expected: BTreeMap<&Path, Vec<&Path>> = BTreeMap::new();
+    for (path, receipt) in receipts.iter().filter(|(path, _)| path.starts_with(root)) {
+        if receipt.there.is_some_and(|version| version != Node::Folder.version()) {
+            expected.entry(files::parent(path)).or_default().push(path);
+        }
+    }
+    // On a cluster's file system, listing a folder costs much less than asking for each file.
+    let mut lost = Vec::new();
+    for (folder, paths) in expected {
+        let present: HashSet<PathBuf> = files::entries(folder)?.iter().map(|e| e.path()).collect();
+        let gone = paths.into_iter().filter(|path| !present.contains(*path));
+        let gone = gone.filter(|path| !files::exists_now(path));
+        lost.extend(gone.filter_map(|path| path.strip_prefix(root).ok()).map(Path::to_owned));
+    }
+    Ok(lost)
+}
+
+/// One listing of several parts of a folder, none of which lies in another.
+pub fn list_parts(
+    root: &Path,
+    parts: &[PathBuf],
+    mut list: impl FnMut(&Path) -> Result<Contents>,
+) -> Result<Contents> {
+    let above = folders_above(parts).into_iter().filter(|folder| root.join(folder).is_dir());
+    let mut contents: Contents =
+        above.map(|folder| (AnyPath(folder.to_owned()), Node::Folder)).collect();
+    for part in parts {
+        let listed = list(&under(root, part))?.into_iter();
+        contents.extend(listed.map(|(path, node)| (AnyPath(under(part, &path.0)), node)));
+    }
+    Ok(contents)
+}
+
+/// Each comes before those that are in it.
+fn folders_above(parts: &[PathBuf]) -> BTreeSet<&Path> {
+    parts.iter().flat_map(|part| part.ancestors().skip(1)).collect()
+}
+
+fn file(keeper: &Path) -> PathBuf {
+    Tree::elsewhere(keeper).state().join("receipts.json")
+}
+
+/// By the files' full paths. A damaged file counts as empty.
+pub(crate) fn read(keeper: &Path) -> io::Result<BTreeMap<PathBuf, Receipt>> {
+    let json = files::optional(fs::read(file(keeper)))?.unwrap_or_default();
+    let stored: Vec<(AnyPath, Receipt)> = serde_json::from_slice(&json).unwrap_or_default();
+    Ok(stored.into_iter().map(|(path, receipt)| (path.0, receipt)).collect())
+}
+
+/// Sets the receipts of some full paths, and removes those that are `None`.
+pub fn amend(keeper: &Path, changes: Vec<(AnyPath, Option<Receipt>)>) -> io::Result<()> {
+    let mut receipts = read(keeper)?;
+    for (AnyPath(path), change) in changes {
+        match change {
+            Some(receipt) => receipts.insert(path, receipt),
+            None => receipts.remove(&path),
+        };
+    }
+    let stored: Vec<_> = receipts.into_iter().map(|(path, kept)| (AnyPath(path), kept)).collect();
+    fs::create_dir_all(files::parent(&file(keeper)))?;
+    files::replace_json(&file(keeper), &stored)
+}
