@@ -25,7 +25,7 @@ use super::runner::Grant;
 use super::sampler::Sampler;
 use super::watch::{Outcome, Watch};
 use super::workplace::Folders;
-use super::{Inbox, echo, verdict};
+use super::{Inbox, container_exit, echo, verdict};
 use crate::log_lines::Mark;
 use crate::outfit::{self, Occasion};
 use crate::{VERSION, gpu, hidden_cores, processes, python, sys};
@@ -79,7 +79,10 @@ impl<'a> Execution<'a> {
             python: python.map_or("python3".as_ref(), PathBuf::as_path),
             shim: &shim,
         };
-        let launch = launch::build(job, run, &setting)?;
+        let mut launch = launch::build(job, run, &setting)?;
+        if let Some(note) = self.exit_note() {
+            launch.argv = container_exit::wrap(launch.argv, shell, &note);
+        }
         let cwd: PathBuf = work.join(&job.directory).components().collect();
         if let Some(carried) = self.attempt.carried() {
             let checkpoint = launch::checkpoint(job, run, &setting).map(|path| cwd.join(path));
@@ -142,6 +145,12 @@ impl<'a> Execution<'a> {
             ended: None,
             exit: None,
         })
+    }
+
+    /// Where the program's exit code is noted, if it runs in a container that outlasts it.
+    fn exit_note(&self) -> Option<PathBuf> {
+        let is_kept_up = self.attempt.job.strict && self.kit.outfit.provided.image.is_some();
+        is_kept_up.then(|| container_exit::note_in(&self.attempt.folder))
     }
 
     fn complete(&self, env: &mut Vars) {
@@ -215,6 +224,7 @@ impl<'a> Execution<'a> {
             trial: attempt.job.timing.as_ref().map(|timing| timing.length),
             is_under_slurm: allotment.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
+            exit_note: self.exit_note(),
             awaits_work_in: attempt
                 .job
                 .strict

@@ -3,6 +3,7 @@
 //! A supervisor outlives the agent that started it: it then sees its attempt through and exits.
 
 mod assignment;
+mod container_exit;
 mod echo;
 mod execution;
 mod inbox;

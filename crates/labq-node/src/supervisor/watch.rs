@@ -9,7 +9,7 @@ use labq_core::units::Span;
 use rustix::process::{Signal, WaitOptions, WaitStatus};
 
 use super::sampler::Sampler;
-use super::{Inbox, verdict};
+use super::{Inbox, container_exit, verdict};
 use crate::leftovers::{self, Finding, Leftovers};
 use crate::processes::{self, Termination};
 use crate::sys::{self, Process};
@@ -41,6 +41,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    fn of_status(status: WaitStatus) -> Self {
+        let signalled = || Self::Signalled(status.terminating_signal().unwrap_or(0));
+        status.exit_status().map_or_else(signalled, Self::Exited)
+    }
+
     /// For an attempt that was stopped before its program started.
     pub fn of_stop(inbox: &Inbox) -> Self {
         if inbox.signals.is_shutting_down() { Self::ShutDown } else { Self::Cancelled }
@@ -61,6 +66,8 @@ pub struct Watch<'a> {
     pub trial: Option<Span>,
     pub is_under_slurm: bool,
     pub warning: Option<&'a Warning>,
+    /// See [`container_exit`].
+    pub exit_note: Option<PathBuf>,
     /// The folders of its results, if the processes that outlast its program are to finish.
     pub awaits_work_in: Option<[PathBuf; 2]>,
 }
@@ -83,6 +90,10 @@ impl Watch<'_> {
             (outcome, _) => (outcome, Duration::ZERO),
         };
         self.clear(linger, inbox);
+        if let Some(note) = &self.exit_note {
+            // One that is left over does no harm to the result.
+            let _ = std::fs::remove_file(note);
+        }
         outcome
     }
 
@@ -118,11 +129,11 @@ impl Watch<'_> {
             } else if is_over {
                 return Outcome::Exited(0);
             }
-            match leftovers.judge(|| self.processes()) {
+            match leftovers.judge(|| self.leftovers()) {
                 Finding::AtWork => inbox.wait(Some(LOOK_EVERY)),
                 Finding::Unfinished(what) => return Outcome::LeftUnfinished(what),
                 Finding::Idle => {
-                    let names = leftovers::names(self.processes());
+                    let names = leftovers::names(self.leftovers());
                     inbox.note(&format!(
                         "ending idle processes that outlasted the program: {names}"
                     ));
@@ -168,6 +179,24 @@ impl Watch<'_> {
         all
     }
 
+    /// The processes that outlast the program. A container's engine counts only once it is alone.
+    fn leftovers(&self) -> Vec<Process> {
+        if self.exit_note.is_some() {
+            let inside = container_exit::left_by_program(self.processes());
+            if !inside.is_empty() {
+                return inside;
+            }
+        }
+        self.processes()
+    }
+
+    /// How the program has exited, if other processes keep its container up.
+    fn exit_in_container(&self) -> Option<Outcome> {
+        let code = container_exit::read(self.exit_note.as_ref()?)?;
+        let is_kept_up = !container_exit::left_by_program(self.processes()).is_empty();
+        is_kept_up.then_some(Outcome::Exited(code))
+    }
+
     /// How long the attempt may last, and what it means if it does.
     pub fn end(&self) -> Option<(Span, Outcome)> {
         let own = self.limit.map(|limit| (limit, Outcome::TimedOut(limit)));
@@ -184,16 +213,15 @@ impl Watch<'_> {
         sampler: &mut Sampler<'_>,
     ) -> Outcome {
         loop {
-            let status = reap(Some(child)).status;
-            if let Some(status) = status.filter(|_| self.is_under_slurm) {
-                let is_long = clock.began.elapsed() > SHORT_RUN;
-                await_slurm(inbox, is_long || status.terminating_signal().is_some());
+            let exited = reap(Some(child)).status.map(Outcome::of_status);
+            let exited = exited.or_else(|| self.exit_in_container());
+            if self.is_under_slurm && exited.is_some() {
+                let is_signalled = matches!(exited, Some(Outcome::Signalled(_)));
+                await_slurm(inbox, is_signalled || clock.began.elapsed() > SHORT_RUN);
             }
-            if let Some(outcome) = self.interruption(clock, status.is_some(), inbox, sampler) {
+            let interruption = self.interruption(clock, exited.is_some(), inbox, sampler);
+            if let Some(outcome) = interruption.or(exited) {
                 return outcome;
-            } else if let Some(status) = status {
-                let signalled = || Outcome::Signalled(status.terminating_signal().unwrap_or(0));
-                return status.exit_status().map_or_else(signalled, Outcome::Exited);
             }
             // Last, since a cancel may have come in one piece with the order to start.
             inbox.wait(Some(sampler.tick().min(clock.until_next())));
@@ -273,7 +301,7 @@ impl Clock {
 }
 
 /// Slurm ends a job with `SIGCONT` and then `SIGTERM` to each process in turn. A program that is
-/// first in line must not pass for failed, or for done.
+/// first in line must not pass for failed, or for done. `is_suspect` says that it may have been.
 fn await_slurm(inbox: &mut Inbox, is_suspect: bool) {
     let patience = match inbox.signals.was_continued() {
         true => LINGER,
