@@ -19,6 +19,8 @@ use crate::log_lines::Mark;
 
 /// How far up from its end a log is searched for a file's name.
 const SEARCHED_LINES: usize = 30;
+/// The folder that keeps what the first try wrote, unless a later try gives the batch a result.
+const FIRST_TRY: &str = "first-try";
 
 /// Gives the record of the last try, and how the attempt has ended.
 pub fn sift(
@@ -62,7 +64,9 @@ impl Sifter<'_, '_> {
         loop {
             let step = sieve.step();
             let (Step::Whole(names) | Step::Probe(names)) = &step else {
-                if step == Step::Finished && !holds_result {
+                if step == Step::Finished && holds_result {
+                    files::remove_by_force(&attempt.folder.path().join(FIRST_TRY))?;
+                } else if step == Step::Finished {
                     self.clear()?;
                     self.record.inputs.clear();
                 }
@@ -129,7 +133,8 @@ impl Sifter<'_, '_> {
         self.execution.execute(self.record, inbox)
     }
 
-    /// Deletes all that a try has written, but for its log.
+    /// Takes away all that a try has written, but for its log. The first try's files are set
+    /// aside. Later tries only repeat parts of it, and theirs are deleted.
     fn clear(&mut self) -> Result<()> {
         let attempt = self.execution.attempt;
         self.workplace.collect(attempt, self.record)?;
@@ -137,9 +142,15 @@ impl Sifter<'_, '_> {
             |path: &Path| path.extension().is_some_and(|end| end == "csv" || end == "jsonl");
         let entries = files::entries(attempt.folder.path())?;
         let written = entries.iter().map(fs::DirEntry::path).filter(|path| is_written(path));
-        written
-            .chain([attempt.folder.saves()])
-            .try_for_each(|path| files::remove_by_force(&path))?;
+        let aside = attempt.folder.path().join(FIRST_TRY);
+        let is_first = !files::exists(&aside);
+        for path in written.chain([attempt.folder.saves()]).filter(|path| files::exists(path)) {
+            if is_first {
+                files::move_beside(&path, &aside.join(path.file_name().unwrap_or_default()))?;
+            } else {
+                files::remove_by_force(&path)?;
+            }
+        }
         fs::create_dir(attempt.folder.saves())?;
         attempt.create_save_path(&self.record.work)
     }
