@@ -116,7 +116,7 @@ def test_results_on_a_disk_that_is_away_are_not_missing(lab):
     [
         (["-p", "x=1,", "--", "echo", "{x}"], "comma too many"),
         (["-p", "x=0.1..0.5", "--", "echo", "{x}"], "is text"),
-        (["--", "false | tee log"], "pipefail"),
+        (["--", "bash", "-c", "false | tee log"], "pipefail"),
     ],
 )
 def test_likely_slips_get_a_warning(lab, arguments, warning):

@@ -67,6 +67,7 @@ def test_it_carries_the_header_and_the_environment(lab):
     job, said = imported(lab, FOLDS)
     assert job.pop("command").startswith("NEXT=$((SLURM_ARRAY_TASK_ID + 1))\nsh -c ")
     assert job == {
+        "strict": False,
         "grid": {"task": [1, 3, 5]},
         "gpus": 1,
         "gpu_model": "a100",

@@ -11,6 +11,7 @@ use labq_core::Refusal;
 use labq_core::description::Machine;
 use labq_core::env::Packages;
 use labq_core::job::Job;
+use labq_core::shell::{self, FailedStep, REPORT_VARIABLE};
 use labq_core::text::{printable, single_quoted};
 use labq_store::{Result, files};
 
@@ -80,6 +81,7 @@ impl Activations {
                             "correct the target's `activate`; its lines run in `bash -l` there",
                         ),
                     };
+                    let lines = &checked(lines);
                     let script = Script { lines, is_login: true, first: "", what, help };
                     let activated = script.run(&Environment::own())?;
                     self.0.entry(lines.clone()).insert_entry(activated).get().clone()
@@ -155,6 +157,9 @@ pub fn of_job(
     let quoted = |path: &Path| single_quoted(&path.to_string_lossy());
     let place = |written: &str| machine::expand_in(written, project, base);
     let mut lines = env.lines().unwrap_or_else(|| ":".to_owned());
+    if job.strict {
+        lines = checked(&lines);
+    }
     let mut venv = venv.map(Path::to_owned);
     match &env.packages {
         Some(Packages::Venv(written)) => venv = Some(place(written)?),
@@ -196,6 +201,11 @@ pub fn of_job(
     script.run(base)
 }
 
+/// Makes every step of the user's lines count, also one in a pipe or a substitution.
+fn checked(lines: &str) -> String {
+    shell::check_steps(lines, str::to_owned)
+}
+
 /// The trap does not see the failure of `a` in `a && b`.
 const CHECK: &str = "labq_status=$?; [ $labq_status = 0 ] || exit $labq_status";
 
@@ -217,19 +227,26 @@ impl Script<'_> {
         // Unlike `set -e`, the trap does not reach into the functions of conda and Lmod. It
         // shares the first line, so that bash numbers the user's lines as they do.
         let script = format!(
-            "exec 9>&1 1>&2; eval \"$1\"; set --; trap 'exit $?' ERR; {lines}\n\
+            "exec 9>&1 1>&2; eval \"$1\"; {REPORT_VARIABLE}=$2; set --; trap 'exit $?' ERR; {lines}\n\
              {CHECK}\n{{ printf '\\0{BEGIN}\\0'; /usr/bin/env -0; printf {END}; }} >&9"
         );
         let mut shell = base.command("bash");
         shell.args(self.is_login.then_some("-l")).args(["-c", &script, "activate"]);
         shell.arg(format!("{}\n{FIND_CONDA}", self.first));
+        // Without the file a step fails all the same, and only goes unnamed.
+        let report = tempfile::tempdir().map(|folder| (folder.path().join("step"), folder));
+        shell.arg(report.as_ref().map_or(Path::new("/dev/null"), |(path, _)| path));
         let (status, dumped, said) = subprocess::ask_until(shell, PATIENCE, Some(END))
             .map_err(|error| Refusal::new(format!("{what} failed: bash: {error}"), help))?;
         if !status.success() || !dumped.ends_with(END.as_bytes()) {
             let status =
                 if status.success() { "it left the shell".to_owned() } else { status.to_string() };
+            let noted = report.and_then(|(path, _folder)| std::fs::read_to_string(path));
+            let step = FailedStep::from_report(&noted.unwrap_or_default());
+            let at =
+                step.map(|step| format!(", at `{}`", printable(&step.text))).unwrap_or_default();
             return Err(Refusal::new(
-                format!("{what} failed ({status}): {}", complaint(&said)),
+                format!("{what} failed ({status}{at}): {}", complaint(&said)),
                 help,
             )
             .into());

@@ -67,6 +67,7 @@ fn sweep(
 
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
+    job.strict = table.flag("strict")?.unwrap_or(true);
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
     for item in table.get("preload").iter().flat_map(Field::one_or_more) {
         for name in item.string()?.split(',') {

@@ -98,7 +98,7 @@ impl Sweep {
     pub fn warnings(&self, data: &[&str]) -> Vec<String> {
         let job = &self.job;
         let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
-        known.extend(["rep", "seed", "cpus", "gpus", "out"].map(str::to_owned));
+        known.extend(["rep", "seed", "cpus", "gpus", "out", "port"].map(str::to_owned));
         known.extend(job.resume.as_ref().map(|_| "previous_out".to_owned()));
         known.extend(job.each.iter().flat_map(|_| [INPUTS, INPUTS_DIR]).map(str::to_owned));
         known.extend(job.after.iter().map(|name| format!("after.{name}")));
@@ -129,7 +129,10 @@ impl Sweep {
         }
         let hides_failure =
             |text: &String| text.replace(' ', "").contains("|tee") && !text.contains("pipefail");
-        if job.command().iter().any(hides_failure) {
+        // A shell that the command itself starts follows its own rules.
+        let is_checked =
+            job.strict && matches!(&job.program, Program::Shell(text) if !text.contains("sh -c"));
+        if !is_checked && job.command().iter().any(hides_failure) {
             warnings.push(format!(
                 "{} counts as done even if what comes before `| tee` fails; drop that, since labq \
                  keeps the output, or start the command with `set -o pipefail;`",

@@ -3,7 +3,7 @@
 use super::syntax::{Chain, Command, Kind, List, Pipeline};
 
 /// Programs whose exit code is an answer, as in `grep -q x log && echo found`.
-const QUESTIONS: [&str; 14] = [
+pub const QUESTIONS: [&str; 14] = [
     "[", "test", "grep", "egrep", "fgrep", "cmp", "diff", "command", "which", "type", "hash",
     "pgrep", "kill", "read",
 ];

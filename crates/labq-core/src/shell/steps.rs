@@ -7,7 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::idioms::{
-    acts_on_exit_code, call, is_one_program, is_question, may_be_interpreter, only_command,
+    QUESTIONS, acts_on_exit_code, call, is_one_program, is_question, may_be_interpreter,
+    only_command,
 };
 use super::syntax::{self, Chain, Command, Compound, Kind, List, Operator, Pipeline};
 use crate::text::single_quoted;
@@ -32,6 +33,12 @@ impl FailedStep {
     pub fn from_report(report: &str) -> Option<Self> {
         let (code, text) = report.lines().next()?.split_once(' ')?;
         Some(Self { code: code.parse().ok()?, text: text.to_owned() })
+    }
+
+    /// Whether its exit code may only mean "no", as when `grep` finds nothing.
+    pub fn may_be_an_answer(&self) -> bool {
+        let program = self.text.split(' ').next().unwrap_or_default();
+        self.code == 1 && (program == "[[" || QUESTIONS.contains(&program))
     }
 }
 

@@ -149,6 +149,9 @@ pub fn judge(outcome: Outcome, attempt: &Attempt<'_>, record: &Record, mark: &Ma
     };
     if let Some(step) = step {
         cause = format!("{cause}; the step that failed is `{}`", printable(&step.text));
+        if step.may_be_an_answer() {
+            cause.push_str("; if that is no error, add `|| true` to it");
+        }
     }
     if let Some(advice) = left_out(record, &tail) {
         cause = format!("{cause}; {advice}");

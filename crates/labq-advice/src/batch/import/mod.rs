@@ -63,7 +63,7 @@ impl Draft {
         let (mut result, mut taken) = (String::new(), 0);
         let is_known =
             |found: &str| !found.starts_with('$') && (self.has_tasks || found != "{task}");
-        let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|task)\}").matches(text);
+        let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|port|task)\}").matches(text);
         for found in placeholders.filter(|found| is_known(found.as_str())) {
             result.extend([&text[taken..found.start()], "{", found.as_str(), "}"]);
             taken = found.end();
@@ -119,6 +119,8 @@ pub fn job(script: &Script, place: Place<'_>, name: Option<&str>) -> Result<Impo
         return Err(Refusal::new("a command in it is not UTF-8", "save the script as UTF-8"));
     }
     commands::carry(&reading, place, &mut draft)?;
+    // Under sbatch, only a script's exit code counts.
+    draft.job.set("strict", false);
     resources::carry(&reading, &mut draft);
 
     let name = name.map_or_else(|| job_name(&reading, place), str::to_owned);

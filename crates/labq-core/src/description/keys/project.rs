@@ -51,6 +51,8 @@ const RUNS: &[Key] = &[
         .see("results.md#adding-a-parameter"),
     key("after", TEXTS, "Jobs that must be done first").see("jobs.md#jobs-in-order"),
     key("retries", Whole(0), "Further attempts after a failure or a timeout").or("0"),
+    key("strict", Flag, "Every step of its command must succeed. With `false`, only the exit code counts")
+        .or("`true`").see("jobs.md#when-a-run-is-done"),
     key("target", Text, "Where it runs without `--on`").or("`\"local\"`").see("lab.md"),
 ];
 
