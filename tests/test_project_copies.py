@@ -53,3 +53,14 @@ def test_a_project_gets_its_results_on_another_disk_and_not_on_another_machine(b
     moved = "mv ../project /dev/shm/labq-$$; cd /dev/shm/labq-$$; labq fetch; ls runs/a/*"
     listed = alice.call("sh", "-c", f"{moved}; mv /dev/shm/labq-$$ ~/project").stdout
     assert "_num0" in listed
+
+
+def test_a_renamed_project_keeps_what_its_runs_wrote_to_writable_data(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.describe("data.models.writable = true\njobs.a.command = 'echo {n} >> {data.models}/all'")
+    alice.labq("run", "--on", "lab", "-p", "n=1")
+    alice.root = alice.root.rename(alice.root.with_name("renamed"))
+    alice.labq("run", "--on", "lab", "-p", "n=2")
+    alice.labq("data", "pull", "models")
+    assert (alice.root / ".labq/data/models/all").read_text() == "1\n2\n"

@@ -36,7 +36,7 @@ impl Relay {
         };
         let work =
             own("work", &settings.work)?.unwrap_or_else(|| self.home.root().join("projects"));
-        let depot = work.join(host.name()).join(folder).join(project_name);
+        let depot = find_depot(&work.join(host.name()).join(folder), project_name);
         let scratch =
             match own("fast", if preparation.is_cluster { &None } else { &settings.fast })? {
                 Some(fast) => fast.join(host.name()).join(folder),
@@ -105,6 +105,21 @@ impl Relay {
             station,
         })
     }
+}
+
+/// A project that was renamed keeps its old folder, which has its data and what runs wrote there.
+fn find_depot(parent: &Path, project_name: &str) -> PathBuf {
+    let named = parent.join(project_name);
+    if named.exists() {
+        return named;
+    }
+    let last_used = |depot: PathBuf| {
+        let modified = Tree::elsewhere(&depot).state().metadata().ok()?.modified().ok()?;
+        Some((modified, depot))
+    };
+    let others = files::entries(parent).unwrap_or_default();
+    let latest = others.iter().filter_map(|entry| last_used(entry.path())).max();
+    latest.map_or(named, |(_, depot)| depot)
 }
 
 /// The client has just stored its snapshot in the tree, so a host on the same drive sees it.
