@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import agent
+import data
 import dispatch
 import forking
 import latency
@@ -20,6 +21,7 @@ PARTS = {
     "preload": forking.measure,
     "agent": agent.measure,
     "listing": listing.measure,
+    "data": data.measure,
 }
 
 

@@ -1,9 +1,11 @@
 //! What exists: every known configuration and run of a results tree.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::provenance::Provenance;
 use crate::run::{Progress, RunId, State, Ticket};
 use crate::value::Params;
 
@@ -61,40 +63,12 @@ pub enum Doubt {
 /// What a run was made with, as far as that is known.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Origin {
-    pub command: Option<String>,
-    pub code: Option<String>,
+    /// `None` for a result that Ludwig made.
+    pub provenance: Option<Arc<Provenance>>,
     pub host: Option<String>,
     pub target: Option<String>,
     /// The job's `batch` then.
     pub batch: Option<u32>,
-}
-
-/// What a run of some job would be made with today.
-#[derive(Debug, Clone, Default)]
-pub struct Current {
-    pub command: Option<String>,
-    pub code: Option<String>,
-    /// The latest submission with a run that the job comes after.
-    pub inputs: Option<u32>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stale {
-    Command,
-    Code,
-    Inputs,
-}
-
-impl Stale {
-    /// Completes "made with …".
-    pub fn phrase(self) -> &'static str {
-        match self {
-            Self::Command => "another command",
-            Self::Code => "other code",
-            Self::Inputs => "older inputs",
-        }
-    }
 }
 
 impl Run {
@@ -110,22 +84,6 @@ impl Run {
 
     pub fn ticket(&self) -> Option<Ticket> {
         self.tickets.last().copied()
-    }
-
-    /// Why a finished or live run is out of date. What is not known is not held against it.
-    pub fn staleness(&self, current: &Current) -> Option<Stale> {
-        let differs = |then: &Option<String>, now: &Option<String>| {
-            then.is_some() && now.is_some() && then != now
-        };
-        if self.state().is_unsuccessful() {
-            None
-        } else if differs(&self.origin.command, &current.command) {
-            Some(Stale::Command)
-        } else if differs(&self.origin.code, &current.code) {
-            Some(Stale::Code)
-        } else {
-            (self.ticket()?.submission < current.inputs?).then_some(Stale::Inputs)
-        }
     }
 }
 
@@ -174,9 +132,9 @@ impl Inventory {
         Some(Located { job, number: id.config, rep: id.rep, config, run, earlier: &runs.earlier })
     }
 
-    /// The latest submission that has a finished or live run of one of these jobs.
-    pub fn latest_submission(&self, jobs: &[String]) -> Option<u32> {
-        let runs = jobs.iter().flat_map(|job| self.runs_of(job)).map(|located| located.run);
+    /// The latest submission that has a finished or live run of the job.
+    pub fn latest_submission(&self, job: &str) -> Option<u32> {
+        let runs = self.runs_of(job).map(|located| located.run);
         let tickets = runs.filter(|run| !run.state().is_unsuccessful()).filter_map(Run::ticket);
         tickets.map(|ticket| ticket.submission).max()
     }

@@ -18,6 +18,7 @@ pub mod launch;
 pub mod notice;
 pub mod plan;
 pub mod preload;
+pub mod provenance;
 pub mod queue;
 pub mod remote;
 pub mod requirements;

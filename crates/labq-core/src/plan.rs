@@ -1,12 +1,14 @@
 //! The difference between what a sweep asks for and what exists.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::Refusal;
 use crate::grid::MAX_RUNS;
 use crate::inputs::Batches;
 use crate::inventory::{Config, Inventory, JobRuns, Run};
 use crate::job::{LUDWIG_JOB, Sweep};
+use crate::provenance::Provenance;
 use crate::run::{RunId, State, config_folder, run_name};
 use crate::submission::PlannedRun;
 use crate::text::{count, printable};
@@ -18,7 +20,7 @@ pub enum Reps<'a> {
     /// The total that each configuration should have.
     Total,
     /// The same, and the finished runs that this picks are done again.
-    Redoing(&'a dyn Fn(&Run) -> bool),
+    Redoing(&'a dyn Fn(&Config, &Run) -> bool),
     /// The same, and these runs too, which went to the trash in order to be done again.
     Replacing(&'a BTreeSet<RunId>),
     /// How many to add, however many there are.
@@ -38,6 +40,12 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
+impl Plan {
+    pub fn to_trash(&self) -> impl Iterator<Item = &RunId> {
+        self.redo.iter().chain(&self.dissolved)
+    }
+}
+
 /// Plans one job. New runs get `time` in their names.
 pub fn plan(
     sweep: &Sweep,
@@ -49,6 +57,9 @@ pub fn plan(
     let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&nothing);
     let mut earlier = known.earlier.clone();
     earlier.overlay(&sweep.earlier);
+    for name in sweep.earlier.names() {
+        check_earlier(sweep, known, name)?;
+    }
 
     // Whatever lacks a declared parameter, be it stored or asked for, has its earlier value.
     let identity = |params: &Params| {
@@ -116,8 +127,7 @@ impl Planner<'_> {
     ) -> Result<Vec<Params>, Refusal> {
         let (job, mut all) = (&self.sweep.job.name, Vec::new());
         for point in points {
-            let split = batches
-                .split(&point, |run| matches!(self.reps, Reps::Redoing(picks) if picks(run)));
+            let split = batches.split(&point, |config, run| self.redoes(config, run));
             let id = |(config, rep)| RunId { job: job.clone(), config, rep };
             self.plan.dissolved.extend(split.dissolved.into_iter().map(id));
             all.extend(split.configurations);
@@ -130,7 +140,7 @@ impl Planner<'_> {
     }
 
     fn redoes(&self, config: &Config, run: &Run) -> bool {
-        let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(run));
+        let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(config, run));
         is_picked && run.state() == State::Done && !config.unreadable
     }
 
@@ -220,6 +230,31 @@ fn type_change(stored: &Config, params: &Params) -> Option<String> {
     })
 }
 
+/// Refuses an earlier value for a name that labq itself filled in for the finished runs, as it
+/// does `{seed}`. Each of them had a value of its own.
+fn check_earlier(sweep: &Sweep, known: &JobRuns, name: &str) -> Result<(), Refusal> {
+    let (job, placeholder) = (&sweep.job, format!("{{{name}}}"));
+    let (command, variable) = (job.command_id(), format!("LABQ_{}", name.to_uppercase()));
+    let has_used = |then: &Arc<Provenance>| {
+        then.text.contains(&placeholder)
+            || then.text.contains(&variable)
+            || (then.command.as_ref() == Some(&command) && job.mentions(name))
+    };
+    let older = known.configs.values().filter(|config| config.params.get(name).is_none());
+    let mut done = older.flat_map(|config| config.runs.values());
+    if !done.any(|run| run.state() == State::Done && run.origin.provenance.iter().any(has_used)) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        format!(
+            "the older runs of {} had no parameter `{name}`, but labq's own {placeholder}, so no \
+             earlier value is true of them",
+            job.name
+        ),
+        format!("drop `{name}` from the earlier values; each run.json has what its run really got"),
+    ))
+}
+
 /// Finds results that would count but for parameters that were added since.
 struct Orphans<'a> {
     sweep: &'a Sweep,
@@ -247,6 +282,12 @@ impl<'a> Orphans<'a> {
                 orphans.finished.insert(params.identity(), done);
                 orphans.added = added;
             }
+        }
+        // Programs also get labq's seed through a variable, which no command shows.
+        let is_labqs_own =
+            |name: &&str| *name == "seed" || check_earlier(sweep, known, name).is_err();
+        if orphans.added.iter().any(is_labqs_own) {
+            orphans.finished.clear();
         }
         orphans
     }

@@ -36,7 +36,8 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     let submit = |(job, runs): (Job, u32)| {
         end += runs;
         let (waits_for, resumed) = Default::default();
-        SubmittedJob { job, runs: end - runs..end, waits_for, resumed }
+        let (runs, fingerprints) = (end - runs..end, Default::default());
+        SubmittedJob { job, runs, waits_for, resumed, fingerprints, is_typed: false }
     };
     let (target, host) = ("local".into(), "host".into());
     Submission {

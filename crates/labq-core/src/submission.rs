@@ -13,6 +13,7 @@ use crate::description::Machine;
 use crate::env::Provisions;
 use crate::job::Job;
 use crate::notice::Notify;
+use crate::provenance::Fingerprints;
 use crate::remote::{Remote, Role, Sharing, Station};
 use crate::run::{RunId, Ticket};
 use crate::slurm::Cluster;
@@ -84,7 +85,8 @@ pub struct Owner {
 pub struct Code {
     /// `None` for runs that work in the live folder.
     pub snapshot: Option<String>,
-    /// Covers the files that can change a result. `None` where there were too many to read.
+    /// A rough one, for comparing code whose list of files is gone. `None` where there were too
+    /// many files to read.
     pub fingerprint: Option<String>,
     pub git_commit: Option<String>,
     /// Project paths that are linked into each copy.
@@ -103,6 +105,11 @@ pub struct SubmittedJob {
     /// The runs that go on from what an earlier submission left, each with the host that has it.
     #[serde(default)]
     pub resumed: BTreeMap<u32, Option<String>>,
+    #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
+    pub fingerprints: Fingerprints,
+    /// It was typed as a command line, and has no table in `labq.toml`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_typed: bool,
 }
 
 impl Submission {
@@ -162,8 +169,12 @@ impl Submission {
         self
     }
 
+    pub fn submitted_job_of(&self, index: u32) -> Option<&SubmittedJob> {
+        self.jobs.iter().find(|submitted| submitted.runs.contains(&index))
+    }
+
     pub fn job_of(&self, index: u32) -> Option<&Job> {
-        self.jobs.iter().find(|job| job.runs.contains(&index)).map(|submitted| &submitted.job)
+        self.submitted_job_of(index).map(|submitted| &submitted.job)
     }
 }
 

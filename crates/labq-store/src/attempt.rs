@@ -9,6 +9,7 @@ use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::container::Engine;
 use labq_core::gpu::Card;
+use labq_core::provenance::Fingerprints;
 use labq_core::run::{Exit, RunId};
 use labq_core::submission::Code;
 use labq_core::usage::Usage;
@@ -46,6 +47,9 @@ pub struct Record {
     pub code: Code,
     /// Changes with the job's command.
     pub command_id: String,
+    /// Of the code, the data, the environment and the earlier runs that it was made from.
+    #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
+    pub fingerprints: Fingerprints,
     pub target: String,
     pub host: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -59,6 +63,9 @@ pub struct Record {
     /// As `name==version`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
+    /// Where they are installed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub package_folders: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Containment>,
     /// The files that its result was made from, and where its links to them were.

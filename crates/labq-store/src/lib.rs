@@ -12,6 +12,7 @@ pub mod dataset;
 pub mod durable;
 mod error;
 pub mod files;
+pub mod fingerprints;
 pub mod format;
 pub mod journal;
 pub mod ledger;

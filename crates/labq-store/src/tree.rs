@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use fs_err as fs;
 use labq_core::job::{LUDWIG_JOB, TRIAL_PREFIX};
@@ -40,6 +41,22 @@ impl Tree {
             format::mark(&state)?;
         }
         Ok(())
+    }
+
+    /// Makes git ignore `runs/`, or `git clean` and `git stash -u` would take the results away.
+    /// Results that the user commits, and an ignore file of the user's, are left as they are.
+    pub fn ignore_runs_in_git(&self) -> Result<()> {
+        let file = self.runs().join(".gitignore");
+        if files::exists(&file) {
+            return Ok(());
+        }
+        let mut git = Command::new("git");
+        git.args(["ls-files", "runs"]).current_dir(&self.root).stdin(Stdio::null());
+        if git.output().is_ok_and(|tracked| !tracked.stdout.is_empty()) {
+            return Ok(());
+        }
+        fs::create_dir_all(self.runs())?;
+        Ok(files::replace(&file, b"# To commit results, delete the next line.\n*\n")?)
     }
 
     pub fn root(&self) -> &Path {

@@ -16,6 +16,7 @@ use labq_view::study::{Configuration, Replication, Study};
 
 use crate::failure::Result;
 use crate::project::Project;
+use crate::provenance::versions;
 use crate::selection::is_trial;
 use crate::workspace::Workspace;
 
@@ -219,19 +220,4 @@ fn joined(earlier: &Curves, later: Curves) -> Curves {
     let mut all = earlier.clone();
     later.into_iter().for_each(|(name, curve)| all.entry(name).or_default().resume_with(&curve));
     all
-}
-
-/// The version of each of a job's runs, from 1. The one that was submitted last is the highest.
-fn versions(survey: &Survey, job: &str) -> HashMap<RunId, u32> {
-    let made_from =
-        |found: &Located<'_>| (found.run.origin.command.clone(), found.run.origin.code.clone());
-    let mut latest = HashMap::new();
-    for found in survey.inventory.runs_of(job) {
-        let ticket = latest.entry(made_from(&found)).or_default();
-        *ticket = found.run.ticket().max(*ticket);
-    }
-    let mut order: Vec<_> = latest.into_iter().map(|(key, ticket)| (ticket, key)).collect();
-    order.sort();
-    let numbers: HashMap<_, u32> = order.into_iter().map(|(_, key)| key).zip(1..).collect();
-    survey.inventory.runs_of(job).map(|found| (found.id(), numbers[&made_from(&found)])).collect()
 }

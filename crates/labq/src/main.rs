@@ -13,6 +13,7 @@ mod left;
 mod library;
 mod log_tail;
 mod project;
+mod provenance;
 mod selection;
 mod space;
 mod submit;

@@ -128,6 +128,7 @@ impl Counter<'_> {
 
     fn here(&self, project: &Project) -> Answer {
         // The code of every run that there is, also of those in the trash and on other targets.
+        // Results that have vanished may come back, as from `git stash`.
         let tickets = |found: Located<'_>| found.run.tickets.clone();
         let trashed = trash::contents(self.survey)
             .into_iter()
@@ -138,6 +139,7 @@ impl Counter<'_> {
             .runs()
             .flat_map(tickets)
             .chain(trashed)
+            .chain(self.survey.vanished.values().copied())
             .map(|t| t.submission)
             .collect();
         let snapshot = |number| self.survey.submissions.get(number)?.code.snapshot.clone();

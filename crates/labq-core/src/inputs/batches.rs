@@ -43,32 +43,33 @@ impl<'a> Batches<'a> {
 
     /// A batch stays as it is while it has a result or a live run. Any other stays only if its
     /// files and the size of batches do.
-    pub fn split(&self, point: &Params, is_redone: impl Fn(&Run) -> bool) -> Split {
+    pub fn split(&self, point: &Params, is_redone: impl Fn(&Config, &Run) -> bool) -> Split {
         let (mut split, mut taken) = (Split::default(), HashSet::new());
         let with = |names: &[&str]| {
             let mut params = point.clone();
             params.set(INPUTS, list(names.iter().copied()));
             params
         };
-        let is_redone = |run: &Run| run.state() == State::Done && is_redone(run);
-        let stands = |run: &Run| !run.state().is_unsuccessful() && !is_redone(run);
+        let stands =
+            |config: &Config, run: &Run| !run.state().is_unsuccessful() && !is_redone(config, run);
+        let any_stands = |config: &Config| config.runs.values().any(|run| stands(config, run));
         let known = self.known.get(&self.point(point)).into_iter().flatten();
         let mut known: Vec<_> = known.filter(|(_, config)| !config.runs.is_empty()).collect();
-        known.sort_by_key(|(_, config)| !config.runs.values().any(stands));
+        known.sort_by_key(|(_, config)| !any_stands(config));
         for &(number, config) in known {
             let (names, runs) = (of(&config.params), || config.runs.values());
             let is_wanted = names.iter().any(|name| self.present.contains(name));
             let is_free = |name: &&str| self.present.contains(name) && !taken.contains(name);
             let is_intact = names.iter().all(is_free)
                 && runs().all(|run| run.origin.batch.is_none_or(|size| size == self.size));
-            if is_wanted && (is_intact || runs().any(stands)) {
+            if is_wanted && (is_intact || any_stands(config)) {
                 split.configurations.push(with(&names));
                 taken.extend(names);
             } else if !names.is_empty() {
                 // A result whose files are all gone could not be made again.
                 let goes = |run: &Run| match is_wanted {
-                    true => !stands(run),
-                    false => is_redone(run) && run.progress.is_partial(),
+                    true => !stands(config, run),
+                    false => is_redone(config, run) && run.progress.is_partial(),
                 };
                 let gone = config.runs.iter().filter(|(_, run)| goes(run));
                 split.dissolved.extend(gone.map(|(&rep, _)| (number, rep)));
@@ -125,7 +126,7 @@ mod tests {
             ..JobRuns::default()
         };
         let (files, nothing) = (names(files), Params::default());
-        let split = Batches::new(&files, size, &job, &nothing).split(&nothing, |_| false);
+        let split = Batches::new(&files, size, &job, &nothing).split(&nothing, |_, _| false);
         let batches = split.configurations.iter().map(|params| of(params).concat());
         (batches.collect(), split.dissolved.iter().map(|&(number, _)| number).collect())
     }

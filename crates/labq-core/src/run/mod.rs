@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::inputs::BadInput;
+use crate::provenance::DataFingerprints;
 use crate::slurm::Allocation;
 pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
 #[cfg(test)]
@@ -125,6 +126,9 @@ pub struct Exit {
     /// What the user should know although it did no harm to the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// The data that it had, where that is not the data of its submission.
+    #[serde(default, skip_serializing_if = "DataFingerprints::is_empty")]
+    pub other_data: DataFingerprints,
 }
 
 impl Exit {
@@ -134,6 +138,7 @@ impl Exit {
         cause: None,
         bad_inputs: Vec::new(),
         warning: None,
+        other_data: DataFingerprints::new(),
     };
 
     pub fn because(ending: Ending, cause: impl Into<String>) -> Self {

@@ -37,6 +37,25 @@ pub(crate) fn read_packages(output: &str) -> Vec<String> {
     output.lines().skip_while(|line| *line != "labq-packages").skip(1).map(str::to_owned).collect()
 }
 
+/// From the same output.
+pub(crate) fn read_package_folders(output: &str) -> impl Iterator<Item = &Path> {
+    output.lines().filter_map(|line| line.strip_prefix("labq-package-folder ")).map(Path::new)
+}
+
+/// What [`LIST_PACKAGES`] would find in these folders, without starting a Python.
+pub fn packages_in(folders: &[PathBuf]) -> Vec<String> {
+    let mut versions = BTreeMap::new();
+    for entry in folders.iter().flat_map(|folder| files::entries(folder).unwrap_or_default()) {
+        let entry = entry.file_name().to_string_lossy().into_owned();
+        if let Some(stem) = entry.strip_suffix(".dist-info").or(entry.strip_suffix(".egg-info")) {
+            let (name, rest) = stem.split_once('-').unwrap_or((stem, ""));
+            let version = rest.split_once("-py").map_or(rest, |(version, _)| version);
+            versions.entry(name.to_lowercase().replace('_', "-")).or_insert(version.to_owned());
+        }
+    }
+    versions.into_iter().map(|(name, version)| format!("{name}=={version}")).collect()
+}
+
 /// The dictionaries of a Ludwig project's `params.py`.
 #[derive(Debug, Deserialize)]
 pub struct LudwigParams {

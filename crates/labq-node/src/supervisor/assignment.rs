@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use labq_core::Refusal;
 use labq_core::job::{Job, Program};
 use labq_core::launch::ludwig_save_path;
+use labq_core::provenance::Fingerprints;
 use labq_core::remote::{Sharing, Station};
 use labq_core::run::{Ending, Exit};
-use labq_core::submission::{PlannedRun, Submission};
+use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_store::attempt::{AttemptName, Record, RunFolder};
 use labq_store::carried::Carried;
 use labq_store::files::Relocation;
@@ -70,10 +71,19 @@ impl Assignment {
     pub fn attempt(&self, index: u32, attempt: u32) -> Result<Attempt<'_>> {
         let run = self.runs.get(index)?;
         let no_job = || Error::damaged(&self.tree.state(), format!("{} has no job", run.id));
-        let job = self.submission.job_of(index).ok_or_else(no_job)?;
+        let SubmittedJob { job, fingerprints, .. } =
+            self.submission.submitted_job_of(index).ok_or_else(no_job)?;
         let name = AttemptName { id: run.id.clone(), submission: self.number, attempt };
         let overall = run.earlier_attempts.saturating_add(attempt);
-        Ok(Attempt { assignment: self, job, run, index, overall, folder: name.folder(&self.tree) })
+        Ok(Attempt {
+            assignment: self,
+            job,
+            fingerprints,
+            run,
+            index,
+            overall,
+            folder: name.folder(&self.tree),
+        })
     }
 
     pub fn plan_copy(&self, root: &Path) -> Result<Option<WorkCopy>> {
@@ -85,6 +95,7 @@ impl Assignment {
 pub struct Attempt<'a> {
     pub assignment: &'a Assignment,
     pub job: &'a Job,
+    pub fingerprints: &'a Fingerprints,
     pub run: PlannedRun,
     /// The run's index in the submission.
     pub index: u32,
@@ -102,7 +113,9 @@ impl Attempt<'_> {
     /// The exit of one that has succeeded. Most jobs have nothing to add to that.
     pub fn success(&self) -> Exit {
         let Job { each, staged, resume, preload, .. } = self.job;
-        if each.is_none() && staged.is_empty() && resume.is_none() && preload.is_empty() {
+        let is_plain =
+            each.is_none() && staged.is_empty() && resume.is_none() && preload.is_empty();
+        if is_plain && self.fingerprints.data.is_empty() {
             return Exit::SUCCESS;
         }
         let result = RunFolder(self.assignment.tree.destination(&self.run));

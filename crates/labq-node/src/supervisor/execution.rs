@@ -128,6 +128,7 @@ impl<'a> Execution<'a> {
             project: submission.root.clone(),
             code: submission.code.clone(),
             command_id: job.command_id(),
+            fingerprints: self.attempt.fingerprints.clone(),
             target: submission.owner.target.clone(),
             host: allotment.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
             slurm_job: allotment.as_ref().map(|allotment| allotment.slurm_job.clone()),
@@ -136,6 +137,7 @@ impl<'a> Execution<'a> {
             gpus: gpus.to_vec(),
             activation: job.env.lines(),
             packages: self.kit.known_packages(),
+            package_folders: self.kit.package_folders(),
             container: outfit.containment(&occasion),
             inputs: inputs.to_vec(),
             inputs_dir: (job.each.is_some() && job.mentions(INPUTS_DIR))
@@ -318,6 +320,7 @@ impl<'a> Execution<'a> {
         // Only now, so that the run does not wait for it.
         if self.kit.learn_packages(record) {
             record.packages = self.kit.known_packages();
+            record.package_folders = self.kit.package_folders();
             // It is written again at the end, and the program must be watched whatever happens.
             let _ = attempt.folder.write_record(record);
         }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use labq_core::container::Engine;
 use labq_store::Result;
@@ -28,6 +28,8 @@ pub struct Kit {
     pub shell: PathBuf,
     pub forker: Forker,
     packages: Option<Vec<String>>,
+    /// Where those lie, each folder with its time then. Installing a package changes that.
+    package_folders: Vec<(PathBuf, Option<SystemTime>)>,
 }
 
 impl Kit {
@@ -62,6 +64,7 @@ impl Kit {
             outfit,
             supplied,
             packages,
+            package_folders: Vec::new(),
         }))
     }
 
@@ -72,6 +75,14 @@ impl Kit {
 
     pub fn known_packages(&self) -> Vec<String> {
         self.packages.clone().unwrap_or_default()
+    }
+
+    pub fn package_folders(&self) -> Vec<PathBuf> {
+        self.package_folders.iter().map(|(folder, _)| folder.clone()).collect()
+    }
+
+    pub fn has_same_packages(&self) -> bool {
+        self.package_folders.iter().all(|(folder, then)| modified(folder) == *then)
     }
 
     /// Asks the Python that the run starts, or else the one on its `PATH`. True the first time.
@@ -94,8 +105,14 @@ impl Kit {
                 subprocess::ask_apart(command, LISTING_PATIENCE).ok()
             },
         );
-        self.packages =
-            Some(listed.map(|(_, output, _)| python::read_packages(&output)).unwrap_or_default());
+        let output = listed.map(|(_, output, _)| output).unwrap_or_default();
+        self.packages = Some(python::read_packages(&output));
+        let folders = python::read_package_folders(&output).filter(|f| !f.starts_with(&self.work));
+        self.package_folders = folders.map(|folder| (folder.into(), modified(folder))).collect();
         true
     }
+}
+
+fn modified(folder: &Path) -> Option<SystemTime> {
+    folder.metadata().and_then(|metadata| metadata.modified()).ok()
 }

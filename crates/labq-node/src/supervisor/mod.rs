@@ -4,6 +4,7 @@
 
 mod assignment;
 mod container_exit;
+mod data_watch;
 mod echo;
 mod execution;
 mod inbox;

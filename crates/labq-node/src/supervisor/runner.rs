@@ -14,6 +14,7 @@ use labq_store::attempt::Record;
 use labq_store::{Result, files, ledger};
 
 use super::assignment::{Assignment, Attempt};
+use super::data_watch::DataWatch;
 use super::execution::Execution;
 use super::kit::Kit;
 use super::sampler::Sampler;
@@ -48,6 +49,7 @@ pub struct Runner<'a> {
     owns_all_children: bool,
     /// That of the latest attempt.
     kit: Option<Kit>,
+    data: Option<DataWatch>,
     workplace: Workplace,
     port: Option<Port>,
     confined_to: Vec<u32>,
@@ -64,6 +66,7 @@ impl<'a> Runner<'a> {
             myself,
             owns_all_children: sys::adopt_orphans(),
             kit: None,
+            data: None,
             workplace: Workplace::new(assignment),
             port: None,
             confined_to: Vec::new(),
@@ -95,7 +98,11 @@ impl<'a> Runner<'a> {
         }
         self.await_inputs(attempt, inbox)?;
         self.confine_to(&grant.cores);
-        let kit = match self.kit.take().filter(|kit| kit.work == folders.work) {
+        self.data.take_if(|watch| watch.job != attempt.job.name);
+        let data = self.data.get_or_insert_with(|| DataWatch::new(attempt));
+        let has_same_data = !data.before_run()?;
+        let fits = |kit: &Kit| has_same_data && kit.work == folders.work && kit.has_same_packages();
+        let kit = match self.kit.take().filter(fits) {
             Some(kit) => Some(kit),
             None => Kit::gather(attempt, &folders.work, &log, inbox)?,
         };
@@ -146,6 +153,11 @@ impl<'a> Runner<'a> {
         if folders.previous_out.is_some() {
             verdict::mention_resuming(&mut exit);
         }
+        match data.after_run() {
+            Ok(other_data) => exit.other_data = other_data,
+            Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
+        }
+        record.fingerprints.data.extend(exit.other_data.clone());
         record.ended = Some(Timestamp::now());
 
         record.exit = Some(exit.clone());

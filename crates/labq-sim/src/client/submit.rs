@@ -76,6 +76,8 @@ impl Client {
                     runs: first..runs.len() as u32,
                     waits_for,
                     resumed,
+                    fingerprints: Default::default(),
+                    is_typed: false,
                 });
             }
         }

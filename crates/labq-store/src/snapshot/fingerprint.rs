@@ -1,55 +1,69 @@
-//! Which changes to a project make its results stale.
+//! The fingerprints of a project's code.
 //!
-//! Widening a grid, plotting or writing up notes must not, or every result would soon be called stale.
+//! Widening a grid must change none of them, or every result would soon be called stale.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fs_err as fs;
+use labq_core::provenance::is_document;
 
 use super::listing::{Kind, Listing};
 use crate::Result;
+use crate::fingerprints::code::CodeFiles;
 
 /// A job's command is compared on its own, so `labq.toml` need not be.
-const IDLE_NAMES: [&str; 5] = ["labq.toml", ".gitignore", ".labqignore", ".DS_Store", "LICENSE"];
-const IDLE_EXTENSIONS: [&str; 7] = ["md", "log", "out", "swp", "png", "pdf", "svg"];
+const NEVER_READ: [&str; 4] = ["labq.toml", ".gitignore", ".labqignore", ".DS_Store"];
+/// The rough fingerprint leaves these out. Stored results have it, so this list cannot change.
+const NOTE_EXTENSIONS: [&str; 7] = ["md", "log", "out", "swp", "png", "pdf", "svg"];
 const GRID_NAMES: [&str; 4] = ["param2default", "param2requests", "param2debug", "param2earlier"];
 
 impl Listing {
+    /// The rough fingerprint, for comparing code whose list of files is gone.
     pub(super) fn fingerprint_at(&self, root: &Path, hashes: &[blake3::Hash]) -> Result<String> {
         let mut all = Vec::new();
-        for (path, hash) in self.telling_hashes(root, hashes)? {
-            all.extend([path.as_os_str().as_bytes(), &[0], hash.as_bytes()].concat());
+        for (path, kind, hash) in self.telling_hashes(root, hashes)? {
+            let is_note = path.ends_with("LICENSE")
+                || path.extension().is_some_and(|end| NOTE_EXTENSIONS.iter().any(|e| end == *e));
+            if !is_note || !is_plain_file(kind) {
+                all.extend([path.as_os_str().as_bytes(), &[0], hash.as_bytes()].concat());
+            }
         }
         Ok(labq_core::short_hash(all))
     }
 
-    /// The paths that make the fingerprint differ from that of a stored snapshot.
-    pub fn changes_since(&self, snapshot: &Path) -> Result<Vec<PathBuf>> {
-        let stored = Self::of_snapshot(snapshot)?;
-        let then = stored.telling_hashes(snapshot, &stored.hashes()?)?;
-        let now = self.telling_hashes(&self.root, &self.hashes()?)?;
-        let all: BTreeSet<&Path> = then.keys().chain(now.keys()).copied().collect();
-        Ok(all.into_iter().filter(|path| then.get(path) != now.get(path)).map(Into::into).collect())
+    /// Reads every file. What labq itself has saved, its `exports`, counts among the documents.
+    pub fn code_files(&self, exports: &HashSet<String>) -> Result<CodeFiles> {
+        let hashes = self.hashes()?;
+        let (id, fingerprint) = (self.id(&hashes), self.fingerprint_at(&self.root, &hashes)?);
+        let mut list = CodeFiles { id, fingerprint, ..CodeFiles::default() };
+        for (path, kind, hash) in self.telling_hashes(&self.root, &hashes)? {
+            let (name, hash) =
+                (path.to_string_lossy().into_owned(), hash.to_hex()[..16].to_owned());
+            if matches!(kind, Kind::Link(target) if target.is_absolute()) {
+                list.outward_links.push(name);
+            } else if is_plain_file(kind) && (is_document(path) || exports.contains(&name)) {
+                list.documents.insert(name, hash);
+            } else {
+                list.programs.insert(name, hash);
+            }
+        }
+        Ok(list)
     }
 
+    /// The files and links, each with the hash of what in it can have a bearing on a result.
     fn telling_hashes(
         &self,
         root: &Path,
         hashes: &[blake3::Hash],
-    ) -> Result<BTreeMap<&Path, blake3::Hash>> {
-        let mut telling = BTreeMap::new();
+    ) -> Result<Vec<(&Path, &Kind, blake3::Hash)>> {
+        let mut telling = Vec::new();
         for ((path, kind), hash) in self.items.iter().zip(hashes) {
             let name = path.file_name().unwrap_or_default();
-            let is_idle = IDLE_NAMES.iter().any(|idle| name == *idle)
-                || path
-                    .extension()
-                    .is_some_and(|found| IDLE_EXTENSIONS.iter().any(|e| found == *e));
             let hash = match kind {
                 Kind::Folder => continue,
-                // `a.out` is a program, and `slurm-1.out` a log.
-                Kind::File { executable: false, .. } if is_idle => continue,
+                _ if is_plain_file(kind) && NEVER_READ.iter().any(|idle| name == *idle) => continue,
                 Kind::File { .. }
                     if name == "params.py" && self.contains(&path.with_file_name("job.py")) =>
                 {
@@ -57,10 +71,15 @@ impl Listing {
                 }
                 _ => *hash,
             };
-            telling.insert(path.as_path(), hash);
+            telling.push((path.as_path(), kind, hash));
         }
         Ok(telling)
     }
+}
+
+/// `a.out` is a program, and `slurm-1.out` a log.
+fn is_plain_file(kind: &Kind) -> bool {
+    matches!(kind, Kind::File { executable: false, .. })
 }
 
 /// A Ludwig `params.py` without its `param2…` statements, whose values a run records itself.

@@ -1,13 +1,16 @@
 //! One file for each verb.
 
+mod accept;
 mod agent;
 mod cancel;
 mod check;
 mod completions;
 mod data;
+mod diff;
 mod du;
 mod fetch;
 mod gc;
+mod hash_data;
 mod herald;
 mod hosts;
 mod import;
@@ -61,6 +64,10 @@ pub enum Command {
     Results(results::Args),
     /// Draw a metric's mean curves, with their intervals
     Plot(Box<plot::Args>),
+    /// Show what differs between two runs
+    Diff(diff::Args),
+    /// Keep stale results, since the change does not matter
+    Accept(accept::Args),
     /// Watch machines, runs, curves and logs in the terminal
     Top(top::Args),
     /// Watch runs and compare results in a browser
@@ -126,6 +133,8 @@ pub enum Command {
     #[command(hide = true)]
     Herald(herald::Args),
     #[command(hide = true)]
+    HashData(hash_data::Args),
+    #[command(hide = true)]
     LudwigDrive(ludwig::ShowDrive),
     #[command(hide = true, subcommand)]
     Reference(reference::Args),
@@ -133,7 +142,16 @@ pub enum Command {
 
 impl Command {
     pub fn run(self) -> Result<Outcome> {
+        if let Self::Results(_) | Self::Plot(_) | Self::Status(_) | Self::Diff(_) | Self::Why(_) =
+            self
+        {
+            // As after `labq results > table.txt`.
+            crate::provenance::note_export("/dev/stdout".as_ref());
+        }
         match self {
+            Self::Diff(args) => args.run(),
+            Self::Accept(args) => args.run(),
+            Self::HashData(args) => args.run(),
             Self::Run(args) => args.run(),
             Self::Status(args) => args.run(),
             Self::Wait(args) => args.run(),

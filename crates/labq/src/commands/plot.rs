@@ -182,6 +182,7 @@ impl Args {
         let path = std::path::absolute(path)?;
         fs_err::create_dir_all(files::parent(&path))?;
         files::replace(&path, &image)?;
+        crate::provenance::note_export(&path);
         ui::say(format_args!("Wrote {}", ui::path(&path)));
         Ok(())
     }

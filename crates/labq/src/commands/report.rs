@@ -15,7 +15,7 @@ use super::scope::{HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
 use crate::workspace::Workspace;
-use crate::{clock, project, ui};
+use crate::{clock, provenance, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -59,11 +59,7 @@ impl Args {
         let (html, hidden) = report.html()?;
         fs_err::create_dir_all(files::parent(&path))?;
         files::replace(&path, html.as_bytes())?;
-        // Or it would count as code, and make every result stale.
-        let ignore_file = path.with_file_name(".labqignore");
-        if path.starts_with(project::find_root()?) && !files::exists(&ignore_file) {
-            files::replace(&ignore_file, b"/index.html\n")?;
-        }
+        provenance::note_export(&path);
         if !hidden.is_empty() {
             let names = printable(&first_few(hidden, 10));
             ui::say(format_args!("Took paths, keys, users or hosts out of {names}."));

@@ -3,8 +3,9 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::inputs::BadInput;
-use labq_core::inventory::{Current, Doubt, Located, Stale};
-use labq_core::job::{COMMAND_PREFIX, LUDWIG_JOB};
+use labq_core::inventory::{Doubt, Located};
+use labq_core::job::COMMAND_PREFIX;
+use labq_core::provenance::Stale;
 use labq_core::run::{Ending, RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::text::{count, first_few, printable, thousands};
@@ -18,7 +19,8 @@ use crate::evidence::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
 use crate::left::{self, Left};
-use crate::project::{CodeSource, Project, Staleness, ludwig};
+use crate::project::{CodeSource, Project};
+use crate::provenance::{Present, Staleness, Subject};
 use crate::selection::{Selection, is_trial};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -123,6 +125,7 @@ impl Args {
         if runs.iter().any(|(_, stale)| stale.is_some()) {
             changes.iter().for_each(ui::say);
             ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
+            ui::say("If the change does not matter, `labq accept` keeps them.");
         }
         hints.iter().take(1).for_each(|(id, causes)| ui::hint(id, causes));
         warn_of_purge(&survey);
@@ -184,34 +187,31 @@ impl Args {
     }
 }
 
-/// Also names the files that have changed.
-fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Option<String>) {
+/// Also names what has changed.
+fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Vec<String>) {
     let project = match Project::at(survey.tree.root().to_owned()) {
         Ok(project) => project,
         Err(failure) => {
             ui::warn(format_args!("cannot tell which runs are stale: {}", failure.message()));
-            return (runs.into_iter().map(|found| (found, None)).collect(), None);
+            return (runs.into_iter().map(|found| (found, None)).collect(), Vec::new());
         }
     };
-    let outline = ludwig::find_package(&project.root).map(|name| project.ludwig_outline(&name));
-    let described = project.description.sweeps.iter().filter(|sweep| sweep.job.name != LUDWIG_JOB);
-    let mut currents: HashMap<&str, Current> = HashMap::new();
-    for job in described.chain(&outline).map(|sweep| &sweep.job) {
-        let inputs = survey.inventory.latest_submission(&job.after);
-        currents.insert(&job.name, Current { command: Some(job.command_id()), code: None, inputs });
-    }
-
     let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
-    let (staleness, undescribed) = (Staleness::new(&source), Current::default());
-    let judge = |found: Located<'a>| {
-        let current = currents.get(found.job).unwrap_or(&undescribed);
-        let is_result = !is_trial(found.job);
-        (found, is_result.then(|| staleness.of(survey, found.run, current)).flatten())
-    };
-    let runs: Vec<Judged<'a>> = runs.into_iter().map(judge).collect();
-    let stale = runs.iter().filter_map(|&(found, stale)| Some((found.run, stale?)));
-    let changes = staleness.changes(survey, stale);
-    (runs, changes)
+    let present = Present::new(&source, &survey.tree);
+    let (mut judged, mut changes) = (Vec::with_capacity(runs.len()), Vec::new());
+    for of_job in runs.chunk_by(|a, b| a.job == b.job) {
+        let (job, first) = (of_job[0].job, judged.len());
+        if is_trial(job) {
+            judged.extend(of_job.iter().map(|&found| (found, None)));
+            continue;
+        }
+        let staleness = Staleness::as_described(&present, survey, job);
+        judged.extend(of_job.iter().map(|found| (*found, staleness.of(found.into()))));
+        let stale =
+            judged[first..].iter().filter_map(|(run, why)| Some((Subject::from(run), (*why)?)));
+        changes.extend(staleness.changes(stale).filter(|line| !changes.contains(line)));
+    }
+    (judged, changes)
 }
 
 /// For results that could not be brought home just now.

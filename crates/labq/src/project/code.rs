@@ -26,7 +26,7 @@ pub struct CodeSource<'a> {
 
 impl CodeSource<'_> {
     /// One snapshot serves all jobs, so that running one of them makes no other's results stale.
-    pub(super) fn list(&self, also_linked: &[String]) -> labq_store::Result<Listing> {
+    pub fn list(&self, also_linked: &[String]) -> labq_store::Result<Listing> {
         let Project { root, description, .. } = self.project;
         let described = description.sweeps.iter().flat_map(|sweep| &sweep.link);
         let mut linked: Vec<PathBuf> =
@@ -47,10 +47,6 @@ impl CodeSource<'_> {
         let listing = self.list(&[])?;
         listing.warnings.iter().for_each(ui::warn);
         Ok(listing)
-    }
-
-    pub fn fingerprint(&self) -> Option<String> {
-        self.list(&[]).and_then(|listing| listing.fingerprint()).ok()
     }
 
     /// Makes all the checks that [`Self::capture`] makes, and writes nothing.

@@ -150,6 +150,11 @@ impl Project {
         Some(inner.strip_prefix(outer).ok()?.to_owned())
     }
 
+    /// Where a remote target has a set already, as written.
+    pub fn path_on(&self, name: &str, target: &str) -> Option<String> {
+        self.supply(name, target).ok()?.there
+    }
+
     /// A set that lies in another is wherever a target has that one.
     fn there(&self, set: &DataSet, target: &str) -> Option<String> {
         let through = |outer: &DataSet| {

@@ -4,7 +4,6 @@ mod code;
 mod data;
 mod interpreter;
 pub mod ludwig;
-mod staleness;
 pub mod toml_file;
 
 use std::env;
@@ -14,7 +13,6 @@ use labq_core::description::{Description, RemoteTarget, Settings};
 use labq_core::job::{Needs, Sweep};
 
 pub use code::CodeSource;
-pub use staleness::Staleness;
 
 use crate::failure::{Result, refuse};
 

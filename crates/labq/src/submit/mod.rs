@@ -33,10 +33,11 @@ use labq_targets::{Fetch, Local};
 use crate::errand::{self, Errand};
 use crate::failure::{Result, refuse};
 use crate::follow::Tracked;
-use crate::project::{CodeSource, Staleness};
+use crate::project::CodeSource;
+use crate::provenance::{Present, described, hash_in_background};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, interrupt, left, ui};
-use proposal::Proposal;
+use proposal::{PlannedJob, Proposal};
 use resuming::Resuming;
 pub use resuming::{Wishes, WithCode};
 
@@ -45,7 +46,7 @@ pub const HERE: &str = "this machine";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Rerun {
-    /// Those made with other code, another command or older inputs
+    /// Those whose command, code, data, environment or earlier runs have changed
     Stale,
     /// Those that left bad files out
     Partial,
@@ -109,15 +110,14 @@ pub struct Submitted {
 impl Request<'_> {
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
         let survey = self.workspace.complete_survey(Fetch::Quick)?;
-        let proposal = self.propose(&survey, &BTreeSet::new(), &Staleness::new(&self.source))?;
+        let proposal = self.propose(&survey, &BTreeSet::new(), &self.present())?;
         if !proposal.starting().is_empty() {
             self.source.check(&proposal.starting())?;
             self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
         }
         let resuming = self.resuming(&survey, &proposal)?;
         if !resuming.names().is_empty() {
-            let now = Code { fingerprint: self.source.fingerprint(), ..Code::default() };
-            resuming.choose_code(&now, self.wishes, proposal.runs().count())?;
+            resuming.choose_code(&Code::default(), self.wishes, proposal.runs().count())?;
             ui::say(format_args!("A real run would resume {}.", resuming.names()));
         }
         let mut preview = None;
@@ -145,7 +145,7 @@ impl Request<'_> {
     /// Makes the checks that planning makes, by the ledger alone.
     pub fn planned_runs(&self) -> Result<Vec<RunId>> {
         let survey = Survey::take(&self.workspace.tree, &Default::default())?;
-        let proposal = self.propose(&survey, &BTreeSet::new(), &Staleness::new(&self.source))?;
+        let proposal = self.propose(&survey, &BTreeSet::new(), &self.present())?;
         Ok(proposal.runs().map(|run| run.id.clone()).collect())
     }
 
@@ -157,12 +157,12 @@ impl Request<'_> {
         } else {
             Fetch::Quick
         };
-        let staleness = Staleness::new(&self.source);
+        let present = self.present();
         let (mut trashed, mut captured) = (BTreeSet::new(), None);
         let _in_use = self.workspace.hold_off_gc()?;
         loop {
             let survey = self.workspace.complete_survey(fetch)?;
-            let proposal = self.propose(&survey, &trashed, &staleness)?;
+            let proposal = self.propose(&survey, &trashed, &present)?;
             self.declare_earlier(&survey)?;
             if proposal.starting().is_empty() {
                 report::nothing_to_start(&survey, &proposal, self.how_to_add);
@@ -182,13 +182,18 @@ impl Request<'_> {
             };
             let resuming = self.resuming(&survey, &proposal)?;
             let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
-            let submission = self.describe(&survey, &proposal, &resuming, code, capacity)?;
+            let jobs = self.submitted_jobs(&survey, &proposal, &resuming, (&present, &code))?;
+            let submission = self.describe(&survey, &proposal, jobs, code, capacity)?;
             let mut draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
             durable::endings(&survey, proposal.runs()).map_err(labq_store::Error::from)?;
-            for (job, outputs) in proposal.outputs(&survey) {
+            for (job, outputs) in proposal.outputs() {
                 draft.link_outputs(job, &outputs)?;
                 left::ready_inputs(self.workspace, &submission, job, outputs)?;
+            }
+
+            if !self.is_on_drive && self.mode != Mode::Trial {
+                tree.ignore_runs_in_git()?;
             }
 
             interrupt::catch()?;
@@ -206,6 +211,7 @@ impl Request<'_> {
                 number = number.saturating_add(1);
             }
             if let Some(news) = targets.submit(tree, draft, number, &submission)? {
+                hash_in_background(tree, submission.jobs.iter().map(|job| &job.fingerprints));
                 self.workspace.mention(&news);
                 report::starting(&survey, &proposal);
                 report::resuming(&resuming);
@@ -213,6 +219,10 @@ impl Request<'_> {
                 return Ok(self.submitted(&survey, &proposal, Some(number)));
             }
         }
+    }
+
+    fn present(&self) -> Present<'_> {
+        Present::new(&self.source, &self.workspace.tree)
     }
 
     fn submitted(&self, survey: &Survey, proposal: &Proposal, number: Option<u32>) -> Submitted {
@@ -241,7 +251,7 @@ impl Request<'_> {
         &self,
         survey: &Survey,
         trashed: &BTreeSet<RunId>,
-        staleness: &Staleness<'_>,
+        present: &Present<'_>,
     ) -> Result<Proposal> {
         let project = self.source.project;
         let data_names: Vec<&str> = project.description.data.keys().map(String::as_str).collect();
@@ -251,13 +261,13 @@ impl Request<'_> {
         for path in self.source.missing_links() {
             self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
-        let proposal = Proposal::new(survey, &self.parts, self.mode, trashed, staleness)?;
+        let proposal = Proposal::new(survey, &self.parts, self.mode, trashed, present)?;
         for planned in &proposal.jobs {
             planned.plan.warnings.iter().for_each(|warning| self.workspace.warnings.once(warning));
             let check = |run: &PlannedRun| launch::check(&planned.job, run);
             planned.plan.start.iter().try_for_each(check)?;
         }
-        proposal.unrequested_inputs(survey).iter().for_each(|w| self.workspace.warnings.once(w));
+        report::vanished(survey, &proposal).iter().for_each(|w| self.workspace.warnings.once(w));
         let supplies = project.supplies(&proposal.starting(), &[], self.target_name())?;
         project
             .data_warnings(&proposal.starting(), &supplies)?
@@ -315,7 +325,7 @@ impl Request<'_> {
             jobs: &proposal.starting(),
             runs: &proposal.runs().map(|run| &run.id).collect::<Vec<_>>(),
             slots: self.slots,
-            number: survey.next_entry.saturating_add(proposal.to_trash().next().is_some().into()),
+            number: proposal.number(survey),
             code,
             is_on_drive: self.is_on_drive,
             ..errand.order(target)?
@@ -342,27 +352,59 @@ impl Request<'_> {
         Ok(())
     }
 
-    fn describe(
+    /// The jobs that have runs to start, each with the fingerprints of what those are made from.
+    fn submitted_jobs(
         &self,
         survey: &Survey,
         proposal: &Proposal,
         resuming: &Resuming<'_>,
+        (present, code): (&Present<'_>, &Code),
+    ) -> Result<Vec<SubmittedJob>> {
+        let (mut jobs, mut start, target) = (Vec::new(), 0, self.target_name());
+        for (part, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&proposal.jobs) {
+            if plan.start.is_empty() {
+                continue;
+            }
+            let runs = start..start + plan.start.len() as u32;
+            start = runs.end;
+            let indexed = runs.clone().zip(&plan.start);
+            let resumed =
+                indexed.filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
+            let params = plan.start.iter().map(|run| &run.params);
+            let mut fingerprints = present.store(&part.sweep, code, params, target)?;
+            // On Ludwig's drive, `-e` puts the data in place.
+            if self.is_on_drive {
+                fingerprints.data.clear();
+            }
+            for (name, upstream) in proposal.upstream_of(job) {
+                let mut fingerprint = upstream.fingerprint();
+                if fingerprint.latest == survey.next_entry {
+                    fingerprint.latest = proposal.number(survey);
+                }
+                fingerprints.after.insert(name, fingerprint);
+            }
+            jobs.push(SubmittedJob {
+                job: job.clone(),
+                waits_for: waits_for(survey, proposal, job, target)?,
+                resumed: resumed.collect(),
+                runs,
+                fingerprints,
+                is_typed: described(self.source.project, &part.sweep.job.name).is_none(),
+            });
+        }
+        Ok(jobs)
+    }
+
+    fn describe(
+        &self,
+        survey: &Survey,
+        proposal: &Proposal,
+        jobs: Vec<SubmittedJob>,
         code: Code,
         mut capacity: Capacity,
     ) -> Result<Submission> {
         let (project, Workspace { tree, targets, person, .. }) =
             (self.source.project, self.workspace);
-        let (mut jobs, mut start) = (Vec::new(), 0);
-        for planned in proposal.jobs.iter().filter(|planned| !planned.plan.start.is_empty()) {
-            let runs = start..start + planned.plan.start.len() as u32;
-            start = runs.end;
-            let waits_for = waits_for(survey, proposal, &planned.job, self.target_name())?;
-            let indexed = runs.clone().zip(&planned.plan.start);
-            let resumed = indexed
-                .filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)))
-                .collect();
-            jobs.push(SubmittedJob { job: planned.job.clone(), runs, waits_for, resumed });
-        }
         let prepare = |target| {
             self.with_order(target, survey, proposal, &code, |order| {
                 targets.ssh.prepare(tree, order)

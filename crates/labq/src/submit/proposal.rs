@@ -2,21 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use labq_core::inventory::{Current, Located, Run, Stale};
+use labq_core::inventory::{Config, Located, Run};
 use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
+use labq_core::provenance::Stale;
 use labq_core::run::{NAME_TIME_FORMAT, RunId, State, Ticket};
 use labq_core::submission::PlannedRun;
-use labq_core::text::first_few;
 use labq_core::{Refusal, inputs};
 use labq_store::survey::Survey;
 
 use super::{Mode, Part, Rerun};
 use crate::clock;
 use crate::follow::Tracked;
-use crate::project::Staleness;
+use crate::provenance::upstream::Upstream;
+use crate::provenance::{Present, Staleness, Subject, described};
 
 #[derive(Debug)]
 pub struct Proposal {
@@ -33,8 +35,12 @@ pub struct PlannedJob {
     pub stale: BTreeMap<Stale, usize>,
     /// Unfinished runs that were submitted with other code or another command.
     pub outdated_live: usize,
-    /// Which files differ from the code of the latest stale run.
+    /// What has changed since the latest stale run.
     pub changes: Option<String>,
+    /// The runs to start that could resume, but were begun with something else.
+    pub begun_otherwise: BTreeMap<RunId, Stale>,
+    /// What the jobs that come after it get, if there are any.
+    pub upstream: Option<Rc<Upstream>>,
     /// The job whose bad files keep this one from starting.
     pub held_by: Option<String>,
 }
@@ -44,8 +50,35 @@ impl PlannedJob {
         self.job.name != self.described_as
     }
 
-    fn to_trash(&self) -> impl Iterator<Item = &RunId> {
-        self.plan.redo.iter().chain(&self.plan.dissolved)
+    /// Notes which of the runs that stay or resume were made from something other than today's.
+    fn judge(&mut self, survey: &Survey, staleness: &Staleness<'_>) {
+        let mut outdated = Vec::new();
+        for found in self.plan.existing.iter().filter_map(|id| survey.inventory.get(id)) {
+            let subject = Subject::from(&found);
+            let Some(reason) = staleness.of(subject) else { continue };
+            if found.run.state() == State::Done {
+                *self.stale.entry(reason).or_default() += 1;
+            } else {
+                self.outdated_live += 1;
+            }
+            outdated.push((subject, reason));
+        }
+        self.changes = staleness.changes(outdated);
+        if self.job.resume.is_some() {
+            let begun = self.plan.start.iter().filter(|run| run.earlier_attempts > 0);
+            let begun = begun.filter_map(|run| survey.inventory.get(&run.id));
+            let reason =
+                |found| Some((Located::id(&found), staleness.reason(Subject::from(&found))?));
+            self.begun_otherwise = begun.filter_map(reason).collect();
+        }
+    }
+
+    fn as_upstream(&self, survey: &Survey, present: &Present<'_>) -> Upstream {
+        if self.is_trial() {
+            return Upstream::of_trial(survey, &self.plan);
+        }
+        let sweep = described(present.project(), &self.job.name);
+        Upstream::new(survey, &self.job.name, sweep.as_ref(), &self.plan)
     }
 
     pub fn existing<'a>(&'a self, survey: &'a Survey) -> impl Iterator<Item = Located<'a>> {
@@ -60,21 +93,23 @@ impl Proposal {
         parts: &[Part],
         mode: Mode,
         trashed: &BTreeSet<RunId>,
-        staleness: &Staleness<'_>,
+        present: &Present<'_>,
     ) -> Result<Self, Refusal> {
         let (inventory, time) = (&survey.inventory, name_time(survey, mode));
         let mut proposal = Self { jobs: Vec::new() };
         for Part { sweep, trial, is_named } in parts {
-            let current = proposal.current(survey, &sweep.job);
-            let stale = |run: &Run| staleness.of(survey, run, &current);
-            let is_stale = |run: &Run| stale(run).is_some();
+            let upstream = proposal.upstream_of(&sweep.job);
+            let staleness = Staleness::new(present, survey, sweep.clone(), upstream);
+            let is_stale = |config: &Config, run: &Run| {
+                staleness.of(Subject { job: &sweep.job.name, config, run }).is_some()
+            };
             let reps = match mode {
                 _ if !is_named => Reps::Total,
                 _ if !trashed.is_empty() => Reps::Replacing(trashed),
                 Mode::TopUp | Mode::Trial => Reps::Total,
                 Mode::Rerun(Rerun::Stale) => Reps::Redoing(&is_stale),
-                Mode::Rerun(Rerun::All) => Reps::Redoing(&|_| true),
-                Mode::Rerun(Rerun::Partial) => Reps::Redoing(&|run| run.progress.is_partial()),
+                Mode::Rerun(Rerun::All) => Reps::Redoing(&|_, _| true),
+                Mode::Rerun(Rerun::Partial) => Reps::Redoing(&|_, run| run.progress.is_partial()),
                 Mode::Add => Reps::Additional,
             };
             let real = (mode != Mode::Trial || !is_named)
@@ -96,24 +131,21 @@ impl Proposal {
             if held_by.is_some() {
                 plan = Plan { existing: plan.existing, ..Plan::default() };
             }
-            let described_as = sweep.job.name.clone();
-            let existing = plan.existing.iter().filter_map(|id| inventory.get(id));
-            let (done, live): (Vec<_>, Vec<_>) = existing
-                .filter_map(|found| Some((found.run, stale(found.run)?)))
-                .partition(|(run, _)| run.state() == State::Done);
-            let mut reasons = BTreeMap::new();
-            done.iter().for_each(|&(_, reason)| *reasons.entry(reason).or_default() += 1);
-            let changes = staleness.changes(survey, done.iter().chain(&live).copied());
-            let outdated_live = live.len();
-            let planned = PlannedJob {
+            let mut planned = PlannedJob {
                 job,
-                described_as,
+                described_as: sweep.job.name.clone(),
                 plan,
-                stale: reasons,
-                outdated_live,
-                changes,
+                stale: BTreeMap::new(),
+                outdated_live: 0,
+                changes: None,
+                begun_otherwise: BTreeMap::new(),
+                upstream: None,
                 held_by,
             };
+            planned.judge(survey, &staleness);
+            if parts.iter().any(|part| part.sweep.job.after.contains(&sweep.job.name)) {
+                planned.upstream = Some(Rc::new(planned.as_upstream(survey, present)));
+            }
             proposal.jobs.push(planned);
         }
         Ok(proposal)
@@ -123,7 +155,7 @@ impl Proposal {
     fn holder(&self, survey: &Survey, job: &Job) -> Option<String> {
         let mut earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.job.name));
         earlier.find_map(|planned| {
-            let stays = |found: &Located<'_>| planned.to_trash().all(|id| *id != found.id());
+            let stays = |found: &Located<'_>| planned.plan.to_trash().all(|id| *id != found.id());
             let mut partial = survey
                 .inventory
                 .runs_of(&planned.job.name)
@@ -134,13 +166,10 @@ impl Proposal {
         })
     }
 
-    fn current(&self, survey: &Survey, job: &Job) -> Current {
-        let gets_new_inputs = self.starting().iter().any(|other| job.after.contains(&other.name));
-        let inputs = match gets_new_inputs {
-            true => Some(survey.next_entry),
-            false => survey.inventory.latest_submission(&job.after),
-        };
-        Current { command: Some(job.command_id()), code: None, inputs }
+    /// The jobs that one comes after, by their names in the description.
+    pub fn upstream_of(&self, job: &Job) -> BTreeMap<String, Rc<Upstream>> {
+        let earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.described_as));
+        earlier.filter_map(|it| Some((it.described_as.clone(), it.upstream.clone()?))).collect()
     }
 
     /// The real names stay in `after`, for the sake of `{after.JOB}`.
@@ -174,50 +203,21 @@ impl Proposal {
     }
 
     pub fn to_trash(&self) -> impl Iterator<Item = &RunId> {
-        self.jobs.iter().flat_map(PlannedJob::to_trash)
+        self.jobs.iter().flat_map(|planned| planned.plan.to_trash())
+    }
+
+    /// The number that its submission is to get. Moving runs to the trash takes one first.
+    pub fn number(&self, survey: &Survey) -> u32 {
+        survey.next_entry.saturating_add(self.to_trash().next().is_some().into())
     }
 
     /// For each job that a starting one comes after, where its results are or will be.
-    pub fn outputs(&self, survey: &Survey) -> Vec<(&str, Vec<(RunId, PathBuf)>)> {
+    pub fn outputs(&self) -> Vec<(&str, Vec<(RunId, PathBuf)>)> {
         let awaited: HashSet<&String> =
             self.starting().into_iter().flat_map(|j| &j.after).collect();
-        let outputs = |planned: &PlannedJob| {
-            let mut folders = BTreeMap::new();
-            let known = survey.inventory.runs_of(&planned.job.name).filter(|_| !planned.is_trial());
-            for found in known.filter(|found| !found.run.state().is_unsuccessful()) {
-                let folder =
-                    survey.tree.run_folder(found.job, &found.config.folder, &found.run.name);
-                folders.insert(found.id(), folder);
-            }
-            folders.retain(|id, _| !planned.plan.dissolved.contains(id));
-            let new = planned.plan.start.iter();
-            folders.extend(new.map(|run| (run.id.clone(), survey.tree.destination(run))));
-            folders.into_iter().collect()
-        };
         let jobs = self.jobs.iter().filter(|planned| awaited.contains(&planned.described_as));
-        jobs.map(|planned| (planned.described_as.as_str(), outputs(planned))).collect()
-    }
-
-    /// Warns of results that `{after.JOB}` has although their configuration has left the grid.
-    pub fn unrequested_inputs(&self, survey: &Survey) -> Vec<String> {
-        let is_read = |planned: &&PlannedJob| {
-            let placeholder = format!("after.{}", planned.job.name);
-            self.starting().iter().any(|job| job.mentions(&placeholder))
-        };
-        let warning = |PlannedJob { job, plan, .. }: &PlannedJob| {
-            let requested: HashSet<&RunId> =
-                plan.existing.iter().chain(&plan.redo).chain(&plan.dissolved).collect();
-            let done = survey.inventory.runs_of(&job.name).filter(|l| l.run.state() == State::Done);
-            let others = first_few(done.map(|l| l.id()).filter(|id| !requested.contains(id)), 4);
-            (!others.is_empty()).then(|| {
-                format!(
-                    "{{after.{}}} also has {others}, which the grid does not ask for; `labq rm` \
-                     takes runs out",
-                    job.name
-                )
-            })
-        };
-        self.jobs.iter().filter(is_read).filter_map(warning).collect()
+        jobs.filter_map(|it| Some((it.described_as.as_str(), it.upstream.as_ref()?.folders())))
+            .collect()
     }
 
     /// The runs to follow, once this is committed under `number`.

@@ -128,6 +128,17 @@ pub fn writable_elsewhere(
         })
 }
 
+/// Warns of finished runs that start again because their folders were taken away.
+pub fn vanished(survey: &Survey, proposal: &Proposal) -> Option<String> {
+    let mut ids = proposal.runs().map(|run| &run.id).filter(|id| survey.vanished.contains_key(id));
+    let first = ids.next()?;
+    Some(format!(
+        "{} had finished, but something other than labq has taken the results out of runs/, so \
+         they count as missing",
+        first_few([first].into_iter().chain(ids), 5)
+    ))
+}
+
 /// False if no job is held.
 pub fn held(proposal: &Proposal) -> bool {
     let held = proposal
@@ -171,7 +182,8 @@ fn mention_stale(proposal: &Proposal) {
     for PlannedJob { job, stale, outdated_live, .. } in &proposal.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(
-                "{} has {} made with {}; `--rerun stale` or `labq rm` makes way for new ones",
+                "{} has {} made with {}; `--rerun stale` does those again, or `labq accept` \
+                 keeps them",
                 job.name,
                 count(number, "finished run"),
                 reason.phrase()

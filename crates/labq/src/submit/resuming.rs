@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use labq_core::inventory::Located;
+use labq_core::provenance::Stale;
 use labq_core::run::RunId;
 use labq_core::submission::{Code, Submission};
 use labq_core::text::first_few;
@@ -15,7 +16,7 @@ use crate::failure::{Result, refuse};
 pub enum WithCode {
     /// The code that they had
     Old,
-    /// The project's code of now
+    /// Today's code, and also today's command, data and environment
     New,
 }
 
@@ -29,6 +30,8 @@ pub struct Wishes {
 #[derive(Debug, Default)]
 pub struct Resuming<'a> {
     runs: BTreeMap<RunId, (Located<'a>, &'a Submission)>,
+    /// Those of them that were begun with something other than what the project holds now.
+    changed: BTreeMap<RunId, Stale>,
     /// Those that were given up, and their files with them.
     pub given_up: Vec<RunId>,
 }
@@ -68,6 +71,8 @@ impl<'a> Resuming<'a> {
                 None => {}
             }
         }
+        let changed = proposal.jobs.iter().flat_map(|planned| planned.begun_otherwise.clone());
+        resuming.changed = changed.filter(|(id, _)| resuming.runs.contains_key(id)).collect();
         Ok(resuming)
     }
 
@@ -80,27 +85,34 @@ impl<'a> Resuming<'a> {
         self.runs.get(id).map(|(found, _)| found.run.progress.host.clone())
     }
 
-    /// The code to submit, which the user must choose if `now` is not what these runs had.
+    /// The code to submit. The user must choose if these runs were begun with something else.
     pub fn choose_code(&self, now: &Code, wishes: Wishes, starting: usize) -> Result<Code> {
-        let differs =
-            |code: &Code| now.fingerprint.is_some() && code.fingerprint != now.fingerprint;
-        let changed = || self.runs.iter().filter(|(_, (_, earlier))| differs(&earlier.code));
-        let Some((_, (_, earlier))) = changed().next() else { return Ok(now.clone()) };
-        let ids = first_few(changed().map(|(id, _)| id), 5);
-        let alike =
-            changed().filter(|(_, (_, other))| other.code.fingerprint == earlier.code.fingerprint);
-        match wishes.code {
-            Some(WithCode::New) => Ok(now.clone()),
-            Some(WithCode::Old) if alike.count() == starting && earlier.code.snapshot.is_some() => {
-                Ok(earlier.code.clone())
+        let Some(&reason) = self.changed.values().next() else { return Ok(now.clone()) };
+        let ids = first_few(self.changed.keys(), 5);
+        let by_code = self.changed.iter().filter(|(_, reason)| **reason == Stale::Code);
+        let old: Vec<&Code> = by_code.map(|(id, _)| &self.runs[id].1.code).collect();
+        let is_common = |first: &Code| {
+            first.snapshot.is_some() && old.iter().all(|code| code.fingerprint == first.fingerprint)
+        };
+        match (wishes.code, old.first()) {
+            (Some(WithCode::New), _) => Ok(now.clone()),
+            (Some(WithCode::Old), Some(&first)) if old.len() == starting && is_common(first) => {
+                Ok(first.clone())
             }
-            Some(WithCode::Old) => refuse(
+            (Some(WithCode::Old), Some(_)) => refuse(
                 format!("the old code of {ids} is not that of every run to start, or was not kept"),
                 "name their job alone, or their values with -p; or pass --with-code new",
             ),
-            None => refuse(
+            (None, _) if reason == Stale::Code => refuse(
                 format!("{ids} can resume, but the code has changed since"),
                 "add `--with-code old` or `--with-code new` to go on, or --afresh to start over",
+            ),
+            _ => refuse(
+                format!(
+                    "{ids} can resume, but what it has saved was made with {}",
+                    reason.phrase()
+                ),
+                "add `--with-code new` to go on all the same, or --afresh to start over",
             ),
         }
     }

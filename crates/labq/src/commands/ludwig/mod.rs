@@ -6,7 +6,7 @@ pub mod workers;
 use std::collections::HashSet;
 use std::ffi::OsString;
 
-use labq_core::inventory::{Current, Located};
+use labq_core::inventory::Located;
 use labq_core::job::{LUDWIG_JOB, Needs, Sweep};
 use labq_core::run::State;
 use labq_core::text::count;
@@ -19,7 +19,8 @@ use crate::errand;
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{Extent, require_package};
-use crate::project::{self, CodeSource, Project, Staleness};
+use crate::project::{self, CodeSource, Project};
+use crate::provenance::{Present, Staleness};
 use crate::submit::{Mode, Part, Request};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -122,14 +123,12 @@ fn send_to_workers(request: &Request<'_>, sweep: &Sweep, clears: bool) -> Result
     let survey = workspace.survey()?;
     let requested: HashSet<String> =
         sweep.grid.configurations(sweep.reps)?.map(|params| params.identity()).collect();
-    let (staleness, current) = (
-        Staleness::new(&request.source),
-        Current { command: Some(sweep.job.command_id()), ..Current::default() },
-    );
+    let present = Present::new(&request.source, &workspace.tree);
+    let staleness = Staleness::new(&present, &survey, sweep.clone(), Default::default());
     let superseded = unfinished(workspace, &survey, |found| {
         clears
             || !requested.contains(&found.params().identity())
-            || staleness.of(&survey, found.run, &current).is_some()
+            || staleness.of(found.into()).is_some()
     });
     if !superseded.is_empty() {
         ui::say(format_args!(

@@ -2,17 +2,21 @@
 //!
 //! The tree alone says what is done. The ledger adds what is under way and what went wrong.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod merge;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use labq_core::inventory::{Config, Doubt, Inventory, JobRuns, Located, Origin, Run};
+use labq_core::inventory::{Config, Doubt, Inventory, Located, Origin, Run};
+use labq_core::provenance::{DataFingerprints, Provenance};
 use labq_core::remote::Sharing;
-use labq_core::run::{Event, Exit, Progress, RunId, State, Ticket, run_index};
+use labq_core::run::{Event, RunId, State, Ticket};
 use labq_core::submission::{Entry, Removed, Submission};
 
 use crate::attempt::{AttemptName, RunFolder};
-use crate::scan::{self, StoredConfig, StoredJob};
-use crate::{Error, Result, Tree, journal, ledger};
+use crate::{Error, Result, Tree, journal, ledger, scan};
+use merge::Merge;
 
 /// Events that their owner could not write down, by submission.
 pub type Unrecorded = BTreeMap<u32, Vec<Event>>;
@@ -27,6 +31,8 @@ pub struct Survey {
     /// The number under which a change that is planned against this survey must be committed.
     pub next_entry: u32,
     pub warnings: Vec<String>,
+    /// Finished runs whose folders something other than labq has taken out of the tree.
+    pub vanished: BTreeMap<RunId, Ticket>,
     /// A ledger entry that could not be read, and so may hide live runs.
     pub damage: Option<Error>,
     /// Runs in the trash, by their last ticket.
@@ -56,6 +62,7 @@ impl Survey {
             removals: BTreeMap::new(),
             next_entry: numbers.last().map_or(1, |last| last.saturating_add(1)),
             warnings: Vec::new(),
+            vanished: BTreeMap::new(),
             damage: None,
             removed: HashMap::new(),
         };
@@ -74,7 +81,7 @@ impl Survey {
         for (name, job) in jobs {
             scan::check_link(&tree.job_folder(name))?;
             let stored = stored.remove(name).unwrap_or_default();
-            merge_job(tree, name, job, stored, &mut survey.warnings);
+            Merge::new(tree, name, &mut survey.warnings, &mut survey.vanished).job(job, stored);
         }
         Ok(survey)
     }
@@ -168,9 +175,10 @@ impl Survey {
         let progress = journal::replay(planned.len() as u32, events.iter().chain(held));
         let mut runs = (0..).zip(planned.into_iter().zip(progress));
         for submitted in &submission.jobs {
+            let as_submitted = Arc::new(Provenance::of(submission, submitted));
+            let mut with_other_data = Arc::clone(&as_submitted);
             let origin = Origin {
-                command: Some(submitted.job.command_id()),
-                code: submission.code.fingerprint.clone(),
+                provenance: Some(Arc::clone(&as_submitted)),
                 host: Some(submission.owner.host.clone()),
                 target: Some(submission.owner.target.clone()),
                 batch: submitted.job.each.as_ref().map(|each| each.batch),
@@ -192,7 +200,11 @@ impl Survey {
                 let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
                 let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
                 let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
-                let origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
+                let mut origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
+                if let Some(exit) = progress.exit.as_ref().filter(|e| !e.other_data.is_empty()) {
+                    share_or_replace(&mut with_other_data, &as_submitted, &exit.other_data);
+                    origin.provenance = Some(Arc::clone(&with_other_data));
+                }
                 let is_away = progress.is_away();
                 // In a tree that is the hosts' too, the one name lets only one result in.
                 let has_own_tree =
@@ -236,96 +248,15 @@ fn config_of<'a>(inventory: &'a mut Inventory, id: &RunId) -> Option<&'a mut Con
     inventory.jobs.get_mut(&id.job)?.configs.get_mut(&id.config)
 }
 
-fn merge_job(
-    tree: &Tree,
-    name: &str,
-    job: &mut JobRuns,
-    stored: StoredJob,
-    warnings: &mut Vec<String>,
+/// Makes `latest` the submitted provenance with `other` data. Runs that had the same share one.
+fn share_or_replace(
+    latest: &mut Arc<Provenance>,
+    submitted: &Provenance,
+    other: &DataFingerprints,
 ) {
-    job.earlier = stored.earlier;
-    let mut on_disk = HashMap::new();
-    for stored in stored.configs {
-        job.highest = job.highest.max(stored.number);
-        if let Some(twin) = on_disk.get(&stored.number) {
-            let folder = &stored.folder;
-            warnings.push(format!("skipping {folder}: {twin} has its number; rename one of them"));
-            continue;
-        }
-        on_disk.insert(stored.number, stored.folder.clone());
-        if stored.params.is_some() || job.configs.contains_key(&stored.number) {
-            let config = job.configs.entry(stored.number).or_default();
-            merge_config(tree, name, config, stored, warnings);
-        }
+    let mut data = submitted.fingerprints.data.clone();
+    data.extend(other.clone());
+    if latest.fingerprints.data != data {
+        Arc::make_mut(latest).fingerprints.data = data;
     }
-    for (_, config) in job.configs.iter_mut().filter(|(number, _)| !on_disk.contains_key(number)) {
-        config.runs.retain(|_, run| run.is_away || run.state() != State::Done);
-    }
-}
-
-fn merge_config(
-    tree: &Tree,
-    job: &str,
-    config: &mut Config,
-    stored: StoredConfig,
-    warnings: &mut Vec<String>,
-) {
-    (config.folder, config.unreadable) = (stored.folder, stored.unreadable);
-    if let Some(params) = stored.params {
-        // The YAML's keys are sorted, and the ledger has the order in which they were declared.
-        if params.identity() != config.params.identity() {
-            config.params = params;
-        }
-    }
-
-    let mut strangers: HashSet<&String> = stored.runs.iter().collect();
-    config.runs.retain(|_, run| {
-        let is_stored = strangers.remove(&run.name);
-        if is_stored && run.state() != State::Done {
-            run.progress.state = State::Done;
-            let folder = RunFolder(tree.run_folder(job, &config.folder, &run.name));
-            let exit = if run.origin.batch.is_some() { folder.success() } else { Exit::SUCCESS };
-            (run.progress.exit, run.progress.placement) = (Some(Box::new(exit)), None);
-        }
-        run.is_away &= !is_stored;
-        is_stored || run.is_away || run.state() != State::Done
-    });
-    let mut lowest_free = 0;
-    for name in stored.runs.iter().filter(|name| strangers.contains(name)) {
-        while config.runs.contains_key(&lowest_free) {
-            lowest_free += 1;
-        }
-        // The original Ludwig restarts its index with every submission.
-        let rep = run_index(name).filter(|rep| !config.runs.contains_key(rep));
-        let folder = RunFolder(tree.run_folder(job, &config.folder, name));
-        let twin = run_index(name).and_then(|rep| config.runs.get(&rep));
-        if let Some(twin) = twin.filter(|_| folder.read_record().is_ok()) {
-            warnings.push(format!(
-                "{} and {name} in {} are one replication, with one seed; remove one of them",
-                twin.name, config.folder
-            ));
-        }
-        config.runs.insert(rep.unwrap_or(lowest_free), stranger(name, &folder, warnings));
-    }
-}
-
-/// A finished run that this ledger does not know.
-fn stranger(name: &str, folder: &RunFolder, warnings: &mut Vec<String>) -> Run {
-    let progress = Progress { state: State::Done, ..Progress::default() };
-    let mut run = Run { name: name.to_owned(), progress, attempts: 1, ..Run::default() };
-    let record = folder.read_record();
-    warnings.extend(record.as_ref().err().filter(|error| error.is_newer()).map(Error::in_one_line));
-    if let Ok(record) = record {
-        run.attempts = record.attempt;
-        (run.progress.started, run.progress.ended) = (Some(record.started), record.ended);
-        run.progress.exit = record.exit.map(Box::new);
-        run.origin = Origin {
-            command: Some(record.command_id),
-            code: record.code.fingerprint,
-            host: Some(record.host),
-            target: Some(record.target),
-            batch: None,
-        };
-    }
-    run
 }

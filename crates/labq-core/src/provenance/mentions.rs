@@ -1,0 +1,205 @@
+//! Which files a command or a program could open, judged by the paths in its text.
+//!
+//! This tells a `prompt.md` that a job reads from a table that was saved beside the code.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+/// Notes, tables, pictures and logs. No tool loads them unless it is told to.
+const DOCUMENT_EXTENSIONS: [&str; 30] = [
+    "bak", "bib", "csv", "docx", "eps", "err", "gif", "htm", "html", "ipynb", "jpeg", "jpg",
+    "json", "jsonl", "log", "md", "mp4", "out", "pdf", "png", "pptx", "rst", "svg", "swo", "swp",
+    "tex", "tsv", "txt", "xlsx", "zip",
+];
+
+/// Tools find files with these in their names by themselves, as in `config.json`.
+const TOOL_WORDS: [&str; 4] = ["config", "package", "requirements", "CMakeLists"];
+
+/// Packaging files and comments name these all the time, and no run reads them for that.
+const FRONT_PAGES: [&str; 4] = ["README", "LICENSE", "CHANGELOG", "CITATION"];
+
+/// In these files a path needs no quotes. The empty one is for the likes of `Makefile`.
+const UNQUOTED_EXTENSIONS: [&str; 10] =
+    ["", "bash", "cfg", "conf", "ini", "sbatch", "sh", "slurm", "yaml", "yml"];
+
+/// A path that starts like this leads out of the code.
+const OUTSIDE: [&str; 5] = ["{out}", "$LABQ_OUT", "${LABQ_OUT}", "{data.", "{after."];
+
+/// These stand for text that is filled in, as in `*.png`, `{name}.png`, `$name.png` and `%d.png`.
+const WILDCARDS: [char; 6] = ['*', '?', '{', '}', '$', '%'];
+
+/// Whether a file counts only for the runs that mention it.
+pub fn is_document(path: &Path) -> bool {
+    let name = name_of(path);
+    let is_for_tools = TOOL_WORDS.iter().any(|word| name.contains(word));
+    let extension = extension_of(name).to_lowercase();
+    (DOCUMENT_EXTENSIONS.contains(&extension.as_str()) && !is_for_tools)
+        || (is_front_page(name) && extension.is_empty())
+        || name.ends_with('~')
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Mentions {
+    /// The last part of each path.
+    names: HashSet<String>,
+    /// Those of the names that may stand for a whole folder.
+    folders: HashSet<String>,
+    /// The folders that paths lead through.
+    parents: HashSet<String>,
+    patterns: HashSet<Pattern>,
+}
+
+/// A file name with a wildcard. An empty part matches anything.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+struct Pattern {
+    folder: String,
+    start: String,
+    extension: String,
+}
+
+impl Mentions {
+    /// For a command or the value of a parameter, in which any word may be a path.
+    pub fn add_command(&mut self, text: &str) {
+        for word in text.split(is_separator) {
+            self.add_word(word, true);
+        }
+    }
+
+    pub fn add_file(&mut self, path: &Path, text: &str) {
+        let needs_quotes =
+            !is_document(path) && !UNQUOTED_EXTENSIONS.contains(&extension_of(name_of(path)));
+        let is_comment = |line: &str| !is_document(path) && line.trim_start().starts_with('#');
+        for line in text.lines().filter(|line| !is_comment(line)) {
+            let mut follows_quote = false;
+            for piece in line.split_inclusive(is_separator) {
+                let (word, ends_in_quote) =
+                    (piece.trim_end_matches(is_separator), piece.ends_with(['"', '\'']));
+                if !is_front_page(word) {
+                    self.add_word(word, !needs_quotes || follows_quote || ends_in_quote);
+                }
+                follows_quote = ends_in_quote;
+            }
+        }
+    }
+
+    /// `may_be_path` is false for a word of a program that is more likely a variable.
+    fn add_word(&mut self, word: &str, may_be_path: bool) {
+        if OUTSIDE.iter().any(|start| word.starts_with(start)) {
+            return;
+        }
+        let mut parts: Vec<&str> = word.split('/').filter(|part| !part.is_empty()).collect();
+        let Some(name) = parts.pop() else { return };
+        parts.retain(|part| !part.contains(WILDCARDS) && !matches!(*part, "." | ".."));
+        self.names.insert(name.to_owned());
+        self.parents.extend(parts.iter().map(|&part| part.to_owned()));
+        if !may_be_path && !word.contains('/') {
+            return;
+        }
+        self.folders.insert(name.to_owned());
+
+        // A bare `.png` is the end of a name that is put together.
+        let wildcard = if name.starts_with('.') { Some(0) } else { name.find(WILDCARDS) };
+        let Some(wildcard) = wildcard else { return };
+        let extension = extension_of(name);
+        let pattern = Pattern {
+            folder: parts.pop().unwrap_or_default().to_owned(),
+            start: name[..wildcard].to_owned(),
+            extension: if extension.contains(WILDCARDS) { "" } else { extension }.to_owned(),
+        };
+        let is_glob = name.contains(['*', '?']) && !pattern.start.is_empty();
+        if is_glob || !pattern.folder.is_empty() || !pattern.extension.is_empty() {
+            self.patterns.insert(pattern);
+        }
+    }
+
+    /// Whether the file's own name stands in the text.
+    pub fn names(&self, path: &Path) -> bool {
+        self.names.contains(last_word(name_of(path)))
+    }
+
+    /// Whether the text has the file's name, a folder above it, or a pattern that matches it.
+    pub fn reaches(&self, path: &Path) -> bool {
+        let name = name_of(path);
+        let folders = || path.ancestors().skip(1).map(|folder| last_word(name_of(folder)));
+        let matches = |pattern: &Pattern| {
+            last_word(name).starts_with(&pattern.start)
+                && (pattern.extension.is_empty() || pattern.extension == extension_of(name))
+                && (pattern.folder.is_empty() || folders().any(|folder| folder == pattern.folder))
+        };
+        self.names(path)
+            || (!is_front_page(name)
+                && (folders().any(|folder| self.folders.contains(folder))
+                    || self.patterns.iter().any(matches)))
+    }
+
+    /// The same for a path that may be a folder, of which any file will do.
+    pub fn reaches_into(&self, path: &Path) -> bool {
+        let name = last_word(name_of(path));
+        self.folders.contains(name)
+            || self.parents.contains(name)
+            || ((path.extension().is_some() || !self.names(path)) && self.reaches(path))
+    }
+}
+
+fn is_separator(letter: char) -> bool {
+    letter.is_whitespace() || "\"'`,;:=()[]<>|&\\@".contains(letter)
+}
+
+/// Text is cut into words, so `my prompt.md` is known by `prompt.md`.
+fn last_word(name: &str) -> &str {
+    name.rsplit(is_separator).find(|word| !word.is_empty()).unwrap_or(name)
+}
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+fn extension_of(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(_, extension)| extension)
+}
+
+fn is_front_page(name: &str) -> bool {
+    FRONT_PAGES.iter().any(|start| name.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILES: [&str; 6] =
+        ["README.md", "my prompt.md", "table.txt", "masks/a.png", "masks/b.txt", "results/t.csv"];
+
+    fn reached(file: &str, text: &str) -> Vec<&'static str> {
+        let mut mentions = Mentions::default();
+        mentions.add_file(Path::new(file), text);
+        FILES.into_iter().filter(|path| mentions.reaches(Path::new(path))).collect()
+    }
+
+    #[test]
+    fn a_name_a_folder_or_a_pattern_reaches_a_file() {
+        assert_eq!(reached("a.py", "open('my prompt.md')"), ["my prompt.md"]);
+        assert_eq!(reached("a.py", "Path('masks').iterdir()"), ["masks/a.png", "masks/b.txt"]);
+        assert_eq!(reached("a.py", "load(f'masks/{name}.png')"), ["masks/a.png"]);
+        assert_eq!(reached("a.py", "open(name + '.md')"), ["my prompt.md"]);
+        assert_eq!(reached("a.sh", "cat tab* ./masks/b.txt"), ["table.txt", "masks/b.txt"]);
+        assert_eq!(reached("a.yaml", "folder: results"), ["results/t.csv"]);
+    }
+
+    #[test]
+    fn variables_comments_and_outputs_reach_nothing() {
+        let program = "results = get().csv * 2\n# See table.txt.\nprint(f'{results}', 'README.md')";
+        assert!(reached("a.py", program).is_empty());
+        assert!(reached("a.sh", "date > $LABQ_OUT/table.txt").is_empty());
+    }
+
+    #[test]
+    fn a_folder_is_reached_by_a_path_through_it_and_not_by_a_variable() {
+        let reaches = |text: &str| {
+            let mut mentions = Mentions::default();
+            mentions.add_file(Path::new("a.py"), text);
+            mentions.reaches_into(Path::new("data"))
+        };
+        assert!(reaches("open('data/a.csv')") && reaches("root / 'data'"));
+        assert!(!reaches("data = 1"));
+    }
+}

@@ -1,0 +1,238 @@
+//! What a result was made from, apart from its parameters.
+
+mod mentions;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::description::Machine;
+use crate::env::{Env, Packages};
+use crate::job::Job;
+use crate::run::RunId;
+use crate::short_hash;
+use crate::submission::{Code, Submission, SubmittedJob};
+pub use mentions::{Mentions, is_document};
+
+/// The name of the data source that holds the files of a job's `each`.
+pub const EACH: &str = "each";
+
+/// This variable only steers labq's own check, so it is no part of an environment.
+const TORCH_SWITCH: &str = "LABQ_TORCH";
+
+/// Why a result is out of date. If there are several reasons, the first one is given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stale {
+    Command,
+    Code,
+    Data,
+    Environment,
+    Inputs,
+}
+
+impl Stale {
+    pub const ALL: [Self; 5] =
+        [Self::Command, Self::Code, Self::Data, Self::Environment, Self::Inputs];
+
+    /// Completes "made with …".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Command => "another command",
+            Self::Code => "other code",
+            Self::Data => "other data",
+            Self::Environment => "another environment",
+            Self::Inputs => "older inputs",
+        }
+    }
+}
+
+/// The state of a project as one job sees it, at a submission or today.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    /// When the project was in this state.
+    pub at: Timestamp,
+    /// The job's [`Job::command_id`], if it is known.
+    pub command: Option<String>,
+    /// From [`file_naming_text`].
+    pub text: String,
+    pub code: Code,
+    pub fingerprints: Fingerprints,
+    /// The Python packages as `name==version`. A submission has none, since only its runs see them.
+    pub packages: Vec<String>,
+}
+
+impl Provenance {
+    pub fn of(submission: &Submission, submitted: &SubmittedJob) -> Self {
+        Self {
+            at: submission.at,
+            command: Some(submitted.job.command_id()),
+            text: file_naming_text(&submitted.job),
+            code: submission.code.clone(),
+            fingerprints: submitted.fingerprints.clone(),
+            packages: Vec::new(),
+        }
+    }
+
+    /// The id of the list of its files, if there is such a list.
+    pub fn code_files(&self) -> Option<&str> {
+        let listed = self.fingerprints.code.as_ref().map(|code| &code.files);
+        listed.or(self.code.snapshot.as_ref()).map(String::as_str)
+    }
+}
+
+/// All that a job says in which the name of a file can stand.
+pub fn file_naming_text(job: &Job) -> String {
+    let mut texts: Vec<&str> = job.templates().chain(job.env.activate.as_deref()).collect();
+    if let Some(Packages::Requirements(file)) = &job.env.packages {
+        texts.push(file);
+    }
+    texts.join("\n")
+}
+
+/// The fingerprints that each submitted job and each `run.json` holds. One that is missing is not
+/// known, and makes no result stale.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fingerprints {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<CodeFingerprint>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub data: DataFingerprints,
+    /// By target, so that runs on different targets can be told to be of one version.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub targets: BTreeMap<String, TargetFingerprint>,
+    /// By the job that it comes after.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub after: BTreeMap<String, AfterFingerprint>,
+}
+
+impl Fingerprints {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CodeFingerprint {
+    /// Covers every file, and names the stored list of them.
+    pub files: String,
+    /// Covers the files that count for every run, which are all but the documents.
+    pub programs: String,
+}
+
+/// By `{data.NAME}`, by a linked path of the project, or by [`EACH`].
+pub type DataFingerprints = BTreeMap<String, DataFingerprint>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DataFingerprint {
+    #[serde(flatten)]
+    pub source: DataSource,
+    /// Covers the names, sizes and times of the files, and names the stored list of them.
+    pub listing: String,
+    /// Covers the names and the bytes. Large data is hashed later, and has none here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+}
+
+/// Files on the submitter's machine that a job reads, and that are no part of the code.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DataSource {
+    pub path: PathBuf,
+    pub kind: DataKind,
+    /// The other data sets that lie in it, relative to `path`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub without: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DataKind {
+    /// A `[data.NAME]` that is not writable.
+    Set,
+    /// A linked path, such as an ignored `data/`. Runs may write there.
+    Link,
+    /// What this pattern of a job's `each` matches.
+    Each(String),
+}
+
+/// Hashes, by the name of the setting that each stands for.
+pub type Settings = BTreeMap<String, String>;
+
+/// What the configuration says of a job on one target.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetFingerprint {
+    pub environment: Settings,
+    /// The settings that each host has for itself.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: BTreeMap<String, Settings>,
+    /// The data sets that the target has already, each with its path there.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub data: BTreeMap<String, String>,
+}
+
+/// The parts of `env` and the job's `setup`. Those that are not set are left out.
+pub fn environment_settings(job: &Job, env: &Env) -> Settings {
+    let mut vars = env.vars.clone();
+    vars.remove(TORCH_SWITCH);
+    let container = env.container.as_ref();
+    hashed([
+        ("modules", serde_json::json!(env.modules)),
+        ("activate", serde_json::json!(env.activate)),
+        ("packages", serde_json::json!(env.packages)),
+        // Which engine starts an image does not change what is in it.
+        (
+            "container",
+            serde_json::json!(container.map(|c| (&c.image, &c.dockerfile, &c.mounts, &c.args))),
+        ),
+        ("vars", serde_json::json!(vars.iter().collect::<Vec<_>>())),
+        ("setup", serde_json::json!(job.setup.as_ref().map(|setup| setup.words()))),
+    ])
+}
+
+/// The settings of a host that reach the job's runs.
+pub fn host_settings(job: &Job, machine: &Machine) -> Settings {
+    let python = if job.calls_python() { machine.python.as_ref() } else { None };
+    hashed([
+        ("the target's activate", serde_json::json!(machine.activate)),
+        ("the target's python", serde_json::json!(python)),
+    ])
+}
+
+fn hashed<const N: usize>(values: [(&str, serde_json::Value); N]) -> Settings {
+    let is_set = |value: &serde_json::Value| {
+        !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
+    };
+    let set = values.into_iter().filter(|(_, value)| is_set(value));
+    set.map(|(name, value)| (name.to_owned(), short_hash(value.to_string()))).collect()
+}
+
+/// The keys whose values differ, or that only one of the maps has.
+pub fn differing_keys<'a, V: PartialEq>(
+    one: &'a BTreeMap<String, V>,
+    other: &'a BTreeMap<String, V>,
+) -> impl Iterator<Item = &'a String> {
+    let all: BTreeSet<&String> = one.keys().chain(other.keys()).collect();
+    all.into_iter().filter(|key| one.get(*key) != other.get(*key))
+}
+
+/// The runs that an `{after.JOB}` holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AfterFingerprint {
+    /// From [`runs_fingerprint`].
+    pub runs: String,
+    /// The latest submission with a run of that job, be it among these or not.
+    pub latest: u32,
+    /// Their configurations, if `-p` chose others than the job's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen: Option<BTreeSet<u32>>,
+}
+
+/// Covers each run with the name of its folder, which is new whenever the run is done again.
+pub fn runs_fingerprint<'a>(runs: impl Iterator<Item = (&'a RunId, &'a Path)>) -> String {
+    let name = |folder: &Path| folder.file_name().unwrap_or_default().display().to_string();
+    short_hash(runs.map(|(id, folder)| format!("{id} {}\n", name(folder))).collect::<String>())
+}

@@ -1,0 +1,147 @@
+//! Which data each run on the submitter's own machine really had.
+//!
+//! Such a run reads the live data, which may change after the submission. Other machines have
+//! copies, which no push changes while their runs are unfinished.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use labq_core::job::TRIAL_PREFIX;
+use labq_core::provenance::{DataFingerprint, DataFingerprints};
+use labq_store::fingerprints::Budget;
+use labq_store::fingerprints::data::Listing;
+use labq_store::fingerprints::outputs::{Outputs, judge_run};
+use labq_store::{Result, Tree};
+
+use super::assignment::Attempt;
+
+/// Up to this many files are listed before and after each run.
+const FEW_FILES: usize = 100;
+/// For each further one, a listing is kept this much longer. Listing then takes a small part of
+/// the time, however short the runs are.
+const KEPT_PER_FILE: Duration = Duration::from_micros(50);
+
+/// For the runs of one job under one supervisor.
+#[derive(Debug)]
+pub struct DataWatch {
+    tree: Tree,
+    pub job: String,
+    sources: Vec<Source>,
+}
+
+#[derive(Debug)]
+struct Source {
+    name: String,
+    submitted: Rc<Listing>,
+    submitted_id: String,
+    /// The data as it was last listed, and when that was.
+    latest: Rc<Listing>,
+    listed: Option<Instant>,
+    /// Whether a run has ended since.
+    is_unjudged: bool,
+    /// What the current run counts as made from.
+    fingerprint: DataFingerprint,
+    /// The listing that this fingerprint was taken of.
+    fingerprinted: Rc<Listing>,
+}
+
+impl Source {
+    fn is_due(&self) -> bool {
+        let many = self.latest.files.len().saturating_sub(FEW_FILES) as u32;
+        self.listed.is_none_or(|listed| listed.elapsed() >= KEPT_PER_FILE * many)
+    }
+
+    /// Gives the listing before, if the new one differs.
+    fn list(&mut self) -> Option<Rc<Listing>> {
+        let listing = Listing::take(&self.latest.source);
+        self.listed = Some(Instant::now());
+        if listing == *self.latest {
+            return None;
+        }
+        Some(std::mem::replace(&mut self.latest, Rc::new(listing)))
+    }
+
+    /// Gives the fingerprint for the run that has ended, if its data changed under it.
+    fn judge(&mut self, tree: &Tree, job: &str) -> Result<Option<DataFingerprint>> {
+        self.is_unjudged = false;
+        let Some(before) = self.list() else { return Ok(None) };
+        let mixed = judge_run(tree, job, &self.submitted, (&before, &self.latest))?;
+        Ok(mixed.map(|listing| listing.store(tree, Budget::BRIEF)).transpose()?)
+    }
+}
+
+impl DataWatch {
+    pub fn new(attempt: &Attempt<'_>) -> Self {
+        let (tree, submission) = (&attempt.assignment.tree, &attempt.assignment.submission);
+        let mut sources = Vec::new();
+        for (name, fingerprint) in &attempt.fingerprints.data {
+            if submission.remote.is_none()
+                && let Some(listing) = Listing::load(tree, fingerprint).map(Rc::new)
+            {
+                sources.push(Source {
+                    name: name.clone(),
+                    latest: Rc::clone(&listing),
+                    fingerprinted: Rc::clone(&listing),
+                    submitted: listing,
+                    submitted_id: fingerprint.listing.clone(),
+                    listed: None,
+                    is_unjudged: false,
+                    fingerprint: fingerprint.clone(),
+                });
+            }
+        }
+        Self { tree: tree.clone(), job: attempt.job.name.clone(), sources }
+    }
+
+    /// A trial writes what the job itself would.
+    fn writer(&self) -> String {
+        self.job.strip_prefix(TRIAL_PREFIX).unwrap_or(&self.job).to_owned()
+    }
+
+    /// Returns whether the data has changed since the last run, so that staged copies are old.
+    pub fn before_run(&mut self) -> Result<bool> {
+        let (writer, mut has_changed) = (self.writer(), false);
+        for source in &mut self.sources {
+            if source.is_due() && source.is_unjudged {
+                source.judge(&self.tree, &writer)?;
+            } else if source.is_due() {
+                source.list();
+            }
+            let (earlier, latest) = (&source.fingerprinted, &source.latest);
+            if !Rc::ptr_eq(earlier, latest) {
+                let outputs = Outputs::read(&self.tree, [&*writer]);
+                if !earlier.differences(latest).all(|difference| outputs.explain(&difference)) {
+                    source.fingerprint = latest.store(&self.tree, Budget::BRIEF)?;
+                    has_changed = true;
+                }
+                source.fingerprinted = Rc::clone(latest);
+            }
+        }
+        Ok(has_changed)
+    }
+
+    /// Gives the data that the run had, where that is not what was submitted.
+    pub fn after_run(&mut self) -> Result<DataFingerprints> {
+        let (writer, mut had) = (self.writer(), DataFingerprints::new());
+        for source in &mut self.sources {
+            source.is_unjudged = true;
+            let mixed = if source.is_due() { source.judge(&self.tree, &writer)? } else { None };
+            let fingerprint = mixed.as_ref().unwrap_or(&source.fingerprint);
+            if fingerprint.listing != source.submitted_id {
+                had.insert(source.name.clone(), fingerprint.clone());
+            }
+        }
+        Ok(had)
+    }
+}
+
+impl Drop for DataWatch {
+    /// Notes what the last runs wrote, if they were too short to be followed by a listing.
+    fn drop(&mut self) {
+        let writer = self.writer();
+        for source in self.sources.iter_mut().filter(|source| source.is_unjudged) {
+            // Without the note, those runs count as stale, which is safe.
+            let _ = source.judge(&self.tree, &writer).map_err(crate::log);
+        }
+    }
+}

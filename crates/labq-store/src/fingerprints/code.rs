@@ -1,0 +1,59 @@
+//! The files of the code with their hashes, which outlast a snapshot and serve runs in place too.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use labq_core::provenance::{CodeFingerprint, differing_keys};
+use labq_core::short_hash;
+use serde::{Deserialize, Serialize};
+
+use super::{exports, folder, keep};
+use crate::snapshot::{self, Listing};
+use crate::{Tree, files};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct CodeFiles {
+    /// That of a snapshot of these files.
+    pub id: String,
+    /// As in [`labq_core::submission::Code`].
+    pub fingerprint: String,
+    /// The hashes of the files that count for every run, by path.
+    pub programs: BTreeMap<String, String>,
+    /// The same for those that count only for a run that mentions them.
+    pub documents: BTreeMap<String, String>,
+    /// The links that lead out of the code, and so to data.
+    pub outward_links: Vec<String>,
+}
+
+fn place(tree: &Tree, id: &str) -> PathBuf {
+    folder(tree, "code").join(id)
+}
+
+impl CodeFiles {
+    /// From the stored list, or else from the snapshot. `None` if neither is left.
+    pub fn load(tree: &Tree, id: &str) -> Option<Self> {
+        let from_snapshot = || {
+            let listing = Listing::of_snapshot(&snapshot::folder(tree, id)).ok()?;
+            listing.code_files(&exports::read(tree)).ok()
+        };
+        files::read_json(&place(tree, id)).ok().or_else(from_snapshot).filter(|list| list.id == id)
+    }
+
+    pub fn store(&self, tree: &Tree) -> io::Result<()> {
+        keep(&place(tree, &self.id), || serde_json::json!(self).to_string().into_bytes())
+    }
+
+    pub fn fingerprints(&self) -> CodeFingerprint {
+        let programs = short_hash(serde_json::json!(self.programs).to_string());
+        CodeFingerprint { files: self.id.clone(), programs }
+    }
+
+    /// The programs and the documents that were changed, added or removed. What is `linked` on
+    /// either side is data, and is left out.
+    pub fn changes(&self, other: &Self, linked: &[&String]) -> (Vec<String>, Vec<String>) {
+        let is_code = |path: &&String| !linked.iter().any(|link| Path::new(path).starts_with(link));
+        let changed = |one, other| differing_keys(one, other).filter(is_code).cloned().collect();
+        (changed(&self.programs, &other.programs), changed(&self.documents, &other.documents))
+    }
+}

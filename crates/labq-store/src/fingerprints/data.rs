@@ -1,0 +1,258 @@
+//! Listing data without reading it, and finding what differs between two such listings.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, str};
+
+use fs_err as fs;
+use jiff::Timestamp;
+use labq_core::provenance::{DataFingerprint, DataKind, DataSource};
+
+use super::{Budget, Hashes, folder, keep};
+use crate::dataset::{self, Pattern};
+use crate::transfer::is_part;
+use crate::{Tree, snapshot};
+
+/// Files and folders that start like this are left by tools, or written for people.
+const NEVER_DATA: [&str; 8] =
+    [".git", ".labq", ".DS_Store", "._", ".nfs", "__pycache__", ".ipynb_checkpoints", "README"];
+
+/// Stands for one state of one file. It changes with every write, since it covers the time of the
+/// last change, which no tool can set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stamp(u64);
+
+impl Stamp {
+    /// For a file whose content cannot be told.
+    pub const UNKNOWN: Self = Self(0);
+
+    fn of(file: &Metadata) -> Self {
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        let mut hasher = blake3::Hasher::new();
+        for number in [file.ino(), file.size()].into_iter().chain(times.map(i64::cast_unsigned)) {
+            hasher.update(&number.to_le_bytes());
+        }
+        let [a, b, c, d, e, f, g, h, ..] = *hasher.finalize().as_bytes();
+        Self(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
+    }
+
+    /// Whether the file is still in this state.
+    pub(super) fn fits(self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| Self::of(&file) == self)
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl str::FromStr for Stamp {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DataFile {
+    /// Relative to the source's path.
+    pub path: PathBuf,
+    pub size: u64,
+    pub stamp: Stamp,
+}
+
+/// The files of a data source at one time.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listing {
+    pub source: DataSource,
+    /// Sorted by the bytes of their paths.
+    pub files: Vec<DataFile>,
+}
+
+/// A path whose file differs between two listings. A side is `None` where there is no such file.
+#[derive(Debug, Clone, Copy)]
+pub struct Difference<'a> {
+    pub path: &'a Path,
+    pub then: Option<&'a DataFile>,
+    pub now: Option<&'a DataFile>,
+}
+
+impl Listing {
+    /// Follows links, and passes over what cannot be read, which no run can read either.
+    pub fn take(source: &DataSource) -> Self {
+        let mut walk = Walk { source, files: Vec::new(), above: Vec::new(), coarse_change: None };
+        let starts = match &source.kind {
+            DataKind::Set | DataKind::Link => vec![String::new()],
+            DataKind::Each(glob) => Pattern::new(glob)
+                .ok()
+                .and_then(|pattern| pattern.find(&source.path).ok())
+                .unwrap_or_default(),
+        };
+        for start in starts {
+            if let Ok(metadata) = dataset::under(&source.path, start.as_ref()).metadata() {
+                walk.visit(start.into(), &metadata);
+            }
+        }
+        walk.await_next_tick();
+        walk.files.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        Self { source: source.clone(), files: walk.files }
+    }
+
+    /// `None` if it is not stored in this project, or is damaged.
+    pub fn load(tree: &Tree, fingerprint: &DataFingerprint) -> Option<Self> {
+        let parse = |line: &[u8]| {
+            let mut parts = line.strip_suffix(&[0])?.splitn(3, |&byte| byte == b' ');
+            let mut text = || str::from_utf8(parts.next()?).ok();
+            let (stamp, size) = (text()?.parse().ok()?, text()?.parse().ok()?);
+            Some(DataFile { path: OsStr::from_bytes(parts.next()?).into(), size, stamp })
+        };
+        let bytes = fs::read(place(tree, &fingerprint.listing)).ok()?;
+        let files = bytes.split_inclusive(|&byte| byte == 0).map(parse).collect::<Option<_>>()?;
+        let is_whole = labq_core::short_hash(&bytes) == fingerprint.listing;
+        is_whole.then(|| Self { source: fingerprint.source.clone(), files })
+    }
+
+    pub fn is_stored(tree: &Tree, fingerprint: &DataFingerprint) -> bool {
+        place(tree, &fingerprint.listing).exists()
+    }
+
+    /// The hash of all names and bytes, if the budget allows for reading those that are new.
+    pub fn content(&self, tree: &Tree, budget: Budget) -> Option<String> {
+        Hashes::open(tree).content(self, budget)
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for DataFile { path, size, stamp } in &self.files {
+            // Writing to memory cannot fail.
+            let _ = write!(bytes, "{stamp} {size} ");
+            bytes.extend(path.as_os_str().as_bytes());
+            bytes.push(0);
+        }
+        bytes
+    }
+
+    /// Stores nothing and reads no file.
+    pub fn fingerprint(&self, tree: &Tree) -> DataFingerprint {
+        let listing = labq_core::short_hash(self.to_bytes());
+        let content = known_content(tree, &listing);
+        DataFingerprint { source: self.source.clone(), listing, content }
+    }
+
+    /// Stores the listing, and hashes as many of its files as the budget allows.
+    pub fn store(&self, tree: &Tree, budget: Budget) -> io::Result<DataFingerprint> {
+        let mut fingerprint = self.fingerprint(tree);
+        keep(&place(tree, &fingerprint.listing), || self.to_bytes())?;
+        if fingerprint.content.is_none() {
+            fingerprint.content = self.content(tree, budget);
+        }
+        if let Some(content) = &fingerprint.content {
+            note_content(tree, &fingerprint.listing, content)?;
+        }
+        Ok(fingerprint)
+    }
+
+    pub fn path_of(&self, file: &DataFile) -> PathBuf {
+        dataset::under(&self.source.path, &file.path)
+    }
+
+    pub fn get(&self, path: &Path) -> Option<&DataFile> {
+        self.files.get(self.position(path)?)
+    }
+
+    pub(super) fn position(&self, path: &Path) -> Option<usize> {
+        self.files.binary_search_by(|file| file.path.as_os_str().cmp(path.as_os_str())).ok()
+    }
+
+    /// The files that were added, removed, written to or merely touched.
+    pub fn differences<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = Difference<'a>> {
+        let earlier = self.files.iter().filter_map(|file| {
+            let later = now.get(&file.path);
+            (later != Some(file)).then_some(Difference {
+                path: &file.path,
+                then: Some(file),
+                now: later,
+            })
+        });
+        let added = now.files.iter().filter(|file| self.get(&file.path).is_none());
+        earlier.chain(added.map(|file| Difference {
+            path: &file.path,
+            then: None,
+            now: Some(file),
+        }))
+    }
+}
+
+fn place(tree: &Tree, listing: &str) -> PathBuf {
+    folder(tree, "data").join(listing)
+}
+
+/// The hash of a listing's names and bytes, once all of its files have been read.
+pub fn known_content(tree: &Tree, listing: &str) -> Option<String> {
+    fs::read_to_string(place(tree, listing).with_extension("content")).ok()
+}
+
+pub fn note_content(tree: &Tree, listing: &str, content: &str) -> io::Result<()> {
+    keep(&place(tree, listing).with_extension("content"), || content.into())
+}
+
+struct Walk<'a> {
+    source: &'a DataSource,
+    files: Vec<DataFile>,
+    /// The device and inode of each folder that the walk is in, since links can form a loop.
+    above: Vec<(u64, u64)>,
+    /// The latest change on a file system that keeps whole seconds, as Lustre does.
+    coarse_change: Option<i64>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, relative: PathBuf, metadata: &Metadata) {
+        let identity = (metadata.dev(), metadata.ino());
+        if self.source.without.contains(&relative) {
+            return;
+        } else if metadata.is_file() {
+            if metadata.ctime_nsec() == 0 {
+                self.coarse_change = self.coarse_change.max(Some(metadata.ctime()));
+            }
+            let (size, stamp) = (metadata.size(), Stamp::of(metadata));
+            return self.files.push(DataFile { path: relative, size, stamp });
+        }
+        let path = dataset::under(&self.source.path, &relative);
+        if self.above.contains(&identity) || snapshot::is_environment(&path) {
+            return;
+        }
+        self.above.push(identity);
+        for entry in std::fs::read_dir(&path).into_iter().flatten().flatten() {
+            let (name, is_link) =
+                (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+            let metadata = if is_link { entry.path().metadata() } else { entry.metadata() };
+            if is_data(&name)
+                && let Ok(metadata) = metadata
+            {
+                self.visit(relative.join(name), &metadata);
+            }
+        }
+        self.above.pop();
+    }
+
+    /// A second write within the same second would leave such a file's stamp as it is. Waiting
+    /// that second out keeps this from happening once anything has been built on the listing.
+    fn await_next_tick(&self) {
+        let now = Timestamp::now();
+        if self.coarse_change == Some(now.as_second()) {
+            let rest = 1_000 - u64::from(now.subsec_millisecond().unsigned_abs());
+            std::thread::sleep(std::time::Duration::from_millis(rest));
+        }
+    }
+}
+
+fn is_data(name: &OsString) -> bool {
+    !is_part(name) && !NEVER_DATA.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+}

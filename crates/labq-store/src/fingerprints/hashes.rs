@@ -1,0 +1,119 @@
+//! The hashes of data files' content. A file is read once, and again only after it has changed.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+
+use super::data::{DataFile, Listing, Stamp};
+use super::{append_lines, folder, read_lines};
+use crate::Tree;
+
+/// After this much reading, the new hashes are stored.
+const BYTES_BETWEEN_SAVES: u64 = 1 << 30;
+
+/// How much may be read.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    bytes: u64,
+    files: usize,
+}
+
+impl Budget {
+    /// What a submission or a run may be kept waiting for.
+    pub const BRIEF: Self = Self { bytes: 64 << 20, files: 2_000 };
+    pub const ALL: Self = Self { bytes: u64::MAX, files: usize::MAX };
+}
+
+#[derive(Debug)]
+pub struct Hashes {
+    file: PathBuf,
+    known: HashMap<Stamp, u128>,
+    unsaved: Vec<(Stamp, u128)>,
+    unsaved_bytes: u64,
+}
+
+impl Hashes {
+    pub fn open(tree: &Tree) -> Self {
+        let file = folder(tree, "hashes");
+        let parse = |line: &str| {
+            let (stamp, hash) = line.split_once(' ').filter(|(_, hash)| hash.len() == 32)?;
+            Some((stamp.parse().ok()?, u128::from_str_radix(hash, 16).ok()?))
+        };
+        let known = read_lines(&file).lines().filter_map(parse).collect();
+        Self { file, known, unsaved: Vec::new(), unsaved_bytes: 0 }
+    }
+
+    /// Reads the file if need be. `None` if it changed before it was ever read.
+    pub fn of(&mut self, listing: &Listing, file: &DataFile) -> Option<u128> {
+        if let Some(&hash) = self.known.get(&file.stamp) {
+            return Some(hash);
+        }
+        let path = listing.path_of(file);
+        if !file.stamp.fits(&path) {
+            return None;
+        }
+        let hash = hash_start(&path, file.size).ok().filter(|_| file.stamp.fits(&path))?;
+        self.known.insert(file.stamp, hash);
+        self.unsaved.push((file.stamp, hash));
+        self.unsaved_bytes += file.size;
+        if self.unsaved_bytes > BYTES_BETWEEN_SAVES {
+            self.save();
+        }
+        Some(hash)
+    }
+
+    /// Whether two files have the same bytes. If that cannot be told any more, they differ.
+    pub fn are_equal(&mut self, then: (&Listing, &DataFile), now: (&Listing, &DataFile)) -> bool {
+        then.1.stamp == now.1.stamp
+            || (then.1.size == now.1.size
+                && self.of(then.0, then.1).is_some_and(|hash| self.of(now.0, now.1) == Some(hash)))
+    }
+
+    /// Whether the file at `path` begins with all that `earlier` held.
+    pub fn is_continued(&self, earlier: &DataFile, path: &Path) -> bool {
+        let hash = self.known.get(&earlier.stamp);
+        hash.is_some_and(|&hash| hash_start(path, earlier.size).is_ok_and(|start| start == hash))
+    }
+
+    /// Hashes the smallest files first. Gives a hash of all names and bytes once it knows them all.
+    pub fn content(&mut self, listing: &Listing, mut budget: Budget) -> Option<String> {
+        let mut due: Vec<&DataFile> =
+            listing.files.iter().filter(|file| !self.known.contains_key(&file.stamp)).collect();
+        due.sort_by_key(|file| file.size);
+        for file in due.into_iter().take(budget.files) {
+            budget.bytes = budget.bytes.checked_sub(file.size)?;
+            self.of(listing, file);
+        }
+        let mut all = Vec::new();
+        for file in &listing.files {
+            all.extend(file.path.as_os_str().as_encoded_bytes());
+            all.push(0);
+            all.extend(self.known.get(&file.stamp)?.to_le_bytes());
+        }
+        Some(labq_core::short_hash(all))
+    }
+
+    fn save(&mut self) {
+        let lines = self.unsaved.drain(..).map(|(stamp, hash)| format!("{stamp} {hash:032x}"));
+        // The project may be read-only to this user, or deleted by now.
+        if self.file.ancestors().nth(2).is_some_and(Path::exists) {
+            let _ = append_lines(&self.file, lines);
+        }
+        self.unsaved_bytes = 0;
+    }
+}
+
+impl Drop for Hashes {
+    fn drop(&mut self) {
+        self.save();
+    }
+}
+
+fn hash_start(path: &Path, length: u64) -> io::Result<u128> {
+    let mut hash = [0; 16];
+    let start = fs::File::open(path)?.take(length);
+    blake3::Hasher::new().update_reader(start)?.finalize_xof().fill(&mut hash);
+    Ok(u128::from_le_bytes(hash))
+}

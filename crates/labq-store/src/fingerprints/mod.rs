@@ -1,0 +1,44 @@
+//! The lists of files behind the fingerprints of code and data, kept in `.labq/fingerprints/`.
+
+pub mod accepted;
+pub mod code;
+pub mod data;
+pub mod exports;
+mod hashes;
+pub mod outputs;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+
+use crate::{Tree, files};
+pub use hashes::{Budget, Hashes};
+
+fn folder(tree: &Tree, kind: &str) -> PathBuf {
+    tree.state().join("fingerprints").join(kind)
+}
+
+/// Stores a file that is named after its content, unless it is there.
+fn keep(path: &Path, content: impl FnOnce() -> Vec<u8>) -> io::Result<()> {
+    if files::exists(path) {
+        return Ok(());
+    }
+    fs::create_dir_all(files::parent(path))?;
+    files::replace(path, &content())
+}
+
+/// Adds lines to a file that several processes write to. Readers pass over a torn line.
+fn append_lines(path: &Path, lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let text: String = lines.into_iter().map(|line| format!("\n{line}")).collect();
+    if text.is_empty() {
+        return Ok(());
+    }
+    fs::create_dir_all(files::parent(path))?;
+    fs::OpenOptions::new().append(true).create(true).open(path)?.write_all(text.as_bytes())
+}
+
+/// Such a file only spares work or excuses a change, so one that cannot be read counts as empty.
+fn read_lines(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,85 @@
+//! Telling what runs wrote into their data from a change of that data.
+//!
+//! Programs download into `data/`, and leave caches and rows of results there. If that counted,
+//! each run would make the ones before it stale.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io;
+use std::path::PathBuf;
+
+use labq_core::provenance::DataKind;
+
+use super::data::{Difference, Listing, Stamp};
+use super::{Hashes, append_lines, folder, read_lines};
+use crate::Tree;
+
+/// The states in which the runs of some jobs have left data files.
+#[derive(Debug, Default)]
+pub struct Outputs(HashSet<Stamp>);
+
+fn place(tree: &Tree, job: &str) -> PathBuf {
+    folder(tree, "outputs").join(job)
+}
+
+impl Outputs {
+    pub fn read<'a>(tree: &Tree, jobs: impl IntoIterator<Item = &'a str>) -> Self {
+        let text: String = jobs.into_iter().map(|job| read_lines(&place(tree, job))).collect();
+        Self(text.lines().filter_map(|line| line.parse().ok()).collect())
+    }
+
+    /// Whether a run is known to have made this difference.
+    pub fn explain(&self, difference: &Difference<'_>) -> bool {
+        difference.now.or(difference.then).is_some_and(|file| self.0.contains(&file.stamp))
+    }
+
+    /// The differences that look like a run's work, if they came about while one was going.
+    pub fn test<'a>(
+        &'a self,
+        submitted: &'a Listing,
+    ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
+        let extensions: HashSet<Option<&OsStr>> =
+            submitted.files.iter().map(|file| file.path.extension()).collect();
+        move |difference, hashes| {
+            let original = submitted.get(difference.path);
+            match (original, &submitted.source.kind) {
+                (Some(original), _) if self.0.contains(&original.stamp) => true,
+                (Some(original), DataKind::Link) => {
+                    difference.now.is_some_and(|now| now.size > original.size)
+                        && hashes.is_continued(original, &submitted.path_of(original))
+                }
+                (Some(_), _) => false,
+                (None, DataKind::Link | DataKind::Each(_)) => true,
+                // An index or a cache is of another type than the data, and new samples are not.
+                (None, DataKind::Set) => !extensions.contains(&difference.path.extension()),
+            }
+        }
+    }
+}
+
+/// Judges what changed while a run of `job` was going, and notes the run's own work.
+///
+/// If anything else changed, the run may have read those files in either state. The listing that
+/// is given back then says that their content is unknown.
+pub fn judge_run(
+    tree: &Tree,
+    job: &str,
+    submitted: &Listing,
+    (before, after): (&Listing, &Listing),
+) -> io::Result<Option<Listing>> {
+    let (outputs, mut hashes) = (Outputs::read(tree, [job]), Hashes::open(tree));
+    let looks_like_output = outputs.test(submitted);
+    let (mut written, mut mixed) = (Vec::new(), None);
+    for difference in before.differences(after) {
+        let Difference { path, then, now } = difference;
+        if then.zip(now).is_some_and(|(then, now)| hashes.are_equal((before, then), (after, now))) {
+            continue;
+        } else if looks_like_output(&difference, &hashes) {
+            written.extend(now.or(then).map(|file| file.stamp.to_string()));
+        } else if let Some(position) = before.position(path) {
+            mixed.get_or_insert_with(|| before.clone()).files[position].stamp = Stamp::UNKNOWN;
+        }
+    }
+    append_lines(&place(tree, job), written)?;
+    Ok(mixed)
+}

@@ -1,0 +1,158 @@
+//! Which changes to the code a run could have seen.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use fs_err as fs;
+use labq_core::inputs::INPUTS;
+use labq_core::provenance::{Mentions, Provenance};
+use labq_core::value::{Params, Value};
+use labq_store::fingerprints::code::CodeFiles;
+use labq_store::fingerprints::exports;
+use labq_store::{Tree, snapshot};
+
+/// A larger file is data, and is not searched for the names of others.
+const LARGEST_TEXT: u64 = 4 << 20;
+
+/// The id of the code, and a command's text. What the programs mention has no such text.
+type MentionsKey = (String, Option<String>);
+
+/// The lists of files that have been loaded, and what has been worked out from them.
+pub struct CodeLists {
+    tree: Tree,
+    lists: RefCell<HashMap<String, Option<Rc<CodeFiles>>>>,
+    changes: RefCell<HashMap<(String, String), Rc<Changes>>>,
+    mentions: RefCell<HashMap<MentionsKey, Rc<Mentions>>>,
+    exports: OnceCell<HashSet<String>>,
+}
+
+struct Changes {
+    programs: Vec<String>,
+    documents: Vec<String>,
+}
+
+impl CodeLists {
+    pub fn new(tree: &Tree) -> Self {
+        let (lists, changes, mentions, exports) = Default::default();
+        Self { tree: tree.clone(), lists, changes, mentions, exports }
+    }
+
+    pub fn exports(&self) -> &HashSet<String> {
+        self.exports.get_or_init(|| exports::read(&self.tree))
+    }
+
+    /// For today's code, which is not stored.
+    pub fn add(&self, list: CodeFiles) -> Rc<CodeFiles> {
+        let list = Rc::new(list);
+        self.lists.borrow_mut().insert(list.id.clone(), Some(Rc::clone(&list)));
+        list
+    }
+
+    pub fn get(&self, id: &str) -> Option<Rc<CodeFiles>> {
+        let load = || CodeFiles::load(&self.tree, id).map(Rc::new);
+        self.lists.borrow_mut().entry(id.to_owned()).or_insert_with(load).clone()
+    }
+
+    /// Up to `most` of the changed files that count for a run with these parameters.
+    pub fn changed(
+        &self,
+        (then, now): (&Provenance, &Provenance),
+        params: &Params,
+        most: usize,
+    ) -> Vec<String> {
+        let ids = then.code_files().zip(now.code_files());
+        if ids.is_some_and(|(then, now)| then == now) {
+            return Vec::new();
+        }
+        let Some((old, new)) = ids.and_then(|(then, now)| self.get(then).zip(self.get(now))) else {
+            let (then, now) = (&then.code.fingerprint, &now.code.fingerprint);
+            let differs = then.is_some() && now.is_some() && then != now;
+            return if differs { vec!["the code".to_owned()] } else { Vec::new() };
+        };
+        let compare = || {
+            let linked: Vec<&String> = then.code.links.iter().chain(&now.code.links).collect();
+            let (programs, documents) = old.changes(&new, &linked);
+            Rc::new(Changes { programs, documents })
+        };
+        let key = (old.id.clone(), new.id.clone());
+        let changes = Rc::clone(self.changes.borrow_mut().entry(key).or_insert_with(compare));
+
+        let mut changed: Vec<String> = changes.programs.iter().take(most).cloned().collect();
+        if changed.len() < most && !changes.documents.is_empty() {
+            let texts = [None, Some(command_text(&then.text, params))];
+            let mentions = texts.map(|text| self.mentions(&old, text));
+            let is_seen = |path: &&String| mentions.iter().any(|them| self.is_reached(them, path));
+            let room = most - changed.len();
+            changed.extend(changes.documents.iter().filter(is_seen).take(room).cloned());
+        }
+        changed
+    }
+
+    /// What labq itself has saved is read only by a run that names it.
+    fn is_reached(&self, mentions: &Mentions, path: &str) -> bool {
+        if self.exports().contains(path) {
+            mentions.names(Path::new(path))
+        } else {
+            mentions.reaches(Path::new(path))
+        }
+    }
+
+    /// The paths in a command, or without one in the programs, and in the documents they lead to.
+    pub fn mentions(&self, code: &CodeFiles, command: Option<String>) -> Rc<Mentions> {
+        let key = (code.id.clone(), command);
+        if let Some(known) = self.mentions.borrow().get(&key) {
+            return Rc::clone(known);
+        }
+        let (mut mentions, root) = (Mentions::default(), self.root_of(code));
+        match &key.1 {
+            Some(command) => mentions.add_command(command),
+            None => code.programs.keys().for_each(|path| scan(&mut mentions, &root, path)),
+        }
+        let mut unread: Vec<&String> = code.documents.keys().collect();
+        loop {
+            let reached: Vec<&String> =
+                unread.extract_if(.., |path| self.is_reached(&mentions, path)).collect();
+            if reached.is_empty() {
+                break;
+            }
+            reached.into_iter().for_each(|path| scan(&mut mentions, &root, path));
+        }
+        Rc::clone(self.mentions.borrow_mut().entry(key).or_insert(Rc::new(mentions)))
+    }
+
+    /// Code that ran in place has no snapshot, and is read where it ran.
+    fn root_of(&self, code: &CodeFiles) -> PathBuf {
+        let snapshot = snapshot::folder(&self.tree, &code.id);
+        if snapshot.exists() { snapshot } else { self.tree.root().to_owned() }
+    }
+}
+
+fn scan(mentions: &mut Mentions, root: &Path, path: &str) {
+    let file = root.join(path);
+    if file.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_TEXT)
+        && let Ok(bytes) = fs::read(file)
+        && !bytes.contains(&0)
+    {
+        mentions.add_file(Path::new(path), &String::from_utf8_lossy(&bytes));
+    }
+}
+
+/// A job's text with the parameters that are text filled in. Numbers stay placeholders, which
+/// match anything, so that the runs of a sweep mostly share one text.
+pub fn command_text(template: &str, params: &Params) -> String {
+    let mut text = template.to_owned();
+    for (name, value) in params.iter().filter(|(name, _)| *name != INPUTS) {
+        if !matches!(value, Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::None) {
+            let (placeholder, value) = (format!("{{{name}}}"), value.to_string());
+            // A Python job gets its parameters without a placeholder.
+            text = if text.contains(&placeholder) {
+                text.replace(&placeholder, &value)
+            } else {
+                format!("{text}\n{value}")
+            };
+        }
+    }
+    text
+}

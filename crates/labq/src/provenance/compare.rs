@@ -1,0 +1,112 @@
+//! What differs between a run's provenance and another, as far as the run could have seen it.
+
+use labq_core::description::LOCAL_TARGET;
+use labq_core::inventory::{Config, Located, Run};
+use labq_core::provenance::{Provenance, Stale, differing_keys};
+use labq_core::run::State;
+use labq_store::survey::Survey;
+
+use super::code::CodeLists;
+use super::data::{DataComparer, Listings};
+
+/// The run whose provenance is compared.
+#[derive(Debug, Clone, Copy)]
+pub struct Subject<'a> {
+    pub job: &'a str,
+    pub config: &'a Config,
+    pub run: &'a Run,
+}
+
+impl<'a> From<&Located<'a>> for Subject<'a> {
+    fn from(&Located { job, config, run, .. }: &Located<'a>) -> Self {
+        Self { job, config, run }
+    }
+}
+
+impl<'a> Subject<'a> {
+    /// Its target, and the host there as the configuration names it.
+    pub fn place(&self) -> (&'a str, &'a str) {
+        let target = self.run.origin.target.as_deref().unwrap_or(LOCAL_TARGET);
+        (target, self.run.progress.host.as_deref().unwrap_or(LOCAL_TARGET))
+    }
+}
+
+pub struct Comparer<'a> {
+    code: &'a CodeLists,
+    data: DataComparer<'a>,
+    most: usize,
+}
+
+impl<'a> Comparer<'a> {
+    /// It names up to `most` changes in each part.
+    pub fn new(
+        survey: &'a Survey,
+        code: &'a CodeLists,
+        today: Option<&'a Listings>,
+        most: usize,
+    ) -> Self {
+        Self { code, data: DataComparer::new(survey, today, most), most }
+    }
+
+    /// The first part that differs. Packages are left to [`super::package_changes`].
+    pub fn reason(&self, subject: Subject<'_>, now: &Provenance) -> Option<Stale> {
+        let then = subject.run.origin.provenance.as_deref()?;
+        Stale::ALL.into_iter().find(|&part| {
+            (part == Stale::Code && programs_differ(then, now))
+                || !self.changed(subject, now, part).is_empty()
+        })
+    }
+
+    /// Names what differs in one part. What is not known on either side does not differ.
+    pub fn changed(&self, subject: Subject<'_>, now: &Provenance, part: Stale) -> Vec<String> {
+        let Some(then) = subject.run.origin.provenance.as_deref() else { return Vec::new() };
+        let (params, (target, host)) = (&subject.config.params, subject.place());
+        let (old, new) = (&then.fingerprints, &now.fingerprints);
+        let targets = old.targets.get(target).zip(new.targets.get(target));
+        let mut changed = Vec::new();
+        match part {
+            Stale::Command => {
+                if then.command.is_some() && now.command.is_some() && then.command != now.command {
+                    changed.push("the command".to_owned());
+                }
+            }
+            Stale::Code => changed = self.code.changed((then, now), params, self.most),
+            Stale::Data => {
+                // On this machine a run gets the data that is there when it starts.
+                if subject.run.state() != State::Queued || target != LOCAL_TARGET {
+                    changed = self.data.changed(subject.job, (&old.data, &new.data), params);
+                }
+                if let Some((old, new)) = targets {
+                    let sets = differing_keys(&old.data, &new.data);
+                    changed.extend(sets.map(|name| format!("{{data.{name}}} on {target}")));
+                }
+            }
+            Stale::Environment => {
+                let Some((old, new)) = targets else { return changed };
+                changed.extend(differing_keys(&old.environment, &new.environment).cloned());
+                if let Some((old, new)) = old.hosts.get(host).zip(new.hosts.get(host)) {
+                    changed.extend(differing_keys(old, new).cloned());
+                }
+            }
+            Stale::Inputs => {
+                for (job, now) in &new.after {
+                    let differs = match old.after.get(job) {
+                        Some(then) => then.runs != now.runs,
+                        None => subject.run.ticket().is_some_and(|own| own.submission < now.latest),
+                    };
+                    if differs {
+                        changed.push(format!("the runs of {job}"));
+                    }
+                }
+            }
+        }
+        changed
+    }
+}
+
+/// Tells without reading any list. Code with other links has other files, and needs the lists.
+pub(super) fn programs_differ(then: &Provenance, now: &Provenance) -> bool {
+    let both = then.fingerprints.code.as_ref().zip(now.fingerprints.code.as_ref());
+    then.code.links == now.code.links
+        && both.is_some_and(|(then, now)| then.programs != now.programs)
+}

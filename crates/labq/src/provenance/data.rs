@@ -1,0 +1,173 @@
+//! Which changes to the data a run could have seen.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use labq_core::inputs;
+use labq_core::provenance::{DataFingerprint, DataFingerprints, DataKind, EACH};
+use labq_core::run::State;
+use labq_core::value::Params;
+use labq_store::dataset::{self, Pattern};
+use labq_store::fingerprints::Hashes;
+use labq_store::fingerprints::data::{Difference, Listing, known_content, note_content};
+use labq_store::fingerprints::outputs::Outputs;
+use labq_store::survey::Survey;
+
+/// The listings of today's data, by their ids. They are not stored.
+pub type Listings = RefCell<HashMap<String, Rc<Listing>>>;
+
+pub struct DataComparer<'a> {
+    survey: &'a Survey,
+    today: Option<&'a Listings>,
+    /// Looking for more names than this could mean reading much data for nothing.
+    most: usize,
+    /// By the job and the two listings.
+    changes: RefCell<HashMap<[String; 3], Rc<BTreeSet<PathBuf>>>>,
+}
+
+impl<'a> DataComparer<'a> {
+    pub fn new(survey: &'a Survey, today: Option<&'a Listings>, most: usize) -> Self {
+        Self { survey, today, most, changes: RefCell::default() }
+    }
+
+    /// The changed files that count for a run of `job` with these parameters.
+    pub fn changed(
+        &self,
+        job: &str,
+        (then, now): (&DataFingerprints, &DataFingerprints),
+        params: &Params,
+    ) -> Vec<String> {
+        let mut changed = Vec::new();
+        for (name, old) in then {
+            let Some(new) = now.get(name).filter(|new| new.listing != old.listing) else {
+                continue;
+            };
+            let key = [job, &old.listing, &new.listing].map(str::to_owned);
+            let compare = || Rc::new(self.compare(job, (old, new), then.get(EACH)));
+            let paths = Rc::clone(self.changes.borrow_mut().entry(key).or_insert_with(compare));
+            if name == EACH {
+                let has_change = |input: &&str| {
+                    let mut from_there = paths.range(PathBuf::from(input)..);
+                    from_there.next().is_some_and(|path| path.starts_with(input))
+                };
+                changed.extend(inputs::of(params).into_iter().filter(has_change).map(Into::into));
+            } else {
+                let shown = |path: &PathBuf| dataset::under(name.as_ref(), path);
+                changed.extend(paths.iter().map(|path| shown(path).display().to_string()));
+            }
+        }
+        changed
+    }
+
+    fn listing(&self, fingerprint: &DataFingerprint) -> Option<Rc<Listing>> {
+        let today = self.today.and_then(|all| all.borrow().get(&fingerprint.listing).cloned());
+        today.or_else(|| Listing::load(&self.survey.tree, fingerprint).map(Rc::new))
+    }
+
+    /// The paths that differ. The empty path stands for the whole source.
+    fn compare(
+        &self,
+        job: &str,
+        (old, new): (&DataFingerprint, &DataFingerprint),
+        each: Option<&DataFingerprint>,
+    ) -> BTreeSet<PathBuf> {
+        let tree = &self.survey.tree;
+        let content =
+            |of: &DataFingerprint| of.content.clone().or_else(|| known_content(tree, &of.listing));
+        let (old_content, new_content) = (content(old), content(new));
+        if old_content.is_some() && old_content == new_content {
+            return BTreeSet::new();
+        }
+        let Some((then, now)) = self.listing(old).zip(self.listing(new)) else {
+            // A run from another clone has only its record here.
+            let differs = old_content.is_some() && new_content.is_some() && each.is_none();
+            return if differs { [PathBuf::new()].into() } else { BTreeSet::new() };
+        };
+
+        let writers = self.writers(job);
+        let outputs = Outputs::read(tree, writers.iter().copied());
+        let is_under_way = writers.iter().any(|job| self.is_running_here(job));
+        let looks_like_output = outputs.test(&then);
+        let batches = each.map(|each| Batches::new(each, self.listing(each)));
+        let (mut hashes, mut changed, mut is_same) = (Hashes::open(tree), BTreeSet::new(), true);
+        for difference in then.differences(&now) {
+            let is_excused = outputs.explain(&difference)
+                || batches.as_ref().is_some_and(|batches| batches.excuse(&now, &difference))
+                || (is_under_way && looks_like_output(&difference, &hashes));
+            let files = difference.then.zip(difference.now);
+            if is_excused {
+                is_same = false;
+            } else if !files.is_some_and(|(a, b)| hashes.are_equal((&then, a), (&now, b))) {
+                is_same = false;
+                changed.insert(difference.path.to_owned());
+            }
+            if changed.len() >= self.most && !matches!(old.source.kind, DataKind::Each(_)) {
+                break;
+            }
+        }
+        if let (true, Some(content)) = (is_same, old_content) {
+            // This only spares the next command the comparison.
+            let _ = note_content(tree, &new.listing, &content);
+        }
+        changed
+    }
+
+    /// The job and all that come after it. What those write cannot be an input of its own.
+    fn writers<'j>(&self, job: &'j str) -> BTreeSet<&'j str>
+    where
+        'a: 'j,
+    {
+        let submitted = self.survey.submissions.values().flat_map(|submission| &submission.jobs);
+        let mut others: Vec<_> = submitted.map(|submitted| &submitted.job).collect();
+        let mut writers = BTreeSet::from([job]);
+        while let Some(next) = others
+            .iter()
+            .position(|other| other.after.iter().any(|earlier| writers.contains(earlier.as_str())))
+        {
+            writers.insert(&others.swap_remove(next).name);
+        }
+        writers
+    }
+
+    /// Such a run has yet to note what it writes.
+    fn is_running_here(&self, job: &str) -> bool {
+        let mut runs = self.survey.inventory.runs_of(job).map(|found| found.run);
+        runs.any(|run| run.state() == State::Running && run.progress.host.is_none())
+    }
+}
+
+/// The files of a job's `each`. New ones add new runs, and a result outlasts its inputs.
+struct Batches {
+    root: PathBuf,
+    /// The folder in which the pattern's wildcards begin.
+    base: PathBuf,
+    are_folders: bool,
+    inputs: Option<Rc<Listing>>,
+}
+
+impl Batches {
+    fn new(each: &DataFingerprint, inputs: Option<Rc<Listing>>) -> Self {
+        let glob = if let DataKind::Each(glob) = &each.source.kind { glob } else { "" };
+        let root = each.source.path.clone();
+        let base = root.join(Pattern::new(glob).map(|pattern| pattern.base).unwrap_or_default());
+        Self { root, base, are_folders: glob.ends_with('/'), inputs }
+    }
+
+    /// Whether a difference says nothing of the batches that are done.
+    fn excuse(&self, listing: &Listing, difference: &Difference<'_>) -> bool {
+        let path = dataset::under(&listing.source.path, difference.path);
+        if matches!(listing.source.kind, DataKind::Each(_)) {
+            let is_in_a_batch = self.are_folders && path.parent().is_some_and(Path::exists);
+            return difference.now.is_none() && !is_in_a_batch;
+        }
+        // Each batch is judged by its own files, so here only the files beside them count.
+        let is_input = |inputs: &Rc<Listing>| {
+            let relative = path.strip_prefix(&self.root).unwrap_or(&path);
+            inputs.get(relative).or(inputs.get(&path)).is_some()
+        };
+        let is_modified = difference.then.is_some() && difference.now.is_some();
+        path.starts_with(&self.base) && (!is_modified || self.inputs.as_ref().is_some_and(is_input))
+    }
+}

@@ -1,0 +1,38 @@
+//! What results were made from: taking the fingerprints, and comparing them.
+//!
+//! One comparison serves all. A run is *stale* if the project of today differs from its own in
+//! something that it could have seen. Two runs are of one *version* if the later one's does not.
+
+mod background;
+mod code;
+mod compare;
+mod data;
+mod packages;
+mod present;
+mod staleness;
+pub mod upstream;
+mod versions;
+
+use std::path::Path;
+
+use labq_store::Tree;
+use labq_store::fingerprints::exports;
+
+use crate::project;
+pub use background::{hash_data, hash_in_background};
+pub use code::CodeLists;
+pub use compare::{Comparer, Subject};
+pub use packages::{PackageLists, package_changes};
+pub use present::Present;
+pub use staleness::{Staleness, described};
+pub use versions::versions;
+
+/// Notes a file that labq has written for the user, so that it makes no result stale.
+pub fn note_export(file: &Path) {
+    if file.is_file()
+        && let Ok(root) = project::find_root()
+    {
+        // Without the note, the file is judged like any other.
+        let _ = exports::note(&Tree::elsewhere(&root), file);
+    }
+}

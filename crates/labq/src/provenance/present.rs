@@ -1,0 +1,252 @@
+//! Taking the fingerprints of the project as it is now.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use labq_core::description::{LOCAL_TARGET, RemoteTarget};
+use labq_core::env;
+use labq_core::inputs::Root;
+use labq_core::job::Sweep;
+use labq_core::provenance::{
+    DataFingerprint, DataFingerprints, DataKind, DataSource, EACH, Fingerprints, Mentions,
+    TargetFingerprint, environment_settings, file_naming_text, host_settings,
+};
+use labq_core::submission::Code;
+use labq_core::value::Params;
+use labq_store::fingerprints::Budget;
+use labq_store::fingerprints::code::CodeFiles;
+use labq_store::fingerprints::data::Listing;
+use labq_store::{Tree, snapshot};
+
+use super::code::{CodeLists, command_text};
+use super::data::Listings;
+use crate::failure::Result;
+use crate::project::{CodeSource, Project};
+
+/// The folder whose ignored files are linked without being named.
+const DATA_FOLDER: &str = "data";
+
+type LiveCode = (Code, Rc<CodeFiles>);
+
+/// It looks at the code and at each data source once, when it is first asked for.
+pub struct Present<'a> {
+    source: &'a CodeSource<'a>,
+    tree: &'a Tree,
+    pub(super) code_lists: CodeLists,
+    pub(super) listings: Listings,
+    /// By the paths that are linked, since those are no part of the code.
+    code: RefCell<HashMap<Vec<String>, Option<LiveCode>>>,
+    data: RefCell<HashMap<DataSource, (DataFingerprint, Rc<Listing>)>>,
+}
+
+impl<'a> Present<'a> {
+    pub fn new(source: &'a CodeSource<'a>, tree: &'a Tree) -> Self {
+        let (listings, code, data) = Default::default();
+        Self { source, tree, code_lists: CodeLists::new(tree), listings, code, data }
+    }
+
+    pub fn project(&self) -> &'a Project {
+        self.source.project
+    }
+
+    /// The live code, if these paths are linked too. `None` if it is too large or unreadable.
+    pub fn code(&self, links: &[String]) -> Option<LiveCode> {
+        let take = || {
+            let listing = self.source.list(links).ok()?;
+            let list = listing.code_files(self.code_lists.exports()).ok()?;
+            let fingerprint = Some(list.fingerprint.clone());
+            let code = Code { fingerprint, links: listing.links, ..Code::default() };
+            Some((code, self.code_lists.add(list)))
+        };
+        self.code.borrow_mut().entry(links.to_vec()).or_insert_with(take).clone()
+    }
+
+    fn look_at(&self, source: &DataSource) -> (DataFingerprint, Rc<Listing>) {
+        let take = || {
+            let listing = Rc::new(Listing::take(source));
+            let fingerprint = listing.fingerprint(self.tree);
+            self.listings.borrow_mut().insert(fingerprint.listing.clone(), Rc::clone(&listing));
+            (fingerprint, listing)
+        };
+        self.data.borrow_mut().entry(source.clone()).or_insert_with(take).clone()
+    }
+
+    /// Today's state of the sources that a run had. Data that is gone, as on a disk that is not
+    /// mounted, is left out: that makes no result wrong.
+    pub(super) fn data_like(&self, sweep: &Sweep, then: &DataFingerprints) -> DataFingerprints {
+        let mut today = DataFingerprints::new();
+        for (name, old) in then {
+            let source = match &old.source.kind {
+                DataKind::Set => set_name(name).and_then(|set| self.set_source(set)),
+                DataKind::Link => Some(self.link_source(name)),
+                DataKind::Each(_) => self.each_source(sweep, LOCAL_TARGET),
+            };
+            let Some((mut fingerprint, listing)) = source.map(|source| self.look_at(&source))
+            else {
+                continue;
+            };
+            if fingerprint.content.is_none() && !Listing::is_stored(self.tree, old) {
+                fingerprint.content = listing.content(self.tree, Budget::BRIEF);
+            }
+            if !listing.files.is_empty() {
+                today.insert(name.clone(), fingerprint);
+            }
+        }
+        today
+    }
+
+    /// The fingerprints for these runs of a job, but for its earlier jobs. The lists behind them
+    /// are stored.
+    pub fn store<'p>(
+        &self,
+        sweep: &Sweep,
+        code: &Code,
+        params: impl Iterator<Item = &'p Params>,
+        target: &str,
+    ) -> Result<Fingerprints> {
+        self.tree.create()?;
+        let list = match &code.snapshot {
+            Some(id) => self.code_lists.get(id),
+            None => self.code(&code.links).map(|(_, list)| list),
+        };
+        let mut fingerprints = Fingerprints { targets: self.targets(sweep), ..Default::default() };
+        if let Some(list) = &list {
+            list.store(self.tree)?;
+            fingerprints.code = Some(list.fingerprints());
+        }
+        for (name, source) in self.sources(sweep, code, list.as_deref(), params, target) {
+            let (_, listing) = self.look_at(&source);
+            fingerprints.data.insert(name, listing.store(self.tree, Budget::BRIEF)?);
+        }
+        Ok(fingerprints)
+    }
+
+    /// What the configuration says of a job on each target.
+    pub(super) fn targets(&self, sweep: &Sweep) -> BTreeMap<String, TargetFingerprint> {
+        let (project, job) = (self.project(), &sweep.job);
+        let fingerprint = |name: &str, hosts| {
+            let there = |set: &String| Some((set.clone(), project.path_on(set, name)?));
+            let environment = environment_settings(job, &env::settle(&sweep.env, name));
+            let data = job.data.iter().filter_map(there).collect();
+            (name.to_owned(), TargetFingerprint { environment, hosts, data })
+        };
+        let remote = |RemoteTarget { name, hosts, .. }: &RemoteTarget| {
+            let hosts =
+                hosts.iter().map(|h| (h.name().to_owned(), host_settings(job, &h.settings)));
+            fingerprint(name, hosts.collect())
+        };
+        let here = [(LOCAL_TARGET.to_owned(), host_settings(job, &project.settings.local))];
+        let local = fingerprint(LOCAL_TARGET, here.into());
+        project.settings.targets.values().map(remote).chain([local]).collect()
+    }
+
+    /// The data on this machine that the job names, or that its command or the code mentions.
+    fn sources<'p>(
+        &self,
+        sweep: &Sweep,
+        code: &Code,
+        list: Option<&CodeFiles>,
+        params: impl Iterator<Item = &'p Params>,
+        target: &str,
+    ) -> BTreeMap<String, DataSource> {
+        let project = self.project();
+        let (mut named, mut others) = (BTreeMap::new(), Vec::new());
+        named.extend(self.each_source(sweep, target).map(|source| (EACH.to_owned(), source)));
+        for set in project.description.data.keys() {
+            let Some(source) = self.set_source(set) else { continue };
+            let name = format!("{{data.{set}}}");
+            if project.path_on(set, target).is_some() {
+                continue;
+            } else if sweep.job.data.contains(set) {
+                named.insert(name, source);
+            } else if let Ok(inside) = source.path.strip_prefix(&project.root) {
+                others.push((inside.to_owned(), name, source.clone()));
+            }
+        }
+        let declared = project.declared();
+        let outward = list.iter().flat_map(|list| &list.outward_links);
+        for link in code.links.iter().chain(outward) {
+            let path = Path::new(link);
+            if declared.iter().any(|set| path.starts_with(set))
+                || path.ancestors().any(|above| snapshot::is_environment(&project.root.join(above)))
+            {
+                continue;
+            }
+            // As one source, so that a new entry in it is seen.
+            let name = if path.starts_with(DATA_FOLDER) { DATA_FOLDER } else { link };
+            if sweep.link.contains(link) || self.source.links.contains(link) {
+                named.insert(name.to_owned(), self.link_source(name));
+            } else {
+                others.push((name.into(), name.to_owned(), self.link_source(name)));
+            }
+        }
+        if others.is_empty() {
+            return named;
+        }
+
+        let text = file_naming_text(&sweep.job);
+        let commands: BTreeSet<String> = params.map(|params| command_text(&text, params)).collect();
+        let commands = Vec::from_iter(commands).join("\n");
+        let mentions = list.map(|list| {
+            [None, Some(commands)].map(|command| self.code_lists.mentions(list, command))
+        });
+        for (path, name, source) in others {
+            let is_mentioned =
+                |all: &[Rc<_>; 2]| all.iter().any(|them: &Rc<Mentions>| them.reaches_into(&path));
+            if mentions.as_ref().is_none_or(is_mentioned) {
+                named.insert(name, source);
+            }
+        }
+        named
+    }
+
+    /// `None` for a set that is writable, or has no place on this machine.
+    fn set_source(&self, name: &str) -> Option<DataSource> {
+        if self.project().description.data.get(name)?.writable {
+            return None;
+        }
+        let path = self.project().data().remove(name)?;
+        Some(DataSource { without: self.sets_in(&path, true), path, kind: DataKind::Set })
+    }
+
+    fn link_source(&self, link: &str) -> DataSource {
+        let path = self.project().root.join(link);
+        DataSource { without: self.sets_in(&path, false), path, kind: DataKind::Link }
+    }
+
+    fn each_source(&self, sweep: &Sweep, target: &str) -> Option<DataSource> {
+        let (project, each) = (self.project(), sweep.job.each.as_ref()?);
+        let is_sent = match &each.root {
+            Root::Project => true,
+            Root::Data(set) => {
+                self.set_source(set).is_some() && project.path_on(set, target).is_none()
+            }
+            Root::Absolute => false,
+        };
+        if !is_sent && target != LOCAL_TARGET {
+            return None;
+        }
+        let path = each.folder(&project.data(), &project.root)?;
+        Some(DataSource { path, kind: DataKind::Each(each.glob.clone()), without: Vec::new() })
+    }
+
+    /// The data sets within a folder, relative to it.
+    fn sets_in(&self, folder: &Path, only_writable: bool) -> Vec<PathBuf> {
+        let (mut inside, sets) = (Vec::new(), &self.project().description.data);
+        for (name, path) in self.project().data() {
+            if let Ok(relative) = path.strip_prefix(folder)
+                && path != folder
+                && sets.get(&name).is_some_and(|set| set.writable || !only_writable)
+            {
+                inside.push(relative.to_owned());
+            }
+        }
+        inside
+    }
+}
+
+fn set_name(placeholder: &str) -> Option<&str> {
+    placeholder.strip_prefix("{data.")?.strip_suffix('}')
+}

@@ -1,0 +1,215 @@
+//! Whether the runs of a job were made from what the project holds now.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use labq_core::job::{Job, LUDWIG_JOB, Needs, Program, Sweep};
+use labq_core::plan::Plan;
+use labq_core::provenance::{Fingerprints, Provenance, Settings, Stale, file_naming_text};
+use labq_core::text::{first_few, printable};
+use labq_store::survey::Survey;
+
+use super::upstream::Upstream;
+use super::{Comparer, PackageLists, Present, Subject, package_changes};
+use crate::failure::Result;
+use crate::project::{Project, ludwig};
+
+const MOST_NAMES: usize = 5;
+
+/// A target, a host, and the environment that the configuration gave runs there.
+type Environment = (String, String, Option<Settings>);
+
+/// For one job.
+pub struct Staleness<'a> {
+    present: &'a Present<'a>,
+    survey: &'a Survey,
+    comparer: Comparer<'a>,
+    sweep: Sweep,
+    /// False if nothing says what the job's command is today.
+    knows_command: bool,
+    upstream: BTreeMap<String, Rc<Upstream>>,
+    /// By the address of the provenance that each is compared with, which many runs share.
+    todays: RefCell<HashMap<*const Provenance, Rc<Provenance>>>,
+    packages: OnceCell<(PackageLists, HashMap<Environment, Vec<String>>)>,
+    /// Whether a list of packages is out of date, by its address.
+    old_packages: RefCell<HashMap<*const [String], bool>>,
+}
+
+impl<'a> Staleness<'a> {
+    /// `upstream` has the jobs that it comes after.
+    pub fn new(
+        present: &'a Present<'a>,
+        survey: &'a Survey,
+        sweep: Sweep,
+        upstream: BTreeMap<String, Rc<Upstream>>,
+    ) -> Self {
+        let listings = Some(&present.listings);
+        let comparer = Comparer::new(survey, &present.code_lists, listings, MOST_NAMES + 1);
+        let (todays, packages, old_packages) = Default::default();
+        let knows_command = true;
+        Self {
+            present,
+            survey,
+            comparer,
+            sweep,
+            knows_command,
+            upstream,
+            todays,
+            packages,
+            old_packages,
+        }
+    }
+
+    /// For the job as `labq.toml` has it, or else as it was last typed.
+    pub fn as_described(present: &'a Present<'a>, survey: &'a Survey, job: &str) -> Self {
+        let project = present.project();
+        let known = described(project, job).or_else(|| last_submitted(project, survey, job));
+        let knows_command = known.is_some();
+        let nameless =
+            || project.description.sweep_of(Job::new(job, Program::Shell(String::new())));
+        let mut sweep = known.unwrap_or_else(nameless);
+        project.settle(&mut sweep, "", Needs::default());
+        let upstream = |name: &String| {
+            let sweep = described(project, name);
+            (name.clone(), Rc::new(Upstream::new(survey, name, sweep.as_ref(), &Plan::default())))
+        };
+        let upstream = sweep.job.after.iter().map(upstream).collect();
+        Self { knows_command, ..Self::new(present, survey, sweep, upstream) }
+    }
+
+    /// Why a finished or live run is out of date.
+    pub fn of(&self, subject: Subject<'_>) -> Option<Stale> {
+        if subject.run.state().is_unsuccessful() { None } else { self.reason(subject) }
+    }
+
+    /// The first part of a run's provenance that differs from today's, whatever its state.
+    pub fn reason(&self, subject: Subject<'_>) -> Option<Stale> {
+        let reason = self.comparer.reason(subject, &*self.today_for(subject)?);
+        if reason.is_none_or(|reason| reason > Stale::Environment) && self.has_old_packages(subject)
+        {
+            return Some(Stale::Environment);
+        }
+        reason
+    }
+
+    /// Names what has changed since the latest of these runs.
+    pub fn changes<'r>(
+        &self,
+        stale: impl IntoIterator<Item = (Subject<'r>, Stale)>,
+    ) -> Option<String> {
+        let (subject, reason) =
+            stale.into_iter().max_by_key(|(subject, _)| subject.run.ticket())?;
+        let mut changed = self.comparer.changed(subject, &*self.today_for(subject)?, reason);
+        if reason == Stale::Environment {
+            let own = self.package_lists().0.of(subject);
+            changed.extend(package_changes(own, self.packages_today(subject)));
+        }
+        // The search has stopped there, so the number of the others is not known.
+        let more = if changed.len() > MOST_NAMES { " and more" } else { "" };
+        let names = changed.iter().take(MOST_NAMES).map(|name| printable(name));
+        Some(format!("Changed since: {}{more}.", first_few(names, MOST_NAMES)))
+    }
+
+    /// Today's provenance for finished runs in one place, with the lists behind it stored.
+    pub fn store_today(&self, subjects: &[Subject<'_>]) -> Result<Option<Provenance>> {
+        let Some((&first, today)) = subjects.first().and_then(|s| Some((s, self.today_for(*s)?)))
+        else {
+            return Ok(None);
+        };
+        let params = subjects.iter().map(|subject| &subject.config.params);
+        let stored = self.present.store(&self.sweep, &today.code, params, first.place().0)?;
+        let fingerprints = Fingerprints { after: today.fingerprints.after.clone(), ..stored };
+        let packages = self.packages_today(first).to_vec();
+        Ok(Some(Provenance { fingerprints, packages, ..Provenance::clone(&today) }))
+    }
+
+    fn today_for(&self, subject: Subject<'_>) -> Option<Rc<Provenance>> {
+        let then = subject.run.origin.provenance.as_ref()?;
+        let take = || Rc::new(self.today(subject, then));
+        Some(Rc::clone(self.todays.borrow_mut().entry(Arc::as_ptr(then)).or_insert_with(take)))
+    }
+
+    fn today(&self, subject: Subject<'_>, then: &Provenance) -> Provenance {
+        let job = &self.sweep.job;
+        let mut today = Provenance { at: Timestamp::now(), ..Provenance::default() };
+        // A tree on a shared drive holds no project to compare with.
+        if self.present.project().root == self.survey.tree.root()
+            && self.survey.submission_of(subject.run).is_some_and(|s| s.root != s.owner.tree)
+        {
+            return today;
+        }
+        if self.knows_command {
+            (today.command, today.text) = (Some(job.command_id()), file_naming_text(job));
+            today.fingerprints.targets = self.present.targets(&self.sweep);
+        } else {
+            (today.command, today.text) = (then.command.clone(), then.text.clone());
+        }
+        if let Some((code, list)) = self.present.code(&then.code.links) {
+            (today.code, today.fingerprints.code) = (code, Some(list.fingerprints()));
+        }
+        today.fingerprints.data = self.present.data_like(&self.sweep, &then.fingerprints.data);
+        for (name, upstream) in &self.upstream {
+            let fingerprint = upstream.fingerprint_for(then.fingerprints.after.get(name));
+            today.fingerprints.after.insert(name.clone(), fingerprint);
+        }
+        today
+    }
+
+    /// Today's packages in each environment are those of its latest run. On this machine, their
+    /// folders are read anew.
+    fn package_lists(&self) -> &(PackageLists, HashMap<Environment, Vec<String>>) {
+        self.packages.get_or_init(|| {
+            let name = &self.sweep.job.name;
+            let lists = PackageLists::read(self.survey, name);
+            let runs = self.survey.inventory.runs_of(name).map(|found| Subject::from(&found));
+            let mut runs: Vec<_> = runs.filter_map(|s| Some((s, lists.recorded(s)?))).collect();
+            runs.sort_by_key(|(subject, _)| std::cmp::Reverse(subject.run.progress.started));
+            runs.dedup_by_key(|(_, installed)| std::ptr::from_ref(*installed));
+            let mut today = HashMap::new();
+            for (subject, installed) in runs {
+                today.entry(environment_of(subject)).or_insert_with(|| installed.today());
+            }
+            (lists, today)
+        })
+    }
+
+    fn packages_today(&self, subject: Subject<'_>) -> &[String] {
+        self.package_lists().1.get(&environment_of(subject)).map_or(&[], Vec::as_slice)
+    }
+
+    fn has_old_packages(&self, subject: Subject<'_>) -> bool {
+        let own = self.package_lists().0.of(subject);
+        let compare = || !package_changes(own, self.packages_today(subject)).is_empty();
+        !own.is_empty()
+            && *self
+                .old_packages
+                .borrow_mut()
+                .entry(std::ptr::from_ref(own))
+                .or_insert_with(compare)
+    }
+}
+
+fn environment_of(subject: Subject<'_>) -> Environment {
+    let (target, host) = subject.place();
+    let provenance = subject.run.origin.provenance.as_ref();
+    let there = provenance.and_then(|provenance| provenance.fingerprints.targets.get(target));
+    (target.to_owned(), host.to_owned(), there.map(|there| there.environment.clone()))
+}
+
+/// A Ludwig job comes without its grid, which only running `params.py` would tell.
+pub fn described(project: &Project, job: &str) -> Option<Sweep> {
+    if job == LUDWIG_JOB {
+        return ludwig::find_package(&project.root).map(|name| project.ludwig_outline(&name));
+    }
+    project.description.sweeps.iter().find(|sweep| sweep.job.name == job).cloned()
+}
+
+/// A job that was typed as a command line gets today's `[env]`.
+fn last_submitted(project: &Project, survey: &Survey, name: &str) -> Option<Sweep> {
+    let latest = survey.submissions.get(&survey.inventory.latest_submission(name)?)?;
+    let submitted = latest.jobs.iter().find(|submitted| submitted.job.name == name)?;
+    submitted.is_typed.then(|| project.description.sweep_of(submitted.job.clone()))
+}
