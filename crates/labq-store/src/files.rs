@@ -1,5 +1,6 @@
 //! Writing and moving files so that a crash leaves either the old state or the new one.
 
+mod limited;
 mod relocation;
 
 use std::io::{self, ErrorKind, Write};
@@ -14,6 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
+pub use limited::{check_limited, limits, open_at_once, read_limited, read_optional};
 pub use relocation::Relocation;
 
 /// Sixteen hex digits that no other call, process or machine is likely to give.

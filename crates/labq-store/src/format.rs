@@ -48,7 +48,7 @@ pub fn read<T: Versioned>(path: &Path) -> Result<T> {
         format: u32,
     }
 
-    let json = fs::read(path)?;
+    let json = files::read_limited(path, files::limits::RESULT)?;
     match serde_json::from_slice::<T>(&json) {
         Ok(whole) => check(path, whole.format()).map(|()| whole),
         Err(cause) => {

@@ -30,7 +30,7 @@ pub struct StoredConfig {
 }
 
 pub fn read_params(path: &Path) -> Result<Params> {
-    let params = yaml::read_saved(&fs::read(path)?);
+    let params = yaml::read_saved(&files::read_limited(path, files::limits::PARAMETERS)?);
     Ok(params.map_err(|cause| Error::damaged(path, cause))?.without_reserved())
 }
 

@@ -14,6 +14,7 @@ use crate::value::Value;
 
 /// Keys are looked up one by one, so the time for a table grows with the square of its size.
 const MAX_KEYS: usize = 5000;
+const MAX_KEY_BYTES: usize = 4096;
 
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, Mistake> {
     let document = parse_syntax(text)?;
@@ -26,6 +27,10 @@ fn check_size(table: &DeTable<'_>) -> Result<(), Mistake> {
         let message = format!("a table may have at most {}", count(MAX_KEYS, "key"));
         let help = "use a `grid` for many similar jobs, and a file of its own for data";
         return Err(Mistake { span: key.span(), refusal: Refusal::new(message, help) });
+    }
+    if let Some(key) = table.keys().find(|key| key.get_ref().len() > MAX_KEY_BYTES) {
+        let message = format!("a key may have at most {}", count(MAX_KEY_BYTES, "byte"));
+        return Err(Mistake { span: key.span(), refusal: Refusal::new(message, "shorten it") });
     }
     let mut pending: Vec<&Spanned<DeValue<'_>>> = table.values().collect();
     while let Some(value) = pending.pop() {

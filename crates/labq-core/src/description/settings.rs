@@ -1,6 +1,6 @@
 //! The `[targets.NAME]` tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -132,9 +132,10 @@ impl RemoteTarget {
             &keys::LAB.keys().map(|key| key.name).chain(["slurm"]).collect::<Vec<_>>(),
         )?;
         let (shared, mut hosts) = (Machine::read(&table)?, Vec::<Host>::new());
+        let mut seen = BTreeSet::new();
         for item in table.get("hosts").iter().flat_map(Field::one_or_more) {
             let host = Host::read(&item, shared.clone())?;
-            if hosts.iter().any(|other| other.name() == host.name()) {
+            if !seen.insert(host.name().to_owned()) {
                 return Err(item.mistake(format!("{} is listed twice", host.name()), "remove one"));
             }
             hosts.push(host);

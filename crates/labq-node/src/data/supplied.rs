@@ -99,7 +99,7 @@ impl Supplier<'_> {
 
     /// A copy with other paths. `None` if they are right as they are.
     fn rewritten(&self, manifest: &Path, moves: &Moves) -> Result<Option<PathBuf>> {
-        let content = files::optional(fs::read(manifest))?.ok_or_else(|| {
+        let content = files::read_optional(manifest, files::limits::MANIFEST)?.ok_or_else(|| {
             Refusal::new(
                 format!("there is no {} to rewrite", manifest.display()),
                 "correct the data set's `rewrite`",

@@ -16,7 +16,7 @@ use labq_core::description::Machine;
 use labq_core::env::{Env, Packages, Provided, Provisions};
 use labq_core::job::Job;
 use labq_core::submission::Code;
-use labq_store::files::Scratch;
+use labq_store::files::{self, Scratch};
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, Tree, snapshot};
 use serde::{Deserialize, Serialize};
@@ -169,7 +169,7 @@ impl Provider<'_> {
 
     /// A file of the project that a key of the description names.
     fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
-        labq_store::files::optional(fs_err::read(self.work.join(path)))?.ok_or_else(|| {
+        files::read_optional(&self.work.join(path), files::limits::REQUIREMENTS)?.ok_or_else(|| {
             let message =
                 format!("`{key}` needs {}, which is not part of the code", path.display());
             let help = "correct the path; if .gitignore names the file, add it to \

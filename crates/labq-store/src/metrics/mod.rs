@@ -5,7 +5,6 @@ mod series;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
@@ -72,8 +71,9 @@ impl Reader {
                 METRICS_FILE => lines = Some(entry.path()),
                 METRICS_COPY => lines = lines.or(Some(entry.path())),
                 name if is_over && !name.starts_with('.') => {
-                    let metric = name.strip_suffix(".csv");
-                    metric.map(|metric| self.read_series(metric, &entry.path())).transpose()?;
+                    if let Some(metric) = name.strip_suffix(".csv") {
+                        self.read_series(metric, &entry.path());
+                    }
                 }
                 _ => {}
             }
@@ -96,8 +96,12 @@ impl Reader {
         Ok(())
     }
 
-    fn read_series(&mut self, metric: &str, path: &Path) -> io::Result<()> {
-        match series::read(&std::fs::read(path)?, self.extent) {
+    fn read_series(&mut self, metric: &str, path: &Path) {
+        let content = match files::read_limited(path, files::limits::RESULT) {
+            Ok(content) => content,
+            Err(error) => return self.complaints.push(format!("skipping a metric: {error}")),
+        };
+        match series::read(&content, self.extent) {
             Ok((curve, _)) if curve.points().is_empty() => {}
             Ok((curve, odd_cell)) => {
                 self.series.insert(metric.replace("%2F", "/"), curve);
@@ -110,7 +114,6 @@ impl Reader {
             }
             Err(why) => self.complaints.push(format!("skipping {}: {why}", path.display())),
         }
-        Ok(())
     }
 
     /// Of two sources of one metric, the more deliberate counts.
@@ -132,7 +135,7 @@ impl Followed {
         is_over: bool,
         mut take: impl FnMut(&mut Self, &[u8], bool),
     ) -> io::Result<()> {
-        let mut file = File::open(path)?;
+        let mut file = files::open_at_once(path)?;
         let length = file.metadata()?.len();
         // The program has begun the file anew.
         if length < self.offset {

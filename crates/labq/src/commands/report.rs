@@ -38,8 +38,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let path = std::path::absolute(self.output.join("index.html"))?;
-        let existing = files::optional(fs_err::read(&path))?;
-        if existing.is_some_and(|html| !Report::has_made(&html)) {
+        let existing = files::read_limited(&path, files::limits::RESULT);
+        if path.exists() && !existing.is_ok_and(|html| Report::has_made(&html)) {
             let message = format!("{} is there already, and is no report", ui::path(&path));
             return refuse(message, "move it away, or give -o another folder");
         }

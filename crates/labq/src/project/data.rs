@@ -10,6 +10,7 @@ use labq_core::inputs::Root;
 use labq_core::job::{Job, Sweep};
 use labq_core::rewrite::rewrite;
 use labq_core::text::suggest;
+use labq_store::files::{self, limits};
 use labq_store::{Tree, dataset};
 
 use super::Project;
@@ -245,7 +246,7 @@ impl Project {
                 .chain(supply.code_manifests.iter().map(|path| self.root.join(path)))
                 .filter(|path| path.is_file())
             {
-                if rewrite(&path, &fs::read(&path)?, &moves)?.1 == 0 {
+                if rewrite(&path, &files::read_limited(&path, limits::MANIFEST)?, &moves)?.1 == 0 {
                     warnings.push(format!(
                         "{} has no path that leads into {name}, so nothing in it is \
                          rewritten; if it was made when the data lay elsewhere, name that \

@@ -88,7 +88,7 @@ pub fn find_root() -> Result<PathBuf> {
     for folder in here.ancestors() {
         needs_description |= folder != here && Some(folder) == home.as_deref();
         let was_used = || folder.join(".labq").is_dir() || (folder == here && is_ludwig());
-        if folder.join(DESCRIPTION_FILE).is_file() || (!needs_description && was_used()) {
+        if folder.join(DESCRIPTION_FILE).exists() || (!needs_description && was_used()) {
             return Ok(folder.to_owned());
         }
         needs_description |= folder.join(".git").exists();

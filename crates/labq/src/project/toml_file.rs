@@ -4,17 +4,14 @@ use std::path::Path;
 
 use labq_core::Refusal;
 use labq_core::description::Mistake;
-use labq_store::files;
+use labq_store::files::{self, limits};
 
 use crate::failure::{Failure, Result};
 use crate::ui;
 
 /// `None` if there is no such file.
 pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Mistake>) -> Result<Option<T>> {
-    let unreadable = |error| Refusal::new(format!("{error}"), "make it a file that you can read");
-    let Some(bytes) = files::optional(fs_err::read(path)).map_err(unreadable)? else {
-        return Ok(None);
-    };
+    let Some(bytes) = files::read_optional(path, limits::SETTINGS)? else { return Ok(None) };
     let (text, bad_byte) = decode(&bytes);
     let parsed = match bad_byte {
         None => parse(&text),

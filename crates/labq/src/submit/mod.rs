@@ -9,6 +9,7 @@ mod packing;
 mod proposal;
 mod report;
 mod resuming;
+mod unfinished;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -111,6 +112,7 @@ impl Request<'_> {
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
         let survey = self.workspace.complete_survey(Fetch::Quick)?;
         let proposal = self.propose(&survey, &BTreeSet::new(), &self.present())?;
+        self.check_unfinished(&survey, &proposal)?;
         if !proposal.starting().is_empty() {
             self.source.check(&proposal.starting())?;
             self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
@@ -163,6 +165,7 @@ impl Request<'_> {
         loop {
             let survey = self.workspace.complete_survey(fetch)?;
             let proposal = self.propose(&survey, &trashed, &present)?;
+            self.check_unfinished(&survey, &proposal)?;
             self.declare_earlier(&survey)?;
             if proposal.starting().is_empty() {
                 report::nothing_to_start(&survey, &proposal, self.how_to_add);

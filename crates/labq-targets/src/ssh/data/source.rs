@@ -137,7 +137,7 @@ impl Courier<'_> {
         let mut all = HashMap::new();
         for path in &supply.manifests {
             let original = under(home, path);
-            if let Some(content) = files::optional(fs::read(&original))? {
+            if let Some(content) = files::read_optional(&original, files::limits::MANIFEST)? {
                 all.insert(path.clone(), rewrite(&original, &content, &moves)?.0);
             }
         }

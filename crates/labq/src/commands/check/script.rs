@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use labq_advice::batch::{MAX_BYTES, Release, Script, Setting};
@@ -79,13 +79,22 @@ fn named(path: &Path) -> String {
 
 /// Stops just past the limit, since a pipe or a device may have no end.
 pub fn read(path: &Path) -> Result<Script> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| {
-            let message = format!("cannot read {}: {error}", named(path));
-            Refusal::new(message, "name a batch script that you can read")
-        })?;
+    let (mut bytes, mut is_pipe) = (Vec::new(), false);
+    let mut read_all = || -> io::Result<usize> {
+        let file = files::open_at_once(path)?;
+        is_pipe = file.metadata()?.file_type().is_fifo();
+        // A pipe's writer may be slow. One that has no writer ends at once.
+        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
+        file.take(MAX_BYTES + 1).read_to_end(&mut bytes)
+    };
+    if let Err(error) = read_all() {
+        let cause = printable(&error.to_string());
+        return refuse(format!("cannot read a script: {cause}"), "name one that you can read");
+    }
+    if is_pipe && bytes.is_empty() {
+        let message = format!("{} is a pipe that nothing writes to", named(path));
+        return refuse(message, "name the script itself");
+    }
     if bytes.len() as u64 > MAX_BYTES {
         return refuse(
             format!("{} is over {}, too large for a batch script", named(path), Size(MAX_BYTES)),

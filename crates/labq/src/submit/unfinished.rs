@@ -1,0 +1,115 @@
+//! Options and settings that come too late for runs that are under way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use labq_core::job::{Change, Job};
+use labq_core::run::State;
+use labq_core::submission::Submission;
+use labq_core::text::{count, printable};
+use labq_store::survey::Survey;
+
+use super::Request;
+use super::proposal::{PlannedJob, Proposal};
+use crate::failure::{Result, refuse};
+
+/// The unfinished runs of a job that were submitted with other conditions than it has now.
+#[derive(Default)]
+struct Outdated {
+    runs: usize,
+    changes: BTreeSet<Change>,
+}
+
+impl Outdated {
+    /// `train has 2 queued runs with memory 1G, not 8G`.
+    fn describe(&self, job: &str, noun: &str) -> String {
+        let phrase = |Change { key, then, now, .. }: &Change| match (then, now) {
+            (Some(then), Some(now)) => format!("with {key} {then}, not {now}"),
+            (Some(then), None) => format!("with {key} {then}, which is now unset"),
+            (None, now) => format!("without {key} {}", now.as_deref().unwrap_or_default()),
+        };
+        let phrases: Vec<String> = self.changes.iter().map(phrase).collect();
+        printable(&format!("{job} has {} {}", count(self.runs, noun), phrases.join("; ")))
+    }
+}
+
+impl Request<'_> {
+    /// Refuses a change that queued runs would not get, and an option that no run would get.
+    pub(super) fn check_unfinished(&self, survey: &Survey, proposal: &Proposal) -> Result<()> {
+        for (part, planned) in self.parts.iter().zip(&proposal.jobs) {
+            if !part.is_named {
+                continue;
+            }
+            let (job, (queued, others)) = (&planned.job.name, self.outdated(survey, planned));
+            if queued.runs > 0 {
+                return refuse(
+                    queued.describe(job, "queued run"),
+                    format!(
+                        "a run keeps what it was queued with: `labq cancel {job} --state queued`, \
+                         then repeat this command"
+                    ),
+                );
+            }
+            if others.runs == 0 {
+                continue;
+            }
+            let fact = others.describe(job, "unfinished run");
+            let help = format!("to start over, `labq cancel {job}`, then repeat this command");
+            if planned.plan.start.is_empty() && others.changes.iter().any(|it| it.is_option) {
+                return refuse(fact, help);
+            }
+            self.workspace.warnings.once(&format!("{fact}; {help}"));
+        }
+        Ok(())
+    }
+
+    /// First those that wait on this target, which lose no work by being queued anew. Then the rest.
+    fn outdated(&self, survey: &Survey, planned: &PlannedJob) -> (Outdated, Outdated) {
+        let (mut queued, mut others) = (Outdated::default(), Outdated::default());
+        let mut known = BTreeMap::new();
+        for found in planned.existing(survey).filter(|found| found.run.state().is_live()) {
+            let Some(ticket) = found.run.ticket() else { continue };
+            let Some(submission) = survey.submission_of(found.run) else { continue };
+            let Some(then) = submission.job_of(ticket.index) else { continue };
+            let is_here = submission.owner.target == self.target_name();
+            let is_queued = found.run.state() == State::Queued;
+            let changes = known.entry((ticket.submission, is_queued)).or_insert_with(|| {
+                let mut changes = self.changes(planned, then, submission);
+                // Each target has settings of its own, and -j only holds runs back.
+                changes.retain(|it| (is_here || it.is_option) && (is_queued || it.key != "-j"));
+                changes
+            });
+            if !changes.is_empty() {
+                let is_own = submission.user == self.workspace.person;
+                let kind = if is_queued && is_here && is_own { &mut queued } else { &mut others };
+                kind.runs += 1;
+                kind.changes.extend(changes.iter().cloned());
+            }
+        }
+        (queued, others)
+    }
+
+    /// Those of the job, and of the options that hold for a whole submission.
+    fn changes(&self, planned: &PlannedJob, then: &Job, submission: &Submission) -> Vec<Change> {
+        let mut changes = planned.job.changes_since(then);
+        let mut add = |key, then: Option<u32>, now: String| {
+            let then = then.map(|then| then.to_string());
+            changes.push(Change { key, then, now: Some(now), is_option: true });
+        };
+        // It limits the runs of one command, so any that this one starts have it to themselves.
+        if let Some(slots) = self.slots
+            && submission.slots != self.slots
+            && planned.plan.start.is_empty()
+        {
+            add("-j", submission.slots, slots.to_string());
+        }
+        if submission.code.snapshot.is_some() {
+            if self.source.in_place {
+                add("the option", None, "--in-place".to_owned());
+            }
+            for link in self.source.links.iter().filter(|it| !submission.code.links.contains(it)) {
+                add("--link", None, link.clone());
+            }
+        }
+        changes
+    }
+}
