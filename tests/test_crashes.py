@@ -136,7 +136,8 @@ def test_a_success_that_a_power_cut_may_have_torn_is_done_again(lab):
 
 def test_a_new_agent_takes_secrets_from_the_same_project_only(lab):
     lab.env.update(API_KEY="mine", DB_PASSWORD="once", MAX_TOKENS="512")
-    job = f'{GATED}; echo "$API_KEY $MAX_TOKENS"'
+    lab.describe("env.secrets = ['API_KEY']")
+    job = f'{GATED}; echo "$API_KEY $MAX_TOKENS $DB_PASSWORD"'
     lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--detach", "--", job)
     lab.started(1)
     kill(lab.agent_pid())
@@ -145,8 +146,7 @@ def test_a_new_agent_takes_secrets_from_the_same_project_only(lab):
     elsewhere = lab.call("env", "API_KEY=other", lab.binary, "agent", "status", cwd=lab.marks)
     assert "secret variables" in elsewhere.stdout
     lab.labq("wait")
-    note, said = lab.labq("logs", "a.1.1").stdout.splitlines()
-    assert "DB_PASSWORD" in note and said == "mine 512"
+    assert lab.labq("logs", "a.1.1").stdout == "mine 512 once\n"
 
 
 def test_renaming_the_project_for_a_moment_ends_no_run(lab):

@@ -282,11 +282,11 @@ def test_a_site_without_internet_gets_mail_also_for_a_sweep_that_never_starts(be
 
 
 def test_a_secret_that_a_failure_prints_is_in_no_notice(lab):
-    lab.env.update(MY_API_KEY="by-its-looks", PHRASE="by-declaration")
+    lab.env.update(MYSQL_PWD="by-no-sign", PHRASE="by-declaration")
     lab.describe("""
         env.secrets = ["PHRASE"]
         notify.command = 'cat > $MARKS/new; mv $MARKS/new $MARKS/told'
-        jobs.a.command = 'echo refused $MY_API_KEY $PHRASE; exit 1'
+        jobs.a.command = 'echo refused $MYSQL_PWD $PHRASE; exit 1'
     """)
     lab.labq("run", code=1)
     (told,) = until(lambda: lab.marked("told"))

@@ -89,10 +89,26 @@ pub struct Code {
     /// many files to read.
     pub fingerprint: Option<String>,
     pub git_commit: Option<String>,
+    /// Whether the code differed from that commit.
+    #[serde(default)]
+    pub git_dirty: Option<bool>,
+    /// The snapshot that each copy gets as its `.git`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git: Option<String>,
     /// Project paths that are linked into each copy.
     pub links: Vec<String>,
     /// Project folders that Python would import from, and must find in the copy instead.
     pub import_roots: Vec<String>,
+    /// Scripts that a command names by their full path, each with its path in the project.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub scripts: BTreeMap<String, String>,
+}
+
+impl Code {
+    /// The ids of all that is stored for it.
+    pub fn snapshots(&self) -> impl Iterator<Item = &String> {
+        self.snapshot.iter().chain(&self.git)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

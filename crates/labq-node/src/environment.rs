@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use labq_core::env::Vars;
 use labq_core::notice::{Url, WEBHOOK_VARIABLE};
+use labq_core::submission::Code;
+use labq_store::snapshot::REPOSITORY_VARIABLES;
 
 /// Inherited variables that decide what a command does, and so belong in a run's record.
 const RECORDED: [&str; 11] = [
@@ -23,11 +25,27 @@ const RECORDED: [&str; 11] = [
     "TZ",
 ];
 
+/// With [`RECORDED`], all that a queue file holds as it is: who the user is and where things are.
+const PLAIN: [&str; 12] = [
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TMPDIR",
+    "PWD",
+    "OLDPWD",
+    "SHLVL",
+    "_",
+    "LABQ_HOME",
+    "LABQ_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
+
 /// Each lists a job's cards: indexes, UUIDs or MIG ids.
 pub(crate) const DEVICE_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
-/// Tells a supervisor which secrets its submitter had, and it has not.
+/// Tells a supervisor which variables its submitter had, and it has not.
 pub const LOST_SECRETS: &str = "LABQ_LOST_SECRETS";
 
 /// Each ends a word of a secret's name, as in `HF_TOKEN` and `PGPASSWORD`, but not `MAX_TOKENS`.
@@ -55,15 +73,17 @@ pub fn configure_webhook(url: &Url) {
     CONFIGURED_WEBHOOK.get_or_init(|| url.clone());
 }
 
-/// What cannot be written as text is kept in memory too.
-fn is_secret(name: &OsStr, value: &OsStr) -> bool {
-    let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else { return true };
+/// A guess, so it only ever hides more. Nothing is written down because it does not look secret.
+fn looks_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let has_secret_name =
         name.split('_').any(|word| SECRET_WORDS.iter().any(|end| word.ends_with(end)));
-    let is_path = || value.starts_with('/') && std::path::Path::new(value).exists();
     let has_password = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
-    has_password || (has_secret_name && !is_path())
+    has_password || (has_secret_name && !is_path(value))
+}
+
+fn is_path(value: &str) -> bool {
+    value.starts_with('/') && std::path::Path::new(value).exists()
 }
 
 /// The variables that a submission's runs start from.
@@ -121,17 +141,42 @@ impl Environment {
         self.pick(&RECORDED)
     }
 
-    /// What may be written down, and the names of the rest. `named` are secret whatever they look like.
+    /// The few variables that may be written down as they are, and the rest. `named` are never
+    /// among the first.
+    pub fn split(self, named: &[String]) -> (Vars, Self) {
+        let mut plain = self.pick(&[&RECORDED[..], &PLAIN].concat());
+        plain.retain(|name, _| !named.contains(name));
+        let is_plain = |name: &OsStr| name.to_str().is_some_and(|name| plain.contains_key(name));
+        let rest = self.into_iter().filter(|(name, _)| !is_plain(name)).collect();
+        (plain, rest)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.keys().map(|name| name.to_string_lossy().into_owned()).collect()
+    }
+
+    /// The variables that neither look secret nor are `named`, and the names of the rest.
     pub fn part(&self, named: &[String]) -> (Vars, Vec<String>) {
-        let (mut plain, mut secret) = (Vars::new(), Vec::new());
-        for (name, value) in &self.0 {
-            let text = name.to_string_lossy().into_owned();
-            match is_secret(name, value) || named.contains(&text) {
-                true => secret.push(text),
-                false => drop(plain.insert(text, value.to_string_lossy().into_owned())),
-            }
+        let all = self.pick(&self.names()).into_iter();
+        let (secret, other): (Vars, Vars) =
+            all.partition(|(name, value)| looks_secret(name, value) || named.contains(name));
+        (other, secret.into_keys().collect())
+    }
+
+    /// The values that no message may quote: those of `named`, and every other that could be a
+    /// secret whatever its name.
+    pub fn private_values(self, named: &[String]) -> Vec<String> {
+        let (_, rest) = self.split(named);
+        let mut private = rest.pick(&rest.names());
+        private.retain(|name, value| named.contains(name) || !is_path(value));
+        private.into_values().collect()
+    }
+
+    /// Keeps git in a copy of the code from working on the repository of whoever submitted it.
+    pub fn leave_repository(&mut self, code: &Code) {
+        if code.snapshot.is_some() {
+            REPOSITORY_VARIABLES.iter().for_each(|name| self.remove(name));
         }
-        (plain, secret)
     }
 }
 
@@ -164,21 +209,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn secrets_are_known_by_name_or_by_a_password_in_a_url() {
-        let secret = |name: &str, value: &str| is_secret(name.as_ref(), value.as_ref());
-        assert!(secret("WANDB_API_KEY", "x") && secret("hf_token", "x"));
-        assert!(secret("DATABASE_URL", "postgres://me:pw@db/x"));
-        assert!(!secret("TOKENIZERS_PARALLELISM", "false") && !secret("PATH", "/bin"));
+    fn secrets_are_suspected_by_name_or_by_a_password_in_a_url() {
+        assert!(looks_secret("WANDB_API_KEY", "x") && looks_secret("hf_token", "x"));
+        assert!(looks_secret("DATABASE_URL", "postgres://me:pw@db/x"));
+        assert!(!looks_secret("TOKENIZERS_PARALLELISM", "false") && !looks_secret("PATH", "/bin"));
     }
 
     #[test]
-    fn a_named_secret_is_not_written_down() {
-        let all =
-            [("HF_TOKEN", "x"), ("MAX_TOKENS", "9"), ("DB", "pg://me:pw@host"), ("LICENCE", "y")];
+    fn only_listed_variables_are_written_down() {
+        let all = [("PATH", "/bin"), ("MAX_TOKENS", "9"), ("MYSQL_PWD", "x"), ("TZ", "y")];
         let environment: Environment =
             all.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        let (plain, secret) = environment.part(&["LICENCE".to_owned()]);
-        assert_eq!(plain.keys().collect::<Vec<_>>(), ["MAX_TOKENS"]);
-        assert_eq!(secret, ["DB", "HF_TOKEN", "LICENCE"]);
+        let (plain, rest) = environment.split(&["TZ".to_owned()]);
+        assert_eq!(plain.keys().collect::<Vec<_>>(), ["PATH"]);
+        assert_eq!(rest.names(), ["MAX_TOKENS", "MYSQL_PWD", "TZ"]);
     }
 }

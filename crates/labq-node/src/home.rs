@@ -81,7 +81,7 @@ impl Home {
         self.last_agent().filter(processes::is_alive)
     }
 
-    /// Only the user can look inside: queue entries hold whole environments.
+    /// Only the user can look inside: queue entries describe their submitter.
     pub(crate) fn create(&self) -> Result<()> {
         fs::create_dir_all(files::parent(&self.host))?;
         create_private(&self.host)?;

@@ -135,19 +135,16 @@ impl Stocktaking {
         Ok(pythons.collect::<Vec<_>>().into_iter().chain(spare).collect())
     }
 
-    /// With the pooled files that no other snapshot links to.
+    /// With the pooled files and the backups that no other snapshot needs.
     fn spare_snapshots(&self, depot: &Tree) -> Result<Vec<PathBuf>> {
         let carried = Carried::snapshots_in_use(depot)?;
-        let kept: Vec<PathBuf> = self
-            .kept_snapshots
-            .iter()
-            .chain(&carried)
-            .map(|id| snapshot::folder(depot, id))
-            .collect();
+        let ids: Vec<&String> = self.kept_snapshots.iter().chain(&carried).collect();
+        let kept: Vec<PathBuf> = ids.iter().map(|id| snapshot::folder(depot, id)).collect();
+        let backups = snapshot::backup::folder(depot);
         let (pool, mut linked) = (snapshot::pool(depot), HashSet::new());
         walk(&kept, &[], |metadata| linked.extend([metadata.ino()]));
         let mut spare = entries(&depot.state().join("snapshots"))?;
-        spare.retain(|path| *path != pool && !kept.contains(path));
+        spare.retain(|path| *path != pool && *path != backups && !kept.contains(path));
         if self.deletes && !self.is_busy {
             // Half a snapshot must not keep its name.
             for path in &mut spare {
@@ -160,6 +157,7 @@ impl Stocktaking {
             file.metadata().is_ok_and(|metadata| !linked.contains(&metadata.ino()))
         };
         spare.extend(entries(&pool)?.into_iter().filter(is_spare));
+        spare.extend(snapshot::backup::unneeded(depot, &ids)?);
         Ok(spare)
     }
 }

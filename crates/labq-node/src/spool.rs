@@ -13,6 +13,7 @@ use labq_store::format::{self, Versioned};
 use labq_store::{Error, FORMAT, Result, Tree, files, ledger};
 use serde::{Deserialize, Serialize};
 
+use crate::encrypted::Encrypted;
 use crate::environment::Environment;
 use crate::home::Home;
 use crate::{processes, sys};
@@ -35,8 +36,11 @@ pub(crate) struct SpoolEntry {
     pub umask: u32,
     pub limits: sys::Limits,
     pub env: BTreeMap<String, String>,
-    /// Their values are never written down.
+    /// The submitter's other variables. A client supplies those that the agent cannot read.
     pub secret_names: Vec<String>,
+    /// Their values, but for those that the description calls secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encrypted: Option<Encrypted>,
 }
 
 /// An entry that a later release wrote.
@@ -91,7 +95,11 @@ pub fn add(
 ) -> Result<()> {
     let mut environment = environment.clone();
     submission.kept_from_runs().inspect(|name| environment.remove(name));
-    let (env, secret_names) = environment.part(&submission.secret_names());
+    environment.leave_repository(&submission.code);
+    let declared = submission.secret_names();
+    let (env, mut rest) = environment.split(&declared);
+    let secret_names = rest.names();
+    declared.iter().for_each(|name| rest.remove(name));
     let entry = SpoolEntry {
         format: FORMAT,
         tree: tree.to_owned(),
@@ -105,6 +113,8 @@ pub fn add(
         limits: sys::own_limits(),
         env,
         secret_names,
+        // Without room for the pad, the agent still gets them from this process.
+        encrypted: Encrypted::new(rest).ok(),
     };
     home.create()?;
     Ok(files::replace_json(&path(home, &entry.token), &entry)?)
@@ -115,6 +125,10 @@ pub fn contains(home: &Home, token: &str) -> bool {
 }
 
 pub fn remove(home: &Home, token: &str) {
+    if let Ok(SpoolEntry { encrypted: Some(encrypted), .. }) = files::read_json(&path(home, token))
+    {
+        encrypted.destroy();
+    }
     // An entry that stays is found to be finished, or void, at the next look.
     let _ = files::remove(&path(home, token));
 }

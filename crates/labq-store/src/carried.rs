@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::attempt::RunFolder;
 use crate::files::Relocation;
+use crate::snapshot::{Checked, is_environment};
 use crate::work_copy::WorkCopy;
-use crate::{Result, Tree, files};
+use crate::{Result, Tree, files, git_folder, stand_ins};
 
 const CODE: &str = "code.json";
 
@@ -51,7 +52,7 @@ impl Carried {
         let mut ids = Vec::new();
         for carried in files::entries(&Self::root(depot))? {
             let code: Option<Code> = files::read_optional_json(&carried.path().join(CODE))?;
-            ids.extend(code.and_then(|code| code.snapshot));
+            ids.extend(code.iter().flat_map(Code::snapshots).cloned());
         }
         Ok(ids)
     }
@@ -71,9 +72,16 @@ impl Carried {
         relocation.mend_links(None)
     }
 
-    fn copy(&self, code: &Code) -> io::Result<Option<WorkCopy>> {
-        let root = WorkCopy::root_in(&self.folder.join("work"), &self.project);
-        WorkCopy::plan(&self.depot, code, &self.project, &root)
+    fn work_root(&self) -> PathBuf {
+        WorkCopy::root_in(&self.folder.join("work"), &self.project)
+    }
+
+    /// The working folder as it was made, from which the run's own files are to be taken.
+    fn used_copy(&self) -> Result<Option<WorkCopy>> {
+        let Some(code) = self.code()? else { return Ok(None) };
+        // If the stored code is beyond repair, what it lacks is taken for the run's own.
+        let _ = Checked::new(&self.depot, &code, &self.project);
+        Ok(WorkCopy::plan_unchecked(&self.depot, &code, &self.project, &self.work_root())?)
     }
 
     /// The code of the working folder.
@@ -85,9 +93,9 @@ impl Carried {
     pub fn prepare_work(&self, code: &Code) -> Result<PathBuf> {
         let (stamp, own_files) = (self.folder.join(CODE), self.folder.join("own-files"));
         fs::create_dir_all(&self.folder)?;
-        let (before, mut copy) = (self.code()?, self.copy(code)?);
-        if before.as_ref().is_none_or(|before| before.snapshot != code.snapshot) {
-            if let Some(old) = before.map(|before| self.copy(&before)).transpose()?.flatten() {
+        let mut copy = WorkCopy::plan(&self.depot, code, &self.project, &self.work_root())?;
+        if self.code()?.is_none_or(|before| before.snapshot != code.snapshot) {
+            if let Some(old) = self.used_copy()? {
                 old.take_out(&own_files)?;
             }
             files::remove(&stamp)?;
@@ -102,6 +110,7 @@ impl Carried {
         if files::exists(&own_files) {
             files::move_beside(&own_files, copy.root())?;
         }
+        stand_ins::place(&self.folder, copy.root(), &self.project)?;
         Ok(copy.root().to_owned())
     }
 
@@ -161,7 +170,7 @@ impl Carried {
         if let Some(last) = last {
             relocation.move_beside(&last, &attempt.saves())?;
         }
-        match self.code()?.map(|code| self.copy(&code)).transpose()?.flatten() {
+        match self.used_copy()? {
             Some(copy) => copy.salvage(&attempt.saves(), relocation)?,
             None => relocation.mend_links(None)?,
         }
@@ -178,13 +187,19 @@ fn is_blank(path: &Path) -> bool {
     }
 }
 
-/// The size and time of each file under these paths. Empty files and bytecode do not count.
+fn may_hold_progress(folder: &Path) -> bool {
+    !folder.ends_with("__pycache__")
+        && !folder.ends_with(git_folder::NAME)
+        && !is_environment(folder)
+}
+
+/// The size and time of each file under these paths. Empty files do not count.
 fn written(paths: &[PathBuf]) -> BTreeMap<PathBuf, (u64, SystemTime)> {
     let mut found = BTreeMap::new();
     let mut pending: Vec<_> = paths.iter().map(|path| (path.clone(), path.metadata())).collect();
     while let Some((path, metadata)) = pending.pop() {
         match metadata {
-            Ok(folder) if folder.is_dir() && !path.ends_with("__pycache__") => {
+            Ok(folder) if folder.is_dir() && may_hold_progress(&path) => {
                 let entries = files::entries(&path).unwrap_or_default();
                 pending.extend(entries.iter().map(|entry| (entry.path(), entry.metadata())));
             }

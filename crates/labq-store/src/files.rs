@@ -93,6 +93,11 @@ pub fn exists_now(path: &Path) -> bool {
     }
 }
 
+/// Whether the file is there, with just this content.
+pub fn holds(path: &Path, content: &[u8]) -> bool {
+    std::fs::read(path).is_ok_and(|found| found == content)
+}
+
 /// The entries of a folder; none if it does not exist.
 pub fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
     optional(fs::read_dir(folder))?.into_iter().flatten().collect()

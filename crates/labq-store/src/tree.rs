@@ -157,11 +157,12 @@ impl Tree {
         Ok(files::replace(&folder.join(EARLIER_FILE), yaml::write(values).as_bytes())?)
     }
 
-    /// Stores a file that runs need, under a name that changes with its content.
+    /// Stores a file that runs need, under a name that changes with its content. One that has been
+    /// edited or deleted since is stored anew.
     pub fn keep_tool(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
         let content = content.as_ref();
         let path = self.state().join("tools").join(labq_core::short_hash(content)).join(name);
-        if !files::exists(&path) {
+        if !files::holds(&path, content) {
             fs::create_dir_all(files::parent(&path))?;
             files::replace(&path, content)?;
         }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
@@ -15,7 +15,9 @@ use labq_core::submission::Code;
 
 use crate::attempt::RunFolder;
 use crate::files::Relocation;
-use crate::{Tree, files, snapshot};
+use crate::git_folder::{self, GitFolder};
+use crate::snapshot::{self, Checked, is_environment};
+use crate::{Result, Tree, environments, files};
 
 /// Where in `saves/` the files go that a run wrote above its copy, as to `../results`.
 const OUTSIDE: &str = "outside-project";
@@ -25,15 +27,24 @@ const PARENT: &str = "labq-parent";
 pub struct WorkCopy {
     root: PathBuf,
     content: Folder,
+    git: Option<GitFolder>,
+    /// What it is made from, which is checked again before anything is put right.
+    stored: Option<Checked>,
 }
 
 type Folder = HashMap<OsString, Node>;
 
 #[derive(Debug)]
 enum Node {
-    Folder(Folder),
+    Folder { content: Folder, mode: u32 },
     File { source: PathBuf, stamp: Stamp },
     Link(PathBuf),
+}
+
+impl Node {
+    fn folder(content: Folder) -> Self {
+        Self::Folder { content, mode: 0o777 }
+    }
 }
 
 /// A copy keeps its original's old time of modification, so that any write shows.
@@ -59,19 +70,32 @@ impl WorkCopy {
         workplace.join(PARENT).join(project.file_name().unwrap_or("project".as_ref()))
     }
 
-    /// Describes the copy at `root` without touching it. `None` for code that has no snapshot.
-    pub fn plan(tree: &Tree, code: &Code, project: &Path, root: &Path) -> io::Result<Option<Self>> {
+    /// Checks and repairs the stored code, and describes its copy at `root` without touching that.
+    /// `None` for code that has no snapshot.
+    pub fn plan(tree: &Tree, code: &Code, project: &Path, root: &Path) -> Result<Option<Self>> {
+        let stored = Some(Checked::new(tree, code, project)?);
+        Ok(Self::plan_unchecked(tree, code, project, root)?.map(|copy| Self { stored, ..copy }))
+    }
+
+    /// For a copy in which nothing will run any more.
+    pub(crate) fn plan_unchecked(
+        tree: &Tree,
+        code: &Code,
+        project: &Path,
+        root: &Path,
+    ) -> io::Result<Option<Self>> {
         let Some(id) = &code.snapshot else { return Ok(None) };
         let mut content = describe(&snapshot::folder(tree, id))?;
         for link in &code.links {
             add_link(&mut content, Path::new(link), project.join(link));
         }
-        Ok(Some(Self { root: root.to_owned(), content }))
+        let git = code.git.as_ref().map(|id| GitFolder::new(snapshot::folder(tree, id)));
+        Ok(Some(Self { root: root.to_owned(), content, git, stored: None }))
     }
 
     /// Describes a folder of links to all that `original` holds.
     pub fn mirror(original: &Path, root: &Path) -> io::Result<Self> {
-        Ok(Self { root: root.to_owned(), content: links_to(original)? })
+        Ok(Self { root: root.to_owned(), content: links_to(original)?, git: None, stored: None })
     }
 
     /// Puts a copy of `source` in the place of one file. A linked folder on the way to it becomes a
@@ -80,16 +104,18 @@ impl WorkCopy {
         let (mut folder, mut place) = (&mut self.content, self.root.clone());
         for name in files::parent(path) {
             place.push(name);
-            let node = folder.entry(name.to_owned()).or_insert_with(|| Node::Folder(Folder::new()));
+            let node = folder.entry(name.to_owned()).or_insert_with(|| Node::folder(Folder::new()));
             if let Node::Link(target) = node {
-                *node = Node::Folder(links_to(&files::parent(&place).join(target))?);
+                *node = Node::folder(links_to(&files::parent(&place).join(target))?);
                 if place.is_symlink() {
                     fs::remove_file(&place)?;
                     create(node, &place)?;
                 }
             }
             fs::create_dir_all(&place)?;
-            let Node::Folder(inner) = node else { return Err(io::ErrorKind::NotADirectory.into()) };
+            let Node::Folder { content: inner, .. } = node else {
+                return Err(io::ErrorKind::NotADirectory.into());
+            };
             folder = inner;
         }
         let name = path.file_name().unwrap_or_default();
@@ -108,19 +134,40 @@ impl WorkCopy {
     /// Makes the whole copy, in a place that is free.
     pub fn create(&mut self) -> io::Result<()> {
         fs::create_dir_all(&self.root)?;
-        self.content.iter_mut().try_for_each(|(name, node)| create(node, &self.root.join(name)))
+        for (name, node) in &mut self.content {
+            create(node, &self.root.join(name))?;
+        }
+        self.create_git()
+    }
+
+    fn create_git(&mut self) -> io::Result<()> {
+        match &mut self.git {
+            Some(git) => git.create(&self.root.join(git_folder::NAME)),
+            None => Ok(()),
+        }
     }
 
     /// Moves what a run added or changed into `saves`. The copy is then as good as new.
-    pub fn collect(&mut self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
-        collect(&mut self.content, &self.root, saves, true, relocation)?;
+    pub fn collect(&mut self, saves: &Path, relocation: &mut Relocation) -> Result<()> {
+        let has_git = self.keep_git_if_untouched()?;
+        let is_whole = collect(&self.content, &self.root, saves, has_git, relocation)?;
         self.collect_outside(saves, relocation)?;
-        relocation.mend_links(Some(&self.root))
+        let lacks_git = self.git.is_some() && !has_git;
+        if !is_whole || lacks_git {
+            if let Some(stored) = &mut self.stored {
+                stored.check_again()?;
+            }
+            mend(&mut self.content, &self.root)?;
+            if lacks_git {
+                self.create_git()?;
+            }
+        }
+        Ok(relocation.mend_links(Some(&self.root))?)
     }
 
     /// Like [`Self::collect`], for a copy that nobody will use again.
-    pub fn salvage(mut self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
-        collect(&mut self.content, &self.root, saves, false, relocation)?;
+    pub fn salvage(self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
+        collect(&self.content, &self.root, saves, self.git.is_some(), relocation)?;
         self.collect_outside(saves, relocation)?;
         relocation.mend_links(Some(&self.root))?;
         files::remove_by_force(&self.root)
@@ -128,10 +175,17 @@ impl WorkCopy {
 
     /// Like [`Self::salvage`], for files that will return to a new copy in the same place. Their
     /// links stay as they are.
-    pub fn take_out(mut self, aside: &Path) -> io::Result<()> {
+    pub fn take_out(self, aside: &Path) -> io::Result<()> {
         let relocation = &mut Relocation::into_attempt(&RunFolder(aside.to_owned()));
-        collect(&mut self.content, &self.root, aside, false, relocation)?;
+        collect(&self.content, &self.root, aside, self.git.is_some(), relocation)?;
         files::remove_by_force(&self.root)
+    }
+
+    /// Gives whether the copy still has labq's `.git`.
+    fn keep_git_if_untouched(&self) -> io::Result<bool> {
+        let Some(git) = &self.git else { return Ok(false) };
+        files::optional(files::open_folder(&self.root))?;
+        git.keep_if_untouched(&self.root.join(git_folder::NAME))
     }
 
     fn collect_outside(&self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
@@ -140,8 +194,7 @@ impl WorkCopy {
             for entry in files::entries(files::parent(own))? {
                 if entry.path() != own {
                     files::open_folder(files::parent(own))?;
-                    relocation
-                        .move_beside(&entry.path(), &saves.join(OUTSIDE).join(entry.file_name()))?;
+                    save(&entry, &saves.join(OUTSIDE), relocation)?;
                 }
             }
         }
@@ -155,7 +208,7 @@ fn describe(source: &Path) -> io::Result<Folder> {
         let entry = entry?;
         let (path, metadata) = (entry.path(), entry.metadata()?);
         let node = if metadata.is_dir() {
-            Node::Folder(describe(&path)?)
+            Node::Folder { content: describe(&path)?, mode: metadata.mode() & 0o777 | 0o700 }
         } else if metadata.is_symlink() {
             Node::Link(fs::read_link(&path)?)
         } else {
@@ -176,8 +229,8 @@ fn add_link(folder: &mut Folder, place: &Path, target: PathBuf) {
     let Some(name) = parts.next() else { return };
     if parts.as_path().as_os_str().is_empty() {
         folder.insert(name.to_owned(), Node::Link(target));
-    } else if let Node::Folder(inner) =
-        folder.entry(name.to_owned()).or_insert_with(|| Node::Folder(Folder::new()))
+    } else if let Node::Folder { content: inner, .. } =
+        folder.entry(name.to_owned()).or_insert_with(|| Node::folder(Folder::new()))
     {
         add_link(inner, parts.as_path(), target);
     }
@@ -185,8 +238,10 @@ fn add_link(folder: &mut Folder, place: &Path, target: PathBuf) {
 
 fn create(node: &mut Node, path: &Path) -> io::Result<()> {
     match node {
-        Node::Folder(content) => {
-            fs::create_dir(path)?;
+        Node::Folder { content, mode } => {
+            std::fs::DirBuilder::new().mode(*mode).create(path).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
+            })?;
             content.iter_mut().try_for_each(|(name, node)| create(node, &path.join(name)))
         }
         Node::File { source, stamp } => {
@@ -198,20 +253,21 @@ fn create(node: &mut Node, path: &Path) -> io::Result<()> {
     }
 }
 
+/// Takes out of `folder` all that is not as it was made. Gives whether nothing is missing then.
 fn collect(
-    content: &mut Folder,
+    content: &Folder,
     folder: &Path,
     saves: &Path,
-    mend: bool,
+    has_git: bool,
     relocation: &mut Relocation,
-) -> io::Result<()> {
+) -> io::Result<bool> {
     files::optional(files::open_folder(folder))?;
-    let mut intact = 0;
+    let (mut intact, mut is_whole) = (0, true);
     for entry in files::entries(folder)? {
         let name = entry.file_name();
-        let is_intact = match content.get_mut(&name) {
-            Some(Node::Folder(inner)) if entry.file_type()?.is_dir() => {
-                collect(inner, &entry.path(), &saves.join(&name), mend, relocation)?;
+        let is_intact = match content.get(&name) {
+            Some(Node::Folder { content: inner, .. }) if entry.file_type()?.is_dir() => {
+                is_whole &= collect(inner, &entry.path(), &saves.join(&name), false, relocation)?;
                 true
             }
             Some(Node::File { stamp, .. }) => {
@@ -220,24 +276,46 @@ fn collect(
                 let is_touched = stamp.changed.is_some() && now.changed != stamp.changed;
                 !is_written && !is_touched
             }
-            Some(Node::Link(target)) => entry.path().read_link().is_ok_and(|now| now == *target),
-            None if name == "__pycache__" => continue,
+            Some(Node::Link(target)) => match entry.path().read_link() {
+                Ok(now) if now == *target => true,
+                // It leads to the run's private copy of that environment.
+                Ok(_) if is_environment(target) => {
+                    fs::remove_file(entry.path())?;
+                    continue;
+                }
+                _ => false,
+            },
+            None if name == "__pycache__" || (has_git && name == git_folder::NAME) => continue,
             _ => false,
         };
         if is_intact {
             intact += 1;
         } else {
-            relocation.move_beside(&entry.path(), &saves.join(&name))?;
+            save(&entry, saves, relocation)?;
         }
     }
-    if mend && intact < content.len() {
-        fs::create_dir_all(folder)?;
-        // Bytecode of a changed file could pass for that of the original.
-        files::remove_by_force(&folder.join("__pycache__"))?;
-        for (name, node) in
-            content.iter_mut().filter(|(name, _)| !files::exists(&folder.join(name)))
-        {
-            create(node, &folder.join(name))?;
+    Ok(is_whole && intact == content.len())
+}
+
+/// Moves something that a run wrote into `saves`, without the Python environments in it.
+fn save(entry: &fs::DirEntry, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
+    if entry.file_type()?.is_dir() && environments::discard_in(&entry.path()) {
+        return Ok(());
+    }
+    relocation.move_beside(&entry.path(), &saves.join(entry.file_name()))
+}
+
+/// Makes what is missing in `folder`.
+fn mend(content: &mut Folder, folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for (name, node) in content {
+        let path = folder.join(name);
+        if !files::exists(&path) {
+            // Bytecode of a changed file could pass for that of the original.
+            files::remove_by_force(&folder.join("__pycache__"))?;
+            create(node, &path)?;
+        } else if let Node::Folder { content, .. } = node {
+            mend(content, &path)?;
         }
     }
     Ok(())

@@ -142,16 +142,16 @@ impl Counter<'_> {
             .chain(self.survey.vanished.values().copied())
             .map(|t| t.submission)
             .collect();
-        let snapshot = |number| self.survey.submissions.get(number)?.code.snapshot.clone();
-        let mut kept_snapshots: Vec<String> = numbers.iter().filter_map(snapshot).collect();
+        let submissions = numbers.iter().filter_map(|number| self.survey.submissions.get(number));
+        let mut kept_snapshots: Vec<String> =
+            submissions.flat_map(|submission| submission.code.snapshots()).cloned().collect();
         let strangers = self.survey.inventory.runs().filter(|found| found.run.tickets.is_empty());
         for folder in strangers.filter_map(|found| self.survey.folder_of(&found)) {
             match folder.read_record() {
                 // There is no telling which code it needs.
                 Err(error) if error.is_newer() => return Err(error),
-                record => {
-                    kept_snapshots.extend(record.ok().and_then(|record| record.code.snapshot))
-                }
+                record => kept_snapshots
+                    .extend(record.iter().flat_map(|record| record.code.snapshots()).cloned()),
             }
         }
         let stocktaking = Stocktaking {

@@ -11,6 +11,8 @@ use labq_core::submission::Submission;
 use labq_store::{Error, Result, Tree, journal, ledger};
 
 use super::notices::Notices;
+use super::used_variables;
+use crate::encrypted::Encrypted;
 use crate::protocol::Request;
 use crate::spool::SpoolEntry;
 use crate::supervisor::{self, Assignment};
@@ -24,7 +26,12 @@ pub struct Batch {
     pub tree: Tree,
     /// As this host sees it.
     pub submission: Submission,
+    /// The submitter's variables that the queue file does not show.
     pub secrets: Vec<(OsString, OsString)>,
+    /// Those of them that are lost, and that its runs cannot do without. Looked for only once.
+    needed: Option<Vec<String>>,
+    /// Those of the needed that the latest caller did not have.
+    awaited: Vec<String>,
     /// Why no more of its runs may start, and what to do.
     pub halt: Option<String>,
     /// Events that the journal has yet to take.
@@ -55,9 +62,12 @@ impl Batch {
         others.pass_over(station);
         let role = submission.role(station);
         let has_failure = progress.iter().any(|run| role.holds(run) && notice::is_failure(run));
-        let batch = Self {
+        let mut batch = Self {
             notices: Notices::new(has_failure),
-            awaits_secrets: !entry.secret_names.is_empty(),
+            awaits_secrets: false,
+            secrets: entry.encrypted.as_ref().and_then(Encrypted::read).unwrap_or_default(),
+            needed: None,
+            awaited: Vec::new(),
             journal: journal::Writer::new(&tree, entry.number, station),
             role,
             work: supervisor::work_folder(&tree, entry.number, &submission, station),
@@ -65,12 +75,12 @@ impl Batch {
             others,
             entry,
             tree,
-            secrets: Vec::new(),
             halt: None,
             waiting: None,
             unrecorded: Vec::new(),
             false_starts: 0,
         };
+        batch.awaits_secrets = !batch.lost_secrets().is_empty();
         Ok(Some((batch, progress)))
     }
 
@@ -89,14 +99,25 @@ impl Batch {
 
     /// Why none of its runs may start, and what to do.
     pub fn obstacle(&self) -> Option<String> {
-        let lost = "its secret variables went with the last agent; any labq command in the project \
-                    supplies them again";
-        let is_abandoned = || self.awaits_secrets && !processes::is_alive(&self.entry.writer);
-        self.halt.clone().or_else(|| is_abandoned().then(|| lost.to_owned()))
+        let is_abandoned = self.awaits_secrets && !processes::is_alive(&self.entry.writer);
+        if self.halt.is_some() || !is_abandoned {
+            return self.halt.clone();
+        }
+        if self.awaited.is_empty() {
+            let lost = "its secret variables went with the last agent; any labq command in the \
+                        project supplies them again";
+            return Some(lost.to_owned());
+        }
+        Some(format!(
+            "its runs use {}, whose value went with the last agent; set that again, and use any \
+             labq command in the project",
+            self.awaited.join(", ")
+        ))
     }
 
-    /// A new submission waits for its own client's secrets. They die with an agent, so the next
-    /// one takes them from whoever calls from the same project.
+    /// A new submission waits for its own client's secrets. They die with an agent, as the other
+    /// variables do with the machine, so the next agent takes them from whoever calls from the same
+    /// project.
     pub fn take_secrets(&mut self, caller: &Request) {
         let entry = &self.entry;
         let is_writer_coming = || {
@@ -113,12 +134,25 @@ impl Batch {
             self.notices.url = notify.as_ref().and_then(|notify| herald::url_in(&offered, notify));
         }
         if may_supply && self.awaits_secrets {
-            let is_wanted =
-                |name: &OsString| entry.secret_names.iter().any(|n| *n == name.to_string_lossy());
-            self.secrets =
-                caller.secrets.iter().filter(|(name, _)| is_wanted(name)).cloned().collect();
-            self.awaits_secrets = false;
+            let lost: Vec<String> = self.lost_secrets().into_iter().map(str::to_owned).collect();
+            let mut offered = caller.secrets.clone();
+            offered.retain(|(name, _)| lost.iter().any(|lost| *lost == name.to_string_lossy()));
+            if offered.len() == lost.len() || self.has_all_needed(&offered, &lost) {
+                self.secrets.extend(offered);
+                self.awaits_secrets = false;
+            }
         }
+    }
+
+    /// A run that reads a variable would quietly do something else without it.
+    fn has_all_needed(&mut self, offered: &[(OsString, OsString)], lost: &[String]) -> bool {
+        if self.needed.is_none() {
+            let depot = self.assignment().map_or_else(|_| self.tree.clone(), |own| own.depot);
+            self.needed = Some(used_variables::among(lost, &self.submission, &depot));
+        }
+        self.awaited = self.needed.clone().unwrap_or_default();
+        self.awaited.retain(|name| offered.iter().all(|(known, _)| known != name.as_str()));
+        self.awaited.is_empty()
     }
 
     pub fn lost_secrets(&self) -> Vec<&str> {

@@ -10,6 +10,7 @@ mod notices;
 mod orphan;
 mod scheduler;
 mod traces;
+mod used_variables;
 mod worker;
 
 use std::os::fd::AsFd;

@@ -99,18 +99,19 @@ impl Supplier<'_> {
 
     /// A copy with other paths. `None` if they are right as they are.
     fn rewritten(&self, manifest: &Path, moves: &Moves) -> Result<Option<PathBuf>> {
-        let content = files::read_optional(manifest, files::limits::MANIFEST)?.ok_or_else(|| {
-            Refusal::new(
-                format!("there is no {} to rewrite", manifest.display()),
-                "correct the data set's `rewrite`",
-            )
-        })?;
+        let content =
+            files::read_optional(manifest, files::limits::MANIFEST)?.ok_or_else(|| {
+                Refusal::new(
+                    format!("there is no {} to rewrite", manifest.display()),
+                    "correct the data set's `rewrite`",
+                )
+            })?;
         let (changed, _) = rewrite(manifest, &content, moves)?;
         if changed == content {
             return Ok(None);
         }
         let file = self.depot.views().join(dataset::hash_of(&changed));
-        if !file.exists() {
+        if !files::holds(&file, &changed) {
             fs::create_dir_all(self.depot.views())?;
             files::replace(&file, &changed)?;
         }
@@ -140,11 +141,14 @@ impl Supplier<'_> {
         let times: Vec<_> = folders
             .map(|path| place.join(path).metadata().and_then(|m| m.modified()).ok())
             .collect();
-        let view = self
-            .depot
-            .views()
-            .join(labq_core::short_hash(format!("{place:?} {substitutes:?} {times:?}")));
         let inner = place.file_name().unwrap_or(name.as_ref());
+        let mut key = labq_core::short_hash(format!("{place:?} {substitutes:?} {times:?}"));
+        let mut view = self.depot.views().join(&key);
+        // A view that was edited or purged may be in use, so it stays and another is made.
+        while view.exists() && !is_whole(&view.join(inner), place, &substitutes) {
+            key = labq_core::short_hash(key);
+            view = self.depot.views().join(&key);
+        }
         if !view.exists() {
             let draft = Scratch::folder_in(&self.depot.scratch())?;
             let mut links = WorkCopy::mirror(place, &draft.path().join(inner))?;
@@ -155,4 +159,17 @@ impl Supplier<'_> {
         }
         Ok(view.join(inner))
     }
+}
+
+/// Whether a view has its rewritten manifests, and around them all that the data set has.
+fn is_whole(view: &Path, place: &Path, substitutes: &[(&PathBuf, PathBuf)]) -> bool {
+    let has_all_of = |folder: &Path| {
+        let entries = files::entries(&place.join(folder)).unwrap_or_default();
+        entries.iter().all(|entry| files::exists(&view.join(folder).join(entry.file_name())))
+    };
+    substitutes.iter().all(|(manifest, rewritten)| {
+        let copy = dataset::under(view, manifest);
+        fs::read(rewritten).is_ok_and(|content| files::holds(&copy, &content))
+            && manifest.ancestors().skip(1).all(has_all_of)
+    })
 }

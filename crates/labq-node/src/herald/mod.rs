@@ -73,7 +73,7 @@ pub fn serve() -> Result<()> {
         serde_json::from_reader(io::stdin().lock()).map_err(io::Error::from)?;
     // A disk that takes no receipt may be the very news.
     if is_claimed || notices::claim(&receipt).unwrap_or(true) {
-        message.hide_secrets(&Environment::own());
+        message.hide_secrets(Environment::own());
         let (at, title) = (Timestamp::now(), message.facts.title());
         let deliveries = message.deliver(&Environment::own());
         files::replace_json(&receipt, &Receipt { at, title, deliveries })?;
@@ -83,9 +83,11 @@ pub fn serve() -> Result<()> {
 
 impl Message {
     /// A cause quotes the program's last line, and the notice leaves the machine.
-    fn hide_secrets(&mut self, environment: &Environment) {
-        let secrets = environment.pick(&environment.part(&self.secrets).1);
-        for secret in secrets.values().filter(|secret| secret.len() >= LEAST_SECRET) {
+    fn hide_secrets(&mut self, environment: Environment) {
+        let mut secrets = environment.private_values(&self.secrets);
+        // One may be a part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        for secret in secrets.iter().filter(|secret| secret.len() >= LEAST_SECRET) {
             for failure in &mut self.facts.failures {
                 failure.cause = failure.cause.replace(secret, "(hidden)");
             }

@@ -18,7 +18,7 @@ use labq_core::job::Job;
 use labq_core::submission::Code;
 use labq_store::files::{self, Scratch};
 use labq_store::work_copy::WorkCopy;
-use labq_store::{Result, Tree, snapshot};
+use labq_store::{Result, Tree, snapshot, stand_ins};
 use serde::{Deserialize, Serialize};
 
 use crate::environment::{Environment, Secrets};
@@ -96,6 +96,7 @@ pub fn provide(
         lock.lock()?;
     }
     base.extend(&commission.secrets);
+    base.leave_repository(&commission.code);
     let scratch = Scratch::folder_in(&depot.scratch())?;
     let work = copy_code(commission, &depot, scratch.path())?;
     let provider = Provider { commission, depot, base, work, say };
@@ -119,12 +120,13 @@ pub fn provide(
 /// Gives the copy's root, or the project for code that runs in place.
 fn copy_code(commission: &Commission, depot: &Tree, folder: &Path) -> Result<PathBuf> {
     let Commission { code, project, .. } = commission;
-    let root = WorkCopy::root_in(folder, project);
+    let root = WorkCopy::root_in(&folder.join("copy"), project);
     let Some(mut copy) = WorkCopy::plan(depot, code, project, &root)? else {
         // On a host that has been sent no code, there is no such folder.
         return Ok(if project.is_dir() { project } else { folder }.to_owned());
     };
     copy.create()?;
+    stand_ins::place(folder, &root, project)?;
     Ok(root)
 }
 

@@ -12,7 +12,7 @@ use labq_store::{Result, Tree, dataset, files};
 use super::errand::Errand;
 use super::{Commission, Provider};
 use crate::outfit::Occasion;
-use crate::python;
+use crate::{command_paths, private_env, python};
 
 impl Provider<'_> {
     pub(super) fn set_up(&self, job: &Job, program: &Program, provided: &Provided) -> Result<()> {
@@ -32,7 +32,8 @@ impl Provider<'_> {
             ..Occasion::default()
         };
         let report = marker.with_extension(format!("failed-{}", files::unique_token()));
-        let launch = launch::setup(job, program, data, &outfit.shell(), &report)?;
+        let mut launch = launch::setup(job, program, data, &outfit.shell(), &report)?;
+        launch.argv = command_paths::with_copied_scripts(launch.argv, code, &self.work);
         let launch = outfit.dress(launch, &occasion, |env| {
             python::redirect_imports(env, &code.import_roots, &self.work)
         })?;
@@ -43,6 +44,12 @@ impl Provider<'_> {
         )?;
         let mut command = outfit.command(&launch.argv, &launch.env);
         command.current_dir(&self.work);
+        // A setup may install into the environment on purpose, but `uv run` does so unasked.
+        let uv = self.work.with_file_name("uv-environment");
+        if code.snapshot.is_some() && private_env::uv_would_change(&code.links, &outfit.environment)
+        {
+            command.env(private_env::UV_ENVIRONMENT, uv);
+        }
         if job.strict {
             errand.run_strictly(&mut command, &report, data.values().cloned().collect())?;
         } else {
@@ -64,8 +71,10 @@ impl Provider<'_> {
         parts.push(described.to_string());
 
         let code = self.snapshot().unwrap_or_else(|| self.work.clone());
-        let scripts =
-            program.rough_words().filter(|word| !word.starts_with('/')).map(|word| code.join(word));
+        let in_full = &self.commission.code.scripts;
+        let words =
+            program.rough_words().map(|word| in_full.get(word).map_or(word, String::as_str));
+        let scripts = words.filter(|word| !word.starts_with('/')).map(|word| code.join(word));
         parts.extend(
             scripts.filter(|path| path.is_file()).filter_map(|path| dataset::hash(&path).ok()?),
         );

@@ -8,7 +8,7 @@ use labq_store::attempt::Record;
 use labq_store::carried::Carried;
 use labq_store::files::Relocation;
 use labq_store::work_copy::WorkCopy;
-use labq_store::{Result, files};
+use labq_store::{Result, files, kept_copy, stand_ins};
 
 use super::assignment::{Assignment, Attempt};
 
@@ -53,6 +53,7 @@ impl Workplace {
             if let Some(mut copy) = attempt.assignment.plan_copy(&root)? {
                 files::remove_by_force(&root)?;
                 copy.create()?;
+                stand_ins::place(&attempt.assignment.work, &root, project)?;
                 self.copy = Some(copy);
             }
         }
@@ -92,7 +93,7 @@ impl Workplace {
                 attempt.folder.write_record(record)?;
                 attempt.salvage(record)
             }
-            Some(_) => Ok(()),
+            Some(carried) => Ok(kept_copy::note_end(&carried)?),
             None => {
                 let relocation = &mut Relocation::into_attempt(&attempt.folder);
                 attempt.collect_save_path(&record.work, relocation)?;
@@ -136,7 +137,12 @@ fn carry_on(attempt: &Attempt<'_>, carried: &Carried) -> Result<Folders> {
         carried.set_aside(&attempt.folder)?;
     }
     let has_history = carried.has_history();
-    let work = carried.prepare_work(&attempt.assignment.submission.code)?;
+    let Assignment { depot, submission, .. } = attempt.assignment;
+    let work = carried.prepare_work(&submission.code)?;
+    if has_history {
+        let aside = attempt.folder.path().join("edited-code");
+        kept_copy::renew(carried, depot, &submission.code, &submission.root, &work, &aside)?;
+    }
     let (written, later) = (carried.previous_out(), attempt.job.resume_program());
     let out = carried.prepare_out(later.is_some())?;
     // With nothing to resume from, a command that would read it gives way to the first.

@@ -1,12 +1,30 @@
 //! What git knows about a project. Without git, or outside a repository, it knows nothing.
 
 use std::ffi::OsStr;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+/// Each points git at a repository other than that of its working folder. Git's hooks have them set.
+pub const REPOSITORY_VARIABLES: [&str; 12] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+];
+
 #[derive(Debug, Default)]
 pub struct Git {
+    pub is_repository: bool,
     pub commit: Option<String>,
     /// Files that are tracked although `.gitignore` matches them.
     pub forced: Vec<PathBuf>,
@@ -20,24 +38,72 @@ impl Git {
             return Self::default();
         };
         // A repository in the home folder may ignore everything that it does not track.
-        if top != root && output(root, &["ls-files", "-z"]).is_empty() {
+        if top != root && paths(root, &["ls-files", "-z"]).is_empty() {
             return Self::default();
         }
-        let commit = output(root, &["rev-parse", "--verify", "--quiet", "HEAD"]);
-        let commit = String::from_utf8_lossy(&commit).trim().to_owned();
-        let forced =
-            output(root, &["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]);
-        let forced = forced.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+        let commit = line(root, &["rev-parse", "--verify", "--quiet", "HEAD"]);
         Self {
-            commit: (!commit.is_empty()).then_some(commit),
-            forced: forced.map(|name| OsStr::from_bytes(name).into()).collect(),
+            is_repository: commit.is_some() || line(root, &["rev-parse", "--git-dir"]).is_some(),
+            commit,
+            forced: paths(root, &["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]),
             is_nested: top != root,
         }
     }
 }
 
-fn output(root: &Path, arguments: &[&str]) -> Vec<u8> {
-    let output =
-        Command::new("git").args(arguments).current_dir(root).stdin(Stdio::null()).output();
-    output.ok().filter(|output| output.status.success()).map_or_else(Vec::new, |o| o.stdout)
+/// The user's ignore file for all of their repositories.
+pub fn global_ignore_file(root: &Path) -> Option<PathBuf> {
+    if let Some(named) = line(root, &["config", "--path", "core.excludesFile"]) {
+        return Some(root.join(named));
+    }
+    let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    let config = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))?;
+    Some(config.join("git/ignore"))
+}
+
+/// Git in this folder. It takes no lock that it can do without, and asks no server.
+pub fn command(folder: &Path) -> Command {
+    let mut command = Command::new("git");
+    for name in REPOSITORY_VARIABLES {
+        command.env_remove(name);
+    }
+    command.current_dir(folder).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.envs(["GIT_NO_LAZY_FETCH", "GIT_NO_REPLACE_OBJECTS"].map(|name| (name, "1")));
+    command.env("GIT_OPTIONAL_LOCKS", "0");
+    command
+}
+
+/// Gives what the command prints, or fails with its complaint.
+pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Vec<u8>> {
+    let mut child = command.stdin(Stdio::piped()).spawn()?;
+    let stdin = child.stdin.take();
+    let output = std::thread::scope(|scope| {
+        if let Some(mut stdin) = stdin {
+            // If git stops reading, its exit status says why.
+            std::thread::Builder::new().spawn_scoped(scope, move || stdin.write_all(input))?;
+        }
+        child.wait_with_output()
+    })?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        return Err(io::Error::other(format!("git: {}", said.lines().last().unwrap_or("failed"))));
+    }
+    Ok(output.stdout)
+}
+
+pub fn output(folder: &Path, arguments: &[&str]) -> io::Result<Vec<u8>> {
+    run(command(folder).args(arguments), &[])
+}
+
+/// What git prints, trimmed. `None` if that is nothing, or if it fails.
+pub fn line(folder: &Path, arguments: &[&str]) -> Option<String> {
+    let text = String::from_utf8_lossy(&output(folder, arguments).ok()?).trim().to_owned();
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// The paths that git prints with `-z`. None if it fails.
+pub fn paths(folder: &Path, arguments: &[&str]) -> Vec<PathBuf> {
+    let listed = output(folder, arguments).unwrap_or_default();
+    let names = listed.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+    names.map(|name| OsStr::from_bytes(name).into()).collect()
 }

@@ -5,9 +5,17 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use labq_core::Refusal;
 
+use crate::files;
+
 pub const OWN: &str = ".labqignore";
 const GITS: &str = ".gitignore";
 const HELP: &str = "save it as UTF-8, with LF or CRLF at the ends of its lines";
+
+/// Refuses a folder whose ignore files are huge, or would keep the walk waiting.
+pub fn check_limits(folder: &Path) -> Result<(), Refusal> {
+    let check = |name| files::check_limited(&folder.join(name), files::limits::SETTINGS);
+    [OWN, GITS].into_iter().try_for_each(check)
+}
 
 /// Refuses labq's own, and only warns of git's, which may be somebody else's to mend.
 pub fn check<'a>(

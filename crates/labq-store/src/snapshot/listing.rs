@@ -1,19 +1,19 @@
 //! Which of a project's files are its code.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
 use fs_err as fs;
-use ignore::WalkBuilder;
 use ignore::gitignore::Gitignore;
+use ignore::{WalkBuilder, WalkState};
 use labq_core::Refusal;
 use labq_core::text::{count, first_few, thousands};
 use labq_core::units::Size;
 
-use super::git::Git;
+use super::git::{self, Git};
 use super::ignore_files::{self, OWN as IGNORE_FILE};
 use crate::dataset::Pattern;
 use crate::{Error, Result, files};
@@ -70,18 +70,21 @@ pub struct Listing {
     /// What must be linked into each copy.
     pub links: Vec<String>,
     pub git_commit: Option<String>,
+    pub(super) is_repository: bool,
     pub warnings: Vec<String>,
 }
 
 impl Listing {
     /// Looks at names and sizes alone, and refuses a project that is over the limits.
     pub fn of(root: &Path, rules: &Rules) -> Result<Self> {
+        ignore_files::check_limits(root)?;
         let git = Git::ask(root);
         let mut listing = Self {
             root: root.to_owned(),
             items: BTreeMap::new(),
             links: Vec::new(),
             git_commit: git.commit.clone(),
+            is_repository: git.is_repository,
             warnings: Vec::new(),
         };
         let left_out = rules.excluded.iter().chain(&rules.linked).map(PathBuf::as_path);
@@ -90,6 +93,7 @@ impl Listing {
         let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
         listing.warnings = ignore_files::check(root, listing.items.keys(), git.is_nested)?;
         listing.add_forced(&git.forced, &left_out)?;
+        listing.add_nested_repositories(&left_out)?;
         listing.drop_inputs(&rules.inputs);
         listing.check_limits(rules.limit)?;
         listing.redirect_links();
@@ -100,7 +104,14 @@ impl Listing {
     /// All that a stored snapshot holds.
     pub fn of_snapshot(root: &Path) -> io::Result<Self> {
         let (items, links, warnings) = Default::default();
-        let mut listing = Self { root: root.to_owned(), items, links, git_commit: None, warnings };
+        let mut listing = Self {
+            root: root.to_owned(),
+            items,
+            links,
+            git_commit: None,
+            is_repository: false,
+            warnings,
+        };
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder)? {
@@ -128,8 +139,14 @@ impl Listing {
         is_nested: bool,
     ) -> Result<Vec<PathBuf>> {
         let (found_environment, environments) = mpsc::channel();
+        let (found_fault, faults) = mpsc::channel();
         let (left_out, inputs, root) = (Arc::clone(left_out), inputs.to_vec(), self.root.clone());
-        let walk = WalkBuilder::new(&self.root)
+        let mut walk = WalkBuilder::new(&self.root);
+        if let Some(file) = git::global_ignore_file(&self.root) {
+            // Most users have none, and git too passes over a pattern that it cannot read.
+            walk.current_dir(&self.root).add_ignore(file);
+        }
+        let walk = walk
             .standard_filters(false)
             .git_ignore(true)
             .git_exclude(true)
@@ -144,13 +161,35 @@ impl Listing {
                     let _ = found_environment.send(path.to_owned());
                     return false;
                 }
-                !NEVER_CODE.iter().any(|name| entry.file_name() == *name)
+                let is_code = !NEVER_CODE.iter().any(|name| entry.file_name() == *name)
                     && !left_out.iter().any(|out| out == path)
-                    && !inputs.iter().any(|pattern| pattern.matches(relative, is_folder))
+                    && !inputs.iter().any(|pattern| pattern.matches(relative, is_folder));
+                if is_code
+                    && is_folder
+                    && let Err(fault) = ignore_files::check_limits(path)
+                {
+                    let _ = found_fault.send(fault);
+                    return false;
+                }
+                is_code
             })
-            .build();
-        // Far past the limit, the largest parts are clear enough.
-        for entry in walk.skip(1).take(4 * MAX_FILES) {
+            // Unlike the serial walk, this opens no ignore file of a folder that is left out.
+            .threads(1)
+            .build_parallel();
+        let entries = Mutex::new(Vec::new());
+        walk.run(|| {
+            Box::new(|entry| {
+                let mut entries = entries.lock().unwrap_or_else(PoisonError::into_inner);
+                entries.push(entry);
+                // Far past the limit, the largest parts are clear enough.
+                if entries.len() > 4 * MAX_FILES { WalkState::Quit } else { WalkState::Continue }
+            })
+        });
+        if let Ok(fault) = faults.try_recv() {
+            return Err(fault.into());
+        }
+        let entries = entries.into_inner().unwrap_or_else(PoisonError::into_inner);
+        for entry in entries.into_iter().skip(1) {
             match entry {
                 Ok(entry) => self.add(entry.path())?,
                 Err(error)
@@ -185,17 +224,64 @@ impl Listing {
 
     /// Git counts a tracked file as code even where `.gitignore` matches it.
     fn add_forced(&mut self, forced: &[PathBuf], left_out: &[PathBuf]) -> io::Result<()> {
-        let (ignored, _) = Gitignore::new(self.root.join(IGNORE_FILE));
         for relative in forced {
             let path = self.root.join(relative);
-            let is_wanted = files::exists(&path)
-                && !left_out.iter().any(|out| path.starts_with(out))
-                && !ignored.matched_path_or_any_parents(relative, false).is_ignore();
-            for part in relative.ancestors().filter(|part| is_wanted && *part != Path::new("")) {
+            if self.contains(relative)
+                || !files::exists(&path)
+                || left_out.iter().any(|out| path.starts_with(out))
+                || self.is_ruled_out(relative)
+            {
+                continue;
+            }
+            for part in relative.ancestors().filter(|part| *part != Path::new("")) {
                 self.add(&self.root.join(part))?;
             }
         }
         Ok(())
+    }
+
+    /// What a submodule or another repository in the project tracks is code too.
+    fn add_nested_repositories(&mut self, left_out: &[PathBuf]) -> io::Result<()> {
+        let mut asked = HashSet::new();
+        loop {
+            let mut tracked = Vec::new();
+            for (path, kind) in &self.items {
+                let folder = self.root.join(path);
+                if *kind == Kind::Folder
+                    && asked.insert(path.clone())
+                    && files::exists(&folder.join(".git"))
+                {
+                    let own = git::paths(&folder, &["ls-files", "-z"]);
+                    tracked.extend(own.iter().map(|file| path.join(file)));
+                }
+            }
+            if tracked.is_empty() {
+                return Ok(());
+            }
+            // That may bring in a submodule of theirs.
+            self.add_forced(&tracked, left_out)?;
+        }
+    }
+
+    /// Whether `.labqignore` names the path, or it lies behind a link or in an environment.
+    fn is_ruled_out(&self, relative: &Path) -> bool {
+        let path = self.root.join(relative);
+        relative.ancestors().skip(1).any(|above| {
+            let folder = self.root.join(above);
+            let (ignored, _) = Gitignore::new(folder.join(IGNORE_FILE));
+            let is_inner = above != Path::new("");
+            (is_inner && (folder.is_symlink() || is_environment(&folder)))
+                || ignored.matched_path_or_any_parents(&path, path.is_dir()).is_ignore()
+        })
+    }
+
+    /// Whether a file that is not listed would be code, had the user not deleted it.
+    pub(super) fn was_deleted(&self, relative: &Path) -> bool {
+        let nearest = relative.ancestors().find(|part| files::exists(&self.root.join(part)));
+        let lies_in_code = nearest.is_some_and(|part| {
+            part == Path::new("") || self.items.get(part) == Some(&Kind::Folder)
+        });
+        lies_in_code && !self.is_ruled_out(relative)
     }
 
     /// Those that Git tracks have come back in.
@@ -262,6 +348,8 @@ impl Listing {
     }
 
     fn choose_links(&mut self, rules: &Rules, mut links: Vec<PathBuf>) -> io::Result<()> {
+        // Pixi would point a linked environment at the copy, so each copy gets one of its own.
+        links.retain(|environment| !environment.iter().any(|part| part == ".pixi"));
         links.extend(rules.linked.iter().map(|path| self.root.join(path)));
         // The walk never meets what is ignored, and an environment mostly is.
         let top = files::entries(&self.root)?.into_iter().map(|entry| entry.path());
@@ -291,6 +379,11 @@ impl Listing {
         }
         Ok(ignored)
     }
+}
+
+pub fn is_script(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["py", "sh", "bash", "R", "r", "jl", "m", "pl"].iter().any(|known| extension == *known)
 }
 
 pub fn is_environment(folder: &Path) -> bool {

@@ -1,24 +1,24 @@
-//! A snapshot as a list, from which another machine builds it out of the files that it has.
+//! A snapshot as a list, from which it is repaired, and from which another machine builds it.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
 use super::listing::{Kind, Listing};
-use super::{folder, pool, pooled_name};
+use super::{backup, folder, id_of, pool, pooled_name};
 use crate::files::{self, Scratch};
 use crate::transfer::AnyPath;
 use crate::{Result, Tree};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
-    id: String,
-    items: Vec<(AnyPath, Item)>,
+    pub(super) id: String,
+    pub(super) items: Vec<(AnyPath, Item)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-enum Item {
+pub enum Item {
     Folder,
     /// Its name in the pool.
     File(String),
@@ -26,52 +26,84 @@ enum Item {
 }
 
 impl Manifest {
+    /// That of a stored snapshot, which is repaired if it needs that.
     pub fn of(tree: &Tree, id: &str) -> Result<Self> {
-        let listing = Listing::of_snapshot(&folder(tree, id))?;
+        super::check(tree, id, tree.root())
+    }
+
+    pub(super) fn new(id: &str, listing: &Listing, hashes: &[blake3::Hash]) -> Self {
         let item = |((path, kind), hash): ((&PathBuf, &Kind), _)| {
             let item = match kind {
                 Kind::Folder => Item::Folder,
-                Kind::File { .. } => Item::File(pooled_name(&hash, kind)),
+                Kind::File { .. } => Item::File(pooled_name(hash, kind)),
                 Kind::Link(target) => Item::Link(AnyPath(target.clone())),
             };
             (AnyPath(path.clone()), item)
         };
-        Ok(Self {
-            id: id.to_owned(),
-            items: listing.items.iter().zip(listing.hashes()?).map(item).collect(),
+        Self { id: id.to_owned(), items: listing.items.iter().zip(hashes).map(item).collect() }
+    }
+
+    /// Lists what a folder holds now, which need not be what `id` stands for.
+    pub(super) fn of_folder(folder: &Path, id: &str) -> Result<Self> {
+        let listing = Listing::of_snapshot(folder)?;
+        Ok(Self::new(id, &listing, &listing.hashes()?))
+    }
+
+    /// Whether its items add up to its id.
+    pub(super) fn is_true_to_id(&self) -> bool {
+        let mut parts = Vec::new();
+        for (path, item) in self.items() {
+            let (letter, hash) = match item {
+                Item::Folder => (b'd', blake3::hash(b"")),
+                Item::Link(target) => (b'l', blake3::hash(target.0.as_os_str().as_bytes())),
+                Item::File(name) => {
+                    let Some((letter, hex)) = name.as_bytes().split_last() else { return false };
+                    let Ok(hash) = blake3::Hash::from_hex(hex) else { return false };
+                    (*letter, hash)
+                }
+            };
+            parts.push((path, letter, hash));
+        }
+        id_of(parts.into_iter()) == self.id
+    }
+
+    /// A folder comes before what is in it.
+    pub fn items(&self) -> impl Iterator<Item = (&Path, &Item)> {
+        self.items.iter().map(|(path, item)| (path.0.as_path(), item))
+    }
+
+    /// Each file, with its name in the pool.
+    pub(super) fn pooled_files(&self) -> impl Iterator<Item = (&Path, &str)> {
+        self.items().filter_map(|(path, item)| match item {
+            Item::File(name) => Some((path, name.as_str())),
+            _ => None,
         })
     }
 
     /// Each distinct file in `tree`, with its place in the pool of the tree at `other`.
     pub fn files(&self, tree: &Tree, other: &Path) -> Vec<(PathBuf, PathBuf)> {
         let (root, pool) = (folder(tree, &self.id), pool(&Tree::elsewhere(other)));
-        let pair = |(path, item): &(AnyPath, Item)| match item {
-            Item::File(name) => Some((root.join(&path.0), pool.join(name))),
-            _ => None,
-        };
-        let mut pairs: Vec<_> = self.items.iter().filter_map(pair).collect();
+        let mut pairs: Vec<_> =
+            self.pooled_files().map(|(path, name)| (root.join(path), pool.join(name))).collect();
         pairs.sort_by(|a, b| a.1.cmp(&b.1));
         pairs.dedup_by(|a, b| a.1 == b.1);
         pairs
     }
 
-    /// All of its files must be in the tree's pool.
+    /// Builds or repairs the snapshot from the tree's pool. If it fails for damaged files in the
+    /// pool, it has deleted those, so that they can be sent again.
     pub fn assemble(&self, tree: &Tree) -> Result<()> {
         tree.create()?;
-        let draft = Scratch::folder_in(&tree.scratch())?;
-        for (path, item) in &self.items {
-            let place = draft.path().join(&path.0);
-            match item {
-                Item::Folder => fs::create_dir(place)?,
-                Item::Link(target) => fs::os::unix::fs::symlink(&target.0, place)?,
-                Item::File(name) => {
-                    let pooled = pool(tree).join(name);
-                    std::fs::hard_link(&pooled, &place)
-                        .or_else(|_| files::copy_file(&pooled, &place))?;
-                }
-            }
+        let place = folder(tree, &self.id);
+        if files::exists(&place) {
+            self.restore(tree, &place, tree.root())?;
+            files::sync_all(&place)?;
+        } else {
+            let draft = Scratch::name_in(&tree.scratch());
+            self.restore(tree, draft.path(), tree.root())?;
+            files::sync_all(draft.path())?;
+            super::install(draft.path(), tree, &self.id)?;
         }
-        files::sync_all(draft.path())?;
-        super::install(draft.path(), tree, &self.id)
+        Ok(backup::write(tree, self)?)
     }
 }

@@ -1,22 +1,30 @@
 //! The project's code as it was at submission, kept as a plain folder.
 
+pub mod backup;
 mod fingerprint;
 mod git;
+mod git_export;
+mod git_history;
 mod ignore_files;
 mod listing;
 mod manifest;
+mod modes;
+mod repair;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
 use crate::files::{self, Scratch};
 use crate::{Result, Tree};
+pub use git::REPOSITORY_VARIABLES;
 use listing::Kind;
-pub use listing::{DEFAULT_LIMIT, Listing, Rules, is_environment};
-pub use manifest::Manifest;
+pub use listing::{DEFAULT_LIMIT, Listing, Rules, is_environment, is_script};
+pub use manifest::{Item, Manifest};
+pub use repair::{Checked, check, is_whole};
 
 pub fn folder(tree: &Tree, id: &str) -> PathBuf {
     tree.snapshots().join(id)
@@ -31,11 +39,26 @@ fn pooled_name(hash: &blake3::Hash, kind: &Kind) -> String {
     format!("{hash}{}", kind.letter() as char)
 }
 
-/// Another command may store the same snapshot at the same time.
-fn install(draft: &Path, tree: &Tree, id: &str) -> Result<()> {
+/// Whether a file has the content that this name in the pool stands for.
+pub(crate) fn has_content(file: &Path, pooled_name: &str) -> bool {
+    file.is_file() && hash_file(file).is_ok_and(|hash| pooled_name.starts_with(&*hash.to_hex()))
+}
+
+/// A snapshot's id, from each item's path, the letter of its kind and its hash.
+fn id_of<'a>(items: impl Iterator<Item = (&'a Path, u8, blake3::Hash)>) -> String {
+    let mut all = Vec::new();
+    for (path, letter, hash) in items {
+        all.extend([path.as_os_str().as_bytes(), &[0, letter], hash.as_bytes()].concat());
+    }
+    labq_core::short_hash(all)
+}
+
+/// Another command may store the same snapshot at the same time. False if it was first.
+fn install(draft: &Path, tree: &Tree, id: &str) -> Result<bool> {
     fs::create_dir_all(tree.snapshots())?;
-    files::take_place(draft, &folder(tree, id))?;
-    Ok(files::sync(&tree.snapshots())?)
+    let is_first = files::take_place(draft, &folder(tree, id))?;
+    files::sync(&tree.snapshots())?;
+    Ok(is_first)
 }
 
 /// The names that a stored snapshot goes by.
@@ -51,17 +74,34 @@ impl Listing {
         self.fingerprint_at(&self.root, &self.hashes()?)
     }
 
-    /// Stores the code, unless the same code is stored already.
+    /// Stores the code. If the same code is stored already, that is checked and repaired.
     pub fn store(&self, tree: &Tree) -> Result<Snapshot> {
+        let (id, hashes) = self.store_files(tree)?;
+        Ok(Snapshot { fingerprint: self.fingerprint_at(&folder(tree, &id), &hashes)?, id })
+    }
+
+    /// Gives the snapshot's id, and the hashes of what was stored.
+    fn store_files(&self, tree: &Tree) -> Result<(String, Vec<blake3::Hash>)> {
         let mut hashes = self.hashes()?;
+        tree.create()?;
+        let mut is_new = false;
         if !files::exists(&folder(tree, &self.id(&hashes))) {
-            tree.create()?;
-            let draft = Scratch::folder_in(&tree.scratch())?;
-            self.copy_into(draft.path(), &pool(tree), &mut hashes)?;
-            install(draft.path(), tree, &self.id(&hashes))?;
+            // Nobody else may look in before the files have their modes. A Samba share may refuse.
+            let holder = Scratch::folder_in(&tree.scratch())?;
+            let _ = fs::set_permissions(holder.path(), PermissionsExt::from_mode(0o700));
+            let draft = holder.path().join("snapshot");
+            fs::create_dir(&draft)?;
+            self.copy_into(tree, &draft, &mut hashes)?;
+            is_new = install(&draft, tree, &self.id(&hashes))?;
         }
         let id = self.id(&hashes);
-        Ok(Snapshot { fingerprint: self.fingerprint_at(&folder(tree, &id), &hashes)?, id })
+        let manifest = Manifest::new(&id, self, &hashes);
+        if !is_new {
+            manifest.restore(tree, &folder(tree, &id), &self.root)?;
+            self.narrow_modes(tree, &folder(tree, &id))?;
+        }
+        backup::write(tree, &manifest)?;
+        Ok((id, hashes))
     }
 
     /// One for each item, in order.
@@ -75,19 +115,15 @@ impl Listing {
     }
 
     fn id(&self, hashes: &[blake3::Hash]) -> String {
-        let mut all = Vec::new();
-        for ((path, kind), hash) in self.items.iter().zip(hashes) {
-            all.extend(
-                [path.as_os_str().as_bytes(), &[0, kind.letter()], hash.as_bytes()].concat(),
-            );
-        }
-        labq_core::short_hash(all)
+        let items = self.items.iter().zip(hashes);
+        id_of(items.map(|((path, kind), hash)| (path.as_path(), kind.letter(), *hash)))
     }
 
-    /// Snapshots share unchanged files through hard links into `pool`. A file that is edited
+    /// Snapshots share unchanged files through hard links into the pool. A file that is edited
     /// meanwhile gets the hash of what was copied.
-    fn copy_into(&self, draft: &Path, pool: &Path, hashes: &mut [blake3::Hash]) -> Result<()> {
-        fs::create_dir_all(pool)?;
+    fn copy_into(&self, tree: &Tree, draft: &Path, hashes: &mut [blake3::Hash]) -> Result<()> {
+        let pool = pool(tree);
+        fs::create_dir_all(&pool)?;
         let mut fresh = Vec::new();
         for ((path, kind), hash) in self.items.iter().zip(hashes) {
             let copy = draft.join(path);
@@ -95,7 +131,9 @@ impl Listing {
             match kind {
                 Kind::Folder => fs::create_dir(&copy)?,
                 Kind::Link(target) => fs::os::unix::fs::symlink(target, &copy)?,
-                Kind::File { .. } if std::fs::hard_link(pooled(hash), &copy).is_ok() => {}
+                Kind::File { .. }
+                    if has_content(&pooled(hash), &pooled_name(hash, kind))
+                        && std::fs::hard_link(pooled(hash), &copy).is_ok() => {}
                 Kind::File { .. } => {
                     files::copy_file(&self.root.join(path), &copy)?;
                     *hash = hash_file(&copy)?;
@@ -103,9 +141,11 @@ impl Listing {
                 }
             }
         }
+        self.narrow_modes(tree, draft)?;
         files::sync_all(draft)?;
         for (copy, pooled) in fresh {
-            // Where there are no hard links, each snapshot has its own copy.
+            // One that is there is damaged. Without hard links, each snapshot has its own copy.
+            let _ = std::fs::remove_file(&pooled);
             let _ = std::fs::hard_link(copy, pooled);
         }
         Ok(())

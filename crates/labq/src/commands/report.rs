@@ -15,7 +15,7 @@ use super::scope::{HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
 use crate::workspace::Workspace;
-use crate::{clock, provenance, ui};
+use crate::{clock, project, provenance, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -1,6 +1,7 @@
 //! The project's code as runs get it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use labq_core::inputs::Root;
@@ -9,7 +10,7 @@ use labq_core::submission::Code;
 use labq_node::python::find_imports;
 use labq_store::Tree;
 use labq_store::dataset::Pattern;
-use labq_store::snapshot::{DEFAULT_LIMIT, Listing, Rules};
+use labq_store::snapshot::{DEFAULT_LIMIT, Listing, Rules, is_script};
 
 use super::{Project, ludwig};
 use crate::failure::Result;
@@ -62,13 +63,26 @@ impl CodeSource<'_> {
             // A project of any size can run in place.
             let Ok(listing) = self.list(&[]) else { return Ok(Code::default()) };
             let fingerprint = listing.fingerprint().ok();
+            let git_dirty = listing.is_dirty();
             let Listing { git_commit, links, .. } = listing;
-            return Ok(Code { fingerprint, git_commit, links, ..Code::default() });
+            return Ok(Code { fingerprint, git_commit, git_dirty, links, ..Code::default() });
         }
         let listing = self.list_aloud()?;
         let import_roots = self.import_roots(&listing, jobs);
         let snapshot = listing.store(tree)?;
+        let git = listing.store_git(tree, &snapshot.id).or_else(|error| {
+            if error.is_out_of_space() {
+                return Err(error);
+            }
+            ui::warn(format_args!(
+                "git will find no repository in these runs: {error}; `git fsck` may say more"
+            ));
+            Ok(None)
+        })?;
         Ok(Code {
+            git,
+            git_dirty: listing.is_dirty(),
+            scripts: self.scripts(&listing, jobs),
             snapshot: Some(snapshot.id),
             fingerprint: Some(snapshot.fingerprint),
             git_commit: listing.git_commit,
@@ -77,11 +91,8 @@ impl CodeSource<'_> {
         })
     }
 
-    /// Also warns of each way in which runs would still reach the live code.
+    /// Also warns of each package that runs would still import from the live project.
     fn import_roots(&self, listing: &Listing, jobs: &[&Job]) -> Vec<String> {
-        for job in jobs {
-            self.warn_of_live_paths(listing, job);
-        }
         let mut roots = Vec::new();
         if !listing.has_extension("py") {
             return roots;
@@ -125,18 +136,22 @@ impl CodeSource<'_> {
         description.sweeps.iter().flat_map(|sweep| &sweep.link).filter(|p| !root.join(p).exists())
     }
 
-    fn warn_of_live_paths(&self, listing: &Listing, job: &Job) {
-        let inside = |word| Path::new(word).strip_prefix(&self.project.root).ok();
-        let is_script = |path: &&Path| {
-            listing.contains(path) && path.extension().is_some_and(|e| e == "py" || e == "sh")
-        };
-        if let Some(path) = job.program.rough_words().filter_map(inside).find(is_script) {
-            ui::warn(format_args!(
-                "{} names {1} by its full path, so queued runs will see later edits there; write \
-                 it relative to the project, as {1}",
-                job.name,
-                path.display()
-            ));
+    /// The project's scripts and programs that the jobs name by their full path.
+    fn scripts(&self, listing: &Listing, jobs: &[&Job]) -> BTreeMap<String, String> {
+        let programs = jobs.iter().flat_map(|job| {
+            [Some(&job.program), job.resume_program(), job.setup.as_ref()].into_iter().flatten()
+        });
+        let mut scripts = BTreeMap::new();
+        for word in programs.flat_map(|program| program.rough_words()) {
+            let path = Path::new(word);
+            let Ok(real) = path.canonicalize() else { continue };
+            let Ok(inside) = real.strip_prefix(&self.project.root) else { continue };
+            let is_program =
+                is_script(path) || real.metadata().is_ok_and(|file| file.mode() & 0o100 != 0);
+            if path.is_absolute() && real.is_file() && is_program && listing.contains(inside) {
+                scripts.insert(word.to_owned(), inside.to_string_lossy().into_owned());
+            }
         }
+        scripts
     }
 }

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use labq_core::Refusal;
 use labq_core::data::{DataSet, Locations, Supplies, Supply};
 use labq_core::description::LOCAL_TARGET;

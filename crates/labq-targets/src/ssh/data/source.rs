@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use fs_err as fs;
 use labq_core::data::{self, Locations, Supply};
 use labq_core::inputs::Root;
 use labq_core::rewrite::rewrite;

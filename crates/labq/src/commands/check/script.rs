@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use labq_advice::batch::{MAX_BYTES, Release, Script, Setting};
 use labq_advice::sites;
-use labq_core::Refusal;
 use labq_core::description::Profile;
 use labq_core::slurm::Rules;
 use labq_core::text::{first_few, printable, suggest};

@@ -1,0 +1,227 @@
+//! Private Python environments for runs that install packages.
+//!
+//! `uv run` and `pip install -e .` point an environment at the folder that they start in. That is a
+//! copy of the code which is soon deleted, so the user's own environment must stay out of reach.
+
+mod clone;
+mod installers;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fs_err as fs;
+use labq_core::Refusal;
+use labq_core::env::Vars;
+use labq_core::text::printable;
+use labq_store::{Result, files};
+
+use crate::environment::Environment;
+use crate::{activation, command_paths, subprocess};
+use installers::Installers;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+pub const UV_ENVIRONMENT: &str = "UV_PROJECT_ENVIRONMENT";
+
+/// A program that is about to start in a copy of the code.
+#[derive(Debug, Clone, Copy)]
+pub struct Start<'a> {
+    pub argv: &'a [String],
+    /// Its variables are those of `base`, with `env` on top.
+    pub base: &'a Environment,
+    pub env: &'a Vars,
+    pub project: &'a Path,
+    /// The root of the copy, and the project's paths that are linked into it.
+    pub work: &'a Path,
+    pub links: &'a [String],
+    pub cwd: &'a Path,
+    /// The job's `[env]` names the environment that is active.
+    pub has_own_packages: bool,
+    /// It then sees none of the variables, and only the environments that are linked.
+    pub is_in_container: bool,
+}
+
+impl Start<'_> {
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str).or_else(|| self.base.get(name)?.to_str())
+    }
+}
+
+#[derive(Debug)]
+pub struct PrivateEnvironments {
+    folder: PathBuf,
+    /// Looked for at the first start.
+    installers: Option<Installers>,
+    /// What the latest start needs: other variables, and other paths in its command.
+    pub vars: Vars,
+    moves: Vec<(String, PathBuf)>,
+}
+
+impl PrivateEnvironments {
+    /// `folder` is made when it is needed, and the caller deletes it.
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, installers: None, vars: Vars::new(), moves: Vec::new() }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The command, with the private environments in the place of the user's.
+    pub fn redirect(&self, argv: &[String]) -> Vec<String> {
+        command_paths::replace(argv, &self.moves)
+    }
+
+    pub fn prepare(&mut self, start: &Start<'_>) -> Result<()> {
+        (self.vars, self.moves) = Default::default();
+        if start.work == start.project {
+            return Ok(());
+        }
+        let found = *self.installers.get_or_insert_with(|| Installers::find(start.argv, start.cwd));
+        if !found.any() {
+            // A program may still call uv in a way that no file shows.
+            if uv_would_change(start.links, start.base) {
+                self.set(UV_ENVIRONMENT, &self.folder.join("uv"));
+            }
+            return Ok(());
+        }
+        for link in start.links.iter().filter(|link| is_venv(&start.project.join(link))) {
+            let (clone, place) = (self.clone_of(&start.project.join(link))?, start.work.join(link));
+            if place.is_symlink() {
+                fs::remove_file(&place)?;
+                fs::os::unix::fs::symlink(clone, place)?;
+            }
+        }
+        if start.is_in_container {
+            return Ok(());
+        }
+        for venv in named_environments(start.argv) {
+            let clone = self.clone_of(venv.as_ref())?;
+            self.moves.push((venv.to_owned(), clone));
+        }
+        self.replace_active(start, found)?;
+        self.choose_for_uv(start)?;
+        if found.poetry {
+            self.choose_for_poetry(start)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a copy of a virtual environment that has just the packages of the original.
+    fn clone_of(&self, venv: &Path) -> Result<PathBuf> {
+        let real = fs::canonicalize(venv)?;
+        if self.folder.canonicalize().is_ok_and(|own| real.starts_with(own)) {
+            return Ok(real);
+        }
+        let clone = self.folder.join(labq_core::short_hash(real.as_os_str().as_encoded_bytes()));
+        if !clone::has_same_packages(&real, &clone) {
+            files::remove_by_force(&clone)?;
+            clone::make(&real, venv, &clone).inspect_err(|_| drop(files::remove(&clone)))?;
+        }
+        Ok(clone)
+    }
+
+    fn set(&mut self, name: &str, path: &Path) {
+        self.vars.insert(name.to_owned(), path.to_string_lossy().into_owned());
+    }
+
+    /// Deals with the environment that is activated, and with that of the Python on the `PATH`.
+    fn replace_active(&mut self, start: &Start<'_>, found: Installers) -> Result<()> {
+        if let Some(active) = start.variable("VIRTUAL_ENV").filter(|path| is_venv(path.as_ref())) {
+            self.set("VIRTUAL_ENV", &self.clone_of(active.as_ref())?);
+        }
+        let environment = whole(start);
+        let Some(python) = activation::find_python(&environment) else { return Ok(()) };
+        let (bin, path) = (files::parent(&python), start.variable("PATH").unwrap_or_default());
+        let mut folders: Vec<PathBuf> = std::env::split_paths(path).collect();
+        if is_venv(files::parent(bin)) {
+            let own = self.clone_of(files::parent(bin))?.join("bin");
+            folders.iter_mut().filter(|folder| *folder == bin).for_each(|f| f.clone_from(&own));
+        } else if found.pip || found.poetry {
+            let layer = self.layer_over(&python, &environment)?;
+            folders.insert(0, layer.join("bin"));
+            // uv and Poetry would otherwise install into the conda environment.
+            if start.variable("CONDA_PREFIX").is_some_and(|conda| python.starts_with(conda)) {
+                self.set("VIRTUAL_ENV", &layer);
+            }
+        }
+        if let Ok(joined) = std::env::join_paths(folders) {
+            self.set("PATH", joined.as_ref());
+        }
+        Ok(())
+    }
+
+    /// Makes an empty virtual environment that sees the packages of a conda or system Python.
+    fn layer_over(&self, python: &Path, environment: &Environment) -> Result<PathBuf> {
+        let layer = self.folder.join("layer");
+        files::remove_by_force(&layer)?;
+        let mut command = environment.command(python);
+        command
+            .args(["-B", "-c", include_str!("../python/make_layer.py")])
+            .arg(&layer)
+            .current_dir("/");
+        let (status, said) = subprocess::ask(command, PATIENCE)?;
+        if !status.success() {
+            let message = format!(
+                "the command installs packages, and {} could not make an environment for them: {}",
+                python.display(),
+                printable(said.lines().last().unwrap_or_default())
+            );
+            return Err(Refusal::new(message, "name them in `requirements` under [env]").into());
+        }
+        Ok(layer)
+    }
+
+    fn choose_for_uv(&mut self, start: &Start<'_>) -> Result<()> {
+        let chosen = start.variable(UV_ENVIRONMENT).map(Path::new);
+        if let Some(chosen) = chosen.filter(|path| path.is_absolute()) {
+            let own = if is_venv(chosen) { self.clone_of(chosen)? } else { self.folder.join("uv") };
+            self.set(UV_ENVIRONMENT, &own);
+        } else if let Some(active) = self.vars.get("VIRTUAL_ENV").cloned()
+            && start.has_own_packages
+        {
+            // A compute node may have no network with which to build another.
+            self.vars.insert(UV_ENVIRONMENT.to_owned(), active);
+        }
+        Ok(())
+    }
+
+    /// Poetry finds a project's environment by the project's path, which the copy does not have.
+    fn choose_for_poetry(&mut self, start: &Start<'_>) -> Result<()> {
+        // One that it builds then goes with the copy.
+        self.vars.insert("POETRY_VIRTUALENVS_IN_PROJECT".to_owned(), "true".to_owned());
+        let live = start.project.join(start.cwd.strip_prefix(start.work).unwrap_or("".as_ref()));
+        if self.vars.contains_key("VIRTUAL_ENV") || !live.is_dir() {
+            return Ok(());
+        }
+        let mut command = whole(start).command("poetry");
+        command.args(["env", "info", "--path"]).current_dir(live);
+        if let Ok((_, path, _)) = subprocess::ask_apart(command, PATIENCE)
+            && is_venv(path.trim().as_ref())
+        {
+            self.set("VIRTUAL_ENV", &self.clone_of(path.trim().as_ref())?);
+        }
+        Ok(())
+    }
+}
+
+/// Whether uv, in a copy with these links, would take an environment of the user's for its own.
+pub fn uv_would_change(links: &[String], environment: &Environment) -> bool {
+    links.iter().any(|link| link.ends_with(".venv")) || environment.has(UV_ENVIRONMENT)
+}
+
+fn is_venv(folder: &Path) -> bool {
+    folder.is_absolute() && folder.join("pyvenv.cfg").is_file()
+}
+
+fn whole(start: &Start<'_>) -> Environment {
+    let mut environment = start.base.clone();
+    environment.extend(start.env);
+    environment
+}
+
+/// The virtual environments whose programs a command names by their full path.
+fn named_environments(argv: &[String]) -> impl Iterator<Item = &str> {
+    let words =
+        argv.iter().flat_map(|text| text.split(command_paths::separates).chain([text.as_str()]));
+    words.filter_map(|word| Some(word.rsplit_once("/bin/")?.0)).filter(|top| is_venv(top.as_ref()))
+}

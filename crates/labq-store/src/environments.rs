@@ -1,0 +1,61 @@
+//! Python environments that a run has made in its working folder. They are no results.
+
+use std::io;
+use std::path::Path;
+
+use crate::files;
+use crate::snapshot::is_environment;
+
+/// All that the tools which make and fill an environment put at its top.
+const PARTS: [&str; 21] = [
+    ".gitignore",
+    ".lock",
+    "CACHEDIR.TAG",
+    "bin",
+    "cmake",
+    "compiler_compat",
+    "conda-meta",
+    "condabin",
+    "doc",
+    "etc",
+    "include",
+    "lib",
+    "lib64",
+    "libexec",
+    "man",
+    "pyvenv.cfg",
+    "sbin",
+    "share",
+    "ssl",
+    "x86_64-conda-linux-gnu",
+    "x86_64-conda_cos6-linux-gnu",
+];
+
+/// Pixi keeps its environments there, and its notes about them.
+const PIXI_FOLDER: &str = ".pixi";
+
+/// `.tox/py312` lies one folder down, and `build/envs/gpu` two.
+const DEPTH: u32 = 2;
+
+/// Deletes the environments in a folder that a run has made, or the one that it is. Any other file
+/// in them stays. Gives whether the folder is gone.
+pub fn discard_in(folder: &Path) -> bool {
+    // What cannot be deleted is saved with the rest.
+    discard(folder, DEPTH).unwrap_or(false)
+}
+
+fn discard(folder: &Path, depth: u32) -> io::Result<bool> {
+    if folder.ends_with(PIXI_FOLDER) {
+        return files::remove_by_force(folder).map(|()| true);
+    }
+    let mut has_lost_some = false;
+    if is_environment(folder) {
+        PARTS.iter().try_for_each(|part| files::remove_by_force(&folder.join(part)))?;
+        has_lost_some = true;
+    } else if depth > 0 {
+        for entry in files::entries(folder)? {
+            has_lost_some |= entry.file_type()?.is_dir() && discard(&entry.path(), depth - 1)?;
+        }
+    }
+    Ok(has_lost_some && std::fs::remove_dir(folder).is_ok())
+}

@@ -1,0 +1,69 @@
+//! The `.git` of a working copy. What a run does to it is no result, and reaches no other run.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use fs_err as fs;
+
+use crate::files;
+
+pub const NAME: &str = ".git";
+
+#[derive(Debug)]
+pub struct GitFolder {
+    stored: PathBuf,
+    /// Each file and folder of the copy, as it was made. Empty if another process made it.
+    made: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+/// A size, a time of modification and a time of change.
+type Stamp = (u64, (i64, i64), (i64, i64));
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    let found = path.symlink_metadata().ok()?;
+    Some((found.len(), (found.mtime(), found.mtime_nsec()), (found.ctime(), found.ctime_nsec())))
+}
+
+impl GitFolder {
+    pub fn new(stored: PathBuf) -> Self {
+        Self { stored, made: Vec::new() }
+    }
+
+    /// Makes it at `path`, in the place of whatever is there.
+    pub fn create(&mut self, path: &Path) -> io::Result<()> {
+        self.made.clear();
+        files::remove_by_force(path)?;
+        self.copy_folder(&self.stored.clone(), path)
+    }
+
+    fn copy_folder(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::create_dir(to)?;
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            let copy = to.join(entry.file_name());
+            if entry.file_type()?.is_dir() {
+                self.copy_folder(&entry.path(), &copy)?;
+            } else {
+                files::copy_file(&entry.path(), &copy)?;
+                self.made.push((copy.clone(), stamp(&copy)));
+            }
+        }
+        // With an old time, an entry that is added within the same tick of the clock still shows.
+        let earlier = SystemTime::now() - Duration::from_secs(10);
+        let _ = fs::File::open(to)?.file().set_modified(earlier);
+        self.made.push((to.to_owned(), stamp(to)));
+        Ok(())
+    }
+
+    /// Deletes it if a run has changed it. Gives whether it is still there.
+    pub fn keep_if_untouched(&self, path: &Path) -> io::Result<bool> {
+        let is_untouched =
+            !self.made.is_empty() && self.made.iter().all(|(path, then)| stamp(path) == *then);
+        if !is_untouched {
+            files::remove_by_force(path)?;
+        }
+        Ok(is_untouched)
+    }
+}

@@ -1,0 +1,75 @@
+//! Keeping a stored snapshot as private as the files that it was made from.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use fs_err as fs;
+
+use super::listing::{Kind, Listing};
+use crate::{Tree, files};
+
+const OWNER: u32 = 0o700;
+const GROUP: u32 = 0o070;
+const OTHERS: u32 = 0o007;
+const EVERYONE: u32 = 0o777;
+
+impl Listing {
+    /// Takes from the stored files each permission that their originals do not give, be it through
+    /// a folder above them: in the pool, no such folder guards a file.
+    pub(super) fn narrow_modes(&self, tree: &Tree, stored: &Path) -> io::Result<()> {
+        let top = narrow(&self.root, stored, EVERYONE)?;
+        // The project's own folder guards a tree that lies in it.
+        let top = if tree.root() == self.root { EVERYONE } else { top };
+        let mut allowed_in = HashMap::from([(Path::new(""), top)]);
+        for (path, kind) in &self.items {
+            if matches!(kind, Kind::Link(_)) {
+                continue;
+            }
+            let allowed = allowed_in.get(files::parent(path)).copied().unwrap_or(OWNER);
+            let inside = narrow(&self.root.join(path), &stored.join(path), allowed)?;
+            if *kind == Kind::Folder {
+                allowed_in.insert(path, inside);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether every user who can reach the tree can also read all of the code.
+    pub(super) fn is_public(&self, tree: &Tree) -> bool {
+        let is_readable = |path: &Path| {
+            let Ok(found) = path.symlink_metadata() else { return false };
+            let needed = if found.is_dir() { 0o055 } else { 0o044 };
+            found.mode() & needed == needed
+        };
+        (tree.root() == self.root || is_readable(&self.root))
+            && self.items.keys().all(|path| is_readable(&self.root.join(path)))
+    }
+}
+
+/// Narrows the mode of one copy. Gives the permissions that are left for what lies in it.
+fn narrow(original: &Path, copy: &Path, allowed: u32) -> io::Result<u32> {
+    let Some(original) = files::optional(fs::metadata(original))? else { return Ok(OWNER) };
+    let stored = fs::metadata(copy)?;
+    let given = allowed & permissions_for(&original, &stored);
+    let mode = stored.mode() & EVERYONE;
+    if mode & (given | OWNER) != mode {
+        // A Samba share may refuse, and so does a file that another user has stored.
+        let _ = fs::set_permissions(copy, PermissionsExt::from_mode(mode & (given | OWNER)));
+    }
+    let mut inside = OWNER;
+    for class in [GROUP, OTHERS] {
+        if given & class & 0o111 != 0 {
+            inside |= class;
+        }
+    }
+    Ok(inside)
+}
+
+/// The original's permissions. If the copy has another group, its members count as anybody.
+fn permissions_for(original: &Metadata, copy: &Metadata) -> u32 {
+    let mode = original.mode();
+    if original.gid() == copy.gid() { mode } else { (mode & !GROUP) | (mode & OTHERS) << 3 }
+}
