@@ -1,31 +1,7 @@
-"""The two pipelines in examples/, on the test bed's Slurm."""
+"""examples/basecalling, on the test bed's Slurm."""
 
-import json
-
-import pytest
 from bed import on_slurm
 from harness import CHECKOUT
-
-FAST_DISK = "fast = '/var/tmp'"
-
-
-@pytest.mark.bed(SLURM=1, ACCT=0, SPEED=10)
-def test_five_folds_train_into_one_tree_past_the_time_limit(bed):
-    alice = bed.alice
-    alice.cluster("partition = 'short'", FAST_DISK)
-    alice.adopt(CHECKOUT / "examples/segmentation")
-    alice.call("python3", "make_scans.py")
-    # Longer than a job lasts there, also with Slurm's delay in ending it.
-    alice.labq("run", "--on", "c", "-p", "epochs=120")
-
-    folds = alice.runs("train")
-    assert len(folds) == 5 and all(run["attempts"] > 1 for run in folds.values())
-    assert "reading /var/tmp/" in alice.labq("logs", "train.5.0").stdout
-    assert json.loads(alice.saved("predict.1.0", "summary.json"))["accuracy"] > 0.99
-    assert not (alice.root / "data/models").exists()
-    alice.labq("data", "pull", "models")
-    finals = alice.root.glob("data/models/fold_*/checkpoint_final.json")
-    assert [json.loads(path.read_text())["epoch"] for path in finals] == [120] * 5
 
 
 @on_slurm

@@ -264,7 +264,8 @@ pub fn preview(job: &Job, run: &PlannedRun) -> String {
     }
 }
 
-fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
+/// The value of a placeholder that is known before the run starts.
+pub fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
     match (run.params.get(name), name) {
         (Some(_), INPUTS) if job.each.is_some() => Some(first_few(inputs::of(&run.params), 2)),
         (Some(value), _) => {

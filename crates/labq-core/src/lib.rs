@@ -1,6 +1,7 @@
 //! labq's rules. Nothing here touches a file, a process or the clock:
 //! state and an event go in, and actions come out.
 
+pub mod authorship;
 pub mod budget;
 pub mod container;
 pub mod curve;

@@ -22,6 +22,7 @@ pub mod log_pipe;
 pub mod machine;
 pub mod outfit;
 mod port;
+pub mod private_copy;
 pub mod private_env;
 mod processes;
 pub mod protocol;

@@ -73,6 +73,12 @@ pub struct Record {
     pub inputs: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs_dir: Option<PathBuf>,
+    /// What `{data.NAME}` stood for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub data_paths: BTreeMap<String, PathBuf>,
+    /// The folder with its copies of earlier results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_path: Option<PathBuf>,
     pub labq_version: String,
     pub started: Timestamp,
     pub ended: Option<Timestamp>,

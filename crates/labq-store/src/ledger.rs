@@ -83,7 +83,7 @@ pub fn read_outputs(tree: &Tree, number: u32) -> Result<Vec<(PathBuf, PathBuf)>>
     Ok(links)
 }
 
-pub(crate) fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
+pub fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
     let path = entry_folder(tree, number).join(RUNS_FILE);
     let text = fs::read_to_string(&path)?;
     let parsed =

@@ -21,6 +21,7 @@ pub mod kept_copy;
 pub mod ledger;
 pub mod metrics;
 pub mod notices;
+pub mod old_state;
 pub mod parallel;
 pub mod publish;
 pub mod receipts;

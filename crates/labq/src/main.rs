@@ -12,6 +12,7 @@ mod labels;
 mod left;
 mod library;
 mod log_tail;
+mod old_state;
 mod project;
 mod provenance;
 mod selection;

@@ -14,12 +14,12 @@ use serde::de::DeserializeOwned;
 pub use startup::time_imports;
 
 /// The script that calls a job's function. It is a file, since process pools import it again.
-pub(crate) fn shim(tree: &Tree) -> Result<PathBuf> {
+pub fn shim(tree: &Tree) -> Result<PathBuf> {
     tree.keep_tool("call_job.py", include_str!("call_job.py"))
 }
 
 /// A folder with nothing but the `labq` module, for runs whose Python lacks it.
-pub(crate) fn package(tree: &Tree) -> Result<PathBuf> {
+pub fn package(tree: &Tree) -> Result<PathBuf> {
     const MODULE: &str = concat!(
         include_str!("../../../../python/labq/__init__.py"),
         include_str!("prefer_installed.py")

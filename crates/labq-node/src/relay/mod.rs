@@ -17,7 +17,7 @@ use std::time::Duration;
 use labq_core::description::Machine;
 use labq_store::attempt::RunFolder;
 use labq_store::transfer::{Disk, OwnDisk, Readable};
-use labq_store::{Error, Result, Tree, files, receipts};
+use labq_store::{Error, Result, Tree, files, old_state, receipts};
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
@@ -126,6 +126,8 @@ impl Relay {
             Ask::Move(pairs) => {
                 json!(pairs.iter().try_for_each(|(from, to)| files::move_beside(&from.0, &to.0))?)
             }
+            Ask::FindState(writers) => to_json(old_state::find(&writers)?)?,
+            Ask::MoveState { bin, moves } => to_json(old_state::move_all(&bin, &moves)?)?,
             Ask::Exist(paths) => {
                 json!(paths.iter().map(|path| files::exists_now(path)).collect::<Vec<_>>())
             }

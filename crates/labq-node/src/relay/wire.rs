@@ -10,10 +10,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use labq_core::authorship::Writer;
 use labq_core::description::{Host, Machine};
 use labq_core::remote::{Room, Sharing, Station};
 use labq_core::run::ProcessId;
 use labq_core::slurm::Delay;
+use labq_store::old_state::Move;
 use labq_store::receipts::{HoldingsQuery, Receipt};
 use labq_store::snapshot::Manifest;
 use labq_store::transfer::{AnyPath, Piece, Step};
@@ -89,6 +91,13 @@ pub enum Ask {
     Remove(Vec<AnyPath>),
     /// Moves each to the second path, or beside what is there.
     Move(Vec<(AnyPath, AnyPath)>),
+    /// Gives the [`labq_store::old_state::Found`] files of the writers that go.
+    FindState(Vec<Writer>),
+    /// Gives a [`labq_store::old_state::Moved`].
+    MoveState {
+        bin: PathBuf,
+        moves: Vec<Move>,
+    },
     /// Gives whether each path exists.
     Exist(Vec<PathBuf>),
     Assemble {

@@ -28,7 +28,8 @@ use super::workplace::Folders;
 use super::{Inbox, container_exit, echo, verdict};
 use crate::log_lines::Mark;
 use crate::outfit::{self, Occasion};
-use crate::{VERSION, gpu, hidden_cores, processes, python, sys};
+use crate::private_env::{PrivateEnvironments, Start};
+use crate::{VERSION, command_paths, gpu, hidden_cores, processes, python, sys};
 
 pub struct Execution<'a> {
     pub attempt: &'a Attempt<'a>,
@@ -44,6 +45,9 @@ pub struct Execution<'a> {
     pub supervisor: &'a ProcessId,
     pub owns_all_children: bool,
     pub inputs_dir: PathBuf,
+    /// The folder with its copies of earlier results, if it reads any.
+    pub after: Option<PathBuf>,
+    pub environments: &'a mut PrivateEnvironments,
     pub sampler: Sampler<'a>,
     pub warning: Option<String>,
 }
@@ -60,6 +64,7 @@ impl<'a> Execution<'a> {
         // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
         let is_confined = allotment.is_none() && (station.is_some() || job.gpu.count.is_some());
         let python = outfit.python.as_ref().or(submission.python.as_ref());
+        let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(depot, *number));
         let setting = Setting {
             attempt: *overall,
             cpus: self.grant.cpus() as usize,
@@ -71,7 +76,7 @@ impl<'a> Execution<'a> {
             metrics: &folder.metrics(),
             series: folder.path(),
             project_path: station.as_ref().map_or(tree.root(), |station| &station.project),
-            after: &ledger::after_folder(depot, *number),
+            after: &after,
             data: &supplied.locations,
             inputs,
             inputs_dir: &self.inputs_dir,
@@ -80,23 +85,24 @@ impl<'a> Execution<'a> {
             shim: &shim,
         };
         let mut launch = launch::build(job, run, &setting)?;
+        launch.argv = command_paths::with_copied_scripts(launch.argv, &submission.code, &work);
+        let cwd: PathBuf = work.join(&job.directory).components().collect();
+        self.environments.prepare(&Start {
+            argv: &launch.argv,
+            base: &outfit.environment,
+            env: &launch.env,
+            project: &submission.root,
+            work: &work,
+            links: &submission.code.links,
+            cwd: &cwd,
+            has_own_packages: job.env.packages.is_some(),
+            is_in_container: outfit.provided.image.is_some(),
+        })?;
         if let Some(note) = self.exit_note() {
             launch.argv = container_exit::wrap(launch.argv, shell, &note);
         }
-        let cwd: PathBuf = work.join(&job.directory).components().collect();
         if let Some(carried) = self.attempt.carried() {
             let checkpoint = launch::checkpoint(job, run, &setting).map(|path| cwd.join(path));
-            // Outside the run's own folders, it outlasts a rerun.
-            let is_old = |path: &&PathBuf| {
-                !carried.has_history() && !path.starts_with(&work) && files::size(path) > 0
-            };
-            if let Some(path) = checkpoint.as_ref().filter(is_old) {
-                self.warning = Some(format!(
-                    "it was to start afresh, but found the checkpoint {}; to start \
-                     over, move that away and rerun it",
-                    path.display()
-                ));
-            }
             carried.note_baseline(checkpoint)?;
         }
         let mut occasion = self.occasion(&cwd, inputs);
@@ -142,6 +148,8 @@ impl<'a> Execution<'a> {
             inputs: inputs.to_vec(),
             inputs_dir: (job.each.is_some() && job.mentions(INPUTS_DIR))
                 .then(|| self.inputs_dir.clone()),
+            data_paths: supplied.locations.clone(),
+            after_path: self.after.clone(),
             labq_version: VERSION.to_owned(),
             started: Timestamp::now(),
             ended: None,
@@ -236,8 +244,9 @@ impl<'a> Execution<'a> {
 
     /// Prepares a start of `argv` in the run's circumstances.
     fn command(&self, argv: &[String], record: &Record) -> io::Result<Command> {
-        let mut command = self.kit.outfit.command(argv, &record.env);
+        let mut command = self.kit.outfit.command(&self.environments.redirect(argv), &record.env);
         command
+            .envs(&self.environments.vars)
             .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
             .stdout(self.output.try_clone()?)
             .stderr(self.output.try_clone()?);

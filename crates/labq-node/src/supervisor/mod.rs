@@ -5,6 +5,7 @@
 mod assignment;
 mod container_exit;
 mod data_watch;
+mod earlier_results;
 mod echo;
 mod execution;
 mod inbox;

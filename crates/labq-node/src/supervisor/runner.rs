@@ -15,6 +15,7 @@ use labq_store::{Result, files, ledger};
 
 use super::assignment::{Assignment, Attempt};
 use super::data_watch::DataWatch;
+use super::earlier_results::EarlierResults;
 use super::execution::Execution;
 use super::kit::Kit;
 use super::sampler::Sampler;
@@ -22,6 +23,7 @@ use super::watch::Outcome;
 use super::workplace::Workplace;
 use super::{Inbox, fault, sifting, verdict};
 use crate::port::Port;
+use crate::private_env::PrivateEnvironments;
 use crate::protocol::Allotment;
 use crate::{environment, processes, sys};
 
@@ -50,7 +52,9 @@ pub struct Runner<'a> {
     /// That of the latest attempt.
     kit: Option<Kit>,
     data: Option<DataWatch>,
+    earlier: Option<EarlierResults>,
     workplace: Workplace,
+    environments: PrivateEnvironments,
     port: Option<Port>,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
@@ -67,7 +71,9 @@ impl<'a> Runner<'a> {
             owns_all_children: sys::adopt_orphans(),
             kit: None,
             data: None,
+            earlier: None,
             workplace: Workplace::new(assignment),
+            environments: PrivateEnvironments::new(assignment.work.join(files::unique_token())),
             port: None,
             confined_to: Vec::new(),
             has_inputs: HashSet::new(),
@@ -114,6 +120,11 @@ impl<'a> Runner<'a> {
         self.workplace.substitute(attempt, &folders.work, &kit.supplied.substitutes)?;
         self.owns_all_children &= !kit.leaves_helper();
 
+        let earlier = match self.earlier.take().filter(|earlier| earlier.job == attempt.job.name) {
+            Some(earlier) => Some(earlier),
+            None => EarlierResults::provide(attempt)?,
+        };
+
         let is_scattered = !self.owns_all_children || kit.outfit.provided.image.is_some();
         let tag = is_scattered.then(|| processes::tag(&self.myself));
         let port = Port::renew(self.port.take())?;
@@ -133,16 +144,14 @@ impl<'a> Runner<'a> {
             supervisor: &self.myself,
             owns_all_children: self.owns_all_children,
             inputs_dir: self.workplace.inputs_folder(),
+            after: earlier.as_ref().map(EarlierResults::path),
+            environments: &mut self.environments,
         };
         let (mut record, ran) = match &attempt.job.each {
             Some(each) => sifting::sift(&mut execution, each, &mut self.workplace, inbox)?,
             None => {
                 let mut record = execution.describe(&[])?;
                 attempt.folder.write_record(&record)?;
-                execution
-                    .warning
-                    .iter()
-                    .try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;
                 let ran = execution.execute(&mut record, inbox);
                 (record, ran)
             }
@@ -153,6 +162,7 @@ impl<'a> Runner<'a> {
         if folders.previous_out.is_some() {
             verdict::mention_resuming(&mut exit);
         }
+        self.earlier = earlier.and_then(|earlier| earlier.check(attempt, &mut exit));
         match data.after_run() {
             Ok(other_data) => exit.other_data = other_data,
             Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
@@ -206,6 +216,13 @@ impl<'a> Runner<'a> {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        // The agent tries again when the submission is finished.
+        let _ = files::remove_by_force(self.environments.folder());
     }
 }
 

@@ -14,6 +14,7 @@ mod insight;
 mod inspect;
 mod link;
 mod mirror;
+mod old_state;
 mod openssh;
 mod ownership;
 mod prepare;

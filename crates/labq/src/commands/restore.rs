@@ -9,8 +9,8 @@ use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::selection::Ids;
-use crate::ui;
 use crate::workspace::Workspace;
+use crate::{old_state, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -35,14 +35,19 @@ impl Args {
             let mut runs = trash::contents(&survey);
             runs.retain(|trashed| chosen.get(&trashed.run.id) == Some(&trashed.entry));
             let in_the_way = self.in_the_way(&survey, &runs)?;
+            old_state::check_restorable(&survey, &runs)?;
             if !in_the_way.is_empty() {
                 if trash::remove(&survey, &in_the_way)? {
                     let moved = count(in_the_way.len(), "newer run");
                     ui::say(format_args!("Moved {moved} to the trash, to make room."));
                 }
-            } else if trash::restore(&survey, &runs)? {
-                ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
-                return Ok(Outcome::Success);
+            } else {
+                // First, since it can be repeated until the runs have left the trash.
+                old_state::restore(&workspace, &survey, &runs)?;
+                if trash::restore(&survey, &runs)? {
+                    ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
+                    return Ok(Outcome::Success);
+                }
             }
             survey = workspace.complete_survey(Fetch::Everything)?;
         }

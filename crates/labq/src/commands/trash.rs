@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::failure::{Outcome, Result};
 use crate::workspace::Workspace;
-use crate::{clock, ui};
+use crate::{clock, old_state, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,6 +29,7 @@ impl Args {
             for trouble in workspace.targets.ssh.delete_rest(&survey.tree, &on_hosts) {
                 ui::warn(format_args!("cannot delete {}", trouble.in_one_line()));
             }
+            old_state::delete_on_hosts(&workspace)?;
             trash::empty(&survey.tree)?;
             ui::say(format_args!("Deleted {runs} ({size})."));
         } else if self.json {

@@ -34,6 +34,7 @@ use labq_targets::{Fetch, Local};
 use crate::errand::{self, Errand};
 use crate::failure::{Result, refuse};
 use crate::follow::Tracked;
+use crate::old_state::{self, Clearing};
 use crate::project::CodeSource;
 use crate::provenance::{Present, described, hash_in_background};
 use crate::workspace::Workspace;
@@ -187,6 +188,12 @@ impl Request<'_> {
             let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
             let jobs = self.submitted_jobs(&survey, &proposal, &resuming, (&present, &code))?;
             let submission = self.describe(&survey, &proposal, jobs, code, capacity)?;
+            let clearing = if self.wishes.keeps_data {
+                Clearing::default()
+            } else {
+                let starting = resuming.fresh_starts(&proposal, self.wishes);
+                old_state::for_submission(self.workspace, &survey, starting, &submission)?
+            };
             let mut draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
             durable::endings(&survey, proposal.runs()).map_err(labq_store::Error::from)?;
@@ -213,6 +220,7 @@ impl Request<'_> {
                 trashed.extend(proposal.redo().cloned());
                 number = number.saturating_add(1);
             }
+            clearing.carry_out(self.workspace)?;
             if let Some(news) = targets.submit(tree, draft, number, &submission)? {
                 hash_in_background(tree, submission.jobs.iter().map(|job| &job.fingerprints));
                 self.workspace.mention(&news);

@@ -37,7 +37,7 @@ pub struct PlannedJob {
     pub outdated_live: usize,
     /// What has changed since the latest stale run.
     pub changes: Option<String>,
-    /// The runs to start that could resume, but were begun with something else.
+    /// The runs to start whose earlier attempts were made from something else.
     pub begun_otherwise: BTreeMap<RunId, Stale>,
     /// What the jobs that come after it get, if there are any.
     pub upstream: Option<Rc<Upstream>>,
@@ -64,13 +64,10 @@ impl PlannedJob {
             outdated.push((subject, reason));
         }
         self.changes = staleness.changes(outdated);
-        if self.job.resume.is_some() {
-            let begun = self.plan.start.iter().filter(|run| run.earlier_attempts > 0);
-            let begun = begun.filter_map(|run| survey.inventory.get(&run.id));
-            let reason =
-                |found| Some((Located::id(&found), staleness.reason(Subject::from(&found))?));
-            self.begun_otherwise = begun.filter_map(reason).collect();
-        }
+        let begun = self.plan.start.iter().filter(|run| run.earlier_attempts > 0);
+        let begun = begun.filter_map(|run| survey.inventory.get(&run.id));
+        let reason = |found| Some((Located::id(&found), staleness.reason(Subject::from(&found))?));
+        self.begun_otherwise = begun.filter_map(reason).collect();
     }
 
     fn as_upstream(&self, survey: &Survey, present: &Present<'_>) -> Upstream {

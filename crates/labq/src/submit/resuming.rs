@@ -11,6 +11,7 @@ use labq_store::survey::Survey;
 
 use super::proposal::Proposal;
 use crate::failure::{Result, refuse};
+use crate::old_state::Starting;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum WithCode {
@@ -25,6 +26,8 @@ pub enum WithCode {
 pub struct Wishes {
     pub afresh: bool,
     pub code: Option<WithCode>,
+    /// What earlier runs left in writable data stays where it is.
+    pub keeps_data: bool,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +86,20 @@ impl<'a> Resuming<'a> {
     /// `None` if the run starts afresh, and otherwise the host that has its files, if another does.
     pub fn host_of(&self, id: &RunId) -> Option<Option<String>> {
         self.runs.get(id).map(|(found, _)| found.run.progress.host.clone())
+    }
+
+    /// The runs that start from nothing, and the runs whose files they must not find.
+    pub fn fresh_starts<'p>(&self, proposal: &'p Proposal, wishes: Wishes) -> Starting<'p> {
+        let mut starting = Starting { runs: Vec::new(), replaced: proposal.to_trash().collect() };
+        for planned in &proposal.jobs {
+            for run in planned.plan.start.iter().filter(|run| !self.runs.contains_key(&run.id)) {
+                starting.runs.push((&planned.job, run));
+                if wishes.afresh || planned.begun_otherwise.contains_key(&run.id) {
+                    starting.replaced.insert(&run.id);
+                }
+            }
+        }
+        starting
     }
 
     /// The code to submit. The user must choose if these runs were begun with something else.

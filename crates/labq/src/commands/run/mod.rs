@@ -100,6 +100,9 @@ pub struct Args {
     /// Start runs over that could resume; their files are kept aside
     #[arg(long, conflicts_with = "with_code", help_heading = "Resuming")]
     afresh: bool,
+    /// Let runs that start afresh find what earlier runs saved in writable data
+    #[arg(long, help_heading = "Resuming")]
+    keep_data: bool,
 
     /// A path in the project to link into each run's folder, instead of copying it
     #[arg(long, value_name = "PATH", help_heading = "Code")]
@@ -234,7 +237,11 @@ impl Args {
                 self.rerun.map_or(Mode::TopUp, Mode::Rerun)
             },
             slots: self.slots,
-            wishes: Wishes { afresh: self.afresh, code: self.with_code },
+            wishes: Wishes {
+                afresh: self.afresh,
+                code: self.with_code,
+                keeps_data: self.keep_data,
+            },
             target,
             is_on_drive: false,
             how_to_add: "raise -r; to redo finished runs, add `--rerun all`",

@@ -1,0 +1,325 @@
+//! A copy of a folder that a program may write to without changing the original.
+//!
+//! The folders are always the copy's own, so nothing can be added to the original, or renamed or
+//! deleted in it. Files that are too large to copy are shared with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use fs_err as fs;
+use labq_store::files;
+
+use crate::sys;
+
+/// What is worth copying, however many files it is in.
+const CHEAP_BYTES: u64 = 256 << 20;
+
+/// How a file gets into the copy, unless the disk can clone it at no cost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Copy,
+    /// The original is made read-only, and shared.
+    Protect,
+    /// The original is shared as it is.
+    Link,
+}
+
+#[derive(Debug)]
+pub struct PrivateCopy {
+    root: PathBuf,
+    top: Node,
+}
+
+#[derive(Debug)]
+enum Node {
+    Folder(BTreeMap<OsString, Node>),
+    File(File),
+    Link(PathBuf),
+}
+
+#[derive(Debug)]
+struct File {
+    source: PathBuf,
+    /// The original's, when the copy was planned.
+    metadata: Box<Metadata>,
+    method: Method,
+    /// That of the entry in the copy.
+    stamp: Stamp,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
+        Self { inode: metadata.ino(), size: metadata.len(), modified }
+    }
+}
+
+/// What a program did to a copy.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Whether it wrote a file there.
+    pub has_written: bool,
+    /// The originals that are no longer as they were.
+    pub damaged: Vec<PathBuf>,
+}
+
+/// The size from which files are not copied, so that the smallest of these are.
+pub fn size_limit(mut sizes: Vec<u64>, place: &Path) -> u64 {
+    let room = files::space(place).map_or(CHEAP_BYTES, |space| space.free.0 / 8);
+    // No mode keeps root from writing, so only a copy protects from it.
+    let mut budget = if sys::user_id() == 0 { room } else { room.min(CHEAP_BYTES) };
+    sizes.sort_unstable();
+    for size in sizes {
+        let Some(left) = budget.checked_sub(size) else { return size };
+        budget = left;
+    }
+    u64::MAX
+}
+
+impl PrivateCopy {
+    /// Describes a copy at `root` of a file or a folder, without the paths that `is_left_out` picks.
+    pub fn plan(
+        source: &Path,
+        root: &Path,
+        is_left_out: &dyn Fn(&Path) -> bool,
+    ) -> io::Result<Self> {
+        let planner = Planner { source, root, is_left_out };
+        let top = planner.describe(source, fs::metadata(source)?)?;
+        Ok(Self { root: root.to_owned(), top })
+    }
+
+    /// The size of each of its files.
+    pub fn sizes(&self) -> Vec<u64> {
+        self.files().iter().map(|file| file.metadata.len()).collect()
+    }
+
+    fn files(&self) -> Vec<&File> {
+        let (mut found, mut pending) = (Vec::new(), vec![&self.top]);
+        while let Some(node) = pending.pop() {
+            match node {
+                Node::Folder(content) => pending.extend(content.values()),
+                Node::File(file) => found.push(file),
+                Node::Link(_) => {}
+            }
+        }
+        found
+    }
+
+    /// Makes the copy, in a place that is free.
+    pub fn create(&mut self, choose: &dyn Fn(&Metadata) -> Method) -> io::Result<()> {
+        fs::create_dir_all(files::parent(&self.root))?;
+        create(&mut self.top, &self.root, Some(choose))
+    }
+
+    /// Makes the original's files read-only, for a folder that has too many to be copied.
+    pub fn protect_originals(&self) {
+        self.files().into_iter().for_each(protect);
+    }
+
+    /// A file that only one of two plans of the same folder has, or that differs between them.
+    pub fn first_difference(&self, other: &Self) -> Option<PathBuf> {
+        fn listing(copy: &PrivateCopy) -> BTreeSet<(&PathBuf, u64, Option<SystemTime>)> {
+            let files = copy.files().into_iter();
+            files.map(|f| (&f.source, f.metadata.len(), f.metadata.modified().ok())).collect()
+        }
+        let (own, others) = (listing(self), listing(other));
+        own.symmetric_difference(&others).next().map(|&(path, ..)| path.clone())
+    }
+
+    /// Moves what was written to the copy into `kept`, and makes the copy as good as new.
+    pub fn collect(&mut self, kept: &Path, changes: &mut Changes) -> io::Result<()> {
+        collect(&mut self.top, &self.root, kept, changes)
+    }
+}
+
+impl File {
+    fn is_damaged(&self) -> bool {
+        let before = Stamp::of(&self.metadata);
+        // Not the inode, which a network drive may number anew.
+        !self
+            .source
+            .metadata()
+            .is_ok_and(|now| Stamp { inode: before.inode, ..Stamp::of(&now) } == before)
+    }
+}
+
+struct Planner<'a> {
+    source: &'a Path,
+    root: &'a Path,
+    is_left_out: &'a dyn Fn(&Path) -> bool,
+}
+
+impl Planner<'_> {
+    fn describe(&self, path: &Path, metadata: Metadata) -> io::Result<Node> {
+        if metadata.is_symlink() {
+            return Ok(Node::Link(self.retarget(path, fs::read_link(path)?)));
+        }
+        if metadata.is_file() {
+            let (source, metadata) = (path.to_owned(), Box::new(metadata));
+            let file = File { source, metadata, method: Method::Copy, stamp: Stamp::default() };
+            return Ok(Node::File(file));
+        }
+        // A FIFO, or a folder that cannot be read, is to the program what it always was.
+        let Ok(entries) = files::entries(path) else { return Ok(Node::Link(path.to_owned())) };
+        let mut content = BTreeMap::new();
+        for entry in &entries {
+            if !(self.is_left_out)(&entry.path())
+                && let Some(metadata) = files::optional(entry.metadata())?
+            {
+                let node = self.describe(&entry.path(), metadata)?;
+                content.insert(entry.file_name(), node);
+            }
+        }
+        Ok(Node::Folder(content))
+    }
+
+    /// A link within the original stays within the copy, and any other leads where it did.
+    fn retarget(&self, link: &Path, target: PathBuf) -> PathBuf {
+        let mut end = PathBuf::new();
+        for part in files::parent(link).join(&target).components() {
+            match part {
+                Component::ParentDir => drop(end.pop()),
+                part => end.push(part),
+            }
+        }
+        match end.strip_prefix(self.source) {
+            Ok(_) if target.is_relative() => target,
+            Ok(inner) => self.root.join(inner),
+            Err(_) => files::parent(link).join(target),
+        }
+    }
+}
+
+/// Without `choose`, each file is made as it was before.
+fn create(
+    node: &mut Node,
+    path: &Path,
+    choose: Option<&dyn Fn(&Metadata) -> Method>,
+) -> io::Result<()> {
+    match node {
+        Node::Folder(content) => {
+            fs::create_dir(path)?;
+            content.iter_mut().try_for_each(|(name, node)| create(node, &path.join(name), choose))
+        }
+        Node::Link(target) => fs::os::unix::fs::symlink(target, path),
+        Node::File(file) => {
+            file.method = choose.map_or(file.method, |choose| choose(&file.metadata));
+            if copy(file, path)? {
+                file.method = Method::Copy;
+            } else {
+                share(file, path)?;
+            }
+            file.stamp = Stamp::of(&fs::symlink_metadata(path)?);
+            Ok(())
+        }
+    }
+}
+
+/// False if the file is to be shared instead.
+fn copy(file: &mut File, path: &Path) -> io::Result<bool> {
+    let mut source = match fs::File::open(&file.source) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            file.method = Method::Link;
+            return Ok(false);
+        }
+        opened => opened?,
+    };
+    let mut copy = fs::File::create(path)?;
+    if !clone_file(source.file(), copy.file()) {
+        if file.method != Method::Copy {
+            return fs::remove_file(path).map(|()| false);
+        }
+        io::copy(source.file_mut(), copy.file_mut())?;
+    }
+    // The original may be read-only because another copy shares it.
+    copy.set_permissions(PermissionsExt::from_mode(file.metadata.mode() & 0o777 | 0o200))?;
+    // With its old time, any write shows.
+    copy.file().set_modified(file.metadata.modified()?)?;
+    Ok(true)
+}
+
+#[cfg(target_os = "linux")]
+fn clone_file(from: &std::fs::File, to: &std::fs::File) -> bool {
+    rustix::fs::ioctl_ficlone(to, from).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn clone_file(_: &std::fs::File, _: &std::fs::File) -> bool {
+    false
+}
+
+fn share(file: &File, path: &Path) -> io::Result<()> {
+    // To programs, a hard link is a file like any other.
+    if file.method == Method::Protect {
+        protect(file);
+        if fs::hard_link(&file.source, path).is_ok() {
+            return Ok(());
+        }
+    }
+    fs::os::unix::fs::symlink(&file.source, path)
+}
+
+fn protect(file: &File) {
+    let mode = file.metadata.mode() & 0o7777;
+    if mode & 0o222 != 0 {
+        // Where the file is another's, or the drive has no modes, the check afterwards is left.
+        let _ = fs::set_permissions(&file.source, PermissionsExt::from_mode(mode & !0o222));
+    }
+}
+
+fn collect(node: &mut Node, path: &Path, kept: &Path, changes: &mut Changes) -> io::Result<()> {
+    let Some(now) = files::optional(fs::symlink_metadata(path))? else {
+        return create(node, path, None);
+    };
+    match node {
+        Node::Folder(content) if now.is_dir() => {
+            if now.mode() & 0o700 != 0o700 {
+                fs::set_permissions(path, PermissionsExt::from_mode(now.mode() | 0o700))?;
+            }
+            for entry in files::entries(path)? {
+                let name = entry.file_name();
+                if !content.contains_key(&name) && name != "__pycache__" {
+                    changes.has_written = true;
+                    files::move_beside(&entry.path(), &kept.join(name))?;
+                }
+            }
+            for (name, node) in content {
+                collect(node, &path.join(name), &kept.join(name), changes)?;
+            }
+            return Ok(());
+        }
+        Node::File(file) if file.method != Method::Copy => {
+            if file.is_damaged() {
+                changes.damaged.push(file.source.clone());
+            }
+            if now.ino() == file.stamp.inode && (now.is_symlink() || now.nlink() > 1) {
+                return Ok(());
+            }
+        }
+        Node::File(file) if Stamp::of(&now) == file.stamp => {
+            // The program's own hard link would let the next one write into its result.
+            if now.nlink() > 1 {
+                fs::remove_file(path)?;
+                create(node, path, None)?;
+            }
+            return Ok(());
+        }
+        Node::Link(target) if path.read_link().is_ok_and(|now| now == *target) => return Ok(()),
+        _ => {}
+    }
+    changes.has_written = true;
+    files::move_beside(path, kept)?;
+    create(node, path, None)
+}

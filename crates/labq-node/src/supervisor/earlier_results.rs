@@ -1,0 +1,199 @@
+//! What a run finds behind `{after.JOB}`: private copies of the results that it comes after.
+//!
+//! A supervisor makes them once for a job, and puts right what each run has changed. When it is
+//! done with them they become links to the results, so paths that a run has saved go on working.
+
+use std::fs::{DirBuilder, Metadata};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use fs_err::os::unix::fs::symlink;
+use labq_core::run::{Ending, Exit};
+use labq_store::files::Scratch;
+use labq_store::{CONFIG_FILE, Result, files, ledger};
+
+use super::assignment::{Assignment, Attempt};
+use super::fault;
+use crate::private_copy::{Changes, Method, PrivateCopy, size_limit};
+
+/// A result with more files is a data set. A copy for each Slurm job would use up a quota of files.
+const MOST_FILES: usize = 20_000;
+/// Where in `saves/` the files go that a run wrote to its copies.
+const WRITTEN: &str = "written-to-after";
+/// Has a folder for each job, with a link for each run.
+const LINKS: &str = "after";
+/// Has the copies, each where its original is in the results tree.
+const COPIES: &str = "tree";
+
+#[derive(Debug)]
+pub struct EarlierResults {
+    /// The job that they were made for.
+    pub job: String,
+    folder: PathBuf,
+    tree: PathBuf,
+    /// The folder with the links to the results themselves.
+    originals: PathBuf,
+    /// Each link that a run gets, with where it leads.
+    links: Vec<(PathBuf, PathBuf)>,
+    /// Each with the path of its link.
+    copies: Vec<(PathBuf, PrivateCopy)>,
+    /// The results with too many files, each as it was when it was linked.
+    linked: Vec<(PathBuf, PrivateCopy)>,
+}
+
+impl EarlierResults {
+    /// `None` if the job reads no earlier result.
+    pub fn provide(attempt: &Attempt<'_>) -> Result<Option<Self>> {
+        let Attempt { job, run, assignment, .. } = attempt;
+        let is_read = |other: &&String| job.mentions(&format!("after.{other}"));
+        let jobs: Vec<&String> = job.after.iter().filter(is_read).collect();
+        if jobs.is_empty() {
+            return Ok(None);
+        }
+        // A run that resumes has one path for all of its attempts, which its checkpoints may hold.
+        let name = if job.resume.is_some() { run.id.to_string() } else { files::unique_token() };
+        let entry = ledger::entry_folder(&assignment.depot, assignment.number);
+        let mut results = Self {
+            job: job.name.clone(),
+            folder: entry.join("after-copies").join(name),
+            tree: assignment.tree.root().to_owned(),
+            originals: ledger::after_folder(&assignment.depot, assignment.number),
+            links: Vec::new(),
+            copies: Vec::new(),
+            linked: Vec::new(),
+        };
+        results.create(assignment, &jobs)?;
+        Ok(Some(results))
+    }
+
+    /// Has a folder for each job that the run comes after.
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(LINKS)
+    }
+
+    fn create(&mut self, assignment: &Assignment, jobs: &[&String]) -> Result<()> {
+        files::remove_by_force(&self.folder)?;
+        fs::create_dir_all(files::parent(&self.folder))?;
+        // The results may lie in private folders.
+        DirBuilder::new().mode(0o700).create(&self.folder)?;
+        for job in jobs {
+            fs::create_dir_all(self.path().join(job))?;
+        }
+        for (link, saves) in ledger::read_outputs(&assignment.depot, assignment.number)? {
+            if jobs.iter().any(|job| link.starts_with(job)) {
+                let target = self.plan(&link, saves)?;
+                symlink(&target, self.path().join(&link))?;
+                self.links.push((link, target));
+            }
+        }
+        let sizes = self.copies.iter().flat_map(|(_, copy)| copy.sizes()).collect();
+        let limit = size_limit(sizes, &self.folder);
+        let choose =
+            |file: &Metadata| if file.len() < limit { Method::Copy } else { Method::Protect };
+        Ok(self.copies.iter_mut().try_for_each(|(_, copy)| copy.create(&choose))?)
+    }
+
+    /// Gives the path that the link of one result is to lead to.
+    fn plan(&mut self, link: &Path, saves: PathBuf) -> io::Result<PathBuf> {
+        let Ok(inner) = saves.strip_prefix(&self.tree) else { return Ok(saves) };
+        let place = self.folder.join(COPIES).join(inner);
+        let Some(copy) = files::optional(PrivateCopy::plan(&saves, &place, &|_| false))? else {
+            return Ok(saves);
+        };
+        if copy.sizes().len() > MOST_FILES {
+            copy.protect_originals();
+            self.linked.push((saves.clone(), copy));
+            return Ok(saves);
+        }
+        // Programs read a run's metrics and parameters through `..`.
+        let (result, own) = (files::parent(&saves), files::parent(&place));
+        fs::create_dir_all(own)?;
+        for entry in files::entries(result)?.iter().filter(|entry| entry.path() != saves) {
+            symlink(entry.path(), own.join(entry.file_name()))?;
+        }
+        if !files::exists(&own.with_file_name(CONFIG_FILE)) {
+            symlink(result.with_file_name(CONFIG_FILE), own.with_file_name(CONFIG_FILE))?;
+        }
+        self.copies.push((link.to_owned(), copy));
+        Ok(place)
+    }
+
+    /// Call when an attempt has ended. It keeps what it wrote, and fails if a result has changed.
+    /// Gives the copies back if the job's next run can use them.
+    pub fn check(mut self, attempt: &Attempt<'_>, exit: &mut Exit) -> Option<Self> {
+        match self.collect(&attempt.folder.saves().join(WRITTEN)) {
+            Ok(Changes { damaged, .. }) if !damaged.is_empty() => {
+                let cause = format!(
+                    "{}, of an earlier result, changed while it ran; have the job save into {{out}}, \
+                     and do the earlier job again with `--rerun all`",
+                    damaged[0].display()
+                );
+                *exit = Exit { code: exit.code, ..Exit::because(Ending::Error, cause) };
+            }
+            Ok(Changes { has_written: true, .. }) => {
+                exit.warning.get_or_insert(format!(
+                    "it wrote to its copy of an earlier result; those files are in its own \
+                     saves/{WRITTEN}"
+                ));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                *exit = Exit { code: exit.code, ..fault(&error.into()) };
+                // The copies may hold the run's files, so they must not be deleted.
+                std::mem::forget(self);
+                return None;
+            }
+        }
+        if attempt.job.resume.is_some() { None } else { Some(self) }
+    }
+
+    fn collect(&mut self, kept: &Path) -> io::Result<Changes> {
+        let mut changes = Changes::default();
+        for (link, copy) in &mut self.copies {
+            copy.collect(&kept.join(link), &mut changes)?;
+        }
+        for (saves, before) in &self.linked {
+            let now = PrivateCopy::plan(saves, saves, &|_| false)?;
+            changes.damaged.extend(before.first_difference(&now));
+        }
+        // What it put beside the links, or in their place, is the run's own too.
+        for job in files::entries(&self.path())? {
+            for entry in files::entries(&job.path()).unwrap_or_default() {
+                if !entry.file_type()?.is_symlink() {
+                    changes.has_written = true;
+                    let place = kept.join(job.file_name()).join(entry.file_name());
+                    files::move_beside(&entry.path(), &place)?;
+                }
+            }
+        }
+        for (link, target) in &self.links {
+            let link = self.path().join(link);
+            if !link.read_link().is_ok_and(|now| now == *target) {
+                files::remove(&link)?;
+                fs::create_dir_all(files::parent(&link))?;
+                symlink(target, link)?;
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Two renames do it, since another job may be following a path that a run has saved.
+    fn replace_with_links(&self) -> io::Result<()> {
+        let parent = files::parent(&self.folder);
+        let (links, copies) = (Scratch::folder_in(parent)?, Scratch::name_in(parent));
+        symlink(&self.tree, links.path().join(COPIES))?;
+        symlink(&self.originals, links.path().join(LINKS))?;
+        fs::rename(&self.folder, copies.path())?;
+        fs::rename(links.path(), &self.folder)?;
+        files::remove_by_force(copies.path())
+    }
+}
+
+impl Drop for EarlierResults {
+    fn drop(&mut self) {
+        // The results themselves are whole, whether or not this succeeds.
+        let _ = self.replace_with_links().map_err(crate::log);
+    }
+}

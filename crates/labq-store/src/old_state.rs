@@ -1,0 +1,209 @@
+//! Finds the files that runs left outside their own folders, and moves them to the trash and back.
+//!
+//! This works on one machine's disks: the client's, or a host's through its relay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{DirBuilder, Metadata};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use fs_err as fs;
+use jiff::{SignedDuration, Timestamp};
+use labq_core::authorship::{Author, Authors, FileTimes, Writer};
+use labq_core::description::Host;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Scratch};
+use crate::transfer::AnyPath;
+use crate::{Result, Tree};
+
+/// A disk whose clock is nearer to this machine's than that is taken to have the same.
+const NOTABLE_SKEW: SignedDuration = SignedDuration::from_secs(2);
+
+/// A file, a link or an empty folder that has to do with a writer that goes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Found {
+    /// The folder that was searched.
+    pub root: PathBuf,
+    pub relative: AnyPath,
+    pub modified: Timestamp,
+    pub author: Author,
+}
+
+/// One file's way to the trash, or back.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Move {
+    pub from_root: PathBuf,
+    pub to_root: PathBuf,
+    pub relative: AnyPath,
+    /// If this is given, a file that has been written since stays where it is.
+    pub modified: Option<Timestamp>,
+}
+
+impl Move {
+    pub fn reversed(&self) -> Self {
+        let Self { from_root, to_root, relative, .. } = self.clone();
+        Self { from_root: to_root, to_root: from_root, relative, modified: None }
+    }
+}
+
+/// What one command moved to the trash on one machine. It is kept in the client's trash.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Note {
+    /// `None` is this machine.
+    pub host: Option<Host>,
+    /// The folder in that machine's trash that has the files.
+    pub bin: PathBuf,
+    /// Each with the runs that may have written the file, by their ids and folder names.
+    pub moves: Vec<(Vec<String>, Move)>,
+}
+
+impl Note {
+    pub fn write(&self, tree: &Tree) -> Result<()> {
+        let folder = bins(tree);
+        fs::create_dir_all(&folder)?;
+        let name = format!("{}-{}.json", Timestamp::now().as_millisecond(), files::unique_token());
+        Ok(files::replace_json(&folder.join(name), self)?)
+    }
+
+    /// Reads all of them, newest first.
+    pub fn read_all(tree: &Tree) -> Result<Vec<Self>> {
+        let mut paths: Vec<PathBuf> =
+            files::entries(&bins(tree))?.iter().map(fs::DirEntry::path).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        paths.sort();
+        paths.iter().rev().map(|path| files::read_json(path)).collect()
+    }
+}
+
+/// The folder in a tree's trash for the files of writable data.
+pub fn bins(tree: &Tree) -> PathBuf {
+    tree.trash().join("state")
+}
+
+/// Searches wherever the writers that go could write.
+pub fn find(writers: &[Writer]) -> Result<Vec<Found>> {
+    let going = || writers.iter().filter(|writer| writer.goes);
+    let folders: BTreeSet<&PathBuf> = going().flat_map(|writer| &writer.folders).collect();
+    let mut search = Search { authors: Authors::new(writers), found: BTreeMap::new() };
+    for folder in &folders {
+        search.add(folder, files::entries(folder)?)?;
+    }
+    let mut beside: BTreeMap<&Path, Vec<&Writer>> = BTreeMap::new();
+    for writer in going() {
+        if let Some(checkpoint) = &writer.checkpoint {
+            beside.entry(files::parent(checkpoint)).or_default().push(writer);
+        }
+    }
+    for (parent, writers) in beside {
+        if !folders.iter().any(|folder| parent.starts_with(folder)) {
+            let mut entries = files::entries(parent)?;
+            entries.retain(|entry| writers.iter().any(|w| w.is_near_checkpoint(&entry.path())));
+            search.add(parent, entries)?;
+        }
+    }
+    Ok(search.found.into_values().collect())
+}
+
+struct Search<'a> {
+    authors: Authors<'a>,
+    /// By path, since one data set may lie in another.
+    found: BTreeMap<PathBuf, Found>,
+}
+
+impl Search<'_> {
+    /// Judges these entries of `root`, and all that is in them.
+    fn add(&mut self, root: &Path, mut pending: Vec<fs::DirEntry>) -> io::Result<()> {
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let skew = clock_skew(root).unwrap_or_default();
+        while let Some(entry) = pending.pop() {
+            // Other runs may be at work in here.
+            let Some(metadata) = files::optional(entry.metadata())? else { continue };
+            let path = entry.path();
+            if metadata.is_dir() {
+                // A folder that cannot be read is somebody else's.
+                let Ok(inner) = files::entries(&path) else { continue };
+                if !inner.is_empty() {
+                    pending.extend(inner);
+                    continue;
+                }
+            }
+            let modified = modified(&metadata);
+            let by_our_clock = |time: Timestamp| time.checked_sub(skew).unwrap_or(time);
+            let created = metadata.created().ok().map(timestamp).map(by_our_clock);
+            let times = FileTimes { modified: by_our_clock(modified), created };
+            if let Some(author) = self.authors.of(&path, times) {
+                let relative = AnyPath(path.strip_prefix(root).unwrap_or(&path).to_owned());
+                let found = Found { root: root.to_owned(), relative, modified, author };
+                self.found.entry(path).or_insert(found);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn timestamp(time: SystemTime) -> Timestamp {
+    time.try_into().unwrap_or_default()
+}
+
+fn modified(metadata: &Metadata) -> Timestamp {
+    metadata.modified().map(timestamp).unwrap_or_default()
+}
+
+/// How far the clock of a folder's file server is ahead of this machine's.
+fn clock_skew(folder: &Path) -> io::Result<SignedDuration> {
+    let (probe, before) = (Scratch::name_in(folder), Timestamp::now());
+    let written = modified(&fs::File::create(probe.path())?.metadata()?);
+    let skew = written.duration_since(written.clamp(before, Timestamp::now().max(before)));
+    Ok(if skew.abs() < NOTABLE_SKEW { SignedDuration::ZERO } else { skew })
+}
+
+/// What became of some moves.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Moved {
+    pub count: usize,
+    /// The paths to which nothing was moved, since something else is there.
+    pub taken: Vec<AnyPath>,
+}
+
+/// Makes the moves whose files are still there, and replaces nothing. It can be repeated.
+///
+/// `bin` is the folder in the trash that they lead into or out of.
+pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
+    let (mut moved, mut changed) = (Moved::default(), BTreeSet::new());
+    for Move { from_root, to_root, relative, modified: expected } in moves {
+        let (from, to) = (from_root.join(&relative.0), to_root.join(&relative.0));
+        let Some(metadata) = files::optional(fs::symlink_metadata(&from))? else { continue };
+        if expected.is_some_and(|expected| expected != modified(&metadata)) {
+            continue;
+        }
+        if files::exists(&to) {
+            moved.taken.push(AnyPath(to));
+            continue;
+        }
+        if !files::exists(bin) {
+            fs::create_dir_all(files::parent(bin))?;
+            // The folders that the files come from may have been private.
+            DirBuilder::new().recursive(true).mode(0o700).create(bin)?;
+        }
+        fs::create_dir_all(files::parent(&to))?;
+        files::move_whole(&from, &to, files::parent(&to))?;
+        moved.count += 1;
+        changed.insert(files::parent(&to).to_owned());
+        // Some programs take a folder that exists for work that is done.
+        for folder in from.ancestors().skip(1) {
+            if folder == from_root || std::fs::remove_dir(folder).is_err() {
+                changed.insert(folder.to_owned());
+                break;
+            }
+        }
+    }
+    for folder in changed {
+        files::optional(files::sync(&folder))?;
+    }
+    Ok(moved)
+}

@@ -1,0 +1,207 @@
+//! Decides which files go to the trash on each machine of a submission, and moves them.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use labq_core::authorship::{Author, Writer};
+use labq_core::data::Locations;
+use labq_core::inventory::Located;
+use labq_core::job::Job;
+use labq_core::remote::Station;
+use labq_core::submission::{Code, PlannedRun, Submission};
+use labq_core::text::{count, first_few, printable};
+use labq_store::old_state::{self, Found, Move, Note};
+use labq_store::survey::Survey;
+use labq_store::{Tree, files};
+
+use super::history::{self, PastRun, key};
+use super::places::{Places, writable_sets};
+use crate::failure::{Result, refuse};
+use crate::submit::HERE;
+use crate::ui;
+use crate::workspace::Workspace;
+
+/// What is done with the files of a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Treatment {
+    Keep,
+    /// Those that are surely its own go.
+    ClearWhatIsSure,
+    /// The same, and nothing starts if others may be its own too.
+    ClearOrRefuse,
+}
+
+/// A run whose files are looked for.
+#[derive(Debug)]
+pub struct Candidate<'a> {
+    job: &'a Job,
+    run: &'a PlannedRun,
+    code: &'a Code,
+    /// `None` for a run that is about to start.
+    past: Option<&'a PastRun<'a>>,
+    treatment: Treatment,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn old(past: &'a PastRun<'a>, treatment: Treatment) -> Self {
+        let (job, run, code) = (past.job, &past.run, &past.submission.code);
+        Self { job, run, code, past: Some(past), treatment }
+    }
+
+    /// It has written nothing, but must find no checkpoint.
+    pub fn new(job: &'a Job, run: &'a PlannedRun, code: &'a Code) -> Self {
+        Self { job, run, code, past: None, treatment: Treatment::ClearOrRefuse }
+    }
+
+    fn writer(&self, places: Places<'_>) -> Writer {
+        let mut writer = places.writer(self.job, self.run, self.code);
+        writer.goes = self.treatment != Treatment::Keep;
+        let Some(past) = self.past else { return Writer { folders: Vec::new(), ..writer } };
+        writer.periods.clone_from(&past.periods);
+        let station = past.host.as_deref().and_then(|host| past.submission.station(host));
+        let then = station.map_or(&past.submission.data, |station| &station.data);
+        let is_same = |set: &String| then.get(set) == places.data.get(set);
+        writer.wrote_here = writable_sets(self.job, places.supplies).all(is_same);
+        writer
+    }
+}
+
+/// The files that are to go to the trash, on each machine that has any.
+#[derive(Debug, Default)]
+pub struct Clearing(Vec<Note>);
+
+impl Clearing {
+    /// Searches the machines of a submission, and changes nothing. This one is always among them,
+    /// since it would send its copies of the files again.
+    pub(super) fn find(
+        workspace: &Workspace,
+        candidates: &[Candidate<'_>],
+        submission: &Submission,
+    ) -> Result<Self> {
+        let name = format!("{}-{}", Timestamp::now().as_second(), &files::unique_token()[..6]);
+        let stations = submission.remote.iter().flat_map(|remote| &remote.stations);
+        let mut notes = Vec::new();
+        for station in stations.map(Some).chain([None]) {
+            let here = Places::of(submission);
+            let (places, tree) = match station {
+                Some(Station { project, data, tree, .. }) => {
+                    (Places { project, data, ..here }, tree.as_path())
+                }
+                None => (here, workspace.tree.root()),
+            };
+            let writers: Vec<Writer> = candidates.iter().map(|c| c.writer(places)).collect();
+            let has_places = |w: &Writer| w.checkpoint.is_some() || !w.folders.is_empty();
+            if !writers.iter().any(|writer| writer.goes && has_places(writer)) {
+                continue;
+            }
+            let host = station.map(|station| station.host.clone());
+            let found = workspace.targets.ssh.find_state(host.as_ref(), writers)?;
+            if station.is_some() || submission.remote.is_none() {
+                refuse_doubts(candidates, &found, station.map_or(HERE, Station::name))?;
+            }
+
+            let bin = old_state::bins(&Tree::elsewhere(tree)).join(&name);
+            let mut moves = Vec::new();
+            for file in &found {
+                let Author::Going(writers) = &file.author else { continue };
+                let authors = writers.iter().filter_map(|&writer| candidates.get(writer));
+                let keys = authors.map(|author| key(&author.run.id, &author.run.name)).collect();
+                moves.push((keys, move_into(&bin, file, places)));
+            }
+            if !moves.is_empty() {
+                notes.push(Note { host, bin, moves });
+            }
+        }
+        Ok(Self(notes))
+    }
+
+    /// Moves the files. If this is cut off, the next submission finds those that are left.
+    pub fn carry_out(self, workspace: &Workspace) -> Result<()> {
+        for note in self.0 {
+            note.write(&workspace.tree)?;
+            let Note { host, bin, moves } = note;
+            let keys = moves.iter().flat_map(|(keys, _)| keys);
+            let ids: BTreeSet<&str> = keys.filter_map(|key| key.split('/').next()).collect();
+            let ids = first_few(ids, 4);
+            let moves = moves.into_iter().map(|(_, way)| way).collect();
+            let moved = workspace.targets.ssh.move_state(host.as_ref(), &bin, moves)?;
+            if moved.count > 0 {
+                let place = match &host {
+                    Some(host) => format!("{}:{}", host.name(), bin.display()),
+                    None => ui::path(&bin),
+                };
+                let files = count(moved.count, "file");
+                ui::say(format_args!("Moved {files} that {ids} had saved to the trash: {place}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The files on this machine that one run saved outside its own folders. `here` has the data sets.
+pub fn saved_by(
+    survey: &Survey,
+    found: &Located<'_>,
+    here: &Locations,
+) -> Result<HashSet<PathBuf>> {
+    let Some(submission) = survey.submission_of(found.run) else { return Ok(HashSet::new()) };
+    let data = if submission.remote.is_none() { &submission.data } else { here };
+    let places = Places { project: survey.tree.root(), data, supplies: &submission.supplies };
+    let writer = |old: &PastRun<'_>| {
+        let is_it = old.run.id == found.id() && old.run.name == found.run.name;
+        let treatment = if is_it { Treatment::ClearWhatIsSure } else { Treatment::Keep };
+        Candidate::old(old, treatment).writer(places)
+    };
+    let writers: Vec<Writer> = history::read(survey)?.iter().map(writer).collect();
+    let mut files = old_state::find(&writers)?;
+    files.retain(|file| matches!(file.author, Author::Going(_)));
+    Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
+}
+
+/// In the trash, a file lies under the name of its data set, or else under its whole path.
+fn move_into(bin: &Path, file: &Found, places: Places<'_>) -> Move {
+    let folder = match places.data.iter().find(|(_, set)| **set == file.root) {
+        Some((name, _)) => Path::new(name),
+        None => file.root.strip_prefix("/").unwrap_or(&file.root),
+    };
+    Move {
+        from_root: file.root.clone(),
+        to_root: bin.join(folder),
+        relative: file.relative.clone(),
+        modified: Some(file.modified),
+    }
+}
+
+/// Refuses if a run that is to start afresh could go on from a file that has to stay.
+fn refuse_doubts(candidates: &[Candidate<'_>], found: &[Found], machine: &str) -> Result<()> {
+    for file in found {
+        let path = file.root.join(&file.relative.0);
+        let path = format!("{} on {machine}", printable(&path.to_string_lossy()));
+        let (going, doubt, help) = match file.author {
+            Author::Going(_) => continue,
+            Author::Either { going, staying } => {
+                let Some(other) = candidates.get(staying).map(|c| &c.run.id) else { continue };
+                let doubt = format!("it ran beside {other}, and either may have written {path}");
+                (going, doubt, format!("redo {other} too, or move that file away"))
+            }
+            Author::Changed(going) => {
+                let doubt = format!("it has changed {path}, which was there before it");
+                (going, doubt, "put back the original, or move that file away".to_owned())
+            }
+            Author::Unknown(going) => {
+                let doubt = format!("it could go on from {path}, which no known run wrote");
+                (going, doubt, "move that file away".to_owned())
+            }
+        };
+        if let Some(going) = candidates.get(going)
+            && going.treatment == Treatment::ClearOrRefuse
+        {
+            return refuse(
+                format!("{} cannot start afresh: {doubt}", going.run.id),
+                format!("{help}; or add --keep-data, and it finds all files as they are"),
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Every run in the ledger that could keep state, also those that were removed, and when it worked.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use labq_core::authorship::Period;
+use labq_core::job::{Job, TRIAL_PREFIX};
+use labq_core::run::{Change, Event, RunId, State};
+use labq_core::submission::{PlannedRun, Submission};
+use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::survey::Survey;
+use labq_store::{Result, journal, ledger, trash};
+
+use super::places::keeps_state;
+
+/// A run under one of its submissions.
+#[derive(Debug)]
+pub struct PastRun<'a> {
+    pub number: u32,
+    pub submission: &'a Submission,
+    pub job: &'a Job,
+    pub run: PlannedRun,
+    /// `None` if it has been removed, by labq or by hand.
+    pub state: Option<State>,
+    pub host: Option<String>,
+    pub periods: Vec<Period>,
+}
+
+/// Tells a run from an earlier or later one with its id.
+pub fn key(id: &RunId, name: &str) -> String {
+    format!("{id}/{name}")
+}
+
+/// The name of a job in the description, which a trial's differs from.
+pub fn described_name(job: &Job) -> &str {
+    job.name.strip_prefix(TRIAL_PREFIX).unwrap_or(&job.name)
+}
+
+/// Oldest first. Runs that never began and never will are left out.
+pub fn read(survey: &Survey) -> Result<Vec<PastRun<'_>>> {
+    let tree = &survey.tree;
+    let in_trash: HashMap<String, PathBuf> = trash::contents(survey)
+        .iter()
+        .map(|trashed| (key(&trashed.run.id, &trashed.run.name), trashed.folder(tree)))
+        .collect();
+    let mut past = Vec::new();
+    for (&number, submission) in &survey.submissions {
+        let counts = |job: &&Job| keeps_state(job, &submission.supplies);
+        if !submission.jobs.iter().any(|submitted| counts(&&submitted.job)) {
+            continue;
+        }
+        let mut events: HashMap<u32, Vec<Event>> = HashMap::new();
+        for event in journal::Reader::new(tree, number).read_new()? {
+            events.entry(event.run).or_default().push(event);
+        }
+        let progress = journal::read_progress(tree, number)?;
+        let runs = ledger::read_runs(tree, number)?.into_iter().zip(progress);
+        for (index, (run, progress)) in (0..).zip(runs) {
+            let Some(job) = submission.job_of(index).filter(counts) else { continue };
+            let present = survey.inventory.get(&run.id).filter(|found| found.run.name == run.name);
+            let state = present.map(|found| found.run.state());
+            let is_live = progress.state.is_live() && state.is_some_and(State::is_live);
+            let result = in_trash.get(&key(&run.id, &run.name)).cloned();
+            let result = RunFolder(result.unwrap_or_else(|| tree.destination(&run)));
+
+            let mut periods = Vec::new();
+            for (attempt, period) in attempts(events.remove(&index).unwrap_or_default(), is_live) {
+                let name = AttemptName { id: run.id.clone(), submission: number, attempt };
+                let overall = run.earlier_attempts.saturating_add(attempt);
+                let exact = [&name.folder(tree), &result].into_iter().find_map(|folder| {
+                    let record = folder.read_record().ok().filter(|r| r.attempt == overall)?;
+                    Some(record.started..=record.ended?)
+                });
+                periods.push(exact.unwrap_or(period));
+            }
+            if is_live && state == Some(State::Unknown) {
+                periods.push(submission.at..=Timestamp::MAX);
+            }
+            if is_live || !periods.is_empty() {
+                let host = progress.host;
+                past.push(PastRun { number, submission, job, run, state, host, periods });
+            }
+        }
+    }
+    Ok(past)
+}
+
+/// When each attempt worked, by the journal. Its times lie a little outside those of the record.
+fn attempts(events: Vec<Event>, is_live: bool) -> BTreeMap<u32, Period> {
+    let last_heard = events.iter().map(|event| event.at).max().unwrap_or_default();
+    let (mut starts, mut ends) = (BTreeMap::new(), HashMap::new());
+    for Event { at, change, .. } in events {
+        match change {
+            Change::Started { attempt, .. } => starts.insert(attempt, at),
+            Change::Ended { attempt, .. } => ends.insert(attempt, at),
+            _ => None,
+        };
+    }
+    let open_end = if is_live { Timestamp::MAX } else { last_heard };
+    let period = |(attempt, start)| (attempt, start..=*ends.get(&attempt).unwrap_or(&open_end));
+    starts.into_iter().map(period).collect()
+}

@@ -1,0 +1,14 @@
+//! Lets a run that starts afresh find nothing of the runs that it replaces.
+//!
+//! What those left in writable data, or at a `checkpoint` outside their own folders, goes to the
+//! trash on the machine that has it, and comes back when they are restored.
+
+mod clearing;
+mod history;
+mod places;
+mod replacing;
+mod restoring;
+
+pub use clearing::{Clearing, saved_by};
+pub use replacing::{Starting, for_submission};
+pub use restoring::{check_restorable, delete_on_hosts, restore};

@@ -1,0 +1,118 @@
+//! Where a run can keep state that outlasts it, as its job says.
+
+use std::path::{Path, PathBuf};
+
+use labq_core::authorship::Writer;
+use labq_core::data::{Locations, Supplies};
+use labq_core::job::Job;
+use labq_core::launch;
+use labq_core::submission::{Code, PlannedRun, Submission};
+use labq_core::template::{self, Piece};
+
+/// A project's folders on one machine.
+#[derive(Debug, Clone, Copy)]
+pub struct Places<'a> {
+    pub project: &'a Path,
+    pub data: &'a Locations,
+    pub supplies: &'a Supplies,
+}
+
+/// Whether a job has writable data, or a checkpoint that may lie outside its runs' own folders.
+pub fn keeps_state(job: &Job, supplies: &Supplies) -> bool {
+    writable_sets(job, supplies).next().is_some() || outside_checkpoint(job).is_some()
+}
+
+pub fn writable_sets<'a>(job: &'a Job, supplies: &Supplies) -> impl Iterator<Item = &'a String> {
+    job.data.iter().filter(|name| supplies.get(*name).is_some_and(|supply| supply.writable))
+}
+
+/// The job's `checkpoint` as written, unless that says that it is the run's own.
+fn outside_checkpoint(job: &Job) -> Option<&String> {
+    let written = job.resume.as_ref()?.checkpoint.as_ref()?;
+    let is_own = template::names(written).any(|name| ["out", "previous_out"].contains(&name));
+    if is_own { None } else { Some(written) }
+}
+
+impl<'a> Places<'a> {
+    /// Those of the machine that made a submission.
+    pub fn of(submission: &'a Submission) -> Self {
+        let Submission { root, data, supplies, .. } = submission;
+        Self { project: root, data, supplies }
+    }
+
+    /// The run's checkpoint, if it outlasts the run. A whole data set does not count, since that
+    /// only says where to look for progress.
+    pub fn checkpoint(&self, job: &Job, run: &PlannedRun, code: &Code) -> Option<PathBuf> {
+        let path = self.resolve(outside_checkpoint(job)?, job, run, code)?;
+        let is_shared = path == self.project || self.data.values().any(|set| *set == path);
+        if is_shared { None } else { Some(path) }
+    }
+
+    /// Describes a run, apart from when and where it ran and whether it goes.
+    pub fn writer(&self, job: &Job, run: &PlannedRun, code: &Code) -> Writer {
+        let sets = writable_sets(job, self.supplies).filter_map(|name| self.data.get(name));
+        let mut folders: Vec<PathBuf> = sets.cloned().collect();
+        let checkpoint = self.checkpoint(job, run, code);
+        let mut named = Vec::new();
+        for text in job.templates() {
+            let words = text.split(|c: char| c.is_whitespace() || "\"';&|()<>,:".contains(c));
+            for path in words.filter_map(|word| Some(&word[word.find("{data.")?..])) {
+                let both = [path.to_owned(), up_to_last_value(path, job, run)];
+                named.extend(both.iter().filter_map(|path| self.resolve(path, job, run, code)));
+            }
+        }
+        if let Some((path, written)) = checkpoint.as_ref().zip(outside_checkpoint(job)) {
+            let own = self.resolve(&up_to_last_value(written, job, run), job, run, code);
+            if !folders.iter().any(|folder| path.starts_with(folder)) {
+                folders.extend(own.clone().filter(|own| path.starts_with(own) && own != path));
+            }
+            named.extend(own);
+            named.extend([path.with_extension(""), labq_store::files::parent(path).to_owned()]);
+        }
+        // Every run that has a set could name the set itself.
+        named.retain(|path| self.data.values().all(|set| set != path));
+        let names = run.params.iter().map(|(name, _)| name).chain(["rep", "seed"]);
+        let label = |name| Some(format!("{name} {}", launch::planned_value(name, job, run)?));
+        Writer {
+            job: job.name.clone(),
+            folders,
+            checkpoint,
+            named_paths: named.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
+            labels: names.filter_map(label).chain([run.id.to_string()]).collect(),
+            ..Writer::default()
+        }
+    }
+
+    /// Where a path leads for a run. `None` if that is in its own copy of the code.
+    fn resolve(&self, written: &str, job: &Job, run: &PlannedRun, code: &Code) -> Option<PathBuf> {
+        let value = |name: &str| match name.strip_prefix("data.") {
+            Some(set) => Some(self.data.get(set)?.to_string_lossy().into_owned()),
+            None => launch::planned_value(name, job, run),
+        };
+        if written.is_empty() || template::names(written).any(|name| value(name).is_none()) {
+            return None;
+        }
+        let path = Path::new(&job.directory).join(template::fill(written, value));
+        let path: PathBuf = path.strip_prefix(".").unwrap_or(&path).components().collect();
+        if path.is_absolute() {
+            return Some(path);
+        }
+        for (name, supply) in self.supplies {
+            if let Some(rest) = supply.inside.as_ref().and_then(|set| path.strip_prefix(set).ok()) {
+                return Some(self.data.get(name)?.join(rest));
+            }
+        }
+        let is_linked = code.links.iter().any(|link| path.starts_with(link));
+        if is_linked || code.snapshot.is_none() { Some(self.project.join(path)) } else { None }
+    }
+}
+
+/// Cuts `a/fold_{fold}/last` down to `a/fold_{fold}`. Empty if none of the run's values is in it.
+fn up_to_last_value(written: &str, job: &Job, run: &PlannedRun) -> String {
+    let pieces = template::split(written, |name| launch::planned_value(name, job, run).is_some());
+    let rest = match pieces[..] {
+        [.., Piece::Placeholder(_), Piece::Text(rest)] => rest,
+        _ => written,
+    };
+    written.strip_suffix(rest).unwrap_or_default().to_owned()
+}

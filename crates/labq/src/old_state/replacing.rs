@@ -1,0 +1,118 @@
+//! Which earlier runs a submission replaces, and whether its runs would share a checkpoint.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+
+use labq_core::job::{Job, TRIAL_PREFIX};
+use labq_core::run::{RunId, State};
+use labq_core::submission::{PlannedRun, Submission};
+use labq_core::text::printable;
+use labq_store::survey::Survey;
+
+use super::clearing::{Candidate, Clearing, Treatment};
+use super::history::{self, PastRun, described_name};
+use super::places::{Places, keeps_state};
+use crate::failure::{Result, refuse};
+use crate::workspace::Workspace;
+
+/// What a submission starts, and what that takes the place of.
+#[derive(Debug)]
+pub struct Starting<'a> {
+    /// Those of its runs that do not resume.
+    pub runs: Vec<(&'a Job, &'a PlannedRun)>,
+    /// The runs that go to the trash, and those that must not use what their failed attempts left.
+    pub replaced: HashSet<&'a RunId>,
+}
+
+/// Equal for a run and for one that is done in its place.
+pub(super) fn identity(job: &Job, run: &PlannedRun) -> (String, String, u32) {
+    (described_name(job).to_owned(), run.params.identity(), run.id.rep)
+}
+
+/// Finds what must go before these runs start, on the machines of their submission.
+pub fn for_submission(
+    workspace: &Workspace,
+    survey: &Survey,
+    starting: Starting<'_>,
+    submission: &Submission,
+) -> Result<Clearing> {
+    let Starting { mut runs, replaced } = starting;
+    // The trials of `labq scale` stand in for no run.
+    runs.retain(|(job, _)| keeps_state(job, &submission.supplies) && job.timing.is_none());
+    if runs.is_empty() {
+        return Ok(Clearing::default());
+    }
+    let stays = |old: &PastRun<'_>| {
+        let Some(state) = old.state else { return false };
+        let is_finished_trial = old.job.name.starts_with(TRIAL_PREFIX) && !state.is_live();
+        !is_finished_trial && !replaced.contains(&old.run.id)
+    };
+    let past = history::read(survey)?;
+    let staying: Vec<&PastRun<'_>> = past.iter().filter(|old| stays(old)).collect();
+    let checkpoints = own_checkpoints(submission, &runs, &staying)?;
+    let identities: HashSet<_> = runs.iter().map(|(job, run)| identity(job, run)).collect();
+
+    // For each job that starts, the latest submission with a run that stays. That run may have
+    // built on what removed runs had left before it.
+    let mut built_on: HashMap<&str, u32> =
+        runs.iter().map(|(job, _)| (described_name(job), 0)).collect();
+    for old in &staying {
+        built_on.entry(described_name(old.job)).and_modify(|latest| *latest = old.number);
+    }
+    let treatment = |old: &PastRun<'_>| {
+        let checkpoint = Places::of(submission).checkpoint(old.job, &old.run, &old.submission.code);
+        let is_rival = identities.contains(&identity(old.job, &old.run))
+            || checkpoint.is_some_and(|path| checkpoints.contains(&path));
+        let is_unused = built_on.get(described_name(old.job)).is_some_and(|at| old.number >= *at);
+        // Trying a failed run again is too common to be refused over a file that others share.
+        let is_retry = old.state.is_some_and(State::is_unsuccessful) && old.job.resume.is_none();
+        if stays(old) || !(is_rival || is_unused) {
+            Treatment::Keep
+        } else if is_rival && !is_retry {
+            Treatment::ClearOrRefuse
+        } else {
+            Treatment::ClearWhatIsSure
+        }
+    };
+    let old = past.iter().map(|old| Candidate::old(old, treatment(old)));
+    let new = runs.iter().map(|(job, run)| Candidate::new(job, run, &submission.code));
+    Clearing::find(workspace, &old.chain(new).collect::<Vec<_>>(), submission)
+}
+
+/// Gives the checkpoints of the runs that start. Refuses one that is also another run's.
+fn own_checkpoints(
+    submission: &Submission,
+    runs: &[(&Job, &PlannedRun)],
+    staying: &[&PastRun<'_>],
+) -> Result<HashSet<PathBuf>> {
+    let places = Places::of(submission);
+    let mut owners: HashMap<PathBuf, &PlannedRun> = HashMap::new();
+    for old in staying {
+        let checkpoint = places.checkpoint(old.job, &old.run, &old.submission.code);
+        owners.extend(checkpoint.map(|path| (path, &old.run)));
+    }
+    let mut checkpoints = HashSet::new();
+    for &(job, run) in runs {
+        let Some(path) = places.checkpoint(job, run, &submission.code) else { continue };
+        if let Some(other) = owners.insert(path.clone(), run).filter(|other| other.id != run.id) {
+            let (id, shown) = (&run.id, printable(&path.to_string_lossy()));
+            let mut help = format!("have it save under {}, or in {{out}}", own_path(run, other));
+            if !checkpoints.contains(&path) {
+                help.push_str(&format!("; or give up the old run with `labq rm {}`", other.id));
+            }
+            let message = format!("{id} would go on from the checkpoint of {}, {shown}", other.id);
+            return refuse(message, help);
+        }
+        checkpoints.insert(path);
+    }
+    Ok(checkpoints)
+}
+
+/// Describes a path that would tell two runs apart.
+fn own_path(run: &PlannedRun, other: &PlannedRun) -> String {
+    if run.id.job != other.id.job {
+        return "a path of its own".to_owned();
+    }
+    let differing = run.params.iter().find(|(name, value)| other.params.get(name) != Some(value));
+    format!("a path with {{{}}}", differing.map_or("rep", |(name, _)| name))
+}

@@ -1,0 +1,103 @@
+//! Brings the files of restored runs back from the trash, or deletes them with it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+
+use labq_core::run::RunId;
+use labq_core::text::{count, first_few, printable};
+use labq_store::old_state::Note;
+use labq_store::survey::Survey;
+use labq_store::trash::Trashed;
+
+use super::clearing::{Candidate, Clearing, Treatment};
+use super::history::{self, PastRun, key};
+use super::places::Places;
+use super::replacing::identity;
+use crate::failure::{Result, refuse};
+use crate::ui;
+use crate::workspace::Workspace;
+
+fn keys(runs: &[Trashed<'_>]) -> HashSet<String> {
+    runs.iter().map(|trashed| key(&trashed.run.id, &trashed.run.name)).collect()
+}
+
+fn checkpoint(old: &PastRun<'_>) -> Option<PathBuf> {
+    Places::of(old.submission).checkpoint(old.job, &old.run, &old.submission.code)
+}
+
+/// Refuses runs whose checkpoint has become that of another run.
+pub fn check_restorable(survey: &Survey, runs: &[Trashed<'_>]) -> Result<()> {
+    let (past, keys) = (history::read(survey)?, keys(runs));
+    let ids: HashSet<&RunId> = runs.iter().map(|trashed| &trashed.run.id).collect();
+    let restored = past.iter().filter(|old| keys.contains(&key(&old.run.id, &old.run.name)));
+    let wanted: HashMap<_, _> = restored.filter_map(|old| Some((checkpoint(old)?, old))).collect();
+    for other in past.iter().filter(|old| old.state.is_some() && !ids.contains(&old.run.id)) {
+        if let Some(old) = checkpoint(other).and_then(|path| wanted.get(&path))
+            && old.number < other.number
+        {
+            let (id, other) = (&old.run.id, &other.run.id);
+            return refuse(
+                format!("the checkpoint of {id} has become that of {other}"),
+                format!("make room with `labq rm {other}`, then restore"),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Swaps the files of these runs for those of the removed runs that had taken their places.
+pub fn restore(workspace: &Workspace, survey: &Survey, runs: &[Trashed<'_>]) -> Result<()> {
+    let (past, keys) = (history::read(survey)?, keys(runs));
+    let is_restored = |old: &PastRun<'_>| keys.contains(&key(&old.run.id, &old.run.name));
+    let restored = || past.iter().filter(|old| is_restored(old));
+    let identities: HashSet<_> = restored().map(|old| identity(old.job, &old.run)).collect();
+    let checkpoints: HashSet<_> = restored().filter_map(checkpoint).collect();
+    let gives_way = |old: &PastRun<'_>| {
+        let is_rival = identities.contains(&identity(old.job, &old.run))
+            || checkpoint(old).is_some_and(|path| checkpoints.contains(&path));
+        is_rival && old.state.is_none() && !is_restored(old)
+    };
+    let treatment = |old| if gives_way(old) { Treatment::ClearWhatIsSure } else { Treatment::Keep };
+    let candidates: Vec<_> = past.iter().map(|old| Candidate::old(old, treatment(old))).collect();
+    let mut searched = BTreeSet::new();
+    for old in past.iter().rev().filter(|old| gives_way(old)) {
+        if searched.insert((&old.submission.owner.target, &old.job.name)) {
+            Clearing::find(workspace, &candidates, old.submission)?.carry_out(workspace)?;
+        }
+    }
+
+    for Note { host, bin, moves } in Note::read_all(&workspace.tree)? {
+        let own = moves.iter().filter(|(runs, _)| runs.iter().any(|run| keys.contains(run)));
+        let back: Vec<_> = own.map(|(_, way)| way.reversed()).collect();
+        if back.is_empty() {
+            continue;
+        }
+        let moved = workspace.targets.ssh.move_state(host.as_ref(), &bin, back)?;
+        let place = host.map(|host| format!(" on {}", host.name())).unwrap_or_default();
+        if moved.count > 0 {
+            let files = count(moved.count, "saved file");
+            ui::say(format_args!("Brought {files} back from the trash{place}."));
+        }
+        if !moved.taken.is_empty() {
+            let taken = printable(&first_few(moved.taken.iter().map(|path| path.0.display()), 3));
+            ui::warn(format_args!(
+                "kept the newer {taken}{place}; the older stay in {}",
+                bin.display()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Deletes the part of the trash that lies on hosts.
+pub fn delete_on_hosts(workspace: &Workspace) -> Result<()> {
+    for Note { host, bin, .. } in Note::read_all(&workspace.tree)? {
+        if let Some(host) = host
+            && let Err(error) = workspace.targets.ssh.delete_state(&host, &bin)
+        {
+            let (path, host) = (bin.display(), host.name());
+            ui::warn(format_args!("cannot delete {path} on {host}: {error}; delete it yourself"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,185 @@
+"""A run that is done again finds nothing of the run that it replaces."""
+
+import pytest
+from test_contract import user  # noqa: F401
+
+# Like nnU-Net, it keeps all folds in one tree, and trains only if it finds no final checkpoint.
+# Its folds wait for each other, so that their times say nothing about who wrote what.
+TRAIN = """
+LR=0.01; fold=$MODELS/net/$NAME; mkdir -p $fold
+meet() { touch $MARKS/$1-$LABQ_RUN; until [ $(ls $MARKS | grep -c ^$1) = 2 ]; do sleep 0.05; done; }
+meet begun
+echo plans > $MODELS/net/plans.json
+if [ ! -e $fold/checkpoint_final.pth ]; then echo $LR > $fold/checkpoint_final.pth; fi
+cp $fold/checkpoint_final.pth $LABQ_OUT/lr
+meet trained
+"""
+
+FOLDS = """
+data.models = { path = "models", writable = true }
+[jobs.train]
+command = "sh train.sh"
+grid.fold = [0, 1]
+env.vars = { MODELS = "{data.models}", NAME = "fold_{fold}" }
+"""
+
+RESUMES = """
+resume = true
+checkpoint = "{data.models}/net/fold_{fold}/checkpoint_latest.pth"
+"""
+
+# Trains unless it finds its model.
+ONCE = "[ -e $1 ] || echo 0.01 > $1; cp $1 $LABQ_OUT/lr\n"
+
+
+def rates(lab):
+    return [lab.saved(run, "lr").strip() for run in lab.runs("train")]
+
+
+def change_rate(lab):
+    lab.write("train.sh", (lab.root / "train.sh").read_text().replace("0.01", "1e-6"))
+
+
+def describe_one(lab, *lines, model="{data.models}/model"):
+    lab.write("train.sh", ONCE)
+    job = [f"command = 'sh train.sh {model}'", *lines]
+    lab.describe(
+        "\n".join(["data.models = { path = 'models', writable = true }", "[jobs.train]", *job])
+    )
+
+
+def test_one_fold_of_a_shared_tree_is_trained_anew_and_can_be_restored(user):  # noqa: F811
+    # One machine, since lab machines without a drive have a tree each.
+    config, run = user.folder / ".config/labq/config.toml", user.run
+    config.write_text(config.read_text().replace("'csh', ", "").replace("slots = 1", "slots = 2"))
+    user.write("train.sh", TRAIN)
+    user.write("models/pretrained", "mine")
+    user.describe(FOLDS + RESUMES)
+    user.labq(*run)
+
+    def finals():
+        if run[2] != "local":
+            user.labq("data", "pull", "models", "--on", run[2])
+        paths = sorted(user.root.glob("models/net/*/checkpoint_final.pth"))
+        return [path.read_text().strip() for path in paths]
+
+    assert finals() == ["0.01", "0.01"]
+    change_rate(user)
+    assert "to the trash" in user.labq(*run, "-p", "fold=0", "--rerun", "stale").stderr
+    assert rates(user) == finals() == ["1e-6", "0.01"]
+    assert (user.root / "models/pretrained").read_text() == "mine"
+
+    user.labq("restore", "--replace")
+    assert rates(user) == finals() == ["0.01", "0.01"]
+
+    def in_trash():
+        return [
+            path
+            for home in (
+                user.folder,
+                user.bed.home("noisy"),
+                user.bed.home("login"),
+                user.bed.drive,
+            )
+            for path in home.rglob("trash/state/*/models/net/fold_0/*.pth")
+        ]
+
+    assert "1e-6\n" in [path.read_text() for path in in_trash()]
+    user.labq("trash", "--empty")
+    assert not in_trash()
+
+
+def test_a_rerun_is_refused_while_a_file_may_be_another_runs(lab):
+    lab.write("train.sh", TRAIN.replace("$NAME", "$(echo $NAME | cksum | tr -d ' ')"))
+    lab.describe(FOLDS)
+    lab.labq("run", "-j", "2")
+    change_rate(lab)
+    assert "it ran beside train.2.0" in lab.refusal("run", "-p", "fold=0", "--rerun", "stale")
+    assert rates(lab) == ["0.01", "0.01"]
+    lab.labq("run", "--rerun", "stale")
+    assert rates(lab) == ["1e-6", "1e-6"]
+
+
+def test_only_the_files_of_the_job_that_is_redone_go(lab):
+    lab.write("train.sh", ONCE)
+    lab.describe("""
+        data.models = { path = "models", writable = true }
+        jobs.prepare.command = "echo prepared > {data.models}/prepared"
+        jobs.train = { command = "sh train.sh {data.models}/model", after = "prepare" }
+    """)
+    lab.labq("run")
+    lab.write("models/notes", "mine")
+    change_rate(lab)
+    lab.labq("run", "train", "--rerun", "all")
+    assert rates(lab) == ["1e-6"]
+    assert sorted(path.name for path in lab.root.glob("models/*")) == ["model", "notes", "prepared"]
+    (old,) = lab.root.glob(".labq/trash/state/*/models/*")
+    assert (old.name, old.read_text()) == ("model", "0.01\n")
+
+
+@pytest.mark.parametrize("earlier", [[["run"], ["rm", "train"]], [["run", "--trial"]]], ids=str)
+def test_a_removed_run_or_a_trial_leaves_nothing_to_the_next(lab, earlier):
+    describe_one(lab)
+    for command in earlier:
+        lab.labq(*command)
+    change_rate(lab)
+    lab.labq("run")
+    assert rates(lab) == ["1e-6"]
+
+
+def test_a_failed_run_keeps_its_files_until_its_code_changes(lab):
+    describe_one(lab)
+    lab.write("train.sh", "echo 0.01 >> $1; cp $1 $LABQ_OUT/lr; grep -q 1e-6 $1")
+    lab.labq("run", code=1)
+    lab.labq("run", code=1)
+    assert (lab.root / "models/model").read_text() == "0.01\n0.01\n"
+    change_rate(lab)
+    lab.labq("run")
+    assert rates(lab) == ["1e-6"]
+
+
+def test_starting_over_also_leaves_a_checkpoint_outside_the_data_sets(lab):
+    folder = lab.folder / "checkpoints"
+    folder.mkdir()
+    lab.write("train.sh", "echo step >> $1; cp $1 $LABQ_OUT/lr; test -e $MARKS/gate")
+    lab.describe(f"""
+        [jobs.train]
+        command = "sh train.sh {folder}/last.pt"
+        resume = true
+        checkpoint = "{folder}/last.pt"
+    """)
+    lab.labq("run", code=1)
+    lab.labq("run", code=1)
+    assert (folder / "last.pt").read_text() == "step\nstep\n"
+    lab.open_gate()
+    lab.labq("run", "--afresh")
+    assert rates(lab) == ["step"]
+
+
+def test_a_new_value_may_not_go_on_from_the_checkpoint_of_the_old_one(lab):
+    describe_one(lab, "resume = true", "checkpoint = '{data.models}/model'", "defaults.lr = 1")
+    lab.labq("run")
+    change_rate(lab)
+    refusal = lab.refusal("run", "-p", "lr=2")
+    assert "checkpoint of train.1.0" in refusal and "a path with {lr}" in refusal
+    lab.labq("rm", "train.1.0")
+    lab.labq("run", "-p", "lr=2")
+    assert rates(lab) == ["1e-6"]
+    assert "has become that of train.2.0" in lab.refusal("restore")
+
+
+def test_a_checkpoint_that_no_run_wrote_is_used_only_on_request(lab):
+    describe_one(lab, "resume = true", "checkpoint = '{data.models}/model'")
+    lab.write("models/model", "by hand")
+    assert "which no known run wrote" in lab.refusal("run")
+    lab.labq("run", "--keep-data")
+    assert rates(lab) == ["by hand"]
+
+
+def test_a_file_that_a_run_changed_in_place_is_neither_moved_nor_built_on(lab):
+    describe_one(lab)
+    lab.write("train.sh", "echo tuned >> $1")
+    model = lab.write("models/model", "pretrained\n")
+    lab.labq("run")
+    assert "which was there before it" in lab.refusal("run", "--rerun", "all")
+    assert model.read_text() == "pretrained\ntuned\n" and lab.states() == ["done"]
