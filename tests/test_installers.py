@@ -33,7 +33,7 @@ BACKEND = """
 def package(lab):
     """A project that is a package, and needs `tiny`."""
     wheels = str(make_wheel(lab.folder / "wheels", "1.0"))
-    lab.env |= {"UV_FIND_LINKS": wheels, "UV_NO_INDEX": "1", "UV_PYTHON_DOWNLOADS": "never"}
+    lab.env |= {"UV_FIND_LINKS": wheels, "UV_PYTHON_DOWNLOADS": "never"}
     lab.env |= {"PIP_FIND_LINKS": wheels, "PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull}
     lab.write("backend.py", BACKEND)
     lab.write("src/pkg/__init__.py", "WORD = 'submitted'\ndef show(): print(WORD)")
@@ -46,6 +46,8 @@ def package(lab):
         name = "pkg"
         version = "1"
         dependencies = ["tiny"]
+        [tool.uv]
+        no-index = true
         """,
     )
     return lab

@@ -265,7 +265,8 @@ def test_results_of_other_data_stay_apart_until_they_are_accepted(user):  # noqa
 
 def test_a_run_is_judged_by_the_environment_of_its_own_target(bed):
     alice = bed.alice
-    alice.target(["lab1"], "activate = 'export T=1'")
+    activate = f"activate = 'export MODULEPATH={bed.folder}/modules T=1'"
+    alice.target(["lab1"], activate)
     for name in ("cuda", "other"):
         bed.put_module(name, "setenv('M', '1')")
     alice.describe("""
@@ -281,9 +282,9 @@ def test_a_run_is_judged_by_the_environment_of_its_own_target(bed):
     alice.labq("run", "-p", "n=3")
     assert [row[:2] for row in rows(alice)] == [(1, 2), (2, 1), (2, 3)]
     edit(alice, "other", "cuda")
-    alice.target(["lab1", "lab2"], "activate = 'export T=1'")
+    alice.target(["lab1", "lab2"], activate)
     assert stale(alice) == {}
-    alice.target(["lab1"], "activate = 'export T=2'")
+    alice.target(["lab1"], activate.replace("T=1", "T=2"))
     assert stale(alice) == {"a.2.0": "environment"}
 
 

@@ -72,11 +72,11 @@ pub fn judge_run(
     let (mut written, mut mixed) = (Vec::new(), None);
     for difference in before.differences(after) {
         let Difference { path, then, now } = difference;
-        if then.zip(now).is_some_and(|(then, now)| hashes.are_equal((before, then), (after, now))) {
-            continue;
-        } else if looks_like_output(&difference, &hashes) {
+        let is_same =
+            then.zip(now).is_some_and(|(then, now)| hashes.are_equal((before, then), (after, now)));
+        if looks_like_output(&difference, &hashes) {
             written.extend(now.or(then).map(|file| file.stamp.to_string()));
-        } else if let Some(position) = before.position(path) {
+        } else if !is_same && let Some(position) = before.position(path) {
             mixed.get_or_insert_with(|| before.clone()).files[position].stamp = Stamp::UNKNOWN;
         }
     }
