@@ -90,15 +90,15 @@ def test_a_queued_run_uses_the_code_as_it_was_submitted(lab):
 
 
 @pytest.mark.parametrize(
-    ("folder", "layout", "escapes"),
+    ("folder", "layout"),
     [
-        ("src/pkg", "", False),
-        ("pkg", "[tool.setuptools]\npackages = ['pkg']", False),
-        ("lib", "[tool.setuptools]\npackages = ['pkg']\npackage-dir = { pkg = 'lib' }", True),
+        ("src/pkg", ""),
+        ("pkg", "[tool.setuptools]\npackages = ['pkg']"),
+        ("lib", "[tool.setuptools]\npackages = ['pkg']\npackage-dir = { pkg = 'lib' }"),
     ],
     ids=["src", "flat", "renamed"],
 )
-def test_an_editable_install_imports_the_submitted_code_or_is_named(lab, folder, layout, escapes):
+def test_an_editable_install_imports_the_submitted_code(lab, folder, layout):
     lab.write("pyproject.toml", f"[project]\nname = 'pkg'\nversion = '1'\n{layout}\n")
     lab.write(f"{folder}/__init__.py", "WORD = 'submitted'")
     lab.write("scripts/job.py", "import pkg; print(pkg.WORD)")
@@ -113,8 +113,8 @@ def test_an_editable_install_imports_the_submitted_code_or_is_named(lab, folder,
     lab.write(f"{folder}/__init__.py", "WORD = 'edited'")
     lab.open_gate()
     lab.labq("wait")
-    assert ("imports `pkg` from the live project" in message) == escapes
-    assert escapes or lab.labq("logs", "a").stdout == "submitted\n"
+    assert "warning" not in message
+    assert lab.labq("logs", "a").stdout == "submitted\n"
 
 
 def test_pending_runs_keep_their_labq_when_it_is_replaced(lab, binary):

@@ -90,14 +90,15 @@ def test_uv_leaves_the_projects_environment_as_it_was(package, command):
 def test_uv_sees_what_was_installed_by_hand_and_each_run_starts_from_that(package):
     lab = package
     lab.call("uv", "sync")
-    make_wheel(lab.folder / "wheels", "2.0")
+    # Longer, since Python tells its bytecode from the source only by the size and the second.
+    make_wheel(lab.folder / "wheels", "2.0.1")
     (site,) = lab.root.glob(".venv/lib/*/site-packages")
     (site / "by_hand.py").touch()
     job = "uv run -q python -c 'import by_hand' && .venv/bin/show && .venv/bin/python show.py"
-    job += " && uv pip install -q tiny==2.0 && .venv/bin/python show.py"
+    job += " && uv pip install -q tiny==2.0.1 && .venv/bin/python show.py"
     before = contents(lab.root / ".venv")
     lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--", job)
-    assert lab.labq("logs", "a.1.1").stdout == "submitted\nsubmitted 1.0\nsubmitted 2.0\n"
+    assert lab.labq("logs", "a.1.1").stdout == "submitted\nsubmitted 1.0\nsubmitted 2.0.1\n"
     assert contents(lab.root / ".venv") == before
 
 

@@ -177,8 +177,14 @@ def test_an_ignore_file(lab, file):
         assert lab.saved(f"a{position}.1.0", "listed") == "keep.bak\n", content
     for form, cause in refused.items():
         save(lab.root / file, text, form)
-        said = lab.labq("run", "--", "true", form, code=2 if file == ".labqignore" else 0).stderr
-        assert file in said and cause in said
+        if file == ".labqignore":
+            said = lab.refusal("run", "--", "true")
+            assert file in said and cause in said
+        else:
+            lab.labq("run", "--name", "b", "--rerun", "all", "--", "ls > {out}/listed")
+            # Git itself reads that accent as another character.
+            accented = "résumés\n" if form == "Windows-1252" else ""
+            assert lab.saved("b.1.0", "listed") == f"keep.bak\n{accented}"
 
 
 def test_the_gitignore_of_a_repository_around_the_project(lab):
@@ -187,8 +193,8 @@ def test_the_gitignore_of_a_repository_around_the_project(lab):
     (lab.folder / ".gitignore").write_bytes(b"# caf\xe9\n*.secret\n")
     lab.call("git", "init", "-q", lab.folder)
     lab.call("git", "add", "train.py")
-    said = lab.labq("run", "--dry-run", "--", "true").stderr
-    assert f"{lab.folder}/.gitignore is not UTF-8, so runs may get files that it names" in said
+    lab.labq("run", "--name", "a", "--", "ls > {out}/listed")
+    assert lab.saved("a.1.0", "listed") == "train.py\n"
 
 
 @pytest.mark.parametrize("form", ["byte-order mark", "blank lines", "CR"])

@@ -99,12 +99,18 @@ pub struct Code {
     pub links: Vec<String>,
     /// Project folders that Python would import from, and must find in the copy instead.
     pub import_roots: Vec<String>,
+    /// Packages whose folder has another name, each with that folder. A copy has a link for each,
+    /// in [`Self::PACKAGE_LINKS`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub renamed_packages: BTreeMap<String, String>,
     /// Scripts that a command names by their full path, each with its path in the project.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub scripts: BTreeMap<String, String>,
 }
 
 impl Code {
+    pub const PACKAGE_LINKS: &str = ".labq-imports";
+
     /// The ids of all that is stored for it.
     pub fn snapshots(&self) -> impl Iterator<Item = &String> {
         self.snapshot.iter().chain(&self.git)

@@ -89,6 +89,10 @@ impl WorkCopy {
         for link in &code.links {
             add_link(&mut content, Path::new(link), project.join(link));
         }
+        for (package, folder) in &code.renamed_packages {
+            let link = Path::new(Code::PACKAGE_LINKS).join(package);
+            add_link(&mut content, &link, Path::new("..").join(folder));
+        }
         let git = code.git.as_ref().map(|id| GitFolder::new(snapshot::folder(tree, id)));
         Ok(Some(Self { root: root.to_owned(), content, git, stored: None }))
     }

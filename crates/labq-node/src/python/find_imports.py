@@ -64,13 +64,19 @@ def hooks_ahead_of_the_path() -> Iterator[str]:
 def main() -> None:
     roots = [entry for entry in sys.path if os.path.isabs(entry) and is_project_code(entry)]
     escapes = list(hooks_ahead_of_the_path())
+    renamed = {}
     for package, place in mapped_packages():
-        if is_project_code(place):
-            root = import_root(package, place)
-            roots.extend([root] if root else [])
-            escapes.extend([] if root else [package])
+        if not is_project_code(place):
+            continue
+        root = import_root(package, place)
+        if root:
+            roots.append(root)
+        elif os.path.isdir(place) and package.isidentifier():
+            renamed[package] = os.path.relpath(os.path.realpath(place), PROJECT)
+        else:
+            escapes.append(package)
     relative = [os.path.relpath(os.path.realpath(root), PROJECT) for root in roots]
-    answer = {"roots": list(dict.fromkeys(relative)), "escapes": escapes}
+    answer = {"roots": list(dict.fromkeys(relative)), "renamed": renamed, "escapes": escapes}
     with open(sys.argv[1], "w", encoding="utf-8") as file:
         json.dump({"answer": answer}, file)
 

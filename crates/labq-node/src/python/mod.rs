@@ -3,6 +3,7 @@
 mod startup;
 
 use std::collections::BTreeMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -77,6 +78,8 @@ pub fn read_params(python: &Path, root: &Path, package: &str, debug: bool) -> Re
 pub struct Imports {
     /// Folders of the project that it imports from, relative to the project.
     pub roots: Vec<String>,
+    /// Packages whose folder has another name, each with that folder.
+    pub renamed: BTreeMap<String, String>,
     /// Packages that it would import from the live folder whatever `PYTHONPATH` says.
     pub escapes: Vec<String>,
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fs_err as fs;
+use labq_core::submission::Code;
 
 use super::backup::SMALL_FILE;
 use super::git;
@@ -188,7 +189,7 @@ impl Export<'_> {
 
     /// What labq adds to a copy is no untracked work. To git a link is a file, so `data/` misses it.
     fn excluded(&self) -> String {
-        let mut text = "__pycache__/\n".to_owned();
+        let mut text = format!("__pycache__/\n/{}/\n", Code::PACKAGE_LINKS);
         for link in &self.listing.links {
             text.push('/');
             for character in link.chars() {

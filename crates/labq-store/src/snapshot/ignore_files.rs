@@ -1,9 +1,10 @@
-//! Finds ignore files whose patterns the walk passes over without a word.
+//! Ignore files whose patterns the walk would pass over without a word.
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use labq_core::Refusal;
+use labq_core::text::decoded;
 
 use crate::files;
 
@@ -17,12 +18,12 @@ pub fn check_limits(folder: &Path) -> Result<(), Refusal> {
     [OWN, GITS].into_iter().try_for_each(check)
 }
 
-/// Refuses labq's own, and only warns of git's, which may be somebody else's to mend.
-pub fn check<'a>(
+/// Refuses labq's own. Git's may be somebody else's to mend, so those are decoded and returned.
+pub fn missed<'a>(
     root: &Path,
     listed: impl Iterator<Item = &'a PathBuf>,
     is_nested: bool,
-) -> Result<Vec<String>, Refusal> {
+) -> Result<Vec<Gitignore>, Refusal> {
     // The root's may ignore themselves.
     let mut paths: Vec<PathBuf> = [OWN, GITS, ".git/info/exclude"].map(PathBuf::from).into();
     let is_inner = |path: &&PathBuf| {
@@ -33,18 +34,23 @@ pub fn check<'a>(
         paths.extend([GITS, ".git/info/exclude"].map(|name| above.join(name)));
     }
 
-    let mut warnings = Vec::new();
+    let mut missed = Vec::new();
     for path in paths {
-        let Some(cause) = unread(&fs::read(root.join(&path)).unwrap_or_default()) else { continue };
-        let fault = format!("{} {cause}", path.display());
+        let file = root.join(&path);
+        let content = files::read_limited(&file, files::limits::SETTINGS).unwrap_or_default();
+        let Some(cause) = unread(&content) else { continue };
         if path.ends_with(OWN) {
-            return Err(Refusal::new(fault, HELP));
+            return Err(Refusal::new(format!("{} {cause}", path.display()), HELP));
         }
-        warnings.push(format!(
-            "{fault}, so runs may get files that it names; {HELP}, or name them in {OWN}"
-        ));
+        let depth = if path.ends_with(GITS) { 1 } else { 3 };
+        let mut patterns = GitignoreBuilder::new(file.ancestors().nth(depth).unwrap_or(root));
+        for line in decoded(&content).split(['\r', '\n']) {
+            // Git too passes over a pattern that it cannot read.
+            let _ = patterns.add_line(None, line);
+        }
+        missed.extend(patterns.build());
     }
-    Ok(warnings)
+    Ok(missed)
 }
 
 /// The walk stops reading at the first line that it cannot decode.

@@ -20,6 +20,8 @@ use crate::{Error, Result, files};
 
 pub const DEFAULT_LIMIT: Size = Size(500 << 20);
 const MAX_FILES: usize = 50_000;
+/// This far past the limit, the largest parts are clear enough.
+const MOST_WALKED: usize = 4 * MAX_FILES;
 
 const NEVER_CODE: [&str; 8] = [
     ".git",
@@ -71,7 +73,6 @@ pub struct Listing {
     pub links: Vec<String>,
     pub git_commit: Option<String>,
     pub(super) is_repository: bool,
-    pub warnings: Vec<String>,
 }
 
 impl Listing {
@@ -85,13 +86,17 @@ impl Listing {
             links: Vec::new(),
             git_commit: git.commit.clone(),
             is_repository: git.is_repository,
-            warnings: Vec::new(),
         };
         let left_out = rules.excluded.iter().chain(&rules.linked).map(PathBuf::as_path);
         let left_out: Arc<[PathBuf]> =
             left_out.chain([Path::new("runs")]).map(|path| root.join(path)).collect();
         let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
-        listing.warnings = ignore_files::check(root, listing.items.keys(), git.is_nested)?;
+        // A walk that was cut short must not come under the limit.
+        if listing.items.len() < MOST_WALKED {
+            for patterns in ignore_files::missed(root, listing.items.keys(), git.is_nested)? {
+                listing.drop_ignored(&patterns);
+            }
+        }
         listing.add_forced(&git.forced, &left_out)?;
         listing.add_nested_repositories(&left_out)?;
         listing.drop_inputs(&rules.inputs);
@@ -103,15 +108,9 @@ impl Listing {
 
     /// All that a stored snapshot holds.
     pub fn of_snapshot(root: &Path) -> io::Result<Self> {
-        let (items, links, warnings) = Default::default();
-        let mut listing = Self {
-            root: root.to_owned(),
-            items,
-            links,
-            git_commit: None,
-            is_repository: false,
-            warnings,
-        };
+        let (items, links) = Default::default();
+        let mut listing =
+            Self { root: root.to_owned(), items, links, git_commit: None, is_repository: false };
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder)? {
@@ -181,8 +180,7 @@ impl Listing {
             Box::new(|entry| {
                 let mut entries = entries.lock().unwrap_or_else(PoisonError::into_inner);
                 entries.push(entry);
-                // Far past the limit, the largest parts are clear enough.
-                if entries.len() > 4 * MAX_FILES { WalkState::Quit } else { WalkState::Continue }
+                if entries.len() > MOST_WALKED { WalkState::Quit } else { WalkState::Continue }
             })
         });
         if let Ok(fault) = faults.try_recv() {
@@ -282,6 +280,14 @@ impl Listing {
             part == Path::new("") || self.items.get(part) == Some(&Kind::Folder)
         });
         lies_in_code && !self.is_ruled_out(relative)
+    }
+
+    fn drop_ignored(&mut self, patterns: &Gitignore) {
+        self.items.retain(|relative, kind| {
+            let path = self.root.join(relative);
+            let Ok(inside) = path.strip_prefix(patterns.path()) else { return true };
+            !patterns.matched_path_or_any_parents(inside, *kind == Kind::Folder).is_ignore()
+        });
     }
 
     /// Those that Git tracks have come back in.

@@ -44,16 +44,10 @@ impl CodeSource<'_> {
         Listing::of(root, &Rules { excluded: saves.collect(), linked, inputs, limit })
     }
 
-    fn list_aloud(&self) -> Result<Listing> {
-        let listing = self.list(&[])?;
-        listing.warnings.iter().for_each(ui::warn);
-        Ok(listing)
-    }
-
     /// Makes all the checks that [`Self::capture`] makes, and writes nothing.
     pub fn check(&self, jobs: &[&Job]) -> Result<()> {
         if !self.in_place {
-            self.import_roots(&self.list_aloud()?, jobs);
+            self.imports(&self.list(&[])?, jobs);
         }
         Ok(())
     }
@@ -67,8 +61,8 @@ impl CodeSource<'_> {
             let Listing { git_commit, links, .. } = listing;
             return Ok(Code { fingerprint, git_commit, git_dirty, links, ..Code::default() });
         }
-        let listing = self.list_aloud()?;
-        let import_roots = self.import_roots(&listing, jobs);
+        let listing = self.list(&[])?;
+        let (import_roots, renamed_packages) = self.imports(&listing, jobs);
         let snapshot = listing.store(tree)?;
         let git = listing.store_git(tree, &snapshot.id).or_else(|error| {
             if error.is_out_of_space() {
@@ -88,20 +82,30 @@ impl CodeSource<'_> {
             git_commit: listing.git_commit,
             links: listing.links,
             import_roots,
+            renamed_packages,
         })
     }
 
-    /// Also warns of each package that runs would still import from the live project.
-    fn import_roots(&self, listing: &Listing, jobs: &[&Job]) -> Vec<String> {
-        let mut roots = Vec::new();
+    /// Gives [`Code::import_roots`] and [`Code::renamed_packages`]. Warns of each package that
+    /// runs would still import from the live project.
+    fn imports(&self, listing: &Listing, jobs: &[&Job]) -> (Vec<String>, BTreeMap<String, String>) {
+        let (mut roots, mut renamed) = (Vec::new(), BTreeMap::new());
         if !listing.has_extension("py") {
-            return roots;
+            return (roots, renamed);
         }
+        let is_copied = |folder: &String| folder == "." || listing.contains(Path::new(folder));
         for python in self.interpreters(jobs) {
             // What is no working Python imports nothing, and its runs will say why.
             let Ok(imports) = find_imports(&python, &self.project.root) else { continue };
-            let (copied, live): (Vec<_>, Vec<_>) = (imports.roots.into_iter())
-                .partition(|root| root == "." || listing.contains(Path::new(root)));
+            let (copied, mut live): (Vec<_>, Vec<_>) =
+                imports.roots.into_iter().partition(is_copied);
+            for (package, folder) in imports.renamed {
+                if is_copied(&folder) {
+                    renamed.insert(package, folder);
+                } else {
+                    live.push(package);
+                }
+            }
             roots.extend(copied.into_iter().filter(|new| !roots.contains(new)).collect::<Vec<_>>());
             for escape in imports.escapes.iter().chain(&live) {
                 ui::warn(format_args!(
@@ -111,7 +115,10 @@ impl CodeSource<'_> {
                 ));
             }
         }
-        roots
+        if !renamed.is_empty() {
+            roots.push(Code::PACKAGE_LINKS.to_owned());
+        }
+        (roots, renamed)
     }
 
     /// The project's Python, and any other that a command names.
