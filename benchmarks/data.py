@@ -52,7 +52,8 @@ def status_on_many_files(bench: Bench) -> Iterator[Figure]:
 
 def submit_with_large_files(bench: Bench) -> Iterator[Figure]:
     """The files are sparse, so reading them costs the hashing alone."""
-    small, large = [], []
+    small: list[float] = []
+    large: list[float] = []
     for _ in range(bench.rounds):
         for seconds, size in ((small, 1), (large, GB)):
             project = project_with_job(bench)

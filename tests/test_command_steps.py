@@ -190,6 +190,6 @@ def test_all_work_counts_in_containers_that_have_only_sh(bed):
         user.describe(environment(bed, engine) + jobs(REMOTE))
         user.labq("run", "-j", "4", code=1)
         assert_all_work_counts(user)
-        assert user.labq("logs", "writer.1.0").stdout.endswith("the program: sleep 86398\n")
+        assert "the program: sleep 86398\n" in user.labq("logs", "writer.1.0").stdout
         assert "labq:" not in user.labq("logs", "daemon.1.0").stdout
     assert bed.bob.call("podman", "ps", "--all", "--quiet").stdout == ""

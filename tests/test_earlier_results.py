@@ -51,7 +51,8 @@ def test_saved_paths_into_an_earlier_result_go_on_working(lab):
         PRETRAIN
         + """
         [jobs.pick]
-        command = '''m={after.pretrain}/pretrain.1.0/model; ln -s $m {out}/link; echo $m > {out}/path
+        command = '''m={after.pretrain}/pretrain.1.0/model; ln -s $m {out}/link
+                     echo $m > {out}/path
                      cat {after.pretrain}/*/../../param2val.yaml {after.pretrain}/*/../run.json'''
         after = "pretrain"
         [jobs.use]
@@ -70,7 +71,8 @@ def test_a_file_that_is_too_large_to_copy_is_read_only(bed):
     alice.describe("""
         targets.local.max_full = 100
         jobs.pretrain.command = "truncate -s 300M {out}/model"
-        jobs.tune = { command = "echo tuned > {after.pretrain}/pretrain.1.0/model", after = "pretrain" }
+        jobs.tune.command = "echo tuned > {after.pretrain}/pretrain.1.0/model"
+        jobs.tune.after = "pretrain"
     """)
     alice.labq("run", code=None)
     model = alice.outside(Path(alice.runs()["pretrain.1.0"]["dir"])) / "saves/model"

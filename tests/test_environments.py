@@ -238,7 +238,7 @@ def test_no_file_holds_a_secret_while_an_environment_is_activated(lab):
     lab.env |= {"LICENCE": "hush", "TMPDIR": str(lab.folder / "tmp")}
     (lab.folder / "tmp").mkdir()
     lab.describe("""
-        env = { secrets = ["LICENCE"], activate = 'ls -A "$TMPDIR" >> "$MARKS/drafts"' }
+        env = { secrets = ["LICENCE"], activate = 'find "$TMPDIR" -type f >> "$MARKS/drafts"' }
         jobs.a.command = "test -n \\"$LICENCE\\""
     """)
     lab.labq("run")

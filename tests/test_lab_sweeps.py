@@ -263,7 +263,7 @@ def test_an_interrupted_fetch_goes_on_where_it_was(bed):
     (part,) = until(lambda: [path for path in parts() if os.path.getsize(path) > 1 << 20])
     bed.control("stop", "laptop")
     client.wait()
-    assert part.stat().st_size < size and not (alice.root / "runs").exists()
+    assert part.stat().st_size < size and not (alice.root / "runs/a").exists()
     # Only a transfer that starts again would see this.
     stamp = source.stat()
     with source.open("r+b") as file:

@@ -38,8 +38,9 @@ def comparable(text):
 
 
 def assert_as_the_original_wrote(runs, expected):
-    assert sorted(os.listdir(runs)) == [f"param_{n + 1:03}" for n in range(len(expected))]
-    for folder, wanted in zip(sorted(runs.iterdir()), expected, strict=True):
+    names = sorted(set(os.listdir(runs)) - {".gitignore"})
+    assert names == [f"param_{n + 1:03}" for n in range(len(expected))]
+    for folder, wanted in zip(map(runs.joinpath, names), expected, strict=True):
         *jobs, stored = sorted(folder.iterdir())
         assert comparable(stored.read_text()) == comparable(wanted["param2val.yaml"])
         for index, (job, files) in enumerate(zip(jobs, wanted["replications"], strict=True)):

@@ -24,7 +24,7 @@ WEIGHTS = """
 import sys, torch
 for path in sys.argv[1:]:
     saved = torch.load(path, weights_only=False)
-    weights = sum(float(tensor.double().abs().sum()) for tensor in saved["network_weights"].values())
+    weights = sum(float(part.double().abs().sum()) for part in saved["network_weights"].values())
     print(saved["logging"]["lrs"][0], len(saved["logging"]["lrs"]), weights)
 """
 

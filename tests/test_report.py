@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 def report(lab, *options):
     lab.labq("report", "-o", "site", *options)
-    assert {path.name for path in (lab.root / "site").iterdir()} == {"index.html", ".labqignore"}
+    assert {path.name for path in (lab.root / "site").iterdir()} == {"index.html"}
     return lab.root / "site/index.html"
 
 

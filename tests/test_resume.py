@@ -58,7 +58,7 @@ def test_a_crash_while_its_files_are_moved_leaves_a_run_done(lab):
     until(
         lambda: (
             next(lab.root.glob(".labq/attempts/*/saves/*"), None)
-            or lab.root.joinpath("runs").exists()
+            or lab.root.joinpath("runs/a").exists()
         )
     )
     kill(int(lab.marked("started")[0]))

@@ -50,8 +50,8 @@ def test_a_run_fails_when_its_code_is_beyond_repair_and_the_next_submission_mend
     lab.write("job.sh", "echo second")
     lab.call("find", ".labq/snapshots", "-type", "f", "-delete")
     lab.open_gate()
-    assert "is damaged" in lab.labq("wait", code=1).stderr
-    assert lab.states("a") == ["failed"]
+    lab.labq("wait", code=1)
+    assert lab.states("a") == ["failed"] and "is damaged" in lab.runs()["a.1.0"]["cause"]
     lab.labq("run", "--name", "a", "--", "sh job.sh || true")
     assert lab.labq("logs", "a").stdout == "second\n"
 

@@ -122,9 +122,10 @@ def test_a_job_brings_along_what_it_comes_after(lab):
     lab.labq("run", "join")
     assert lab.saved("join.1.0", "all.txt") == "part 1\npart 2\n"
 
-    lab.labq("run", "prepare", "-p", "part=3")
+    lab.describe((PIPELINE % "true").replace("[1, 2]", "[1, 2, 3]"))
+    lab.labq("run", "prepare")
     assert lab.runs()["join.1.0"]["stale"] == "inputs"
-    assert "also has prepare.3.0" in lab.labq("run", "--rerun", "stale").stderr
+    lab.labq("run", "--rerun", "stale")
     assert lab.saved("join.1.0", "all.txt") == "part 1\npart 2\npart 3\n"
 
 

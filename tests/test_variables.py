@@ -45,7 +45,7 @@ def test_no_value_of_a_hosts_own_variables_stands_in_a_file(bed):
 def test_after_a_restart_runs_wait_for_a_variable_that_their_code_reads(lab):
     lab.write("job.py", "import os; print(os.environ.get('RATE', 'default'))")
     lab.env |= {"RATE": "0.1", "UNUSED": "x"}
-    lab.labq("run", "--name", "a", "--detach", "--", f"{GATED}; python3 job.py")
+    lab.labq("run", "--name", "a", "--retries", "1", "-d", "--", f"{GATED}; python3 job.py")
     lab.started(1)
     forget_as_a_restart_does(lab)
     del lab.env["RATE"], lab.env["UNUSED"]

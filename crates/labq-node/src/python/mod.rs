@@ -3,7 +3,6 @@
 mod startup;
 
 use std::collections::BTreeMap;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 

@@ -75,8 +75,8 @@ impl Relay {
         let capacity = machine::capacity(settings, &gpus);
         let disks = [&tree, &scratch];
         let disk_fault = disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk));
-        let is_stored = |id: &String| snapshot::folder(&Tree::elsewhere(&depot), id).exists();
-        let has_snapshot = preparation.snapshot.as_ref().is_none_or(is_stored);
+        let is_whole = |id: &String| snapshot::is_whole(&Tree::elsewhere(&depot), id);
+        let has_snapshot = preparation.snapshot.iter().chain(&preparation.git).all(is_whole);
         let station = Station {
             stdout: drive
                 .filter(|_| is_ludwigs)

@@ -148,6 +148,9 @@ pub struct Preparation {
     pub folder: String,
     pub project_name: String,
     pub snapshot: Option<String>,
+    /// The snapshot that each copy gets as its `.git`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git: Option<String>,
     /// From clients of protocol 1: relative to the project, or absolute and expected on the host.
     #[serde(default)]
     pub data: BTreeMap<String, PathBuf>,

@@ -87,7 +87,7 @@ impl Assignment {
     }
 
     pub fn plan_copy(&self, root: &Path) -> Result<Option<WorkCopy>> {
-        Ok(WorkCopy::plan(&self.depot, &self.submission.code, &self.submission.root, root)?)
+        WorkCopy::plan(&self.depot, &self.submission.code, &self.submission.root, root)
     }
 }
 

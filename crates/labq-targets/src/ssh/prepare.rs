@@ -184,6 +184,7 @@ pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
         folder: order.folder.clone(),
         project_name: project_name(order),
         snapshot: order.code.snapshot.clone(),
+        git: order.code.git.clone(),
         data: BTreeMap::new(),
         supplies: order.supplies.clone(),
         is_cluster: order.target.cluster.is_some(),
@@ -255,14 +256,24 @@ pub(super) fn provide(
     Ok(link.converse(&Ask::Provide(Box::new(commission)), &[], &hear)?.0)
 }
 
-/// Sends the files of a snapshot that the host lacks.
+/// Sends the files of the code that the host lacks, or has in a damaged state.
 pub fn send_code(link: &mut Link, tree: &Tree, code: &Code, station: &Station) -> Result<Volume> {
-    let Some(id) = &code.snapshot else { return Ok(Volume::default()) };
-    let manifest = Manifest::of(tree, id)?;
-    let mut transfer = Transfer { from: &mut OwnDisk, to: link, same: Same::Size, deadline: None };
-    let (_, volume) = transfer.copy(&manifest.files(tree, &station.depot))?;
-    link.ask::<()>(&Ask::Assemble { depot: station.depot.clone(), manifest })?;
-    Ok(volume)
+    let mut sent = Volume::default();
+    for id in code.snapshots() {
+        let manifest = Manifest::of(tree, id)?;
+        let mut send = || -> Result<()> {
+            let (same, deadline) = (Same::Size, None);
+            let mut transfer = Transfer { from: &mut OwnDisk, to: &mut *link, same, deadline };
+            sent += transfer.copy(&manifest.files(tree, &station.depot))?.1;
+            link.ask(&Ask::Assemble { depot: station.depot.clone(), manifest: manifest.clone() })
+        };
+        // Assembling deletes the damaged files that it meets, so a second try sends those.
+        match send() {
+            Err(labq_store::Error::Unavailable(_)) => send()?,
+            other => other?,
+        }
+    }
+    Ok(sent)
 }
 
 fn check_fit(job: &Job, hosts: &[Prepared]) -> Result<(), Refusal> {

@@ -87,8 +87,8 @@ pub fn read(path: &Path) -> Result<Script> {
         file.take(MAX_BYTES + 1).read_to_end(&mut bytes)
     };
     if let Err(error) = read_all() {
-        let cause = printable(&error.to_string());
-        return refuse(format!("cannot read a script: {cause}"), "name one that you can read");
+        let message = format!("cannot read {}: {}", named(path), error.kind());
+        return refuse(message, "name a batch script that you can read");
     }
     if is_pipe && bytes.is_empty() {
         let message = format!("{} is a pipe that nothing writes to", named(path));
