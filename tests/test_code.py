@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import GATED, kill
+from harness import GATED, kill, until
 
 AWKWARD = [
     "two  words",
@@ -223,7 +223,7 @@ def test_secrets_reach_the_run_and_no_file(lab):
     lab.env["WANDB_API_KEY"] = "hunter2-hunter2"
     lab.labq("run", "--name", "a", "--detach", "--", f"echo ${{#WANDB_API_KEY}}; {GATED}")
     lab.started(1)
-    assert lab.labq("logs", "a").stdout == "15\n"
+    assert until(lambda: lab.labq("logs", "a").stdout) == "15\n"
     files = [path for path in lab.folder.rglob("*") if path.is_file()]
     assert [path for path in files if b"hunter2-hunter2" in path.read_bytes()] == []
 

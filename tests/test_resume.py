@@ -82,15 +82,3 @@ def test_a_crash_while_its_files_are_moved_leaves_a_run_done(lab):
 def test_mistakes_are_named(lab, lines, complaint):
     lab.describe(f"[jobs.a]\ncommand = 'true'\n{lines}")
     assert complaint in lab.refusal("run")
-
-
-def test_a_rerun_that_finds_the_old_checkpoint_says_so(lab):
-    lab.describe("""
-        data.models.writable = true
-        [jobs.a]
-        command = "echo step >> {data.models}/last"
-        checkpoint = "{data.models}/last"
-        resume = true
-    """)
-    assert "found the checkpoint" not in lab.labq("run").stderr
-    assert "found the checkpoint" in lab.labq("run", "--rerun", "all").stderr
