@@ -327,7 +327,8 @@ impl<'a> Execution<'a> {
             Err(exit) => return Ok(inbox.flush_log().map(|()| exit)?),
         };
         // Only now, so that the run does not wait for it.
-        if self.kit.learn_packages(record) {
+        if !self.kit.knows_packages() {
+            inbox.copy_log_during(|| self.kit.learn_packages(record));
             record.packages = self.kit.known_packages();
             record.package_folders = self.kit.package_folders();
             // It is written again at the end, and the program must be watched whatever happens.

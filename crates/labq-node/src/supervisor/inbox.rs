@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
 use crate::channel::Channel;
@@ -74,6 +75,22 @@ impl Inbox {
         if let Some(log) = &mut self.log {
             log.note(text);
         }
+    }
+
+    /// Keeps the log up to date during work that does not wait through this inbox.
+    pub fn copy_log_during(&mut self, work: impl FnOnce()) {
+        let Some(log) = &mut self.log else { return work() };
+        let (working, is_done) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            // Without a thread, the output only comes later.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
+                while is_done.try_recv() == Err(TryRecvError::Empty) {
+                    log.copy_for(GATHER);
+                }
+            });
+            work();
+            drop(working);
+        });
     }
 
     pub fn is_losing_output(&self) -> bool {

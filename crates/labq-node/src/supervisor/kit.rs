@@ -85,11 +85,12 @@ impl Kit {
         self.package_folders.iter().all(|(folder, then)| modified(folder) == *then)
     }
 
-    /// Asks the Python that the run starts, or else the one on its `PATH`. True the first time.
-    pub fn learn_packages(&mut self, record: &Record) -> bool {
-        if self.packages.is_some() {
-            return false;
-        }
+    pub fn knows_packages(&self) -> bool {
+        self.packages.is_some()
+    }
+
+    /// Asks the Python that the run starts, or else the one on its `PATH`.
+    pub fn learn_packages(&mut self, record: &Record) {
         let is_python =
             |word: &&String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
         let named = record.argv.first().filter(is_python).map(|word| match word.contains('/') {
@@ -109,7 +110,6 @@ impl Kit {
         self.packages = Some(python::read_packages(&output));
         let folders = python::read_package_folders(&output).filter(|f| !f.starts_with(&self.work));
         self.package_folders = folders.map(|folder| (folder.into(), modified(folder))).collect();
-        true
     }
 }
 

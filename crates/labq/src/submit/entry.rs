@@ -1,0 +1,173 @@
+//! Puts together the ledger entry of a submission.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use labq_advice::torch::placement::{self, Candidate};
+use labq_core::budget::Capacity;
+use labq_core::job::Job;
+use labq_core::run::{State, Ticket};
+use labq_core::submission::{Code, Submission, SubmittedJob};
+use labq_node::VERSION;
+use labq_node::environment::Environment;
+use labq_store::files;
+use labq_store::survey::Survey;
+
+use super::proposal::{PlannedJob, Proposal};
+use super::resuming::Resuming;
+use super::{HERE, Request, notices};
+use crate::failure::{Result, refuse};
+use crate::provenance::{Present, described};
+use crate::workspace::Workspace;
+
+impl Request<'_> {
+    /// The jobs that have runs to start, each with the fingerprints of what those are made from.
+    pub(super) fn submitted_jobs(
+        &self,
+        survey: &Survey,
+        proposal: &Proposal,
+        resuming: &Resuming<'_>,
+        (present, code): (&Present<'_>, &Code),
+    ) -> Result<Vec<SubmittedJob>> {
+        let (mut jobs, mut start, target) = (Vec::new(), 0, self.target_name());
+        for (part, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&proposal.jobs) {
+            if plan.start.is_empty() {
+                continue;
+            }
+            let runs = start..start + plan.start.len() as u32;
+            start = runs.end;
+            let indexed = runs.clone().zip(&plan.start);
+            let resumed =
+                indexed.filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
+            let params = plan.start.iter().map(|run| &run.params);
+            let mut fingerprints = present.store(&part.sweep, code, params, target)?;
+            // On Ludwig's drive, `-e` puts the data in place.
+            if self.is_on_drive {
+                fingerprints.data.clear();
+            }
+            for (name, upstream) in proposal.upstream_of(job) {
+                let mut fingerprint = upstream.fingerprint();
+                if fingerprint.latest == survey.next_entry {
+                    fingerprint.latest = proposal.number(survey);
+                }
+                fingerprints.after.insert(name, fingerprint);
+            }
+            jobs.push(SubmittedJob {
+                job: job.clone(),
+                waits_for: waits_for(survey, proposal, job, target)?,
+                resumed: resumed.collect(),
+                runs,
+                fingerprints,
+                is_typed: described(self.source.project, &part.sweep.job.name).is_none(),
+            });
+        }
+        Ok(jobs)
+    }
+
+    pub(super) fn describe(
+        &self,
+        survey: &Survey,
+        proposal: &Proposal,
+        jobs: Vec<SubmittedJob>,
+        code: Code,
+        mut capacity: Capacity,
+    ) -> Result<Submission> {
+        let (project, Workspace { tree, targets, person, .. }) =
+            (self.source.project, self.workspace);
+        let prepare = |target| {
+            self.with_order(target, survey, proposal, &code, |order| {
+                targets.ssh.prepare(tree, order)
+            })
+        };
+        let remote = self.target.as_ref().map(prepare).transpose()?;
+        let (starting, errand) = (proposal.starting(), self.errand(proposal, &code)?);
+        let provisions =
+            remote.is_none().then(|| errand.provide_here(&starting, &code)).transpose()?;
+        if let Some(provisions) = &provisions {
+            let mut here = [Candidate { name: HERE, capacity: &mut capacity, provisions }];
+            let findings = starting.iter().flat_map(|job| placement::on_machines(job, &mut here));
+            placement::enforce(findings.collect(), |warning| {
+                self.workspace.warnings.once(warning)
+            })?;
+        }
+        // Here all are kept out of the queue's files, and elsewhere only these jobs' are sent.
+        let of_others = project
+            .description
+            .sweeps
+            .iter()
+            .flat_map(|sweep| &sweep.env)
+            .filter(|_| remote.is_none());
+        let mut secrets: Vec<&String> =
+            of_others.flat_map(|layer| layer.secrets.iter().flatten()).collect();
+        secrets.extend(starting.iter().flat_map(|job| &job.env.secrets));
+        let python = match starting.iter().any(|job| job.needs_usual_python()) {
+            _ if remote.is_some() => None,
+            true => Some(project.python()?),
+            false if starting.iter().any(|job| job.calls_python()) => project.python().ok(),
+            false => None,
+        };
+        // The trials of `labq scale` are no sweep of the user's.
+        let notify = starting.iter().all(|job| job.timing.is_none()).then(|| {
+            let cluster = remote.as_ref().and_then(|remote| remote.cluster.as_ref());
+            let site = cluster.map(|cluster| notices::Site { is_offline: cluster.is_offline });
+            notices::plan(&project.settings, site, &self.workspace.warnings)
+        });
+        Ok(Submission {
+            token: files::unique_token(),
+            at: Timestamp::now(),
+            labq_version: VERSION.to_owned(),
+            user: person.clone(),
+            owner: targets.local.owner(tree, self.target_name()),
+            root: project.root.clone(),
+            code,
+            python,
+            data: project.data(),
+            supplies: errand.supplies,
+            provisions: provisions.unwrap_or_default(),
+            settings: project.settings.local.clone(),
+            secrets: Environment::own().pick(&secrets).into_keys().collect(),
+            notify: notify.flatten(),
+            capacity,
+            slots: self.slots,
+            jobs,
+            remote,
+        })
+    }
+}
+
+/// The live runs of earlier submissions that a job comes after.
+pub(super) fn waits_for(
+    survey: &Survey,
+    proposal: &Proposal,
+    job: &Job,
+    target: &str,
+) -> Result<BTreeMap<String, Vec<Ticket>>> {
+    let mut awaited: BTreeMap<String, Vec<Ticket>> = BTreeMap::new();
+    let real = job.after.iter().filter(|name| proposal.has_real(name));
+    for found in real.flat_map(|name| survey.inventory.runs_of(name)) {
+        let (id, origin) = (found.id(), &found.run.origin);
+        let place =
+            origin.host.as_deref().or(origin.target.as_deref()).unwrap_or("another machine");
+        let obstacle = match found.run.state() {
+            State::Unknown => Some((
+                "is unknown on",
+                format!("wait for that, or give it up with `labq cancel --force {id}`"),
+            )),
+            State::Done if found.run.is_away => {
+                Some(("has its result on", "bring it home with `labq fetch`".to_owned()))
+            }
+            state if state.is_live() && origin.target.as_deref() != Some(target) => Some((
+                "is unfinished on",
+                format!("run both on one target, or first `labq wait {}`", found.job),
+            )),
+            _ => None,
+        };
+        if let Some((what, help)) = obstacle {
+            return refuse(format!("{} comes after {id}, which {what} {place}", job.name), help);
+        }
+        if found.run.state().is_live() {
+            awaited.entry(found.job.to_owned()).or_default().extend(found.run.ticket());
+        }
+    }
+    Ok(awaited)
+}
