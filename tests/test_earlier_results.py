@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from harness import GATED, kill
 from test_contract import user  # noqa: F401
 
 PRETRAIN = 'jobs.pretrain.command = "echo pretrained > {out}/model; echo 1 > {out}/other"\n'
@@ -80,3 +81,22 @@ def test_a_file_that_is_too_large_to_copy_is_read_only(bed):
     # A disk that can clone files copies any at no cost.
     if alice.states("tune") != ["done"]:
         assert alice.json("why", "tune.1.0")["causes"][0]["code"] == "result-read-only"
+
+
+def test_what_a_run_wrote_to_its_copy_outlasts_a_crash(lab):
+    lab.describe(
+        PRETRAIN
+        + f"""
+        [jobs.tune]
+        command = '''echo $LABQ_ATTEMPT > {{after.pretrain}}/pretrain.1.0/last; {GATED}'''
+        after = "pretrain"
+        resume = true
+        retries = 1
+    """
+    )
+    lab.labq("run", "--detach")
+    kill(lab.started(1)[0][2])
+    lab.started(2)
+    lab.open_gate()
+    lab.labq("wait")
+    assert sorted(path.read_text() for path in lab.root.glob("runs/tune/**/last")) == ["1\n", "2\n"]

@@ -144,3 +144,15 @@ def test_pip_leaves_the_users_environment_as_it_was(package, old_python, how):
     lab.labq("run", "--name", "a", "--", job)
     assert lab.labq("logs", "a").stdout.endswith("submitted 2.0\nsubmitted\n")
     assert contents(environment) == before and saved_names(lab) == set()
+
+
+def test_a_later_job_of_the_same_submission_is_sealed_too(package):
+    lab = package
+    lab.describe("""
+        jobs.first.command = "true"
+        jobs.second = { command = "uv pip uninstall tiny", after = "first" }
+    """)
+    lab.call("uv", "sync")
+    before = contents(lab.root / ".venv")
+    lab.labq("run", "-j", "1")
+    assert contents(lab.root / ".venv") == before

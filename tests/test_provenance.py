@@ -427,3 +427,52 @@ def test_results_that_were_moved_away_keep_their_code_and_are_not_redone_in_sile
     assert "a.1.0 had finished" in lab.labq("run", "--name", "a", "--dry-run", "--", "true").stderr
     lab.call("mv", lab.folder / "runs", ".")
     assert lab.labq("replay", "a.1.0").stdout == "x\n"
+
+
+@pytest.mark.parametrize("change", ["echo row >> data/train.csv", "touch data/images/9.png"])
+def test_rows_or_samples_that_are_added_during_a_run_are_no_output_of_it(lab, change):
+    lab.write(".gitignore", "data/")
+    for name in ["train.csv", *(f"images/{number}.png" for number in range(8))]:
+        lab.write(f"data/{name}", "1\n")
+    job = f"cat data/train.csv data/images/*; {GATED}"
+    lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--detach", "--", job)
+    lab.started(1)
+    lab.call("sh", "-c", change)
+    lab.open_gate()
+    lab.labq("wait")
+    assert stale(lab) == {"a.1.0": "data"}
+
+
+def test_the_old_code_is_no_way_to_resume_on_other_data(lab):
+    lab.write("labels/x", "1")
+    lab.write("train.sh", "false")
+    lab.describe("""
+        data.labels.path = "labels"
+        jobs.a = { command = "sh train.sh {data.labels}", resume = true }
+    """)
+    lab.labq("run", code=1)
+    lab.write("labels/x", "2")
+    lab.write("train.sh", "true")
+    assert "made with other data" in lab.refusal("run", "--with-code", "old")
+
+
+def test_the_names_of_private_data_are_as_private_in_the_list_of_them(lab):
+    lab.write("scans/patients/smith", "1").parent.chmod(0o700)
+    lab.describe("data.scans.path = 'scans'\njobs.a.command = 'ls {data.scans}'")
+    lab.labq("run")
+    lists = [p for p in lab.root.glob(".labq/fingerprints/data/*") if b"smith" in p.read_bytes()]
+    assert [path.stat().st_mode & 0o077 for path in lists] == [0]
+
+
+def test_a_result_without_fingerprints_stays_fresh_when_more_files_are_ignored(lab):
+    lab.write(".idea/workspace.xml", "<project/>")
+    lab.write("train.sh", "true")
+    lab.labq("run", "--name", "a", "--", "sh", "train.sh")
+    lab.labq("agent", "stop")
+    for path in [*lab.root.glob(".labq/ledger/*/entry.json"), *lab.root.glob("runs/**/run.json")]:
+        older = lambda table: {key: table[key] for key in table if key != "fingerprints"}  # noqa: E731
+        path.write_text(json.dumps(json.loads(path.read_text(), object_hook=older)))
+    lab.write("../home/.config/git/ignore", ".idea/")
+    assert stale(lab) == {}
+    lab.write("helper.sh", "true")
+    assert stale(lab) == {"a.1.0": "code"}

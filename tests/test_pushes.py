@@ -278,3 +278,24 @@ def test_a_host_with_other_files_at_the_same_path_gets_no_runs(bed):
     extra.unlink()
     alice.labq("run", "--on", "lab")
     assert alice.saved("a.1.0", "got") == "mine" and not on_host(bed, "lab1", ".labq/data/x")
+
+
+def test_a_waiting_run_fails_if_its_data_loses_files_on_the_host(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    for name in "ab":
+        alice.write(f"scans/{name}", name)
+    alice.describe(f"""
+        data.scans.path = "scans"
+        jobs.first.command = '''{HELD}'''
+        jobs.a = {{ command = "cat {{data.scans}}/*", after = "first" }}
+    """)
+    alice.labq("run", "--on", "lab", "--detach")
+    bed.started(1)
+    (sent,) = bed.home("lab1").rglob("scans/b")
+    sent.unlink()
+    bed.open_gate()
+    alice.labq("wait", code=1)
+    assert "has lost b" in alice.runs()["a.1.0"]["cause"]
+    alice.labq("run", "--on", "lab")
+    assert alice.labq("logs", "a").stdout == "ab"

@@ -183,3 +183,26 @@ def test_a_file_that_a_run_changed_in_place_is_neither_moved_nor_built_on(lab):
     lab.labq("run")
     assert "which was there before it" in lab.refusal("run", "--rerun", "all")
     assert model.read_text() == "pretrained\ntuned\n" and lab.states() == ["done"]
+
+
+def test_a_model_goes_that_was_saved_by_its_path_in_the_project_and_with_an_old_time(lab):
+    lab.write("models/notes", "mine")
+    save = "echo 0.01 > models/final; touch -d 2020-01-01 models/final"
+    lab.write("train.sh", f"[ -e models/final ] || {{ {save}; }}; cp models/final $LABQ_OUT/lr")
+    lab.describe("""
+        data.models = { path = "models", writable = true }
+        jobs.train.command = "sh train.sh"
+        jobs.predict = { command = "cat {data.models}/final", after = "train" }
+    """)
+    lab.labq("run")
+    change_rate(lab)
+    lab.labq("run", "--rerun", "stale")
+    assert rates(lab) == ["1e-6"] and lab.labq("logs", "predict").stdout == "1e-6\n"
+
+
+def test_a_trial_overwrites_no_model_of_a_finished_run(lab):
+    describe_one(lab, "defaults.fold = 0", model="{data.models}/{fold}")
+    lab.labq("run")
+    assert "what train.1.0 has saved" in lab.refusal("run", "--trial")
+    lab.labq("run", "--trial", "-p", "fold=1")
+    assert (lab.root / "models/0").read_text() == "0.01\n"

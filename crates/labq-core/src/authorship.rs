@@ -159,13 +159,19 @@ impl<'a> Authors<'a> {
 
     /// `None` if the file has nothing to do with the writers that go.
     pub fn of(&self, path: &Path, times: FileTimes) -> Option<Author> {
-        let FileTimes { modified, created } = times;
+        let FileTimes { mut modified, created } = times;
         let goes = |writer: &usize| self.writers[*writer].goes;
         let mut suspects = self.at_work(&period_of(modified), path);
         // A copy keeps the time of its original, and so is made after it was modified.
         let may_be_copy = created.is_none_or(|created| created > modified);
         if !may_be_copy {
             suspects.retain(|&writer| self.writers[writer].wrote_here);
+        }
+        // `cp -p` and `tar` give a new file an old time of modification.
+        if let Some(created) = created.filter(|_| suspects.is_empty() && may_be_copy) {
+            suspects = self.at_work(&period_of(created), path);
+            suspects.retain(|&writer| self.writers[writer].wrote_here);
+            modified = created;
         }
         if suspects.is_empty() {
             let near = path.ancestors().filter_map(|folder| self.going.get(folder)).flatten();

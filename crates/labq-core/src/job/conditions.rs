@@ -39,6 +39,7 @@ impl Job {
             ("resume", resume.map(|_| "true".to_owned())),
             ("checkpoint", resume.and_then(|resume| resume.checkpoint.clone())),
             ("signal", resume.and_then(|resume| Some(resume.warning.as_ref()?.signal.clone()))),
+            ("strict", (!self.strict).then(|| "false".to_owned())),
             ("fail_on", list(&self.fail_on)),
             ("stage", list(&self.staged)),
             ("fetch", self.fetch.as_deref().map(|it| list(it).unwrap_or("false".to_owned()))),

@@ -38,6 +38,17 @@ pub fn is_document(path: &Path) -> bool {
         || name.ends_with('~')
 }
 
+/// Whether a statement in this text names a file, and opens something to append to it.
+pub fn appends_to(text: &str, file_name: &str) -> bool {
+    const SIGNS: [&str; 10] = [
+        "tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\"",
+    ];
+    text.split(['\n', ';', '|', '&']).any(|statement| {
+        let Some((before, _)) = statement.rsplit_once(file_name) else { return false };
+        before.contains(">>") || SIGNS.iter().any(|sign| statement.contains(sign))
+    })
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Mentions {
     /// The last part of each path.

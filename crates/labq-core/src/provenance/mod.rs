@@ -14,7 +14,7 @@ use crate::job::Job;
 use crate::run::RunId;
 use crate::short_hash;
 use crate::submission::{Code, Submission, SubmittedJob};
-pub use mentions::{Mentions, is_document};
+pub use mentions::{Mentions, appends_to, is_document};
 
 /// The name of the data source that holds the files of a job's `each`.
 pub const EACH: &str = "each";

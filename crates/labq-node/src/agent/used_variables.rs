@@ -1,13 +1,9 @@
 //! Which of a submitter's variables the runs make use of, as far as their commands and code tell.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use labq_core::submission::Submission;
-use labq_store::{Tree, files, snapshot};
-
-/// A larger file is hardly source code.
-const LARGEST_FILE: u64 = 1 << 20;
+use labq_store::{Tree, snapshot};
 
 /// Each belongs to one login, so the submitter's value is of no use after a restart.
 const OF_A_LOGIN: [&str; 8] =
@@ -26,18 +22,8 @@ pub fn among(names: &[String], submission: &Submission, depot: &Tree) -> Vec<Str
         let commands = programs.flat_map(|program| program.words());
         commands.chain(&job.env.secrets).chain(&job.env.lines()).for_each(|text| look_at(text));
     }
-    let mut folders: Vec<PathBuf> =
-        submission.code.snapshot.iter().map(|id| snapshot::folder(depot, id)).collect();
-    while let Some(folder) = folders.pop() {
-        for entry in files::entries(&folder).unwrap_or_default() {
-            let Ok(found) = entry.metadata() else { continue };
-            let is_document = entry.path().extension().is_some_and(|end| end == "md");
-            if found.is_dir() {
-                folders.push(entry.path());
-            } else if found.is_file() && found.len() <= LARGEST_FILE && !is_document {
-                look_at(&std::fs::read_to_string(entry.path()).unwrap_or_default());
-            }
-        }
+    if let Some(id) = &submission.code.snapshot {
+        snapshot::texts(&snapshot::folder(depot, id)).for_each(|text| look_at(&text));
     }
     let is_used = |name: &str| !unused.contains(name) && !OF_A_LOGIN.contains(&name);
     names.iter().filter(|name| is_used(name)).cloned().collect()

@@ -49,8 +49,6 @@ impl Start<'_> {
 #[derive(Debug)]
 pub struct PrivateEnvironments {
     folder: PathBuf,
-    /// Looked for at the first start.
-    installers: Option<Installers>,
     /// What the latest start needs: other variables, and other paths in its command.
     pub vars: Vars,
     moves: Vec<(String, PathBuf)>,
@@ -59,7 +57,7 @@ pub struct PrivateEnvironments {
 impl PrivateEnvironments {
     /// `folder` is made when it is needed, and the caller deletes it.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, installers: None, vars: Vars::new(), moves: Vec::new() }
+        Self { folder, vars: Vars::new(), moves: Vec::new() }
     }
 
     pub fn folder(&self) -> &Path {
@@ -76,7 +74,7 @@ impl PrivateEnvironments {
         if start.work == start.project {
             return Ok(());
         }
-        let found = *self.installers.get_or_insert_with(|| Installers::find(start.argv, start.cwd));
+        let found = Installers::find(start.argv, start.cwd);
         if !found.any() {
             // A program may still call uv in a way that no file shows.
             if uv_would_change(start.links, start.base) {

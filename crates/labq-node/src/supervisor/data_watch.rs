@@ -3,15 +3,16 @@
 //! Such a run reads the live data, which may change after the submission. Other machines have
 //! copies, which no push changes while their runs are unfinished.
 
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use labq_core::job::TRIAL_PREFIX;
-use labq_core::provenance::{DataFingerprint, DataFingerprints};
+use labq_core::provenance::{DataFingerprint, DataFingerprints, appends_to, file_naming_text};
 use labq_store::fingerprints::Budget;
 use labq_store::fingerprints::data::Listing;
 use labq_store::fingerprints::outputs::{Outputs, judge_run};
-use labq_store::{Result, Tree};
+use labq_store::{Result, Tree, snapshot};
 
 use super::assignment::Attempt;
 
@@ -26,7 +27,23 @@ const KEPT_PER_FILE: Duration = Duration::from_micros(50);
 pub struct DataWatch {
     tree: Tree,
     pub job: String,
+    programs: Programs,
     sources: Vec<Source>,
+}
+
+/// All the text that tells what a job does.
+#[derive(Debug)]
+struct Programs {
+    command: String,
+    code: Option<PathBuf>,
+}
+
+impl Programs {
+    fn append_to(&self, file: &Path) -> bool {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let mut texts = self.code.iter().flat_map(|folder| snapshot::texts(folder));
+        appends_to(&self.command, &name) || texts.any(|text| appends_to(&text, &name))
+    }
 }
 
 #[derive(Debug)]
@@ -62,10 +79,17 @@ impl Source {
     }
 
     /// Gives the fingerprint for the run that has ended, if its data changed under it.
-    fn judge(&mut self, tree: &Tree, job: &str) -> Result<Option<DataFingerprint>> {
+    fn judge(
+        &mut self,
+        tree: &Tree,
+        job: &str,
+        programs: &Programs,
+    ) -> Result<Option<DataFingerprint>> {
         self.is_unjudged = false;
         let Some(before) = self.list() else { return Ok(None) };
-        let mixed = judge_run(tree, job, &self.submitted, (&before, &self.latest))?;
+        let mixed = judge_run(tree, job, &self.submitted, (&before, &self.latest), &|file| {
+            programs.append_to(file)
+        })?;
         Ok(mixed.map(|listing| listing.store(tree, Budget::BRIEF)).transpose()?)
     }
 }
@@ -90,7 +114,9 @@ impl DataWatch {
                 });
             }
         }
-        Self { tree: tree.clone(), job: attempt.job.name.clone(), sources }
+        let code = submission.code.snapshot.as_ref().map(|id| snapshot::folder(tree, id));
+        let programs = Programs { command: file_naming_text(attempt.job), code };
+        Self { tree: tree.clone(), job: attempt.job.name.clone(), programs, sources }
     }
 
     /// A trial writes what the job itself would.
@@ -103,7 +129,7 @@ impl DataWatch {
         let (writer, mut has_changed) = (self.writer(), false);
         for source in &mut self.sources {
             if source.is_due() && source.is_unjudged {
-                source.judge(&self.tree, &writer)?;
+                source.judge(&self.tree, &writer, &self.programs)?;
             } else if source.is_due() {
                 source.list();
             }
@@ -125,7 +151,11 @@ impl DataWatch {
         let (writer, mut had) = (self.writer(), DataFingerprints::new());
         for source in &mut self.sources {
             source.is_unjudged = true;
-            let mixed = if source.is_due() { source.judge(&self.tree, &writer)? } else { None };
+            let mixed = if source.is_due() {
+                source.judge(&self.tree, &writer, &self.programs)?
+            } else {
+                None
+            };
             let fingerprint = mixed.as_ref().unwrap_or(&source.fingerprint);
             if fingerprint.listing != source.submitted_id {
                 had.insert(source.name.clone(), fingerprint.clone());
@@ -141,7 +171,7 @@ impl Drop for DataWatch {
         let writer = self.writer();
         for source in self.sources.iter_mut().filter(|source| source.is_unjudged) {
             // Without the note, those runs count as stale, which is safe.
-            let _ = source.judge(&self.tree, &writer).map_err(crate::log);
+            let _ = source.judge(&self.tree, &writer, &self.programs).map_err(crate::log);
         }
     }
 }

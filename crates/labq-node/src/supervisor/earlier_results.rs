@@ -22,6 +22,8 @@ use crate::private_copy::{Changes, Method, PrivateCopy, size_limit};
 const MOST_FILES: usize = 20_000;
 /// Where in `saves/` the files go that a run wrote to its copies.
 const WRITTEN: &str = "written-to-after";
+/// Where in an attempt's folder the copies of an attempt go that was cut off before it.
+const CUT_OFF: &str = "earlier-copies";
 /// Has a folder for each job, with a link for each run.
 const LINKS: &str = "after";
 /// Has the copies, each where its original is in the results tree.
@@ -64,6 +66,11 @@ impl EarlierResults {
             copies: Vec::new(),
             linked: Vec::new(),
         };
+        // An attempt that was cut off has not collected what it wrote to its copies.
+        let copies = results.folder.join(COPIES);
+        if copies.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            files::move_beside(&copies, &attempt.folder.path().join(CUT_OFF))?;
+        }
         results.create(assignment, &jobs)?;
         Ok(Some(results))
     }

@@ -5,9 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use labq_core::Refusal;
 use labq_core::container::Engine;
-use labq_store::Result;
+use labq_core::provenance::DataKind;
+use labq_core::text::{first_few, printable};
 use labq_store::attempt::Record;
+use labq_store::{Result, receipts};
 
 use super::Inbox;
 use super::assignment::{Assignment, Attempt};
@@ -41,6 +44,7 @@ impl Kit {
         inbox: &mut Inbox,
     ) -> Result<Option<Self>> {
         let (Assignment { submission, depot, .. }, job) = (attempt.assignment, attempt.job);
+        check_sent_data(attempt)?;
         // The run's result does not depend on these notes.
         let say = |note: &str| drop(writeln!(&*log, "labq: {note}"));
         let mut pause = |span: Duration| {
@@ -111,6 +115,28 @@ impl Kit {
         let folders = python::read_package_folders(&output).filter(|f| !f.starts_with(&self.work));
         self.package_folders = folders.map(|folder| (folder.into(), modified(folder))).collect();
     }
+}
+
+/// Refuses a run whose data has lost files on this host since it was sent, as in a site's purge.
+fn check_sent_data(attempt: &Attempt<'_>) -> Result<()> {
+    let Attempt { job, fingerprints, assignment, .. } = attempt;
+    // A batch names its files, and so fails by itself without one.
+    let Some(station) = assignment.station.as_ref().filter(|_| job.each.is_none()) else {
+        return Ok(());
+    };
+    let is_read =
+        |name: &&String| assignment.submission.supplies.get(*name).is_some_and(|set| !set.writable);
+    let sets = job.data.iter().filter(is_read).filter_map(|name| station.data.get(name).cloned());
+    let links = fingerprints.data.iter().filter(|(_, data)| data.source.kind == DataKind::Link);
+    for folder in sets.chain(links.map(|(name, _)| station.project.join(name))) {
+        let lost = receipts::lost_files(&folder)?;
+        if !lost.is_empty() {
+            let names = printable(&first_few(lost.iter().map(|path| path.display()), 3));
+            let message = format!("its data in {} has lost {names}", folder.display());
+            return Err(Refusal::new(message, "`labq run` sends those files again").into());
+        }
+    }
+    Ok(())
 }
 
 fn modified(folder: &Path) -> Option<SystemTime> {

@@ -31,6 +31,10 @@ fn place(tree: &Tree, id: &str) -> PathBuf {
 }
 
 impl CodeFiles {
+    pub fn has(&self, path: &str) -> bool {
+        self.programs.contains_key(path) || self.documents.contains_key(path)
+    }
+
     /// From the stored list, or else from the snapshot. `None` if neither is left.
     pub fn load(tree: &Tree, id: &str) -> Option<Self> {
         let from_snapshot = || {

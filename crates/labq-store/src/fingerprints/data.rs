@@ -1,10 +1,11 @@
 //! Listing data without reading it, and finding what differs between two such listings.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fmt, str};
 
@@ -14,6 +15,7 @@ use labq_core::provenance::{DataFingerprint, DataKind, DataSource};
 
 use super::{Budget, Hashes, folder, keep};
 use crate::dataset::{self, Pattern};
+use crate::files::{self, Scratch};
 use crate::transfer::is_part;
 use crate::{Tree, snapshot};
 
@@ -149,7 +151,17 @@ impl Listing {
     /// Stores the listing, and hashes as many of its files as the budget allows.
     pub fn store(&self, tree: &Tree, budget: Budget) -> io::Result<DataFingerprint> {
         let mut fingerprint = self.fingerprint(tree);
-        keep(&place(tree, &fingerprint.listing), || self.to_bytes())?;
+        let file = place(tree, &fingerprint.listing);
+        if !files::exists(&file) {
+            fs::create_dir_all(files::parent(&file))?;
+            let draft = Scratch::name_in(files::parent(&file));
+            let mut options = fs::OpenOptions::new();
+            options.write(true).create_new(true).options_mut().mode(self.readers());
+            let mut written = options.open(draft.path())?;
+            written.write_all(&self.to_bytes())?;
+            written.sync_all()?;
+            fs::rename(draft.path(), file)?;
+        }
         if fingerprint.content.is_none() {
             fingerprint.content = self.content(tree, budget);
         }
@@ -157,6 +169,14 @@ impl Listing {
             note_content(tree, &fingerprint.listing, content)?;
         }
         Ok(fingerprint)
+    }
+
+    /// A mode that shows the names only to those who can list all of the folders.
+    fn readers(&self) -> u32 {
+        let folders: HashSet<&Path> =
+            self.files.iter().flat_map(|file| file.path.ancestors().skip(1)).collect();
+        let found = folders.iter().flat_map(|folder| self.source.path.join(folder).metadata());
+        found.fold(0o644, |mode, folder| mode & (folder.mode() | 0o600))
     }
 
     pub fn path_of(&self, file: &DataFile) -> PathBuf {

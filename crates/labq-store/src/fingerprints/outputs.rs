@@ -3,16 +3,19 @@
 //! Programs download into `data/`, and leave caches and rows of results there. If that counted,
 //! each run would make the ones before it stale.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use labq_core::provenance::DataKind;
 
 use super::data::{Difference, Listing, Stamp};
 use super::{Hashes, append_lines, folder, read_lines};
 use crate::Tree;
+
+/// A new file among this many of its type in one folder is one more sample, and no output.
+const MANY_SAMPLES: usize = 5;
 
 /// The states in which the runs of some jobs have left data files.
 #[derive(Debug, Default)]
@@ -37,9 +40,14 @@ impl Outputs {
     pub fn test<'a>(
         &'a self,
         submitted: &'a Listing,
+        may_append_to: &'a dyn Fn(&Path) -> bool,
     ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
         let extensions: HashSet<Option<&OsStr>> =
             submitted.files.iter().map(|file| file.path.extension()).collect();
+        let mut samples: HashMap<_, usize> = HashMap::new();
+        for file in submitted.files.iter().filter(|file| !self.0.contains(&file.stamp)) {
+            *samples.entry((file.path.parent(), file.path.extension())).or_default() += 1;
+        }
         move |difference, hashes| {
             let original = submitted.get(difference.path);
             match (original, &submitted.source.kind) {
@@ -47,9 +55,14 @@ impl Outputs {
                 (Some(original), DataKind::Link) => {
                     difference.now.is_some_and(|now| now.size > original.size)
                         && hashes.is_continued(original, &submitted.path_of(original))
+                        && may_append_to(&submitted.path_of(original))
                 }
                 (Some(_), _) => false,
-                (None, DataKind::Link | DataKind::Each(_)) => true,
+                (None, DataKind::Each(_)) => true,
+                (None, DataKind::Link) => {
+                    let kind = (difference.path.parent(), difference.path.extension());
+                    samples.get(&kind).is_none_or(|&alike| alike < MANY_SAMPLES)
+                }
                 // An index or a cache is of another type than the data, and new samples are not.
                 (None, DataKind::Set) => !extensions.contains(&difference.path.extension()),
             }
@@ -66,9 +79,10 @@ pub fn judge_run(
     job: &str,
     submitted: &Listing,
     (before, after): (&Listing, &Listing),
+    may_append_to: &dyn Fn(&Path) -> bool,
 ) -> io::Result<Option<Listing>> {
     let (outputs, mut hashes) = (Outputs::read(tree, [job]), Hashes::open(tree));
-    let looks_like_output = outputs.test(submitted);
+    let looks_like_output = outputs.test(submitted, may_append_to);
     let (mut written, mut mixed) = (Vec::new(), None);
     for difference in before.differences(after) {
         let Difference { path, then, now } = difference;

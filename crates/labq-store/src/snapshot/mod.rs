@@ -30,6 +30,16 @@ pub fn folder(tree: &Tree, id: &str) -> PathBuf {
     tree.snapshots().join(id)
 }
 
+/// The text of each file in a snapshot's folder that could be a program.
+pub fn texts(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let is_source = |entry: &ignore::DirEntry| {
+        entry.path().extension().is_none_or(|extension| extension != "md")
+            && entry.metadata().is_ok_and(|file| file.is_file() && file.len() <= backup::SMALL_FILE)
+    };
+    let all = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
+    all.filter(is_source).filter_map(|entry| fs::read_to_string(entry.path()).ok())
+}
+
 /// Has each distinct file once.
 pub fn pool(tree: &Tree) -> PathBuf {
     tree.snapshots().join("files")

@@ -116,6 +116,10 @@ impl Clearing {
         Ok(Self(notes))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Moves the files. If this is cut off, the next submission finds those that are left.
     pub fn carry_out(self, workspace: &Workspace) -> Result<()> {
         for note in self.0 {

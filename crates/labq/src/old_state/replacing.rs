@@ -52,6 +52,8 @@ pub fn for_submission(
     let checkpoints = own_checkpoints(submission, &runs, &staying)?;
     let identities: HashSet<_> = runs.iter().map(|(job, run)| identity(job, run)).collect();
 
+    refuse_overwriting_trial(workspace, &past, &runs, &stays, submission)?;
+
     // For each job that starts, the latest submission with a run that stays. That run may have
     // built on what removed runs had left before it.
     let mut built_on: HashMap<&str, u32> =
@@ -77,6 +79,33 @@ pub fn for_submission(
     let old = past.iter().map(|old| Candidate::old(old, treatment(old)));
     let new = runs.iter().map(|(job, run)| Candidate::new(job, run, &submission.code));
     Clearing::find(workspace, &old.chain(new).collect::<Vec<_>>(), submission)
+}
+
+/// Refuses a trial that repeats a run which has files in writable data.
+fn refuse_overwriting_trial(
+    workspace: &Workspace,
+    past: &[PastRun<'_>],
+    runs: &[(&Job, &PlannedRun)],
+    stays: &dyn Fn(&PastRun<'_>) -> bool,
+    submission: &Submission,
+) -> Result<()> {
+    let trials = runs.iter().filter(|(job, _)| job.name.starts_with(TRIAL_PREFIX));
+    let tried: HashSet<_> =
+        trials.map(|(job, run)| (described_name(job), run.params.identity())).collect();
+    let is_repeated = |old: &PastRun<'_>| {
+        stays(old) && tried.contains(&(old.job.name.as_str(), old.run.params.identity()))
+    };
+    let Some(first) = past.iter().find(|old| is_repeated(old)) else { return Ok(()) };
+    let treatment =
+        |old| if is_repeated(old) { Treatment::ClearWhatIsSure } else { Treatment::Keep };
+    let candidates: Vec<_> = past.iter().map(|old| Candidate::old(old, treatment(old))).collect();
+    if Clearing::find(workspace, &candidates, submission)?.is_empty() {
+        return Ok(());
+    }
+    refuse(
+        format!("a trial could overwrite what {} has saved in writable data", first.run.id),
+        "try other values with -p, or add --keep-data if that does no harm",
+    )
 }
 
 /// Gives the checkpoints of the runs that start. Refuses one that is also another run's.

@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -73,7 +74,23 @@ impl CodeLists {
         };
         let compare = || {
             let linked: Vec<&String> = then.code.links.iter().chain(&now.code.links).collect();
-            let (programs, documents) = old.changes(&new, &linked);
+            let (mut programs, mut documents) = old.changes(&new, &linked);
+            // Earlier releases had other rules for which files are code.
+            if then.fingerprints.code.is_none() || now.fingerprints.code.is_none() {
+                let (earlier, later) = if then.at < now.at { (&old, &new) } else { (&new, &old) };
+                let is_change = |path: &String| {
+                    let file = self.tree.root().join(path).symlink_metadata();
+                    match (earlier.has(path), later.has(path)) {
+                        (true, true) => true,
+                        (true, false) => file.is_err(),
+                        (false, _) => {
+                            !file.is_ok_and(|it| it.ctime() < then.at.min(now.at).as_second())
+                        }
+                    }
+                };
+                programs.retain(is_change);
+                documents.retain(is_change);
+            }
             Rc::new(Changes { programs, documents })
         };
         let key = (old.id.clone(), new.id.clone());

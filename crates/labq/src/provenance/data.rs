@@ -89,7 +89,7 @@ impl<'a> DataComparer<'a> {
         let writers = self.writers(job);
         let outputs = Outputs::read(tree, writers.iter().copied());
         let is_under_way = writers.iter().any(|job| self.is_running_here(job));
-        let looks_like_output = outputs.test(&then);
+        let looks_like_output = outputs.test(&then, &|_| true);
         let batches = each.map(|each| Batches::new(each, self.listing(each)));
         let (mut hashes, mut changed, mut is_same) = (Hashes::open(tree), BTreeSet::new(), true);
         for difference in then.differences(&now) {

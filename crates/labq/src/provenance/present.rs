@@ -123,6 +123,28 @@ impl<'a> Present<'a> {
         Ok(fingerprints)
     }
 
+    /// Gives a job the writable sets that its command or the code reaches by a path in the project.
+    pub fn bind_writable(&self, sweep: &mut Sweep) {
+        let (project, job) = (self.project(), &mut sweep.job);
+        for (name, path) in project.data() {
+            if project
+                .description
+                .data
+                .get(&name)
+                .is_some_and(|set| set.writable && set.on.is_empty())
+                && !job.data.contains(&name)
+                && let Ok(inside) = path.strip_prefix(&project.root)
+                && !inside.starts_with(".labq")
+                && let Some((_, list)) = self.code(&[])
+            {
+                let mut texts = [None, Some(file_naming_text(job))].into_iter();
+                if texts.any(|text| self.code_lists.mentions(&list, text).reaches_into(inside)) {
+                    job.data.push(name);
+                }
+            }
+        }
+    }
+
     /// What the configuration says of a job on each target.
     pub(super) fn targets(&self, sweep: &Sweep) -> BTreeMap<String, TargetFingerprint> {
         let (project, job) = (self.project(), &sweep.job);

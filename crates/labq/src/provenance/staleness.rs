@@ -95,6 +95,15 @@ impl<'a> Staleness<'a> {
         reason
     }
 
+    /// Like [`Self::reason`], but it names the code only if nothing else differs.
+    pub fn reason_besides_code(&self, subject: Subject<'_>) -> Option<Stale> {
+        let today = self.today_for(subject)?;
+        let differs = |part: &Stale| {
+            *part != Stale::Code && !self.comparer.changed(subject, &today, *part).is_empty()
+        };
+        Stale::ALL.into_iter().find(differs).or_else(|| self.reason(subject))
+    }
+
     /// Names what has changed since the latest of these runs.
     pub fn changes<'r>(
         &self,

@@ -66,7 +66,9 @@ impl PlannedJob {
         self.changes = staleness.changes(outdated);
         let begun = self.plan.start.iter().filter(|run| run.earlier_attempts > 0);
         let begun = begun.filter_map(|run| survey.inventory.get(&run.id));
-        let reason = |found| Some((Located::id(&found), staleness.reason(Subject::from(&found))?));
+        let reason = |found| {
+            Some((Located::id(&found), staleness.reason_besides_code(Subject::from(&found))?))
+        };
         self.begun_otherwise = begun.filter_map(reason).collect();
     }
 

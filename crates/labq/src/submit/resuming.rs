@@ -104,7 +104,10 @@ impl<'a> Resuming<'a> {
 
     /// The code to submit. The user must choose if these runs were begun with something else.
     pub fn choose_code(&self, now: &Code, wishes: Wishes, starting: usize) -> Result<Code> {
-        let Some(&reason) = self.changed.values().next() else { return Ok(now.clone()) };
+        let reasons = self.changed.values().copied();
+        let Some(reason) = reasons.min_by_key(|reason| *reason == Stale::Code) else {
+            return Ok(now.clone());
+        };
         let ids = first_few(self.changed.keys(), 5);
         let by_code = self.changed.iter().filter(|(_, reason)| **reason == Stale::Code);
         let old: Vec<&Code> = by_code.map(|(id, _)| &self.runs[id].1.code).collect();

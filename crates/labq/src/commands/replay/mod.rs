@@ -127,6 +127,8 @@ impl Args {
             return refuse(format!("{} is not empty", place.display()), "name a new folder");
         }
         fs::create_dir_all(place)?;
+        // It gets copies of data that may be private. Some drives have no modes.
+        let _ = fs::set_permissions(place, PermissionsExt::from_mode(0o700));
         Ok(fs::canonicalize(place)?)
     }
 }

@@ -17,6 +17,7 @@ use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{self, Extent};
 use crate::project::{CodeSource, Project};
+use crate::provenance::Present;
 use crate::submit::{Mode, Part, Request, Rerun, Wishes, WithCode};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -216,7 +217,7 @@ impl Args {
         &self,
         project: &'a Project,
         workspace: &'a Workspace,
-        parts: Vec<Part>,
+        mut parts: Vec<Part>,
         stage: &[Part],
     ) -> Result<Request<'a>> {
         let targets = stage.iter().map(|part| project.settings.target(self.place(&part.sweep)));
@@ -227,10 +228,16 @@ impl Args {
                 "drop --in-place, or --on",
             );
         }
+        let source = CodeSource { project, links: self.links(project)?, in_place: self.in_place };
+        let present = Present::new(&source, &workspace.tree);
+        for Part { sweep, trial, .. } in &mut parts {
+            present.bind_writable(sweep);
+            present.bind_writable(trial);
+        }
         Ok(Request {
             workspace,
             parts,
-            source: CodeSource { project, links: self.links(project)?, in_place: self.in_place },
+            source,
             mode: if self.trial {
                 Mode::Trial
             } else {
