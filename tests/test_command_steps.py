@@ -25,6 +25,8 @@ SOUND = {
     "condition": "if seq 999999 | grep -q 1; then :; else exit 1; fi",
     "excused": f"{CRASH} || true; [ -f nothing ] && exit 1; echo finished",
     "handled": f"{CRASH}; if [ $? != 3 ]; then exit 1; fi",
+    "retried": 'for try in 1 2; do python3 -c "exit(2 - $try)" && break; done; echo finished',
+    "probed": "ls last.pt 2>/dev/null && RESUME=1; python3 -c 'import x' && X=1; echo finished",
     "lenient": f"set +e; {CRASH}; echo finished",
 }
 

@@ -135,3 +135,15 @@ def test_a_run_that_resumes_has_git_at_each_attempt_and_none_in_its_result(lab):
     lab.labq("run")
     assert lab.labq("logs", "a").stdout == f"{head}\n"
     assert os.listdir(Path(lab.runs()["a.1.0"]["dir"], "saves")) == []
+
+
+def test_git_finds_no_live_project_from_out_or_from_a_linked_folder(lab):
+    lab.write(".gitignore", "data/")
+    lab.write("data/x", "")
+    lab.write("conf", "committed")
+    commit(lab)
+    lab.write("conf", "uncommitted")
+    for folder in ("data", "{out}"):
+        said = lab.labq("run", "--", f"cd {folder} && git reset --hard", code=1).stderr
+        assert "not a git repository" in said
+    assert (lab.root / "conf").read_text() == "uncommitted"

@@ -76,7 +76,9 @@ def test_uv_leaves_the_projects_environment_as_it_was(package, command):
     lab.write("outer.sh", "sh scripts/inner.sh")
     lab.write("scripts/inner.sh", "uv run python show.py")
     lab.write("hidden.py", "import helper")
-    lab.write("helper.py", "import os; os.system('uv run python show.py')")
+    if "hidden" in command:
+        both = "uv pip uninstall -q tiny; uv run python show.py"
+        lab.write("helper.py", f"import os; os.system('{both}')")
     lab.call("uv", "sync")
     before = contents(lab.root / ".venv")
     queue_behind_a_gate(lab, command)

@@ -72,7 +72,8 @@ def test_each_change_marks_the_runs_that_could_see_it_until_it_is_undone(project
     everything = dict.fromkeys(project.runs(), "code")
     for name, marked, named in [
         ("v1/x", {"reads_set.1.0": "data"}, "{data.scans}/x"),
-        ("data/labels", {"reads_ignored.1.0": "data"}, "data/labels"),
+        # Every run has the link, and a library may open it unasked.
+        ("data/labels", dict.fromkeys(everything, "data"), "data/labels"),
         ("in/b.txt", {"batches.2.0": "data"}, "in/b.txt"),
         ("mask.png", {"reads_documents.1.0": "code"}, "mask.png"),
         # All jobs share the programs, and any of them might run the one that names it.
@@ -476,3 +477,26 @@ def test_a_result_without_fingerprints_stays_fresh_when_more_files_are_ignored(l
     assert stale(lab) == {}
     lab.write("helper.sh", "true")
     assert stale(lab) == {"a.1.0": "code"}
+
+
+def test_a_plot_may_have_the_name_of_a_file_that_the_program_writes(lab):
+    lab.write("t.sh", """echo '{"loss": 1}' > $LABQ_METRICS; cd $LABQ_OUT; touch loss.png""")
+    lab.labq("run", "--name", "a", "--", "sh", "t.sh")
+    lab.labq("plot", "loss", "-o", "loss.png")
+    assert stale(lab) == {}
+
+
+def test_what_runs_in_place_write_makes_no_new_version(lab):
+    job = """echo '{"loss": {x}}' | tee out_{x}.json > $LABQ_METRICS"""
+    for x in (1, 2):
+        lab.labq("run", "--name", "a", "--in-place", "-p", f"x={x}", "--", job)
+    assert stale(lab) == {} and {row[0] for row in rows(lab)} == {1}
+
+
+def test_results_say_when_the_newest_version_has_been_given_up(lab):
+    for x in (1, 2):
+        lab.write("t.sh", f"""echo '{{"loss": {x}}}' > $LABQ_METRICS""")
+        lab.labq("run", "--name", "a", "-p", f"x={x}", "--", "sh", "t.sh")
+    assert "warning" not in lab.labq("results").stderr
+    edit(lab, "2", "1", "t.sh")
+    assert "version 2 of a, the newest, was made with other code" in lab.labq("results").stderr

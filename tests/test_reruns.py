@@ -206,3 +206,13 @@ def test_a_trial_overwrites_no_model_of_a_finished_run(lab):
     assert "what train.1.0 has saved" in lab.refusal("run", "--trial")
     lab.labq("run", "--trial", "-p", "fold=1")
     assert (lab.root / "models/0").read_text() == "0.01\n"
+
+
+def test_a_checkpoint_in_a_linked_folder_goes_too(user):  # noqa: F811
+    user.write("train.sh", ONCE)
+    user.write("ckpt/pretrained", "mine")
+    user.describe("jobs.train = { command = 'sh train.sh ckpt/model', link = ['ckpt'] }")
+    user.labq(*user.run)
+    change_rate(user)
+    user.labq(*user.run, "--rerun", "stale")
+    assert rates(user) == ["1e-6"] and (user.root / "ckpt/pretrained").read_text() == "mine"

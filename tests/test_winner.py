@@ -5,6 +5,7 @@ import io
 import json
 import sys
 
+import pytest
 from browser import Web, column, in_browser
 from harness import CHECKOUT
 from playwright.sync_api import expect
@@ -195,3 +196,25 @@ def test_a_setting_is_not_taken_for_a_split_and_subsets_are_not_pooled(lab):
         store(lab, number, {"min_samples_split": size, "split": split}, [[number]])
     assert len(rows(lab)) == 4 and headline(lab) == "No winner: `split` is no contestant."
     assert headline(lab, "-w", "split=test").startswith("Best: min_samples_split=2")
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        ({(1, 0): [1], (1, 1): [1], (1, 2): [10], (2, 0): [2], (2, 1): [2], (2, 2): ["nan"]}, []),
+        ({(1, 0): [0.1], (1, 1): [1.1], (2, 0): [0.2] * 5, (2, 1): [1.2]}, []),
+        ({(1, 1): [1.1], (1, 9): [9.1], (2, 1): [1.2]}, ["--by", "a"]),
+    ],
+    ids=["diverged", "uneven", "by"],
+)
+def test_no_row_wins_by_missing_the_hard_cases(lab, cells, options):
+    for number, ((a, other), values) in enumerate(cells.items(), 1):
+        params = {"a": a, "b" if options else "fold": other}
+        store(lab, number, params, [[value] for value in values])
+    assert headline(lab, *options).startswith("No winner: a=2 has the best mean, but a=1 is ahead")
+
+
+def test_words_are_not_pooled_as_folds(lab):
+    for number, split in enumerate(["random", "scaffold"], 1):
+        store(lab, number, {"split": split}, [[number]])
+    assert [row["n"] for row in rows(lab)] == [1, 1]

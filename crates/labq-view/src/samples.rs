@@ -12,8 +12,6 @@ const PARTS: &str = "fold kfold split";
 const KINDS: &str = "cv k data dataset outer inner train val valid validation test eval random";
 /// Before a seed, these make a setting, as in `num_seed`.
 const SETTINGS: &str = "n num use fix same";
-/// A mean over the training set and the test set would mean nothing.
-const SUBSETS: &str = "train training val valid validation dev test testing all full";
 
 /// What a parameter draws anew.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,12 +47,12 @@ impl Sample {
 }
 
 /// Whether the value of such a parameter is one of several that are alike, so that a mean over
-/// them makes sense. A fraction is not, and nor is `test`.
+/// them makes sense. A fraction is not, and nor is a word such as `test` or `scaffold`.
 pub fn can_be_pooled(value: &Value) -> bool {
     match value {
         Value::Float(number) => number.fract() == 0.0,
         Value::Bool(_) => false,
-        Value::Str(text) => !is_among(&text.to_lowercase(), SUBSETS),
+        Value::Str(text) => text.chars().count() == 1 || text.contains(char::is_numeric),
         _ => true,
     }
 }

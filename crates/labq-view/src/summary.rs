@@ -57,6 +57,8 @@ pub struct Row {
     parts: BTreeSet<String>,
     /// Those that it lacks, and another row of its version has.
     pub missing: Vec<String>,
+    /// Its values, by the parameters that it is pooled over, apart from seeds.
+    cells: BTreeMap<String, Vec<f64>>,
 }
 
 /// How far a row's mean can be trusted. Means are compared only within each of these.
@@ -195,6 +197,13 @@ impl Row {
             let counts = run.state == State::Done || (options.is_live && run.state.is_live());
             let value = if counts { curve.and_then(|it| value_of(it, options)) } else { None };
             values.extend(value);
+            if let Some(value) = value {
+                let mut cell = configuration.params.clone();
+                cell.retain(|name| {
+                    row.params.get(name).is_none() && Sample::named(name) != Some(Sample::Seed)
+                });
+                row.cells.entry(cell.identity()).or_default().push(value);
+            }
             row.unfinished += usize::from(run.state.is_live());
             match run.state {
                 _ if has_diverged => row.diverged += 1,
@@ -217,6 +226,22 @@ impl Row {
 
     pub fn n(&self) -> usize {
         self.stats.map_or(0, |stats| stats.n)
+    }
+
+    /// Whether it is better than the other row on the folds and settings that both have, when each
+    /// of those counts once.
+    pub fn leads_like_for_like(&self, other: &Self, goal: Goal) -> bool {
+        let mean = |values: &[f64]| Stats::of(values).map_or(0.0, |stats| stats.mean);
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for (cell, values) in &self.cells {
+            if let Some(others) = other.cells.get(cell) {
+                ours.push(mean(values));
+                theirs.push(mean(others));
+            }
+        }
+        let (ours, theirs) = (mean(&ours), mean(&theirs));
+        let is_rounding = (ours - theirs).abs() <= 1e-12 * ours.abs();
+        !is_rounding && goal.order(ours, theirs).is_lt()
     }
 
     pub fn standing(&self) -> Standing {

@@ -56,6 +56,17 @@ impl Verdict {
             };
         };
 
+        let is_ahead =
+            |row: &&&Row| row.standing() == best.standing() && row.leads_like_for_like(best, goal);
+        if let Some(row) = rivals.iter().find(is_ahead) {
+            return no_winner(format!(
+                "{} has the best mean, but {} is ahead on the folds and settings that both have; \
+                 give both the same runs, or choose with --where",
+                printable(&best.params.to_string()),
+                printable(&row.params.to_string())
+            ));
+        }
+
         let mut sentences = vec![headline(best, next, goal, summary.style())?];
         if best.diverged > 0 {
             let runs = count(best.diverged + best.sound, "run");

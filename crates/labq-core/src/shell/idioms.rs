@@ -47,6 +47,21 @@ pub fn is_question(pipeline: &Pipeline<'_>) -> bool {
     }
 }
 
+/// Whether these only steer the script, as after `ls last.pt && RESUME=1` or `download && break`.
+/// What comes before them is then a condition.
+pub fn only_steers(pipelines: &[Pipeline<'_>]) -> bool {
+    pipelines.iter().all(|pipeline| {
+        let [command] = pipeline.stages.as_slice() else { return false };
+        let is_assignment = |word: &&str| word.contains('=');
+        match &command.kind {
+            Kind::Simple(words) if command.substitutions.is_empty() => {
+                words.iter().all(is_assignment) || matches!(words[..], ["break" | "continue", ..])
+            }
+            _ => false,
+        }
+    })
+}
+
 /// Whether it may be a program that exits with an error when its reader has had enough.
 pub fn may_be_interpreter(script: &str, stage: &Command<'_>) -> bool {
     let names = |text: &str| INTERPRETERS.iter().any(|name| text.to_lowercase().contains(name));

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::idioms::{
     QUESTIONS, acts_on_exit_code, call, is_one_program, is_question, may_be_interpreter,
-    only_command,
+    only_command, only_steers,
 };
 use super::syntax::{self, Chain, Command, Compound, Kind, List, Operator, Pipeline};
 use crate::text::single_quoted;
@@ -182,7 +182,8 @@ impl<'a> Checker<'a> {
         let is_or = |pipeline: &Pipeline<'_>| pipeline.followed_by == Some(Operator::Or);
         let last_or = chain.pipelines.iter().rposition(is_or);
         for (position, pipeline) in chain.pipelines.iter().enumerate() {
-            let is_asked = pipeline.followed_by.is_some() && is_question(pipeline);
+            let is_asked = pipeline.followed_by.is_some()
+                && (is_question(pipeline) || only_steers(&chain.pipelines[position + 1..]));
             let has_fallback = is_handled || last_or.is_some_and(|last| position <= last);
             let is_pipe = pipeline.stages.len() > 1 && !self.leniency.pipes;
             let span = &pipeline.span;

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use labq_store::snapshot;
+
 const MOST_FILES: usize = 50;
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -26,9 +28,24 @@ impl Installers {
         self != Self::default()
     }
 
-    pub fn find(argv: &[String], cwd: &Path) -> Self {
-        let (mut found, mut seen) = (Self::default(), HashSet::new());
-        let mut texts = vec![argv.join(" ")];
+    /// Those that any Python file in a copy of the code calls, since a run may import it.
+    pub fn in_modules(work: &Path) -> Self {
+        let is_module = |path: &PathBuf| {
+            path.extension().is_some_and(|extension| extension == "py")
+                && !path.ends_with("setup.py")
+        };
+        let calls =
+            snapshot::source_files(work).filter(is_module).filter_map(|it| commands_in(&it));
+        Self::default().with(calls.collect(), work)
+    }
+
+    /// These, and those that a command calls.
+    pub fn and_in(self, argv: &[String], cwd: &Path) -> Self {
+        self.with(vec![argv.join(" ")], cwd)
+    }
+
+    fn with(self, mut texts: Vec<String>, cwd: &Path) -> Self {
+        let (mut found, mut seen) = (self, HashSet::new());
         while let Some(text) = texts.pop() {
             let is_part = |c: char| c.is_alphanumeric() || "._-/".contains(c);
             let words: Vec<&str> = text.split(|c| !is_part(c)).filter(|w| !w.is_empty()).collect();
@@ -104,7 +121,8 @@ mod tests {
         ] {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
-        let find = |command: &str| Installers::find(&[command.to_owned()], folder.path());
+        let find =
+            |command: &str| Installers::default().and_in(&[command.to_owned()], folder.path());
         assert_eq!(find("make"), Installers { manager: true, ..Installers::default() });
         assert!(find("python call.py").pip && find(".venv/bin/pip3.12 -q install .").pip);
         assert!(!find("python advice.py").any() && !find("pip freeze").any());

@@ -49,6 +49,8 @@ impl Start<'_> {
 #[derive(Debug)]
 pub struct PrivateEnvironments {
     folder: PathBuf,
+    /// Looked for at the first start.
+    in_modules: Option<Installers>,
     /// What the latest start needs: other variables, and other paths in its command.
     pub vars: Vars,
     moves: Vec<(String, PathBuf)>,
@@ -57,7 +59,7 @@ pub struct PrivateEnvironments {
 impl PrivateEnvironments {
     /// `folder` is made when it is needed, and the caller deletes it.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, vars: Vars::new(), moves: Vec::new() }
+        Self { folder, in_modules: None, vars: Vars::new(), moves: Vec::new() }
     }
 
     pub fn folder(&self) -> &Path {
@@ -74,7 +76,8 @@ impl PrivateEnvironments {
         if start.work == start.project {
             return Ok(());
         }
-        let found = Installers::find(start.argv, start.cwd);
+        let in_modules = self.in_modules.get_or_insert_with(|| Installers::in_modules(start.work));
+        let found = in_modules.and_in(start.argv, start.cwd);
         if !found.any() {
             // A program may still call uv in a way that no file shows.
             if uv_would_change(start.links, start.base) {

@@ -169,6 +169,12 @@ impl<'a> Execution<'a> {
             python::make_importable(env, &station.project);
         }
         python::redirect_imports(env, &submission.code.import_roots, &self.folders.work);
+        // `{out}` and linked folders lie in the live project, whose repository git must not find.
+        if submission.code.snapshot.is_some() {
+            let roots = [self.attempt.assignment.tree.root(), &submission.root];
+            let ceilings = roots.map(Path::to_string_lossy).join(":");
+            env.entry("GIT_CEILING_DIRECTORIES".to_owned()).or_insert(ceilings);
+        }
         let is_offline = submission.cluster().is_some_and(|cluster| cluster.is_offline);
         if is_offline && !self.kit.outfit.environment.has("WANDB_MODE") {
             env.entry("WANDB_MODE".to_owned()).or_insert_with(|| "offline".to_owned());

@@ -30,14 +30,19 @@ pub fn folder(tree: &Tree, id: &str) -> PathBuf {
     tree.snapshots().join(id)
 }
 
-/// The text of each file in a snapshot's folder that could be a program.
+/// The text of each of the [`source_files`].
 pub fn texts(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    source_files(folder).filter_map(|path| fs::read_to_string(path).ok())
+}
+
+/// The files in a snapshot's folder, or a copy of it, that could be programs.
+pub fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_source = |entry: &ignore::DirEntry| {
         entry.path().extension().is_none_or(|extension| extension != "md")
             && entry.metadata().is_ok_and(|file| file.is_file() && file.len() <= backup::SMALL_FILE)
     };
     let all = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
-    all.filter(is_source).filter_map(|entry| fs::read_to_string(entry.path()).ok())
+    all.filter(is_source).map(ignore::DirEntry::into_path)
 }
 
 /// Has each distinct file once.

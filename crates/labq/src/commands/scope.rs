@@ -3,14 +3,18 @@
 use labq_core::Refusal;
 use labq_core::curve::Pattern;
 use labq_core::goal::Goal;
+use labq_core::run::State;
 use labq_core::text::{count, printable, suggest};
 use labq_store::metrics::Extent;
+use labq_store::survey::Survey;
 use labq_view::filter::Condition;
 use labq_view::study::{Group, Study};
 
 use super::with_help;
 use crate::failure::{Result, refuse};
 use crate::library::{self, Library};
+use crate::project::{CodeSource, Project};
+use crate::provenance::{Present, Staleness};
 use crate::workspace::Workspace;
 use crate::{selection, ui};
 
@@ -81,6 +85,7 @@ impl Scope {
             ui::warn(format_args!("and the like for {}", count(more, "more file")));
         }
         studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
+        studies.iter().for_each(|study| warn_if_newest_is_stale(&survey, study));
         self.set_goals(&mut studies)?;
         Ok(studies)
     }
@@ -141,4 +146,27 @@ pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
         printable(&suggest(metric, known))
     };
     refuse(format!("no run has a metric `{}`", printable(metric)), help)
+}
+
+/// After a change has been undone, the newest version is the one that was given up.
+fn warn_if_newest_is_stale(survey: &Survey, study: &Study) {
+    let done = study.runs().filter(|run| run.state == State::Done);
+    let Some(newest) = done.max_by_key(|run| run.version).filter(|run| run.version > 1) else {
+        return;
+    };
+    let Ok(project) = Project::at(survey.tree.root().to_owned()) else { return };
+    let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
+    let present = Present::new(&source, &survey.tree);
+    let staleness = Staleness::as_described(&present, survey, &study.job);
+    if let Some(found) = survey.inventory.get(&newest.id)
+        && let Some(reason) = staleness.of((&found).into())
+    {
+        ui::warn(format_args!(
+            "version {} of {}, the newest, was made with {} than the project has now; \
+             `labq run --rerun stale` does its runs again",
+            newest.version,
+            study.job,
+            reason.phrase()
+        ));
+    }
 }

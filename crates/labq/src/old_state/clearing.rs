@@ -16,7 +16,7 @@ use labq_store::survey::Survey;
 use labq_store::{Tree, files};
 
 use super::history::{self, PastRun, key};
-use super::places::{Places, writable_sets};
+use super::places::{Places, linked_folders, writable_sets};
 use crate::failure::{Result, refuse};
 use crate::submit::HERE;
 use crate::ui;
@@ -63,6 +63,10 @@ impl<'a> Candidate<'a> {
         let then = station.map_or(&past.submission.data, |station| &station.data);
         let is_same = |set: &String| then.get(set) == places.data.get(set);
         writer.wrote_here = writable_sets(self.job, places.supplies).all(is_same);
+        if station.map_or(&past.submission.root, |station| &station.project) == places.project {
+            let linked = linked_folders(past.submission);
+            writer.folders.extend(linked.map(|link| places.project.join(link)));
+        }
         writer
     }
 }

@@ -46,7 +46,7 @@ pub fn read(survey: &Survey) -> Result<Vec<PastRun<'_>>> {
         .collect();
     let mut past = Vec::new();
     for (&number, submission) in &survey.submissions {
-        let counts = |job: &&Job| keeps_state(job, &submission.supplies);
+        let counts = |job: &&Job| keeps_state(job, submission);
         if !submission.jobs.iter().any(|submitted| counts(&&submitted.job)) {
             continue;
         }

@@ -8,6 +8,7 @@ use labq_core::job::Job;
 use labq_core::launch;
 use labq_core::submission::{Code, PlannedRun, Submission};
 use labq_core::template::{self, Piece};
+use labq_store::snapshot::is_environment;
 
 /// A project's folders on one machine.
 #[derive(Debug, Clone, Copy)]
@@ -17,9 +18,23 @@ pub struct Places<'a> {
     pub supplies: &'a Supplies,
 }
 
-/// Whether a job has writable data, or a checkpoint that may lie outside its runs' own folders.
-pub fn keeps_state(job: &Job, supplies: &Supplies) -> bool {
-    writable_sets(job, supplies).next().is_some() || outside_checkpoint(job).is_some()
+/// Whether a job has writable data, linked folders, or a checkpoint that may lie outside its runs'
+/// own folders.
+pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
+    writable_sets(job, &submission.supplies).next().is_some()
+        || linked_folders(submission).next().is_some()
+        || outside_checkpoint(job).is_some()
+}
+
+/// The folders that the user has linked. What runs add to `data/` is mostly downloads, and stays.
+pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> {
+    let is_set = |link: &Path| {
+        submission.supplies.values().flat_map(|set| &set.inside).any(|set| link.starts_with(set))
+    };
+    submission.code.links.iter().filter(move |link| {
+        let (link, folder) = (Path::new(link), submission.root.join(link));
+        !link.starts_with("data") && !is_set(link) && folder.is_dir() && !is_environment(&folder)
+    })
 }
 
 pub fn writable_sets<'a>(job: &'a Job, supplies: &Supplies) -> impl Iterator<Item = &'a String> {

@@ -99,8 +99,17 @@ impl CodeLists {
         let mut changed: Vec<String> = changes.programs.iter().take(most).cloned().collect();
         if changed.len() < most && !changes.documents.is_empty() {
             let texts = [None, Some(command_text(&then.text, params))];
-            let mentions = texts.map(|text| self.mentions(&old, text));
-            let is_seen = |path: &&String| mentions.iter().any(|them| self.is_reached(them, path));
+            let [of_programs, of_command] = texts.map(|text| self.mentions(&old, text));
+            let is_seen = |path: &&String| {
+                // A program that names a `loss.png` of its own has not read the one that labq saved.
+                let is_picture = [".png", ".svg", ".html"].iter().any(|end| path.ends_with(end));
+                let is_export = self.exports().contains(*path) && (is_picture || !old.has(path));
+                // Runs that work in place leave their own files there.
+                let is_output = then.code.snapshot.is_none() && !old.has(path);
+                !is_output
+                    && (self.is_reached(&of_command, path)
+                        || (!is_export && self.is_reached(&of_programs, path)))
+            };
             let room = most - changed.len();
             changed.extend(changes.documents.iter().filter(is_seen).take(room).cloned());
         }

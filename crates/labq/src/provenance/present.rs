@@ -164,7 +164,7 @@ impl<'a> Present<'a> {
         project.settings.targets.values().map(remote).chain([local]).collect()
     }
 
-    /// The data on this machine that the job names, or that its command or the code mentions.
+    /// The linked paths, and the sets that the job names or that its command or the code mentions.
     fn sources<'p>(
         &self,
         sweep: &Sweep,
@@ -198,11 +198,7 @@ impl<'a> Present<'a> {
             }
             // As one source, so that a new entry in it is seen.
             let name = if path.starts_with(DATA_FOLDER) { DATA_FOLDER } else { link };
-            if sweep.link.contains(link) || self.source.links.contains(link) {
-                named.insert(name.to_owned(), self.link_source(name));
-            } else {
-                others.push((name.into(), name.to_owned(), self.link_source(name)));
-            }
+            named.insert(name.to_owned(), self.link_source(name));
         }
         if others.is_empty() {
             return named;
