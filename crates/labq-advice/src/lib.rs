@@ -1,8 +1,8 @@
 //! What labq knows of the world, as pure rules and their data.
 
-pub mod batch;
 pub mod finding;
 pub mod login;
+pub mod sbatch;
 pub mod scaling;
 pub mod sites;
 pub mod torch;

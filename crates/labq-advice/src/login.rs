@@ -2,8 +2,8 @@
 //!
 //! The Alliance's banner tells everybody to enroll, so only the words of the refusal count.
 
-use labq_core::Refusal;
-use labq_core::description::Profile;
+use labq_core::UserError;
+use labq_core::config::SiteProfile;
 
 const NOT_ENROLLED: [&str; 4] =
     ["not enrolled", "please enroll at", "cannot authenticate with duo", "not been enrolled"];
@@ -17,7 +17,7 @@ const NO_ACCESS: [&str; 5] = [
 ];
 
 /// `None` where it says nothing that the user has not just read.
-pub fn explain(said: &str, site: &Profile) -> Option<Refusal> {
+pub fn explain(said: &str, site: &SiteProfile) -> Option<UserError> {
     let said = said.to_lowercase();
     let has = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
     let at = |page: &Option<String>| {
@@ -26,16 +26,16 @@ pub fn explain(said: &str, site: &Profile) -> Option<Refusal> {
     let (enroll, access) = (at(&site.enroll_page), at(&site.access_page));
     if has(&NOT_ENROLLED) {
         let help = format!("enroll {enroll}, then sign in again");
-        Some(Refusal::new("your account is not enrolled in the second factor", help))
+        Some(UserError::new("your account is not enrolled in the second factor", help))
     } else if has(&NO_ACCESS) {
         let help = format!("ask for it {access}; it can take an hour to arrive");
-        Some(Refusal::new("your account has no access to this cluster", help))
+        Some(UserError::new("your account has no access to this cluster", help))
     } else if has(&["permission denied", "connection closed by"]) && site.enroll_page.is_some() {
         let help = format!(
             "check your user name, key and code; before a first login, enroll in the second factor \
              {enroll}, and ask for access {access}"
         );
-        Some(Refusal::new("the login was refused", help))
+        Some(UserError::new("the login was refused", help))
     } else {
         None
     }
@@ -49,8 +49,9 @@ mod tests {
     fn a_banner_alone_is_no_verdict() {
         let said = "Multifactor authentication is now mandatory. You can enroll your account on \
                     this page\nme@host: Permission denied (keyboard-interactive).";
-        let site = Profile { enroll_page: Some("https://enroll".into()), ..Profile::default() };
+        let site =
+            SiteProfile { enroll_page: Some("https://enroll".into()), ..SiteProfile::default() };
         assert_eq!(explain(said, &site).unwrap().message, "the login was refused");
-        assert_eq!(explain(said, &Profile::default()), None);
+        assert_eq!(explain(said, &SiteProfile::default()), None);
     }
 }

@@ -1,7 +1,7 @@
 //! Which request is worth making, from trials of several.
 
-use labq_core::units::Span;
-use labq_core::usage::Headway;
+use labq_core::units::Seconds;
+use labq_core::usage::Throughput;
 use serde::Serialize;
 
 /// As clusters reckon it: a GPU comes with about so many cores.
@@ -10,7 +10,7 @@ const CORES_PER_GPU: f64 = 12.0;
 const STAGING: f64 = 1.2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Request {
+pub struct TrialResources {
     pub gpus: u32,
     pub cpus: u32,
     pub staged: bool,
@@ -18,10 +18,10 @@ pub struct Request {
 
 #[derive(Debug, Clone)]
 pub struct Trial {
-    pub request: Request,
+    pub request: TrialResources,
     /// `None` if it was stopped first.
-    pub took: Option<Span>,
-    pub headway: Option<Headway>,
+    pub took: Option<Seconds>,
+    pub throughput: Option<Throughput>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -30,13 +30,13 @@ pub struct Scaling {
     pub unit: String,
     /// The smallest request first. Those without a speed are left out.
     pub points: Vec<Point>,
-    pub best: Request,
+    pub best: TrialResources,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Point {
     #[serde(flatten)]
-    pub request: Request,
+    pub request: TrialResources,
     /// In units a second.
     pub speed: f64,
     /// Over the first point.
@@ -48,15 +48,16 @@ pub struct Point {
 
 /// `None` if no trial has a speed. Of several trials of one request, the median counts.
 pub fn compare(trials: &[Trial]) -> Option<Scaling> {
-    let counted =
-        trials.iter().find_map(|trial| trial.headway.as_ref().filter(|h| h.per_second().is_some()));
+    let counted = trials
+        .iter()
+        .find_map(|trial| trial.throughput.as_ref().filter(|h| h.per_second().is_some()));
     // Whole runs are what people wait for, start-up and all.
     let unit = counted.filter(|_| trials.iter().any(|trial| trial.took.is_none())).map(|h| &h.unit);
     let speed = |trial: &Trial| match unit {
-        Some(unit) => trial.headway.as_ref().filter(|h| h.unit == *unit)?.per_second(),
+        Some(unit) => trial.throughput.as_ref().filter(|h| h.unit == *unit)?.per_second(),
         None => trial.took.filter(|took| took.0 > 0.0).map(|took| 1.0 / took.0),
     };
-    let mut speeds: Vec<(Request, f64)> =
+    let mut speeds: Vec<(TrialResources, f64)> =
         trials.iter().filter_map(|trial| Some((trial.request, speed(trial)?))).collect();
     speeds.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
 
@@ -79,7 +80,7 @@ pub fn compare(trials: &[Trial]) -> Option<Scaling> {
 impl Point {
     /// Speed times efficiency. By this, twice the resources must give 1.41 times the speed.
     fn worth(&self) -> f64 {
-        let Request { gpus, cpus, staged } = self.request;
+        let TrialResources { gpus, cpus, staged } = self.request;
         let price = f64::from(cpus) + f64::from(gpus) * CORES_PER_GPU;
         self.speed * self.speed / (price * if staged { STAGING } else { 1.0 })
     }
@@ -96,14 +97,18 @@ mod tests {
     use super::*;
 
     fn trial(gpus: u32, cpus: u32, staged: bool, seconds: f64) -> Trial {
-        Trial { request: Request { gpus, cpus, staged }, took: Some(Span(seconds)), headway: None }
+        Trial {
+            request: TrialResources { gpus, cpus, staged },
+            took: Some(Seconds(seconds)),
+            throughput: None,
+        }
     }
 
     #[test]
     fn cores_are_recommended_where_gpus_did_not_help() {
         let times = [(1, 1, 400.0), (4, 1, 400.0), (1, 8, 133.0), (4, 8, 125.0), (1, 16, 128.0)];
         let scaling = compare(&times.map(|(gpus, cpus, s)| trial(gpus, cpus, false, s))).unwrap();
-        assert_eq!(scaling.best, Request { gpus: 1, cpus: 8, staged: false });
+        assert_eq!(scaling.best, TrialResources { gpus: 1, cpus: 8, staged: false });
         assert_eq!((scaling.points[3].speedup, scaling.points[3].gpu_seconds), (1.0, 1600.0));
     }
 
@@ -120,7 +125,7 @@ mod tests {
     fn trials_that_were_stopped_are_compared_by_their_counts() {
         let stopped = |cpus, amount| Trial {
             took: None,
-            headway: Some(Headway { unit: "step".into(), amount, ms: 10_000 }),
+            throughput: Some(Throughput { unit: "step".into(), amount, ms: 10_000 }),
             ..trial(0, cpus, false, 0.0)
         };
         let scaling = compare(&[stopped(2, 190.0), stopped(1, 100.0), stopped(4, 0.0)]).unwrap();

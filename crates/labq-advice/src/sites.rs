@@ -1,35 +1,35 @@
 //! The built-in profiles of clusters.
 
-use labq_core::Refusal;
-use labq_core::description::Profile;
-use labq_core::slurm::{GpuKind, Rules};
+use labq_core::UserError;
+use labq_core::config::SiteProfile;
+use labq_core::slurm::{ClusterConfig, GpuKind};
 use labq_core::text::{printable, suggest};
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 
-fn all() -> Vec<Profile> {
-    let mut all = Profile::parse_all(include_str!("sites.toml")).unwrap_or_default();
+fn all() -> Vec<SiteProfile> {
+    let mut all = SiteProfile::parse_all(include_str!("sites.toml")).unwrap_or_default();
     all.retain(|profile| profile.login.is_some() || profile.retired.is_some());
     all
 }
 
 /// The profile that a target names, with the target's own rules over the site's. A cluster that
 /// names none gets an empty one.
-pub fn profile(own: &Rules) -> Result<Profile, Refusal> {
+pub fn profile(own: &ClusterConfig) -> Result<SiteProfile, UserError> {
     let Some(name) = &own.site else {
-        return Ok(Profile { rules: own.clone(), ..Profile::default() });
+        return Ok(SiteProfile { rules: own.clone(), ..SiteProfile::default() });
     };
     let all = all();
     let Some(mut profile) = all.iter().find(|profile| profile.name == *name).cloned() else {
         let known = suggest(name, all.iter().map(|profile| profile.name.as_str()));
         let message = format!("labq has no profile of a site `{}`", printable(name));
-        return Err(Refusal::new(
+        return Err(UserError::new(
             message,
             format!("a cluster needs none, so drop `site`; or {known}"),
         ));
     };
     if let Some((day, successor)) = &profile.retired {
         let login = all.iter().find(|other| other.name == *successor).and_then(|p| p.login.clone());
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("{name} was retired on {day}"),
             format!(
                 "use its successor: site = \"{successor}\", slurm = \"{}\"",
@@ -42,7 +42,7 @@ pub fn profile(own: &Rules) -> Result<Profile, Refusal> {
     Ok(profile)
 }
 
-pub fn time_limit(profile: &Profile, account: &str) -> Option<Span> {
+pub fn time_limit(profile: &SiteProfile, account: &str) -> Option<Seconds> {
     let account = account.to_uppercase();
     let lower = profile.account_limits.iter().find(|(part, _)| account.contains(part));
     lower.map(|&(_, limit)| limit).or(profile.rules.max_time)
@@ -54,14 +54,14 @@ pub fn names() -> Vec<String> {
 }
 
 /// The site whose GPUs are in a partition of this name.
-pub fn of_partition(name: &str) -> Option<Profile> {
+pub fn of_partition(name: &str) -> Option<SiteProfile> {
     let is_it = |kind: &GpuKind| kind.partition.as_deref() == Some(name);
     all().into_iter().find(|profile| profile.rules.gpus.iter().any(is_it))
 }
 
 /// The site that a login host belongs to, retired or not.
 pub fn of_host(host: &str) -> Option<String> {
-    let is_its = |profile: &Profile| {
+    let is_its = |profile: &SiteProfile| {
         profile.login.as_deref() == Some(host) || host.split('.').next() == Some(&profile.name)
     };
     all().into_iter().find(is_its).map(|profile| profile.name)
@@ -71,28 +71,28 @@ pub fn of_host(host: &str) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn site(name: &str) -> Rules {
-        Rules { site: Some(name.into()), ..Rules::default() }
+    fn site(name: &str) -> ClusterConfig {
+        ClusterConfig { site: Some(name.into()), ..ClusterConfig::default() }
     }
 
     #[test]
     fn every_profile_reads_and_is_dated() {
-        assert_eq!(Profile::parse_all(include_str!("sites.toml")).map(|all| all.len()), Ok(12));
+        assert_eq!(SiteProfile::parse_all(include_str!("sites.toml")).map(|all| all.len()), Ok(12));
         assert!(all().iter().all(|profile| profile.checked.len() == 7 && !profile.work.is_empty()));
     }
 
     #[test]
     fn a_target_overrides_its_site() {
-        let own = Rules { max_time: Some(Span(60.0)), ..site("tamia") };
+        let own = ClusterConfig { max_time: Some(Seconds(60.0)), ..site("tamia") };
         let rules = profile(&own).unwrap().rules;
-        assert_eq!((rules.max_time, rules.max_jobs), (Some(Span(60.0)), Some(1000)));
+        assert_eq!((rules.max_time, rules.max_jobs), (Some(Seconds(60.0)), Some(1000)));
     }
 
     #[test]
     fn an_account_can_lower_the_limit() {
         let mut own = site("csd3");
         own.options.set("account", "smith-sl3-gpu");
-        assert_eq!(profile(&own).unwrap().rules.max_time, Some(Span(12.0 * 3600.0)));
+        assert_eq!(profile(&own).unwrap().rules.max_time, Some(Seconds(12.0 * 3600.0)));
     }
 
     #[test]

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
-use crate::gpu::Card;
+use crate::UserError;
+use crate::gpu::Gpu;
 use crate::job::{Job, Resources};
-use crate::remote::Room;
+use crate::remote::FreeResources;
 use crate::text::{count, first_few};
 use crate::units::Size;
 
@@ -23,7 +23,8 @@ pub struct Capacity {
     /// The most runs at once, over all submissions.
     pub slots: Option<u32>,
     /// Empty also where no job asked.
-    pub cards: Vec<Card>,
+    #[serde(rename = "cards")]
+    pub gpus: Vec<Gpu>,
     #[serde(default)]
     pub driver: Option<String>,
     /// By job: the UUIDs of the cards that its torch cannot use.
@@ -68,14 +69,14 @@ impl DiskLimit {
 
 /// What one running attempt has been given.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Hold {
+pub struct Reservation {
     pub cores: Vec<u32>,
     pub resources: Resources,
 }
 
 /// A run that wants to start.
 #[derive(Debug, Clone, Copy)]
-pub struct Request {
+pub struct ResourceRequest {
     pub resources: Resources,
     /// The number of runs at once that the user asked for, which may exceed the cores.
     pub slots: Option<u32>,
@@ -87,9 +88,9 @@ pub struct Request {
 
 impl Capacity {
     /// Refuses a job that could never start here. `machine` is how the refusal names it.
-    pub fn check(&self, job: &Job, machine: &str) -> Result<(), Refusal> {
+    pub fn check(&self, job: &Job, machine: &str) -> Result<(), UserError> {
         let refuse = |asked: String, have: String, key: &str| {
-            Refusal::new(
+            UserError::new(
                 format!("{} asks for {asked}, and {machine} has {have} to give", job.name),
                 format!("lower the job's `{key}`, or pass --{key}"),
             )
@@ -101,18 +102,18 @@ impl Capacity {
             Resources { memory: Some(memory), .. } if memory > self.memory => {
                 Err(refuse(format!("{memory} of memory"), self.memory.to_string(), "memory"))
             }
-            _ if self.cards_for(job).count() < job.gpu.among(&self.cards) as usize => {
-                let describe = |card: &Card| match card.memory {
-                    Some(memory) => format!("{} ({memory})", card.name),
-                    None => card.name.clone(),
+            _ if self.gpus_for(job).count() < job.gpu.among(&self.gpus) as usize => {
+                let describe = |gpu: &Gpu| match gpu.memory {
+                    Some(memory) => format!("{} ({memory})", gpu.name),
+                    None => gpu.name.clone(),
                 };
-                let have = Some(first_few(self.cards.iter().map(describe), 4))
+                let have = Some(first_few(self.gpus.iter().map(describe), 4))
                     .filter(|all| !all.is_empty());
-                Err(Refusal::new(
+                Err(UserError::new(
                     format!(
                         "{} asks for {}, and {machine} has {}",
                         job.name,
-                        job.gpu.describe(job.gpu.among(&self.cards)),
+                        job.gpu.describe(job.gpu.among(&self.gpus)),
                         have.as_deref().unwrap_or("none")
                     ),
                     "ask for less in `gpus`, `gpu_model` or `gpu_memory`, or run it elsewhere with --on",
@@ -126,30 +127,29 @@ impl Capacity {
         self.check(job, "").is_ok()
     }
 
-    pub fn cards_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Card> {
+    pub fn gpus_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Gpu> {
         let barred = self.barred.get(&job.name).map_or(&[][..], Vec::as_slice);
-        self.cards.iter().filter(|card| job.gpu.accepts(card) && !barred.contains(&card.uuid))
+        self.gpus.iter().filter(|gpu| job.gpu.accepts(gpu) && !barred.contains(&gpu.uuid))
     }
 
     /// How many runs of a job fit side by side: into `room`, or else into the whole machine.
-    pub fn width(&self, job: &Job, room: Option<&Room>) -> u32 {
-        let cards_each = job.gpu.among(&self.cards);
-        let cards =
-            self.cards_for(job).filter(|card| room.is_none_or(|r| r.cards.contains(&card.uuid)));
-        let by_cards = (cards.count() as u32).checked_div(cards_each);
+    pub fn width(&self, job: &Job, room: Option<&FreeResources>) -> u32 {
+        let gpus_each = job.gpu.among(&self.gpus);
+        let gpus = self.gpus_for(job).filter(|gpu| room.is_none_or(|r| r.gpus.contains(&gpu.uuid)));
+        let by_gpus = (gpus.count() as u32).checked_div(gpus_each);
         let cores = self.cores.len() as u32;
-        let cores = room.filter(|_| cards_each == 0).map_or(cores, |room| room.cores.min(cores));
+        let cores = room.filter(|_| gpus_each == 0).map_or(cores, |room| room.cores.min(cores));
         let by_cores = match job.resources.cpus {
             Some(cpus) => cores.checked_div(cpus),
-            None => Some(cores).filter(|_| cards_each == 0),
+            None => Some(cores).filter(|_| gpus_each == 0),
         };
         let by_memory = job.resources.memory.and_then(|memory| self.memory.0.checked_div(memory.0));
         let by_memory = by_memory.map(|runs| runs.try_into().unwrap_or(u32::MAX));
-        [by_cards, by_cores, by_memory, self.slots].into_iter().flatten().min().unwrap_or(0)
+        [by_gpus, by_cores, by_memory, self.slots].into_iter().flatten().min().unwrap_or(0)
     }
 
     /// The cores for a run, or `None` while there is no room for it beside `holds`.
-    pub fn place(&self, request: Request, holds: &[&Hold]) -> Option<Vec<u32>> {
+    pub fn place(&self, request: ResourceRequest, holds: &[&Reservation]) -> Option<Vec<u32>> {
         let memory = |resources: &Resources| resources.memory.map_or(0, |size| size.0);
         let used_memory =
             holds.iter().map(|hold| memory(&hold.resources)).fold(0, u64::saturating_add);
@@ -160,16 +160,16 @@ impl Capacity {
         }
 
         let mut open = self.unreserved_by_load(holds, request.first_core);
-        let sharing = holds
+        let flexible = holds
             .iter()
             .filter(|hold| hold.resources.cpus.is_none())
             .filter(|hold| hold.cores.iter().any(|core| self.cores.contains(core)))
             .count();
         let share = match request.resources.cpus {
-            Some(cpus) => (cpus as usize + sharing <= open.len()).then_some(cpus as usize)?,
+            Some(cpus) => (cpus as usize + flexible <= open.len()).then_some(cpus as usize)?,
             None => {
                 let slots = request.slots.or(self.slots).unwrap_or(0) as usize;
-                if open.is_empty() || sharing >= open.len().max(slots) {
+                if open.is_empty() || flexible >= open.len().max(slots) {
                     return None;
                 }
                 let by_memory = self.memory.0.checked_div(memory(&request.resources));
@@ -179,7 +179,7 @@ impl Capacity {
                     .map(u64::from)
                     .chain(by_memory)
                     .fold(u64::from(request.contenders), u64::min);
-                (open.len() / (at_once as usize).max(sharing + 1)).max(1)
+                (open.len() / (at_once as usize).max(flexible + 1)).max(1)
             }
         };
         open.truncate(share);
@@ -187,7 +187,7 @@ impl Capacity {
         Some(open)
     }
 
-    fn unreserved_by_load(&self, holds: &[&Hold], first: usize) -> Vec<u32> {
+    fn unreserved_by_load(&self, holds: &[&Reservation], first: usize) -> Vec<u32> {
         let mut users: Vec<(u32, Option<u32>)> = self.cores.iter().map(|&c| (c, Some(0))).collect();
         for hold in holds {
             for core in &hold.cores {
@@ -214,11 +214,11 @@ mod tests {
 
     /// The cores of each run that starts when `contenders` equal runs wait.
     fn fill(resources: Resources, slots: Option<u32>, contenders: u32) -> Vec<Vec<u32>> {
-        let mut holds: Vec<Hold> = Vec::new();
+        let mut holds: Vec<Reservation> = Vec::new();
         while holds.len() < contenders.min(slots.unwrap_or(u32::MAX)) as usize {
-            let request = Request { resources, slots, contenders, first_core: 0 };
+            let request = ResourceRequest { resources, slots, contenders, first_core: 0 };
             match machine().place(request, &holds.iter().collect::<Vec<_>>()) {
-                Some(cores) => holds.push(Hold { cores, resources }),
+                Some(cores) => holds.push(Reservation { cores, resources }),
                 None => break,
             }
         }
@@ -245,9 +245,13 @@ mod tests {
 
     #[test]
     fn a_wide_run_does_not_shut_out_a_later_one() {
-        let wide = Hold { cores: (0..8).collect(), resources: Resources::default() };
-        let request =
-            Request { resources: Resources::default(), slots: None, contenders: 1, first_core: 0 };
+        let wide = Reservation { cores: (0..8).collect(), resources: Resources::default() };
+        let request = ResourceRequest {
+            resources: Resources::default(),
+            slots: None,
+            contenders: 1,
+            first_core: 0,
+        };
         assert_eq!(machine().place(request, &[&wide]).unwrap().len(), 4);
     }
 }

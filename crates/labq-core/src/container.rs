@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::UserError;
 use crate::env::Vars;
 use crate::launch::Launch;
 use crate::units::Size;
@@ -75,7 +75,7 @@ pub struct Image {
 
 /// One start of a container.
 #[derive(Debug, Clone, Default)]
-pub struct Stay {
+pub struct ContainerRun {
     pub name: String,
     pub cwd: PathBuf,
     /// Each appears inside under its own path.
@@ -86,7 +86,7 @@ pub struct Stay {
     /// Names only. The caller sets each under its [`Engine::outer_name`].
     pub secrets: Vec<String>,
     /// UUIDs, or Slurm's own ids.
-    pub cards: Vec<String>,
+    pub gpus: Vec<String>,
     pub cores: Vec<u32>,
     pub shared_memory: Size,
     /// With its group.
@@ -97,7 +97,7 @@ pub struct Stay {
 
 impl Image {
     /// Starts `inner` in a container. No value of a secret is in the result.
-    pub fn wrap(&self, inner: Launch, stay: &Stay) -> Result<Launch, Refusal> {
+    pub fn wrap(&self, inner: Launch, stay: &ContainerRun) -> Result<Launch, UserError> {
         let Launch { argv: command, mut env } = inner;
         // The home folder is mounted, and its packages are those of another Python.
         env.entry("PYTHONNOUSERSITE".to_owned()).or_insert_with(|| "1".to_owned());
@@ -117,7 +117,7 @@ impl Image {
         } else {
             argv.extend(["--quiet", "exec", "--cleanenv"].map(str::to_owned));
             argv.push(format!("--pwd={}", stay.cwd.display()));
-            argv.extend((!stay.cards.is_empty()).then(|| "--nv".to_owned()));
+            argv.extend((!stay.gpus.is_empty()).then(|| "--nv".to_owned()));
             argv.extend(mounts.iter().map(|mount| format!("--bind={mount}")));
             // It sets these itself, and complains of any other value.
             env.retain(|name, _| name != "HOME" && name != "PWD");
@@ -129,7 +129,7 @@ impl Image {
         Ok(Launch { argv, env })
     }
 
-    fn run_options(&self, mut env: Vars, stay: &Stay) -> Vec<String> {
+    fn run_options(&self, mut env: Vars, stay: &ContainerRun) -> Vec<String> {
         // With the host's pids the program is not PID 1, for which signals have no default action.
         let fixed = ["run", "--rm", "--network=host", "--pid=host", "--log-driver=none"];
         let mut options = Vec::from(fixed.map(str::to_owned));
@@ -149,15 +149,15 @@ impl Image {
             let cores = stay.cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
             options.extend((!cores.is_empty()).then(|| format!("--cpuset-cpus={cores}")));
             // The value is a line of CSV, hence the quotes.
-            let cards = stay.cards.join(",");
-            options.extend((!cards.is_empty()).then(|| format!("--gpus=\"device={cards}\"")));
+            let gpus = stay.gpus.join(",");
+            options.extend((!gpus.is_empty()).then(|| format!("--gpus=\"device={gpus}\"")));
         } else {
             options.extend((uid != 0).then(|| "--userns=keep-id".to_owned()));
             options.push("--security-opt=label=disable".to_owned());
-            options.extend(stay.cards.iter().map(|card| format!("--device=nvidia.com/gpu={card}")));
+            options.extend(stay.gpus.iter().map(|gpu| format!("--device=nvidia.com/gpu={gpu}")));
         }
         // The container has only the given cards, and numbers them from 0.
-        let inside = (0..stay.cards.len()).map(|index| index.to_string()).collect::<Vec<_>>();
+        let inside = (0..stay.gpus.len()).map(|index| index.to_string()).collect::<Vec<_>>();
         env.entry("CUDA_VISIBLE_DEVICES".to_owned()).and_modify(|list| *list = inside.join(","));
         options.extend(env.iter().map(|(name, value)| format!("--env={name}={value}")));
         options.extend(stay.secrets.iter().map(|name| format!("--env={name}")));
@@ -167,10 +167,10 @@ impl Image {
     }
 }
 
-fn own_path(folder: &Path) -> Result<String, Refusal> {
+fn own_path(folder: &Path) -> Result<String, UserError> {
     let path = folder.to_string_lossy();
     if path.contains([':', ',']) {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("a container cannot mount {path}, whose path has a colon or a comma"),
             "rename that folder",
         ));
@@ -192,24 +192,24 @@ mod tests {
             python: None,
             packages: Vec::new(),
         };
-        let stay = Stay {
+        let stay = ContainerRun {
             name: "labq-1".into(),
             cwd: "/w".into(),
             folders: vec!["/w".into(), "/d".into(), "/w".into()],
             mounts: vec!["/ref".into(), "/a:/b:ro".into()],
             secrets: vec!["API_KEY".into()],
-            cards: vec!["GPU-a".into(), "GPU-b".into()],
+            gpus: vec!["GPU-a".into(), "GPU-b".into()],
             cores: vec![4, 5],
             shared_memory: Size(8 << 30),
             user: (1000, 100),
-            ..Stay::default()
+            ..ContainerRun::default()
         };
         let env = [("CUDA_VISIBLE_DEVICES".to_owned(), "2,3".to_owned())].into();
         image.wrap(Launch { argv: vec!["train".into(), "-x".into()], env }, &stay).unwrap()
     }
 
     #[test]
-    fn docker_gets_the_cards_the_cores_the_user_and_the_mounts() {
+    fn docker_gets_the_gpus_the_cores_the_user_and_the_mounts() {
         assert_eq!(
             wrapped(Engine::Docker).argv.join(" "),
             "docker run --rm --network=host --pid=host --log-driver=none --entrypoint= \
@@ -221,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn podman_names_each_card_and_singularity_keeps_the_indexes() {
+    fn podman_names_each_gpu_and_singularity_keeps_the_indexes() {
         let podman = wrapped(Engine::Podman).argv;
         assert!(podman.contains(&"--device=nvidia.com/gpu=GPU-b".to_owned()));
         let Launch { argv, env } = wrapped(Engine::Singularity);

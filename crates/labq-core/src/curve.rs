@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use regex::bytes::Regex;
 
-use crate::Refusal;
+use crate::UserError;
 
 /// The names under which a line may give its step. The first that it has counts.
 pub const STEP_KEYS: [&str; 4] = ["step", "global_step", "iteration", "epoch"];
@@ -87,10 +87,10 @@ pub struct Pattern {
 
 impl Pattern {
     /// With `name`, that is the metric in its first plain group. Named groups are metrics too.
-    pub fn new(name: Option<&str>, pattern: &str) -> Result<Self, Refusal> {
+    pub fn new(name: Option<&str>, pattern: &str) -> Result<Self, UserError> {
         let regex = Regex::new(pattern).map_err(|error| {
             let error = error.to_string();
-            Refusal::new(
+            UserError::new(
                 format!("this is no regular expression ({})", error.lines().last().unwrap_or("")),
                 "put a backslash before each of ( ) [ ] . * + ? that stands for itself, inside '…'",
             )
@@ -107,7 +107,7 @@ impl Pattern {
                 Some(_) => r"put the value in a group, as in 'loss: (\S+)'",
                 None => r"name a group after its metric, as in 'loss: (?<loss>\S+)'",
             };
-            return Err(Refusal::new("this pattern has no group for a value", help));
+            return Err(UserError::new("this pattern has no group for a value", help));
         }
         Ok(Self { regex, metrics, step })
     }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::rewrite::Moves;
+use crate::rewrite::PathMoves;
 
 /// A `[data.NAME]` table. Its paths are as written.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct DataSet {
+pub struct Dataset {
     pub path: Option<String>,
     /// By target: where it is already.
     pub on: BTreeMap<String, String>,
@@ -23,7 +23,7 @@ pub struct DataSet {
 /// What one target must know of a data set.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Supply {
+pub struct DatasetSpec {
     /// Its path on the submitter's machine, with links resolved.
     pub home: Option<PathBuf>,
     /// Its path in the project, if it has one.
@@ -45,24 +45,24 @@ pub struct Supply {
     pub nested: Vec<PathBuf>,
 }
 
-impl Supply {
+impl DatasetSpec {
     /// Whether the host's version of this path in it is the one that counts.
     pub fn is_hosts_own(&self, path: &Path) -> bool {
         self.writable || self.nested.iter().any(|nested| path.starts_with(nested))
     }
 }
 
-pub type Supplies = BTreeMap<String, Supply>;
+pub type DatasetSpecs = BTreeMap<String, DatasetSpec>;
 
 /// Each data set's path on one machine.
 pub type Locations = BTreeMap<String, PathBuf>;
 
 /// Takes each set's paths from wherever they have been to where it is `now`.
-pub fn moves(supplies: &Supplies, before: &Locations, now: &Locations) -> Moves {
-    let mut moves = Moves::new();
+pub fn moves(datasets: &DatasetSpecs, before: &Locations, now: &Locations) -> PathMoves {
+    let mut moves = PathMoves::new();
     for (name, place) in now {
         // A path that is right already must not pass for one in a folder further up.
-        let origins = supplies.get(name).into_iter().flat_map(|supply| &supply.origins);
+        let origins = datasets.get(name).into_iter().flat_map(|dataset| &dataset.origins);
         let from = [place].into_iter().chain(before.get(name)).chain(origins);
         moves.extend(from.map(|from| (from.clone(), place.clone())));
     }

@@ -100,7 +100,7 @@ pub fn settle(layers: &[Layer], target: &str) -> Env {
 /// What a machine has built or found for one job.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Provided {
+pub struct BuiltEnv {
     pub venv: Option<PathBuf>,
     /// Folders of the project that its requirements name. Runs import from their own copy of them.
     pub import_roots: Vec<String>,
@@ -114,4 +114,4 @@ pub struct Provided {
 }
 
 /// By job.
-pub type Provisions = BTreeMap<String, Provided>;
+pub type BuiltEnvs = BTreeMap<String, BuiltEnv>;

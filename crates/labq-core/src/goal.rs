@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::UserError;
 use crate::text::printable;
 
 /// The goals that were declared, by metric.
@@ -38,13 +38,13 @@ impl Goal {
 }
 
 impl FromStr for Goal {
-    type Err = Refusal;
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         match text.trim().to_lowercase().as_str() {
             "min" => Ok(Self::Min),
             "max" => Ok(Self::Max),
-            _ => Err(Refusal::new(
+            _ => Err(UserError::new(
                 format!("`{}` is no goal", printable(text)),
                 "write \"min\" if lower is better, and \"max\" if higher is",
             )),

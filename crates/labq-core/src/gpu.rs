@@ -12,7 +12,7 @@ use crate::units::Size;
 const NOMINAL_MEMORY: f64 = 1.07;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Card {
+pub struct Gpu {
     /// In the order of the PCI bus. It can change at a boot, and the UUID cannot.
     pub index: u32,
     pub uuid: String,
@@ -62,30 +62,30 @@ pub struct GpuNeed {
 
 impl GpuNeed {
     /// How many cards a run takes on a machine that has these.
-    pub fn among(&self, cards: &[Card]) -> u32 {
-        self.count.unwrap_or((self.where_present && !cards.is_empty()).into())
+    pub fn among(&self, gpus: &[Gpu]) -> u32 {
+        self.count.unwrap_or((self.where_present && !gpus.is_empty()).into())
     }
 
     pub fn may_take_any(&self) -> bool {
         self.count.map_or(self.where_present, |count| count > 0)
     }
 
-    pub fn accepts(&self, card: &Card) -> bool {
+    pub fn accepts(&self, gpu: &Gpu) -> bool {
         let has = |needed: Size| {
-            card.memory.is_some_and(|m| m.0 as f64 * NOMINAL_MEMORY >= needed.0 as f64)
+            gpu.memory.is_some_and(|m| m.0 as f64 * NOMINAL_MEMORY >= needed.0 as f64)
         };
         self.memory.is_none_or(has)
-            && (self.models.is_empty() || self.models.iter().any(|m| is_model(&card.name, m)))
+            && (self.models.is_empty() || self.models.iter().any(|m| is_model(&gpu.name, m)))
     }
 
     /// `2 GPUs (a100 or h100, 40G)`.
-    pub fn describe(&self, cards: u32) -> String {
+    pub fn describe(&self, gpus: u32) -> String {
         let model = Some(self.models.join(" or ")).filter(|models| !models.is_empty());
         let details: Vec<String> =
             model.into_iter().chain(self.memory.map(|m| m.to_string())).collect();
         match details.is_empty() {
-            true => count(cards, "GPU"),
-            false => format!("{} ({})", count(cards, "GPU"), details.join(", ")),
+            true => count(gpus, "GPU"),
+            false => format!("{} ({})", count(gpus, "GPU"), details.join(", ")),
         }
     }
 }
@@ -112,7 +112,7 @@ pub struct Waiter {
     pub since: i64,
     pub count: u32,
     /// The indexes of the cards that would do, the least valuable first.
-    pub cards: Vec<u32>,
+    pub gpus: Vec<u32>,
 }
 
 /// The cards that `me` may take now. Whoever holds fewer goes first, and then whoever has waited
@@ -127,9 +127,9 @@ pub fn turn(me: &Waiter, others: &[Waiter], holders: &[&str], free: &[u32]) -> O
     ahead.sort_by_key(|waiter| rank(waiter));
     let mut free = free.to_vec();
     let mut take = |waiter: &Waiter| -> Vec<u32> {
-        let usable = waiter.cards.iter().filter(|card| free.contains(card));
+        let usable = waiter.gpus.iter().filter(|gpu| free.contains(gpu));
         let taken: Vec<u32> = usable.take(waiter.count as usize).copied().collect();
-        free.retain(|card| !taken.contains(card));
+        free.retain(|gpu| !taken.contains(gpu));
         taken
     };
     ahead.into_iter().for_each(|waiter| drop(take(waiter)));
@@ -140,8 +140,8 @@ pub fn turn(me: &Waiter, others: &[Waiter], holders: &[&str], free: &[u32]) -> O
 mod tests {
     use super::*;
 
-    fn waiter(person: &str, since: i64, count: u32, cards: &[u32]) -> Waiter {
-        Waiter { person: person.into(), since, count, cards: cards.into() }
+    fn waiter(person: &str, since: i64, count: u32, gpus: &[u32]) -> Waiter {
+        Waiter { person: person.into(), since, count, gpus: gpus.into() }
     }
 
     #[test]
@@ -154,10 +154,10 @@ mod tests {
     }
 
     #[test]
-    fn memory_is_what_the_card_is_sold_as() {
-        let card = |mib: u64| Card { memory: Some(Size(mib << 20)), ..Card::default() };
+    fn memory_is_what_the_gpu_is_sold_as() {
+        let gpu = |mib: u64| Gpu { memory: Some(Size(mib << 20)), ..Gpu::default() };
         let need = GpuNeed { memory: Some(Size(12 << 30)), ..GpuNeed::default() };
-        assert!(need.accepts(&card(12_066)) && !need.accepts(&card(11_178)));
+        assert!(need.accepts(&gpu(12_066)) && !need.accepts(&gpu(11_178)));
     }
 
     #[test]
@@ -171,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn cards_are_kept_only_for_those_who_can_use_them() {
+    fn gpus_are_kept_only_for_those_who_can_use_them() {
         let narrow = waiter("alice", 2, 1, &[0, 1]);
         assert_eq!(turn(&narrow, &[waiter("bob", 1, 2, &[0, 1])], &["carol"], &[0]), None);
         assert_eq!(turn(&narrow, &[waiter("bob", 1, 1, &[1])], &["carol"], &[0]), Some(vec![0]));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::provenance::Provenance;
-use crate::run::{Progress, RunId, State, Ticket};
+use crate::run::{LedgerRef, RunId, RunProgress, State};
 use crate::value::Params;
 
 #[derive(Debug, Clone, Default)]
@@ -16,7 +16,7 @@ pub struct Inventory {
 
 #[derive(Debug, Clone, Default)]
 pub struct JobRuns {
-    pub configs: BTreeMap<u32, Config>,
+    pub configs: BTreeMap<u32, Configuration>,
     /// The highest configuration number ever taken, be its folder unreadable or in the trash.
     pub highest: u32,
     /// Values declared for parameters that older configurations lack.
@@ -24,7 +24,7 @@ pub struct JobRuns {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Config {
+pub struct Configuration {
     pub folder: String,
     /// As stored, without [`JobRuns::earlier`].
     pub params: Params,
@@ -37,22 +37,22 @@ pub struct Config {
 pub struct Run {
     pub name: String,
     /// Under its latest submission.
-    pub progress: Progress,
+    pub progress: RunProgress,
     /// Under all of its submissions.
     pub attempts: u32,
     /// Oldest first. Empty for a result that this ledger did not make.
-    pub tickets: Vec<Ticket>,
+    pub ledger_refs: Vec<LedgerRef>,
     pub origin: Origin,
     /// It is done, and its result has yet to come home.
     pub is_away: bool,
     /// It was given up, and its host may still have a result under its name.
     pub needs_new_name: bool,
-    pub doubt: Option<Doubt>,
+    pub doubt: Option<UnknownReason>,
 }
 
 /// Why an unfinished run may not be as its journal says.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Doubt {
+pub enum UnknownReason {
     /// It is in another person's queue, or in that of another machine or folder.
     Foreign,
     Unreachable {
@@ -78,27 +78,27 @@ impl Run {
 
     /// Its latest attempt is on a host that answers, and here are at most copies.
     pub fn is_elsewhere(&self) -> bool {
-        let Progress { host, attempts, fetched, .. } = &self.progress;
+        let RunProgress { host, attempts, fetched, .. } = &self.progress;
         host.is_some() && attempts > fetched && self.doubt.is_none()
     }
 
-    pub fn ticket(&self) -> Option<Ticket> {
-        self.tickets.last().copied()
+    pub fn ledger_ref(&self) -> Option<LedgerRef> {
+        self.ledger_refs.last().copied()
     }
 }
 
 /// A run together with where it belongs.
 #[derive(Debug, Clone, Copy)]
-pub struct Located<'a> {
+pub struct RunRef<'a> {
     pub job: &'a str,
     pub number: u32,
     pub rep: u32,
-    pub config: &'a Config,
+    pub config: &'a Configuration,
     pub run: &'a Run,
     earlier: &'a Params,
 }
 
-impl Located<'_> {
+impl RunRef<'_> {
     pub fn id(&self) -> RunId {
         RunId { job: self.job.to_owned(), config: self.number, rep: self.rep }
     }
@@ -111,31 +111,32 @@ impl Located<'_> {
 }
 
 impl Inventory {
-    pub fn runs(&self) -> impl Iterator<Item = Located<'_>> {
+    pub fn runs(&self) -> impl Iterator<Item = RunRef<'_>> {
         self.jobs.keys().flat_map(|job| self.runs_of(job))
     }
 
-    pub fn runs_of<'a>(&'a self, job: &str) -> impl Iterator<Item = Located<'a>> + use<'a> {
+    pub fn runs_of<'a>(&'a self, job: &str) -> impl Iterator<Item = RunRef<'a>> + use<'a> {
         self.jobs.get_key_value(job).into_iter().flat_map(|(job, runs)| {
             runs.configs.iter().flat_map(move |(&number, config)| {
                 let earlier = &runs.earlier;
-                let locate = move |(&rep, run)| Located { job, number, rep, config, run, earlier };
+                let locate = move |(&rep, run)| RunRef { job, number, rep, config, run, earlier };
                 config.runs.iter().map(locate)
             })
         })
     }
 
-    pub fn get(&self, id: &RunId) -> Option<Located<'_>> {
+    pub fn get(&self, id: &RunId) -> Option<RunRef<'_>> {
         let (job, runs) = self.jobs.get_key_value(&id.job)?;
         let config = runs.configs.get(&id.config)?;
         let run = config.runs.get(&id.rep)?;
-        Some(Located { job, number: id.config, rep: id.rep, config, run, earlier: &runs.earlier })
+        Some(RunRef { job, number: id.config, rep: id.rep, config, run, earlier: &runs.earlier })
     }
 
     /// The latest submission that has a finished or live run of the job.
     pub fn latest_submission(&self, job: &str) -> Option<u32> {
         let runs = self.runs_of(job).map(|located| located.run);
-        let tickets = runs.filter(|run| !run.state().is_unsuccessful()).filter_map(Run::ticket);
-        tickets.map(|ticket| ticket.submission).max()
+        let ledger_refs =
+            runs.filter(|run| !run.state().is_unsuccessful()).filter_map(Run::ledger_ref);
+        ledger_refs.map(|ledger_ref| ledger_ref.submission).max()
     }
 }

@@ -10,7 +10,7 @@ use crate::job::{Job, Program};
 use crate::submission::PlannedRun;
 use crate::text::first_few;
 use crate::value::{Params, Value};
-use crate::{Refusal, shell, template};
+use crate::{UserError, shell, template};
 
 /// When labq will stop the attempt, in Unix seconds. It is not recorded: a replay has no limit.
 pub const DEADLINE_VARIABLE: &str = "LABQ_DEADLINE";
@@ -39,7 +39,7 @@ const ARGUMENT_CHARS: usize = 30_000;
 
 /// What only the machine that runs an attempt knows.
 #[derive(Debug, Clone, Copy)]
-pub struct Setting<'a> {
+pub struct LaunchContext<'a> {
     /// Counted over all of the run's submissions.
     pub attempt: u32,
     pub cpus: usize,
@@ -85,11 +85,11 @@ pub fn gpu_variables(indexes: &[u32]) -> [(String, String); 2] {
 }
 
 /// Refuses a run whose command could not be put together, before it is queued.
-pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
+pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
     let (path, data) = (Path::new("/"), &BTreeMap::new());
     // Whether a name is fit for its place is found out with the run, which can then leave it out.
     let inputs = &["/input".to_owned()];
-    let setting = Setting {
+    let setting = LaunchContext {
         attempt: 1,
         cpus: 1,
         gpus: None,
@@ -109,11 +109,11 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
         shim: path,
     };
     if job.resume_program().is_some() {
-        build(job, run, &Setting { previous_out: Some(path), ..setting })?;
+        build(job, run, &LaunchContext { previous_out: Some(path), ..setting })?;
     }
     let launch = build(job, run, &setting)?;
     if launch.argv.iter().chain(launch.env.values()).any(|text| text.contains('\0')) {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("the command of {} would hold a NUL character", run.id),
             "remove it: no program can receive one in an argument or a variable",
         ));
@@ -121,7 +121,11 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub fn build(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Result<Launch, Refusal> {
+pub fn build(
+    job: &Job,
+    run: &PlannedRun,
+    setting: &LaunchContext<'_>,
+) -> Result<Launch, UserError> {
     let lookup = |name: &str| placeholder(name, job, run, setting);
     let mut env = Vars::new();
     for name in THREAD_VARIABLES {
@@ -190,7 +194,7 @@ fn arguments(
     shell: Shell<'_>,
     words: impl Fn(&str) -> Option<Vec<String>>,
     env: &mut Vars,
-) -> Result<Vec<String>, Refusal> {
+) -> Result<Vec<String>, UserError> {
     let mut script = |command: &str, report: Option<&Path>| {
         let mut script = shell::compile(command, &words)?;
         if let Some(report) = report {
@@ -198,7 +202,7 @@ fn arguments(
             env.insert(shell::REPORT_VARIABLE.to_owned(), text(report));
         }
         env.extend(script.variables);
-        Ok::<_, Refusal>(script.text)
+        Ok::<_, UserError>(script.text)
     };
     if let Program::Shell(command) = command {
         return Ok(match shell::plain_words(command, |name| words(name).is_some()) {
@@ -240,7 +244,7 @@ pub fn setup(
     data: &Locations,
     shell: &Path,
     report: &Path,
-) -> Result<Launch, Refusal> {
+) -> Result<Launch, UserError> {
     let shell = Shell { program: shell, report: job.strict.then_some(report) };
     let mut env = fixed_vars(job, data);
     let argv = arguments(program, shell, |name| Some(vec![data_path(name, data)?]), &mut env)?;
@@ -248,7 +252,7 @@ pub fn setup(
 }
 
 /// The job's `checkpoint`, relative to the working folder unless it is absolute.
-pub fn checkpoint(job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Option<String> {
+pub fn checkpoint(job: &Job, run: &PlannedRun, setting: &LaunchContext<'_>) -> Option<String> {
     let written = job.resume.as_ref()?.checkpoint.as_ref()?;
     Some(template::fill(written, |name| placeholder(name, job, run, setting)))
 }
@@ -279,7 +283,12 @@ pub fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> 
     }
 }
 
-fn placeholder(name: &str, job: &Job, run: &PlannedRun, setting: &Setting<'_>) -> Option<String> {
+fn placeholder(
+    name: &str,
+    job: &Job,
+    run: &PlannedRun,
+    setting: &LaunchContext<'_>,
+) -> Option<String> {
     match name {
         INPUTS if job.each.is_some() => return Some(setting.inputs.join("\n")),
         INPUTS_DIR if job.each.is_some() => return Some(text(setting.inputs_dir)),
@@ -312,7 +321,7 @@ fn python_call(
     save_path: String,
     mut params: Params,
     run: &PlannedRun,
-    setting: &Setting<'_>,
+    setting: &LaunchContext<'_>,
 ) -> Vec<String> {
     params.set("param_name", Value::Str(run.folder.clone()));
     params.set("project_path", Value::Str(text(setting.project_path)));

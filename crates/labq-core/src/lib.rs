@@ -1,14 +1,15 @@
 //! labq's rules. Nothing here touches a file, a process or the clock:
 //! state and an event go in, and actions come out.
 
+pub mod assign;
 pub mod authorship;
 pub mod budget;
+pub mod config;
 pub mod container;
 pub mod curve;
 pub mod data;
-pub mod deal;
-pub mod description;
 pub mod env;
+pub mod fetch_filter;
 pub mod goal;
 pub mod gpu;
 pub mod grid;
@@ -16,11 +17,12 @@ pub mod inputs;
 pub mod inventory;
 pub mod job;
 pub mod launch;
-pub mod notice;
+pub mod notification;
 pub mod plan;
 pub mod preload;
 pub mod provenance;
 pub mod queue;
+pub mod recovery;
 pub mod remote;
 pub mod requirements;
 pub mod resume;
@@ -35,21 +37,19 @@ pub mod submission;
 pub mod template;
 pub mod text;
 pub mod torch;
-pub mod traces;
 pub mod units;
 pub mod usage;
 pub mod value;
-pub mod wanted;
 
 /// Something the user asked for that cannot be done, and what to do instead.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
+pub struct UserError {
     pub message: String,
     pub help: String,
 }
 
-impl Refusal {
+impl UserError {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { message: message.into(), help: help.into() }
     }

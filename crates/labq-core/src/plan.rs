@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::Refusal;
+use crate::UserError;
 use crate::grid::MAX_RUNS;
 use crate::inputs::Batches;
-use crate::inventory::{Config, Inventory, JobRuns, Run};
+use crate::inventory::{Configuration, Inventory, JobRuns, Run};
 use crate::job::{LUDWIG_JOB, Sweep};
 use crate::provenance::Provenance;
 use crate::run::{RunId, State, config_folder, run_name};
@@ -20,7 +20,7 @@ pub enum Reps<'a> {
     /// The total that each configuration should have.
     Total,
     /// The same, and the finished runs that this picks are done again.
-    Redoing(&'a dyn Fn(&Config, &Run) -> bool),
+    Redoing(&'a dyn Fn(&Configuration, &Run) -> bool),
     /// The same, and these runs too, which went to the trash in order to be done again.
     Replacing(&'a BTreeSet<RunId>),
     /// How many to add, however many there are.
@@ -52,7 +52,7 @@ pub fn plan(
     reps: Reps<'_>,
     inventory: &Inventory,
     time: &str,
-) -> Result<Plan, Refusal> {
+) -> Result<Plan, UserError> {
     let nothing = JobRuns::default();
     let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&nothing);
     let mut earlier = known.earlier.clone();
@@ -70,7 +70,7 @@ pub fn plan(
 
     // Several folders can hold one configuration: the original Ludwig raced, and a declared
     // earlier value can join two.
-    let mut folders: HashMap<String, Vec<(u32, &Config)>> = HashMap::new();
+    let mut folders: HashMap<String, Vec<(u32, &Configuration)>> = HashMap::new();
     for (&number, config) in &known.configs {
         folders.entry(identity(&config.params)).or_default().push((number, config));
     }
@@ -124,7 +124,7 @@ impl Planner<'_> {
         &mut self,
         points: impl Iterator<Item = Params>,
         batches: &Batches<'_>,
-    ) -> Result<Vec<Params>, Refusal> {
+    ) -> Result<Vec<Params>, UserError> {
         let (job, mut all) = (&self.sweep.job.name, Vec::new());
         for point in points {
             let split = batches.split(&point, |config, run| self.redoes(config, run));
@@ -133,18 +133,18 @@ impl Planner<'_> {
             all.extend(split.configurations);
             if all.len() as u128 * u128::from(self.sweep.reps) > MAX_RUNS {
                 let message = format!("{job} has over {}", count(MAX_RUNS, "run"));
-                return Err(Refusal::new(message, "raise its `batch`"));
+                return Err(UserError::new(message, "raise its `batch`"));
             }
         }
         Ok(all)
     }
 
-    fn redoes(&self, config: &Config, run: &Run) -> bool {
+    fn redoes(&self, config: &Configuration, run: &Run) -> bool {
         let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(config, run));
         is_picked && run.state() == State::Done && !config.unreadable
     }
 
-    fn add(&mut self, params: Params, matching: &[(u32, &Config)]) -> Result<(), Refusal> {
+    fn add(&mut self, params: Params, matching: &[(u32, &Configuration)]) -> Result<(), UserError> {
         let job = &self.sweep.job.name;
         let id = |config, rep| RunId { job: job.clone(), config, rep };
 
@@ -188,7 +188,10 @@ impl Planner<'_> {
             None => {
                 self.highest = self.highest.checked_add(1).ok_or_else(|| {
                     let message = format!("{job} has a folder named param_{}", self.highest);
-                    Refusal::new(message, "rename it, so that there is a higher number to give out")
+                    UserError::new(
+                        message,
+                        "rename it, so that there is a higher number to give out",
+                    )
                 })?;
                 (self.highest, config_folder(self.highest))
             }
@@ -223,7 +226,7 @@ fn seed(base: u32, rep: u32) -> u32 {
     base.wrapping_add(rep.wrapping_mul(0x9E37_79B1)) & 0x7FFF_FFFF
 }
 
-fn type_change(stored: &Config, params: &Params) -> Option<String> {
+fn type_change(stored: &Configuration, params: &Params) -> Option<String> {
     params.iter().find_map(|(name, value)| {
         let old = stored.params.get(name).filter(|old| !old.same_types(value))?;
         Some(format!("{name}={value} counts as the stored {name}={old}: they differ only in type"))
@@ -232,7 +235,7 @@ fn type_change(stored: &Config, params: &Params) -> Option<String> {
 
 /// Refuses an earlier value for a name that labq itself filled in for the finished runs, as it
 /// does `{seed}`. Each of them had a value of its own.
-fn check_earlier(sweep: &Sweep, known: &JobRuns, name: &str) -> Result<(), Refusal> {
+fn check_earlier(sweep: &Sweep, known: &JobRuns, name: &str) -> Result<(), UserError> {
     let (job, placeholder) = (&sweep.job, format!("{{{name}}}"));
     let (command, variable) = (job.command_id(), format!("LABQ_{}", name.to_uppercase()));
     let has_used = |then: &Arc<Provenance>| {
@@ -245,7 +248,7 @@ fn check_earlier(sweep: &Sweep, known: &JobRuns, name: &str) -> Result<(), Refus
     if !done.any(|run| run.state() == State::Done && run.origin.provenance.iter().any(has_used)) {
         return Ok(());
     }
-    Err(Refusal::new(
+    Err(UserError::new(
         format!(
             "the older runs of {} had no parameter `{name}`, but labq's own {placeholder}, so no \
              earlier value is true of them",
@@ -340,7 +343,7 @@ fn python_literal(value: &Value) -> String {
 mod tests {
     use super::*;
     use crate::job::{Job, Program};
-    use crate::run::Progress;
+    use crate::run::RunProgress;
     use crate::value::Value;
 
     fn sweep(reps: u32, options: &[&str]) -> Sweep {
@@ -352,10 +355,10 @@ mod tests {
     /// One configuration, `a=1`, stored as `param_7`.
     fn inventory(runs: &[(u32, State)]) -> Inventory {
         let run = |&(rep, state)| {
-            let progress = Progress { state, ..Progress::default() };
+            let progress = RunProgress { state, ..RunProgress::default() };
             (rep, Run { name: run_name("old", rep), progress, attempts: 2, ..Run::default() })
         };
-        let config = Config {
+        let config = Configuration {
             folder: "param_7".into(),
             params: Params::from_iter([("a", Value::Int(1))]),
             unreadable: false,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::Refusal;
+use crate::UserError;
 use crate::launch::{DEADLINE_VARIABLE, PORT_VARIABLES};
 use crate::text::printable;
 
@@ -21,7 +21,7 @@ pub const PER_RUN_VARIABLES: [&str; 8] = [
 /// Python's options that take no value and do not change what it starts.
 const PLAIN_FLAGS: &str = "bBdEIOPqRsSuv";
 
-pub fn check_module(name: &str) -> Result<String, Refusal> {
+pub fn check_module(name: &str) -> Result<String, UserError> {
     let is_identifier = |part: &str| {
         part.starts_with(|c: char| c.is_alphabetic() || c == '_')
             && part.chars().all(|c| c.is_alphanumeric() || c == '_')
@@ -29,7 +29,7 @@ pub fn check_module(name: &str) -> Result<String, Refusal> {
     if name.trim().split('.').all(is_identifier) {
         return Ok(name.trim().to_owned());
     }
-    Err(Refusal::new(
+    Err(UserError::new(
         format!("`{}` is not the name of a Python module", printable(name)),
         "name each as `import` does: preload = [\"sklearn\", \"scipy.stats\"]",
     ))

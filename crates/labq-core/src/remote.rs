@@ -7,16 +7,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Capacity;
+use crate::config::Host;
 use crate::data::Locations;
-use crate::description::Host;
-use crate::env::Provisions;
-use crate::run::Progress;
-use crate::slurm::Cluster;
+use crate::env::BuiltEnvs;
+use crate::run::RunProgress;
+use crate::slurm::ClusterPlan;
 
 /// It says all that later commands need, so they work whatever has become of the configuration.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
-    pub sharing: Sharing,
+    #[serde(rename = "sharing")]
+    pub shared_fs: SharedFs,
     /// Names the project's folders on the hosts. All submissions from one copy of it have the same.
     pub folder: String,
     /// The identity of the submitter's `LABQ_HOME`, which outlasts a laptop's host name.
@@ -24,10 +25,11 @@ pub struct Remote {
     /// The `.labq/` that it was submitted from.
     #[serde(default)]
     pub origin: Option<FolderIdentity>,
-    pub stations: Vec<Station>,
+    #[serde(rename = "stations")]
+    pub host_setups: Vec<HostSetup>,
     /// Its login node is then the only station.
     #[serde(default)]
-    pub cluster: Option<Cluster>,
+    pub cluster: Option<ClusterPlan>,
 }
 
 /// What a folder keeps when it is renamed, and what no copy of it has.
@@ -48,21 +50,25 @@ impl FolderIdentity {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Sharing {
+pub enum SharedFs {
     /// Each host has a tree of its own, and the client deals the runs out.
-    Nothing,
+    #[serde(rename = "nothing")]
+    None,
     /// The hosts have one tree on their drive, and claim runs from it.
-    Drive,
+    #[serde(rename = "drive")]
+    Hosts,
     /// The same, and that tree is the client's too, so nothing has to be brought home.
-    Tree,
+    #[serde(rename = "tree")]
+    HostsAndClient,
 }
 
 impl Remote {
     /// Whether a run is yet to end, or its files are yet to come home.
-    pub fn owes(&self, progress: &Progress, is_gone: impl Fn(&str) -> bool) -> bool {
+    pub fn owes(&self, progress: &RunProgress, is_gone: impl Fn(&str) -> bool) -> bool {
         let can_be_had = || {
-            let mut hosts = self.stations.iter().map(Station::name).filter(|host| !is_gone(host));
-            hosts.any(|host| self.sharing != Sharing::Nothing || progress.is_on(host))
+            let mut hosts =
+                self.host_setups.iter().map(HostSetup::name).filter(|host| !is_gone(host));
+            hosts.any(|host| self.shared_fs != SharedFs::None || progress.is_on(host))
         };
         progress.state.is_live()
             || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_had())
@@ -73,35 +79,37 @@ impl Remote {
     pub fn involves(
         &self,
         host: &str,
-        progress: &Progress,
+        progress: &RunProgress,
         is_gone: impl Fn(&str) -> bool,
     ) -> bool {
         if is_gone(host) {
-            let are_all_gone = self.stations.iter().map(Station::name).all(is_gone);
+            let are_all_gone = self.host_setups.iter().map(HostSetup::name).all(is_gone);
             return progress.state.is_live() && (progress.is_on(host) || are_all_gone);
         }
-        self.sharing != Sharing::Nothing || progress.is_movable() || progress.is_on(host)
+        self.shared_fs != SharedFs::None || progress.is_movable() || progress.is_on(host)
     }
 
     /// Whether a host's finished runs go with it when it is declared gone. On a drive, they can be
     /// had from the others.
     pub fn loses_results(&self, is_last_host: bool) -> bool {
-        match self.sharing {
-            Sharing::Nothing => true,
-            Sharing::Drive => is_last_host,
-            Sharing::Tree => false,
+        match self.shared_fs {
+            SharedFs::None => true,
+            SharedFs::Hosts => is_last_host,
+            SharedFs::HostsAndClient => false,
         }
     }
 }
 
 /// A host's part in a submission. The paths are the host's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Station {
+pub struct HostSetup {
     pub host: Host,
     /// Has the ledger entry, the attempts and the results.
-    pub tree: PathBuf,
+    #[serde(rename = "tree")]
+    pub store: PathBuf,
     /// On the host's own disk: has the snapshots, and what was sent of the project's data.
-    pub depot: PathBuf,
+    #[serde(rename = "depot")]
+    pub local_dir: PathBuf,
     /// For working copies.
     pub scratch: PathBuf,
     /// What a run knows as the project's folder.
@@ -112,15 +120,16 @@ pub struct Station {
     #[serde(default)]
     pub sent: BTreeSet<String>,
     #[serde(default)]
-    pub provisions: Provisions,
+    #[serde(rename = "provisions")]
+    pub built_envs: BuiltEnvs,
     /// Ludwig's `<drive>/stdout/<worker>.out`.
     pub stdout: Option<PathBuf>,
     pub capacity: Capacity,
     /// As it was at submission.
-    pub room: Room,
+    pub room: FreeResources,
 }
 
-impl Station {
+impl HostSetup {
     pub fn name(&self) -> &str {
         self.host.name()
     }
@@ -128,10 +137,11 @@ impl Station {
 
 /// What nobody uses on a machine.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Room {
+pub struct FreeResources {
     pub cores: u32,
     /// UUIDs.
-    pub cards: Vec<String>,
+    #[serde(rename = "cards")]
+    pub gpus: Vec<String>,
 }
 
 /// Which of a submission's runs are one machine's business.
@@ -140,30 +150,30 @@ pub enum Role {
     /// All of them.
     Alone,
     /// Those that were dealt to this host.
-    Dealt(String),
+    Assigned(String),
     /// Those that this host claims first.
     Claiming(String),
 }
 
 impl Role {
     /// Whether the run is in this machine's care.
-    pub fn holds(&self, progress: &Progress) -> bool {
+    pub fn holds(&self, progress: &RunProgress) -> bool {
         match self {
             Self::Alone => true,
-            Self::Dealt(me) | Self::Claiming(me) => progress.host.as_ref() == Some(me),
+            Self::Assigned(me) | Self::Claiming(me) => progress.host.as_ref() == Some(me),
         }
     }
 
-    pub fn may_take(&self, progress: &Progress) -> bool {
+    pub fn may_take(&self, progress: &RunProgress) -> bool {
         self.holds(progress) || (matches!(self, Self::Claiming(_)) && progress.host.is_none())
     }
 
-    pub fn has_work(&self, runs: &[Progress]) -> bool {
+    pub fn has_work(&self, runs: &[RunProgress]) -> bool {
         runs.iter().any(|progress| progress.state.is_live() && self.may_take(progress))
     }
 
     /// Whether this machine learns how the run ends, so that others can come after it here.
-    pub fn follows(&self, progress: &Progress) -> bool {
+    pub fn follows(&self, progress: &RunProgress) -> bool {
         self.holds(progress) || matches!(self, Self::Claiming(_))
     }
 }

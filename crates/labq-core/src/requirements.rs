@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::Refusal;
+use crate::UserError;
 
 /// A path that a `requirements.txt` names.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,9 +35,9 @@ fn reference(line: &str) -> Option<Reference<'_>> {
     is_local.then_some(Reference::Local(path))
 }
 
-fn parse<'a>(name: &str, text: &'a str) -> Result<DeTable<'a>, Refusal> {
+fn parse<'a>(name: &str, text: &'a str) -> Result<DeTable<'a>, UserError> {
     let document = DeTable::parse(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        Refusal::new(format!("cannot read {name}: {}", error.message()), "correct that file")
+        UserError::new(format!("cannot read {name}: {}", error.message()), "correct that file")
     })?;
     Ok(document.into_inner())
 }
@@ -47,7 +47,7 @@ fn get<'a>(table: &'a DeTable<'a>, key: &str) -> Option<&'a DeValue<'a>> {
 }
 
 /// The `project.dependencies` of a `pyproject.toml`. `None` if only a build can tell them.
-pub fn dependencies(text: &str) -> Result<Option<Vec<String>>, Refusal> {
+pub fn dependencies(text: &str) -> Result<Option<Vec<String>>, UserError> {
     let document = parse("pyproject.toml", text)?;
     let Some(project) = get(&document, "project").and_then(DeValue::as_table) else {
         return Ok(None);
@@ -62,7 +62,7 @@ pub fn dependencies(text: &str) -> Result<Option<Vec<String>>, Refusal> {
 
 /// The versions in a `uv.lock`, as constraints for pip. A package that is locked at several
 /// versions, for several platforms, gets the range between them.
-pub fn locked_versions(text: &str) -> Result<Vec<String>, Refusal> {
+pub fn locked_versions(text: &str) -> Result<Vec<String>, UserError> {
     let document = parse("uv.lock", text)?;
     let packages = get(&document, "package").and_then(DeValue::as_array);
     let mut versions: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
@@ -72,7 +72,7 @@ pub fn locked_versions(text: &str) -> Result<Vec<String>, Refusal> {
         let source = get(package, "source").and_then(DeValue::as_table);
         let (Some(name), Some(version)) = (text("name"), text("version")) else { continue };
         if source.is_some_and(|source| ["git", "url"].iter().any(|k| get(source, k).is_some())) {
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!("uv.lock takes {name} from a URL, which only uv can follow"),
                 "install uv there, or use the file from `uv export` as `requirements`",
             ));

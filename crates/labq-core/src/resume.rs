@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use crate::job::Program;
-use crate::units::Span;
+use crate::units::Seconds;
 
 /// Those that a program can be warned with. The others stop it, or cannot be caught.
 pub const WARNING_SIGNALS: [&str; 6] = ["USR1", "USR2", "TERM", "INT", "HUP", "URG"];
 
-const USUAL_LEAD: Span = Span(120.0);
+const USUAL_LEAD: Seconds = Seconds(120.0);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resume {
@@ -24,12 +24,12 @@ pub struct Resume {
 pub struct Warning {
     /// One of [`WARNING_SIGNALS`].
     pub signal: String,
-    pub lead: Option<Span>,
+    pub lead: Option<Seconds>,
 }
 
 impl Warning {
     /// For an attempt that may last this long. Its first half is always left for work.
-    pub fn lead_within(&self, attempt: Span) -> Span {
-        Span(self.lead.unwrap_or(USUAL_LEAD).0.min(attempt.0 / 2.0))
+    pub fn lead_within(&self, attempt: Seconds) -> Seconds {
+        Seconds(self.lead.unwrap_or(USUAL_LEAD).0.min(attempt.0 / 2.0))
     }
 }

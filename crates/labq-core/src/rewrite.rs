@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::Refusal;
+use crate::UserError;
 use crate::text::from_utf16;
 
 /// Each folder as manifests name it, with where it lies now.
-pub type Moves = Vec<(PathBuf, PathBuf)>;
+pub type PathMoves = Vec<(PathBuf, PathBuf)>;
 
 /// Gives the new content, and how many paths it has changed. `name` tells the format.
-pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, usize), Refusal> {
+pub fn rewrite(
+    name: &Path,
+    content: &[u8],
+    moves: &PathMoves,
+) -> Result<(Vec<u8>, usize), UserError> {
     if let Some((text, is_big_endian)) = from_utf16(content) {
         let (bytes, changed) = rewrite(name, text.as_bytes(), moves)?;
         let order = if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
@@ -26,7 +30,7 @@ pub fn rewrite(name: &Path, content: &[u8], moves: &Moves) -> Result<(Vec<u8>, u
         return Ok((encoded, changed));
     }
     if content.contains(&0) {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("{} is not text, so its paths cannot be rewritten", name.display()),
             "name only JSON, YAML, CSV or plain lists in `rewrite`, and none that is compressed",
         ));
@@ -122,7 +126,7 @@ fn ends_name(rest: &[u8]) -> bool {
 }
 
 /// Whether a value needs quotes is decided by all of it, which is not known here.
-fn check_plain(name: &Path, extension: &str, from: &str, to: &str) -> Result<(), Refusal> {
+fn check_plain(name: &Path, extension: &str, from: &str, to: &str) -> Result<(), UserError> {
     let signs: &[&str] = match extension {
         "csv" | "tsv" => &[",", ";", "\"", "\t"],
         "yaml" | "yml" => &[",", "\"", "'", "\\", ": ", " #", "[", "]", "{", "}"],
@@ -130,7 +134,7 @@ fn check_plain(name: &Path, extension: &str, from: &str, to: &str) -> Result<(),
     };
     match signs.iter().find(|sign| to.contains(**sign) && !from.contains(**sign)) {
         None => Ok(()),
-        Some(sign) => Err(Refusal::new(
+        Some(sign) => Err(UserError::new(
             format!("the `{sign}` in {to} would change the meaning of {}", name.display()),
             "rename that folder",
         )),

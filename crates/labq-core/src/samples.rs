@@ -18,12 +18,12 @@ pub fn job(name: &str, after: &[&str], cpus: Option<u32>) -> Job {
 }
 
 pub fn machine(cores: u32) -> Capacity {
-    let (cards, driver, barred, disk) = Default::default();
+    let (gpus, driver, barred, disk) = Default::default();
     Capacity {
         cores: (0..cores).collect(),
         memory: Size(32),
         slots: None,
-        cards,
+        gpus,
         driver,
         barred,
         disk,
@@ -46,13 +46,13 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         at: Timestamp::UNIX_EPOCH,
         labq_version: String::new(),
         user: String::new(),
-        owner: Owner { target, host, uid: 1, home: "/h".into(), tree: "/p".into() },
+        owner: Owner { target, host, uid: 1, home: "/h".into(), store: "/p".into() },
         root: "/p".into(),
         code: Default::default(),
         python: None,
         data: BTreeMap::new(),
-        supplies: BTreeMap::new(),
-        provisions: BTreeMap::new(),
+        datasets: BTreeMap::new(),
+        built_envs: BTreeMap::new(),
         settings: Default::default(),
         secrets: Vec::new(),
         notify: None,

@@ -8,15 +8,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Capacity;
-use crate::data::{Locations, Supplies};
-use crate::description::Machine;
-use crate::env::Provisions;
+use crate::config::HostSettings;
+use crate::data::{DatasetSpecs, Locations};
+use crate::env::BuiltEnvs;
 use crate::job::Job;
-use crate::notice::Notify;
+use crate::notification::Notify;
 use crate::provenance::Fingerprints;
-use crate::remote::{Remote, Role, Sharing, Station};
-use crate::run::{RunId, Ticket};
-use crate::slurm::Cluster;
+use crate::remote::{HostSetup, Remote, Role, SharedFs};
+use crate::run::{LedgerRef, RunId};
+use crate::slurm::ClusterPlan;
 use crate::value::Params;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,7 +30,8 @@ pub enum Entry {
     },
     /// Unsuccessful runs that come back from it.
     Restore {
-        tickets: Vec<Ticket>,
+        #[serde(rename = "tickets")]
+        ledger_refs: Vec<LedgerRef>,
     },
 }
 
@@ -50,11 +51,13 @@ pub struct Submission {
     pub python: Option<PathBuf>,
     pub data: Locations,
     #[serde(default)]
-    pub supplies: Supplies,
+    #[serde(rename = "supplies")]
+    pub datasets: DatasetSpecs,
     #[serde(default)]
-    pub provisions: Provisions,
+    #[serde(rename = "provisions")]
+    pub built_envs: BuiltEnvs,
     #[serde(default)]
-    pub settings: Machine,
+    pub settings: HostSettings,
     /// The names of the secrets that come from the submitter, and not from a host's own files.
     #[serde(default)]
     pub secrets: Vec<String>,
@@ -78,7 +81,8 @@ pub struct Owner {
     /// The agent's `LABQ_HOME`.
     pub home: PathBuf,
     /// The folder that holds `runs/` and `.labq/`. A copy of it elsewhere owns nothing.
-    pub tree: PathBuf,
+    #[serde(rename = "tree")]
+    pub store: PathBuf,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -123,7 +127,7 @@ pub struct SubmittedJob {
     /// The indexes of its runs.
     pub runs: Range<u32>,
     /// The unfinished runs of earlier submissions that it comes after, by job.
-    pub waits_for: BTreeMap<String, Vec<Ticket>>,
+    pub waits_for: BTreeMap<String, Vec<LedgerRef>>,
     /// The runs that go on from what an earlier submission left, each with the host that has it.
     #[serde(default)]
     pub resumed: BTreeMap<u32, Option<String>>,
@@ -141,8 +145,8 @@ impl Submission {
 
     /// The earlier submissions whose runs were unfinished when this one came after them.
     pub fn awaited(&self) -> BTreeSet<u32> {
-        let tickets = self.jobs.iter().flat_map(|job| job.waits_for.values().flatten());
-        tickets.map(|ticket| ticket.submission).collect()
+        let ledger_refs = self.jobs.iter().flat_map(|job| job.waits_for.values().flatten());
+        ledger_refs.map(|ledger_ref| ledger_ref.submission).collect()
     }
 
     /// The variables that are secret whatever they look like.
@@ -161,19 +165,19 @@ impl Submission {
         self.webhook().filter(|name| !self.secret_names().contains(name))
     }
 
-    pub fn cluster(&self) -> Option<&Cluster> {
+    pub fn cluster(&self) -> Option<&ClusterPlan> {
         self.remote.as_ref()?.cluster.as_ref()
     }
 
-    pub fn station(&self, host: &str) -> Option<&Station> {
-        self.remote.as_ref()?.stations.iter().find(|station| station.name() == host)
+    pub fn host_setup(&self, host: &str) -> Option<&HostSetup> {
+        self.remote.as_ref()?.host_setups.iter().find(|host_setup| host_setup.name() == host)
     }
 
     /// `host` is `None` on the machine that made a local submission.
     pub fn role(&self, host: Option<&str>) -> Role {
         match (&self.remote, host) {
-            (Some(Remote { sharing: Sharing::Nothing, .. }), Some(host)) => {
-                Role::Dealt(host.into())
+            (Some(Remote { shared_fs: SharedFs::None, .. }), Some(host)) => {
+                Role::Assigned(host.into())
             }
             (Some(_), Some(host)) => Role::Claiming(host.into()),
             _ => Role::Alone,
@@ -182,11 +186,11 @@ impl Submission {
 
     /// The submission as a host sees it, with that host's paths and capacity.
     pub fn at(mut self, host: Option<&str>) -> Self {
-        if let Some(station) = host.and_then(|host| self.station(host)).cloned() {
-            self.owner.host = station.name().to_owned();
-            (self.root, self.python) = (station.project, station.python);
-            (self.data, self.capacity) = (station.data, station.capacity);
-            (self.provisions, self.settings) = (station.provisions, station.host.settings);
+        if let Some(host_setup) = host.and_then(|host| self.host_setup(host)).cloned() {
+            self.owner.host = host_setup.name().to_owned();
+            (self.root, self.python) = (host_setup.project, host_setup.python);
+            (self.data, self.capacity) = (host_setup.data, host_setup.capacity);
+            (self.built_envs, self.settings) = (host_setup.built_envs, host_setup.host.settings);
         }
         self
     }
@@ -220,5 +224,6 @@ pub struct Removed {
     pub name: String,
     pub params: Params,
     pub done: bool,
-    pub tickets: Vec<Ticket>,
+    #[serde(rename = "tickets")]
+    pub ledger_refs: Vec<LedgerRef>,
 }

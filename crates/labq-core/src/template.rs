@@ -2,7 +2,7 @@
 //! through.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Piece<'a> {
+pub enum Token<'a> {
     Text(&'a str),
     Placeholder(&'a str),
 }
@@ -16,7 +16,7 @@ fn is_name_char(character: char) -> bool {
 }
 
 /// Splits a template at its known placeholders. `{{name}}` stands for a literal `{name}`.
-pub fn split(template: &str, known: impl Fn(&str) -> bool) -> Vec<Piece<'_>> {
+pub fn split(template: &str, known: impl Fn(&str) -> bool) -> Vec<Token<'_>> {
     let mut pieces = Vec::new();
     let mut taken = 0;
     for (open, _) in template.match_indices('{') {
@@ -29,24 +29,24 @@ pub fn split(template: &str, known: impl Fn(&str) -> bool) -> Vec<Piece<'_>> {
         }
         if before.ends_with('{') && template[end..].starts_with('}') {
             pieces.extend([
-                Piece::Text(&template[taken..open - 1]),
-                Piece::Text(&template[open..end]),
+                Token::Text(&template[taken..open - 1]),
+                Token::Text(&template[open..end]),
             ]);
             taken = end + 1;
         } else {
-            pieces.extend([Piece::Text(&template[taken..open]), Piece::Placeholder(name)]);
+            pieces.extend([Token::Text(&template[taken..open]), Token::Placeholder(name)]);
             taken = end;
         }
     }
-    pieces.push(Piece::Text(&template[taken..]));
+    pieces.push(Token::Text(&template[taken..]));
     pieces
 }
 
 /// Every name in braces, known or not.
 pub fn names(template: &str) -> impl Iterator<Item = &str> {
     split(template, |_| true).into_iter().filter_map(|piece| match piece {
-        Piece::Placeholder(name) => Some(name),
-        Piece::Text(_) => None,
+        Token::Placeholder(name) => Some(name),
+        Token::Text(_) => None,
     })
 }
 
@@ -55,8 +55,8 @@ pub fn fill(template: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
     split(template, |name| lookup(name).is_some())
         .into_iter()
         .map(|piece| match piece {
-            Piece::Text(text) => text.to_owned(),
-            Piece::Placeholder(name) => lookup(name).unwrap_or_default(),
+            Token::Text(text) => text.to_owned(),
+            Token::Placeholder(name) => lookup(name).unwrap_or_default(),
         })
         .collect()
 }
@@ -66,8 +66,8 @@ pub fn fill_words(template: &str, lookup: impl Fn(&str) -> Option<Vec<String>>) 
     let (mut words, mut word) = (Vec::new(), String::new());
     for piece in split(template, |name| lookup(name).is_some()) {
         match piece {
-            Piece::Text(text) => word.push_str(text),
-            Piece::Placeholder(name) => {
+            Token::Text(text) => word.push_str(text),
+            Token::Placeholder(name) => {
                 for (position, value) in lookup(name).iter().flatten().enumerate() {
                     words.extend((position > 0).then(|| std::mem::take(&mut word)));
                     word.push_str(value);

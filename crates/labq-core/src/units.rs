@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::UserError;
 
 /// A number of bytes. Units are powers of 1024, as in Slurm.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, Serialize, Deserialize)]
@@ -15,11 +15,11 @@ pub struct Size(pub u64);
 const SIZE_UNITS: [char; 4] = ['K', 'M', 'G', 'T'];
 
 impl FromStr for Size {
-    type Err = Refusal;
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         let refuse = |why: &str| {
-            Refusal::new(
+            UserError::new(
                 format!("`{text}` {why}"),
                 "write a size like \"512M\", \"32G\" or \"1.5T\"",
             )
@@ -56,23 +56,23 @@ impl fmt::Display for Size {
 
 /// A length of time, stored in seconds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Span(pub f64);
+pub struct Seconds(pub f64);
 
 const TEN_YEARS: f64 = 3650.0 * 86_400.0;
 
-impl Span {
+impl Seconds {
     pub fn duration(self) -> Duration {
         Duration::try_from_secs_f64(self.0.min(TEN_YEARS)).unwrap_or_default()
     }
 }
 
-impl FromStr for Span {
-    type Err = Refusal;
+impl FromStr for Seconds {
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         let refuse = |why: &str| {
             let help = "write a time like \"90s\", \"2h30m\", \"3d\" or \"1-12:00:00\"";
-            Refusal::new(format!("`{text}` {why}"), help)
+            UserError::new(format!("`{text}` {why}"), help)
         };
         let lower = text.trim().to_lowercase();
         if leading_number(&lower).is_some_and(|(_, unit)| unit.is_empty()) {
@@ -129,7 +129,7 @@ fn leading_number(text: &str) -> Option<(f64, &str)> {
 }
 
 /// The two largest units: `0.4s`, `2m 5s`, `3d 4h`.
-impl fmt::Display for Span {
+impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0 < 10.0 {
             return write!(f, "{}s", (self.0.max(0.0) * 10.0).round() / 10.0);
@@ -177,7 +177,7 @@ mod tests {
             (d, h, m, s) in (0..3000u32, 0..24u32, 0..60u32, 1..60u32),
             units in ("(?i) ?(d|day) ?", "(?i) ?(h|hr|hour) ?", "(?i) ?(m|min|minute) ?", " ?(s|S|secs)"),
         ) {
-            let span = Span(f64::from(((d * 24 + h) * 60 + m) * 60 + s));
+            let span = Seconds(f64::from(((d * 24 + h) * 60 + m) * 60 + s));
             let (days, hours, minutes, seconds) = units;
             let spellings = [
                 format!("{d}{days}{h}{hours}{m}{minutes}{s}{seconds}"),
@@ -188,14 +188,14 @@ mod tests {
                 prop_assert_eq!(text.parse(), Ok(span));
             }
             // It is shown in its two largest units.
-            let lost = span.0 - span.to_string().parse::<Span>().unwrap().0;
+            let lost = span.0 - span.to_string().parse::<Seconds>().unwrap().0;
             let second_unit = if d > 0 { 3600.0 } else if h > 0 { 60.0 } else { 1.0 };
             prop_assert!((0.0..second_unit).contains(&lost));
         }
 
         #[test]
         fn a_number_without_a_unit_is_never_guessed_at(text in r"[0-9]{1,6}(\.[0-9]|:[0-9]{2})?") {
-            prop_assert!(text.parse::<Size>().is_err() && text.parse::<Span>().is_err());
+            prop_assert!(text.parse::<Size>().is_err() && text.parse::<Seconds>().is_err());
         }
     }
 
@@ -221,11 +221,11 @@ mod tests {
             ("1-00:01:01", 86_461.0),
         ];
         for (text, seconds) in cases {
-            assert_eq!(text.parse(), Ok(Span(seconds)), "{text}");
+            assert_eq!(text.parse(), Ok(Seconds(seconds)), "{text}");
         }
         for text in ["60", "24:00", "0s", "-1", "1:2:3:4", "2 fortnights", "999999d", ""] {
-            assert!(text.parse::<Span>().is_err(), "{text}");
+            assert!(text.parse::<Seconds>().is_err(), "{text}");
         }
-        assert_eq!(Span(9000.0).to_string(), "2h 30m");
+        assert_eq!(Seconds(9000.0).to_string(), "2h 30m");
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::{Size, Span};
+use crate::units::{Seconds, Size};
 
 const MOST_SLICES: usize = 64;
 const MOST_STALLS: usize = 8;
@@ -23,7 +23,8 @@ pub struct Usage {
     pub stalls: Vec<(Location, u32)>,
     /// How many processes the machine has killed for want of memory meanwhile, where it says.
     pub oom_kills: Option<u64>,
-    pub headway: Option<Headway>,
+    #[serde(rename = "headway")]
+    pub throughput: Option<Throughput>,
     /// The CPU time that sampling took.
     pub overhead_ms: u64,
     /// Oldest first.
@@ -62,12 +63,12 @@ pub struct Slice {
     pub threads: u32,
     /// In the order of the record's cards. Empty if they were not looked at in this stretch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub gpus: Vec<CardUse>,
+    pub gpus: Vec<GpuUse>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct CardUse {
+pub struct GpuUse {
     /// Those that gave a utilisation, and the sum of their percentages.
     pub samples: u32,
     pub percents: u32,
@@ -77,7 +78,7 @@ pub struct CardUse {
 
 /// How far a program says it has come, from its first report to its latest.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Headway {
+pub struct Throughput {
     pub unit: String,
     pub amount: f64,
     pub ms: u64,
@@ -114,11 +115,11 @@ impl Usage {
     }
 
     pub fn total(&self) -> Slice {
-        self.latest(Span(f64::INFINITY))
+        self.latest(Seconds(f64::INFINITY))
     }
 
     /// The last slices that cover `span`, as one.
-    pub fn latest(&self, span: Span) -> Slice {
+    pub fn latest(&self, span: Seconds) -> Slice {
         let mut sum = Slice::default();
         for slice in self.history.iter().rev() {
             if sum.length().0 < span.0 {
@@ -145,16 +146,16 @@ impl Slice {
         self.samples = self.samples.saturating_add(other.samples);
         self.memory = self.memory.max(other.memory);
         self.threads = self.threads.max(other.threads);
-        self.gpus.resize(self.gpus.len().max(other.gpus.len()), CardUse::default());
-        for (card, more) in self.gpus.iter_mut().zip(&other.gpus) {
-            card.samples = card.samples.saturating_add(more.samples);
-            card.percents = card.percents.saturating_add(more.percents);
-            card.memory = card.memory.max(more.memory);
+        self.gpus.resize(self.gpus.len().max(other.gpus.len()), GpuUse::default());
+        for (gpu, more) in self.gpus.iter_mut().zip(&other.gpus) {
+            gpu.samples = gpu.samples.saturating_add(more.samples);
+            gpu.percents = gpu.percents.saturating_add(more.percents);
+            gpu.memory = gpu.memory.max(more.memory);
         }
     }
 
-    pub fn length(&self) -> Span {
-        Span(self.ms as f64 / 1000.0)
+    pub fn length(&self) -> Seconds {
+        Seconds(self.ms as f64 / 1000.0)
     }
 
     /// How many threads that is, on average.
@@ -193,7 +194,7 @@ impl Slice {
     }
 }
 
-impl CardUse {
+impl GpuUse {
     pub fn percent_busy(&self) -> Option<u32> {
         self.percents.checked_div(self.samples)
     }
@@ -209,7 +210,7 @@ impl Location {
     }
 }
 
-impl Headway {
+impl Throughput {
     pub fn per_second(&self) -> Option<f64> {
         (self.ms > 0 && self.amount > 0.0).then(|| self.amount * 1000.0 / self.ms as f64)
     }
@@ -224,7 +225,7 @@ mod tests {
         let (mut usage, samples) = (Usage::default(), 7 * 86_400 / 2);
         for sample in 0..samples {
             let memory = Size(if sample == 1234 { 9 << 30 } else { 1 << 30 });
-            let gpus = vec![CardUse { samples: 1, percents: 80, memory: Some(memory) }; 8];
+            let gpus = vec![GpuUse { samples: 1, percents: 80, memory: Some(memory) }; 8];
             let slice = Slice { ms: 2000, samples: 1, cpu_ms: 3000, ..Slice::default() };
             usage.record(Slice { memory, gpus, ..slice });
         }

@@ -1,9 +1,9 @@
 //! What other programs, users and machines say.
 
 use jiff::Timestamp;
-use labq_core::gpu::Card;
-use labq_core::slurm::listing::{self, Listing};
-use labq_node::gpu::{self, Board};
+use labq_core::gpu::Gpu;
+use labq_core::slurm::listing::{self, JobListing};
+use labq_node::gpu::{self, LeaseTable};
 use labq_node::machine::{kerberos, logind};
 use labq_node::relay::wire;
 
@@ -12,8 +12,8 @@ use crate::{assert_storable, parts};
 /// `squeue`, `sinfo` twice and `sacctmgr` twice.
 pub fn slurm(text: &str) -> bool {
     let [queue, nodes, in_use, associations, qualities] = parts(text);
-    let jobs = Listing::read(queue);
-    assert_eq!(Listing::read(&format!("A site's banner\n{queue}")), jobs);
+    let jobs = JobListing::read(queue);
+    assert_eq!(JobListing::read(&format!("A site's banner\n{queue}")), jobs);
     assert_storable(&jobs);
     assert!(listing::read_holders(queue).is_sorted_by(|a, b| a.cores >= b.cores));
     let partitions = listing::read_partitions(nodes, Some(in_use));
@@ -29,10 +29,10 @@ pub fn slurm(text: &str) -> bool {
 
 /// `nvidia-smi` twice, `logind.conf`, a line of `klist`, and a thread's files in `/proc`.
 pub fn machine(text: &str) -> bool {
-    let [cards, processes, logind, ticket, status, schedstat, wchan] = parts(text);
-    let gpus = gpu::parse(cards, processes);
+    let [listed, processes, logind, ledger_ref, status, schedstat, wchan] = parts(text);
+    let gpus = gpu::parse(listed, processes);
     assert_storable(&gpus);
-    let shown = gpus.iter().flat_map(|gpus| &gpus.cards).map(|state| &state.card.name);
+    let shown = gpus.iter().flat_map(|gpus| &gpus.gpus).map(|state| &state.gpu.name);
     assert!(shown.chain(gpus.as_ref().err()).all(|text| !text.contains(char::is_control)));
 
     let policy = |text: &str| logind::Policy::parse(text, "ada", true);
@@ -41,7 +41,7 @@ pub fn machine(text: &str) -> bool {
         let files = [("status", status), ("schedstat", schedstat), ("wchan", wchan)];
         files.iter().find(|file| file.0 == name).map(|file| file.1.to_owned())
     };
-    let (has_thread, expiry) = (has_thread(file), kerberos::expiry(ticket));
+    let (has_thread, expiry) = (has_thread(file), kerberos::expiry(ledger_ref));
     gpus.is_ok() && !policy(logind).warnings().is_empty() && expiry.is_some() && has_thread
 }
 
@@ -58,11 +58,11 @@ fn has_thread(_: impl Fn(&str) -> Option<String>) -> bool {
 
 /// Any user of the machine can write these.
 pub fn lease_notes(text: &str) -> bool {
-    let card = Card { uuid: "GPU-a".into(), ..Card::default() };
-    let key = labq_core::short_hash(&card.uuid);
+    let gpu = Gpu { uuid: "GPU-a".into(), ..Gpu::default() };
+    let key = labq_core::short_hash(&gpu.uuid);
     let text = text.replace("CARD", &key).replace("HERE", &key[..8]);
     let notes: Vec<String> = text.lines().map(str::to_owned).collect();
-    let board = Board::parse(&notes, &[card], Timestamp::from_second(1000).unwrap());
+    let board = LeaseTable::parse(&notes, &[gpu], Timestamp::from_second(1000).unwrap());
     let holder = board.holders[0].as_ref();
     assert!(holder.is_some() || !notes.contains(&format!("1/lease/{key}")));
     assert!(holder.is_none() || text.contains(&format!("/lease/{key}")));

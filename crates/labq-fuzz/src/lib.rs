@@ -13,7 +13,7 @@ mod typed;
 use std::fmt::Debug;
 use std::sync::LazyLock;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -21,7 +21,7 @@ type Check = fn(&[u8]) -> bool;
 
 const CHECKS: [(&str, Check); 20] = [
     ("batch-script", scripts::batch_script),
-    ("description", |input| saved::description(&text(input))),
+    ("description", |input| saved::config(&text(input))),
     ("filter", |input| each_line(input, typed::filter)),
     ("frame", answers::frame),
     ("journal", saved::journal),
@@ -67,8 +67,8 @@ fn parts<const N: usize>(text: &str) -> [&str; N] {
 }
 
 /// A refusal has a cause and a next step.
-fn accepted<T>(result: Result<T, Refusal>) -> Option<T> {
-    let check = |refusal: &Refusal| {
+fn accepted<T>(result: Result<T, UserError>) -> Option<T> {
+    let check = |refusal: &UserError| {
         assert!(!refusal.message.is_empty() && !refusal.help.is_empty(), "{refusal:?}");
     };
     result.inspect_err(check).ok()

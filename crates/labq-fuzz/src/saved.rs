@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-use labq_advice::why::{self, Case};
+use labq_advice::why::{self, AttemptFacts};
+use labq_core::config::{ConfigError, ProjectConfig, SiteProfile, UserConfig};
 use labq_core::curve::{Curves, Pattern};
-use labq_core::description::{Description, Mistake, Profile, Settings};
 use labq_core::job::{Job, Program};
 use labq_core::requirements;
 use labq_core::rewrite::rewrite;
-use labq_core::run::{Ending, Event, Exit};
+use labq_core::run::{Event, Exit, ExitKind};
 use labq_core::value::{Params, Value};
 use labq_store::attempt::RunFolder;
 use labq_store::metrics::{Extent, Reader};
@@ -18,15 +18,15 @@ use labq_store::{journal, yaml};
 use crate::{accepted, assert_storable, parts, text};
 
 /// `labq.toml`, the user's `config.toml` and the profiles of sites.
-pub fn description(text: &str) -> bool {
-    let check = |mistake: &Mistake| {
-        assert!(text.get(mistake.span.clone()).is_some(), "{mistake:?}");
-        accepted::<()>(Err(mistake.refusal.clone()));
+pub fn config(text: &str) -> bool {
+    let check = |error: &ConfigError| {
+        assert!(text.get(error.span.clone()).is_some(), "{error:?}");
+        accepted::<()>(Err(error.refusal.clone()));
     };
-    Settings::parse(text).err().iter().for_each(check);
-    Profile::parse_all(text).err().iter().for_each(check);
-    let Ok(description) = Description::parse(text).inspect_err(check) else { return false };
-    for sweep in &description.sweeps {
+    UserConfig::parse(text).err().iter().for_each(check);
+    SiteProfile::parse_all(text).err().iter().for_each(check);
+    let Ok(config) = ProjectConfig::parse(text).inspect_err(check) else { return false };
+    for sweep in &config.sweeps {
         assert_storable(&sweep.job);
         for params in accepted(sweep.grid.configurations(1)).into_iter().flatten().take(4) {
             assert_storable(&params);
@@ -139,11 +139,11 @@ pub fn log(content: &[u8]) -> bool {
             .map(|pattern| Pattern::new(None, pattern).unwrap());
     }
     let job = Job::new("train", Program::Shell("train".into()));
-    let case = Case { job: &job, usage: None, cards: &[], is_running: false, took: None };
-    let exit = Exit { code: Some(1), ..Exit::because(Ending::Error, "it exited with 1") };
+    let case = AttemptFacts { job: &job, usage: None, gpus: &[], is_running: false, took: None };
+    let exit = Exit { code: Some(1), ..Exit::because(ExitKind::Error, "it exited with 1") };
     let cause = why::failure(&case, &exit, &text(content));
     assert!(!cause.evidence.is_empty() && !cause.advice.is_empty(), "{cause:?}");
     assert!(!(cause.evidence.clone() + &cause.advice).contains(char::is_control), "{cause:?}");
-    labq_advice::login::explain(&text(content), &Profile::default());
+    labq_advice::login::explain(&text(content), &SiteProfile::default());
     PATTERNS.with(|patterns| with_folder(|folder| follow(folder, &folder.log(), content, patterns)))
 }

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use labq_advice::batch::{Script, Setting, import};
+use labq_advice::sbatch::{Script, ScriptContext, import};
 use labq_advice::sites;
-use labq_core::description::Profile;
-use labq_core::slurm::Rules;
-use labq_core::template::{self, Piece};
+use labq_core::config::SiteProfile;
+use labq_core::slurm::ClusterConfig;
+use labq_core::template::{self, Token};
 use labq_core::{shell, text};
 
 use crate::accepted;
@@ -15,7 +15,7 @@ pub fn command(command: &str) -> bool {
     const VALUE: &str = "a 'b' \"c\" $(d) `e` \\ *\n";
     let is_known = |name: &str| name == "v";
     let pieces = template::split(command, is_known);
-    let places = pieces.iter().filter(|piece| matches!(piece, Piece::Placeholder(_))).count();
+    let places = pieces.iter().filter(|piece| matches!(piece, Token::Placeholder(_))).count();
     assert_eq!(template::fill(command, |_| None), command);
     let words = template::fill_words(command, |name| is_known(name).then(|| vec!["a".into(); 2]));
     assert_eq!(words.len(), places + 1);
@@ -37,10 +37,11 @@ pub fn command(command: &str) -> bool {
 }
 
 pub fn batch_script(bytes: &[u8]) -> bool {
-    static SITE: LazyLock<Profile> = LazyLock::new(|| {
-        sites::profile(&Rules { site: Some("narval".into()), ..Rules::default() }).unwrap()
+    static SITE: LazyLock<SiteProfile> = LazyLock::new(|| {
+        sites::profile(&ClusterConfig { site: Some("narval".into()), ..ClusterConfig::default() })
+            .unwrap()
     });
-    let setting = Setting { release: None, site: Some(&SITE), is_folder: &|_| false };
+    let setting = ScriptContext { release: None, site: Some(&SITE), is_folder: &|_| false };
     let script = Script::new(bytes.to_vec());
     for finding in script.check(setting) {
         let edits = finding.edits.iter().map(|edit| &edit.span);
@@ -57,10 +58,10 @@ pub fn batch_script(bytes: &[u8]) -> bool {
     assert!(again == fixed && answered.is_empty(), "{}", text::printable(fixed.text()));
 
     let spellings = ["/home/me/project".to_owned()];
-    let place = import::Place { script: "job.sh", folder: "", spellings: &spellings };
+    let place = import::ScriptLocation { script: "job.sh", folder: "", spellings: &spellings };
     let imported = import::job(&script, place, None);
     accepted(imported).is_some_and(|job| {
-        assert!(crate::saved::description(&job.toml), "{}", job.toml);
+        assert!(crate::saved::config(&job.toml), "{}", job.toml);
         true
     })
 }

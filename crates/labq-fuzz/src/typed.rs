@@ -2,24 +2,24 @@
 
 use std::sync::LazyLock;
 
-use labq_advice::batch::Release;
-use labq_advice::torch::{self, Build, Gpu, Version};
+use labq_advice::sbatch::Release;
+use labq_advice::torch::{self, Build, GpuModel, Version};
 use labq_core::gpu::Capability;
 use labq_core::grid::{Grid, ParamOption};
 use labq_core::inputs::Each;
 use labq_core::run::{RunId, config_folder, config_number, run_index, run_name};
 use labq_core::select::Selector;
 use labq_core::slurm::options::{read_time, write_time};
-use labq_core::units::{Size, Span};
+use labq_core::units::{Seconds, Size};
 use labq_core::value::{Params, Value, split_values};
 use labq_store::dataset::Pattern;
 use labq_view::filter::Condition;
-use labq_web::{Private, Screen};
+use labq_web::{Private, Redactor};
 
 use crate::{accepted, assert_storable};
 
 pub fn units(text: &str) -> bool {
-    let (size, span) = (accepted(text.parse::<Size>()), accepted(text.parse::<Span>()));
+    let (size, span) = (accepted(text.parse::<Size>()), accepted(text.parse::<Seconds>()));
     let in_capitals = text.to_ascii_uppercase();
     assert_eq!((in_capitals.parse().ok(), in_capitals.parse().ok()), (size, span));
     // What is shown is rounded.
@@ -28,7 +28,7 @@ pub fn units(text: &str) -> bool {
         assert!(back.0.abs_diff(size.0) <= size.0 / 20, "{size:?} is shown as {size}");
     }
     if let Some(span) = span.filter(|span| span.0 >= 1.0) {
-        let back: Span = span.to_string().parse().unwrap();
+        let back: Seconds = span.to_string().parse().unwrap();
         assert!((back.0 - span.0).abs() <= span.0 / 20.0, "{span:?} is shown as {span}");
     }
     for span in span.into_iter().chain(read_time(text)) {
@@ -95,20 +95,20 @@ pub fn names(text: &str) -> bool {
 /// A build, a card, a driver, a Python and a release of Slurm, parted by `|`.
 pub fn torch(text: &str) -> bool {
     let mut words = text.split('|');
-    let [build, card, driver, python, slurm] = [(); 5].map(|()| words.next().unwrap_or_default());
+    let [build, gpu, driver, python, slurm] = [(); 5].map(|()| words.next().unwrap_or_default());
     let [driver, python] = [driver, python].map(|word| accepted(word.parse::<Version>()));
     for version in driver.iter().chain(&python) {
         assert_eq!(Version::at_start_of(&format!("{version}a0")).as_ref(), Some(version));
         assert!(!version.is_under(version));
     }
-    if let Ok(capability) = card.parse::<Capability>() {
+    if let Ok(capability) = gpu.parse::<Capability>() {
         assert_eq!(capability.to_string().parse(), Ok(capability));
     }
     if let Some(release) = accepted(slurm.parse::<Release>()) {
         assert_eq!(release.to_string().parse(), Ok(release));
     }
     let Some(build) = accepted(Build::named(build, python)) else { return false };
-    let findings = torch::check(&build, &[Gpu::named(card, driver.clone())], driver.as_ref());
+    let findings = torch::check(&build, &[GpuModel::named(gpu, driver.clone())], driver.as_ref());
     assert!(!findings.is_empty());
     for finding in findings {
         // The advice has its commands on lines of their own.
@@ -120,8 +120,8 @@ pub fn torch(text: &str) -> bool {
 
 pub fn report_screen(text: &str) -> bool {
     const SECRET: &str = "hunter22";
-    static SCREEN: LazyLock<Screen> = LazyLock::new(|| {
-        Screen::new(Private { secrets: vec![SECRET.into()], ..Private::default() }).unwrap()
+    static SCREEN: LazyLock<Redactor> = LazyLock::new(|| {
+        Redactor::new(Private { secrets: vec![SECRET.into()], ..Private::default() }).unwrap()
     });
     let shown = SCREEN.cleaned(text);
     assert!(!shown.contains(SECRET), "{shown}");

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use std::time::Duration;
 
-use labq_core::Refusal;
-use labq_core::description::Machine;
+use labq_core::UserError;
+use labq_core::config::HostSettings;
 use labq_core::env::Packages;
 use labq_core::job::Job;
 use labq_core::shell::{self, FailedStep, REPORT_VARIABLE};
@@ -44,7 +44,8 @@ pub struct Activations(HashMap<String, Environment>);
 impl Activations {
     /// Sites set up `PATH` and `$SCRATCH` for login shells, which take a while to start.
     pub fn of_login(&mut self) -> Result<Environment> {
-        let settings = Machine { activate: Some(LOGIN_ONLY.to_owned()), ..Machine::default() };
+        let settings =
+            HostSettings { activate: Some(LOGIN_ONLY.to_owned()), ..HostSettings::default() };
         Ok(self.environment(&settings)?.0)
     }
 
@@ -65,7 +66,10 @@ impl Activations {
     }
 
     /// With the Python that the settings name, whose folder comes first on the `PATH`.
-    pub fn environment(&mut self, settings: &Machine) -> Result<(Environment, Option<PathBuf>)> {
+    pub fn environment(
+        &mut self,
+        settings: &HostSettings,
+    ) -> Result<(Environment, Option<PathBuf>)> {
         let mut environment = match &settings.activate {
             None => Environment::own(),
             Some(lines) => match self.0.get(lines) {
@@ -96,7 +100,7 @@ impl Activations {
             false => find(&environment, named),
         };
         let python = python.ok_or_else(|| {
-            Refusal::new(
+            UserError::new(
                 format!("there is no {named} there"),
                 "create it, or correct the target's `python`",
             )
@@ -176,7 +180,7 @@ pub fn of_job(
             let message = format!("{} is no working virtual environment", venv.display());
             let help = "correct `venv`, under [env.on.TARGET] if it differs there; or name \
                         `requirements`, and labq builds one";
-            return Err(Refusal::new(message, help).into());
+            return Err(UserError::new(message, help).into());
         }
         // Its script has the path at which it was made, which is wrong once it has been moved.
         let (script, venv) = (quoted(&venv.join("bin/activate")), quoted(&venv));
@@ -237,7 +241,7 @@ impl Script<'_> {
         let report = tempfile::tempdir().map(|folder| (folder.path().join("step"), folder));
         shell.arg(report.as_ref().map_or(Path::new("/dev/null"), |(path, _)| path));
         let (status, dumped, said) = subprocess::ask_until(shell, PATIENCE, Some(END))
-            .map_err(|error| Refusal::new(format!("{what} failed: bash: {error}"), help))?;
+            .map_err(|error| UserError::new(format!("{what} failed: bash: {error}"), help))?;
         if !status.success() || !dumped.ends_with(END.as_bytes()) {
             let status =
                 if status.success() { "it left the shell".to_owned() } else { status.to_string() };
@@ -245,7 +249,7 @@ impl Script<'_> {
             let step = FailedStep::from_report(&noted.unwrap_or_default());
             let at =
                 step.map(|step| format!(", at `{}`", printable(&step.text))).unwrap_or_default();
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!("{what} failed ({status}{at}): {}", complaint(&said)),
                 help,
             )

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_store::{Error, Result};
 use rustix::process::Signal;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use crate::channel::Channel;
 use crate::environment::Environment;
 use crate::home::Home;
 use crate::machine::logind;
-use crate::protocol::{Call, Identity, PROTOCOL, Report, Request};
+use crate::protocol::{AgentReport, AgentRequest, Call, Identity, PROTOCOL};
 use crate::{processes, signals, spool, sys};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,7 +45,7 @@ pub struct Pending(Channel);
 
 #[derive(Debug)]
 pub enum Answer {
-    Report(Report),
+    Report(AgentReport),
     /// From an agent that speaks another protocol.
     Foreign(Identity),
     NotYet,
@@ -56,7 +56,7 @@ impl Answer {
     fn read(json: &serde_json::Value) -> Self {
         match Identity::deserialize(json) {
             Ok(agent) if agent.protocol != PROTOCOL => Self::Foreign(agent),
-            _ => Report::deserialize(json).map_or(Self::AgentGone, Self::Report),
+            _ => AgentReport::deserialize(json).map_or(Self::AgentGone, Self::Report),
         }
     }
 }
@@ -71,7 +71,7 @@ impl From<Identity> for Error {
             true => "upgrade labq, or run `labq agent stop`, which harms no run",
             false => "run `labq agent stop`; no run is harmed",
         };
-        Refusal::new(message, help).into()
+        UserError::new(message, help).into()
     }
 }
 
@@ -121,17 +121,17 @@ fn send_as(home: &Home, call: &Call, caller: &Caller) -> Result<Pending> {
     Err(trouble(home, "does not listen"))
 }
 
-pub fn call(home: &Home, call: &Call) -> Result<Report> {
+pub fn call(home: &Home, call: &Call) -> Result<AgentReport> {
     call_as(home, call, &Caller::myself())
 }
 
 /// The report of the agent, if there is work for one, once it has settled what crashes left in a
 /// tree. Until then, runs that are about to be found lost would pass for running.
-pub fn settled_report(home: &Home, tree: &Path) -> Result<Option<Report>> {
+pub fn settled_report(home: &Home, store: &Path) -> Result<Option<AgentReport>> {
     let deadline = Instant::now() + RECOVERY_PATIENCE;
     while spool::has_work(home)? {
         let report = call(home, &Call::Report)?;
-        let is_recovering = report.submissions.iter().any(|s| s.recovering && s.tree == tree);
+        let is_recovering = report.submissions.iter().any(|s| s.recovering && s.store == store);
         if !is_recovering || Instant::now() > deadline {
             return Ok(Some(report));
         }
@@ -140,7 +140,7 @@ pub fn settled_report(home: &Home, tree: &Path) -> Result<Option<Report>> {
     Ok(None)
 }
 
-pub fn call_as(home: &Home, call: &Call, caller: &Caller) -> Result<Report> {
+pub fn call_as(home: &Home, call: &Call, caller: &Caller) -> Result<AgentReport> {
     // An agent may reach the end of its idle time just as it is called.
     for _ in 0..5 {
         match send_as(home, call, caller)?.answer(REPLY_TIMEOUT) {
@@ -154,7 +154,7 @@ pub fn call_as(home: &Home, call: &Call, caller: &Caller) -> Result<Report> {
 }
 
 /// The report of an agent that is running, or that died with work left and is restarted for it.
-pub fn status(home: &Home) -> Result<Option<Report>> {
+pub fn status(home: &Home) -> Result<Option<AgentReport>> {
     if home.last_agent().is_some() && spool::has_work(home)? {
         return call(home, &Call::Report).map(Some);
     }
@@ -179,7 +179,7 @@ pub fn stop(home: &Home) -> Result<Option<i32>> {
         }
         // It found no room for its file.
         None => match send(home, &Call::Report)?.answer(REPLY_TIMEOUT) {
-            Answer::Report(Report { pid, .. }) | Answer::Foreign(Identity { pid, .. }) => {
+            Answer::Report(AgentReport { pid, .. }) | Answer::Foreign(Identity { pid, .. }) => {
                 processes::identify(pid)
             }
             Answer::NotYet => return Err(trouble(home, "does not answer")),
@@ -201,7 +201,7 @@ fn send_on(stream: UnixStream, call: &Call, caller: &Caller) -> Option<Pending> 
     let (sender, secrets) = (processes::myself(), caller.environment.clone().into_iter().collect());
     let (channel, folder) = (Channel::new(stream), caller.folder.clone());
     channel
-        .send(&Request { protocol: PROTOCOL, sender, folder, secrets, call: call.clone() })
+        .send(&AgentRequest { protocol: PROTOCOL, sender, folder, secrets, call: call.clone() })
         .ok()?;
     Some(Pending(channel))
 }
@@ -209,7 +209,7 @@ fn send_on(stream: UnixStream, call: &Call, caller: &Caller) -> Option<Pending> 
 fn start(home: &Home) -> Result<Child> {
     if std::env::var_os(sys::TAG_VARIABLE).is_some() {
         let message = "no agent is running, and one that a run starts would be ended with that run";
-        return Err(Refusal::new(message, "use any labq command in a terminal first").into());
+        return Err(UserError::new(message, "use any labq command in a terminal first").into());
     }
     // With no room in the home folder, an agent is needed all the more, to say so.
     let binary = home.pin_binary().or_else(|_| sys::own_binary())?;
@@ -224,11 +224,11 @@ fn start(home: &Home) -> Result<Child> {
     command.stdin(Stdio::null()).stdout(Stdio::null());
     command.stderr(log.map_or_else(|_| Stdio::null(), Stdio::from)).spawn().map_err(|error| {
         let message = format!("cannot start {}: {error}", binary.display());
-        Refusal::new(message, "set LABQ_HOME to a folder from which programs may run").into()
+        UserError::new(message, "set LABQ_HOME to a folder from which programs may run").into()
     })
 }
 
 fn trouble(home: &Home, what: &str) -> Error {
     let help = format!("read {}; `labq agent stop` harms no run", home.log().display());
-    Refusal::new(format!("this machine's agent {what}"), help).into()
+    UserError::new(format!("this machine's agent {what}"), help).into()
 }

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use labq_core::slurm::Facts;
+use labq_core::slurm::ClusterInfo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::{Notice, Order, Report, Request};
-use crate::relay::wire::{Ask, Prepared, Reply, Synced};
-use crate::space::Usage;
+use crate::disk_usage::SpaceUsed;
+use crate::protocol::{AgentReport, AgentRequest, SupervisorCommand, SupervisorEvent};
+use crate::relay::wire::{PreparedHost, Request, Response, SyncResponse};
 
 /// More fields may have come, which an earlier release passes over.
 fn is_within(old: &Value, new: &Value) -> bool {
@@ -37,19 +37,21 @@ fn the_messages_of_earlier_releases_keep_their_meaning() {
         for line in fs_err::read_to_string(&path).unwrap().lines() {
             let (kind, recorded): (String, Value) = serde_json::from_str(line).unwrap();
             let today = match kind.as_str() {
-                "request" => again::<Request>(&recorded),
-                "report" => again::<Report>(&recorded),
-                "order" => again::<Order>(&recorded),
-                "notice" => again::<Notice>(&recorded),
-                "ask" => again::<Ask>(&recorded),
-                "reply to Inquire" => again::<Reply<Facts>>(&recorded),
-                "reply to Prepare" => again::<Reply<Prepared>>(&recorded),
-                "reply to Space" => again::<Reply<Vec<Usage>>>(&recorded),
-                "reply to Sync" => again::<Reply<Synced>>(&recorded),
-                "reply to List" => again::<Reply<Vec<labq_store::transfer::Contents>>>(&recorded),
-                "reply to Furnish" => again::<Reply<bool>>(&recorded),
-                "reply to Rehearse" => again::<Reply<Option<String>>>(&recorded),
-                _ => again::<Reply<()>>(&recorded),
+                "request" => again::<AgentRequest>(&recorded),
+                "report" => again::<AgentReport>(&recorded),
+                "order" => again::<SupervisorCommand>(&recorded),
+                "notice" => again::<SupervisorEvent>(&recorded),
+                "ask" => again::<Request>(&recorded),
+                "reply to Inquire" => again::<Response<ClusterInfo>>(&recorded),
+                "reply to Prepare" => again::<Response<PreparedHost>>(&recorded),
+                "reply to Space" => again::<Response<Vec<SpaceUsed>>>(&recorded),
+                "reply to Sync" => again::<Response<SyncResponse>>(&recorded),
+                "reply to List" => {
+                    again::<Response<Vec<labq_store::transfer::Contents>>>(&recorded)
+                }
+                "reply to Furnish" => again::<Response<bool>>(&recorded),
+                "reply to Rehearse" => again::<Response<Option<String>>>(&recorded),
+                _ => again::<Response<()>>(&recorded),
             };
             let today = today.unwrap_or_else(|error| panic!("{}: {line}: {error}", path.display()));
             assert!(is_within(&recorded, &today), "{line} is now {today}");

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use labq_core::env::Vars;
-use labq_core::notice::{Url, WEBHOOK_VARIABLE};
+use labq_core::notification::{Url, WEBHOOK_VARIABLE};
 use labq_core::submission::Code;
 use labq_store::snapshot::REPOSITORY_VARIABLES;
 

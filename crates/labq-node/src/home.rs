@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fs_err as fs;
 use labq_core::run::ProcessId;
-use labq_core::{Refusal, short_hash};
+use labq_core::{UserError, short_hash};
 use labq_store::Result;
 use labq_store::files::{self, Scratch};
 
@@ -34,7 +34,7 @@ impl Home {
             .or_else(|| Some(variable("XDG_STATE_HOME")?.join("labq")))
             .or_else(|| Some(variable("HOME")?.join(".local/state/labq")))
             .ok_or_else(|| {
-                Refusal::new("there is no home folder for labq's state", "set HOME or LABQ_HOME")
+                UserError::new("there is no home folder for labq's state", "set HOME or LABQ_HOME")
             })?;
         let root = resolve(&std::path::absolute(root)?);
         Ok(Self { host: root.join("hosts").join(sys::host_name()), root })
@@ -151,7 +151,7 @@ pub(crate) fn private_folder(folder: PathBuf) -> Result<PathBuf> {
     create_private(&folder)?;
     let metadata = fs::symlink_metadata(&folder)?;
     if !metadata.is_dir() || metadata.uid() != sys::user_id() || metadata.mode() & 0o077 != 0 {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("{} is not a folder that only you can open", folder.display()),
             "make it yours with mode 700, or name another in LABQ_RUNTIME_DIR",
         )

@@ -43,7 +43,7 @@ const HELPERS: [&str; 16] = [
 
 /// What is to become of the processes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Finding {
+pub enum LeftoverState {
     AtWork,
     /// They can be ended at no loss.
     Idle,
@@ -60,7 +60,7 @@ enum Effort {
 }
 
 /// One process at one look.
-struct Seen {
+struct ProcessSample {
     process: Process,
     /// Its command line, with only the last part of each path.
     words: Vec<String>,
@@ -94,13 +94,13 @@ impl Leftovers {
     }
 
     /// Call as often as you like: it lists the processes only once a second.
-    pub fn judge(&mut self, list: impl FnOnce() -> Vec<Process>) -> Finding {
+    pub fn judge(&mut self, list: impl FnOnce() -> Vec<Process>) -> LeftoverState {
         let window = self.looked.elapsed();
         if window < LOOK_EVERY {
-            return Finding::AtWork;
+            return LeftoverState::AtWork;
         }
         let is_first_look = self.before.is_empty();
-        let all: Vec<Seen> = list().into_iter().filter_map(Seen::of).collect();
+        let all: Vec<ProcessSample> = list().into_iter().filter_map(ProcessSample::of).collect();
         let workers = without_helpers(&all);
         let efforts: Vec<Effort> = workers.iter().map(|seen| self.effort(seen, window)).collect();
         self.looked = Instant::now();
@@ -123,13 +123,13 @@ impl Leftovers {
         let trickling = workers.iter().zip(efforts).find(|(_, effort)| *effort == Effort::Trickle);
         match trickling {
             Some((seen, _)) if self.last_busy.elapsed() >= TRICKLE_PATIENCE => {
-                Finding::Unfinished(format!("`{}` never stopped writing", seen.name()))
+                LeftoverState::Unfinished(format!("`{}` never stopped writing", seen.name()))
             }
-            _ => Finding::AtWork,
+            _ => LeftoverState::AtWork,
         }
     }
 
-    fn effort(&self, seen: &Seen, window: Duration) -> Effort {
+    fn effort(&self, seen: &ProcessSample, window: Duration) -> Effort {
         let (now, unseen) = (&seen.activity, Activity::default());
         let before = self.before.get(&seen.process).unwrap_or(&unseen);
         let cpu = now.cpu.saturating_sub(before.cpu);
@@ -151,7 +151,7 @@ impl Leftovers {
     }
 
     /// Judges processes that have done nothing for long enough.
-    fn ending(&self, workers: &[&Seen]) -> Finding {
+    fn ending(&self, workers: &[&ProcessSample]) -> LeftoverState {
         let folders: Vec<PathBuf> =
             self.folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
         // `tee` holds nothing back, and a server's files are its own.
@@ -159,22 +159,25 @@ impl Leftovers {
             let mut files = seen.activity.files_written.iter();
             if let Some(file) = files.find(|file| folders.iter().any(|own| file.starts_with(own))) {
                 let file = printable(&file.file_name().unwrap_or_default().to_string_lossy());
-                return Finding::Unfinished(format!("`{}` had not finished {file}", seen.name()));
+                return LeftoverState::Unfinished(format!(
+                    "`{}` had not finished {file}",
+                    seen.name()
+                ));
             }
         }
-        Finding::Idle
+        LeftoverState::Idle
     }
 }
 
 /// Names a few of the processes, for a note in the log.
 pub fn names(processes: Vec<Process>) -> String {
-    let all: Vec<Seen> = processes.into_iter().filter_map(Seen::of).collect();
-    first_few(all.iter().filter(|seen| !seen.is_waiting_shell(&all)).map(Seen::name), 3)
+    let all: Vec<ProcessSample> = processes.into_iter().filter_map(ProcessSample::of).collect();
+    first_few(all.iter().filter(|seen| !seen.is_waiting_shell(&all)).map(ProcessSample::name), 3)
 }
 
 /// Leaves out the known helpers, what they have started, and what reads their output.
-fn without_helpers(all: &[Seen]) -> Vec<&Seen> {
-    let mut workers: Vec<&Seen> = all.iter().collect();
+fn without_helpers(all: &[ProcessSample]) -> Vec<&ProcessSample> {
+    let mut workers: Vec<&ProcessSample> = all.iter().collect();
     let (mut pids, mut pipes) = (HashSet::new(), HashSet::new());
     while let Some(position) = workers.iter().position(|seen| {
         seen.is_helper(all)
@@ -193,7 +196,7 @@ fn without_helpers(all: &[Seen]) -> Vec<&Seen> {
     workers
 }
 
-impl Seen {
+impl ProcessSample {
     fn of(process: Process) -> Option<Self> {
         let last_part = |word: String| word.rsplit('/').next().unwrap_or_default().to_owned();
         let words = sys::command_line(process.pid).into_iter().map(last_part).collect();

@@ -95,7 +95,7 @@ impl PrivateCopy {
         root: &Path,
         is_left_out: &dyn Fn(&Path) -> bool,
     ) -> io::Result<Self> {
-        let planner = Planner { source, root, is_left_out };
+        let planner = CopyPlanner { source, root, is_left_out };
         let top = planner.describe(source, fs::metadata(source)?)?;
         Ok(Self { root: root.to_owned(), top })
     }
@@ -155,13 +155,13 @@ impl File {
     }
 }
 
-struct Planner<'a> {
+struct CopyPlanner<'a> {
     source: &'a Path,
     root: &'a Path,
     is_left_out: &'a dyn Fn(&Path) -> bool,
 }
 
-impl Planner<'_> {
+impl CopyPlanner<'_> {
     fn describe(&self, path: &Path, metadata: Metadata) -> io::Result<Node> {
         if metadata.is_symlink() {
             return Ok(Node::Link(self.retarget(path, fs::read_link(path)?)));

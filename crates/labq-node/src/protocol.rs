@@ -1,22 +1,22 @@
 //! What clients, the agent and supervisors say to each other.
 //!
 //! A supervisor is the binary that made its submission, so an agent must keep understanding the
-//! [`Order`]s and [`Notice`]s of every earlier release. They have no version of their own: the
+//! [`SupervisorCommand`]s and [`SupervisorEvent`]s of every earlier release. They have no version of their own: the
 //! queue file names the supervisor, so its format is raised if an earlier agent could not follow.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use labq_core::gpu::Card;
-use labq_core::run::{Event, Exit, ProcessId, Ticket};
-use labq_core::units::Span;
+use labq_core::gpu::Gpu;
+use labq_core::run::{Event, Exit, LedgerRef, ProcessId};
+use labq_core::units::Seconds;
 use serde::{Deserialize, Serialize};
 
 pub const PROTOCOL: u32 = 1;
 
 /// Each request also makes the agent look for new submissions.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Request {
+pub(crate) struct AgentRequest {
     pub protocol: u32,
     pub sender: ProcessId,
     /// The sender's working folder, which says whose secrets it may supply.
@@ -31,31 +31,37 @@ pub(crate) struct Request {
 pub enum Call {
     Report,
     Cancel {
-        tree: PathBuf,
-        tickets: Vec<Ticket>,
+        #[serde(rename = "tree")]
+        store: PathBuf,
+        #[serde(rename = "tickets")]
+        ledger_refs: Vec<LedgerRef>,
     },
     /// Those that have not begun go back to the client that dealt them.
-    GiveUp {
-        tree: PathBuf,
-        tickets: Vec<Ticket>,
+    #[serde(rename = "give_up")]
+    HandBack {
+        #[serde(rename = "tree")]
+        store: PathBuf,
+        #[serde(rename = "tickets")]
+        ledger_refs: Vec<LedgerRef>,
     },
     /// Answered when none of these submissions can make progress any more.
     Watch {
-        tree: PathBuf,
+        #[serde(rename = "tree")]
+        store: PathBuf,
         submissions: Vec<u32>,
     },
 }
 
 /// The answer to every call.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Report {
+pub struct AgentReport {
     pub protocol: u32,
     pub version: String,
     pub pid: u32,
     pub submissions: Vec<SubmissionReport>,
 }
 
-/// The fields of a [`Report`] that every protocol keeps.
+/// The fields of a [`AgentReport`] that every protocol keeps.
 #[derive(Debug, Deserialize)]
 pub struct Identity {
     pub protocol: u32,
@@ -65,7 +71,8 @@ pub struct Identity {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SubmissionReport {
-    pub tree: PathBuf,
+    #[serde(rename = "tree")]
+    pub store: PathBuf,
     pub number: u32,
     pub queued: u32,
     pub running: u32,
@@ -83,34 +90,35 @@ pub struct SubmissionReport {
 }
 
 impl SubmissionReport {
-    pub fn is(&self, tree: &Path, number: u32) -> bool {
-        self.number == number && self.tree == tree
+    pub fn is(&self, store: &Path, number: u32) -> bool {
+        self.number == number && self.store == store
     }
 }
 
 /// From the agent to a supervisor. Runs are named by their index in the submission.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Order {
-    Start { run: u32, attempt: u32, cores: Vec<u32>, gpus: Vec<Card>, allotment: Option<Allotment> },
+pub(crate) enum SupervisorCommand {
+    Start { run: u32, attempt: u32, cores: Vec<u32>, gpus: Vec<Gpu>, allotment: Option<SlurmShare> },
     Cancel { run: u32 },
 }
 
 /// A run's part of a Slurm job.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Allotment {
+pub(crate) struct SlurmShare {
     pub node: String,
     pub slurm_job: String,
     pub cpus: u32,
     /// What is left of the run's own time, and of the job's.
-    pub limit: Option<Span>,
-    pub piece: Option<Span>,
+    pub limit: Option<Seconds>,
+    #[serde(rename = "piece")]
+    pub segment: Option<Seconds>,
 }
 
 /// From a supervisor to the agent.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Notice {
+pub(crate) enum SupervisorEvent {
     /// The run's processes are gone, and its result is on its way to disk.
     Released {
         run: u32,

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use labq_core::run::ProcessId;
 use labq_core::submission::Submission;
 use labq_store::format::{self, Versioned};
-use labq_store::{Error, FORMAT, Result, Tree, files, ledger};
+use labq_store::{Error, FORMAT, Result, Store, files, ledger};
 use serde::{Deserialize, Serialize};
 
 use crate::encrypted::Encrypted;
@@ -24,11 +24,13 @@ const KEEP_WITHOUT_LEDGER: SignedDuration = SignedDuration::from_hours(30 * 24);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SpoolEntry {
     pub format: u32,
-    pub tree: PathBuf,
+    #[serde(rename = "tree")]
+    pub store: PathBuf,
     pub number: u32,
     pub token: String,
     /// This host's name in a submission that came from another machine.
-    pub station: Option<String>,
+    #[serde(rename = "station")]
+    pub host_setup: Option<String>,
     pub at: Timestamp,
     pub writer: ProcessId,
     /// The pinned binary that supervises its runs.
@@ -54,7 +56,8 @@ pub(crate) struct Newer {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Head {
-    pub tree: PathBuf,
+    #[serde(rename = "tree")]
+    pub store: PathBuf,
     pub number: u32,
     binary: PathBuf,
 }
@@ -68,13 +71,13 @@ impl Versioned for SpoolEntry {
 impl SpoolEntry {
     /// Whether its ledger entry is there to be read, which in a later format must be assumed.
     pub fn is_committed(&self) -> bool {
-        Tree::open(&self.tree)
-            .map_or_else(|error| error.is_newer(), |tree| ledger::has_entry(&tree, self.number))
+        Store::open(&self.store)
+            .map_or_else(|error| error.is_newer(), |store| ledger::has_entry(&store, self.number))
     }
 
     /// Whether its ledger entry, which is not there now, will never be.
     pub fn is_void(&self) -> bool {
-        let has_ledger = Tree::open(&self.tree).is_ok_and(|tree| tree.state().exists());
+        let has_ledger = Store::open(&self.store).is_ok_and(|store| store.state().exists());
         !processes::is_alive(&self.writer)
             && (has_ledger || self.at.duration_until(Timestamp::now()) > KEEP_WITHOUT_LEDGER)
     }
@@ -87,10 +90,10 @@ fn path(home: &Home, token: &str) -> PathBuf {
 /// Files a submission with the environment of its runs, and this process's limits.
 pub fn add(
     home: &Home,
-    tree: &Path,
+    store: &Path,
     number: u32,
     submission: &Submission,
-    station: Option<&str>,
+    host_setup: Option<&str>,
     environment: &Environment,
 ) -> Result<()> {
     let mut environment = environment.clone();
@@ -102,10 +105,10 @@ pub fn add(
     declared.iter().for_each(|name| rest.remove(name));
     let entry = SpoolEntry {
         format: FORMAT,
-        tree: tree.to_owned(),
+        store: store.to_owned(),
         number,
         token: submission.token.clone(),
-        station: station.map(str::to_owned),
+        host_setup: host_setup.map(str::to_owned),
         at: Timestamp::now(),
         writer: processes::myself(),
         binary: home.pin_binary()?,

@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use labq_core::budget::Capacity;
-use labq_core::description::Host;
+use labq_core::config::Host;
 use labq_core::grid::ParamOption;
 use labq_core::job::{Job, Program, Sweep};
-use labq_core::remote::{Room, Station};
-use labq_core::units::{Size, Span};
+use labq_core::remote::{FreeResources, HostSetup};
+use labq_core::units::{Seconds, Size};
 
 use crate::catalogue::{Bug, Step};
 use crate::world::{Machine, NAMES};
@@ -18,7 +18,7 @@ pub const JOBS: [&str; 2] = ["first", "second"];
 pub enum Target {
     Local,
     /// Two hosts, each with a tree of its own.
-    Dealt,
+    Assigned,
     /// Two hosts on one drive.
     Drive,
     /// A login node and two compute nodes.
@@ -26,13 +26,13 @@ pub enum Target {
 }
 
 impl Target {
-    pub const ALL: [Self; 4] = [Self::Local, Self::Dealt, Self::Drive, Self::Slurm];
+    pub const ALL: [Self; 4] = [Self::Local, Self::Assigned, Self::Drive, Self::Slurm];
 
     /// The machines that a client talks to.
     pub fn hosts(self) -> std::ops::Range<Machine> {
         match self {
             Self::Local => 1..1,
-            Self::Dealt | Self::Drive => 1..3,
+            Self::Assigned | Self::Drive => 1..3,
             Self::Slurm => 1..2,
         }
     }
@@ -85,7 +85,7 @@ impl Scenario {
             target,
             configurations: rng.u32(1..=2),
             // With more, hosts fall idle while others have a queue.
-            reps: rng.u32(1..=2) + u32::from(target == Target::Dealt),
+            reps: rng.u32(1..=2) + u32::from(target == Target::Assigned),
             followers: pick(rng, &[0, 0, 1, 2]),
             retries: rng.u32(0..=1),
             is_long: rng.bool(),
@@ -112,7 +112,7 @@ impl Scenario {
     pub fn aimed_at(self, bug: Option<Bug>) -> Self {
         match bug {
             Some(Bug::SendUnflushed) => Self {
-                target: Target::Dealt,
+                target: Target::Assigned,
                 weak_step: Step::SyncEntry,
                 crash: 15,
                 power_cut: 700,
@@ -168,7 +168,7 @@ impl Scenario {
         let sweep = |name: &str, values: u32, reps: u32| {
             let mut job = Job::new(name, Program::Shell("work".into()));
             job.retries = self.retries;
-            job.resources.time = Some(Span(if self.is_long { 7200.0 } else { 60.0 }));
+            job.resources.time = Some(Seconds(if self.is_long { 7200.0 } else { 60.0 }));
             job.after.extend((name == JOBS[1]).then(|| JOBS[0].to_owned()));
             let mut sweep = Sweep { reps, ..Sweep::new(job) };
             let values: Vec<String> = (1..=values).map(|value| value.to_string()).collect();
@@ -182,26 +182,26 @@ impl Scenario {
     }
 
     pub fn capacity(&self) -> Capacity {
-        let (slots, cards, driver, barred, disk) = Default::default();
+        let (slots, gpus, driver, barred, disk) = Default::default();
         let (cores, memory) = ((0..self.cores).collect(), Size(1 << 30));
-        Capacity { cores, memory, slots, cards, driver, barred, disk }
+        Capacity { cores, memory, slots, gpus, driver, barred, disk }
     }
 
-    pub fn station(&self, host: Machine) -> Station {
-        let (tree, depot, scratch, project, python, data, sent, provisions, stdout) =
+    pub fn host_setup(&self, host: Machine) -> HostSetup {
+        let (store, local_dir, scratch, project, python, data, sent, built_envs, stdout) =
             Default::default();
-        Station {
+        HostSetup {
             host: Host { address: NAMES[host].into(), settings: Default::default() },
             capacity: self.capacity(),
-            room: Room { cores: self.cores, cards: Vec::new() },
-            tree,
-            depot,
+            room: FreeResources { cores: self.cores, gpus: Vec::new() },
+            store,
+            local_dir,
             scratch,
             project,
             python,
             data,
             sent,
-            provisions,
+            built_envs,
             stdout,
         }
     }

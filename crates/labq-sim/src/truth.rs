@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use labq_core::run::{Change, Event, State, Ticket};
+use labq_core::run::{Event, EventKind, LedgerRef, State};
 
 use crate::catalogue::Seen;
 use crate::scenario::Target;
@@ -20,7 +20,7 @@ pub struct Violation {
 /// One start of a run's program.
 struct Execution {
     key: Key,
-    ticket: Ticket,
+    ledger_ref: LedgerRef,
     folder: FolderId,
     pid: Pid,
     machine: Machine,
@@ -43,15 +43,15 @@ pub struct Truth {
     /// A mark has shown late, or labq has dismissed a worker that was requeued. Upkeep may then
     /// take labq's own dismissal for a cancel or a stillbirth.
     pub has_mixup: bool,
-    pub cancelled: BTreeSet<Ticket>,
+    pub cancelled: BTreeSet<LedgerRef>,
     has_power_cut: bool,
     executions: Vec<Execution>,
-    tickets: BTreeMap<Ticket, Key>,
-    exempt: BTreeSet<Ticket>,
+    tickets: BTreeMap<LedgerRef, Key>,
+    exempt: BTreeSet<LedgerRef>,
     /// Those that a user has been shown as ended.
-    shown_ended: BTreeSet<Ticket>,
+    shown_ended: BTreeSet<LedgerRef>,
     /// Those for which something bad has been recorded, even if a power cut took that back.
-    set_back: BTreeSet<Ticket>,
+    set_back: BTreeSet<LedgerRef>,
 }
 
 fn has_log(disk: &Disk, folder: FolderId) -> bool {
@@ -76,7 +76,7 @@ impl Truth {
     }
 
     fn counted(&self, key: Key) -> impl Iterator<Item = &Execution> {
-        self.executions.iter().filter(move |e| e.key == key && !self.exempt.contains(&e.ticket))
+        self.executions.iter().filter(move |e| e.key == key && !self.exempt.contains(&e.ledger_ref))
     }
 
     fn execution(&mut self, folder: FolderId) -> impl Iterator<Item = &mut Execution> {
@@ -84,12 +84,12 @@ impl Truth {
     }
 
     pub fn amended(&mut self, submission: u32, events: &Events, target: Target) {
-        let given_up = events.iter().filter(|e| matches!(e.change, Change::Abandoned { .. }));
-        for ticket in given_up.map(|event| Ticket { submission, index: event.run }) {
-            self.exempt.insert(ticket);
+        let given_up = events.iter().filter(|e| matches!(e.kind, EventKind::Abandoned { .. }));
+        for ledger_ref in given_up.map(|event| LedgerRef { submission, index: event.run }) {
+            self.exempt.insert(ledger_ref);
             // On a drive, one host may block these while another has not heard, and starts them.
-            let follows = |(other, key): &(&Ticket, &Key)| {
-                **other > ticket && key.job > self.tickets[&ticket].job
+            let follows = |(other, key): &(&LedgerRef, &Key)| {
+                **other > ledger_ref && key.job > self.tickets[&ledger_ref].job
             };
             let followers = self.tickets.iter().filter(follows).filter(|_| target == Target::Drive);
             self.exempt.extend(followers.map(|(other, _)| *other));
@@ -114,8 +114,8 @@ impl Truth {
         self.execution(folder).for_each(|execution| execution.is_confirmed = true);
     }
 
-    pub fn shown(&mut self, ticket: Ticket, state: State) {
-        self.shown_ended.extend((!state.is_live()).then_some(ticket));
+    pub fn shown(&mut self, ledger_ref: LedgerRef, state: State) {
+        self.shown_ended.extend((!state.is_live()).then_some(ledger_ref));
     }
 
     /// No program can keep what its own machine had not yet flushed.
@@ -129,34 +129,37 @@ impl Truth {
                 || !disks.iter().any(|disk| has_log(disk, folder));
         }
         // Nobody has been told of an entry that was not flushed, so it may go.
-        self.tickets
-            .retain(|ticket, _| disks[LAPTOP].latest(Path::Entry(ticket.submission)).is_some());
+        self.tickets.retain(|ledger_ref, _| {
+            disks[LAPTOP].latest(Path::Entry(ledger_ref.submission)).is_some()
+        });
     }
 
     /// For a run that has come to rest with nobody running it again: it must have a reason.
-    pub fn check_ending(&mut self, ticket: Ticket, state: State, retries: u32) {
-        let key = self.tickets[&ticket];
+    pub fn check_ending(&mut self, ledger_ref: LedgerRef, state: State, retries: u32) {
+        let key = self.tickets[&ledger_ref];
         let failures =
-            self.executions.iter().filter(|e| e.ticket == ticket && e.has_failed).count();
-        let is_obstacle = |(other, of): (&Ticket, &Key)| {
+            self.executions.iter().filter(|e| e.ledger_ref == ledger_ref && e.has_failed).count();
+        let is_obstacle = |(other, of): (&LedgerRef, &Key)| {
             of.job < key.job
                 && (self.exempt.contains(other)
                     || self.set_back.contains(other)
                     || self.cancelled.contains(other))
         };
         let has_reason = match state {
-            _ if self.exempt.contains(&ticket) => true,
+            _ if self.exempt.contains(&ledger_ref) => true,
             State::Done => self.executions.iter().any(|e| e.key == key && e.is_published),
             State::Cancelled | State::Failed if self.has_mixup => true,
-            State::Cancelled => self.cancelled.contains(&ticket) || self.has_foreign_cancel,
+            State::Cancelled => self.cancelled.contains(&ledger_ref) || self.has_foreign_cancel,
             State::Blocked => self.tickets.iter().any(is_obstacle),
             State::Failed | State::Lost => {
-                self.has_upset || self.cancelled.contains(&ticket) || failures > retries as usize
+                self.has_upset
+                    || self.cancelled.contains(&ledger_ref)
+                    || failures > retries as usize
             }
             State::Queued | State::Running | State::Unknown => false,
         };
         if !has_reason {
-            self.accuse(3, format!("{key:?} of {ticket:?} is left {state} for no reason"));
+            self.accuse(3, format!("{key:?} of {ledger_ref:?} is left {state} for no reason"));
         }
     }
 }
@@ -170,54 +173,57 @@ impl World {
             } else if truth.counted(key).any(|e| self.processes[e.pid].is_alive) {
                 truth.accuse(1, format!("{key:?} is submitted although it is running"));
             }
-            truth.tickets.insert(Ticket { submission, index }, key);
+            truth.tickets.insert(LedgerRef { submission, index }, key);
         }
     }
 
     /// For each event that an agent, a worker or upkeep records.
     pub fn check_event(&mut self, submission: u32, event: &Event) {
-        let (truth, ticket) = (&mut self.truth, Ticket { submission, index: event.run });
-        let is_setback = match &event.change {
-            Change::Ended { exit, .. } => !exit.is_success(),
+        let (truth, ledger_ref) = (&mut self.truth, LedgerRef { submission, index: event.run });
+        let is_setback = match &event.kind {
+            EventKind::Ended { exit, .. } => !exit.is_success(),
             change => matches!(
                 change,
-                Change::Cancelled | Change::Blocked { .. } | Change::Dropped { .. }
+                EventKind::Cancelled | EventKind::Blocked { .. } | EventKind::Dropped { .. }
             ),
         };
-        truth.set_back.extend(is_setback.then_some(ticket));
-        let is_running = |e: &&Execution| e.ticket == ticket && self.processes[e.pid].is_alive;
-        if matches!(event.change, Change::Ended { .. } | Change::NeverBegan { .. })
+        truth.set_back.extend(is_setback.then_some(ledger_ref));
+        let is_running =
+            |e: &&Execution| e.ledger_ref == ledger_ref && self.processes[e.pid].is_alive;
+        if matches!(event.kind, EventKind::Ended { .. } | EventKind::NeverBegan { .. })
             && let Some(key) =
                 truth.executions.iter().find(is_running).map(|execution| execution.key)
         {
-            truth.accuse(2, format!("{key:?} of {ticket:?} is recorded as ended while it runs"));
+            truth
+                .accuse(2, format!("{key:?} of {ledger_ref:?} is recorded as ended while it runs"));
         }
     }
 
-    pub fn check_start(&mut self, key: Key, ticket: Ticket, folder: FolderId, pid: Pid) {
-        self.note(|| format!("runs {key:?} of {ticket:?} in folder {folder}"));
+    pub fn check_start(&mut self, key: Key, ledger_ref: LedgerRef, folder: FolderId, pid: Pid) {
+        self.note(|| format!("runs {key:?} of {ledger_ref:?} in folder {folder}"));
         let (truth, scenario) = (&mut self.truth, &self.scenario);
-        let failures = truth.counted(key).filter(|e| e.ticket == ticket && e.has_failed).count();
+        let failures =
+            truth.counted(key).filter(|e| e.ledger_ref == ledger_ref && e.has_failed).count();
         let is_done = |key: Key| truth.executions.iter().any(|e| e.key == key && e.is_published);
         // A dealt host may lack a run that was moved, or an earlier submission. The real supervisor
         // then waits for its inputs, and those are not modelled.
         let has_moved = self.tally.seen[Seen::RunMoved as usize] > 0;
-        let awaited = |(earlier, of): (&Ticket, &Key)| {
-            let is_known = scenario.target != Target::Dealt
-                || (earlier.submission == ticket.submission && !has_moved);
-            (of.job < key.job && *earlier < ticket && is_known).then_some(*of)
+        let awaited = |(earlier, of): (&LedgerRef, &Key)| {
+            let is_known = scenario.target != Target::Assigned
+                || (earlier.submission == ledger_ref.submission && !has_moved);
+            (of.job < key.job && *earlier < ledger_ref && is_known).then_some(*of)
         };
-        let complaint = if truth.exempt.contains(&ticket) {
+        let complaint = if truth.exempt.contains(&ledger_ref) {
             None
         } else if truth.counted(key).any(|e| self.processes[e.pid].is_alive) {
             Some((2, "has two live attempts"))
         } else if truth.counted(key).any(|execution| execution.is_published) {
             Some((2, "starts although it is done"))
-        } else if truth.tickets.iter().any(|(&other, &of)| of == key && other > ticket) {
+        } else if truth.tickets.iter().any(|(&other, &of)| of == key && other > ledger_ref) {
             Some((1, "starts although a later submission has it"))
         } else if truth.tickets.iter().filter_map(awaited).any(|key| !is_done(key)) {
             Some((1, "starts before what it comes after is done"))
-        } else if truth.shown_ended.contains(&ticket) && !truth.has_power_cut {
+        } else if truth.shown_ended.contains(&ledger_ref) && !truth.has_power_cut {
             Some((1, "starts although it was shown as ended"))
         } else if failures > scenario.retries as usize && !truth.has_upset {
             Some((1, "starts although it has used up its retries"))
@@ -225,11 +231,11 @@ impl World {
             None
         };
         if let Some((promise, what)) = complaint {
-            truth.accuse(promise, format!("{key:?} of {ticket:?} {what}"));
+            truth.accuse(promise, format!("{key:?} of {ledger_ref:?} {what}"));
         }
         truth.executions.push(Execution {
             key,
-            ticket,
+            ledger_ref,
             folder,
             pid,
             machine: self.processes[pid].machine,
@@ -252,8 +258,8 @@ impl World {
             }
         }
         let loss = truth.executions.iter().find_map(|execution| {
-            let Execution { key, ticket, folder, .. } = *execution;
-            let counts = execution.is_published && !truth.exempt.contains(&ticket);
+            let Execution { key, ledger_ref, folder, .. } = *execution;
+            let counts = execution.is_published && !truth.exempt.contains(&ledger_ref);
             if counts && !is_result(disks, folder) {
                 return Some(format!("the result of {key:?} in folder {folder} is lost"));
             }
@@ -282,7 +288,7 @@ impl World {
         if let Some(&key) = truth.tickets.values().find(|key| !is_asked_for(key)) {
             truth.accuse(1, format!("{key:?} was never asked for"));
         }
-        let is_owed = |e: &&Execution| !e.has_torn_log && !truth.exempt.contains(&e.ticket);
+        let is_owed = |e: &&Execution| !e.has_torn_log && !truth.exempt.contains(&e.ledger_ref);
         let away = truth.executions.iter().filter(is_owed).find(|e| !has_log(home, e.folder));
         if let Some(&Execution { key, folder, .. }) = away {
             truth.accuse(3, format!("the log of {key:?} in folder {folder} never comes home"));

@@ -1,6 +1,6 @@
 //! The course of a schedule: two terminals in a storm of faults, and then one in the calm.
 
-use labq_core::run::Ticket;
+use labq_core::run::LedgerRef;
 
 use crate::client::Client;
 use crate::scenario::{JOBS, Target};
@@ -71,7 +71,7 @@ async fn type_commands(p: Process) {
                 let target = if p.random(8) == 0 { Target::Local } else { scenario.target };
                 let name = format!("run {} --on {target:?}", JOBS[..jobs].join(" "));
                 command(&p, &name, async move |p, mut client| {
-                    if client.run(jobs, target).await && target == Target::Dealt {
+                    if client.run(jobs, target).await && target == Target::Assigned {
                         follow_a_while(p, client).await;
                     }
                 })
@@ -112,12 +112,15 @@ async fn wait(p: &Process, client: &mut Client) {
 }
 
 async fn check_endings(p: &Process, client: &mut Client) {
-    let survey = client.survey().await;
+    let project_state = client.project_state().await;
     let retries = p.scenario().retries;
-    let ticketed =
-        survey.inventory.runs().filter_map(|found| Some((found.run.ticket()?, found.run)));
-    let endings: Vec<(Ticket, _)> = ticketed.map(|(ticket, run)| (ticket, run.state())).collect();
-    for (ticket, state) in endings {
-        p.world().truth.check_ending(ticket, state, retries);
+    let ticketed = project_state
+        .inventory
+        .runs()
+        .filter_map(|found| Some((found.run.ledger_ref()?, found.run)));
+    let endings: Vec<(LedgerRef, _)> =
+        ticketed.map(|(ledger_ref, run)| (ledger_ref, run.state())).collect();
+    for (ledger_ref, state) in endings {
+        p.world().truth.check_ending(ledger_ref, state, retries);
     }
 }

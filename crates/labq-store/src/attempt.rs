@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::container::Engine;
-use labq_core::gpu::Card;
+use labq_core::gpu::Gpu;
 use labq_core::provenance::Fingerprints;
 use labq_core::run::{Exit, RunId};
 use labq_core::submission::Code;
@@ -17,7 +17,7 @@ use labq_core::value::Params;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{self, Versioned};
-use crate::{Result, Tree, files};
+use crate::{Result, Store, files};
 
 const RECORD_FILE: &str = "run.json";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
@@ -56,7 +56,7 @@ pub struct Record {
     pub slurm_job: Option<String>,
     pub user: String,
     pub cores: Vec<u32>,
-    pub gpus: Vec<Card>,
+    pub gpus: Vec<Gpu>,
     /// Shell lines that came before `env`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activation: Option<String>,
@@ -127,9 +127,9 @@ impl AttemptName {
         Some(Self { id, submission: submission.parse().ok()?, attempt: attempt.parse().ok()? })
     }
 
-    pub fn folder(&self, tree: &Tree) -> RunFolder {
+    pub fn folder(&self, store: &Store) -> RunFolder {
         let Self { id, submission, attempt } = self;
-        RunFolder(tree.attempts().join(format!("{id}_s{submission}_a{attempt}")))
+        RunFolder(store.attempts().join(format!("{id}_s{submission}_a{attempt}")))
     }
 }
 

@@ -6,14 +6,14 @@ use std::io;
 use fs_err as fs;
 
 use crate::files::{self, Scratch};
-use crate::{Tree, ledger};
+use crate::{Store, ledger};
 
 /// Gives the host that has the run, which is `host` unless another came first.
 ///
 /// A claim is a folder that is renamed into place with its owner's name inside, so there is never
 /// one without an owner.
-pub fn claim(tree: &Tree, submission: u32, run: u32, host: &str) -> io::Result<String> {
-    let claims = ledger::entry_folder(tree, submission).join("claims");
+pub fn claim(store: &Store, submission: u32, run: u32, host: &str) -> io::Result<String> {
+    let claims = ledger::entry_folder(store, submission).join("claims");
     let draft = Scratch::name_in(&claims);
     fs::create_dir_all(draft.path().join(host))?;
     files::sync(draft.path())?;
@@ -31,12 +31,12 @@ pub fn claim(tree: &Tree, submission: u32, run: u32, host: &str) -> io::Result<S
 
 /// Those of these runs that a host has claimed. One listing spares the drive a question for each.
 pub fn held_by(
-    tree: &Tree,
+    store: &Store,
     submission: u32,
     host: &str,
     is_asked: impl Fn(u32) -> bool,
 ) -> io::Result<HashSet<u32>> {
-    let claims = files::entries(&ledger::entry_folder(tree, submission).join("claims"))?;
+    let claims = files::entries(&ledger::entry_folder(store, submission).join("claims"))?;
     let own = |claim: &fs::DirEntry| {
         let run = claim.file_name().to_str()?.parse().ok()?;
         (is_asked(run) && files::exists(&claim.path().join(host))).then_some(run)

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use fs_err as fs;
 use globset::GlobSet;
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use crate::transfer::{AnyPath, Contents, Node, Stamp, is_part};
 use crate::{Result, files, snapshot};
@@ -118,7 +118,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    pub fn new(glob: &str) -> Result<Self, Refusal> {
+    pub fn new(glob: &str) -> Result<Self, UserError> {
         let text = glob.trim_end_matches('/');
         let is_plain =
             |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
@@ -175,10 +175,10 @@ pub fn is_hidden(name: &std::ffi::OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 
-fn as_text(path: PathBuf) -> Result<String, Refusal> {
+fn as_text(path: PathBuf) -> Result<String, UserError> {
     path.into_os_string().into_string().map_err(|name| {
         let message = format!("the name {name:?} is not UTF-8, which labq's records need");
-        Refusal::new(message, "rename it, or narrow `each` so that it does not match")
+        UserError::new(message, "rename it, or narrow `each` so that it does not match")
     })
 }
 

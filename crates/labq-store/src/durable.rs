@@ -8,32 +8,35 @@ use std::io;
 
 use labq_core::submission::PlannedRun;
 
-use crate::survey::Survey;
-use crate::{Tree, amendments, files, journal};
+use crate::project_state::ProjectState;
+use crate::{Store, client_log, files, journal};
 
 /// Before runs are submitted anew: the journals that say that they have ended. Otherwise their
 /// old submissions could start them too.
-pub fn endings<'a>(survey: &Survey, runs: impl Iterator<Item = &'a PlannedRun>) -> io::Result<()> {
-    let tickets = runs.filter_map(|run| survey.inventory.get(&run.id)?.run.ticket());
-    let numbers: BTreeSet<u32> = tickets.map(|ticket| ticket.submission).collect();
-    numbers.into_iter().try_for_each(|number| flush_journal(&survey.tree, number, None))
+pub fn endings<'a>(
+    project_state: &ProjectState,
+    runs: impl Iterator<Item = &'a PlannedRun>,
+) -> io::Result<()> {
+    let ledger_refs = runs.filter_map(|run| project_state.inventory.get(&run.id)?.run.ledger_ref());
+    let numbers: BTreeSet<u32> = ledger_refs.map(|ledger_ref| ledger_ref.submission).collect();
+    numbers.into_iter().try_for_each(|number| flush_journal(&project_state.store, number, None))
 }
 
 /// Before a host is asked no more about a submission: the copies of what it has said.
-pub fn journal_copy(tree: &Tree, submission: u32, host: &str) -> io::Result<()> {
-    flush_journal(tree, submission, Some(host))
+pub fn journal_copy(store: &Store, submission: u32, host: &str) -> io::Result<()> {
+    flush_journal(store, submission, Some(host))
 }
 
-fn flush_journal(tree: &Tree, submission: u32, host: Option<&str>) -> io::Result<()> {
-    files::optional(files::sync(&journal::path(tree, submission, host))).map(drop)
+fn flush_journal(store: &Store, submission: u32, host: Option<&str>) -> io::Result<()> {
+    files::optional(files::sync(&journal::path(store, submission, host))).map(drop)
 }
 
 /// Before a host is sent an entry, whose number could otherwise be given out again.
-pub fn entries(tree: &Tree) -> io::Result<()> {
-    files::sync(&tree.ledger())
+pub fn entries(store: &Store) -> io::Result<()> {
+    files::sync(&store.ledger())
 }
 
 /// The same for a submission's amendments.
-pub fn amendments(tree: &Tree, submission: u32) -> io::Result<()> {
-    files::sync(&amendments::folder(tree, submission))
+pub fn decisions(store: &Store, submission: u32) -> io::Result<()> {
+    files::sync(&client_log::folder(store, submission))
 }

@@ -1,7 +1,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use crate::FORMAT;
 
@@ -12,10 +12,10 @@ pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] UserError),
     /// A host or a device cannot do it now, through no fault of the request.
     #[error(transparent)]
-    Unavailable(Refusal),
+    Unavailable(UserError),
     #[error("cannot understand {}: {cause}", path.display())]
     Damaged { path: PathBuf, cause: String },
     #[error("{} is in format {format}, and this labq reads up to {FORMAT}", path.display())]

@@ -68,7 +68,7 @@ pub fn is_taken(error: &io::Error) -> bool {
 }
 
 /// Renames a folder into a place that only one can take. False if another has it.
-pub fn take_place(draft: &Path, place: &Path) -> io::Result<bool> {
+pub fn commit_once(draft: &Path, place: &Path) -> io::Result<bool> {
     match fs::rename(draft, place) {
         Err(error) if is_taken(&error) => Ok(false),
         other => other.map(|()| true),

@@ -10,16 +10,16 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::run::{Change, Event, Progress};
+use labq_core::run::{Event, EventKind, RunProgress};
 
-use crate::{Tree, amendments, files, ledger, parallel};
+use crate::{Store, client_log, files, ledger, parallel};
 
 fn file_name(host: Option<&str>) -> String {
     host.map_or_else(|| "journal.jsonl".to_owned(), |host| format!("journal-{host}.jsonl"))
 }
 
-pub(crate) fn path(tree: &Tree, submission: u32, host: Option<&str>) -> PathBuf {
-    ledger::entry_folder(tree, submission).join(file_name(host))
+pub(crate) fn path(store: &Store, submission: u32, host: Option<&str>) -> PathBuf {
+    ledger::entry_folder(store, submission).join(file_name(host))
 }
 
 #[derive(Debug)]
@@ -29,8 +29,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(tree: &Tree, submission: u32, host: Option<&str>) -> Self {
-        Self { path: path(tree, submission, host), file: None }
+    pub fn new(store: &Store, submission: u32, host: Option<&str>) -> Self {
+        Self { path: path(store, submission, host), file: None }
     }
 
     /// After an error the same events may be appended again: a repeated event changes nothing.
@@ -59,17 +59,17 @@ impl Writer {
 /// Gives the events of all of a submission's journals as they appear, and then its amendments.
 #[derive(Debug)]
 pub struct Reader {
-    tree: Tree,
+    store: Store,
     submission: u32,
     offsets: BTreeMap<String, u64>,
     passed_over: Option<String>,
-    amendments: u32,
+    decisions: u32,
 }
 
 impl Reader {
-    pub fn new(tree: &Tree, submission: u32) -> Self {
-        let (tree, offsets) = (tree.clone(), BTreeMap::new());
-        Self { tree, submission, offsets, passed_over: None, amendments: 0 }
+    pub fn new(store: &Store, submission: u32) -> Self {
+        let (store, offsets) = (store.clone(), BTreeMap::new());
+        Self { store, submission, offsets, passed_over: None, decisions: 0 }
     }
 
     /// For a reader that writes this journal itself.
@@ -78,15 +78,15 @@ impl Reader {
     }
 
     /// How many it has read.
-    pub fn amendments(&self) -> u32 {
-        self.amendments
+    pub fn decisions(&self) -> u32 {
+        self.decisions
     }
 
     /// An event may come twice.
     pub fn read_new(&mut self) -> io::Result<Vec<Event>> {
         let mut events = Vec::new();
         // Listing the folder also makes an NFS client notice new files.
-        for entry in files::entries(&ledger::entry_folder(&self.tree, self.submission))? {
+        for entry in files::entries(&ledger::entry_folder(&self.store, self.submission))? {
             let name = entry.file_name().to_string_lossy().into_owned();
             if name.starts_with("journal") && self.passed_over.as_ref() != Some(&name) {
                 let offset = self.offsets.entry(name).or_default();
@@ -97,8 +97,8 @@ impl Reader {
                     .extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
             }
         }
-        for lines in amendments::since(&self.tree, self.submission, self.amendments)? {
-            self.amendments += 1;
+        for lines in client_log::since(&self.store, self.submission, self.decisions)? {
+            self.decisions += 1;
             events.extend(parse(lines.as_bytes()));
         }
         Ok(events)
@@ -137,20 +137,20 @@ fn settled(lines: &[u8]) -> &[u8] {
 }
 
 /// The length of this tree's copy of a host's journal.
-pub fn length(tree: &Tree, submission: u32, host: &str) -> u64 {
-    path(tree, submission, Some(host)).metadata().map_or(0, |metadata| metadata.len())
+pub fn length(store: &Store, submission: u32, host: &str) -> u64 {
+    path(store, submission, Some(host)).metadata().map_or(0, |metadata| metadata.len())
 }
 
 /// The lines of a host's journal from an offset on. The host's own are flushed first, so that no
 /// copy is ever ahead of what a power cut leaves.
 pub fn excerpt(
-    tree: &Tree,
+    store: &Store,
     submission: u32,
     host: &str,
     offset: u64,
     is_own: bool,
 ) -> io::Result<Vec<u8>> {
-    let path = path(tree, submission, Some(host));
+    let path = path(store, submission, Some(host));
     let lines = whole_lines(&path, offset)?;
     if is_own && !lines.is_empty() {
         files::sync(&path)?;
@@ -160,40 +160,40 @@ pub fn excerpt(
 
 /// Adds to the copy of a host's journal. Two commands at once write the same bytes.
 pub fn replicate(
-    tree: &Tree,
+    store: &Store,
     submission: u32,
     host: &str,
     offset: u64,
     lines: &[u8],
 ) -> io::Result<()> {
-    let path = path(tree, submission, Some(host));
+    let path = path(store, submission, Some(host));
     let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
     file.file().write_all_at(lines, offset)?;
     file.sync_data()
 }
 
 /// Adds the events that a cluster has sent. Two commands at once add some twice, which is harmless.
-pub fn add_lines(tree: &Tree, submission: u32, host: &str, lines: &[u8]) -> io::Result<()> {
+pub fn add_lines(store: &Store, submission: u32, host: &str, lines: &[u8]) -> io::Result<()> {
     let events: Vec<Event> = parse(lines).collect();
     if events.is_empty() {
         return Ok(());
     }
-    let mut writer = Writer::new(tree, submission, Some(host));
+    let mut writer = Writer::new(store, submission, Some(host));
     writer.append(&events).and_then(|()| writer.sync())
 }
 
 /// Where its journals and amendments leave each of a submission's runs.
-pub fn read_progress(tree: &Tree, submission: u32) -> crate::Result<Vec<Progress>> {
-    let runs = ledger::RunList::open(tree, submission)?.count();
-    Ok(replay(runs, &Reader::new(tree, submission).read_new()?))
+pub fn read_progress(store: &Store, submission: u32) -> crate::Result<Vec<RunProgress>> {
+    let runs = ledger::RunList::open(store, submission)?.count();
+    Ok(replay(runs, &Reader::new(store, submission).read_new()?))
 }
 
 /// Where these events leave each of a submission's runs.
-pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec<Progress> {
-    let mut progress = vec![Progress::default(); runs as usize];
+pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec<RunProgress> {
+    let mut progress = vec![RunProgress::default(); runs as usize];
     // What the user has given up stays so, whatever its host says later.
     let (abandoned, others): (Vec<_>, Vec<_>) =
-        events.into_iter().partition(|event| matches!(event.change, Change::Abandoned { .. }));
+        events.into_iter().partition(|event| matches!(event.kind, EventKind::Abandoned { .. }));
     for event in others.into_iter().chain(abandoned) {
         if let Some(progress) = progress.get_mut(event.run as usize) {
             progress.apply(event);
@@ -209,17 +209,18 @@ mod tests {
     #[test]
     fn a_torn_line_costs_no_other_event() {
         let folder = tempfile::tempdir().unwrap();
-        let tree = Tree::open(folder.path()).unwrap();
-        fs::create_dir_all(ledger::entry_folder(&tree, 1)).unwrap();
-        let event = |run| Event { run, at: jiff::Timestamp::UNIX_EPOCH, change: Change::Cancelled };
-        let mut reader = Reader::new(&tree, 1);
+        let store = Store::open(folder.path()).unwrap();
+        fs::create_dir_all(ledger::entry_folder(&store, 1)).unwrap();
+        let event =
+            |run| Event { run, at: jiff::Timestamp::UNIX_EPOCH, kind: EventKind::Cancelled };
+        let mut reader = Reader::new(&store, 1);
 
-        Writer::new(&tree, 1, None).append(&[event(0)]).unwrap();
-        let mut file = fs::OpenOptions::new().append(true).open(path(&tree, 1, None)).unwrap();
+        Writer::new(&store, 1, None).append(&[event(0)]).unwrap();
+        let mut file = fs::OpenOptions::new().append(true).open(path(&store, 1, None)).unwrap();
         file.write_all(br#"{"run":7,"at":"19"#).unwrap();
         assert_eq!(reader.read_new().unwrap(), [event(0)]);
 
-        Writer::new(&tree, 1, None).append(&[event(1)]).unwrap();
+        Writer::new(&store, 1, None).append(&[event(1)]).unwrap();
         assert_eq!(reader.read_new().unwrap(), [event(1)]);
     }
 }

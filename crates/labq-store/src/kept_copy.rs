@@ -7,35 +7,35 @@ use std::path::Path;
 use fs_err as fs;
 use labq_core::submission::Code;
 
-use crate::carried::Carried;
 use crate::git_folder::{self, GitFolder};
+use crate::resume_dir::ResumeDir;
 use crate::snapshot::{self, Item, is_script};
-use crate::{Result, Tree, files};
+use crate::{Result, Store, files};
 
 /// Its time tells the run's own writes from what came over the copy later.
 const ENDED: &str = "ended";
 
 /// Notes that an attempt has just ended, and that another may go on from it.
-pub fn note_end(carried: &Carried) -> io::Result<()> {
-    fs::write(carried.path().join(ENDED), "\n")
+pub fn note_end(resume_dir: &ResumeDir) -> io::Result<()> {
+    fs::write(resume_dir.path().join(ENDED), "\n")
 }
 
 /// Brings back the code that a purge has taken from the copy at `work`, or that was edited by
 /// anybody but the run. What was in its place goes to `aside`.
 pub fn renew(
-    carried: &Carried,
-    depot: &Tree,
+    resume_dir: &ResumeDir,
+    local_dir: &Store,
     code: &Code,
     project: &Path,
     work: &Path,
     aside: &Path,
 ) -> Result<()> {
     let Some(id) = &code.snapshot else { return Ok(()) };
-    let marker = carried.path().join(ENDED);
+    let marker = resume_dir.path().join(ENDED);
     let ended = files::optional(fs::metadata(&marker))?.map(|m| (m.ctime(), m.ctime_nsec()));
-    let stored = snapshot::folder(depot, id);
+    let stored = snapshot::folder(local_dir, id);
     fs::create_dir_all(work)?;
-    for (path, item) in snapshot::check(depot, id, project)?.items() {
+    for (path, item) in snapshot::check(local_dir, id, project)?.items() {
         let copy = work.join(path);
         let Ok(found) = copy.symlink_metadata() else {
             if files::parent(&copy).symlink_metadata().is_ok_and(|parent| parent.is_dir()) {
@@ -55,8 +55,8 @@ pub fn renew(
     }
     files::remove(&marker)?;
     if let Some(git) = &code.git {
-        snapshot::check(depot, git, project)?;
-        GitFolder::new(snapshot::folder(depot, git)).create(&work.join(git_folder::NAME))?;
+        snapshot::check(local_dir, git, project)?;
+        GitFolder::new(snapshot::folder(local_dir, git)).create(&work.join(git_folder::NAME))?;
     }
     Ok(())
 }

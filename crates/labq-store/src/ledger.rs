@@ -12,57 +12,57 @@ use labq_core::run::RunId;
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::files::{self, Scratch};
-use crate::{Error, Result, Tree, parallel};
+use crate::{Error, Result, Store, parallel};
 
 const ENTRY_FILE: &str = "entry.json";
 const RUNS_FILE: &str = "runs.jsonl";
 const AFTER_FOLDER: &str = "after";
 
-pub fn entry_folder(tree: &Tree, number: u32) -> PathBuf {
-    tree.ledger().join(format!("{number:06}"))
+pub fn entry_folder(store: &Store, number: u32) -> PathBuf {
+    store.ledger().join(format!("{number:06}"))
 }
 
 /// Has a folder for each job that a submission's runs come after.
-pub fn after_folder(tree: &Tree, number: u32) -> PathBuf {
-    entry_folder(tree, number).join(AFTER_FOLDER)
+pub fn after_folder(store: &Store, number: u32) -> PathBuf {
+    entry_folder(store, number).join(AFTER_FOLDER)
 }
 
-pub fn numbers(tree: &Tree) -> Result<Vec<u32>> {
-    let listed = files::entries(&tree.ledger())?;
+pub fn numbers(store: &Store) -> Result<Vec<u32>> {
+    let listed = files::entries(&store.ledger())?;
     let mut numbers: Vec<u32> =
         listed.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
 
-pub fn read_entry(tree: &Tree, number: u32) -> Result<Entry> {
-    files::read_json(&entry_folder(tree, number).join(ENTRY_FILE))
+pub fn read_entry(store: &Store, number: u32) -> Result<Entry> {
+    files::read_json(&entry_folder(store, number).join(ENTRY_FILE))
 }
 
 /// `None` if the number is free, or belongs to something other than this token's submission.
-pub fn read_submission(tree: &Tree, number: u32, token: &str) -> Result<Option<Submission>> {
-    match read_entry(tree, number) {
+pub fn read_submission(store: &Store, number: u32, token: &str) -> Result<Option<Submission>> {
+    match read_entry(store, number) {
         Ok(Entry::Submit(submission)) if submission.token == token => Ok(Some(*submission)),
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(None),
     }
 }
 
-pub fn has_entry(tree: &Tree, number: u32) -> bool {
-    files::exists(&entry_folder(tree, number))
+pub fn has_entry(store: &Store, number: u32) -> bool {
+    files::exists(&entry_folder(store, number))
 }
 
 /// What a host needs of an entry, as names and texts.
-pub fn export(tree: &Tree, number: u32) -> Result<Vec<(String, String)>> {
+pub fn export(store: &Store, number: u32) -> Result<Vec<(String, String)>> {
     let read = |name: &str| {
-        Ok((name.to_owned(), fs::read_to_string(entry_folder(tree, number).join(name))?))
+        Ok((name.to_owned(), fs::read_to_string(entry_folder(store, number).join(name))?))
     };
     [ENTRY_FILE, RUNS_FILE].into_iter().map(read).collect()
 }
 
 /// Stores an exported entry under its number, unless it is there.
-pub fn import(tree: &Tree, number: u32, exported: &[(String, String)]) -> Result<()> {
-    let mut draft = Draft::empty(tree)?;
+pub fn import(store: &Store, number: u32, exported: &[(String, String)]) -> Result<()> {
+    let mut draft = Draft::empty(store)?;
     for (name, text) in exported {
         draft.add(name, |file| file.write_all(text.as_bytes()))?;
     }
@@ -70,9 +70,9 @@ pub fn import(tree: &Tree, number: u32, exported: &[(String, String)]) -> Result
 }
 
 /// The links of an entry's `after` folder: each by its path in there, with where it leads.
-pub fn read_outputs(tree: &Tree, number: u32) -> Result<Vec<(PathBuf, PathBuf)>> {
+pub fn read_outputs(store: &Store, number: u32) -> Result<Vec<(PathBuf, PathBuf)>> {
     let mut links = Vec::new();
-    for job in files::entries(&after_folder(tree, number))? {
+    for job in files::entries(&after_folder(store, number))? {
         for link in files::entries(&job.path())? {
             links.push((
                 Path::new(&job.file_name()).join(link.file_name()),
@@ -83,8 +83,8 @@ pub fn read_outputs(tree: &Tree, number: u32) -> Result<Vec<(PathBuf, PathBuf)>>
     Ok(links)
 }
 
-pub fn read_runs(tree: &Tree, number: u32) -> Result<Vec<PlannedRun>> {
-    let path = entry_folder(tree, number).join(RUNS_FILE);
+pub fn read_runs(store: &Store, number: u32) -> Result<Vec<PlannedRun>> {
+    let path = entry_folder(store, number).join(RUNS_FILE);
     let text = fs::read_to_string(&path)?;
     let parsed =
         parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
@@ -100,9 +100,9 @@ pub struct RunList {
 }
 
 impl RunList {
-    pub fn open(tree: &Tree, number: u32) -> Result<Self> {
+    pub fn open(store: &Store, number: u32) -> Result<Self> {
         let mut reader =
-            BufReader::new(fs::File::open(entry_folder(tree, number).join(RUNS_FILE))?);
+            BufReader::new(fs::File::open(entry_folder(store, number).join(RUNS_FILE))?);
         let (mut bounds, mut end) = (vec![0], 0);
         while let length @ 1.. = reader.skip_until(b'\n')? {
             end += length as u64;
@@ -128,20 +128,20 @@ impl RunList {
 /// An entry that has no number yet.
 #[derive(Debug)]
 pub struct Draft<'a> {
-    tree: &'a Tree,
+    store: &'a Store,
     /// They stay open, since NFS reports a failed write only to whoever made it.
     unflushed: Vec<fs::File>,
     folder: Scratch,
 }
 
 impl<'a> Draft<'a> {
-    fn empty(tree: &'a Tree) -> Result<Self> {
-        tree.create()?;
-        Ok(Self { tree, unflushed: Vec::new(), folder: Scratch::folder_in(&tree.scratch())? })
+    fn empty(store: &'a Store) -> Result<Self> {
+        store.create()?;
+        Ok(Self { store, unflushed: Vec::new(), folder: Scratch::folder_in(&store.scratch())? })
     }
 
-    pub fn new(tree: &'a Tree, entry: &Entry) -> Result<Self> {
-        let mut draft = Self::empty(tree)?;
+    pub fn new(store: &'a Store, entry: &Entry) -> Result<Self> {
+        let mut draft = Self::empty(store)?;
         draft.add(ENTRY_FILE, |file| Ok(serde_json::to_writer(file, entry)?))?;
         Ok(draft)
     }
@@ -195,10 +195,10 @@ impl<'a> Draft<'a> {
         drop(self.unflushed);
         let draft: &Path = self.folder.path();
         files::sync(draft)?;
-        if !files::take_place(draft, &entry_folder(self.tree, number))? {
+        if !files::commit_once(draft, &entry_folder(self.store, number))? {
             return Ok(false);
         }
-        files::sync(&self.tree.ledger())?;
+        files::sync(&self.store.ledger())?;
         Ok(true)
     }
 }
@@ -210,27 +210,27 @@ mod tests {
     #[test]
     fn a_number_is_taken_once() {
         let folder = tempfile::tempdir().unwrap();
-        let tree = Tree::open(folder.path()).unwrap();
+        let store = Store::open(folder.path()).unwrap();
         let (first, second) = (
             Entry::Remove { at: jiff::Timestamp::UNIX_EPOCH, runs: vec![] },
-            Entry::Restore { tickets: vec![] },
+            Entry::Restore { ledger_refs: vec![] },
         );
-        let drafts = [&first, &second].map(|entry| Draft::new(&tree, entry).unwrap());
+        let drafts = [&first, &second].map(|entry| Draft::new(&store, entry).unwrap());
 
         assert_eq!(drafts.map(|draft| draft.commit(1).unwrap()), [true, false]);
-        assert_eq!(read_entry(&tree, 1).unwrap(), first);
-        assert!(files::entries(&tree.scratch()).unwrap().is_empty());
+        assert_eq!(read_entry(&store, 1).unwrap(), first);
+        assert!(files::entries(&store.scratch()).unwrap().is_empty());
     }
 
     #[test]
     fn nothing_is_committed_when_the_groundwork_fails() {
         let folder = tempfile::tempdir().unwrap();
-        let tree = Tree::open(folder.path()).unwrap();
-        let draft = Draft::new(&tree, &Entry::Restore { tickets: vec![] }).unwrap();
+        let store = Store::open(folder.path()).unwrap();
+        let draft = Draft::new(&store, &Entry::Restore { ledger_refs: vec![] }).unwrap();
 
         assert!(draft.commit_after(|| Err(io::Error::other("no room").into()), 1).is_err());
 
-        assert!(!has_entry(&tree, 1));
-        assert!(files::entries(&tree.scratch()).unwrap().is_empty());
+        assert!(!has_entry(&store, 1));
+        assert!(files::entries(&store.scratch()).unwrap().is_empty());
     }
 }

@@ -3,10 +3,9 @@
 //! These files may lie on shared storage, so nothing here relies on more than exclusive create
 //! and rename.
 
-pub mod amendments;
 pub mod attempt;
-pub mod carried;
 pub mod claims;
+pub mod client_log;
 pub mod cluster;
 pub mod dataset;
 pub mod durable;
@@ -19,23 +18,24 @@ mod git_folder;
 pub mod journal;
 pub mod kept_copy;
 pub mod ledger;
+pub mod left_on_host;
 pub mod metrics;
-pub mod notices;
+pub mod notifications;
 pub mod old_state;
 pub mod parallel;
+pub mod project_state;
 pub mod publish;
 pub mod receipts;
-pub mod remainder;
+pub mod resume_dir;
 mod scan;
 pub mod snapshot;
 pub mod stand_ins;
-pub mod survey;
+mod store;
 pub mod transfer;
 pub mod trash;
-mod tree;
 pub mod work_copy;
 pub mod yaml;
 
 pub use error::{Error, Result, is_out_of_space};
 pub use format::FORMAT;
-pub use tree::{CONFIG_FILE, Tree};
+pub use store::{CONFIG_FILE, Store};

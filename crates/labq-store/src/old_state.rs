@@ -12,12 +12,12 @@ use std::time::SystemTime;
 use fs_err as fs;
 use jiff::{SignedDuration, Timestamp};
 use labq_core::authorship::{Author, Authors, FileTimes, Writer};
-use labq_core::description::Host;
+use labq_core::config::Host;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Scratch};
 use crate::transfer::AnyPath;
-use crate::{Result, Tree};
+use crate::{Result, Store};
 
 /// A disk whose clock is nearer to this machine's than that is taken to have the same.
 const NOTABLE_SKEW: SignedDuration = SignedDuration::from_secs(2);
@@ -61,17 +61,17 @@ pub struct Note {
 }
 
 impl Note {
-    pub fn write(&self, tree: &Tree) -> Result<()> {
-        let folder = bins(tree);
+    pub fn write(&self, store: &Store) -> Result<()> {
+        let folder = bins(store);
         fs::create_dir_all(&folder)?;
         let name = format!("{}-{}.json", Timestamp::now().as_millisecond(), files::unique_token());
         Ok(files::replace_json(&folder.join(name), self)?)
     }
 
     /// Reads all of them, newest first.
-    pub fn read_all(tree: &Tree) -> Result<Vec<Self>> {
+    pub fn read_all(store: &Store) -> Result<Vec<Self>> {
         let mut paths: Vec<PathBuf> =
-            files::entries(&bins(tree))?.iter().map(fs::DirEntry::path).collect();
+            files::entries(&bins(store))?.iter().map(fs::DirEntry::path).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
         paths.sort();
         paths.iter().rev().map(|path| files::read_json(path)).collect()
@@ -79,8 +79,8 @@ impl Note {
 }
 
 /// The folder in a tree's trash for the files of writable data.
-pub fn bins(tree: &Tree) -> PathBuf {
-    tree.trash().join("state")
+pub fn bins(store: &Store) -> PathBuf {
+    store.trash().join("state")
 }
 
 /// Searches wherever the writers that go could write.

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::job::{Job, Program};
 use labq_core::launch::ludwig_save_path;
 use labq_core::submission::PlannedRun;
@@ -13,8 +13,8 @@ use labq_core::value::{Params, Value};
 
 use crate::attempt::RunFolder;
 use crate::files::{self, Scratch};
-use crate::tree::CONFIG_FILE;
-use crate::{Result, Tree, scan, yaml};
+use crate::store::CONFIG_FILE;
+use crate::{Result, Store, scan, yaml};
 
 #[derive(Debug)]
 pub struct Publication {
@@ -26,12 +26,17 @@ pub struct Publication {
 }
 
 impl Publication {
-    pub fn prepare(tree: &Tree, job: &Job, run: &PlannedRun, attempt: &RunFolder) -> Result<Self> {
-        let destination = tree.destination(run);
+    pub fn prepare(
+        store: &Store,
+        job: &Job,
+        run: &PlannedRun,
+        attempt: &RunFolder,
+    ) -> Result<Self> {
+        let destination = store.destination(run);
         let mut new_config = None;
         if !files::exists(&destination.with_file_name(CONFIG_FILE)) {
-            let folder = Scratch::folder_in(&tree.scratch())?;
-            fs::write(folder.path().join(CONFIG_FILE), config_yaml(tree, job, run))?;
+            let folder = Scratch::folder_in(&store.scratch())?;
+            fs::write(folder.path().join(CONFIG_FILE), config_yaml(store, job, run))?;
             new_config = Some(folder);
         }
         Ok(Self { attempt: attempt.0.clone(), destination, params: run.params.clone(), new_config })
@@ -78,7 +83,7 @@ impl Publication {
         };
         match self.params.iter().find(differs) {
             None => Ok(()),
-            Some((name, _)) => Err(Refusal::new(
+            Some((name, _)) => Err(UserError::new(
                 format!("{} now holds a configuration with another `{name}`", config.display()),
                 "`labq run` gives this one a new folder",
             )
@@ -87,18 +92,18 @@ impl Publication {
     }
 }
 
-fn config_yaml(tree: &Tree, job: &Job, run: &PlannedRun) -> String {
+fn config_yaml(store: &Store, job: &Job, run: &PlannedRun) -> String {
     let save_path = match &job.program {
         Program::Ludwig(package) => ludwig_save_path(package, run),
         _ => {
-            let saves = tree.destination(run).join("saves");
-            saves.strip_prefix(tree.root()).unwrap_or(&saves).to_string_lossy().into_owned()
+            let saves = store.destination(run).join("saves");
+            saves.strip_prefix(store.root()).unwrap_or(&saves).to_string_lossy().into_owned()
         }
     };
     let mut params = run.params.clone();
     params.set("job_name", Value::None);
     params.set("param_name", Value::Str(run.folder.clone()));
-    params.set("project_path", Value::Str(tree.root().to_string_lossy().into_owned()));
+    params.set("project_path", Value::Str(store.root().to_string_lossy().into_owned()));
     params.set("save_path", Value::Str(save_path));
     yaml::write(&params)
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dataset::{self, under};
 use crate::transfer::{AnyPath, Contents, Disk, Node, OwnDisk, Stamp, is_part};
-use crate::{Result, Tree, files};
+use crate::{Result, Store, files};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -121,7 +121,7 @@ fn folders_above(parts: &[PathBuf]) -> BTreeSet<&Path> {
 }
 
 fn file(keeper: &Path) -> PathBuf {
-    Tree::elsewhere(keeper).state().join("receipts.json")
+    Store::elsewhere(keeper).state().join("receipts.json")
 }
 
 /// By the files' full paths. A damaged file counts as empty.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use fs_err as fs;
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::job::{LUDWIG_JOB, check_job_name};
 use labq_core::run::{config_number, run_index};
 use labq_core::value::Params;
 
-use crate::tree::{CONFIG_FILE, EARLIER_FILE};
-use crate::{Error, Result, Tree, files, parallel, yaml};
+use crate::store::{CONFIG_FILE, EARLIER_FILE};
+use crate::{Error, Result, Store, files, parallel, yaml};
 
 #[derive(Debug, Default)]
 pub struct StoredJob {
@@ -36,21 +36,21 @@ pub fn read_params(path: &Path) -> Result<Params> {
 
 /// `is_known` says whether the ledger has a job of some name.
 pub fn scan(
-    tree: &Tree,
+    store: &Store,
     is_known: impl Fn(&str) -> bool,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<String, StoredJob>> {
-    check_link(&tree.runs())?;
+    check_link(&store.runs())?;
     // A folder such as `params_old` is somebody's backup, not a job.
     let is_job =
         |name: &String| is_known(name) || (check_job_name(name).is_ok() && !name.contains("param"));
-    let mut names: Vec<String> = subfolders(&tree.runs())?.into_iter().filter(is_job).collect();
-    names.extend(subfolders(&tree.trials())?);
+    let mut names: Vec<String> = subfolders(&store.runs())?.into_iter().filter(is_job).collect();
+    names.extend(subfolders(&store.trials())?);
     names.push(LUDWIG_JOB.to_owned());
 
     let mut jobs = BTreeMap::new();
     for name in names {
-        match scan_job(&tree.job_folder(&name), warnings) {
+        match scan_job(&store.job_folder(&name), warnings) {
             Ok(job) if job.configs.is_empty() && job.earlier.is_empty() => {}
             Ok(job) => drop(jobs.insert(name, job)),
             // Without its numbers, a new configuration could take one that is in use.
@@ -64,7 +64,7 @@ pub fn scan(
 /// Results on a disk that is not mounted must not pass for missing.
 pub fn check_link(folder: &Path) -> Result<()> {
     match folder.read_link() {
-        Ok(target) if !folder.exists() => Err(Refusal::new(
+        Ok(target) if !folder.exists() => Err(UserError::new(
             format!("{} is a link to {}, which is not there", folder.display(), target.display()),
             "mount that disk, or create the folder",
         )

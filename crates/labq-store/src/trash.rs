@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use labq_core::Refusal;
-use labq_core::inventory::Located;
+use labq_core::UserError;
+use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::submission::{Entry, Removed};
 
 use crate::ledger::Draft;
-use crate::survey::Survey;
-use crate::tree::CONFIG_FILE;
-use crate::{Result, Tree, attempt, files};
+use crate::project_state::ProjectState;
+use crate::store::CONFIG_FILE;
+use crate::{Result, Store, attempt, files};
 
 /// A run in the trash.
 #[derive(Debug, Clone, Copy)]
@@ -28,57 +28,57 @@ pub struct Trashed<'a> {
 
 impl Trashed<'_> {
     /// Where its result lies now.
-    pub fn folder(&self, tree: &Tree) -> PathBuf {
-        config_bin(tree, self.entry, self.run).join(&self.run.name)
+    pub fn folder(&self, store: &Store) -> PathBuf {
+        config_bin(store, self.entry, self.run).join(&self.run.name)
     }
 }
 
 /// A new folder for files that `labq data pull` replaces.
-pub fn for_data(tree: &Tree, name: &str) -> PathBuf {
-    tree.trash().join("data").join(format!("{name}-{}", Timestamp::now().as_millisecond()))
+pub fn for_data(store: &Store, name: &str) -> PathBuf {
+    store.trash().join("data").join(format!("{name}-{}", Timestamp::now().as_millisecond()))
 }
 
-fn bin(tree: &Tree, entry: u32) -> PathBuf {
-    tree.trash().join(entry.to_string())
+fn bin(store: &Store, entry: u32) -> PathBuf {
+    store.trash().join(entry.to_string())
 }
 
-fn config_bin(tree: &Tree, entry: u32, run: &Removed) -> PathBuf {
-    bin(tree, entry).join("runs").join(&run.id.job).join(&run.folder)
+fn config_bin(store: &Store, entry: u32, run: &Removed) -> PathBuf {
+    bin(store, entry).join("runs").join(&run.id.job).join(&run.folder)
 }
 
-fn config_home(tree: &Tree, run: &Removed) -> PathBuf {
-    tree.job_folder(&run.id.job).join(&run.folder)
+fn config_home(store: &Store, run: &Removed) -> PathBuf {
+    store.job_folder(&run.id.job).join(&run.folder)
 }
 
 /// Moves runs that are not live to the trash. False if the ledger has changed since the survey.
-pub fn remove(survey: &Survey, runs: &[Located<'_>]) -> Result<bool> {
-    let (tree, entry) = (&survey.tree, survey.next_entry);
-    check_unread(survey, runs)?;
+pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<bool> {
+    let (store, entry) = (&project_state.store, project_state.next_entry);
+    check_unread(project_state, runs)?;
     if let Some(away) = runs.iter().find(|found| found.run.is_away) {
         let message =
             format!("the result of {} has not come home, so it cannot go to the trash", away.id());
-        return Err(Refusal::new(message, "bring it with `labq fetch` first").into());
+        return Err(UserError::new(message, "bring it with `labq fetch` first").into());
     }
-    let describe = |located: &Located<'_>| Removed {
+    let describe = |located: &RunRef<'_>| Removed {
         id: located.id(),
         folder: located.config.folder.clone(),
         name: located.run.name.clone(),
         params: located.config.params.clone(),
         done: located.run.state() == State::Done,
-        tickets: located.run.tickets.clone(),
+        ledger_refs: located.run.ledger_refs.clone(),
     };
     let removed: Vec<Removed> = runs.iter().map(describe).collect();
     let removal = Entry::Remove { at: Timestamp::now(), runs: removed.clone() };
-    if !Draft::new(tree, &removal)?.commit(entry)? {
+    if !Draft::new(store, &removal)?.commit(entry)? {
         return Ok(false);
     }
 
-    fs::create_dir_all(bin(tree, entry))?;
-    move_attempts(&tree.attempts(), &bin(tree, entry).join("attempts"), &removed)?;
+    fs::create_dir_all(bin(store, entry))?;
+    move_attempts(&store.attempts(), &bin(store, entry).join("attempts"), &removed)?;
     let going: HashSet<&RunId> = removed.iter().map(|run| &run.id).collect();
     let mut seen = BTreeSet::new();
     for (run, located) in removed.iter().zip(runs).filter(|(run, _)| run.done) {
-        let (home, bin) = (config_home(tree, run), config_bin(tree, entry, run));
+        let (home, bin) = (config_home(store, run), config_bin(store, entry, run));
         if seen.insert(home.clone()) {
             fs::create_dir_all(files::parent(&bin))?;
             let goes = |&rep| going.contains(&RunId { rep, ..run.id.clone() });
@@ -97,15 +97,15 @@ pub fn remove(survey: &Survey, runs: &[Located<'_>]) -> Result<bool> {
 }
 
 /// Unfinished runs find what they come after by its place in the tree.
-fn check_unread(survey: &Survey, runs: &[Located<'_>]) -> Result<(), Refusal> {
+fn check_unread(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<(), UserError> {
     let results = runs.iter().filter(|found| found.run.state() == State::Done);
     let jobs: HashSet<&str> = results.map(|found| found.job).collect();
-    for live in survey.inventory.runs().filter(|found| found.run.state().is_live()) {
-        let job = || survey.submission_of(live.run)?.job_of(live.run.ticket()?.index);
+    for live in project_state.inventory.runs().filter(|found| found.run.state().is_live()) {
+        let job = || project_state.submission_of(live.run)?.job_of(live.run.ledger_ref()?.index);
         if let Some(read) =
             job().and_then(|job| job.after.iter().find(|j| jobs.contains(j.as_str())))
         {
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!("{} is unfinished, and comes after the results of {read}", live.id()),
                 format!("wait for it, or stop it with `labq cancel {}`", live.job),
             ));
@@ -115,19 +115,19 @@ fn check_unread(survey: &Survey, runs: &[Located<'_>]) -> Result<(), Refusal> {
 }
 
 /// What the trash holds, oldest first.
-pub fn contents(survey: &Survey) -> Vec<Trashed<'_>> {
+pub fn contents(project_state: &ProjectState) -> Vec<Trashed<'_>> {
     let mut listed = HashSet::new();
     let mut contents = Vec::new();
     // Newest first, since a failed run that was removed twice is in its latest removal alone.
-    for (&entry, (at, runs)) in survey.removals.iter().rev() {
-        let has_bin = files::exists(&bin(&survey.tree, entry));
+    for (&entry, (at, runs)) in project_state.removals.iter().rev() {
+        let has_bin = files::exists(&bin(&project_state.store, entry));
         for run in runs.iter().rev().filter(|_| has_bin) {
             let trashed = Trashed { entry, at: *at, run };
-            let is_there = match run.tickets.last() {
-                Some(ticket) if !run.done => {
-                    survey.removed.contains_key(ticket) && listed.insert(ticket)
+            let is_there = match run.ledger_refs.last() {
+                Some(ledger_ref) if !run.done => {
+                    project_state.removed.contains_key(ledger_ref) && listed.insert(ledger_ref)
                 }
-                _ => files::exists(&trashed.folder(&survey.tree)),
+                _ => files::exists(&trashed.folder(&project_state.store)),
             };
             contents.extend(is_there.then_some(trashed));
         }
@@ -137,23 +137,24 @@ pub fn contents(survey: &Survey) -> Vec<Trashed<'_>> {
 }
 
 /// Brings runs back to places that are free. False if the ledger has changed since the survey.
-pub fn restore(survey: &Survey, runs: &[Trashed<'_>]) -> Result<bool> {
-    let tree = &survey.tree;
-    let tickets = runs.iter().filter_map(|trashed| trashed.run.tickets.last().copied()).collect();
-    if !Draft::new(tree, &Entry::Restore { tickets })?.commit(survey.next_entry)? {
+pub fn restore(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<bool> {
+    let store = &project_state.store;
+    let ledger_refs =
+        runs.iter().filter_map(|trashed| trashed.run.ledger_refs.last().copied()).collect();
+    if !Draft::new(store, &Entry::Restore { ledger_refs })?.commit(project_state.next_entry)? {
         return Ok(false);
     }
     for entry in runs.iter().map(|trashed| trashed.entry).collect::<BTreeSet<_>>() {
         let own = runs.iter().filter(|trashed| trashed.entry == entry).map(|trashed| trashed.run);
-        move_attempts(&bin(tree, entry).join("attempts"), &tree.attempts(), own)?;
+        move_attempts(&bin(store, entry).join("attempts"), &store.attempts(), own)?;
     }
     let mut configs = BTreeSet::new();
     for trashed in runs.iter().filter(|trashed| trashed.run.done) {
         let (home, bin) =
-            (config_home(tree, trashed.run), config_bin(tree, trashed.entry, trashed.run));
+            (config_home(store, trashed.run), config_bin(store, trashed.entry, trashed.run));
         copy_config(&bin, &home)?;
         let place = home.join(&trashed.run.name);
-        files::move_whole(&trashed.folder(tree), &place, files::parent(&home))?;
+        files::move_whole(&trashed.folder(store), &place, files::parent(&home))?;
         configs.insert((bin, home));
     }
     // What the user kept in a configuration's folder went with it.
@@ -170,13 +171,13 @@ pub fn restore(survey: &Survey, runs: &[Trashed<'_>]) -> Result<bool> {
     Ok(true)
 }
 
-pub fn size(tree: &Tree) -> u64 {
-    files::size(&tree.trash())
+pub fn size(store: &Store) -> u64 {
+    files::size(&store.trash())
 }
 
 /// Deletes all that is in the trash, for good.
-pub fn empty(tree: &Tree) -> Result<()> {
-    Ok(files::remove_by_force(&tree.trash())?)
+pub fn empty(store: &Store) -> Result<()> {
+    Ok(files::remove_by_force(&store.trash())?)
 }
 
 /// Gives a folder the YAML of another, unless it has one.
@@ -194,8 +195,10 @@ fn move_attempts<'a>(
     to: &Path,
     runs: impl IntoIterator<Item = &'a Removed>,
 ) -> Result<()> {
-    let tickets = |run: &'a Removed| run.tickets.iter().map(|ticket| (&run.id, ticket.submission));
-    let wanted: HashSet<(&RunId, u32)> = runs.into_iter().flat_map(tickets).collect();
+    let ledger_refs = |run: &'a Removed| {
+        run.ledger_refs.iter().map(|ledger_ref| (&run.id, ledger_ref.submission))
+    };
+    let wanted: HashSet<(&RunId, u32)> = runs.into_iter().flat_map(ledger_refs).collect();
     for (name, path) in attempt::list(from)? {
         if wanted.contains(&(&name.id, name.submission)) {
             files::move_beside(&path, &to.join(path.file_name().unwrap_or_default()))?;

@@ -17,7 +17,7 @@ use crate::attempt::RunFolder;
 use crate::files::Relocation;
 use crate::git_folder::{self, GitFolder};
 use crate::snapshot::{self, Checked, is_environment};
-use crate::{Result, Tree, environments, files};
+use crate::{Result, Store, environments, files};
 
 /// Where in `saves/` the files go that a run wrote above its copy, as to `../results`.
 const OUTSIDE: &str = "outside-project";
@@ -72,20 +72,20 @@ impl WorkCopy {
 
     /// Checks and repairs the stored code, and describes its copy at `root` without touching that.
     /// `None` for code that has no snapshot.
-    pub fn plan(tree: &Tree, code: &Code, project: &Path, root: &Path) -> Result<Option<Self>> {
-        let stored = Some(Checked::new(tree, code, project)?);
-        Ok(Self::plan_unchecked(tree, code, project, root)?.map(|copy| Self { stored, ..copy }))
+    pub fn plan(store: &Store, code: &Code, project: &Path, root: &Path) -> Result<Option<Self>> {
+        let stored = Some(Checked::new(store, code, project)?);
+        Ok(Self::plan_unchecked(store, code, project, root)?.map(|copy| Self { stored, ..copy }))
     }
 
     /// For a copy in which nothing will run any more.
     pub(crate) fn plan_unchecked(
-        tree: &Tree,
+        store: &Store,
         code: &Code,
         project: &Path,
         root: &Path,
     ) -> io::Result<Option<Self>> {
         let Some(id) = &code.snapshot else { return Ok(None) };
-        let mut content = describe(&snapshot::folder(tree, id))?;
+        let mut content = describe(&snapshot::folder(store, id))?;
         for link in &code.links {
             add_link(&mut content, Path::new(link), project.join(link));
         }
@@ -93,7 +93,7 @@ impl WorkCopy {
             let link = Path::new(Code::PACKAGE_LINKS).join(package);
             add_link(&mut content, &link, Path::new("..").join(folder));
         }
-        let git = code.git.as_ref().map(|id| GitFolder::new(snapshot::folder(tree, id)));
+        let git = code.git.as_ref().map(|id| GitFolder::new(snapshot::folder(store, id)));
         Ok(Some(Self { root: root.to_owned(), content, git, stored: None }))
     }
 

@@ -3,84 +3,87 @@
 //! A target never numbers or plans anything. It is handed whole submissions, and answers for
 //! many runs at once, since a question may cost a round trip or a call to a scheduler.
 
-mod inspection;
 mod local;
+mod preflight;
 pub mod ssh;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub use inspection::Inspection;
 use jiff::Timestamp;
-use labq_core::Refusal;
-use labq_core::inventory::Doubt;
-use labq_core::remote::Sharing;
-use labq_core::run::Ticket;
+use labq_core::UserError;
+use labq_core::inventory::UnknownReason;
+use labq_core::remote::SharedFs;
+use labq_core::run::LedgerRef;
 use labq_core::slurm::Delay;
 use labq_core::submission::Submission;
 use labq_store::ledger::Draft;
-use labq_store::survey::{Survey, Unrecorded};
-use labq_store::{Result, Tree};
+use labq_store::project_state::{ProjectState, Unrecorded};
+use labq_store::{Result, Store};
 pub use local::Local;
+pub use preflight::PreflightReport;
 pub use ssh::Ssh;
 
 /// What a target knows beyond the ledger and the tree.
 #[derive(Debug, Clone, Default)]
-pub struct News {
+pub struct PollReport {
     pub unrecorded: Unrecorded,
     /// Why queued runs do not start until somebody steps in, and what to do.
-    pub halts: BTreeMap<Place, String>,
+    pub halts: BTreeMap<SubmissionOnHost, String>,
     /// What queued runs wait for, where that is other people.
-    pub waits: BTreeMap<Place, String>,
+    pub waits: BTreeMap<SubmissionOnHost, String>,
     /// By submission: why Slurm has not started its queued runs.
     pub delays: BTreeMap<u32, Vec<Delay>>,
     /// How many runs this user has going on a machine besides those of the submission.
-    pub neighbours: BTreeMap<Place, u32>,
+    pub other_running: BTreeMap<SubmissionOnHost, u32>,
     /// By host.
-    pub silences: BTreeMap<String, Silence>,
+    pub unreachable: BTreeMap<String, Unreachable>,
     pub warnings: Vec<String>,
     /// After [`Target::wait`]: the submissions can get no further.
     pub is_final: bool,
 }
 
 /// A submission's number, and one of its hosts if it has any.
-pub type Place = (u32, Option<String>);
+pub type SubmissionOnHost = (u32, Option<String>);
 
 /// A host that cannot be asked.
 #[derive(Debug, Clone)]
-pub struct Silence {
-    pub cause: Refusal,
+pub struct Unreachable {
+    pub cause: UserError,
     pub heard: Option<Timestamp>,
     /// The tokens of the submissions that it is silent about. It may have lost only one of them.
     pub about: BTreeSet<String>,
 }
 
-impl News {
+impl PollReport {
     fn merge(&mut self, other: Self) {
         self.unrecorded.extend(other.unrecorded);
         self.halts.extend(other.halts);
         self.waits.extend(other.waits);
-        self.neighbours.extend(other.neighbours);
+        self.other_running.extend(other.other_running);
         self.delays.extend(other.delays);
-        self.silences.extend(other.silences);
+        self.unreachable.extend(other.unreachable);
         self.warnings.extend(other.warnings);
     }
 
-    pub fn delay_of(&self, ticket: Ticket) -> Option<&Delay> {
-        self.delays.get(&ticket.submission)?.iter().find(|delay| delay.runs.contains(&ticket.index))
+    pub fn delay_of(&self, ledger_ref: LedgerRef) -> Option<&Delay> {
+        self.delays
+            .get(&ledger_ref.submission)?
+            .iter()
+            .find(|delay| delay.runs.contains(&ledger_ref.index))
     }
 
     /// The silence that leaves a live run in doubt. `host` is the one that has the run.
-    fn silence_over(&self, submission: &Submission, host: Option<&str>) -> Option<&Silence> {
+    fn unreachable_for(&self, submission: &Submission, host: Option<&str>) -> Option<&Unreachable> {
         let remote = submission.remote.as_ref()?;
         let of =
-            |host: &str| self.silences.get(host).filter(|s| s.about.contains(&submission.token));
+            |host: &str| self.unreachable.get(host).filter(|s| s.about.contains(&submission.token));
         match host {
             Some(host) => of(host),
-            None if remote.sharing == Sharing::Nothing => None,
+            None if remote.shared_fs == SharedFs::None => None,
             // Any host that answers can tell what has been claimed on the drive.
             None => {
-                let all = remote.stations.iter().map(|station| of(station.name()));
+                let all = remote.host_setups.iter().map(|host_setup| of(host_setup.name()));
                 all.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(|silence| silence.heard)
             }
         }
@@ -97,10 +100,10 @@ pub enum Fetch {
     Late,
 }
 
-/// When a method gives [`News`], the tree's journals are up to date too.
+/// When a method gives [`PollReport`], the tree's journals are up to date too.
 pub trait Target {
     /// Whether a submission is in this user's care, on this kind of target.
-    fn owns(&self, tree: &Tree, submission: &Submission) -> bool;
+    fn owns(&self, store: &Store, submission: &Submission) -> bool;
 
     /// Takes what a submission needs in order to run with no client, before it is committed.
     /// Nothing starts unless it is committed.
@@ -113,17 +116,22 @@ pub trait Target {
     fn withdraw(&self, submission: &Submission);
 
     /// Also sets going whatever is committed and not yet under way.
-    fn poll(&self, tree: &Tree, fetch: Fetch) -> Result<News>;
+    fn poll(&self, store: &Store, fetch: Fetch) -> Result<PollReport>;
 
     /// Returns once the request is recorded. Running attempts end a little later.
-    fn cancel(&self, tree: &Tree, tickets: &[Ticket]) -> Result<()>;
+    fn cancel(&self, store: &Store, ledger_refs: &[LedgerRef]) -> Result<()>;
 
     /// Waits for about `timeout`, or until these submissions can get no further. Gives news then,
     /// and from time to time before.
-    fn wait(&self, tree: &Tree, submissions: &[u32], timeout: Duration) -> Result<Option<News>>;
+    fn wait(
+        &self,
+        store: &Store,
+        submissions: &[u32],
+        timeout: Duration,
+    ) -> Result<Option<PollReport>>;
 
     /// Brings the log in the folder of a run's latest attempt up to date.
-    fn refresh_log(&self, tree: &Tree, ticket: Ticket) -> Result<()>;
+    fn refresh_log(&self, store: &Store, ledger_ref: LedgerRef) -> Result<()>;
 }
 
 /// Every kind of target, since one project's runs may be on all of them.
@@ -145,42 +153,42 @@ impl Targets {
     /// Commits a submission and sets it going. `None` if another entry took the number first.
     pub fn submit(
         &self,
-        tree: &Tree,
+        store: &Store,
         draft: Draft<'_>,
         number: u32,
         submission: &Submission,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<PollReport>> {
         let target = self.of(submission.remote.is_some());
         if !draft.commit_after(|| target.stage(number, submission), number)? {
             target.withdraw(submission);
             return Ok(None);
         }
-        target.poll(tree, Fetch::Quick).map(Some)
+        target.poll(store, Fetch::Quick).map(Some)
     }
 
     /// The state of every run in a tree, as well as it can be known from here.
-    pub fn survey(&self, tree: &Tree, fetch: Fetch) -> Result<(Survey, News)> {
+    pub fn project_state(&self, store: &Store, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
         let is_owned =
-            |submission: &Submission| self.of(submission.remote.is_some()).owns(tree, submission);
-        let take = || -> Result<(Survey, News)> {
-            let mut news = News::default();
+            |submission: &Submission| self.of(submission.remote.is_some()).owns(store, submission);
+        let take = || -> Result<(ProjectState, PollReport)> {
+            let mut poll_report = PollReport::default();
             for target in self.all() {
-                news.merge(target.poll(tree, fetch)?);
+                poll_report.merge(target.poll(store, fetch)?);
             }
-            let mut survey = Survey::take(tree, &news.unrecorded)?;
-            survey.doubt(|submission, host| match is_owned(submission) {
-                true => news
-                    .silence_over(submission, host)
-                    .map(|s| Doubt::Unreachable { heard: s.heard }),
-                false => Some(Doubt::Foreign),
+            let mut project_state = ProjectState::read(store, &poll_report.unrecorded)?;
+            project_state.mark_unknown(|submission, host| match is_owned(submission) {
+                true => poll_report
+                    .unreachable_for(submission, host)
+                    .map(|s| UnknownReason::Unreachable { heard: s.heard }),
+                false => Some(UnknownReason::Foreign),
             });
-            Ok((survey, news))
+            Ok((project_state, poll_report))
         };
-        let (survey, news) = take()?;
+        let (project_state, poll_report) = take()?;
         // The target may have lost its own state, as when LABQ_HOME was deleted.
         let mut has_restaged = false;
         for (number, submission) in
-            survey.unfinished().filter(|(_, submission)| is_owned(submission))
+            project_state.unfinished().filter(|(_, submission)| is_owned(submission))
         {
             let target = self.of(submission.remote.is_some());
             if !target.has(submission) {
@@ -188,6 +196,6 @@ impl Targets {
                 has_restaged = true;
             }
         }
-        if has_restaged { take() } else { Ok((survey, news)) }
+        if has_restaged { take() } else { Ok((project_state, poll_report)) }
     }
 }

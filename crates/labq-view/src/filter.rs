@@ -3,7 +3,7 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::str::FromStr;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::text::printable;
 use labq_core::value::{Params, Value, split_values};
 
@@ -22,12 +22,12 @@ enum Test {
 }
 
 impl FromStr for Condition {
-    type Err = Refusal;
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         let refuse = |why: &str| {
             let help = "write it like lr=0.1,0.01 or model!=big, or in quotes like 'lr<0.1'";
-            Refusal::new(format!("`{}` {why}", printable(text)), help)
+            UserError::new(format!("`{}` {why}", printable(text)), help)
         };
         let start = text.find(['=', '!', '<', '>']).ok_or_else(|| refuse("is no condition"))?;
         let (name, rest) = text.split_at(start);

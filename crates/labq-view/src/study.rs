@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::curve::Curves;
 use labq_core::goal::{Goal, Goals};
 use labq_core::run::{RunId, State};
@@ -85,13 +85,13 @@ impl Study {
         self.parameters().into_iter().filter(varies).collect()
     }
 
-    pub fn check_parameter(&self, name: &str) -> Result<(), Refusal> {
+    pub fn check_parameter(&self, name: &str) -> Result<(), UserError> {
         let known = self.parameters();
         let message = || format!("`{}` is no parameter of {}", printable(name), self.job);
         known
             .contains(&name)
             .then_some(())
-            .ok_or_else(|| Refusal::new(message(), suggest(name, known)))
+            .ok_or_else(|| UserError::new(message(), suggest(name, known)))
     }
 
     /// One for each version of each configuration that meets the conditions, pooled over folds and
@@ -100,7 +100,7 @@ impl Study {
         &self,
         conditions: &[Condition],
         by: &[String],
-    ) -> Result<Vec<Group<'_>>, Refusal> {
+    ) -> Result<Vec<Group<'_>>, UserError> {
         let named = conditions.iter().map(|condition| &condition.name).chain(by);
         named.into_iter().try_for_each(|name| self.check_parameter(name))?;
         let meets =

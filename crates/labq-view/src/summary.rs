@@ -63,7 +63,7 @@ pub struct Row {
 
 /// How far a row's mean can be trusted. Means are compared only within each of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Reliability {
     Sound,
     /// Most of its runs diverged, so the mean of the survivors flatters it.
     Unstable,
@@ -244,15 +244,15 @@ impl Row {
         !is_rounding && goal.order(ours, theirs).is_lt()
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn standing(&self) -> Reliability {
         if self.stats.is_none() {
-            Standing::Empty
+            Reliability::Empty
         } else if !self.missing.is_empty() {
-            Standing::Partial
+            Reliability::Partial
         } else if self.diverged > self.sound {
-            Standing::Unstable
+            Reliability::Unstable
         } else {
-            Standing::Sound
+            Reliability::Sound
         }
     }
 

@@ -5,7 +5,7 @@ use labq_core::text::{count, printable};
 
 use crate::number::Style;
 use crate::samples::Sample;
-use crate::summary::{Row, Standing, Summary};
+use crate::summary::{Reliability, Row, Summary};
 
 /// What a table comes to. Its text is safe in a terminal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,8 +38,8 @@ impl Verdict {
         };
         let (partial, rivals): (Vec<&Row>, Vec<&Row>) = rows
             .into_iter()
-            .filter(|row| row.standing() != Standing::Empty)
-            .partition(|row| row.standing() == Standing::Partial);
+            .filter(|row| row.standing() != Reliability::Empty)
+            .partition(|row| row.standing() == Reliability::Partial);
         let [best, next, ..] = rivals[..] else {
             return if !partial.is_empty() {
                 no_winner(format!(

@@ -1,18 +1,18 @@
 //! The results in a browser: live from a server on this machine, or as one static file.
 //!
-//! Nothing here asks a target. The command line posts what it learns on a [`Board`], and every
+//! Nothing here asks a target. The command line posts what it learns on a [`SharedState`], and every
 //! request is answered from there, so that a slow host holds up none.
 
-mod board;
 mod folder;
 mod log;
 mod page;
-mod picture;
+mod project_view;
 mod report;
 mod results;
 mod server;
+mod shared_state;
 
-pub use board::{Board, Insight, Section, Wish};
-pub use picture::{Picture, RunLine};
-pub use report::{Private, Report, Screen};
+pub use project_view::{ProjectView, RunLine};
+pub use report::{Private, Redactor, Report};
 pub use server::Server;
+pub use shared_state::{RunDetail, Section, SharedState, UiRequest};

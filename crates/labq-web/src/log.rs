@@ -10,7 +10,7 @@ const BLOCK: u64 = 64 << 10;
 
 /// Without either, the tail.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
-pub struct Place {
+pub struct LogPosition {
     /// The `end` of the last piece. A reader that is far behind gets the tail instead.
     from: Option<u64>,
     /// The `start` of a piece, for what came before it.
@@ -18,7 +18,7 @@ pub struct Place {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Piece {
+pub struct LogChunk {
     start: u64,
     end: u64,
     size: u64,
@@ -28,7 +28,7 @@ pub struct Piece {
     unfinished: String,
 }
 
-pub fn read(file: &File, place: Place) -> io::Result<Piece> {
+pub fn read(file: &File, place: LogPosition) -> io::Result<LogChunk> {
     let size = file.metadata()?.len();
     let limit = place.before.map_or(size, |before| before.min(size));
     let earliest = limit.saturating_sub(BLOCK);
@@ -45,7 +45,7 @@ pub fn read(file: &File, place: Place) -> io::Result<Piece> {
     // The rest of a line that began earlier is left out, unless there is nothing else.
     let rest = bytes.iter().position(is_end).filter(|_| from.is_none() && offset > 0);
     let skipped = rest.map(|at| at + 1).filter(|&length| length < bytes.len()).unwrap_or(0);
-    Ok(Piece {
+    Ok(LogChunk {
         start: offset + skipped as u64,
         end: offset + whole as u64,
         size,
@@ -81,10 +81,10 @@ mod tests {
         let lines: String = (0..30_000).map(|number| format!("línea {number}\n")).collect();
         let content = format!("{lines}{}\n{lines}", "x".repeat(3 * BLOCK as usize));
         let file = log(&content);
-        let mut piece = read(&file, Place::default()).unwrap();
+        let mut piece = read(&file, LogPosition::default()).unwrap();
         let mut text = piece.text.clone();
         while piece.start > 0 {
-            piece = read(&file, Place { before: Some(piece.start), from: None }).unwrap();
+            piece = read(&file, LogPosition { before: Some(piece.start), from: None }).unwrap();
             text.insert_str(0, &piece.text);
         }
         assert!(text == content);
@@ -93,16 +93,16 @@ mod tests {
     #[test]
     fn an_unfinished_line_comes_again_and_shows_as_in_a_terminal() {
         let mut file = log("\x1b[31mred\x1b[0m\r\n10%\r20%");
-        let first = read(&file, Place::default()).unwrap();
+        let first = read(&file, LogPosition::default()).unwrap();
         assert_eq!((&*first.text, &*first.unfinished), ("red\n", "20%"));
         file.write_all(b"\r100%\n").unwrap();
-        let next = read(&file, Place { from: Some(first.end), before: None }).unwrap();
+        let next = read(&file, LogPosition { from: Some(first.end), before: None }).unwrap();
         assert_eq!((next.start, &*next.text, &*next.unfinished), (first.end, "100%\n", ""));
     }
 
     #[test]
     fn a_log_that_was_begun_anew_is_read_from_its_start() {
-        let piece = read(&log("new\n"), Place { from: Some(99), before: None }).unwrap();
+        let piece = read(&log("new\n"), LogPosition { from: Some(99), before: None }).unwrap();
         assert_eq!((piece.start, &*piece.text), (0, "new\n"));
     }
 }

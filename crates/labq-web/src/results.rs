@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::curve::Curves;
 use labq_core::goal::Goal;
 use labq_core::run::State;
@@ -90,7 +90,7 @@ pub fn as_text(params: &Params) -> Vec<(&str, String)> {
 }
 
 /// `by` is empty, or names parameters with commas between them.
-pub fn groups<'a>(study: &'a Study, by: &str) -> Result<Vec<Group<'a>>, Refusal> {
+pub fn groups<'a>(study: &'a Study, by: &str) -> Result<Vec<Group<'a>>, UserError> {
     let by: Vec<String> = match study.check_parameter(by) {
         Ok(()) => vec![by.to_owned()],
         Err(_) => by.split_terminator(',').map(str::to_owned).collect(),

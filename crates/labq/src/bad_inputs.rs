@@ -1,6 +1,6 @@
 //! Naming the files that runs have left out.
 
-use labq_core::run::{Progress, RunId};
+use labq_core::run::{RunId, RunProgress};
 use labq_core::text::{count, printable};
 
 use crate::ui;
@@ -11,7 +11,7 @@ pub const HOW_TO_GO_ON: &str = "repair or remove them, then `labq run --rerun pa
                                 job with allow_partial = true goes on without them";
 
 /// False if there are none.
-pub fn report<'a>(runs: impl Iterator<Item = (RunId, &'a Progress)>) -> bool {
+pub fn report<'a>(runs: impl Iterator<Item = (RunId, &'a RunProgress)>) -> bool {
     let all = runs
         .flat_map(|(id, progress)| progress.bad_inputs().iter().map(move |bad| (id.clone(), bad)));
     let mut all: Vec<_> = all.collect();

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use labq_core::Refusal;
-use labq_core::description::Mistake;
+use labq_core::UserError;
+use labq_core::config::ConfigError;
 
 use crate::ui;
 
-pub type Result<T, E = Failure> = std::result::Result<T, E>;
+pub type Result<T, E = CliError> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -40,29 +40,31 @@ impl From<Outcome> for ExitCode {
 }
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum CliError {
     /// Bad usage or a bad description.
-    Refused(Refusal),
+    Refused(UserError),
     /// The same, at a place in a file.
-    Mistake { path: PathBuf, text: String, mistake: Box<Mistake> },
+    Config { path: PathBuf, text: String, config_error: Box<ConfigError> },
     /// The machine would not do what was asked.
-    Trouble(labq_store::Error),
+    Runtime(labq_store::Error),
 }
 
-impl Failure {
+impl CliError {
     pub fn message(&self) -> String {
         match self {
             Self::Refused(refusal) => refusal.to_string(),
-            Self::Mistake { path, mistake, .. } => format!("{}: {mistake}", path.display()),
-            Self::Trouble(error) => error.to_string(),
+            Self::Config { path, config_error, .. } => {
+                format!("{}: {config_error}", path.display())
+            }
+            Self::Runtime(error) => error.to_string(),
         }
     }
 
     pub fn help(&self) -> &str {
         match self {
             Self::Refused(refusal) => &refusal.help,
-            Self::Mistake { mistake, .. } => &mistake.refusal.help,
-            Self::Trouble(error) => error.help(),
+            Self::Config { config_error, .. } => &config_error.refusal.help,
+            Self::Runtime(error) => error.help(),
         }
     }
 
@@ -72,8 +74,8 @@ impl Failure {
                 ui::error(&refusal.message, &refusal.help);
                 ExitCode::from(2)
             }
-            Self::Mistake { path, text, mistake } => {
-                let Mistake { span, refusal } = *mistake;
+            Self::Config { path, text, config_error } => {
+                let ConfigError { span, refusal } = *config_error;
                 let place = AnnotationKind::Primary.span(within(&text, span));
                 let report = Level::ERROR
                     .primary_title(refusal.message)
@@ -83,12 +85,12 @@ impl Failure {
                 ExitCode::from(2)
             }
             // The reader has seen enough, as `head` has.
-            Self::Trouble(labq_store::Error::Io(error))
+            Self::Runtime(labq_store::Error::Io(error))
                 if error.kind() == io::ErrorKind::BrokenPipe =>
             {
                 ExitCode::SUCCESS
             }
-            Self::Trouble(error) => {
+            Self::Runtime(error) => {
                 ui::error(&error, error.help());
                 ExitCode::FAILURE
             }
@@ -102,30 +104,30 @@ pub fn within(text: &str, span: std::ops::Range<usize>) -> std::ops::Range<usize
     floor(span.start)..floor(span.end.max(span.start))
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
+impl From<UserError> for CliError {
+    fn from(refusal: UserError) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<labq_store::Error> for Failure {
+impl From<labq_store::Error> for CliError {
     fn from(error: labq_store::Error) -> Self {
         match error {
             labq_store::Error::Refused(refusal) => Self::Refused(refusal),
             newer if newer.is_newer() => {
-                Self::Refused(Refusal::new(newer.to_string(), newer.help()))
+                Self::Refused(UserError::new(newer.to_string(), newer.help()))
             }
-            other => Self::Trouble(other),
+            other => Self::Runtime(other),
         }
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for CliError {
     fn from(error: io::Error) -> Self {
-        Self::Trouble(error.into())
+        Self::Runtime(error.into())
     }
 }
 
 pub fn refuse<T>(message: impl Into<String>, help: impl Into<String>) -> Result<T> {
-    Err(Refusal::new(message, help).into())
+    Err(UserError::new(message, help).into())
 }

@@ -3,30 +3,30 @@
 mod bad_inputs;
 mod clock;
 mod commands;
-mod errand;
-mod evidence;
+mod diagnostics;
+mod disk_usage;
 mod failure;
 mod follow;
 mod interrupt;
 mod labels;
-mod left;
-mod library;
+mod left_on_host;
 mod log_tail;
+mod metrics_cache;
 mod old_state;
 mod project;
 mod provenance;
 mod selection;
-mod space;
 mod submit;
+mod target_ops;
+mod terminal_progress;
 mod ui;
-mod voice;
 mod workspace;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use crate::commands::Command;
 use crate::failure::{Outcome, Result};
@@ -59,7 +59,7 @@ fn run(cli: Cli) -> Result<Outcome> {
     if let Some(directory) = &cli.directory {
         std::env::set_current_dir(directory).map_err(|error| {
             let message = format!("cannot go to {}: {error}", directory.display());
-            Refusal::new(message, "give -C a folder that exists")
+            UserError::new(message, "give -C a folder that exists")
         })?;
     }
     cli.command.run()

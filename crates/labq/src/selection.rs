@@ -4,13 +4,13 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
-use labq_core::inventory::Located;
+use labq_core::UserError;
+use labq_core::inventory::RunRef;
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{RunId, State};
 use labq_core::select::Selector;
 use labq_core::text::{printable, suggest};
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Selection {
@@ -27,8 +27,8 @@ impl Selection {
         self.names.is_empty() && self.states.is_empty()
     }
 
-    pub fn apply<'a>(&self, survey: &'a Survey) -> Result<Vec<Located<'a>>, Refusal> {
-        let mut runs = named(survey, &self.names)?;
+    pub fn apply<'a>(&self, project_state: &'a ProjectState) -> Result<Vec<RunRef<'a>>, UserError> {
+        let mut runs = named(project_state, &self.names)?;
         runs.retain(|found| self.states.is_empty() || self.states.contains(&found.run.state()));
         Ok(runs)
     }
@@ -39,14 +39,18 @@ pub fn is_trial(job: &str) -> bool {
 }
 
 /// In the order of their ids. No name at all means every run.
-pub fn named<'a>(survey: &'a Survey, names: &[String]) -> Result<Vec<Located<'a>>, Refusal> {
-    let all: Vec<Located<'a>> = survey.inventory.runs().collect();
+pub fn named<'a>(
+    project_state: &'a ProjectState,
+    names: &[String],
+) -> Result<Vec<RunRef<'a>>, UserError> {
+    let all: Vec<RunRef<'a>> = project_state.inventory.runs().collect();
     if names.is_empty() {
         return Ok(all);
     }
-    let ids = Ids::new(all.iter().map(Located::id), "`labq status` lists the runs");
+    let ids = Ids::new(all.iter().map(RunRef::id), "`labq status` lists the runs");
     let folders: LazyCell<BTreeMap<PathBuf, usize>, _> = LazyCell::new(|| {
-        let folder = |l: &Located<'_>| survey.tree.run_folder(l.job, &l.config.folder, &l.run.name);
+        let folder =
+            |l: &RunRef<'_>| project_state.store.run_folder(l.job, &l.config.folder, &l.run.name);
         all.iter().map(folder).zip(0..).collect()
     });
     let mut chosen = BTreeSet::new();
@@ -57,7 +61,7 @@ pub fn named<'a>(survey: &'a Survey, names: &[String]) -> Result<Vec<Located<'a>
                     folders.range(path.clone()..).take_while(|(f, _)| f.starts_with(&path));
                 inside.map(|(_, &at)| at).collect()
             };
-            in_runs(survey, name).map(under).filter(|found| !found.is_empty()).ok_or(refusal)
+            in_runs(project_state, name).map(under).filter(|found| !found.is_empty()).ok_or(refusal)
         })?);
     }
     Ok(chosen.into_iter().map(|at| all[at]).collect())
@@ -79,7 +83,7 @@ impl Ids {
     }
 
     /// The positions that a name stands for. Where there is one job, `3.0` will do.
-    pub fn find(&self, name: &str) -> Result<Vec<usize>, Refusal> {
+    pub fn find(&self, name: &str) -> Result<Vec<usize>, UserError> {
         let mut real_jobs = self.jobs.iter().filter(|job| !is_trial(job));
         let selector = Selector::parse(&match (real_jobs.next(), real_jobs.next()) {
             (Some(job), None) if name.starts_with(|c: char| c.is_ascii_digit()) => {
@@ -99,14 +103,14 @@ impl Ids {
                 }
                 _ => self.listing_help.to_owned(),
             };
-            Refusal::new(format!("`{}` names no run", printable(name)), help)
+            UserError::new(format!("`{}` names no run", printable(name)), help)
         })
     }
 }
 
 /// A path below `runs/`, which may be a link to a larger disk.
-fn in_runs(survey: &Survey, name: &str) -> Option<PathBuf> {
-    let (path, runs) = (Path::new(name).canonicalize().ok()?, survey.tree.runs());
+fn in_runs(project_state: &ProjectState, name: &str) -> Option<PathBuf> {
+    let (path, runs) = (Path::new(name).canonicalize().ok()?, project_state.store.runs());
     let inside = path.strip_prefix(runs.canonicalize().ok()?).ok()?;
     // `runs` itself would select far more than was meant.
     inside.file_name().map(|_| runs.join(inside))

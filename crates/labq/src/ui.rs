@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use labq_advice::why::Cause;
 use labq_core::run::{RunId, State};
 use labq_core::text::{printable, thousands};
-use labq_core::units::Span;
-use labq_targets::{Place, Silence};
+use labq_core::units::Seconds;
+use labq_targets::{SubmissionOnHost, Unreachable};
 
 const LINE_CHARS: usize = 500;
 
@@ -110,16 +110,16 @@ pub fn counted(counts: &BTreeMap<State, u32>) -> String {
 }
 
 /// How long ago that was.
-pub fn age(then: Timestamp) -> Span {
-    Span(then.duration_until(Timestamp::now()).as_secs().max(0) as f64)
+pub fn age(then: Timestamp) -> Seconds {
+    Seconds(then.duration_until(Timestamp::now()).as_secs().max(0) as f64)
 }
 
-pub fn silence(host: &str, Silence { cause, .. }: &Silence) -> String {
+pub fn silence(host: &str, Unreachable { cause, .. }: &Unreachable) -> String {
     format!("cannot reach {host}: {cause}; {}", cause.help)
 }
 
 /// A halt or a wait, with its host if it has one.
-pub fn at_place(((_, host), text): (&Place, &String)) -> String {
+pub fn at_place(((_, host), text): (&SubmissionOnHost, &String)) -> String {
     host.as_ref().map_or_else(|| text.clone(), |host| format!("on {host}, {text}"))
 }
 

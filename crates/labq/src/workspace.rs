@@ -5,16 +5,16 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use labq_core::description::Settings;
-use labq_store::Tree;
-use labq_store::survey::Survey;
-use labq_targets::{Fetch, Local, News, Ssh, Targets};
+use labq_core::config::UserConfig;
+use labq_store::Store;
+use labq_store::project_state::ProjectState;
+use labq_targets::{Fetch, Local, PollReport, Ssh, Targets};
 
 use crate::failure::{Result, refuse};
 use crate::{project, ui};
 
 pub struct Workspace {
-    pub tree: Tree,
+    pub store: Store,
     pub targets: Targets,
     pub person: String,
     pub warnings: Warnings,
@@ -51,11 +51,11 @@ impl Warnings {
 }
 
 impl Workspace {
-    pub fn open(root: &Path, settings: &Settings) -> Result<Self> {
+    pub fn open(root: &Path, settings: &UserConfig) -> Result<Self> {
         let person = project::person(settings);
         settings.notify.written_url().inspect(|url| labq_node::environment::configure_webhook(url));
         let targets = Targets { local: Local::new()?, ssh: Ssh::new(person.clone())? };
-        Ok(Self { tree: Tree::open(root)?, targets, person, warnings: Warnings::default() })
+        Ok(Self { store: Store::open(root)?, targets, person, warnings: Warnings::default() })
     }
 
     /// For verbs that start nothing. They must work while a description has a mistake.
@@ -64,7 +64,7 @@ impl Workspace {
     }
 
     fn gc_lock(&self) -> Result<File> {
-        let name = labq_core::short_hash(self.tree.root().as_os_str().as_encoded_bytes());
+        let name = labq_core::short_hash(self.store.root().as_os_str().as_encoded_bytes());
         Ok(File::create(labq_node::home::runtime_folder()?.join(format!("{name}.gc")))?)
     }
 
@@ -86,33 +86,34 @@ impl Workspace {
         Ok(lock)
     }
 
-    pub fn survey(&self) -> Result<Survey> {
-        Ok(self.survey_with_news(Fetch::Quick)?.0)
+    pub fn project_state(&self) -> Result<ProjectState> {
+        Ok(self.poll_project_state(Fetch::Quick)?.0)
     }
 
-    pub fn survey_with_news(&self, fetch: Fetch) -> Result<(Survey, News)> {
-        let (survey, news) = self.targets.survey(&self.tree, fetch)?;
-        survey.warnings.iter().for_each(|warning| self.warnings.once(warning));
-        self.mention(&news);
-        Ok((survey, news))
+    pub fn poll_project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
+        let (project_state, poll_report) = self.targets.project_state(&self.store, fetch)?;
+        project_state.warnings.iter().for_each(|warning| self.warnings.once(warning));
+        self.mention(&poll_report);
+        Ok((project_state, poll_report))
     }
 
-    pub fn mention(&self, news: &News) {
-        let silences = news.silences.iter().map(|(host, silence)| ui::silence(host, silence));
+    pub fn mention(&self, poll_report: &PollReport) {
+        let silences =
+            poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
         silences
-            .chain(news.warnings.iter().cloned())
+            .chain(poll_report.warnings.iter().cloned())
             .for_each(|warning| self.warnings.once(&warning));
     }
 
-    pub fn mention_halts(&self, news: &News, is_of_interest: impl Fn(u32) -> bool) {
-        for halt in news.halts.iter().filter(|((number, _), _)| is_of_interest(*number)) {
+    pub fn mention_halts(&self, poll_report: &PollReport, is_of_interest: impl Fn(u32) -> bool) {
+        for halt in poll_report.halts.iter().filter(|((number, _), _)| is_of_interest(*number)) {
             self.warnings.once(&format!("runs are held back: {}", ui::at_place(halt)));
         }
     }
 
     /// A survey on which a change can be based.
-    pub fn complete_survey(&self, fetch: Fetch) -> Result<Survey> {
-        let (mut survey, _) = self.survey_with_news(fetch)?;
-        survey.damage.take().map_or(Ok(survey), |damage| Err(damage.into()))
+    pub fn complete_project_state(&self, fetch: Fetch) -> Result<ProjectState> {
+        let (mut project_state, _) = self.poll_project_state(fetch)?;
+        project_state.damage.take().map_or(Ok(project_state), |damage| Err(damage.into()))
     }
 }

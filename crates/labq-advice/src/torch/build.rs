@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::gpu::Capability;
 use labq_core::text::printable;
 use labq_core::torch::Installed;
 
-use super::gpu::Gpu;
+use super::gpu::GpuModel;
 use super::tables::{Release, TABLES, cuda_of, variant_of};
 use super::version::Version;
 
@@ -34,7 +34,7 @@ fn verdict(level: Level, reason: impl Into<String>) -> Verdict {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Target {
+pub struct CudaArch {
     capability: Capability,
     /// The driver compiles it, for this capability or any later one.
     is_ptx: bool,
@@ -42,7 +42,7 @@ pub struct Target {
     is_exact: bool,
 }
 
-impl Target {
+impl CudaArch {
     /// `sm_80`, `80`, `sm_90a` or `compute_90`.
     pub fn read(text: &str) -> Option<Self> {
         let digits = text.trim_matches(|c: char| !c.is_ascii_digit());
@@ -53,9 +53,10 @@ impl Target {
         })
     }
 
-    fn serves(self, card: Capability) -> bool {
+    fn serves(self, wanted: Capability) -> bool {
         let own = self.capability;
-        own == card || (!self.is_exact && own < card && (self.is_ptx || own.major == card.major))
+        own == wanted
+            || (!self.is_exact && own < wanted && (self.is_ptx || own.major == wanted.major))
     }
 }
 
@@ -72,14 +73,14 @@ pub struct Build {
 #[derive(Debug, Clone, PartialEq)]
 enum Code {
     /// With no targets, they are unknown.
-    Cuda { cuda: Version, targets: Vec<Target> },
+    Cuda { cuda: Version, targets: Vec<CudaArch> },
     /// It is the same on every card.
     Settled(Verdict),
 }
 
 impl Build {
     /// An official wheel, from `1.12+cu113`, `2.4.1` for the one on PyPI, or `latest`.
-    pub fn named(written: &str, python: Option<Version>) -> Result<Self, Refusal> {
+    pub fn named(written: &str, python: Option<Version>) -> Result<Self, UserError> {
         let text = written.trim().trim_start_matches("torch").trim_start_matches("==");
         let (number, variant) = text.split_once('+').map_or((text, None), |(n, v)| (n, Some(v)));
         let has_wheel = |release: &Release| python.iter().all(|p| release.has_wheel_for(p));
@@ -91,7 +92,7 @@ impl Build {
             _ => Version::at_start_of(number).filter(|_| number.contains('.')),
         };
         let Some(version) = version else {
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!("`{}` names no build of torch", printable(written)),
                 "write it like 1.12+cu113, or 2.4.1 for the wheel on PyPI, or `latest`",
             ));
@@ -121,7 +122,7 @@ impl Build {
         Ok(Self { name, python, version: Some(version), code, has_compat: false })
     }
 
-    pub(super) fn wheel(release: &Release, cuda: &Version, targets: &[Target]) -> Self {
+    pub(super) fn wheel(release: &Release, cuda: &Version, targets: &[CudaArch]) -> Self {
         Self {
             name: format!("{}+{}", release.version, variant_of(cuda)),
             python: None,
@@ -135,7 +136,8 @@ impl Build {
     pub fn installed(torch: &Installed) -> Self {
         let code = match (torch.cuda.as_deref().map(Version::at_start_of), torch.is_rocm) {
             (Some(Some(cuda)), _) => {
-                let targets = torch.targets.iter().filter_map(|text| Target::read(text)).collect();
+                let targets =
+                    torch.targets.iter().filter_map(|text| CudaArch::read(text)).collect();
                 Code::Cuda { cuda, targets }
             }
             (Some(None), _) => Code::Settled(verdict(Level::Unknown, "its CUDA has no number")),
@@ -156,7 +158,7 @@ impl Build {
     }
 
     /// Without a card, it goes by the driver alone.
-    pub fn judge(&self, gpu: Option<&Gpu>, driver: Option<&Version>) -> Verdict {
+    pub fn judge(&self, gpu: Option<&GpuModel>, driver: Option<&Version>) -> Verdict {
         let (cuda, targets) = match &self.code {
             Code::Cuda { cuda, targets } => (cuda, targets),
             Code::Settled(verdict) => return verdict.clone(),
@@ -228,37 +230,42 @@ fn wheel_code(release: &Release, variant: Option<&str>) -> Code {
     }
 }
 
-fn judge_code(cuda: &Version, targets: &[Target], gpu: Option<&Gpu>) -> Verdict {
+fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> Verdict {
     if targets.is_empty() {
         return verdict(Level::Unknown, "it does not say which cards it has code for");
     }
-    let all = targets.iter().map(Target::to_string).collect::<Vec<_>>().join(" ");
+    let all = targets.iter().map(CudaArch::to_string).collect::<Vec<_>>().join(" ");
     let Some(gpu) = gpu else { return verdict(Level::Works, format!("it has code for {all}")) };
-    let Some(card) = gpu.capability else {
+    let Some(capability) = gpu.capability else {
         let reason = format!("labq does not know that card's capability; the build has {all}");
         return verdict(Level::Unknown, reason);
     };
-    let serving = targets.iter().filter(|target| target.serves(card));
-    let is_picky = JETSONS.contains(&(card.major, card.minor)) && cuda.series() < (13, 2);
+    let serving = targets.iter().filter(|target| target.serves(capability));
+    let is_picky =
+        JETSONS.contains(&(capability.major, capability.minor)) && cuda.series() < (13, 2);
     match serving.max_by_key(|target| (!target.is_ptx, target.capability)) {
-        None => {
-            verdict(Level::CannotWork, format!("it has no code for capability {card}, only {all}"))
-        }
+        None => verdict(
+            Level::CannotWork,
+            format!("it has no code for capability {capability}, only {all}"),
+        ),
         Some(target) if target.is_ptx => verdict(
             Level::MayFail,
             format!(
-                "for capability {card} it has only {target}, which the driver must compile first, \
+                "for capability {capability} it has only {target}, which the driver must compile first, \
                  and libraries such as cuDNN may have nothing"
             ),
         ),
-        Some(target) if is_picky && target.capability != card => {
-            verdict(Level::MayFail, format!("a Jetson needs code for {card}, and it has {target}"))
+        Some(target) if is_picky && target.capability != capability => verdict(
+            Level::MayFail,
+            format!("a Jetson needs code for {capability}, and it has {target}"),
+        ),
+        Some(target) => {
+            verdict(Level::Works, format!("its {target} serves capability {capability}"))
         }
-        Some(target) => verdict(Level::Works, format!("its {target} serves capability {card}")),
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for CudaArch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Capability { major, minor } = self.capability;
         let kind = if self.is_ptx { "compute" } else { "sm" };

@@ -1,19 +1,19 @@
 //! A card as torch cares about it.
 
-use labq_core::gpu::{Capability, Card, is_model};
+use labq_core::gpu::{Capability, Gpu, is_model};
 use labq_core::text::printable;
 
 use super::tables::TABLES;
 use super::version::Version;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Gpu {
+pub struct GpuModel {
     pub name: String,
     pub capability: Option<Capability>,
     pub driver: Option<Version>,
 }
 
-impl Gpu {
+impl GpuModel {
     /// By a model as people and Slurm write it, or by a capability such as `8.6` or `sm_86`.
     pub fn named(name: &str, driver: Option<Version>) -> Self {
         let capability = name.parse().ok().or_else(|| of_model(name));
@@ -21,9 +21,9 @@ impl Gpu {
     }
 
     /// Drivers before 510 do not tell the capability.
-    pub fn of(card: &Card, driver: Option<&str>) -> Self {
-        let named = Self::named(&card.name, driver.and_then(|driver| driver.parse().ok()));
-        Self { capability: card.capability.or(named.capability), ..named }
+    pub fn of(gpu: &Gpu, driver: Option<&str>) -> Self {
+        let named = Self::named(&gpu.name, driver.and_then(|driver| driver.parse().ok()));
+        Self { capability: gpu.capability.or(named.capability), ..named }
     }
 }
 
@@ -33,6 +33,6 @@ fn of_model(name: &str) -> Option<Capability> {
         .fold(name.to_lowercase().replace(['_', '(', ')'], " "), |name, brand| {
             name.replace(brand, &format!("{brand} "))
         });
-    let mut rows = TABLES.cards.iter();
+    let mut rows = TABLES.gpus.iter();
     Some(rows.find(|(_, models)| models.iter().any(|model| is_model(&spaced, model)))?.0)
 }

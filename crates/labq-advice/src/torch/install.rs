@@ -1,7 +1,7 @@
 //! Which wheel to install instead.
 
 use super::build::{Build, Level};
-use super::gpu::Gpu;
+use super::gpu::GpuModel;
 use super::tables::{Release, TABLES, variant_of};
 use super::version::Version;
 
@@ -28,8 +28,9 @@ impl Wheel {
 }
 
 /// Names the newest wheel that suits every card of a known capability.
-pub fn advice(gpus: &[&Gpu], driver: Option<&Version>, python: Option<&Version>) -> String {
-    let known: Vec<&Gpu> = gpus.iter().copied().filter(|gpu| gpu.capability.is_some()).collect();
+pub fn advice(gpus: &[&GpuModel], driver: Option<&Version>, python: Option<&Version>) -> String {
+    let known: Vec<&GpuModel> =
+        gpus.iter().copied().filter(|gpu| gpu.capability.is_some()).collect();
     let all = wheels(&known, driver);
     let has_python = |wheel: &&Wheel| python.is_none_or(|p| wheel.release.has_wheel_for(p));
     let newest = |worst: Level| all.iter().filter(has_python).rfind(|wheel| wheel.level <= worst);
@@ -59,7 +60,7 @@ pub fn advice(gpus: &[&Gpu], driver: Option<&Version>, python: Option<&Version>)
 }
 
 /// Those that can work, the most wanted last.
-fn wheels(gpus: &[&Gpu], driver: Option<&Version>) -> Vec<Wheel> {
+fn wheels(gpus: &[&GpuModel], driver: Option<&Version>) -> Vec<Wheel> {
     let mut wheels = Vec::new();
     for release in &TABLES.releases {
         for (cuda, targets) in &release.variants {
@@ -75,9 +76,10 @@ fn wheels(gpus: &[&Gpu], driver: Option<&Version>) -> Vec<Wheel> {
     wheels
 }
 
-fn without_wheel(gpus: &[&Gpu]) -> String {
-    let fits_a_later_driver = |gpus: &[&Gpu]| {
-        let freed: Vec<Gpu> = gpus.iter().map(|&gpu| Gpu { driver: None, ..gpu.clone() }).collect();
+fn without_wheel(gpus: &[&GpuModel]) -> String {
+    let fits_a_later_driver = |gpus: &[&GpuModel]| {
+        let freed: Vec<GpuModel> =
+            gpus.iter().map(|&gpu| GpuModel { driver: None, ..gpu.clone() }).collect();
         !wheels(&freed.iter().collect::<Vec<_>>(), None).is_empty()
     };
     match gpus.iter().find(|gpu| !fits_a_later_driver(&[gpu])) {

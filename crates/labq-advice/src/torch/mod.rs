@@ -10,7 +10,7 @@ mod tests;
 mod version;
 
 pub use build::{Build, Level, Verdict};
-pub use gpu::Gpu;
+pub use gpu::GpuModel;
 pub use version::Version;
 
 use crate::finding::{Finding, Severity};
@@ -37,9 +37,9 @@ impl Level {
 }
 
 /// One finding for each card, with its own driver, or one for `driver` if there is no card.
-pub fn check(build: &Build, gpus: &[Gpu], driver: Option<&Version>) -> Vec<Finding> {
+pub fn check(build: &Build, gpus: &[GpuModel], driver: Option<&Version>) -> Vec<Finding> {
     let advice = install::advice(&gpus.iter().collect::<Vec<_>>(), driver, build.python.as_ref());
-    let judge = |gpu: Option<&Gpu>| {
+    let judge = |gpu: Option<&GpuModel>| {
         let Verdict { level, reason } =
             build.judge(gpu, gpu.map_or(driver, |gpu| gpu.driver.as_ref()));
         let on = gpu.map_or("some cards", |gpu| &gpu.name);

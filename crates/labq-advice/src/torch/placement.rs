@@ -1,14 +1,14 @@
 //! Keeping a job off the cards that its torch cannot use.
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::budget::Capacity;
-use labq_core::env::Provisions;
+use labq_core::env::BuiltEnvs;
 use labq_core::job::Job;
-use labq_core::slurm::Offer;
+use labq_core::slurm::AvailableGpus;
 use labq_core::text::{first_few, printable};
 use labq_core::torch::{Installed, SWITCH, Torch};
 
-use super::{Build, Gpu, Level, Verdict, install};
+use super::{Build, GpuModel, Level, Verdict, install};
 use crate::finding::{Finding, Severity};
 
 /// A machine that could take a job's runs.
@@ -16,7 +16,7 @@ use crate::finding::{Finding, Severity};
 pub struct Candidate<'a> {
     pub name: &'a str,
     pub capacity: &'a mut Capacity,
-    pub provisions: &'a Provisions,
+    pub built_envs: &'a BuiltEnvs,
 }
 
 /// One card, or one model of a cluster.
@@ -24,18 +24,18 @@ struct Case<'a> {
     place: &'a str,
     torch: &'a Installed,
     build: Build,
-    gpu: Gpu,
+    gpu: GpuModel,
     verdict: Verdict,
 }
 
 impl<'a> Case<'a> {
-    fn new(job: &Job, place: &'a str, torch: &'a Installed, gpu: Gpu) -> Self {
+    fn new(job: &Job, place: &'a str, torch: &'a Installed, gpu: GpuModel) -> Self {
         let build = Build::installed(torch);
         let mut verdict = build.judge(Some(&gpu), gpu.driver.as_ref());
         // People install that build on purpose, to load data for another library. And a Ludwig job
         // gets a card without asking.
-        let is_meant_for_card = torch.is_sole && job.gpu.count.is_some();
-        if !build.has_cuda() && !is_meant_for_card {
+        let is_meant_for_gpu = torch.is_sole && job.gpu.count.is_some();
+        if !build.has_cuda() && !is_meant_for_gpu {
             verdict.level = verdict.level.min(Level::MayFail);
         }
         Self { place, torch, build, gpu, verdict }
@@ -56,14 +56,14 @@ fn is_in_doubt(cases: &[Case<'_>]) -> bool {
 /// Bars the job from cards in each capacity. There is an error if that leaves it no machine.
 pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
     let (mut findings, mut cases) = (Vec::new(), Vec::new());
-    for Candidate { name, capacity, provisions } in machines.iter_mut() {
-        let takes_cards = job.gpu.among(&capacity.cards) > 0 && capacity.fits(job);
-        let torch = takes_cards.then(|| torch_of(job, name, provisions, &mut findings));
+    for Candidate { name, capacity, built_envs } in machines.iter_mut() {
+        let takes_gpus = job.gpu.among(&capacity.gpus) > 0 && capacity.fits(job);
+        let torch = takes_gpus.then(|| torch_of(job, name, built_envs, &mut findings));
         let Some(torch) = torch.flatten() else { continue };
         let mut barred = Vec::new();
-        for card in capacity.cards_for(job) {
-            let case = Case::new(job, name, torch, Gpu::of(card, capacity.driver.as_deref()));
-            barred.extend(case.is_barred().then(|| card.uuid.clone()));
+        for gpu in capacity.gpus_for(job) {
+            let case = Case::new(job, name, torch, GpuModel::of(gpu, capacity.driver.as_deref()));
+            barred.extend(case.is_barred().then(|| gpu.uuid.clone()));
             cases.push(case);
         }
         if !barred.is_empty() {
@@ -84,16 +84,16 @@ pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
 pub fn on_cluster(
     job: &Job,
     cluster: &str,
-    provisions: &Provisions,
-    offer: &Offer,
+    built_envs: &BuiltEnvs,
+    offer: &AvailableGpus,
 ) -> (Vec<Finding>, Option<String>) {
     let mut findings = Vec::new();
-    let Some(torch) = torch_of(job, cluster, provisions, &mut findings) else {
+    let Some(torch) = torch_of(job, cluster, built_envs, &mut findings) else {
         return (findings, None);
     };
     let case = |model: &String| {
         let model = if model.is_empty() { "unnamed GPUs" } else { model };
-        Case::new(job, cluster, torch, Gpu::named(model, None))
+        Case::new(job, cluster, torch, GpuModel::named(model, None))
     };
     let mut cases: Vec<Case<'_>> = offer.possible.iter().map(case).collect();
     let (mut outcome, mut instead) = (None, None);
@@ -116,11 +116,11 @@ pub fn on_cluster(
 }
 
 /// For a submission: an error refuses it, and warnings are passed on.
-pub fn enforce(findings: Vec<Finding>, warn: impl Fn(&str)) -> Result<(), Refusal> {
+pub fn enforce(findings: Vec<Finding>, warn: impl Fn(&str)) -> Result<(), UserError> {
     let of = |severity| findings.iter().filter(move |finding| finding.severity == severity);
     if let Some(first) = of(Severity::Error).next() {
         let causes: Vec<&str> = of(Severity::Error).map(|error| error.message.as_str()).collect();
-        return Err(Refusal::new(causes.join("\n  "), first.fix.replace('\n', "\n  ")));
+        return Err(UserError::new(causes.join("\n  "), first.fix.replace('\n', "\n  ")));
     }
     for warning in of(Severity::Warning) {
         warn(&format!("{}\n  {}", warning.message, warning.fix.replace('\n', "\n  ")));
@@ -132,12 +132,12 @@ pub fn enforce(findings: Vec<Finding>, warn: impl Fn(&str)) -> Result<(), Refusa
 pub fn torch_of<'a>(
     job: &Job,
     place: &str,
-    provisions: &'a Provisions,
+    built_envs: &'a BuiltEnvs,
     findings: &mut Vec<Finding>,
 ) -> Option<&'a Installed> {
     let about = |text: String| printable(&format!("{} on {place}: {text}", job.name));
     let unchecked = |why: &str| about(format!("its torch is not checked, since {why}"));
-    findings.push(match provisions.get(&job.name).and_then(|provided| provided.torch.as_ref()) {
+    findings.push(match built_envs.get(&job.name).and_then(|provided| provided.torch.as_ref()) {
         Some(Torch::Used(torch)) => return Some(torch),
         Some(Torch::Unused) => Finding::note("torch-unused", about("it uses no torch".into()), ""),
         Some(Torch::Missing { import }) => Finding::warning(
@@ -163,7 +163,7 @@ pub fn torch_of<'a>(
 /// One finding for all the cards of which the same is true. `outcome` says how the job gets around
 /// those that cannot work, if it does.
 fn report(job: &Job, cases: &[Case<'_>], outcome: Option<&str>) -> Vec<Finding> {
-    let gpus: Vec<&Gpu> = cases.iter().map(|case| &case.gpu).collect();
+    let gpus: Vec<&GpuModel> = cases.iter().map(|case| &case.gpu).collect();
     let mut groups: Vec<(&Case<'_>, Vec<&str>)> = Vec::new();
     for case in cases {
         let is_alike = |other: &Case<'_>| {

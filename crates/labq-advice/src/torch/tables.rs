@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use labq_core::gpu::Capability;
 use toml::de::DeTable;
 
-use super::build::Target;
+use super::build::CudaArch;
 use super::version::Version;
 
 pub static TABLES: LazyLock<Tables> = LazyLock::new(|| Tables {
@@ -26,7 +26,7 @@ pub static TABLES: LazyLock<Tables> = LazyLock::new(|| Tables {
         }),
         _ => None,
     }),
-    cards: rows("cards", |cells| match cells {
+    gpus: rows("cards", |cells| match cells {
         [capability, models] => {
             Some((capability.parse().ok()?, models.split(", ").map(str::to_owned).collect()))
         }
@@ -38,7 +38,7 @@ pub struct Tables {
     pub releases: Vec<Release>,
     pub drivers: Vec<Drivers>,
     pub reports: Vec<Report>,
-    pub cards: Vec<(Capability, Vec<String>)>,
+    pub gpus: Vec<(Capability, Vec<String>)>,
 }
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ pub struct Release {
     pub pythons: (Version, Version),
     /// The CUDA of the wheel on PyPI.
     pub usual: Version,
-    pub variants: Vec<(Version, Vec<Target>)>,
+    pub variants: Vec<(Version, Vec<CudaArch>)>,
 }
 
 pub struct Drivers {
@@ -98,7 +98,8 @@ fn release(cells: &[&str]) -> Option<Release> {
     let mut variants = Vec::new();
     for group in groups {
         let (names, targets) = group.split_once(": ")?;
-        let targets: Vec<Target> = targets.split(' ').map(Target::read).collect::<Option<_>>()?;
+        let targets: Vec<CudaArch> =
+            targets.split(' ').map(CudaArch::read).collect::<Option<_>>()?;
         for name in names.split(' ') {
             variants.push((cuda_of(name)?, targets.clone()));
         }
@@ -117,8 +118,8 @@ mod tests {
 
     #[test]
     fn every_row_reads_and_is_in_order() {
-        let Tables { releases, drivers, reports, cards } = &*TABLES;
-        let read = [releases.len(), drivers.len(), reports.len(), cards.len()];
+        let Tables { releases, drivers, reports, gpus } = &*TABLES;
+        let read = [releases.len(), drivers.len(), reports.len(), gpus.len()];
         assert_eq!(read, ["releases", "drivers", "reports", "cards"].map(|key| lines(key).len()));
         assert!(!read.contains(&0));
         assert!(releases.is_sorted_by_key(|release| &release.version));

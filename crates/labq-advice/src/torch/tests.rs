@@ -1,12 +1,14 @@
-use labq_core::env::{Provided, Provisions};
+use labq_core::env::{BuiltEnv, BuiltEnvs};
 use labq_core::job::{Job, Program};
-use labq_core::slurm::Offer;
+use labq_core::slurm::AvailableGpus;
 use labq_core::torch::{Installed, Torch};
 
 use super::*;
 
 fn level(build: &Build, gpu: &str, driver: Option<&str>) -> Level {
-    build.judge(Some(&Gpu::named(gpu, None)), driver.map(|d| d.parse().unwrap()).as_ref()).level
+    build
+        .judge(Some(&GpuModel::named(gpu, None)), driver.map(|d| d.parse().unwrap()).as_ref())
+        .level
 }
 
 fn installed(cuda: &str, targets: &str) -> Installed {
@@ -19,7 +21,7 @@ fn installed(cuda: &str, targets: &str) -> Installed {
 }
 
 #[test]
-fn cards_are_known_as_drivers_people_and_slurm_name_them() {
+fn gpus_are_known_as_drivers_people_and_slurm_name_them() {
     for (name, capability) in [
         ("Tesla K40c", "3.5"),
         ("GeForce GTX TITAN X", "5.2"),
@@ -38,15 +40,15 @@ fn cards_are_known_as_drivers_people_and_slurm_name_them() {
         ("sm_120", "12.0"),
         ("8.6", "8.6"),
     ] {
-        assert_eq!(Gpu::named(name, None).capability, capability.parse().ok(), "{name}");
+        assert_eq!(GpuModel::named(name, None).capability, capability.parse().ok(), "{name}");
     }
     for name in ["RTX 6000", "Quadro K4000", "mi250", "gpu", "", "sm_", "8.", "é"] {
-        assert_eq!(Gpu::named(name, None).capability, None, "{name}");
+        assert_eq!(GpuModel::named(name, None).capability, None, "{name}");
     }
 }
 
 #[test]
-fn code_serves_later_cards_of_its_own_generation_and_ptx_all_later_ones() {
+fn code_serves_later_gpus_of_its_own_generation_and_ptx_all_later_ones() {
     for (targets, gpu, expected) in [
         ("sm_86", "8.9", Level::Works),
         ("sm_86", "8.0", Level::CannotWork),
@@ -73,19 +75,19 @@ fn a_cuda_that_is_not_listed_has_the_floor_of_its_family() {
 }
 
 #[test]
-fn a_cluster_is_asked_for_a_whole_card_that_works_unless_the_user_has_chosen() {
+fn a_cluster_is_asked_for_a_whole_gpu_that_works_unless_the_user_has_chosen() {
     let job = Job::new("train", Program::Shell("python train.py".into()));
     let torch = Some(Torch::Used(Box::new(Installed {
         is_sure: true,
         ..installed("12.8", "sm_70 sm_80")
     })));
-    let provisions =
-        Provisions::from([(job.name.clone(), Provided { torch, ..Default::default() })]);
+    let built_envs =
+        BuiltEnvs::from([(job.name.clone(), BuiltEnv { torch, ..Default::default() })]);
     let ask = |possible: &[&str], choices: &[&str]| {
         let [possible, choices] =
             [possible, choices].map(|models| models.iter().map(|m| m.to_string()).collect());
         let (findings, model) =
-            placement::on_cluster(&job, "c", &provisions, &Offer { possible, choices });
+            placement::on_cluster(&job, "c", &built_envs, &AvailableGpus { possible, choices });
         (findings.iter().map(|finding| finding.severity).max().unwrap(), model)
     };
     let all = ["p100", "odd", "a100_1g.5gb", "a100"];

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::text::printable;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,12 +34,12 @@ impl Version {
 }
 
 impl FromStr for Version {
-    type Err = Refusal;
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
         let numbers = text.split('.').map(number).collect::<Option<_>>().ok_or_else(|| {
-            Refusal::new(
+            UserError::new(
                 format!("`{}` is no version", printable(text)),
                 "write numbers with dots, like 470.57 for a driver or 3.11 for Python",
             )

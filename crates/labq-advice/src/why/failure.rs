@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use labq_core::run::{Ending, Exit};
+use labq_core::run::{Exit, ExitKind};
 use labq_core::text::printable;
 use regex::Regex;
 
-use super::{Case, Cause, round_time, setting, whole_gigabytes};
+use super::{AttemptFacts, Cause, round_time, setting, whole_gigabytes};
 
 const QUOTED_CHARS: usize = 240;
 /// Launchers such as torchrun print this much after the error that counts.
@@ -16,7 +16,7 @@ const NOT_FOUND: i32 = 127;
 const KILLED: i32 = 128 + 9;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Sign {
+enum LogPattern {
     GpuMemory,
     Architecture,
     Driver,
@@ -33,47 +33,50 @@ enum Sign {
 }
 
 /// A line counts as the first of these that it matches. A group is the name of what is missing.
-const SIGNS: [(Sign, &str); 13] = [
+const SIGNS: [(LogPattern, &str); 13] = [
     (
-        Sign::GpuMemory,
+        LogPattern::GpuMemory,
         "(?:CUDA|HIP)(?: error:)? out of memory|(?:CUDA|CUBLAS|CUDNN)_(?:ERROR|STATUS)_(?:OUT_OF_MEMORY|ALLOC_FAILED)\
          |cudaErrorMemoryAllocation|cuda\\.(?:memory\\.)?OutOfMemoryError|RESOURCE_EXHAUSTED: Out of memory\
          |OOM when allocating tensor",
     ),
     (
-        Sign::Architecture,
+        LogPattern::Architecture,
         "no kernel image is available|CUDA_ERROR_NO_BINARY_FOR_GPU|cudaErrorNoKernelImageForDevice\
          |not compatible with the current PyTorch installation",
     ),
     (
-        Sign::Driver,
+        LogPattern::Driver,
         "driver on your system is too old|driver version is insufficient|cudaErrorInsufficientDriver\
          |PTX was compiled with an unsupported toolchain",
     ),
-    (Sign::SharedMemory, "(?:insufficient|out of) shared memory|unable to allocate shared memory"),
     (
-        Sign::Memory,
+        LogPattern::SharedMemory,
+        "(?:insufficient|out of) shared memory|unable to allocate shared memory",
+    ),
+    (
+        LogPattern::Memory,
         "MemoryError|bad_alloc|[Cc]an(?:not|'t) allocate (?:memory|vector)|memory allocation of \\d+ bytes failed\
          |oom[-_]kill|ran out of memory|is killed by signal: Killed",
     ),
-    (Sign::PythonModule, "No module named '?([\\w.]+)"),
+    (LogPattern::PythonModule, "No module named '?([\\w.]+)"),
     (
-        Sign::Module,
+        LogPattern::Module,
         "module\\(s\\) are unknown: \"([^\"]+)|Unable to locate a modulefile for '([^']+)\
          |(module): (?:command )?not found",
     ),
-    (Sign::Library, "([^\\s:/]+\\.so[.\\d]*): cannot open shared object file"),
-    (Sign::Program, "([^\\s:]+): (?:command )?not found$"),
-    (Sign::Quota, "Disk quota exceeded"),
-    (Sign::FullDisk, "No space left on device"),
+    (LogPattern::Library, "([^\\s:/]+\\.so[.\\d]*): cannot open shared object file"),
+    (LogPattern::Program, "([^\\s:]+): (?:command )?not found$"),
+    (LogPattern::Quota, "Disk quota exceeded"),
+    (LogPattern::FullDisk, "No space left on device"),
     // Programs put the path before the reason, or after it.
     (
-        Sign::StagedCopy,
+        LogPattern::StagedCopy,
         "(?i:permission denied|read-only file system).*/cache-[^/]+/[0-9a-f]+/data\\b\
          |/cache-[^/]+/[0-9a-f]+/data\\b.*(?i:permission denied|read-only file system)",
     ),
     (
-        Sign::EarlierResult,
+        LogPattern::EarlierResult,
         "(?i:permission denied).*/after-copies/|/after-copies/.*(?i:permission denied)",
     ),
 ];
@@ -89,7 +92,7 @@ const DISTRIBUTIONS: [(&str, &str); 7] = [
     ("hydra", "hydra-core"),
 ];
 
-static PATTERNS: LazyLock<Vec<(Sign, Regex)>> = LazyLock::new(|| {
+static PATTERNS: LazyLock<Vec<(LogPattern, Regex)>> = LazyLock::new(|| {
     SIGNS.iter().filter_map(|&(sign, pattern)| Some((sign, Regex::new(pattern).ok()?))).collect()
 });
 
@@ -97,24 +100,24 @@ static TRACE: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"^(\[\w+\]: )?(\s|Traceback|frame #|#\d|srun: )").ok());
 
 /// A line with a sign, and the name in it.
-type Clue<'a> = (Sign, &'a str, &'a str);
+type LogMatch<'a> = (LogPattern, &'a str, &'a str);
 
 /// `log` is the end of the attempt's output.
-pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
+pub fn failure(case: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
     let said = printable(exit.cause.as_deref().unwrap_or("it left no cause"));
-    match exit.ending {
-        Ending::Timeout => return out_of_time(case, said),
-        Ending::Lost | Ending::Interrupted => {
+    match exit.kind {
+        ExitKind::Timeout => return out_of_time(case, said),
+        ExitKind::Lost | ExitKind::Interrupted => {
             return Cause::new("lost", said, "`labq run` starts it again");
         }
-        Ending::Stalled | Ending::Paused => {
+        ExitKind::Stalled | ExitKind::Paused => {
             let advice = "have it save more often, so that each piece of its time adds something";
             return Cause::new("no-progress", said, advice);
         }
         _ => {}
     }
-    let clue = match exit.ending {
-        Ending::NoSpace => clue_in(&said),
+    let clue = match exit.kind {
+        ExitKind::NoSpace => clue_in(&said),
         // What it printed before is not why it was killed.
         _ if exit.code == Some(KILLED) => return killed(case),
         _ if log.trim().is_empty() || exit.code.is_none() => clue_in(&said),
@@ -122,10 +125,10 @@ pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
     };
     match clue {
         Some(clue) => explain(case, clue),
-        None if exit.ending == Ending::NoSpace => explain(case, (Sign::FullDisk, &said, "")),
+        None if exit.kind == ExitKind::NoSpace => explain(case, (LogPattern::FullDisk, &said, "")),
         // Not every program says which file it could not write.
         None if !case.job.staged.is_empty() && is_denial_without_path(&said) => {
-            explain(case, (Sign::StagedCopy, &said, ""))
+            explain(case, (LogPattern::StagedCopy, &said, ""))
         }
         None if exit.code == Some(NOT_FOUND) => Cause::new(
             "missing-program",
@@ -136,7 +139,7 @@ pub fn failure(case: &Case<'_>, exit: &Exit, log: &str) -> Cause {
             .iter()
             .any(|words| said.contains(words)) =>
         {
-            let advice = match case.cards {
+            let advice = match case.gpus {
                 [] => format!("{}, on a target that has cards", setting("gpus", 1)),
                 _ => "it was given a card; see whether it sets CUDA_VISIBLE_DEVICES itself"
                     .to_owned(),
@@ -155,7 +158,7 @@ fn is_denial_without_path(line: &str) -> bool {
     line.to_lowercase().contains("permission denied") && !line.contains('/')
 }
 
-fn clue_in(line: &str) -> Option<Clue<'_>> {
+fn clue_in(line: &str) -> Option<LogMatch<'_>> {
     PATTERNS.iter().find_map(|(sign, pattern)| {
         let name = pattern.captures(line)?.iter().skip(1).flatten().next();
         Some((*sign, line, name.map_or("", |name| name.as_str())))
@@ -164,16 +167,16 @@ fn clue_in(line: &str) -> Option<Clue<'_>> {
 
 /// A program may get over a fault and go on, so only its last words count. Stack traces are no
 /// words, and neither is what a launcher says of its child.
-fn last_clue(log: &str, code: Option<i32>) -> Option<Clue<'_>> {
+fn last_clue(log: &str, code: Option<i32>) -> Option<LogMatch<'_>> {
     let lines = log.rsplit(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
     let (mut words, mut has_launcher, mut is_chained, mut has_own) = (0, false, false, false);
     for line in lines.take(LINES) {
-        let counts = |&(sign, ..): &Clue<'_>| match sign {
-            Sign::Program => words < LAST_WORDS && code == Some(NOT_FOUND),
+        let counts = |&(sign, ..): &LogMatch<'_>| match sign {
+            LogPattern::Program => words < LAST_WORDS && code == Some(NOT_FOUND),
             // A failed import that is handled is the usual way to try for a package.
-            Sign::PythonModule | Sign::Library if is_chained => false,
+            LogPattern::PythonModule | LogPattern::Library if is_chained => false,
             _ if is_exception(line) => has_launcher || words < 2 * LAST_WORDS,
-            Sign::Module => words < 4 * LAST_WORDS,
+            LogPattern::Module => words < 4 * LAST_WORDS,
             _ => words < LAST_WORDS,
         };
         if let Some(clue) = clue_in(line).filter(counts).filter(|_| !has_own) {
@@ -216,53 +219,53 @@ fn is_consequence(exception: &str) -> bool {
     words.iter().any(|word| exception.contains(word))
 }
 
-fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
+fn explain(case: &AttemptFacts<'_>, (sign, line, name): LogMatch<'_>) -> Cause {
     let quote = printable(&line.trim().chars().take(QUOTED_CHARS).collect::<String>());
-    let (name, card) = (printable(name), case.cards.first());
-    let on_card = card.map(|card| {
-        let memory = card.memory.map(|memory| format!(" with {memory}")).unwrap_or_default();
-        format!("on {}{memory}, ", printable(&card.name))
+    let (name, gpu) = (printable(name), case.gpus.first());
+    let on_gpu = gpu.map(|gpu| {
+        let memory = gpu.memory.map(|memory| format!(" with {memory}")).unwrap_or_default();
+        format!("on {}{memory}, ", printable(&gpu.name))
     });
-    let with_card = format!("{}it said: {quote}", on_card.unwrap_or_default());
+    let with_gpu = format!("{}it said: {quote}", on_gpu.unwrap_or_default());
     let said = format!("it said: {quote}");
     match sign {
-        Sign::GpuMemory => {
-            let larger = card.and_then(|card| card.memory).map(|memory| {
+        LogPattern::GpuMemory => {
+            let larger = gpu.and_then(|gpu| gpu.memory).map(|memory| {
                 format!("; or set gpu_memory = \"{}\"", whole_gigabytes(memory.0 as f64 * 1.5))
             });
             let advice = "halve its batch size, or use mixed precision";
             Cause::new(
                 "gpu-out-of-memory",
-                with_card,
+                with_gpu,
                 advice.to_owned() + &larger.unwrap_or_default(),
             )
         }
-        Sign::Architecture => Cause::new(
+        LogPattern::Architecture => Cause::new(
             "gpu-architecture",
-            with_card,
+            with_gpu,
             "its build has no code for this card: `labq check` gives the command that installs a \
              torch which has, and `gpu_model` chooses other cards",
         ),
-        Sign::Driver => Cause::new(
+        LogPattern::Driver => Cause::new(
             "driver-too-old",
             said,
             "it was built for a newer CUDA than the host's driver runs: `labq check` gives the \
              command that installs the newest torch which suits that driver",
         ),
-        Sign::SharedMemory => Cause::new(
+        LogPattern::SharedMemory => Cause::new(
             "shared-memory",
             said,
             "its loaders have filled /dev/shm: use fewer workers or smaller batches, or in a \
              container raise `memory`",
         ),
-        Sign::Memory => out_of_memory(case, said),
+        LogPattern::Memory => out_of_memory(case, said),
         // Python names the first part that it cannot find.
-        Sign::PythonModule if name.contains('.') => {
+        LogPattern::PythonModule if name.contains('.') => {
             let advice =
                 format!("the package is there, but has no {name}: check the name, and its version");
             Cause::new("missing-module", said, advice)
         }
-        Sign::PythonModule => {
+        LogPattern::PythonModule => {
             let top = name.as_str();
             let package =
                 DISTRIBUTIONS.iter().find(|pair| pair.0 == top).map_or(top, |pair| pair.1);
@@ -272,29 +275,30 @@ fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
             );
             Cause::new("missing-module", said, advice)
         }
-        Sign::Module if name == "module" => {
+        LogPattern::Module if name == "module" => {
             let advice =
                 "list the modules under [env], as modules = [\"NAME\"], not in the command";
             Cause::new("missing-module", said, advice)
         }
-        Sign::Module => {
+        LogPattern::Module => {
             let advice = format!(
                 "`module spider {name}` there shows its versions, and what must be loaded first"
             );
             Cause::new("missing-module", said, advice)
         }
-        Sign::Library | Sign::Program => {
-            let code = if sign == Sign::Library { "missing-library" } else { "missing-program" };
+        LogPattern::Library | LogPattern::Program => {
+            let code =
+                if sign == LogPattern::Library { "missing-library" } else { "missing-program" };
             let advice = format!("add the module or package that has {name} to the job's [env]");
             Cause::new(code, said, advice)
         }
-        Sign::Quota => Cause::new(
+        LogPattern::Quota => Cause::new(
             "quota-exceeded",
             said,
             "a quota counts files as well as bytes: `labq du` shows what labq holds, and `labq gc` \
              and `labq trash --empty` free it",
         ),
-        Sign::StagedCopy => Cause::new(
+        LogPattern::StagedCopy => Cause::new(
             "staged-read-only",
             said,
             format!(
@@ -303,12 +307,12 @@ fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
                 printable(&case.job.staged.join(" and "))
             ),
         ),
-        Sign::EarlierResult => Cause::new(
+        LogPattern::EarlierResult => Cause::new(
             "result-read-only",
             said,
             "the large files of an earlier result are read-only: have it save into {out}",
         ),
-        Sign::FullDisk => Cause::new(
+        LogPattern::FullDisk => Cause::new(
             "disk-full",
             said,
             "`labq du` shows what labq holds, and `labq gc` and `labq trash --empty` free it",
@@ -316,7 +320,7 @@ fn explain(case: &Case<'_>, (sign, line, name): Clue<'_>) -> Cause {
     }
 }
 
-fn killed(case: &Case<'_>) -> Cause {
+fn killed(case: &AttemptFacts<'_>) -> Cause {
     match case.usage.and_then(|usage| usage.oom_kills) {
         Some(0) => Cause::new(
             "killed",
@@ -330,7 +334,7 @@ fn killed(case: &Case<'_>) -> Cause {
     }
 }
 
-fn out_of_memory(case: &Case<'_>, mut evidence: String) -> Cause {
+fn out_of_memory(case: &AttemptFacts<'_>, mut evidence: String) -> Cause {
     let (asked, peak) = (case.job.resources.memory, case.peak_memory());
     evidence.extend(peak.map(|peak| {
         format!("; its processes had held up to {peak}, with what they share counted for each")
@@ -347,7 +351,7 @@ fn out_of_memory(case: &Case<'_>, mut evidence: String) -> Cause {
     )
 }
 
-fn out_of_time(case: &Case<'_>, said: String) -> Cause {
+fn out_of_time(case: &AttemptFacts<'_>, said: String) -> Cause {
     let Some(limit) = case.job.resources.time else {
         return Cause::new("time-limit", said, "set the job's `time`");
     };

@@ -1,26 +1,26 @@
 //! Why a run is slow, has failed or waits.
 
+mod bottleneck;
 mod failure;
-mod pace;
 pub mod startup;
 #[cfg(test)]
 mod tests;
 pub mod waiting;
 mod waste;
 
-use labq_core::gpu::Card;
+use labq_core::gpu::Gpu;
 use labq_core::job::Job;
-use labq_core::units::{Size, Span};
+use labq_core::units::{Seconds, Size};
 use labq_core::usage::{Slice, Usage};
 use serde::Serialize;
 
 pub use failure::failure;
 
 /// Of a run that goes on, what counts is how it does now, and not how it started.
-pub const RECENT: Span = Span(600.0);
+pub const RECENT: Seconds = Seconds(600.0);
 /// A run is judged from this age on when somebody asks, and from that age on when nobody has.
-pub const LEAST_SEEN: Span = Span(2.5);
-pub const HINT_AFTER: Span = Span(60.0);
+pub const LEAST_SEEN: Seconds = Seconds(2.5);
+pub const HINT_AFTER: Seconds = Seconds(60.0);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Cause {
@@ -37,16 +37,16 @@ impl Cause {
 
 /// What is known of one attempt.
 #[derive(Debug, Clone, Copy)]
-pub struct Case<'a> {
+pub struct AttemptFacts<'a> {
     pub job: &'a Job,
     pub usage: Option<&'a Usage>,
-    pub cards: &'a [Card],
+    pub gpus: &'a [Gpu],
     pub is_running: bool,
     /// For a run that is done: how long it took, over all of its pieces.
-    pub took: Option<Span>,
+    pub took: Option<Seconds>,
 }
 
-impl Case<'_> {
+impl AttemptFacts<'_> {
     /// The stretch that it is judged by.
     pub fn window(&self) -> Option<Slice> {
         self.usage.map(|usage| if self.is_running { usage.latest(RECENT) } else { usage.total() })
@@ -60,10 +60,10 @@ impl Case<'_> {
     pub fn causes(&self) -> Vec<Cause> {
         let mut causes = Vec::new();
         if let Some((usage, seen)) = self.usage.zip(self.window()).filter(|_| self.is_judged()) {
-            let brake = pace::brake(self.job, usage, &seen);
-            let idle_cards = pace::idle_cards(self, usage, &seen, brake.as_ref());
+            let brake = bottleneck::brake(self.job, usage, &seen);
+            let idle_gpus = bottleneck::idle_gpus(self, usage, &seen, brake.as_ref());
             let idle_cores = waste::cores(self, usage).filter(|_| brake.is_none());
-            causes.extend([brake, idle_cards, idle_cores].into_iter().flatten());
+            causes.extend([brake, idle_gpus, idle_cores].into_iter().flatten());
         }
         causes.extend(waste::memory(self).into_iter().chain(waste::time(self)));
         causes
@@ -95,7 +95,7 @@ fn whole_gigabytes(bytes: f64) -> Size {
 }
 
 /// Up to five minutes, or above two hours, to an hour.
-fn round_time(seconds: f64) -> Span {
+fn round_time(seconds: f64) -> Seconds {
     let step = if seconds > 7200.0 { 3600.0 } else { 300.0 };
-    Span((seconds / step).ceil().max(1.0) * step)
+    Seconds((seconds / step).ceil().max(1.0) * step)
 }

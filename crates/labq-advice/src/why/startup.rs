@@ -1,16 +1,16 @@
 //! Runs that spend most of their time importing.
 
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 
 use super::Cause;
 
 /// With fewer runs, or longer ones, the imports are not worth timing.
 pub const FEWEST_RUNS: usize = 4;
-pub const LONGEST_RUN: Span = Span(60.0);
-const LEAST_IMPORTING: Span = Span(0.05);
+pub const LONGEST_RUN: Seconds = Seconds(60.0);
+const LEAST_IMPORTING: Seconds = Seconds(0.05);
 
 /// `imports` has the time that each module adds to those before it.
-pub fn cause(imports: &[(String, Span)], took: Span) -> Option<Cause> {
+pub fn cause(imports: &[(String, Seconds)], took: Seconds) -> Option<Cause> {
     let all: f64 = imports.iter().map(|(_, span)| span.0).sum();
     let heavy = imports.iter().filter(|(_, span)| span.0 >= all / 20.0);
     let names: Vec<&str> = heavy.map(|(name, _)| name.as_str()).collect();

@@ -1,16 +1,15 @@
 use labq_core::job::{Program, Resources};
-use labq_core::run::{Ending, Exit};
-use labq_core::usage::{CardUse, Location};
+use labq_core::run::{Exit, ExitKind};
+use labq_core::usage::{GpuUse, Location};
 
 use super::*;
 
 const MINUTE: u64 = 60_000;
 
 /// A minute with so many threads ready to run and waiting on storage, and cards so busy.
-fn minute(cores: u32, runnable: f64, on_storage: f64, cards: &[u32]) -> Usage {
+fn minute(cores: u32, runnable: f64, on_storage: f64, gpus: &[u32]) -> Usage {
     let ms = |threads: f64| (threads * MINUTE as f64) as u64;
-    let card =
-        |&busy: &u32| CardUse { samples: 6, percents: 6 * busy, memory: Some(Size(9 << 30)) };
+    let gpu = |&busy: &u32| GpuUse { samples: 6, percents: 6 * busy, memory: Some(Size(9 << 30)) };
     let slice = Slice {
         ms: MINUTE,
         cpu_ms: ms(runnable.min(cores.into())),
@@ -19,7 +18,7 @@ fn minute(cores: u32, runnable: f64, on_storage: f64, cards: &[u32]) -> Usage {
         stalled_ms: ms(on_storage.min(1.0 - runnable).max(0.0)),
         read: Size(600 << 20),
         memory: Size(3 << 30),
-        gpus: cards.iter().map(card).collect(),
+        gpus: gpus.iter().map(gpu).collect(),
         ..Slice::default()
     };
     Usage { cores, machine_cores: 128, history: vec![slice], ..Usage::default() }
@@ -29,8 +28,8 @@ fn job() -> Job {
     Job::new("train", Program::Shell("train".into()))
 }
 
-fn case<'a>(job: &'a Job, usage: Option<&'a Usage>) -> Case<'a> {
-    Case { job, usage, cards: &[], is_running: false, took: Some(Span(60.0)) }
+fn case<'a>(job: &'a Job, usage: Option<&'a Usage>) -> AttemptFacts<'a> {
+    AttemptFacts { job, usage, gpus: &[], is_running: false, took: Some(Seconds(60.0)) }
 }
 
 fn codes(job: &Job, usage: &Usage) -> Vec<&'static str> {
@@ -77,7 +76,7 @@ fn a_running_run_is_judged_by_its_last_minutes() {
     usage.history =
         [vec![usage.history[0].clone(); 30], vec![minute(2, 2.0, 0.0, &[]).total(); 10]].concat();
     assert_eq!(codes(&job, &usage), ["io-bound"]);
-    assert_eq!(Case { is_running: true, ..case(&job, Some(&usage)) }.causes(), []);
+    assert_eq!(AttemptFacts { is_running: true, ..case(&job, Some(&usage)) }.causes(), []);
 }
 
 #[test]
@@ -103,7 +102,7 @@ fn only_requests_far_beyond_use_are_waste() {
         resources: Resources {
             cpus: Some(cpus),
             memory: Some(Size(gigabytes << 30)),
-            time: Some(Span(hours * 3600.0)),
+            time: Some(Seconds(hours * 3600.0)),
         },
         ..job()
     };
@@ -169,7 +168,7 @@ fn a_failure_is_named_by_what_ended_it() {
         ("sh: git: command not found\n1\n2\n3\nassertion failed".into(), "failed"),
         ("OSError: [Errno 122] Disk quota exceeded".into(), "quota-exceeded"),
     ];
-    let exit = Exit { code: Some(1), ..Exit::because(Ending::Error, "exit code 1") };
+    let exit = Exit { code: Some(1), ..Exit::because(ExitKind::Error, "exit code 1") };
     for (log, expected) in table {
         assert_eq!(failure(&case(&job(), None), &exit, &log).code, expected, "{log}");
     }
@@ -177,7 +176,7 @@ fn a_failure_is_named_by_what_ended_it() {
 
 #[test]
 fn a_kill_is_for_want_of_memory_unless_the_kernel_says_otherwise() {
-    let exit = Exit { code: Some(137), ..Exit::because(Ending::Error, "killed by SIGKILL") };
+    let exit = Exit { code: Some(137), ..Exit::because(ExitKind::Error, "killed by SIGKILL") };
     let after = |oom_kills| {
         failure(&case(&job(), Some(&Usage { oom_kills, ..minute(1, 1.0, 0.0, &[]) })), &exit, "")
     };

@@ -4,7 +4,7 @@ use labq_core::text::count;
 use labq_core::units::Size;
 use labq_core::usage::Usage;
 
-use super::{Case, Cause, HINT_AFTER, round_time, setting, whole_gigabytes};
+use super::{AttemptFacts, Cause, HINT_AFTER, round_time, setting, whole_gigabytes};
 
 /// A request is far beyond use at this many times as much, unless the excess is small.
 const FAR: f64 = 4.0;
@@ -12,7 +12,7 @@ const SMALL_MEMORY: Size = Size(4 << 30);
 const SMALL_TIME: f64 = 2.0 * 3600.0;
 const MARGIN: f64 = 1.5;
 
-pub fn memory(case: &Case<'_>) -> Option<Cause> {
+pub fn memory(case: &AttemptFacts<'_>) -> Option<Cause> {
     let (asked, peak) = (case.job.resources.memory?, case.peak_memory()?);
     // One that was cut short may not have come to its peak.
     let is_grown =
@@ -26,7 +26,7 @@ pub fn memory(case: &Case<'_>) -> Option<Cause> {
     })
 }
 
-pub fn time(case: &Case<'_>) -> Option<Cause> {
+pub fn time(case: &AttemptFacts<'_>) -> Option<Cause> {
     let (asked, took) = (case.job.resources.time?, case.took?);
     (asked.0 >= FAR * took.0 && asked.0 - took.0 > SMALL_TIME).then(|| {
         let advice = format!(
@@ -38,8 +38,8 @@ pub fn time(case: &Case<'_>) -> Option<Cause> {
 }
 
 /// Cores that come with a GPU cost nothing more.
-pub fn cores(case: &Case<'_>, usage: &Usage) -> Option<Cause> {
-    let asked = case.job.resources.cpus.filter(|_| case.cards.is_empty())?;
+pub fn cores(case: &AttemptFacts<'_>, usage: &Usage) -> Option<Cause> {
+    let asked = case.job.resources.cpus.filter(|_| case.gpus.is_empty())?;
     let wants = usage.history.iter().map(|slice| slice.cores_wanted());
     let most = wants.fold(1.0, f64::max).round() as u32;
     (f64::from(asked) >= FAR * f64::from(most)).then(|| {

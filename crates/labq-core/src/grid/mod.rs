@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::str::FromStr;
 
-use crate::Refusal;
+use crate::UserError;
 use crate::text::{count, first_few, printable, thousands};
 use crate::value::{Params, RESERVED_KEYS, Value, split_values};
 
@@ -34,10 +34,10 @@ pub enum Axis {
 }
 
 impl Axis {
-    pub fn values(name: &str, values: Vec<Value>) -> Result<Self, Refusal> {
+    pub fn values(name: &str, values: Vec<Value>) -> Result<Self, UserError> {
         let mut seen = HashSet::new();
         match values.iter().find(|value| !seen.insert(value.identity())) {
-            Some(repeat) => Err(Refusal::new(
+            Some(repeat) => Err(UserError::new(
                 format!("`{name}` has the value {} twice", printable(&repeat.to_string())),
                 "remove one (1, 1.0 and true are equal); to repeat a configuration, raise its reps",
             )),
@@ -46,12 +46,12 @@ impl Axis {
     }
 
     /// Reads `1..9`. Gives `None` for text of any other shape.
-    pub fn range(name: &str, text: &str) -> Option<Result<Self, Refusal>> {
+    pub fn range(name: &str, text: &str) -> Option<Result<Self, UserError>> {
         let (first, last) = text.split_once("..")?;
         let is_padded = |end: &str| end.len() > 1 && end.starts_with('0');
         let is_padded = is_padded(first) || is_padded(last);
         let (first, last) = (Value::integer(first)?, Value::integer(last)?);
-        let refuse = |why| Refusal::new(format!("the range {text} {why}"), "write one like 1..9");
+        let refuse = |why| UserError::new(format!("the range {text} {why}"), "write one like 1..9");
         Some(match (first, last) {
             _ if is_padded => Err(refuse("would lose its leading zeros")),
             (Value::Int(first), Value::Int(last)) if first <= last => {
@@ -124,7 +124,7 @@ impl Grid {
     }
 
     /// Every configuration, unless they come to more than [`MAX_RUNS`] with their replications.
-    pub fn configurations(&self, reps: u32) -> Result<impl Iterator<Item = Params>, Refusal> {
+    pub fn configurations(&self, reps: u32) -> Result<impl Iterator<Item = Params>, UserError> {
         let runs = self.size().saturating_mul(u128::from(reps.max(1)));
         if runs > MAX_RUNS {
             return Err(self.too_large(runs, reps));
@@ -140,13 +140,13 @@ impl Grid {
         }))
     }
 
-    fn too_large(&self, runs: u128, reps: u32) -> Refusal {
+    fn too_large(&self, runs: u128, reps: u32) -> UserError {
         let mut parts: Vec<_> = self.axes.iter().map(|a| (a.size(), a.names().join("+"))).collect();
         parts.push((reps.into(), "reps".to_owned()));
         parts.retain(|&(size, _)| size > 1);
         parts.sort_by_key(|&(size, _)| std::cmp::Reverse(size));
         let largest = parts.iter().map(|(size, name)| format!("{name} ({})", thousands(*size)));
-        Refusal::new(
+        UserError::new(
             format!(
                 "the grid has {}, over the limit of {}; its largest parts are {}",
                 count(runs, "run"),
@@ -159,7 +159,7 @@ impl Grid {
 
     /// Applies a `-p` option. It replaces a parameter's values; where parameters vary together,
     /// it picks out the rows that have the given values.
-    pub fn apply(&mut self, option: &ParamOption) -> Result<(), Refusal> {
+    pub fn apply(&mut self, option: &ParamOption) -> Result<(), UserError> {
         let name = option.name.as_str();
         match self.axes.iter_mut().find(|axis| axis.names().contains(&name)) {
             None => self.axes.push(option.axis.clone()),
@@ -172,7 +172,7 @@ impl Grid {
                     wanted.is_some()
                 });
                 if (found.len() as u128) < option.axis.size() {
-                    return Err(Refusal::new(
+                    return Err(UserError::new(
                         format!("`{name}` varies with other parameters, and no row has that value"),
                         "-p can only pick among the rows of `zip` or `configs`; add the row there",
                     ));
@@ -222,11 +222,14 @@ fn is_generator(text: &str) -> bool {
 }
 
 impl FromStr for ParamOption {
-    type Err = Refusal;
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         let (name, list) = text.split_once('=').ok_or_else(|| {
-            Refusal::new(format!("`-p {text}` has no `=`"), "write -p lr=0.1,0.01 or -p fold=0..4")
+            UserError::new(
+                format!("`-p {text}` has no `=`"),
+                "write -p lr=0.1,0.01 or -p fold=0..4",
+            )
         })?;
         let (name, is_text) = name.strip_suffix(':').map_or((name, false), |name| (name, true));
         check_param_name(name)?;
@@ -247,16 +250,16 @@ impl FromStr for ParamOption {
 }
 
 /// Refuses a name that could not be a placeholder, or that labq needs for itself.
-pub fn check_param_name(name: &str) -> Result<(), Refusal> {
+pub fn check_param_name(name: &str) -> Result<(), UserError> {
     if !crate::template::is_name(name) {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("`{}` cannot be the name of a parameter", printable(name)),
             "use letters, digits, `_`, `-` and `.`, and start with a letter or `_`",
         ));
     }
     let built_in = ["out", "cpus", "gpus"].contains(&name) || name.starts_with("after.");
     if built_in || RESERVED_KEYS.contains(&name) {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("labq sets `{name}` itself, so it cannot be a parameter"),
             "give the parameter another name",
         ));

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{INPUTS, grid_point, list, of};
-use crate::inventory::{Config, JobRuns, Run};
+use crate::inventory::{Configuration, JobRuns, Run};
 use crate::run::State;
 use crate::value::Params;
 
@@ -15,7 +15,7 @@ pub struct Batches<'a> {
     present: HashSet<&'a str>,
     size: u32,
     earlier: &'a Params,
-    known: HashMap<String, Vec<(u32, &'a Config)>>,
+    known: HashMap<String, Vec<(u32, &'a Configuration)>>,
 }
 
 #[derive(Debug, Default)]
@@ -43,16 +43,18 @@ impl<'a> Batches<'a> {
 
     /// A batch stays as it is while it has a result or a live run. Any other stays only if its
     /// files and the size of batches do.
-    pub fn split(&self, point: &Params, is_redone: impl Fn(&Config, &Run) -> bool) -> Split {
+    pub fn split(&self, point: &Params, is_redone: impl Fn(&Configuration, &Run) -> bool) -> Split {
         let (mut split, mut taken) = (Split::default(), HashSet::new());
         let with = |names: &[&str]| {
             let mut params = point.clone();
             params.set(INPUTS, list(names.iter().copied()));
             params
         };
-        let stands =
-            |config: &Config, run: &Run| !run.state().is_unsuccessful() && !is_redone(config, run);
-        let any_stands = |config: &Config| config.runs.values().any(|run| stands(config, run));
+        let stands = |config: &Configuration, run: &Run| {
+            !run.state().is_unsuccessful() && !is_redone(config, run)
+        };
+        let any_stands =
+            |config: &Configuration| config.runs.values().any(|run| stands(config, run));
         let known = self.known.get(&self.point(point)).into_iter().flatten();
         let mut known: Vec<_> = known.filter(|(_, config)| !config.runs.is_empty()).collect();
         known.sort_by_key(|(_, config)| !any_stands(config));
@@ -107,18 +109,18 @@ pub fn controls(files: &[String], job: Option<&JobRuns>) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::inventory::Origin;
-    use crate::run::Progress;
+    use crate::run::RunProgress;
 
     fn split(files: &str, size: u32, known: &[(&str, State)]) -> (Vec<String>, Vec<u32>) {
         let names = |text: &str| Vec::from_iter(text.chars().map(String::from));
         let config = |&(files, state): &(&str, State)| {
-            let progress = Progress { state, ..Progress::default() };
+            let progress = RunProgress { state, ..RunProgress::default() };
             let origin = Origin { batch: Some(2), ..Origin::default() };
             let runs = [(0, Run { progress, origin, ..Run::default() })].into();
-            Config {
+            Configuration {
                 params: Params::from_iter([(INPUTS, list(names(files)))]),
                 runs,
-                ..Config::default()
+                ..Configuration::default()
             }
         };
         let job = JobRuns {

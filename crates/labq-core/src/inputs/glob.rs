@@ -2,32 +2,32 @@
 
 use globset::{GlobBuilder, GlobSet};
 
-use crate::Refusal;
+use crate::UserError;
 use crate::text::{count, printable};
 
 /// No path is longer than this on Linux.
 const MAX_BYTES: usize = 4096;
 
 /// A `*` in it stays within one folder. A refusal quotes `written`, the user's spelling of it.
-pub fn compile(glob: &str, written: &str) -> Result<GlobSet, Refusal> {
+pub fn compile(glob: &str, written: &str) -> Result<GlobSet, UserError> {
     check_length(written)?;
     let built = GlobBuilder::new(glob).literal_separator(true).build();
     // A set, because a single matcher panics on a pattern that is too intricate.
     built.and_then(|glob| GlobSet::new([glob])).map_err(|error| {
         let cause = error.kind().to_string();
         let cause = cause.lines().last().unwrap_or_default();
-        Refusal::new(
+        UserError::new(
             format!("`{}` is no pattern of files: {cause}", printable(written)),
             "write [*] for a sign such as * that stands for itself",
         )
     })
 }
 
-pub fn check_length(written: &str) -> Result<(), Refusal> {
+pub fn check_length(written: &str) -> Result<(), UserError> {
     if written.len() <= MAX_BYTES {
         return Ok(());
     }
-    Err(Refusal::new(
+    Err(UserError::new(
         format!("a pattern of files may have at most {}", count(MAX_BYTES, "byte")),
         "name the files with a wildcard, or put them in a folder of their own",
     ))

@@ -3,8 +3,8 @@
 //! A batch is a configuration whose `inputs` lists its files, so the tree alone says which are done.
 
 mod batches;
+mod bisection;
 pub mod glob;
-mod sieve;
 
 use std::path::{Path, PathBuf};
 
@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::Locations;
 use crate::value::{Params, Value};
-use crate::{Refusal, template};
+use crate::{UserError, template};
 pub(crate) use batches::Batches;
 pub use batches::controls;
-pub use sieve::{Failure, Sieve, Step};
+pub use bisection::{BatchFailure, Bisection, BisectionStep};
 
 /// The parameter, and the placeholder.
 pub const INPUTS: &str = "inputs";
@@ -41,7 +41,7 @@ pub enum Root {
 }
 
 impl Each {
-    pub fn parse(pattern: &str, batch: u32) -> Result<Self, Refusal> {
+    pub fn parse(pattern: &str, batch: u32) -> Result<Self, UserError> {
         glob::check_length(pattern)?;
         let in_data = pattern.strip_prefix("{data.").and_then(|rest| rest.split_once('}'));
         let (root, glob) = match in_data {
@@ -52,7 +52,7 @@ impl Each {
         let refuse = |message: &str| {
             let help =
                 "write it like \"{data.NAME}/**/*.pod5\", or \"inputs/*.csv\" in the project";
-            Err(Refusal::new(message, help))
+            Err(UserError::new(message, help))
         };
         if template::names(glob).next().is_some() {
             return refuse("`each` is matched at submission, and can only start with a data set");

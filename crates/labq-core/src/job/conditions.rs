@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 
 use super::Job;
-use crate::units::{Size, Span};
+use crate::units::{Seconds, Size};
 
 /// A condition that a job has now, and its earlier submission had not.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Change {
+pub struct ChangedCondition {
     /// The job's key, such as `memory`.
     pub key: &'static str,
     /// `None` where it is not set.
@@ -48,7 +48,7 @@ impl Job {
     }
 
     /// What differs from `then`, whatever the reason.
-    pub fn differences(&self, then: &Self) -> Vec<Change> {
+    pub fn differences(&self, then: &Self) -> Vec<ChangedCondition> {
         let (mut then, mut now) = (then.conditions(), self.conditions());
         let mut keys: Vec<&str> = then.keys().chain(now.keys()).copied().collect();
         keys.sort_unstable();
@@ -58,14 +58,14 @@ impl Job {
             let (then, now) = (then.remove(key), now.remove(key));
             if then != now {
                 let is_option = self.options.iter().flatten().any(|option| option == key);
-                changes.push(Change { key, then, now, is_option });
+                changes.push(ChangedCondition { key, then, now, is_option });
             }
         }
         changes
     }
 
     /// What the user has asked for since `then`. Leaving an earlier option out asks for nothing.
-    pub fn changes_since(&self, then: &Self) -> Vec<Change> {
+    pub fn changes_since(&self, then: &Self) -> Vec<ChangedCondition> {
         let was_described = |key: &str| {
             then.options.as_ref().is_some_and(|options| options.iter().all(|it| it != key))
         };
@@ -81,7 +81,7 @@ fn exact_size(size: Size) -> String {
     if text.parse() == Ok(size) { text } else { format!("{} bytes", size.0) }
 }
 
-fn exact_time(time: Span) -> String {
+fn exact_time(time: Seconds) -> String {
     let text = time.to_string();
     if text.parse() == Ok(time) { text } else { format!("{}s", time.0) }
 }

@@ -12,11 +12,11 @@ use crate::env::Env;
 use crate::gpu::GpuNeed;
 use crate::inputs::{Each, Root};
 use crate::resume::Resume;
-use crate::slurm::options::Options;
+use crate::slurm::options::SbatchOptions;
 use crate::text::printable;
-use crate::units::{Size, Span};
-use crate::{Refusal, short_hash, template};
-pub use conditions::Change;
+use crate::units::{Seconds, Size};
+use crate::{UserError, short_hash, template};
+pub use conditions::ChangedCondition;
 pub use sweep::{Sweep, in_order};
 
 /// The job of a Ludwig project. Its configurations sit directly in `runs/`.
@@ -62,7 +62,7 @@ pub struct Resources {
     /// Without it a run gets a fair share of the machine.
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
-    pub time: Option<Span>,
+    pub time: Option<Seconds>,
 }
 
 /// What a job needs, as one place says it: its table, a target's override, or the command line.
@@ -70,13 +70,13 @@ pub struct Resources {
 pub struct Needs {
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
-    pub time: Option<Span>,
+    pub time: Option<Seconds>,
     pub gpus: Option<u32>,
     pub gpu_models: Vec<String>,
     pub gpu_memory: Option<Size>,
     pub cpus_per_gpu: Option<u32>,
     pub pack: Option<u32>,
-    pub sbatch: Options,
+    pub sbatch: SbatchOptions,
 }
 
 impl Needs {
@@ -132,7 +132,7 @@ pub struct Job {
     #[serde(default)]
     pub pack: Option<u32>,
     #[serde(default)]
-    pub sbatch: Options,
+    pub sbatch: SbatchOptions,
     #[serde(default)]
     pub env: Env,
     /// Runs once on each target, before anything is queued.
@@ -158,7 +158,7 @@ pub struct Job {
     #[serde(default)]
     pub hide_cores: bool,
     #[serde(default)]
-    pub timing: Option<Timing>,
+    pub timing: Option<ScaleTrial>,
     /// Python modules that are imported once, before its runs are forked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
@@ -176,9 +176,9 @@ pub struct Job {
 
 /// Makes a job a trial of `labq scale`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Timing {
+pub struct ScaleTrial {
     /// It is stopped after this long, and has then succeeded.
-    pub length: Span,
+    pub length: Seconds,
     /// A regular expression whose group is a count of the work done, in the log.
     pub progress: Option<String>,
 }
@@ -197,7 +197,7 @@ impl Job {
             spellings: BTreeMap::new(),
             resume: None,
             pack: None,
-            sbatch: Options::default(),
+            sbatch: SbatchOptions::default(),
             env: Env::default(),
             setup: None,
             each: None,
@@ -295,18 +295,18 @@ impl Job {
 }
 
 /// Job names become folder names and parts of run ids.
-pub fn check_job_name(name: &str) -> Result<(), Refusal> {
+pub fn check_job_name(name: &str) -> Result<(), UserError> {
     let fits = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
         && name.len() <= 100;
     if !fits {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("`{}` cannot be the name of a job", printable(name)),
             "use up to 100 letters, digits, `_` and `-`, and start with a letter",
         ));
     }
     if crate::run::config_number(name).is_some() || name.starts_with(TRIAL_PREFIX) {
-        return Err(Refusal::new(
+        return Err(UserError::new(
             format!("labq uses names like `{name}` for its own folders"),
             "give the job another name",
         ));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Job, Needs, Program, Resources};
+use crate::config::LOCAL_TARGET;
 use crate::curve::Pattern;
-use crate::description::LOCAL_TARGET;
 use crate::env::{self, Layer};
 use crate::goal::Goals;
 use crate::gpu::GpuNeed;
@@ -12,7 +12,7 @@ use crate::grid::{Axis, Grid, ParamOption};
 use crate::inputs::{INPUTS, INPUTS_DIR};
 use crate::text::{closest, suggest};
 use crate::value::Params;
-use crate::{Refusal, template};
+use crate::{UserError, template};
 
 /// A job with the configurations that are asked of it.
 #[derive(Debug, Clone, PartialEq)]
@@ -67,9 +67,9 @@ impl Sweep {
         let where_present =
             target != LOCAL_TARGET && matches!(self.job.program, Program::Ludwig(_));
         self.job.gpu = GpuNeed { where_present, ..needs.gpu() };
-        let by_cards =
+        let by_gpus =
             needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
-        let cpus = needs.cpus.or(by_cards.filter(|&cpus| cpus > 0));
+        let cpus = needs.cpus.or(by_gpus.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
         (self.job.pack, self.job.sbatch) = (needs.pack, needs.sbatch);
         self.job.env = env::settle(&self.env, target);
@@ -86,7 +86,7 @@ impl Sweep {
         self.grid.names().contains(&parameter) || self.job.mentions(parameter)
     }
 
-    pub fn apply(&mut self, option: &ParamOption) -> Result<(), Refusal> {
+    pub fn apply(&mut self, option: &ParamOption) -> Result<(), UserError> {
         if !option.spellings.is_empty() {
             self.job.spellings.insert(option.name.clone(), option.spellings.clone());
         }
@@ -150,19 +150,19 @@ impl Sweep {
 }
 
 /// The wanted jobs and all that they come after, each behind what it waits for.
-pub fn in_order<'a>(all: &'a [Sweep], wanted: &[&str]) -> Result<Vec<&'a Sweep>, Refusal> {
+pub fn in_order<'a>(all: &'a [Sweep], wanted: &[&str]) -> Result<Vec<&'a Sweep>, UserError> {
     fn visit<'a>(
         all: &'a [Sweep],
         name: &str,
         path: &mut Vec<&'a str>,
         ordered: &mut Vec<&'a Sweep>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), UserError> {
         let sweep = all.iter().find(|sweep| sweep.job.name == name).ok_or_else(|| {
             let names = all.iter().map(|sweep| sweep.job.name.as_str());
-            Refusal::new(format!("there is no job named `{name}`"), suggest(name, names))
+            UserError::new(format!("there is no job named `{name}`"), suggest(name, names))
         })?;
         if let Some(start) = path.iter().position(|visited| *visited == name) {
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!("jobs wait for each other: {} after {name}", path[start..].join(" after ")),
                 "remove one of these from its `after`",
             ));

@@ -1,7 +1,7 @@
 //! The variables that labq sets for a run, and that a job therefore cannot.
 
 use super::Job;
-use crate::Refusal;
+use crate::UserError;
 use crate::launch::DEADLINE_VARIABLE;
 
 const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -11,9 +11,9 @@ const RUNS_OWN: [&str; 6] =
 
 impl Job {
     /// Refuses a variable that the run would not get as it is written.
-    pub fn check_variables(&self, is_on_lab_host: bool) -> Result<(), Refusal> {
+    pub fn check_variables(&self, is_on_lab_host: bool) -> Result<(), UserError> {
         let refusal = |name: &str, reason: &str, help: &str| {
-            Err(Refusal::new(format!("{} sets {name}, but {reason}", self.name), help))
+            Err(UserError::new(format!("{} sets {name}, but {reason}", self.name), help))
         };
         let value_of =
             |name: &str| self.all_vars().find(|(own, _)| *own == name).map(|(_, it)| it.as_str());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::description::Machine;
+use crate::config::HostSettings;
 use crate::env::{Env, Packages};
 use crate::job::Job;
 use crate::run::RunId;
@@ -159,23 +159,23 @@ pub enum DataKind {
 }
 
 /// Hashes, by the name of the setting that each stands for.
-pub type Settings = BTreeMap<String, String>;
+pub type SettingFingerprints = BTreeMap<String, String>;
 
 /// What the configuration says of a job on one target.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetFingerprint {
-    pub environment: Settings,
+    pub environment: SettingFingerprints,
     /// The settings that each host has for itself.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub hosts: BTreeMap<String, Settings>,
+    pub hosts: BTreeMap<String, SettingFingerprints>,
     /// The data sets that the target has already, each with its path there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub data: BTreeMap<String, String>,
 }
 
 /// The parts of `env` and the job's `setup`. Those that are not set are left out.
-pub fn environment_settings(job: &Job, env: &Env) -> Settings {
+pub fn environment_settings(job: &Job, env: &Env) -> SettingFingerprints {
     let mut vars = env.vars.clone();
     vars.remove(TORCH_SWITCH);
     let container = env.container.as_ref();
@@ -194,7 +194,7 @@ pub fn environment_settings(job: &Job, env: &Env) -> Settings {
 }
 
 /// The settings of a host that reach the job's runs.
-pub fn host_settings(job: &Job, machine: &Machine) -> Settings {
+pub fn host_settings(job: &Job, machine: &HostSettings) -> SettingFingerprints {
     let python = if job.calls_python() { machine.python.as_ref() } else { None };
     hashed([
         ("the target's activate", serde_json::json!(machine.activate)),
@@ -202,7 +202,7 @@ pub fn host_settings(job: &Job, machine: &Machine) -> Settings {
     ])
 }
 
-fn hashed<const N: usize>(values: [(&str, serde_json::Value); N]) -> Settings {
+fn hashed<const N: usize>(values: [(&str, serde_json::Value); N]) -> SettingFingerprints {
     let is_set = |value: &serde_json::Value| {
         !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
     };

@@ -5,33 +5,33 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use crate::budget::{Capacity, Hold, Request};
+use crate::budget::{Capacity, Reservation, ResourceRequest};
 use crate::job::Resources;
 use crate::remote::Role;
-use crate::run::{Change, Event, Exit, Placement, ProcessId, Progress, State};
+use crate::run::{Event, EventKind, Exit, Placement, ProcessId, RunProgress, State};
 use crate::submission::Submission;
 
 /// Names a submission within a queue, which holds those of many ledgers.
-pub type BatchId = u64;
+pub type SubmissionKey = u64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Item {
-    pub batch: BatchId,
+pub struct RunKey {
+    pub submission: SubmissionKey,
     pub run: u32,
 }
 
 /// What the caller must do, in order.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
-    Record(BatchId, Event),
+    Record(SubmissionKey, Event),
     /// End the processes of a running attempt.
-    Stop(Item),
+    Stop(RunKey),
 }
 
 /// A run that can start now.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Start {
-    pub item: Item,
+    pub item: RunKey,
     pub attempt: u32,
     pub cores: Vec<u32>,
 }
@@ -43,33 +43,33 @@ pub struct Prerequisite {
     pub waiting: String,
     pub awaited: String,
     /// `None` where that run has already ended without a result.
-    pub item: Option<Item>,
+    pub item: Option<RunKey>,
 }
 
 #[derive(Debug, Default)]
 pub struct Queue {
-    batches: BTreeMap<BatchId, Batch>,
+    batches: BTreeMap<SubmissionKey, QueuedSubmission>,
     /// With the turn in which each was granted.
-    holds: HashMap<Item, (u64, Hold)>,
+    holds: HashMap<RunKey, (u64, Reservation)>,
     turn: u64,
     actions: Vec<Action>,
 }
 
 #[derive(Debug)]
-struct Batch {
+struct QueuedSubmission {
     capacity: Capacity,
     slots: Option<u32>,
     role: Role,
     paused: bool,
     /// The turn of its latest start.
     last_start: u64,
-    lanes: Vec<Lane>,
-    progress: Vec<Progress>,
+    lanes: Vec<JobQueue>,
+    progress: Vec<RunProgress>,
 }
 
 /// The runs of one job in one submission.
 #[derive(Debug)]
-struct Lane {
+struct JobQueue {
     job: String,
     runs: Range<u32>,
     resources: Resources,
@@ -79,7 +79,7 @@ struct Lane {
     retries: u32,
     /// Earlier lanes of the same batch.
     after: Vec<usize>,
-    prerequisites: HashMap<Item, String>,
+    prerequisites: HashMap<RunKey, String>,
     blocked_by: Option<String>,
     /// May hold runs that have been cancelled or gone elsewhere since, but never at its front.
     queued: VecDeque<u32>,
@@ -90,12 +90,12 @@ struct Lane {
     waiting_since: Option<u64>,
 }
 
-impl Batch {
-    fn lane_of(&mut self, run: u32) -> Option<&mut Lane> {
+impl QueuedSubmission {
+    fn lane_of(&mut self, run: u32) -> Option<&mut JobQueue> {
         self.lanes.iter_mut().find(|lane| lane.runs.contains(&run))
     }
 
-    fn is_ready(&self, lane: &Lane) -> bool {
+    fn is_ready(&self, lane: &JobQueue) -> bool {
         lane.fits_here
             && !lane.queued.is_empty()
             && lane.prerequisites.is_empty()
@@ -103,11 +103,11 @@ impl Batch {
     }
 }
 
-fn can_start(role: &Role, progress: &Progress) -> bool {
+fn can_start(role: &Role, progress: &RunProgress) -> bool {
     progress.state == State::Queued && role.may_take(progress)
 }
 
-fn is_awaited(role: &Role, progress: &Progress) -> bool {
+fn is_awaited(role: &Role, progress: &RunProgress) -> bool {
     progress.state.is_live() && role.follows(progress)
 }
 
@@ -116,14 +116,14 @@ impl Queue {
     /// running keep their cores until they are reported as ended.
     pub fn admit(
         &mut self,
-        id: BatchId,
+        id: SubmissionKey,
         submission: &Submission,
         role: Role,
-        progress: Vec<Progress>,
+        progress: Vec<RunProgress>,
         prerequisites: &[Prerequisite],
         now: Timestamp,
     ) {
-        let mut lanes: Vec<Lane> = Vec::new();
+        let mut lanes: Vec<JobQueue> = Vec::new();
         for submitted in &submission.jobs {
             let job = &submitted.job;
             let runs = || {
@@ -133,16 +133,17 @@ impl Queue {
                 if let Some(placement) =
                     progress.placement.as_ref().filter(|_| role.holds(progress))
                 {
-                    let hold = Hold { cores: placement.cores.clone(), resources: job.resources };
-                    self.holds.insert(Item { batch: id, run }, (self.turn, hold));
+                    let hold =
+                        Reservation { cores: placement.cores.clone(), resources: job.resources };
+                    self.holds.insert(RunKey { submission: id, run }, (self.turn, hold));
                 }
             }
             let own = || prerequisites.iter().filter(|p| p.waiting == job.name);
-            lanes.push(Lane {
+            lanes.push(JobQueue {
                 job: job.name.clone(),
                 runs: submitted.runs.clone(),
                 resources: job.resources,
-                gpus: job.gpu.among(&submission.capacity.cards),
+                gpus: job.gpu.among(&submission.capacity.gpus),
                 fits_here: submission.capacity.fits(job),
                 retries: job.retries,
                 after: (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect(),
@@ -159,17 +160,27 @@ impl Queue {
         let (capacity, slots) = (submission.capacity.clone(), submission.slots);
         self.batches.insert(
             id,
-            Batch { capacity, slots, role, paused: false, last_start: 0, lanes, progress },
+            QueuedSubmission {
+                capacity,
+                slots,
+                role,
+                paused: false,
+                last_start: 0,
+                lanes,
+                progress,
+            },
         );
         self.block_doomed(now);
     }
 
     /// Drops a batch. Whatever still waits for one of its runs is blocked.
-    pub fn remove(&mut self, id: BatchId, now: Timestamp) {
+    pub fn remove(&mut self, id: SubmissionKey, now: Timestamp) {
         self.batches.remove(&id);
-        self.holds.retain(|item, _| item.batch != id);
+        self.holds.retain(|item, _| item.submission != id);
         for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
-            if let Some((_, job)) = lane.prerequisites.iter().find(|(item, _)| item.batch == id) {
+            if let Some((_, job)) =
+                lane.prerequisites.iter().find(|(item, _)| item.submission == id)
+            {
                 lane.blocked_by = Some(job.clone());
             }
         }
@@ -180,33 +191,33 @@ impl Queue {
         std::mem::take(&mut self.actions)
     }
 
-    pub fn progress(&self, item: Item) -> Option<&Progress> {
-        self.batches.get(&item.batch)?.progress.get(item.run as usize)
+    pub fn progress(&self, item: RunKey) -> Option<&RunProgress> {
+        self.batches.get(&item.submission)?.progress.get(item.run as usize)
     }
 
-    fn lanes(&self, id: BatchId) -> impl Iterator<Item = &Lane> {
+    fn lanes(&self, id: SubmissionKey) -> impl Iterator<Item = &JobQueue> {
         self.batches.get(&id).into_iter().flat_map(|batch| &batch.lanes)
     }
 
     /// The number of runs that are queued or running.
-    pub fn live(&self, id: BatchId) -> u32 {
+    pub fn live(&self, id: SubmissionKey) -> u32 {
         self.lanes(id).map(|lane| lane.live).sum()
     }
 
-    pub fn has_queued(&self, id: BatchId) -> bool {
+    pub fn has_queued(&self, id: SubmissionKey) -> bool {
         self.lanes(id).any(|lane| lane.fits_here && !lane.queued.is_empty())
     }
 
-    pub fn queued(&self, id: BatchId) -> u32 {
+    pub fn queued(&self, id: SubmissionKey) -> u32 {
         self.lanes(id).filter(|lane| lane.fits_here).map(|lane| lane.queued.len() as u32).sum()
     }
 
     /// The number of runs that hold cores.
-    pub fn running(&self, id: BatchId) -> u32 {
-        self.holds.keys().filter(|item| item.batch == id).count() as u32
+    pub fn running(&self, id: SubmissionKey) -> u32 {
+        self.holds.keys().filter(|item| item.submission == id).count() as u32
     }
 
-    pub fn set_paused(&mut self, id: BatchId, paused: bool) {
+    pub fn set_paused(&mut self, id: SubmissionKey, paused: bool) {
         if let Some(batch) = self.batches.get_mut(&id) {
             batch.paused = paused;
         }
@@ -219,10 +230,10 @@ impl Queue {
     /// of the run's cards, or `None` to pass over the run's job for now.
     pub fn next_start(
         &mut self,
-        mut acquire: impl FnMut(Item) -> Option<Vec<u32>>,
+        mut acquire: impl FnMut(RunKey) -> Option<Vec<u32>>,
     ) -> Option<Start> {
         let mut candidates = Vec::new();
-        let mut sharing = self.holds.values().filter(|(_, h)| h.resources.cpus.is_none()).count();
+        let mut flexible = self.holds.values().filter(|(_, h)| h.resources.cpus.is_none()).count();
         for (&id, batch) in self.batches.iter().filter(|(_, batch)| !batch.paused) {
             let running = self.running(id);
             let room =
@@ -230,7 +241,7 @@ impl Queue {
             for (position, lane) in batch.lanes.iter().enumerate() {
                 if room > 0 && batch.is_ready(lane) {
                     candidates.push((running, batch.last_start, id, position));
-                    sharing += lane.resources.cpus.map_or(lane.queued.len().min(room), |_| 0);
+                    flexible += lane.resources.cpus.map_or(lane.queued.len().min(room), |_| 0);
                 }
             }
         }
@@ -240,8 +251,8 @@ impl Queue {
             let batch = self.batches.get_mut(&id)?;
             let lane = &mut batch.lanes[position];
             // Counting the job's finished runs too gives its last runs the threads of its first.
-            let contenders = sharing.max(lane.runs.len()) as u32;
-            let mut request = Request {
+            let contenders = flexible.max(lane.runs.len()) as u32;
+            let mut request = ResourceRequest {
                 resources: lane.resources,
                 slots: batch.slots,
                 contenders,
@@ -249,11 +260,11 @@ impl Queue {
             };
             // Each card goes with its own part of the cores, so that the runs of different users,
             // whose queues do not know of each other, keep off each other's.
-            let (cards, cores) = (batch.capacity.cards.len(), batch.capacity.cores.len());
-            if let Some(side_by_side) = (cards as u32).checked_div(lane.gpus) {
+            let (gpu_count, cores) = (batch.capacity.gpus.len(), batch.capacity.cores.len());
+            if let Some(side_by_side) = (gpu_count as u32).checked_div(lane.gpus) {
                 (request.slots, request.contenders) = (Some(side_by_side), side_by_side);
             }
-            let granted_by = |turn: u64| -> Vec<&Hold> {
+            let granted_by = |turn: u64| -> Vec<&Reservation> {
                 self.holds
                     .values()
                     .filter(|(granted, _)| *granted <= turn)
@@ -261,10 +272,10 @@ impl Queue {
                     .collect()
             };
             if batch.capacity.place(request, &granted_by(u64::MAX)).is_some() {
-                let item = Item { batch: id, run: *lane.queued.front()? };
+                let item = RunKey { submission: id, run: *lane.queued.front()? };
                 let Some(gpus) = acquire(item) else { continue };
                 request.first_core =
-                    gpus.iter().min().map_or(0, |&card| card as usize * cores / cards.max(1));
+                    gpus.iter().min().map_or(0, |&gpu| gpu as usize * cores / gpu_count.max(1));
                 let cores = batch.capacity.place(request, &granted_by(u64::MAX))?;
                 let attempt = batch.progress[item.run as usize].attempts + 1;
                 return Some(Start { item, attempt, cores });
@@ -281,45 +292,46 @@ impl Queue {
     pub fn start(&mut self, start: &Start, supervisor: ProcessId, now: Timestamp) -> Event {
         let Start { item, attempt, .. } = *start;
         self.turn += 1;
-        self.batches.entry(item.batch).and_modify(|batch| batch.last_start = self.turn);
-        if let Some(lane) = self.batches.get_mut(&item.batch).and_then(|b| b.lane_of(item.run)) {
+        self.batches.entry(item.submission).and_modify(|batch| batch.last_start = self.turn);
+        if let Some(lane) = self.batches.get_mut(&item.submission).and_then(|b| b.lane_of(item.run))
+        {
             lane.waiting_since = None;
-            let hold = Hold { cores: start.cores.clone(), resources: lane.resources };
+            let hold = Reservation { cores: start.cores.clone(), resources: lane.resources };
             self.holds.insert(item, (self.turn, hold));
         }
         let placement = Placement { supervisor, cores: start.cores.clone(), allocation: None };
         let event =
-            Event { run: item.run, at: now, change: Change::Started { attempt, placement } };
-        self.apply(item.batch, &event);
+            Event { run: item.run, at: now, kind: EventKind::Started { attempt, placement } };
+        self.apply(item.submission, &event);
         event
     }
 
     /// The attempt's processes are gone, though its result may still be on its way to disk.
-    pub fn release(&mut self, item: Item) {
+    pub fn release(&mut self, item: RunKey) {
         self.holds.remove(&item);
     }
 
     /// Settles a running attempt. `None` says that it never began.
-    pub fn end(&mut self, item: Item, exit: Option<Exit>, now: Timestamp) {
+    pub fn end(&mut self, item: RunKey, exit: Option<Exit>, now: Timestamp) {
         self.release(item);
         let retries =
-            self.lanes(item.batch).find(|l| l.runs.contains(&item.run)).map(|l| l.retries);
+            self.lanes(item.submission).find(|l| l.runs.contains(&item.run)).map(|l| l.retries);
         let (Some(progress), Some(retries)) = (self.progress(item), retries) else { return };
         let attempt = progress.attempts;
-        let change = exit.map_or(Change::NeverBegan { attempt }, |exit| {
-            let again = progress.goes_on_after(exit.ending, retries);
-            Change::Ended { attempt, exit, again }
+        let change = exit.map_or(EventKind::NeverBegan { attempt }, |exit| {
+            let again = progress.goes_on_after(exit.kind, retries);
+            EventKind::Ended { attempt, exit, again }
         });
         self.record(item, change, now);
         self.block_doomed(now);
     }
 
-    pub fn cancel(&mut self, items: impl IntoIterator<Item = Item>, now: Timestamp) {
+    pub fn cancel(&mut self, items: impl IntoIterator<Item = RunKey>, now: Timestamp) {
         for item in items {
             let Some(state) = self.held(item).map(|p| p.state).filter(|s| s.is_live()) else {
                 continue;
             };
-            self.record(item, Change::Cancelled, now);
+            self.record(item, EventKind::Cancelled, now);
             if state == State::Running {
                 self.actions.push(Action::Stop(item));
             }
@@ -328,28 +340,28 @@ impl Queue {
     }
 
     /// The progress of a run that is in this machine's care.
-    pub fn held(&self, item: Item) -> Option<&Progress> {
+    pub fn held(&self, item: RunKey) -> Option<&RunProgress> {
         self.progress(item)
-            .filter(|p| self.batches.get(&item.batch).is_some_and(|b| b.role.holds(p)))
+            .filter(|p| self.batches.get(&item.submission).is_some_and(|b| b.role.holds(p)))
     }
 
     /// Records which host's claim on a run came first.
-    pub fn claimed(&mut self, item: Item, host: String, now: Timestamp) {
-        self.record(item, Change::Placed { turn: 1, host: Some(host) }, now);
+    pub fn claimed(&mut self, item: RunKey, host: String, now: Timestamp) {
+        self.record(item, EventKind::Placed { turn: 1, host: Some(host) }, now);
     }
 
     /// Gives a run back to the client, unless it has begun.
-    pub fn give_up(&mut self, item: Item, now: Timestamp) {
+    pub fn give_up(&mut self, item: RunKey, now: Timestamp) {
         if let Some(turn) = self.held(item).filter(|p| p.is_movable()).map(|p| p.turn + 1) {
-            self.record(item, Change::Placed { turn, host: None }, now);
+            self.record(item, EventKind::Placed { turn, host: None }, now);
         }
     }
 
     /// Takes in events that others wrote: the client, or hosts on the same drive.
-    pub fn learn(&mut self, id: BatchId, events: &[Event], now: Timestamp) {
+    pub fn learn(&mut self, id: SubmissionKey, events: &[Event], now: Timestamp) {
         for event in events {
-            let item = Item { batch: id, run: event.run };
-            if matches!(event.change, Change::Abandoned { .. }) && self.holds.contains_key(&item) {
+            let item = RunKey { submission: id, run: event.run };
+            if matches!(event.kind, EventKind::Abandoned { .. }) && self.holds.contains_key(&item) {
                 self.actions.push(Action::Stop(item));
             }
             self.apply(id, event);
@@ -357,13 +369,13 @@ impl Queue {
         self.block_doomed(now);
     }
 
-    fn record(&mut self, item: Item, change: Change, now: Timestamp) {
-        let event = Event { run: item.run, at: now, change };
-        self.apply(item.batch, &event);
-        self.actions.push(Action::Record(item.batch, event));
+    fn record(&mut self, item: RunKey, change: EventKind, now: Timestamp) {
+        let event = Event { run: item.run, at: now, kind: change };
+        self.apply(item.submission, &event);
+        self.actions.push(Action::Record(item.submission, event));
     }
 
-    fn apply(&mut self, id: BatchId, event: &Event) {
+    fn apply(&mut self, id: SubmissionKey, event: &Event) {
         let Some(batch) = self.batches.get_mut(&id) else { return };
         let Some(lane) = batch.lanes.iter_mut().find(|l| l.runs.contains(&event.run)) else {
             return;
@@ -396,7 +408,7 @@ impl Queue {
         lane.has_failure |= state != State::Done;
         lane.has_partial |= is_partial;
         for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
-            let awaited = lane.prerequisites.remove(&Item { batch: id, run: event.run });
+            let awaited = lane.prerequisites.remove(&RunKey { submission: id, run: event.run });
             if (state != State::Done || (is_partial && !lane.allows_partial)) && awaited.is_some() {
                 lane.blocked_by = awaited;
             }
@@ -407,12 +419,16 @@ impl Queue {
     fn block_doomed(&mut self, now: Timestamp) {
         while let Some((batch, by, runs)) = self.find_doomed() {
             for run in runs {
-                self.record(Item { batch, run }, Change::Blocked { by: by.clone() }, now);
+                self.record(
+                    RunKey { submission: batch, run },
+                    EventKind::Blocked { by: by.clone() },
+                    now,
+                );
             }
         }
     }
 
-    fn find_doomed(&self) -> Option<(BatchId, String, Vec<u32>)> {
+    fn find_doomed(&self) -> Option<(SubmissionKey, String, Vec<u32>)> {
         self.batches.iter().find_map(|(&id, batch)| {
             batch.lanes.iter().filter(|lane| !lane.queued.is_empty()).find_map(|lane| {
                 let failed = lane

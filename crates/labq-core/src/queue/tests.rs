@@ -1,45 +1,50 @@
 use super::*;
 use crate::job::Job;
-use crate::run::{Ending, MAX_INTERRUPTIONS};
+use crate::run::{ExitKind, MAX_INTERRUPTIONS};
 use crate::samples::{job, submission};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-fn admit(queue: &mut Queue, id: BatchId, jobs: Vec<(Job, u32)>, prerequisites: &[Prerequisite]) {
+fn admit(
+    queue: &mut Queue,
+    id: SubmissionKey,
+    jobs: Vec<(Job, u32)>,
+    prerequisites: &[Prerequisite],
+) {
     admit_as(Role::Alone, queue, id, jobs, prerequisites);
 }
 
 fn admit_as(
     role: Role,
     queue: &mut Queue,
-    id: BatchId,
+    id: SubmissionKey,
     jobs: Vec<(Job, u32)>,
     prerequisites: &[Prerequisite],
 ) {
     let submission = submission(jobs);
-    let progress = vec![Progress::default(); submission.run_count() as usize];
+    let progress = vec![RunProgress::default(); submission.run_count() as usize];
     queue.admit(id, &submission, role, progress, prerequisites, NOW);
 }
 
 fn placed(run: u32, turn: u32, host: &str) -> Event {
-    Event { run, at: NOW, change: Change::Placed { turn, host: Some(host.into()) } }
+    Event { run, at: NOW, kind: EventKind::Placed { turn, host: Some(host.into()) } }
 }
 
-fn start_all(queue: &mut Queue) -> Vec<(BatchId, u32)> {
+fn start_all(queue: &mut Queue) -> Vec<(SubmissionKey, u32)> {
     let mut started = Vec::new();
     while let Some(start) = queue.next_start(|_| Some(Vec::new())) {
         queue.start(&start, ProcessId { boot: String::new(), pid: 1, start: 1 }, NOW);
-        started.push((start.item.batch, start.item.run));
+        started.push((start.item.submission, start.item.run));
     }
     started
 }
 
-fn end(queue: &mut Queue, batch: BatchId, run: u32, ending: Ending) {
-    queue.end(Item { batch, run }, Some(Exit::because(ending, "")), NOW);
+fn end(queue: &mut Queue, batch: SubmissionKey, run: u32, ending: ExitKind) {
+    queue.end(RunKey { submission: batch, run }, Some(Exit::because(ending, "")), NOW);
 }
 
-fn state(queue: &Queue, batch: BatchId, run: u32) -> State {
-    queue.progress(Item { batch, run }).unwrap().state
+fn state(queue: &Queue, batch: SubmissionKey, run: u32) -> State {
+    queue.progress(RunKey { submission: batch, run }).unwrap().state
 }
 
 #[test]
@@ -47,10 +52,10 @@ fn a_job_waits_for_every_run_that_it_comes_after() {
     let mut queue = Queue::default();
     admit(&mut queue, 0, vec![(job("a", &[], None), 2), (job("b", &["a"], None), 1)], &[]);
     assert_eq!(start_all(&mut queue), [(0, 0), (0, 1)]);
-    end(&mut queue, 0, 0, Ending::Success);
-    queue.release(Item { batch: 0, run: 1 });
+    end(&mut queue, 0, 0, ExitKind::Success);
+    queue.release(RunKey { submission: 0, run: 1 });
     assert_eq!(start_all(&mut queue), [], "the second result is not on disk yet");
-    end(&mut queue, 0, 1, Ending::Success);
+    end(&mut queue, 0, 1, ExitKind::Success);
     assert_eq!(start_all(&mut queue), [(0, 2)]);
 }
 
@@ -58,11 +63,11 @@ fn a_job_waits_for_every_run_that_it_comes_after() {
 fn a_failure_blocks_the_whole_chain_across_submissions() {
     let mut queue = Queue::default();
     admit(&mut queue, 0, vec![(job("a", &[], None), 1)], &[]);
-    let item = Some(Item { batch: 0, run: 0 });
+    let item = Some(RunKey { submission: 0, run: 0 });
     let on_a = Prerequisite { waiting: "b".into(), awaited: "a".into(), item };
     admit(&mut queue, 1, vec![(job("b", &["a"], None), 1), (job("c", &["b"], None), 1)], &[on_a]);
     assert_eq!(start_all(&mut queue), [(0, 0)]);
-    end(&mut queue, 0, 0, Ending::Error);
+    end(&mut queue, 0, 0, ExitKind::Error);
     assert_eq!([state(&queue, 1, 0), state(&queue, 1, 1)], [State::Blocked; 2]);
     assert_eq!(queue.live(1), 0);
 }
@@ -71,7 +76,7 @@ fn a_failure_blocks_the_whole_chain_across_submissions() {
 fn retries_are_counted_but_interruptions_are_free_up_to_a_limit() {
     let mut queue = Queue::default();
     admit(&mut queue, 0, vec![(Job { retries: 1, ..job("a", &[], None) }, 1)], &[]);
-    for ending in [Ending::Interrupted, Ending::Error, Ending::Timeout] {
+    for ending in [ExitKind::Interrupted, ExitKind::Error, ExitKind::Timeout] {
         assert_eq!(start_all(&mut queue), [(0, 0)]);
         end(&mut queue, 0, 0, ending);
     }
@@ -80,7 +85,7 @@ fn retries_are_counted_but_interruptions_are_free_up_to_a_limit() {
     admit(&mut queue, 1, vec![(job("a", &[], None), 1)], &[]);
     for _ in 0..=MAX_INTERRUPTIONS {
         assert_eq!(start_all(&mut queue), [(1, 0)]);
-        end(&mut queue, 1, 0, Ending::Interrupted);
+        end(&mut queue, 1, 0, ExitKind::Interrupted);
     }
     assert_eq!(state(&queue, 1, 0), State::Lost);
 }
@@ -90,8 +95,8 @@ fn cancelling_everything_blocks_nothing_and_keeps_cores_until_the_end() {
     let mut queue = Queue::default();
     admit(&mut queue, 0, vec![(job("a", &[], Some(4)), 2), (job("b", &["a"], None), 1)], &[]);
     start_all(&mut queue);
-    queue.cancel((0..3).map(|run| Item { batch: 0, run }), NOW);
-    assert!(queue.take_actions().contains(&Action::Stop(Item { batch: 0, run: 0 })));
+    queue.cancel((0..3).map(|run| RunKey { submission: 0, run }), NOW);
+    assert!(queue.take_actions().contains(&Action::Stop(RunKey { submission: 0, run: 0 })));
     assert_eq!([state(&queue, 0, 1), state(&queue, 0, 2)], [State::Cancelled; 2]);
     assert_eq!(queue.running(0), 1);
 }
@@ -102,7 +107,7 @@ fn submissions_take_turns() {
     admit(&mut queue, 0, vec![(job("a", &[], None), 100)], &[]);
     start_all(&mut queue);
     admit(&mut queue, 1, vec![(job("b", &[], None), 100)], &[]);
-    (0..3).for_each(|run| end(&mut queue, 0, run, Ending::Success));
+    (0..3).for_each(|run| end(&mut queue, 0, run, ExitKind::Success));
     assert_eq!(start_all(&mut queue), [(1, 0), (0, 4), (1, 1)]);
 }
 
@@ -114,25 +119,25 @@ fn a_wide_run_is_overtaken_only_while_it_could_not_start_anyway() {
     admit(&mut queue, 1, vec![(job("wide", &[], Some(4)), 1)], &[]);
     admit(&mut queue, 2, vec![(job("small", &[], Some(1)), 100)], &[]);
     assert_eq!(start_all(&mut queue), [(2, 0), (2, 1)]);
-    end(&mut queue, 0, 0, Ending::Success);
-    end(&mut queue, 2, 0, Ending::Success);
+    end(&mut queue, 0, 0, ExitKind::Success);
+    end(&mut queue, 2, 0, ExitKind::Success);
     assert_eq!(start_all(&mut queue), []);
-    end(&mut queue, 2, 1, Ending::Success);
+    end(&mut queue, 2, 1, ExitKind::Success);
     assert_eq!(start_all(&mut queue), [(1, 0)]);
 }
 
 #[test]
-fn a_host_starts_what_it_is_dealt_and_gives_up_only_what_has_not_begun() {
+fn a_host_starts_what_it_is_assigned_and_gives_up_only_what_has_not_begun() {
     let mut queue = Queue::default();
-    admit_as(Role::Dealt("x".into()), &mut queue, 0, vec![(job("a", &[], Some(4)), 3)], &[]);
+    admit_as(Role::Assigned("x".into()), &mut queue, 0, vec![(job("a", &[], Some(4)), 3)], &[]);
     assert_eq!(start_all(&mut queue), []);
     queue.learn(0, &[placed(0, 1, "y"), placed(1, 1, "x"), placed(2, 1, "x")], NOW);
     assert_eq!(start_all(&mut queue), [(0, 1)]);
 
-    (0..3).for_each(|run| queue.give_up(Item { batch: 0, run }, NOW));
+    (0..3).for_each(|run| queue.give_up(RunKey { submission: 0, run }, NOW));
     assert_eq!(queue.take_actions().len(), 1);
     queue.learn(0, &[placed(2, 1, "x")], NOW);
-    end(&mut queue, 0, 1, Ending::Success);
+    end(&mut queue, 0, 1, ExitKind::Success);
     assert_eq!((start_all(&mut queue), queue.live(0)), (vec![], 0));
 }
 
@@ -141,18 +146,18 @@ fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
     let mut queue = Queue::default();
     let jobs = vec![(job("a", &[], None), 1), (job("b", &["a"], None), 1)];
     admit_as(Role::Claiming("x".into()), &mut queue, 0, jobs, &[]);
-    queue.claimed(Item { batch: 0, run: 0 }, "y".into(), NOW);
-    queue.cancel([Item { batch: 0, run: 0 }], NOW);
+    queue.claimed(RunKey { submission: 0, run: 0 }, "y".into(), NOW);
+    queue.cancel([RunKey { submission: 0, run: 0 }], NOW);
     assert_eq!((start_all(&mut queue), state(&queue, 0, 0)), (vec![], State::Queued));
 
     let supervisor = ProcessId { boot: String::new(), pid: 1, start: 1 };
     let changes = [
-        Change::Started {
+        EventKind::Started {
             attempt: 1,
             placement: Placement { supervisor, cores: vec![0], allocation: None },
         },
-        Change::Ended { attempt: 1, exit: Exit::SUCCESS, again: false },
+        EventKind::Ended { attempt: 1, exit: Exit::SUCCESS, again: false },
     ];
-    queue.learn(0, &changes.map(|change| Event { run: 0, at: NOW, change }), NOW);
+    queue.learn(0, &changes.map(|change| Event { run: 0, at: NOW, kind: change }), NOW);
     assert_eq!(start_all(&mut queue), [(0, 1)]);
 }

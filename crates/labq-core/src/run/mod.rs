@@ -15,11 +15,11 @@ use crate::slurm::Allocation;
 pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
 #[cfg(test)]
 pub(crate) use progress::MAX_INTERRUPTIONS;
-pub use progress::Progress;
+pub use progress::RunProgress;
 
 /// A run's place in the ledger: the submission that asked for it, and its line there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct LedgerRef {
     pub submission: u32,
     pub index: u32,
 }
@@ -94,7 +94,7 @@ impl FromStr for State {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Ending {
+pub enum ExitKind {
     Success,
     Error,
     Timeout,
@@ -114,7 +114,8 @@ pub enum Ending {
 /// How an attempt ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Exit {
-    pub ending: Ending,
+    #[serde(rename = "ending")]
+    pub kind: ExitKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<i32>,
     /// Why it did not succeed, and what to do about that.
@@ -133,7 +134,7 @@ pub struct Exit {
 
 impl Exit {
     pub const SUCCESS: Self = Self {
-        ending: Ending::Success,
+        kind: ExitKind::Success,
         code: Some(0),
         cause: None,
         bad_inputs: Vec::new(),
@@ -141,12 +142,12 @@ impl Exit {
         other_data: DataFingerprints::new(),
     };
 
-    pub fn because(ending: Ending, cause: impl Into<String>) -> Self {
-        Self { ending, code: None, cause: Some(cause.into()), ..Self::SUCCESS }
+    pub fn because(ending: ExitKind, cause: impl Into<String>) -> Self {
+        Self { kind: ending, code: None, cause: Some(cause.into()), ..Self::SUCCESS }
     }
 
     pub fn is_success(&self) -> bool {
-        self.ending == Ending::Success
+        self.kind == ExitKind::Success
     }
 }
 
@@ -173,12 +174,13 @@ pub struct Event {
     /// The run's index in its submission.
     pub run: u32,
     pub at: Timestamp,
-    pub change: Change,
+    #[serde(rename = "change")]
+    pub kind: EventKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Change {
+pub enum EventKind {
     /// Written before the supervisor is told, so that no attempt can be live without a trace.
     Started {
         attempt: u32,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Change, Ending, Event, Exit, Placement, State};
+use super::{Event, EventKind, Exit, ExitKind, Placement, State};
 use crate::inputs::BadInput;
 use crate::slurm::Allocation;
 
@@ -11,7 +11,7 @@ pub(crate) const MAX_INTERRUPTIONS: u32 = 3;
 
 /// What the events of one submission say about one of its runs.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Progress {
+pub struct RunProgress {
     pub state: State,
     pub attempts: u32,
     /// Attempts that used up a retry.
@@ -37,25 +37,25 @@ pub struct Progress {
     pub has_rival_start: bool,
 }
 
-impl Progress {
+impl RunProgress {
     /// An event that does not fit the state changes nothing, so a repeated one is harmless.
     pub fn apply(&mut self, event: &Event) {
-        self.change(&event.change, event.at);
+        self.change(&event.kind, event.at);
     }
 
-    pub fn change(&mut self, change: &Change, at: Timestamp) {
+    pub fn change(&mut self, change: &EventKind, at: Timestamp) {
         match (self.state, change) {
-            (_, Change::Placed { turn, host }) if *turn > self.turn => {
+            (_, EventKind::Placed { turn, host }) if *turn > self.turn => {
                 (self.turn, self.host) = (*turn, host.clone());
             }
-            (_, Change::Fetched { attempt }) => self.fetched = self.fetched.max(*attempt),
-            (_, Change::Abandoned { exit }) => {
-                let is_cancelled = exit.ending == Ending::Cancelled;
+            (_, EventKind::Fetched { attempt }) => self.fetched = self.fetched.max(*attempt),
+            (_, EventKind::Abandoned { exit }) => {
+                let is_cancelled = exit.kind == ExitKind::Cancelled;
                 self.state = if is_cancelled { State::Cancelled } else { State::Lost };
                 (self.is_abandoned, self.cancel_requested) = (true, true);
                 self.exit = Some(Box::new(exit.clone()));
             }
-            (State::Queued | State::Running, Change::Started { attempt, placement })
+            (State::Queued | State::Running, EventKind::Started { attempt, placement })
                 if *attempt > self.attempts =>
             {
                 self.state = State::Running;
@@ -64,59 +64,61 @@ impl Progress {
                 self.allocation = placement.allocation.clone().map(Box::new);
                 (self.started, self.ended, self.exit) = (Some(at), None, None);
             }
-            (State::Running, Change::Started { attempt, placement })
+            (State::Running, EventKind::Started { attempt, placement })
                 if *attempt == self.attempts =>
             {
                 self.has_rival_start = self.placement.as_deref() != Some(placement);
             }
-            (State::Running, Change::NeverBegan { .. }) if self.has_rival_start => {
+            (State::Running, EventKind::NeverBegan { .. }) if self.has_rival_start => {
                 self.has_rival_start = false
             }
-            (State::Running, Change::NeverBegan { attempt }) if *attempt == self.attempts => {
+            (State::Running, EventKind::NeverBegan { attempt }) if *attempt == self.attempts => {
                 self.state = if self.cancel_requested { State::Cancelled } else { State::Queued };
                 self.attempts = self.attempts.saturating_sub(1);
                 (self.started, self.placement) = (None, None);
             }
-            (State::Running, Change::Ended { attempt, exit, again })
+            (State::Running, EventKind::Ended { attempt, exit, again })
                 if *attempt == self.attempts =>
             {
-                self.state = match exit.ending {
-                    Ending::Success => State::Done,
+                self.state = match exit.kind {
+                    ExitKind::Success => State::Done,
                     // A worker on a cluster has weighed the cancels that it knew of.
                     _ if *again && self.allocation.is_some() => State::Queued,
                     _ if self.cancel_requested => State::Cancelled,
                     _ if *again => State::Queued,
-                    Ending::Cancelled => State::Cancelled,
-                    Ending::Lost | Ending::Interrupted => State::Lost,
+                    ExitKind::Cancelled => State::Cancelled,
+                    ExitKind::Lost | ExitKind::Interrupted => State::Lost,
                     _ => State::Failed,
                 };
                 (self.ended, self.placement) = (Some(at), None);
-                self.count(exit.ending);
+                self.count(exit.kind);
                 self.exit = Some(Box::new(exit.clone()));
             }
             // It stays live until its processes are known to be gone.
-            (State::Running, Change::Cancelled | Change::Stopping) => self.cancel_requested = true,
-            (State::Queued, Change::Cancelled) => self.state = State::Cancelled,
-            (State::Queued, Change::Dropped { exit }) => {
-                let is_cancelled = exit.ending == Ending::Cancelled;
+            (State::Running, EventKind::Cancelled | EventKind::Stopping) => {
+                self.cancel_requested = true
+            }
+            (State::Queued, EventKind::Cancelled) => self.state = State::Cancelled,
+            (State::Queued, EventKind::Dropped { exit }) => {
+                let is_cancelled = exit.kind == ExitKind::Cancelled;
                 self.state = if is_cancelled { State::Cancelled } else { State::Failed };
                 self.exit = Some(Box::new(exit.clone()));
             }
-            (State::Queued, Change::Blocked { by }) => {
+            (State::Queued, EventKind::Blocked { by }) => {
                 self.state = State::Blocked;
                 let cause =
                     format!("it comes after {by}, which did not finish well, or left files out");
-                self.exit = Some(Box::new(Exit::because(Ending::Error, cause)));
+                self.exit = Some(Box::new(Exit::because(ExitKind::Error, cause)));
             }
             _ => {}
         }
     }
 
-    fn count(&mut self, ending: Ending) {
+    fn count(&mut self, ending: ExitKind) {
         match ending {
-            Ending::Interrupted => self.interruptions += 1,
-            Ending::Stalled => self.stalls += 1,
-            Ending::Paused => {
+            ExitKind::Interrupted => self.interruptions += 1,
+            ExitKind::Stalled => self.stalls += 1,
+            ExitKind::Paused => {
                 (self.interruptions, self.stalls) = (0, 0);
                 self.seconds_used += self.seconds().unwrap_or(0.0).max(0.0);
             }
@@ -125,13 +127,13 @@ impl Progress {
     }
 
     /// Whether the run gets another attempt if its running one ends so.
-    pub fn goes_on_after(&self, ending: Ending, retries: u32) -> bool {
+    pub fn goes_on_after(&self, ending: ExitKind, retries: u32) -> bool {
         match ending {
-            Ending::Success | Ending::Cancelled | Ending::NoSpace => false,
-            Ending::Paused => true,
-            Ending::Stalled => self.stalls == 0,
-            Ending::Interrupted => self.interruptions < MAX_INTERRUPTIONS,
-            Ending::Error | Ending::Timeout | Ending::Lost => self.failures < retries,
+            ExitKind::Success | ExitKind::Cancelled | ExitKind::NoSpace => false,
+            ExitKind::Paused => true,
+            ExitKind::Stalled => self.stalls == 0,
+            ExitKind::Interrupted => self.interruptions < MAX_INTERRUPTIONS,
+            ExitKind::Error | ExitKind::Timeout | ExitKind::Lost => self.failures < retries,
         }
     }
 
@@ -177,7 +179,7 @@ impl Progress {
 
     /// Whether its latest attempt was stopped through no fault of its own, to go on later.
     pub fn is_paused(&self) -> bool {
-        self.exit.as_ref().is_some_and(|exit| exit.ending == Ending::Paused)
+        self.exit.as_ref().is_some_and(|exit| exit.kind == ExitKind::Paused)
     }
 
     /// A run that has had an attempt stays with the host that has its files.
@@ -202,43 +204,43 @@ mod tests {
     use super::*;
     use crate::run::ProcessId;
 
-    fn after(changes: &[Change]) -> Progress {
-        let mut progress = Progress::default();
+    fn after(changes: &[EventKind]) -> RunProgress {
+        let mut progress = RunProgress::default();
         for change in changes {
-            progress.apply(&Event { run: 0, at: Timestamp::UNIX_EPOCH, change: change.clone() });
+            progress.apply(&Event { run: 0, at: Timestamp::UNIX_EPOCH, kind: change.clone() });
         }
         progress
     }
 
-    fn started(attempt: u32) -> Change {
+    fn started(attempt: u32) -> EventKind {
         let supervisor = ProcessId { boot: "b".into(), pid: 2, start: 3 };
-        Change::Started {
+        EventKind::Started {
             attempt,
             placement: Placement { supervisor, cores: vec![0], allocation: None },
         }
     }
 
-    fn ended(attempt: u32, ending: Ending, again: bool) -> Change {
-        Change::Ended { attempt, exit: Exit::because(ending, ""), again }
+    fn ended(attempt: u32, ending: ExitKind, again: bool) -> EventKind {
+        EventKind::Ended { attempt, exit: Exit::because(ending, ""), again }
     }
 
     #[test]
     fn a_cancelled_run_is_live_until_it_ends_and_may_still_succeed() {
-        let cancelling = [started(1), Change::Cancelled];
+        let cancelling = [started(1), EventKind::Cancelled];
         assert_eq!(after(&cancelling).state, State::Running);
-        let then = |last| after(&[started(1), Change::Cancelled, last]).state;
-        assert_eq!(then(ended(1, Ending::Error, true)), State::Cancelled);
-        assert_eq!(then(ended(1, Ending::Success, false)), State::Done);
+        let then = |last| after(&[started(1), EventKind::Cancelled, last]).state;
+        assert_eq!(then(ended(1, ExitKind::Error, true)), State::Cancelled);
+        assert_eq!(then(ended(1, ExitKind::Success, false)), State::Done);
     }
 
     #[test]
     fn a_false_start_on_one_host_does_not_undo_the_start_on_the_next() {
         let mut elsewhere = started(1);
-        if let Change::Started { placement, .. } = &mut elsewhere {
+        if let EventKind::Started { placement, .. } = &mut elsewhere {
             placement.supervisor.pid += 1;
         }
         let (first, next) =
-            (&[elsewhere, Change::NeverBegan { attempt: 1 }][..], &[started(1)][..]);
+            (&[elsewhere, EventKind::NeverBegan { attempt: 1 }][..], &[started(1)][..]);
         let in_order = after(&[first, next].concat());
         assert_eq!(in_order.state, State::Running);
         assert_eq!(after(&[next, first].concat()), in_order);
@@ -248,28 +250,28 @@ mod tests {
     fn a_run_is_live_while_a_worker_that_missed_its_cancel_goes_on() {
         let on_node = |attempt| {
             let mut change = started(attempt);
-            if let Change::Started { placement, .. } = &mut change {
+            if let EventKind::Started { placement, .. } = &mut change {
                 placement.allocation =
                     Some(Allocation { id: "1_0".into(), restarts: 0, node: "n".into() });
             }
             change
         };
-        let retry = || ended(1, Ending::Error, true);
+        let retry = || ended(1, ExitKind::Error, true);
         assert_eq!(
-            after(&[on_node(1), Change::Stopping, retry(), on_node(2)]).state,
+            after(&[on_node(1), EventKind::Stopping, retry(), on_node(2)]).state,
             State::Running
         );
         assert_eq!(
-            after(&[on_node(1), retry(), Change::Stopping, on_node(2)]).state,
+            after(&[on_node(1), retry(), EventKind::Stopping, on_node(2)]).state,
             State::Running
         );
-        let heeded = [on_node(1), Change::Stopping, ended(1, Ending::Error, false)];
+        let heeded = [on_node(1), EventKind::Stopping, ended(1, ExitKind::Error, false)];
         assert_eq!(after(&heeded).state, State::Cancelled);
     }
 
     #[test]
     fn repeated_events_change_nothing() {
-        let retried = [started(1), ended(1, Ending::Error, true), started(2)];
+        let retried = [started(1), ended(1, ExitKind::Error, true), started(2)];
         assert_eq!(after(&[retried.clone(), retried.clone()].concat()), after(&retried));
     }
 }

@@ -11,8 +11,8 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-use crate::Refusal;
-use crate::template::{self, Piece};
+use crate::UserError;
+use crate::template::{self, Token};
 use lexer::Lexer;
 pub use steps::{FailedStep, REPORT_VARIABLE, check_steps};
 
@@ -29,13 +29,13 @@ pub struct Script {
 pub fn compile(
     command: &str,
     lookup: impl Fn(&str) -> Option<Vec<String>>,
-) -> Result<Script, Refusal> {
+) -> Result<Script, UserError> {
     let mut script = Script::default();
     let mut lexer = Lexer::default();
     for piece in template::split(command, |name| lookup(name).is_some()) {
         match piece {
-            Piece::Text(text) => script.add_text(text, &mut lexer),
-            Piece::Placeholder(name) => {
+            Token::Text(text) => script.add_text(text, &mut lexer),
+            Token::Placeholder(name) => {
                 for (position, value) in lookup(name).into_iter().flatten().enumerate() {
                     if position > 0 {
                         script.add_text(lexer.word_break(), &mut lexer);
@@ -73,8 +73,8 @@ impl Script {
     }
 }
 
-fn taken_for_code(name: &str) -> Refusal {
-    Refusal::new(
+fn taken_for_code(name: &str) -> UserError {
+    UserError::new(
         format!("`{{{name}}}` stands where the shell would take its value for code"),
         "arithmetic takes only whole numbers, and a quoted here-document only plain words; pass \
          the value as an argument instead",
@@ -122,9 +122,9 @@ pub fn plain_words(command: &str, known: impl Fn(&str) -> bool) -> Option<Vec<&s
     let words: Vec<&str> = command.trim().split(' ').filter(|word| !word.is_empty()).collect();
     // A bare name could be a builtin or a keyword, so only paths and Python qualify.
     let program = words.first().filter(|word| word.contains('/') || word.starts_with("python"))?;
-    let is_plain = |piece: &Piece<'_>| match piece {
-        Piece::Text(text) => text.chars().all(|c| c == ' ' || is_plain_char(c)),
-        Piece::Placeholder(_) => true,
+    let is_plain = |piece: &Token<'_>| match piece {
+        Token::Text(text) => text.chars().all(|c| c == ' ' || is_plain_char(c)),
+        Token::Placeholder(_) => true,
     };
     (!program.contains('=') && template::split(command.trim(), known).iter().all(is_plain))
         .then_some(words)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::options::read_time;
 use super::{Allocation, GpuKind};
-use crate::units::{Size, Span};
+use crate::units::{Seconds, Size};
 
 pub const SQUEUE_FORMAT: &str = "%i|%T|%r|%S|%k";
 pub const SINFO_FORMAT: &str = "%N|%P|%l|%c|%m|%G|%T";
@@ -32,7 +32,7 @@ const WAITING_STATES: [&str; 5] =
 
 /// One job, or one element of an array.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Listed {
+pub struct ListedJob {
     pub id: String,
     pub state: String,
     pub reason: String,
@@ -40,7 +40,7 @@ pub struct Listed {
     pub comment: String,
 }
 
-impl Listed {
+impl ListedJob {
     pub fn array(&self) -> &str {
         array_of(&self.id)
     }
@@ -65,19 +65,19 @@ pub fn array_of(id: &str) -> &str {
 
 /// All of the user's jobs that the controller remembers.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Listing(pub Vec<Listed>);
+pub struct JobListing(pub Vec<ListedJob>);
 
 /// What has become of the worker that claimed a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Fate {
-    AtWork,
+pub enum JobState {
+    Running,
     Ending,
     Requeued,
     /// With its state, unless Slurm has forgotten it.
     Ended(Option<String>),
 }
 
-impl Listing {
+impl JobListing {
     /// Also reads `sacct`'s `JobID,State`.
     pub fn read(text: &str) -> Self {
         let listed = |line: &str| {
@@ -88,7 +88,7 @@ impl Listing {
             let mut next = || fields.next().unwrap_or_default().to_owned();
             let (reason, start, comment) = (next(), next(), next());
             let start = Some(start).filter(|at| at.starts_with(|c: char| c.is_ascii_digit()));
-            Some(Listed { id: id.to_owned(), state: state.to_owned(), reason, start, comment })
+            Some(ListedJob { id: id.to_owned(), state: state.to_owned(), reason, start, comment })
         };
         Self(text.lines().filter_map(listed).collect())
     }
@@ -101,7 +101,7 @@ impl Listing {
         self.0.extend(ended.filter(|job| !known.contains(&job.id)));
     }
 
-    pub fn of_array<'a>(&'a self, array: &'a str) -> impl Iterator<Item = &'a Listed> {
+    pub fn of_array<'a>(&'a self, array: &'a str) -> impl Iterator<Item = &'a ListedJob> {
         self.0.iter().filter(move |job| job.array() == array)
     }
 
@@ -110,35 +110,36 @@ impl Listing {
     }
 
     /// Only right if the claim was read before this listing was taken.
-    pub fn fate(&self, holder: &Allocation) -> Fate {
+    pub fn state_of(&self, holder: &Allocation) -> JobState {
         match self.0.iter().find(|job| job.id == holder.id) {
-            None => Fate::Ended(None),
-            Some(job) if !job.is_live() => Fate::Ended(Some(job.state.clone())),
-            Some(job) if job.is_waiting() => Fate::Requeued,
-            Some(job) if job.is_ending() => Fate::Ending,
-            Some(_) => Fate::AtWork,
+            None => JobState::Ended(None),
+            Some(job) if !job.is_live() => JobState::Ended(Some(job.state.clone())),
+            Some(job) if job.is_waiting() => JobState::Requeued,
+            Some(job) if job.is_ending() => JobState::Ending,
+            Some(_) => JobState::Running,
         }
     }
 }
 
 /// A user with running jobs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct PartitionUser {
     pub user: String,
     pub jobs: u32,
     pub cores: u32,
 }
 
 /// From a user and a count of cores on each line. Whoever has the most comes first.
-pub fn read_holders(text: &str) -> Vec<Holder> {
+pub fn read_holders(text: &str) -> Vec<PartitionUser> {
     let mut sums: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
     let rows = text.lines().filter_map(|line| line.trim().split_once('|'));
     for (user, held) in rows.filter_map(|(user, cores)| Some((user, cores.parse().ok()?))) {
         let (jobs, cores) = sums.entry(user).or_default();
         (*jobs, *cores) = (*jobs + 1, cores.saturating_add(held));
     }
-    let holder = |(user, (jobs, cores)): (&str, _)| Holder { user: user.to_owned(), jobs, cores };
-    let mut holders: Vec<Holder> = sums.into_iter().map(holder).collect();
+    let holder =
+        |(user, (jobs, cores)): (&str, _)| PartitionUser { user: user.to_owned(), jobs, cores };
+    let mut holders: Vec<PartitionUser> = sums.into_iter().map(holder).collect();
     holders.sort_by_key(|holder| std::cmp::Reverse(holder.cores));
     holders
 }
@@ -147,7 +148,7 @@ pub fn read_holders(text: &str) -> Vec<Holder> {
 pub struct Partition {
     pub name: String,
     pub is_default: bool,
-    pub max_time: Option<Span>,
+    pub max_time: Option<Seconds>,
     pub nodes: u32,
     pub idle_nodes: u32,
     pub down_nodes: u32,
@@ -192,8 +193,8 @@ pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
         partition.idle_nodes += u32::from(is_up && state.starts_with("idle"));
         partition.down_nodes += u32::from(!is_up);
 
-        let cards = gpus_in(gres);
-        let all: u32 = cards.iter().map(|(_, count)| count).sum();
+        let gpus = gpus_in(gres);
+        let all: u32 = gpus.iter().map(|(_, count)| count).sum();
         partition.gpus = partition.gpus.saturating_add(all);
         if let Some(free) = partition.free_gpus.as_mut().filter(|_| is_up) {
             *free = free.saturating_add(all.saturating_sub(used.get(node).copied().unwrap_or(0)));
@@ -202,7 +203,7 @@ pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
         let cpus = share(cpus).map(|cpus| cpus.max(1));
         // Not all of a node's memory can be asked for.
         let memory = share(memory).map(|mib| Size((u64::from(mib) * 9 / 10) << 20));
-        for (model, count) in cards {
+        for (model, count) in gpus {
             match partition.kinds.iter_mut().find(|kind| kind.model == model) {
                 Some(kind) => {
                     kind.per_node = kind.per_node.max(Some(count));
@@ -228,12 +229,12 @@ pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
 /// The models and counts in `gpu:a100:4(S:0,1),shard:8` or `gpu:2`.
 fn gpus_in(gres: &str) -> Vec<(String, u32)> {
     let outside_brackets: String = gres.split(['(', ')']).step_by(2).collect();
-    let cards = |item: &str| {
+    let gpus = |item: &str| {
         let rest = item.strip_prefix("gpu:")?;
         let (model, count) = rest.rsplit_once(':').unwrap_or(("", rest));
         Some((model.to_owned(), count.parse::<u16>().ok()?.into()))
     };
-    outside_brackets.split(',').filter_map(cards).collect()
+    outside_brackets.split(',').filter_map(gpus).collect()
 }
 
 /// The cap on jobs and the time limit of a user's account. Where several may apply, the loosest:
@@ -243,7 +244,7 @@ pub fn read_limits(
     qualities: &str,
     account: Option<&str>,
     qos: Option<&str>,
-) -> (Option<u32>, Option<Span>) {
+) -> (Option<u32>, Option<Seconds>) {
     let rows = |text: &str| -> Vec<Vec<String>> {
         text.lines().map(|line| line.split('|').map(str::to_owned).collect()).collect()
     };
@@ -257,8 +258,8 @@ pub fn read_limits(
         let time = field(2).and_then(|time| read_time(time)).or(read_time(time));
         account.is_none_or(|account| account.eq_ignore_ascii_case(name)).then_some((jobs, time))
     };
-    let loosest = |a: (Option<u32>, Option<Span>), b: (Option<u32>, Option<Span>)| {
-        (a.0.zip(b.0).map(|(a, b)| a.max(b)), a.1.zip(b.1).map(|(a, b)| Span(a.0.max(b.0))))
+    let loosest = |a: (Option<u32>, Option<Seconds>), b: (Option<u32>, Option<Seconds>)| {
+        (a.0.zip(b.0).map(|(a, b)| a.max(b)), a.1.zip(b.1).map(|(a, b)| Seconds(a.0.max(b.0))))
     };
     rows(associations).into_iter().filter_map(limits).reduce(loosest).unwrap_or_default()
 }

@@ -3,14 +3,14 @@
 //! A Slurm job is a *worker* that claims runs. The workers that serve the same runs are a *crew*,
 //! and one `sbatch` of an array of them is a *hire*.
 
-pub mod conclusion;
+pub mod exit;
 pub mod listing;
 mod offer;
 pub mod options;
 mod plan;
 mod rules;
+pub mod scaling;
 pub mod script;
-pub mod staffing;
 #[cfg(test)]
 mod tests;
 
@@ -19,22 +19,24 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::Span;
-pub use offer::Offer;
-pub use plan::{Demand, Planner};
-pub use rules::{Facts, GpuKind, Rules};
+use crate::units::Seconds;
+pub use offer::AvailableGpus;
+pub use plan::{ClusterPlanner, RunsToPlace};
+pub use rules::{ClusterConfig, ClusterInfo, GpuKind};
 
 /// How a submission runs on a cluster. It is fixed at submission.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Cluster {
+pub struct ClusterPlan {
     /// One for each job, in their order.
-    pub shapes: Vec<Shape>,
-    pub crews: Vec<Crew>,
+    #[serde(rename = "shapes")]
+    pub worker_specs: Vec<WorkerSpec>,
+    #[serde(rename = "crews")]
+    pub groups: Vec<WorkerGroup>,
     /// Over all of the user's jobs, each array element counted.
     pub max_jobs: Option<u32>,
     pub max_array: u32,
-    pub poll: Span,
-    pub submit_pause: Span,
+    pub poll: Seconds,
+    pub submit_pause: Seconds,
     /// What becomes of files that stay in the work folder, if they are not kept.
     pub purge: Option<String>,
     /// A copy of labq that the nodes can read, and that no upgrade touches.
@@ -46,40 +48,50 @@ pub struct Cluster {
 
 /// One worker of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
-    pub options: options::Options,
+pub struct WorkerSpec {
+    pub options: options::SbatchOptions,
     /// How many runs go side by side, and how many such rounds there is time for.
-    pub width: u32,
-    pub rounds: u32,
+    #[serde(rename = "width")]
+    pub runs_in_parallel: u32,
+    #[serde(rename = "rounds")]
+    pub runs_in_series: u32,
     /// For each run.
     pub cpus: u32,
     pub gpus: u32,
     /// For the whole worker. Where nodes come whole, its runs may need fewer.
     pub held_gpus: u32,
     /// How long its runs may go, which is a little under its time limit.
-    pub piece: Option<Span>,
+    #[serde(rename = "piece")]
+    pub segment: Option<Seconds>,
     /// How many workers in a row one run needs, and how many more follow in case it takes them.
-    pub pieces: u32,
-    pub spares: u32,
+    #[serde(rename = "pieces")]
+    pub segments: u32,
+    #[serde(rename = "spares")]
+    pub extra_jobs: u32,
 }
 
-impl Shape {
+impl WorkerSpec {
     /// Above one, each group of runs has its own workers, which follow each other.
     pub fn depth(&self) -> u32 {
-        self.pieces.saturating_add(self.spares).max(1)
+        self.segments.saturating_add(self.extra_jobs).max(1)
     }
 
     pub fn workers_for(&self, runs: u32) -> u32 {
-        runs.div_ceil(self.width).div_ceil(self.rounds).saturating_mul(self.depth())
+        runs.div_ceil(self.runs_in_parallel)
+            .div_ceil(self.runs_in_series)
+            .saturating_mul(self.depth())
     }
 
     pub fn runs_for(&self, workers: u32) -> u32 {
-        workers.div_ceil(self.depth()).saturating_mul(self.rounds).saturating_mul(self.width)
+        workers
+            .div_ceil(self.depth())
+            .saturating_mul(self.runs_in_series)
+            .saturating_mul(self.runs_in_parallel)
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Crew {
+pub struct WorkerGroup {
     /// As `squeue` shows it.
     pub name: String,
     /// The position of its job, and of that job's shape.

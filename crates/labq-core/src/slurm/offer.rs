@@ -1,8 +1,8 @@
 //! Which models of card a job could get on a cluster.
 
-use super::Planner;
-use crate::Refusal;
-use crate::gpu::{Card, GpuNeed};
+use super::ClusterPlanner;
+use crate::UserError;
+use crate::gpu::{Gpu, GpuNeed};
 use crate::job::Job;
 
 /// Each takes `[gpu:][MODEL:]COUNT`, and replaces labq's own request.
@@ -12,15 +12,15 @@ const NODE_OPTIONS: [&str; 3] = ["constraint", "nodelist", "exclude"];
 
 /// Slurm's names. Cards that have none have an empty one.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Offer {
+pub struct AvailableGpus {
     /// What Slurm may give for the request as it is.
     pub possible: Vec<String>,
     /// What labq could ask for by name, within what the job says.
     pub choices: Vec<String>,
 }
 
-impl Planner<'_> {
-    pub fn offer(&mut self, job: &Job) -> Result<Offer, Refusal> {
+impl ClusterPlanner<'_> {
+    pub fn offer(&mut self, job: &Job) -> Result<AvailableGpus, UserError> {
         let (planned, theirs) =
             (self.kind(job)?.model, self.rules.options.clone().then(&job.sbatch));
         let asked = match GPU_OPTIONS.iter().find_map(|name| theirs.value(name)) {
@@ -40,10 +40,10 @@ impl Planner<'_> {
         let by_name = GpuNeed { memory: None, ..job.gpu.clone() };
         let mut choices: Vec<String> = known
             .filter(|name| is_free && !name.is_empty())
-            .filter(|name| by_name.accepts(&Card { name: name.clone(), ..Card::default() }))
+            .filter(|name| by_name.accepts(&Gpu { name: name.clone(), ..Gpu::default() }))
             .collect();
         choices.retain(|model| self.request(&job.on_model(model), 1).is_ok());
-        Ok(Offer { possible, choices })
+        Ok(AvailableGpus { possible, choices })
     }
 }
 

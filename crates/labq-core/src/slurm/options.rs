@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::UserError;
 use crate::text::printable;
-use crate::units::Span;
+use crate::units::Seconds;
 
 const SHORT_NAMES: [(char, &str); 16] = [
     ('A', "account"),
@@ -46,11 +46,11 @@ pub enum Choice {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Options(Vec<(String, Choice)>);
+pub struct SbatchOptions(Vec<(String, Choice)>);
 
-impl Options {
+impl SbatchOptions {
     /// Takes one as `sbatch` would: `--qos=long`, `-p gpu` or `--exclusive`.
-    pub fn add_written(&mut self, written: &str) -> Result<(), Refusal> {
+    pub fn add_written(&mut self, written: &str) -> Result<(), UserError> {
         let written = written.trim();
         let (name, value) = match (written.strip_prefix("--"), written.strip_prefix('-')) {
             (Some(long), _) => long.split_once(['=', ' ']).unwrap_or((long, "")),
@@ -64,7 +64,7 @@ impl Options {
         let bare = ['"', '\''].iter().find_map(|&q| value.strip_prefix(q)?.strip_suffix(q));
         if bare.is_none() && value.contains(" -") {
             let help = "give each option as an item of its own: [\"--qos=long\", \"--exclusive\"]";
-            return Err(Refusal::new("this is more than one option", help));
+            return Err(UserError::new("this is more than one option", help));
         }
         match bare.unwrap_or(value) {
             "" => self.add(name, Choice::Flag),
@@ -73,23 +73,23 @@ impl Options {
     }
 
     /// Takes one of the user's.
-    pub fn add(&mut self, name: &str, choice: Choice) -> Result<(), Refusal> {
+    pub fn add(&mut self, name: &str, choice: Choice) -> Result<(), UserError> {
         let name = name.trim_start_matches("--").replace('_', "-");
         let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
             && name.chars().all(|c| c.is_ascii_lowercase() || c == '-');
         if !is_plain {
             let help = "write its long name, with plain dashes, as in \"--qos=long\"";
-            return Err(Refusal::new("this is no option of sbatch", help));
+            return Err(UserError::new("this is no option of sbatch", help));
         }
         if RESERVED.contains(&name.as_str()) {
             let help = "remove it; `grid`, `after` and -j say what runs, and when";
-            return Err(Refusal::new(format!("labq cannot hand --{name} over to you"), help));
+            return Err(UserError::new(format!("labq cannot hand --{name} over to you"), help));
         }
         if let Choice::Value(value) = &choice
             && value.contains(char::is_control)
         {
             let message = format!("`{}` has a control character", printable(value));
-            return Err(Refusal::new(message, "remove it"));
+            return Err(UserError::new(message, "remove it"));
         }
         self.put(name, choice);
         Ok(())
@@ -181,7 +181,7 @@ fn family(name: &str, choice: &Choice) -> Option<usize> {
 }
 
 /// Slurm counts in whole minutes.
-pub fn write_time(span: Span) -> String {
+pub fn write_time(span: Seconds) -> String {
     let minutes = (span.0 / 60.0).ceil().max(1.0) as u64;
     let clock = format!("{:02}:{:02}:00", minutes / 60 % 24, minutes % 60);
     match minutes / (24 * 60) {
@@ -191,7 +191,7 @@ pub fn write_time(span: Span) -> String {
 }
 
 /// As Slurm reads it: `24:00` is 24 minutes. `None` for no limit, and for anything else.
-pub fn read_time(text: &str) -> Option<Span> {
+pub fn read_time(text: &str) -> Option<Seconds> {
     let full = match (text.contains('-'), text.matches(':').count()) {
         (false, 0) => format!("0:{text}:0"),
         (false, 1) => format!("0:{text}"),

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use super::listing::Partition;
-use super::options::{Options, read_time, write_time};
-use super::{Cluster, Crew, Facts, GpuKind, Rules, Shape};
-use crate::Refusal;
-use crate::gpu::{Card, GpuNeed};
+use super::options::{SbatchOptions, read_time, write_time};
+use super::{ClusterConfig, ClusterInfo, ClusterPlan, GpuKind, WorkerGroup, WorkerSpec};
+use crate::UserError;
+use crate::gpu::{Gpu, GpuNeed};
 use crate::job::Job;
 use crate::run::RunId;
 use crate::text::{count, first_few, thousands};
-use crate::units::{Size, Span};
+use crate::units::{Seconds, Size};
 
 /// For a job that names none. The shortest tier of many sites.
-const USUAL_TIME: Span = Span(3.0 * 3600.0);
+const USUAL_TIME: Seconds = Seconds(3.0 * 3600.0);
 /// Sites ask that shorter runs share a job.
 const SHORT: f64 = 3600.0;
 /// Asked for on top of a job's `time`, for starting up and for writing records.
@@ -22,7 +22,7 @@ const STOP_SECONDS: f64 = 60.0;
 /// Where nobody says. One core would starve the card.
 const USUAL_CPUS_PER_GPU: u32 = 4;
 const USUAL_MAX_ARRAY: u32 = 1001;
-const USUAL_POLL: Span = Span(30.0);
+const USUAL_POLL: Seconds = Seconds(30.0);
 /// Beyond these, groups of runs share an array where they can, since each `sbatch` takes a second.
 const MOST_NAMED: u32 = 20;
 const MOST_CHAINS: u32 = 200;
@@ -32,63 +32,67 @@ const SIFTING_ROUNDS: u32 = 2;
 
 /// The runs of one job in a submission.
 #[derive(Debug, Clone)]
-pub struct Demand<'a> {
+pub struct RunsToPlace<'a> {
     pub job: &'a Job,
     pub runs: Range<u32>,
 }
 
 #[derive(Debug)]
-pub struct Planner<'a> {
+pub struct ClusterPlanner<'a> {
     pub target: &'a str,
-    pub rules: &'a Rules,
-    pub facts: &'a Facts,
+    pub rules: &'a ClusterConfig,
+    pub facts: &'a ClusterInfo,
     /// By job: a time limit that only trying has shown.
-    pub tried_limits: Vec<(String, Span)>,
+    pub tried_limits: Vec<(String, Seconds)>,
     /// How many runs may go at once.
     pub slots: Option<u32>,
     pub warnings: Vec<String>,
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(target: &'a str, rules: &'a Rules, facts: &'a Facts) -> Self {
+impl<'a> ClusterPlanner<'a> {
+    pub fn new(target: &'a str, rules: &'a ClusterConfig, facts: &'a ClusterInfo) -> Self {
         Self { target, rules, facts, tried_limits: Vec::new(), slots: None, warnings: Vec::new() }
     }
 
     /// For `salloc`: what one run of the job would get, with no time to spare.
-    pub fn interactive_options(&mut self, job: &Job) -> Result<Options, Refusal> {
+    pub fn interactive_options(&mut self, job: &Job) -> Result<SbatchOptions, UserError> {
         let (mut options, theirs) = (self.request(job, 1)?.options, &self.rules.options);
         let limit = self.limit(job, &options.clone().then(theirs)).map_or(SHORT, |limit| limit.0);
         options.set("job-name", "interactive");
-        options.set("time", write_time(job.resources.time.unwrap_or(Span(limit.min(SHORT)))));
+        options.set("time", write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT)))));
         Ok(options.then(theirs))
     }
 
     /// `ids` has every run of the submission. The binary is left for the caller to fill in.
-    pub fn plan(&mut self, demands: &[Demand<'_>], ids: &[&RunId]) -> Result<Cluster, Refusal> {
+    pub fn plan(
+        &mut self,
+        demands: &[RunsToPlace<'_>],
+        ids: &[&RunId],
+    ) -> Result<ClusterPlan, UserError> {
         let max_jobs = least([self.rules.max_jobs, self.facts.max_jobs]);
         let max_array = least([self.rules.max_array, self.facts.max_array]);
         let max_array = max_array.unwrap_or(USUAL_MAX_ARRAY).max(1);
         let room = max_jobs.map_or(u32::MAX, |most| most.saturating_sub(self.facts.jobs));
-        let (mut shapes, mut crews) = (Vec::new(), Vec::new());
+        let (mut shapes, mut groups) = (Vec::new(), Vec::new());
         for (position, demand) in demands.iter().enumerate() {
             let seats = (room / demands.len() as u32).clamp(1, max_array);
             let shape = self.shape(demand.job, demand.runs.len() as u32, seats)?;
-            let own = self.crews(position, demand, &shape, seats, ids);
-            let offset = crews.len();
-            crews.extend(
-                own.into_iter()
-                    .map(|crew| Crew { follows: crew.follows.map(|ahead| ahead + offset), ..crew }),
-            );
+            let own = self.groups(position, demand, &shape, seats, ids);
+            let offset = groups.len();
+            groups.extend(own.into_iter().map(|group| WorkerGroup {
+                follows: group.follows.map(|ahead| ahead + offset),
+                ..group
+            }));
             shapes.push(shape);
         }
-        share_out(&mut crews, max_jobs.unwrap_or(u32::MAX));
-        let cluster = Cluster {
-            shapes,
-            crews,
+        share_out(&mut groups, max_jobs.unwrap_or(u32::MAX));
+        let cluster = ClusterPlan {
+            worker_specs: shapes,
+            groups,
             max_jobs,
             max_array,
             poll: self.rules.poll.unwrap_or(USUAL_POLL),
-            submit_pause: self.rules.submit_pause.unwrap_or(Span(0.0)),
+            submit_pause: self.rules.submit_pause.unwrap_or(Seconds(0.0)),
             purge: self.rules.purge.clone().filter(|purge| !purge.is_empty()),
             binary: Default::default(),
             is_offline: self.rules.internet == Some(false),
@@ -97,9 +101,11 @@ impl<'a> Planner<'a> {
         Ok(cluster)
     }
 
-    fn warn_of_cap(&mut self, cluster: &Cluster, room: u32) {
-        let needed = |crew: &Crew| cluster.shapes[crew.job].workers_for(crew.runs.len() as u32);
-        let needed = cluster.crews.iter().map(needed).fold(0, u32::saturating_add);
+    fn warn_of_cap(&mut self, cluster: &ClusterPlan, room: u32) {
+        let needed = |group: &WorkerGroup| {
+            cluster.worker_specs[group.job].workers_for(group.runs.len() as u32)
+        };
+        let needed = cluster.groups.iter().map(needed).fold(0, u32::saturating_add);
         if let Some(most) = cluster.max_jobs.filter(|_| needed > room) {
             self.warnings.push(format!(
                 "this may need {}, and {} takes {} of yours at a time, with room for {} now; the \
@@ -113,12 +119,13 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn shape(&mut self, job: &Job, runs: u32, seats: u32) -> Result<Shape, Refusal> {
+    fn shape(&mut self, job: &Job, runs: u32, seats: u32) -> Result<WorkerSpec, UserError> {
         let mut shape = self.request(job, runs)?;
         let theirs = self.rules.options.clone().then(&job.sbatch);
         let named = theirs.value("time").and_then(read_time);
         let limit = named.or(self.limit(job, &shape.options.clone().then(&theirs)));
-        let (most, groups) = (limit.map_or(f64::MAX, |limit| limit.0), runs.div_ceil(shape.width));
+        let (most, run_sets) =
+            (limit.map_or(f64::MAX, |limit| limit.0), runs.div_ceil(shape.runs_in_parallel));
         let need = self.need(job, limit, &theirs)?;
         if theirs.value("nodes").is_some_and(|nodes| nodes != "1") {
             self.warnings
@@ -127,16 +134,17 @@ impl<'a> Planner<'a> {
 
         let mut wall = need.0;
         if job.resources.time.is_some() {
-            let at_once = self.slots.map_or(seats, |slots| slots.div_ceil(shape.width).min(seats));
-            let wanted = groups.div_ceil(at_once).max(groups.min((SHORT / need.0) as u32));
+            let at_once =
+                self.slots.map_or(seats, |slots| slots.div_ceil(shape.runs_in_parallel).min(seats));
+            let wanted = run_sets.div_ceil(at_once).max(run_sets.min((SHORT / need.0) as u32));
             // Each run takes a moment more than its own time.
             let (each, retries) = (need.0 + 1.0, if need.0 < SHORT { job.retries } else { 0 });
             let fitting = (((most - SPARE_SECONDS) / each) as u32).max(1);
             let is_cut = job.resume.is_some() && need.0 + SPARE_SECONDS > most;
-            shape.rounds = if is_cut { 1 } else { wanted.clamp(1, fitting) };
+            shape.runs_in_series = if is_cut { 1 } else { wanted.clamp(1, fitting) };
             let sifting = job.each.as_ref().map_or(0, |_| SIFTING_ROUNDS);
-            wall =
-                f64::from(shape.rounds.saturating_add(retries.max(sifting))) * each + SPARE_SECONDS;
+            wall = f64::from(shape.runs_in_series.saturating_add(retries.max(sifting))) * each
+                + SPARE_SECONDS;
         }
         // Slurm rounds up, and a limit that the user set need not be whole minutes.
         wall = named.map_or((wall / 60.0).ceil() * 60.0, |named| named.0).min(most);
@@ -144,32 +152,38 @@ impl<'a> Planner<'a> {
         if job.resume.is_some() && need.0 > piece {
             // A program may exit as soon as it is warned.
             let warning = job.resume.as_ref().and_then(|resume| resume.warning.as_ref());
-            let lead = warning.map_or(0.0, |warning| warning.lead_within(Span(piece)).0);
-            shape.pieces = (need.0 / (piece - lead)).ceil() as u32;
+            let lead = warning.map_or(0.0, |warning| warning.lead_within(Seconds(piece)).0);
+            shape.segments = (need.0 / (piece - lead)).ceil() as u32;
         }
         // For what is lost between a checkpoint and a stop, and for retries: a worker has no time
         // for one of a long run, and may be unable to submit another.
-        let is_long = shape.rounds == 1 && (need.0 >= SHORT || wall >= most);
-        if shape.pieces > 1 || (is_long && groups <= MOST_CHAINS) {
-            shape.spares = job.retries.min(MOST_SPARES) + u32::from(job.resume.is_some());
+        let is_long = shape.runs_in_series == 1 && (need.0 >= SHORT || wall >= most);
+        if shape.segments > 1 || (is_long && run_sets <= MOST_CHAINS) {
+            shape.extra_jobs = job.retries.min(MOST_SPARES) + u32::from(job.resume.is_some());
         }
-        shape.piece = Some(Span(piece)).filter(|_| named.is_some() || !theirs.mentions("time"));
-        check_lead(job, Span(piece.min(need.0)))?;
+        shape.segment =
+            Some(Seconds(piece)).filter(|_| named.is_some() || !theirs.mentions("time"));
+        check_lead(job, Seconds(piece.min(need.0)))?;
         if let Some(least) = self.rules.min_time.filter(|least| wall < least.0) {
             self.warnings.push(format!(
                 "{} asks that jobs last {least} or more, except for tests, and those of {} ask for {}",
                 self.target,
                 job.name,
-                Span(wall)
+                Seconds(wall)
             ));
         }
-        shape.options.set("time", write_time(Span(wall)));
+        shape.options.set("time", write_time(Seconds(wall)));
         shape.options = shape.options.then(&theirs);
         Ok(shape)
     }
 
     /// The time of one run.
-    fn need(&mut self, job: &Job, limit: Option<Span>, theirs: &Options) -> Result<Span, Refusal> {
+    fn need(
+        &mut self,
+        job: &Job,
+        limit: Option<Seconds>,
+        theirs: &SbatchOptions,
+    ) -> Result<Seconds, UserError> {
         let limiter = match (theirs.value("time"), theirs.value("partition")) {
             (Some(_), _) => "the --time in `sbatch`".to_owned(),
             (None, Some(partition)) => format!("in the partition {partition}, {}", self.target),
@@ -177,7 +191,7 @@ impl<'a> Planner<'a> {
         };
         match (job.resources.time, limit) {
             (Some(need), Some(limit)) if need.0 > limit.0 && job.resume.is_none() => {
-                Err(Refusal::new(
+                Err(UserError::new(
                     format!("{} needs {need}, and {limiter} allows {limit} for a job", job.name),
                     "if the program goes on from its own checkpoint, add resume = true, and labq cuts \
                  the run into pieces; otherwise lower `time`",
@@ -185,7 +199,7 @@ impl<'a> Planner<'a> {
             }
             (Some(need), _) => Ok(need),
             (None, _) => {
-                let usual = Span(limit.map_or(USUAL_TIME.0, |limit| limit.0.min(USUAL_TIME.0)));
+                let usual = Seconds(limit.map_or(USUAL_TIME.0, |limit| limit.0.min(USUAL_TIME.0)));
                 self.warnings.push(format!(
                     "{} names no `time`, so each of its Slurm jobs asks for {usual}",
                     job.name
@@ -196,13 +210,13 @@ impl<'a> Planner<'a> {
     }
 
     /// All but the time.
-    pub(super) fn request(&mut self, job: &Job, runs: u32) -> Result<Shape, Refusal> {
+    pub(super) fn request(&mut self, job: &Job, runs: u32) -> Result<WorkerSpec, UserError> {
         let gpus = job.gpu.count.unwrap_or(0);
         let kind = if gpus > 0 { self.kind(job)? } else { GpuKind::default() };
         let mut width = job.pack.unwrap_or(1).min(runs.max(1));
         let mut held_gpus = gpus.saturating_mul(width);
         if let Some(per_node) = kind.per_node.filter(|&per_node| held_gpus > per_node) {
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!(
                     "{} needs {} on one node, and those of {} have {per_node}",
                     job.name,
@@ -239,7 +253,7 @@ impl<'a> Planner<'a> {
         let memory = (job.resources.memory)
             .or(kind.memory.map(|memory| times(memory, gpus)))
             .or(self.rules.memory_per_cpu.map(|memory| times(memory, cpus)));
-        let mut options = Options::default();
+        let mut options = SbatchOptions::default();
         options.set("nodes", 1);
         options.set("cpus-per-task", cpus.saturating_mul(width));
         if let Some(memory) = memory {
@@ -254,26 +268,26 @@ impl<'a> Planner<'a> {
         }
         if gpus > 0 {
             let is_named = !kind.model.is_empty() && kind.partition.is_none();
-            let cards = if is_named {
+            let wanted = if is_named {
                 format!("{}:{held_gpus}", kind.model)
             } else {
                 held_gpus.to_string()
             };
             match self.rules.gpu_option.as_deref() {
-                None | Some("gres") => options.set("gres", format!("gpu:{cards}")),
-                Some(option) => options.set(option, cards),
+                None | Some("gres") => options.set("gres", format!("gpu:{wanted}")),
+                Some(option) => options.set(option, wanted),
             }
         }
-        Ok(Shape {
+        Ok(WorkerSpec {
             options,
-            width,
-            rounds: 1,
+            runs_in_parallel: width,
+            runs_in_series: 1,
             cpus,
             gpus,
             held_gpus,
-            piece: None,
-            pieces: 1,
-            spares: 0,
+            segment: None,
+            segments: 1,
+            extra_jobs: 0,
         })
     }
 
@@ -284,7 +298,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn limit(&self, job: &Job, options: &Options) -> Option<Span> {
+    fn limit(&self, job: &Job, options: &SbatchOptions) -> Option<Seconds> {
         let named = options.value("partition");
         // A site may send jobs on from its default partition, so a known limit is trusted over it.
         let partitions =
@@ -296,7 +310,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Those of the partition, or else all of the cluster's.
-    pub(super) fn kinds_in<'p>(&'p self, theirs: &'p Options) -> Vec<&'p GpuKind> {
+    pub(super) fn kinds_in<'p>(&'p self, theirs: &'p SbatchOptions) -> Vec<&'p GpuKind> {
         let own: Vec<_> =
             self.partitions(theirs.value("partition")).flat_map(|p| &p.kinds).collect();
         match own.is_empty() {
@@ -305,7 +319,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(super) fn kind(&mut self, job: &Job) -> Result<GpuKind, Refusal> {
+    pub(super) fn kind(&mut self, job: &Job) -> Result<GpuKind, UserError> {
         let theirs = self.rules.options.clone().then(&job.sbatch);
         let found = self.kinds_in(&theirs);
         let filled = |kind: &GpuKind| match found.iter().find(|seen| seen.model == kind.model) {
@@ -330,7 +344,7 @@ impl<'a> Planner<'a> {
                 GpuNeed { memory: job.gpu.memory.filter(|_| memory.is_some()), ..job.gpu.clone() };
             let is_placed =
                 self.rules.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
-            is_placed && need.accepts(&Card { name, memory, ..Card::default() })
+            is_placed && need.accepts(&Gpu { name, memory, ..Gpu::default() })
         };
         let exact = known.iter().filter(fits).find(|kind| job.gpu.models.contains(&kind.model));
         let mut models: Vec<&str> = known.iter().map(|kind| kind.model.as_str()).collect();
@@ -344,7 +358,7 @@ impl<'a> Planner<'a> {
             }
             (None, _) => {
                 let asked = job.gpu.describe(job.gpu.count.unwrap_or(1));
-                return Err(Refusal::new(
+                return Err(UserError::new(
                     format!(
                         "{} asks for {asked}, and {} has {}",
                         job.name,
@@ -368,26 +382,27 @@ impl<'a> Planner<'a> {
     }
 
     /// Each `follows` counts from the first of these.
-    fn crews(
+    fn groups(
         &self,
         job: usize,
-        demand: &Demand<'_>,
-        shape: &Shape,
+        demand: &RunsToPlace<'_>,
+        shape: &WorkerSpec,
         seats: u32,
         ids: &[&RunId],
-    ) -> Vec<Crew> {
-        let Demand { job: Job { name, resources, .. }, runs } = demand;
-        let groups = (runs.len() as u32).div_ceil(shape.width);
-        let is_long = shape.rounds == 1 && resources.time.is_some_and(|time| time.0 >= SHORT);
-        let at_once = self.slots.map(|slots| (slots / shape.width).max(1));
+    ) -> Vec<WorkerGroup> {
+        let RunsToPlace { job: Job { name, resources, .. }, runs } = demand;
+        let run_sets = (runs.len() as u32).div_ceil(shape.runs_in_parallel);
+        let is_long =
+            shape.runs_in_series == 1 && resources.time.is_some_and(|time| time.0 >= SHORT);
+        let at_once = self.slots.map(|slots| (slots / shape.runs_in_parallel).max(1));
         // In one array, the pieces of all would be used up as soon as one run had ended.
-        if shape.depth() > 1 || (is_long && groups <= MOST_NAMED && at_once.is_none()) {
+        if shape.depth() > 1 || (is_long && run_sets <= MOST_NAMED && at_once.is_none()) {
             let own = |(position, first): (usize, u32)| {
-                let runs = first..first.saturating_add(shape.width).min(runs.end);
+                let runs = first..first.saturating_add(shape.runs_in_parallel).min(runs.end);
                 let mut name = ids.get(first as usize).map_or(name.clone(), ToString::to_string);
                 name.extend((runs.len() > 1).then(|| format!("+{}", runs.len() - 1)));
                 let follows = at_once.and_then(|most| position.checked_sub(most as usize));
-                Crew {
+                WorkerGroup {
                     name,
                     job,
                     runs,
@@ -397,11 +412,16 @@ impl<'a> Planner<'a> {
                     follows,
                 }
             };
-            return runs.clone().step_by(shape.width as usize).enumerate().map(own).collect();
+            return runs
+                .clone()
+                .step_by(shape.runs_in_parallel as usize)
+                .enumerate()
+                .map(own)
+                .collect();
         }
         let (name, runs) = (name.clone(), runs.clone());
-        let workers = shape.workers_for(runs.len() as u32).max(groups.min(seats));
-        vec![Crew { name, job, runs, workers, share: 0, at_once, follows: None }]
+        let workers = shape.workers_for(runs.len() as u32).max(run_sets.min(seats));
+        vec![WorkerGroup { name, job, runs, workers, share: 0, at_once, follows: None }]
     }
 }
 
@@ -410,21 +430,21 @@ fn least<const N: usize>(numbers: [Option<u32>; N]) -> Option<u32> {
 }
 
 /// Every crew gets some of the room, or one that comes after another could not go on unattended.
-fn share_out(crews: &mut [Crew], mut room: u32) {
-    let mut by_size: Vec<&mut Crew> = crews.iter_mut().collect();
-    by_size.sort_by_key(|crew| crew.workers);
+fn share_out(groups: &mut [WorkerGroup], mut room: u32) {
+    let mut by_size: Vec<&mut WorkerGroup> = groups.iter_mut().collect();
+    by_size.sort_by_key(|group| group.workers);
     let all = by_size.len();
-    for (position, crew) in by_size.into_iter().enumerate() {
-        crew.share = crew.workers.min(room / (all - position) as u32).max(1);
-        room = room.saturating_sub(crew.share);
+    for (position, group) in by_size.into_iter().enumerate() {
+        group.share = group.workers.min(room / (all - position) as u32).max(1);
+        room = room.saturating_sub(group.share);
     }
 }
 
-fn check_lead(job: &Job, attempt: Span) -> Result<(), Refusal> {
+fn check_lead(job: &Job, attempt: Seconds) -> Result<(), UserError> {
     let lead = job.resume.as_ref().and_then(|resume| resume.warning.as_ref()?.lead);
     match lead.filter(|lead| lead.0 >= attempt.0) {
         None => Ok(()),
-        Some(lead) => Err(Refusal::new(
+        Some(lead) => Err(UserError::new(
             format!(
                 "{} is to be warned {lead} ahead, and each piece lasts only {attempt}",
                 job.name

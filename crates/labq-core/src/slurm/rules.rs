@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::options::Options;
-use crate::units::{Size, Span};
+use super::options::SbatchOptions;
+use crate::units::{Seconds, Size};
 
 /// The keys of a Slurm target, which a site's profile has too.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Rules {
+pub struct ClusterConfig {
     pub site: Option<String>,
     /// With `account` and `partition`.
-    pub options: Options,
-    pub max_time: Option<Span>,
-    pub min_time: Option<Span>,
+    pub options: SbatchOptions,
+    pub max_time: Option<Seconds>,
+    pub min_time: Option<Seconds>,
     pub max_jobs: Option<u32>,
     pub max_array: Option<u32>,
     /// Requests for this many GPUs or more get a whole node. Zero is never.
@@ -29,8 +29,8 @@ pub struct Rules {
     pub purge: Option<String>,
     /// Whether jobs reach it.
     pub internet: Option<bool>,
-    pub poll: Option<Span>,
-    pub submit_pause: Option<Span>,
+    pub poll: Option<Seconds>,
+    pub submit_pause: Option<Seconds>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ pub struct GpuKind {
     pub partition: Option<String>,
 }
 
-impl Rules {
+impl ClusterConfig {
     /// These, with `fallback`'s wherever they are silent.
     pub fn or(self, fallback: Self) -> Self {
         let mut gpus = fallback.gpus;
@@ -91,12 +91,12 @@ impl GpuKind {
 
 /// What the cluster said of itself. Any of it may be missing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
+pub struct ClusterInfo {
     pub partitions: Vec<super::listing::Partition>,
     pub max_array: Option<u32>,
     /// From the accounting database, for this user.
     pub max_jobs: Option<u32>,
-    pub max_time: Option<Span>,
+    pub max_time: Option<Seconds>,
     /// How many jobs the user has in the queue.
     pub jobs: u32,
     /// The first of the folders that were asked about that exists.

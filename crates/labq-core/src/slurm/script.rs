@@ -2,23 +2,23 @@
 
 use std::path::Path;
 
-use super::options::Options;
-use super::{Crew, Shape};
+use super::options::SbatchOptions;
+use super::{WorkerGroup, WorkerSpec};
 use crate::job::Job;
 use crate::text::{count, printable, single_quoted};
 
 /// Where a submission lies on the cluster.
 #[derive(Debug, Clone, Copy)]
-pub struct Paths<'a> {
+pub struct ScriptPaths<'a> {
     pub binary: &'a Path,
-    pub tree: &'a Path,
+    pub store: &'a Path,
     pub number: u32,
     /// Exists before anything is submitted: Slurm makes no folder for a log.
     pub logs: &'a Path,
 }
 
-pub fn script(job: &Job, shape: &Shape, paths: Paths<'_>) -> String {
-    let mut own = Options::default();
+pub fn script(job: &Job, shape: &WorkerSpec, paths: ScriptPaths<'_>) -> String {
+    let mut own = SbatchOptions::default();
     own.set("chdir", paths.logs.display());
     own.set("output", "%A_%a.log");
     own.set("open-mode", "append");
@@ -37,13 +37,13 @@ pub fn script(job: &Job, shape: &Shape, paths: Paths<'_>) -> String {
         format!(
             "# Takes runs of {}, {} at a time, while there are any:",
             job.name,
-            count(shape.width, "run")
+            count(shape.runs_in_parallel, "run")
         ),
         format!("#   {command}"),
         format!(
             "exec {} work {} {} \"$@\"\n",
             quoted(paths.binary),
-            quoted(paths.tree),
+            quoted(paths.store),
             paths.number
         ),
     ]);
@@ -61,19 +61,19 @@ fn quoted(path: &Path) -> String {
 /// What differs from one hire to the next. `after` has the ids of arrays, and the token finds the
 /// job again if Slurm's answer is lost.
 pub fn arguments(
-    crew: &Crew,
-    shape: &Shape,
+    group: &WorkerGroup,
+    shape: &WorkerSpec,
     workers: u32,
     after: &[String],
     token: Option<&str>,
 ) -> Vec<String> {
-    let throttle = crew.at_once.filter(|&most| most < workers).map(|most| format!("%{most}"));
+    let throttle = group.at_once.filter(|&most| most < workers).map(|most| format!("%{most}"));
     let mut arguments = Vec::new();
     let mut offer = |name: &str, value: Option<&str>| {
         let value = value.filter(|_| !shape.options.mentions(name));
         arguments.extend(value.map(|value| format!("--{name}={value}")));
     };
-    offer("job-name", Some(&crew.name));
+    offer("job-name", Some(&group.name));
     offer("comment", token);
     let last = workers.saturating_sub(1);
     arguments.push(format!("--array=0-{last}{}", throttle.unwrap_or_default()));

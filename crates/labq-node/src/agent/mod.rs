@@ -3,15 +3,15 @@
 //! The agent decides what starts, and is the only writer of its submissions' journals. Secrets
 //! aside, it holds nothing that the spool and the journals do not, so it can be killed at any moment.
 
-mod batch;
-mod door;
-mod intake;
-mod notices;
+mod active_submission;
+mod listener;
+mod load;
+mod notifications;
 mod orphan;
+mod recovery;
 mod scheduler;
-mod traces;
+mod supervisor_handle;
 mod used_variables;
-mod worker;
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -21,11 +21,11 @@ use labq_store::Result;
 
 use crate::channel::Channel;
 use crate::home::Home;
-use crate::protocol::{Call, PROTOCOL, Request};
+use crate::protocol::{AgentRequest, Call, PROTOCOL};
 use crate::signals::Signals;
 use crate::{log, sys};
-use door::Door;
-use scheduler::Scheduler;
+use listener::Listener;
+use scheduler::Dispatcher;
 
 const IDLE_EXIT: Duration = Duration::from_secs(15);
 const CHORES_EVERY: Duration = Duration::from_secs(3);
@@ -45,8 +45,8 @@ pub fn serve(home: &Home) -> Result<()> {
     // It fails only for a process that leads its own group, as when started by hand.
     let _ = rustix::process::setsid();
     let signals = Signals::install()?;
-    let Some(mut door) = Door::open(home)? else { return Ok(()) };
-    let mut scheduler = Scheduler::new(home.clone());
+    let Some(mut door) = Listener::open(home)? else { return Ok(()) };
+    let mut scheduler = Dispatcher::new(home.clone());
     let mut clients: Vec<Client> = Vec::new();
     let [mut last_busy, mut last_chores, mut last_reading] = [Instant::now(); 3];
 
@@ -91,14 +91,14 @@ pub fn serve(home: &Home) -> Result<()> {
 }
 
 /// False if the client has left.
-fn hear(client: &mut Client, scheduler: &mut Scheduler) -> bool {
-    match client.channel.receive::<Request>().map(|mut requests| requests.pop()) {
+fn hear(client: &mut Client, scheduler: &mut Dispatcher) -> bool {
+    match client.channel.receive::<AgentRequest>().map(|mut requests| requests.pop()) {
         Ok(None) => {}
         Ok(Some(request)) if request.protocol == PROTOCOL => {
             scheduler.look_around(Some(&request));
             match &request.call {
-                Call::Cancel { tree, tickets } => scheduler.cancel(tree, tickets),
-                Call::GiveUp { tree, tickets } => scheduler.give_up(tree, tickets),
+                Call::Cancel { store, ledger_refs } => scheduler.cancel(store, ledger_refs),
+                Call::HandBack { store, ledger_refs } => scheduler.give_up(store, ledger_refs),
                 Call::Report | Call::Watch { .. } => {}
             }
             client.call = Some(request.call);
@@ -115,11 +115,11 @@ fn hear(client: &mut Client, scheduler: &mut Scheduler) -> bool {
 }
 
 /// False if the answer is not due yet.
-fn answer(client: &Client, scheduler: &Scheduler) -> bool {
+fn answer(client: &Client, scheduler: &Dispatcher) -> bool {
     let is_due = match &client.call {
         None => false,
-        Some(Call::Watch { tree, submissions }) => !scheduler.is_moving(tree, submissions),
-        Some(Call::Report | Call::Cancel { .. } | Call::GiveUp { .. }) => true,
+        Some(Call::Watch { store, submissions }) => !scheduler.is_moving(store, submissions),
+        Some(Call::Report | Call::Cancel { .. } | Call::HandBack { .. }) => true,
     };
     if is_due {
         // A client that has left needs no answer.

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use labq_core::submission::Submission;
-use labq_store::{Tree, snapshot};
+use labq_store::{Store, snapshot};
 
 /// Each belongs to one login, so the submitter's value is of no use after a restart.
 const OF_A_LOGIN: [&str; 8] =
     ["COLUMNS", "DISPLAY", "LINES", "SSH_AUTH_SOCK", "SSH_CONNECTION", "SSH_TTY", "TERM", "TMUX"];
 
 /// Those of `names` that the description calls secrets, or that a job or the code has as a word.
-pub fn among(names: &[String], submission: &Submission, depot: &Tree) -> Vec<String> {
+pub fn among(names: &[String], submission: &Submission, local_dir: &Store) -> Vec<String> {
     let mut unused: BTreeSet<&str> = names.iter().map(String::as_str).collect();
     let mut look_at = |text: &str| {
         for word in text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_') {
@@ -23,7 +23,7 @@ pub fn among(names: &[String], submission: &Submission, depot: &Tree) -> Vec<Str
         commands.chain(&job.env.secrets).chain(&job.env.lines()).for_each(|text| look_at(text));
     }
     if let Some(id) = &submission.code.snapshot {
-        snapshot::texts(&snapshot::folder(depot, id)).for_each(|text| look_at(&text));
+        snapshot::texts(&snapshot::folder(local_dir, id)).for_each(|text| look_at(&text));
     }
     let is_used = |name: &str| !unused.contains(name) && !OF_A_LOGIN.contains(&name);
     names.iter().filter(|name| is_used(name)).cloned().collect()

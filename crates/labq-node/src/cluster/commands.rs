@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use labq_core::Refusal;
-use labq_core::slurm::Facts;
-use labq_core::slurm::listing::{self, Holder, Listing};
+use labq_core::UserError;
+use labq_core::slurm::ClusterInfo;
+use labq_core::slurm::listing::{self, JobListing, PartitionUser};
 use labq_core::text::printable;
 use labq_store::{Error, Result};
 
@@ -42,19 +42,19 @@ const KEPT: [&str; 6] = [
 
 /// Why `sbatch` gave no job id, in its own words.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Rebuff {
+pub enum SbatchError {
     /// The user has too many jobs.
-    Cap(String),
+    TooManyJobs(String),
     /// The job may exist all the same.
     NoAnswer(String),
     Refused(String),
 }
 
-impl Rebuff {
+impl SbatchError {
     fn of(words: String) -> Self {
         let has = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         if has(&["MaxSubmit", "SubmitJobsLimit", "SubmitJobLimit"]) {
-            Self::Cap(words)
+            Self::TooManyJobs(words)
         } else if has(&[
             "timed out",
             "Unable to contact",
@@ -133,19 +133,19 @@ impl Slurm {
     fn ask(&self, program: &str, arguments: &[&str]) -> Result<String> {
         self.call(self.command(program), arguments, PATIENCE).map_err(|words| {
             let help = "check that this is a login node, and that the cluster is up";
-            Error::Unavailable(Refusal::new(one_line(&words), help))
+            Error::Unavailable(UserError::new(one_line(&words), help))
         })
     }
 
-    pub fn listing(&self) -> Result<Listing> {
+    pub fn listing(&self) -> Result<JobListing> {
         let user = sys::user_id().to_string();
         let all = ["--noheader", "--all", "--array", "--states=all", "--user", &user];
         let format = ["--format", listing::SQUEUE_FORMAT];
-        Ok(Listing::read(&self.ask("squeue", &[&all[..], &format].concat())?))
+        Ok(JobListing::read(&self.ask("squeue", &[&all[..], &format].concat())?))
     }
 
     /// Who has running jobs in the partitions that a job waits in, as far as the site shows them.
-    pub fn holders(&self, job: &str) -> Result<Vec<Holder>> {
+    pub fn partition_users(&self, job: &str) -> Result<Vec<PartitionUser>> {
         let own = self.ask("squeue", &["--noheader", "--format=%P", &format!("--jobs={job}")])?;
         let partitions = format!("--partition={}", own.lines().last().unwrap_or_default().trim());
         let arguments = ["--noheader", "--states=running", &partitions, "--format=%u|%C"];
@@ -153,9 +153,9 @@ impl Slurm {
     }
 
     /// Empty where there is no accounting.
-    pub fn accounting(&self, arrays: &[&str]) -> Listing {
+    pub fn accounting(&self, arrays: &[&str]) -> JobListing {
         let arguments = ["-n", "-P", "-X", "-o", "JobID,State", "-j", &arrays.join(",")];
-        Listing::read(&self.ask("sacct", &arguments).unwrap_or_default())
+        JobListing::read(&self.ask("sacct", &arguments).unwrap_or_default())
     }
 
     /// For a job that is being ended, and has seconds left.
@@ -171,14 +171,14 @@ impl Slurm {
         arguments: &[String],
         script: &Path,
         rest: &[String],
-    ) -> Result<String, Rebuff> {
+    ) -> Result<String, SbatchError> {
         let mut command = self.command("sbatch");
         // The variable would beat the script.
         if std::fs::read_to_string(script).is_ok_and(|text| text.contains("#SBATCH --account")) {
             command.env_remove("SBATCH_ACCOUNT");
         }
         command.arg(first).args(arguments).arg(script).args(rest);
-        self.call(command, &[], PATIENCE).map_err(Rebuff::of)
+        self.call(command, &[], PATIENCE).map_err(SbatchError::of)
     }
 
     /// Gives the id of the array.
@@ -187,9 +187,9 @@ impl Slurm {
         arguments: &[String],
         script: &Path,
         rest: &[String],
-    ) -> Result<String, Rebuff> {
+    ) -> Result<String, SbatchError> {
         let said = self.sbatch("--parsable", arguments, script, rest)?;
-        job_id(&said).ok_or_else(|| Rebuff::NoAnswer(said.trim().to_owned()))
+        job_id(&said).ok_or_else(|| SbatchError::NoAnswer(said.trim().to_owned()))
     }
 
     /// Has Slurm write about a job of this name, which never runs.
@@ -224,7 +224,7 @@ impl Slurm {
     }
 
     /// The words with which Slurm would refuse the script, if it would.
-    pub fn rehearse(&self, script: &str, arguments: &[String]) -> Result<Option<String>> {
+    pub fn test_submit(&self, script: &str, arguments: &[String]) -> Result<Option<String>> {
         let file = tempfile::NamedTempFile::new()?;
         fs_err::write(file.path(), script)?;
         // It also tries to place the job, which a real submission would simply wait for.
@@ -232,8 +232,8 @@ impl Slurm {
             ["drained or reserved", "nodes are busy"].iter().any(|p| words.contains(p))
         };
         match self.sbatch("--test-only", arguments, file.path(), &[]) {
-            Err(Rebuff::Refused(words)) if !is_matter_of_time(&words) => Ok(Some(words)),
-            Err(Rebuff::NoAnswer(words)) => Err(io::Error::other(one_line(&words)).into()),
+            Err(SbatchError::Refused(words)) if !is_matter_of_time(&words) => Ok(Some(words)),
+            Err(SbatchError::NoAnswer(words)) => Err(io::Error::other(one_line(&words)).into()),
             _ => Ok(None),
         }
     }
@@ -254,12 +254,12 @@ impl Slurm {
     }
 
     /// Only `sinfo` and `squeue` must answer.
-    pub fn facts(
+    pub fn cluster_info(
         &self,
         account: Option<&str>,
         qos: Option<&str>,
         wants_use: bool,
-    ) -> Result<Facts> {
+    ) -> Result<ClusterInfo> {
         let nodes = self.ask("sinfo", &["-h", "-N", "-o", listing::SINFO_FORMAT])?;
         let in_use = ["-h", "-N", "-O", "NodeList:100,GresUsed:400"];
         let in_use = wants_use.then(|| self.ask("sinfo", &in_use).ok()).flatten();
@@ -276,7 +276,7 @@ impl Slurm {
             let qualities = show(&["qos", listing::QOS_FORMAT]).unwrap_or_default();
             (max_jobs, max_time) = listing::read_limits(&own, &qualities, account, qos);
         }
-        Ok(Facts {
+        Ok(ClusterInfo {
             partitions: listing::read_partitions(&nodes, in_use.as_deref()),
             max_array: setting("MaxArraySize").and_then(|size| size.parse().ok()),
             max_jobs,

@@ -5,13 +5,13 @@
 //! [`labq_store::cluster`], and in what Slurm says.
 
 mod commands;
-mod desk;
-mod hiring;
-mod notices;
-mod post;
+mod notifications;
+pub(crate) mod reconcile;
 mod slot;
-pub(crate) mod upkeep;
+mod submission;
+mod submissions;
+mod submit;
 pub mod worker;
 
 pub use commands::Slurm;
-pub(crate) use desk::Desk;
+pub(crate) use submissions::ClusterSubmissions;

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use fs_err as fs;
-use labq_core::description::Machine;
-use labq_core::rewrite::{Moves, rewrite};
+use labq_core::config::HostSettings;
+use labq_core::rewrite::{PathMoves, rewrite};
 use labq_core::text::count;
 use labq_core::units::Size;
 use labq_store::transfer::{Contents, Node, modes};
@@ -61,7 +61,7 @@ struct Stored {
 
 impl Cache {
     /// `None` without a fast disk.
-    pub fn find(settings: &Machine, is_under_slurm: bool) -> Option<Self> {
+    pub fn find(settings: &HostSettings, is_under_slurm: bool) -> Option<Self> {
         let of_job = is_under_slurm.then_some("$SLURM_TMPDIR");
         let (environment, home) = (Environment::own(), machine::expand("~"));
         let disks = settings.fast.as_deref().into_iter().chain(of_job);
@@ -144,7 +144,7 @@ impl Cache {
                 self.folder.display()
             ));
             let from = origins.iter().cloned().chain([path.to_owned()]);
-            let moves: Moves = from.map(|from| (from, copy.join(&inner))).collect();
+            let moves: PathMoves = from.map(|from| (from, copy.join(&inner))).collect();
             let made = fill(&draft.join(&inner), original, &contents, &moves, pause);
             if !matches!(made, Ok(true)) {
                 files::remove_by_force(&draft)?;
@@ -260,7 +260,7 @@ fn fill(
     root: &Path,
     original: &Original<'_>,
     contents: &Contents,
-    moves: &Moves,
+    moves: &PathMoves,
     pause: Pause<'_>,
 ) -> Result<bool> {
     fs::create_dir_all(files::parent(root))?;

@@ -1,43 +1,43 @@
 //! Where data sets lie on this machine, and where a run reads them.
 
 pub(crate) mod cache;
-mod supplied;
+mod resolved;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::Refusal;
-use labq_core::data::{Locations, Supplies, Supply};
-use labq_store::{Result, Tree, files};
+use labq_core::UserError;
+use labq_core::data::{DatasetSpec, DatasetSpecs, Locations};
+use labq_store::{Result, Store, files};
 
 use crate::activation::Activations;
-pub(crate) use supplied::{Supplied, Supplier};
+pub(crate) use resolved::{DataResolver, ResolvedData};
 
 /// A project's folders on a host.
-pub(crate) struct Places<'a> {
+pub(crate) struct DataRoots<'a> {
     pub project: &'a Path,
     /// Its tree, if that is on a drive.
     pub shared: Option<&'a PathBuf>,
 }
 
-impl Places<'_> {
+impl DataRoots<'_> {
     /// Also gives the names of those that are to be sent.
     pub fn locate(
         &self,
-        supplies: &Supplies,
+        datasets: &DatasetSpecs,
         activations: &mut Activations,
     ) -> Result<(Locations, BTreeSet<String>)> {
         let (mut locations, mut sent) = (Locations::new(), BTreeSet::new());
-        for (name, supply) in supplies {
-            let (place, is_sent) = match &supply.there {
+        for (name, dataset) in datasets {
+            let (place, is_sent) = match &dataset.there {
                 Some(written) => (activations.expand(written)?, false),
-                None => self.place_for(name, supply),
+                None => self.place_for(name, dataset),
             };
-            let can_be_made = supply.writable && files::parent(&place).is_dir();
-            if supply.there.is_some() && supply.is_needed && !place.exists() && !can_be_made {
+            let can_be_made = dataset.writable && files::parent(&place).is_dir();
+            if dataset.there.is_some() && dataset.is_needed && !place.exists() && !can_be_made {
                 let message = format!("it has no {}, which is {{data.{name}}}", place.display());
-                return Err(Refusal::new(
+                return Err(UserError::new(
                     message,
                     format!("put the data there, or correct `on` under [data.{name}]"),
                 )
@@ -49,22 +49,23 @@ impl Places<'_> {
         Ok((locations, sent))
     }
 
-    fn place_for(&self, name: &str, supply: &Supply) -> (PathBuf, bool) {
+    fn place_for(&self, name: &str, dataset: &DatasetSpec) -> (PathBuf, bool) {
         let root = self.shared.map_or(self.project, PathBuf::as_path);
-        match (&supply.home, &supply.inside) {
-            (Some(home), _) if supply.is_outside && has_content(home) => (home.clone(), false),
+        match (&dataset.home, &dataset.inside) {
+            (Some(home), _) if dataset.is_outside && has_content(home) => (home.clone(), false),
             // On Ludwig's drive, `-e` puts the data in place.
-            (_, Some(inside)) if self.shared.is_some_and(|tree| tree == self.project) => {
+            (_, Some(inside)) if self.shared.is_some_and(|store| store == self.project) => {
                 (root.join(inside), false)
             }
-            (_, Some(inside)) if !supply.is_outside && self.shared.is_none() => {
+            (_, Some(inside)) if !dataset.is_outside && self.shared.is_none() => {
                 (root.join(inside), true)
             }
             (home, _) => {
                 // Programs go by the name of a folder, and by the extension of a file.
-                let mut place = Tree::elsewhere(root).data().join(name);
-                place
-                    .extend(home.as_deref().filter(|_| !supply.writable).and_then(Path::file_name));
+                let mut place = Store::elsewhere(root).data().join(name);
+                place.extend(
+                    home.as_deref().filter(|_| !dataset.writable).and_then(Path::file_name),
+                );
                 (place, true)
             }
         }
@@ -72,17 +73,17 @@ impl Places<'_> {
 }
 
 /// Makes the writable folders, and lets each set's path in the project lead to where it is.
-pub fn furnish(project: &Path, supplies: &Supplies, locations: &Locations) -> Result<()> {
-    for (name, supply) in supplies {
+pub fn furnish(project: &Path, datasets: &DatasetSpecs, locations: &Locations) -> Result<()> {
+    for (name, dataset) in datasets {
         let Some(place) = locations.get(name) else { continue };
         let is_in_another = |inside: &&PathBuf| {
-            let mut others = supplies.values().flat_map(|other| &other.inside);
+            let mut others = datasets.values().flat_map(|other| &other.inside);
             others.any(|other| other != *inside && inside.starts_with(other))
         };
-        if let Some(inside) = supply.inside.as_ref().filter(|inside| !is_in_another(inside)) {
-            link_up(project, inside, place, supply.writable)?;
+        if let Some(inside) = dataset.inside.as_ref().filter(|inside| !is_in_another(inside)) {
+            link_up(project, inside, place, dataset.writable)?;
         }
-        if supply.writable && !place.exists() {
+        if dataset.writable && !place.exists() {
             fs::create_dir_all(place)?;
         }
     }
@@ -91,7 +92,7 @@ pub fn furnish(project: &Path, supplies: &Supplies, locations: &Locations) -> Re
 
 /// Has a file with the path of each link that labq has made in the project.
 fn link_records(project: &Path) -> PathBuf {
-    Tree::elsewhere(project).state().join("links")
+    Store::elsewhere(project).state().join("links")
 }
 
 /// A link may lead to somebody's own data, and what is sent must not go through it.
@@ -122,7 +123,7 @@ fn link_up(project: &Path, inside: &Path, place: &Path, is_writable: bool) -> Re
     if link != place {
         if link.exists() {
             // Runs may have written to a copy that was sent earlier.
-            files::move_beside(&link, &Tree::elsewhere(project).replaced_data().join(inside))?;
+            files::move_beside(&link, &Store::elsewhere(project).replaced_data().join(inside))?;
         }
         let path = inside.to_string_lossy();
         let record = link_records(project).join(labq_core::short_hash(&*path));

@@ -1,10 +1,10 @@
 //! This machine's GPUs, and sharing them between users who share no daemon.
 
-mod board;
-mod lessor;
+mod allocator;
+mod lease_table;
 mod smi;
 
-pub use board::{Board, Holder};
-pub(crate) use lessor::spawn_sharing;
-pub use lessor::{Lease, Lessor};
-pub use smi::{CardState, Gpus, is_installed, parse, query, query_in_full};
+pub(crate) use allocator::spawn_sharing;
+pub use allocator::{GpuAllocator, Lease};
+pub use lease_table::{LeaseHolder, LeaseTable};
+pub use smi::{GpuQuery, GpuState, is_installed, parse, query, query_in_full};

@@ -7,15 +7,15 @@ mod library;
 use std::path::{Path, PathBuf};
 
 use labq_core::env::Vars;
-use labq_store::{Result, Tree, files};
+use labq_store::{Result, Store, files};
 
 use crate::home;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cores.so"));
 
 /// Stores it where runs can load it.
-pub fn library(depot: &Tree) -> Result<PathBuf> {
-    let kept = depot.keep_tool("cores.so", LIBRARY)?;
+pub fn library(local_dir: &Store) -> Result<PathBuf> {
+    let kept = local_dir.keep_tool("cores.so", LIBRARY)?;
     // LD_PRELOAD has no way to quote these.
     if !kept.to_string_lossy().contains([' ', ':']) {
         return Ok(kept);

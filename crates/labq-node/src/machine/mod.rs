@@ -6,20 +6,20 @@ pub mod logind;
 use std::path::{Path, PathBuf};
 
 use labq_core::budget::{Capacity, DiskLimit, DiskSpace};
-use labq_core::description::Machine;
-use labq_core::gpu::{Card, Waiter};
-use labq_core::remote::Room;
+use labq_core::config::HostSettings;
+use labq_core::gpu::{Gpu, Waiter};
+use labq_core::remote::FreeResources;
 use labq_core::units::Size;
 use labq_store::files;
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Environment;
-use crate::gpu::{self, Board, CardState, Gpus, Holder};
+use crate::gpu::{self, GpuQuery, GpuState, LeaseHolder, LeaseTable};
 use crate::home::Home;
 use crate::{client, sys};
-use labq_core::Refusal;
+use labq_core::UserError;
 
-pub fn capacity(settings: &Machine, gpus: &Gpus) -> Capacity {
+pub fn capacity(settings: &HostSettings, found: &GpuQuery) -> Capacity {
     let mut cores = sys::usable_cores();
     cores.truncate(settings.cpus.map_or(usize::MAX, |cpus| cpus as usize));
     let usual = DiskLimit::default();
@@ -27,8 +27,8 @@ pub fn capacity(settings: &Machine, gpus: &Gpus) -> Capacity {
         cores,
         memory: settings.memory.unwrap_or_else(|| Size(sys::usable_memory())),
         slots: settings.slots,
-        cards: cards(gpus),
-        driver: gpus.driver.clone(),
+        gpus: gpus(found),
+        driver: found.driver.clone(),
         barred: Default::default(),
         disk: DiskLimit {
             percent: settings.max_full.unwrap_or(usual.percent),
@@ -37,16 +37,16 @@ pub fn capacity(settings: &Machine, gpus: &Gpus) -> Capacity {
     }
 }
 
-fn cards(gpus: &Gpus) -> Vec<Card> {
-    gpus.cards.iter().map(|state| state.card.clone()).collect()
+fn gpus(found: &GpuQuery) -> Vec<Gpu> {
+    found.gpus.iter().map(|state| state.gpu.clone()).collect()
 }
 
-pub fn room(gpus: &Gpus) -> Room {
-    let states = gpus.cards.iter().zip(Board::read(&cards(gpus)).holders);
+pub fn room(found: &GpuQuery) -> FreeResources {
+    let states = found.gpus.iter().zip(LeaseTable::read(&gpus(found)).holders);
     let free = states.filter(|(state, holder)| holder.is_none() && !state.is_in_use());
-    Room {
+    FreeResources {
         cores: (sys::usable_cores().len() as u32).saturating_sub(sys::load().unwrap_or(0.0) as u32),
-        cards: free.map(|(state, _)| state.card.uuid.clone()).collect(),
+        gpus: free.map(|(state, _)| state.gpu.uuid.clone()).collect(),
     }
 }
 
@@ -76,7 +76,7 @@ pub fn expand_in(
     written: &str,
     folder: &Path,
     environment: &Environment,
-) -> Result<PathBuf, Refusal> {
+) -> Result<PathBuf, UserError> {
     let mut path = folder.to_owned();
     for (position, part) in written.split('/').enumerate() {
         match (position, part, part.strip_prefix('$')) {
@@ -87,7 +87,7 @@ pub fn expand_in(
                 let value =
                     environment.get(name.trim_matches(['{', '}'])).filter(|v| !v.is_empty());
                 path.push(value.ok_or_else(|| {
-                    Refusal::new(
+                    UserError::new(
                         format!("{written} names {part}, which is not set"),
                         "write the path out",
                     )
@@ -100,7 +100,7 @@ pub fn expand_in(
 
 /// A machine as `labq hosts` shows it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Outlook {
+pub struct HostInfo {
     pub cores: u32,
     pub load: Option<f64>,
     pub memory: Size,
@@ -108,7 +108,7 @@ pub struct Outlook {
     pub disk_path: PathBuf,
     pub disk: Option<DiskSpace>,
     pub driver: Option<String>,
-    pub gpus: Vec<CardUse>,
+    pub gpus: Vec<GpuStatus>,
     /// The people who wait for a card.
     pub waiting: Vec<String>,
     /// This account's runs.
@@ -120,44 +120,44 @@ pub struct Outlook {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CardUse {
-    pub state: CardState,
-    pub holder: Option<Holder>,
+pub struct GpuStatus {
+    pub state: GpuState,
+    pub holder: Option<LeaseHolder>,
     /// Whose process it is, where the card is in use outside labq and that can be seen.
     pub outsider: Option<String>,
 }
 
-impl CardUse {
+impl GpuStatus {
     pub fn is_free(&self) -> bool {
         self.holder.is_none() && !self.state.is_in_use()
     }
 }
 
-pub fn outlook(home: &Home, settings: &Machine, disk_path: PathBuf) -> Outlook {
-    let (gpus, mut faults) =
-        gpu::query().map_or_else(|fault| (Gpus::default(), vec![fault]), |g| (g, vec![]));
-    let (capacity, board) = (capacity(settings, &gpus), Board::read(&cards(&gpus)));
+pub fn outlook(home: &Home, settings: &HostSettings, disk_path: PathBuf) -> HostInfo {
+    let (found, mut faults) =
+        gpu::query().map_or_else(|fault| (GpuQuery::default(), vec![fault]), |g| (g, vec![]));
+    let (capacity, board) = (capacity(settings, &found), LeaseTable::read(&gpus(&found)));
     faults.extend(disk_obstacle(&disk_path, capacity.disk));
     let report =
         client::status(home).map_err(|error| faults.push(error.in_one_line())).ok().flatten();
     let submissions = report.iter().flat_map(|report| &report.submissions);
-    let describe = |(state, holder): (CardState, Option<Holder>)| {
+    let describe = |(state, holder): (GpuState, Option<LeaseHolder>)| {
         let pid = state.pids.first().filter(|_| holder.is_none());
-        CardUse { outsider: pid.and_then(|&pid| sys::owner_of(pid)), state, holder }
+        GpuStatus { outsider: pid.and_then(|&pid| sys::owner_of(pid)), state, holder }
     };
     let mut waiting: Vec<String> =
         board.waiters.into_iter().map(|Waiter { person, .. }| person).collect();
     waiting.sort();
     waiting.dedup();
-    Outlook {
+    HostInfo {
         cores: capacity.cores.len() as u32,
         load: sys::load(),
         memory: capacity.memory,
         free_memory: sys::free_memory().map(Size),
         disk: files::space(&disk_path),
         disk_path,
-        driver: gpus.driver,
-        gpus: gpus.cards.into_iter().zip(board.holders).map(describe).collect(),
+        driver: found.driver,
+        gpus: found.gpus.into_iter().zip(board.holders).map(describe).collect(),
         waiting,
         running: submissions.clone().map(|submission| submission.running).sum(),
         queued: submissions.map(|submission| submission.queued).sum(),

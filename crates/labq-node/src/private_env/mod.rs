@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fs_err as fs;
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::env::Vars;
 use labq_core::text::printable;
 use labq_store::{Result, files};
@@ -167,7 +167,7 @@ impl PrivateEnvironments {
                 python.display(),
                 printable(said.lines().last().unwrap_or_default())
             );
-            return Err(Refusal::new(message, "name them in `requirements` under [env]").into());
+            return Err(UserError::new(message, "name them in `requirements` under [env]").into());
         }
         Ok(layer)
     }

@@ -6,25 +6,25 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::value::{Params, Value};
-use labq_store::{Result, Tree, files};
+use labq_store::{Result, Store, files};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 pub use startup::time_imports;
 
 /// The script that calls a job's function. It is a file, since process pools import it again.
-pub fn shim(tree: &Tree) -> Result<PathBuf> {
-    tree.keep_tool("call_job.py", include_str!("call_job.py"))
+pub fn shim(store: &Store) -> Result<PathBuf> {
+    store.keep_tool("call_job.py", include_str!("call_job.py"))
 }
 
 /// A folder with nothing but the `labq` module, for runs whose Python lacks it.
-pub fn package(tree: &Tree) -> Result<PathBuf> {
+pub fn package(store: &Store) -> Result<PathBuf> {
     const MODULE: &str = concat!(
         include_str!("../../../../python/labq/__init__.py"),
         include_str!("prefer_installed.py")
     );
-    Ok(files::parent(&tree.keep_tool("labq.py", MODULE)?).to_owned())
+    Ok(files::parent(&store.keep_tool("labq.py", MODULE)?).to_owned())
 }
 
 pub(crate) const LIST_PACKAGES: &str = include_str!("list_packages.py");
@@ -107,7 +107,7 @@ pub(crate) fn redirect_imports(env: &mut BTreeMap<String, String>, roots: &[Stri
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Reply<T> {
+enum ScriptOutput<T> {
     Answer(T),
     Refusal { message: String, help: String },
 }
@@ -127,13 +127,13 @@ fn ask<T: DeserializeOwned>(
     let help = "name a Python of version 3.7 or later in LABQ_PYTHON, or activate its environment";
     let status = command.stdin(Stdio::null()).stdout(output()).stderr(output()).status();
     let status = status
-        .map_err(|e| Refusal::new(format!("cannot start {}: {e}", python.display()), help))?;
+        .map_err(|e| UserError::new(format!("cannot start {}: {e}", python.display()), help))?;
     match files::read_json(reply.path()) {
-        Ok(Reply::Answer(answer)) => Ok(answer),
-        Ok(Reply::Refusal { message, help }) => Err(Refusal::new(message, help).into()),
+        Ok(ScriptOutput::Answer(answer)) => Ok(answer),
+        Ok(ScriptOutput::Refusal { message, help }) => Err(UserError::new(message, help).into()),
         Err(_) => {
             let message = format!("{} gave no answer ({status})", python.display());
-            Err(Refusal::new(message, help).into())
+            Err(UserError::new(message, help).into())
         }
     }
 }

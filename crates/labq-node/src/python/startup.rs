@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use labq_core::job::{Job, Program};
 use labq_core::preload::{Invocation, Kind, PER_RUN_VARIABLES};
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 use labq_store::attempt::Record;
 use labq_store::files;
 
@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Imports them once more, on this machine and with no GPU. `None` for a run that could not have
 /// been forked, or whose Python does not answer.
-pub fn time_imports(job: &Job, record: &Record) -> Option<Vec<(String, Span)>> {
+pub fn time_imports(job: &Job, record: &Record) -> Option<Vec<(String, Seconds)>> {
     let invocation = Invocation::parse(&record.argv).ok().filter(|_| record.container.is_none())?;
     let (kind, main) = match (&job.program, invocation.kind) {
         (Program::Python(function), _) => ("module", function.split(':').next()?.to_owned()),
@@ -36,5 +36,5 @@ pub fn time_imports(job: &Job, record: &Record) -> Option<Vec<(String, Span)>> {
     }
     subprocess::ask(command, PATIENCE).ok()?;
     let seconds: Vec<(String, f64)> = files::read_json(reply.path()).ok()?;
-    Some(seconds.into_iter().map(|(name, seconds)| (name, Span(seconds))).collect())
+    Some(seconds.into_iter().map(|(name, seconds)| (name, Seconds(seconds))).collect())
 }

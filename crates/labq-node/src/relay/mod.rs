@@ -14,10 +14,10 @@ use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use labq_core::description::Machine;
+use labq_core::config::HostSettings;
 use labq_store::attempt::RunFolder;
 use labq_store::transfer::{Disk, OwnDisk, Readable};
-use labq_store::{Error, Result, Tree, files, old_state, receipts};
+use labq_store::{Error, Result, Store, files, old_state, receipts};
 use rustix::process::Signal;
 use serde_json::{Value as Json, json};
 
@@ -26,10 +26,10 @@ use crate::cluster::Slurm;
 use crate::environment::Environment;
 use crate::home::Home;
 use crate::machine::{self, logind};
-use crate::{data, provide};
+use crate::{data, provision};
 use crate::{processes, sys};
 use labq_store::dataset::{self, Pattern};
-use wire::{Ask, Reply};
+use wire::{Request, Response};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const CANARY_LIFE: Duration = Duration::from_secs(120);
@@ -61,7 +61,7 @@ pub fn serve() -> Result<()> {
             relay.answer(serde_json::from_slice(&ask).map_err(io::Error::from)?, &bytes, &say)
         });
         let (reply, bytes) = match answer {
-            Ok((answer, bytes)) => (Reply::Answer(answer), bytes),
+            Ok((answer, bytes)) => (Response::Ok(answer), bytes),
             Err(error) => (complaint(&error), Vec::new()),
         };
         wire::write_frame(
@@ -73,8 +73,8 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn complaint(error: &Error) -> Reply<Json> {
-    Reply::Complaint { message: error.to_string(), help: error.help().to_owned() }
+fn complaint(error: &Error) -> Response<Json> {
+    Response::Error { message: error.to_string(), help: error.help().to_owned() }
 }
 
 struct Relay {
@@ -83,56 +83,65 @@ struct Relay {
 }
 
 impl Relay {
-    fn answer(&mut self, ask: Ask, bytes: &[u8], say: &dyn Fn(&str)) -> Result<(Json, Vec<u8>)> {
+    fn answer(
+        &mut self,
+        ask: Request,
+        bytes: &[u8],
+        say: &dyn Fn(&str),
+    ) -> Result<(Json, Vec<u8>)> {
         let answer = match ask {
-            Ask::Look { settings, drive } => {
+            Request::HostInfo { settings, drive } => {
                 let disk =
                     drive.as_ref().or(settings.work.as_ref()).map(|path| machine::expand(path));
                 let disk = disk.unwrap_or_else(|| self.home.root().to_owned());
                 to_json(machine::outlook(&self.home, &settings, disk))?
             }
-            Ask::Prepare(preparation) => to_json(self.prepare(*preparation)?)?,
-            Ask::Inquire(inquiry) => to_json(self.inquire(&inquiry)?)?,
-            Ask::Rehearse { script, arguments } => {
-                json!(self.slurm()?.rehearse(&script, &arguments)?)
+            Request::Prepare(preparation) => to_json(self.prepare(*preparation)?)?,
+            Request::ClusterInfo(inquiry) => to_json(self.inquire(&inquiry)?)?,
+            Request::TestSubmit { script, arguments } => {
+                json!(self.slurm()?.test_submit(&script, &arguments)?)
             }
-            Ask::List(paths) => to_json(OwnDisk.list(paths)?)?,
-            Ask::ListReadable(paths) => to_json(
+            Request::List(paths) => to_json(OwnDisk.list(paths)?)?,
+            Request::ListReadable(paths) => to_json(
                 paths.iter().map(|path| Readable::of(&path.0)).collect::<io::Result<Vec<_>>>()?,
             )?,
-            Ask::Modes(paths) => json!(OwnDisk.modes(paths)?),
-            Ask::MakePrivate { station, sharing } => json!(private::make(&station, sharing)?),
-            Ask::Holdings(query) => to_json(query.answer()?)?,
-            Ask::Receipts { keeper, changes } => json!(receipts::amend(&keeper, changes)?),
-            Ask::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
-            Ask::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
-            Ask::Hash(paths) => json!(
+            Request::Modes(paths) => json!(OwnDisk.modes(paths)?),
+            Request::MakePrivate { host_setup, shared_fs } => {
+                json!(private::make(&host_setup, shared_fs)?)
+            }
+            Request::Holdings(query) => to_json(query.answer()?)?,
+            Request::Receipts { keeper, changes } => json!(receipts::amend(&keeper, changes)?),
+            Request::Read(pieces) => return Ok((Json::Null, OwnDisk.read(pieces)?)),
+            Request::Write(steps) => json!(OwnDisk.write(steps, bytes)?),
+            Request::Hash(paths) => json!(
                 paths.iter().map(|path| dataset::hash(&path.0)).collect::<io::Result<Vec<_>>>()?
             ),
-            Ask::Match { root, glob } => json!(Pattern::new(&glob)?.find(&root)?),
-            Ask::Furnish { project, supplies, data, declared } => {
+            Request::Match { root, glob } => json!(Pattern::new(&glob)?.find(&root)?),
+            Request::PrepareDataDirs { project, datasets, data, declared } => {
                 data::drop_stale_links(&project, &declared, &data)?;
-                data::furnish(&project, &supplies, &data)?;
+                data::furnish(&project, &datasets, &data)?;
                 json!(which::which("rsync").is_ok())
             }
-            Ask::Provide(commission) => {
-                let (environment, _) = self.activations.environment(&commission.settings)?;
-                to_json(provide::provide(&commission, environment, say)?)?
+            Request::Provision(request) => {
+                let (environment, _) = self.activations.environment(&request.settings)?;
+                to_json(provision::provide(&request, environment, say)?)?
             }
-            Ask::Space(stocktaking) => to_json(stocktaking.take()?)?,
-            Ask::Remove(paths) => {
+            Request::DiskUsage(stocktaking) => to_json(stocktaking.take()?)?,
+            Request::Remove(paths) => {
                 json!(paths.iter().try_for_each(|path| files::remove_by_force(&path.0))?)
             }
-            Ask::Move(pairs) => {
+            Request::Move(pairs) => {
                 json!(pairs.iter().try_for_each(|(from, to)| files::move_beside(&from.0, &to.0))?)
             }
-            Ask::FindState(writers) => to_json(old_state::find(&writers)?)?,
-            Ask::MoveState { bin, moves } => to_json(old_state::move_all(&bin, &moves)?)?,
-            Ask::Exist(paths) => {
+            Request::FindState(writers) => to_json(old_state::find(&writers)?)?,
+            Request::MoveState { bin, moves } => to_json(old_state::move_all(&bin, &moves)?)?,
+            Request::Exist(paths) => {
                 json!(paths.iter().map(|path| files::exists_now(path)).collect::<Vec<_>>())
             }
-            Ask::Assemble { depot, manifest } => json!(manifest.assemble(&Tree::open(&depot)?)?),
-            Ask::Samples(folders) => {
+            Request::Assemble { local_dir, manifest } => {
+                json!(manifest.assemble(&Store::open(&local_dir)?)?)
+            }
+            Request::Samples(folders) => {
                 json!(
                     folders
                         .into_iter()
@@ -140,23 +149,23 @@ impl Relay {
                         .collect::<Vec<_>>()
                 )
             }
-            Ask::Holders(job) => to_json(self.slurm()?.holders(&job)?)?,
-            Ask::Notify { message, settings } => to_json(match message.carriers {
+            Request::PartitionUsers(job) => to_json(self.slurm()?.partition_users(&job)?)?,
+            Request::Notify { message, settings } => to_json(match message.carriers {
                 Some(_) => message.deliver(self.slurm()?.environment()),
                 None => message.deliver(&self.activations.environment(&settings)?.0),
             })?,
-            Ask::Admit(admission) => json!(sync::admit(&admission)?),
-            Ask::Sync(sync) => {
+            Request::Deliver(admission) => json!(sync::admit(&admission)?),
+            Request::Sync(sync) => {
                 let (synced, lines) = self.sync(&sync)?;
                 return Ok((to_json(synced)?, lines));
             }
-            Ask::StartCanary => {
+            Request::StartCanary => {
                 let mut command = logind::lasting(std::env::current_exe()?);
                 command.args(["relay", "--canary"]).stdin(Stdio::null());
                 let canary = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
                 json!(processes::identify(canary.id()))
             }
-            Ask::EndCanary(canary) => {
+            Request::EndCanary(canary) => {
                 let was_alive = processes::is_alive(&canary);
                 processes::signal(&canary, Signal::TERM);
                 json!(was_alive)
@@ -171,17 +180,17 @@ fn to_json(answer: impl serde::Serialize) -> io::Result<Json> {
 }
 
 /// The variables that runs get on this host under these settings.
-pub fn environment(settings: &Machine) -> Result<Environment> {
+pub fn environment(settings: &HostSettings) -> Result<Environment> {
     Ok(Activations::default().environment(settings)?.0)
 }
 
 /// Slurm's commands, with the environment that runs get under these settings.
-pub fn slurm(settings: &Machine) -> Result<Slurm> {
+pub fn slurm(settings: &HostSettings) -> Result<Slurm> {
     let environment = environment(settings)?;
     if activation::find(&environment, "salloc").is_some() || settings.activate.is_some() {
         return Ok(Slurm::new(environment));
     }
-    slurm(&Machine { activate: Some(":".to_owned()), ..settings.clone() })
+    slurm(&HostSettings { activate: Some(":".to_owned()), ..settings.clone() })
 }
 
 /// Leaves its session as the agent does, and then only lives.

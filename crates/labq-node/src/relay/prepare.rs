@@ -3,132 +3,135 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use labq_core::Refusal;
-use labq_core::remote::{Sharing, Station};
-use labq_store::{Error, Result, Tree, files, snapshot};
+use labq_core::UserError;
+use labq_core::remote::{HostSetup, SharedFs};
+use labq_store::{Error, Result, Store, files, snapshot};
 
-use super::wire::{Preparation, Prepared};
+use super::wire::{PrepareHost, PreparedHost};
 use super::{Relay, private};
 use crate::activation;
-use crate::data::Places;
-use crate::gpu::{self, Gpus};
+use crate::data::DataRoots;
+use crate::gpu::{self, GpuQuery};
 use crate::machine::{self, kerberos, logind};
 use crate::sys;
-use labq_core::env::Provisions;
+use labq_core::env::BuiltEnvs;
 
 const DRIVE_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Relay {
-    pub(super) fn prepare(&mut self, preparation: Preparation) -> Result<Prepared> {
-        let Preparation { host, sharing, folder, project_name, .. } = &preparation;
+    pub(super) fn prepare(&mut self, preparation: PrepareHost) -> Result<PreparedHost> {
+        let PrepareHost { host, shared_fs, folder, project_name, .. } = &preparation;
         let settings = &host.settings;
         let (environment, named_python) = self.activations.environment(settings)?;
         let python = named_python.or_else(|| activation::find_python(&environment));
         if preparation.needs_python && python.is_none() {
             let help = "name one in the target's `python`, or set it up in `activate`";
-            return Err(Refusal::new("there is no Python on its PATH", help).into());
+            return Err(UserError::new("there is no Python on its PATH", help).into());
         }
 
         // A disk may be shared between users, and a home between hosts.
-        let own = |key: &str, disk: &Option<String>| -> Result<Option<PathBuf>, Refusal> {
+        let own = |key: &str, disk: &Option<String>| -> Result<Option<PathBuf>, UserError> {
             let base = disk.as_deref().map(|disk| existing(key, disk)).transpose()?;
             Ok(base.map(|base| base.join(format!("labq-{}", sys::user_name()))))
         };
         let work =
             own("work", &settings.work)?.unwrap_or_else(|| self.home.root().join("projects"));
-        let depot = find_depot(&work.join(host.name()).join(folder), project_name);
+        let local_dir = find_local_dir(&work.join(host.name()).join(folder), project_name);
         let scratch =
             match own("fast", if preparation.is_cluster { &None } else { &settings.fast })? {
                 Some(fast) => fast.join(host.name()).join(folder),
-                None => depot.join(".labq/work"),
+                None => local_dir.join(".labq/work"),
             };
         let drive =
             preparation.drive.as_deref().map(|drive| existing("drive", drive)).transpose()?;
-        let tree =
-            drive.as_ref().map_or_else(|| depot.clone(), |drive| drive.join(&preparation.on_drive));
+        let store = drive
+            .as_ref()
+            .map_or_else(|| local_dir.clone(), |drive| drive.join(&preparation.on_drive));
         // The client writes into both before it asks for anything that would open them.
-        for root in [&depot, &tree] {
-            Tree::open(root).err().filter(Error::is_newer).map_or(Ok(()), Err)?;
+        for root in [&local_dir, &store] {
+            Store::open(root).err().filter(Error::is_newer).map_or(Ok(()), Err)?;
         }
-        let is_ludwigs = *sharing == Sharing::Tree;
+        let is_ludwigs = *shared_fs == SharedFs::HostsAndClient;
         if let Some(id) = preparation.snapshot.as_ref().filter(|_| is_ludwigs) {
-            check_same_drive(&tree, id)?;
+            check_same_drive(&store, id)?;
         }
-        let project = if is_ludwigs { tree.clone() } else { depot.clone() };
+        let project = if is_ludwigs { store.clone() } else { local_dir.clone() };
 
-        let places =
-            Places { project: &project, shared: (*sharing != Sharing::Nothing).then_some(&tree) };
-        let (mut data, sent) = places.locate(&preparation.supplies, &mut self.activations)?;
+        let places = DataRoots {
+            project: &project,
+            shared: (*shared_fs != SharedFs::None).then_some(&store),
+        };
+        let (mut data, sent) = places.locate(&preparation.datasets, &mut self.activations)?;
         for (name, path) in &preparation.data {
             if path.is_absolute() && !path.exists() {
                 let message = format!("it has no {}, which is {{data.{name}}}", path.display());
                 let help = "put the data there under that path, or into the project, from where it is sent";
-                return Err(Refusal::new(message, help).into());
+                return Err(UserError::new(message, help).into());
             }
             data.insert(name.clone(), project.join(path));
         }
 
         let queried =
-            if preparation.needs_cards { gpu::query_in_full() } else { Ok(Gpus::default()) };
+            if preparation.needs_gpus { gpu::query_in_full() } else { Ok(GpuQuery::default()) };
         let (gpus, gpu_fault) =
-            queried.map_or_else(|fault| (Gpus::default(), Some(fault)), |g| (g, None));
+            queried.map_or_else(|fault| (GpuQuery::default(), Some(fault)), |g| (g, None));
         let capacity = machine::capacity(settings, &gpus);
-        let disks = [&tree, &scratch];
+        let disks = [&store, &scratch];
         let disk_fault = disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk));
-        let is_whole = |id: &String| snapshot::is_whole(&Tree::elsewhere(&depot), id);
+        let is_whole = |id: &String| snapshot::is_whole(&Store::elsewhere(&local_dir), id);
         let has_snapshot = preparation.snapshot.iter().chain(&preparation.git).all(is_whole);
-        let station = Station {
+        let host_setup = HostSetup {
             stdout: drive
                 .filter(|_| is_ludwigs)
                 .map(|drive| drive.join(format!("stdout/{}.out", host.name()))),
             room: machine::room(&gpus),
             host: host.clone(),
-            tree,
-            depot,
+            store,
+            local_dir,
             scratch,
             project,
             python,
             data,
             sent,
-            provisions: Provisions::new(),
+            built_envs: BuiltEnvs::new(),
             capacity,
         };
-        Ok(Prepared {
+        Ok(PreparedHost {
             has_snapshot,
-            open_folders: private::close(&station, *sharing),
+            open_folders: private::close(&host_setup, *shared_fs),
             has_driver: gpu::is_installed(),
             gpu_fault,
             warnings: logind::Policy::read().warnings(),
             disk_fault,
-            free: files::space(&station.tree).map(|space| space.free),
+            free: files::space(&host_setup.store).map(|space| space.free),
             ticket_end: kerberos::ticket_end(),
-            station,
+            host_setup,
         })
     }
 }
 
 /// A project that was renamed keeps its old folder, which has its data and what runs wrote there.
-fn find_depot(parent: &Path, project_name: &str) -> PathBuf {
+fn find_local_dir(parent: &Path, project_name: &str) -> PathBuf {
     let named = parent.join(project_name);
     if named.exists() {
         return named;
     }
-    let last_used = |depot: PathBuf| {
-        let modified = Tree::elsewhere(&depot).state().metadata().ok()?.modified().ok()?;
-        Some((modified, depot))
+    let last_used = |local_dir: PathBuf| {
+        let modified = Store::elsewhere(&local_dir).state().metadata().ok()?.modified().ok()?;
+        Some((modified, local_dir))
     };
     let others = files::entries(parent).unwrap_or_default();
     let latest = others.iter().filter_map(|entry| last_used(entry.path())).max();
-    latest.map_or(named, |(_, depot)| depot)
+    latest.map_or(named, |(_, local_dir)| local_dir)
 }
 
 /// The client has just stored its snapshot in the tree, so a host on the same drive sees it.
-fn check_same_drive(tree: &Path, snapshot: &str) -> Result<(), Refusal> {
-    let (stored, began) = (snapshot::folder(&Tree::elsewhere(tree), snapshot), Instant::now());
+fn check_same_drive(store: &Path, snapshot: &str) -> Result<(), UserError> {
+    let (stored, began) = (snapshot::folder(&Store::elsewhere(store), snapshot), Instant::now());
     while !files::exists_now(&stored) {
         if began.elapsed() > DRIVE_PATIENCE {
-            return Err(Refusal::new(
-                format!("its {} is not the folder that this machine writes to", tree.display()),
+            return Err(UserError::new(
+                format!("its {} is not the folder that this machine writes to", store.display()),
                 "check -mnt, and the target's `drive` and `local_drive`",
             ));
         }
@@ -138,10 +141,10 @@ fn check_same_drive(tree: &Path, snapshot: &str) -> Result<(), Refusal> {
 }
 
 /// A disk that is not mounted must not be made anew on the one above it.
-fn existing(key: &str, written: &str) -> Result<PathBuf, Refusal> {
+fn existing(key: &str, written: &str) -> Result<PathBuf, UserError> {
     let path = machine::expand(written);
     path.is_dir().then(|| path.clone()).ok_or_else(|| {
-        Refusal::new(
+        UserError::new(
             format!("its `{key}`, {}, is not a folder there", path.display()),
             format!("mount it or create it, or correct the target's `{key}`"),
         )

@@ -8,41 +8,41 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::remote::{Sharing, Station};
+use labq_core::remote::{HostSetup, SharedFs};
 use labq_store::files;
 use labq_store::transfer::modes;
 
 /// The topmost folders that labq makes for a station.
-fn folders(station: &Station, sharing: Sharing) -> Vec<&Path> {
+fn folders(host_setup: &HostSetup, shared_fs: SharedFs) -> Vec<&Path> {
     // `<work>/labq-<user>/<host>/<id>/<project>`
-    let mut folders = Vec::from_iter(station.depot.ancestors().nth(3));
-    if !station.scratch.starts_with(&station.depot) {
+    let mut folders = Vec::from_iter(host_setup.local_dir.ancestors().nth(3));
+    if !host_setup.scratch.starts_with(&host_setup.local_dir) {
         // `<fast>/labq-<user>/<host>/<id>`
-        folders.extend(station.scratch.ancestors().nth(2));
+        folders.extend(host_setup.scratch.ancestors().nth(2));
     }
-    if sharing == Sharing::Drive {
-        folders.push(&station.tree);
+    if shared_fs == SharedFs::Hosts {
+        folders.push(&host_setup.store);
     }
     folders
 }
 
 /// Makes them, before anything is written below. Gives those that stay open.
-pub fn make(station: &Station, sharing: Sharing) -> io::Result<Vec<PathBuf>> {
-    for folder in folders(station, sharing) {
-        if station.host.settings.work.is_none() && station.depot.starts_with(folder) {
+pub fn make(host_setup: &HostSetup, shared_fs: SharedFs) -> io::Result<Vec<PathBuf>> {
+    for folder in folders(host_setup, shared_fs) {
+        if host_setup.host.settings.work.is_none() && host_setup.local_dir.starts_with(folder) {
             // That is `LABQ_HOME`. The other parents are disks, which must be mounted already.
             fs::create_dir_all(files::parent(folder))?;
         }
         modes::make_private(folder)?;
     }
-    Ok(close(station, sharing).unwrap_or_default())
+    Ok(close(host_setup, shared_fs).unwrap_or_default())
 }
 
 /// Closes those that exist. If all of them do, it gives those that stay open, as another user's
 /// folder does, or one on a disk without modes.
-pub fn close(station: &Station, sharing: Sharing) -> Option<Vec<PathBuf>> {
+pub fn close(host_setup: &HostSetup, shared_fs: SharedFs) -> Option<Vec<PathBuf>> {
     let (mut open, mut are_made) = (Vec::new(), true);
-    for folder in folders(station, sharing) {
+    for folder in folders(host_setup, shared_fs) {
         are_made &= modes::close(folder).is_ok();
         if modes::is_open(folder) {
             open.push(folder.to_owned());
@@ -52,10 +52,12 @@ pub fn close(station: &Station, sharing: Sharing) -> Option<Vec<PathBuf>> {
 }
 
 /// Closes those that exist, and makes the one on the fast disk again, which a restart may empty.
-pub fn restore(station: &Station, sharing: Sharing) {
-    for folder in folders(station, sharing) {
+pub fn restore(host_setup: &HostSetup, shared_fs: SharedFs) {
+    for folder in folders(host_setup, shared_fs) {
         // Whatever then writes below it says what is wrong with the disk.
-        let _ = if station.scratch.starts_with(folder) && !station.depot.starts_with(folder) {
+        let _ = if host_setup.scratch.starts_with(folder)
+            && !host_setup.local_dir.starts_with(folder)
+        {
             modes::make_private(folder)
         } else {
             modes::close(folder)

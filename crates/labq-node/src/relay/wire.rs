@@ -11,22 +11,22 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::authorship::Writer;
-use labq_core::description::{Host, Machine};
-use labq_core::remote::{Room, Sharing, Station};
+use labq_core::config::{Host, HostSettings};
+use labq_core::remote::{FreeResources, HostSetup, SharedFs};
 use labq_core::run::ProcessId;
 use labq_core::slurm::Delay;
 use labq_store::old_state::Move;
 use labq_store::receipts::{HoldingsQuery, Receipt};
 use labq_store::snapshot::Manifest;
-use labq_store::transfer::{AnyPath, Piece, Step};
+use labq_store::transfer::{AnyPath, FileChunk, WriteOp};
 use serde::{Deserialize, Serialize};
 
+use crate::disk_usage::DiskUsageRequest;
 use crate::environment::Secrets;
-use crate::herald::Message;
+use crate::notifier::Message;
 use crate::protocol::SubmissionReport;
-use crate::provide::Commission;
-use crate::space::Stocktaking;
-use labq_core::data::{Locations, Supplies};
+use crate::provision::ProvisionRequest;
+use labq_core::data::{DatasetSpecs, Locations};
 
 /// Raised whenever a client of this release could not work with the relay of an earlier one.
 pub const PROTOCOL: u32 = 5;
@@ -34,26 +34,31 @@ pub const PROTOCOL: u32 = 5;
 pub const GREETING: &str = "labq-relay-ready";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Ask {
+pub enum Request {
     /// Gives an [`crate::machine::Outlook`].
-    Look {
-        settings: Machine,
+    #[serde(rename = "Look")]
+    HostInfo {
+        settings: HostSettings,
         drive: Option<String>,
     },
-    /// Gives a [`Prepared`].
-    Prepare(Box<Preparation>),
+    /// Gives a [`PreparedHost`].
+    Prepare(Box<PrepareHost>),
     /// Gives a cluster's [`labq_core::slurm::Facts`].
-    Inquire(Inquiry),
+    #[serde(rename = "Inquire")]
+    ClusterInfo(ClusterInfoRequest),
     /// Gives the words with which Slurm would refuse a batch script, if it would.
-    Rehearse {
+    #[serde(rename = "Rehearse")]
+    TestSubmit {
         script: String,
         arguments: Vec<String>,
     },
     /// Makes the folders that keep other users out, which all else is written below. Gives those
     /// that cannot be closed.
     MakePrivate {
-        station: Box<Station>,
-        sharing: Sharing,
+        #[serde(rename = "station")]
+        host_setup: Box<HostSetup>,
+        #[serde(rename = "sharing")]
+        shared_fs: SharedFs,
     },
     List(Vec<AnyPath>),
     /// Gives a [`labq_store::transfer::Readable`] for each run's folder.
@@ -67,8 +72,8 @@ pub enum Ask {
         keeper: PathBuf,
         changes: Vec<(AnyPath, Option<Receipt>)>,
     },
-    Read(Vec<Piece>),
-    Write(Vec<Step>),
+    Read(Vec<FileChunk>),
+    Write(Vec<WriteOp>),
     /// Gives each file's hash, if it is there.
     Hash(Vec<AnyPath>),
     /// Gives the names that a job's `each` matches.
@@ -77,17 +82,21 @@ pub enum Ask {
         glob: String,
     },
     /// Makes the folders and links that data sets need, and gives whether there is an `rsync`.
-    Furnish {
+    #[serde(rename = "Furnish")]
+    PrepareDataDirs {
         project: PathBuf,
-        supplies: Supplies,
+        #[serde(rename = "supplies")]
+        datasets: DatasetSpecs,
         data: Locations,
         /// The paths of all sets in the project.
         declared: Vec<PathBuf>,
     },
     /// Gives [`labq_core::env::Provisions`].
-    Provide(Box<Commission>),
+    #[serde(rename = "Provide")]
+    Provision(Box<ProvisionRequest>),
     /// Gives a list of [`crate::space::Usage`].
-    Space(Box<Stocktaking>),
+    #[serde(rename = "Space")]
+    DiskUsage(Box<DiskUsageRequest>),
     Remove(Vec<AnyPath>),
     /// Moves each to the second path, or beside what is there.
     Move(Vec<(AnyPath, AnyPath)>),
@@ -101,21 +110,24 @@ pub enum Ask {
     /// Gives whether each path exists.
     Exist(Vec<PathBuf>),
     Assemble {
-        depot: PathBuf,
+        #[serde(rename = "depot")]
+        local_dir: PathBuf,
         manifest: Manifest,
     },
     /// Gives the [`labq_core::usage::Usage`] in each attempt's folder, where it has one.
     Samples(Vec<PathBuf>),
     /// Gives the [`labq_core::slurm::listing::Holder`]s in the partitions of a Slurm job.
-    Holders(String),
-    /// Gives the [`labq_store::notices::Delivery`] of each means.
+    #[serde(rename = "Holders")]
+    PartitionUsers(String),
+    /// Gives the [`labq_store::notifications::Delivery`] of each means.
     Notify {
         message: Box<Message>,
-        settings: Box<Machine>,
+        settings: Box<HostSettings>,
     },
-    Admit(Box<Admission>),
-    /// Gives a [`Synced`], and the new lines of the journals, end to end.
-    Sync(Box<Sync>),
+    #[serde(rename = "Admit")]
+    Deliver(Box<DeliverSubmission>),
+    /// Gives a [`SyncResponse`], and the new lines of the journals, end to end.
+    Sync(Box<SyncRequest>),
     /// Gives a process that is started as the agent would be, and ends by itself.
     StartCanary,
     /// Gives whether it still lived.
@@ -123,13 +135,15 @@ pub enum Ask {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply<T> {
-    Answer(T),
-    Complaint { message: String, help: String },
+pub enum Response<T> {
+    #[serde(rename = "Answer")]
+    Ok(T),
+    #[serde(rename = "Complaint")]
+    Error { message: String, help: String },
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Inquiry {
+pub struct ClusterInfoRequest {
     pub account: Option<String>,
     pub qos: Option<String>,
     /// Folders to look for, as written.
@@ -139,9 +153,10 @@ pub struct Inquiry {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Preparation {
+pub struct PrepareHost {
     pub host: Host,
-    pub sharing: Sharing,
+    #[serde(rename = "sharing")]
+    pub shared_fs: SharedFs,
     pub drive: Option<String>,
     /// The hosts' tree, relative to the drive.
     pub on_drive: PathBuf,
@@ -155,19 +170,22 @@ pub struct Preparation {
     #[serde(default)]
     pub data: BTreeMap<String, PathBuf>,
     #[serde(default)]
-    pub supplies: Supplies,
+    #[serde(rename = "supplies")]
+    pub datasets: DatasetSpecs,
     /// It is a login node, whose fast disk is not that of the nodes.
     #[serde(default)]
     pub is_cluster: bool,
-    pub needs_cards: bool,
+    #[serde(rename = "needs_cards")]
+    pub needs_gpus: bool,
     pub needs_python: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Prepared {
-    pub station: Station,
+pub struct PreparedHost {
+    #[serde(rename = "station")]
+    pub host_setup: HostSetup,
     pub has_snapshot: bool,
-    /// The answer to [`Ask::MakePrivate`], if that has nothing left to make.
+    /// The answer to [`Request::MakePrivate`], if that has nothing left to make.
     #[serde(default)]
     pub open_folders: Option<Vec<PathBuf>>,
     pub has_driver: bool,
@@ -185,15 +203,17 @@ pub struct Prepared {
 
 /// Which submission, and the host's part in it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Share {
-    pub station: Station,
+pub struct SubmissionRef {
+    #[serde(rename = "station")]
+    pub host_setup: HostSetup,
     pub number: u32,
     pub token: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Admission {
-    pub share: Share,
+pub struct DeliverSubmission {
+    #[serde(rename = "share")]
+    pub submission: SubmissionRef,
     /// `None` where the host must find the entry on its drive, which proves that it shares it.
     pub entry: Option<Vec<(String, String)>>,
     /// In seconds: how long the drive may take to show it.
@@ -203,18 +223,23 @@ pub struct Admission {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Sync {
-    pub share: Share,
+pub struct SyncRequest {
+    #[serde(rename = "share")]
+    pub submission: SubmissionRef,
     /// The last of the amendments, of which there are `amendment_count`.
-    pub amendments: Vec<String>,
-    pub amendment_count: u32,
+    #[serde(rename = "amendments")]
+    pub decisions: Vec<String>,
+    #[serde(rename = "amendment_count")]
+    pub decision_count: u32,
     /// Hosts, each with how much of its journal the client has.
     pub journals: Vec<(String, u64)>,
     /// Whether the client believes that the host has something left to do.
     pub has_work: bool,
     pub cancel: Vec<u32>,
-    pub give_up: Vec<u32>,
-    pub wants_cards: bool,
+    #[serde(rename = "give_up")]
+    pub hand_back: Vec<u32>,
+    #[serde(rename = "wants_cards")]
+    pub wants_gpus: bool,
     /// On a cluster, which has no journals: unfinished runs, each with the first step to be sent.
     pub steps: Vec<(Range<u32>, u32)>,
     #[serde(default)]
@@ -222,21 +247,23 @@ pub struct Sync {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Synced {
-    NotAdmitted,
+pub enum SyncResponse {
+    #[serde(rename = "NotAdmitted")]
+    NotDelivered,
     /// It has only this many amendments, and does nothing until it has all.
     Behind(u32),
-    Current(Box<Standing>),
+    Current(Box<HostStatus>),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Standing {
+pub struct HostStatus {
     pub journal_lengths: Vec<usize>,
     pub report: SubmissionReport,
     /// Over all of the account's submissions.
     pub running: u32,
     pub queued: u32,
-    pub room: Room,
+    #[serde(rename = "room")]
+    pub free: FreeResources,
     /// From a cluster.
     pub delays: Vec<Delay>,
     pub warning: Option<String>,

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::provenance::{DataFingerprint, DataFingerprints, appends_to, file_naming_text};
-use labq_store::fingerprints::Budget;
-use labq_store::fingerprints::data::Listing;
+use labq_store::fingerprints::HashBudget;
+use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::{Outputs, judge_run};
-use labq_store::{Result, Tree, snapshot};
+use labq_store::{Result, Store, snapshot};
 
-use super::assignment::Attempt;
+use super::host_submission::Attempt;
 
 /// Up to this many files are listed before and after each run.
 const FEW_FILES: usize = 100;
@@ -25,7 +25,7 @@ const KEPT_PER_FILE: Duration = Duration::from_micros(50);
 /// For the runs of one job under one supervisor.
 #[derive(Debug)]
 pub struct DataWatch {
-    tree: Tree,
+    store: Store,
     pub job: String,
     programs: Programs,
     sources: Vec<Source>,
@@ -49,17 +49,17 @@ impl Programs {
 #[derive(Debug)]
 struct Source {
     name: String,
-    submitted: Rc<Listing>,
+    submitted: Rc<DataListing>,
     submitted_id: String,
     /// The data as it was last listed, and when that was.
-    latest: Rc<Listing>,
+    latest: Rc<DataListing>,
     listed: Option<Instant>,
     /// Whether a run has ended since.
     is_unjudged: bool,
     /// What the current run counts as made from.
     fingerprint: DataFingerprint,
     /// The listing that this fingerprint was taken of.
-    fingerprinted: Rc<Listing>,
+    fingerprinted: Rc<DataListing>,
 }
 
 impl Source {
@@ -69,8 +69,8 @@ impl Source {
     }
 
     /// Gives the listing before, if the new one differs.
-    fn list(&mut self) -> Option<Rc<Listing>> {
-        let listing = Listing::take(&self.latest.source);
+    fn list(&mut self) -> Option<Rc<DataListing>> {
+        let listing = DataListing::take(&self.latest.source);
         self.listed = Some(Instant::now());
         if listing == *self.latest {
             return None;
@@ -81,26 +81,27 @@ impl Source {
     /// Gives the fingerprint for the run that has ended, if its data changed under it.
     fn judge(
         &mut self,
-        tree: &Tree,
+        store: &Store,
         job: &str,
         programs: &Programs,
     ) -> Result<Option<DataFingerprint>> {
         self.is_unjudged = false;
         let Some(before) = self.list() else { return Ok(None) };
-        let mixed = judge_run(tree, job, &self.submitted, (&before, &self.latest), &|file| {
+        let mixed = judge_run(store, job, &self.submitted, (&before, &self.latest), &|file| {
             programs.append_to(file)
         })?;
-        Ok(mixed.map(|listing| listing.store(tree, Budget::BRIEF)).transpose()?)
+        Ok(mixed.map(|listing| listing.store(store, HashBudget::BRIEF)).transpose()?)
     }
 }
 
 impl DataWatch {
     pub fn new(attempt: &Attempt<'_>) -> Self {
-        let (tree, submission) = (&attempt.assignment.tree, &attempt.assignment.submission);
+        let (store, submission) =
+            (&attempt.host_submission.store, &attempt.host_submission.submission);
         let mut sources = Vec::new();
         for (name, fingerprint) in &attempt.fingerprints.data {
             if submission.remote.is_none()
-                && let Some(listing) = Listing::load(tree, fingerprint).map(Rc::new)
+                && let Some(listing) = DataListing::load(store, fingerprint).map(Rc::new)
             {
                 sources.push(Source {
                     name: name.clone(),
@@ -114,9 +115,9 @@ impl DataWatch {
                 });
             }
         }
-        let code = submission.code.snapshot.as_ref().map(|id| snapshot::folder(tree, id));
+        let code = submission.code.snapshot.as_ref().map(|id| snapshot::folder(store, id));
         let programs = Programs { command: file_naming_text(attempt.job), code };
-        Self { tree: tree.clone(), job: attempt.job.name.clone(), programs, sources }
+        Self { store: store.clone(), job: attempt.job.name.clone(), programs, sources }
     }
 
     /// A trial writes what the job itself would.
@@ -129,15 +130,15 @@ impl DataWatch {
         let (writer, mut has_changed) = (self.writer(), false);
         for source in &mut self.sources {
             if source.is_due() && source.is_unjudged {
-                source.judge(&self.tree, &writer, &self.programs)?;
+                source.judge(&self.store, &writer, &self.programs)?;
             } else if source.is_due() {
                 source.list();
             }
             let (earlier, latest) = (&source.fingerprinted, &source.latest);
             if !Rc::ptr_eq(earlier, latest) {
-                let outputs = Outputs::read(&self.tree, [&*writer]);
+                let outputs = Outputs::read(&self.store, [&*writer]);
                 if !earlier.differences(latest).all(|difference| outputs.explain(&difference)) {
-                    source.fingerprint = latest.store(&self.tree, Budget::BRIEF)?;
+                    source.fingerprint = latest.store(&self.store, HashBudget::BRIEF)?;
                     has_changed = true;
                 }
                 source.fingerprinted = Rc::clone(latest);
@@ -152,7 +153,7 @@ impl DataWatch {
         for source in &mut self.sources {
             source.is_unjudged = true;
             let mixed = if source.is_due() {
-                source.judge(&self.tree, &writer, &self.programs)?
+                source.judge(&self.store, &writer, &self.programs)?
             } else {
                 None
             };
@@ -171,7 +172,7 @@ impl Drop for DataWatch {
         let writer = self.writer();
         for source in self.sources.iter_mut().filter(|source| source.is_unjudged) {
             // Without the note, those runs count as stale, which is safe.
-            let _ = source.judge(&self.tree, &writer, &self.programs).map_err(crate::log);
+            let _ = source.judge(&self.store, &writer, &self.programs).map_err(crate::log);
         }
     }
 }

@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use fs_err::os::unix::fs::symlink;
-use labq_core::run::{Ending, Exit};
+use labq_core::run::{Exit, ExitKind};
 use labq_store::files::Scratch;
 use labq_store::{CONFIG_FILE, Result, files, ledger};
 
-use super::assignment::{Assignment, Attempt};
 use super::fault;
+use super::host_submission::{Attempt, HostSubmission};
 use crate::private_copy::{Changes, Method, PrivateCopy, size_limit};
 
 /// A result with more files is a data set. A copy for each Slurm job would use up a quota of files.
@@ -34,7 +34,7 @@ pub struct EarlierResults {
     /// The job that they were made for.
     pub job: String,
     folder: PathBuf,
-    tree: PathBuf,
+    store: PathBuf,
     /// The folder with the links to the results themselves.
     originals: PathBuf,
     /// Each link that a run gets, with where it leads.
@@ -48,7 +48,7 @@ pub struct EarlierResults {
 impl EarlierResults {
     /// `None` if the job reads no earlier result.
     pub fn provide(attempt: &Attempt<'_>) -> Result<Option<Self>> {
-        let Attempt { job, run, assignment, .. } = attempt;
+        let Attempt { job, run, host_submission, .. } = attempt;
         let is_read = |other: &&String| job.mentions(&format!("after.{other}"));
         let jobs: Vec<&String> = job.after.iter().filter(is_read).collect();
         if jobs.is_empty() {
@@ -56,12 +56,12 @@ impl EarlierResults {
         }
         // A run that resumes has one path for all of its attempts, which its checkpoints may hold.
         let name = if job.resume.is_some() { run.id.to_string() } else { files::unique_token() };
-        let entry = ledger::entry_folder(&assignment.depot, assignment.number);
+        let entry = ledger::entry_folder(&host_submission.local_dir, host_submission.number);
         let mut results = Self {
             job: job.name.clone(),
             folder: entry.join("after-copies").join(name),
-            tree: assignment.tree.root().to_owned(),
-            originals: ledger::after_folder(&assignment.depot, assignment.number),
+            store: host_submission.store.root().to_owned(),
+            originals: ledger::after_folder(&host_submission.local_dir, host_submission.number),
             links: Vec::new(),
             copies: Vec::new(),
             linked: Vec::new(),
@@ -71,7 +71,7 @@ impl EarlierResults {
         if copies.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             files::move_beside(&copies, &attempt.folder.path().join(CUT_OFF))?;
         }
-        results.create(assignment, &jobs)?;
+        results.create(host_submission, &jobs)?;
         Ok(Some(results))
     }
 
@@ -80,7 +80,7 @@ impl EarlierResults {
         self.folder.join(LINKS)
     }
 
-    fn create(&mut self, assignment: &Assignment, jobs: &[&String]) -> Result<()> {
+    fn create(&mut self, host_submission: &HostSubmission, jobs: &[&String]) -> Result<()> {
         files::remove_by_force(&self.folder)?;
         fs::create_dir_all(files::parent(&self.folder))?;
         // The results may lie in private folders.
@@ -88,7 +88,9 @@ impl EarlierResults {
         for job in jobs {
             fs::create_dir_all(self.path().join(job))?;
         }
-        for (link, saves) in ledger::read_outputs(&assignment.depot, assignment.number)? {
+        for (link, saves) in
+            ledger::read_outputs(&host_submission.local_dir, host_submission.number)?
+        {
             if jobs.iter().any(|job| link.starts_with(job)) {
                 let target = self.plan(&link, saves)?;
                 symlink(&target, self.path().join(&link))?;
@@ -104,7 +106,7 @@ impl EarlierResults {
 
     /// Gives the path that the link of one result is to lead to.
     fn plan(&mut self, link: &Path, saves: PathBuf) -> io::Result<PathBuf> {
-        let Ok(inner) = saves.strip_prefix(&self.tree) else { return Ok(saves) };
+        let Ok(inner) = saves.strip_prefix(&self.store) else { return Ok(saves) };
         let place = self.folder.join(COPIES).join(inner);
         let Some(copy) = files::optional(PrivateCopy::plan(&saves, &place, &|_| false))? else {
             return Ok(saves);
@@ -137,7 +139,7 @@ impl EarlierResults {
                      and do the earlier job again with `--rerun all`",
                     damaged[0].display()
                 );
-                *exit = Exit { code: exit.code, ..Exit::because(Ending::Error, cause) };
+                *exit = Exit { code: exit.code, ..Exit::because(ExitKind::Error, cause) };
             }
             Ok(Changes { has_written: true, .. }) => {
                 exit.warning.get_or_insert(format!(
@@ -190,7 +192,7 @@ impl EarlierResults {
     fn replace_with_links(&self) -> io::Result<()> {
         let parent = files::parent(&self.folder);
         let (links, copies) = (Scratch::folder_in(parent)?, Scratch::name_in(parent));
-        symlink(&self.tree, links.path().join(COPIES))?;
+        symlink(&self.store, links.path().join(COPIES))?;
         symlink(&self.originals, links.path().join(LINKS))?;
         fs::rename(&self.folder, copies.path())?;
         fs::rename(links.path(), &self.folder)?;

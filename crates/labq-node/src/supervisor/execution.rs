@@ -12,30 +12,30 @@ use jiff::Timestamp;
 use labq_core::env::Vars;
 use labq_core::inputs::INPUTS_DIR;
 use labq_core::job::Program;
-use labq_core::launch::{self, DEADLINE_VARIABLE, Setting};
+use labq_core::launch::{self, DEADLINE_VARIABLE, LaunchContext};
 use labq_core::run::{Exit, ProcessId};
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result, files, ledger};
 
-use super::assignment::{Assignment, Attempt};
-use super::kit::Kit;
-use super::preload::{Forked, Wish};
-use super::runner::Grant;
+use super::host_submission::{Attempt, HostSubmission};
+use super::job_context::JobContext;
+use super::monitor::{ProcessMonitor, ProcessOutcome};
+use super::preload::{ForkRequest, Forked};
+use super::runner::RunResources;
 use super::sampler::Sampler;
-use super::watch::{Outcome, Watch};
-use super::workplace::Folders;
-use super::{Inbox, container_exit, echo, verdict};
+use super::work_dirs::Folders;
+use super::{Inbox, container_exit, echo, exit_reason};
+use crate::job_env::{self, SpawnOptions};
 use crate::log_lines::Mark;
-use crate::outfit::{self, Occasion};
 use crate::private_env::{PrivateEnvironments, Start};
 use crate::{VERSION, command_paths, gpu, hidden_cores, processes, python, sys};
 
 pub struct Execution<'a> {
     pub attempt: &'a Attempt<'a>,
-    pub grant: &'a Grant,
+    pub grant: &'a RunResources,
     pub folders: &'a Folders,
-    pub kit: &'a mut Kit,
+    pub job_context: &'a mut JobContext,
     pub log: &'a File,
     /// The pipe through which its programs write to the log.
     pub output: &'a PipeWriter,
@@ -55,27 +55,31 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     /// Also notes how the files of a run that resumes stand.
     pub fn describe(&mut self, inputs: &[String]) -> Result<Record> {
-        let (Grant { cores, gpus, allotment, .. }, work) = (self.grant, self.folders.work.clone());
-        let Attempt { job, run, folder, assignment, overall, .. } = self.attempt;
-        let Assignment { tree, number, submission, station, depot, .. } = assignment;
-        let Kit { outfit, supplied, shell, .. } = &*self.kit;
-        let shim = if job.calls_python() { python::shim(depot)? } else { PathBuf::new() };
-        let indexes: Vec<u32> = gpus.iter().map(|card| card.index).collect();
+        let (RunResources { cores, gpus, allotment, .. }, work) =
+            (self.grant, self.folders.work.clone());
+        let Attempt { job, run, folder, host_submission, overall, .. } = self.attempt;
+        let HostSubmission { store, number, submission, host_setup, local_dir, .. } =
+            host_submission;
+        let JobContext { job_env, supplied, shell, .. } = &*self.job_context;
+        let shim = if job.calls_python() { python::shim(local_dir)? } else { PathBuf::new() };
+        let indexes: Vec<u32> = gpus.iter().map(|gpu| gpu.index).collect();
         // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
-        let is_confined = allotment.is_none() && (station.is_some() || job.gpu.count.is_some());
-        let python = outfit.python.as_ref().or(submission.python.as_ref());
-        let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(depot, *number));
-        let setting = Setting {
+        let is_confined = allotment.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
+        let python = job_env.python.as_ref().or(submission.python.as_ref());
+        let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(local_dir, *number));
+        let setting = LaunchContext {
             attempt: *overall,
             cpus: self.grant.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
             gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
-            port: outfit.own_port().unwrap_or(self.port),
+            port: job_env.own_port().unwrap_or(self.port),
             out: &self.folders.out,
             previous_out: self.folders.previous_out.as_deref(),
             metrics: &folder.metrics(),
             series: folder.path(),
-            project_path: station.as_ref().map_or(tree.root(), |station| &station.project),
+            project_path: host_setup
+                .as_ref()
+                .map_or(store.root(), |host_setup| &host_setup.project),
             after: &after,
             data: &supplied.locations,
             inputs,
@@ -89,29 +93,29 @@ impl<'a> Execution<'a> {
         let cwd: PathBuf = work.join(&job.directory).components().collect();
         self.environments.prepare(&Start {
             argv: &launch.argv,
-            base: &outfit.environment,
+            base: &job_env.environment,
             env: &launch.env,
             project: &submission.root,
             work: &work,
             links: &submission.code.links,
             cwd: &cwd,
             has_own_packages: job.env.packages.is_some(),
-            is_in_container: outfit.provided.image.is_some(),
+            is_in_container: job_env.provided.image.is_some(),
         })?;
         if let Some(note) = self.exit_note() {
             launch.argv = container_exit::wrap(launch.argv, shell, &note);
         }
-        if let Some(carried) = self.attempt.carried() {
+        if let Some(resume_dir) = self.attempt.resume_dir() {
             let checkpoint = launch::checkpoint(job, run, &setting).map(|path| cwd.join(path));
-            carried.note_baseline(checkpoint)?;
+            resume_dir.note_baseline(checkpoint)?;
         }
         let mut occasion = self.occasion(&cwd, inputs);
-        let library = job.hide_cores.then(|| hidden_cores::library(depot)).transpose()?;
+        let library = job.hide_cores.then(|| hidden_cores::library(local_dir)).transpose()?;
         occasion.folders.extend(library.iter().map(|library| files::parent(library).to_owned()));
         // In a container, PYTHONPATH would replace the image's own.
         let package =
-            outfit.provided.image.is_none().then(|| python::package(depot)).transpose()?;
-        let launch = outfit.dress(launch, &occasion, |env| {
+            job_env.provided.image.is_none().then(|| python::package(local_dir)).transpose()?;
+        let launch = job_env.dress(launch, &occasion, |env| {
             self.complete(env);
             package.iter().for_each(|folder| python::make_importable(env, folder));
             if let Some(library) = &library {
@@ -142,9 +146,9 @@ impl<'a> Execution<'a> {
             cores: cores.to_vec(),
             gpus: gpus.to_vec(),
             activation: job.env.lines(),
-            packages: self.kit.known_packages(),
-            package_folders: self.kit.package_folders(),
-            container: outfit.containment(&occasion),
+            packages: self.job_context.known_packages(),
+            package_folders: self.job_context.package_folders(),
+            container: job_env.containment(&occasion),
             inputs: inputs.to_vec(),
             inputs_dir: (job.each.is_some() && job.mentions(INPUTS_DIR))
                 .then(|| self.inputs_dir.clone()),
@@ -159,44 +163,47 @@ impl<'a> Execution<'a> {
 
     /// Where the program's exit code is noted, if it runs in a container that outlasts it.
     fn exit_note(&self) -> Option<PathBuf> {
-        let is_kept_up = self.attempt.job.strict && self.kit.outfit.provided.image.is_some();
+        let is_kept_up =
+            self.attempt.job.strict && self.job_context.job_env.provided.image.is_some();
         is_kept_up.then(|| container_exit::note_in(&self.attempt.folder))
     }
 
     fn complete(&self, env: &mut Vars) {
-        let Assignment { submission, station, .. } = self.attempt.assignment;
-        if let (Some(station), Program::Ludwig(_)) = (station, &self.attempt.job.program) {
-            python::make_importable(env, &station.project);
+        let HostSubmission { submission, host_setup, .. } = self.attempt.host_submission;
+        if let (Some(host_setup), Program::Ludwig(_)) = (host_setup, &self.attempt.job.program) {
+            python::make_importable(env, &host_setup.project);
         }
         python::redirect_imports(env, &submission.code.import_roots, &self.folders.work);
         // `{out}` and linked folders lie in the live project, whose repository git must not find.
         if submission.code.snapshot.is_some() {
-            let roots = [self.attempt.assignment.tree.root(), &submission.root];
+            let roots = [self.attempt.host_submission.store.root(), &submission.root];
             let ceilings = roots.map(Path::to_string_lossy).join(":");
             env.entry("GIT_CEILING_DIRECTORIES".to_owned()).or_insert(ceilings);
         }
         let is_offline = submission.cluster().is_some_and(|cluster| cluster.is_offline);
-        if is_offline && !self.kit.outfit.environment.has("WANDB_MODE") {
+        if is_offline && !self.job_context.job_env.environment.has("WANDB_MODE") {
             env.entry("WANDB_MODE".to_owned()).or_insert_with(|| "offline".to_owned());
         }
         // A container loses the mark that other processes inherit.
-        if self.kit.outfit.provided.image.is_some() {
+        if self.job_context.job_env.provided.image.is_some() {
             env.insert(sys::TAG_VARIABLE.to_owned(), processes::tag(self.supervisor).to_string());
         }
     }
 
-    fn occasion(&self, cwd: &Path, inputs: &[String]) -> Occasion {
-        let mut occasion = Occasion {
+    fn occasion(&self, cwd: &Path, inputs: &[String]) -> SpawnOptions {
+        let mut occasion = SpawnOptions {
             work: self.folders.work.clone(),
             cwd: cwd.to_owned(),
-            ..Occasion::default()
+            ..SpawnOptions::default()
         };
-        if self.kit.outfit.provided.image.is_none() {
+        if self.job_context.job_env.provided.image.is_none() {
             return occasion;
         }
-        let Assignment { tree, depot, work, submission, .. } = self.attempt.assignment;
+        let HostSubmission { store, local_dir, work, submission, .. } =
+            self.attempt.host_submission;
         occasion.name = format!("labq-{}", files::unique_token());
-        occasion.folders = vec![tree.root().into(), tree.runs(), depot.root().into(), work.clone()];
+        occasion.folders =
+            vec![store.root().into(), store.runs(), local_dir.root().into(), work.clone()];
         occasion.folders.extend(submission.data.values().cloned());
         occasion
             .folders
@@ -205,38 +212,38 @@ impl<'a> Execution<'a> {
             .iter()
             .flat_map(|input| Path::new(input).canonicalize().into_iter().chain([input.into()]));
         occasion.folders.extend(real.map(|input| files::parent(&input).to_owned()));
-        occasion.cards = self.grant.gpus.iter().map(|card| card.uuid.clone()).collect();
+        occasion.gpus = self.grant.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
         occasion.cores.clone_from(&self.grant.cores);
         // Cards that labq has not leased are named by Slurm, or by the user.
         let is_unleased = submission.remote.is_none() && self.attempt.job.gpu.count.is_none();
-        if occasion.cards.is_empty() && (self.grant.allotment.is_some() || is_unleased) {
+        if occasion.gpus.is_empty() && (self.grant.allotment.is_some() || is_unleased) {
             let listed = self
-                .kit
-                .outfit
+                .job_context
+                .job_env
                 .environment
                 .pick(&["CUDA_VISIBLE_DEVICES"])
                 .into_values()
                 .collect::<String>();
-            occasion.cards =
+            occasion.gpus =
                 listed.split(',').filter(|id| !id.is_empty()).map(str::to_owned).collect();
         }
         occasion
     }
 
-    fn watch(&self) -> Watch<'a> {
+    fn watch(&self) -> ProcessMonitor<'a> {
         let (attempt, allotment) = (self.attempt, self.grant.allotment.as_ref());
         let own_limit = attempt.job.resources.time;
-        Watch {
+        ProcessMonitor {
             supervisor: self.supervisor,
-            template: self.kit.forker.template().cloned(),
+            template: self.job_context.forker.template().cloned(),
             owns_all_children: self.owns_all_children,
             run: attempt.index,
             limit: allotment
                 .filter(|_| attempt.job.each.is_none())
                 .map_or(own_limit, |allotment| allotment.limit),
             piece: allotment
-                .and_then(|a| a.piece)
-                .map(|left| Span((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
+                .and_then(|a| a.segment)
+                .map(|left| Seconds((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
             trial: attempt.job.timing.as_ref().map(|timing| timing.length),
             is_under_slurm: allotment.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
@@ -250,7 +257,8 @@ impl<'a> Execution<'a> {
 
     /// Prepares a start of `argv` in the run's circumstances.
     fn command(&self, argv: &[String], record: &Record) -> io::Result<Command> {
-        let mut command = self.kit.outfit.command(&self.environments.redirect(argv), &record.env);
+        let mut command =
+            self.job_context.job_env.command(&self.environments.redirect(argv), &record.env);
         command
             .envs(&self.environments.vars)
             .env(sys::TAG_VARIABLE, processes::tag(self.supervisor).to_string())
@@ -265,7 +273,9 @@ impl<'a> Execution<'a> {
     /// Gives its pid.
     fn spawn(&self, record: &Record) -> io::Result<u32> {
         let mut command = self.command(&record.argv, record)?;
-        self.kit.outfit.set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
+        self.job_context
+            .job_env
+            .set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
         command.stdin(Stdio::null()).process_group(0);
         Ok(gpu::spawn_sharing(&self.grant.leases, &mut command)?.id())
     }
@@ -281,19 +291,19 @@ impl<'a> Execution<'a> {
             return Forked::Refused("this machine's agent is older; `labq agent stop`".into());
         }
         let left = self.watch().end().map(|(left, _)| left);
-        let deadline = left.map(|left| (DEADLINE_VARIABLE.to_owned(), outfit::deadline(left)));
+        let deadline = left.map(|left| (DEADLINE_VARIABLE.to_owned(), job_env::deadline(left)));
         let leases = self.grant.leases.iter().map(AsFd::as_fd);
-        let wish = Wish {
+        let wish = ForkRequest {
             attempt: self.attempt,
             record,
             unrecorded: deadline.into_iter().collect(),
             files: [self.output.as_fd()].into_iter().chain(leases).collect(),
-            limit: left.map(Span::duration),
+            limit: left.map(Seconds::duration),
         };
-        let mut forker = std::mem::take(&mut self.kit.forker);
+        let mut forker = std::mem::take(&mut self.job_context.forker);
         let forked = forker.fork(&wish, |argv| self.command(argv, record), inbox);
         self.sampler.template = forker.template().map(|template| template.pid);
-        self.kit.forker = forker;
+        self.job_context.forker = forker;
         forked
     }
 
@@ -310,8 +320,9 @@ impl<'a> Execution<'a> {
                 let watch = self.watch();
                 watch.clear(Duration::ZERO, inbox);
                 let end = watch.end().filter(|_| !inbox.is_stopping(self.attempt.index));
-                let outcome = end.map_or_else(|| Outcome::of_stop(inbox), |(_, outcome)| outcome);
-                return Err(verdict::judge(outcome, self.attempt, record, mark));
+                let outcome =
+                    end.map_or_else(|| ProcessOutcome::of_stop(inbox), |(_, outcome)| outcome);
+                return Err(exit_reason::judge(outcome, self.attempt, record, mark));
             }
             Some(Forked::Refused(why)) => {
                 let warning = format!("it started a fresh interpreter despite `preload`: {why}");
@@ -321,7 +332,7 @@ impl<'a> Execution<'a> {
                 self.watch().clear(Duration::ZERO, inbox);
             }
         }
-        self.spawn(record).map_err(|error| verdict::unstartable(record, &error))
+        self.spawn(record).map_err(|error| exit_reason::unstartable(record, &error))
     }
 
     /// When this returns, no process of it is left.
@@ -333,27 +344,31 @@ impl<'a> Execution<'a> {
             Err(exit) => return Ok(inbox.flush_log().map(|()| exit)?),
         };
         // Only now, so that the run does not wait for it.
-        if !self.kit.knows_packages() {
-            inbox.copy_log_during(|| self.kit.learn_packages(record));
-            record.packages = self.kit.known_packages();
-            record.package_folders = self.kit.package_folders();
+        if !self.job_context.knows_packages() {
+            inbox.copy_log_during(|| self.job_context.learn_packages(record));
+            record.packages = self.job_context.known_packages();
+            record.package_folders = self.job_context.package_folders();
             // It is written again at the end, and the program must be watched whatever happens.
             let _ = attempt.folder.write_record(record);
         }
         let watch = self.watch();
         let mut wait =
             || (watch.until_all_ended(child, inbox, &mut self.sampler), inbox.flush_log());
-        let (outcome, logged) =
-            match attempt.assignment.station.as_ref().and_then(|station| station.stdout.as_ref()) {
-                Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
-                None => wait(),
-            };
-        if let Some(container) =
-            record.container.as_ref().filter(|_| !matches!(outcome, Outcome::Exited(0)))
+        let (outcome, logged) = match attempt
+            .host_submission
+            .host_setup
+            .as_ref()
+            .and_then(|host_setup| host_setup.stdout.as_ref())
         {
-            outfit::remove_container(container, &self.kit.outfit.environment);
+            Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
+            None => wait(),
+        };
+        if let Some(container) =
+            record.container.as_ref().filter(|_| !matches!(outcome, ProcessOutcome::Exited(0)))
+        {
+            job_env::remove_container(container, &self.job_context.job_env.environment);
         }
         logged?;
-        Ok(verdict::judge(outcome, attempt, record, &mark))
+        Ok(exit_reason::judge(outcome, attempt, record, &mark))
     }
 }

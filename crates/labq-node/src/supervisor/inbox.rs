@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::channel::Channel;
 use crate::log_pipe::{LogPipe, Standby};
 use crate::processes;
-use crate::protocol::Order;
+use crate::protocol::SupervisorCommand;
 use crate::signals::{self, Signals};
 
 /// After copying a little output, the supervisor lets more gather for this long. Otherwise a
@@ -21,7 +21,7 @@ pub struct Inbox {
     pub signals: Signals,
     /// `None` once the agent has nothing more to say.
     channel: Option<Channel>,
-    orders: Vec<Order>,
+    orders: Vec<SupervisorCommand>,
     /// Those that came with the latest order to start.
     pub leases: Vec<OwnedFd>,
     /// An attempt is under way for a Slurm worker.
@@ -143,10 +143,12 @@ impl Inbox {
         has_spoken
     }
 
-    pub fn next_start(&mut self) -> Option<Order> {
+    pub fn next_start(&mut self) -> Option<SupervisorCommand> {
         while !self.signals.is_shutting_down() {
-            if let Some(next) =
-                self.orders.iter().position(|order| matches!(order, Order::Start { .. }))
+            if let Some(next) = self
+                .orders
+                .iter()
+                .position(|order| matches!(order, SupervisorCommand::Start { .. }))
             {
                 // Those before it cancel runs that have ended.
                 return self.orders.drain(..=next).next_back();
@@ -166,6 +168,6 @@ impl Inbox {
             || self
                 .orders
                 .iter()
-                .any(|order| matches!(order, Order::Cancel { run } if *run == index))
+                .any(|order| matches!(order, SupervisorCommand::Cancel { run } if *run == index))
     }
 }

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Inbox;
-use super::assignment::Attempt;
+use super::host_submission::Attempt;
 use crate::channel::Channel;
 use crate::{processes, python};
 
@@ -29,7 +29,7 @@ const MOST_WASTED: u32 = 3;
 
 /// All that an interpreter fixes as it starts and imports.
 #[derive(Debug, PartialEq)]
-struct Circumstances {
+struct InterpreterKey {
     interpreter: Vec<String>,
     main: Option<(Kind, String)>,
     cwd: PathBuf,
@@ -37,20 +37,20 @@ struct Circumstances {
 }
 
 #[derive(Debug)]
-struct Template {
+struct ForkServer {
     id: ProcessId,
     channel: Channel,
-    circumstances: Circumstances,
+    circumstances: InterpreterKey,
 }
 
-impl Drop for Template {
+impl Drop for ForkServer {
     fn drop(&mut self) {
         processes::signal(&self.id, Signal::KILL);
     }
 }
 
 /// One run, as far as forking it goes.
-pub struct Wish<'a> {
+pub struct ForkRequest<'a> {
     pub attempt: &'a Attempt<'a>,
     pub record: &'a Record,
     /// Its variables that are in no record.
@@ -71,7 +71,7 @@ pub enum Forked {
 /// Serves the runs of one job.
 #[derive(Debug, Default)]
 pub struct Forker {
-    template: Option<Template>,
+    template: Option<ForkServer>,
     /// An obstacle that the next run would meet too.
     obstacle: Option<String>,
     wasted: u32,
@@ -85,7 +85,7 @@ impl Forker {
     /// `command` prepares a start of some program in the run's circumstances.
     pub fn fork(
         &mut self,
-        wish: &Wish<'_>,
+        wish: &ForkRequest<'_>,
         command: impl FnOnce(&[String]) -> std::io::Result<Command>,
         inbox: &mut Inbox,
     ) -> Forked {
@@ -99,7 +99,7 @@ impl Forker {
         if invocation.kind == Kind::Script && !is_source {
             return Forked::Refused(format!("{} is no source file", printable(invocation.main)));
         }
-        let circumstances = Circumstances::of(&invocation, wish.record);
+        let circumstances = InterpreterKey::of(&invocation, wish.record);
         self.template.take_if(|template| !processes::is_alive(&template.id));
         match self.template.take_if(|template| template.circumstances != circumstances) {
             Some(unfit) => self.note_waste(&unfit.circumstances, &circumstances, wish),
@@ -110,7 +110,7 @@ impl Forker {
         }
         let template = match self.template.take() {
             Some(template) => Ok(template),
-            None => Template::start(circumstances, &invocation, wish, command, inbox),
+            None => ForkServer::start(circumstances, &invocation, wish, command, inbox),
         };
         match template {
             Ok(mut template) => match template.fork(&invocation, wish, inbox) {
@@ -126,7 +126,7 @@ impl Forker {
     }
 
     /// A change of cards or cores is luck, and the next run may well get the same again.
-    fn note_waste(&mut self, old: &Circumstances, new: &Circumstances, wish: &Wish<'_>) {
+    fn note_waste(&mut self, old: &InterpreterKey, new: &InterpreterKey, wish: &ForkRequest<'_>) {
         let vars = wish.attempt.job.all_vars().map(|(name, _)| name);
         let mut changed = vars.filter(|&name| old.env.get(name) != new.env.get(name));
         if let Some(name) = changed.next() {
@@ -138,7 +138,7 @@ impl Forker {
     }
 }
 
-impl Circumstances {
+impl InterpreterKey {
     fn of(invocation: &Invocation<'_>, record: &Record) -> Self {
         let mut env = record.env.clone();
         env.retain(|name, _| !PER_RUN_VARIABLES.contains(&name.as_str()));
@@ -153,12 +153,12 @@ impl Circumstances {
     }
 }
 
-impl Template {
+impl ForkServer {
     /// The error is an obstacle, or `None` if the run was stopped meanwhile.
     fn start(
-        circumstances: Circumstances,
+        circumstances: InterpreterKey,
         invocation: &Invocation<'_>,
-        wish: &Wish<'_>,
+        wish: &ForkRequest<'_>,
         command: impl FnOnce(&[String]) -> std::io::Result<Command>,
         inbox: &mut Inbox,
     ) -> Result<Self, Option<String>> {
@@ -204,10 +204,10 @@ impl Template {
     fn fork(
         &mut self,
         invocation: &Invocation<'_>,
-        wish: &Wish<'_>,
+        wish: &ForkRequest<'_>,
         inbox: &mut Inbox,
     ) -> Option<u32> {
-        let Wish { attempt, record, unrecorded, files, .. } = wish;
+        let ForkRequest { attempt, record, unrecorded, files, .. } = wish;
         let is_own = |(name, _): &(&String, &String)| PER_RUN_VARIABLES.contains(&name.as_str());
         let env = record.env.iter().filter(is_own).chain(unrecorded);
         let order = json!({

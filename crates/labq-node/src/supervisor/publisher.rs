@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::run::Exit;
 use labq_store::publish::Publication;
 use labq_store::{Error, Result, files};
 
-use super::assignment::Attempt;
 use super::fault;
+use super::host_submission::Attempt;
 use crate::sys;
 
 /// From this many results on, one flush of the whole file system beats one for each file. It also
@@ -28,7 +28,7 @@ pub fn serve(successes: &Receiver<Attempt<'_>>, report: impl Fn(u32, Exit)) {
 
 /// Gives each attempt's exit, in order.
 pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
-    let Some(tree) = attempts.first().map(|first| &first.assignment.tree) else {
+    let Some(store) = attempts.first().map(|first| &first.host_submission.store) else {
         return Vec::new();
     };
     let flush_all = |path: &Path| attempts.len() >= FLUSH_TOGETHER && sys::sync_file_system(path);
@@ -36,13 +36,13 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
     let prepare = |attempt: &Attempt<'_>| match attempt.is_published() {
         true => Ok(None),
         false if attempt.is_abandoned() => {
-            Err(Refusal::new("the run was given up meanwhile", "move it by hand if you want it")
+            Err(UserError::new("the run was given up meanwhile", "move it by hand if you want it")
                 .into())
         }
-        false => Publication::prepare(tree, attempt.job, &attempt.run, &attempt.folder).map(Some),
+        false => Publication::prepare(store, attempt.job, &attempt.run, &attempt.folder).map(Some),
     };
     let prepared: Vec<Result<Option<Publication>>> = attempts.iter().map(prepare).collect();
-    let is_flushed = flush_all(&tree.state());
+    let is_flushed = flush_all(&store.state());
     let commit = |publication: Result<Option<Publication>>| {
         let Some(publication) = publication? else { return Ok(None) };
         if !is_flushed {
@@ -51,7 +51,7 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
         publication.commit().map(|()| Some(publication))
     };
     let committed: Vec<Result<Option<Publication>>> = prepared.into_iter().map(commit).collect();
-    if !flush_all(&tree.runs()) {
+    if !flush_all(&store.runs()) {
         let parents = committed.iter().flatten().flatten().flat_map(Publication::parents);
         for parent in parents.collect::<BTreeSet<_>>() {
             // The result is in the tree by now, so the run is done whatever this says.

@@ -7,53 +7,53 @@ use std::time::{Duration, Instant};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use labq_core::Refusal;
-use labq_core::gpu::Card;
-use labq_core::run::{Ending, Exit, ProcessId};
+use labq_core::UserError;
+use labq_core::gpu::Gpu;
+use labq_core::run::{Exit, ExitKind, ProcessId};
 use labq_store::attempt::Record;
 use labq_store::{Result, files, ledger};
 
-use super::assignment::{Assignment, Attempt};
 use super::data_watch::DataWatch;
 use super::earlier_results::EarlierResults;
 use super::execution::Execution;
-use super::kit::Kit;
+use super::host_submission::{Attempt, HostSubmission};
+use super::job_context::JobContext;
+use super::monitor::ProcessOutcome;
 use super::sampler::Sampler;
-use super::watch::Outcome;
-use super::workplace::Workplace;
-use super::{Inbox, fault, sifting, verdict};
+use super::work_dirs::WorkDirs;
+use super::{Inbox, bisect, exit_reason, fault};
 use crate::port::Port;
 use crate::private_env::PrivateEnvironments;
-use crate::protocol::Allotment;
+use crate::protocol::SlurmShare;
 use crate::{environment, processes, sys};
 
 const INPUT_PATIENCE: Duration = Duration::from_secs(90);
 
 /// What an attempt is given to run on.
 #[derive(Debug)]
-pub struct Grant {
+pub struct RunResources {
     pub cores: Vec<u32>,
-    pub gpus: Vec<Card>,
-    pub allotment: Option<Allotment>,
+    pub gpus: Vec<Gpu>,
+    pub allotment: Option<SlurmShare>,
     /// Of its cards, unless this process was started with them.
     pub leases: Vec<OwnedFd>,
 }
 
-impl Grant {
+impl RunResources {
     pub fn cpus(&self) -> u32 {
         self.allotment.as_ref().map_or(self.cores.len() as u32, |allotment| allotment.cpus)
     }
 }
 
 pub struct Runner<'a> {
-    assignment: &'a Assignment,
+    host_submission: &'a HostSubmission,
     myself: ProcessId,
     owns_all_children: bool,
     /// That of the latest attempt.
-    kit: Option<Kit>,
+    job_context: Option<JobContext>,
     data: Option<DataWatch>,
     earlier: Option<EarlierResults>,
-    workplace: Workplace,
+    workplace: WorkDirs,
     environments: PrivateEnvironments,
     port: Option<Port>,
     confined_to: Vec<u32>,
@@ -62,18 +62,20 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(assignment: &'a Assignment) -> Self {
+    pub fn new(host_submission: &'a HostSubmission) -> Self {
         let myself = processes::myself();
         sys::tag_descendants(processes::tag(&myself));
         Self {
-            assignment,
+            host_submission,
             myself,
             owns_all_children: sys::adopt_orphans(),
-            kit: None,
+            job_context: None,
             data: None,
             earlier: None,
-            workplace: Workplace::new(assignment),
-            environments: PrivateEnvironments::new(assignment.work.join(files::unique_token())),
+            workplace: WorkDirs::new(host_submission),
+            environments: PrivateEnvironments::new(
+                host_submission.work.join(files::unique_token()),
+            ),
             port: None,
             confined_to: Vec::new(),
             has_inputs: HashSet::new(),
@@ -81,18 +83,23 @@ impl<'a> Runner<'a> {
     }
 
     /// When this returns, no process of the attempt is left. A success has yet to be published.
-    pub fn run(&mut self, attempt: &Attempt<'_>, grant: Grant, inbox: &mut Inbox) -> Result<Exit> {
+    pub fn run(
+        &mut self,
+        attempt: &Attempt<'_>,
+        grant: RunResources,
+        inbox: &mut Inbox,
+    ) -> Result<Exit> {
         let ordered = Instant::now();
         // A power cut can take the journal's last lines, but leave what they stood for.
         if attempt.is_published() {
             return Ok(attempt.success());
         }
         if !attempt.folder.claim()? {
-            let cut_off = Exit::because(Ending::Interrupted, "the machine stopped while it ran");
+            let cut_off = Exit::because(ExitKind::Interrupted, "the machine stopped while it ran");
             return Ok(attempt.clone().recover(cut_off.clone())?.unwrap_or(cut_off));
         }
 
-        if self.kit.take_if(|kit| kit.job != attempt.job.name).is_some() {
+        if self.job_context.take_if(|job_context| job_context.job != attempt.job.name).is_some() {
             self.workplace.change_job();
         }
         let folders = self.workplace.prepare(attempt)?;
@@ -107,36 +114,42 @@ impl<'a> Runner<'a> {
         self.data.take_if(|watch| watch.job != attempt.job.name);
         let data = self.data.get_or_insert_with(|| DataWatch::new(attempt));
         let has_same_data = !data.before_run()?;
-        let fits = |kit: &Kit| has_same_data && kit.work == folders.work && kit.has_same_packages();
-        let kit = match self.kit.take().filter(fits) {
-            Some(kit) => Some(kit),
-            None => Kit::gather(attempt, &folders.work, &log, inbox)?,
+        let fits = |job_context: &JobContext| {
+            has_same_data && job_context.work == folders.work && job_context.has_same_packages()
         };
-        let Some(kit) = kit else {
-            return Ok(verdict::stopped(Outcome::of_stop(inbox)));
+        let job_context = match self.job_context.take().filter(fits) {
+            Some(job_context) => Some(job_context),
+            None => JobContext::gather(attempt, &folders.work, &log, inbox)?,
         };
-        let kit = self.kit.insert(kit);
-        kit.supplied.warning.iter().try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;
-        self.workplace.substitute(attempt, &folders.work, &kit.supplied.substitutes)?;
-        self.owns_all_children &= !kit.leaves_helper();
+        let Some(job_context) = job_context else {
+            return Ok(exit_reason::stopped(ProcessOutcome::of_stop(inbox)));
+        };
+        let job_context = self.job_context.insert(job_context);
+        job_context
+            .supplied
+            .warning
+            .iter()
+            .try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;
+        self.workplace.substitute(attempt, &folders.work, &job_context.supplied.substitutes)?;
+        self.owns_all_children &= !job_context.leaves_helper();
 
         let earlier = match self.earlier.take().filter(|earlier| earlier.job == attempt.job.name) {
             Some(earlier) => Some(earlier),
             None => EarlierResults::provide(attempt)?,
         };
 
-        let is_scattered = !self.owns_all_children || kit.outfit.provided.image.is_some();
+        let is_scattered = !self.owns_all_children || job_context.job_env.provided.image.is_some();
         let tag = is_scattered.then(|| processes::tag(&self.myself));
         let port = Port::renew(self.port.take())?;
         let port = self.port.insert(port).number;
         let output = inbox.open_log(&log)?;
         let mut execution = Execution {
-            sampler: Sampler::new(attempt, &grant, &kit.supplied.locations, tag),
+            sampler: Sampler::new(attempt, &grant, &job_context.supplied.locations, tag),
             warning: None,
             attempt,
             grant: &grant,
             folders: &folders,
-            kit,
+            job_context,
             log: &log,
             output: &output,
             port,
@@ -148,7 +161,7 @@ impl<'a> Runner<'a> {
             environments: &mut self.environments,
         };
         let (mut record, ran) = match &attempt.job.each {
-            Some(each) => sifting::sift(&mut execution, each, &mut self.workplace, inbox)?,
+            Some(each) => bisect::sift(&mut execution, each, &mut self.workplace, inbox)?,
             None => {
                 let mut record = execution.describe(&[])?;
                 attempt.folder.write_record(&record)?;
@@ -158,9 +171,9 @@ impl<'a> Runner<'a> {
         };
         execution.sampler.finish();
         let mut exit = ran.unwrap_or_else(|error| fault(&error));
-        exit.warning = execution.warning.or_else(|| execution.kit.supplied.warning.clone());
+        exit.warning = execution.warning.or_else(|| execution.job_context.supplied.warning.clone());
         if folders.previous_out.is_some() {
-            verdict::mention_resuming(&mut exit);
+            exit_reason::mention_resuming(&mut exit);
         }
         self.earlier = earlier.and_then(|earlier| earlier.check(attempt, &mut exit));
         match data.after_run() {
@@ -174,7 +187,7 @@ impl<'a> Runner<'a> {
         if let Err(error) = self.workplace.collect(attempt, &record) {
             leave_if_denied(attempt, &record);
             let kept = self.workplace.hand_over(attempt);
-            exit = Exit { code: exit.code, ..verdict::uncollected(&error, kept.as_deref()) };
+            exit = Exit { code: exit.code, ..exit_reason::uncollected(&error, kept.as_deref()) };
             record.exit = Some(exit.clone());
         }
         match attempt
@@ -197,19 +210,19 @@ impl<'a> Runner<'a> {
 
     /// On a drive, another host's result can take a minute to show here.
     fn await_inputs(&mut self, attempt: &Attempt<'_>, inbox: &mut Inbox) -> Result<()> {
-        let Assignment { depot, number, station, .. } = self.assignment;
-        if station.is_none() || !self.has_inputs.insert(attempt.job.name.clone()) {
+        let HostSubmission { local_dir, number, host_setup, .. } = self.host_submission;
+        if host_setup.is_none() || !self.has_inputs.insert(attempt.job.name.clone()) {
             return Ok(());
         }
         let deadline = Instant::now() + INPUT_PATIENCE;
-        for (link, target) in ledger::read_outputs(depot, *number)? {
+        for (link, target) in ledger::read_outputs(local_dir, *number)? {
             let is_read = attempt.job.after.iter().any(|job| link.starts_with(job));
             while is_read && !files::exists_now(&target) {
                 if Instant::now() > deadline || inbox.is_cancelled(attempt.index) {
                     self.has_inputs.clear();
                     let message = format!("its input {} is not on this host", target.display());
                     return Err(
-                        Refusal::new(message, "`labq run` sends it, and tries again").into()
+                        UserError::new(message, "`labq run` sends it, and tries again").into()
                     );
                 }
                 inbox.wait(Some(Duration::from_millis(500)));
@@ -229,7 +242,7 @@ impl Drop for Runner<'_> {
 /// If the whole tree has become unwritable, as when a ticket expires, the record goes to the local
 /// disk and the supervisor exits. The agent finishes its work once the tree is back.
 fn leave_if_denied(attempt: &Attempt<'_>, record: &Record) {
-    if attempt.assignment.tree.probe().is_err_and(|error| error.is_denied())
+    if attempt.host_submission.store.probe().is_err_and(|error| error.is_denied())
         && attempt.rescue(record).map_err(crate::log).is_ok()
     {
         // Without unwinding, which would delete the working copy and the run's files in it.

@@ -37,7 +37,7 @@ const YIELDING: u64 = 6;
 const ROUNDING_TICKS: u64 = 2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Doing {
+enum ThreadState {
     Runnable,
     OnStorage,
     #[default]
@@ -51,7 +51,7 @@ pub struct Thread {
     waited: Duration,
     /// How often it has given up a core, and how often it has lost one.
     switches: [u64; 2],
-    doing: Doing,
+    doing: ThreadState,
 }
 
 /// Counters that take in the children that a process has waited for.
@@ -172,9 +172,9 @@ impl Meter {
             all_ran += ran;
             reading.ready += waited;
             reading.threads += 1;
-            reading.runnable += u32::from(thread.doing == Doing::Runnable);
-            reading.on_storage += u32::from(thread.doing == Doing::OnStorage);
-            if thread.doing == Doing::OnStorage && reading.awaited.len() < MOST_FILES {
+            reading.runnable += u32::from(thread.doing == ThreadState::Runnable);
+            reading.on_storage += u32::from(thread.doing == ThreadState::OnStorage);
+            if thread.doing == ThreadState::OnStorage && reading.awaited.len() < MOST_FILES {
                 reading.awaited.extend(file("syscall").and_then(|call| file_of_call(pid, &call)));
             }
             all.insert(tid, thread);
@@ -198,9 +198,9 @@ impl Thread {
         let status = file("status")?;
         let field = |name: &str| Some(status.rsplit_once(name)?.1.lines().next()?.trim());
         let doing = match field("\nState:")?.chars().next()? {
-            'R' => Doing::Runnable,
+            'R' => ThreadState::Runnable,
             state @ ('D' | 'S' | 'I') => asleep(state, &file("wchan").unwrap_or_default()),
-            _ => Doing::Idle,
+            _ => ThreadState::Idle,
         };
         let switches = ["\nvoluntary_ctxt_switches:", "\nnonvoluntary_ctxt_switches:"]
             .map(|name| field(name).and_then(|count| count.parse().ok()).unwrap_or(0));
@@ -208,14 +208,14 @@ impl Thread {
     }
 }
 
-fn asleep(state: char, function: &str) -> Doing {
+fn asleep(state: char, function: &str) -> ThreadState {
     let is_in = |names: &[&str]| names.iter().any(|name| function.contains(name));
     // A file system that the run itself serves waits there for work.
     let is_on_server = is_in(&SERVER_WAITS) && !function.starts_with("fuse_dev");
     if is_on_server || (state == 'D' && !is_in(&OTHER_WAITS)) {
-        Doing::OnStorage
+        ThreadState::OnStorage
     } else {
-        Doing::Idle
+        ThreadState::Idle
     }
 }
 
@@ -301,7 +301,7 @@ mod tests {
     fn a_wait_is_on_storage_by_its_state_or_by_its_function() {
         let on_storage = [('D', "folio_wait_bit"), ('D', "0"), ('S', "request_wait_answer")];
         let other = [('D', "kernel_clone"), ('S', "futex_wait"), ('S', "fuse_dev_do_read")];
-        assert!(on_storage.iter().all(|&(state, at)| asleep(state, at) == Doing::OnStorage));
-        assert!(other.iter().all(|&(state, at)| asleep(state, at) == Doing::Idle));
+        assert!(on_storage.iter().all(|&(state, at)| asleep(state, at) == ThreadState::OnStorage));
+        assert!(other.iter().all(|&(state, at)| asleep(state, at) == ThreadState::Idle));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use labq_core::remote::Sharing;
+use labq_core::remote::SharedFs;
 use labq_core::run::Event;
 use labq_store::cluster::next_step;
 
@@ -16,9 +16,9 @@ use crate::world::{Machine, NAMES};
 impl Watch {
     /// `None` if it fails.
     pub async fn exchange(&mut self, host: Machine, is_awaited: bool) -> Option<Report> {
-        let (p, count) = (self.p.clone(), self.reader.amendments);
-        let mut known = self.members[&host].amendments.unwrap_or(count);
-        if self.is_fresh && self.members[&host].amendments.is_none() {
+        let (p, count) = (self.p.clone(), self.reader.decisions);
+        let mut known = self.members[&host].decisions.unwrap_or(count);
+        if self.is_fresh && self.members[&host].decisions.is_none() {
             self.admit(host).await?;
             known = 0;
         }
@@ -65,29 +65,30 @@ impl Watch {
 
     async fn has_entry(&self, host: Machine) -> Option<bool> {
         let entry = Path::Entry(self.number);
-        self.p.ask(host, async move |relay| relay.tree().exists_now(entry)).await
+        self.p.ask(host, async move |relay| relay.store().exists_now(entry)).await
     }
 
     /// What another command has committed, before a host is sent it.
     async fn flush(&self, step: Step) {
         if !self.p.has(Bug::SendUnflushed) {
-            self.p.tree().sync(step, &[]).await;
+            self.p.store().sync(step, &[]).await;
         }
     }
 
     fn sync(&self, host: Machine, known: usize) -> Sync {
-        let (tree, count) = (self.p.tree(), self.reader.amendments);
+        let (store, count) = (self.p.store(), self.reader.decisions);
         let (role, remote) = (self.entry.submission.role(Some(NAMES[host])), self.remote());
         let is_cluster = remote.cluster.is_some();
-        let is_wanted =
-            |&other: &Machine| remote.sharing == Sharing::Drive || (other == host && !is_cluster);
-        let length = |of| tree.events(Path::Journal(self.number, of)).map_or(0, |all| all.len());
+        let is_wanted = |&other: &Machine| {
+            remote.shared_fs == SharedFs::Hosts || (other == host && !is_cluster)
+        };
+        let length = |of| store.events(Path::Journal(self.number, of)).map_or(0, |all| all.len());
         let may_cancel = |&run: &u32| role.may_take(&self.progress[run as usize]);
         let unfinished = self.as_on_hosts().filter(|(_, p)| is_cluster && p.state.is_live());
         Sync {
             number: self.number,
-            amendments: tree.amendments(self.number).into_iter().take(count).skip(known).collect(),
-            amendment_count: count,
+            decisions: store.decisions(self.number).into_iter().take(count).skip(known).collect(),
+            decision_count: count,
             journals: self
                 .members
                 .keys()
@@ -104,7 +105,7 @@ impl Watch {
 
     /// A cluster's events are stored as often as they come.
     fn check_repetition(&self, excerpts: &[Vec<Rc<Event>>]) {
-        let mut all = self.p.tree().progress(self.number, &self.entry);
+        let mut all = self.p.store().progress(self.number, &self.entry);
         for event in excerpts.iter().flatten().filter(|_| self.remote().cluster.is_some()) {
             let progress = &mut all[event.run as usize];
             let before = (progress.state, progress.attempts);
@@ -119,9 +120,9 @@ impl Watch {
     async fn store(&self, host: Machine, journals: &[(Machine, usize)], all: &[Vec<Rc<Event>>]) {
         for (position, lines) in all.iter().enumerate().filter(|(_, lines)| !lines.is_empty()) {
             let (of, at) = journals.get(position).map_or((host, None), |&(of, at)| (of, Some(at)));
-            let (tree, path) = (self.p.tree(), Path::Journal(self.number, of));
-            tree.write_lines(Step::CopyJournal, path, at, lines).await;
-            tree.sync(Step::SyncJournal, &[path]).await;
+            let (store, path) = (self.p.store(), Path::Journal(self.number, of));
+            store.write_lines(Step::CopyJournal, path, at, lines).await;
+            store.sync(Step::SyncJournal, &[path]).await;
         }
     }
 
@@ -129,7 +130,7 @@ impl Watch {
         if !self.is_fresh {
             self.flush(Step::SyncEntry).await;
         }
-        let is_needed = self.remote().sharing == Sharing::Nothing || !self.is_on_drive;
+        let is_needed = self.remote().shared_fs == SharedFs::None || !self.is_on_drive;
         let (number, entry) = (self.number, is_needed.then(|| self.entry.clone()));
         let is_seen = self.p.ask(host, move |relay| relay::admit(relay, number, entry)).await?;
         self.is_on_drive |= is_seen;

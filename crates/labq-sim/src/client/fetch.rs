@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use labq_core::run::{Change, Event, State};
+use labq_core::run::{Event, EventKind, State};
 
 use super::watch::Watch;
 use crate::catalogue::{Bug, Seen, Step};
@@ -32,29 +32,29 @@ impl Parcel {
 
     /// Puts a copy where it belongs. False if it cannot be stored.
     async fn settle(&self, p: &Process, (folder, files): Copy) -> bool {
-        let tree = p.tree();
+        let store = p.store();
         if self.is_success || !p.has(Bug::DropFailedAttempts) {
-            tree.write(Step::CopyAttempt, self.attempt.path(), Content::Folder(folder)).await;
-            tree.change(files);
+            store.write(Step::CopyAttempt, self.attempt.path(), Content::Folder(folder)).await;
+            store.change(files);
         }
         if self.is_result() {
             return self.attempt.commit(p, folder).await;
         }
         p.count_if(self.is_success, Seen::LateResult);
-        tree.sync(Step::SyncAttempt, &Path::inside(folder)).await;
+        store.sync(Step::SyncAttempt, &Path::inside(folder)).await;
         true
     }
 }
 
 /// `None` where the host does not see the folder.
 fn read_folder(relay: &Process, source: Path) -> Option<Copy> {
-    let tree = relay.tree();
-    if !tree.exists(source) && !relay.has(Bug::TrustAbsence) {
-        tree.exists_now(source);
+    let store = relay.store();
+    if !store.exists(source) && !relay.has(Bug::TrustAbsence) {
+        store.exists_now(source);
     }
-    let folder = tree.folder(source)?;
-    let files = Path::inside(folder).into_iter().filter(|&file| tree.exists_now(file));
-    Some((folder, files.map(|file| (file, tree.read(file))).collect()))
+    let folder = store.folder(source)?;
+    let files = Path::inside(folder).into_iter().filter(|&file| store.exists_now(file));
+    Some((folder, files.map(|file| (file, store.read(file))).collect()))
 }
 
 impl Watch {
@@ -82,7 +82,7 @@ impl Watch {
     /// True if something has arrived.
     pub async fn fetch(&mut self, host: Machine, parcels: Vec<Parcel>) -> bool {
         let p = self.p.clone();
-        let is_home = |parcel: &Parcel| parcel.is_result() && p.tree().exists(parcel.source());
+        let is_home = |parcel: &Parcel| parcel.is_result() && p.store().exists(parcel.source());
         let (mut arrived, away): (Vec<_>, Vec<_>) = parcels.into_iter().partition(is_home);
         p.count_if(!arrived.is_empty(), Seen::FoundAtHome);
         let sources: Vec<Path> = away.iter().map(Parcel::source).collect();
@@ -98,7 +98,7 @@ impl Watch {
             };
             match has_arrived {
                 true => arrived.push(parcel),
-                false => drop(self.unfetchable.insert(parcel.attempt.ticket.index)),
+                false => drop(self.unfetchable.insert(parcel.attempt.ledger_ref.index)),
             }
         }
         if arrived.is_empty() {
@@ -106,17 +106,17 @@ impl Watch {
         }
 
         let event = |Parcel { attempt, .. }: &Parcel| {
-            let change = Change::Fetched { attempt: attempt.number };
-            Rc::new(Event { run: attempt.ticket.index, at: p.clock(), change })
+            let change = EventKind::Fetched { attempt: attempt.number };
+            Rc::new(Event { run: attempt.ledger_ref.index, at: p.clock(), kind: change })
         };
         let (events, journal) =
             (arrived.iter().map(event).collect::<Vec<_>>(), Path::Journal(self.number, LAPTOP));
-        p.tree().write_lines(Step::AppendJournal, journal, None, &events).await;
-        p.tree().sync(Step::SyncJournal, &[journal]).await;
+        p.store().write_lines(Step::AppendJournal, journal, None, &events).await;
+        p.store().sync(Step::SyncJournal, &[journal]).await;
         let sources: Vec<Path> = arrived.iter().map(Parcel::source).collect();
         let delete = async move |relay: Process| {
             for source in sources {
-                relay.tree().remove(Step::DeleteOnHost, source).await;
+                relay.store().remove(Step::DeleteOnHost, source).await;
             }
         };
         p.ask(host, delete).await.is_some()

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use labq_core::inventory::Inventory;
 use labq_core::job::Job;
 use labq_core::plan::{Reps, plan};
-use labq_core::remote::{Remote, Sharing};
-use labq_core::run::{State, Ticket};
-use labq_core::slurm::{Demand, Facts, Planner, Rules};
+use labq_core::remote::{Remote, SharedFs};
+use labq_core::run::{LedgerRef, State};
+use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlanner, RunsToPlace};
 use labq_core::submission::{Owner, PlannedRun, Submission, SubmittedJob};
 
 use super::{Client, Purpose};
@@ -23,33 +23,36 @@ impl Client {
     pub async fn run(&mut self, jobs: usize, target: Target) -> bool {
         let p = self.p.clone();
         loop {
-            let survey = self.survey().await;
-            let Some(entry) = self.propose(&survey.inventory, jobs, target).map(Rc::new) else {
+            let project_state = self.project_state().await;
+            let Some(entry) = self.propose(&project_state.inventory, jobs, target).map(Rc::new)
+            else {
                 return false;
             };
-            let (mut number, is_local) = (survey.next_entry, target == Target::Local);
-            let earlier =
-                entry.runs.iter().filter_map(|run| survey.inventory.get(&run.id)?.run.ticket());
+            let (mut number, is_local) = (project_state.next_entry, target == Target::Local);
+            let earlier = entry
+                .runs
+                .iter()
+                .filter_map(|run| project_state.inventory.get(&run.id)?.run.ledger_ref());
             let journals: Vec<Path> =
                 earlier.map(|t| Path::Journal(t.submission, LAPTOP)).collect();
             if !journals.is_empty() && !p.has(Bug::ResubmitUnflushed) {
-                p.tree().sync(Step::FlushEarlierJournals, &journals).await;
+                p.store().sync(Step::FlushEarlierJournals, &journals).await;
             }
             if is_local {
                 agent::add_to_spool(&p, entry.token, number).await;
             }
-            while p.has(Bug::CommitWithoutReplanning) && p.tree().exists(Path::Entry(number)) {
+            while p.has(Bug::CommitWithoutReplanning) && p.store().exists(Path::Entry(number)) {
                 number += 1;
             }
             let content = Content::Entry(entry.clone());
-            if p.tree().take_place(Step::CommitEntry, Path::Entry(number), content).await {
+            if p.store().take_place(Step::CommitEntry, Path::Entry(number), content).await {
                 p.world().check_submission(number, &entry);
                 p.count_if(
                     entry.runs.iter().any(|run| run.earlier_attempts > 0),
                     Seen::Resubmitted,
                 );
-                p.tree().sync(Step::SyncEntry, &[]).await;
-                self.tour.fresh = Some(number);
+                p.store().sync(Step::SyncEntry, &[]).await;
+                self.remote_sync.fresh = Some(number);
                 self.poll(Purpose::Look).await;
                 return true;
             }
@@ -99,29 +102,33 @@ impl Client {
     ) -> Submission {
         let scenario = self.p.scenario();
         let cluster = (target == Target::Slurm).then(|| {
-            let (rules, facts) = (Rules::default(), Facts::default());
-            let rules = Rules { max_jobs: scenario.max_jobs, ..rules };
-            let mut planner =
-                Planner { slots: scenario.slots, ..Planner::new(name, &rules, &facts) };
-            let demands: Vec<Demand<'_>> =
-                jobs.iter().map(|own| Demand { job: &own.job, runs: own.runs.clone() }).collect();
+            let (rules, facts) = (ClusterConfig::default(), ClusterInfo::default());
+            let rules = ClusterConfig { max_jobs: scenario.max_jobs, ..rules };
+            let mut planner = ClusterPlanner {
+                slots: scenario.slots,
+                ..ClusterPlanner::new(name, &rules, &facts)
+            };
+            let demands: Vec<RunsToPlace<'_>> = jobs
+                .iter()
+                .map(|own| RunsToPlace { job: &own.job, runs: own.runs.clone() })
+                .collect();
             let ids: Vec<_> = runs.iter().map(|run| &run.id).collect();
             planner.plan(&demands, &ids).expect("jobs that the cluster takes")
         });
         let remote = (target != Target::Local).then(|| Remote {
             origin: None,
-            sharing: if target == Target::Drive { Sharing::Drive } else { Sharing::Nothing },
+            shared_fs: if target == Target::Drive { SharedFs::Hosts } else { SharedFs::None },
             folder: String::new(),
             client: String::new(),
-            stations: target.hosts().map(|host| scenario.station(host)).collect(),
+            host_setups: target.hosts().map(|host| scenario.host_setup(host)).collect(),
             cluster,
         });
-        let (host, uid, home, tree) = Default::default();
+        let (host, uid, home, store) = Default::default();
         let (token, labq_version, user, root, code, python, data) = Default::default();
-        let (supplies, provisions, settings, secrets, notify) = Default::default();
+        let (datasets, built_envs, settings, secrets, notify) = Default::default();
         Submission {
             at: self.p.clock(),
-            owner: Owner { target: name.into(), host, uid, home, tree },
+            owner: Owner { target: name.into(), host, uid, home, store },
             capacity: scenario.capacity(),
             slots: scenario.slots,
             jobs,
@@ -133,8 +140,8 @@ impl Client {
             code,
             python,
             data,
-            supplies,
-            provisions,
+            datasets,
+            built_envs,
             settings,
             secrets,
             notify,
@@ -156,8 +163,8 @@ fn waits_for(
     inventory: &Inventory,
     job: &Job,
     target: &str,
-) -> Option<BTreeMap<String, Vec<Ticket>>> {
-    let mut awaited: BTreeMap<String, Vec<Ticket>> = BTreeMap::new();
+) -> Option<BTreeMap<String, Vec<LedgerRef>>> {
+    let mut awaited: BTreeMap<String, Vec<LedgerRef>> = BTreeMap::new();
     for found in job.after.iter().flat_map(|name| inventory.runs_of(name)) {
         let (run, state) = (found.run, found.run.state());
         let is_elsewhere = state.is_live() && run.origin.target.as_deref() != Some(target);
@@ -165,7 +172,7 @@ fn waits_for(
             return None;
         }
         if state.is_live() {
-            awaited.entry(found.job.to_owned()).or_default().extend(run.ticket());
+            awaited.entry(found.job.to_owned()).or_default().extend(run.ledger_ref());
         }
     }
     Some(awaited)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use labq_core::remote::Remote;
-use labq_core::run::{Change, Event, Progress, Ticket};
+use labq_core::run::{Event, EventKind, LedgerRef, RunProgress};
 
 use crate::catalogue::{Seen, Step};
 use crate::node::agent::Report;
@@ -17,7 +17,7 @@ pub struct Member {
     /// From the latest exchange, if that went through.
     pub standing: Option<Report>,
     /// How many amendments it is known to have.
-    pub amendments: Option<usize>,
+    pub decisions: Option<usize>,
     pub recalls: Vec<u32>,
 }
 
@@ -25,11 +25,11 @@ pub struct Watch {
     pub p: Process,
     pub number: u32,
     pub entry: Rc<Entry>,
-    pub progress: Vec<Progress>,
+    pub progress: Vec<RunProgress>,
     /// What the hosts say of runs that were given up.
-    pub late: BTreeMap<u32, Progress>,
+    pub late: BTreeMap<u32, RunProgress>,
     /// The runs that it comes after, as they were when it was opened.
-    pub settled: BTreeMap<Ticket, Progress>,
+    pub settled: BTreeMap<LedgerRef, RunProgress>,
     pub members: BTreeMap<Machine, Member>,
     pub cancelling: BTreeSet<u32>,
     pub unfetchable: BTreeSet<u32>,
@@ -41,9 +41,9 @@ pub struct Watch {
 impl Watch {
     /// `None` if there is nothing more to do for it, and no open submission comes after it.
     pub fn open(p: &Process, number: u32, is_fresh: bool, is_awaited: bool) -> Option<Self> {
-        let tree = p.tree();
-        let entry = tree.entry(number).filter(|entry| entry.submission.remote.is_some())?;
-        let member = |host| match tree.read(Path::Contact(number, host)) {
+        let store = p.store();
+        let entry = store.entry(number).filter(|entry| entry.submission.remote.is_some())?;
+        let member = |host| match store.read(Path::Contact(number, host)) {
             Some(Content::Contact(contact)) => (host, Member { contact, ..Member::default() }),
             _ => (host, Member::default()),
         };
@@ -53,14 +53,15 @@ impl Watch {
         }
         let mut settled = BTreeMap::new();
         let jobs = entry.submission.jobs.iter();
-        for &ticket in jobs.flat_map(|submitted| submitted.waits_for.values().flatten()) {
-            let mut all = tree.progress(ticket.submission, &*tree.entry(ticket.submission)?);
-            settled.insert(ticket, all.swap_remove(ticket.index as usize));
+        for &ledger_ref in jobs.flat_map(|submitted| submitted.waits_for.values().flatten()) {
+            let mut all =
+                store.progress(ledger_ref.submission, &*store.entry(ledger_ref.submission)?);
+            settled.insert(ledger_ref, all.swap_remove(ledger_ref.index as usize));
         }
         Some(Self {
             p: p.clone(),
             number,
-            progress: vec![Progress::default(); entry.runs.len()],
+            progress: vec![RunProgress::default(); entry.runs.len()],
             late: BTreeMap::new(),
             settled,
             cancelling: BTreeSet::new(),
@@ -82,9 +83,9 @@ impl Watch {
     }
 
     pub fn refresh(&mut self) {
-        for event in self.reader.read_new(self.p.tree()) {
+        for event in self.reader.read_new(self.p.store()) {
             let progress = &mut self.progress[event.run as usize];
-            if matches!(event.change, Change::Abandoned { .. }) {
+            if matches!(event.kind, EventKind::Abandoned { .. }) {
                 self.late.entry(event.run).or_insert_with(|| progress.clone());
             } else if let Some(late) = self.late.get_mut(&event.run) {
                 late.apply(&event);
@@ -92,24 +93,24 @@ impl Watch {
             progress.apply(&event);
         }
         let is_unheeded =
-            |progress: &Progress| progress.state.is_live() && !progress.cancel_requested;
+            |progress: &RunProgress| progress.state.is_live() && !progress.cancel_requested;
         self.cancelling.retain(|&run| is_unheeded(&self.progress[run as usize]));
     }
 
     /// False if another command has amended it since the last refresh.
-    pub async fn amend(&mut self, changes: Vec<(u32, Change)>) -> bool {
+    pub async fn amend(&mut self, changes: Vec<(u32, EventKind)>) -> bool {
         let p = &self.p;
-        let event = |(run, change)| Rc::new(Event { run, at: p.clock(), change });
+        let event = |(run, change)| Rc::new(Event { run, at: p.clock(), kind: change });
         let events = Rc::new(changes.into_iter().map(event).collect::<Vec<_>>());
         let is_made =
-            events.is_empty() || p.tree().amend(self.number, self.reader.amendments, events).await;
+            events.is_empty() || p.store().amend(self.number, self.reader.decisions, events).await;
         p.count_if(!is_made, Seen::AmendmentTaken);
         self.refresh();
         is_made
     }
 
     /// Each run as its host has it, whether or not it was given up.
-    pub fn as_on_hosts(&self) -> impl Iterator<Item = (u32, &Progress)> {
+    pub fn as_on_hosts(&self) -> impl Iterator<Item = (u32, &RunProgress)> {
         (0..).zip(&self.progress).map(|(run, own)| (run, self.late.get(&run).unwrap_or(own)))
     }
 
@@ -121,7 +122,7 @@ impl Watch {
         self.member_named(name).is_none_or(|member| member.contact.is_gone)
     }
 
-    fn is_owed(&self, progress: &Progress) -> bool {
+    fn is_owed(&self, progress: &RunProgress) -> bool {
         self.remote().owes(progress, |name| self.is_gone(name))
     }
 
@@ -131,12 +132,12 @@ impl Watch {
 
     pub fn concerns(&self, host: Machine) -> bool {
         let involves =
-            |p: &Progress| self.remote().involves(NAMES[host], p, |name| self.is_gone(name));
+            |p: &RunProgress| self.remote().involves(NAMES[host], p, |name| self.is_gone(name));
         self.progress.iter().any(|progress| involves(progress) && self.is_owed(progress))
     }
 
     pub fn has_news_for(&self, host: Machine) -> bool {
-        self.members[&host].amendments.unwrap_or(0) < self.reader.amendments
+        self.members[&host].decisions.unwrap_or(0) < self.reader.decisions
     }
 
     pub fn is_given_up(&self) -> bool {
@@ -153,7 +154,7 @@ impl Watch {
         change(contact);
         if *contact != before {
             let (content, path) = (Content::Contact(*contact), Path::Contact(self.number, host));
-            self.p.tree().write(Step::NoteContact, path, content).await;
+            self.p.store().write(Step::NoteContact, path, content).await;
         }
     }
 }

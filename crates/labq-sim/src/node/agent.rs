@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use labq_core::run::Ticket;
+use labq_core::run::LedgerRef;
 
 use super::scheduler::Scheduler;
 use crate::catalogue::{Bug, Step};
@@ -16,8 +16,8 @@ const CHORES_EVERY: u64 = 200;
 #[derive(Clone)]
 pub enum Call {
     Report,
-    Cancel(Vec<Ticket>),
-    GiveUp(Vec<Ticket>),
+    Cancel(Vec<LedgerRef>),
+    GiveUp(Vec<LedgerRef>),
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,7 +57,7 @@ pub async fn add_to_spool(p: &Process, token: u32, number: u32) {
 
 /// Of the agent, if there is work for one.
 pub async fn settled_report(p: &Process) -> Option<Report> {
-    let has_work = spooled(p).iter().any(|(_, file)| p.tree().exists(Path::Entry(file.number)));
+    let has_work = spooled(p).iter().any(|(_, file)| p.store().exists(Path::Entry(file.number)));
     if has_work { Some(call(p, Call::Report).await) } else { None }
 }
 

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use labq_core::remote::Sharing;
-use labq_core::run::{Change, Ending, Exit, Ticket};
+use labq_core::remote::SharedFs;
+use labq_core::run::{EventKind, Exit, ExitKind, LedgerRef};
 
 use crate::catalogue::{Bug, Seen, Step};
 use crate::world::Process;
@@ -12,31 +12,33 @@ use crate::world::files::{Content, Entry, FolderId, Path};
 #[derive(Clone)]
 pub struct Attempt {
     pub entry: Rc<Entry>,
-    pub ticket: Ticket,
+    pub ledger_ref: LedgerRef,
     pub number: u32,
 }
 
 impl Attempt {
     pub fn new(entry: &Rc<Entry>, submission: u32, index: u32, number: u32) -> Self {
-        Self { entry: entry.clone(), ticket: Ticket { submission, index }, number }
+        Self { entry: entry.clone(), ledger_ref: LedgerRef { submission, index }, number }
     }
 
     pub fn path(&self) -> Path {
-        Path::attempt(self.ticket, self.number)
+        Path::attempt(self.ledger_ref, self.number)
     }
 
     pub fn destination(&self) -> Path {
-        Path::Result(self.entry.places[self.ticket.index as usize])
+        Path::Result(self.entry.places[self.ledger_ref.index as usize])
     }
 
     fn is_abandoned(&self, p: &Process) -> bool {
         let remote = self.entry.submission.remote.as_ref();
-        remote.is_some_and(|remote| remote.sharing != Sharing::Nothing)
-            && p.tree()
-                .amendments(self.ticket.submission)
+        remote.is_some_and(|remote| remote.shared_fs != SharedFs::None)
+            && p.store()
+                .decisions(self.ledger_ref.submission)
                 .iter()
                 .flat_map(|all| all.iter())
-                .any(|e| e.run == self.ticket.index && matches!(e.change, Change::Abandoned { .. }))
+                .any(|e| {
+                    e.run == self.ledger_ref.index && matches!(e.kind, EventKind::Abandoned { .. })
+                })
     }
 
     pub fn flushes_first(&self) -> bool {
@@ -44,19 +46,19 @@ impl Attempt {
     }
 
     pub fn is_published(&self, p: &Process) -> bool {
-        p.tree().exists(self.destination()) && !self.is_abandoned(p)
+        p.store().exists(self.destination()) && !self.is_abandoned(p)
     }
 
     /// With its exit, once it has one.
     pub fn record(&self, p: &Process) -> Option<(FolderId, Option<Exit>)> {
-        let folder = p.tree().folder(self.path())?;
-        let Content::Record(exit) = p.tree().read(Path::Record(folder))? else { return None };
+        let folder = p.store().folder(self.path())?;
+        let Content::Record(exit) = p.store().read(Path::Record(folder))? else { return None };
         Some((folder, exit.as_deref().cloned()))
     }
 
     pub async fn write_record(p: &Process, folder: FolderId, exit: Option<&Exit>) {
         let record = Content::Record(exit.cloned().map(Rc::new));
-        p.tree().write(Step::WriteRecord, Path::Record(folder), record).await;
+        p.store().write(Step::WriteRecord, Path::Record(folder), record).await;
     }
 
     pub fn final_exit(&self, p: &Process) -> Option<Exit> {
@@ -72,11 +74,11 @@ impl Attempt {
             p.count(Seen::FoundPublished);
             return Some(Exit::SUCCESS);
         }
-        p.tree().folder(self.path())?;
+        p.store().folder(self.path())?;
         let Some((folder, exit)) = self.record(p) else { return Some(without_record) };
         Some(match exit {
             Some(exit) if !exit.is_success() => exit,
-            Some(_) if without_record.ending != Ending::Interrupted || self.flushes_first() => {
+            Some(_) if without_record.kind != ExitKind::Interrupted || self.flushes_first() => {
                 p.count(Seen::PublishedByRecovery);
                 self.publish(p, folder).await
             }
@@ -100,7 +102,7 @@ impl Attempt {
         if self.is_published(p) || (!self.is_abandoned(p) && self.commit(p, folder).await) {
             return Exit::SUCCESS;
         }
-        let exit = Exit::because(Ending::Error, "its result stays where it is");
+        let exit = Exit::because(ExitKind::Error, "its result stays where it is");
         if self.record(p).is_some() {
             Self::write_record(p, folder, Some(&exit)).await;
         }
@@ -110,13 +112,13 @@ impl Attempt {
     /// Flushes the folder and renames it into the results tree. False if that fails.
     pub async fn commit(&self, p: &Process, folder: FolderId) -> bool {
         if !p.has(Bug::PublishUnflushed) {
-            p.tree().sync(Step::SyncAttempt, &Path::inside(folder)).await;
+            p.store().sync(Step::SyncAttempt, &Path::inside(folder)).await;
         }
-        if !p.tree().rename(Step::RenameResult, self.path(), self.destination()).await {
+        if !p.store().rename(Step::RenameResult, self.path(), self.destination()).await {
             return false;
         }
         p.world().truth.published(folder);
-        p.tree().sync(Step::SyncResult, &[]).await;
+        p.store().sync(Step::SyncResult, &[]).await;
         p.world().truth.confirmed(folder);
         true
     }

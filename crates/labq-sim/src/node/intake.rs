@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use labq_core::queue::{BatchId, Item, Prerequisite};
+use labq_core::queue::{Prerequisite, RunKey, SubmissionKey};
+use labq_core::recovery::{self, AttemptsOnDisk};
 use labq_core::remote::Role;
-use labq_core::run::{Change, Event, Exit, Progress, State, Ticket};
-use labq_core::traces::{self, Traces};
+use labq_core::run::{Event, EventKind, Exit, LedgerRef, RunProgress, State};
 use labq_store::journal;
 
 use super::agent::spooled;
@@ -17,13 +17,13 @@ use crate::world::{Pid, Process, Reader, Signal};
 
 struct Run<'a>(&'a Process, Attempt);
 
-impl Traces for Run<'_> {
+impl AttemptsOnDisk for Run<'_> {
     fn is_published(&self) -> bool {
         self.1.is_published(self.0)
     }
 
     fn has_folder(&self, attempt: u32) -> bool {
-        self.0.tree().exists(Path::attempt(self.1.ticket, attempt))
+        self.0.store().exists(Path::attempt(self.1.ledger_ref, attempt))
     }
 
     fn recorded_exit(&self, number: u32) -> Option<Exit> {
@@ -41,7 +41,7 @@ impl Scheduler {
             }
             let is_void = !p.is_alive(file.writer);
             p.step(Step::ReadJournals).await;
-            match p.tree().entry(file.number) {
+            match p.store().entry(file.number) {
                 Some(entry) if entry.token == token => self.load(entry, file).await,
                 None if !is_void => {}
                 _ => {
@@ -51,7 +51,7 @@ impl Scheduler {
             }
         }
         for (&id, batch) in &mut self.batches {
-            let events = batch.others.read_new(p.tree());
+            let events = batch.others.read_new(p.store());
             if !events.is_empty() {
                 let events: Vec<Event> = events.into_iter().map(Rc::unwrap_or_clone).collect();
                 self.queue.learn(id, &events, p.clock());
@@ -60,12 +60,12 @@ impl Scheduler {
     }
 
     async fn load(&mut self, entry: Rc<Entry>, file: Spooled) {
-        let (p, id) = (self.p.clone(), BatchId::from(file.number));
+        let (p, id) = (self.p.clone(), SubmissionKey::from(file.number));
         let mut others = Reader::new(file.number);
-        let events = others.read_new(p.tree());
+        let events = others.read_new(p.store());
         let mut progress = journal::replay(entry.runs.len() as u32, events.iter().map(Rc::as_ref));
         others.passed_over = Some(p.machine);
-        let role = entry.submission.role(p.station());
+        let role = entry.submission.role(p.host_setup());
         let Some(prerequisites) = self.prerequisites(&entry, &role) else {
             self.has_waiting = true;
             return;
@@ -80,7 +80,7 @@ impl Scheduler {
                 if progress.cancel_requested && supervisor.boot == p.boot().to_string() {
                     p.world().signal(supervisor.pid as Pid, Signal::Cancel);
                 }
-                let (item, attempt) = (Item { batch: id, run }, progress.attempts);
+                let (item, attempt) = (RunKey { submission: id, run }, progress.attempts);
                 self.orphans.push(Orphan { item, attempt, supervisor });
             }
         }
@@ -90,50 +90,52 @@ impl Scheduler {
     }
 
     /// Records the attempts that a power cut has taken from the journal. Follows `agent/traces.rs`.
-    async fn catch_up(&self, entry: &Rc<Entry>, number: u32, role: &Role, all: &mut [Progress]) {
+    async fn catch_up(&self, entry: &Rc<Entry>, number: u32, role: &Role, all: &mut [RunProgress]) {
         let p = &self.p;
         for (run, progress) in (0..).zip(all).filter(|(_, progress)| progress.state.is_live()) {
             let mut changes = Vec::new();
-            let claim = p.tree().read(Path::Claim(number, run));
+            let claim = p.store().read(Path::Claim(number, run));
             if progress.host.is_none()
                 && matches!(claim, Some(Content::Owner(host)) if host == p.machine)
             {
-                changes.push(Change::Placed { turn: 1, host: p.station().map(Into::into) });
+                changes.push(EventKind::Placed { turn: 1, host: p.host_setup().map(Into::into) });
             }
             if role.holds(progress) || !changes.is_empty() {
                 let traces = Run(p, Attempt::new(entry, number, run, 1));
-                changes.extend(traces::unrecorded(progress, &p.boot().to_string(), &traces));
+                changes.extend(recovery::unrecorded(progress, &p.boot().to_string(), &traces));
             }
             p.count_if(!changes.is_empty(), Seen::JournalCaughtUp);
             for change in changes {
                 progress.change(&change, p.clock());
-                self.record(number.into(), Event { run, at: p.clock(), change }).await;
+                self.record(number.into(), Event { run, at: p.clock(), kind: change }).await;
             }
         }
     }
 
     /// `None` if one of them is under way where this agent would not learn of its end.
     fn prerequisites(&self, entry: &Entry, role: &Role) -> Option<Vec<Prerequisite>> {
-        let (tree, is_dealt) = (self.p.tree(), matches!(role, Role::Dealt(_)));
+        let (store, is_assigned) = (self.p.store(), matches!(role, Role::Assigned(_)));
         let mut prerequisites = Vec::new();
         for submitted in &entry.submission.jobs {
             for (awaited, tickets) in &submitted.waits_for {
-                for &Ticket { submission, index } in tickets {
-                    let item = Some(Item { batch: submission.into(), run: index })
-                        .filter(|item| self.batches.contains_key(&item.batch));
-                    let progress = match (item, tree.entry(submission)) {
+                for &LedgerRef { submission, index } in tickets {
+                    let item = Some(RunKey { submission: submission.into(), run: index })
+                        .filter(|item| self.batches.contains_key(&item.submission));
+                    let progress = match (item, store.entry(submission)) {
                         (Some(item), _) => self.queue.progress(item).cloned(),
                         (None, Some(other)) => {
-                            tree.progress(submission, &other).get(index as usize).cloned()
+                            store.progress(submission, &other).get(index as usize).cloned()
                         }
-                        (None, None) if is_dealt => None,
+                        (None, None) if is_assigned => None,
                         (None, None) => return None,
                     };
                     let progress = progress.as_ref();
-                    if is_dealt && progress.is_some_and(|p| p.state.is_live() && p.host.is_none()) {
+                    if is_assigned
+                        && progress.is_some_and(|p| p.state.is_live() && p.host.is_none())
+                    {
                         return None;
                     }
-                    if is_dealt && !progress.is_some_and(|progress| role.holds(progress)) {
+                    if is_assigned && !progress.is_some_and(|progress| role.holds(progress)) {
                         continue;
                     }
                     let state = progress.map_or(State::Lost, |progress| progress.state);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use labq_core::run::{Change, Event, Ticket};
+use labq_core::run::{Event, EventKind, LedgerRef};
 
 use super::agent::{self, Call, Report};
 use crate::catalogue::{Bug, Step};
@@ -15,8 +15,8 @@ use crate::world::{Machine, Process};
 pub struct Sync {
     pub number: u32,
     /// The last of the `amendment_count` that the client has.
-    pub amendments: Vec<Events>,
-    pub amendment_count: usize,
+    pub decisions: Vec<Events>,
+    pub decision_count: usize,
     pub journals: Vec<(Machine, usize)>,
     pub has_work: bool,
     pub cancel: Vec<u32>,
@@ -34,12 +34,12 @@ pub enum Synced {
 
 /// False if the host does not see the entry.
 pub async fn admit(p: Process, number: u32, entry: Option<Rc<Entry>>) -> bool {
-    let (tree, place) = (p.tree(), Path::Entry(number));
+    let (store, place) = (p.store(), Path::Entry(number));
     if let Some(entry) = entry {
-        tree.take_place(Step::CommitEntry, place, Content::Entry(entry)).await;
-        tree.sync(Step::SyncEntry, &[]).await;
+        store.take_place(Step::CommitEntry, place, Content::Entry(entry)).await;
+        store.sync(Step::SyncEntry, &[]).await;
     }
-    let is_there = tree.exists_now(place);
+    let is_there = store.exists_now(place);
     if is_there {
         p.home().take_place(Step::MarkAdmitted, Path::Admitted(number), Content::Plain).await;
     }
@@ -47,24 +47,24 @@ pub async fn admit(p: Process, number: u32, entry: Option<Rc<Entry>>) -> bool {
 }
 
 pub async fn sync(p: Process, sync: Sync) -> Synced {
-    let (tree, number) = (p.tree(), sync.number);
+    let (store, number) = (p.store(), sync.number);
     let is_admitted =
-        p.home().exists(Path::Admitted(number)) && tree.exists_now(Path::Entry(number));
-    let Some(entry) = tree.entry(number).filter(|_| is_admitted) else {
+        p.home().exists(Path::Admitted(number)) && store.exists_now(Path::Entry(number));
+    let Some(entry) = store.entry(number).filter(|_| is_admitted) else {
         return Synced::NotAdmitted;
     };
     let is_cluster = entry.submission.cluster().is_some();
-    let mut known = tree.amendments(number).len();
-    for (before, events) in (sync.amendment_count - sync.amendments.len()..).zip(&sync.amendments) {
+    let mut known = store.decisions(number).len();
+    for (before, events) in (sync.decision_count - sync.decisions.len()..).zip(&sync.decisions) {
         if before == known {
             if is_cluster {
                 heed(&p, number, &entry, events).await;
             }
-            tree.amend(number, known, events.clone()).await;
+            store.amend(number, known, events.clone()).await;
             known += 1;
         }
     }
-    if known < sync.amendment_count {
+    if known < sync.decision_count {
         return Synced::Behind(known);
     }
     if is_cluster {
@@ -72,16 +72,16 @@ pub async fn sync(p: Process, sync: Sync) -> Synced {
     }
 
     let mut report = agent::settled_report(&p).await;
-    let role = entry.submission.role(p.station());
+    let role = entry.submission.role(p.host_setup());
     if !p.home().exists(Path::Spool(entry.token))
         && sync.has_work
-        && role.has_work(&tree.progress(number, &entry))
+        && role.has_work(&store.progress(number, &entry))
     {
         agent::add_to_spool(&p, entry.token, number).await;
         report = Some(agent::call(&p, Call::Report).await);
     }
     let tickets =
-        |runs: &[u32]| runs.iter().map(|&index| Ticket { submission: number, index }).collect();
+        |runs: &[u32]| runs.iter().map(|&index| LedgerRef { submission: number, index }).collect();
     if !sync.cancel.is_empty() {
         report = Some(agent::call(&p, Call::Cancel(tickets(&sync.cancel))).await);
     }
@@ -91,10 +91,10 @@ pub async fn sync(p: Process, sync: Sync) -> Synced {
     let mut excerpts = Vec::new();
     for &(host, offset) in &sync.journals {
         let path = Path::Journal(number, host);
-        let lines = tree.events(path).and_then(|all| Some(all.get(offset..)?.to_vec()));
+        let lines = store.events(path).and_then(|all| Some(all.get(offset..)?.to_vec()));
         let lines = lines.unwrap_or_default();
         if host == p.machine && !lines.is_empty() && !p.has(Bug::ExcerptUnflushed) {
-            tree.sync(Step::SyncJournal, &[path]).await;
+            store.sync(Step::SyncJournal, &[path]).await;
         }
         excerpts.push(lines);
     }
@@ -102,14 +102,14 @@ pub async fn sync(p: Process, sync: Sync) -> Synced {
 }
 
 async fn open_up(p: &Process, number: u32, entry: &Rc<Entry>) -> Post {
-    if !p.tree().exists(Path::Opened(number)) {
-        p.tree().take_place(Step::OpenCluster, Path::Opened(number), Content::Plain).await;
+    if !p.store().exists(Path::Opened(number)) {
+        p.store().take_place(Step::OpenCluster, Path::Opened(number), Content::Plain).await;
     }
     Post::open(p, number, entry).await
 }
 
-async fn heed(p: &Process, number: u32, entry: &Rc<Entry>, amendment: &Events) {
-    for event in amendment.iter().filter(|event| matches!(event.change, Change::Abandoned { .. })) {
+async fn heed(p: &Process, number: u32, entry: &Rc<Entry>, decision: &Events) {
+    for event in decision.iter().filter(|event| matches!(event.kind, EventKind::Abandoned { .. })) {
         open_up(p, number, entry).await.board.cancel(event.run).await;
     }
 }
@@ -120,12 +120,12 @@ async fn sync_cluster(p: &Process, sync: &Sync, entry: &Rc<Entry>) -> Vec<Rc<Eve
     for &run in &sync.cancel {
         post.board.cancel(run).await;
         if post.board.progress[run as usize].placement.is_some() {
-            stopping.push(Rc::new(Event { run, at: p.clock(), change: Change::Stopping }));
+            stopping.push(Rc::new(Event { run, at: p.clock(), kind: EventKind::Stopping }));
         }
     }
     // The real one spares Slurm by its clock, which may say anything.
     let is_due = !sync.cancel.is_empty() || post.is_finished() || p.random(3) > 0;
-    if is_due && !p.tree().exists(Path::Closed(sync.number)) {
+    if is_due && !p.store().exists(Path::Closed(sync.number)) {
         upkeep::run(p).await;
         post = Post::open(p, sync.number, entry).await;
     }

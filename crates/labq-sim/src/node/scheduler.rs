@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use labq_core::queue::{Action, BatchId, Item, Queue, Start};
+use labq_core::queue::{Action, Queue, RunKey, Start, SubmissionKey};
 use labq_core::remote::Role;
-use labq_core::run::{Change, Ending, Event, Exit, ProcessId, Ticket};
+use labq_core::run::{Event, EventKind, Exit, ExitKind, LedgerRef, ProcessId};
 
 use super::agent::Report;
 use super::attempt::Attempt;
@@ -22,7 +22,7 @@ pub struct Batch {
 }
 
 pub struct Orphan {
-    pub item: Item,
+    pub item: RunKey,
     pub attempt: u32,
     pub supervisor: ProcessId,
 }
@@ -30,7 +30,7 @@ pub struct Orphan {
 pub struct Scheduler {
     pub(super) p: Process,
     pub(super) queue: Queue,
-    pub(super) batches: BTreeMap<BatchId, Batch>,
+    pub(super) batches: BTreeMap<SubmissionKey, Batch>,
     pub(super) orphans: Vec<Orphan>,
     /// A submission could not be loaded at the last look.
     pub(super) has_waiting: bool,
@@ -62,12 +62,13 @@ impl Scheduler {
         Report { running: self.unsettled().count() as u32, queued }
     }
 
-    fn items(&self, tickets: &[Ticket]) -> Vec<Item> {
-        let items = tickets.iter().map(|t| Item { batch: t.submission.into(), run: t.index });
-        items.filter(|item| self.batches.contains_key(&item.batch)).collect()
+    fn items(&self, tickets: &[LedgerRef]) -> Vec<RunKey> {
+        let items =
+            tickets.iter().map(|t| RunKey { submission: t.submission.into(), run: t.index });
+        items.filter(|item| self.batches.contains_key(&item.submission)).collect()
     }
 
-    pub async fn cancel(&mut self, tickets: &[Ticket]) {
+    pub async fn cancel(&mut self, tickets: &[LedgerRef]) {
         let mut items = Vec::new();
         for item in self.items(tickets) {
             items.extend(self.claim(item).await.then_some(item));
@@ -75,26 +76,26 @@ impl Scheduler {
         self.queue.cancel(items, self.p.clock());
     }
 
-    pub fn give_up(&mut self, tickets: &[Ticket]) {
+    pub fn give_up(&mut self, tickets: &[LedgerRef]) {
         for item in self.items(tickets) {
             self.queue.give_up(item, self.p.clock());
         }
     }
 
     /// Whether the run is this host's, after claiming it if it was nobody's.
-    async fn claim(&mut self, item: Item) -> bool {
+    async fn claim(&mut self, item: RunKey) -> bool {
         let p = &self.p;
-        if matches!(self.batches[&item.batch].role, Role::Claiming(_))
+        if matches!(self.batches[&item.submission].role, Role::Claiming(_))
             && self.queue.progress(item).is_some_and(|progress| progress.host.is_none())
         {
             let (place, mine) =
-                (Path::Claim(item.batch as u32, item.run), Content::Owner(p.machine));
-            if p.has(Bug::ClaimByLooking) && !p.tree().exists(place) {
-                p.tree().write(Step::ClaimRun, place, mine).await;
-            } else if !p.tree().take_place(Step::ClaimRun, place, mine).await {
-                p.tree().exists_now(place);
+                (Path::Claim(item.submission as u32, item.run), Content::Owner(p.machine));
+            if p.has(Bug::ClaimByLooking) && !p.store().exists(place) {
+                p.store().write(Step::ClaimRun, place, mine).await;
+            } else if !p.store().take_place(Step::ClaimRun, place, mine).await {
+                p.store().exists_now(place);
             }
-            if let Some(Content::Owner(host)) = p.tree().read(place) {
+            if let Some(Content::Owner(host)) = p.store().read(place) {
                 p.count_if(host != p.machine, Seen::ClaimLost);
                 self.queue.claimed(item, NAMES[host].to_owned(), p.clock());
             }
@@ -115,8 +116,13 @@ impl Scheduler {
         }
     }
 
-    fn attempt(&self, item: Item, number: u32) -> Attempt {
-        Attempt::new(&self.batches[&item.batch].entry, item.batch as u32, item.run, number)
+    fn attempt(&self, item: RunKey, number: u32) -> Attempt {
+        Attempt::new(
+            &self.batches[&item.submission].entry,
+            item.submission as u32,
+            item.run,
+            number,
+        )
     }
 
     async fn settle_orphans(&mut self) {
@@ -132,9 +138,11 @@ impl Scheduler {
                 Some(exit)
             } else if is_same_boot {
                 end_strays(&p, pid as Pid).await;
-                attempt.recover(&p, Exit::because(Ending::Lost, "its supervisor was killed")).await
+                attempt
+                    .recover(&p, Exit::because(ExitKind::Lost, "its supervisor was killed"))
+                    .await
             } else {
-                let cut_off = Exit::because(Ending::Interrupted, "the machine restarted");
+                let cut_off = Exit::because(ExitKind::Interrupted, "the machine restarted");
                 attempt.recover(&p, cut_off).await
             };
             self.queue.end(orphan.item, exit, p.clock());
@@ -154,18 +162,18 @@ impl Scheduler {
         self.retire().await;
     }
 
-    pub(super) async fn record(&self, id: BatchId, event: Event) {
+    pub(super) async fn record(&self, id: SubmissionKey, event: Event) {
         let p = &self.p;
-        match event.change {
-            Change::NeverBegan { .. } => p.count(Seen::NeverBegan),
-            Change::Ended { again: true, .. } => p.count(Seen::Retried),
-            Change::Blocked { .. } => p.count(Seen::Blocked),
-            Change::Placed { host: None, .. } => p.count(Seen::RunMoved),
+        match event.kind {
+            EventKind::NeverBegan { .. } => p.count(Seen::NeverBegan),
+            EventKind::Ended { again: true, .. } => p.count(Seen::Retried),
+            EventKind::Blocked { .. } => p.count(Seen::Blocked),
+            EventKind::Placed { host: None, .. } => p.count(Seen::RunMoved),
             _ => {}
         }
         p.world().check_event(id as u32, &event);
         let journal = Path::Journal(id as u32, p.machine);
-        p.tree().write_lines(Step::AppendJournal, journal, None, &[Rc::new(event)]).await;
+        p.store().write_lines(Step::AppendJournal, journal, None, &[Rc::new(event)]).await;
     }
 
     async fn act(&mut self) {
@@ -189,19 +197,19 @@ impl Scheduler {
         if p.has(Bug::StartBeforeRecord) {
             worker.order_start(&p).await;
         }
-        self.record(item.batch, event).await;
+        self.record(item.submission, event).await;
         worker.order_start(&p).await;
         self.workers.push((worker, Orphan { item, attempt, supervisor }));
     }
 
     async fn retire(&mut self) {
         let p = self.p.clone();
-        let is_finished = |&id: &BatchId| {
-            self.queue.live(id) == 0 && self.unsettled().all(|charge| charge.item.batch != id)
+        let is_finished = |&id: &SubmissionKey| {
+            self.queue.live(id) == 0 && self.unsettled().all(|charge| charge.item.submission != id)
         };
         for id in self.batches.keys().copied().filter(is_finished).collect::<Vec<_>>() {
             let Some(batch) = self.batches.remove(&id) else { continue };
-            p.tree().sync(Step::SyncJournal, &[Path::Journal(id as u32, p.machine)]).await;
+            p.store().sync(Step::SyncJournal, &[Path::Journal(id as u32, p.machine)]).await;
             p.home().remove(Step::RemoveFromSpool, Path::Spool(batch.entry.token)).await;
             self.queue.remove(id, p.clock());
         }

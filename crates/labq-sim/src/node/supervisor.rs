@@ -4,7 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use labq_core::run::{Ending, Exit};
+use labq_core::run::{Exit, ExitKind};
 
 use super::attempt::Attempt;
 use crate::catalogue::{Bug, Seen, Step};
@@ -90,20 +90,20 @@ async fn run(p: &Process, attempt: &Attempt) -> (Exit, Option<FolderId>) {
     }
     p.world().folders += 1;
     let folder = p.world().folders;
-    if !p.tree().take_place(Step::CreateAttempt, attempt.path(), Content::Folder(folder)).await {
-        let cut_off = Exit::because(Ending::Interrupted, "the machine stopped while it ran");
+    if !p.store().take_place(Step::CreateAttempt, attempt.path(), Content::Folder(folder)).await {
+        let cut_off = Exit::because(ExitKind::Interrupted, "the machine stopped while it ran");
         return (attempt.recover(p, cut_off.clone()).await.unwrap_or(cut_off), None);
     }
     Attempt::write_record(p, folder, None).await;
 
-    p.tree().write(Step::StartProgram, Path::Log(folder), Content::Plain).await;
+    p.store().write(Step::StartProgram, Path::Log(folder), Content::Plain).await;
     let has_succeeded = Rc::new(Cell::new(false));
     let outcome = has_succeeded.clone();
     let program = p.spawn(Kind::Program, p.machine, async move |p| {
         outcome.set(work(&p, folder).await);
     });
-    let key = attempt.entry.keys[attempt.ticket.index as usize];
-    p.world().check_start(key, attempt.ticket, folder, program);
+    let key = attempt.entry.keys[attempt.ledger_ref.index as usize];
+    p.world().check_start(key, attempt.ledger_ref, folder, program);
     while p.is_alive(program) && p.signal().is_none() {
         p.wait(SAMPLE_EVERY).await;
     }
@@ -113,15 +113,15 @@ async fn run(p: &Process, attempt: &Attempt) -> (Exit, Option<FolderId>) {
     p.world().kill(program);
     let exit = match (has_succeeded.get(), p.signal()) {
         (true, _) => Exit::SUCCESS,
-        (_, None) => Exit::because(Ending::Error, "exit code 1"),
-        (_, Some(Signal::Terminate)) => Exit::because(Ending::Interrupted, "told to shut down"),
+        (_, None) => Exit::because(ExitKind::Error, "exit code 1"),
+        (_, Some(Signal::Terminate)) => Exit::because(ExitKind::Interrupted, "told to shut down"),
         (_, Some(Signal::Cancel)) => {
             p.count(Seen::CancelledWhileRunning);
-            Exit::because(Ending::Cancelled, "it was cancelled")
+            Exit::because(ExitKind::Cancelled, "it was cancelled")
         }
     };
     if exit.is_success() && attempt.flushes_first() && !p.has(Bug::RecordUnflushed) {
-        p.tree().sync(Step::SyncAttempt, &Path::inside(folder)).await;
+        p.store().sync(Step::SyncAttempt, &Path::inside(folder)).await;
     }
     Attempt::write_record(p, folder, Some(&exit)).await;
     (exit, Some(folder))
@@ -135,6 +135,6 @@ async fn work(p: &Process, folder: FolderId) -> bool {
         p.world().truth.failed(folder);
         return false;
     }
-    p.tree().write(Step::SaveOutput, Path::Output(folder), Content::Plain).await;
+    p.store().write(Step::SaveOutput, Path::Output(folder), Content::Plain).await;
     true
 }

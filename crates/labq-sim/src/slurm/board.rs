@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use labq_core::run::{Change, Event, Progress, State};
+use labq_core::run::{Event, EventKind, RunProgress, State};
 use labq_store::cluster::next_step;
 
 use crate::catalogue::{Bug, Seen, Step};
@@ -12,12 +12,12 @@ use crate::world::files::{Content, Path};
 pub struct Board {
     p: Process,
     number: u32,
-    pub progress: Vec<Progress>,
+    pub progress: Vec<RunProgress>,
 }
 
 impl Board {
     pub async fn read(p: &Process, number: u32, runs: usize) -> Self {
-        let mut board = Self { p: p.clone(), number, progress: vec![Progress::default(); runs] };
+        let mut board = Self { p: p.clone(), number, progress: vec![RunProgress::default(); runs] };
         board.refresh().await;
         board
     }
@@ -28,7 +28,7 @@ impl Board {
     }
 
     fn event(&self, run: u32, step: u32) -> Option<Rc<Event>> {
-        self.p.tree().events(Path::Step(self.number, run, step))?.first().cloned()
+        self.p.store().events(Path::Step(self.number, run, step))?.first().cloned()
     }
 
     fn catch_up(&mut self, run: u32) {
@@ -55,15 +55,15 @@ impl Board {
     }
 
     /// False if somebody else has taken the step.
-    pub async fn commit(&mut self, run: u32, change: Change) -> bool {
+    pub async fn commit(&mut self, run: u32, change: EventKind) -> bool {
         let progress = &self.progress[run as usize];
         if !progress.state.is_live() {
             return false;
         }
         let place = Path::Step(self.number, run, next_step(progress));
-        let event = Rc::new(Event { run, at: self.p.clock(), change });
+        let event = Rc::new(Event { run, at: self.p.clock(), kind: change });
         let content = Content::Events(Rc::new(vec![event.clone()]));
-        if !self.p.tree().take_place(Step::CommitEvent, place, content).await {
+        if !self.p.store().take_place(Step::CommitEvent, place, content).await {
             self.p.count(Seen::StepTaken);
             self.catch_up(run);
             return false;
@@ -74,23 +74,23 @@ impl Board {
     }
 
     pub async fn rule_on(&self, run: u32, attempt: u32, trusts: bool) -> bool {
-        let (tree, place) = (self.p.tree(), Path::Ruling(self.number, run, attempt));
-        tree.take_place(Step::Rule, place, Content::Ruling(trusts)).await;
-        tree.exists_now(place);
-        let is_trusted = matches!(tree.read(place), Some(Content::Ruling(true)));
+        let (store, place) = (self.p.store(), Path::Ruling(self.number, run, attempt));
+        store.take_place(Step::Rule, place, Content::Ruling(trusts)).await;
+        store.exists_now(place);
+        let is_trusted = matches!(store.read(place), Some(Content::Ruling(true)));
         if self.p.has(Bug::RuleAlone) { trusts } else { is_trusted }
     }
 
     pub async fn cancel(&mut self, run: u32) {
         if self.progress[run as usize].state == State::Queued {
-            self.commit(run, Change::Cancelled).await;
+            self.commit(run, EventKind::Cancelled).await;
         }
         if self.progress[run as usize].state.is_live() {
-            self.p.tree().write(Step::Mark, Path::Cancel(self.number, run), Content::Plain).await;
+            self.p.store().write(Step::Mark, Path::Cancel(self.number, run), Content::Plain).await;
         }
     }
 
     pub fn is_cancelled(&self, run: u32) -> bool {
-        self.p.tree().exists(Path::Cancel(self.number, run))
+        self.p.store().exists(Path::Cancel(self.number, run))
     }
 }

@@ -2,9 +2,9 @@
 //! nodes and forgets, and its accounting lags.
 
 use labq_core::slurm::Allocation;
-use labq_core::slurm::listing::Listing;
+use labq_core::slurm::listing::JobListing;
 
-use super::worker::{self, Commission};
+use super::worker::{self, Request};
 use crate::catalogue::{Seen, Step};
 use crate::world::{DRIVE, Kind, Machine, NAMES, Pid, Process, Signal, World};
 
@@ -16,7 +16,7 @@ const KILL_WAIT: u64 = 80;
 
 #[derive(Clone)]
 pub struct Batch {
-    pub commission: Commission,
+    pub request: Request,
     pub comment: String,
     pub after: Vec<String>,
     pub at_once: Option<u32>,
@@ -77,7 +77,7 @@ impl Job {
 }
 
 /// `None` if Slurm does not answer. What it says may be old by the time it is read.
-pub async fn squeue(p: &Process) -> Option<Listing> {
+pub async fn squeue(p: &Process) -> Option<JobListing> {
     p.step(Step::Squeue).await;
     if p.has_bad_line(Seen::SqueueFailed) {
         return None;
@@ -91,10 +91,10 @@ pub async fn squeue(p: &Process) -> Option<Listing> {
             (world.now < at + world.scenario.job_memory).then(|| job.line(state))
         }
     };
-    Some(Listing::read(&world.controller.jobs.iter().filter_map(line).collect::<String>()))
+    Some(JobListing::read(&world.controller.jobs.iter().filter_map(line).collect::<String>()))
 }
 
-pub fn sacct(p: &Process, arrays: &[String]) -> Listing {
+pub fn sacct(p: &Process, arrays: &[String]) -> JobListing {
     let world = p.world();
     let is_asked = |job: &&Job| {
         world.scenario.accounting_lag.is_some() && arrays.contains(&job.array.to_string())
@@ -114,7 +114,7 @@ pub fn sacct(p: &Process, arrays: &[String]) -> Listing {
     let text: String = world.controller.jobs.iter().filter(is_asked).map(line).collect();
     drop(world);
     p.count_if(is_behind, Seen::AccountingLagged);
-    Listing::read(&text)
+    JobListing::read(&text)
 }
 
 /// The id of the array, unless the answer is lost.
@@ -132,10 +132,10 @@ pub async fn sbatch(p: &Process, batch: Batch) -> Option<u32> {
             node: 0,
             phase: Phase::Pending,
         };
-        controller.jobs.extend((0..batch.commission.workers).map(job));
+        controller.jobs.extend((0..batch.request.workers).map(job));
         array
     };
-    p.world().note(|| format!("sbatch {array}: {:?} after {:?}", batch.commission, batch.after));
+    p.world().note(|| format!("sbatch {array}: {:?} after {:?}", batch.request, batch.after));
     let pid = p.world().controller.pid;
     if !pid.is_some_and(|pid| p.is_alive(pid)) {
         let pid = p.spawn(Kind::Outsider, 0, serve);
@@ -195,10 +195,10 @@ fn try_to_start(p: &Process, position: usize) {
         return;
     }
     let me = Allocation { id: job.id(), restarts: job.restarts, node: NAMES[node].into() };
-    let (commission, array, index) = (job.batch.commission, job.array, job.index);
+    let (request, array, index) = (job.batch.request, job.array, job.index);
     drop(world);
     p.world().note(|| format!("starts {me:?}"));
-    let worker = p.spawn(Kind::Worker, node, |p| worker::serve(p, commission, me, array, index));
+    let worker = p.spawn(Kind::Worker, node, |p| worker::serve(p, request, me, array, index));
     let world = &mut *p.world();
     world.processes[worker].job = Some(position);
     let is_evicted = world.rng.u32(..1000) < world.scenario.eviction;

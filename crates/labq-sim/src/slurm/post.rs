@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use labq_core::run::{Change, Ending, Exit, State};
-use labq_core::slurm::conclusion::{presume, weigh};
-use labq_core::slurm::listing::{Fate, Listing};
-use labq_core::slurm::staffing::{Staff, Upstream};
-use labq_core::slurm::{Allocation, Cluster};
+use labq_core::run::{EventKind, Exit, ExitKind, State};
+use labq_core::slurm::exit::{classify_exit, infer_exit};
+use labq_core::slurm::listing::{JobListing, JobState};
+use labq_core::slurm::scaling::{GroupState, Upstream};
+use labq_core::slurm::{Allocation, ClusterPlan};
 
 use super::board::Board;
 use super::roster::Roster;
@@ -27,12 +27,12 @@ pub struct Post {
 impl Post {
     pub async fn open(p: &Process, number: u32, entry: &Rc<Entry>) -> Self {
         let board = Board::read(p, number, entry.runs.len()).await;
-        let crews = entry.submission.cluster().map_or(0, |cluster| cluster.crews.len());
-        let roster = Roster::read(p, number, crews);
+        let groups = entry.submission.cluster().map_or(0, |cluster| cluster.groups.len());
+        let roster = Roster::read(p, number, groups);
         Self { p: p.clone(), number, entry: entry.clone(), board, roster }
     }
 
-    pub fn cluster(&self) -> &Cluster {
+    pub fn cluster(&self) -> &ClusterPlan {
         self.entry.submission.cluster().expect("a submission to a cluster")
     }
 
@@ -40,19 +40,26 @@ impl Post {
         self.board.progress.iter().all(|progress| !progress.state.is_live())
     }
 
-    pub fn staff<'a>(&'a self, crew: usize, listing: &'a Listing) -> Staff<'a> {
-        let (cluster, hires) = (self.cluster(), &self.roster.hires[crew]);
-        let crew = &cluster.crews[crew];
-        let progress = &self.board.progress[crew.runs.start as usize..crew.runs.end as usize];
-        Staff { cluster, crew, shape: &cluster.shapes[crew.job], progress, hires, listing }
+    pub fn staff<'a>(&'a self, group: usize, listing: &'a JobListing) -> GroupState<'a> {
+        let (cluster, hires) = (self.cluster(), &self.roster.hires[group]);
+        let group = &cluster.groups[group];
+        let progress = &self.board.progress[group.runs.start as usize..group.runs.end as usize];
+        GroupState {
+            cluster,
+            group,
+            spec: &cluster.worker_specs[group.job],
+            progress,
+            arrays: hires,
+            listing,
+        }
     }
 
-    pub fn staffs<'a>(&'a self, listing: &'a Listing) -> Vec<Staff<'a>> {
-        (0..self.cluster().crews.len()).map(|crew| self.staff(crew, listing)).collect()
+    pub fn staffs<'a>(&'a self, listing: &'a JobListing) -> Vec<GroupState<'a>> {
+        (0..self.cluster().groups.len()).map(|group| self.staff(group, listing)).collect()
     }
 
-    pub fn token(&self, crew: usize) -> String {
-        format!("labq-{}-{crew}-{}", self.entry.token, self.roster.next_number(crew))
+    pub fn token(&self, group: usize) -> String {
+        format!("labq-{}-{group}-{}", self.entry.token, self.roster.next_number(group))
     }
 
     pub fn claims(&self) -> Vec<(u32, Allocation)> {
@@ -60,8 +67,8 @@ impl Post {
         running.filter_map(|(run, p)| Some((run, p.allocation.as_deref()?.clone()))).collect()
     }
 
-    pub fn runs_of(&self, crew: usize, state: State) -> Vec<u32> {
-        self.board.with_state(self.cluster().crews[crew].runs.clone(), state)
+    pub fn runs_of(&self, group: usize, state: State) -> Vec<u32> {
+        self.board.with_state(self.cluster().groups[group].runs.clone(), state)
     }
 
     /// The run's latest.
@@ -70,8 +77,8 @@ impl Post {
     }
 
     /// False if another has moved one meanwhile.
-    pub async fn end_queued(&mut self, crew: usize, change: &Change) -> bool {
-        for run in self.runs_of(crew, State::Queued) {
+    pub async fn end_queued(&mut self, group: usize, change: &EventKind) -> bool {
+        for run in self.runs_of(group, State::Queued) {
             if !self.board.commit(run, change.clone()).await {
                 return false;
             }
@@ -81,26 +88,26 @@ impl Post {
 
     pub async fn conclude(&mut self, run: u32, exit: Exit, was_first: bool) -> bool {
         let (progress, exit) =
-            (&self.board.progress[run as usize], weigh(exit, || None, was_first));
-        let again = progress.goes_on_after(exit.ending, self.p.scenario().retries)
+            (&self.board.progress[run as usize], classify_exit(exit, || None, was_first));
+        let again = progress.goes_on_after(exit.kind, self.p.scenario().retries)
             && !self.board.is_cancelled(run);
-        self.board.commit(run, Change::Ended { attempt: progress.attempts, exit, again }).await
+        self.board.commit(run, EventKind::Ended { attempt: progress.attempts, exit, again }).await
     }
 
     /// False if the attempt turns out to be concluded already.
-    pub async fn take_over(&mut self, run: u32, holder: &Allocation, fate: &Fate) -> bool {
-        let (p, attempt, presumed) = (self.p.clone(), self.attempt(run), presume(holder, fate));
-        p.tree().exists_now(attempt.destination());
+    pub async fn take_over(&mut self, run: u32, holder: &Allocation, fate: &JobState) -> bool {
+        let (p, attempt, presumed) = (self.p.clone(), self.attempt(run), infer_exit(holder, fate));
+        p.store().exists_now(attempt.destination());
         let has_exit = attempt.record(&p).is_some_and(|(_, exit)| exit.is_some());
         let exit = match attempt.final_exit(&p) {
-            Some(exit) if exit.ending != Ending::Interrupted => exit,
+            Some(exit) if exit.kind != ExitKind::Interrupted => exit,
             Some(_) => presumed,
             None if self.board.rule_on(run, attempt.number, has_exit).await => {
-                p.tree().exists_now(attempt.path());
+                p.store().exists_now(attempt.path());
                 // Opening a file asks the server for its content.
-                p.tree().folder(attempt.path()).map(|id| p.tree().exists_now(Path::Record(id)));
+                p.store().folder(attempt.path()).map(|id| p.store().exists_now(Path::Record(id)));
                 let exit = attempt.recover(&p, presumed.clone()).await;
-                p.tree().exists_now(attempt.destination());
+                p.store().exists_now(attempt.destination());
                 attempt.final_exit(&p).or(exit).unwrap_or(presumed)
             }
             None => presumed,
@@ -109,7 +116,7 @@ impl Post {
             return false;
         }
         p.count(Seen::TakenOver);
-        p.count_if(*fate == Fate::Ended(None), Seen::JobForgotten);
+        p.count_if(*fate == JobState::Ended(None), Seen::JobForgotten);
         if !exit.is_success() {
             attempt.close(&p, &exit).await;
         }
@@ -127,12 +134,12 @@ impl Desk {
             posts.insert(*number, Post::open(p, *number, entry).await);
         }
         let jobs = entries.iter().flat_map(|(_, entry)| &entry.submission.jobs);
-        for ticket in jobs.flat_map(|submitted| submitted.waits_for.values().flatten()) {
-            let number = ticket.submission;
+        for ledger_ref in jobs.flat_map(|submitted| submitted.waits_for.values().flatten()) {
+            let number = ledger_ref.submission;
             if !posts.contains_key(&number)
-                && p.tree().exists_now(Path::Opened(number))
-                && p.tree().exists_now(Path::Entry(number))
-                && let Some(entry) = p.tree().entry(number)
+                && p.store().exists_now(Path::Opened(number))
+                && p.store().exists_now(Path::Entry(number))
+                && let Some(entry) = p.store().entry(number)
             {
                 posts.insert(number, Post::open(p, number, &entry).await);
             }
@@ -140,8 +147,8 @@ impl Desk {
         Self(posts)
     }
 
-    pub fn upstream(&self, post: &Post, crew: usize, listing: &Listing) -> Upstream {
-        let job = post.cluster().crews[crew].job;
+    pub fn upstream(&self, post: &Post, group: usize, listing: &JobListing) -> Upstream {
+        let job = post.cluster().groups[group].job;
         Upstream::of(&post.entry.submission, post.number, job, |other| {
             Some(if other == post.number { post } else { self.0.get(&other)? }.staffs(listing))
         })

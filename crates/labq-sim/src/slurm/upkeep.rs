@@ -1,13 +1,13 @@
 //! Bringing Slurm's queue in line with the records. Follows `cluster/upkeep.rs` and
 //! `cluster/hiring.rs`.
 
-use labq_core::run::{Change, Ending, Exit};
-use labq_core::slurm::listing::{Fate, Listed, Listing, array_of};
-use labq_core::slurm::staffing::{Measure, Upstream};
+use labq_core::run::{EventKind, Exit, ExitKind};
+use labq_core::slurm::listing::{JobListing, JobState, ListedJob, array_of};
+use labq_core::slurm::scaling::{ScaleAction, Upstream};
 
 use super::controller::{self, Batch};
 use super::post::{Desk, Post};
-use super::worker::Commission;
+use super::worker::Request;
 use crate::catalogue::{Bug, Seen, Step};
 use crate::world::Process;
 use crate::world::files::{Content, Mark, Path};
@@ -15,17 +15,17 @@ use crate::world::files::{Content, Mark, Path};
 struct Upkeep<'a> {
     p: &'a Process,
     desk: Desk,
-    listing: Listing,
+    listing: JobListing,
     is_unsettled: bool,
     spare: Vec<String>,
 }
 
 /// True if a worker is just ending, or its last records are yet to show.
 pub async fn run(p: &Process) -> bool {
-    let tree = p.tree();
-    let mut open = tree.entries();
+    let store = p.store();
+    let mut open = store.entries();
     open.retain(|&(number, _)| {
-        tree.exists(Path::Opened(number)) && !tree.exists(Path::Closed(number))
+        store.exists(Path::Opened(number)) && !store.exists(Path::Closed(number))
     });
     let early = if p.has(Bug::ListBeforeReading) { controller::squeue(p).await } else { None };
     let mut desk = Desk::open(p, &open).await;
@@ -40,7 +40,7 @@ pub async fn run(p: &Process) -> bool {
         let is_settled = upkeep.settle(&mut post).await;
         upkeep.is_unsettled |= !is_settled;
         if is_settled && post.is_finished() {
-            tree.take_place(Step::Mark, Path::Closed(number), Content::Plain).await;
+            store.take_place(Step::Mark, Path::Closed(number), Content::Plain).await;
         }
         upkeep.desk.0.insert(number, post);
     }
@@ -48,16 +48,15 @@ pub async fn run(p: &Process) -> bool {
     upkeep.is_unsettled
 }
 
-fn consult_accounting(p: &Process, desk: &Desk, listing: &mut Listing) {
+fn consult_accounting(p: &Process, desk: &Desk, listing: &mut JobListing) {
     let mut arrays = Vec::new();
     for post in desk.0.values() {
         let holders = post.claims().into_iter().map(|(_, holder)| holder);
-        let forgotten = holders.filter(|holder| listing.fate(holder) == Fate::Ended(None));
+        let forgotten = holders.filter(|holder| listing.state_of(holder) == JobState::Ended(None));
         arrays.extend(forgotten.map(|holder| array_of(&holder.id).to_owned()));
         for staff in post.staffs(listing) {
-            let is_deserted = staff.has_live_runs() && staff.arrays().is_empty();
-            arrays
-                .extend(staff.hires.last().filter(|_| is_deserted).map(|hire| hire.array.clone()));
+            let is_deserted = staff.has_live_runs() && staff.live_array_ids().is_empty();
+            arrays.extend(staff.arrays.last().filter(|_| is_deserted).map(|hire| hire.id.clone()));
         }
     }
     if !arrays.is_empty() {
@@ -69,9 +68,9 @@ impl Upkeep<'_> {
     /// False as soon as the records turn out to be newer than the listing.
     async fn settle(&mut self, post: &mut Post) -> bool {
         for (run, holder) in post.claims() {
-            match self.listing.fate(&holder) {
-                Fate::AtWork => {}
-                Fate::Ending => self.is_unsettled = true,
+            match self.listing.state_of(&holder) {
+                JobState::Running => {}
+                JobState::Ending => self.is_unsettled = true,
                 fate if post.take_over(run, &holder, &fate).await => {}
                 _ => return false,
             }
@@ -82,57 +81,58 @@ impl Upkeep<'_> {
                 post.board.cancel(run).await;
             }
         }
-        for crew in 0..post.cluster().crews.len() {
-            if !self.staff(post, crew).await {
+        for group in 0..post.cluster().groups.len() {
+            if !self.staff(post, group).await {
                 return false;
             }
         }
         true
     }
 
-    async fn staff(&mut self, post: &mut Post, crew: usize) -> bool {
-        self.adopt(post, crew).await;
-        let upstream = self.desk.upstream(post, crew, &self.listing);
+    async fn staff(&mut self, post: &mut Post, group: usize) -> bool {
+        self.adopt(post, group).await;
+        let upstream = self.desk.upstream(post, group, &self.listing);
         if let Upstream::Failed(by) = &upstream
-            && !post.end_queued(crew, &Change::Blocked { by: by.clone() }).await
+            && !post.end_queued(group, &EventKind::Blocked { by: by.clone() }).await
         {
             return false;
         }
         let ahead =
-            post.cluster().crews[crew].follows.map(|ahead| post.staff(ahead, &self.listing));
+            post.cluster().groups[group].follows.map(|ahead| post.staff(ahead, &self.listing));
         let upstream = upstream.behind(ahead.as_ref());
-        let ending = match post.staff(crew, &self.listing).decide(&upstream) {
+        let ending = match post.staff(group, &self.listing).decide(&upstream) {
             None => return true,
-            Some(Measure::Hire { workers, after }) => {
-                return self.hire(post, crew, workers, after).await;
+            Some(ScaleAction::Submit { workers, after }) => {
+                return self.hire(post, group, workers, after).await;
             }
-            Some(Measure::Dismiss(hires)) => {
+            Some(ScaleAction::CancelPending(hires)) => {
                 self.p.count(Seen::SparesDismissed);
                 for hire in hires {
-                    post.roster.mark(crew, hire.number, Mark::Dismissed).await;
-                    self.listing.0.retain(|job| job.array() != hire.array || !job.is_waiting());
-                    self.spare.push(hire.array);
+                    post.roster.mark(group, hire.number, Mark::Dismissed).await;
+                    self.listing.0.retain(|job| job.array() != hire.id || !job.is_waiting());
+                    self.spare.push(hire.id);
                 }
                 return true;
             }
-            Some(Measure::Cancelled(_)) => Ending::Cancelled,
-            Some(Measure::Stillborn(_)) => {
+            Some(ScaleAction::Cancelled(_)) => ExitKind::Cancelled,
+            Some(ScaleAction::FailedToStart(_)) => {
                 self.p.count(Seen::Stillborn);
-                Ending::Error
+                ExitKind::Error
             }
         };
-        post.end_queued(crew, &Change::Dropped { exit: Exit::because(ending, "no worker") }).await
+        post.end_queued(group, &EventKind::Dropped { exit: Exit::because(ending, "no worker") })
+            .await
     }
 
     /// Finds a hire that Slurm took though nobody has heard so.
-    async fn adopt(&self, post: &mut Post, crew: usize) {
-        let token = post.token(crew);
+    async fn adopt(&self, post: &mut Post, group: usize) {
+        let token = post.token(group);
         let Some(found) = self.listing.0.iter().find(|job| job.comment == token) else { return };
         let workers = self.listing.of_array(found.array()).count() as u32;
         let (array, number) =
-            (found.array().parse().expect("a number"), post.roster.next_number(crew));
+            (found.array().parse().expect("a number"), post.roster.next_number(group));
         self.p
-            .count_if(post.roster.register(crew, number, array, workers).await, Seen::HireAdopted);
+            .count_if(post.roster.register(group, number, array, workers).await, Seen::HireAdopted);
         post.roster.refresh_marks();
     }
 
@@ -140,30 +140,30 @@ impl Upkeep<'_> {
     async fn hire(
         &mut self,
         post: &mut Post,
-        crew: usize,
+        group: usize,
         workers: u32,
         after: Vec<String>,
     ) -> bool {
-        let (p, hire, comment) = (self.p, post.roster.next_number(crew), post.token(crew));
+        let (p, hire, comment) = (self.p, post.roster.next_number(group), post.token(group));
         p.count_if(hire > 1, Seen::Rehired);
-        let commission = Commission { number: post.number, crew, hire, workers };
-        let at_once = post.cluster().crews[crew].at_once;
-        let batch = Batch { commission, comment: comment.clone(), after, at_once };
+        let request = Request { number: post.number, group, hire, workers };
+        let at_once = post.cluster().groups[group].at_once;
+        let batch = Batch { request, comment: comment.clone(), after, at_once };
         let Some(array) = controller::sbatch(p, batch).await else {
             let found = controller::squeue(p).await.unwrap_or_default().0;
             self.listing.0.extend(found.into_iter().filter(|job| job.comment == comment));
-            self.adopt(post, crew).await;
+            self.adopt(post, group).await;
             return true;
         };
-        if !post.roster.register(crew, hire, array, workers).await {
+        if !post.roster.register(group, hire, array, workers).await {
             p.count(Seen::HiredTwice);
             self.spare.push(array.to_string());
             return false;
         }
-        let waiting = |index| Listed {
+        let waiting = |index| ListedJob {
             id: format!("{array}_{index}"),
             state: "PENDING".into(),
-            ..Listed::default()
+            ..ListedJob::default()
         };
         self.listing.0.extend((0..workers).map(waiting));
         true

@@ -1,9 +1,9 @@
 //! What a batch script starts. Follows `cluster/worker/`, with one slot.
 
-use labq_core::run::{Change, Ending, Exit, Placement, State};
+use labq_core::run::{EventKind, Exit, ExitKind, Placement, State};
 use labq_core::slurm::Allocation;
-use labq_core::slurm::listing::{Fate, Listing};
-use labq_core::slurm::staffing::Upstream;
+use labq_core::slurm::listing::{JobListing, JobState};
+use labq_core::slurm::scaling::Upstream;
 
 use super::post::{Desk, Post};
 use super::{controller, upkeep};
@@ -19,9 +19,9 @@ const HANDOVER_TRIES: u32 = 4;
 
 /// The arguments of a batch script.
 #[derive(Debug, Clone, Copy)]
-pub struct Commission {
+pub struct Request {
     pub number: u32,
-    pub crew: usize,
+    pub group: usize,
     pub hire: u32,
     pub workers: u32,
 }
@@ -30,23 +30,23 @@ struct Worker {
     p: Process,
     post: Post,
     me: Allocation,
-    crew: usize,
+    group: usize,
     hire: u32,
     passed_over: Vec<u32>,
     /// How many runs it has begun.
     taken: u32,
 }
 
-pub async fn serve(p: Process, commission: Commission, me: Allocation, array: u32, index: u32) {
-    let Commission { number, crew, hire, workers } = commission;
-    p.tree().exists_now(Path::Entry(number));
-    let Some(entry) = p.tree().entry(number) else { return };
+pub async fn serve(p: Process, request: Request, me: Allocation, array: u32, index: u32) {
+    let Request { number, group, hire, workers } = request;
+    p.store().exists_now(Path::Entry(number));
+    let Some(entry) = p.store().entry(number) else { return };
     let mut post = Post::open(&p, number, &entry).await;
-    if !post.roster.register(crew, hire, array, workers).await {
+    if !post.roster.register(group, hire, array, workers).await {
         return;
     }
     let mut worker =
-        Worker { p: p.clone(), post, me, crew, hire, passed_over: Vec::new(), taken: 0 };
+        Worker { p: p.clone(), post, me, group, hire, passed_over: Vec::new(), taken: 0 };
     if worker.await_turn().await {
         worker.work().await;
     } else if worker.mark(Mark::Dismissed).await {
@@ -58,11 +58,11 @@ pub async fn serve(p: Process, commission: Commission, me: Allocation, array: u3
 
 impl Worker {
     async fn mark(&self, mark: Mark) -> bool {
-        self.post.roster.mark(self.crew, self.hire, mark).await
+        self.post.roster.mark(self.group, self.hire, mark).await
     }
 
     fn has(&self, state: State) -> bool {
-        !self.post.runs_of(self.crew, state).is_empty()
+        !self.post.runs_of(self.group, state).is_empty()
     }
 
     fn is_shutting_down(&self) -> bool {
@@ -73,15 +73,15 @@ impl Worker {
     async fn await_turn(&mut self) -> bool {
         for (run, holder) in self.post.claims() {
             if holder.id == self.me.id && holder.restarts != self.me.restarts {
-                self.post.take_over(run, &holder, &Fate::Requeued).await;
+                self.post.take_over(run, &holder, &JobState::Requeued).await;
             }
         }
-        let (nothing, mut tries) = (Listing::default(), HANDOVER_TRIES);
+        let (nothing, mut tries) = (JobListing::default(), HANDOVER_TRIES);
         loop {
             let desk = Desk::open(&self.p, &[(self.post.number, self.post.entry.clone())]).await;
-            let may_start = desk.upstream(&self.post, self.crew, &nothing) == Upstream::Done;
+            let may_start = desk.upstream(&self.post, self.group, &nothing) == Upstream::Done;
             let has_predecessor =
-                self.post.staff(self.crew, &nothing).shape.depth() > 1 && self.has(State::Running);
+                self.post.staff(self.group, &nothing).spec.depth() > 1 && self.has(State::Running);
             if (may_start && !has_predecessor) || tries == 0 || self.is_shutting_down() {
                 return may_start;
             }
@@ -98,7 +98,7 @@ impl Worker {
     /// Whether there is time for a run more is a matter of chance here.
     async fn work(&mut self) {
         while !self.is_shutting_down() && (self.taken == 0 || self.p.random(4) > 0) {
-            let mut queued = self.post.runs_of(self.crew, State::Queued);
+            let mut queued = self.post.runs_of(self.group, State::Queued);
             queued.retain(|run| !self.passed_over.contains(run));
             if queued.is_empty() {
                 break;
@@ -125,7 +125,7 @@ impl Worker {
         let allocation = Some(self.me.clone());
         let placement =
             Placement { supervisor: p.identify(supervisor.pid), cores: Vec::new(), allocation };
-        if !self.post.board.commit(run, Change::Started { attempt, placement }).await {
+        if !self.post.board.commit(run, EventKind::Started { attempt, placement }).await {
             p.world().kill(supervisor.pid);
             return None;
         }
@@ -156,13 +156,13 @@ impl Worker {
             None => {
                 end_strays(&p, supervisor.pid).await;
                 let ending =
-                    if self.is_shutting_down() { Ending::Interrupted } else { Ending::Lost };
+                    if self.is_shutting_down() { ExitKind::Interrupted } else { ExitKind::Lost };
                 let lost = Exit::because(ending, "its supervisor was killed");
                 self.post.attempt(run).recover(&p, lost.clone()).await.unwrap_or(lost)
             }
         };
-        if exit.ending == Ending::Interrupted && controller::has_hit_limit(&p) {
-            exit.ending = Ending::Paused;
+        if exit.kind == ExitKind::Interrupted && controller::has_hit_limit(&p) {
+            exit.kind = ExitKind::Paused;
             self.passed_over.push(run);
         }
         self.post.conclude(run, exit, self.taken == 1).await;
@@ -173,7 +173,7 @@ impl Worker {
         if self.is_shutting_down() {
             return;
         }
-        self.p.tree().take_place(Step::Mark, leaving, Content::Plain).await;
+        self.p.store().take_place(Step::Mark, leaving, Content::Plain).await;
         self.post.board.refresh().await;
         let is_my_turn = match (self.has(State::Queued), self.has(State::Running)) {
             (false, false) => self.mark(Mark::Finished).await,
@@ -181,7 +181,7 @@ impl Worker {
             (true, false) if self.taken > 0 => true,
             (true, _) => self.p.random(2) == 0,
         };
-        if is_my_turn && !self.p.tree().exists(Path::Closed(self.post.number)) {
+        if is_my_turn && !self.p.store().exists(Path::Closed(self.post.number)) {
             upkeep::run(&self.p).await;
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use labq_core::run::{Change, Event, Exit, Ticket};
+use labq_core::run::{Event, EventKind, Exit, LedgerRef};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::value::Value;
 
@@ -113,8 +113,8 @@ impl Path {
         matches!(self, Self::Journal(..) | Self::Record(_) | Self::Log(_) | Self::Output(_))
     }
 
-    pub fn attempt(ticket: Ticket, attempt: u32) -> Self {
-        Self::Attempt(ticket.submission, ticket.index, attempt)
+    pub fn attempt(ledger_ref: LedgerRef, attempt: u32) -> Self {
+        Self::Attempt(ledger_ref.submission, ledger_ref.index, attempt)
     }
 
     pub fn inside(folder: FolderId) -> [Self; 3] {
@@ -164,21 +164,21 @@ impl fmt::Display for Content {
             Self::Owner(host) => f.write_str(super::NAMES[*host]),
             Self::Contact(contact) => write!(f, "{contact:?}"),
             Self::Folder(id) => write!(f, "folder {id}"),
-            Self::Record(Some(exit)) => write!(f, "{:?}", exit.ending),
+            Self::Record(Some(exit)) => write!(f, "{:?}", exit.kind),
             Self::Hire { array, workers } => write!(f, "array {array} of {workers}"),
             Self::Ruling(trusts) => write!(f, "trusted: {trusts}"),
         }
     }
 }
 
-pub fn brief(Event { run, change, .. }: &Event) -> String {
+pub fn brief(Event { run, kind: change, .. }: &Event) -> String {
     let change = match change {
-        Change::Started { attempt, .. } => format!("attempt {attempt} started"),
-        Change::Ended { attempt, exit, again } => {
-            format!("attempt {attempt} ended: {:?}, again: {again}", exit.ending)
+        EventKind::Started { attempt, .. } => format!("attempt {attempt} started"),
+        EventKind::Ended { attempt, exit, again } => {
+            format!("attempt {attempt} ended: {:?}, again: {again}", exit.kind)
         }
-        Change::Dropped { exit } => format!("dropped: {:?}", exit.ending),
-        Change::Abandoned { .. } => "abandoned".to_owned(),
+        EventKind::Dropped { exit } => format!("dropped: {:?}", exit.kind),
+        EventKind::Abandoned { .. } => "abandoned".to_owned(),
         other => format!("{other:?}"),
     };
     format!("run {run} {change}")

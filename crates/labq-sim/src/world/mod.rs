@@ -7,7 +7,7 @@ mod disk;
 mod faults;
 pub mod files;
 mod process;
-mod tree;
+mod store;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ use crate::slurm::controller::Controller;
 use crate::truth::Truth;
 pub use disk::Disk;
 pub use process::Process;
-pub use tree::{Reader, Tree};
+pub use store::{Reader, Tree};
 
 pub type Machine = usize;
 pub type Pid = usize;
@@ -147,7 +147,7 @@ impl World {
 
     /// The disk with the tree that a machine works in.
     pub fn tree_of(&self, machine: Machine) -> usize {
-        if machine == LAPTOP || self.scenario.target == Target::Dealt { machine } else { DRIVE }
+        if machine == LAPTOP || self.scenario.target == Target::Assigned { machine } else { DRIVE }
     }
 
     pub fn note(&mut self, text: impl FnOnce() -> String) {

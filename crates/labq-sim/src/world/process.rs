@@ -122,7 +122,7 @@ impl Process {
     }
 
     /// This machine's name in a submission from another.
-    pub fn station(&self) -> Option<&'static str> {
+    pub fn host_setup(&self) -> Option<&'static str> {
         (self.machine != LAPTOP).then_some(NAMES[self.machine])
     }
 
@@ -148,7 +148,7 @@ impl Process {
         self.world().rng.u64(..below)
     }
 
-    pub fn tree(&self) -> Tree<'_> {
+    pub fn store(&self) -> Tree<'_> {
         let disk = self.world().tree_of(self.machine);
         Tree { process: self, disk }
     }

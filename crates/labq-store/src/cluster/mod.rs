@@ -3,8 +3,8 @@
 //! It all lies in `slurm/` in the ledger entry. Nobody is in charge, so whatever must have one
 //! outcome is a folder that is renamed into place with that outcome inside.
 
-mod board;
-mod roster;
+mod array_registry;
+mod run_log;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,34 +12,34 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 
 use crate::files::{self, Scratch};
-use crate::{Tree, ledger};
-pub use board::{Board, next_step};
-pub use roster::{Mark, Roster};
+use crate::{Store, ledger};
+pub use array_registry::{ArrayFlag, ArrayRegistry};
+pub use run_log::{RunLog, next_step};
 
-pub fn folder(tree: &Tree, submission: u32) -> PathBuf {
-    ledger::entry_folder(tree, submission).join("slurm")
+pub fn folder(store: &Store, submission: u32) -> PathBuf {
+    ledger::entry_folder(store, submission).join("slurm")
 }
 
 /// For what Slurm and the workers themselves print.
-pub fn logs(tree: &Tree, submission: u32) -> PathBuf {
-    folder(tree, submission).join("logs")
+pub fn logs(store: &Store, submission: u32) -> PathBuf {
+    folder(store, submission).join("logs")
 }
 
 /// From then on its runs may start.
-pub fn open_up(tree: &Tree, submission: u32) -> io::Result<()> {
-    let folder = folder(tree, submission);
+pub fn create_folders(store: &Store, submission: u32) -> io::Result<()> {
+    let folder = folder(store, submission);
     if files::exists(&folder) {
         return Ok(());
     }
-    let draft = Scratch::folder_in(&tree.scratch())?;
-    for name in ["logs", board::STEPS, board::CANCELS, roster::HIRES] {
+    let draft = Scratch::folder_in(&store.scratch())?;
+    for name in ["logs", run_log::STEPS, run_log::CANCELS, array_registry::HIRES] {
         fs::create_dir(draft.path().join(name))?;
     }
-    files::take_place(draft.path(), &folder).map(drop)
+    files::commit_once(draft.path(), &folder).map(drop)
 }
 
 /// Makes an empty file. False if it was there.
-pub fn mark(path: &Path) -> io::Result<bool> {
+pub fn create_once(path: &Path) -> io::Result<bool> {
     match fs::File::create_new(path) {
         Err(error) if files::is_taken(&error) => Ok(false),
         other => other.map(|_| true),

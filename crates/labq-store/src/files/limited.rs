@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::text::printable;
 use labq_core::units::Size;
 use rustix::fs::OFlags;
@@ -62,11 +62,11 @@ pub fn read_optional(path: &Path, limit: Size) -> Result<Option<Vec<u8>>> {
 }
 
 /// Refuses what [`read_limited`] would, for a file that something else reads. It need not exist.
-pub fn check_limited(path: &Path, limit: Size) -> Result<(), Refusal> {
+pub fn check_limited(path: &Path, limit: Size) -> Result<(), UserError> {
     path.metadata().map_or(Ok(()), |metadata| check(path, &metadata, limit))
 }
 
-fn check(path: &Path, metadata: &Metadata, limit: Size) -> Result<(), Refusal> {
+fn check(path: &Path, metadata: &Metadata, limit: Size) -> Result<(), UserError> {
     let kind = metadata.file_type();
     let what = if kind.is_file() {
         return if metadata.len() > limit.0 { Err(too_large(path, limit)) } else { Ok(()) };
@@ -82,14 +82,14 @@ fn check(path: &Path, metadata: &Metadata, limit: Size) -> Result<(), Refusal> {
     } else {
         "a device"
     };
-    Err(Refusal::new(
+    Err(UserError::new(
         format!("{} is {what}, not a plain file", printable(&path.to_string_lossy())),
         "remove it, or put a plain file in its place",
     ))
 }
 
-fn too_large(path: &Path, limit: Size) -> Refusal {
-    Refusal::new(
+fn too_large(path: &Path, limit: Size) -> UserError {
+    UserError::new(
         format!("{} is over the limit of {limit}", printable(&path.to_string_lossy())),
         "check that it is the right file, and keep data in files of its own",
     )

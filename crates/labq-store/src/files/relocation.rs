@@ -50,7 +50,7 @@ impl Relocation {
         if links.is_empty() {
             return Ok(());
         }
-        let mut places = Places { now: HashMap::new(), before: HashMap::new() };
+        let mut places = RelocationPaths { now: HashMap::new(), before: HashMap::new() };
         let staying = (self.attempt.path().to_owned(), self.attempt.path().to_owned());
         for (from, to) in self.moves.iter().chain([&staying]) {
             // Programs may know their folders by their real paths.
@@ -60,7 +60,7 @@ impl Relocation {
         links.iter().try_for_each(|link| self.mend(link, &places, copy))
     }
 
-    fn mend(&self, link: &Path, places: &Places, copy: Option<&Path>) -> io::Result<()> {
+    fn mend(&self, link: &Path, places: &RelocationPaths, copy: Option<&Path>) -> io::Result<()> {
         let written = fs::read_link(link)?;
         let made_at = translate(link, &places.before).unwrap_or_else(|| link.to_owned());
         let target = normalized(&files::parent(&made_at).join(&written));
@@ -92,7 +92,7 @@ impl Relocation {
 }
 
 /// The moves, to be looked up in either direction.
-struct Places {
+struct RelocationPaths {
     now: HashMap<PathBuf, PathBuf>,
     before: HashMap<PathBuf, PathBuf>,
 }

@@ -6,7 +6,7 @@ use labq_core::inventory::Run;
 use labq_core::provenance::Provenance;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Tree, files};
+use crate::{Result, Store, files};
 
 /// It lies in a job's folder, so that it is copied along with the results.
 const FILE: &str = ".accepted.json";
@@ -24,17 +24,17 @@ pub fn key(config_folder: &str, run: &Run) -> String {
 }
 
 /// A run is in at most one of them.
-pub fn read(tree: &Tree, job: &str) -> Result<Vec<Acceptance>> {
-    Ok(files::read_optional_json(&tree.job_folder(job).join(FILE))?.unwrap_or_default())
+pub fn read(store: &Store, job: &str) -> Result<Vec<Acceptance>> {
+    Ok(files::read_optional_json(&store.job_folder(job).join(FILE))?.unwrap_or_default())
 }
 
 /// The new ones replace what was accepted for their runs before.
-pub fn add(tree: &Tree, job: &str, new: Vec<Acceptance>) -> Result<()> {
-    let mut all = read(tree, job)?;
+pub fn add(store: &Store, job: &str, new: Vec<Acceptance>) -> Result<()> {
+    let mut all = read(store, job)?;
     for earlier in &mut all {
         earlier.runs.retain(|run| new.iter().all(|later| !later.runs.contains(run)));
     }
     all.retain(|earlier| !earlier.runs.is_empty());
     all.extend(new);
-    Ok(files::replace_json(&tree.job_folder(job).join(FILE), &all)?)
+    Ok(files::replace_json(&store.job_folder(job).join(FILE), &all)?)
 }

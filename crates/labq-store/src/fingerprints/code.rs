@@ -9,8 +9,8 @@ use labq_core::short_hash;
 use serde::{Deserialize, Serialize};
 
 use super::{exports, folder, keep};
-use crate::snapshot::{self, Listing};
-use crate::{Tree, files};
+use crate::snapshot::{self, CodeListing};
+use crate::{Store, files};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CodeFiles {
@@ -26,8 +26,8 @@ pub struct CodeFiles {
     pub outward_links: Vec<String>,
 }
 
-fn place(tree: &Tree, id: &str) -> PathBuf {
-    folder(tree, "code").join(id)
+fn place(store: &Store, id: &str) -> PathBuf {
+    folder(store, "code").join(id)
 }
 
 impl CodeFiles {
@@ -36,16 +36,16 @@ impl CodeFiles {
     }
 
     /// From the stored list, or else from the snapshot. `None` if neither is left.
-    pub fn load(tree: &Tree, id: &str) -> Option<Self> {
+    pub fn load(store: &Store, id: &str) -> Option<Self> {
         let from_snapshot = || {
-            let listing = Listing::of_snapshot(&snapshot::folder(tree, id)).ok()?;
-            listing.code_files(&exports::read(tree)).ok()
+            let listing = CodeListing::of_snapshot(&snapshot::folder(store, id)).ok()?;
+            listing.code_files(&exports::read(store)).ok()
         };
-        files::read_json(&place(tree, id)).ok().or_else(from_snapshot).filter(|list| list.id == id)
+        files::read_json(&place(store, id)).ok().or_else(from_snapshot).filter(|list| list.id == id)
     }
 
-    pub fn store(&self, tree: &Tree) -> io::Result<()> {
-        keep(&place(tree, &self.id), || serde_json::json!(self).to_string().into_bytes())
+    pub fn store(&self, store: &Store) -> io::Result<()> {
+        keep(&place(store, &self.id), || serde_json::json!(self).to_string().into_bytes())
     }
 
     pub fn fingerprints(&self) -> CodeFingerprint {

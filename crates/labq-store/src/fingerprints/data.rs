@@ -13,11 +13,11 @@ use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::provenance::{DataFingerprint, DataKind, DataSource};
 
-use super::{Budget, Hashes, folder, keep};
+use super::{HashBudget, Hashes, folder, keep};
 use crate::dataset::{self, Pattern};
 use crate::files::{self, Scratch};
 use crate::transfer::is_part;
-use crate::{Tree, snapshot};
+use crate::{Store, snapshot};
 
 /// Files and folders that start like this are left by tools, or written for people.
 const NEVER_DATA: [&str; 8] =
@@ -72,7 +72,7 @@ pub struct DataFile {
 
 /// The files of a data source at one time.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Listing {
+pub struct DataListing {
     pub source: DataSource,
     /// Sorted by the bytes of their paths.
     pub files: Vec<DataFile>,
@@ -86,7 +86,7 @@ pub struct Difference<'a> {
     pub now: Option<&'a DataFile>,
 }
 
-impl Listing {
+impl DataListing {
     /// Follows links, and passes over what cannot be read, which no run can read either.
     pub fn take(source: &DataSource) -> Self {
         let mut walk = Walk { source, files: Vec::new(), above: Vec::new(), coarse_change: None };
@@ -108,26 +108,26 @@ impl Listing {
     }
 
     /// `None` if it is not stored in this project, or is damaged.
-    pub fn load(tree: &Tree, fingerprint: &DataFingerprint) -> Option<Self> {
+    pub fn load(store: &Store, fingerprint: &DataFingerprint) -> Option<Self> {
         let parse = |line: &[u8]| {
             let mut parts = line.strip_suffix(&[0])?.splitn(3, |&byte| byte == b' ');
             let mut text = || str::from_utf8(parts.next()?).ok();
             let (stamp, size) = (text()?.parse().ok()?, text()?.parse().ok()?);
             Some(DataFile { path: OsStr::from_bytes(parts.next()?).into(), size, stamp })
         };
-        let bytes = fs::read(place(tree, &fingerprint.listing)).ok()?;
+        let bytes = fs::read(place(store, &fingerprint.listing)).ok()?;
         let files = bytes.split_inclusive(|&byte| byte == 0).map(parse).collect::<Option<_>>()?;
         let is_whole = labq_core::short_hash(&bytes) == fingerprint.listing;
         is_whole.then(|| Self { source: fingerprint.source.clone(), files })
     }
 
-    pub fn is_stored(tree: &Tree, fingerprint: &DataFingerprint) -> bool {
-        place(tree, &fingerprint.listing).exists()
+    pub fn is_stored(store: &Store, fingerprint: &DataFingerprint) -> bool {
+        place(store, &fingerprint.listing).exists()
     }
 
     /// The hash of all names and bytes, if the budget allows for reading those that are new.
-    pub fn content(&self, tree: &Tree, budget: Budget) -> Option<String> {
-        Hashes::open(tree).content(self, budget)
+    pub fn content(&self, store: &Store, budget: HashBudget) -> Option<String> {
+        Hashes::open(store).content(self, budget)
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -142,16 +142,16 @@ impl Listing {
     }
 
     /// Stores nothing and reads no file.
-    pub fn fingerprint(&self, tree: &Tree) -> DataFingerprint {
+    pub fn fingerprint(&self, store: &Store) -> DataFingerprint {
         let listing = labq_core::short_hash(self.to_bytes());
-        let content = known_content(tree, &listing);
+        let content = known_content(store, &listing);
         DataFingerprint { source: self.source.clone(), listing, content }
     }
 
     /// Stores the listing, and hashes as many of its files as the budget allows.
-    pub fn store(&self, tree: &Tree, budget: Budget) -> io::Result<DataFingerprint> {
-        let mut fingerprint = self.fingerprint(tree);
-        let file = place(tree, &fingerprint.listing);
+    pub fn store(&self, store: &Store, budget: HashBudget) -> io::Result<DataFingerprint> {
+        let mut fingerprint = self.fingerprint(store);
+        let file = place(store, &fingerprint.listing);
         if !files::exists(&file) {
             fs::create_dir_all(files::parent(&file))?;
             let draft = Scratch::name_in(files::parent(&file));
@@ -163,10 +163,10 @@ impl Listing {
             fs::rename(draft.path(), file)?;
         }
         if fingerprint.content.is_none() {
-            fingerprint.content = self.content(tree, budget);
+            fingerprint.content = self.content(store, budget);
         }
         if let Some(content) = &fingerprint.content {
-            note_content(tree, &fingerprint.listing, content)?;
+            note_content(store, &fingerprint.listing, content)?;
         }
         Ok(fingerprint)
     }
@@ -210,17 +210,17 @@ impl Listing {
     }
 }
 
-fn place(tree: &Tree, listing: &str) -> PathBuf {
-    folder(tree, "data").join(listing)
+fn place(store: &Store, listing: &str) -> PathBuf {
+    folder(store, "data").join(listing)
 }
 
 /// The hash of a listing's names and bytes, once all of its files have been read.
-pub fn known_content(tree: &Tree, listing: &str) -> Option<String> {
-    fs::read_to_string(place(tree, listing).with_extension("content")).ok()
+pub fn known_content(store: &Store, listing: &str) -> Option<String> {
+    fs::read_to_string(place(store, listing).with_extension("content")).ok()
 }
 
-pub fn note_content(tree: &Tree, listing: &str, content: &str) -> io::Result<()> {
-    keep(&place(tree, listing).with_extension("content"), || content.into())
+pub fn note_content(store: &Store, listing: &str, content: &str) -> io::Result<()> {
+    keep(&place(store, listing).with_extension("content"), || content.into())
 }
 
 struct Walk<'a> {

@@ -5,22 +5,22 @@ use std::io;
 use std::path::Path;
 
 use super::{append_lines, folder, read_lines};
-use crate::Tree;
+use crate::Store;
 
 const FILE: &str = "exports";
 
 /// Their paths in the project.
-pub fn read(tree: &Tree) -> HashSet<String> {
-    read_lines(&folder(tree, FILE)).lines().map(str::to_owned).collect()
+pub fn read(store: &Store) -> HashSet<String> {
+    read_lines(&folder(store, FILE)).lines().map(str::to_owned).collect()
 }
 
 /// Does nothing for a file outside the project, or in a project that has no runs.
-pub fn note(tree: &Tree, file: &Path) -> io::Result<()> {
+pub fn note(store: &Store, file: &Path) -> io::Result<()> {
     let file = file.canonicalize()?;
-    let Ok(inside) = file.strip_prefix(tree.root()) else { return Ok(()) };
+    let Ok(inside) = file.strip_prefix(store.root()) else { return Ok(()) };
     let inside = inside.to_string_lossy().into_owned();
-    if !tree.state().exists() || read(tree).contains(&inside) {
+    if !store.state().exists() || read(store).contains(&inside) {
         return Ok(());
     }
-    append_lines(&folder(tree, FILE), [inside])
+    append_lines(&folder(store, FILE), [inside])
 }

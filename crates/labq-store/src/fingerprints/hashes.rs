@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use super::data::{DataFile, Listing, Stamp};
+use super::data::{DataFile, DataListing, Stamp};
 use super::{append_lines, folder, read_lines};
-use crate::Tree;
+use crate::Store;
 
 /// After this much reading, the new hashes are stored.
 const BYTES_BETWEEN_SAVES: u64 = 1 << 30;
 
 /// How much may be read.
 #[derive(Debug, Clone, Copy)]
-pub struct Budget {
+pub struct HashBudget {
     bytes: u64,
     files: usize,
 }
 
-impl Budget {
+impl HashBudget {
     /// What a submission or a run may be kept waiting for.
     pub const BRIEF: Self = Self { bytes: 64 << 20, files: 2_000 };
     pub const ALL: Self = Self { bytes: u64::MAX, files: usize::MAX };
@@ -35,8 +35,8 @@ pub struct Hashes {
 }
 
 impl Hashes {
-    pub fn open(tree: &Tree) -> Self {
-        let file = folder(tree, "hashes");
+    pub fn open(store: &Store) -> Self {
+        let file = folder(store, "hashes");
         let parse = |line: &str| {
             let (stamp, hash) = line.split_once(' ').filter(|(_, hash)| hash.len() == 32)?;
             Some((stamp.parse().ok()?, u128::from_str_radix(hash, 16).ok()?))
@@ -46,7 +46,7 @@ impl Hashes {
     }
 
     /// Reads the file if need be. `None` if it changed before it was ever read.
-    pub fn of(&mut self, listing: &Listing, file: &DataFile) -> Option<u128> {
+    pub fn of(&mut self, listing: &DataListing, file: &DataFile) -> Option<u128> {
         if let Some(&hash) = self.known.get(&file.stamp) {
             return Some(hash);
         }
@@ -65,7 +65,11 @@ impl Hashes {
     }
 
     /// Whether two files have the same bytes. If that cannot be told any more, they differ.
-    pub fn are_equal(&mut self, then: (&Listing, &DataFile), now: (&Listing, &DataFile)) -> bool {
+    pub fn are_equal(
+        &mut self,
+        then: (&DataListing, &DataFile),
+        now: (&DataListing, &DataFile),
+    ) -> bool {
         then.1.stamp == now.1.stamp
             || (then.1.size == now.1.size
                 && self.of(then.0, then.1).is_some_and(|hash| self.of(now.0, now.1) == Some(hash)))
@@ -78,7 +82,7 @@ impl Hashes {
     }
 
     /// Hashes the smallest files first. Gives a hash of all names and bytes once it knows them all.
-    pub fn content(&mut self, listing: &Listing, mut budget: Budget) -> Option<String> {
+    pub fn content(&mut self, listing: &DataListing, mut budget: HashBudget) -> Option<String> {
         let mut due: Vec<&DataFile> =
             listing.files.iter().filter(|file| !self.known.contains_key(&file.stamp)).collect();
         due.sort_by_key(|file| file.size);

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use crate::{Tree, files};
-pub use hashes::{Budget, Hashes};
+use crate::{Store, files};
+pub use hashes::{HashBudget, Hashes};
 
-fn folder(tree: &Tree, kind: &str) -> PathBuf {
-    tree.state().join("fingerprints").join(kind)
+fn folder(store: &Store, kind: &str) -> PathBuf {
+    store.state().join("fingerprints").join(kind)
 }
 
 /// Stores a file that is named after its content, unless it is there.

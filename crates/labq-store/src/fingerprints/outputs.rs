@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use labq_core::provenance::DataKind;
 
-use super::data::{Difference, Listing, Stamp};
+use super::data::{DataListing, Difference, Stamp};
 use super::{Hashes, append_lines, folder, read_lines};
-use crate::Tree;
+use crate::Store;
 
 /// A new file among this many of its type in one folder is one more sample, and no output.
 const MANY_SAMPLES: usize = 5;
@@ -21,13 +21,13 @@ const MANY_SAMPLES: usize = 5;
 #[derive(Debug, Default)]
 pub struct Outputs(HashSet<Stamp>);
 
-fn place(tree: &Tree, job: &str) -> PathBuf {
-    folder(tree, "outputs").join(job)
+fn place(store: &Store, job: &str) -> PathBuf {
+    folder(store, "outputs").join(job)
 }
 
 impl Outputs {
-    pub fn read<'a>(tree: &Tree, jobs: impl IntoIterator<Item = &'a str>) -> Self {
-        let text: String = jobs.into_iter().map(|job| read_lines(&place(tree, job))).collect();
+    pub fn read<'a>(store: &Store, jobs: impl IntoIterator<Item = &'a str>) -> Self {
+        let text: String = jobs.into_iter().map(|job| read_lines(&place(store, job))).collect();
         Self(text.lines().filter_map(|line| line.parse().ok()).collect())
     }
 
@@ -39,7 +39,7 @@ impl Outputs {
     /// The differences that look like a run's work, if they came about while one was going.
     pub fn test<'a>(
         &'a self,
-        submitted: &'a Listing,
+        submitted: &'a DataListing,
         may_append_to: &'a dyn Fn(&Path) -> bool,
     ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
         let extensions: HashSet<Option<&OsStr>> =
@@ -75,13 +75,13 @@ impl Outputs {
 /// If anything else changed, the run may have read those files in either state. The listing that
 /// is given back then says that their content is unknown.
 pub fn judge_run(
-    tree: &Tree,
+    store: &Store,
     job: &str,
-    submitted: &Listing,
-    (before, after): (&Listing, &Listing),
+    submitted: &DataListing,
+    (before, after): (&DataListing, &DataListing),
     may_append_to: &dyn Fn(&Path) -> bool,
-) -> io::Result<Option<Listing>> {
-    let (outputs, mut hashes) = (Outputs::read(tree, [job]), Hashes::open(tree));
+) -> io::Result<Option<DataListing>> {
+    let (outputs, mut hashes) = (Outputs::read(store, [job]), Hashes::open(store));
     let looks_like_output = outputs.test(submitted, may_append_to);
     let (mut written, mut mixed) = (Vec::new(), None);
     for difference in before.differences(after) {
@@ -94,6 +94,6 @@ pub fn judge_run(
             mixed.get_or_insert_with(|| before.clone()).files[position].stamp = Stamp::UNKNOWN;
         }
     }
-    append_lines(&place(tree, job), written)?;
+    append_lines(&place(store, job), written)?;
     Ok(mixed)
 }

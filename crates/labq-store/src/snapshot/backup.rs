@@ -13,7 +13,7 @@ use miniz_oxide::deflate::compress_to_vec;
 use miniz_oxide::inflate::decompress_to_vec_with_limit;
 
 use super::Manifest;
-use crate::Tree;
+use crate::Store;
 use crate::files::{self, Scratch};
 
 /// A larger file is hardly source code, and is not worth storing twice.
@@ -22,15 +22,15 @@ const LARGEST_MANIFEST: usize = 256 << 20;
 const FASTEST: u8 = 1;
 
 /// The folder with all backups. A manifest is named by its id, and a file as in the pool.
-pub fn folder(tree: &Tree) -> PathBuf {
-    tree.snapshots().join("backups")
+pub fn folder(store: &Store) -> PathBuf {
+    store.snapshots().join("backups")
 }
 
 /// Adds what is missing for a snapshot. Nothing is flushed, since all is checked when it is read.
-pub(super) fn write(tree: &Tree, manifest: &Manifest) -> io::Result<()> {
-    let (backups, stored) = (folder(tree), super::folder(tree, &manifest.id));
+pub(super) fn write(store: &Store, manifest: &Manifest) -> io::Result<()> {
+    let (backups, stored) = (folder(store), super::folder(store, &manifest.id));
     fs::create_dir_all(&backups)?;
-    if read_manifest(tree, &manifest.id).is_none() {
+    if read_manifest(store, &manifest.id).is_none() {
         let text = serde_json::to_vec(manifest)?;
         write_compressed(&backups.join(&manifest.id), &text, SystemTime::now())?;
     }
@@ -64,30 +64,30 @@ fn read_compressed(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 }
 
 /// The manifest of a snapshot, if it was kept and still adds up to that id.
-pub(super) fn read_manifest(tree: &Tree, id: &str) -> Option<Manifest> {
-    let text = read_compressed(&folder(tree).join(id), LARGEST_MANIFEST).ok()?;
+pub(super) fn read_manifest(store: &Store, id: &str) -> Option<Manifest> {
+    let text = read_compressed(&folder(store).join(id), LARGEST_MANIFEST).ok()?;
     let manifest: Manifest = serde_json::from_slice(&text).ok()?;
     (manifest.id == id && manifest.is_true_to_id()).then_some(manifest)
 }
 
 /// Writes the file that has this name in the pool, with the time that it had.
-pub(super) fn extract(tree: &Tree, name: &str, to: &Path) -> io::Result<()> {
-    let backup = folder(tree).join(name);
+pub(super) fn extract(store: &Store, name: &str, to: &Path) -> io::Result<()> {
+    let backup = folder(store).join(name);
     fs::write(to, read_compressed(&backup, SMALL_FILE as usize)?)?;
     let _ = fs::File::open(to)?.file().set_modified(fs::metadata(backup)?.modified()?);
     Ok(())
 }
 
 /// The backups that none of these snapshots needs.
-pub fn unneeded(tree: &Tree, kept: &[&String]) -> io::Result<Vec<PathBuf>> {
+pub fn unneeded(store: &Store, kept: &[&String]) -> io::Result<Vec<PathBuf>> {
     let mut needed = HashSet::new();
     for &id in kept {
         needed.insert(id.clone());
-        if let Some(manifest) = read_manifest(tree, id) {
+        if let Some(manifest) = read_manifest(store, id) {
             needed.extend(manifest.pooled_files().map(|(_, name)| name.to_owned()));
         }
     }
-    let mut all = files::entries(&folder(tree))?;
+    let mut all = files::entries(&folder(store))?;
     all.retain(|entry| !needed.contains(&*entry.file_name().to_string_lossy()));
     Ok(all.iter().map(fs::DirEntry::path).collect())
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use fs_err as fs;
 use labq_core::provenance::is_document;
 
-use super::listing::{Kind, Listing};
+use super::listing::{CodeListing, Kind};
 use crate::Result;
 use crate::fingerprints::code::CodeFiles;
 
@@ -19,7 +19,7 @@ const NEVER_READ: [&str; 4] = ["labq.toml", ".gitignore", ".labqignore", ".DS_St
 const NOTE_EXTENSIONS: [&str; 7] = ["md", "log", "out", "swp", "png", "pdf", "svg"];
 const GRID_NAMES: [&str; 4] = ["param2default", "param2requests", "param2debug", "param2earlier"];
 
-impl Listing {
+impl CodeListing {
     /// The rough fingerprint, for comparing code whose list of files is gone.
     pub(super) fn fingerprint_at(&self, root: &Path, hashes: &[blake3::Hash]) -> Result<String> {
         let mut all = Vec::new();

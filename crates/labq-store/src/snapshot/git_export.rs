@@ -17,9 +17,9 @@ use labq_core::submission::Code;
 use super::backup::SMALL_FILE;
 use super::git;
 use super::git_history::History;
-use super::listing::{Kind, Listing};
+use super::listing::{CodeListing, Kind};
 use crate::files::{self, Scratch};
-use crate::{Result, Tree};
+use crate::{Result, Store};
 
 /// Copies keep a file's size and time but not its inode. `partialClone` lets git work without the
 /// objects that are left out. The rest keeps the index in one file that any release can read.
@@ -71,7 +71,7 @@ impl Row {
 
 /// A repository that is being put together.
 struct Export<'a> {
-    listing: &'a Listing,
+    listing: &'a CodeListing,
     draft: &'a Path,
     /// The stored snapshot of the code.
     code: &'a Path,
@@ -80,7 +80,7 @@ struct Export<'a> {
     left_out: HashSet<PathBuf>,
 }
 
-impl Listing {
+impl CodeListing {
     /// Whether the code differs from the commit, by an edit or by a file that git does not track.
     pub fn is_dirty(&self) -> Option<bool> {
         self.git_commit.as_ref()?;
@@ -95,30 +95,30 @@ impl Listing {
     }
 
     /// Stores the `.git` for copies of this snapshot, and gives its id. `None` outside a repository.
-    pub fn store_git(&self, tree: &Tree, snapshot: &str) -> Result<Option<String>> {
+    pub fn store_git(&self, store: &Store, snapshot: &str) -> Result<Option<String>> {
         if !self.is_repository {
             return Ok(None);
         }
-        let scratch = Scratch::folder_in(&tree.scratch())?;
-        if !self.is_public(tree) {
+        let scratch = Scratch::folder_in(&store.scratch())?;
+        if !self.is_public(store) {
             // A Samba share may refuse.
             let _ = fs::set_permissions(scratch.path(), PermissionsExt::from_mode(0o700));
         }
         let export = Export {
             listing: self,
             draft: scratch.path(),
-            code: &super::folder(tree, snapshot),
+            code: &super::folder(store, snapshot),
             objects: BTreeSet::new(),
             left_out: HashSet::new(),
         };
         export.write_all()?;
-        Ok(Some(Self::of_snapshot(scratch.path())?.store_files(tree)?.0))
+        Ok(Some(Self::of_snapshot(scratch.path())?.store_files(store)?.0))
     }
 }
 
 impl Export<'_> {
     fn write_all(mut self) -> io::Result<()> {
-        let Listing { root, git_commit, .. } = self.listing;
+        let CodeListing { root, git_commit, .. } = self.listing;
         for folder in ["objects/pack", "refs"] {
             fs::create_dir_all(self.draft.join(folder))?;
         }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::text::decoded;
 
 use crate::files;
@@ -13,7 +13,7 @@ const GITS: &str = ".gitignore";
 const HELP: &str = "save it as UTF-8, with LF or CRLF at the ends of its lines";
 
 /// Refuses a folder whose ignore files are huge, or would keep the walk waiting.
-pub fn check_limits(folder: &Path) -> Result<(), Refusal> {
+pub fn check_limits(folder: &Path) -> Result<(), UserError> {
     let check = |name| files::check_limited(&folder.join(name), files::limits::SETTINGS);
     [OWN, GITS].into_iter().try_for_each(check)
 }
@@ -23,7 +23,7 @@ pub fn missed<'a>(
     root: &Path,
     listed: impl Iterator<Item = &'a PathBuf>,
     is_nested: bool,
-) -> Result<Vec<Gitignore>, Refusal> {
+) -> Result<Vec<Gitignore>, UserError> {
     // The root's may ignore themselves.
     let mut paths: Vec<PathBuf> = [OWN, GITS, ".git/info/exclude"].map(PathBuf::from).into();
     let is_inner = |path: &&PathBuf| {
@@ -40,7 +40,7 @@ pub fn missed<'a>(
         let content = files::read_limited(&file, files::limits::SETTINGS).unwrap_or_default();
         let Some(cause) = unread(&content) else { continue };
         if path.ends_with(OWN) {
-            return Err(Refusal::new(format!("{} {cause}", path.display()), HELP));
+            return Err(UserError::new(format!("{} {cause}", path.display()), HELP));
         }
         let depth = if path.ends_with(GITS) { 1 } else { 3 };
         let mut patterns = GitignoreBuilder::new(file.ancestors().nth(depth).unwrap_or(root));

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use fs_err as fs;
 use ignore::gitignore::Gitignore;
 use ignore::{WalkBuilder, WalkState};
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::text::{count, first_few, thousands};
 use labq_core::units::Size;
 
@@ -36,7 +36,7 @@ const NEVER_CODE: [&str; 8] = [
 
 /// Paths are relative to the project.
 #[derive(Debug, Clone)]
-pub struct Rules {
+pub struct SnapshotRules {
     /// Left out, besides `runs/`.
     pub excluded: Vec<PathBuf>,
     /// Left out, and linked into each copy if they exist.
@@ -65,7 +65,7 @@ impl Kind {
 }
 
 #[derive(Debug)]
-pub struct Listing {
+pub struct CodeListing {
     pub(super) root: PathBuf,
     /// Sorted, so a folder comes before what is in it.
     pub(super) items: BTreeMap<PathBuf, Kind>,
@@ -75,9 +75,9 @@ pub struct Listing {
     pub(super) is_repository: bool,
 }
 
-impl Listing {
+impl CodeListing {
     /// Looks at names and sizes alone, and refuses a project that is over the limits.
-    pub fn of(root: &Path, rules: &Rules) -> Result<Self> {
+    pub fn of(root: &Path, rules: &SnapshotRules) -> Result<Self> {
         ignore_files::check_limits(root)?;
         let git = Git::ask(root);
         let mut listing = Self {
@@ -195,7 +195,7 @@ impl Listing {
                 Err(error) => {
                     let help = format!("make it readable, or name it in {IGNORE_FILE}");
                     let message = format!("cannot take a snapshot of the code: {error}");
-                    return Err(Refusal::new(message, help).into());
+                    return Err(UserError::new(message, help).into());
                 }
             }
         }
@@ -323,7 +323,7 @@ impl Listing {
             1 => format!("{} ({})", path.display(), Size(size)),
             _ => format!("{}/ ({}, {})", path.display(), Size(size), count(number - 1, "file")),
         };
-        Err(Error::Refused(Refusal::new(
+        Err(Error::Refused(UserError::new(
             format!(
                 "the snapshot of the code would be {excess}; its largest parts are {}",
                 first_few(parts.iter().take(5).map(describe), 5)
@@ -353,7 +353,7 @@ impl Listing {
         self.items.extend(redirected);
     }
 
-    fn choose_links(&mut self, rules: &Rules, mut links: Vec<PathBuf>) -> io::Result<()> {
+    fn choose_links(&mut self, rules: &SnapshotRules, mut links: Vec<PathBuf>) -> io::Result<()> {
         // Pixi would point a linked environment at the copy, so each copy gets one of its own.
         links.retain(|environment| !environment.iter().any(|part| part == ".pixi"));
         links.extend(rules.linked.iter().map(|path| self.root.join(path)));

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::listing::{Kind, Listing};
+use super::listing::{CodeListing, Kind};
 use super::{backup, folder, id_of, pool, pooled_name};
 use crate::files::{self, Scratch};
 use crate::transfer::AnyPath;
-use crate::{Result, Tree};
+use crate::{Result, Store};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -27,11 +27,11 @@ pub enum Item {
 
 impl Manifest {
     /// That of a stored snapshot, which is repaired if it needs that.
-    pub fn of(tree: &Tree, id: &str) -> Result<Self> {
-        super::check(tree, id, tree.root())
+    pub fn of(store: &Store, id: &str) -> Result<Self> {
+        super::check(store, id, store.root())
     }
 
-    pub(super) fn new(id: &str, listing: &Listing, hashes: &[blake3::Hash]) -> Self {
+    pub(super) fn new(id: &str, listing: &CodeListing, hashes: &[blake3::Hash]) -> Self {
         let item = |((path, kind), hash): ((&PathBuf, &Kind), _)| {
             let item = match kind {
                 Kind::Folder => Item::Folder,
@@ -45,7 +45,7 @@ impl Manifest {
 
     /// Lists what a folder holds now, which need not be what `id` stands for.
     pub(super) fn of_folder(folder: &Path, id: &str) -> Result<Self> {
-        let listing = Listing::of_snapshot(folder)?;
+        let listing = CodeListing::of_snapshot(folder)?;
         Ok(Self::new(id, &listing, &listing.hashes()?))
     }
 
@@ -81,8 +81,8 @@ impl Manifest {
     }
 
     /// Each distinct file in `tree`, with its place in the pool of the tree at `other`.
-    pub fn files(&self, tree: &Tree, other: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let (root, pool) = (folder(tree, &self.id), pool(&Tree::elsewhere(other)));
+    pub fn files(&self, store: &Store, other: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let (root, pool) = (folder(store, &self.id), pool(&Store::elsewhere(other)));
         let mut pairs: Vec<_> =
             self.pooled_files().map(|(path, name)| (root.join(path), pool.join(name))).collect();
         pairs.sort_by(|a, b| a.1.cmp(&b.1));
@@ -92,18 +92,18 @@ impl Manifest {
 
     /// Builds or repairs the snapshot from the tree's pool. If it fails for damaged files in the
     /// pool, it has deleted those, so that they can be sent again.
-    pub fn assemble(&self, tree: &Tree) -> Result<()> {
-        tree.create()?;
-        let place = folder(tree, &self.id);
+    pub fn assemble(&self, store: &Store) -> Result<()> {
+        store.create()?;
+        let place = folder(store, &self.id);
         if files::exists(&place) {
-            self.restore(tree, &place, tree.root())?;
+            self.restore(store, &place, store.root())?;
             files::sync_all(&place)?;
         } else {
-            let draft = Scratch::name_in(&tree.scratch());
-            self.restore(tree, draft.path(), tree.root())?;
+            let draft = Scratch::name_in(&store.scratch());
+            self.restore(store, draft.path(), store.root())?;
             files::sync_all(draft.path())?;
-            super::install(draft.path(), tree, &self.id)?;
+            super::install(draft.path(), store, &self.id)?;
         }
-        Ok(backup::write(tree, self)?)
+        Ok(backup::write(store, self)?)
     }
 }

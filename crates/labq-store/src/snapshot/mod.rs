@@ -19,15 +19,15 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 
 use crate::files::{self, Scratch};
-use crate::{Result, Tree};
+use crate::{Result, Store};
 pub use git::REPOSITORY_VARIABLES;
 use listing::Kind;
-pub use listing::{DEFAULT_LIMIT, Listing, Rules, is_environment, is_script};
+pub use listing::{CodeListing, DEFAULT_LIMIT, SnapshotRules, is_environment, is_script};
 pub use manifest::{Item, Manifest};
 pub use repair::{Checked, check, is_whole};
 
-pub fn folder(tree: &Tree, id: &str) -> PathBuf {
-    tree.snapshots().join(id)
+pub fn folder(store: &Store, id: &str) -> PathBuf {
+    store.snapshots().join(id)
 }
 
 /// The text of each of the [`source_files`].
@@ -46,8 +46,8 @@ pub fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Has each distinct file once.
-pub fn pool(tree: &Tree) -> PathBuf {
-    tree.snapshots().join("files")
+pub fn pool(store: &Store) -> PathBuf {
+    store.snapshots().join("files")
 }
 
 fn pooled_name(hash: &blake3::Hash, kind: &Kind) -> String {
@@ -69,10 +69,10 @@ fn id_of<'a>(items: impl Iterator<Item = (&'a Path, u8, blake3::Hash)>) -> Strin
 }
 
 /// Another command may store the same snapshot at the same time. False if it was first.
-fn install(draft: &Path, tree: &Tree, id: &str) -> Result<bool> {
-    fs::create_dir_all(tree.snapshots())?;
-    let is_first = files::take_place(draft, &folder(tree, id))?;
-    files::sync(&tree.snapshots())?;
+fn install(draft: &Path, store: &Store, id: &str) -> Result<bool> {
+    fs::create_dir_all(store.snapshots())?;
+    let is_first = files::commit_once(draft, &folder(store, id))?;
+    files::sync(&store.snapshots())?;
     Ok(is_first)
 }
 
@@ -83,39 +83,39 @@ pub struct Snapshot {
     pub fingerprint: String,
 }
 
-impl Listing {
+impl CodeListing {
     /// Changes when a file changes that can have a bearing on a result.
     pub fn fingerprint(&self) -> Result<String> {
         self.fingerprint_at(&self.root, &self.hashes()?)
     }
 
     /// Stores the code. If the same code is stored already, that is checked and repaired.
-    pub fn store(&self, tree: &Tree) -> Result<Snapshot> {
-        let (id, hashes) = self.store_files(tree)?;
-        Ok(Snapshot { fingerprint: self.fingerprint_at(&folder(tree, &id), &hashes)?, id })
+    pub fn store(&self, store: &Store) -> Result<Snapshot> {
+        let (id, hashes) = self.store_files(store)?;
+        Ok(Snapshot { fingerprint: self.fingerprint_at(&folder(store, &id), &hashes)?, id })
     }
 
     /// Gives the snapshot's id, and the hashes of what was stored.
-    fn store_files(&self, tree: &Tree) -> Result<(String, Vec<blake3::Hash>)> {
+    fn store_files(&self, store: &Store) -> Result<(String, Vec<blake3::Hash>)> {
         let mut hashes = self.hashes()?;
-        tree.create()?;
+        store.create()?;
         let mut is_new = false;
-        if !files::exists(&folder(tree, &self.id(&hashes))) {
+        if !files::exists(&folder(store, &self.id(&hashes))) {
             // Nobody else may look in before the files have their modes. A Samba share may refuse.
-            let holder = Scratch::folder_in(&tree.scratch())?;
+            let holder = Scratch::folder_in(&store.scratch())?;
             let _ = fs::set_permissions(holder.path(), PermissionsExt::from_mode(0o700));
             let draft = holder.path().join("snapshot");
             fs::create_dir(&draft)?;
-            self.copy_into(tree, &draft, &mut hashes)?;
-            is_new = install(&draft, tree, &self.id(&hashes))?;
+            self.copy_into(store, &draft, &mut hashes)?;
+            is_new = install(&draft, store, &self.id(&hashes))?;
         }
         let id = self.id(&hashes);
         let manifest = Manifest::new(&id, self, &hashes);
         if !is_new {
-            manifest.restore(tree, &folder(tree, &id), &self.root)?;
-            self.narrow_modes(tree, &folder(tree, &id))?;
+            manifest.restore(store, &folder(store, &id), &self.root)?;
+            self.narrow_modes(store, &folder(store, &id))?;
         }
-        backup::write(tree, &manifest)?;
+        backup::write(store, &manifest)?;
         Ok((id, hashes))
     }
 
@@ -136,8 +136,8 @@ impl Listing {
 
     /// Snapshots share unchanged files through hard links into the pool. A file that is edited
     /// meanwhile gets the hash of what was copied.
-    fn copy_into(&self, tree: &Tree, draft: &Path, hashes: &mut [blake3::Hash]) -> Result<()> {
-        let pool = pool(tree);
+    fn copy_into(&self, store: &Store, draft: &Path, hashes: &mut [blake3::Hash]) -> Result<()> {
+        let pool = pool(store);
         fs::create_dir_all(&pool)?;
         let mut fresh = Vec::new();
         for ((path, kind), hash) in self.items.iter().zip(hashes) {
@@ -156,7 +156,7 @@ impl Listing {
                 }
             }
         }
-        self.narrow_modes(tree, draft)?;
+        self.narrow_modes(store, draft)?;
         files::sync_all(draft)?;
         for (copy, pooled) in fresh {
             // One that is there is damaged. Without hard links, each snapshot has its own copy.

@@ -8,21 +8,21 @@ use std::path::Path;
 
 use fs_err as fs;
 
-use super::listing::{Kind, Listing};
-use crate::{Tree, files};
+use super::listing::{CodeListing, Kind};
+use crate::{Store, files};
 
 const OWNER: u32 = 0o700;
 const GROUP: u32 = 0o070;
 const OTHERS: u32 = 0o007;
 const EVERYONE: u32 = 0o777;
 
-impl Listing {
+impl CodeListing {
     /// Takes from the stored files each permission that their originals do not give, be it through
     /// a folder above them: in the pool, no such folder guards a file.
-    pub(super) fn narrow_modes(&self, tree: &Tree, stored: &Path) -> io::Result<()> {
+    pub(super) fn narrow_modes(&self, store: &Store, stored: &Path) -> io::Result<()> {
         let top = narrow(&self.root, stored, EVERYONE)?;
         // The project's own folder guards a tree that lies in it.
-        let top = if tree.root() == self.root { EVERYONE } else { top };
+        let top = if store.root() == self.root { EVERYONE } else { top };
         let mut allowed_in = HashMap::from([(Path::new(""), top)]);
         for (path, kind) in &self.items {
             if matches!(kind, Kind::Link(_)) {
@@ -38,13 +38,13 @@ impl Listing {
     }
 
     /// Whether every user who can reach the tree can also read all of the code.
-    pub(super) fn is_public(&self, tree: &Tree) -> bool {
+    pub(super) fn is_public(&self, store: &Store) -> bool {
         let is_readable = |path: &Path| {
             let Ok(found) = path.symlink_metadata() else { return false };
             let needed = if found.is_dir() { 0o055 } else { 0o044 };
             found.mode() & needed == needed
         };
-        (tree.root() == self.root || is_readable(&self.root))
+        (store.root() == self.root || is_readable(&self.root))
             && self.items.keys().all(|path| is_readable(&self.root.join(path)))
     }
 }

@@ -8,20 +8,20 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::submission::Code;
 use labq_core::text::first_few;
 
-use super::listing::{Kind, Listing};
+use super::listing::{CodeListing, Kind};
 use super::manifest::Item;
 use super::{Manifest, backup, folder, has_content, pool};
 use crate::files::{self, Scratch};
-use crate::{Error, Result, Tree};
+use crate::{Error, Result, Store};
 
 /// Stored code that has been found whole, or made so.
 #[derive(Debug)]
 pub struct Checked {
-    tree: Tree,
+    store: Store,
     ids: Vec<String>,
     project: PathBuf,
     /// Changes with every write to it.
@@ -30,21 +30,21 @@ pub struct Checked {
 
 impl Checked {
     /// Checks and repairs all that is stored for this code. `project` may still have lost files.
-    pub fn new(tree: &Tree, code: &Code, project: &Path) -> Result<Self> {
+    pub fn new(store: &Store, code: &Code, project: &Path) -> Result<Self> {
         let ids = code.snapshots().cloned().collect();
         let mut checked =
-            Self { tree: tree.clone(), ids, project: project.to_owned(), signature: None };
+            Self { store: store.clone(), ids, project: project.to_owned(), signature: None };
         checked.check_again()?;
         Ok(checked)
     }
 
     /// This reads no file unless one has been written to since.
     pub fn check_again(&mut self) -> Result<()> {
-        let folders: Vec<PathBuf> = self.ids.iter().map(|id| folder(&self.tree, id)).collect();
+        let folders: Vec<PathBuf> = self.ids.iter().map(|id| folder(&self.store, id)).collect();
         let now = signature(&folders).ok();
         if now.is_none() || now != self.signature {
             for id in &self.ids {
-                check(&self.tree, id, &self.project)?;
+                check(&self.store, id, &self.project)?;
             }
             self.signature = now;
         }
@@ -70,16 +70,16 @@ fn signature(folders: &[PathBuf]) -> io::Result<blake3::Hash> {
 }
 
 /// Whether a snapshot is there, just as it was stored. This writes nothing.
-pub fn is_whole(tree: &Tree, id: &str) -> bool {
-    Manifest::of_folder(&folder(tree, id), id).is_ok_and(|found| found.is_true_to_id())
+pub fn is_whole(store: &Store, id: &str) -> bool {
+    Manifest::of_folder(&folder(store, id), id).is_ok_and(|found| found.is_true_to_id())
 }
 
 /// Repairs a snapshot if it needs that, and gives its manifest.
-pub fn check(tree: &Tree, id: &str, project: &Path) -> Result<Manifest> {
-    let place = folder(tree, id);
+pub fn check(store: &Store, id: &str, project: &Path) -> Result<Manifest> {
+    let place = folder(store, id);
     let is_there = files::exists_now(&place);
-    if let Some(manifest) = backup::read_manifest(tree, id) {
-        manifest.restore(tree, &place, project)?;
+    if let Some(manifest) = backup::read_manifest(store, id) {
+        manifest.restore(store, &place, project)?;
         return Ok(manifest);
     }
     if !is_there {
@@ -90,12 +90,12 @@ pub fn check(tree: &Tree, id: &str, project: &Path) -> Result<Manifest> {
         return Err(beyond_repair(&place, "files in it have been changed or deleted"));
     }
     // It is whole, so it can be used even if the disk takes no backup.
-    let _ = backup::write(tree, &found);
+    let _ = backup::write(store, &found);
     Ok(found)
 }
 
 fn beyond_repair(place: &Path, cause: &str) -> Error {
-    Error::Refused(Refusal::new(
+    Error::Refused(UserError::new(
         format!("the stored code in {} is damaged: {cause}", place.display()),
         "`labq run` stores the project's code again; keep .labq/ out of edits and purges",
     ))
@@ -103,9 +103,9 @@ fn beyond_repair(place: &Path, cause: &str) -> Error {
 
 impl Manifest {
     /// Makes `place` hold this snapshot and nothing else.
-    pub(super) fn restore(&self, tree: &Tree, place: &Path, project: &Path) -> Result<()> {
+    pub(super) fn restore(&self, store: &Store, place: &Path, project: &Path) -> Result<()> {
         create_private_folder(place)?;
-        let mut present = Listing::of_snapshot(place)?.items;
+        let mut present = CodeListing::of_snapshot(place)?.items;
         let mut lost = Vec::new();
         for (path, item) in &self.items {
             let (path, at) = (&path.0, place.join(&path.0));
@@ -126,11 +126,11 @@ impl Manifest {
                     create_private_folder(&at)?;
                 }
                 (Item::Link(target), _) => {
-                    let draft = draft_in(tree)?;
+                    let draft = draft_in(store)?;
                     fs::os::unix::fs::symlink(&target.0, draft.path())?;
                     put(&draft, &at)?;
                 }
-                (Item::File(name), _) => match recover(tree, name, &project.join(path))? {
+                (Item::File(name), _) => match recover(store, name, &project.join(path))? {
                     Some(draft) => put(&draft, &at)?,
                     None => lost.push(path.display().to_string()),
                 },
@@ -147,13 +147,13 @@ impl Manifest {
             return Ok(());
         }
         let cause = format!("no true copy of {} is left", first_few(lost, 3));
-        Err(beyond_repair(&folder(tree, &self.id), &cause))
+        Err(beyond_repair(&folder(store, &self.id), &cause))
     }
 }
 
 /// Finds the file with this name in the pool, among the backups, or else in the project.
-fn recover(tree: &Tree, name: &str, original: &Path) -> io::Result<Option<Scratch>> {
-    let (draft, pooled) = (draft_in(tree)?, pool(tree).join(name));
+fn recover(store: &Store, name: &str, original: &Path) -> io::Result<Option<Scratch>> {
+    let (draft, pooled) = (draft_in(store)?, pool(store).join(name));
     if has_content(&pooled, name) {
         std::fs::hard_link(&pooled, draft.path())
             .or_else(|_| files::copy_file(&pooled, draft.path()))?;
@@ -162,7 +162,7 @@ fn recover(tree: &Tree, name: &str, original: &Path) -> io::Result<Option<Scratc
     // A client would take a damaged one for sent. Another user's may have to stay.
     let _ = files::remove(&pooled);
     let is_extracted =
-        backup::extract(tree, name, draft.path()).is_ok() && has_content(draft.path(), name);
+        backup::extract(store, name, draft.path()).is_ok() && has_content(draft.path(), name);
     if !is_extracted {
         if !has_content(original, name) {
             return Ok(None);
@@ -170,15 +170,15 @@ fn recover(tree: &Tree, name: &str, original: &Path) -> io::Result<Option<Scratc
         files::copy_file(original, draft.path())?;
     }
     set_private_mode(draft.path(), name);
-    fs::create_dir_all(pool(tree))?;
+    fs::create_dir_all(pool(store))?;
     // Where there are no hard links, each snapshot has its own copy.
     let _ = std::fs::hard_link(draft.path(), pooled);
     Ok(Some(draft))
 }
 
-fn draft_in(tree: &Tree) -> io::Result<Scratch> {
-    fs::create_dir_all(tree.scratch())?;
-    Ok(Scratch::name_in(&tree.scratch()))
+fn draft_in(store: &Store) -> io::Result<Scratch> {
+    fs::create_dir_all(store.scratch())?;
+    Ok(Scratch::name_in(&store.scratch()))
 }
 
 fn put(draft: &Scratch, at: &Path) -> io::Result<()> {

@@ -18,10 +18,10 @@ fn write(root: &Path, name: &str, text: &str) {
     fs::write(root.join(name), text).unwrap();
 }
 
-fn list(root: &Path) -> Listing {
-    Listing::of(
+fn list(root: &Path) -> CodeListing {
+    CodeListing::of(
         root,
-        &Rules { excluded: vec![], linked: vec![], inputs: vec![], limit: DEFAULT_LIMIT },
+        &SnapshotRules { excluded: vec![], linked: vec![], inputs: vec![], limit: DEFAULT_LIMIT },
     )
     .unwrap()
 }
@@ -59,8 +59,9 @@ fn ignored_files_in_a_tracked_data_folder_are_linked() {
 #[test]
 fn an_oversized_project_is_refused_with_its_largest_parts() {
     let project = project(&[("a.py", "x"), ("weights/w", &"x".repeat(3000))]);
-    let rules = Rules { excluded: vec![], linked: vec![], inputs: vec![], limit: Size(2048) };
-    let message = Listing::of(project.path(), &rules).unwrap_err().to_string();
+    let rules =
+        SnapshotRules { excluded: vec![], linked: vec![], inputs: vec![], limit: Size(2048) };
+    let message = CodeListing::of(project.path(), &rules).unwrap_err().to_string();
     assert!(message.contains("largest parts are weights/"), "{message}");
 }
 
@@ -86,12 +87,12 @@ fn a_copy_gives_up_what_a_run_changed_and_is_whole_again() {
     let project = project(&[("keep.py", "keep"), ("conf/a.txt", "a"), ("conf/b.txt", "b")]);
     fs::os::unix::fs::symlink(project.path().join("keep.py"), project.path().join("conf/alias"))
         .unwrap();
-    let tree = Tree::open(project.path()).unwrap();
-    let snapshot = list(project.path()).store(&tree).unwrap();
+    let store = Store::open(project.path()).unwrap();
+    let snapshot = list(project.path()).store(&store).unwrap();
     write(project.path(), "keep.py", "edited later");
     let code = Code { snapshot: Some(snapshot.id), ..Code::default() };
-    let (root, saves) = (tree.work(1), tree.scratch().join("saves"));
-    let mut copy = WorkCopy::plan(&tree, &code, project.path(), &root).unwrap().unwrap();
+    let (root, saves) = (store.work(1), store.scratch().join("saves"));
+    let mut copy = WorkCopy::plan(&store, &code, project.path(), &root).unwrap().unwrap();
     copy.create().unwrap();
 
     write(&root, "conf/a.txt", "A");

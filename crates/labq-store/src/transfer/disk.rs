@@ -123,14 +123,14 @@ impl Node {
 pub type Contents = Vec<(AnyPath, Node)>;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Piece {
+pub struct FileChunk {
     pub path: AnyPath,
     pub offset: u64,
     pub length: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Step {
+pub enum WriteOp {
     Folder(AnyPath),
     /// Begins a part, which is from the start no more open than the file with this stamp.
     Begin {
@@ -143,7 +143,7 @@ pub enum Step {
         original: u32,
     },
     /// Takes the next bytes.
-    Write(Piece),
+    Write(FileChunk),
     /// Gives a complete part its real name.
     Finish {
         part: AnyPath,
@@ -170,9 +170,9 @@ pub trait Disk {
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>>;
 
     /// The pieces, end to end.
-    fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>>;
+    fn read(&mut self, pieces: Vec<FileChunk>) -> Result<Vec<u8>>;
 
-    fn write(&mut self, steps: Vec<Step>, bytes: &[u8]) -> Result<()>;
+    fn write(&mut self, steps: Vec<WriteOp>, bytes: &[u8]) -> Result<()>;
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -187,9 +187,9 @@ impl Disk for OwnDisk {
         Ok(paths.iter().map(|path| Some(path.0.metadata().ok()?.mode() & 0o777)).collect())
     }
 
-    fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>> {
+    fn read(&mut self, pieces: Vec<FileChunk>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        for Piece { path, offset, length } in pieces {
+        for FileChunk { path, offset, length } in pieces {
             let start = bytes.len();
             bytes.resize(start + length as usize, 0);
             fs::File::open(&path.0)?.file().read_exact_at(&mut bytes[start..], offset).map_err(
@@ -199,30 +199,30 @@ impl Disk for OwnDisk {
         Ok(bytes)
     }
 
-    fn write(&mut self, steps: Vec<Step>, mut bytes: &[u8]) -> Result<()> {
+    fn write(&mut self, steps: Vec<WriteOp>, mut bytes: &[u8]) -> Result<()> {
         // Flushing after all the writes is much quicker than after each.
         let (mut written, mut whole, mut read_only) = (Vec::new(), Vec::new(), Vec::new());
         for step in steps {
             match step {
-                Step::Folder(AnyPath(path)) => {
+                WriteOp::Folder(AnyPath(path)) => {
                     if path.symlink_metadata().is_ok_and(|there| !there.is_dir()) {
                         fs::remove_file(&path)?;
                     }
                     fs::create_dir_all(path)?;
                 }
-                Step::Begin { part, stamp } => begin(&part.0, stamp)?,
-                Step::Mode { path, original } if original & modes::OWNER == modes::OWNER => {
+                WriteOp::Begin { part, stamp } => begin(&part.0, stamp)?,
+                WriteOp::Mode { path, original } if original & modes::OWNER == modes::OWNER => {
                     modes::narrow(&path.0, original)
                 }
                 // A folder has to stay writable until its files have their names.
-                Step::Mode { path, original } => read_only.push((path.0, original)),
-                Step::Write(piece) => {
+                WriteOp::Mode { path, original } => read_only.push((path.0, original)),
+                WriteOp::Write(piece) => {
                     let own = bytes.split_off(..piece.length as usize);
                     write_piece(&piece, own.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?)?;
                     written.extend((piece.length > 0).then_some(piece.path.0));
                 }
-                Step::Finish { part, path, stamp } => whole.push((part.0, path.0, stamp)),
-                Step::Link { path, target } => {
+                WriteOp::Finish { part, path, stamp } => whole.push((part.0, path.0, stamp)),
+                WriteOp::Link { path, target } => {
                     files::remove(&path.0)?;
                     fs::create_dir_all(files::parent(&path.0))?;
                     fs::os::unix::fs::symlink(target.0, path.0)?;
@@ -312,7 +312,7 @@ fn begin(part: &Path, stamp: Stamp) -> io::Result<()> {
     Ok(())
 }
 
-fn write_piece(piece: &Piece, bytes: &[u8]) -> io::Result<()> {
+fn write_piece(piece: &FileChunk, bytes: &[u8]) -> io::Result<()> {
     let path = &piece.path.0;
     if piece.offset == 0 {
         fs::create_dir_all(files::parent(path))?;

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use super::{AnyPath, Contents, Disk, Node, OwnDisk, Same, Stamp, Transfer, modes};
+use super::{AnyPath, Contents, Disk, Node, OwnDisk, SkipRule, Stamp, Transfer, modes};
 use crate::dataset::{self, under};
 use crate::receipts::{self, Receipt};
-use crate::{Result, Tree, files};
+use crate::{Result, Store, files};
 
 /// Files that were in the way of a merge, and may be the only copies.
 #[derive(Debug)]
@@ -23,13 +23,13 @@ pub struct SetAside {
 
 /// Copies what differs from `source` to the folder `name` in the tree. It deletes nothing, and
 /// overwrites only its own earlier copies.
-pub fn merge(source: &Path, tree: &Tree, name: &Path) -> Result<Option<SetAside>> {
-    tree.create()?;
-    let copy = tree.root().join(name);
+pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAside>> {
+    store.create()?;
+    let copy = store.root().join(name);
     let (contents, mut present) = (dataset::list(source)?, OwnDisk.contents(&copy)?);
     let there: HashMap<&Path, &Node> = present.iter().map(|(path, n)| (&*path.0, n)).collect();
     // By their paths in the tree, which each machine mounts in another place.
-    let known = receipts::read(tree.root())?;
+    let known = receipts::read(store.root())?;
     let (mut due, mut in_the_way, mut changes) = (Contents::new(), Vec::new(), Vec::new());
     for entry @ (AnyPath(path), ours) in &contents {
         let Some(&theirs) = there.get(&**path).filter(|theirs| **theirs != ours) else {
@@ -57,7 +57,7 @@ pub fn merge(source: &Path, tree: &Tree, name: &Path) -> Result<Option<SetAside>
         due.push(entry.clone());
     }
 
-    let set_aside = set_aside(tree, name, &in_the_way)?;
+    let set_aside = set_aside(store, name, &in_the_way)?;
     let cleared: HashSet<&Path> = in_the_way.iter().map(PathBuf::as_path).collect();
     present.retain(|(path, _)| !path.0.ancestors().any(|above| cleared.contains(above)));
     for folder in due.iter().filter(|(_, node)| *node == Node::Folder) {
@@ -67,19 +67,19 @@ pub fn merge(source: &Path, tree: &Tree, name: &Path) -> Result<Option<SetAside>
             present.push(folder.clone());
         }
     }
-    Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: Same::Never, deadline: None }
+    Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: SkipRule::Never, deadline: None }
         .copy_listed(&(source.to_owned(), copy.clone()), &due, &present, &|_| ())?;
 
     let sent = due.iter().filter(|(_, node)| node.stamp().is_some());
     changes.extend(sent.map(|(path, node)| (&path.0, node, true)));
-    let mut amendments = Vec::new();
+    let mut decisions = Vec::new();
     for (path, ours, was_sent) in changes {
         let there = Some(Stamp::of(&fs::metadata(under(&copy, path))?).version);
         let receipt = Receipt { here: ours.version(), there, was_sent };
-        amendments.push((AnyPath(under(name, path)), Some(receipt)));
+        decisions.push((AnyPath(under(name, path)), Some(receipt)));
     }
-    if !amendments.is_empty() {
-        receipts::amend(tree.root(), amendments)?;
+    if !decisions.is_empty() {
+        receipts::amend(store.root(), decisions)?;
     }
     Ok(set_aside)
 }
@@ -94,17 +94,17 @@ fn make_shared_folder(original: &Path, copy: &Path) -> io::Result<()> {
     })
 }
 
-fn set_aside(tree: &Tree, name: &Path, paths: &[PathBuf]) -> Result<Option<SetAside>> {
+fn set_aside(store: &Store, name: &Path, paths: &[PathBuf]) -> Result<Option<SetAside>> {
     if paths.is_empty() {
         return Ok(None);
     }
-    let folder = tree.replaced_data().join(files::unique_token());
-    fs::create_dir_all(tree.replaced_data())?;
+    let folder = store.replaced_data().join(files::unique_token());
+    fs::create_dir_all(store.replaced_data())?;
     // The files may have been private only by their folders.
     modes::make_private(&folder)?;
     let paths: Vec<PathBuf> = paths.iter().map(|path| under(name, path)).collect();
     for path in &paths {
-        files::move_beside(&tree.root().join(path), &folder.join(path))?;
+        files::move_beside(&store.root().join(path), &folder.join(path))?;
     }
     Ok(Some(SetAside { paths, folder }))
 }

@@ -11,10 +11,12 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use disk::{AnyPath, Contents, Disk, Node, OwnDisk, Piece, Readable, Stamp, Step, version_of};
+pub use disk::{
+    AnyPath, Contents, Disk, FileChunk, Node, OwnDisk, Readable, Stamp, WriteOp, version_of,
+};
 pub use merge::{SetAside, merge};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use crate::dataset::under;
 use crate::{Error, Result};
@@ -31,7 +33,7 @@ pub fn is_part(name: &std::ffi::OsStr) -> bool {
 
 /// When a file that is there already need not be sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Same {
+pub enum SkipRule {
     /// For what never changes once it has its name.
     Size,
     /// For a listing of only what is due.
@@ -39,7 +41,7 @@ pub enum Same {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum TransferOutcome {
     Whole,
     /// The deadline came first.
     Unfinished,
@@ -62,15 +64,16 @@ impl std::ops::AddAssign for Volume {
 pub struct Transfer<'a> {
     pub from: &'a mut dyn Disk,
     pub to: &'a mut dyn Disk,
-    pub same: Same,
+    pub same: SkipRule,
     /// One batch is sent even after it, so that every call makes progress.
     pub deadline: Option<Instant>,
 }
 
 impl Transfer<'_> {
     /// Copies each source, a file or a folder, to its destination. A folder is merged.
-    pub fn copy(&mut self, pairs: &[(PathBuf, PathBuf)]) -> Result<(Vec<Fate>, Volume)> {
-        let (mut fates, mut volume) = (vec![Fate::Unfinished; pairs.len()], Volume::default());
+    pub fn copy(&mut self, pairs: &[(PathBuf, PathBuf)]) -> Result<(Vec<TransferOutcome>, Volume)> {
+        let (mut fates, mut volume) =
+            (vec![TransferOutcome::Unfinished; pairs.len()], Volume::default());
         if pairs.is_empty() {
             return Ok((fates, volume));
         }
@@ -84,12 +87,12 @@ impl Transfer<'_> {
         let deadline = self
             .deadline
             .map(|deadline| deadline + 5 * began.elapsed().saturating_sub(QUICK_LISTING));
-        let mut batch = Batch::default();
+        let mut batch = TransferGroup::default();
         for (position, (pair, (source, present))) in
             pairs.iter().zip(sources.iter().zip(&present)).enumerate()
         {
             if source.is_empty() {
-                fates[position] = Fate::NoSource;
+                fates[position] = TransferOutcome::NoSource;
                 continue;
             }
             let steps = steps(pair, source, present, self.same, &folders)?;
@@ -121,7 +124,7 @@ impl Transfer<'_> {
         present: &Contents,
         progress: &dyn Fn(u64),
     ) -> Result<Volume> {
-        let (mut batch, mut volume) = (Batch::default(), Volume::default());
+        let (mut batch, mut volume) = (TransferGroup::default(), Volume::default());
         let there: HashSet<&Path> = folders_in(present).collect();
         let new = source.iter().filter(|(path, _)| !there.contains(&*path.0)).cloned().collect();
         let folders = self.folder_modes(&[(pair, &new)])?;
@@ -162,21 +165,29 @@ impl Transfer<'_> {
                     "{} and another name differ only in case, which this disk cannot tell apart",
                     path.0.display()
                 );
-                Err(Error::Unavailable(Refusal::new(message, "rename one of them where they are")))
+                Err(Error::Unavailable(UserError::new(
+                    message,
+                    "rename one of them where they are",
+                )))
             }
         }
     }
 
-    fn send(&mut self, batch: &mut Batch, fates: &mut [Fate], volume: &mut Volume) -> Result<()> {
-        let Batch { pieces, steps, bytes, completes, .. } = std::mem::take(batch);
+    fn send(
+        &mut self,
+        batch: &mut TransferGroup,
+        fates: &mut [TransferOutcome],
+        volume: &mut Volume,
+    ) -> Result<()> {
+        let TransferGroup { pieces, steps, bytes, completes, .. } = std::mem::take(batch);
         volume.files +=
-            steps.iter().filter(|step| matches!(step, Step::Finish { .. })).count() as u64;
+            steps.iter().filter(|step| matches!(step, WriteOp::Finish { .. })).count() as u64;
         volume.bytes += bytes;
         if !steps.is_empty() {
             let content = if pieces.is_empty() { Vec::new() } else { self.from.read(pieces)? };
             self.to.write(steps, &content)?;
         }
-        completes.into_iter().for_each(|position| fates[position] = Fate::Whole);
+        completes.into_iter().for_each(|position| fates[position] = TransferOutcome::Whole);
         Ok(())
     }
 }
@@ -194,9 +205,9 @@ fn has_twins(contents: &Contents) -> bool {
 }
 
 #[derive(Default)]
-struct Batch {
-    pieces: Vec<Piece>,
-    steps: Vec<Step>,
+struct TransferGroup {
+    pieces: Vec<FileChunk>,
+    steps: Vec<WriteOp>,
     bytes: u64,
     /// How many of the steps bring the copy forward. Those for modes are repeated at each try.
     new_steps: usize,
@@ -204,11 +215,11 @@ struct Batch {
     completes: Vec<usize>,
 }
 
-impl Batch {
-    fn add(&mut self, read: Option<Piece>, step: Step) {
+impl TransferGroup {
+    fn add(&mut self, read: Option<FileChunk>, step: WriteOp) {
         self.bytes += read.as_ref().map_or(0, |piece| piece.length);
         self.pieces.extend(read);
-        if !matches!(step, Step::Mode { .. } | Step::Begin { .. }) {
+        if !matches!(step, WriteOp::Mode { .. } | WriteOp::Begin { .. }) {
             self.new_steps += 1;
         }
         self.steps.push(step);
@@ -224,9 +235,9 @@ fn steps<'a>(
     (from, to): &'a (PathBuf, PathBuf),
     source: &'a Contents,
     present: &'a Contents,
-    same: Same,
+    same: SkipRule,
     folders: &'a FolderModes,
-) -> Result<impl Iterator<Item = (Option<Piece>, Step)> + 'a> {
+) -> Result<impl Iterator<Item = (Option<FileChunk>, WriteOp)> + 'a> {
     check(from, source)?;
     let present: HashMap<&Path, &Node> =
         present.iter().map(|(path, node)| (&*path.0, node)).collect();
@@ -235,14 +246,19 @@ fn steps<'a>(
         let (mut offsets, mut part) = (0..0, path.clone());
         let (first, last) = match (node, present.get(relative.as_path())) {
             (Node::Folder, there) => {
-                let mode = |mode| Step::Mode { path: path.clone(), original: mode | modes::OWNER };
+                let mode =
+                    |mode| WriteOp::Mode { path: path.clone(), original: mode | modes::OWNER };
                 let mode = folders.get(&source.0).map(mode);
-                if there == Some(&node) { (None, mode) } else { (Some(Step::Folder(path)), mode) }
+                if there == Some(&node) {
+                    (None, mode)
+                } else {
+                    (Some(WriteOp::Folder(path)), mode)
+                }
             }
             (Node::Link(_), Some(&there)) if there == node => (None, None),
-            (Node::Link(target), _) => (None, Some(Step::Link { path, target: target.clone() })),
+            (Node::Link(target), _) => (None, Some(WriteOp::Link { path, target: target.clone() })),
             (Node::File(new), Some(Node::File(old)))
-                if same == Same::Size && old.size == new.size =>
+                if same == SkipRule::Size && old.size == new.size =>
             {
                 (None, None)
             }
@@ -253,26 +269,26 @@ fn steps<'a>(
                     _ => 0,
                 };
                 (offsets, part) = (start..stamp.size, AnyPath(path.0.with_file_name(name)));
-                let begin = Step::Begin { part: part.clone(), stamp };
-                (Some(begin), Some(Step::Finish { part: part.clone(), path, stamp }))
+                let begin = WriteOp::Begin { part: part.clone(), stamp };
+                (Some(begin), Some(WriteOp::Finish { part: part.clone(), path, stamp }))
             }
         };
         let size = offsets.end;
         let writes = offsets.step_by(BATCH_BYTES as usize).map(move |offset| {
             let length = (size - offset).min(BATCH_BYTES);
-            let read = Piece { path: source.clone(), offset, length };
-            (Some(read), Step::Write(Piece { path: part.clone(), offset, length }))
+            let read = FileChunk { path: source.clone(), offset, length };
+            (Some(read), WriteOp::Write(FileChunk { path: part.clone(), offset, length }))
         });
-        let plain = |step: Option<Step>| step.map(|step| (None, step)).into_iter();
+        let plain = |step: Option<WriteOp>| step.map(|step| (None, step)).into_iter();
         plain(first).chain(writes).chain(plain(last))
     }))
 }
 
 /// Half of one version of a file must never be completed with the rest of another.
-fn part_name(path: &Path, stamp: Stamp, same: Same) -> String {
+fn part_name(path: &Path, stamp: Stamp, same: SkipRule) -> String {
     let content = match same {
-        Same::Size => format!("{} {}", stamp.size, stamp.modified),
-        Same::Never => stamp.version.to_string(),
+        SkipRule::Size => format!("{} {}", stamp.size, stamp.modified),
+        SkipRule::Never => stamp.version.to_string(),
     };
     format!("{PART_PREFIX}{}", labq_core::short_hash(format!("{:?} {content}", path.file_name())))
 }
@@ -282,10 +298,10 @@ fn closing_steps<'a>(
     (from, to): &'a (PathBuf, PathBuf),
     source: &'a Contents,
     folders: &'a FolderModes,
-) -> impl Iterator<Item = (Option<Piece>, Step)> + 'a {
+) -> impl Iterator<Item = (Option<FileChunk>, WriteOp)> + 'a {
     folders_in(source).rev().filter(|folder| folder.file_name().is_some()).filter_map(|folder| {
         let original = *folders.get(&under(from, folder))?;
-        let step = Step::Mode { path: AnyPath(under(to, folder)), original };
+        let step = WriteOp::Mode { path: AnyPath(under(to, folder)), original };
         (original & modes::OWNER != modes::OWNER).then_some((None, step))
     })
 }
@@ -316,9 +332,9 @@ mod tests {
 
     use super::*;
 
-    fn copy(pair: &(PathBuf, PathBuf), deadline: Option<Instant>) -> (Fate, Volume) {
+    fn copy(pair: &(PathBuf, PathBuf), deadline: Option<Instant>) -> (TransferOutcome, Volume) {
         let mut transfer =
-            Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: Same::Size, deadline };
+            Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: SkipRule::Size, deadline };
         let (fates, volume) = transfer.copy(std::slice::from_ref(pair)).unwrap();
         (fates[0], volume)
     }
@@ -327,7 +343,7 @@ mod tests {
     fn a_cut_off_transfer_goes_on_where_it_was() {
         let folder = tempfile::tempdir().unwrap();
         let pair = (folder.path().join("from"), folder.path().join("to"));
-        assert_eq!(copy(&pair, None).0, Fate::NoSource);
+        assert_eq!(copy(&pair, None).0, TransferOutcome::NoSource);
         let large: Vec<u8> = (0..2 * BATCH_BYTES + 5).map(|n| (n % 251) as u8).collect();
         fs::create_dir_all(pair.0.join("sub")).unwrap();
         fs::write(pair.0.join("sub/large"), &large).unwrap();
@@ -335,12 +351,12 @@ mod tests {
         fs::os::unix::fs::symlink("sub/large", pair.0.join("link")).unwrap();
 
         let (fate, first) = copy(&pair, Some(Instant::now()));
-        assert_eq!((fate, first.bytes), (Fate::Unfinished, BATCH_BYTES));
+        assert_eq!((fate, first.bytes), (TransferOutcome::Unfinished, BATCH_BYTES));
         assert!(!pair.1.join("sub/large").exists());
         let (fate, rest) = copy(&pair, None);
-        assert_eq!((fate, rest.bytes), (Fate::Whole, BATCH_BYTES + 5));
+        assert_eq!((fate, rest.bytes), (TransferOutcome::Whole, BATCH_BYTES + 5));
         assert!(fs::read(pair.1.join("link")).unwrap() == large && pair.1.join("empty").is_file());
-        assert_eq!(copy(&pair, None), (Fate::Whole, Volume::default()));
+        assert_eq!(copy(&pair, None), (TransferOutcome::Whole, Volume::default()));
     }
 
     #[test]

@@ -22,14 +22,14 @@ const INSTALL_PATIENCE: Duration = Duration::from_secs(120);
 const FOLDER: &str = r#""${LABQ_HOME:-${XDG_STATE_HOME:-$HOME/.local/state}/labq}/bin""#;
 
 #[derive(Debug)]
-pub enum Outcome {
+pub enum BootstrapOutcome {
     /// The relay runs, from this path on the host.
     Ready(String),
     /// No labq can run there. It has the host's `uname -sm`, and what the last try said.
     NoBinary { platform: String, complaint: String },
 }
 
-enum Said {
+enum BootstrapLine {
     Greeting(String),
     Marked(String),
 }
@@ -37,16 +37,16 @@ enum Said {
 struct Shell<'a>(&'a mut BufReader<UnixStream>);
 
 impl Shell<'_> {
-    fn run(&mut self, script: &str) -> io::Result<Said> {
+    fn run(&mut self, script: &str) -> io::Result<BootstrapLine> {
         self.0.get_mut().write_all(format!("{{\n{script}\n}}\n").as_bytes())?;
         self.listen()
     }
 
-    fn listen(&mut self) -> io::Result<Said> {
+    fn listen(&mut self) -> io::Result<BootstrapLine> {
         for line in self.0.by_ref().take(MAX_NOISE).split(b'\n') {
             match String::from_utf8_lossy(&line?).split_once(' ') {
-                Some((GREETING, binary)) => return Ok(Said::Greeting(binary.to_owned())),
-                Some((MARK, rest)) => return Ok(Said::Marked(rest.to_owned())),
+                Some((GREETING, binary)) => return Ok(BootstrapLine::Greeting(binary.to_owned())),
+                Some((MARK, rest)) => return Ok(BootstrapLine::Marked(rest.to_owned())),
                 _ => {}
             }
         }
@@ -54,7 +54,7 @@ impl Shell<'_> {
     }
 
     /// Otherwise says `absent` or `unfit`, the platform, and the program's complaint.
-    fn try_relay(&mut self, program: &str) -> io::Result<Said> {
+    fn try_relay(&mut self, program: &str) -> io::Result<BootstrapLine> {
         self.run(&format!(
             "p={program}\n\
              said=$(\"$p\" relay --speaks {PROTOCOL} 2>&1 </dev/null) && exec \"$p\" relay\n\
@@ -114,14 +114,17 @@ fn candidates(named: Option<&str>) -> io::Result<Vec<Candidate>> {
 }
 
 /// For a relay that was started with no shell.
-pub fn await_relay(stream: &mut BufReader<UnixStream>) -> io::Result<Outcome> {
+pub fn await_relay(stream: &mut BufReader<UnixStream>) -> io::Result<BootstrapOutcome> {
     match Shell(stream).listen()? {
-        Said::Greeting(binary) => Ok(Outcome::Ready(binary)),
-        Said::Marked(_) => Err(io::ErrorKind::InvalidData.into()),
+        BootstrapLine::Greeting(binary) => Ok(BootstrapOutcome::Ready(binary)),
+        BootstrapLine::Marked(_) => Err(io::ErrorKind::InvalidData.into()),
     }
 }
 
-pub fn start_relay(stream: &mut BufReader<UnixStream>, named: Option<&str>) -> io::Result<Outcome> {
+pub fn start_relay(
+    stream: &mut BufReader<UnixStream>,
+    named: Option<&str>,
+) -> io::Result<BootstrapOutcome> {
     let mut shell = Shell(stream);
     let (mut platform, mut complaint) = (String::new(), String::new());
     for candidate in candidates(named)? {
@@ -139,7 +142,7 @@ pub fn start_relay(stream: &mut BufReader<UnixStream>, named: Option<&str>) -> i
                     )
                 };
                 match shell.try_relay(&program)? {
-                    Said::Marked(words) if is_missing(&words) => {
+                    BootstrapLine::Marked(words) if is_missing(&words) => {
                         shell.install(binary, &build)?;
                         shell.try_relay(&program)?
                     }
@@ -148,8 +151,8 @@ pub fn start_relay(stream: &mut BufReader<UnixStream>, named: Option<&str>) -> i
             }
         };
         match said {
-            Said::Greeting(binary) => return Ok(Outcome::Ready(binary)),
-            Said::Marked(words) => {
+            BootstrapLine::Greeting(binary) => return Ok(BootstrapOutcome::Ready(binary)),
+            BootstrapLine::Marked(words) => {
                 let mut words = words.splitn(3, ';').map(printable);
                 let is_unfit = words.next().as_deref() == Some("unfit");
                 platform = words.next().unwrap_or_default();
@@ -157,5 +160,5 @@ pub fn start_relay(stream: &mut BufReader<UnixStream>, named: Option<&str>) -> i
             }
         }
     }
-    Ok(Outcome::NoBinary { platform, complaint })
+    Ok(BootstrapOutcome::NoBinary { platform, complaint })
 }

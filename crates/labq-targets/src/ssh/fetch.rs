@@ -8,27 +8,27 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use labq_core::remote::{Sharing, Station};
-use labq_core::run::{Change, Event, State, Ticket};
+use labq_core::fetch_filter::FetchFilter;
+use labq_core::remote::{HostSetup, SharedFs};
+use labq_core::run::{Event, EventKind, LedgerRef, State};
 use labq_core::submission::PlannedRun;
-use labq_core::wanted::Wanted;
-use labq_node::relay::wire::Ask;
+use labq_node::relay::wire::Request;
 use labq_store::attempt::{AttemptName, RunFolder};
+use labq_store::left_on_host::{self, LeftOnHost};
 use labq_store::publish::Publication;
-use labq_store::remainder::{self, Remainder};
-use labq_store::transfer::{Fate, OwnDisk, Same, Transfer};
-use labq_store::{FORMAT, Result, Tree, files, journal};
+use labq_store::transfer::{OwnDisk, SkipRule, Transfer, TransferOutcome};
+use labq_store::{FORMAT, Result, Store, files, journal};
 
+use super::filtered_disk::{FetchPart, FilteredDisk, LeftOut};
+use super::left_files::sees;
 use super::link::Link;
-use super::remainders::sees;
-use super::sieve::{LeftOut, Part, Sieve};
-use super::watch::Watch;
+use super::remote_submission::RemoteSubmission;
 
 const ATTEMPTS_AT_ONCE: usize = 200;
 
 /// An attempt that has ended on a host.
 #[derive(Debug)]
-pub struct Parcel {
+pub struct FetchItem {
     pub index: u32,
     attempt: u32,
     run: PlannedRun,
@@ -40,7 +40,7 @@ pub struct Parcel {
 }
 
 #[derive(Debug, Default)]
-pub struct Haul {
+pub struct FetchOutcome {
     pub has_more: bool,
     /// Runs that cannot be brought home now.
     pub failed: Vec<u32>,
@@ -49,15 +49,15 @@ pub struct Haul {
 
 /// The next of the attempts that `station` is to give. On a drive it also stands in for hosts.
 pub fn parcels(
-    watch: &Watch,
-    station: &Station,
+    watch: &RemoteSubmission,
+    host_setup: &HostSetup,
     stands_in_for: impl Fn(&str) -> bool,
-) -> Result<Vec<Parcel>> {
+) -> Result<Vec<FetchItem>> {
     let mut parcels = Vec::new();
     for (index, progress) in
         watch.as_on_hosts().filter(|(index, _)| !watch.unfetchable.contains(index))
     {
-        let is_first_hand = progress.host.as_deref() == Some(station.name());
+        let is_first_hand = progress.host.as_deref() == Some(host_setup.name());
         if parcels.len() >= ATTEMPTS_AT_ONCE {
             break;
         }
@@ -67,52 +67,52 @@ pub fn parcels(
         {
             let is_success = progress.state == State::Done && attempt == progress.attempts;
             let (run, is_late) = (watch.runs.get(index)?, watch.late.contains_key(&index));
-            parcels.push(Parcel { index, attempt, run, is_success, is_late, is_first_hand });
+            parcels.push(FetchItem { index, attempt, run, is_success, is_late, is_first_hand });
         }
     }
     Ok(parcels)
 }
 
-impl Parcel {
-    fn folder(&self, watch: &Watch, tree: &Tree) -> RunFolder {
+impl FetchItem {
+    fn folder(&self, watch: &RemoteSubmission, store: &Store) -> RunFolder {
         AttemptName { id: self.run.id.clone(), submission: watch.number, attempt: self.attempt }
-            .folder(tree)
+            .folder(store)
     }
 
-    fn source(&self, watch: &Watch, station: &Station) -> PathBuf {
-        let tree = Tree::elsewhere(&station.tree);
-        if self.is_success { tree.destination(&self.run) } else { self.folder(watch, &tree).0 }
+    fn source(&self, watch: &RemoteSubmission, host_setup: &HostSetup) -> PathBuf {
+        let store = Store::elsewhere(&host_setup.store);
+        if self.is_success { store.destination(&self.run) } else { self.folder(watch, &store).0 }
     }
 
     fn is_result(&self) -> bool {
         self.is_success && !self.is_late
     }
 
-    fn home(&self, watch: &Watch) -> PathBuf {
+    fn home(&self, watch: &RemoteSubmission) -> PathBuf {
         match self.is_result() {
-            true => watch.tree.destination(&self.run),
-            false => self.folder(watch, &watch.tree).0,
+            true => watch.store.destination(&self.run),
+            false => self.folder(watch, &watch.store).0,
         }
     }
 }
 
 /// What comes of each parcel, by its folder on the host. One that is not listed comes whole.
 fn rules<'a>(
-    watch: &'a Watch,
-    station: &Station,
-    parcels: &[&Parcel],
-    others: &[&Watch],
-) -> HashMap<PathBuf, &'a Wanted> {
+    watch: &'a RemoteSubmission,
+    host_setup: &HostSetup,
+    parcels: &[&FetchItem],
+    others: &[&RemoteSubmission],
+) -> HashMap<PathBuf, &'a FetchFilter> {
     let target = &watch.submission.owner.target;
     // A job that comes after it elsewhere gets it by way of this machine.
     let is_passed_on = |job: &str| {
         let mut later = others.iter().filter(|other| other.comes_after(job) && other.is_pending());
-        later.any(|other| !sees(&other.submission.owner.target, &other.remote, target, station))
+        later.any(|other| !sees(&other.submission.owner.target, &other.remote, target, host_setup))
     };
-    let rule = |parcel: &&Parcel| {
+    let rule = |parcel: &&FetchItem| {
         let job = &parcel.run.id.job;
         let wanted = watch.wanted.get(job).filter(|_| !(parcel.is_result() && is_passed_on(job)));
-        wanted.map(|wanted| (parcel.source(watch, station), wanted))
+        wanted.map(|wanted| (parcel.source(watch, host_setup), wanted))
     };
     parcels.iter().filter_map(rule).collect()
 }
@@ -120,50 +120,51 @@ fn rules<'a>(
 /// `others` are all open submissions, whose runs may come after these.
 pub fn fetch(
     link: &mut Link,
-    watch: &Watch,
-    station: &Station,
-    parcels: &[Parcel],
+    watch: &RemoteSubmission,
+    host_setup: &HostSetup,
+    parcels: &[FetchItem],
     deadline: Instant,
-    others: &[&Watch],
-) -> Result<Haul> {
-    let mut haul = Haul::default();
-    let is_home = |parcel: &&Parcel| match parcel.is_result() {
-        true => files::exists_now(&watch.tree.destination(&parcel.run)),
-        false => watch.remote.sharing == Sharing::Tree,
+    others: &[&RemoteSubmission],
+) -> Result<FetchOutcome> {
+    let mut haul = FetchOutcome::default();
+    let is_home = |parcel: &&FetchItem| match parcel.is_result() {
+        true => files::exists_now(&watch.store.destination(&parcel.run)),
+        false => watch.remote.shared_fs == SharedFs::HostsAndClient,
     };
-    let (mut arrived, away): (Vec<&Parcel>, Vec<&Parcel>) = parcels.iter().partition(is_home);
-    let rules = rules(watch, station, &away, others);
-    let mut sieve = Sieve { link, part: Part::Wanted, rules, rests: HashMap::new() };
-    let fates = match watch.remote.sharing {
-        Sharing::Tree => sightings(sieve.link, watch, station, &away)?,
-        _ => copy_past_cache(&mut sieve, watch, station, &away, deadline, &mut haul)?,
+    let (mut arrived, away): (Vec<&FetchItem>, Vec<&FetchItem>) = parcels.iter().partition(is_home);
+    let rules = rules(watch, host_setup, &away, others);
+    let mut sieve = FilteredDisk { link, part: FetchPart::Wanted, rules, rests: HashMap::new() };
+    let fates = match watch.remote.shared_fs {
+        SharedFs::HostsAndClient => exists_on_host(sieve.link, watch, host_setup, &away)?,
+        _ => copy_past_cache(&mut sieve, watch, host_setup, &away, deadline, &mut haul)?,
     };
     let rests = sieve.rests;
     for (parcel, fate) in away.into_iter().zip(fates) {
         let id = &parcel.run.id;
-        let rest = rests.get(&parcel.source(watch, station)).cloned().unwrap_or_default();
+        let rest = rests.get(&parcel.source(watch, host_setup)).cloned().unwrap_or_default();
         match fate {
-            Fate::Unfinished => {}
-            Fate::NoSource if !parcel.is_first_hand => haul.failed.push(parcel.index),
-            Fate::NoSource => {
-                let is_loss = parcel.is_result() && watch.remote.sharing != Sharing::Tree;
+            TransferOutcome::Unfinished => {}
+            TransferOutcome::NoSource if !parcel.is_first_hand => haul.failed.push(parcel.index),
+            TransferOutcome::NoSource => {
+                let is_loss =
+                    parcel.is_result() && watch.remote.shared_fs != SharedFs::HostsAndClient;
                 haul.warnings.extend(is_loss.then(|| {
                     format!(
                         "the result of {id} was deleted on {}, so it counts as missing",
-                        station.name()
+                        host_setup.name()
                     )
                 }));
                 arrived.push(parcel);
             }
-            Fate::Whole => match settle(watch, station, parcel, &rest) {
+            TransferOutcome::Whole => match settle(watch, host_setup, parcel, &rest) {
                 Ok(warning) => {
                     if !rest.unreadable.is_empty() {
                         haul.warnings.push(format!(
                             "{id} came without {}, which you may not read in {} on {}; \
                              `labq fetch` brings the rest once you may",
                             rest.unreadable_names(),
-                            parcel.source(watch, station).display(),
-                            station.name()
+                            parcel.source(watch, host_setup).display(),
+                            host_setup.name()
                         ));
                     }
                     haul.warnings.extend(warning);
@@ -181,20 +182,20 @@ pub fn fetch(
         return Ok(haul);
     }
 
-    let event = |parcel: &&Parcel| Event {
+    let event = |parcel: &&FetchItem| Event {
         run: parcel.index,
         at: Timestamp::now(),
-        change: Change::Fetched { attempt: parcel.attempt },
+        kind: EventKind::Fetched { attempt: parcel.attempt },
     };
-    let mut journal = journal::Writer::new(&watch.tree, watch.number, None);
+    let mut journal = journal::Writer::new(&watch.store, watch.number, None);
     journal.append(&arrived.iter().map(event).collect::<Vec<_>>())?;
     journal.sync()?;
     haul.has_more = true;
-    if watch.remote.sharing != Sharing::Tree && watch.may_delete {
+    if watch.remote.shared_fs != SharedFs::HostsAndClient && watch.may_delete {
         let is_read = |job: &str| others.iter().any(|other| other.comes_after(job));
         arrived.retain(|parcel| !(parcel.is_result() && is_read(&parcel.run.id.job)));
-        arrived.retain(|parcel| remainder::is_whole(&parcel.home(watch)));
-        link.remove(arrived.iter().map(|parcel| parcel.source(watch, station)).collect())?;
+        arrived.retain(|parcel| left_on_host::is_whole(&parcel.home(watch)));
+        link.remove(arrived.iter().map(|parcel| parcel.source(watch, host_setup)).collect())?;
     }
     Ok(haul)
 }
@@ -202,56 +203,60 @@ pub fn fetch(
 /// A login node may not yet see what a compute node has made. Taking that for deleted would have
 /// it deleted, so a host is made to look again before it is believed.
 fn copy_past_cache(
-    sieve: &mut Sieve<'_>,
-    watch: &Watch,
-    station: &Station,
-    parcels: &[&Parcel],
+    sieve: &mut FilteredDisk<'_>,
+    watch: &RemoteSubmission,
+    host_setup: &HostSetup,
+    parcels: &[&FetchItem],
     deadline: Instant,
-    haul: &mut Haul,
-) -> Result<Vec<Fate>> {
-    let mut fates = copy(sieve, watch, station, parcels, deadline, haul)?;
-    let unseen = parcels.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::NoSource);
-    let unseen: Vec<&Parcel> = unseen.map(|(parcel, _)| *parcel).collect();
-    if sightings(sieve.link, watch, station, &unseen)?.contains(&Fate::Unfinished) {
-        let again = copy(sieve, watch, station, &unseen, deadline, haul)?;
-        let open = fates.iter_mut().filter(|fate| **fate == Fate::NoSource);
+    haul: &mut FetchOutcome,
+) -> Result<Vec<TransferOutcome>> {
+    let mut fates = copy(sieve, watch, host_setup, parcels, deadline, haul)?;
+    let unseen = parcels.iter().zip(&fates).filter(|(_, fate)| **fate == TransferOutcome::NoSource);
+    let unseen: Vec<&FetchItem> = unseen.map(|(parcel, _)| *parcel).collect();
+    if exists_on_host(sieve.link, watch, host_setup, &unseen)?
+        .contains(&TransferOutcome::Unfinished)
+    {
+        let again = copy(sieve, watch, host_setup, &unseen, deadline, haul)?;
+        let open = fates.iter_mut().filter(|fate| **fate == TransferOutcome::NoSource);
         open.zip(again).for_each(|(fate, later)| *fate = later);
     }
     Ok(fates)
 }
 
 /// For results on a drive that this machine does not see: they are on their way if the host does.
-fn sightings(
+fn exists_on_host(
     link: &mut Link,
-    watch: &Watch,
-    station: &Station,
-    parcels: &[&Parcel],
-) -> Result<Vec<Fate>> {
-    let paths: Vec<PathBuf> = parcels.iter().map(|parcel| parcel.source(watch, station)).collect();
+    watch: &RemoteSubmission,
+    host_setup: &HostSetup,
+    parcels: &[&FetchItem],
+) -> Result<Vec<TransferOutcome>> {
+    let paths: Vec<PathBuf> =
+        parcels.iter().map(|parcel| parcel.source(watch, host_setup)).collect();
     let exist: Vec<bool> =
-        if paths.is_empty() { Vec::new() } else { link.ask(&Ask::Exist(paths))? };
+        if paths.is_empty() { Vec::new() } else { link.ask(&Request::Exist(paths))? };
     Ok(exist
         .into_iter()
-        .map(|exists| if exists { Fate::Unfinished } else { Fate::NoSource })
+        .map(|exists| if exists { TransferOutcome::Unfinished } else { TransferOutcome::NoSource })
         .collect())
 }
 
 fn copy(
-    sieve: &mut Sieve<'_>,
-    watch: &Watch,
-    station: &Station,
-    parcels: &[&Parcel],
+    sieve: &mut FilteredDisk<'_>,
+    watch: &RemoteSubmission,
+    host_setup: &HostSetup,
+    parcels: &[&FetchItem],
     deadline: Instant,
-    haul: &mut Haul,
-) -> Result<Vec<Fate>> {
-    let pair =
-        |parcel: &&Parcel| (parcel.source(watch, station), parcel.folder(watch, &watch.tree).0);
+    haul: &mut FetchOutcome,
+) -> Result<Vec<TransferOutcome>> {
+    let pair = |parcel: &&FetchItem| {
+        (parcel.source(watch, host_setup), parcel.folder(watch, &watch.store).0)
+    };
     let pairs: Vec<_> = parcels.iter().map(pair).collect();
     let mut transfer =
-        Transfer { from: sieve, to: &mut OwnDisk, same: Same::Size, deadline: Some(deadline) };
+        Transfer { from: sieve, to: &mut OwnDisk, same: SkipRule::Size, deadline: Some(deadline) };
     match (transfer.copy(&pairs), parcels) {
         (Ok((fates, _)), _) => {
-            haul.has_more |= fates.contains(&Fate::Unfinished);
+            haul.has_more |= fates.contains(&TransferOutcome::Unfinished);
             Ok(fates)
         }
         (Err(error), _) if sieve.link.is_down() => Err(error),
@@ -259,16 +264,16 @@ fn copy(
             haul.warnings.push(format!(
                 "cannot fetch {} from {}: {}",
                 only.run.id,
-                station.name(),
+                host_setup.name(),
                 error.in_one_line()
             ));
             haul.failed.push(only.index);
-            Ok(vec![Fate::Unfinished])
+            Ok(vec![TransferOutcome::Unfinished])
         }
         // One that cannot be read must not keep the others from home.
         (Err(_), _) => {
             let singly =
-                parcels.chunks(1).map(|one| copy(sieve, watch, station, one, deadline, haul));
+                parcels.chunks(1).map(|one| copy(sieve, watch, host_setup, one, deadline, haul));
             Ok(singly.collect::<Result<Vec<_>>>()?.concat())
         }
     }
@@ -276,32 +281,32 @@ fn copy(
 
 /// Puts a finished copy where it belongs. Gives a warning for a result that comes too late.
 fn settle(
-    watch: &Watch,
-    station: &Station,
-    parcel: &Parcel,
+    watch: &RemoteSubmission,
+    host_setup: &HostSetup,
+    parcel: &FetchItem,
     rest: &LeftOut,
 ) -> Result<Option<String>> {
-    let folder = parcel.folder(watch, &watch.tree);
+    let folder = parcel.folder(watch, &watch.store);
     files::remove(&folder.metrics_copy())?;
     if rest.volume.files > 0 {
-        let note = Remainder {
+        let note = LeftOnHost {
             format: FORMAT,
-            ticket: Ticket { submission: watch.number, index: parcel.index },
+            ledger_ref: LedgerRef { submission: watch.number, index: parcel.index },
             token: watch.submission.token.clone(),
             attempt: parcel.attempt,
             is_success: parcel.is_success,
-            host: station.name().to_owned(),
+            host: host_setup.name().to_owned(),
             files: rest.volume.files,
             bytes: rest.volume.bytes,
             unreadable: rest.unreadable.clone(),
         };
         note.write(folder.path())?;
     } else {
-        remainder::clear(folder.path())?;
+        left_on_host::clear(folder.path())?;
     }
     match watch.submission.job_of(parcel.index).filter(|_| parcel.is_result()) {
         Some(job) => {
-            let publication = Publication::prepare(&watch.tree, job, &parcel.run, &folder)?;
+            let publication = Publication::prepare(&watch.store, job, &parcel.run, &folder)?;
             publication.sources().try_for_each(files::sync_all)?;
             publication.commit()?;
             publication.parents().try_for_each(files::sync)?;

@@ -3,17 +3,17 @@
 use std::process::Command;
 use std::time::Duration;
 
-use labq_core::Refusal;
-use labq_core::description::{Host, Profile};
+use labq_core::UserError;
+use labq_core::config::{Host, SiteProfile};
 use labq_core::run::ProcessId;
-use labq_core::slurm::Facts;
-use labq_node::machine::Outlook;
-use labq_node::relay::wire::{Ask, Reply};
+use labq_core::slurm::ClusterInfo;
+use labq_node::machine::HostInfo;
+use labq_node::relay::wire::{Request, Response};
 use labq_store::{Error, Result};
 
 use super::Ssh;
 use super::link::{Link, nonsense};
-use super::openssh::{Manner, Master, Trouble};
+use super::openssh::{AuthMode, ConnectError, Master};
 use super::session::Session;
 
 /// logind ends a session's processes within a moment of its connection.
@@ -21,24 +21,24 @@ const SURVIVAL_TIME: Duration = Duration::from_secs(3);
 
 /// Whether a process that leaves its session, as the agent does, outlives its connection.
 #[derive(Debug, Clone)]
-pub enum Survival {
+pub enum LogoutProbe {
     Survives,
     Dies,
     /// With the reason.
     Untested(String),
 }
 
-fn unavailable(trouble: Trouble) -> Error {
+fn unavailable(trouble: ConnectError) -> Error {
     Error::Unavailable(trouble.refusal)
 }
 
 /// Signs in on the terminal, unless there is a connection. True if there was.
-pub fn login(host: &Host, site: &Profile) -> Result<bool> {
+pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
     if host.is_here() {
         return Ok(true);
     }
     if let Some(master) = Master::existing(&host.address) {
-        match Session::open(&host.address, host.settings.binary.as_deref(), Manner::Quiet) {
+        match Session::open(&host.address, host.settings.binary.as_deref(), AuthMode::Quiet) {
             Ok(_) => return Ok(true),
             Err(trouble) if trouble.needs_user && Master::existing(&host.address).is_some() => {
                 return Err(unavailable(trouble));
@@ -47,63 +47,66 @@ pub fn login(host: &Host, site: &Profile) -> Result<bool> {
             Err(_) => master.close(),
         }
     }
-    let explain = |trouble: Trouble| {
+    let explain = |trouble: ConnectError| {
         Error::Unavailable(
             labq_advice::login::explain(&trouble.said, site).unwrap_or(trouble.refusal),
         )
     };
-    Ok(Master::connect(&host.address, Manner::Login).map_err(explain)?.is_reused)
+    Ok(Master::connect(&host.address, AuthMode::Login).map_err(explain)?.is_reused)
 }
 
 impl Ssh {
     /// Each host comes with its target's drive.
-    pub fn look(&self, hosts: &[(&Host, Option<&String>)]) -> Vec<Result<Outlook>> {
-        self.tour.borrow_mut().links.on_each(
+    pub fn look(&self, hosts: &[(&Host, Option<&String>)]) -> Vec<Result<HostInfo>> {
+        self.remote_sync.borrow_mut().links.on_each(
             hosts,
             |(host, _)| host,
             |link, (host, drive)| {
-                link.ask(&Ask::Look { settings: host.settings.clone(), drive: drive.cloned() })
+                link.ask(&Request::HostInfo {
+                    settings: host.settings.clone(),
+                    drive: drive.cloned(),
+                })
             },
         )
     }
 
-    pub fn look_at_cluster(&self, login: &Host, site: &Profile) -> Result<Facts> {
-        let mut facts: Facts = self
-            .tour
+    pub fn look_at_cluster(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
+        let mut facts: ClusterInfo = self
+            .remote_sync
             .borrow_mut()
             .links
             .to(login)
-            .ask(&Ask::Inquire(super::cluster::inquiry(site, true)))?;
+            .ask(&Request::ClusterInfo(super::cluster::inquiry(site, true)))?;
         facts.max_jobs = [facts.max_jobs, site.rules.max_jobs].into_iter().flatten().min();
         Ok(facts)
     }
 
-    pub fn test_survival(&self, hosts: &[&Host]) -> Vec<Survival> {
-        self.tour.borrow_mut().links.on_each(
+    pub fn test_survival(&self, hosts: &[&Host]) -> Vec<LogoutProbe> {
+        self.remote_sync.borrow_mut().links.on_each(
             hosts,
             |host| host,
             |link, _| match survives(link) {
-                Ok(true) => Survival::Survives,
-                Ok(false) => Survival::Dies,
-                Err(error) => Survival::Untested(error.to_string()),
+                Ok(true) => LogoutProbe::Survives,
+                Ok(false) => LogoutProbe::Dies,
+                Err(error) => LogoutProbe::Untested(error.to_string()),
             },
         )
     }
 
     /// An `ssh` that runs labq on a host with these arguments, which must need no quoting.
     pub fn command(&self, host: &Host, has_terminal: bool, arguments: &[&str]) -> Result<Command> {
-        let mut tour = self.tour.borrow_mut();
-        let binary = tour.links.to(host).binary()?;
+        let mut remote_sync = self.remote_sync.borrow_mut();
+        let binary = remote_sync.links.to(host).binary()?;
         if binary.contains(['\'', '!', '\\']) {
-            return Err(Refusal::new(
+            return Err(UserError::new(
                 format!("{binary} cannot be quoted for every shell"),
                 "set LABQ_HOME there to a plainer path",
             )
             .into());
         }
-        tour.links.all().for_each(Link::close);
+        remote_sync.links.all().for_each(Link::close);
         let (master, quoted) = (
-            Master::connect(&host.address, Manner::Quiet).map_err(unavailable)?,
+            Master::connect(&host.address, AuthMode::Quiet).map_err(unavailable)?,
             format!("'{binary}'"),
         );
         Ok(master.command(has_terminal, &[&[quoted.as_str()], arguments].concat()))
@@ -115,7 +118,7 @@ fn survives(link: &mut Link) -> Result<bool> {
     let master = Master::connect_apart(&link.host.address).map_err(unavailable)?;
     let start = || {
         Session::through(&master, link.host.settings.binary.as_deref())?.call(
-            &Ask::StartCanary,
+            &Request::StartCanary,
             &[],
             &|_| (),
         )
@@ -124,12 +127,12 @@ fn survives(link: &mut Link) -> Result<bool> {
     master.close();
     let canary: ProcessId =
         match serde_json::from_slice(&reply.map_err(unavailable)?.0).map_err(nonsense)? {
-            Reply::Answer(canary) => canary,
-            Reply::Complaint { message, help } => {
-                return Err(Error::Unavailable(Refusal::new(message, help)));
+            Response::Ok(canary) => canary,
+            Response::Error { message, help } => {
+                return Err(Error::Unavailable(UserError::new(message, help)));
             }
         };
     link.close();
     std::thread::sleep(SURVIVAL_TIME);
-    link.ask(&Ask::EndCanary(canary))
+    link.ask(&Request::EndCanary(canary))
 }

@@ -6,15 +6,15 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use labq_core::Refusal;
-use labq_core::description::Host;
+use labq_core::UserError;
+use labq_core::config::Host;
 use labq_core::text::printable;
-use labq_node::relay::wire::{Ask, Reply};
-use labq_store::transfer::{AnyPath, Contents, Disk, Piece, Step};
+use labq_node::relay::wire::{Request, Response};
+use labq_store::transfer::{AnyPath, Contents, Disk, FileChunk, WriteOp};
 use labq_store::{Error, Result};
 use serde::de::DeserializeOwned;
 
-use super::openssh::{Manner, Master, Trouble};
+use super::openssh::{AuthMode, ConnectError, Master};
 use super::session::Session;
 
 const GIVE_WAY_EVERY: Duration = Duration::from_millis(20);
@@ -23,25 +23,25 @@ const RETRY_EVERY: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Link {
     pub host: Host,
-    manner: Manner,
-    state: State,
+    manner: AuthMode,
+    state: LinkState,
 }
 
 #[derive(Debug)]
-enum State {
+enum LinkState {
     Closed,
-    Opening(JoinHandle<Result<Session, Trouble>>),
+    Opening(JoinHandle<Result<Session, ConnectError>>),
     Open(Session),
     /// With the time at which to try again.
     Down {
-        trouble: Trouble,
+        trouble: ConnectError,
         at: Instant,
-        retry: Option<JoinHandle<Result<Session, Trouble>>>,
+        retry: Option<JoinHandle<Result<Session, ConnectError>>>,
     },
 }
 
-impl State {
-    fn after(opening: Result<Session, Trouble>) -> Self {
+impl LinkState {
+    fn after(opening: Result<Session, ConnectError>) -> Self {
         opening.map_or_else(
             |trouble| Self::Down { trouble, at: Instant::now() + RETRY_EVERY, retry: None },
             Self::Open,
@@ -51,14 +51,14 @@ impl State {
 
 impl Link {
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open(_))
+        matches!(self.state, LinkState::Open(_))
     }
 
     pub fn is_down(&self) -> bool {
-        matches!(self.state, State::Down { .. })
+        matches!(self.state, LinkState::Down { .. })
     }
 
-    fn opener(&self) -> impl FnOnce() -> Result<Session, Trouble> + use<> {
+    fn opener(&self) -> impl FnOnce() -> Result<Session, ConnectError> + use<> {
         let (host, manner) = (self.host.clone(), self.manner);
         move || match host.is_here() {
             true => Session::here(),
@@ -68,19 +68,19 @@ impl Link {
 
     /// Opens the channel in the background, for a question that is soon to come.
     pub fn anticipate(&mut self) {
-        if matches!(self.state, State::Closed)
+        if matches!(self.state, LinkState::Closed)
             && let Ok(opening) = std::thread::Builder::new().spawn(self.opener())
         {
-            self.state = State::Opening(opening);
+            self.state = LinkState::Opening(opening);
         }
     }
 
     /// Tries a host that is down again, in the background, so that it holds up no other.
     pub fn revive(&mut self) {
         let open = self.opener();
-        let State::Down { trouble, at, retry } = &mut self.state else { return };
+        let LinkState::Down { trouble, at, retry } = &mut self.state else { return };
         if let Some(finished) = retry.take_if(|retry| retry.is_finished()) {
-            self.state = State::after(finished.join().unwrap_or_else(|_| Err(trouble.clone())));
+            self.state = LinkState::after(finished.join().unwrap_or_else(|_| Err(trouble.clone())));
         } else if retry.is_none()
             && Instant::now() > *at
             && (!trouble.needs_user || Master::existing(&self.host.address).is_some())
@@ -91,28 +91,28 @@ impl Link {
 
     /// Closes the channel if another command is waiting for it.
     pub fn give_way(&mut self) {
-        if matches!(&self.state, State::Open(session) if session.is_wanted()) {
+        if matches!(&self.state, LinkState::Open(session) if session.is_wanted()) {
             self.close();
         }
     }
 
     pub fn close(&mut self) {
-        self.state = State::Closed;
+        self.state = LinkState::Closed;
     }
 
     fn session(&mut self) -> Result<&mut Session> {
         self.give_way();
-        self.state = match std::mem::replace(&mut self.state, State::Closed) {
-            State::Closed => State::after(self.opener()()),
-            State::Opening(opening) => {
-                State::after(opening.join().unwrap_or_else(|_| self.opener()()))
+        self.state = match std::mem::replace(&mut self.state, LinkState::Closed) {
+            LinkState::Closed => LinkState::after(self.opener()()),
+            LinkState::Opening(opening) => {
+                LinkState::after(opening.join().unwrap_or_else(|_| self.opener()()))
             }
             other => other,
         };
         match &mut self.state {
-            State::Open(session) => Ok(session),
-            State::Down { trouble, .. } => Err(Error::Unavailable(trouble.refusal.clone())),
-            State::Closed | State::Opening(_) => Err(nonsense("no channel")),
+            LinkState::Open(session) => Ok(session),
+            LinkState::Down { trouble, .. } => Err(Error::Unavailable(trouble.refusal.clone())),
+            LinkState::Closed | LinkState::Opening(_) => Err(nonsense("no channel")),
         }
     }
 
@@ -121,13 +121,13 @@ impl Link {
         Ok(self.session()?.binary.clone())
     }
 
-    pub fn ask<T: DeserializeOwned>(&mut self, ask: &Ask) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, ask: &Request) -> Result<T> {
         Ok(self.exchange(ask, &[])?.0)
     }
 
     pub fn exchange<T: DeserializeOwned>(
         &mut self,
-        ask: &Ask,
+        ask: &Request,
         bytes: &[u8],
     ) -> Result<(T, Vec<u8>)> {
         self.converse(ask, bytes, &|_| ())
@@ -135,7 +135,7 @@ impl Link {
 
     pub fn converse<T: DeserializeOwned>(
         &mut self,
-        ask: &Ask,
+        ask: &Request,
         bytes: &[u8],
         hear: &dyn Fn(&str),
     ) -> Result<(T, Vec<u8>)> {
@@ -147,14 +147,14 @@ impl Link {
                 let error = Error::Unavailable(trouble.refusal.clone());
                 // A host that hangs must not spend most of the time holding up the others.
                 let at = Instant::now() + RETRY_EVERY + 4 * began.elapsed();
-                self.state = State::Down { trouble, at, retry: None };
+                self.state = LinkState::Down { trouble, at, retry: None };
                 error
             })?;
         match serde_json::from_slice(&json).map_err(nonsense)? {
-            Reply::Answer(answer) => Ok((answer, bytes)),
-            Reply::Complaint { message, help } => {
+            Response::Ok(answer) => Ok((answer, bytes)),
+            Response::Error { message, help } => {
                 let lines: Vec<String> = message.split('\n').map(printable).collect();
-                Err(Error::Unavailable(Refusal::new(lines.join("\n"), printable(&help))))
+                Err(Error::Unavailable(UserError::new(lines.join("\n"), printable(&help))))
             }
         }
     }
@@ -162,7 +162,7 @@ impl Link {
     pub fn hashes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<String>>> {
         let asked = paths.len();
         let hashes: Vec<Option<String>> =
-            if asked == 0 { Vec::new() } else { self.ask(&Ask::Hash(paths))? };
+            if asked == 0 { Vec::new() } else { self.ask(&Request::Hash(paths))? };
         if hashes.len() == asked { Ok(hashes) } else { Err(nonsense("too few hashes")) }
     }
 
@@ -170,7 +170,7 @@ impl Link {
         if paths.is_empty() {
             Ok(())
         } else {
-            self.ask(&Ask::Remove(paths.into_iter().map(AnyPath).collect()))
+            self.ask(&Request::Remove(paths.into_iter().map(AnyPath).collect()))
         }
     }
 }
@@ -180,7 +180,7 @@ pub fn nonsense(what: impl std::fmt::Display) -> Error {
         "its labq gave an answer that makes no sense here: {}",
         printable(&what.to_string())
     );
-    Error::Unavailable(Refusal::new(
+    Error::Unavailable(UserError::new(
         message,
         "install the same version of labq there, or name one in `binary`",
     ))
@@ -189,20 +189,20 @@ pub fn nonsense(what: impl std::fmt::Display) -> Error {
 impl Disk for Link {
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>> {
         let asked = paths.len();
-        let listed: Vec<Contents> = self.ask(&Ask::List(paths))?;
+        let listed: Vec<Contents> = self.ask(&Request::List(paths))?;
         if listed.len() == asked { Ok(listed) } else { Err(nonsense("a short listing")) }
     }
 
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
-        self.ask(&Ask::Modes(paths))
+        self.ask(&Request::Modes(paths))
     }
 
-    fn read(&mut self, pieces: Vec<Piece>) -> Result<Vec<u8>> {
-        self.exchange(&Ask::Read(pieces), &[]).map(|((), bytes)| bytes)
+    fn read(&mut self, pieces: Vec<FileChunk>) -> Result<Vec<u8>> {
+        self.exchange(&Request::Read(pieces), &[]).map(|((), bytes)| bytes)
     }
 
-    fn write(&mut self, steps: Vec<Step>, bytes: &[u8]) -> Result<()> {
-        self.exchange(&Ask::Write(steps), bytes).map(|((), _)| ())
+    fn write(&mut self, steps: Vec<WriteOp>, bytes: &[u8]) -> Result<()> {
+        self.exchange(&Request::Write(steps), bytes).map(|((), _)| ())
     }
 }
 
@@ -215,8 +215,8 @@ pub struct Links {
 
 impl Links {
     pub fn to(&mut self, host: &Host) -> &mut Link {
-        let manner = if self.trusts_new_keys { Manner::TrustingNew } else { Manner::Quiet };
-        let new = || Link { host: host.clone(), manner, state: State::Closed };
+        let manner = if self.trusts_new_keys { AuthMode::TrustingNew } else { AuthMode::Quiet };
+        let new = || Link { host: host.clone(), manner, state: LinkState::Closed };
         self.links.entry(host.address.clone()).or_insert_with(new)
     }
 
@@ -287,7 +287,7 @@ impl Drop for Links {
     /// All at once, so that the command does not wait for one round trip after another.
     fn drop(&mut self) {
         for link in self.links.values() {
-            if let State::Open(session) = &link.state {
+            if let LinkState::Open(session) = &link.state {
                 session.hang_up();
             }
         }

@@ -4,27 +4,27 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use fs_err as fs;
-use labq_core::remote::{Sharing, Station};
-use labq_core::run::Ticket;
+use labq_core::remote::{HostSetup, SharedFs};
+use labq_core::run::LedgerRef;
 use labq_store::attempt::{AttemptName, RunFolder};
-use labq_store::transfer::{AnyPath, Contents, Disk, Node, Piece};
-use labq_store::{Error, Result, Tree, files};
+use labq_store::transfer::{AnyPath, Contents, Disk, FileChunk, Node};
+use labq_store::{Error, Result, Store, files};
 
 use super::Ssh;
 use super::link::{Link, nonsense};
-use super::tour::Tour;
-use super::watch::Watch;
+use super::remote_submission::RemoteSubmission;
+use super::sync::RemoteSync;
 
 const AT_ONCE: u64 = 2 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Growing {
+pub enum TailedFile {
     Log,
     Metrics,
 }
 
 struct Copy {
-    file: Growing,
+    file: TailedFile,
     /// In the order in which it is there: in its attempt's folder, and then among the results.
     there: [PathBuf; 2],
     here: PathBuf,
@@ -33,26 +33,29 @@ struct Copy {
 
 impl Ssh {
     /// Brings these files of the runs' latest attempts up to date, with two round trips to a host.
-    pub fn mirror(&self, tree: &Tree, wanted: &[(Ticket, Growing)]) -> Result<()> {
-        let mut tour = self.tour(tree)?;
-        let Tour { watches, links, .. } = &mut *tour;
+    pub fn mirror(&self, store: &Store, wanted: &[(LedgerRef, TailedFile)]) -> Result<()> {
+        let mut remote_sync = self.sync(store)?;
+        let RemoteSync { watches, links, .. } = &mut *remote_sync;
         watches.values_mut().try_for_each(|watch| watch.refresh().map(drop))?;
-        let mut errands: Vec<(&Station, Vec<Copy>)> = Vec::new();
-        for &(ticket, file) in wanted {
-            let watch = watches.get(&ticket.submission);
-            let Some((station, copy)) =
-                watch.map(|w| plan(w, ticket.index, file)).transpose()?.flatten()
+        let mut errands: Vec<(&HostSetup, Vec<Copy>)> = Vec::new();
+        for &(ledger_ref, file) in wanted {
+            let watch = watches.get(&ledger_ref.submission);
+            let Some((host_setup, copy)) =
+                watch.map(|w| plan(w, ledger_ref.index, file)).transpose()?.flatten()
             else {
                 continue;
             };
-            match errands.iter_mut().find(|(known, _)| known.host.address == station.host.address) {
+            match errands
+                .iter_mut()
+                .find(|(known, _)| known.host.address == host_setup.host.address)
+            {
                 Some((_, copies)) => copies.push(copy),
-                None => errands.push((station, vec![copy])),
+                None => errands.push((host_setup, vec![copy])),
             }
         }
         let outcomes = links.on_each(
             &errands,
-            |(station, _)| &station.host,
+            |(host_setup, _)| &host_setup.host,
             |link, (_, copies)| catch_up(link, copies),
         );
         // The news says why a host is silent, and what has been copied so far can be shown.
@@ -64,28 +67,34 @@ impl Ssh {
 }
 
 /// `None` unless the run's latest attempt is on a host.
-fn plan(watch: &Watch, index: u32, file: Growing) -> Result<Option<(&Station, Copy)>> {
+fn plan(
+    watch: &RemoteSubmission,
+    index: u32,
+    file: TailedFile,
+) -> Result<Option<(&HostSetup, Copy)>> {
     let progress = watch.progress.get(index as usize).filter(|progress| {
-        watch.remote.sharing != Sharing::Tree
+        watch.remote.shared_fs != SharedFs::HostsAndClient
             && progress.attempts > progress.fetched
             && !progress.is_abandoned
     });
-    let station = progress.and_then(|progress| watch.submission.station(progress.host.as_ref()?));
-    let Some((progress, station)) = progress.zip(station) else { return Ok(None) };
-    let (run, tree) = (watch.runs.get(index)?, Tree::elsewhere(&station.tree));
+    let host_setup =
+        progress.and_then(|progress| watch.submission.host_setup(progress.host.as_ref()?));
+    let Some((progress, host_setup)) = progress.zip(host_setup) else { return Ok(None) };
+    let (run, store) = (watch.runs.get(index)?, Store::elsewhere(&host_setup.store));
     let name =
         AttemptName { id: run.id.clone(), submission: watch.number, attempt: progress.attempts };
     let (there, here): (fn(&RunFolder) -> PathBuf, _) = match file {
-        Growing::Log => (RunFolder::log, name.folder(&watch.tree).log()),
-        Growing::Metrics => (RunFolder::metrics, name.folder(&watch.tree).metrics_copy()),
+        TailedFile::Log => (RunFolder::log, name.folder(&watch.store).log()),
+        TailedFile::Metrics => (RunFolder::metrics, name.folder(&watch.store).metrics_copy()),
     };
     let copy = Copy {
         file,
-        there: [name.folder(&tree), RunFolder(tree.destination(&run))].map(|folder| there(&folder)),
+        there: [name.folder(&store), RunFolder(store.destination(&run))]
+            .map(|folder| there(&folder)),
         here,
-        result: watch.tree.destination(&run),
+        result: watch.store.destination(&run),
     };
-    Ok(Some((station, copy)))
+    Ok(Some((host_setup, copy)))
 }
 
 fn catch_up(link: &mut Link, copies: &[Copy]) -> Result<()> {
@@ -95,17 +104,17 @@ fn catch_up(link: &mut Link, copies: &[Copy]) -> Result<()> {
         (_, Node::File(stamp)) => Some((AnyPath(path.clone()), stamp.size)),
         _ => None,
     };
-    let mut due: Vec<(&Copy, Piece)> = Vec::new();
+    let mut due: Vec<(&Copy, FileChunk)> = Vec::new();
     for (copy, listed) in copies.iter().zip(listed.chunks(2)) {
         let Some((path, size)) = copy.there.iter().zip(listed).find_map(size) else { continue };
         let mut have = files::size(&copy.here);
         // The program has begun it anew. A log is left alone, since it may just have been fetched.
-        if have > size && copy.file == Growing::Metrics {
+        if have > size && copy.file == TailedFile::Metrics {
             files::remove(&copy.here)?;
             have = 0;
         }
         let piece =
-            |offset| Piece { path: path.clone(), offset, length: (size - offset).min(AT_ONCE) };
+            |offset| FileChunk { path: path.clone(), offset, length: (size - offset).min(AT_ONCE) };
         due.extend((have..size).step_by(AT_ONCE as usize).map(|offset| (copy, piece(offset))));
         if size == 0 {
             write(copy, 0, &[])?;
@@ -115,7 +124,7 @@ fn catch_up(link: &mut Link, copies: &[Copy]) -> Result<()> {
     let mut rest = due.as_slice();
     while !rest.is_empty() {
         let mut total = 0;
-        let fits = |(_, piece): &&(_, Piece)| {
+        let fits = |(_, piece): &&(_, FileChunk)| {
             total += piece.length;
             total <= AT_ONCE
         };

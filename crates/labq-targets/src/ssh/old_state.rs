@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use labq_core::authorship::Writer;
-use labq_core::description::Host;
-use labq_node::relay::wire::Ask;
+use labq_core::config::Host;
+use labq_node::relay::wire::Request;
 use labq_store::Result;
 use labq_store::old_state::{self, Found, Move, Moved};
 
@@ -14,7 +14,9 @@ impl Ssh {
     /// Searches one host. `None` is this machine.
     pub fn find_state(&self, host: Option<&Host>, writers: Vec<Writer>) -> Result<Vec<Found>> {
         match host {
-            Some(host) => self.tour.borrow_mut().links.to(host).ask(&Ask::FindState(writers)),
+            Some(host) => {
+                self.remote_sync.borrow_mut().links.to(host).ask(&Request::FindState(writers))
+            }
             None => old_state::find(&writers),
         }
     }
@@ -22,11 +24,15 @@ impl Ssh {
     /// Moves files into a folder of one host's trash, or out of it. `None` is this machine.
     pub fn move_state(&self, host: Option<&Host>, bin: &Path, moves: Vec<Move>) -> Result<Moved> {
         let Some(host) = host else { return old_state::move_all(bin, &moves) };
-        self.tour.borrow_mut().links.to(host).ask(&Ask::MoveState { bin: bin.to_owned(), moves })
+        self.remote_sync
+            .borrow_mut()
+            .links
+            .to(host)
+            .ask(&Request::MoveState { bin: bin.to_owned(), moves })
     }
 
     /// Deletes a folder of a host's trash.
     pub fn delete_state(&self, host: &Host, bin: &Path) -> Result<()> {
-        self.tour.borrow_mut().links.to(host).remove(vec![bin.to_owned()])
+        self.remote_sync.borrow_mut().links.to(host).remove(vec![bin.to_owned()])
     }
 }

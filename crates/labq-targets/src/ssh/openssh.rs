@@ -12,7 +12,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use labq_core::text::{printable, single_quoted};
-use labq_core::{Refusal, short_hash};
+use labq_core::{UserError, short_hash};
 use labq_node::home::runtime_folder;
 use labq_node::subprocess;
 use labq_store::files;
@@ -22,7 +22,7 @@ const MASTER_PATIENCE: Duration = Duration::from_secs(20);
 const MAX_JUMPS: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum AuthMode {
     /// Never asks the user anything.
     Quiet,
     /// The same, and accepts the key of a host that has none on record.
@@ -33,17 +33,17 @@ pub enum Manner {
 
 /// Why a host cannot be talked to.
 #[derive(Debug, Clone)]
-pub struct Trouble {
-    pub refusal: Refusal,
+pub struct ConnectError {
+    pub refusal: UserError,
     /// Trying again would only add to the server's count of failed logins.
     pub needs_user: bool,
     /// What `ssh` printed at a login on the terminal.
     pub said: String,
 }
 
-impl Trouble {
+impl ConnectError {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { refusal: Refusal::new(message, help), needs_user: false, said: String::new() }
+        Self { refusal: UserError::new(message, help), needs_user: false, said: String::new() }
     }
 
     pub fn needing_user(self) -> Self {
@@ -51,13 +51,13 @@ impl Trouble {
     }
 }
 
-impl From<labq_store::Error> for Trouble {
+impl From<labq_store::Error> for ConnectError {
     fn from(error: labq_store::Error) -> Self {
         Self::new(error.to_string(), error.help())
     }
 }
 
-impl From<std::io::Error> for Trouble {
+impl From<std::io::Error> for ConnectError {
     fn from(error: std::io::Error) -> Self {
         Self::new(format!("cannot run ssh: {error}"), "check that OpenSSH is installed")
     }
@@ -86,13 +86,13 @@ impl Master {
         })
     }
 
-    pub fn connect(address: &str, manner: Manner) -> Result<Self, Trouble> {
+    pub fn connect(address: &str, manner: AuthMode) -> Result<Self, ConnectError> {
         Self::existing(address).map_or_else(|| open(address, address, manner, None, 0), Ok)
     }
 
     /// One of its own, beside the shared one.
-    pub fn connect_apart(address: &str) -> Result<Self, Trouble> {
-        open(address, &files::unique_token(), Manner::Quiet, None, 0)
+    pub fn connect_apart(address: &str) -> Result<Self, ConnectError> {
+        open(address, &files::unique_token(), AuthMode::Quiet, None, 0)
     }
 
     fn options(&self) -> Vec<String> {
@@ -147,7 +147,7 @@ fn destination(address: &str) -> Vec<String> {
     port.map(|(_, port)| format!("-p{port}")).into_iter().chain(["--".to_owned(), host]).collect()
 }
 
-fn configuration(address: &str) -> Result<HashMap<String, String>, Trouble> {
+fn configuration(address: &str) -> Result<HashMap<String, String>, ConnectError> {
     let mut ssh = Command::new("ssh");
     ssh.arg("-G").args(destination(address));
     match subprocess::ask(ssh, MASTER_PATIENCE)? {
@@ -155,17 +155,19 @@ fn configuration(address: &str) -> Result<HashMap<String, String>, Trouble> {
             let pairs = text.lines().filter_map(|line| line.split_once(' '));
             Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
         }
-        (_, text) => Err(Trouble::new(last_words(&text), "correct ~/.ssh/config").needing_user()),
+        (_, text) => {
+            Err(ConnectError::new(last_words(&text), "correct ~/.ssh/config").needing_user())
+        }
     }
 }
 
 fn open(
     address: &str,
     name: &str,
-    manner: Manner,
+    manner: AuthMode,
     mut via: Option<Master>,
     depth: usize,
-) -> Result<Master, Trouble> {
+) -> Result<Master, ConnectError> {
     let settings = configuration(address)?;
     // The user's own, for which they may have answered a prompt already.
     if let Some(own) = settings
@@ -179,8 +181,11 @@ fn open(
     let jumps = settings.get("proxyjump").filter(|jumps| via.is_none() && *jumps != "none");
     for jump in jumps.iter().flat_map(|jumps| jumps.split(',')) {
         if depth >= MAX_JUMPS {
-            return Err(Trouble::new("its ProxyJump goes in a circle", "correct ~/.ssh/config")
-                .needing_user());
+            return Err(ConnectError::new(
+                "its ProxyJump goes in a circle",
+                "correct ~/.ssh/config",
+            )
+            .needing_user());
         }
         let master = Master::existing(jump)
             .map_or_else(|| open(jump, jump, manner, via.take(), depth + 1), Ok);
@@ -193,7 +198,7 @@ fn open(
     let socket = socket_path(name)?;
     let lock = File::create(runtime_file(name, "opening")?)?;
     // A login may wait for its user for ever, and must not hold up those who do not.
-    if manner != Manner::Login {
+    if manner != AuthMode::Login {
         lock.lock()?;
     }
     if let Some(master) = Master::at(address, socket.clone()) {
@@ -202,10 +207,11 @@ fn open(
     files::remove(&socket)?;
     let mut ssh = master_command(&socket, manner, &settings, via.as_ref());
     ssh.args(destination(address));
-    let failure = if manner == Manner::Login {
+    let failure = if manner == AuthMode::Login {
         let (status, said) = subprocess::overhear(ssh)?;
         let help = format!("see what ssh said above, and try `ssh {address}`");
-        (!status.success()).then(|| Trouble { said, ..Trouble::new("the login failed", help) })
+        (!status.success())
+            .then(|| ConnectError { said, ..ConnectError::new("the login failed", help) })
     } else {
         // Not even a ProxyCommand of the user's may ask.
         ssh.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force").process_group(0);
@@ -219,7 +225,7 @@ fn open(
 
 fn master_command(
     socket: &Path,
-    manner: Manner,
+    manner: AuthMode,
     settings: &HashMap<String, String>,
     via: Option<&Master>,
 ) -> Command {
@@ -228,11 +234,11 @@ fn master_command(
         .is_some_and(|v| ["accept-new", "false", "no"].contains(&v.as_str()));
     // Never `no`, which also lets a changed key through.
     let keys = match manner {
-        Manner::Login if !allows_new => "ask",
-        Manner::Quiet if !allows_new => "yes",
+        AuthMode::Login if !allows_new => "ask",
+        AuthMode::Quiet if !allows_new => "yes",
         _ => "accept-new",
     };
-    let (batch, persist) = if manner == Manner::Login { ("no", "12h") } else { ("yes", "10m") };
+    let (batch, persist) = if manner == AuthMode::Login { ("no", "12h") } else { ("yes", "10m") };
     let mut options = vec![
         "ControlMaster=yes".to_owned(),
         format!("ControlPersist={persist}"),
@@ -266,7 +272,7 @@ pub fn last_words(said: &str) -> String {
     )
 }
 
-fn diagnose(address: &str, said: &str) -> Trouble {
+fn diagnose(address: &str, said: &str) -> ConnectError {
     let host = address.rsplit('@').next().unwrap_or(address);
     if said.contains("IDENTIFICATION HAS CHANGED") {
         let removal = said.lines().map(str::trim).find(|line| line.starts_with("ssh-keygen "));
@@ -274,20 +280,20 @@ fn diagnose(address: &str, said: &str) -> Trouble {
         let help = format!(
             "ask its admin whether it was reinstalled; only then run `{removal}` and `labq login`"
         );
-        Trouble::new("its host key has changed", help).needing_user()
+        ConnectError::new("its host key has changed", help).needing_user()
     } else if said.contains("Host key verification failed") {
-        Trouble::new("its host key is not known", "check and accept it with `labq login`")
+        ConnectError::new("its host key is not known", "check and accept it with `labq login`")
             .needing_user()
     } else if said.contains("Permission denied") || said.contains("authentication failures") {
         let message = format!("it wants a login ({})", last_words(said));
-        Trouble::new(message, "sign in once with `labq login`").needing_user()
+        ConnectError::new(message, "sign in once with `labq login`").needing_user()
     } else if said.contains("UNKNOWN port 65535") {
-        Trouble::new(
+        ConnectError::new(
             "it does not answer its jump host",
             format!("check that it is on, and try `ssh {address}`"),
         )
     } else {
-        Trouble::new(last_words(said), format!("check that it is on, and try `ssh {address}`"))
+        ConnectError::new(last_words(said), format!("check that it is on, and try `ssh {address}`"))
     }
 }
 

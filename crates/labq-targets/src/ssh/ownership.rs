@@ -3,10 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use labq_core::remote::{FolderIdentity, Sharing};
+use labq_core::remote::{FolderIdentity, SharedFs};
 use labq_core::submission::{Owner, Submission};
 use labq_node::sys;
-use labq_store::Tree;
+use labq_store::Store;
 
 use super::Ssh;
 
@@ -23,31 +23,31 @@ pub enum Ownership {
 }
 
 /// That of the tree's `.labq/`.
-pub fn identify(tree: &Tree) -> Option<FolderIdentity> {
-    let metadata = tree.state().metadata().ok()?;
+pub fn identify(store: &Store) -> Option<FolderIdentity> {
+    let metadata = store.state().metadata().ok()?;
     let born =
         metadata.created().ok().and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
     Some(FolderIdentity { device: metadata.dev(), inode: metadata.ino(), born })
 }
 
 impl Ssh {
-    pub(super) fn ownership(&self, tree: &Tree, submission: &Submission) -> Ownership {
+    pub(super) fn ownership(&self, store: &Store, submission: &Submission) -> Ownership {
         let Some(remote) = &submission.remote else { return Ownership::Foreign };
         if submission.user != self.person {
             return Ownership::Foreign;
         }
-        if remote.sharing == Sharing::Tree || self.adopts.get() {
+        if remote.shared_fs == SharedFs::HostsAndClient || self.adopts.get() {
             return Ownership::Original;
         }
-        let Owner { host, tree: path, .. } = &submission.owner;
+        let Owner { host, store: path, .. } = &submission.owner;
         if *host != sys::host_name() && self.home.known_identity().as_ref() != Some(&remote.client)
         {
             return Ownership::Foreign;
         }
 
-        let is_in_place = path == tree.root();
-        let is_original_gone = || !Tree::elsewhere(path).state().exists();
-        match remote.origin.zip(identify(tree)) {
+        let is_in_place = path == store.root();
+        let is_original_gone = || !Store::elsewhere(path).state().exists();
+        match remote.origin.zip(identify(store)) {
             Some((origin, own)) if origin.is_same_folder(&own) => Ownership::Original,
             Some(_) if is_in_place => Ownership::Successor,
             // A move within one disk would have kept the identity.

@@ -6,30 +6,30 @@ use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
 use labq_advice::torch::placement::{self, Candidate};
-use labq_core::Refusal;
-use labq_core::data::Supplies;
-use labq_core::description::{Host, RemoteTarget};
-use labq_core::env::Provisions;
+use labq_core::UserError;
+use labq_core::config::{Host, RemoteTarget};
+use labq_core::data::DatasetSpecs;
+use labq_core::env::BuiltEnvs;
 use labq_core::job::Job;
-use labq_core::remote::{Remote, Sharing, Station};
+use labq_core::remote::{HostSetup, Remote, SharedFs};
 use labq_core::run::RunId;
 use labq_core::submission::Code;
 use labq_core::text::count;
-use labq_core::units::{Size, Span};
+use labq_core::units::{Seconds, Size};
 use labq_node::environment::{Environment, Secrets};
-use labq_node::provide::{self, Commission, Purpose};
-use labq_node::relay::wire::{Ask, Preparation, Prepared};
+use labq_node::provision::{self, ProvisionMode, ProvisionRequest};
+use labq_node::relay::wire::{PrepareHost, PreparedHost, Request};
 use labq_store::snapshot::Manifest;
-use labq_store::transfer::{OwnDisk, Same, Transfer, Volume};
-use labq_store::{Error, Result, Tree};
+use labq_store::transfer::{OwnDisk, SkipRule, Transfer, Volume};
+use labq_store::{Error, Result, Store};
 
-use super::data::{self, Courier};
+use super::data::{self, DataSync};
 use super::link::{Link, Links};
 use super::privacy::PrivateFolders;
 
 /// What is to run on a target.
 #[derive(Clone)]
-pub struct Order<'a> {
+pub struct PrepareRequest<'a> {
     pub target: &'a RemoteTarget,
     pub jobs: &'a [&'a Job],
     /// In the order of their indexes.
@@ -39,22 +39,22 @@ pub struct Order<'a> {
     pub number: u32,
     pub code: &'a Code,
     pub project: &'a Path,
-    pub supplies: &'a Supplies,
+    pub datasets: &'a DatasetSpecs,
     /// The paths of all of the project's data sets that lie in it, be they used or not.
     pub declared: Vec<std::path::PathBuf>,
     /// See [`Remote::folder`].
     pub folder: String,
     /// The results tree is `<drive>/<project>`, as Ludwig's is.
     pub is_on_drive: bool,
-    pub voice: &'a dyn Voice,
+    pub progress_sink: &'a dyn ProgressSink,
 }
 
-impl Order<'_> {
-    pub(super) fn sharing(&self) -> Sharing {
+impl PrepareRequest<'_> {
+    pub(super) fn shared_fs(&self) -> SharedFs {
         match (&self.target.drive, self.is_on_drive) {
-            (None, _) => Sharing::Nothing,
-            (Some(_), false) => Sharing::Drive,
-            (Some(_), true) => Sharing::Tree,
+            (None, _) => SharedFs::None,
+            (Some(_), false) => SharedFs::Hosts,
+            (Some(_), true) => SharedFs::HostsAndClient,
         }
     }
 
@@ -66,7 +66,7 @@ impl Order<'_> {
 }
 
 /// How the user hears of what takes a while.
-pub trait Voice: Sync {
+pub trait ProgressSink: Sync {
     fn say(&self, text: &str);
 
     fn warn(&self, text: &str);
@@ -77,22 +77,22 @@ pub trait Voice: Sync {
 
 pub fn prepare(
     links: &mut Links,
-    tree: &Tree,
-    order: &Order<'_>,
+    store: &Store,
+    order: &PrepareRequest<'_>,
     client: String,
 ) -> Result<Remote> {
-    let sharing = order.sharing();
+    let shared_fs = order.shared_fs();
     // On a drive, one host does for all what they share.
-    let has_common_work = sharing != Sharing::Nothing
-        && (!order.supplies.is_empty() || order.jobs.iter().any(|job| job.setup.is_some()));
+    let has_common_work = shared_fs != SharedFs::None
+        && (!order.datasets.is_empty() || order.jobs.iter().any(|job| job.setup.is_some()));
     let is_first_done = Mutex::new(!has_common_work);
     let hosts = &order.target.hosts;
     let answers = links.on_each(
         hosts,
         |host| host,
-        |link, host| -> Result<Prepared> {
-            let mut prepared: Prepared =
-                link.ask(&Ask::Prepare(Box::new(preparation(order, host))))?;
+        |link, host| -> Result<PreparedHost> {
+            let mut prepared: PreparedHost =
+                link.ask(&Request::Prepare(Box::new(preparation(order, host))))?;
             // Without its driver it would pass for a host with no cards, and run the job on its cores.
             let fault = prepared
                 .gpu_fault
@@ -101,10 +101,10 @@ pub fn prepare(
             if let Some(fault) = fault {
                 return Err(unhealthy(fault));
             }
-            if order.jobs.iter().any(|job| prepared.station.capacity.fits(job)) {
+            if order.jobs.iter().any(|job| prepared.host_setup.capacity.fits(job)) {
                 let first = Some(is_first_done.lock().unwrap_or_else(PoisonError::into_inner))
                     .filter(|is_done| !**is_done);
-                equip(link, tree, order, &mut prepared)?;
+                equip(link, store, order, &mut prepared)?;
                 first.into_iter().for_each(|mut is_done| *is_done = true);
             }
             Ok(prepared)
@@ -130,39 +130,39 @@ pub fn prepare(
             .collect();
         let help = absent.first().map_or("", |(_, error)| error.help());
         let message = format!("no host of {} can take runs:{}", order.target.name, causes.concat());
-        return Err(Error::Unavailable(Refusal::new(message, help)));
+        return Err(Error::Unavailable(UserError::new(message, help)));
     }
     for (host, error) in &absent {
-        order.voice.warn(&format!("leaving out {host}: {}", error.in_one_line()));
+        order.progress_sink.warn(&format!("leaving out {host}: {}", error.in_one_line()));
     }
     order.jobs.iter().try_for_each(|job| check_fit(job, &ready))?;
-    let mut candidates: Vec<Candidate<'_>> = (ready.iter_mut().map(|host| &mut host.station))
-        .map(|Station { host, capacity, provisions, .. }| Candidate {
+    let mut candidates: Vec<Candidate<'_>> = (ready.iter_mut().map(|host| &mut host.host_setup))
+        .map(|HostSetup { host, capacity, built_envs, .. }| Candidate {
             name: host.name(),
             capacity,
-            provisions,
+            built_envs,
         })
         .collect();
     let findings = order.jobs.iter().flat_map(|job| placement::on_machines(job, &mut candidates));
-    placement::enforce(findings.collect(), |warning| order.voice.warn(warning))?;
-    ready.retain(|host| order.jobs.iter().any(|job| host.station.capacity.fits(job)));
+    placement::enforce(findings.collect(), |warning| order.progress_sink.warn(warning))?;
+    ready.retain(|host| order.jobs.iter().any(|job| host.host_setup.capacity.fits(job)));
     warn_of_hazards(order, &ready);
-    let stations = ready.into_iter().map(|prepared| prepared.station).collect();
+    let host_setups = ready.into_iter().map(|prepared| prepared.host_setup).collect();
     Ok(Remote {
-        sharing,
+        shared_fs,
         folder: order.folder.clone(),
         client,
         origin: None,
-        stations,
+        host_setups,
         cluster: None,
     })
 }
 
 pub(super) fn unhealthy(fault: &str) -> Error {
-    Error::Unavailable(Refusal::new(format!("it is unhealthy: {fault}"), "tell its admin"))
+    Error::Unavailable(UserError::new(format!("it is unhealthy: {fault}"), "tell its admin"))
 }
 
-fn project_name(order: &Order<'_>) -> String {
+fn project_name(order: &PrepareRequest<'_>) -> String {
     let name = order.project.file_name().map_or("project".into(), |name| name.to_string_lossy());
     // Slurm would take them for a pattern in the path of a log.
     let is_unfit =
@@ -170,10 +170,10 @@ fn project_name(order: &Order<'_>) -> String {
     name.replace(is_unfit, "_")
 }
 
-pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
-    Preparation {
+pub fn preparation(order: &PrepareRequest<'_>, host: &Host) -> PrepareHost {
+    PrepareHost {
         host: host.clone(),
-        sharing: order.sharing(),
+        shared_fs: order.shared_fs(),
         drive: order.target.drive.clone(),
         on_drive: if order.is_on_drive {
             project_name(order)
@@ -186,9 +186,9 @@ pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
         snapshot: order.code.snapshot.clone(),
         git: order.code.git.clone(),
         data: BTreeMap::new(),
-        supplies: order.supplies.clone(),
+        datasets: order.datasets.clone(),
         is_cluster: order.target.cluster.is_some(),
-        needs_cards: order.target.cluster.is_none()
+        needs_gpus: order.target.cluster.is_none()
             && order.jobs.iter().any(|job| job.gpu.may_take_any()),
         needs_python: order.jobs.iter().any(|job| job.needs_usual_python()),
     }
@@ -197,75 +197,83 @@ pub fn preparation(order: &Order<'_>, host: &Host) -> Preparation {
 /// Sends the code and the data, and has the environments made ready. The caller holds the locks.
 pub fn equip(
     link: &mut Link,
-    tree: &Tree,
-    order: &Order<'_>,
-    prepared: &mut Prepared,
+    store: &Store,
+    order: &PrepareRequest<'_>,
+    prepared: &mut PreparedHost,
 ) -> Result<()> {
     let mut folders = PrivateFolders::of(prepared);
-    let station = &mut prepared.station;
-    folders.make(link, order, station)?;
-    folders.check_code(tree, order, station)?;
+    let host_setup = &mut prepared.host_setup;
+    folders.make(link, order, host_setup)?;
+    folders.check_code(store, order, host_setup)?;
     let mut sent = if prepared.has_snapshot {
         Volume::default()
     } else {
-        send_code(link, tree, order.code, station)?
+        send_code(link, store, order.code, host_setup)?
     };
-    sent += Courier::new(link, tree, order, station, folders).push_all()?;
+    sent += DataSync::new(link, store, order, host_setup, folders).push_all()?;
     if sent.files > 0 {
-        order.voice.say(&format!(
+        order.progress_sink.say(&format!(
             "Sent {} ({}) to {}",
             count(sent.files, "file"),
             Size(sent.bytes),
-            data::place(station)
+            data::place(host_setup)
         ));
     }
-    station.provisions = provide(link, order, station, Purpose::Run)?;
+    host_setup.built_envs = provide(link, order, host_setup, ProvisionMode::Run)?;
     Ok(())
 }
 
 pub(super) fn provide(
     link: &mut Link,
-    order: &Order<'_>,
-    station: &Station,
-    purpose: Purpose,
-) -> Result<Provisions> {
+    order: &PrepareRequest<'_>,
+    host_setup: &HostSetup,
+    purpose: ProvisionMode,
+) -> Result<BuiltEnvs> {
     let is_cluster = order.target.cluster.is_some();
-    let has_cards = is_cluster || !station.capacity.cards.is_empty();
-    let (jobs, torch_of) = provide::due(order.jobs, has_cards, purpose);
+    let has_gpus = is_cluster || !host_setup.capacity.gpus.is_empty();
+    let (jobs, torch_of) = provision::due(order.jobs, has_gpus, purpose);
     if jobs.is_empty() {
-        return Ok(Provisions::new());
+        return Ok(BuiltEnvs::new());
     }
-    let commission = Commission {
+    let request = ProvisionRequest {
         jobs,
         code: order.code.clone(),
-        project: station.project.clone(),
-        depot: station.depot.clone(),
-        tree: station.tree.clone(),
-        data: station.data.clone(),
-        supplies: order.supplies.clone(),
-        settings: station.host.settings.clone(),
+        project: host_setup.project.clone(),
+        local_dir: host_setup.local_dir.clone(),
+        store: host_setup.store.clone(),
+        data: host_setup.data.clone(),
+        datasets: order.datasets.clone(),
+        settings: host_setup.host.settings.clone(),
         secrets: order.secrets(),
         is_cluster,
         is_local: false,
-        python: station.python.clone(),
+        python: host_setup.python.clone(),
         torch_of,
         purpose,
     };
-    let name = if is_cluster { &order.target.name } else { station.name() };
-    let hear = |note: &str| order.voice.say(&format!("{name}: {note}"));
-    Ok(link.converse(&Ask::Provide(Box::new(commission)), &[], &hear)?.0)
+    let name = if is_cluster { &order.target.name } else { host_setup.name() };
+    let hear = |note: &str| order.progress_sink.say(&format!("{name}: {note}"));
+    Ok(link.converse(&Request::Provision(Box::new(request)), &[], &hear)?.0)
 }
 
 /// Sends the files of the code that the host lacks, or has in a damaged state.
-pub fn send_code(link: &mut Link, tree: &Tree, code: &Code, station: &Station) -> Result<Volume> {
+pub fn send_code(
+    link: &mut Link,
+    store: &Store,
+    code: &Code,
+    host_setup: &HostSetup,
+) -> Result<Volume> {
     let mut sent = Volume::default();
     for id in code.snapshots() {
-        let manifest = Manifest::of(tree, id)?;
+        let manifest = Manifest::of(store, id)?;
         let mut send = || -> Result<()> {
-            let (same, deadline) = (Same::Size, None);
+            let (same, deadline) = (SkipRule::Size, None);
             let mut transfer = Transfer { from: &mut OwnDisk, to: &mut *link, same, deadline };
-            sent += transfer.copy(&manifest.files(tree, &station.depot))?.1;
-            link.ask(&Ask::Assemble { depot: station.depot.clone(), manifest: manifest.clone() })
+            sent += transfer.copy(&manifest.files(store, &host_setup.local_dir))?.1;
+            link.ask(&Request::Assemble {
+                local_dir: host_setup.local_dir.clone(),
+                manifest: manifest.clone(),
+            })
         };
         // Assembling deletes the damaged files that it meets, so a second try sends those.
         match send() {
@@ -276,41 +284,42 @@ pub fn send_code(link: &mut Link, tree: &Tree, code: &Code, station: &Station) -
     Ok(sent)
 }
 
-fn check_fit(job: &Job, hosts: &[Prepared]) -> Result<(), Refusal> {
+fn check_fit(job: &Job, hosts: &[PreparedHost]) -> Result<(), UserError> {
     let mut refusals = Vec::new();
-    for Prepared { station, .. } in hosts {
-        match station.capacity.check(job, station.name()) {
+    for PreparedHost { host_setup, .. } in hosts {
+        match host_setup.capacity.check(job, host_setup.name()) {
             Ok(()) => return Ok(()),
             Err(refusal) => refusals.push(refusal),
         }
     }
     let causes: Vec<String> = refusals.iter().map(|refusal| format!("\n  {refusal}")).collect();
     let help = refusals.pop().map(|refusal| refusal.help).unwrap_or_default();
-    Err(Refusal::new(format!("{} fits no host:{}", job.name, causes.concat()), help))
+    Err(UserError::new(format!("{} fits no host:{}", job.name, causes.concat()), help))
 }
 
 /// One warning for all the hosts that it is true of.
-fn warn_of_hazards(order: &Order<'_>, hosts: &[Prepared]) {
+fn warn_of_hazards(order: &PrepareRequest<'_>, hosts: &[PreparedHost]) {
     let mut hazards: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for host in hosts {
         let fault = host.gpu_fault.iter().map(|fault| format!("no run gets a GPU, since {fault}"));
-        let ticket = host.ticket_end.and_then(|end| ticket_warning(order, end));
+        let ledger_ref = host.ticket_end.and_then(|end| ticket_warning(order, end));
         for hazard in
-            host.warnings.iter().chain(&host.disk_fault).cloned().chain(fault).chain(ticket)
+            host.warnings.iter().chain(&host.disk_fault).cloned().chain(fault).chain(ledger_ref)
         {
             hazards
                 .entry(labq_core::text::printable(&hazard))
                 .or_default()
-                .push(host.station.name());
+                .push(host.host_setup.name());
         }
     }
     for (hazard, hosts) in hazards {
-        order.voice.warn(&format!("on {}, {hazard}", hosts.join(", ")));
+        order.progress_sink.warn(&format!("on {}, {hazard}", hosts.join(", ")));
     }
-    let is_split = hosts.len() > 1 && order.sharing() == Sharing::Nothing;
-    let is_own = |supply: &labq_core::data::Supply| supply.writable && supply.there.is_none();
-    for (name, _) in order.supplies.iter().filter(|(_, supply)| is_split && is_own(supply)) {
-        order.voice.warn(&format!(
+    let is_split = hosts.len() > 1 && order.shared_fs() == SharedFs::None;
+    let is_own =
+        |dataset: &labq_core::data::DatasetSpec| dataset.writable && dataset.there.is_none();
+    for (name, _) in order.datasets.iter().filter(|(_, dataset)| is_split && is_own(dataset)) {
+        order.progress_sink.warn(&format!(
             "each host has its own {{data.{name}}}; for one that all runs \
              share, give the target a `drive`, or use --on {}:HOST",
             order.target.name
@@ -321,16 +330,17 @@ fn warn_of_hazards(order: &Order<'_>, hosts: &[Prepared]) {
         order.jobs.iter().find(is_silent).filter(|_| hosts.iter().any(|host| host.has_driver))
     {
         order
-            .voice
+            .progress_sink
             .say(&format!("{} names no `gpus`, so its runs see none; ask with --gpus 1", job.name));
     }
 }
 
-pub(super) fn ticket_warning(order: &Order<'_>, end: Timestamp) -> Option<String> {
+pub(super) fn ticket_warning(order: &PrepareRequest<'_>, end: Timestamp) -> Option<String> {
     let left = Timestamp::now().duration_until(end).as_secs_f64();
     let outlasts = |job: &&&Job| job.resources.time.is_none_or(|time| time.0 > left);
     let job = order.jobs.iter().find(outlasts)?;
-    let when = if left > 0.0 { format!("ends in {}", Span(left)) } else { "has ended".to_owned() };
+    let when =
+        if left > 0.0 { format!("ends in {}", Seconds(left)) } else { "has ended".to_owned() };
     Some(format!(
         "your Kerberos ticket {when}, which a run of {} may outlast; if your files there need it, \
          renew it with `kinit`, or name a local disk in the target's `work`",

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
-use labq_core::remote::Station;
+use labq_core::UserError;
+use labq_core::remote::HostSetup;
 use labq_core::text::printable;
-use labq_node::relay::wire::{Ask, Prepared};
+use labq_node::relay::wire::{PreparedHost, Request};
 use labq_store::dataset::{self, under};
 use labq_store::transfer::{Contents, modes};
-use labq_store::{Error, Result, Tree, snapshot};
+use labq_store::{Error, Result, Store, snapshot};
 
 use super::link::Link;
-use super::prepare::Order;
+use super::prepare::PrepareRequest;
 
 /// The state of the folders that all of a user's files on one host lie below.
 #[derive(Debug, Clone)]
@@ -21,18 +21,23 @@ pub(super) struct PrivateFolders {
 }
 
 impl PrivateFolders {
-    pub fn of(prepared: &Prepared) -> Self {
+    pub fn of(prepared: &PreparedHost) -> Self {
         Self { open: prepared.open_folders.clone() }
     }
 
     /// Comes before the first write to a host.
-    pub fn make(&mut self, link: &mut Link, order: &Order<'_>, station: &Station) -> Result<()> {
+    pub fn make(
+        &mut self,
+        link: &mut Link,
+        order: &PrepareRequest<'_>,
+        host_setup: &HostSetup,
+    ) -> Result<()> {
         if self.open.is_none() {
-            let (station, sharing) = (Box::new(station.clone()), order.sharing());
-            self.open = Some(link.ask(&Ask::MakePrivate { station, sharing })?);
+            let (host_setup, shared_fs) = (Box::new(host_setup.clone()), order.shared_fs());
+            self.open = Some(link.ask(&Request::MakePrivate { host_setup, shared_fs })?);
         }
         for folder in self.open.iter().flatten() {
-            order.voice.warn(&format!(
+            order.progress_sink.warn(&format!(
                 "other users may be able to read what you have in {}, whose mode labq cannot change",
                 folder.display()
             ));
@@ -55,14 +60,19 @@ impl PrivateFolders {
     }
 
     /// Does the same for the order's code, and for every disk on which runs get a copy of it.
-    pub fn check_code(&self, tree: &Tree, order: &Order<'_>, station: &Station) -> Result<()> {
-        let mut places = vec![&station.depot, &station.scratch];
+    pub fn check_code(
+        &self,
+        store: &Store,
+        order: &PrepareRequest<'_>,
+        host_setup: &HostSetup,
+    ) -> Result<()> {
+        let mut places = vec![&host_setup.local_dir, &host_setup.scratch];
         if order.jobs.iter().any(|job| job.resume.is_some()) {
-            places.push(&station.tree);
+            places.push(&host_setup.store);
         }
         let open = places.into_iter().find_map(|place| self.open_above(place));
         let Some((folder, id)) = open.zip(order.code.snapshot.as_ref()) else { return Ok(()) };
-        let stored = snapshot::folder(tree, id);
+        let stored = snapshot::folder(store, id);
         let mut contents = dataset::list(&stored)?;
         // The snapshot's own folder is labq's, and says nothing of the user's wishes.
         contents.retain(|(path, _)| path.0.file_name().is_some());
@@ -75,7 +85,7 @@ impl PrivateFolders {
 
 fn refusal(private: &Path, folder: &Path) -> Error {
     let private = printable(&private.to_string_lossy());
-    Error::Unavailable(Refusal::new(
+    Error::Unavailable(UserError::new(
         format!("{private} is private, and labq cannot close {} to other users", folder.display()),
         "name another disk in the target, or make that folder yours with mode 700; if others may \
          read the files, say so with `chmod -R o+rX`",

@@ -12,10 +12,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use labq_node::relay::wire::{self, Ask};
+use labq_node::relay::wire::{self, Request};
 
-use super::bootstrap::{self, Outcome};
-use super::openssh::{self, Manner, Master, Trouble};
+use super::bootstrap::{self, BootstrapOutcome};
+use super::openssh::{self, AuthMode, ConnectError, Master};
 
 /// The relay sends a heartbeat every second, and a login may run slow start-up files.
 const SILENCE: Duration = Duration::from_secs(8);
@@ -43,7 +43,7 @@ struct Turn {
 }
 
 impl Turn {
-    fn take(address: &str) -> Result<Option<Self>, Trouble> {
+    fn take(address: &str) -> Result<Option<Self>, ConnectError> {
         let held = File::create(openssh::runtime_file(address, "turn")?)?;
         let waiting = File::create(openssh::runtime_file(address, "waiting")?)?;
         // Whoever has this is next, so that one who has just given way cannot come straight back.
@@ -65,7 +65,11 @@ impl Turn {
 }
 
 impl Session {
-    pub fn open(address: &str, binary: Option<&str>, manner: Manner) -> Result<Self, Trouble> {
+    pub fn open(
+        address: &str,
+        binary: Option<&str>,
+        manner: AuthMode,
+    ) -> Result<Self, ConnectError> {
         let mut master = Master::connect(address, manner)?;
         let (turn, began) = (Turn::take(address)?, Instant::now());
         loop {
@@ -90,14 +94,14 @@ impl Session {
         }
     }
 
-    pub fn through(master: &Master, named_binary: Option<&str>) -> Result<Self, Trouble> {
+    pub fn through(master: &Master, named_binary: Option<&str>) -> Result<Self, ConnectError> {
         Self::start(master.command(false, &["sh"]), |stream| {
             bootstrap::start_relay(stream, named_binary)
         })
     }
 
     /// To a relay on this very machine, for a user who is on the login node.
-    pub fn here() -> Result<Self, Trouble> {
+    pub fn here() -> Result<Self, ConnectError> {
         let mut command = Command::new(labq_node::sys::own_binary()?);
         command.arg("relay");
         Self::start(command, bootstrap::await_relay)
@@ -105,8 +109,8 @@ impl Session {
 
     fn start(
         mut command: Command,
-        greet: impl FnOnce(&mut BufReader<UnixStream>) -> io::Result<Outcome>,
-    ) -> Result<Self, Trouble> {
+        greet: impl FnOnce(&mut BufReader<UnixStream>) -> io::Result<BootstrapOutcome>,
+    ) -> Result<Self, ConnectError> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(SILENCE))?;
         ours.set_write_timeout(Some(3 * SILENCE))?;
@@ -122,13 +126,13 @@ impl Session {
             is_broken: false,
         };
         match greet(&mut session.stream) {
-            Ok(Outcome::Ready(binary)) => {
+            Ok(BootstrapOutcome::Ready(binary)) => {
                 session.binary = binary;
                 Ok(session)
             }
-            Ok(Outcome::NoBinary { platform, complaint }) => {
+            Ok(BootstrapOutcome::NoBinary { platform, complaint }) => {
                 let complaint = Some(format!(" ({complaint})")).filter(|_| !complaint.is_empty());
-                Err(Trouble::new(
+                Err(ConnectError::new(
                     format!("this labq cannot run on its {platform}{}", complaint.unwrap_or_default()),
                     format!(
                         "on a {platform} machine, run `scripts/dist` in labq's source, and name the \
@@ -146,11 +150,11 @@ impl Session {
                 let mut said = Vec::new();
                 errors.rewind().and_then(|()| errors.take(1 << 20).read_to_end(&mut said))?;
                 Err(match String::from_utf8_lossy(&said) {
-                    said if said.contains("Session open refused") => Trouble::new(
+                    said if said.contains("Session open refused") => ConnectError::new(
                         BUSY,
                         "close a shell that you have there, or ask its admin to raise MaxSessions",
                     ),
-                    said => Trouble::new(
+                    said => ConnectError::new(
                         format!("its shell ended early: {}", openssh::last_words(&said)),
                         "check that `ssh HOST sh` works, and that your home there has room",
                     ),
@@ -163,16 +167,21 @@ impl Session {
     /// error the session is of no more use.
     pub fn call(
         &mut self,
-        ask: &Ask,
+        ask: &Request,
         bytes: &[u8],
         hear: &dyn Fn(&str),
-    ) -> Result<(Vec<u8>, Vec<u8>), Trouble> {
+    ) -> Result<(Vec<u8>, Vec<u8>), ConnectError> {
         // A cluster's controller can be slow, and each call of it has a deadline of its own.
-        let is_routine = matches!(ask, Ask::Look { .. } | Ask::Exist(_))
-            || matches!(ask, Ask::Sync(sync) if sync.steps.is_empty());
+        let is_routine = matches!(ask, Request::HostInfo { .. } | Request::Exist(_))
+            || matches!(ask, Request::Sync(sync) if sync.steps.is_empty());
         let deadline = Instant::now() + if is_routine { ROUTINE_WORK } else { LONG_WORK };
-        let may_take_hours =
-            matches!(ask, Ask::Provide(_) | Ask::Hash(_) | Ask::Space(_) | Ask::Match { .. });
+        let may_take_hours = matches!(
+            ask,
+            Request::Provision(_)
+                | Request::Hash(_)
+                | Request::DiskUsage(_)
+                | Request::Match { .. }
+        );
         let mut exchange = || {
             wire::write_frame(self.stream.get_mut(), &serde_json::to_vec(ask)?, bytes)?;
             loop {
@@ -210,9 +219,9 @@ fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
 }
 
-fn dropped(error: &io::Error) -> Trouble {
+fn dropped(error: &io::Error) -> ConnectError {
     let what = if is_timeout(error) { "it does not answer" } else { "the connection dropped" };
-    Trouble::new(what, "check that it is on and that you are on its network")
+    ConnectError::new(what, "check that it is on and that you are on its network")
 }
 
 impl Drop for Session {

@@ -5,7 +5,7 @@ use tiny_skia::{
 use ttf_parser::OutlineBuilder;
 
 use super::Chart;
-use super::scene::{FONT, FONT_SIZE, Page, Scene, Shape, Spot, text_width};
+use super::scene::{FONT, FONT_SIZE, Page, Primitive, Scene, Spot, text_width};
 
 impl Chart {
     /// With the font that is in the binary. `None` for a size that no image can have.
@@ -29,20 +29,25 @@ impl Chart {
 }
 
 /// `None` for a shape without extent.
-fn draw(image: &mut Pixmap, shape: &Shape, to_dots: Transform, mask: Option<&Mask>) -> Option<()> {
+fn draw(
+    image: &mut Pixmap,
+    shape: &Primitive,
+    to_dots: Transform,
+    mask: Option<&Mask>,
+) -> Option<()> {
     let paint = |&[red, green, blue]: &[u8; 3], opacity: f32| {
         let mut paint = Paint::default();
         paint.set_color_rgba8(red, green, blue, (opacity * 255.0) as u8);
         paint
     };
     match shape {
-        Shape::Stroke { points, colour, width, dash } => {
+        Primitive::Stroke { points, colour, width, dash } => {
             let dash = StrokeDash::new(dash.to_vec(), 0.0);
             let stroke =
                 Stroke { width: *width, line_join: LineJoin::Round, dash, ..Stroke::default() };
             image.stroke_path(&through(points)?, &paint(colour, 1.0), &stroke, to_dots, mask);
         }
-        Shape::Area { points, colour, opacity } => {
+        Primitive::Area { points, colour, opacity } => {
             image.fill_path(
                 &through(points)?,
                 &paint(colour, *opacity),
@@ -51,7 +56,7 @@ fn draw(image: &mut Pixmap, shape: &Shape, to_dots: Transform, mask: Option<&Mas
                 mask,
             );
         }
-        Shape::Text { text, at: (x, y), anchor, colour, is_upright } => {
+        Primitive::Text { text, at: (x, y), anchor, colour, is_upright } => {
             let placed =
                 to_dots.pre_translate(*x, *y).pre_rotate(if *is_upright { -90.0 } else { 0.0 });
             let placed = placed.pre_translate(-anchor * text_width(text), 0.0);

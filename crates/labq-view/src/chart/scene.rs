@@ -31,7 +31,7 @@ pub struct Page {
 pub type Spot = (f32, f32);
 
 #[derive(Debug)]
-pub enum Shape {
+pub enum Primitive {
     Stroke {
         points: Vec<Spot>,
         colour: [u8; 3],
@@ -58,9 +58,9 @@ pub struct Scene {
     pub size: Spot,
     /// The corners of the plot, to which `data` is cut.
     pub frame: (Spot, Spot),
-    pub under: Vec<Shape>,
-    pub data: Vec<Shape>,
-    pub over: Vec<Shape>,
+    pub under: Vec<Primitive>,
+    pub data: Vec<Primitive>,
+    pub over: Vec<Primitive>,
 }
 
 pub fn text_width(text: &str) -> f32 {
@@ -70,17 +70,17 @@ pub fn text_width(text: &str) -> f32 {
     units * FONT_SIZE / f32::from(font.units_per_em())
 }
 
-fn text(text: &str, at: Spot, anchor: f32) -> Shape {
-    Shape::Text { text: printable(text), at, anchor, colour: INK, is_upright: false }
+fn text(text: &str, at: Spot, anchor: f32) -> Primitive {
+    Primitive::Text { text: printable(text), at, anchor, colour: INK, is_upright: false }
 }
 
-fn rule(points: &[Spot], colour: [u8; 3]) -> Shape {
-    Shape::Stroke { points: points.to_vec(), colour, width: 0.6, dash: &[] }
+fn rule(points: &[Spot], colour: [u8; 3]) -> Primitive {
+    Primitive::Stroke { points: points.to_vec(), colour, width: 0.6, dash: &[] }
 }
 
-fn pen(position: usize, points: Vec<Spot>) -> Shape {
+fn pen(position: usize, points: Vec<Spot>) -> Primitive {
     let dash = DASHES[position / PALETTE.len() % DASHES.len()];
-    Shape::Stroke { points, colour: PALETTE[position % PALETTE.len()], width: 1.4, dash }
+    Primitive::Stroke { points, colour: PALETTE[position % PALETTE.len()], width: 1.4, dash }
 }
 
 impl Scene {
@@ -115,7 +115,7 @@ impl Scene {
             .over
             .extend(chart.title.iter().map(|title| text(title, (middle.0, GAP + FONT_SIZE), 0.5)));
         let (y_label, at) = (printable(&chart.y_label), (GAP + FONT_SIZE, middle.1));
-        scene.over.push(Shape::Text {
+        scene.over.push(Primitive::Text {
             text: y_label,
             at,
             anchor: 0.5,
@@ -156,7 +156,7 @@ impl Scene {
             let points =
                 edges.iter().map(|edge| edge[0]).chain(edges.iter().rev().map(|edge| edge[1]));
             let colour = PALETTE[position % PALETTE.len()];
-            self.data.push(Shape::Area { points: points.collect(), colour, opacity: 0.16 });
+            self.data.push(Primitive::Area { points: points.collect(), colour, opacity: 0.16 });
         }
     }
 
@@ -167,14 +167,14 @@ impl Scene {
         if let [(across, down)] = spots[..] {
             let diamond = [(-3.0, 0.0), (0.0, -3.0), (3.0, 0.0), (0.0, 3.0)];
             let points = diamond.map(|(dx, dy)| (across + dx, down + dy)).to_vec();
-            self.data.push(Shape::Area { points, colour, opacity: 1.0 });
+            self.data.push(Primitive::Area { points, colour, opacity: 1.0 });
         }
         self.data.push(pen(position, spots));
         for (step, value) in line.marks() {
             let (across, down) = self.spot(x.place(step), y.place(value).clamp(0.0, 1.0));
             for slant in [-3.0, 3.0] {
                 let points = vec![(across - 3.0, down - slant), (across + 3.0, down + slant)];
-                self.over.push(Shape::Stroke { points, colour, width: 1.4, dash: &[] });
+                self.over.push(Primitive::Stroke { points, colour, width: 1.4, dash: &[] });
             }
         }
     }

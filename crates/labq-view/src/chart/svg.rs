@@ -1,5 +1,5 @@
 use super::Chart;
-use super::scene::{FONT_SIZE, Page, Scene, Shape, Spot};
+use super::scene::{FONT_SIZE, Page, Primitive, Scene, Spot};
 
 impl Chart {
     /// Its text stays text, so that it can be edited and searched.
@@ -26,12 +26,12 @@ impl Chart {
     }
 }
 
-fn element(shape: &Shape) -> String {
+fn element(shape: &Primitive) -> String {
     let hex = |[red, green, blue]: &[u8; 3]| format!("#{red:02x}{green:02x}{blue:02x}");
     let listed =
         |points: &[Spot]| points.iter().map(|(x, y)| format!("{x:.2},{y:.2} ")).collect::<String>();
     match shape {
-        Shape::Stroke { points, colour, width, dash } => {
+        Primitive::Stroke { points, colour, width, dash } => {
             let dash = match dash {
                 [on, off] => format!(" stroke-dasharray=\"{on} {off}\""),
                 _ => String::new(),
@@ -41,11 +41,11 @@ fn element(shape: &Shape) -> String {
                 "<polyline points=\"{points}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"{width}\"{dash}/>\n"
             )
         }
-        Shape::Area { points, colour, opacity } => {
+        Primitive::Area { points, colour, opacity } => {
             let (points, colour) = (listed(points), hex(colour));
             format!("<polygon points=\"{points}\" fill=\"{colour}\" fill-opacity=\"{opacity}\"/>\n")
         }
-        Shape::Text { text, at: (x, y), anchor, colour, is_upright } => {
+        Primitive::Text { text, at: (x, y), anchor, colour, is_upright } => {
             let anchor = ["start", "middle", "end"][(anchor * 2.0) as usize];
             let turn = if *is_upright {
                 format!(" transform=\"rotate(-90 {x:.2} {y:.2})\"")

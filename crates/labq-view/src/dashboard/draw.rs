@@ -7,7 +7,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Widget, Wrap};
 
-use super::{Card, Dashboard, Machine, Pane, Run};
+use super::{Dashboard, GpuRow, HostRow, Pane, Run};
 
 /// From this width on, the curves stand beside the runs.
 const WIDE: u16 = 120;
@@ -90,11 +90,11 @@ impl Dashboard {
     }
 
     fn footer(&self) -> Line<'_> {
-        match (&self.condemned, &self.notice) {
+        match (&self.condemned, &self.notification) {
             (Some(id), _) => {
                 format!("Cancel {id}? y does, and any other key does not.").yellow().bold().into()
             }
-            (None, Some(notice)) => notice.as_str().yellow().into(),
+            (None, Some(notification)) => notification.as_str().yellow().into(),
             (None, None) => KEYS
                 .iter()
                 .flat_map(|&(key, what)| [key.bold(), format!(" {what}  ").dim()])
@@ -166,26 +166,24 @@ impl Dashboard {
 }
 
 /// A line for each card where there is room, and else a character.
-fn machine_lines(machines: &[Machine], room: usize) -> Vec<Line<'_>> {
-    let is_roomy = machines.iter().map(|machine| 1 + machine.cards.len()).sum::<usize>() <= room;
+fn machine_lines(machines: &[HostRow], room: usize) -> Vec<Line<'_>> {
+    let is_roomy = machines.iter().map(|machine| 1 + machine.gpus.len()).sum::<usize>() <= room;
     let width = |names: &mut dyn Iterator<Item = &String>| {
         names.map(|name| name.chars().count()).max().unwrap_or(0)
     };
     let name_width = width(&mut machines.iter().map(|machine| &machine.name));
-    let card_width =
-        width(&mut machines.iter().flat_map(|machine| &machine.cards).map(|card| &card.name));
+    let gpu_width =
+        width(&mut machines.iter().flat_map(|machine| &machine.gpus).map(|gpu| &gpu.name));
     let mut lines = Vec::new();
-    for Machine { name, vitals, fault, cards } in machines {
+    for HostRow { name, vitals, fault, gpus } in machines {
         let mut line = Line::raw(format!("{name:name_width$}  "));
-        if !is_roomy && !cards.is_empty() {
+        if !is_roomy && !gpus.is_empty() {
             line.extend(
-                cards
-                    .iter()
-                    .map(|card| if card.holder.is_some() { "■".cyan() } else { "□".green() }),
+                gpus.iter().map(|gpu| if gpu.holder.is_some() { "■".cyan() } else { "□".green() }),
             );
-            let holders: std::collections::BTreeSet<&str> = cards
+            let holders: std::collections::BTreeSet<&str> = gpus
                 .iter()
-                .filter_map(|card| card.holder.as_deref()?.split([' ', ',']).next())
+                .filter_map(|gpu| gpu.holder.as_deref()?.split([' ', ',']).next())
                 .collect();
             line.push_span(format!(" {}  ", Vec::from_iter(holders).join(", ")));
         }
@@ -193,7 +191,7 @@ fn machine_lines(machines: &[Machine], room: usize) -> Vec<Line<'_>> {
             fault.iter().map(|fault| format!("{fault}  ").red()).chain([vitals.as_str().dim()]),
         );
         lines.push(line);
-        lines.extend(cards.iter().filter(|_| is_roomy).map(|card| card_line(card, card_width)));
+        lines.extend(gpus.iter().filter(|_| is_roomy).map(|gpu| gpu_line(gpu, gpu_width)));
     }
     if let Some(kept) = room.checked_sub(1).filter(|_| lines.len() > room) {
         let more = count(lines.len() - kept, "more machine");
@@ -203,7 +201,7 @@ fn machine_lines(machines: &[Machine], room: usize) -> Vec<Line<'_>> {
     lines
 }
 
-fn card_line(Card { name, percent_busy, memory, holder }: &Card, width: usize) -> Line<'_> {
+fn gpu_line(GpuRow { name, percent_busy, memory, holder }: &GpuRow, width: usize) -> Line<'_> {
     let filled = (percent_busy.unwrap_or(0) as usize * GAUGE).div_ceil(100).min(GAUGE);
     let percent = percent_busy.map_or("?".to_owned(), |percent| format!("{percent}%"));
     Line::from_iter([

@@ -12,10 +12,10 @@ use crate::chart::Chart;
 #[derive(Debug, Default)]
 pub struct Dashboard {
     pub project: String,
-    pub machines: Vec<Machine>,
+    pub machines: Vec<HostRow>,
     pub detail: Detail,
     /// A warning, or the answer to the last key.
-    pub notice: Option<String>,
+    pub notification: Option<String>,
     /// `None` until the first look.
     runs: Option<Vec<Run>>,
     focus: Focus,
@@ -44,15 +44,15 @@ pub struct Run {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Machine {
+pub struct HostRow {
     pub name: String,
     pub vitals: String,
     pub fault: Option<String>,
-    pub cards: Vec<Card>,
+    pub gpus: Vec<GpuRow>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Card {
+pub struct GpuRow {
     pub name: String,
     pub percent_busy: Option<u32>,
     pub memory: String,
@@ -91,7 +91,7 @@ pub enum Key {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Wish {
+pub enum UiRequest {
     Quit,
     Cancel(RunId),
 }
@@ -113,13 +113,13 @@ impl Dashboard {
         self.select(if self.is_steered { 0 } else { isize::MIN });
     }
 
-    pub fn press(&mut self, key: Key) -> Option<Wish> {
-        (self.notice, self.is_steered) = (None, true);
+    pub fn press(&mut self, key: Key) -> Option<UiRequest> {
+        (self.notification, self.is_steered) = (None, true);
         if let Some(id) = self.condemned.take() {
-            return (key == Key::Char('y')).then_some(Wish::Cancel(id));
+            return (key == Key::Char('y')).then_some(UiRequest::Cancel(id));
         }
         match key {
-            Key::Char('q') => return Some(Wish::Quit),
+            Key::Char('q') => return Some(UiRequest::Quit),
             Key::Move(rows) => self.select(rows),
             Key::Char('j') => self.select(1),
             Key::Char('k') => self.select(-1),
@@ -137,7 +137,9 @@ impl Dashboard {
             Key::Escape => (self.zoom, self.focus.explains) = (None, false),
             Key::Char('c') => match self.position().map(|at| &self.runs()[at]) {
                 Some(run) if run.state.is_live() => self.condemned = Some(run.id.clone()),
-                Some(run) => self.notice = Some(format!("{} is {} already", run.id, run.state)),
+                Some(run) => {
+                    self.notification = Some(format!("{} is {} already", run.id, run.state))
+                }
                 None => {}
             },
             Key::Char(_) => {}
@@ -192,7 +194,7 @@ mod tests {
         assert_eq!([Key::Move(9), Key::Char('c')].map(|key| dashboard.press(key)), [None, None]);
         dashboard.show_runs(runs(&[State::Done, State::Running, State::Running]));
         let id = RunId { job: "a".into(), config: 1, rep: 1 };
-        assert_eq!(dashboard.press(Key::Char('y')), Some(Wish::Cancel(id)));
+        assert_eq!(dashboard.press(Key::Char('y')), Some(UiRequest::Cancel(id)));
         assert_eq!(dashboard.press(Key::Char('y')), None);
     }
 
@@ -200,13 +202,13 @@ mod tests {
     fn it_fits_any_window() {
         let mut dashboard = Dashboard::default();
         dashboard.show_runs(runs(&[State::Running; 50]));
-        let card = Card {
+        let gpu = GpuRow {
             name: "0 A100".into(),
             percent_busy: Some(900),
             memory: "1G".into(),
             holder: None,
         };
-        dashboard.machines = vec![Machine { cards: vec![card; 8], ..Machine::default() }; 9];
+        dashboard.machines = vec![HostRow { gpus: vec![gpu; 8], ..HostRow::default() }; 9];
         let (focus, chart) = (dashboard.focus.clone(), Some(Chart::default()));
         dashboard.detail = Detail { focus, chart, lines: vec!["x".repeat(999); 99] };
         for (width, height) in

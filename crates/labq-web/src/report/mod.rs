@@ -4,7 +4,7 @@
 
 mod privacy;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::text::first_few;
 use labq_view::study::Study;
 use labq_view::summary::Options;
@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json, to_string};
 
 use crate::page::Page;
 use crate::results;
-pub use privacy::{Private, Screen};
+pub use privacy::{Private, Redactor};
 
 /// Of each table, so that a large sweep makes a file that still opens quickly.
 const MOST_CURVES: usize = 100;
@@ -36,8 +36,8 @@ impl Report {
     }
 
     /// Also gives the jobs, parameters and metrics of which something is hidden.
-    pub fn html(mut self) -> Result<(String, Vec<String>), Refusal> {
-        let mut screen = Screen::new(std::mem::take(&mut self.private))?;
+    pub fn html(mut self) -> Result<(String, Vec<String>), UserError> {
+        let mut screen = Redactor::new(std::mem::take(&mut self.private))?;
         self.studies.iter().for_each(|study| screen.learn(study));
         self.studies.iter_mut().for_each(|study| screen.apply(study));
         self.by = self.by.iter().map(|name| screen.name(name)).collect();
@@ -55,7 +55,7 @@ impl Report {
     }
 
     /// One for each choice that the page offers. Gives the study's outline.
-    fn add_views(&self, study: &Study, views: &mut Vec<String>) -> Result<Json, Refusal> {
+    fn add_views(&self, study: &Study, views: &mut Vec<String>) -> Result<Json, UserError> {
         let first = self.by.join(",");
         let (mut groupings, every) = (Vec::new(), study.varying().join(","));
         let plain = results::groups(study, "")?.len();
@@ -76,7 +76,7 @@ impl Report {
                 let view =
                     (&study.job, metric, by, &tables, results::traces(metric, &groups, &keys));
                 views.push(to_string(&view).map_err(|error| {
-                    Refusal::new(format!("cannot write {}: {error}", study.job), "leave it out")
+                    UserError::new(format!("cannot write {}: {error}", study.job), "leave it out")
                 })?);
             }
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use axum::middleware;
 
-use crate::board::Board;
+use crate::shared_state::SharedState;
 use guard::Token;
 
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl Server {
     }
 
     /// Until the process ends.
-    pub fn serve(self, board: Arc<Board>) -> io::Result<()> {
+    pub fn serve(self, board: Arc<SharedState>) -> io::Result<()> {
         let guard = middleware::from_fn_with_state(self.token, guard::admit);
         let routes = routes::all(board).layer(guard);
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

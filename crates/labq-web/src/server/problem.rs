@@ -5,16 +5,16 @@ use std::io::{self, ErrorKind};
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use crate::folder::is_absent;
 
 #[derive(Debug)]
-pub struct Problem(StatusCode, Refusal);
+pub struct Problem(StatusCode, UserError);
 
 impl Problem {
     pub fn new(status: StatusCode, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self(status, Refusal::new(message, help))
+        Self(status, UserError::new(message, help))
     }
 
     pub fn absent(what: impl Display, help: &str) -> Self {
@@ -27,8 +27,8 @@ impl Problem {
     }
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
+impl From<UserError> for Problem {
+    fn from(refusal: UserError) -> Self {
         Self(StatusCode::BAD_REQUEST, refusal)
     }
 }
@@ -48,7 +48,7 @@ impl From<io::Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self(status, Refusal { message, help }) = self;
+        let Self(status, UserError { message, help }) = self;
         (status, format!("{message}; {help}\n")).into_response()
     }
 }

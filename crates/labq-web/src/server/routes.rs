@@ -17,16 +17,16 @@ use serde_json::json;
 
 use super::download;
 use super::problem::Problem;
-use crate::board::{Board, Wish};
 use crate::folder::{Folder, is_absent};
 use crate::page::Page;
-use crate::picture::{Picture, RunLine};
+use crate::project_view::{ProjectView, RunLine};
+use crate::shared_state::{SharedState, UiRequest};
 use crate::{log, results};
 
 const LOG_FILE: &str = "output.log";
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 
-type Shared = State<Arc<Board>>;
+type Shared = State<Arc<SharedState>>;
 type Answer = Result<Response, Problem>;
 
 #[derive(Debug, Deserialize)]
@@ -45,7 +45,7 @@ struct Question {
     rows: String,
 }
 
-pub fn all(board: Arc<Board>) -> Router {
+pub fn all(board: Arc<SharedState>) -> Router {
     let Page { html, policy } = Page::live();
     Router::new()
         .route("/", get(([(header::CONTENT_SECURITY_POLICY, policy)], Html(html))))
@@ -104,7 +104,7 @@ async fn run(State(board): Shared, Path(id): Path<RunId>) -> Answer {
 async fn log_piece(
     State(board): Shared,
     Path(id): Path<RunId>,
-    Query(place): Query<log::Place>,
+    Query(place): Query<log::LogPosition>,
 ) -> Answer {
     aside(board, move |picture| {
         let line = line(picture, &id)?;
@@ -126,7 +126,7 @@ async fn file(State(board): Shared, Path((id, path)): Path<(RunId, String)>) -> 
 
 async fn cancel(State(board): Shared, Path(id): Path<RunId>) -> Answer {
     let (reply, replied) = mpsc::channel();
-    board.wish(Wish::Cancel(id, reply));
+    board.wish(UiRequest::Cancel(id, reply));
     aside(board, move |_| match replied.recv_timeout(CANCEL_PATIENCE) {
         Ok(result) => Ok(result.map(|()| StatusCode::NO_CONTENT.into_response())?),
         Err(_) => Err(Problem::new(
@@ -140,8 +140,8 @@ async fn cancel(State(board): Shared, Path(id): Path<RunId>) -> Answer {
 
 /// Off the thread that takes requests, since a disk or a large study may take a while.
 async fn aside(
-    board: Arc<Board>,
-    work: impl FnOnce(&Picture) -> Answer + Send + 'static,
+    board: Arc<SharedState>,
+    work: impl FnOnce(&ProjectView) -> Answer + Send + 'static,
 ) -> Answer {
     tokio::task::spawn_blocking(move || work(&board.picture())).await.map_err(Problem::internal)?
 }
@@ -151,12 +151,12 @@ fn as_json(value: &impl Serialize) -> Answer {
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-fn study<'a>(picture: &'a Picture, job: &str) -> Result<&'a Study, Problem> {
+fn study<'a>(picture: &'a ProjectView, job: &str) -> Result<&'a Study, Problem> {
     let absent = || Problem::absent(format_args!("job {job:?}"), "`labq status` lists the jobs");
     picture.study(job).ok_or_else(absent)
 }
 
-fn line<'a>(picture: &'a Picture, id: &RunId) -> Result<&'a RunLine, Problem> {
+fn line<'a>(picture: &'a ProjectView, id: &RunId) -> Result<&'a RunLine, Problem> {
     let absent = || Problem::absent(format_args!("run {id}"), "`labq status` lists the runs");
     picture.line(id).ok_or_else(absent)
 }

@@ -7,7 +7,7 @@ use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result};
 use crate::project::{CodeSource, Project};
-use crate::provenance::{Present, Staleness, Subject, hash_in_background};
+use crate::provenance::{CurrentInputs, Staleness, Subject, hash_in_background};
 use crate::selection::{self, is_trial};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -23,18 +23,18 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let project = Project::around_here()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
-        let survey = workspace.complete_survey(Fetch::Everything)?;
+        let project_state = workspace.complete_project_state(Fetch::Everything)?;
         let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
-        let present = Present::new(&source, &survey.tree);
+        let present = CurrentInputs::new(&source, &project_state.store);
 
-        let mut runs = selection::named(&survey, &self.names)?;
+        let mut runs = selection::named(&project_state, &self.names)?;
         runs.retain(|found| {
             found.run.state() == State::Done && !found.run.is_away && !is_trial(found.job)
         });
         let mut has_accepted = false;
         for of_job in runs.chunk_by(|a, b| a.job == b.job) {
             let job = of_job[0].job;
-            let staleness = Staleness::as_described(&present, &survey, job);
+            let staleness = Staleness::as_described(&present, &project_state, job);
             let subjects = of_job.iter().map(Subject::from);
             let stale: Vec<_> =
                 subjects.filter_map(|own| Some((own, staleness.of(own)?))).collect();
@@ -52,11 +52,11 @@ impl Args {
             let mut acceptances = Vec::new();
             for group in groups.values() {
                 let Some(provenance) = staleness.store_today(group)? else { continue };
-                hash_in_background(&survey.tree, [&provenance.fingerprints]);
+                hash_in_background(&project_state.store, [&provenance.fingerprints]);
                 let runs = group.iter().map(|own| accepted::key(&own.config.folder, own.run));
                 acceptances.push(Acceptance { runs: runs.collect(), provenance });
             }
-            accepted::add(&survey.tree, job, acceptances)?;
+            accepted::add(&project_state.store, job, acceptances)?;
             ui::say(format_args!(
                 "{job}: accepted {} as made from today's project. {changes}",
                 count(stale.len(), "finished run")

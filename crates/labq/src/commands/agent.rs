@@ -1,7 +1,7 @@
 use labq_core::text::thousands;
 use labq_node::client;
 use labq_node::home::Home;
-use labq_node::protocol::{Report, SubmissionReport};
+use labq_node::protocol::{AgentReport, SubmissionReport};
 use serde_json::json;
 
 use crate::failure::{Outcome, Result};
@@ -42,9 +42,9 @@ impl Args {
     }
 }
 
-fn print_json(home: &Home, report: Option<&Report>) -> std::io::Result<()> {
-    let describe = |SubmissionReport { tree, number, queued, running, halt, .. }: &_| {
-        json!({"project": tree, "number": number, "queued": queued, "running": running,
+fn print_json(home: &Home, report: Option<&AgentReport>) -> std::io::Result<()> {
+    let describe = |SubmissionReport { store, number, queued, running, halt, .. }: &_| {
+        json!({"project": store, "number": number, "queued": queued, "running": running,
                "held_back": halt})
     };
     let submissions: Vec<_> = report.iter().flat_map(|r| &r.submissions).map(describe).collect();
@@ -57,15 +57,15 @@ fn print_json(home: &Home, report: Option<&Report>) -> std::io::Result<()> {
     }))
 }
 
-fn print(home: &Home, report: Option<&Report>) -> std::io::Result<()> {
-    let Some(Report { pid, version, submissions, .. }) = report else {
+fn print(home: &Home, report: Option<&AgentReport>) -> std::io::Result<()> {
+    let Some(AgentReport { pid, version, submissions, .. }) = report else {
         return ui::result("No agent is running. One starts when there is work.");
     };
     ui::result(format_args!("The agent runs as pid {pid}, version {version}."))?;
     ui::result(format_args!("Its log is {}", home.log().display()))?;
-    let row = |SubmissionReport { tree, queued, running, halt, .. }: &_| {
+    let row = |SubmissionReport { store, queued, running, halt, .. }: &_| {
         let [running, queued] = [running, queued].map(|&number: &u32| thousands(number.into()));
-        vec![tree.display().to_string(), running, queued, halt.clone().unwrap_or_default()]
+        vec![store.display().to_string(), running, queued, halt.clone().unwrap_or_default()]
     };
     match submissions.is_empty() {
         true => ui::result("It has nothing to do, and will exit soon."),

@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
-use labq_core::inventory::Located;
-use labq_core::run::{Change, Ending, Exit, RunId, State, Ticket};
+use labq_core::inventory::RunRef;
+use labq_core::run::{EventKind, Exit, ExitKind, LedgerRef, RunId, State};
 use labq_core::text::{count, first_few, printable};
-use labq_store::amendments;
-use labq_store::survey::Survey;
+use labq_store::client_log;
+use labq_store::project_state::ProjectState;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
@@ -28,25 +28,27 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let survey = workspace.survey()?;
-        let mut chosen = self.selection.apply(&survey)?;
+        let project_state = workspace.project_state()?;
+        let mut chosen = self.selection.apply(&project_state)?;
         chosen.retain(|found| found.run.state().is_live());
         if chosen.is_empty() {
             ui::say("Nothing to cancel: no such run is queued or running.");
         }
         let (own, others): (Vec<_>, Vec<_>) =
-            chosen.into_iter().partition(|found| is_own(&workspace, &survey, found));
+            chosen.into_iter().partition(|found| is_own(&workspace, &project_state, found));
         let (unknown, known): (Vec<_>, Vec<_>) = own.into_iter().partition(|found| {
             found.run.state() == State::Unknown
                 || (self.force && found.run.progress.cancel_requested)
         });
         let mut outcome = cancel(
             &workspace,
-            known.iter().filter_map(|found| Tracked::of(&survey, found)).collect(),
+            known.iter().filter_map(|found| Tracked::of(&project_state, found)).collect(),
         )?;
 
-        let ids = |runs: &[Located<'_>]| first_few(runs.iter().map(Located::id), 5);
-        if let Some(submission) = others.first().and_then(|found| survey.submission_of(found.run)) {
+        let ids = |runs: &[RunRef<'_>]| first_few(runs.iter().map(RunRef::id), 5);
+        if let Some(submission) =
+            others.first().and_then(|found| project_state.submission_of(found.run))
+        {
             ui::say(format_args!(
                 "Left {} alone: only {} can cancel that.",
                 ids(&others),
@@ -68,41 +70,45 @@ impl Args {
 }
 
 /// By the submitter's name, since a lab may share one account.
-pub fn is_own(workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> bool {
-    survey.submission_of(found.run).is_some_and(|submission| submission.user == workspace.person)
+pub fn is_own(workspace: &Workspace, project_state: &ProjectState, found: &RunRef<'_>) -> bool {
+    project_state
+        .submission_of(found.run)
+        .is_some_and(|submission| submission.user == workspace.person)
 }
 
 /// Asks that one run is stopped, and does not wait for that.
-pub fn request(workspace: &Workspace, survey: &Survey, id: &RunId) -> Result<()> {
-    let found = survey.inventory.get(id).filter(|found| found.run.state().is_live());
-    let Some((found, run)) = found.and_then(|found| Some((found, Tracked::of(survey, &found)?)))
+pub fn request(workspace: &Workspace, project_state: &ProjectState, id: &RunId) -> Result<()> {
+    let found = project_state.inventory.get(id).filter(|found| found.run.state().is_live());
+    let Some((found, run)) =
+        found.and_then(|found| Some((found, Tracked::of(project_state, &found)?)))
     else {
         return refuse(format!("{id} is not queued or running"), "there is nothing to cancel");
     };
-    if !is_own(workspace, survey, &found) {
+    if !is_own(workspace, project_state, &found) {
         return refuse(format!("{id} is somebody else's"), "ask them to cancel it");
     }
     if found.run.state() == State::Unknown {
         let help = format!("try when its host is back, or `labq cancel --force {id}`");
         return refuse(format!("cannot reach the queue of {id}"), help);
     }
-    Ok(workspace.targets.of(run.is_remote).cancel(&workspace.tree, &[run.ticket])?)
+    Ok(workspace.targets.of(run.is_remote).cancel(&workspace.store, &[run.ledger_ref])?)
 }
 
-fn abandon(workspace: &Workspace, runs: &[Located<'_>]) -> Result<()> {
-    let mut changes: BTreeMap<u32, Vec<(u32, Change)>> = BTreeMap::new();
-    for Ticket { submission, index } in runs.iter().filter_map(|found| found.run.ticket()) {
-        let exit = Exit::because(Ending::Cancelled, "it was given up unheard");
-        changes.entry(submission).or_default().push((index, Change::Abandoned { exit }));
+fn abandon(workspace: &Workspace, runs: &[RunRef<'_>]) -> Result<()> {
+    let mut changes: BTreeMap<u32, Vec<(u32, EventKind)>> = BTreeMap::new();
+    for LedgerRef { submission, index } in runs.iter().filter_map(|found| found.run.ledger_ref()) {
+        let exit = Exit::because(ExitKind::Cancelled, "it was given up unheard");
+        changes.entry(submission).or_default().push((index, EventKind::Abandoned { exit }));
     }
     for (submission, changes) in changes {
-        let (tree, lines) = (&workspace.tree, amendments::lines(changes)?);
-        while !amendments::commit(tree, submission, amendments::count(tree, submission)?, &lines)? {
+        let (store, lines) = (&workspace.store, client_log::lines(changes)?);
+        while !client_log::commit(store, submission, client_log::count(store, submission)?, &lines)?
+        {
         }
     }
     ui::say(format_args!("Gave up {} unheard.", count(runs.len(), "run")));
     // Hosts that wait for those runs must learn of it.
-    workspace.survey().map(drop)
+    workspace.project_state().map(drop)
 }
 
 /// Returns once every process of these runs is gone.
@@ -112,9 +118,9 @@ pub fn cancel(workspace: &Workspace, runs: Vec<Tracked>) -> Result<Outcome> {
     }
     for is_remote in [false, true] {
         let there = runs.iter().filter(|run| run.is_remote == is_remote);
-        let tickets: Vec<Ticket> = there.map(|run| run.ticket).collect();
-        if !tickets.is_empty() {
-            workspace.targets.of(is_remote).cancel(&workspace.tree, &tickets)?;
+        let ledger_refs: Vec<LedgerRef> = there.map(|run| run.ledger_ref).collect();
+        if !ledger_refs.is_empty() {
+            workspace.targets.of(is_remote).cancel(&workspace.store, &ledger_refs)?;
         }
     }
     let followed = follow(workspace, runs, Show::Nothing)?;

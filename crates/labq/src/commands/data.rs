@@ -1,18 +1,18 @@
 use std::path::{Path, PathBuf};
 
-use labq_core::data::{Supplies, Supply};
-use labq_core::description::{LOCAL_TARGET, RemoteTarget};
+use labq_core::config::{LOCAL_TARGET, RemoteTarget};
+use labq_core::data::{DatasetSpec, DatasetSpecs};
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 use labq_store::dataset;
 use labq_store::transfer::Volume;
-use labq_targets::ssh::{Comparison, Courier};
+use labq_targets::ssh::{Comparison, DataSync};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::errand::Errand;
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
+use crate::target_ops::TargetOps;
 use crate::ui;
 use crate::workspace::Workspace;
 
@@ -132,7 +132,7 @@ impl Args {
         let names = self.names(&project)?;
         if matches!(self, Self::Push(_) | Self::Verify { repair: true, .. }) {
             // Runs that have ended meanwhile must not hold a push up.
-            workspace.survey()?;
+            workspace.project_state()?;
         }
         let (mut rows, mut unreachable) = (Vec::new(), Vec::new());
         for target in self.targets(&project)? {
@@ -140,22 +140,23 @@ impl Args {
                 rows.extend(list_here(&project, &names)?);
                 continue;
             };
-            let errand =
-                Errand::new(&project, &workspace, self.supplies(&project, &names, &target)?);
-            let (supplies, data) = (&errand.supplies, project.data());
-            let answers = errand.visit(&target, matches!(self, Self::Pull { .. }), |courier| {
-                let wanted = supplies.iter().filter(|(name, _)| names.contains(name));
-                let row = |(name, supply): (&String, &Supply)| {
-                    let row = self.act(courier, name, supply.writable, data.get(name))?;
-                    Ok(Row {
-                        name: name.clone(),
-                        target: target.name.clone(),
-                        host: courier.station.name().to_owned(),
-                        ..row
-                    })
-                };
-                wanted.map(row).collect::<labq_store::Result<Vec<Row>>>()
-            })?;
+            let target_ops =
+                TargetOps::new(&project, &workspace, self.datasets(&project, &names, &target)?);
+            let (datasets, data) = (&target_ops.datasets, project.data());
+            let answers =
+                target_ops.visit(&target, matches!(self, Self::Pull { .. }), |data_sync| {
+                    let wanted = datasets.iter().filter(|(name, _)| names.contains(name));
+                    let row = |(name, dataset): (&String, &DatasetSpec)| {
+                        let row = self.act(data_sync, name, dataset.writable, data.get(name))?;
+                        Ok(Row {
+                            name: name.clone(),
+                            target: target.name.clone(),
+                            host: data_sync.host_setup.name().to_owned(),
+                            ..row
+                        })
+                    };
+                    wanted.map(row).collect::<labq_store::Result<Vec<Row>>>()
+                })?;
             for (host, answer) in answers {
                 match answer {
                     Ok(found) => rows.extend(found),
@@ -188,8 +189,8 @@ impl Args {
     }
 
     fn names(&self, project: &Project) -> Result<Vec<String>> {
-        let (sets, names) = (&project.description.data, &self.choice().names);
-        names.iter().try_for_each(|name| project.supply(name, "").map(drop))?;
+        let (sets, names) = (&project.config.data, &self.choice().names);
+        names.iter().try_for_each(|name| project.dataset(name, "").map(drop))?;
         if sets.is_empty() {
             return refuse(
                 "this project has no data sets",
@@ -233,44 +234,44 @@ impl Args {
     }
 
     /// All that have a place there, since a manifest may point into another set.
-    fn supplies(
+    fn datasets(
         &self,
         project: &Project,
         names: &[String],
         target: &RemoteTarget,
-    ) -> Result<Supplies> {
-        let mut supplies = Supplies::new();
-        for name in project.description.data.keys() {
-            let supply = Supply { is_needed: false, ..project.supply(name, &target.name)? };
-            let has_place = supply.home.is_some() || supply.there.is_some();
+    ) -> Result<DatasetSpecs> {
+        let mut datasets = DatasetSpecs::new();
+        for name in project.config.data.keys() {
+            let dataset = DatasetSpec { is_needed: false, ..project.dataset(name, &target.name)? };
+            let has_place = dataset.home.is_some() || dataset.there.is_some();
             let is_asked =
                 self.choice().names.contains(name) || (has_place && names.contains(name));
             if is_asked && matches!(self, Self::Push(_) | Self::Verify { .. }) {
-                project.check("this command", name, &supply, &target.name)?;
+                project.check("this command", name, &dataset, &target.name)?;
             }
-            supplies.extend(has_place.then(|| (name.clone(), supply)));
+            datasets.extend(has_place.then(|| (name.clone(), dataset)));
         }
-        Ok(supplies)
+        Ok(datasets)
     }
 
     fn act(
         &self,
-        courier: &mut Courier<'_>,
+        data_sync: &mut DataSync<'_>,
         name: &str,
         is_writable: bool,
         here: Option<&PathBuf>,
     ) -> labq_store::Result<Row> {
-        let there = courier.station.data.get(name).cloned().unwrap_or_default();
+        let there = data_sync.host_setup.data.get(name).cloned().unwrap_or_default();
         Ok(match self {
-            Self::Ls(_) => Row::compared(&courier.compare(name, false)?, is_writable),
-            Self::Push(_) if !courier.station.sent.contains(name) => {
-                courier.check_same_path(name)?;
+            Self::Ls(_) => Row::compared(&data_sync.compare(name, false)?, is_writable),
+            Self::Push(_) if !data_sync.host_setup.sent.contains(name) => {
+                data_sync.check_same_path(name)?;
                 Row::moved("not sent", &there, Volume::default())
             }
-            Self::Push(_) => Row::moved("sent", &there, courier.push(name)?),
+            Self::Push(_) => Row::moved("sent", &there, data_sync.push(name)?),
             Self::Pull { into, .. } => {
                 let into = std::path::absolute(into.as_ref().or(here).unwrap_or(&there))?;
-                let pulled = courier.pull(name, &into)?;
+                let pulled = data_sync.pull(name, &into)?;
                 pulled.backup.iter().for_each(|backup| {
                     ui::say(format_args!(
                         "The files of {name} that were replaced are kept in {}",
@@ -283,12 +284,12 @@ impl Args {
                 }
             }
             Self::Verify { repair, .. } => {
-                let mut found = courier.compare(name, true)?;
+                let mut found = data_sync.compare(name, true)?;
                 let flawed = found.missing.len() + found.different.len();
                 if *repair && found.is_sent && !is_writable && flawed > 0 {
-                    courier.push_with(name, &found.different)?;
+                    data_sync.push_with(name, &found.different)?;
                     ui::say(format_args!("Sent {} of {name} again", count(flawed, "file")));
-                    found = courier.compare(name, true)?;
+                    found = data_sync.compare(name, true)?;
                 }
                 Row::compared(&found, is_writable)
             }

@@ -1,11 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::provenance::{Provenance, Stale};
 use labq_core::text::{count, printable};
 use labq_store::attempt::Record;
+use labq_store::project_state::ProjectState;
 use labq_store::snapshot;
-use labq_store::survey::Survey;
 use serde::Serialize;
 
 use crate::failure::{Outcome, Result, refuse};
@@ -44,16 +44,19 @@ struct Differences {
 
 /// One of the two runs, as it really ran: `labq accept` does not count here.
 struct Side<'a> {
-    found: Located<'a>,
+    found: RunRef<'a>,
     record: Option<Record>,
     run: labq_core::inventory::Run,
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let survey = Workspace::around_here()?.survey()?;
-        let sides = [Side::find(&survey, &self.runs[0])?, Side::find(&survey, &self.runs[1])?];
-        let differences = Differences::between(&survey, &sides);
+        let project_state = Workspace::around_here()?.project_state()?;
+        let sides = [
+            Side::find(&project_state, &self.runs[0])?,
+            Side::find(&project_state, &self.runs[1])?,
+        ];
+        let differences = Differences::between(&project_state, &sides);
         if self.json {
             ui::json(&differences)?;
             return Ok(Outcome::Success);
@@ -71,9 +74,10 @@ impl Args {
                 side.found.id()
             ));
         }
-        if let (false, [Some(one), Some(other)]) =
-            (differences.code.is_empty(), sides.each_ref().map(|side| side.snapshot(&survey)))
-        {
+        if let (false, [Some(one), Some(other)]) = (
+            differences.code.is_empty(),
+            sides.each_ref().map(|side| side.snapshot(&project_state)),
+        ) {
             ui::say(format_args!("To see the changes: diff -ru {one} {other}"));
         }
         Ok(Outcome::Success)
@@ -81,8 +85,8 @@ impl Args {
 }
 
 impl<'a> Side<'a> {
-    fn find(survey: &'a Survey, name: &String) -> Result<Self> {
-        let runs = selection::named(survey, std::slice::from_ref(name))?;
+    fn find(project_state: &'a ProjectState, name: &String) -> Result<Self> {
+        let runs = selection::named(project_state, std::slice::from_ref(name))?;
         let [found] = runs[..] else {
             let example = runs.first().map(|first| first.id().to_string()).unwrap_or_default();
             return refuse(
@@ -90,7 +94,7 @@ impl<'a> Side<'a> {
                 format!("name one of them, such as {example}"),
             );
         };
-        let record = survey.folder_of(&found).and_then(|folder| folder.read_record().ok());
+        let record = project_state.folder_of(&found).and_then(|folder| folder.read_record().ok());
         let mut run = found.run.clone();
         if let (Some(record), Some(known)) = (&record, &mut run.origin.provenance) {
             let provenance = std::sync::Arc::make_mut(known);
@@ -109,8 +113,9 @@ impl<'a> Side<'a> {
         self.run.origin.provenance.as_deref()
     }
 
-    fn snapshot(&self, survey: &Survey) -> Option<String> {
-        let folder = snapshot::folder(&survey.tree, self.provenance()?.code.snapshot.as_ref()?);
+    fn snapshot(&self, project_state: &ProjectState) -> Option<String> {
+        let folder =
+            snapshot::folder(&project_state.store, self.provenance()?.code.snapshot.as_ref()?);
         folder.exists().then(|| ui::path(&folder))
     }
 
@@ -124,9 +129,10 @@ impl<'a> Side<'a> {
     }
 
     /// As it was written, with its placeholders. Only a run from elsewhere has them filled in.
-    fn command(&self, survey: &Survey) -> BTreeMap<String, String> {
-        let index = self.run.ticket().map(|ticket| ticket.index);
-        let Some(job) = survey.submission_of(&self.run).zip(index).and_then(|(s, i)| s.job_of(i))
+    fn command(&self, project_state: &ProjectState) -> BTreeMap<String, String> {
+        let index = self.run.ledger_ref().map(|ledger_ref| ledger_ref.index);
+        let Some(job) =
+            project_state.submission_of(&self.run).zip(index).and_then(|(s, i)| s.job_of(i))
         else {
             return self.record.iter().map(|r| ("command".to_owned(), r.argv.join(" "))).collect();
         };
@@ -148,7 +154,7 @@ impl<'a> Side<'a> {
 
     fn machine(&self) -> BTreeMap<String, String> {
         let Some(record) = &self.record else { return BTreeMap::new() };
-        let gpus: Vec<&str> = record.gpus.iter().map(|card| card.name.as_str()).collect();
+        let gpus: Vec<&str> = record.gpus.iter().map(|gpu| gpu.name.as_str()).collect();
         let image = record.container.as_ref().map(|container| container.image.clone());
         let facts = [
             ("target", record.target.clone()),
@@ -163,7 +169,7 @@ impl<'a> Side<'a> {
 }
 
 impl Differences {
-    fn between(survey: &Survey, sides: &[Side<'_>; 2]) -> Self {
+    fn between(project_state: &ProjectState, sides: &[Side<'_>; 2]) -> Self {
         let values = |of: &dyn Fn(&Side<'_>) -> BTreeMap<String, String>| -> Values {
             let [one, other] = sides.each_ref().map(of);
             let names = labq_core::provenance::differing_keys(&one, &other);
@@ -173,8 +179,8 @@ impl Differences {
         let recorded = |of: &dyn Fn(&Side<'_>) -> BTreeMap<String, String>| {
             if sides.iter().all(|side| side.record.is_some()) { values(of) } else { Values::new() }
         };
-        let code_lists = CodeLists::new(&survey.tree);
-        let comparer = Comparer::new(survey, &code_lists, None, MOST_NAMES);
+        let code_lists = CodeLists::new(&project_state.store);
+        let comparer = Comparer::new(project_state, &code_lists, None, MOST_NAMES);
         let names = |part: Stale| {
             let [one, other] = sides;
             let seen_by = |own: &Side<'_>, theirs: &Side<'_>| {
@@ -193,7 +199,7 @@ impl Differences {
         Self {
             runs: sides.each_ref().map(|side| side.found.id().to_string()),
             parameters: values(&|side| side.parameters()),
-            command: recorded(&|side| side.command(survey)),
+            command: recorded(&|side| side.command(project_state)),
             code: names(Stale::Code),
             data: names(Stale::Data),
             environment,

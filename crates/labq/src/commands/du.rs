@@ -1,7 +1,7 @@
 use labq_core::units::Size;
 
+use crate::disk_usage::{DiskUsage, Scope, label};
 use crate::failure::{Outcome, Result};
-use crate::space::{Scope, Stock, label};
 use crate::ui;
 
 #[derive(Debug, clap::Args)]
@@ -16,7 +16,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let stock = Stock::take(&self.targets, Scope::default())?;
+        let stock = DiskUsage::take(&self.targets, Scope::default())?;
         if self.json {
             ui::json(&stock)?;
             return Ok(stock.outcome());

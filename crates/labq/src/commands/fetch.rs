@@ -3,7 +3,7 @@ use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result};
 use crate::workspace::Workspace;
-use crate::{left, selection, ui};
+use crate::{left_on_host, selection, ui};
 
 const FETCHING: &str = "Fetching. Ctrl-C stops, and the next fetch goes on from there.";
 const MOST_TROUBLES: usize = 5;
@@ -25,14 +25,15 @@ impl Args {
             workspace.targets.ssh.adopt();
         }
         let spinner = ui::spinner(FETCHING);
-        let surveyed = workspace.targets.survey(&workspace.tree, Fetch::Late);
+        let surveyed = workspace.targets.project_state(&workspace.store, Fetch::Late);
         spinner.finish_and_clear();
-        let (survey, news) = surveyed?;
-        workspace.mention(&news);
+        let (project_state, poll_report) = surveyed?;
+        workspace.mention(&poll_report);
 
-        let lacking = left::folders(&survey, &selection::named(&survey, &self.names)?)?;
+        let lacking =
+            left_on_host::folders(&project_state, &selection::named(&project_state, &self.names)?)?;
         let spinner = ui::spinner(FETCHING);
-        let troubles = workspace.targets.ssh.fetch_rest(&workspace.tree, &lacking);
+        let troubles = workspace.targets.ssh.fetch_rest(&workspace.store, &lacking);
         spinner.finish_and_clear();
         for trouble in troubles.iter().take(MOST_TROUBLES) {
             ui::error(format_args!("cannot fetch {trouble}"), trouble.help());
@@ -42,11 +43,13 @@ impl Args {
         }
 
         let (mut away, mut unfinished, mut has_doubts) = (Vec::new(), 0, false);
-        for found in survey.inventory.runs() {
+        for found in project_state.inventory.runs() {
             away.extend(found.run.is_away.then(|| found.id()));
             unfinished += usize::from(found.run.state().is_live());
-            has_doubts |=
-                matches!(found.run.doubt, Some(labq_core::inventory::Doubt::Unreachable { .. }));
+            has_doubts |= matches!(
+                found.run.doubt,
+                Some(labq_core::inventory::UnknownReason::Unreachable { .. })
+            );
         }
         if !away.is_empty() {
             ui::error(
@@ -61,7 +64,7 @@ impl Args {
             .filter(|_| unfinished > 0);
         let of = if self.names.is_empty() { "All" } else { "Of those runs, all" };
         ui::say(format_args!("{of} that is known to be done is here.{}", rest.unwrap_or_default()));
-        left::report(&survey, survey.inventory.runs());
+        left_on_host::report(&project_state, project_state.inventory.runs());
         Ok(if has_doubts { Outcome::Unsuccessful } else { Outcome::Success })
     }
 }

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
-use labq_advice::batch::import::{self, Imported};
-use labq_core::description::Description;
+use labq_advice::sbatch::import::{self, Imported};
+use labq_core::config::ProjectConfig;
 use labq_core::job::check_job_name;
 use labq_core::text::printable;
 use labq_store::files;
@@ -29,7 +29,7 @@ impl Args {
         let (script, root) = (script::read(&self.script)?, project::find_root()?);
         let here = project::here()?;
         let full = self.script.canonicalize().unwrap_or_else(|_| here.join(&self.script));
-        let place = import::Place {
+        let place = import::ScriptLocation {
             script: &full.strip_prefix(&root).unwrap_or(&full).to_string_lossy(),
             folder: &here.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy(),
             spellings: &spellings(&here),
@@ -65,11 +65,11 @@ fn spellings(folder: &Path) -> Vec<String> {
 }
 
 fn add(path: &Path, job: &Imported) -> Result<()> {
-    let read = |text: &str| Ok((Description::parse(text)?, text.to_owned()));
-    let Some((description, text)) = toml_file::read(path, read)? else {
+    let read = |text: &str| Ok((ProjectConfig::parse(text)?, text.to_owned()));
+    let Some((config, text)) = toml_file::read(path, read)? else {
         return Ok(files::replace(path, job.toml.as_bytes())?);
     };
-    if description.sweeps.iter().any(|sweep| sweep.job.name == job.name) {
+    if config.sweeps.iter().any(|sweep| sweep.job.name == job.name) {
         return refuse(
             format!("{} has a job named `{}` already", ui::path(path), job.name),
             "give this one another with --name",
@@ -82,12 +82,12 @@ fn add(path: &Path, job: &Imported) -> Result<()> {
     };
     let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let addition = format!("{gap}{}", job.toml).replace('\n', line_end);
-    if let Err(mistake) = Description::parse(&format!("{text}{addition}")) {
+    if let Err(error) = ProjectConfig::parse(&format!("{text}{addition}")) {
         return refuse(
             format!(
                 "the job does not fit into {}: {}",
                 ui::path(path),
-                printable(&mistake.to_string())
+                printable(&error.to_string())
             ),
             "print it with --dry-run, and add it by hand",
         );

@@ -1,4 +1,4 @@
-use labq_core::description::RemoteTarget;
+use labq_core::config::RemoteTarget;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;

@@ -1,12 +1,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use labq_core::inventory::Located;
-use labq_core::run::{State, Ticket};
+use labq_core::inventory::RunRef;
+use labq_core::run::{LedgerRef, State};
 use labq_core::text::{count, first_few};
 use labq_store::attempt::RunFolder;
 use labq_store::journal;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_targets::Target;
 use serde_json::json;
 
@@ -40,8 +40,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let survey = workspace.survey()?;
-        let mut runs = selection::named(&survey, &self.names)?;
+        let project_state = workspace.project_state()?;
+        let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {
             // Among runs that have yet to start, the first.
             let latest = runs.into_iter().rev().max_by_key(|found| {
@@ -53,35 +53,39 @@ impl Args {
             ui::say(ui::dim(format_args!("The log of {}:", latest.id())));
             runs = vec![latest];
         }
-        for run in runs.iter().filter_map(|found| Tracked::of(&survey, found)) {
+        for run in runs.iter().filter_map(|found| Tracked::of(&project_state, found)) {
             if run.is_remote && run.progress.attempts > run.progress.fetched {
-                workspace.targets.ssh.refresh_log(&workspace.tree, run.ticket)?;
+                workspace.targets.ssh.refresh_log(&workspace.store, run.ledger_ref)?;
             }
         }
         match runs.as_slice() {
-            [only] if self.follow => self.follow(&workspace, &survey, only)?,
+            [only] if self.follow => self.follow(&workspace, &project_state, only)?,
             _ if self.follow => {
-                let ids = first_few(runs.iter().map(Located::id), 5);
+                let ids = first_few(runs.iter().map(RunRef::id), 5);
                 return refuse("-f follows one run at a time", format!("name one of {ids}"));
             }
-            _ if self.json => self.print_json(&survey, &runs)?,
-            [only] => self.print(&survey, only)?,
+            _ if self.json => self.print_json(&project_state, &runs)?,
+            [only] => self.print(&project_state, only)?,
             several => {
                 for found in several {
                     ui::result(ui::paint(ui::BOLD, format_args!("==> {} <==", found.id())))?;
-                    self.print(&survey, found)?;
+                    self.print(&project_state, found)?;
                 }
             }
         }
         Ok(Outcome::Success)
     }
 
-    fn folder(&self, survey: &Survey, found: &Located<'_>) -> Result<Option<RunFolder>> {
-        let latest = survey.folder_of(found);
+    fn folder(
+        &self,
+        project_state: &ProjectState,
+        found: &RunRef<'_>,
+    ) -> Result<Option<RunFolder>> {
+        let latest = project_state.folder_of(found);
         if latest.is_some() && self.attempt.is_none() {
             return Ok(latest);
         }
-        let mut attempts = survey.attempts_of(found)?;
+        let mut attempts = project_state.attempts_of(found)?;
         match self.attempt {
             None => Ok(attempts.pop()),
             Some(number) if (1..=attempts.len()).contains(&number) => {
@@ -94,18 +98,18 @@ impl Args {
         }
     }
 
-    fn open(&self, survey: &Survey, found: &Located<'_>) -> Result<LogTail> {
-        let Located { job, config, run, .. } = found;
+    fn open(&self, project_state: &ProjectState, found: &RunRef<'_>) -> Result<LogTail> {
+        let RunRef { job, config, run, .. } = found;
         // It may finish just now.
-        let result = RunFolder(survey.tree.run_folder(job, &config.folder, &run.name));
+        let result = RunFolder(project_state.store.run_folder(job, &config.folder, &run.name));
         let result = Some(result).filter(|_| run.state().is_live() || run.is_away);
-        let mut log = LogTail::new(self.folder(survey, found)?.iter().chain(&result));
+        let mut log = LogTail::new(self.folder(project_state, found)?.iter().chain(&result));
         self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
         Ok(log)
     }
 
-    fn print(&self, survey: &Survey, found: &Located<'_>) -> Result<()> {
-        let mut log = self.open(survey, found)?;
+    fn print(&self, project_state: &ProjectState, found: &RunRef<'_>) -> Result<()> {
+        let mut log = self.open(project_state, found)?;
         log.copy_new(&mut io::stdout().lock())?;
         let (id, state) = (found.id(), found.run.state());
         let cause = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
@@ -120,12 +124,12 @@ impl Args {
         Ok(())
     }
 
-    fn print_json(&self, survey: &Survey, runs: &[Located<'_>]) -> Result<()> {
+    fn print_json(&self, project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<()> {
         let mut logs = Vec::new();
         for found in runs {
             let mut text = Vec::new();
-            self.open(survey, found)?.copy_new(&mut text)?;
-            let path = self.folder(survey, found)?.map(|folder| folder.log());
+            self.open(project_state, found)?.copy_new(&mut text)?;
+            let path = self.folder(project_state, found)?.map(|folder| folder.log());
             let (state, text) = (found.run.state(), String::from_utf8_lossy(&text));
             logs.push(json!({"id": found.id(), "state": state, "path": path, "text": text}));
         }
@@ -133,28 +137,33 @@ impl Args {
     }
 
     /// Goes on into each further attempt.
-    fn follow(&self, workspace: &Workspace, survey: &Survey, found: &Located<'_>) -> Result<()> {
-        let live = Tracked::of(survey, found)
+    fn follow(
+        &self,
+        workspace: &Workspace,
+        project_state: &ProjectState,
+        found: &RunRef<'_>,
+    ) -> Result<()> {
+        let live = Tracked::of(project_state, found)
             .filter(|run| run.progress.state.is_live() && !run.is_foreign);
-        let Some(mut run) = live else { return self.print(survey, found) };
-        let (tree, Ticket { submission, index }) = (&workspace.tree, run.ticket);
-        let mut log = run.log(tree);
+        let Some(mut run) = live else { return self.print(project_state, found) };
+        let (store, LedgerRef { submission, index }) = (&workspace.store, run.ledger_ref);
+        let mut log = run.log(store);
         self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
         if run.progress.state == State::Queued {
             ui::say(ui::dim(format_args!("{} is queued; waiting for it to start.", run.id)));
         }
 
-        let (mut journal, mut stdout) = (journal::Reader::new(tree, submission), io::stdout());
+        let (mut journal, mut stdout) = (journal::Reader::new(store, submission), io::stdout());
         let (target, mut is_stuck, mut copied) =
             (workspace.targets.of(run.is_remote), false, Instant::now());
         while run.progress.state.is_live() && !is_stuck {
             log.copy_new(&mut stdout)?;
-            let news = target.wait(tree, &[submission], TICK)?.unwrap_or_default();
-            is_stuck = news.is_final;
-            workspace.mention(&news);
-            workspace.mention_halts(&news, |number| number == submission);
+            let poll_report = target.wait(store, &[submission], TICK)?.unwrap_or_default();
+            is_stuck = poll_report.is_final;
+            workspace.mention(&poll_report);
+            workspace.mention_halts(&poll_report, |number| number == submission);
             if copied.elapsed() > COPY_EVERY {
-                target.refresh_log(tree, run.ticket)?;
+                target.refresh_log(store, run.ledger_ref)?;
                 copied = Instant::now();
             }
             for event in journal.read_new()?.iter().filter(|event| event.run == index) {
@@ -165,11 +174,11 @@ impl Args {
                         log.copy_new(&mut stdout)?;
                         ui::say(ui::dim(format_args!("{} has its next attempt:", run.id)));
                     }
-                    log = run.log(tree);
+                    log = run.log(store);
                 }
             }
         }
-        target.refresh_log(tree, run.ticket)?;
+        target.refresh_log(store, run.ledger_ref)?;
         log.copy_new(&mut stdout)?;
         ui::say(ui::dim(format_args!("{} is {}.", run.id, run.progress.state)));
         Ok(())

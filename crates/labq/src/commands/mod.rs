@@ -11,7 +11,6 @@ mod du;
 mod fetch;
 mod gc;
 mod hash_data;
-mod herald;
 mod hosts;
 mod import;
 mod init;
@@ -19,6 +18,7 @@ mod keep_log;
 mod login;
 mod logs;
 mod ludwig;
+mod notifier;
 mod notify;
 mod plot;
 mod reference;
@@ -44,7 +44,7 @@ mod work;
 
 use std::str::FromStr;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use crate::failure::{Outcome, Result};
 
@@ -131,7 +131,8 @@ pub enum Command {
     #[command(hide = true)]
     Work(work::Args),
     #[command(hide = true)]
-    Herald(herald::Args),
+    #[command(name = "herald")]
+    Notifier(notifier::Args),
     #[command(hide = true)]
     HashData(hash_data::Args),
     #[command(hide = true)]
@@ -176,7 +177,7 @@ impl Command {
             Self::Relay(args) => args.run(),
             Self::Work(args) => args.run(),
             Self::Notify(args) => args.run(),
-            Self::Herald(args) => args.run(),
+            Self::Notifier(args) => args.run(),
             Self::Rm(args) => args.run(),
             Self::Restore(args) => args.run(),
             Self::Trash(args) => args.run(),
@@ -203,6 +204,6 @@ fn positive() -> impl clap::builder::TypedValueParser<Value = u32> {
 }
 
 /// A value parser that keeps the next step in clap's message.
-fn with_help<T: FromStr<Err = Refusal>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|Refusal { message, help }| format!("{message}; {help}"))
+fn with_help<T: FromStr<Err = UserError>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|UserError { message, help }| format!("{message}; {help}"))
 }

@@ -1,19 +1,19 @@
 use labq_advice::sites;
-use labq_core::description::RemoteTarget;
-use labq_core::notice::{Facts, Recipient};
-use labq_core::slurm::Rules;
+use labq_core::config::RemoteTarget;
+use labq_core::notification::{Notification, Recipient};
+use labq_core::slurm::ClusterConfig;
 use labq_core::text::printable;
 use labq_node::environment::Environment;
-use labq_node::herald::{Carriers, Message};
+use labq_node::notifier::{MailJobs, Message};
 use labq_store::ledger;
-use labq_store::notices::{self, Delivery};
+use labq_store::notifications::{self, Delivery};
 use serde_json::json;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
-use crate::submit::notices::{Site, plan, url};
+use crate::submit::notifications::{ClusterTraits, plan, url};
 use crate::workspace::Workspace;
-use crate::{errand, ui};
+use crate::{target_ops, ui};
 
 const MOST_RECEIPTS: usize = 5;
 const HOW_TO_SET_UP: &str = "add [notify] to ~/.config/labq/config.toml, with webhook = \
@@ -39,10 +39,10 @@ impl Args {
         if self.test { self.test(&project, &workspace) } else { self.show(&project, &workspace) }
     }
 
-    fn show(&self, project: &Project, Workspace { tree, .. }: &Workspace) -> Result<Outcome> {
+    fn show(&self, project: &Project, Workspace { store, .. }: &Workspace) -> Result<Outcome> {
         let (notify, mut receipts) = (project.settings.notify.plan(), Vec::new());
-        for number in ledger::numbers(tree)? {
-            receipts.extend(notices::receipts(tree, number)?);
+        for number in ledger::numbers(store)? {
+            receipts.extend(notifications::receipts(store, number)?);
         }
         if self.json {
             ui::json(&json!({"settings": notify, "notices": receipts}))?;
@@ -84,7 +84,7 @@ impl Args {
             None => vec![(None, Ok(message.deliver(&Environment::own())))],
             Some(RemoteTarget { hosts, .. }) => {
                 let names = hosts.iter().map(|host| Some(host.name()));
-                names.zip(workspace.targets.ssh.give_notice(hosts, &message)).collect()
+                names.zip(workspace.targets.ssh.give_notification(hosts, &message)).collect()
             }
         };
         let (mut rows, mut went_well) = (Vec::new(), true);
@@ -120,21 +120,22 @@ fn message(
     let url = url(&written)?;
     let own_rules = target.and_then(|target| target.cluster.as_ref());
     let rules = own_rules.map(sites::profile).transpose()?.map(|profile| profile.rules);
-    let site = rules.as_ref().map(|rules| Site { is_offline: rules.internet == Some(false) });
+    let site =
+        rules.as_ref().map(|rules| ClusterTraits { is_offline: rules.internet == Some(false) });
     let Some(notify) = plan(&project.settings, site, &workspace.warnings) else {
         return refuse(
             "none of these notices can be given there",
             "`mail` needs --on with a cluster, and `webhook` needs the internet",
         );
     };
-    let carriers = rules.map(|Rules { mut options, .. }| {
+    let carriers = rules.map(|ClusterConfig { mut options, .. }| {
         if !options.mentions("time") {
             options.set("time", "5");
         }
-        Carriers { options: options.arguments(), own_job: None, is_leaving: false }
+        MailJobs { options: options.arguments(), own_job: None, is_leaving: false }
     });
     let name = project.root.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let facts = Facts::of_test(name, errand::name_of(target).to_owned());
+    let facts = Notification::of_test(name, target_ops::name_of(target).to_owned());
     Ok(Message { notify, facts, url, secrets: Vec::new(), folder: project.root.clone(), carriers })
 }
 

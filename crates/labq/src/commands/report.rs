@@ -7,7 +7,7 @@ use labq_node::environment::Environment;
 use labq_node::sys;
 use labq_store::files;
 use labq_store::metrics::Extent;
-use labq_store::survey::{Survey, Unrecorded};
+use labq_store::project_state::{ProjectState, Unrecorded};
 use labq_view::study::Study;
 use labq_web::{Private, Report};
 
@@ -93,8 +93,9 @@ impl Args {
 /// The secrets in this shell, and every user and host that the project has to do with.
 fn private(parameters: Vec<String>) -> Result<Private> {
     let workspace = Workspace::around_here()?;
-    let survey = Survey::take(&workspace.tree, &Unrecorded::new())?;
-    let mut private = Private { secrets: secrets(&survey), parameters, ..Private::default() };
+    let project_state = ProjectState::read(&workspace.store, &Unrecorded::new())?;
+    let mut private =
+        Private { secrets: secrets(&project_state), parameters, ..Private::default() };
     private.users.extend([sys::user_name(), workspace.person]);
     private.users.extend(["USER", "LOGNAME"].iter().flat_map(std::env::var));
 
@@ -102,13 +103,14 @@ fn private(parameters: Vec<String>) -> Result<Private> {
     let settings = Project::around_here().map(|project| project.settings);
     let targets = settings.or_else(|_| project::user_settings()).unwrap_or_default().targets;
     addresses.extend(targets.into_values().flat_map(|it| it.hosts).map(|host| host.address));
-    for submission in survey.submissions.values() {
+    for submission in project_state.submissions.values() {
         private.users.insert(submission.user.clone());
         addresses.insert(submission.owner.host.clone());
-        let stations = submission.remote.iter().flat_map(|remote| &remote.stations);
-        addresses.extend(stations.map(|station| station.host.address.clone()));
+        let host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
+        addresses.extend(host_setups.map(|host_setup| host_setup.host.address.clone()));
     }
-    addresses.extend(survey.inventory.runs().filter_map(|found| found.run.origin.host.clone()));
+    addresses
+        .extend(project_state.inventory.runs().filter_map(|found| found.run.origin.host.clone()));
     for address in &addresses {
         let (user, host) = address.rsplit_once('@').unwrap_or(("", address));
         private.users.insert(user.to_owned());
@@ -119,9 +121,12 @@ fn private(parameters: Vec<String>) -> Result<Private> {
 }
 
 /// The values, in this shell, of the variables that are secret by their looks or were declared so.
-fn secrets(survey: &Survey) -> Vec<String> {
-    let declared: Vec<String> =
-        survey.submissions.values().flat_map(|submission| submission.secret_names()).collect();
+fn secrets(project_state: &ProjectState) -> Vec<String> {
+    let declared: Vec<String> = project_state
+        .submissions
+        .values()
+        .flat_map(|submission| submission.secret_names())
+        .collect();
     let (_, names) = Environment::own().part(&declared);
     names.iter().filter_map(|name| std::env::var(name).ok()).collect()
 }

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::text::count;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_store::trash::{self, Trashed};
 use labq_targets::Fetch;
 
@@ -28,34 +28,34 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let mut survey = workspace.complete_survey(Fetch::Everything)?;
+        let mut project_state = workspace.complete_project_state(Fetch::Everything)?;
         // Chosen once, since making room adds to the trash.
-        let chosen: BTreeMap<RunId, u32> = self.choose(&survey)?;
+        let chosen: BTreeMap<RunId, u32> = self.choose(&project_state)?;
         loop {
-            let mut runs = trash::contents(&survey);
+            let mut runs = trash::contents(&project_state);
             runs.retain(|trashed| chosen.get(&trashed.run.id) == Some(&trashed.entry));
-            let in_the_way = self.in_the_way(&survey, &runs)?;
-            old_state::check_restorable(&survey, &runs)?;
+            let in_the_way = self.in_the_way(&project_state, &runs)?;
+            old_state::check_restorable(&project_state, &runs)?;
             if !in_the_way.is_empty() {
-                if trash::remove(&survey, &in_the_way)? {
+                if trash::remove(&project_state, &in_the_way)? {
                     let moved = count(in_the_way.len(), "newer run");
                     ui::say(format_args!("Moved {moved} to the trash, to make room."));
                 }
             } else {
                 // First, since it can be repeated until the runs have left the trash.
-                old_state::restore(&workspace, &survey, &runs)?;
-                if trash::restore(&survey, &runs)? {
+                old_state::restore(&workspace, &project_state, &runs)?;
+                if trash::restore(&project_state, &runs)? {
                     ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
                     return Ok(Outcome::Success);
                 }
             }
-            survey = workspace.complete_survey(Fetch::Everything)?;
+            project_state = workspace.complete_project_state(Fetch::Everything)?;
         }
     }
 
     /// Each run with the removal to take it from.
-    fn choose(&self, survey: &Survey) -> Result<BTreeMap<RunId, u32>> {
-        let mut contents = trash::contents(survey);
+    fn choose(&self, project_state: &ProjectState) -> Result<BTreeMap<RunId, u32>> {
+        let mut contents = trash::contents(project_state);
         let latest = contents.last().map(|trashed| trashed.entry).filter(|_| self.names.is_empty());
         contents.retain(|trashed| self.from.or(latest).is_none_or(|entry| entry == trashed.entry));
         if contents.is_empty() {
@@ -76,9 +76,15 @@ impl Args {
             .collect())
     }
 
-    fn in_the_way<'a>(&self, survey: &'a Survey, runs: &[Trashed<'_>]) -> Result<Vec<Located<'a>>> {
-        let taken: Vec<Located<'a>> =
-            runs.iter().filter_map(|trashed| survey.inventory.get(&trashed.run.id)).collect();
+    fn in_the_way<'a>(
+        &self,
+        project_state: &'a ProjectState,
+        runs: &[Trashed<'_>],
+    ) -> Result<Vec<RunRef<'a>>> {
+        let taken: Vec<RunRef<'a>> = runs
+            .iter()
+            .filter_map(|trashed| project_state.inventory.get(&trashed.run.id))
+            .collect();
         for (id, state) in taken.iter().map(|found| (found.id(), found.run.state())) {
             if state.is_live() {
                 let help = format!("stop it with `labq cancel {id}`, then restore");

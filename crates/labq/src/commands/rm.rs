@@ -18,8 +18,8 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
         loop {
-            let survey = workspace.complete_survey(Fetch::Everything)?;
-            let runs = self.selection.apply(&survey)?;
+            let project_state = workspace.complete_project_state(Fetch::Everything)?;
+            let runs = self.selection.apply(&project_state)?;
             if let Some(live) = runs.iter().find(|found| found.run.state().is_live()) {
                 let (id, state) = (live.id(), live.run.state());
                 return refuse(
@@ -31,7 +31,7 @@ impl Args {
                 ui::say("Nothing to remove: no run is in that state.");
                 return Ok(Outcome::Success);
             }
-            if trash::remove(&survey, &runs)? {
+            if trash::remove(&project_state, &runs)? {
                 let moved = count(runs.len(), "run");
                 ui::say(format_args!("Moved {moved} to the trash; `labq restore` undoes that."));
                 return Ok(Outcome::Success);

@@ -1,4 +1,4 @@
-use labq_core::description::keys::{self, CONFIG, PROJECT};
+use labq_core::config::keys::{self, CONFIG, PROJECT};
 
 use crate::failure::{Outcome, Result};
 use crate::ui;

@@ -1,20 +1,20 @@
 //! Which results `results` and `plot` are about.
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::curve::Pattern;
 use labq_core::goal::Goal;
 use labq_core::run::State;
 use labq_core::text::{count, printable, suggest};
 use labq_store::metrics::Extent;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_view::filter::Condition;
 use labq_view::study::{Group, Study};
 
 use super::with_help;
 use crate::failure::{Result, refuse};
-use crate::library::{self, Library};
+use crate::metrics_cache::{self, MetricsCache};
 use crate::project::{CodeSource, Project};
-use crate::provenance::{Present, Staleness};
+use crate::provenance::{CurrentInputs, Staleness};
 use crate::workspace::Workspace;
 use crate::{selection, ui};
 
@@ -47,9 +47,9 @@ struct GoalOption {
 }
 
 impl std::str::FromStr for GoalOption {
-    type Err = Refusal;
+    type Err = UserError;
 
-    fn from_str(text: &str) -> Result<Self, Refusal> {
+    fn from_str(text: &str) -> Result<Self, UserError> {
         match text.rsplit_once('=') {
             Some((metric, goal)) => {
                 Ok(Self { metric: Some(metric.to_owned()), goal: goal.parse()? })
@@ -60,32 +60,32 @@ impl std::str::FromStr for GoalOption {
 }
 
 fn pattern(text: &str) -> Result<Pattern, String> {
-    Pattern::new(None, text).map_err(|Refusal { message, help }| format!("{message}; {help}"))
+    Pattern::new(None, text).map_err(|UserError { message, help }| format!("{message}; {help}"))
 }
 
 impl Scope {
     /// Those that have metrics.
     pub fn studies(&self, names: &[String], extent: Extent) -> Result<Vec<Study>> {
         let workspace = Workspace::around_here()?;
-        let survey = workspace.survey()?;
+        let project_state = workspace.project_state()?;
         let runs = if names.is_empty() {
-            library::results(&survey)
+            metrics_cache::results(&project_state)
         } else {
-            selection::named(&survey, names)?
+            selection::named(&project_state, names)?
         };
-        let mut library = Library::new(self.pattern.clone(), extent);
-        let mut studies = library.studies(&workspace, &survey, &runs)?;
-        library
+        let mut metrics_cache = MetricsCache::new(self.pattern.clone(), extent);
+        let mut studies = metrics_cache.studies(&workspace, &project_state, &runs)?;
+        metrics_cache
             .complaints
             .iter()
             .take(MOST_COMPLAINTS)
             .map(|text| printable(text))
             .for_each(ui::warn);
-        if let more @ 1.. = library.complaints.len().saturating_sub(MOST_COMPLAINTS) {
+        if let more @ 1.. = metrics_cache.complaints.len().saturating_sub(MOST_COMPLAINTS) {
             ui::warn(format_args!("and the like for {}", count(more, "more file")));
         }
         studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
-        studies.iter().for_each(|study| warn_if_newest_is_stale(&survey, study));
+        studies.iter().for_each(|study| warn_if_newest_is_stale(&project_state, study));
         self.set_goals(&mut studies)?;
         Ok(studies)
     }
@@ -149,16 +149,16 @@ pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
 }
 
 /// After a change has been undone, the newest version is the one that was given up.
-fn warn_if_newest_is_stale(survey: &Survey, study: &Study) {
+fn warn_if_newest_is_stale(project_state: &ProjectState, study: &Study) {
     let done = study.runs().filter(|run| run.state == State::Done);
     let Some(newest) = done.max_by_key(|run| run.version).filter(|run| run.version > 1) else {
         return;
     };
-    let Ok(project) = Project::at(survey.tree.root().to_owned()) else { return };
+    let Ok(project) = Project::at(project_state.store.root().to_owned()) else { return };
     let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
-    let present = Present::new(&source, &survey.tree);
-    let staleness = Staleness::as_described(&present, survey, &study.job);
-    if let Some(found) = survey.inventory.get(&newest.id)
+    let present = CurrentInputs::new(&source, &project_state.store);
+    let staleness = Staleness::as_described(&present, project_state, &study.job);
+    if let Some(found) = project_state.inventory.get(&newest.id)
         && let Some(reason) = staleness.of((&found).into())
     {
         ui::warn(format_args!(

@@ -3,24 +3,24 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::inputs::BadInput;
-use labq_core::inventory::{Doubt, Located};
+use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::job::COMMAND_PREFIX;
 use labq_core::provenance::Stale;
-use labq_core::run::{Ending, RunId, State};
+use labq_core::run::{ExitKind, RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::text::{count, first_few, printable, thousands};
-use labq_core::units::Span;
-use labq_store::survey::Survey;
-use labq_targets::{Fetch, News, Place};
+use labq_core::units::Seconds;
+use labq_store::project_state::ProjectState;
+use labq_targets::{Fetch, PollReport, SubmissionOnHost};
 use serde::Serialize;
 
 use super::ludwig::workers;
-use crate::evidence::{self, Hints};
+use crate::diagnostics::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
-use crate::left::{self, Left};
+use crate::left_on_host::{self, LeftOnHostSummary};
 use crate::project::{CodeSource, Project};
-use crate::provenance::{Present, Staleness, Subject};
+use crate::provenance::{CurrentInputs, Staleness, Subject};
 use crate::selection::{Selection, is_trial};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 #[derive(Debug, Serialize)]
-struct Report<'a> {
+struct StatusReport<'a> {
     runs: Vec<Row<'a>>,
     trials: Vec<Row<'a>>,
     bad_inputs: BTreeSet<&'a Path>,
@@ -62,7 +62,7 @@ struct Row<'a> {
     attempts: u32,
     exit_code: Option<i32>,
     dir: Option<PathBuf>,
-    left_on_host: Option<Left>,
+    left_on_host: Option<LeftOnHostSummary>,
     stale: Option<Stale>,
     cause: Option<&'a str>,
     warning: Option<&'a str>,
@@ -83,29 +83,30 @@ struct Row<'a> {
 }
 
 /// A run, and why it is out of date.
-type Judged<'a> = (Located<'a>, Option<Stale>);
+type RunWithStaleness<'a> = (RunRef<'a>, Option<Stale>);
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let (survey, news) = workspace.survey_with_news(Fetch::Quick)?;
-        let (runs, changes) = judge(&survey, self.selection.apply(&survey)?);
-        let hints = evidence::hints(&workspace, &survey, runs.iter().map(|&(found, _)| found));
-        let distinct = |texts: &BTreeMap<Place, String>| {
+        let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
+        let (runs, changes) = judge(&project_state, self.selection.apply(&project_state)?);
+        let hints =
+            diagnostics::hints(&workspace, &project_state, runs.iter().map(|&(found, _)| found));
+        let distinct = |texts: &BTreeMap<SubmissionOnHost, String>| {
             texts.iter().map(ui::at_place).collect::<BTreeSet<_>>()
         };
-        let (held_back, waiting) = (distinct(&news.halts), distinct(&news.waits));
+        let (held_back, waiting) = (distinct(&poll_report.halts), distinct(&poll_report.waits));
         if self.json {
-            let rows = runs.iter().map(|judged| row(&survey, &news, &hints, judged));
+            let rows = runs.iter().map(|judged| row(&project_state, &poll_report, &hints, judged));
             let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
             let bad_inputs =
                 runs.iter().flat_map(|row| row.bad_inputs).map(|bad| bad.path.as_path()).collect();
-            ui::json(&Report { runs, trials, bad_inputs, held_back, waiting })?;
+            ui::json(&StatusReport { runs, trials, bad_inputs, held_back, waiting })?;
             return Ok(Outcome::Success);
         }
 
         if runs.is_empty() {
-            let root = survey.tree.root();
+            let root = project_state.store.root();
             let on_drive = Project::at(root.to_owned())
                 .ok()
                 .and_then(|project| workers::used_folder(&project));
@@ -118,9 +119,9 @@ impl Args {
             });
             return Ok(Outcome::Success);
         }
-        ui::result(self.table(&survey, &news, &hints, &runs))?;
+        ui::result(self.table(&project_state, &poll_report, &hints, &runs))?;
         for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
-            ui::result(summary(&survey, of_job))?;
+            ui::result(summary(&project_state, of_job))?;
         }
         if runs.iter().any(|(_, stale)| stale.is_some()) {
             changes.iter().for_each(ui::say);
@@ -128,8 +129,8 @@ impl Args {
             ui::say("If the change does not matter, `labq accept` keeps them.");
         }
         hints.iter().take(1).for_each(|(id, causes)| ui::hint(id, causes));
-        warn_of_purge(&survey);
-        left::report(&survey, runs.iter().map(|&(found, _)| found));
+        warn_of_purge(&project_state);
+        left_on_host::report(&project_state, runs.iter().map(|&(found, _)| found));
         waiting.iter().for_each(|wait| ui::say(format_args!("Queued runs: {wait}")));
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
@@ -137,8 +138,14 @@ impl Args {
         Ok(Outcome::Success)
     }
 
-    fn table(&self, survey: &Survey, news: &News, hints: &Hints, runs: &[Judged<'_>]) -> String {
-        let mut shown: Vec<&Judged<'_>> = runs.iter().collect();
+    fn table(
+        &self,
+        project_state: &ProjectState,
+        poll_report: &PollReport,
+        hints: &Hints,
+        runs: &[RunWithStaleness<'_>],
+    ) -> String {
+        let mut shown: Vec<&RunWithStaleness<'_>> = runs.iter().collect();
         if !self.all && shown.len() > MOST_ROWS {
             shown.sort_by_key(|(found, _)| match found.run.state() {
                 State::Running => 0,
@@ -152,10 +159,10 @@ impl Args {
             shown.sort_by_key(|(found, _)| found.id());
         }
         let mut labels = HashMap::new();
-        let cells = |&&(found, stale): &&Judged<'_>| {
+        let cells = |&&(found, stale): &&RunWithStaleness<'_>| {
             let labels = labels.entry(found.job.to_owned()).or_insert_with(|| {
                 let params: Vec<_> =
-                    survey.inventory.runs_of(found.job).map(|l| l.params()).collect();
+                    project_state.inventory.runs_of(found.job).map(|l| l.params()).collect();
                 Labels::among(&params)
             });
             let (state, progress) = (found.run.state(), &found.run.progress);
@@ -164,18 +171,18 @@ impl Args {
                 ui::paint(ui::state_style(state), state),
                 progress
                     .total_seconds(Timestamp::now())
-                    .map(|took| Span(took).to_string())
+                    .map(|took| Seconds(took).to_string())
                     .unwrap_or_default(),
                 labels.of(&found.params()),
                 found.run.origin.host.as_deref().map(printable).unwrap_or_default(),
-                note(survey, news, hints, &found, stale),
+                note(project_state, poll_report, hints, &found, stale),
             ]
         };
         let header =
             ["RUN", "STATE", "TIME", "PARAMETERS", "HOST", "NOTE"].map(str::to_owned).to_vec();
         let mut rows: Vec<Vec<String>> =
             [header].into_iter().chain(shown.iter().map(cells)).collect();
-        if survey.submissions.values().all(|submission| submission.remote.is_none()) {
+        if project_state.submissions.values().all(|submission| submission.remote.is_none()) {
             rows.iter_mut().for_each(|row| drop(row.remove(4)));
         }
         let header = rows.remove(0);
@@ -188,8 +195,11 @@ impl Args {
 }
 
 /// Also names what has changed.
-fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Vec<String>) {
-    let project = match Project::at(survey.tree.root().to_owned()) {
+fn judge<'a>(
+    project_state: &'a ProjectState,
+    runs: Vec<RunRef<'a>>,
+) -> (Vec<RunWithStaleness<'a>>, Vec<String>) {
+    let project = match Project::at(project_state.store.root().to_owned()) {
         Ok(project) => project,
         Err(failure) => {
             ui::warn(format_args!("cannot tell which runs are stale: {}", failure.message()));
@@ -197,7 +207,7 @@ fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Ve
         }
     };
     let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
-    let present = Present::new(&source, &survey.tree);
+    let present = CurrentInputs::new(&source, &project_state.store);
     let (mut judged, mut changes) = (Vec::with_capacity(runs.len()), Vec::new());
     for of_job in runs.chunk_by(|a, b| a.job == b.job) {
         let (job, first) = (of_job[0].job, judged.len());
@@ -205,7 +215,7 @@ fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Ve
             judged.extend(of_job.iter().map(|&found| (found, None)));
             continue;
         }
-        let staleness = Staleness::as_described(&present, survey, job);
+        let staleness = Staleness::as_described(&present, project_state, job);
         judged.extend(of_job.iter().map(|found| (*found, staleness.of(found.into()))));
         let stale =
             judged[first..].iter().filter_map(|(run, why)| Some((Subject::from(run), (*why)?)));
@@ -215,10 +225,10 @@ fn judge<'a>(survey: &'a Survey, runs: Vec<Located<'a>>) -> (Vec<Judged<'a>>, Ve
 }
 
 /// For results that could not be brought home just now.
-fn warn_of_purge(survey: &Survey) {
-    let away = survey.inventory.runs().filter(|found| found.run.is_away);
+fn warn_of_purge(project_state: &ProjectState) {
+    let away = project_state.inventory.runs().filter(|found| found.run.is_away);
     let mut at_risk = away.filter_map(|found| {
-        let submission = survey.submission_of(found.run)?;
+        let submission = project_state.submission_of(found.run)?;
         Some((found.id(), &submission.owner.target, submission.cluster()?.purge.as_ref()?))
     });
     if let Some((id, target, purge)) = at_risk.next() {
@@ -232,22 +242,22 @@ fn warn_of_purge(survey: &Survey) {
     }
 }
 
-fn delay<'a>(news: &'a News, found: &Located<'_>) -> Option<&'a Delay> {
-    news.delay_of(found.run.ticket().filter(|_| found.run.state() == State::Queued)?)
+fn delay<'a>(poll_report: &'a PollReport, found: &RunRef<'_>) -> Option<&'a Delay> {
+    poll_report.delay_of(found.run.ledger_ref().filter(|_| found.run.state() == State::Queued)?)
 }
 
-fn hints_of(hints: &Hints, found: &Located<'_>) -> Vec<&'static str> {
+fn hints_of(hints: &Hints, found: &RunRef<'_>) -> Vec<&'static str> {
     let causes = (found.run.state() == State::Running).then(|| hints.get(&found.id())).flatten();
     causes.into_iter().flatten().map(|cause| cause.code).collect()
 }
 
 fn row<'a>(
-    survey: &Survey,
-    news: &'a News,
+    project_state: &ProjectState,
+    poll_report: &'a PollReport,
     hints: &Hints,
-    &(found, stale): &Judged<'a>,
+    &(found, stale): &RunWithStaleness<'a>,
 ) -> Row<'a> {
-    let delay = delay(news, &found);
+    let delay = delay(poll_report, &found);
     let (progress, origin) = (&found.run.progress, &found.run.origin);
     Row {
         id: found.id(),
@@ -259,8 +269,8 @@ fn row<'a>(
         host: origin.host.as_deref(),
         attempts: found.run.attempts,
         exit_code: progress.exit.as_ref().and_then(|exit| exit.code),
-        dir: survey.folder_of(&found).map(|folder| folder.0),
-        left_on_host: Left::of(survey, &found),
+        dir: project_state.folder_of(&found).map(|folder| folder.0),
+        left_on_host: LeftOnHostSummary::of(project_state, &found),
         stale,
         cause: progress.exit.as_ref().and_then(|exit| exit.cause.as_deref()),
         warning: progress.exit.as_ref().and_then(|exit| exit.warning.as_deref()),
@@ -270,7 +280,7 @@ fn row<'a>(
         ended: progress.ended,
         last_state: found.run.doubt.as_ref().map(|_| progress.state),
         last_heard: match found.run.doubt {
-            Some(Doubt::Unreachable { heard }) => heard,
+            Some(UnknownReason::Unreachable { heard }) => heard,
             _ => None,
         },
         slurm_job: progress.allocation.as_ref().map(|allocation| allocation.id.as_str()),
@@ -281,10 +291,10 @@ fn row<'a>(
 }
 
 pub fn note(
-    survey: &Survey,
-    news: &News,
+    project_state: &ProjectState,
+    poll_report: &PollReport,
     hints: &Hints,
-    found: &Located<'_>,
+    found: &RunRef<'_>,
     stale: Option<Stale>,
 ) -> String {
     let (run, mut notes) = (found.run, Vec::new());
@@ -292,15 +302,17 @@ pub fn note(
     notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
     notes.extend((run.attempts > 1).then(|| format!("attempt {}", run.attempts)));
     notes.extend(run.is_away.then(|| "not here yet; `labq fetch` brings it".to_owned()));
-    notes.extend(Left::of(survey, found).as_ref().map(Left::note));
+    notes.extend(LeftOnHostSummary::of(project_state, found).as_ref().map(LeftOnHostSummary::note));
     match (run.state(), &run.doubt, &run.progress.exit) {
-        (_, Some(Doubt::Foreign), _) => notes.extend(survey.submission_of(run).map(|submission| {
-            format!(
-                "{} in the queue of {} on {}",
-                run.progress.state, submission.user, submission.owner.host
-            )
-        })),
-        (_, Some(Doubt::Unreachable { heard }), _) => notes.push(match heard {
+        (_, Some(UnknownReason::Foreign), _) => {
+            notes.extend(project_state.submission_of(run).map(|submission| {
+                format!(
+                    "{} in the queue of {} on {}",
+                    run.progress.state, submission.user, submission.owner.host
+                )
+            }))
+        }
+        (_, Some(UnknownReason::Unreachable { heard }), _) => notes.push(match heard {
             Some(heard) => {
                 format!("{} when last heard of, {} ago", run.progress.state, ui::age(*heard))
             }
@@ -311,7 +323,7 @@ pub fn note(
             notes.extend(run.progress.allocation.as_ref().map(|a| format!("Slurm job {}", a.id)))
         }
         (State::Cancelled, _, Some(exit))
-            if run.progress.cancel_requested || exit.ending != Ending::Cancelled => {}
+            if run.progress.cancel_requested || exit.kind != ExitKind::Cancelled => {}
         (_, _, None) => {}
         (_, _, Some(exit)) => notes.extend(exit.cause.clone()),
     }
@@ -322,11 +334,11 @@ pub fn note(
         }));
     notes.extend(run.progress.exit.as_ref().and_then(|exit| exit.warning.clone()));
     notes.extend(hints_of(hints, found).into_iter().map(str::to_owned));
-    notes.extend(delay(news, found).map(Delay::to_string));
+    notes.extend(delay(poll_report, found).map(Delay::to_string));
     printable(&notes.join("; "))
 }
 
-fn summary(survey: &Survey, runs: &[Judged<'_>]) -> String {
+fn summary(project_state: &ProjectState, runs: &[RunWithStaleness<'_>]) -> String {
     let job = runs.first().map_or("", |(found, _)| found.job);
     let tally = ui::tally(runs.iter().map(|(found, _)| found.run.state()));
     let mut stale: BTreeMap<Stale, u128> = BTreeMap::new();
@@ -343,9 +355,9 @@ fn summary(survey: &Survey, runs: &[Judged<'_>]) -> String {
     line.extend(
         (!bad.is_empty()).then(|| format!("; partial, without {}", count(bad.len(), "bad file"))),
     );
-    let submitted = runs
-        .iter()
-        .find_map(|(found, _)| survey.submission_of(found.run)?.job_of(found.run.ticket()?.index));
+    let submitted = runs.iter().find_map(|(found, _)| {
+        project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index)
+    });
     // Its name says nothing.
     if let Some(submitted) = submitted.filter(|_| job.starts_with(COMMAND_PREFIX)) {
         line = format!("{line}  {}", ui::dim(printable(&submitted.command().join(" "))));

@@ -1,6 +1,6 @@
 use labq_core::text::{count, first_few};
 use labq_core::units::Size;
-use labq_store::remainder;
+use labq_store::left_on_host;
 use labq_store::trash::{self, Trashed};
 use serde_json::json;
 
@@ -21,21 +21,22 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let survey = workspace.survey()?;
-        let (contents, size) = (trash::contents(&survey), Size(trash::size(&survey.tree)));
+        let project_state = workspace.project_state()?;
+        let (contents, size) =
+            (trash::contents(&project_state), Size(trash::size(&project_state.store)));
         let runs = count(contents.len(), "run");
         if self.empty {
-            let on_hosts = remainder::in_trash(&survey.tree)?;
-            for trouble in workspace.targets.ssh.delete_rest(&survey.tree, &on_hosts) {
+            let on_hosts = left_on_host::in_trash(&project_state.store)?;
+            for trouble in workspace.targets.ssh.delete_rest(&project_state.store, &on_hosts) {
                 ui::warn(format_args!("cannot delete {}", trouble.in_one_line()));
             }
             old_state::delete_on_hosts(&workspace)?;
-            trash::empty(&survey.tree)?;
+            trash::empty(&project_state.store)?;
             ui::say(format_args!("Deleted {runs} ({size})."));
         } else if self.json {
             let describe = |trashed: &Trashed<'_>| {
                 let Trashed { entry, at, run } = trashed;
-                let dir = run.done.then(|| trashed.folder(&survey.tree));
+                let dir = run.done.then(|| trashed.folder(&project_state.store));
                 json!({"id": run.id, "params": run.params.to_plain_json(), "done": run.done,
                        "dir": dir, "removal": entry, "removed_at": at})
             };

@@ -16,23 +16,23 @@ impl Args {
     /// The exit code is the same whether the runs ended before the call or during it.
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let survey = workspace.survey()?;
-        let mut runs = selection::named(&survey, &self.names)?;
+        let project_state = workspace.project_state()?;
+        let mut runs = selection::named(&project_state, &self.names)?;
         runs.retain(|found| {
             !self.names.is_empty() || !selection::is_trial(found.job) || found.run.state().is_live()
         });
         let live: Vec<Tracked> =
-            runs.iter().filter_map(|found| Tracked::if_unfinished(&survey, found)).collect();
+            runs.iter().filter_map(|found| Tracked::if_unfinished(&project_state, found)).collect();
         if runs.is_empty() {
             ui::say("There are no runs to wait for.");
         } else if live.is_empty() {
             let tally = ui::tally(runs.iter().map(|found| found.run.state()));
             ui::say(format_args!("Nothing is under way: {tally}."));
             let ended: Vec<Tracked> =
-                runs.iter().filter_map(|found| Tracked::of(&survey, found)).collect();
-            mention_offline_logs(ended.iter(), &workspace.tree);
+                runs.iter().filter_map(|found| Tracked::of(&project_state, found)).collect();
+            mention_offline_logs(ended.iter(), &workspace.store);
         }
-        let outcome = follow(&workspace, live, Show::Progress)?.conclude(&workspace.tree);
+        let outcome = follow(&workspace, live, Show::Progress)?.conclude(&workspace.store);
         let ended = runs.iter().filter(|found| !found.run.is_away);
         let is_partial = bad_inputs::report(ended.map(|found| (found.id(), &found.run.progress)));
         let outcome =

@@ -5,16 +5,16 @@ use crate::failure::{Outcome, Result};
 /// Started by a batch script, from the binary that wrote it.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    tree: PathBuf,
+    store: PathBuf,
     number: u32,
-    crew: usize,
+    group: usize,
     hire: u32,
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let went_well =
-            labq_node::cluster::worker::serve(&self.tree, self.number, self.crew, self.hire)?;
+            labq_node::cluster::worker::serve(&self.store, self.number, self.group, self.hire)?;
         Ok(if went_well { Outcome::Success } else { Outcome::Unsuccessful })
     }
 }

@@ -6,9 +6,9 @@ use std::io::{self, IsTerminal};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use labq_core::run::{RunId, State};
 use labq_core::text::printable;
-use labq_core::units::Span;
-use labq_store::Tree;
-use labq_targets::News;
+use labq_core::units::Seconds;
+use labq_store::Store;
+use labq_targets::PollReport;
 
 use super::Tracked;
 use crate::labels::Labels;
@@ -31,7 +31,7 @@ struct JobView {
 }
 
 pub struct Display<'a> {
-    tree: &'a Tree,
+    store: &'a Store,
     show: Show,
     jobs: BTreeMap<String, JobView>,
     bars: Option<MultiProgress>,
@@ -43,7 +43,7 @@ pub struct Display<'a> {
 }
 
 impl<'a> Display<'a> {
-    pub fn new(tree: &'a Tree, runs: &[Tracked], show: Show) -> Self {
+    pub fn new(store: &'a Store, runs: &[Tracked], show: Show) -> Self {
         let can_draw = io::stderr().is_terminal() && !MultiProgress::new().is_hidden();
         let bars = (show == Show::Progress && can_draw).then(MultiProgress::new);
         let width = runs.iter().map(|run| run.id.job.chars().count()).max().unwrap_or(0);
@@ -61,7 +61,7 @@ impl<'a> Display<'a> {
             *view.counts.entry(run.state()).or_default() += 1;
         }
         Self {
-            tree,
+            store,
             show,
             jobs,
             bars,
@@ -94,7 +94,7 @@ impl<'a> Display<'a> {
         // The next run starts while the last one's result is still on its way to disk.
         if state == State::Running || self.output.as_ref().is_some_and(|(id, _)| *id == run.id) {
             self.copy_output()?;
-            self.output = (state == State::Running).then(|| (run.id.clone(), run.log(self.tree)));
+            self.output = (state == State::Running).then(|| (run.id.clone(), run.log(self.store)));
         }
         // By now it would stand in the middle of the next run's output.
         if (self.show, state) == (Show::Output, State::Done) {
@@ -113,15 +113,15 @@ impl<'a> Display<'a> {
     }
 
     /// Says once what holds runs up. A wait is mentioned only while nothing at all is running.
-    pub fn mention(&mut self, workspace: &Workspace, news: &News) {
+    pub fn mention(&mut self, workspace: &Workspace, poll_report: &PollReport) {
         let is_idle =
             self.jobs.values().all(|job| job.counts.get(&State::Running).is_none_or(|&n| n == 0));
-        let delays = news
+        let delays = poll_report
             .delays
             .values()
             .filter_map(|delays| delays.first())
             .map(|d| printable(&d.to_string()));
-        let waits = news
+        let waits = poll_report
             .waits
             .iter()
             .map(ui::at_place)
@@ -129,8 +129,8 @@ impl<'a> Display<'a> {
             .filter(|_| is_idle && self.show != Show::Nothing);
         let waits: Vec<String> = waits.filter(|wait| self.waits.insert(wait.clone())).collect();
         self.above_bars(|| {
-            workspace.mention(news);
-            workspace.mention_halts(news, |_| true);
+            workspace.mention(poll_report);
+            workspace.mention_halts(poll_report, |_| true);
             waits.iter().for_each(|wait| ui::say(ui::dim(wait)));
         });
     }
@@ -150,7 +150,7 @@ impl<'a> Display<'a> {
         let mut line = format!("{position} {} {}", ui::paint(style, word), run.id);
         let link = if progress.state == State::Queued { "after" } else { "in" };
         let took = progress.ended.and_then(|end| progress.total_seconds(end));
-        let took = took.map(|seconds| format!("{link} {}", Span(seconds)));
+        let took = took.map(|seconds| format!("{link} {}", Seconds(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
         line.extend((!label.is_empty()).then(|| format!(" ({label})")));
         line.extend(

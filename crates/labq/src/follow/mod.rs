@@ -6,14 +6,14 @@ mod summary;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use labq_core::inventory::{Doubt, Located};
-use labq_core::run::{Change, Event, Progress, RunId, State, Ticket};
+use labq_core::inventory::{RunRef, UnknownReason};
+use labq_core::run::{Event, EventKind, LedgerRef, RunId, RunProgress, State};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 use labq_store::attempt::{AttemptName, RunFolder};
-use labq_store::survey::Survey;
-use labq_store::{Tree, journal};
-use labq_targets::News;
+use labq_store::project_state::ProjectState;
+use labq_store::{Store, journal};
+use labq_targets::PollReport;
 
 use crate::failure::{Outcome, Result};
 use crate::log_tail::LogTail;
@@ -31,8 +31,8 @@ const SLOW_STOP: Duration = Duration::from_secs(15);
 #[derive(Debug)]
 pub struct Tracked {
     pub id: RunId,
-    pub ticket: Ticket,
-    pub progress: Progress,
+    pub ledger_ref: LedgerRef,
+    pub progress: RunProgress,
     pub is_remote: bool,
     /// It is in a queue that this command cannot ask.
     pub is_foreign: bool,
@@ -42,20 +42,20 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    pub fn new(run: &PlannedRun, ticket: Ticket, is_remote: bool) -> Self {
+    pub fn new(run: &PlannedRun, ledger_ref: LedgerRef, is_remote: bool) -> Self {
         let PlannedRun { id, params, folder: config_folder, name, .. } = run.clone();
-        let progress = Progress::default();
-        Self { id, ticket, progress, is_remote, is_foreign: false, params, config_folder, name }
+        let progress = RunProgress::default();
+        Self { id, ledger_ref, progress, is_remote, is_foreign: false, params, config_folder, name }
     }
 
     /// `None` for a result that this ledger did not make.
-    pub fn of(survey: &Survey, found: &Located<'_>) -> Option<Self> {
+    pub fn of(project_state: &ProjectState, found: &RunRef<'_>) -> Option<Self> {
         Some(Self {
-            ticket: found.run.ticket()?,
+            ledger_ref: found.run.ledger_ref()?,
             id: found.id(),
             progress: found.run.progress.clone(),
-            is_remote: survey.submission_of(found.run)?.remote.is_some(),
-            is_foreign: found.run.doubt == Some(Doubt::Foreign),
+            is_remote: project_state.submission_of(found.run)?.remote.is_some(),
+            is_foreign: found.run.doubt == Some(UnknownReason::Foreign),
             params: found.params(),
             config_folder: found.config.folder.clone(),
             name: found.run.name.clone(),
@@ -63,8 +63,9 @@ impl Tracked {
     }
 
     /// A run that is yet to end, or whose result is yet to come home.
-    pub fn if_unfinished(survey: &Survey, found: &Located<'_>) -> Option<Self> {
-        (found.run.state().is_live() || found.run.is_away).then(|| Self::of(survey, found))?
+    pub fn if_unfinished(project_state: &ProjectState, found: &RunRef<'_>) -> Option<Self> {
+        (found.run.state().is_live() || found.run.is_away)
+            .then(|| Self::of(project_state, found))?
     }
 
     fn state(&self) -> State {
@@ -80,10 +81,10 @@ impl Tracked {
     }
 
     /// The log of its latest attempt.
-    pub fn log(&self, tree: &Tree) -> LogTail {
-        let (submission, attempt) = (self.ticket.submission, self.progress.attempts);
-        let attempt = AttemptName { id: self.id.clone(), submission, attempt }.folder(tree);
-        let result = RunFolder(tree.run_folder(&self.id.job, &self.config_folder, &self.name));
+    pub fn log(&self, store: &Store) -> LogTail {
+        let (submission, attempt) = (self.ledger_ref.submission, self.progress.attempts);
+        let attempt = AttemptName { id: self.id.clone(), submission, attempt }.folder(store);
+        let result = RunFolder(store.run_folder(&self.id.job, &self.config_folder, &self.name));
         LogTail::new([&attempt, &result])
     }
 }
@@ -101,62 +102,64 @@ pub struct Followed {
 
 /// Returns when no run can get any further, or at Ctrl-C.
 pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Result<Followed> {
-    let Workspace { tree, targets, .. } = workspace;
+    let Workspace { store, targets, .. } = workspace;
     let began = Instant::now();
     interrupt::catch()?;
 
     let is_pending =
         |run: &Tracked| run.is_under_way() || (show != Show::Nothing && run.has_files_away());
-    let mut pending: HashMap<Ticket, usize> = HashMap::new();
+    let mut pending: HashMap<LedgerRef, usize> = HashMap::new();
     let mut journals = BTreeMap::new();
     // The submissions that are still to be waited for, by whether they are remote.
     let mut awaited: BTreeMap<bool, Vec<u32>> = BTreeMap::new();
     for (position, run) in runs.iter().enumerate().filter(|(_, run)| is_pending(run)) {
-        pending.insert(run.ticket, position);
-        journals.entry(run.ticket.submission).or_insert_with_key(|&number| {
+        pending.insert(run.ledger_ref, position);
+        journals.entry(run.ledger_ref.submission).or_insert_with_key(|&number| {
             awaited.entry(run.is_remote).or_default().push(number);
-            journal::Reader::new(tree, number)
+            journal::Reader::new(store, number)
         });
     }
 
-    let mut display = Display::new(tree, &runs, show);
+    let mut display = Display::new(store, &runs, show);
     let mut halts = Vec::new();
     while !awaited.is_empty() && !pending.is_empty() && !interrupt::take() {
-        let mut all_news: Vec<News> = Vec::new();
+        let mut all_reports: Vec<PollReport> = Vec::new();
         for (is_remote, numbers) in awaited.clone() {
-            let Some(mut news) = targets.of(is_remote).wait(tree, &numbers, TICK)? else {
+            let Some(mut poll_report) = targets.of(is_remote).wait(store, &numbers, TICK)? else {
                 continue;
             };
-            news.halts.retain(|(number, _), _| numbers.contains(number));
-            news.delays.retain(|number, _| numbers.contains(number));
-            news.waits.retain(|(number, _), _| numbers.contains(number));
-            if news.is_final {
+            poll_report.halts.retain(|(number, _), _| numbers.contains(number));
+            poll_report.delays.retain(|number, _| numbers.contains(number));
+            poll_report.waits.retain(|(number, _), _| numbers.contains(number));
+            if poll_report.is_final {
                 awaited.remove(&is_remote);
-                halts.extend(std::mem::take(&mut news.halts).iter().map(ui::at_place));
+                halts.extend(std::mem::take(&mut poll_report.halts).iter().map(ui::at_place));
             }
-            all_news.push(news);
+            all_reports.push(poll_report);
         }
         for (&submission, journal) in &mut journals {
-            let unrecorded = all_news.iter().filter_map(|news| news.unrecorded.get(&submission));
+            let unrecorded = all_reports
+                .iter()
+                .filter_map(|poll_report| poll_report.unrecorded.get(&submission));
             let mut events: Vec<Event> = journal.read_new()?;
             events.extend(unrecorded.flatten().cloned());
             // Where a run was dealt is read last, and says whether its end is all there is to wait for.
-            events.sort_by_key(|event| !matches!(event.change, Change::Placed { .. }));
+            events.sort_by_key(|event| !matches!(event.kind, EventKind::Placed { .. }));
             for event in &events {
-                let ticket = Ticket { submission, index: event.run };
-                let Some(run) = pending.get(&ticket).map(|&at| &mut runs[at]) else { continue };
+                let ledger_ref = LedgerRef { submission, index: event.run };
+                let Some(run) = pending.get(&ledger_ref).map(|&at| &mut runs[at]) else { continue };
                 let before = run.progress.state;
                 run.progress.apply(event);
                 if run.progress.state != before {
                     display.change(run, before)?;
                 }
                 if !is_pending(run) {
-                    pending.remove(&ticket);
+                    pending.remove(&ledger_ref);
                 }
             }
         }
-        for news in &all_news {
-            display.mention(workspace, news);
+        for poll_report in &all_reports {
+            display.mention(workspace, poll_report);
         }
         if show == Show::Nothing && began.elapsed() > SLOW_STOP {
             workspace.warnings.once(

@@ -3,30 +3,30 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use labq_advice::why::{Case, HINT_AFTER};
+use labq_advice::why::{AttemptFacts, HINT_AFTER};
 use labq_core::run::State;
 use labq_core::submission::Entry;
 use labq_core::text::{count, first_few, printable};
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 use labq_store::attempt::RunFolder;
-use labq_store::{Tree, ledger};
+use labq_store::{Store, ledger};
 
 use super::{Followed, Show, Tracked};
 use crate::failure::Outcome;
-use crate::left::{self, Left};
+use crate::left_on_host::{self, LeftOnHostSummary};
 use crate::{bad_inputs, ui};
 
 const LOG_LINES: usize = 15;
 
 impl Followed {
-    pub fn conclude(&self, tree: &Tree) -> Outcome {
+    pub fn conclude(&self, store: &Store) -> Outcome {
         if self.was_interrupted {
             ui::say(
                 "\nStopped following. The runs go on: `labq wait` follows them again, and \
                  `labq cancel --all` cancels them.",
             );
         } else if !self.runs.is_empty() {
-            self.summarize(tree);
+            self.summarize(store);
         }
         self.outcome()
     }
@@ -36,45 +36,48 @@ impl Followed {
     }
 
     /// Looks at the longest of the finished runs.
-    fn mention_waste(&self, tree: &Tree) {
+    fn mention_waste(&self, store: &Store) {
         let took = |run: &Tracked| run.progress.total_seconds(Timestamp::now()).unwrap_or(0.0);
         let long = self.with(State::Done).filter(|run| took(run) >= HINT_AFTER.0);
         if let Some(run) = long.max_by(|a, b| took(a).total_cmp(&took(b)))
-            && let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, run.ticket.submission)
-            && let Some(job) = submission.job_of(run.ticket.index)
+            && let Ok(Entry::Submit(submission)) =
+                ledger::read_entry(store, run.ledger_ref.submission)
+            && let Some(job) = submission.job_of(run.ledger_ref.index)
         {
-            let folder = RunFolder(tree.run_folder(&run.id.job, &run.config_folder, &run.name));
+            let folder = RunFolder(store.run_folder(&run.id.job, &run.config_folder, &run.name));
             let (usage, record) = (folder.read_usage().ok(), folder.read_record());
-            let cards = &record.map(|record| record.gpus).unwrap_or_default();
+            let gpus = &record.map(|record| record.gpus).unwrap_or_default();
             // Without `took`, since a generous time limit is not worth interrupting anybody for.
-            let case = Case { job, usage: usage.as_ref(), cards, is_running: false, took: None };
+            let case =
+                AttemptFacts { job, usage: usage.as_ref(), gpus, is_running: false, took: None };
             ui::hint(&run.id, &case.causes());
         }
     }
 
-    fn summarize(&self, tree: &Tree) {
+    fn summarize(&self, store: &Store) {
         let failure = self.with(State::Failed).chain(self.with(State::Lost)).next();
         if let Some(run) = failure.filter(|_| self.show == Show::Progress) {
-            show_end_of_log(run, tree);
+            show_end_of_log(run, store);
         }
 
         let tally = ui::tally(self.runs.iter().map(|run| run.state()));
-        let mut line = format!("{tally} in {}.", Span(self.took.as_secs_f64()));
+        let mut line = format!("{tally} in {}.", Seconds(self.took.as_secs_f64()));
         let jobs: BTreeSet<&str> = self.with(State::Done).map(|run| run.id.job.as_str()).collect();
         if !jobs.is_empty() {
-            let folders = jobs.iter().map(|job| ui::path(&tree.job_folder(job)));
+            let folders = jobs.iter().map(|job| ui::path(&store.job_folder(job)));
             line = format!("{line} Results are in {}", first_few(folders, 4));
         }
         ui::say(line);
         let remote = self.with(State::Done).filter(|run| run.is_remote);
-        let folders = remote.map(|run| tree.run_folder(&run.id.job, &run.config_folder, &run.name));
-        left::mention(folders.filter_map(Left::in_folder));
+        let folders =
+            remote.map(|run| store.run_folder(&run.id.job, &run.config_folder, &run.name));
+        left_on_host::mention(folders.filter_map(LeftOnHostSummary::in_folder));
         let warnings =
             self.runs.iter().filter_map(|run| run.progress.exit.as_ref()?.warning.as_deref());
         warnings.map(printable).collect::<BTreeSet<_>>().iter().for_each(ui::warn);
 
-        mention_offline_logs(self.runs.iter(), tree);
-        self.mention_waste(tree);
+        mention_offline_logs(self.runs.iter(), store);
+        self.mention_waste(store);
         bad_inputs::report(self.runs.iter().map(|run| (run.id.clone(), &run.progress)));
 
         if let Some(Tracked { id, progress, .. }) = failure {
@@ -117,26 +120,26 @@ impl Followed {
 }
 
 /// Looks at one finished run of each job.
-pub fn mention_offline_logs<'a>(runs: impl Iterator<Item = &'a Tracked>, tree: &Tree) {
+pub fn mention_offline_logs<'a>(runs: impl Iterator<Item = &'a Tracked>, store: &Store) {
     let mut seen = BTreeSet::new();
     runs.filter(|run| run.state() == State::Done && seen.insert(&run.id.job))
-        .for_each(|run| mention_logs_of(run, tree));
+        .for_each(|run| mention_logs_of(run, store));
 }
 
-fn mention_logs_of(run: &Tracked, tree: &Tree) {
-    let logs = tree.run_folder(&run.id.job, &run.config_folder, &run.name).join("saves/wandb");
+fn mention_logs_of(run: &Tracked, store: &Store) {
+    let logs = store.run_folder(&run.id.job, &run.config_folder, &run.name).join("saves/wandb");
     let is_offline =
         |entry: &fs_err::DirEntry| entry.file_name().to_string_lossy().starts_with("offline-run-");
     if labq_store::files::entries(&logs).is_ok_and(|entries| entries.iter().any(is_offline)) {
-        let folder = ui::path(&tree.job_folder(&run.id.job));
+        let folder = ui::path(&store.job_folder(&run.id.job));
         ui::say(format_args!(
             "W&B was offline. To upload its logs: wandb sync {folder}/*/*/saves/wandb/offline-run-*"
         ));
     }
 }
 
-fn show_end_of_log(run: &Tracked, tree: &Tree) {
-    let (mut log, mut end) = (run.log(tree), Vec::new());
+fn show_end_of_log(run: &Tracked, store: &Store) {
+    let (mut log, mut end) = (run.log(store), Vec::new());
     // The cause has been shown already, so a log that cannot be read is no loss.
     if log.skip_to_last(LOG_LINES).and_then(|()| log.copy_new(&mut end)).is_err() || end.is_empty()
     {

@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use labq_core::authorship::{Author, Writer};
 use labq_core::data::Locations;
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::job::Job;
-use labq_core::remote::Station;
+use labq_core::remote::HostSetup;
 use labq_core::submission::{Code, PlannedRun, Submission};
 use labq_core::text::{count, first_few, printable};
 use labq_store::old_state::{self, Found, Move, Note};
-use labq_store::survey::Survey;
-use labq_store::{Tree, files};
+use labq_store::project_state::ProjectState;
+use labq_store::{Store, files};
 
 use super::history::{self, PastRun, key};
-use super::places::{Places, linked_folders, writable_sets};
+use super::places::{StateLocations, linked_folders, writable_sets};
 use crate::failure::{Result, refuse};
 use crate::submit::HERE;
 use crate::ui;
@@ -54,16 +54,18 @@ impl<'a> Candidate<'a> {
         Self { job, run, code, past: None, treatment: Treatment::ClearOrRefuse }
     }
 
-    fn writer(&self, places: Places<'_>) -> Writer {
+    fn writer(&self, places: StateLocations<'_>) -> Writer {
         let mut writer = places.writer(self.job, self.run, self.code);
         writer.goes = self.treatment != Treatment::Keep;
         let Some(past) = self.past else { return Writer { folders: Vec::new(), ..writer } };
         writer.periods.clone_from(&past.periods);
-        let station = past.host.as_deref().and_then(|host| past.submission.station(host));
-        let then = station.map_or(&past.submission.data, |station| &station.data);
+        let host_setup = past.host.as_deref().and_then(|host| past.submission.host_setup(host));
+        let then = host_setup.map_or(&past.submission.data, |host_setup| &host_setup.data);
         let is_same = |set: &String| then.get(set) == places.data.get(set);
-        writer.wrote_here = writable_sets(self.job, places.supplies).all(is_same);
-        if station.map_or(&past.submission.root, |station| &station.project) == places.project {
+        writer.wrote_here = writable_sets(self.job, places.datasets).all(is_same);
+        if host_setup.map_or(&past.submission.root, |host_setup| &host_setup.project)
+            == places.project
+        {
             let linked = linked_folders(past.submission);
             writer.folders.extend(linked.map(|link| places.project.join(link)));
         }
@@ -84,28 +86,28 @@ impl Clearing {
         submission: &Submission,
     ) -> Result<Self> {
         let name = format!("{}-{}", Timestamp::now().as_second(), &files::unique_token()[..6]);
-        let stations = submission.remote.iter().flat_map(|remote| &remote.stations);
+        let host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
         let mut notes = Vec::new();
-        for station in stations.map(Some).chain([None]) {
-            let here = Places::of(submission);
-            let (places, tree) = match station {
-                Some(Station { project, data, tree, .. }) => {
-                    (Places { project, data, ..here }, tree.as_path())
+        for host_setup in host_setups.map(Some).chain([None]) {
+            let here = StateLocations::of(submission);
+            let (places, store) = match host_setup {
+                Some(HostSetup { project, data, store, .. }) => {
+                    (StateLocations { project, data, ..here }, store.as_path())
                 }
-                None => (here, workspace.tree.root()),
+                None => (here, workspace.store.root()),
             };
             let writers: Vec<Writer> = candidates.iter().map(|c| c.writer(places)).collect();
             let has_places = |w: &Writer| w.checkpoint.is_some() || !w.folders.is_empty();
             if !writers.iter().any(|writer| writer.goes && has_places(writer)) {
                 continue;
             }
-            let host = station.map(|station| station.host.clone());
+            let host = host_setup.map(|host_setup| host_setup.host.clone());
             let found = workspace.targets.ssh.find_state(host.as_ref(), writers)?;
-            if station.is_some() || submission.remote.is_none() {
-                refuse_doubts(candidates, &found, station.map_or(HERE, Station::name))?;
+            if host_setup.is_some() || submission.remote.is_none() {
+                refuse_doubts(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
             }
 
-            let bin = old_state::bins(&Tree::elsewhere(tree)).join(&name);
+            let bin = old_state::bins(&Store::elsewhere(store)).join(&name);
             let mut moves = Vec::new();
             for file in &found {
                 let Author::Going(writers) = &file.author else { continue };
@@ -127,7 +129,7 @@ impl Clearing {
     /// Moves the files. If this is cut off, the next submission finds those that are left.
     pub fn carry_out(self, workspace: &Workspace) -> Result<()> {
         for note in self.0 {
-            note.write(&workspace.tree)?;
+            note.write(&workspace.store)?;
             let Note { host, bin, moves } = note;
             let keys = moves.iter().flat_map(|(keys, _)| keys);
             let ids: BTreeSet<&str> = keys.filter_map(|key| key.split('/').next()).collect();
@@ -149,26 +151,32 @@ impl Clearing {
 
 /// The files on this machine that one run saved outside its own folders. `here` has the data sets.
 pub fn saved_by(
-    survey: &Survey,
-    found: &Located<'_>,
+    project_state: &ProjectState,
+    found: &RunRef<'_>,
     here: &Locations,
 ) -> Result<HashSet<PathBuf>> {
-    let Some(submission) = survey.submission_of(found.run) else { return Ok(HashSet::new()) };
+    let Some(submission) = project_state.submission_of(found.run) else {
+        return Ok(HashSet::new());
+    };
     let data = if submission.remote.is_none() { &submission.data } else { here };
-    let places = Places { project: survey.tree.root(), data, supplies: &submission.supplies };
+    let places = StateLocations {
+        project: project_state.store.root(),
+        data,
+        datasets: &submission.datasets,
+    };
     let writer = |old: &PastRun<'_>| {
         let is_it = old.run.id == found.id() && old.run.name == found.run.name;
         let treatment = if is_it { Treatment::ClearWhatIsSure } else { Treatment::Keep };
         Candidate::old(old, treatment).writer(places)
     };
-    let writers: Vec<Writer> = history::read(survey)?.iter().map(writer).collect();
+    let writers: Vec<Writer> = history::read(project_state)?.iter().map(writer).collect();
     let mut files = old_state::find(&writers)?;
     files.retain(|file| matches!(file.author, Author::Going(_)));
     Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
 }
 
 /// In the trash, a file lies under the name of its data set, or else under its whole path.
-fn move_into(bin: &Path, file: &Found, places: Places<'_>) -> Move {
+fn move_into(bin: &Path, file: &Found, places: StateLocations<'_>) -> Move {
     let folder = match places.data.iter().find(|(_, set)| **set == file.root) {
         Some((name, _)) => Path::new(name),
         None => file.root.strip_prefix("/").unwrap_or(&file.root),

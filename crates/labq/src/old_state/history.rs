@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use labq_core::authorship::Period;
 use labq_core::job::{Job, TRIAL_PREFIX};
-use labq_core::run::{Change, Event, RunId, State};
+use labq_core::run::{Event, EventKind, RunId, State};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, RunFolder};
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_store::{Result, journal, ledger, trash};
 
 use super::places::keeps_state;
@@ -38,37 +38,38 @@ pub fn described_name(job: &Job) -> &str {
 }
 
 /// Oldest first. Runs that never began and never will are left out.
-pub fn read(survey: &Survey) -> Result<Vec<PastRun<'_>>> {
-    let tree = &survey.tree;
-    let in_trash: HashMap<String, PathBuf> = trash::contents(survey)
+pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
+    let store = &project_state.store;
+    let in_trash: HashMap<String, PathBuf> = trash::contents(project_state)
         .iter()
-        .map(|trashed| (key(&trashed.run.id, &trashed.run.name), trashed.folder(tree)))
+        .map(|trashed| (key(&trashed.run.id, &trashed.run.name), trashed.folder(store)))
         .collect();
     let mut past = Vec::new();
-    for (&number, submission) in &survey.submissions {
+    for (&number, submission) in &project_state.submissions {
         let counts = |job: &&Job| keeps_state(job, submission);
         if !submission.jobs.iter().any(|submitted| counts(&&submitted.job)) {
             continue;
         }
         let mut events: HashMap<u32, Vec<Event>> = HashMap::new();
-        for event in journal::Reader::new(tree, number).read_new()? {
+        for event in journal::Reader::new(store, number).read_new()? {
             events.entry(event.run).or_default().push(event);
         }
-        let progress = journal::read_progress(tree, number)?;
-        let runs = ledger::read_runs(tree, number)?.into_iter().zip(progress);
+        let progress = journal::read_progress(store, number)?;
+        let runs = ledger::read_runs(store, number)?.into_iter().zip(progress);
         for (index, (run, progress)) in (0..).zip(runs) {
             let Some(job) = submission.job_of(index).filter(counts) else { continue };
-            let present = survey.inventory.get(&run.id).filter(|found| found.run.name == run.name);
+            let present =
+                project_state.inventory.get(&run.id).filter(|found| found.run.name == run.name);
             let state = present.map(|found| found.run.state());
             let is_live = progress.state.is_live() && state.is_some_and(State::is_live);
             let result = in_trash.get(&key(&run.id, &run.name)).cloned();
-            let result = RunFolder(result.unwrap_or_else(|| tree.destination(&run)));
+            let result = RunFolder(result.unwrap_or_else(|| store.destination(&run)));
 
             let mut periods = Vec::new();
             for (attempt, period) in attempts(events.remove(&index).unwrap_or_default(), is_live) {
                 let name = AttemptName { id: run.id.clone(), submission: number, attempt };
                 let overall = run.earlier_attempts.saturating_add(attempt);
-                let exact = [&name.folder(tree), &result].into_iter().find_map(|folder| {
+                let exact = [&name.folder(store), &result].into_iter().find_map(|folder| {
                     let record = folder.read_record().ok().filter(|r| r.attempt == overall)?;
                     Some(record.started..=record.ended?)
                 });
@@ -90,10 +91,10 @@ pub fn read(survey: &Survey) -> Result<Vec<PastRun<'_>>> {
 fn attempts(events: Vec<Event>, is_live: bool) -> BTreeMap<u32, Period> {
     let last_heard = events.iter().map(|event| event.at).max().unwrap_or_default();
     let (mut starts, mut ends) = (BTreeMap::new(), HashMap::new());
-    for Event { at, change, .. } in events {
+    for Event { at, kind: change, .. } in events {
         match change {
-            Change::Started { attempt, .. } => starts.insert(attempt, at),
-            Change::Ended { attempt, .. } => ends.insert(attempt, at),
+            EventKind::Started { attempt, .. } => starts.insert(attempt, at),
+            EventKind::Ended { attempt, .. } => ends.insert(attempt, at),
             _ => None,
         };
     }

@@ -3,25 +3,25 @@
 use std::path::{Path, PathBuf};
 
 use labq_core::authorship::Writer;
-use labq_core::data::{Locations, Supplies};
+use labq_core::data::{DatasetSpecs, Locations};
 use labq_core::job::Job;
 use labq_core::launch;
 use labq_core::submission::{Code, PlannedRun, Submission};
-use labq_core::template::{self, Piece};
+use labq_core::template::{self, Token};
 use labq_store::snapshot::is_environment;
 
 /// A project's folders on one machine.
 #[derive(Debug, Clone, Copy)]
-pub struct Places<'a> {
+pub struct StateLocations<'a> {
     pub project: &'a Path,
     pub data: &'a Locations,
-    pub supplies: &'a Supplies,
+    pub datasets: &'a DatasetSpecs,
 }
 
 /// Whether a job has writable data, linked folders, or a checkpoint that may lie outside its runs'
 /// own folders.
 pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
-    writable_sets(job, &submission.supplies).next().is_some()
+    writable_sets(job, &submission.datasets).next().is_some()
         || linked_folders(submission).next().is_some()
         || outside_checkpoint(job).is_some()
 }
@@ -29,7 +29,7 @@ pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
 /// The folders that the user has linked. What runs add to `data/` is mostly downloads, and stays.
 pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> {
     let is_set = |link: &Path| {
-        submission.supplies.values().flat_map(|set| &set.inside).any(|set| link.starts_with(set))
+        submission.datasets.values().flat_map(|set| &set.inside).any(|set| link.starts_with(set))
     };
     submission.code.links.iter().filter(move |link| {
         let (link, folder) = (Path::new(link), submission.root.join(link));
@@ -37,8 +37,11 @@ pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> 
     })
 }
 
-pub fn writable_sets<'a>(job: &'a Job, supplies: &Supplies) -> impl Iterator<Item = &'a String> {
-    job.data.iter().filter(|name| supplies.get(*name).is_some_and(|supply| supply.writable))
+pub fn writable_sets<'a>(
+    job: &'a Job,
+    datasets: &DatasetSpecs,
+) -> impl Iterator<Item = &'a String> {
+    job.data.iter().filter(|name| datasets.get(*name).is_some_and(|dataset| dataset.writable))
 }
 
 /// The job's `checkpoint` as written, unless that says that it is the run's own.
@@ -48,11 +51,11 @@ fn outside_checkpoint(job: &Job) -> Option<&String> {
     if is_own { None } else { Some(written) }
 }
 
-impl<'a> Places<'a> {
+impl<'a> StateLocations<'a> {
     /// Those of the machine that made a submission.
     pub fn of(submission: &'a Submission) -> Self {
-        let Submission { root, data, supplies, .. } = submission;
-        Self { project: root, data, supplies }
+        let Submission { root, data, datasets, .. } = submission;
+        Self { project: root, data, datasets }
     }
 
     /// The run's checkpoint, if it outlasts the run. A whole data set does not count, since that
@@ -65,7 +68,7 @@ impl<'a> Places<'a> {
 
     /// Describes a run, apart from when and where it ran and whether it goes.
     pub fn writer(&self, job: &Job, run: &PlannedRun, code: &Code) -> Writer {
-        let sets = writable_sets(job, self.supplies).filter_map(|name| self.data.get(name));
+        let sets = writable_sets(job, self.datasets).filter_map(|name| self.data.get(name));
         let mut folders: Vec<PathBuf> = sets.cloned().collect();
         let checkpoint = self.checkpoint(job, run, code);
         let mut named = Vec::new();
@@ -112,8 +115,9 @@ impl<'a> Places<'a> {
         if path.is_absolute() {
             return Some(path);
         }
-        for (name, supply) in self.supplies {
-            if let Some(rest) = supply.inside.as_ref().and_then(|set| path.strip_prefix(set).ok()) {
+        for (name, dataset) in self.datasets {
+            if let Some(rest) = dataset.inside.as_ref().and_then(|set| path.strip_prefix(set).ok())
+            {
                 return Some(self.data.get(name)?.join(rest));
             }
         }
@@ -126,7 +130,7 @@ impl<'a> Places<'a> {
 fn up_to_last_value(written: &str, job: &Job, run: &PlannedRun) -> String {
     let pieces = template::split(written, |name| launch::planned_value(name, job, run).is_some());
     let rest = match pieces[..] {
-        [.., Piece::Placeholder(_), Piece::Text(rest)] => rest,
+        [.., Token::Placeholder(_), Token::Text(rest)] => rest,
         _ => written,
     };
     written.strip_suffix(rest).unwrap_or_default().to_owned()

@@ -7,11 +7,11 @@ use labq_core::job::{Job, TRIAL_PREFIX};
 use labq_core::run::{RunId, State};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::text::printable;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 use super::clearing::{Candidate, Clearing, Treatment};
 use super::history::{self, PastRun, described_name};
-use super::places::{Places, keeps_state};
+use super::places::{StateLocations, keeps_state};
 use crate::failure::{Result, refuse};
 use crate::workspace::Workspace;
 
@@ -32,7 +32,7 @@ pub(super) fn identity(job: &Job, run: &PlannedRun) -> (String, String, u32) {
 /// Finds what must go before these runs start, on the machines of their submission.
 pub fn for_submission(
     workspace: &Workspace,
-    survey: &Survey,
+    project_state: &ProjectState,
     starting: Starting<'_>,
     submission: &Submission,
 ) -> Result<Clearing> {
@@ -47,7 +47,7 @@ pub fn for_submission(
         let is_finished_trial = old.job.name.starts_with(TRIAL_PREFIX) && !state.is_live();
         !is_finished_trial && !replaced.contains(&old.run.id)
     };
-    let past = history::read(survey)?;
+    let past = history::read(project_state)?;
     let staying: Vec<&PastRun<'_>> = past.iter().filter(|old| stays(old)).collect();
     let checkpoints = own_checkpoints(submission, &runs, &staying)?;
     let identities: HashSet<_> = runs.iter().map(|(job, run)| identity(job, run)).collect();
@@ -62,7 +62,8 @@ pub fn for_submission(
         built_on.entry(described_name(old.job)).and_modify(|latest| *latest = old.number);
     }
     let treatment = |old: &PastRun<'_>| {
-        let checkpoint = Places::of(submission).checkpoint(old.job, &old.run, &old.submission.code);
+        let checkpoint =
+            StateLocations::of(submission).checkpoint(old.job, &old.run, &old.submission.code);
         let is_rival = identities.contains(&identity(old.job, &old.run))
             || checkpoint.is_some_and(|path| checkpoints.contains(&path));
         let is_unused = built_on.get(described_name(old.job)).is_some_and(|at| old.number >= *at);
@@ -114,7 +115,7 @@ fn own_checkpoints(
     runs: &[(&Job, &PlannedRun)],
     staying: &[&PastRun<'_>],
 ) -> Result<HashSet<PathBuf>> {
-    let places = Places::of(submission);
+    let places = StateLocations::of(submission);
     let mut owners: HashMap<PathBuf, &PlannedRun> = HashMap::new();
     for old in staying {
         let checkpoint = places.checkpoint(old.job, &old.run, &old.submission.code);

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use labq_core::run::RunId;
 use labq_core::text::{count, first_few, printable};
 use labq_store::old_state::Note;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_store::trash::Trashed;
 
 use super::clearing::{Candidate, Clearing, Treatment};
 use super::history::{self, PastRun, key};
-use super::places::Places;
+use super::places::StateLocations;
 use super::replacing::identity;
 use crate::failure::{Result, refuse};
 use crate::ui;
@@ -22,12 +22,12 @@ fn keys(runs: &[Trashed<'_>]) -> HashSet<String> {
 }
 
 fn checkpoint(old: &PastRun<'_>) -> Option<PathBuf> {
-    Places::of(old.submission).checkpoint(old.job, &old.run, &old.submission.code)
+    StateLocations::of(old.submission).checkpoint(old.job, &old.run, &old.submission.code)
 }
 
 /// Refuses runs whose checkpoint has become that of another run.
-pub fn check_restorable(survey: &Survey, runs: &[Trashed<'_>]) -> Result<()> {
-    let (past, keys) = (history::read(survey)?, keys(runs));
+pub fn check_restorable(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<()> {
+    let (past, keys) = (history::read(project_state)?, keys(runs));
     let ids: HashSet<&RunId> = runs.iter().map(|trashed| &trashed.run.id).collect();
     let restored = past.iter().filter(|old| keys.contains(&key(&old.run.id, &old.run.name)));
     let wanted: HashMap<_, _> = restored.filter_map(|old| Some((checkpoint(old)?, old))).collect();
@@ -46,8 +46,12 @@ pub fn check_restorable(survey: &Survey, runs: &[Trashed<'_>]) -> Result<()> {
 }
 
 /// Swaps the files of these runs for those of the removed runs that had taken their places.
-pub fn restore(workspace: &Workspace, survey: &Survey, runs: &[Trashed<'_>]) -> Result<()> {
-    let (past, keys) = (history::read(survey)?, keys(runs));
+pub fn restore(
+    workspace: &Workspace,
+    project_state: &ProjectState,
+    runs: &[Trashed<'_>],
+) -> Result<()> {
+    let (past, keys) = (history::read(project_state)?, keys(runs));
     let is_restored = |old: &PastRun<'_>| keys.contains(&key(&old.run.id, &old.run.name));
     let restored = || past.iter().filter(|old| is_restored(old));
     let identities: HashSet<_> = restored().map(|old| identity(old.job, &old.run)).collect();
@@ -66,7 +70,7 @@ pub fn restore(workspace: &Workspace, survey: &Survey, runs: &[Trashed<'_>]) -> 
         }
     }
 
-    for Note { host, bin, moves } in Note::read_all(&workspace.tree)? {
+    for Note { host, bin, moves } in Note::read_all(&workspace.store)? {
         let own = moves.iter().filter(|(runs, _)| runs.iter().any(|run| keys.contains(run)));
         let back: Vec<_> = own.map(|(_, way)| way.reversed()).collect();
         if back.is_empty() {
@@ -91,7 +95,7 @@ pub fn restore(workspace: &Workspace, survey: &Survey, runs: &[Trashed<'_>]) -> 
 
 /// Deletes the part of the trash that lies on hosts.
 pub fn delete_on_hosts(workspace: &Workspace) -> Result<()> {
-    for Note { host, bin, .. } in Note::read_all(&workspace.tree)? {
+    for Note { host, bin, .. } in Note::read_all(&workspace.store)? {
         if let Some(host) = host
             && let Err(error) = workspace.targets.ssh.delete_state(&host, &bin)
         {

@@ -8,9 +8,9 @@ use labq_core::inputs::Root;
 use labq_core::job::Job;
 use labq_core::submission::Code;
 use labq_node::python::find_imports;
-use labq_store::Tree;
+use labq_store::Store;
 use labq_store::dataset::Pattern;
-use labq_store::snapshot::{DEFAULT_LIMIT, Listing, Rules, is_script};
+use labq_store::snapshot::{CodeListing, DEFAULT_LIMIT, SnapshotRules, is_script};
 
 use super::{Project, ludwig};
 use crate::failure::Result;
@@ -27,21 +27,21 @@ pub struct CodeSource<'a> {
 
 impl CodeSource<'_> {
     /// One snapshot serves all jobs, so that running one of them makes no other's results stale.
-    pub fn list(&self, also_linked: &[String]) -> labq_store::Result<Listing> {
-        let Project { root, description, .. } = self.project;
-        let described = description.sweeps.iter().flat_map(|sweep| &sweep.link);
+    pub fn list(&self, also_linked: &[String]) -> labq_store::Result<CodeListing> {
+        let Project { root, config, .. } = self.project;
+        let described = config.sweeps.iter().flat_map(|sweep| &sweep.link);
         let mut linked: Vec<PathBuf> =
             described.chain(&self.links).chain(also_linked).map(PathBuf::from).collect();
         linked.extend(self.project.declared());
-        let each = description
+        let each = config
             .sweeps
             .iter()
             .flat_map(|sweep| &sweep.job.each)
             .filter(|each| each.root == Root::Project);
         let inputs = each.map(|each| Pattern::new(&each.glob)).collect::<Result<_, _>>()?;
         let saves = ludwig::packages(root).into_iter().map(|name| format!("{name}_runs").into());
-        let limit = description.snapshot_limit.unwrap_or(DEFAULT_LIMIT);
-        Listing::of(root, &Rules { excluded: saves.collect(), linked, inputs, limit })
+        let limit = config.snapshot_limit.unwrap_or(DEFAULT_LIMIT);
+        CodeListing::of(root, &SnapshotRules { excluded: saves.collect(), linked, inputs, limit })
     }
 
     /// Makes all the checks that [`Self::capture`] makes, and writes nothing.
@@ -52,19 +52,19 @@ impl CodeSource<'_> {
         Ok(())
     }
 
-    pub fn capture(&self, tree: &Tree, jobs: &[&Job]) -> Result<Code> {
+    pub fn capture(&self, store: &Store, jobs: &[&Job]) -> Result<Code> {
         if self.in_place {
             // A project of any size can run in place.
             let Ok(listing) = self.list(&[]) else { return Ok(Code::default()) };
             let fingerprint = listing.fingerprint().ok();
             let git_dirty = listing.is_dirty();
-            let Listing { git_commit, links, .. } = listing;
+            let CodeListing { git_commit, links, .. } = listing;
             return Ok(Code { fingerprint, git_commit, git_dirty, links, ..Code::default() });
         }
         let listing = self.list(&[])?;
         let (import_roots, renamed_packages) = self.imports(&listing, jobs);
-        let snapshot = listing.store(tree)?;
-        let git = listing.store_git(tree, &snapshot.id).or_else(|error| {
+        let snapshot = listing.store(store)?;
+        let git = listing.store_git(store, &snapshot.id).or_else(|error| {
             if error.is_out_of_space() {
                 return Err(error);
             }
@@ -88,7 +88,11 @@ impl CodeSource<'_> {
 
     /// Gives [`Code::import_roots`] and [`Code::renamed_packages`]. Warns of each package that
     /// runs would still import from the live project.
-    fn imports(&self, listing: &Listing, jobs: &[&Job]) -> (Vec<String>, BTreeMap<String, String>) {
+    fn imports(
+        &self,
+        listing: &CodeListing,
+        jobs: &[&Job],
+    ) -> (Vec<String>, BTreeMap<String, String>) {
         let (mut roots, mut renamed) = (Vec::new(), BTreeMap::new());
         if !listing.has_extension("py") {
             return (roots, renamed);
@@ -139,12 +143,12 @@ impl CodeSource<'_> {
 
     /// A path in `link` that is not there is most likely mistyped.
     pub fn missing_links(&self) -> impl Iterator<Item = &String> {
-        let Project { root, description, .. } = self.project;
-        description.sweeps.iter().flat_map(|sweep| &sweep.link).filter(|p| !root.join(p).exists())
+        let Project { root, config, .. } = self.project;
+        config.sweeps.iter().flat_map(|sweep| &sweep.link).filter(|p| !root.join(p).exists())
     }
 
     /// The project's scripts and programs that the jobs name by their full path.
-    fn scripts(&self, listing: &Listing, jobs: &[&Job]) -> BTreeMap<String, String> {
+    fn scripts(&self, listing: &CodeListing, jobs: &[&Job]) -> BTreeMap<String, String> {
         let programs = jobs.iter().flat_map(|job| {
             [Some(&job.program), job.resume_program(), job.setup.as_ref()].into_iter().flatten()
         });

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
-use labq_core::data::{DataSet, Locations, Supplies, Supply};
-use labq_core::description::LOCAL_TARGET;
+use labq_core::UserError;
+use labq_core::config::LOCAL_TARGET;
+use labq_core::data::{Dataset, DatasetSpec, DatasetSpecs, Locations};
 use labq_core::inputs::Root;
 use labq_core::job::{Job, Sweep};
 use labq_core::rewrite::rewrite;
 use labq_core::text::suggest;
 use labq_store::files::{self, limits};
-use labq_store::{Tree, dataset};
+use labq_store::{Store, dataset};
 
 use super::Project;
 use crate::failure::{Result, refuse};
@@ -18,27 +18,27 @@ use crate::failure::{Result, refuse};
 impl Project {
     /// Of those that have a place on this machine.
     pub fn data(&self) -> Locations {
-        let sets = self.description.data.iter();
+        let sets = self.config.data.iter();
         sets.filter_map(|(name, set)| Some((name.clone(), self.place_of(name, set)?))).collect()
     }
 
-    fn place_of(&self, name: &str, set: &DataSet) -> Option<PathBuf> {
+    fn place_of(&self, name: &str, set: &Dataset) -> Option<PathBuf> {
         let written = set.on.get(LOCAL_TARGET).or(set.path.as_ref());
-        let own = || set.writable.then(|| Tree::elsewhere(&self.root).data().join(name));
+        let own = || set.writable.then(|| Store::elsewhere(&self.root).data().join(name));
         written.map(|path| self.resolve(path)).or_else(own)
     }
 
-    fn inside(&self, set: &DataSet) -> Option<PathBuf> {
+    fn inside(&self, set: &Dataset) -> Option<PathBuf> {
         let path = self.resolve(set.path.as_ref()?).strip_prefix(&self.root).ok()?.to_owned();
         (path.file_name().is_some() && !path.starts_with("..")).then_some(path)
     }
 
     /// The paths in the project that are data sets.
     pub fn declared(&self) -> Vec<PathBuf> {
-        self.description.data.values().filter_map(|set| self.inside(set)).collect()
+        self.config.data.values().filter_map(|set| self.inside(set)).collect()
     }
 
-    fn names(&self, sweep: &Sweep, name: &str, set: &DataSet) -> bool {
+    fn names(&self, sweep: &Sweep, name: &str, set: &Dataset) -> bool {
         let has_inputs =
             sweep.job.each.as_ref().zip(self.inside(set)).is_some_and(|(each, inside)| {
                 each.root == Root::Project && Path::new(&each.glob).starts_with(inside)
@@ -47,14 +47,14 @@ impl Project {
         has_inputs || is_staged || sweep.job.names_data(name)
     }
 
-    fn is_named(&self, name: &str, set: &DataSet) -> bool {
-        self.description.sweeps.iter().any(|sweep| self.names(sweep, name, set))
+    fn is_named(&self, name: &str, set: &Dataset) -> bool {
+        self.config.sweeps.iter().any(|sweep| self.names(sweep, name, set))
     }
 
     /// A set that no job names can only be meant for its path in the project, or for a manifest.
     pub fn bind_data(&self, sweep: &mut Sweep) {
         let (mut used, mut staged) = (Vec::new(), Vec::new());
-        for (name, set) in &self.description.data {
+        for (name, set) in &self.config.data {
             let is_reached = !set.rewrite.is_empty()
                 || (self.inside(set).is_some()
                     && (set.writable || set.stage || !set.on.is_empty()));
@@ -71,9 +71,9 @@ impl Project {
     }
 
     /// What a target needs for these jobs. Sets that no job names go along with `links`.
-    pub fn supplies(&self, jobs: &[&Job], links: &[String], target: &str) -> Result<Supplies> {
-        let mut supplies = Supplies::new();
-        for (name, set) in &self.description.data {
+    pub fn datasets(&self, jobs: &[&Job], links: &[String], target: &str) -> Result<DatasetSpecs> {
+        let mut datasets = DatasetSpecs::new();
+        for (name, set) in &self.config.data {
             let goes_along = self.inside(set).is_some_and(|inside| {
                 let is_linked =
                     links.iter().any(|link| inside != Path::new(link) && inside.starts_with(link));
@@ -82,24 +82,24 @@ impl Project {
             });
             match jobs.iter().find(|job| job.data.contains(name)) {
                 Some(job) => {
-                    let supply = self.supply(name, target)?;
-                    self.check(&job.name, name, &supply, target)?;
-                    supplies.insert(name.clone(), supply);
+                    let dataset = self.dataset(name, target)?;
+                    self.check(&job.name, name, &dataset, target)?;
+                    datasets.insert(name.clone(), dataset);
                 }
                 None if goes_along && !self.is_named(name, set) => {
-                    supplies.insert(
+                    datasets.insert(
                         name.clone(),
-                        Supply { is_needed: false, ..self.supply(name, target)? },
+                        DatasetSpec { is_needed: false, ..self.dataset(name, target)? },
                     );
                 }
                 None => {}
             }
         }
-        Ok(supplies)
+        Ok(datasets)
     }
 
-    pub fn supply(&self, name: &str, target: &str) -> Result<Supply> {
-        let sets = &self.description.data;
+    pub fn dataset(&self, name: &str, target: &str) -> Result<DatasetSpec> {
+        let sets = &self.config.data;
         let Some(set) = sets.get(name) else {
             return refuse(
                 format!("there is no data set `{name}`"),
@@ -116,7 +116,7 @@ impl Project {
         let of_hosts = set.path.clone().filter(|_| {
             is_outside && !set.writable && home.as_ref().is_some_and(|home| !home.exists())
         });
-        let mut supply = Supply {
+        let mut dataset = DatasetSpec {
             inside: self.inside(set),
             is_outside,
             nested: self.nested_in(set),
@@ -125,26 +125,26 @@ impl Project {
             is_needed: true,
             origins: self.origins(set, written.iter().chain(&home)),
             home,
-            ..Supply::default()
+            ..DatasetSpec::default()
         };
         for manifest in set.rewrite.iter().map(|path| Path::new(path.trim_start_matches("./"))) {
-            let in_set = supply
+            let in_set = dataset
                 .inside
                 .as_ref()
                 .and_then(|inside| manifest.strip_prefix(inside).ok())
                 .unwrap_or(manifest);
             let is_in_set =
-                supply.home.as_ref().is_some_and(|home| dataset::under(home, in_set).is_file());
+                dataset.home.as_ref().is_some_and(|home| dataset::under(home, in_set).is_file());
             match !is_in_set && self.root.join(manifest).is_file() {
-                true => supply.code_manifests.push(manifest.to_owned()),
-                false => supply.manifests.push(in_set.to_owned()),
+                true => dataset.code_manifests.push(manifest.to_owned()),
+                false => dataset.manifests.push(in_set.to_owned()),
             }
         }
-        Ok(supply)
+        Ok(dataset)
     }
 
     /// The path of `inner` within `outer`, if it lies in there.
-    fn within(&self, inner: &DataSet, outer: &DataSet) -> Option<PathBuf> {
+    fn within(&self, inner: &Dataset, outer: &Dataset) -> Option<PathBuf> {
         let (inner, outer) =
             (self.resolve(inner.path.as_ref()?), self.resolve(outer.path.as_ref()?));
         Some(inner.strip_prefix(outer).ok()?.to_owned())
@@ -152,21 +152,21 @@ impl Project {
 
     /// Where a remote target has a set already, as written.
     pub fn path_on(&self, name: &str, target: &str) -> Option<String> {
-        self.supply(name, target).ok()?.there
+        self.dataset(name, target).ok()?.there
     }
 
     /// A set that lies in another is wherever a target has that one.
-    fn there(&self, set: &DataSet, target: &str) -> Option<String> {
-        let through = |outer: &DataSet| {
+    fn there(&self, set: &Dataset, target: &str) -> Option<String> {
+        let through = |outer: &Dataset| {
             Some(dataset::under(outer.on.get(target)?.as_ref(), &self.within(set, outer)?))
         };
-        let inherited = || self.description.data.values().find_map(through);
+        let inherited = || self.config.data.values().find_map(through);
         set.on.get(target).cloned().or_else(|| Some(inherited()?.to_string_lossy().into_owned()))
     }
 
-    fn nested_in(&self, set: &DataSet) -> Vec<PathBuf> {
+    fn nested_in(&self, set: &Dataset) -> Vec<PathBuf> {
         let mut nested = Vec::new();
-        for inner in self.description.data.values().filter(|inner| !std::ptr::eq(*inner, set)) {
+        for inner in self.config.data.values().filter(|inner| !std::ptr::eq(*inner, set)) {
             let Some(path) = self.within(inner, set) else { continue };
             nested.extend(inner.rewrite.iter().map(|manifest| path.join(manifest)));
             nested.extend(inner.writable.then_some(path));
@@ -175,7 +175,7 @@ impl Project {
     }
 
     /// Every way in which a manifest may spell the set's folder.
-    fn origins<'a>(&self, set: &DataSet, here: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    fn origins<'a>(&self, set: &Dataset, here: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
         let elsewhere =
             set.origin.iter().chain(set.on.values()).filter(|path| path.starts_with('/'));
         let mut origins: Vec<PathBuf> =
@@ -199,14 +199,14 @@ impl Project {
         &self,
         user: &str,
         name: &str,
-        supply: &Supply,
+        dataset: &DatasetSpec,
         target: &str,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), UserError> {
         let missing = |what: String, help: String| {
-            Err(Refusal::new(format!("{user} uses {{data.{name}}}, and {what}"), help))
+            Err(UserError::new(format!("{user} uses {{data.{name}}}, and {what}"), help))
         };
-        match &supply.home {
-            _ if supply.there.is_some() || supply.writable => Ok(()),
+        match &dataset.home {
+            _ if dataset.there.is_some() || dataset.writable => Ok(()),
             None => missing(
                 format!("it has no place on {target}"),
                 format!(
@@ -217,7 +217,7 @@ impl Project {
                 format!("{} does not exist", home.display()),
                 format!("put the data there, or correct `path` under [data.{name}]"),
             ),
-            Some(home) => match supply
+            Some(home) => match dataset
                 .manifests
                 .iter()
                 .find(|path| !dataset::under(home, path).is_file())
@@ -232,17 +232,17 @@ impl Project {
     }
 
     /// Also refuses a manifest that is not text.
-    pub fn data_warnings(&self, jobs: &[&Job], supplies: &Supplies) -> Result<Vec<String>> {
-        let all = supplies.values().flat_map(|supply| &supply.origins);
+    pub fn data_warnings(&self, jobs: &[&Job], datasets: &DatasetSpecs) -> Result<Vec<String>> {
+        let all = datasets.values().flat_map(|dataset| &dataset.origins);
         let moves = all.map(|origin| (origin.clone(), origin.clone())).collect();
         let mut warnings = Vec::new();
-        for (name, supply) in supplies {
-            let own = supply
+        for (name, dataset) in datasets {
+            let own = dataset
                 .home
                 .iter()
-                .flat_map(|home| supply.manifests.iter().map(|path| dataset::under(home, path)));
+                .flat_map(|home| dataset.manifests.iter().map(|path| dataset::under(home, path)));
             for path in own
-                .chain(supply.code_manifests.iter().map(|path| self.root.join(path)))
+                .chain(dataset.code_manifests.iter().map(|path| self.root.join(path)))
                 .filter(|path| path.is_file())
             {
                 if rewrite(&path, &files::read_limited(&path, limits::MANIFEST)?, &moves)?.1 == 0 {
@@ -254,11 +254,8 @@ impl Project {
                     ));
                 }
             }
-            let is_out_of_reach = self
-                .description
-                .data
-                .get(name)
-                .is_some_and(|set| set.stage && set.rewrite.is_empty());
+            let is_out_of_reach =
+                self.config.data.get(name).is_some_and(|set| set.stage && set.rewrite.is_empty());
             if is_out_of_reach
                 && jobs.iter().any(|job| job.data.contains(name) && !job.names_data(name))
             {

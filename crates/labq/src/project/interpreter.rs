@@ -3,25 +3,25 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 
 use super::Project;
 
 impl Project {
     /// The one that the user has asked for.
-    pub fn named_python(&self) -> Option<Result<PathBuf, Refusal>> {
+    pub fn named_python(&self) -> Option<Result<PathBuf, UserError>> {
         let (name, source) =
             variable("LABQ_PYTHON").map(|name| (name, "LABQ_PYTHON")).or_else(|| {
                 Some((self.settings.local.python.clone()?, "`python` under [targets.local]"))
             })?;
         Some(self.find_program(&name).ok_or_else(|| {
             let message = format!("{source} names `{name}`, which is no program");
-            Refusal::new(message, "give it the path of a Python, version 3.7 or later")
+            UserError::new(message, "give it the path of a Python, version 3.7 or later")
         }))
     }
 
     /// Links are left unresolved, since a virtual environment is known by the link's place.
-    pub fn python(&self) -> Result<PathBuf, Refusal> {
+    pub fn python(&self) -> Result<PathBuf, UserError> {
         if let Some(named) = self.named_python() {
             return named;
         }
@@ -38,7 +38,7 @@ impl Project {
             .or_else(|| self.find_program("python"))
             .ok_or_else(|| {
                 let help = "activate its environment, or name it in LABQ_PYTHON";
-                Refusal::new("there is no Python on the PATH", help)
+                UserError::new("there is no Python on the PATH", help)
             })
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::grid::{Axis, Grid};
 use labq_core::job::{Job, LUDWIG_JOB, Program, Sweep};
 use labq_store::files;
@@ -44,7 +44,7 @@ pub fn find_package(root: &Path) -> Option<String> {
     })
 }
 
-pub fn require_package(root: &Path, named: Option<&str>) -> Result<String, Refusal> {
+pub fn require_package(root: &Path, named: Option<&str>) -> Result<String, UserError> {
     let named = named.map(|name| name.trim_end_matches('/').replace('/', "."));
     let found = match &named {
         Some(name) => is_package(root, name).then(|| name.clone()),
@@ -52,7 +52,7 @@ pub fn require_package(root: &Path, named: Option<&str>) -> Result<String, Refus
     };
     found.ok_or_else(|| {
         let name = named.unwrap_or_else(|| usual_name(root));
-        Refusal::new(
+        UserError::new(
             format!("{} has no {name}/params.py with a job.py beside it", root.display()),
             "go to the project's root, or name the package with `labq ludwig -src NAME`",
         )
@@ -63,10 +63,10 @@ impl Project {
     /// The job with its settings from `[jobs.ludwig]`, and as yet no grid.
     pub fn ludwig_outline(&self, package: &str) -> Sweep {
         let program = Program::Ludwig(package.to_owned());
-        let described = self.description.sweeps.iter().find(|sweep| sweep.job.name == LUDWIG_JOB);
+        let described = self.config.sweeps.iter().find(|sweep| sweep.job.name == LUDWIG_JOB);
         let mut sweep = described
             .cloned()
-            .unwrap_or_else(|| self.description.sweep_of(Job::new(LUDWIG_JOB, program.clone())));
+            .unwrap_or_else(|| self.config.sweep_of(Job::new(LUDWIG_JOB, program.clone())));
         sweep.job.program = program;
         sweep
     }

@@ -9,7 +9,7 @@ pub mod toml_file;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use labq_core::description::{Description, RemoteTarget, Settings};
+use labq_core::config::{ProjectConfig, RemoteTarget, UserConfig};
 use labq_core::job::{Needs, Sweep};
 
 pub use code::CodeSource;
@@ -21,9 +21,9 @@ pub const DESCRIPTION_FILE: &str = "labq.toml";
 #[derive(Debug)]
 pub struct Project {
     pub root: PathBuf,
-    pub description: Description,
+    pub config: ProjectConfig,
     /// The project's, and the user's where those are silent.
-    pub settings: Settings,
+    pub settings: UserConfig,
 }
 
 impl Project {
@@ -32,10 +32,10 @@ impl Project {
     }
 
     pub fn at(root: PathBuf) -> Result<Self> {
-        let description =
-            toml_file::read(&root.join(DESCRIPTION_FILE), Description::parse)?.unwrap_or_default();
-        let settings = description.settings.clone().or(user_settings()?);
-        Ok(Self { root, description, settings })
+        let config = toml_file::read(&root.join(DESCRIPTION_FILE), ProjectConfig::parse)?
+            .unwrap_or_default();
+        let settings = config.settings.clone().or(user_settings()?);
+        Ok(Self { root, config, settings })
     }
 
     /// False for a folder that labq has not been used in, and that describes nothing.
@@ -84,14 +84,14 @@ pub fn find_root() -> Result<PathBuf> {
     let home = env::var_os("HOME").and_then(|home| Path::new(&home).canonicalize().ok());
     let is_ludwig = || ludwig::find_package(&here).is_some();
     // One command that was once run further up must not capture all the projects below it.
-    let mut needs_description = false;
+    let mut needs_config = false;
     for folder in here.ancestors() {
-        needs_description |= folder != here && Some(folder) == home.as_deref();
+        needs_config |= folder != here && Some(folder) == home.as_deref();
         let was_used = || folder.join(".labq").is_dir() || (folder == here && is_ludwig());
-        if folder.join(DESCRIPTION_FILE).exists() || (!needs_description && was_used()) {
+        if folder.join(DESCRIPTION_FILE).exists() || (!needs_config && was_used()) {
             return Ok(folder.to_owned());
         }
-        needs_description |= folder.join(".git").exists();
+        needs_config |= folder.join(".git").exists();
     }
     Ok(here)
 }
@@ -111,19 +111,19 @@ pub fn here() -> Result<PathBuf> {
 }
 
 /// Whose turn a run counts as, and who may cancel it.
-pub fn person(settings: &Settings) -> String {
+pub fn person(settings: &UserConfig) -> String {
     let named = env::var("LABQ_USER").ok().or_else(|| settings.name.clone());
     named.filter(|name| !name.is_empty()).unwrap_or_else(labq_node::sys::user_name)
 }
 
-pub fn user_settings() -> Result<Settings> {
+pub fn user_settings() -> Result<UserConfig> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let usual = || {
         let base = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
         Some(base?.join("labq/config.toml"))
     };
     let Some(path) = variable("LABQ_CONFIG").or_else(usual) else {
-        return Ok(Settings::default());
+        return Ok(UserConfig::default());
     };
-    Ok(toml_file::read(&path, Settings::parse)?.unwrap_or_default())
+    Ok(toml_file::read(&path, UserConfig::parse)?.unwrap_or_default())
 }

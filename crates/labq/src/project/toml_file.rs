@@ -2,28 +2,28 @@
 
 use std::path::Path;
 
-use labq_core::Refusal;
-use labq_core::description::Mistake;
+use labq_core::UserError;
+use labq_core::config::ConfigError;
 use labq_store::files::{self, limits};
 
-use crate::failure::{Failure, Result};
+use crate::failure::{CliError, Result};
 use crate::ui;
 
 /// `None` if there is no such file.
-pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Mistake>) -> Result<Option<T>> {
+pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, ConfigError>) -> Result<Option<T>> {
     let Some(bytes) = files::read_optional(path, limits::SETTINGS)? else { return Ok(None) };
     let (text, bad_byte) = decode(&bytes);
     let parsed = match bad_byte {
         None => parse(&text),
-        Some(at) => Err(Mistake {
+        Some(at) => Err(ConfigError {
             span: at..at + char::REPLACEMENT_CHARACTER.len_utf8(),
-            refusal: Refusal::new("this character is not UTF-8", "save the file as UTF-8"),
+            refusal: UserError::new("this character is not UTF-8", "save the file as UTF-8"),
         }),
     };
-    parsed.map(Some).map_err(|mistake| Failure::Mistake {
+    parsed.map(Some).map_err(|error| CliError::Config {
         path: ui::path(path).into(),
         text,
-        mistake: Box::new(mistake),
+        config_error: Box::new(error),
     })
 }
 

@@ -7,16 +7,16 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use labq_core::provenance::{DataFingerprint, Fingerprints};
-use labq_store::Tree;
-use labq_store::fingerprints::Budget;
-use labq_store::fingerprints::data::Listing;
+use labq_store::Store;
+use labq_store::fingerprints::HashBudget;
+use labq_store::fingerprints::data::DataListing;
 
 use crate::failure::Result;
 
 const LOWEST_PRIORITY: i32 = 19;
 
 /// Starts `labq hash-data` for the data that has no hash yet.
-pub fn hash_in_background<'a>(tree: &Tree, all: impl IntoIterator<Item = &'a Fingerprints>) {
+pub fn hash_in_background<'a>(store: &Store, all: impl IntoIterator<Item = &'a Fingerprints>) {
     let data = all.into_iter().flat_map(|fingerprints| fingerprints.data.values());
     let due: Vec<_> = data.filter(|data| data.content.is_none()).collect();
     if due.is_empty() {
@@ -25,7 +25,7 @@ pub fn hash_in_background<'a>(tree: &Tree, all: impl IntoIterator<Item = &'a Fin
     let start = || {
         Command::new(labq_node::sys::own_binary()?)
             .arg("hash-data")
-            .arg(tree.root())
+            .arg(store.root())
             .args(due.iter().map(|data| serde_json::json!(data).to_string()))
             .current_dir("/")
             .process_group(0)
@@ -39,14 +39,14 @@ pub fn hash_in_background<'a>(tree: &Tree, all: impl IntoIterator<Item = &'a Fin
 }
 
 /// Yields to all other work, and to any other process that hashes for this project.
-pub fn hash_data(tree: &Tree, due: &[DataFingerprint]) -> Result<()> {
+pub fn hash_data(store: &Store, due: &[DataFingerprint]) -> Result<()> {
     labq_node::sys::close_inherited_files();
     let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
-    let name = labq_core::short_hash(tree.root().as_os_str().as_encoded_bytes());
+    let name = labq_core::short_hash(store.root().as_os_str().as_encoded_bytes());
     let lock = File::create(labq_node::home::runtime_folder()?.join(format!("{name}.hashing")))?;
     lock.lock()?;
-    for listing in due.iter().filter_map(|fingerprint| Listing::load(tree, fingerprint)) {
-        listing.store(tree, Budget::ALL)?;
+    for listing in due.iter().filter_map(|fingerprint| DataListing::load(store, fingerprint)) {
+        listing.store(store, HashBudget::ALL)?;
     }
     Ok(())
 }

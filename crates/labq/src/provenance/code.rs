@@ -12,7 +12,7 @@ use labq_core::provenance::{Mentions, Provenance};
 use labq_core::value::{Params, Value};
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::exports;
-use labq_store::{Tree, snapshot};
+use labq_store::{Store, snapshot};
 
 /// A larger file is data, and is not searched for the names of others.
 const LARGEST_TEXT: u64 = 4 << 20;
@@ -22,7 +22,7 @@ type MentionsKey = (String, Option<String>);
 
 /// The lists of files that have been loaded, and what has been worked out from them.
 pub struct CodeLists {
-    tree: Tree,
+    store: Store,
     lists: RefCell<HashMap<String, Option<Rc<CodeFiles>>>>,
     changes: RefCell<HashMap<(String, String), Rc<Changes>>>,
     mentions: RefCell<HashMap<MentionsKey, Rc<Mentions>>>,
@@ -35,13 +35,13 @@ struct Changes {
 }
 
 impl CodeLists {
-    pub fn new(tree: &Tree) -> Self {
+    pub fn new(store: &Store) -> Self {
         let (lists, changes, mentions, exports) = Default::default();
-        Self { tree: tree.clone(), lists, changes, mentions, exports }
+        Self { store: store.clone(), lists, changes, mentions, exports }
     }
 
     pub fn exports(&self) -> &HashSet<String> {
-        self.exports.get_or_init(|| exports::read(&self.tree))
+        self.exports.get_or_init(|| exports::read(&self.store))
     }
 
     /// For today's code, which is not stored.
@@ -52,7 +52,7 @@ impl CodeLists {
     }
 
     pub fn get(&self, id: &str) -> Option<Rc<CodeFiles>> {
-        let load = || CodeFiles::load(&self.tree, id).map(Rc::new);
+        let load = || CodeFiles::load(&self.store, id).map(Rc::new);
         self.lists.borrow_mut().entry(id.to_owned()).or_insert_with(load).clone()
     }
 
@@ -79,7 +79,7 @@ impl CodeLists {
             if then.fingerprints.code.is_none() || now.fingerprints.code.is_none() {
                 let (earlier, later) = if then.at < now.at { (&old, &new) } else { (&new, &old) };
                 let is_change = |path: &String| {
-                    let file = self.tree.root().join(path).symlink_metadata();
+                    let file = self.store.root().join(path).symlink_metadata();
                     match (earlier.has(path), later.has(path)) {
                         (true, true) => true,
                         (true, false) => file.is_err(),
@@ -150,8 +150,8 @@ impl CodeLists {
 
     /// Code that ran in place has no snapshot, and is read where it ran.
     fn root_of(&self, code: &CodeFiles) -> PathBuf {
-        let snapshot = snapshot::folder(&self.tree, &code.id);
-        if snapshot.exists() { snapshot } else { self.tree.root().to_owned() }
+        let snapshot = snapshot::folder(&self.store, &code.id);
+        if snapshot.exists() { snapshot } else { self.store.root().to_owned() }
     }
 }
 

@@ -1,10 +1,10 @@
 //! What differs between a run's provenance and another, as far as the run could have seen it.
 
-use labq_core::description::LOCAL_TARGET;
-use labq_core::inventory::{Config, Located, Run};
+use labq_core::config::LOCAL_TARGET;
+use labq_core::inventory::{Configuration, Run, RunRef};
 use labq_core::provenance::{Provenance, Stale, differing_keys};
 use labq_core::run::State;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 use super::code::CodeLists;
 use super::data::{DataComparer, Listings};
@@ -13,12 +13,12 @@ use super::data::{DataComparer, Listings};
 #[derive(Debug, Clone, Copy)]
 pub struct Subject<'a> {
     pub job: &'a str,
-    pub config: &'a Config,
+    pub config: &'a Configuration,
     pub run: &'a Run,
 }
 
-impl<'a> From<&Located<'a>> for Subject<'a> {
-    fn from(&Located { job, config, run, .. }: &Located<'a>) -> Self {
+impl<'a> From<&RunRef<'a>> for Subject<'a> {
+    fn from(&RunRef { job, config, run, .. }: &RunRef<'a>) -> Self {
         Self { job, config, run }
     }
 }
@@ -40,12 +40,12 @@ pub struct Comparer<'a> {
 impl<'a> Comparer<'a> {
     /// It names up to `most` changes in each part.
     pub fn new(
-        survey: &'a Survey,
+        project_state: &'a ProjectState,
         code: &'a CodeLists,
         today: Option<&'a Listings>,
         most: usize,
     ) -> Self {
-        Self { code, data: DataComparer::new(survey, today, most), most }
+        Self { code, data: DataComparer::new(project_state, today, most), most }
     }
 
     /// The first part that differs. Packages are left to [`super::package_changes`].
@@ -92,7 +92,9 @@ impl<'a> Comparer<'a> {
                 for (job, now) in &new.after {
                     let differs = match old.after.get(job) {
                         Some(then) => then.runs != now.runs,
-                        None => subject.run.ticket().is_some_and(|own| own.submission < now.latest),
+                        None => {
+                            subject.run.ledger_ref().is_some_and(|own| own.submission < now.latest)
+                        }
                     };
                     if differs {
                         changed.push(format!("the runs of {job}"));

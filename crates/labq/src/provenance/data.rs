@@ -11,15 +11,15 @@ use labq_core::run::State;
 use labq_core::value::Params;
 use labq_store::dataset::{self, Pattern};
 use labq_store::fingerprints::Hashes;
-use labq_store::fingerprints::data::{Difference, Listing, known_content, note_content};
+use labq_store::fingerprints::data::{DataListing, Difference, known_content, note_content};
 use labq_store::fingerprints::outputs::Outputs;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 /// The listings of today's data, by their ids. They are not stored.
-pub type Listings = RefCell<HashMap<String, Rc<Listing>>>;
+pub type Listings = RefCell<HashMap<String, Rc<DataListing>>>;
 
 pub struct DataComparer<'a> {
-    survey: &'a Survey,
+    project_state: &'a ProjectState,
     today: Option<&'a Listings>,
     /// Looking for more names than this could mean reading much data for nothing.
     most: usize,
@@ -28,8 +28,8 @@ pub struct DataComparer<'a> {
 }
 
 impl<'a> DataComparer<'a> {
-    pub fn new(survey: &'a Survey, today: Option<&'a Listings>, most: usize) -> Self {
-        Self { survey, today, most, changes: RefCell::default() }
+    pub fn new(project_state: &'a ProjectState, today: Option<&'a Listings>, most: usize) -> Self {
+        Self { project_state, today, most, changes: RefCell::default() }
     }
 
     /// The changed files that count for a run of `job` with these parameters.
@@ -61,9 +61,9 @@ impl<'a> DataComparer<'a> {
         changed
     }
 
-    fn listing(&self, fingerprint: &DataFingerprint) -> Option<Rc<Listing>> {
+    fn listing(&self, fingerprint: &DataFingerprint) -> Option<Rc<DataListing>> {
         let today = self.today.and_then(|all| all.borrow().get(&fingerprint.listing).cloned());
-        today.or_else(|| Listing::load(&self.survey.tree, fingerprint).map(Rc::new))
+        today.or_else(|| DataListing::load(&self.project_state.store, fingerprint).map(Rc::new))
     }
 
     /// The paths that differ. The empty path stands for the whole source.
@@ -73,9 +73,9 @@ impl<'a> DataComparer<'a> {
         (old, new): (&DataFingerprint, &DataFingerprint),
         each: Option<&DataFingerprint>,
     ) -> BTreeSet<PathBuf> {
-        let tree = &self.survey.tree;
+        let store = &self.project_state.store;
         let content =
-            |of: &DataFingerprint| of.content.clone().or_else(|| known_content(tree, &of.listing));
+            |of: &DataFingerprint| of.content.clone().or_else(|| known_content(store, &of.listing));
         let (old_content, new_content) = (content(old), content(new));
         if old_content.is_some() && old_content == new_content {
             return BTreeSet::new();
@@ -87,11 +87,11 @@ impl<'a> DataComparer<'a> {
         };
 
         let writers = self.writers(job);
-        let outputs = Outputs::read(tree, writers.iter().copied());
+        let outputs = Outputs::read(store, writers.iter().copied());
         let is_under_way = writers.iter().any(|job| self.is_running_here(job));
         let looks_like_output = outputs.test(&then, &|_| true);
         let batches = each.map(|each| Batches::new(each, self.listing(each)));
-        let (mut hashes, mut changed, mut is_same) = (Hashes::open(tree), BTreeSet::new(), true);
+        let (mut hashes, mut changed, mut is_same) = (Hashes::open(store), BTreeSet::new(), true);
         for difference in then.differences(&now) {
             let is_excused = outputs.explain(&difference)
                 || batches.as_ref().is_some_and(|batches| batches.excuse(&now, &difference))
@@ -109,7 +109,7 @@ impl<'a> DataComparer<'a> {
         }
         if let (true, Some(content)) = (is_same, old_content) {
             // This only spares the next command the comparison.
-            let _ = note_content(tree, &new.listing, &content);
+            let _ = note_content(store, &new.listing, &content);
         }
         changed
     }
@@ -119,7 +119,8 @@ impl<'a> DataComparer<'a> {
     where
         'a: 'j,
     {
-        let submitted = self.survey.submissions.values().flat_map(|submission| &submission.jobs);
+        let submitted =
+            self.project_state.submissions.values().flat_map(|submission| &submission.jobs);
         let mut others: Vec<_> = submitted.map(|submitted| &submitted.job).collect();
         let mut writers = BTreeSet::from([job]);
         while let Some(next) = others
@@ -133,7 +134,7 @@ impl<'a> DataComparer<'a> {
 
     /// Such a run has yet to note what it writes.
     fn is_running_here(&self, job: &str) -> bool {
-        let mut runs = self.survey.inventory.runs_of(job).map(|found| found.run);
+        let mut runs = self.project_state.inventory.runs_of(job).map(|found| found.run);
         runs.any(|run| run.state() == State::Running && run.progress.host.is_none())
     }
 }
@@ -144,11 +145,11 @@ struct Batches {
     /// The folder in which the pattern's wildcards begin.
     base: PathBuf,
     are_folders: bool,
-    inputs: Option<Rc<Listing>>,
+    inputs: Option<Rc<DataListing>>,
 }
 
 impl Batches {
-    fn new(each: &DataFingerprint, inputs: Option<Rc<Listing>>) -> Self {
+    fn new(each: &DataFingerprint, inputs: Option<Rc<DataListing>>) -> Self {
         let glob = if let DataKind::Each(glob) = &each.source.kind { glob } else { "" };
         let root = each.source.path.clone();
         let base = root.join(Pattern::new(glob).map(|pattern| pattern.base).unwrap_or_default());
@@ -156,14 +157,14 @@ impl Batches {
     }
 
     /// Whether a difference says nothing of the batches that are done.
-    fn excuse(&self, listing: &Listing, difference: &Difference<'_>) -> bool {
+    fn excuse(&self, listing: &DataListing, difference: &Difference<'_>) -> bool {
         let path = dataset::under(&listing.source.path, difference.path);
         if matches!(listing.source.kind, DataKind::Each(_)) {
             let is_in_a_batch = self.are_folders && path.parent().is_some_and(Path::exists);
             return difference.now.is_none() && !is_in_a_batch;
         }
         // Each batch is judged by its own files, so here only the files beside them count.
-        let is_input = |inputs: &Rc<Listing>| {
+        let is_input = |inputs: &Rc<DataListing>| {
             let relative = path.strip_prefix(&self.root).unwrap_or(&path);
             inputs.get(relative).or(inputs.get(&path)).is_some()
         };

@@ -15,7 +15,7 @@ mod versions;
 
 use std::path::Path;
 
-use labq_store::Tree;
+use labq_store::Store;
 use labq_store::fingerprints::exports;
 
 use crate::project;
@@ -23,7 +23,7 @@ pub use background::{hash_data, hash_in_background};
 pub use code::CodeLists;
 pub use compare::{Comparer, Subject};
 pub use packages::{PackageLists, package_changes};
-pub use present::Present;
+pub use present::CurrentInputs;
 pub use staleness::{Staleness, described};
 pub use versions::versions;
 
@@ -33,6 +33,6 @@ pub fn note_export(file: &Path) {
         && let Ok(root) = project::find_root()
     {
         // Without the note, the file is judged like any other.
-        let _ = exports::note(&Tree::elsewhere(&root), file);
+        let _ = exports::note(&Store::elsewhere(&root), file);
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use labq_core::inventory::Located;
-use labq_core::run::{State, Ticket};
-use labq_store::survey::Survey;
+use labq_core::inventory::RunRef;
+use labq_core::run::{LedgerRef, State};
+use labq_store::project_state::ProjectState;
 
 use super::Subject;
 
@@ -34,28 +34,28 @@ impl Installed {
 
 /// Those of one job's finished runs.
 #[derive(Debug, Default)]
-pub struct PackageLists(HashMap<Ticket, Rc<Installed>>);
+pub struct PackageLists(HashMap<LedgerRef, Rc<Installed>>);
 
 impl PackageLists {
     /// The runs of one submission on one host mostly have the same. So all their records are read
     /// only if those of the first and the last differ.
-    pub fn read(survey: &Survey, job: &str) -> Self {
-        let mut groups: HashMap<_, Vec<(Ticket, Located<'_>)>> = HashMap::new();
-        for found in survey.inventory.runs_of(job) {
+    pub fn read(project_state: &ProjectState, job: &str) -> Self {
+        let mut groups: HashMap<_, Vec<(LedgerRef, RunRef<'_>)>> = HashMap::new();
+        for found in project_state.inventory.runs_of(job) {
             let run = found.run;
             let has_fingerprints =
                 run.origin.provenance.as_ref().is_some_and(|known| !known.fingerprints.is_empty());
-            if let Some(ticket) = run.ticket()
+            if let Some(ledger_ref) = run.ledger_ref()
                 && run.state() == State::Done
                 && has_fingerprints
             {
-                let group = groups.entry((ticket.submission, &run.progress.host)).or_default();
-                group.push((ticket, found));
+                let group = groups.entry((ledger_ref.submission, &run.progress.host)).or_default();
+                group.push((ledger_ref, found));
             }
         }
         let this_host = labq_node::sys::host_name();
-        let read = |(_, found): &(Ticket, Located<'_>)| {
-            let record = survey.folder_of(found)?.read_record().ok()?;
+        let read = |(_, found): &(LedgerRef, RunRef<'_>)| {
+            let record = project_state.folder_of(found)?.read_record().ok()?;
             let is_here = found.run.progress.host.is_none() && record.host == this_host;
             let folders = if is_here { record.package_folders } else { Vec::new() };
             Some(Rc::new(Installed { packages: record.packages, folders }))
@@ -78,7 +78,7 @@ impl PackageLists {
 
     /// What its record says.
     pub fn recorded(&self, subject: Subject<'_>) -> Option<&Installed> {
-        self.0.get(&subject.run.ticket()?).map(Rc::as_ref)
+        self.0.get(&subject.run.ledger_ref()?).map(Rc::as_ref)
     }
 
     /// What it counts as made with. That is empty if it is not known.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use labq_core::description::{LOCAL_TARGET, RemoteTarget};
+use labq_core::config::{LOCAL_TARGET, RemoteTarget};
 use labq_core::env;
 use labq_core::inputs::Root;
 use labq_core::job::Sweep;
@@ -15,10 +15,10 @@ use labq_core::provenance::{
 };
 use labq_core::submission::Code;
 use labq_core::value::Params;
-use labq_store::fingerprints::Budget;
+use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::code::CodeFiles;
-use labq_store::fingerprints::data::Listing;
-use labq_store::{Tree, snapshot};
+use labq_store::fingerprints::data::DataListing;
+use labq_store::{Store, snapshot};
 
 use super::code::{CodeLists, command_text};
 use super::data::Listings;
@@ -31,20 +31,20 @@ const DATA_FOLDER: &str = "data";
 type LiveCode = (Code, Rc<CodeFiles>);
 
 /// It looks at the code and at each data source once, when it is first asked for.
-pub struct Present<'a> {
+pub struct CurrentInputs<'a> {
     source: &'a CodeSource<'a>,
-    tree: &'a Tree,
+    store: &'a Store,
     pub(super) code_lists: CodeLists,
     pub(super) listings: Listings,
     /// By the paths that are linked, since those are no part of the code.
     code: RefCell<HashMap<Vec<String>, Option<LiveCode>>>,
-    data: RefCell<HashMap<DataSource, (DataFingerprint, Rc<Listing>)>>,
+    data: RefCell<HashMap<DataSource, (DataFingerprint, Rc<DataListing>)>>,
 }
 
-impl<'a> Present<'a> {
-    pub fn new(source: &'a CodeSource<'a>, tree: &'a Tree) -> Self {
+impl<'a> CurrentInputs<'a> {
+    pub fn new(source: &'a CodeSource<'a>, store: &'a Store) -> Self {
         let (listings, code, data) = Default::default();
-        Self { source, tree, code_lists: CodeLists::new(tree), listings, code, data }
+        Self { source, store, code_lists: CodeLists::new(store), listings, code, data }
     }
 
     pub fn project(&self) -> &'a Project {
@@ -63,10 +63,10 @@ impl<'a> Present<'a> {
         self.code.borrow_mut().entry(links.to_vec()).or_insert_with(take).clone()
     }
 
-    fn look_at(&self, source: &DataSource) -> (DataFingerprint, Rc<Listing>) {
+    fn look_at(&self, source: &DataSource) -> (DataFingerprint, Rc<DataListing>) {
         let take = || {
-            let listing = Rc::new(Listing::take(source));
-            let fingerprint = listing.fingerprint(self.tree);
+            let listing = Rc::new(DataListing::take(source));
+            let fingerprint = listing.fingerprint(self.store);
             self.listings.borrow_mut().insert(fingerprint.listing.clone(), Rc::clone(&listing));
             (fingerprint, listing)
         };
@@ -87,8 +87,8 @@ impl<'a> Present<'a> {
             else {
                 continue;
             };
-            if fingerprint.content.is_none() && !Listing::is_stored(self.tree, old) {
-                fingerprint.content = listing.content(self.tree, Budget::BRIEF);
+            if fingerprint.content.is_none() && !DataListing::is_stored(self.store, old) {
+                fingerprint.content = listing.content(self.store, HashBudget::BRIEF);
             }
             if !listing.files.is_empty() {
                 today.insert(name.clone(), fingerprint);
@@ -106,19 +106,19 @@ impl<'a> Present<'a> {
         params: impl Iterator<Item = &'p Params>,
         target: &str,
     ) -> Result<Fingerprints> {
-        self.tree.create()?;
+        self.store.create()?;
         let list = match &code.snapshot {
             Some(id) => self.code_lists.get(id),
             None => self.code(&code.links).map(|(_, list)| list),
         };
         let mut fingerprints = Fingerprints { targets: self.targets(sweep), ..Default::default() };
         if let Some(list) = &list {
-            list.store(self.tree)?;
+            list.store(self.store)?;
             fingerprints.code = Some(list.fingerprints());
         }
         for (name, source) in self.sources(sweep, code, list.as_deref(), params, target) {
             let (_, listing) = self.look_at(&source);
-            fingerprints.data.insert(name, listing.store(self.tree, Budget::BRIEF)?);
+            fingerprints.data.insert(name, listing.store(self.store, HashBudget::BRIEF)?);
         }
         Ok(fingerprints)
     }
@@ -127,11 +127,7 @@ impl<'a> Present<'a> {
     pub fn bind_writable(&self, sweep: &mut Sweep) {
         let (project, job) = (self.project(), &mut sweep.job);
         for (name, path) in project.data() {
-            if project
-                .description
-                .data
-                .get(&name)
-                .is_some_and(|set| set.writable && set.on.is_empty())
+            if project.config.data.get(&name).is_some_and(|set| set.writable && set.on.is_empty())
                 && !job.data.contains(&name)
                 && let Ok(inside) = path.strip_prefix(&project.root)
                 && !inside.starts_with(".labq")
@@ -176,7 +172,7 @@ impl<'a> Present<'a> {
         let project = self.project();
         let (mut named, mut others) = (BTreeMap::new(), Vec::new());
         named.extend(self.each_source(sweep, target).map(|source| (EACH.to_owned(), source)));
-        for set in project.description.data.keys() {
+        for set in project.config.data.keys() {
             let Some(source) = self.set_source(set) else { continue };
             let name = format!("{{data.{set}}}");
             if project.path_on(set, target).is_some() {
@@ -222,7 +218,7 @@ impl<'a> Present<'a> {
 
     /// `None` for a set that is writable, or has no place on this machine.
     fn set_source(&self, name: &str) -> Option<DataSource> {
-        if self.project().description.data.get(name)?.writable {
+        if self.project().config.data.get(name)?.writable {
             return None;
         }
         let path = self.project().data().remove(name)?;
@@ -252,7 +248,7 @@ impl<'a> Present<'a> {
 
     /// The data sets within a folder, relative to it.
     fn sets_in(&self, folder: &Path, only_writable: bool) -> Vec<PathBuf> {
-        let (mut inside, sets) = (Vec::new(), &self.project().description.data);
+        let (mut inside, sets) = (Vec::new(), &self.project().config.data);
         for (name, path) in self.project().data() {
             if let Ok(relative) = path.strip_prefix(folder)
                 && path != folder

@@ -8,24 +8,26 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use labq_core::job::{Job, LUDWIG_JOB, Needs, Program, Sweep};
 use labq_core::plan::Plan;
-use labq_core::provenance::{Fingerprints, Provenance, Settings, Stale, file_naming_text};
+use labq_core::provenance::{
+    Fingerprints, Provenance, SettingFingerprints, Stale, file_naming_text,
+};
 use labq_core::text::{first_few, printable};
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 use super::upstream::Upstream;
-use super::{Comparer, PackageLists, Present, Subject, package_changes};
+use super::{Comparer, CurrentInputs, PackageLists, Subject, package_changes};
 use crate::failure::Result;
 use crate::project::{Project, ludwig};
 
 const MOST_NAMES: usize = 5;
 
 /// A target, a host, and the environment that the configuration gave runs there.
-type Environment = (String, String, Option<Settings>);
+type Environment = (String, String, Option<SettingFingerprints>);
 
 /// For one job.
 pub struct Staleness<'a> {
-    present: &'a Present<'a>,
-    survey: &'a Survey,
+    present: &'a CurrentInputs<'a>,
+    project_state: &'a ProjectState,
     comparer: Comparer<'a>,
     sweep: Sweep,
     /// False if nothing says what the job's command is today.
@@ -41,18 +43,18 @@ pub struct Staleness<'a> {
 impl<'a> Staleness<'a> {
     /// `upstream` has the jobs that it comes after.
     pub fn new(
-        present: &'a Present<'a>,
-        survey: &'a Survey,
+        present: &'a CurrentInputs<'a>,
+        project_state: &'a ProjectState,
         sweep: Sweep,
         upstream: BTreeMap<String, Rc<Upstream>>,
     ) -> Self {
         let listings = Some(&present.listings);
-        let comparer = Comparer::new(survey, &present.code_lists, listings, MOST_NAMES + 1);
+        let comparer = Comparer::new(project_state, &present.code_lists, listings, MOST_NAMES + 1);
         let (todays, packages, old_packages) = Default::default();
         let knows_command = true;
         Self {
             present,
-            survey,
+            project_state,
             comparer,
             sweep,
             knows_command,
@@ -64,20 +66,26 @@ impl<'a> Staleness<'a> {
     }
 
     /// For the job as `labq.toml` has it, or else as it was last typed.
-    pub fn as_described(present: &'a Present<'a>, survey: &'a Survey, job: &str) -> Self {
+    pub fn as_described(
+        present: &'a CurrentInputs<'a>,
+        project_state: &'a ProjectState,
+        job: &str,
+    ) -> Self {
         let project = present.project();
-        let known = described(project, job).or_else(|| last_submitted(project, survey, job));
+        let known = described(project, job).or_else(|| last_submitted(project, project_state, job));
         let knows_command = known.is_some();
-        let nameless =
-            || project.description.sweep_of(Job::new(job, Program::Shell(String::new())));
+        let nameless = || project.config.sweep_of(Job::new(job, Program::Shell(String::new())));
         let mut sweep = known.unwrap_or_else(nameless);
         project.settle(&mut sweep, "", Needs::default());
         let upstream = |name: &String| {
             let sweep = described(project, name);
-            (name.clone(), Rc::new(Upstream::new(survey, name, sweep.as_ref(), &Plan::default())))
+            (
+                name.clone(),
+                Rc::new(Upstream::new(project_state, name, sweep.as_ref(), &Plan::default())),
+            )
         };
         let upstream = sweep.job.after.iter().map(upstream).collect();
-        Self { knows_command, ..Self::new(present, survey, sweep, upstream) }
+        Self { knows_command, ..Self::new(present, project_state, sweep, upstream) }
     }
 
     /// Why a finished or live run is out of date.
@@ -110,7 +118,7 @@ impl<'a> Staleness<'a> {
         stale: impl IntoIterator<Item = (Subject<'r>, Stale)>,
     ) -> Option<String> {
         let (subject, reason) =
-            stale.into_iter().max_by_key(|(subject, _)| subject.run.ticket())?;
+            stale.into_iter().max_by_key(|(subject, _)| subject.run.ledger_ref())?;
         let mut changed = self.comparer.changed(subject, &*self.today_for(subject)?, reason);
         if reason == Stale::Environment {
             let own = self.package_lists().0.of(subject);
@@ -145,8 +153,11 @@ impl<'a> Staleness<'a> {
         let job = &self.sweep.job;
         let mut today = Provenance { at: Timestamp::now(), ..Provenance::default() };
         // A tree on a shared drive holds no project to compare with.
-        if self.present.project().root == self.survey.tree.root()
-            && self.survey.submission_of(subject.run).is_some_and(|s| s.root != s.owner.tree)
+        if self.present.project().root == self.project_state.store.root()
+            && self
+                .project_state
+                .submission_of(subject.run)
+                .is_some_and(|s| s.root != s.owner.store)
         {
             return today;
         }
@@ -172,8 +183,9 @@ impl<'a> Staleness<'a> {
     fn package_lists(&self) -> &(PackageLists, HashMap<Environment, Vec<String>>) {
         self.packages.get_or_init(|| {
             let name = &self.sweep.job.name;
-            let lists = PackageLists::read(self.survey, name);
-            let runs = self.survey.inventory.runs_of(name).map(|found| Subject::from(&found));
+            let lists = PackageLists::read(self.project_state, name);
+            let runs =
+                self.project_state.inventory.runs_of(name).map(|found| Subject::from(&found));
             let mut runs: Vec<_> = runs.filter_map(|s| Some((s, lists.recorded(s)?))).collect();
             runs.sort_by_key(|(subject, _)| std::cmp::Reverse(subject.run.progress.started));
             runs.dedup_by_key(|(_, installed)| std::ptr::from_ref(*installed));
@@ -213,12 +225,13 @@ pub fn described(project: &Project, job: &str) -> Option<Sweep> {
     if job == LUDWIG_JOB {
         return ludwig::find_package(&project.root).map(|name| project.ludwig_outline(&name));
     }
-    project.description.sweeps.iter().find(|sweep| sweep.job.name == job).cloned()
+    project.config.sweeps.iter().find(|sweep| sweep.job.name == job).cloned()
 }
 
 /// A job that was typed as a command line gets today's `[env]`.
-fn last_submitted(project: &Project, survey: &Survey, name: &str) -> Option<Sweep> {
-    let latest = survey.submissions.get(&survey.inventory.latest_submission(name)?)?;
+fn last_submitted(project: &Project, project_state: &ProjectState, name: &str) -> Option<Sweep> {
+    let latest =
+        project_state.submissions.get(&project_state.inventory.latest_submission(name)?)?;
     let submitted = latest.jobs.iter().find(|submitted| submitted.job.name == name)?;
-    submitted.is_typed.then(|| project.description.sweep_of(submitted.job.clone()))
+    submitted.is_typed.then(|| project.config.sweep_of(submitted.job.clone()))
 }

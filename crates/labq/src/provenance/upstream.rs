@@ -9,7 +9,7 @@ use labq_core::plan::Plan;
 use labq_core::provenance::{AfterFingerprint, runs_fingerprint};
 use labq_core::run::RunId;
 use labq_core::value::Params;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 /// The runs of an earlier job that are done, under way or about to start.
 #[derive(Debug, Default)]
@@ -28,8 +28,13 @@ impl Upstream {
     ///
     /// A `-p` that only narrows the grid, as to repeat one fold, leaves the other runs in. One that
     /// goes beyond the grid stands in its place.
-    pub fn new(survey: &Survey, job: &str, described: Option<&Sweep>, plan: &Plan) -> Self {
-        let known = survey.inventory.jobs.get(job);
+    pub fn new(
+        project_state: &ProjectState,
+        job: &str,
+        described: Option<&Sweep>,
+        plan: &Plan,
+    ) -> Self {
+        let known = project_state.inventory.jobs.get(job);
         let mut earlier = known.map(|known| known.earlier.clone()).unwrap_or_default();
         described.inspect(|sweep| earlier.overlay(&sweep.earlier));
         let point = |params: &Params| {
@@ -47,14 +52,15 @@ impl Upstream {
             }
             upstream.runs.insert(id, folder);
         };
-        for found in survey.inventory.runs_of(job) {
+        for found in project_state.inventory.runs_of(job) {
             if !found.run.state().is_unsuccessful() && !plan.dissolved.contains(&found.id()) {
-                let folder = survey.tree.run_folder(job, &found.config.folder, &found.run.name);
+                let folder =
+                    project_state.store.run_folder(job, &found.config.folder, &found.run.name);
                 add(found.id(), folder, &found.config.params);
             }
         }
         for run in &plan.start {
-            add(run.id.clone(), survey.tree.destination(run), &run.params);
+            add(run.id.clone(), project_state.store.destination(run), &run.params);
         }
 
         let requested = plan.existing.iter().chain(plan.start.iter().map(|run| &run.id));
@@ -63,16 +69,17 @@ impl Upstream {
             (upstream.selected, upstream.is_chosen) = (requested, true);
         }
         upstream.latest = if plan.start.is_empty() {
-            survey.inventory.latest_submission(job).unwrap_or_default()
+            project_state.inventory.latest_submission(job).unwrap_or_default()
         } else {
-            survey.next_entry
+            project_state.next_entry
         };
         upstream
     }
 
     /// Only the runs that a trial starts.
-    pub fn of_trial(survey: &Survey, plan: &Plan) -> Self {
-        let runs = plan.start.iter().map(|run| (run.id.clone(), survey.tree.destination(run)));
+    pub fn of_trial(project_state: &ProjectState, plan: &Plan) -> Self {
+        let runs =
+            plan.start.iter().map(|run| (run.id.clone(), project_state.store.destination(run)));
         let selected = plan.start.iter().map(|run| run.id.config).collect();
         Self { runs: runs.collect(), selected, ..Self::default() }
     }

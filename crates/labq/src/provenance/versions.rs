@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::provenance::Provenance;
 use labq_core::run::RunId;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
 use super::code::CodeLists;
 use super::compare::programs_differ;
@@ -42,10 +42,11 @@ impl Member<'_> {
 
 /// Numbers the versions from 1, and the newest has the highest. A run belongs to the newest
 /// version from which nothing sets it apart, so one that Ludwig made belongs to the newest.
-pub fn versions(survey: &Survey, job: &str) -> HashMap<RunId, u32> {
-    let (code, packages) = (CodeLists::new(&survey.tree), PackageLists::read(survey, job));
-    let comparer = Comparer::new(survey, &code, None, 1);
-    let mut runs: Vec<Located<'_>> = survey.inventory.runs_of(job).collect();
+pub fn versions(project_state: &ProjectState, job: &str) -> HashMap<RunId, u32> {
+    let (code, packages) =
+        (CodeLists::new(&project_state.store), PackageLists::read(project_state, job));
+    let comparer = Comparer::new(project_state, &code, None, 1);
+    let mut runs: Vec<RunRef<'_>> = project_state.inventory.runs_of(job).collect();
     runs.sort_by_key(|found| {
         let made = found.run.origin.provenance.as_ref().map(|provenance| provenance.at);
         Reverse((!found.run.state().is_unsuccessful(), made, found.run.progress.started))

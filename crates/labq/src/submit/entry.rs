@@ -6,28 +6,28 @@ use jiff::Timestamp;
 use labq_advice::torch::placement::{self, Candidate};
 use labq_core::budget::Capacity;
 use labq_core::job::Job;
-use labq_core::run::{State, Ticket};
+use labq_core::run::{LedgerRef, State};
 use labq_core::submission::{Code, Submission, SubmittedJob};
 use labq_node::VERSION;
 use labq_node::environment::Environment;
 use labq_store::files;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
-use super::proposal::{PlannedJob, Proposal};
+use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
-use super::{HERE, Request, notices};
+use super::{HERE, SubmitRequest, notifications};
 use crate::failure::{Result, refuse};
-use crate::provenance::{Present, described};
+use crate::provenance::{CurrentInputs, described};
 use crate::workspace::Workspace;
 
-impl Request<'_> {
+impl SubmitRequest<'_> {
     /// The jobs that have runs to start, each with the fingerprints of what those are made from.
     pub(super) fn submitted_jobs(
         &self,
-        survey: &Survey,
-        proposal: &Proposal,
+        project_state: &ProjectState,
+        proposal: &SubmitPlan,
         resuming: &Resuming<'_>,
-        (present, code): (&Present<'_>, &Code),
+        (present, code): (&CurrentInputs<'_>, &Code),
     ) -> Result<Vec<SubmittedJob>> {
         let (mut jobs, mut start, target) = (Vec::new(), 0, self.target_name());
         for (part, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&proposal.jobs) {
@@ -47,14 +47,14 @@ impl Request<'_> {
             }
             for (name, upstream) in proposal.upstream_of(job) {
                 let mut fingerprint = upstream.fingerprint();
-                if fingerprint.latest == survey.next_entry {
-                    fingerprint.latest = proposal.number(survey);
+                if fingerprint.latest == project_state.next_entry {
+                    fingerprint.latest = proposal.number(project_state);
                 }
                 fingerprints.after.insert(name, fingerprint);
             }
             jobs.push(SubmittedJob {
                 job: job.clone(),
-                waits_for: waits_for(survey, proposal, job, target)?,
+                waits_for: waits_for(project_state, proposal, job, target)?,
                 resumed: resumed.collect(),
                 runs,
                 fingerprints,
@@ -66,37 +66,33 @@ impl Request<'_> {
 
     pub(super) fn describe(
         &self,
-        survey: &Survey,
-        proposal: &Proposal,
+        project_state: &ProjectState,
+        proposal: &SubmitPlan,
         jobs: Vec<SubmittedJob>,
         code: Code,
         mut capacity: Capacity,
     ) -> Result<Submission> {
-        let (project, Workspace { tree, targets, person, .. }) =
+        let (project, Workspace { store, targets, person, .. }) =
             (self.source.project, self.workspace);
         let prepare = |target| {
-            self.with_order(target, survey, proposal, &code, |order| {
-                targets.ssh.prepare(tree, order)
+            self.with_order(target, project_state, proposal, &code, |order| {
+                targets.ssh.prepare(store, order)
             })
         };
         let remote = self.target.as_ref().map(prepare).transpose()?;
-        let (starting, errand) = (proposal.starting(), self.errand(proposal, &code)?);
-        let provisions =
-            remote.is_none().then(|| errand.provide_here(&starting, &code)).transpose()?;
-        if let Some(provisions) = &provisions {
-            let mut here = [Candidate { name: HERE, capacity: &mut capacity, provisions }];
+        let (starting, target_ops) = (proposal.starting(), self.target_ops(proposal, &code)?);
+        let built_envs =
+            remote.is_none().then(|| target_ops.provide_here(&starting, &code)).transpose()?;
+        if let Some(built_envs) = &built_envs {
+            let mut here = [Candidate { name: HERE, capacity: &mut capacity, built_envs }];
             let findings = starting.iter().flat_map(|job| placement::on_machines(job, &mut here));
             placement::enforce(findings.collect(), |warning| {
                 self.workspace.warnings.once(warning)
             })?;
         }
         // Here all are kept out of the queue's files, and elsewhere only these jobs' are sent.
-        let of_others = project
-            .description
-            .sweeps
-            .iter()
-            .flat_map(|sweep| &sweep.env)
-            .filter(|_| remote.is_none());
+        let of_others =
+            project.config.sweeps.iter().flat_map(|sweep| &sweep.env).filter(|_| remote.is_none());
         let mut secrets: Vec<&String> =
             of_others.flat_map(|layer| layer.secrets.iter().flatten()).collect();
         secrets.extend(starting.iter().flat_map(|job| &job.env.secrets));
@@ -109,21 +105,22 @@ impl Request<'_> {
         // The trials of `labq scale` are no sweep of the user's.
         let notify = starting.iter().all(|job| job.timing.is_none()).then(|| {
             let cluster = remote.as_ref().and_then(|remote| remote.cluster.as_ref());
-            let site = cluster.map(|cluster| notices::Site { is_offline: cluster.is_offline });
-            notices::plan(&project.settings, site, &self.workspace.warnings)
+            let site = cluster
+                .map(|cluster| notifications::ClusterTraits { is_offline: cluster.is_offline });
+            notifications::plan(&project.settings, site, &self.workspace.warnings)
         });
         Ok(Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
             labq_version: VERSION.to_owned(),
             user: person.clone(),
-            owner: targets.local.owner(tree, self.target_name()),
+            owner: targets.local.owner(store, self.target_name()),
             root: project.root.clone(),
             code,
             python,
             data: project.data(),
-            supplies: errand.supplies,
-            provisions: provisions.unwrap_or_default(),
+            datasets: target_ops.datasets,
+            built_envs: built_envs.unwrap_or_default(),
             settings: project.settings.local.clone(),
             secrets: Environment::own().pick(&secrets).into_keys().collect(),
             notify: notify.flatten(),
@@ -137,14 +134,14 @@ impl Request<'_> {
 
 /// The live runs of earlier submissions that a job comes after.
 pub(super) fn waits_for(
-    survey: &Survey,
-    proposal: &Proposal,
+    project_state: &ProjectState,
+    proposal: &SubmitPlan,
     job: &Job,
     target: &str,
-) -> Result<BTreeMap<String, Vec<Ticket>>> {
-    let mut awaited: BTreeMap<String, Vec<Ticket>> = BTreeMap::new();
+) -> Result<BTreeMap<String, Vec<LedgerRef>>> {
+    let mut awaited: BTreeMap<String, Vec<LedgerRef>> = BTreeMap::new();
     let real = job.after.iter().filter(|name| proposal.has_real(name));
-    for found in real.flat_map(|name| survey.inventory.runs_of(name)) {
+    for found in real.flat_map(|name| project_state.inventory.runs_of(name)) {
         let (id, origin) = (found.id(), &found.run.origin);
         let place =
             origin.host.as_deref().or(origin.target.as_deref()).unwrap_or("another machine");
@@ -166,7 +163,7 @@ pub(super) fn waits_for(
             return refuse(format!("{} comes after {id}, which {what} {place}", job.name), help);
         }
         if found.run.state().is_live() {
-            awaited.entry(found.job.to_owned()).or_default().extend(found.run.ticket());
+            awaited.entry(found.job.to_owned()).or_default().extend(found.run.ledger_ref());
         }
     }
     Ok(awaited)

@@ -1,20 +1,20 @@
 //! Finding the files that a job's `each` matches, where they are.
 
-use labq_core::Refusal;
-use labq_core::description::RemoteTarget;
+use labq_core::UserError;
+use labq_core::config::RemoteTarget;
 use labq_core::inputs::{Each, Root};
 use labq_core::job::Job;
 use labq_core::text::{count, printable};
 use labq_store::Error;
 use labq_store::dataset::Pattern;
 
-use super::Part;
-use crate::errand::{Errand, name_of};
+use super::RequestedJob;
 use crate::failure::{Result, refuse};
 use crate::project::Project;
+use crate::target_ops::{TargetOps, name_of};
 use crate::workspace::Workspace;
 
-impl Part {
+impl RequestedJob {
     pub fn find_inputs(
         &mut self,
         project: &Project,
@@ -25,7 +25,7 @@ impl Part {
         let files = match find(&self.sweep.job, each, project, workspace, target) {
             // A later job can build on its results where its own inputs are not to be had.
             Err(failure)
-                if !self.is_named && workspace.tree.job_folder(&self.sweep.job.name).exists() =>
+                if !self.is_named && workspace.store.job_folder(&self.sweep.job.name).exists() =>
             {
                 workspace.warnings.once(&format!(
                     "taking the results of {} as they are: {}",
@@ -50,16 +50,17 @@ fn find(
     target: Option<&RemoteTarget>,
 ) -> Result<Vec<String>> {
     let pattern = Pattern::new(&each.glob)?;
-    let errand = Errand::new(project, workspace, project.supplies(&[job], &[], name_of(target))?);
+    let target_ops =
+        TargetOps::new(project, workspace, project.datasets(&[job], &[], name_of(target))?);
     let is_here = match &each.root {
         Root::Project => true,
         Root::Absolute => false,
         Root::Data(name) => {
-            errand.supplies.get(name).is_some_and(|set| set.there.is_none() && !set.writable)
+            target_ops.datasets.get(name).is_some_and(|set| set.there.is_none() && !set.writable)
         }
     };
     let (files, folder) = match target.filter(|_| !is_here) {
-        Some(target) => find_on(target, each, &errand)?,
+        Some(target) => find_on(target, each, &target_ops)?,
         None => {
             let folder = each.folder(&project.data(), &project.root).unwrap_or_default();
             (pattern.find(&folder)?, folder.display().to_string())
@@ -89,22 +90,23 @@ fn find(
 fn find_on(
     target: &RemoteTarget,
     each: &Each,
-    errand: &Errand<'_>,
+    target_ops: &TargetOps<'_>,
 ) -> Result<(Vec<String>, String)> {
     let base = if each.root == Root::Absolute {
         Pattern::new(&each.glob)?.base
     } else {
         Default::default()
     };
-    let answers = errand.visit(target, false, |courier| {
-        let folder =
-            each.folder(&courier.station.data, &courier.station.project).unwrap_or_default();
+    let answers = target_ops.visit(target, false, |data_sync| {
+        let folder = each
+            .folder(&data_sync.host_setup.data, &data_sync.host_setup.project)
+            .unwrap_or_default();
         Ok((
-            courier.find(&folder, &each.glob)?,
+            data_sync.find(&folder, &each.glob)?,
             format!(
                 "{} on {}",
                 labq_store::dataset::under(&folder, &base).display(),
-                courier.station.name()
+                data_sync.host_setup.name()
             ),
         ))
     })?;
@@ -112,7 +114,7 @@ fn find_on(
     for (host, answer) in answers {
         match (answer, &found) {
             (Err(error), _) => {
-                failure = failure.or(Some(Refusal::new(
+                failure = failure.or(Some(UserError::new(
                     format!("cannot look for files on {host}: {error}"),
                     error.help(),
                 )))

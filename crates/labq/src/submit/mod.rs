@@ -5,9 +5,9 @@
 
 mod entry;
 mod inputs;
-pub mod notices;
+pub mod notifications;
 mod packing;
-mod proposal;
+mod plan;
 mod report;
 mod resuming;
 mod unfinished;
@@ -15,31 +15,31 @@ mod unfinished;
 use std::collections::BTreeSet;
 
 use labq_core::budget::Capacity;
-use labq_core::description::RemoteTarget;
-use labq_core::inventory::Located;
+use labq_core::config::RemoteTarget;
+use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
 use labq_core::run::{RunId, State};
 use labq_core::submission::{Code, Entry, PlannedRun};
 use labq_core::text::{count, first_few};
 use labq_store::ledger::Draft;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_store::{durable, trash};
-use labq_targets::ssh::Order;
+use labq_targets::ssh::PrepareRequest;
 use labq_targets::{Fetch, Local};
 
-use crate::errand::{self, Errand};
 use crate::failure::Result;
 use crate::follow::Tracked;
 use crate::old_state::{self, Clearing};
 use crate::project::CodeSource;
-use crate::provenance::{Present, hash_in_background};
+use crate::provenance::{CurrentInputs, hash_in_background};
+use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
-use crate::{bad_inputs, interrupt, left, ui};
+use crate::{bad_inputs, interrupt, left_on_host, ui};
 use entry::waits_for;
-use proposal::Proposal;
+use plan::SubmitPlan;
 use resuming::Resuming;
-pub use resuming::{Wishes, WithCode};
+pub use resuming::{ResumeOptions, WithCode};
 
 /// As messages name it.
 pub const HERE: &str = "this machine";
@@ -65,7 +65,7 @@ pub enum Mode {
 }
 
 #[derive(Debug, Clone)]
-pub struct Part {
+pub struct RequestedJob {
     pub sweep: Sweep,
     /// The sweep as it is under `--trial`.
     pub trial: Sweep,
@@ -73,20 +73,20 @@ pub struct Part {
     pub is_named: bool,
 }
 
-impl Part {
+impl RequestedJob {
     pub fn named(sweep: Sweep) -> Self {
         Self { trial: sweep.first_only(), sweep, is_named: true }
     }
 }
 
-pub struct Request<'a> {
+pub struct SubmitRequest<'a> {
     pub workspace: &'a Workspace,
     pub source: CodeSource<'a>,
     /// Each behind those that it comes after.
-    pub parts: Vec<Part>,
+    pub parts: Vec<RequestedJob>,
     pub mode: Mode,
     pub slots: Option<u32>,
-    pub wishes: Wishes,
+    pub wishes: ResumeOptions,
     /// `None` is this machine.
     pub target: Option<RemoteTarget>,
     /// The results tree is Ludwig's, on the target's drive.
@@ -107,16 +107,16 @@ pub struct Submitted {
     pub is_held: bool,
 }
 
-impl Request<'_> {
+impl SubmitRequest<'_> {
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
-        let survey = self.workspace.complete_survey(Fetch::Quick)?;
-        let proposal = self.propose(&survey, &BTreeSet::new(), &self.present())?;
-        self.check_unfinished(&survey, &proposal)?;
+        let project_state = self.workspace.complete_project_state(Fetch::Quick)?;
+        let proposal = self.propose(&project_state, &BTreeSet::new(), &self.present())?;
+        self.check_unfinished(&project_state, &proposal)?;
         if !proposal.starting().is_empty() {
             self.source.check(&proposal.starting())?;
             self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
         }
-        let resuming = self.resuming(&survey, &proposal)?;
+        let resuming = self.resuming(&project_state, &proposal)?;
         if !resuming.names().is_empty() {
             resuming.choose_code(&Code::default(), self.wishes, proposal.runs().count())?;
             ui::say(format_args!("A real run would resume {}.", resuming.names()));
@@ -125,10 +125,10 @@ impl Request<'_> {
         if let Some(target) =
             self.target.as_ref().filter(|t| t.cluster.is_some() && !proposal.starting().is_empty())
         {
-            let ask = |order: &Order<'_>| self.workspace.targets.ssh.preview(order);
-            preview = self.with_order(target, &survey, &proposal, &Code::default(), ask)?;
+            let ask = |order: &PrepareRequest<'_>| self.workspace.targets.ssh.preview(order);
+            preview = self.with_order(target, &project_state, &proposal, &Code::default(), ask)?;
         }
-        report::dry_run(&survey, &proposal, preview.as_ref(), as_json)?;
+        report::dry_run(&project_state, &proposal, preview.as_ref(), as_json)?;
         report::groundwork(&proposal, self.target.is_some());
         match (&self.target, preview.map(|preview| preview.unasked)) {
             (Some(target), Some(Some(why))) => ui::warn(format_args!(
@@ -145,13 +145,13 @@ impl Request<'_> {
 
     /// Makes the checks that planning makes, by the ledger alone.
     pub fn planned_runs(&self) -> Result<Vec<RunId>> {
-        let survey = Survey::take(&self.workspace.tree, &Default::default())?;
-        let proposal = self.propose(&survey, &BTreeSet::new(), &self.present())?;
+        let project_state = ProjectState::read(&self.workspace.store, &Default::default())?;
+        let proposal = self.propose(&project_state, &BTreeSet::new(), &self.present())?;
         Ok(proposal.runs().map(|run| run.id.clone()).collect())
     }
 
     pub fn submit(&self) -> Result<Submitted> {
-        let Workspace { tree, targets, .. } = self.workspace;
+        let Workspace { store, targets, .. } = self.workspace;
         let reads_results = self.parts.iter().any(|part| !part.sweep.job.after.is_empty());
         let fetch = if reads_results || matches!(self.mode, Mode::Rerun(_)) {
             Fetch::Everything
@@ -162,13 +162,13 @@ impl Request<'_> {
         let (mut trashed, mut captured) = (BTreeSet::new(), None);
         let _in_use = self.workspace.hold_off_gc()?;
         loop {
-            let survey = self.workspace.complete_survey(fetch)?;
-            let proposal = self.propose(&survey, &trashed, &present)?;
-            self.check_unfinished(&survey, &proposal)?;
-            self.declare_earlier(&survey)?;
+            let project_state = self.workspace.complete_project_state(fetch)?;
+            let proposal = self.propose(&project_state, &trashed, &present)?;
+            self.check_unfinished(&project_state, &proposal)?;
+            self.declare_earlier(&project_state)?;
             if proposal.starting().is_empty() {
-                report::nothing_to_start(&survey, &proposal, self.how_to_add);
-                return Ok(self.submitted(&survey, &proposal, None));
+                report::nothing_to_start(&project_state, &proposal, self.how_to_add);
+                return Ok(self.submitted(&project_state, &proposal, None));
             }
 
             // Before anything goes to the trash, since a machine or a snapshot can be refused.
@@ -180,36 +180,37 @@ impl Request<'_> {
             self.target.iter().for_each(|target| targets.ssh.anticipate(&target.hosts));
             let code: &Code = match &captured {
                 Some(code) => code,
-                None => captured.insert(self.source.capture(tree, &proposal.starting())?),
+                None => captured.insert(self.source.capture(store, &proposal.starting())?),
             };
-            let resuming = self.resuming(&survey, &proposal)?;
+            let resuming = self.resuming(&project_state, &proposal)?;
             let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
-            let jobs = self.submitted_jobs(&survey, &proposal, &resuming, (&present, &code))?;
-            let submission = self.describe(&survey, &proposal, jobs, code, capacity)?;
+            let jobs =
+                self.submitted_jobs(&project_state, &proposal, &resuming, (&present, &code))?;
+            let submission = self.describe(&project_state, &proposal, jobs, code, capacity)?;
             let clearing = if self.wishes.keeps_data {
                 Clearing::default()
             } else {
                 let starting = resuming.fresh_starts(&proposal, self.wishes);
-                old_state::for_submission(self.workspace, &survey, starting, &submission)?
+                old_state::for_submission(self.workspace, &project_state, starting, &submission)?
             };
-            let mut draft = Draft::new(tree, &Entry::Submit(Box::new(submission.clone())))?;
+            let mut draft = Draft::new(store, &Entry::Submit(Box::new(submission.clone())))?;
             draft.set_runs(proposal.runs())?;
-            durable::endings(&survey, proposal.runs()).map_err(labq_store::Error::from)?;
+            durable::endings(&project_state, proposal.runs()).map_err(labq_store::Error::from)?;
             for (job, outputs) in proposal.outputs() {
                 draft.link_outputs(job, &outputs)?;
-                left::ready_inputs(self.workspace, &submission, job, outputs)?;
+                left_on_host::ready_inputs(self.workspace, &submission, job, outputs)?;
             }
 
             if !self.is_on_drive && self.mode != Mode::Trial {
-                tree.ignore_runs_in_git()?;
+                store.ignore_runs_in_git()?;
             }
 
             interrupt::catch()?;
-            let mut number = survey.next_entry;
-            let redo: Vec<Located<'_>> =
-                proposal.to_trash().filter_map(|id| survey.inventory.get(id)).collect();
+            let mut number = project_state.next_entry;
+            let redo: Vec<RunRef<'_>> =
+                proposal.to_trash().filter_map(|id| project_state.inventory.get(id)).collect();
             if !redo.is_empty() {
-                if !trash::remove(&survey, &redo)? {
+                if !trash::remove(&project_state, &redo)? {
                     continue;
                 }
                 let are_done = redo.iter().all(|found| found.run.state() == State::Done);
@@ -219,32 +220,37 @@ impl Request<'_> {
                 number = number.saturating_add(1);
             }
             clearing.carry_out(self.workspace)?;
-            if let Some(news) = targets.submit(tree, draft, number, &submission)? {
-                hash_in_background(tree, submission.jobs.iter().map(|job| &job.fingerprints));
-                self.workspace.mention(&news);
-                report::starting(&survey, &proposal);
+            if let Some(poll_report) = targets.submit(store, draft, number, &submission)? {
+                hash_in_background(store, submission.jobs.iter().map(|job| &job.fingerprints));
+                self.workspace.mention(&poll_report);
+                report::starting(&project_state, &proposal);
                 report::resuming(&resuming);
-                self.workspace.mention_halts(&news, |of| of == number);
-                return Ok(self.submitted(&survey, &proposal, Some(number)));
+                self.workspace.mention_halts(&poll_report, |of| of == number);
+                return Ok(self.submitted(&project_state, &proposal, Some(number)));
             }
         }
     }
 
-    fn present(&self) -> Present<'_> {
-        Present::new(&self.source, &self.workspace.tree)
+    fn present(&self) -> CurrentInputs<'_> {
+        CurrentInputs::new(&self.source, &self.workspace.store)
     }
 
-    fn submitted(&self, survey: &Survey, proposal: &Proposal, number: Option<u32>) -> Submitted {
+    fn submitted(
+        &self,
+        project_state: &ProjectState,
+        proposal: &SubmitPlan,
+        number: Option<u32>,
+    ) -> Submitted {
         let is_named = |job: &Job| {
             self.parts.iter().any(|part| part.is_named && part.sweep.job.name == job.name)
         };
         let named = proposal.jobs.iter().filter(|planned| is_named(&planned.job));
-        let existing: Vec<Located<'_>> =
-            named.flat_map(|planned| planned.existing(survey)).collect();
+        let existing: Vec<RunRef<'_>> =
+            named.flat_map(|planned| planned.existing(project_state)).collect();
         Submitted {
             number,
             runs: proposal.track(
-                survey,
+                project_state,
                 number.unwrap_or(0),
                 number.is_some() && self.target.is_some(),
             ),
@@ -258,41 +264,47 @@ impl Request<'_> {
     /// Plans, and refuses whatever could not run.
     fn propose(
         &self,
-        survey: &Survey,
+        project_state: &ProjectState,
         trashed: &BTreeSet<RunId>,
-        present: &Present<'_>,
-    ) -> Result<Proposal> {
+        present: &CurrentInputs<'_>,
+    ) -> Result<SubmitPlan> {
         let project = self.source.project;
-        let data_names: Vec<&str> = project.description.data.keys().map(String::as_str).collect();
+        let data_names: Vec<&str> = project.config.data.keys().map(String::as_str).collect();
         for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
             self.workspace.warnings.once(&warning);
         }
         for path in self.source.missing_links() {
             self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
-        let proposal = Proposal::new(survey, &self.parts, self.mode, trashed, present)?;
+        let proposal = SubmitPlan::new(project_state, &self.parts, self.mode, trashed, present)?;
         for planned in &proposal.jobs {
             planned.plan.warnings.iter().for_each(|warning| self.workspace.warnings.once(warning));
             let check = |run: &PlannedRun| launch::check(&planned.job, run);
             planned.plan.start.iter().try_for_each(check)?;
         }
-        report::vanished(survey, &proposal).iter().for_each(|w| self.workspace.warnings.once(w));
-        let supplies = project.supplies(&proposal.starting(), &[], self.target_name())?;
+        report::vanished(project_state, &proposal)
+            .iter()
+            .for_each(|w| self.workspace.warnings.once(w));
+        let datasets = project.datasets(&proposal.starting(), &[], self.target_name())?;
         project
-            .data_warnings(&proposal.starting(), &supplies)?
+            .data_warnings(&proposal.starting(), &datasets)?
             .iter()
             .for_each(|warning| self.workspace.warnings.once(warning));
         for job in proposal.starting() {
-            report::writable_elsewhere(survey, job, &supplies, self.target_name())
+            report::writable_elsewhere(project_state, job, &datasets, self.target_name())
                 .iter()
                 .for_each(|warning| self.workspace.warnings.once(warning));
-            waits_for(survey, &proposal, job, self.target_name())?;
+            waits_for(project_state, &proposal, job, self.target_name())?;
         }
         Ok(proposal)
     }
 
-    fn resuming<'s>(&self, survey: &'s Survey, proposal: &Proposal) -> Result<Resuming<'s>> {
-        let resuming = Resuming::find(survey, proposal, self.target_name(), self.wishes)?;
+    fn resuming<'s>(
+        &self,
+        project_state: &'s ProjectState,
+        proposal: &SubmitPlan,
+    ) -> Result<Resuming<'s>> {
+        let resuming = Resuming::find(project_state, proposal, self.target_name(), self.wishes)?;
         if !resuming.given_up.is_empty() {
             self.workspace.warnings.once(&format!(
                 "{} must start over: what it saved was given up with it",
@@ -303,49 +315,49 @@ impl Request<'_> {
     }
 
     fn target_name(&self) -> &str {
-        errand::name_of(self.target.as_ref())
+        target_ops::name_of(self.target.as_ref())
     }
 
     /// Refuses jobs that could never start here.
     fn local_capacity(&self, jobs: &[&Job]) -> Result<Capacity> {
-        let needs_cards = jobs.iter().any(|job| job.gpu.may_take_any());
-        let capacity = Local::capacity(&self.source.project.settings.local, needs_cards)?;
+        let needs_gpus = jobs.iter().any(|job| job.gpu.may_take_any());
+        let capacity = Local::capacity(&self.source.project.settings.local, needs_gpus)?;
         jobs.iter().try_for_each(|job| capacity.check(job, HERE))?;
         Ok(capacity)
     }
 
-    fn errand(&self, proposal: &Proposal, code: &Code) -> Result<Errand<'_>> {
-        let supplies =
-            self.source.project.supplies(&proposal.starting(), &code.links, self.target_name())?;
-        Ok(Errand::new(self.source.project, self.workspace, supplies))
+    fn target_ops(&self, proposal: &SubmitPlan, code: &Code) -> Result<TargetOps<'_>> {
+        let datasets =
+            self.source.project.datasets(&proposal.starting(), &code.links, self.target_name())?;
+        Ok(TargetOps::new(self.source.project, self.workspace, datasets))
     }
 
     /// Hands a remote target what it needs to know of the runs.
     fn with_order<T>(
         &self,
         target: &RemoteTarget,
-        survey: &Survey,
-        proposal: &Proposal,
+        project_state: &ProjectState,
+        proposal: &SubmitPlan,
         code: &Code,
-        ask: impl FnOnce(&Order<'_>) -> labq_store::Result<T>,
+        ask: impl FnOnce(&PrepareRequest<'_>) -> labq_store::Result<T>,
     ) -> Result<T> {
-        let errand = self.errand(proposal, code)?;
-        let order = Order {
+        let target_ops = self.target_ops(proposal, code)?;
+        let order = PrepareRequest {
             jobs: &proposal.starting(),
             runs: &proposal.runs().map(|run| &run.id).collect::<Vec<_>>(),
             slots: self.slots,
-            number: proposal.number(survey),
+            number: proposal.number(project_state),
             code,
             is_on_drive: self.is_on_drive,
-            ..errand.order(target)?
+            ..target_ops.order(target)?
         };
         Ok(ask(&order)?)
     }
 
     /// Stored in the tree, so that `status` and `ludwig.results` count the older runs too.
-    fn declare_earlier(&self, survey: &Survey) -> Result<()> {
-        for Part { sweep, .. } in self.parts.iter().filter(|_| self.mode != Mode::Trial) {
-            let Some(known) = survey.inventory.jobs.get(&sweep.job.name) else { continue };
+    fn declare_earlier(&self, project_state: &ProjectState) -> Result<()> {
+        for RequestedJob { sweep, .. } in self.parts.iter().filter(|_| self.mode != Mode::Trial) {
+            let Some(known) = project_state.inventory.jobs.get(&sweep.job.name) else { continue };
             let mut earlier = known.earlier.clone();
             earlier.overlay(&sweep.earlier);
             if earlier.identity() != known.earlier.identity() {
@@ -355,7 +367,7 @@ impl Request<'_> {
                         "older runs of {job} now count as {earlier}, not {before}"
                     ));
                 }
-                self.workspace.tree.declare_earlier(&sweep.job.name, &earlier)?;
+                self.workspace.store.declare_earlier(&sweep.job.name, &earlier)?;
             }
         }
         Ok(())

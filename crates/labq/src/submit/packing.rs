@@ -3,9 +3,9 @@
 use std::io;
 
 use labq_core::job::Job;
-use labq_core::slurm::{Cluster, Crew, Shape, script};
+use labq_core::slurm::{ClusterPlan, WorkerGroup, WorkerSpec, script};
 use labq_core::text::count;
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 use labq_targets::ssh::Preview;
 use serde::Serialize;
 
@@ -34,27 +34,28 @@ pub struct Packing<'a> {
 
 pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
     let Preview { cluster, scripts, .. } = preview;
-    let parts = jobs.iter().zip(&cluster.shapes).zip(scripts).enumerate();
+    let parts = jobs.iter().zip(&cluster.worker_specs).zip(scripts).enumerate();
     let packing =
-        |(position, ((job, shape), script)): (usize, ((&&'a Job, &Shape), &'a String))| {
-            let crews = || cluster.crews.iter().filter(|crew| crew.job == position);
-            let runs = crews().map(|crew| crew.runs.len() as u32).sum::<u32>();
-            let held = f64::from(runs.div_ceil(shape.width)) * f64::from(shape.held_gpus);
+        |(position, ((job, shape), script)): (usize, ((&&'a Job, &WorkerSpec), &'a String))| {
+            let groups = || cluster.groups.iter().filter(|group| group.job == position);
+            let runs = groups().map(|group| group.runs.len() as u32).sum::<u32>();
+            let held =
+                f64::from(runs.div_ceil(shape.runs_in_parallel)) * f64::from(shape.held_gpus);
             let idle = held - f64::from(runs) * f64::from(shape.gpus);
             Packing {
                 job: &job.name,
                 runs,
-                slurm_jobs: crews().map(|crew| crew.workers).sum(),
-                side_by_side: shape.width,
-                in_a_row: shape.rounds,
-                pieces: shape.pieces,
-                spares: shape.spares,
+                slurm_jobs: groups().map(|group| group.workers).sum(),
+                side_by_side: shape.runs_in_parallel,
+                in_a_row: shape.runs_in_series,
+                pieces: shape.segments,
+                spares: shape.extra_jobs,
                 idle_gpu_hours: job
                     .resources
                     .time
                     .map(|time| idle * time.0 / 3600.0)
                     .filter(|_| shape.gpus > 0),
-                sbatch: crews().map(|crew| first_call(cluster, crew, shape)).collect(),
+                sbatch: groups().map(|group| first_call(cluster, group, shape)).collect(),
                 script,
                 after: &job.after,
             }
@@ -62,12 +63,12 @@ pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
     parts.map(packing).collect()
 }
 
-fn first_call(cluster: &Cluster, crew: &Crew, shape: &Shape) -> Vec<String> {
-    script::arguments(crew, shape, crew.share.min(cluster.max_array), &[], None)
+fn first_call(cluster: &ClusterPlan, group: &WorkerGroup, shape: &WorkerSpec) -> Vec<String> {
+    script::arguments(group, shape, group.share.min(cluster.max_array), &[], None)
 }
 
 impl Packing<'_> {
-    fn summary(&self, piece: Option<Span>) -> String {
+    fn summary(&self, piece: Option<Seconds>) -> String {
         let mut parts = vec![format!(
             "{} in up to {}",
             count(self.runs, "run"),
@@ -101,8 +102,8 @@ impl Packing<'_> {
 }
 
 pub fn show(preview: &Preview, jobs: &[&Job]) -> io::Result<()> {
-    for (packing, shape) in of(preview, jobs).iter().zip(&preview.cluster.shapes) {
-        ui::result(format_args!("\n{}", packing.summary(shape.piece)))?;
+    for (packing, shape) in of(preview, jobs).iter().zip(&preview.cluster.worker_specs) {
+        ui::result(format_args!("\n{}", packing.summary(shape.segment)))?;
         for arguments in packing.sbatch.iter().take(MOST_CALLS) {
             ui::result(format_args!("  sbatch {} {}.sh", arguments.join(" "), packing.job))?;
         }

@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use labq_core::data::Supplies;
-use labq_core::description::LOCAL_TARGET;
+use labq_core::config::LOCAL_TARGET;
+use labq_core::data::DatasetSpecs;
 use labq_core::job::Job;
 use labq_core::launch::preview;
 use labq_core::run::State;
 use labq_core::text::{count, first_few, printable, thousands};
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use serde::Serialize;
 use serde_json::json;
 
 use super::packing;
-use super::proposal::{PlannedJob, Proposal};
+use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use crate::{bad_inputs, ui};
 use labq_targets::ssh::Preview;
@@ -36,10 +36,10 @@ struct Counts<'a> {
 }
 
 impl<'a> Counts<'a> {
-    fn of(survey: &Survey, planned: &'a PlannedJob) -> Self {
+    fn of(project_state: &ProjectState, planned: &'a PlannedJob) -> Self {
         let plan = &planned.plan;
-        let done = planned.existing(survey).filter(|l| l.run.state() == State::Done).count();
-        let earlier = plan.start.iter().filter_map(|run| survey.inventory.get(&run.id));
+        let done = planned.existing(project_state).filter(|l| l.run.state() == State::Done).count();
+        let earlier = plan.start.iter().filter_map(|run| project_state.inventory.get(&run.id));
         let failed = earlier.filter(|found| found.run.state().is_unsuccessful()).count();
         Self {
             job: &planned.job.name,
@@ -60,9 +60,9 @@ fn nonzero(parts: &[(usize, &str)]) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-pub fn starting(survey: &Survey, proposal: &Proposal) {
+pub fn starting(project_state: &ProjectState, proposal: &SubmitPlan) {
     for planned in proposal.jobs.iter().filter(|planned| planned.held_by.is_none()) {
-        let Counts { job, done, live, failed, .. } = Counts::of(survey, planned);
+        let Counts { job, done, live, failed, .. } = Counts::of(project_state, planned);
         let rest = nonzero(&[
             (failed, "to try again"),
             (done, "done already"),
@@ -79,7 +79,7 @@ pub fn starting(survey: &Survey, proposal: &Proposal) {
 }
 
 /// What a real run would see to before it queues anything.
-pub fn groundwork(proposal: &Proposal, is_remote: bool) {
+pub fn groundwork(proposal: &SubmitPlan, is_remote: bool) {
     let (jobs, mut steps) = (proposal.starting(), Vec::new());
     let sets: BTreeSet<&String> =
         jobs.iter().flat_map(|job| &job.data).filter(|_| is_remote).collect();
@@ -102,18 +102,20 @@ pub fn groundwork(proposal: &Proposal, is_remote: bool) {
 
 /// Warns of a writable set that an earlier job had on another target.
 pub fn writable_elsewhere(
-    survey: &Survey,
+    project_state: &ProjectState,
     job: &Job,
-    supplies: &Supplies,
+    datasets: &DatasetSpecs,
     target: &str,
 ) -> Option<String> {
-    let earlier = job.after.iter().flat_map(|name| survey.inventory.runs_of(name).last());
+    let earlier = job.after.iter().flat_map(|name| project_state.inventory.runs_of(name).last());
     earlier
-        .filter_map(|found| Some((survey.submission_of(found.run)?, found.run.ticket()?)))
-        .find_map(|(submission, ticket)| {
-            let (other, there) = (submission.job_of(ticket.index)?, &submission.owner.target);
+        .filter_map(|found| {
+            Some((project_state.submission_of(found.run)?, found.run.ledger_ref()?))
+        })
+        .find_map(|(submission, ledger_ref)| {
+            let (other, there) = (submission.job_of(ledger_ref.index)?, &submission.owner.target);
             let is_shared = |name: &&String| {
-                other.data.contains(name) && supplies.get(*name).is_some_and(|set| set.writable)
+                other.data.contains(name) && datasets.get(*name).is_some_and(|set| set.writable)
             };
             let name = job
                 .data
@@ -129,8 +131,9 @@ pub fn writable_elsewhere(
 }
 
 /// Warns of finished runs that start again because their folders were taken away.
-pub fn vanished(survey: &Survey, proposal: &Proposal) -> Option<String> {
-    let mut ids = proposal.runs().map(|run| &run.id).filter(|id| survey.vanished.contains_key(id));
+pub fn vanished(project_state: &ProjectState, proposal: &SubmitPlan) -> Option<String> {
+    let mut ids =
+        proposal.runs().map(|run| &run.id).filter(|id| project_state.vanished.contains_key(id));
     let first = ids.next()?;
     Some(format!(
         "{} had finished, but something other than labq has taken the results out of runs/, so \
@@ -140,7 +143,7 @@ pub fn vanished(survey: &Survey, proposal: &Proposal) -> Option<String> {
 }
 
 /// False if no job is held.
-pub fn held(proposal: &Proposal) -> bool {
+pub fn held(proposal: &SubmitPlan) -> bool {
     let held = proposal
         .jobs
         .iter()
@@ -160,25 +163,25 @@ pub fn resuming(resuming: &Resuming<'_>) {
     }
 }
 
-pub fn nothing_to_start(survey: &Survey, proposal: &Proposal, how_to_add: &str) {
+pub fn nothing_to_start(project_state: &ProjectState, proposal: &SubmitPlan, how_to_add: &str) {
     if proposal.jobs.iter().any(|planned| planned.held_by.is_some()) {
         return;
     }
     let describe = |planned| {
-        let Counts { job, done, live, .. } = Counts::of(survey, planned);
+        let Counts { job, done, live, .. } = Counts::of(project_state, planned);
         format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")]))
     };
     let jobs: Vec<String> = proposal.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
     ui::say(format_args!("To run more, {how_to_add}."));
-    let mut existing = proposal.jobs.iter().flat_map(|planned| planned.existing(survey));
+    let mut existing = proposal.jobs.iter().flat_map(|planned| planned.existing(project_state));
     if existing.any(|found| found.run.state() == State::Queued) {
         ui::say("To send queued runs elsewhere, first `labq cancel --state queued`.");
     }
     mention_stale(proposal);
 }
 
-fn mention_stale(proposal: &Proposal) {
+fn mention_stale(proposal: &SubmitPlan) {
     for PlannedJob { job, stale, outdated_live, .. } in &proposal.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(
@@ -202,12 +205,13 @@ fn mention_stale(proposal: &Proposal) {
 }
 
 pub fn dry_run(
-    survey: &Survey,
-    proposal: &Proposal,
+    project_state: &ProjectState,
+    proposal: &SubmitPlan,
     on_cluster: Option<&Preview>,
     as_json: bool,
 ) -> io::Result<()> {
-    let counts: Vec<_> = proposal.jobs.iter().map(|planned| Counts::of(survey, planned)).collect();
+    let counts: Vec<_> =
+        proposal.jobs.iter().map(|planned| Counts::of(project_state, planned)).collect();
     if as_json {
         let start = proposal.jobs.iter().flat_map(|PlannedJob { job, plan, .. }| {
             plan.start.iter().map(move |run| {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::provenance::Stale;
 use labq_core::run::RunId;
 use labq_core::submission::{Code, Submission};
 use labq_core::text::first_few;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
-use super::proposal::Proposal;
+use super::plan::SubmitPlan;
 use crate::failure::{Result, refuse};
 use crate::old_state::Starting;
 
@@ -23,7 +23,7 @@ pub enum WithCode {
 
 /// What the user said about runs that could resume.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Wishes {
+pub struct ResumeOptions {
     pub afresh: bool,
     pub code: Option<WithCode>,
     /// What earlier runs left in writable data stays where it is.
@@ -32,7 +32,7 @@ pub struct Wishes {
 
 #[derive(Debug, Default)]
 pub struct Resuming<'a> {
-    runs: BTreeMap<RunId, (Located<'a>, &'a Submission)>,
+    runs: BTreeMap<RunId, (RunRef<'a>, &'a Submission)>,
     /// Those of them that were begun with something other than what the project holds now.
     changed: BTreeMap<RunId, Stale>,
     /// Those that were given up, and their files with them.
@@ -41,10 +41,10 @@ pub struct Resuming<'a> {
 
 impl<'a> Resuming<'a> {
     pub fn find(
-        survey: &'a Survey,
-        proposal: &Proposal,
+        project_state: &'a ProjectState,
+        proposal: &SubmitPlan,
         target: &str,
-        wishes: Wishes,
+        wishes: ResumeOptions,
     ) -> Result<Self> {
         let mut resuming = Self::default();
         let jobs =
@@ -52,12 +52,15 @@ impl<'a> Resuming<'a> {
         for run in
             jobs.flat_map(|planned| &planned.plan.start).filter(|run| run.earlier_attempts > 0)
         {
-            let Some(found) = survey.inventory.get(&run.id) else { continue };
+            let Some(found) = project_state.inventory.get(&run.id) else { continue };
             let was_resumable = |submission: &&Submission| {
-                let job = found.run.ticket().and_then(|ticket| submission.job_of(ticket.index));
+                let job = found
+                    .run
+                    .ledger_ref()
+                    .and_then(|ledger_ref| submission.job_of(ledger_ref.index));
                 job.is_some_and(|job| job.resume.is_some())
             };
-            match survey.submission_of(found.run).filter(was_resumable) {
+            match project_state.submission_of(found.run).filter(was_resumable) {
                 Some(_) if found.run.name != run.name => resuming.given_up.push(run.id.clone()),
                 Some(earlier) if earlier.owner.target == target => {
                     resuming.runs.insert(run.id.clone(), (found, earlier));
@@ -89,7 +92,11 @@ impl<'a> Resuming<'a> {
     }
 
     /// The runs that start from nothing, and the runs whose files they must not find.
-    pub fn fresh_starts<'p>(&self, proposal: &'p Proposal, wishes: Wishes) -> Starting<'p> {
+    pub fn fresh_starts<'p>(
+        &self,
+        proposal: &'p SubmitPlan,
+        wishes: ResumeOptions,
+    ) -> Starting<'p> {
         let mut starting = Starting { runs: Vec::new(), replaced: proposal.to_trash().collect() };
         for planned in &proposal.jobs {
             for run in planned.plan.start.iter().filter(|run| !self.runs.contains_key(&run.id)) {
@@ -103,7 +110,7 @@ impl<'a> Resuming<'a> {
     }
 
     /// The code to submit. The user must choose if these runs were begun with something else.
-    pub fn choose_code(&self, now: &Code, wishes: Wishes, starting: usize) -> Result<Code> {
+    pub fn choose_code(&self, now: &Code, wishes: ResumeOptions, starting: usize) -> Result<Code> {
         let reasons = self.changed.values().copied();
         let Some(reason) = reasons.min_by_key(|reason| *reason == Stale::Code) else {
             return Ok(now.clone());

@@ -2,27 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use labq_core::job::{Change, Job};
+use labq_core::job::{ChangedCondition, Job};
 use labq_core::run::State;
 use labq_core::submission::Submission;
 use labq_core::text::{count, printable};
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 
-use super::Request;
-use super::proposal::{PlannedJob, Proposal};
+use super::SubmitRequest;
+use super::plan::{PlannedJob, SubmitPlan};
 use crate::failure::{Result, refuse};
 
 /// The unfinished runs of a job that were submitted with other conditions than it has now.
 #[derive(Default)]
 struct Outdated {
     runs: usize,
-    changes: BTreeSet<Change>,
+    changes: BTreeSet<ChangedCondition>,
 }
 
 impl Outdated {
     /// `train has 2 queued runs with memory 1G, not 8G`.
     fn describe(&self, job: &str, noun: &str) -> String {
-        let phrase = |Change { key, then, now, .. }: &Change| match (then, now) {
+        let phrase = |ChangedCondition { key, then, now, .. }: &ChangedCondition| match (then, now)
+        {
             (Some(then), Some(now)) => format!("with {key} {then}, not {now}"),
             (Some(then), None) => format!("with {key} {then}, which is now unset"),
             (None, now) => format!("without {key} {}", now.as_deref().unwrap_or_default()),
@@ -32,14 +33,19 @@ impl Outdated {
     }
 }
 
-impl Request<'_> {
+impl SubmitRequest<'_> {
     /// Refuses a change that queued runs would not get, and an option that no run would get.
-    pub(super) fn check_unfinished(&self, survey: &Survey, proposal: &Proposal) -> Result<()> {
+    pub(super) fn check_unfinished(
+        &self,
+        project_state: &ProjectState,
+        proposal: &SubmitPlan,
+    ) -> Result<()> {
         for (part, planned) in self.parts.iter().zip(&proposal.jobs) {
             if !part.is_named {
                 continue;
             }
-            let (job, (queued, others)) = (&planned.job.name, self.outdated(survey, planned));
+            let (job, (queued, others)) =
+                (&planned.job.name, self.outdated(project_state, planned));
             if queued.runs > 0 {
                 return refuse(
                     queued.describe(job, "queued run"),
@@ -63,16 +69,16 @@ impl Request<'_> {
     }
 
     /// First those that wait on this target, which lose no work by being queued anew. Then the rest.
-    fn outdated(&self, survey: &Survey, planned: &PlannedJob) -> (Outdated, Outdated) {
+    fn outdated(&self, project_state: &ProjectState, planned: &PlannedJob) -> (Outdated, Outdated) {
         let (mut queued, mut others) = (Outdated::default(), Outdated::default());
         let mut known = BTreeMap::new();
-        for found in planned.existing(survey).filter(|found| found.run.state().is_live()) {
-            let Some(ticket) = found.run.ticket() else { continue };
-            let Some(submission) = survey.submission_of(found.run) else { continue };
-            let Some(then) = submission.job_of(ticket.index) else { continue };
+        for found in planned.existing(project_state).filter(|found| found.run.state().is_live()) {
+            let Some(ledger_ref) = found.run.ledger_ref() else { continue };
+            let Some(submission) = project_state.submission_of(found.run) else { continue };
+            let Some(then) = submission.job_of(ledger_ref.index) else { continue };
             let is_here = submission.owner.target == self.target_name();
             let is_queued = found.run.state() == State::Queued;
-            let changes = known.entry((ticket.submission, is_queued)).or_insert_with(|| {
+            let changes = known.entry((ledger_ref.submission, is_queued)).or_insert_with(|| {
                 let mut changes = self.changes(planned, then, submission);
                 // Each target has settings of its own, and -j only holds runs back.
                 changes.retain(|it| (is_here || it.is_option) && (is_queued || it.key != "-j"));
@@ -89,11 +95,16 @@ impl Request<'_> {
     }
 
     /// Those of the job, and of the options that hold for a whole submission.
-    fn changes(&self, planned: &PlannedJob, then: &Job, submission: &Submission) -> Vec<Change> {
+    fn changes(
+        &self,
+        planned: &PlannedJob,
+        then: &Job,
+        submission: &Submission,
+    ) -> Vec<ChangedCondition> {
         let mut changes = planned.job.changes_since(then);
         let mut add = |key, then: Option<u32>, now: String| {
             let then = then.map(|then| then.to_string());
-            changes.push(Change { key, then, now: Some(now), is_option: true });
+            changes.push(ChangedCondition { key, then, now: Some(now), is_option: true });
         };
         // It limits the runs of one command, so any that this one starts have it to themselves.
         if let Some(slots) = self.slots

@@ -3,20 +3,20 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use labq_core::run::{Change, Placement, State};
-use labq_core::units::Span;
-use labq_store::cluster::Mark;
+use labq_core::run::{EventKind, Placement, State};
+use labq_core::units::Seconds;
+use labq_store::cluster::ArrayFlag;
 use labq_store::{Result, files};
 
 use super::Worker;
 use crate::cluster::slot::{Slot, Taken};
 use crate::log;
-use crate::protocol::{Allotment, Order};
+use crate::protocol::{SlurmShare, SupervisorCommand};
 
 impl Worker {
     /// The first queued run from the cursor on, going round.
     pub(super) fn next_run(&self) -> Option<u32> {
-        let (all, board) = (&self.crew.runs, &self.post.board);
+        let (all, board) = (&self.group.runs, &self.post.run_log);
         let cursor = self.cursor.clamp(all.start, all.end);
         let mut queued = board
             .with_state(cursor..all.end, State::Queued)
@@ -29,15 +29,15 @@ impl Worker {
     }
 
     /// What is left of a run's own `time`.
-    fn limit(&self, run: u32) -> Option<Span> {
-        let time = self.post.assignment.submission.job_of(run)?.resources.time?;
-        Some(Span((time.0 - self.post.board.get(run)?.seconds_used).max(0.0)))
+    fn limit(&self, run: u32) -> Option<Seconds> {
+        let time = self.post.host_submission.submission.job_of(run)?.resources.time?;
+        Some(Seconds((time.0 - self.post.run_log.get(run)?.seconds_used).max(0.0)))
     }
 
     /// A slot's first run always gets its chance.
     fn has_time_for(&self, run: u32, slot: &Slot) -> bool {
-        let mut need = self.limit(run).map_or(2 * self.longest, Span::duration);
-        if let Some(piece) = self.shape.piece.filter(|_| self.shape.pieces > 1) {
+        let mut need = self.limit(run).map_or(2 * self.longest, Seconds::duration);
+        if let Some(piece) = self.shape.segment.filter(|_| self.shape.segments > 1) {
             need = need.min(piece.duration() / 2);
         }
         let is_opening = !slot.is_used && self.longest.is_zero();
@@ -56,7 +56,7 @@ impl Worker {
                 continue;
             }
             // Workers that meet part again, or each would try every run that the others take.
-            self.post.board.refresh()?;
+            self.post.run_log.refresh()?;
             let queued: Vec<u32> = self.runs(State::Queued).collect();
             let chance = usize::from_str_radix(&files::unique_token()[..7], 16).unwrap_or(0);
             self.cursor = chance.checked_rem(queued.len()).map_or(run, |at| queued[at]);
@@ -67,30 +67,34 @@ impl Worker {
     }
 
     fn claim(&mut self, position: usize, run: u32) -> Result<bool> {
-        let attempt = self.post.board.get(run).map_or(1, |progress| progress.attempts + 1);
-        if attempt > 1 && self.post.board.cancels()?.contains(&run) {
-            return self.post.board.cancel(run).map(|()| false);
+        let attempt = self.post.run_log.get(run).map_or(1, |progress| progress.attempts + 1);
+        if attempt > 1 && self.post.run_log.cancels()?.contains(&run) {
+            return self.post.run_log.cancel(run).map(|()| false);
         }
-        let allotment = Allotment {
+        let allotment = SlurmShare {
             node: self.me.node.clone(),
             slurm_job: self.me.id.clone(),
             cpus: self.shape.cpus,
             limit: self.limit(run),
-            piece: self.time_left().map(|left| Span(left.as_secs_f64())),
+            segment: self.time_left().map(|left| Seconds(left.as_secs_f64())),
         };
         let slot = &mut self.slots[position];
-        let (cores, gpus, is_first) = (slot.cores.clone(), slot.cards.clone(), !slot.is_used);
-        let supervisor = slot.supervisor(&self.post.assignment)?;
+        let (cores, gpus, is_first) = (slot.cores.clone(), slot.gpus.clone(), !slot.is_used);
+        let supervisor = slot.supervisor(&self.post.host_submission)?;
         let placement = Placement {
             supervisor: supervisor.id.clone(),
             cores: cores.clone(),
             allocation: Some(self.me.clone()),
         };
-        if !self.post.board.commit(run, Change::Started { attempt, placement }, Timestamp::now())? {
+        if !self.post.run_log.commit(
+            run,
+            EventKind::Started { attempt, placement },
+            Timestamp::now(),
+        )? {
             return Ok(false);
         }
         // If it has died, its closed socket leads to the attempt's being concluded.
-        let _ = supervisor.channel.send(&Order::Start {
+        let _ = supervisor.channel.send(&SupervisorCommand::Start {
             run,
             attempt,
             cores,
@@ -100,8 +104,11 @@ impl Worker {
         (slot.busy_with, slot.is_used) = (Some(run), true);
         slot.unsettled.push(Taken { run, is_first, at: Instant::now() });
         if is_first {
-            log(format_args!("starting {}", self.post.assignment.attempt(run, attempt)?.run.id));
-            self.mark(Mark::Begun)?;
+            log(format_args!(
+                "starting {}",
+                self.post.host_submission.attempt(run, attempt)?.run.id
+            ));
+            self.mark(ArrayFlag::Begun)?;
         }
         Ok(true)
     }

@@ -4,12 +4,12 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use labq_core::run::{Ending, Exit, State};
+use labq_core::run::{Exit, ExitKind, State};
 
 use super::{LOOK_FOR_CANCELS_EVERY, Worker};
 use crate::cluster::slot::{self, Taken};
 use crate::log;
-use crate::protocol::Notice;
+use crate::protocol::SupervisorEvent;
 
 impl Worker {
     /// Waits a while for what the supervisors have to say.
@@ -25,22 +25,22 @@ impl Worker {
         for (position, _) in positions.into_iter().zip(ready).filter(|&(_, is_ready)| is_ready) {
             let supervisor = self.slots[position].supervisor.as_mut();
             match supervisor.map(|supervisor| supervisor.channel.receive()) {
-                Some(Ok(notices)) => {
-                    notices.into_iter().for_each(|notice| self.take_notice(position, notice))
+                Some(Ok(events)) => {
+                    events.into_iter().for_each(|event| self.take_event(position, event))
                 }
                 _ => self.lose(position),
             }
         }
     }
 
-    fn take_notice(&mut self, position: usize, notice: Notice) {
+    fn take_event(&mut self, position: usize, event: SupervisorEvent) {
         let slot = &mut self.slots[position];
-        let (Notice::Released { run } | Notice::Ended { run, .. }) = notice;
+        let (SupervisorEvent::Released { run } | SupervisorEvent::Ended { run, .. }) = event;
         let Some(at) = slot.unsettled.iter().position(|taken| taken.run == run) else { return };
         if slot.busy_with.take_if(|busy| *busy == run).is_some() {
             self.longest = self.longest.max(slot.unsettled[at].at.elapsed());
         }
-        if let Notice::Ended { exit, .. } = notice {
+        if let SupervisorEvent::Ended { exit, .. } = event {
             let taken = slot.unsettled.remove(at);
             self.conclude(taken, exit);
         }
@@ -52,14 +52,17 @@ impl Worker {
         slot.supervisor.take().into_iter().for_each(slot::Supervisor::dismiss);
         slot.busy_with = None;
         for taken in std::mem::take(&mut slot.unsettled) {
-            let ending =
-                if self.signals.is_shutting_down() { Ending::Interrupted } else { Ending::Lost };
+            let ending = if self.signals.is_shutting_down() {
+                ExitKind::Interrupted
+            } else {
+                ExitKind::Lost
+            };
             let lost =
                 Exit::because(ending, "its supervisor was killed; `labq run` starts it again");
-            let number = self.post.board.get(taken.run).map_or(0, |progress| progress.attempts);
+            let number = self.post.run_log.get(taken.run).map_or(0, |progress| progress.attempts);
             let exit = self
                 .post
-                .assignment
+                .host_submission
                 .attempt(taken.run, number)
                 .and_then(|a| a.recover(lost.clone()));
             self.conclude(taken, exit.map_err(log).ok().flatten().unwrap_or(lost));
@@ -67,31 +70,33 @@ impl Worker {
     }
 
     fn conclude(&mut self, Taken { run, is_first, .. }: Taken, mut exit: Exit) {
-        if exit.ending == Ending::Interrupted {
+        if exit.kind == ExitKind::Interrupted {
             let id = &self.me.id;
             exit = match *self.has_hit_limit.get_or_insert_with(|| self.slurm.has_hit_limit(id)) {
                 true => Exit::because(
-                    Ending::Paused,
+                    ExitKind::Paused,
                     format!("its Slurm job {id} reached its time limit"),
                 ),
                 false => Exit::because(
-                    Ending::Interrupted,
+                    ExitKind::Interrupted,
                     format!("its Slurm job {id} was preempted, requeued or cancelled"),
                 ),
             };
         }
-        match exit.ending {
-            Ending::Success => {}
-            Ending::Paused => drop(self.passed_over.insert(run)),
+        match exit.kind {
+            ExitKind::Success => {}
+            ExitKind::Paused => drop(self.passed_over.insert(run)),
             // The next run would meet the same full disk.
-            Ending::NoSpace if self.tree().probe().is_err() => self.deadline = Some(Instant::now()),
+            ExitKind::NoSpace if self.store().probe().is_err() => {
+                self.deadline = Some(Instant::now())
+            }
             _ => self.cursor = run,
         }
         // The attempt's own record is on disk, so the next upkeep can do what fails here.
         let _ = self.post.conclude(run, exit, is_first, Timestamp::now()).map_err(log);
         self.has_failure |= self
             .post
-            .board
+            .run_log
             .get(run)
             .is_some_and(|p| matches!(p.state, State::Failed | State::Lost));
     }

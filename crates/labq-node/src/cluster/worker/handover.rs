@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::run::State;
-use labq_core::slurm::listing::{Fate, Listing};
-use labq_core::slurm::staffing::Upstream;
-use labq_core::units::Span;
-use labq_store::cluster::Mark;
+use labq_core::slurm::listing::{JobListing, JobState};
+use labq_core::slurm::scaling::Upstream;
+use labq_core::units::Seconds;
+use labq_store::cluster::ArrayFlag;
 use labq_store::{Result, files};
 
 use super::Worker;
-use crate::cluster::Desk;
-use crate::cluster::upkeep::{self, Look};
+use crate::cluster::ClusterSubmissions;
+use crate::cluster::reconcile::{self, QueueSnapshot};
 
 /// How long a worker that has just ended may take to be gone, and its records to show.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(120);
@@ -20,18 +20,18 @@ const HANDOVER_PAUSE: Duration = Duration::from_secs(5);
 
 impl Worker {
     fn is_upstream_done(&self) -> Result<bool> {
-        if self.post.assignment.submission.jobs[self.crew.job].job.after.is_empty() {
+        if self.post.host_submission.submission.jobs[self.group.job].job.after.is_empty() {
             return Ok(true);
         }
-        let desk = Desk::open(self.tree(), [self.post.assignment.number])?;
-        Ok(desk.upstream(&self.post, self.hire.crew, &Listing::default()) == Upstream::Done)
+        let desk = ClusterSubmissions::open(self.store(), [self.post.host_submission.number])?;
+        Ok(desk.upstream(&self.post, self.hire.group, &JobListing::default()) == Upstream::Done)
     }
 
     /// Takes over from the workers before it. False if what its runs come after is not done.
     pub(super) fn await_turn(&mut self) -> Result<bool> {
         for (run, holder) in self.post.claims() {
             if holder.id == self.me.id && holder.restarts != self.me.restarts {
-                self.post.take_over(run, &holder, &Fate::Requeued)?;
+                self.post.take_over(run, &holder, &JobState::Requeued)?;
             }
         }
         let (began, mut is_unsettled) = (Instant::now(), true);
@@ -42,9 +42,9 @@ impl Worker {
             // Its successors would only meet the same one, and be used up too.
             let patience = self
                 .shape
-                .piece
+                .segment
                 .filter(|_| has_predecessor)
-                .map_or(HANDOVER_PATIENCE, Span::duration);
+                .map_or(HANDOVER_PATIENCE, Seconds::duration);
             let gives_up =
                 !is_unsettled || began.elapsed() > patience || self.signals.is_shutting_down();
             if (may_start && !has_predecessor) || gives_up {
@@ -58,50 +58,50 @@ impl Worker {
                     Some((began.elapsed() / 2).clamp(HANDOVER_PAUSE, HANDOVER_PATIENCE)),
                 );
             }
-            self.post.board.refresh()?;
+            self.post.run_log.refresh()?;
         }
     }
 
     /// It holds no GPU while it waits. The next upkeep submits its like anew.
     pub(super) fn stand_down(&mut self) -> Result<()> {
-        if self.mark(Mark::Dismissed)? {
-            self.slurm.cancel_waiting(std::slice::from_ref(&self.hire.array));
+        if self.mark(ArrayFlag::CancelledByLabq)? {
+            self.slurm.cancel_waiting(std::slice::from_ref(&self.hire.id));
         }
         Ok(())
     }
 
     /// Of many that leave together, few trouble Slurm.
     pub(super) fn leave(&mut self) -> Result<()> {
-        self.mark(Mark::Begun)?;
+        self.mark(ArrayFlag::Begun)?;
         if self.signals.is_shutting_down() {
             return Ok(());
         }
-        self.post.roster.mark_leaving(&self.me.id)?;
-        self.post.board.refresh()?;
-        self.give_notice(true);
+        self.post.arrays.mark_leaving(&self.me.id)?;
+        self.post.run_log.refresh()?;
+        self.give_notification(true);
         let [has_queued, has_running] =
             [State::Queued, State::Running].map(|state| self.runs(state).next().is_some());
-        let (poll, has_worked) =
-            (self.post.cluster.poll, !self.longest.is_zero() || self.has_failure);
+        let (poll, has_worked) = (self.post.plan.poll, !self.longest.is_zero() || self.has_failure);
         let period = Timestamp::now().as_second() / (poll.0 as i64).max(1);
         let is_my_turn = match (has_queued, has_running) {
-            (false, false) => self.mark(Mark::Finished)?,
-            (false, true) => self.mark(Mark::Drained)?,
+            (false, false) => self.mark(ArrayFlag::Finished)?,
+            (false, true) => self.mark(ArrayFlag::Drained)?,
             // It may be the last, with runs left over.
             (true, false) if has_worked => true,
             (true, _) => {
-                Look::latest(self.tree()).is_old(poll) && self.mark(Mark::Looked(period))?
+                QueueSnapshot::latest(self.store()).is_old(poll)
+                    && self.mark(ArrayFlag::Reconciled(period))?
             }
         };
-        if is_my_turn && !files::exists(&self.post.path(upkeep::CLOSED)) {
+        if is_my_turn && !files::exists(&self.post.path(reconcile::CLOSED)) {
             while self.upkeep()?.is_cut_short {}
         }
         Ok(())
     }
 
-    fn upkeep(&mut self) -> Result<Look> {
-        let mut look = upkeep::run(self.tree(), &self.slurm)?;
-        self.heralds.append(&mut look.heralds);
+    fn upkeep(&mut self) -> Result<QueueSnapshot> {
+        let mut look = reconcile::run(self.store(), &self.slurm)?;
+        self.notifiers.append(&mut look.notifiers);
         Ok(look)
     }
 }

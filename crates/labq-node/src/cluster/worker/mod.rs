@@ -11,20 +11,20 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use labq_core::Refusal;
-use labq_core::run::{Change, Ending, Exit, State};
+use labq_core::UserError;
+use labq_core::run::{EventKind, Exit, ExitKind, State};
 use labq_core::slurm::listing::array_of;
-use labq_core::slurm::staffing::Hire;
-use labq_core::slurm::{Allocation, Crew, Shape};
-use labq_core::units::Span;
-use labq_store::cluster::Mark;
-use labq_store::{Error, Result, Tree};
+use labq_core::slurm::scaling::JobArray;
+use labq_core::slurm::{Allocation, WorkerGroup, WorkerSpec};
+use labq_core::units::Seconds;
+use labq_store::cluster::ArrayFlag;
+use labq_store::{Error, Result, Store};
 use rustix::process::Signal;
 
-use super::post::Post;
 use super::slot::{self, Slot};
-use super::{Slurm, notices};
-use crate::protocol::Order;
+use super::submission::ClusterSubmission;
+use super::{Slurm, notifications};
+use crate::protocol::SupervisorCommand;
 use crate::signals::Signals;
 use crate::{log, processes, relay, sys};
 
@@ -33,13 +33,13 @@ const LOOK_FOR_CANCELS_EVERY: Duration = Duration::from_secs(2);
 const LAST_SECONDS: i64 = 30;
 
 struct Worker {
-    post: Post,
+    post: ClusterSubmission,
     slurm: Slurm,
     signals: Signals,
     me: Allocation,
-    hire: Hire,
-    crew: Crew,
-    shape: Shape,
+    hire: JobArray,
+    group: WorkerGroup,
+    shape: WorkerSpec,
     deadline: Option<Instant>,
     slots: Vec<Slot>,
     /// Where it looks for its next run.
@@ -49,34 +49,39 @@ struct Worker {
     longest: Duration,
     has_failure: bool,
     has_hit_limit: Option<bool>,
-    heralds: Vec<Child>,
+    notifiers: Vec<Child>,
 }
 
 /// False if one of its runs failed, so that Slurm's records and mail say so too.
-pub fn serve(tree: &Path, number: u32, crew: usize, hire: u32) -> Result<bool> {
+pub fn serve(store: &Path, number: u32, group: usize, hire: u32) -> Result<bool> {
     let (began, signals) = (Instant::now(), Signals::install()?);
     let (me, index, workers) = whoami()?;
-    let mut post = Post::open(&Tree::open(tree)?, number)?;
-    let no_crew = || Error::damaged(&post.path(""), format!("it has no crew {crew}"));
-    let own = post.cluster.crews.get(crew).cloned().ok_or_else(no_crew)?;
-    let hire =
-        Hire { crew, number: hire, array: array_of(&me.id).to_owned(), workers, ..Hire::default() };
-    if !post.roster.register(hire.clone())? {
+    let mut post = ClusterSubmission::open(&Store::open(store)?, number)?;
+    let no_group = || Error::damaged(&post.path(""), format!("it has no crew {group}"));
+    let own = post.plan.groups.get(group).cloned().ok_or_else(no_group)?;
+    let hire = JobArray {
+        group,
+        number: hire,
+        id: array_of(&me.id).to_owned(),
+        workers,
+        ..JobArray::default()
+    };
+    if !post.arrays.register(hire.clone())? {
         log("another Slurm job was submitted in this one's place");
         return Ok(true);
     }
-    let shape = post.cluster.shapes[own.job].clone();
+    let shape = post.plan.worker_specs[own.job].clone();
     let mut worker = Worker {
-        deadline: shape.piece.map(|piece| deadline(began, piece)),
-        cursor: own.runs.start.saturating_add(index.saturating_mul(shape.width)),
+        deadline: shape.segment.map(|piece| deadline(began, piece)),
+        cursor: own.runs.start.saturating_add(index.saturating_mul(shape.runs_in_parallel)),
         slurm: Slurm::in_job(),
-        crew: own,
+        group: own,
         slots: Vec::new(),
         passed_over: HashSet::new(),
         longest: Duration::ZERO,
         has_failure: false,
         has_hit_limit: None,
-        heralds: Vec::new(),
+        notifiers: Vec::new(),
         post,
         signals,
         me,
@@ -89,17 +94,17 @@ pub fn serve(tree: &Path, number: u32, crew: usize, hire: u32) -> Result<bool> {
         worker.work()?;
     }
     let left = worker.leave();
-    worker.await_heralds();
+    worker.await_notifiers();
     left?;
     Ok(!worker.has_failure)
 }
 
 /// With its index in its array, and the size of that.
-fn whoami() -> Result<(Allocation, u32, u32), Refusal> {
+fn whoami() -> Result<(Allocation, u32, u32), UserError> {
     let number = |name: &str| std::env::var(name).ok()?.parse::<u32>().ok();
     let (array, index) =
         number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID")).ok_or_else(|| {
-            Refusal::new(
+            UserError::new(
                 "this is no element of a Slurm array",
                 "let `labq run --on TARGET` submit it",
             )
@@ -114,45 +119,55 @@ fn whoami() -> Result<(Allocation, u32, u32), Refusal> {
 }
 
 /// A slow prolog eats into the job's time. Slurm says so from 23.02 on.
-fn deadline(began: Instant, piece: Span) -> Instant {
+fn deadline(began: Instant, piece: Seconds) -> Instant {
     let end = std::env::var("SLURM_JOB_END_TIME").ok().and_then(|end| end.parse::<i64>().ok());
     let left =
         end.map(|end| end.saturating_sub(Timestamp::now().as_second() + LAST_SECONDS) as f64);
     began
-        + Span(left.filter(|&left| left > piece.0 / 2.0).map_or(piece.0, |left| left.min(piece.0)))
-            .duration()
+        + Seconds(
+            left.filter(|&left| left > piece.0 / 2.0).map_or(piece.0, |left| left.min(piece.0)),
+        )
+        .duration()
 }
 
 impl Worker {
-    fn tree(&self) -> &Tree {
-        &self.post.assignment.tree
+    fn store(&self) -> &Store {
+        &self.post.host_submission.store
     }
 
     fn runs(&self, state: State) -> impl Iterator<Item = u32> {
-        self.post.board.with_state(self.crew.runs.clone(), state)
+        self.post.run_log.with_state(self.group.runs.clone(), state)
     }
 
-    fn mark(&self, mark: Mark) -> Result<bool> {
-        Ok(self.post.roster.mark(self.hire.crew, self.hire.number, mark)?)
+    fn mark(&self, mark: ArrayFlag) -> Result<bool> {
+        Ok(self.post.arrays.set_flag(self.hire.group, self.hire.number, mark)?)
     }
 
     fn work(&mut self) -> Result<()> {
-        let settings =
-            self.post.assignment.station.as_ref().map(|station| station.host.settings.clone());
+        let settings = self
+            .post
+            .host_submission
+            .host_setup
+            .as_ref()
+            .map(|host_setup| host_setup.host.settings.clone());
         match relay::environment(&settings.unwrap_or_default()) {
             Ok(mut environment) => {
-                self.post.assignment.submission.kept_from_runs().inspect(|n| environment.remove(n));
+                self.post
+                    .host_submission
+                    .submission
+                    .kept_from_runs()
+                    .inspect(|n| environment.remove(n));
                 self.slots = slot::divide(&self.shape, environment);
             }
             Err(error) => {
                 let exit = Exit::because(
-                    Ending::Error,
+                    ExitKind::Error,
                     format!("on {}, {}", self.me.node, error.in_one_line()),
                 );
                 self.has_failure = true;
                 while !self.post.end_queued(
-                    self.hire.crew,
-                    &Change::Dropped { exit: exit.clone() },
+                    self.hire.group,
+                    &EventKind::Dropped { exit: exit.clone() },
                     || true,
                 )? {}
                 return Ok(());
@@ -177,7 +192,7 @@ impl Worker {
                 return Ok(());
             }
             if self.has_failure && !std::mem::replace(&mut has_told, true) {
-                self.give_notice(false);
+                self.give_notification(false);
             }
             self.listen();
             if self.signals.is_shutting_down() && !std::mem::replace(&mut has_forwarded, true) {
@@ -193,13 +208,13 @@ impl Worker {
     }
 
     fn pass_on_cancels(&self) {
-        let cancels = self.post.board.cancels().unwrap_or_default();
+        let cancels = self.post.run_log.cancels().unwrap_or_default();
         for slot in &self.slots {
             if let Some((run, supervisor)) =
                 slot.busy_with.filter(|run| cancels.contains(run)).zip(slot.supervisor.as_ref())
             {
                 // If it has died, its closed socket leads to the same end.
-                let _ = supervisor.channel.send(&Order::Cancel { run });
+                let _ = supervisor.channel.send(&SupervisorCommand::Cancel { run });
             }
         }
     }
@@ -208,7 +223,7 @@ impl Worker {
     /// Once somebody has concluded one of this worker's attempts, none of them may go on.
     fn give_way(&mut self) {
         let mut busy = self.slots.iter().filter_map(|slot| slot.busy_with);
-        if busy.any(|run| self.post.board.has_moved_on(run)) {
+        if busy.any(|run| self.post.run_log.has_moved_on(run)) {
             log("Slurm has given this job up, and its runs to another");
             self.slots
                 .drain(..)
@@ -217,12 +232,12 @@ impl Worker {
         }
     }
 
-    fn give_notice(&mut self, is_leaving: bool) {
-        self.heralds.extend(notices::give(&self.post, &self.slurm, is_leaving));
+    fn give_notification(&mut self, is_leaving: bool) {
+        self.notifiers.extend(notifications::give(&self.post, &self.slurm, is_leaving));
     }
 
     /// Slurm would kill them with the job. Each keeps its own time limit.
-    fn await_heralds(&mut self) {
-        self.heralds.iter_mut().for_each(|herald| drop(herald.wait()));
+    fn await_notifiers(&mut self) {
+        self.notifiers.iter_mut().for_each(|notifier| drop(notifier.wait()));
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps an attempt's `usage.json`, between the supervisor's other duties.
 
-mod cards;
-mod headway;
+mod gpus;
+mod throughput;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -12,11 +12,11 @@ use labq_core::usage::{Location, Slice, Usage};
 use labq_store::FORMAT;
 use labq_store::attempt::RunFolder;
 
-use super::assignment::Attempt;
-use super::runner::Grant;
+use super::host_submission::Attempt;
+use super::runner::RunResources;
 use crate::sys::{self, Meter, Reading};
-use cards::CardWatch;
-use headway::Odometer;
+use gpus::GpuWatch;
+use throughput::ProgressCounter;
 
 /// A run that is over by then costs nothing.
 const FIRST_SAMPLE: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ pub struct Sampler<'a> {
     /// The interpreter from which it was forked.
     pub template: Option<i32>,
     inputs: Vec<(String, PathBuf)>,
-    cards: CardWatch,
+    gpus: GpuWatch,
     began: Instant,
     due: Instant,
     log: Option<Log>,
@@ -46,7 +46,7 @@ struct Log {
     usage: Usage,
     meter: Meter,
     mounts: Vec<(PathBuf, String)>,
-    odometer: Option<Odometer>,
+    odometer: Option<ProgressCounter>,
     kills_before: Option<u64>,
     overhead: Duration,
     sampled: Instant,
@@ -56,7 +56,7 @@ struct Log {
 impl<'a> Sampler<'a> {
     pub fn new(
         attempt: &'a Attempt<'a>,
-        grant: &Grant,
+        grant: &RunResources,
         data: &Locations,
         tag: Option<u64>,
     ) -> Self {
@@ -68,7 +68,7 @@ impl<'a> Sampler<'a> {
             tag,
             template: None,
             inputs: attempt.job.data.iter().filter_map(input).collect(),
-            cards: CardWatch::new(&grant.gpus),
+            gpus: GpuWatch::new(&grant.gpus),
             began,
             due: began + FIRST_SAMPLE,
             log: None,
@@ -86,19 +86,19 @@ impl<'a> Sampler<'a> {
             // The first looks at every process of the machine, and says little of later costs.
             let rest = if is_first { Duration::ZERO } else { cost * REST };
             self.due = Instant::now() + usual.max(rest);
-            self.cards.ask_if_due(age);
+            self.gpus.ask_if_due(age);
         }
         self.due.saturating_duration_since(Instant::now())
     }
 
     /// Leaves the supervisor no child but the run's own.
     pub fn stand_aside(&mut self) {
-        self.cards.abandon();
+        self.gpus.abandon();
     }
 
     /// Whether a child of the supervisor is one that this has started.
     pub fn is_helper(&self, pid: i32) -> bool {
-        self.cards.pid() == Some(pid)
+        self.gpus.pid() == Some(pid)
     }
 
     /// Once no process is left.
@@ -112,9 +112,9 @@ impl<'a> Sampler<'a> {
     fn sample(&mut self, is_last: bool) -> Duration {
         let (before, now) = (sys::thread_cpu(), Instant::now());
         let mut log = self.log.take().unwrap_or_else(|| self.open_log());
-        let helpers: Vec<i32> = self.cards.pid().into_iter().chain(self.template).collect();
+        let helpers: Vec<i32> = self.gpus.pid().into_iter().chain(self.template).collect();
         if let Some(reading) = log.meter.read(&helpers) {
-            let (gpus, cost) = self.cards.answer().unwrap_or_default();
+            let (gpus, cost) = self.gpus.answer().unwrap_or_default();
             log.overhead += cost;
             // The supervisor has waited for nvidia-smi, so its time is among the run's.
             let cpu_ms = millis(reading.cpu.saturating_sub(cost));
@@ -151,7 +151,7 @@ impl<'a> Sampler<'a> {
             usage: Usage { format: FORMAT, cores, machine_cores, ..Usage::default() },
             meter: Meter::new(self.began, self.tag),
             mounts: sys::mounts(),
-            odometer: self.attempt.job.timing.as_ref().map(Odometer::new),
+            odometer: self.attempt.job.timing.as_ref().map(ProgressCounter::new),
             kills_before: sys::oom_kills(),
             overhead: Duration::ZERO,
             sampled: self.began,
@@ -180,7 +180,7 @@ impl Log {
     fn save(&mut self, folder: &RunFolder) {
         let kills = sys::oom_kills().zip(self.kills_before);
         self.usage.oom_kills = kills.map(|(now, before)| now.saturating_sub(before));
-        self.usage.headway = self.odometer.as_ref().and_then(Odometer::headway);
+        self.usage.throughput = self.odometer.as_ref().and_then(ProgressCounter::throughput);
         self.usage.overhead_ms = millis(self.overhead);
         // The run's result does not depend on its samples.
         let _ = folder.write_usage(&self.usage);

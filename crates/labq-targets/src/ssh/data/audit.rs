@@ -4,19 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::Refusal;
-use labq_core::data::Supply;
+use labq_core::UserError;
+use labq_core::data::DatasetSpec;
 use labq_core::rewrite::rewrite;
 use labq_store::dataset::{self, under};
 use labq_store::receipts::Receipt;
 use labq_store::transfer::{
-    AnyPath, Contents, Disk, Node, OwnDisk, Same, Stamp, Transfer, Volume, is_part, modes,
+    AnyPath, Contents, Disk, Node, OwnDisk, SkipRule, Stamp, Transfer, Volume, is_part, modes,
 };
 use labq_store::{Result, files, trash};
 
 use super::matching::{Holder, HostCopy};
 use super::source::Source;
-use super::{Courier, by_path, place};
+use super::{DataSync, by_path, place};
 
 /// Paths are relative to the data set.
 #[derive(Debug, Default)]
@@ -49,12 +49,12 @@ fn whole_files(contents: &Contents) -> impl Iterator<Item = (&Path, &Node)> {
     files.map(|(path, node)| (&*path.0, node))
 }
 
-impl Courier<'_> {
-    fn set(&self, name: &str) -> Result<(Supply, PathBuf)> {
+impl DataSync<'_> {
+    fn set(&self, name: &str) -> Result<(DatasetSpec, PathBuf)> {
         let found =
-            self.order.supplies.get(name).cloned().zip(self.station.data.get(name).cloned());
+            self.order.datasets.get(name).cloned().zip(self.host_setup.data.get(name).cloned());
         Ok(found.ok_or_else(|| {
-            Refusal::new(
+            UserError::new(
                 format!("`{name}` has no place there"),
                 format!("add `path` or `on` under [data.{name}]"),
             )
@@ -64,9 +64,9 @@ impl Courier<'_> {
     /// It reads what has changed on either side since it was last compared, or with `reads`,
     /// everything. A set that is there already, by `on`, otherwise goes by its sizes.
     pub fn compare(&mut self, name: &str, reads: bool) -> Result<Comparison> {
-        let (supply, path) = self.set(name)?;
-        let is_sent = self.station.sent.contains(name);
-        let source = match (self.sent_set(name)?, &supply.home) {
+        let (dataset, path) = self.set(name)?;
+        let is_sent = self.host_setup.sent.contains(name);
+        let source = match (self.sent_set(name)?, &dataset.home) {
             (Some(sent), _) => sent,
             (None, Some(home)) if home.exists() => Source::whole(name, home, &path)?,
             (None, _) => {
@@ -75,8 +75,8 @@ impl Courier<'_> {
             }
         };
         let mut copy = self.look_at(&source, if is_sent { Holder::Labq } else { Holder::User })?;
-        let matters = |path: &Path| supply.writable || !supply.is_hosts_own(path);
-        let goes_by_size = !reads && supply.there.is_some();
+        let matters = |path: &Path| dataset.writable || !dataset.is_hosts_own(path);
+        let goes_by_size = !reads && dataset.there.is_some();
         if !reads && !goes_by_size {
             self.find_same(&source, &mut copy, matters)?;
         }
@@ -111,10 +111,10 @@ impl Courier<'_> {
 
     /// Copies what is missing in `into`. Of a writable set, it also takes what is newer there.
     pub fn pull(&mut self, name: &str, into: &Path) -> Result<Pulled> {
-        let (supply, path) = self.set(name)?;
+        let (dataset, path) = self.set(name)?;
         let home = Source::whole(name, into, &path)?;
         let mut copy = self.look_at(&home, Holder::Labq)?;
-        let is_manifest = |path: &Path| supply.manifests.iter().any(|manifest| manifest == path);
+        let is_manifest = |path: &Path| dataset.manifests.iter().any(|manifest| manifest == path);
         self.find_same(&home, &mut copy, |path| !is_manifest(path))?;
         let (here, mut pulled, mut due) = (by_path(&home.contents), Pulled::default(), Vec::new());
         for entry @ (AnyPath(inner), theirs) in &copy.contents {
@@ -125,20 +125,20 @@ impl Courier<'_> {
                 None => due.push(entry.clone()),
                 Some(Node::Folder) if *theirs == Node::Folder => due.push(entry.clone()),
                 Some(_) if copy.same.contains(inner) || is_manifest(inner) => {}
-                Some(ours) if supply.writable && is_newer(&copy, inner, theirs, ours) => {
+                Some(ours) if dataset.writable && is_newer(&copy, inner, theirs, ours) => {
                     due.push(entry.clone())
                 }
                 Some(_) => pulled.kept.push(inner.clone()),
             }
         }
-        if !self.station.sent.contains(name) && self.is_behind_closed_folder(&path)? {
+        if !self.host_setup.sent.contains(name) && self.is_behind_closed_folder(&path)? {
             for (_, node) in &mut due {
                 if let Node::File(stamp) = node {
                     stamp.mode = stamp.mode.map(|mode| mode & modes::OWNER);
                 }
             }
         }
-        let backup = trash::for_data(self.tree, name);
+        let backup = trash::for_data(self.store, name);
         for (inner, _) in whole_files(&due).filter(|(path, _)| here.contains_key(path)) {
             let (old, kept) = (under(into, inner), under(&backup, inner));
             fs::create_dir_all(files::parent(&kept))?;
@@ -148,23 +148,23 @@ impl Courier<'_> {
             pulled.backup = Some(backup.clone());
         }
         let total = dataset::bytes_in(&due);
-        let (task, voice) =
-            (format!("Fetching {name} from {}", place(self.station)), self.order.voice);
+        let (task, progress_sink) =
+            (format!("Fetching {name} from {}", place(self.host_setup)), self.order.progress_sink);
         // With the parts of an earlier try, which a data set's own listing leaves out.
         let mut begun = OwnDisk.contents(into)?;
         begun.extend(home.contents.iter().cloned());
         let mut transfer =
-            Transfer { from: self.link, to: &mut OwnDisk, same: Same::Never, deadline: None };
+            Transfer { from: self.link, to: &mut OwnDisk, same: SkipRule::Never, deadline: None };
         let copied =
             transfer.copy_listed(&(path.clone(), into.to_owned()), &due, &begun, &|done| {
-                voice.progress(&task, done, total)
+                progress_sink.progress(&task, done, total)
             });
-        voice.progress(&task, total, total);
+        progress_sink.progress(&task, total, total);
         pulled.volume = copied?;
         self.note_pulled(&home, &due)?;
         // Their paths come home with them.
-        let homes = self.station.data.iter().filter_map(|(set, there)| {
-            Some((there.clone(), self.order.supplies.get(set)?.home.clone()?))
+        let homes = self.host_setup.data.iter().filter_map(|(set, there)| {
+            Some((there.clone(), self.order.datasets.get(set)?.home.clone()?))
         });
         let moves = [(path, into.to_owned())].into_iter().chain(homes).collect();
         for (inner, _) in whole_files(&due).filter(|(path, _)| is_manifest(path)) {
@@ -184,7 +184,7 @@ impl Courier<'_> {
 
     /// Gives receipts for what has come to the set's own path, so that no push reads it again.
     fn note_pulled(&mut self, home: &Source, fetched: &Contents) -> Result<()> {
-        let set = home.name.as_ref().and_then(|name| self.order.supplies.get(name));
+        let set = home.name.as_ref().and_then(|name| self.order.datasets.get(name));
         if set.and_then(|set| set.home.clone()) != home.here.canonicalize().ok() {
             return Ok(());
         }

@@ -3,19 +3,19 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::inputs::{self, Each};
-use labq_core::remote::{Sharing, Station};
-use labq_core::run::Progress;
+use labq_core::remote::{HostSetup, SharedFs};
+use labq_core::run::RunProgress;
 use labq_core::submission::{Entry, SubmittedJob};
 use labq_core::text::{count, first_few, printable};
 use labq_store::dataset::Pattern;
-use labq_store::{Result, Tree, ledger};
+use labq_store::{Result, Store, ledger};
 
 use super::place;
 use super::plan::Alteration;
-use crate::ssh::Order;
-use crate::ssh::watch::Watch;
+use crate::ssh::PrepareRequest;
+use crate::ssh::remote_submission::RemoteSubmission;
 
 /// The data of all unfinished runs that share a host's folders. All paths are the host's.
 pub(super) struct DataInUse {
@@ -48,8 +48,8 @@ struct InputFiles {
 }
 
 impl InputFiles {
-    fn new(each: &Each, station: &Station) -> Option<Self> {
-        let folder = each.folder(&station.data, &station.project)?;
+    fn new(each: &Each, host_setup: &HostSetup) -> Option<Self> {
+        let folder = each.folder(&host_setup.data, &host_setup.project)?;
         Some(Self { folder, pattern: Pattern::new(&each.glob).ok()? })
     }
 
@@ -68,10 +68,14 @@ impl InputFiles {
 
 impl Reader {
     /// `None` if the job has no unfinished run that is or could come to be on that host.
-    fn new(watch: &Watch, station: &Station, submitted: &SubmittedJob) -> Result<Option<Self>> {
+    fn new(
+        watch: &RemoteSubmission,
+        host_setup: &HostSetup,
+        submitted: &SubmittedJob,
+    ) -> Result<Option<Self>> {
         let (job, submission) = (&submitted.job, &watch.submission);
-        let is_unfinished = |run: &Progress| {
-            run.state.is_live() && watch.remote.involves(station.name(), run, |_| false)
+        let is_unfinished = |run: &RunProgress| {
+            run.state.is_live() && watch.remote.involves(host_setup.name(), run, |_| false)
         };
         let mut indexes: Vec<u32> = submitted.runs.clone().collect();
         indexes.retain(|&index| watch.progress.get(index as usize).is_some_and(is_unfinished));
@@ -80,21 +84,21 @@ impl Reader {
         }
 
         let (mut sets, mut set_links) = (Vec::new(), Vec::new());
-        for (name, supply) in &submission.supplies {
-            let Some(place) = station.data.get(name) else { continue };
-            if job.data.contains(name) || !supply.is_needed {
+        for (name, dataset) in &submission.datasets {
+            let Some(place) = host_setup.data.get(name) else { continue };
+            if job.data.contains(name) || !dataset.is_needed {
                 sets.push(place.clone());
-                let link = supply.inside.as_ref().map(|inside| station.project.join(inside));
+                let link = dataset.inside.as_ref().map(|inside| host_setup.project.join(inside));
                 set_links.extend(link.map(|link| (link, place.clone())));
             }
         }
         let mut links: HashSet<PathBuf> =
-            submission.code.links.iter().map(|link| station.project.join(link)).collect();
+            submission.code.links.iter().map(|link| host_setup.project.join(link)).collect();
         if job.calls_python() {
-            links.insert(station.project.join("data"));
+            links.insert(host_setup.project.join("data"));
         }
         let mut batches = None;
-        if let Some(files) = job.each.as_ref().and_then(|each| InputFiles::new(each, station)) {
+        if let Some(files) = job.each.as_ref().and_then(|each| InputFiles::new(each, host_setup)) {
             let mut unfinished = HashSet::new();
             for &index in &indexes {
                 let params = watch.runs.get(index)?.params;
@@ -109,19 +113,22 @@ impl Reader {
 
 impl DataInUse {
     /// Goes by the ledger, which is as fresh as this command's last contact with the hosts.
-    pub fn find(tree: &Tree, order: &Order<'_>, own: &Station) -> Result<Self> {
+    pub fn find(store: &Store, order: &PrepareRequest<'_>, own: &HostSetup) -> Result<Self> {
         let mut readers = Vec::new();
-        for number in ledger::numbers(tree)? {
-            let Ok(Entry::Submit(submission)) = ledger::read_entry(tree, number) else { continue };
-            let Some(mut watch) = Watch::open(tree, number, *submission, false)? else { continue };
+        for number in ledger::numbers(store)? {
+            let Ok(Entry::Submit(submission)) = ledger::read_entry(store, number) else { continue };
+            let Some(mut watch) = RemoteSubmission::open(store, number, *submission, false)? else {
+                continue;
+            };
             watch.refresh()?;
             // Of the hosts on a drive, any one stands for all.
-            let stations = &watch.remote.stations;
-            let on_drive = || stations.iter().find(|station| station.tree == own.tree);
-            let same_host = stations.iter().find(|station| station.depot == own.depot);
-            if let Some(station) = same_host.or_else(on_drive) {
+            let host_setups = &watch.remote.host_setups;
+            let on_drive = || host_setups.iter().find(|host_setup| host_setup.store == own.store);
+            let same_host =
+                host_setups.iter().find(|host_setup| host_setup.local_dir == own.local_dir);
+            if let Some(host_setup) = same_host.or_else(on_drive) {
                 for submitted in &watch.submission.jobs {
-                    readers.extend(Reader::new(&watch, station, submitted)?);
+                    readers.extend(Reader::new(&watch, host_setup, submitted)?);
                 }
             }
         }
@@ -167,11 +174,11 @@ impl DataInUse {
     /// Refuses alterations below `root` that unfinished runs could notice.
     pub fn check(
         &self,
-        station: &Station,
+        host_setup: &HostSetup,
         title: &str,
         root: &Path,
         alterations: &[(&Path, Alteration)],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), UserError> {
         let (mut readers, mut files) = (Vec::new(), BTreeSet::new());
         for reader in &self.readers {
             let mut noticed = alterations
@@ -187,39 +194,43 @@ impl DataInUse {
             return Ok(());
         }
         let names = printable(&first_few(files.iter().map(|path| path.display()), 3));
-        Err(refusal(station, &format!("sending {title} would change {names}"), &readers))
+        Err(refusal(host_setup, &format!("sending {title} would change {names}"), &readers))
     }
 
     /// Refuses to lead a set's path in the project to another place than unfinished runs have it.
-    pub fn check_links(&self, order: &Order<'_>, station: &Station) -> Result<(), Refusal> {
-        if order.sharing() == Sharing::Tree {
+    pub fn check_links(
+        &self,
+        order: &PrepareRequest<'_>,
+        host_setup: &HostSetup,
+    ) -> Result<(), UserError> {
+        if order.shared_fs() == SharedFs::HostsAndClient {
             return Ok(());
         }
         let is_redirected = |(link, old): &&(PathBuf, PathBuf)| {
-            let Ok(inside) = link.strip_prefix(&station.project) else { return false };
-            let mut supplies = order.supplies.iter();
-            match supplies.find(|(_, supply)| supply.inside.as_deref() == Some(inside)) {
-                Some((name, _)) => station.data.get(name).is_some_and(|new| new != old),
+            let Ok(inside) = link.strip_prefix(&host_setup.project) else { return false };
+            let mut datasets = order.datasets.iter();
+            match datasets.find(|(_, dataset)| dataset.inside.as_deref() == Some(inside)) {
+                Some((name, _)) => host_setup.data.get(name).is_some_and(|new| new != old),
                 None => link != old && !self.declared.contains(link),
             }
         };
         for reader in &self.readers {
             if let Some((link, _)) = reader.set_links.iter().find(is_redirected) {
-                let inside = link.strip_prefix(&station.project).unwrap_or(link).display();
+                let inside = link.strip_prefix(&host_setup.project).unwrap_or(link).display();
                 let what = format!("labq.toml now puts other data at {inside}");
-                return Err(refusal(station, &what, &[reader]));
+                return Err(refusal(host_setup, &what, &[reader]));
             }
         }
         Ok(())
     }
 }
 
-fn refusal(station: &Station, what: &str, readers: &[&Reader]) -> Refusal {
+fn refusal(host_setup: &HostSetup, what: &str, readers: &[&Reader]) -> UserError {
     let jobs: BTreeSet<&str> = readers.iter().map(|reader| reader.job.as_str()).collect();
     let runs = count(readers.iter().map(|reader| reader.runs).sum::<usize>(), "unfinished run");
     let jobs = Vec::from_iter(jobs);
-    Refusal::new(
-        format!("{what} on {}, under {runs} of {}", place(station), first_few(&jobs, 3)),
+    UserError::new(
+        format!("{what} on {}, under {runs} of {}", place(host_setup), first_few(&jobs, 3)),
         format!(
             "let them finish with `labq wait`, or stop them with `labq cancel {}`; to use both \
              versions at once, declare the new one as another data set, in a folder of its own",

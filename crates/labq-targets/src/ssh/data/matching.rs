@@ -6,15 +6,15 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use labq_core::remote::Sharing;
-use labq_node::relay::wire::Ask;
+use labq_core::remote::SharedFs;
+use labq_node::relay::wire::Request;
 use labq_store::dataset::under;
 use labq_store::receipts::{Holdings, HoldingsQuery, Receipt};
 use labq_store::transfer::{AnyPath, Contents, Node};
 use labq_store::{Result, files};
 
 use super::source::Source;
-use super::{Courier, by_path, place};
+use super::{DataSync, by_path, place};
 
 const HASHED_AT_ONCE: usize = 256;
 
@@ -49,12 +49,12 @@ impl HostCopy {
     }
 }
 
-impl Courier<'_> {
+impl DataSync<'_> {
     /// The tree with the receipts for a path on the host. Those for a drive are on the drive.
     pub(super) fn keeper(&self, there: &Path) -> PathBuf {
         let is_on_drive =
-            self.order.sharing() != Sharing::Nothing && there.starts_with(&self.station.tree);
-        if is_on_drive { self.station.tree.clone() } else { self.station.depot.clone() }
+            self.order.shared_fs() != SharedFs::None && there.starts_with(&self.host_setup.store);
+        if is_on_drive { self.host_setup.store.clone() } else { self.host_setup.local_dir.clone() }
     }
 
     /// Lists the host's side, and reads nothing.
@@ -65,7 +65,7 @@ impl Courier<'_> {
             parts: source.parts.iter().cloned().map(AnyPath).collect(),
             follows_links: holder == Holder::User,
         };
-        let Holdings { contents, receipts } = self.link.ask(&Ask::Holdings(Box::new(query)))?;
+        let Holdings { contents, receipts } = self.link.ask(&Request::Holdings(Box::new(query)))?;
         let mut receipts: HashMap<PathBuf, Receipt> =
             receipts.into_iter().map(|(path, receipt)| (path.0, receipt)).collect();
         for part in &source.parts {
@@ -82,7 +82,7 @@ impl Courier<'_> {
     /// The file in which releases without receipts noted the paths that they had sent.
     pub(super) fn list_of_sent(&self, source: &Source, part: &Path) -> PathBuf {
         let key = format!("{} {}", self.link.host.name(), under(&source.there, part).display());
-        self.tree.state().join("sent").join(labq_core::short_hash(key))
+        self.store.state().join("sent").join(labq_core::short_hash(key))
     }
 
     /// Fills in `copy.same`, for the paths that `matters` is true of. It reads only the files of
@@ -141,7 +141,7 @@ impl Courier<'_> {
         let bytes_in = |files: &[(&Path, &Node)]| -> u64 {
             files.iter().filter_map(|(_, node)| node.stamp()).map(|stamp| stamp.size).sum()
         };
-        let task = format!("Reading {} here and on {}", source.title(), place(self.station));
+        let task = format!("Reading {} here and on {}", source.title(), place(self.host_setup));
         let (total, mut done, mut are_same) = (bytes_in(files), 0, Vec::new());
         for chunk in files.chunks(HASHED_AT_ONCE) {
             let paths = chunk.iter().map(|(path, _)| AnyPath(under(&source.there, path))).collect();
@@ -155,7 +155,7 @@ impl Courier<'_> {
             let pairs = ours?.into_iter().zip(theirs?);
             are_same.extend(pairs.map(|(ours, theirs)| ours.is_some() && ours == theirs));
             done += bytes_in(chunk);
-            self.order.voice.progress(&task, done, total);
+            self.order.progress_sink.progress(&task, done, total);
         }
         Ok(are_same)
     }
@@ -172,6 +172,6 @@ impl Courier<'_> {
         self.make_private()?;
         let in_full = |(path, receipt)| (AnyPath(under(&source.there, path)), receipt);
         let changes = changes.into_iter().map(in_full).collect();
-        self.link.ask(&Ask::Receipts { keeper: self.keeper(&source.there), changes })
+        self.link.ask(&Request::Receipts { keeper: self.keeper(&source.there), changes })
     }
 }

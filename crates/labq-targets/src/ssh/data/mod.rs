@@ -14,15 +14,15 @@ use std::fs::File;
 use std::path::Path;
 
 use labq_advice::sites;
-use labq_core::description::Host;
-use labq_core::remote::{Sharing, Station};
-use labq_node::relay::wire::{Ask, Prepared};
-use labq_node::space::{Stocktaking, Usage};
+use labq_core::config::Host;
+use labq_core::remote::{HostSetup, SharedFs};
+use labq_node::disk_usage::{DiskUsageRequest, SpaceUsed};
+use labq_node::relay::wire::{PreparedHost, Request};
 use labq_store::transfer::{Contents, Node};
-use labq_store::{Result, Tree};
+use labq_store::{Result, Store};
 
 use super::link::Link;
-use super::prepare::{self, Order};
+use super::prepare::{self, PrepareRequest};
 use super::privacy::PrivateFolders;
 use super::{Ssh, cluster, openssh};
 use crate::{Fetch, Target};
@@ -30,11 +30,11 @@ pub use audit::{Comparison, Pulled};
 use in_use::DataInUse;
 
 /// Does errands for one project on one host.
-pub struct Courier<'a> {
+pub struct DataSync<'a> {
     link: &'a mut Link,
-    tree: &'a Tree,
-    order: &'a Order<'a>,
-    pub station: &'a Station,
+    store: &'a Store,
+    order: &'a PrepareRequest<'a>,
+    pub host_setup: &'a HostSetup,
     /// Whether it has `rsync`, once its folders and links have been made.
     furnished: Option<bool>,
     folders: PrivateFolders,
@@ -42,13 +42,13 @@ pub struct Courier<'a> {
 }
 
 /// Keeps other commands from sending this project's files to these hosts, or to their drive.
-pub(super) fn lock(tree: &Tree, order: &Order<'_>, hosts: &[Host]) -> Result<Vec<File>> {
+pub(super) fn lock(store: &Store, order: &PrepareRequest<'_>, hosts: &[Host]) -> Result<Vec<File>> {
     // All commands take them in one order, so that no two wait for each other.
     let mut places: BTreeSet<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
     places.extend(order.target.drive.iter().map(|drive| format!("drive {drive}")));
     let mut locks = Vec::new();
     for place in places {
-        let name = format!("{place} {}", tree.root().display());
+        let name = format!("{place} {}", store.root().display());
         let lock = File::create(openssh::runtime_file(&name, "send")?)?;
         lock.lock()?;
         locks.push(lock);
@@ -56,30 +56,30 @@ pub(super) fn lock(tree: &Tree, order: &Order<'_>, hosts: &[Host]) -> Result<Vec
     Ok(locks)
 }
 
-pub(super) fn place(station: &Station) -> &str {
-    if station.host.is_here() { "the work folder" } else { station.name() }
+pub(super) fn place(host_setup: &HostSetup) -> &str {
+    if host_setup.host.is_here() { "the work folder" } else { host_setup.name() }
 }
 
-impl<'a> Courier<'a> {
+impl<'a> DataSync<'a> {
     pub(super) fn new(
         link: &'a mut Link,
-        tree: &'a Tree,
-        order: &'a Order<'a>,
-        station: &'a Station,
+        store: &'a Store,
+        order: &'a PrepareRequest<'a>,
+        host_setup: &'a HostSetup,
         folders: PrivateFolders,
     ) -> Self {
-        Self { link, tree, order, station, furnished: None, folders, in_use: None }
+        Self { link, store, order, host_setup, furnished: None, folders, in_use: None }
     }
 
     /// Only an errand that writes makes the host's folders.
     fn make_private(&mut self) -> Result<()> {
-        self.folders.make(self.link, self.order, self.station)
+        self.folders.make(self.link, self.order, self.host_setup)
     }
 
     fn in_use(&mut self) -> Result<&DataInUse> {
         let in_use = match self.in_use.take() {
             Some(known) => known,
-            None => DataInUse::find(self.tree, self.order, self.station)?,
+            None => DataInUse::find(self.store, self.order, self.host_setup)?,
         };
         Ok(self.in_use.insert(in_use))
     }
@@ -89,46 +89,51 @@ impl<'a> Courier<'a> {
         if let Some(has_rsync) = self.furnished {
             return Ok(has_rsync);
         }
-        let (order, station) = (self.order, self.station);
-        self.in_use()?.check_links(order, station)?;
+        let (order, host_setup) = (self.order, self.host_setup);
+        self.in_use()?.check_links(order, host_setup)?;
         self.make_private()?;
-        let (project, data) = (self.station.project.clone(), self.station.data.clone());
-        let mut supplies = self.order.supplies.clone();
+        let (project, data) = (self.host_setup.project.clone(), self.host_setup.data.clone());
+        let mut datasets = self.order.datasets.clone();
         // Ludwig's folder on the drive is the users' own.
-        if self.order.sharing() == Sharing::Tree {
-            supplies.values_mut().for_each(|supply| supply.inside = None);
+        if self.order.shared_fs() == SharedFs::HostsAndClient {
+            datasets.values_mut().for_each(|dataset| dataset.inside = None);
         }
-        let ask = Ask::Furnish { project, supplies, data, declared: self.order.declared.clone() };
+        let ask = Request::PrepareDataDirs {
+            project,
+            datasets,
+            data,
+            declared: self.order.declared.clone(),
+        };
         Ok(*self.furnished.insert(self.link.ask(&ask)?))
     }
 
     pub fn find(&mut self, root: &Path, glob: &str) -> Result<Vec<String>> {
-        self.link.ask(&Ask::Match { root: root.to_owned(), glob: glob.to_owned() })
+        self.link.ask(&Request::Match { root: root.to_owned(), glob: glob.to_owned() })
     }
 
-    pub fn take_stock(&mut self, stocktaking: Stocktaking) -> Result<Vec<Usage>> {
-        self.link.ask(&Ask::Space(Box::new(stocktaking)))
+    pub fn take_stock(&mut self, stocktaking: DiskUsageRequest) -> Result<Vec<SpaceUsed>> {
+        self.link.ask(&Request::DiskUsage(Box::new(stocktaking)))
     }
 }
 
 impl Ssh {
     /// Does an errand on each of the target's hosts, and gives each host's name with the outcome.
     /// They go one after another if `in_turn`, and otherwise all at once.
-    pub fn visit<T: Send>(
+    pub fn for_each_host<T: Send>(
         &self,
-        tree: &Tree,
-        order: &Order<'_>,
+        store: &Store,
+        order: &PrepareRequest<'_>,
         in_turn: bool,
-        errand: impl Fn(&mut Courier<'_>) -> Result<T> + Sync,
+        target_ops: impl Fn(&mut DataSync<'_>) -> Result<T> + Sync,
     ) -> Vec<(String, Result<T>)> {
         // Or this command would wait for itself, after a submission that came to nothing.
         self.push_locks.take();
-        let (links, hosts) = (&mut self.tour.borrow_mut().links, &order.target.hosts);
+        let (links, hosts) = (&mut self.remote_sync.borrow_mut().links, &order.target.hosts);
         let visit = |link: &mut Link, host: &_| {
             let prepared = locate(link, order, host)?;
-            let _locks = lock(tree, order, std::slice::from_ref(host))?;
+            let _locks = lock(store, order, std::slice::from_ref(host))?;
             let folders = PrivateFolders::of(&prepared);
-            errand(&mut Courier::new(link, tree, order, &prepared.station, folders))
+            target_ops(&mut DataSync::new(link, store, order, &prepared.host_setup, folders))
         };
         let groups = hosts.chunks(if in_turn { 1 } else { hosts.len().max(1) });
         let outcomes = groups.flat_map(|group| links.on_each(group, |host| host, visit));
@@ -136,22 +141,27 @@ impl Ssh {
     }
 
     /// Makes one host ready for these jobs without submitting anything.
-    pub fn equip_one(&self, tree: &Tree, order: &Order<'_>, host: &Host) -> Result<Station> {
+    pub fn equip_one(
+        &self,
+        store: &Store,
+        order: &PrepareRequest<'_>,
+        host: &Host,
+    ) -> Result<HostSetup> {
         // Runs that have ended meanwhile must not hold a push up.
-        self.poll(tree, Fetch::Quick)?;
-        let _locks = lock(tree, order, std::slice::from_ref(host))?;
-        let links = &mut self.tour.borrow_mut().links;
+        self.poll(store, Fetch::Quick)?;
+        let _locks = lock(store, order, std::slice::from_ref(host))?;
+        let links = &mut self.remote_sync.borrow_mut().links;
         let link = links.to(host);
         let mut prepared = locate(link, order, host)?;
-        prepare::equip(link, tree, order, &mut prepared)?;
-        Ok(prepared.station)
+        prepare::equip(link, store, order, &mut prepared)?;
+        Ok(prepared.host_setup)
     }
 }
 
-fn locate(link: &mut Link, order: &Order<'_>, host: &Host) -> Result<Prepared> {
+fn locate(link: &mut Link, order: &PrepareRequest<'_>, host: &Host) -> Result<PreparedHost> {
     match &order.target.cluster {
         Some(rules) => Ok(cluster::locate(link, order, &sites::profile(rules)?)?.0),
-        None => link.ask(&Ask::Prepare(Box::new(prepare::preparation(order, host)))),
+        None => link.ask(&Request::Prepare(Box::new(prepare::preparation(order, host)))),
     }
 }
 

@@ -3,37 +3,37 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use labq_core::Refusal;
-use labq_core::remote::Sharing;
+use labq_core::UserError;
+use labq_core::remote::SharedFs;
 use labq_core::text::{count, first_few, printable};
-use labq_node::relay::wire::Ask;
+use labq_node::relay::wire::Request;
 use labq_store::dataset::under;
 use labq_store::receipts::Receipt;
-use labq_store::transfer::{AnyPath, Disk, Node, Step, Volume, is_part};
-use labq_store::{Error, Result, Tree, files};
+use labq_store::transfer::{AnyPath, Disk, Node, Volume, WriteOp, is_part};
+use labq_store::{Error, Result, Store, files};
 
 use super::matching::{Holder, HostCopy};
 use super::plan::{PushPlan, with_files};
 use super::source::Source;
-use super::{Courier, by_path, place};
+use super::{DataSync, by_path, place};
 
 fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
     printable(&first_few(paths.into_iter().map(|path| path.display()), 3))
 }
 
-impl Courier<'_> {
+impl DataSync<'_> {
     /// Brings all data up to date that the order's jobs get.
     pub(in crate::ssh) fn push_all(&mut self) -> Result<Volume> {
         let mut sources = Vec::new();
         // On Ludwig's drive, `-e` puts the data in place.
-        if self.order.sharing() != Sharing::Tree {
+        if self.order.shared_fs() != SharedFs::HostsAndClient {
             sources.extend(self.project_files()?);
         }
-        for name in self.order.supplies.keys() {
+        for name in self.order.datasets.keys() {
             self.check_same_path(name)?;
             sources.extend(self.sent_set(name)?);
         }
-        if sources.is_empty() && self.order.supplies.is_empty() {
+        if sources.is_empty() && self.order.datasets.is_empty() {
             return Ok(Volume::default());
         }
         self.push_sources(sources, &[])
@@ -96,7 +96,8 @@ impl Courier<'_> {
         copy.same.retain(|path| !damaged.contains(&**path));
         let mut plan = PushPlan::new(source, &copy);
 
-        let (station, voice, in_use) = (self.station, self.order.voice, self.in_use()?);
+        let (host_setup, progress_sink, in_use) =
+            (self.host_setup, self.order.progress_sink, self.in_use()?);
         // Nothing has changed here, and the runs that wrote to these may still be doing so.
         let here = by_path(&source.contents);
         let is_being_written = |path: &&PathBuf| {
@@ -107,11 +108,16 @@ impl Courier<'_> {
         };
         let left: BTreeSet<_> = plan.set_aside.iter().filter(is_being_written).cloned().collect();
         plan.leave(&left);
-        in_use.check(station, &source.title(), &source.there, &plan.alterations(source, &copy))?;
+        in_use.check(
+            host_setup,
+            &source.title(),
+            &source.there,
+            &plan.alterations(source, &copy),
+        )?;
         if !left.is_empty() {
-            voice.warn(&format!(
+            progress_sink.warn(&format!(
                 "unfinished runs on {} share {}, which was written to there, so it stays as it is",
-                place(station),
+                place(host_setup),
                 names(&left)
             ));
         }
@@ -130,10 +136,10 @@ impl Courier<'_> {
                 && !source.is_hosts_own(part)
         });
         for part in &empty {
-            self.order.voice.warn(&format!(
+            self.order.progress_sink.warn(&format!(
                 "{} is empty here, as on a disk that is not mounted, so {} keeps its copy",
                 source.label(part),
-                place(self.station)
+                place(self.host_setup)
             ));
         }
         source.skipped.extend(empty);
@@ -165,7 +171,7 @@ impl Courier<'_> {
         }
         self.note(source, changes)?;
 
-        let narrow = |(path, original): &(PathBuf, u32)| Step::Mode {
+        let narrow = |(path, original): &(PathBuf, u32)| WriteOp::Mode {
             path: AnyPath(under(&source.there, path)),
             original: *original,
         };
@@ -180,20 +186,20 @@ impl Courier<'_> {
     /// Deletes and sets aside what the plan says.
     fn clear(&mut self, source: &Source, plan: &PushPlan) -> Result<()> {
         let in_full = |paths: &[PathBuf]| paths.iter().map(|p| under(&source.there, p)).collect();
-        let (title, host) = (source.title(), place(self.station));
+        let (title, host) = (source.title(), place(self.host_setup));
         self.link.remove(in_full(&plan.deleted))?;
         if !plan.deleted.is_empty() {
             let files = count(plan.deleted.len(), "file");
-            self.order.voice.say(&format!("Deleted {files} of {title} on {host}, as here"));
+            self.order.progress_sink.say(&format!("Deleted {files} of {title} on {host}, as here"));
         }
         if !plan.set_aside.is_empty() {
-            let mut aside = Tree::elsewhere(&self.keeper(&source.there)).replaced_data();
+            let mut aside = Store::elsewhere(&self.keeper(&source.there)).replaced_data();
             aside.extend(&source.name);
             let pair = |path: &PathBuf| {
                 (AnyPath(under(&source.there, path)), AnyPath(under(&aside, path)))
             };
-            self.link.ask::<()>(&Ask::Move(plan.set_aside.iter().map(pair).collect()))?;
-            self.order.voice.warn(&format!(
+            self.link.ask::<()>(&Request::Move(plan.set_aside.iter().map(pair).collect()))?;
+            self.order.progress_sink.warn(&format!(
                 "{host} may have the only copy of {} in {title}, so that was moved to {}; a folder \
                  that runs write to should be a data set with `writable = true`",
                 names(&plan.set_aside),
@@ -237,12 +243,12 @@ impl Courier<'_> {
     /// A set outside the project is not sent to a host that has something at its path. So that
     /// must be the same data.
     pub fn check_same_path(&mut self, name: &str) -> Result<()> {
-        let Some(supply) = self.order.supplies.get(name) else { return Ok(()) };
-        let is_taken_for_same = supply.is_outside
-            && supply.there.is_none()
-            && !supply.writable
-            && !self.station.sent.contains(name);
-        if !is_taken_for_same || self.station.host.is_here() {
+        let Some(dataset) = self.order.datasets.get(name) else { return Ok(()) };
+        let is_taken_for_same = dataset.is_outside
+            && dataset.there.is_none()
+            && !dataset.writable
+            && !self.host_setup.sent.contains(name);
+        if !is_taken_for_same || self.host_setup.host.is_here() {
             return Ok(());
         }
         let found = self.compare(name, false)?;
@@ -250,8 +256,8 @@ impl Courier<'_> {
         if unlike.is_empty() {
             return Ok(());
         }
-        let (host, path) = (self.station.name(), found.path.display());
-        Err(Error::Unavailable(Refusal::new(
+        let (host, path) = (self.host_setup.name(), found.path.display());
+        Err(Error::Unavailable(UserError::new(
             format!("{host} has its own {path}, which differs from yours in {}", names(&unlike)),
             format!(
                 "move that away, and labq sends yours; or say that it is meant, with \

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use labq_store::Result;
 use labq_store::dataset::{self, under};
-use labq_store::transfer::{AnyPath, Contents, Node, OwnDisk, Same, Transfer, Volume, is_part};
+use labq_store::transfer::{AnyPath, Contents, Node, OwnDisk, SkipRule, Transfer, Volume, is_part};
 
 use super::matching::Holder;
 use super::source::Source;
-use super::{Courier, by_path, place, rsync};
+use super::{DataSync, by_path, place, rsync};
 
 /// For less, starting `rsync` takes longer than sending.
 const WORTH_RSYNC: u64 = 1 << 20;
 
-impl Courier<'_> {
+impl DataSync<'_> {
     /// Sends the paths that are `due`, over whatever has their names. `present` is the host's listing.
     pub(super) fn send(
         &mut self,
@@ -34,9 +34,10 @@ impl Courier<'_> {
             listed.iter().cloned().partition(|(_, node)| node.stamp().is_some());
 
         let pair = (source.here.clone(), source.there.clone());
-        let (total, voice) = (dataset::bytes_in(&files), self.order.voice);
-        let task = format!("Sending {} to {}", source.title(), place(self.station));
-        let progress = |done: u64| voice.progress(&task, done.min(total.saturating_sub(1)), total);
+        let (total, progress_sink) = (dataset::bytes_in(&files), self.order.progress_sink);
+        let task = format!("Sending {} to {}", source.title(), place(self.host_setup));
+        let progress =
+            |done: u64| progress_sink.progress(&task, done.min(total.saturating_sub(1)), total);
         let mut sent = Volume { files: files.len() as u64, bytes: 0 };
         // What labq itself has begun, it finishes.
         let is_begun = present
@@ -57,7 +58,7 @@ impl Courier<'_> {
         }
         let before = total - dataset::bytes_in(&listed);
         let copied = self.copy(&pair, &listed, &present, &|done| progress(before + done));
-        voice.progress(&task, total, total);
+        progress_sink.progress(&task, total, total);
         sent.bytes += copied?.bytes;
         sent += self.send_manifests(source, due)?;
         Ok(sent)
@@ -85,7 +86,7 @@ impl Courier<'_> {
         progress: &dyn Fn(u64),
     ) -> Result<Volume> {
         let mut transfer =
-            Transfer { from: &mut OwnDisk, to: self.link, same: Same::Never, deadline: None };
+            Transfer { from: &mut OwnDisk, to: self.link, same: SkipRule::Never, deadline: None };
         transfer.copy_listed(pair, listed, present, progress)
     }
 }

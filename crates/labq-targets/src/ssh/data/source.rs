@@ -5,14 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use labq_core::data::{self, Locations, Supply};
+use labq_core::data::{self, DatasetSpec, Locations};
 use labq_core::inputs::Root;
 use labq_core::rewrite::rewrite;
 use labq_store::dataset::{self, Pattern, under};
 use labq_store::transfer::{AnyPath, Contents, Node, version_of};
 use labq_store::{Result, files, receipts, snapshot};
 
-use super::Courier;
+use super::DataSync;
 
 /// How long the time of a change stays the same, on most disks and on those that count seconds.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -108,20 +108,20 @@ fn list_settled(root: &Path) -> Result<Contents> {
     Ok(contents)
 }
 
-impl Courier<'_> {
+impl DataSync<'_> {
     /// The data set, if labq sends it to this host and it exists here.
     pub(super) fn sent_set(&self, name: &str) -> Result<Option<Source>> {
-        let Some(supply) = self.order.supplies.get(name) else { return Ok(None) };
-        let Some((home, there)) = supply.home.as_ref().zip(self.station.data.get(name)) else {
+        let Some(dataset) = self.order.datasets.get(name) else { return Ok(None) };
+        let Some((home, there)) = dataset.home.as_ref().zip(self.host_setup.data.get(name)) else {
             return Ok(None);
         };
-        if !self.station.sent.contains(name) || !home.exists() {
+        if !self.host_setup.sent.contains(name) || !home.exists() {
             return Ok(None);
         }
         let mut source = Source::whole(name, home, there)?;
         source.hosts_own =
-            if supply.writable { vec![PathBuf::new()] } else { supply.nested.clone() };
-        source.manifests = self.rewritten(supply, home)?;
+            if dataset.writable { vec![PathBuf::new()] } else { dataset.nested.clone() };
+        source.manifests = self.rewritten(dataset, home)?;
         for (path, node) in &mut source.contents {
             if let (Some(content), Node::File(stamp)) = (source.manifests.get(&path.0), node) {
                 (stamp.size, stamp.version) = (content.len() as u64, version_of(content));
@@ -131,10 +131,10 @@ impl Courier<'_> {
     }
 
     /// The set's manifests, as the host is to have them.
-    fn rewritten(&self, supply: &Supply, home: &Path) -> Result<HashMap<PathBuf, Vec<u8>>> {
-        let moves = data::moves(self.order.supplies, &Locations::new(), &self.station.data);
+    fn rewritten(&self, dataset: &DatasetSpec, home: &Path) -> Result<HashMap<PathBuf, Vec<u8>>> {
+        let moves = data::moves(self.order.datasets, &Locations::new(), &self.host_setup.data);
         let mut all = HashMap::new();
-        for path in &supply.manifests {
+        for path in &dataset.manifests {
             let original = under(home, path);
             if let Some(content) = files::read_optional(&original, files::limits::MANIFEST)? {
                 all.insert(path.clone(), rewrite(&original, &content, &moves)?.0);
@@ -175,7 +175,7 @@ impl Courier<'_> {
         Ok(Some(Source {
             name: None,
             here: order.project.to_owned(),
-            there: self.station.project.clone(),
+            there: self.host_setup.project.clone(),
             parts,
             contents,
             manifests: HashMap::new(),

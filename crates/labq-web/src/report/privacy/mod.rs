@@ -7,7 +7,7 @@ mod secrets;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::goal::Goals;
 use labq_core::value::Value;
 use labq_view::study::Study;
@@ -33,7 +33,7 @@ pub struct Private {
 }
 
 #[derive(Debug)]
-pub struct Screen {
+pub struct Redactor {
     hidden_parameters: Vec<String>,
     known_secrets: BTreeSet<String>,
     /// The paths that parameters have, which a metric's name may hold with nothing to set them off.
@@ -48,8 +48,8 @@ pub struct Screen {
     pub touched: BTreeSet<String>,
 }
 
-impl Screen {
-    pub fn new(private: Private) -> Result<Self, Refusal> {
+impl Redactor {
+    pub fn new(private: Private) -> Result<Self, UserError> {
         let mut names = Names::default();
         private.users.iter().for_each(|user| names.add(user, "(user)"));
         private.hosts.iter().for_each(|host| names.add(host, "(host)"));
@@ -206,8 +206,8 @@ impl Screen {
     }
 }
 
-fn regex(pattern: &str) -> Result<Regex, Refusal> {
-    Regex::new(pattern).map_err(|error| Refusal::new(error.to_string(), "report this bug"))
+fn regex(pattern: &str) -> Result<Regex, UserError> {
+    Regex::new(pattern).map_err(|error| UserError::new(error.to_string(), "report this bug"))
 }
 
 #[cfg(test)]
@@ -246,7 +246,7 @@ mod tests {
             ("--api-key abc --n 2", "--api-key (hidden) --n 2"),
             ("x hf_0123456789abcdefgh hunter22", "x (hidden) (hidden)"),
         ];
-        let mut screen = Screen::new(Private {
+        let mut screen = Redactor::new(Private {
             secrets: vec!["hunter22".into(), "a".into()],
             users: ["grace".into(), "test".into()].into(),
             hosts: ["hoff".into()].into(),
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn a_secret_is_known_by_its_name_at_any_depth() {
-        let mut screen = Screen::new(Private::default()).unwrap();
+        let mut screen = Redactor::new(Private::default()).unwrap();
         let text = |text: &str| Value::Str(text.into());
         let nested = |value| Value::List(vec![Value::Dict(vec![(text("password"), text(value))])]);
         assert_eq!(screen.pair("db", &nested("opensesame")).1, nested(HIDDEN));

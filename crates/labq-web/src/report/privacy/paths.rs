@@ -1,6 +1,6 @@
 //! Finds paths in a text, and leaves of each only what can name nobody.
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_view::words::{is_among, words};
 use regex::{Captures, Regex};
 
@@ -36,7 +36,7 @@ const COMMON_WORDS: &str = "
 pub struct Paths([Regex; 3]);
 
 impl Paths {
-    pub fn new() -> Result<Self, Refusal> {
+    pub fn new() -> Result<Self, UserError> {
         Ok(Self([regex(QUOTED)?, regex(ROOTED)?, regex(UNROOTED)?]))
     }
 

@@ -1,6 +1,6 @@
 //! Tells keys, accounts and addresses by the name of their parameter, or by their looks.
 
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_view::words::{is_among, words};
 use regex::{Captures, Regex};
 
@@ -91,7 +91,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn new() -> Result<Self, Refusal> {
+    pub fn new() -> Result<Self, UserError> {
         Ok(Self { named: regex(NAMED)?, shapes: regex(SHAPES)?, long_word: regex(LONG_WORD)? })
     }
 

@@ -1,5 +1,5 @@
+mod preflight;
 mod project;
-mod rehearsal;
 mod report;
 pub mod script;
 mod torch;

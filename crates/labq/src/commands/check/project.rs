@@ -3,18 +3,18 @@
 use labq_advice::finding::{Finding, Severity};
 use labq_advice::torch::Build;
 use labq_advice::torch::placement::{self, Candidate};
-use labq_core::description::LOCAL_TARGET;
+use labq_core::config::LOCAL_TARGET;
 use labq_core::job::{Job, Needs, Program};
 use labq_core::text::first_few;
 use labq_core::torch::SWITCH;
-use labq_targets::Inspection;
+use labq_targets::PreflightReport;
 
-use super::rehearsal::Rehearsal;
+use super::preflight::Preflight;
 use super::report::Checked;
 use crate::commands::run;
 use crate::failure::{Result, refuse};
 use crate::project::{Project, ludwig};
-use crate::submit::Part;
+use crate::submit::RequestedJob;
 use crate::workspace::{Warnings, Workspace};
 
 #[derive(Debug, clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 /// The jobs for each `TARGET` or `TARGET:HOST`.
-type Stages = Vec<(String, Vec<Part>)>;
+type Stages = Vec<(String, Vec<RequestedJob>)>;
 
 impl Args {
     pub fn is_given(&self) -> bool {
@@ -49,11 +49,11 @@ impl Args {
         let (workspace, _scratch) = open(&project)?;
         let mut findings = Vec::new();
         for (place, parts) in self.stages(&project)? {
-            let mut rehearsal = Rehearsal::new(&project, &workspace, &place)?;
+            let mut rehearsal = Preflight::new(&project, &workspace, &place)?;
             let mut inspections = rehearsal.go_through(&parts)?;
             findings.append(&mut rehearsal.findings);
             findings.extend(inspections.iter_mut().flat_map(|found| found.findings.drain(..)));
-            for Part { sweep, .. } in &parts {
+            for RequestedJob { sweep, .. } in &parts {
                 findings.extend(fit(&sweep.job, &mut inspections));
             }
         }
@@ -66,15 +66,15 @@ impl Args {
         let (workspace, _scratch) = open(&project)?;
         let (mut builds, mut findings) = (Vec::new(), Vec::new());
         for (place, mut parts) in self.stages(&project)? {
-            for Part { sweep, .. } in &mut parts {
+            for RequestedJob { sweep, .. } in &mut parts {
                 sweep.job.gpu.count = Some(1);
                 sweep.job.env.vars.insert(SWITCH.to_owned(), "1".to_owned());
             }
-            for found in Rehearsal::new(&project, &workspace, &place)?.inspect(&parts)? {
+            for found in Preflight::new(&project, &workspace, &place)?.inspect(&parts)? {
                 let jobs = parts.iter().map(|part| &part.sweep.job);
-                for job in jobs.filter(|job| found.provisions.contains_key(&job.name)) {
+                for job in jobs.filter(|job| found.built_envs.contains_key(&job.name)) {
                     let torch =
-                        placement::torch_of(job, &found.place, &found.provisions, &mut findings);
+                        placement::torch_of(job, &found.place, &found.built_envs, &mut findings);
                     builds.extend(torch.map(Build::installed).filter(|new| !builds.contains(new)));
                 }
                 let is_obstacle = |finding: &Finding| {
@@ -100,9 +100,9 @@ impl Args {
             let place = self.on.as_deref().unwrap_or(LOCAL_TARGET);
             // It stands for the commands that people run without describing them.
             let job = Job::new("any-command", Program::Shell(":".to_owned()));
-            let mut sweep = project.description.sweep_of(job);
+            let mut sweep = project.config.sweep_of(job);
             project.settle(&mut sweep, place.split(':').next().unwrap_or(place), Needs::default());
-            return Ok(vec![(place.to_owned(), vec![Part::named(sweep)])]);
+            return Ok(vec![(place.to_owned(), vec![RequestedJob::named(sweep)])]);
         }
         let mut stages = Stages::new();
         for (place, part) in run::Args::placed_parts(project, &self.job, self.on.as_ref())? {
@@ -116,7 +116,7 @@ impl Args {
 }
 
 fn has_jobs(project: &Project) -> bool {
-    !project.description.sweeps.is_empty() || ludwig::find_package(&project.root).is_some()
+    !project.config.sweeps.is_empty() || ludwig::find_package(&project.root).is_some()
 }
 
 /// A folder that is no project is not made into one.
@@ -128,10 +128,10 @@ fn open(project: &Project) -> Result<(Workspace, Option<tempfile::TempDir>)> {
 }
 
 /// The job's request and its torch against the machines that said what they have.
-fn fit(job: &Job, inspections: &mut [Inspection]) -> Vec<Finding> {
+fn fit(job: &Job, inspections: &mut [PreflightReport]) -> Vec<Finding> {
     let mut machines: Vec<Candidate<'_>> = (inspections.iter_mut())
-        .filter_map(|Inspection { place, capacity, provisions, .. }| {
-            Some(Candidate { name: place, capacity: capacity.as_mut()?, provisions })
+        .filter_map(|PreflightReport { place, capacity, built_envs, .. }| {
+            Some(Candidate { name: place, capacity: capacity.as_mut()?, built_envs })
         })
         .collect();
     let (mut fitting, mut refusals) = (Vec::new(), Vec::new());

@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use labq_advice::batch::{MAX_BYTES, Release, Script, Setting};
+use labq_advice::sbatch::{MAX_BYTES, Release, Script, ScriptContext};
 use labq_advice::sites;
-use labq_core::description::Profile;
-use labq_core::slurm::Rules;
+use labq_core::config::SiteProfile;
+use labq_core::slurm::ClusterConfig;
 use labq_core::text::{first_few, printable, suggest};
 use labq_core::units::Size;
 use labq_store::files;
@@ -44,11 +44,11 @@ impl Args {
         self.scripts.iter().zip(scripts).map(checked).collect()
     }
 
-    fn one(&self, path: &Path, mut script: Script, site: Option<&Profile>) -> Result<Checked> {
+    fn one(&self, path: &Path, mut script: Script, site: Option<&SiteProfile>) -> Result<Checked> {
         // People submit from the script's folder, or from the one above it.
         let is_folder =
             |folder: &str| Path::new(folder).is_dir() || files::parent(path).join(folder).is_dir();
-        let setting = Setting { release: self.slurm, site, is_folder: &is_folder };
+        let setting = ScriptContext { release: self.slurm, site, is_folder: &is_folder };
         if self.fix {
             let (fixed, answered) = script.fixed(setting);
             if !answered.is_empty() {
@@ -63,13 +63,13 @@ impl Args {
     }
 }
 
-fn profile(name: &str) -> Result<Profile> {
+fn profile(name: &str) -> Result<SiteProfile> {
     let (name, names) = (name.to_lowercase(), sites::names());
     if !names.contains(&name) {
         let help = suggest(&name, names.iter().map(String::as_str));
         return refuse(format!("labq has no profile of a site `{}`", printable(&name)), help);
     }
-    Ok(sites::profile(&Rules { site: Some(name), ..Rules::default() })?)
+    Ok(sites::profile(&ClusterConfig { site: Some(name), ..ClusterConfig::default() })?)
 }
 
 fn named(path: &Path) -> String {

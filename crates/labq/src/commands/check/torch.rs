@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use labq_advice::finding::Finding;
 use labq_advice::sites;
-use labq_advice::torch::{self, Build, Gpu, Version};
+use labq_advice::torch::{self, Build, GpuModel, Version};
 use labq_core::budget::Capacity;
-use labq_core::description::Machine;
-use labq_core::slurm::Facts;
-use labq_node::machine::Outlook;
-use labq_targets::{Inspection, Local};
+use labq_core::config::HostSettings;
+use labq_core::slurm::ClusterInfo;
+use labq_node::machine::HostInfo;
+use labq_targets::{Local, PreflightReport};
 
 use super::project;
 use super::report::Checked;
@@ -57,10 +57,10 @@ impl Args {
             None => project.torch_builds()?,
         };
         let names = gpu.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
-        let mut gpus: Vec<Gpu> = names.map(|name| Gpu::named(name, None)).collect();
+        let mut gpus: Vec<GpuModel> = names.map(|name| GpuModel::named(name, None)).collect();
         // A driver that is named without a target is another machine's.
         if gpus.is_empty() && (driver.is_none() || project.on.is_some()) {
-            gpus = cards_of(project.on.as_deref(), &mut findings)?;
+            gpus = gpus_of(project.on.as_deref(), &mut findings)?;
         }
         gpus.iter_mut().filter(|_| driver.is_some()).for_each(|gpu| gpu.driver.clone_from(driver));
         gpus.dedup();
@@ -80,40 +80,44 @@ impl Args {
 }
 
 /// Of a target, or else of this machine.
-fn cards_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<Gpu>> {
+fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<GpuModel>> {
     let mut gpus = Vec::new();
-    let mut add = |place: &str, found: labq_store::Result<Vec<Gpu>>| {
-        let mut inspection = Inspection::of(place);
-        let placed = |gpu: Gpu| Gpu { name: format!("the {} of {place}", gpu.name), ..gpu };
+    let mut add = |place: &str, found: labq_store::Result<Vec<GpuModel>>| {
+        let mut inspection = PreflightReport::of(place);
+        let placed =
+            |gpu: GpuModel| GpuModel { name: format!("the {} of {place}", gpu.name), ..gpu };
         gpus.extend(inspection.attempt("host", found).into_iter().flatten().map(placed));
         findings.append(&mut inspection.findings);
     };
     let target =
         place.map(|place| -> Result<_> { Ok(Project::around_here()?.settings.target(place)?) });
     let Some(target) = target.transpose()?.flatten() else {
-        let cards = |here: Capacity| {
-            here.cards.iter().map(|card| Gpu::of(card, here.driver.as_deref())).collect()
+        let models = |here: Capacity| {
+            here.gpus.iter().map(|gpu| GpuModel::of(gpu, here.driver.as_deref())).collect()
         };
-        add(HERE, Local::capacity(&Machine::default(), true).map(cards));
+        add(HERE, Local::capacity(&HostSettings::default(), true).map(models));
         return Ok(gpus);
     };
     let ssh = Workspace::around_here()?.targets.ssh;
     if let Some((login, rules)) = target.login_node() {
         let site = sites::profile(rules)?;
-        let models = |facts: Facts| {
+        let models = |facts: ClusterInfo| {
             let kinds = facts.partitions.iter().flat_map(|partition| &partition.kinds);
             let kinds = kinds.chain(&site.rules.gpus).filter(|kind| !kind.model.is_empty());
             let models: BTreeSet<&String> = kinds.map(|kind| &kind.model).collect();
-            models.into_iter().map(|model| Gpu::named(model, None)).collect()
+            models.into_iter().map(|model| GpuModel::named(model, None)).collect()
         };
         add(&target.name, ssh.look_at_cluster(login, &site).map(models));
     } else {
         let hosts: Vec<_> = target.hosts.iter().map(|host| (host, None)).collect();
-        let cards = |seen: Outlook| {
-            seen.gpus.iter().map(|gpu| Gpu::of(&gpu.state.card, seen.driver.as_deref())).collect()
+        let models = |seen: HostInfo| {
+            seen.gpus
+                .iter()
+                .map(|gpu| GpuModel::of(&gpu.state.gpu, seen.driver.as_deref()))
+                .collect()
         };
         for (host, outlook) in target.hosts.iter().zip(ssh.look(&hosts)) {
-            add(host.name(), outlook.map(cards));
+            add(host.name(), outlook.map(models));
         }
     }
     Ok(gpus)

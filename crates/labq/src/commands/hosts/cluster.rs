@@ -1,8 +1,8 @@
 //! A Slurm cluster, by partition.
 
-use labq_core::description::RemoteTarget;
+use labq_core::config::RemoteTarget;
 use labq_core::run::State;
-use labq_core::slurm::Facts;
+use labq_core::slurm::ClusterInfo;
 use labq_core::slurm::listing::Partition;
 use labq_core::text::{count, printable};
 use labq_targets::Ssh;
@@ -12,7 +12,7 @@ use crate::ui;
 
 pub struct ClusterRow<'a> {
     pub target: &'a RemoteTarget,
-    pub facts: labq_store::Result<Facts>,
+    pub facts: labq_store::Result<ClusterInfo>,
 }
 
 impl<'a> ClusterRow<'a> {

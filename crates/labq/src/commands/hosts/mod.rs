@@ -1,14 +1,14 @@
 mod cluster;
 
-use labq_core::description::{Host, LOCAL_TARGET, RemoteTarget};
+use labq_core::config::{Host, LOCAL_TARGET, RemoteTarget};
 use labq_core::run::State;
 use labq_core::text::{count, printable};
 use labq_core::units::Size;
 use labq_node::home::Home;
-use labq_node::machine::{self, CardUse, Outlook};
+use labq_node::machine::{self, GpuStatus, HostInfo};
 use labq_node::sys;
 use labq_targets::Ssh;
-use labq_targets::ssh::Survival;
+use labq_targets::ssh::LogoutProbe;
 use serde_json::{Value as Json, json};
 
 use crate::failure::{Outcome, Result, refuse};
@@ -36,8 +36,8 @@ pub struct Args {
 pub struct Row {
     pub target: String,
     pub name: String,
-    pub outlook: labq_store::Result<Outlook>,
-    survival: Option<Survival>,
+    pub outlook: labq_store::Result<HostInfo>,
+    survival: Option<LogoutProbe>,
 }
 
 impl Args {
@@ -63,7 +63,7 @@ impl Args {
                 .try_for_each(ui::result)?;
         }
         let is_unfit = |row: &Row| {
-            matches!(row.survival, Some(Survival::Dies))
+            matches!(row.survival, Some(LogoutProbe::Dies))
                 || !row.outlook.as_ref().is_ok_and(|o| o.faults.is_empty())
         };
         Ok(
@@ -120,7 +120,7 @@ pub fn rows(
 fn declare_gone(host: &str) -> Result<Outcome> {
     let workspace = Workspace::around_here()?;
     let name = host.rsplit(':').next().unwrap_or(host);
-    let Some(lost) = workspace.targets.ssh.declare_gone(&workspace.tree, name)? else {
+    let Some(lost) = workspace.targets.ssh.declare_gone(&workspace.store, name)? else {
         let message =
             format!("this project has nothing unfinished of yours on `{}`", printable(host));
         return refuse(message, "`labq status` shows where its runs are");
@@ -137,14 +137,14 @@ fn declare_gone(host: &str) -> Result<Outcome> {
 impl Row {
     fn warnings(&self) -> Vec<String> {
         let survival = match &self.survival {
-            Some(Survival::Dies) => Some(
+            Some(LogoutProbe::Dies) => Some(
                 "a test process did not survive a disconnect, so runs would not; tell its admin"
                     .to_owned(),
             ),
-            Some(Survival::Untested(why)) => Some(format!(
+            Some(LogoutProbe::Untested(why)) => Some(format!(
                 "cannot promise that runs survive a disconnect: for a second connection, {why}"
             )),
-            Some(Survival::Survives) | None => None,
+            Some(LogoutProbe::Survives) | None => None,
         };
         self.outlook.iter().flat_map(|outlook| outlook.warnings.clone()).chain(survival).collect()
     }
@@ -164,7 +164,7 @@ impl Row {
         if !outlook.gpus.is_empty() {
             let table = ui::table(
                 &["GPU", "MODEL", "MEMORY", "BUSY", "HELD BY"],
-                outlook.gpus.iter().map(card_cells),
+                outlook.gpus.iter().map(gpu_cells),
             );
             lines.extend(table.lines().map(|line| format!("  {line}")));
         }
@@ -182,7 +182,7 @@ impl Row {
         };
         lines.extend(self.warnings().iter().map(warning));
         lines.extend(
-            matches!(self.survival, Some(Survival::Survives))
+            matches!(self.survival, Some(LogoutProbe::Survives))
                 .then(|| "  runs survive a disconnect".to_owned()),
         );
         lines.join("\n") + "\n"
@@ -190,15 +190,15 @@ impl Row {
 
     pub fn to_json(&self) -> Json {
         let outlook = self.outlook.as_ref().ok();
-        let card = |CardUse { state, holder, outsider }: &CardUse| {
+        let gpu = |GpuStatus { state, holder, outsider }: &GpuStatus| {
             let kind = match (holder, state.is_in_use()) {
                 (Some(_), _) => "leased",
                 (None, true) => "outside",
                 (None, false) => "free",
             };
             json!({
-                "index": state.card.index, "uuid": state.card.uuid, "model": state.card.name,
-                "memory": state.card.memory, "memory_used": state.used, "utilization": state.utilization,
+                "index": state.gpu.index, "uuid": state.gpu.uuid, "model": state.gpu.name,
+                "memory": state.gpu.memory, "memory_used": state.used, "utilization": state.utilization,
                 "state": kind,
                 "holder": holder.as_ref().map(|holder| &holder.person).or(outsider.as_ref()),
                 "since": holder.as_ref().and_then(|holder| holder.since),
@@ -209,7 +209,7 @@ impl Row {
             Ok(outlook) => ("unhealthy", Some(outlook.faults.join("; "))),
             Err(error) => ("unreachable", Some(error.in_one_line())),
         };
-        let survives = self.survival.as_ref().filter(|s| !matches!(s, Survival::Untested(_)));
+        let survives = self.survival.as_ref().filter(|s| !matches!(s, LogoutProbe::Untested(_)));
         json!({
             "target": self.target, "name": self.name, "state": state, "cause": cause,
             "cores": outlook.map(|o| o.cores), "load": outlook.and_then(|o| o.load),
@@ -217,16 +217,16 @@ impl Row {
             "disk": outlook.map(|o| o.disk_path.to_string_lossy()),
             "disk_free": outlook.and_then(|o| o.disk).map(|disk| disk.free),
             "driver": outlook.and_then(|o| o.driver.as_ref()),
-            "gpus": outlook.iter().flat_map(|o| &o.gpus).map(card).collect::<Vec<_>>(),
+            "gpus": outlook.iter().flat_map(|o| &o.gpus).map(gpu).collect::<Vec<_>>(),
             "waiting": outlook.map_or(&[][..], |o| &o.waiting),
             "warnings": self.warnings(),
-            "survives_logout": survives.map(|survival| matches!(survival, Survival::Survives)),
+            "survives_logout": survives.map(|survival| matches!(survival, LogoutProbe::Survives)),
         })
     }
 }
 
-pub fn vitals(outlook: &Outlook) -> String {
-    let Outlook { cores, load, memory, free_memory, disk, driver, .. } = outlook;
+pub fn vitals(outlook: &HostInfo) -> String {
+    let HostInfo { cores, load, memory, free_memory, disk, driver, .. } = outlook;
     let parts = [
         Some(count(*cores, "core")),
         load.map(|load| format!("load {load:.1}")),
@@ -239,23 +239,23 @@ pub fn vitals(outlook: &Outlook) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn card_cells(usage: &CardUse) -> Vec<String> {
+fn gpu_cells(usage: &GpuStatus) -> Vec<String> {
     let state = &usage.state;
     vec![
-        state.card.index.to_string(),
-        printable(&state.card.name),
+        state.gpu.index.to_string(),
+        printable(&state.gpu.name),
         memory(usage),
         state.utilization.map_or("?".to_owned(), |percent| format!("{percent}%")),
         holder(usage),
     ]
 }
 
-pub fn memory(CardUse { state, .. }: &CardUse) -> String {
+pub fn memory(GpuStatus { state, .. }: &GpuStatus) -> String {
     let size = |size: Option<Size>| size.map_or("?".to_owned(), |size| size.to_string());
-    format!("{} of {}", size(state.used), size(state.card.memory))
+    format!("{} of {}", size(state.used), size(state.gpu.memory))
 }
 
-pub fn holder(usage: &CardUse) -> String {
+pub fn holder(usage: &GpuStatus) -> String {
     match (&usage.holder, &usage.outsider) {
         (Some(holder), _) => {
             let since = holder.since.map(|since| format!(" for {}", ui::age(since)));

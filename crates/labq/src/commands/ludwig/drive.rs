@@ -3,9 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use labq_core::description::RemoteTarget;
+use labq_core::config::RemoteTarget;
 use labq_core::text::{first_few, printable};
-use labq_store::{Tree, transfer};
+use labq_store::{Store, transfer};
 
 use super::workers;
 use crate::failure::{Outcome, Result, refuse};
@@ -106,7 +106,7 @@ pub fn copy_extras(folders: &[PathBuf], project_path: &Path, is_dry_run: bool) -
         return Ok(());
     }
     for (source, name) in copies {
-        if let Some(aside) = transfer::merge(&source, &Tree::open(project_path)?, &name)? {
+        if let Some(aside) = transfer::merge(&source, &Store::open(project_path)?, &name)? {
             ui::warn(format_args!(
                 "the drive may have the only copy of {}, so that was moved to {}",
                 printable(&first_few(aside.paths.iter().map(|path| path.display()), 3)),

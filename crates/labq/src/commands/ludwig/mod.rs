@@ -6,22 +6,22 @@ pub mod workers;
 use std::collections::HashSet;
 use std::ffi::OsString;
 
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::job::{LUDWIG_JOB, Needs, Sweep};
 use labq_core::run::State;
 use labq_core::text::count;
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_store::trash;
 use labq_targets::Fetch;
 
 use super::cancel::{cancel, is_own};
-use crate::errand;
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{Extent, require_package};
 use crate::project::{self, CodeSource, Project};
-use crate::provenance::{Present, Staleness};
-use crate::submit::{Mode, Part, Request};
+use crate::provenance::{CurrentInputs, Staleness};
+use crate::submit::{Mode, RequestedJob, SubmitRequest};
+use crate::target_ops;
 use crate::ui;
 use crate::workspace::Workspace;
 pub use drive::ShowDrive;
@@ -62,8 +62,8 @@ impl Args {
             workspace.targets.ssh.trust_new_keys();
         }
         if flags.reps == 0 {
-            let survey = workspace.survey()?;
-            let runs = unfinished(&workspace, &survey, |_| true);
+            let project_state = workspace.project_state()?;
+            let runs = unfinished(&workspace, &project_state, |_| true);
             if flags.no_upload || runs.is_empty() {
                 ui::say(format_args!("Unfinished runs to cancel: {}.", runs.len()));
                 return Ok(Outcome::Success);
@@ -77,12 +77,12 @@ impl Args {
         let mut sweep = Sweep { reps: flags.reps, ..chosen };
         // Ludwig knows no other job, and one from labq.toml would store its results elsewhere.
         sweep.job.after.clear();
-        project.settle(&mut sweep, errand::name_of(target.as_ref()), Needs::default());
+        project.settle(&mut sweep, target_ops::name_of(target.as_ref()), Needs::default());
         let is_here = target.is_none();
-        let request = Request {
+        let request = SubmitRequest {
             workspace: &workspace,
             source: CodeSource { project: &project, links: Vec::new(), in_place: is_here },
-            parts: vec![Part::named(sweep.clone())],
+            parts: vec![RequestedJob::named(sweep.clone())],
             mode: if flags.clear_runs { Mode::Add } else { Mode::TopUp },
             slots: is_here.then_some(1),
             wishes: Default::default(),
@@ -103,29 +103,29 @@ impl Args {
     }
 }
 
-fn run_here(request: &Request<'_>) -> Result<Outcome> {
+fn run_here(request: &SubmitRequest<'_>) -> Result<Outcome> {
     let (workspace, submitted) = (request.workspace, request.submit()?);
     let mut followed = follow(workspace, submitted.runs, Show::Output)?;
     if !followed.was_interrupted {
-        return Ok(followed.conclude(&workspace.tree));
+        return Ok(followed.conclude(&workspace.store));
     }
     // Ludwig runs these jobs in its own process, so its users expect Ctrl-C to end them.
     followed.runs.retain(|run| {
-        Some(run.ticket.submission) == submitted.number && run.progress.state.is_live()
+        Some(run.ledger_ref.submission) == submitted.number && run.progress.state.is_live()
     });
     ui::say("\nCancelling the runs that this command started.");
     cancel(workspace, followed.runs)?;
     Ok(Outcome::Interrupted)
 }
 
-fn send_to_workers(request: &Request<'_>, sweep: &Sweep, clears: bool) -> Result<Outcome> {
+fn send_to_workers(request: &SubmitRequest<'_>, sweep: &Sweep, clears: bool) -> Result<Outcome> {
     let workspace = request.workspace;
-    let survey = workspace.survey()?;
+    let project_state = workspace.project_state()?;
     let requested: HashSet<String> =
         sweep.grid.configurations(sweep.reps)?.map(|params| params.identity()).collect();
-    let present = Present::new(&request.source, &workspace.tree);
-    let staleness = Staleness::new(&present, &survey, sweep.clone(), Default::default());
-    let superseded = unfinished(workspace, &survey, |found| {
+    let present = CurrentInputs::new(&request.source, &workspace.store);
+    let staleness = Staleness::new(&present, &project_state, sweep.clone(), Default::default());
+    let superseded = unfinished(workspace, &project_state, |found| {
         clears
             || !requested.contains(&found.params().identity())
             || staleness.of(found.into()).is_some()
@@ -143,7 +143,7 @@ fn send_to_workers(request: &Request<'_>, sweep: &Sweep, clears: bool) -> Result
         clear(workspace)?;
     }
     if !request.submit()?.runs.is_empty() {
-        let path = workspace.tree.root().display();
+        let path = workspace.store.root().display();
         ui::say(format_args!(
             "`ludwig-status` shows the workers, and `labq -C {path} status` the runs."
         ));
@@ -154,33 +154,36 @@ fn send_to_workers(request: &Request<'_>, sweep: &Sweep, clears: bool) -> Result
 /// Those of this person's that can be reached and that `is_chosen` picks.
 fn unfinished(
     workspace: &Workspace,
-    survey: &Survey,
-    is_chosen: impl Fn(&Located<'_>) -> bool,
+    project_state: &ProjectState,
+    is_chosen: impl Fn(&RunRef<'_>) -> bool,
 ) -> Vec<Tracked> {
-    let live = survey.inventory.runs_of(LUDWIG_JOB).filter(|found| found.run.state().is_live());
-    let chosen = live.filter(|found| is_own(workspace, survey, found) && is_chosen(found));
+    let live =
+        project_state.inventory.runs_of(LUDWIG_JOB).filter(|found| found.run.state().is_live());
+    let chosen = live.filter(|found| is_own(workspace, project_state, found) && is_chosen(found));
     let (unknown, known): (Vec<_>, Vec<_>) =
         chosen.partition(|found| found.run.state() == State::Unknown);
     if !unknown.is_empty() {
-        let (runs, path) = (count(unknown.len(), "run"), workspace.tree.root().display());
+        let (runs, path) = (count(unknown.len(), "run"), workspace.store.root().display());
         ui::warn(format_args!(
             "cannot reach {runs} to cancel; `labq -C {path} cancel --all --force` gives those up"
         ));
     }
-    known.iter().filter_map(|found| Tracked::of(survey, found)).collect()
+    known.iter().filter_map(|found| Tracked::of(project_state, found)).collect()
 }
 
 fn clear(workspace: &Workspace) -> Result<()> {
     loop {
-        let survey = workspace.complete_survey(Fetch::Quick)?;
-        let ended =
-            survey.inventory.runs_of(LUDWIG_JOB).filter(|found| !found.run.state().is_live());
-        let runs: Vec<Located<'_>> = ended.collect();
+        let project_state = workspace.complete_project_state(Fetch::Quick)?;
+        let ended = project_state
+            .inventory
+            .runs_of(LUDWIG_JOB)
+            .filter(|found| !found.run.state().is_live());
+        let runs: Vec<RunRef<'_>> = ended.collect();
         if runs.is_empty() {
             return Ok(());
         }
-        if trash::remove(&survey, &runs)? {
-            let (moved, path) = (count(runs.len(), "run"), workspace.tree.root().display());
+        if trash::remove(&project_state, &runs)? {
+            let (moved, path) = (count(runs.len(), "run"), workspace.store.root().display());
             ui::say(format_args!("Moved {moved} to the trash; see `labq -C {path} trash`."));
             return Ok(());
         }

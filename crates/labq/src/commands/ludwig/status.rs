@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 
 use labq_core::text::printable;
-use labq_node::machine::Outlook;
+use labq_node::machine::HostInfo;
 use labq_targets::Ssh;
 
 use super::flags::{self, StatusFlags};
@@ -44,15 +44,15 @@ impl StatusArgs {
     }
 }
 
-fn describe(outlook: &Outlook) -> String {
+fn describe(outlook: &HostInfo) -> String {
     let runs = match (outlook.running, outlook.queued) {
         (0, 0) => "idle".to_owned(),
         (running, queued) => format!("{running} running, {queued} queued"),
     };
-    let cards = outlook
+    let gpus = outlook
         .gpus
         .iter()
-        .map(|usage| format!("GPU {}: {}", usage.state.card.index, holder(usage)));
+        .map(|usage| format!("GPU {}: {}", usage.state.gpu.index, holder(usage)));
     let faults = outlook.faults.iter().map(|fault| format!("unhealthy: {}", printable(fault)));
-    [runs].into_iter().chain(cards).chain(faults).collect::<Vec<_>>().join("; ")
+    [runs].into_iter().chain(gpus).chain(faults).collect::<Vec<_>>().join("; ")
 }

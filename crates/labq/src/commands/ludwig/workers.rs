@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_core::description::{RemoteTarget, Settings};
+use labq_core::config::{RemoteTarget, UserConfig};
 use labq_core::job::LUDWIG_JOB;
 
 use super::drive;
@@ -10,7 +10,7 @@ use crate::failure::{Result, refuse};
 use crate::project::{DESCRIPTION_FILE, Project, toml_file};
 
 /// The target named `ludwig`, or else the only one with a drive.
-pub fn among(settings: &Settings) -> Option<&RemoteTarget> {
+pub fn among(settings: &UserConfig) -> Option<&RemoteTarget> {
     let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
     settings.targets.get(LUDWIG_JOB).or(with_drive.next().filter(|_| with_drive.next().is_none()))
 }
@@ -57,7 +57,7 @@ pub fn used_folder(project: &Project) -> Option<PathBuf> {
 
 fn from_drive(drive: &Path, only: Option<&str>) -> Result<RemoteTarget> {
     let path = drive.join(DESCRIPTION_FILE);
-    let lab = toml_file::read(&path, Settings::parse)?.unwrap_or_default();
+    let lab = toml_file::read(&path, UserConfig::parse)?.unwrap_or_default();
     let sole = lab.targets.values().next().filter(|_| lab.targets.len() == 1);
     let Some(target) = only.and_then(|name| lab.targets.get(name)).or(among(&lab)).or(sole) else {
         return refuse(

@@ -1,6 +1,6 @@
 //! The page of all keys, from the tables that the parser uses.
 
-use labq_core::description::keys::{CONFIG, Key, PROJECT, Section, Shape};
+use labq_core::config::keys::{CONFIG, Key, PROJECT, Section, ValueType};
 
 use super::table;
 
@@ -63,27 +63,27 @@ fn link(section: &Section) -> String {
     format!("[{}](#{})", section.title.to_lowercase(), section.id())
 }
 
-fn kind(shape: &Shape) -> String {
+fn kind(shape: &ValueType) -> String {
     match shape {
-        Shape::Text => "text".to_owned(),
-        Shape::Flag => "boolean".to_owned(),
-        Shape::False => "`false`".to_owned(),
-        Shape::Whole(least) => format!("integer from {least}"),
-        Shape::Number => "number".to_owned(),
-        Shape::Percent => "percent".to_owned(),
-        Shape::Size => "size".to_owned(),
-        Shape::Time => "time".to_owned(),
-        Shape::Range => "range".to_owned(),
-        Shape::Word(words) | Shape::LooseWord(words) => {
+        ValueType::Text => "text".to_owned(),
+        ValueType::Flag => "boolean".to_owned(),
+        ValueType::False => "`false`".to_owned(),
+        ValueType::Whole(least) => format!("integer from {least}"),
+        ValueType::Number => "number".to_owned(),
+        ValueType::Percent => "percent".to_owned(),
+        ValueType::Size => "size".to_owned(),
+        ValueType::Time => "time".to_owned(),
+        ValueType::Range => "range".to_owned(),
+        ValueType::Word(words) | ValueType::LooseWord(words) => {
             either(words.iter().map(|word| format!("`\"{word}\"`")).collect())
         }
-        Shape::Any => "any".to_owned(),
-        Shape::List(_) => "list".to_owned(),
-        Shape::Table(section) => format!("[table](#{})", section.id()),
-        Shape::Named(Shape::Table(section)) => format!("[tables](#{})", section.id()),
-        Shape::Named(_) => "table".to_owned(),
-        Shape::Targets => either(shape.sections().into_iter().map(link).collect()),
-        Shape::Either(shapes) => either(shapes.iter().map(kind).collect()),
+        ValueType::Any => "any".to_owned(),
+        ValueType::List(_) => "list".to_owned(),
+        ValueType::Table(section) => format!("[table](#{})", section.id()),
+        ValueType::Named(ValueType::Table(section)) => format!("[tables](#{})", section.id()),
+        ValueType::Named(_) => "table".to_owned(),
+        ValueType::Targets => either(shape.sections().into_iter().map(link).collect()),
+        ValueType::Either(shapes) => either(shapes.iter().map(kind).collect()),
     }
 }
 

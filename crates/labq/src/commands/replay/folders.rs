@@ -15,7 +15,7 @@ use labq_core::text::printable;
 use labq_core::units::Size;
 use labq_node::private_copy::{Method, PrivateCopy, size_limit};
 use labq_store::attempt::Record;
-use labq_store::{Tree, files, ledger, snapshot};
+use labq_store::{Store, files, ledger, snapshot};
 
 use super::paths::PathMap;
 use crate::failure::{Result, refuse};
@@ -28,12 +28,12 @@ pub struct Submitted<'a> {
     /// As the machine that ran it saw it.
     pub submission: Submission,
     /// That machine's folder with the snapshots and tools.
-    pub depot: Tree,
+    pub local_dir: Store,
 }
 
 /// The folders of a replay, while they are made.
 pub struct Folders<'a> {
-    pub tree: &'a Tree,
+    pub store: &'a Store,
     pub record: &'a Record,
     pub place: &'a Path,
     /// The root of its copy of the code.
@@ -95,12 +95,12 @@ impl Folders<'_> {
         let target = &submission.owner.target;
         let mut in_project = Vec::new();
         for name in &job.data {
-            let Some(supply) = submission.supplies.get(name) else { continue };
+            let Some(dataset) = submission.datasets.get(name) else { continue };
             let (then, seen) = (submission.data.get(name), self.record.data_paths.get(name));
             let own_then = then.filter(|path| submission.remote.is_none() && path.exists());
             let source = own_then.or(here.get(name)).filter(|path| path.exists());
             let pull = format!("`labq data pull {name} --on {target}`");
-            let now = if supply.writable {
+            let now = if dataset.writable {
                 let copy = self.place.join("data").join(name);
                 // A job that stages a set only reads it.
                 let is_read = job.staged.contains(name);
@@ -112,7 +112,7 @@ impl Folders<'_> {
                 if submission.remote.is_some() {
                     ui::say(format_args!("It gets this machine's {name}; {pull} brings the rest."));
                 }
-                in_project.extend(supply.inside.clone().map(|inside| (inside, copy.clone())));
+                in_project.extend(dataset.inside.clone().map(|inside| (inside, copy.clone())));
                 copy
             } else if let Some(source) = source {
                 source.clone()
@@ -123,8 +123,9 @@ impl Folders<'_> {
                 );
             };
             // A folder of links with rewritten manifests is as good as it was.
-            if let Some(view) = seen.filter(|at| at.starts_with(self.tree.views()) && at.exists()) {
-                self.paths.add(view, if supply.writable { &now } else { view });
+            if let Some(view) = seen.filter(|at| at.starts_with(self.store.views()) && at.exists())
+            {
+                self.paths.add(view, if dataset.writable { &now } else { view });
             }
             then.into_iter().chain(seen).for_each(|path| self.paths.add(path, &now));
         }
@@ -133,7 +134,7 @@ impl Folders<'_> {
 
     /// Replaces the links from the code into the live project. `sets` are from [`Self::add_data`].
     pub fn add_links(&self, sets: &[(PathBuf, PathBuf)]) -> Result<()> {
-        let project = self.tree.root();
+        let project = self.store.root();
         let left_out: Vec<PathBuf> = sets.iter().map(|(inside, _)| project.join(inside)).collect();
         for link in &self.record.code.links {
             let (source, own) = (project.join(link), self.code.join(link));
@@ -166,15 +167,15 @@ impl Folders<'_> {
 
     /// Gives it copies of the results that the run came after, also from the trash.
     pub fn add_after(&mut self, submitted: &Submitted<'_>, in_trash: &[PathBuf]) -> Result<()> {
-        let Submitted { job, number, depot, .. } = submitted;
+        let Submitted { job, number, local_dir, .. } = submitted;
         let own = self.place.join("after");
-        self.paths.add(&ledger::after_folder(depot, *number), &own);
+        self.paths.add(&ledger::after_folder(local_dir, *number), &own);
         self.record.after_path.iter().for_each(|path| self.paths.add(path, &own));
         let is_read = |other: &&String| job.mentions(&format!("after.{other}"));
         for other in job.after.iter().filter(is_read) {
             fs::create_dir_all(own.join(other))?;
         }
-        for (link, saves) in ledger::read_outputs(self.tree, *number)? {
+        for (link, saves) in ledger::read_outputs(self.store, *number)? {
             if !job.after.iter().filter(is_read).any(|other| link.starts_with(other)) {
                 continue;
             }
@@ -183,7 +184,7 @@ impl Folders<'_> {
             let last: PathBuf =
                 result.iter().skip(result.iter().count().saturating_sub(2)).collect();
             let other = link.iter().next().unwrap_or_default().to_string_lossy();
-            let in_tree = self.tree.job_folder(&other).join(&last);
+            let in_tree = self.store.job_folder(&other).join(&last);
             let tail = Path::new(&*other).join(&last);
             let trashed = in_trash.iter().filter(|folder| folder.ends_with(&tail));
             let mut places =
@@ -206,12 +207,12 @@ impl Folders<'_> {
 
     /// For a run that resumes, whose `{out}` lay beside those of its earlier attempts. `result` is
     /// its folder, if it is done.
-    pub fn add_carried(&mut self, result: Option<&Path>) -> Result<()> {
+    pub fn add_resume_dirs(&mut self, result: Option<&Path>) -> Result<()> {
         let Some(out) = self.record.env.get("LABQ_OUT").map(Path::new) else { return Ok(()) };
-        let (carried, own) = (files::parent(out), self.place.join("earlier-outputs"));
+        let (resume_dir, own) = (files::parent(out), self.place.join("earlier-outputs"));
         self.paths.add(out, &self.place.join("saves"));
-        self.paths.add(carried, &own);
-        let kept = result.map_or(carried.to_owned(), |result| result.join("earlier-outputs"));
+        self.paths.add(resume_dir, &own);
+        let kept = result.map_or(resume_dir.to_owned(), |result| result.join("earlier-outputs"));
         for entry in files::entries(&kept)? {
             let name = entry.file_name();
             if name.to_string_lossy().starts_with("out-") && !out.ends_with(&name) {

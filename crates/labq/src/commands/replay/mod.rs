@@ -5,18 +5,18 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::Refusal;
+use labq_core::UserError;
 use labq_core::env::Vars;
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::job::Job;
 use labq_core::text::first_few;
 use labq_node::environment::Environment;
 use labq_node::private_env::{PrivateEnvironments, Start};
 use labq_node::python;
 use labq_store::attempt::{Record, RunFolder};
-use labq_store::survey::Survey;
+use labq_store::project_state::ProjectState;
 use labq_store::work_copy::WorkCopy;
-use labq_store::{Tree, files, snapshot, stand_ins, trash};
+use labq_store::{Store, files, snapshot, stand_ins, trash};
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::{CodeSource, Project};
@@ -51,13 +51,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let survey = Workspace::around_here()?.survey()?;
-        let runs = selection::named(&survey, std::slice::from_ref(&self.name))?;
+        let project_state = Workspace::around_here()?.project_state()?;
+        let runs = selection::named(&project_state, std::slice::from_ref(&self.name))?;
         let [found] = runs.as_slice() else {
-            let ids = first_few(runs.iter().map(Located::id), 5);
+            let ids = first_few(runs.iter().map(RunRef::id), 5);
             return refuse("replay takes one run", format!("name one of {ids}"));
         };
-        let mut record = match survey.attempts_of(found)?.last().map(RunFolder::read_record) {
+        let mut record = match project_state.attempts_of(found)?.last().map(RunFolder::read_record)
+        {
             Some(Ok(record)) => record,
             Some(Err(error)) if !error.is_not_found() => return Err(error.into()),
             _ => {
@@ -66,22 +67,22 @@ impl Args {
             }
         };
 
-        let (tree, submitted) = (&survey.tree, submitted(&survey, found));
-        if record.target != labq_core::description::LOCAL_TARGET {
+        let (store, submitted) = (&project_state.store, submitted(&project_state, found));
+        if record.target != labq_core::config::LOCAL_TARGET {
             ui::say(format_args!(
                 "It ran on {}, and now gets this machine's programs.",
                 record.host
             ));
-            bring_home(tree, &mut record, submitted.as_ref().map(|submitted| submitted.job))?;
+            bring_home(store, &mut record, submitted.as_ref().map(|submitted| submitted.job))?;
         }
         match &record.code.snapshot {
             None => {
                 ui::warn("this run worked in place, so the replay gets a copy of today's code");
-                let project = Project::at(tree.root().to_owned())?;
+                let project = Project::at(store.root().to_owned())?;
                 let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
-                record.code = source.capture(tree, &[])?;
+                record.code = source.capture(store, &[])?;
             }
-            Some(id) if !snapshot::folder(tree, id).exists() => {
+            Some(id) if !snapshot::folder(store, id).exists() => {
                 let commit = record.code.git_commit.as_ref();
                 let hint = commit.map(|commit| format!("; it was made at commit {commit}"));
                 return refuse(
@@ -102,8 +103,8 @@ impl Args {
             );
         }
         let place = self.place()?;
-        let paths = make_folders(&survey, found, &record, submitted.as_ref(), &place)?;
-        let script = write_script(&record, &paths, tree.root(), &place)?;
+        let paths = make_folders(&project_state, found, &record, submitted.as_ref(), &place)?;
+        let script = write_script(&record, &paths, store.root(), &place)?;
         if self.prepare {
             ui::result(script.display())?;
             return Ok(Outcome::Success);
@@ -135,40 +136,41 @@ impl Args {
 
 /// Fills `place`, and gives the way from the run's paths to those in there.
 fn make_folders(
-    survey: &Survey,
-    found: &Located<'_>,
+    project_state: &ProjectState,
+    found: &RunRef<'_>,
     record: &Record,
     submitted: Option<&Submitted<'_>>,
     place: &Path,
 ) -> Result<PathMap> {
-    let tree = &survey.tree;
+    let store = &project_state.store;
     let code = place.join("code").join(record.work.file_name().unwrap_or_default());
-    if let Some(mut copy) = WorkCopy::plan(tree, &record.code, tree.root(), &code)? {
+    if let Some(mut copy) = WorkCopy::plan(store, &record.code, store.root(), &code)? {
         copy.create()?;
-        stand_ins::place(&place.join("code"), &code, tree.root())?;
+        stand_ins::place(&place.join("code"), &code, store.root())?;
     }
     let mut paths = PathMap::default();
     paths.add(&record.folder, place);
     paths.add(&record.work, &code);
     // A description that has a mistake today must not keep an old run from being replayed.
-    let here = Project::at(tree.root().to_owned()).map(|p| p.data()).unwrap_or_default();
-    let own_state = old_state::saved_by(survey, found, &here)?;
-    let mut folders = Folders { tree, record, place, code: &code, own_state, paths };
+    let here = Project::at(store.root().to_owned()).map(|p| p.data()).unwrap_or_default();
+    let own_state = old_state::saved_by(project_state, found, &here)?;
+    let mut folders = Folders { store, record, place, code: &code, own_state, paths };
 
     let mut sets = Vec::new();
     if let Some(submitted) = submitted {
         sets = folders.add_data(submitted, &here)?;
-        let trashed = trash::contents(survey);
-        let in_trash: Vec<PathBuf> = trashed.iter().map(|run| run.folder(tree)).collect();
+        let trashed = trash::contents(project_state);
+        let in_trash: Vec<PathBuf> = trashed.iter().map(|run| run.folder(store)).collect();
         folders.add_after(submitted, &in_trash)?;
         if submitted.job.resume.is_some() {
-            folders.add_carried(survey.folder_of(found).as_ref().map(RunFolder::path))?;
+            folders
+                .add_resume_dirs(project_state.folder_of(found).as_ref().map(RunFolder::path))?;
         }
-        folders.paths.add(&submitted.depot.state(), &tree.state());
+        folders.paths.add(&submitted.local_dir.state(), &store.state());
     }
     folders.add_links(&sets)?;
-    folders.paths.add(&record.project.join(".labq"), &tree.state());
-    folders.paths.add(&record.project, tree.root());
+    folders.paths.add(&record.project.join(".labq"), &store.state());
+    folders.paths.add(&record.project, store.root());
 
     let mut paths = folders.paths;
     if let Some(folder) = &record.inputs_dir {
@@ -179,20 +181,23 @@ fn make_folders(
     Ok(paths)
 }
 
-fn submitted<'a>(survey: &'a Survey, found: &Located<'_>) -> Option<Submitted<'a>> {
-    let (ticket, submission) = (found.run.ticket()?, survey.submission_of(found.run)?);
+fn submitted<'a>(project_state: &'a ProjectState, found: &RunRef<'_>) -> Option<Submitted<'a>> {
+    let (ledger_ref, submission) =
+        (found.run.ledger_ref()?, project_state.submission_of(found.run)?);
     let host = found.run.progress.host.as_deref();
-    let station = host.and_then(|host| submission.station(host));
+    let host_setup = host.and_then(|host| submission.host_setup(host));
     Some(Submitted {
-        number: ticket.submission,
-        job: submission.job_of(ticket.index)?,
+        number: ledger_ref.submission,
+        job: submission.job_of(ledger_ref.index)?,
         submission: submission.clone().at(host),
-        depot: Tree::elsewhere(station.map_or(&submission.owner.tree, |station| &station.depot)),
+        local_dir: Store::elsewhere(
+            host_setup.map_or(&submission.owner.store, |host_setup| &host_setup.local_dir),
+        ),
     })
 }
 
 /// Takes out of a record from another machine what only that machine has.
-fn bring_home(tree: &Tree, record: &mut Record, job: Option<&Job>) -> Result<()> {
+fn bring_home(store: &Store, record: &mut Record, job: Option<&Job>) -> Result<()> {
     let is_jobs_own = |name: &str| job.is_some_and(|job| job.vars.contains_key(name));
     record.env.retain(|name, _| !OF_ITS_HOST.contains(&name.as_str()) || is_jobs_own(name));
     if let Some(program) = record.argv.first_mut()
@@ -203,8 +208,8 @@ fn bring_home(tree: &Tree, record: &mut Record, job: Option<&Job>) -> Result<()>
     {
         *program = name.to_string_lossy().into_owned();
     }
-    python::shim(tree)?;
-    python::package(tree)?;
+    python::shim(store)?;
+    python::package(store)?;
     Ok(())
 }
 
@@ -218,7 +223,8 @@ fn write_script(record: &Record, paths: &PathMap, project: &Path, place: &Path) 
     let cwd = PathBuf::from(paths.apply(&record.cwd.to_string_lossy()));
     let quote = |text: &str| {
         let quoted = shlex::try_quote(text).map(String::from);
-        quoted.map_err(|error| Refusal::new(format!("the record is damaged: {error}"), "repair it"))
+        quoted
+            .map_err(|error| UserError::new(format!("the record is damaged: {error}"), "repair it"))
     };
     let word = |text: &str| quote(&paths.apply(text));
 

@@ -2,14 +2,14 @@ mod options;
 
 use std::collections::{BTreeSet, HashSet};
 
-use labq_core::Refusal;
-use labq_core::description::{LOCAL_TARGET, link_path};
+use labq_core::UserError;
+use labq_core::config::{LOCAL_TARGET, link_path};
 use labq_core::grid::{ParamOption, check_param_name};
 use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
 use labq_core::preload::check_module;
-use labq_core::run::Ticket;
+use labq_core::run::LedgerRef;
 use labq_core::text::{first_few, suggest};
-use labq_core::units::{Size, Span};
+use labq_core::units::{Seconds, Size};
 use labq_core::value::Value;
 
 use super::{positive, with_help};
@@ -17,8 +17,8 @@ use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::ludwig::{self, Extent};
 use crate::project::{CodeSource, Project};
-use crate::provenance::Present;
-use crate::submit::{Mode, Part, Request, Rerun, Wishes, WithCode};
+use crate::provenance::CurrentInputs;
+use crate::submit::{Mode, RequestedJob, Rerun, ResumeOptions, SubmitRequest, WithCode};
 use crate::ui;
 use crate::workspace::Workspace;
 
@@ -83,8 +83,8 @@ pub struct Args {
     #[arg(long, value_parser = with_help::<Size>, help_heading = "Resources")]
     memory: Option<Size>,
     /// The time limit of each run, such as 90m
-    #[arg(long, value_parser = with_help::<Span>, help_heading = "Resources")]
-    time: Option<Span>,
+    #[arg(long, value_parser = with_help::<Seconds>, help_heading = "Resources")]
+    time: Option<Seconds>,
     /// How often to try a failed run again
     #[arg(long, value_name = "TIMES", help_heading = "Resources")]
     retries: Option<u32>,
@@ -139,13 +139,14 @@ impl Args {
             let target = project.settings.target(self.place(&part.sweep))?;
             part.find_inputs(&project, &workspace, target.as_ref())?;
         }
-        let mut stages: Vec<&[Part]> =
+        let mut stages: Vec<&[RequestedJob]> =
             parts.chunk_by(|a, b| self.place(&a.sweep) == self.place(&b.sweep)).collect();
         if self.dry_run {
             stages = vec![&parts];
         }
 
-        let (mut tracked, mut done_before): (Vec<Tracked>, Vec<Part>) = (Vec::new(), Vec::new());
+        let (mut tracked, mut done_before): (Vec<Tracked>, Vec<RequestedJob>) =
+            (Vec::new(), Vec::new());
         let mut falls_short = false;
         for stage in stages {
             let is_awaited =
@@ -153,7 +154,7 @@ impl Args {
             // Targets cannot wait for each other, so this command does.
             if !self.detach && tracked.iter().any(|run| is_awaited(&run.id.job)) {
                 let followed = follow(&workspace, std::mem::take(&mut tracked), Show::Progress)?;
-                match followed.conclude(&workspace.tree) {
+                match followed.conclude(&workspace.store) {
                     Outcome::Success => {}
                     // Whether a later job accepts a partial result shows when it is submitted.
                     _ if followed.is_all_done() => falls_short = true,
@@ -169,17 +170,18 @@ impl Args {
             }
             let submitted = request.submit()?;
             falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
-            let known: HashSet<Ticket> = tracked.iter().map(|run| run.ticket).collect();
-            tracked.extend(submitted.runs.into_iter().filter(|run| !known.contains(&run.ticket)));
-            let started_no_more = |part: &Part| Part {
+            let known: HashSet<LedgerRef> = tracked.iter().map(|run| run.ledger_ref).collect();
+            tracked
+                .extend(submitted.runs.into_iter().filter(|run| !known.contains(&run.ledger_ref)));
+            let started_no_more = |part: &RequestedJob| RequestedJob {
                 is_named: false,
-                ..Part::named(Sweep { reps: 0, ..part.sweep.clone() })
+                ..RequestedJob::named(Sweep { reps: 0, ..part.sweep.clone() })
             };
             done_before.extend(stage.iter().map(started_no_more));
         }
         let mut outcome = Outcome::Success;
         if !self.detach {
-            outcome = follow(&workspace, tracked, Show::Progress)?.conclude(&workspace.tree);
+            outcome = follow(&workspace, tracked, Show::Progress)?.conclude(&workspace.store);
         } else if !tracked.is_empty() {
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
@@ -202,7 +204,7 @@ impl Args {
         project: &Project,
         jobs: &[String],
         on: Option<&String>,
-    ) -> Result<Vec<(String, Part)>> {
+    ) -> Result<Vec<(String, RequestedJob)>> {
         let args = Self { jobs: jobs.to_vec(), on: on.cloned(), ..Self::default() };
         let parts = args.parts(project)?.into_iter();
         Ok(parts.map(|part| (args.place(&part.sweep).to_owned(), part)).collect())
@@ -217,9 +219,9 @@ impl Args {
         &self,
         project: &'a Project,
         workspace: &'a Workspace,
-        mut parts: Vec<Part>,
-        stage: &[Part],
-    ) -> Result<Request<'a>> {
+        mut parts: Vec<RequestedJob>,
+        stage: &[RequestedJob],
+    ) -> Result<SubmitRequest<'a>> {
         let targets = stage.iter().map(|part| project.settings.target(self.place(&part.sweep)));
         let target = targets.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next();
         if target.is_some() && self.in_place {
@@ -229,12 +231,12 @@ impl Args {
             );
         }
         let source = CodeSource { project, links: self.links(project)?, in_place: self.in_place };
-        let present = Present::new(&source, &workspace.tree);
-        for Part { sweep, trial, .. } in &mut parts {
+        let present = CurrentInputs::new(&source, &workspace.store);
+        for RequestedJob { sweep, trial, .. } in &mut parts {
             present.bind_writable(sweep);
             present.bind_writable(trial);
         }
-        Ok(Request {
+        Ok(SubmitRequest {
             workspace,
             parts,
             source,
@@ -244,7 +246,7 @@ impl Args {
                 self.rerun.map_or(Mode::TopUp, Mode::Rerun)
             },
             slots: self.slots,
-            wishes: Wishes {
+            wishes: ResumeOptions {
                 afresh: self.afresh,
                 code: self.with_code,
                 keeps_data: self.keep_data,
@@ -269,7 +271,7 @@ impl Args {
     }
 
     /// The named jobs with the options applied, and all that they come after.
-    pub(super) fn parts(&self, project: &Project) -> Result<Vec<Part>> {
+    pub(super) fn parts(&self, project: &Project) -> Result<Vec<RequestedJob>> {
         let package = ludwig::find_package(&project.root);
         let (all, named) = match self.command.is_empty() {
             true => self.described(project, package.as_deref())?,
@@ -292,10 +294,13 @@ impl Args {
                 }
                 _ => sweep.clone(),
             };
-            parts.push(Part { is_named: named.contains(&name), ..Part::named(sweep) });
+            parts.push(RequestedJob {
+                is_named: named.contains(&name),
+                ..RequestedJob::named(sweep)
+            });
         }
         let layers = parts.iter().flat_map(|part| &part.sweep.env).flat_map(|layer| &layer.target);
-        let places = project.description.data.values().flat_map(|set| set.on.keys());
+        let places = project.config.data.values().flat_map(|set| set.on.keys());
         for name in layers.chain(places).collect::<BTreeSet<_>>() {
             let is_mentioned = parts.iter().any(|part| part.sweep.on.contains_key(name));
             if project.settings.target(name).is_err() && !is_mentioned {
@@ -304,7 +309,7 @@ impl Args {
         }
         self.apply_params(&mut parts)?;
         self.check_options(project, &parts)?;
-        for Part { sweep, trial, is_named } in &mut parts {
+        for RequestedJob { sweep, trial, is_named } in &mut parts {
             // A mistake in a later job's target must not show only when the first has run.
             let target = project.settings.target(self.place(sweep))?;
             for name in sweep.on.keys().filter(|name| project.settings.target(name).is_err()) {
@@ -329,7 +334,7 @@ impl Args {
         project: &Project,
         package: Option<&str>,
     ) -> Result<(Vec<Sweep>, Vec<String>)> {
-        let mut all = project.description.sweeps.clone();
+        let mut all = project.config.sweeps.clone();
         let mut names: Vec<String> = all.iter().map(|sweep| sweep.job.name.clone()).collect();
         if let Some(package) = package.filter(|_| names.iter().all(|name| name != LUDWIG_JOB)) {
             all.push(project.ludwig_outline(package));
@@ -363,10 +368,10 @@ impl Args {
             job.name.clone_from(name);
         }
         let names = vec![job.name.clone()];
-        Ok((vec![project.description.sweep_of(job)], names))
+        Ok((vec![project.config.sweep_of(job)], names))
     }
 
-    fn apply_params(&self, parts: &mut [Part]) -> Result<()> {
+    fn apply_params(&self, parts: &mut [RequestedJob]) -> Result<()> {
         for (position, option) in self.params.iter().enumerate() {
             if self.params[..position].iter().any(|other| other.name == option.name) {
                 let help = format!("list all its values at once: -p {}=A,B", option.name);
@@ -399,9 +404,14 @@ impl Args {
     }
 
     /// The named jobs that have a parameter. A command takes any.
-    fn takers<'a>(&self, parts: &'a mut [Part], name: &str) -> Result<Vec<&'a mut Part>, Refusal> {
-        let takes =
-            |part: &Part| part.is_named && (!self.command.is_empty() || part.sweep.takes(name));
+    fn takers<'a>(
+        &self,
+        parts: &'a mut [RequestedJob],
+        name: &str,
+    ) -> Result<Vec<&'a mut RequestedJob>, UserError> {
+        let takes = |part: &RequestedJob| {
+            part.is_named && (!self.command.is_empty() || part.sweep.takes(name))
+        };
         if parts.iter().any(takes) {
             return Ok(parts.iter_mut().filter(|part| takes(part)).collect());
         }
@@ -412,6 +422,6 @@ impl Args {
             true => format!("add `{name}` to the job's `defaults`, or {{{name}}} to its command"),
             false => suggest(name, known),
         };
-        Err(Refusal::new(format!("`{name}` is no parameter of {jobs}"), help))
+        Err(UserError::new(format!("`{name}` is no parameter of {jobs}"), help))
     }
 }

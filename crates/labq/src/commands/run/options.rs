@@ -7,11 +7,11 @@ use labq_core::job::{Needs, Sweep};
 use super::Args;
 use crate::failure::{Result, refuse};
 use crate::project::Project;
-use crate::submit::Part;
+use crate::submit::RequestedJob;
 
 impl Args {
     /// Refuses an option that none of the named jobs can take.
-    pub(super) fn check_options(&self, project: &Project, parts: &[Part]) -> Result<()> {
+    pub(super) fn check_options(&self, project: &Project, parts: &[RequestedJob]) -> Result<()> {
         let named = || parts.iter().filter(|part| part.is_named).map(|part| &part.sweep);
         let mut has_cluster = false;
         for sweep in named() {

@@ -1,21 +1,21 @@
 mod report;
 
-use labq_advice::scaling::{self, Request, Trial};
+use labq_advice::scaling::{self, Trial, TrialResources};
 use labq_core::grid::ParamOption;
-use labq_core::job::{Job, TRIAL_PREFIX, Timing};
+use labq_core::job::{Job, ScaleTrial, TRIAL_PREFIX};
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 use labq_targets::{Fetch, Local};
 
 use super::{positive, run, with_help};
-use crate::failure::{Failure, Outcome, Result, refuse};
+use crate::failure::{CliError, Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::Project;
-use crate::submit::Part;
+use crate::submit::RequestedJob;
 use crate::ui;
 use crate::workspace::Workspace;
-use report::{Report, describe};
+use report::{ScaleReport, describe};
 
 /// What a Slurm job gets beyond the trial's own time, to start and to stage.
 const GROUNDWORK: f64 = 10.0 * 60.0;
@@ -35,8 +35,8 @@ pub struct Args {
     #[arg(long, value_name = "WHICH", default_value = "both")]
     stage: Staging,
     /// Stop each trial after this long
-    #[arg(long, default_value = "2m", value_parser = with_help::<Span>)]
-    time: Span,
+    #[arg(long, default_value = "2m", value_parser = with_help::<Seconds>)]
+    time: Seconds,
     /// How often to try each request; the median counts
     #[arg(short, long, default_value = "1", value_parser = positive())]
     reps: u32,
@@ -86,7 +86,7 @@ impl Args {
 
         // The largest first: the first trial meets cold caches, and must not flatter the others.
         let order = (0..self.reps).flat_map(|_| requests.iter().rev().copied());
-        let (mut report, mut started) = (Report::new(&self.job, self.time), Vec::new());
+        let (mut report, mut started) = (ScaleReport::new(&self.job, self.time), Vec::new());
         let (mut pending, mut refusal) = (Vec::new(), None);
         for request in order {
             match bench.start(request) {
@@ -94,7 +94,7 @@ impl Args {
                     started.push((request, id));
                     pending.extend(runs);
                 }
-                Err(Failure::Refused(refused)) => {
+                Err(CliError::Refused(refused)) => {
                     report.leave_out(request, None, &refused.message);
                     refusal = Some(refused);
                 }
@@ -121,8 +121,8 @@ struct Bench<'a> {
     project: &'a Project,
     workspace: &'a Workspace,
     /// Those that it comes after, and itself.
-    earlier: Vec<Part>,
-    own: Part,
+    earlier: Vec<RequestedJob>,
+    own: RequestedJob,
     place: String,
     is_on_cluster: bool,
 }
@@ -151,8 +151,7 @@ impl<'a> Bench<'a> {
     }
 
     fn sets(&self, are_writable: bool) -> Vec<&String> {
-        let sets =
-            self.project.description.data.iter().filter(|(_, set)| set.writable == are_writable);
+        let sets = self.project.config.data.iter().filter(|(_, set)| set.writable == are_writable);
         sets.map(|(name, _)| name).filter(|name| self.job().data.contains(name)).collect()
     }
 
@@ -172,9 +171,10 @@ impl<'a> Bench<'a> {
                 "if it only reads there, or that does no harm, add --allow-writes",
             );
         }
-        let survey = self.workspace.survey()?;
-        let is_done =
-            |name: &&String| survey.inventory.runs_of(name).any(|l| l.run.state() == State::Done);
+        let project_state = self.workspace.project_state()?;
+        let is_done = |name: &&String| {
+            project_state.inventory.runs_of(name).any(|l| l.run.state() == State::Done)
+        };
         match job.after.iter().find(|name| !is_done(name)) {
             Some(name) => refuse(
                 format!("{} comes after {name}, which has no results", job.name),
@@ -185,7 +185,7 @@ impl<'a> Bench<'a> {
     }
 
     /// The smallest first.
-    fn requests(&self) -> Result<Vec<Request>> {
+    fn requests(&self) -> Result<Vec<TrialResources>> {
         let (Args { cpus, gpus, stage, .. }, job) = (self.args, self.job());
         let mut most = job.resources.cpus.unwrap_or(0).saturating_mul(2).max(8);
         if self.project.settings.target(&self.place)?.is_none() {
@@ -209,7 +209,7 @@ impl<'a> Bench<'a> {
         let mut requests = std::collections::BTreeSet::new();
         for (&gpus, &cpus) in gpus.iter().flat_map(|gpus| cpus.iter().map(move |cpus| (gpus, cpus)))
         {
-            requests.extend(staging.iter().map(|&staged| Request { gpus, cpus, staged }));
+            requests.extend(staging.iter().map(|&staged| TrialResources { gpus, cpus, staged }));
         }
         Ok(requests.into_iter().collect())
     }
@@ -223,15 +223,15 @@ impl<'a> Bench<'a> {
     }
 
     /// Gives the trial's id, and all the runs that were started for it.
-    fn start(&self, request: Request) -> Result<(RunId, Vec<Tracked>)> {
+    fn start(&self, request: TrialResources) -> Result<(RunId, Vec<Tracked>)> {
         let (mut own, length) = (self.own.clone(), self.args.time);
         let job = &mut own.trial.job;
         job.resources.cpus = Some(request.cpus);
         job.resources.time =
-            Some(Span(length.0 + GROUNDWORK + if request.staged { STAGING } else { 0.0 }));
+            Some(Seconds(length.0 + GROUNDWORK + if request.staged { STAGING } else { 0.0 }));
         job.gpu.count = job.gpu.count.or((request.gpus > 0).then_some(0)).map(|_| request.gpus);
         job.staged = if request.staged { self.stageable() } else { Vec::new() };
-        job.timing = Some(Timing { length, progress: self.args.progress.clone() });
+        job.timing = Some(ScaleTrial { length, progress: self.args.progress.clone() });
         (job.resume, job.retries, job.pack) = (None, 0, None);
         own.sweep.job = job.clone();
 
@@ -261,11 +261,12 @@ impl<'a> Bench<'a> {
         Ok(!followed.was_interrupted)
     }
 
-    fn collect(&self, started: &[(Request, RunId)], report: &mut Report) -> Result<()> {
-        let (survey, _) = self.workspace.survey_with_news(Fetch::Everything)?;
+    fn collect(&self, started: &[(TrialResources, RunId)], report: &mut ScaleReport) -> Result<()> {
+        let (project_state, _) = self.workspace.poll_project_state(Fetch::Everything)?;
         for (request, id) in started {
-            let Some(found) = survey.inventory.get(id) else { continue };
-            let (folder, exit) = (survey.folder_of(&found), found.run.progress.exit.as_deref());
+            let Some(found) = project_state.inventory.get(id) else { continue };
+            let (folder, exit) =
+                (project_state.folder_of(&found), found.run.progress.exit.as_deref());
             let record = folder.as_ref().and_then(|folder| folder.read_record().ok());
             // It would pass for a trial with staging, and be none.
             let fault = exit.and_then(|exit| {
@@ -276,7 +277,7 @@ impl<'a> Bench<'a> {
                     let has_finished = record.exit.is_some_and(|exit| exit.code.is_some());
                     let ended = record.ended.filter(|_| has_finished);
                     let took =
-                        ended.map(|end| Span(end.duration_since(record.started).as_secs_f64()));
+                        ended.map(|end| Seconds(end.duration_since(record.started).as_secs_f64()));
                     let usage =
                         folder.and_then(|folder| folder.read_usage().ok()).unwrap_or_default();
                     if usage.shortfall(&usage.total()).is_some() {
@@ -286,7 +287,7 @@ impl<'a> Bench<'a> {
                              when the machine is quiet"
                         ));
                     }
-                    report.add(id, Trial { request: *request, took, headway: usage.headway });
+                    report.add(id, Trial { request: *request, took, throughput: usage.throughput });
                 }
                 None => {
                     let state = format!("it is {}", found.run.state());

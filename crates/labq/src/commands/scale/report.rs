@@ -1,9 +1,9 @@
 //! The table, the plot and the recommendation.
 
-use labq_advice::scaling::{self, Point, Request, Scaling, Trial};
+use labq_advice::scaling::{self, Point, Scaling, Trial, TrialResources};
 use labq_core::run::RunId;
 use labq_core::text::{count, printable};
-use labq_core::units::Span;
+use labq_core::units::Seconds;
 use serde::Serialize;
 use serde_json::json;
 
@@ -14,9 +14,9 @@ const BAR_WIDTH: f64 = 24.0;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
 #[derive(Debug)]
-pub struct Report {
+pub struct ScaleReport {
     job: String,
-    length: Span,
+    length: Seconds,
     trials: Vec<(RunId, Trial)>,
     left_out: Vec<LeftOut>,
 }
@@ -24,13 +24,13 @@ pub struct Report {
 #[derive(Debug, Serialize)]
 struct LeftOut {
     #[serde(flatten)]
-    request: Request,
+    request: TrialResources,
     run: Option<RunId>,
     reason: String,
 }
 
-impl Report {
-    pub fn new(job: &str, length: Span) -> Self {
+impl ScaleReport {
+    pub fn new(job: &str, length: Seconds) -> Self {
         Self { job: job.to_owned(), length, trials: Vec::new(), left_out: Vec::new() }
     }
 
@@ -38,7 +38,7 @@ impl Report {
         self.trials.push((id.clone(), trial));
     }
 
-    pub fn leave_out(&mut self, request: Request, run: Option<&RunId>, reason: &str) {
+    pub fn leave_out(&mut self, request: TrialResources, run: Option<&RunId>, reason: &str) {
         self.left_out.push(LeftOut {
             request,
             run: run.cloned(),
@@ -92,7 +92,7 @@ impl Report {
 }
 
 /// `2 GPUs, 8 cores, staged`.
-pub fn describe(Request { gpus, cpus, staged }: Request) -> String {
+pub fn describe(TrialResources { gpus, cpus, staged }: TrialResources) -> String {
     let parts = [
         (gpus > 0).then(|| count(gpus, "GPU")),
         Some(count(cpus, "core")),

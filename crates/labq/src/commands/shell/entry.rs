@@ -4,30 +4,30 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::Command;
 
+use labq_core::config::{Host, RemoteTarget};
 use labq_core::data::Locations;
-use labq_core::description::{Host, RemoteTarget};
-use labq_core::env::{Provided, Vars};
+use labq_core::env::{BuiltEnv, Vars};
 use labq_core::job::{Job, Needs, Program};
 use labq_core::launch::{self, Launch};
 use labq_core::submission::Code;
 use labq_core::text::suggest;
 use labq_node::environment::Environment;
-use labq_node::outfit::{Occasion, Outfit, Site};
+use labq_node::job_env::{JobEnv, JobPaths, SpawnOptions};
 use labq_store::work_copy::WorkCopy;
-use labq_store::{Tree, files};
-use labq_targets::ssh::Order;
+use labq_store::{Store, files};
+use labq_targets::ssh::PrepareRequest;
 use serde::{Deserialize, Serialize};
 
-use crate::errand::{Errand, name_of};
 use crate::failure::{Result, refuse};
 use crate::project::{CodeSource, Project};
+use crate::target_ops::{TargetOps, name_of};
 use crate::workspace::Workspace;
 
 /// The paths are those of the machine with the shell.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     job: Job,
-    provided: Provided,
+    provided: BuiltEnv,
     data: Locations,
     project: PathBuf,
     /// On another machine: the code to work in, and the tree that has it.
@@ -42,21 +42,19 @@ impl Entry {
         job: Option<&str>,
         place: Option<(&RemoteTarget, &Host)>,
     ) -> Result<Option<Self>> {
-        let (sweeps, target) =
-            (&project.description.sweeps, name_of(place.map(|(target, _)| target)));
-        let mut sweep =
-            match job.map(|name| (name, sweeps.iter().find(|sweep| sweep.job.name == name))) {
-                None => project
-                    .description
-                    .sweep_of(Job::new("the shell", Program::Arguments(Vec::new()))),
-                Some((_, Some(sweep))) => sweep.clone(),
-                Some((name, None)) => {
-                    return refuse(
-                        format!("there is no job `{name}`"),
-                        suggest(name, sweeps.iter().map(|sweep| sweep.job.name.as_str())),
-                    );
-                }
-            };
+        let (sweeps, target) = (&project.config.sweeps, name_of(place.map(|(target, _)| target)));
+        let mut sweep = match job
+            .map(|name| (name, sweeps.iter().find(|sweep| sweep.job.name == name)))
+        {
+            None => project.config.sweep_of(Job::new("the shell", Program::Arguments(Vec::new()))),
+            Some((_, Some(sweep))) => sweep.clone(),
+            Some((name, None)) => {
+                return refuse(
+                    format!("there is no job `{name}`"),
+                    suggest(name, sweeps.iter().map(|sweep| sweep.job.name.as_str())),
+                );
+            }
+        };
         project.settle(&mut sweep, target, Needs::default());
         let is_named = job.is_some();
         let mut job = Job { setup: None, gpu: Default::default(), ..sweep.job };
@@ -67,7 +65,7 @@ impl Entry {
             && !job.data.iter().any(|name| job.names_data(name));
         let mut entry = Self {
             job,
-            provided: Provided::default(),
+            provided: BuiltEnv::default(),
             data: project.data(),
             project: project.root.clone(),
             copy: None,
@@ -76,36 +74,41 @@ impl Entry {
             return Ok(Some(entry).filter(|entry| entry.job.all_vars().next().is_some()));
         }
 
-        let (tree, jobs) = (&workspace.tree, [&entry.job]);
-        let code = CodeSource { project, links: Vec::new(), in_place: false }.capture(tree, &[])?;
-        let errand = Errand::new(project, workspace, project.supplies(&jobs, &code.links, target)?);
-        let mut provisions = match place {
-            None => errand.provide_here(&jobs, &code)?,
+        let (store, jobs) = (&workspace.store, [&entry.job]);
+        let code =
+            CodeSource { project, links: Vec::new(), in_place: false }.capture(store, &[])?;
+        let target_ops =
+            TargetOps::new(project, workspace, project.datasets(&jobs, &code.links, target)?);
+        let mut built_envs = match place {
+            None => target_ops.provide_here(&jobs, &code)?,
             Some((target, host)) => {
-                let order = Order { jobs: &jobs, code: &code, ..errand.order(target)? };
-                let station = workspace.targets.ssh.equip_one(tree, &order, host)?;
+                let order =
+                    PrepareRequest { jobs: &jobs, code: &code, ..target_ops.order(target)? };
+                let host_setup = workspace.targets.ssh.equip_one(store, &order, host)?;
                 (entry.data, entry.project, entry.copy) =
-                    (station.data, station.project, Some((code, station.depot)));
-                station.provisions
+                    (host_setup.data, host_setup.project, Some((code, host_setup.local_dir)));
+                host_setup.built_envs
             }
         };
-        entry.provided = provisions.remove(&entry.job.name).unwrap_or_default();
+        entry.provided = built_envs.remove(&entry.job.name).unwrap_or_default();
         Ok(Some(entry))
     }
 
     /// It lasts, with whatever the user leaves in it.
     fn work_folder(&self) -> Result<Option<PathBuf>> {
-        let Some((code, depot)) = &self.copy else { return Ok(None) };
-        let (depot, id) = (Tree::open(depot)?, code.snapshot.clone().unwrap_or_default());
-        let (folder, name) =
-            (depot.state().join("shells").join(id), self.project.file_name().unwrap_or_default());
+        let Some((code, local_dir)) = &self.copy else { return Ok(None) };
+        let (local_dir, id) = (Store::open(local_dir)?, code.snapshot.clone().unwrap_or_default());
+        let (folder, name) = (
+            local_dir.state().join("shells").join(id),
+            self.project.file_name().unwrap_or_default(),
+        );
         if !folder.exists() {
-            let draft = files::Scratch::folder_in(&depot.scratch())?;
-            WorkCopy::plan(&depot, code, &self.project, &draft.path().join(name))?
+            let draft = files::Scratch::folder_in(&local_dir.scratch())?;
+            WorkCopy::plan(&local_dir, code, &self.project, &draft.path().join(name))?
                 .map(|mut copy| copy.create())
                 .transpose()?;
             fs_err::create_dir_all(files::parent(&folder))?;
-            files::take_place(draft.path(), &folder)?;
+            files::commit_once(draft.path(), &folder)?;
         }
         Ok(Some(folder.join(name)))
     }
@@ -116,7 +119,7 @@ impl Entry {
         words: &[String],
         mut base: Environment,
         devices: &Vars,
-        cards: Vec<String>,
+        gpus: Vec<String>,
     ) -> Result<Command> {
         let copy = self.work_folder()?;
         let cwd = copy.clone().map_or_else(std::env::current_dir, Ok)?;
@@ -124,29 +127,29 @@ impl Entry {
             if self.project.is_dir() { self.project.clone() } else { cwd.clone() }
         });
         base.extend(devices);
-        let site = Site { project: &self.project, work: &work, data: &self.data };
-        let outfit = Outfit::new(&self.job, self.provided.clone(), site, Some(base))?;
-        outfit.load_image()?;
+        let site = JobPaths { project: &self.project, work: &work, data: &self.data };
+        let job_env = JobEnv::new(&self.job, self.provided.clone(), site, Some(base))?;
+        job_env.load_image()?;
         let shell = match self.provided.image {
-            Some(_) => outfit.shell().to_string_lossy().into_owned(),
+            Some(_) => job_env.shell().to_string_lossy().into_owned(),
             None => super::user_shell(),
         };
         let argv = if words.is_empty() { vec![shell] } else { words.to_vec() };
-        let occasion = Occasion {
+        let occasion = SpawnOptions {
             name: format!("labq-shell-{}", files::unique_token()),
             folders: [cwd.clone()]
                 .into_iter()
-                .chain(self.copy.iter().map(|(_, depot)| depot.clone()))
+                .chain(self.copy.iter().map(|(_, local_dir)| local_dir.clone()))
                 .collect(),
             has_terminal: Some(std::io::stdin().is_terminal()),
             cores: Vec::new(),
             work,
             cwd,
-            cards,
+            gpus,
         };
         let launch = Launch { argv, env: launch::fixed_vars(&self.job, &self.data) };
-        let launch = outfit.dress(launch, &occasion, |env| env.extend(devices.clone()))?;
-        let mut command = outfit.command(&launch.argv, &launch.env);
+        let launch = job_env.dress(launch, &occasion, |env| env.extend(devices.clone()))?;
+        let mut command = job_env.command(&launch.argv, &launch.env);
         command.current_dir(&occasion.cwd);
         Ok(command)
     }

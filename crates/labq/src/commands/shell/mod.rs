@@ -6,16 +6,16 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use labq_core::Refusal;
-use labq_core::description::{Host, Machine, RemoteTarget};
-use labq_core::gpu::{Card, GpuNeed};
+use labq_core::UserError;
+use labq_core::config::{Host, HostSettings, RemoteTarget};
+use labq_core::gpu::{Gpu, GpuNeed};
 use labq_core::job::{Job, Program, Resources};
 use labq_core::launch::gpu_variables;
-use labq_core::slurm::Planner;
-use labq_core::slurm::options::Options;
-use labq_core::units::{Size, Span};
-use labq_node::gpu::{Lease, Lessor};
-use labq_node::machine::Outlook;
+use labq_core::slurm::ClusterPlanner;
+use labq_core::slurm::options::SbatchOptions;
+use labq_core::units::{Seconds, Size};
+use labq_node::gpu::{GpuAllocator, Lease};
+use labq_node::machine::HostInfo;
 use labq_targets::{Local, Ssh};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGQUIT};
@@ -57,21 +57,21 @@ pub struct Args {
     #[arg(long, value_parser = with_help::<Size>)]
     memory: Option<Size>,
     /// On a cluster: for how long [default: 1h]
-    #[arg(long, value_parser = with_help::<Span>)]
-    time: Option<Span>,
-    /// A [`Wish`] from another machine, in hex, which no login shell needs quoted.
+    #[arg(long, value_parser = with_help::<Seconds>)]
+    time: Option<Seconds>,
+    /// A [`ShellRequest`] from another machine, in hex, which no login shell needs quoted.
     #[arg(long, hide = true)]
     wish: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Wish {
+struct ShellRequest {
     person: String,
     need: GpuNeed,
-    settings: Machine,
+    settings: HostSettings,
     command: Vec<String>,
     /// On a cluster: the options of `salloc`.
-    allocation: Option<Options>,
+    allocation: Option<SbatchOptions>,
     #[serde(default)]
     entry: Option<Entry>,
     /// It is on a node, and has its GPUs from Slurm.
@@ -79,7 +79,7 @@ struct Wish {
     is_allocated: bool,
 }
 
-impl Wish {
+impl ShellRequest {
     fn in_hex(&self) -> Result<String> {
         let json = serde_json::to_vec(self).map_err(std::io::Error::from)?;
         Ok(json.iter().map(|byte| format!("{byte:02x}")).collect())
@@ -105,10 +105,10 @@ impl Args {
             models: self.gpu_model,
             memory: self.gpu_memory,
         };
-        let mut wish = Wish {
+        let mut wish = ShellRequest {
             person: project::person(&project.settings),
             need,
-            settings: Machine::default(),
+            settings: HostSettings::default(),
             command: self.command,
             allocation: None,
             entry: None,
@@ -135,7 +135,7 @@ impl Args {
             Some((login, rules)) => {
                 let site = labq_advice::sites::profile(rules)?;
                 let facts = ssh.look_at_cluster(login, &site)?;
-                let mut planner = Planner::new(&target.name, &site.rules, &facts);
+                let mut planner = ClusterPlanner::new(&target.name, &site.rules, &facts);
                 let job = Job { resources, ..as_job(&wish) };
                 wish.allocation = Some(planner.interactive_options(&job)?);
                 login
@@ -158,8 +158,8 @@ impl Args {
 fn choose_host<'a>(ssh: &Ssh, target: &'a RemoteTarget, need: &GpuNeed) -> Result<&'a Host> {
     let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
     let wanted = need.count.unwrap_or(0) as usize;
-    let merit = |outlook: &Outlook| {
-        let fitting = || outlook.gpus.iter().filter(|usage| need.accepts(&usage.state.card));
+    let merit = |outlook: &HostInfo| {
+        let fitting = || outlook.gpus.iter().filter(|usage| need.accepts(&usage.state.gpu));
         let free = fitting().filter(|usage| usage.is_free()).count() as i64;
         (fitting().count() >= wanted).then_some(free - outlook.waiting.len() as i64)
     };
@@ -177,17 +177,17 @@ fn choose_host<'a>(ssh: &Ssh, target: &'a RemoteTarget, need: &GpuNeed) -> Resul
         format!("no host of {} has {}{causes}", target.name, need.describe(wanted as u32));
     Ok(best
         .ok_or_else(|| {
-            Refusal::new(message, "`labq hosts` shows what there is; --gpus 0 asks for none")
+            UserError::new(message, "`labq hosts` shows what there is; --gpus 0 asks for none")
         })?
         .1)
 }
 
-fn as_job(wish: &Wish) -> Job {
+fn as_job(wish: &ShellRequest) -> Job {
     Job { gpu: wish.need.clone(), ..Job::new("the shell", Program::Arguments(Vec::new())) }
 }
 
 /// `salloc` alone would leave the shell on the login node.
-fn allocate(wish: Wish, options: &Options) -> Result<Outcome> {
+fn allocate(wish: ShellRequest, options: &SbatchOptions) -> Result<Outcome> {
     let mut salloc = labq_node::relay::slurm(&wish.settings)?.command("salloc");
     salloc.args(options.arguments()).args(["srun", "--ntasks=1"]);
     // Some releases do not hand it down.
@@ -197,7 +197,7 @@ fn allocate(wish: Wish, options: &Options) -> Result<Outcome> {
         (None, []) => salloc.arg(user_shell()),
         (None, words) => salloc.args(words),
         (Some(_), _) => {
-            let hex = Wish { is_allocated: true, ..wish }.in_hex()?;
+            let hex = ShellRequest { is_allocated: true, ..wish }.in_hex()?;
             salloc.arg(std::env::current_exe()?).args(["shell", "--wish", &hex])
         }
     };
@@ -209,40 +209,40 @@ fn user_shell() -> String {
     std::env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned())
 }
 
-fn command(wish: &Wish, devices: &Vars, cards: Vec<String>) -> Result<Command> {
+fn command(wish: &ShellRequest, devices: &Vars, gpus: Vec<String>) -> Result<Command> {
     let environment = labq_node::relay::environment(&wish.settings)?;
     if let Some(entry) = &wish.entry {
-        return entry.command(&wish.command, environment, devices, cards);
+        return entry.command(&wish.command, environment, devices, gpus);
     }
     let mut command = environment.command(wish.command.first().cloned().unwrap_or_else(user_shell));
     command.args(wish.command.iter().skip(1)).envs(devices);
     Ok(command)
 }
 
-fn unstartable(command: &Command, error: &std::io::Error) -> Refusal {
-    Refusal::new(
+fn unstartable(command: &Command, error: &std::io::Error) -> UserError {
+    UserError::new(
         format!("cannot start `{}`: {error}", command.get_program().display()),
         "check its name",
     )
 }
 
-fn hold(mut wish: Wish) -> Result<Outcome> {
+fn hold(mut wish: ShellRequest) -> Result<Outcome> {
     if let Some(options) = wish.allocation.take() {
         return allocate(wish, &options);
     }
     if wish.is_allocated {
         let devices = labq_node::environment::Environment::own().pick(&["CUDA_VISIBLE_DEVICES"]);
-        let cards = devices.values().flat_map(|list| list.split(',')).filter(|id| !id.is_empty());
-        let mut command = command(&wish, &devices, cards.map(str::to_owned).collect())?;
+        let gpus = devices.values().flat_map(|list| list.split(',')).filter(|id| !id.is_empty());
+        let mut command = command(&wish, &devices, gpus.map(str::to_owned).collect())?;
         let error = command.exec();
         return Err(unstartable(&command, &error).into());
     }
     let lease = lease(&wish)?;
-    let uuids = lease.cards.iter().map(|card| card.uuid.clone()).collect();
+    let uuids = lease.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
     let mut command = command(&wish, &gpu_variables(&lease.indexes()).into(), uuids)?;
-    let cards: Vec<String> =
-        lease.cards.iter().map(|card| format!("GPU {} ({})", card.index, card.name)).collect();
-    let held = if cards.is_empty() { "no GPU".to_owned() } else { cards.join(", ") };
+    let gpus: Vec<String> =
+        lease.gpus.iter().map(|gpu| format!("GPU {} ({})", gpu.index, gpu.name)).collect();
+    let held = if gpus.is_empty() { "no GPU".to_owned() } else { gpus.join(", ") };
     ui::say(format_args!(
         "You hold {held} on {} until you exit, and all that you start has ended.",
         labq_node::sys::host_name()
@@ -257,16 +257,18 @@ fn hold(mut wish: Wish) -> Result<Outcome> {
 }
 
 /// Waits in the same line as runs do.
-fn lease(wish: &Wish) -> Result<Lease> {
+fn lease(wish: &ShellRequest) -> Result<Lease> {
     let count @ 1.. = wish.need.count.unwrap_or(0) else { return Ok(Lease::default()) };
     let job = as_job(wish);
-    let capacity = Local::capacity(&Machine::default(), true)?;
+    let capacity = Local::capacity(&HostSettings::default(), true)?;
     let help = "`labq hosts` shows what there is; --on names a target, and --gpus 0 asks for none";
-    capacity.check(&job, "this machine").map_err(|refusal| Refusal::new(refusal.message, help))?;
-    let wanted: Vec<&Card> = capacity.cards_for(&job).collect();
-    let (mut lessor, mut said) = (Lessor::default(), String::new());
+    capacity
+        .check(&job, "this machine")
+        .map_err(|refusal| UserError::new(refusal.message, help))?;
+    let wanted: Vec<&Gpu> = capacity.gpus_for(&job).collect();
+    let (mut allocator, mut said) = (GpuAllocator::default(), String::new());
     loop {
-        match lessor.acquire(&(), &wish.person, count, &wanted) {
+        match allocator.acquire(&(), &wish.person, count, &wanted) {
             Ok(lease) => return Ok(lease),
             Err(reason) if reason != said => {
                 ui::say(ui::dim(format_args!("{reason}; Ctrl-C gives up")));

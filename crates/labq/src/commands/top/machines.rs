@@ -3,11 +3,11 @@
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use labq_core::description::RemoteTarget;
+use labq_core::config::RemoteTarget;
 use labq_core::text::printable;
-use labq_node::machine::CardUse;
+use labq_node::machine::GpuStatus;
 use labq_targets::Ssh;
-use labq_view::dashboard::{Card, Machine};
+use labq_view::dashboard::{GpuRow, HostRow};
 
 use super::Update;
 use crate::commands::hosts::{self, Row};
@@ -24,7 +24,7 @@ pub fn watch(screen: &Sender<Update>) {
     let mut clusters = (None, Vec::new());
     loop {
         let update = look(&mut clusters)
-            .map_or_else(|failure| Update::Notice(failure.message()), Update::Machines);
+            .map_or_else(|failure| Update::Notification(failure.message()), Update::Machines);
         if screen.send(update).is_err() {
             return;
         }
@@ -33,7 +33,7 @@ pub fn watch(screen: &Sender<Update>) {
 }
 
 /// The channels are closed after each look, since a host may allow only one.
-fn look((looked, clusters): &mut (Option<Instant>, Vec<Machine>)) -> Result<Vec<Machine>> {
+fn look((looked, clusters): &mut (Option<Instant>, Vec<HostRow>)) -> Result<Vec<HostRow>> {
     let mut project = Project::around_here()?;
     workers::add_to_targets(&mut project);
     let (targets, ssh) = (project.targets(&[])?, Ssh::new(project::person(&project.settings))?);
@@ -45,28 +45,28 @@ fn look((looked, clusters): &mut (Option<Instant>, Vec<Machine>)) -> Result<Vec<
     Ok(rows.iter().map(machine).chain(clusters.iter().cloned()).collect())
 }
 
-fn machine(row: &Row) -> Machine {
-    let card = |usage: &CardUse| Card {
-        name: printable(&format!("{} {}", usage.state.card.index, usage.state.card.name)),
+fn machine(row: &Row) -> HostRow {
+    let gpu = |usage: &GpuStatus| GpuRow {
+        name: printable(&format!("{} {}", usage.state.gpu.index, usage.state.gpu.name)),
         percent_busy: usage.state.utilization,
         memory: hosts::memory(usage),
         holder: (!usage.is_free()).then(|| hosts::holder(usage)),
     };
     let name = printable(&format!("{}:{}", row.target, row.name));
     match &row.outlook {
-        Ok(outlook) => Machine {
+        Ok(outlook) => HostRow {
             name,
             vitals: hosts::vitals(outlook),
             fault: outlook.faults.first().map(|fault| printable(fault)),
-            cards: outlook.gpus.iter().map(card).collect(),
+            gpus: outlook.gpus.iter().map(gpu).collect(),
         },
         Err(error) => {
-            Machine { name, fault: Some(printable(&error.to_string())), ..Machine::default() }
+            HostRow { name, fault: Some(printable(&error.to_string())), ..HostRow::default() }
         }
     }
 }
 
-fn cluster(ssh: &Ssh, target: &RemoteTarget) -> Option<Machine> {
+fn cluster(ssh: &Ssh, target: &RemoteTarget) -> Option<HostRow> {
     let (name, facts) = (printable(&target.name), hosts::ClusterRow::look(ssh, target)?.facts);
     Some(match facts {
         Ok(facts) => {
@@ -86,10 +86,10 @@ fn cluster(ssh: &Ssh, target: &RemoteTarget) -> Option<Machine> {
                 facts.jobs,
                 partitions.collect::<String>()
             );
-            Machine { name, vitals: printable(&vitals), ..Machine::default() }
+            HostRow { name, vitals: printable(&vitals), ..HostRow::default() }
         }
         Err(error) => {
-            Machine { name, fault: Some(printable(&error.to_string())), ..Machine::default() }
+            HostRow { name, fault: Some(printable(&error.to_string())), ..HostRow::default() }
         }
     })
 }

@@ -1,5 +1,5 @@
 mod machines;
-mod scout;
+mod poller;
 
 use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,14 +7,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use labq_core::text::printable;
-use labq_view::dashboard::{Dashboard, Detail, Key, Machine, Run, Wish};
+use labq_view::dashboard::{Dashboard, Detail, HostRow, Key, Run, UiRequest};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project;
-use scout::Errand;
+use poller::PollerRequest;
 
 const LOOK_FOR_NEWS_EVERY: Duration = Duration::from_millis(100);
 const PAGE: isize = 10;
@@ -26,8 +26,8 @@ pub struct Args {}
 enum Update {
     Runs(Vec<Run>),
     Detail(Detail),
-    Machines(Vec<Machine>),
-    Notice(String),
+    Machines(Vec<HostRow>),
+    Notification(String),
 }
 
 impl Args {
@@ -44,7 +44,7 @@ impl Args {
         let ((to_screen, updates), (to_scout, errands)) = (mpsc::channel(), mpsc::channel());
         let from_machines = to_screen.clone();
         std::thread::Builder::new().spawn(move || machines::watch(&from_machines))?;
-        std::thread::Builder::new().spawn(move || scout::serve(&errands, &to_screen))?;
+        std::thread::Builder::new().spawn(move || poller::serve(&errands, &to_screen))?;
 
         let is_told_to_end = Arc::new(AtomicBool::new(false));
         for signal in [SIGTERM, SIGHUP] {
@@ -62,7 +62,7 @@ fn show(
     terminal: &mut DefaultTerminal,
     mut dashboard: Dashboard,
     updates: &mpsc::Receiver<Update>,
-    scout: &mpsc::Sender<Errand>,
+    scout: &mpsc::Sender<PollerRequest>,
     is_told_to_end: &AtomicBool,
 ) -> io::Result<()> {
     let (mut asked, mut has_changed) = (dashboard.focus().clone(), true);
@@ -73,15 +73,15 @@ fn show(
                 Update::Runs(runs) => dashboard.show_runs(runs),
                 Update::Detail(detail) => dashboard.detail = detail,
                 Update::Machines(machines) => dashboard.machines = machines,
-                Update::Notice(text) => dashboard.notice = Some(printable(&text)),
+                Update::Notification(text) => dashboard.notification = Some(printable(&text)),
             }
         }
-        let tell = |errand| {
-            scout.send(errand).map_err(|_| io::Error::other("the dashboard has lost its source"))
+        let tell = |request| {
+            scout.send(request).map_err(|_| io::Error::other("the dashboard has lost its source"))
         };
         if asked != *dashboard.focus() {
             asked = dashboard.focus().clone();
-            tell(Errand::Look(asked.clone()))?;
+            tell(PollerRequest::Look(asked.clone()))?;
         }
         if std::mem::take(&mut has_changed) {
             terminal.draw(|frame| dashboard.draw(frame.buffer_mut()))?;
@@ -93,8 +93,8 @@ fn show(
                 break;
             }
             match key(pressed).and_then(|key| dashboard.press(key)) {
-                Some(Wish::Quit) => break,
-                Some(Wish::Cancel(id)) => tell(Errand::Cancel(id))?,
+                Some(UiRequest::Quit) => break,
+                Some(UiRequest::Cancel(id)) => tell(PollerRequest::Cancel(id))?,
                 None => {}
             }
         }

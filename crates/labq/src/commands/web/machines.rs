@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use labq_targets::Ssh;
-use labq_web::{Board, Section};
+use labq_web::{Section, SharedState};
 use serde_json::Value as Json;
 
 use crate::commands::hosts::{self, ClusterRow, Row};
@@ -19,7 +19,7 @@ use crate::project::{self, Project};
 const RESTS: [(Section, u64); 3] =
     [(Section::Local, 2), (Section::Lab, 5), (Section::Clusters, 60)];
 
-pub fn watch(root: &Path, board: &Arc<Board>) {
+pub fn watch(root: &Path, board: &Arc<SharedState>) {
     for (section, rest) in RESTS {
         let (root, board) = (root.to_owned(), Arc::clone(board));
         thread::spawn(move || {

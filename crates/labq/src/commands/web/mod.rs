@@ -1,17 +1,17 @@
-mod keeper;
 mod machines;
+mod poller;
 
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::thread;
 
 use labq_node::sys;
-use labq_web::{Board, Server};
+use labq_web::{Server, SharedState};
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::ui;
 use crate::workspace::Workspace;
-use keeper::Keeper;
+use poller::Poller;
 
 const USUAL_PORT: u16 = 8642;
 
@@ -25,8 +25,8 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let (workspace, server) = (Workspace::around_here()?, self.bind()?);
-        let name = workspace.tree.root().file_name().unwrap_or_default().to_string_lossy();
-        let (board, wishes) = Board::new(name.into_owned());
+        let name = workspace.store.root().file_name().unwrap_or_default().to_string_lossy();
+        let (board, wishes) = SharedState::new(name.into_owned());
         ui::result(server.url())?;
         ui::say("Open that address, and keep it to yourself. Ctrl-C ends the page, and no run.");
         if std::env::var_os("SSH_CONNECTION").is_some() {
@@ -36,10 +36,10 @@ impl Args {
             ));
         }
 
-        machines::watch(workspace.tree.root(), &board);
+        machines::watch(workspace.store.root(), &board);
         let shared = Arc::clone(&board);
         let serving = thread::spawn(move || server.serve(shared));
-        Keeper::new(&workspace, &board).serve(&wishes, || serving.is_finished());
+        Poller::new(&workspace, &board).serve(&wishes, || serving.is_finished());
         match serving.join() {
             Ok(result) => Ok(result.map(|()| Outcome::Success)?),
             Err(panic) => std::panic::resume_unwind(panic),

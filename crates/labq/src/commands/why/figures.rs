@@ -1,8 +1,8 @@
 //! What a run has used, in the figures that a verdict rests on.
 
-use labq_core::gpu::Card;
+use labq_core::gpu::Gpu;
 use labq_core::text::{count, printable};
-use labq_core::units::{Size, Span};
+use labq_core::units::{Seconds, Size};
 use labq_core::usage::{Location, Slice, Usage};
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ const SPARK_WIDTH: u64 = 32;
 
 #[derive(Debug, Serialize)]
 pub struct Figures {
-    seconds: Span,
+    seconds: Seconds,
     cores: u32,
     cores_used: f64,
     busy_threads: f64,
@@ -23,7 +23,7 @@ pub struct Figures {
     written_bytes: Size,
     peak_memory_bytes: Size,
     inputs: Vec<Location>,
-    gpus: Vec<CardFigures>,
+    gpus: Vec<GpuFigures>,
     /// As a share of one core.
     sampling_cost: f64,
     /// The whole attempt, in stretches of about the same length.
@@ -32,17 +32,17 @@ pub struct Figures {
 }
 
 #[derive(Debug, Serialize)]
-struct CardFigures {
+struct GpuFigures {
     name: Option<String>,
     percent_busy: Option<u32>,
     peak_memory_bytes: Option<Size>,
 }
 
 impl Figures {
-    pub fn new(usage: &Usage, seen: &Slice, cards: &[Card]) -> Self {
+    pub fn new(usage: &Usage, seen: &Slice, devices: &[Gpu]) -> Self {
         let total = usage.total();
-        let gpus = seen.gpus.iter().enumerate().map(|(position, used)| CardFigures {
-            name: cards.get(position).map(|card| card.name.clone()),
+        let gpus = seen.gpus.iter().enumerate().map(|(position, used)| GpuFigures {
+            name: devices.get(position).map(|gpu| gpu.name.clone()),
             percent_busy: used.percent_busy(),
             peak_memory_bytes: used.memory,
         });
@@ -95,12 +95,12 @@ impl Figures {
                 format!("at most {}", self.peak_memory_bytes),
             ),
         ];
-        for (position, card) in self.gpus.iter().enumerate() {
+        for (position, gpu) in self.gpus.iter().enumerate() {
             let busy = |slice: &Slice| slice.gpus.get(position)?.percent_busy();
             let parts = [
-                card.percent_busy.map(|busy| format!("{busy}% busy")),
-                card.peak_memory_bytes.map(|memory| format!("at most {memory}")),
-                card.name.as_deref().map(printable),
+                gpu.percent_busy.map(|busy| format!("{busy}% busy")),
+                gpu.peak_memory_bytes.map(|memory| format!("at most {memory}")),
+                gpu.name.as_deref().map(printable),
             ];
             rows.push((
                 format!("GPU {}", position + 1),

@@ -3,14 +3,14 @@ mod startup;
 mod waiting;
 
 use labq_advice::why::{self, Cause, HINT_AFTER};
-use labq_core::inventory::Located;
+use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
-use labq_store::survey::Survey;
-use labq_targets::{Fetch, News};
+use labq_store::project_state::ProjectState;
+use labq_targets::{Fetch, PollReport};
 use serde::Serialize;
 
-use crate::evidence::{self, Evidence};
+use crate::diagnostics::{self, RunDiagnostics};
 use crate::failure::{Outcome, Result, refuse};
 use crate::workspace::Workspace;
 use crate::{selection, ui};
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Account {
+pub struct Explanation {
     id: RunId,
     state: State,
     causes: Vec<Cause>,
@@ -39,10 +39,10 @@ pub struct Account {
 }
 
 #[derive(Debug, Serialize)]
-struct Report<'a> {
+struct WhyReport<'a> {
     /// Those of all the runs.
     causes: Vec<RunCause<'a>>,
-    runs: &'a [Account],
+    runs: &'a [Explanation],
 }
 
 #[derive(Debug, Serialize)]
@@ -55,8 +55,8 @@ struct RunCause<'a> {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-        let (survey, news) = workspace.survey_with_news(Fetch::Quick)?;
-        let mut runs = selection::named(&survey, &self.names)?;
+        let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
+        let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {
             let latest = runs.into_iter().rev().max_by_key(|found| found.run.progress.started);
             runs = latest.into_iter().collect();
@@ -64,16 +64,16 @@ impl Args {
         if runs.is_empty() {
             return refuse("there are no runs here", "start some with `labq run`");
         }
-        let mut accounts = accounts(&workspace, &survey, &news, &runs)?;
+        let mut accounts = accounts(&workspace, &project_state, &poll_report, &runs)?;
         let mut stopwatch = startup::Stopwatch::default();
         for (account, found) in accounts.iter_mut().zip(&runs) {
-            account.causes.extend(stopwatch.cause(&survey, found));
+            account.causes.extend(stopwatch.cause(&project_state, found));
         }
         if self.json {
             let causes = accounts.iter().flat_map(|account| {
                 account.causes.iter().map(|cause| RunCause { run: &account.id, cause })
             });
-            ui::json(&Report { causes: causes.collect(), runs: &accounts })?;
+            ui::json(&WhyReport { causes: causes.collect(), runs: &accounts })?;
         } else {
             ui::result(
                 alike(&accounts).iter().map(|group| told(group)).collect::<Vec<_>>().join("\n\n"),
@@ -85,38 +85,44 @@ impl Args {
 
 pub fn accounts(
     workspace: &Workspace,
-    survey: &Survey,
-    news: &News,
-    runs: &[Located<'_>],
-) -> Result<Vec<Account>> {
-    let mut inquiry =
-        Inquiry { workspace, survey, news, queue: waiting::Queue::new(workspace, survey, news) };
-    Evidence::gather(workspace, survey, runs)
+    project_state: &ProjectState,
+    poll_report: &PollReport,
+    runs: &[RunRef<'_>],
+) -> Result<Vec<Explanation>> {
+    let mut inquiry = Explainer {
+        workspace,
+        project_state,
+        poll_report,
+        queue: waiting::Queue::new(workspace, project_state, poll_report),
+    };
+    RunDiagnostics::gather(workspace, project_state, runs)
         .iter()
         .map(|evidence| inquiry.account(evidence))
         .collect()
 }
 
-struct Inquiry<'a> {
+struct Explainer<'a> {
     workspace: &'a Workspace,
-    survey: &'a Survey,
-    news: &'a News,
+    project_state: &'a ProjectState,
+    poll_report: &'a PollReport,
     queue: waiting::Queue<'a>,
 }
 
-impl Inquiry<'_> {
-    fn account(&mut self, evidence: &Evidence<'_>) -> Result<Account> {
+impl Explainer<'_> {
+    fn account(&mut self, evidence: &RunDiagnostics<'_>) -> Result<Explanation> {
         let (found, case) = (&evidence.found, evidence.case());
         let (state, exit) = (found.run.state(), found.run.progress.exit.as_deref());
         let mut causes = match (state, exit) {
             (State::Queued, _) => self.queue.causes(found),
-            (State::Unknown, _) => vec![waiting::unknown(self.survey, self.news, found)],
-            (State::Blocked, _) => vec![waiting::blocked(self.survey, found)],
+            (State::Unknown, _) => {
+                vec![waiting::unknown(self.project_state, self.poll_report, found)]
+            }
+            (State::Blocked, _) => vec![waiting::blocked(self.project_state, found)],
             (State::Cancelled, _) => {
                 vec![Cause::new("cancelled", "it was cancelled", "`labq run` starts it again")]
             }
             (State::Failed | State::Lost, Some(exit)) => {
-                let log = evidence::end_of_log(self.workspace, self.survey, found)?;
+                let log = diagnostics::end_of_log(self.workspace, self.project_state, found)?;
                 // Colours would part the words of an error.
                 vec![why::failure(&case, exit, &anstream::adapter::strip_str(&log).to_string())]
             }
@@ -134,23 +140,22 @@ impl Inquiry<'_> {
                 notes
                     .push("It has run for under a minute, so this may be its start-up.".to_owned());
             }
-            if !case.cards.is_empty()
+            if !case.gpus.is_empty()
                 && case.is_judged()
-                && seen.iter().flat_map(|seen| &seen.gpus).all(|card| card.samples < 2)
+                && seen.iter().flat_map(|seen| &seen.gpus).all(|gpu| gpu.samples < 2)
             {
                 notes.push("nvidia-smi has not said how busy its GPUs are.".to_owned());
             }
         }
-        let usage =
-            case.usage.zip(seen).map(|(usage, seen)| Figures::new(usage, &seen, case.cards));
-        Ok(Account { id: found.id(), state, causes, notes, usage, is_judged: case.is_judged() })
+        let usage = case.usage.zip(seen).map(|(usage, seen)| Figures::new(usage, &seen, case.gpus));
+        Ok(Explanation { id: found.id(), state, causes, notes, usage, is_judged: case.is_judged() })
     }
 }
 
 /// Runs in the same state for the same reasons, so that a sweep takes a few paragraphs.
-fn alike(accounts: &[Account]) -> Vec<Vec<&Account>> {
-    let mut groups: Vec<Vec<&Account>> = Vec::new();
-    let kind = |account: &Account| {
+fn alike(accounts: &[Explanation]) -> Vec<Vec<&Explanation>> {
+    let mut groups: Vec<Vec<&Explanation>> = Vec::new();
+    let kind = |account: &Explanation| {
         let of = |Cause { code, evidence, advice }: &Cause| {
             (*code, if *code == "failed" { evidence } else { advice }.clone())
         };
@@ -167,8 +172,8 @@ fn alike(accounts: &[Account]) -> Vec<Vec<&Account>> {
 }
 
 /// The first of a group stands for all.
-pub fn told(group: &[&Account]) -> String {
-    let Some((Account { id, state, causes, notes, usage, is_judged }, others)) =
+pub fn told(group: &[&Explanation]) -> String {
+    let Some((Explanation { id, state, causes, notes, usage, is_judged }, others)) =
         group.split_first()
     else {
         return String::new();

@@ -3,38 +3,44 @@
 use std::collections::HashMap;
 
 use labq_advice::why::{Cause, waiting};
-use labq_core::inventory::{Doubt, Located};
+use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::run::{RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::submission::Submission;
 use labq_core::text::{count, first_few, printable};
-use labq_store::survey::Survey;
-use labq_targets::{News, Place};
+use labq_store::project_state::ProjectState;
+use labq_targets::{PollReport, SubmissionOnHost};
 
 use crate::ui;
 use crate::workspace::Workspace;
 
 pub struct Queue<'a> {
     workspace: &'a Workspace,
-    survey: &'a Survey,
-    news: &'a News,
+    project_state: &'a ProjectState,
+    poll_report: &'a PollReport,
     /// By submission, job, host and Slurm's reason: runs that share these wait for the same.
-    known: HashMap<(Place, String, Option<String>), Vec<Cause>>,
+    known: HashMap<(SubmissionOnHost, String, Option<String>), Vec<Cause>>,
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(workspace: &'a Workspace, survey: &'a Survey, news: &'a News) -> Self {
-        Self { workspace, survey, news, known: HashMap::new() }
+    pub fn new(
+        workspace: &'a Workspace,
+        project_state: &'a ProjectState,
+        poll_report: &'a PollReport,
+    ) -> Self {
+        Self { workspace, project_state, poll_report, known: HashMap::new() }
     }
 
-    pub fn causes(&mut self, found: &Located<'_>) -> Vec<Cause> {
-        let Some((ticket, submission)) =
-            found.run.ticket().zip(self.survey.submission_of(found.run))
+    pub fn causes(&mut self, found: &RunRef<'_>) -> Vec<Cause> {
+        let Some((ledger_ref, submission)) =
+            found.run.ledger_ref().zip(self.project_state.submission_of(found.run))
         else {
             return Vec::new();
         };
-        let (place, delay) =
-            ((ticket.submission, found.run.progress.host.clone()), self.news.delay_of(ticket));
+        let (place, delay) = (
+            (ledger_ref.submission, found.run.progress.host.clone()),
+            self.poll_report.delay_of(ledger_ref),
+        );
         let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.clone()));
         if !self.known.contains_key(&key) {
             self.known.insert(key.clone(), self.find(found, submission, &place, delay));
@@ -44,14 +50,15 @@ impl<'a> Queue<'a> {
 
     fn find(
         &self,
-        found: &Located<'_>,
+        found: &RunRef<'_>,
         submission: &Submission,
-        place: &Place,
+        place: &SubmissionOnHost,
         delay: Option<&Delay>,
     ) -> Vec<Cause> {
         // A run that no host has yet waits for any of them.
-        let concerns = |other: &Place| other.0 == place.0 && (place.1.is_none() || other == place);
-        let earlier = upstream(self.survey, found, State::is_live);
+        let concerns =
+            |other: &SubmissionOnHost| other.0 == place.0 && (place.1.is_none() || other == place);
+        let earlier = upstream(self.project_state, found, State::is_live);
         if !earlier.is_empty() {
             let evidence =
                 format!("it comes after {}, which must end first", first_few(&earlier, 4));
@@ -61,11 +68,11 @@ impl<'a> Queue<'a> {
                 format!("see `labq why {}`", earlier[0].job),
             )];
         }
-        let halts = self.news.halts.iter().filter(|(other, _)| concerns(other));
+        let halts = self.poll_report.halts.iter().filter(|(other, _)| concerns(other));
         let advice = "it starts by itself once that is put right";
         let mut causes: Vec<Cause> =
             halts.map(|halt| Cause::new("held-back", ui::at_place(halt), advice)).collect();
-        for wait in self.news.waits.iter().filter(|(other, _)| concerns(other)) {
+        for wait in self.poll_report.waits.iter().filter(|(other, _)| concerns(other)) {
             let (code, advice) = match wait.1.contains("GPU") {
                 true => (
                     "waiting-for-gpu",
@@ -93,7 +100,7 @@ impl<'a> Queue<'a> {
         };
         let (meaning, advice) = waiting::slurm(reason).unzip();
         evidence.extend(meaning.map(|meaning| format!("; {meaning}")));
-        let login = submission.remote.as_ref().and_then(|remote| remote.stations.first());
+        let login = submission.remote.as_ref().and_then(|remote| remote.host_setups.first());
         if let Some(login) = login.filter(|_| waiting::is_for_room(reason)) {
             let holders = match self.workspace.targets.ssh.holders(&login.host, job) {
                 Ok(holders) if holders.is_empty() => "the site shows no other job".to_owned(),
@@ -117,24 +124,24 @@ impl<'a> Queue<'a> {
         &self,
         submission: &Submission,
         number: u32,
-        concerns: impl Fn(&Place) -> bool,
+        concerns: impl Fn(&SubmissionOnHost) -> bool,
     ) -> Cause {
-        let is_beside = |other: &Located<'_>| {
+        let is_beside = |other: &RunRef<'_>| {
             other.run.state() == State::Running
                 && other.run.origin.target.as_ref() == Some(&submission.owner.target)
                 && concerns(&(number, other.run.progress.host.clone()))
         };
-        let running: Vec<Located<'_>> = self.survey.inventory.runs().filter(is_beside).collect();
+        let running: Vec<RunRef<'_>> =
+            self.project_state.inventory.runs().filter(is_beside).collect();
         let is_own =
-            |other: &&Located<'_>| other.run.ticket().is_some_and(|t| t.submission == number);
+            |other: &&RunRef<'_>| other.run.ledger_ref().is_some_and(|t| t.submission == number);
         let own = running.iter().filter(is_own).count();
-        let neighbours = self.news.neighbours.iter().filter(|(other, _)| concerns(other));
+        let neighbours = self.poll_report.other_running.iter().filter(|(other, _)| concerns(other));
         let neighbours: usize = neighbours.map(|(_, &runs)| runs as usize).sum();
         let strangers = neighbours.saturating_sub(running.len() - own);
 
         let mut holders = Vec::new();
-        holders
-            .extend((!running.is_empty()).then(|| first_few(running.iter().map(Located::id), 4)));
+        holders.extend((!running.is_empty()).then(|| first_few(running.iter().map(RunRef::id), 4)));
         holders.extend(
             (strangers > 0).then(|| format!("{} of your other projects", count(strangers, "run"))),
         );
@@ -158,27 +165,36 @@ impl<'a> Queue<'a> {
 }
 
 /// Of the runs that it comes after, those in such a state.
-fn upstream(survey: &Survey, found: &Located<'_>, is_so: fn(State) -> bool) -> Vec<RunId> {
-    let job = || survey.submission_of(found.run)?.job_of(found.run.ticket()?.index);
+fn upstream(
+    project_state: &ProjectState,
+    found: &RunRef<'_>,
+    is_so: fn(State) -> bool,
+) -> Vec<RunId> {
+    let job = || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
     let earlier = job().into_iter().flat_map(|job| &job.after);
-    let runs = earlier.flat_map(|name| survey.inventory.runs_of(name));
+    let runs = earlier.flat_map(|name| project_state.inventory.runs_of(name));
     runs.filter(|other| is_so(other.run.state())).map(|other| other.id()).collect()
 }
 
-pub fn blocked(survey: &Survey, found: &Located<'_>) -> Cause {
+pub fn blocked(project_state: &ProjectState, found: &RunRef<'_>) -> Cause {
     let said = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
-    let advice = match upstream(survey, found, State::is_unsuccessful).first() {
+    let advice = match upstream(project_state, found, State::is_unsuccessful).first() {
         Some(id) => format!("see `labq why {id}`; `labq run` then starts both"),
         None => "`labq status` shows what that job left out, and `labq run` tries again".to_owned(),
     };
     Cause::new("blocked", printable(said.unwrap_or_default()), advice)
 }
 
-pub fn unknown(survey: &Survey, news: &News, found: &Located<'_>) -> Cause {
+pub fn unknown(
+    project_state: &ProjectState,
+    poll_report: &PollReport,
+    found: &RunRef<'_>,
+) -> Cause {
     let host = found.run.progress.host.as_ref();
-    let silence = news.silences.iter().find(|(name, _)| host.is_none_or(|host| host == *name));
-    match (&found.run.doubt, survey.submission_of(found.run), silence) {
-        (Some(Doubt::Unreachable { .. }), _, Some((host, silence))) => Cause::new(
+    let silence =
+        poll_report.unreachable.iter().find(|(name, _)| host.is_none_or(|host| host == *name));
+    match (&found.run.doubt, project_state.submission_of(found.run), silence) {
+        (Some(UnknownReason::Unreachable { .. }), _, Some((host, silence))) => Cause::new(
             "unreachable",
             format!("{host} cannot be asked: {}", silence.cause),
             &silence.cause.help,

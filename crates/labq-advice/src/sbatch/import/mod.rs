@@ -1,0 +1,161 @@
+//! Turning a batch script into a job of `labq.toml`.
+
+mod commands;
+mod resources;
+mod table;
+
+use std::path::Path;
+
+use labq_core::UserError;
+use labq_core::config::ProjectConfig;
+use labq_core::job::{LUDWIG_JOB, check_job_name};
+use labq_core::text::printable;
+
+use super::{Reading, Script, ScriptContext, codes, header, shown, skipped};
+use crate::finding::{Finding, Severity};
+use table::Table;
+
+/// Mistakes of the script that the job has too.
+const INHERITED: [&str; 5] = [
+    "hidden-failure",
+    "time-in-minutes",
+    "memory-in-megabytes",
+    "placeholder",
+    "cuda-visible-devices",
+];
+
+#[derive(Debug, Clone, Copy)]
+pub struct ScriptLocation<'a> {
+    /// From the project's root.
+    pub script: &'a str,
+    /// Where it would be submitted from, likewise. Empty for the root.
+    pub folder: &'a str,
+    /// The ways in which a script may name that folder in full.
+    pub spellings: &'a [String],
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Imported {
+    pub name: String,
+    /// Whole tables, which can follow any others.
+    pub toml: String,
+    pub left_out: Vec<String>,
+    /// What was carried over, and will act differently.
+    pub cautions: Vec<String>,
+}
+
+/// A job in the making.
+#[derive(Default)]
+struct Draft {
+    /// Its grid has the parameter `task`.
+    has_tasks: bool,
+    job: Table,
+    env: Table,
+    vars: Table,
+    secrets: Vec<String>,
+    left_out: Vec<String>,
+    cautions: Vec<String>,
+}
+
+impl Draft {
+    /// Doubles the braces that labq would take for its own.
+    fn escaped(&self, text: &str) -> String {
+        let (mut result, mut taken) = (String::new(), 0);
+        let is_known =
+            |found: &str| !found.starts_with('$') && (self.has_tasks || found != "{task}");
+        let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|port|task)\}").matches(text);
+        for found in placeholders.filter(|found| is_known(found.as_str())) {
+            result.extend([&text[taken..found.start()], "{", found.as_str(), "}"]);
+            taken = found.end();
+        }
+        result + &text[taken..]
+    }
+
+    /// A secret's value stays out of `labq.toml`, which is recorded with every run.
+    fn set_variable(&mut self, name: &str, value: &str) {
+        if commands::is_secret(name, value) {
+            self.left_out.push(format!(
+                "the value of {}: export it in the shell where you run labq",
+                shown(name)
+            ));
+            self.secrets.push(name.to_owned());
+        } else {
+            self.vars.set(name, value);
+        }
+    }
+}
+
+pub fn job(
+    script: &Script,
+    place: ScriptLocation<'_>,
+    name: Option<&str>,
+) -> Result<Imported, UserError> {
+    let setting = ScriptContext { release: None, site: None, is_folder: &|_| true };
+    let (script, _) = script.fixed(setting);
+    let findings = script.check(setting);
+    let on_line = |finding: &Finding| {
+        let start = finding.span.as_ref().map_or(0, |span| span.start);
+        let number = script.bytes().iter().take(start).filter(|&&byte| byte == b'\n').count() + 1;
+        format!("line {number}: {}", finding.message)
+    };
+    // labq needs no first line.
+    if let Some(finding) = findings.iter().find(|f| codes::is_refusal(f) && f.code != "no-shebang")
+    {
+        return Err(UserError::new(
+            format!("sbatch would refuse this script, at {}", on_line(finding)),
+            format!("{}; `labq check` shows all its mistakes", finding.fix),
+        ));
+    }
+
+    let reading = Reading::of(script.text(), setting);
+    let mut draft = Draft { has_tasks: resources::is_array(&reading), ..Draft::default() };
+    // Silenced or not, what labq could not read is missing from the job.
+    let mut unread = header::read(script.text(), &reading.directives, setting.newest()).findings;
+    unread.extend(skipped::find(&reading));
+    unread.retain(|finding| finding.severity == Severity::Error);
+    draft.left_out.extend(unread.iter().map(on_line));
+    let inherited = findings.iter().filter(|finding| INHERITED.contains(&finding.code));
+    draft.cautions.extend(inherited.map(on_line));
+    let is_garbled = |command: &super::Command| {
+        script.bytes()[command.span.clone()] != script.text().as_bytes()[command.span.clone()]
+    };
+    if reading.shell.commands.iter().any(is_garbled) {
+        return Err(UserError::new("a command in it is not UTF-8", "save the script as UTF-8"));
+    }
+    commands::carry(&reading, place, &mut draft)?;
+    // Under sbatch, only a script's exit code counts.
+    draft.job.set("strict", false);
+    resources::carry(&reading, &mut draft);
+
+    let name = name.map_or_else(|| job_name(&reading, place), str::to_owned);
+    let Draft { job, mut env, vars, secrets, left_out, cautions, .. } = draft;
+    if !secrets.is_empty() {
+        env.set("secrets", secrets);
+    }
+    env.nest("vars", vars);
+    let mut toml = format!("# From {}\n", printable(place.script));
+    toml += &job.written(&["jobs", &name]);
+    if !env.is_empty() {
+        toml += &format!("\n{}", env.written(&["jobs", &name, "env"]));
+    }
+    ProjectConfig::parse(&toml).map_err(|error| {
+        let value = shown(toml.get(error.span).unwrap_or_default());
+        let UserError { message, help } = error.refusal;
+        UserError::new(format!("labq cannot take {value} from this script: {message}"), help)
+    })?;
+    Ok(Imported { name, toml, left_out, cautions })
+}
+
+fn job_name(reading: &Reading<'_>, place: ScriptLocation<'_>) -> String {
+    let stem = Path::new(place.script).file_stem().and_then(|stem| stem.to_str());
+    let tidied = |name: &str| {
+        let parts = name.split(|c: char| !c.is_alphanumeric() && c != '_');
+        parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
+    };
+    let names = reading.request().value("job-name").into_iter().chain(stem).map(tidied);
+    let mut names = names.flat_map(|name| [name.clone(), format!("job-{name}")]);
+    let is_usable = |name: &String| {
+        check_job_name(name).is_ok() && ![LUDWIG_JOB, "job-"].contains(&name.as_str())
+    };
+    names.find(is_usable).unwrap_or_else(|| "imported".to_owned())
+}

@@ -1,0 +1,205 @@
+//! Carrying over the directives.
+
+use std::collections::BTreeSet;
+
+use labq_core::slurm::options::{Choice, SbatchOptions};
+use labq_core::text::count;
+use labq_core::units::{Seconds, Size};
+
+use super::Draft;
+use super::table::Table;
+use crate::sbatch::getopt::{Form, Given};
+use crate::sbatch::request::{GPU_OPTIONS, MEMORY_OPTIONS, SbatchRequest};
+use crate::sbatch::{Reading, shown, values};
+
+/// They become a job's own keys, or say nothing that matters to one.
+const ABSORBED: [&str; 14] = [
+    "job-name",
+    "time",
+    "nodes",
+    "ntasks",
+    "ntasks-per-node",
+    "cpus-per-task",
+    "cpus-per-gpu",
+    "mincpus",
+    "account",
+    "partition",
+    "array",
+    "export",
+    "ignore-pbs",
+    "requeue",
+];
+/// More indices would make a list that nobody can read.
+const LONGEST_LIST: usize = 10_000;
+
+pub fn carry(reading: &Reading<'_>, draft: &mut Draft) {
+    let mut request = reading.request().clone();
+    request.given.retain(|given| !matches!(given.form, Form::Swallowing | Form::OneDash(_)));
+    let mut sbatch = Table::default();
+    array(reading, &request, draft);
+    needs(&request, draft, &mut sbatch);
+    for name in ["account", "partition"] {
+        request.value(name).into_iter().for_each(|value| draft.job.set(name, value));
+    }
+    exports(&request, draft);
+
+    let mut seen = BTreeSet::new();
+    for name in request.given.iter().map(|given| given.name).filter(|&name| seen.insert(name)) {
+        let is_absorbed = [&ABSORBED[..], &GPU_OPTIONS, &MEMORY_OPTIONS].concat().contains(&name);
+        let Some(given) = request.get(name).filter(|_| !is_absorbed) else { continue };
+        match (why_not(given), &given.value) {
+            (Some(why), _) => {
+                let written = shown(&reading.text[given.span.clone()]);
+                draft.left_out.push(format!("{written}: {why}"));
+            }
+            (None, Some(_)) if name == "mail-type" => {
+                let all = request.given.iter().filter(|given| given.name == name);
+                sbatch.set(name, all.map(Given::text).collect::<Vec<_>>().join(","));
+            }
+            (None, Some(value)) => sbatch.set(name, value),
+            (None, None) => sbatch.set(name, true),
+        }
+    }
+    draft.job.nest("sbatch", sbatch);
+    if let more @ 1.. = reading.requests.len().saturating_sub(1) {
+        draft
+            .left_out
+            .push(format!("{} after `hetjob`: a run has one node", count(more, "component")));
+    }
+    if request.given.iter().any(|given| given.form == Form::Foreign) {
+        let kept = "name, account, queue, time, memory, tasks and array";
+        draft.left_out.push(format!("all that #PBS and #BSUB lines say beyond {kept}"));
+    }
+}
+
+fn why_not(given: &Given) -> Option<&'static str> {
+    Some(match given.name {
+        "output" | "error" | "open-mode" => "each run has its own log, which `labq logs` shows",
+        "input" => "redirect the command's input with <",
+        "chdir" => "a run works in its own copy of the project",
+        "dependency" => "name the job that comes first in `after`",
+        "clusters" => "make that cluster a target, and name it with --on",
+        "signal" => "if the program can go on from a checkpoint, set `resume` and `signal`",
+        "ntasks-per-gpu" | "ntasks-per-socket" | "ntasks-per-core" | "distribution" => {
+            "a run is one task"
+        }
+        "help" | "usage" | "version" | "verbose" | "quiet" => "labq calls sbatch itself",
+        name => {
+            let choice = given.value.clone().map_or(Choice::Flag, Choice::Value);
+            SbatchOptions::default().add(name, choice).err()?;
+            "labq cannot pass it to sbatch"
+        }
+    })
+}
+
+fn needs(request: &SbatchRequest, draft: &mut Draft, sbatch: &mut Table) {
+    if let Some(gpus) = request.gpus() {
+        draft.job.set("gpus", gpus.count);
+        gpus.model.into_iter().for_each(|model| draft.job.set("gpu_model", model));
+    }
+    let resources = request.value("gres").unwrap_or_default().split(',');
+    let others: Vec<&str> = resources.filter(|item| values::gpu_part(item).is_none()).collect();
+    if !matches!(others[..], [] | [""] | ["none" | "NONE"]) {
+        sbatch.set("gres", others.join(","));
+    }
+    let counts = ["cpus-per-task", "cpus-per-gpu", "mincpus"];
+    if request.cpus() > 1 || counts.iter().any(|name| request.has(name)) {
+        draft.job.set("cpus", request.cpus());
+    }
+    match request.memory() {
+        Some((_, Size(0))) => sbatch.set("mem", 0),
+        Some((_, size)) => draft.job.set("memory", exact_size(size)),
+        None => {}
+    }
+    match request.time() {
+        Some(time) if time.0.is_finite() => draft.job.set("time", exact_time(time)),
+        Some(_) => {
+            draft.left_out.push("an unlimited --time: set `time` to what a run needs".into())
+        }
+        None => {}
+    }
+    if let nodes @ 2.. = request.node_count() {
+        draft.left_out.push(format!("{nodes} nodes: a run has one, and gets the share of one"));
+    }
+    if let tasks @ 2.. = request.tasks_per_node() {
+        draft
+            .left_out
+            .push(format!("{tasks} tasks on a node: a run is one task, with all their cores"));
+    }
+}
+
+fn exact_size(Size(bytes): Size) -> String {
+    let units = [(40, 'T'), (30, 'G'), (20, 'M')];
+    let (shift, unit) =
+        units.into_iter().find(|(shift, _)| bytes.is_multiple_of(1 << shift)).unwrap_or((10, 'K'));
+    format!("{}{unit}", bytes >> shift)
+}
+
+fn exact_time(Seconds(seconds): Seconds) -> String {
+    let minutes = (seconds / 60.0) as u64;
+    let parts = [(minutes / 1440, 'd'), (minutes / 60 % 24, 'h'), (minutes % 60, 'm')];
+    parts
+        .iter()
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, unit)| format!("{amount}{unit}"))
+        .collect()
+}
+
+pub fn is_array(reading: &Reading<'_>) -> bool {
+    let indices = reading.request().value("array").and_then(values::array);
+    indices.is_some_and(|ranges| !ranges.is_empty()) || reading.text.contains("SLURM_ARRAY_TASK_ID")
+}
+
+/// The index reaches the program in Slurm's own variable, wherever that reads it.
+fn array(reading: &Reading<'_>, request: &SbatchRequest, draft: &mut Draft) {
+    let written = request.value("array").unwrap_or_default();
+    let ranges = values::array(written).unwrap_or_default().into_iter();
+    let indices: BTreeSet<u32> =
+        ranges.flatten().take(values::HIGHEST_INDEX as usize + 1).collect();
+    let mut grid = Table::default();
+    let (first, last) = match indices.first().zip(indices.last()) {
+        Some((&first, &last)) => (first, last),
+        None if draft.has_tasks => {
+            let caution = "the script reads SLURM_ARRAY_TASK_ID and has no --array, so set the \
+                           indices in `grid`, or with -p task=0..9";
+            draft.cautions.push(caution.to_owned());
+            (0, 0)
+        }
+        None => return,
+    };
+    if indices.len() > (last - first) as usize && first < last {
+        grid.set("task", format!("{first}..{last}"));
+    } else {
+        let listed = indices.iter().copied().take(LONGEST_LIST);
+        grid.set("task", listed.chain(indices.is_empty().then_some(0)).collect::<Vec<_>>());
+        if indices.len() > LONGEST_LIST {
+            draft.left_out.push(format!("the indices of --array after the first {LONGEST_LIST}"));
+        }
+    }
+    draft.job.nest("grid", grid);
+    draft.vars.set("SLURM_ARRAY_TASK_ID", "{task}");
+    let facts = [("COUNT", indices.len().max(1) as u32), ("MIN", first), ("MAX", last)];
+    for (name, value) in facts.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value)) {
+        if reading.text.contains(&name) {
+            draft.vars.set(&name, value.to_string());
+        }
+    }
+    if let Some(most) = written.split_once('%').and_then(|(_, most)| values::number(most)) {
+        draft.left_out.push(format!("the %{most} of --array: run with -j {most}"));
+    }
+}
+
+fn exports(request: &SbatchRequest, draft: &mut Draft) {
+    for item in request.value("export").into_iter().flat_map(|list| list.split(',')) {
+        match item.split_once('=') {
+            // The script's own exports come later, and win.
+            Some((name, _)) if draft.vars.has(name) => {}
+            Some((name, value)) => draft.set_variable(name, &draft.escaped(value)),
+            None if ["", "ALL"].contains(&item.to_uppercase().as_str()) => {}
+            None => draft.left_out.push(format!(
+                "{} of --export: a run has the target's variables, and those in `vars`",
+                shown(item)
+            )),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Requests that sbatch grants to the letter, and that were not meant so.
+
+use labq_core::text::count;
+
+use super::getopt::Form;
+use super::request::{GPU_OPTIONS, MEMORY_OPTIONS};
+use super::shell::{Command, Terminator};
+use super::{Reading, shown, site, values};
+use crate::finding::Finding;
+
+/// Slurm's default `MaxArraySize`, less one.
+const USUAL_HIGHEST_INDEX: u32 = 1000;
+
+/// In a header that `is_refused`, an option that seems to be missing may only be misspelled.
+pub fn find(reading: &Reading<'_>, is_refused: bool) -> Vec<Finding> {
+    let of_values = [time_in_minutes, memory_in_megabytes, large_array, lost_signal];
+    let of_gaps = [no_time_limit, one_cpu, tasks_for_cpus];
+    let rules = of_values.iter().chain(of_gaps.iter().filter(|_| !is_refused));
+    rules.filter_map(|rule| rule(reading)).chain(placeholders(reading)).collect()
+}
+
+fn no_time_limit(reading: &Reading<'_>) -> Option<Finding> {
+    let request = reading.request();
+    // A header that asks for nothing leaves its resources to the command line.
+    let mut resources = GPU_OPTIONS.iter().chain(&MEMORY_OPTIONS).chain(&["cpus-per-task"]);
+    let is_too_late = reading.text[reading.directives.end..].contains("SBATCH --time");
+    if !resources.any(|name| request.has(name))
+        || request.has("time")
+        || reading.is_left_to_caller(&["--time", "-t"])
+        || is_too_late
+    {
+        return None;
+    }
+    let message = "with no --time the job gets the partition's default, which may stop it early \
+                   or keep it waiting";
+    let finding =
+        Finding::warning("no-time-limit", message, "add a line like #SBATCH --time=3:00:00");
+    Some(finding.at(reading.directives.lines.first()?.clone()))
+}
+
+fn time_in_minutes(reading: &Reading<'_>) -> Option<Finding> {
+    let given = reading.request().get("time").filter(|given| given.form == Form::Plain)?;
+    let [minutes, seconds] = pattern!(r"^([0-9]+):(00|59)$").groups(given.text())?;
+    let minutes = values::number(minutes)?;
+    // Short tests ask for 2, 10 or 30 minutes. Nobody asks for 24.
+    let is_hours = match seconds {
+        "00" => minutes > 3 && !minutes.is_multiple_of(5) && minutes != 59,
+        _ => (minutes + 1).is_multiple_of(12) && minutes != 59,
+    };
+    let message = format!("`{}` is {minutes} minutes, not hours", given.text());
+    let fix = format!("write {}:00 for hours, or {minutes} for minutes", given.text());
+    is_hours.then(|| Finding::warning("time-in-minutes", message, fix).at(given.span.clone()))
+}
+
+fn memory_in_megabytes(reading: &Reading<'_>) -> Option<Finding> {
+    let given = MEMORY_OPTIONS.iter().find_map(|name| reading.request().get(name))?;
+    let amount = values::number(given.text()).filter(|amount| (1..100).contains(amount))?;
+    let message = format!("a bare number is megabytes, so this asks for {amount} MB");
+    let fix = format!("write {amount}G, or {amount}M if that is meant");
+    Some(Finding::warning("memory-in-megabytes", message, fix).at(given.span.clone()))
+}
+
+fn large_array(reading: &Reading<'_>) -> Option<Finding> {
+    let given = reading.request().get("array")?;
+    let highest =
+        values::array(given.text())?.into_iter().filter_map(|mut r| r.next_back()).max()?;
+    let message = format!("unless the site raised it, the highest index is {USUAL_HIGHEST_INDEX}");
+    let fix = "see MaxArraySize in `scontrol show config`";
+    (highest > USUAL_HIGHEST_INDEX)
+        .then(|| Finding::note("large-array", message, fix).at(given.span.clone()))
+}
+
+fn one_cpu(reading: &Reading<'_>) -> Option<Finding> {
+    let request = reading.request();
+    let gpus = request.gpus()?;
+    let is_stated = request.has("cpus-per-task");
+    if request.cpus() > 1
+        || request.has("exclusive")
+        || request.has("ntasks-per-gpu")
+        || reading.work().next().is_none()
+        || reading.is_left_to_caller(&["--cpus-per", "-c"])
+        || site::gives_cpus(reading)
+    {
+        return None;
+    }
+    let place = request.get("cpus-per-task").or(request.get("cpus-per-gpu")).unwrap_or(gpus.given);
+    let message = format!(
+        "{} to feed {}, which will mostly wait for data",
+        if is_stated { "there is one core" } else { "by default there is one core" },
+        count(gpus.count, "GPU")
+    );
+    let fix = format!("ask for --cpus-per-task={}", gpus.count.saturating_mul(8));
+    Some(Finding::warning("one-cpu", message, fix).at(place.span.clone()))
+}
+
+fn tasks_for_cpus(reading: &Reading<'_>) -> Option<Finding> {
+    let request = reading.request();
+    let given = request.get("ntasks").or(request.get("ntasks-per-node"))?;
+    // Any other program may start its own tasks.
+    let is_one_process = |command: &Command| {
+        pattern!(r"^(python[0-9.]*|Rscript|julia|torchrun|accelerate)$").is_match(command.program())
+            && command.ending != Terminator::Background
+    };
+    let tasks = request.tasks();
+    if tasks < 2
+        || request.node_count() > 1
+        || request.number("cpus-per-task").is_some_and(|cpus| cpus > 1)
+        || ["exclusive", "cpus-per-gpu"].iter().any(|name| request.has(name))
+        || reading.work().next().is_none()
+        || !reading.work().all(is_one_process)
+        || ["srun", "mpi", "SLURM_NTASKS"].iter().any(|word| reading.mentions(word))
+    {
+        return None;
+    }
+    let message = format!(
+        "this asks for {tasks} separate tasks of one core each, and no srun or mpirun starts them"
+    );
+    let fix = format!("for one program with {tasks} cores, write --cpus-per-task={tasks} instead");
+    Some(Finding::warning("tasks-for-cpus", message, fix).at(given.span.clone()))
+}
+
+fn lost_signal(reading: &Reading<'_>) -> Option<Finding> {
+    let given = reading.request().get("signal")?;
+    let last = reading.work().next_back()?;
+    let is_for_shell = pattern!(r"(?i)^R?BR?:").is_match(given.text());
+    let has_steps = ["srun", "mpi"].iter().any(|word| reading.mentions(word));
+    // Another script may hold the trap or the srun.
+    let is_handed_on = last.texts().any(|word| word == "exec" || word.ends_with(".sh"));
+    let (message, fix) = match (is_for_shell, reading.calls("trap").next()) {
+        _ if is_handed_on && (is_for_shell || last.texts().next() != Some("exec")) => return None,
+        (false, _) if !has_steps => (
+            "without B: only programs that srun starts get the signal, and there are none",
+            "start the program with srun, or write B: before the signal and trap it",
+        ),
+        (true, None) if !reading.mentions("source") => (
+            "with B: only the shell gets the signal, and it has no trap to pass it on",
+            "start the program with exec, or trap the signal",
+        ),
+        (true, Some(_)) if reading.calls("wait").next().is_none() => (
+            "the shell runs its trap only once the program in the foreground has ended",
+            "start the program with &, and `wait` for it",
+        ),
+        _ => return None,
+    };
+    Some(Finding::warning("lost-signal", message, fix).at(given.span.clone()))
+}
+
+fn placeholders<'a>(reading: &'a Reading<'_>) -> impl Iterator<Item = Finding> + 'a {
+    let in_value = pattern!(
+        r"(?ix) <[a-z][-\w\ .@]*> | \{\{.*\}\} | ^\{[a-z] | \bpath/to/
+        | \b(change|replace)[-_]?me\b | \bx{3,}\b
+        | \byour[-_.]?(e?mail|account|user|name|project|netid|group|partition|allocation)
+        | \bsome(user|prof|group)\b | @example\.(com|org|edu)$"
+    );
+    let in_command =
+        pattern!(r"(?i)(^|=)/?path/to/|<(your|path|insert)[-_\w]*>|\bchange_?me\b|/your_");
+    let given = reading.requests.iter().flat_map(|request| &request.given);
+    let values = given.filter(|given| in_value.is_match(given.text()) && given.name != "wrap");
+    let commands = reading.shell.commands.iter().filter(|command| {
+        !["echo", "printf", "sed", "grep", "[", "[["].contains(&command.program())
+    });
+    let words = commands.flat_map(|command| &command.words);
+    let words = words.filter(|word| in_command.is_match(&word.text));
+    let found = values.map(|given| (given.text(), &given.span));
+    found.chain(words.map(|word| (word.text.as_str(), &word.span))).map(|(text, span)| {
+        let message = format!("{} looks like a template's placeholder", shown(text));
+        Finding::warning("placeholder", message, "fill in your own").at(span.clone())
+    })
+}

@@ -1,0 +1,176 @@
+//! The keys of a Slurm target, and the site profiles that give their defaults.
+
+use super::fields::{self, Field, Table};
+use super::{ConfigError, keys};
+use crate::slurm::options::{Choice, SbatchOptions};
+use crate::slurm::{ClusterConfig, GpuKind};
+use crate::units::Seconds;
+use crate::value::Value;
+
+/// `account`, `partition`, and `sbatch` as a list or a table.
+pub fn options(table: &Table<'_>) -> Result<SbatchOptions, ConfigError> {
+    let mut options = SbatchOptions::default();
+    let mut add = |field: &Field<'_>| {
+        let choice = match field.to_value()? {
+            Value::Bool(true) => Choice::Flag,
+            Value::Bool(false) => Choice::Dropped,
+            Value::List(_) | Value::Dict(_) => {
+                let help = "write text or a number; true gives a bare flag, and false drops one";
+                return Err(field.error(format!("`{}` takes one value", field.name), help));
+            }
+            value => Choice::Value(value.to_string()),
+        };
+        options.add(field.name, choice).map_err(|refusal| field.key_refused(refusal))
+    };
+    ["account", "partition"].iter().filter_map(|key| table.get(key)).try_for_each(|f| add(&f))?;
+    let Some(sbatch) = table.get("sbatch") else { return Ok(options) };
+    if let Ok(named) = sbatch.table() {
+        named.fields().try_for_each(|field| add(&field))?;
+    } else {
+        for item in sbatch.one_or_more() {
+            options.add_written(item.string()?).map_err(|refusal| item.refused(refusal))?;
+        }
+    }
+    Ok(options)
+}
+
+pub fn rules(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
+    let whole_nodes = match table.get("whole_nodes").map(|field| field.to_value()).transpose()? {
+        Some(Value::Bool(is_so)) => Some(is_so.into()),
+        _ => table.number("whole_nodes", 1)?,
+    };
+    let gpu_option =
+        |field: Field<'_>| match field.string()? {
+            option @ ("gres" | "gpus" | "gpus-per-node") => Ok(option.to_owned()),
+            _ => Err(field
+                .error("this asks for no GPU", "write \"gres\", \"gpus\" or \"gpus-per-node\"")),
+        };
+    let kinds = table.subtable("gpus")?.into_iter().flat_map(|kinds| kinds.fields());
+    Ok(ClusterConfig {
+        site: table.string("site")?.map(|site| site.to_lowercase()),
+        options: options(table)?,
+        max_time: table.parsed("max_time")?,
+        min_time: table.parsed("min_time")?,
+        max_jobs: table.number("max_jobs", 1)?,
+        max_array: table.number("max_array", 1)?,
+        whole_nodes,
+        cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
+        memory_per_cpu: table.parsed("memory_per_cpu")?,
+        gpu_option: table.get("gpu_option").map(gpu_option).transpose()?,
+        gpus: kinds.map(|field| kind(&field)).collect::<Result<_, _>>()?,
+        purge: table.string("purge")?,
+        internet: table.flag("internet")?,
+        poll: table.parsed("poll")?,
+        submit_pause: table.parsed("submit_pause")?,
+    })
+}
+
+fn kind(field: &Field<'_>) -> Result<GpuKind, ConfigError> {
+    let table = field.table()?;
+    table.check_keys(&keys::GPU)?;
+    Ok(GpuKind {
+        model: field.name.to_owned(),
+        per_node: table.number("per_node", 1)?,
+        cpus: table.number("cpus", 1)?,
+        memory: table.parsed("memory")?,
+        gpu_memory: table.parsed("gpu_memory")?,
+        partition: table.string("partition")?,
+    })
+}
+
+/// What is known of a cluster, as of some day.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SiteProfile {
+    pub name: String,
+    /// The month of its sources.
+    pub checked: String,
+    /// `None` for one that only holds what several sites have in common.
+    pub login: Option<String>,
+    /// The day, and the site that took its place.
+    pub retired: Option<(String, String)>,
+    /// Folders that jobs may write to, the best first.
+    pub work: Vec<String>,
+    pub enroll_page: Option<String>,
+    pub access_page: Option<String>,
+    /// A lower time limit for accounts with some text in their names.
+    pub account_limits: Vec<(String, Seconds)>,
+    pub rules: ClusterConfig,
+    pub customs: SiteConventions,
+}
+
+/// What a site expects of a batch script that a person writes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct SiteConventions {
+    /// A GPU comes with its cores unasked.
+    pub gives_cpus: bool,
+    pub picks_partition: bool,
+    pub wants_gpu_model: bool,
+    /// A job on several nodes must take all their GPUs.
+    pub spans_whole_nodes: bool,
+    /// Models that labq does not ask for by itself.
+    pub other_gpus: Vec<String>,
+    pub account_starts: Vec<String>,
+    pub gpu_account_end: Option<String>,
+    /// The base module of the GPU nodes.
+    pub gpu_module: Option<String>,
+}
+
+impl SiteConventions {
+    fn read(table: &Table<'_>, base: Self) -> Result<Self, ConfigError> {
+        let flags = ["gives_cpus", "picks_partition", "wants_gpu_model", "spans_whole_nodes"];
+        let names = ["other_gpus", "account_starts", "gpu_account_end", "gpu_module"];
+        table.check_names(&[flags, names].concat())?;
+        Ok(Self {
+            gives_cpus: table.flag("gives_cpus")?.unwrap_or(base.gives_cpus),
+            picks_partition: table.flag("picks_partition")?.unwrap_or(base.picks_partition),
+            wants_gpu_model: table.flag("wants_gpu_model")?.unwrap_or(base.wants_gpu_model),
+            spans_whole_nodes: table.flag("spans_whole_nodes")?.unwrap_or(base.spans_whole_nodes),
+            other_gpus: table.strings("other_gpus")?.unwrap_or(base.other_gpus),
+            account_starts: table.strings("account_starts")?.unwrap_or(base.account_starts),
+            gpu_account_end: table.string("gpu_account_end")?.or(base.gpu_account_end),
+            gpu_module: table.string("gpu_module")?.or(base.gpu_module),
+        })
+    }
+}
+
+impl SiteProfile {
+    /// One table for each. `like` names an earlier one whose values it starts from.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>, ConfigError> {
+        let document = fields::parse(text)?;
+        let mut profiles: Vec<Self> = Vec::new();
+        for field in Table::top(&document).fields() {
+            let table = field.table()?;
+            let own = ["like", "checked", "login", "retired", "successor", "work"];
+            let pages = ["enroll_page", "access_page", "account_limits", "customs"];
+            let of_a_target = keys::SBATCH.iter().chain(keys::RULES).map(|key| key.name);
+            table.check_names(
+                &own.into_iter().chain(pages).chain(of_a_target).collect::<Vec<_>>(),
+            )?;
+            let like = table.string("like")?;
+            let base = profiles.iter().find(|known| Some(&known.name) == like.as_ref());
+            let base = base.cloned().unwrap_or_default();
+            let mut account_limits = Vec::new();
+            if let Some(limits) = table.subtable("account_limits")? {
+                for Field { name, .. } in limits.fields() {
+                    account_limits.extend(limits.parsed(name)?.map(|span| (name.to_owned(), span)));
+                }
+            }
+            profiles.push(Self {
+                name: field.name.to_owned(),
+                checked: table.string("checked")?.unwrap_or(base.checked),
+                login: table.string("login")?,
+                retired: table.string("retired")?.zip(table.string("successor")?),
+                work: table.strings("work")?.unwrap_or(base.work),
+                enroll_page: table.string("enroll_page")?.or(base.enroll_page),
+                access_page: table.string("access_page")?.or(base.access_page),
+                account_limits,
+                rules: rules(&table)?.or(base.rules),
+                customs: match table.subtable("customs")? {
+                    Some(own) => SiteConventions::read(&own, base.customs)?,
+                    None => base.customs,
+                },
+            });
+        }
+        Ok(profiles)
+    }
+}

@@ -1,0 +1,376 @@
+//! The `[jobs.NAME]` tables.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::fields::{Field, Table};
+use super::{ConfigError, cluster, env, inputs, keys};
+use crate::UserError;
+use crate::curve::Pattern;
+use crate::data::Dataset;
+use crate::env::{Layer, common_vars};
+use crate::fetch_filter::FetchFilter;
+use crate::goal::Goals;
+use crate::grid::{Axis, Grid, check_param_name};
+use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
+use crate::preload::check_module;
+use crate::resume::{Resume, WARNING_SIGNALS, Warning};
+use crate::template;
+use crate::text::{count, suggest};
+use crate::value::{Params, Value};
+
+type Sets = BTreeMap<String, Dataset>;
+
+pub fn read(top: &Table<'_>, shared: &[Layer], data: &Sets) -> Result<Vec<Sweep>, ConfigError> {
+    let fields: Vec<Field<'_>> = top.subtable("jobs")?.iter().flat_map(Table::fields).collect();
+    let names: Vec<&str> = fields.iter().map(|field| field.name).collect();
+    let read = |field| sweep(field, &names, shared, data);
+    let mut sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    for field in &fields {
+        if let Some(after) = field.table()?.get("after") {
+            in_order(&sweeps, &[field.name]).map_err(|cycle| after.refused(cycle))?;
+        }
+    }
+    // It may also stand on the job that has the files, where it can mean nothing else.
+    let with_files = || sweeps.iter().map(|sweep| &sweep.job).filter(|job| job.each.is_some());
+    let is_first = |job: &Job| with_files().all(|other| !job.after.contains(&other.name));
+    let (lenient, strict): (Vec<&Job>, Vec<&Job>) =
+        with_files().partition(|job| job.allow_partial && is_first(job));
+    let follows =
+        |job: &Job, others: &[&Job]| others.iter().any(|other| job.after.contains(&other.name));
+    let allowed: Vec<bool> = sweeps
+        .iter()
+        .map(|Sweep { job, .. }| follows(job, &lenient) && !follows(job, &strict))
+        .collect();
+    sweeps.iter_mut().zip(allowed).for_each(|(sweep, allowed)| sweep.job.allow_partial |= allowed);
+    Ok(sweeps)
+}
+
+fn sweep(
+    field: &Field<'_>,
+    jobs: &[&str],
+    shared: &[Layer],
+    data: &Sets,
+) -> Result<Sweep, ConfigError> {
+    check_job_name(field.name).map_err(|refusal| field.key_refused(refusal))?;
+    let table = field.table().map_err(|_| {
+        field.key_error("a job needs a table of its own", "start it with a line like [jobs.train]")
+    })?;
+    table.check_keys(&keys::JOB)?;
+    let (mut on, mut layers) = (BTreeMap::new(), [shared, &env::layers(&table)?].concat());
+    for target in table.subtable("on")?.iter().flat_map(Table::fields) {
+        target.table()?.check_keys(&keys::JOB_ON_TARGET)?;
+        let own = target.table()?.subtable("env")?;
+        layers.extend(own.map(|own| env::layer_on(target.name, &own)).transpose()?);
+        on.insert(target.name.to_owned(), needs(&target.table()?)?);
+    }
+
+    let mut job = Job::new(field.name, program(field, &table)?);
+    job.retries = table.number("retries", 0)?.unwrap_or(0);
+    job.strict = table.flag("strict")?.unwrap_or(true);
+    job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
+    for item in table.get("preload").iter().flat_map(Field::one_or_more) {
+        for name in item.string()?.split(',') {
+            job.preload.push(check_module(name).map_err(|refusal| item.refused(refusal))?);
+        }
+    }
+    job.resume = resume(&table)?;
+    job.fetch = table.get("fetch").map(|field| fetch(&field)).transpose()?.flatten();
+    job.vars = common_vars(&layers);
+    job.setup = table.get("setup").map(|field| setup(&field)).transpose()?;
+    for item in table.get("after").iter().flat_map(Field::one_or_more) {
+        let name = item.string()?;
+        if !jobs.contains(&name) {
+            let help = suggest(name, jobs.iter().copied());
+            return Err(item.error(format!("there is no job named `{name}`"), help));
+        }
+        job.after.push(name.to_owned());
+    }
+
+    let links = table.get("link").map(|field| field.one_or_more()).unwrap_or_default();
+    let mut sweep = Sweep {
+        env: layers,
+        needs: needs(&table)?,
+        on,
+        target: table.string("target")?,
+        grid: grid(&table)?,
+        reps: table.number("reps", 1)?.unwrap_or(1),
+        earlier: table.get("earlier").map(|field| params(&field)).transpose()?.unwrap_or_default(),
+        link: links.iter().map(link).collect::<Result<_, _>>()?,
+        metrics: table
+            .get("metrics")
+            .map(|field| patterns(&field))
+            .transpose()?
+            .unwrap_or_default(),
+        goals: goals(&table)?,
+        ..Sweep::new(job)
+    };
+    inputs::read(&table, &mut sweep, data)?;
+    Ok(sweep)
+}
+
+/// A table of metrics, or patterns whose groups are named.
+fn patterns(field: &Field<'_>) -> Result<Vec<Pattern>, ConfigError> {
+    let pattern = |name, item: &Field<'_>| {
+        Pattern::new(name, item.string()?).map_err(|refusal| item.refused(refusal))
+    };
+    match field.table() {
+        Ok(table) => table.fields().map(|item| pattern(Some(item.name), &item)).collect(),
+        Err(_) => field.one_or_more().iter().map(|item| pattern(None, item)).collect(),
+    }
+}
+
+fn goals(job: &Table<'_>) -> Result<Goals, ConfigError> {
+    let mut goals = Goals::new();
+    let Some(field) = job.get("goals") else { return Ok(goals) };
+    let table = field.table().map_err(|_| {
+        field.error("`goals` must name its metrics", "write it like goals = { hd95 = \"min\" }")
+    })?;
+    for item in table.fields() {
+        if let Some(inner) = item.table().ok().and_then(|table| table.fields().next()) {
+            let help = format!("put a name with a dot in quotes: \"{}.{}\"", item.name, inner.name);
+            return Err(item.key_error("a goal is \"min\" or \"max\", not a table", help));
+        }
+        let goal = item.to_value()?.to_string().parse().map_err(|refusal| item.refused(refusal))?;
+        goals.insert(item.name.to_owned(), goal);
+    }
+    Ok(goals)
+}
+
+/// `None` is everything.
+fn fetch(field: &Field<'_>) -> Result<Option<Vec<String>>, ConfigError> {
+    if let Value::Bool(is_everything) = field.to_value()? {
+        return Ok((!is_everything).then(Vec::new));
+    }
+    let pattern = |item: &Field<'_>| {
+        let text = item.string()?;
+        FetchFilter::new(&[text]).map(|_| text.to_owned()).map_err(|refusal| item.refused(refusal))
+    };
+    field.one_or_more().iter().map(pattern).collect::<Result<_, _>>().map(Some)
+}
+
+fn setup(field: &Field<'_>) -> Result<Program, ConfigError> {
+    let program = command(field)?;
+    let is_a_runs = |name: &&str| {
+        ["out", "inputs", "inputs_dir", "seed"].contains(name) || name.starts_with("after.")
+    };
+    if let Some(name) =
+        program.words().iter().flat_map(|word| template::names(word)).find(is_a_runs)
+    {
+        let help = "write to a data set with writable = true, or make this a job that \
+                    the other comes `after`";
+        return Err(
+            field.error(format!("`setup` belongs to no run, so it has no {{{name}}}"), help)
+        );
+    }
+    Ok(program)
+}
+
+fn needs(table: &Table<'_>) -> Result<Needs, ConfigError> {
+    let models = table.get("gpu_model").map(|field| field.one_or_more()).unwrap_or_default();
+    let model = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
+    Ok(Needs {
+        cpus: table.number("cpus", 1)?,
+        memory: table.parsed("memory")?,
+        time: table.parsed("time")?,
+        gpus: table.number("gpus", 0)?,
+        gpu_models: models.iter().map(model).collect::<Result<_, _>>()?,
+        gpu_memory: table.parsed("gpu_memory")?,
+        cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
+        pack: table.number("pack", 1)?,
+        sbatch: cluster::options(table)?,
+    })
+}
+
+fn program(job: &Field<'_>, table: &Table<'_>) -> Result<Program, ConfigError> {
+    if job.name == LUDWIG_JOB {
+        return match keys::DEFINING.iter().find_map(|key| table.get(key.name)) {
+            Some(field) => Err(field.key_error(
+                "the job `ludwig` takes its program and grid from params.py",
+                format!("remove `{}`, or give this job another name", field.name),
+            )),
+            None => Ok(Program::Ludwig(String::new())),
+        };
+    }
+    match (table.get("command"), table.get("python")) {
+        (Some(field), None) => command(&field),
+        (None, Some(python)) => match python.string()?.split_once(':') {
+            Some((module, function))
+                if !module.is_empty()
+                    && !function.is_empty()
+                    && !module.contains('/')
+                    && !module.ends_with(".py") =>
+            {
+                Ok(Program::Python(python.string()?.to_owned()))
+            }
+            _ => Err(python.error(
+                "`python` must name a module and a function",
+                "write it like \"package.train:main\"; to run a script, use `command`",
+            )),
+        },
+        (Some(_), Some(python)) => {
+            Err(python.key_error("a job has either `command` or `python`", "remove one of them"))
+        }
+        (None, None) => Err(job.key_error(
+            format!("the job `{}` has nothing to run", job.name),
+            "add command = \"python train.py\", or python = \"package.train:main\"",
+        )),
+    }
+}
+
+fn command(field: &Field<'_>) -> Result<Program, ConfigError> {
+    let word = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
+    let words = field.one_or_more().iter().map(word).collect::<Result<Vec<_>, _>>()?;
+    if words.first().is_none_or(|first| first.trim().is_empty()) {
+        Err(field.error("the command is empty", "write one like \"python train.py\""))
+    } else if field.is_list() {
+        Ok(Program::Arguments(words))
+    } else {
+        // A shell would take the CR of a Windows line end for part of a word.
+        Ok(Program::Shell(field.string()?.replace("\r\n", "\n")))
+    }
+}
+
+fn resume(table: &Table<'_>) -> Result<Option<Resume>, ConfigError> {
+    let given = table.get("resume").map(|field| Ok((field.to_value()?, field))).transpose()?;
+    let program = match given {
+        None | Some((Value::Bool(false), _)) => {
+            return match keys::RESUMING[1..].iter().find_map(|key| table.get(key.name)) {
+                None => Ok(None),
+                Some(field) => Err(field.key_error(
+                    format!("`{}` is for a job that resumes", field.name),
+                    "add resume = true",
+                )),
+            };
+        }
+        Some((Value::Bool(true), _)) => None,
+        // As a command, `true` would finish every run at its second attempt.
+        Some((Value::Str(word), field))
+            if ["true", "yes", "false", "no"].contains(&word.to_lowercase().as_str()) =>
+        {
+            let help = "write resume = true, with no quotes";
+            return Err(field.error("text here is a command to resume with", help));
+        }
+        Some((_, field)) => Some(command(&field)?),
+    };
+    let signal = |field: Field<'_>| {
+        let name = field.string()?.to_uppercase().trim_start_matches("SIG").to_owned();
+        match WARNING_SIGNALS.contains(&name.as_str()) {
+            true => Ok(name),
+            false => Err(field.error("this signal cannot warn", suggest(&name, WARNING_SIGNALS))),
+        }
+    };
+    let lead = table.parsed("signal_lead")?;
+    let warning =
+        table.get("signal").map(signal).transpose()?.map(|signal| Warning { signal, lead });
+    if let Some(field) = table.get("signal_lead").filter(|_| warning.is_none()) {
+        return Err(field.key_error("there is no signal to send", "add signal = \"USR1\""));
+    }
+    Ok(Some(Resume { program, checkpoint: table.string("checkpoint")?, warning }))
+}
+
+fn link(item: &Field<'_>) -> Result<String, ConfigError> {
+    link_path(item.string()?).map_err(|refusal| item.refused(refusal))
+}
+
+/// A path inside the project, in its plainest form.
+pub fn link_path(path: &str) -> Result<String, UserError> {
+    let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+    if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
+        return Err(UserError::new(
+            "`link` takes paths inside the project",
+            "write one like \"cache\"; for a path elsewhere, declare [data.NAME] and use {data.NAME}",
+        ));
+    }
+    Ok(parts.join("/"))
+}
+
+/// The fields of a table whose keys are parameters.
+fn parameters<'a>(parent: &Field<'a>) -> Result<Vec<Field<'a>>, ConfigError> {
+    let checked = |field: Field<'a>| match check_param_name(field.name) {
+        Ok(()) => Ok(field),
+        Err(refusal) => Err(field.key_refused(refusal)),
+    };
+    parent.table()?.fields().map(checked).collect()
+}
+
+fn params(parent: &Field<'_>) -> Result<Params, ConfigError> {
+    parameters(parent)?.iter().map(|field| Ok((field.name, field.to_value()?))).collect()
+}
+
+fn values(field: &Field<'_>) -> Result<Vec<Value>, ConfigError> {
+    if let Some(inner) = field.table().ok().and_then(|table| table.fields().next()) {
+        let help = format!("put a name with a dot in quotes: \"{}.{}\"", field.name, inner.name);
+        return Err(field.key_error(format!("`{}` must be a list, not a table", field.name), help));
+    }
+    let items = field.items()?;
+    if items.is_empty() {
+        return Err(field.error(format!("`{}` has no values", field.name), "list at least one"));
+    }
+    items.iter().map(Field::to_value).collect()
+}
+
+fn grid(job: &Table<'_>) -> Result<Grid, ConfigError> {
+    let mut grid = Grid::default();
+    let mut varied = HashSet::new();
+    let mut add = |axis: Axis, field: &Field<'_>| {
+        if let Some(name) = axis.names().into_iter().find(|name| !varied.insert(name.to_string())) {
+            let help = "keep it in only one of `grid`, `zip` and `configs`";
+            return Err(field.key_error(format!("`{name}` is varied in two places"), help));
+        }
+        grid.axes.push(axis);
+        Ok(())
+    };
+    for field in job.fields() {
+        match field.name {
+            "defaults" => grid.defaults = params(&field)?,
+            "grid" => parameters(&field)?.iter().try_for_each(|field| add(axis(field)?, field))?,
+            "zip" => field.one_or_more().iter().try_for_each(|group| add(zipped(group)?, group))?,
+            "configs" => add(configs(&field)?, &field)?,
+            _ => {}
+        }
+    }
+    Ok(grid)
+}
+
+fn axis(field: &Field<'_>) -> Result<Axis, ConfigError> {
+    let axis = match field.string().ok().and_then(|text| Axis::range(field.name, text)) {
+        Some(range) => range,
+        None => Axis::values(field.name, values(field)?),
+    };
+    axis.map_err(|refusal| field.refused(refusal))
+}
+
+fn zipped(group: &Field<'_>) -> Result<Axis, ConfigError> {
+    let mut rows: Vec<Params> = Vec::new();
+    for field in parameters(group)? {
+        let column = values(&field)?;
+        if !rows.is_empty() && rows.len() != column.len() {
+            let (have, others) = (count(column.len(), "value"), rows.len());
+            return Err(field.error(
+                format!("`{}` has {have}, and those before it have {others}", field.name),
+                "zipped lists must be equally long; for every combination, use `grid`",
+            ));
+        }
+        rows.resize(column.len(), Params::default());
+        rows.iter_mut().zip(column).for_each(|(row, value)| row.set(field.name, value));
+    }
+    distinct_rows(rows, group)
+}
+
+fn configs(field: &Field<'_>) -> Result<Axis, ConfigError> {
+    distinct_rows(field.items()?.iter().map(params).collect::<Result<_, _>>()?, field)
+}
+
+fn distinct_rows(rows: Vec<Params>, field: &Field<'_>) -> Result<Axis, ConfigError> {
+    if rows.is_empty() {
+        return Err(field.error(format!("`{}` is empty", field.name), "fill it in, or remove it"));
+    }
+    let mut seen = HashSet::new();
+    match rows.iter().find(|row| !seen.insert(row.identity())) {
+        Some(row) => Err(field.key_error(
+            format!("`{}` has {row} twice", field.name),
+            "remove one; to repeat a configuration, raise `reps`",
+        )),
+        None => Ok(Axis::Rows(rows)),
+    }
+}

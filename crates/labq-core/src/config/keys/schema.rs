@@ -1,0 +1,95 @@
+//! The tables of keys as a JSON Schema, in draft 7, which editors know best.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::{CLUSTER, Key, LAB, LOCAL, Section, ValueType};
+use crate::config::LOCAL_TARGET;
+
+const SIZE: &str = r"^\s*[0-9.]+\s*[KkMmGgTt]([Ii]?[Bb])?\s*$";
+const TIME: &str = r"^\s*(([0-9.]+\s*[SsMmHhDdWw][A-Za-z]*\s*)+|[0-9]+(:[0-9]+){2}|[0-9]+-[0-9]+(:[0-9]+){0,2})\s*$";
+const RANGE: &str = r"^\s*[-+]?[0-9]+\s*\.\.\s*[-+]?[0-9]+\s*$";
+
+/// `top` is the top of a file.
+pub fn schema(top: &'static Section) -> Json {
+    let inner = top.with_inner().into_iter().skip(1);
+    let definitions: Map<_, _> = inner.map(|section| (section.id(), table(section))).collect();
+    let draft = json!({"$schema": "http://json-schema.org/draft-07/schema#"});
+    merged(merged(draft, table(top)), json!({"definitions": definitions}))
+}
+
+fn table(section: &Section) -> Json {
+    let properties: Map<_, _> =
+        section.keys().map(|key| (key.name.into(), described(key))).collect();
+    let closed = json!({
+        "title": section.title,
+        "type": "object",
+        "additionalProperties": false,
+        "properties": properties,
+    });
+    merged(closed, section.required.map_or(Json::Null, |name| json!({"required": [name]})))
+}
+
+fn described(key: &Key) -> Json {
+    let description = match key.default {
+        "" => format!("{}.", key.meaning),
+        default => format!("{}. Default: {default}.", key.meaning),
+    };
+    // What stands beside a `$ref` is passed over.
+    let rule = match key.shape {
+        ValueType::Table(_) => json!({"allOf": [rule(&key.shape)]}),
+        _ => rule(&key.shape),
+    };
+    merged(json!({"description": description}), rule)
+}
+
+fn rule(shape: &ValueType) -> Json {
+    let matching = |pattern: &str| json!({"type": "string", "pattern": pattern});
+    match *shape {
+        ValueType::Text => json!({"type": "string"}),
+        ValueType::Flag => json!({"type": "boolean"}),
+        ValueType::False => json!({"const": false}),
+        ValueType::Whole(least) => json!({"type": "integer", "minimum": least}),
+        ValueType::Number => json!({"type": "number"}),
+        ValueType::Percent => json!({
+            "type": ["integer", "string"],
+            "minimum": 1,
+            "maximum": 100,
+            "pattern": r"^\s*(100|[1-9][0-9]?)\s*%?$",
+        }),
+        ValueType::Size => matching(SIZE),
+        ValueType::Time => matching(TIME),
+        ValueType::Range => matching(RANGE),
+        ValueType::Word(words) => json!({"enum": words}),
+        // The list is for an editor to offer. The pattern lets `SIGUSR1` through too.
+        ValueType::LooseWord(words) => {
+            let any_case = |word: &&str| -> String {
+                let both = |c: char| format!("[{}{}]", c.to_uppercase(), c.to_lowercase());
+                word.chars().map(both).collect()
+            };
+            let spellings: Vec<String> = words.iter().map(any_case).collect();
+            json!({"anyOf": [{"enum": words}, matching(&format!("({})$", spellings.join("|")))]})
+        }
+        ValueType::Any => json!({}),
+        ValueType::List(item) => json!({"type": "array", "items": rule(item)}),
+        ValueType::Table(section) => json!({"$ref": format!("#/definitions/{}", section.id())}),
+        ValueType::Named(value) => json!({"type": "object", "additionalProperties": rule(value)}),
+        ValueType::Targets => {
+            let others = ValueType::Named(&ValueType::Either(&[
+                ValueType::Table(&LAB),
+                ValueType::Table(&CLUSTER),
+            ]));
+            merged(
+                rule(&others),
+                json!({"properties": {LOCAL_TARGET: rule(&ValueType::Table(&LOCAL))}}),
+            )
+        }
+        ValueType::Either(shapes) => json!({"anyOf": shapes.iter().map(rule).collect::<Vec<_>>()}),
+    }
+}
+
+fn merged(mut object: Json, more: Json) -> Json {
+    if let (Some(object), Json::Object(more)) = (object.as_object_mut(), more) {
+        object.extend(more);
+    }
+    object
+}

@@ -1,0 +1,302 @@
+//! The `[targets.NAME]` tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::{self, Field, Table};
+use super::notify::NotifySettings;
+use super::{ConfigError, cluster, keys};
+use crate::UserError;
+use crate::slurm::ClusterConfig;
+use crate::text::{printable, suggest};
+use crate::units::Size;
+
+pub const LOCAL_TARGET: &str = "local";
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct UserConfig {
+    /// Whose turn a run counts as, and who may cancel it.
+    pub name: Option<String>,
+    pub local: HostSettings,
+    /// Where Ludwig's shared drive is mounted on this machine.
+    pub drive: Option<String>,
+    pub targets: BTreeMap<String, RemoteTarget>,
+    pub notify: NotifySettings,
+}
+
+/// What labq may use on one machine.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostSettings {
+    pub slots: Option<u32>,
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    pub python: Option<String>,
+    /// In percent.
+    pub max_full: Option<u32>,
+    pub ample_space: Option<Size>,
+    /// Shell lines that set up the environment of runs.
+    pub activate: Option<String>,
+    pub binary: Option<String>,
+    pub work: Option<String>,
+    pub fast: Option<String>,
+    /// For staged copies on the fast disk.
+    pub cache_size: Option<Size>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// As `ssh` takes it: `hoff` or `ludwig@hoff`. Or `local`, for this very machine.
+    pub address: String,
+    pub settings: HostSettings,
+}
+
+impl Host {
+    pub fn is_here(&self) -> bool {
+        self.address == LOCAL_TARGET
+    }
+
+    fn read(field: &Field<'_>, settings: HostSettings) -> Result<Self, ConfigError> {
+        let host = Self { address: field.string()?.to_owned(), settings };
+        // It becomes an argument of `ssh`, and a part of file names.
+        if !is_plain_name(&host.address, "_-.@") || !is_plain_name(host.name(), "_-.") {
+            let help = "write one name like \"hoff\" or \"me@hoff\"; a port goes in ~/.ssh/config";
+            return Err(field.error("this is no host name", help));
+        }
+        Ok(host)
+    }
+
+    pub fn name(&self) -> &str {
+        self.address.rsplit('@').next().unwrap_or(&self.address)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RemoteTarget {
+    pub name: String,
+    pub hosts: Vec<Host>,
+    /// A folder that all the hosts share, and where this machine mounts it.
+    pub drive: Option<String>,
+    pub local_drive: Option<String>,
+    pub groups: BTreeMap<String, Vec<String>>,
+    /// Its login node is then the only host.
+    pub cluster: Option<ClusterConfig>,
+}
+
+impl RemoteTarget {
+    /// For a cluster, with the target's own rules.
+    pub fn login_node(&self) -> Option<(&Host, &ClusterConfig)> {
+        self.hosts.first().zip(self.cluster.as_ref())
+    }
+
+    /// The target with only some of its hosts or groups, given as `hoff,norman`.
+    pub fn narrowed(&self, names: &str) -> Result<Self, UserError> {
+        let mut wanted: Vec<&str> = Vec::new();
+        for name in names.split(',') {
+            match self.groups.get(name) {
+                Some(members) => wanted.extend(members.iter().map(String::as_str)),
+                None if self.hosts.iter().any(|host| host.name() == name) => wanted.push(name),
+                None => {
+                    let known = self
+                        .hosts
+                        .iter()
+                        .map(Host::name)
+                        .chain(self.groups.keys().map(String::as_str));
+                    let message =
+                        format!("{} has no host or group `{}`", self.name, printable(name));
+                    return Err(UserError::new(message, suggest(name, known)));
+                }
+            }
+        }
+        let hosts = self.hosts.iter().filter(|host| wanted.contains(&host.name()));
+        Ok(Self { hosts: hosts.cloned().collect(), ..self.clone() })
+    }
+
+    fn read(field: &Field<'_>) -> Result<Self, ConfigError> {
+        if !is_plain_name(field.name, "_-") {
+            return Err(
+                field.key_error("this cannot name a target", "use letters, digits, `_` and `-`")
+            );
+        }
+        let table = field.table()?;
+        if let Some(login) = table.get("slurm") {
+            return Self::read_cluster(field.name, &table, &login);
+        } else if let Some(key) = ["site", "account", "partition"].iter().find_map(|k| table.get(k))
+        {
+            let help = "add slurm = \"LOGIN-HOST\", or slurm = \"local\" on the login node itself";
+            return Err(key.key_error(format!("`{}` is for a Slurm target", key.name), help));
+        }
+        // With `slurm`, a misspelling of it is met with the right word.
+        table.check_names(
+            &keys::LAB.keys().map(|key| key.name).chain(["slurm"]).collect::<Vec<_>>(),
+        )?;
+        let (shared, mut hosts) = (HostSettings::read(&table)?, Vec::<Host>::new());
+        let mut seen = BTreeSet::new();
+        for item in table.get("hosts").iter().flat_map(Field::one_or_more) {
+            let host = Host::read(&item, shared.clone())?;
+            if !seen.insert(host.name().to_owned()) {
+                return Err(item.error(format!("{} is listed twice", host.name()), "remove one"));
+            }
+            hosts.push(host);
+        }
+        if hosts.is_empty() {
+            let message = format!("the target `{}` has no hosts", field.name);
+            return Err(field.key_error(
+                message,
+                "add hosts = [\"hoff\", \"norman\"], or slurm = \"LOGIN-HOST\"",
+            ));
+        }
+
+        let names: Vec<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
+        let unknown = |name: &str| {
+            UserError::new(
+                format!("`{name}` is not in `hosts`"),
+                suggest(name, names.iter().map(String::as_str)),
+            )
+        };
+        for own in table.subtable("host")?.iter().flat_map(Table::fields) {
+            let host = hosts.iter_mut().find(|host| host.name() == own.name);
+            let host = host.ok_or_else(|| own.key_refused(unknown(own.name)))?;
+            own.table()?.check_keys(&keys::HOST)?;
+            host.settings = HostSettings::read(&own.table()?)?.or(shared.clone());
+        }
+        let mut groups = BTreeMap::new();
+        for group in table.subtable("groups")?.iter().flat_map(Table::fields) {
+            let member = |item: &Field<'_>| match item.string()? {
+                name if names.iter().any(|known| known == name) => Ok(name.to_owned()),
+                name => Err(item.refused(unknown(name))),
+            };
+            let members = group.one_or_more().iter().map(member).collect::<Result<Vec<_>, _>>()?;
+            if members.is_empty() {
+                return Err(group.error("this group is empty", "list some of the `hosts`"));
+            }
+            groups.insert(group.name.to_owned(), members);
+        }
+        let (drive, local_drive) = (table.string("drive")?, table.string("local_drive")?);
+        Ok(Self { name: field.name.to_owned(), hosts, drive, local_drive, groups, cluster: None })
+    }
+
+    fn read_cluster(name: &str, table: &Table<'_>, login: &Field<'_>) -> Result<Self, ConfigError> {
+        if let Some(hosts) = table.get("hosts") {
+            let help = "keep `slurm` for a cluster, or `hosts` for machines with no scheduler";
+            return Err(hosts.key_error("a target has either `slurm` or `hosts`", help));
+        }
+        table.check_keys(&keys::CLUSTER)?;
+        Ok(Self {
+            name: name.to_owned(),
+            hosts: vec![Host::read(login, HostSettings::read(table)?)?],
+            cluster: Some(cluster::rules(table)?),
+            ..Self::default()
+        })
+    }
+}
+
+fn is_plain_name(name: &str, signs: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+}
+
+impl HostSettings {
+    fn read(table: &Table<'_>) -> Result<Self, ConfigError> {
+        let percent = |field: Field<'_>| {
+            let number = field.to_value()?.to_string().trim_end_matches('%').trim().parse().ok();
+            number.filter(|number| (1..=100).contains(number)).ok_or_else(|| {
+                field.error(
+                    "`max_full` must be from 1 to 100 percent",
+                    "write it like max_full = 90",
+                )
+            })
+        };
+        Ok(Self {
+            slots: table.number("slots", 1)?,
+            cpus: table.number("cpus", 1)?,
+            memory: table.parsed("memory")?,
+            python: table.string("python")?,
+            max_full: table.get("max_full").map(percent).transpose()?,
+            ample_space: table.parsed("ample_space")?,
+            activate: table.string("activate")?.map(|lines| lines.replace("\r\n", "\n")),
+            binary: table.string("binary")?,
+            work: table.string("work")?,
+            fast: table.string("fast")?,
+            cache_size: table.parsed("cache_size")?,
+        })
+    }
+
+    fn or(self, fallback: Self) -> Self {
+        Self {
+            slots: self.slots.or(fallback.slots),
+            cpus: self.cpus.or(fallback.cpus),
+            memory: self.memory.or(fallback.memory),
+            python: self.python.or(fallback.python),
+            max_full: self.max_full.or(fallback.max_full),
+            ample_space: self.ample_space.or(fallback.ample_space),
+            activate: self.activate.or(fallback.activate),
+            binary: self.binary.or(fallback.binary),
+            work: self.work.or(fallback.work),
+            fast: self.fast.or(fallback.fast),
+            cache_size: self.cache_size.or(fallback.cache_size),
+        }
+    }
+}
+
+impl UserConfig {
+    /// Reads the user's `config.toml`, or the file of a Ludwig drive.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        let document = fields::parse(text)?;
+        let top = Table::top(&document);
+        top.check_keys(&keys::CONFIG)?;
+        Ok(Self { name: top.string("name")?, ..Self::read(&top, true)? })
+    }
+
+    pub(super) fn read(top: &Table<'_>, is_private: bool) -> Result<Self, ConfigError> {
+        let mut settings =
+            Self { notify: NotifySettings::read(top, is_private)?, ..Self::default() };
+        for field in top.subtable("targets")?.iter().flat_map(Table::fields) {
+            if field.name == LOCAL_TARGET {
+                let local = field.table()?;
+                local.check_keys(&keys::LOCAL)?;
+                (settings.local, settings.drive) =
+                    (HostSettings::read(&local)?, local.string("drive")?);
+            } else {
+                settings.targets.insert(field.name.to_owned(), RemoteTarget::read(&field)?);
+            }
+        }
+        Ok(settings)
+    }
+
+    /// These settings, with `fallback`'s wherever they are silent. A target is taken whole.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            name: self.name.or(fallback.name),
+            local: self.local.or(fallback.local),
+            drive: self.drive.or(fallback.drive),
+            targets: fallback.targets.into_iter().chain(self.targets).collect(),
+            notify: self.notify.or(fallback.notify),
+        }
+    }
+
+    /// Reads `TARGET` or `TARGET:HOST,HOST`. `None` is this machine.
+    pub fn target(&self, text: &str) -> Result<Option<RemoteTarget>, UserError> {
+        let (name, hosts) =
+            text.split_once(':').map_or((text, None), |(name, hosts)| (name, Some(hosts)));
+        if let Some(target) = self.targets.get(name) {
+            return hosts
+                .map_or_else(|| Ok(target.clone()), |hosts| target.narrowed(hosts))
+                .map(Some);
+        }
+        if text == LOCAL_TARGET {
+            return Ok(None);
+        }
+        let has_host = |target: &&RemoteTarget| target.hosts.iter().any(|host| host.name() == name);
+        let help = match self.targets.values().find(has_host) {
+            Some(target) => format!("it is a host: write {}:{name}", target.name),
+            None if self.targets.is_empty() => {
+                "describe it in ~/.config/labq/config.toml, as [targets.NAME] with hosts = [\"…\"] or slurm = \"…\""
+                    .to_owned()
+            }
+            None => suggest(name, self.targets.keys().map(String::as_str).chain([LOCAL_TARGET])),
+        };
+        Err(UserError::new(format!("there is no target `{}`", printable(text)), help))
+    }
+}

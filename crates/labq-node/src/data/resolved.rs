@@ -1,0 +1,179 @@
+//! A job's data as its runs get it: staged where it is asked for, and with manifests that match.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use fs_err as fs;
+use labq_core::UserError;
+use labq_core::data::{self, DatasetSpec, Locations};
+use labq_core::job::Job;
+use labq_core::rewrite::{PathMoves, rewrite};
+use labq_core::submission::Submission;
+use labq_store::files::{self, Scratch};
+use labq_store::work_copy::WorkCopy;
+use labq_store::{Result, Store, dataset, snapshot};
+
+use super::cache::{Cache, Original, Pause, Staged};
+
+#[derive(Debug, Default)]
+pub struct ResolvedData {
+    pub locations: Locations,
+    /// Paths in the project, each with the file that a run gets in its place.
+    pub substitutes: Vec<(PathBuf, PathBuf)>,
+    pub warning: Option<String>,
+    holds: Vec<File>,
+}
+
+pub struct DataResolver<'a> {
+    /// As this host sees it.
+    pub submission: &'a Submission,
+    pub local_dir: &'a Store,
+    pub say: &'a dyn Fn(&str),
+}
+
+impl DataResolver<'_> {
+    /// `None` if it was told to stop.
+    pub fn dataset(&self, job: &Job, pause: Pause<'_>) -> Result<Option<ResolvedData>> {
+        let Submission { data, datasets, .. } = self.submission;
+        let mut supplied = ResolvedData { locations: data.clone(), ..ResolvedData::default() };
+        let used = || {
+            job.data.iter().filter_map(|name| Some((name, datasets.get(name)?, data.get(name)?)))
+        };
+        for (name, dataset, path) in used().filter(|(name, ..)| job.staged.contains(name)) {
+            let original =
+                Original { name, path, manifests: &dataset.manifests, origins: &dataset.origins };
+            match self.stage(&original, pause) {
+                Staged::Stopped => return Ok(None),
+                Staged::Copy(copy, hold) => {
+                    supplied.locations.insert(name.clone(), copy);
+                    supplied.holds.push(hold);
+                }
+                Staged::NoRoom(reason) => {
+                    supplied.warning = Some(format!("{name} was read in place, since {reason}"))
+                }
+            }
+        }
+        let moves = data::moves(datasets, data, &supplied.locations);
+        for (name, dataset, _) in used() {
+            supplied.substitutes.extend(self.code_manifests(dataset, &moves)?);
+            // What jobs add to a writable set would not show through a folder of links.
+            if let Some(place) = supplied.locations.get_mut(name).filter(|_| !dataset.writable) {
+                *place = self.view(name, place, &dataset.manifests, &moves)?;
+            }
+        }
+        Ok(Some(supplied))
+    }
+
+    /// Staging only saves time, so no fault of the fast disk may cost a run.
+    fn stage(&self, original: &Original<'_>, pause: Pause<'_>) -> Staged {
+        let is_under_slurm = self.submission.cluster().is_some();
+        match Cache::find(&self.submission.settings, is_under_slurm) {
+            Some(cache) => cache.stage(original, self.say, pause).unwrap_or_else(|error| {
+                Staged::NoRoom(match error.is_newer() {
+                    true => error.in_one_line(),
+                    false => format!("it could not be copied: {error}"),
+                })
+            }),
+            None if is_under_slurm => Staged::NoRoom(
+                "the node has no $SLURM_TMPDIR; name its own disk in the target's `fast`"
+                    .to_owned(),
+            ),
+            None => {
+                Staged::NoRoom("no fast disk is known; name one in the target's `fast`".to_owned())
+            }
+        }
+    }
+
+    fn code_manifests(
+        &self,
+        dataset: &DatasetSpec,
+        moves: &PathMoves,
+    ) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let Submission { code, root, .. } = self.submission;
+        let Some(id) = &code.snapshot else { return Ok(Vec::new()) };
+        let mut substitutes = Vec::new();
+        for path in &dataset.code_manifests {
+            let stored =
+                Some(snapshot::folder(self.local_dir, id).join(path)).filter(|file| file.exists());
+            let rewritten = self.rewritten(&stored.unwrap_or_else(|| root.join(path)), moves)?;
+            substitutes.extend(rewritten.map(|file| (path.clone(), file)));
+        }
+        Ok(substitutes)
+    }
+
+    /// A copy with other paths. `None` if they are right as they are.
+    fn rewritten(&self, manifest: &Path, moves: &PathMoves) -> Result<Option<PathBuf>> {
+        let content =
+            files::read_optional(manifest, files::limits::MANIFEST)?.ok_or_else(|| {
+                UserError::new(
+                    format!("there is no {} to rewrite", manifest.display()),
+                    "correct the data set's `rewrite`",
+                )
+            })?;
+        let (changed, _) = rewrite(manifest, &content, moves)?;
+        if changed == content {
+            return Ok(None);
+        }
+        let file = self.local_dir.views().join(dataset::hash_of(&changed));
+        if !files::holds(&file, &changed) {
+            fs::create_dir_all(self.local_dir.views())?;
+            files::replace(&file, &changed)?;
+        }
+        Ok(Some(file))
+    }
+
+    /// The data set itself, or a folder of links to its content with manifests of its own.
+    fn view(
+        &self,
+        name: &str,
+        place: &Path,
+        manifests: &[PathBuf],
+        moves: &PathMoves,
+    ) -> Result<PathBuf> {
+        let mut substitutes = Vec::new();
+        for manifest in manifests {
+            substitutes.extend(
+                self.rewritten(&dataset::under(place, manifest), moves)?
+                    .map(|file| (manifest, file)),
+            );
+        }
+        if substitutes.is_empty() {
+            return Ok(place.to_owned());
+        }
+        // A folder's time changes with its entries.
+        let folders = manifests.iter().flat_map(|manifest| manifest.ancestors());
+        let times: Vec<_> = folders
+            .map(|path| place.join(path).metadata().and_then(|m| m.modified()).ok())
+            .collect();
+        let inner = place.file_name().unwrap_or(name.as_ref());
+        let mut key = labq_core::short_hash(format!("{place:?} {substitutes:?} {times:?}"));
+        let mut view = self.local_dir.views().join(&key);
+        // A view that was edited or purged may be in use, so it stays and another is made.
+        while view.exists() && !is_whole(&view.join(inner), place, &substitutes) {
+            key = labq_core::short_hash(key);
+            view = self.local_dir.views().join(&key);
+        }
+        if !view.exists() {
+            let draft = Scratch::folder_in(&self.local_dir.scratch())?;
+            let mut links = WorkCopy::mirror(place, &draft.path().join(inner))?;
+            links.create()?;
+            substitutes.iter().try_for_each(|(path, file)| links.substitute(path, file))?;
+            files::sync_all(draft.path())?;
+            files::commit_once(draft.path(), &view)?;
+        }
+        Ok(view.join(inner))
+    }
+}
+
+/// Whether a view has its rewritten manifests, and around them all that the data set has.
+fn is_whole(view: &Path, place: &Path, substitutes: &[(&PathBuf, PathBuf)]) -> bool {
+    let has_all_of = |folder: &Path| {
+        let entries = files::entries(&place.join(folder)).unwrap_or_default();
+        entries.iter().all(|entry| files::exists(&view.join(folder).join(entry.file_name())))
+    };
+    substitutes.iter().all(|(manifest, rewritten)| {
+        let copy = dataset::under(view, manifest);
+        fs::read(rewritten).is_ok_and(|content| files::holds(&copy, &content))
+            && manifest.ancestors().skip(1).all(has_all_of)
+    })
+}

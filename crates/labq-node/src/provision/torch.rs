@@ -1,0 +1,111 @@
+//! Finding the torch that a job would use, in the job's own environment.
+
+use std::path::{Path, PathBuf};
+
+use labq_core::job::{Job, Program};
+use labq_core::launch;
+use labq_core::torch::{self, Installed, SWITCH, Torch};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::probe::Probe;
+use crate::{activation, python};
+
+const ANSWER: &str = "labq-answer ";
+
+/// What one interpreter says of its part in a job.
+#[derive(Deserialize)]
+struct Trace {
+    evidence: Option<String>,
+    is_sure: bool,
+    is_sole: bool,
+    is_installed: bool,
+    /// The other interpreters that the command starts.
+    others: Vec<PathBuf>,
+    door: Option<String>,
+}
+
+/// Whether a job's torch is to be looked at. The job's own variable wins over the user's.
+pub fn wants_torch(job: &Job) -> bool {
+    let users = || torch::read_switch(&std::env::var(SWITCH).ok()?);
+    job.gpu.may_take_any() && torch::switch_of(job).or_else(users) != Some(false)
+}
+
+impl Probe<'_> {
+    /// A job is not refused because labq could not look.
+    pub fn torch(&self) -> Torch {
+        self.find_torch().unwrap_or_else(|cause| Torch::Unreadable { cause })
+    }
+
+    fn find_torch(&self) -> Result<Torch, String> {
+        let Self { provider, job, job_env } = self;
+        let usual = provider.request.python.as_ref();
+        let first = match &job_env.provided.image {
+            Some(image) => image.python.clone(),
+            None => (job_env.python.as_ref().or(usual.filter(|_| job.calls_python())).cloned())
+                .or_else(|| activation::find_python(&job_env.environment))
+                .or_else(|| usual.cloned()),
+        };
+        let Some(first) = first else { return Ok(Torch::Unused) };
+
+        let mut trace = self.trace(&first)?;
+        let (mut python, door) = (first, trace.door.take());
+        for other in std::mem::take(&mut trace.others) {
+            if trace.evidence.is_none() {
+                let theirs = self.trace(&other)?;
+                if theirs.evidence.is_some() || theirs.is_installed {
+                    (trace, python) = (theirs, other);
+                }
+            }
+        }
+        if !trace.is_sole && trace.is_installed && torch::switch_of(job) == Some(true) {
+            trace.evidence = Some(format!("{SWITCH} is 1"));
+            (trace.is_sure, trace.is_sole) = (true, true);
+        }
+        Ok(match (trace.evidence, trace.is_installed) {
+            (None, _) => door.map_or(Torch::Unused, |by| Torch::Hidden { by }),
+            (Some(import), false) => Torch::Missing { import },
+            (Some(evidence), true) => {
+                let memory = provider.local_dir.environments();
+                let build = self.ask(&python, python::READ_TORCH, &memory.to_string_lossy())?;
+                let Trace { is_sure, is_sole, .. } = trace;
+                Torch::Used(Box::new(Installed { evidence, is_sure, is_sole, ..build }))
+            }
+        })
+    }
+
+    fn trace(&self, python: &Path) -> Result<Trace, String> {
+        let (mut shell, mut argv, mut modules) = (Vec::new(), Vec::new(), Vec::new());
+        let fill = |text: &String| launch::fill_data(text, &self.provider.request.data);
+        for program in [&self.job.program].into_iter().chain(self.job.resume_program()) {
+            match program {
+                Program::Shell(text) => shell.push(fill(text)),
+                Program::Arguments(words) => argv.push(words.iter().map(fill).collect::<Vec<_>>()),
+                Program::Python(function) => {
+                    modules.extend(function.split(':').next().map(String::from))
+                }
+                Program::Ludwig(package) => modules.push(format!("{package}.job")),
+            }
+        }
+        let python_text = python.to_string_lossy();
+        let job = json!({"python": python_text, "shell": shell, "argv": argv, "modules": modules});
+        self.ask(python, python::TRACE_TORCH, &job.to_string())
+    }
+
+    fn ask<T: DeserializeOwned>(
+        &self,
+        python: &Path,
+        script: &str,
+        argument: &str,
+    ) -> Result<T, String> {
+        let python = python.to_string_lossy();
+        let (status, output, errors) = (self.run(&[&python, "-B", "-c", script, argument]))
+            .map_err(|error| format!("{python} cannot be asked: {error}"))?;
+        let answer = output.lines().rev().find_map(|line| line.strip_prefix(ANSWER));
+        answer.and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| {
+            let said = errors.lines().rfind(|line| !line.trim().is_empty());
+            format!("{python} fails: {}", said.map_or(status.to_string(), str::to_owned))
+        })
+    }
+}

@@ -1,0 +1,245 @@
+//! Says why an attempt failed, and what to do next.
+
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path};
+
+use labq_core::launch::STEP_REPORT;
+use labq_core::run::{Exit, ExitKind};
+use labq_core::shell::FailedStep;
+use labq_core::text::printable;
+use labq_store::attempt::Record;
+use labq_store::{Error, files};
+
+use super::host_submission::Attempt;
+use super::monitor::ProcessOutcome;
+use crate::log_lines::Mark;
+use regex::bytes::RegexSet;
+
+const TAIL_BYTES: u64 = 4096;
+const QUOTED_CHARS: usize = 200;
+pub const QUOTED_LINES: usize = 5;
+
+/// For an attempt that labq itself could not start or record.
+pub fn fault(error: &Error) -> Exit {
+    let ending = if error.is_out_of_space() { ExitKind::NoSpace } else { ExitKind::Error };
+    Exit::because(ending, error.in_one_line())
+}
+
+/// For an attempt whose files could not all be moved to its folder. `kept` has the others.
+pub fn uncollected(error: &Error, kept: Option<&Path>) -> Exit {
+    let mut exit = fault(error);
+    if let (Some(cause), Some(kept)) = (&mut exit.cause, kept) {
+        *cause = format!("some of its files stay in {}, because {cause}", kept.display());
+    }
+    exit
+}
+
+/// With the codes that a shell gives.
+pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
+    let program = record.argv.first().map_or("", String::as_str);
+    let (code, advice) = match error.kind() {
+        _ if !record.work.is_dir() => {
+            (127, format!("{} was deleted; run it again", record.work.display()))
+        }
+        _ if !record.cwd.is_dir() => {
+            (127, "it starts in an ignored folder: use --in-place".to_owned())
+        }
+        ErrorKind::NotFound if record.cwd.join(program).is_file() && !program.contains('/') => {
+            (127, format!("write it as ./{program}, or name its interpreter"))
+        }
+        ErrorKind::NotFound if program.contains('=') => {
+            (127, "a variable goes before `labq`, or after `env`".to_owned())
+        }
+        ErrorKind::NotFound => {
+            let check = || "check its name, its #! line and PATH".to_owned();
+            (127, left_out(record, program).unwrap_or_else(check))
+        }
+        _ => (126, "it needs a #! line and `chmod +x`, or its interpreter named".to_owned()),
+    };
+    let cause = format!("cannot start `{}`: {error}; {advice}", printable(program));
+    Exit { code: Some(code), ..Exit::because(ExitKind::Error, cause) }
+}
+
+pub fn stopped(outcome: ProcessOutcome) -> Exit {
+    match outcome {
+        ProcessOutcome::ShutDown => {
+            Exit::because(ExitKind::Interrupted, "its supervisor was told to shut down")
+        }
+        _ => Exit::because(ExitKind::Cancelled, "it was cancelled"),
+    }
+}
+
+/// `mark` is where the program began in its log.
+pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, mark: &Mark) -> Exit {
+    let step = failed_step(attempt);
+    let outcome = match (outcome, &step) {
+        (ProcessOutcome::Exited(0) | ProcessOutcome::LeftUnfinished(_), Some(step)) => {
+            ProcessOutcome::Exited(step.code)
+        }
+        (outcome, _) => outcome,
+    };
+    // A shell gives 128 and the number of the signal that killed its step.
+    let outcome = match outcome {
+        ProcessOutcome::Exited(code @ 129..=159) if step.is_some() => {
+            ProcessOutcome::Signalled(code - 128)
+        }
+        outcome => outcome,
+    };
+    let (code, what) = match outcome {
+        ProcessOutcome::LeftUnfinished(what) => {
+            let cause = format!(
+                "it exited with 0, but {what}; have the command wait for what it starts, or stop it"
+            );
+            return Exit { code: Some(0), ..Exit::because(ExitKind::Error, cause) };
+        }
+        ProcessOutcome::Exited(0) => {
+            return match alarms(attempt, mark).as_deref() {
+                Ok([]) => Exit::SUCCESS,
+                Ok([line, ..]) => {
+                    let cause = format!(
+                        "it exited with 0, but its log matches `fail_on`: {}",
+                        printable(line)
+                    );
+                    Exit { code: Some(0), ..Exit::because(ExitKind::Error, cause) }
+                }
+                Err(error) => fault(error),
+            };
+        }
+        ProcessOutcome::Cancelled | ProcessOutcome::ShutDown => return stopped(outcome),
+        ProcessOutcome::Timed => return Exit { code: None, ..Exit::SUCCESS },
+        ProcessOutcome::TimedOut(limit) => {
+            let limit = attempt.job.resources.time.unwrap_or(limit);
+            let next = attempt.resume_dir().map_or("", |_| ", and `labq run` goes on from there");
+            let cause =
+                format!("it reached its time limit of {limit}; raise the job's `time`{next}");
+            return Exit::because(ExitKind::Timeout, cause);
+        }
+        ProcessOutcome::Warned => {
+            let cause = "it exited after the warning that its `time` was nearly up, so it may only \
+                         have saved; `labq run` goes on from there";
+            return Exit::because(ExitKind::Timeout, cause);
+        }
+        ProcessOutcome::PieceEnded => {
+            let id = record.slurm_job.as_deref().unwrap_or_default();
+            return Exit::because(
+                ExitKind::Paused,
+                format!("its Slurm job {id} reached its time limit"),
+            );
+        }
+        ProcessOutcome::Exited(code) => (code, format!("exit code {code}")),
+        ProcessOutcome::Signalled(signal) => (128 + signal, killed_by(signal)),
+    };
+    let tail = String::from_utf8_lossy(&mark.tail(TAIL_BYTES).unwrap_or_default()).into_owned();
+    let failure = |ending, cause: String| Exit { code: Some(code), ..Exit::because(ending, cause) };
+    // A crash is not what a program does when it finds the disk full.
+    let complaint = if matches!(outcome, ProcessOutcome::Exited(_)) { &tail } else { "" };
+    if let Some(shortage) = shortage(attempt, complaint) {
+        return failure(
+            ExitKind::NoSpace,
+            format!("{what}: {shortage}; free some space, then `labq run`"),
+        );
+    }
+    if tail.contains("bdb.BdbQuit") {
+        let advice =
+            format!("a debugger needs a terminal, which `labq replay {}` gives", record.id);
+        return failure(ExitKind::Error, format!("{what}: {advice}"));
+    }
+    let last_line = tail.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty());
+    let mut cause = match (outcome, last_line) {
+        (ProcessOutcome::Exited(_), Some(line)) => {
+            format!("{what}: {}", printable(&line.chars().take(QUOTED_CHARS).collect::<String>()))
+        }
+        _ => what,
+    };
+    if let Some(step) = step {
+        cause = format!("{cause}; the step that failed is `{}`", printable(&step.text));
+        if step.may_be_an_answer() {
+            cause.push_str("; if that is no error, add `|| true` to it");
+        }
+    }
+    if let Some(advice) = left_out(record, &tail) {
+        cause = format!("{cause}; {advice}");
+    }
+    failure(ExitKind::Error, cause)
+}
+
+/// Takes the report of a shell command that has stopped at one of its steps.
+fn failed_step(attempt: &Attempt<'_>) -> Option<FailedStep> {
+    let path = attempt.folder.path().join(STEP_REPORT);
+    let report = std::fs::read(&path).ok()?;
+    // The next try at a batch would delete it too.
+    let _ = std::fs::remove_file(path);
+    FailedStep::from_report(&String::from_utf8_lossy(&report))
+}
+
+/// The first lines that match the job's `fail_on`.
+pub fn alarms(attempt: &Attempt<'_>, mark: &Mark) -> Result<Vec<String>, Error> {
+    if attempt.job.fail_on.is_empty() {
+        return Ok(Vec::new());
+    }
+    let patterns = RegexSet::new(&attempt.job.fail_on).map_err(io::Error::other)?;
+    Ok(mark.matching_lines(&patterns, QUOTED_LINES)?)
+}
+
+/// For an attempt that went on from an earlier one's files.
+pub fn mention_resuming(exit: &mut Exit) {
+    if let Some(cause) = exit.cause.as_mut().filter(|_| exit.kind == ExitKind::Error) {
+        cause.push_str("; it was resuming, so if its checkpoint is damaged, start over with `labq run --afresh`");
+    }
+}
+
+pub fn killed_by(signal: i32) -> String {
+    match signal_hook::low_level::signal_name(signal) {
+        Some("SIGKILL") => "killed by SIGKILL, as happens when memory runs out".to_owned(),
+        Some(name) => format!("killed by {name}"),
+        None => format!("killed by signal {signal}"),
+    }
+}
+
+/// On a full disk the log cannot say so itself, so the disk is tried as well.
+fn shortage(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
+    let refusal = match attempt.host_submission.store.probe() {
+        Err(Error::Io(error)) => Some(error.kind()),
+        _ => None,
+    };
+    let tail = tail.to_lowercase();
+    if refusal == Some(ErrorKind::QuotaExceeded) || tail.contains("disk quota exceeded") {
+        Some("the disk quota is used up (Disk quota exceeded)")
+    } else if refusal == Some(ErrorKind::StorageFull) || tail.contains("no space left on device") {
+        Some("the disk is full (No space left on device)")
+    } else {
+        None
+    }
+}
+
+/// Advice on a path in `text` that the project has and the run's copy lacks.
+fn left_out(record: &Record, text: &str) -> Option<String> {
+    let directory = record.cwd.strip_prefix(&record.work).ok()?;
+    let words = text.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()=".contains(c));
+    words.filter(|word| !word.is_empty()).find_map(|word| {
+        let named = directory.join(word);
+        let inside = named.strip_prefix(&record.work).unwrap_or(&named);
+        let inside: std::path::PathBuf =
+            inside.components().filter(|c| *c != Component::CurDir).collect();
+        let missing =
+            inside.ancestors().take_while(|part| !files::exists(&record.work.join(part))).last()?;
+        if missing.is_absolute() || !files::exists(&record.project.join(missing)) {
+            return None;
+        }
+        if missing.components().any(|part| part == Component::ParentDir) {
+            return Some(format!(
+                "`{}` is not beside the run's copy of the code: give its full path, or pass \
+                 --in-place",
+                printable(word)
+            ));
+        }
+        // A bare word such as `runs` may be just a word.
+        (word.contains(['/', '.']) || text.contains(&format!("'{word}'"))).then(|| {
+            format!(
+                "`{0}` is not in the run's copy of the code: add link = [\"{0}\"] to the job, or \
+                 pass --link {0}",
+                printable(&missing.to_string_lossy())
+            )
+        })
+    })
+}

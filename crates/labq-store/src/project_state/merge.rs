@@ -1,0 +1,220 @@
+//! Adds what the results tree holds of a job to what the ledger says of it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use labq_core::inventory::{Configuration, JobRuns, Origin, Run};
+use labq_core::provenance::Provenance;
+use labq_core::run::{LedgerRef, RunId, RunProgress, State, run_index};
+use labq_core::value::Params;
+
+use crate::Store;
+use crate::attempt::{Record, RunFolder};
+use crate::fingerprints::accepted;
+use crate::scan::{StoredConfig, StoredJob};
+
+pub(super) struct Merge<'a> {
+    store: &'a Store,
+    job: &'a str,
+    warnings: &'a mut Vec<String>,
+    vanished: &'a mut BTreeMap<RunId, LedgerRef>,
+    earlier: Params,
+    /// Those of the runs that only their records tell of, so that runs can share them.
+    provenances: HashMap<String, Arc<Provenance>>,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(
+        store: &'a Store,
+        job: &'a str,
+        warnings: &'a mut Vec<String>,
+        vanished: &'a mut BTreeMap<RunId, LedgerRef>,
+    ) -> Self {
+        let (earlier, provenances) = Default::default();
+        Self { store, job, warnings, vanished, earlier, provenances }
+    }
+
+    pub fn job(mut self, job: &mut JobRuns, stored: StoredJob) {
+        self.earlier = stored.earlier;
+        let mut on_disk = HashMap::new();
+        for stored in stored.configs {
+            job.highest = job.highest.max(stored.number);
+            if let Some(twin) = on_disk.get(&stored.number) {
+                let folder = &stored.folder;
+                self.warnings
+                    .push(format!("skipping {folder}: {twin} has its number; rename one of them"));
+                continue;
+            }
+            on_disk.insert(stored.number, stored.folder.clone());
+            if stored.params.is_some() || job.configs.contains_key(&stored.number) {
+                self.config(job.configs.entry(stored.number).or_default(), stored);
+            }
+        }
+        for (&number, config) in &mut job.configs {
+            if !on_disk.contains_key(&number) {
+                self.drop_vanished(number, config, &HashSet::new());
+            }
+        }
+        self.apply_acceptances(job);
+        job.earlier = self.earlier;
+    }
+
+    fn config(&mut self, config: &mut Configuration, stored: StoredConfig) {
+        (config.folder, config.unreadable) = (stored.folder, stored.unreadable);
+        // The YAML's keys are sorted, and the ledger has the order in which they were declared.
+        let other = stored.params.filter(|params| params.identity() != config.params.identity());
+        let is_as_in_ledger = other.is_none();
+        if let Some(params) = other {
+            config.params = params;
+        }
+
+        let mut strangers: HashSet<&String> = stored.runs.iter().collect();
+        self.drop_vanished(stored.number, config, &strangers);
+        let Configuration { runs, folder, params, .. } = config;
+        runs.retain(|_, run| {
+            if !strangers.remove(&run.name) {
+                return true;
+            }
+            let folder = || RunFolder(self.store.run_folder(self.job, folder, &run.name));
+            if run.state() != State::Done {
+                let exit = Some(Box::new(folder().success()));
+                (run.progress.state, run.progress.exit) = (State::Done, exit);
+                run.progress.placement = None;
+            }
+            run.is_away = false;
+            if is_as_in_ledger {
+                return true;
+            }
+            // Its owner may have added a parameter to the YAML by hand, as Ludwig's users do.
+            let (folder, mut earlier) = (folder(), params.clone());
+            earlier.overlay(&self.earlier);
+            let Ok(mut record) = folder.read_record() else { return true };
+            record.params.fill_from(&earlier);
+            self.belongs(&record, &folder, params)
+        });
+
+        for name in stored.runs.iter().filter(|name| strangers.contains(name)) {
+            self.add_stranger(config, name);
+        }
+    }
+
+    /// Forgets the finished runs that are neither among the `stored` nor still on their hosts.
+    fn drop_vanished(
+        &mut self,
+        number: u32,
+        config: &mut Configuration,
+        stored: &HashSet<&String>,
+    ) {
+        config.runs.retain(|&rep, run| {
+            let stays = run.is_away || run.state() != State::Done || stored.contains(&run.name);
+            if !stays && let Some(ledger_ref) = run.ledger_ref() {
+                let id = RunId { job: self.job.to_owned(), config: number, rep };
+                self.vanished.insert(id, ledger_ref);
+            }
+            stays
+        });
+    }
+
+    /// Whether a run has its configuration's parameters. Two clones give out the same numbers, so
+    /// copying can put it under others.
+    fn belongs(&mut self, record: &Record, folder: &RunFolder, params: &Params) -> bool {
+        let [own, configuration] = [&record.params, params].map(|params| {
+            let mut filled = params.clone();
+            filled.fill_from(&self.earlier);
+            filled.identity()
+        });
+        if own != configuration {
+            let path = folder.path().strip_prefix(self.store.root()).unwrap_or(folder.path());
+            self.warnings.push(format!(
+                "skipping {}: it ran with {}, and lies among the runs with {params}; move it to a \
+                 folder whose param2val.yaml has its own parameters",
+                path.display(),
+                record.params,
+            ));
+        }
+        own == configuration
+    }
+
+    /// Adds a finished run that this ledger does not know.
+    fn add_stranger(&mut self, config: &mut Configuration, name: &str) {
+        let progress = RunProgress { state: State::Done, ..RunProgress::default() };
+        let mut run = Run { name: name.to_owned(), progress, attempts: 1, ..Run::default() };
+        let folder = RunFolder(self.store.run_folder(self.job, &config.folder, name));
+        let twin = run_index(name).and_then(|rep| config.runs.get(&rep));
+        match folder.read_record() {
+            Ok(record) => {
+                if !config.unreadable && !self.belongs(&record, &folder, &config.params) {
+                    return;
+                } else if let Some(twin) = twin.filter(|twin| twin.state() == State::Done)
+                    && twin.origin.provenance.is_some()
+                {
+                    return self.warnings.push(format!(
+                        "skipping {name} in {}: it and {} are one replication, with one seed; \
+                         remove one of them",
+                        config.folder, twin.name
+                    ));
+                }
+                run.origin = self.origin(&record);
+                run.attempts = record.attempt;
+                (run.progress.started, run.progress.ended) = (Some(record.started), record.ended);
+                run.progress.exit = record.exit.map(Box::new);
+            }
+            Err(error) if error.is_newer() => self.warnings.push(error.in_one_line()),
+            Err(_) => {}
+        }
+        // The original Ludwig restarts its index with every submission.
+        let free = match run_index(name) {
+            Some(rep) if twin.is_none() => rep,
+            _ => lowest_free(&config.runs),
+        };
+        config.runs.insert(free, run);
+    }
+
+    fn origin(&mut self, record: &Record) -> Origin {
+        let Record { command_id, code, fingerprints, packages, .. } = record;
+        let key = serde_json::json!([command_id, code, fingerprints, packages]).to_string();
+        let provenance = self.provenances.entry(labq_core::short_hash(key)).or_insert_with(|| {
+            Arc::new(Provenance {
+                at: record.started,
+                command: Some(command_id.clone()),
+                text: record.argv.join(" "),
+                code: code.clone(),
+                fingerprints: fingerprints.clone(),
+                packages: if fingerprints.is_empty() { Vec::new() } else { packages.clone() },
+            })
+        });
+        Origin {
+            provenance: Some(Arc::clone(provenance)),
+            host: Some(record.host.clone()),
+            target: Some(record.target.clone()),
+            batch: None,
+        }
+    }
+
+    fn apply_acceptances(&mut self, job: &mut JobRuns) {
+        let acceptances = accepted::read(self.store, self.job).unwrap_or_else(|error| {
+            self.warnings.push(format!("skipping what `labq accept` has stored: {error}"));
+            Vec::new()
+        });
+        let mut by_run = HashMap::new();
+        for acceptance in acceptances {
+            let provenance = Arc::new(acceptance.provenance);
+            by_run.extend(acceptance.runs.into_iter().map(|run| (run, Arc::clone(&provenance))));
+        }
+        if by_run.is_empty() {
+            return;
+        }
+        for config in job.configs.values_mut() {
+            for run in config.runs.values_mut() {
+                if let Some(provenance) = by_run.remove(&accepted::key(&config.folder, run)) {
+                    run.origin.provenance = Some(provenance);
+                }
+            }
+        }
+    }
+}
+
+fn lowest_free(runs: &BTreeMap<u32, Run>) -> u32 {
+    let gap = (0..).zip(runs.keys()).find(|(position, rep)| position != *rep);
+    gap.map_or(runs.len() as u32, |(position, _)| position)
+}

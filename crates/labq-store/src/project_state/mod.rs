@@ -1,0 +1,275 @@
+//! Joins the ledger and the results tree into one picture.
+//!
+//! The tree alone says what is done. The ledger adds what is under way and what went wrong.
+
+mod merge;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use labq_core::inventory::{Configuration, Inventory, Origin, Run, RunRef, UnknownReason};
+use labq_core::provenance::{DataFingerprints, Provenance};
+use labq_core::remote::SharedFs;
+use labq_core::run::{Event, LedgerRef, RunId, State};
+use labq_core::submission::{Entry, Removed, Submission};
+
+use crate::attempt::{AttemptName, RunFolder};
+use crate::{Error, Result, Store, journal, ledger, scan};
+use merge::Merge;
+
+/// Events that their owner could not write down, by submission.
+pub type Unrecorded = BTreeMap<u32, Vec<Event>>;
+
+#[derive(Debug)]
+pub struct ProjectState {
+    pub store: Store,
+    pub inventory: Inventory,
+    pub submissions: BTreeMap<u32, Submission>,
+    /// By ledger entry. Runs that have been restored are still listed.
+    pub removals: BTreeMap<u32, (Timestamp, Vec<Removed>)>,
+    /// The number under which a change that is planned against this survey must be committed.
+    pub next_entry: u32,
+    pub warnings: Vec<String>,
+    /// Finished runs whose folders something other than labq has taken out of the tree.
+    pub vanished: BTreeMap<RunId, LedgerRef>,
+    /// A ledger entry that could not be read, and so may hide live runs.
+    pub damage: Option<Error>,
+    /// Runs in the trash, by their last ticket.
+    pub(crate) removed: HashMap<LedgerRef, (RunId, Run)>,
+}
+
+/// By run, each with its submission.
+#[derive(Debug, Default)]
+pub struct KeptAttempts(HashMap<RunId, Vec<(u32, RunFolder)>>);
+
+impl KeptAttempts {
+    /// Those that it had under these tickets.
+    pub fn of(&self, id: &RunId, ledger_refs: &[LedgerRef]) -> Vec<RunFolder> {
+        let is_its =
+            |number: u32| ledger_refs.iter().any(|ledger_ref| ledger_ref.submission == number);
+        let all = self.0.get(id).into_iter().flatten();
+        all.filter(|(number, _)| is_its(*number)).map(|(_, folder)| folder.clone()).collect()
+    }
+}
+
+impl ProjectState {
+    pub fn read(store: &Store, unrecorded: &Unrecorded) -> Result<Self> {
+        let numbers = ledger::numbers(store)?;
+        let mut project_state = Self {
+            store: store.clone(),
+            inventory: Inventory::default(),
+            submissions: BTreeMap::new(),
+            removals: BTreeMap::new(),
+            next_entry: numbers.last().map_or(1, |last| last.saturating_add(1)),
+            warnings: Vec::new(),
+            vanished: BTreeMap::new(),
+            damage: None,
+            removed: HashMap::new(),
+        };
+        // The ledger first: a run that finishes meanwhile then shows as done, never as missing.
+        for number in numbers {
+            if let Err(error) = project_state.read_entry(number, unrecorded) {
+                project_state
+                    .warnings
+                    .push(format!("skipping entry {number} of the ledger: {error}"));
+                project_state.damage = Some(error);
+            }
+        }
+        let jobs = &mut project_state.inventory.jobs;
+        let mut stored =
+            scan::scan(store, |job| jobs.contains_key(job), &mut project_state.warnings)?;
+        for name in stored.keys() {
+            jobs.entry(name.clone()).or_default();
+        }
+        for (name, job) in jobs {
+            scan::check_link(&store.job_folder(name))?;
+            let stored = stored.remove(name).unwrap_or_default();
+            Merge::new(store, name, &mut project_state.warnings, &mut project_state.vanished)
+                .job(job, stored);
+        }
+        Ok(project_state)
+    }
+
+    /// Marks the live runs whose journals may be behind. `judge` gets a run's submission,
+    /// and the host that has the run.
+    pub fn mark_unknown(
+        &mut self,
+        judge: impl Fn(&Submission, Option<&str>) -> Option<UnknownReason>,
+    ) {
+        let configs = self.inventory.jobs.values_mut().flat_map(|job| job.configs.values_mut());
+        for run in configs.flat_map(|config| config.runs.values_mut()) {
+            let ledger_ref = run.ledger_ref().filter(|_| run.state().is_live());
+            if let Some(submission) = ledger_ref.and_then(|t| self.submissions.get(&t.submission)) {
+                run.doubt = judge(submission, run.progress.host.as_deref());
+            }
+        }
+    }
+
+    /// The submissions that have a live run, oldest first.
+    pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Submission)> {
+        let live = self.inventory.runs().filter(|located| located.run.state().is_live());
+        let numbers: BTreeSet<u32> =
+            live.filter_map(|l| Some(l.run.ledger_ref()?.submission)).collect();
+        numbers.into_iter().filter_map(|number| Some((number, self.submissions.get(&number)?)))
+    }
+
+    pub fn submission_of(&self, run: &Run) -> Option<&Submission> {
+        self.submissions.get(&run.ledger_ref()?.submission)
+    }
+
+    /// Where a finished run lies, or else its latest attempt.
+    pub fn folder_of(&self, located: &RunRef<'_>) -> Option<RunFolder> {
+        self.files_of(located).filter(|_| !located.run.is_away)
+    }
+
+    /// The same, but for a result that is still on its host, the folder with its copies.
+    pub fn files_of(&self, located: &RunRef<'_>) -> Option<RunFolder> {
+        let RunRef { job, config, run, .. } = located;
+        if run.state() == State::Done && !run.is_away {
+            return Some(RunFolder(self.store.run_folder(job, &config.folder, &run.name)));
+        }
+        let (submission, attempt) = (run.ledger_ref()?.submission, run.progress.attempts);
+        let name = AttemptName { id: located.id(), submission, attempt };
+        (attempt > 0).then(|| name.folder(&self.store))
+    }
+
+    /// The folders of all of a run's attempts, oldest first.
+    pub fn attempts_of(&self, located: &RunRef<'_>) -> Result<Vec<RunFolder>> {
+        let mut folders = self.kept_attempts()?.of(&located.id(), &located.run.ledger_refs);
+        folders.extend(self.folder_of(located).filter(|_| located.run.state() == State::Done));
+        Ok(folders)
+    }
+
+    /// The folders of all attempts outside the results tree, oldest first.
+    pub fn kept_attempts(&self) -> Result<KeptAttempts> {
+        let mut kept = KeptAttempts::default();
+        for (name, path) in crate::attempt::list(&self.store.attempts())? {
+            kept.0.entry(name.id).or_default().push((name.submission, RunFolder(path)));
+        }
+        Ok(kept)
+    }
+
+    fn read_entry(&mut self, number: u32, unrecorded: &Unrecorded) -> Result<()> {
+        match ledger::read_entry(&self.store, number)? {
+            Entry::Submit(submission) => {
+                let held = unrecorded.get(&number).map_or(&[][..], Vec::as_slice);
+                self.read_submission(number, &submission, held)?;
+                self.submissions.insert(number, *submission);
+            }
+            Entry::Remove { at, runs } => {
+                runs.iter().for_each(|removed| self.remove(removed));
+                self.removals.insert(number, (at, runs));
+            }
+            Entry::Restore { ledger_refs } => {
+                for (id, run) in
+                    ledger_refs.iter().filter_map(|ledger_ref| self.removed.remove(ledger_ref))
+                {
+                    if let Some(config) = config_of(&mut self.inventory, &id) {
+                        config.runs.entry(id.rep).or_insert(run);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_submission(
+        &mut self,
+        number: u32,
+        submission: &Submission,
+        held: &[Event],
+    ) -> Result<()> {
+        let planned = ledger::read_runs(&self.store, number)?;
+        let events = journal::Reader::new(&self.store, number).read_new()?;
+        let progress = journal::replay(planned.len() as u32, events.iter().chain(held));
+        let mut runs = (0..).zip(planned.into_iter().zip(progress));
+        for submitted in &submission.jobs {
+            let as_submitted = Arc::new(Provenance::of(submission, submitted));
+            let mut with_other_data = Arc::clone(&as_submitted);
+            let origin = Origin {
+                provenance: Some(Arc::clone(&as_submitted)),
+                host: Some(submission.owner.host.clone()),
+                target: Some(submission.owner.target.clone()),
+                batch: submitted.job.each.as_ref().map(|each| each.batch),
+            };
+            let job = self.inventory.jobs.entry(submitted.job.name.clone()).or_default();
+            for (index, (planned, progress)) in runs.by_ref().take(submitted.runs.len()) {
+                job.highest = job.highest.max(planned.id.config);
+                let config =
+                    job.configs.entry(planned.id.config).or_insert_with(|| Configuration {
+                        folder: planned.folder,
+                        params: planned.params,
+                        ..Configuration::default()
+                    });
+                let earlier = config
+                    .runs
+                    .remove(&planned.id.rep)
+                    .filter(|r| r.name == planned.name || r.needs_new_name);
+                let mut ledger_refs = earlier.map(|run| run.ledger_refs).unwrap_or_default();
+                ledger_refs.push(LedgerRef { submission: number, index });
+                let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
+                let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
+                let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
+                let mut origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
+                if let Some(exit) = progress.exit.as_ref().filter(|e| !e.other_data.is_empty()) {
+                    share_or_replace(&mut with_other_data, &as_submitted, &exit.other_data);
+                    origin.provenance = Some(Arc::clone(&with_other_data));
+                }
+                let is_away = progress.is_away();
+                // In a tree that is the hosts' too, the one name lets only one result in.
+                let has_own_store = submission
+                    .remote
+                    .as_ref()
+                    .is_some_and(|r| r.shared_fs != SharedFs::HostsAndClient);
+                let needs_new_name = progress.is_abandoned && has_own_store;
+                let (name, doubt) = (planned.name, None);
+                let run = Run {
+                    name,
+                    progress,
+                    attempts,
+                    ledger_refs,
+                    origin,
+                    is_away,
+                    needs_new_name,
+                    doubt,
+                };
+                config.runs.insert(planned.id.rep, run);
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, removed: &Removed) {
+        let job = self.inventory.jobs.entry(removed.id.job.clone()).or_default();
+        job.highest = job.highest.max(removed.id.config);
+        // Its number stays with its configuration, for a rerun or a restore.
+        let config = job.configs.entry(removed.id.config).or_insert_with(|| Configuration {
+            folder: removed.folder.clone(),
+            params: removed.params.clone(),
+            ..Configuration::default()
+        });
+        if let Some(&ledger_ref) = removed.ledger_refs.last()
+            && let Some(run) = config.runs.remove(&removed.id.rep)
+        {
+            self.removed.insert(ledger_ref, (removed.id.clone(), run));
+        }
+    }
+}
+
+fn config_of<'a>(inventory: &'a mut Inventory, id: &RunId) -> Option<&'a mut Configuration> {
+    inventory.jobs.get_mut(&id.job)?.configs.get_mut(&id.config)
+}
+
+/// Makes `latest` the submitted provenance with `other` data. Runs that had the same share one.
+fn share_or_replace(
+    latest: &mut Arc<Provenance>,
+    submitted: &Provenance,
+    other: &DataFingerprints,
+) {
+    let mut data = submitted.fingerprints.data.clone();
+    data.extend(other.clone());
+    if latest.fingerprints.data != data {
+        Arc::make_mut(latest).fingerprints.data = data;
+    }
+}

@@ -1,0 +1,147 @@
+//! The steps of a submission to one target, each taken whatever became of the others.
+
+use labq_advice::finding::Finding;
+use labq_core::config::RemoteTarget;
+use labq_core::data::DatasetSpecs;
+use labq_core::job::Job;
+use labq_core::run::RunId;
+use labq_core::submission::Code;
+use labq_core::units::Size;
+use labq_node::machine;
+use labq_node::provision::ProvisionMode;
+use labq_store::files;
+use labq_targets::ssh::PrepareRequest;
+use labq_targets::{Local, PreflightReport};
+
+use crate::failure::{CliError, Result};
+use crate::project::{CodeSource, Project};
+use crate::submit::{HERE, Mode, RequestedJob, ResumeOptions, SubmitRequest};
+use crate::target_ops::{TargetOps, name_of};
+use crate::workspace::Workspace;
+
+pub struct Preflight<'a> {
+    project: &'a Project,
+    workspace: &'a Workspace,
+    target: Option<RemoteTarget>,
+    datasets: DatasetSpecs,
+    runs: Vec<RunId>,
+    /// Those that are about no one machine.
+    pub findings: Vec<Finding>,
+}
+
+impl<'a> Preflight<'a> {
+    pub fn new(project: &'a Project, workspace: &'a Workspace, place: &str) -> Result<Self> {
+        let (target, (datasets, runs, findings)) =
+            (project.settings.target(place)?, Default::default());
+        Ok(Self { project, workspace, target, datasets, runs, findings })
+    }
+
+    pub fn go_through(&mut self, parts: &[RequestedJob]) -> Result<Vec<PreflightReport>> {
+        for part in parts {
+            let planned = self.plan(part.clone());
+            let runs = self.attempt("description", planned);
+            self.runs.extend(runs.unwrap_or_default());
+        }
+        self.take_warnings("description");
+        let planning = std::mem::take(&mut self.findings);
+        let inspections = self.inspect(parts)?;
+        self.take_warnings("request");
+        // Behind those about data, which planning repeats.
+        self.findings.extend(planning);
+        Ok(inspections)
+    }
+
+    pub fn inspect(&mut self, parts: &[RequestedJob]) -> Result<Vec<PreflightReport>> {
+        let (project, workspace) = (self.project, self.workspace);
+        let _in_use = workspace.hold_off_gc()?;
+        let jobs: Vec<&Job> = parts.iter().map(|part| &part.sweep.job).collect();
+        for &job in &jobs {
+            self.find_data(job);
+            if self.runs.iter().all(|id| id.job != job.name) {
+                self.runs.push(RunId { job: job.name.clone(), config: 1, rep: 0 });
+            }
+        }
+        let is_project = project.is_set_up();
+        let captured = is_project.then(|| self.source().capture(&workspace.store, &jobs));
+        let captured = self.attempt("code", captured.transpose());
+        let (has_failed, code) = (captured.is_none(), captured.flatten().unwrap_or_default());
+        let target_ops = TargetOps::new(project, workspace, self.datasets.clone());
+        let Some(target) = &self.target else {
+            return Ok(vec![inspect_here(&target_ops, &jobs, &code)]);
+        };
+        let runs: Vec<&RunId> = self.runs.iter().collect();
+        let mut order =
+            PrepareRequest { jobs: &jobs, runs: &runs, code: &code, ..target_ops.order(target)? };
+        if !is_project {
+            // Or each check would leave a folder of its own on the hosts.
+            order.folder = "no-project".to_owned();
+        }
+        Ok(workspace.targets.ssh.inspect(&workspace.store, &order, !has_failed))
+    }
+
+    fn source(&self) -> CodeSource<'a> {
+        CodeSource { project: self.project, links: Vec::new(), in_place: false }
+    }
+
+    fn plan(&self, mut part: RequestedJob) -> Result<Vec<RunId>> {
+        part.is_named = true;
+        part.find_inputs(self.project, self.workspace, self.target.as_ref())?;
+        let request = SubmitRequest {
+            workspace: self.workspace,
+            source: self.source(),
+            parts: vec![part],
+            // So that what is done already is looked at too.
+            mode: Mode::Add,
+            slots: None,
+            wishes: ResumeOptions::default(),
+            target: self.target.clone(),
+            is_on_drive: false,
+            how_to_add: "",
+        };
+        request.planned_runs()
+    }
+
+    /// Those of its sets that this machine has, or need not have.
+    fn find_data(&mut self, job: &Job) {
+        for name in &job.data {
+            let target = name_of(self.target.as_ref());
+            let dataset = self.project.dataset(name, target).and_then(|dataset| {
+                self.project.check(&job.name, name, &dataset, target)?;
+                Ok(dataset)
+            });
+            let dataset = self.attempt("data", dataset);
+            self.datasets.extend(dataset.map(|dataset| (name.clone(), dataset)));
+        }
+    }
+
+    fn attempt<T>(&mut self, code: &'static str, outcome: Result<T>) -> Option<T> {
+        let finding = |failure: CliError| Finding::error(code, failure.message(), failure.help());
+        outcome.map_err(|failure| self.findings.push(finding(failure))).ok()
+    }
+
+    fn take_warnings(&mut self, code: &'static str) {
+        let warnings = self.workspace.warnings.take_held();
+        self.findings.extend(warnings.into_iter().map(|text| Finding::warning(code, text, "")));
+    }
+}
+
+fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> PreflightReport {
+    let (project, store, mut found) =
+        (target_ops.project, &target_ops.workspace.store, PreflightReport::of(HERE));
+    let settings = &project.settings.local;
+    let needs_gpus = jobs.iter().any(|job| job.gpu.may_take_any());
+    found.capacity = found.attempt("host", Local::capacity(settings, needs_gpus));
+    for (name, _) in target_ops.datasets.iter().filter(|(_, dataset)| !dataset.writable) {
+        found.note("data", format!("{{data.{name}}} is there"));
+    }
+    if found.attempt("space", store.create().and_then(|()| store.probe())).is_some() {
+        let limit = machine::capacity(settings, &Default::default()).disk;
+        let fault = machine::disk_obstacle(&project.root, limit);
+        found.check_space(fault.as_deref(), files::space(&project.root).map(|s| s.free), Size(0));
+    }
+    found.check_environments(jobs, |job| {
+        job.needs_usual_python().then(|| project.python()).transpose()?;
+        target_ops.provide_for(ProvisionMode::Check, &[job], code)
+    });
+    found
+}

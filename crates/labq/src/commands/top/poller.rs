@@ -1,0 +1,205 @@
+//! Keeps the dashboard's runs up to date, and does what its user asks of them.
+
+use std::collections::HashMap;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use labq_core::inventory::RunRef;
+use labq_core::run::RunId;
+use labq_core::text::printable;
+use labq_core::units::Seconds;
+use labq_store::project_state::ProjectState;
+use labq_targets::{Fetch, PollReport};
+use labq_view::chart::{Chart, Line, PALETTE};
+use labq_view::dashboard::{Detail, Focus, Run};
+use labq_view::study::Study;
+use labq_view::{summary, table};
+
+use super::Update;
+use crate::commands::{cancel, status, why};
+use crate::diagnostics;
+use crate::failure::Result;
+use crate::labels::Labels;
+use crate::metrics_cache::MetricsCache;
+use crate::ui;
+use crate::workspace::Workspace;
+
+const SHORTEST_ROUND: Duration = Duration::from_secs(1);
+const MOST_POINTS: usize = 300;
+
+pub enum PollerRequest {
+    Look(Focus),
+    Cancel(RunId),
+}
+
+/// One look at the runs. Its channels close with it, since a host may allow only one.
+struct Round {
+    workspace: Workspace,
+    project_state: ProjectState,
+    poll_report: PollReport,
+}
+
+/// Until nobody asks any more.
+pub fn serve(errands: &Receiver<PollerRequest>, screen: &Sender<Update>) {
+    let (mut metrics_cache, mut focus, mut trouble) =
+        (MetricsCache::default(), Focus::default(), None);
+    let show = |update: Result<Update>| {
+        drop(screen.send(update.unwrap_or_else(|failure| Update::Notification(failure.message()))));
+    };
+    loop {
+        let began = Instant::now();
+        let round = Round::take().map_err(|failure| show(Err(failure))).ok();
+        if let Some(round) = &round {
+            show(Ok(Update::Runs(round.runs())));
+            show(round.detail(&focus, &mut metrics_cache).map(Update::Detail));
+            let before = std::mem::replace(&mut trouble, round.trouble());
+            trouble
+                .clone()
+                .filter(|_| trouble != before)
+                .into_iter()
+                .for_each(|text| show(Ok(Update::Notification(text))));
+        }
+        // A large project gets a longer rest.
+        let end = Instant::now() + SHORTEST_ROUND.max(3 * began.elapsed());
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            let first = match errands.recv_timeout(left) {
+                Ok(request) => request,
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            for request in [first].into_iter().chain(errands.try_iter()) {
+                match (request, &round) {
+                    (PollerRequest::Look(latest), _) => focus = latest,
+                    (PollerRequest::Cancel(id), Some(round)) => {
+                        show(round.cancel(&id).map(Update::Notification))
+                    }
+                    (PollerRequest::Cancel(id), None) => {
+                        show(Ok(Update::Notification(format!("{id} was not cancelled"))))
+                    }
+                }
+            }
+            round.iter().for_each(|round| {
+                show(round.detail(&focus, &mut metrics_cache).map(Update::Detail))
+            });
+        }
+    }
+}
+
+impl Round {
+    fn take() -> Result<Self> {
+        let workspace = Workspace::around_here()?;
+        // Not through the workspace, whose warnings would be written over the screen.
+        let (project_state, poll_report) =
+            workspace.targets.project_state(&workspace.store, Fetch::Quick)?;
+        Ok(Self { workspace, project_state, poll_report })
+    }
+
+    fn trouble(&self) -> Option<String> {
+        let silences =
+            self.poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
+        let warnings =
+            self.poll_report.warnings.iter().chain(&self.project_state.warnings).cloned();
+        self.poll_report.halts.iter().map(ui::at_place).chain(silences).chain(warnings).next()
+    }
+
+    fn runs(&self) -> Vec<Run> {
+        let Self { workspace, project_state, poll_report } = self;
+        let (hints, now) = (
+            diagnostics::hints(workspace, project_state, project_state.inventory.runs()),
+            Timestamp::now(),
+        );
+        let mut labels: HashMap<&str, Labels> = HashMap::new();
+        let mut runs = Vec::new();
+        for found in project_state.inventory.runs() {
+            let labels = labels.entry(found.job).or_insert_with(|| {
+                Labels::among(
+                    &project_state
+                        .inventory
+                        .runs_of(found.job)
+                        .map(|l| l.params())
+                        .collect::<Vec<_>>(),
+                )
+            });
+            let is_remote =
+                project_state.submission_of(found.run).is_some_and(|s| s.remote.is_some());
+            let host = found.run.origin.host.as_deref().filter(|_| is_remote);
+            runs.push(Run {
+                id: found.id(),
+                state: found.run.state(),
+                time: found
+                    .run
+                    .progress
+                    .total_seconds(now)
+                    .map(|took| Seconds(took).to_string())
+                    .unwrap_or_default(),
+                params: labels.of(&found.params()),
+                host: host.map(printable).unwrap_or_default(),
+                note: status::note(project_state, poll_report, &hints, &found, None),
+            });
+        }
+        runs
+    }
+
+    fn detail(&self, focus: &Focus, metrics_cache: &mut MetricsCache) -> Result<Detail> {
+        let mut detail = Detail { focus: focus.clone(), ..Detail::default() };
+        let Some(found) = focus.run.as_ref().and_then(|id| self.project_state.inventory.get(id))
+        else {
+            return Ok(detail);
+        };
+        let text = match focus.explains {
+            true => {
+                let accounts = why::accounts(
+                    &self.workspace,
+                    &self.project_state,
+                    &self.poll_report,
+                    &[found],
+                )?;
+                why::told(&accounts.iter().collect::<Vec<_>>())
+            }
+            false => diagnostics::end_of_log(&self.workspace, &self.project_state, &found)?,
+        };
+        detail.lines = ui::plain_lines(text.as_bytes());
+
+        let is_shown = |other: &RunRef<'_>| focus.compares || other.number == found.number;
+        let runs: Vec<RunRef<'_>> =
+            self.project_state.inventory.runs_of(found.job).filter(is_shown).collect();
+        let studies = metrics_cache.studies(&self.workspace, &self.project_state, &runs)?;
+        detail.chart = studies.first().and_then(|study| chart(study, focus));
+        Ok(detail)
+    }
+
+    fn cancel(&self, id: &RunId) -> Result<String> {
+        cancel::request(&self.workspace, &self.project_state, id)
+            .map(|()| format!("Cancelling {id}"))
+    }
+}
+
+fn chart(study: &Study, focus: &Focus) -> Option<Chart> {
+    let metrics = study.metrics();
+    let metric = *metrics.iter().nth(focus.metric.checked_rem(metrics.len())?)?;
+    let goal = study.goal(metric);
+    let mut lines: Vec<(Line, u32)> = Vec::new();
+    if focus.compares {
+        let groups = study.groups(&[], &[]).ok()?;
+        let ranking = summary::ranking(&groups, metric, goal);
+        let mut best: Vec<usize> = ranking.iter().take(PALETTE.len()).map(|(at, _)| *at).collect();
+        best.sort_unstable();
+        for group in best.into_iter().map(|at| &groups[at]) {
+            lines.extend(Line::of(group, metric, MOST_POINTS).map(|line| (line, group.version)));
+        }
+    } else {
+        let mut runs: Vec<_> = study.runs().filter(|run| run.curves.contains_key(metric)).collect();
+        runs.sort_by_key(|run| Some(&run.id) != focus.run.as_ref());
+        for run in runs.into_iter().take(PALETTE.len()) {
+            let line = Line::through(&run.id.to_string(), &[&run.curves[metric]], MOST_POINTS);
+            lines.push((line, run.version));
+        }
+    }
+    let has_versions = lines.iter().any(|(_, version)| *version != lines[0].1);
+    let labelled =
+        |(line, version): (Line, u32)| if has_versions { line.of_version(version) } else { line };
+    let lines = lines.into_iter().map(labelled).collect();
+    let title = format!("{metric} by step; {}", table::direction(goal));
+    Some(Chart { title: Some(title), lines, is_log: focus.is_log_scale, ..Chart::default() })
+}

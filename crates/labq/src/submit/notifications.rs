@@ -1,0 +1,56 @@
+//! Which of the user's notices can be given on a target.
+
+use labq_core::UserError;
+use labq_core::config::UserConfig;
+use labq_core::notification::{Notify, Recipient, Url};
+use labq_node::environment::Environment;
+use labq_node::notifier;
+
+use crate::workspace::Warnings;
+
+/// What matters of a cluster.
+#[derive(Debug, Clone, Copy)]
+pub struct ClusterTraits {
+    pub is_offline: bool,
+}
+
+/// `None` if there are none. What is amiss with a notice never keeps runs from starting.
+pub fn plan(
+    settings: &UserConfig,
+    cluster: Option<ClusterTraits>,
+    warnings: &Warnings,
+) -> Option<Notify> {
+    let mut notify = Some(settings.notify.plan()).filter(|notify| !notify.is_silent())?;
+    if cluster.is_none() {
+        notify.mail = None;
+    }
+    if cluster.is_some_and(|cluster| cluster.is_offline)
+        && notify.webhook.take().is_some()
+        && notify.mail.is_none()
+    {
+        let instead = if settings.notify.refuses_mail() {
+            "set `mail` in [notify] to hear from Slurm"
+        } else {
+            notify.mail = Some(Recipient::Account);
+            "Slurm mails your account instead, or the address in `mail` in [notify]"
+        };
+        warnings.once(&format!("jobs there have no internet for the webhook; {instead}"));
+    }
+    if let Err(UserError { message, help }) = url(&notify) {
+        warnings.once(&format!("the webhook will not be called: {message}; {help}"));
+        notify.webhook = None;
+    }
+    Some(notify).filter(|notify| !notify.is_silent())
+}
+
+pub fn url(notify: &Notify) -> Result<Option<Url>, UserError> {
+    let environment = Environment::with_configured();
+    match (&notify.webhook, notifier::url_in(&environment, notify)) {
+        (Some(name), None) => {
+            let fault = if environment.has(name) { "holds no URL" } else { "is not set" };
+            let help = format!("`export {name}=https://…` in the shell from which you run labq");
+            Err(UserError::new(format!("{name} {fault}"), help))
+        }
+        (_, url) => Ok(url),
+    }
+}

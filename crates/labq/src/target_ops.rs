@@ -1,0 +1,151 @@
+//! Work on a target that queues nothing: finding files, moving data and making environments.
+
+use labq_core::config::{HostSettings, LOCAL_TARGET, RemoteTarget};
+use labq_core::data::DatasetSpecs;
+use labq_core::env::BuiltEnvs;
+use labq_core::job::Job;
+use labq_core::submission::{Code, Entry};
+use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provide};
+use labq_node::sys;
+use labq_store::{Error, Store, files, ledger};
+use labq_targets::Target;
+use labq_targets::ssh::{DataSync, PrepareRequest, ProgressSink};
+
+use crate::failure::Result;
+use crate::project::Project;
+use crate::terminal_progress::TerminalProgress;
+use crate::workspace::Workspace;
+
+pub struct TargetOps<'a> {
+    pub project: &'a Project,
+    pub workspace: &'a Workspace,
+    pub datasets: DatasetSpecs,
+    no_code: Code,
+    progress_sink: TerminalProgress<'a>,
+}
+
+pub fn name_of(target: Option<&RemoteTarget>) -> &str {
+    target.map_or(LOCAL_TARGET, |target| &target.name)
+}
+
+impl<'a> TargetOps<'a> {
+    pub fn new(project: &'a Project, workspace: &'a Workspace, datasets: DatasetSpecs) -> Self {
+        Self {
+            project,
+            workspace,
+            datasets,
+            no_code: Code::default(),
+            progress_sink: TerminalProgress::new(&workspace.warnings),
+        }
+    }
+
+    /// As yet without jobs or code.
+    pub fn order<'o>(&'o self, target: &'o RemoteTarget) -> Result<PrepareRequest<'o>> {
+        Ok(PrepareRequest {
+            target,
+            jobs: &[],
+            runs: &[],
+            slots: None,
+            number: 0,
+            code: &self.no_code,
+            project: &self.project.root,
+            datasets: &self.datasets,
+            declared: self.project.declared(),
+            folder: self.folder()?,
+            is_on_drive: false,
+            progress_sink: &self.progress_sink,
+        })
+    }
+
+    /// A copy of the project gets folders of its own on the hosts, and a moved one keeps its own.
+    fn folder(&self) -> labq_store::Result<String> {
+        let Workspace { store, targets, .. } = self.workspace;
+        for number in ledger::numbers(store)?.into_iter().rev() {
+            if let Ok(Entry::Submit(submission)) = ledger::read_entry(store, number)
+                && targets.ssh.owns(store, &submission)
+                && let Some(remote) = submission.remote
+            {
+                return Ok(remote.folder);
+            }
+        }
+        first_folder(store)
+    }
+
+    /// On hosts that share a drive, and where `in_turn` asks for it, they go one after another.
+    pub fn visit<T: Send>(
+        &self,
+        target: &RemoteTarget,
+        in_turn: bool,
+        work: impl Fn(&mut DataSync<'_>) -> labq_store::Result<T> + Sync,
+    ) -> Result<Vec<(String, labq_store::Result<T>)>> {
+        let Workspace { store, targets, .. } = self.workspace;
+        Ok(targets.ssh.for_each_host(
+            store,
+            &self.order(target)?,
+            in_turn || target.drive.is_some(),
+            work,
+        ))
+    }
+
+    /// Makes this machine ready for the jobs.
+    pub fn provide_here(&self, jobs: &[&Job], code: &Code) -> Result<BuiltEnvs> {
+        Ok(self.provide_for(ProvisionMode::Run, jobs, code)?)
+    }
+
+    pub fn provide_for(
+        &self,
+        purpose: ProvisionMode,
+        jobs: &[&Job],
+        code: &Code,
+    ) -> labq_store::Result<BuiltEnvs> {
+        let (project, store, data) = (self.project, &self.workspace.store, self.project.data());
+        let writable = self.datasets.iter().filter(|(_, dataset)| dataset.writable);
+        for folder in writable.filter_map(|(name, _)| data.get(name)).filter(|path| !path.exists())
+        {
+            fs_err::create_dir_all(folder)?;
+        }
+        let (jobs, torch_of) = provision::due(jobs, true, purpose);
+        if jobs.is_empty() {
+            return Ok(BuiltEnvs::new());
+        }
+        let python =
+            project.named_python().transpose()?.map(|path| path.to_string_lossy().into_owned());
+        let settings = HostSettings { python, ..HostSettings::default() };
+        let request = ProvisionRequest {
+            jobs,
+            code: code.clone(),
+            project: project.root.clone(),
+            local_dir: store.root().to_owned(),
+            store: store.root().to_owned(),
+            data,
+            datasets: self.datasets.clone(),
+            settings,
+            secrets: Default::default(),
+            is_cluster: false,
+            is_local: true,
+            python: project.python().ok(),
+            torch_of,
+            purpose,
+        };
+        let environment = labq_node::relay::environment(&request.settings)?;
+        // As on any other machine, what it lacks is no fault of the description.
+        provide(&request, environment, &|note| self.progress_sink.say(note)).map_err(|error| {
+            match error {
+                Error::Refused(refusal) => Error::Unavailable(refusal),
+                other => other,
+            }
+        })
+    }
+}
+
+/// Written down, so that a first upload that is cut off is found again.
+fn first_folder(store: &Store) -> labq_store::Result<String> {
+    let place = labq_core::short_hash(format!("{} {}", sys::host_name(), store.root().display()));
+    let path = store.state().join("sent").join(format!("folder-{place}"));
+    if !path.exists() {
+        store.create()?;
+        fs_err::create_dir_all(files::parent(&path))?;
+        files::replace(&path, files::unique_token().as_bytes())?;
+    }
+    Ok(fs_err::read_to_string(path)?)
+}
