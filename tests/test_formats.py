@@ -85,10 +85,8 @@ def test_sweeps_that_an_earlier_release_began_are_finished_on_every_target(bed, 
     # It deletes only what it knows for a copy of labq's.
     alice.labq("gc")
     assert not copy.exists()
-    # That one neither sampled runs nor gave notices.
-    if release.name != "3866b49":
-        assert alice.json("why", "here.1.0")["runs"][0]["usage"]
-        assert "files on local ended" in alice.labq("notify").stdout
+    assert alice.json("why", "here.1.0")["runs"][0]["usage"]
+    assert "files on local ended" in alice.labq("notify").stdout
 
 
 def make_newer(path, keep=()):
@@ -253,8 +251,8 @@ def test_a_client_understands_earlier_agents_and_names_a_later_one(lab):
         door.shutdown(socket.SHUT_RDWR)
 
 
-def test_the_relay_speaks_every_earlier_protocol_and_names_a_later_one(lab):
-    for protocol in "12345":
+def test_the_relay_speaks_the_released_protocols_and_names_a_later_one(lab):
+    for protocol in "45":
         lab.labq("relay", "--speaks", protocol)
     # A client shows the first line only.
     assert "not 999" in lab.refusal("relay", "--speaks", "999").splitlines()[0]

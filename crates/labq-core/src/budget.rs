@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::UserError;
 use crate::gpu::Gpu;
 use crate::job::{Job, Resources};
-use crate::remote::FreeResources;
 use crate::text::{count, first_few};
 use crate::units::Size;
 
@@ -65,6 +64,15 @@ impl DiskLimit {
     pub fn allows(self, space: DiskSpace) -> bool {
         space.percent_full() <= self.percent || space.free >= self.ample
     }
+}
+
+/// What nobody uses on a machine.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FreeResources {
+    pub cores: u32,
+    /// UUIDs.
+    #[serde(rename = "cards")]
+    pub gpus: Vec<String>,
 }
 
 /// What one running attempt has been given.

@@ -1,68 +1,62 @@
-//! A job's `fetch`: which of the files in `saves/` come home unasked.
+//! A job's `fetch`: which of the files in `saves/` are downloaded without being asked for.
 
 use std::path::Path;
 
-use globset::GlobSet;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::UserError;
+use crate::inputs::glob;
 use crate::text::printable;
 
+/// Patterns as in `.gitignore`, but for the files to take.
+///
+/// Each has a matcher of its own, since the last pattern decides here even if it names a folder
+/// and an earlier one names the file.
 #[derive(Debug, Clone)]
-pub struct FetchFilter(Vec<Rule>);
-
-#[derive(Debug, Clone)]
-struct Rule {
-    matcher: GlobSet,
-    excludes: bool,
-    is_for_folders: bool,
-}
+pub struct FetchFilter(Vec<Gitignore>);
 
 impl FetchFilter {
     pub fn new(patterns: &[impl AsRef<str>]) -> Result<Self, UserError> {
-        let rules = patterns.iter().map(|pattern| Rule::new(pattern.as_ref()));
-        rules.collect::<Result<_, _>>().map(Self)
+        patterns.iter().map(|pattern| compile(pattern.as_ref())).collect::<Result<_, _>>().map(Self)
     }
 
-    /// The last pattern that matches the path, or a folder above it, decides. A list that starts
-    /// with an exception can only mean all the rest.
-    pub fn has(&self, in_saves: &Path, is_folder: bool) -> bool {
-        match self.0.iter().rfind(|rule| rule.covers(in_saves, is_folder)) {
-            Some(rule) => !rule.excludes,
-            None => self.0.first().is_some_and(|rule| rule.excludes),
+    /// Whether a path in `saves/` is downloaded. A list that starts with an exception can only
+    /// mean all the rest.
+    pub fn includes(&self, in_saves: &Path, is_folder: bool) -> bool {
+        for pattern in self.0.iter().rev() {
+            let found = pattern.matched_path_or_any_parents(in_saves, is_folder);
+            if !found.is_none() {
+                return !found.is_whitelist();
+            }
         }
+        self.0.first().is_some_and(|first| first.num_whitelists() > 0)
     }
 }
 
-impl Rule {
-    fn new(written: &str) -> Result<Self, UserError> {
-        let text = written.strip_prefix('!').unwrap_or(written);
-        let glob = text.trim_end_matches('/');
-        let first = glob.split('/').next().unwrap_or_default();
-        if ["", "~", "saves", "{out}"].contains(&first)
-            || glob == "."
-            || glob.split('/').any(|part| part == "..")
-        {
-            return Err(UserError::new(
-                format!("`{}` is no pattern inside saves/", printable(written)),
-                "start from what is in {out}, like \"*.json\" or \"plots/\"",
-            ));
-        }
-        let anchored = match glob.strip_prefix("./") {
-            Some(rest) => rest.to_owned(),
-            None if glob.contains('/') => glob.to_owned(),
-            None => format!("**/{glob}"),
-        };
-        Ok(Self {
-            matcher: crate::inputs::glob::compile(&anchored, written)?,
-            excludes: written.starts_with('!'),
-            is_for_folders: text.ends_with('/'),
-        })
+fn compile(written: &str) -> Result<Gitignore, UserError> {
+    let (negation, pattern) = written.split_at(usize::from(written.starts_with('!')));
+    let first = pattern.split('/').next().unwrap_or_default();
+    if ["", "~", "saves", "{out}"].contains(&first)
+        || pattern.trim_end_matches('/') == "."
+        || pattern.split('/').any(|part| part == "..")
+    {
+        return Err(UserError::new(
+            format!("`{}` is no pattern inside saves/", printable(written)),
+            "start from what is in {out}, like \"*.json\" or \"plots/\"",
+        ));
     }
-
-    fn covers(&self, path: &Path, is_folder: bool) -> bool {
-        let candidates = path.ancestors().skip((self.is_for_folders && !is_folder).into());
-        candidates.filter(|path| path.file_name().is_some()).any(|path| self.matcher.is_match(path))
-    }
+    glob::check_length(written)?;
+    let line = match pattern.strip_prefix("./") {
+        Some(rest) => format!("{negation}/{rest}"),
+        None if written.starts_with('#') => format!("\\{written}"),
+        None => written.to_owned(),
+    };
+    let mut builder = GitignoreBuilder::new(".");
+    let added = builder.allow_unclosed_class(false).add_line(None, &line);
+    added.and_then(|builder| builder.build()).map_err(|error| match error {
+        ignore::Error::Glob { err, .. } => glob::invalid(written, &err),
+        other => glob::invalid(written, &other.to_string()),
+    })
 }
 
 #[cfg(test)]
@@ -72,7 +66,7 @@ mod tests {
     fn chosen(patterns: &[&str]) -> Vec<&'static str> {
         let wanted = FetchFilter::new(patterns).unwrap();
         let files = ["a.json", "plots", "ckpt/best.pt", "ckpt/last.pt", "x/a.json", "x/plots/p"];
-        files.into_iter().filter(|file| wanted.has(Path::new(file), false)).collect()
+        files.into_iter().filter(|file| wanted.includes(Path::new(file), false)).collect()
     }
 
     #[test]

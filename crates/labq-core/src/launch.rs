@@ -10,13 +10,8 @@ use crate::job::{Job, Program};
 use crate::submission::PlannedRun;
 use crate::text::first_few;
 use crate::value::{Params, Value};
+use crate::variables::PORT_VARIABLES;
 use crate::{UserError, shell, template};
-
-/// When labq will stop the attempt, in Unix seconds. It is not recorded: a replay has no limit.
-pub const DEADLINE_VARIABLE: &str = "LABQ_DEADLINE";
-
-/// Each is set to the run's port. `torch.distributed` reads the first, and `torchrun` the second.
-pub const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
 
 /// The file in an attempt's folder in which its shell command notes a step that failed.
 pub const STEP_REPORT: &str = ".failed-step";

@@ -1,18 +1,23 @@
 //! labq's rules. Nothing here touches a file, a process or the clock:
 //! state and an event go in, and actions come out.
 
+pub mod after;
 pub mod assign;
 pub mod authorship;
 pub mod budget;
+pub mod code;
 pub mod config;
 pub mod container;
+pub mod container_run;
 pub mod curve;
 pub mod data;
+pub mod encoding;
 pub mod env;
 pub mod fetch_filter;
 pub mod goal;
 pub mod gpu;
 pub mod grid;
+pub mod host;
 pub mod inputs;
 pub mod inventory;
 pub mod job;
@@ -20,6 +25,7 @@ pub mod launch;
 pub mod notification;
 pub mod plan;
 pub mod preload;
+mod program;
 pub mod provenance;
 pub mod queue;
 pub mod recovery;
@@ -40,6 +46,7 @@ pub mod torch;
 pub mod units;
 pub mod usage;
 pub mod value;
+pub mod variables;
 
 /// Something the user asked for that cannot be done, and what to do instead.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

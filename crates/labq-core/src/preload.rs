@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::UserError;
-use crate::launch::{DEADLINE_VARIABLE, PORT_VARIABLES};
 use crate::text::printable;
+use crate::variables::{DEADLINE_VARIABLE, PORT_VARIABLES};
 
 /// They differ from run to run, so the imports must not depend on them.
 pub const PER_RUN_VARIABLES: [&str; 8] = [

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::budget::Capacity;
-use crate::config::Host;
+use crate::budget::{Capacity, FreeResources};
 use crate::data::Locations;
 use crate::env::BuiltEnvs;
+use crate::host::Host;
 use crate::run::RunProgress;
 use crate::slurm::ClusterPlan;
 
@@ -133,15 +133,6 @@ impl HostSetup {
     pub fn name(&self) -> &str {
         self.host.name()
     }
-}
-
-/// What nobody uses on a machine.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct FreeResources {
-    pub cores: u32,
-    /// UUIDs.
-    #[serde(rename = "cards")]
-    pub gpus: Vec<String>,
 }
 
 /// Which of a submission's runs are one machine's business.

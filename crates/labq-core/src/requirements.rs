@@ -16,7 +16,7 @@ pub enum Reference<'a> {
 }
 
 pub fn references(text: &str) -> Vec<Reference<'_>> {
-    text.trim_start_matches('\u{feff}').split(['\n', '\r']).filter_map(reference).collect()
+    text.split(['\n', '\r']).filter_map(reference).collect()
 }
 
 fn reference(line: &str) -> Option<Reference<'_>> {
@@ -36,7 +36,7 @@ fn reference(line: &str) -> Option<Reference<'_>> {
 }
 
 fn parse<'a>(name: &str, text: &'a str) -> Result<DeTable<'a>, UserError> {
-    let document = DeTable::parse(text.trim_start_matches('\u{feff}')).map_err(|error| {
+    let document = DeTable::parse(text).map_err(|error| {
         UserError::new(format!("cannot read {name}: {}", error.message()), "correct that file")
     })?;
     Ok(document.into_inner())
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_requirements_file_names_other_files_and_folders() {
-        let text = "\u{feff}-r base.txt # all\r\ntorch==2\n-e .[dev]\n./libs/x\n# a/b\n\
+        let text = "-r base.txt # all\r\ntorch==2\n-e .[dev]\n./libs/x\n# a/b\n\
                     -e git+https://h/x\ny @ https://h/y\n--find-links wheels/\n-cpins.txt";
         let expected = [Include("base.txt"), Local("."), Local("./libs/x"), Include("pins.txt")];
         assert_eq!(references(text), expected);

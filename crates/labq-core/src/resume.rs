@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Program;
+use crate::program::Program;
 use crate::units::Seconds;
 
 /// Those that a program can be warned with. The others stop it, or cannot be caught.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::UserError;
-use crate::text::from_utf16;
+use crate::encoding::decode;
 
 /// Each folder as manifests name it, with where it lies now.
 pub type PathMoves = Vec<(PathBuf, PathBuf)>;
@@ -19,15 +19,13 @@ pub fn rewrite(
     content: &[u8],
     moves: &PathMoves,
 ) -> Result<(Vec<u8>, usize), UserError> {
-    if let Some((text, is_big_endian)) = from_utf16(content) {
-        let (bytes, changed) = rewrite(name, text.as_bytes(), moves)?;
-        let order = if is_big_endian { u16::to_be_bytes } else { u16::to_le_bytes };
-        let mut encoded: Vec<u8> =
-            String::from_utf8_lossy(&bytes).encode_utf16().flat_map(order).collect();
-        // As `echo >>` leaves one.
-        let (_, odd_byte) = content.as_chunks::<2>();
-        encoded.extend(odd_byte);
-        return Ok((encoded, changed));
+    // `echo >>` leaves an odd byte at the end of UTF-16.
+    let (pairs, odd_byte) = content.as_chunks::<2>();
+    let file = decode(pairs.as_flattened());
+    if file.is_utf16() && !file.has_errors {
+        let (bytes, changed) = rewrite(name, file.text.as_bytes(), moves)?;
+        let text = format!("\u{feff}{}", String::from_utf8_lossy(&bytes));
+        return Ok(([&file.encode(&text), odd_byte].concat(), changed));
     }
     if content.contains(&0) {
         return Err(UserError::new(

@@ -8,12 +8,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Capacity;
-use crate::config::HostSettings;
+use crate::code::Code;
 use crate::data::{DatasetSpecs, Locations};
 use crate::env::BuiltEnvs;
+use crate::host::HostSettings;
 use crate::job::Job;
 use crate::notification::Notify;
-use crate::provenance::Fingerprints;
+use crate::provenance::{Fingerprints, Provenance, file_naming_text};
 use crate::remote::{HostSetup, Remote, Role, SharedFs};
 use crate::run::{LedgerRef, RunId};
 use crate::slurm::ClusterPlan;
@@ -83,42 +84,6 @@ pub struct Owner {
     /// The folder that holds `runs/` and `.labq/`. A copy of it elsewhere owns nothing.
     #[serde(rename = "tree")]
     pub store: PathBuf,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Code {
-    /// `None` for runs that work in the live folder.
-    pub snapshot: Option<String>,
-    /// A rough one, for comparing code whose list of files is gone. `None` where there were too
-    /// many files to read.
-    pub fingerprint: Option<String>,
-    pub git_commit: Option<String>,
-    /// Whether the code differed from that commit.
-    #[serde(default)]
-    pub git_dirty: Option<bool>,
-    /// The snapshot that each copy gets as its `.git`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub git: Option<String>,
-    /// Project paths that are linked into each copy.
-    pub links: Vec<String>,
-    /// Project folders that Python would import from, and must find in the copy instead.
-    pub import_roots: Vec<String>,
-    /// Packages whose folder has another name, each with that folder. A copy has a link for each,
-    /// in [`Self::PACKAGE_LINKS`].
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub renamed_packages: BTreeMap<String, String>,
-    /// Scripts that a command names by their full path, each with its path in the project.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub scripts: BTreeMap<String, String>,
-}
-
-impl Code {
-    pub const PACKAGE_LINKS: &str = ".labq-imports";
-
-    /// The ids of all that is stored for it.
-    pub fn snapshots(&self) -> impl Iterator<Item = &String> {
-        self.snapshot.iter().chain(&self.git)
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -193,6 +158,18 @@ impl Submission {
             (self.built_envs, self.settings) = (host_setup.built_envs, host_setup.host.settings);
         }
         self
+    }
+
+    /// The state of the project from which one of its jobs was submitted.
+    pub fn provenance(&self, submitted: &SubmittedJob) -> Provenance {
+        Provenance {
+            at: self.at,
+            command: Some(submitted.job.command_id()),
+            text: file_naming_text(&submitted.job),
+            code: self.code.clone(),
+            fingerprints: submitted.fingerprints.clone(),
+            packages: Vec::new(),
+        }
     }
 
     pub fn submitted_job_of(&self, index: u32) -> Option<&SubmittedJob> {

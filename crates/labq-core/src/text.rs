@@ -67,22 +67,6 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// A text file's content, without its byte-order mark. PowerShell's `>` writes UTF-16.
-pub fn decoded(content: &[u8]) -> String {
-    let text = from_utf16(content)
-        .map_or_else(|| String::from_utf8_lossy(content).into_owned(), |(text, _)| text);
-    text.trim_start_matches('\u{feff}').to_owned()
-}
-
-/// With its byte-order mark, and whether it is big-endian.
-pub fn from_utf16(content: &[u8]) -> Option<(String, bool)> {
-    let is_big_endian = content.starts_with(b"\xFE\xFF");
-    (is_big_endian || content.starts_with(b"\xFF\xFE")).then_some(())?;
-    let order = if is_big_endian { u16::from_be_bytes } else { u16::from_le_bytes };
-    let units: Vec<u16> = content.as_chunks().0.iter().map(|&pair| order(pair)).collect();
-    Some((String::from_utf16(&units).ok()?, is_big_endian))
-}
-
 /// One word for a POSIX shell.
 pub fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))

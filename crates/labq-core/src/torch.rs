@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Job;
-
 /// With `0`, a job's torch is not looked at. With `1` in its `vars`, it is taken to use it.
 pub const SWITCH: &str = "LABQ_TORCH";
 
@@ -44,11 +42,6 @@ pub struct Installed {
     pub is_sure: bool,
     /// It also imports it itself.
     pub is_sole: bool,
-}
-
-/// What [`SWITCH`] says in the job's `vars`.
-pub fn switch_of(job: &Job) -> Option<bool> {
-    job.all_vars().find(|(name, _)| *name == SWITCH).and_then(|(_, value)| read_switch(value))
 }
 
 pub fn read_switch(value: &str) -> Option<bool> {

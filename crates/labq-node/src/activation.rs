@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use labq_core::UserError;
-use labq_core::config::HostSettings;
 use labq_core::env::Packages;
+use labq_core::host::HostSettings;
 use labq_core::job::Job;
 use labq_core::shell::{self, FailedStep, REPORT_VARIABLE};
 use labq_core::text::{printable, single_quoted};

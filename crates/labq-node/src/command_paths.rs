@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_core::submission::Code;
+use labq_core::code::Code;
 
 pub fn separates(character: char) -> bool {
     character.is_whitespace() || "\"';&|()=".contains(character)

@@ -11,9 +11,11 @@ use crate::disk_usage::SpaceUsed;
 use crate::protocol::{AgentReport, AgentRequest, SupervisorCommand, SupervisorEvent};
 use crate::relay::wire::{PreparedHost, Request, Response, SyncResponse};
 
-/// More fields may have come, which an earlier release passes over.
+/// Whether `new` says all that `old` does. An earlier release passes over further fields, and takes
+/// a missing table for an empty one.
 fn is_within(old: &Value, new: &Value) -> bool {
     match (old, new) {
+        (Value::Object(old), Value::Null) => old.is_empty(),
         (Value::Object(old), Value::Object(new)) => {
             old.iter().all(|(key, old)| is_within(old, new.get(key).unwrap_or(&Value::Null)))
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use labq_core::config::HostSettings;
+use labq_core::host::HostSettings;
 use labq_store::resume_dir::ResumeDir;
 use labq_store::{Result, Store, dataset, files, snapshot};
 use serde::{Deserialize, Serialize};

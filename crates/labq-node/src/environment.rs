@@ -5,9 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::sync::OnceLock;
 
+use labq_core::code::Code;
 use labq_core::env::Vars;
 use labq_core::notification::{Url, WEBHOOK_VARIABLE};
-use labq_core::submission::Code;
 use labq_store::snapshot::REPOSITORY_VARIABLES;
 
 /// Inherited variables that decide what a command does, and so belong in a run's record.

@@ -5,7 +5,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use labq_core::UserError;
-use labq_core::container::{ContainerRun, Engine, Image};
+use labq_core::container::{Engine, Image};
+use labq_core::container_run::ContainerRun;
 use labq_core::data::Locations;
 use labq_core::env::{BuiltEnv, Vars};
 use labq_core::job::Job;

@@ -2,10 +2,11 @@
 
 use fastrand::Rng;
 use labq_core::budget::Capacity;
-use labq_core::config::Host;
+use labq_core::budget::FreeResources;
 use labq_core::grid::ParamOption;
+use labq_core::host::Host;
 use labq_core::job::{Job, Program, Sweep};
-use labq_core::remote::{FreeResources, HostSetup};
+use labq_core::remote::HostSetup;
 use labq_core::units::{Seconds, Size};
 
 use crate::catalogue::{Bug, Step};

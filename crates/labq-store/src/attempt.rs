@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::code::Code;
 use labq_core::container::Engine;
 use labq_core::gpu::Gpu;
 use labq_core::provenance::Fingerprints;
 use labq_core::run::{Exit, RunId};
-use labq_core::submission::Code;
 use labq_core::usage::Usage;
 use labq_core::value::Params;
 use serde::{Deserialize, Serialize};

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use fs_err as fs;
-use labq_core::submission::Code;
+use labq_core::code::Code;
 
 use crate::git_folder::{self, GitFolder};
 use crate::resume_dir::ResumeDir;

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use fs_err as fs;
 use jiff::{SignedDuration, Timestamp};
 use labq_core::authorship::{Author, Authors, FileTimes, Writer};
-use labq_core::config::Host;
+use labq_core::host::Host;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Scratch};

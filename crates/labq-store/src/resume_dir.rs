@@ -9,8 +9,9 @@ use std::time::SystemTime;
 
 use fs_err as fs;
 use jiff::Timestamp;
+use labq_core::code::Code;
 use labq_core::short_hash;
-use labq_core::submission::{Code, PlannedRun};
+use labq_core::submission::PlannedRun;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::RunFolder;

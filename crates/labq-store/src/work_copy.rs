@@ -11,7 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::submission::Code;
+use labq_core::code::Code;
 
 use crate::attempt::RunFolder;
 use crate::files::Relocation;

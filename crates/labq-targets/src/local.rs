@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use labq_core::UserError;
 use labq_core::budget::Capacity;
-use labq_core::config::{HostSettings, LOCAL_TARGET};
 use labq_core::gpu::Gpu;
+use labq_core::host::{HostSettings, LOCAL_TARGET};
 use labq_core::run::LedgerRef;
 use labq_core::submission::{Owner, Submission};
 use labq_node::client::{self, Answer, Pending};

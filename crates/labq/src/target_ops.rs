@@ -1,10 +1,12 @@
 //! Work on a target that queues nothing: finding files, moving data and making environments.
 
-use labq_core::config::{HostSettings, LOCAL_TARGET, RemoteTarget};
+use labq_core::code::Code;
+use labq_core::config::RemoteTarget;
 use labq_core::data::DatasetSpecs;
 use labq_core::env::BuiltEnvs;
+use labq_core::host::{HostSettings, LOCAL_TARGET};
 use labq_core::job::Job;
-use labq_core::submission::{Code, Entry};
+use labq_core::submission::Entry;
 use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provide};
 use labq_node::sys;
 use labq_store::{Error, Store, files, ledger};

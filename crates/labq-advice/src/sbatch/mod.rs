@@ -77,8 +77,9 @@ pub struct Script {
 
 impl Script {
     pub fn new(bytes: Vec<u8>) -> Self {
-        let was_utf16 = matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
-        let bytes = if was_utf16 { text::decoded(&bytes).into_bytes() } else { bytes };
+        let file = decode(&bytes);
+        let was_utf16 = file.is_utf16();
+        let bytes = if was_utf16 { file.text.into_owned().into_bytes() } else { bytes };
         let mut text = String::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
             text.push_str(chunk.valid());

@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::after::{Dependency, awaited_runs};
+use crate::budget::FreeResources;
 use crate::job::Job;
-use crate::remote::{FreeResources, HostSetup};
+use crate::remote::HostSetup;
 use crate::run::{EventKind, LedgerRef, RunProgress, State};
 use crate::submission::{Submission, SubmittedJob};
 
@@ -99,15 +101,6 @@ enum Readiness {
     Blocked(String),
 }
 
-/// Where one run of `job` leaves those that come after it.
-fn standing(job: &str, progress: Option<&RunProgress>, allows_partial: bool) -> Readiness {
-    match progress.filter(|p| !p.blocks(allows_partial)) {
-        None => Readiness::Blocked(job.to_owned()),
-        Some(p) if p.state == State::Done && p.unfetched().is_empty() => Readiness::Ready,
-        Some(p) => p.host.clone().map_or(Readiness::NotYet, Readiness::OnlyOn),
-    }
-}
-
 /// `earlier` gives the progress of the runs of other submissions, and `is_awaited` says whether
 /// one of those comes after a job, whose runs must then stay where they are.
 pub fn assign<'a>(
@@ -175,21 +168,24 @@ impl Assigner<'_> {
         submitted: &SubmittedJob,
         earlier: &impl Fn(LedgerRef) -> Option<&'p RunProgress>,
     ) -> Readiness {
-        let lanes =
-            self.submission.jobs.iter().filter(|j| submitted.job.after.contains(&j.job.name));
-        let own = lanes.flat_map(|lane| self.runs(lane).map(|(_, p)| (&lane.job.name, Some(p))));
-        let others = submitted.waits_for.iter().flat_map(|(job, ledger_refs)| {
-            ledger_refs.iter().map(move |&ledger_ref| (job, earlier(ledger_ref)))
-        });
+        // The hosts of the runs that are unfinished, or whose results are not here yet.
         let mut hosts = BTreeSet::new();
-        let standings =
-            own.chain(others).map(|(job, p)| standing(job, p, submitted.job.allow_partial));
-        for standing in standings {
-            match standing {
-                Readiness::Ready => {}
-                Readiness::OnlyOn(host) => drop(hosts.insert(Some(host))),
-                Readiness::NotYet => drop(hosts.insert(None)),
-                blocked @ Readiness::Blocked(_) => return blocked,
+        for awaited in awaited_runs(self.submission, submitted) {
+            for index in awaited.runs {
+                let progress = match awaited.submission {
+                    None => self.progress.get(index as usize),
+                    Some(submission) => earlier(LedgerRef { submission, index }),
+                };
+                let Some(progress) = progress else {
+                    return Readiness::Blocked(awaited.job.to_owned());
+                };
+                match Dependency::on(progress, submitted.job.allow_partial) {
+                    Dependency::Failed => return Readiness::Blocked(awaited.job.to_owned()),
+                    Dependency::Met if progress.unfetched().is_empty() => {}
+                    Dependency::Met | Dependency::Pending => {
+                        hosts.insert(progress.host.clone());
+                    }
+                }
             }
         }
         match (hosts.pop_first(), hosts.is_empty()) {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::Host;
+use crate::host::Host;
 use crate::remote::{Remote, SharedFs};
 use crate::samples::{job, machine, submission};
 

@@ -1,8 +1,8 @@
 //! The `env` tables: the project's and each job's, for all targets and for one.
 
 use super::fields::{Field, Table};
-use super::jobs::link_path;
 use super::{ConfigError, keys};
+use crate::UserError;
 use crate::container::{Container, Engine};
 use crate::env::{Layer, Packages, Vars};
 use crate::text::suggest;
@@ -129,4 +129,16 @@ fn container(field: &Field<'_>) -> Result<Container, ConfigError> {
         return Err(field.key_error("a container needs one of `image` and `dockerfile`", help));
     }
     Ok(container)
+}
+
+/// A path inside the project, in its plainest form.
+pub fn link_path(path: &str) -> Result<String, UserError> {
+    let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+    if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
+        return Err(UserError::new(
+            "`link` takes paths inside the project",
+            "write one like \"cache\"; for a path elsewhere, declare [data.NAME] and use {data.NAME}",
+        ));
+    }
+    Ok(parts.join("/"))
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::env::link_path;
 use super::fields::{Field, Table};
 use super::{ConfigError, cluster, env, inputs, keys};
-use crate::UserError;
 use crate::curve::Pattern;
 use crate::data::Dataset;
 use crate::env::{Layer, common_vars};
@@ -270,18 +270,6 @@ fn resume(table: &Table<'_>) -> Result<Option<Resume>, ConfigError> {
 
 fn link(item: &Field<'_>) -> Result<String, ConfigError> {
     link_path(item.string()?).map_err(|refusal| item.refused(refusal))
-}
-
-/// A path inside the project, in its plainest form.
-pub fn link_path(path: &str) -> Result<String, UserError> {
-    let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
-    if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
-        return Err(UserError::new(
-            "`link` takes paths inside the project",
-            "write one like \"cache\"; for a path elsewhere, declare [data.NAME] and use {data.NAME}",
-        ));
-    }
-    Ok(parts.join("/"))
 }
 
 /// The fields of a table whose keys are parameters.

@@ -19,10 +19,10 @@ use crate::env::Layer;
 use crate::job::{Job, Sweep};
 use crate::units::Size;
 pub use cluster::SiteProfile;
+pub use env::link_path;
 use fields::Table;
-pub use jobs::link_path;
 pub use notify::NotifySettings;
-pub use settings::{Host, HostSettings, LOCAL_TARGET, RemoteTarget, UserConfig};
+pub use settings::{RemoteTarget, UserConfig};
 
 /// A refusal, and the bytes of the file that it is about.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]

@@ -2,17 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::fields::{self, Field, Table};
 use super::notify::NotifySettings;
 use super::{ConfigError, cluster, keys};
 use crate::UserError;
+use crate::host::{Host, HostSettings, LOCAL_TARGET};
 use crate::slurm::ClusterConfig;
 use crate::text::{printable, suggest};
-use crate::units::Size;
-
-pub const LOCAL_TARGET: &str = "local";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct UserConfig {
@@ -25,38 +21,7 @@ pub struct UserConfig {
     pub notify: NotifySettings,
 }
 
-/// What labq may use on one machine.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct HostSettings {
-    pub slots: Option<u32>,
-    pub cpus: Option<u32>,
-    pub memory: Option<Size>,
-    pub python: Option<String>,
-    /// In percent.
-    pub max_full: Option<u32>,
-    pub ample_space: Option<Size>,
-    /// Shell lines that set up the environment of runs.
-    pub activate: Option<String>,
-    pub binary: Option<String>,
-    pub work: Option<String>,
-    pub fast: Option<String>,
-    /// For staged copies on the fast disk.
-    pub cache_size: Option<Size>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Host {
-    /// As `ssh` takes it: `hoff` or `ludwig@hoff`. Or `local`, for this very machine.
-    pub address: String,
-    pub settings: HostSettings,
-}
-
 impl Host {
-    pub fn is_here(&self) -> bool {
-        self.address == LOCAL_TARGET
-    }
-
     fn read(field: &Field<'_>, settings: HostSettings) -> Result<Self, ConfigError> {
         let host = Self { address: field.string()?.to_owned(), settings };
         // It becomes an argument of `ssh`, and a part of file names.
@@ -65,10 +30,6 @@ impl Host {
             return Err(field.error("this is no host name", help));
         }
         Ok(host)
-    }
-
-    pub fn name(&self) -> &str {
-        self.address.rsplit('@').next().unwrap_or(&self.address)
     }
 }
 

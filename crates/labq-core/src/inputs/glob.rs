@@ -13,14 +13,17 @@ pub fn compile(glob: &str, written: &str) -> Result<GlobSet, UserError> {
     check_length(written)?;
     let built = GlobBuilder::new(glob).literal_separator(true).build();
     // A set, because a single matcher panics on a pattern that is too intricate.
-    built.and_then(|glob| GlobSet::new([glob])).map_err(|error| {
-        let cause = error.kind().to_string();
-        let cause = cause.lines().last().unwrap_or_default();
-        UserError::new(
-            format!("`{}` is no pattern of files: {cause}", printable(written)),
-            "write [*] for a sign such as * that stands for itself",
-        )
-    })
+    let set = built.and_then(|glob| GlobSet::new([glob]));
+    set.map_err(|error| invalid(written, &error.kind().to_string()))
+}
+
+/// The error for a pattern that does not compile.
+pub fn invalid(written: &str, cause: &str) -> UserError {
+    let cause = cause.lines().last().unwrap_or_default();
+    UserError::new(
+        format!("`{}` is no pattern of files: {cause}", printable(written)),
+        "write [*] for a sign such as * that stands for itself",
+    )
 }
 
 pub fn check_length(written: &str) -> Result<(), UserError> {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::env::Env;
 use crate::gpu::GpuNeed;
 use crate::inputs::{Each, Root};
+pub use crate::program::Program;
 use crate::resume::Resume;
 use crate::slurm::options::SbatchOptions;
 use crate::text::printable;
@@ -27,34 +28,6 @@ pub const TRIAL_PREFIX: &str = "trial-";
 
 /// Starts the name of a job that is a command line.
 pub const COMMAND_PREFIX: &str = "cmd-";
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Program {
-    Shell(String),
-    Arguments(Vec<String>),
-    /// `package.module:function`.
-    Python(String),
-    /// The package whose `job.main` is called.
-    Ludwig(String),
-}
-
-impl Program {
-    /// The shell command or the arguments, as written. Empty for a Python job.
-    pub fn words(&self) -> &[String] {
-        match self {
-            Self::Shell(command) => std::slice::from_ref(command),
-            Self::Arguments(words) => words,
-            Self::Python(_) | Self::Ludwig(_) => &[],
-        }
-    }
-
-    /// Roughly what a shell would split it into, which is enough to find programs and paths.
-    pub fn rough_words(&self) -> impl Iterator<Item = &str> {
-        let separates = |c: char| c.is_whitespace() || "\"';&|()=".contains(c);
-        self.words().iter().flat_map(move |text| text.split(separates))
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{Job, Needs, Program, Resources};
-use crate::config::LOCAL_TARGET;
 use crate::curve::Pattern;
 use crate::env::{self, Layer};
 use crate::goal::Goals;
 use crate::gpu::GpuNeed;
 use crate::grid::{Axis, Grid, ParamOption};
+use crate::host::LOCAL_TARGET;
 use crate::inputs::{INPUTS, INPUTS_DIR};
 use crate::text::{closest, suggest};
 use crate::value::Params;

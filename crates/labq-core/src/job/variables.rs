@@ -1,8 +1,8 @@
 //! The variables that labq sets for a run, and that a job therefore cannot.
 
 use super::Job;
-use crate::UserError;
-use crate::launch::DEADLINE_VARIABLE;
+use crate::variables::DEADLINE_VARIABLE;
+use crate::{UserError, torch};
 
 const DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
@@ -10,6 +10,12 @@ const RUNS_OWN: [&str; 6] =
     ["LABQ_RUN", "LABQ_OUT", "LABQ_METRICS", "LABQ_SEED", "LABQ_ATTEMPT", DEADLINE_VARIABLE];
 
 impl Job {
+    /// What [`torch::SWITCH`] says in its `vars`.
+    pub fn torch_switch(&self) -> Option<bool> {
+        let (_, value) = self.all_vars().find(|(name, _)| *name == torch::SWITCH)?;
+        torch::read_switch(value)
+    }
+
     /// Refuses a variable that the run would not get as it is written.
     pub fn check_variables(&self, is_on_lab_host: bool) -> Result<(), UserError> {
         let refusal = |name: &str, reason: &str, help: &str| {

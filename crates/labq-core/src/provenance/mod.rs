@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::config::HostSettings;
+use crate::code::Code;
 use crate::env::{Env, Packages};
+use crate::host::HostSettings;
 use crate::job::Job;
 use crate::run::RunId;
 use crate::short_hash;
-use crate::submission::{Code, Submission, SubmittedJob};
 pub use mentions::{Mentions, appends_to, is_document};
 
 /// The name of the data source that holds the files of a job's `each`.
@@ -65,17 +65,6 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    pub fn of(submission: &Submission, submitted: &SubmittedJob) -> Self {
-        Self {
-            at: submission.at,
-            command: Some(submitted.job.command_id()),
-            text: file_naming_text(&submitted.job),
-            code: submission.code.clone(),
-            fingerprints: submitted.fingerprints.clone(),
-            packages: Vec::new(),
-        }
-    }
-
     /// The id of the list of its files, if there is such a list.
     pub fn code_files(&self) -> Option<&str> {
         let listed = self.fingerprints.code.as_ref().map(|code| &code.files);

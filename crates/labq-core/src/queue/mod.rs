@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
+use crate::after::Dependency;
 use crate::budget::{Capacity, Reservation, ResourceRequest};
 use crate::job::Resources;
 use crate::remote::Role;
@@ -84,8 +85,6 @@ struct JobQueue {
     /// May hold runs that have been cancelled or gone elsewhere since, but never at its front.
     queued: VecDeque<u32>,
     live: u32,
-    has_failure: bool,
-    has_partial: bool,
     allows_partial: bool,
     waiting_since: Option<u64>,
 }
@@ -139,6 +138,16 @@ impl Queue {
                 }
             }
             let own = || prerequisites.iter().filter(|p| p.waiting == job.name);
+            let after: Vec<usize> =
+                (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect();
+            let has_failed = |earlier: &&JobQueue| {
+                let runs = earlier.runs.clone().filter_map(|run| progress.get(run as usize));
+                let mut known = runs.filter(|progress| role.follows(progress));
+                known.any(|run| Dependency::on(run, job.allow_partial) == Dependency::Failed)
+            };
+            let failed_here = after.iter().map(|&i| &lanes[i]).find(has_failed).map(|l| &l.job);
+            let failed_earlier = own().find(|p| p.item.is_none()).map(|p| &p.awaited);
+            let blocked_by = failed_earlier.or(failed_here).cloned();
             lanes.push(JobQueue {
                 job: job.name.clone(),
                 runs: submitted.runs.clone(),
@@ -146,13 +155,11 @@ impl Queue {
                 gpus: job.gpu.among(&submission.capacity.gpus),
                 fits_here: submission.capacity.fits(job),
                 retries: job.retries,
-                after: (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect(),
+                after,
                 prerequisites: own().filter_map(|p| Some((p.item?, p.awaited.clone()))).collect(),
-                blocked_by: own().find(|p| p.item.is_none()).map(|p| p.awaited.clone()),
+                blocked_by,
                 queued: runs().filter(|(_, p)| can_start(&role, p)).map(|(run, _)| run).collect(),
                 live: runs().filter(|(_, p)| is_awaited(&role, p)).count() as u32,
-                has_failure: runs().any(|(_, p)| p.state.is_unsuccessful() && role.follows(p)),
-                has_partial: runs().any(|(_, p)| p.is_partial() && role.follows(p)),
                 allows_partial: job.allow_partial,
                 waiting_since: None,
             });
@@ -377,15 +384,15 @@ impl Queue {
 
     fn apply(&mut self, id: SubmissionKey, event: &Event) {
         let Some(batch) = self.batches.get_mut(&id) else { return };
-        let Some(lane) = batch.lanes.iter_mut().find(|l| l.runs.contains(&event.run)) else {
+        let Some(position) = batch.lanes.iter().position(|l| l.runs.contains(&event.run)) else {
             return;
         };
+        let lane = &mut batch.lanes[position];
         let Some(progress) = batch.progress.get_mut(event.run as usize) else { return };
         let role = &batch.role;
         let (could_start, was_awaited) = (can_start(role, progress), is_awaited(role, progress));
         progress.apply(event);
         let (state, is_awaited) = (progress.state, is_awaited(role, progress));
-        let is_partial = progress.is_partial();
         if can_start(role, progress) && !could_start {
             // A retry cannot go to another host, so it comes before the runs that still can.
             match progress.attempts {
@@ -405,12 +412,16 @@ impl Queue {
         if state.is_live() || !was_awaited {
             return;
         }
-        lane.has_failure |= state != State::Done;
-        lane.has_partial |= is_partial;
-        for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
-            let awaited = lane.prerequisites.remove(&RunKey { submission: id, run: event.run });
-            if (state != State::Done || (is_partial && !lane.allows_partial)) && awaited.is_some() {
-                lane.blocked_by = awaited;
+        let (job, ended) = (lane.job.clone(), batch.progress[event.run as usize].clone());
+        let key = RunKey { submission: id, run: event.run };
+        for (&other, submission) in &mut self.batches {
+            for later in &mut submission.lanes {
+                let comes_after = later.prerequisites.remove(&key).is_some()
+                    || (other == id && later.after.contains(&position));
+                if comes_after && Dependency::on(&ended, later.allows_partial) == Dependency::Failed
+                {
+                    later.blocked_by.get_or_insert_with(|| job.clone());
+                }
             }
         }
     }
@@ -431,12 +442,7 @@ impl Queue {
     fn find_doomed(&self) -> Option<(SubmissionKey, String, Vec<u32>)> {
         self.batches.iter().find_map(|(&id, batch)| {
             batch.lanes.iter().filter(|lane| !lane.queued.is_empty()).find_map(|lane| {
-                let failed = lane
-                    .after
-                    .iter()
-                    .map(|&i| &batch.lanes[i])
-                    .find(|l| l.has_failure || (l.has_partial && !lane.allows_partial));
-                let by = lane.blocked_by.as_ref().or(failed.map(|lane| &lane.job))?;
+                let by = lane.blocked_by.as_ref()?;
                 let doomed = lane
                     .queued
                     .iter()

@@ -167,11 +167,6 @@ impl RunProgress {
         !self.bad_inputs().is_empty()
     }
 
-    /// Whether it has ended so that a later job cannot build on it.
-    pub fn blocks(&self, allows_partial: bool) -> bool {
-        self.state.is_unsuccessful() || (self.is_partial() && !allows_partial)
-    }
-
     /// It is done, and its result has yet to come home.
     pub fn is_away(&self) -> bool {
         self.state == State::Done && !self.unfetched().is_empty()

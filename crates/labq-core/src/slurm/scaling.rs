@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::listing::{JobListing, ListedJob};
 use super::{ClusterPlan, Delay, WorkerGroup, WorkerSpec};
+use crate::after::{Dependency, awaited_runs};
 use crate::run::{RunProgress, State};
 use crate::submission::Submission;
 use crate::text::count;
@@ -44,29 +45,24 @@ impl Upstream {
         groups_of: impl Fn(u32) -> Option<Vec<GroupState<'a>>>,
     ) -> Self {
         let waiting = &submission.jobs[position];
-        let own =
-            submission.jobs.iter().filter(|other| waiting.job.after.contains(&other.job.name));
-        let own = own.map(|other| (&other.job.name, number, other.runs.clone()));
-        let earlier = waiting.waits_for.iter().flat_map(|(job, ledger_refs)| {
-            ledger_refs.iter().map(move |t| (job, t.submission, t.index..t.index + 1))
-        });
-
-        let (mut known, mut busy, mut is_unstaffed) = (BTreeMap::new(), BTreeMap::new(), false);
-        for (job, holder, runs) in own.chain(earlier) {
+        let (mut known, mut busy) = (BTreeMap::new(), BTreeMap::new());
+        let mut is_unsubmitted = false;
+        for awaited in awaited_runs(submission, waiting) {
+            let holder = awaited.submission.unwrap_or(number);
             let groups = known.entry(holder).or_insert_with(|| groups_of(holder));
-            is_unstaffed |= groups.is_none();
-            for (group, staff) in groups.iter().flatten().enumerate() {
-                let shared = staff.progress_among(&runs);
-                if shared.iter().any(|progress| progress.blocks(waiting.job.allow_partial)) {
-                    return Self::Failed(job.clone());
-                }
-                if shared.iter().any(|progress| progress.state.is_live()) {
-                    busy.insert((holder, group), *staff);
+            is_unsubmitted |= groups.is_none();
+            for (group, state) in groups.iter().flatten().enumerate() {
+                for progress in state.progress_among(&awaited.runs) {
+                    match Dependency::on(progress, waiting.job.allow_partial) {
+                        Dependency::Failed => return Self::Failed(awaited.job.to_owned()),
+                        Dependency::Pending => drop(busy.insert((holder, group), *state)),
+                        Dependency::Met => {}
+                    }
                 }
             }
         }
         let arrays: Vec<Vec<String>> = busy.values().map(GroupState::live_array_ids).collect();
-        match (is_unstaffed || arrays.iter().any(Vec::is_empty), arrays.is_empty()) {
+        match (is_unsubmitted || arrays.iter().any(Vec::is_empty), arrays.is_empty()) {
             (true, _) => Self::NotSubmitted,
             (false, true) => Self::Done,
             (false, false) => Self::Submitted(arrays.concat()),

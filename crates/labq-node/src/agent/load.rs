@@ -176,8 +176,10 @@ impl Dispatcher {
                     if state.is_live() && item.is_none() && batch.role != Role::Alone {
                         return Ok(None);
                     }
-                    let is_blocking =
-                        progress.is_some_and(|p| p.blocks(submitted.job.allow_partial));
+                    let is_blocking = progress.is_some_and(|p| {
+                        labq_core::after::Dependency::on(p, submitted.job.allow_partial)
+                            == labq_core::after::Dependency::Failed
+                    });
                     if state != State::Done || is_blocking {
                         let (waiting, awaited) = (submitted.job.name.clone(), awaited.clone());
                         let item = item.filter(|_| state.is_live());

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use fs_err as fs;
-use labq_core::config::HostSettings;
+use labq_core::host::HostSettings;
 use labq_core::rewrite::{PathMoves, rewrite};
 use labq_core::text::count;
 use labq_core::units::Size;

@@ -5,10 +5,10 @@ pub mod logind;
 
 use std::path::{Path, PathBuf};
 
+use labq_core::budget::FreeResources;
 use labq_core::budget::{Capacity, DiskLimit, DiskSpace};
-use labq_core::config::HostSettings;
 use labq_core::gpu::{Gpu, Waiter};
-use labq_core::remote::FreeResources;
+use labq_core::host::HostSettings;
 use labq_core::units::Size;
 use labq_store::files;
 use serde::{Deserialize, Serialize};

@@ -5,10 +5,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use labq_core::UserError;
-use labq_core::container::{Container, ContainerRun, Engine, Image};
+use labq_core::container::{Container, Engine, Image};
+use labq_core::container_run::ContainerRun;
+use labq_core::encoding::decode;
 use labq_core::job::Job;
 use labq_core::launch::{self, Launch};
-use labq_core::text::{decoded, printable};
+use labq_core::text::printable;
 use labq_store::files::{self, Scratch};
 use labq_store::transfer::Stamp;
 use labq_store::{Error, Result};
@@ -147,7 +149,7 @@ impl Provisioner<'_> {
             }
             Source::Registry(_) => String::new(),
             Source::Recipe(file) => {
-                let text = decoded(&self.read("dockerfile", file)?);
+                let text = decode(&self.read("dockerfile", file)?).text.into_owned();
                 // The engine's own cache then decides what has to be done again.
                 let reads_code = ["COPY", "ADD", "%FILES", "--MOUNT"]
                     .iter()
@@ -251,7 +253,8 @@ impl Getter<'_> {
             }
             Source::Ready(path) | Source::Archive(path) => {
                 command.run(self.command(&["load", "--input"]).arg(path))?;
-                let said = decoded(&fs_err::read(self.record.with_extension("log"))?);
+                let said =
+                    decode(&fs_err::read(self.record.with_extension("log"))?).text.into_owned();
                 let loaded = said.lines().rfind(|line| line.starts_with("Loaded image"));
                 loaded.and_then(|line| line.rsplit(' ').next()).unwrap_or_default().to_owned()
             }

@@ -11,11 +11,11 @@ mod venv;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use labq_core::config::HostSettings;
+use labq_core::code::Code;
 use labq_core::data::{DatasetSpecs, Locations};
 use labq_core::env::{BuiltEnv, BuiltEnvs, Env, Packages};
+use labq_core::host::HostSettings;
 use labq_core::job::Job;
-use labq_core::submission::Code;
 use labq_store::files::{self, Scratch};
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, Store, snapshot, stand_ins};

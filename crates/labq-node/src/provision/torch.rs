@@ -29,7 +29,7 @@ struct Trace {
 /// Whether a job's torch is to be looked at. The job's own variable wins over the user's.
 pub fn wants_torch(job: &Job) -> bool {
     let users = || torch::read_switch(&std::env::var(SWITCH).ok()?);
-    job.gpu.may_take_any() && torch::switch_of(job).or_else(users) != Some(false)
+    job.gpu.may_take_any() && job.torch_switch().or_else(users) != Some(false)
 }
 
 impl Probe<'_> {
@@ -59,7 +59,7 @@ impl Probe<'_> {
                 }
             }
         }
-        if !trace.is_sole && trace.is_installed && torch::switch_of(job) == Some(true) {
+        if !trace.is_sole && trace.is_installed && job.torch_switch() == Some(true) {
             trace.evidence = Some(format!("{SWITCH} is 1"));
             (trace.is_sure, trace.is_sole) = (true, true);
         }

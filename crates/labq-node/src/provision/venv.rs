@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use fs_err as fs;
 use labq_core::UserError;
+use labq_core::encoding::decode;
 use labq_core::env::BuiltEnv;
 use labq_core::requirements::{self, Reference};
-use labq_core::text::decoded;
 use labq_store::{Result, files};
 
 use super::logged_command::LoggedCommand;
@@ -81,7 +81,7 @@ impl Provisioner<'_> {
     }
 
     fn text(&self, path: &Path) -> Result<String> {
-        Ok(decoded(&self.read("requirements", path)?))
+        Ok(decode(&self.read("requirements", path)?).text.into_owned())
     }
 
     /// The files from which a package's build may take its dependencies.
@@ -89,7 +89,7 @@ impl Provisioner<'_> {
         let folder = self.work.join(package);
         let mut content =
             PACKAGE_FILES.map(|name| fs::read(folder.join(name)).unwrap_or_default()).concat();
-        let text = decoded(&content);
+        let text = decode(&content).text.into_owned();
         let lists = text
             .split(['"', '\'', ' ', '\n'])
             .filter(|word| word.ends_with(".txt") || word.ends_with(".in"));
@@ -269,7 +269,8 @@ impl Build<'_> {
 
     fn install_with_pip(&self, pip: &[PathBuf], source: &Path, has_wheelhouse: bool) -> Result<()> {
         let Recipe { format, file, packages, .. } = self.recipe;
-        let read = |path: &Path| fs::read(source.join(path)).map(|bytes| decoded(&bytes));
+        let read =
+            |path: &Path| fs::read(source.join(path)).map(|bytes| decode(&bytes).text.into_owned());
         let listed = |name: &str, lines: Vec<String>| {
             fs::write(self.venv.join(name), lines.join("\n")).map(|()| self.venv.join(name))
         };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use labq_core::config::HostSettings;
+use labq_core::host::HostSettings;
 use labq_core::run::{Event, EventKind};
 use labq_core::slurm::ClusterInfo;
 use labq_store::{Error, Result, Store, client_log, cluster, files, journal};

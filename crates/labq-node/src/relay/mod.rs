@@ -14,7 +14,7 @@ use std::process::Stdio;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use labq_core::config::HostSettings;
+use labq_core::host::HostSettings;
 use labq_store::attempt::RunFolder;
 use labq_store::transfer::{Disk, OwnDisk, Readable};
 use labq_store::{Error, Result, Store, files, old_state, receipts};

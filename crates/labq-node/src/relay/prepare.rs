@@ -61,15 +61,7 @@ impl Relay {
             project: &project,
             shared: (*shared_fs != SharedFs::None).then_some(&store),
         };
-        let (mut data, sent) = places.locate(&preparation.datasets, &mut self.activations)?;
-        for (name, path) in &preparation.data {
-            if path.is_absolute() && !path.exists() {
-                let message = format!("it has no {}, which is {{data.{name}}}", path.display());
-                let help = "put the data there under that path, or into the project, from where it is sent";
-                return Err(UserError::new(message, help).into());
-            }
-            data.insert(name.clone(), project.join(path));
-        }
+        let (data, sent) = places.locate(&preparation.datasets, &mut self.activations)?;
 
         let queried =
             if preparation.needs_gpus { gpu::query_in_full() } else { Ok(GpuQuery::default()) };

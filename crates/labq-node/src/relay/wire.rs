@@ -11,8 +11,9 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::authorship::Writer;
-use labq_core::config::{Host, HostSettings};
-use labq_core::remote::{FreeResources, HostSetup, SharedFs};
+use labq_core::budget::FreeResources;
+use labq_core::host::{Host, HostSettings};
+use labq_core::remote::{HostSetup, SharedFs};
 use labq_core::run::ProcessId;
 use labq_core::slurm::Delay;
 use labq_store::old_state::Move;
@@ -30,6 +31,8 @@ use labq_core::data::{DatasetSpecs, Locations};
 
 /// Raised whenever a client of this release could not work with the relay of an earlier one.
 pub const PROTOCOL: u32 = 5;
+/// The protocol of the first release.
+pub const OLDEST_PROTOCOL: u32 = 4;
 /// The relay's first line. What comes before it is a shell's start-up noise.
 pub const GREETING: &str = "labq-relay-ready";
 
@@ -166,9 +169,6 @@ pub struct PrepareHost {
     /// The snapshot that each copy gets as its `.git`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub git: Option<String>,
-    /// From clients of protocol 1: relative to the project, or absolute and expected on the host.
-    #[serde(default)]
-    pub data: BTreeMap<String, PathBuf>,
     #[serde(default)]
     #[serde(rename = "supplies")]
     pub datasets: DatasetSpecs,

@@ -12,9 +12,10 @@ use jiff::Timestamp;
 use labq_core::env::Vars;
 use labq_core::inputs::INPUTS_DIR;
 use labq_core::job::Program;
-use labq_core::launch::{self, DEADLINE_VARIABLE, LaunchContext};
+use labq_core::launch::{self, LaunchContext};
 use labq_core::run::{Exit, ProcessId};
 use labq_core::units::Seconds;
+use labq_core::variables::DEADLINE_VARIABLE;
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result, files, ledger};
 

@@ -16,7 +16,7 @@ use crate::{Store, files};
 pub struct CodeFiles {
     /// That of a snapshot of these files.
     pub id: String,
-    /// As in [`labq_core::submission::Code`].
+    /// As in [`labq_core::code::Code`].
     pub fingerprint: String,
     /// The hashes of the files that count for every run, by path.
     pub programs: BTreeMap<String, String>,

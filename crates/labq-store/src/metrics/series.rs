@@ -1,17 +1,14 @@
 //! A pandas Series as its `to_csv` writes it: a header, and then the index and the value.
 
-use std::borrow::Cow;
-
 use labq_core::curve::Curve;
-use labq_core::text::decoded;
+use labq_core::encoding::decode;
 
 use super::Extent;
 
 /// An index that is no rising number, or has several levels, gives way to the row's number.
 /// Also gives one of the cells that were left out for being no numbers.
 pub fn read(content: &[u8], extent: Extent) -> Result<(Curve, Option<String>), &'static str> {
-    let text =
-        std::str::from_utf8(content).map_or_else(|_| Cow::Owned(decoded(content)), Cow::from);
+    let text = decode(content).text;
     let mut lines =
         text.split(['\n', '\r']).filter(|line| !line.trim_matches([',', ' ']).is_empty());
     let header = lines.next().unwrap_or_default();

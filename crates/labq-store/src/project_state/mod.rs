@@ -185,7 +185,7 @@ impl ProjectState {
         let progress = journal::replay(planned.len() as u32, events.iter().chain(held));
         let mut runs = (0..).zip(planned.into_iter().zip(progress));
         for submitted in &submission.jobs {
-            let as_submitted = Arc::new(Provenance::of(submission, submitted));
+            let as_submitted = Arc::new(submission.provenance(submitted));
             let mut with_other_data = Arc::clone(&as_submitted);
             let origin = Origin {
                 provenance: Some(Arc::clone(&as_submitted)),

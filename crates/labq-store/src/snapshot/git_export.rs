@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fs_err as fs;
-use labq_core::submission::Code;
+use labq_core::code::Code;
 
 use super::backup::SMALL_FILE;
 use super::git;

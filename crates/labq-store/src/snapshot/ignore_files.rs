@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use labq_core::UserError;
-use labq_core::text::decoded;
+use labq_core::encoding::decode;
 
 use crate::files;
 
@@ -44,7 +44,7 @@ pub fn missed<'a>(
         }
         let depth = if path.ends_with(GITS) { 1 } else { 3 };
         let mut patterns = GitignoreBuilder::new(file.ancestors().nth(depth).unwrap_or(root));
-        for line in decoded(&content).split(['\r', '\n']) {
+        for line in decode(&content).text.split(['\r', '\n']) {
             // Git too passes over a pattern that it cannot read.
             let _ = patterns.add_line(None, line);
         }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use labq_core::UserError;
-use labq_core::submission::Code;
+use labq_core::code::Code;
 use labq_core::text::first_few;
 
 use super::listing::{CodeListing, Kind};

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use labq_core::submission::Code;
+use labq_core::code::Code;
 use labq_core::units::Size;
 use tempfile::TempDir;
 

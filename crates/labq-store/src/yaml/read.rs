@@ -1,7 +1,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use labq_core::text::{from_utf16, printable};
+use labq_core::encoding::decode;
+use labq_core::text::printable;
 use labq_core::value::{Opaque, Params, Value};
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
@@ -13,16 +14,16 @@ const MAX_DEPTH: usize = 64;
 
 /// In the encodings that PyYAML reads. A guess at another could give a wrong value.
 pub fn read_saved(content: &[u8]) -> Result<Params, String> {
-    match (std::str::from_utf8(content), from_utf16(content)) {
-        (Ok(text), _) => read(text),
-        (_, Some((text, _))) => read(&text),
-        _ => Err("it is not UTF-8; save it so".to_owned()),
+    let file = decode(content);
+    if file.has_errors {
+        return Err("it is not UTF-8; save it so".to_owned());
     }
+    read(&file.text)
 }
 
 /// Reads a mapping of parameters, or says why it cannot.
 pub fn read(text: &str) -> Result<Params, String> {
-    let text = without_indented_breaks(text.strip_prefix('\u{feff}').unwrap_or(text))?;
+    let text = without_indented_breaks(text)?;
     mapping(&text).map_err(|cause| match text.contains(":\u{a0}") {
         true => format!("{cause}; retype the no-break space after a colon"),
         false => cause,

@@ -83,7 +83,9 @@ fn sift(contents: &mut Contents, wanted: Option<&FetchFilter>, part: FetchPart<'
     };
     let is_rest = |(AnyPath(path), node): &(AnyPath, Node)| {
         let inside = path.strip_prefix("saves").ok().filter(|path| path.file_name().is_some());
-        inside.zip(wanted).is_some_and(|(path, wanted)| !wanted.has(path, *node == Node::Folder))
+        inside
+            .zip(wanted)
+            .is_some_and(|(path, wanted)| !wanted.includes(path, *node == Node::Folder))
             || was_unreadable.iter().any(|above| path.starts_with(&above.0))
     };
     let mut rest = Volume::default();

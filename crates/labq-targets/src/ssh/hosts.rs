@@ -4,7 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use labq_core::UserError;
-use labq_core::config::{Host, SiteProfile};
+use labq_core::config::SiteProfile;
+use labq_core::host::Host;
 use labq_core::run::ProcessId;
 use labq_core::slurm::ClusterInfo;
 use labq_node::machine::HostInfo;

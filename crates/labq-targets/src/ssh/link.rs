@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use labq_core::UserError;
-use labq_core::config::Host;
+use labq_core::host::Host;
 use labq_core::text::printable;
 use labq_node::relay::wire::{Request, Response};
 use labq_store::transfer::{AnyPath, Contents, Disk, FileChunk, WriteOp};

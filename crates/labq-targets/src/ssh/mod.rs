@@ -29,7 +29,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use labq_core::config::Host;
+use labq_core::host::Host;
 use labq_core::remote::Remote;
 use labq_core::run::{EventKind, Exit, ExitKind, LedgerRef};
 use labq_core::submission::{Entry, Submission};

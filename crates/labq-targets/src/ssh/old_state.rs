@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use labq_core::authorship::Writer;
-use labq_core::config::Host;
+use labq_core::host::Host;
 use labq_node::relay::wire::Request;
 use labq_store::Result;
 use labq_store::old_state::{self, Found, Move, Moved};

@@ -5,8 +5,9 @@
 
 use labq_advice::finding::Finding;
 use labq_advice::sites;
-use labq_core::config::{Host, HostSettings, SiteProfile};
+use labq_core::config::SiteProfile;
 use labq_core::data::DatasetSpecs;
+use labq_core::host::{Host, HostSettings};
 use labq_core::job::Job;
 use labq_core::remote::HostSetup;
 use labq_core::slurm::ClusterInfo;

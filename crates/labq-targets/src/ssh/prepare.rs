@@ -7,13 +7,14 @@ use std::sync::{Mutex, PoisonError};
 use jiff::Timestamp;
 use labq_advice::torch::placement::{self, Candidate};
 use labq_core::UserError;
-use labq_core::config::{Host, RemoteTarget};
+use labq_core::code::Code;
+use labq_core::config::RemoteTarget;
 use labq_core::data::DatasetSpecs;
 use labq_core::env::BuiltEnvs;
+use labq_core::host::Host;
 use labq_core::job::Job;
 use labq_core::remote::{HostSetup, Remote, SharedFs};
 use labq_core::run::RunId;
-use labq_core::submission::Code;
 use labq_core::text::count;
 use labq_core::units::{Seconds, Size};
 use labq_node::environment::{Environment, Secrets};
@@ -185,7 +186,6 @@ pub fn preparation(order: &PrepareRequest<'_>, host: &Host) -> PrepareHost {
         project_name: project_name(order),
         snapshot: order.code.snapshot.clone(),
         git: order.code.git.clone(),
-        data: BTreeMap::new(),
         datasets: order.datasets.clone(),
         is_cluster: order.target.cluster.is_some(),
         needs_gpus: order.target.cluster.is_none()
@@ -302,9 +302,9 @@ fn warn_of_hazards(order: &PrepareRequest<'_>, hosts: &[PreparedHost]) {
     let mut hazards: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for host in hosts {
         let fault = host.gpu_fault.iter().map(|fault| format!("no run gets a GPU, since {fault}"));
-        let ledger_ref = host.ticket_end.and_then(|end| ticket_warning(order, end));
+        let ticket = host.ticket_end.and_then(|end| ticket_warning(order, end));
         for hazard in
-            host.warnings.iter().chain(&host.disk_fault).cloned().chain(fault).chain(ledger_ref)
+            host.warnings.iter().chain(&host.disk_fault).cloned().chain(fault).chain(ticket)
         {
             hazards
                 .entry(labq_core::text::printable(&hazard))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use labq_core::config::Host;
+use labq_core::host::Host;
 use labq_core::slurm::listing::PartitionUser;
 use labq_core::usage::Usage;
 use labq_node::notifier::Message;

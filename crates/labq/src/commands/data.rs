@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
 
-use labq_core::config::{LOCAL_TARGET, RemoteTarget};
+use labq_core::config::RemoteTarget;
 use labq_core::data::{DatasetSpec, DatasetSpecs};
+use labq_core::host::LOCAL_TARGET;
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 use labq_store::dataset;

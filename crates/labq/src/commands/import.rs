@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use labq_advice::sbatch::import::{self, Imported};
 use labq_core::config::ProjectConfig;
+use labq_core::encoding::decode;
 use labq_core::job::check_job_name;
 use labq_core::text::printable;
 use labq_store::files;
@@ -93,10 +94,6 @@ fn add(path: &Path, job: &Imported) -> Result<()> {
         );
     }
     let mut bytes = fs_err::read(path)?;
-    match bytes[..] {
-        [0xFF, 0xFE, ..] => bytes.extend(addition.encode_utf16().flat_map(u16::to_le_bytes)),
-        [0xFE, 0xFF, ..] => bytes.extend(addition.encode_utf16().flat_map(u16::to_be_bytes)),
-        _ => bytes.extend(addition.as_bytes()),
-    }
+    bytes.extend(decode(&bytes).encode(&addition));
     script::rewrite(path, &bytes)
 }

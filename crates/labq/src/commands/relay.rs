@@ -15,11 +15,12 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         match self.speaks {
-            Some(1..=wire::PROTOCOL) => {}
+            Some(wire::OLDEST_PROTOCOL..=wire::PROTOCOL) => {}
             Some(asked) => {
                 let (version, known) = (labq_node::VERSION, wire::PROTOCOL);
                 let message = format!(
-                    "the labq there is version {version}, which speaks up to protocol {known}, not {asked}"
+                    "the labq there is version {version}, which speaks protocols {} to {known}, not {asked}",
+                    wire::OLDEST_PROTOCOL
                 );
                 return refuse(message, "upgrade it");
             }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use labq_core::authorship::{Author, Writer};
+use labq_core::code::Code;
 use labq_core::data::Locations;
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
 use labq_core::remote::HostSetup;
-use labq_core::submission::{Code, PlannedRun, Submission};
+use labq_core::submission::{PlannedRun, Submission};
 use labq_core::text::{count, first_few, printable};
 use labq_store::old_state::{self, Found, Move, Note};
 use labq_store::project_state::ProjectState;

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use labq_core::authorship::Writer;
+use labq_core::code::Code;
 use labq_core::data::{DatasetSpecs, Locations};
 use labq_core::job::Job;
 use labq_core::launch;
-use labq_core::submission::{Code, PlannedRun, Submission};
+use labq_core::submission::{PlannedRun, Submission};
 use labq_core::template::{self, Token};
 use labq_store::snapshot::is_environment;
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use labq_core::code::Code;
 use labq_core::inputs::Root;
 use labq_core::job::Job;
-use labq_core::submission::Code;
 use labq_node::python::find_imports;
 use labq_store::Store;
 use labq_store::dataset::Pattern;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
-use labq_core::config::LOCAL_TARGET;
 use labq_core::data::{Dataset, DatasetSpec, DatasetSpecs, Locations};
+use labq_core::host::LOCAL_TARGET;
 use labq_core::inputs::Root;
 use labq_core::job::{Job, Sweep};
 use labq_core::rewrite::rewrite;

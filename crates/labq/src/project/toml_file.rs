@@ -4,6 +4,7 @@ use std::path::Path;
 
 use labq_core::UserError;
 use labq_core::config::ConfigError;
+use labq_core::encoding::decode;
 use labq_store::files::{self, limits};
 
 use crate::failure::{CliError, Result};
@@ -12,7 +13,9 @@ use crate::ui;
 /// `None` if there is no such file.
 pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, ConfigError>) -> Result<Option<T>> {
     let Some(bytes) = files::read_optional(path, limits::SETTINGS)? else { return Ok(None) };
-    let (text, bad_byte) = decode(&bytes);
+    let file = decode(&bytes);
+    let text = file.text.into_owned();
+    let bad_byte = if file.has_errors { text.find(char::REPLACEMENT_CHARACTER) } else { None };
     let parsed = match bad_byte {
         None => parse(&text),
         Some(at) => Err(ConfigError {
@@ -25,23 +28,4 @@ pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, ConfigError>) -> R
         text,
         config_error: Box::new(error),
     })
-}
-
-/// The text, and the first place in it that could not be decoded.
-fn decode(bytes: &[u8]) -> (String, Option<usize>) {
-    // Windows PowerShell's `>` writes UTF-16.
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        let text = String::from_utf16_lossy(&units);
-        let bad = text.find(char::REPLACEMENT_CHARACTER);
-        (text, bad)
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => {
-            let bad = std::str::from_utf8(rest).err().map(|error| error.valid_up_to());
-            (String::from_utf8_lossy(rest).into_owned(), bad)
-        }
-    }
 }

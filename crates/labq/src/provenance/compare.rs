@@ -1,6 +1,6 @@
 //! What differs between a run's provenance and another, as far as the run could have seen it.
 
-use labq_core::config::LOCAL_TARGET;
+use labq_core::host::LOCAL_TARGET;
 use labq_core::inventory::{Configuration, Run, RunRef};
 use labq_core::provenance::{Provenance, Stale, differing_keys};
 use labq_core::run::State;

@@ -15,12 +15,13 @@ mod unfinished;
 use std::collections::BTreeSet;
 
 use labq_core::budget::Capacity;
+use labq_core::code::Code;
 use labq_core::config::RemoteTarget;
 use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
 use labq_core::run::{RunId, State};
-use labq_core::submission::{Code, Entry, PlannedRun};
+use labq_core::submission::{Entry, PlannedRun};
 use labq_core::text::{count, first_few};
 use labq_store::ledger::Draft;
 use labq_store::project_state::ProjectState;

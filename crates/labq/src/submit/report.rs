@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use labq_core::config::LOCAL_TARGET;
 use labq_core::data::DatasetSpecs;
+use labq_core::host::LOCAL_TARGET;
 use labq_core::job::Job;
 use labq_core::launch::preview;
 use labq_core::run::State;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use labq_core::code::Code;
 use labq_core::inventory::RunRef;
 use labq_core::provenance::Stale;
 use labq_core::run::RunId;
-use labq_core::submission::{Code, Submission};
+use labq_core::submission::Submission;
 use labq_core::text::first_few;
 use labq_store::project_state::ProjectState;
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::{CLUSTER, Key, LAB, LOCAL, Section, ValueType};
-use crate::config::LOCAL_TARGET;
+use crate::host::LOCAL_TARGET;
 
 const SIZE: &str = r"^\s*[0-9.]+\s*[KkMmGgTt]([Ii]?[Bb])?\s*$";
 const TIME: &str = r"^\s*(([0-9.]+\s*[SsMmHhDdWw][A-Za-z]*\s*)+|[0-9]+(:[0-9]+){2}|[0-9]+-[0-9]+(:[0-9]+){0,2})\s*$";

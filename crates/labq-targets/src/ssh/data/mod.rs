@@ -14,7 +14,7 @@ use std::fs::File;
 use std::path::Path;
 
 use labq_advice::sites;
-use labq_core::config::Host;
+use labq_core::host::Host;
 use labq_core::remote::{HostSetup, SharedFs};
 use labq_node::disk_usage::{DiskUsageRequest, SpaceUsed};
 use labq_node::relay::wire::{PreparedHost, Request};

@@ -1,11 +1,11 @@
 //! The steps of a submission to one target, each taken whatever became of the others.
 
 use labq_advice::finding::Finding;
+use labq_core::code::Code;
 use labq_core::config::RemoteTarget;
 use labq_core::data::DatasetSpecs;
 use labq_core::job::Job;
 use labq_core::run::RunId;
-use labq_core::submission::Code;
 use labq_core::units::Size;
 use labq_node::machine;
 use labq_node::provision::ProvisionMode;

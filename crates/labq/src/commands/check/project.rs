@@ -3,7 +3,7 @@
 use labq_advice::finding::{Finding, Severity};
 use labq_advice::torch::Build;
 use labq_advice::torch::placement::{self, Candidate};
-use labq_core::config::LOCAL_TARGET;
+use labq_core::host::LOCAL_TARGET;
 use labq_core::job::{Job, Needs, Program};
 use labq_core::text::first_few;
 use labq_core::torch::SWITCH;

@@ -6,7 +6,7 @@ use labq_advice::finding::Finding;
 use labq_advice::sites;
 use labq_advice::torch::{self, Build, GpuModel, Version};
 use labq_core::budget::Capacity;
-use labq_core::config::HostSettings;
+use labq_core::host::HostSettings;
 use labq_core::slurm::ClusterInfo;
 use labq_node::machine::HostInfo;
 use labq_targets::{Local, PreflightReport};

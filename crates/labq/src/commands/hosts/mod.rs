@@ -1,6 +1,7 @@
 mod cluster;
 
-use labq_core::config::{Host, LOCAL_TARGET, RemoteTarget};
+use labq_core::config::RemoteTarget;
+use labq_core::host::{Host, LOCAL_TARGET};
 use labq_core::run::State;
 use labq_core::text::{count, printable};
 use labq_core::units::Size;

@@ -68,7 +68,7 @@ impl Args {
         };
 
         let (store, submitted) = (&project_state.store, submitted(&project_state, found));
-        if record.target != labq_core::config::LOCAL_TARGET {
+        if record.target != labq_core::host::LOCAL_TARGET {
             ui::say(format_args!(
                 "It ran on {}, and now gets this machine's programs.",
                 record.host

@@ -3,8 +3,9 @@ mod options;
 use std::collections::{BTreeSet, HashSet};
 
 use labq_core::UserError;
-use labq_core::config::{LOCAL_TARGET, link_path};
+use labq_core::config::link_path;
 use labq_core::grid::{ParamOption, check_param_name};
+use labq_core::host::LOCAL_TARGET;
 use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
 use labq_core::preload::check_module;
 use labq_core::run::LedgerRef;

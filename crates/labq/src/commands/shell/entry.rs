@@ -4,12 +4,13 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::Command;
 
-use labq_core::config::{Host, RemoteTarget};
+use labq_core::code::Code;
+use labq_core::config::RemoteTarget;
 use labq_core::data::Locations;
 use labq_core::env::{BuiltEnv, Vars};
+use labq_core::host::Host;
 use labq_core::job::{Job, Needs, Program};
 use labq_core::launch::{self, Launch};
-use labq_core::submission::Code;
 use labq_core::text::suggest;
 use labq_node::environment::Environment;
 use labq_node::job_env::{JobEnv, JobPaths, SpawnOptions};

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use labq_core::UserError;
-use labq_core::config::{Host, HostSettings, RemoteTarget};
+use labq_core::config::RemoteTarget;
 use labq_core::gpu::{Gpu, GpuNeed};
+use labq_core::host::{Host, HostSettings};
 use labq_core::job::{Job, Program, Resources};
 use labq_core::launch::gpu_variables;
 use labq_core::slurm::ClusterPlanner;

@@ -1,0 +1,7 @@
+//! The names of variables that labq sets for each run.
+
+/// When labq will stop the attempt, in Unix seconds. It is not recorded: a replay has no limit.
+pub const DEADLINE_VARIABLE: &str = "LABQ_DEADLINE";
+
+/// Each is set to the run's port. `torch.distributed` reads the first, and `torchrun` the second.
+pub const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
