@@ -16,13 +16,6 @@ pub fn find(reading: &Reading<'_>) -> Vec<Finding> {
     findings
 }
 
-/// Its first line, where a comment can silence the finding.
-pub fn at(finding: Finding, reading: &Reading<'_>, command: &Command) -> Finding {
-    let line = reading.text[command.span.clone()].lines().next().unwrap_or_default();
-    let length = line.trim_end_matches(['\\', ' ']).len();
-    finding.at(command.span.start..command.span.start + length)
-}
-
 fn srun_cpus(reading: &Reading<'_>) -> Option<Finding> {
     let request = reading.request();
     let cpus = request.number("cpus-per-task").filter(|&cpus| cpus > 1)?;
@@ -40,7 +33,7 @@ fn srun_cpus(reading: &Reading<'_>) -> Option<Finding> {
     let message =
         format!("srun does not inherit --cpus-per-task={cpus}, and a task may get one core");
     let fix = "write srun --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"";
-    Some(at(Finding::warning("srun-cpus", message, fix), reading, srun))
+    Some(Finding::warning("srun-cpus", message, fix).at(srun.first_line(reading.text)))
 }
 
 fn visible_devices(reading: &Reading<'_>) -> Option<Finding> {
@@ -60,7 +53,8 @@ fn visible_devices(reading: &Reading<'_>) -> Option<Finding> {
     let message = "Slurm has set CUDA_VISIBLE_DEVICES to this job's cards, and other numbers can \
                    name someone else's, or none";
     let finding = Finding::warning("cuda-visible-devices", message, "leave the variable alone");
-    Some(at(finding, reading, reading.shell.commands.iter().find(sets)?))
+    let command = reading.shell.commands.iter().find(sets)?;
+    Some(finding.at(command.first_line(reading.text)))
 }
 
 fn conda(reading: &Reading<'_>) -> Option<Finding> {
@@ -83,7 +77,8 @@ fn conda(reading: &Reading<'_>) -> Option<Finding> {
             "micromamba" => "first run eval \"$(micromamba shell hook --shell bash)\"",
             _ => "before activating, run eval \"$(conda shell.bash hook)\"",
         };
-        return Some(at(Finding::warning("conda-setup", message, fix), reading, command));
+        let finding = Finding::warning("conda-setup", message, fix);
+        return Some(finding.at(command.first_line(reading.text)));
     }
     None
 }
@@ -100,7 +95,7 @@ fn install(reading: &Reading<'_>) -> Option<Finding> {
         installs.find(|c| !c.texts().any(|word| word == "--no-index" || is_on_node(word)))?;
     let message = "installing here uses up the allocation, and changes packages under other jobs";
     let finding = Finding::warning("install-in-job", message, "install once, before submitting");
-    Some(at(finding, reading, command))
+    Some(finding.at(command.first_line(reading.text)))
 }
 
 fn is_on_node(word: &str) -> bool {
@@ -131,5 +126,5 @@ fn results_on_node(reading: &Reading<'_>) -> Option<Finding> {
     let message = "the results leave the node's disk only here, so a timeout loses them all";
     let fix = "write checkpoints to shared storage, or copy in a trap on --signal=B:USR1@300";
     let copy = after.iter().filter(|command| !command.is_nested).find(copies_out)?;
-    Some(at(Finding::warning("results-on-node", message, fix), reading, copy))
+    Some(Finding::warning("results-on-node", message, fix).at(copy.first_line(reading.text)))
 }

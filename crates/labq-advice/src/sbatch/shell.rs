@@ -47,6 +47,14 @@ const CHORES: &str = ": . [ [[ alias break case cat cd chmod continue cp date de
     tar tee test touch trap true ulimit umask uname unset unzip virtualenv wait wc which whoami";
 
 impl Command {
+    /// Returns the span of the command's first line in `script`. Findings point there, so that a
+    /// comment can suppress them.
+    pub fn first_line(&self, script: &str) -> Range<usize> {
+        let line = script[self.span.clone()].lines().next().unwrap_or_default();
+        let length = line.trim_end_matches(['\\', ' ']).len();
+        self.span.start..self.span.start + length
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.words.iter().map(|word| word.text.as_str())
     }

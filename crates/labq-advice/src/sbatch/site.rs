@@ -9,7 +9,7 @@ use labq_core::units::Size;
 use super::getopt::Given;
 use super::request::{GpuRequest, SbatchRequest};
 use super::shell::Command;
-use super::{Reading, body, shown, values};
+use super::{Reading, shown, values};
 use crate::finding::Finding;
 use crate::sites;
 
@@ -232,5 +232,6 @@ fn internet(reading: &Reading<'_>, profile: &SiteProfile) -> Option<Finding> {
     };
     let message = format!("jobs on {} cannot reach the internet", profile.name);
     let finding = Finding::warning("site-internet", message, "do this on the login node");
-    Some(body::at(finding, reading, reading.shell.commands.iter().find(downloads)?))
+    let command = reading.shell.commands.iter().find(downloads)?;
+    Some(finding.at(command.first_line(reading.text)))
 }

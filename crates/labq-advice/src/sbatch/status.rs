@@ -1,7 +1,7 @@
 //! Whether a failure of the work becomes the script's exit status, which is all that Slurm sees.
 
 use super::shell::{Command, Terminator};
-use super::{Reading, body, shebang, shown};
+use super::{Reading, shebang, shown};
 use crate::finding::Finding;
 
 pub fn hidden_failure(reading: &Reading<'_>) -> Option<Finding> {
@@ -49,7 +49,7 @@ pub fn hidden_failure(reading: &Reading<'_>) -> Option<Finding> {
         "if {} fails, this still ends well, and Slurm records COMPLETED",
         shown(work.program())
     );
-    Some(body::at(Finding::warning("hidden-failure", message, fix), reading, culprit))
+    Some(Finding::warning("hidden-failure", message, fix).at(culprit.first_line(reading.text)))
 }
 
 fn stops_at_failure(reading: &Reading<'_>, before: &[Command]) -> bool {

@@ -1,12 +1,10 @@
 //! A build of torch, and whether it works on a card.
 
-use std::fmt;
-
 use labq_core::UserError;
-use labq_core::gpu::Capability;
 use labq_core::text::printable;
 use labq_core::torch::Installed;
 
+use super::arch::CudaArch;
 use super::gpu::GpuModel;
 use super::tables::{Release, TABLES, cuda_of, variant_of};
 use super::version::Version;
@@ -31,33 +29,6 @@ pub struct Verdict {
 
 fn verdict(level: Level, reason: impl Into<String>) -> Verdict {
     Verdict { level, reason: reason.into() }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CudaArch {
-    capability: Capability,
-    /// The driver compiles it, for this capability or any later one.
-    is_ptx: bool,
-    /// As `sm_90a` is, which fits no other.
-    is_exact: bool,
-}
-
-impl CudaArch {
-    /// `sm_80`, `80`, `sm_90a` or `compute_90`.
-    pub fn read(text: &str) -> Option<Self> {
-        let digits = text.trim_matches(|c: char| !c.is_ascii_digit());
-        Some(Self {
-            capability: format!("sm_{digits}").parse().ok()?,
-            is_ptx: text.starts_with("compute_"),
-            is_exact: text.ends_with('a'),
-        })
-    }
-
-    fn serves(self, wanted: Capability) -> bool {
-        let own = self.capability;
-        own == wanted
-            || (!self.is_exact && own < wanted && (self.is_ptx || own.major == wanted.major))
-    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -137,7 +108,7 @@ impl Build {
         let code = match (torch.cuda.as_deref().map(Version::at_start_of), torch.is_rocm) {
             (Some(Some(cuda)), _) => {
                 let targets =
-                    torch.targets.iter().filter_map(|text| CudaArch::read(text)).collect();
+                    torch.targets.iter().filter_map(|text| CudaArch::parse(text)).collect();
                 Code::Cuda { cuda, targets }
             }
             (Some(None), _) => Code::Settled(verdict(Level::Unknown, "its CUDA has no number")),
@@ -240,7 +211,7 @@ fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> V
         let reason = format!("labq does not know that card's capability; the build has {all}");
         return verdict(Level::Unknown, reason);
     };
-    let serving = targets.iter().filter(|target| target.serves(capability));
+    let serving = targets.iter().filter(|target| target.runs_on(capability));
     let is_picky =
         JETSONS.contains(&(capability.major, capability.minor)) && cuda.series() < (13, 2);
     match serving.max_by_key(|target| (!target.is_ptx, target.capability)) {
@@ -262,13 +233,5 @@ fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> V
         Some(target) => {
             verdict(Level::Works, format!("its {target} serves capability {capability}"))
         }
-    }
-}
-
-impl fmt::Display for CudaArch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Capability { major, minor } = self.capability;
-        let kind = if self.is_ptx { "compute" } else { "sm" };
-        write!(f, "{kind}_{major}{minor}{}", if self.is_exact { "a" } else { "" })
     }
 }

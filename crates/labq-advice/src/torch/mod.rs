@@ -1,5 +1,6 @@
 //! Whether a build of torch works on a card and its driver, and which build would.
 
+mod arch;
 mod build;
 mod gpu;
 mod install;

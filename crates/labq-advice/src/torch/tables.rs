@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use labq_core::gpu::Capability;
 use toml::de::DeTable;
 
-use super::build::CudaArch;
+use super::arch::CudaArch;
 use super::version::Version;
 
 pub static TABLES: LazyLock<Tables> = LazyLock::new(|| Tables {
@@ -99,7 +99,7 @@ fn release(cells: &[&str]) -> Option<Release> {
     for group in groups {
         let (names, targets) = group.split_once(": ")?;
         let targets: Vec<CudaArch> =
-            targets.split(' ').map(CudaArch::read).collect::<Option<_>>()?;
+            targets.split(' ').map(CudaArch::parse).collect::<Option<_>>()?;
         for name in names.split(' ') {
             variants.push((cuda_of(name)?, targets.clone()));
         }
