@@ -7,7 +7,7 @@ use crate::slurm::{ClusterConfig, GpuKind};
 use crate::units::Seconds;
 use crate::value::Value;
 
-/// `account`, `partition`, and `sbatch` as a list or a table.
+/// Reads `account`, `partition` and `sbatch`. The last may be a list or a table.
 pub fn options(table: &Table<'_>) -> Result<SbatchOptions, ConfigError> {
     let mut options = SbatchOptions::default();
     let mut add = |field: &Field<'_>| {
@@ -20,23 +20,30 @@ pub fn options(table: &Table<'_>) -> Result<SbatchOptions, ConfigError> {
             }
             value => Choice::Value(value.to_string()),
         };
-        options.add(field.name, choice).map_err(|refusal| field.key_refused(refusal))
+        options.add(field.name, choice).map_err(|error| field.wrap_key_error(error))
     };
-    ["account", "partition"].iter().filter_map(|key| table.get(key)).try_for_each(|f| add(&f))?;
+    for key in ["account", "partition"] {
+        if let Some(field) = table.get(key) {
+            add(&field)?;
+        }
+    }
     let Some(sbatch) = table.get("sbatch") else { return Ok(options) };
     if let Ok(named) = sbatch.table() {
-        named.fields().try_for_each(|field| add(&field))?;
+        for field in named.fields() {
+            add(&field)?;
+        }
     } else {
         for item in sbatch.one_or_more() {
-            options.add_written(item.string()?).map_err(|refusal| item.refused(refusal))?;
+            options.add_written(item.string()?).map_err(|error| item.wrap_error(error))?;
         }
     }
     Ok(options)
 }
 
-pub fn rules(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
+/// Reads the Slurm settings of a target or of a site profile.
+pub fn read(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
     let whole_nodes = match table.get("whole_nodes").map(|field| field.to_value()).transpose()? {
-        Some(Value::Bool(is_so)) => Some(is_so.into()),
+        Some(Value::Bool(flag)) => Some(flag.into()),
         _ => table.number("whole_nodes", 1)?,
     };
     let gpu_option =
@@ -57,7 +64,7 @@ pub fn rules(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
         cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
         memory_per_cpu: table.parsed("memory_per_cpu")?,
         gpu_option: table.get("gpu_option").map(gpu_option).transpose()?,
-        gpus: kinds.map(|field| kind(&field)).collect::<Result<_, _>>()?,
+        gpus: kinds.map(|field| gpu_kind(&field)).collect::<Result<_, _>>()?,
         purge: table.string("purge")?,
         internet: table.flag("internet")?,
         poll: table.parsed("poll")?,
@@ -65,7 +72,7 @@ pub fn rules(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
     })
 }
 
-fn kind(field: &Field<'_>) -> Result<GpuKind, ConfigError> {
+fn gpu_kind(field: &Field<'_>) -> Result<GpuKind, ConfigError> {
     let table = field.table()?;
     table.check_keys(&keys::GPU)?;
     Ok(GpuKind {
@@ -78,21 +85,23 @@ fn kind(field: &Field<'_>) -> Result<GpuKind, ConfigError> {
     })
 }
 
-/// What is known of a cluster, as of some day.
+/// What labq knows about a cluster, as of the month in `checked`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SiteProfile {
     pub name: String,
-    /// The month of its sources.
+    /// The month in which its sources were checked.
     pub checked: String,
-    /// `None` for one that only holds what several sites have in common.
+    /// The login host. It is `None` in a profile that only holds what several sites have in common.
     pub login: Option<String>,
-    /// The day, and the site that took its place.
+    /// The day on which the cluster was retired, and the site that replaced it.
     pub retired: Option<(String, String)>,
     /// Folders that jobs may write to, the best first.
     pub work: Vec<String>,
+    /// The web page on which users enroll in the second login factor.
     pub enroll_page: Option<String>,
+    /// The web page on which users ask for access.
     pub access_page: Option<String>,
-    /// A lower time limit for accounts with some text in their names.
+    /// Lower time limits, each for the accounts whose names contain the given text.
     pub account_limits: Vec<(String, Seconds)>,
     pub rules: ClusterConfig,
     pub customs: SiteConventions,
@@ -101,15 +110,19 @@ pub struct SiteProfile {
 /// What a site expects of a batch script that a person writes.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct SiteConventions {
-    /// A GPU comes with its cores unasked.
+    /// Whether a GPU comes with cores even if the job asks for none.
     pub gives_cpus: bool,
+    /// Whether the site chooses the partition itself.
     pub picks_partition: bool,
+    /// Whether a request for GPUs should name their model.
     pub wants_gpu_model: bool,
-    /// A job on several nodes must take all their GPUs.
+    /// Whether a job on several nodes must take all their GPUs.
     pub spans_whole_nodes: bool,
-    /// Models that labq does not ask for by itself.
+    /// GPU models that labq does not ask for by itself.
     pub other_gpus: Vec<String>,
+    /// The prefixes that account names may have.
     pub account_starts: Vec<String>,
+    /// The suffix of the accounts for GPU jobs.
     pub gpu_account_end: Option<String>,
     /// The base module of the GPU nodes.
     pub gpu_module: Option<String>,
@@ -134,7 +147,8 @@ impl SiteConventions {
 }
 
 impl SiteProfile {
-    /// One table for each. `like` names an earlier one whose values it starts from.
+    /// Parses one profile from each table. `like` names an earlier profile whose values it starts
+    /// from.
     pub fn parse_all(text: &str) -> Result<Vec<Self>, ConfigError> {
         let document = fields::parse(text)?;
         let mut profiles: Vec<Self> = Vec::new();
@@ -142,9 +156,9 @@ impl SiteProfile {
             let table = field.table()?;
             let own = ["like", "checked", "login", "retired", "successor", "work"];
             let pages = ["enroll_page", "access_page", "account_limits", "customs"];
-            let of_a_target = keys::SBATCH.iter().chain(keys::RULES).map(|key| key.name);
+            let target_keys = keys::SBATCH.iter().chain(keys::RULES).map(|key| key.name);
             table.check_names(
-                &own.into_iter().chain(pages).chain(of_a_target).collect::<Vec<_>>(),
+                &own.into_iter().chain(pages).chain(target_keys).collect::<Vec<_>>(),
             )?;
             let like = table.string("like")?;
             let base = profiles.iter().find(|known| Some(&known.name) == like.as_ref());
@@ -152,7 +166,9 @@ impl SiteProfile {
             let mut account_limits = Vec::new();
             if let Some(limits) = table.subtable("account_limits")? {
                 for Field { name, .. } in limits.fields() {
-                    account_limits.extend(limits.parsed(name)?.map(|span| (name.to_owned(), span)));
+                    if let Some(limit) = limits.parsed::<Seconds>(name)? {
+                        account_limits.push((name.to_owned(), limit));
+                    }
                 }
             }
             profiles.push(Self {
@@ -164,7 +180,7 @@ impl SiteProfile {
                 enroll_page: table.string("enroll_page")?.or(base.enroll_page),
                 access_page: table.string("access_page")?.or(base.access_page),
                 account_limits,
-                rules: rules(&table)?.or(base.rules),
+                rules: read(&table)?.or(base.rules),
                 customs: match table.subtable("customs")? {
                     Some(own) => SiteConventions::read(&own, base.customs)?,
                     None => base.customs,

@@ -7,7 +7,7 @@ use crate::container::{Container, Engine};
 use crate::env::{Layer, Packages, Vars};
 use crate::text::suggest;
 
-/// Those of a table's `env`, the one for all targets first.
+/// Reads the layers in a table's `env`. The layer for all targets comes first.
 pub fn layers(parent: &Table<'_>) -> Result<Vec<Layer>, ConfigError> {
     let Some(env) = parent.subtable("env")? else { return Ok(Vec::new()) };
     env.check_keys(&keys::ENV)?;
@@ -18,6 +18,7 @@ pub fn layers(parent: &Table<'_>) -> Result<Vec<Layer>, ConfigError> {
     Ok(layers)
 }
 
+/// Reads the layer for one target.
 pub fn layer_on(target: &str, table: &Table<'_>) -> Result<Layer, ConfigError> {
     table.check_keys(&keys::ENV_ON_TARGET)?;
     Ok(Layer { target: Some(target.to_owned()), ..layer(table)? })
@@ -41,12 +42,13 @@ fn layer(table: &Table<'_>) -> Result<Layer, ConfigError> {
         match field.name {
             "modules" => layer.modules = Some(if is_set { modules(&field)? } else { Vec::new() }),
             "secrets" => layer.secrets = Some(if is_set { secrets(&field)? } else { Vec::new() }),
+            "activate" if !is_set => layer.activate = Some(None),
             "activate" => {
-                let lines = || Ok(table.strings("activate")?.unwrap_or_default().join("\n"));
-                let lines: Option<String> = is_set.then(lines).transpose()?;
-                layer.activate = Some(lines.map(|lines| lines.replace("\r\n", "\n")));
+                let lines = table.strings("activate")?.unwrap_or_default().join("\n");
+                layer.activate = Some(Some(lines.replace("\r\n", "\n")));
             }
-            "container" => layer.container = Some(is_set.then(|| container(&field)).transpose()?),
+            "container" if !is_set => layer.container = Some(None),
+            "container" => layer.container = Some(Some(container(&field)?)),
             "requirements" | "venv" | "conda" if !is_set => {
                 layer.packages.get_or_insert(None);
             }
@@ -73,7 +75,7 @@ fn vars(env: &Table<'_>) -> Result<Vars, ConfigError> {
     env.subtable("vars")?.iter().flat_map(Table::fields).map(read).collect()
 }
 
-/// `module load` takes several in one line, and people write them so.
+/// Reads module names. One string may hold several, as a `module load` line does.
 fn modules(field: &Field<'_>) -> Result<Vec<String>, ConfigError> {
     let mut modules = Vec::new();
     for item in field.one_or_more() {
@@ -95,6 +97,7 @@ fn secrets(field: &Field<'_>) -> Result<Vec<String>, ConfigError> {
     field.one_or_more().iter().map(name).collect()
 }
 
+/// Reads the path of a file inside the project.
 fn project_file(field: &Field<'_>) -> Result<String, ConfigError> {
     link_path(field.string()?).map_err(|_| {
         let help = "write its path from the project's root, so that it can go to every target";
@@ -131,7 +134,7 @@ fn container(field: &Field<'_>) -> Result<Container, ConfigError> {
     Ok(container)
 }
 
-/// A path inside the project, in its plainest form.
+/// Normalizes a relative path, or fails if it does not lie inside the project.
 pub fn link_path(path: &str) -> Result<String, UserError> {
     let parts: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
     if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {

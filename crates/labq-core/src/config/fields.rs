@@ -1,4 +1,4 @@
-//! Typed access to a TOML document that keeps the place of every key and value.
+//! Typed access to a TOML document that keeps the position of every key and value.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -12,10 +12,12 @@ use crate::UserError;
 use crate::text::{count, suggest};
 use crate::value::Value;
 
-/// Keys are looked up one by one, so the time for a table grows with the square of its size.
+/// The most keys that a table may have. Keys are looked up one by one, so the time for a table
+/// grows with the square of its size.
 const MAX_KEYS: usize = 5000;
 const MAX_KEY_BYTES: usize = 4096;
 
+/// Parses a TOML document, and checks that no table or key is too large.
 pub fn parse(text: &str) -> Result<Spanned<DeTable<'_>>, ConfigError> {
     let document = parse_syntax(text)?;
     check_size(document.get_ref())?;
@@ -72,10 +74,12 @@ fn parse_syntax(text: &str) -> Result<Spanned<DeTable<'_>>, ConfigError> {
     })
 }
 
+/// A TOML table. Its getters return `None` for a missing key, and an error for a wrong value.
 #[derive(Clone, Copy)]
 pub struct Table<'a>(&'a DeTable<'a>);
 
 impl<'a> Table<'a> {
+    /// Returns the document's top-level table.
     pub fn top(document: &'a Spanned<DeTable<'a>>) -> Self {
         Self(document.get_ref())
     }
@@ -88,10 +92,12 @@ impl<'a> Table<'a> {
         self.fields().find(|field| field.name == name)
     }
 
+    /// Fails if the table has a key that `section` does not list.
     pub fn check_keys(&self, section: &Section) -> Result<(), ConfigError> {
         self.check_names(&section.keys().map(|key| key.name).collect::<Vec<_>>())
     }
 
+    /// Fails if the table has a key that is not in `known`.
     pub fn check_names(&self, known: &[&str]) -> Result<(), ConfigError> {
         let Some(field) = self.fields().find(|field| !known.contains(&field.name)) else {
             return Ok(());
@@ -108,7 +114,7 @@ impl<'a> Table<'a> {
         self.get(name).map(|field| field.string().map(str::to_owned)).transpose()
     }
 
-    /// One text, or a list of them.
+    /// Reads one string, or a list of strings.
     pub fn strings(&self, name: &str) -> Result<Option<Vec<String>>, ConfigError> {
         let texts = |field: Field<'_>| {
             field.one_or_more().iter().map(|item| Ok(item.string()?.to_owned())).collect()
@@ -123,30 +129,32 @@ impl<'a> Table<'a> {
         self.get(name).map(read).transpose()
     }
 
-    pub fn number(&self, name: &str, least: u32) -> Result<Option<u32>, ConfigError> {
+    /// Reads a whole number that is at least `min`.
+    pub fn number(&self, name: &str, min: u32) -> Result<Option<u32>, ConfigError> {
         let read = |field: Field<'_>| match field.to_value()? {
-            Value::Int(number) if (i64::from(least)..=i64::from(u32::MAX)).contains(&number) => {
+            Value::Int(number) if (i64::from(min)..=i64::from(u32::MAX)).contains(&number) => {
                 Ok(number as u32)
             }
             _ => Err(field.error(
-                format!("`{name}` must be a whole number, {least} or more"),
+                format!("`{name}` must be a whole number, {min} or more"),
                 format!("write it like {name} = 2, with no quotes"),
             )),
         };
         self.get(name).map(read).transpose()
     }
 
-    /// A size or a time. A bare number goes to the parser too, which asks for its unit.
+    /// Reads a size or a time. A bare number goes to the parser too, which asks for its unit.
     pub fn parsed<T: FromStr<Err = UserError>>(
         &self,
         name: &str,
     ) -> Result<Option<T>, ConfigError> {
         let read =
-            |field: Field<'_>| field.to_value()?.to_string().parse().map_err(|r| field.refused(r));
+            |field: Field<'_>| field.to_value()?.to_string().parse().map_err(|error| field.wrap_error(error));
         self.get(name).map(read).transpose()
     }
 }
 
+/// A key and its value, each with its position in the file.
 #[derive(Clone)]
 pub struct Field<'a> {
     pub name: &'a str,
@@ -155,20 +163,24 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub fn refused(&self, refusal: UserError) -> ConfigError {
-        ConfigError { span: self.value.span(), refusal }
+    /// Makes `error` point at this field's value.
+    pub fn wrap_error(&self, error: UserError) -> ConfigError {
+        ConfigError { span: self.value.span(), refusal: error }
     }
 
-    pub fn key_refused(&self, refusal: UserError) -> ConfigError {
-        ConfigError { span: self.key.clone(), refusal }
+    /// Makes `error` point at this field's key.
+    pub fn wrap_key_error(&self, error: UserError) -> ConfigError {
+        ConfigError { span: self.key.clone(), refusal: error }
     }
 
+    /// Returns a new error that points at this field's value.
     pub fn error(&self, message: impl Into<String>, help: impl Into<String>) -> ConfigError {
-        self.refused(UserError::new(message, help))
+        self.wrap_error(UserError::new(message, help))
     }
 
+    /// Returns a new error that points at this field's key.
     pub fn key_error(&self, message: impl Into<String>, help: impl Into<String>) -> ConfigError {
-        self.key_refused(UserError::new(message, help))
+        self.wrap_key_error(UserError::new(message, help))
     }
 
     fn wrong_type(&self, expected: &str, example: &str) -> ConfigError {
@@ -197,13 +209,14 @@ impl<'a> Field<'a> {
         table.ok_or_else(|| self.wrong_type("a table", "{ key = value }"))
     }
 
+    /// Returns the items of a list, each under this field's key.
     pub fn items(&self) -> Result<Vec<Self>, ConfigError> {
         let array =
             self.value.get_ref().as_array().ok_or_else(|| self.wrong_type("a list", "[…]"))?;
         Ok(array.iter().map(|value| Self { value, ..self.clone() }).collect())
     }
 
-    /// The items of a list; anything else is a list of itself.
+    /// Returns the items of a list, or else the field itself as the only item.
     pub fn one_or_more(&self) -> Vec<Self> {
         self.items().unwrap_or_else(|_| vec![self.clone()])
     }

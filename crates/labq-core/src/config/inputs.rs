@@ -9,28 +9,32 @@ use crate::inputs::{Each, INPUTS, INPUTS_DIR, Root};
 use crate::job::Sweep;
 use crate::text::suggest;
 
-type Sets = BTreeMap<String, Dataset>;
+type Datasets = BTreeMap<String, Dataset>;
 
-pub fn read(table: &Table<'_>, sweep: &mut Sweep, data: &Sets) -> Result<(), ConfigError> {
+/// Reads these keys from a job's table into `sweep`.
+pub fn read(table: &Table<'_>, sweep: &mut Sweep, data: &Datasets) -> Result<(), ConfigError> {
     sweep.job.allow_partial = table.flag("allow_partial")?.unwrap_or(false);
     for item in table.get("fail_on").iter().flat_map(Field::one_or_more) {
         sweep.job.fail_on.push(failure_pattern(&item)?);
     }
-    sweep.stage = table.get("stage").map(|field| staged(&field, data)).transpose()?;
+    sweep.stage = table.get("stage").map(|field| staged_datasets(&field, data)).transpose()?;
 
     let Some(field) = table.get("each") else {
-        let help = "add each = \"{data.NAME}/*\"";
-        let stray =
-            table.get("batch").map(|b| b.key_error("`batch` is for a job with `each`", help));
-        return stray.map_or(Ok(()), Err);
+        if let Some(batch) = table.get("batch") {
+            let help = "add each = \"{data.NAME}/*\"";
+            return Err(batch.key_error("`batch` is for a job with `each`", help));
+        }
+        return Ok(());
     };
     let each = Each::parse(field.string()?, table.number("batch", 1)?.unwrap_or(1));
-    let each = each.map_err(|refusal| field.refused(refusal))?;
+    let each = each.map_err(|error| field.wrap_error(error))?;
     if let Root::Data(name) = &each.root {
-        known_set(&field, name, data)?;
+        check_dataset_exists(&field, name, data)?;
     }
     let job = &sweep.job;
-    if let Some(resume) = table.get("resume").filter(|_| job.resume.is_some()) {
+    if job.resume.is_some()
+        && let Some(resume) = table.get("resume")
+    {
         let help = "remove it, and choose a `batch` that fits into one `time`";
         return Err(resume.key_error("a batch of files cannot resume", help));
     } else if sweep.grid.names().iter().any(|name| [INPUTS, INPUTS_DIR].contains(name)) {
@@ -61,28 +65,26 @@ fn failure_pattern(item: &Field<'_>) -> Result<String, ConfigError> {
     }
 }
 
-fn staged(field: &Field<'_>, data: &Sets) -> Result<Vec<String>, ConfigError> {
+fn staged_datasets(field: &Field<'_>, data: &Datasets) -> Result<Vec<String>, ConfigError> {
     if field.is_false() {
         return Ok(Vec::new());
     }
     let name = |item: &Field<'_>| {
         let help = "list data sets, or write stage = true under [data.NAME]";
         let name = item.string().map_err(|_| item.error("a job's `stage` takes names", help))?;
-        known_set(item, name, data).map(|()| name.to_owned())
+        check_dataset_exists(item, name, data).map(|()| name.to_owned())
     };
     field.one_or_more().iter().map(name).collect()
 }
 
-fn known_set(field: &Field<'_>, name: &str, data: &Sets) -> Result<(), ConfigError> {
-    match data.keys().next() {
-        _ if data.contains_key(name) => Ok(()),
-        None => Err(field.error(
-            format!("there is no data set `{name}`"),
-            format!("declare it as [data.{name}]"),
-        )),
-        Some(_) => Err(field.error(
-            format!("there is no data set `{name}`"),
-            suggest(name, data.keys().map(String::as_str)),
-        )),
+fn check_dataset_exists(field: &Field<'_>, name: &str, data: &Datasets) -> Result<(), ConfigError> {
+    if data.contains_key(name) {
+        return Ok(());
     }
+    let help = if data.is_empty() {
+        format!("declare it as [data.{name}]")
+    } else {
+        suggest(name, data.keys().map(String::as_str))
+    };
+    Err(field.error(format!("there is no data set `{name}`"), help))
 }

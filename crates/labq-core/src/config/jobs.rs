@@ -18,19 +18,21 @@ use crate::template;
 use crate::text::{count, suggest};
 use crate::value::{Params, Value};
 
-type Sets = BTreeMap<String, Dataset>;
+type Datasets = BTreeMap<String, Dataset>;
 
-pub fn read(top: &Table<'_>, shared: &[Layer], data: &Sets) -> Result<Vec<Sweep>, ConfigError> {
+/// Reads every job. `shared` holds the project's environment layers.
+pub fn read(top: &Table<'_>, shared: &[Layer], data: &Datasets) -> Result<Vec<Sweep>, ConfigError> {
     let fields: Vec<Field<'_>> = top.subtable("jobs")?.iter().flat_map(Table::fields).collect();
     let names: Vec<&str> = fields.iter().map(|field| field.name).collect();
-    let read = |field| sweep(field, &names, shared, data);
+    let read = |field| read_sweep(field, &names, shared, data);
     let mut sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
     for field in &fields {
         if let Some(after) = field.table()?.get("after") {
-            in_order(&sweeps, &[field.name]).map_err(|cycle| after.refused(cycle))?;
+            in_order(&sweeps, &[field.name]).map_err(|cycle| after.wrap_error(cycle))?;
         }
     }
-    // It may also stand on the job that has the files, where it can mean nothing else.
+    // `allow_partial` may also be set on the first job with `each`. There it can only be meant for
+    // the jobs that come directly after that job.
     let with_files = || sweeps.iter().map(|sweep| &sweep.job).filter(|job| job.each.is_some());
     let is_first = |job: &Job| with_files().all(|other| !job.after.contains(&other.name));
     let (lenient, strict): (Vec<&Job>, Vec<&Job>) =
@@ -41,26 +43,31 @@ pub fn read(top: &Table<'_>, shared: &[Layer], data: &Sets) -> Result<Vec<Sweep>
         .iter()
         .map(|Sweep { job, .. }| follows(job, &lenient) && !follows(job, &strict))
         .collect();
-    sweeps.iter_mut().zip(allowed).for_each(|(sweep, allowed)| sweep.job.allow_partial |= allowed);
+    for (sweep, allowed) in sweeps.iter_mut().zip(allowed) {
+        sweep.job.allow_partial |= allowed;
+    }
     Ok(sweeps)
 }
 
-fn sweep(
+/// Reads one job's table. `jobs` lists the names of all jobs.
+fn read_sweep(
     field: &Field<'_>,
     jobs: &[&str],
     shared: &[Layer],
-    data: &Sets,
+    data: &Datasets,
 ) -> Result<Sweep, ConfigError> {
-    check_job_name(field.name).map_err(|refusal| field.key_refused(refusal))?;
+    check_job_name(field.name).map_err(|error| field.wrap_key_error(error))?;
     let table = field.table().map_err(|_| {
         field.key_error("a job needs a table of its own", "start it with a line like [jobs.train]")
     })?;
     table.check_keys(&keys::JOB)?;
-    let (mut on, mut layers) = (BTreeMap::new(), [shared, &env::layers(&table)?].concat());
+    let mut on = BTreeMap::new();
+    let mut layers = [shared, &env::layers(&table)?].concat();
     for target in table.subtable("on")?.iter().flat_map(Table::fields) {
         target.table()?.check_keys(&keys::JOB_ON_TARGET)?;
-        let own = target.table()?.subtable("env")?;
-        layers.extend(own.map(|own| env::layer_on(target.name, &own)).transpose()?);
+        if let Some(target_env) = target.table()?.subtable("env")? {
+            layers.push(env::layer_on(target.name, &target_env)?);
+        }
         on.insert(target.name.to_owned(), needs(&target.table()?)?);
     }
 
@@ -70,7 +77,7 @@ fn sweep(
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
     for item in table.get("preload").iter().flat_map(Field::one_or_more) {
         for name in item.string()?.split(',') {
-            job.preload.push(check_module(name).map_err(|refusal| item.refused(refusal))?);
+            job.preload.push(check_module(name).map_err(|error| item.wrap_error(error))?);
         }
     }
     job.resume = resume(&table)?;
@@ -108,10 +115,10 @@ fn sweep(
     Ok(sweep)
 }
 
-/// A table of metrics, or patterns whose groups are named.
+/// Reads `metrics`, which is a table of patterns by metric, or patterns whose groups are named.
 fn patterns(field: &Field<'_>) -> Result<Vec<Pattern>, ConfigError> {
     let pattern = |name, item: &Field<'_>| {
-        Pattern::new(name, item.string()?).map_err(|refusal| item.refused(refusal))
+        Pattern::new(name, item.string()?).map_err(|error| item.wrap_error(error))
     };
     match field.table() {
         Ok(table) => table.fields().map(|item| pattern(Some(item.name), &item)).collect(),
@@ -130,31 +137,32 @@ fn goals(job: &Table<'_>) -> Result<Goals, ConfigError> {
             let help = format!("put a name with a dot in quotes: \"{}.{}\"", item.name, inner.name);
             return Err(item.key_error("a goal is \"min\" or \"max\", not a table", help));
         }
-        let goal = item.to_value()?.to_string().parse().map_err(|refusal| item.refused(refusal))?;
+        let goal = item.to_value()?.to_string().parse().map_err(|error| item.wrap_error(error))?;
         goals.insert(item.name.to_owned(), goal);
     }
     Ok(goals)
 }
 
-/// `None` is everything.
+/// Reads the patterns of the files to download. `None` means all files.
 fn fetch(field: &Field<'_>) -> Result<Option<Vec<String>>, ConfigError> {
     if let Value::Bool(is_everything) = field.to_value()? {
-        return Ok((!is_everything).then(Vec::new));
+        return Ok(if is_everything { None } else { Some(Vec::new()) });
     }
     let pattern = |item: &Field<'_>| {
         let text = item.string()?;
-        FetchFilter::new(&[text]).map(|_| text.to_owned()).map_err(|refusal| item.refused(refusal))
+        FetchFilter::new(&[text]).map(|_| text.to_owned()).map_err(|error| item.wrap_error(error))
     };
     field.one_or_more().iter().map(pattern).collect::<Result<_, _>>().map(Some)
 }
 
+/// Reads the `setup` command, which must not use a placeholder that belongs to a run.
 fn setup(field: &Field<'_>) -> Result<Program, ConfigError> {
     let program = command(field)?;
-    let is_a_runs = |name: &&str| {
+    let is_per_run = |name: &&str| {
         ["out", "inputs", "inputs_dir", "seed"].contains(name) || name.starts_with("after.")
     };
     if let Some(name) =
-        program.words().iter().flat_map(|word| template::names(word)).find(is_a_runs)
+        program.words().iter().flat_map(|word| template::names(word)).find(is_per_run)
     {
         let help = "write to a data set with writable = true, or make this a job that \
                     the other comes `after`";
@@ -165,6 +173,7 @@ fn setup(field: &Field<'_>) -> Result<Program, ConfigError> {
     Ok(program)
 }
 
+/// Reads the resources that a job asks for, in general or on one target.
 fn needs(table: &Table<'_>) -> Result<Needs, ConfigError> {
     let models = table.get("gpu_model").map(|field| field.one_or_more()).unwrap_or_default();
     let model = |item: &Field<'_>| item.to_value().map(|value| value.to_string());
@@ -230,6 +239,7 @@ fn command(field: &Field<'_>) -> Result<Program, ConfigError> {
     }
 }
 
+/// Reads `resume` and the keys that go with it. Returns `None` if the job does not resume.
 fn resume(table: &Table<'_>) -> Result<Option<Resume>, ConfigError> {
     let given = table.get("resume").map(|field| Ok((field.to_value()?, field))).transpose()?;
     let program = match given {
@@ -243,7 +253,7 @@ fn resume(table: &Table<'_>) -> Result<Option<Resume>, ConfigError> {
             };
         }
         Some((Value::Bool(true), _)) => None,
-        // As a command, `true` would finish every run at its second attempt.
+        // A quoted "true" would be a command, and would finish every run at its second attempt.
         Some((Value::Str(word), field))
             if ["true", "yes", "false", "no"].contains(&word.to_lowercase().as_str()) =>
         {
@@ -254,35 +264,38 @@ fn resume(table: &Table<'_>) -> Result<Option<Resume>, ConfigError> {
     };
     let signal = |field: Field<'_>| {
         let name = field.string()?.to_uppercase().trim_start_matches("SIG").to_owned();
-        match WARNING_SIGNALS.contains(&name.as_str()) {
-            true => Ok(name),
-            false => Err(field.error("this signal cannot warn", suggest(&name, WARNING_SIGNALS))),
+        if WARNING_SIGNALS.contains(&name.as_str()) {
+            Ok(name)
+        } else {
+            Err(field.error("this signal cannot warn", suggest(&name, WARNING_SIGNALS)))
         }
     };
     let lead = table.parsed("signal_lead")?;
     let warning =
         table.get("signal").map(signal).transpose()?.map(|signal| Warning { signal, lead });
-    if let Some(field) = table.get("signal_lead").filter(|_| warning.is_none()) {
+    if warning.is_none()
+        && let Some(field) = table.get("signal_lead")
+    {
         return Err(field.key_error("there is no signal to send", "add signal = \"USR1\""));
     }
     Ok(Some(Resume { program, checkpoint: table.string("checkpoint")?, warning }))
 }
 
 fn link(item: &Field<'_>) -> Result<String, ConfigError> {
-    link_path(item.string()?).map_err(|refusal| item.refused(refusal))
+    link_path(item.string()?).map_err(|error| item.wrap_error(error))
 }
 
-/// The fields of a table whose keys are parameters.
-fn parameters<'a>(parent: &Field<'a>) -> Result<Vec<Field<'a>>, ConfigError> {
+/// Returns the fields of a table whose keys are parameters, and checks their names.
+fn param_fields<'a>(parent: &Field<'a>) -> Result<Vec<Field<'a>>, ConfigError> {
     let checked = |field: Field<'a>| match check_param_name(field.name) {
         Ok(()) => Ok(field),
-        Err(refusal) => Err(field.key_refused(refusal)),
+        Err(error) => Err(field.wrap_key_error(error)),
     };
     parent.table()?.fields().map(checked).collect()
 }
 
 fn params(parent: &Field<'_>) -> Result<Params, ConfigError> {
-    parameters(parent)?.iter().map(|field| Ok((field.name, field.to_value()?))).collect()
+    param_fields(parent)?.iter().map(|field| Ok((field.name, field.to_value()?))).collect()
 }
 
 fn values(field: &Field<'_>) -> Result<Vec<Value>, ConfigError> {
@@ -311,8 +324,16 @@ fn grid(job: &Table<'_>) -> Result<Grid, ConfigError> {
     for field in job.fields() {
         match field.name {
             "defaults" => grid.defaults = params(&field)?,
-            "grid" => parameters(&field)?.iter().try_for_each(|field| add(axis(field)?, field))?,
-            "zip" => field.one_or_more().iter().try_for_each(|group| add(zipped(group)?, group))?,
+            "grid" => {
+                for param in param_fields(&field)? {
+                    add(axis(&param)?, &param)?;
+                }
+            }
+            "zip" => {
+                for group in field.one_or_more() {
+                    add(zipped(&group)?, &group)?;
+                }
+            }
             "configs" => add(configs(&field)?, &field)?,
             _ => {}
         }
@@ -325,22 +346,26 @@ fn axis(field: &Field<'_>) -> Result<Axis, ConfigError> {
         Some(range) => range,
         None => Axis::values(field.name, values(field)?),
     };
-    axis.map_err(|refusal| field.refused(refusal))
+    axis.map_err(|error| field.wrap_error(error))
 }
 
+/// Reads one `zip` table, whose lists vary together.
 fn zipped(group: &Field<'_>) -> Result<Axis, ConfigError> {
     let mut rows: Vec<Params> = Vec::new();
-    for field in parameters(group)? {
+    for field in param_fields(group)? {
         let column = values(&field)?;
         if !rows.is_empty() && rows.len() != column.len() {
-            let (have, others) = (count(column.len(), "value"), rows.len());
+            let have = count(column.len(), "value");
+            let others = rows.len();
             return Err(field.error(
                 format!("`{}` has {have}, and those before it have {others}", field.name),
                 "zipped lists must be equally long; for every combination, use `grid`",
             ));
         }
         rows.resize(column.len(), Params::default());
-        rows.iter_mut().zip(column).for_each(|(row, value)| row.set(field.name, value));
+        for (row, value) in rows.iter_mut().zip(column) {
+            row.set(field.name, value);
+        }
     }
     distinct_rows(rows, group)
 }
@@ -349,6 +374,7 @@ fn configs(field: &Field<'_>) -> Result<Axis, ConfigError> {
     distinct_rows(field.items()?.iter().map(params).collect::<Result<_, _>>()?, field)
 }
 
+/// Makes an axis of the rows, or fails if there are none or one is repeated.
 fn distinct_rows(rows: Vec<Params>, field: &Field<'_>) -> Result<Axis, ConfigError> {
     if rows.is_empty() {
         return Err(field.error(format!("`{}` is empty", field.name), "fill it in, or remove it"));

@@ -1,4 +1,4 @@
-//! `labq.toml` and the user's `config.toml`. Every mistake is reported with its place.
+//! Parses `labq.toml` and the user's `config.toml`. Each error says where in the file it is.
 
 mod cluster;
 mod data;
@@ -24,7 +24,7 @@ use fields::Table;
 pub use notify::NotifySettings;
 pub use settings::{RemoteTarget, UserConfig};
 
-/// A refusal, and the bytes of the file that it is about.
+/// An error in a configuration file, with the range of bytes that caused it.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[error("{refusal}")]
 pub struct ConfigError {
@@ -32,16 +32,26 @@ pub struct ConfigError {
     pub refusal: UserError,
 }
 
+/// The content of a project's `labq.toml`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ProjectConfig {
-    /// A job named `ludwig` with no command holds settings for the project's Ludwig job, and has
-    /// an empty package name.
+    /// One sweep for each job. A job named `ludwig` with no command holds settings for the
+    /// project's Ludwig job, and has an empty package name.
     pub sweeps: Vec<Sweep>,
     pub data: BTreeMap<String, Dataset>,
-    /// For every job. The sweeps have it already.
+    /// The environment layers that apply to every job. The sweeps already include them.
     pub env: Vec<Layer>,
     pub snapshot_limit: Option<Size>,
     pub settings: UserConfig,
+}
+
+/// The kind of file that settings are read from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum ConfigFile {
+    /// `labq.toml`, which is stored with each run's code and so must hold no secret.
+    Project,
+    /// The user's private `config.toml`, or the file of a Ludwig drive.
+    User,
 }
 
 impl ProjectConfig {
@@ -50,17 +60,19 @@ impl ProjectConfig {
         let top = Table::top(&document);
         top.check_keys(&keys::PROJECT)?;
 
-        let (data, env) = (data::read(&top)?, env::layers(&top)?);
+        let data = data::read(&top)?;
+        let env = env::layers(&top)?;
         let mut snapshot_limit = None;
         if let Some(snapshot) = top.subtable("snapshot")? {
             snapshot.check_keys(&keys::SNAPSHOT)?;
             snapshot_limit = snapshot.parsed("max_size")?;
         }
         let sweeps = jobs::read(&top, &env, &data)?;
-        Ok(Self { sweeps, data, env, snapshot_limit, settings: UserConfig::read(&top, false)? })
+        let settings = UserConfig::read(&top, ConfigFile::Project)?;
+        Ok(Self { sweeps, data, env, snapshot_limit, settings })
     }
 
-    /// For a job that has no table.
+    /// Returns a sweep with the project's environment, for a job that `labq.toml` does not define.
     pub fn sweep_of(&self, job: Job) -> Sweep {
         let job = Job { vars: crate::env::common_vars(&self.env), ..job };
         Sweep { env: self.env.clone(), ..Sweep::new(job) }

@@ -1,43 +1,46 @@
 //! The `[notify]` table.
 
 use super::fields::{Field, Table};
-use super::{ConfigError, keys};
+use super::{ConfigError, ConfigFile, keys};
 use crate::notification::{Notify, Recipient, Topic, Url, WEBHOOK_VARIABLE};
 use crate::text::{printable, suggest};
 use crate::units::Seconds;
 
 const TOPICS: [Topic; 2] = [Topic::End, Topic::Failure];
-const USUAL_TIMEOUT: Seconds = Seconds(20.0);
+const DEFAULT_TIMEOUT: Seconds = Seconds(20.0);
 
-/// `Some(None)` is `false`, with which a project turns off what the user's configuration says.
-type Choice<T> = Option<Option<T>>;
+/// A setting that may be absent (`None`) or `false` (`Some(None)`). With `false`, a project turns
+/// off what the user's configuration says.
+type Setting<T> = Option<Option<T>>;
 
+/// How and when the user wants to be notified.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct NotifySettings {
     on: Option<Vec<Topic>>,
-    command: Choice<String>,
-    webhook: Choice<Webhook>,
-    mail: Choice<Recipient>,
+    command: Setting<String>,
+    webhook: Setting<Webhook>,
+    mail: Setting<Recipient>,
     timeout: Option<Seconds>,
 }
 
+/// Where a webhook's URL comes from: an environment variable, or the configuration file itself.
 #[derive(Debug, Clone, PartialEq)]
 enum Webhook {
     Variable(String),
-    Written(Url),
+    Url(Url),
 }
 
 impl NotifySettings {
-    /// Only a file that `is_private` may hold a webhook's URL.
-    pub(super) fn read(top: &Table<'_>, is_private: bool) -> Result<Self, ConfigError> {
+    /// Reads `[notify]`. A project's file must not hold a webhook's URL, which is a secret.
+    pub(super) fn read(top: &Table<'_>, file: ConfigFile) -> Result<Self, ConfigError> {
         let Some(table) = top.subtable("notify")? else { return Ok(Self::default()) };
         table.check_keys(&keys::NOTIFY)?;
         let topics = |field: Field<'_>| field.one_or_more().iter().map(topic).collect();
         Ok(Self {
             on: table.get("on").map(topics).transpose()?,
-            command: choice(&table, "command", |field| Ok(field.string()?.to_owned()))?,
-            webhook: choice(&table, "webhook", |field| webhook(field, is_private))?,
-            mail: choice(&table, "mail", |field| recipient(&table, field))?,
+            command: read_setting(&table, "command", |field| Ok(field.string()?.to_owned()))?,
+            webhook: read_setting(&table, "webhook", |field| webhook(field, file))?,
+            mail: read_setting(&table, "mail", |field| recipient(&table, field))?,
             timeout: table.parsed("timeout")?,
         })
     }
@@ -52,39 +55,43 @@ impl NotifySettings {
         }
     }
 
+    /// Returns the webhook's URL, if the configuration file itself holds it.
     pub fn written_url(&self) -> Option<&Url> {
         match &self.webhook {
-            Some(Some(Webhook::Written(url))) => Some(url),
+            Some(Some(Webhook::Url(url))) => Some(url),
             _ => None,
         }
     }
 
+    /// Whether the configuration says `mail = false`.
     pub fn refuses_mail(&self) -> bool {
         self.mail == Some(None)
     }
 
-    /// All of it that may be recorded.
+    /// Returns the part of the settings that may be recorded, which leaves out the webhook's URL.
     pub fn plan(&self) -> Notify {
         let variable = |webhook| match webhook {
             Webhook::Variable(name) => name,
-            Webhook::Written(_) => WEBHOOK_VARIABLE.to_owned(),
+            Webhook::Url(_) => WEBHOOK_VARIABLE.to_owned(),
         };
         Notify {
             on: self.on.clone().unwrap_or_else(|| TOPICS.into()),
             command: self.command.clone().flatten(),
             webhook: self.webhook.clone().flatten().map(variable),
             mail: self.mail.clone().flatten(),
-            timeout: self.timeout.unwrap_or(USUAL_TIMEOUT),
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
         }
     }
 }
 
-fn choice<T>(
+fn read_setting<T>(
     table: &Table<'_>,
     name: &str,
     read: impl Fn(&Field<'_>) -> Result<T, ConfigError>,
-) -> Result<Choice<T>, ConfigError> {
-    table.get(name).map(|field| (!field.is_false()).then(|| read(&field)).transpose()).transpose()
+) -> Result<Setting<T>, ConfigError> {
+    let Some(field) = table.get(name) else { return Ok(None) };
+    let value = if field.is_false() { None } else { Some(read(&field)?) };
+    Ok(Some(value))
 }
 
 fn topic(field: &Field<'_>) -> Result<Topic, ConfigError> {
@@ -95,7 +102,7 @@ fn topic(field: &Field<'_>) -> Result<Topic, ConfigError> {
     })
 }
 
-fn webhook(field: &Field<'_>, is_private: bool) -> Result<Webhook, ConfigError> {
+fn webhook(field: &Field<'_>, file: ConfigFile) -> Result<Webhook, ConfigError> {
     let text = field.string()?;
     let is_name = |name: &&str| {
         name.starts_with(|c: char| !c.is_ascii_digit())
@@ -106,7 +113,7 @@ fn webhook(field: &Field<'_>, is_private: bool) -> Result<Webhook, ConfigError> 
                 URL in ~/.config/labq/config.toml";
     match (name, Url::new(text)) {
         (Some(name), _) => Ok(Webhook::Variable(name.to_owned())),
-        (None, Ok(url)) if is_private => Ok(Webhook::Written(url)),
+        (None, Ok(url)) if file == ConfigFile::User => Ok(Webhook::Url(url)),
         (None, Ok(_)) => Err(field.key_error(
             "a webhook's URL is a secret, and this file is stored with each run's code",
             help,
@@ -119,7 +126,7 @@ fn recipient(table: &Table<'_>, field: &Field<'_>) -> Result<Recipient, ConfigEr
     if table.flag(field.name) == Ok(Some(true)) {
         return Ok(Recipient::Account);
     }
-    // It becomes an argument of the site's mail program.
+    // The address becomes an argument of the site's mail program.
     let is_address = |text: &&str| {
         text.starts_with(char::is_alphanumeric)
             && text.chars().all(|c| c.is_alphanumeric() || "@.+-_,'".contains(c))

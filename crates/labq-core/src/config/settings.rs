@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fields::{self, Field, Table};
 use super::notify::NotifySettings;
-use super::{ConfigError, cluster, keys};
+use super::{ConfigError, ConfigFile, cluster, keys};
 use crate::UserError;
 use crate::host::{Host, HostSettings, LOCAL_TARGET};
 use crate::slurm::ClusterConfig;
 use crate::text::{printable, suggest};
 
+/// The settings in the user's `config.toml`. A project's `labq.toml` may have all but `name`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct UserConfig {
-    /// Whose turn a run counts as, and who may cancel it.
+    /// The user's name, which decides whose turn a run counts as, and who may cancel it.
     pub name: Option<String>,
     pub local: HostSettings,
     /// Where Ludwig's shared drive is mounted on this machine.
@@ -24,7 +25,7 @@ pub struct UserConfig {
 impl Host {
     fn read(field: &Field<'_>, settings: HostSettings) -> Result<Self, ConfigError> {
         let host = Self { address: field.string()?.to_owned(), settings };
-        // It becomes an argument of `ssh`, and a part of file names.
+        // The address becomes an argument of `ssh`, and a part of file names.
         if !is_plain_name(&host.address, "_-.@") || !is_plain_name(host.name(), "_-.") {
             let help = "write one name like \"hoff\" or \"me@hoff\"; a port goes in ~/.ssh/config";
             return Err(field.error("this is no host name", help));
@@ -33,25 +34,29 @@ impl Host {
     }
 }
 
+/// A target other than `local`: some lab machines, or a Slurm cluster.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RemoteTarget {
     pub name: String,
     pub hosts: Vec<Host>,
-    /// A folder that all the hosts share, and where this machine mounts it.
+    /// A folder that all the hosts share.
     pub drive: Option<String>,
+    /// Where this machine mounts `drive`.
     pub local_drive: Option<String>,
+    /// Named groups of hosts.
     pub groups: BTreeMap<String, Vec<String>>,
-    /// Its login node is then the only host.
+    /// The Slurm settings, if the target is a cluster. Its login node is then the only host.
     pub cluster: Option<ClusterConfig>,
 }
 
 impl RemoteTarget {
-    /// For a cluster, with the target's own rules.
+    /// Returns the login node and the target's own Slurm settings, or `None` if it is not a
+    /// cluster.
     pub fn login_node(&self) -> Option<(&Host, &ClusterConfig)> {
         self.hosts.first().zip(self.cluster.as_ref())
     }
 
-    /// The target with only some of its hosts or groups, given as `hoff,norman`.
+    /// Returns the target with only some of its hosts or groups, given as `hoff,norman`.
     pub fn narrowed(&self, names: &str) -> Result<Self, UserError> {
         let mut wanted: Vec<&str> = Vec::new();
         for name in names.split(',') {
@@ -88,11 +93,12 @@ impl RemoteTarget {
             let help = "add slurm = \"LOGIN-HOST\", or slurm = \"local\" on the login node itself";
             return Err(key.key_error(format!("`{}` is for a Slurm target", key.name), help));
         }
-        // With `slurm`, a misspelling of it is met with the right word.
+        // `slurm` is listed too, so that it is suggested for a misspelling of it.
         table.check_names(
             &keys::LAB.keys().map(|key| key.name).chain(["slurm"]).collect::<Vec<_>>(),
         )?;
-        let (shared, mut hosts) = (HostSettings::read(&table)?, Vec::<Host>::new());
+        let shared = HostSettings::read(&table)?;
+        let mut hosts = Vec::<Host>::new();
         let mut seen = BTreeSet::new();
         for item in table.get("hosts").iter().flat_map(Field::one_or_more) {
             let host = Host::read(&item, shared.clone())?;
@@ -116,17 +122,17 @@ impl RemoteTarget {
                 suggest(name, names.iter().map(String::as_str)),
             )
         };
-        for own in table.subtable("host")?.iter().flat_map(Table::fields) {
-            let host = hosts.iter_mut().find(|host| host.name() == own.name);
-            let host = host.ok_or_else(|| own.key_refused(unknown(own.name)))?;
-            own.table()?.check_keys(&keys::HOST)?;
-            host.settings = HostSettings::read(&own.table()?)?.or(shared.clone());
+        for host_field in table.subtable("host")?.iter().flat_map(Table::fields) {
+            let host = hosts.iter_mut().find(|host| host.name() == host_field.name);
+            let host = host.ok_or_else(|| host_field.wrap_key_error(unknown(host_field.name)))?;
+            host_field.table()?.check_keys(&keys::HOST)?;
+            host.settings = HostSettings::read(&host_field.table()?)?.or(shared.clone());
         }
         let mut groups = BTreeMap::new();
         for group in table.subtable("groups")?.iter().flat_map(Table::fields) {
             let member = |item: &Field<'_>| match item.string()? {
                 name if names.iter().any(|known| known == name) => Ok(name.to_owned()),
-                name => Err(item.refused(unknown(name))),
+                name => Err(item.wrap_error(unknown(name))),
             };
             let members = group.one_or_more().iter().map(member).collect::<Result<Vec<_>, _>>()?;
             if members.is_empty() {
@@ -134,7 +140,8 @@ impl RemoteTarget {
             }
             groups.insert(group.name.to_owned(), members);
         }
-        let (drive, local_drive) = (table.string("drive")?, table.string("local_drive")?);
+        let drive = table.string("drive")?;
+        let local_drive = table.string("local_drive")?;
         Ok(Self { name: field.name.to_owned(), hosts, drive, local_drive, groups, cluster: None })
     }
 
@@ -147,15 +154,15 @@ impl RemoteTarget {
         Ok(Self {
             name: name.to_owned(),
             hosts: vec![Host::read(login, HostSettings::read(table)?)?],
-            cluster: Some(cluster::rules(table)?),
+            cluster: Some(cluster::read(table)?),
             ..Self::default()
         })
     }
 }
 
-fn is_plain_name(name: &str, signs: &str) -> bool {
+fn is_plain_name(name: &str, punctuation: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
 impl HostSettings {
@@ -207,18 +214,18 @@ impl UserConfig {
         let document = fields::parse(text)?;
         let top = Table::top(&document);
         top.check_keys(&keys::CONFIG)?;
-        Ok(Self { name: top.string("name")?, ..Self::read(&top, true)? })
+        Ok(Self { name: top.string("name")?, ..Self::read(&top, ConfigFile::User)? })
     }
 
-    pub(super) fn read(top: &Table<'_>, is_private: bool) -> Result<Self, ConfigError> {
+    pub(super) fn read(top: &Table<'_>, file: ConfigFile) -> Result<Self, ConfigError> {
         let mut settings =
-            Self { notify: NotifySettings::read(top, is_private)?, ..Self::default() };
+            Self { notify: NotifySettings::read(top, file)?, ..Self::default() };
         for field in top.subtable("targets")?.iter().flat_map(Table::fields) {
             if field.name == LOCAL_TARGET {
                 let local = field.table()?;
                 local.check_keys(&keys::LOCAL)?;
-                (settings.local, settings.drive) =
-                    (HostSettings::read(&local)?, local.string("drive")?);
+                settings.local = HostSettings::read(&local)?;
+                settings.drive = local.string("drive")?;
             } else {
                 settings.targets.insert(field.name.to_owned(), RemoteTarget::read(&field)?);
             }
@@ -226,7 +233,7 @@ impl UserConfig {
         Ok(settings)
     }
 
-    /// These settings, with `fallback`'s wherever they are silent. A target is taken whole.
+    /// Fills in from `fallback` whatever is not set here. A target is taken whole, and not merged.
     pub fn or(self, fallback: Self) -> Self {
         Self {
             name: self.name.or(fallback.name),
@@ -237,14 +244,15 @@ impl UserConfig {
         }
     }
 
-    /// Reads `TARGET` or `TARGET:HOST,HOST`. `None` is this machine.
+    /// Looks up `TARGET` or `TARGET:HOST,HOST`. Returns `None` for this machine.
     pub fn target(&self, text: &str) -> Result<Option<RemoteTarget>, UserError> {
         let (name, hosts) =
             text.split_once(':').map_or((text, None), |(name, hosts)| (name, Some(hosts)));
         if let Some(target) = self.targets.get(name) {
-            return hosts
-                .map_or_else(|| Ok(target.clone()), |hosts| target.narrowed(hosts))
-                .map(Some);
+            return match hosts {
+                Some(hosts) => target.narrowed(hosts).map(Some),
+                None => Ok(Some(target.clone())),
+            };
         }
         if text == LOCAL_TARGET {
             return Ok(None);

@@ -10,20 +10,23 @@ use crate::value::{Params, RESERVED_KEYS, Value, split_values};
 /// The most runs that one job may ask for.
 pub const MAX_RUNS: u128 = 1_000_000;
 
+/// A job's parameters: fixed defaults, and the axes whose combinations are its configurations.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Grid {
     pub defaults: Params,
-    /// The first axis varies fastest, as in Ludwig.
+    /// The axes, of which the first varies fastest, as in Ludwig.
     pub axes: Vec<Axis>,
 }
 
+/// One dimension of a grid.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Axis {
     Values {
         name: String,
         values: Vec<Value>,
     },
-    /// Both ends included. Kept unexpanded, so that an oversized one is refused at no cost.
+    /// A range of integers with both ends included. It is not expanded, so that an oversized one is
+    /// rejected at no cost.
     Range {
         name: String,
         first: i64,
@@ -34,6 +37,7 @@ pub enum Axis {
 }
 
 impl Axis {
+    /// Makes an axis from a list of values, or fails if a value is repeated.
     pub fn values(name: &str, values: Vec<Value>) -> Result<Self, UserError> {
         let mut seen = HashSet::new();
         match values.iter().find(|value| !seen.insert(value.identity())) {
@@ -45,20 +49,20 @@ impl Axis {
         }
     }
 
-    /// Reads `1..9`. Gives `None` for text of any other shape.
+    /// Parses a range such as `1..9`. Returns `None` for text of any other form.
     pub fn range(name: &str, text: &str) -> Option<Result<Self, UserError>> {
         let (first, last) = text.split_once("..")?;
-        let is_padded = |end: &str| end.len() > 1 && end.starts_with('0');
-        let is_padded = is_padded(first) || is_padded(last);
+        let has_leading_zero = |end: &str| end.len() > 1 && end.starts_with('0');
+        let is_padded = has_leading_zero(first) || has_leading_zero(last);
         let (first, last) = (Value::integer(first)?, Value::integer(last)?);
-        let refuse = |why| UserError::new(format!("the range {text} {why}"), "write one like 1..9");
+        let error = |why| UserError::new(format!("the range {text} {why}"), "write one like 1..9");
         Some(match (first, last) {
-            _ if is_padded => Err(refuse("would lose its leading zeros")),
+            _ if is_padded => Err(error("would lose its leading zeros")),
             (Value::Int(first), Value::Int(last)) if first <= last => {
                 Ok(Self::Range { name: name.to_owned(), first, last })
             }
-            (Value::Int(_), Value::Int(_)) => Err(refuse("runs backwards")),
-            _ => Err(refuse("goes beyond 64-bit integers")),
+            (Value::Int(_), Value::Int(_)) => Err(error("runs backwards")),
+            _ => Err(error("goes beyond 64-bit integers")),
         })
     }
 
@@ -77,6 +81,7 @@ impl Axis {
         }
     }
 
+    /// Sets the parameters of the axis's point `index` in `params`.
     fn apply(&self, index: usize, params: &mut Params) {
         match self {
             Self::Values { name, values } => params.set(name, values[index].clone()),
@@ -95,6 +100,7 @@ impl Axis {
         }
     }
 
+    /// Shortens the axis to its first point.
     pub fn keep_first(&mut self) {
         match self {
             Self::Values { values, .. } => values.truncate(1),
@@ -114,7 +120,7 @@ impl Grid {
         distinct(self.defaults.names().chain(self.axes.iter().flat_map(Axis::names)))
     }
 
-    /// The parameters that differ between configurations.
+    /// Returns the parameters that differ between configurations.
     pub fn varying(&self) -> Vec<&str> {
         self.axes.iter().filter(|axis| axis.size() > 1).flat_map(Axis::names).collect()
     }
@@ -123,7 +129,7 @@ impl Grid {
         self.axes.iter().fold(1, |size, axis| size.saturating_mul(axis.size()))
     }
 
-    /// Every configuration, unless they come to more than [`MAX_RUNS`] with their replications.
+    /// Returns every configuration, or fails if with their replications they exceed [`MAX_RUNS`].
     pub fn configurations(&self, reps: u32) -> Result<impl Iterator<Item = Params>, UserError> {
         let runs = self.size().saturating_mul(u128::from(reps.max(1)));
         if runs > MAX_RUNS {
@@ -167,9 +173,13 @@ impl Grid {
                 let mut found = HashSet::new();
                 rows.retain(|row| {
                     let value = row.get(name).or_else(|| self.defaults.get(name));
-                    let wanted = value.filter(|value| option.axis.contains(value));
-                    found.extend(wanted.map(Value::identity));
-                    wanted.is_some()
+                    match value {
+                        Some(value) if option.axis.contains(value) => {
+                            found.insert(value.identity());
+                            true
+                        }
+                        _ => false,
+                    }
                 });
                 if (found.len() as u128) < option.axis.size() {
                     return Err(UserError::new(
@@ -189,12 +199,13 @@ impl Grid {
 pub struct ParamOption {
     pub name: String,
     pub axis: Axis,
-    /// How values were typed, by their usual text, where the two differ: `0.001` to `1e-3`.
+    /// The values as they were typed, by their canonical text, where the two differ: `0.001` maps
+    /// to `1e-3`.
     pub spellings: BTreeMap<String, String>,
 }
 
 impl ParamOption {
-    /// Values that are legal text, but look like a slip.
+    /// Returns warnings about values that are valid text, but look like a mistake.
     pub fn warnings(&self) -> Vec<String> {
         let Axis::Values { name, values } = &self.axis else { return Vec::new() };
         let is_number = |text: &str| text.parse::<f64>().is_ok();
@@ -234,22 +245,25 @@ impl FromStr for ParamOption {
         let (name, is_text) = name.strip_suffix(':').map_or((name, false), |name| (name, true));
         check_param_name(name)?;
         let mut spellings = BTreeMap::new();
-        let axis = Axis::range(name, list).filter(|_| !is_text).unwrap_or_else(|| {
-            let read = |typed: String| {
+        let axis = if !is_text && let Some(range) = Axis::range(name, list) {
+            range?
+        } else {
+            let mut values = Vec::new();
+            for typed in split_values(list) {
                 let value =
                     if is_text { Value::Str(typed.clone()) } else { Value::from_typed(&typed) };
                 if value.to_string() != typed {
                     spellings.insert(value.to_string(), typed);
                 }
-                value
-            };
-            Axis::values(name, split_values(list).into_iter().map(read).collect())
-        })?;
+                values.push(value);
+            }
+            Axis::values(name, values)?
+        };
         Ok(Self { name: name.to_owned(), axis, spellings })
     }
 }
 
-/// Refuses a name that could not be a placeholder, or that labq needs for itself.
+/// Rejects a name that could not be a placeholder, or that labq needs for itself.
 pub fn check_param_name(name: &str) -> Result<(), UserError> {
     if !crate::template::is_name(name) {
         return Err(UserError::new(

@@ -4,7 +4,9 @@ use super::*;
 
 fn grid(options: &[&str]) -> Grid {
     let mut grid = Grid::default();
-    options.iter().for_each(|option| grid.apply(&option.parse().unwrap()).unwrap());
+    for option in options {
+        grid.apply(&option.parse().unwrap()).unwrap();
+    }
     grid
 }
 
@@ -43,10 +45,11 @@ fn bad_options_are_refused() {
     }
 }
 
-/// Up to four axes of every kind, each with the rows that it stands for.
+/// Generates up to four axes of every kind, each with the rows that it stands for.
 fn axes() -> impl Strategy<Value = Vec<(Axis, Vec<Params>)>> {
     let axis = |(position, (kind, first, length)): (usize, (u8, i64, i64))| {
-        let (name, numbers) = (format!("p{position}"), first..first + length);
+        let name = format!("p{position}");
+        let numbers = first..first + length;
         let row = |number: i64| {
             let partner = (kind == 2).then(|| (format!("q{position}"), Value::Int(-number)));
             [(name.clone(), Value::Int(number))].into_iter().chain(partner).collect()

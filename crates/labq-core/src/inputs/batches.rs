@@ -7,9 +7,9 @@ use crate::inventory::{Configuration, JobRuns, Run};
 use crate::run::State;
 use crate::value::Params;
 
-const CONTROLS: usize = 4;
+const MAX_CONTROLS: usize = 4;
 
-/// The batches that a job has had, by point of its grid.
+/// The batches that a job has had, by grid point, and the files that it has now.
 pub struct Batches<'a> {
     files: &'a [String],
     present: HashSet<&'a str>,
@@ -18,10 +18,11 @@ pub struct Batches<'a> {
     known: HashMap<String, Vec<(u32, &'a Configuration)>>,
 }
 
+/// The batches of one grid point.
 #[derive(Debug, Default)]
 pub struct Split {
     pub configurations: Vec<Params>,
-    /// The configurations and replications of runs whose files are now in other batches.
+    /// The (configuration, replication) numbers of the runs whose files are now in other batches.
     pub dissolved: Vec<(u32, u32)>,
 }
 
@@ -41,50 +42,56 @@ impl<'a> Batches<'a> {
         grid_point(&filled)
     }
 
-    /// A batch stays as it is while it has a result or a live run. Any other stays only if its
-    /// files and the size of batches do.
+    /// Splits the files into batches for one grid point. An existing batch is kept while it has a
+    /// result or a live run. Any other is kept only if its files and the batch size are unchanged.
     pub fn split(&self, point: &Params, is_redone: impl Fn(&Configuration, &Run) -> bool) -> Split {
-        let (mut split, mut taken) = (Split::default(), HashSet::new());
-        let with = |names: &[&str]| {
+        let mut split = Split::default();
+        let mut taken = HashSet::new();
+        let params_with = |names: &[&str]| {
             let mut params = point.clone();
             params.set(INPUTS, list(names.iter().copied()));
             params
         };
-        let stands = |config: &Configuration, run: &Run| {
+        let is_kept = |config: &Configuration, run: &Run| {
             !run.state().is_unsuccessful() && !is_redone(config, run)
         };
-        let any_stands =
-            |config: &Configuration| config.runs.values().any(|run| stands(config, run));
+        let has_kept_run =
+            |config: &Configuration| config.runs.values().any(|run| is_kept(config, run));
         let known = self.known.get(&self.point(point)).into_iter().flatten();
         let mut known: Vec<_> = known.filter(|(_, config)| !config.runs.is_empty()).collect();
-        known.sort_by_key(|(_, config)| !any_stands(config));
+        known.sort_by_key(|(_, config)| !has_kept_run(config));
         for &(number, config) in known {
-            let (names, runs) = (of(&config.params), || config.runs.values());
-            let is_wanted = names.iter().any(|name| self.present.contains(name));
+            let names = of(&config.params);
+            let has_present_file = names.iter().any(|name| self.present.contains(name));
             let is_free = |name: &&str| self.present.contains(name) && !taken.contains(name);
             let is_intact = names.iter().all(is_free)
-                && runs().all(|run| run.origin.batch.is_none_or(|size| size == self.size));
-            if is_wanted && (is_intact || any_stands(config)) {
-                split.configurations.push(with(&names));
+                && config.runs.values().all(|run| run.origin.batch.is_none_or(|size| size == self.size));
+            if has_present_file && (is_intact || has_kept_run(config)) {
+                split.configurations.push(params_with(&names));
                 taken.extend(names);
             } else if !names.is_empty() {
                 // A result whose files are all gone could not be made again.
-                let goes = |run: &Run| match is_wanted {
-                    true => !stands(config, run),
-                    false => is_redone(config, run) && run.progress.is_partial(),
-                };
-                let gone = config.runs.iter().filter(|(_, run)| goes(run));
-                split.dissolved.extend(gone.map(|(&rep, _)| (number, rep)));
+                for (&rep, run) in &config.runs {
+                    let is_dissolved = if has_present_file {
+                        !is_kept(config, run)
+                    } else {
+                        is_redone(config, run) && run.progress.is_partial()
+                    };
+                    if is_dissolved {
+                        split.dissolved.push((number, rep));
+                    }
+                }
             }
         }
         let free = self.files.iter().map(String::as_str).filter(|name| !taken.contains(name));
         let free: Vec<&str> = free.collect();
-        split.configurations.extend(free.chunks(self.size.max(1) as usize).map(with));
+        split.configurations.extend(free.chunks(self.size.max(1) as usize).map(params_with));
         split
     }
 }
 
-/// Far apart, since corrupt files come in clusters, and among those that have passed, if any have.
+/// Picks the control files of a job, preferring files that have passed. They lie far apart, since
+/// corrupt files come in clusters.
 pub fn controls(files: &[String], job: Option<&JobRuns>) -> Vec<String> {
     let mut passed = HashSet::new();
     for config in job.into_iter().flat_map(|job| job.configs.values()) {
@@ -97,11 +104,14 @@ pub fn controls(files: &[String], job: Option<&JobRuns>) -> Vec<String> {
     let mut controls: Vec<String> = Vec::new();
     for pool in [good.collect::<Vec<_>>(), files.iter().collect()] {
         for ninths in [5, 1, 8, 3] {
-            let pick = pool.get(pool.len() * ninths / 9).filter(|name| !controls.contains(name));
-            controls.extend(pick.map(|name| (*name).clone()));
+            if let Some(&name) = pool.get(pool.len() * ninths / 9)
+                && !controls.contains(name)
+            {
+                controls.push(name.clone());
+            }
         }
     }
-    controls.truncate(CONTROLS);
+    controls.truncate(MAX_CONTROLS);
     controls
 }
 
@@ -127,7 +137,8 @@ mod tests {
             configs: (1..).zip(known.iter().map(config)).collect(),
             ..JobRuns::default()
         };
-        let (files, nothing) = (names(files), Params::default());
+        let files = names(files);
+        let nothing = Params::default();
         let split = Batches::new(&files, size, &job, &nothing).split(&nothing, |_, _| false);
         let batches = split.configurations.iter().map(|params| of(params).concat());
         (batches.collect(), split.dissolved.iter().map(|&(number, _)| number).collect())
@@ -150,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_small_job_has_all_its_files_for_controls() {
-        for length in 1..=CONTROLS {
+        for length in 1..=MAX_CONTROLS {
             let files = Vec::from_iter((0..length).map(|number| number.to_string()));
             assert_eq!(controls(&files, None).len(), length);
         }

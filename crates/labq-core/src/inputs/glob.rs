@@ -5,19 +5,20 @@ use globset::{GlobBuilder, GlobSet};
 use crate::UserError;
 use crate::text::{count, printable};
 
-/// No path is longer than this on Linux.
+/// The longest pattern allowed. No path is longer than this on Linux.
 const MAX_BYTES: usize = 4096;
 
-/// A `*` in it stays within one folder. A refusal quotes `written`, the user's spelling of it.
+/// Compiles a pattern, in which `*` stays within one folder. An error quotes `written`, which is
+/// the pattern as the user wrote it.
 pub fn compile(glob: &str, written: &str) -> Result<GlobSet, UserError> {
     check_length(written)?;
     let built = GlobBuilder::new(glob).literal_separator(true).build();
-    // A set, because a single matcher panics on a pattern that is too intricate.
+    // This builds a set, because a single matcher panics on a pattern that is too complex.
     let set = built.and_then(|glob| GlobSet::new([glob]));
     set.map_err(|error| invalid(written, &error.kind().to_string()))
 }
 
-/// The error for a pattern that does not compile.
+/// Returns the error for a pattern that does not compile.
 pub fn invalid(written: &str, cause: &str) -> UserError {
     let cause = cause.lines().last().unwrap_or_default();
     UserError::new(

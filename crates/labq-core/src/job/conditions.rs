@@ -1,4 +1,4 @@
-//! The conditions under which a job's runs go: resources, retries and the like.
+//! The conditions under which a job's runs execute: resources, retries and the like.
 //!
 //! They make no result stale, but a run keeps those that it was queued with.
 
@@ -7,20 +7,21 @@ use std::collections::BTreeMap;
 use super::Job;
 use crate::units::{Seconds, Size};
 
-/// A condition that a job has now, and its earlier submission had not.
+/// A condition that differs between a job now and its earlier submission.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ChangedCondition {
     /// The job's key, such as `memory`.
     pub key: &'static str,
-    /// `None` where it is not set.
+    /// The earlier value, or `None` if it was not set.
     pub then: Option<String>,
+    /// The current value, or `None` if it is not set.
     pub now: Option<String>,
-    /// It comes from the command line, and not from an edit of the description.
+    /// Whether the value comes from the command line, and not from an edit of `labq.toml`.
     pub is_option: bool,
 }
 
 impl Job {
-    /// Those that are set, by their keys.
+    /// Returns the conditions that are set, by their keys.
     fn conditions(&self) -> BTreeMap<&'static str, String> {
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
         let resume = self.resume.as_ref();
@@ -42,12 +43,12 @@ impl Job {
             ("strict", (!self.strict).then(|| "false".to_owned())),
             ("fail_on", list(&self.fail_on)),
             ("stage", list(&self.staged)),
-            ("fetch", self.fetch.as_deref().map(|it| list(it).unwrap_or("false".to_owned()))),
+            ("fetch", self.fetch.as_deref().map(|globs| list(globs).unwrap_or("false".to_owned()))),
         ];
         all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
     }
 
-    /// What differs from `then`, whatever the reason.
+    /// Returns the conditions that differ from those of `then`, whatever the reason.
     pub fn differences(&self, then: &Self) -> Vec<ChangedCondition> {
         let (mut then, mut now) = (then.conditions(), self.conditions());
         let mut keys: Vec<&str> = then.keys().chain(now.keys()).copied().collect();
@@ -64,23 +65,25 @@ impl Job {
         changes
     }
 
-    /// What the user has asked for since `then`. Leaving an earlier option out asks for nothing.
+    /// Returns the changes that the user has asked for since `then`. Leaving out an earlier
+    /// command-line option does not count as one.
     pub fn changes_since(&self, then: &Self) -> Vec<ChangedCondition> {
-        let was_described = |key: &str| {
-            then.options.as_ref().is_some_and(|options| options.iter().all(|it| it != key))
+        let came_from_config = |key: &str| {
+            then.options.as_ref().is_some_and(|options| options.iter().all(|option| option != key))
         };
         let mut changes = self.differences(then);
-        changes.retain(|change| change.is_option || was_described(change.key));
+        changes.retain(|change| change.is_option || came_from_config(change.key));
         changes
     }
 }
 
-/// The usual text is rounded, and would hide a small change.
+/// Formats a size exactly. The usual text is rounded, and would hide a small change.
 fn exact_size(size: Size) -> String {
     let text = size.to_string();
     if text.parse() == Ok(size) { text } else { format!("{} bytes", size.0) }
 }
 
+/// Formats a duration exactly, for the same reason as [`exact_size`].
 fn exact_time(time: Seconds) -> String {
     let text = time.to_string();
     if text.parse() == Ok(time) { text } else { format!("{}s", time.0) }

@@ -20,25 +20,26 @@ use crate::{UserError, short_hash, template};
 pub use conditions::ChangedCondition;
 pub use sweep::{Sweep, in_order};
 
-/// The job of a Ludwig project. Its configurations sit directly in `runs/`.
+/// The name of a Ludwig project's job. Its configurations sit directly in `runs/`.
 pub const LUDWIG_JOB: &str = "ludwig";
 
-/// Starts the name that a job has under `--trial`, which keeps its runs apart from the results.
+/// The prefix of a job's name under `--trial`, which keeps its runs apart from the results.
 pub const TRIAL_PREFIX: &str = "trial-";
 
-/// Starts the name of a job that is a command line.
+/// The prefix of the name of a job that is given on the command line.
 pub const COMMAND_PREFIX: &str = "cmd-";
 
+/// The cores, memory and time that each run of a job asks for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
-    /// Without it a run gets a fair share of the machine.
+    /// The number of cores. If it is `None`, a run gets a fair share of the machine.
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
     pub time: Option<Seconds>,
 }
 
-/// What a job needs, as one place says it: its table, a target's override, or the command line.
+/// The resources that one source asks for: a job's table, a target's override, or the command line.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Needs {
     pub cpus: Option<u32>,
@@ -53,9 +54,12 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// Fills in from `fallback` whatever is not set here.
     pub fn or(self, fallback: Self) -> Self {
+        // A `cpus_per_gpu` that is set here overrides the fallback's `cpus`.
+        let fallback_cpus = if self.cpus_per_gpu.is_none() { fallback.cpus } else { None };
         Self {
-            cpus: self.cpus.or(fallback.cpus.filter(|_| self.cpus_per_gpu.is_none())),
+            cpus: self.cpus.or(fallback_cpus),
             memory: self.memory.or(fallback.memory),
             time: self.time.or(fallback.time),
             gpus: self.gpus.or(fallback.gpus),
@@ -71,11 +75,11 @@ impl Needs {
         }
     }
 
-    /// Asking for a kind of card is asking for one.
+    /// Returns the GPU request. Asking for a kind of GPU, or for cores per GPU, implies one GPU.
     pub fn gpu(&self) -> GpuNeed {
         let is_implied =
             !self.gpu_models.is_empty() || self.gpu_memory.is_some() || self.cpus_per_gpu.is_some();
-        let count = self.gpus.or(is_implied.then_some(1));
+        let count = if is_implied { self.gpus.or(Some(1)) } else { self.gpus };
         GpuNeed {
             count,
             where_present: false,
@@ -85,19 +89,20 @@ impl Needs {
     }
 }
 
-/// All that the runs of a job have in common.
+/// A program with its settings: all that the runs of a job have in common.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub name: String,
     pub program: Program,
-    /// Where in the project the program starts; empty for the root.
+    /// The folder of the project in which the program starts. It is empty for the root.
     pub directory: String,
     pub resources: Resources,
     pub gpu: GpuNeed,
     pub retries: u32,
+    /// The jobs that must be done first.
     pub after: Vec<String>,
     pub vars: BTreeMap<String, String>,
-    /// For each parameter, its [`ParamOption::spellings`].
+    /// For each parameter, its [`crate::grid::ParamOption::spellings`].
     pub spellings: BTreeMap<String, BTreeMap<String, String>>,
     #[serde(default)]
     pub resume: Option<Resume>,
@@ -108,26 +113,27 @@ pub struct Job {
     pub sbatch: SbatchOptions,
     #[serde(default)]
     pub env: Env,
-    /// Runs once on each target, before anything is queued.
+    /// A command that runs once on each target, before anything is queued.
     #[serde(default)]
     pub setup: Option<Program>,
     #[serde(default)]
     pub each: Option<Each>,
-    /// Regular expressions. A line of the log that matches one is a failure, whatever the exit code.
+    /// Regular expressions that fail a run if a line of its log matches, whatever the exit code.
     #[serde(default)]
     pub fail_on: Vec<String>,
-    /// It may start although the jobs that it comes after have left bad files out.
+    /// Whether the job may start although the jobs that it comes after have left bad files out.
     #[serde(default)]
     pub allow_partial: bool,
-    /// The data sets that it uses, and those of them that it reads from the fast disk.
+    /// The data sets that the job uses.
     #[serde(default)]
     pub data: Vec<String>,
+    /// The data sets that the job reads from the fast disk.
     #[serde(default)]
     pub staged: Vec<String>,
-    /// The patterns of [`crate::wanted::Wanted`]. `None` is everything.
+    /// The patterns of its [`crate::fetch_filter::FetchFilter`]. `None` means all files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fetch: Option<Vec<String>>,
-    /// Its programs count only their own cores, however they ask.
+    /// Whether its programs count only their own cores, however they ask.
     #[serde(default)]
     pub hide_cores: bool,
     #[serde(default)]
@@ -135,22 +141,22 @@ pub struct Job {
     /// Python modules that are imported once, before its runs are forked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
-    /// Every step of its shell commands counts, and every process that is still at work when its
-    /// program exits. Otherwise only the program's exit code does, as under `sbatch`.
+    /// Whether every step of its shell commands counts, and every process that is still running
+    /// when its program exits. Otherwise only the program's exit code does, as under `sbatch`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub strict: bool,
-    /// Its runs get a port. In a job that was stored without this, `{port}` is plain text.
+    /// Whether its runs get a port. In a job that was stored without this, `{port}` is plain text.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_port: bool,
-    /// The keys whose values come from the command line. `None` if that was not recorded.
+    /// The keys whose values come from the command line, or `None` if that was not recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub options: Option<Vec<String>>,
 }
 
-/// Makes a job a trial of `labq scale`.
+/// The settings that make a job a trial of `labq scale`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScaleTrial {
-    /// It is stopped after this long, and has then succeeded.
+    /// The time after which the trial is stopped, and counts as a success.
     pub length: Seconds,
     /// A regular expression whose group is a count of the work done, in the log.
     pub progress: Option<String>,
@@ -188,7 +194,7 @@ impl Job {
         }
     }
 
-    /// A job for the words after `--`. One word alone is a shell command, unless it is a path.
+    /// Makes a job of the words after `--`. One word alone is a shell command, unless it is a path.
     pub fn from_command_line(words: Vec<String>, directory: String) -> Self {
         let program = match words.as_slice() {
             [word] if word.contains(|c: char| c.is_whitespace() || ";|&<>$".contains(c)) => {
@@ -200,10 +206,10 @@ impl Job {
         Self { directory, ..Self::new(format!("{COMMAND_PREFIX}{}", &hash[..8]), program) }
     }
 
-    /// Changes when the job is told to do something else, but not when its resources change.
+    /// Returns a hash of what the job is told to do. It does not change with the job's resources.
     pub fn command_id(&self) -> String {
         let command = serde_json::json!([self.program, self.directory, self.vars]).to_string();
-        // Files of the same names in another set are other files.
+        // Files of the same names in another data set are other files.
         let root = self.each.as_ref().map(|each| serde_json::json!(each.root).to_string());
         short_hash(command + &root.unwrap_or_default())
     }
@@ -212,27 +218,27 @@ impl Job {
         self.program.words()
     }
 
-    /// The command of attempts that resume, if they have their own.
+    /// Returns the command for attempts that resume, if they have their own.
     pub fn resume_program(&self) -> Option<&Program> {
         self.resume.as_ref()?.program.as_ref()
     }
 
-    /// Every text of the job in which placeholders are replaced.
+    /// Returns every text of the job in which placeholders are replaced.
     pub fn templates(&self) -> impl Iterator<Item = &str> {
-        let later = self.resume_program().into_iter().flat_map(Program::words);
+        let resume_words = self.resume_program().into_iter().flat_map(Program::words);
         let checkpoint = self.resume.iter().flat_map(|resume| &resume.checkpoint);
-        let texts = self.command().iter().chain(later).chain(checkpoint);
+        let texts = self.command().iter().chain(resume_words).chain(checkpoint);
         let setup = self.setup.iter().flat_map(Program::words);
-        let mounted =
+        let container =
             self.env.container.iter().flat_map(|c| c.image.iter().chain(&c.mounts).chain(&c.args));
         texts
             .chain(self.all_vars().map(|(_, text)| text))
             .chain(setup)
-            .chain(mounted)
+            .chain(container)
             .map(String::as_str)
     }
 
-    /// With those of its target.
+    /// Returns the job's variables, overridden by those for its target.
     pub fn all_vars(&self) -> impl Iterator<Item = (&String, &String)> {
         self.vars
             .iter()
@@ -240,6 +246,7 @@ impl Job {
             .chain(&self.env.vars)
     }
 
+    /// Whether the job refers to this data set, in a placeholder or in `each`.
     pub fn names_data(&self, set: &str) -> bool {
         self.mentions(&format!("data.{set}"))
             || self
@@ -248,16 +255,17 @@ impl Job {
                 .is_some_and(|each| matches!(&each.root, Root::Data(name) if name == set))
     }
 
-    /// Whether it calls a function, and has no environment that could bring a Python.
+    /// Whether the job calls a Python function, and has no environment that could supply a Python.
     pub fn needs_usual_python(&self) -> bool {
         self.calls_python() && !self.env.needs_activation() && self.env.container.is_none()
     }
 
-    /// Whether a machine has work to do for it before its runs are queued.
+    /// Whether a machine must provision anything for the job before its runs are queued.
     pub fn needs_providing(&self) -> bool {
         self.env.needs_providing() || self.setup.is_some()
     }
 
+    /// Whether any of the job's templates has this placeholder.
     pub fn mentions(&self, placeholder: &str) -> bool {
         self.templates().flat_map(template::names).any(|name| name == placeholder)
     }
@@ -267,12 +275,12 @@ impl Job {
     }
 }
 
-/// Job names become folder names and parts of run ids.
+/// Rejects a name that cannot be a job's. Job names become folder names and parts of run ids.
 pub fn check_job_name(name: &str) -> Result<(), UserError> {
-    let fits = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+    let is_valid = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
         && name.len() <= 100;
-    if !fits {
+    if !is_valid {
         return Err(UserError::new(
             format!("`{}` cannot be the name of a job", printable(name)),
             "use up to 100 letters, digits, `_` and `-`, and start with a letter",

@@ -7,7 +7,7 @@ use crate::curve::Pattern;
 use crate::env::{self, Layer};
 use crate::goal::Goals;
 use crate::gpu::GpuNeed;
-use crate::grid::{Axis, Grid, ParamOption};
+use crate::grid::{Grid, ParamOption};
 use crate::host::LOCAL_TARGET;
 use crate::inputs::{INPUTS, INPUTS_DIR};
 use crate::text::{closest, suggest};
@@ -17,12 +17,12 @@ use crate::{UserError, template};
 /// A job with the configurations that are asked of it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sweep {
-    /// Without its resources, until [`Self::settle`] has been called.
+    /// The job. It has no resources until [`Self::settle`] has been called.
     pub job: Job,
     pub needs: Needs,
-    /// What differs on each target.
+    /// The overrides of `needs`, by target.
     pub on: BTreeMap<String, Needs>,
-    /// Where it runs unless `--on` says otherwise.
+    /// Where the job runs unless `--on` says otherwise.
     pub target: Option<String>,
     pub grid: Grid,
     pub reps: u32,
@@ -31,11 +31,11 @@ pub struct Sweep {
     /// Project paths that are linked into a run's folder instead of being copied.
     pub link: Vec<String>,
     pub env: Vec<Layer>,
-    /// The data sets to stage, where it does not leave that to them.
+    /// The data sets to stage, or `None` to follow each data set's own setting.
     pub stage: Option<Vec<String>>,
-    /// What its `each` matches on the target, sorted.
+    /// The files that the job's `each` matches on the target, sorted.
     pub files: Vec<String>,
-    /// Applied when results are read, so they also serve runs that are done.
+    /// Patterns for metrics. They are applied when results are read, so also to finished runs.
     pub metrics: Vec<Pattern>,
     /// The directions of its metrics. They too are applied when results are read.
     pub goals: Goals,
@@ -60,32 +60,37 @@ impl Sweep {
         }
     }
 
-    /// Gives the job the resources that it has on a target, with `options` above all else.
+    /// Gives the job its resources and environment on a target. `options` override all else.
     pub fn settle(&mut self, target: &str, options: Needs) {
-        let there = self.on.get(target).cloned().unwrap_or_default();
-        let needs = options.or(there).or(self.needs.clone());
+        let on_target = self.on.get(target).cloned().unwrap_or_default();
+        let needs = options.or(on_target).or(self.needs.clone());
         let where_present =
             target != LOCAL_TARGET && matches!(self.job.program, Program::Ludwig(_));
         self.job.gpu = GpuNeed { where_present, ..needs.gpu() };
-        let by_gpus =
+        let cpus_for_gpus =
             needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
-        let cpus = needs.cpus.or(by_gpus.filter(|&cpus| cpus > 0));
+        let cpus = needs.cpus.or(cpus_for_gpus.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
-        (self.job.pack, self.job.sbatch) = (needs.pack, needs.sbatch);
+        self.job.pack = needs.pack;
+        self.job.sbatch = needs.sbatch;
         self.job.env = env::settle(&self.env, target);
     }
 
-    /// One run of the first configuration.
+    /// Returns a sweep with only one run, of the first configuration.
     pub fn first_only(&self) -> Self {
         let mut first = Self { reps: 1, ..self.clone() };
-        first.grid.axes.iter_mut().for_each(Axis::keep_first);
+        for axis in &mut first.grid.axes {
+            axis.keep_first();
+        }
         first
     }
 
+    /// Whether the grid has this parameter, or the job has a placeholder for it.
     pub fn takes(&self, parameter: &str) -> bool {
         self.grid.names().contains(&parameter) || self.job.mentions(parameter)
     }
 
+    /// Applies a `-p` option to the grid, and remembers how its values were typed.
     pub fn apply(&mut self, option: &ParamOption) -> Result<(), UserError> {
         if !option.spellings.is_empty() {
             self.job.spellings.insert(option.name.clone(), option.spellings.clone());
@@ -93,14 +98,18 @@ impl Sweep {
         self.grid.apply(option)
     }
 
-    /// Likely mistakes: a placeholder that nearly has a known name, and a parameter that varies
-    /// without reaching the command.
+    /// Returns warnings about likely mistakes, such as a placeholder that nearly has a known name,
+    /// or a parameter that varies without reaching the command.
     pub fn warnings(&self, data: &[&str]) -> Vec<String> {
         let job = &self.job;
         let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
         known.extend(["rep", "seed", "cpus", "gpus", "out", "port"].map(str::to_owned));
-        known.extend(job.resume.as_ref().map(|_| "previous_out".to_owned()));
-        known.extend(job.each.iter().flat_map(|_| [INPUTS, INPUTS_DIR]).map(str::to_owned));
+        if job.resume.is_some() {
+            known.push("previous_out".to_owned());
+        }
+        if job.each.is_some() {
+            known.extend([INPUTS, INPUTS_DIR].map(str::to_owned));
+        }
         known.extend(job.after.iter().map(|name| format!("after.{name}")));
         known.extend(data.iter().map(|name| format!("data.{name}")));
 
@@ -149,7 +158,7 @@ impl Sweep {
     }
 }
 
-/// The wanted jobs and all that they come after, each behind what it waits for.
+/// Returns the wanted jobs and all that they depend on, each after its dependencies.
 pub fn in_order<'a>(all: &'a [Sweep], wanted: &[&str]) -> Result<Vec<&'a Sweep>, UserError> {
     fn visit<'a>(
         all: &'a [Sweep],

@@ -7,7 +7,8 @@ use serde_json::{Value as Json, json};
 use super::{Opaque, Value, float_repr};
 
 impl Value {
-    /// Tuples and sets become arrays, and whatever else JSON lacks becomes a string.
+    /// Returns the plain form, in which tuples and sets become arrays, and whatever else JSON lacks
+    /// becomes a string.
     pub fn to_plain_json(&self) -> Json {
         match self {
             Self::None => Json::Null,

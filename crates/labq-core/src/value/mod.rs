@@ -11,6 +11,7 @@ use std::fmt::{self, Write};
 pub use params::{Params, RESERVED_KEYS};
 pub use parse::split_values;
 
+/// The value of a parameter.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     None,
@@ -28,9 +29,10 @@ pub enum Value {
     Opaque(Opaque, String),
 }
 
+/// The Python type of a [`Value::Opaque`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Opaque {
-    /// In base64.
+    /// Bytes, in base64.
     Bytes,
     /// A date, or a date and a time.
     Timestamp,
@@ -53,8 +55,8 @@ impl Opaque {
 }
 
 impl Value {
-    /// Text that is the same for two values exactly when Python finds them equal, except that
-    /// NaN equals NaN. Seeds derive from it, so it must not change between releases.
+    /// Returns text that is the same for two values exactly when Python finds them equal, except
+    /// that NaN equals NaN. Seeds derive from it, so it must not change between releases.
     pub fn identity(&self) -> String {
         let mut key = String::new();
         self.write_identity(&mut key);
@@ -101,7 +103,7 @@ impl Value {
         }
     }
 
-    /// An integer of any size, from decimal digits with an optional minus sign.
+    /// Parses an integer of any size, from decimal digits with an optional minus sign.
     pub fn integer(text: &str) -> Option<Self> {
         let digits = text.strip_prefix('-').unwrap_or(text);
         if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -111,7 +113,7 @@ impl Value {
     }
 }
 
-/// The text that a command receives for this value.
+/// Writes the text that a command receives for this value.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -127,7 +129,7 @@ impl fmt::Display for Value {
     }
 }
 
-/// Python's `repr` of a float.
+/// Formats a float as Python's `repr` does.
 pub fn float_repr(number: f64) -> String {
     if number.is_nan() {
         return "nan".to_owned();

@@ -1,3 +1,5 @@
+//! The parameters of one configuration.
+
 use std::fmt;
 
 use serde::de::{MapAccess, Visitor};
@@ -26,13 +28,14 @@ impl Params {
         }
     }
 
+    /// Sets all of `other`'s values, replacing those of the same name.
     pub fn overlay(&mut self, other: &Self) {
         for (name, value) in other.iter() {
             self.set(name, value.clone());
         }
     }
 
-    /// Adds those of `other`'s values that have none here.
+    /// Adds those of `other`'s parameters that are not set here.
     pub fn fill_from(&mut self, other: &Self) {
         for (name, value) in other.iter() {
             if self.get(name).is_none() {
@@ -45,6 +48,7 @@ impl Params {
         self.0.retain(|(name, _)| keep(name));
     }
 
+    /// Returns the parameters without [`RESERVED_KEYS`].
     pub fn without_reserved(mut self) -> Self {
         self.retain(|name| !RESERVED_KEYS.contains(&name));
         self
@@ -62,7 +66,7 @@ impl Params {
         self.0.is_empty()
     }
 
-    /// The same text for the same configuration, whatever the order of its keys.
+    /// Returns the same text for the same configuration, whatever the order of its keys.
     pub fn identity(&self) -> String {
         let mut sorted: Vec<_> = self.iter().collect();
         sorted.sort_by_key(|&(name, _)| name);
@@ -80,7 +84,7 @@ impl Params {
     }
 }
 
-/// `lr=0.1 fold=2`, safe to show in a terminal.
+/// Writes text such as `lr=0.1 fold=2`, which is safe to show in a terminal.
 impl fmt::Display for Params {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pairs: Vec<_> = self.iter().map(|(name, value)| format!("{name}={value}")).collect();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Value;
 
-/// Deeper brackets than this are taken for plain text.
+/// Brackets that nest deeper than this are taken for plain text.
 const MAX_DEPTH: usize = 16;
 
 impl Value {
@@ -21,7 +21,9 @@ impl Value {
 /// Splits `A,B,C` into its values as typed. A comma belongs to its value after a backslash, inside
 /// brackets of any kind, and in a value that has quotes around it.
 pub fn split_values(text: &str) -> Vec<String> {
-    let (closers, mut values, mut start) = (closers(text), Vec::new(), 0);
+    let closers = closing_brackets(text);
+    let mut values = Vec::new();
+    let mut start = 0;
     while start <= text.len() {
         let mut end = start + literal_length(&text[start..]).unwrap_or(0);
         while end < text.len() && (text.as_bytes()[end] != b',' || text[..end].ends_with('\\')) {
@@ -33,7 +35,7 @@ pub fn split_values(text: &str) -> Vec<String> {
     values
 }
 
-/// The length of a tuple, a list or a quotation that is the whole of the first value.
+/// Returns the length of the first value, if all of it is a tuple, a list or a quoted string.
 fn literal_length(text: &str) -> Option<usize> {
     let rest = match text.chars().next()? {
         quote @ ('\'' | '"') => text[1..].split_once(quote)?.1,
@@ -42,14 +44,19 @@ fn literal_length(text: &str) -> Option<usize> {
     (rest.is_empty() || rest.starts_with(',')).then_some(text.len() - rest.len())
 }
 
-/// For each bracket that is closed, by its position, where that is. Any kind closes any other, as
-/// in `[0,1)`.
-fn closers(text: &str) -> HashMap<usize, usize> {
-    let (mut open, mut closers) = (Vec::new(), HashMap::new());
+/// Maps the position of each opening bracket to that of the bracket that closes it. Any kind closes
+/// any other, as in `[0,1)`.
+fn closing_brackets(text: &str) -> HashMap<usize, usize> {
+    let mut open = Vec::new();
+    let mut closers = HashMap::new();
     for (at, byte) in text.bytes().enumerate() {
         match byte {
             b'(' | b'[' | b'{' => open.push(at),
-            b')' | b']' | b'}' => closers.extend(open.pop().map(|opener| (opener, at))),
+            b')' | b']' | b'}' => {
+                if let Some(opener) = open.pop() {
+                    closers.insert(opener, at);
+                }
+            }
             _ => {}
         }
     }
@@ -76,7 +83,7 @@ fn number(text: &str) -> Option<Value> {
     }
 }
 
-/// A leading `(…)` or `[…]` of literals, and the text after it.
+/// Parses a leading `(…)` or `[…]` of literals. Returns it with the text after it.
 fn sequence(text: &str, depth: usize) -> Option<(Value, &str)> {
     let close = match text.as_bytes().first()? {
         b'(' if depth < MAX_DEPTH => ')',
@@ -96,6 +103,7 @@ fn sequence(text: &str, depth: usize) -> Option<(Value, &str)> {
     Some((if close == ')' { Value::Tuple(items) } else { Value::List(items) }, &rest[1..]))
 }
 
+/// Parses one item of a sequence that ends at `close`. Returns it with the text after it.
 fn literal(text: &str, close: char) -> Option<(Value, &str)> {
     if let Some(quote) = text.chars().next().filter(|c| matches!(c, '\'' | '"')) {
         let (content, rest) = text[1..].split_once(quote)?;

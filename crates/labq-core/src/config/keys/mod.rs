@@ -1,6 +1,6 @@
 //! Every key of `labq.toml` and `config.toml`.
 //!
-//! The parser refuses what is not listed here, and the JSON Schemas and the reference in the docs
+//! The parser rejects what is not listed here, and the JSON Schemas and the reference in the docs
 //! are made from these tables.
 
 mod project;
@@ -13,30 +13,31 @@ pub use project::*;
 pub use schema::schema;
 pub use targets::*;
 
-/// What a value may be.
+/// The type of value that a key accepts.
 #[derive(Debug, Clone, Copy)]
 pub enum ValueType {
     Text,
     Flag,
-    /// Turns off what another table says.
+    /// The literal `false`, which turns off what another table says.
     False,
-    /// With the least.
+    /// A whole number, with its minimum.
     Whole(u32),
     Number,
     Percent,
     Size,
     Time,
-    /// As in `"0..4"`.
+    /// A range such as `"0..4"`.
     Range,
+    /// One of these words.
     Word(&'static [&'static str]),
-    /// The same, in any letter case.
+    /// One of these words, in any letter case.
     LooseWord(&'static [&'static str]),
     Any,
     List(&'static ValueType),
     Table(&'static Section),
     /// A table whose keys the user chooses.
     Named(&'static ValueType),
-    /// The same, of targets: `local` is not like the others.
+    /// The table of targets by name, in which `local` has other keys than the rest.
     Targets,
     Either(&'static [ValueType]),
 }
@@ -44,37 +45,41 @@ pub enum ValueType {
 const TEXTS: ValueType = ValueType::Either(&[ValueType::Text, ValueType::List(&ValueType::Text)]);
 const TEXT_OR_FALSE: ValueType = ValueType::Either(&[ValueType::Text, ValueType::False]);
 
+/// A configuration key, with its documentation.
 #[derive(Debug, Clone, Copy)]
 pub struct Key {
     pub name: &'static str,
     pub shape: ValueType,
     pub meaning: &'static str,
-    /// In words. Empty if leaving it out simply does without.
+    /// The default, in words. It is empty if leaving the key out just turns the feature off.
     pub default: &'static str,
-    /// The page of the docs that says more, or nothing.
+    /// The page of the docs that says more, or an empty string.
     pub page: &'static str,
 }
 
-const fn key(name: &'static str, shape: ValueType, meaning: &'static str) -> Key {
-    Key { name, shape, meaning, default: "", page: "" }
+const fn key(name: &'static str, value_type: ValueType, meaning: &'static str) -> Key {
+    Key { name, shape: value_type, meaning, default: "", page: "" }
 }
 
 impl Key {
+    /// Sets the default.
     const fn or(self, default: &'static str) -> Self {
         Self { default, ..self }
     }
 
+    /// Sets the page of the docs.
     const fn see(self, page: &'static str) -> Self {
         Self { page, ..self }
     }
 }
 
-/// A kind of table.
+/// A kind of table, with the keys that it may have.
 #[derive(Debug)]
 pub struct Section {
     pub title: &'static str,
-    /// Its header, as in `[jobs.NAME]`. Empty for the top of a file.
+    /// The table's header, such as `[jobs.NAME]`. It is empty for the top level of a file.
     pub header: &'static str,
+    /// A key that the table must have.
     pub required: Option<&'static str>,
     groups: &'static [&'static [Key]],
 }
@@ -92,12 +97,13 @@ impl Section {
         self.groups.iter().copied().flatten()
     }
 
-    /// Its name in a schema, and its anchor in the reference.
+    /// Returns the section's name in a schema, which is also its anchor in the reference.
     pub fn id(&self) -> String {
         self.title.to_lowercase().replace(['\'', '.'], "").replace(' ', "-")
     }
 
-    /// It and the tables inside it, each once and before its own.
+    /// Returns this section and all sections inside it, each once, with parents before their
+    /// children.
     pub fn with_inner(&'static self) -> Vec<&'static Self> {
         let (mut found, mut pending) = (Vec::<&Self>::new(), vec![self]);
         while let Some(next) = pending.pop() {
@@ -112,12 +118,13 @@ impl Section {
 }
 
 impl ValueType {
+    /// Returns the sections that a value of this type holds directly.
     pub fn sections(&self) -> Vec<&'static Section> {
         match self {
             Self::Table(section) => vec![section],
             Self::Targets => vec![&LOCAL, &LAB, &CLUSTER],
             Self::List(inner) | Self::Named(inner) => inner.sections(),
-            Self::Either(shapes) => shapes.iter().flat_map(Self::sections).collect(),
+            Self::Either(types) => types.iter().flat_map(Self::sections).collect(),
             _ => Vec::new(),
         }
     }

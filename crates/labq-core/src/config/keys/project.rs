@@ -23,10 +23,10 @@ pub const PROJECT: Section = section("labq.toml", "", &[&[
 pub const JOB: Section = section(
     "A job",
     "[jobs.NAME]",
-    &[DEFINING, RUNS, NEEDS, SBATCH, RESUMING, FILES, SURROUNDINGS],
+    &[DEFINING, RUNS, NEEDS, SBATCH, RESUMING, FILES, EXECUTION],
 );
 
-/// `params.py` stands in for these in a Ludwig project.
+/// The keys that define a job's program and grid. In a Ludwig project, `params.py` replaces them.
 #[rustfmt::skip]
 pub const DEFINING: &[Key] = &[
     key("command", Either(&[Text, WORDS]),
@@ -71,7 +71,7 @@ const NEEDS: &[Key] = &[
     key("pack", Whole(1), "How many runs share a Slurm job, side by side").see("slurm.md#packing"),
 ];
 
-/// The others are for a job that has the first.
+/// The keys for resuming. The first is `resume`, and the others require it.
 #[rustfmt::skip]
 pub const RESUMING: &[Key] = &[
     key("resume", Either(&[Flag, Text, WORDS]),
@@ -107,7 +107,7 @@ const FILES: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-const SURROUNDINGS: &[Key] = &[
+const EXECUTION: &[Key] = &[
     key("env", Table(&ENV), "What it needs besides, or instead of, the project's `[env]`")
         .see("environments.md"),
     key("setup", Either(&[Text, WORDS]), "A command that prepares each target once")
@@ -143,7 +143,7 @@ const ACTIVATION: &[Key] = &[
         "Lines for `bash`, run in the root of the code. The first that fails stops them"),
 ];
 
-/// Each excludes the others.
+/// The keys that say where packages come from. Each excludes the others.
 #[rustfmt::skip]
 pub const SOURCES: &[Key] = &[
     key("requirements", TEXT_OR_FALSE,

@@ -1,4 +1,4 @@
-//! The tables of keys as a JSON Schema, in draft 7, which editors know best.
+//! The tables of keys as a JSON Schema, in draft 7, which editors support best.
 
 use serde_json::{Map, Value as Json, json};
 
@@ -9,17 +9,17 @@ const SIZE: &str = r"^\s*[0-9.]+\s*[KkMmGgTt]([Ii]?[Bb])?\s*$";
 const TIME: &str = r"^\s*(([0-9.]+\s*[SsMmHhDdWw][A-Za-z]*\s*)+|[0-9]+(:[0-9]+){2}|[0-9]+-[0-9]+(:[0-9]+){0,2})\s*$";
 const RANGE: &str = r"^\s*[-+]?[0-9]+\s*\.\.\s*[-+]?[0-9]+\s*$";
 
-/// `top` is the top of a file.
+/// Returns the JSON Schema of a file whose top-level table is `top`.
 pub fn schema(top: &'static Section) -> Json {
     let inner = top.with_inner().into_iter().skip(1);
-    let definitions: Map<_, _> = inner.map(|section| (section.id(), table(section))).collect();
+    let definitions: Map<_, _> = inner.map(|section| (section.id(), table_schema(section))).collect();
     let draft = json!({"$schema": "http://json-schema.org/draft-07/schema#"});
-    merged(merged(draft, table(top)), json!({"definitions": definitions}))
+    merged(merged(draft, table_schema(top)), json!({"definitions": definitions}))
 }
 
-fn table(section: &Section) -> Json {
+fn table_schema(section: &Section) -> Json {
     let properties: Map<_, _> =
-        section.keys().map(|key| (key.name.into(), described(key))).collect();
+        section.keys().map(|key| (key.name.into(), key_schema(key))).collect();
     let closed = json!({
         "title": section.title,
         "type": "object",
@@ -29,26 +29,26 @@ fn table(section: &Section) -> Json {
     merged(closed, section.required.map_or(Json::Null, |name| json!({"required": [name]})))
 }
 
-fn described(key: &Key) -> Json {
+fn key_schema(key: &Key) -> Json {
     let description = match key.default {
         "" => format!("{}.", key.meaning),
         default => format!("{}. Default: {default}.", key.meaning),
     };
-    // What stands beside a `$ref` is passed over.
-    let rule = match key.shape {
-        ValueType::Table(_) => json!({"allOf": [rule(&key.shape)]}),
-        _ => rule(&key.shape),
+    // Draft 7 ignores the keys beside a `$ref`, so the reference is wrapped in `allOf`.
+    let schema = match key.shape {
+        ValueType::Table(_) => json!({"allOf": [type_schema(&key.shape)]}),
+        _ => type_schema(&key.shape),
     };
-    merged(json!({"description": description}), rule)
+    merged(json!({"description": description}), schema)
 }
 
-fn rule(shape: &ValueType) -> Json {
+fn type_schema(value_type: &ValueType) -> Json {
     let matching = |pattern: &str| json!({"type": "string", "pattern": pattern});
-    match *shape {
+    match *value_type {
         ValueType::Text => json!({"type": "string"}),
         ValueType::Flag => json!({"type": "boolean"}),
         ValueType::False => json!({"const": false}),
-        ValueType::Whole(least) => json!({"type": "integer", "minimum": least}),
+        ValueType::Whole(min) => json!({"type": "integer", "minimum": min}),
         ValueType::Number => json!({"type": "number"}),
         ValueType::Percent => json!({
             "type": ["integer", "string"],
@@ -70,23 +70,24 @@ fn rule(shape: &ValueType) -> Json {
             json!({"anyOf": [{"enum": words}, matching(&format!("({})$", spellings.join("|")))]})
         }
         ValueType::Any => json!({}),
-        ValueType::List(item) => json!({"type": "array", "items": rule(item)}),
+        ValueType::List(item) => json!({"type": "array", "items": type_schema(item)}),
         ValueType::Table(section) => json!({"$ref": format!("#/definitions/{}", section.id())}),
-        ValueType::Named(value) => json!({"type": "object", "additionalProperties": rule(value)}),
+        ValueType::Named(value) => json!({"type": "object", "additionalProperties": type_schema(value)}),
         ValueType::Targets => {
             let others = ValueType::Named(&ValueType::Either(&[
                 ValueType::Table(&LAB),
                 ValueType::Table(&CLUSTER),
             ]));
             merged(
-                rule(&others),
-                json!({"properties": {LOCAL_TARGET: rule(&ValueType::Table(&LOCAL))}}),
+                type_schema(&others),
+                json!({"properties": {LOCAL_TARGET: type_schema(&ValueType::Table(&LOCAL))}}),
             )
         }
-        ValueType::Either(shapes) => json!({"anyOf": shapes.iter().map(rule).collect::<Vec<_>>()}),
+        ValueType::Either(types) => json!({"anyOf": types.iter().map(type_schema).collect::<Vec<_>>()}),
     }
 }
 
+/// Adds the keys of `more` to `object`, if both are objects.
 fn merged(mut object: Json, more: Json) -> Json {
     if let (Some(object), Json::Object(more)) = (object.as_object_mut(), more) {
         object.extend(more);

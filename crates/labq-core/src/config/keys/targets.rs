@@ -86,6 +86,7 @@ pub const CLUSTER: Section = Section { required: Some("slurm"), ..section(
     key("slots", Whole(1), "How many runs of a job go at once").or("all"),
 ], ACCESS, SBATCH, RULES])};
 
+/// The keys that become options of `sbatch`.
 #[rustfmt::skip]
 pub const SBATCH: &[Key] = &[
     key("account", Either(&[Text, Number, False]), "As for `sbatch`").or("Slurm's"),
@@ -94,7 +95,7 @@ pub const SBATCH: &[Key] = &[
         "Other options of `sbatch`").see("slurm.md#other-options"),
 ];
 
-/// A site profile has them too.
+/// The keys that describe a cluster's limits and policies. A site profile has them too.
 #[rustfmt::skip]
 pub const RULES: &[Key] = &[
     key("internet", Flag, "`false` if jobs have none, which sets W&B offline").or("`true`")

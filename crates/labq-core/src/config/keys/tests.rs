@@ -1,10 +1,10 @@
-//! Holds the parser to the shapes in the tables.
+//! Checks that the parser agrees with the value types in the tables of keys.
 
 use super::*;
 use crate::config::{ConfigError, ProjectConfig, UserConfig};
 use crate::container::Engine;
 
-/// A file in which the section is sound, up to its last line.
+/// Returns a valid file up to the value of `key` in `section`.
 fn opening(section: &Section, key: &Key) -> String {
     let needs = match (section.id().as_str(), key.name) {
         ("a-job", "command" | "python") => "[jobs.a]",
@@ -30,17 +30,18 @@ fn opening(section: &Section, key: &Key) -> String {
 }
 
 fn parse(section: &Section, text: &str) -> Result<(), ConfigError> {
-    match section.title == CONFIG.title {
-        true => UserConfig::parse(text).map(drop),
-        false => ProjectConfig::parse(text).map(drop),
+    if section.title == CONFIG.title {
+        UserConfig::parse(text).map(drop)
+    } else {
+        ProjectConfig::parse(text).map(drop)
     }
 }
 
-/// A value of each form that the shape allows.
-fn samples(shape: &ValueType) -> Vec<String> {
+/// Returns a value of each form that the type allows.
+fn samples(value_type: &ValueType) -> Vec<String> {
     let all = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect();
-    let each = |shape, form: fn(String) -> String| samples(shape).into_iter().map(form).collect();
-    match shape {
+    let each = |inner, form: fn(String) -> String| samples(inner).into_iter().map(form).collect();
+    match value_type {
         ValueType::Text => all(&["'a'"]),
         ValueType::Flag => all(&["true", "false"]),
         ValueType::False => all(&["false"]),
@@ -58,8 +59,8 @@ fn samples(shape: &ValueType) -> Vec<String> {
         ValueType::Any => all(&["1", "'a'", "[1]"]),
         ValueType::List(item) => each(item, |item| format!("[{item}]")),
         ValueType::Named(value) => each(value, |value| format!("{{ a = {value} }}")),
-        ValueType::Either(shapes) => shapes.iter().flat_map(samples).collect(),
-        // Each has its own turn.
+        ValueType::Either(types) => types.iter().flat_map(samples).collect(),
+        // Each table is tested as a section of its own.
         ValueType::Table(_) | ValueType::Targets => Vec::new(),
     }
 }
@@ -89,7 +90,7 @@ fn the_parser_takes_every_form_that_a_key_is_said_to_have() {
 
 #[test]
 fn the_parser_reads_every_key_and_holds_numbers_to_their_least() {
-    // As text, nearly any value will do for it.
+    // `gpu_model` is converted to text, so it accepts nearly any value.
     let is_lenient = |key: &Key| key.name == "gpu_model";
     for (section, key) in all_keys().filter(|(_, key)| !is_lenient(key)) {
         let opening = opening(section, key);
