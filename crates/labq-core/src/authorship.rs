@@ -1,6 +1,6 @@
 //! Which run wrote a file in a folder that runs share.
 //!
-//! Nothing watches a run's writes. A file's times say which runs were at work when it was written,
+//! Nothing watches a run's writes. A file's times say which runs were active when it was written,
 //! and among runs that worked side by side, its path says which one it belongs to.
 
 use std::collections::{BTreeSet, HashMap};
@@ -13,57 +13,58 @@ use serde::{Deserialize, Serialize};
 /// A stretch of time, with both of its ends.
 pub type Period = RangeInclusive<Timestamp>;
 
-/// The kernel stamps files by a coarse clock, which is up to this much behind.
+/// How far a file's timestamp may lag, since the kernel stamps files by a coarse clock.
 const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(10);
 
 /// A run that may have written outside its own folders. The paths are those of one machine.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Writer {
     pub job: String,
-    /// Whether its files are to go to the trash.
+    /// Whether the run's files are to be moved to the trash.
     pub goes: bool,
-    /// Whether it had these very folders. Otherwise only copies of its files can be here.
+    /// Whether the run used these very folders. Otherwise only copies of its files can be here.
     pub wrote_here: bool,
-    /// When its attempts were at work.
+    /// When its attempts were running.
     pub periods: Vec<Period>,
     /// The folders in which it may have written anything.
     pub folders: Vec<PathBuf>,
     pub checkpoint: Option<PathBuf>,
-    /// The starts of the paths that its job spells out for it, such as `/models/fold_0`.
+    /// The path prefixes that its job spells out for it, such as `/models/fold_0`.
     pub named_paths: Vec<String>,
     /// Its parameters as a program might put them into a name, such as `fold 0`.
     pub labels: Vec<String>,
 }
 
-/// When a file was written, and when it was made, if its disk keeps that.
+/// When a file was modified, and when it was created, if its file system records that.
 #[derive(Debug, Clone, Copy)]
 pub struct FileTimes {
     pub modified: Timestamp,
     pub created: Option<Timestamp>,
 }
 
-/// The period in which something with this stamp happened. Some disks keep only whole seconds.
+/// Returns the period in which an event with this timestamp happened. Some file systems keep only
+/// whole seconds.
 fn period_of(stamp: Timestamp) -> Period {
     let is_whole = stamp.subsec_nanosecond() == 0;
     let length = if is_whole { CLOCK_TICK + SignedDuration::from_secs(1) } else { CLOCK_TICK };
     stamp..=stamp.checked_add(length).unwrap_or(stamp)
 }
 
-/// Whose a file is. The numbers are positions in the list of writers.
+/// Which run wrote a file. The numbers are positions in the list of writers.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Author {
-    /// One of these wrote it, and all of them go.
+    /// One of these writers wrote the file, and the files of all of them are to be trashed.
     Going(Vec<usize>),
-    /// Either may have written it, and only the first goes.
+    /// Either writer may have written the file, and only the first one's files are to be trashed.
     Either { going: usize, staying: usize },
-    /// This writer changed it, but did not make it.
+    /// This writer changed the file, but did not create it.
     Changed(usize),
-    /// No run wrote it, and this writer would take it for its checkpoint.
+    /// No run wrote the file, and this writer would take it for its checkpoint.
     Unknown(usize),
 }
 
 impl Writer {
-    /// Whether a file is its checkpoint, lies in that, or lies beside it and looks like it.
+    /// Whether a file is the writer's checkpoint, lies in it, or lies beside it and looks like it.
     pub fn is_near_checkpoint(&self, path: &Path) -> bool {
         let is_alike = |checkpoint: &PathBuf| {
             path.parent() == checkpoint.parent() && path.extension() == checkpoint.extension()
@@ -71,7 +72,8 @@ impl Writer {
         self.could_resume_from(path) || self.checkpoint.as_ref().is_some_and(is_alike)
     }
 
-    /// Programs keep `checkpoint_final` beside `checkpoint_latest`, and prefer it.
+    /// Whether the writer's program might take this path for its checkpoint. Programs keep
+    /// `checkpoint_final` beside `checkpoint_latest`, and prefer it.
     fn could_resume_from(&self, path: &Path) -> bool {
         let Some(checkpoint) = &self.checkpoint else { return false };
         let first_word =
@@ -81,49 +83,49 @@ impl Writer {
         sibling.is_some_and(|sibling| first_word(sibling) == first_word(checkpoint))
     }
 
-    /// Whether a file lies right in a folder above that of its checkpoint. Programs keep there
-    /// what is common to all runs, as nnU-Net does its `plans.json`.
+    /// Whether a file lies directly in a folder above that of the writer's checkpoint. Programs
+    /// keep there what is common to all runs, as nnU-Net does its `plans.json`.
     fn is_common(&self, path: &Path) -> bool {
         let mut above =
             self.checkpoint.iter().flat_map(|checkpoint| checkpoint.ancestors().skip(2));
         above.any(|folder| Some(folder) == path.parent())
     }
 
-    fn reaches(&self, path: &Path) -> bool {
+    fn could_write_to(&self, path: &Path) -> bool {
         self.folders.iter().any(|folder| path.starts_with(folder)) || self.is_near_checkpoint(path)
     }
 }
 
-/// The words of what a writer names.
-struct Names {
+/// A writer's named paths and labels, each split into words.
+struct WriterNames {
     paths: Vec<Vec<String>>,
     labels: Vec<Vec<String>>,
 }
 
-impl Names {
-    /// The number of words in the longest of its paths that a file's path starts with.
-    fn path_fit(&self, file: &[String]) -> usize {
+impl WriterNames {
+    /// Returns the number of words in the longest named path that the file's path starts with.
+    fn path_score(&self, file: &[String]) -> usize {
         self.paths.iter().filter(|path| file.starts_with(path)).map(Vec::len).max().unwrap_or(0)
     }
 
-    /// That, and then the number of words in the labels that the file's path has.
-    fn fit(&self, file: &[String]) -> (usize, usize) {
+    /// Returns the path score, and then the number of words in the labels that the file's path has.
+    fn score(&self, file: &[String]) -> (usize, usize) {
         let is_in_file =
             |label: &&Vec<String>| file.windows(label.len()).any(|part| part == *label);
-        (self.path_fit(file), self.labels.iter().filter(is_in_file).map(Vec::len).sum())
+        (self.path_score(file), self.labels.iter().filter(is_in_file).map(Vec::len).sum())
     }
 }
 
 /// Finds the authors of files among a list of writers.
 pub struct Authors<'a> {
     writers: &'a [Writer],
-    names: Vec<Names>,
+    names: Vec<WriterNames>,
     /// Each period with its writer, and with the latest end so far, in the order of their starts.
     timeline: Vec<(&'a Period, usize, Timestamp)>,
-    /// The writers that stay, by job.
-    staying: HashMap<&'a str, Vec<usize>>,
-    /// The writers that go, by the folder that has their checkpoint.
-    going: HashMap<&'a Path, Vec<usize>>,
+    /// The writers whose files are kept, by job.
+    kept_by_job: HashMap<&'a str, Vec<usize>>,
+    /// The writers whose files are to be trashed, by the folder that has their checkpoint.
+    trashed_by_folder: HashMap<&'a Path, Vec<usize>>,
 }
 
 impl<'a> Authors<'a> {
@@ -135,17 +137,18 @@ impl<'a> Authors<'a> {
             writers,
             names: Vec::new(),
             timeline: Vec::new(),
-            staying: HashMap::new(),
-            going: HashMap::new(),
+            kept_by_job: HashMap::new(),
+            trashed_by_folder: HashMap::new(),
         };
         for (position, writer) in writers.iter().enumerate() {
-            let (paths, labels) = (all_words(&writer.named_paths), all_words(&writer.labels));
-            authors.names.push(Names { paths, labels });
+            let paths = all_words(&writer.named_paths);
+            let labels = all_words(&writer.labels);
+            authors.names.push(WriterNames { paths, labels });
             authors.timeline.extend(writer.periods.iter().map(|p| (p, position, *p.end())));
             if !writer.goes {
-                authors.staying.entry(&writer.job).or_default().push(position);
+                authors.kept_by_job.entry(&writer.job).or_default().push(position);
             } else if let Some(folder) = writer.checkpoint.as_deref().and_then(Path::parent) {
-                authors.going.entry(folder).or_default().push(position);
+                authors.trashed_by_folder.entry(folder).or_default().push(position);
             }
         }
         authors.timeline.sort_by_key(|(period, ..)| *period.start());
@@ -157,44 +160,47 @@ impl<'a> Authors<'a> {
         authors
     }
 
-    /// `None` if the file has nothing to do with the writers that go.
+    /// Returns a file's author, or `None` if it has nothing to do with the writers to be trashed.
     pub fn of(&self, path: &Path, times: FileTimes) -> Option<Author> {
         let FileTimes { mut modified, created } = times;
-        let goes = |writer: &usize| self.writers[*writer].goes;
-        let mut suspects = self.at_work(&period_of(modified), path);
+        let is_trashed = |writer: &usize| self.writers[*writer].goes;
+        let mut suspects = self.active_writers(&period_of(modified), path);
         // A copy keeps the time of its original, and so is made after it was modified.
         let may_be_copy = created.is_none_or(|created| created > modified);
         if !may_be_copy {
             suspects.retain(|&writer| self.writers[writer].wrote_here);
         }
         // `cp -p` and `tar` give a new file an old time of modification.
-        if let Some(created) = created.filter(|_| suspects.is_empty() && may_be_copy) {
-            suspects = self.at_work(&period_of(created), path);
+        if suspects.is_empty()
+            && may_be_copy
+            && let Some(created) = created
+        {
+            suspects = self.active_writers(&period_of(created), path);
             suspects.retain(|&writer| self.writers[writer].wrote_here);
             modified = created;
         }
         if suspects.is_empty() {
-            let near = path.ancestors().filter_map(|folder| self.going.get(folder)).flatten();
-            let mut misled = near.filter(|&&writer| self.writers[writer].could_resume_from(path));
-            return misled.next().copied().map(Author::Unknown);
+            let near = path.ancestors().filter_map(|folder| self.trashed_by_folder.get(folder)).flatten();
+            let mut resumers = near.filter(|&&writer| self.writers[writer].could_resume_from(path));
+            return resumers.next().copied().map(Author::Unknown);
         }
-        if !suspects.iter().any(goes) {
+        if !suspects.iter().any(is_trashed) {
             return None;
         }
 
         self.keep_best_named(&mut suspects, &words(&path.to_string_lossy()));
-        // Of two runs that followed each other within a tick, the one at work at the stamp wins.
-        let exact = self.at_work(&(modified..=modified), path);
+        // Of two runs that followed each other within a tick, the one active at the timestamp wins.
+        let exact = self.active_writers(&(modified..=modified), path);
         if modified.subsec_nanosecond() != 0 && suspects.iter().any(|s| exact.contains(s)) {
             suspects.retain(|suspect| exact.contains(suspect));
         }
-        let going = suspects.iter().copied().find(goes)?;
-        if let Some(&staying) = suspects.iter().find(|writer| !goes(writer)) {
+        let going = suspects.iter().copied().find(is_trashed)?;
+        if let Some(&staying) = suspects.iter().find(|writer| !is_trashed(writer)) {
             let is_common = self.writers[going].is_common(path);
             return if is_common { None } else { Some(Author::Either { going, staying }) };
         }
 
-        let is_own = |created| self.at_work(&period_of(created), path).iter().any(goes);
+        let is_own = |created| self.active_writers(&period_of(created), path).iter().any(is_trashed);
         if may_be_copy || created.is_some_and(is_own) || self.writers[going].could_resume_from(path)
         {
             Some(Author::Going(suspects))
@@ -205,15 +211,15 @@ impl<'a> Authors<'a> {
         }
     }
 
-    /// The writers that could write to a path at some time in a period.
-    fn at_work(&self, period: &Period, path: &Path) -> Vec<usize> {
+    /// Returns the writers that could write to a path at some time in a period.
+    fn active_writers(&self, period: &Period, path: &Path) -> Vec<usize> {
         let begun = self.timeline.partition_point(|(own, ..)| own.start() <= period.end());
         let mut found = BTreeSet::new();
         for (own, writer, latest_end) in self.timeline[..begun].iter().rev() {
             if latest_end < period.start() {
                 break;
             }
-            if own.end() >= period.start() && self.writers[*writer].reaches(path) {
+            if own.end() >= period.start() && self.writers[*writer].could_write_to(path) {
                 found.insert(*writer);
             }
         }
@@ -225,19 +231,21 @@ impl<'a> Authors<'a> {
         let before = suspects.clone();
         suspects.retain(|&suspect| {
             let job = self.writers[suspect].job.as_str();
-            // Also those that were not at work then, since the clocks of two machines may differ.
-            let staying = self.staying.get(job).into_iter().flatten();
-            let beside = before.iter().filter(|&&other| self.writers[other].job == job);
-            let own = self.names[suspect].fit(file);
-            staying.chain(beside).all(|&other| self.names[other].fit(file) <= own)
+            // Kept writers count even if they were not active then, since the clocks of two
+            // machines may differ.
+            let kept = self.kept_by_job.get(job).into_iter().flatten();
+            let same_job = before.iter().filter(|&&other| self.writers[other].job == job);
+            let own = self.names[suspect].score(file);
+            kept.chain(same_job).all(|&other| self.names[other].score(file) <= own)
         });
         // Another job's parameters are no guide, but its paths are.
-        let best = suspects.iter().map(|&writer| self.names[writer].path_fit(file)).max();
-        suspects.retain(|&writer| Some(self.names[writer].path_fit(file)) == best);
+        let best = suspects.iter().map(|&writer| self.names[writer].path_score(file)).max();
+        suspects.retain(|&writer| Some(self.names[writer].path_score(file)) == best);
     }
 }
 
-/// The runs of letters and the runs of digits, so that `fold_0`, `Fold0` and `fold=0` are alike.
+/// Splits text into groups of letters and of digits, so that `fold_0`, `Fold0` and `fold=0` are
+/// alike.
 fn words(text: &str) -> Vec<String> {
     let characters: Vec<char> = text.to_lowercase().chars().collect();
     let kind = |c: &char| (c.is_alphabetic(), c.is_numeric());
@@ -253,12 +261,12 @@ mod tests {
         Timestamp::from_second(start).unwrap()..=Timestamp::from_second(end).unwrap()
     }
 
-    fn fold(number: u32, goes: bool, at_work: Period) -> Writer {
+    fn fold(number: u32, is_trashed: bool, active: Period) -> Writer {
         Writer {
             job: "train".into(),
-            goes,
+            goes: is_trashed,
             wrote_here: true,
-            periods: vec![at_work],
+            periods: vec![active],
             folders: vec!["/m".into()],
             labels: vec![format!("fold {number}")],
             ..Writer::default()

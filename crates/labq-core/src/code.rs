@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 /// The snapshot that runs get, and how their copies of it are set up.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Code {
-    /// `None` for runs that work in the live folder.
+    /// The id of the snapshot, or `None` for runs that work in the live folder.
     pub snapshot: Option<String>,
-    /// A rough one, for comparing code whose list of files is gone. `None` where there were too
-    /// many files to read.
+    /// A rough fingerprint, for comparing code whose list of files is gone. It is `None` if there
+    /// were too many files to read.
     pub fingerprint: Option<String>,
     pub git_commit: Option<String>,
     /// Whether the code differed from that commit.
@@ -33,9 +33,10 @@ pub struct Code {
 }
 
 impl Code {
+    /// The folder in each copy that holds the links to renamed packages.
     pub const PACKAGE_LINKS: &str = ".labq-imports";
 
-    /// The ids of all that is stored for it.
+    /// Returns the ids of all snapshots that are stored for this code.
     pub fn snapshots(&self) -> impl Iterator<Item = &String> {
         self.snapshot.iter().chain(&self.git)
     }

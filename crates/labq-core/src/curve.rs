@@ -9,25 +9,29 @@ use crate::UserError;
 /// The names under which a line may give its step. The first that it has counts.
 pub const STEP_KEYS: [&str; 4] = ["step", "global_step", "iteration", "epoch"];
 
-/// By metric.
+/// The curves of one run, by metric.
 pub type Curves = BTreeMap<String, Curve>;
 
-/// Steps are finite and rise. A value may be NaN or infinite.
+/// The (step, value) points of one metric. Steps are finite and rise. A value may be NaN or
+/// infinite.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Curve {
     points: Vec<(f64, f64)>,
     /// The point that was written last, which need not have the highest step.
     latest: Option<(f64, f64)>,
-    /// The program gave steps, and its values are not merely numbered.
+    /// Whether the program gave steps. Otherwise its values are merely numbered.
     has_steps: bool,
 }
 
 impl Curve {
-    /// Without a step, the value follows the last. True if it replaces another at its step.
+    /// Adds a value, which follows the last one if it has no step. Returns whether it replaced a
+    /// different value at its step.
     pub fn record(&mut self, step: Option<f64>, value: f64) -> bool {
-        let (given, last) = (step.filter(|step| step.is_finite()), self.points.last().map(|p| p.0));
+        let given = step.filter(|step| step.is_finite());
+        let last = self.points.last().map(|point| point.0);
         let step = given.unwrap_or(last.map_or(1.0, |at| at + 1.0));
-        (self.latest, self.has_steps) = (Some((step, value)), self.has_steps || given.is_some());
+        self.latest = Some((step, value));
+        self.has_steps |= given.is_some();
         if last.is_none_or(|last| step > last) {
             self.points.push((step, value));
             return false;
@@ -42,13 +46,16 @@ impl Curve {
         }
     }
 
-    /// A later attempt goes on from a checkpoint, so what came after that is void. Without steps
-    /// nobody knows what that was, and all of it stays.
+    /// Appends the curve of a later attempt. That attempt starts from a checkpoint, so the points
+    /// after the checkpoint are dropped. Without steps nobody knows which those are, and all stay.
     pub fn resume_with(&mut self, later: &Self) {
-        if let Some(&(first, _)) = later.points.first().filter(|_| later.has_steps) {
+        if later.has_steps
+            && let Some(&(first, _)) = later.points.first()
+        {
             self.points.truncate(self.points.partition_point(|&(step, _)| step < first));
             self.points.extend(&later.points);
-            (self.latest, self.has_steps) = (later.latest, true);
+            self.latest = later.latest;
+            self.has_steps = true;
         } else {
             for &(_, value) in &later.points {
                 self.record(None, value);
@@ -60,15 +67,18 @@ impl Curve {
         &self.points
     }
 
+    /// Returns the points whose values are finite.
     pub fn finite(&self) -> impl Iterator<Item = (f64, f64)> {
         self.points.iter().copied().filter(|(_, value)| value.is_finite())
     }
 
+    /// Returns the value that was written last.
     pub fn last(&self) -> Option<f64> {
         self.latest.map(|(_, value)| value)
     }
 
-    /// The step from which it has had no finite value. A gap that it came back from is none.
+    /// Returns the step since which the curve has had no finite value. A gap that it recovered from
+    /// does not count.
     pub fn diverged_at(&self) -> Option<f64> {
         let (end, _) = self.latest?;
         let up_to_end = self.points.iter().rev().skip_while(|&&(step, _)| step > end);
@@ -76,17 +86,19 @@ impl Curve {
     }
 }
 
-/// Finds metrics in the log of a program that knows nothing of labq.
+/// A regular expression that finds metrics in the log of a program that knows nothing of labq.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     pub regex: Regex,
     /// Each metric, with the number of its group.
     pub metrics: Vec<(String, usize)>,
+    /// The number of the group that holds the step.
     pub step: Option<usize>,
 }
 
 impl Pattern {
-    /// With `name`, that is the metric in its first plain group. Named groups are metrics too.
+    /// Compiles a pattern. `name` names the metric in its first unnamed group. Named groups are
+    /// metrics too.
     pub fn new(name: Option<&str>, pattern: &str) -> Result<Self, UserError> {
         let regex = Regex::new(pattern).map_err(|error| {
             let error = error.to_string();
@@ -97,9 +109,9 @@ impl Pattern {
         })?;
         let groups: Vec<Option<&str>> = regex.capture_names().collect();
         let step = STEP_KEYS.iter().find_map(|key| groups.iter().position(|g| *g == Some(key)));
-        let plain = (1..groups.len()).find(|&at| groups[at].is_none());
+        let unnamed = (1..groups.len()).find(|&at| groups[at].is_none());
         let named = groups.iter().enumerate().filter_map(|(at, name)| Some(((*name)?, at)));
-        let metrics = name.zip(plain).into_iter().chain(named);
+        let metrics = name.zip(unnamed).into_iter().chain(named);
         let metrics = metrics.filter(|(name, _)| !STEP_KEYS.contains(name));
         let metrics: Vec<_> = metrics.map(|(name, at)| (name.to_owned(), at)).collect();
         if metrics.is_empty() {

@@ -1,4 +1,4 @@
-//! Data sets: as they are described, and as one target is supplied with them.
+//! Data sets: as `labq.toml` declares them, and as one target needs to know them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,14 @@ use crate::rewrite::PathMoves;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Dataset {
     pub path: Option<String>,
-    /// By target: where it is already.
+    /// The path at which each target already has the data set, by target.
     pub on: BTreeMap<String, String>,
     pub writable: bool,
+    /// Whether runs read a copy on the fast disk.
     pub stage: bool,
+    /// The manifests whose paths must follow the data.
     pub rewrite: Vec<String>,
-    /// Where it lay when its manifests were written, if not at `path`.
+    /// Where the data was when its manifests were written, if not at `path`.
     pub origin: Option<String>,
 }
 
@@ -28,43 +30,45 @@ pub struct DatasetSpec {
     pub home: Option<PathBuf>,
     /// Its path in the project, if it has one.
     pub inside: Option<PathBuf>,
-    /// Its files are not in the project, though a link to them may be.
+    /// Whether its files are outside the project, though a link to them may be inside.
     pub is_outside: bool,
-    /// Where the target has it already, as written.
+    /// The path at which the target already has it, as written.
     pub there: Option<String>,
     pub writable: bool,
-    /// False for one that only lies in a linked folder, and so may be missing.
+    /// Whether it must exist. This is false for a data set that only lies in a linked folder.
     pub is_needed: bool,
-    /// Relative to the data set.
+    /// The manifests in the data set, relative to it.
     pub manifests: Vec<PathBuf>,
-    /// Relative to the project.
+    /// The manifests in the project, relative to it.
     pub code_manifests: Vec<PathBuf>,
-    /// What the paths in manifests start with.
+    /// The prefixes that the paths in manifests start with.
     pub origins: Vec<PathBuf>,
-    /// What in it belongs to other sets, and is only sent where it is missing.
+    /// The paths in it that belong to other data sets, and are only sent where they are missing.
     pub nested: Vec<PathBuf>,
 }
 
 impl DatasetSpec {
-    /// Whether the host's version of this path in it is the one that counts.
+    /// Whether the host's version of this path in the data set is the one that counts.
     pub fn is_hosts_own(&self, path: &Path) -> bool {
         self.writable || self.nested.iter().any(|nested| path.starts_with(nested))
     }
 }
 
+/// What one target must know of each data set, by name.
 pub type DatasetSpecs = BTreeMap<String, DatasetSpec>;
 
 /// Each data set's path on one machine.
 pub type Locations = BTreeMap<String, PathBuf>;
 
-/// Takes each set's paths from wherever they have been to where it is `now`.
+/// Returns the moves that take each data set's paths from wherever they have been to where it is
+/// `now`.
 pub fn moves(datasets: &DatasetSpecs, before: &Locations, now: &Locations) -> PathMoves {
     let mut moves = PathMoves::new();
-    for (name, place) in now {
-        // A path that is right already must not pass for one in a folder further up.
+    for (name, path) in now {
+        // The current path maps to itself, so that it is not taken for one in a folder further up.
         let origins = datasets.get(name).into_iter().flat_map(|dataset| &dataset.origins);
-        let from = [place].into_iter().chain(before.get(name)).chain(origins);
-        moves.extend(from.map(|from| (from.clone(), place.clone())));
+        let from = [path].into_iter().chain(before.get(name)).chain(origins);
+        moves.extend(from.map(|from| (from.clone(), path.clone())));
     }
     moves
 }

@@ -1,4 +1,4 @@
-//! The environment that a job asks for, and what a machine has made of that.
+//! The environment that a job asks for, and what a machine has built for it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use crate::container::{Container, Image};
 use crate::text::single_quoted;
 use crate::torch::Torch;
 
+/// Environment variables, by name.
 pub type Vars = BTreeMap<String, String>;
 
 /// Where a job's Python packages come from.
@@ -27,38 +28,45 @@ pub enum Packages {
 pub struct Env {
     pub modules: Vec<String>,
     pub packages: Option<Packages>,
-    /// Shell lines.
+    /// Shell lines that set up the environment.
     pub activate: Option<String>,
     pub container: Option<Container>,
-    /// Only their names.
+    /// The names of the secret variables, without their values.
     pub secrets: Vec<String>,
-    /// Those that differ on this target. They are no part of the job's command.
+    /// The variables that differ on this target. They are no part of the job's command.
     pub vars: Vars,
 }
 
 impl Env {
-    /// Its modules and its own lines, for bash. The user's first line stays the first.
+    /// Returns bash code that loads the modules and then runs `activate`. The user's first line
+    /// stays the first.
     pub fn lines(&self) -> Option<String> {
+        if self.modules.is_empty() {
+            return self.activate.clone();
+        }
         let modules: Vec<String> = self.modules.iter().map(|name| single_quoted(name)).collect();
-        let load = (!modules.is_empty()).then(|| format!("module load {}", modules.join(" ")));
-        load.into_iter().chain(self.activate.clone()).reduce(|load, own| format!("{load}; {own}"))
+        let load = format!("module load {}", modules.join(" "));
+        match &self.activate {
+            Some(own) => Some(format!("{load}; {own}")),
+            None => Some(load),
+        }
     }
 
-    /// Whether a shell has to set it up.
+    /// Whether a shell has to set the environment up.
     pub fn needs_activation(&self) -> bool {
         !self.modules.is_empty() || self.packages.is_some() || self.activate.is_some()
     }
 
-    /// Whether a machine has to check or build anything before runs can have it.
+    /// Whether a machine has to check or build anything before runs can use the environment.
     pub fn needs_providing(&self) -> bool {
         self.needs_activation() || self.container.is_some() || !self.secrets.is_empty()
     }
 }
 
-/// One `env` table. `Some(None)` drops what an earlier one said.
+/// One `env` table. A field that is `Some(None)` drops what an earlier layer set.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Layer {
-    /// `None` if it holds for all.
+    /// The target that the layer applies to, or `None` for all.
     pub target: Option<String>,
     pub modules: Option<Vec<String>>,
     pub packages: Option<Option<Packages>>,
@@ -68,13 +76,13 @@ pub struct Layer {
     pub vars: Vars,
 }
 
-/// The variables that hold on every target.
+/// Returns the variables that hold on every target.
 pub fn common_vars(layers: &[Layer]) -> Vars {
     let common = layers.iter().filter(|layer| layer.target.is_none());
     common.flat_map(|layer| layer.vars.clone()).collect()
 }
 
-/// Later layers win.
+/// Merges the layers that apply to a target. Later layers win.
 pub fn settle(layers: &[Layer], target: &str) -> Env {
     let mut env = Env::default();
     let applies = |layer: &&Layer| layer.target.as_ref().is_none_or(|name| name == target);
@@ -105,13 +113,13 @@ pub struct BuiltEnv {
     /// Folders of the project that its requirements name. Runs import from their own copy of them.
     pub import_roots: Vec<String>,
     pub image: Option<Image>,
-    /// For a job that takes cards.
+    /// What was found out about PyTorch, for a job that uses GPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub torch: Option<Torch>,
-    /// From a check: the program or the script that its command names in vain.
+    /// The program or script that the job's command names, if a check did not find it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lacks: Option<String>,
 }
 
-/// By job.
+/// The built environments, by job.
 pub type BuiltEnvs = BTreeMap<String, BuiltEnv>;

@@ -29,6 +29,7 @@ impl Goal {
         }
     }
 
+    /// Returns the goal in words, for messages.
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Min => "lower is better",

@@ -11,35 +11,42 @@ pub const LOCAL_TARGET: &str = "local";
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HostSettings {
+    /// The most runs at once, over all projects.
     pub slots: Option<u32>,
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
     pub python: Option<String>,
-    /// In percent.
+    /// How full a disk may be for a run to start, in percent.
     pub max_full: Option<u32>,
+    /// The free space at which `max_full` no longer counts.
     pub ample_space: Option<Size>,
     /// Shell lines that set up the environment of runs.
     pub activate: Option<String>,
+    /// The labq binary for the host: a local file to send, or else a path on the host.
     pub binary: Option<String>,
+    /// The folder on the bulk disk for code, data and results.
     pub work: Option<String>,
+    /// The folder on the fast disk for working copies and staged data.
     pub fast: Option<String>,
-    /// For staged copies on the fast disk.
+    /// How much of the fast disk staged copies may take.
     pub cache_size: Option<Size>,
 }
 
+/// A machine, with its settings.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Host {
-    /// As `ssh` takes it: `hoff` or `ludwig@hoff`. Or `local`, for this very machine.
+    /// The address as `ssh` takes it, such as `hoff` or `ludwig@hoff`, or `local` for this machine.
     pub address: String,
     pub settings: HostSettings,
 }
 
 impl Host {
+    /// Whether the host is this machine.
     pub fn is_here(&self) -> bool {
         self.address == LOCAL_TARGET
     }
 
-    /// The address without its user.
+    /// Returns the address without its user.
     pub fn name(&self) -> &str {
         self.address.rsplit('@').next().unwrap_or(&self.address)
     }

@@ -16,8 +16,9 @@ use crate::{UserError, shell, template};
 /// The file in an attempt's folder in which its shell command notes a step that failed.
 pub const STEP_REPORT: &str = ".failed-step";
 
-/// Each is set to the run's number of cores. `MKL_NUM_THREADS` beats `OMP_NUM_THREADS` in torch,
-/// and numexpr refuses a count above its maximum, so none can be left to follow another.
+/// The variables that are set to the run's number of cores. `MKL_NUM_THREADS` beats
+/// `OMP_NUM_THREADS` in torch, and numexpr refuses a count above its maximum, so none can be left
+/// to follow another.
 pub const THREAD_VARIABLES: [&str; 8] = [
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -29,62 +30,66 @@ pub const THREAD_VARIABLES: [&str; 8] = [
     "PYTHON_CPU_COUNT",
 ];
 
-/// Linux takes no single argument over 128 KiB.
-const ARGUMENT_CHARS: usize = 30_000;
+/// The most characters of JSON in one argument. Linux takes no single argument over 128 KiB.
+const MAX_ARGUMENT_CHARS: usize = 30_000;
 
 /// What only the machine that runs an attempt knows.
 #[derive(Debug, Clone, Copy)]
 pub struct LaunchContext<'a> {
-    /// Counted over all of the run's submissions.
+    /// The number of the attempt, counted over all of the run's submissions.
     pub attempt: u32,
     pub cpus: usize,
-    /// The indexes of its cards. `None` leaves it those that its submitter sees.
+    /// The indexes of the run's GPUs. With `None`, it keeps those that its submitter sees.
     pub gpus: Option<&'a [u32]>,
     pub gpu_count: u32,
     pub port: u16,
     pub out: &'a Path,
-    /// For an attempt that resumes.
+    /// The earlier attempt's `{out}`, if this attempt resumes.
     pub previous_out: Option<&'a Path>,
     pub metrics: &'a Path,
     /// The attempt's folder, where a Python job's Series are written.
     pub series: &'a Path,
     pub project_path: &'a Path,
-    /// Has a folder for each job that this one comes after.
+    /// A folder with a subfolder for each job that this one comes after.
     pub after: &'a Path,
     pub data: &'a Locations,
-    /// For a job with `each`: the paths of its files, and a folder of links to them.
+    /// The paths of the batch's files, for a job with `each`.
     pub inputs: &'a [String],
+    /// A folder of links to those files.
     pub inputs_dir: &'a Path,
     pub shell: &'a Path,
     pub python: &'a Path,
     pub shim: &'a Path,
 }
 
+/// The arguments and variables with which a process is started.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Launch {
     pub argv: Vec<String>,
-    /// Set on top of the submitter's environment.
+    /// The variables that are set on top of the submitter's environment.
     pub env: BTreeMap<String, String>,
 }
 
-/// Where a Ludwig job saves its files, relative to its working folder.
+/// Returns where a Ludwig job saves its files, relative to its working folder.
 pub fn ludwig_save_path(package: &str, run: &PlannedRun) -> String {
     format!("{package}_runs/{}/{}/saves", run.folder, run.name)
 }
 
-/// Indexes, since many programs take the entries for numbers. CUDA's own order is fastest first,
-/// and agrees with `nvidia-smi` only when told to.
+/// Returns the variables that confine a run to these GPUs. They hold indexes, since many programs
+/// take the entries for numbers. CUDA's own order is fastest first, and agrees with `nvidia-smi`
+/// only when told to.
 pub fn gpu_variables(indexes: &[u32]) -> [(String, String); 2] {
     let list = indexes.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     [("CUDA_VISIBLE_DEVICES".into(), list), ("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into())]
 }
 
-/// Refuses a run whose command could not be put together, before it is queued.
+/// Rejects a run whose command could not be put together, before it is queued.
 pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
-    let (path, data) = (Path::new("/"), &BTreeMap::new());
-    // Whether a name is fit for its place is found out with the run, which can then leave it out.
+    let path = Path::new("/");
+    let data = &BTreeMap::new();
+    // The real file names are checked only when the run starts, which can then leave a file out.
     let inputs = &["/input".to_owned()];
-    let setting = LaunchContext {
+    let context = LaunchContext {
         attempt: 1,
         cpus: 1,
         gpus: None,
@@ -104,9 +109,9 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
         shim: path,
     };
     if job.resume_program().is_some() {
-        build(job, run, &LaunchContext { previous_out: Some(path), ..setting })?;
+        build(job, run, &LaunchContext { previous_out: Some(path), ..context })?;
     }
-    let launch = build(job, run, &setting)?;
+    let launch = build(job, run, &context)?;
     if launch.argv.iter().chain(launch.env.values()).any(|text| text.contains('\0')) {
         return Err(UserError::new(
             format!("the command of {} would hold a NUL character", run.id),
@@ -116,17 +121,18 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
     Ok(())
 }
 
+/// Builds the command line and the variables of one attempt.
 pub fn build(
     job: &Job,
     run: &PlannedRun,
-    setting: &LaunchContext<'_>,
+    context: &LaunchContext<'_>,
 ) -> Result<Launch, UserError> {
-    let lookup = |name: &str| placeholder(name, job, run, setting);
+    let lookup = |name: &str| placeholder_value(name, job, run, context);
     let mut env = Vars::new();
     for name in THREAD_VARIABLES {
         // What the job's own set-up lines export stays, except that it cannot enter a container.
         if job.env.container.is_some() || !job.activation_exports(name) {
-            env.insert(name.to_owned(), setting.cpus.to_string());
+            env.insert(name.to_owned(), context.cpus.to_string());
         }
     }
     // Otherwise Python holds back its output, and `logs -f` shows nothing for hours.
@@ -134,42 +140,44 @@ pub fn build(
     env.extend(job.all_vars().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
     if job.has_port {
         let own = PORT_VARIABLES.iter().find_map(|name| env.get(*name).cloned());
-        let port = own.unwrap_or_else(|| setting.port.to_string());
+        let port = own.unwrap_or_else(|| context.port.to_string());
         for name in PORT_VARIABLES {
             env.entry(name.to_owned()).or_insert_with(|| port.clone());
         }
     }
-    env.extend(setting.gpus.into_iter().flat_map(gpu_variables));
+    if let Some(indexes) = context.gpus {
+        env.extend(gpu_variables(indexes));
+    }
     env.extend([
         ("LABQ_RUN".into(), run.id.to_string()),
-        ("LABQ_OUT".into(), text(setting.out)),
-        ("LABQ_METRICS".into(), text(setting.metrics)),
+        ("LABQ_OUT".into(), path_text(context.out)),
+        ("LABQ_METRICS".into(), path_text(context.metrics)),
         ("LABQ_SEED".into(), lookup("seed").unwrap_or_default()),
-        ("LABQ_ATTEMPT".into(), setting.attempt.to_string()),
+        ("LABQ_ATTEMPT".into(), context.attempt.to_string()),
     ]);
 
     let words = |name: &str| match name {
-        INPUTS if job.each.is_some() => Some(setting.inputs.to_vec()),
+        INPUTS if job.each.is_some() => Some(context.inputs.to_vec()),
         _ => lookup(name).map(|value| vec![value]),
     };
     let mut params = run.params.clone();
     if job.each.is_some() {
-        params.set(INPUTS, inputs::list(setting.inputs));
+        params.set(INPUTS, inputs::list(context.inputs));
     }
-    let later = job.resume_program().filter(|_| setting.previous_out.is_some());
-    let argv = match later.unwrap_or(&job.program) {
+    let resume_program = if context.previous_out.is_some() { job.resume_program() } else { None };
+    let argv = match resume_program.unwrap_or(&job.program) {
         Program::Python(function) => {
-            python_call("call", function, text(setting.out), params, run, setting)
+            python_argv("call", function, path_text(context.out), params, run, context)
         }
         Program::Ludwig(package) => {
-            let (function, save_path) =
-                (format!("{package}.job:main"), ludwig_save_path(package, run));
-            python_call("call-ludwig", &function, save_path, params, run, setting)
+            let function = format!("{package}.job:main");
+            let save_path = ludwig_save_path(package, run);
+            python_argv("call-ludwig", &function, save_path, params, run, context)
         }
         command => {
-            let report = setting.series.join(STEP_REPORT);
-            let shell = Shell { program: setting.shell, report: job.strict.then_some(&report) };
-            arguments(command, shell, words, &mut env)?
+            let report = context.series.join(STEP_REPORT);
+            let shell = Shell { program: context.shell, report: job.strict.then_some(&report) };
+            command_argv(command, shell, words, &mut env)?
         }
     };
     Ok(Launch { argv, env })
@@ -183,18 +191,18 @@ struct Shell<'a> {
     report: Option<&'a Path>,
 }
 
-/// Values that a shell is to see go into `env`.
-fn arguments(
+/// Returns the arguments of a command. Values that a shell is to see are added to `env`.
+fn command_argv(
     command: &Program,
     shell: Shell<'_>,
     words: impl Fn(&str) -> Option<Vec<String>>,
     env: &mut Vars,
 ) -> Result<Vec<String>, UserError> {
-    let mut script = |command: &str, report: Option<&Path>| {
+    let mut compile_script = |command: &str, report: Option<&Path>| {
         let mut script = shell::compile(command, &words)?;
         if let Some(report) = report {
             script.text = script.with_checked_steps();
-            env.insert(shell::REPORT_VARIABLE.to_owned(), text(report));
+            env.insert(shell::REPORT_VARIABLE.to_owned(), path_text(report));
         }
         env.extend(script.variables);
         Ok::<_, UserError>(script.text)
@@ -204,35 +212,38 @@ fn arguments(
             Some(plain) => {
                 plain.into_iter().flat_map(|word| template::fill_words(word, &words)).collect()
             }
-            None => vec![text(shell.program), "-c".into(), script(command, shell.report)?],
+            None => vec![path_text(shell.program), "-c".into(), compile_script(command, shell.report)?],
         });
     }
-    let (written, mut argv) = (command.words(), Vec::new());
+    let written = command.words();
+    let mut argv = Vec::new();
     for (position, word) in written.iter().enumerate() {
-        match shell::script_follows(&written[..position]) {
-            true => argv.push(script(word, None)?),
-            false => argv.extend(template::fill_words(word, &words)),
+        if shell::script_follows(&written[..position]) {
+            argv.push(compile_script(word, None)?);
+        } else {
+            argv.extend(template::fill_words(word, &words));
         }
     }
     Ok(argv)
 }
 
 fn data_path(name: &str, data: &Locations) -> Option<String> {
-    data.get(name.strip_prefix("data.")?).map(|path| text(path))
+    data.get(name.strip_prefix("data.")?).map(|path| path_text(path))
 }
 
-/// Replaces `{data.NAME}` alone, for what belongs to no run.
+/// Replaces only `{data.NAME}`, in text that belongs to no run.
 pub fn fill_data(written: &str, data: &Locations) -> String {
     template::fill(written, |name| data_path(name, data))
 }
 
-/// The job's variables that are the same for all of its runs.
+/// Returns the job's variables that are the same for all of its runs.
 pub fn fixed_vars(job: &Job, data: &Locations) -> Vars {
     let is_fixed = |text: &str| template::names(text).all(|name| data_path(name, data).is_some());
     let fixed = job.all_vars().filter(|(_, text)| is_fixed(text));
     fixed.map(|(name, text)| (name.clone(), fill_data(text, data))).collect()
 }
 
+/// Builds the command line and the variables of a job's `setup` command.
 pub fn setup(
     job: &Job,
     program: &Program,
@@ -242,17 +253,18 @@ pub fn setup(
 ) -> Result<Launch, UserError> {
     let shell = Shell { program: shell, report: job.strict.then_some(report) };
     let mut env = fixed_vars(job, data);
-    let argv = arguments(program, shell, |name| Some(vec![data_path(name, data)?]), &mut env)?;
+    let argv = command_argv(program, shell, |name| Some(vec![data_path(name, data)?]), &mut env)?;
     Ok(Launch { argv, env })
 }
 
-/// The job's `checkpoint`, relative to the working folder unless it is absolute.
-pub fn checkpoint(job: &Job, run: &PlannedRun, setting: &LaunchContext<'_>) -> Option<String> {
+/// Returns the job's `checkpoint`, which is relative to the working folder unless it is absolute.
+pub fn checkpoint(job: &Job, run: &PlannedRun, context: &LaunchContext<'_>) -> Option<String> {
     let written = job.resume.as_ref()?.checkpoint.as_ref()?;
-    Some(template::fill(written, |name| placeholder(name, job, run, setting)))
+    Some(template::fill(written, |name| placeholder_value(name, job, run, context)))
 }
 
-/// The command with the values that are known before it starts. For reading, not for a shell.
+/// Returns the command with the values that are known before it starts. It is for reading, not for
+/// a shell.
 pub fn preview(job: &Job, run: &PlannedRun) -> String {
     let fill = |text: &str| template::fill(text, |name| planned_value(name, job, run));
     match &job.program {
@@ -263,14 +275,14 @@ pub fn preview(job: &Job, run: &PlannedRun) -> String {
     }
 }
 
-/// The value of a placeholder that is known before the run starts.
+/// Returns the value of a placeholder, if it is known before the run starts.
 pub fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
     match (run.params.get(name), name) {
         (Some(_), INPUTS) if job.each.is_some() => Some(first_few(inputs::of(&run.params), 2)),
         (Some(value), _) => {
-            let usual = value.to_string();
-            let typed = job.spellings.get(name).and_then(|spellings| spellings.get(&usual));
-            Some(typed.cloned().unwrap_or(usual))
+            let canonical = value.to_string();
+            let typed = job.spellings.get(name).and_then(|spellings| spellings.get(&canonical));
+            Some(typed.cloned().unwrap_or(canonical))
         }
         (None, "rep") => Some(run.id.rep.to_string()),
         (None, "seed") => Some(run.seed.to_string()),
@@ -278,58 +290,58 @@ pub fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> 
     }
 }
 
-fn placeholder(
+fn placeholder_value(
     name: &str,
     job: &Job,
     run: &PlannedRun,
-    setting: &LaunchContext<'_>,
+    context: &LaunchContext<'_>,
 ) -> Option<String> {
     match name {
-        INPUTS if job.each.is_some() => return Some(setting.inputs.join("\n")),
-        INPUTS_DIR if job.each.is_some() => return Some(text(setting.inputs_dir)),
+        INPUTS if job.each.is_some() => return Some(context.inputs.join("\n")),
+        INPUTS_DIR if job.each.is_some() => return Some(path_text(context.inputs_dir)),
         _ => {}
     }
     if let Some(value) = planned_value(name, job, run) {
         return Some(value);
     }
     Some(match name.split_once('.') {
-        Some(("data", set)) => text(setting.data.get(set)?),
+        Some(("data", set)) => path_text(context.data.get(set)?),
         Some(("after", other)) if job.after.iter().any(|job| job == other) => {
-            text(&setting.after.join(other))
+            path_text(&context.after.join(other))
         }
         _ => match name {
-            "cpus" => setting.cpus.to_string(),
-            "port" if job.has_port => setting.port.to_string(),
-            "gpus" => setting.gpu_count.to_string(),
+            "cpus" => context.cpus.to_string(),
+            "port" if job.has_port => context.port.to_string(),
+            "gpus" => context.gpu_count.to_string(),
             "previous_out" if job.resume.is_some() => {
-                text(setting.previous_out.unwrap_or(setting.out))
+                path_text(context.previous_out.unwrap_or(context.out))
             }
-            "out" => text(setting.out),
+            "out" => path_text(context.out),
             _ => return None,
         },
     })
 }
 
-fn python_call(
+fn python_argv(
     verb: &str,
     function: &str,
     save_path: String,
     mut params: Params,
     run: &PlannedRun,
-    setting: &LaunchContext<'_>,
+    context: &LaunchContext<'_>,
 ) -> Vec<String> {
     params.set("param_name", Value::Str(run.folder.clone()));
-    params.set("project_path", Value::Str(text(setting.project_path)));
+    params.set("project_path", Value::Str(path_text(context.project_path)));
     params.set("job_name", Value::Str(run.name.clone()));
     params.set("save_path", Value::Str(save_path));
     let json: Vec<char> = serde_json::json!(params).to_string().chars().collect();
 
-    let mut argv = vec![text(setting.python), text(setting.shim), verb.to_owned()];
-    argv.extend([function.to_owned(), text(setting.series)]);
-    argv.extend(json.chunks(ARGUMENT_CHARS).map(String::from_iter));
+    let mut argv = vec![path_text(context.python), path_text(context.shim), verb.to_owned()];
+    argv.extend([function.to_owned(), path_text(context.series)]);
+    argv.extend(json.chunks(MAX_ARGUMENT_CHARS).map(String::from_iter));
     argv
 }
 
-fn text(path: &Path) -> String {
+fn path_text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }

@@ -6,7 +6,7 @@ use crate::UserError;
 use crate::text::printable;
 use crate::variables::{DEADLINE_VARIABLE, PORT_VARIABLES};
 
-/// They differ from run to run, so the imports must not depend on them.
+/// The variables that differ from run to run. The imports must not depend on them.
 pub const PER_RUN_VARIABLES: [&str; 8] = [
     "LABQ_RUN",
     "LABQ_OUT",
@@ -21,6 +21,7 @@ pub const PER_RUN_VARIABLES: [&str; 8] = [
 /// Python's options that take no value and do not change what it starts.
 const PLAIN_FLAGS: &str = "bBdEIOPqRsSuv";
 
+/// Returns the trimmed name, or fails if it cannot name a Python module.
 pub fn check_module(name: &str) -> Result<String, UserError> {
     let is_identifier = |part: &str| {
         part.starts_with(|c: char| c.is_alphabetic() || c == '_')
@@ -47,15 +48,16 @@ pub enum Kind {
 /// A command line that starts Python, in its parts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Invocation<'a> {
-    /// With its own options.
+    /// The interpreter, with its own options.
     pub interpreter: &'a [String],
     pub kind: Kind,
+    /// The script, module or code to run.
     pub main: &'a str,
     pub arguments: &'a [String],
 }
 
 impl<'a> Invocation<'a> {
-    /// The error completes "… because".
+    /// Splits a command line that starts Python. The error is text that completes "… because".
     pub fn parse(argv: &'a [String]) -> Result<Self, String> {
         let program = argv.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let version = program.strip_prefix("python");

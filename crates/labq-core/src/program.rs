@@ -6,16 +6,18 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Program {
+    /// A script for a shell.
     Shell(String),
+    /// A program and its arguments, which no shell reads.
     Arguments(Vec<String>),
-    /// `package.module:function`.
+    /// A Python function, as `package.module:function`.
     Python(String),
     /// The package whose `job.main` is called.
     Ludwig(String),
 }
 
 impl Program {
-    /// The shell command or the arguments, as written. Empty for a Python job.
+    /// Returns the shell command or the arguments as written, or nothing for a Python job.
     pub fn words(&self) -> &[String] {
         match self {
             Self::Shell(command) => std::slice::from_ref(command),
@@ -24,7 +26,7 @@ impl Program {
         }
     }
 
-    /// Roughly what a shell would split it into, which is enough to find programs and paths.
+    /// Splits the command roughly as a shell would, which is enough to find programs and paths.
     pub fn rough_words(&self) -> impl Iterator<Item = &str> {
         let separates = |c: char| c.is_whitespace() || "\"';&|()=".contains(c);
         self.words().iter().flat_map(move |text| text.split(separates))

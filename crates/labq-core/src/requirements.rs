@@ -15,6 +15,7 @@ pub enum Reference<'a> {
     Local(&'a str),
 }
 
+/// Returns the paths that the text of a `requirements.txt` names.
 pub fn references(text: &str) -> Vec<Reference<'_>> {
     text.split(['\n', '\r']).filter_map(reference).collect()
 }
@@ -26,7 +27,7 @@ fn reference(line: &str) -> Option<Reference<'_>> {
         Some(rest.trim_start_matches([' ', '=', '\t']))
     };
     if let Some(path) = value(&["--requirement", "--constraint", "-r", "-c"]) {
-        return (!path.contains("://")).then_some(Reference::Include(path));
+        return if path.contains("://") { None } else { Some(Reference::Include(path)) };
     }
     let editable = value(&["--editable", "-e"]);
     let path = editable.unwrap_or(line).split(['[', ';']).next()?.trim();
@@ -46,7 +47,8 @@ fn get<'a>(table: &'a DeTable<'a>, key: &str) -> Option<&'a DeValue<'a>> {
     table.iter().find(|(name, _)| name.get_ref() == key).map(|(_, value)| value.get_ref())
 }
 
-/// The `project.dependencies` of a `pyproject.toml`. `None` if only a build can tell them.
+/// Returns the `project.dependencies` of a `pyproject.toml`, or `None` if only a build can tell
+/// them.
 pub fn dependencies(text: &str) -> Result<Option<Vec<String>>, UserError> {
     let document = parse("pyproject.toml", text)?;
     let Some(project) = get(&document, "project").and_then(DeValue::as_table) else {
@@ -57,10 +59,13 @@ pub fn dependencies(text: &str) -> Result<Option<Vec<String>>, UserError> {
         Some(items.filter_map(|item| Some(item.get_ref().as_str()?.to_owned())).collect())
     };
     let is_dynamic = texts("dynamic").unwrap_or_default().iter().any(|key| key == "dependencies");
-    Ok((!is_dynamic).then(|| texts("dependencies").unwrap_or_default()))
+    if is_dynamic {
+        return Ok(None);
+    }
+    Ok(Some(texts("dependencies").unwrap_or_default()))
 }
 
-/// The versions in a `uv.lock`, as constraints for pip. A package that is locked at several
+/// Returns the versions in a `uv.lock`, as constraints for pip. A package that is locked at several
 /// versions, for several platforms, gets the range between them.
 pub fn locked_versions(text: &str) -> Result<Vec<String>, UserError> {
     let document = parse("uv.lock", text)?;

@@ -10,10 +10,10 @@ use unicode_normalization::UnicodeNormalization;
 use crate::UserError;
 use crate::encoding::decode;
 
-/// Each folder as manifests name it, with where it lies now.
+/// Pairs of a folder as manifests name it, and where that folder is now.
 pub type PathMoves = Vec<(PathBuf, PathBuf)>;
 
-/// Gives the new content, and how many paths it has changed. `name` tells the format.
+/// Returns the new content of a manifest, and how many paths have changed. `name` tells the format.
 pub fn rewrite(
     name: &Path,
     content: &[u8],
@@ -37,24 +37,27 @@ pub fn rewrite(
     let mut spellings: Vec<(String, String)> = Vec::new();
     for (from, to) in moves {
         let [from, to] = [from, to].map(|path| path.to_string_lossy().into_owned());
-        for from in with_accents(&from) {
-            spellings.extend(spell(&extension, &from).into_iter().zip(spell(&extension, &to)));
+        for from in unicode_variants(&from) {
+            spellings.extend(format_spellings(&extension, &from).into_iter().zip(format_spellings(&extension, &to)));
         }
     }
     spellings.retain(|(from, _)| from.len() > 1);
     spellings.sort_by_key(|(from, _)| std::cmp::Reverse(from.len()));
 
-    let (mut result, mut at, mut changed) = (Vec::with_capacity(content.len()), 0, 0);
+    let mut result = Vec::with_capacity(content.len());
+    let mut at = 0;
+    let mut changed = 0;
     while let Some(&byte) = content.get(at) {
         let (before, rest) = content.split_at(at);
-        let is_here = |(from, _): &&(String, String)| {
+        let matches_here = |(from, _): &&(String, String)| {
             rest.strip_prefix(from.as_bytes()).is_some_and(ends_name) && may_start_path(before)
         };
-        match spellings.iter().find(is_here) {
+        match spellings.iter().find(matches_here) {
             Some((from, to)) => {
-                check_plain(name, &extension, from, to)?;
+                check_needs_no_quotes(name, &extension, from, to)?;
                 result.extend(to.as_bytes());
-                (at, changed) = (at + from.len(), changed + 1);
+                at += from.len();
+                changed += 1;
             }
             None => {
                 result.push(byte);
@@ -65,16 +68,17 @@ pub fn rewrite(
     Ok((result, changed))
 }
 
-/// A Mac can list `é` as an `e` and an accent, where the keyboard gives one letter. A path may be
-/// typed up to any folder, and listed from there on.
-fn with_accents(path: &str) -> BTreeSet<String> {
+/// Returns the ways in which a path's accents may be encoded. A Mac can list `é` as an `e` and an
+/// accent, where the keyboard gives one letter. A path may be typed up to any folder, and listed
+/// from there on.
+fn unicode_variants(path: &str) -> BTreeSet<String> {
     let cuts = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
     let mixed = cuts.map(|at| path[..at].nfc().chain(path[at..].nfd()).collect());
     mixed.chain([path.to_owned()]).collect()
 }
 
-/// The ways in which a format may write a path.
-fn spell(extension: &str, path: &str) -> Vec<String> {
+/// Returns the ways in which a file format may write a path.
+fn format_spellings(extension: &str, path: &str) -> Vec<String> {
     match extension {
         "yaml" | "yml" => vec![path.to_owned(), yaml_escaped(path)],
         _ if extension.contains("json") => json_spellings(path).into(),
@@ -82,7 +86,8 @@ fn spell(extension: &str, path: &str) -> Vec<String> {
     }
 }
 
-/// Python escapes all that is not ASCII, and pandas every slash too.
+/// Returns the ways in which JSON may write a path. Python escapes all that is not ASCII, and
+/// pandas every slash too.
 fn json_spellings(path: &str) -> [String; 4] {
     let quoted = serde_json::Value::from(path).to_string();
     let plain = &quoted[1..quoted.len() - 1];
@@ -94,7 +99,7 @@ fn json_spellings(path: &str) -> [String; 4] {
     [plain.replace('/', "\\/"), ascii.replace('/', "\\/"), plain.to_owned(), ascii]
 }
 
-/// As PyYAML writes it unless it is told to allow Unicode.
+/// Escapes a path as PyYAML does unless it is told to allow Unicode.
 fn yaml_escaped(path: &str) -> String {
     let escape = |character: char| match u32::from(character) {
         ..0x80 => character.to_string(),
@@ -105,7 +110,7 @@ fn yaml_escaped(path: &str) -> String {
     path.chars().map(escape).collect()
 }
 
-/// `/mnt/data` is not in `/backup/mnt/data`.
+/// Whether a path may start after these bytes. `/mnt/data` must not match in `/backup/mnt/data`.
 fn may_start_path(before: &[u8]) -> bool {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-~/".contains(byte);
     let is_after_blank = before == "\u{feff}".as_bytes() || before.ends_with("\u{a0}".as_bytes());
@@ -114,7 +119,8 @@ fn may_start_path(before: &[u8]) -> bool {
         || before.last().is_none_or(|byte| byte.is_ascii() && !is_in_name(byte))
 }
 
-/// `/mnt/data` is not in `/mnt/data2`, nor in `/mnt/data 2/x`.
+/// Whether a name ends before these bytes. `/mnt/data` must not match in `/mnt/data2`, nor in
+/// `/mnt/data 2/x`.
 fn ends_name(rest: &[u8]) -> bool {
     let next = rest.iter().position(|&byte| byte != b' ').map(|at| (at, rest[at]));
     match next {
@@ -123,14 +129,15 @@ fn ends_name(rest: &[u8]) -> bool {
     }
 }
 
-/// Whether a value needs quotes is decided by all of it, which is not known here.
-fn check_plain(name: &Path, extension: &str, from: &str, to: &str) -> Result<(), UserError> {
-    let signs: &[&str] = match extension {
+/// Fails if the new path adds a character that the format would have to quote. Quoting depends on
+/// the whole value, which is not known here.
+fn check_needs_no_quotes(name: &Path, extension: &str, from: &str, to: &str) -> Result<(), UserError> {
+    let special: &[&str] = match extension {
         "csv" | "tsv" => &[",", ";", "\"", "\t"],
         "yaml" | "yml" => &[",", "\"", "'", "\\", ": ", " #", "[", "]", "{", "}"],
         _ => &[],
     };
-    match signs.iter().find(|sign| to.contains(**sign) && !from.contains(**sign)) {
+    match special.iter().find(|sign| to.contains(**sign) && !from.contains(**sign)) {
         None => Ok(()),
         Some(sign) => Err(UserError::new(
             format!("the `{sign}` in {to} would change the meaning of {}", name.display()),

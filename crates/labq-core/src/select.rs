@@ -2,6 +2,7 @@
 
 use crate::run::RunId;
 
+/// A run id or a prefix of one, which selects a job, a configuration or a single run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Selector {
     pub job: String,
@@ -17,7 +18,7 @@ impl Selector {
         Some(Self { job, config: number()?, rep: number()? })
     }
 
-    /// The lowest id that it can match.
+    /// Returns the lowest id that the selector can match.
     pub fn first(&self) -> RunId {
         RunId {
             job: self.job.clone(),

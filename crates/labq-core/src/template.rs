@@ -1,12 +1,14 @@
 //! `{name}` placeholders. Only known names are replaced, so `${HOME}` and `awk '{print}'` pass
 //! through.
 
+/// A part of a template: literal text, or the name in a placeholder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Token<'a> {
     Text(&'a str),
     Placeholder(&'a str),
 }
 
+/// Whether the text can be the name of a placeholder.
 pub fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(is_name_char)
 }
@@ -17,10 +19,11 @@ fn is_name_char(character: char) -> bool {
 
 /// Splits a template at its known placeholders. `{{name}}` stands for a literal `{name}`.
 pub fn split(template: &str, known: impl Fn(&str) -> bool) -> Vec<Token<'_>> {
-    let mut pieces = Vec::new();
+    let mut tokens = Vec::new();
     let mut taken = 0;
     for (open, _) in template.match_indices('{') {
-        let (before, after) = (&template[..open], &template[open + 1..]);
+        let before = &template[..open];
+        let after = &template[open + 1..];
         let name = &after[..after.find(|c| !is_name_char(c)).unwrap_or(after.len())];
         let end = open + name.len() + 2;
         let closed = after[name.len()..].starts_with('}');
@@ -28,23 +31,23 @@ pub fn split(template: &str, known: impl Fn(&str) -> bool) -> Vec<Token<'_>> {
             continue;
         }
         if before.ends_with('{') && template[end..].starts_with('}') {
-            pieces.extend([
+            tokens.extend([
                 Token::Text(&template[taken..open - 1]),
                 Token::Text(&template[open..end]),
             ]);
             taken = end + 1;
         } else {
-            pieces.extend([Token::Text(&template[taken..open]), Token::Placeholder(name)]);
+            tokens.extend([Token::Text(&template[taken..open]), Token::Placeholder(name)]);
             taken = end;
         }
     }
-    pieces.push(Token::Text(&template[taken..]));
-    pieces
+    tokens.push(Token::Text(&template[taken..]));
+    tokens
 }
 
-/// Every name in braces, known or not.
+/// Returns every name in braces, known or not.
 pub fn names(template: &str) -> impl Iterator<Item = &str> {
-    split(template, |_| true).into_iter().filter_map(|piece| match piece {
+    split(template, |_| true).into_iter().filter_map(|token| match token {
         Token::Placeholder(name) => Some(name),
         Token::Text(_) => None,
     })
@@ -54,22 +57,25 @@ pub fn names(template: &str) -> impl Iterator<Item = &str> {
 pub fn fill(template: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
     split(template, |name| lookup(name).is_some())
         .into_iter()
-        .map(|piece| match piece {
+        .map(|token| match token {
             Token::Text(text) => text.to_owned(),
             Token::Placeholder(name) => lookup(name).unwrap_or_default(),
         })
         .collect()
 }
 
-/// For an argument. A placeholder with several values parts it, as `"$@"` would.
+/// Replaces the placeholders in one argument. One with several values splits it, as `"$@"` would.
 pub fn fill_words(template: &str, lookup: impl Fn(&str) -> Option<Vec<String>>) -> Vec<String> {
-    let (mut words, mut word) = (Vec::new(), String::new());
-    for piece in split(template, |name| lookup(name).is_some()) {
-        match piece {
+    let mut words = Vec::new();
+    let mut word = String::new();
+    for token in split(template, |name| lookup(name).is_some()) {
+        match token {
             Token::Text(text) => word.push_str(text),
             Token::Placeholder(name) => {
                 for (position, value) in lookup(name).iter().flatten().enumerate() {
-                    words.extend((position > 0).then(|| std::mem::take(&mut word)));
+                    if position > 0 {
+                        words.push(std::mem::take(&mut word));
+                    }
                     word.push_str(value);
                 }
             }

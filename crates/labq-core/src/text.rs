@@ -1,11 +1,12 @@
 //! Small pieces of wording that messages share.
 
-/// `1 run`, `12,000 runs`.
+/// Formats a number with its noun, as in `1 run` or `12,000 runs`.
 pub fn count(number: impl TryInto<u128>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u128::MAX);
     format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
 }
 
+/// Formats a number with commas between the thousands.
 pub fn thousands(number: u128) -> String {
     let digits = number.to_string();
     let mut grouped = String::new();
@@ -18,24 +19,24 @@ pub fn thousands(number: u128) -> String {
     grouped
 }
 
-/// `a, b, c and 4 more`.
-pub fn first_few(items: impl IntoIterator<Item = impl ToString>, most: usize) -> String {
+/// Lists up to `limit` items and counts the rest, as in `a, b, c and 4 more`.
+pub fn first_few(items: impl IntoIterator<Item = impl ToString>, limit: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(most).map(|item| item.to_string()).collect();
+    let shown: Vec<String> = items.by_ref().take(limit).map(|item| item.to_string()).collect();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{} and {} more", shown.join(", "), thousands(more as u128)),
     }
 }
 
-/// The known word that `typed` most likely was meant to be.
+/// Returns the known word that `typed` was most likely meant to be.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
     let length = typed.chars().count();
     let tolerance = (length / 3).max(1);
     known
         .into_iter()
-        // The distance is at least this, and costs the product of the lengths.
+        // The edit distance is at least the difference in length, and is slow to compute.
         .filter(|word| word.chars().count().abs_diff(length) <= tolerance)
         .map(|word| (strsim::damerau_levenshtein(&typed, &word.to_lowercase()), word))
         // Any two single letters are one edit apart, which says nothing.
@@ -44,7 +45,7 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, word)| word)
 }
 
-/// The next step after an unknown name: the likely one, or else the choices.
+/// Returns a hint for an unknown name: the likely name, or else the choices.
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     match closest(typed, known.iter().copied()) {
@@ -67,7 +68,7 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// One word for a POSIX shell.
+/// Quotes text as one word for a POSIX shell.
 pub fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -5,27 +5,29 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-/// Notes, tables, pictures and logs. No tool loads them unless it is told to.
+/// The extensions of notes, tables, pictures and logs. No tool loads these unless it is told to.
 const DOCUMENT_EXTENSIONS: [&str; 30] = [
     "bak", "bib", "csv", "docx", "eps", "err", "gif", "htm", "html", "ipynb", "jpeg", "jpg",
     "json", "jsonl", "log", "md", "mp4", "out", "pdf", "png", "pptx", "rst", "svg", "swo", "swp",
     "tex", "tsv", "txt", "xlsx", "zip",
 ];
 
-/// Tools find files with these in their names by themselves, as in `config.json`.
+/// Words in the names of files that tools find by themselves, as in `config.json`.
 const TOOL_WORDS: [&str; 4] = ["config", "package", "requirements", "CMakeLists"];
 
-/// Packaging files and comments name these all the time, and no run reads them for that.
-const FRONT_PAGES: [&str; 4] = ["README", "LICENSE", "CHANGELOG", "CITATION"];
+/// Files that packaging files and comments often name, although no run reads them for that reason.
+const BOILERPLATE_NAMES: [&str; 4] = ["README", "LICENSE", "CHANGELOG", "CITATION"];
 
-/// In these files a path needs no quotes. The empty one is for the likes of `Makefile`.
+/// The extensions of files in which a path needs no quotes. The empty one is for names like
+/// `Makefile`.
 const UNQUOTED_EXTENSIONS: [&str; 10] =
     ["", "bash", "cfg", "conf", "ini", "sbatch", "sh", "slurm", "yaml", "yml"];
 
-/// A path that starts like this leads out of the code.
-const OUTSIDE: [&str; 5] = ["{out}", "$LABQ_OUT", "${LABQ_OUT}", "{data.", "{after."];
+/// The prefixes of paths that lead out of the code.
+const OUTSIDE_PREFIXES: [&str; 5] = ["{out}", "$LABQ_OUT", "${LABQ_OUT}", "{data.", "{after."];
 
-/// These stand for text that is filled in, as in `*.png`, `{name}.png`, `$name.png` and `%d.png`.
+/// The characters that stand for text that is filled in, as in `*.png`, `{name}.png`, `$name.png`
+/// and `%d.png`.
 const WILDCARDS: [char; 6] = ['*', '?', '{', '}', '$', '%'];
 
 /// Whether a file counts only for the runs that mention it.
@@ -34,21 +36,22 @@ pub fn is_document(path: &Path) -> bool {
     let is_for_tools = TOOL_WORDS.iter().any(|word| name.contains(word));
     let extension = extension_of(name).to_lowercase();
     (DOCUMENT_EXTENSIONS.contains(&extension.as_str()) && !is_for_tools)
-        || (is_front_page(name) && extension.is_empty())
+        || (is_boilerplate(name) && extension.is_empty())
         || name.ends_with('~')
 }
 
 /// Whether a statement in this text names a file, and opens something to append to it.
 pub fn appends_to(text: &str, file_name: &str) -> bool {
-    const SIGNS: [&str; 10] = [
+    const APPEND_MARKERS: [&str; 10] = [
         "tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\"",
     ];
     text.split(['\n', ';', '|', '&']).any(|statement| {
         let Some((before, _)) = statement.rsplit_once(file_name) else { return false };
-        before.contains(">>") || SIGNS.iter().any(|sign| statement.contains(sign))
+        before.contains(">>") || APPEND_MARKERS.iter().any(|marker| statement.contains(marker))
     })
 }
 
+/// The paths that some commands and files mention.
 #[derive(Debug, Clone, Default)]
 pub struct Mentions {
     /// The last part of each path.
@@ -69,23 +72,24 @@ struct Pattern {
 }
 
 impl Mentions {
-    /// For a command or the value of a parameter, in which any word may be a path.
+    /// Adds the paths in a command or in the value of a parameter, where any word may be a path.
     pub fn add_command(&mut self, text: &str) {
         for word in text.split(is_separator) {
             self.add_word(word, true);
         }
     }
 
+    /// Adds the paths that the text of a file mentions.
     pub fn add_file(&mut self, path: &Path, text: &str) {
         let needs_quotes =
             !is_document(path) && !UNQUOTED_EXTENSIONS.contains(&extension_of(name_of(path)));
         let is_comment = |line: &str| !is_document(path) && line.trim_start().starts_with('#');
         for line in text.lines().filter(|line| !is_comment(line)) {
             let mut follows_quote = false;
-            for piece in line.split_inclusive(is_separator) {
-                let (word, ends_in_quote) =
-                    (piece.trim_end_matches(is_separator), piece.ends_with(['"', '\'']));
-                if !is_front_page(word) {
+            for token in line.split_inclusive(is_separator) {
+                let word = token.trim_end_matches(is_separator);
+                let ends_in_quote = token.ends_with(['"', '\'']);
+                if !is_boilerplate(word) {
                     self.add_word(word, !needs_quotes || follows_quote || ends_in_quote);
                 }
                 follows_quote = ends_in_quote;
@@ -93,9 +97,10 @@ impl Mentions {
         }
     }
 
-    /// `may_be_path` is false for a word of a program that is more likely a variable.
+    /// Adds one word. `may_be_path` is false for a word of a program that is more likely a
+    /// variable.
     fn add_word(&mut self, word: &str, may_be_path: bool) {
-        if OUTSIDE.iter().any(|start| word.starts_with(start)) {
+        if OUTSIDE_PREFIXES.iter().any(|start| word.starts_with(start)) {
             return;
         }
         let mut parts: Vec<&str> = word.split('/').filter(|part| !part.is_empty()).collect();
@@ -123,7 +128,7 @@ impl Mentions {
         }
     }
 
-    /// Whether the file's own name stands in the text.
+    /// Whether the text has the file's own name.
     pub fn names(&self, path: &Path) -> bool {
         self.names.contains(last_word(name_of(path)))
     }
@@ -138,12 +143,12 @@ impl Mentions {
                 && (pattern.folder.is_empty() || folders().any(|folder| folder == pattern.folder))
         };
         self.names(path)
-            || (!is_front_page(name)
+            || (!is_boilerplate(name)
                 && (folders().any(|folder| self.folders.contains(folder))
                     || self.patterns.iter().any(matches)))
     }
 
-    /// The same for a path that may be a folder, of which any file will do.
+    /// Whether the text reaches this path or, if it is a folder, any file in it.
     pub fn reaches_into(&self, path: &Path) -> bool {
         let name = last_word(name_of(path));
         self.folders.contains(name)
@@ -152,11 +157,12 @@ impl Mentions {
     }
 }
 
-fn is_separator(letter: char) -> bool {
-    letter.is_whitespace() || "\"'`,;:=()[]<>|&\\@".contains(letter)
+fn is_separator(character: char) -> bool {
+    character.is_whitespace() || "\"'`,;:=()[]<>|&\\@".contains(character)
 }
 
-/// Text is cut into words, so `my prompt.md` is known by `prompt.md`.
+/// Returns the last word of a name. Text is cut into words, so `my prompt.md` is known by
+/// `prompt.md`.
 fn last_word(name: &str) -> &str {
     name.rsplit(is_separator).find(|word| !word.is_empty()).unwrap_or(name)
 }
@@ -169,8 +175,8 @@ fn extension_of(name: &str) -> &str {
     name.rsplit_once('.').map_or("", |(_, extension)| extension)
 }
 
-fn is_front_page(name: &str) -> bool {
-    FRONT_PAGES.iter().any(|start| name.starts_with(start))
+fn is_boilerplate(name: &str) -> bool {
+    BOILERPLATE_NAMES.iter().any(|start| name.starts_with(start))
 }
 
 #[cfg(test)]

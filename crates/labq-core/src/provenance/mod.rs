@@ -37,7 +37,7 @@ impl Stale {
     pub const ALL: [Self; 5] =
         [Self::Command, Self::Code, Self::Data, Self::Environment, Self::Inputs];
 
-    /// Completes "made with …".
+    /// Returns the words that complete "made with …".
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Command => "another command",
@@ -56,7 +56,7 @@ pub struct Provenance {
     pub at: Timestamp,
     /// The job's [`Job::command_id`], if it is known.
     pub command: Option<String>,
-    /// From [`file_naming_text`].
+    /// The job's [`file_naming_text`].
     pub text: String,
     pub code: Code,
     pub fingerprints: Fingerprints,
@@ -65,14 +65,14 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    /// The id of the list of its files, if there is such a list.
+    /// Returns the id of the list of the code's files, if there is such a list.
     pub fn code_files(&self) -> Option<&str> {
         let listed = self.fingerprints.code.as_ref().map(|code| &code.files);
         listed.or(self.code.snapshot.as_ref()).map(String::as_str)
     }
 }
 
-/// All that a job says in which the name of a file can stand.
+/// Returns all the text of a job in which the name of a file can appear.
 pub fn file_naming_text(job: &Job) -> String {
     let mut texts: Vec<&str> = job.templates().chain(job.env.activate.as_deref()).collect();
     if let Some(Packages::Requirements(file)) = &job.env.packages {
@@ -90,10 +90,11 @@ pub struct Fingerprints {
     pub code: Option<CodeFingerprint>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub data: DataFingerprints,
-    /// By target, so that runs on different targets can be told to be of one version.
+    /// The fingerprints by target, so that runs on different targets can be seen to be of one
+    /// version.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub targets: BTreeMap<String, TargetFingerprint>,
-    /// By the job that it comes after.
+    /// The fingerprints of the jobs that this one comes after, by job.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub after: BTreeMap<String, AfterFingerprint>,
 }
@@ -104,24 +105,27 @@ impl Fingerprints {
     }
 }
 
+/// The hashes of a project's code.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CodeFingerprint {
-    /// Covers every file, and names the stored list of them.
+    /// A hash of every file, which also names the stored list of them.
     pub files: String,
-    /// Covers the files that count for every run, which are all but the documents.
+    /// A hash of the files that count for every run, which are all but the documents.
     pub programs: String,
 }
 
-/// By `{data.NAME}`, by a linked path of the project, or by [`EACH`].
+/// The fingerprints of a job's data, by `{data.NAME}`, by a linked path of the project, or by
+/// [`EACH`].
 pub type DataFingerprints = BTreeMap<String, DataFingerprint>;
 
+/// The hashes of one data source.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DataFingerprint {
     #[serde(flatten)]
     pub source: DataSource,
-    /// Covers the names, sizes and times of the files, and names the stored list of them.
+    /// A hash of the names, sizes and times of the files, which also names the stored list of them.
     pub listing: String,
-    /// Covers the names and the bytes. Large data is hashed later, and has none here.
+    /// A hash of the names and the bytes. Large data is hashed later, and has none here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<String>,
 }
@@ -136,6 +140,7 @@ pub struct DataSource {
     pub without: Vec<PathBuf>,
 }
 
+/// How a job refers to a data source.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DataKind {
@@ -143,7 +148,7 @@ pub enum DataKind {
     Set,
     /// A linked path, such as an ignored `data/`. Runs may write there.
     Link,
-    /// What this pattern of a job's `each` matches.
+    /// The files that this pattern of a job's `each` matches.
     Each(String),
 }
 
@@ -163,12 +168,13 @@ pub struct TargetFingerprint {
     pub data: BTreeMap<String, String>,
 }
 
-/// The parts of `env` and the job's `setup`. Those that are not set are left out.
+/// Returns hashes of the parts of `env` and of the job's `setup`, leaving out those that are not
+/// set.
 pub fn environment_settings(job: &Job, env: &Env) -> SettingFingerprints {
     let mut vars = env.vars.clone();
     vars.remove(TORCH_SWITCH);
     let container = env.container.as_ref();
-    hashed([
+    hash_settings([
         ("modules", serde_json::json!(env.modules)),
         ("activate", serde_json::json!(env.activate)),
         ("packages", serde_json::json!(env.packages)),
@@ -182,16 +188,16 @@ pub fn environment_settings(job: &Job, env: &Env) -> SettingFingerprints {
     ])
 }
 
-/// The settings of a host that reach the job's runs.
+/// Returns hashes of the settings of a host that affect the job's runs.
 pub fn host_settings(job: &Job, machine: &HostSettings) -> SettingFingerprints {
     let python = if job.calls_python() { machine.python.as_ref() } else { None };
-    hashed([
+    hash_settings([
         ("the target's activate", serde_json::json!(machine.activate)),
         ("the target's python", serde_json::json!(python)),
     ])
 }
 
-fn hashed<const N: usize>(values: [(&str, serde_json::Value); N]) -> SettingFingerprints {
+fn hash_settings<const N: usize>(values: [(&str, serde_json::Value); N]) -> SettingFingerprints {
     let is_set = |value: &serde_json::Value| {
         !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
     };
@@ -199,7 +205,7 @@ fn hashed<const N: usize>(values: [(&str, serde_json::Value); N]) -> SettingFing
     set.map(|(name, value)| (name.to_owned(), short_hash(value.to_string()))).collect()
 }
 
-/// The keys whose values differ, or that only one of the maps has.
+/// Returns the keys whose values differ, or that only one of the maps has.
 pub fn differing_keys<'a, V: PartialEq>(
     one: &'a BTreeMap<String, V>,
     other: &'a BTreeMap<String, V>,
@@ -211,16 +217,16 @@ pub fn differing_keys<'a, V: PartialEq>(
 /// The runs that an `{after.JOB}` holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AfterFingerprint {
-    /// From [`runs_fingerprint`].
+    /// The [`runs_fingerprint`] of the runs.
     pub runs: String,
-    /// The latest submission with a run of that job, be it among these or not.
+    /// The latest submission with a run of that job, whether or not that run is among these.
     pub latest: u32,
-    /// Their configurations, if `-p` chose others than the job's own.
+    /// The configurations of the runs, if `-p` chose others than the job's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen: Option<BTreeSet<u32>>,
 }
 
-/// Covers each run with the name of its folder, which is new whenever the run is done again.
+/// Hashes each run's id with the name of its folder, which is new whenever the run is done again.
 pub fn runs_fingerprint<'a>(runs: impl Iterator<Item = (&'a RunId, &'a Path)>) -> String {
     let name = |folder: &Path| folder.file_name().unwrap_or_default().display().to_string();
     short_hash(runs.map(|(id, folder)| format!("{id} {}\n", name(folder))).collect::<String>())

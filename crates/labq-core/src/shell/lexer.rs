@@ -1,10 +1,11 @@
-//! Where in a script a placeholder stands, and what refers to a variable there.
+//! Tracks how a script is quoted at a placeholder, and so how to refer to a variable there.
 
 use std::collections::VecDeque;
 
 use super::{is_plain_char, script_follows};
 use crate::text::single_quoted;
 
+/// A construct that is open at the current position.
 #[derive(Debug, Clone, PartialEq)]
 enum Context {
     /// Inside `(…)` or `$(…)`.
@@ -13,10 +14,10 @@ enum Context {
     /// Between `case … in` and `esac`, where a `)` ends a pattern.
     Case,
     Arithmetic,
-    Single,
+    SingleQuotes,
     /// Inside `$'…'`.
-    Ansi,
-    Double,
+    AnsiQuotes,
+    DoubleQuotes,
     Comment,
     HereDocument(HereDocument),
 }
@@ -35,27 +36,31 @@ pub struct Lexer {
     escaped: bool,
     previous: char,
     command: Command,
-    /// Those that go on after the parentheses or backticks that are open.
-    interrupted: Vec<Command>,
+    /// The commands that continue after the parentheses or backticks that are open.
+    outer_commands: Vec<Command>,
+    /// Whether the next word is the delimiter of a here-document.
     delimiter_follows: bool,
-    announced: VecDeque<HereDocument>,
+    /// The here-documents that begin after the current line.
+    pending_documents: VecDeque<HereDocument>,
 }
 
+/// The command that is being read.
 #[derive(Default)]
 struct Command {
     word: String,
     word_is_quoted: bool,
     words: Vec<String>,
-    /// Follows the current word, where that is the script of another shell.
+    /// A lexer for the current word, if that is the script of another shell.
     inner: Option<Box<Lexer>>,
 }
 
 impl Lexer {
+    /// Advances over one character of the script.
     pub fn feed(&mut self, character: char) {
         let previous = std::mem::replace(&mut self.previous, character);
         if std::mem::take(&mut self.escaped) {
             self.previous = '\0';
-            if self.contexts.last() == Some(&Context::Double) && !"$`\"\\\n".contains(character) {
+            if self.contexts.last() == Some(&Context::DoubleQuotes) && !"$`\"\\\n".contains(character) {
                 self.extend_word('\\');
             }
             if character != '\n' {
@@ -86,8 +91,8 @@ impl Lexer {
                 self.end_line();
             }
             (Some(Context::Comment), _) => {}
-            (Some(Context::Single | Context::Ansi), '\'')
-            | (Some(Context::Double), '"')
+            (Some(Context::SingleQuotes | Context::AnsiQuotes), '\'')
+            | (Some(Context::DoubleQuotes), '"')
             | (Some(Context::Arithmetic), ')') => {
                 self.contexts.pop();
             }
@@ -97,14 +102,14 @@ impl Lexer {
                 self.command.word.clear();
                 self.feed(character);
             }
-            (Some(Context::Single), _) => self.extend_word(character),
+            (Some(Context::SingleQuotes), _) => self.extend_word(character),
             (_, '\\') => self.escaped = true,
-            (Some(Context::Ansi), _) => self.extend_word(character),
+            (Some(Context::AnsiQuotes), _) => self.extend_word(character),
             (Some(Context::Arithmetic), '(') => self.contexts.push(Context::Arithmetic),
             (Some(Context::Arithmetic), _) => {}
             (_, '`') => self.open(Context::Backticks),
-            (Some(Context::Double), '(') if previous == '$' => self.open(Context::Parentheses),
-            (Some(Context::Double), _) => self.extend_word(character),
+            (Some(Context::DoubleQuotes), '(') if previous == '$' => self.open(Context::Parentheses),
+            (Some(Context::DoubleQuotes), _) => self.extend_word(character),
             _ => self.feed_unquoted(previous, character),
         }
     }
@@ -114,9 +119,9 @@ impl Lexer {
             '\'' | '"' => {
                 self.command.word_is_quoted = true;
                 self.contexts.push(match character {
-                    '"' => Context::Double,
-                    _ if previous == '$' => Context::Ansi,
-                    _ => Context::Single,
+                    '"' => Context::DoubleQuotes,
+                    _ if previous == '$' => Context::AnsiQuotes,
+                    _ => Context::SingleQuotes,
                 });
             }
             '(' if previous == '(' => self.contexts.push(Context::Arithmetic),
@@ -137,7 +142,7 @@ impl Lexer {
     }
 
     fn open(&mut self, context: Context) {
-        self.interrupted.push(std::mem::take(&mut self.command));
+        self.outer_commands.push(std::mem::take(&mut self.command));
         self.contexts.push(context);
     }
 
@@ -147,12 +152,13 @@ impl Lexer {
             self.end_word();
         }
         self.contexts.pop();
-        self.command = self.interrupted.pop().unwrap_or_default();
-        // For whatever it prints.
+        self.command = self.outer_commands.pop().unwrap_or_default();
+        // The underscore stands for whatever the inner command prints.
         self.extend_word('_');
     }
 
-    fn inner(&mut self) -> Option<&mut Lexer> {
+    /// Returns the lexer for the current word if that is a script, and creates it on first use.
+    fn inner_lexer(&mut self) -> Option<&mut Lexer> {
         if self.command.inner.is_none() && script_follows(&self.command.words) {
             self.command.inner = Some(Box::default());
         }
@@ -161,7 +167,7 @@ impl Lexer {
 
     fn extend_word(&mut self, character: char) {
         self.command.word.push(character);
-        if let Some(inner) = self.inner() {
+        if let Some(inner) = self.inner_lexer() {
             inner.feed(character);
         }
     }
@@ -173,11 +179,13 @@ impl Lexer {
         }
         let word = std::mem::take(&mut self.command.word);
         if std::mem::take(&mut self.delimiter_follows) {
-            self.announced.push_back(HereDocument { delimiter: word, quoted, line: String::new() });
+            self.pending_documents.push_back(HereDocument { delimiter: word, quoted, line: String::new() });
         } else {
             match (word.as_str(), &self.command.words[..]) {
                 ("in", [.., keyword, _]) if keyword == "case" => self.contexts.push(Context::Case),
-                ("esac", _) => drop(self.contexts.pop_if(|last| *last == Context::Case)),
+                ("esac", _) if self.contexts.last() == Some(&Context::Case) => {
+                    self.contexts.pop();
+                }
                 _ => {}
             }
             self.command.words.push(word);
@@ -187,27 +195,31 @@ impl Lexer {
 
     fn end_line(&mut self) {
         self.command = Command::default();
-        self.contexts.extend(self.announced.pop_front().map(Context::HereDocument));
+        if let Some(document) = self.pending_documents.pop_front() {
+            self.contexts.push(Context::HereDocument(document));
+        }
     }
 
-    /// The text that ends a word at this position, and begins the next with the same quoting.
+    /// Returns the text that ends a word at this position, and begins the next with the same
+    /// quoting.
     pub fn word_break(&self) -> &'static str {
         match (self.contexts.last(), &self.command.inner) {
-            (Some(Context::Double), None) => "\" \"",
-            (Some(Context::Single), None) => "' '",
-            (Some(Context::Single), Some(inner)) if inner.word_break() == "\" \"" => "\" \"",
+            (Some(Context::DoubleQuotes), None) => "\" \"",
+            (Some(Context::SingleQuotes), None) => "' '",
+            (Some(Context::SingleQuotes), Some(inner)) if inner.word_break() == "\" \"" => "\" \"",
             _ => " ",
         }
     }
 
-    /// The text that yields `variable` at this position, as one word's worth of data.
-    pub fn refer(&mut self, variable: &str, value: &str) -> Option<String> {
+    /// Returns the text that expands to `variable` here without being split, and advances over it.
+    /// Returns `None` if `value` cannot be passed safely at this position.
+    pub fn feed_reference(&mut self, variable: &str, value: &str) -> Option<String> {
         // A backslash just before the placeholder would escape our quote; a second one pairs up.
         let backslash = if std::mem::take(&mut self.escaped) { "\\" } else { "" };
         self.previous = '\0';
         self.command.word.push('_');
-        let for_inner_shell = match self.inner() {
-            Some(inner) => Some(inner.refer(variable, value)?),
+        let for_inner_shell = match self.inner_lexer() {
+            Some(inner) => Some(inner.feed_reference(variable, value)?),
             None => None,
         };
         let bare = match for_inner_shell {
@@ -215,18 +227,20 @@ impl Lexer {
             None => format!("\"${{{variable}}}\""),
         };
         let reference = match self.contexts.last_mut() {
-            Some(Context::Single) => format!("'{bare}'"),
-            Some(Context::Ansi) => format!("'{bare}$'"),
-            Some(Context::Double) if self.command.inner.is_some() => format!("\"{bare}\""),
-            Some(Context::Double) => format!("${{{variable}}}"),
+            Some(Context::SingleQuotes) => format!("'{bare}'"),
+            Some(Context::AnsiQuotes) => format!("'{bare}$'"),
+            Some(Context::DoubleQuotes) if self.command.inner.is_some() => format!("\"{bare}\""),
+            Some(Context::DoubleQuotes) => format!("${{{variable}}}"),
             // Bash evaluates a variable's content here, command substitutions included.
             Some(Context::Arithmetic) => value.parse::<i64>().ok()?.to_string(),
             Some(Context::HereDocument(document)) => {
                 document.line.push('_');
-                if document.quoted {
-                    value.chars().all(is_plain_char).then(|| value.to_owned())?
-                } else {
+                if !document.quoted {
                     format!("${{{variable}}}")
+                } else if value.chars().all(is_plain_char) {
+                    value.to_owned()
+                } else {
+                    return None;
                 }
             }
             _ => bare,

@@ -16,6 +16,7 @@ use crate::template::{self, Token};
 use lexer::Lexer;
 pub use steps::{FailedStep, REPORT_VARIABLE, check_steps};
 
+/// A shell script whose placeholders have been replaced by references to variables.
 #[derive(Default)]
 pub struct Script {
     pub text: String,
@@ -25,15 +26,16 @@ pub struct Script {
     placeholders: Vec<(String, String)>,
 }
 
-/// A placeholder with several values gives a word for each, as `"$@"` does.
+/// Replaces the placeholders of a shell command by references to variables. A placeholder with
+/// several values gives a word for each, as `"$@"` does.
 pub fn compile(
     command: &str,
     lookup: impl Fn(&str) -> Option<Vec<String>>,
 ) -> Result<Script, UserError> {
     let mut script = Script::default();
     let mut lexer = Lexer::default();
-    for piece in template::split(command, |name| lookup(name).is_some()) {
-        match piece {
+    for token in template::split(command, |name| lookup(name).is_some()) {
+        match token {
             Token::Text(text) => script.add_text(text, &mut lexer),
             Token::Placeholder(name) => {
                 for (position, value) in lookup(name).into_iter().flatten().enumerate() {
@@ -41,10 +43,13 @@ pub fn compile(
                         script.add_text(lexer.word_break(), &mut lexer);
                     }
                     let variable = variable_for(name, position, script.variables.len());
-                    let reference = lexer
-                        .refer(&variable, &value)
-                        .filter(|_| !could_be_evaluated(&value, command));
-                    script.text.push_str(&reference.ok_or_else(|| taken_for_code(name))?);
+                    let Some(reference) = lexer.feed_reference(&variable, &value) else {
+                        return Err(value_as_code_error(name));
+                    };
+                    if could_be_evaluated(&value, command) {
+                        return Err(value_as_code_error(name));
+                    }
+                    script.text.push_str(&reference);
                     script.placeholders.push((variable.clone(), name.to_owned()));
                     script.variables.push((variable, value));
                 }
@@ -55,11 +60,13 @@ pub fn compile(
 }
 
 impl Script {
-    /// Gives the text with a check behind each step, whose name has its placeholders again.
+    /// Returns the text with a check after each step. Steps are named with their placeholders
+    /// restored.
     pub fn with_checked_steps(&self) -> String {
         check_steps(&self.text, |step| {
             let restore = |step: String, (variable, name): &(String, String)| {
-                let (reference, placeholder) = (format!("${{{variable}}}"), format!("{{{name}}}"));
+                let reference = format!("${{{variable}}}");
+                let placeholder = format!("{{{name}}}");
                 let step = step.replace(&format!("\"{reference}\""), &placeholder);
                 step.replace(&reference, &placeholder)
             };
@@ -68,12 +75,14 @@ impl Script {
     }
 
     fn add_text(&mut self, text: &str, lexer: &mut Lexer) {
-        text.chars().for_each(|character| lexer.feed(character));
+        for character in text.chars() {
+            lexer.feed(character);
+        }
         self.text.push_str(text);
     }
 }
 
-fn taken_for_code(name: &str) -> UserError {
+fn value_as_code_error(name: &str) -> UserError {
     UserError::new(
         format!("`{{{name}}}` stands where the shell would take its value for code"),
         "arithmetic takes only whole numbers, and a quoted here-document only plain words; pass \
@@ -81,8 +90,9 @@ fn taken_for_code(name: &str) -> UserError {
     )
 }
 
-fn variable_for(name: &str, among_values: usize, position: usize) -> String {
-    if among_values == 0 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+/// Names the variable for a value: by its placeholder if possible, and otherwise by its position.
+fn variable_for(name: &str, value_index: usize, position: usize) -> String {
+    if value_index == 0 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         format!("LABQ_VALUE_{name}")
     } else {
         format!("LABQ_VALUE_{position}")
@@ -110,19 +120,20 @@ pub fn script_follows(words: &[impl AsRef<str>]) -> bool {
     false
 }
 
-/// Bash runs the `$(…)` in `a[$(…)]` wherever it wants a number, even out of a variable.
+/// Whether bash might run a part of `value`. It runs the `$(…)` in `a[$(…)]` wherever it wants a
+/// number, even out of a variable.
 fn could_be_evaluated(value: &str, command: &str) -> bool {
     let has_subscript = value.split_once('[').is_some_and(|(_, rest)| rest.contains(['$', '`']));
     has_subscript
-        && ["[", "${", "((", "let ", "declare ", "local "].iter().any(|use_| command.contains(use_))
+        && ["[", "${", "((", "let ", "declare ", "local "].iter().any(|code| command.contains(code))
 }
 
-/// The words of a command that a shell would do nothing with but split, and so needs no shell.
+/// Returns the words of a command that needs no shell, because a shell would only split it.
 pub fn plain_words(command: &str, known: impl Fn(&str) -> bool) -> Option<Vec<&str>> {
     let words: Vec<&str> = command.trim().split(' ').filter(|word| !word.is_empty()).collect();
     // A bare name could be a builtin or a keyword, so only paths and Python qualify.
     let program = words.first().filter(|word| word.contains('/') || word.starts_with("python"))?;
-    let is_plain = |piece: &Token<'_>| match piece {
+    let is_plain = |token: &Token<'_>| match token {
         Token::Text(text) => text.chars().all(|c| c == ' ' || is_plain_char(c)),
         Token::Placeholder(_) => true,
     };

@@ -1,4 +1,4 @@
-//! Makes every step of a script count, by putting a check behind each.
+//! Makes every step of a script count, by putting a check after each.
 //!
 //! `set -eo pipefail` would not do. It misses `a && b`, `echo $(a)` and `a &`, it fails
 //! `yes | head`, it names no step, and it reaches into the files that a script sources.
@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::idioms::{
-    QUESTIONS, acts_on_exit_code, call, is_one_program, is_question, may_be_interpreter,
-    only_command, only_steers,
+    TEST_PROGRAMS, acts_on_exit_code, call_words, is_one_program, is_test, may_be_interpreter,
+    only_command, is_only_control_flow,
 };
 use super::syntax::{self, Chain, Command, Compound, Kind, List, Operator, Pipeline};
 use crate::text::single_quoted;
@@ -17,9 +17,9 @@ use crate::text::single_quoted;
 pub const REPORT_VARIABLE: &str = "LABQ_FAILED_STEP";
 
 const FUNCTIONS: &str = include_str!("steps.sh");
-/// An old dash has no `pipefail`. There the report alone tells of a failed stage.
+/// Turns on `pipefail`. An old dash has none, and there only the report tells of a failed stage.
 const PIPEFAIL: &str = "command set -o pipefail 2>/dev/null || :;";
-const NAME_CHARS: usize = 120;
+const MAX_NAME_CHARS: usize = 120;
 
 /// The step at which a script has stopped.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,7 +29,8 @@ pub struct FailedStep {
 }
 
 impl FailedStep {
-    /// Reads the file that [`REPORT_VARIABLE`] names. Later lines only follow from the first.
+    /// Parses the file that [`REPORT_VARIABLE`] names. Only its first line counts, since later
+    /// failures follow from the first.
     pub fn from_report(report: &str) -> Option<Self> {
         let (code, text) = report.lines().next()?.split_once(' ')?;
         Some(Self { code: code.parse().ok()?, text: text.to_owned() })
@@ -38,11 +39,11 @@ impl FailedStep {
     /// Whether its exit code may only mean "no", as when `grep` finds nothing.
     pub fn may_be_an_answer(&self) -> bool {
         let program = self.text.split(' ').next().unwrap_or_default();
-        self.code == 1 && (program == "[[" || QUESTIONS.contains(&program))
+        self.code == 1 && (program == "[[" || TEST_PROGRAMS.contains(&program))
     }
 }
 
-/// Gives a script that stops at its first failed step. `show` turns a step's text into its name.
+/// Returns a script that stops at its first failed step. `show` turns a step's text into its name.
 pub fn check_steps(script: &str, show: impl Fn(&str) -> String) -> String {
     let Some(list) = syntax::parse(script) else {
         return format!("set -e; {PIPEFAIL} {script}");
@@ -50,15 +51,16 @@ pub fn check_steps(script: &str, show: impl Fn(&str) -> String) -> String {
     if is_one_program(&list) {
         return script.to_owned();
     }
-    // A function may be defined before the call that shows it to be a question.
+    // A function may be defined before the call that shows that it may fail, so the walk is
+    // repeated until it finds no more of those.
     let mut checker = Checker::new(script, HashSet::new());
     loop {
-        let known = checker.excused_programs.len();
-        checker.list(&list, Mode::Checked);
-        if checker.excused_programs.len() == known {
+        let known = checker.allowed_to_fail.len();
+        checker.walk_list(&list, Mode::Checked);
+        if checker.allowed_to_fail.len() == known {
             break;
         }
-        checker = Checker::new(script, checker.excused_programs);
+        checker = Checker::new(script, checker.allowed_to_fail);
     }
 
     let functions = FUNCTIONS.lines().map(str::trim).filter(|line| !line.starts_with('#'));
@@ -66,7 +68,7 @@ pub fn check_steps(script: &str, show: impl Fn(&str) -> String) -> String {
     for (number, span) in checker.steps.into_iter().enumerate() {
         let name = show(&script[span]).replace("\\\n", " ");
         let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
-        let name: String = name.chars().take(NAME_CHARS).collect();
+        let name: String = name.chars().take(MAX_NAME_CHARS).collect();
         text += &format!(" labq_{number}={};", single_quoted(&name));
     }
     text.push(' ');
@@ -79,42 +81,44 @@ pub fn check_steps(script: &str, show: impl Fn(&str) -> String) -> String {
     text + &script[copied..]
 }
 
+/// Whether a failure at some place in the script stops it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Checked,
-    /// The script itself deals with a failure here.
-    Excused,
+    /// The script itself handles a failure here.
+    MayFail,
 }
 
-/// What `set +e` and `set +o pipefail` have turned off.
+/// The checks that `set +e` and `set +o pipefail` have turned off.
 #[derive(Debug, Clone, Copy, Default)]
-struct Leniency {
+struct DisabledChecks {
     steps: bool,
     pipes: bool,
 }
 
+/// Walks a parsed script, and collects the text to insert into it.
 struct Checker<'a> {
     script: &'a str,
     insertions: Vec<(usize, String)>,
     steps: Vec<Range<usize>>,
     /// The programs and functions that are allowed to fail somewhere.
-    excused_programs: HashSet<&'a str>,
-    leniency: Leniency,
+    allowed_to_fail: HashSet<&'a str>,
+    disabled: DisabledChecks,
     is_in_background: bool,
-    /// The script's own `set -e` would exit before the step is named, and so is kept from acting.
-    /// That is safe only if all the shell code that it would guard has checks.
+    /// Whether the script's own `set -e` is kept from acting, since it would exit before the step
+    /// is named. That is safe only if all the shell code that it would guard has checks.
     preempts_errexit: bool,
 }
 
 impl<'a> Checker<'a> {
-    fn new(script: &'a str, excused_programs: HashSet<&'a str>) -> Self {
+    fn new(script: &'a str, allowed_to_fail: HashSet<&'a str>) -> Self {
         let unchecked = ["source ", "eval ", "ERR", "()", "function "];
         Self {
             script,
             insertions: Vec::new(),
             steps: Vec::new(),
-            excused_programs,
-            leniency: Leniency::default(),
+            allowed_to_fail,
+            disabled: DisabledChecks::default(),
             is_in_background: false,
             preempts_errexit: script.contains("set -e")
                 && !unchecked.iter().any(|sign| script.contains(sign))
@@ -136,29 +140,30 @@ impl<'a> Checker<'a> {
         self.insert(span.end, format!("; labq_step \"$labq_{number}\" \"${{_-}}\"; }}"));
     }
 
-    fn list(&mut self, list: &List<'a>, mode: Mode) {
+    fn walk_list(&mut self, list: &List<'a>, mode: Mode) {
         for (position, chain) in list.iter().enumerate() {
             let is_handled =
                 list.get(position + 1).is_some_and(|next| acts_on_exit_code(self.script, next));
             let was_in_background = self.is_in_background;
             self.is_in_background |= chain.ampersand.is_some();
-            let is_left_alone = self.leniency.steps
+            let is_left_alone = self.disabled.steps
                 || self.needs_own_pid(chain)
                 || (is_handled && self.script.contains("PIPESTATUS"));
-            self.chain(chain, if is_left_alone { Mode::Excused } else { mode }, is_handled);
+            self.walk_chain(chain, if is_left_alone { Mode::MayFail } else { mode }, is_handled);
             self.is_in_background = was_in_background;
         }
     }
 
     /// Walks a list whose `set` commands do not outlast it.
-    fn inner_list(&mut self, list: &List<'a>, mode: Mode) {
-        let outer = self.leniency;
-        self.list(list, mode);
-        self.leniency = outer;
+    fn walk_inner_list(&mut self, list: &List<'a>, mode: Mode) {
+        let outer = self.disabled;
+        self.walk_list(list, mode);
+        self.disabled = outer;
     }
 
-    /// A check would put a shell between a background program and a script that signals it, or
-    /// waits for it by its pid. It would also make an idle `sleep` look like the start of work.
+    /// Whether a background chain must stay unchecked. A check would put a shell between the
+    /// program and a script that signals it, or waits for it by its pid. It would also make an idle
+    /// `sleep` look like the start of work.
     fn needs_own_pid(&self, chain: &Chain<'a>) -> bool {
         let (Some(ampersand), [pipeline]) = (chain.ampersand, chain.pipelines.as_slice()) else {
             return false;
@@ -168,42 +173,45 @@ impl<'a> Checker<'a> {
             Some(Kind::Subshell(list)) => list.len() > 1,
             _ => false,
         };
-        let until_next = self.script[ampersand..].replace("&&", "");
-        let until_next = until_next.split(" &").next().unwrap_or_default();
-        let is_managed = until_next.contains("$!")
+        let until_next_job = self.script[ampersand..].replace("&&", "");
+        let until_next_job = until_next_job.split(" &").next().unwrap_or_default();
+        let is_managed = until_next_job.contains("$!")
             || ["jobs -p", "kill %", "pkill ", "killall "].iter().any(|w| self.script.contains(w));
         let is_sleep =
-            matches!(pipeline.stages.as_slice(), [only] if call(only).first() == Some(&"sleep"));
+            matches!(pipeline.stages.as_slice(), [only] if call_words(only).first() == Some(&"sleep"));
         is_sleep || (is_managed && !has_own_shell)
     }
 
-    /// `is_handled` says that the script goes on to act on the chain's exit code.
-    fn chain(&mut self, chain: &Chain<'a>, mode: Mode, is_handled: bool) {
+    /// Adds the checks of a chain. `is_handled` says that the script goes on to act on its exit
+    /// code.
+    fn walk_chain(&mut self, chain: &Chain<'a>, mode: Mode, is_handled: bool) {
         let is_or = |pipeline: &Pipeline<'_>| pipeline.followed_by == Some(Operator::Or);
         let last_or = chain.pipelines.iter().rposition(is_or);
         for (position, pipeline) in chain.pipelines.iter().enumerate() {
-            let is_asked = pipeline.followed_by.is_some()
-                && (is_question(pipeline) || only_steers(&chain.pipelines[position + 1..]));
+            let is_condition = pipeline.followed_by.is_some()
+                && (is_test(pipeline) || is_only_control_flow(&chain.pipelines[position + 1..]));
             let has_fallback = is_handled || last_or.is_some_and(|last| position <= last);
-            let is_pipe = pipeline.stages.len() > 1 && !self.leniency.pipes;
+            let is_pipe = pipeline.stages.len() > 1 && !self.disabled.pipes;
             let span = &pipeline.span;
-            if mode == Mode::Excused
+            if mode == Mode::MayFail
                 || pipeline.is_negated
-                || is_asked
+                || is_condition
                 || (has_fallback && !is_pipe)
             {
-                pipeline.stages.iter().for_each(|stage| self.command(stage, Mode::Excused));
+                for stage in &pipeline.stages {
+                    self.walk_command(stage, Mode::MayFail);
+                }
             } else if has_fallback {
                 self.insert(span.start, format!("( labq_excused=1; {PIPEFAIL} "));
-                self.pipe(pipeline);
+                self.check_pipe(pipeline);
                 self.insert(span.end, " )");
             } else if is_pipe {
                 self.insert(span.start, format!("{{ ( {PIPEFAIL} "));
-                self.pipe(pipeline);
+                self.check_pipe(pipeline);
                 self.insert(span.end, " )");
                 self.end_step(span);
             } else if let [only] = pipeline.stages.as_slice() {
-                self.step(only);
+                self.check_step(only);
             } else {
                 self.insert(span.start, "{ ");
                 self.end_step(span);
@@ -211,8 +219,10 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn pipe(&mut self, pipeline: &Pipeline<'a>) {
-        let (outer, mut follows_interpreter) = (self.leniency, false);
+    /// Checks each stage of a pipeline.
+    fn check_pipe(&mut self, pipeline: &Pipeline<'a>) {
+        let outer = self.disabled;
+        let mut follows_interpreter = false;
         for (position, stage) in pipeline.stages.iter().enumerate() {
             let is_interpreter = may_be_interpreter(self.script, stage);
             let role = match (position + 1 == pipeline.stages.len(), is_interpreter) {
@@ -221,40 +231,40 @@ impl<'a> Checker<'a> {
                 (false, false) => "{ labq_writer=program; ",
             };
             self.insert(stage.span.start, role);
-            self.step(stage);
+            self.check_step(stage);
             self.insert(
                 stage.span.end,
                 if follows_interpreter { "; labq_drain; }" } else { "; }" },
             );
             follows_interpreter |= is_interpreter;
-            self.leniency = outer;
+            self.disabled = outer;
         }
     }
 
     /// Checks one command, and the steps inside it.
-    fn step(&mut self, command: &Command<'a>) {
+    fn check_step(&mut self, command: &Command<'a>) {
         let span = &command.span;
-        match (&command.kind, call(command)) {
-            // The exit code of these is a value, or that of a question inside them.
+        match (&command.kind, call_words(command)) {
+            // The exit code of these is a value, or that of a test inside them.
             (Kind::Arithmetic | Kind::Function { .. }, _) | (_, ["let", ..]) => {
-                self.command(command, Mode::Checked);
+                self.walk_command(command, Mode::Checked);
             }
             (Kind::Compound(compound), _)
                 if compound.end == span.end && command.substitutions.is_empty() =>
             {
-                self.command(command, Mode::Checked);
+                self.walk_command(command, Mode::Checked);
             }
             // Only its redirections and substitutions are left to check.
             (Kind::Compound(compound), _) => {
                 self.insert(span.start, "{ { ");
-                self.command(command, Mode::Checked);
+                self.walk_command(command, Mode::Checked);
                 self.insert(compound.end, "; :; }");
                 self.end_step(span);
             }
             (_, words) => {
                 self.insert(span.start, "{ ");
-                self.command(command, Mode::Checked);
-                // It fails only when a trap interrupts it.
+                self.walk_command(command, Mode::Checked);
+                // A bare `wait` fails only when a trap interrupts it.
                 if words == ["wait"] {
                     self.insert(span.end, " || :");
                 }
@@ -264,7 +274,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Walks what is inside a command.
-    fn command(&mut self, command: &Command<'a>, mode: Mode) {
+    fn walk_command(&mut self, command: &Command<'a>, mode: Mode) {
         for substitution in &command.substitutions {
             let Some(first) = substitution.list.first().and_then(|chain| chain.pipelines.first())
             else {
@@ -278,37 +288,41 @@ impl<'a> Checker<'a> {
                 let start = self.script[..first.span.start].rfind("<(").map_or(0, |at| at + 2);
                 self.insert(start, "labq_writer=program; ");
             }
-            self.inner_list(&substitution.list, mode);
+            self.walk_inner_list(&substitution.list, mode);
         }
         match &command.kind {
-            Kind::Simple(_) => self.note_call(call(command), mode),
+            Kind::Simple(_) => self.record_call(call_words(command), mode),
             Kind::Test | Kind::Arithmetic => {}
-            Kind::Subshell(list) => self.inner_list(list, mode),
+            Kind::Subshell(list) => self.walk_inner_list(list, mode),
             Kind::Compound(compound) => {
                 if self.is_in_background && mode == Mode::Checked {
-                    self.end_with_script(command.span.start, compound);
+                    self.stop_loop_with_script(command.span.start, compound);
                 }
-                compound.conditions.iter().for_each(|list| self.list(list, Mode::Excused));
-                compound.bodies.iter().for_each(|list| self.list(list, mode));
+                for condition in &compound.conditions {
+                    self.walk_list(condition, Mode::MayFail);
+                }
+                for body in &compound.bodies {
+                    self.walk_list(body, mode);
+                }
             }
             Kind::Function { name, body } => {
                 // Another shell has none of the functions that a check calls.
-                let is_passed_on = ["export -f", "declare -f", "typeset -f"]
+                let is_exported = ["export -f", "declare -f", "typeset -f"]
                     .iter()
                     .any(|words| self.script.contains(words));
-                let is_excused = is_passed_on || self.excused_programs.contains(name);
-                let outer = self.leniency;
-                self.command(body, if is_excused { Mode::Excused } else { mode });
-                self.leniency = outer;
+                let may_fail = is_exported || self.allowed_to_fail.contains(name);
+                let outer = self.disabled;
+                self.walk_command(body, if may_fail { Mode::MayFail } else { mode });
+                self.disabled = outer;
             }
         }
     }
 
     /// Makes an endless loop in the background, which is a monitor, stop once the script has ended.
-    fn end_with_script(&mut self, start: usize, compound: &Compound<'a>) {
+    fn stop_loop_with_script(&mut self, start: usize, compound: &Compound<'a>) {
         let condition = compound.conditions.first().and_then(|list| only_command(list.first()?));
         let is_always_true =
-            condition.is_some_and(|command| matches!(call(command), ["true" | ":" | "sleep", ..]));
+            condition.is_some_and(|command| matches!(call_words(command), ["true" | ":" | "sleep", ..]));
         let can_end = ["break", "exit", "return"]
             .iter()
             .any(|w| self.script[start..compound.end].contains(w));
@@ -317,10 +331,11 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn note_call(&mut self, words: &[&'a str], mode: Mode) {
+    /// Records a program that is allowed to fail, and the checks that a `set` turns on or off.
+    fn record_call(&mut self, words: &[&'a str], mode: Mode) {
         let [program, arguments @ ..] = words else { return };
-        if mode == Mode::Excused {
-            self.excused_programs.insert(program);
+        if mode == Mode::MayFail {
+            self.allowed_to_fail.insert(program);
         }
         if *program != "set" {
             return;
@@ -333,10 +348,10 @@ impl<'a> Checker<'a> {
             }
             let option = if flags.ends_with('o') { arguments.get(position + 1) } else { None };
             if flags.contains('e') || option == Some(&"errexit") {
-                self.leniency.steps = flags.starts_with('+');
+                self.disabled.steps = flags.starts_with('+');
             }
             if option == Some(&"pipefail") {
-                self.leniency.pipes = flags.starts_with('+');
+                self.disabled.pipes = flags.starts_with('+');
             }
         }
     }

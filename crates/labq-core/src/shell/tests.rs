@@ -11,7 +11,7 @@ fn output(shell: &str, command: &str, value: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Each is one word, which comes to `<{v}>`.
+/// Shell words that each expand to `<{v}>`.
 const WORDS: [&str; 8] = [
     r"\<{v}\>",
     "'<{v}>'",
@@ -23,7 +23,7 @@ const WORDS: [&str; 8] = [
     r#"${unset:-"<{v}>"}"#,
 ];
 
-/// Each prints what `command` prints.
+/// Returns commands that wrap `command` in various ways, and each print what it prints.
 fn around(command: &str) -> Vec<String> {
     let escaped = |signs: &str| -> String {
         command
@@ -31,7 +31,8 @@ fn around(command: &str) -> Vec<String> {
             .flat_map(|c| signs.contains(c).then_some('\\').into_iter().chain([c]))
             .collect()
     };
-    let (end, in_double) = (format!("END{}", command.len()), escaped("\\\"$`"));
+    let end = format!("END{}", command.len());
+    let in_double = escaped("\\\"$`");
     let mut all = vec![
         format!("printf %s \"$( {command})\""),
         format!("x=$( {command}); printf %s \"$x\""),

@@ -2,7 +2,7 @@ use std::process::Command;
 
 use super::*;
 
-/// Gives what a script prints, its exit code and the step that it reports.
+/// Returns what a script prints, its exit code and the step that it reports.
 fn run(shell: &str, script: &str) -> (String, Option<i32>, Option<FailedStep>) {
     let folder = tempfile::tempdir().unwrap();
     let report = folder.path().join(".report");

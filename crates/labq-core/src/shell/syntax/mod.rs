@@ -5,36 +5,40 @@ mod words;
 use std::ops::Range;
 
 /// Scripts that nest deeper are not parsed, so that none can overflow the stack.
-const DEEPEST: usize = 60;
+const MAX_DEPTH: usize = 60;
 /// The words that end a list of commands.
 const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 /// The redirections, each before any other that it starts with.
 const REDIRECTIONS: [&str; 12] =
     ["<<<", "<<-", "&>>", "<<", ">>", "<&", ">&", "<>", ">|", "&>", "<", ">"];
 
+/// A sequence of chains, such as a whole script or the body of a loop.
 pub type List<'a> = Vec<Chain<'a>>;
 
 /// Pipelines that are joined by `&&` and `||`.
 pub struct Chain<'a> {
     pub pipelines: Vec<Pipeline<'a>>,
-    /// Where its `&` is, if it runs in the background.
+    /// The position of its `&`, if it runs in the background.
     pub ampersand: Option<usize>,
 }
 
+/// Commands that are joined by `|`.
 pub struct Pipeline<'a> {
-    /// The span leaves out a leading `!` or `time`.
+    /// Its range in the script, without a leading `!` or `time`.
     pub span: Range<usize>,
     pub stages: Vec<Command<'a>>,
     pub is_negated: bool,
     pub followed_by: Option<Operator>,
 }
 
+/// The `&&` or `||` between two pipelines.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operator {
     And,
     Or,
 }
 
+/// One stage of a pipeline.
 pub struct Command<'a> {
     pub span: Range<usize>,
     pub kind: Kind<'a>,
@@ -42,18 +46,20 @@ pub struct Command<'a> {
     pub substitutions: Vec<Substitution<'a>>,
 }
 
+/// A script inside a word.
 pub struct Substitution<'a> {
     pub list: List<'a>,
-    /// It is `<(…)`, whose reader may stop early.
+    /// Whether it is `<(…)`, whose reader may stop early.
     pub is_piped: bool,
 }
 
+/// The syntactic form of a command.
 pub enum Kind<'a> {
     /// The words of a plain command as they are written, without its redirections.
     Simple(Vec<&'a str>),
-    /// `[[ … ]]`.
+    /// A test in `[[ … ]]`.
     Test,
-    /// `(( … ))`.
+    /// An expression in `(( … ))`.
     Arithmetic,
     Subshell(List<'a>),
     Compound(Compound<'a>),
@@ -72,9 +78,9 @@ pub struct Compound<'a> {
     pub end: usize,
 }
 
-/// Gives `None` for a script that is wrong, or that uses syntax which is not known here.
+/// Parses a script. Returns `None` if it is invalid, or uses syntax that is not known here.
 pub fn parse(text: &str) -> Option<List<'_>> {
-    Parser { text, at: 0, depth: 0, here_documents: Vec::new() }.whole()
+    Parser { text, at: 0, depth: 0, here_documents: Vec::new() }.parse_to_end()
 }
 
 struct Parser<'a> {
@@ -86,7 +92,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn whole(mut self) -> Option<List<'a>> {
+    fn parse_to_end(mut self) -> Option<List<'a>> {
         let list = self.list()?;
         self.rest().is_empty().then_some(list)
     }
@@ -101,25 +107,26 @@ impl<'a> Parser<'a> {
         Some(character)
     }
 
-    fn take(&mut self, sign: &str) -> bool {
-        let is_next = self.rest().starts_with(sign);
+    /// Advances over `token` if it comes next, and returns whether it did.
+    fn take(&mut self, token: &str) -> bool {
+        let is_next = self.rest().starts_with(token);
         if is_next {
-            self.at += sign.len();
+            self.at += token.len();
         }
         is_next
     }
 
-    fn expect(&mut self, sign: &str) -> Option<()> {
-        self.take(sign).then_some(())
+    fn expect(&mut self, token: &str) -> Option<()> {
+        self.take(token).then_some(())
     }
 
-    /// The next word, which is right only if that has no quotes.
-    fn keyword(&self) -> &'a str {
+    /// Returns the next word without taking it. The result is right only if the word has no quotes.
+    fn peek_keyword(&self) -> &'a str {
         self.rest().split(ends_word).next().unwrap_or_default()
     }
 
     fn take_keyword(&mut self, keyword: &str) -> bool {
-        self.keyword() == keyword && self.take(keyword)
+        self.peek_keyword() == keyword && self.take(keyword)
     }
 
     /// Passes over blanks and a comment, up to the end of the line.
@@ -146,9 +153,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Runs one of the parser's own functions a level further down.
+    /// Runs a parsing function one level deeper, or returns `None` at [`MAX_DEPTH`].
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        if self.depth >= DEEPEST {
+        if self.depth >= MAX_DEPTH {
             return None;
         }
         self.depth += 1;
@@ -162,7 +169,7 @@ impl<'a> Parser<'a> {
         loop {
             self.skip_lines();
             let rest = self.rest();
-            if rest.is_empty() || rest.starts_with([')', ';']) || CLOSERS.contains(&self.keyword())
+            if rest.is_empty() || rest.starts_with([')', ';']) || CLOSERS.contains(&self.peek_keyword())
             {
                 return Some(list);
             }
@@ -176,7 +183,7 @@ impl<'a> Parser<'a> {
             self.skip_lines();
             pipelines.push(self.pipeline()?);
         }
-        let ampersand = self.take("&").then_some(self.at);
+        let ampersand = if self.take("&") { Some(self.at) } else { None };
         if !self.rest().starts_with(";;") && !self.rest().starts_with(";&") {
             self.take(";");
         }
@@ -200,26 +207,29 @@ impl<'a> Parser<'a> {
         }
         let followed_by = if self.take("&&") {
             Some(Operator::And)
+        } else if self.take("||") {
+            Some(Operator::Or)
         } else {
-            self.take("||").then_some(Operator::Or)
+            None
         };
         let span = stages.first()?.span.start..stages.last()?.span.end;
         Some(Pipeline { span, stages, is_negated, followed_by })
     }
 
     fn command(&mut self) -> Option<Command<'a>> {
-        let (start, mut substitutions) = (self.at, Vec::new());
-        if let Some(name) = self.function_name() {
+        let start = self.at;
+        let mut substitutions = Vec::new();
+        if let Some(name) = self.take_function_head() {
             self.skip_lines();
             let body = Box::new(self.nested(Self::command)?);
             let span = start..body.span.end;
             return Some(Command { span, kind: Kind::Function { name, body }, substitutions });
         }
-        let mut kind = self.opening(&mut substitutions)?;
+        let mut kind = self.command_kind(&mut substitutions)?;
         let mut end = self.at;
         loop {
             self.skip_blanks();
-            if !self.redirection(&mut substitutions)? {
+            if !self.take_redirection(&mut substitutions)? {
                 let Kind::Simple(words) = &mut kind else { break };
                 match self.word(&mut substitutions)? {
                     "" => break,
@@ -232,11 +242,11 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes the head of a function's definition, if one comes next.
-    fn function_name(&mut self) -> Option<&'a str> {
+    fn take_function_head(&mut self) -> Option<&'a str> {
         let start = self.at;
         let has_keyword = self.take_keyword("function");
         self.skip_blanks();
-        let name = self.keyword();
+        let name = self.peek_keyword();
         self.at += name.len();
         self.skip_blanks();
         let has_parentheses = self.take("()") || self.take("( )");
@@ -249,7 +259,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes all of a compound command but its redirections, and nothing of a simple one.
-    fn opening(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<Kind<'a>> {
+    fn command_kind(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<Kind<'a>> {
         if self.take("((") {
             self.arithmetic()?;
             return Some(Kind::Arithmetic);
@@ -259,23 +269,25 @@ impl<'a> Parser<'a> {
             return Some(Kind::Subshell(list));
         } else if self.take_keyword("[[") {
             while !self.take_keyword("]]") {
-                if self.word(found)?.is_empty() {
+                if self.word(substitutions)?.is_empty() {
                     self.advance()?;
                 }
             }
             return Some(Kind::Test);
         }
-        match self.keyword() {
+        match self.peek_keyword() {
             "{" | "if" | "while" | "until" | "for" | "select" | "case" => {
-                self.compound(found).map(Kind::Compound)
+                self.compound(substitutions).map(Kind::Compound)
             }
             "coproc" => None,
             _ => Some(Kind::Simple(Vec::new())),
         }
     }
 
-    fn compound(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<Compound<'a>> {
-        let (keyword, mut conditions, mut bodies) = (self.keyword(), Vec::new(), Vec::new());
+    fn compound(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<Compound<'a>> {
+        let keyword = self.peek_keyword();
+        let mut conditions = Vec::new();
+        let mut bodies = Vec::new();
         self.at += keyword.len();
         let closer = match keyword {
             "{" => {
@@ -294,14 +306,14 @@ impl<'a> Parser<'a> {
                 "fi"
             }
             "case" => {
-                bodies = self.branches(found)?;
+                bodies = self.case_branches(substitutions)?;
                 "esac"
             }
             _ => {
                 if ["while", "until"].contains(&keyword) {
                     conditions.push(self.list()?);
                 } else {
-                    self.loop_words(found)?;
+                    self.loop_words(substitutions)?;
                 }
                 self.expect("do")?;
                 bodies.push(self.list()?);
@@ -313,17 +325,17 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes what stands between `for` and `do`.
-    fn loop_words(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+    fn loop_words(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<()> {
         self.skip_blanks();
         if self.take("((") {
             self.arithmetic()?;
         } else {
-            self.word(found)?;
+            self.word(substitutions)?;
             self.skip_lines();
         }
         if self.take_keyword("in") {
             self.skip_blanks();
-            while !self.word(found)?.is_empty() {
+            while !self.word(substitutions)?.is_empty() {
                 self.skip_blanks();
             }
         }
@@ -334,39 +346,43 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes what stands between `case` and `esac`.
-    fn branches(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<Vec<List<'a>>> {
+    fn case_branches(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<Vec<List<'a>>> {
         self.skip_blanks();
-        self.word(found)?;
+        self.word(substitutions)?;
         self.skip_lines();
         self.expect("in")?;
         self.skip_lines();
         let mut bodies = Vec::new();
-        while self.keyword() != "esac" {
+        while self.peek_keyword() != "esac" {
             while !self.take(")") {
-                if self.word(found)?.is_empty() {
+                if self.word(substitutions)?.is_empty() {
                     self.advance()?;
                 }
             }
             bodies.push(self.list()?);
-            [";;&", ";;", ";&"].iter().find(|end| self.take(end));
+            for terminator in [";;&", ";;", ";&"] {
+                if self.take(terminator) {
+                    break;
+                }
+            }
             self.skip_lines();
         }
         Some(bodies)
     }
 
-    /// Takes a redirection, and says whether there was one.
-    fn redirection(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<bool> {
+    /// Takes a redirection, and returns whether there was one. Returns `None` on a syntax error.
+    fn take_redirection(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<bool> {
         let rest = self.rest().trim_start_matches(|digit: char| digit.is_ascii_digit());
-        let Some(sign) = REDIRECTIONS.iter().find(|sign| rest.starts_with(**sign)) else {
+        let Some(token) = REDIRECTIONS.iter().find(|token| rest.starts_with(**token)) else {
             return Some(false);
         };
         if rest.starts_with("<(") || rest.starts_with(">(") {
             return Some(false);
         }
-        self.at = self.text.len() - rest.len() + sign.len();
+        self.at = self.text.len() - rest.len() + token.len();
         self.skip_blanks();
-        let target = self.word(found)?;
-        if ["<<", "<<-"].contains(sign) {
+        let target = self.word(substitutions)?;
+        if ["<<", "<<-"].contains(token) {
             self.here_documents.push(target.replace(['\'', '"', '\\'], ""));
         }
         (!target.is_empty()).then_some(true)

@@ -3,18 +3,18 @@
 use super::{Parser, Substitution, ends_word};
 
 impl<'a> Parser<'a> {
-    /// Takes the next word, which is empty before an operator.
-    pub(super) fn word(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<&'a str> {
+    /// Takes the next word, which is empty before an operator. Adds its scripts to `substitutions`.
+    pub(super) fn word(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<&'a str> {
         let start = self.at;
         while let Some(next) = self.rest().chars().next() {
             let so_far = &self.text[start..self.at];
             if self.take("<(") || self.take(">(") {
-                self.substitution(next == '<', found)?;
+                self.substitution(next == '<', substitutions)?;
             } else if so_far.ends_with(['=', '?', '*', '+', '@', '!']) && self.take("(") {
-                // It is an array, or an extended pattern.
+                // The parenthesis opens an array, or an extended pattern.
                 self.skip_lines();
                 while !self.take(")") {
-                    if self.nested(|parser| parser.word(found))?.is_empty() {
+                    if self.nested(|parser| parser.word(substitutions))?.is_empty() {
                         self.advance()?;
                     }
                     self.skip_lines();
@@ -22,14 +22,14 @@ impl<'a> Parser<'a> {
             } else if ends_word(next) {
                 break;
             } else {
-                self.unquoted_part(found)?;
+                self.unquoted_part(substitutions)?;
             }
         }
         Some(&self.text[start..self.at])
     }
 
     /// Takes one character, or the whole of the quotation or expansion that it begins.
-    fn unquoted_part(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+    fn unquoted_part(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<()> {
         if self.take("'") {
             self.at += self.rest().find('\'')? + 1;
         } else if self.take("$'") {
@@ -39,26 +39,26 @@ impl<'a> Parser<'a> {
             }
         } else if self.take("\"") {
             while !self.take("\"") {
-                self.quoted_part(found)?;
+                self.quoted_part(substitutions)?;
             }
         } else {
-            self.quoted_part(found)?;
+            self.quoted_part(substitutions)?;
         }
         Some(())
     }
 
-    /// Does the same inside double quotes.
-    fn quoted_part(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+    /// Takes one character, or the whole of the expansion that it begins, inside double quotes.
+    fn quoted_part(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<()> {
         if self.take("$((") {
             self.arithmetic()?;
         } else if self.take("$(") {
-            self.substitution(false, found)?;
+            self.substitution(false, substitutions)?;
         } else if self.take("${") {
             while !self.take("}") {
-                self.nested(|parser| parser.unquoted_part(found))?;
+                self.nested(|parser| parser.unquoted_part(substitutions))?;
             }
         } else if self.take("`") {
-            self.backticks(found)?;
+            self.backticks(substitutions)?;
         } else if !self.take("$$") {
             self.take("\\");
             self.advance()?;
@@ -66,14 +66,14 @@ impl<'a> Parser<'a> {
         Some(())
     }
 
-    fn substitution(&mut self, is_piped: bool, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+    fn substitution(&mut self, is_piped: bool, substitutions: &mut Vec<Substitution<'a>>) -> Option<()> {
         let outer = std::mem::take(&mut self.here_documents);
-        found.push(Substitution { list: self.list()?, is_piped });
+        substitutions.push(Substitution { list: self.list()?, is_piped });
         self.here_documents = outer;
         self.expect(")")
     }
 
-    fn backticks(&mut self, found: &mut Vec<Substitution<'a>>) -> Option<()> {
+    fn backticks(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<()> {
         let start = self.at;
         while !self.rest().starts_with('`') {
             self.take("\\");
@@ -83,7 +83,7 @@ impl<'a> Parser<'a> {
         // Backslashes have rules of their own here, so such a script is left as it is.
         if !text[start..].contains('\\') {
             let inner = Parser { text, at: start, depth: self.depth, here_documents: Vec::new() };
-            found.push(Substitution { list: inner.whole()?, is_piped: false });
+            substitutions.push(Substitution { list: inner.parse_to_end()?, is_piped: false });
         }
         self.expect("`")
     }
