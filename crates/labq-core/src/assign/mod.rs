@@ -1,7 +1,7 @@
-//! Dealing runs to hosts that share no drive, and moving them to hosts that have fallen idle.
+//! Assigning runs to hosts that share no drive, and moving them to hosts that have fallen idle.
 //!
-//! A run is dealt only while no host has it. To move one, its host is asked to give it up, and it
-//! is dealt again once that host's journal says so. So no two hosts ever hold one run.
+//! A run is assigned only while no host has it. To move a run, the client asks its host to hand it
+//! back, and assigns it again once that host's journal says so. So no two hosts ever hold one run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,17 +12,19 @@ use crate::remote::HostSetup;
 use crate::run::{EventKind, LedgerRef, RunProgress, State};
 use crate::submission::{Submission, SubmittedJob};
 
-/// Two turns for each move. Hosts that misjudge their room must not pass a run around for ever.
+/// The most placement turns of one run, of which each move takes two. The limit keeps hosts that
+/// misjudge their free resources from passing a run around for ever.
 const MAX_TURNS: u32 = 24;
 
-/// A host that can be reached now.
+/// A host that can be reached now, with its free resources and its load.
 #[derive(Debug, Clone)]
 pub struct HostLoad<'a> {
     pub host_setup: &'a HostSetup,
     pub room: &'a FreeResources,
-    /// It starts nothing until somebody steps in, as with a full disk or a broken driver.
+    /// Whether the host starts nothing until somebody steps in, as with a full disk or a broken
+    /// driver.
     pub is_halted: bool,
-    /// Its runs, of any submission.
+    /// The number of runs that are running on the host, over all submissions.
     pub running: u32,
     pub queued: u32,
 }
@@ -36,41 +38,46 @@ impl HostLoad<'_> {
         job.gpu.among(&self.host_setup.capacity.gpus) > 0
     }
 
-    fn width(&self, job: &Job, slots: Option<u32>, room: Option<&FreeResources>) -> u32 {
-        self.host_setup.capacity.width(job, room).min(slots.unwrap_or(u32::MAX))
+    /// Returns how many runs of the job fit at once into `free`, or else into the whole host.
+    fn runs_at_once(&self, job: &Job, slots: Option<u32>, free: Option<&FreeResources>) -> u32 {
+        self.host_setup.capacity.width(job, free).min(slots.unwrap_or(u32::MAX))
     }
 
-    /// What is in use may come free, so it counts too, at a quarter.
+    /// Returns the host's relative share of the job's runs. Resources that are in use may come
+    /// free, so they count too, at a quarter.
     fn weight(&self, job: &Job, slots: Option<u32>) -> u64 {
-        let (now, ever) = (self.width(job, slots, Some(self.room)), self.width(job, slots, None));
+        let now = self.runs_at_once(job, slots, Some(self.room));
+        let ever = self.runs_at_once(job, slots, None);
         (3 * u64::from(now) + u64::from(ever)).max(1)
     }
 
     fn is_idle_for(&self, job: &Job, slots: Option<u32>) -> bool {
-        let has_gpus = !self.takes_gpus(job) || self.width(job, slots, Some(self.room)) > 0;
+        let has_gpus = !self.takes_gpus(job) || self.runs_at_once(job, slots, Some(self.room)) > 0;
         self.suits(job)
             && self.queued == 0
-            && self.running < self.width(job, slots, None)
+            && self.running < self.runs_at_once(job, slots, None)
             && has_gpus
     }
 }
 
+/// The client's decisions about which host has which runs.
 #[derive(Debug, Default, PartialEq)]
 pub struct Assignment {
-    /// By the index of the run.
+    /// The events to record, each with the index of its run.
     pub changes: Vec<(u32, EventKind)>,
-    /// The runs that each host should be asked to give up.
+    /// The runs that each host should be asked to hand back.
     pub recalls: BTreeMap<String, Vec<u32>>,
 }
 
 impl Assignment {
-    /// For hosts that claim runs from a drive: what a run resumes from is on one host's own disk.
+    /// Places each resumed run on the host whose own disk has its checkpoint. This is for hosts
+    /// that otherwise claim their runs from a shared drive.
     pub fn pin_resumed(submission: &Submission, progress: &[RunProgress]) -> Self {
         let mut assignment = Self::default();
         for SubmittedJob { job, resumed, .. } in &submission.jobs {
             for (&run, host) in resumed {
-                let keeper = host.as_ref().and_then(|host| submission.host_setup(host));
-                if keeper.is_some_and(|keeper| keeper.capacity.fits(job))
+                let setup = host.as_ref().and_then(|host| submission.host_setup(host));
+                if setup.is_some_and(|setup| setup.capacity.fits(job))
                     && progress
                         .get(run as usize)
                         .is_some_and(|p| p.is_movable() && p.host.is_none())
@@ -84,7 +91,8 @@ impl Assignment {
         assignment
     }
 
-    /// For a cluster, which sees to the order itself.
+    /// Places all unplaced live runs on one host. This is for a cluster, which orders the runs
+    /// itself.
     pub fn all_to(host: &str, progress: &[RunProgress]) -> Self {
         let unplaced = (0..).zip(progress).filter(|(_, p)| p.state.is_live() && p.host.is_none());
         let place = |(run, _)| (run, EventKind::Placed { turn: 1, host: Some(host.to_owned()) });
@@ -92,27 +100,30 @@ impl Assignment {
     }
 }
 
-/// Where the runs that a job comes after leave it.
+/// Whether a job can be assigned, given the state of the runs that it comes after.
 enum Readiness {
     Ready,
-    /// All that is unfinished is on one host, which can go on by itself.
+    /// All unfinished prerequisites are on this host, which can go on by itself.
     OnlyOn(String),
     NotYet,
+    /// The named job, which it comes after, has failed.
     Blocked(String),
 }
 
-/// `earlier` gives the progress of the runs of other submissions, and `is_awaited` says whether
-/// one of those comes after a job, whose runs must then stay where they are.
+/// Assigns a submission's unplaced runs to hosts, and picks the runs to move to idle hosts.
+///
+/// `earlier` gives the progress of the runs of other submissions. `is_awaited` says whether one of
+/// those runs comes after a job, whose runs must then stay where they are.
 pub fn assign<'a>(
     submission: &Submission,
     progress: &[RunProgress],
     earlier: impl Fn(LedgerRef) -> Option<&'a RunProgress>,
-    seats: &[HostLoad<'_>],
+    hosts: &[HostLoad<'_>],
     is_awaited: impl Fn(&Job) -> bool,
 ) -> Assignment {
     let mut assigner = Assigner {
         submission,
-        seats,
+        hosts,
         progress: progress.to_vec(),
         assignment: Assignment::default(),
     };
@@ -132,7 +143,8 @@ pub fn assign<'a>(
             }
         }
     }
-    // Last, since a later job that was just dealt to a host counts on that host's keeping its runs.
+    // Recalls come last, since a later job that was just assigned to a host relies on that host
+    // keeping the earlier job's runs.
     for submitted in ready.into_iter().filter(|submitted| !is_awaited(&submitted.job)) {
         assigner.recall(submitted);
     }
@@ -141,8 +153,8 @@ pub fn assign<'a>(
 
 struct Assigner<'a> {
     submission: &'a Submission,
-    seats: &'a [HostLoad<'a>],
-    /// With this deal's changes, since a later job depends on them.
+    hosts: &'a [HostLoad<'a>],
+    /// The runs' progress with the changes so far applied, since a later job depends on them.
     progress: Vec<RunProgress>,
     assignment: Assignment,
 }
@@ -168,7 +180,7 @@ impl Assigner<'_> {
         submitted: &SubmittedJob,
         earlier: &impl Fn(LedgerRef) -> Option<&'p RunProgress>,
     ) -> Readiness {
-        // The hosts of the runs that are unfinished, or whose results are not here yet.
+        // These are the hosts of the awaited runs that are unfinished, or not yet downloaded.
         let mut hosts = BTreeSet::new();
         for awaited in awaited_runs(self.submission, submitted) {
             for index in awaited.runs {
@@ -195,32 +207,34 @@ impl Assigner<'_> {
         }
     }
 
-    /// Each run goes where it would have the least to wait for.
+    /// Assigns each unplaced run of a job to the host where it would wait least.
     fn place(&mut self, submitted: &SubmittedJob, only: Option<&str>) {
         let (job, slots) = (&submitted.job, self.submission.slots);
         let unplaced = self.unplaced(submitted);
         if unplaced.is_empty() {
             return;
         }
-        let is_open = |seat: &&HostLoad<'_>| {
-            seat.suits(job) && only.is_none_or(|name| name == seat.host_setup.name())
+        let is_eligible = |host: &&HostLoad<'_>| {
+            host.suits(job) && only.is_none_or(|name| name == host.host_setup.name())
         };
+        // Each entry has a host's name, its number of runs, and its weight.
         let mut loads: Vec<(&str, u64, u64)> = Vec::new();
-        for seat in self.seats.iter().filter(is_open) {
-            let name = seat.host_setup.name();
+        for host in self.hosts.iter().filter(is_eligible) {
+            let name = host.host_setup.name();
             let own = self
                 .progress
                 .iter()
                 .filter(|p| p.state.is_live() && p.host.as_deref() == Some(name));
-            let load = (own.count() as u64).max(u64::from(seat.running) + u64::from(seat.queued));
-            loads.push((name, load, seat.weight(job, slots)));
+            let load = (own.count() as u64).max(u64::from(host.running) + u64::from(host.queued));
+            loads.push((name, load, host.weight(job, slots)));
         }
         for run in unplaced {
-            // What it resumes from is on one host's own disk.
-            let keeper = submitted.resumed.get(&run).and_then(Option::as_deref);
-            let keeper = keeper.filter(|keeper| loads.iter().any(|(host, ..)| host == keeper));
-            let open = loads.iter_mut().filter(|(host, ..)| keeper.is_none_or(|k| k == *host));
-            let least = open.min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
+            // A resumed run's checkpoint is on one host's own disk.
+            let pinned = submitted.resumed.get(&run).and_then(Option::as_deref);
+            let pinned = pinned.filter(|pinned| loads.iter().any(|(host, ..)| host == pinned));
+            let eligible = loads.iter_mut().filter(|(host, ..)| pinned.is_none_or(|p| p == *host));
+            // This compares `(load + 1) / weight` without dividing.
+            let least = eligible.min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
             let Some((host, load, _)) = least else { return };
             *load += 1;
             let turn = self.progress[run as usize].turn + 1;
@@ -228,43 +242,44 @@ impl Assigner<'_> {
         }
     }
 
-    /// Asks the host with the longest queue for the idle hosts' share of it.
+    /// Asks the host with the longest queue to hand back the idle hosts' share of that queue.
     fn recall(&mut self, submitted: &SubmittedJob) {
         let (job, slots) = (&submitted.job, self.submission.slots);
         let is_just_assigned =
             self.assignment.changes.iter().any(|(run, _)| submitted.runs.contains(run));
-        let idle = self.seats.iter().filter(|seat| seat.is_idle_for(job, slots));
-        let idle_weight: u64 = idle.map(|seat| seat.weight(job, slots)).sum();
+        let idle = self.hosts.iter().filter(|host| host.is_idle_for(job, slots));
+        let idle_weight: u64 = idle.map(|host| host.weight(job, slots)).sum();
         if idle_weight == 0 || is_just_assigned {
             return;
         }
-        let movable = |seat: &HostLoad<'_>| -> Vec<u32> {
+        let movable = |host: &HostLoad<'_>| -> Vec<u32> {
             let waiting = self.runs(submitted).filter(|(run, p)| {
                 p.is_movable() && p.turn < MAX_TURNS && !submitted.resumed.contains_key(run)
             });
-            let here = waiting.filter(|(_, p)| p.host.as_deref() == Some(seat.host_setup.name()));
+            let here = waiting.filter(|(_, p)| p.host.as_deref() == Some(host.host_setup.name()));
             here.map(|(run, _)| run).collect()
         };
         let donors =
-            self.seats.iter().filter(|seat| !self.is_awaited_on(job, seat.host_setup.name()));
+            self.hosts.iter().filter(|host| !self.is_awaited_on(job, host.host_setup.name()));
         let Some((donor, mut runs)) =
-            donors.map(|seat| (seat, movable(seat))).max_by_key(|(_, runs)| runs.len())
+            donors.map(|host| (host, movable(host))).max_by_key(|(_, runs)| runs.len())
         else {
             return;
         };
         let own_weight = if donor.suits(job) { donor.weight(job, slots) } else { 0 };
         let kept = runs.len() as u64 * own_weight / (own_weight + idle_weight);
-        let given = runs.split_off(kept as usize);
-        if !given.is_empty() {
+        let handed_back = runs.split_off(kept as usize);
+        if !handed_back.is_empty() {
             self.assignment
                 .recalls
                 .entry(donor.host_setup.name().to_owned())
                 .or_default()
-                .extend(given);
+                .extend(handed_back);
         }
     }
 
-    /// A host that has been dealt what comes after a job counts on keeping that job's runs.
+    /// Returns whether the host has been assigned runs that come after this job. Such a host relies
+    /// on keeping this job's runs.
     fn is_awaited_on(&self, job: &Job, host: &str) -> bool {
         let mut later =
             self.submission.jobs.iter().filter(|other| other.job.after.contains(&job.name));

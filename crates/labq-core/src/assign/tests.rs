@@ -20,7 +20,7 @@ fn host_setup(name: &str, cores: u32) -> HostSetup {
     }
 }
 
-fn seat(host_setup: &HostSetup, running: u32, queued: u32) -> HostLoad<'_> {
+fn load(host_setup: &HostSetup, running: u32, queued: u32) -> HostLoad<'_> {
     HostLoad { host_setup, room: &host_setup.room, is_halted: false, running, queued }
 }
 
@@ -29,22 +29,22 @@ fn on(host: &str, state: State) -> RunProgress {
     RunProgress { host: Some(host.into()), turn: 1, state, attempts, ..RunProgress::default() }
 }
 
-/// The first letter of the host that each change names.
-fn hosts(assign: &Assignment) -> String {
+/// Returns the first letter of the host that each change names.
+fn hosts(assignment: &Assignment) -> String {
     let letter = |(_, change): &(u32, EventKind)| match change {
         EventKind::Placed { host: Some(host), .. } => host[..1].to_owned(),
         _ => "-".to_owned(),
     };
-    assign.changes.iter().map(letter).collect()
+    assignment.changes.iter().map(letter).collect()
 }
 
-fn fresh(jobs: Vec<(Job, u32)>, seats: &[HostLoad<'_>]) -> Assignment {
+fn fresh(jobs: Vec<(Job, u32)>, loads: &[HostLoad<'_>]) -> Assignment {
     let submission = submission(jobs);
     assign(
         &submission,
         &vec![RunProgress::default(); submission.run_count() as usize],
         |_| None,
-        seats,
+        loads,
         |_| false,
     )
 }
@@ -52,23 +52,23 @@ fn fresh(jobs: Vec<(Job, u32)>, seats: &[HostLoad<'_>]) -> Assignment {
 #[test]
 fn a_larger_host_gets_more_and_one_that_is_too_small_nothing() {
     let (big, small) = (host_setup("big", 6), host_setup("small", 2));
-    let seats = [seat(&big, 0, 0), seat(&small, 0, 0)];
-    assert_eq!(hosts(&fresh(vec![(job("a", &[], None), 8)], &seats)), "bbbsbbbs");
-    assert_eq!(hosts(&fresh(vec![(job("a", &[], Some(3)), 3)], &seats)), "bbb");
+    let loads = [load(&big, 0, 0), load(&small, 0, 0)];
+    assert_eq!(hosts(&fresh(vec![(job("a", &[], None), 8)], &loads)), "bbbsbbbs");
+    assert_eq!(hosts(&fresh(vec![(job("a", &[], Some(3)), 3)], &loads)), "bbb");
 }
 
 #[test]
 fn a_later_job_is_assigned_at_once_only_if_all_before_it_is_on_one_host() {
     let (x, y) = (host_setup("x", 2), host_setup("y", 2));
-    let seats = [seat(&x, 0, 0), seat(&y, 0, 0)];
+    let loads = [load(&x, 0, 0), load(&y, 0, 0)];
     let chain = |first| vec![(job("a", &[], None), first), (job("b", &["a"], None), 2)];
-    assert_eq!(hosts(&fresh(chain(1), &seats)), "xxx");
-    assert_eq!(hosts(&fresh(chain(2), &seats)), "xy");
+    assert_eq!(hosts(&fresh(chain(1), &loads)), "xxx");
+    assert_eq!(hosts(&fresh(chain(2), &loads)), "xy");
 
     let after = |second: RunProgress| {
         let first = RunProgress { fetched: 1, ..on("x", State::Done) };
         let progress = [first, second, RunProgress::default(), RunProgress::default()];
-        hosts(&assign(&submission(chain(2)), &progress, |_| None, &seats, |_| false))
+        hosts(&assign(&submission(chain(2)), &progress, |_| None, &loads, |_| false))
     };
     assert_eq!(after(on("y", State::Done)), "yy");
     assert_eq!(after(RunProgress { fetched: 1, ..on("y", State::Done) }), "xy");
@@ -76,23 +76,23 @@ fn a_later_job_is_assigned_at_once_only_if_all_before_it_is_on_one_host() {
 }
 
 #[test]
-fn an_idle_host_gets_its_share_but_only_of_what_was_given_up() {
+fn an_idle_host_gets_its_share_but_only_of_what_was_handed_back() {
     let (x, y) = (host_setup("x", 1), host_setup("y", 1));
     let sweep = submission(vec![(job("a", &[], None), 5)]);
     let mut progress = vec![on("x", State::Queued); 5];
     progress[0] = on("x", State::Running);
-    let recalled = |seats: &[HostLoad<'_>]| {
-        let assign = assign(&sweep, &progress, |_| None, seats, |_| false);
-        assert_eq!(assign.changes, []);
-        assign.recalls.get("x").cloned().unwrap_or_default()
+    let recalled = |loads: &[HostLoad<'_>]| {
+        let assignment = assign(&sweep, &progress, |_| None, loads, |_| false);
+        assert_eq!(assignment.changes, []);
+        assignment.recalls.get("x").cloned().unwrap_or_default()
     };
-    assert_eq!(recalled(&[seat(&x, 1, 4), seat(&y, 0, 0)]), [3, 4]);
+    assert_eq!(recalled(&[load(&x, 1, 4), load(&y, 0, 0)]), [3, 4]);
     assert_eq!(
-        recalled(&[HostLoad { is_halted: true, ..seat(&x, 1, 4) }, seat(&y, 0, 0)]),
+        recalled(&[HostLoad { is_halted: true, ..load(&x, 1, 4) }, load(&y, 0, 0)]),
         [1, 2, 3, 4]
     );
-    assert!(recalled(&[seat(&x, 1, 4), seat(&y, 1, 0)]).is_empty());
-    assert!(recalled(&[seat(&y, 0, 0)]).is_empty());
+    assert!(recalled(&[load(&x, 1, 4), load(&y, 1, 0)]).is_empty());
+    assert!(recalled(&[load(&y, 0, 0)]).is_empty());
 }
 
 #[test]
@@ -101,8 +101,8 @@ fn a_host_that_is_assigned_a_later_job_keeps_the_runs_before_it() {
     let chain = submission(vec![(job("a", &[], None), 3), (job("b", &["a"], None), 1)]);
     let waiting = on("x", State::Queued);
     let progress = [on("x", State::Running), waiting.clone(), waiting, RunProgress::default()];
-    let assign = assign(&chain, &progress, |_| None, &[seat(&x, 1, 2), seat(&y, 0, 0)], |_| false);
-    assert_eq!((hosts(&assign).as_str(), assign.recalls.len()), ("x", 0));
+    let assignment = assign(&chain, &progress, |_| None, &[load(&x, 1, 2), load(&y, 0, 0)], |_| false);
+    assert_eq!((hosts(&assignment).as_str(), assignment.recalls.len()), ("x", 0));
 }
 
 #[test]

@@ -12,18 +12,20 @@ use crate::remote::Role;
 use crate::run::{Event, EventKind, Exit, Placement, ProcessId, RunProgress, State};
 use crate::submission::Submission;
 
-/// Names a submission within a queue, which holds those of many ledgers.
+/// The key of a submission within a queue, which holds the submissions of many ledgers.
 pub type SubmissionKey = u64;
 
+/// The key of a run within a queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunKey {
     pub submission: SubmissionKey,
     pub run: u32,
 }
 
-/// What the caller must do, in order.
+/// Something that the caller must do. Actions must be carried out in order.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
+    /// Write the event to the submission's journal.
     Record(SubmissionKey, Event),
     /// End the processes of a running attempt.
     Stop(RunKey),
@@ -40,18 +42,21 @@ pub struct Start {
 /// A run of an earlier submission that a job comes after.
 #[derive(Debug, Clone)]
 pub struct Prerequisite {
-    /// The job that waits, and the one it waits for.
+    /// The job that waits.
     pub waiting: String,
+    /// The job that it waits for.
     pub awaited: String,
-    /// `None` where that run has already ended without a result.
+    /// The awaited run, or `None` if it has already ended without a result.
     pub item: Option<RunKey>,
 }
 
+/// The queued and running runs of all submissions on one machine.
 #[derive(Debug, Default)]
 pub struct Queue {
-    batches: BTreeMap<SubmissionKey, QueuedSubmission>,
-    /// With the turn in which each was granted.
-    holds: HashMap<RunKey, (u64, Reservation)>,
+    submissions: BTreeMap<SubmissionKey, QueuedSubmission>,
+    /// What each running attempt has reserved, with the turn in which that was granted.
+    reservations: HashMap<RunKey, (u64, Reservation)>,
+    /// The number of starts so far.
     turn: u64,
     actions: Vec<Action>,
 }
@@ -62,9 +67,9 @@ struct QueuedSubmission {
     slots: Option<u32>,
     role: Role,
     paused: bool,
-    /// The turn of its latest start.
+    /// The turn of the submission's latest start.
     last_start: u64,
-    lanes: Vec<JobQueue>,
+    jobs: Vec<JobQueue>,
     progress: Vec<RunProgress>,
 }
 
@@ -75,30 +80,33 @@ struct JobQueue {
     runs: Range<u32>,
     resources: Resources,
     gpus: u32,
-    /// False where the job is in the submission for the sake of other hosts.
+    /// Whether this machine can run the job. If not, the job is in the submission for other hosts.
     fits_here: bool,
     retries: u32,
-    /// Earlier lanes of the same batch.
+    /// The positions of the jobs of the same submission that this job comes after.
     after: Vec<usize>,
+    /// The unfinished runs of earlier submissions that this job comes after, each with its job.
     prerequisites: HashMap<RunKey, String>,
     blocked_by: Option<String>,
-    /// May hold runs that have been cancelled or gone elsewhere since, but never at its front.
+    /// The runs that wait to start. It may hold runs that have since been cancelled or moved to
+    /// another host, but never at its front.
     queued: VecDeque<u32>,
     live: u32,
     allows_partial: bool,
+    /// The turn in which the job's next run first found no room.
     waiting_since: Option<u64>,
 }
 
 impl QueuedSubmission {
-    fn lane_of(&mut self, run: u32) -> Option<&mut JobQueue> {
-        self.lanes.iter_mut().find(|lane| lane.runs.contains(&run))
+    fn job_of(&mut self, run: u32) -> Option<&mut JobQueue> {
+        self.jobs.iter_mut().find(|queue| queue.runs.contains(&run))
     }
 
-    fn is_ready(&self, lane: &JobQueue) -> bool {
-        lane.fits_here
-            && !lane.queued.is_empty()
-            && lane.prerequisites.is_empty()
-            && lane.after.iter().all(|&earlier| self.lanes[earlier].live == 0)
+    fn is_ready(&self, queue: &JobQueue) -> bool {
+        queue.fits_here
+            && !queue.queued.is_empty()
+            && queue.prerequisites.is_empty()
+            && queue.after.iter().all(|&earlier| self.jobs[earlier].live == 0)
     }
 }
 
@@ -111,7 +119,7 @@ fn is_awaited(role: &Role, progress: &RunProgress) -> bool {
 }
 
 impl Queue {
-    /// Takes a submission in whatever state its journal left it. Attempts that the journal shows
+    /// Adds a submission in whatever state its journal left it. Attempts that the journal shows
     /// running keep their cores until they are reported as ended.
     pub fn admit(
         &mut self,
@@ -122,33 +130,33 @@ impl Queue {
         prerequisites: &[Prerequisite],
         now: Timestamp,
     ) {
-        let mut lanes: Vec<JobQueue> = Vec::new();
+        let mut jobs: Vec<JobQueue> = Vec::new();
         for submitted in &submission.jobs {
             let job = &submitted.job;
             let runs = || {
                 submitted.runs.clone().filter_map(|run| Some((run, progress.get(run as usize)?)))
             };
             for (run, progress) in runs() {
-                if let Some(placement) =
-                    progress.placement.as_ref().filter(|_| role.holds(progress))
+                if let Some(placement) = &progress.placement
+                    && role.holds(progress)
                 {
-                    let hold =
+                    let reservation =
                         Reservation { cores: placement.cores.clone(), resources: job.resources };
-                    self.holds.insert(RunKey { submission: id, run }, (self.turn, hold));
+                    self.reservations.insert(RunKey { submission: id, run }, (self.turn, reservation));
                 }
             }
             let own = || prerequisites.iter().filter(|p| p.waiting == job.name);
             let after: Vec<usize> =
-                (0..lanes.len()).filter(|&i| job.after.contains(&lanes[i].job)).collect();
+                (0..jobs.len()).filter(|&i| job.after.contains(&jobs[i].job)).collect();
             let has_failed = |earlier: &&JobQueue| {
                 let runs = earlier.runs.clone().filter_map(|run| progress.get(run as usize));
                 let mut known = runs.filter(|progress| role.follows(progress));
                 known.any(|run| Dependency::on(run, job.allow_partial) == Dependency::Failed)
             };
-            let failed_here = after.iter().map(|&i| &lanes[i]).find(has_failed).map(|l| &l.job);
+            let failed_here = after.iter().map(|&i| &jobs[i]).find(has_failed).map(|queue| &queue.job);
             let failed_earlier = own().find(|p| p.item.is_none()).map(|p| &p.awaited);
             let blocked_by = failed_earlier.or(failed_here).cloned();
-            lanes.push(JobQueue {
+            jobs.push(JobQueue {
                 job: job.name.clone(),
                 runs: submitted.runs.clone(),
                 resources: job.resources,
@@ -164,31 +172,30 @@ impl Queue {
                 waiting_since: None,
             });
         }
-        let (capacity, slots) = (submission.capacity.clone(), submission.slots);
-        self.batches.insert(
+        self.submissions.insert(
             id,
             QueuedSubmission {
-                capacity,
-                slots,
+                capacity: submission.capacity.clone(),
+                slots: submission.slots,
                 role,
                 paused: false,
                 last_start: 0,
-                lanes,
+                jobs,
                 progress,
             },
         );
         self.block_doomed(now);
     }
 
-    /// Drops a batch. Whatever still waits for one of its runs is blocked.
+    /// Removes a submission. Whatever still waits for one of its runs is blocked.
     pub fn remove(&mut self, id: SubmissionKey, now: Timestamp) {
-        self.batches.remove(&id);
-        self.holds.retain(|item, _| item.submission != id);
-        for lane in self.batches.values_mut().flat_map(|batch| &mut batch.lanes) {
+        self.submissions.remove(&id);
+        self.reservations.retain(|item, _| item.submission != id);
+        for queue in self.submissions.values_mut().flat_map(|submission| &mut submission.jobs) {
             if let Some((_, job)) =
-                lane.prerequisites.iter().find(|(item, _)| item.submission == id)
+                queue.prerequisites.iter().find(|(item, _)| item.submission == id)
             {
-                lane.blocked_by = Some(job.clone());
+                queue.blocked_by = Some(job.clone());
             }
         }
         self.block_doomed(now);
@@ -199,96 +206,105 @@ impl Queue {
     }
 
     pub fn progress(&self, item: RunKey) -> Option<&RunProgress> {
-        self.batches.get(&item.submission)?.progress.get(item.run as usize)
+        self.submissions.get(&item.submission)?.progress.get(item.run as usize)
     }
 
-    fn lanes(&self, id: SubmissionKey) -> impl Iterator<Item = &JobQueue> {
-        self.batches.get(&id).into_iter().flat_map(|batch| &batch.lanes)
+    fn jobs(&self, id: SubmissionKey) -> impl Iterator<Item = &JobQueue> {
+        self.submissions.get(&id).into_iter().flat_map(|submission| &submission.jobs)
     }
 
-    /// The number of runs that are queued or running.
+    /// Returns the number of the submission's runs that are queued or running.
     pub fn live(&self, id: SubmissionKey) -> u32 {
-        self.lanes(id).map(|lane| lane.live).sum()
+        self.jobs(id).map(|queue| queue.live).sum()
     }
 
     pub fn has_queued(&self, id: SubmissionKey) -> bool {
-        self.lanes(id).any(|lane| lane.fits_here && !lane.queued.is_empty())
+        self.jobs(id).any(|queue| queue.fits_here && !queue.queued.is_empty())
     }
 
+    /// Returns the number of the submission's queued runs that fit on this machine.
     pub fn queued(&self, id: SubmissionKey) -> u32 {
-        self.lanes(id).filter(|lane| lane.fits_here).map(|lane| lane.queued.len() as u32).sum()
+        self.jobs(id).filter(|queue| queue.fits_here).map(|queue| queue.queued.len() as u32).sum()
     }
 
-    /// The number of runs that hold cores.
+    /// Returns the number of the submission's runs that hold cores.
     pub fn running(&self, id: SubmissionKey) -> u32 {
-        self.holds.keys().filter(|item| item.submission == id).count() as u32
+        self.reservations.keys().filter(|item| item.submission == id).count() as u32
     }
 
     pub fn set_paused(&mut self, id: SubmissionKey, paused: bool) {
-        if let Some(batch) = self.batches.get_mut(&id) {
-            batch.paused = paused;
+        if let Some(submission) = self.submissions.get_mut(&id) {
+            submission.paused = paused;
         }
     }
 
-    /// The submission with the fewest running goes first. A run that does not fit may be
-    /// overtaken, but only until those that overtook it are all that stands in its way.
+    /// Picks the run that should start next, if any can start now.
     ///
-    /// `acquire` is asked for what the machine's other users have a say in. It gives the indexes
-    /// of the run's cards, or `None` to pass over the run's job for now.
+    /// The submission with the fewest running runs goes first. A run that does not fit may be
+    /// overtaken, but only until the runs that overtook it are all that stands in its way.
+    ///
+    /// `acquire` obtains the resources that are shared with the machine's other users. It returns
+    /// the indexes of the run's GPUs, or `None` to skip the run's job for now.
     pub fn next_start(
         &mut self,
         mut acquire: impl FnMut(RunKey) -> Option<Vec<u32>>,
     ) -> Option<Start> {
         let mut candidates = Vec::new();
-        let mut flexible = self.holds.values().filter(|(_, h)| h.resources.cpus.is_none()).count();
-        for (&id, batch) in self.batches.iter().filter(|(_, batch)| !batch.paused) {
+        // This counts the runs, running or ready, that name no `cpus` and so share the free cores.
+        let mut flexible = self.reservations.values().filter(|(_, reservation)| reservation.resources.cpus.is_none()).count();
+        for (&id, submission) in self.submissions.iter().filter(|(_, submission)| !submission.paused) {
             let running = self.running(id);
-            let room =
-                batch.slots.map_or(usize::MAX, |slots| slots.saturating_sub(running) as usize);
-            for (position, lane) in batch.lanes.iter().enumerate() {
-                if room > 0 && batch.is_ready(lane) {
-                    candidates.push((running, batch.last_start, id, position));
-                    flexible += lane.resources.cpus.map_or(lane.queued.len().min(room), |_| 0);
+            let free_slots =
+                submission.slots.map_or(usize::MAX, |slots| slots.saturating_sub(running) as usize);
+            for (position, queue) in submission.jobs.iter().enumerate() {
+                if free_slots > 0 && submission.is_ready(queue) {
+                    candidates.push((running, submission.last_start, id, position));
+                    if queue.resources.cpus.is_none() {
+                        flexible += queue.queued.len().min(free_slots);
+                    }
                 }
             }
         }
         candidates.sort_unstable();
 
         for (_, _, id, position) in candidates {
-            let batch = self.batches.get_mut(&id)?;
-            let lane = &mut batch.lanes[position];
-            // Counting the job's finished runs too gives its last runs the threads of its first.
-            let contenders = flexible.max(lane.runs.len()) as u32;
+            let submission = self.submissions.get_mut(&id)?;
+            let queue = &mut submission.jobs[position];
+            // Counting the job's finished runs too gives its last runs as many threads as its
+            // first.
+            let contenders = flexible.max(queue.runs.len()) as u32;
             let mut request = ResourceRequest {
-                resources: lane.resources,
-                slots: batch.slots,
+                resources: queue.resources,
+                slots: submission.slots,
                 contenders,
                 first_core: 0,
             };
-            // Each card goes with its own part of the cores, so that the runs of different users,
-            // whose queues do not know of each other, keep off each other's.
-            let (gpu_count, cores) = (batch.capacity.gpus.len(), batch.capacity.cores.len());
-            if let Some(side_by_side) = (gpu_count as u32).checked_div(lane.gpus) {
-                (request.slots, request.contenders) = (Some(side_by_side), side_by_side);
+            // Each GPU goes with its own part of the cores. That keeps the runs of different users,
+            // whose queues do not know of each other, off each other's cores.
+            let gpu_count = submission.capacity.gpus.len();
+            let core_count = submission.capacity.cores.len();
+            if let Some(side_by_side) = (gpu_count as u32).checked_div(queue.gpus) {
+                request.slots = Some(side_by_side);
+                request.contenders = side_by_side;
             }
-            let granted_by = |turn: u64| -> Vec<&Reservation> {
-                self.holds
+            let reserved_by_turn = |turn: u64| -> Vec<&Reservation> {
+                self.reservations
                     .values()
                     .filter(|(granted, _)| *granted <= turn)
-                    .map(|(_, h)| h)
+                    .map(|(_, reservation)| reservation)
                     .collect()
             };
-            if batch.capacity.place(request, &granted_by(u64::MAX)).is_some() {
-                let item = RunKey { submission: id, run: *lane.queued.front()? };
+            if submission.capacity.place(request, &reserved_by_turn(u64::MAX)).is_some() {
+                let item = RunKey { submission: id, run: *queue.queued.front()? };
                 let Some(gpus) = acquire(item) else { continue };
                 request.first_core =
-                    gpus.iter().min().map_or(0, |&gpu| gpu as usize * cores / gpu_count.max(1));
-                let cores = batch.capacity.place(request, &granted_by(u64::MAX))?;
-                let attempt = batch.progress[item.run as usize].attempts + 1;
+                    gpus.iter().min().map_or(0, |&gpu| gpu as usize * core_count / gpu_count.max(1));
+                let cores = submission.capacity.place(request, &reserved_by_turn(u64::MAX))?;
+                let attempt = submission.progress[item.run as usize].attempts + 1;
                 return Some(Start { item, attempt, cores });
             }
-            let since = *lane.waiting_since.get_or_insert(self.turn);
-            if batch.capacity.place(request, &granted_by(since)).is_some() {
+            let since = *queue.waiting_since.get_or_insert(self.turn);
+            if submission.capacity.place(request, &reserved_by_turn(since)).is_some() {
                 return None;
             }
         }
@@ -299,12 +315,13 @@ impl Queue {
     pub fn start(&mut self, start: &Start, supervisor: ProcessId, now: Timestamp) -> Event {
         let Start { item, attempt, .. } = *start;
         self.turn += 1;
-        self.batches.entry(item.submission).and_modify(|batch| batch.last_start = self.turn);
-        if let Some(lane) = self.batches.get_mut(&item.submission).and_then(|b| b.lane_of(item.run))
-        {
-            lane.waiting_since = None;
-            let hold = Reservation { cores: start.cores.clone(), resources: lane.resources };
-            self.holds.insert(item, (self.turn, hold));
+        if let Some(submission) = self.submissions.get_mut(&item.submission) {
+            submission.last_start = self.turn;
+            if let Some(queue) = submission.job_of(item.run) {
+                queue.waiting_since = None;
+                let reservation = Reservation { cores: start.cores.clone(), resources: queue.resources };
+                self.reservations.insert(item, (self.turn, reservation));
+            }
         }
         let placement = Placement { supervisor, cores: start.cores.clone(), allocation: None };
         let event =
@@ -313,26 +330,31 @@ impl Queue {
         event
     }
 
-    /// The attempt's processes are gone, though its result may still be on its way to disk.
+    /// Frees an attempt's reservation once its processes are gone, though its result may still be
+    /// on its way to disk.
     pub fn release(&mut self, item: RunKey) {
-        self.holds.remove(&item);
+        self.reservations.remove(&item);
     }
 
-    /// Settles a running attempt. `None` says that it never began.
+    /// Records the end of a running attempt. An `exit` of `None` means that it never began.
     pub fn end(&mut self, item: RunKey, exit: Option<Exit>, now: Timestamp) {
         self.release(item);
         let retries =
-            self.lanes(item.submission).find(|l| l.runs.contains(&item.run)).map(|l| l.retries);
+            self.jobs(item.submission).find(|job| job.runs.contains(&item.run)).map(|job| job.retries);
         let (Some(progress), Some(retries)) = (self.progress(item), retries) else { return };
         let attempt = progress.attempts;
-        let change = exit.map_or(EventKind::NeverBegan { attempt }, |exit| {
-            let again = progress.goes_on_after(exit.kind, retries);
-            EventKind::Ended { attempt, exit, again }
-        });
+        let change = match exit {
+            Some(exit) => {
+                let again = progress.goes_on_after(exit.kind, retries);
+                EventKind::Ended { attempt, exit, again }
+            }
+            None => EventKind::NeverBegan { attempt },
+        };
         self.record(item, change, now);
         self.block_doomed(now);
     }
 
+    /// Cancels those of the runs that are live and belong to this machine.
     pub fn cancel(&mut self, items: impl IntoIterator<Item = RunKey>, now: Timestamp) {
         for item in items {
             let Some(state) = self.held(item).map(|p| p.state).filter(|s| s.is_live()) else {
@@ -346,10 +368,11 @@ impl Queue {
         self.block_doomed(now);
     }
 
-    /// The progress of a run that is in this machine's care.
+    /// Returns the progress of a run, if the run belongs to this machine.
     pub fn held(&self, item: RunKey) -> Option<&RunProgress> {
-        self.progress(item)
-            .filter(|p| self.batches.get(&item.submission).is_some_and(|b| b.role.holds(p)))
+        let progress = self.progress(item)?;
+        let role = &self.submissions.get(&item.submission)?.role;
+        role.holds(progress).then_some(progress)
     }
 
     /// Records which host's claim on a run came first.
@@ -357,18 +380,21 @@ impl Queue {
         self.record(item, EventKind::Placed { turn: 1, host: Some(host) }, now);
     }
 
-    /// Gives a run back to the client, unless it has begun.
+    /// Hands a run back to the client, unless it has begun.
     pub fn give_up(&mut self, item: RunKey, now: Timestamp) {
-        if let Some(turn) = self.held(item).filter(|p| p.is_movable()).map(|p| p.turn + 1) {
+        if let Some(progress) = self.held(item)
+            && progress.is_movable()
+        {
+            let turn = progress.turn + 1;
             self.record(item, EventKind::Placed { turn, host: None }, now);
         }
     }
 
-    /// Takes in events that others wrote: the client, or hosts on the same drive.
+    /// Applies events that others wrote: the client, or hosts on the same drive.
     pub fn learn(&mut self, id: SubmissionKey, events: &[Event], now: Timestamp) {
         for event in events {
             let item = RunKey { submission: id, run: event.run };
-            if matches!(event.kind, EventKind::Abandoned { .. }) && self.holds.contains_key(&item) {
+            if matches!(event.kind, EventKind::Abandoned { .. }) && self.reservations.contains_key(&item) {
                 self.actions.push(Action::Stop(item));
             }
             self.apply(id, event);
@@ -376,46 +402,49 @@ impl Queue {
         self.block_doomed(now);
     }
 
-    fn record(&mut self, item: RunKey, change: EventKind, now: Timestamp) {
-        let event = Event { run: item.run, at: now, kind: change };
+    fn record(&mut self, item: RunKey, kind: EventKind, now: Timestamp) {
+        let event = Event { run: item.run, at: now, kind };
         self.apply(item.submission, &event);
         self.actions.push(Action::Record(item.submission, event));
     }
 
     fn apply(&mut self, id: SubmissionKey, event: &Event) {
-        let Some(batch) = self.batches.get_mut(&id) else { return };
-        let Some(position) = batch.lanes.iter().position(|l| l.runs.contains(&event.run)) else {
+        let Some(submission) = self.submissions.get_mut(&id) else { return };
+        let Some(position) = submission.jobs.iter().position(|job| job.runs.contains(&event.run)) else {
             return;
         };
-        let lane = &mut batch.lanes[position];
-        let Some(progress) = batch.progress.get_mut(event.run as usize) else { return };
-        let role = &batch.role;
-        let (could_start, was_awaited) = (can_start(role, progress), is_awaited(role, progress));
+        let queue = &mut submission.jobs[position];
+        let Some(progress) = submission.progress.get_mut(event.run as usize) else { return };
+        let role = &submission.role;
+        let could_start = can_start(role, progress);
+        let was_awaited = is_awaited(role, progress);
         progress.apply(event);
-        let (state, is_awaited) = (progress.state, is_awaited(role, progress));
+        let state = progress.state;
+        let is_awaited = is_awaited(role, progress);
         if can_start(role, progress) && !could_start {
             // A retry cannot go to another host, so it comes before the runs that still can.
             match progress.attempts {
-                0 => lane.queued.push_back(event.run),
-                _ => lane.queued.push_front(event.run),
+                0 => queue.queued.push_back(event.run),
+                _ => queue.queued.push_front(event.run),
             }
         }
         let is_stale =
-            |run: Option<&u32>| run.is_some_and(|&r| !can_start(role, &batch.progress[r as usize]));
-        while is_stale(lane.queued.front()) {
-            lane.queued.pop_front();
+            |run: Option<&u32>| run.is_some_and(|&r| !can_start(role, &submission.progress[r as usize]));
+        while is_stale(queue.queued.front()) {
+            queue.queued.pop_front();
         }
-        while is_stale(lane.queued.back()) {
-            lane.queued.pop_back();
+        while is_stale(queue.queued.back()) {
+            queue.queued.pop_back();
         }
-        lane.live = lane.live + u32::from(is_awaited) - u32::from(was_awaited);
+        queue.live = queue.live + u32::from(is_awaited) - u32::from(was_awaited);
         if state.is_live() || !was_awaited {
             return;
         }
-        let (job, ended) = (lane.job.clone(), batch.progress[event.run as usize].clone());
+        let job = queue.job.clone();
+        let ended = submission.progress[event.run as usize].clone();
         let key = RunKey { submission: id, run: event.run };
-        for (&other, submission) in &mut self.batches {
-            for later in &mut submission.lanes {
+        for (&other, submission) in &mut self.submissions {
+            for later in &mut submission.jobs {
                 let comes_after = later.prerequisites.remove(&key).is_some()
                     || (other == id && later.after.contains(&position));
                 if comes_after && Dependency::on(&ended, later.allows_partial) == Dependency::Failed
@@ -428,10 +457,10 @@ impl Queue {
 
     /// Blocks every queued run that comes after a failure, however indirectly.
     fn block_doomed(&mut self, now: Timestamp) {
-        while let Some((batch, by, runs)) = self.find_doomed() {
+        while let Some((id, by, runs)) = self.find_doomed() {
             for run in runs {
                 self.record(
-                    RunKey { submission: batch, run },
+                    RunKey { submission: id, run },
                     EventKind::Blocked { by: by.clone() },
                     now,
                 );
@@ -440,13 +469,13 @@ impl Queue {
     }
 
     fn find_doomed(&self) -> Option<(SubmissionKey, String, Vec<u32>)> {
-        self.batches.iter().find_map(|(&id, batch)| {
-            batch.lanes.iter().filter(|lane| !lane.queued.is_empty()).find_map(|lane| {
-                let by = lane.blocked_by.as_ref()?;
-                let doomed = lane
+        self.submissions.iter().find_map(|(&id, submission)| {
+            submission.jobs.iter().filter(|queue| !queue.queued.is_empty()).find_map(|queue| {
+                let by = queue.blocked_by.as_ref()?;
+                let doomed = queue
                     .queued
                     .iter()
-                    .filter(|&&run| can_start(&batch.role, &batch.progress[run as usize]));
+                    .filter(|&&run| can_start(&submission.role, &submission.progress[run as usize]));
                 Some((id, by.clone(), doomed.copied().collect()))
             })
         })

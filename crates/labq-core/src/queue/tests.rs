@@ -39,12 +39,12 @@ fn start_all(queue: &mut Queue) -> Vec<(SubmissionKey, u32)> {
     started
 }
 
-fn end(queue: &mut Queue, batch: SubmissionKey, run: u32, ending: ExitKind) {
-    queue.end(RunKey { submission: batch, run }, Some(Exit::because(ending, "")), NOW);
+fn end(queue: &mut Queue, id: SubmissionKey, run: u32, kind: ExitKind) {
+    queue.end(RunKey { submission: id, run }, Some(Exit::because(kind, "")), NOW);
 }
 
-fn state(queue: &Queue, batch: SubmissionKey, run: u32) -> State {
-    queue.progress(RunKey { submission: batch, run }).unwrap().state
+fn state(queue: &Queue, id: SubmissionKey, run: u32) -> State {
+    queue.progress(RunKey { submission: id, run }).unwrap().state
 }
 
 #[test]
@@ -76,9 +76,9 @@ fn a_failure_blocks_the_whole_chain_across_submissions() {
 fn retries_are_counted_but_interruptions_are_free_up_to_a_limit() {
     let mut queue = Queue::default();
     admit(&mut queue, 0, vec![(Job { retries: 1, ..job("a", &[], None) }, 1)], &[]);
-    for ending in [ExitKind::Interrupted, ExitKind::Error, ExitKind::Timeout] {
+    for kind in [ExitKind::Interrupted, ExitKind::Error, ExitKind::Timeout] {
         assert_eq!(start_all(&mut queue), [(0, 0)]);
-        end(&mut queue, 0, 0, ending);
+        end(&mut queue, 0, 0, kind);
     }
     assert_eq!(state(&queue, 0, 0), State::Failed);
 
@@ -107,7 +107,9 @@ fn submissions_take_turns() {
     admit(&mut queue, 0, vec![(job("a", &[], None), 100)], &[]);
     start_all(&mut queue);
     admit(&mut queue, 1, vec![(job("b", &[], None), 100)], &[]);
-    (0..3).for_each(|run| end(&mut queue, 0, run, ExitKind::Success));
+    for run in 0..3 {
+        end(&mut queue, 0, run, ExitKind::Success);
+    }
     assert_eq!(start_all(&mut queue), [(1, 0), (0, 4), (1, 1)]);
 }
 
@@ -127,14 +129,16 @@ fn a_wide_run_is_overtaken_only_while_it_could_not_start_anyway() {
 }
 
 #[test]
-fn a_host_starts_what_it_is_assigned_and_gives_up_only_what_has_not_begun() {
+fn a_host_starts_what_it_is_assigned_and_hands_back_only_what_has_not_begun() {
     let mut queue = Queue::default();
     admit_as(Role::Assigned("x".into()), &mut queue, 0, vec![(job("a", &[], Some(4)), 3)], &[]);
     assert_eq!(start_all(&mut queue), []);
     queue.learn(0, &[placed(0, 1, "y"), placed(1, 1, "x"), placed(2, 1, "x")], NOW);
     assert_eq!(start_all(&mut queue), [(0, 1)]);
 
-    (0..3).for_each(|run| queue.give_up(RunKey { submission: 0, run }, NOW));
+    for run in 0..3 {
+        queue.give_up(RunKey { submission: 0, run }, NOW);
+    }
     assert_eq!(queue.take_actions().len(), 1);
     queue.learn(0, &[placed(2, 1, "x")], NOW);
     end(&mut queue, 0, 1, ExitKind::Success);

@@ -24,6 +24,7 @@ pub struct LedgerRef {
     pub index: u32,
 }
 
+/// The state of a run, as the user sees it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
@@ -33,11 +34,11 @@ pub enum State {
     Queued,
     Failed,
     Cancelled,
-    /// What it comes after failed.
+    /// A run that it comes after has failed.
     Blocked,
-    /// It ended with no record.
+    /// The run ended with no record.
     Lost,
-    /// It is in the care of a machine that cannot be asked.
+    /// The run is held by a machine that cannot be asked.
     Unknown,
 }
 
@@ -53,12 +54,12 @@ impl State {
         Self::Unknown,
     ];
 
-    /// Whether the run may still finish, so that no second copy may be started.
+    /// Returns whether the run may still finish, so that no second copy may be started.
     pub fn is_live(self) -> bool {
         matches!(self, Self::Queued | Self::Running | Self::Unknown)
     }
 
-    /// Whether it ended without a result.
+    /// Returns whether the run ended without a result.
     pub fn is_unsuccessful(self) -> bool {
         self != Self::Done && !self.is_live()
     }
@@ -92,6 +93,7 @@ impl FromStr for State {
     }
 }
 
+/// The way in which an attempt ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExitKind {
@@ -101,13 +103,13 @@ pub enum ExitKind {
     Cancelled,
     /// The disk or the quota is full.
     NoSpace,
-    /// Its supervisor died without writing a record.
+    /// The attempt's supervisor died without writing a record.
     Lost,
-    /// The machine shut down or restarted under it.
+    /// The machine shut down or restarted during the attempt.
     Interrupted,
-    /// It was stopped before its time, and goes on from what it saved.
+    /// The attempt was stopped early, and the run resumes from what it saved.
     Paused,
-    /// The same, but it saved nothing new.
+    /// The attempt was stopped early, and had saved nothing new.
     Stalled,
 }
 
@@ -118,16 +120,16 @@ pub struct Exit {
     pub kind: ExitKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<i32>,
-    /// Why it did not succeed, and what to do about that.
+    /// Why the attempt did not succeed, and what to do about that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
-    /// The files that a success has left out.
+    /// The input files that a successful attempt left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bad_inputs: Vec<BadInput>,
-    /// What the user should know although it did no harm to the result.
+    /// Something that the user should know, although it did no harm to the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
-    /// The data that it had, where that is not the data of its submission.
+    /// The fingerprints of the attempt's data, where it differs from its submission's data.
     #[serde(default, skip_serializing_if = "DataFingerprints::is_empty")]
     pub other_data: DataFingerprints,
 }
@@ -142,8 +144,9 @@ impl Exit {
         other_data: DataFingerprints::new(),
     };
 
-    pub fn because(ending: ExitKind, cause: impl Into<String>) -> Self {
-        Self { kind: ending, code: None, cause: Some(cause.into()), ..Self::SUCCESS }
+    /// Creates an exit that has a cause and no exit code.
+    pub fn because(kind: ExitKind, cause: impl Into<String>) -> Self {
+        Self { kind, code: None, cause: Some(cause.into()), ..Self::SUCCESS }
     }
 
     pub fn is_success(&self) -> bool {
@@ -151,7 +154,7 @@ impl Exit {
     }
 }
 
-/// One process, told apart from any later one with its pid.
+/// The identity of one process, which tells it apart from any later process with its pid.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessId {
     pub boot: String,
@@ -159,7 +162,7 @@ pub struct ProcessId {
     pub start: u64,
 }
 
-/// Who looks after a running attempt, and on which cores.
+/// The supervisor of a running attempt, and the cores on which the attempt runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     pub supervisor: ProcessId,
@@ -178,45 +181,50 @@ pub struct Event {
     pub kind: EventKind,
 }
 
+/// What happened to a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EventKind {
-    /// Written before the supervisor is told, so that no attempt can be live without a trace.
+    /// An attempt starts. This is written before the supervisor is told, so that no attempt can be
+    /// live without a trace.
     Started {
         attempt: u32,
         placement: Placement,
     },
-    /// The supervisor died before it began.
+    /// The supervisor died before the attempt began.
     NeverBegan {
         attempt: u32,
     },
+    /// An attempt ended. `again` says whether the run is to get another.
     Ended {
         attempt: u32,
         exit: Exit,
         again: bool,
     },
     Cancelled,
-    /// Its Slurm worker has been asked to end it. That decides nothing: the worker may have gone on
-    /// to another attempt before it hears, and only the run's steps say so.
+    /// The run's Slurm worker has been asked to end it. That decides nothing: the worker may have
+    /// gone on to another attempt before it hears, and only the run's log on the cluster says so.
     Stopping,
+    /// The run cannot start, because the job `by`, which it comes after, has failed.
     Blocked {
         by: String,
     },
-    /// It ends before its next attempt, because Slurm will not start it.
+    /// The run ends before its next attempt, because Slurm will not start it.
     Dropped {
         exit: Exit,
     },
-    /// The host that has it in its care, or that none has. The highest turn counts, so journals
-    /// can be read in any order.
+    /// The run now belongs to this host, or to none. The highest turn counts, so journals can be
+    /// read in any order.
     Placed {
         turn: u32,
         host: Option<String>,
     },
-    /// Its attempts up to this one have been brought home.
+    /// The run's attempts up to this one have been downloaded.
     Fetched {
         attempt: u32,
     },
-    /// The user gave it up unheard. Whatever its host reports now no longer counts.
+    /// The user abandoned the run without an answer from its host. Whatever the host reports from
+    /// now on no longer counts.
     Abandoned {
         exit: Exit,
     },

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// `JOB.CONFIGURATION.REPLICATION`, as in `train.3.0`.
+/// A run's id, written `JOB.CONFIGURATION.REPLICATION`, as in `train.3.0`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct RunId {
@@ -38,24 +38,29 @@ impl TryFrom<String> for RunId {
     }
 }
 
+/// Returns the name of a configuration's folder, as in `param_001`.
 pub fn config_folder(number: u32) -> String {
     format!("param_{number:03}")
 }
 
-/// The number in `param_001`, or in an older tree's `param_7`.
+/// Returns the number in `param_001`, or in an older results tree's `param_7`.
 pub fn config_number(folder: &str) -> Option<u32> {
     let digits = folder.strip_prefix("param_")?;
-    digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse().ok())?
+    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    digits.parse().ok()
 }
 
-/// The time in a run's name, for `strftime`.
+/// The `strftime` format of the time in a run's name.
 pub const NAME_TIME_FORMAT: &str = "%Y-%m-%d-%H:%M:%S";
 
+/// Returns the name of a run's folder, as in `2024-01-31-14:05:09_num12`.
 pub fn run_name(time: &str, rep: u32) -> String {
     format!("{time}_num{rep}")
 }
 
-/// The index in a run folder's name, or `None` for any other name, such as `numbers`.
+/// Returns the index in a run folder's name, or `None` for any other name, such as `numbers`.
 pub fn run_index(name: &str) -> Option<u32> {
     name.rmatch_indices("num").find_map(|(start, _)| {
         let rest = &name[start + 3..];

@@ -6,7 +6,8 @@ use super::{Event, EventKind, Exit, ExitKind, Placement, State};
 use crate::inputs::BadInput;
 use crate::slurm::Allocation;
 
-/// A run that takes its machine down with it must not do so for ever.
+/// How often an interrupted run is restarted. A run that crashes its machine must not do so for
+/// ever.
 pub(crate) const MAX_INTERRUPTIONS: u32 = 3;
 
 /// What the events of one submission say about one of its runs.
@@ -14,14 +15,15 @@ pub(crate) const MAX_INTERRUPTIONS: u32 = 3;
 pub struct RunProgress {
     pub state: State,
     pub attempts: u32,
-    /// Attempts that used up a retry.
+    /// The number of attempts that used up a retry.
     pub failures: u32,
-    /// Attempts since it last saved anything: those that were cut off, and those that were not.
+    /// The number of attempts that were interrupted since the run last saved anything.
     pub interruptions: u32,
+    /// The number of attempts that stalled since the run last saved anything.
     pub stalls: u32,
-    /// How long its paused attempts lasted.
+    /// The total duration of the run's paused attempts.
     pub seconds_used: f64,
-    /// Of its latest attempt.
+    /// The Slurm allocation of the latest attempt.
     pub allocation: Option<Box<Allocation>>,
     pub cancel_requested: bool,
     pub started: Option<Timestamp>,
@@ -29,40 +31,51 @@ pub struct RunProgress {
     pub placement: Option<Box<Placement>>,
     pub exit: Option<Box<Exit>>,
     pub host: Option<String>,
+    /// The turn of the latest [`EventKind::Placed`].
     pub turn: u32,
+    /// The last attempt that has been downloaded.
     pub fetched: u32,
     pub is_abandoned: bool,
-    /// A run that is moved after a false start has one attempt's number in two journals. This says
-    /// that the false start is being read second, so that its end must not undo the real one.
+    /// Whether a second start of the running attempt has been read.
+    ///
+    /// A run that is moved after a false start has one attempt's number in two journals. If the
+    /// false start is read second, its end must not undo the real start.
     pub has_rival_start: bool,
 }
 
 impl RunProgress {
-    /// An event that does not fit the state changes nothing, so a repeated one is harmless.
+    /// Applies an event. An event that does not fit the state changes nothing, so a repeated one is
+    /// harmless.
     pub fn apply(&mut self, event: &Event) {
         self.change(&event.kind, event.at);
     }
 
+    /// Applies an event that is given by its kind and its time.
     pub fn change(&mut self, change: &EventKind, at: Timestamp) {
         match (self.state, change) {
             (_, EventKind::Placed { turn, host }) if *turn > self.turn => {
-                (self.turn, self.host) = (*turn, host.clone());
+                self.turn = *turn;
+                self.host = host.clone();
             }
             (_, EventKind::Fetched { attempt }) => self.fetched = self.fetched.max(*attempt),
             (_, EventKind::Abandoned { exit }) => {
                 let is_cancelled = exit.kind == ExitKind::Cancelled;
                 self.state = if is_cancelled { State::Cancelled } else { State::Lost };
-                (self.is_abandoned, self.cancel_requested) = (true, true);
+                self.is_abandoned = true;
+                self.cancel_requested = true;
                 self.exit = Some(Box::new(exit.clone()));
             }
             (State::Queued | State::Running, EventKind::Started { attempt, placement })
                 if *attempt > self.attempts =>
             {
                 self.state = State::Running;
-                (self.attempts, self.has_rival_start) = (*attempt, false);
+                self.attempts = *attempt;
+                self.has_rival_start = false;
                 self.placement = Some(Box::new(placement.clone()));
                 self.allocation = placement.allocation.clone().map(Box::new);
-                (self.started, self.ended, self.exit) = (Some(at), None, None);
+                self.started = Some(at);
+                self.ended = None;
+                self.exit = None;
             }
             (State::Running, EventKind::Started { attempt, placement })
                 if *attempt == self.attempts =>
@@ -75,14 +88,15 @@ impl RunProgress {
             (State::Running, EventKind::NeverBegan { attempt }) if *attempt == self.attempts => {
                 self.state = if self.cancel_requested { State::Cancelled } else { State::Queued };
                 self.attempts = self.attempts.saturating_sub(1);
-                (self.started, self.placement) = (None, None);
+                self.started = None;
+                self.placement = None;
             }
             (State::Running, EventKind::Ended { attempt, exit, again })
                 if *attempt == self.attempts =>
             {
                 self.state = match exit.kind {
                     ExitKind::Success => State::Done,
-                    // A worker on a cluster has weighed the cancels that it knew of.
+                    // A Slurm worker has already taken into account the cancels that it knew of.
                     _ if *again && self.allocation.is_some() => State::Queued,
                     _ if self.cancel_requested => State::Cancelled,
                     _ if *again => State::Queued,
@@ -90,11 +104,12 @@ impl RunProgress {
                     ExitKind::Lost | ExitKind::Interrupted => State::Lost,
                     _ => State::Failed,
                 };
-                (self.ended, self.placement) = (Some(at), None);
-                self.count(exit.kind);
+                self.ended = Some(at);
+                self.placement = None;
+                self.count_exit(exit.kind);
                 self.exit = Some(Box::new(exit.clone()));
             }
-            // It stays live until its processes are known to be gone.
+            // The run stays live until its processes are known to be gone.
             (State::Running, EventKind::Cancelled | EventKind::Stopping) => {
                 self.cancel_requested = true
             }
@@ -114,21 +129,22 @@ impl RunProgress {
         }
     }
 
-    fn count(&mut self, ending: ExitKind) {
-        match ending {
+    fn count_exit(&mut self, kind: ExitKind) {
+        match kind {
             ExitKind::Interrupted => self.interruptions += 1,
             ExitKind::Stalled => self.stalls += 1,
             ExitKind::Paused => {
-                (self.interruptions, self.stalls) = (0, 0);
-                self.seconds_used += self.seconds().unwrap_or(0.0).max(0.0);
+                self.interruptions = 0;
+                self.stalls = 0;
+                self.seconds_used += self.attempt_seconds().unwrap_or(0.0).max(0.0);
             }
             _ => self.failures += 1,
         }
     }
 
-    /// Whether the run gets another attempt if its running one ends so.
-    pub fn goes_on_after(&self, ending: ExitKind, retries: u32) -> bool {
-        match ending {
+    /// Returns whether the run gets another attempt if its running attempt ends in this way.
+    pub fn goes_on_after(&self, kind: ExitKind, retries: u32) -> bool {
+        match kind {
             ExitKind::Success | ExitKind::Cancelled | ExitKind::NoSpace => false,
             ExitKind::Paused => true,
             ExitKind::Stalled => self.stalls == 0,
@@ -141,55 +157,61 @@ impl RunProgress {
         self.host.as_deref() == Some(host)
     }
 
-    /// Whether its host may yet run it, or has files of it. `answers` says that the host has heard
-    /// all that was decided about it.
-    pub fn ties_up(&self, host: &str, answers: bool) -> bool {
-        let may_yet_run = self.placement.is_some() || (self.state.is_live() && !answers);
+    /// Returns whether this is the run's host, and may yet run it or still has files of it.
+    /// `host_answers` says that the host has heard all that was decided about the run.
+    pub fn ties_up(&self, host: &str, host_answers: bool) -> bool {
+        let may_yet_run = self.placement.is_some() || (self.state.is_live() && !host_answers);
         self.is_on(host) && (may_yet_run || !self.unfetched().is_empty())
     }
 
-    /// The attempts that have ended on another machine, and are still there.
+    /// Returns the attempts that have ended on another machine, and have not been downloaded.
     pub fn unfetched(&self) -> std::ops::Range<u32> {
         let ended = self.attempts.saturating_sub(self.placement.is_some().into());
         let last = if self.host.is_some() { ended } else { 0 };
         self.fetched.saturating_add(1)..last.saturating_add(1)
     }
 
+    /// Returns the input files that the run left out, or none unless it is done.
     pub fn bad_inputs(&self) -> &[BadInput] {
-        self.exit
-            .as_ref()
-            .filter(|_| self.state == State::Done)
-            .map_or(&[], |exit| &exit.bad_inputs)
+        match &self.exit {
+            Some(exit) if self.state == State::Done => &exit.bad_inputs,
+            _ => &[],
+        }
     }
 
-    /// It is done, without some of its files.
+    /// Returns whether the run is done, but left out some of its input files.
     pub fn is_partial(&self) -> bool {
         !self.bad_inputs().is_empty()
     }
 
-    /// It is done, and its result has yet to come home.
+    /// Returns whether the run is done, but its result has not been downloaded yet.
     pub fn is_away(&self) -> bool {
         self.state == State::Done && !self.unfetched().is_empty()
     }
 
-    /// Whether its latest attempt was stopped through no fault of its own, to go on later.
+    /// Returns whether the latest attempt was stopped through no fault of its own, to resume later.
     pub fn is_paused(&self) -> bool {
         self.exit.as_ref().is_some_and(|exit| exit.kind == ExitKind::Paused)
     }
 
-    /// A run that has had an attempt stays with the host that has its files.
+    /// Returns whether the run may move to another host. A run that has had an attempt stays with
+    /// the host that has its files.
     pub fn is_movable(&self) -> bool {
         self.state == State::Queued && self.attempts == 0
     }
 
-    /// Of its latest attempt so far, with the pieces before that.
+    /// Returns the duration of the latest attempt so far, plus that of the earlier segments.
     pub fn total_seconds(&self, now: Timestamp) -> Option<f64> {
-        let end = self.ended.or(Some(now).filter(|_| self.state == State::Running))?;
+        let end = match self.ended {
+            Some(ended) => ended,
+            None if self.state == State::Running => now,
+            None => return None,
+        };
         let latest = end.duration_since(self.started?).as_secs_f64();
         Some(self.seconds_used + if self.is_paused() { 0.0 } else { latest })
     }
 
-    fn seconds(&self) -> Option<f64> {
+    fn attempt_seconds(&self) -> Option<f64> {
         Some(self.ended?.duration_since(self.started?).as_secs_f64())
     }
 }
@@ -215,8 +237,8 @@ mod tests {
         }
     }
 
-    fn ended(attempt: u32, ending: ExitKind, again: bool) -> EventKind {
-        EventKind::Ended { attempt, exit: Exit::because(ending, ""), again }
+    fn ended(attempt: u32, kind: ExitKind, again: bool) -> EventKind {
+        EventKind::Ended { attempt, exit: Exit::because(kind, ""), again }
     }
 
     #[test]
@@ -234,8 +256,8 @@ mod tests {
         if let EventKind::Started { placement, .. } = &mut elsewhere {
             placement.supervisor.pid += 1;
         }
-        let (first, next) =
-            (&[elsewhere, EventKind::NeverBegan { attempt: 1 }][..], &[started(1)][..]);
+        let first = &[elsewhere, EventKind::NeverBegan { attempt: 1 }][..];
+        let next = &[started(1)][..];
         let in_order = after(&[first, next].concat());
         assert_eq!(in_order.state, State::Running);
         assert_eq!(after(&[next, first].concat()), in_order);
