@@ -1,12 +1,12 @@
-//! What Slurm's ending of a worker means for the attempt that it had.
+//! What the end of a Slurm worker means for the attempt that it was running.
 
 use super::Allocation;
 use super::listing::JobState;
 use crate::run::{Exit, ExitKind};
 
-/// How an attempt with no record ended, going by Slurm. That is never a success.
-pub fn infer_exit(Allocation { id, node, .. }: &Allocation, fate: &JobState) -> Exit {
-    let (ending, what) = match fate {
+/// Infers from Slurm's job state how an attempt with no record ended. That is never a success.
+pub fn infer_exit(Allocation { id, node, .. }: &Allocation, job_state: &JobState) -> Exit {
+    let (kind, what) = match job_state {
         JobState::Ended(Some(state)) => match state.as_str() {
             "TIMEOUT" => (ExitKind::Paused, "reached its time limit".to_owned()),
             "NODE_FAIL" | "BOOT_FAIL" => (ExitKind::Interrupted, format!("lost its node, {node}")),
@@ -29,11 +29,13 @@ pub fn infer_exit(Allocation { id, node, .. }: &Allocation, fate: &JobState) -> 
             "was requeued, as after a preemption or a node failure".to_owned(),
         ),
     };
-    Exit::because(ending, format!("its Slurm job {id} {what}"))
+    Exit::because(kind, format!("its Slurm job {id} {what}"))
 }
 
-/// What being stopped means for a run depends on whether it has saved anything. `has_saved` gives
-/// `None` for one that does not resume, and `was_first` says that it had its worker's whole time.
+/// Corrects the exit of a stopped attempt, by whether the run has saved anything.
+///
+/// `has_saved` gives `None` for a run that does not resume. `was_first` says that the attempt had
+/// its worker's whole time.
 pub fn classify_exit(
     mut exit: Exit,
     has_saved: impl FnOnce() -> Option<bool>,

@@ -1,7 +1,7 @@
 //! Slurm's rules: what to ask a cluster for, and what to do about what it says.
 //!
-//! A Slurm job is a *worker* that claims runs. The workers that serve the same runs are a *crew*,
-//! and one `sbatch` of an array of them is a *hire*.
+//! A Slurm job is a *worker* that claims runs. The workers that serve the same runs are a *worker
+//! group*, and one `sbatch` submits some of them as a *job array*.
 
 pub mod exit;
 pub mod listing;
@@ -27,12 +27,12 @@ pub use rules::{ClusterConfig, ClusterInfo, GpuKind};
 /// How a submission runs on a cluster. It is fixed at submission.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ClusterPlan {
-    /// One for each job, in their order.
+    /// The spec of each job's workers, in the order of the jobs.
     #[serde(rename = "shapes")]
     pub worker_specs: Vec<WorkerSpec>,
     #[serde(rename = "crews")]
     pub groups: Vec<WorkerGroup>,
-    /// Over all of the user's jobs, each array element counted.
+    /// The limit on all of the user's Slurm jobs, where each array element counts as one.
     pub max_jobs: Option<u32>,
     pub max_array: u32,
     pub poll: Seconds,
@@ -41,47 +41,53 @@ pub struct ClusterPlan {
     pub purge: Option<String>,
     /// A copy of labq that the nodes can read, and that no upgrade touches.
     pub binary: PathBuf,
-    /// Its jobs reach no internet.
+    /// Whether the cluster's jobs cannot reach the internet.
     #[serde(default)]
     pub is_offline: bool,
 }
 
-/// One worker of a job.
+/// The resources that one worker of a job asks for, and how its runs use them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WorkerSpec {
     pub options: options::SbatchOptions,
-    /// How many runs go side by side, and how many such rounds there is time for.
+    /// How many runs go side by side.
     #[serde(rename = "width")]
     pub runs_in_parallel: u32,
+    /// How many rounds of parallel runs there is time for.
     #[serde(rename = "rounds")]
     pub runs_in_series: u32,
-    /// For each run.
+    /// The cores of each run.
     pub cpus: u32,
+    /// The GPUs of each run.
     pub gpus: u32,
-    /// For the whole worker. Where nodes come whole, its runs may need fewer.
+    /// The GPUs of the whole worker. Where Slurm gives out whole nodes, its runs may need fewer.
     pub held_gpus: u32,
-    /// How long its runs may go, which is a little under its time limit.
+    /// How long the worker's runs may go, which is a little under its time limit.
     #[serde(rename = "piece")]
     pub segment: Option<Seconds>,
-    /// How many workers in a row one run needs, and how many more follow in case it takes them.
+    /// How many workers in a row one run needs.
     #[serde(rename = "pieces")]
     pub segments: u32,
+    /// How many more workers follow those, in case the run needs them.
     #[serde(rename = "spares")]
     pub extra_jobs: u32,
 }
 
 impl WorkerSpec {
-    /// Above one, each group of runs has its own workers, which follow each other.
+    /// Returns how many workers follow each other for one run. If that is above one, each set of
+    /// parallel runs has its own workers.
     pub fn depth(&self) -> u32 {
         self.segments.saturating_add(self.extra_jobs).max(1)
     }
 
+    /// Returns how many workers this many runs need.
     pub fn workers_for(&self, runs: u32) -> u32 {
         runs.div_ceil(self.runs_in_parallel)
             .div_ceil(self.runs_in_series)
             .saturating_mul(self.depth())
     }
 
+    /// Returns how many runs this many workers can do.
     pub fn runs_for(&self, workers: u32) -> u32 {
         workers
             .div_ceil(self.depth())
@@ -90,30 +96,31 @@ impl WorkerSpec {
     }
 }
 
+/// The workers that serve one range of a job's runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WorkerGroup {
-    /// As `squeue` shows it.
+    /// The Slurm job name, as `squeue` shows it.
     pub name: String,
-    /// The position of its job, and of that job's shape.
+    /// The position of the group's job in the submission, and so of that job's [`WorkerSpec`].
     pub job: usize,
     pub runs: Range<u32>,
-    /// How many it is to have in all. Where runs are short, more than they need: the spare ones
-    /// speed things up on an idle cluster.
+    /// How many workers the group is to have in all. Where runs are short, that is more than they
+    /// need: the spare workers speed things up on an idle cluster.
     pub workers: u32,
-    /// How many of them the cap on jobs leaves room for at a time.
+    /// How many of the workers the cap on jobs leaves room for at a time.
     pub share: u32,
-    /// How many may run at once. With one, its workers follow each other.
+    /// How many workers may run at once. With one, the workers follow each other.
     pub at_once: Option<u32>,
-    /// The crew whose workers must end first, so that no more runs go at once than were asked for.
+    /// The group whose workers must end first, so that no more runs go at once than were asked for.
     pub follows: Option<usize>,
 }
 
 /// One start of one worker.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Allocation {
-    /// As in `1234_5`.
+    /// The Slurm job id, as in `1234_5`.
     pub id: String,
-    /// A job keeps its id when it is requeued.
+    /// How often the job has been requeued. A job keeps its id when that happens.
     pub restarts: u32,
     pub node: String,
 }
@@ -123,9 +130,9 @@ pub struct Allocation {
 pub struct Delay {
     pub runs: Range<u32>,
     pub reason: String,
-    /// Slurm's estimate, in the cluster's time zone.
+    /// Slurm's estimate of the start time, in the cluster's time zone.
     pub start: Option<String>,
-    /// The array that waits and Slurm's own word for why, where it has been submitted.
+    /// The id of the pending job array and Slurm's own reason, if an array has been submitted.
     #[serde(default)]
     pub pending: Option<(String, String)>,
 }
@@ -133,8 +140,9 @@ pub struct Delay {
 impl std::fmt::Display for Delay {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.reason)?;
-        self.start
-            .iter()
-            .try_for_each(|at| write!(f, ", expected to start {}", at.replace('T', " ")))
+        if let Some(start) = &self.start {
+            write!(f, ", expected to start {}", start.replace('T', " "))?;
+        }
+        Ok(())
     }
 }

@@ -1,53 +1,57 @@
-//! Which models of card a job could get on a cluster.
+//! Which GPU models a job could get on a cluster.
 
 use super::ClusterPlanner;
 use crate::UserError;
 use crate::gpu::{Gpu, GpuNeed};
 use crate::job::Job;
 
-/// Each takes `[gpu:][MODEL:]COUNT`, and replaces labq's own request.
+/// The `sbatch` options that ask for GPUs. Each takes `[gpu:][MODEL:]COUNT`, and replaces labq's
+/// own request.
 const GPU_OPTIONS: [&str; 4] = ["gres", "gpus", "gpus-per-node", "gpus-per-task"];
-/// With these the user picks nodes in a way that labq cannot follow.
+/// The `sbatch` options with which the user picks nodes in a way that labq cannot follow.
 const NODE_OPTIONS: [&str; 3] = ["constraint", "nodelist", "exclude"];
 
-/// Slurm's names. Cards that have none have an empty one.
+/// The GPU models that a job could get, by Slurm's names. An unnamed model has an empty name.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct AvailableGpus {
-    /// What Slurm may give for the request as it is.
+    /// The models that Slurm may give for the request as it is.
     pub possible: Vec<String>,
-    /// What labq could ask for by name, within what the job says.
+    /// The models that labq could ask for by name, within what the job says.
     pub choices: Vec<String>,
 }
 
 impl ClusterPlanner<'_> {
+    /// Returns the GPU models that the job could get on this cluster.
     pub fn offer(&mut self, job: &Job) -> Result<AvailableGpus, UserError> {
-        let (planned, theirs) =
-            (self.kind(job)?.model, self.rules.options.clone().then(&job.sbatch));
-        let asked = match GPU_OPTIONS.iter().find_map(|name| theirs.value(name)) {
+        let planned = self.choose_gpu_kind(job)?.model;
+        let user_options = self.rules.options.clone().then(&job.sbatch);
+        let asked = match GPU_OPTIONS.iter().find_map(|name| user_options.value(name)) {
             Some(value) => value.rsplit(':').nth(1).filter(|&model| model != "gpu").unwrap_or(""),
             None => &planned,
         };
-        let found = self.kinds_in(&theirs);
-        let mut possible: Vec<String> = match asked.is_empty() && !found.is_empty() {
-            true => found.iter().map(|kind| kind.model.clone()).collect(),
-            false => vec![asked.to_owned()],
+        let found = self.gpu_kinds_in(&user_options);
+        let mut possible: Vec<String> = if asked.is_empty() && !found.is_empty() {
+            found.iter().map(|kind| kind.model.clone()).collect()
+        } else {
+            vec![asked.to_owned()]
         };
         possible.sort();
         possible.dedup();
 
-        let is_free = !GPU_OPTIONS.iter().chain(&NODE_OPTIONS).any(|name| theirs.mentions(name));
+        let may_choose = !GPU_OPTIONS.iter().chain(&NODE_OPTIONS).any(|name| user_options.mentions(name));
         let known = self.rules.gpus.iter().chain(found).map(|kind| kind.model.clone());
         let by_name = GpuNeed { memory: None, ..job.gpu.clone() };
         let mut choices: Vec<String> = known
-            .filter(|name| is_free && !name.is_empty())
+            .filter(|name| may_choose && !name.is_empty())
             .filter(|name| by_name.accepts(&Gpu { name: name.clone(), ..Gpu::default() }))
             .collect();
-        choices.retain(|model| self.request(&job.on_model(model), 1).is_ok());
+        choices.retain(|model| self.resource_spec(&job.on_model(model), 1).is_ok());
         Ok(AvailableGpus { possible, choices })
     }
 }
 
 impl Job {
+    /// Returns a copy of the job that asks for this GPU model only.
     pub fn on_model(&self, model: &str) -> Self {
         Self { gpu: GpuNeed { models: vec![model.to_owned()], ..self.gpu.clone() }, ..self.clone() }
     }

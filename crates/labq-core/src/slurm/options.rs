@@ -25,11 +25,12 @@ const SHORT_NAMES: [(char, &str); 16] = [
     ('w', "nodelist"),
 ];
 
-/// With these, labq could not find its workers again, or tell them apart.
+/// The options that users may not set. With them, labq could not find its workers again, or tell
+/// them apart.
 const RESERVED: [&str; 7] =
     ["array", "dependency", "clusters", "wrap", "wait", "parsable", "test-only"];
 
-/// Slurm refuses two of a family together.
+/// The sets of options that exclude each other: Slurm refuses two of a family together.
 const FAMILIES: [&[&str]; 4] = [
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["cpus-per-task", "cpus-per-gpu"],
@@ -37,19 +38,22 @@ const FAMILIES: [&[&str]; 4] = [
     &["requeue", "no-requeue"],
 ];
 
+/// The setting of one `sbatch` option.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Choice {
     Value(String),
     Flag,
+    /// The option is left out, even if labq would set it.
     Dropped,
 }
 
+/// An ordered list of `sbatch` options, by their long names.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SbatchOptions(Vec<(String, Choice)>);
 
 impl SbatchOptions {
-    /// Takes one as `sbatch` would: `--qos=long`, `-p gpu` or `--exclusive`.
+    /// Adds an option that is written as for `sbatch`: `--qos=long`, `-p gpu` or `--exclusive`.
     pub fn add_written(&mut self, written: &str) -> Result<(), UserError> {
         let written = written.trim();
         let (name, value) = match (written.strip_prefix("--"), written.strip_prefix('-')) {
@@ -61,18 +65,18 @@ impl SbatchOptions {
             (None, None) => (" ", ""),
         };
         let value = value.trim();
-        let bare = ['"', '\''].iter().find_map(|&q| value.strip_prefix(q)?.strip_suffix(q));
-        if bare.is_none() && value.contains(" -") {
+        let unquoted = ['"', '\''].iter().find_map(|&q| value.strip_prefix(q)?.strip_suffix(q));
+        if unquoted.is_none() && value.contains(" -") {
             let help = "give each option as an item of its own: [\"--qos=long\", \"--exclusive\"]";
             return Err(UserError::new("this is more than one option", help));
         }
-        match bare.unwrap_or(value) {
+        match unquoted.unwrap_or(value) {
             "" => self.add(name, Choice::Flag),
             value => self.add(name, Choice::Value(value.to_owned())),
         }
     }
 
-    /// Takes one of the user's.
+    /// Checks one of the user's options, and adds it.
     pub fn add(&mut self, name: &str, choice: Choice) -> Result<(), UserError> {
         let name = name.trim_start_matches("--").replace('_', "-");
         let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase())
@@ -103,11 +107,12 @@ impl SbatchOptions {
         self.put(name.to_owned(), Choice::Flag);
     }
 
+    /// Sets an option. Unless it is dropped, it replaces the others of its family.
     fn put(&mut self, name: String, choice: Choice) {
         if choice != Choice::Dropped {
             let family = family(&name, &choice);
-            self.0.retain(|(other, theirs)| {
-                *other == name || family.is_none() || self::family(other, theirs) != family
+            self.0.retain(|(other, other_choice)| {
+                *other == name || family.is_none() || self::family(other, other_choice) != family
             });
         }
         match self.0.iter_mut().find(|(other, _)| *other == name) {
@@ -116,7 +121,7 @@ impl SbatchOptions {
         }
     }
 
-    /// These, with `later`'s in their place wherever it has any.
+    /// Returns these options, overridden by those of `later`.
     pub fn then(mut self, later: &Self) -> Self {
         for (name, choice) in later.0.clone() {
             // A site's own resource, such as `lscratch:10`, goes beside the GPUs.
@@ -132,14 +137,14 @@ impl SbatchOptions {
         self
     }
 
-    /// These, followed by those of `defaults` that they leave open.
+    /// Returns these options, followed by those of `defaults` that they leave open.
     pub fn before(mut self, defaults: Self) -> Self {
         let kept = defaults.then(&self).0.into_iter().filter(|(name, _)| !self.mentions(name));
         self.0.extend(kept.collect::<Vec<_>>());
         self
     }
 
-    /// Whether it is given or dropped.
+    /// Returns whether the option is given or dropped.
     pub fn mentions(&self, name: &str) -> bool {
         self.0.iter().any(|(other, _)| other == name)
     }
@@ -151,16 +156,20 @@ impl SbatchOptions {
         })
     }
 
-    /// For a command line.
+    /// Returns the options as command-line arguments.
     pub fn arguments(&self) -> Vec<String> {
         self.words(str::to_owned)
     }
 
-    /// For `#SBATCH` lines, where spaces part words and `#` starts a comment.
+    /// Returns the options quoted for `#SBATCH` lines, where spaces separate words and `#` starts a
+    /// comment.
     pub fn directives(&self) -> Vec<String> {
-        self.words(|value| match value.contains([' ', '#', '"', '\'', '\\']) {
-            true => format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"")),
-            false => value.to_owned(),
+        self.words(|value| {
+            if value.contains([' ', '#', '"', '\'', '\\']) {
+                format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
+            } else {
+                value.to_owned()
+            }
         })
     }
 
@@ -174,13 +183,17 @@ impl SbatchOptions {
     }
 }
 
+/// Returns the position of the option's family in [`FAMILIES`]. A `gres` without GPUs has none.
 fn family(name: &str, choice: &Choice) -> Option<usize> {
     let is_other_resource =
         name == "gres" && matches!(choice, Choice::Value(value) if !value.contains("gpu"));
-    FAMILIES.iter().position(|family| family.contains(&name)).filter(|_| !is_other_resource)
+    if is_other_resource {
+        return None;
+    }
+    FAMILIES.iter().position(|family| family.contains(&name))
 }
 
-/// Slurm counts in whole minutes.
+/// Formats a time for `--time`. It is rounded up, since Slurm counts in whole minutes.
 pub fn write_time(span: Seconds) -> String {
     let minutes = (span.0 / 60.0).ceil().max(1.0) as u64;
     let clock = format!("{:02}:{:02}:00", minutes / 60 % 24, minutes % 60);
@@ -190,7 +203,8 @@ pub fn write_time(span: Seconds) -> String {
     }
 }
 
-/// As Slurm reads it: `24:00` is 24 minutes. `None` for no limit, and for anything else.
+/// Parses a time as Slurm does: `24:00` is 24 minutes. Returns `None` for no limit, and for
+/// anything else that is no time.
 pub fn read_time(text: &str) -> Option<Seconds> {
     let full = match (text.contains('-'), text.matches(':').count()) {
         (false, 0) => format!("0:{text}:0"),

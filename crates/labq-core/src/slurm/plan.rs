@@ -1,4 +1,4 @@
-//! From jobs and a cluster's rules to the workers that are asked for.
+//! Planning which workers to ask for, from the jobs and the cluster's limits.
 
 use std::ops::Range;
 
@@ -12,23 +12,28 @@ use crate::run::RunId;
 use crate::text::{count, first_few, thousands};
 use crate::units::{Seconds, Size};
 
-/// For a job that names none. The shortest tier of many sites.
-const USUAL_TIME: Seconds = Seconds(3.0 * 3600.0);
-/// Sites ask that shorter runs share a job.
-const SHORT: f64 = 3600.0;
-/// Asked for on top of a job's `time`, for starting up and for writing records.
+/// The time for a job that names none. It is the shortest tier of many sites.
+const DEFAULT_TIME: Seconds = Seconds(3.0 * 3600.0);
+/// The duration below which a run counts as short. Sites ask that short runs share a Slurm job.
+const SHORT_RUN_SECONDS: f64 = 3600.0;
+/// The time asked for on top of a job's `time`, for starting up and for writing records.
 const SPARE_SECONDS: f64 = 180.0;
+/// How long before its time limit a worker stops its runs.
 const STOP_SECONDS: f64 = 60.0;
-/// Where nobody says. One core would starve the card.
-const USUAL_CPUS_PER_GPU: u32 = 4;
-const USUAL_MAX_ARRAY: u32 = 1001;
-const USUAL_POLL: Seconds = Seconds(30.0);
-/// Beyond these, groups of runs share an array where they can, since each `sbatch` takes a second.
-const MOST_NAMED: u32 = 20;
-const MOST_CHAINS: u32 = 200;
-const MOST_SPARES: u32 = 10;
-/// Finding a bad file, and doing the rest of its batch again, each take up to the time of the batch.
-const SIFTING_ROUNDS: u32 = 2;
+/// The cores for each GPU where nothing else sets them. One core would starve the GPU.
+const DEFAULT_CPUS_PER_GPU: u32 = 4;
+const DEFAULT_MAX_ARRAY: u32 = 1001;
+const DEFAULT_POLL: Seconds = Seconds(30.0);
+/// The most sets of parallel runs that each get a named array. More share an array where they can,
+/// since each `sbatch` takes a second.
+const MAX_NAMED_ARRAYS: u32 = 20;
+/// The most sets of parallel runs that each get an array only to have extra jobs, for the same
+/// reason.
+const MAX_CHAINS: u32 = 200;
+const MAX_EXTRA_JOBS: u32 = 10;
+/// The extra rounds for a job with `each`. Finding a bad file, and doing the rest of its batch
+/// again, each take up to the time of the batch.
+const BISECTION_ROUNDS: u32 = 2;
 
 /// The runs of one job in a submission.
 #[derive(Debug, Clone)]
@@ -37,12 +42,13 @@ pub struct RunsToPlace<'a> {
     pub runs: Range<u32>,
 }
 
+/// Plans the Slurm workers for a submission's jobs, and collects warnings for the user.
 #[derive(Debug)]
 pub struct ClusterPlanner<'a> {
     pub target: &'a str,
     pub rules: &'a ClusterConfig,
     pub facts: &'a ClusterInfo,
-    /// By job: a time limit that only trying has shown.
+    /// The time limits that only a trial submission has shown, by job name.
     pub tried_limits: Vec<(String, Seconds)>,
     /// How many runs may go at once.
     pub slots: Option<u32>,
@@ -54,44 +60,47 @@ impl<'a> ClusterPlanner<'a> {
         Self { target, rules, facts, tried_limits: Vec::new(), slots: None, warnings: Vec::new() }
     }
 
-    /// For `salloc`: what one run of the job would get, with no time to spare.
+    /// Returns the options for `salloc`: what one run of the job would get, with no time to spare.
     pub fn interactive_options(&mut self, job: &Job) -> Result<SbatchOptions, UserError> {
-        let (mut options, theirs) = (self.request(job, 1)?.options, &self.rules.options);
-        let limit = self.limit(job, &options.clone().then(theirs)).map_or(SHORT, |limit| limit.0);
+        let mut options = self.resource_spec(job, 1)?.options;
+        let user_options = &self.rules.options;
+        let limit = self.time_limit(job, &options.clone().then(user_options)).map_or(SHORT_RUN_SECONDS, |limit| limit.0);
         options.set("job-name", "interactive");
-        options.set("time", write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT)))));
-        Ok(options.then(theirs))
+        options.set("time", write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT_RUN_SECONDS)))));
+        Ok(options.then(user_options))
     }
 
-    /// `ids` has every run of the submission. The binary is left for the caller to fill in.
+    /// Plans the workers of all jobs. `ids` has every run of the submission. The plan's `binary` is
+    /// left for the caller to fill in.
     pub fn plan(
         &mut self,
-        demands: &[RunsToPlace<'_>],
+        jobs: &[RunsToPlace<'_>],
         ids: &[&RunId],
     ) -> Result<ClusterPlan, UserError> {
         let max_jobs = least([self.rules.max_jobs, self.facts.max_jobs]);
         let max_array = least([self.rules.max_array, self.facts.max_array]);
-        let max_array = max_array.unwrap_or(USUAL_MAX_ARRAY).max(1);
-        let room = max_jobs.map_or(u32::MAX, |most| most.saturating_sub(self.facts.jobs));
-        let (mut shapes, mut groups) = (Vec::new(), Vec::new());
-        for (position, demand) in demands.iter().enumerate() {
-            let seats = (room / demands.len() as u32).clamp(1, max_array);
-            let shape = self.shape(demand.job, demand.runs.len() as u32, seats)?;
-            let own = self.groups(position, demand, &shape, seats, ids);
+        let max_array = max_array.unwrap_or(DEFAULT_MAX_ARRAY).max(1);
+        let room = max_jobs.map_or(u32::MAX, |max| max.saturating_sub(self.facts.jobs));
+        let mut worker_specs = Vec::new();
+        let mut groups = Vec::new();
+        for (position, to_place) in jobs.iter().enumerate() {
+            let max_workers = (room / jobs.len() as u32).clamp(1, max_array);
+            let spec = self.worker_spec(to_place.job, to_place.runs.len() as u32, max_workers)?;
+            let own = self.groups(position, to_place, &spec, max_workers, ids);
             let offset = groups.len();
             groups.extend(own.into_iter().map(|group| WorkerGroup {
                 follows: group.follows.map(|ahead| ahead + offset),
                 ..group
             }));
-            shapes.push(shape);
+            worker_specs.push(spec);
         }
-        share_out(&mut groups, max_jobs.unwrap_or(u32::MAX));
+        share_job_cap(&mut groups, max_jobs.unwrap_or(u32::MAX));
         let cluster = ClusterPlan {
-            worker_specs: shapes,
+            worker_specs,
             groups,
             max_jobs,
             max_array,
-            poll: self.rules.poll.unwrap_or(USUAL_POLL),
+            poll: self.rules.poll.unwrap_or(DEFAULT_POLL),
             submit_pause: self.rules.submit_pause.unwrap_or(Seconds(0.0)),
             purge: self.rules.purge.clone().filter(|purge| !purge.is_empty()),
             binary: Default::default(),
@@ -101,33 +110,38 @@ impl<'a> ClusterPlanner<'a> {
         Ok(cluster)
     }
 
+    /// Warns if the plan needs more Slurm jobs than the user's limit leaves room for.
     fn warn_of_cap(&mut self, cluster: &ClusterPlan, room: u32) {
         let needed = |group: &WorkerGroup| {
             cluster.worker_specs[group.job].workers_for(group.runs.len() as u32)
         };
         let needed = cluster.groups.iter().map(needed).fold(0, u32::saturating_add);
-        if let Some(most) = cluster.max_jobs.filter(|_| needed > room) {
+        if needed > room
+            && let Some(max_jobs) = cluster.max_jobs
+        {
             self.warnings.push(format!(
                 "this may need {}, and {} takes {} of yours at a time, with room for {} now; the \
                  rest, later pieces of a run too, are submitted as room comes free and a labq \
                  command looks, so keep `labq wait` going or call `labq status` now and then",
                 count(needed, "Slurm job"),
                 self.target,
-                thousands(most.into()),
+                thousands(max_jobs.into()),
                 thousands(room.into()),
             ));
         }
     }
 
-    fn shape(&mut self, job: &Job, runs: u32, seats: u32) -> Result<WorkerSpec, UserError> {
-        let mut shape = self.request(job, runs)?;
-        let theirs = self.rules.options.clone().then(&job.sbatch);
-        let named = theirs.value("time").and_then(read_time);
-        let limit = named.or(self.limit(job, &shape.options.clone().then(&theirs)));
-        let (most, run_sets) =
-            (limit.map_or(f64::MAX, |limit| limit.0), runs.div_ceil(shape.runs_in_parallel));
-        let need = self.need(job, limit, &theirs)?;
-        if theirs.value("nodes").is_some_and(|nodes| nodes != "1") {
+    /// Returns the complete spec of a job's workers, given that it may have `max_workers` of them.
+    fn worker_spec(&mut self, job: &Job, runs: u32, max_workers: u32) -> Result<WorkerSpec, UserError> {
+        let mut spec = self.resource_spec(job, runs)?;
+        let user_options = self.rules.options.clone().then(&job.sbatch);
+        let user_time = user_options.value("time").and_then(read_time);
+        let limit = user_time.or(self.time_limit(job, &spec.options.clone().then(&user_options)));
+        let max_wall = limit.map_or(f64::MAX, |limit| limit.0);
+        // A run set is the runs that one worker does side by side.
+        let run_sets = runs.div_ceil(spec.runs_in_parallel);
+        let need = self.run_time(job, limit, &user_options)?;
+        if user_options.value("nodes").is_some_and(|nodes| nodes != "1") {
             self.warnings
                 .push(format!("the runs of {} use only the first of its --nodes", job.name));
         }
@@ -135,35 +149,37 @@ impl<'a> ClusterPlanner<'a> {
         let mut wall = need.0;
         if job.resources.time.is_some() {
             let at_once =
-                self.slots.map_or(seats, |slots| slots.div_ceil(shape.runs_in_parallel).min(seats));
-            let wanted = run_sets.div_ceil(at_once).max(run_sets.min((SHORT / need.0) as u32));
+                self.slots.map_or(max_workers, |slots| slots.div_ceil(spec.runs_in_parallel).min(max_workers));
+            let wanted = run_sets.div_ceil(at_once).max(run_sets.min((SHORT_RUN_SECONDS / need.0) as u32));
             // Each run takes a moment more than its own time.
-            let (each, retries) = (need.0 + 1.0, if need.0 < SHORT { job.retries } else { 0 });
-            let fitting = (((most - SPARE_SECONDS) / each) as u32).max(1);
-            let is_cut = job.resume.is_some() && need.0 + SPARE_SECONDS > most;
-            shape.runs_in_series = if is_cut { 1 } else { wanted.clamp(1, fitting) };
-            let sifting = job.each.as_ref().map_or(0, |_| SIFTING_ROUNDS);
-            wall = f64::from(shape.runs_in_series.saturating_add(retries.max(sifting))) * each
+            let each = need.0 + 1.0;
+            let retries = if need.0 < SHORT_RUN_SECONDS { job.retries } else { 0 };
+            let fitting = (((max_wall - SPARE_SECONDS) / each) as u32).max(1);
+            let is_segmented = job.resume.is_some() && need.0 + SPARE_SECONDS > max_wall;
+            spec.runs_in_series = if is_segmented { 1 } else { wanted.clamp(1, fitting) };
+            let bisection = if job.each.is_some() { BISECTION_ROUNDS } else { 0 };
+            wall = f64::from(spec.runs_in_series.saturating_add(retries.max(bisection))) * each
                 + SPARE_SECONDS;
         }
         // Slurm rounds up, and a limit that the user set need not be whole minutes.
-        wall = named.map_or((wall / 60.0).ceil() * 60.0, |named| named.0).min(most);
-        let piece = wall - STOP_SECONDS.min(wall / 10.0);
-        if job.resume.is_some() && need.0 > piece {
+        wall = user_time.map_or((wall / 60.0).ceil() * 60.0, |time| time.0).min(max_wall);
+        let segment = wall - STOP_SECONDS.min(wall / 10.0);
+        if job.resume.is_some() && need.0 > segment {
             // A program may exit as soon as it is warned.
             let warning = job.resume.as_ref().and_then(|resume| resume.warning.as_ref());
-            let lead = warning.map_or(0.0, |warning| warning.lead_within(Seconds(piece)).0);
-            shape.segments = (need.0 / (piece - lead)).ceil() as u32;
+            let lead = warning.map_or(0.0, |warning| warning.lead_within(Seconds(segment)).0);
+            spec.segments = (need.0 / (segment - lead)).ceil() as u32;
         }
-        // For what is lost between a checkpoint and a stop, and for retries: a worker has no time
-        // for one of a long run, and may be unable to submit another.
-        let is_long = shape.runs_in_series == 1 && (need.0 >= SHORT || wall >= most);
-        if shape.segments > 1 || (is_long && run_sets <= MOST_CHAINS) {
-            shape.extra_jobs = job.retries.min(MOST_SPARES) + u32::from(job.resume.is_some());
+        // Extra jobs cover what is lost between a checkpoint and a stop, and retries. A worker has
+        // no time to retry a long run, and may be unable to submit another worker.
+        let is_long = spec.runs_in_series == 1 && (need.0 >= SHORT_RUN_SECONDS || wall >= max_wall);
+        if spec.segments > 1 || (is_long && run_sets <= MAX_CHAINS) {
+            spec.extra_jobs = job.retries.min(MAX_EXTRA_JOBS) + u32::from(job.resume.is_some());
         }
-        shape.segment =
-            Some(Seconds(piece)).filter(|_| named.is_some() || !theirs.mentions("time"));
-        check_lead(job, Seconds(piece.min(need.0)))?;
+        if user_time.is_some() || !user_options.mentions("time") {
+            spec.segment = Some(Seconds(segment));
+        }
+        check_signal_lead(job, Seconds(segment.min(need.0)))?;
         if let Some(least) = self.rules.min_time.filter(|least| wall < least.0) {
             self.warnings.push(format!(
                 "{} asks that jobs last {least} or more, except for tests, and those of {} ask for {}",
@@ -172,19 +188,19 @@ impl<'a> ClusterPlanner<'a> {
                 Seconds(wall)
             ));
         }
-        shape.options.set("time", write_time(Seconds(wall)));
-        shape.options = shape.options.then(&theirs);
-        Ok(shape)
+        spec.options.set("time", write_time(Seconds(wall)));
+        spec.options = spec.options.then(&user_options);
+        Ok(spec)
     }
 
-    /// The time of one run.
-    fn need(
+    /// Returns the time that one run needs.
+    fn run_time(
         &mut self,
         job: &Job,
         limit: Option<Seconds>,
-        theirs: &SbatchOptions,
+        user_options: &SbatchOptions,
     ) -> Result<Seconds, UserError> {
-        let limiter = match (theirs.value("time"), theirs.value("partition")) {
+        let limiter = match (user_options.value("time"), user_options.value("partition")) {
             (Some(_), _) => "the --time in `sbatch`".to_owned(),
             (None, Some(partition)) => format!("in the partition {partition}, {}", self.target),
             (None, None) => self.target.to_owned(),
@@ -199,7 +215,7 @@ impl<'a> ClusterPlanner<'a> {
             }
             (Some(need), _) => Ok(need),
             (None, _) => {
-                let usual = Seconds(limit.map_or(USUAL_TIME.0, |limit| limit.0.min(USUAL_TIME.0)));
+                let usual = Seconds(limit.map_or(DEFAULT_TIME.0, |limit| limit.0.min(DEFAULT_TIME.0)));
                 self.warnings.push(format!(
                     "{} names no `time`, so each of its Slurm jobs asks for {usual}",
                     job.name
@@ -209,10 +225,10 @@ impl<'a> ClusterPlanner<'a> {
         }
     }
 
-    /// All but the time.
-    pub(super) fn request(&mut self, job: &Job, runs: u32) -> Result<WorkerSpec, UserError> {
+    /// Returns a worker spec that has all the resources except the time.
+    pub(super) fn resource_spec(&mut self, job: &Job, runs: u32) -> Result<WorkerSpec, UserError> {
         let gpus = job.gpu.count.unwrap_or(0);
-        let kind = if gpus > 0 { self.kind(job)? } else { GpuKind::default() };
+        let kind = if gpus > 0 { self.choose_gpu_kind(job)? } else { GpuKind::default() };
         let mut width = job.pack.unwrap_or(1).min(runs.max(1));
         let mut held_gpus = gpus.saturating_mul(width);
         if let Some(per_node) = kind.per_node.filter(|&per_node| held_gpus > per_node) {
@@ -230,10 +246,10 @@ impl<'a> ClusterPlanner<'a> {
                 },
             ));
         }
-        let is_whole = self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
-        if let Some(per_node) = kind.per_node.filter(|_| is_whole) {
-            (held_gpus, width) =
-                (per_node, job.pack.unwrap_or(per_node / gpus).min(per_node / gpus));
+        let takes_whole_node = self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
+        if takes_whole_node && let Some(per_node) = kind.per_node {
+            held_gpus = per_node;
+            width = job.pack.unwrap_or(per_node / gpus).min(per_node / gpus);
             let idle = runs.div_ceil(width).saturating_mul(per_node) - runs.saturating_mul(gpus);
             if idle > 0 {
                 self.warnings.push(format!(
@@ -247,7 +263,7 @@ impl<'a> ClusterPlanner<'a> {
             }
         }
 
-        let per_gpu = self.rules.cpus_per_gpu.or(kind.cpus).unwrap_or(USUAL_CPUS_PER_GPU);
+        let per_gpu = self.rules.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
         let cpus = job.resources.cpus.unwrap_or(per_gpu.saturating_mul(gpus).max(1));
         let times = |size: Size, factor: u32| Size(size.0.saturating_mul(factor.into()));
         let memory = (job.resources.memory)
@@ -298,37 +314,42 @@ impl<'a> ClusterPlanner<'a> {
         })
     }
 
-    fn limit(&self, job: &Job, options: &SbatchOptions) -> Option<Seconds> {
+    /// Returns the shortest time limit that applies to the job.
+    fn time_limit(&self, job: &Job, options: &SbatchOptions) -> Option<Seconds> {
         let named = options.value("partition");
         // A site may send jobs on from its default partition, so a known limit is trusted over it.
-        let partitions =
-            self.partitions(named).filter(|_| named.is_some() || self.rules.max_time.is_none());
+        let uses_partitions = named.is_some() || self.rules.max_time.is_none();
         let tried = self.tried_limits.iter().find(|(name, _)| *name == job.name);
-        let limits = [self.rules.max_time, self.facts.max_time, tried.map(|&(_, limit)| limit)];
-        let limits = limits.into_iter().chain(partitions.map(|partition| partition.max_time));
-        limits.flatten().min_by(|a, b| a.0.total_cmp(&b.0))
+        let mut limits =
+            vec![self.rules.max_time, self.facts.max_time, tried.map(|&(_, limit)| limit)];
+        if uses_partitions {
+            limits.extend(self.partitions(named).map(|partition| partition.max_time));
+        }
+        limits.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    /// Those of the partition, or else all of the cluster's.
-    pub(super) fn kinds_in<'p>(&'p self, theirs: &'p SbatchOptions) -> Vec<&'p GpuKind> {
+    /// Returns the partition's kinds of GPU, or else all of the cluster's.
+    pub(super) fn gpu_kinds_in<'p>(&'p self, user_options: &'p SbatchOptions) -> Vec<&'p GpuKind> {
         let own: Vec<_> =
-            self.partitions(theirs.value("partition")).flat_map(|p| &p.kinds).collect();
-        match own.is_empty() {
-            true => self.facts.partitions.iter().flat_map(|partition| &partition.kinds).collect(),
-            false => own,
+            self.partitions(user_options.value("partition")).flat_map(|p| &p.kinds).collect();
+        if own.is_empty() {
+            self.facts.partitions.iter().flat_map(|partition| &partition.kinds).collect()
+        } else {
+            own
         }
     }
 
-    pub(super) fn kind(&mut self, job: &Job) -> Result<GpuKind, UserError> {
-        let theirs = self.rules.options.clone().then(&job.sbatch);
-        let found = self.kinds_in(&theirs);
+    /// Chooses the kind of GPU that the job asks Slurm for.
+    pub(super) fn choose_gpu_kind(&mut self, job: &Job) -> Result<GpuKind, UserError> {
+        let user_options = self.rules.options.clone().then(&job.sbatch);
+        let found = self.gpu_kinds_in(&user_options);
         let filled = |kind: &GpuKind| match found.iter().find(|seen| seen.model == kind.model) {
             Some(seen) => kind.clone().or(seen),
             None => kind.clone(),
         };
         let mut known: Vec<GpuKind> = self.rules.gpus.iter().map(filled).collect();
         if job.gpu.models.is_empty() && known.is_empty() {
-            // Any card may come, so ask for what goes with the least of them.
+            // Slurm may give any GPU, so ask only for what goes with the smallest of them.
             known.push(GpuKind {
                 per_node: found.iter().map(|kind| kind.per_node).max().flatten(),
                 cpus: found.iter().map(|kind| kind.cpus).min().flatten(),
@@ -339,12 +360,13 @@ impl<'a> ClusterPlanner<'a> {
         known.extend(found.iter().map(|&kind| kind.clone()));
 
         let fits = |kind: &&GpuKind| {
-            let (name, memory) = (kind.model.clone(), kind.gpu_memory);
-            let need =
-                GpuNeed { memory: job.gpu.memory.filter(|_| memory.is_some()), ..job.gpu.clone() };
-            let is_placed =
+            let name = kind.model.clone();
+            let memory = kind.gpu_memory;
+            let needed_memory = if memory.is_some() { job.gpu.memory } else { None };
+            let need = GpuNeed { memory: needed_memory, ..job.gpu.clone() };
+            let is_memory_settled =
                 self.rules.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
-            is_placed && need.accepts(&Gpu { name, memory, ..Gpu::default() })
+            is_memory_settled && need.accepts(&Gpu { name, memory, ..Gpu::default() })
         };
         let exact = known.iter().filter(fits).find(|kind| job.gpu.models.contains(&kind.model));
         let mut models: Vec<&str> = known.iter().map(|kind| kind.model.as_str()).collect();
@@ -381,32 +403,36 @@ impl<'a> ClusterPlanner<'a> {
         Ok(kind)
     }
 
-    /// Each `follows` counts from the first of these.
+    /// Divides a job's runs into worker groups. Each `follows` counts from the first of these
+    /// groups.
     fn groups(
         &self,
         job: usize,
-        demand: &RunsToPlace<'_>,
-        shape: &WorkerSpec,
-        seats: u32,
+        to_place: &RunsToPlace<'_>,
+        spec: &WorkerSpec,
+        max_workers: u32,
         ids: &[&RunId],
     ) -> Vec<WorkerGroup> {
-        let RunsToPlace { job: Job { name, resources, .. }, runs } = demand;
-        let run_sets = (runs.len() as u32).div_ceil(shape.runs_in_parallel);
+        let RunsToPlace { job: Job { name, resources, .. }, runs } = to_place;
+        let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
         let is_long =
-            shape.runs_in_series == 1 && resources.time.is_some_and(|time| time.0 >= SHORT);
-        let at_once = self.slots.map(|slots| (slots / shape.runs_in_parallel).max(1));
-        // In one array, the pieces of all would be used up as soon as one run had ended.
-        if shape.depth() > 1 || (is_long && run_sets <= MOST_NAMED && at_once.is_none()) {
+            spec.runs_in_series == 1 && resources.time.is_some_and(|time| time.0 >= SHORT_RUN_SECONDS);
+        let at_once = self.slots.map(|slots| (slots / spec.runs_in_parallel).max(1));
+        // In a shared array, the segments of all runs would be used up as soon as one run had
+        // ended.
+        if spec.depth() > 1 || (is_long && run_sets <= MAX_NAMED_ARRAYS && at_once.is_none()) {
             let own = |(position, first): (usize, u32)| {
-                let runs = first..first.saturating_add(shape.runs_in_parallel).min(runs.end);
+                let runs = first..first.saturating_add(spec.runs_in_parallel).min(runs.end);
                 let mut name = ids.get(first as usize).map_or(name.clone(), ToString::to_string);
-                name.extend((runs.len() > 1).then(|| format!("+{}", runs.len() - 1)));
-                let follows = at_once.and_then(|most| position.checked_sub(most as usize));
+                if runs.len() > 1 {
+                    name.push_str(&format!("+{}", runs.len() - 1));
+                }
+                let follows = at_once.and_then(|max| position.checked_sub(max as usize));
                 WorkerGroup {
                     name,
                     job,
                     runs,
-                    workers: shape.depth(),
+                    workers: spec.depth(),
                     share: 0,
                     at_once: Some(1),
                     follows,
@@ -414,13 +440,13 @@ impl<'a> ClusterPlanner<'a> {
             };
             return runs
                 .clone()
-                .step_by(shape.runs_in_parallel as usize)
+                .step_by(spec.runs_in_parallel as usize)
                 .enumerate()
                 .map(own)
                 .collect();
         }
         let (name, runs) = (name.clone(), runs.clone());
-        let workers = shape.workers_for(runs.len() as u32).max(run_sets.min(seats));
+        let workers = spec.workers_for(runs.len() as u32).max(run_sets.min(max_workers));
         vec![WorkerGroup { name, job, runs, workers, share: 0, at_once, follows: None }]
     }
 }
@@ -429,8 +455,9 @@ fn least<const N: usize>(numbers: [Option<u32>; N]) -> Option<u32> {
     numbers.into_iter().flatten().min()
 }
 
-/// Every crew gets some of the room, or one that comes after another could not go on unattended.
-fn share_out(groups: &mut [WorkerGroup], mut room: u32) {
+/// Divides the cap on jobs between the groups. Every group gets a share, or a group that comes
+/// after another could not go on unattended.
+fn share_job_cap(groups: &mut [WorkerGroup], mut room: u32) {
     let mut by_size: Vec<&mut WorkerGroup> = groups.iter_mut().collect();
     by_size.sort_by_key(|group| group.workers);
     let all = by_size.len();
@@ -440,16 +467,19 @@ fn share_out(groups: &mut [WorkerGroup], mut room: u32) {
     }
 }
 
-fn check_lead(job: &Job, attempt: Seconds) -> Result<(), UserError> {
+/// Refuses a `signal_lead` that is as long as an attempt, or longer.
+fn check_signal_lead(job: &Job, attempt: Seconds) -> Result<(), UserError> {
     let lead = job.resume.as_ref().and_then(|resume| resume.warning.as_ref()?.lead);
-    match lead.filter(|lead| lead.0 >= attempt.0) {
-        None => Ok(()),
-        Some(lead) => Err(UserError::new(
+    if let Some(lead) = lead
+        && lead.0 >= attempt.0
+    {
+        return Err(UserError::new(
             format!(
                 "{} is to be warned {lead} ahead, and each piece lasts only {attempt}",
                 job.name
             ),
             "lower `signal_lead` to what saving takes",
-        )),
+        ));
     }
+    Ok(())
 }

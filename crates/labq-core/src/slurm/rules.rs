@@ -11,43 +11,45 @@ use crate::units::{Seconds, Size};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ClusterConfig {
     pub site: Option<String>,
-    /// With `account` and `partition`.
+    /// The options for every `sbatch`, including `account` and `partition`.
     pub options: SbatchOptions,
     pub max_time: Option<Seconds>,
     pub min_time: Option<Seconds>,
     pub max_jobs: Option<u32>,
     pub max_array: Option<u32>,
-    /// Requests for this many GPUs or more get a whole node. Zero is never.
+    /// Requests for this many GPUs or more get a whole node. Zero means never.
     pub whole_nodes: Option<u32>,
     pub cpus_per_gpu: Option<u32>,
     pub memory_per_cpu: Option<Size>,
-    /// `gres` or `gpus-per-node`.
+    /// The `sbatch` option that asks for GPUs: `gres` or `gpus-per-node`.
     pub gpu_option: Option<String>,
-    /// The first is taken by a job that names no model.
+    /// The cluster's kinds of GPU. A job that names no model takes the first.
     pub gpus: Vec<GpuKind>,
-    /// Empty where files are kept.
+    /// What becomes of files that stay in the work folder. It is empty where they are kept.
     pub purge: Option<String>,
-    /// Whether jobs reach it.
+    /// Whether jobs can reach the internet.
     pub internet: Option<bool>,
     pub poll: Option<Seconds>,
     pub submit_pause: Option<Seconds>,
 }
 
+/// One GPU model of a cluster, and the resources that go with it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuKind {
-    /// Slurm's name for it. Empty where the cluster gives its cards none.
+    /// Slurm's name for the model. It is empty where the cluster does not name its GPUs.
     pub model: String,
     pub per_node: Option<u32>,
-    /// The node's cores and memory that go with each card.
+    /// The node's cores that go with each GPU.
     pub cpus: Option<u32>,
+    /// The node's memory that goes with each GPU.
     pub memory: Option<Size>,
     pub gpu_memory: Option<Size>,
-    /// Where it is asked for by its partition, and not by name.
+    /// The partition to ask for, where that selects the model instead of its name.
     pub partition: Option<String>,
 }
 
 impl ClusterConfig {
-    /// These, with `fallback`'s wherever they are silent.
+    /// Returns these settings, with those of `fallback` wherever these are unset.
     pub fn or(self, fallback: Self) -> Self {
         let mut gpus = fallback.gpus;
         for own in self.gpus {
@@ -94,7 +96,7 @@ impl GpuKind {
 pub struct ClusterInfo {
     pub partitions: Vec<super::listing::Partition>,
     pub max_array: Option<u32>,
-    /// From the accounting database, for this user.
+    /// The user's limit on jobs, from the accounting database.
     pub max_jobs: Option<u32>,
     pub max_time: Option<Seconds>,
     /// How many jobs the user has in the queue.

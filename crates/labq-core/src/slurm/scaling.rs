@@ -1,4 +1,4 @@
-//! Whether a crew needs more workers, has spare ones, or has lost them all.
+//! Whether a worker group needs more workers, has spare ones, or has lost them all.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,34 +10,35 @@ use crate::run::{RunProgress, State};
 use crate::submission::Submission;
 use crate::text::count;
 
-/// One `sbatch` that Slurm took for a crew.
+/// A job array that Slurm accepted for a worker group, from one `sbatch`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct JobArray {
     pub number: u32,
     pub group: usize,
     pub workers: u32,
     pub id: String,
-    /// One of its workers got as far as looking for a run.
+    /// Whether one of its workers got as far as looking for a run.
     pub has_begun: bool,
-    /// labq itself cancelled what was left of it.
+    /// Whether labq itself cancelled what was left of the array.
     pub is_cancelled_by_labq: bool,
     /// The ids of its workers that are about to exit, or have.
     pub leavers: Vec<String>,
 }
 
-/// Where the runs that a crew comes after leave it.
+/// The state of the runs that a worker group comes after.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Upstream {
     Done,
-    /// With the arrays that will see to them.
+    /// Some are unfinished, and the job arrays with these ids will run them.
     Submitted(Vec<String>),
     NotSubmitted,
+    /// A run of the named job has failed.
     Failed(String),
 }
 
 impl Upstream {
-    /// For the job at a position in a submission. `crews_of` gives all the crews of a submission,
-    /// if it has reached the cluster.
+    /// Returns the upstream state of the job at `position` in a submission. `groups_of` gives all
+    /// the worker groups of a submission, if it has reached the cluster.
     pub fn of<'a>(
         submission: &Submission,
         number: u32,
@@ -45,50 +46,57 @@ impl Upstream {
         groups_of: impl Fn(u32) -> Option<Vec<GroupState<'a>>>,
     ) -> Self {
         let waiting = &submission.jobs[position];
-        let (mut known, mut busy) = (BTreeMap::new(), BTreeMap::new());
+        let mut known = BTreeMap::new();
+        let mut busy = BTreeMap::new();
         let mut is_unsubmitted = false;
         for awaited in awaited_runs(submission, waiting) {
-            let holder = awaited.submission.unwrap_or(number);
-            let groups = known.entry(holder).or_insert_with(|| groups_of(holder));
+            let awaited_submission = awaited.submission.unwrap_or(number);
+            let groups = known.entry(awaited_submission).or_insert_with(|| groups_of(awaited_submission));
             is_unsubmitted |= groups.is_none();
             for (group, state) in groups.iter().flatten().enumerate() {
                 for progress in state.progress_among(&awaited.runs) {
                     match Dependency::on(progress, waiting.job.allow_partial) {
                         Dependency::Failed => return Self::Failed(awaited.job.to_owned()),
-                        Dependency::Pending => drop(busy.insert((holder, group), *state)),
+                        Dependency::Pending => {
+                            busy.insert((awaited_submission, group), *state);
+                        }
                         Dependency::Met => {}
                     }
                 }
             }
         }
         let arrays: Vec<Vec<String>> = busy.values().map(GroupState::live_array_ids).collect();
-        match (is_unsubmitted || arrays.iter().any(Vec::is_empty), arrays.is_empty()) {
-            (true, _) => Self::NotSubmitted,
-            (false, true) => Self::Done,
-            (false, false) => Self::Submitted(arrays.concat()),
+        if is_unsubmitted || arrays.iter().any(Vec::is_empty) {
+            Self::NotSubmitted
+        } else if arrays.is_empty() {
+            Self::Done
+        } else {
+            Self::Submitted(arrays.concat())
         }
     }
 
-    /// Also waits for the crew that is ahead in line, however its runs end.
+    /// Also waits for the worker group that is ahead in line, however its runs end.
     pub fn behind(self, ahead: Option<&GroupState<'_>>) -> Self {
         match (self, ahead.filter(|ahead| ahead.has_live_runs()).map(GroupState::live_array_ids)) {
-            (Self::Done | Self::Submitted(_), Some(theirs)) if theirs.is_empty() => {
+            (Self::Done | Self::Submitted(_), Some(arrays_ahead)) if arrays_ahead.is_empty() => {
                 Self::NotSubmitted
             }
-            (Self::Done, Some(theirs)) => Self::Submitted(theirs),
-            (Self::Submitted(arrays), Some(theirs)) => Self::Submitted([arrays, theirs].concat()),
+            (Self::Done, Some(arrays_ahead)) => Self::Submitted(arrays_ahead),
+            (Self::Submitted(arrays), Some(arrays_ahead)) => Self::Submitted([arrays, arrays_ahead].concat()),
             (same, _) => same,
         }
     }
 }
 
+/// What must be done about a worker group.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ScaleAction {
+    /// Submit this many workers, to start once the arrays in `after` have ended.
     Submit {
         workers: u32,
         after: Vec<String>,
     },
-    /// Cancel the waiting workers of these hires.
+    /// Cancel the pending workers of these job arrays.
     CancelPending(Vec<JobArray>),
     /// Somebody cancelled this array, and with it the queued runs.
     Cancelled(String),
@@ -96,24 +104,25 @@ pub enum ScaleAction {
     FailedToStart(String),
 }
 
+/// A worker group, with the current state of its runs and of its job arrays.
 #[derive(Debug, Clone, Copy)]
 pub struct GroupState<'a> {
     pub cluster: &'a ClusterPlan,
     pub group: &'a WorkerGroup,
     pub spec: &'a WorkerSpec,
-    /// Of the crew's own runs.
+    /// The progress of the group's own runs.
     pub progress: &'a [RunProgress],
-    /// The crew's own, oldest first.
+    /// The group's own job arrays, oldest first.
     pub arrays: &'a [JobArray],
     pub listing: &'a JobListing,
 }
 
 impl<'a> GroupState<'a> {
-    fn runs(&self, is_counted: impl Fn(State) -> bool) -> u32 {
+    fn count_runs(&self, is_counted: impl Fn(State) -> bool) -> u32 {
         self.progress.iter().filter(|progress| is_counted(progress.state)).count() as u32
     }
 
-    /// Of those of these runs that are the crew's.
+    /// Returns the progress of those of `runs` that belong to the group.
     fn progress_among(&self, runs: &Range<u32>) -> &'a [RunProgress] {
         let own = &self.group.runs;
         let offset = |run: u32| run.min(own.end).saturating_sub(own.start) as usize;
@@ -121,44 +130,49 @@ impl<'a> GroupState<'a> {
     }
 
     pub fn has_live_runs(&self) -> bool {
-        self.runs(State::is_live) > 0
+        self.count_runs(State::is_live) > 0
     }
 
-    fn listed(&self, hire: &'a JobArray) -> impl Iterator<Item = &'a ListedJob> + use<'a> {
-        self.listing.of_array(&hire.id)
+    fn listed(&self, array: &'a JobArray) -> impl Iterator<Item = &'a ListedJob> + use<'a> {
+        self.listing.of_array(&array.id)
     }
 
-    /// Those that may yet take a run.
-    fn workers_of(&self, hire: &'a JobArray) -> impl Iterator<Item = &'a ListedJob> + use<'a> {
-        let is_able =
-            |job: &&ListedJob| job.is_live() && !job.is_ending() && !hire.leavers.contains(&job.id);
-        self.listed(hire).filter(is_able)
+    /// Returns the array's workers that may yet take a run.
+    fn workers_of(&self, array: &'a JobArray) -> impl Iterator<Item = &'a ListedJob> + use<'a> {
+        let may_take_run =
+            |job: &&ListedJob| job.is_live() && !job.is_ending() && !array.leavers.contains(&job.id);
+        self.listed(array).filter(may_take_run)
     }
 
     fn workers(&self) -> impl Iterator<Item = &'a ListedJob> {
-        self.arrays.iter().flat_map(|hire| self.workers_of(hire))
+        self.arrays.iter().flat_map(|array| self.workers_of(array))
     }
 
-    /// The ids of the arrays that have workers.
+    /// Returns the ids of the arrays that still have workers.
     pub fn live_array_ids(&self) -> Vec<String> {
-        let staffed = self.arrays.iter().filter(|hire| self.workers_of(hire).next().is_some());
-        staffed.map(|hire| hire.id.clone()).collect()
+        let live = self.arrays.iter().filter(|array| self.workers_of(array).next().is_some());
+        live.map(|array| array.id.clone()).collect()
     }
 
+    /// Decides what must be done about the group now, if anything.
     pub fn decide(&self, upstream: &Upstream) -> Option<ScaleAction> {
-        let (live, queued) = (self.runs(State::is_live), self.runs(|s| s == State::Queued));
-        // Workers that follow each other wait their turn. Others would start only to exit.
+        let live = self.count_runs(State::is_live);
+        let queued = self.count_runs(|state| state == State::Queued);
+        // Workers that follow each other wait their turn. Other pending workers would start only to
+        // exit.
         if live == 0 || (queued == 0 && self.spec.depth() == 1) {
-            let is_spare = |hire: &&'a JobArray| self.workers_of(hire).any(ListedJob::is_waiting);
+            let is_spare = |array: &&'a JobArray| self.workers_of(array).any(ListedJob::is_waiting);
             let spare: Vec<JobArray> = self.arrays.iter().filter(is_spare).cloned().collect();
             return (!spare.is_empty()).then_some(ScaleAction::CancelPending(spare));
         }
-        let have = self.workers().count() as u32;
-        if have == 0 && queued == 0 {
+        let worker_count = self.workers().count() as u32;
+        if worker_count == 0 && queued == 0 {
             return None;
         }
-        if let Some(last) = self.arrays.last().filter(|_| have == 0) {
-            // Only when it has ended does Slurm say why.
+        if worker_count == 0
+            && let Some(last) = self.arrays.last()
+        {
+            // Slurm says why a job ended only once it has ended.
             if self.listed(last).any(|job| job.is_ending() && !last.leavers.contains(&job.id)) {
                 return None;
             } else if self.was_cancelled(last) {
@@ -173,60 +187,67 @@ impl<'a> GroupState<'a> {
             Upstream::NotSubmitted | Upstream::Failed(_) => return None,
         };
         // A throttle holds only within its array.
-        after.extend(self.group.at_once.map(|_| self.live_array_ids()).unwrap_or_default());
-        let workers = self.shortfall(have, live);
+        if self.group.at_once.is_some() {
+            after.extend(self.live_array_ids());
+        }
+        let workers = self.workers_to_submit(worker_count, live);
         (workers > 0).then_some(ScaleAction::Submit { workers, after })
     }
 
-    /// By somebody else: the worker that a queued run last had, or the end of the array.
-    fn was_cancelled(&self, hire: &'a JobArray) -> bool {
-        let end = format!("{}_{}", hire.id, hire.workers.saturating_sub(1));
+    /// Returns whether somebody else cancelled the end of the array, or the worker that a queued
+    /// run last had.
+    fn was_cancelled(&self, array: &'a JobArray) -> bool {
+        let end = format!("{}_{}", array.id, array.workers.saturating_sub(1));
         let queued = || self.progress.iter().filter(|progress| progress.state == State::Queued);
-        self.listed(hire)
-            .filter(|job| job.state == "CANCELLED" && !hire.leavers.contains(&job.id))
+        self.listed(array)
+            .filter(|job| job.state == "CANCELLED" && !array.leavers.contains(&job.id))
             .any(|job| {
-                let is_end = job.id == end || job.id == hire.id || job.id.contains('[');
-                (is_end && !hire.is_cancelled_by_labq)
+                let is_end = job.id == end || job.id == array.id || job.id.contains('[');
+                (is_end && !array.is_cancelled_by_labq)
                     || queued().flat_map(|p| &p.allocation).any(|last| last.id == job.id)
             })
     }
 
-    fn shortfall(&self, have: u32, live: u32) -> u32 {
-        let (Self { cluster, group, spec: shape, .. }, needed) =
-            (self, self.spec.workers_for(live));
-        let hired = self.arrays.iter().map(|hire| hire.workers).fold(0, u32::saturating_add);
-        let wanted = match (hired, have) {
+    /// Returns how many more workers to submit now, within the cluster's limits.
+    fn workers_to_submit(&self, worker_count: u32, live: u32) -> u32 {
+        let Self { cluster, group, spec, .. } = self;
+        let needed = spec.workers_for(live);
+        let submitted = self.arrays.iter().map(|array| array.workers).fold(0, u32::saturating_add);
+        let wanted = match (submitted, worker_count) {
             (0, _) => group.workers,
-            (_, 0) => needed.max(live.div_ceil(shape.runs_in_parallel).min(group.workers)),
-            _ => group.workers.saturating_sub(hired).min(needed.saturating_sub(have)),
+            (_, 0) => needed.max(live.div_ceil(spec.runs_in_parallel).min(group.workers)),
+            _ => group.workers.saturating_sub(submitted).min(needed.saturating_sub(worker_count)),
         };
-        let own = self.arrays.iter().flat_map(|hire| self.listed(hire)).filter(|job| job.is_live());
+        let own = self.arrays.iter().flat_map(|array| self.listed(array)).filter(|job| job.is_live());
         let others = self.listing.live() - own.count() as u32;
-        let room = cluster.max_jobs.map_or(u32::MAX, |most| most.saturating_sub(others + have));
-        let allowed = wanted.min(group.share.saturating_sub(have)).min(room).min(cluster.max_array);
-        // One call for each worker that ends would be impolite.
+        let room = cluster.max_jobs.map_or(u32::MAX, |max| max.saturating_sub(others + worker_count));
+        let allowed = wanted.min(group.share.saturating_sub(worker_count)).min(room).min(cluster.max_array);
+        // Calling `sbatch` for each worker that ends would burden the scheduler.
         let is_worth_a_call = allowed >= wanted.min(group.share / 4).min(cluster.max_array);
-        if have == 0 || is_worth_a_call { allowed } else { 0 }
+        if worker_count == 0 || is_worth_a_call { allowed } else { 0 }
     }
 
-    /// Why its queued runs wait.
+    /// Explains why the group's queued runs wait.
     pub fn delays(&self, upstream: &Upstream) -> Vec<Delay> {
         let runs = self.group.runs.clone();
         let queued = runs.clone().zip(self.progress).filter(|(_, p)| p.state == State::Queued);
         let queued: Vec<u32> = queued.map(|(run, _)| run).collect();
-        let have = self.workers().count() as u32;
-        let running = self.runs(|state| state == State::Running);
-        let covered = self.spec.runs_for(have).saturating_sub(running) as usize;
-        let hired = self.arrays.iter().map(|hire| hire.workers).fold(0, u32::saturating_add);
-        let is_short = hired < self.group.workers && self.cluster.max_jobs.is_some();
-        let beyond = queued.get(covered).copied().filter(|_| is_short || have == 0);
+        let worker_count = self.workers().count() as u32;
+        let running = self.count_runs(|state| state == State::Running);
+        let covered = self.spec.runs_for(worker_count).saturating_sub(running) as usize;
+        let submitted = self.arrays.iter().map(|array| array.workers).fold(0, u32::saturating_add);
+        let is_capped = submitted < self.group.workers && self.cluster.max_jobs.is_some();
+        let first_unsubmitted = if is_capped || worker_count == 0 { queued.get(covered).copied() } else { None };
 
         let is_held_by_labq = |job: &ListedJob| job.reason == "JobArrayTaskLimit";
         let next = self.workers().filter(|job| job.is_waiting());
         let next =
             next.min_by_key(|job| (is_held_by_labq(job), job.start.is_none(), job.start.clone()));
         let mut delays = Vec::new();
-        if let Some(next) = next.filter(|_| !queued.is_empty() && covered > 0) {
+        if !queued.is_empty()
+            && covered > 0
+            && let Some(next) = next
+        {
             let reason = match (upstream, next.reason.as_str()) {
                 (Upstream::Submitted(_), "Dependency") => {
                     "Dependency (on the jobs that it comes after)"
@@ -235,22 +256,21 @@ impl<'a> GroupState<'a> {
                 (_, reason) => reason,
             };
             delays.push(Delay {
-                runs: runs.start..beyond.unwrap_or(runs.end),
+                runs: runs.start..first_unsubmitted.unwrap_or(runs.end),
                 reason: format!("Slurm job {} waits: {reason}", next.array()),
                 start: next.start.clone(),
                 pending: Some((next.array().to_owned(), next.reason.clone())),
             });
         }
-        let reason = match self.cluster.max_jobs.filter(|_| is_short) {
-            Some(most) => format!("not yet submitted: the cluster takes {}", count(most, "job")),
-            None => "not yet submitted".to_owned(),
-        };
-        delays.extend(beyond.map(|first| Delay {
-            runs: first..runs.end,
-            reason,
-            start: None,
-            pending: None,
-        }));
+        if let Some(first) = first_unsubmitted {
+            let reason = match self.cluster.max_jobs {
+                Some(max_jobs) if is_capped => {
+                    format!("not yet submitted: the cluster takes {}", count(max_jobs, "job"))
+                }
+                _ => "not yet submitted".to_owned(),
+            };
+            delays.push(Delay { runs: first..runs.end, reason, start: None, pending: None });
+        }
         delays
     }
 }
