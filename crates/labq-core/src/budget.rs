@@ -14,19 +14,19 @@ use crate::job::{Job, Resources};
 use crate::text::{count, first_few};
 use crate::units::Size;
 
-/// What runs may use on a machine.
+/// The resources that runs may use on a machine.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     pub cores: Vec<u32>,
     pub memory: Size,
     /// The most runs at once, over all submissions.
     pub slots: Option<u32>,
-    /// Empty also where no job asked.
+    /// The machine's GPUs. It is also empty where no job asked for one.
     #[serde(rename = "cards")]
     pub gpus: Vec<Gpu>,
     #[serde(default)]
     pub driver: Option<String>,
-    /// By job: the UUIDs of the cards that its torch cannot use.
+    /// The UUIDs of the GPUs that each job's torch cannot use, by the job's name.
     #[serde(default)]
     pub barred: BTreeMap<String, Vec<String>>,
     pub disk: DiskLimit,
@@ -46,6 +46,7 @@ impl Default for DiskLimit {
     }
 }
 
+/// The used and the free space of a disk.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct DiskSpace {
     pub used: Size,
@@ -53,7 +54,7 @@ pub struct DiskSpace {
 }
 
 impl DiskSpace {
-    /// As `df` has it, without the blocks that are kept for root.
+    /// Returns how full the disk is as `df` shows it, without the blocks that are kept for root.
     pub fn percent_full(self) -> u32 {
         let (used, free) = (u128::from(self.used.0), u128::from(self.free.0));
         (100 * used).div_ceil((used + free).max(1)) as u32
@@ -66,23 +67,23 @@ impl DiskLimit {
     }
 }
 
-/// What nobody uses on a machine.
+/// The cores and GPUs of a machine that nobody uses.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FreeResources {
     pub cores: u32,
-    /// UUIDs.
+    /// The UUIDs of the free GPUs.
     #[serde(rename = "cards")]
     pub gpus: Vec<String>,
 }
 
-/// What one running attempt has been given.
+/// The cores and resources that one running attempt has been given.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reservation {
     pub cores: Vec<u32>,
     pub resources: Resources,
 }
 
-/// A run that wants to start.
+/// What a run that wants to start asks for.
 #[derive(Debug, Clone, Copy)]
 pub struct ResourceRequest {
     pub resources: Resources,
@@ -90,12 +91,12 @@ pub struct ResourceRequest {
     pub slots: Option<u32>,
     /// How many runs would go at once if there were room for all.
     pub contenders: u32,
-    /// The position among the cores from which it would rather have its own.
+    /// The position among the machine's cores at which the run's own should preferably start.
     pub first_core: usize,
 }
 
 impl Capacity {
-    /// Refuses a job that could never start here. `machine` is how the refusal names it.
+    /// Refuses a job that could never start here. `machine` is how the error names this machine.
     pub fn check(&self, job: &Job, machine: &str) -> Result<(), UserError> {
         let refuse = |asked: String, have: String, key: &str| {
             UserError::new(
@@ -115,14 +116,13 @@ impl Capacity {
                     Some(memory) => format!("{} ({memory})", gpu.name),
                     None => gpu.name.clone(),
                 };
-                let have = Some(first_few(self.gpus.iter().map(describe), 4))
-                    .filter(|all| !all.is_empty());
+                let have = first_few(self.gpus.iter().map(describe), 4);
                 Err(UserError::new(
                     format!(
                         "{} asks for {}, and {machine} has {}",
                         job.name,
                         job.gpu.describe(job.gpu.among(&self.gpus)),
-                        have.as_deref().unwrap_or("none")
+                        if have.is_empty() { "none" } else { have.as_str() }
                     ),
                     "ask for less in `gpus`, `gpu_model` or `gpu_memory`, or run it elsewhere with --on",
                 ))
@@ -131,53 +131,60 @@ impl Capacity {
         }
     }
 
+    /// Returns whether the job could ever start here.
     pub fn fits(&self, job: &Job) -> bool {
         self.check(job, "").is_ok()
     }
 
+    /// Returns the GPUs that the job can use.
     pub fn gpus_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Gpu> {
         let barred = self.barred.get(&job.name).map_or(&[][..], Vec::as_slice);
         self.gpus.iter().filter(|gpu| job.gpu.accepts(gpu) && !barred.contains(&gpu.uuid))
     }
 
-    /// How many runs of a job fit side by side: into `room`, or else into the whole machine.
-    pub fn width(&self, job: &Job, room: Option<&FreeResources>) -> u32 {
+    /// Returns how many runs of a job fit side by side into `free`, or else into the whole machine.
+    pub fn width(&self, job: &Job, free: Option<&FreeResources>) -> u32 {
         let gpus_each = job.gpu.among(&self.gpus);
-        let gpus = self.gpus_for(job).filter(|gpu| room.is_none_or(|r| r.gpus.contains(&gpu.uuid)));
+        let gpus = self.gpus_for(job).filter(|gpu| free.is_none_or(|f| f.gpus.contains(&gpu.uuid)));
         let by_gpus = (gpus.count() as u32).checked_div(gpus_each);
         let cores = self.cores.len() as u32;
-        let cores = room.filter(|_| gpus_each == 0).map_or(cores, |room| room.cores.min(cores));
+        let cores = match free {
+            Some(free) if gpus_each == 0 => free.cores.min(cores),
+            _ => cores,
+        };
         let by_cores = match job.resources.cpus {
             Some(cpus) => cores.checked_div(cpus),
-            None => Some(cores).filter(|_| gpus_each == 0),
+            None if gpus_each == 0 => Some(cores),
+            None => None,
         };
         let by_memory = job.resources.memory.and_then(|memory| self.memory.0.checked_div(memory.0));
         let by_memory = by_memory.map(|runs| runs.try_into().unwrap_or(u32::MAX));
         [by_gpus, by_cores, by_memory, self.slots].into_iter().flatten().min().unwrap_or(0)
     }
 
-    /// The cores for a run, or `None` while there is no room for it beside `holds`.
-    pub fn place(&self, request: ResourceRequest, holds: &[&Reservation]) -> Option<Vec<u32>> {
+    /// Picks the cores for a run, or returns `None` while it does not fit beside `reservations`.
+    pub fn place(&self, request: ResourceRequest, reservations: &[&Reservation]) -> Option<Vec<u32>> {
         let memory = |resources: &Resources| resources.memory.map_or(0, |size| size.0);
         let used_memory =
-            holds.iter().map(|hold| memory(&hold.resources)).fold(0, u64::saturating_add);
+            reservations.iter().map(|held| memory(&held.resources)).fold(0, u64::saturating_add);
         if used_memory.saturating_add(memory(&request.resources)) > self.memory.0
-            || self.slots.is_some_and(|slots| holds.len() >= slots as usize)
+            || self.slots.is_some_and(|slots| reservations.len() >= slots as usize)
         {
             return None;
         }
 
-        let mut open = self.unreserved_by_load(holds, request.first_core);
-        let flexible = holds
+        let mut unreserved = self.unreserved_by_load(reservations, request.first_core);
+        let flexible = reservations
             .iter()
-            .filter(|hold| hold.resources.cpus.is_none())
-            .filter(|hold| hold.cores.iter().any(|core| self.cores.contains(core)))
+            .filter(|held| held.resources.cpus.is_none())
+            .filter(|held| held.cores.iter().any(|core| self.cores.contains(core)))
             .count();
         let share = match request.resources.cpus {
-            Some(cpus) => (cpus as usize + flexible <= open.len()).then_some(cpus as usize)?,
+            Some(cpus) if cpus as usize + flexible > unreserved.len() => return None,
+            Some(cpus) => cpus as usize,
             None => {
                 let slots = request.slots.or(self.slots).unwrap_or(0) as usize;
-                if open.is_empty() || flexible >= open.len().max(slots) {
+                if unreserved.is_empty() || flexible >= unreserved.len().max(slots) {
                     return None;
                 }
                 let by_memory = self.memory.0.checked_div(memory(&request.resources));
@@ -187,28 +194,35 @@ impl Capacity {
                     .map(u64::from)
                     .chain(by_memory)
                     .fold(u64::from(request.contenders), u64::min);
-                (open.len() / (at_once as usize).max(flexible + 1)).max(1)
+                (unreserved.len() / (at_once as usize).max(flexible + 1)).max(1)
             }
         };
-        open.truncate(share);
-        open.sort_unstable();
-        Some(open)
+        unreserved.truncate(share);
+        unreserved.sort_unstable();
+        Some(unreserved)
     }
 
-    fn unreserved_by_load(&self, holds: &[&Reservation], first: usize) -> Vec<u32> {
-        let mut users: Vec<(u32, Option<u32>)> = self.cores.iter().map(|&c| (c, Some(0))).collect();
-        for hold in holds {
-            for core in &hold.cores {
-                if let Ok(position) = users.binary_search_by_key(core, |&(core, _)| core) {
-                    let load = &mut users[position].1;
-                    *load = load.filter(|_| hold.resources.cpus.is_none()).map(|load| load + 1);
+    /// Returns the cores that no run has to itself, the least used first. Equally used cores are in
+    /// order, starting at position `first`.
+    fn unreserved_by_load(&self, reservations: &[&Reservation], first: usize) -> Vec<u32> {
+        // Each core has the number of runs that share it, or `None` if one run has it to itself.
+        let mut loads: Vec<(u32, Option<u32>)> = self.cores.iter().map(|&c| (c, Some(0))).collect();
+        for held in reservations {
+            for core in &held.cores {
+                if let Ok(position) = loads.binary_search_by_key(core, |&(core, _)| core) {
+                    let load = &mut loads[position].1;
+                    if held.resources.cpus.is_some() {
+                        *load = None;
+                    } else if let Some(runs) = load {
+                        *runs += 1;
+                    }
                 }
             }
         }
-        users.rotate_left(first.min(self.cores.len()));
-        users.retain(|(_, load)| load.is_some());
-        users.sort_by_key(|&(_, load)| load);
-        users.into_iter().map(|(core, _)| core).collect()
+        loads.rotate_left(first.min(self.cores.len()));
+        loads.retain(|(_, load)| load.is_some());
+        loads.sort_by_key(|&(_, load)| load);
+        loads.into_iter().map(|(core, _)| core).collect()
     }
 }
 
@@ -220,17 +234,17 @@ mod tests {
         crate::samples::machine(8)
     }
 
-    /// The cores of each run that starts when `contenders` equal runs wait.
+    /// Returns the cores of each run that starts when `contenders` equal runs wait.
     fn fill(resources: Resources, slots: Option<u32>, contenders: u32) -> Vec<Vec<u32>> {
-        let mut holds: Vec<Reservation> = Vec::new();
-        while holds.len() < contenders.min(slots.unwrap_or(u32::MAX)) as usize {
+        let mut reservations: Vec<Reservation> = Vec::new();
+        while reservations.len() < contenders.min(slots.unwrap_or(u32::MAX)) as usize {
             let request = ResourceRequest { resources, slots, contenders, first_core: 0 };
-            match machine().place(request, &holds.iter().collect::<Vec<_>>()) {
-                Some(cores) => holds.push(Reservation { cores, resources }),
+            match machine().place(request, &reservations.iter().collect::<Vec<_>>()) {
+                Some(cores) => reservations.push(Reservation { cores, resources }),
                 None => break,
             }
         }
-        holds.into_iter().map(|hold| hold.cores).collect()
+        reservations.into_iter().map(|held| held.cores).collect()
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+/// A program that runs containers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Engine {
@@ -14,7 +15,7 @@ pub enum Engine {
 }
 
 impl Engine {
-    /// In the order in which they are looked for.
+    /// All engines, in the order in which labq looks for them.
     pub const ALL: [Self; 4] = [Self::Apptainer, Self::Singularity, Self::Podman, Self::Docker];
 
     pub fn program(self) -> &'static str {
@@ -26,12 +27,14 @@ impl Engine {
         }
     }
 
-    /// Whether it keeps images and containers in a store of its own, and not as plain files.
+    /// Returns whether the engine keeps images and containers in a store of its own, and not as
+    /// plain files.
     pub fn has_store(self) -> bool {
         matches!(self, Self::Podman | Self::Docker)
     }
 
-    /// The name under which the engine's own process must have a variable, to hand it on.
+    /// Returns the name that a variable must have in the engine's own process, for the engine to
+    /// pass it into the container.
     pub fn outer_name(self, name: &str) -> String {
         match self {
             Self::Apptainer => format!("APPTAINERENV_{name}"),
@@ -41,14 +44,14 @@ impl Engine {
     }
 }
 
-/// As it is described.
+/// A job's container settings, as the project configuration gives them.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Container {
     pub image: Option<String>,
     pub dockerfile: Option<String>,
     pub engine: Option<Engine>,
-    /// `PATH`, `PATH:INSIDE` or `PATH:INSIDE:ro`.
+    /// The extra mounts, each written `PATH`, `PATH:INSIDE` or `PATH:INSIDE:ro`.
     pub mounts: Vec<String>,
     pub args: Vec<String>,
 }
@@ -57,11 +60,11 @@ pub struct Container {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub engine: Engine,
-    /// A file, a folder or an id.
+    /// The image's file, folder or id, as the engine takes it.
     pub reference: String,
-    /// What the engine turned out to need there.
+    /// The options that the engine turned out to need on that machine.
     pub flags: Vec<String>,
-    /// For nodes whose own store lacks it.
+    /// An archive of the image, for nodes whose own image store lacks it.
     pub archive: Option<PathBuf>,
     pub shell: PathBuf,
     pub python: Option<PathBuf>,

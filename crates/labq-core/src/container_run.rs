@@ -13,96 +13,115 @@ use crate::units::Size;
 pub struct ContainerRun {
     pub name: String,
     pub cwd: PathBuf,
-    /// Each appears inside under its own path.
+    /// The folders to mount, each of which appears inside under its own path.
     pub folders: Vec<PathBuf>,
-    /// The description's, with their placeholders replaced.
+    /// The mounts from the project configuration, with their placeholders replaced.
     pub mounts: Vec<String>,
     pub args: Vec<String>,
-    /// Names only. The caller sets each under its [`Engine::outer_name`].
+    /// The names of the secret variables. The caller sets each under its [`Engine::outer_name`].
     pub secrets: Vec<String>,
-    /// UUIDs, or Slurm's own ids.
+    /// The GPUs' UUIDs, or Slurm's own ids for them.
     pub gpus: Vec<String>,
     pub cores: Vec<u32>,
     pub shared_memory: Size,
-    /// With its group.
+    /// The user id and the group id.
     pub user: (u32, u32),
-    /// `Some` for a shell, which reads its input, with whether that is a terminal.
+    /// For a shell, which reads its input, whether that input is a terminal. Otherwise `None`.
     pub has_terminal: Option<bool>,
 }
 
 impl Image {
-    /// Starts `inner` in a container. No value of a secret is in the result.
-    pub fn wrap(&self, inner: Launch, stay: &ContainerRun) -> Result<Launch, UserError> {
+    /// Returns the command that starts `inner` in a container. It holds no value of a secret.
+    pub fn wrap(&self, inner: Launch, container_run: &ContainerRun) -> Result<Launch, UserError> {
         let Launch { argv: command, mut env } = inner;
         // The home folder is mounted, and its packages are those of another Python.
         env.entry("PYTHONNOUSERSITE".to_owned()).or_insert_with(|| "1".to_owned());
         let mut argv = vec![self.engine.program().to_owned()];
-        let mounts = stay.folders.iter().map(|folder| own_path(folder));
+        let mounts = container_run.folders.iter().map(|folder| same_path_mount(folder));
         let mut mounts = mounts.collect::<Result<Vec<_>, _>>()?;
-        mounts.extend(stay.mounts.iter().map(|mount| match mount.contains(':') {
-            true => mount.clone(),
-            false => format!("{mount}:{mount}"),
-        }));
+        for mount in &container_run.mounts {
+            if mount.contains(':') {
+                mounts.push(mount.clone());
+            } else {
+                mounts.push(format!("{mount}:{mount}"));
+            }
+        }
         let mut seen = std::collections::HashSet::new();
         mounts.retain(|mount| seen.insert(mount.clone()));
 
         if self.engine.has_store() {
-            argv.extend(self.run_options(std::mem::take(&mut env), stay));
+            argv.extend(self.run_options(std::mem::take(&mut env), container_run));
             argv.extend(mounts.iter().map(|mount| format!("--volume={mount}")));
         } else {
             argv.extend(["--quiet", "exec", "--cleanenv"].map(str::to_owned));
-            argv.push(format!("--pwd={}", stay.cwd.display()));
-            argv.extend((!stay.gpus.is_empty()).then(|| "--nv".to_owned()));
+            argv.push(format!("--pwd={}", container_run.cwd.display()));
+            if !container_run.gpus.is_empty() {
+                argv.push("--nv".to_owned());
+            }
             argv.extend(mounts.iter().map(|mount| format!("--bind={mount}")));
-            // It sets these itself, and complains of any other value.
+            // The engine sets these two itself, and complains of any other value.
             env.retain(|name, _| name != "HOME" && name != "PWD");
             env = env.into_iter().map(|(name, v)| (self.engine.outer_name(&name), v)).collect();
         }
-        argv.extend(self.flags.iter().chain(&stay.args).cloned());
+        argv.extend(self.flags.iter().chain(&container_run.args).cloned());
         argv.push(self.reference.clone());
         argv.extend(command);
         Ok(Launch { argv, env })
     }
 
-    fn run_options(&self, mut env: Vars, stay: &ContainerRun) -> Vec<String> {
+    /// Returns the `run` subcommand of Docker or Podman, with its options.
+    fn run_options(&self, mut env: Vars, container_run: &ContainerRun) -> Vec<String> {
         // With the host's pids the program is not PID 1, for which signals have no default action.
         let fixed = ["run", "--rm", "--network=host", "--pid=host", "--log-driver=none"];
         let mut options = Vec::from(fixed.map(str::to_owned));
         options.extend([
             // As under Apptainer, the command is the whole command.
             "--entrypoint=".to_owned(),
-            format!("--name={}", stay.name),
-            format!("--workdir={}", stay.cwd.display()),
-            format!("--shm-size={}m", stay.shared_memory.0.div_ceil(1 << 20).max(64)),
+            format!("--name={}", container_run.name),
+            format!("--workdir={}", container_run.cwd.display()),
+            format!("--shm-size={}m", container_run.shared_memory.0.div_ceil(1 << 20).max(64)),
         ]);
-        options.extend(stay.has_terminal.map(|_| "--interactive".to_owned()));
-        options.extend((stay.has_terminal == Some(true)).then(|| "--tty".to_owned()));
-        let (uid, gid) = stay.user;
+        if let Some(has_terminal) = container_run.has_terminal {
+            options.push("--interactive".to_owned());
+            if has_terminal {
+                options.push("--tty".to_owned());
+            }
+        }
+        let (uid, gid) = container_run.user;
         if self.engine == Engine::Docker {
             options.push(format!("--user={uid}:{gid}"));
-            // Its processes are the daemon's, and inherit nothing from the supervisor.
-            let cores = stay.cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
-            options.extend((!cores.is_empty()).then(|| format!("--cpuset-cpus={cores}")));
+            // Docker's processes belong to its daemon, and inherit nothing from the supervisor.
+            let cores = container_run.cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+            if !cores.is_empty() {
+                options.push(format!("--cpuset-cpus={cores}"));
+            }
             // The value is a line of CSV, hence the quotes.
-            let gpus = stay.gpus.join(",");
-            options.extend((!gpus.is_empty()).then(|| format!("--gpus=\"device={gpus}\"")));
+            let gpus = container_run.gpus.join(",");
+            if !gpus.is_empty() {
+                options.push(format!("--gpus=\"device={gpus}\""));
+            }
         } else {
-            options.extend((uid != 0).then(|| "--userns=keep-id".to_owned()));
+            if uid != 0 {
+                options.push("--userns=keep-id".to_owned());
+            }
             options.push("--security-opt=label=disable".to_owned());
-            options.extend(stay.gpus.iter().map(|gpu| format!("--device=nvidia.com/gpu={gpu}")));
+            options.extend(container_run.gpus.iter().map(|gpu| format!("--device=nvidia.com/gpu={gpu}")));
         }
-        // The container has only the given cards, and numbers them from 0.
-        let inside = (0..stay.gpus.len()).map(|index| index.to_string()).collect::<Vec<_>>();
-        env.entry("CUDA_VISIBLE_DEVICES".to_owned()).and_modify(|list| *list = inside.join(","));
+        // The container has only the given GPUs, and numbers them from 0.
+        let inside = (0..container_run.gpus.len()).map(|index| index.to_string()).collect::<Vec<_>>();
+        if let Some(list) = env.get_mut("CUDA_VISIBLE_DEVICES") {
+            *list = inside.join(",");
+        }
         options.extend(env.iter().map(|(name, value)| format!("--env={name}={value}")));
-        options.extend(stay.secrets.iter().map(|name| format!("--env={name}")));
-        // By name too, since it is no part of the record.
+        options.extend(container_run.secrets.iter().map(|name| format!("--env={name}")));
+        // The deadline is passed by name too, since it is no part of the record.
         options.push(format!("--env={}", crate::variables::DEADLINE_VARIABLE));
         options
     }
 }
 
-fn own_path(folder: &Path) -> Result<String, UserError> {
+/// Returns the mount that shows a folder inside the container under its own path.
+fn same_path_mount(folder: &Path) -> Result<String, UserError> {
     let path = folder.to_string_lossy();
     if path.contains([':', ',']) {
         return Err(UserError::new(
@@ -127,7 +146,7 @@ mod tests {
             python: None,
             packages: Vec::new(),
         };
-        let stay = ContainerRun {
+        let container_run = ContainerRun {
             name: "labq-1".into(),
             cwd: "/w".into(),
             folders: vec!["/w".into(), "/d".into(), "/w".into()],
@@ -140,7 +159,7 @@ mod tests {
             ..ContainerRun::default()
         };
         let env = [("CUDA_VISIBLE_DEVICES".to_owned(), "2,3".to_owned())].into();
-        image.wrap(Launch { argv: vec!["train".into(), "-x".into()], env }, &stay).unwrap()
+        image.wrap(Launch { argv: vec!["train".into(), "-x".into()], env }, &container_run).unwrap()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Which cards suit a job, and whose turn it is.
+//! Which GPUs suit a job, and whose turn it is.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,22 +8,24 @@ use serde::{Deserialize, Serialize};
 use crate::text::count;
 use crate::units::Size;
 
-/// A card that is sold as 16G reports 15,360 MiB.
+/// The factor from a GPU's reported memory to its nominal memory. A GPU that is sold as 16G reports
+/// 15,360 MiB.
 const NOMINAL_MEMORY: f64 = 1.07;
 
+/// One GPU of a machine.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// In the order of the PCI bus. It can change at a boot, and the UUID cannot.
+    /// The GPU's position on the PCI bus. It can change at a boot, and the UUID cannot.
     pub index: u32,
     pub uuid: String,
     pub name: String,
     pub memory: Option<Size>,
-    /// Asked for only at submission, and old drivers do not tell.
+    /// The compute capability. labq asks for it only at submission, and old drivers do not tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capability: Option<Capability>,
 }
 
-/// NVIDIA's number for the code that a card runs.
+/// A compute capability, which is NVIDIA's number for the code that a GPU runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Capability {
     pub major: u32,
@@ -33,7 +35,7 @@ pub struct Capability {
 impl FromStr for Capability {
     type Err = std::num::ParseIntError;
 
-    /// `8.6` or `sm_86`.
+    /// Parses `8.6` or `sm_86`.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if let Some(digits) = text.strip_prefix("sm_") {
             return digits.parse().map(|n: u32| Self { major: n / 10, minor: n % 10 });
@@ -49,27 +51,31 @@ impl fmt::Display for Capability {
     }
 }
 
+/// The GPUs that each run of a job asks for.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuNeed {
     pub count: Option<u32>,
-    /// Without a `count`, take one card on a machine that has any, as a Ludwig job does.
+    /// Whether, without a `count`, a run takes one GPU on a machine that has any, as a Ludwig job
+    /// does.
     pub where_present: bool,
-    /// Any of these will do.
+    /// The acceptable models, of which any will do.
     pub models: Vec<String>,
     pub memory: Option<Size>,
 }
 
 impl GpuNeed {
-    /// How many cards a run takes on a machine that has these.
+    /// Returns how many GPUs a run takes on a machine that has these.
     pub fn among(&self, gpus: &[Gpu]) -> u32 {
         self.count.unwrap_or((self.where_present && !gpus.is_empty()).into())
     }
 
+    /// Returns whether a run takes a GPU on a machine that has some.
     pub fn may_take_any(&self) -> bool {
         self.count.map_or(self.where_present, |count| count > 0)
     }
 
+    /// Returns whether the GPU is of an acceptable model, and has enough memory.
     pub fn accepts(&self, gpu: &Gpu) -> bool {
         let has = |needed: Size| {
             gpu.memory.is_some_and(|m| m.0 as f64 * NOMINAL_MEMORY >= needed.0 as f64)
@@ -78,23 +84,25 @@ impl GpuNeed {
             && (self.models.is_empty() || self.models.iter().any(|m| is_model(&gpu.name, m)))
     }
 
-    /// `2 GPUs (a100 or h100, 40G)`.
+    /// Describes the need, as in `2 GPUs (a100 or h100, 40G)`.
     pub fn describe(&self, gpus: u32) -> String {
         let model = Some(self.models.join(" or ")).filter(|models| !models.is_empty());
         let details: Vec<String> =
             model.into_iter().chain(self.memory.map(|m| m.to_string())).collect();
-        match details.is_empty() {
-            true => count(gpus, "GPU"),
-            false => format!("{} ({})", count(gpus, "GPU"), details.join(", ")),
+        if details.is_empty() {
+            count(gpus, "GPU")
+        } else {
+            format!("{} ({})", count(gpus, "GPU"), details.join(", "))
         }
     }
 }
 
-/// Case, spaces and dashes do not matter, but `a10` is no `A100`.
+/// Returns whether a GPU's name matches a model. Case, spaces and dashes do not matter, but `a10`
+/// does not match `A100`.
 pub fn is_model(name: &str, model: &str) -> bool {
-    let plain = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
-    let (words, model): (Vec<String>, _) =
-        (name.split([' ', '-']).map(plain).collect(), plain(model));
+    let normalize = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
+    let words: Vec<String> = name.split([' ', '-']).map(normalize).collect();
+    let model = normalize(model);
     (0..words.len()).any(|first| {
         let from_there = (first..words.len()).map(|last| words[first..=last].concat());
         from_there.into_iter().any(|text| {
@@ -104,20 +112,22 @@ pub fn is_model(name: &str, model: &str) -> bool {
     })
 }
 
-/// Somebody's run that would start if it had its cards.
+/// Somebody's run that would start if it had its GPUs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Waiter {
     pub person: String,
-    /// In microseconds, by the machine's clock.
+    /// When the run began to wait, in microseconds by the machine's clock.
     pub since: i64,
     pub count: u32,
-    /// The indexes of the cards that would do, the least valuable first.
+    /// The indexes of the GPUs that would do, the least valuable first.
     pub gpus: Vec<u32>,
 }
 
-/// The cards that `me` may take now. Whoever holds fewer goes first, and then whoever has waited
-/// longer. Cards are kept for those who are ahead even if they need more than are free, or a
-/// wide run would never start. `holders` has a name for each leased card.
+/// Returns the GPUs that `me` may take now, or `None` if it must wait.
+///
+/// Whoever holds fewer GPUs goes first, and then whoever has waited longer. GPUs are kept for those
+/// who are ahead even if they need more than are free, or a run that needs many would never start.
+/// `holders` has a person's name for each leased GPU.
 pub fn turn(me: &Waiter, others: &[Waiter], holders: &[&str], free: &[u32]) -> Option<Vec<u32>> {
     let rank = |waiter: &Waiter| {
         let held = holders.iter().filter(|&&holder| holder == waiter.person).count();
@@ -132,8 +142,11 @@ pub fn turn(me: &Waiter, others: &[Waiter], holders: &[&str], free: &[u32]) -> O
         free.retain(|gpu| !taken.contains(gpu));
         taken
     };
-    ahead.into_iter().for_each(|waiter| drop(take(waiter)));
-    Some(take(me)).filter(|taken| taken.len() == me.count as usize)
+    for waiter in ahead {
+        take(waiter);
+    }
+    let taken = take(me);
+    (taken.len() == me.count as usize).then_some(taken)
 }
 
 #[cfg(test)]

@@ -9,52 +9,60 @@ use crate::provenance::Provenance;
 use crate::run::{LedgerRef, RunId, RunProgress, State};
 use crate::value::Params;
 
+/// Every known configuration and run of a results tree, by job.
 #[derive(Debug, Clone, Default)]
 pub struct Inventory {
     pub jobs: BTreeMap<String, JobRuns>,
 }
 
+/// The known configurations of one job, with their runs.
 #[derive(Debug, Clone, Default)]
 pub struct JobRuns {
     pub configs: BTreeMap<u32, Configuration>,
-    /// The highest configuration number ever taken, be its folder unreadable or in the trash.
+    /// The highest configuration number ever taken, even if its folder is unreadable or in the
+    /// trash.
     pub highest: u32,
-    /// Values declared for parameters that older configurations lack.
+    /// The values declared for parameters that older configurations lack.
     pub earlier: Params,
 }
 
+/// One set of parameter values, with its runs by replication number.
 #[derive(Debug, Clone, Default)]
 pub struct Configuration {
     pub folder: String,
-    /// As stored, without [`JobRuns::earlier`].
+    /// The parameters as they are stored, without [`JobRuns::earlier`].
     pub params: Params,
-    /// Its folder could not be read, so nothing more may be put there.
+    /// Whether the folder could not be read, so that nothing more may be put there.
     pub unreadable: bool,
     pub runs: BTreeMap<u32, Run>,
 }
 
+/// One replication of a configuration.
 #[derive(Debug, Clone, Default)]
 pub struct Run {
     pub name: String,
-    /// Under its latest submission.
+    /// The run's progress under its latest submission.
     pub progress: RunProgress,
-    /// Under all of its submissions.
+    /// The number of attempts under all of the run's submissions.
     pub attempts: u32,
-    /// Oldest first. Empty for a result that this ledger did not make.
+    /// The run's places in the ledger, oldest first. It is empty for a result that this ledger did
+    /// not make.
     pub ledger_refs: Vec<LedgerRef>,
     pub origin: Origin,
-    /// It is done, and its result has yet to come home.
+    /// Whether the run is done, but its result has not been downloaded yet.
     pub is_away: bool,
-    /// It was given up, and its host may still have a result under its name.
+    /// Whether the run was abandoned, so that its host may still have a result under its name.
     pub needs_new_name: bool,
+    /// Why the run's state is unknown, if it is.
     pub doubt: Option<UnknownReason>,
 }
 
 /// Why an unfinished run may not be as its journal says.
 #[derive(Debug, Clone, PartialEq)]
 pub enum UnknownReason {
-    /// It is in another person's queue, or in that of another machine or folder.
+    /// The run is in another person's queue, or in that of another machine or folder.
     Foreign,
+    /// The run's host does not answer, and last did so at `heard`.
     Unreachable {
         heard: Option<Timestamp>,
     },
@@ -63,11 +71,11 @@ pub enum UnknownReason {
 /// What a run was made with, as far as that is known.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Origin {
-    /// `None` for a result that Ludwig made.
+    /// The run's provenance, or `None` for a result that Ludwig made.
     pub provenance: Option<Arc<Provenance>>,
     pub host: Option<String>,
     pub target: Option<String>,
-    /// The job's `batch` then.
+    /// The job's `batch` setting when the run was made.
     pub batch: Option<u32>,
 }
 
@@ -76,12 +84,14 @@ impl Run {
         if self.doubt.is_some() { State::Unknown } else { self.progress.state }
     }
 
-    /// Its latest attempt is on a host that answers, and here are at most copies.
+    /// Returns whether the latest attempt is on a host that answers, so that this machine has at
+    /// most copies of its files.
     pub fn is_elsewhere(&self) -> bool {
         let RunProgress { host, attempts, fetched, .. } = &self.progress;
         host.is_some() && attempts > fetched && self.doubt.is_none()
     }
 
+    /// Returns the run's place in its latest submission.
     pub fn ledger_ref(&self) -> Option<LedgerRef> {
         self.ledger_refs.last().copied()
     }
@@ -103,6 +113,7 @@ impl RunRef<'_> {
         RunId { job: self.job.to_owned(), config: self.number, rep: self.rep }
     }
 
+    /// Returns the run's parameters, with the job's earlier values filled in.
     pub fn params(&self) -> Params {
         let mut params = self.config.params.clone();
         params.fill_from(self.earlier);
@@ -119,8 +130,8 @@ impl Inventory {
         self.jobs.get_key_value(job).into_iter().flat_map(|(job, runs)| {
             runs.configs.iter().flat_map(move |(&number, config)| {
                 let earlier = &runs.earlier;
-                let locate = move |(&rep, run)| RunRef { job, number, rep, config, run, earlier };
-                config.runs.iter().map(locate)
+                let run_ref = move |(&rep, run)| RunRef { job, number, rep, config, run, earlier };
+                config.runs.iter().map(run_ref)
             })
         })
     }
@@ -132,9 +143,9 @@ impl Inventory {
         Some(RunRef { job, number: id.config, rep: id.rep, config, run, earlier: &runs.earlier })
     }
 
-    /// The latest submission that has a finished or live run of the job.
+    /// Returns the latest submission that has a finished or live run of the job.
     pub fn latest_submission(&self, job: &str) -> Option<u32> {
-        let runs = self.runs_of(job).map(|located| located.run);
+        let runs = self.runs_of(job).map(|run_ref| run_ref.run);
         let ledger_refs =
             runs.filter(|run| !run.state().is_unsuccessful()).filter_map(Run::ledger_ref);
         ledger_refs.map(|ledger_ref| ledger_ref.submission).max()

@@ -48,7 +48,7 @@ pub mod usage;
 pub mod value;
 pub mod variables;
 
-/// Something the user asked for that cannot be done, and what to do instead.
+/// An error that says why the user's request cannot be done, and what to do instead.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct UserError {
@@ -62,7 +62,7 @@ impl UserError {
     }
 }
 
-/// A short, stable id for some content: the first 64 bits of its BLAKE3 hash, in hex.
+/// Returns a short, stable id for some content: the first 64 bits of its BLAKE3 hash, in hex.
 pub fn short_hash(content: impl AsRef<[u8]>) -> String {
     blake3::hash(content.as_ref()).to_hex()[..16].to_owned()
 }

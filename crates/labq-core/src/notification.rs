@@ -12,11 +12,12 @@ use crate::submission::{PlannedRun, Submission};
 use crate::text::{count, first_few, printable};
 use crate::units::Seconds;
 
-/// The name under which a URL from the user's own configuration travels.
+/// The variable that carries a webhook URL from the user's own configuration.
 pub const WEBHOOK_VARIABLE: &str = "LABQ_WEBHOOK";
-const MOST_FAILURES: usize = 3;
-const MOST_CHARACTERS: usize = 300;
+const MAX_FAILURES: usize = 3;
+const MAX_CHARACTERS: usize = 300;
 
+/// The event that a notification is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
@@ -35,7 +36,7 @@ impl Topic {
     }
 }
 
-/// How a submission gives notice. It is recorded, so it holds no secret.
+/// A submission's notification settings. They are recorded, so they hold no secret.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notify {
     pub on: Vec<Topic>,
@@ -46,6 +47,7 @@ pub struct Notify {
     pub timeout: Seconds,
 }
 
+/// The recipient of a notification by mail.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Recipient {
@@ -55,16 +57,22 @@ pub enum Recipient {
 }
 
 impl Notify {
+    /// Returns whether no notification will ever be sent.
     pub fn is_silent(&self) -> bool {
         self.on.is_empty()
             || (self.command.is_none() && self.webhook.is_none() && self.mail.is_none())
     }
 
-    /// A failure that ends the sweep is told of once, with the end.
+    /// Returns the topic that is due now. A failure that ends the sweep is reported once, with the
+    /// end.
     pub fn due(&self, has_ended: bool, has_failure: bool) -> Option<Topic> {
-        [(Topic::End, has_ended), (Topic::Failure, has_failure)]
-            .into_iter()
-            .find_map(|(topic, is_so)| (is_so && self.on.contains(&topic)).then_some(topic))
+        if has_ended && self.on.contains(&Topic::End) {
+            Some(Topic::End)
+        } else if has_failure && self.on.contains(&Topic::Failure) {
+            Some(Topic::Failure)
+        } else {
+            None
+        }
     }
 }
 
@@ -77,9 +85,11 @@ impl Url {
         let text = text.trim();
         let is_url = ["https://", "http://"].iter().any(|scheme| text.starts_with(scheme))
             && !text.contains(|c: char| c.is_whitespace() || c.is_control());
-        is_url.then(|| Self(text.to_owned())).ok_or_else(|| {
-            UserError::new("the webhook is no URL", "give one that starts with https://")
-        })
+        if !is_url {
+            let help = "give one that starts with https://";
+            return Err(UserError::new("the webhook is no URL", help));
+        }
+        Ok(Self(text.to_owned()))
     }
 
     pub fn reveal(&self) -> &str {
@@ -93,30 +103,32 @@ impl fmt::Debug for Url {
     }
 }
 
+/// Returns whether the run counts as a failure in notifications.
 pub fn is_failure(progress: &RunProgress) -> bool {
     matches!(progress.state, State::Failed | State::Lost)
 }
 
-/// What a notice says. A command gets it as JSON.
+/// The content of a notification. A command gets it as JSON.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notification {
     pub event: Topic,
     pub project: String,
     pub jobs: Vec<String>,
     pub target: String,
-    /// The host whose runs these are, where it knows nothing of the others'.
+    /// The host whose runs these are, if that host knows nothing of the other hosts' runs.
     pub share_of: Option<String>,
-    /// In the whole submission.
+    /// The number of runs in the whole submission.
     pub total: u32,
     pub states: BTreeMap<State, u32>,
-    /// Those that are done without some of their files.
+    /// The number of runs that are done without some of their files.
     pub partial: u32,
-    /// Since the submission.
+    /// The time since the submission.
     pub seconds: f64,
-    /// The earliest few.
+    /// The earliest few failures.
     pub failures: Vec<FailedRun>,
 }
 
+/// A failed run, as a notification shows it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct FailedRun {
     pub run: String,
@@ -126,6 +138,7 @@ pub struct FailedRun {
 }
 
 impl Notification {
+    /// Creates a test notification, which is about no runs.
     pub fn of_test(project: String, target: String) -> Self {
         Self {
             event: Topic::Test,
@@ -141,7 +154,7 @@ impl Notification {
         }
     }
 
-    /// `runs` are those that it is about, by their indexes.
+    /// Builds a notification about `runs`, each of which comes with its index.
     pub fn gather(
         event: Topic,
         submission: &Submission,
@@ -150,11 +163,14 @@ impl Notification {
         now: Timestamp,
     ) -> Self {
         let mut states = BTreeMap::new();
-        runs.iter().for_each(|(_, progress)| *states.entry(progress.state).or_default() += 1);
+        for (_, progress) in runs {
+            *states.entry(progress.state).or_default() += 1;
+        }
         let mut failed: Vec<_> = runs.iter().filter(|(_, progress)| is_failure(progress)).collect();
         failed.sort_by_key(|(_, progress)| progress.ended);
         let describe = |&(index, progress): &(u32, &RunProgress)| {
-            let (run, exit) = (planned(index)?, progress.exit.as_deref()?);
+            let run = planned(index)?;
+            let exit = progress.exit.as_deref()?;
             Some(FailedRun {
                 run: run.id.to_string(),
                 params: shortened(&run.params.to_string()),
@@ -173,7 +189,7 @@ impl Notification {
             states,
             partial: runs.iter().filter(|(_, progress)| progress.is_partial()).count() as u32,
             seconds: now.duration_since(submission.at).as_secs_f64().max(0.0),
-            failures: failed.into_iter().filter_map(describe).take(MOST_FAILURES).collect(),
+            failures: failed.into_iter().filter_map(describe).take(MAX_FAILURES).collect(),
         }
     }
 
@@ -181,28 +197,30 @@ impl Notification {
         self.states.get(&state).copied().unwrap_or(0)
     }
 
-    /// How many runs it is about.
+    /// Returns how many runs the notification is about.
     pub fn runs(&self) -> u32 {
         self.states.values().sum()
     }
 
-    /// One line.
+    /// Returns a summary in one line.
     pub fn title(&self) -> String {
         let Self { project, target, .. } = self;
-        let (jobs, after) = (first_few(&self.jobs, 3), Seconds(self.seconds));
+        let jobs = first_few(&self.jobs, 3);
+        let after = Seconds(self.seconds);
         let tally: Vec<_> = self.states.iter().map(|(state, n)| format!("{n} {state}")).collect();
         let mut sweep = format!("{jobs} on {target}");
         if let Some(host) = &self.share_of {
             sweep = format!("{host}'s share of {sweep}");
         }
-        let poll_report = match self.event {
+        let summary = match self.event {
             Topic::End => format!("{sweep} ended after {after}: {}", tally.join(", ")),
             Topic::Failure => format!("first failure in {sweep}: {}", tally.join(", ")),
             Topic::Test => format!("this is a test of labq's notices on {target}"),
         };
-        printable(&format!("{project}: {poll_report}"))
+        printable(&format!("{project}: {summary}"))
     }
 
+    /// Returns the whole message, starting with its title.
     pub fn text(&self) -> String {
         let mut lines = vec![self.title()];
         for FailedRun { run, params, cause, .. } in &self.failures {
@@ -215,14 +233,18 @@ impl Notification {
             lines.push(format!("{} left bad files out.", count(self.partial, "run")));
         }
         if self.share_of.is_some() {
-            let (own, all) = (self.runs(), count(self.total, "run"));
+            let own = self.runs();
+            let all = count(self.total, "run");
             lines.push(format!("That is {own} of {all}; each host tells of its own share."));
         }
-        lines.extend(self.failures.first().map(|first| format!("Next: labq why {}", first.run)));
+        if let Some(first) = self.failures.first() {
+            lines.push(format!("Next: labq why {}", first.run));
+        }
         lines.join("\n")
     }
 
-    /// For a Slack-compatible webhook. Nothing in it is markup, a link or a mention.
+    /// Returns the body for a Slack-compatible webhook. Nothing in it is markup, a link or a
+    /// mention.
     pub fn for_chat(&self) -> serde_json::Value {
         let text = self.text().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         // Other chats take a bare `@channel` for a mention.
@@ -230,25 +252,25 @@ impl Notification {
         serde_json::json!({"text": text, "mrkdwn": false, "unfurl_links": false})
     }
 
-    /// A job's name is all that Slurm lets one put in its mail. Sites' mail scripts split the
-    /// subject at spaces.
+    /// Returns the notification as a Slurm job name, which is all that Slurm lets one put in its
+    /// mail. The name has no spaces, since sites' mail scripts split the subject at them.
     pub fn for_job_name(&self) -> String {
-        let poll_report =
+        let topic =
             if self.event == Topic::Failure { "first-failure" } else { self.event.name() };
-        let plain = |text: &str| -> String {
+        let sanitize = |text: &str| -> String {
             let kept = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
             text.chars().take(30).map(kept).collect()
         };
         let names = [&self.project].into_iter().chain(self.jobs.iter().take(3));
         let mut words = vec!["labq".to_owned()];
-        words.extend(names.map(|name| plain(name)).chain([poll_report.to_owned()]));
+        words.extend(names.map(|name| sanitize(name)).chain([topic.to_owned()]));
         words.extend(self.states.iter().map(|(state, n)| format!("{n}-{state}")));
         words.join(".")
     }
 }
 
 fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MOST_CHARACTERS) {
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

@@ -19,23 +19,24 @@ use crate::value::{Params, Value};
 pub enum Reps<'a> {
     /// The total that each configuration should have.
     Total,
-    /// The same, and the finished runs that this picks are done again.
+    /// Like `Total`, but the finished runs that this function picks are done again.
     Redoing(&'a dyn Fn(&Configuration, &Run) -> bool),
-    /// The same, and these runs too, which went to the trash in order to be done again.
+    /// Like `Total`, but these runs, which went to the trash in order to be done again, start too.
     Replacing(&'a BTreeSet<RunId>),
-    /// How many to add, however many there are.
+    /// The number of runs to add, however many exist.
     Additional,
 }
 
+/// What must be done so that a job has all the runs that its sweep asks for.
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// Requested runs that are done or live.
+    /// The requested runs that are done or live.
     pub existing: Vec<RunId>,
-    /// Finished runs that must go to the trash, since `start` has them again.
+    /// The finished runs that must go to the trash, since `start` has them again.
     pub redo: Vec<RunId>,
-    /// Runs that must go there because `start` has their files in other batches.
+    /// The runs that must go to the trash because `start` has their input files in other batches.
     pub dissolved: Vec<RunId>,
-    /// Runs to submit: missing ones, and unsuccessful ones under their old names.
+    /// The runs to submit: missing ones, and unsuccessful ones under their old names.
     pub start: Vec<PlannedRun>,
     pub warnings: Vec<String>,
 }
@@ -53,15 +54,16 @@ pub fn plan(
     inventory: &Inventory,
     time: &str,
 ) -> Result<Plan, UserError> {
-    let nothing = JobRuns::default();
-    let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&nothing);
+    let no_runs = JobRuns::default();
+    let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&no_runs);
     let mut earlier = known.earlier.clone();
     earlier.overlay(&sweep.earlier);
     for name in sweep.earlier.names() {
         check_earlier(sweep, known, name)?;
     }
 
-    // Whatever lacks a declared parameter, be it stored or asked for, has its earlier value.
+    // A configuration that lacks a declared parameter, whether it is stored or requested, has that
+    // parameter's earlier value.
     let identity = |params: &Params| {
         let mut filled = params.clone();
         filled.fill_from(&earlier);
@@ -78,7 +80,7 @@ pub fn plan(
     let mut planner = Planner { sweep, reps, time, highest: known.highest, plan: Plan::default() };
     let mut orphans = Orphans::new(sweep, known, &earlier);
     let mut requested = HashSet::new();
-    let mut oddities = BTreeSet::new();
+    let mut warnings = BTreeSet::new();
     let points = sweep.grid.configurations(sweep.reps)?;
     let configurations: Box<dyn Iterator<Item = Params>> = match &sweep.job.each {
         Some(each) => Box::new(
@@ -95,18 +97,18 @@ pub fn plan(
             continue;
         }
         match matching.first() {
-            Some((_, config)) => oddities.extend(type_change(config, &params)),
+            Some((_, config)) => warnings.extend(type_change(config, &params)),
             None => orphans.look_for(&params),
         }
         if let [(_, one), (_, other), ..] = matching {
             let (one, other) = (&one.folder, &other.folder);
-            oddities
+            warnings
                 .insert(format!("{one} and {other} hold one configuration, and count together"));
         }
         planner.add(params, matching)?;
     }
     let mut plan = planner.plan;
-    plan.warnings.extend(oddities.into_iter().take(3));
+    plan.warnings.extend(warnings.into_iter().take(3));
     plan.warnings.extend(orphans.warning());
     Ok(plan)
 }
@@ -120,14 +122,16 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Splits each grid point into one configuration for each batch of input files.
     fn in_batches(
         &mut self,
         points: impl Iterator<Item = Params>,
         batches: &Batches<'_>,
     ) -> Result<Vec<Params>, UserError> {
-        let (job, mut all) = (&self.sweep.job.name, Vec::new());
+        let job = &self.sweep.job.name;
+        let mut all = Vec::new();
         for point in points {
-            let split = batches.split(&point, |config, run| self.redoes(config, run));
+            let split = batches.split(&point, |config, run| self.should_redo(config, run));
             let id = |(config, rep)| RunId { job: job.clone(), config, rep };
             self.plan.dissolved.extend(split.dissolved.into_iter().map(id));
             all.extend(split.configurations);
@@ -139,11 +143,12 @@ impl Planner<'_> {
         Ok(all)
     }
 
-    fn redoes(&self, config: &Configuration, run: &Run) -> bool {
+    fn should_redo(&self, config: &Configuration, run: &Run) -> bool {
         let is_picked = matches!(self.reps, Reps::Redoing(picks) if picks(config, run));
         is_picked && run.state() == State::Done && !config.unreadable
     }
 
+    /// Plans the runs of one configuration. `matching` has the stored folders that hold it.
     fn add(&mut self, params: Params, matching: &[(u32, &Configuration)]) -> Result<(), UserError> {
         let job = &self.sweep.job.name;
         let id = |config, rep| RunId { job: job.clone(), config, rep };
@@ -154,7 +159,7 @@ impl Planner<'_> {
         for &(number, config) in matching {
             for (&rep, run) in &config.runs {
                 let counts = !is_additional && !run.state().is_unsuccessful();
-                if counts && self.redoes(config, run) {
+                if counts && self.should_redo(config, run) {
                     self.plan.redo.push(id(number, rep));
                     self.plan.start.push(PlannedRun {
                         id: id(number, rep),
@@ -174,16 +179,16 @@ impl Planner<'_> {
             }
         }
 
-        let home = matching.iter().find(|(_, config)| !config.unreadable);
+        let stored = matching.iter().find(|(_, config)| !config.unreadable);
         let mut missing = self.sweep.reps.saturating_sub(have) as usize;
-        if let (Reps::Replacing(trashed), Some(&(number, _))) = (self.reps, home) {
+        if let (Reps::Replacing(trashed), Some(&(number, _))) = (self.reps, stored) {
             let own = trashed.range(id(number, 0)..=id(number, u32::MAX));
             missing = missing.max(own.filter(|id| !taken.contains(&id.rep)).count());
         }
         if missing == 0 {
             return Ok(());
         }
-        let (number, folder) = match home {
+        let (number, folder) = match stored {
             Some(&(number, config)) => (number, config.folder.clone()),
             None => {
                 self.highest = self.highest.checked_add(1).ok_or_else(|| {
@@ -196,16 +201,17 @@ impl Planner<'_> {
                 (self.highest, config_folder(self.highest))
             }
         };
-        // The stored values, so that declaring an earlier value changes no seed.
-        let base = seed_base(job, home.map_or(&params, |(_, config)| &config.params));
+        // Seeds come from the stored values, so that declaring an earlier value changes no seed.
+        let base = seed_base(job, stored.map_or(&params, |(_, config)| &config.params));
         for rep in (0..).filter(|rep| !taken.contains(rep)).take(missing) {
-            let previous: Option<&Run> = home.and_then(|(_, config)| config.runs.get(&rep));
+            let previous: Option<&Run> = stored.and_then(|(_, config)| config.runs.get(&rep));
             self.plan.start.push(PlannedRun {
                 id: id(number, rep),
                 folder: folder.clone(),
-                name: previous
-                    .filter(|run| !run.needs_new_name)
-                    .map_or_else(|| run_name(self.time, rep), |run| run.name.clone()),
+                name: match previous {
+                    Some(run) if !run.needs_new_name => run.name.clone(),
+                    _ => run_name(self.time, rep),
+                },
                 seed: seed(base, rep),
                 earlier_attempts: previous.map_or(0, |run| run.attempts),
                 params: params.clone(),
@@ -221,11 +227,13 @@ fn seed_base(job: &str, params: &Params) -> u32 {
     u32::from_le_bytes([a, b, c, d])
 }
 
-/// Below 2³¹, which every library accepts. An odd step gives each replication its own.
+/// Returns a replication's seed. It is below 2³¹, which every library accepts. The step is odd, so
+/// that each replication gets its own seed.
 fn seed(base: u32, rep: u32) -> u32 {
     base.wrapping_add(rep.wrapping_mul(0x9E37_79B1)) & 0x7FFF_FFFF
 }
 
+/// Returns a warning if a value differs from the stored one only in its type.
 fn type_change(stored: &Configuration, params: &Params) -> Option<String> {
     params.iter().find_map(|(name, value)| {
         let old = stored.params.get(name).filter(|old| !old.same_types(value))?;
@@ -236,12 +244,14 @@ fn type_change(stored: &Configuration, params: &Params) -> Option<String> {
 /// Refuses an earlier value for a name that labq itself filled in for the finished runs, as it
 /// does `{seed}`. Each of them had a value of its own.
 fn check_earlier(sweep: &Sweep, known: &JobRuns, name: &str) -> Result<(), UserError> {
-    let (job, placeholder) = (&sweep.job, format!("{{{name}}}"));
-    let (command, variable) = (job.command_id(), format!("LABQ_{}", name.to_uppercase()));
-    let has_used = |then: &Arc<Provenance>| {
-        then.text.contains(&placeholder)
-            || then.text.contains(&variable)
-            || (then.command.as_ref() == Some(&command) && job.mentions(name))
+    let job = &sweep.job;
+    let placeholder = format!("{{{name}}}");
+    let command = job.command_id();
+    let variable = format!("LABQ_{}", name.to_uppercase());
+    let has_used = |provenance: &Arc<Provenance>| {
+        provenance.text.contains(&placeholder)
+            || provenance.text.contains(&variable)
+            || (provenance.command.as_ref() == Some(&command) && job.mentions(name))
     };
     let older = known.configs.values().filter(|config| config.params.get(name).is_none());
     let mut done = older.flat_map(|config| config.runs.values());
@@ -263,7 +273,7 @@ struct Orphans<'a> {
     sweep: &'a Sweep,
     /// The parameters that the newest such configuration lacks.
     added: Vec<&'a str>,
-    /// Finished runs, by the identity of their configuration.
+    /// The number of finished runs, by the identity of their configuration.
     finished: HashMap<String, usize>,
     found: usize,
     example: Option<Params>,
@@ -329,7 +339,8 @@ impl<'a> Orphans<'a> {
     }
 }
 
-/// Plain values only; the user knows best how to write the others.
+/// Writes a plain value as Python, and any other as `...`, since the user knows best how to write
+/// those.
 fn python_literal(value: &Value) -> String {
     match value {
         Value::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
@@ -348,11 +359,13 @@ mod tests {
 
     fn sweep(reps: u32, options: &[&str]) -> Sweep {
         let mut sweep = Sweep { reps, ..Sweep::new(Job::new("j", Program::Shell("x".into()))) };
-        options.iter().for_each(|option| sweep.apply(&option.parse().unwrap()).unwrap());
+        for option in options {
+            sweep.apply(&option.parse().unwrap()).unwrap();
+        }
         sweep
     }
 
-    /// One configuration, `a=1`, stored as `param_7`.
+    /// Returns an inventory with one configuration, `a=1`, stored as `param_7`.
     fn inventory(runs: &[(u32, State)]) -> Inventory {
         let run = |&(rep, state)| {
             let progress = RunProgress { state, ..RunProgress::default() };

@@ -1,11 +1,12 @@
-//! What a power cut has taken from a journal, going by the folders that it has left.
+//! Rebuilding the events that a journal lost in a power cut, from the folders that are left.
 
 use jiff::Timestamp;
 
 use crate::run::{EventKind, Exit, ExitKind, Placement, ProcessId, RunProgress, State};
 
-/// What is on disk of one run.
+/// What the disk shows of one run's attempts.
 pub trait AttemptsOnDisk {
+    /// Returns whether the run's result is in the results tree.
     fn is_published(&self) -> bool;
 
     fn has_folder(&self, attempt: u32) -> bool;
@@ -13,29 +14,32 @@ pub trait AttemptsOnDisk {
     fn recorded_exit(&self, attempt: u32) -> Option<Exit>;
 }
 
-/// The events that a run's journal lacks, if attempts have begun that it does not show. The last
-/// is left running under a supervisor of no boot, to be settled like any that a restart cut off.
+/// Returns the events that a run's journal lacks, if attempts have begun that it does not show. The
+/// last attempt is left running under a supervisor with an empty boot id, so that it is recovered
+/// like any attempt that a restart cut off.
 ///
-/// Without them a finished run would pass for queued, and could be moved, blocked or cancelled.
+/// Without these events a finished run would look queued, and could be moved, blocked or cancelled.
 pub fn unrecorded(
     progress: &RunProgress,
     boot: &str,
-    traces: &impl AttemptsOnDisk,
+    disk: &impl AttemptsOnDisk,
 ) -> Vec<EventKind> {
-    let (mut progress, mut changes) = (progress.clone(), Vec::new());
+    let mut progress = progress.clone();
+    let mut changes = Vec::new();
     while progress.state.is_live()
         && progress.placement.as_ref().is_none_or(|placement| placement.supervisor.boot != boot)
     {
-        let (latest, is_running) = (progress.attempts, progress.state == State::Running);
+        let latest = progress.attempts;
+        let is_running = progress.state == State::Running;
         // A result is an attempt's folder, renamed.
-        let is_result_later = traces.is_published() && (!is_running || traces.has_folder(latest));
-        if !is_result_later && !traces.has_folder(latest + 1) {
+        let is_result_later = disk.is_published() && (!is_running || disk.has_folder(latest));
+        if !is_result_later && !disk.has_folder(latest + 1) {
             break;
         }
         let change = if is_running {
             let cut_off =
                 || Exit::because(ExitKind::Interrupted, "the machine stopped while it ran");
-            let exit = traces.recorded_exit(latest).filter(|exit| !exit.is_success());
+            let exit = disk.recorded_exit(latest).filter(|exit| !exit.is_success());
             EventKind::Ended { attempt: latest, exit: exit.unwrap_or_else(cut_off), again: true }
         } else {
             let supervisor = ProcessId { boot: String::new(), pid: 0, start: 0 };

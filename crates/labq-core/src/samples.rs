@@ -9,6 +9,7 @@ use crate::job::{Job, Program, Resources};
 use crate::submission::{Owner, Submission, SubmittedJob};
 use crate::units::Size;
 
+/// Returns a shell job that does nothing.
 pub fn job(name: &str, after: &[&str], cpus: Option<u32>) -> Job {
     Job {
         after: after.iter().map(|name| name.to_string()).collect(),
@@ -17,27 +18,32 @@ pub fn job(name: &str, after: &[&str], cpus: Option<u32>) -> Job {
     }
 }
 
+/// Returns a machine with this many cores and no GPUs.
 pub fn machine(cores: u32) -> Capacity {
-    let (gpus, driver, barred, disk) = Default::default();
     Capacity {
         cores: (0..cores).collect(),
         memory: Size(32),
         slots: None,
-        gpus,
-        driver,
-        barred,
-        disk,
+        gpus: Vec::new(),
+        driver: None,
+        barred: Default::default(),
+        disk: Default::default(),
     }
 }
 
-/// Of jobs, each with its number of runs, on a machine of four cores.
+/// Returns a submission of these jobs, each with its number of runs, on a machine of four cores.
 pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     let mut end = 0;
     let submit = |(job, runs): (Job, u32)| {
         end += runs;
-        let (waits_for, resumed) = Default::default();
-        let (runs, fingerprints) = (end - runs..end, Default::default());
-        SubmittedJob { job, runs, waits_for, resumed, fingerprints, is_typed: false }
+        SubmittedJob {
+            job,
+            runs: end - runs..end,
+            waits_for: Default::default(),
+            resumed: Default::default(),
+            fingerprints: Default::default(),
+            is_typed: false,
+        }
     };
     let (target, host) = ("local".into(), "host".into());
     Submission {
@@ -62,7 +68,8 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
     }
 }
 
-/// The same cases each time, unless `PROPTEST_RNG_SEED` picks others.
+/// Returns proptest settings that give the same cases each time, unless `PROPTEST_RNG_SEED` picks
+/// others.
 pub fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
 

@@ -2,19 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-/// With `0`, a job's torch is not looked at. With `1` in its `vars`, it is taken to use it.
+/// The variable that overrides the detection of torch. With `0`, labq does not look at a job's
+/// torch. With `1` in the job's `vars`, labq takes the job to use torch.
 pub const SWITCH: &str = "LABQ_TORCH";
 
+/// Whether a job uses torch, and which build.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Torch {
     /// Nothing in the job leads to torch.
     Unused,
-    /// Its Python has none. This says where the job imports it all the same.
+    /// The job's Python has no torch. `import` says where the job imports it all the same.
     Missing {
         import: String,
     },
-    /// The command enters an environment of its own with this program.
+    /// The command enters an environment of its own, with the program `by`.
     Hidden {
         by: String,
     },
@@ -24,26 +26,31 @@ pub enum Torch {
     Used(Box<Installed>),
 }
 
+/// The installed build of torch that a job uses.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Installed {
     pub version: String,
-    /// `None` in a build without CUDA.
+    /// The CUDA version, or `None` in a build without CUDA.
     pub cuda: Option<String>,
     pub is_rocm: bool,
-    /// As in `sm_80` and `compute_90`. Empty if it would not say.
+    /// The architectures that it was built for, such as `sm_80` and `compute_90`. It is empty if
+    /// torch would not say.
     pub targets: Vec<String>,
     pub python: String,
-    /// NVIDIA's library that lets a data-centre card run a later CUDA than its driver's.
+    /// Whether NVIDIA's compatibility library is there, which lets a data-centre GPU run a later
+    /// CUDA than its driver's.
     pub has_compat: bool,
-    /// Why the job counts as using it, as in "train.py imports torch".
+    /// Why the job counts as using torch, as in "train.py imports torch".
     pub evidence: String,
-    /// The job surely loads it, and no other library that could be the one to use the card.
+    /// Whether the job surely loads torch, and no other library that could be the one to use the
+    /// GPU.
     pub is_sure: bool,
-    /// It also imports it itself.
+    /// Whether `is_sure` holds, and the job's own code also imports torch directly.
     pub is_sole: bool,
 }
 
+/// Parses a value of [`SWITCH`].
 pub fn read_switch(value: &str) -> Option<bool> {
     match value.to_lowercase().as_str() {
         "0" | "false" => Some(false),

@@ -47,7 +47,8 @@ impl fmt::Display for Size {
         let (mut amount, mut unit) = (self.0 as f64, 'B');
         for larger in SIZE_UNITS {
             if amount >= 1024.0 {
-                (amount, unit) = (amount / 1024.0, larger);
+                amount /= 1024.0;
+                unit = larger;
             }
         }
         write!(f, "{}{unit}", (amount * 10.0).round() / 10.0)
@@ -92,7 +93,7 @@ impl FromStr for Seconds {
     }
 }
 
-/// Slurm's `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`.
+/// Parses Slurm's `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S` into seconds.
 fn clock_seconds(text: &str) -> Option<f64> {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
     let mut seconds = f64::from(days.parse::<u32>().ok()?) * 86_400.0;
@@ -103,6 +104,7 @@ fn clock_seconds(text: &str) -> Option<f64> {
     Some(seconds)
 }
 
+/// Parses a time with units, such as `2h30m`, into seconds.
 fn unit_seconds(mut text: &str) -> Option<f64> {
     let mut seconds = 0.0;
     while !text.is_empty() {
@@ -128,7 +130,7 @@ fn leading_number(text: &str) -> Option<(f64, &str)> {
     Some((text[..end].parse().ok()?, &text[end..]))
 }
 
-/// The two largest units: `0.4s`, `2m 5s`, `3d 4h`.
+/// Shows the two largest units: `0.4s`, `2m 5s`, `3d 4h`.
 impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0 < 10.0 {

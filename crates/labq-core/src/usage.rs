@@ -6,73 +6,83 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::{Seconds, Size};
 
-const MOST_SLICES: usize = 64;
-const MOST_STALLS: usize = 8;
+const MAX_SLICES: usize = 64;
+const MAX_STALLS: usize = 8;
 
-/// `usage.json`.
+/// The resources that an attempt has used, as stored in `usage.json`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
     pub format: u32,
-    /// Those that it was given, and those that its machine shows to whoever counts them.
+    /// The number of cores that the attempt was given.
     pub cores: u32,
+    /// The number of cores that a program sees if it counts the machine's.
     pub machine_cores: u32,
-    /// Where its data sets are, as it reads them.
+    /// The locations from which the attempt reads its data sets.
     pub inputs: Vec<Location>,
-    /// For each file system on which it was seen to wait, one of the files, and how often that was.
+    /// For each file system on which the attempt was seen to wait, one of the files, and how often
+    /// that was.
     pub stalls: Vec<(Location, u32)>,
-    /// How many processes the machine has killed for want of memory meanwhile, where it says.
+    /// How many processes the machine killed for lack of memory during the attempt, if it reports
+    /// that.
     pub oom_kills: Option<u64>,
     #[serde(rename = "headway")]
     pub throughput: Option<Throughput>,
     /// The CPU time that sampling took.
     pub overhead_ms: u64,
-    /// Oldest first.
+    /// The usage over time, oldest first.
     pub history: Vec<Slice>,
 }
 
+/// A path, with the file system that it is on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Location {
     pub path: PathBuf,
     pub mount: PathBuf,
-    /// As in `ext4` or `nfs4`.
+    /// The type of the file system, such as `ext4` or `nfs4`.
     pub file_system: String,
-    /// The data set that it is in.
+    /// The data set that the path is in.
     pub data: Option<String>,
 }
 
-/// A stretch of time. Times are summed over all threads, so they may exceed its length.
+/// The usage in one stretch of time. Times are summed over all threads, so they may exceed its
+/// length.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Slice {
     pub ms: u64,
     pub samples: u32,
-    /// On a core, and ready but waiting for one.
+    /// The time that threads spent on a core.
     pub cpu_ms: u64,
+    /// The time that threads were ready, but waited for a core.
     pub ready_ms: u64,
-    /// The part of those in which threads only queued for their process's turn at a lock.
+    /// The part of `cpu_ms` and `ready_ms` in which threads only queued for their process's lock,
+    /// such as Python's GIL.
     pub turns_ms: u64,
     pub storage_ms: u64,
-    /// While a thread waited on storage and no other had work.
+    /// The time in which a thread waited on storage and no other thread had work.
     pub stalled_ms: u64,
     pub read: Size,
     pub written: Size,
-    /// The peak, over all processes. Pages that they share count once for each.
+    /// The peak memory, over all processes. Pages that they share count once for each.
     pub memory: Size,
     pub threads: u32,
-    /// In the order of the record's cards. Empty if they were not looked at in this stretch.
+    /// The use of each GPU, in the order of the record's GPUs. It is empty if they were not sampled
+    /// in this stretch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<GpuUse>,
 }
 
+/// The use of one GPU in one [`Slice`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuUse {
-    /// Those that gave a utilisation, and the sum of their percentages.
+    /// The number of samples that gave a utilisation.
     pub samples: u32,
+    /// The sum of those samples' percentages.
     pub percents: u32,
-    /// The peak.
+    /// The peak memory.
     pub memory: Option<Size>,
 }
 
@@ -85,10 +95,10 @@ pub struct Throughput {
 }
 
 impl Usage {
-    /// Of two neighbours, the pair that is shortest together is joined first, so the history
-    /// stays about even.
+    /// Appends a slice to the history. If the history is full, the two neighbours that are shortest
+    /// together are merged first, so that the slices stay about equally long.
     pub fn record(&mut self, slice: Slice) {
-        if self.history.len() >= MOST_SLICES {
+        if self.history.len() >= MAX_SLICES {
             let together =
                 |at: &usize| self.history[at - 1].ms.saturating_add(self.history[*at].ms);
             if let Some(at) = (1..self.history.len()).min_by_key(together) {
@@ -99,26 +109,34 @@ impl Usage {
         self.history.push(slice);
     }
 
+    /// Counts one wait on this file.
     pub fn note_stall(&mut self, file: Location) {
-        let has_room = self.stalls.len() < MOST_STALLS;
+        let has_room = self.stalls.len() < MAX_STALLS;
         let is_alike = |known: &Location| (&known.mount, &known.data) == (&file.mount, &file.data);
         match self.stalls.iter_mut().find(|(known, _)| is_alike(known)) {
-            Some((known, times)) => (*known, *times) = (file, times.saturating_add(1)),
-            None => self.stalls.extend(has_room.then_some((file, 1))),
+            Some((known, times)) => {
+                *known = file;
+                *times = times.saturating_add(1);
+            }
+            None if has_room => self.stalls.push((file, 1)),
+            None => {}
         }
     }
 
-    /// The cores that it had work for and those that it got, if other processes took many of them.
+    /// Returns the cores that the attempt had work for and those that it got, if other processes
+    /// took many of them.
     pub fn shortfall(&self, seen: &Slice) -> Option<(f64, f64)> {
-        let (due, used) = (seen.cores_wanted().min(self.cores.into()), seen.cores_used());
-        (due >= 0.5 && used < 0.75 * due).then_some((due, used))
+        let wanted = seen.cores_wanted().min(self.cores.into());
+        let used = seen.cores_used();
+        (wanted >= 0.5 && used < 0.75 * wanted).then_some((wanted, used))
     }
 
+    /// Returns the whole history, merged into one slice.
     pub fn total(&self) -> Slice {
         self.latest(Seconds(f64::INFINITY))
     }
 
-    /// The last slices that cover `span`, as one.
+    /// Returns the last slices that cover `span`, merged into one.
     pub fn latest(&self, span: Seconds) -> Slice {
         let mut sum = Slice::default();
         for slice in self.history.iter().rev() {
@@ -131,6 +149,7 @@ impl Usage {
 }
 
 impl Slice {
+    /// Merges another slice into this one.
     pub fn absorb(&mut self, other: &Self) {
         let sums = [
             (&mut self.ms, other.ms),
@@ -142,7 +161,9 @@ impl Slice {
             (&mut self.read.0, other.read.0),
             (&mut self.written.0, other.written.0),
         ];
-        sums.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        for (sum, more) in sums {
+            *sum = sum.saturating_add(more);
+        }
         self.samples = self.samples.saturating_add(other.samples);
         self.memory = self.memory.max(other.memory);
         self.threads = self.threads.max(other.threads);
@@ -158,7 +179,7 @@ impl Slice {
         Seconds(self.ms as f64 / 1000.0)
     }
 
-    /// How many threads that is, on average.
+    /// Converts a time that is summed over threads into an average number of threads.
     pub fn per_moment(&self, ms: u64) -> f64 {
         ms as f64 / self.ms.max(1) as f64
     }
@@ -171,12 +192,12 @@ impl Slice {
         self.per_moment(self.cpu_ms.saturating_add(self.ready_ms))
     }
 
-    /// The cores that it would have used, given enough.
+    /// Returns the cores that the attempt would have used, given enough.
     pub fn cores_wanted(&self) -> f64 {
         (self.busy_threads() - self.per_moment(self.turns_ms)).max(self.cores_used())
     }
 
-    /// What a stretch would hold in which the threads went on as in this one.
+    /// Extrapolates this slice's waiting times to a new slice of `ms` milliseconds.
     pub fn prolonged(&self, ms: u64) -> Self {
         let scaled = |time: u64| (self.per_moment(time) * ms as f64) as u64;
         Self {
