@@ -9,6 +9,7 @@ use labq_core::value::{Params, Value, split_values};
 
 use crate::study::as_number;
 
+/// A condition on one parameter.
 #[derive(Debug, Clone)]
 pub struct Condition {
     pub name: String,
@@ -17,7 +18,9 @@ pub struct Condition {
 
 #[derive(Debug, Clone)]
 enum Test {
+    /// The value is one of those that the user typed, or none of them if `is_wanted` is false.
     Among { typed: Vec<String>, is_wanted: bool },
+    /// Comparing the value with the number gives one of these orderings.
     Bound(&'static [Ordering], f64),
 }
 
@@ -50,17 +53,18 @@ impl FromStr for Condition {
 }
 
 impl Condition {
+    /// Returns whether the parameters meet the condition.
     pub fn holds(&self, params: &Params) -> bool {
         let value = params.get(&self.name);
         match &self.test {
             Test::Among { typed, is_wanted } => {
-                let is_it = |typed: &String| {
+                let is_equal = |typed: &String| {
                     let identity = Value::from_typed(typed).identity();
                     value.is_some_and(|value| {
                         value.identity() == identity || value.to_string() == *typed
                     })
                 };
-                typed.iter().any(is_it) == *is_wanted
+                typed.iter().any(is_equal) == *is_wanted
             }
             Test::Bound(orders, bound) => {
                 let order = value.and_then(as_number).and_then(|number| number.partial_cmp(bound));

@@ -20,39 +20,43 @@ const HIGHER: &str = "
     rougel rougelsum meteor cider bertscore exactmatch psnr ssim msssim pesq stoi inceptionscore
     loglikelihood reward successrate winrate throughput fps
     samplespersecond tokenspersecond stepspersecond imagespersecond";
-/// These mean something else after other words, as in `survival_time` or `anomaly_score`.
+/// The names in the two `BY_ITSELF` lists mean something else after other words, as in
+/// `survival_time` or `anomaly_score`.
 const LOWER_BY_ITSELF: &str = "time seconds duration elapsed cost pp hd";
 const HIGHER_BY_ITSELF: &str = "score map ap return";
 
-/// These say on which data a metric was taken or how it was summed up, and leave its direction.
+/// The words that say on which data a metric was taken or how it was aggregated, and so leave its
+/// direction as it is.
 const NEUTRAL: &str = "
     train training tr val valid validation dev test testing eval evaluation holdout oof cv
     mean avg average median total overall final last best running ema smoothed
     macro micro weighted balanced top at per epoch step batch iter episode episodic sample token
     class fold inference fit wall metric metrics charts value score pct percent s sec ms mm db";
-/// Before a metric, these turn it round or make something else of it.
+/// The words that, before a metric, reverse its direction or make something else of it.
 const ALTERING: &str = "
     neg negative negated minus inv inverse inverted reciprocal complement no non not without
     delta diff difference change gap drop gain improvement reduction decrease increase
     std stdev stddev sd var variance sem spread num n count grad gradient target
     false wrong mixed attack forget until to vs over";
 
-/// The direction of a well-known metric. Any other name has none, and nor has an ambiguous one.
+/// Returns the direction of a well-known metric. Any other name has none, and nor has an ambiguous
+/// one.
 pub fn goal(metric: &str) -> Option<Goal> {
     let words = words(metric);
-    // As in `-loss` and `1-dice`.
+    // The metric is negated, as in `-loss` and `1-dice`.
     if metric.starts_with('-') || words.first()? == "1" {
         return None;
     }
     let mut rest = &words[..];
     while let Some((last, shorter)) = rest.split_last() {
         for start in 0..rest.len() {
-            let (before, name) = (&rest[..start], rest[start..].concat());
-            if let Some(goal) = listed(&name, LOWER, HIGHER) {
+            let before = &rest[..start];
+            let name = rest[start..].concat();
+            if let Some(goal) = listed_goal(&name, LOWER, HIGHER) {
                 return if is_altered(before, &name, goal) { None } else { Some(goal) };
             }
             if before.iter().all(|word| is_neutral(word))
-                && let Some(goal) = listed(&name, LOWER_BY_ITSELF, HIGHER_BY_ITSELF)
+                && let Some(goal) = listed_goal(&name, LOWER_BY_ITSELF, HIGHER_BY_ITSELF)
             {
                 return Some(goal);
             }
@@ -65,7 +69,7 @@ pub fn goal(metric: &str) -> Option<Goal> {
     None
 }
 
-fn listed(name: &str, lower: &str, higher: &str) -> Option<Goal> {
+fn listed_goal(name: &str, lower: &str, higher: &str) -> Option<Goal> {
     if is_among(name, lower) {
         Some(Goal::Min)
     } else if is_among(name, higher) {
@@ -79,10 +83,10 @@ fn is_neutral(word: &str) -> bool {
     is_among(word, NEUTRAL) || word.chars().all(char::is_numeric)
 }
 
-/// Whether the words before a known name put its goal in doubt. A `dice_loss` is a loss, but a
-/// `loss_dice` may be either.
+/// Returns whether the words before a known name put its goal in doubt. A `dice_loss` is a loss,
+/// but a `loss_dice` may be either.
 fn is_altered(before: &[String], name: &str, goal: Goal) -> bool {
-    let disagrees = |word: &String| listed(word, LOWER, HIGHER).is_some_and(|own| own != goal);
+    let disagrees = |word: &String| listed_goal(word, LOWER, HIGHER).is_some_and(|own| own != goal);
     before.iter().any(|word| is_among(word, ALTERING))
         || (name != "loss" && before.iter().any(disagrees))
 }

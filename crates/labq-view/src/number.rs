@@ -1,6 +1,6 @@
-//! Numbers with as many digits as tell something.
+//! Formatting numbers with as many digits as are meaningful.
 
-/// The same for a whole column, so that its points line up.
+/// A number format. A whole column shares one, so that its decimal points line up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     Decimals(usize),
@@ -8,7 +8,8 @@ pub enum Style {
 }
 
 impl Style {
-    /// Four digits of a typical value, or more where two digits of `spread` need them.
+    /// Picks a format that shows four digits of a typical value, or more where two digits of
+    /// `spread` need them.
     pub fn for_values(values: impl Iterator<Item = f64>, spread: Option<f64>) -> Self {
         let mut sizes: Vec<f64> = values.map(f64::abs).filter(|size| size.is_normal()).collect();
         sizes.sort_by(f64::total_cmp);
@@ -24,7 +25,7 @@ impl Style {
     pub fn show(self, value: f64) -> String {
         match self {
             _ if value.is_nan() => "nan".to_owned(),
-            // Or the best loss of a column could show as zero.
+            // Without this case, the best loss of a column could show as zero.
             Self::Decimals(decimals)
                 if value != 0.0 && magnitude(value.abs()) < -(decimals as i32) =>
             {
@@ -37,11 +38,12 @@ impl Style {
     }
 }
 
-/// One value by itself.
+/// Formats one value by itself.
 pub fn short(value: f64) -> String {
     Style::for_values([value].into_iter(), None).show(value)
 }
 
+/// Returns the power of ten of a positive number's first digit.
 pub fn magnitude(size: f64) -> i32 {
     size.log10().floor() as i32
 }

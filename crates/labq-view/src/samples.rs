@@ -1,29 +1,32 @@
-//! The parameters that only draw another sample, such as a fold or a seed. They are no contestants.
+//! The parameters that only draw another sample, such as a fold or a seed. Their values are not
+//! ranked against each other.
 
 use labq_core::value::Value;
 
 use crate::words::{is_among, words};
 
-/// These may follow the noun, as in `fold_id`.
+/// The words that may follow the noun, as in `fold_id`.
 const NUMBERING: &str = "id idx index i no nr num number name value";
 const REPEATS: &str = "rep repeat repetition replicate replication replica trial run restart";
 const PARTS: &str = "fold kfold split";
-/// These may come before a part or a repeat. Others make a setting, as in `min_samples_split`.
+/// The words that may come before a part or a repeat. Others make the name a setting, as in
+/// `min_samples_split`.
 const KINDS: &str = "cv k data dataset outer inner train val valid validation test eval random";
-/// Before a seed, these make a setting, as in `num_seed`.
+/// The words that make the name a setting when they come before `seed`, as in `num_seed`.
 const SETTINGS: &str = "n num use fix same";
 
 /// What a parameter draws anew.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sample {
-    /// Random numbers. Any seed is as good as another.
+    /// The parameter draws new random numbers. Any seed is as good as another.
     Seed,
-    /// A part of the data. Some parts are harder, so only means over the same parts compare.
+    /// The parameter picks a part of the data. Some parts are harder, so only means over the same
+    /// parts compare.
     Part,
 }
 
 impl Sample {
-    /// `None` for an ordinary parameter.
+    /// Returns what a parameter of this name draws, or `None` for an ordinary parameter.
     pub fn named(parameter: &str) -> Option<Self> {
         let mut words = words(parameter);
         while words.last().is_some_and(|last| is_among(last, NUMBERING)) {
@@ -46,8 +49,8 @@ impl Sample {
     }
 }
 
-/// Whether the value of such a parameter is one of several that are alike, so that a mean over
-/// them makes sense. A fraction is not, and nor is a word such as `test` or `scaffold`.
+/// Returns whether the value of such a parameter is one of several that are alike, so that a mean
+/// over them makes sense. A fraction is not, and nor is a word such as `test` or `scaffold`.
 pub fn can_be_pooled(value: &Value) -> bool {
     match value {
         Value::Float(number) => number.fract() == 0.0,

@@ -15,6 +15,7 @@ use crate::filter::Condition;
 use crate::known_metrics;
 use crate::samples::{self, Sample};
 
+/// One job's configurations and runs, with their curves.
 #[derive(Debug, Clone, Default)]
 pub struct Study {
     pub job: String,
@@ -23,6 +24,7 @@ pub struct Study {
     pub goals: Goals,
 }
 
+/// One set of parameter values, with its runs.
 #[derive(Debug, Clone)]
 pub struct Configuration {
     pub number: u32,
@@ -30,6 +32,7 @@ pub struct Configuration {
     pub runs: Vec<Replication>,
 }
 
+/// One run of a configuration.
 #[derive(Debug, Clone)]
 pub struct Replication {
     pub id: RunId,
@@ -40,13 +43,14 @@ pub struct Replication {
     pub curves: Arc<Curves>,
 }
 
-/// Runs that are summed up together. They are all of one version.
+/// A set of runs that are summarised together. They are all of one version.
 #[derive(Debug, Clone)]
 pub struct Group<'a> {
-    /// What sets it apart from the others.
+    /// The parameters that set this group apart from the others.
     pub params: Params,
     pub version: u32,
-    /// They may also have runs of other versions, which are not in the group.
+    /// The group's configurations. They may also have runs of other versions, which are not in the
+    /// group.
     pub configurations: Vec<&'a Configuration>,
     /// The folds, seeds and the like over which the groups are pooled.
     pub pooled: Vec<String>,
@@ -57,23 +61,25 @@ impl Study {
         self.configurations.iter().flat_map(|configuration| &configuration.runs)
     }
 
+    /// Returns the names of all metrics that any run has reported.
     pub fn metrics(&self) -> BTreeSet<&str> {
         self.runs().flat_map(|run| run.curves.keys()).map(String::as_str).collect()
     }
 
-    /// A metric's direction, if that is declared or well known.
+    /// Returns a metric's direction, if that is declared or well known.
     pub fn goal(&self, metric: &str) -> Option<Goal> {
         self.goals.get(metric).copied().or_else(|| known_metrics::goal(metric))
     }
 
-    /// In the order in which they were declared.
+    /// Returns the names of all parameters, in the order in which they were declared.
     pub fn parameters(&self) -> Vec<&str> {
         let mut seen = BTreeSet::new();
         let all = self.configurations.iter().flat_map(|configuration| configuration.params.names());
         all.filter(|name| seen.insert(*name)).collect()
     }
 
-    /// With a single configuration, all of them.
+    /// Returns the parameters in which the configurations differ, or all of them if there is a
+    /// single configuration.
     pub fn varying(&self) -> Vec<&str> {
         let varies = |name: &&str| {
             let value =
@@ -85,24 +91,27 @@ impl Study {
         self.parameters().into_iter().filter(varies).collect()
     }
 
+    /// Refuses a name that is no parameter of the job.
     pub fn check_parameter(&self, name: &str) -> Result<(), UserError> {
         let known = self.parameters();
-        let message = || format!("`{}` is no parameter of {}", printable(name), self.job);
-        known
-            .contains(&name)
-            .then_some(())
-            .ok_or_else(|| UserError::new(message(), suggest(name, known)))
+        if known.contains(&name) {
+            return Ok(());
+        }
+        let message = format!("`{}` is no parameter of {}", printable(name), self.job);
+        Err(UserError::new(message, suggest(name, known)))
     }
 
-    /// One for each version of each configuration that meets the conditions, pooled over folds and
-    /// seeds. With `by`, one for each version and each of those parameters' values.
+    /// Returns one group for each version of each configuration that meets the conditions, pooled
+    /// over folds and seeds. With `by`, there is one group for each version and each combination of
+    /// those parameters' values.
     pub fn groups(
         &self,
         conditions: &[Condition],
         by: &[String],
     ) -> Result<Vec<Group<'_>>, UserError> {
-        let named = conditions.iter().map(|condition| &condition.name).chain(by);
-        named.into_iter().try_for_each(|name| self.check_parameter(name))?;
+        for name in conditions.iter().map(|condition| &condition.name).chain(by) {
+            self.check_parameter(name)?;
+        }
         let meets =
             |c: &&Configuration| conditions.iter().all(|condition| condition.holds(&c.params));
         let chosen: Vec<&Configuration> = self.configurations.iter().filter(meets).collect();
@@ -111,7 +120,8 @@ impl Study {
         pooled.retain(|name| !by.contains(name) && has_several_samples(&chosen, name));
         let shown = if by.is_empty() { varying } else { by.iter().map(String::as_str).collect() };
 
-        let (mut groups, mut positions) = (Vec::<Group<'_>>::new(), HashMap::new());
+        let mut groups: Vec<Group<'_>> = Vec::new();
+        let mut positions = HashMap::new();
         for configuration in chosen {
             let mut params = Params::default();
             for &name in &shown {
@@ -135,7 +145,7 @@ impl Study {
     }
 }
 
-/// Whether the parameter is a fold, a seed or the like, with more than one value to pool.
+/// Returns whether the parameter is a fold, a seed or the like, with more than one value to pool.
 fn has_several_samples(configurations: &[&Configuration], name: &str) -> bool {
     if Sample::named(name).is_none() {
         return false;
@@ -146,7 +156,7 @@ fn has_several_samples(configurations: &[&Configuration], name: &str) -> bool {
 }
 
 impl<'a> Group<'a> {
-    /// Its runs, each with its configuration.
+    /// Returns the group's runs, each with its configuration.
     pub fn members(&self) -> impl Iterator<Item = (&'a Configuration, &'a Replication)> {
         let all = self.configurations.iter().flat_map(|&c| c.runs.iter().map(move |run| (c, run)));
         all.filter(|(_, run)| run.version == self.version)
@@ -157,7 +167,7 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Whether the groups are of more than one version, so that each must tell its own.
+/// Returns whether the groups are of more than one version, so that each must show its own.
 pub fn has_versions(groups: &[Group<'_>]) -> bool {
     groups.iter().any(|group| group.version != groups[0].version)
 }
@@ -171,7 +181,8 @@ pub fn as_number(value: &Value) -> Option<f64> {
     }
 }
 
-/// Numbers by their size and before all else, which goes by its text. What is absent comes last.
+/// Orders two values. Numbers come first, by size, then other values, by their text, and absent
+/// values come last.
 pub fn compare(a: Option<&Value>, b: Option<&Value>) -> Ordering {
     match (a.and_then(as_number), b.and_then(as_number)) {
         (Some(a), Some(b)) => a.total_cmp(&b),

@@ -15,16 +15,19 @@ use crate::samples::Sample;
 use crate::stats::Stats;
 use crate::study::{Group, compare};
 
+/// The settings that say which values count in a summary, and how its rows are ranked.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
-    /// Each run's best value counts, and not its last. Without a goal, no value is the best.
+    /// Whether each run's best value counts, and not its last. Without a goal, no value is the
+    /// best.
     pub takes_best: bool,
-    /// Runs that are under way count with what they have so far.
+    /// Whether runs that are under way count, with what they have so far.
     pub is_live: bool,
-    /// `None` if the metric's direction is not known, and then nothing is ranked.
+    /// The metric's direction, or `None` if that is not known, and then nothing is ranked.
     pub goal: Option<Goal>,
 }
 
+/// A table of one metric of one job, with a row for each group of runs.
 #[derive(Debug, Clone)]
 pub struct Summary {
     pub job: String,
@@ -33,31 +36,33 @@ pub struct Summary {
     pub takes_best: bool,
     /// The folds, seeds and the like over which its rows are pooled.
     pub pooled: Vec<String>,
-    /// The versions of its rows, also of those that are cut off later.
+    /// The versions of the rows, including those of rows that are cut off later.
     versions: BTreeSet<u32>,
     pub rows: Vec<Row>,
 }
 
+/// The results of one group of runs.
 #[derive(Debug, Clone, Default)]
 pub struct Row {
     pub params: Params,
     pub version: u32,
     pub configurations: Vec<u32>,
-    /// Over the finite values.
+    /// The statistics of the finite values.
     pub stats: Option<Stats>,
-    /// Runs that count, and have not diverged.
+    /// The number of runs that count, and have not diverged.
     pub sound: usize,
-    /// Runs whose last value is NaN or infinite, and those that failed otherwise.
+    /// The number of runs whose last value is NaN or infinite.
     pub diverged: usize,
+    /// The number of runs that failed without diverging.
     pub failed: usize,
     pub unfinished: usize,
-    /// Runs that are done without this metric, or were cancelled or blocked.
+    /// The number of runs that are done without this metric, or were cancelled or blocked.
     pub without: usize,
-    /// The folds or splits on which it has an outcome, as in `fold=3`.
+    /// The folds or splits on which the row has an outcome, as in `fold=3`.
     parts: BTreeSet<String>,
-    /// Those that it lacks, and another row of its version has.
+    /// The folds or splits that the row lacks, and that another row of its version has.
     pub missing: Vec<String>,
-    /// Its values, by the parameters that it is pooled over, apart from seeds.
+    /// The row's values, by the parameters that it is pooled over, apart from seeds.
     cells: BTreeMap<String, Vec<f64>>,
 }
 
@@ -65,15 +70,16 @@ pub struct Row {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reliability {
     Sound,
-    /// Most of its runs diverged, so the mean of the survivors flatters it.
+    /// Most of the row's runs diverged, so the mean of the others flatters it.
     Unstable,
-    /// It lacks some of the folds, which may be the hard ones.
+    /// The row lacks some of the folds, which may be the hard ones.
     Partial,
+    /// The row has no value.
     Empty,
 }
 
 impl Summary {
-    /// In the order of the groups.
+    /// Summarises a metric, with the rows in the order of the groups.
     pub fn new(job: &str, metric: &str, groups: &[Group<'_>], options: Options) -> Self {
         let mut rows: Vec<Row> = groups.iter().map(|it| Row::new(it, metric, options)).collect();
         let mut parts: BTreeMap<u32, BTreeSet<String>> = BTreeMap::new();
@@ -94,21 +100,21 @@ impl Summary {
         }
     }
 
-    /// Whether there is more than one version, so that each row must tell its own.
+    /// Returns whether there is more than one version, so that each row must show its own.
     pub fn has_versions(&self) -> bool {
         self.versions.len() > 1
     }
 
-    /// The newest version comes first, and within each the best row, if there is a goal.
+    /// Sorts the newest version first, and within each version the best row, if there is a goal.
     pub fn sort_best_first(&mut self) {
         let goal = self.goal;
         self.rows.sort_by(|a, b| Row::rank(a, b, goal));
     }
 
-    /// By `mean`, `sd`, `n`, `version` or a parameter. Rows without it stay last.
+    /// Sorts the rows by `mean`, `sd`, `n`, `version` or a parameter. Rows without it stay last.
     pub fn sort_by(&mut self, key: &str, is_descending: bool) {
         let is_parameter = self.columns().contains(&key);
-        let figure = |row: &Row| match key {
+        let sort_value = |row: &Row| match key {
             _ if is_parameter => row.params.get(key).cloned(),
             "mean" => row.stats.map(|stats| Value::Float(stats.mean)),
             "sd" => row.stats.and_then(|stats| stats.sd).map(Value::Float),
@@ -117,7 +123,7 @@ impl Summary {
             _ => None,
         };
         self.rows.sort_by(|a, b| {
-            let (a, b) = (figure(a), figure(b));
+            let (a, b) = (sort_value(a), sort_value(b));
             let order = compare(a.as_ref(), b.as_ref());
             if is_descending && a.is_some() && b.is_some() { order.reverse() } else { order }
         });
@@ -126,7 +132,7 @@ impl Summary {
         }
     }
 
-    /// The names of the parameters in its rows.
+    /// Returns the names of the parameters in the rows.
     pub fn columns(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
         self.rows
@@ -136,6 +142,7 @@ impl Summary {
             .collect()
     }
 
+    /// Returns the number format that suits the means and their spread.
     pub fn style(&self) -> Style {
         let stats = || self.rows.iter().filter_map(|row| row.stats);
         let mut spreads: Vec<f64> = stats().filter_map(|stats| stats.sd).collect();
@@ -169,7 +176,7 @@ impl Summary {
     }
 }
 
-/// The groups that have a curve, in the order of their ranking. Each has its position among
+/// Returns the groups that have a curve, in the order of their ranking. Each has its position among
 /// `groups`, and its row. Runs that are under way count.
 pub fn ranking(groups: &[Group<'_>], metric: &str, goal: Option<Goal>) -> Vec<(usize, Row)> {
     let options = Options { is_live: true, goal, ..Options::default() };
@@ -196,8 +203,8 @@ impl Row {
             let has_diverged = curve.and_then(Curve::diverged_at).is_some();
             let counts = run.state == State::Done || (options.is_live && run.state.is_live());
             let value = if counts { curve.and_then(|it| value_of(it, options)) } else { None };
-            values.extend(value);
             if let Some(value) = value {
+                values.push(value);
                 let mut cell = configuration.params.clone();
                 cell.retain(|name| {
                     row.params.get(name).is_none() && Sample::named(name) != Some(Sample::Seed)
@@ -224,12 +231,13 @@ impl Row {
         row
     }
 
+    /// Returns the number of values in the mean.
     pub fn n(&self) -> usize {
         self.stats.map_or(0, |stats| stats.n)
     }
 
-    /// Whether it is better than the other row on the folds and settings that both have, when each
-    /// of those counts once.
+    /// Returns whether this row is better than the other on the folds and settings that both have,
+    /// when each of those counts once.
     pub fn leads_like_for_like(&self, other: &Self, goal: Goal) -> bool {
         let mean = |values: &[f64]| Stats::of(values).map_or(0.0, |stats| stats.mean);
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
@@ -244,6 +252,7 @@ impl Row {
         !is_rounding && goal.order(ours, theirs).is_lt()
     }
 
+    /// Returns how far the row's mean can be trusted.
     pub fn standing(&self) -> Reliability {
         if self.stats.is_none() {
             Reliability::Empty
@@ -264,7 +273,7 @@ impl Row {
         order.then(goal.order(mean(a), mean(b)))
     }
 
-    /// `1 diverged, 2 unfinished`.
+    /// Describes what is wrong with the row's runs, as in `1 diverged, 2 unfinished`.
     pub fn note(&self) -> String {
         let counts = [
             (self.diverged, "diverged"),

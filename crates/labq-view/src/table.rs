@@ -14,13 +14,14 @@ use crate::summary::{Row, Summary};
 pub struct Cells {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
-    /// The position of `n`.
+    /// The position of the column `n`, which is the first of the four columns of statistics.
     pub first_figure: usize,
 }
 
 impl Cells {
     pub fn of(summary: &Summary) -> Self {
-        let (columns, style) = (summary.columns(), summary.style());
+        let columns = summary.columns();
+        let style = summary.style();
         let has_notes = summary.rows.iter().any(|row| !row.note().is_empty());
         let mut header: Vec<String> = columns.iter().map(|name| printable(name)).collect();
         if summary.has_versions() {
@@ -51,6 +52,7 @@ impl Cells {
         Self { header, rows: summary.rows.iter().map(row).collect(), first_figure }
     }
 
+    /// Returns whether the column holds one of the statistics.
     pub fn is_figure(&self, column: usize) -> bool {
         (self.first_figure..self.first_figure + 4).contains(&column)
     }
@@ -70,6 +72,7 @@ fn figures(row: &Row, style: Style) -> [String; 4] {
     ]
 }
 
+/// Returns the line that says what a table shows.
 pub fn title(summary: &Summary) -> String {
     let when = if summary.takes_best { "at its best" } else { "at the last step" };
     let mut title = format!("{}: {}, {when}", summary.job, summary.metric);
@@ -79,12 +82,12 @@ pub fn title(summary: &Summary) -> String {
     printable(&format!("{title}; {}", direction(summary.goal)))
 }
 
-/// `lower is better`, or that labq does not know.
+/// Describes a goal, as in `lower is better`, or says that there is none.
 pub fn direction(goal: Option<Goal>) -> &'static str {
     goal.map_or("no goal is set, so it is not ranked", Goal::phrase)
 }
 
-/// One table for all, with every digit.
+/// Returns all summaries as one CSV table, with every digit.
 pub fn csv(summaries: &[Summary]) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let columns: Vec<&str> =
@@ -101,9 +104,12 @@ pub fn csv(summaries: &[Summary]) -> String {
         "unfinished",
         "version",
     ];
-    let title = |name: &&str| match *name == "job" || figures.contains(name) {
-        true => format!("param_{name}"),
-        false => csv_text(name),
+    let title = |name: &&str| {
+        if *name == "job" || figures.contains(name) {
+            format!("param_{name}")
+        } else {
+            csv_text(name)
+        }
     };
     let header = ["job".to_owned()].into_iter().chain(columns.iter().map(title));
     let mut lines = vec![header.chain(figures.map(str::to_owned)).collect::<Vec<_>>()];
@@ -129,20 +135,28 @@ pub fn csv(summaries: &[Summary]) -> String {
     lines.iter().map(|cells| cells.join(",")).collect::<Vec<_>>().join("\n")
 }
 
-/// A spreadsheet would take a cell that starts with one of these for a formula.
+/// Quotes a text for CSV, and escapes it if a spreadsheet would take it for a formula.
 fn csv_text(text: &str) -> String {
     let text = printable(text);
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    match text.contains([',', '"', ';']) {
-        true => format!("\"{guard}{}\"", text.replace('"', "\"\"")),
-        false => format!("{guard}{text}"),
+    if text.contains([',', '"', ';']) {
+        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{guard}{text}")
     }
 }
 
+/// Returns the summary as a Markdown table.
 pub fn markdown(summary: &Summary) -> String {
     let escaped = |text: &str| -> String {
-        let is_markup = |c: char| r"\`*_[]<>|&~$#!".contains(c);
-        text.chars().flat_map(|c| is_markup(c).then_some('\\').into_iter().chain([c])).collect()
+        let mut escaped = String::new();
+        for c in text.chars() {
+            if r"\`*_[]<>|&~$#!".contains(c) {
+                escaped.push('\\');
+            }
+            escaped.push(c);
+        }
+        escaped
     };
     let cells = Cells::of(summary);
     let line = |row: &Vec<String>| {
@@ -159,7 +173,7 @@ pub fn markdown(summary: &Summary) -> String {
     head.into_iter().chain(cells.rows.iter().map(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// For the package booktabs.
+/// Returns the summary as a LaTeX table, for the package booktabs.
 pub fn latex(summary: &Summary) -> String {
     let cells = Cells::of(summary);
     let line = |row: &Vec<String>| {

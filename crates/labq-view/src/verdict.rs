@@ -7,16 +7,17 @@ use crate::number::Style;
 use crate::samples::Sample;
 use crate::summary::{Reliability, Row, Summary};
 
-/// What a table comes to. Its text is safe in a terminal.
+/// The conclusion from a table. Its text is safe in a terminal.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
     /// The row that is first in the ranking has won.
     Winner(String),
+    /// No row has won, and the text says why.
     NoWinner(String),
 }
 
 impl Verdict {
-    /// `None` if there is nothing to compare.
+    /// Returns the verdict on a summary, or `None` if there is nothing to compare.
     pub fn of(summary: &Summary) -> Option<Self> {
         if summary.rows.len() < 2 {
             return None;
@@ -84,7 +85,8 @@ impl Verdict {
             ));
         }
         if !partial.is_empty() {
-            let (rows, pooled) = (count(partial.len(), "row"), summary.pooled.join(", "));
+            let rows = count(partial.len(), "row");
+            let pooled = summary.pooled.join(", ");
             sentences.push(format!("Left out: {rows} with only some of {}.", printable(&pooled)));
         }
         if summary.has_versions() {
@@ -100,7 +102,7 @@ impl Verdict {
     }
 }
 
-/// The next step for a metric that has no goal.
+/// Tells the user how to give a metric a goal.
 pub fn how_to_declare(metric: &str) -> String {
     let metric = printable(metric);
     format!(
@@ -108,7 +110,7 @@ pub fn how_to_declare(metric: &str) -> String {
     )
 }
 
-/// A fold, a seed or the like in which the rows differ.
+/// Returns the name of a fold, a seed or the like in which the rows differ.
 fn varying_sample<'a>(rows: &[&'a Row]) -> Option<&'a str> {
     let first = rows.first()?;
     let names = rows.iter().flat_map(|row| row.params.names());
@@ -119,12 +121,14 @@ fn varying_sample<'a>(rows: &[&'a Row]) -> Option<&'a str> {
     })
 }
 
+/// Returns the sentence that names the best row and its lead over the next.
 fn headline(best: &Row, next: &Row, goal: Goal, style: Style) -> Option<String> {
     let (higher, lower) = match goal {
         Goal::Min => (next.stats?, best.stats?),
         Goal::Max => (best.stats?, next.stats?),
     };
-    let (lead, best, next) = (higher.mean - lower.mean, &best.params, &next.params);
+    let lead = higher.mean - lower.mean;
+    let (best, next) = (&best.params, &next.params);
     if lead < 0.0 {
         return Some(format!("Best: {best}."));
     }

@@ -1,6 +1,7 @@
 //! Splits the name of a metric or a parameter into words.
 
-/// The words of a name, in lower case: `valMSELoss_top5` has `val`, `mse`, `loss`, `top` and `5`.
+/// Splits a name into words in lower case: `valMSELoss_top5` has `val`, `mse`, `loss`, `top` and
+/// `5`.
 pub fn words(name: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     for part in name.split(|letter: char| !letter.is_alphanumeric()) {
@@ -23,7 +24,7 @@ fn starts_word(letters: &[char], at: usize) -> bool {
         || (letter.is_uppercase() && (before.is_lowercase() || lower_case_follows))
 }
 
-/// Whether a word is in a list of words with white space between them.
+/// Returns whether a word is in a list of words with white space between them.
 pub fn is_among(word: &str, list: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }

@@ -3,12 +3,13 @@
 use super::Chart;
 use crate::number::magnitude;
 
-/// Beyond this, differences overflow.
+/// The largest value on an axis. Beyond it, differences overflow.
 const LARGEST: f64 = 1e300;
 
+/// The range and the scale of one axis of a chart.
 #[derive(Debug, Clone, Copy)]
 pub struct Axis {
-    /// On a logarithmic axis, the exponents.
+    /// The lower end. On a logarithmic axis, both ends are exponents.
     low: f64,
     high: f64,
     is_log: bool,
@@ -22,7 +23,8 @@ impl Chart {
         Axis::over(steps, false)
     }
 
-    /// The means decide. A band over two runs is huge, and so is a run just before it diverges.
+    /// Returns the y axis, whose range mostly follows the means. A band over two runs is huge, and
+    /// so is a run's value just before it diverges.
     pub(super) fn y_axis(&self) -> Axis {
         if let Some((low, high)) = self.y_range {
             return Axis::over([low, high].into_iter(), self.is_log);
@@ -43,6 +45,7 @@ impl Chart {
 }
 
 impl Axis {
+    /// Returns the axis that spans the finite values.
     fn over(values: impl Iterator<Item = f64>, is_log: bool) -> Self {
         let scaled = values.map(|value| if is_log { value.log10() } else { value });
         let finite =
@@ -52,24 +55,32 @@ impl Axis {
         });
         let (low, high) = ends.unwrap_or((0.0, 1.0));
         let is_flat = high - low <= (1e-9 * high.abs()).max(1.0 / LARGEST);
-        let margin =
-            if is_flat { if low.abs() > 1e-200 { 0.1 * low.abs() } else { 1.0 } } else { 0.0 };
+        let margin = if !is_flat {
+            0.0
+        } else if low.abs() > 1e-200 {
+            0.1 * low.abs()
+        } else {
+            1.0
+        };
         Self { low: low - margin, high: high + margin, is_log }
     }
 
-    /// From 0 to 1 inside it. What lies far outside is drawn a little outside, and cut off there.
+    /// Returns a value's position, which is from 0 to 1 inside the axis. What lies far outside is
+    /// drawn a little outside, and cut off there.
     pub fn place(&self, value: f64) -> f64 {
         let scaled = if self.is_log { value.max(0.0).log10() } else { value };
         ((scaled - self.low) / (self.high - self.low)).clamp(-20.0, 20.0)
     }
 
-    /// About so many, each with its place.
+    /// Returns roughly `about` ticks, each as its position and its label.
     pub fn ticks(&self, about: usize) -> Vec<(f64, String)> {
         let labelled = |(value, step): (f64, f64)| (self.place(value), label(value, step));
-        let ticks = match self.is_log {
-            true if self.high - self.low >= 0.8 => self.powers(about),
-            true => even(10f64.powf(self.low), 10f64.powf(self.high).min(LARGEST), about),
-            false => even(self.low, self.high, about),
+        let ticks = if !self.is_log {
+            linear_ticks(self.low, self.high, about)
+        } else if self.high - self.low >= 0.8 {
+            self.log_ticks(about)
+        } else {
+            linear_ticks(10f64.powf(self.low), 10f64.powf(self.high).min(LARGEST), about)
         };
         ticks
             .into_iter()
@@ -78,7 +89,7 @@ impl Axis {
             .collect()
     }
 
-    fn powers(&self, about: usize) -> Vec<(f64, f64)> {
+    fn log_ticks(&self, about: usize) -> Vec<(f64, f64)> {
         let decades = self.high - self.low;
         let factors: &[f64] =
             if decades * 3.0 <= about as f64 + 2.0 { &[1.0, 2.0, 5.0] } else { &[1.0] };
@@ -92,8 +103,8 @@ impl Axis {
     }
 }
 
-/// Multiples of 1, 2 or 5 times a power of ten, each with that step.
-fn even(low: f64, high: f64, about: usize) -> Vec<(f64, f64)> {
+/// Returns ticks at multiples of 1, 2 or 5 times a power of ten, each with that step.
+fn linear_ticks(low: f64, high: f64, about: usize) -> Vec<(f64, f64)> {
     let rough = (high - low) / about.max(1) as f64;
     if !rough.is_normal() {
         return Vec::new();

@@ -15,8 +15,8 @@ use crate::stats::Stats;
 use crate::study::Group;
 pub use scene::Page;
 
-/// Okabe and Ito's colours, which people with any common colour blindness can tell apart, but for
-/// their yellow. After them the lines are dashed.
+/// The colours of the lines: Okabe and Ito's, without their yellow. People with any common colour
+/// blindness can tell them apart. Once they are used up, the lines are dashed.
 pub const PALETTE: [[u8; 3]; 7] = [
     [0x00, 0x72, 0xB2],
     [0xD5, 0x5E, 0x00],
@@ -26,8 +26,9 @@ pub const PALETTE: [[u8; 3]; 7] = [
     [0x56, 0xB4, 0xE9],
     [0x66, 0x66, 0x66],
 ];
-const LABEL_CHARS: usize = 60;
+const MAX_LABEL_CHARS: usize = 60;
 
+/// A chart of mean curves, which can be drawn as SVG, as PNG or in a terminal.
 #[derive(Debug, Clone, Default)]
 pub struct Chart {
     pub title: Option<String>,
@@ -38,9 +39,10 @@ pub struct Chart {
     pub lines: Vec<Line>,
 }
 
+/// The mean curve of one group of runs.
 #[derive(Debug, Clone, Serialize)]
 pub struct Line {
-    /// Without control characters.
+    /// The line's name, without control characters.
     pub label: String,
     /// The version of its runs, where the curves of their job have more than one.
     pub version: Option<u32>,
@@ -49,6 +51,7 @@ pub struct Line {
     pub diverged_at: Vec<f64>,
 }
 
+/// The mean of `n` runs at one step, with its 95% interval.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Point {
     pub step: f64,
@@ -58,19 +61,21 @@ pub struct Point {
 }
 
 impl Line {
-    /// Of the runs that are done or under way, and of any that diverged. `None` if there is none.
-    pub fn of(group: &Group<'_>, metric: &str, most_points: usize) -> Option<Self> {
+    /// Returns the line of the group's runs that are done, are under way or have diverged, or
+    /// `None` if there is no such run.
+    pub fn of(group: &Group<'_>, metric: &str, max_points: usize) -> Option<Self> {
         let curves = group.runs().filter_map(|run| {
             let curve = run.curves.get(metric)?;
             (run.state == State::Done || run.state.is_live() || curve.diverged_at().is_some())
                 .then_some(curve)
         });
-        let (curves, label): (Vec<&Curve>, _) = (curves.collect(), group.params.to_string());
+        let curves: Vec<&Curve> = curves.collect();
+        let label = group.params.to_string();
         let label = if label.is_empty() { metric } else { &label };
-        (!curves.is_empty()).then(|| Self::through(label, &curves, most_points))
+        (!curves.is_empty()).then(|| Self::through(label, &curves, max_points))
     }
 
-    /// The same line, with its version at the end of its label.
+    /// Returns the same line, with its version at the end of its label.
     pub fn of_version(self, version: u32) -> Self {
         Self {
             label: format!("{} (version {version})", self.label),
@@ -79,22 +84,25 @@ impl Line {
         }
     }
 
-    /// At each step, a run counts with the value between its own two nearest, if it has got so far.
-    pub fn through(label: &str, curves: &[&Curve], most_points: usize) -> Self {
+    /// Averages curves into a line. At each step, a run that has got so far counts with the value
+    /// interpolated between its own two nearest steps.
+    pub fn through(label: &str, curves: &[&Curve], max_points: usize) -> Self {
         let runs: Vec<Vec<(f64, f64)>> =
             curves.iter().map(|curve| curve.finite().collect()).collect();
         let mut steps: Vec<f64> = runs.iter().flatten().map(|&(step, _)| step).collect();
         steps.sort_by(f64::total_cmp);
         steps.dedup();
-        let stride = steps.len().div_ceil(most_points.max(1)).max(1);
-        let last = steps.last().filter(|_| !(steps.len() - 1).is_multiple_of(stride));
+        let stride = steps.len().div_ceil(max_points.max(1)).max(1);
+        // The last step is kept even where the stride skips it.
+        let skips_last = !steps.len().saturating_sub(1).is_multiple_of(stride);
+        let last = if skips_last { steps.last() } else { None };
         let point = |&step: &f64| {
             let values: Vec<f64> = runs.iter().filter_map(|run| value_at(run, step)).collect();
             let stats = Stats::of(&values).filter(|stats| stats.mean.is_finite())?;
             Some(Point { step, n: stats.n, mean: stats.mean, ci95: stats.ci95() })
         };
         let mut label = printable(label);
-        if let Some((end, _)) = label.char_indices().nth(LABEL_CHARS) {
+        if let Some((end, _)) = label.char_indices().nth(MAX_LABEL_CHARS) {
             label = format!("{}…", &label[..end]);
         }
         Self {
@@ -105,6 +113,7 @@ impl Line {
         }
     }
 
+    /// Returns the line's entry in the legend.
     pub fn legend(&self) -> String {
         match self.diverged_at.len() {
             0 => self.label.clone(),
@@ -112,8 +121,9 @@ impl Line {
         }
     }
 
-    /// Where the mark of a divergence goes: at its step, level with the line's last point before.
-    fn marks(&self) -> impl Iterator<Item = (f64, f64)> {
+    /// Returns where the mark of each divergence goes: at its step, level with the line's last
+    /// point before it.
+    fn divergence_marks(&self) -> impl Iterator<Item = (f64, f64)> {
         self.diverged_at.iter().map(|&step| {
             let before = self.points.iter().rfind(|point| point.step <= step);
             (step, before.map_or(f64::INFINITY, |point| point.mean))
@@ -145,7 +155,8 @@ mod tests {
 
     #[test]
     fn runs_with_other_steps_are_interpolated_and_never_extended() {
-        let (long, short) = (curve([(0.0, 0.0), (4.0, 8.0)]), curve([(1.0, 4.0), (2.0, f64::NAN)]));
+        let long = curve([(0.0, 0.0), (4.0, 8.0)]);
+        let short = curve([(1.0, 4.0), (2.0, f64::NAN)]);
         let line = Line::through("a", &[&long, &short], 99);
         let points: Vec<_> =
             line.points.iter().map(|point| (point.step, point.n, point.mean)).collect();

@@ -1,3 +1,5 @@
+//! A chart as a PNG image.
+
 use tiny_skia::{
     Color, FillRule, LineJoin, Mask, Paint, Path, PathBuilder, Pixmap, Rect, Stroke, StrokeDash,
     Transform,
@@ -5,16 +7,18 @@ use tiny_skia::{
 use ttf_parser::OutlineBuilder;
 
 use super::Chart;
-use super::scene::{FONT, FONT_SIZE, Page, Primitive, Scene, Spot, text_width};
+use super::scene::{FONT, FONT_SIZE, Page, Primitive, Scene, Position, text_width};
 
 impl Chart {
-    /// With the font that is in the binary. `None` for a size that no image can have.
+    /// Draws the chart as a PNG, with the font that is in the binary. Returns `None` for a size
+    /// that no image can have.
     pub fn png(&self, page: Page, dots_per_inch: f32) -> Option<Vec<u8>> {
         let Scene { size, frame: ((left, top), (right, bottom)), under, data, over } =
             Scene::of(self, page);
         let scale = dots_per_inch / 72.0;
         let [width, height] = [size.0, size.1].map(|points| (points * scale).ceil() as u32);
-        let (mut image, mut plot) = (Pixmap::new(width, height)?, Mask::new(width, height)?);
+        let mut image = Pixmap::new(width, height)?;
+        let mut plot = Mask::new(width, height)?;
         let to_dots = Transform::from_scale(scale, scale);
         image.fill(Color::WHITE);
         let frame = PathBuilder::from_rect(Rect::from_ltrb(left, top, right, bottom)?);
@@ -28,7 +32,7 @@ impl Chart {
     }
 }
 
-/// `None` for a shape without extent.
+/// Draws one shape. Returns `None` for a shape without extent.
 fn draw(
     image: &mut Pixmap,
     shape: &Primitive,
@@ -45,20 +49,20 @@ fn draw(
             let dash = StrokeDash::new(dash.to_vec(), 0.0);
             let stroke =
                 Stroke { width: *width, line_join: LineJoin::Round, dash, ..Stroke::default() };
-            image.stroke_path(&through(points)?, &paint(colour, 1.0), &stroke, to_dots, mask);
+            image.stroke_path(&path_through(points)?, &paint(colour, 1.0), &stroke, to_dots, mask);
         }
         Primitive::Area { points, colour, opacity } => {
             image.fill_path(
-                &through(points)?,
+                &path_through(points)?,
                 &paint(colour, *opacity),
                 FillRule::Winding,
                 to_dots,
                 mask,
             );
         }
-        Primitive::Text { text, at: (x, y), anchor, colour, is_upright } => {
+        Primitive::Text { text, at: (x, y), anchor, colour, is_vertical } => {
             let placed =
-                to_dots.pre_translate(*x, *y).pre_rotate(if *is_upright { -90.0 } else { 0.0 });
+                to_dots.pre_translate(*x, *y).pre_rotate(if *is_vertical { -90.0 } else { 0.0 });
             let placed = placed.pre_translate(-anchor * text_width(text), 0.0);
             image.fill_path(&outline(text)?, &paint(colour, 1.0), FillRule::Winding, placed, mask);
         }
@@ -66,16 +70,19 @@ fn draw(
     Some(())
 }
 
-fn through(points: &[Spot]) -> Option<Path> {
+fn path_through(points: &[Position]) -> Option<Path> {
     let (&(x, y), rest) = points.split_first()?;
     let mut path = PathBuilder::new();
     path.move_to(x, y);
-    rest.iter().for_each(|&(x, y)| path.line_to(x, y));
+    for &(x, y) in rest {
+        path.line_to(x, y);
+    }
     path.finish()
 }
 
 fn outline(text: &str) -> Option<Path> {
-    let (font, mut pen) = (FONT.as_ref()?, Pen { path: PathBuilder::new(), left: 0.0 });
+    let font = FONT.as_ref()?;
+    let mut pen = Pen { path: PathBuilder::new(), left: 0.0 };
     for glyph in text.chars().map(|c| font.glyph_index(c).unwrap_or_default()) {
         font.outline_glyph(glyph, &mut pen);
         pen.left += f32::from(font.glyph_hor_advance(glyph).unwrap_or(0));
@@ -84,6 +91,7 @@ fn outline(text: &str) -> Option<Path> {
     pen.path.finish()?.transform(Transform::from_scale(scale, -scale))
 }
 
+/// Collects the outlines of a text's glyphs into one path.
 struct Pen {
     path: PathBuilder,
     left: f32,

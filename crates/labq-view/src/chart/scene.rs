@@ -8,7 +8,8 @@ use ttf_parser::Face;
 use super::axis::Axis;
 use super::{Chart, Line, PALETTE};
 
-/// In points, as is all else here. A figure is laid out for the size at which it is printed.
+/// The font size in points, which is the unit of all lengths in a scene. A figure is laid out for
+/// the size at which it is printed.
 pub const FONT_SIZE: f32 = 9.0;
 const GAP: f32 = 5.0;
 const TICK: f32 = 3.0;
@@ -21,43 +22,46 @@ const DASHES: [&[f32]; 3] = [&[], &[4.5, 2.0], &[1.2, 1.8]];
 pub static FONT: LazyLock<Option<Face<'static>>> =
     LazyLock::new(|| Face::parse(dejavu::sans::regular(), 0).ok());
 
-/// In inches.
+/// The size of a figure, in inches.
 #[derive(Debug, Clone, Copy)]
 pub struct Page {
     pub width: f32,
     pub height: f32,
 }
 
-pub type Spot = (f32, f32);
+/// A position on the page, from its top left corner.
+pub type Position = (f32, f32);
 
+/// A shape that both SVG and PNG can draw.
 #[derive(Debug)]
 pub enum Primitive {
     Stroke {
-        points: Vec<Spot>,
+        points: Vec<Position>,
         colour: [u8; 3],
         width: f32,
         dash: &'static [f32],
     },
     Area {
-        points: Vec<Spot>,
+        points: Vec<Position>,
         colour: [u8; 3],
         opacity: f32,
     },
-    /// `anchor` is the share of its length that lies before `at`, which is on its baseline.
+    /// A text. `anchor` is the share of its length that lies before `at`, which is on its baseline.
     Text {
         text: String,
-        at: Spot,
+        at: Position,
         anchor: f32,
         colour: [u8; 3],
-        is_upright: bool,
+        is_vertical: bool,
     },
 }
 
+/// The shapes of a chart, in three layers: `under`, `data` and `over`.
 #[derive(Debug)]
 pub struct Scene {
-    pub size: Spot,
-    /// The corners of the plot, to which `data` is cut.
-    pub frame: (Spot, Spot),
+    pub size: Position,
+    /// The corners of the plot, to which `data` is clipped.
+    pub frame: (Position, Position),
     pub under: Vec<Primitive>,
     pub data: Vec<Primitive>,
     pub over: Vec<Primitive>,
@@ -70,21 +74,22 @@ pub fn text_width(text: &str) -> f32 {
     units * FONT_SIZE / f32::from(font.units_per_em())
 }
 
-fn text(text: &str, at: Spot, anchor: f32) -> Primitive {
-    Primitive::Text { text: printable(text), at, anchor, colour: INK, is_upright: false }
+fn text(text: &str, at: Position, anchor: f32) -> Primitive {
+    Primitive::Text { text: printable(text), at, anchor, colour: INK, is_vertical: false }
 }
 
-fn rule(points: &[Spot], colour: [u8; 3]) -> Primitive {
+fn rule(points: &[Position], colour: [u8; 3]) -> Primitive {
     Primitive::Stroke { points: points.to_vec(), colour, width: 0.6, dash: &[] }
 }
 
-fn pen(position: usize, points: Vec<Spot>) -> Primitive {
+/// Returns a stroke in the colour and the dashes of the chart's line at `position`.
+fn line_stroke(position: usize, points: Vec<Position>) -> Primitive {
     let dash = DASHES[position / PALETTE.len() % DASHES.len()];
     Primitive::Stroke { points, colour: PALETTE[position % PALETTE.len()], width: 1.4, dash }
 }
 
 impl Scene {
-    /// The legend goes below, where it hides no data, and makes the page taller.
+    /// Lays out a chart. The legend goes below, where it hides no data, and makes the page taller.
     pub fn of(chart: &Chart, page: Page) -> Self {
         let (width, height) = (page.width * 72.0, page.height * 72.0);
         let (x, y) = (chart.x_axis(), chart.y_axis());
@@ -92,65 +97,62 @@ impl Scene {
         let widest = y_ticks.iter().map(|(_, label)| text_width(label)).fold(0.0, f32::max);
         let left = GAP + LEADING + GAP + widest + 2.0 * TICK;
         let top = 2.0 * GAP + if chart.title.is_some() { LEADING } else { 0.0 };
-        let (right, bottom) = (width - 3.0 * GAP, height - TICK - 2.0 * LEADING - GAP);
+        let right = width - 3.0 * GAP;
+        let bottom = height - TICK - 2.0 * LEADING - GAP;
         let frame = ((left, top), (right.max(left + 1.0), bottom.max(top + 1.0)));
         let mut scene =
             Self { size: (width, height), frame, under: vec![], data: vec![], over: vec![] };
 
         for (place, label) in &y_ticks {
-            let (_, at) = scene.spot(0.0, *place);
+            let (_, at) = scene.page_position(0.0, *place);
             scene.under.push(rule(&[(left, at), (right, at)], GRID));
             scene.over.push(rule(&[(left - TICK, at), (left, at)], INK));
             scene.over.push(text(label, (left - 2.0 * TICK, at + 0.35 * FONT_SIZE), 1.0));
         }
         for (place, label) in x.ticks(((right - left) / 55.0) as usize) {
-            let (at, _) = scene.spot(place, 0.0);
+            let (at, _) = scene.page_position(place, 0.0);
             scene.over.push(rule(&[(at, bottom), (at, bottom + TICK)], INK));
             scene.over.push(text(&label, (at, bottom + TICK + LEADING - 2.0), 0.5));
         }
         let middle = (left.midpoint(right), top.midpoint(bottom));
         scene.over.push(rule(&[(left, top), (left, bottom), (right, bottom)], INK));
         scene.over.push(text(&chart.x_label, (middle.0, height - GAP), 0.5));
-        scene
-            .over
-            .extend(chart.title.iter().map(|title| text(title, (middle.0, GAP + FONT_SIZE), 0.5)));
-        let (y_label, at) = (printable(&chart.y_label), (GAP + FONT_SIZE, middle.1));
+        if let Some(title) = &chart.title {
+            scene.over.push(text(title, (middle.0, GAP + FONT_SIZE), 0.5));
+        }
         scene.over.push(Primitive::Text {
-            text: y_label,
-            at,
+            text: printable(&chart.y_label),
+            at: (GAP + FONT_SIZE, middle.1),
             anchor: 0.5,
             colour: INK,
-            is_upright: true,
+            is_vertical: true,
         });
 
-        chart
-            .lines
-            .iter()
-            .enumerate()
-            .for_each(|(position, line)| scene.band(position, line, x, y));
-        chart
-            .lines
-            .iter()
-            .enumerate()
-            .for_each(|(position, line)| scene.curve(position, line, x, y));
-        scene.legend(&chart.lines);
+        for (position, line) in chart.lines.iter().enumerate() {
+            scene.add_band(position, line, x, y);
+        }
+        for (position, line) in chart.lines.iter().enumerate() {
+            scene.add_curve(position, line, x, y);
+        }
+        scene.add_legend(&chart.lines);
         scene
     }
 
-    fn spot(&self, x: f64, y: f64) -> Spot {
+    /// Converts positions on the two axes into a position on the page.
+    fn page_position(&self, x: f64, y: f64) -> Position {
         let ((left, top), (right, bottom)) = self.frame;
         (left + x as f32 * (right - left), bottom - y as f32 * (bottom - top))
     }
 
-    fn band(&mut self, position: usize, line: &Line, x: Axis, y: Axis) {
+    fn add_band(&mut self, position: usize, line: &Line, x: Axis, y: Axis) {
         for stretch in line.points.split(|point| point.ci95.is_none()).filter(|s| !s.is_empty()) {
             let edges = stretch.iter().filter_map(|point| {
                 let (low, high) = point.ci95?;
-                Some([low, high].map(|value| self.spot(x.place(point.step), y.place(value))))
+                Some([low, high].map(|value| self.page_position(x.place(point.step), y.place(value))))
             });
-            let edges: Vec<[Spot; 2]> = edges.collect();
+            let edges: Vec<[Position; 2]> = edges.collect();
             if let [bar] = edges[..] {
-                self.data.push(pen(position, bar.to_vec()));
+                self.data.push(line_stroke(position, bar.to_vec()));
                 continue;
             }
             let points =
@@ -160,18 +162,18 @@ impl Scene {
         }
     }
 
-    fn curve(&mut self, position: usize, line: &Line, x: Axis, y: Axis) {
+    fn add_curve(&mut self, position: usize, line: &Line, x: Axis, y: Axis) {
         let colour = PALETTE[position % PALETTE.len()];
-        let spots: Vec<Spot> =
-            line.points.iter().map(|p| self.spot(x.place(p.step), y.place(p.mean))).collect();
-        if let [(across, down)] = spots[..] {
+        let vertices: Vec<Position> =
+            line.points.iter().map(|p| self.page_position(x.place(p.step), y.place(p.mean))).collect();
+        if let [(across, down)] = vertices[..] {
             let diamond = [(-3.0, 0.0), (0.0, -3.0), (3.0, 0.0), (0.0, 3.0)];
             let points = diamond.map(|(dx, dy)| (across + dx, down + dy)).to_vec();
             self.data.push(Primitive::Area { points, colour, opacity: 1.0 });
         }
-        self.data.push(pen(position, spots));
-        for (step, value) in line.marks() {
-            let (across, down) = self.spot(x.place(step), y.place(value).clamp(0.0, 1.0));
+        self.data.push(line_stroke(position, vertices));
+        for (step, value) in line.divergence_marks() {
+            let (across, down) = self.page_position(x.place(step), y.place(value).clamp(0.0, 1.0));
             for slant in [-3.0, 3.0] {
                 let points = vec![(across - 3.0, down - slant), (across + 3.0, down + slant)];
                 self.over.push(Primitive::Stroke { points, colour, width: 1.4, dash: &[] });
@@ -179,20 +181,20 @@ impl Scene {
         }
     }
 
-    fn legend(&mut self, lines: &[Line]) {
+    fn add_legend(&mut self, lines: &[Line]) {
         let labels: Vec<String> = lines.iter().map(Line::legend).collect();
-        let each =
+        let entry_width =
             labels.iter().map(|label| text_width(label)).fold(0.0, f32::max) + SWATCH + 3.0 * GAP;
-        let columns = (((self.size.0 - GAP) / each) as usize).clamp(1, labels.len().max(1));
+        let columns = (((self.size.0 - GAP) / entry_width) as usize).clamp(1, labels.len().max(1));
         let rows = labels.len().div_ceil(columns);
-        let used = labels.len().div_ceil(rows.max(1)) as f32 * each;
-        self.size.0 = self.size.0.max(each + GAP);
+        let used = labels.len().div_ceil(rows.max(1)) as f32 * entry_width;
+        self.size.0 = self.size.0.max(entry_width + GAP);
         let start = ((self.size.0 - used) / 2.0 + GAP).max(GAP);
         for (position, label) in labels.iter().enumerate() {
-            let across = start + (position / rows) as f32 * each;
+            let across = start + (position / rows) as f32 * entry_width;
             let baseline = self.size.1 + (position % rows + 1) as f32 * LEADING;
             let level = baseline - 0.35 * FONT_SIZE;
-            self.over.push(pen(position, vec![(across, level), (across + SWATCH, level)]));
+            self.over.push(line_stroke(position, vec![(across, level), (across + SWATCH, level)]));
             self.over.push(text(label, (across + SWATCH + GAP, baseline), 0.0));
         }
         self.size.1 += rows as f32 * LEADING + 1.5 * GAP;

@@ -1,8 +1,10 @@
+//! A chart as an SVG image.
+
 use super::Chart;
-use super::scene::{FONT_SIZE, Page, Primitive, Scene, Spot};
+use super::scene::{FONT_SIZE, Page, Primitive, Scene, Position};
 
 impl Chart {
-    /// Its text stays text, so that it can be edited and searched.
+    /// Draws the chart as SVG. Its text stays text, so that it can be edited and searched.
     pub fn svg(&self, page: Page) -> String {
         let Scene {
             size: (width, height),
@@ -28,32 +30,33 @@ impl Chart {
 
 fn element(shape: &Primitive) -> String {
     let hex = |[red, green, blue]: &[u8; 3]| format!("#{red:02x}{green:02x}{blue:02x}");
-    let listed =
-        |points: &[Spot]| points.iter().map(|(x, y)| format!("{x:.2},{y:.2} ")).collect::<String>();
+    let point_list =
+        |points: &[Position]| points.iter().map(|(x, y)| format!("{x:.2},{y:.2} ")).collect::<String>();
     match shape {
         Primitive::Stroke { points, colour, width, dash } => {
             let dash = match dash {
                 [on, off] => format!(" stroke-dasharray=\"{on} {off}\""),
                 _ => String::new(),
             };
-            let (points, colour) = (listed(points), hex(colour));
+            let (points, colour) = (point_list(points), hex(colour));
             format!(
                 "<polyline points=\"{points}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"{width}\"{dash}/>\n"
             )
         }
         Primitive::Area { points, colour, opacity } => {
-            let (points, colour) = (listed(points), hex(colour));
+            let (points, colour) = (point_list(points), hex(colour));
             format!("<polygon points=\"{points}\" fill=\"{colour}\" fill-opacity=\"{opacity}\"/>\n")
         }
-        Primitive::Text { text, at: (x, y), anchor, colour, is_upright } => {
+        Primitive::Text { text, at: (x, y), anchor, colour, is_vertical } => {
             let anchor = ["start", "middle", "end"][(anchor * 2.0) as usize];
-            let turn = if *is_upright {
+            let turn = if *is_vertical {
                 format!(" transform=\"rotate(-90 {x:.2} {y:.2})\"")
             } else {
                 String::new()
             };
             let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-            let (text, colour) = (text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"), hex(colour));
+            let text = text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+            let colour = hex(colour);
             format!(
                 "<text x=\"{x:.2}\" y=\"{y:.2}\" text-anchor=\"{anchor}\" fill=\"{colour}\"{turn}>{text}</text>\n"
             )

@@ -20,34 +20,38 @@ fn colour(position: usize) -> Color {
 }
 
 impl Chart {
-    /// With colours as escape sequences. The legend comes on top of `height`.
+    /// Draws the chart as text, with colours as escape sequences. The legend's rows are added to
+    /// `height`.
     pub fn text(&self, width: u16, height: u16) -> String {
         let area =
             Rect::new(0, 0, width, height.saturating_add(self.legend_rows(width).len() as u16));
         let mut buffer = Buffer::empty(area);
         self.draw(area, &mut buffer, u16::MAX);
         let row = |cells: &[ratatui::buffer::Cell]| {
-            let (mut text, mut hidden) = (String::new(), 0);
+            let mut text = String::new();
+            let mut hidden: usize = 0;
             for same in cells.chunk_by(|a, b| a.fg == b.fg) {
                 let style = match same[0].fg {
                     Color::Indexed(index) => anstyle::Ansi256Color(index).on_default(),
                     _ => anstyle::Style::new(),
                 };
                 // A wide character covers the cell behind it.
-                let shown = same.iter().map(|cell| cell.symbol()).filter(|symbol| {
-                    let is_shown = hidden == 0;
-                    hidden = if is_shown { Span::raw(*symbol).width() } else { hidden }
-                        .saturating_sub(1);
-                    is_shown
-                });
-                text += &format!("{style}{}{style:#}", shown.collect::<String>());
+                let mut shown = String::new();
+                for cell in same {
+                    if hidden == 0 {
+                        shown.push_str(cell.symbol());
+                        hidden = Span::raw(cell.symbol()).width();
+                    }
+                    hidden = hidden.saturating_sub(1);
+                }
+                text += &format!("{style}{shown}{style:#}");
             }
             text.trim_end().to_owned()
         };
         buffer.content.chunks(width.max(1).into()).map(row).collect::<Vec<_>>().join("\n")
     }
 
-    /// The positions of the lines in each row.
+    /// Returns the positions of the lines in each row of the legend.
     fn legend_rows(&self, width: u16) -> Vec<Vec<usize>> {
         let columns = (usize::from(width) / self.legend_width()).max(1);
         (0..self.lines.len()).collect::<Vec<_>>().chunks(columns).map(<[_]>::to_vec).collect()
@@ -57,9 +61,9 @@ impl Chart {
         self.lines.iter().map(|line| Span::raw(line.legend()).width()).max().unwrap_or(0) + 5
     }
 
-    fn draw(&self, area: Rect, buffer: &mut Buffer, most_legend_rows: u16) {
+    fn draw(&self, area: Rect, buffer: &mut Buffer, max_legend_rows: u16) {
         let mut legend = self.legend_rows(area.width);
-        legend.truncate(most_legend_rows.into());
+        legend.truncate(max_legend_rows.into());
         let (x, y) = (self.x_axis(), self.y_axis());
         let rows = area.height.saturating_sub(3 + legend.len() as u16);
         let y_ticks = y.ticks(usize::from(rows / 3).max(2));
@@ -78,14 +82,19 @@ impl Chart {
         put(area.x, area.y, &printable(&title), plain);
         let cell =
             |place: f64, cells: u16| (place * f64::from(cells.saturating_sub(1))).round() as u16;
-        (plot.y..plot.bottom()).for_each(|row| put(plot.x - 1, row, "│", plain));
-        for (place, label) in y_ticks.iter().filter(|_| rows > 0) {
-            let row = plot.bottom() - 1 - cell(*place, rows);
-            put(area.x, row, &format!("{label:>0$} ┤", usize::from(margin - 2)), plain);
+        for row in plot.y..plot.bottom() {
+            put(plot.x - 1, row, "│", plain);
+        }
+        if rows > 0 {
+            for (place, label) in &y_ticks {
+                let row = plot.bottom() - 1 - cell(*place, rows);
+                put(area.x, row, &format!("{label:>0$} ┤", usize::from(margin - 2)), plain);
+            }
         }
         put(plot.x - 1, plot.bottom(), &format!("└{}", "─".repeat(plot.width.into())), plain);
         for (place, label) in x.ticks(usize::from(plot.width / 14).max(2)) {
-            let (column, length) = (plot.x + cell(place, plot.width), label.len() as u16);
+            let column = plot.x + cell(place, plot.width);
+            let length = label.len() as u16;
             put(column, plot.bottom(), "┬", plain);
             let start = column.saturating_sub(length / 2).min(area.right().saturating_sub(length));
             put(start, plot.bottom() + 1, &label, plain);
@@ -99,12 +108,13 @@ impl Chart {
         }
 
         let paint = |context: &mut Context<'_>| {
-            let lines = || self.lines.iter().enumerate().rev();
-            lines().for_each(|(position, line)| {
-                dotted_band(context, line, colour(position), x, y, plot.width)
-            });
+            for (position, line) in self.lines.iter().enumerate().rev() {
+                draw_dotted_band(context, line, colour(position), x, y, plot.width);
+            }
             context.layer();
-            lines().for_each(|(position, line)| curve(context, line, colour(position), x, y));
+            for (position, line) in self.lines.iter().enumerate().rev() {
+                draw_curve(context, line, colour(position), x, y);
+            }
         };
         let canvas =
             Canvas::default().marker(Marker::Braille).x_bounds([0.0, 1.0]).y_bounds([0.0, 1.0]);
@@ -118,8 +128,9 @@ impl Widget for &Chart {
     }
 }
 
-/// Only its edges, and sparsely, since a cell has a single colour.
-fn dotted_band(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y: Axis, width: u16) {
+/// Draws a line's interval. It draws only the edges, and sparsely, since a cell has a single
+/// colour.
+fn draw_dotted_band(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y: Axis, width: u16) {
     let points =
         line.points.iter().step_by((2 * line.points.len() / usize::from(width.max(1))).max(1));
     let edges = points.filter_map(|point| Some((point.step, point.ci95?)));
@@ -128,14 +139,14 @@ fn dotted_band(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y:
     context.draw(&canvas::Points { coords: &dots.collect::<Vec<_>>(), color });
 }
 
-fn curve(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y: Axis) {
-    let spots: Vec<(f64, f64)> =
+fn draw_curve(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y: Axis) {
+    let vertices: Vec<(f64, f64)> =
         line.points.iter().map(|p| (x.place(p.step), y.place(p.mean))).collect();
-    context.draw(&canvas::Points { coords: &spots, color });
-    for pair in spots.windows(2) {
+    context.draw(&canvas::Points { coords: &vertices, color });
+    for pair in vertices.windows(2) {
         context.draw(&canvas::Line::new(pair[0].0, pair[0].1, pair[1].0, pair[1].1, color));
     }
-    for (step, value) in line.marks() {
+    for (step, value) in line.divergence_marks() {
         context.print(x.place(step), y.place(value).clamp(0.0, 1.0), Span::styled("×", color));
     }
 }

@@ -1,3 +1,5 @@
+//! Drawing the dashboard in a terminal.
+
 use labq_core::run::State;
 use labq_core::text::{count, thousands};
 use ratatui::buffer::Buffer;
@@ -9,11 +11,12 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, Widget, Wrap};
 
 use super::{Dashboard, GpuRow, HostRow, Pane, Run};
 
-/// From this width on, the curves stand beside the runs.
-const WIDE: u16 = 120;
-/// In a narrow window, they need so many rows, or else are only shown zoomed.
-const TALL: u16 = 36;
-const GAUGE: usize = 10;
+/// The window width from which the curves stand beside the runs.
+const MIN_WIDE_COLUMNS: u16 = 120;
+/// The height that a narrow window needs for the curves. Below it, they are shown only zoomed.
+const MIN_TALL_ROWS: u16 = 36;
+/// The width of a GPU's utilisation bar.
+const GAUGE_WIDTH: usize = 10;
 const KEYS: [(&str, &str); 8] = [
     ("q", "quit"),
     ("↑↓", "choose"),
@@ -35,8 +38,8 @@ fn style_of(state: State) -> Style {
     })
 }
 
-/// Draws a titled rule, and gives what is below it.
-fn section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
+/// Draws a titled rule, and returns the area below it.
+fn draw_section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
     let block = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
     let block = block.title(Span::styled(format!("{title} "), Style::new().bold().not_dim()));
     let inner = block.inner(area);
@@ -45,6 +48,7 @@ fn section(title: &str, area: Rect, buffer: &mut Buffer) -> Rect {
 }
 
 impl Dashboard {
+    /// Draws the whole dashboard.
     pub fn draw(&mut self, buffer: &mut Buffer) {
         let [header, body, footer] =
             Layout::vertical([Length(1), Fill(1), Length(1)]).areas(buffer.area);
@@ -52,15 +56,15 @@ impl Dashboard {
         self.footer().render(footer, buffer);
         match (self.zoom, &self.detail.chart) {
             (Some(Pane::Curves), Some(chart)) => {
-                return chart.render(section("Curves", body, buffer), buffer);
+                return chart.render(draw_section("Curves", body, buffer), buffer);
             }
             (Some(_), _) => return self.draw_lines(body, buffer),
             (None, _) => {}
         }
         let machines =
             machine_lines(&self.machines, usize::from(body.height / 3).saturating_sub(1));
-        let is_wide = body.width >= WIDE;
-        let chart = self.detail.chart.clone().filter(|_| is_wide || body.height >= TALL);
+        let is_wide = body.width >= MIN_WIDE_COLUMNS;
+        let chart = if is_wide || body.height >= MIN_TALL_ROWS { self.detail.chart.clone() } else { None };
         let has_chart = chart.is_some();
         let [top, middle, bottom] = Layout::vertical([
             Length(machines.len() as u16 + 1),
@@ -68,29 +72,29 @@ impl Dashboard {
             Fill(1),
         ])
         .areas(body);
-        Paragraph::new(machines).render(section("Machines", top, buffer), buffer);
-        let few_rows = self.runs().len().clamp(1, usize::from(middle.height / 3).max(3)) as u16 + 2;
+        Paragraph::new(machines).render(draw_section("Machines", top, buffer), buffer);
+        let runs_height = self.runs().len().clamp(1, usize::from(middle.height / 3).max(3)) as u16 + 2;
         let [runs, curves] = match (has_chart, is_wide) {
             (false, _) => [middle, Rect::ZERO],
             (true, true) => Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(middle),
-            (true, false) => Layout::vertical([Length(few_rows), Fill(1)]).areas(middle),
+            (true, false) => Layout::vertical([Length(runs_height), Fill(1)]).areas(middle),
         };
-        self.draw_runs(section("Runs", runs, buffer), buffer);
+        self.draw_runs(draw_section("Runs", runs, buffer), buffer);
         if let Some(chart) = &chart {
-            chart.render(section("Curves", curves, buffer), buffer);
+            chart.render(draw_section("Curves", curves, buffer), buffer);
         }
         self.draw_lines(bottom, buffer);
     }
 
     fn header(&self) -> Line<'_> {
-        let tally = self.tally().into_iter().map(|(state, runs)| {
+        let state_counts = self.state_counts().into_iter().map(|(state, runs)| {
             Span::styled(format!("  {} {state}", thousands(runs.into())), style_of(state))
         });
-        [self.project.as_str().bold()].into_iter().chain(tally).collect()
+        [self.project.as_str().bold()].into_iter().chain(state_counts).collect()
     }
 
     fn footer(&self) -> Line<'_> {
-        match (&self.condemned, &self.notification) {
+        match (&self.run_to_cancel, &self.notification) {
             (Some(id), _) => {
                 format!("Cancel {id}? y does, and any other key does not.").yellow().bold().into()
             }
@@ -149,25 +153,28 @@ impl Dashboard {
             .render(area, buffer);
     }
 
-    /// The end of the log, or the start of the verdict.
+    /// Draws the end of the log, or the start of the explanation.
     fn draw_lines(&self, area: Rect, buffer: &mut Buffer) {
         let Some(id) = &self.focus.run else { return };
         let title = if self.focus.explains { format!("Why {id}") } else { format!("Log of {id}") };
-        let area = section(&title, area, buffer);
-        let (asked, lines) = (&self.detail.focus, &self.detail.lines);
+        let area = draw_section(&title, area, buffer);
+        let asked = &self.detail.focus;
+        let lines = &self.detail.lines;
         if (&asked.run, asked.explains) != (&self.focus.run, self.focus.explains) {
             return;
         }
         let skipped =
             if asked.explains { 0 } else { lines.len().saturating_sub(area.height.into()) };
         let text = Paragraph::new(lines[skipped..].iter().map(Line::raw).collect::<Vec<_>>());
-        if asked.explains { text.wrap(Wrap { trim: false }) } else { text }.render(area, buffer);
+        let text = if asked.explains { text.wrap(Wrap { trim: false }) } else { text };
+        text.render(area, buffer);
     }
 }
 
-/// A line for each card where there is room, and else a character.
-fn machine_lines(machines: &[HostRow], room: usize) -> Vec<Line<'_>> {
-    let is_roomy = machines.iter().map(|machine| 1 + machine.gpus.len()).sum::<usize>() <= room;
+/// Describes the machines in at most `max_lines` lines. Each GPU gets a line if there is room, and
+/// otherwise a character.
+fn machine_lines(machines: &[HostRow], max_lines: usize) -> Vec<Line<'_>> {
+    let has_gpu_lines = machines.iter().map(|machine| 1 + machine.gpus.len()).sum::<usize>() <= max_lines;
     let width = |names: &mut dyn Iterator<Item = &String>| {
         names.map(|name| name.chars().count()).max().unwrap_or(0)
     };
@@ -177,7 +184,7 @@ fn machine_lines(machines: &[HostRow], room: usize) -> Vec<Line<'_>> {
     let mut lines = Vec::new();
     for HostRow { name, vitals, fault, gpus } in machines {
         let mut line = Line::raw(format!("{name:name_width$}  "));
-        if !is_roomy && !gpus.is_empty() {
+        if !has_gpu_lines && !gpus.is_empty() {
             line.extend(
                 gpus.iter().map(|gpu| if gpu.holder.is_some() { "■".cyan() } else { "□".green() }),
             );
@@ -187,27 +194,32 @@ fn machine_lines(machines: &[HostRow], room: usize) -> Vec<Line<'_>> {
                 .collect();
             line.push_span(format!(" {}  ", Vec::from_iter(holders).join(", ")));
         }
-        line.extend(
-            fault.iter().map(|fault| format!("{fault}  ").red()).chain([vitals.as_str().dim()]),
-        );
+        if let Some(fault) = fault {
+            line.push_span(format!("{fault}  ").red());
+        }
+        line.push_span(vitals.as_str().dim());
         lines.push(line);
-        lines.extend(gpus.iter().filter(|_| is_roomy).map(|gpu| gpu_line(gpu, gpu_width)));
+        if has_gpu_lines {
+            lines.extend(gpus.iter().map(|gpu| gpu_line(gpu, gpu_width)));
+        }
     }
-    if let Some(kept) = room.checked_sub(1).filter(|_| lines.len() > room) {
+    if lines.len() > max_lines
+        && let Some(kept) = max_lines.checked_sub(1)
+    {
         let more = count(lines.len() - kept, "more machine");
         lines.splice(kept.., [format!("and {more}; `labq hosts` lists them").dim().into()]);
     }
-    lines.truncate(room);
+    lines.truncate(max_lines);
     lines
 }
 
 fn gpu_line(GpuRow { name, percent_busy, memory, holder }: &GpuRow, width: usize) -> Line<'_> {
-    let filled = (percent_busy.unwrap_or(0) as usize * GAUGE).div_ceil(100).min(GAUGE);
+    let filled = (percent_busy.unwrap_or(0) as usize * GAUGE_WIDTH).div_ceil(100).min(GAUGE_WIDTH);
     let percent = percent_busy.map_or("?".to_owned(), |percent| format!("{percent}%"));
     Line::from_iter([
         format!("  {name:width$}  ").into(),
         "━".repeat(filled).cyan(),
-        "─".repeat(GAUGE - filled).dim(),
+        "─".repeat(GAUGE_WIDTH - filled).dim(),
         format!(" {percent:>4}  {memory:>14}  ").into(),
         holder.as_deref().map_or("free".green(), Span::raw),
     ])

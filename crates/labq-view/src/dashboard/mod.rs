@@ -8,7 +8,7 @@ use labq_core::run::{RunId, State};
 
 use crate::chart::Chart;
 
-/// All text in here is free of control characters.
+/// The state of the `labq top` screen. All text in it is free of control characters.
 #[derive(Debug, Default)]
 pub struct Dashboard {
     pub project: String,
@@ -16,23 +16,25 @@ pub struct Dashboard {
     pub detail: Detail,
     /// A warning, or the answer to the last key.
     pub notification: Option<String>,
-    /// `None` until the first look.
+    /// The runs, or `None` until they have first been loaded.
     runs: Option<Vec<Run>>,
     focus: Focus,
     zoom: Option<Pane>,
-    /// Until the user has pressed a key, the selection stays on the first row.
-    is_steered: bool,
+    /// Whether the user has pressed a key. Until then, the selection stays on the first row.
+    has_user_input: bool,
     /// The run that `y` would cancel. The selection may move meanwhile.
-    condemned: Option<RunId>,
+    run_to_cancel: Option<RunId>,
     first_row: usize,
 }
 
+/// A part of the screen that can be zoomed to fill it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Pane {
     Lines,
     Curves,
 }
 
+/// A row of the table of runs.
 #[derive(Debug, Clone)]
 pub struct Run {
     pub id: RunId,
@@ -43,20 +45,23 @@ pub struct Run {
     pub note: String,
 }
 
+/// A machine, as the dashboard shows it.
 #[derive(Debug, Clone, Default)]
 pub struct HostRow {
     pub name: String,
+    /// A line about the machine's resources, such as its cores, load and memory.
     pub vitals: String,
     pub fault: Option<String>,
     pub gpus: Vec<GpuRow>,
 }
 
+/// A GPU, as the dashboard shows it.
 #[derive(Debug, Clone)]
 pub struct GpuRow {
     pub name: String,
     pub percent_busy: Option<u32>,
     pub memory: String,
-    /// `None` if it is free.
+    /// Who uses the GPU, or `None` if it is free.
     pub holder: Option<String>,
 }
 
@@ -64,32 +69,35 @@ pub struct GpuRow {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Focus {
     pub run: Option<RunId>,
-    /// Counts round the job's metrics.
+    /// The position of the shown metric. It wraps around the job's metrics.
     pub metric: usize,
-    /// The curves of the whole job, and not of the run's configuration.
+    /// Whether the curves are those of the whole job, and not only of the run's configuration.
     pub compares: bool,
     pub is_log_scale: bool,
-    /// The verdict takes the log's place.
+    /// Whether the run's explanation takes the log's place.
     pub explains: bool,
 }
 
+/// The chart and the text that are shown for a [`Focus`].
 #[derive(Debug, Default)]
 pub struct Detail {
-    /// What it answers.
+    /// The focus for which this detail was loaded.
     pub focus: Focus,
     pub chart: Option<Chart>,
     pub lines: Vec<String>,
 }
 
+/// A key that the user pressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Key {
     Char(char),
-    /// By so many rows.
+    /// Move the selection by this many rows.
     Move(isize),
     Enter,
     Escape,
 }
 
+/// Something that the user has asked the caller to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum UiRequest {
     Quit,
@@ -101,7 +109,7 @@ impl Dashboard {
         &self.focus
     }
 
-    /// Those that need attention come first.
+    /// Replaces the runs. Those that need attention come first.
     pub fn show_runs(&mut self, mut runs: Vec<Run>) {
         runs.sort_by_key(|run| match run.state {
             State::Running => 0,
@@ -110,19 +118,21 @@ impl Dashboard {
             State::Done | State::Cancelled => 3,
         });
         self.runs = Some(runs);
-        self.select(if self.is_steered { 0 } else { isize::MIN });
+        self.move_selection(if self.has_user_input { 0 } else { isize::MIN });
     }
 
+    /// Handles a key, and returns what the caller must do about it.
     pub fn press(&mut self, key: Key) -> Option<UiRequest> {
-        (self.notification, self.is_steered) = (None, true);
-        if let Some(id) = self.condemned.take() {
+        self.notification = None;
+        self.has_user_input = true;
+        if let Some(id) = self.run_to_cancel.take() {
             return (key == Key::Char('y')).then_some(UiRequest::Cancel(id));
         }
         match key {
             Key::Char('q') => return Some(UiRequest::Quit),
-            Key::Move(rows) => self.select(rows),
-            Key::Char('j') => self.select(1),
-            Key::Char('k') => self.select(-1),
+            Key::Move(rows) => self.move_selection(rows),
+            Key::Char('j') => self.move_selection(1),
+            Key::Char('k') => self.move_selection(-1),
             Key::Char('m') => self.focus.metric = self.focus.metric.wrapping_add(1),
             Key::Char('a') => self.focus.compares ^= true,
             Key::Char('s') => self.focus.is_log_scale ^= true,
@@ -134,9 +144,12 @@ impl Dashboard {
                     Some(_) => None,
                 }
             }
-            Key::Escape => (self.zoom, self.focus.explains) = (None, false),
+            Key::Escape => {
+                self.zoom = None;
+                self.focus.explains = false;
+            }
             Key::Char('c') => match self.position().map(|at| &self.runs()[at]) {
-                Some(run) if run.state.is_live() => self.condemned = Some(run.id.clone()),
+                Some(run) if run.state.is_live() => self.run_to_cancel = Some(run.id.clone()),
                 Some(run) => {
                     self.notification = Some(format!("{} is {} already", run.id, run.state))
                 }
@@ -151,19 +164,22 @@ impl Dashboard {
         self.runs.as_deref().unwrap_or_default()
     }
 
+    /// Returns the row of the selected run.
     fn position(&self) -> Option<usize> {
         self.runs().iter().position(|run| Some(&run.id) == self.focus.run.as_ref())
     }
 
-    fn select(&mut self, rows: isize) {
+    fn move_selection(&mut self, rows: isize) {
         let wanted = self.position().unwrap_or(0).saturating_add_signed(rows);
         let run = self.runs().get(wanted).or(self.runs().last());
         self.focus.run = run.map(|run| run.id.clone());
     }
 
-    fn tally(&self) -> BTreeMap<State, u32> {
+    fn state_counts(&self) -> BTreeMap<State, u32> {
         let mut counts = BTreeMap::new();
-        self.runs().iter().for_each(|run| *counts.entry(run.state).or_default() += 1);
+        for run in self.runs() {
+            *counts.entry(run.state).or_default() += 1;
+        }
         counts
     }
 }
@@ -209,7 +225,8 @@ mod tests {
             holder: None,
         };
         dashboard.machines = vec![HostRow { gpus: vec![gpu; 8], ..HostRow::default() }; 9];
-        let (focus, chart) = (dashboard.focus.clone(), Some(Chart::default()));
+        let focus = dashboard.focus.clone();
+        let chart = Some(Chart::default());
         dashboard.detail = Detail { focus, chart, lines: vec!["x".repeat(999); 99] };
         for (width, height) in
             [0, 1, 3, 9, 30, 80, 200].iter().flat_map(|&w| [0, 1, 5, 12, 24, 70].map(|h| (w, h)))
