@@ -1,4 +1,4 @@
-//! What labq knows of the world, as pure rules and their data.
+//! Pure rules, and their data, about Slurm, clusters, torch and why runs are slow or fail.
 
 pub mod finding;
 pub mod login;

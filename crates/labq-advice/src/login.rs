@@ -1,6 +1,6 @@
-//! Why a login was refused, from what `ssh` printed.
+//! Explains why a login was refused, from what `ssh` printed.
 //!
-//! The Alliance's banner tells everybody to enroll, so only the words of the refusal count.
+//! The Alliance's banner tells everybody to enroll, so only the words of the error count.
 
 use labq_core::UserError;
 use labq_core::config::SiteProfile;
@@ -8,7 +8,7 @@ use labq_core::config::SiteProfile;
 const NOT_ENROLLED: [&str; 4] =
     ["not enrolled", "please enroll at", "cannot authenticate with duo", "not been enrolled"];
 const NO_ACCESS: [&str; 5] = [
-    // Duo's last words, so it was not the second factor that failed.
+    // This is Duo's last message, so it was not the second factor that failed.
     "success. logging you in",
     "not have access",
     "access denied for user",
@@ -16,14 +16,15 @@ const NO_ACCESS: [&str; 5] = [
     "not authorized",
 ];
 
-/// `None` where it says nothing that the user has not just read.
-pub fn explain(said: &str, site: &SiteProfile) -> Option<UserError> {
-    let said = said.to_lowercase();
-    let has = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
-    let at = |page: &Option<String>| {
+/// Explains the output of `ssh`, or returns `None` if there is nothing to add to it.
+pub fn explain(output: &str, site: &SiteProfile) -> Option<UserError> {
+    let output = output.to_lowercase();
+    let has = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
+    let where_to_go = |page: &Option<String>| {
         page.as_ref().map_or("with the cluster's support".to_owned(), |page| format!("at {page}"))
     };
-    let (enroll, access) = (at(&site.enroll_page), at(&site.access_page));
+    let enroll = where_to_go(&site.enroll_page);
+    let access = where_to_go(&site.access_page);
     if has(&NOT_ENROLLED) {
         let help = format!("enroll {enroll}, then sign in again");
         Some(UserError::new("your account is not enrolled in the second factor", help))
@@ -47,11 +48,11 @@ mod tests {
 
     #[test]
     fn a_banner_alone_is_no_verdict() {
-        let said = "Multifactor authentication is now mandatory. You can enroll your account on \
+        let output = "Multifactor authentication is now mandatory. You can enroll your account on \
                     this page\nme@host: Permission denied (keyboard-interactive).";
         let site =
             SiteProfile { enroll_page: Some("https://enroll".into()), ..SiteProfile::default() };
-        assert_eq!(explain(said, &site).unwrap().message, "the login was refused");
-        assert_eq!(explain(said, &SiteProfile::default()), None);
+        assert_eq!(explain(output, &site).unwrap().message, "the login was refused");
+        assert_eq!(explain(output, &SiteProfile::default()), None);
     }
 }

@@ -1,14 +1,16 @@
-//! Which request is worth making, from trials of several.
+//! Compares trials with different resources, to find which request is worth making.
 
 use labq_core::units::Seconds;
 use labq_core::usage::Throughput;
 use serde::Serialize;
 
-/// As clusters reckon it: a GPU comes with about so many cores.
+/// The price of a GPU in cores. Clusters hand out about this many cores with each GPU.
 const CORES_PER_GPU: f64 = 12.0;
-/// Staging takes time before each run, and room. This makes it worth that from a tenth more speed.
-const STAGING: f64 = 1.2;
+/// The price factor of staging, which takes disk space and time before each run. With this value,
+/// staging pays off from 10% more speed.
+const STAGING_PRICE: f64 = 1.2;
 
+/// The resources that a trial asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct TrialResources {
     pub gpus: u32,
@@ -16,45 +18,51 @@ pub struct TrialResources {
     pub staged: bool,
 }
 
+/// One timed run with a particular request.
 #[derive(Debug, Clone)]
 pub struct Trial {
     pub request: TrialResources,
-    /// `None` if it was stopped first.
+    /// The trial's duration, or `None` if it was stopped before it finished.
     pub took: Option<Seconds>,
     pub throughput: Option<Throughput>,
 }
 
+/// How speed changes with resources, and which request is best.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Scaling {
-    /// Of work: a whole `run`, or what the program counts.
+    /// The unit of work: a whole `run`, or what the program counts.
     pub unit: String,
-    /// The smallest request first. Those without a speed are left out.
+    /// The requests that have a speed, the smallest first.
     pub points: Vec<Point>,
     pub best: TrialResources,
 }
 
+/// The speed and cost of one request.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Point {
     #[serde(flatten)]
     pub request: TrialResources,
-    /// In units a second.
+    /// The speed in units of work per second.
     pub speed: f64,
-    /// Over the first point.
+    /// The speed relative to the first point.
     pub speedup: f64,
-    /// For each unit.
+    /// The core time for each unit of work.
     pub core_seconds: f64,
+    /// The GPU time for each unit of work.
     pub gpu_seconds: f64,
 }
 
-/// `None` if no trial has a speed. Of several trials of one request, the median counts.
+/// Compares the trials, or returns `None` if none has a speed. Of several trials of one request,
+/// the median counts.
 pub fn compare(trials: &[Trial]) -> Option<Scaling> {
     let counted = trials
         .iter()
-        .find_map(|trial| trial.throughput.as_ref().filter(|h| h.per_second().is_some()));
-    // Whole runs are what people wait for, start-up and all.
-    let unit = counted.filter(|_| trials.iter().any(|trial| trial.took.is_none())).map(|h| &h.unit);
+        .find_map(|trial| trial.throughput.as_ref().filter(|rate| rate.per_second().is_some()));
+    // Whole runs are compared if all finished, since people wait for start-up too.
+    let is_any_stopped = trials.iter().any(|trial| trial.took.is_none());
+    let unit = if is_any_stopped { counted.map(|rate| &rate.unit) } else { None };
     let speed = |trial: &Trial| match unit {
-        Some(unit) => trial.throughput.as_ref().filter(|h| h.unit == *unit)?.per_second(),
+        Some(unit) => trial.throughput.as_ref().filter(|rate| rate.unit == *unit)?.per_second(),
         None => trial.took.filter(|took| took.0 > 0.0).map(|took| 1.0 / took.0),
     };
     let mut speeds: Vec<(TrialResources, f64)> =
@@ -63,8 +71,9 @@ pub fn compare(trials: &[Trial]) -> Option<Scaling> {
 
     let mut points: Vec<Point> = Vec::new();
     for same in speeds.chunk_by(|a, b| a.0 == b.0) {
-        let (request, speed) =
-            (same[0].0, same[(same.len() - 1) / 2].1.midpoint(same[same.len() / 2].1));
+        let request = same[0].0;
+        // The speeds are sorted, so this is their median.
+        let speed = same[(same.len() - 1) / 2].1.midpoint(same[same.len() / 2].1);
         points.push(Point {
             request,
             speed,
@@ -73,20 +82,21 @@ pub fn compare(trials: &[Trial]) -> Option<Scaling> {
             gpu_seconds: f64::from(request.gpus) / speed,
         });
     }
-    let best = points.iter().rev().max_by(|a, b| a.worth().total_cmp(&b.worth()))?.request;
+    let best = points.iter().rev().max_by(|a, b| a.score().total_cmp(&b.score()))?.request;
     Some(Scaling { unit: unit.map_or("run", String::as_str).to_owned(), points, best })
 }
 
 impl Point {
-    /// Speed times efficiency. By this, twice the resources must give 1.41 times the speed.
-    fn worth(&self) -> f64 {
+    /// Returns speed times efficiency. By this score, twice the resources must give 1.41 times the
+    /// speed.
+    fn score(&self) -> f64 {
         let TrialResources { gpus, cpus, staged } = self.request;
         let price = f64::from(cpus) + f64::from(gpus) * CORES_PER_GPU;
-        self.speed * self.speed / (price * if staged { STAGING } else { 1.0 })
+        self.speed * self.speed / (price * if staged { STAGING_PRICE } else { 1.0 })
     }
 }
 
-/// 1, 2, 4 and so on, and `most` itself.
+/// Returns 1, 2, 4 and so on below `most`, and then `most` itself.
 pub fn doublings(most: u32) -> Vec<u32> {
     let powers = std::iter::successors(Some(1u32), |n| n.checked_mul(2));
     powers.take_while(|&n| n < most).chain([most]).collect()

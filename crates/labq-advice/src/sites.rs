@@ -6,14 +6,15 @@ use labq_core::slurm::{ClusterConfig, GpuKind};
 use labq_core::text::{printable, suggest};
 use labq_core::units::Seconds;
 
+/// Returns the profiles of actual clusters, including retired ones.
 fn all() -> Vec<SiteProfile> {
     let mut all = SiteProfile::parse_all(include_str!("sites.toml")).unwrap_or_default();
     all.retain(|profile| profile.login.is_some() || profile.retired.is_some());
     all
 }
 
-/// The profile that a target names, with the target's own rules over the site's. A cluster that
-/// names none gets an empty one.
+/// Returns the profile that a target names, with the target's own rules overriding the site's. A
+/// target that names no site gets an empty profile.
 pub fn profile(own: &ClusterConfig) -> Result<SiteProfile, UserError> {
     let Some(name) = &own.site else {
         return Ok(SiteProfile { rules: own.clone(), ..SiteProfile::default() });
@@ -42,29 +43,30 @@ pub fn profile(own: &ClusterConfig) -> Result<SiteProfile, UserError> {
     Ok(profile)
 }
 
+/// Returns the site's time limit for `account`, which may be lower than the general one.
 pub fn time_limit(profile: &SiteProfile, account: &str) -> Option<Seconds> {
     let account = account.to_uppercase();
-    let lower = profile.account_limits.iter().find(|(part, _)| account.contains(part));
-    lower.map(|&(_, limit)| limit).or(profile.rules.max_time)
+    let account_limit = profile.account_limits.iter().find(|(part, _)| account.contains(part));
+    account_limit.map(|&(_, limit)| limit).or(profile.rules.max_time)
 }
 
-/// The names that `site` takes.
+/// Returns the names that the `site` key accepts.
 pub fn names() -> Vec<String> {
     all().into_iter().map(|profile| profile.name).collect()
 }
 
-/// The site whose GPUs are in a partition of this name.
+/// Returns the site whose GPUs are in a partition of this name.
 pub fn of_partition(name: &str) -> Option<SiteProfile> {
-    let is_it = |kind: &GpuKind| kind.partition.as_deref() == Some(name);
-    all().into_iter().find(|profile| profile.rules.gpus.iter().any(is_it))
+    let is_in_partition = |kind: &GpuKind| kind.partition.as_deref() == Some(name);
+    all().into_iter().find(|profile| profile.rules.gpus.iter().any(is_in_partition))
 }
 
-/// The site that a login host belongs to, retired or not.
+/// Returns the name of the site that a login host belongs to, retired or not.
 pub fn of_host(host: &str) -> Option<String> {
-    let is_its = |profile: &SiteProfile| {
+    let has_host = |profile: &SiteProfile| {
         profile.login.as_deref() == Some(host) || host.split('.').next() == Some(&profile.name)
     };
-    all().into_iter().find(is_its).map(|profile| profile.name)
+    all().into_iter().find(has_host).map(|profile| profile.name)
 }
 
 #[cfg(test)]

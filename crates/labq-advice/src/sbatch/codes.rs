@@ -25,10 +25,11 @@ const REFUSALS: [&str; 19] = [
     "utf-16",
 ];
 
-/// sbatch takes the script, and leaves part of it out without a word.
+/// These mean that sbatch takes the script, but silently leaves part of it out.
 const OMISSIONS: [&str; 5] =
     ["lost-hash", "late-directive", "ignored-directive", "swallowed-option", "ignored-value"];
 
+/// These are all the other codes, which are about scripts that sbatch reads in full.
 const ADVICE: [&str; 29] = [
     "hidden-failure",
     "one-cpu",
@@ -65,6 +66,7 @@ pub fn all() -> impl Iterator<Item = &'static str> {
     REFUSALS.into_iter().chain(OMISSIONS).chain(ADVICE)
 }
 
+/// Returns whether the finding means that sbatch refuses the script.
 pub fn is_refusal(finding: &Finding) -> bool {
     finding.severity == Severity::Error && REFUSALS.contains(&finding.code)
 }

@@ -1,4 +1,4 @@
-//! Options that are sound one by one, and that sbatch refuses together.
+//! Finds options that are valid one by one, and that sbatch refuses together.
 
 use super::getopt::Given;
 use super::release::Release;
@@ -6,6 +6,7 @@ use super::request::{GPU_OPTIONS, GpuRequest, MEMORY_OPTIONS, SbatchRequest};
 use super::values;
 use crate::finding::Finding;
 
+/// The pairs of options that exclude each other.
 const EXCLUSIVE: [(&str, &str); 8] = [
     ("mem", "mem-per-cpu"),
     ("mem", "mem-per-gpu"),
@@ -20,10 +21,12 @@ const EXCLUSIVE: [(&str, &str); 8] = [
 pub fn find(requests: &[SbatchRequest], release: Release) -> Vec<Finding> {
     let mut findings = Vec::new();
     for request in requests {
-        let sharing = (release > Release(22, 5)).then_some(("exclusive", "oversubscribe"));
-        let pairs = EXCLUSIVE.into_iter().chain(sharing);
-        findings.extend(pairs.filter_map(|(a, b)| Some(clash(request.get(a)?, request.get(b)?))));
-        findings.extend(lacking(request, release));
+        let find_clash = |(a, b): (&str, &str)| Some(clash(request.get(a)?, request.get(b)?));
+        findings.extend(EXCLUSIVE.into_iter().filter_map(find_clash));
+        if release > Release(22, 5) {
+            findings.extend(find_clash(("exclusive", "oversubscribe")));
+        }
+        findings.extend(missing_option(request, release));
         findings.extend(times(request));
         findings.extend(tasks(request).or_else(|| gpus(request, release)));
     }
@@ -49,12 +52,14 @@ fn conflict(given: &Given, message: impl Into<String>, fix: impl Into<String>) -
     Finding::error("conflicting-options", message, fix).at(given.span.clone())
 }
 
+/// Reports two options that exclude each other, at the later one.
 fn clash(a: &Given, b: &Given) -> Finding {
     let later = if a.span.start > b.span.start { a } else { b };
     conflict(later, format!("--{} and --{} exclude each other", a.name, b.name), "remove one")
 }
 
-fn lacking(request: &SbatchRequest, release: Release) -> Option<Finding> {
+/// Reports an option that needs another one, which is missing.
+fn missing_option(request: &SbatchRequest, release: Release) -> Option<Finding> {
     let has_any = |names: &[&str]| names.iter().any(|name| request.has(name));
     let has_gpus = GPU_OPTIONS.iter().any(|name| request.gpus_in(name).is_some());
     let has_tasks = request.counts_tasks()
@@ -90,14 +95,19 @@ fn lacking(request: &SbatchRequest, release: Release) -> Option<Finding> {
     Some(Finding::error("missing-option", message, fix).at(request.get(name)?.span.clone()))
 }
 
+/// Reports a `--time-min` that is longer than `--time`.
 fn times(request: &SbatchRequest) -> Option<Finding> {
     let least = request.get("time-min")?;
     (values::time(least.text())?.0 > request.time()?.0)
         .then(|| conflict(least, "--time-min is longer than --time", "shorten it"))
 }
 
+/// Reports more tasks than the other options leave room for.
 fn tasks(request: &SbatchRequest) -> Option<Finding> {
-    let tasks = request.number("ntasks").filter(|_| !request.has("overcommit"))?;
+    if request.has("overcommit") {
+        return None;
+    }
+    let tasks = request.number("ntasks")?;
     let on_nodes = request.nodes().map(|(_, most)| most).zip(request.number("ntasks-per-node"));
     let on_gpus =
         request.gpus_in("gpus").map(|all| all.count).zip(request.number("ntasks-per-gpu"));
@@ -107,13 +117,14 @@ fn tasks(request: &SbatchRequest) -> Option<Finding> {
     (tasks > room).then_some(conflict(request.get("ntasks")?, message, "remove --ntasks"))
 }
 
-/// Each way of counting GPUs implies a number of nodes or tasks, and all must agree.
+/// Reports GPU options that disagree. Each way of counting GPUs implies a number of nodes or tasks,
+/// and all must agree.
 fn gpus(request: &SbatchRequest, release: Release) -> Option<Finding> {
     let total = request.gpus_in("gpus");
     let per_node = request.gpus_in("gres").or(request.gpus_in("gpus-per-node"));
     let per_task = request.gpus_in("gpus-per-task");
     let per_socket = request.gpus_in("gpus-per-socket");
-    let misfit = |whole: GpuRequest<'_>, part: GpuRequest<'_>, why: String| {
+    let mismatch = |whole: GpuRequest<'_>, part: GpuRequest<'_>, why: String| {
         let (a, b) = (whole.given.name, part.given.name);
         let fix = format!("make them agree, or keep just one of --{a} and --{b}");
         conflict(part.given, format!("--{a} and --{b} {why}"), fix)
@@ -122,7 +133,7 @@ fn gpus(request: &SbatchRequest, release: Release) -> Option<Finding> {
         GPU_OPTIONS.iter().filter_map(|name| request.gpus_in(name)).collect();
     let (named, unnamed): (Vec<_>, Vec<_>) = all.into_iter().partition(|c| c.model.is_some());
     if let (Some(&named), Some(&unnamed)) = (named.first(), unnamed.first()) {
-        return Some(misfit(named, unnamed, "must both name a model, or neither".into()));
+        return Some(mismatch(named, unnamed, "must both name a model, or neither".into()));
     }
 
     let exactly = |count: u64| (count, count);
@@ -139,17 +150,18 @@ fn gpus(request: &SbatchRequest, release: Release) -> Option<Finding> {
         let implied = whole.count / part.count;
         let must_divide = ["gpus", "gpus-per-socket"].contains(&whole.given.name) || implied == 0;
         if must_divide && !whole.count.is_multiple_of(part.count) {
-            return Some(misfit(whole, part, format!("make no whole number of {noun}")));
+            return Some(mismatch(whole, part, format!("make no whole number of {noun}")));
         }
         if let Some((least, _)) = asked.filter(|&(least, most)| !(least..=most).contains(&implied))
         {
             let why = format!("put the {noun} at {implied}, and other options at {least}");
-            return Some(misfit(whole, part, why));
+            return Some(mismatch(whole, part, why));
         }
     }
     let by_tasks = || {
         let count = request.tasks() / request.number("ntasks-per-gpu")?;
-        Some((request.get("ntasks-per-gpu")?, count)).filter(|_| per_node.is_none() && count > 0)
+        let given = request.get("ntasks-per-gpu")?;
+        (per_node.is_none() && count > 0).then_some((given, count))
     };
     let (given, count) = total.map(|total| (total.given, total.count)).or_else(by_tasks)?;
     let message = "this gives fewer GPUs than there are nodes";

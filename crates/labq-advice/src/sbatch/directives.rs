@@ -1,32 +1,35 @@
-//! Finding a script's directives, and parting them into words as sbatch does. They are not shell.
+//! Finds a script's directives, and splits them into words as sbatch does, which is not as a shell
+//! would.
 
 use std::ops::Range;
 
 use super::shown;
 use crate::finding::Finding;
 
-/// Reading stops there, since nobody would look at more.
+/// Reading stops after this many mistakes, since nobody would look at more.
 pub const MOST_MISTAKES: usize = 300;
 
+/// One word of a directive or a command.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Word {
-    /// Without its quotes.
+    /// The word without its quotes.
     pub text: String,
     pub span: Range<usize>,
 }
 
+/// The `#SBATCH` lines that sbatch reads.
 #[derive(Debug, Default)]
 pub struct Directives {
     /// The words of each component of a heterogeneous job. Most scripts have one.
     pub components: Vec<Vec<Word>>,
-    /// Each directive, without its comment.
+    /// The span of each directive, without its comment.
     pub lines: Vec<Range<usize>>,
-    /// Where sbatch stops reading.
+    /// The offset where sbatch stops reading.
     pub end: usize,
     pub findings: Vec<Finding>,
 }
 
-/// Each with its offset, and without its line feed.
+/// Returns each line with its offset, and without its line feed.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.split_inclusive('\n').scan(0, |next, line| {
         let start = std::mem::replace(next, *next + line.len());
@@ -34,42 +37,47 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// C's `isspace`, which knows nothing beyond ASCII.
+/// Does the same as C's `isspace`, which knows nothing beyond ASCII.
 pub fn is_space(character: char) -> bool {
     character.is_ascii_whitespace() || character == '\x0b'
 }
 
 pub fn read(text: &str) -> Directives {
-    let mut read =
+    let mut directives =
         Directives { components: vec![Vec::new()], end: text.len(), ..Default::default() };
     for (start, line) in lines(text) {
         let Some(rest) = ["#SBATCH", "#SLURM"].iter().find_map(|mark| line.strip_prefix(mark))
         else {
             if line.trim_start_matches(is_space).starts_with(|first| first != '#') {
-                read.end = start;
+                directives.end = start;
                 break;
             }
             continue;
         };
         let after_mark = start + line.len() - rest.len();
-        let mut words = words(rest, after_mark, &mut read.findings);
-        read.lines.push(start..words.last().map_or(after_mark, |word| word.span.end));
+        let mut words = words(rest, after_mark, &mut directives.findings);
+        directives.lines.push(start..words.last().map_or(after_mark, |word| word.span.end));
         let separator = words.iter().position(|word| {
             ["hetjob", "packjob"].iter().any(|name| word.text.eq_ignore_ascii_case(name))
         });
         if let Some(skipped) = separator.and_then(|at| words.get(at + 1)) {
             let message = "sbatch skips the rest of a line after `hetjob`";
             let finding = Finding::error("ignored-directive", message, "give it a line of its own");
-            read.findings.push(finding.at(skipped.span.clone()));
+            directives.findings.push(finding.at(skipped.span.clone()));
         }
         words.truncate(separator.unwrap_or(usize::MAX));
-        read.components.last_mut().into_iter().for_each(|last| last.append(&mut words));
-        read.components.extend(separator.map(|_| Vec::new()));
+        if let Some(component) = directives.components.last_mut() {
+            component.append(&mut words);
+        }
+        if separator.is_some() {
+            directives.components.push(Vec::new());
+        }
     }
-    read
+    directives
 }
 
-/// `line` is what follows the mark, and lies at `offset` in the script.
+/// Splits a directive into words. `line` is what follows `#SBATCH` or its like, and lies at
+/// `offset` in the script.
 pub fn words(line: &str, offset: usize, findings: &mut Vec<Finding>) -> Vec<Word> {
     let mut words = Vec::new();
     let mut rest = line.trim_start_matches(is_space);
@@ -78,7 +86,8 @@ pub fn words(line: &str, offset: usize, findings: &mut Vec<Finding>) -> Vec<Word
         let (text, length, open_quote) = first_word(rest);
         let word = Word { text, span: start..start + length };
         if rest.starts_with(':') {
-            let (message, fix) = ("sbatch takes no `:` here", "part the words with a space alone");
+            let message = "sbatch takes no `:` here";
+            let fix = "part the words with a space alone";
             findings.push(Finding::error("stray-word", message, fix).at(start..start + 1));
             rest = rest[1..].trim_start_matches(is_space);
             continue;
@@ -101,9 +110,11 @@ pub fn words(line: &str, offset: usize, findings: &mut Vec<Finding>) -> Vec<Word
     words
 }
 
-/// Its text, its length as written, and a quote that it leaves open.
+/// Returns the first word's text, its length as written, and any quote that it leaves open.
 fn first_word(line: &str) -> (String, usize, Option<char>) {
-    let (mut text, mut quote, mut is_escaped) = (String::new(), None, false);
+    let mut text = String::new();
+    let mut quote = None;
+    let mut is_escaped = false;
     for (at, character) in line.char_indices() {
         match character {
             // Not even a backslash keeps a space.

@@ -1,4 +1,4 @@
-//! What editors, mail and web pages do to a script on its way to the cluster.
+//! Finds the damage that editors, mail and web pages do to a script on its way to the cluster.
 
 use std::ops::Range;
 
@@ -10,10 +10,10 @@ use super::shell::{self, Command, Shell};
 use super::{Script, codes, header, is_for_a_shell};
 use crate::finding::{Finding, Severity};
 
-const MARK: char = '\u{feff}';
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
-/// If there is one, nothing else is worth saying.
-pub fn of_no_script(text: &str) -> Option<Finding> {
+/// Reports a file that is empty or binary. No other finding is then worth making.
+pub fn not_a_script(text: &str) -> Option<Finding> {
     let (message, at) = match text.find('\0') {
         Some(at) => ("sbatch takes no file with a NUL byte", at..at + 1),
         None if text.trim().is_empty() => ("the file is empty", 0..0),
@@ -22,9 +22,10 @@ pub fn of_no_script(text: &str) -> Option<Finding> {
     Some(Finding::error("not-a-script", message, "name a batch script, in plain text").at(at))
 }
 
+/// Returns all damage to the script, with edits where a repair is safe.
 pub fn find(script: &Script, release: Release) -> Vec<Finding> {
     let text = script.text();
-    let start = text.len() - text.trim_start_matches(MARK).len();
+    let start = text.len() - text.trim_start_matches(BYTE_ORDER_MARK).len();
     let mut findings = Vec::new();
     if script.was_utf16 {
         let finding = Finding::error("utf-16", "the file is in UTF-16", "save it as UTF-8");
@@ -44,6 +45,7 @@ pub fn find(script: &Script, release: Release) -> Vec<Finding> {
     findings
 }
 
+/// Reports line ends that are not Unix's.
 fn line_ends(text: &str) -> Option<Finding> {
     // The classic Mac's lone CR makes a script one long comment.
     let is_lone = !text.trim_end().contains('\n');
@@ -56,6 +58,7 @@ fn line_ends(text: &str) -> Option<Finding> {
     Some(ends.into_iter().fold(finding, |finding, end| finding.replacing(end, "\n")))
 }
 
+/// Reports a missing or mangled `#!`. `start` is the offset after any byte-order mark.
 fn first_line(text: &str, start: usize) -> Option<Finding> {
     let text = &text[start..];
     let rest = text.trim_start();
@@ -67,9 +70,10 @@ fn first_line(text: &str, start: usize) -> Option<Finding> {
         Some(["#!"]) => finding("sbatch wants #! as the very first two characters", "move it up")
             .replacing(start..at, ""),
         Some([mangled]) => {
-            let message = match mangled.starts_with('!') {
-                true => "the first line has lost the # of its #!",
-                false => "the first line must start with #! exactly",
+            let message = if mangled.starts_with('!') {
+                "the first line has lost the # of its #!"
+            } else {
+                "the first line must start with #! exactly"
             };
             let path = at + mangled.find('/').unwrap_or_default();
             finding(message, "start it with #!").replacing(start..path, "#!")
@@ -78,13 +82,14 @@ fn first_line(text: &str, start: usize) -> Option<Finding> {
     })
 }
 
-/// Markdown and chat programs take a leading `#` for a heading, and drop it.
+/// Reports directives without their `#`. Markdown and chat programs take it for a heading, and drop
+/// it.
 fn lost_hashes(text: &str, shell: &Shell) -> Option<Finding> {
-    let is_one = |command: &&Command| {
+    let has_lost_hash = |command: &&Command| {
         let written = &text[command.span.clone()];
         pattern!(r"^SBATCH\s+[-\u{2010}-\u{2015}\u{2212}]").is_match(written)
     };
-    let starts: Vec<usize> = shell.commands.iter().filter(is_one).map(|c| c.span.start).collect();
+    let starts: Vec<usize> = shell.commands.iter().filter(has_lost_hash).map(|c| c.span.start).collect();
     let message = format!(
         "the # was lost from {}, as happens in pasting; sbatch reads none of them",
         count(starts.len(), "directive")
@@ -96,15 +101,16 @@ fn lost_hashes(text: &str, shell: &Shell) -> Option<Finding> {
     }))
 }
 
-/// They are errors where sbatch refuses the line. Elsewhere a dash may well be meant.
+/// Reports typographic characters in directives. They are errors where sbatch refuses the line.
+/// Elsewhere a dash may well be meant.
 fn in_directives(text: &str, start: usize, release: Release) -> Vec<Finding> {
     let unmarked = &text[start..];
     let directives = directives::read(unmarked);
-    let refusals = header::read(unmarked, &directives, release).findings;
-    let spans = refusals.into_iter().filter(codes::is_refusal).filter_map(|finding| finding.span);
+    let header_findings = header::read(unmarked, &directives, release).findings;
+    let spans = header_findings.into_iter().filter(codes::is_refusal).filter_map(|finding| finding.span);
     let mut refused: Vec<Range<usize>> = spans.collect();
     refused.sort_unstable_by_key(|span| span.start);
-    let marks = |span: &Range<usize>, severity| Marks {
+    let typography = |span: &Range<usize>, severity| Typography {
         text,
         span: start + span.start..start + span.end,
         severity,
@@ -114,43 +120,59 @@ fn in_directives(text: &str, start: usize, release: Release) -> Vec<Finding> {
         let next = refused.get(refused.partition_point(|span| span.start < line.start));
         let is_refused = next.is_some_and(|span| line.contains(&span.start));
         let severity = if is_refused { Severity::Error } else { Severity::Warning };
-        let marks = marks(line, severity);
-        findings.extend(marks.spaces().into_iter().chain(marks.quotes()));
+        let typography = typography(line, severity);
+        findings.extend(typography.spaces());
+        findings.extend(typography.quotes());
     }
     refused.dedup();
-    findings.extend(refused.iter().filter_map(|span| marks(span, Severity::Error).dashes(true)));
+    for span in &refused {
+        findings.extend(typography(span, Severity::Error).dashes(LineKind::Directive));
+    }
     findings
 }
 
+/// Reports typographic characters in commands.
 fn in_commands(text: &str, shell: &Shell) -> Vec<Finding> {
+    if !is_for_a_shell(text) {
+        return Vec::new();
+    }
     let mut findings = Vec::new();
     let is_code = |command: &&Command| {
         !["echo", "printf", "SBATCH"].contains(&command.program())
-            && !text[command.span.clone()].starts_with(MARK)
+            && !text[command.span.clone()].starts_with(BYTE_ORDER_MARK)
     };
-    for command in shell.commands.iter().filter(|_| is_for_a_shell(text)).filter(is_code) {
-        // Substitutions and here-documents nest quotes, which `Marks` does not follow.
+    for command in shell.commands.iter().filter(is_code) {
+        // Substitutions and here-documents nest quotes, which `Typography` does not follow.
         let words = command.words.iter().take_while(|word| !word.text.contains("$("));
         let span = command.span.start..words.last().map_or(command.span.start, |w| w.span.end);
-        let marks = Marks { text, span, severity: Severity::Warning };
-        findings
-            .extend([marks.spaces(), marks.quotes(), marks.dashes(false)].into_iter().flatten());
+        let typography = Typography { text, span, severity: Severity::Warning };
+        findings.extend(typography.spaces());
+        findings.extend(typography.quotes());
+        findings.extend(typography.dashes(LineKind::Command));
     }
     findings
 }
 
+/// Whether a line is read by sbatch or by the shell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LineKind {
+    Directive,
+    Command,
+}
+
 /// Looks for a word processor's characters in one directive or command.
-struct Marks<'a> {
+struct Typography<'a> {
     text: &'a str,
     span: Range<usize>,
     severity: Severity,
 }
 
-impl Marks<'_> {
-    /// Those that stand outside plain quotes, where they are likely meant.
-    fn bare(&self, is_wanted: fn(char) -> bool) -> Vec<(Range<usize>, char)> {
+impl Typography<'_> {
+    /// Returns the wanted characters that are outside plain quotes. Inside quotes, they are likely
+    /// meant.
+    fn unquoted(&self, is_wanted: fn(char) -> bool) -> Vec<(Range<usize>, char)> {
         let mut quote = None;
-        let is_bare = |&(_, character): &(usize, char)| {
+        let is_unquoted = |&(_, character): &(usize, char)| {
             match character {
                 '"' | '\'' if quote.is_none() => quote = Some(character),
                 _ if quote == Some(character) => quote = None,
@@ -158,15 +180,15 @@ impl Marks<'_> {
             }
             quote.is_none() && is_wanted(character)
         };
-        let placed = |(at, character): (usize, char)| {
+        let with_span = |(at, character): (usize, char)| {
             let at = self.span.start + at;
             (at..at + character.len_utf8(), character)
         };
-        self.text[self.span.clone()].char_indices().filter(is_bare).map(placed).collect()
+        self.text[self.span.clone()].char_indices().filter(is_unquoted).map(with_span).collect()
     }
 
     fn spaces(&self) -> Option<Finding> {
-        let found = self.bare(|c| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}'));
+        let found = self.unquoted(|c| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}'));
         let message = "this is a no-break space or its like, which parts no words";
         let finding = Finding::new(self.severity, "no-break-space", message, "type a plain space");
         let finding = finding.at(found.first()?.0.clone());
@@ -175,9 +197,10 @@ impl Marks<'_> {
         }))
     }
 
-    /// Only a pair around a word or a value: an apostrophe is no quote.
+    /// Reports typographic quotes. Only a pair around a word or a value is repaired, since an
+    /// apostrophe is not a quote.
     fn quotes(&self) -> Option<Finding> {
-        let found = self.bare(|character| ('‘'..='‟').contains(&character));
+        let found = self.unquoted(|character| ('‘'..='‟').contains(&character));
         let (first, _) = found.first()?;
         let opens = |(span, _): &(Range<usize>, char)| {
             self.text[..span.start]
@@ -197,13 +220,16 @@ impl Marks<'_> {
         }))
     }
 
-    /// In a command only those that start a word, since a file's name may have one.
-    fn dashes(&self, is_directive: bool) -> Option<Finding> {
+    /// Reports typographic dashes. In a command, only those that start a word count, since a file's
+    /// name may contain one.
+    fn dashes(&self, line: LineKind) -> Option<Finding> {
+        let is_directive = line == LineKind::Directive;
         let message = "this is a typographic dash, not a hyphen";
         let mut finding = Finding::new(self.severity, "typographic-dash", message, "type - or --");
         let is_dash = |c| ('\u{2010}'..='\u{2015}').contains(&c) || c == '\u{2212}';
-        for (span, dash) in self.bare(is_dash) {
-            let (before, after) = (&self.text[..span.start], &self.text[span.end..self.span.end]);
+        for (span, dash) in self.unquoted(is_dash) {
+            let before = &self.text[..span.start];
+            let after = &self.text[span.end..self.span.end];
             let starts_word = before.ends_with(char::is_whitespace) || before.ends_with("SBATCH");
             let starts_option = starts_word && after.starts_with(|c: char| !c.is_whitespace());
             if !is_directive && !starts_option {

@@ -1,4 +1,4 @@
-//! Reading the words of all directives as one command line, as `getopt_long` does.
+//! Parses the words of all directives as one command line, as `getopt_long` does.
 
 use std::ops::Range;
 use std::slice::Iter;
@@ -16,50 +16,59 @@ use crate::finding::Finding;
 pub struct Given {
     pub name: &'static str,
     pub value: Option<String>,
-    /// The option with its value, unless that is a swallowed option.
+    /// The span of the option and its value, or of the option alone if it swallowed the next one.
     pub span: Range<usize>,
     pub form: Form,
 }
 
+/// How an option was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Plain,
-    /// As in `-c=4`, where the `=` is part of the value.
+    /// The option is written like `-c=4`, where the `=` becomes part of the value.
     LetterAndEquals,
-    /// As in `-time=5`, which is `-t` with the value `ime=5`. It has the name that was meant.
+    /// The option is written like `-time=5`, which is `-t` with the value `ime=5`. The field is the
+    /// name that was meant.
     OneDash(&'static str),
-    /// It has no value of its own, and took the next option for one.
+    /// The option has no value of its own, and took the next option for one.
     Swallowing,
-    /// From a `#PBS` or `#BSUB` line.
+    /// The option comes from a `#PBS` or `#BSUB` line.
     Foreign,
 }
 
 impl Given {
+    /// Returns the value, or an empty string.
     pub fn text(&self) -> &str {
         self.value.as_deref().unwrap_or_default()
     }
 }
 
-/// Unlike sbatch, it goes on after a mistake.
+/// Parses the options, and adds their mistakes to `findings`. Unlike sbatch, it goes on after a
+/// mistake.
 pub fn parse(words: &[Word], release: Release, findings: &mut Vec<Finding>) -> Vec<Given> {
     let mut parser = Parser { words: words.iter(), release, given: Vec::new() };
     let mut has_ended = false;
-    while let Some(word) = parser.words.next().filter(|_| findings.len() < MOST_MISTAKES) {
-        let parsed = match word.text.strip_prefix('-').filter(|_| !has_ended) {
+    while let Some(word) = parser.words.next() {
+        if findings.len() >= MOST_MISTAKES {
+            break;
+        }
+        // After `--`, no word is an option.
+        let after_dash = if has_ended { None } else { word.text.strip_prefix('-') };
+        let parsed = match after_dash {
             Some("-") => {
                 has_ended = true;
                 continue;
             }
-            None | Some("") => Err(parser.stray(word)),
+            None | Some("") => Err(parser.stray_word(word)),
             Some(rest) => match rest.strip_prefix('-') {
-                Some(long) => parser.long(long, word),
-                None => parser.letters(rest, word),
+                Some(long) => parser.parse_long(long, word),
+                None => parser.parse_short(rest, word),
             },
         };
         if let Err(finding) = parsed {
             findings.push(finding.at(word.span.clone()));
-            // Its value, or the rest of its sentence, would only repeat the finding.
-            while parser.words.as_slice().first().is_some_and(is_no_option) {
+            // The bad word's value, or the rest of its sentence, would only repeat the finding.
+            while parser.words.as_slice().first().is_some_and(is_plain_word) {
                 parser.words.next();
             }
         }
@@ -67,7 +76,7 @@ pub fn parse(words: &[Word], release: Release, findings: &mut Vec<Finding>) -> V
     parser.given
 }
 
-fn is_no_option(word: &Word) -> bool {
+fn is_plain_word(word: &Word) -> bool {
     word.text.starts_with(|first: char| first != '-' && first.is_ascii())
 }
 
@@ -80,16 +89,16 @@ struct Parser<'a> {
 type Parsed = Result<(), Finding>;
 
 impl Parser<'_> {
-    fn long(&mut self, long: &str, word: &Word) -> Parsed {
+    fn parse_long(&mut self, long: &str, word: &Word) -> Parsed {
         let (name, value) = long.split_once('=').map_or((long, None), |(n, v)| (n, Some(v)));
         match options::matching(name, self.release)[..] {
-            [] => Err(self.unknown(name)),
+            [] => Err(self.unknown_option(name)),
             [spec] if spec.takes == Takes::Nothing && value.is_some() => {
                 let message = format!("--{} takes no value", spec.name);
                 let fix = format!("write --{} alone", spec.name);
                 Err(Finding::error("invalid-value", message, fix))
             }
-            [spec] => self.take(spec, value, word, Form::Plain),
+            [spec] => self.add_option(spec, value, word, Form::Plain),
             ref several => {
                 let names = first_few(several.iter().map(|spec| format!("--{}", spec.name)), 8);
                 let message = format!("{} starts several options", shown(&format!("--{name}")));
@@ -98,7 +107,7 @@ impl Parser<'_> {
         }
     }
 
-    fn letters(&mut self, letters: &str, word: &Word) -> Parsed {
+    fn parse_short(&mut self, letters: &str, word: &Word) -> Parsed {
         for (at, letter) in letters.char_indices() {
             let Some(spec) = options::of(self.release).find(|spec| spec.letter == Some(letter))
             else {
@@ -114,24 +123,27 @@ impl Parser<'_> {
                     None if rest.starts_with('=') => Form::LetterAndEquals,
                     None => Form::Plain,
                 };
-                return self.take(spec, Some(rest).filter(|rest| !rest.is_empty()), word, form);
+                return self.add_option(spec, Some(rest).filter(|rest| !rest.is_empty()), word, form);
             }
-            self.take(spec, None, word, Form::Plain)?;
+            self.add_option(spec, None, word, Form::Plain)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, spec: &Spec, joined: Option<&str>, word: &Word, form: Form) -> Parsed {
-        let (name, span) = (spec.meaning(), word.span.clone());
+    /// Adds an option. If it needs a value and none is `joined` to it, it takes the next word.
+    fn add_option(&mut self, spec: &Spec, joined: Option<&str>, word: &Word, form: Form) -> Parsed {
+        let name = spec.canonical_name();
+        let span = word.span.clone();
         let mut given = Given { name, value: joined.map(str::to_owned), span, form };
         if joined.is_none() && spec.takes == Takes::Value {
             let next = self.words.next().ok_or_else(|| {
                 let fix = format!("write --{name}=VALUE, or remove it");
                 Finding::error("missing-value", format!("--{name} needs a value"), fix)
             })?;
-            match pattern!(r"^--?[A-Za-z]").is_match(&next.text) {
-                true => given.form = Form::Swallowing,
-                false => given.span.end = next.span.end,
+            if pattern!(r"^--?[A-Za-z]").is_match(&next.text) {
+                given.form = Form::Swallowing;
+            } else {
+                given.span.end = next.span.end;
             }
             given.value = Some(next.text.clone());
         }
@@ -139,7 +151,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn unknown(&self, name: &str) -> Finding {
+    fn unknown_option(&self, name: &str) -> Finding {
         let names = options::of(self.release).map(|spec| spec.name);
         let meant = match name {
             "workdir" => Some("chdir"),
@@ -164,7 +176,7 @@ impl Parser<'_> {
         Finding::error("unknown-option", message, fix)
     }
 
-    fn stray(&self, word: &Word) -> Finding {
+    fn stray_word(&self, word: &Word) -> Finding {
         let name = word.text.split('=').next().unwrap_or_default();
         let fix = match self.given.last() {
             _ if options::of(self.release).any(|spec| spec.name == name) => {

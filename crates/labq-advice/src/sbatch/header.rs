@@ -1,4 +1,4 @@
-//! What one release of sbatch makes of a script's directives.
+//! Reads a script's directives as one release of sbatch does.
 
 use std::collections::HashMap;
 
@@ -13,13 +13,14 @@ use super::request::SbatchRequest;
 use super::{conflicts, pbs_lsf, shown, values};
 use crate::finding::{Finding, Severity};
 
-/// Their values are whatever the user likes.
+/// The options whose values are whatever the user likes.
 const FREE_TEXT: [&str; 8] =
     ["job-name", "output", "error", "input", "chdir", "comment", "mail-user", "export"];
 
+/// The requests in a script's directives, and the mistakes in them.
 #[derive(Debug)]
 pub struct Header {
-    /// One for each component.
+    /// The request of each component of the job.
     pub requests: Vec<SbatchRequest>,
     pub findings: Vec<Finding>,
 }
@@ -33,16 +34,18 @@ pub fn read(text: &str, directives: &Directives, release: Release) -> Header {
         first.given.extend(pbs_lsf::parse(text, &mut findings));
     }
     for request in &requests {
-        // Beside these, sbatch does not even look at --hint.
+        // With any of these options, sbatch does not even look at --hint.
         let layout = ["extra-node-info", "threads-per-core", "ntasks-per-core"];
-        let is_hint_moot = layout.iter().any(|name| request.has(name));
+        let is_hint_ignored = layout.iter().any(|name| request.has(name));
         let mut later: HashMap<&str, &Given> = HashMap::new();
         for given in request.given.iter().rev() {
             let winner = later.insert(given.name, given);
-            let is_judged = (winner.is_none() || !values::only_last_counts(given.name))
-                && !(given.name == "hint" && is_hint_moot);
-            let expected = given.value.as_deref().filter(|_| is_judged);
-            let expected = expected.and_then(|value| values::objection(given.name, value, release));
+            let is_checked = (winner.is_none() || !values::only_last_counts(given.name))
+                && !(given.name == "hint" && is_hint_ignored);
+            let expected = match &given.value {
+                Some(value) if is_checked => values::expected_instead(given.name, value, release),
+                _ => None,
+            };
             let finding = match expected {
                 Some(expected) => Some(refused(given, text, expected)),
                 None => misread(given, text).or_else(|| overridden(given, winner?, release)),
@@ -54,6 +57,7 @@ pub fn read(text: &str, directives: &Directives, release: Release) -> Header {
     Header { requests, findings }
 }
 
+/// Reports a value that sbatch refuses, by its likeliest cause.
 fn refused(given: &Given, text: &str, expected: &str) -> Finding {
     let (name, value) = (given.name, given.text());
     match given.form {
@@ -72,19 +76,22 @@ fn refused(given: &Given, text: &str, expected: &str) -> Finding {
     }
 }
 
-/// What people write elsewhere, in Slurm's spelling.
+/// Rewrites a time or a size, as people write it elsewhere, in Slurm's spelling.
 fn respelled(name: &str, value: &str) -> Option<String> {
     if name.starts_with("time") {
         return value.parse::<Seconds>().ok().map(write_time);
     }
-    let size = value.parse::<Size>().ok().filter(|_| name.starts_with("mem") || name == "tmp")?;
+    if !name.starts_with("mem") && name != "tmp" {
+        return None;
+    }
+    let size = value.parse::<Size>().ok()?;
     Some(match size.0.div_ceil(1 << 20) {
         megabytes if megabytes.is_multiple_of(1024) => format!("{}G", megabytes / 1024),
         megabytes => format!("{megabytes}M"),
     })
 }
 
-/// sbatch accepts it, but not as it was meant.
+/// Reports an option that sbatch accepts, but not as it was meant.
 fn misread(given: &Given, text: &str) -> Option<Finding> {
     let (name, value) = (given.name, given.text());
     let after = text.get(given.span.end..).unwrap_or_default();
@@ -139,12 +146,15 @@ fn letter_and_equals(given: &Given, text: &str, severity: Severity) -> Finding {
     let written = text.get(given.span.clone()).unwrap_or_default();
     // With no value, or an optional one, a space would change how the next word is read.
     let is_safe = given.text().len() > 1 && given.name != "no-kill" && written.starts_with('-');
-    match written.find('=').filter(|_| is_safe).map(|at| given.span.start + at) {
-        Some(at) => finding.replacing(at..at + 1, " "),
-        None => finding,
+    if is_safe && let Some(offset) = written.find('=') {
+        let at = given.span.start + offset;
+        finding.replacing(at..at + 1, " ")
+    } else {
+        finding
     }
 }
 
+/// Reports a shell variable or `~` in a directive, where nothing expands it.
 fn unexpanded(given: &Given, severity: Severity) -> Finding {
     let message = format!("no shell reads a directive, so {} stays as it is", shown(given.text()));
     let fix = match given.name {
@@ -157,21 +167,21 @@ fn unexpanded(given: &Given, severity: Severity) -> Finding {
     Finding::new(severity, "shell-variable", message, fix)
 }
 
+/// Reports an option that a later repeat, `winner`, replaces.
 fn overridden(given: &Given, winner: &Given, release: Release) -> Option<Finding> {
     let name = given.name;
     let adds_up = name == "verbose" || (name == "mail-type" && release < Release(25, 5));
     if adds_up || winner.form == Form::Foreign {
         return None;
     }
-    Some(match given.value == winner.value {
-        true => Finding::note("repeated-option", format!("--{name} is given again"), "remove one"),
-        false => Finding::warning(
-            "repeated-option",
-            format!("a later --{name} replaces this with {}", shown(winner.text())),
-            match name {
-                "mail-type" | "gres" | "export" => "join the values with a comma",
-                _ => "remove one, or turn it off with ##SBATCH",
-            },
-        ),
-    })
+    if given.value == winner.value {
+        let message = format!("--{name} is given again");
+        return Some(Finding::note("repeated-option", message, "remove one"));
+    }
+    let message = format!("a later --{name} replaces this with {}", shown(winner.text()));
+    let fix = match name {
+        "mail-type" | "gres" | "export" => "join the values with a comma",
+        _ => "remove one, or turn it off with ##SBATCH",
+    };
+    Some(Finding::warning("repeated-option", message, fix))
 }

@@ -1,4 +1,4 @@
-//! Slurm batch scripts: what sbatch would refuse or skip in one, and what its author did not mean.
+//! Checks Slurm batch scripts for what sbatch would refuse or skip, and for likely mistakes.
 //!
 //! Damage from pasting is named first and then repaired in a copy. All other rules read that copy,
 //! so that one lost `#` does not come back as ten findings.
@@ -41,23 +41,25 @@ pub use release::Release;
 use request::SbatchRequest;
 use shell::{Command, Shell};
 
-/// slurmctld takes no larger script, unless its `max_script_size` is raised.
+/// The size of the largest script that slurmctld takes, unless its `max_script_size` is raised.
 pub const MAX_BYTES: u64 = 4 << 20;
 const MOST_FINDINGS: usize = 100;
-/// One repair can uncover another, as a restored `#SBATCH` does its dashes.
+/// The limit on rounds of repair. One repair can uncover another: a restored `#SBATCH` line may
+/// turn out to have typographic dashes.
 const MOST_ROUNDS: usize = 8;
 
 /// What is known of the place where a script will run.
 #[derive(Clone, Copy)]
 pub struct ScriptContext<'a> {
-    /// Without one, only what all releases refuse is an error.
+    /// The Slurm release. If it is unknown, only what all releases refuse is an error.
     pub release: Option<Release>,
     pub site: Option<&'a SiteProfile>,
-    /// Is given paths as the script writes them.
+    /// Tells whether a folder exists. It is given paths as the script writes them.
     pub is_folder: &'a dyn Fn(&str) -> bool,
 }
 
 impl ScriptContext<'_> {
+    /// Returns the releases to check against: the named one, or else all that labq knows.
     fn releases(&self) -> &[Release] {
         self.release.as_ref().map_or(&release::KNOWN, std::slice::from_ref)
     }
@@ -67,10 +69,12 @@ impl ScriptContext<'_> {
     }
 }
 
+/// The contents of a batch script.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Script {
     bytes: Vec<u8>,
-    /// The same, with a `?` for each byte that is not UTF-8, so that offsets hold for both.
+    /// The bytes as text, with a `?` for each byte that is not UTF-8, so that offsets hold for
+    /// both.
     text: String,
     was_utf16: bool,
 }
@@ -88,7 +92,7 @@ impl Script {
         Self { bytes, text, was_utf16 }
     }
 
-    /// What the spans of findings refer to.
+    /// Returns the text that the spans of findings refer to.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -97,128 +101,140 @@ impl Script {
         &self.bytes
     }
 
-    /// In the order of the script. Of very many, only the gravest.
-    pub fn check(&self, setting: ScriptContext<'_>) -> Vec<Finding> {
-        let mut findings = self.all_findings(setting, MOST_ROUNDS);
+    /// Returns the findings in the order of the script. Of very many, only the gravest are kept.
+    pub fn check(&self, context: ScriptContext<'_>) -> Vec<Finding> {
+        let mut findings = self.all_findings(context, MOST_ROUNDS);
         let start = |finding: &Finding| finding.span.as_ref().map(|span| span.start);
         findings.sort_by_key(|finding| (Reverse(finding.severity), start(finding)));
         let has_more = findings.len() > MOST_FINDINGS;
         findings.truncate(MOST_FINDINGS);
         findings.sort_by_key(start);
-        findings.extend(has_more.then(|| {
+        if has_more {
             let message = format!("only the gravest {MOST_FINDINGS} findings are shown");
-            Finding::note("more-findings", message, "")
-        }));
+            findings.push(Finding::note("more-findings", message, ""));
+        }
         findings
     }
 
-    /// With every safe change made, and the findings that those answered.
-    pub fn fixed(&self, setting: ScriptContext<'_>) -> (Self, Vec<Finding>) {
-        let (mut script, mut answered) = (self.clone(), Vec::new());
+    /// Returns the script with every safe edit made, and the findings that those edits resolved.
+    pub fn fixed(&self, context: ScriptContext<'_>) -> (Self, Vec<Finding>) {
+        let mut script = self.clone();
+        let mut resolved = Vec::new();
         for _ in 0..MOST_ROUNDS {
-            let mut findings = script.all_findings(setting, MOST_ROUNDS);
+            let mut findings = script.all_findings(context, MOST_ROUNDS);
             findings.retain(|finding| !finding.edits.is_empty());
             if findings.is_empty() {
                 break;
             }
-            script = script.with(&Edits::of(&findings));
-            answered.extend(findings);
+            script = script.with_edits(&Edits::of(&findings));
+            resolved.extend(findings);
         }
-        (script, answered)
+        (script, resolved)
     }
 
-    fn with(&self, edits: &Edits) -> Self {
+    fn with_edits(&self, edits: &Edits) -> Self {
         Self::new(edits.apply(&self.bytes))
     }
 
-    fn all_findings(&self, setting: ScriptContext<'_>, rounds: usize) -> Vec<Finding> {
-        if let Some(finding) = encoding::of_no_script(&self.text) {
+    /// Returns every finding that is not suppressed, after up to `rounds` rounds of repair.
+    fn all_findings(&self, context: ScriptContext<'_>, rounds: usize) -> Vec<Finding> {
+        if let Some(finding) = encoding::not_a_script(&self.text) {
             return vec![finding];
         }
-        let silence = suppress::read(&self.text);
-        let mut findings = encoding::find(self, setting.newest());
-        findings.retain(|finding| !silence.covers(finding));
+        let suppressions = suppress::read(&self.text);
+        let mut findings = encoding::find(self, context.newest());
+        findings.retain(|finding| !suppressions.covers(finding));
         let repairs = Edits::of(&findings);
         if repairs.is_empty() || rounds == 0 {
-            let others = Reading::of(&self.text, setting).findings();
-            findings.extend(others.into_iter().filter(|finding| !silence.covers(finding)));
-            findings.extend(silence.findings);
+            let others = ParsedScript::of(&self.text, context).findings();
+            findings.extend(others.into_iter().filter(|finding| !suppressions.covers(finding)));
+            findings.extend(suppressions.findings);
             return findings;
         }
         // Damage that cannot be repaired is found again in the copy.
         findings.retain(|finding| !finding.edits.is_empty());
-        let later = self.with(&repairs).all_findings(setting, rounds - 1);
-        findings.extend(later.into_iter().map(|finding| repairs.placed_before(finding)));
+        let later = self.with_edits(&repairs).all_findings(context, rounds - 1);
+        findings.extend(later.into_iter().map(|finding| repairs.map_to_original(finding)));
         findings
     }
 }
 
-/// A script, taken apart for the rules.
-struct Reading<'a> {
+/// A script that has been parsed for the rules.
+struct ParsedScript<'a> {
     text: &'a str,
-    setting: ScriptContext<'a>,
+    context: ScriptContext<'a>,
     directives: directives::Directives,
-    /// Never empty.
+    /// The request of each component of the job. There is always at least one.
     requests: Vec<SbatchRequest>,
     shell: Shell,
-    /// The comments that show how to submit it.
+    /// The comments that show how to submit the script.
     usage: String,
 }
 
-impl<'a> Reading<'a> {
-    fn of(text: &'a str, setting: ScriptContext<'a>) -> Self {
+impl<'a> ParsedScript<'a> {
+    fn of(text: &'a str, context: ScriptContext<'a>) -> Self {
         let directives = directives::read(text);
-        let requests = header::read(text, &directives, setting.newest()).requests;
+        let requests = header::read(text, &directives, context.newest()).requests;
         let mut shell = shell::read(text);
         if !is_for_a_shell(text) {
             shell.commands.clear();
         }
         let comments = shell.comments.iter().map(|comment| &text[comment.clone()]);
         let usage = comments.filter(|comment| comment.contains("sbatch ")).collect::<Vec<_>>();
-        Self { text, setting, directives, requests, usage: usage.join(" "), shell }
+        Self { text, context, directives, requests, usage: usage.join(" "), shell }
     }
 
     fn findings(&self) -> Vec<Finding> {
-        let mut findings = release::across(self.setting.releases(), |release| {
+        let mut findings = release::across(self.context.releases(), |release| {
             header::read(self.text, &self.directives, release).findings
         });
         findings.extend(skipped::find(self));
-        // The advice of later rules would rest on a request that sbatch never gets to see.
+        // In a header that sbatch refuses, an option that seems to be missing may only be
+        // misspelled, so no advice is based on its absence.
         let is_refused = findings.iter().any(codes::is_refusal);
-        findings.extend(suspicious::find(self, is_refused));
+        findings.extend(suspicious::bad_values(self));
+        if !is_refused {
+            findings.extend(suspicious::missing_options(self));
+        }
+        findings.extend(suspicious::placeholders(self));
         findings.extend(logs::find(self));
         findings.extend(body::find(self));
         findings.extend(status::hidden_failure(self));
-        findings.extend(self.setting.site.into_iter().flat_map(|site| site::find(self, site)));
+        if let Some(profile) = self.context.site {
+            findings.extend(site::find(self, profile));
+        }
         findings
     }
 
-    /// That of the first component, where the script itself runs.
+    /// Returns the request of the first component, where the script itself runs.
     fn request(&self) -> &SbatchRequest {
         static NONE: SbatchRequest = SbatchRequest { given: Vec::new() };
         self.requests.first().unwrap_or(&NONE)
     }
 
+    /// Returns the commands that may do the job's real work.
     fn work(&self) -> impl DoubleEndedIterator<Item = &Command> {
         self.shell.commands.iter().filter(|command| command.is_work)
     }
 
+    /// Returns the commands that run `program`.
     fn calls(&self, program: &'static str) -> impl Iterator<Item = &Command> {
         self.shell.commands.iter().filter(move |command| command.program() == program)
     }
 
-    /// Whether a command has the text, and not just a comment.
+    /// Returns whether a command contains `text`. Comments do not count.
     fn mentions(&self, text: &str) -> bool {
         self.shell.commands.iter().any(|command| self.text[command.span.clone()].contains(text))
     }
 
-    /// Whether a comment shows one of these options on sbatch's command line.
+    /// Returns whether a comment shows one of these options on sbatch's command line.
     fn is_left_to_caller(&self, options: &[&str]) -> bool {
         let is_one = |word: &str| options.iter().any(|option| word.starts_with(option));
         self.usage.split([' ', '[']).any(is_one)
     }
 }
 
+/// Returns what follows `#!` on the first line, or an empty string.
 fn shebang(text: &str) -> &str {
     text.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default().trim()
 }
@@ -227,7 +243,7 @@ fn is_for_a_shell(text: &str) -> bool {
     shebang(text).is_empty() || pattern!(r"\b(ba|da|k|z)?sh\b").is_match(shebang(text))
 }
 
-/// A piece of the script, fit for a message.
+/// Quotes and shortens a part of the script for a message.
 fn shown(text: &str) -> String {
     let end = text.char_indices().nth(60).map_or(text.len(), |(at, _)| at);
     match &text[..end] {

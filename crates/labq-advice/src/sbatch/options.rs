@@ -4,14 +4,16 @@ use std::sync::LazyLock;
 
 use super::release::{KNOWN, NEWEST, Release};
 
+/// Whether an option takes a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Takes {
     Nothing,
     Value,
-    /// Only one that is joined to it.
+    /// The value is optional, and must be joined to the option.
     MaybeValue,
 }
 
+/// One option of sbatch, with the first and the last release that have it.
 #[derive(Debug)]
 pub struct Spec {
     pub name: &'static str,
@@ -22,8 +24,8 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// The name that all its spellings share.
-    pub fn meaning(&self) -> &'static str {
+    /// Returns the name that all spellings of the option share.
+    pub fn canonical_name(&self) -> &'static str {
         match self.name {
             "cluster" => "clusters",
             "tasks-per-node" => "ntasks-per-node",
@@ -53,11 +55,12 @@ pub static ALL: LazyLock<Vec<Spec>> = LazyLock::new(|| {
     lines.filter(|line| !line.starts_with('#')).filter_map(spec).collect()
 });
 
+/// Returns the options that `release` has.
 pub fn of(release: Release) -> impl Iterator<Item = &'static Spec> + Clone {
     ALL.iter().filter(move |spec| (spec.first..=spec.last).contains(&release))
 }
 
-/// The option of that name, or else all that start so.
+/// Returns the option named `typed`, or else all options whose names start with it.
 pub fn matching(typed: &str, release: Release) -> Vec<&'static Spec> {
     let longer: Vec<_> = of(release).filter(|spec| spec.name.starts_with(typed)).collect();
     longer.iter().find(|spec| spec.name == typed).map_or(longer.clone(), |&exact| vec![exact])

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use regex::Regex;
 
+/// Returns a `&'static Pattern` for a literal regular expression.
 macro_rules! pattern {
     ($source:literal) => {{
         static PATTERN: $crate::sbatch::pattern::Pattern =
@@ -12,6 +13,7 @@ macro_rules! pattern {
     }};
 }
 
+/// A regular expression that is compiled on first use.
 pub struct Pattern {
     source: &'static str,
     compiled: OnceLock<Option<Regex>>,
@@ -32,7 +34,7 @@ impl Pattern {
         self.regex().is_some_and(|regex| regex.is_match(text))
     }
 
-    /// Of the first match. A group that took no part is empty.
+    /// Returns the capture groups of the first match. A group that took no part is empty.
     pub fn groups<'a, const N: usize>(&self, text: &'a str) -> Option<[&'a str; N]> {
         let found = self.regex()?.captures(text)?;
         Some(std::array::from_fn(|at| found.get(at + 1).map_or("", |group| group.as_str())))

@@ -1,17 +1,22 @@
-//! `#PBS` and `#BSUB` lines, which sbatch reads too, unless it is given `--ignore-pbs`.
+//! Parses `#PBS` and `#BSUB` lines, which sbatch reads too, unless it is given `--ignore-pbs`.
 
 use super::directives::{self, Word};
 use super::getopt::{Form, Given};
 use super::shown;
 use crate::finding::Finding;
 
-/// Unlike its own directives, sbatch looks for these until it has passed this many other lines.
-const REACH: usize = 100;
+/// sbatch looks for these lines until it has passed this many that do not start with `#`. For its
+/// own directives, it stops at the first command.
+const MOST_OTHER_LINES: usize = 100;
 
+/// The directives of another scheduler.
 struct Dialect {
     mark: &'static str,
+    /// The option letters that take no value.
     flags: &'static str,
+    /// The option letters that take a value.
     with_value: &'static str,
+    /// The Slurm option that each letter stands for.
     meanings: &'static [(char, &'static str)],
 }
 
@@ -48,7 +53,7 @@ const PBS: Dialect = Dialect {
     ],
 };
 
-/// The options of Slurm that they stand for, as far as labq's rules need them.
+/// Returns the Slurm options that these lines stand for, as far as labq's rules need them.
 pub fn parse(text: &str, findings: &mut Vec<Finding>) -> Vec<Given> {
     let mut given = Vec::new();
     for dialect in [BSUB, PBS] {
@@ -56,13 +61,15 @@ pub fn parse(text: &str, findings: &mut Vec<Finding>) -> Vec<Given> {
         let is_present = !words.is_empty();
         let mut words = words.iter();
         while let Some(word) = words.next() {
-            if let Err(message) = dialect.option(word, &mut words, &mut given) {
+            if let Err(message) = dialect.parse_option(word, &mut words, &mut given) {
                 let fix = "remove the line, or add `#SBATCH --ignore-pbs`";
                 let message = format!("sbatch reads {} lines too, and {message}", dialect.mark);
                 findings
                     .push(Finding::error("foreign-directive", message, fix).at(word.span.clone()));
-                let values = words.clone().take_while(|word| !word.text.starts_with('-')).count();
-                words.by_ref().take(values).for_each(drop);
+                // The bad option's values would only repeat the finding.
+                while words.as_slice().first().is_some_and(|word| !word.text.starts_with('-')) {
+                    words.next();
+                }
             }
         }
         // sbatch takes only one of the two dialects.
@@ -75,10 +82,11 @@ pub fn parse(text: &str, findings: &mut Vec<Finding>) -> Vec<Given> {
 
 impl Dialect {
     fn words(&self, text: &str, findings: &mut Vec<Finding>) -> Vec<Word> {
-        let (mut words, mut others) = (Vec::new(), 0);
+        let mut words = Vec::new();
+        let mut other_lines = 0;
         for (start, line) in directives::lines(text) {
-            others += usize::from(!line.starts_with('#'));
-            if others > REACH {
+            other_lines += usize::from(!line.starts_with('#'));
+            if other_lines > MOST_OTHER_LINES {
                 break;
             }
             if let Some(rest) = line.strip_prefix(self.mark) {
@@ -88,7 +96,9 @@ impl Dialect {
         words
     }
 
-    fn option<'a>(
+    /// Parses the option in `word`, taking its value from `rest` if need be, and adds it to
+    /// `given`.
+    fn parse_option<'a>(
         &self,
         word: &Word,
         rest: &mut impl Iterator<Item = &'a Word>,
@@ -108,11 +118,12 @@ impl Dialect {
         }
         .ok_or_else(|| format!("-{letter} needs a value"))?;
         let mut add = |name, value: &str| {
-            let (value, span) = (Some(value.to_owned()), word.span.start..end);
+            let value = Some(value.to_owned());
+            let span = word.span.start..end;
             given.push(Given { name, value, span, form: Form::Foreign });
         };
         match self.meanings.iter().find(|&&(known, _)| known == letter) {
-            // LSF's least and most.
+            // LSF gives the least and the most tasks, and the most counts.
             Some((_, "ntasks")) => add("ntasks", value.rsplit(',').next().unwrap_or(value)),
             Some(&(_, name)) => add(name, value),
             None if letter == 'l' => {

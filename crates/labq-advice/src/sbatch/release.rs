@@ -9,7 +9,7 @@ use labq_core::UserError;
 use super::shown;
 use crate::finding::{Finding, Severity};
 
-/// Its year and month.
+/// A release of Slurm, as its year and month.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(pub(super) u8, pub(super) u8);
 
@@ -30,7 +30,8 @@ pub(super) const NEWEST: Release = Release(26, 5);
 impl FromStr for Release {
     type Err = UserError;
 
-    /// Also as `sbatch --version` prints it. A later one than labq knows counts as the newest.
+    /// Parses a release, alone or as `sbatch --version` prints it. A later one than labq knows
+    /// counts as the newest.
     fn from_str(text: &str) -> Result<Self, UserError> {
         let mut numbers = text.split_whitespace().last().unwrap_or_default().split('.');
         let mut next = || numbers.next()?.parse().ok();
@@ -52,34 +53,38 @@ impl fmt::Display for Release {
     }
 }
 
-/// What a rule finds in any of the releases. Where only some of them object, that is a warning.
+/// Returns what `rule` finds in any of the releases. A finding that applies to only some of them is
+/// at most a warning.
 pub(super) fn across(releases: &[Release], rule: impl Fn(Release) -> Vec<Finding>) -> Vec<Finding> {
     // Two releases may refuse the same word for different reasons, so the place is the key.
     let mut places: BTreeMap<_, (Vec<Release>, Vec<Finding>)> = BTreeMap::new();
     for &release in releases {
         for finding in rule(release) {
             let place = (finding.span.as_ref().map(|span| span.start), finding.severity);
-            let (objecting, findings) = places.entry(place).or_default();
-            if objecting.last() != Some(&release) {
-                objecting.push(release);
+            let (affected, findings) = places.entry(place).or_default();
+            if affected.last() != Some(&release) {
+                affected.push(release);
                 findings.clear();
             }
             findings.push(finding);
         }
     }
     let mut all = Vec::new();
-    for (objecting, mut findings) in places.into_values() {
-        for finding in findings.iter_mut().filter(|_| objecting.len() < releases.len()) {
-            finding.severity = finding.severity.min(Severity::Warning);
-            finding.message = format!("in Slurm {}, {}", named(&objecting), finding.message);
-            finding.fix += "; or name your release with --slurm";
+    for (affected, mut findings) in places.into_values() {
+        if affected.len() < releases.len() {
+            for finding in &mut findings {
+                finding.severity = finding.severity.min(Severity::Warning);
+                finding.message = format!("in Slurm {}, {}", describe(&affected), finding.message);
+                finding.fix += "; or name your release with --slurm";
+            }
         }
         all.extend(findings);
     }
     all
 }
 
-fn named(releases: &[Release]) -> String {
+/// Names the releases for a message, as a range where possible.
+fn describe(releases: &[Release]) -> String {
     let is_unbroken = KNOWN.windows(releases.len().max(1)).any(|run| run == releases);
     match releases {
         [first, .., NEWEST] if is_unbroken => format!("{first} and later"),

@@ -5,9 +5,10 @@ use labq_core::units::{Seconds, Size};
 use super::getopt::Given;
 use super::values;
 
+/// The options of one job, or of one component of a heterogeneous job.
 #[derive(Debug, Clone, Default)]
 pub struct SbatchRequest {
-    /// In the order in which sbatch applies them.
+    /// The options, in the order in which sbatch applies them.
     pub given: Vec<Given>,
 }
 
@@ -24,7 +25,7 @@ pub const GPU_OPTIONS: [&str; 5] =
 pub const MEMORY_OPTIONS: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 
 impl SbatchRequest {
-    /// Of repeats, the last wins.
+    /// Returns the option of this name. Of repeats, the last wins.
     pub fn get(&self, name: &str) -> Option<&Given> {
         self.given.iter().rfind(|given| given.name == name)
     }
@@ -37,6 +38,7 @@ impl SbatchRequest {
         self.get(name).map(Given::text)
     }
 
+    /// Returns the option's value, if that is a number above 0.
     pub fn number(&self, name: &str) -> Option<u64> {
         values::number(self.value(name)?).filter(|&number| number > 0)
     }
@@ -45,7 +47,8 @@ impl SbatchRequest {
         values::time(self.value("time")?)
     }
 
-    /// The least and the most, if it says. sbatch takes no more nodes than there are tasks.
+    /// Returns the least and the most nodes, if `--nodes` is given. sbatch takes no more nodes than
+    /// there are tasks.
     pub fn nodes(&self) -> Option<(u64, u64)> {
         let (least, most) = values::nodes(self.value("nodes")?).filter(|&(least, _)| least > 0)?;
         let tasks = self.number("ntasks").unwrap_or(u64::MAX);
@@ -56,7 +59,7 @@ impl SbatchRequest {
         self.nodes().map_or(1, |(least, _)| least)
     }
 
-    /// Whether sbatch 22.05 works out a number of tasks. These are its rules as observed.
+    /// Returns whether sbatch 22.05 works out a number of tasks. These are its rules as observed.
     pub fn counts_tasks(&self) -> bool {
         let is_range = self.nodes().is_some_and(|(least, most)| least < most);
         let has_layout = self.value("extra-node-info").is_some_and(|layout| layout.contains(':'))
@@ -77,6 +80,7 @@ impl SbatchRequest {
         self.number("ntasks-per-node").unwrap_or(self.tasks().div_ceil(self.node_count()))
     }
 
+    /// Returns the GPUs that the option of this name asks for.
     pub fn gpus_in(&self, name: &str) -> Option<GpuRequest<'_>> {
         let given = self.get(name)?;
         let items = given.text().split(',');
@@ -88,7 +92,7 @@ impl SbatchRequest {
         (count > 0).then_some(GpuRequest { given, model, count })
     }
 
-    /// On each node, if its tasks are spread evenly.
+    /// Returns the GPUs on each node, assuming that the tasks are spread evenly.
     pub fn gpus(&self) -> Option<GpuRequest<'_>> {
         let gpus = GPU_OPTIONS.iter().find_map(|name| self.gpus_in(name))?;
         let count = match gpus.given.name {
@@ -102,7 +106,7 @@ impl SbatchRequest {
         Some(GpuRequest { count, ..gpus })
     }
 
-    /// On each node.
+    /// Returns the cores on each node.
     pub fn cpus(&self) -> u64 {
         let cpus = match self.number("cpus-per-gpu").zip(self.gpus()) {
             Some((each, gpus)) => each.saturating_mul(gpus.count),
@@ -111,7 +115,7 @@ impl SbatchRequest {
         cpus.max(self.number("mincpus").unwrap_or(1))
     }
 
-    /// On each node. Zero is all there is.
+    /// Returns the memory option, and the memory on each node. Zero means all that the node has.
     pub fn memory(&self) -> Option<(&Given, Size)> {
         let given = MEMORY_OPTIONS.iter().find_map(|name| self.get(name))?;
         let shares = match given.name {

@@ -1,4 +1,4 @@
-//! A script's commands and comments, as far as advice needs them.
+//! Splits a script into commands and comments, as far as the rules need them.
 //!
 //! This never fails and never recurses: the scripts that need checking are often not valid shell,
 //! and a full parser would have nothing to say about them.
@@ -8,8 +8,10 @@ use std::ops::Range;
 
 use super::directives::Word;
 
+/// The operator that ends a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Terminator {
+    /// A line end, a `;` or a parenthesis.
     Plain,
     And,
     Or,
@@ -17,30 +19,33 @@ pub enum Terminator {
     Background,
 }
 
+/// One simple command of a script.
 #[derive(Debug, Clone)]
 pub struct Command {
-    /// Never empty. Variables and substitutions stand in them as written.
+    /// The words, of which there is at least one. Variables and substitutions stay as written.
     pub words: Vec<Word>,
     pub span: Range<usize>,
-    pub ending: Terminator,
-    /// Within a branch, a loop, a group or a function.
+    pub terminator: Terminator,
+    /// Whether the command is within a branch, a loop, a group or a function.
     pub is_nested: bool,
     pub is_in_function: bool,
-    /// An `if` or a `while` looks at how it went.
+    /// Whether an `if` or a `while` tests the command's exit status.
     pub is_tested: bool,
-    /// It may be what the job is for.
+    /// Whether the command may do the job's real work.
     pub is_work: bool,
 }
 
+/// The commands and comments of a script.
 #[derive(Debug, Default)]
 pub struct Shell {
     pub commands: Vec<Command>,
-    /// From the `#` to the end of the line. Not those in strings and here-documents.
+    /// The span of each comment, from the `#` to the end of the line. Text in strings and
+    /// here-documents does not count.
     pub comments: Vec<Range<usize>>,
 }
 
-/// Commands that do none of a job's work.
-const CHORES: &str = ": . [ [[ alias break case cat cd chmod continue cp date deactivate declare \
+/// The programs that do none of a job's real work.
+const HOUSEKEEPING: &str = ": . [ [[ alias break case cat cd chmod continue cp date deactivate declare \
     df du echo env eval exit export false for free function grep head hostname id kill ln local ls \
     lscpu mkdir ml module mv nproc nvcc nvidia-smi popd printenv printf pushd pwd read readonly \
     return rm rmdir rsync sacct scontrol seff set setenv shift shopt sleep source sstat sync tail \
@@ -59,13 +64,13 @@ impl Command {
         self.words.iter().map(|word| word.text.as_str())
     }
 
-    /// The names and values that stand before its program, or after `export`.
+    /// Returns the names and values that are assigned before the program, or after `export`.
     pub fn assignments(&self) -> impl Iterator<Item = (&str, &str)> {
         let is_export = self.texts().next() == Some("export");
         self.texts().skip(is_export.into()).map_while(assignment)
     }
 
-    /// Its program and that one's arguments.
+    /// Returns the program and its arguments, without assignments and prefixes such as `time`.
     pub fn call(&self) -> &[Word] {
         let is_prefix = |text: &str| {
             assignment(text).is_some() || ["time", "nohup", "exec", "command"].contains(&text)
@@ -73,7 +78,7 @@ impl Command {
         &self.words[self.texts().take_while(|text| is_prefix(text)).count()..]
     }
 
-    /// Without its folder.
+    /// Returns the program's name without its folder.
     pub fn program(&self) -> &str {
         self.call().first().and_then(|word| word.text.rsplit('/').next()).unwrap_or_default()
     }
@@ -82,6 +87,7 @@ impl Command {
         self.call().iter().skip(1).map(|word| word.text.as_str())
     }
 
+    /// Returns the first argument, or an empty string.
     pub fn argument(&self) -> &str {
         self.arguments().next().unwrap_or_default()
     }
@@ -90,15 +96,16 @@ impl Command {
         ["conda", "mamba", "micromamba"].contains(&self.program())
     }
 
+    /// Returns whether the command installs packages with pip or conda.
     pub fn installs(&self) -> bool {
         let has = |word| self.arguments().take(4).any(|argument| argument == word);
         let is_pip = self.program().starts_with("pip") || has("pip");
         (is_pip && has("install")) || (self.is_conda() && (has("install") || has("create")))
     }
 
-    fn is_chore(&self) -> bool {
+    fn is_housekeeping(&self) -> bool {
         let program = self.program();
-        CHORES.split(' ').any(|chore| chore == program)
+        HOUSEKEEPING.split(' ').any(|known| known == program)
             || !program.starts_with(|first: char| first.is_alphabetic() || "$_".contains(first))
             || (self.is_conda() && self.argument() != "run")
             || (program.starts_with("pip") && program.len() <= 4)
@@ -121,17 +128,17 @@ pub fn read(text: &str) -> Shell {
     }
     reader.end_command(Terminator::Plain);
     for command in &mut reader.shell.commands {
-        let is_idle = reader.is_idle.get(command.program()) == Some(&true);
-        command.is_work = !command.is_in_function && !is_idle && !command.is_chore();
+        let does_no_work = reader.does_no_work.get(command.program()) == Some(&true);
+        command.is_work = !command.is_in_function && !does_no_work && !command.is_housekeeping();
     }
     reader.shell
 }
 
-/// What a word is in the middle of.
+/// A kind of quote or bracket that is open within a word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Within {
     Single,
-    /// `$'…'`, where a backslash escapes.
+    /// The quote `$'…'`, in which a backslash escapes.
     Ansi,
     Double,
     Backticks,
@@ -140,10 +147,12 @@ enum Within {
     Arithmetic,
 }
 
+/// The state of the parser, which reads one character at a time.
 #[derive(Default)]
 struct Reader<'a> {
     text: &'a str,
     at: usize,
+    /// The quotes and brackets that are open, the innermost last.
     within: Vec<Within>,
     word: Option<Word>,
     words: Vec<Word>,
@@ -151,13 +160,13 @@ struct Reader<'a> {
     blocks: Vec<bool>,
     subshells: usize,
     function_follows: bool,
-    /// The function that is being defined, or was last.
+    /// The name of the function that is being defined, or was defined last.
     function: String,
-    /// For each function, whether it only does chores.
-    is_idle: HashMap<String, bool>,
+    /// For each function, whether it does none of the job's real work.
+    does_no_work: HashMap<String, bool>,
     is_tested: bool,
     /// The delimiters of here-documents that start on the next line.
-    documents: Vec<&'a str>,
+    heredocs: Vec<&'a str>,
     shell: Shell,
 }
 
@@ -170,29 +179,46 @@ impl<'a> Reader<'a> {
         self.rest().split('\n').next().unwrap_or_default()
     }
 
-    /// Adds the next bytes to the word as written, and to its text if they are `kept`.
-    fn take(&mut self, length: usize, kept: bool) {
+    /// Adds the next `length` bytes to the current word's span and text.
+    fn take(&mut self, length: usize) {
         let taken = &self.rest()[..length];
+        self.extend_span(length).text.push_str(taken);
+    }
+
+    /// Adds the next `length` bytes to the current word's span but not its text, and returns the
+    /// word. Starts a word if there is none.
+    fn extend_span(&mut self, length: usize) -> &mut Word {
         let word = self.word.get_or_insert(Word { text: String::new(), span: self.at..self.at });
         self.at += length;
         word.span.end = self.at;
-        word.text.extend(kept.then_some(taken));
+        word
     }
 
     fn open(&mut self, within: Within, length: usize) {
         let is_quote = matches!(within, Within::Single | Within::Double);
-        self.take(length, !is_quote || !self.within.is_empty());
+        // The outermost quotes are not part of a word's text.
+        if is_quote && self.within.is_empty() {
+            self.extend_span(length);
+        } else {
+            self.take(length);
+        }
         self.within.push(within);
     }
 
     fn close(&mut self) {
         let is_quote = matches!(self.within.pop(), Some(Within::Single | Within::Double));
-        self.take(1, !is_quote || !self.within.is_empty());
+        if is_quote && self.within.is_empty() {
+            self.extend_span(1);
+        } else {
+            self.take(1);
+        }
     }
 
+    /// Consumes `character`, along with any token that it starts.
     fn step(&mut self, character: char) {
         use Within::*;
-        let (rest, within) = (self.rest(), self.within.last().copied());
+        let rest = self.rest();
+        let within = self.within.last().copied();
         let is_code = matches!(within, None | Some(Parentheses));
         let starts_word = match within {
             None => self.word.is_none(),
@@ -204,10 +230,10 @@ impl<'a> Reader<'a> {
             | ('`', Some(Backticks))
             | ('}', Some(Braces))
             | (')', Some(Parentheses | Arithmetic)) => self.close(),
-            (_, Some(Single)) => self.take(character.len_utf8(), true),
+            (_, Some(Single)) => self.take(character.len_utf8()),
             ('\\', _) if rest.starts_with("\\\n") => self.at += 2,
-            ('\\', _) => self.take(rest.chars().take(2).map(char::len_utf8).sum(), true),
-            (_, Some(Ansi | Backticks)) => self.take(character.len_utf8(), true),
+            ('\\', _) => self.take(rest.chars().take(2).map(char::len_utf8).sum()),
+            (_, Some(Ansi | Backticks)) => self.take(character.len_utf8()),
             ('$', _) if rest.starts_with("$((") => self.open(Arithmetic, 2),
             ('$', _) if rest.starts_with("$(") => self.open(Parentheses, 2),
             ('$', _) if rest.starts_with("${") => self.open(Braces, 2),
@@ -216,30 +242,31 @@ impl<'a> Reader<'a> {
             ('"', _) => self.open(Double, 1),
             ('\'', _) if is_code => self.open(Single, 1),
             ('(', Some(Arithmetic)) => self.open(Arithmetic, 1),
-            _ if !is_code => self.take(character.len_utf8(), true),
+            _ if !is_code => self.take(character.len_utf8()),
             ('#', _) if starts_word => {
                 let end = self.at + self.line().len();
                 self.shell.comments.push(self.at..end);
                 self.at = end;
             }
-            ('<', _) if rest.starts_with("<<") => self.announce_document(),
+            ('<', _) if rest.starts_with("<<") => self.announce_heredoc(),
             ('(', _) if rest.starts_with("((") => self.open(Arithmetic, 1),
             ('(', _) if self.word.is_some() || !self.words.is_empty() || rest.starts_with("()") => {
                 self.open(Parentheses, 1)
             }
             ('\n', Some(_)) => {
-                self.take(1, true);
-                self.skip_documents();
+                self.take(1);
+                self.skip_heredocs();
             }
-            (_, Some(_)) => self.take(character.len_utf8(), true),
+            (_, Some(_)) => self.take(character.len_utf8()),
             (_, None) => self.between_words(character),
         }
     }
 
+    /// Consumes a character outside all quotes and brackets, where it may end a word or a command.
     fn between_words(&mut self, character: char) {
         let rest = self.rest();
         let redirects = rest.starts_with("&>") || self.text[..self.at].ends_with(['>', '<']);
-        let (ending, length) = match character {
+        let (terminator, length) = match character {
             ' ' | '\t' | '\r' => {
                 self.end_word();
                 self.at += 1;
@@ -250,18 +277,20 @@ impl<'a> Reader<'a> {
             '|' if rest.starts_with("||") => (Terminator::Or, 2),
             '|' => (Terminator::Pipe, if rest.starts_with("|&") { 2 } else { 1 }),
             ';' | '\n' | '(' | ')' => (Terminator::Plain, 1),
-            _ => return self.take(character.len_utf8(), true),
+            _ => return self.take(character.len_utf8()),
         };
-        self.end_command(ending);
+        self.end_command(terminator);
         self.at += length;
         match character {
-            '\n' => self.skip_documents(),
+            '\n' => self.skip_heredocs(),
             '(' => {
                 self.open_block();
                 self.subshells += 1;
             }
-            // With no `(` of its own it ends a pattern of `case`, which is no command.
-            ')' if self.subshells == 0 => drop(self.shell.commands.pop()),
+            // A `)` without a `(` ends a pattern of `case`, which is not a command.
+            ')' if self.subshells == 0 => {
+                self.shell.commands.pop();
+            }
             ')' => {
                 self.blocks.pop();
                 self.subshells -= 1;
@@ -270,14 +299,17 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn announce_document(&mut self) {
+    /// Consumes `<<`, and notes the delimiter of the here-document that it announces.
+    fn announce_heredoc(&mut self) {
         let opening = pattern!(r#"^<<-?[ \t]*["'\\]?([-\w.!]+)"#).groups(self.rest());
-        self.documents.extend(opening.map(|[delimiter]| delimiter));
-        self.take(self.rest().bytes().take_while(|&byte| byte == b'<').count(), true);
+        if let Some([delimiter]) = opening {
+            self.heredocs.push(delimiter);
+        }
+        self.take(self.rest().bytes().take_while(|&byte| byte == b'<').count());
     }
 
-    fn skip_documents(&mut self) {
-        for delimiter in std::mem::take(&mut self.documents) {
+    fn skip_heredocs(&mut self) {
+        for delimiter in std::mem::take(&mut self.heredocs) {
             while !self.rest().is_empty() {
                 let line = self.line();
                 self.at = (self.at + line.len() + 1).min(self.text.len());
@@ -296,7 +328,7 @@ impl<'a> Reader<'a> {
     fn end_word(&mut self) {
         let Some(word) = self.word.take() else { return };
         let written = &self.text[word.span.clone()];
-        // As in `function name () {`.
+        // The parentheses in `function name () {` are not a word.
         if self.function_follows && written == "()" {
             return;
         }
@@ -304,12 +336,18 @@ impl<'a> Reader<'a> {
         if self.words.len() < 2
             && (written.ends_with("()") && !written.contains('=') || follows_function)
         {
-            let name = self.words.pop().filter(|_| !follows_function).unwrap_or(word).text;
+            // The name comes first in `name ()`, but is this word in `name()` and `function name`.
+            let name = match self.words.pop() {
+                Some(previous) if !follows_function => previous.text,
+                _ => word.text,
+            };
             self.function = name.trim_end_matches("()").to_owned();
             self.function_follows = true;
             return;
         }
-        match if self.words.is_empty() { written } else { "" } {
+        // Only the first word of a command can be a keyword.
+        let keyword = if self.words.is_empty() { written } else { "" };
+        match keyword {
             "if" | "while" | "until" => {
                 self.open_block();
                 self.is_tested = true;
@@ -317,7 +355,9 @@ impl<'a> Reader<'a> {
             "elif" => self.is_tested = true,
             "then" | "do" | "else" => self.is_tested = false,
             "{" => self.open_block(),
-            "fi" | "done" | "esac" | "}" => drop(self.blocks.pop()),
+            "fi" | "done" | "esac" | "}" => {
+                self.blocks.pop();
+            }
             "!" => {}
             "for" | "case" => {
                 self.open_block();
@@ -327,28 +367,31 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn end_command(&mut self, ending: Terminator) {
+    fn end_command(&mut self, terminator: Terminator) {
         self.end_word();
         let words = std::mem::take(&mut self.words);
         let Some((first, last)) = words.first().zip(words.last()) else {
-            // As in `done &`, where the ending belongs to a whole block.
-            let block = self.shell.commands.last_mut().filter(|_| ending != Terminator::Plain);
-            block.into_iter().for_each(|last| last.ending = ending);
+            // The terminator belongs to a whole block, as in `done &`.
+            if terminator != Terminator::Plain
+                && let Some(last) = self.shell.commands.last_mut()
+            {
+                last.terminator = terminator;
+            }
             return;
         };
         let command = Command {
             span: first.span.start..last.span.end,
             words,
-            ending,
+            terminator,
             is_nested: !self.blocks.is_empty(),
             is_in_function: self.blocks.last() == Some(&true),
             is_tested: self.is_tested,
             is_work: false,
         };
         if command.is_in_function {
-            let is_idle =
-                command.is_chore() && !["exit", "return", "eval"].contains(&command.program());
-            *self.is_idle.entry(self.function.clone()).or_insert(true) &= is_idle;
+            let does_no_work =
+                command.is_housekeeping() && !["exit", "return", "eval"].contains(&command.program());
+            *self.does_no_work.entry(self.function.clone()).or_insert(true) &= does_no_work;
         }
         self.shell.commands.push(command);
     }

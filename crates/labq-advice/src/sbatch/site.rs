@@ -1,4 +1,4 @@
-//! A request against the rules of one site.
+//! Checks a request against the rules of one site.
 
 use labq_core::config::SiteProfile;
 use labq_core::slurm::GpuKind;
@@ -9,13 +9,13 @@ use labq_core::units::Size;
 use super::getopt::Given;
 use super::request::{GpuRequest, SbatchRequest};
 use super::shell::Command;
-use super::{Reading, shown, values};
+use super::{ParsedScript, shown, values};
 use crate::finding::Finding;
 use crate::sites;
 
-pub fn find(reading: &Reading<'_>, profile: &SiteProfile) -> Vec<Finding> {
+pub fn find(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for request in &reading.requests {
+    for request in &parsed.requests {
         let site = SiteCheck { profile, name: &profile.name, request };
         let rules = [
             SiteCheck::time,
@@ -28,36 +28,39 @@ pub fn find(reading: &Reading<'_>, profile: &SiteProfile) -> Vec<Finding> {
         ];
         findings.extend(rules.iter().filter_map(|rule| rule(&site)));
     }
-    findings.extend(modules(reading, profile));
-    findings.extend(internet(reading, profile));
+    findings.extend(modules(parsed, profile));
+    findings.extend(internet(parsed, profile));
     findings
 }
 
-/// Whether GPUs come with their cores. With no site named, a partition's name can tell.
-pub fn gives_cpus(reading: &Reading<'_>) -> bool {
+/// Returns whether the site gives cores along with GPUs. If no site is named, the partition's name
+/// may identify it.
+pub fn gives_cpus(parsed: &ParsedScript<'_>) -> bool {
     let gives = |profile: &SiteProfile| profile.customs.gives_cpus;
-    let guessed = || sites::of_partition(reading.request().value("partition")?).filter(gives);
+    let guessed = || sites::of_partition(parsed.request().value("partition")?).filter(gives);
     let is_whole =
-        |profile| reading.request().gpus().is_some_and(|gpus| is_whole_node(profile, gpus));
-    match reading.setting.site {
+        |profile| parsed.request().gpus().is_some_and(|gpus| is_whole_node(profile, gpus));
+    match parsed.context.site {
         Some(profile) => gives(profile) || is_whole(profile),
         None => guessed().is_some(),
     }
 }
 
-/// Whether the job has every GPU of its nodes.
-pub fn gives_all_gpus(reading: &Reading<'_>) -> bool {
-    let (Some(profile), Some(gpus)) = (reading.setting.site, reading.request().gpus()) else {
+/// Returns whether the job has every GPU of its nodes.
+pub fn gives_all_gpus(parsed: &ParsedScript<'_>) -> bool {
+    let (Some(profile), Some(gpus)) = (parsed.context.site, parsed.request().gpus()) else {
         return false;
     };
     is_whole_node(profile, gpus)
         || kind_of(profile, gpus).and_then(|kind| kind.per_node) == gpus.count.try_into().ok()
 }
 
+/// Returns whether the site gives whole nodes to a job that asks for this many GPUs.
 fn is_whole_node(profile: &SiteProfile, gpus: GpuRequest<'_>) -> bool {
     profile.rules.whole_nodes.is_some_and(|from| from > 0 && gpus.count >= from.into())
 }
 
+/// Returns the site's kind of GPU that the request names, or else its only kind.
 fn kind_of<'a>(profile: &'a SiteProfile, gpus: GpuRequest<'_>) -> Option<&'a GpuKind> {
     match (gpus.model, &profile.rules.gpus[..]) {
         (Some(model), kinds) => kinds.iter().find(|kind| kind.model == model),
@@ -66,13 +69,15 @@ fn kind_of<'a>(profile: &'a SiteProfile, gpus: GpuRequest<'_>) -> Option<&'a Gpu
     }
 }
 
+/// The check of one request against one site. Each rule is a method.
 struct SiteCheck<'a> {
     profile: &'a SiteProfile,
     name: &'a str,
     request: &'a SbatchRequest,
 }
 
-fn about(given: &Given, finding: Finding) -> Option<Finding> {
+/// Points a finding at an option.
+fn at_option(given: &Given, finding: Finding) -> Option<Finding> {
     Some(finding.at(given.span.clone()))
 }
 
@@ -89,11 +94,11 @@ impl SiteCheck<'_> {
                 "write --time={}; labq can cut a longer run into pieces, with `resume`",
                 write_time(limit)
             );
-            return about(given, Finding::error("site-time", message, fix));
+            return at_option(given, Finding::error("site-time", message, fix));
         }
         let least = profile.rules.min_time.filter(|least| time.0 < least.0)?;
         let message = format!("{name} asks that jobs last {least} or more, except for tests");
-        about(given, Finding::warning("site-time", message, "put several short runs in one job"))
+        at_option(given, Finding::warning("site-time", message, "put several short runs in one job"))
     }
 
     fn jobs(&self) -> Option<Finding> {
@@ -103,7 +108,7 @@ impl SiteCheck<'_> {
         let message =
             format!("{} takes {most} of your jobs at a time, and this is {tasks}", self.name);
         let fix = "give each task several items; waiting tasks count too, so % does not help";
-        about(given, Finding::error("site-jobs", message, fix))
+        at_option(given, Finding::error("site-jobs", message, fix))
     }
 
     fn gpus(&self) -> Option<Finding> {
@@ -111,7 +116,7 @@ impl SiteCheck<'_> {
         let gpus = request.gpus()?;
         let models = || profile.rules.gpus.iter().map(|kind| kind.model.as_str());
         let per_node = kind_of(profile, gpus).and_then(|kind| kind.per_node).map(u64::from);
-        // --gpus alone lets Slurm spread the cards over several nodes.
+        // Without --nodes, Slurm may spread the GPUs over several nodes.
         let may_spread =
             !request.has("nodes") && ["gpus", "gpus-per-task"].contains(&gpus.given.name);
         let finding = match (gpus.model, per_node) {
@@ -128,7 +133,7 @@ impl SiteCheck<'_> {
                 let message = format!("{name} gives this job whole nodes, and wants all GPUs used");
                 Finding::error("site-gpus", message, format!("ask for {all} on each node"))
             }
-            // A slice of a card has its model within a longer name.
+            // The name of a slice of a GPU contains the name of its model.
             (Some(model), _)
                 if !models()
                     .chain(profile.customs.other_gpus.iter().map(String::as_str))
@@ -147,10 +152,10 @@ impl SiteCheck<'_> {
             ),
             _ => return None,
         };
-        about(gpus.given, finding)
+        at_option(gpus.given, finding)
     }
 
-    /// What goes with the GPUs that are asked for.
+    /// Returns the cores or memory that come with the requested GPUs, given the amount for each.
     fn share<T: Into<u64>>(&self, each: impl Fn(&GpuKind) -> Option<T>) -> Option<u64> {
         let gpus = self.request.gpus().filter(|&gpus| !is_whole_node(self.profile, gpus))?;
         Some(each(kind_of(self.profile, gpus)?)?.into().saturating_mul(gpus.count))
@@ -161,27 +166,30 @@ impl SiteCheck<'_> {
         let share = self.share(|kind| kind.cpus).filter(|&share| self.request.cpus() > share)?;
         let message =
             format!("on {} these GPUs come with {share} cores; more leave others idle", self.name);
-        about(given, Finding::warning("site-cpus", message, format!("ask for {share} on a node")))
+        at_option(given, Finding::warning("site-cpus", message, format!("ask for {share} on a node")))
     }
 
     fn memory(&self) -> Option<Finding> {
         let (given, asked) = self.request.memory()?;
         if self.profile.rules.options.mentions("mem") {
             let message = format!("{} ignores requests for memory", self.name);
-            return about(given, Finding::warning("site-memory", message, "remove it"));
+            return at_option(given, Finding::warning("site-memory", message, "remove it"));
         }
         // A profile's figure is a little under the true share.
         let share = Size(self.share(|kind| kind.memory.map(|size| size.0))?);
-        (asked.0 > share.0.saturating_add(share.0 / 14)).then_some(())?;
+        if asked.0 <= share.0.saturating_add(share.0 / 14) {
+            return None;
+        }
         let message =
             format!("on {} these GPUs come with {share}; more leaves others idle", self.name);
-        about(given, Finding::warning("site-memory", message, format!("ask for {share} on a node")))
+        at_option(given, Finding::warning("site-memory", message, format!("ask for {share} on a node")))
     }
 
     fn account(&self) -> Option<Finding> {
         let given = self.request.get("account")?;
-        let (account, customs) = (given.text().to_lowercase(), &self.profile.customs);
-        let (starts, end) = (&customs.account_starts, customs.gpu_account_end.as_deref());
+        let account = given.text().to_lowercase();
+        let starts = &self.profile.customs.account_starts;
+        let end = self.profile.customs.gpu_account_end.as_deref();
         let message =
             if !starts.is_empty() && !starts.iter().any(|start| account.starts_with(start)) {
                 format!("accounts on {} start with {}", self.name, starts.join(" or "))
@@ -191,27 +199,29 @@ impl SiteCheck<'_> {
                 })?;
                 format!("accounts for GPUs on {} end in {end}", self.name)
             };
-        about(given, Finding::warning("site-account", message, "`sshare -U` there lists yours"))
+        at_option(given, Finding::warning("site-account", message, "`sshare -U` there lists yours"))
     }
 
     fn partition(&self) -> Option<Finding> {
-        let given =
-            self.request.get("partition").filter(|_| self.profile.customs.picks_partition)?;
+        if !self.profile.customs.picks_partition {
+            return None;
+        }
+        let given = self.request.get("partition")?;
         let message =
             format!("{} picks the partition itself, from the time and resources", self.name);
-        about(given, Finding::warning("site-partition", message, "remove it"))
+        at_option(given, Finding::warning("site-partition", message, "remove it"))
     }
 }
 
-fn modules(reading: &Reading<'_>, profile: &SiteProfile) -> Option<Finding> {
-    let partition = reading.request().value("partition")?;
+/// Reports a base module that is built for other nodes than the job's GPU partition.
+fn modules(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Option<Finding> {
+    let partition = parsed.request().value("partition")?;
     let is_for_gpus = |kind: &GpuKind| kind.partition.as_deref() == Some(partition);
-    let base = profile
-        .customs
-        .gpu_module
-        .as_ref()
-        .filter(|_| profile.rules.gpus.iter().any(is_for_gpus))?;
-    let loads = reading.calls("module").filter(|command| command.argument() == "load");
+    if !profile.rules.gpus.iter().any(is_for_gpus) {
+        return None;
+    }
+    let base = profile.customs.gpu_module.as_ref()?;
+    let loads = parsed.calls("module").filter(|command| command.argument() == "load");
     let mut names = loads.flat_map(|command| &command.words);
     let other = names.find(|name| name.text.contains("/default-") && name.text != *base)?;
     let message =
@@ -219,8 +229,9 @@ fn modules(reading: &Reading<'_>, profile: &SiteProfile) -> Option<Finding> {
     Some(Finding::warning("site-modules", message, format!("load {base}")).at(other.span.clone()))
 }
 
-fn internet(reading: &Reading<'_>, profile: &SiteProfile) -> Option<Finding> {
-    if profile.rules.internet != Some(false) || reading.mentions("proxy") {
+/// Reports a command that needs the internet, at a site whose jobs cannot reach it.
+fn internet(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Option<Finding> {
+    if profile.rules.internet != Some(false) || parsed.mentions("proxy") {
         return None;
     }
     let downloads = |command: &&Command| {
@@ -232,6 +243,6 @@ fn internet(reading: &Reading<'_>, profile: &SiteProfile) -> Option<Finding> {
     };
     let message = format!("jobs on {} cannot reach the internet", profile.name);
     let finding = Finding::warning("site-internet", message, "do this on the login node");
-    let command = reading.shell.commands.iter().find(downloads)?;
-    Some(finding.at(command.first_line(reading.text)))
+    let command = parsed.shell.commands.iter().find(downloads)?;
+    Some(finding.at(command.first_line(parsed.text)))
 }

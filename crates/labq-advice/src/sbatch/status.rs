@@ -1,20 +1,22 @@
-//! Whether a failure of the work becomes the script's exit status, which is all that Slurm sees.
+//! Checks that a failure of the work becomes the script's exit status, which is all that Slurm
+//! sees.
 
 use super::shell::{Command, Terminator};
-use super::{Reading, shebang, shown};
+use super::{ParsedScript, shebang, shown};
 use crate::finding::Finding;
 
-pub fn hidden_failure(reading: &Reading<'_>) -> Option<Finding> {
-    let commands = &reading.shell.commands;
+/// Reports the command whose exit status hides a failure of the script's last real work.
+pub fn hidden_failure(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let commands = &parsed.shell.commands;
     let position = commands.iter().rposition(|command| command.is_work)?;
     let (work, after) = commands[position..].split_first()?;
-    let written = |command: &Command| &reading.text[command.span.clone()];
+    let written = |command: &Command| &parsed.text[command.span.clone()];
     let looks_at_status = |command: &Command| {
         pattern!(r"\$\{?\?|PIPESTATUS").is_match(written(command))
             || (["wait", "exit"].contains(&command.program())
                 && !["", "0"].contains(&command.argument()))
     };
-    let has_trap = reading.calls("trap").any(|trap| trap.arguments().any(|word| word == "ERR"));
+    let has_trap = parsed.calls("trap").any(|trap| trap.arguments().any(|word| word == "ERR"));
     if work.is_tested
         || has_trap
         || work.words[0].text == "exec"
@@ -25,21 +27,22 @@ pub fn hidden_failure(reading: &Reading<'_>) -> Option<Finding> {
 
     // What is joined to the work by `|` or `&&` belongs to it.
     let is_joined =
-        |command: &&Command| matches!(command.ending, Terminator::Pipe | Terminator::And);
+        |command: &&Command| matches!(command.terminator, Terminator::Pipe | Terminator::And);
     let joined = commands[position..].iter().take_while(is_joined).count().min(after.len());
-    let (ending, after) = (commands[position + joined].ending, &after[joined..]);
+    let terminator = commands[position + joined].terminator;
+    let after = &after[joined..];
     let is_bare_exit = |command: &&Command| command.program() == "exit" && command.argument() == "";
     let last = after.iter().rfind(|command| !is_bare_exit(command) && !command.is_in_function);
-    let (culprit, fix) = match ending {
+    let (culprit, fix) = match terminator {
         Terminator::Or => return None,
         Terminator::Background => (
             after.iter().find(|command| command.program() == "wait")?,
             "keep each program's $! and wait for them one by one: wait \"$pid\" || exit",
         ),
-        _ if work.ending == Terminator::Pipe && !reading.text.contains("pipefail") => {
+        _ if work.terminator == Terminator::Pipe && !parsed.text.contains("pipefail") => {
             (commands.get(position + 1)?, "put `set -eo pipefail` below the directives")
         }
-        _ if stops_at_failure(reading, &commands[..position]) => return None,
+        _ if stops_at_failure(parsed, &commands[..position]) => return None,
         _ => (
             last.filter(|last| !last.is_nested)?,
             "put `set -e` below the directives, or `|| exit` after the program",
@@ -49,15 +52,16 @@ pub fn hidden_failure(reading: &Reading<'_>) -> Option<Finding> {
         "if {} fails, this still ends well, and Slurm records COMPLETED",
         shown(work.program())
     );
-    Some(Finding::warning("hidden-failure", message, fix).at(culprit.first_line(reading.text)))
+    Some(Finding::warning("hidden-failure", message, fix).at(culprit.first_line(parsed.text)))
 }
 
-fn stops_at_failure(reading: &Reading<'_>, before: &[Command]) -> bool {
-    let switch = |command: &Command| {
-        let written = &reading.text[command.span.clone()];
+/// Returns whether `set -e` is in effect after the commands in `before`.
+fn stops_at_failure(parsed: &ParsedScript<'_>, before: &[Command]) -> bool {
+    let errexit_setting = |command: &Command| {
+        let written = &parsed.text[command.span.clone()];
         let found = pattern!(r"^set\b.* ([-+])(?:[a-z]*e|o errexit)").groups(written);
         found.map(|[sign]| sign == "-")
     };
-    let from_start = || pattern!(r" -[a-z]*e").is_match(shebang(reading.text));
-    before.iter().rev().find_map(switch).unwrap_or_else(from_start)
+    let from_start = || pattern!(r" -[a-z]*e").is_match(shebang(parsed.text));
+    before.iter().rev().find_map(errexit_setting).unwrap_or_else(from_start)
 }

@@ -1,4 +1,4 @@
-//! `# labq: allow CODE` and `# labq: allow-file CODE`.
+//! Reads the comments `# labq: allow CODE` and `# labq: allow-file CODE`, which suppress findings.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -8,42 +8,44 @@ use labq_core::text::closest;
 use super::{codes, directives, shown};
 use crate::finding::Finding;
 
+/// The codes that a script's comments allow, and where.
 #[derive(Default)]
 pub struct Suppressions<'a> {
     /// For each code, the lines that it is allowed on, in order.
     lines: HashMap<&'a str, Vec<Range<usize>>>,
+    /// The codes that are allowed in the whole file.
     everywhere: Vec<&'a str>,
-    /// About the comments themselves.
+    /// The mistakes in the comments themselves.
     pub findings: Vec<Finding>,
 }
 
 pub fn read(text: &str) -> Suppressions<'_> {
-    let mut silence = Suppressions::default();
+    let mut suppressions = Suppressions::default();
     let mut for_next_line = Vec::new();
     for (start, line) in directives::lines(text) {
         let span = start..start + line.len() + 1;
         let comment =
             pattern!(r"#\s*labq:\s*allow(-file)?\s+([-a-z0-9]{1,40}(?:\s*,\s*[-a-z0-9]{1,40})*)");
-        let found = line.contains("labq:").then(|| comment.groups(line)).flatten();
+        let found = if line.contains("labq:") { comment.groups(line) } else { None };
         let [file, names] = found.unwrap_or_default();
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-            let list = if file.is_empty() { &mut for_next_line } else { &mut silence.everywhere };
+            let list = if file.is_empty() { &mut for_next_line } else { &mut suppressions.everywhere };
             if !codes::all().any(|code| code == name) {
-                silence.findings.push(unknown(name).at(start..start + line.len()));
+                suppressions.findings.push(unknown_code(name).at(start..start + line.len()));
             } else if !list.contains(&name) {
                 list.push(name);
             }
         }
         if found.is_none() || !pattern!(r"^\s*#\s*labq:").is_match(line) {
             for name in for_next_line.drain(..) {
-                silence.lines.entry(name).or_default().push(span.clone());
+                suppressions.lines.entry(name).or_default().push(span.clone());
             }
         }
     }
-    silence
+    suppressions
 }
 
-fn unknown(name: &str) -> Finding {
+fn unknown_code(name: &str) -> Finding {
     let fix = match closest(name, codes::all()) {
         Some(code) => format!("did you mean `{code}`?"),
         None => "copy the code from the brackets of the finding".to_owned(),
@@ -52,6 +54,7 @@ fn unknown(name: &str) -> Finding {
 }
 
 impl Suppressions<'_> {
+    /// Returns whether a comment suppresses the finding.
     pub fn covers(&self, finding: &Finding) -> bool {
         let on_its_line = |(lines, span): (&Vec<Range<usize>>, &Range<usize>)| {
             let line = lines.get(lines.partition_point(|line| line.end <= span.start));

@@ -1,32 +1,36 @@
-//! Requests that sbatch grants to the letter, and that were not meant so.
+//! Finds requests that sbatch accepts, but that were probably not meant as written.
 
 use labq_core::text::count;
 
 use super::getopt::Form;
 use super::request::{GPU_OPTIONS, MEMORY_OPTIONS};
 use super::shell::{Command, Terminator};
-use super::{Reading, shown, site, values};
+use super::{ParsedScript, shown, site, values};
 use crate::finding::Finding;
 
 /// Slurm's default `MaxArraySize`, less one.
 const USUAL_HIGHEST_INDEX: u32 = 1000;
 
-/// In a header that `is_refused`, an option that seems to be missing may only be misspelled.
-pub fn find(reading: &Reading<'_>, is_refused: bool) -> Vec<Finding> {
-    let of_values = [time_in_minutes, memory_in_megabytes, large_array, lost_signal];
-    let of_gaps = [no_time_limit, one_cpu, tasks_for_cpus];
-    let rules = of_values.iter().chain(of_gaps.iter().filter(|_| !is_refused));
-    rules.filter_map(|rule| rule(reading)).chain(placeholders(reading)).collect()
+/// Reports options whose values are probably mistakes.
+pub fn bad_values(parsed: &ParsedScript<'_>) -> Vec<Finding> {
+    let rules = [time_in_minutes, memory_in_megabytes, large_array, lost_signal];
+    rules.iter().filter_map(|rule| rule(parsed)).collect()
 }
 
-fn no_time_limit(reading: &Reading<'_>) -> Option<Finding> {
-    let request = reading.request();
+/// Reports options that the job probably needs and does not give.
+pub fn missing_options(parsed: &ParsedScript<'_>) -> Vec<Finding> {
+    let rules = [no_time_limit, one_cpu, tasks_for_cpus];
+    rules.iter().filter_map(|rule| rule(parsed)).collect()
+}
+
+fn no_time_limit(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let request = parsed.request();
     // A header that asks for nothing leaves its resources to the command line.
     let mut resources = GPU_OPTIONS.iter().chain(&MEMORY_OPTIONS).chain(&["cpus-per-task"]);
-    let is_too_late = reading.text[reading.directives.end..].contains("SBATCH --time");
+    let is_too_late = parsed.text[parsed.directives.end..].contains("SBATCH --time");
     if !resources.any(|name| request.has(name))
         || request.has("time")
-        || reading.is_left_to_caller(&["--time", "-t"])
+        || parsed.is_left_to_caller(&["--time", "-t"])
         || is_too_late
     {
         return None;
@@ -35,11 +39,12 @@ fn no_time_limit(reading: &Reading<'_>) -> Option<Finding> {
                    or keep it waiting";
     let finding =
         Finding::warning("no-time-limit", message, "add a line like #SBATCH --time=3:00:00");
-    Some(finding.at(reading.directives.lines.first()?.clone()))
+    Some(finding.at(parsed.directives.lines.first()?.clone()))
 }
 
-fn time_in_minutes(reading: &Reading<'_>) -> Option<Finding> {
-    let given = reading.request().get("time").filter(|given| given.form == Form::Plain)?;
+/// Reports a time such as `24:00`, which is minutes but was probably meant as hours.
+fn time_in_minutes(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let given = parsed.request().get("time").filter(|given| given.form == Form::Plain)?;
     let [minutes, seconds] = pattern!(r"^([0-9]+):(00|59)$").groups(given.text())?;
     let minutes = values::number(minutes)?;
     // Short tests ask for 2, 10 or 30 minutes. Nobody asks for 24.
@@ -52,16 +57,16 @@ fn time_in_minutes(reading: &Reading<'_>) -> Option<Finding> {
     is_hours.then(|| Finding::warning("time-in-minutes", message, fix).at(given.span.clone()))
 }
 
-fn memory_in_megabytes(reading: &Reading<'_>) -> Option<Finding> {
-    let given = MEMORY_OPTIONS.iter().find_map(|name| reading.request().get(name))?;
+fn memory_in_megabytes(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let given = MEMORY_OPTIONS.iter().find_map(|name| parsed.request().get(name))?;
     let amount = values::number(given.text()).filter(|amount| (1..100).contains(amount))?;
     let message = format!("a bare number is megabytes, so this asks for {amount} MB");
     let fix = format!("write {amount}G, or {amount}M if that is meant");
     Some(Finding::warning("memory-in-megabytes", message, fix).at(given.span.clone()))
 }
 
-fn large_array(reading: &Reading<'_>) -> Option<Finding> {
-    let given = reading.request().get("array")?;
+fn large_array(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let given = parsed.request().get("array")?;
     let highest =
         values::array(given.text())?.into_iter().filter_map(|mut r| r.next_back()).max()?;
     let message = format!("unless the site raised it, the highest index is {USUAL_HIGHEST_INDEX}");
@@ -70,16 +75,17 @@ fn large_array(reading: &Reading<'_>) -> Option<Finding> {
         .then(|| Finding::note("large-array", message, fix).at(given.span.clone()))
 }
 
-fn one_cpu(reading: &Reading<'_>) -> Option<Finding> {
-    let request = reading.request();
+/// Reports a job that has only one core to feed its GPUs.
+fn one_cpu(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let request = parsed.request();
     let gpus = request.gpus()?;
     let is_stated = request.has("cpus-per-task");
     if request.cpus() > 1
         || request.has("exclusive")
         || request.has("ntasks-per-gpu")
-        || reading.work().next().is_none()
-        || reading.is_left_to_caller(&["--cpus-per", "-c"])
-        || site::gives_cpus(reading)
+        || parsed.work().next().is_none()
+        || parsed.is_left_to_caller(&["--cpus-per", "-c"])
+        || site::gives_cpus(parsed)
     {
         return None;
     }
@@ -93,22 +99,23 @@ fn one_cpu(reading: &Reading<'_>) -> Option<Finding> {
     Some(Finding::warning("one-cpu", message, fix).at(place.span.clone()))
 }
 
-fn tasks_for_cpus(reading: &Reading<'_>) -> Option<Finding> {
-    let request = reading.request();
+/// Reports a job that asks for several tasks where it needs several cores.
+fn tasks_for_cpus(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let request = parsed.request();
     let given = request.get("ntasks").or(request.get("ntasks-per-node"))?;
     // Any other program may start its own tasks.
     let is_one_process = |command: &Command| {
         pattern!(r"^(python[0-9.]*|Rscript|julia|torchrun|accelerate)$").is_match(command.program())
-            && command.ending != Terminator::Background
+            && command.terminator != Terminator::Background
     };
     let tasks = request.tasks();
     if tasks < 2
         || request.node_count() > 1
         || request.number("cpus-per-task").is_some_and(|cpus| cpus > 1)
         || ["exclusive", "cpus-per-gpu"].iter().any(|name| request.has(name))
-        || reading.work().next().is_none()
-        || !reading.work().all(is_one_process)
-        || ["srun", "mpi", "SLURM_NTASKS"].iter().any(|word| reading.mentions(word))
+        || parsed.work().next().is_none()
+        || !parsed.work().all(is_one_process)
+        || ["srun", "mpi", "SLURM_NTASKS"].iter().any(|word| parsed.mentions(word))
     {
         return None;
     }
@@ -119,24 +126,25 @@ fn tasks_for_cpus(reading: &Reading<'_>) -> Option<Finding> {
     Some(Finding::warning("tasks-for-cpus", message, fix).at(given.span.clone()))
 }
 
-fn lost_signal(reading: &Reading<'_>) -> Option<Finding> {
-    let given = reading.request().get("signal")?;
-    let last = reading.work().next_back()?;
+/// Reports a `--signal` that never reaches the program.
+fn lost_signal(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let given = parsed.request().get("signal")?;
+    let last = parsed.work().next_back()?;
     let is_for_shell = pattern!(r"(?i)^R?BR?:").is_match(given.text());
-    let has_steps = ["srun", "mpi"].iter().any(|word| reading.mentions(word));
+    let has_steps = ["srun", "mpi"].iter().any(|word| parsed.mentions(word));
     // Another script may hold the trap or the srun.
     let is_handed_on = last.texts().any(|word| word == "exec" || word.ends_with(".sh"));
-    let (message, fix) = match (is_for_shell, reading.calls("trap").next()) {
+    let (message, fix) = match (is_for_shell, parsed.calls("trap").next()) {
         _ if is_handed_on && (is_for_shell || last.texts().next() != Some("exec")) => return None,
         (false, _) if !has_steps => (
             "without B: only programs that srun starts get the signal, and there are none",
             "start the program with srun, or write B: before the signal and trap it",
         ),
-        (true, None) if !reading.mentions("source") => (
+        (true, None) if !parsed.mentions("source") => (
             "with B: only the shell gets the signal, and it has no trap to pass it on",
             "start the program with exec, or trap the signal",
         ),
-        (true, Some(_)) if reading.calls("wait").next().is_none() => (
+        (true, Some(_)) if parsed.calls("wait").next().is_none() => (
             "the shell runs its trap only once the program in the foreground has ended",
             "start the program with &, and `wait` for it",
         ),
@@ -145,7 +153,8 @@ fn lost_signal(reading: &Reading<'_>) -> Option<Finding> {
     Some(Finding::warning("lost-signal", message, fix).at(given.span.clone()))
 }
 
-fn placeholders<'a>(reading: &'a Reading<'_>) -> impl Iterator<Item = Finding> + 'a {
+/// Reports text from a template that was never filled in.
+pub fn placeholders<'a>(parsed: &'a ParsedScript<'_>) -> impl Iterator<Item = Finding> + 'a {
     let in_value = pattern!(
         r"(?ix) <[a-z][-\w\ .@]*> | \{\{.*\}\} | ^\{[a-z] | \bpath/to/
         | \b(change|replace)[-_]?me\b | \bx{3,}\b
@@ -154,9 +163,9 @@ fn placeholders<'a>(reading: &'a Reading<'_>) -> impl Iterator<Item = Finding> +
     );
     let in_command =
         pattern!(r"(?i)(^|=)/?path/to/|<(your|path|insert)[-_\w]*>|\bchange_?me\b|/your_");
-    let given = reading.requests.iter().flat_map(|request| &request.given);
+    let given = parsed.requests.iter().flat_map(|request| &request.given);
     let values = given.filter(|given| in_value.is_match(given.text()) && given.name != "wrap");
-    let commands = reading.shell.commands.iter().filter(|command| {
+    let commands = parsed.shell.commands.iter().filter(|command| {
         !["echo", "printf", "sed", "grep", "[", "[["].contains(&command.program())
     });
     let words = commands.flat_map(|command| &command.words);

@@ -11,7 +11,7 @@ use crate::sites;
 const ANYWHERE: ScriptContext<'static> =
     ScriptContext { release: None, site: None, is_folder: &|_| false };
 
-/// Pieces that mean something to one of the readers, and so reach further than random bytes.
+/// Fragments that mean something to one of the parsers, and so reach further than random bytes.
 const PIECES: &str = "\n#SBATCH |\n#SBATCH -|\n#SBATCH --|\nSBATCH -|\n  #sbatch -|\n#PBS -|\
     \n#BSUB -|\n|\r\n|\r| |\t|=|-|--|:|,|%|#|'|\"|\\|`|$|$(|$((|${|(|)|{|}|<<|<<E\n|\nE\n|&|&&|;|\
     –|—|“|”|’|é|\u{a0}|\u{feff}|\u{200b}|time|mem|gres=gpu|gpus|array|output|ntasks|signal|\
@@ -34,7 +34,7 @@ fn scripts() -> impl Strategy<Value = Vec<u8>> {
 
 fn given(header: &str, name: &str) -> Option<String> {
     let text = format!("#!/bin/sh\n{header}\n./a\n");
-    Reading::of(&text, ANYWHERE).request().value(name).map(str::to_owned)
+    ParsedScript::of(&text, ANYWHERE).request().value(name).map(str::to_owned)
 }
 
 proptest! {
@@ -59,8 +59,8 @@ proptest! {
 
     #[test]
     fn any_file_is_imported_or_refused_for_its_own_faults(bytes in scripts()) {
-        let place = import::ScriptLocation { script: "job.sh", folder: "", spellings: &[] };
-        if let Err(refusal) = import::job(&Script::new(bytes), place, None) {
+        let location = import::ScriptLocation { script: "job.sh", folder: "", spellings: &[] };
+        if let Err(refusal) = import::job(&Script::new(bytes), location, None) {
             prop_assert!(!refusal.message.contains("labq cannot take"), "{refusal:?}");
         }
     }

@@ -7,15 +7,17 @@ use labq_core::units::{Seconds, Size};
 
 use super::release::Release;
 
-/// Judged only once all options are read, so a later repeat covers up a bad one.
+/// Returns whether sbatch checks this option only after reading all options, so that a later repeat
+/// hides a bad value.
 pub fn only_last_counts(name: &str) -> bool {
     name.starts_with("gpus")
-        || NAMES.contains(&name)
+        || CLUSTER_DEFINED.contains(&name)
         || ["array", "gres", "dependency", "hint", "propagate"].contains(&name)
 }
 
-/// Of things that a cluster defines. labq cannot know them, only what none looks like.
-const NAMES: [&str; 7] =
+/// The options whose values a cluster defines. labq cannot know the valid names, only what no name
+/// looks like.
+const CLUSTER_DEFINED: [&str; 7] =
     ["account", "partition", "qos", "reservation", "constraint", "nodelist", "exclude"];
 
 pub const MAIL_TYPES: [&str; 13] = [
@@ -38,9 +40,9 @@ pub fn is_mail_type(word: &str) -> bool {
     MAIL_TYPES.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
-/// If sbatch would refuse the value, what it expects instead.
-pub fn objection(name: &str, value: &str, release: Release) -> Option<&'static str> {
-    let is_later = release > Release(22, 5);
+/// Returns what sbatch expects instead, if it would refuse the value.
+pub fn expected_instead(name: &str, value: &str, release: Release) -> Option<&'static str> {
+    let is_after_22_05 = release > Release(22, 5);
     let (is_valid, expected) = match name {
         "cpus-per-task" | "cpus-per-gpu" | "ntasks" | "ntasks-per-node" | "ntasks-per-core"
         | "ntasks-per-socket" | "ntasks-per-gpu" | "cores-per-socket" | "sockets-per-node"
@@ -53,7 +55,7 @@ pub fn objection(name: &str, value: &str, release: Release) -> Option<&'static s
         "switches" => (pattern!(r"^\+?0*[1-9][0-9]*(@|$)").is_match(value), "2, or 2@10:00"),
         "nodes" => (
             nodes(value).is_some()
-                || (is_later && pattern!(r"^[0-9]+[-,][-,:0-9]+$").is_match(value)),
+                || (is_after_22_05 && pattern!(r"^[0-9]+[-,][-,:0-9]+$").is_match(value)),
             "a count like 2, or a range like 2-4",
         ),
         "time" | "time-min" | "delay-boot" => {
@@ -63,29 +65,30 @@ pub fn objection(name: &str, value: &str, release: Release) -> Option<&'static s
             (memory(value).is_some(), "a whole number with K, M, G or T, like 1536M or 32G")
         }
         "array" => (array(value).is_some(), "indices like 0-9, 1,3,8 or 0-99:3%4"),
-        "signal" => (is_signal(value, is_later), "a signal and seconds, like B:USR1@120"),
+        "signal" => (is_signal(value, release), "a signal and seconds, like B:USR1@120"),
         "mail-type" => (value.split(',').any(is_mail_type), "some of BEGIN, END, FAIL and ALL"),
-        "gres" => (value.split(',').all(|item| is_resource(item, is_later)), "gpu:2 or gpu:a100:2"),
+        "gres" => (value.split(',').all(|item| is_resource(item, release)), "gpu:2 or gpu:a100:2"),
         "gpus" | "gpus-per-node" | "gpus-per-task" | "gpus-per-socket" => (
             value.is_empty() || value.split(',').all(|item| gpus(item).is_some()),
             "a count, or a model and a count, like 2 or a100:2",
         ),
         "dependency" => (is_dependency(value), "afterok:JOBID, afterany:JOBID or singleton"),
         "begin" | "deadline" => {
-            (is_moment(value), "now+2hours, 16:00, tomorrow or 2030-01-20T12:00")
+            (is_date_or_time(value), "now+2hours, 16:00, tomorrow or 2030-01-20T12:00")
         }
         "partition" if value.is_empty() => (false, "the name of a partition"),
-        _ if NAMES.contains(&name) => (
+        _ if CLUSTER_DEFINED.contains(&name) => (
             !pattern!(r"^[-=]|[$<>\u{2010}-\u{2015}\u{2018}-\u{201f}\u{a0}]").is_match(value),
             "a name that your cluster knows",
         ),
-        _ => keywords(name, value, release)?,
+        _ => check_keyword(name, value, release)?,
     };
     (!is_valid).then_some(expected)
 }
 
-fn keywords(name: &str, value: &str, release: Release) -> Option<(bool, &'static str)> {
-    let is_later = release > Release(22, 5);
+/// For an option that takes keywords, returns whether the value is valid and what is expected.
+fn check_keyword(name: &str, value: &str, release: Release) -> Option<(bool, &'static str)> {
+    let is_after_22_05 = release > Release(22, 5);
     let (pattern, expected) = match name {
         "exclusive" if release >= Release(24, 5) && value.eq_ignore_ascii_case("topo") => {
             return None;
@@ -99,7 +102,7 @@ fn keywords(name: &str, value: &str, release: Release) -> Option<(bool, &'static
             pattern!(r"(?i)^(((compute|memory)_bound|(no)?multithread)(,|$))+$"),
             "compute_bound, memory_bound, multithread or nomultithread",
         ),
-        "gres-flags" if is_later => (pattern!(r"(?i)binding|sharing"), "enforce-binding"),
+        "gres-flags" if is_after_22_05 => (pattern!(r"(?i)binding|sharing"), "enforce-binding"),
         "gres-flags" => {
             (pattern!(r"(?i)^(enforce|disable)-binding$"), "enforce-binding or disable-binding")
         }
@@ -151,28 +154,31 @@ fn keywords(name: &str, value: &str, release: Release) -> Option<(bool, &'static
     Some((pattern.is_match(value), expected))
 }
 
-/// As `strtol` reads it, with nothing left over.
+/// Parses a number as `strtol` does, with nothing left over.
 pub fn number(text: &str) -> Option<u64> {
     text.trim_start().parse().ok()
 }
 
-/// The least and the most.
+/// Parses the value of `--nodes` as the least and the most nodes.
 pub fn nodes(text: &str) -> Option<(u64, u64)> {
     let count = |text: &str| match text.strip_suffix(['k', 'K']) {
         Some(thousands) => number(thousands)?.checked_mul(1024),
         None => number(text),
     };
     let (least, most) = text.split_once('-').unwrap_or((text, text));
-    let (least, most) = (if text.starts_with('-') { 1 } else { count(least)? }, count(most)?);
+    let least = if text.starts_with('-') { 1 } else { count(least)? };
+    let most = count(most)?;
     (least <= most || most == 0).then_some((least, most.max(least)))
 }
 
-/// Rounded up to minutes. No limit is an infinite one.
+/// Parses a time limit, rounded up to minutes. Having no limit gives an infinite time.
 pub fn time(text: &str) -> Option<Seconds> {
     if pattern!(r"(?i)^(-1|infinite|unlimited)$").is_match(text) {
         return Some(Seconds(f64::INFINITY));
     }
-    pattern!(r"^[0-9]+(-|(-[0-9]+)?(:[0-9]+){0,2})$").is_match(text).then_some(())?;
+    if !pattern!(r"^[0-9]+(-|(-[0-9]+)?(:[0-9]+){0,2})$").is_match(text) {
+        return None;
+    }
     let units: &[f64] = match (text.contains('-'), text.matches(':').count()) {
         (true, _) => &[86_400.0, 3600.0, 60.0, 1.0],
         (false, 2) => &[3600.0, 60.0, 1.0],
@@ -183,6 +189,7 @@ pub fn time(text: &str) -> Option<Seconds> {
     Some(Seconds(if seconds > 0.0 { (seconds / 60.0).ceil() * 60.0 } else { f64::INFINITY }))
 }
 
+/// Parses a size. A number without a unit is in megabytes.
 pub fn memory(text: &str) -> Option<Size> {
     let [amount, unit] = pattern!(r"(?i)^ *\+?([0-9]+)((?:[KMGT]B?)?)$").groups(text)?;
     let shift = match unit.to_ascii_uppercase().trim_end_matches('B') {
@@ -194,10 +201,10 @@ pub fn memory(text: &str) -> Option<Size> {
     Some(Size(number(amount)?.saturating_mul(1 << shift)))
 }
 
-/// No cluster's `MaxArraySize` allows more.
+/// The highest array index that any cluster's `MaxArraySize` allows.
 pub const HIGHEST_INDEX: u64 = 4_000_000;
 
-/// The indices, without the `%` that limits how many run at once.
+/// Parses the indices of `--array`, ignoring the `%` that limits how many run at once.
 pub fn array(text: &str) -> Option<Vec<StepBy<Range<u32>>>> {
     let range = |item: &str| {
         let item = item.strip_prefix('[').unwrap_or(item);
@@ -212,7 +219,8 @@ pub fn array(text: &str) -> Option<Vec<StepBy<Range<u32>>>> {
     indices.split(',').filter(|item| !item.is_empty()).map(range).collect()
 }
 
-fn is_signal(text: &str, is_later: bool) -> bool {
+fn is_signal(text: &str, release: Release) -> bool {
+    let is_after_22_05 = release > Release(22, 5);
     let parts = pattern!(r"(?i)^(?:(?:B|R|BR|RB)?:)?(\w+) *((?:@\+?[0-9]*)?)$").groups(text);
     let Some([signal, lead]) = parts else { return false };
     let named = pattern!(
@@ -223,29 +231,32 @@ fn is_signal(text: &str, is_later: bool) -> bool {
     // sbatch keeps the low 16 bits of a number.
     let is_known = number(signal).is_some_and(|number| number as u16 != 0)
         || named.is_match(signal)
-        || (is_later && rare.is_match(signal));
+        || (is_after_22_05 && rare.is_match(signal));
     is_known && (lead.len() < 2 || number(&lead[1..]).is_some_and(|lead| lead <= 65_535))
 }
 
-/// `2`, `a100` or `a100:2`, as a model and a count. Models such as `2080ti` start with a digit.
+/// Parses `2`, `a100` or `a100:2` as a model and a count. Models such as `2080ti` start with a
+/// digit.
 pub fn gpus(text: &str) -> Option<(Option<&str>, u64)> {
     let is_model = |model: &str| pattern!(r"^\w[-\w.+]*$").is_match(model);
     match text.split_once(':') {
-        Some((model, count)) => Some((Some(model), number(count)?)).filter(|_| is_model(model)),
+        Some((model, count)) if is_model(model) => Some((Some(model), number(count)?)),
+        Some(_) => None,
         None if text.parse::<f64>().is_ok() => Some((None, number(text)?)),
         None => is_model(text).then_some((Some(text), 1)),
     }
 }
 
-/// What an item of `--gres` says of GPUs, if it is about them.
+/// Returns what an item of `--gres` says of GPUs, if it is about them.
 pub fn gpu_part(item: &str) -> Option<&str> {
     let item = ["gres:", "gres/"].iter().find_map(|mark| item.strip_prefix(mark)).unwrap_or(item);
     if item == "gpu" { Some("1") } else { item.strip_prefix("gpu:") }
 }
 
-fn is_resource(item: &str, is_later: bool) -> bool {
+fn is_resource(item: &str, release: Release) -> bool {
+    let is_after_22_05 = release > Release(22, 5);
     match gpu_part(item) {
-        _ if item.starts_with("gres/") && !is_later => false,
+        _ if item.starts_with("gres/") && !is_after_22_05 => false,
         Some(part) => gpus(part).is_some(),
         None => {
             pattern!(r"^[A-Za-z][-\w./]*(:[-\w.+]+)*$").is_match(item)
@@ -263,7 +274,7 @@ fn is_dependency(text: &str) -> bool {
     text.is_empty() || text.split([',', '?']).all(|part| one.is_match(part))
 }
 
-fn is_moment(text: &str) -> bool {
+fn is_date_or_time(text: &str) -> bool {
     pattern!(
         r"(?ix)^( now ( \s*[-+][0-9]+ \s*((second|minute|hour|day|week)s?)? )?
         | ( [-T\s]* ( today | tomorrow | midnight | noon | elevenses | fika | teatime

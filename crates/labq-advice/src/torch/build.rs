@@ -1,4 +1,4 @@
-//! A build of torch, and whether it works on a card.
+//! A build of torch, and whether it works on a GPU.
 
 use labq_core::UserError;
 use labq_core::text::printable;
@@ -12,7 +12,7 @@ use super::version::Version;
 /// The chips of Jetson boards. Before CUDA 13.2 they take only code that was made for them.
 const JETSONS: [(u32, u32); 5] = [(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)];
 
-/// From best to worst.
+/// How well a build works on a GPU, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Works,
@@ -21,6 +21,7 @@ pub enum Level {
     CannotWork,
 }
 
+/// Whether a build works on a GPU, and why.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Verdict {
     pub level: Level,
@@ -31,26 +32,30 @@ fn verdict(level: Level, reason: impl Into<String>) -> Verdict {
     Verdict { level, reason: reason.into() }
 }
 
+/// A build of torch: an official wheel, or an installed copy.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Build {
-    /// As in `1.12+cu113`.
+    /// The version and variant, as in `1.12+cu113`.
     pub name: String,
     pub python: Option<Version>,
     version: Option<Version>,
-    code: Code,
+    code: GpuCode,
+    /// Whether NVIDIA's library for running a later CUDA on an older driver is installed.
     has_compat: bool,
 }
 
+/// The GPU code that a build contains.
 #[derive(Debug, Clone, PartialEq)]
-enum Code {
-    /// With no targets, they are unknown.
+enum GpuCode {
+    /// The build has CUDA code. If `targets` is empty, the targets are unknown.
     Cuda { cuda: Version, targets: Vec<CudaArch> },
-    /// It is the same on every card.
-    Settled(Verdict),
+    /// The verdict is the same on every GPU.
+    FixedVerdict(Verdict),
 }
 
 impl Build {
-    /// An official wheel, from `1.12+cu113`, `2.4.1` for the one on PyPI, or `latest`.
+    /// Looks up an official wheel by a name such as `1.12+cu113`, `2.4.1` for the one on PyPI, or
+    /// `latest`.
     pub fn named(written: &str, python: Option<Version>) -> Result<Self, UserError> {
         let text = written.trim().trim_start_matches("torch").trim_start_matches("==");
         let (number, variant) = text.split_once('+').map_or((text, None), |(n, v)| (n, Some(v)));
@@ -60,7 +65,8 @@ impl Build {
                 let newest = TABLES.releases.iter().rfind(|release| has_wheel(release));
                 newest.or(TABLES.releases.last()).map(|release| release.version.clone())
             }
-            _ => Version::at_start_of(number).filter(|_| number.contains('.')),
+            _ if number.contains('.') => Version::at_start_of(number),
+            _ => None,
         };
         let Some(version) = version else {
             return Err(UserError::new(
@@ -69,14 +75,14 @@ impl Build {
             ));
         };
         let release = TABLES.releases.iter().find(|r| r.version.series() == version.series());
-        let variant = variant.map(printable).or_else(|| Some(variant_of(&release?.usual)));
+        let variant = variant.map(printable).or_else(|| Some(variant_of(&release?.pypi_cuda)));
         let code = match release {
             Some(release) if has_wheel(release) => wheel_code(release, variant.as_deref()),
             Some(Release { pythons: (first, last), .. }) => {
                 let is_known = |p| TABLES.releases.iter().any(|r| !r.pythons.1.is_under(p));
                 let level =
                     if python.iter().all(is_known) { Level::CannotWork } else { Level::Unknown };
-                Code::Settled(verdict(
+                GpuCode::FixedVerdict(verdict(
                     level,
                     format!("its wheels are for Python {first} to {last}"),
                 ))
@@ -86,7 +92,7 @@ impl Build {
                 let ends: Vec<String> =
                     ends.iter().flatten().map(|r| r.version.to_string()).collect();
                 let reason = format!("labq's table goes from {}", ends.join(" to "));
-                Code::Settled(verdict(Level::Unknown, reason))
+                GpuCode::FixedVerdict(verdict(Level::Unknown, reason))
             }
         };
         let name = variant.map_or(version.to_string(), |variant| format!("{version}+{variant}"));
@@ -98,20 +104,21 @@ impl Build {
             name: format!("{}+{}", release.version, variant_of(cuda)),
             python: None,
             version: Some(release.version.clone()),
-            code: Code::Cuda { cuda: cuda.clone(), targets: targets.to_vec() },
+            code: GpuCode::Cuda { cuda: cuda.clone(), targets: targets.to_vec() },
             has_compat: false,
         }
     }
 
-    /// It goes by what the installation says, since conda's and sites' builds differ from the table.
+    /// Describes an installed torch by what it says of itself, since conda's and sites' builds
+    /// differ from the table.
     pub fn installed(torch: &Installed) -> Self {
         let code = match (torch.cuda.as_deref().map(Version::at_start_of), torch.is_rocm) {
             (Some(Some(cuda)), _) => {
                 let targets =
                     torch.targets.iter().filter_map(|text| CudaArch::parse(text)).collect();
-                Code::Cuda { cuda, targets }
+                GpuCode::Cuda { cuda, targets }
             }
-            (Some(None), _) => Code::Settled(verdict(Level::Unknown, "its CUDA has no number")),
+            (Some(None), _) => GpuCode::FixedVerdict(verdict(Level::Unknown, "its CUDA has no number")),
             (None, true) => amd_only(),
             (None, false) => cpu_only(),
         };
@@ -125,14 +132,15 @@ impl Build {
     }
 
     pub fn has_cuda(&self) -> bool {
-        matches!(self.code, Code::Cuda { .. })
+        matches!(self.code, GpuCode::Cuda { .. })
     }
 
-    /// Without a card, it goes by the driver alone.
+    /// Judges whether the build works on `gpu` with `driver`. Without a GPU, only the driver
+    /// counts.
     pub fn judge(&self, gpu: Option<&GpuModel>, driver: Option<&Version>) -> Verdict {
         let (cuda, targets) = match &self.code {
-            Code::Cuda { cuda, targets } => (cuda, targets),
-            Code::Settled(verdict) => return verdict.clone(),
+            GpuCode::Cuda { cuda, targets } => (cuda, targets),
+            GpuCode::FixedVerdict(verdict) => return verdict.clone(),
         };
         let parts = [judge_code(cuda, targets, gpu), self.judge_driver(cuda, driver)];
         let level = parts[0].level.max(parts[1].level);
@@ -141,12 +149,12 @@ impl Build {
     }
 
     fn judge_driver(&self, cuda: &Version, driver: Option<&Version>) -> Verdict {
-        // From CUDA 11 a family has one floor, so a release that is not listed has it too.
+        // From CUDA 11 on, a major version has one minimum driver, which unlisted releases share.
         let mut family = TABLES.drivers.iter().filter(|row| row.cuda.series().0 == cuda.series().0);
         let Some(row) = family.rfind(|row| row.cuda.series() <= cuda.series()) else {
             return verdict(Level::Unknown, format!("labq's table has no driver for CUDA {cuda}"));
         };
-        let floor = format!("its CUDA {cuda} needs driver {} or later", row.floor);
+        let floor = format!("its CUDA {cuda} needs driver {} or later", row.minimum);
         let Some(driver) = driver else {
             let series = self.version.as_ref().map(Version::series);
             let mut reports = TABLES.reports.iter();
@@ -155,7 +163,7 @@ impl Build {
                 None => verdict(Level::Works, floor),
             };
         };
-        match (driver.is_under(&row.floor), driver.is_under(&row.paired)) {
+        match (driver.is_under(&row.minimum), driver.is_under(&row.bundled)) {
             (true, _) if self.has_compat => verdict(
                 Level::MayFail,
                 format!(
@@ -169,7 +177,7 @@ impl Build {
                 format!(
                     "its CUDA {cuda} came with driver {}; on {driver} most programs run, but not \
                      those that compile PTX or need the newer driver's features",
-                    row.paired
+                    row.bundled
                 ),
             ),
             (false, false) => {
@@ -179,28 +187,30 @@ impl Build {
     }
 }
 
-fn cpu_only() -> Code {
-    Code::Settled(verdict(Level::CannotWork, "it was built without CUDA"))
+fn cpu_only() -> GpuCode {
+    GpuCode::FixedVerdict(verdict(Level::CannotWork, "it was built without CUDA"))
 }
 
-fn amd_only() -> Code {
-    Code::Settled(verdict(Level::Unknown, "it was built for AMD's cards, which labq does not know"))
+fn amd_only() -> GpuCode {
+    GpuCode::FixedVerdict(verdict(Level::Unknown, "it was built for AMD's cards, which labq does not know"))
 }
 
-fn wheel_code(release: &Release, variant: Option<&str>) -> Code {
+/// Looks up the GPU code of one variant of a release.
+fn wheel_code(release: &Release, variant: Option<&str>) -> GpuCode {
     let cuda = variant.and_then(cuda_of);
     match release.variants.iter().find(|(known, _)| Some(known) == cuda.as_ref()).cloned() {
-        Some((cuda, targets)) => Code::Cuda { cuda, targets },
+        Some((cuda, targets)) => GpuCode::Cuda { cuda, targets },
         None if variant == Some("cpu") => cpu_only(),
         None if variant.is_some_and(|variant| variant.starts_with("rocm")) => amd_only(),
         None => {
             let known: Vec<_> = release.variants.iter().map(|(cuda, _)| variant_of(cuda)).collect();
             let reason = format!("labq's table has only {} of that release", known.join(", "));
-            Code::Settled(verdict(Level::Unknown, reason))
+            GpuCode::FixedVerdict(verdict(Level::Unknown, reason))
         }
     }
 }
 
+/// Judges whether any of the compiled `targets` runs on `gpu`.
 fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> Verdict {
     if targets.is_empty() {
         return verdict(Level::Unknown, "it does not say which cards it has code for");
@@ -211,10 +221,10 @@ fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> V
         let reason = format!("labq does not know that card's capability; the build has {all}");
         return verdict(Level::Unknown, reason);
     };
-    let serving = targets.iter().filter(|target| target.runs_on(capability));
-    let is_picky =
+    let usable = targets.iter().filter(|target| target.runs_on(capability));
+    let needs_exact_code =
         JETSONS.contains(&(capability.major, capability.minor)) && cuda.series() < (13, 2);
-    match serving.max_by_key(|target| (!target.is_ptx, target.capability)) {
+    match usable.max_by_key(|target| (!target.is_ptx, target.capability)) {
         None => verdict(
             Level::CannotWork,
             format!("it has no code for capability {capability}, only {all}"),
@@ -226,7 +236,7 @@ fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> V
                  and libraries such as cuDNN may have nothing"
             ),
         ),
-        Some(target) if is_picky && target.capability != capability => verdict(
+        Some(target) if needs_exact_code && target.capability != capability => verdict(
             Level::MayFail,
             format!("a Jetson needs code for {capability}, and it has {target}"),
         ),

@@ -1,4 +1,4 @@
-//! A card as torch cares about it.
+//! What torch needs to know about a GPU.
 
 use labq_core::gpu::{Capability, Gpu, is_model};
 use labq_core::text::printable;
@@ -6,6 +6,7 @@ use labq_core::text::printable;
 use super::tables::TABLES;
 use super::version::Version;
 
+/// A GPU model, with its compute capability and driver if they are known.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GpuModel {
     pub name: String,
@@ -14,20 +15,21 @@ pub struct GpuModel {
 }
 
 impl GpuModel {
-    /// By a model as people and Slurm write it, or by a capability such as `8.6` or `sm_86`.
+    /// Looks up a model as people and Slurm write it, or a capability such as `8.6` or `sm_86`.
     pub fn named(name: &str, driver: Option<Version>) -> Self {
-        let capability = name.parse().ok().or_else(|| of_model(name));
+        let capability = name.parse().ok().or_else(|| capability_of_model(name));
         Self { name: printable(name), capability, driver }
     }
 
-    /// Drivers before 510 do not tell the capability.
+    /// Describes a detected GPU. Drivers before 510 do not report the capability, so it is then
+    /// looked up by name.
     pub fn of(gpu: &Gpu, driver: Option<&str>) -> Self {
         let named = Self::named(&gpu.name, driver.and_then(|driver| driver.parse().ok()));
         Self { capability: gpu.capability.or(named.capability), ..named }
     }
 }
 
-fn of_model(name: &str) -> Option<Capability> {
+fn capability_of_model(name: &str) -> Option<Capability> {
     let spaced = ["nvidia", "geforce", "tesla", "quadro", "gtx", "rtx"]
         .iter()
         .fold(name.to_lowercase().replace(['_', '(', ')'], " "), |name, brand| {

@@ -1,4 +1,4 @@
-//! Which wheel to install instead.
+//! Recommends a wheel to install instead.
 
 use super::build::{Build, Level};
 use super::gpu::GpuModel;
@@ -7,27 +7,28 @@ use super::version::Version;
 
 const INDEX: &str = "https://download.pytorch.org/whl";
 
+/// An official wheel that could be recommended.
 struct Wheel {
     release: &'static Release,
     cuda: &'static Version,
-    /// On the worst of the cards.
+    /// How well the wheel works on the worst of the GPUs.
     level: Level,
 }
 
 impl Wheel {
-    /// Both the release and the variant are pinned. Otherwise PyPI's newer wheel would win, or pip
-    /// would be content with the variant that is there.
+    /// Returns the pip command, which pins both the release and the variant. Otherwise PyPI's newer
+    /// wheel would win, or pip would keep the variant that is installed.
     fn command(&self) -> String {
         let (version, variant) = (&self.release.version, variant_of(self.cuda));
-        // Before 1.8.1 the usual wheel has no variant in its name.
-        if version.series() < (1, 8) && *self.cuda == self.release.usual {
+        // Before 1.8.1, the wheel on PyPI has no variant in its name.
+        if version.series() < (1, 8) && *self.cuda == self.release.pypi_cuda {
             return format!("pip install torch=={version}");
         }
         format!("pip install torch=={version}+{variant} --extra-index-url {INDEX}/{variant}")
     }
 }
 
-/// Names the newest wheel that suits every card of a known capability.
+/// Names the newest wheel that suits every GPU of a known capability.
 pub fn advice(gpus: &[&GpuModel], driver: Option<&Version>, python: Option<&Version>) -> String {
     let known: Vec<&GpuModel> =
         gpus.iter().copied().filter(|gpu| gpu.capability.is_some()).collect();
@@ -59,7 +60,7 @@ pub fn advice(gpus: &[&GpuModel], driver: Option<&Version>, python: Option<&Vers
     }
 }
 
-/// Those that can work, the most wanted last.
+/// Returns the wheels that can work on all of `gpus`, with the most preferred last.
 fn wheels(gpus: &[&GpuModel], driver: Option<&Version>) -> Vec<Wheel> {
     let mut wheels = Vec::new();
     for release in &TABLES.releases {
@@ -67,20 +68,23 @@ fn wheels(gpus: &[&GpuModel], driver: Option<&Version>) -> Vec<Wheel> {
             let build = Build::wheel(release, cuda, targets);
             let levels = gpus.iter().map(|gpu| build.judge(Some(gpu), gpu.driver.as_ref()).level);
             let level = levels.max().unwrap_or_else(|| build.judge(None, driver).level);
-            wheels.extend((level < Level::CannotWork).then_some(Wheel { release, cuda, level }));
+            if level < Level::CannotWork {
+                wheels.push(Wheel { release, cuda, level });
+            }
         }
     }
-    // Where the cards are unknown, the later CUDA covers more of those in use.
-    let is_usual = |wheel: &Wheel| !gpus.is_empty() && *wheel.cuda == wheel.release.usual;
-    wheels.sort_by_key(|wheel| (&wheel.release.version, is_usual(wheel), wheel.cuda));
+    // If the GPUs are unknown, the later CUDA is preferred, since it covers more of those in use.
+    let is_on_pypi = |wheel: &Wheel| !gpus.is_empty() && *wheel.cuda == wheel.release.pypi_cuda;
+    wheels.sort_by_key(|wheel| (&wheel.release.version, is_on_pypi(wheel), wheel.cuda));
     wheels
 }
 
+/// Returns the advice for GPUs that no wheel suits.
 fn without_wheel(gpus: &[&GpuModel]) -> String {
     let fits_a_later_driver = |gpus: &[&GpuModel]| {
-        let freed: Vec<GpuModel> =
+        let without_driver: Vec<GpuModel> =
             gpus.iter().map(|&gpu| GpuModel { driver: None, ..gpu.clone() }).collect();
-        !wheels(&freed.iter().collect::<Vec<_>>(), None).is_empty()
+        !wheels(&without_driver.iter().collect::<Vec<_>>(), None).is_empty()
     };
     match gpus.iter().find(|gpu| !fits_a_later_driver(&[gpu])) {
         Some(gpu) => {

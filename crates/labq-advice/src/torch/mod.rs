@@ -1,4 +1,4 @@
-//! Whether a build of torch works on a card and its driver, and which build would.
+//! Checks whether a build of torch works on a GPU and its driver, and which build would.
 
 mod arch;
 mod build;
@@ -17,7 +17,7 @@ pub use version::Version;
 use crate::finding::{Finding, Severity};
 
 impl Level {
-    /// `on` names the cards, or is empty.
+    /// Returns a finding of this level about `build`. `on` names the GPUs, or is empty.
     fn finding(self, build: &Build, on: &str, reason: &str) -> Finding {
         let on = if on.is_empty() { String::new() } else { format!(" on {on}") };
         let torch = format!("torch {}", build.name);
@@ -37,7 +37,7 @@ impl Level {
     }
 }
 
-/// One finding for each card, with its own driver, or one for `driver` if there is no card.
+/// Returns one finding for each GPU with its own driver, or one for `driver` if there is no GPU.
 pub fn check(build: &Build, gpus: &[GpuModel], driver: Option<&Version>) -> Vec<Finding> {
     let advice = install::advice(&gpus.iter().collect::<Vec<_>>(), driver, build.python.as_ref());
     let judge = |gpu: Option<&GpuModel>| {
@@ -57,9 +57,11 @@ pub fn check(build: &Build, gpus: &[GpuModel], driver: Option<&Version>) -> Vec<
         Finding { fix: fix.to_owned(), ..level.finding(build, on, &reason) }
     };
     let mut findings: Vec<Finding> = gpus.iter().map(Some).map(judge).collect();
-    findings.extend(gpus.is_empty().then(|| judge(None)));
-    let is_sound = findings.iter().all(|finding| finding.severity == Severity::Note);
-    if is_sound && gpus.iter().any(|gpu| gpu.capability.is_some()) {
+    if gpus.is_empty() {
+        findings.push(judge(None));
+    }
+    let has_only_notes = findings.iter().all(|finding| finding.severity == Severity::Note);
+    if has_only_notes && gpus.iter().any(|gpu| gpu.capability.is_some()) {
         findings.push(Finding::note("torch-newest", "in case you want another build", advice));
     }
     findings

@@ -1,4 +1,4 @@
-//! Keeping a job off the cards that its torch cannot use.
+//! Keeps a job off the GPUs that its torch cannot use.
 
 use labq_core::UserError;
 use labq_core::budget::Capacity;
@@ -19,8 +19,9 @@ pub struct Candidate<'a> {
     pub built_envs: &'a BuiltEnvs,
 }
 
-/// One card, or one model of a cluster.
-struct Case<'a> {
+/// The verdict on a job's torch for one GPU of a machine, or one GPU model of a cluster.
+struct GpuCheck<'a> {
+    /// The name of the machine or cluster.
     place: &'a str,
     torch: &'a Installed,
     build: Build,
@@ -28,12 +29,12 @@ struct Case<'a> {
     verdict: Verdict,
 }
 
-impl<'a> Case<'a> {
+impl<'a> GpuCheck<'a> {
     fn new(job: &Job, place: &'a str, torch: &'a Installed, gpu: GpuModel) -> Self {
         let build = Build::installed(torch);
         let mut verdict = build.judge(Some(&gpu), gpu.driver.as_ref());
-        // People install that build on purpose, to load data for another library. And a Ludwig job
-        // gets a card without asking.
+        // People install a build without CUDA on purpose, to load data for another library. Also, a
+        // Ludwig job gets a GPU without asking.
         let is_meant_for_gpu = torch.is_sole && job.gpu.count.is_some();
         if !build.has_cuda() && !is_meant_for_gpu {
             verdict.level = verdict.level.min(Level::MayFail);
@@ -48,87 +49,99 @@ impl<'a> Case<'a> {
 
 const IN_DOUBT: &str = "it goes there all the same, since it may not use torch";
 
-/// A job is steered to other cards on a suspicion, but never refused on one.
-fn is_in_doubt(cases: &[Case<'_>]) -> bool {
-    cases.iter().filter(|case| case.is_barred()).all(|case| !case.torch.is_sure)
+/// Returns whether the job is only suspected of using torch wherever it is barred. A suspicion
+/// steers a job to other GPUs, but never refuses it.
+fn is_in_doubt(checks: &[GpuCheck<'_>]) -> bool {
+    checks.iter().filter(|check| check.is_barred()).all(|check| !check.torch.is_sure)
 }
 
-/// Bars the job from cards in each capacity. There is an error if that leaves it no machine.
+/// Bars the job, in each machine's capacity, from the GPUs that its torch cannot use. The findings
+/// include an error if that leaves the job no machine.
 pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
-    let (mut findings, mut cases) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut checks = Vec::new();
     for Candidate { name, capacity, built_envs } in machines.iter_mut() {
         let takes_gpus = job.gpu.among(&capacity.gpus) > 0 && capacity.fits(job);
-        let torch = takes_gpus.then(|| torch_of(job, name, built_envs, &mut findings));
-        let Some(torch) = torch.flatten() else { continue };
+        if !takes_gpus {
+            continue;
+        }
+        let Some(torch) = torch_of(job, name, built_envs, &mut findings) else { continue };
         let mut barred = Vec::new();
         for gpu in capacity.gpus_for(job) {
-            let case = Case::new(job, name, torch, GpuModel::of(gpu, capacity.driver.as_deref()));
-            barred.extend(case.is_barred().then(|| gpu.uuid.clone()));
-            cases.push(case);
+            let check = GpuCheck::new(job, name, torch, GpuModel::of(gpu, capacity.driver.as_deref()));
+            if check.is_barred() {
+                barred.push(gpu.uuid.clone());
+            }
+            checks.push(check);
         }
         if !barred.is_empty() {
             capacity.barred.insert(job.name.clone(), barred);
         }
     }
-    let has_place = machines.iter().any(|machine| machine.capacity.fits(job));
-    let mut outcome = has_place.then_some("its runs keep off those cards");
-    if !has_place && is_in_doubt(&cases) {
-        machines.iter_mut().for_each(|machine| drop(machine.capacity.barred.remove(&job.name)));
+    let has_machine = machines.iter().any(|machine| machine.capacity.fits(job));
+    let mut outcome = has_machine.then_some("its runs keep off those cards");
+    if !has_machine && is_in_doubt(&checks) {
+        for machine in machines.iter_mut() {
+            machine.capacity.barred.remove(&job.name);
+        }
         outcome = Some(IN_DOUBT);
     }
-    findings.extend(report(job, &cases, outcome));
+    findings.extend(report(job, &checks, outcome));
     findings
 }
 
-/// Also gives the model to ask for instead, if Slurm could give one that cannot work.
+/// Checks the job's torch against a cluster's GPU models. Also returns the model to ask for
+/// instead, if Slurm could give one that cannot work.
 pub fn on_cluster(
     job: &Job,
     cluster: &str,
     built_envs: &BuiltEnvs,
-    offer: &AvailableGpus,
+    available: &AvailableGpus,
 ) -> (Vec<Finding>, Option<String>) {
     let mut findings = Vec::new();
     let Some(torch) = torch_of(job, cluster, built_envs, &mut findings) else {
         return (findings, None);
     };
-    let case = |model: &String| {
+    let check = |model: &String| {
         let model = if model.is_empty() { "unnamed GPUs" } else { model };
-        Case::new(job, cluster, torch, GpuModel::named(model, None))
+        GpuCheck::new(job, cluster, torch, GpuModel::named(model, None))
     };
-    let mut cases: Vec<Case<'_>> = offer.possible.iter().map(case).collect();
-    let (mut outcome, mut instead) = (None, None);
-    if cases.iter().any(Case::is_barred) {
-        let others = offer.choices.iter().map(|model| (model, case(model)));
-        // A slice of a card, such as a100_1g.5gb, is the last resort.
-        let best = others.min_by_key(|(model, case)| (case.verdict.level, model.contains("g.")));
-        if let Some((model, case)) = best.filter(|(_, case)| !case.is_barred()) {
+    let mut checks: Vec<GpuCheck<'_>> = available.possible.iter().map(check).collect();
+    let mut outcome = None;
+    let mut instead = None;
+    if checks.iter().any(GpuCheck::is_barred) {
+        let others = available.choices.iter().map(|model| (model, check(model)));
+        // A slice of a GPU, such as a100_1g.5gb, is the last resort.
+        let best = others.min_by_key(|(model, check)| (check.verdict.level, model.contains("g.")));
+        if let Some((model, check)) = best.filter(|(_, check)| !check.is_barred()) {
             outcome = Some(format!("labq asks for {model}, and `gpu_model` chooses another"));
             instead = Some(model.clone());
-            cases.push(case);
-        } else if !cases.iter().all(Case::is_barred) {
+            checks.push(check);
+        } else if !checks.iter().all(GpuCheck::is_barred) {
             outcome = Some("see to it in `sbatch` that Slurm gives other cards".to_owned());
-        } else if is_in_doubt(&cases) {
+        } else if is_in_doubt(&checks) {
             outcome = Some(IN_DOUBT.to_owned());
         }
     }
-    findings.extend(report(job, &cases, outcome.as_deref()));
+    findings.extend(report(job, &checks, outcome.as_deref()));
     (findings, instead)
 }
 
-/// For a submission: an error refuses it, and warnings are passed on.
+/// Refuses a submission if any finding is an error, and otherwise passes the warnings to `warn`.
 pub fn enforce(findings: Vec<Finding>, warn: impl Fn(&str)) -> Result<(), UserError> {
-    let of = |severity| findings.iter().filter(move |finding| finding.severity == severity);
-    if let Some(first) = of(Severity::Error).next() {
-        let causes: Vec<&str> = of(Severity::Error).map(|error| error.message.as_str()).collect();
+    let with_severity = |severity| findings.iter().filter(move |finding| finding.severity == severity);
+    if let Some(first) = with_severity(Severity::Error).next() {
+        let causes: Vec<&str> = with_severity(Severity::Error).map(|error| error.message.as_str()).collect();
         return Err(UserError::new(causes.join("\n  "), first.fix.replace('\n', "\n  ")));
     }
-    for warning in of(Severity::Warning) {
+    for warning in with_severity(Severity::Warning) {
         warn(&format!("{}\n  {}", warning.message, warning.fix.replace('\n', "\n  ")));
     }
     Ok(())
 }
 
-/// Where there is none to judge, a finding says why.
+/// Returns the torch that the job uses on `place`. If there is none to judge, adds a finding that
+/// says why.
 pub fn torch_of<'a>(
     job: &Job,
     place: &str,
@@ -137,7 +150,7 @@ pub fn torch_of<'a>(
 ) -> Option<&'a Installed> {
     let about = |text: String| printable(&format!("{} on {place}: {text}", job.name));
     let unchecked = |why: &str| about(format!("its torch is not checked, since {why}"));
-    findings.push(match built_envs.get(&job.name).and_then(|provided| provided.torch.as_ref()) {
+    findings.push(match built_envs.get(&job.name).and_then(|env| env.torch.as_ref()) {
         Some(Torch::Used(torch)) => return Some(torch),
         Some(Torch::Unused) => Finding::note("torch-unused", about("it uses no torch".into()), ""),
         Some(Torch::Missing { import }) => Finding::warning(
@@ -160,30 +173,34 @@ pub fn torch_of<'a>(
     None
 }
 
-/// One finding for all the cards of which the same is true. `outcome` says how the job gets around
-/// those that cannot work, if it does.
-fn report(job: &Job, cases: &[Case<'_>], outcome: Option<&str>) -> Vec<Finding> {
-    let gpus: Vec<&GpuModel> = cases.iter().map(|case| &case.gpu).collect();
-    let mut groups: Vec<(&Case<'_>, Vec<&str>)> = Vec::new();
-    for case in cases {
-        let is_alike = |other: &Case<'_>| {
+/// Returns one finding for each group of GPUs with the same verdict. `outcome` says how the job
+/// avoids those that cannot work, if it does.
+fn report(job: &Job, checks: &[GpuCheck<'_>], outcome: Option<&str>) -> Vec<Finding> {
+    let gpus: Vec<&GpuModel> = checks.iter().map(|check| &check.gpu).collect();
+    let mut groups: Vec<(&GpuCheck<'_>, Vec<&str>)> = Vec::new();
+    for check in checks {
+        let is_alike = |other: &GpuCheck<'_>| {
             (&other.build.name, &other.gpu.name, &other.verdict)
-                == (&case.build.name, &case.gpu.name, &case.verdict)
+                == (&check.build.name, &check.gpu.name, &check.verdict)
         };
         match groups.iter_mut().find(|(other, _)| is_alike(other)) {
-            Some((_, places)) => places.extend(Some(case.place).filter(|p| !places.contains(p))),
-            None => groups.push((case, vec![case.place])),
+            Some((_, places)) => {
+                if !places.contains(&check.place) {
+                    places.push(check.place);
+                }
+            }
+            None => groups.push((check, vec![check.place])),
         }
     }
-    let finding = |(case, places): (&Case<'_>, Vec<&str>)| {
-        let Case { torch, build, gpu, verdict: Verdict { level, reason }, .. } = case;
+    let finding = |(check, places): (&GpuCheck<'_>, Vec<&str>)| {
+        let GpuCheck { torch, build, gpu, verdict: Verdict { level, reason }, .. } = check;
         let on = format!("the {} of {}", gpu.name, first_few(places, 8));
         let mut finding = level.finding(build, &on, reason);
         finding.message.insert_str(0, &format!("{}: ", job.name));
         if *level >= Level::MayFail {
             finding.fix = install::advice(&gpus, None, build.python.as_ref());
         }
-        if case.is_barred() {
+        if check.is_barred() {
             let evidence = printable(&torch.evidence);
             finding.fix += &format!("\n{evidence}; if torch leaves the GPU alone, set {SWITCH}=0");
             if let Some(outcome) = outcome {

@@ -1,4 +1,4 @@
-//! The dotted numbers of torch, CUDA, Python and drivers.
+//! The dotted version numbers of torch, CUDA, Python and drivers.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,27 +6,29 @@ use std::str::FromStr;
 use labq_core::UserError;
 use labq_core::text::printable;
 
+/// A version number such as `2.4.1` or `470.57.02`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     numbers: Vec<u32>,
-    /// A driver's has leading zeros.
+    /// The original text, which is kept because a driver's version has leading zeros.
     written: String,
 }
 
 impl Version {
-    /// The first two numbers.
+    /// Returns the first two numbers.
     pub fn series(&self) -> (u32, u32) {
         let part = |position| self.numbers.get(position).copied().unwrap_or(0);
         (part(0), part(1))
     }
 
-    /// Only as far as both go, so that a driver given as `570` is not held to be under 570.26.
+    /// Returns whether this version is older than `other`. Only the numbers that both have count,
+    /// so a driver given as `570` is not older than 570.26.
     pub fn is_under(&self, other: &Self) -> bool {
-        let both = self.numbers.len().min(other.numbers.len());
-        self.numbers[..both] < other.numbers[..both]
+        let shared = self.numbers.len().min(other.numbers.len());
+        self.numbers[..shared] < other.numbers[..shared]
     }
 
-    /// Of a text such as `2.5.0a0+git1234`.
+    /// Parses the version at the start of a text such as `2.5.0a0+git1234`.
     pub fn at_start_of(text: &str) -> Option<Self> {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         text[..end].trim_end_matches('.').parse().ok()
@@ -37,7 +39,7 @@ impl FromStr for Version {
     type Err = UserError;
 
     fn from_str(text: &str) -> Result<Self, UserError> {
-        let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
+        let number = |part: &str| if part.starts_with('+') { None } else { part.parse().ok() };
         let numbers = text.split('.').map(number).collect::<Option<_>>().ok_or_else(|| {
             UserError::new(
                 format!("`{}` is no version", printable(text)),

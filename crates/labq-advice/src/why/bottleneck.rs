@@ -1,139 +1,149 @@
-//! What holds a run back. Too few cores, too many threads and slow storage all leave a GPU idle,
-//! and differ in what the threads do meanwhile.
+//! Finds what slows a run down. Too few cores, too many threads and slow storage all leave a GPU
+//! idle. They differ in what the threads do meanwhile.
 
 use labq_core::job::Job;
 use labq_core::text::{count, printable};
 use labq_core::units::Size;
 use labq_core::usage::{GpuUse, Location, Slice, Usage};
 
-use super::{AttemptFacts, Cause, setting};
+use super::{AttemptFacts, Cause, how_to_set};
 
-/// In percent. With its cards above the first, nothing else is what a run waits for.
+/// These three are GPU use in percent. From `BUSY_GPU` up, a run waits only for its GPUs.
 const BUSY_GPU: u32 = 85;
 const UNDERFED_GPU: u32 = 60;
 const IDLE_GPU: u32 = 10;
-/// Less than a CUDA context takes on any card, over what the driver keeps for itself.
+/// A GPU with less memory in use is untouched. This is less than a CUDA context takes on any GPU,
+/// beyond what the driver keeps for itself.
 const UNTOUCHED_GPU: Size = Size(100 << 20);
 
-/// Busy threads for each core.
+/// These three are numbers of busy threads for each core.
 const STARVED: f64 = 1.5;
 const STARVED_BESIDE_GPUS: f64 = 1.25;
 const OVERSUBSCRIBED: f64 = 3.0;
-/// More than the data loaders that people choose, and so a pool that was sized for a machine.
+/// This many threads are more than people choose as data loaders, so they are a pool that was sized
+/// for the machine.
 const POOL: f64 = 14.0;
 
-/// In cores: more than threads use that only wake now and then.
+/// A run that uses this many cores is at work. Threads that only wake now and then use less.
 const AT_WORK: f64 = 0.1;
 
-/// The share of the time in which nothing but storage is waited for.
+/// A run is stalled if it waits for nothing but storage for this share of the time.
 const STALLED: f64 = 0.4;
 
-pub fn brake(job: &Job, usage: &Usage, seen: &Slice) -> Option<Cause> {
-    let gpus = busyness(&seen.gpus);
+/// Returns the run's bottleneck, if it has too many threads, too few cores or slow storage.
+pub fn find(job: &Job, usage: &Usage, window: &Slice) -> Option<Cause> {
+    let gpus = mean_gpu_use(&window.gpus);
     if gpus.is_some_and(|busy| busy >= BUSY_GPU) {
         return None;
     }
     let underfed = gpus.filter(|&busy| busy < UNDERFED_GPU);
-    let (cores, wanted) = (f64::from(usage.cores.max(1)), seen.cores_wanted());
-    let on_storage = seen.per_moment(seen.storage_ms);
-    // Threads that meet at a barrier take turns too, but so do sleepers on a crowded machine.
-    let pool = if seen.cores_used() >= AT_WORK { seen.busy_threads() } else { wanted };
+    let cores = f64::from(usage.cores.max(1));
+    let wanted = window.cores_wanted();
+    let on_storage = window.per_moment(window.storage_ms);
+    // Threads that meet at a barrier take turns too. So do sleeping threads on a crowded machine,
+    // so the busy threads count only if the run is at work.
+    let pool = if window.cores_used() >= AT_WORK { window.busy_threads() } else { wanted };
+    let starved_from = if underfed.is_some() { STARVED_BESIDE_GPUS } else { STARVED };
     let mut cause = if pool >= POOL.max(OVERSUBSCRIBED * cores) {
-        oversubscribed(job, usage, seen, underfed.is_some())
-    } else if wanted >= cores * if underfed.is_some() { STARVED_BESIDE_GPUS } else { STARVED } {
-        starved(usage, seen)
-    } else if seen.per_moment(seen.stalled_ms) >= STALLED
+        let mut cause = oversubscribed(job, usage, window);
+        if underfed.is_some() {
+            cause.advice += "; then `labq scale` shows how many cores feed a GPU";
+        }
+        cause
+    } else if wanted >= cores * starved_from {
+        starved(usage, window)
+    } else if window.per_moment(window.stalled_ms) >= STALLED
         || (on_storage >= (1.5 * wanted).max(1.5) && wanted < 0.75 * cores)
     {
-        on_slow_storage(job, usage, seen)
+        on_slow_storage(job, usage, window)
     } else {
         return None;
     };
     if let Some(busy) = underfed {
-        let gpus = count(seen.gpus.len(), "GPU");
+        let gpus = count(window.gpus.len(), "GPU");
         cause.evidence += &format!(", which left its {gpus} busy only {busy}% of the time");
     }
     Some(cause)
 }
 
-/// The mean over the cards that tell.
-fn busyness(gpus: &[GpuUse]) -> Option<u32> {
-    let known: Vec<u64> = gpus.iter().filter_map(judged).map(u64::from).collect();
+/// Returns the mean use in percent of the GPUs whose use is known.
+fn mean_gpu_use(gpus: &[GpuUse]) -> Option<u32> {
+    let known: Vec<u64> = gpus.iter().filter_map(gpu_use).map(u64::from).collect();
     known.iter().sum::<u64>().checked_div(known.len() as u64).map(|mean| mean as u32)
 }
 
-/// The first look comes before most programs have reached their card.
-fn judged(gpu: &GpuUse) -> Option<u32> {
-    gpu.percent_busy().filter(|_| gpu.samples >= 2)
+/// Returns a GPU's use in percent, once it has two samples. The first sample comes before most
+/// programs have reached their GPU.
+fn gpu_use(gpu: &GpuUse) -> Option<u32> {
+    if gpu.samples >= 2 { gpu.percent_busy() } else { None }
 }
 
-fn crush(usage: &Usage, seen: &Slice) -> String {
-    let busy = seen.busy_threads();
+/// Describes how many threads competed for the cores.
+fn describe_contention(usage: &Usage, window: &Slice) -> String {
+    let busy = window.busy_threads();
     format!(
         "{busy:.*} busy threads shared {}, and waited for one {:.0}% of the time",
         usize::from(busy < 10.0),
         count(usage.cores, "core"),
-        100.0 * (1.0 - seen.cores_used() / busy).max(0.0)
+        100.0 * (1.0 - window.cores_used() / busy).max(0.0)
     )
 }
 
-fn starved(usage: &Usage, seen: &Slice) -> Cause {
-    let wanted = (seen.cores_wanted().round() as u32).max(usage.cores.saturating_add(1));
-    let mut advice = setting("cpus", wanted);
+fn starved(usage: &Usage, window: &Slice) -> Cause {
+    let wanted = (window.cores_wanted().round() as u32).max(usage.cores.saturating_add(1));
+    let mut advice = how_to_set("cpus", wanted);
     if (1..wanted).contains(&usage.machine_cores) {
         advice += &format!(", on a machine that has more than this one's {}", usage.machine_cores);
     }
-    if seen.gpus.len() > 1 {
+    if window.gpus.len() > 1 {
         advice += "; until then, more GPUs will not make it faster";
     }
-    Cause::new("cpu-starved", crush(usage, seen), advice)
+    Cause::new("cpu-starved", describe_contention(usage, window), advice)
 }
 
-fn oversubscribed(job: &Job, usage: &Usage, seen: &Slice, starves_gpus: bool) -> Cause {
+fn oversubscribed(job: &Job, usage: &Usage, window: &Slice) -> Cause {
     let own_setting = "pass {cpus} to its own option for threads or workers";
-    let mut advice = match job.hide_cores {
-        true => format!("it does not go by the number of cores, so {own_setting}"),
-        false => format!(
+    let advice = if job.hide_cores {
+        format!("it does not go by the number of cores, so {own_setting}")
+    } else {
+        format!(
             "if it has one, {own_setting}; if it counts the machine's {}, set hide_cores = true \
              (--hide-cores), and it counts {}",
             count(usage.machine_cores, "core"),
             usage.cores
-        ),
+        )
     };
-    if starves_gpus {
-        advice += "; then `labq scale` shows how many cores feed a GPU";
-    }
-    Cause::new("oversubscribed", crush(usage, seen), advice)
+    Cause::new("oversubscribed", describe_contention(usage, window), advice)
 }
 
-fn on_slow_storage(job: &Job, usage: &Usage, seen: &Slice) -> Cause {
-    let seen_at = usage.stalls.iter().max_by_key(|(_, times)| times).map(|(place, _)| place);
-    let share = seen.per_moment(seen.storage_ms)
-        / (seen.per_moment(seen.storage_ms) + seen.cores_wanted()).max(1.0);
+fn on_slow_storage(job: &Job, usage: &Usage, window: &Slice) -> Cause {
+    let stalled_at = usage.stalls.iter().max_by_key(|(_, times)| times).map(|(place, _)| place);
+    let share = window.per_moment(window.storage_ms)
+        / (window.per_moment(window.storage_ms) + window.cores_wanted()).max(1.0);
     let mut evidence = format!(
         "its working threads spent {:.0}% of their time waiting on storage, to read {}/s and \
          write {}/s",
         100.0 * share,
-        seen.per_second(seen.read),
-        seen.per_second(seen.written)
+        window.per_second(window.read),
+        window.per_second(window.written)
     );
     let likely = || usage.inputs.iter().max_by_key(|input| input.is_on_network());
-    let place = seen_at.or_else(likely);
+    let place = stalled_at.or_else(likely);
     if let Some(Location { path, file_system, .. }) = place {
-        let how = if seen_at.is_some() { "as for" } else { "with its inputs in" };
+        let how = if stalled_at.is_some() { "as for" } else { "with its inputs in" };
         let place = printable(&format!("{} ({file_system})", path.display()));
         evidence += &format!(", {how} {place}");
     }
-    let set = place.and_then(|place| place.data.as_ref());
-    let advice = match set {
-        _ if seen.written > seen.read => {
+    let dataset = place.and_then(|place| place.data.as_ref());
+    let advice = match dataset {
+        _ if window.written > window.read => {
             "write less often and in larger pieces, without flushing each; keep temporary files on \
              the node's own disk"
                 .to_owned()
         }
-        Some(set) if !job.staged.contains(set) => format!(
+        Some(dataset) if !job.staged.contains(dataset) => format!(
             "set stage = true under [data.{}], which copies it to the node's fast disk first",
-            printable(set)
+            printable(dataset)
         ),
         None if place.is_none_or(Location::is_on_network) => {
             "declare its inputs as [data.NAME] with stage = true, which copies them to the node's \
@@ -145,17 +155,19 @@ fn on_slow_storage(job: &Job, usage: &Usage, seen: &Slice) -> Cause {
     Cause::new("io-bound", evidence, advice)
 }
 
+/// Reports GPUs that did almost no work. `bottleneck` is what [`find`] returned.
 pub fn idle_gpus(
-    case: &AttemptFacts<'_>,
+    attempt: &AttemptFacts<'_>,
     usage: &Usage,
-    seen: &Slice,
-    brake: Option<&Cause>,
+    window: &Slice,
+    bottleneck: Option<&Cause>,
 ) -> Option<Cause> {
-    let is_idle = |gpu: &&GpuUse| judged(gpu).is_some_and(|busy| busy < IDLE_GPU);
-    let idle: Vec<GpuUse> = seen.gpus.iter().filter(is_idle).copied().collect();
-    let (busy, all) = (busyness(&idle)?, seen.gpus.len());
+    let is_idle = |gpu: &&GpuUse| gpu_use(gpu).is_some_and(|busy| busy < IDLE_GPU);
+    let idle: Vec<GpuUse> = window.gpus.iter().filter(is_idle).copied().collect();
+    let busy = mean_gpu_use(&idle)?;
+    let all = window.gpus.len();
     let memory = idle.iter().filter_map(|gpu| gpu.memory).max();
-    let model = case.gpus.first().map(|gpu| format!(" ({})", printable(&gpu.name)));
+    let model = attempt.gpus.first().map(|gpu| format!(" ({})", printable(&gpu.name)));
     let which = match idle.len() {
         1 if all == 1 => "its GPU".to_owned(),
         some if some == all => format!("all {all} of its GPUs"),
@@ -167,17 +179,17 @@ pub fn idle_gpus(
         memory.map(|memory| format!(", with at most {memory} in memory")).unwrap_or_default()
     );
     let advice = if idle.len() < all {
-        format!("{}, or start one process for each card", setting("gpus", all - idle.len()))
+        format!("{}, or start one process for each card", how_to_set("gpus", all - idle.len()))
     } else if memory.is_some_and(|memory| memory < UNTOUCHED_GPU) {
         format!(
             "it has put nothing there: move its work to the GPU, where `labq check` shows whether \
              its torch can, or {}",
-            setting("gpus", 0)
+            how_to_set("gpus", 0)
         )
-    } else if let Some(brake) = brake {
-        format!("it waits for its input, so mend {} first", brake.code)
-    } else if seen.cores_used() > 0.5 {
-        let more = setting("cpus", usage.cores.max(4));
+    } else if let Some(bottleneck) = bottleneck {
+        format!("it waits for its input, so mend {} first", bottleneck.code)
+    } else if window.cores_used() > 0.5 {
+        let more = how_to_set("cpus", usage.cores.max(4));
         format!("it works on the CPU instead: prepare its batches in several workers, and {more}")
     } else {
         "it does no other work either: look in its log for a download, a lock or a prompt that it \

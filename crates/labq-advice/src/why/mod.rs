@@ -1,4 +1,4 @@
-//! Why a run is slow, has failed or waits.
+//! Explains why a run is slow, has failed or is waiting.
 
 mod bottleneck;
 mod failure;
@@ -16,12 +16,14 @@ use serde::Serialize;
 
 pub use failure::failure;
 
-/// Of a run that goes on, what counts is how it does now, and not how it started.
+/// The latest period by which a running run is judged, so that its start does not count.
 pub const RECENT: Seconds = Seconds(600.0);
-/// A run is judged from this age on when somebody asks, and from that age on when nobody has.
+/// The age from which a run is judged when somebody asks.
 pub const LEAST_SEEN: Seconds = Seconds(2.5);
+/// The age from which a run is judged when nobody has asked.
 pub const HINT_AFTER: Seconds = Seconds(60.0);
 
+/// One diagnosis, with its evidence and what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Cause {
     pub code: &'static str,
@@ -42,36 +44,44 @@ pub struct AttemptFacts<'a> {
     pub usage: Option<&'a Usage>,
     pub gpus: &'a [Gpu],
     pub is_running: bool,
-    /// For a run that is done: how long it took, over all of its pieces.
+    /// How long a finished run took, over all of its segments.
     pub took: Option<Seconds>,
 }
 
 impl AttemptFacts<'_> {
-    /// The stretch that it is judged by.
+    /// Returns the usage over the period by which the attempt is judged.
     pub fn window(&self) -> Option<Slice> {
         self.usage.map(|usage| if self.is_running { usage.latest(RECENT) } else { usage.total() })
     }
 
+    /// Returns whether the attempt has been measured for long enough to be judged.
     pub fn is_judged(&self) -> bool {
-        self.window().is_some_and(|seen| seen.length().0 >= LEAST_SEEN.0)
+        self.window().is_some_and(|window| window.length().0 >= LEAST_SEEN.0)
     }
 
-    /// What slows it down, and then what it holds in vain. Empty for a healthy run.
+    /// Returns what slows the attempt down, and then what it holds without using it. A healthy run
+    /// has no causes.
     pub fn causes(&self) -> Vec<Cause> {
         let mut causes = Vec::new();
-        if let Some((usage, seen)) = self.usage.zip(self.window()).filter(|_| self.is_judged()) {
-            let brake = bottleneck::brake(self.job, usage, &seen);
-            let idle_gpus = bottleneck::idle_gpus(self, usage, &seen, brake.as_ref());
-            let idle_cores = waste::cores(self, usage).filter(|_| brake.is_none());
-            causes.extend([brake, idle_gpus, idle_cores].into_iter().flatten());
+        if let Some((usage, window)) = self.usage.zip(self.window())
+            && self.is_judged()
+        {
+            let slowdown = bottleneck::find(self.job, usage, &window);
+            let idle_gpus = bottleneck::idle_gpus(self, usage, &window, slowdown.as_ref());
+            let idle_cores = if slowdown.is_none() { waste::cores(self, usage) } else { None };
+            causes.extend([slowdown, idle_gpus, idle_cores].into_iter().flatten());
         }
-        causes.extend(waste::memory(self).into_iter().chain(waste::time(self)));
+        causes.extend(waste::memory(self));
+        causes.extend(waste::time(self));
         causes
     }
 
-    /// What slows it down that no change to the job would mend.
+    /// Describes a slowdown from other processes, which no change to the job would mend.
     pub fn remark(&self) -> Option<String> {
-        let (due, used) = self.usage?.shortfall(&self.window().filter(|_| self.is_judged())?)?;
+        if !self.is_judged() {
+            return None;
+        }
+        let (due, used) = self.usage?.shortfall(&self.window()?)?;
         Some(format!(
             "It had work for {due:.1} of its cores and got {used:.1}, since other processes ran \
              on them too. `labq hosts` shows each machine's load."
@@ -83,18 +93,19 @@ impl AttemptFacts<'_> {
     }
 }
 
-/// How to give a job's key a value, whether the job is described or a command.
-fn setting(key: &str, value: impl std::fmt::Display) -> String {
+/// Says how to set a job's key, both in `labq.toml` and on the command line.
+fn how_to_set(key: &str, value: impl std::fmt::Display) -> String {
     let value = value.to_string().replace(' ', "");
     let quote = if value.bytes().all(|byte| byte.is_ascii_digit()) { "" } else { "\"" };
     format!("set {key} = {quote}{value}{quote} (--{key} {value})")
 }
 
+/// Rounds up to whole gigabytes, and to at least one.
 fn whole_gigabytes(bytes: f64) -> Size {
     Size(((bytes / (1u64 << 30) as f64).ceil() as u64).max(1).saturating_mul(1 << 30))
 }
 
-/// Up to five minutes, or above two hours, to an hour.
+/// Rounds up to a multiple of five minutes, or above two hours, to whole hours.
 fn round_time(seconds: f64) -> Seconds {
     let step = if seconds > 7200.0 { 3600.0 } else { 300.0 };
     Seconds((seconds / step).ceil().max(1.0) * step)

@@ -6,7 +6,8 @@ use super::*;
 
 const MINUTE: u64 = 60_000;
 
-/// A minute with so many threads ready to run and waiting on storage, and cards so busy.
+/// Returns a minute of usage with this many threads runnable and waiting on storage, and with GPUs
+/// this busy.
 fn minute(cores: u32, runnable: f64, on_storage: f64, gpus: &[u32]) -> Usage {
     let ms = |threads: f64| (threads * MINUTE as f64) as u64;
     let gpu = |&busy: &u32| GpuUse { samples: 6, percents: 6 * busy, memory: Some(Size(9 << 30)) };
@@ -28,17 +29,17 @@ fn job() -> Job {
     Job::new("train", Program::Shell("train".into()))
 }
 
-fn case<'a>(job: &'a Job, usage: Option<&'a Usage>) -> AttemptFacts<'a> {
+fn attempt<'a>(job: &'a Job, usage: Option<&'a Usage>) -> AttemptFacts<'a> {
     AttemptFacts { job, usage, gpus: &[], is_running: false, took: Some(Seconds(60.0)) }
 }
 
 fn codes(job: &Job, usage: &Usage) -> Vec<&'static str> {
-    case(job, Some(usage)).causes().iter().map(|cause| cause.code).collect()
+    attempt(job, Some(usage)).causes().iter().map(|cause| cause.code).collect()
 }
 
 #[test]
 fn four_gpus_on_one_core_are_explained_in_one_sentence() {
-    let causes = case(&job(), Some(&minute(1, 8.0, 0.0, &[20; 4]))).causes();
+    let causes = attempt(&job(), Some(&minute(1, 8.0, 0.0, &[20; 4]))).causes();
     assert_eq!(
         causes,
         [Cause::new(
@@ -51,7 +52,7 @@ fn four_gpus_on_one_core_are_explained_in_one_sentence() {
 }
 
 #[test]
-fn each_brake_has_its_own_verdict_and_health_has_none() {
+fn each_bottleneck_has_its_own_verdict_and_health_has_none() {
     let table: [(Usage, &[&str]); 10] = [
         (minute(4, 128.0, 0.0, &[30]), &["oversubscribed"]),
         (minute(1, 12.5, 0.0, &[5]), &["cpu-starved", "gpu-idle"]),
@@ -60,7 +61,7 @@ fn each_brake_has_its_own_verdict_and_health_has_none() {
         (minute(8, 6.0, 0.0, &[95, 0, 0, 0]), &["gpu-idle"]),
         (minute(1, 1.05, 0.0, &[]), &[]),
         (minute(1, 1.0, 0.0, &[40]), &[]),
-        // A thread that reads ahead of a busy one, and loaders that keep up with their card.
+        // A thread that reads ahead of a busy one, and loaders that keep up with their GPU.
         (minute(8, 1.0, 1.0, &[]), &[]),
         (minute(4, 12.0, 0.0, &[98]), &[]),
         (minute(2, 0.0, 0.0, &[]), &[]),
@@ -76,7 +77,7 @@ fn a_running_run_is_judged_by_its_last_minutes() {
     usage.history =
         [vec![usage.history[0].clone(); 30], vec![minute(2, 2.0, 0.0, &[]).total(); 10]].concat();
     assert_eq!(codes(&job, &usage), ["io-bound"]);
-    assert_eq!(AttemptFacts { is_running: true, ..case(&job, Some(&usage)) }.causes(), []);
+    assert_eq!(AttemptFacts { is_running: true, ..attempt(&job, Some(&usage)) }.causes(), []);
 }
 
 #[test]
@@ -89,11 +90,11 @@ fn staging_is_advised_only_where_it_is_not_done() {
         data,
         mount: "/".into(),
     });
-    let cause = case(&job, Some(&usage)).causes().remove(0);
+    let cause = attempt(&job, Some(&usage)).causes().remove(0);
     assert!(cause.evidence.contains("10M/s") && cause.evidence.contains("/scratch/scans (lustre)"));
     assert!(cause.advice.contains("stage = true under [data.scans]"));
     job.staged.push("scans".into());
-    assert!(!case(&job, Some(&usage)).causes()[0].advice.contains("stage"));
+    assert!(!attempt(&job, Some(&usage)).causes()[0].advice.contains("stage"));
 }
 
 #[test]
@@ -108,7 +109,7 @@ fn only_requests_far_beyond_use_are_waste() {
     };
     let usage = minute(16, 1.0, 0.0, &[]);
     assert_eq!(codes(&asking(2, 8, 1.0), &usage), [""; 0]);
-    let causes = case(&asking(16, 128, 24.0), Some(&usage)).causes();
+    let causes = attempt(&asking(16, 128, 24.0), Some(&usage)).causes();
     for (cause, change) in causes.iter().zip(["cpus = 1 ", "memory = \"5G\"", "time = \"5m\""]) {
         assert!(cause.advice.contains(change), "{cause:?}");
     }
@@ -170,7 +171,7 @@ fn a_failure_is_named_by_what_ended_it() {
     ];
     let exit = Exit { code: Some(1), ..Exit::because(ExitKind::Error, "exit code 1") };
     for (log, expected) in table {
-        assert_eq!(failure(&case(&job(), None), &exit, &log).code, expected, "{log}");
+        assert_eq!(failure(&attempt(&job(), None), &exit, &log).code, expected, "{log}");
     }
 }
 
@@ -178,7 +179,7 @@ fn a_failure_is_named_by_what_ended_it() {
 fn a_kill_is_for_want_of_memory_unless_the_kernel_says_otherwise() {
     let exit = Exit { code: Some(137), ..Exit::because(ExitKind::Error, "killed by SIGKILL") };
     let after = |oom_kills| {
-        failure(&case(&job(), Some(&Usage { oom_kills, ..minute(1, 1.0, 0.0, &[]) })), &exit, "")
+        failure(&attempt(&job(), Some(&Usage { oom_kills, ..minute(1, 1.0, 0.0, &[]) })), &exit, "")
     };
     assert_eq!(
         [Some(1), None, Some(0)].map(|kills| after(kills).code),

@@ -1,6 +1,6 @@
 //! What Slurm's reasons for a pending job mean.
 
-/// The start of a reason, what it says, and what can be done. The first that fits counts.
+/// Each entry has the start of a reason, its meaning and advice. The first that matches counts.
 const REASONS: [(&str, &str, &str); 12] = [
     (
         "Resources",
@@ -46,13 +46,13 @@ const REASONS: [(&str, &str, &str); 12] = [
     ),
 ];
 
-/// The meaning and the next step, for a reason as `squeue` gives it.
+/// Returns the meaning and the next step for a reason that `squeue` gives.
 pub fn slurm(reason: &str) -> Option<(&'static str, &'static str)> {
     let known = REASONS.iter().find(|(start, ..)| reason.starts_with(start));
     known.map(|&(_, meaning, advice)| (meaning, advice))
 }
 
-/// Whether it is other jobs that are in the way.
+/// Returns whether the job is pending because other jobs are in the way.
 pub fn is_for_room(reason: &str) -> bool {
     ["Resources", "Priority", "Nodes required"].iter().any(|start| reason.starts_with(start))
 }

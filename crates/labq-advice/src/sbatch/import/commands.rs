@@ -1,4 +1,4 @@
-//! Carrying over the commands. Lines that only set up the environment move to `env`, where labq
+//! Imports a script's commands. Lines that only set up the environment move to `env`, where labq
 //! can try them before anything is queued. All else stays as it was written.
 
 use std::collections::HashMap;
@@ -9,32 +9,35 @@ use labq_core::text::single_quoted;
 
 use super::{Draft, ScriptLocation};
 use crate::sbatch::shell::{Command, Terminator};
-use crate::sbatch::{Reading, is_for_a_shell, shebang, shown};
+use crate::sbatch::{ParsedScript, is_for_a_shell, shebang, shown};
 
-pub fn carry(
-    reading: &Reading<'_>,
-    place: ScriptLocation<'_>,
+/// Sets the command and the environment of `draft` from the script's commands.
+pub fn import(
+    parsed: &ParsedScript<'_>,
+    location: ScriptLocation<'_>,
     draft: &mut Draft,
 ) -> Result<(), UserError> {
-    let text = reading.text;
+    let text = parsed.text;
     let mut lines = Vec::new();
-    if !place.folder.is_empty() {
-        lines.push(format!("cd {} || exit", single_quoted(place.folder)));
+    if !location.folder.is_empty() {
+        lines.push(format!("cd {} || exit", single_quoted(location.folder)));
     }
     let body = if is_for_a_shell(text) && !shebang(text).contains("zsh") {
         if let Some([flags]) = pattern!(r" -([eux]+)\b").groups(&shebang(text).replace('l', "")) {
             lines.push(format!("set -{flags}"));
         }
-        let mut mover = Mover::new(reading, place, draft);
-        reading.shell.commands.iter().for_each(|command| mover.take(command));
-        mover.finish()
+        let mut extractor = SetupExtractor::new(parsed, location, draft);
+        for command in &parsed.shell.commands {
+            extractor.visit(command);
+        }
+        extractor.finish()
     } else {
-        let up = if place.script.starts_with('/') {
+        let up = if location.script.starts_with('/') {
             0
         } else {
-            place.folder.split_terminator('/').count()
+            location.folder.split_terminator('/').count()
         };
-        let path = single_quoted(&("../".repeat(up) + place.script));
+        let path = single_quoted(&("../".repeat(up) + location.script));
         draft.cautions.push("the script is not for bash, so the job runs the file itself".into());
         format!("{} {path}", shebang(text))
     };
@@ -42,7 +45,7 @@ pub fn carry(
         let help = "import a script that runs a program";
         return Err(UserError::new("the script has no command for a job to run", help));
     }
-    lines.extend(stand_ins(reading, &body, draft));
+    lines.extend(replace_slurm_variables(parsed, &body, draft));
     lines.push(body);
     let command = draft.escaped(&lines.join("\n"));
     let end = if command.contains('\n') { "\n" } else { "" };
@@ -50,14 +53,16 @@ pub fn carry(
     Ok(())
 }
 
-/// Gives the commands those of Slurm's variables that a run would lack, or see otherwise.
-fn stand_ins(reading: &Reading<'_>, body: &str, draft: &mut Draft) -> Vec<String> {
-    let request = reading.request();
-    let code = if is_for_a_shell(reading.text) { body } else { reading.text };
+/// Replaces those of Slurm's variables that a run would lack, or see with other values. Returns the
+/// lines that must run before the commands.
+fn replace_slurm_variables(parsed: &ParsedScript<'_>, body: &str, draft: &mut Draft) -> Vec<String> {
+    let request = parsed.request();
+    let code = if is_for_a_shell(parsed.text) { body } else { parsed.text };
     let mut found: Vec<&str> = pattern!(r"SLURM_\w+").matches(code).map(|m| m.as_str()).collect();
     found.sort_unstable();
     found.dedup();
-    let (mut lines, mut others) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut others = Vec::new();
     for name in found {
         match name {
             "SLURM_CPUS_PER_TASK" | "SLURM_CPUS_ON_NODE" => draft.vars.set(name, "{cpus}"),
@@ -66,7 +71,8 @@ fn stand_ins(reading: &Reading<'_>, body: &str, draft: &mut Draft) -> Vec<String
                 draft.vars.set(name, draft.escaped(request.value("job-name").unwrap_or_default()));
             }
             "SLURM_SUBMIT_DIR" => lines.push("export SLURM_SUBMIT_DIR=$PWD".to_owned()),
-            // Were it empty, `rm -r $SLURM_TMPDIR/*` would start at the root. Runs may share a job.
+            // If this were empty, `rm -r $SLURM_TMPDIR/*` would start at the root. Each run gets
+            // its own folder, since runs may share a Slurm job.
             "SLURM_TMPDIR" => lines.extend([
                 "export SLURM_TMPDIR=$(mktemp -d \"${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/run.XXXXXX\")"
                     .to_owned(),
@@ -90,108 +96,116 @@ fn stand_ins(reading: &Reading<'_>, body: &str, draft: &mut Draft) -> Vec<String
 }
 
 /// Goes through the commands in order, and takes out those that `env` can stand for.
-struct Mover<'a, 'b> {
-    reading: &'a Reading<'a>,
-    place: ScriptLocation<'a>,
+struct SetupExtractor<'a, 'b> {
+    parsed: &'a ParsedScript<'a>,
+    location: ScriptLocation<'a>,
     draft: &'b mut Draft,
     /// How often the script sets each variable.
     assigned: HashMap<&'a str, usize>,
+    /// The commands that move to `env`.
     setup: Vec<&'a Command>,
+    /// The spans of the script that the job's command leaves out.
     removed: Vec<Range<usize>>,
-    /// Once a command may depend on the order, nothing more can move ahead of it.
-    is_settled: bool,
-    has_moved_away: bool,
-    follows_link: bool,
+    /// Whether a command that may depend on the order has stayed, so nothing can move ahead of it.
+    is_order_fixed: bool,
+    has_changed_folder: bool,
+    /// Whether the previous command ended in an operator such as `&&` or `|`.
+    follows_operator: bool,
 }
 
-impl<'a, 'b> Mover<'a, 'b> {
-    fn new(reading: &'a Reading<'a>, place: ScriptLocation<'a>, draft: &'b mut Draft) -> Self {
+impl<'a, 'b> SetupExtractor<'a, 'b> {
+    fn new(parsed: &'a ParsedScript<'a>, location: ScriptLocation<'a>, draft: &'b mut Draft) -> Self {
         let mut assigned = HashMap::new();
-        for (name, _) in reading.shell.commands.iter().flat_map(Command::assignments) {
+        for (name, _) in parsed.shell.commands.iter().flat_map(Command::assignments) {
             *assigned.entry(name).or_default() += 1;
         }
-        let (setup, removed) = (Vec::new(), Vec::new());
         Self {
-            reading,
-            place,
+            parsed,
+            location,
             draft,
             assigned,
-            setup,
-            removed,
-            is_settled: false,
-            has_moved_away: false,
-            follows_link: false,
+            setup: Vec::new(),
+            removed: Vec::new(),
+            is_order_fixed: false,
+            has_changed_folder: false,
+            follows_operator: false,
         }
     }
 
     fn written(&self, command: &Command) -> &'a str {
-        &self.reading.text[command.span.clone()]
+        &self.parsed.text[command.span.clone()]
     }
 
-    fn take(&mut self, command: &'a Command) {
-        let is_linked = command.ending != Terminator::Plain;
-        let is_free = !std::mem::replace(&mut self.follows_link, is_linked) && !is_linked;
-        let is_free = is_free && !command.is_nested && self.has_own_line(command);
-        let is_moved = is_free
-            && (self.keep_secret(command)
-                || (!self.is_settled
-                    && (self.goes_nowhere(command)
+    /// Moves a command out of the script if it can, and otherwise keeps it.
+    fn visit(&mut self, command: &'a Command) {
+        let has_operator = command.terminator != Terminator::Plain;
+        let is_joined = self.follows_operator || has_operator;
+        self.follows_operator = has_operator;
+        let is_movable = !is_joined && !command.is_nested && self.has_own_line(command);
+        let is_moved = is_movable
+            && (self.move_secret(command)
+                || (!self.is_order_fixed
+                    && (self.is_cd_to_submit_folder(command)
                         || self.move_setup(command)
                         || self.move_export(command))));
         if is_moved {
-            let rest = &self.reading.text[command.span.end..];
+            let rest = &self.parsed.text[command.span.end..];
             let end = command.span.end + rest.find('\n').map_or(rest.len(), |at| at + 1);
             self.removed.push(self.line_start(command)..end);
         } else {
-            self.stay(command);
+            self.keep(command);
         }
     }
 
     fn line_start(&self, command: &Command) -> usize {
-        self.reading.text[..command.span.start].trim_end_matches([' ', '\t']).len()
+        self.parsed.text[..command.span.start].trim_end_matches([' ', '\t']).len()
     }
 
     fn has_own_line(&self, command: &Command) -> bool {
-        let text = self.reading.text;
-        let (before, after) = (&text[..self.line_start(command)], &text[command.span.end..]);
+        let text = self.parsed.text;
+        let before = &text[..self.line_start(command)];
+        let after = &text[command.span.end..];
         (before.is_empty() || before.ends_with('\n'))
             && !after.trim_start_matches([' ', '\t']).starts_with(|next| !"#\n".contains(next))
             && !self.written(command).contains("<<")
     }
 
-    fn stay(&mut self, command: &'a Command) {
+    /// Keeps a command in the script, and notes how it affects the job and the later commands.
+    fn keep(&mut self, command: &'a Command) {
         let program = command.program();
         self.draft.cautions.extend(caution(command, self.written(command)));
         if program == "srun" {
             self.drop_srun(command);
         }
-        self.has_moved_away |= ["cd", "pushd"].contains(&program);
-        let is_idle =
+        self.has_changed_folder |= ["cd", "pushd"].contains(&program);
+        let harmless =
             pattern!(r"^(|echo|printf|date|hostname|nvidia-smi|pwd|set|cd|mkdir|export|ulimit)$");
-        self.is_settled |= !is_idle.is_match(program)
+        self.is_order_fixed |= !harmless.is_match(program)
             || command.is_nested
-            || command.assignments().any(|(name, _)| steers_setup(name));
+            || command.assignments().any(|(name, _)| affects_setup(name));
     }
 
-    /// A run starts in its own copy of the folder that this would go to.
-    fn goes_nowhere(&self, command: &Command) -> bool {
+    /// Returns whether the command is a `cd` to the submit folder. A run starts in its own copy of
+    /// that folder anyway.
+    fn is_cd_to_submit_folder(&self, command: &Command) -> bool {
         let folder = command.argument().trim_end_matches('/');
         let is_here = pattern!(r"^\$\{?SLURM_SUBMIT_DIR\}?$").is_match(folder)
-            || self.place.spellings.iter().any(|spelling| spelling == folder);
-        command.program() == "cd" && is_here && !self.has_moved_away
+            || self.location.spellings.iter().any(|spelling| spelling == folder);
+        command.program() == "cd" && is_here && !self.has_changed_folder
     }
 
-    /// For one task it adds nothing, and without it the job runs off a cluster too.
+    /// Removes `srun` from a command, or adds a caution if it must stay. For one task it adds
+    /// nothing, and without it the job runs off a cluster too.
     fn drop_srun(&mut self, command: &Command) {
-        let is_idle = pattern!(
+        let harmless = pattern!(
             r"(?x)^( -u | -l | --unbuffered | --label | -[nN]1 | -c[0-9$].* | --(ntasks|nodes)=1
             | --(cpus-per-task|cpu[-_]bind|kill-on-bad-exit)=.* )$"
         );
         let call = command.call();
-        let program = call.iter().skip(1).find(|word| !is_idle.is_match(&word.text));
+        let program = call.iter().skip(1).find(|word| !harmless.is_match(&word.text));
         match call.first().zip(program) {
             Some((srun, program))
-                if !program.text.starts_with('-') && self.reading.request().tasks() == 1 =>
+                if !program.text.starts_with('-') && self.parsed.request().tasks() == 1 =>
             {
                 self.removed.push(srun.span.start..program.span.start);
             }
@@ -202,8 +216,9 @@ impl<'a, 'b> Mover<'a, 'b> {
         }
     }
 
-    /// Whether it gives the same before the run starts, in the project's root.
-    fn stands_alone(&self, command: &Command) -> bool {
+    /// Returns whether the command does the same when it runs before the run starts, in the
+    /// project's root.
+    fn can_run_early(&self, command: &Command) -> bool {
         let own = command.assignments().next().map(|(name, _)| name);
         pattern!(r"\$\{?\w+").matches(self.written(command)).all(|variable| {
             let name = variable.as_str().trim_start_matches(['$', '{']);
@@ -214,32 +229,36 @@ impl<'a, 'b> Mover<'a, 'b> {
         })
     }
 
+    /// Moves a command that sets up the environment to `env`, and returns whether it did.
     fn move_setup(&mut self, command: &'a Command) -> bool {
         let is_setup = match command.program() {
             "module" | "ml" => true,
             "source" | "." => {
                 pattern!(r"(activate|conda\.sh|mamba\.sh|bashrc|profile|modules\.sh|lmod\.sh)$")
                     .is_match(command.argument())
-                    && ((!self.has_moved_away && self.place.folder.is_empty())
+                    && ((!self.has_changed_folder && self.location.folder.is_empty())
                         || pattern!(r"^([/~$]|activate$)").is_match(command.argument()))
             }
             "eval" => pattern!(r"shell[. ].*hook").is_match(self.written(command)),
             "export" => {
-                command.assignments().next().is_some_and(|(name, _)| steers_setup(name))
+                command.assignments().next().is_some_and(|(name, _)| affects_setup(name))
                     && !pattern!(r"(?i)pwd").is_match(self.written(command))
             }
             _ => command.is_conda() && ["activate", "deactivate"].contains(&command.argument()),
         };
-        let is_moved = is_setup && self.setup.len() < 200 && self.stands_alone(command);
-        self.setup.extend(is_moved.then_some(command));
+        let is_moved = is_setup && self.setup.len() < 200 && self.can_run_early(command);
+        if is_moved {
+            self.setup.push(command);
+        }
         is_moved
     }
 
+    /// Moves an export of a fixed value to the job's variables, and returns whether it did.
     fn move_export(&mut self, command: &Command) -> bool {
-        let Some((name, value)) = only_export(command) else { return false };
+        let Some((name, value)) = single_export(command) else { return false };
         let written = self.written(command);
         let value = match value {
-            _ if self.assigned.get(name) != Some(&1) || steers_setup(name) => return false,
+            _ if self.assigned.get(name) != Some(&1) || affects_setup(name) => return false,
             "$SLURM_CPUS_PER_TASK" | "${SLURM_CPUS_PER_TASK}" if !written.contains('\'') => {
                 "{cpus}".to_owned()
             }
@@ -250,12 +269,15 @@ impl<'a, 'b> Mover<'a, 'b> {
         true
     }
 
-    fn keep_secret(&mut self, command: &Command) -> bool {
-        let secret = only_export(command).filter(|(name, value)| is_secret(name, value));
-        secret.inspect(|(name, value)| self.draft.set_variable(name, value)).is_some()
+    /// Moves an export of a secret to the job's `secrets`, and returns whether it did.
+    fn move_secret(&mut self, command: &Command) -> bool {
+        let secret = single_export(command).filter(|(name, value)| is_secret(name, value));
+        let Some((name, value)) = secret else { return false };
+        self.draft.set_variable(name, value);
+        true
     }
 
-    /// Fills in `env`, and gives what is left of the commands.
+    /// Fills in `env`, and returns what is left of the commands.
     fn finish(mut self) -> String {
         let mut setup = &self.setup[..];
         let mut modules = Vec::new();
@@ -268,21 +290,24 @@ impl<'a, 'b> Mover<'a, 'b> {
             modules.extend(first.arguments().skip(1));
             setup = rest;
         }
-        let packages = setup.last().and_then(|last| packages(last));
-        let lines = setup[..setup.len() - usize::from(packages.is_some())].iter();
+        let activation = setup.last().and_then(|last| activation(last));
+        let lines = setup[..setup.len() - usize::from(activation.is_some())].iter();
         let lines: Vec<&str> = lines.map(|command| self.written(command)).collect();
         for (key, list) in [("modules", modules), ("activate", lines)] {
             if !list.is_empty() {
                 self.draft.env.set(key, list);
             }
         }
-        packages.into_iter().for_each(|(key, name)| self.draft.env.set(key, name));
+        if let Some((key, name)) = activation {
+            self.draft.env.set(key, name);
+        }
 
-        let Reading { text, directives, shell, .. } = self.reading;
+        let ParsedScript { text, directives, shell, .. } = self.parsed;
         let late = shell.comments.iter().filter(|at| text[(*at).clone()].starts_with("#SBATCH"));
         self.removed.extend(late.cloned());
         self.removed.sort_by_key(|span| span.start);
-        let (mut body, mut taken) = (String::new(), directives.end);
+        let mut body = String::new();
+        let mut taken = directives.end;
         for span in self.removed.iter().filter(|span| span.end > directives.end) {
             body += &text[taken..span.start.max(taken)];
             taken = taken.max(span.end);
@@ -291,7 +316,7 @@ impl<'a, 'b> Mover<'a, 'b> {
     }
 }
 
-/// For a command that stays, and will not do what it did.
+/// Returns a caution for a command that stays, if it will not do what it did under sbatch.
 fn caution(command: &Command, written: &str) -> Option<String> {
     if command.assignments().any(|(name, value)| is_secret(name, value)) {
         return Some("a secret stays in the command; remove it, and name it in `secrets`".into());
@@ -316,26 +341,29 @@ fn caution(command: &Command, written: &str) -> Option<String> {
     Some(format!("{} {why}", shown(written)))
 }
 
-fn only_export(command: &Command) -> Option<(&str, &str)> {
+/// Returns the name and the value, if the command does nothing but export one variable.
+fn single_export(command: &Command) -> Option<(&str, &str)> {
     let is_one = command.words.len() == 2 && command.program() == "export";
     command.assignments().next().filter(|(name, _)| is_one && !name.ends_with('+'))
 }
 
-/// Modules and activation read or change these, so their order among them matters.
-fn steers_setup(name: &str) -> bool {
+/// Returns whether modules and activation read or change this variable, so that its order among
+/// them matters.
+fn affects_setup(name: &str) -> bool {
     pattern!(r"^(|PYTHON|LD_LIBRARY_|LIBRARY_|MODULE|C)PATH$|^(CONDA|MAMBA|LMOD)_").is_match(name)
 }
 
+/// Returns whether a variable looks like a secret that is written out.
 pub fn is_secret(name: &str, value: &str) -> bool {
     pattern!(r"(?i)(^|_)(API_?KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD)$").is_match(name)
-        // As in MAX_TOKEN=512.
+        // A small number, as in MAX_TOKEN=512, is not a secret.
         && value.parse::<u16>().is_err()
         && !value.is_empty()
         && !value.contains(['$', '`'])
 }
 
-/// The key of `env` that does what this activation does.
-fn packages(command: &Command) -> Option<(&'static str, &str)> {
+/// Returns the key of `env`, and its value, that do what this activation does.
+fn activation(command: &Command) -> Option<(&'static str, &str)> {
     match command.arguments().collect::<Vec<_>>()[..] {
         _ if command.texts().any(|word| word.contains("$(") || word.contains('`')) => None,
         ["activate", name] if command.is_conda() && !name.contains('$') => Some(("conda", name)),
@@ -345,8 +373,8 @@ fn packages(command: &Command) -> Option<(&'static str, &str)> {
         {
             // `venv` takes a variable only as a whole part of its path.
             let is_plain = |part: &str| pattern!(r"^([^$]*|\$\w+|\$\{\w+\})$").is_match(part);
-            Some(("venv", script.strip_suffix("/bin/activate")?))
-                .filter(|_| script.split('/').all(is_plain))
+            let venv = script.strip_suffix("/bin/activate")?;
+            script.split('/').all(is_plain).then_some(("venv", venv))
         }
         _ => None,
     }

@@ -1,4 +1,4 @@
-//! Turning a batch script into a job of `labq.toml`.
+//! Turns a batch script into a job of `labq.toml`.
 
 mod commands;
 mod resources;
@@ -11,11 +11,11 @@ use labq_core::config::ProjectConfig;
 use labq_core::job::{LUDWIG_JOB, check_job_name};
 use labq_core::text::printable;
 
-use super::{Reading, Script, ScriptContext, codes, header, shown, skipped};
+use super::{ParsedScript, Script, ScriptContext, codes, header, shown, skipped};
 use crate::finding::{Finding, Severity};
 use table::Table;
 
-/// Mistakes of the script that the job has too.
+/// The codes of the script's mistakes that the imported job has too.
 const INHERITED: [&str; 5] = [
     "hidden-failure",
     "time-in-minutes",
@@ -24,30 +24,33 @@ const INHERITED: [&str; 5] = [
     "cuda-visible-devices",
 ];
 
+/// Where a script is, and where it would be submitted from.
 #[derive(Debug, Clone, Copy)]
 pub struct ScriptLocation<'a> {
-    /// From the project's root.
+    /// The script's path from the project's root.
     pub script: &'a str,
-    /// Where it would be submitted from, likewise. Empty for the root.
+    /// The folder that it would be submitted from, relative to the root. It is empty for the root.
     pub folder: &'a str,
     /// The ways in which a script may name that folder in full.
     pub spellings: &'a [String],
 }
 
+/// A job that was made from a batch script.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Imported {
     pub name: String,
-    /// Whole tables, which can follow any others.
+    /// The job as whole TOML tables, which can follow any others.
     pub toml: String,
+    /// What could not be carried over.
     pub left_out: Vec<String>,
     /// What was carried over, and will act differently.
     pub cautions: Vec<String>,
 }
 
-/// A job in the making.
+/// The job while it is being built.
 #[derive(Default)]
 struct Draft {
-    /// Its grid has the parameter `task`.
+    /// Whether the job's grid has the parameter `task`.
     has_tasks: bool,
     job: Table,
     env: Table,
@@ -58,9 +61,10 @@ struct Draft {
 }
 
 impl Draft {
-    /// Doubles the braces that labq would take for its own.
+    /// Doubles the braces that labq would take for its own placeholders.
     fn escaped(&self, text: &str) -> String {
-        let (mut result, mut taken) = (String::new(), 0);
+        let mut result = String::new();
+        let mut taken = 0;
         let is_known =
             |found: &str| !found.starts_with('$') && (self.has_tasks || found != "{task}");
         let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|port|task)\}").matches(text);
@@ -71,7 +75,8 @@ impl Draft {
         result + &text[taken..]
     }
 
-    /// A secret's value stays out of `labq.toml`, which is recorded with every run.
+    /// Sets an environment variable of the job. A secret's value stays out of `labq.toml`, which is
+    /// recorded with every run.
     fn set_variable(&mut self, name: &str, value: &str) {
         if commands::is_secret(name, value) {
             self.left_out.push(format!(
@@ -85,20 +90,21 @@ impl Draft {
     }
 }
 
+/// Imports `script` as a job. Without a `name`, the job is named after `--job-name` or the file.
 pub fn job(
     script: &Script,
-    place: ScriptLocation<'_>,
+    location: ScriptLocation<'_>,
     name: Option<&str>,
 ) -> Result<Imported, UserError> {
-    let setting = ScriptContext { release: None, site: None, is_folder: &|_| true };
-    let (script, _) = script.fixed(setting);
-    let findings = script.check(setting);
+    let context = ScriptContext { release: None, site: None, is_folder: &|_| true };
+    let (script, _) = script.fixed(context);
+    let findings = script.check(context);
     let on_line = |finding: &Finding| {
         let start = finding.span.as_ref().map_or(0, |span| span.start);
         let number = script.bytes().iter().take(start).filter(|&&byte| byte == b'\n').count() + 1;
         format!("line {number}: {}", finding.message)
     };
-    // labq needs no first line.
+    // labq does not need the script to have a `#!` line.
     if let Some(finding) = findings.iter().find(|f| codes::is_refusal(f) && f.code != "no-shebang")
     {
         return Err(UserError::new(
@@ -107,11 +113,11 @@ pub fn job(
         ));
     }
 
-    let reading = Reading::of(script.text(), setting);
-    let mut draft = Draft { has_tasks: resources::is_array(&reading), ..Draft::default() };
-    // Silenced or not, what labq could not read is missing from the job.
-    let mut unread = header::read(script.text(), &reading.directives, setting.newest()).findings;
-    unread.extend(skipped::find(&reading));
+    let parsed = ParsedScript::of(script.text(), context);
+    let mut draft = Draft { has_tasks: resources::is_array(&parsed), ..Draft::default() };
+    // What labq could not read is missing from the job, even if its finding is suppressed.
+    let mut unread = header::read(script.text(), &parsed.directives, context.newest()).findings;
+    unread.extend(skipped::find(&parsed));
     unread.retain(|finding| finding.severity == Severity::Error);
     draft.left_out.extend(unread.iter().map(on_line));
     let inherited = findings.iter().filter(|finding| INHERITED.contains(&finding.code));
@@ -119,24 +125,24 @@ pub fn job(
     let is_garbled = |command: &super::Command| {
         script.bytes()[command.span.clone()] != script.text().as_bytes()[command.span.clone()]
     };
-    if reading.shell.commands.iter().any(is_garbled) {
+    if parsed.shell.commands.iter().any(is_garbled) {
         return Err(UserError::new("a command in it is not UTF-8", "save the script as UTF-8"));
     }
-    commands::carry(&reading, place, &mut draft)?;
+    commands::import(&parsed, location, &mut draft)?;
     // Under sbatch, only a script's exit code counts.
     draft.job.set("strict", false);
-    resources::carry(&reading, &mut draft);
+    resources::import(&parsed, &mut draft);
 
-    let name = name.map_or_else(|| job_name(&reading, place), str::to_owned);
+    let name = name.map_or_else(|| job_name(&parsed, location), str::to_owned);
     let Draft { job, mut env, vars, secrets, left_out, cautions, .. } = draft;
     if !secrets.is_empty() {
         env.set("secrets", secrets);
     }
     env.nest("vars", vars);
-    let mut toml = format!("# From {}\n", printable(place.script));
-    toml += &job.written(&["jobs", &name]);
+    let mut toml = format!("# From {}\n", printable(location.script));
+    toml += &job.to_toml(&["jobs", &name]);
     if !env.is_empty() {
-        toml += &format!("\n{}", env.written(&["jobs", &name, "env"]));
+        toml += &format!("\n{}", env.to_toml(&["jobs", &name, "env"]));
     }
     ProjectConfig::parse(&toml).map_err(|error| {
         let value = shown(toml.get(error.span).unwrap_or_default());
@@ -146,13 +152,13 @@ pub fn job(
     Ok(Imported { name, toml, left_out, cautions })
 }
 
-fn job_name(reading: &Reading<'_>, place: ScriptLocation<'_>) -> String {
-    let stem = Path::new(place.script).file_stem().and_then(|stem| stem.to_str());
+fn job_name(parsed: &ParsedScript<'_>, location: ScriptLocation<'_>) -> String {
+    let stem = Path::new(location.script).file_stem().and_then(|stem| stem.to_str());
     let tidied = |name: &str| {
         let parts = name.split(|c: char| !c.is_alphanumeric() && c != '_');
         parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
     };
-    let names = reading.request().value("job-name").into_iter().chain(stem).map(tidied);
+    let names = parsed.request().value("job-name").into_iter().chain(stem).map(tidied);
     let mut names = names.flat_map(|name| [name.clone(), format!("job-{name}")]);
     let is_usable = |name: &String| {
         check_job_name(name).is_ok() && ![LUDWIG_JOB, "job-"].contains(&name.as_str())

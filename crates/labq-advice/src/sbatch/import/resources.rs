@@ -1,4 +1,4 @@
-//! Carrying over the directives.
+//! Imports a script's directives.
 
 use std::collections::BTreeSet;
 
@@ -10,9 +10,9 @@ use super::Draft;
 use super::table::Table;
 use crate::sbatch::getopt::{Form, Given};
 use crate::sbatch::request::{GPU_OPTIONS, MEMORY_OPTIONS, SbatchRequest};
-use crate::sbatch::{Reading, shown, values};
+use crate::sbatch::{ParsedScript, shown, values};
 
-/// They become a job's own keys, or say nothing that matters to one.
+/// The options that become a job's own keys, or say nothing that matters to a job.
 const ABSORBED: [&str; 14] = [
     "job-name",
     "time",
@@ -29,27 +29,33 @@ const ABSORBED: [&str; 14] = [
     "ignore-pbs",
     "requeue",
 ];
-/// More indices would make a list that nobody can read.
+/// The most array indices to list. Nobody could read a longer list.
 const LONGEST_LIST: usize = 10_000;
 
-pub fn carry(reading: &Reading<'_>, draft: &mut Draft) {
-    let mut request = reading.request().clone();
+/// Adds the script's options to `draft`, and notes those that are left out.
+pub fn import(parsed: &ParsedScript<'_>, draft: &mut Draft) {
+    let mut request = parsed.request().clone();
     request.given.retain(|given| !matches!(given.form, Form::Swallowing | Form::OneDash(_)));
     let mut sbatch = Table::default();
-    array(reading, &request, draft);
-    needs(&request, draft, &mut sbatch);
+    import_array(parsed, &request, draft);
+    import_resources(&request, draft, &mut sbatch);
     for name in ["account", "partition"] {
-        request.value(name).into_iter().for_each(|value| draft.job.set(name, value));
+        if let Some(value) = request.value(name) {
+            draft.job.set(name, value);
+        }
     }
-    exports(&request, draft);
+    import_exports(&request, draft);
 
     let mut seen = BTreeSet::new();
     for name in request.given.iter().map(|given| given.name).filter(|&name| seen.insert(name)) {
         let is_absorbed = [&ABSORBED[..], &GPU_OPTIONS, &MEMORY_OPTIONS].concat().contains(&name);
-        let Some(given) = request.get(name).filter(|_| !is_absorbed) else { continue };
-        match (why_not(given), &given.value) {
+        if is_absorbed {
+            continue;
+        }
+        let Some(given) = request.get(name) else { continue };
+        match (why_left_out(given), &given.value) {
             (Some(why), _) => {
-                let written = shown(&reading.text[given.span.clone()]);
+                let written = shown(&parsed.text[given.span.clone()]);
                 draft.left_out.push(format!("{written}: {why}"));
             }
             (None, Some(_)) if name == "mail-type" => {
@@ -61,7 +67,7 @@ pub fn carry(reading: &Reading<'_>, draft: &mut Draft) {
         }
     }
     draft.job.nest("sbatch", sbatch);
-    if let more @ 1.. = reading.requests.len().saturating_sub(1) {
+    if let more @ 1.. = parsed.requests.len().saturating_sub(1) {
         draft
             .left_out
             .push(format!("{} after `hetjob`: a run has one node", count(more, "component")));
@@ -72,7 +78,8 @@ pub fn carry(reading: &Reading<'_>, draft: &mut Draft) {
     }
 }
 
-fn why_not(given: &Given) -> Option<&'static str> {
+/// Returns why an option is left out, or `None` if the job can pass it to sbatch.
+fn why_left_out(given: &Given) -> Option<&'static str> {
     Some(match given.name {
         "output" | "error" | "open-mode" => "each run has its own log, which `labq logs` shows",
         "input" => "redirect the command's input with <",
@@ -92,10 +99,13 @@ fn why_not(given: &Given) -> Option<&'static str> {
     })
 }
 
-fn needs(request: &SbatchRequest, draft: &mut Draft, sbatch: &mut Table) {
+/// Imports the GPUs, cores, memory and time.
+fn import_resources(request: &SbatchRequest, draft: &mut Draft, sbatch: &mut Table) {
     if let Some(gpus) = request.gpus() {
         draft.job.set("gpus", gpus.count);
-        gpus.model.into_iter().for_each(|model| draft.job.set("gpu_model", model));
+        if let Some(model) = gpus.model {
+            draft.job.set("gpu_model", model);
+        }
     }
     let resources = request.value("gres").unwrap_or_default().split(',');
     let others: Vec<&str> = resources.filter(|item| values::gpu_part(item).is_none()).collect();
@@ -145,13 +155,14 @@ fn exact_time(Seconds(seconds): Seconds) -> String {
         .collect()
 }
 
-pub fn is_array(reading: &Reading<'_>) -> bool {
-    let indices = reading.request().value("array").and_then(values::array);
-    indices.is_some_and(|ranges| !ranges.is_empty()) || reading.text.contains("SLURM_ARRAY_TASK_ID")
+pub fn is_array(parsed: &ParsedScript<'_>) -> bool {
+    let indices = parsed.request().value("array").and_then(values::array);
+    indices.is_some_and(|ranges| !ranges.is_empty()) || parsed.text.contains("SLURM_ARRAY_TASK_ID")
 }
 
-/// The index reaches the program in Slurm's own variable, wherever that reads it.
-fn array(reading: &Reading<'_>, request: &SbatchRequest, draft: &mut Draft) {
+/// Imports `--array` as the parameter `task`. The index reaches the program in Slurm's own
+/// variable, wherever the program reads it.
+fn import_array(parsed: &ParsedScript<'_>, request: &SbatchRequest, draft: &mut Draft) {
     let written = request.value("array").unwrap_or_default();
     let ranges = values::array(written).unwrap_or_default().into_iter();
     let indices: BTreeSet<u32> =
@@ -170,17 +181,20 @@ fn array(reading: &Reading<'_>, request: &SbatchRequest, draft: &mut Draft) {
     if indices.len() > (last - first) as usize && first < last {
         grid.set("task", format!("{first}..{last}"));
     } else {
-        let listed = indices.iter().copied().take(LONGEST_LIST);
-        grid.set("task", listed.chain(indices.is_empty().then_some(0)).collect::<Vec<_>>());
+        let mut listed: Vec<u32> = indices.iter().copied().take(LONGEST_LIST).collect();
+        if listed.is_empty() {
+            listed.push(0);
+        }
+        grid.set("task", listed);
         if indices.len() > LONGEST_LIST {
             draft.left_out.push(format!("the indices of --array after the first {LONGEST_LIST}"));
         }
     }
     draft.job.nest("grid", grid);
     draft.vars.set("SLURM_ARRAY_TASK_ID", "{task}");
-    let facts = [("COUNT", indices.len().max(1) as u32), ("MIN", first), ("MAX", last)];
-    for (name, value) in facts.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value)) {
-        if reading.text.contains(&name) {
+    let variables = [("COUNT", indices.len().max(1) as u32), ("MIN", first), ("MAX", last)];
+    for (name, value) in variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value)) {
+        if parsed.text.contains(&name) {
             draft.vars.set(&name, value.to_string());
         }
     }
@@ -189,7 +203,7 @@ fn array(reading: &Reading<'_>, request: &SbatchRequest, draft: &mut Draft) {
     }
 }
 
-fn exports(request: &SbatchRequest, draft: &mut Draft) {
+fn import_exports(request: &SbatchRequest, draft: &mut Draft) {
     for item in request.value("export").into_iter().flat_map(|list| list.split(',')) {
         match item.split_once('=') {
             // The script's own exports come later, and win.

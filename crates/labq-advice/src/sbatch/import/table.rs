@@ -1,8 +1,8 @@
-//! Writing TOML in the order and the shape in which a person would.
+//! Writes TOML in the order and layout that a person would choose.
 
 use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 
-/// Keys, and their values as written.
+/// A TOML table, as its keys and values in their written form.
 #[derive(Debug, Default)]
 pub struct Table(Vec<(String, String)>);
 
@@ -19,14 +19,14 @@ impl Table {
         self.put(key.to_toml_key(), value.to_toml_value());
     }
 
-    /// Keeps backslashes and quotes as they stand, where TOML can.
+    /// Sets a key to shell code, keeping backslashes and quotes as they stand where TOML allows it.
     pub fn set_code(&mut self, key: &str, code: &str) {
         let builder = TomlStringBuilder::new(code);
-        let literal = builder.as_ml_literal().filter(|_| code.contains('\n'));
+        let literal = if code.contains('\n') { builder.as_ml_literal() } else { None };
         self.set(key, literal.unwrap_or_else(|| builder.as_default()));
     }
 
-    /// On one line if that is short, else with a dotted key for each entry.
+    /// Adds an inner table: on one line if that is short, or else with a dotted key for each entry.
     pub fn nest(&mut self, key: &str, inner: Self) {
         let line = inner.lines().collect::<Vec<_>>().join(", ");
         match line.len() {
@@ -45,7 +45,8 @@ impl Table {
         self.0.iter().map(|(key, value)| format!("{key} = {value}"))
     }
 
-    pub fn written(&self, path: &[&str]) -> String {
+    /// Returns the table as TOML, under the header that `path` names.
+    pub fn to_toml(&self, path: &[&str]) -> String {
         let path: Vec<String> = path.iter().map(|key| key.to_toml_key()).collect();
         let lines: String = self.lines().map(|line| line + "\n").collect();
         format!("[{}]\n{lines}", path.join("."))
