@@ -1,7 +1,7 @@
 //! The results in a browser: live from a server on this machine, or as one static file.
 //!
-//! Nothing here asks a target. The command line posts what it learns on a [`SharedState`], and every
-//! request is answered from there, so that a slow host holds up none.
+//! Nothing here contacts a target. The command line posts what it learns to a [`SharedState`], and
+//! every request is answered from there, so that a slow host delays no request.
 
 mod folder;
 mod log;

@@ -1,4 +1,4 @@
-//! A piece of a log, at a cost that does not depend on the log's size.
+//! Reads a chunk of a log, at a cost that does not depend on the log's size.
 
 use std::fs::File;
 use std::io;
@@ -8,54 +8,59 @@ use serde::{Deserialize, Serialize};
 
 const BLOCK: u64 = 64 << 10;
 
-/// Without either, the tail.
+/// Which chunk of a log to read. With neither field set, it is the tail.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 pub struct LogPosition {
-    /// The `end` of the last piece. A reader that is far behind gets the tail instead.
+    /// The `end` of the last chunk, to read on from there. A reader that is far behind gets the
+    /// tail instead.
     from: Option<u64>,
-    /// The `start` of a piece, for what came before it.
+    /// The `start` of a chunk, to read what came before it.
     before: Option<u64>,
 }
 
+/// A part of a log, with its byte offsets and the log's size.
 #[derive(Debug, Default, Serialize)]
 pub struct LogChunk {
     start: u64,
     end: u64,
     size: u64,
-    /// Whole lines, from `start` to `end`.
+    /// The whole lines from `start` to `end`.
     text: String,
-    /// A last line that has no end yet. It comes again with the next piece.
+    /// A last line that has no end yet. It comes again with the next chunk.
     unfinished: String,
 }
 
-pub fn read(file: &File, place: LogPosition) -> io::Result<LogChunk> {
+pub fn read(file: &File, position: LogPosition) -> io::Result<LogChunk> {
     let size = file.metadata()?.len();
-    let limit = place.before.map_or(size, |before| before.min(size));
+    let limit = position.before.map_or(size, |before| before.min(size));
     let earliest = limit.saturating_sub(BLOCK);
-    let from = place.from.filter(|from| (earliest..=limit).contains(from));
+    let from = position.from.filter(|from| (earliest..=limit).contains(from));
     let offset = from.unwrap_or(earliest);
     let mut bytes = vec![0; (limit - offset) as usize];
     file.read_exact_at(&mut bytes, offset)?;
 
-    let is_end = |byte: &u8| *byte == b'\n';
-    let whole = match place.before {
+    let is_newline = |byte: &u8| *byte == b'\n';
+    let whole = match position.before {
         Some(_) => bytes.len(),
-        None => bytes.iter().rposition(is_end).map_or(0, |at| at + 1),
+        None => bytes.iter().rposition(is_newline).map_or(0, |at| at + 1),
     };
     // The rest of a line that began earlier is left out, unless there is nothing else.
-    let rest = bytes.iter().position(is_end).filter(|_| from.is_none() && offset > 0);
-    let skipped = rest.map(|at| at + 1).filter(|&length| length < bytes.len()).unwrap_or(0);
+    let may_start_mid_line = from.is_none() && offset > 0;
+    let skipped = match bytes.iter().position(is_newline) {
+        Some(at) if may_start_mid_line && at + 1 < bytes.len() => at + 1,
+        _ => 0,
+    };
     Ok(LogChunk {
         start: offset + skipped as u64,
         end: offset + whole as u64,
         size,
-        text: as_seen(&bytes[skipped..whole]),
-        unfinished: as_seen(&bytes[whole..]),
+        text: plain_text(&bytes[skipped..whole]),
+        unfinished: plain_text(&bytes[whole..]),
     })
 }
 
-/// Without colours, and of a progress bar only its last state.
-fn as_seen(bytes: &[u8]) -> String {
+/// Returns the text without colours, and with only the last state of each progress bar.
+fn plain_text(bytes: &[u8]) -> String {
     let text = String::from_utf8_lossy(bytes);
     let line = |line: &str| {
         let last = line.split('\r').rfind(|state| !state.is_empty()).unwrap_or_default();
@@ -81,11 +86,11 @@ mod tests {
         let lines: String = (0..30_000).map(|number| format!("línea {number}\n")).collect();
         let content = format!("{lines}{}\n{lines}", "x".repeat(3 * BLOCK as usize));
         let file = log(&content);
-        let mut piece = read(&file, LogPosition::default()).unwrap();
-        let mut text = piece.text.clone();
-        while piece.start > 0 {
-            piece = read(&file, LogPosition { before: Some(piece.start), from: None }).unwrap();
-            text.insert_str(0, &piece.text);
+        let mut chunk = read(&file, LogPosition::default()).unwrap();
+        let mut text = chunk.text.clone();
+        while chunk.start > 0 {
+            chunk = read(&file, LogPosition { before: Some(chunk.start), from: None }).unwrap();
+            text.insert_str(0, &chunk.text);
         }
         assert!(text == content);
     }
@@ -102,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_log_that_was_begun_anew_is_read_from_its_start() {
-        let piece = read(&log("new\n"), LogPosition { from: Some(99), before: None }).unwrap();
-        assert_eq!((piece.start, &*piece.text), (0, "new\n"));
+        let chunk = read(&log("new\n"), LogPosition { from: Some(99), before: None }).unwrap();
+        assert_eq!((chunk.start, &*chunk.text), (0, "new\n"));
     }
 }

@@ -5,7 +5,8 @@ use base64::prelude::BASE64_STANDARD;
 use labq_view::chart::PALETTE;
 use sha2::{Digest, Sha256};
 
-/// Files of one kind as one text. So the scripts are one module, and see each other's names.
+/// Joins files of one kind into one text, so that the scripts are one module and see each other's
+/// names.
 macro_rules! joined {
     ($kind:literal: $($name:literal),*) => {
         concat!($(include_str!(concat!("../page/", $name, ".", $kind))),*)
@@ -18,6 +19,7 @@ const REPORT: &str = joined!("js": "report");
 const STYLE: &str = joined!("css": "frame", "pieces", "chart", "views");
 const FRAME: &str = include_str!("../page/index.html");
 
+/// A complete web page.
 #[derive(Debug)]
 pub struct Page {
     pub html: String,
@@ -26,17 +28,20 @@ pub struct Page {
 }
 
 impl Page {
+    /// Returns the page that gets its data from the server.
     pub fn live() -> Self {
         Self::new(LIVE, "; connect-src 'self'", "null")
     }
 
+    /// Returns the static page, with `json` embedded as its data.
     pub fn report(json: &str) -> Self {
         Self::new(REPORT, "", json)
     }
 
+    /// Builds a page. `allowance` is added to the end of its Content-Security-Policy.
     fn new(own_script: &str, allowance: &str, json: &str) -> Self {
         let colour = |(slot, [r, g, b]): (usize, &[u8; 3])| {
-            // Pointing at a row of the table brings out its curve.
+            // Pointing at a row of the table highlights its curve.
             format!(
                 ".slot{slot} {{ --hue: rgb({r} {g} {b}); }}\n\
                  .pair:has(tr:hover .slot{slot}) .chart [class*=slot]:not(.slot{slot}) \
@@ -52,8 +57,8 @@ impl Page {
             hash(&script),
             hash(&style),
         );
-        // The data goes in last, so that nothing in it is taken for a mark. Without a `<`, it
-        // cannot end its element.
+        // The data goes in last, so that nothing in it is taken for a placeholder. With `<`
+        // escaped, it cannot end its element.
         let html = FRAME
             .replacen("@policy@", &policy, 1)
             .replacen("@style@", &style, 1)

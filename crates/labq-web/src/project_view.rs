@@ -7,26 +7,29 @@ use labq_core::run::{RunId, State};
 use labq_view::study::{Configuration, Replication, Study};
 use serde::Serialize;
 
+/// What the page shows of a project at one moment.
 #[derive(Debug, Default)]
 pub struct ProjectView {
-    /// Both in the order of their ids.
+    /// The studies, in the order of their ids.
     pub studies: Vec<Study>,
+    /// The runs, in the order of their ids.
     pub runs: Vec<RunLine>,
     /// What holds runs back, and what could not be read or reached.
     pub notifications: Vec<String>,
 }
 
+/// One row in the list of runs.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct RunLine {
     pub id: RunId,
     pub state: State,
-    /// The parameters that tell it from the others.
+    /// The parameters that tell the run from the others.
     pub label: String,
     pub host: Option<String>,
     pub attempts: u32,
     pub seconds: Option<f64>,
     pub note: String,
-    /// Where its files may be, in the order in which they are there.
+    /// The folders where the run's files may be, in the order in which the files pass through them.
     #[serde(skip)]
     pub folders: Vec<PathBuf>,
 }
@@ -46,14 +49,15 @@ impl ProjectView {
         Some((configuration, configuration.runs.iter().find(|run| run.id == *id)?))
     }
 
-    /// Curves that have not changed are shared between pictures.
+    /// Returns whether both views show the same. Curves are compared by address, since views share
+    /// those that have not changed.
     pub(crate) fn shows_the_same_as(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|picture| {
-            let runs = picture.studies.iter().flat_map(Study::runs);
+        let [ours, theirs] = [self, other].map(|view| {
+            let runs = view.studies.iter().flat_map(Study::runs);
             runs.map(|run| (Arc::as_ptr(&run.curves), run.version))
         });
         let [our_goals, their_goals] =
-            [self, other].map(|picture| picture.studies.iter().map(|study| &study.goals));
+            [self, other].map(|view| view.studies.iter().map(|study| &study.goals));
         self.runs == other.runs && ours.eq(theirs) && our_goals.eq(their_goals)
     }
 }

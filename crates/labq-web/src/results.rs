@@ -14,9 +14,10 @@ use labq_view::verdict::Verdict;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-/// About one for every three pixels.
+/// The most points of a curve, which is about one for every three pixels.
 const MOST_POINTS: usize = 250;
 
+/// The results table for one metric of a job.
 #[derive(Debug, Serialize)]
 pub struct Table {
     goal: Option<Goal>,
@@ -24,7 +25,7 @@ pub struct Table {
     has_versions: bool,
     /// The folds, seeds and the like over which its rows are pooled.
     pooled: Vec<String>,
-    /// The newest version first, and within each the best row.
+    /// The rows, with the newest version first, and within each version the best row first.
     pub rows: Vec<TableRow>,
     /// The sentence about the first row, if that has won.
     winner: Option<String>,
@@ -32,12 +33,13 @@ pub struct Table {
     no_winner: Option<String>,
 }
 
+/// The statistics of one group of runs.
 #[derive(Debug, Serialize)]
 pub struct TableRow {
     pub key: String,
     version: u32,
     configurations: Vec<u32>,
-    /// By column. As text, since JavaScript would round a large seed.
+    /// The parameter values by column. They are text, since JavaScript would round a large seed.
     values: Vec<Option<String>>,
     n: usize,
     mean: Option<f64>,
@@ -49,6 +51,7 @@ pub struct TableRow {
     note: String,
 }
 
+/// One curve of a chart.
 #[derive(Debug, Serialize)]
 pub struct Trace {
     label: String,
@@ -56,22 +59,26 @@ pub struct Trace {
     diverged_at: Vec<f64>,
 }
 
-/// Step, runs, mean and interval. Single precision is plenty for pixels, and half the text.
+/// A point's step, number of runs, mean and interval. Single precision is plenty for pixels, and
+/// takes half the text.
 type TracePoint = (f64, usize, f32, Option<(f32, f32)>);
 
-/// What there is to choose from.
+/// Describes a study for the page: the metrics and groupings to choose from, its fixed parameters
+/// and its runs' states.
 pub fn outline(study: &Study) -> Json {
     let mut states: BTreeMap<State, usize> = BTreeMap::new();
-    study.runs().for_each(|run| *states.entry(run.state).or_default() += 1);
+    for run in study.runs() {
+        *states.entry(run.state).or_default() += 1;
+    }
     let varying = study.varying();
     let mut fixed = study.configurations.first().map(|c| c.params.clone()).unwrap_or_default();
     fixed.retain(|name| !varying.contains(&name));
-    // By the only parameter that varies, the groups would be the configurations.
+    // If only one parameter varies, grouping by it would just give the configurations.
     let mut groupings: Vec<String> = Vec::new();
     if varying.len() > 1 {
         groupings.extend(varying.iter().map(|&name| name.to_owned()));
     }
-    // By all of them, each fold or seed has a row of its own.
+    // Grouping by all parameters gives each fold or seed a row of its own.
     let groups = study.groups(&[], &[]).unwrap_or_default();
     if groups.first().is_some_and(|group| !group.pooled.is_empty()) {
         groupings.push(varying.join(","));
@@ -89,7 +96,7 @@ pub fn as_text(params: &Params) -> Vec<(&str, String)> {
     params.iter().map(|(name, value)| (name, value.to_string())).collect()
 }
 
-/// `by` is empty, or names parameters with commas between them.
+/// Groups a study's runs. `by` is empty, or names parameters with commas between them.
 pub fn groups<'a>(study: &'a Study, by: &str) -> Result<Vec<Group<'a>>, UserError> {
     let by: Vec<String> = match study.check_parameter(by) {
         Ok(()) => vec![by.to_owned()],
@@ -98,14 +105,17 @@ pub fn groups<'a>(study: &'a Study, by: &str) -> Result<Vec<Group<'a>>, UserErro
     study.groups(&[], &by)
 }
 
-/// For a metric without a goal, it has each run's last value, since none is the best.
+/// Builds the table for a metric. Without a goal it uses each run's last value, since no value is
+/// the best.
 pub fn table(job: &str, metric: &str, groups: &[Group<'_>], mut options: Options) -> Table {
     options.takes_best &= options.goal.is_some();
     let mut summary = Summary::new(job, metric, groups, options);
     summary.sort_best_first();
-    let (style, columns) = (summary.style(), summary.columns());
+    let style = summary.style();
+    let columns = summary.columns();
     let row = |row: &Row| {
-        let (mean, sd) = (row.stats.map(|stats| stats.mean), row.stats.and_then(|stats| stats.sd));
+        let mean = row.stats.map(|stats| stats.mean);
+        let sd = row.stats.and_then(|stats| stats.sd);
         let ci95 = row.stats.and_then(|stats| stats.ci95());
         let (low, high) = ci95.unzip();
         TableRow {
@@ -138,15 +148,16 @@ pub fn table(job: &str, metric: &str, groups: &[Group<'_>], mut options: Options
     }
 }
 
-/// Names a row by its first configuration, and after the first version by that too: `3`, `3v2`.
+/// Names a row by its first configuration, and by its version if that is not the first: `3`, `3v2`.
 fn key(configuration: Option<u32>, version: u32) -> String {
     let number = configuration.unwrap_or_default();
     if version > 1 { format!("{number}v{version}") } else { number.to_string() }
 }
 
-/// Of the groups with these keys, as far as they have a curve.
+/// Returns the curves of the groups with these keys, leaving out groups that have none.
 pub fn traces(metric: &str, groups: &[Group<'_>], keys: &HashSet<&str>) -> BTreeMap<String, Trace> {
-    let (mut traces, has_versions) = (BTreeMap::new(), has_versions(groups));
+    let mut traces = BTreeMap::new();
+    let has_versions = has_versions(groups);
     for group in groups {
         let key = key(group.configurations.first().map(|first| first.number), group.version);
         if keys.contains(key.as_str())
@@ -159,8 +170,8 @@ pub fn traces(metric: &str, groups: &[Group<'_>], keys: &HashSet<&str>) -> BTree
     traces
 }
 
-/// One for each metric of a run.
-pub fn own_traces(curves: &Curves) -> Vec<Trace> {
+/// Returns one curve for each metric of a single run.
+pub fn run_traces(curves: &Curves) -> Vec<Trace> {
     curves
         .iter()
         .map(|(metric, curve)| Line::through(metric, &[curve], MOST_POINTS).into())

@@ -1,4 +1,4 @@
-//! Where the threads that ask targets meet those that answer the browser.
+//! The state shared by the threads that poll targets and those that answer the browser.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -14,29 +14,33 @@ use serde_json::{Value as Json, json};
 use crate::project_view::ProjectView;
 use crate::results;
 
-const MOST_INSIGHTS: usize = 32;
-/// An open page asks every second.
-const ATTENTION: Duration = Duration::from_secs(3);
+const MOST_DETAILS: usize = 32;
+/// How long after its last request a page counts as still open. An open page asks every second.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What an open page wants of the thread that owns the workspace.
 #[derive(Debug)]
 pub enum UiRequest {
+    /// Refresh the project's runs and curves.
     Look,
+    /// Gather the [`RunDetail`] of a run.
     Explain(RunId),
+    /// Cancel a run, and send back the result.
     Cancel(RunId, Sender<Result<(), UserError>>),
 }
 
-/// What is too costly to gather for every run.
+/// The details of one run, which are too costly to gather for every run.
 #[derive(Debug, Serialize)]
 pub struct RunDetail {
-    /// As `labq why --json` gives it.
+    /// The explanation of the run, as `labq why --json` gives it.
     pub account: Json,
+    /// Whether the run has been measured for long enough to be judged.
     pub is_judged: bool,
     pub usage: Option<Usage>,
     pub command: Option<String>,
 }
 
-/// Machines that are asked together, and so wait for each other.
+/// A group of machines that are polled together, and so wait for each other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Section {
@@ -45,39 +49,44 @@ pub enum Section {
     Clusters,
 }
 
+/// The latest data for the page, and the channel for the page's requests.
 #[derive(Debug)]
 pub struct SharedState {
     project: String,
-    wishes: Sender<UiRequest>,
+    requests: Sender<UiRequest>,
     posted: Mutex<Posted>,
     hosts_wanted: Condvar,
 }
 
+/// The data that the polling threads have posted.
 #[derive(Debug, Default)]
 struct Posted {
-    picture: Arc<ProjectView>,
+    view: Arc<ProjectView>,
     jobs: Vec<Json>,
-    /// Rises when the runs or curves change. 0 before the first picture.
+    /// A counter that rises when the runs or curves change. It is 0 before the first view.
     edition: u64,
     busy_since: Option<Instant>,
-    trouble: Option<String>,
-    insights: VecDeque<(RunId, Arc<RunDetail>)>,
+    error: Option<String>,
+    /// The details of the runs that were asked for most recently, the newest first.
+    details: VecDeque<(RunId, Arc<RunDetail>)>,
     hosts: BTreeMap<Section, Json>,
     hosts_asked: Option<Instant>,
 }
 
 impl SharedState {
+    /// Returns an empty state, and the receiver of the page's requests.
     pub fn new(project: String) -> (Arc<Self>, Receiver<UiRequest>) {
-        let (wishes, received) = mpsc::channel();
-        let (posted, hosts_wanted) = Default::default();
-        (Arc::new(Self { project, wishes, posted, hosts_wanted }), received)
+        let (requests, receiver) = mpsc::channel();
+        let posted = Mutex::default();
+        let hosts_wanted = Condvar::new();
+        (Arc::new(Self { project, requests, posted, hosts_wanted }), receiver)
     }
 
     fn posted(&self) -> MutexGuard<'_, Posted> {
         self.posted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// While `work` takes long, the page says that what it shows is getting old.
+    /// Runs `work`. If it takes long, the page says that what it shows is getting old.
     pub fn busy_with<T>(&self, work: impl FnOnce() -> T) -> T {
         self.posted().busy_since = Some(Instant::now());
         let result = work();
@@ -85,65 +94,74 @@ impl SharedState {
         result
     }
 
-    pub fn post(&self, picture: ProjectView) {
-        let is_news = !self.picture().shows_the_same_as(&picture);
-        let jobs = picture.studies.iter().map(results::outline).collect();
+    /// Replaces the view of the project, and clears any error.
+    pub fn post(&self, view: ProjectView) {
+        let has_changed = !self.view().shows_the_same_as(&view);
+        let jobs = view.studies.iter().map(results::outline).collect();
         let mut posted = self.posted();
-        posted.edition += u64::from(is_news || posted.edition == 0);
-        (posted.picture, posted.jobs, posted.trouble) = (Arc::new(picture), jobs, None);
+        if has_changed || posted.edition == 0 {
+            posted.edition += 1;
+        }
+        posted.view = Arc::new(view);
+        posted.jobs = jobs;
+        posted.error = None;
     }
 
-    /// The last picture stays.
-    pub fn post_trouble(&self, trouble: String) {
-        self.posted().trouble = Some(trouble);
+    /// Shows an error on the page. The last view stays.
+    pub fn post_trouble(&self, error: String) {
+        self.posted().error = Some(error);
     }
 
-    pub fn post_insight(&self, id: RunId, insight: RunDetail) {
-        let insights = &mut self.posted().insights;
-        insights.retain(|(known, _)| *known != id);
-        insights.push_front((id, Arc::new(insight)));
-        insights.truncate(MOST_INSIGHTS);
+    /// Stores the details of a run, and forgets the oldest if there are too many.
+    pub fn post_insight(&self, id: RunId, detail: RunDetail) {
+        let details = &mut self.posted().details;
+        details.retain(|(known, _)| *known != id);
+        details.push_front((id, Arc::new(detail)));
+        details.truncate(MOST_DETAILS);
     }
 
-    /// Rows as `labq hosts --json` gives them, or why there are none.
+    /// Stores a section's rows as `labq hosts --json` gives them, or the reason why there are none.
     pub fn post_hosts(&self, section: Section, rows: Result<Vec<Json>, String>) {
         let rows = rows.map_or_else(|why| json!({"trouble": why}), |rows| json!({"rows": rows}));
         self.posted().hosts.insert(section, rows);
     }
 
-    /// Returns when a page shows the hosts.
+    /// Blocks until a page shows the hosts.
     pub fn wait_for_interest_in_hosts(&self) {
         let is_idle =
-            |posted: &mut Posted| posted.hosts_asked.is_none_or(|at| at.elapsed() > ATTENTION);
+            |posted: &mut Posted| posted.hosts_asked.is_none_or(|at| at.elapsed() > PAGE_TIMEOUT);
         drop(self.hosts_wanted.wait_while(self.posted(), is_idle));
     }
 
-    pub(crate) fn wish(&self, wish: UiRequest) {
+    pub(crate) fn send(&self, request: UiRequest) {
         // Without a receiver, the process is about to end.
-        let _ = self.wishes.send(wish);
+        let _ = self.requests.send(request);
     }
 
-    pub(crate) fn picture(&self) -> Arc<ProjectView> {
-        Arc::clone(&self.posted().picture)
+    pub(crate) fn view(&self) -> Arc<ProjectView> {
+        Arc::clone(&self.posted().view)
     }
 
+    /// Returns the project's overview, and asks for a refresh.
     pub(crate) fn overview(&self) -> Json {
-        self.wish(UiRequest::Look);
+        self.send(UiRequest::Look);
         let posted = self.posted();
         json!({
             "title": self.project,
             "edition": posted.edition,
             "busy_seconds": posted.busy_since.map(|since| since.elapsed().as_secs()),
-            "notices": posted.trouble.iter().chain(&posted.picture.notifications).collect::<Vec<_>>(),
+            "notices": posted.error.iter().chain(&posted.view.notifications).collect::<Vec<_>>(),
             "jobs": posted.jobs,
         })
     }
 
-    pub(crate) fn insight(&self, id: &RunId) -> Option<Arc<RunDetail>> {
-        self.wish(UiRequest::Explain(id.clone()));
-        self.posted().insights.iter().find(|(known, _)| known == id).map(|(_, it)| Arc::clone(it))
+    /// Asks for a run's details to be gathered, and returns those that are already known.
+    pub(crate) fn request_detail(&self, id: &RunId) -> Option<Arc<RunDetail>> {
+        self.send(UiRequest::Explain(id.clone()));
+        self.posted().details.iter().find(|(known, _)| known == id).map(|(_, it)| Arc::clone(it))
     }
 
+    /// Returns the known hosts, and wakes the threads that poll them.
     pub(crate) fn hosts(&self) -> Json {
         let mut posted = self.posted();
         posted.hosts_asked = Some(Instant::now());

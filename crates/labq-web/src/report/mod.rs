@@ -14,13 +14,14 @@ use crate::page::Page;
 use crate::results;
 pub use privacy::{Private, Redactor};
 
-/// Of each table, so that a large sweep makes a file that still opens quickly.
+/// The limits for each table, so that a large sweep makes a file that still opens quickly.
 const MOST_CURVES: usize = 100;
 const MOST_GROUPS: usize = 100;
 
+/// The contents of a static report, before anything is redacted.
 #[derive(Debug)]
 pub struct Report {
-    /// Without one, the names of the jobs are its heading.
+    /// The heading. Without one, the names of the jobs are used.
     pub title: Option<String>,
     pub date: String,
     pub studies: Vec<Study>,
@@ -30,39 +31,47 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether a file is a report, which a later one may replace.
+    /// Returns whether a file is a report of labq's, which a later one may replace.
     pub fn has_made(html: &[u8]) -> bool {
         String::from_utf8_lossy(html).contains(r#"<meta name="generator" content="labq">"#)
     }
 
-    /// Also gives the jobs, parameters and metrics of which something is hidden.
+    /// Returns the redacted report as HTML, and the jobs, parameters and metrics of which something
+    /// is hidden.
     pub fn html(mut self) -> Result<(String, Vec<String>), UserError> {
-        let mut screen = Redactor::new(std::mem::take(&mut self.private))?;
-        self.studies.iter().for_each(|study| screen.learn(study));
-        self.studies.iter_mut().for_each(|study| screen.apply(study));
-        self.by = self.by.iter().map(|name| screen.name(name)).collect();
+        let mut redactor = Redactor::new(std::mem::take(&mut self.private))?;
+        for study in &self.studies {
+            redactor.learn(study);
+        }
+        for study in &mut self.studies {
+            redactor.apply(study);
+        }
+        self.by = self.by.iter().map(|name| redactor.redact_name(name)).collect();
         let title = match &self.title {
-            Some(title) => screen.name(title),
+            Some(title) => redactor.redact_name(title),
             None => first_few(self.studies.iter().map(|study| &study.job), 3),
         };
-        let (mut jobs, mut views) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut views = Vec::new();
         for study in &self.studies {
             jobs.push(self.add_views(study, &mut views)?);
         }
         let overview = json!({"title": title, "date": self.date, "jobs": jobs});
         let data = format!(r#"{{"overview":{overview},"views":[{}]}}"#, views.join(","));
-        Ok((Page::report(&data).html, screen.touched.into_iter().collect()))
+        Ok((Page::report(&data).html, redactor.touched.into_iter().collect()))
     }
 
-    /// One for each choice that the page offers. Gives the study's outline.
+    /// Adds a view for each grouping and metric that the page offers, and returns the study's
+    /// outline.
     fn add_views(&self, study: &Study, views: &mut Vec<String>) -> Result<Json, UserError> {
-        let first = self.by.join(",");
-        let (mut groupings, every) = (Vec::new(), study.varying().join(","));
-        let plain = results::groups(study, "")?.len();
-        for by in ["", &first].into_iter().chain(study.varying()).chain([every.as_str()]) {
+        let initial = self.by.join(",");
+        let all_varying = study.varying().join(",");
+        let mut groupings = Vec::new();
+        let ungrouped_count = results::groups(study, "")?.len();
+        for by in ["", &initial].into_iter().chain(study.varying()).chain([all_varying.as_str()]) {
             let groups = results::groups(study, by)?;
-            let is_telling = groups.len() != plain && groups.len() <= MOST_GROUPS;
-            if groupings.contains(&by) || !(is_telling || by.is_empty() || by == first) {
+            let is_useful = groups.len() != ungrouped_count && groups.len() <= MOST_GROUPS;
+            if groupings.contains(&by) || !(is_useful || by.is_empty() || by == initial) {
                 continue;
             }
             groupings.push(by);
@@ -81,7 +90,8 @@ impl Report {
             }
         }
         let mut outline = results::outline(study);
-        (outline["groupings"], outline["by"]) = (json!(groupings[1..]), json!(first));
+        outline["groupings"] = json!(groupings[1..]);
+        outline["by"] = json!(initial);
         Ok(outline)
     }
 }

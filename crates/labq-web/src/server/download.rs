@@ -10,18 +10,19 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 
 const BLOCK: u64 = 256 << 10;
-/// A browser tab would choke on more.
+/// The size of the largest file that is shown inline. A browser tab would choke on more.
 const MOST_SHOWN: u64 = 16 << 20;
 
-/// Of a growing file, what it holds now.
+/// Streams a file. Of a growing file, it sends what the file holds now.
 pub fn respond(file: File) -> io::Result<Response> {
-    let (size, mut head) = (file.metadata()?.len(), [0; 1024]);
-    let known = file.read_at(&mut head, 0)?;
-    let (kind, disposition) = match shown_as(&head[..known]).filter(|_| size <= MOST_SHOWN) {
-        Some(kind) => (kind, "inline"),
-        None => ("application/octet-stream", "attachment"),
+    let size = file.metadata()?.len();
+    let mut head = [0; 1024];
+    let head_length = file.read_at(&mut head, 0)?;
+    let (content_type, disposition) = match inline_content_type(&head[..head_length]) {
+        Some(content_type) if size <= MOST_SHOWN => (content_type, "inline"),
+        _ => ("application/octet-stream", "attachment"),
     };
-    let headers = [(header::CONTENT_TYPE, kind), (header::CONTENT_DISPOSITION, disposition)];
+    let headers = [(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, disposition)];
     let blocks = stream::try_unfold(file.take(size), |rest| async {
         tokio::task::spawn_blocking(|| next_block(rest)).await?
     });
@@ -34,8 +35,9 @@ fn next_block(mut rest: Take<File>) -> io::Result<Option<(Vec<u8>, Take<File>)>>
     Ok((length > 0).then_some((block, rest)))
 }
 
-/// HTML and SVG are text like any other.
-fn shown_as(head: &[u8]) -> Option<&'static str> {
+/// Returns the content type with which to show a file that starts with `head`, if it can be shown.
+/// HTML and SVG are shown as plain text.
+fn inline_content_type(head: &[u8]) -> Option<&'static str> {
     // The head may end in the middle of a character.
     let is_utf8 = str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
     match head {

@@ -1,4 +1,4 @@
-//! A refusal as an HTTP response, in the words of the command line.
+//! An error as an HTTP response, in the words of the command line.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
@@ -9,6 +9,7 @@ use labq_core::UserError;
 
 use crate::folder::is_absent;
 
+/// An error with its HTTP status.
 #[derive(Debug)]
 pub struct Problem(StatusCode, UserError);
 
@@ -17,6 +18,7 @@ impl Problem {
         Self(status, UserError::new(message, help))
     }
 
+    /// Returns a 404 error which says that there is no `what`.
     pub fn absent(what: impl Display, help: &str) -> Self {
         Self::new(StatusCode::NOT_FOUND, format!("there is no {what}"), help)
     }
@@ -28,8 +30,8 @@ impl Problem {
 }
 
 impl From<UserError> for Problem {
-    fn from(refusal: UserError) -> Self {
-        Self(StatusCode::BAD_REQUEST, refusal)
+    fn from(error: UserError) -> Self {
+        Self(StatusCode::BAD_REQUEST, error)
     }
 }
 

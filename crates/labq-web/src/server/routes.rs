@@ -1,4 +1,4 @@
-//! What can be asked. docs/web.md lists the routes.
+//! The server's routes, which docs/web.md lists.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -24,13 +24,14 @@ use crate::shared_state::{SharedState, UiRequest};
 use crate::{log, results};
 
 const LOG_FILE: &str = "output.log";
-const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Shared = State<Arc<SharedState>>;
-type Answer = Result<Response, Problem>;
+type RouteResult = Result<Response, Problem>;
 
+/// The query string of a request for a table or curves.
 #[derive(Debug, Deserialize)]
-struct Question {
+struct ResultsQuery {
     job: String,
     metric: String,
     #[serde(default)]
@@ -40,94 +41,95 @@ struct Question {
     #[serde(default)]
     live: bool,
     goal: Option<Goal>,
-    /// For curves: the keys of the table's rows, with commas between them.
+    /// The keys of the table's rows whose curves are wanted, with commas between them.
     #[serde(default)]
     rows: String,
 }
 
-pub fn all(board: Arc<SharedState>) -> Router {
+pub fn all(state: Arc<SharedState>) -> Router {
     let Page { html, policy } = Page::live();
     Router::new()
         .route("/", get(([(header::CONTENT_SECURITY_POLICY, policy)], Html(html))))
-        .route("/api/overview", get(async |State(board): Shared| as_json(&board.overview())))
-        .route("/api/hosts", get(async |State(board): Shared| as_json(&board.hosts())))
+        .route("/api/overview", get(async |State(state): Shared| as_json(&state.overview())))
+        .route("/api/hosts", get(async |State(state): Shared| as_json(&state.hosts())))
         .route("/api/results", get(table))
         .route("/api/curves", get(curves))
         .route("/api/runs", get(runs))
         .route("/api/runs/{id}", get(run))
-        .route("/api/runs/{id}/log", get(log_piece))
+        .route("/api/runs/{id}/log", get(log_chunk))
         .route("/api/runs/{id}/files/{*path}", get(file))
         .route("/api/runs/{id}/cancel", post(cancel))
         .fallback(async || Problem::absent("such page", "start from /"))
-        .with_state(board)
+        .with_state(state)
 }
 
-async fn table(State(board): Shared, Query(asked): Query<Question>) -> Answer {
-    aside(board, move |picture| {
-        let study = study(picture, &asked.job)?;
-        let groups = results::groups(study, &asked.by)?;
-        let goal = asked.goal.or_else(|| study.goal(&asked.metric));
-        let options = Options { takes_best: asked.best, is_live: asked.live, goal };
-        as_json(&results::table(&asked.job, &asked.metric, &groups, options))
+async fn table(State(state): Shared, Query(query): Query<ResultsQuery>) -> RouteResult {
+    with_view(state, move |view| {
+        let study = study(view, &query.job)?;
+        let groups = results::groups(study, &query.by)?;
+        let goal = query.goal.or_else(|| study.goal(&query.metric));
+        let options = Options { takes_best: query.best, is_live: query.live, goal };
+        as_json(&results::table(&query.job, &query.metric, &groups, options))
     })
     .await
 }
 
-async fn curves(State(board): Shared, Query(asked): Query<Question>) -> Answer {
-    aside(board, move |picture| {
-        let groups = results::groups(study(picture, &asked.job)?, &asked.by)?;
-        let keys = asked.rows.split(',').collect();
-        as_json(&results::traces(&asked.metric, &groups, &keys))
+async fn curves(State(state): Shared, Query(query): Query<ResultsQuery>) -> RouteResult {
+    with_view(state, move |view| {
+        let groups = results::groups(study(view, &query.job)?, &query.by)?;
+        let keys = query.rows.split(',').collect();
+        as_json(&results::traces(&query.metric, &groups, &keys))
     })
     .await
 }
 
-async fn runs(State(board): Shared) -> Answer {
-    aside(board, |picture| as_json(&picture.runs)).await
+async fn runs(State(state): Shared) -> RouteResult {
+    with_view(state, |view| as_json(&view.runs)).await
 }
 
-async fn run(State(board): Shared, Path(id): Path<RunId>) -> Answer {
-    let insight = board.insight(&id);
-    aside(board, move |picture| {
-        let (line, known) = (line(picture, &id)?, picture.replication(&id));
+async fn run(State(state): Shared, Path(id): Path<RunId>) -> RouteResult {
+    let detail = state.request_detail(&id);
+    with_view(state, move |view| {
+        let line = line(view, &id)?;
+        let replication = view.replication(&id);
         as_json(&json!({
             "run": line,
-            "params": known.map(|(of, _)| results::as_text(&of.params)).unwrap_or_default(),
-            "curves": known.map(|(_, run)| results::own_traces(&run.curves)).unwrap_or_default(),
-            "insight": insight.as_deref(),
+            "params": replication.map(|(config, _)| results::as_text(&config.params)).unwrap_or_default(),
+            "curves": replication.map(|(_, run)| results::run_traces(&run.curves)).unwrap_or_default(),
+            "insight": detail.as_deref(),
             "listing": Folder::open(&line.folders).map(|folder| folder.list()).unwrap_or_default(),
         }))
     })
     .await
 }
 
-async fn log_piece(
-    State(board): Shared,
+async fn log_chunk(
+    State(state): Shared,
     Path(id): Path<RunId>,
-    Query(place): Query<log::LogPosition>,
-) -> Answer {
-    aside(board, move |picture| {
-        let line = line(picture, &id)?;
-        let piece = match Folder::open(&line.folders).and_then(|folder| folder.file(LOG_FILE)) {
+    Query(position): Query<log::LogPosition>,
+) -> RouteResult {
+    with_view(state, move |view| {
+        let line = line(view, &id)?;
+        let chunk = match Folder::open(&line.folders).and_then(|folder| folder.file(LOG_FILE)) {
             Err(error) if is_absent(&error) => None,
-            opened => Some(log::read(&opened?, place)?),
+            opened => Some(log::read(&opened?, position)?),
         };
-        as_json(&json!({"attempt": line.attempts, "piece": piece}))
+        as_json(&json!({"attempt": line.attempts, "piece": chunk}))
     })
     .await
 }
 
-async fn file(State(board): Shared, Path((id, path)): Path<(RunId, String)>) -> Answer {
-    aside(board, move |picture| {
-        Ok(download::respond(Folder::open(&line(picture, &id)?.folders)?.file(&path)?)?)
+async fn file(State(state): Shared, Path((id, path)): Path<(RunId, String)>) -> RouteResult {
+    with_view(state, move |view| {
+        Ok(download::respond(Folder::open(&line(view, &id)?.folders)?.file(&path)?)?)
     })
     .await
 }
 
-async fn cancel(State(board): Shared, Path(id): Path<RunId>) -> Answer {
+async fn cancel(State(state): Shared, Path(id): Path<RunId>) -> RouteResult {
     let (reply, replied) = mpsc::channel();
-    board.wish(UiRequest::Cancel(id, reply));
-    aside(board, move |_| match replied.recv_timeout(CANCEL_PATIENCE) {
+    state.send(UiRequest::Cancel(id, reply));
+    with_view(state, move |_| match replied.recv_timeout(CANCEL_TIMEOUT) {
         Ok(result) => Ok(result.map(|()| StatusCode::NO_CONTENT.into_response())?),
         Err(_) => Err(Problem::new(
             StatusCode::GATEWAY_TIMEOUT,
@@ -138,25 +140,26 @@ async fn cancel(State(board): Shared, Path(id): Path<RunId>) -> Answer {
     .await
 }
 
-/// Off the thread that takes requests, since a disk or a large study may take a while.
-async fn aside(
-    board: Arc<SharedState>,
-    work: impl FnOnce(&ProjectView) -> Answer + Send + 'static,
-) -> Answer {
-    tokio::task::spawn_blocking(move || work(&board.picture())).await.map_err(Problem::internal)?
+/// Runs `work` on the current view, off the thread that takes requests, since a disk or a large
+/// study may take a while.
+async fn with_view(
+    state: Arc<SharedState>,
+    work: impl FnOnce(&ProjectView) -> RouteResult + Send + 'static,
+) -> RouteResult {
+    tokio::task::spawn_blocking(move || work(&state.view())).await.map_err(Problem::internal)?
 }
 
-fn as_json(value: &impl Serialize) -> Answer {
+fn as_json(value: &impl Serialize) -> RouteResult {
     let body = serde_json::to_vec(value).map_err(Problem::internal)?;
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
-fn study<'a>(picture: &'a ProjectView, job: &str) -> Result<&'a Study, Problem> {
+fn study<'a>(view: &'a ProjectView, job: &str) -> Result<&'a Study, Problem> {
     let absent = || Problem::absent(format_args!("job {job:?}"), "`labq status` lists the jobs");
-    picture.study(job).ok_or_else(absent)
+    view.study(job).ok_or_else(absent)
 }
 
-fn line<'a>(picture: &'a ProjectView, id: &RunId) -> Result<&'a RunLine, Problem> {
+fn line<'a>(view: &'a ProjectView, id: &RunId) -> Result<&'a RunLine, Problem> {
     let absent = || Problem::absent(format_args!("run {id}"), "`labq status` lists the runs");
-    picture.line(id).ok_or_else(absent)
+    view.line(id).ok_or_else(absent)
 }

@@ -18,7 +18,7 @@ use paths::Paths;
 use secrets::{Privacy, Secrets};
 
 const HIDDEN: &str = "(hidden)";
-/// A shorter one would match by chance.
+/// The length of the shortest secret to look for. A shorter one would match by chance.
 const LEAST_SECRET: usize = 6;
 
 /// What is known to be private, whatever it looks like.
@@ -32,6 +32,7 @@ pub struct Private {
     pub parameters: Vec<String>,
 }
 
+/// Hides what is private in names and values, while keeping different values distinct.
 #[derive(Debug)]
 pub struct Redactor {
     hidden_parameters: Vec<String>,
@@ -41,18 +42,30 @@ pub struct Redactor {
     names: Names,
     paths: Paths,
     secrets: Secrets,
-    /// What is shown for a text, and how many different texts have come to each such form.
-    aliases: HashMap<(String, bool), String>,
+    /// What is shown for each text that has been redacted.
+    aliases: HashMap<(String, Hide), String>,
+    /// How many different texts have been redacted to each form.
     uses: HashMap<String, usize>,
     /// The jobs, parameters and metrics that were changed.
     pub touched: BTreeSet<String>,
 }
 
+/// How much of a text to hide.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Hide {
+    PrivateParts,
+    Everything,
+}
+
 impl Redactor {
     pub fn new(private: Private) -> Result<Self, UserError> {
         let mut names = Names::default();
-        private.users.iter().for_each(|user| names.add(user, "(user)"));
-        private.hosts.iter().for_each(|host| names.add(host, "(host)"));
+        for user in &private.users {
+            names.add(user, "(user)");
+        }
+        for host in &private.hosts {
+            names.add(host, "(host)");
+        }
         let secrets = private.secrets.into_iter();
         Ok(Self {
             hidden_parameters: private.parameters,
@@ -69,7 +82,9 @@ impl Redactor {
 
     /// Notes what a study shows to be private, so that it is also hidden in every other place.
     pub fn learn(&mut self, study: &Study) {
-        study.metrics().into_iter().for_each(|metric| self.learn_users(metric));
+        for metric in study.metrics() {
+            self.learn_users(metric);
+        }
         for (name, value) in study.configurations.iter().flat_map(|it| it.params.iter()) {
             self.learn_users(&value.to_string());
             let Value::Str(text) = value else { continue };
@@ -82,22 +97,27 @@ impl Redactor {
     }
 
     fn learn_users(&mut self, text: &str) {
-        paths::users_in(text).iter().for_each(|user| self.names.add(user, "(user)"));
+        for user in paths::users_in(text) {
+            self.names.add(&user, "(user)");
+        }
     }
 
+    /// Redacts a study's job name, parameters and metric names in place.
     pub fn apply(&mut self, study: &mut Study) {
-        let (mut renamed, mut goals) = (HashMap::new(), Goals::new());
+        let mut renamed = HashMap::new();
+        let mut goals = Goals::new();
         for metric in study.metrics() {
-            let shown = self.name(metric);
+            let shown = self.redact_name(metric);
             goals.extend(study.goal(metric).map(|goal| (shown.clone(), goal)));
             if shown != metric {
                 renamed.insert(metric.to_owned(), shown);
             }
         }
-        (study.job, study.goals) = (self.name(&study.job), goals);
+        study.job = self.redact_name(&study.job);
+        study.goals = goals;
         for configuration in &mut study.configurations {
             let params = configuration.params.iter();
-            configuration.params = params.map(|(name, value)| self.pair(name, value)).collect();
+            configuration.params = params.map(|(name, value)| self.redact_parameter(name, value)).collect();
             if renamed.is_empty() {
                 continue;
             }
@@ -110,9 +130,10 @@ impl Redactor {
         }
     }
 
-    /// What is shown for the name of a job, a parameter or a metric.
-    pub fn name(&mut self, name: &str) -> String {
-        let shown = self.text(name, false);
+    /// Returns what is shown for the name of a job, a parameter or a metric, and notes if it
+    /// changed.
+    pub fn redact_name(&mut self, name: &str) -> String {
+        let shown = self.redact_text(name, Hide::PrivateParts);
         if shown != name {
             self.touched.insert(shown.clone());
         }
@@ -127,43 +148,48 @@ impl Redactor {
         }
     }
 
-    fn pair(&mut self, name: &str, value: &Value) -> (String, Value) {
-        let (shown, name) = (self.value(value, self.privacy_of(name)), self.name(name));
+    fn redact_parameter(&mut self, name: &str, value: &Value) -> (String, Value) {
+        let shown = self.redact_value(value, self.privacy_of(name));
+        let name = self.redact_name(name);
         if shown.identity() != value.identity() {
             self.touched.insert(name.clone());
         }
         (name, shown)
     }
 
-    fn value(&mut self, value: &Value, privacy: Privacy) -> Value {
+    fn redact_value(&mut self, value: &Value, privacy: Privacy) -> Value {
         if privacy == Privacy::All {
-            return Value::Str(self.text(&value.to_string(), true));
+            return Value::Str(self.redact_text(&value.to_string(), Hide::Everything));
         }
         match value {
-            Value::Tuple(items) => Value::Tuple(self.items(items, privacy)),
-            Value::List(items) => Value::List(self.items(items, privacy)),
-            Value::Set(items) => Value::Set(self.items(items, privacy)),
+            Value::Tuple(items) => Value::Tuple(self.redact_items(items, privacy)),
+            Value::List(items) => Value::List(self.redact_items(items, privacy)),
+            Value::Set(items) => Value::Set(self.redact_items(items, privacy)),
             Value::Dict(pairs) => {
                 let pair = |(key, value): &(Value, Value)| {
                     let privacy = privacy.max(Privacy::of(&key.to_string()));
-                    (self.value(key, Privacy::Public), self.value(value, privacy))
+                    (self.redact_value(key, Privacy::Public), self.redact_value(value, privacy))
                 };
                 Value::Dict(pairs.iter().map(pair).collect())
             }
             _ => {
                 let text = value.to_string();
-                let could_tell = matches!(value, Value::Str(_)) || text.len() >= LEAST_SECRET;
-                let shown = self.text(&text, privacy == Privacy::Text && could_tell);
+                let could_identify = matches!(value, Value::Str(_)) || text.len() >= LEAST_SECRET;
+                let is_secret = privacy == Privacy::Text && could_identify;
+                let hide = if is_secret { Hide::Everything } else { Hide::PrivateParts };
+                let shown = self.redact_text(&text, hide);
                 if shown == text { value.clone() } else { Value::Str(shown) }
             }
         }
     }
 
-    /// In a list of arguments, a flag such as `--token` makes the next item private.
-    fn items(&mut self, items: &[Value], privacy: Privacy) -> Vec<Value> {
-        let (mut shown, mut after_flag) = (Vec::new(), Privacy::Public);
+    /// Redacts the items of a list. In a list of arguments, a flag such as `--token` makes the next
+    /// item private.
+    fn redact_items(&mut self, items: &[Value], privacy: Privacy) -> Vec<Value> {
+        let mut shown = Vec::new();
+        let mut after_flag = Privacy::Public;
         for item in items {
-            shown.push(self.value(item, privacy.max(after_flag)));
+            shown.push(self.redact_value(item, privacy.max(after_flag)));
             after_flag = match item {
                 Value::Str(flag) if flag.starts_with('-') => Privacy::of(flag),
                 _ => Privacy::Public,
@@ -172,13 +198,16 @@ impl Redactor {
         shown
     }
 
-    /// Different texts stay different, or their configurations would be pooled.
-    fn text(&mut self, text: &str, is_secret: bool) -> String {
-        let key = (text.to_owned(), is_secret);
+    /// Redacts a text. Different texts stay different, or their configurations would be pooled.
+    fn redact_text(&mut self, text: &str, hide: Hide) -> String {
+        let key = (text.to_owned(), hide);
         if let Some(alias) = self.aliases.get(&key) {
             return alias.clone();
         }
-        let mut shown = if is_secret { HIDDEN.to_owned() } else { self.cleaned(text) };
+        let mut shown = match hide {
+            Hide::Everything => HIDDEN.to_owned(),
+            Hide::PrivateParts => self.cleaned(text),
+        };
         if shown != text {
             let uses = self.uses.entry(shown.clone()).or_default();
             *uses += 1;
@@ -190,9 +219,10 @@ impl Redactor {
         shown
     }
 
+    /// Returns `text` with its secrets, paths, users and hosts hidden.
     pub fn cleaned(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        // Backwards, so that each comes before those that it starts with.
+        // In reverse order, each secret comes before any shorter one that it starts with.
         for secret in self.known_secrets.iter().rev() {
             text = text.replace(secret, HIDDEN);
         }
@@ -246,7 +276,7 @@ mod tests {
             ("--api-key abc --n 2", "--api-key (hidden) --n 2"),
             ("x hf_0123456789abcdefgh hunter22", "x (hidden) (hidden)"),
         ];
-        let mut screen = Redactor::new(Private {
+        let mut redactor = Redactor::new(Private {
             secrets: vec!["hunter22".into(), "a".into()],
             users: ["grace".into(), "test".into()].into(),
             hosts: ["hoff".into()].into(),
@@ -254,7 +284,7 @@ mod tests {
         })
         .unwrap();
         for (text, shown) in cases {
-            assert_eq!(screen.text(text, false), shown);
+            assert_eq!(redactor.redact_text(text, Hide::PrivateParts), shown);
         }
         let harmless = [
             "val/loss",
@@ -272,21 +302,21 @@ mod tests {
             "0.30000000000000004",
         ];
         for text in harmless {
-            assert_eq!(screen.text(text, false), text);
+            assert_eq!(redactor.redact_text(text, Hide::PrivateParts), text);
         }
     }
 
     #[test]
     fn a_secret_is_known_by_its_name_at_any_depth() {
-        let mut screen = Redactor::new(Private::default()).unwrap();
+        let mut redactor = Redactor::new(Private::default()).unwrap();
         let text = |text: &str| Value::Str(text.into());
         let nested = |value| Value::List(vec![Value::Dict(vec![(text("password"), text(value))])]);
-        assert_eq!(screen.pair("db", &nested("opensesame")).1, nested(HIDDEN));
-        assert_eq!(screen.pair("tokenizer", &text("wordpiece")).1, text("wordpiece"));
-        assert_eq!(screen.pair("pad_token", &text("<pad>")).1, text("<pad>"));
-        assert_eq!(screen.pair("sort_key", &text("length")).1, text("length"));
-        assert_ne!(screen.pair("password", &text("abc12")).1, text("abc12"));
-        screen.hidden_parameters.push("patient".into());
-        assert_ne!(screen.pair("patient", &Value::Int(7)).1, Value::Int(7));
+        assert_eq!(redactor.redact_parameter("db", &nested("opensesame")).1, nested(HIDDEN));
+        assert_eq!(redactor.redact_parameter("tokenizer", &text("wordpiece")).1, text("wordpiece"));
+        assert_eq!(redactor.redact_parameter("pad_token", &text("<pad>")).1, text("<pad>"));
+        assert_eq!(redactor.redact_parameter("sort_key", &text("length")).1, text("length"));
+        assert_ne!(redactor.redact_parameter("password", &text("abc12")).1, text("abc12"));
+        redactor.hidden_parameters.push("patient".into());
+        assert_ne!(redactor.redact_parameter("patient", &Value::Int(7)).1, Value::Int(7));
     }
 }

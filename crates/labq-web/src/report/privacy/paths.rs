@@ -6,16 +6,16 @@ use regex::{Captures, Regex};
 
 use super::regex;
 
-/// From the root, a home, a variable, a drive or a parent, also behind a host or a scheme. It goes
-/// on over spaces as long as more of a path follows.
+/// Matches a path that starts at the root, a home, a variable, a drive or a parent, also behind a
+/// host or a scheme. It goes on over spaces as long as more of a path follows.
 const ROOTED: &str = r#"(?x)
     (?<before> ^ | [^\w./~…)\]<] | \s-\w | [\w.][_/])
     (?<path>
         (?: (?:[\w.+-]+@)? [\w.+-]+: (?:[\w.-]+)?? | ~[\w.-]* | \$\{?\w+\}? | (?:\./)*\.\. )?
         (?: [/\\] | %2[fF] ) [^\s,;'"]+ (?: (?:\ \w[\w.-]*)+ / [^\s,;'"]+ )* )"#;
-/// In quotes, it may have spaces.
+/// Matches a path in quotes, which may have spaces.
 const QUOTED: &str = r#"(?<before>['"])(?<path>~?/[^'"]+)"#;
-/// One that has lost its first slash, or hangs on a word, shows by its first folder.
+/// Matches a path by its first folder, if it has lost its first slash or is joined to a word.
 const UNROOTED: &str = r#"(?x)
     (?<before> ^ | [^\w…] )
     (?<path> (?i: home\d* | users | scratch\d* | mnt | nfs | gpfs | lustre | srv | volumes )
@@ -32,6 +32,7 @@ const COMMON_WORDS: &str = "
     config configs vocab embeddings features mnist cifar imagenet coco resnet vit bert gpt unet
     pt pth bin safetensors npy npz pkl csv tsv json jsonl yaml yml toml txt nii gz tar zip parquet";
 
+/// The patterns that find paths in a text.
 #[derive(Debug)]
 pub struct Paths([Regex; 3]);
 
@@ -40,6 +41,7 @@ impl Paths {
         Ok(Self([regex(QUOTED)?, regex(ROOTED)?, regex(UNROOTED)?]))
     }
 
+    /// Returns `text` with each path in it shortened.
     pub fn shorten(&self, text: &str) -> String {
         if is_whole_path(text) {
             return shortened(text);
@@ -54,11 +56,12 @@ impl Paths {
     }
 }
 
-/// Whether a value is nothing but a path, which may then have spaces in it.
+/// Returns whether a value is nothing but a path, which may then have spaces in it.
 pub fn is_whole_path(text: &str) -> bool {
     text.starts_with('/') || text.starts_with("~/")
 }
 
+/// Replaces a path with `…`, keeping its scheme, or its last name if that identifies nobody.
 pub fn shortened(path: &str) -> String {
     let path = path.replace("%2F", "/").replace("%2f", "/");
     let names: Vec<&str> = path.split(['/', '\\']).filter(|name| !name.is_empty()).collect();
@@ -80,7 +83,7 @@ pub fn shortened(path: &str) -> String {
     }
 }
 
-/// The users whose homes a text names, as in `/home/ada`.
+/// Returns the users whose homes a text names, as in `/home/ada`.
 pub fn users_in(text: &str) -> Vec<String> {
     let names: Vec<&str> = text.split(['/', '\\']).collect();
     let homes = names.windows(2).filter(|pair| ["home", "Users"].contains(&pair[0]));

@@ -1,4 +1,4 @@
-//! Tells keys, accounts and addresses by the name of their parameter, or by their looks.
+//! Recognises keys, accounts and addresses by the name of their parameter, or by how they look.
 
 use labq_core::UserError;
 use labq_view::words::{is_among, words};
@@ -10,17 +10,18 @@ use super::{HIDDEN, regex};
 const SECRET_WORDS: &str = "
     token secret password passwd passphrase pwd pat credential credentials creds auth authorization
     bearer cookie webhook dsn apikey accesskey secretkey";
-/// These make it private wherever they stand in its name, as in `api_key_openai`.
-const TELLING_WORDS: &str = "
+/// These words make a parameter private wherever they are in its name, as in `api_key_openai`.
+const ALWAYS_SECRET_WORDS: &str = "
     secret password passwd passphrase credential credentials
     apikey accesskey secretkey privatekey apitoken accesstoken authtoken";
-/// These end in `key`, and are none.
+/// These words end in `key`, but are not keys.
 const FALSE_KEYS: &str = "monkey donkey turkey hockey jockey whiskey tukey";
-/// These are private only as text, since `node=3` and `user=7` name nobody.
+/// These words make a parameter private only if its value is text, since `node=3` and `user=7` name
+/// nobody.
 const IDENTITY_WORDS: &str = "
     user username login account owner author email entity host hostname server node machine ip addr
     address endpoint";
-/// These may follow such a word, as in `host_name`.
+/// These words may follow one that makes a parameter private, as in `host_name`.
 const FILLERS: &str = "name id url value";
 /// After these, a `token` is a word of a vocabulary, and a `key` is the name of a field.
 const VOCABULARY: &str = "
@@ -28,15 +29,15 @@ const VOCABULARY: &str = "
     input output image source prompt answer question content column feature metric monitor loss
     reward obs observation action state split batch data layer primary join foreign";
 
-/// `NAME=VALUE`, `NAME: VALUE` or `--NAME VALUE`, in which the name tells.
+/// Matches `NAME=VALUE`, `NAME: VALUE` or `--NAME VALUE`, where the name suggests a secret.
 const NAMED: &str = r#"(?x)
     (?<name> (?i: [\w.-]* (?: key | token | secret | passw(?:or)?d | passphrase | pwd | [_-]pat
         | credentials? | auth | authorization | bearer | cookie | webhook (?:[_-]?url)?
         | user (?:[_-]?name)? | host (?:[_-]?name)? | entity | account | server ) ) \d* )
     (?<sign> ['"]? (?: = | :\ * | \ + ) (?i: bearer\ | basic\ )? ) \S+"#;
-/// The keys of well-known services, a login with its password, a mail address or a login at a
-/// host, a UUID, an IPv4 address, and a host in a domain.
-const SHAPES: &str = r"(?x)
+/// Matches the keys of well-known services, a login with its password, a mail address or a login at
+/// a host, a UUID, an IPv4 address, and a host in a domain.
+const KNOWN_FORMATS: &str = r"(?x)
       (?<before> ^ | [^[:alnum:]] )
       (?: (?: hf_ | sk- | gh[pousr]_ | github_pat_ | glpat- | xox[a-z]- | AKIA | AIza | gsk_ | xai-
               | wandb_v1_ | eyJ ) [\w.-]{16,}
@@ -45,7 +46,7 @@ const SHAPES: &str = r"(?x)
         | (?: [[:alnum:]-]+ \. )+ (?: edu | com | org | gov | lan | internal | ac\.[a-z]{2} ) \b )
     | [\w.-]+ : [^\s@/]+ @ [\w.-]+
     | [[:alpha:]][\w.+-]* @ [[:alpha:]][\w.-]{2,}";
-/// Holds a run of letters and digits that is long enough for a key.
+/// Matches a word with a run of letters and digits that is long enough for a key.
 const LONG_WORD: &str = r"[\w+-]*?(?<run>[[:alnum:]]{20,})[\w+-]*";
 
 /// How private a parameter is by its name.
@@ -59,6 +60,7 @@ pub enum Privacy {
 }
 
 impl Privacy {
+    /// Returns how private a parameter of this name is.
     pub fn of(name: &str) -> Self {
         let mut words = words(name);
         words.retain(|word| !word.chars().all(char::is_numeric));
@@ -77,22 +79,23 @@ impl Privacy {
             }
         };
         let is_private = ends_like_secret
-            || words.iter().any(|word| is_among(word, TELLING_WORDS))
-            || words.windows(2).any(|pair| is_among(&pair.concat(), TELLING_WORDS));
+            || words.iter().any(|word| is_among(word, ALWAYS_SECRET_WORDS))
+            || words.windows(2).any(|pair| is_among(&pair.concat(), ALWAYS_SECRET_WORDS));
         if is_private { Self::Text } else { Self::Public }
     }
 }
 
+/// The patterns that find secrets in a text.
 #[derive(Debug)]
 pub struct Secrets {
     named: Regex,
-    shapes: Regex,
+    known_formats: Regex,
     long_word: Regex,
 }
 
 impl Secrets {
     pub fn new() -> Result<Self, UserError> {
-        Ok(Self { named: regex(NAMED)?, shapes: regex(SHAPES)?, long_word: regex(LONG_WORD)? })
+        Ok(Self { named: regex(NAMED)?, known_formats: regex(KNOWN_FORMATS)?, long_word: regex(LONG_WORD)? })
     }
 
     /// Hides the value after each name that calls it private.
@@ -114,7 +117,7 @@ impl Secrets {
 
     /// Hides what looks like a key or an address, whatever it is called.
     pub fn hide_by_looks(&self, text: &str) -> String {
-        let text = self.shapes.replace_all(text, format!("${{before}}{HIDDEN}"));
+        let text = self.known_formats.replace_all(text, format!("${{before}}{HIDDEN}"));
         let hide = |found: &Captures<'_>| {
             if looks_random(&found["run"]) { HIDDEN.to_owned() } else { found[0].to_owned() }
         };
@@ -122,7 +125,8 @@ impl Secrets {
     }
 }
 
-/// Names such as `DeepLabV3PlusResNet101` have longer words than chance makes.
+/// Returns whether a run of letters and digits looks random. Names such as `DeepLabV3PlusResNet101`
+/// have longer words than chance makes.
 fn looks_random(run: &str) -> bool {
     let words = words(run);
     let numbers = words.iter().filter(|word| word.starts_with(char::is_numeric)).count();
