@@ -180,7 +180,8 @@ impl<'a> Authors<'a> {
             modified = created;
         }
         if suspects.is_empty() {
-            let near = path.ancestors().filter_map(|folder| self.trashed_by_folder.get(folder)).flatten();
+            let near =
+                path.ancestors().filter_map(|folder| self.trashed_by_folder.get(folder)).flatten();
             let mut resumers = near.filter(|&&writer| self.writers[writer].could_resume_from(path));
             return resumers.next().copied().map(Author::Unknown);
         }
@@ -200,7 +201,8 @@ impl<'a> Authors<'a> {
             return if is_common { None } else { Some(Author::Either { going, staying }) };
         }
 
-        let is_own = |created| self.active_writers(&period_of(created), path).iter().any(is_trashed);
+        let is_own =
+            |created| self.active_writers(&period_of(created), path).iter().any(is_trashed);
         if may_be_copy || created.is_some_and(is_own) || self.writers[going].could_resume_from(path)
         {
             Some(Author::Going(suspects))

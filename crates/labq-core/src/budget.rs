@@ -163,7 +163,11 @@ impl Capacity {
     }
 
     /// Picks the cores for a run, or returns `None` while it does not fit beside `reservations`.
-    pub fn place(&self, request: ResourceRequest, reservations: &[&Reservation]) -> Option<Vec<u32>> {
+    pub fn place(
+        &self,
+        request: ResourceRequest,
+        reservations: &[&Reservation],
+    ) -> Option<Vec<u32>> {
         let memory = |resources: &Resources| resources.memory.map_or(0, |size| size.0);
         let used_memory =
             reservations.iter().map(|held| memory(&held.resources)).fold(0, u64::saturating_add);

@@ -91,7 +91,8 @@ impl Image {
         if self.engine == Engine::Docker {
             options.push(format!("--user={uid}:{gid}"));
             // Docker's processes belong to its daemon, and inherit nothing from the supervisor.
-            let cores = container_run.cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+            let cores =
+                container_run.cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
             if !cores.is_empty() {
                 options.push(format!("--cpuset-cpus={cores}"));
             }
@@ -105,10 +106,13 @@ impl Image {
                 options.push("--userns=keep-id".to_owned());
             }
             options.push("--security-opt=label=disable".to_owned());
-            options.extend(container_run.gpus.iter().map(|gpu| format!("--device=nvidia.com/gpu={gpu}")));
+            options.extend(
+                container_run.gpus.iter().map(|gpu| format!("--device=nvidia.com/gpu={gpu}")),
+            );
         }
         // The container has only the given GPUs, and numbers them from 0.
-        let inside = (0..container_run.gpus.len()).map(|index| index.to_string()).collect::<Vec<_>>();
+        let inside =
+            (0..container_run.gpus.len()).map(|index| index.to_string()).collect::<Vec<_>>();
         if let Some(list) = env.get_mut("CUDA_VISIBLE_DEVICES") {
             *list = inside.join(",");
         }

@@ -63,9 +63,7 @@ pub enum UnknownReason {
     /// The run is in another person's queue, or in that of another machine or folder.
     Foreign,
     /// The run's host does not answer, and last did so at `heard`.
-    Unreachable {
-        heard: Option<Timestamp>,
-    },
+    Unreachable { heard: Option<Timestamp> },
 }
 
 /// What a run was made with, as far as that is known.

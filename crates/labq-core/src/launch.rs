@@ -212,7 +212,9 @@ fn command_argv(
             Some(plain) => {
                 plain.into_iter().flat_map(|word| template::fill_words(word, &words)).collect()
             }
-            None => vec![path_text(shell.program), "-c".into(), compile_script(command, shell.report)?],
+            None => {
+                vec![path_text(shell.program), "-c".into(), compile_script(command, shell.report)?]
+            }
         });
     }
     let written = command.words();

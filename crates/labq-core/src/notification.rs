@@ -255,8 +255,7 @@ impl Notification {
     /// Returns the notification as a Slurm job name, which is all that Slurm lets one put in its
     /// mail. The name has no spaces, since sites' mail scripts split the subject at them.
     pub fn for_job_name(&self) -> String {
-        let topic =
-            if self.event == Topic::Failure { "first-failure" } else { self.event.name() };
+        let topic = if self.event == Topic::Failure { "first-failure" } else { self.event.name() };
         let sanitize = |text: &str| -> String {
             let kept = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
             text.chars().take(30).map(kept).collect()

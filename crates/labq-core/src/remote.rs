@@ -13,7 +13,8 @@ use crate::host::Host;
 use crate::run::RunProgress;
 use crate::slurm::ClusterPlan;
 
-/// It says all that later commands need, so they work whatever has become of the configuration.
+/// Where a submission runs. It says all that later commands need,
+///, so they work whatever has become of the configuration.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
     #[serde(rename = "sharing")]
@@ -27,7 +28,7 @@ pub struct Remote {
     pub origin: Option<FolderIdentity>,
     #[serde(rename = "stations")]
     pub host_setups: Vec<HostSetup>,
-    /// Its login node is then the only station.
+    /// Its login node is then the only host.
     #[serde(default)]
     pub cluster: Option<ClusterPlan>,
 }
@@ -48,27 +49,58 @@ impl FolderIdentity {
     }
 }
 
+/// Which machines share a file system.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SharedFs {
-    /// Each host has a tree of its own, and the client deals the runs out.
+    /// Each host has a store of its own, and the client assigns the runs.
     #[serde(rename = "nothing")]
     None,
-    /// The hosts have one tree on their drive, and claim runs from it.
+    /// The hosts have one store on their drive, and claim runs from it.
     #[serde(rename = "drive")]
     Hosts,
-    /// The same, and that tree is the client's too, so nothing has to be brought home.
+    /// The same, and that store is the client's too, so nothing has to be downloaded.
     #[serde(rename = "tree")]
     HostsAndClient,
 }
 
+/// The kinds of target, which differ in how a run gets its one owner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TargetKind {
+    /// This machine, whose agent has all the runs.
+    Local,
+    /// Lab machines, each with a store of its own. The client assigns the runs.
+    Hosts,
+    /// Lab machines with one store on their shared drive. They claim the runs.
+    Drive,
+    /// The same, and that store is the client's too, as Ludwig's is. Nothing is downloaded.
+    SharedStore,
+    /// A cluster, whose workers claim the runs.
+    Cluster,
+}
+
+impl TargetKind {
+    pub fn has_drive(self) -> bool {
+        matches!(self, Self::Drive | Self::SharedStore)
+    }
+}
+
 impl Remote {
-    /// Whether a run is yet to end, or its files are yet to come home.
+    pub fn kind(&self) -> TargetKind {
+        match self.shared_fs {
+            _ if self.cluster.is_some() => TargetKind::Cluster,
+            SharedFs::None => TargetKind::Hosts,
+            SharedFs::Hosts => TargetKind::Drive,
+            SharedFs::HostsAndClient => TargetKind::SharedStore,
+        }
+    }
+
+    /// Whether a run is yet to end, or its files are yet to be downloaded.
     pub fn owes(&self, progress: &RunProgress, is_gone: impl Fn(&str) -> bool) -> bool {
         let can_be_had = || {
             let mut hosts =
                 self.host_setups.iter().map(HostSetup::name).filter(|host| !is_gone(host));
-            hosts.any(|host| self.shared_fs != SharedFs::None || progress.is_on(host))
+            hosts.any(|host| self.kind().has_drive() || progress.is_on(host))
         };
         progress.state.is_live()
             || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_had())
@@ -86,7 +118,7 @@ impl Remote {
             let are_all_gone = self.host_setups.iter().map(HostSetup::name).all(is_gone);
             return progress.state.is_live() && (progress.is_on(host) || are_all_gone);
         }
-        self.shared_fs != SharedFs::None || progress.is_movable() || progress.is_on(host)
+        self.kind().has_drive() || progress.is_movable() || progress.is_on(host)
     }
 
     /// Whether a host's finished runs go with it when it is declared gone. On a drive, they can be
@@ -140,7 +172,7 @@ impl HostSetup {
 pub enum Role {
     /// All of them.
     Alone,
-    /// Those that were dealt to this host.
+    /// Those that were assigned to this host.
     Assigned(String),
     /// Those that this host claims first.
     Claiming(String),

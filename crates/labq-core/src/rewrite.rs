@@ -38,7 +38,11 @@ pub fn rewrite(
     for (from, to) in moves {
         let [from, to] = [from, to].map(|path| path.to_string_lossy().into_owned());
         for from in unicode_variants(&from) {
-            spellings.extend(format_spellings(&extension, &from).into_iter().zip(format_spellings(&extension, &to)));
+            spellings.extend(
+                format_spellings(&extension, &from)
+                    .into_iter()
+                    .zip(format_spellings(&extension, &to)),
+            );
         }
     }
     spellings.retain(|(from, _)| from.len() > 1);
@@ -131,7 +135,12 @@ fn ends_name(rest: &[u8]) -> bool {
 
 /// Fails if the new path adds a character that the format would have to quote. Quoting depends on
 /// the whole value, which is not known here.
-fn check_needs_no_quotes(name: &Path, extension: &str, from: &str, to: &str) -> Result<(), UserError> {
+fn check_needs_no_quotes(
+    name: &Path,
+    extension: &str,
+    from: &str,
+    to: &str,
+) -> Result<(), UserError> {
     let special: &[&str] = match extension {
         "csv" | "tsv" => &[",", ";", "\"", "\t"],
         "yaml" | "yml" => &[",", "\"", "'", "\\", ": ", " #", "[", "]", "{", "}"],

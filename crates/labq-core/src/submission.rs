@@ -15,7 +15,7 @@ use crate::host::HostSettings;
 use crate::job::Job;
 use crate::notification::Notify;
 use crate::provenance::{Fingerprints, Provenance, file_naming_text};
-use crate::remote::{HostSetup, Remote, Role, SharedFs};
+use crate::remote::{HostSetup, Remote, Role, TargetKind};
 use crate::run::{LedgerRef, RunId};
 use crate::slurm::ClusterPlan;
 use crate::value::Params;
@@ -68,8 +68,8 @@ pub struct Submission {
     /// How many of these runs may go at once.
     pub slots: Option<u32>,
     pub jobs: Vec<SubmittedJob>,
-    /// `None` for runs on the machine that submitted them. Otherwise each station has its own
-    /// `python`, `data`, `provisions`, `settings` and `capacity`.
+    /// `None` for runs on the machine that submitted them. Otherwise each host setup has its own
+    /// `python`, `data`, `built_envs`, `settings` and `capacity`.
     pub remote: Option<Remote>,
 }
 
@@ -130,6 +130,10 @@ impl Submission {
         self.webhook().filter(|name| !self.secret_names().contains(name))
     }
 
+    pub fn target_kind(&self) -> TargetKind {
+        self.remote.as_ref().map_or(TargetKind::Local, Remote::kind)
+    }
+
     pub fn cluster(&self) -> Option<&ClusterPlan> {
         self.remote.as_ref()?.cluster.as_ref()
     }
@@ -138,14 +142,14 @@ impl Submission {
         self.remote.as_ref()?.host_setups.iter().find(|host_setup| host_setup.name() == host)
     }
 
-    /// `host` is `None` on the machine that made a local submission.
+    /// A machine's part in it. `host` is `None` on the machine that made a local submission.
     pub fn role(&self, host: Option<&str>) -> Role {
-        match (&self.remote, host) {
-            (Some(Remote { shared_fs: SharedFs::None, .. }), Some(host)) => {
-                Role::Assigned(host.into())
+        match (self.target_kind(), host) {
+            (TargetKind::Local, _) | (_, None) => Role::Alone,
+            (TargetKind::Hosts | TargetKind::Cluster, Some(host)) => Role::Assigned(host.into()),
+            (TargetKind::Drive | TargetKind::SharedStore, Some(host)) => {
+                Role::Claiming(host.into())
             }
-            (Some(_), Some(host)) => Role::Claiming(host.into()),
-            _ => Role::Alone,
         }
     }
 

@@ -73,6 +73,12 @@ pub fn single_quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
+/// The first few lines of a program's complaint, as one printable line.
+pub fn one_line(words: &str) -> String {
+    let lines = words.lines().map(str::trim).filter(|line| !line.is_empty());
+    printable(&lines.take(12).collect::<Vec<_>>().join(" / "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

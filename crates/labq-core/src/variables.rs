@@ -5,3 +5,6 @@ pub const DEADLINE_VARIABLE: &str = "LABQ_DEADLINE";
 
 /// Each is set to the run's port. `torch.distributed` reads the first, and `torchrun` the second.
 pub const PORT_VARIABLES: [&str; 2] = ["MASTER_PORT", "PET_MASTER_PORT"];
+
+/// Marks the processes that a supervisor has started.
+pub const SUPERVISOR_TAG: &str = "LABQ_SUPERVISOR";

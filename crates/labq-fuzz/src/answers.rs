@@ -2,27 +2,27 @@
 
 use jiff::Timestamp;
 use labq_core::gpu::Gpu;
-use labq_core::slurm::listing::{self, JobListing};
 use labq_node::gpu::{self, LeaseTable};
 use labq_node::machine::{kerberos, logind};
-use labq_node::relay::wire;
+use labq_node::relay::frame;
+use labq_slurm::output;
 
 use crate::{assert_storable, parts};
 
 /// `squeue`, `sinfo` twice and `sacctmgr` twice.
 pub fn slurm(text: &str) -> bool {
     let [queue, nodes, in_use, associations, qualities] = parts(text);
-    let jobs = JobListing::read(queue);
-    assert_eq!(JobListing::read(&format!("A site's banner\n{queue}")), jobs);
+    let jobs = output::read_jobs(queue);
+    assert_eq!(output::read_jobs(&format!("A site's banner\n{queue}")), jobs);
     assert_storable(&jobs);
-    assert!(listing::read_holders(queue).is_sorted_by(|a, b| a.cores >= b.cores));
-    let partitions = listing::read_partitions(nodes, Some(in_use));
+    assert!(output::read_partition_users(queue).is_sorted_by(|a, b| a.cores >= b.cores));
+    let partitions = output::read_partitions(nodes, Some(in_use));
     assert_storable(&partitions);
     for partition in &partitions {
         assert!(partition.idle_nodes + partition.down_nodes <= partition.nodes, "{partition:?}");
         assert!(partition.free_gpus <= Some(partition.gpus), "{partition:?}");
     }
-    let limits = listing::read_limits(associations, qualities, None, None);
+    let limits = output::read_limits(associations, qualities, None, None);
     assert_storable(&limits);
     jobs.live() > 0 && !partitions.is_empty() && limits.0.is_some()
 }
@@ -77,9 +77,9 @@ pub fn lease_notes(text: &str) -> bool {
 /// Between the client and the relay.
 pub fn frame(input: &[u8]) -> bool {
     let mut rest = input;
-    let Ok((json, bytes)) = wire::read_frame(&mut rest) else { return false };
+    let Ok((json, bytes)) = frame::read_frame(&mut rest) else { return false };
     let mut written = Vec::new();
-    wire::write_frame(&mut written, &json, &bytes).unwrap();
+    frame::write_frame(&mut written, &json, &bytes).unwrap();
     assert_eq!([&written, rest].concat(), input);
     true
 }

@@ -80,10 +80,10 @@ pub fn manifest(content: &[u8]) -> bool {
 }
 
 pub fn journal(lines: &[u8]) -> bool {
-    let events: Vec<Event> = journal::parse(lines).collect();
+    let events: Vec<Event> = labq_store::events::parse(lines).collect();
     let mut written = Vec::new();
-    journal::write_lines(&mut written, &events).unwrap();
-    assert_eq!(journal::parse(&written).collect::<Vec<_>>(), events);
+    labq_store::events::write_lines(&mut written, &events).unwrap();
+    assert_eq!(labq_store::events::parse(&written).collect::<Vec<_>>(), events);
     let twice = events.iter().flat_map(|event| [event, event]);
     assert_eq!(journal::replay(3, twice), journal::replay(3, &events));
     !events.is_empty()
@@ -91,7 +91,7 @@ pub fn journal(lines: &[u8]) -> bool {
 
 fn with_folder<T>(work: impl FnOnce(&RunFolder) -> T) -> T {
     let folder = tempfile::tempdir().unwrap();
-    work(&RunFolder(folder.path().to_owned()))
+    work(&RunFolder::on_disk(folder.path().to_owned()))
 }
 
 fn read_at_end(mut reader: Reader, folder: &RunFolder, patterns: &[Pattern]) -> Curves {

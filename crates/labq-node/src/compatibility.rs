@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use labq_core::slurm::ClusterInfo;
+use labq_engine::messages::{AgentReport, AgentRequest, SupervisorCommand, SupervisorEvent};
+use labq_engine::wire::{self, Outgoing, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::disk_usage::SpaceUsed;
-use crate::protocol::{AgentReport, AgentRequest, SupervisorCommand, SupervisorEvent};
-use crate::relay::wire::{PreparedHost, Request, Response, SyncResponse};
+use crate::disk_usage::DiskUsageRequest;
+use crate::provision::ProvisionRequest;
+use crate::relay::requests::*;
 
 /// Whether `new` says all that `old` does. An earlier release passes over further fields, and takes
 /// a missing table for an empty one.
@@ -30,6 +31,27 @@ fn again<T: DeserializeOwned + Serialize>(recorded: &Value) -> serde_json::Resul
     serde_json::to_value(T::deserialize(recorded)?)
 }
 
+type Rewrite = fn(&Value) -> serde_json::Result<Value>;
+
+fn request_again<R: Request>(body: &Value) -> serde_json::Result<Value> {
+    serde_json::from_slice(&Outgoing::new(&R::deserialize(body)?).unwrap().json)
+}
+
+/// How the request with some name, and its reply, are read and written again.
+fn rewriters(name: &str) -> (Rewrite, Rewrite) {
+    macro_rules! among {
+        ($($request:ty),*) => {$(
+            if name == <$request>::NAME {
+                return (request_again::<$request>, again::<Response<<$request as Request>::Reply>>);
+            }
+        )*};
+    }
+    among!(wire::DeliverSubmission, wire::SyncRequest, wire::Assemble, wire::Exist, wire::Remove);
+    among!(wire::List, wire::Read, wire::Write, PrepareHost, PrepareDataDirs, ProvisionRequest);
+    among!(HostInfoRequest, ClusterInfoRequest, TestSubmit, DiskUsageRequest, Hash, Match, Samples);
+    panic!("a request `{name}` is recorded, and not checked");
+}
+
 #[test]
 fn the_messages_of_earlier_releases_keep_their_meaning() {
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/releases");
@@ -43,17 +65,11 @@ fn the_messages_of_earlier_releases_keep_their_meaning() {
                 "report" => again::<AgentReport>(&recorded),
                 "order" => again::<SupervisorCommand>(&recorded),
                 "notice" => again::<SupervisorEvent>(&recorded),
-                "ask" => again::<Request>(&recorded),
-                "reply to Inquire" => again::<Response<ClusterInfo>>(&recorded),
-                "reply to Prepare" => again::<Response<PreparedHost>>(&recorded),
-                "reply to Space" => again::<Response<Vec<SpaceUsed>>>(&recorded),
-                "reply to Sync" => again::<Response<SyncResponse>>(&recorded),
-                "reply to List" => {
-                    again::<Response<Vec<labq_store::transfer::Contents>>>(&recorded)
+                "ask" => {
+                    let (name, body) = recorded.as_object().unwrap().iter().next().unwrap();
+                    (rewriters(name).0)(body)
                 }
-                "reply to Furnish" => again::<Response<bool>>(&recorded),
-                "reply to Rehearse" => again::<Response<Option<String>>>(&recorded),
-                _ => again::<Response<()>>(&recorded),
+                reply => (rewriters(reply.strip_prefix("reply to ").unwrap()).1)(&recorded),
             };
             let today = today.unwrap_or_else(|error| panic!("{}: {line}: {error}", path.display()));
             assert!(is_within(&recorded, &today), "{line} is now {today}");

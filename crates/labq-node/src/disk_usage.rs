@@ -123,7 +123,7 @@ impl DiskUsageRequest {
         if let Some(cache) =
             self.settings.as_ref().and_then(|settings| Cache::find(settings, false))
         {
-            let bytes = files::size(cache.folder());
+            let bytes = files::real_fs().size(cache.folder());
             usages.push(SpaceUsed {
                 kind: SpaceKind::Staged,
                 bytes,

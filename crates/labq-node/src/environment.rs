@@ -1,6 +1,6 @@
 //! Which of the submitter's variables may be written down, and where.
 
-use std::collections::BTreeMap;
+use labq_engine::submitter::Variables;
 use std::ffi::{OsStr, OsString};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -45,9 +45,6 @@ const PLAIN: [&str; 12] = [
 pub(crate) const DEVICE_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
-/// Tells a supervisor which variables its submitter had, and it has not.
-pub const LOST_SECRETS: &str = "LABQ_LOST_SECRETS";
-
 /// Each ends a word of a secret's name, as in `HF_TOKEN` and `PGPASSWORD`, but not `MAX_TOKENS`.
 const SECRET_WORDS: [&str; 13] = [
     "KEY",
@@ -88,7 +85,7 @@ fn is_path(value: &str) -> bool {
 
 /// The variables that a submission's runs start from.
 #[derive(Debug, Clone, Default)]
-pub struct Environment(BTreeMap<OsString, OsString>);
+pub struct Environment(Variables);
 
 impl Environment {
     pub fn own() -> Self {
@@ -180,6 +177,18 @@ impl Environment {
     }
 }
 
+impl From<Variables> for Environment {
+    fn from(variables: Variables) -> Self {
+        Self(variables)
+    }
+}
+
+impl From<Environment> for Variables {
+    fn from(environment: Environment) -> Self {
+        environment.0
+    }
+}
+
 impl IntoIterator for Environment {
     type Item = (OsString, OsString);
     type IntoIter = std::collections::btree_map::IntoIter<OsString, OsString>;
@@ -197,12 +206,6 @@ impl FromIterator<(OsString, OsString)> for Environment {
 
 /// Values that travel between processes, and are never written down.
 pub type Secrets = Vars;
-
-pub fn ask_for(secret: &str) -> String {
-    format!(
-        "its runs wait for the secret {secret}; set that, and use any labq command in the project"
-    )
-}
 
 #[cfg(test)]
 mod tests {

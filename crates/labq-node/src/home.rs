@@ -1,5 +1,7 @@
 //! Where labq keeps one user's state on one machine.
 
+use labq_engine::HomePaths;
+use labq_engine::spool::Spool;
 use std::env;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -9,9 +11,9 @@ use fs_err as fs;
 use labq_core::run::ProcessId;
 use labq_core::{UserError, short_hash};
 use labq_store::Result;
-use labq_store::files::{self, Scratch};
+use labq_store::files::{self};
 
-use crate::{VERSION, processes, spool, sys};
+use crate::{VERSION, processes, sys};
 
 /// Another client may have pinned a binary that it has yet to name in a queue entry.
 const KEEP_UNUSED_BINARY: Duration = Duration::from_secs(24 * 3600);
@@ -19,11 +21,16 @@ const KEEP_UNUSED_BINARY: Duration = Duration::from_secs(24 * 3600);
 /// A socket's path has at most 104 bytes, of which its name and what `ssh` adds to it take 40.
 const MAX_RUNTIME_PATH: usize = 60;
 
+/// `LABQ_HOME` on this machine.
 #[derive(Debug, Clone)]
-pub struct Home {
-    root: PathBuf,
-    /// Machines that share a home folder each have their own part of it.
-    host: PathBuf,
+pub struct Home(HomePaths);
+
+impl std::ops::Deref for Home {
+    type Target = HomePaths;
+
+    fn deref(&self) -> &HomePaths {
+        &self.0
+    }
 }
 
 impl Home {
@@ -37,44 +44,27 @@ impl Home {
                 UserError::new("there is no home folder for labq's state", "set HOME or LABQ_HOME")
             })?;
         let root = resolve(&std::path::absolute(root)?);
-        Ok(Self { host: root.join("hosts").join(sys::host_name()), root })
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
-    }
-
-    /// `None` until [`Self::identity`] has made one.
-    pub fn known_identity(&self) -> Option<String> {
-        std::fs::read_to_string(self.root.join("identity")).ok()
+        Ok(Self(HomePaths::new(root, &sys::host_name())))
     }
 
     /// A random name that tells this user's machine from their others.
     pub fn identity(&self) -> Result<String> {
-        if let Some(known) = self.known_identity() {
+        if let Some(known) = self.known_identity(files::real_fs()) {
             return Ok(known);
         }
         let new = files::unique_token();
-        fs::create_dir_all(&self.root)?;
-        files::replace(&self.root.join("identity"), new.as_bytes())?;
+        fs::create_dir_all(self.root())?;
+        files::real_fs().replace(&self.identity_file(), new.as_bytes())?;
         Ok(new)
     }
 
-    pub fn log(&self) -> PathBuf {
-        self.host.join("agent.log")
-    }
-
-    pub(crate) fn queue(&self) -> PathBuf {
-        self.host.join("queue")
-    }
-
     pub(crate) fn agent_file(&self) -> PathBuf {
-        self.host.join("agent.json")
+        self.host_folder().join("agent.json")
     }
 
     /// The agent that last started and did not stop in good order. It may be dead.
     pub(crate) fn last_agent(&self) -> Option<ProcessId> {
-        files::read_json(&self.agent_file()).ok()
+        files::real_fs().read_json(&self.agent_file()).ok()
     }
 
     pub(crate) fn live_agent(&self) -> Option<ProcessId> {
@@ -83,32 +73,34 @@ impl Home {
 
     /// Only the user can look inside: queue entries describe their submitter.
     pub(crate) fn create(&self) -> Result<()> {
-        fs::create_dir_all(files::parent(&self.host))?;
-        create_private(&self.host)?;
-        Ok(fs::create_dir_all(self.queue())?)
+        fs::create_dir_all(files::parent(self.host_folder()))?;
+        create_private(self.host_folder())?;
+        Ok(fs::create_dir_all(self.spool())?)
     }
 
     pub(crate) fn socket(&self) -> Result<PathBuf> {
-        Ok(runtime_folder()?
-            .join(format!("{}.sock", short_hash(self.host.as_os_str().as_encoded_bytes()))))
+        Ok(runtime_folder()?.join(format!(
+            "{}.sock",
+            short_hash(self.host_folder().as_os_str().as_encoded_bytes())
+        )))
     }
 
     /// A copy of the running binary that no upgrade touches.
-    pub(crate) fn pin_binary(&self) -> Result<PathBuf> {
+    pub(crate) fn pin_binary(&self, spool: &Spool) -> Result<PathBuf> {
         let own = sys::own_binary()?;
-        let folder = self.host.join("bin").join(build_name(&own)?);
+        let folder = self.host_folder().join("bin").join(build_name(&own)?);
         let pinned = folder.join("labq");
         if !files::exists(&pinned) {
             self.create()?;
-            self.drop_unused_binaries()?;
+            self.drop_unused_binaries(spool)?;
             copy_binary(&pinned)?;
         }
         Ok(pinned)
     }
 
-    fn drop_unused_binaries(&self) -> Result<()> {
-        let used = spool::binaries(self)?;
-        for folder in files::entries(&self.host.join("bin"))? {
+    fn drop_unused_binaries(&self, spool: &Spool) -> Result<()> {
+        let used = spool.binaries()?;
+        for folder in files::entries(&self.host_folder().join("bin"))? {
             let age = folder.metadata()?.modified()?.elapsed().unwrap_or_default();
             let is_used = used.iter().any(|binary| binary.starts_with(folder.path()));
             if age > KEEP_UNUSED_BINARY && !is_used {
@@ -124,7 +116,7 @@ impl Home {
 pub(crate) fn copy_binary(to: &Path) -> Result<()> {
     if !files::exists(to) {
         fs::create_dir_all(files::parent(to))?;
-        let copy = Scratch::name_in(files::parent(to));
+        let copy = files::real_fs().scratch_name_in(files::parent(to));
         files::copy_file(&sys::own_binary()?, copy.path())?;
         files::sync(copy.path())?;
         fs::rename(copy.path(), to)?;
@@ -141,6 +133,11 @@ pub fn runtime_folder() -> Result<PathBuf> {
             .filter(|folder| folder.as_os_str().len() <= MAX_RUNTIME_PATH)
             .unwrap_or_else(usual_runtime_folder),
     )
+}
+
+/// The path in the runtime folder for a socket or a lock about something with this name.
+pub fn runtime_file(name: &str, extension: &str) -> Result<PathBuf> {
+    Ok(runtime_folder()?.join(format!("{}.{extension}", short_hash(name))))
 }
 
 pub(crate) fn usual_runtime_folder() -> PathBuf {

@@ -132,7 +132,7 @@ impl JobEnv {
         if self.is_inherited {
             return None;
         }
-        launch::PORT_VARIABLES.iter().find_map(|name| {
+        labq_core::variables::PORT_VARIABLES.iter().find_map(|name| {
             let value = self.environment.get(name)?;
             let is_new = std::env::var_os(name).as_deref() != Some(value);
             if is_new { value.to_str()?.parse().ok() } else { None }
@@ -194,8 +194,8 @@ impl JobEnv {
     /// Tells the program when it will be stopped, and hides what an outer run was told.
     pub fn set_deadline(&self, command: &mut Command, left: Option<Seconds>) {
         let name = match &self.provided.image {
-            Some(image) => image.engine.outer_name(launch::DEADLINE_VARIABLE),
-            None => launch::DEADLINE_VARIABLE.to_owned(),
+            Some(image) => image.engine.outer_name(labq_core::variables::DEADLINE_VARIABLE),
+            None => labq_core::variables::DEADLINE_VARIABLE.to_owned(),
         };
         match left {
             Some(left) => command.env(name, deadline(left)),
@@ -234,7 +234,7 @@ impl JobEnv {
     }
 }
 
-/// The value of [`launch::DEADLINE_VARIABLE`].
+/// The value of [`labq_core::variables::DEADLINE_VARIABLE`].
 pub fn deadline(left: Seconds) -> String {
     ((jiff::Timestamp::now().as_duration().as_secs_f64() + left.0) as u64).to_string()
 }

@@ -1,46 +1,46 @@
-//! All that happens on a compute machine: the agent, which keeps the queue, or a Slurm job's
-//! worker, and the supervisors, which run what those hand out.
+//! labq on a compute machine: the operating system behind the engine's ports, the main loops of
+//! the agent, the worker, the supervisor and the relay, and all that a run needs in order to start.
 
 mod activation;
 pub mod agent;
 mod channel;
-pub mod client;
-pub mod cluster;
 mod command_paths;
 #[cfg(test)]
 mod compatibility;
 pub mod data;
 pub mod disk_usage;
-mod encrypted;
 pub mod environment;
 pub mod gpu;
 mod hidden_cores;
 pub mod home;
+pub mod host_info;
 pub mod job_env;
 mod leftovers;
 pub mod log_lines;
 pub mod log_pipe;
+pub mod logging;
 pub mod machine;
 pub mod notifier;
+pub mod os;
 mod port;
 pub mod private_copy;
 pub mod private_env;
+mod private_folders;
 mod processes;
-pub mod protocol;
 pub mod provision;
 pub mod python;
 pub mod relay;
 mod signals;
-pub mod spool;
+mod slurm;
 pub mod subprocess;
 pub mod supervisor;
 pub mod sys;
+mod work_files;
+pub mod worker;
 
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub use labq_engine::VERSION;
 
-/// Writes a line to the agent's log. A full disk must not stop whoever reports it.
+/// Writes a line to the log of the agent or of the Slurm job.
 fn log(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let line = format!("{:.0} [{}] {message}\n", jiff::Timestamp::now(), std::process::id());
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    log::warn!("{message}");
 }

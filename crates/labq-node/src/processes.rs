@@ -1,7 +1,7 @@
 //! Finding and ending the processes of a supervisor's attempt.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use labq_core::run::ProcessId;
 use rustix::process::Signal;
@@ -132,59 +132,19 @@ fn is_launcher(process: &Process) -> bool {
         || names(process).iter().any(|name| launchers.contains(&name.as_str()))
 }
 
-/// Asks processes to end, and after a grace period makes them.
-#[derive(Debug)]
-pub struct Termination {
-    kill_at: Instant,
-    has_asked: bool,
-}
-
-impl Termination {
-    pub fn new(grace: Duration) -> Self {
-        Self { kill_at: Instant::now() + grace, has_asked: false }
+/// Sends signals to all that a supervisor started, and returns how many processes those were.
+pub fn signal_started_by(supervisor: &ProcessId, signals: &[Signal]) -> usize {
+    let mut remaining = started_by(supervisor);
+    // One look misses the child of a process that forks and ends during it.
+    if remaining.is_empty() {
+        remaining = started_by(supervisor);
     }
-
-    /// Call until it returns false, which says that no process is left.
-    pub fn press(&mut self, supervisor: &ProcessId) -> bool {
-        let mut remaining = started_by(supervisor);
-        // One look misses the child of a process that forks and ends during it.
-        if remaining.is_empty() {
-            remaining = started_by(supervisor);
+    // Parents come first, since a script must not go on to its next line when its child is ended.
+    remaining.sort_by_key(|process| (process.start, process.pid));
+    for process in &remaining {
+        for &signal in signals {
+            sys::signal(process.pid, process.start, signal);
         }
-        // Only once, so that what a program starts to clean up after itself can finish.
-        let signals: &[Signal] = match std::mem::replace(&mut self.has_asked, true) {
-            false => &[Signal::TERM, Signal::CONT],
-            true if Instant::now() >= self.kill_at => &[Signal::KILL],
-            true => &[],
-        };
-        // Parents first: a script must not go on to its next line when its child is ended.
-        remaining.sort_by_key(|process| (process.start, process.pid));
-        for process in &remaining {
-            signals.iter().for_each(|&signal| sys::signal(process.pid, process.start, signal));
-        }
-        !remaining.is_empty()
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::process::ExitStatusExt;
-    use std::process::Command;
-
-    use super::*;
-
-    #[test]
-    fn a_later_process_with_the_same_pid_is_left_alone() {
-        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
-        let present = identify(child.id());
-        let earlier = ProcessId { start: present.start - 1, ..present.clone() };
-        let before_reboot = ProcessId { boot: "other".to_owned(), ..present.clone() };
-
-        for gone in [earlier, before_reboot] {
-            assert!(!is_alive(&gone));
-            signal(&gone, Signal::KILL);
-        }
-        signal(&present, Signal::TERM);
-        assert_eq!(child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
-    }
+    remaining.len()
 }

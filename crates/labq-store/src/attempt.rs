@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::code::Code;
 use labq_core::container::Engine;
 use labq_core::gpu::Gpu;
 use labq_core::provenance::Fingerprints;
 use labq_core::run::{Exit, RunId};
+use labq_core::submission::PlannedRun;
 use labq_core::usage::Usage;
 use labq_core::value::Params;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{self, Versioned};
+use crate::ports::{Commit, Fs, OpenMode, real_fs};
 use crate::{Result, Store, files};
 
 const RECORD_FILE: &str = "run.json";
@@ -129,77 +129,97 @@ impl AttemptName {
 
     pub fn folder(&self, store: &Store) -> RunFolder {
         let Self { id, submission, attempt } = self;
-        RunFolder(store.attempts().join(format!("{id}_s{submission}_a{attempt}")))
+        RunFolder::new(store.fs(), store.attempts().join(format!("{id}_s{submission}_a{attempt}")))
     }
 }
 
 /// The attempts in a folder of them, oldest first.
-pub(crate) fn list(folder: &Path) -> io::Result<Vec<(AttemptName, PathBuf)>> {
-    let named = |entry: fs::DirEntry| {
-        Some((AttemptName::parse(entry.file_name().to_str()?)?, entry.path()))
-    };
-    let mut attempts: Vec<_> = files::entries(folder)?.into_iter().filter_map(named).collect();
+pub(crate) fn list(fs: Fs, folder: &Path) -> io::Result<Vec<(AttemptName, PathBuf)>> {
+    let named = |name: String| Some((AttemptName::parse(&name)?, folder.join(name)));
+    let mut attempts: Vec<_> = fs.text_names(folder)?.into_iter().filter_map(named).collect();
     attempts.sort();
     Ok(attempts)
 }
 
 /// The folder of an attempt or of a finished run.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct RunFolder(pub PathBuf);
+#[derive(Debug, Clone)]
+pub struct RunFolder {
+    fs: Fs,
+    path: PathBuf,
+}
 
 impl RunFolder {
-    /// Makes the folder. False if it exists: the attempt was begun before.
-    pub fn claim(&self) -> io::Result<bool> {
-        match fs::create_dir(&self.0) {
-            Err(error) if files::is_taken(&error) => Ok(false),
-            other => other.and_then(|()| fs::create_dir(self.saves())).map(|()| true),
+    pub fn new(fs: Fs, path: PathBuf) -> Self {
+        Self { fs, path }
+    }
+
+    /// A folder on this machine.
+    pub fn on_disk(path: PathBuf) -> Self {
+        Self::new(real_fs(), path)
+    }
+
+    /// The folder that a run has once it is done.
+    pub fn of_result(store: &Store, run: &PlannedRun) -> Self {
+        Self::new(store.fs(), store.destination(run))
+    }
+
+    /// Makes the folder. It loses if that exists, since the attempt was then begun before.
+    pub fn create(&self) -> io::Result<Commit> {
+        match self.fs.create_dir(&self.path) {
+            Ok(()) => self.fs.create_dir(&self.saves()).map(|()| Commit::Won),
+            Err(error) if files::is_taken(&error) => Ok(Commit::Lost),
+            Err(error) => Err(error),
         }
     }
 
+    pub fn into_path(self) -> PathBuf {
+        self.path
+    }
+
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub fn saves(&self) -> PathBuf {
-        self.0.join("saves")
+        self.path.join("saves")
     }
 
     /// Standard output and standard error, in the order in which they were written.
     pub fn log(&self) -> PathBuf {
-        self.0.join("output.log")
+        self.path.join("output.log")
     }
 
     pub fn metrics(&self) -> PathBuf {
-        self.0.join(METRICS_FILE)
+        self.path.join(METRICS_FILE)
     }
 
-    /// Of an attempt that is on a host. Programs may write their metrics anew, so this must never
+    /// The copy of the metrics of an attempt that is on a host. Programs may write their metrics anew, so this must never
     /// pass for a part of the file itself.
     pub fn metrics_copy(&self) -> PathBuf {
-        self.0.join(METRICS_COPY)
+        self.path.join(METRICS_COPY)
     }
 
     pub fn usage(&self) -> PathBuf {
-        self.0.join("usage.json")
+        self.path.join("usage.json")
     }
 
-    /// Also fails for an attempt that was too short to be sampled, or whose samples a crash tore.
+    /// Reads the samples. It fails for an attempt that was too short to be sampled, or whose samples a crash tore.
     pub fn read_usage(&self) -> Result<Usage> {
-        format::read(&self.usage())
+        format::read(self.fs, &self.usage())
     }
 
-    /// Not flushed, which on a busy disk could hold up the supervisor for seconds.
+    /// Writes the samples with no flush, which on a busy disk could hold up the supervisor for seconds.
     pub fn write_usage(&self, usage: &Usage) -> io::Result<()> {
-        let draft = files::Scratch::name_in(&self.0);
-        fs::write(draft.path(), serde_json::to_vec(usage)?)?;
-        fs::rename(draft.path(), self.usage())
+        let draft = self.fs.scratch_name_in(&self.path);
+        self.fs.write(draft.path(), &serde_json::to_vec(usage)?)?;
+        self.fs.rename(draft.path(), &self.usage())
     }
 
     pub fn read_record(&self) -> Result<Record> {
-        format::read(&self.0.join(RECORD_FILE))
+        format::read(self.fs, &self.path.join(RECORD_FILE))
     }
 
-    /// For a finished run: its exit, with what that says of bad files.
+    /// The exit of a finished run, with what that says of bad files.
     pub fn success(&self) -> Exit {
         self.read_record()
             .ok()
@@ -208,15 +228,13 @@ impl RunFolder {
             .unwrap_or(Exit::SUCCESS)
     }
 
-    /// Writes in place, in one call, which mostly works on a full disk too.
+    /// Writes the record in place, in one call, which mostly works on a full disk too.
     pub fn write_record(&self, record: &Record) -> io::Result<()> {
-        let path = self.0.join(RECORD_FILE);
+        let path = self.path.join(RECORD_FILE);
         let mut json = serde_json::to_vec_pretty(record)?;
-        let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(&path)?;
+        let file = self.fs.open(&path, OpenMode::IN_PLACE)?;
         // Padding spares a truncation, after which a crash would leave no record at all.
-        json.resize((json.len() + 1).max(file.metadata()?.len() as usize), b'\n');
-        file.file().write_all_at(&json, 0).map_err(|error| {
-            io::Error::new(error.kind(), format!("failed to write `{}`: {error}", path.display()))
-        })
+        json.resize((json.len() + 1).max(file.size()? as usize), b'\n');
+        file.write_all_at(&json, 0)
     }
 }

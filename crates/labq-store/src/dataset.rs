@@ -8,8 +8,9 @@ use fs_err as fs;
 use globset::GlobSet;
 use labq_core::UserError;
 
+use crate::files::under;
 use crate::transfer::{AnyPath, Contents, Node, Stamp, is_part};
-use crate::{Result, files, snapshot};
+use crate::{Result, files};
 
 /// What a copy of it must hold. A link that leaves it is followed, since it would lead nowhere
 /// from another place.
@@ -70,11 +71,6 @@ fn visit(
         above.pop();
     }
     Ok(())
-}
-
-/// Unlike `join`, it leaves a root that is a file without a slash at its end.
-pub fn under(root: &Path, relative: &Path) -> PathBuf {
-    root.iter().chain(relative).collect()
 }
 
 pub fn bytes_in(contents: &Contents) -> u64 {
@@ -145,7 +141,8 @@ impl Pattern {
         while let Some((folder, mut above)) = pending.pop() {
             let place = root.join(&folder);
             let Some(metadata) = place.metadata().ok().filter(|m| m.is_dir()) else { continue };
-            let is_foreign = is_project && (place == results || snapshot::is_environment(&place));
+            let is_foreign =
+                is_project && (place == results || crate::environments::is_environment(&place));
             if above.contains(&(metadata.dev(), metadata.ino()))
                 || (is_foreign && folder != self.base)
             {

@@ -3,40 +3,21 @@
 //! A write can be read before it is safe, and its writer may never get to flush it. A power cut
 //! would then take it back, and leave what was built on it.
 
-use std::collections::BTreeSet;
 use std::io;
 
-use labq_core::submission::PlannedRun;
-
-use crate::project_state::ProjectState;
 use crate::{Store, client_log, files, journal};
 
-/// Before runs are submitted anew: the journals that say that they have ended. Otherwise their
-/// old submissions could start them too.
-pub fn endings<'a>(
-    project_state: &ProjectState,
-    runs: impl Iterator<Item = &'a PlannedRun>,
-) -> io::Result<()> {
-    let ledger_refs = runs.filter_map(|run| project_state.inventory.get(&run.id)?.run.ledger_ref());
-    let numbers: BTreeSet<u32> = ledger_refs.map(|ledger_ref| ledger_ref.submission).collect();
-    numbers.into_iter().try_for_each(|number| flush_journal(&project_state.store, number, None))
+/// Flushes a submission's journal, or the copy of a host's, if there is one.
+pub fn flush_journal(store: &Store, submission: u32, host: Option<&str>) -> io::Result<()> {
+    files::optional(store.fs().sync(&journal::path(store, submission, host))).map(drop)
 }
 
-/// Before a host is asked no more about a submission: the copies of what it has said.
-pub fn journal_copy(store: &Store, submission: u32, host: &str) -> io::Result<()> {
-    flush_journal(store, submission, Some(host))
+/// Flushes the list of entries. An entry that a power cut takes back has its number given out again.
+pub fn flush_ledger(store: &Store) -> io::Result<()> {
+    store.fs().sync(&store.ledger())
 }
 
-fn flush_journal(store: &Store, submission: u32, host: Option<&str>) -> io::Result<()> {
-    files::optional(files::sync(&journal::path(store, submission, host))).map(drop)
-}
-
-/// Before a host is sent an entry, whose number could otherwise be given out again.
-pub fn entries(store: &Store) -> io::Result<()> {
-    files::sync(&store.ledger())
-}
-
-/// The same for a submission's amendments.
-pub fn decisions(store: &Store, submission: u32) -> io::Result<()> {
-    files::sync(&client_log::folder(store, submission))
+/// Flushes the list of a submission's decisions, for the same reason.
+pub fn flush_client_log(store: &Store, submission: u32) -> io::Result<()> {
+    store.fs().sync(&client_log::folder(store, submission))
 }

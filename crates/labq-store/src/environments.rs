@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use crate::files;
-use crate::snapshot::is_environment;
+use crate::ports::Fs;
 
 /// All that the tools which make and fill an environment put at its top.
 const PARTS: [&str; 21] = [
@@ -36,6 +36,15 @@ const PIXI_FOLDER: &str = ".pixi";
 
 /// `.tox/py312` lies one folder down, and `build/envs/gpu` two.
 const DEPTH: u32 = 2;
+
+/// Whether a folder is a virtual environment or a conda environment.
+pub fn is_environment(folder: &Path) -> bool {
+    is_environment_in(files::real_fs(), folder)
+}
+
+pub(crate) fn is_environment_in(fs: Fs, folder: &Path) -> bool {
+    fs.metadata(&folder.join("pyvenv.cfg")).is_ok() || fs.is_folder(&folder.join("conda-meta"))
+}
 
 /// Deletes the environments in a folder that a run has made, or the one that it is. Any other file
 /// in them stays. Gives whether the folder is gone.

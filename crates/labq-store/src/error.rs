@@ -3,7 +3,8 @@ use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 
-use crate::FORMAT;
+/// The version of everything that is stored. It is raised when an earlier release would misread any.
+pub const FORMAT: u32 = 1;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -75,4 +76,17 @@ impl Error {
 
 pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// Turns "no such file" into `None`.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Whether a rename or a create lost to something that is there already.
+pub fn is_taken(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty)
 }

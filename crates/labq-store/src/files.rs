@@ -1,9 +1,10 @@
-//! Writing and moving files so that a crash leaves either the old state or the new one.
+//! Copying, moving and deleting this machine's files, whatever modes a run has given them.
 
 mod limited;
+pub mod modes;
 mod relocation;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,10 +12,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fs_err as fs;
 use labq_core::budget::DiskSpace;
 use labq_core::units::Size;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+pub use crate::error::{is_taken, optional};
+pub use crate::ports::{Scratch, real_fs};
 pub use limited::{check_limited, limits, open_at_once, read_limited, read_optional};
 pub use relocation::Relocation;
 
@@ -26,76 +26,9 @@ pub fn unique_token() -> String {
     labq_core::short_hash(format!("{now} {} {call} {:?}", std::process::id(), system.nodename()))
 }
 
-/// A path that is deleted on drop, unless it has been renamed by then.
-#[derive(Debug)]
-pub struct Scratch(PathBuf);
-
-impl Scratch {
-    /// A free, hidden name in `parent`.
-    pub fn name_in(parent: &Path) -> Self {
-        Self(parent.join(format!(".labq-{}", unique_token())))
-    }
-
-    pub fn folder_in(parent: &Path) -> io::Result<Self> {
-        let scratch = Self::name_in(parent);
-        fs::create_dir_all(&scratch.0)?;
-        Ok(scratch)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // Nothing reads a leftover, so failing to delete one costs only its space.
-        let _ = remove_by_force(&self.0);
-    }
-}
-
-/// Turns "no such file" into `None`.
-pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// Whether a rename or a create lost to something that is there already.
-pub fn is_taken(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty)
-}
-
-/// Renames a folder into a place that only one can take. False if another has it.
-pub fn commit_once(draft: &Path, place: &Path) -> io::Result<bool> {
-    match fs::rename(draft, place) {
-        Err(error) if is_taken(&error) => Ok(false),
-        other => other.map(|()| true),
-    }
-}
-
-/// True for a dangling link too.
+/// Whether anything is at a path, even a dangling link.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
-}
-
-/// Like [`exists`], for what another machine has just made. An NFS client goes on saying "no such
-/// file" for half a minute, unless the folders above are opened anew.
-pub fn exists_now(path: &Path) -> bool {
-    exists(path) || {
-        let above: Vec<&Path> = path.ancestors().skip(1).take(4).collect();
-        above
-            .into_iter()
-            .rev()
-            .for_each(|folder| drop(std::fs::read_dir(folder).map(|mut all| all.next())));
-        exists(path)
-    }
-}
-
-/// Whether the file is there, with just this content.
-pub fn holds(path: &Path, content: &[u8]) -> bool {
-    std::fs::read(path).is_ok_and(|found| found == content)
 }
 
 /// The entries of a folder; none if it does not exist.
@@ -105,6 +38,11 @@ pub fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
 
 pub fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
+}
+
+/// Joins two paths. Unlike `join`, it leaves a root that is a file without a slash at its end.
+pub fn under(root: &Path, relative: &Path) -> PathBuf {
+    root.iter().chain(relative).collect()
 }
 
 /// Deletes a file or a whole folder, if it exists. Links are not followed.
@@ -121,7 +59,7 @@ pub fn remove_by_force(path: &Path) -> io::Result<()> {
     remove(path).or_else(|_| open_all(path).and_then(|()| remove(path)))
 }
 
-/// Lets its owner list and change a folder. True if they could not before.
+/// Lets its owner list and change a folder, and says whether they could not before.
 pub fn open_folder(folder: &Path) -> io::Result<bool> {
     grant(folder, &fs::symlink_metadata(folder)?, 0o700)
 }
@@ -147,35 +85,6 @@ fn grant(path: &Path, metadata: &std::fs::Metadata, rights: u32) -> io::Result<b
     Ok(lacks_some)
 }
 
-pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_slice(&fs::read(path)?).map_err(|cause| Error::damaged(path, cause))
-}
-
-/// `None` if there is no such file.
-pub fn read_optional_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match read_json(path) {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-pub fn replace_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    replace(path, &serde_json::to_vec(value)?)
-}
-
-pub fn write_synced(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = fs::File::create(path)?;
-    file.write_all(content)?;
-    file.sync_all()
-}
-
-/// Readers see the old content or the new, never a part.
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let scratch = Scratch::name_in(parent(path));
-    write_synced(scratch.path(), content)?;
-    fs::rename(scratch.path(), path)
-}
-
 /// Flushes one file or folder to its disk.
 pub fn sync(path: &Path) -> io::Result<()> {
     match fs::File::open(path).and_then(|file| file.sync_all()) {
@@ -190,23 +99,6 @@ pub fn sync(path: &Path) -> io::Result<()> {
         }
         other => other,
     }
-}
-
-/// Flushes a folder and everything in it.
-pub fn sync_all(folder: &Path) -> io::Result<()> {
-    let listed = match entries(folder) {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
-        other => other?,
-    };
-    for entry in listed {
-        let kind = entry.file_type()?;
-        if kind.is_dir() {
-            sync_all(&entry.path())?;
-        } else if kind.is_file() {
-            sync(&entry.path())?;
-        }
-    }
-    sync(folder)
 }
 
 /// Copies a file with its permissions and its time of modification.
@@ -245,12 +137,12 @@ pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
 pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
     match rename_by_force(from, to) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-            let holder = Scratch::folder_in(staging)?;
+            let holder = real_fs().scratch_folder_in(staging)?;
             let copy = holder.path().join("incoming");
             open_all(from)?;
             copy_all(from, &copy)?;
             if exists(&copy) {
-                sync_all(holder.path())?;
+                real_fs().sync_all(holder.path())?;
                 rename_by_force(&copy, to)?;
             }
             remove(from)
@@ -308,23 +200,13 @@ fn move_noting(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> i
     Ok(())
 }
 
-/// Of the disk that a path is on, or would be on.
+/// The space on the disk that a path is on, or would be on.
 pub fn space(path: &Path) -> Option<DiskSpace> {
     let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
     let bytes = |blocks: u64| Size(blocks.saturating_mul(disk.f_frsize));
     let used = bytes(disk.f_blocks.saturating_sub(disk.f_bfree));
     // Some network file systems report no size at all.
     (disk.f_blocks > 0).then(|| DiskSpace { used, free: bytes(disk.f_bavail) })
-}
-
-/// The bytes in all the files under a path.
-pub fn size(path: &Path) -> u64 {
-    match path.symlink_metadata() {
-        Ok(metadata) if metadata.is_dir() => {
-            entries(path).unwrap_or_default().iter().map(|entry| size(&entry.path())).sum()
-        }
-        other => other.map_or(0, |metadata| metadata.len()),
-    }
 }
 
 #[cfg(test)]

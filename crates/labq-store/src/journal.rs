@@ -5,13 +5,13 @@
 //! over what they cannot parse.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use labq_core::run::{Event, EventKind, RunProgress};
 
+use crate::events::{parse, write_lines};
+use crate::ports::{File, Fs, OpenMode};
 use crate::{Store, client_log, files, ledger, parallel};
 
 fn file_name(host: Option<&str>) -> String {
@@ -22,26 +22,30 @@ pub(crate) fn path(store: &Store, submission: u32, host: Option<&str>) -> PathBu
     ledger::entry_folder(store, submission).join(file_name(host))
 }
 
+/// Appends to one journal.
 #[derive(Debug)]
 pub struct Writer {
+    fs: Fs,
     path: PathBuf,
-    file: Option<fs::File>,
+    file: Option<Box<dyn File>>,
 }
 
 impl Writer {
     pub fn new(store: &Store, submission: u32, host: Option<&str>) -> Self {
-        Self { path: path(store, submission, host), file: None }
+        Self { fs: store.fs(), path: path(store, submission, host), file: None }
     }
 
-    /// After an error the same events may be appended again: a repeated event changes nothing.
+    /// Appends events. After an error the same events may be appended again: a repeated event changes nothing.
     pub fn append(&mut self, events: &[Event]) -> io::Result<()> {
         let mut lines = Vec::new();
         let mut file = match self.file.take() {
             Some(file) => file,
             None => {
-                let file = fs::OpenOptions::new().append(true).create(true).open(&self.path)?;
+                let file = self.fs.open(&self.path, OpenMode::Append)?;
                 // The last line may be torn, and must not run into the next.
-                lines.extend((file.metadata()?.len() > 0).then_some(b'\n'));
+                if file.size()? > 0 {
+                    lines.push(b'\n');
+                }
                 file
             }
         };
@@ -52,11 +56,11 @@ impl Writer {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.file.as_ref().map_or(Ok(()), fs::File::sync_data)
+        self.file.as_ref().map_or(Ok(()), |file| file.sync_data())
     }
 }
 
-/// Gives the events of all of a submission's journals as they appear, and then its amendments.
+/// Reads the events of all of a submission's journals as they appear, and then its client log.
 #[derive(Debug)]
 pub struct Reader {
     store: Store,
@@ -72,25 +76,26 @@ impl Reader {
         Self { store, submission, offsets, passed_over: None, decisions: 0 }
     }
 
-    /// For a reader that writes this journal itself.
+    /// Leaves out one journal, for a reader that writes it itself.
     pub fn pass_over(&mut self, host: Option<&str>) {
         self.passed_over = Some(file_name(host));
     }
 
-    /// How many it has read.
+    /// How many decisions it has read.
     pub fn decisions(&self) -> u32 {
         self.decisions
     }
 
-    /// An event may come twice.
+    /// Reads the events that are new since the last call. One may come twice.
     pub fn read_new(&mut self) -> io::Result<Vec<Event>> {
         let mut events = Vec::new();
         // Listing the folder also makes an NFS client notice new files.
-        for entry in files::entries(&ledger::entry_folder(&self.store, self.submission))? {
-            let name = entry.file_name().to_string_lossy().into_owned();
+        let folder = ledger::entry_folder(&self.store, self.submission);
+        for name in self.store.fs().text_names(&folder)? {
             if name.starts_with("journal") && self.passed_over.as_ref() != Some(&name) {
+                let path = folder.join(&name);
                 let offset = self.offsets.entry(name).or_default();
-                let lines = whole_lines(&entry.path(), *offset)?;
+                let lines = whole_lines(self.store.fs(), &path, *offset)?;
                 *offset += settled(&lines).len() as u64;
                 let each: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
                 events
@@ -105,20 +110,10 @@ impl Reader {
     }
 }
 
-pub fn write_lines(lines: &mut Vec<u8>, events: &[Event]) -> io::Result<()> {
-    for event in events {
-        serde_json::to_writer(&mut *lines, event)?;
-        lines.push(b'\n');
-    }
-    Ok(())
-}
-
-pub fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
-    lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
-}
-
-fn whole_lines(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
-    let Some(mut file) = files::optional(fs::File::open(path))? else { return Ok(Vec::new()) };
+fn whole_lines(fs: Fs, path: &Path, offset: u64) -> io::Result<Vec<u8>> {
+    let Some(mut file) = files::optional(fs.open(path, OpenMode::Read))? else {
+        return Ok(Vec::new());
+    };
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(offset))?;
     file.read_to_end(&mut bytes)?;
@@ -130,32 +125,32 @@ fn end_of_last_line(bytes: &[u8]) -> usize {
     bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)
 }
 
-/// What another machine is still writing can read as zeros, and must be read again.
+/// The lines before any zeros. What another machine is still writing can read as zeros.
 fn settled(lines: &[u8]) -> &[u8] {
     let before_zeros = lines.split(|&byte| byte == 0).next().unwrap_or(lines);
     &lines[..end_of_last_line(before_zeros)]
 }
 
-/// The length of this tree's copy of a host's journal.
+/// The length of this store's copy of a host's journal.
 pub fn length(store: &Store, submission: u32, host: &str) -> u64 {
-    path(store, submission, Some(host)).metadata().map_or(0, |metadata| metadata.len())
+    store.fs().metadata(&path(store, submission, Some(host))).map_or(0, |metadata| metadata.size)
 }
 
-/// The lines of a host's journal from an offset on. The host's own are flushed first, so that no
-/// copy is ever ahead of what a power cut leaves.
-pub fn excerpt(
-    store: &Store,
-    submission: u32,
-    host: &str,
-    offset: u64,
-    is_own: bool,
-) -> io::Result<Vec<u8>> {
+/// The lines of this host's own journal from an offset on. They are flushed first, so that no copy
+/// is ever ahead of what a power cut leaves.
+pub fn own_excerpt(store: &Store, submission: u32, host: &str, offset: u64) -> io::Result<Vec<u8>> {
     let path = path(store, submission, Some(host));
-    let lines = whole_lines(&path, offset)?;
-    if is_own && !lines.is_empty() {
-        files::sync(&path)?;
+    let lines = whole_lines(store.fs(), &path, offset)?;
+    if !lines.is_empty() {
+        store.fs().sync(&path)?;
     }
-    Ok(if is_own { lines } else { settled(&lines).to_vec() })
+    Ok(lines)
+}
+
+/// The lines of another host's journal on a drive, from an offset on.
+pub fn excerpt(store: &Store, submission: u32, host: &str, offset: u64) -> io::Result<Vec<u8>> {
+    let lines = whole_lines(store.fs(), &path(store, submission, Some(host)), offset)?;
+    Ok(settled(&lines).to_vec())
 }
 
 /// Adds to the copy of a host's journal. Two commands at once write the same bytes.
@@ -167,8 +162,8 @@ pub fn replicate(
     lines: &[u8],
 ) -> io::Result<()> {
     let path = path(store, submission, Some(host));
-    let file = fs::OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
-    file.file().write_all_at(lines, offset)?;
+    let file = store.fs().open(&path, OpenMode::IN_PLACE)?;
+    file.write_all_at(lines, offset)?;
     file.sync_data()
 }
 
@@ -182,7 +177,7 @@ pub fn add_lines(store: &Store, submission: u32, host: &str, lines: &[u8]) -> io
     writer.append(&events).and_then(|()| writer.sync())
 }
 
-/// Where its journals and amendments leave each of a submission's runs.
+/// Where its journals and client log leave each of a submission's runs.
 pub fn read_progress(store: &Store, submission: u32) -> crate::Result<Vec<RunProgress>> {
     let runs = ledger::RunList::open(store, submission)?.count();
     Ok(replay(runs, &Reader::new(store, submission).read_new()?))
@@ -191,7 +186,7 @@ pub fn read_progress(store: &Store, submission: u32) -> crate::Result<Vec<RunPro
 /// Where these events leave each of a submission's runs.
 pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec<RunProgress> {
     let mut progress = vec![RunProgress::default(); runs as usize];
-    // What the user has given up stays so, whatever its host says later.
+    // What the user has abandoned stays so, whatever its host says later.
     let (abandoned, others): (Vec<_>, Vec<_>) =
         events.into_iter().partition(|event| matches!(event.kind, EventKind::Abandoned { .. }));
     for event in others.into_iter().chain(abandoned) {
@@ -204,6 +199,10 @@ pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
+    use fs_err as fs;
+
     use super::*;
 
     #[test]

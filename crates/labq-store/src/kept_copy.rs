@@ -1,6 +1,5 @@
 //! Putting right the copy of the code that a run which resumes keeps between its attempts.
 
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -11,14 +10,6 @@ use crate::git_folder::{self, GitFolder};
 use crate::resume_dir::ResumeDir;
 use crate::snapshot::{self, Item, is_script};
 use crate::{Result, Store, files};
-
-/// Its time tells the run's own writes from what came over the copy later.
-const ENDED: &str = "ended";
-
-/// Notes that an attempt has just ended, and that another may go on from it.
-pub fn note_end(resume_dir: &ResumeDir) -> io::Result<()> {
-    fs::write(resume_dir.path().join(ENDED), "\n")
-}
 
 /// Brings back the code that a purge has taken from the copy at `work`, or that was edited by
 /// anybody but the run. What was in its place goes to `aside`.
@@ -31,7 +22,7 @@ pub fn renew(
     aside: &Path,
 ) -> Result<()> {
     let Some(id) = &code.snapshot else { return Ok(()) };
-    let marker = resume_dir.path().join(ENDED);
+    let marker = resume_dir.end_marker();
     let ended = files::optional(fs::metadata(&marker))?.map(|m| (m.ctime(), m.ctime_nsec()));
     let stored = snapshot::folder(local_dir, id);
     fs::create_dir_all(work)?;

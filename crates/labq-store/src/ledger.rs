@@ -4,14 +4,12 @@
 //! took the number first, so whoever succeeds has planned against all that came before.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use labq_core::run::RunId;
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
-use crate::files::{self, Scratch};
+use crate::ports::{Commit, File, OpenMode, Scratch};
 use crate::{Error, Result, Store, parallel};
 
 const ENTRY_FILE: &str = "entry.json";
@@ -22,24 +20,23 @@ pub fn entry_folder(store: &Store, number: u32) -> PathBuf {
     store.ledger().join(format!("{number:06}"))
 }
 
-/// Has a folder for each job that a submission's runs come after.
+/// The folder that has a folder of links for each job that a submission's runs come after.
 pub fn after_folder(store: &Store, number: u32) -> PathBuf {
     entry_folder(store, number).join(AFTER_FOLDER)
 }
 
 pub fn numbers(store: &Store) -> Result<Vec<u32>> {
-    let listed = files::entries(&store.ledger())?;
-    let mut numbers: Vec<u32> =
-        listed.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let names = store.fs().text_names(&store.ledger())?;
+    let mut numbers: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
 
 pub fn read_entry(store: &Store, number: u32) -> Result<Entry> {
-    files::read_json(&entry_folder(store, number).join(ENTRY_FILE))
+    store.fs().read_json(&entry_folder(store, number).join(ENTRY_FILE))
 }
 
-/// `None` if the number is free, or belongs to something other than this token's submission.
+/// Reads the submission with this token. It is `None` if the number is free, or is another entry's.
 pub fn read_submission(store: &Store, number: u32, token: &str) -> Result<Option<Submission>> {
     match read_entry(store, number) {
         Ok(Entry::Submit(submission)) if submission.token == token => Ok(Some(*submission)),
@@ -49,21 +46,24 @@ pub fn read_submission(store: &Store, number: u32, token: &str) -> Result<Option
 }
 
 pub fn has_entry(store: &Store, number: u32) -> bool {
-    files::exists(&entry_folder(store, number))
+    store.fs().exists(&entry_folder(store, number))
 }
 
 /// What a host needs of an entry, as names and texts.
 pub fn export(store: &Store, number: u32) -> Result<Vec<(String, String)>> {
     let read = |name: &str| {
-        Ok((name.to_owned(), fs::read_to_string(entry_folder(store, number).join(name))?))
+        Ok((name.to_owned(), store.fs().read_to_string(&entry_folder(store, number).join(name))?))
     };
     [ENTRY_FILE, RUNS_FILE].into_iter().map(read).collect()
 }
 
 /// Stores an exported entry under its number, unless it is there.
 pub fn import(store: &Store, number: u32, exported: &[(String, String)]) -> Result<()> {
-    let mut draft = Draft::empty(store)?;
-    for (name, text) in exported {
+    let (entry, others): (Vec<_>, Vec<_>) =
+        exported.iter().partition(|(name, _)| name == ENTRY_FILE);
+    let entry = entry.into_iter().flat_map(|(_, text)| text.bytes()).collect();
+    let mut draft = Draft::with_entry(store, entry)?;
+    for (name, text) in others {
         draft.add(name, |file| file.write_all(text.as_bytes()))?;
     }
     draft.commit(number).map(drop)
@@ -71,13 +71,13 @@ pub fn import(store: &Store, number: u32, exported: &[(String, String)]) -> Resu
 
 /// The links of an entry's `after` folder: each by its path in there, with where it leads.
 pub fn read_outputs(store: &Store, number: u32) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let (fs, folder) = (store.fs(), after_folder(store, number));
     let mut links = Vec::new();
-    for job in files::entries(&after_folder(store, number))? {
-        for link in files::entries(&job.path())? {
-            links.push((
-                Path::new(&job.file_name()).join(link.file_name()),
-                fs::read_link(link.path())?,
-            ));
+    for job in fs.names(&folder)? {
+        for name in fs.names(&folder.join(&job))? {
+            let link = Path::new(&job).join(name);
+            let target = fs.read_link(&folder.join(&link))?;
+            links.push((link, target));
         }
     }
     Ok(links)
@@ -85,7 +85,7 @@ pub fn read_outputs(store: &Store, number: u32) -> Result<Vec<(PathBuf, PathBuf)
 
 pub fn read_runs(store: &Store, number: u32) -> Result<Vec<PlannedRun>> {
     let path = entry_folder(store, number).join(RUNS_FILE);
-    let text = fs::read_to_string(&path)?;
+    let text = store.fs().read_to_string(&path)?;
     let parsed =
         parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
     parsed.into_iter().map(|run| run.map_err(|cause| Error::damaged(&path, cause))).collect()
@@ -94,21 +94,22 @@ pub fn read_runs(store: &Store, number: u32) -> Result<Vec<PlannedRun>> {
 /// A submission's runs, read one at a time, since there may be a million.
 #[derive(Debug)]
 pub struct RunList {
-    file: fs::File,
+    path: PathBuf,
+    file: Box<dyn File>,
     /// Where each line starts, and where the last one ends.
     bounds: Vec<u64>,
 }
 
 impl RunList {
     pub fn open(store: &Store, number: u32) -> Result<Self> {
-        let mut reader =
-            BufReader::new(fs::File::open(entry_folder(store, number).join(RUNS_FILE))?);
+        let path = entry_folder(store, number).join(RUNS_FILE);
+        let mut reader = BufReader::new(store.fs().open(&path, OpenMode::Read)?);
         let (mut bounds, mut end) = (vec![0], 0);
         while let length @ 1.. = reader.skip_until(b'\n')? {
             end += length as u64;
             bounds.push(end);
         }
-        Ok(Self { file: reader.into_inner(), bounds })
+        Ok(Self { path, file: reader.into_inner(), bounds })
     }
 
     pub fn count(&self) -> u32 {
@@ -117,11 +118,11 @@ impl RunList {
 
     pub fn get(&self, index: u32) -> Result<PlannedRun> {
         let Some(&[start, end]) = self.bounds.get(index as usize..index as usize + 2) else {
-            return Err(Error::damaged(self.file.path(), format!("it has no run {index}")));
+            return Err(Error::damaged(&self.path, format!("it has no run {index}")));
         };
         let mut line = vec![0; (end - start) as usize];
-        self.file.file().read_exact_at(&mut line, start)?;
-        serde_json::from_slice(&line).map_err(|cause| Error::damaged(self.file.path(), cause))
+        self.file.read_exact_at(&mut line, start)?;
+        serde_json::from_slice(&line).map_err(|cause| Error::damaged(&self.path, cause))
     }
 }
 
@@ -130,19 +131,23 @@ impl RunList {
 pub struct Draft<'a> {
     store: &'a Store,
     /// They stay open, since NFS reports a failed write only to whoever made it.
-    unflushed: Vec<fs::File>,
+    unflushed: Vec<Box<dyn File>>,
     folder: Scratch,
+    /// The content of its entry file, by which it is known once it is in place.
+    entry: Vec<u8>,
 }
 
 impl<'a> Draft<'a> {
-    fn empty(store: &'a Store) -> Result<Self> {
-        store.create()?;
-        Ok(Self { store, unflushed: Vec::new(), folder: Scratch::folder_in(&store.scratch())? })
+    pub fn new(store: &'a Store, entry: &Entry) -> Result<Self> {
+        Self::with_entry(store, serde_json::to_vec(entry).map_err(io::Error::from)?)
     }
 
-    pub fn new(store: &'a Store, entry: &Entry) -> Result<Self> {
-        let mut draft = Self::empty(store)?;
-        draft.add(ENTRY_FILE, |file| Ok(serde_json::to_writer(file, entry)?))?;
+    fn with_entry(store: &'a Store, entry: Vec<u8>) -> Result<Self> {
+        store.create()?;
+        let folder = store.fs().scratch_folder_in(&store.scratch())?;
+        let mut draft = Self { store, unflushed: Vec::new(), folder, entry: Vec::new() };
+        draft.add(ENTRY_FILE, |file| file.write_all(&entry))?;
+        draft.entry = entry;
         Ok(draft)
     }
 
@@ -158,9 +163,10 @@ impl<'a> Draft<'a> {
     fn add(
         &mut self,
         name: &str,
-        write: impl FnOnce(&mut BufWriter<fs::File>) -> io::Result<()>,
+        write: impl FnOnce(&mut BufWriter<Box<dyn File>>) -> io::Result<()>,
     ) -> Result<()> {
-        let mut writer = BufWriter::new(fs::File::create(self.folder.path().join(name))?);
+        let file = self.store.fs().open(&self.folder.path().join(name), OpenMode::Truncate)?;
+        let mut writer = BufWriter::new(file);
         write(&mut writer)?;
         self.unflushed.push(writer.into_inner().map_err(io::Error::from)?);
         Ok(())
@@ -169,37 +175,40 @@ impl<'a> Draft<'a> {
     /// Fills `{after.JOB}` with a link to each run's `saves/`, whether or not it exists yet.
     pub fn link_outputs(&self, job: &str, runs: &[(RunId, PathBuf)]) -> Result<()> {
         let folder = self.folder.path().join(AFTER_FOLDER).join(job);
-        fs::create_dir_all(&folder)?;
+        let fs = self.store.fs();
+        fs.create_dir_all(&folder)?;
         for (id, run_folder) in runs {
-            fs::os::unix::fs::symlink(run_folder.join("saves"), folder.join(id.to_string()))?;
+            fs.symlink(&run_folder.join("saves"), &folder.join(id.to_string()))?;
         }
-        Ok(files::sync(&folder)?)
+        Ok(fs.sync(&folder)?)
     }
 
-    /// False if another entry has taken the number: look again, and plan again.
-    pub fn commit(self, number: u32) -> Result<bool> {
+    /// Puts the entry in the ledger under a number, unless another entry has taken that.
+    pub fn commit(self, number: u32) -> Result<Commit> {
         self.commit_after(|| Ok(()), number)
     }
 
-    /// The same, once `groundwork` has succeeded. That is done while the files are flushed, so
-    /// that all share one wait for the disk.
+    /// Commits once `groundwork` has succeeded, which is done while the files are flushed.
     pub fn commit_after(
         self,
-        groundwork: impl FnOnce() -> Result<()>,
+        mut groundwork: impl FnMut() -> Result<()>,
         number: u32,
-    ) -> Result<bool> {
-        let (laid, flushed) = parallel::beside(groundwork, &self.unflushed, fs::File::sync_all);
+    ) -> Result<Commit> {
+        let fs = self.store.fs();
+        let mut laid = Ok(());
+        let flushed = fs.sync_during(&self.unflushed, &mut || laid = groundwork());
         laid?;
-        flushed.into_iter().collect::<io::Result<()>>()?;
+        flushed?;
         // Samba does not rename a folder in which files are open.
         drop(self.unflushed);
-        let draft: &Path = self.folder.path();
-        files::sync(draft)?;
-        if !files::commit_once(draft, &entry_folder(self.store, number))? {
-            return Ok(false);
+        fs.sync(self.folder.path())?;
+        let place = entry_folder(self.store, number);
+        let is_ours = || fs.holds(&place.join(ENTRY_FILE), &self.entry);
+        let commit = fs.commit_once(self.folder.path(), &place, is_ours)?;
+        if commit == Commit::Won {
+            fs.sync(&self.store.ledger())?;
         }
-        files::sync(&self.store.ledger())?;
-        Ok(true)
+        Ok(commit)
     }
 }
 
@@ -217,9 +226,9 @@ mod tests {
         );
         let drafts = [&first, &second].map(|entry| Draft::new(&store, entry).unwrap());
 
-        assert_eq!(drafts.map(|draft| draft.commit(1).unwrap()), [true, false]);
+        assert_eq!(drafts.map(|draft| draft.commit(1).unwrap()), [Commit::Won, Commit::Lost]);
         assert_eq!(read_entry(&store, 1).unwrap(), first);
-        assert!(files::entries(&store.scratch()).unwrap().is_empty());
+        assert!(store.fs().names(&store.scratch()).unwrap().is_empty());
     }
 
     #[test]
@@ -231,6 +240,6 @@ mod tests {
         assert!(draft.commit_after(|| Err(io::Error::other("no room").into()), 1).is_err());
 
         assert!(!has_entry(&store, 1));
-        assert!(files::entries(&store.scratch()).unwrap().is_empty());
+        assert!(store.fs().names(&store.scratch()).unwrap().is_empty());
     }
 }

@@ -10,6 +10,7 @@ use labq_core::UserError;
 use labq_core::run::LedgerRef;
 use serde::{Deserialize, Serialize};
 
+use crate::ports::Fs;
 use crate::transfer::AnyPath;
 use crate::{FORMAT, Result, Store, files};
 
@@ -35,14 +36,14 @@ pub struct LeftOnHost {
 }
 
 impl LeftOnHost {
-    /// `None` for a folder that is whole.
-    pub fn read(folder: &Path) -> Result<Option<Self>> {
+    /// Reads a folder's note. A folder that is whole has none.
+    pub fn read(fs: Fs, folder: &Path) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
         let path = folder.join(NOTE_FILE);
-        match files::read_optional_json(&path)? {
+        match fs.read_optional_json(&path)? {
             None => Ok(None),
             Some(Versioned { format }) if format > FORMAT => {
                 let path = path.display();
@@ -50,25 +51,25 @@ impl LeftOnHost {
                     format!("{path} is in format {format}, and this labq reads up to {FORMAT}");
                 Err(UserError::new(message, "upgrade labq").into())
             }
-            Some(_) => files::read_optional_json(&path),
+            Some(_) => fs.read_optional_json(&path),
         }
     }
 
-    pub fn write(&self, folder: &Path) -> io::Result<()> {
-        files::replace_json(&folder.join(NOTE_FILE), self)
+    pub fn write(&self, fs: Fs, folder: &Path) -> io::Result<()> {
+        fs.replace_json(&folder.join(NOTE_FILE), self)
     }
 }
 
 /// Records that all of a folder's files are here.
-pub fn clear(folder: &Path) -> io::Result<()> {
-    files::remove(&folder.join(NOTE_FILE))
+pub fn clear(fs: Fs, folder: &Path) -> io::Result<()> {
+    fs.remove(&folder.join(NOTE_FILE))
 }
 
 /// Whether a run's folder is here with all its files, so that a host's copy is spare.
-pub fn is_whole(folder: &Path) -> bool {
+pub fn is_whole(fs: Fs, folder: &Path) -> bool {
     // In this order, in case it goes to the trash meanwhile.
-    let note = folder.join(NOTE_FILE).symlink_metadata();
-    note.is_err_and(|error| error.kind() == ErrorKind::NotFound) && folder.exists()
+    let note = fs.symlink_metadata(&folder.join(NOTE_FILE));
+    note.is_err_and(|error| error.kind() == ErrorKind::NotFound) && fs.is_folder(folder)
 }
 
 /// The folders of results and attempts in the trash that have files on a host.
@@ -98,12 +99,21 @@ mod tests {
     fn format_1_is_read_and_a_later_one_is_refused_by_name_and_never_whole() {
         let folder = tempfile::tempdir().unwrap();
         let (folder, note) = (folder.path(), folder.path().join(NOTE_FILE));
-        assert!(is_whole(folder) && !is_whole(&folder.join("absent")));
+        assert!(
+            is_whole(files::real_fs(), folder)
+                && !is_whole(files::real_fs(), &folder.join("absent"))
+        );
         std::fs::write(&note, FORMAT_1).unwrap();
-        let LeftOnHost { host, files, bytes, .. } = LeftOnHost::read(folder).unwrap().unwrap();
+        let LeftOnHost { host, files, bytes, .. } =
+            LeftOnHost::read(files::real_fs(), folder).unwrap().unwrap();
         assert_eq!((host.as_str(), files, bytes), ("hoff", 3, 4096));
         std::fs::write(&note, r#"{"format": 99}"#).unwrap();
-        assert!(LeftOnHost::read(folder).unwrap_err().to_string().contains("in format 99"));
-        assert!(!is_whole(folder));
+        assert!(
+            LeftOnHost::read(files::real_fs(), folder)
+                .unwrap_err()
+                .to_string()
+                .contains("in format 99")
+        );
+        assert!(!is_whole(files::real_fs(), folder));
     }
 }

@@ -1,7 +1,7 @@
 //! The results tree, its ledger and code snapshots on disk.
 //!
 //! These files may lie on shared storage, so nothing here relies on more than exclusive create
-//! and rename.
+//! and rename. What the engine reads and writes goes through the [`ports`].
 
 pub mod attempt;
 pub mod claims;
@@ -9,8 +9,9 @@ pub mod client_log;
 pub mod cluster;
 pub mod dataset;
 pub mod durable;
-mod environments;
+pub mod environments;
 mod error;
+pub mod events;
 pub mod files;
 pub mod fingerprints;
 pub mod format;
@@ -23,6 +24,7 @@ pub mod metrics;
 pub mod notifications;
 pub mod old_state;
 pub mod parallel;
+pub mod ports;
 pub mod project_state;
 pub mod publish;
 pub mod receipts;
@@ -36,6 +38,5 @@ pub mod trash;
 pub mod work_copy;
 pub mod yaml;
 
-pub use error::{Error, Result, is_out_of_space};
-pub use format::FORMAT;
+pub use error::{Error, FORMAT, Result, is_out_of_space};
 pub use store::{CONFIG_FILE, Store};

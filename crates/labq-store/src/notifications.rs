@@ -1,14 +1,14 @@
-//! Which notices a submission has given. Each is a file in its ledger entry, and whoever creates
-//! that gives the notice.
+//! Which notifications a submission has sent. Each is a file in its ledger entry, and whoever
+//! creates that file sends the notification.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use labq_core::notification::Topic;
 use serde::{Deserialize, Serialize};
 
-use crate::{Store, files, ledger};
+use crate::{Store, ledger};
 
 const PREFIX: &str = "notice-";
 
@@ -27,25 +27,18 @@ pub struct Delivery {
     pub problem: Option<String>,
 }
 
-/// `part` tells apart notices on one topic.
+/// The file of a notification. `part` tells apart those on one topic.
 pub fn path(store: &Store, submission: u32, topic: Topic, part: Option<u32>) -> PathBuf {
     let part = part.map(|part| format!("-{part}")).unwrap_or_default();
     ledger::entry_folder(store, submission).join(format!("{PREFIX}{}{part}", topic.name()))
 }
 
-/// False if somebody else gives that notice.
-pub fn claim(path: &Path) -> io::Result<bool> {
-    crate::cluster::create_once(path)
-}
-
-/// Oldest first. One that is still on its way is left out.
-pub fn receipts(store: &Store, submission: u32) -> io::Result<Vec<NotificationRecord>> {
-    let mut receipts: Vec<NotificationRecord> =
-        files::entries(&ledger::entry_folder(store, submission))?
-            .iter()
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
-            .filter_map(|entry| files::read_json(&entry.path()).ok())
-            .collect();
-    receipts.sort_by_key(|receipt| receipt.at);
-    Ok(receipts)
+/// The notifications that have been sent, oldest first. One that is on its way is left out.
+pub fn records(store: &Store, submission: u32) -> io::Result<Vec<NotificationRecord>> {
+    let (fs, folder) = (store.fs(), ledger::entry_folder(store, submission));
+    let names = fs.text_names(&folder)?.into_iter().filter(|name| name.starts_with(PREFIX));
+    let mut records: Vec<NotificationRecord> =
+        names.filter_map(|name| fs.read_json(&folder.join(name)).ok()).collect();
+    records.sort_by_key(|record| record.at);
+    Ok(records)
 }

@@ -15,7 +15,7 @@ use labq_core::authorship::{Author, Authors, FileTimes, Writer};
 use labq_core::host::Host;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self, Scratch};
+use crate::files::{self};
 use crate::transfer::AnyPath;
 use crate::{Result, Store};
 
@@ -65,7 +65,7 @@ impl Note {
         let folder = bins(store);
         fs::create_dir_all(&folder)?;
         let name = format!("{}-{}.json", Timestamp::now().as_millisecond(), files::unique_token());
-        Ok(files::replace_json(&folder.join(name), self)?)
+        Ok(files::real_fs().replace_json(&folder.join(name), self)?)
     }
 
     /// Reads all of them, newest first.
@@ -74,7 +74,7 @@ impl Note {
             files::entries(&bins(store))?.iter().map(fs::DirEntry::path).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
         paths.sort();
-        paths.iter().rev().map(|path| files::read_json(path)).collect()
+        paths.iter().rev().map(|path| files::real_fs().read_json(path)).collect()
     }
 }
 
@@ -156,7 +156,7 @@ fn modified(metadata: &Metadata) -> Timestamp {
 
 /// How far the clock of a folder's file server is ahead of this machine's.
 fn clock_skew(folder: &Path) -> io::Result<SignedDuration> {
-    let (probe, before) = (Scratch::name_in(folder), Timestamp::now());
+    let (probe, before) = (files::real_fs().scratch_name_in(folder), Timestamp::now());
     let written = modified(&fs::File::create(probe.path())?.metadata()?);
     let skew = written.duration_since(written.clamp(before, Timestamp::now().max(before)));
     Ok(if skew.abs() < NOTABLE_SKEW { SignedDuration::ZERO } else { skew })

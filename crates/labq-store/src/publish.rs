@@ -4,7 +4,6 @@
 
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use labq_core::UserError;
 use labq_core::job::{Job, Program};
 use labq_core::launch::ludwig_save_path;
@@ -12,12 +11,15 @@ use labq_core::submission::PlannedRun;
 use labq_core::value::{Params, Value};
 
 use crate::attempt::RunFolder;
-use crate::files::{self, Scratch};
+use crate::files;
+use crate::ports::{Commit, Fs, Scratch};
 use crate::store::CONFIG_FILE;
 use crate::{Result, Store, scan, yaml};
 
+/// A successful attempt on its way into the results tree.
 #[derive(Debug)]
 pub struct Publication {
+    fs: Fs,
     attempt: PathBuf,
     destination: PathBuf,
     params: Params,
@@ -32,19 +34,28 @@ impl Publication {
         run: &PlannedRun,
         attempt: &RunFolder,
     ) -> Result<Self> {
-        let destination = store.destination(run);
+        let (fs, destination) = (store.fs(), store.destination(run));
         let mut new_config = None;
-        if !files::exists(&destination.with_file_name(CONFIG_FILE)) {
-            let folder = Scratch::folder_in(&store.scratch())?;
-            fs::write(folder.path().join(CONFIG_FILE), config_yaml(store, job, run))?;
+        if !fs.exists(&destination.with_file_name(CONFIG_FILE)) {
+            let folder = fs.scratch_folder_in(&store.scratch())?;
+            fs.write(&folder.path().join(CONFIG_FILE), config_yaml(store, job, run).as_bytes())?;
             new_config = Some(folder);
         }
-        Ok(Self { attempt: attempt.0.clone(), destination, params: run.params.clone(), new_config })
+        Ok(Self {
+            fs,
+            attempt: attempt.path().to_owned(),
+            destination,
+            params: run.params.clone(),
+            new_config,
+        })
     }
 
-    /// The folders whose whole content must be on disk before [`Self::commit`].
-    pub fn sources(&self) -> impl Iterator<Item = &Path> {
-        self.new_config.iter().map(Scratch::path).chain([self.attempt.as_path()])
+    /// Flushes all that [`Self::commit`] will move, which must be on disk before that.
+    pub fn flush(&self) -> std::io::Result<()> {
+        if let Some(folder) = &self.new_config {
+            self.fs.sync_all(folder.path())?;
+        }
+        self.fs.sync_all(&self.attempt)
     }
 
     /// The folders whose entries [`Self::commit`] changes.
@@ -52,32 +63,33 @@ impl Publication {
         self.destination.ancestors().skip(1).take(if self.new_config.is_some() { 3 } else { 1 })
     }
 
+    /// Renames the attempt into the results tree.
     pub fn commit(&self) -> Result<()> {
         let config = files::parent(&self.destination);
         let job_folder = files::parent(config);
-        if !self.create_config(config)? {
+        if self.create_config(config)? == Commit::Lost {
             self.check_config(config)?;
         }
-        Ok(files::move_whole(&self.attempt, &self.destination, job_folder)?)
+        Ok(self.fs.move_whole(&self.attempt, &self.destination, job_folder)?)
     }
 
-    /// False if the folder exists already.
-    fn create_config(&self, config: &Path) -> Result<bool> {
-        let Some(new_config) = &self.new_config else { return Ok(false) };
+    /// Puts the configuration's folder in place, unless it exists already.
+    fn create_config(&self, config: &Path) -> Result<Commit> {
+        let Some(new_config) = &self.new_config else { return Ok(Commit::Lost) };
         let job_folder = files::parent(config);
-        let rename = || files::move_whole(new_config.path(), config, job_folder);
+        let rename = || self.fs.move_whole(new_config.path(), config, job_folder);
         let renamed = files::optional(rename())
             .transpose()
-            .unwrap_or_else(|| fs::create_dir_all(job_folder).and_then(|()| rename()));
+            .unwrap_or_else(|| self.fs.create_dir_all(job_folder).and_then(|()| rename()));
         match renamed {
-            Err(error) if files::is_taken(&error) => Ok(false),
-            other => Ok(other.map(|()| true)?),
+            Err(error) if files::is_taken(&error) => Ok(Commit::Lost),
+            other => Ok(other.map(|()| Commit::Won)?),
         }
     }
 
-    /// Something other than labq may have made the folder since its number was reserved.
+    /// Refuses a folder with other parameters. Something other than labq may have made the folder since its number was reserved.
     fn check_config(&self, config: &Path) -> Result<()> {
-        let stored = scan::read_params(&config.join(CONFIG_FILE))?;
+        let stored = scan::read_params(self.fs, &config.join(CONFIG_FILE))?;
         let differs = |(name, value): &(&str, &Value)| {
             stored.get(name).is_some_and(|stored| stored.identity() != value.identity())
         };

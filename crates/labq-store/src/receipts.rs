@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::{self, under};
+use crate::dataset::{self};
+use crate::files::under;
 use crate::transfer::{AnyPath, Contents, Disk, Node, OwnDisk, Stamp, is_part};
 use crate::{Result, Store, files};
 
@@ -50,7 +51,11 @@ impl HoldingsQuery {
         let root = &self.root.0;
         let parts: Vec<PathBuf> = self.parts.iter().map(|part| part.0.clone()).collect();
         let mut contents = list_parts(root, &parts, |path| {
-            if self.follows_links { Ok(dataset::list(path)?) } else { OwnDisk.contents(path) }
+            if self.follows_links {
+                Ok(dataset::list(path)?)
+            } else {
+                OwnDisk::real().contents(path)
+            }
         })?;
         // Half of a part that is one file lies beside it.
         for folder in folders_above(&parts).into_iter().filter(|above| root.join(above).is_dir()) {
@@ -93,7 +98,7 @@ pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
     for (folder, paths) in expected {
         let present: HashSet<PathBuf> = files::entries(folder)?.iter().map(|e| e.path()).collect();
         let gone = paths.into_iter().filter(|path| !present.contains(*path));
-        let gone = gone.filter(|path| !files::exists_now(path));
+        let gone = gone.filter(|path| !files::real_fs().exists_now(path));
         lost.extend(gone.filter_map(|path| path.strip_prefix(root).ok()).map(Path::to_owned));
     }
     Ok(lost)
@@ -142,5 +147,5 @@ pub fn amend(keeper: &Path, changes: Vec<(AnyPath, Option<Receipt>)>) -> io::Res
     }
     let stored: Vec<_> = receipts.into_iter().map(|(path, kept)| (AnyPath(path), kept)).collect();
     fs::create_dir_all(files::parent(&file(keeper)))?;
-    files::replace_json(&file(keeper), &stored)
+    files::real_fs().replace_json(&file(keeper), &stored)
 }

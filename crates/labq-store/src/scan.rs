@@ -1,14 +1,15 @@
 //! What `runs/` holds, whoever wrote it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::Path;
 
-use fs_err as fs;
 use labq_core::UserError;
 use labq_core::job::{LUDWIG_JOB, check_job_name};
 use labq_core::run::{config_number, run_index};
 use labq_core::value::Params;
 
+use crate::ports::{FileKind, Fs};
 use crate::store::{CONFIG_FILE, EARLIER_FILE};
 use crate::{Error, Result, Store, files, parallel, yaml};
 
@@ -29,28 +30,30 @@ pub struct StoredConfig {
     pub runs: Vec<String>,
 }
 
-pub fn read_params(path: &Path) -> Result<Params> {
-    let params = yaml::read_saved(&files::read_limited(path, files::limits::PARAMETERS)?);
+pub fn read_params(fs: Fs, path: &Path) -> Result<Params> {
+    let params = yaml::read_saved(&fs.read_limited(path, files::limits::PARAMETERS)?);
     Ok(params.map_err(|cause| Error::damaged(path, cause))?.without_reserved())
 }
 
-/// `is_known` says whether the ledger has a job of some name.
+/// Reads the folders of all jobs. `is_known` says whether the ledger has a job of some name.
 pub fn scan(
     store: &Store,
     is_known: impl Fn(&str) -> bool,
     warnings: &mut Vec<String>,
 ) -> Result<BTreeMap<String, StoredJob>> {
-    check_link(&store.runs())?;
+    let fs = store.fs();
+    check_link(fs, &store.runs())?;
     // A folder such as `params_old` is somebody's backup, not a job.
     let is_job =
         |name: &String| is_known(name) || (check_job_name(name).is_ok() && !name.contains("param"));
-    let mut names: Vec<String> = subfolders(&store.runs())?.into_iter().filter(is_job).collect();
-    names.extend(subfolders(&store.trials())?);
+    let mut names: Vec<String> =
+        subfolders(fs, &store.runs())?.into_iter().filter(is_job).collect();
+    names.extend(subfolders(fs, &store.trials())?);
     names.push(LUDWIG_JOB.to_owned());
 
     let mut jobs = BTreeMap::new();
     for name in names {
-        match scan_job(&store.job_folder(&name), warnings) {
+        match scan_job(fs, &store.job_folder(&name), warnings) {
             Ok(job) if job.configs.is_empty() && job.earlier.is_empty() => {}
             Ok(job) => drop(jobs.insert(name, job)),
             // Without its numbers, a new configuration could take one that is in use.
@@ -61,10 +64,10 @@ pub fn scan(
     Ok(jobs)
 }
 
-/// Results on a disk that is not mounted must not pass for missing.
-pub fn check_link(folder: &Path) -> Result<()> {
-    match folder.read_link() {
-        Ok(target) if !folder.exists() => Err(UserError::new(
+/// Refuses a dangling link, since results on a disk that is not mounted must not pass for missing.
+pub fn check_link(fs: Fs, folder: &Path) -> Result<()> {
+    match fs.read_link(folder) {
+        Ok(target) if fs.metadata(folder).is_err() => Err(UserError::new(
             format!("{} is a link to {}, which is not there", folder.display(), target.display()),
             "mount that disk, or create the folder",
         )
@@ -73,12 +76,11 @@ pub fn check_link(folder: &Path) -> Result<()> {
     }
 }
 
-fn scan_job(folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
+fn scan_job(fs: Fs, folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
     let (mut job, mut configs) = (StoredJob::default(), Vec::new());
-    for entry in files::entries(folder)? {
-        let name = entry.file_name().to_string_lossy().into_owned();
+    for name in fs.text_names(folder)? {
         if name == EARLIER_FILE {
-            match read_params(&entry.path()) {
+            match read_params(fs, &folder.join(&name)) {
                 Ok(earlier) => job.earlier = earlier,
                 Err(error) => warnings.push(format!("skipping the earlier values: {error}")),
             }
@@ -87,25 +89,26 @@ fn scan_job(folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
         }
     }
     configs.sort_unstable();
-    for (config, warning) in parallel::map(&configs, |(n, name)| scan_config(folder, *n, name)) {
+    for (config, warning) in parallel::map(&configs, |(n, name)| scan_config(fs, folder, *n, name))
+    {
         job.configs.push(config);
         warnings.extend(warning);
     }
     Ok(job)
 }
 
-/// With a warning, if it cannot be read.
-fn scan_config(job: &Path, number: u32, folder: &str) -> (StoredConfig, Option<String>) {
+/// Reads a configuration's folder, and gives a warning if it cannot.
+fn scan_config(fs: Fs, job: &Path, number: u32, folder: &str) -> (StoredConfig, Option<String>) {
     let (path, folder, mut warning) = (&job.join(folder), folder.to_owned(), None);
     let mut config = StoredConfig { number, folder, params: None, unreadable: false, runs: vec![] };
-    let read = subfolders(path).and_then(|names| {
+    let read = subfolders(fs, path).and_then(|names| {
         config.runs = names.into_iter().filter(|name| run_index(name).is_some()).collect();
         config.runs.sort();
-        read_params(&path.join(CONFIG_FILE))
+        read_params(fs, &path.join(CONFIG_FILE))
     });
     match read {
         Ok(params) => config.params = Some(params),
-        Err(_) if files::entries(path).is_ok_and(|entries| entries.is_empty()) => {}
+        Err(_) if fs.names(path).is_ok_and(|entries| entries.is_empty()) => {}
         Err(error) => {
             config.unreadable = true;
             warning = Some(format!("skipping {}, which is left as it is: {error}", config.folder));
@@ -115,13 +118,13 @@ fn scan_config(job: &Path, number: u32, folder: &str) -> (StoredConfig, Option<S
 }
 
 /// The names of the folders that are not hidden, and of links to folders.
-fn subfolders(folder: &Path) -> Result<Vec<String>> {
-    let is_folder = |entry: &fs::DirEntry| {
-        entry
-            .file_type()
-            .is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir())
+fn subfolders(fs: Fs, folder: &Path) -> Result<Vec<String>> {
+    let is_folder = |(name, kind): &(OsString, FileKind)| match kind {
+        FileKind::Link => fs.is_folder(&folder.join(name)),
+        _ => *kind == FileKind::Folder,
     };
-    let folders = files::entries(folder)?.into_iter().filter(is_folder);
-    let names = folders.filter_map(|entry| entry.file_name().into_string().ok());
+    let listed = files::optional(fs.read_kinds(folder))?.unwrap_or_default();
+    let names =
+        listed.into_iter().filter(is_folder).filter_map(|(name, _)| name.into_string().ok());
     Ok(names.filter(|name| !name.starts_with('.')).collect())
 }

@@ -47,7 +47,7 @@ fn add(path: &Path, text: &str) -> io::Result<()> {
     if files::exists(path) {
         return Ok(());
     }
-    let draft = files::Scratch::name_in(files::parent(path));
+    let draft = files::real_fs().scratch_name_in(files::parent(path));
     fs::write(draft.path(), text)?;
     fs::rename(draft.path(), path)
 }

@@ -1,44 +1,69 @@
+//! Where everything lies in a results tree and its ledger.
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use fs_err as fs;
 use labq_core::job::{LUDWIG_JOB, TRIAL_PREFIX};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 
+use crate::ports::{Clock, Fs, System};
 use crate::{Result, files, format, yaml};
 
 pub const CONFIG_FILE: &str = "param2val.yaml";
 pub(crate) const EARLIER_FILE: &str = ".earlier.yaml";
 
-/// A folder with `runs/` and its ledger, `.labq/`. Knows where everything in them lies.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A folder with `runs/` and its ledger, `.labq/`. It knows where everything in them lies.
+#[derive(Debug, Clone)]
 pub struct Store {
+    system: System,
     root: PathBuf,
 }
 
 impl Store {
-    /// Writes nothing, so the folder need not have any results yet.
+    /// Opens a store on this machine. It writes nothing, so the folder need not have results yet.
     pub fn open(root: &Path) -> Result<Self> {
-        let store = Self { root: root.to_owned() };
-        format::check_folder(&store.state())?;
+        Self::open_in(System::real(), root)
+    }
+
+    /// Opens a store through the given ports.
+    pub fn open_in(system: System, root: &Path) -> Result<Self> {
+        let store = Self::unchecked(system, root);
+        format::check_folder(system.fs, &store.state())?;
         Ok(store)
     }
 
-    /// A tree on another machine, for working out its paths.
+    /// A store whose format is not looked at, as for working out paths on another machine.
+    pub fn unchecked(system: System, root: &Path) -> Self {
+        Self { system, root: root.to_owned() }
+    }
+
+    /// [`Self::unchecked`] with this machine's ports.
     pub fn elsewhere(root: &Path) -> Self {
-        Self { root: root.to_owned() }
+        Self::unchecked(System::real(), root)
+    }
+
+    pub fn system(&self) -> System {
+        self.system
+    }
+
+    pub fn fs(&self) -> Fs {
+        self.system.fs
+    }
+
+    pub fn clock(&self) -> &'static dyn Clock {
+        self.system.clock
     }
 
     /// Makes `.labq/`, if it is not there.
     pub fn create(&self) -> Result<()> {
         let state = self.state();
         for folder in [self.ledger(), self.attempts(), self.scratch()] {
-            fs::create_dir_all(folder)?;
+            self.fs().create_dir_all(&folder)?;
         }
-        if !format::is_marked(&state) {
-            files::replace(&state.join(".gitignore"), b"*\n")?;
-            format::mark(&state)?;
+        if !format::is_marked(self.fs(), &state) {
+            self.fs().replace(&state.join(".gitignore"), b"*\n")?;
+            format::mark(self.fs(), &state)?;
         }
         Ok(())
     }
@@ -47,7 +72,7 @@ impl Store {
     /// Results that the user commits, and an ignore file of the user's, are left as they are.
     pub fn ignore_runs_in_git(&self) -> Result<()> {
         let file = self.runs().join(".gitignore");
-        if files::exists(&file) {
+        if self.fs().exists(&file) {
             return Ok(());
         }
         let mut git = Command::new("git");
@@ -55,8 +80,8 @@ impl Store {
         if git.output().is_ok_and(|tracked| !tracked.stdout.is_empty()) {
             return Ok(());
         }
-        fs::create_dir_all(self.runs())?;
-        Ok(files::replace(&file, b"# To commit results, delete the next line.\n*\n")?)
+        self.fs().create_dir_all(&self.runs())?;
+        Ok(self.fs().replace(&file, b"# To commit results, delete the next line.\n*\n")?)
     }
 
     pub fn root(&self) -> &Path {
@@ -95,12 +120,12 @@ impl Store {
         self.state().join("trials")
     }
 
-    /// Data sets that have no place in the project.
+    /// The folder for data sets that have no place in the project.
     pub fn data(&self) -> PathBuf {
         self.state().join("data")
     }
 
-    /// Files that were in the way of a data set, and may be the only copies.
+    /// The folder for files that were in the way of a data set, and may be the only copies.
     pub fn replaced_data(&self) -> PathBuf {
         self.data().join(".replaced")
     }
@@ -113,17 +138,17 @@ impl Store {
         self.state().join("images")
     }
 
-    /// Rewritten manifests, and the folders of links around them.
+    /// The folder for rewritten manifests, and the folders of links around them.
     pub fn views(&self) -> PathBuf {
         self.state().join("views")
     }
 
-    /// For what is being put together, before its rename.
+    /// The folder for what is being put together, before its rename.
     pub fn scratch(&self) -> PathBuf {
         self.state().join("tmp")
     }
 
-    /// Holds the private copies of a submission's code.
+    /// The folder for the private copies of a submission's code.
     pub fn work(&self, submission: u32) -> PathBuf {
         self.state().join("work").join(submission.to_string())
     }
@@ -146,15 +171,15 @@ impl Store {
 
     /// Writes a file and deletes it. Free space says nothing about a quota; only a write does.
     pub fn probe(&self) -> Result<()> {
-        let probe = files::Scratch::folder_in(&self.scratch())?;
-        Ok(files::write_synced(&probe.path().join("probe"), &[0x55; 64 << 10])?)
+        let probe = self.fs().scratch_folder_in(&self.scratch())?;
+        Ok(self.fs().write_synced(&probe.path().join("probe"), &[0x55; 64 << 10])?)
     }
 
     /// Stores the values that a job's older runs had for parameters that were added since.
     pub fn declare_earlier(&self, job: &str, values: &Params) -> Result<()> {
         let folder = self.job_folder(job);
-        fs::create_dir_all(&folder)?;
-        Ok(files::replace(&folder.join(EARLIER_FILE), yaml::write(values).as_bytes())?)
+        self.fs().create_dir_all(&folder)?;
+        Ok(self.fs().replace(&folder.join(EARLIER_FILE), yaml::write(values).as_bytes())?)
     }
 
     /// Stores a file that runs need, under a name that changes with its content. One that has been
@@ -162,9 +187,9 @@ impl Store {
     pub fn keep_tool(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
         let content = content.as_ref();
         let path = self.state().join("tools").join(labq_core::short_hash(content)).join(name);
-        if !files::holds(&path, content) {
-            fs::create_dir_all(files::parent(&path))?;
-            files::replace(&path, content)?;
+        if !self.fs().holds(&path, content) {
+            self.fs().create_dir_all(files::parent(&path))?;
+            self.fs().replace(&path, content)?;
         }
         Ok(path)
     }

@@ -14,6 +14,7 @@ use labq_core::run::{RunId, State};
 use labq_core::submission::{Entry, Removed};
 
 use crate::ledger::Draft;
+use crate::ports::Commit;
 use crate::project_state::ProjectState;
 use crate::store::CONFIG_FILE;
 use crate::{Result, Store, attempt, files};
@@ -50,8 +51,8 @@ fn config_home(store: &Store, run: &Removed) -> PathBuf {
     store.job_folder(&run.id.job).join(&run.folder)
 }
 
-/// Moves runs that are not live to the trash. False if the ledger has changed since the survey.
-pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<bool> {
+/// Moves runs that are not live to the trash. It loses if the ledger has changed meanwhile.
+pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commit> {
     let (store, entry) = (&project_state.store, project_state.next_entry);
     check_unread(project_state, runs)?;
     if let Some(away) = runs.iter().find(|found| found.run.is_away) {
@@ -69,8 +70,8 @@ pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<bool>
     };
     let removed: Vec<Removed> = runs.iter().map(describe).collect();
     let removal = Entry::Remove { at: Timestamp::now(), runs: removed.clone() };
-    if !Draft::new(store, &removal)?.commit(entry)? {
-        return Ok(false);
+    if Draft::new(store, &removal)?.commit(entry)? == Commit::Lost {
+        return Ok(Commit::Lost);
     }
 
     fs::create_dir_all(bin(store, entry))?;
@@ -93,7 +94,7 @@ pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<bool>
             files::move_whole(&home.join(&run.name), &bin.join(&run.name), &bin)?;
         }
     }
-    Ok(true)
+    Ok(Commit::Won)
 }
 
 /// Unfinished runs find what they come after by its place in the tree.
@@ -136,13 +137,15 @@ pub fn contents(project_state: &ProjectState) -> Vec<Trashed<'_>> {
     contents
 }
 
-/// Brings runs back to places that are free. False if the ledger has changed since the survey.
-pub fn restore(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<bool> {
+/// Brings runs back to places that are free. It loses if the ledger has changed meanwhile.
+pub fn restore(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<Commit> {
     let store = &project_state.store;
     let ledger_refs =
         runs.iter().filter_map(|trashed| trashed.run.ledger_refs.last().copied()).collect();
-    if !Draft::new(store, &Entry::Restore { ledger_refs })?.commit(project_state.next_entry)? {
-        return Ok(false);
+    if Draft::new(store, &Entry::Restore { ledger_refs })?.commit(project_state.next_entry)?
+        == Commit::Lost
+    {
+        return Ok(Commit::Lost);
     }
     for entry in runs.iter().map(|trashed| trashed.entry).collect::<BTreeSet<_>>() {
         let own = runs.iter().filter(|trashed| trashed.entry == entry).map(|trashed| trashed.run);
@@ -168,11 +171,11 @@ pub fn restore(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<boo
             }
         }
     }
-    Ok(true)
+    Ok(Commit::Won)
 }
 
 pub fn size(store: &Store) -> u64 {
-    files::size(&store.trash())
+    files::real_fs().size(&store.trash())
 }
 
 /// Deletes all that is in the trash, for good.
@@ -185,7 +188,7 @@ fn copy_config(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to)?;
     let (source, copy) = (from.join(CONFIG_FILE), to.join(CONFIG_FILE));
     if files::exists(&source) && !files::exists(&copy) {
-        files::replace(&copy, &fs::read(source)?)?;
+        files::real_fs().replace(&copy, &fs::read(source)?)?;
     }
     Ok(())
 }
@@ -199,7 +202,7 @@ fn move_attempts<'a>(
         run.ledger_refs.iter().map(|ledger_ref| (&run.id, ledger_ref.submission))
     };
     let wanted: HashSet<(&RunId, u32)> = runs.into_iter().flat_map(ledger_refs).collect();
-    for (name, path) in attempt::list(from)? {
+    for (name, path) in attempt::list(files::real_fs(), from)? {
         if wanted.contains(&(&name.id, name.submission)) {
             files::move_beside(&path, &to.join(path.file_name().unwrap_or_default()))?;
         }

@@ -14,9 +14,10 @@ use fs_err as fs;
 use labq_core::code::Code;
 
 use crate::attempt::RunFolder;
+use crate::environments::is_environment;
 use crate::files::Relocation;
 use crate::git_folder::{self, GitFolder};
-use crate::snapshot::{self, Checked, is_environment};
+use crate::snapshot::{self, Checked};
 use crate::{Result, Store, environments, files};
 
 /// Where in `saves/` the files go that a run wrote above its copy, as to `../results`.
@@ -180,7 +181,7 @@ impl WorkCopy {
     /// Like [`Self::salvage`], for files that will return to a new copy in the same place. Their
     /// links stay as they are.
     pub fn take_out(self, aside: &Path) -> io::Result<()> {
-        let relocation = &mut Relocation::into_attempt(&RunFolder(aside.to_owned()));
+        let relocation = &mut Relocation::into_attempt(&RunFolder::on_disk(aside.to_owned()));
         collect(&self.content, &self.root, aside, self.git.is_some(), relocation)?;
         files::remove_by_force(&self.root)
     }

@@ -65,7 +65,8 @@ impl Folder {
             if listing.is_cut {
                 break;
             }
-            let opened = prefix.strip_suffix('/').map_or(self.0.try_clone(), |at| self.open_path(at));
+            let opened =
+                prefix.strip_suffix('/').map_or(self.0.try_clone(), |at| self.open_path(at));
             // A running program may have removed the folder just now.
             let Ok(folder) = opened else { continue };
             let entries = Dir::read_from(&folder).into_iter().flatten().map_while(Result::ok);

@@ -15,7 +15,6 @@ use labq_node::log_lines;
 use labq_store::attempt::AttemptName;
 use labq_store::project_state::ProjectState;
 use labq_store::{Error, Store};
-use labq_targets::Target;
 
 use crate::failure::Result;
 use crate::ui;
@@ -49,14 +48,13 @@ impl<'a> RunDiagnostics<'a> {
                 State::Unknown => return None,
                 _ if attempt <= progress.fetched => return None,
                 State::Done => store.run_folder(found.job, &found.config.folder, &found.run.name),
-                _ => AttemptName { id: found.id(), submission, attempt }.folder(&store).0,
+                _ => AttemptName { id: found.id(), submission, attempt }.folder(&store).into_path(),
             };
             Some((position, (&host_setup.host, folder)))
         };
         let (positions, folders): (Vec<_>, Vec<_>) =
             runs.iter().enumerate().filter_map(away).unzip();
-        for (position, usage) in positions.into_iter().zip(workspace.targets.ssh.samples(&folders))
-        {
+        for (position, usage) in positions.into_iter().zip(workspace.ssh.samples(&folders)) {
             all[position].usage = usage.or(all[position].usage.take());
         }
         all
@@ -100,7 +98,7 @@ pub fn end_of_log(
     found: &RunRef<'_>,
 ) -> Result<String> {
     if let Some(ledger_ref) = found.run.ledger_ref().filter(|_| found.run.is_elsewhere()) {
-        workspace.targets.ssh.refresh_log(&project_state.store, ledger_ref)?;
+        workspace.client.remote.refresh_log(ledger_ref)?;
     }
     let log = project_state
         .files_of(found)

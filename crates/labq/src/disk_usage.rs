@@ -11,11 +11,11 @@ use labq_core::env::BuiltEnv;
 use labq_core::inventory::RunRef;
 use labq_core::remote::HostSetup;
 use labq_core::submission::Submission;
+use labq_engine::client::Fetch;
 use labq_node::disk_usage::{DiskUsageRequest, SpaceKind, SpaceUsed};
+use labq_ssh::DataSync;
 use labq_store::project_state::ProjectState;
 use labq_store::{Error, trash};
-use labq_targets::Fetch;
-use labq_targets::ssh::DataSync;
 use serde::Serialize;
 
 use crate::failure::{Outcome, Result};

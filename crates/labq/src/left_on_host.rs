@@ -34,12 +34,13 @@ impl LeftOnHostSummary {
         {
             return None;
         }
-        Self::in_folder(project_state.folder_of(found)?.0)
+        Self::in_folder(project_state.folder_of(found)?.into_path())
     }
 
     /// `labq fetch` says what is wrong with a note that cannot be read.
     pub fn in_folder(folder: PathBuf) -> Option<Self> {
-        let LeftOnHost { host, files, bytes, .. } = LeftOnHost::read(&folder).ok()??;
+        let LeftOnHost { host, files, bytes, .. } =
+            LeftOnHost::read(labq_store::ports::real_fs(), &folder).ok()??;
         Some(Self { host, files, bytes })
     }
 
@@ -56,7 +57,10 @@ pub fn folders(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Vec<
             .of(&found.id(), &found.run.ledger_refs)
             .into_iter()
             .chain(project_state.folder_of(found));
-        folders.extend(all.map(|folder| folder.0).filter(|at| files::exists(&at.join(NOTE_FILE))));
+        folders.extend(
+            all.map(labq_store::attempt::RunFolder::into_path)
+                .filter(|at| files::exists(&at.join(NOTE_FILE))),
+        );
     }
     Ok(folders.into_iter().collect())
 }
@@ -75,7 +79,7 @@ pub fn ready_inputs(
             ui::say(format_args!("Fetching the rest of {job}, for what comes after it"))
         })
     };
-    workspace.targets.ssh.ready_inputs(&workspace.store, &folders, submission, announce)
+    workspace.client.remote.ready_inputs(&folders, submission, announce)
 }
 
 pub fn mention(all: impl Iterator<Item = LeftOnHostSummary>) {

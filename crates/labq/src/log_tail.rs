@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn the_last_lines_are_found_across_blocks() {
         let folder = tempfile::tempdir().unwrap();
-        let folder = RunFolder(folder.path().to_owned());
+        let folder = RunFolder::on_disk(folder.path().to_owned());
         let long = "x".repeat(3 * BLOCK as usize);
         let cases = [
             ("a\nb\nc\n".to_owned(), 2, "b\nc\n".to_owned()),

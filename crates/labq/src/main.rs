@@ -38,6 +38,9 @@ struct Cli {
     /// Act as if labq was started in this folder
     #[arg(short = 'C', global = true, value_name = "DIR", display_order = 1000)]
     directory: Option<PathBuf>,
+    /// Show what is sent to hosts and to Slurm, and how long each step takes
+    #[arg(short, long, global = true, display_order = 1001)]
+    verbose: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<Outcome> {
+    labq_node::logging::install(cli.verbose);
     if let Some(directory) = &cli.directory {
         std::env::set_current_dir(directory).map_err(|error| {
             let message = format!("cannot go to {}: {error}", directory.display());

@@ -8,10 +8,10 @@ use labq_core::goal::Goals;
 use labq_core::inventory::RunRef;
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{LedgerRef, RunId, State};
+use labq_engine::client::TailedFile;
 use labq_store::attempt::RunFolder;
 use labq_store::metrics::{Extent, Reader};
 use labq_store::project_state::{KeptAttempts, ProjectState};
-use labq_targets::ssh::TailedFile;
 use labq_view::study::{Configuration, Replication, Study};
 
 use crate::failure::Result;
@@ -79,7 +79,7 @@ impl MetricsCache {
             );
         }
         if !growing.is_empty() {
-            workspace.targets.ssh.mirror(&project_state.store, &growing)?;
+            workspace.client.remote.mirror(&growing)?;
         }
 
         let kept = project_state.kept_attempts()?;
@@ -174,8 +174,9 @@ impl CacheEntry {
         let edition = (run.name.clone(), run.ledger_ref(), run.attempts);
         if self.edition != edition {
             *self = Self { edition, reader: Some(Reader::new(extent)), ..Self::default() };
-            for folder in
-                continued(project_state, kept, found).iter().filter(|&f| Some(f) != latest.as_ref())
+            for folder in continued(project_state, kept, found)
+                .iter()
+                .filter(|&f| Some(f.path()) != latest.as_ref().map(RunFolder::path))
             {
                 let mut reader = Reader::default();
                 reader.update(folder, patterns, true);

@@ -9,9 +9,8 @@ use labq_core::job::Job;
 use labq_core::submission::Entry;
 use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provide};
 use labq_node::sys;
+use labq_ssh::{DataSync, PrepareRequest, ProgressSink};
 use labq_store::{Error, Store, files, ledger};
-use labq_targets::Target;
-use labq_targets::ssh::{DataSync, PrepareRequest, ProgressSink};
 
 use crate::failure::Result;
 use crate::project::Project;
@@ -61,10 +60,10 @@ impl<'a> TargetOps<'a> {
 
     /// A copy of the project gets folders of its own on the hosts, and a moved one keeps its own.
     fn folder(&self) -> labq_store::Result<String> {
-        let Workspace { store, targets, .. } = self.workspace;
+        let Workspace { store, client, .. } = self.workspace;
         for number in ledger::numbers(store)?.into_iter().rev() {
             if let Ok(Entry::Submit(submission)) = ledger::read_entry(store, number)
-                && targets.ssh.owns(store, &submission)
+                && client.owns(&submission)
                 && let Some(remote) = submission.remote
             {
                 return Ok(remote.folder);
@@ -80,13 +79,8 @@ impl<'a> TargetOps<'a> {
         in_turn: bool,
         work: impl Fn(&mut DataSync<'_>) -> labq_store::Result<T> + Sync,
     ) -> Result<Vec<(String, labq_store::Result<T>)>> {
-        let Workspace { store, targets, .. } = self.workspace;
-        Ok(targets.ssh.for_each_host(
-            store,
-            &self.order(target)?,
-            in_turn || target.drive.is_some(),
-            work,
-        ))
+        let Workspace { store, ssh, .. } = self.workspace;
+        Ok(ssh.for_each_host(store, &self.order(target)?, in_turn || target.drive.is_some(), work))
     }
 
     /// Makes this machine ready for the jobs.
@@ -147,7 +141,7 @@ fn first_folder(store: &Store) -> labq_store::Result<String> {
     if !path.exists() {
         store.create()?;
         fs_err::create_dir_all(files::parent(&path))?;
-        files::replace(&path, files::unique_token().as_bytes())?;
+        files::real_fs().replace(&path, files::unique_token().as_bytes())?;
     }
     Ok(fs_err::read_to_string(path)?)
 }

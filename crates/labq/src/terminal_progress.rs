@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use labq_core::units::Size;
-use labq_targets::ssh::ProgressSink;
+use labq_ssh::ProgressSink;
 
 use crate::ui;
 use crate::workspace::Warnings;

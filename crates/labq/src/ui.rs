@@ -11,7 +11,7 @@ use labq_advice::why::Cause;
 use labq_core::run::{RunId, State};
 use labq_core::text::{printable, thousands};
 use labq_core::units::Seconds;
-use labq_targets::{SubmissionOnHost, Unreachable};
+use labq_engine::client::{SubmissionOnHost, Unreachable};
 
 const LINE_CHARS: usize = 500;
 

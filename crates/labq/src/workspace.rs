@@ -6,16 +6,21 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use labq_core::config::UserConfig;
+use labq_engine::client::Client;
+use labq_engine::client::{Fetch, PollReport};
+use labq_node::home::Home;
+use labq_node::os;
+use labq_ssh::Ssh;
 use labq_store::Store;
 use labq_store::project_state::ProjectState;
-use labq_targets::{Fetch, Local, PollReport, Ssh, Targets};
 
 use crate::failure::{Result, refuse};
 use crate::{project, ui};
 
 pub struct Workspace {
     pub store: Store,
-    pub targets: Targets,
+    pub client: Client,
+    pub ssh: Ssh,
     pub person: String,
     pub warnings: Warnings,
 }
@@ -54,8 +59,11 @@ impl Workspace {
     pub fn open(root: &Path, settings: &UserConfig) -> Result<Self> {
         let person = project::person(settings);
         settings.notify.written_url().inspect(|url| labq_node::environment::configure_webhook(url));
-        let targets = Targets { local: Local::new()?, ssh: Ssh::new(person.clone())? };
-        Ok(Self { store: Store::open(root)?, targets, person, warnings: Warnings::default() })
+        let (store, ssh) = (Store::open(root)?, Ssh::new()?);
+        let agent = os::agent_client(&Home::locate()?);
+        let client =
+            Client::new(os::ports(), store.clone(), person.clone(), agent, ssh.links.clone());
+        Ok(Self { store, client, ssh, person, warnings: Warnings::default() })
     }
 
     /// For verbs that start nothing. They must work while a description has a mistake.
@@ -91,7 +99,7 @@ impl Workspace {
     }
 
     pub fn poll_project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
-        let (project_state, poll_report) = self.targets.project_state(&self.store, fetch)?;
+        let (project_state, poll_report) = self.client.project_state(fetch)?;
         project_state.warnings.iter().for_each(|warning| self.warnings.once(warning));
         self.mention(&poll_report);
         Ok((project_state, poll_report))

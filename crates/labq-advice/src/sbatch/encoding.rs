@@ -89,7 +89,8 @@ fn lost_hashes(text: &str, shell: &Shell) -> Option<Finding> {
         let written = &text[command.span.clone()];
         pattern!(r"^SBATCH\s+[-\u{2010}-\u{2015}\u{2212}]").is_match(written)
     };
-    let starts: Vec<usize> = shell.commands.iter().filter(has_lost_hash).map(|c| c.span.start).collect();
+    let starts: Vec<usize> =
+        shell.commands.iter().filter(has_lost_hash).map(|c| c.span.start).collect();
     let message = format!(
         "the # was lost from {}, as happens in pasting; sbatch reads none of them",
         count(starts.len(), "directive")
@@ -107,7 +108,8 @@ fn in_directives(text: &str, start: usize, release: Release) -> Vec<Finding> {
     let unmarked = &text[start..];
     let directives = directives::read(unmarked);
     let header_findings = header::read(unmarked, &directives, release).findings;
-    let spans = header_findings.into_iter().filter(codes::is_refusal).filter_map(|finding| finding.span);
+    let spans =
+        header_findings.into_iter().filter(codes::is_refusal).filter_map(|finding| finding.span);
     let mut refused: Vec<Range<usize>> = spans.collect();
     refused.sort_unstable_by_key(|span| span.start);
     let typography = |span: &Range<usize>, severity| Typography {

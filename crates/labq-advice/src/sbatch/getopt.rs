@@ -123,7 +123,12 @@ impl Parser<'_> {
                     None if rest.starts_with('=') => Form::LetterAndEquals,
                     None => Form::Plain,
                 };
-                return self.add_option(spec, Some(rest).filter(|rest| !rest.is_empty()), word, form);
+                return self.add_option(
+                    spec,
+                    Some(rest).filter(|rest| !rest.is_empty()),
+                    word,
+                    form,
+                );
             }
             self.add_option(spec, None, word, Form::Plain)?;
         }

@@ -46,8 +46,7 @@ fn missing_folder(parsed: &ParsedScript<'_>, log: &Given) -> Option<Finding> {
         }
         let is_plain = pattern!(r"^[-\w./]+$").is_match(&folder);
         let word = if is_plain { folder.clone() } else { single_quoted(&folder) };
-        let is_too_late =
-            parsed.calls("mkdir").any(|c| c.arguments().any(|a| a.contains(&folder)));
+        let is_too_late = parsed.calls("mkdir").any(|c| c.arguments().any(|a| a.contains(&folder)));
         let remark = if is_too_late { ", since the script's own mkdir comes too late" } else { "" };
         format!("run `mkdir -p {}` before sbatch{remark}", printable(&word))
     };

@@ -33,7 +33,8 @@ mod values;
 use std::cmp::Reverse;
 
 use labq_core::config::SiteProfile;
-use labq_core::text::{self, printable};
+use labq_core::encoding::decode;
+use labq_core::text::printable;
 
 use crate::finding::Finding;
 use edits::Edits;

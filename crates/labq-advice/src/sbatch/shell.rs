@@ -389,8 +389,8 @@ impl<'a> Reader<'a> {
             is_work: false,
         };
         if command.is_in_function {
-            let does_no_work =
-                command.is_housekeeping() && !["exit", "return", "eval"].contains(&command.program());
+            let does_no_work = command.is_housekeeping()
+                && !["exit", "return", "eval"].contains(&command.program());
             *self.does_no_work.entry(self.function.clone()).or_insert(true) &= does_no_work;
         }
         self.shell.commands.push(command);

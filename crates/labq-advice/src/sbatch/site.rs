@@ -98,7 +98,10 @@ impl SiteCheck<'_> {
         }
         let least = profile.rules.min_time.filter(|least| time.0 < least.0)?;
         let message = format!("{name} asks that jobs last {least} or more, except for tests");
-        at_option(given, Finding::warning("site-time", message, "put several short runs in one job"))
+        at_option(
+            given,
+            Finding::warning("site-time", message, "put several short runs in one job"),
+        )
     }
 
     fn jobs(&self) -> Option<Finding> {
@@ -166,7 +169,10 @@ impl SiteCheck<'_> {
         let share = self.share(|kind| kind.cpus).filter(|&share| self.request.cpus() > share)?;
         let message =
             format!("on {} these GPUs come with {share} cores; more leave others idle", self.name);
-        at_option(given, Finding::warning("site-cpus", message, format!("ask for {share} on a node")))
+        at_option(
+            given,
+            Finding::warning("site-cpus", message, format!("ask for {share} on a node")),
+        )
     }
 
     fn memory(&self) -> Option<Finding> {
@@ -182,7 +188,10 @@ impl SiteCheck<'_> {
         }
         let message =
             format!("on {} these GPUs come with {share}; more leaves others idle", self.name);
-        at_option(given, Finding::warning("site-memory", message, format!("ask for {share} on a node")))
+        at_option(
+            given,
+            Finding::warning("site-memory", message, format!("ask for {share} on a node")),
+        )
     }
 
     fn account(&self) -> Option<Finding> {

@@ -8,7 +8,12 @@ use super::{ParsedScript, directives, getopt, shown};
 use crate::finding::Finding;
 
 pub fn find(parsed: &ParsedScript<'_>) -> Vec<Finding> {
-    parsed.shell.comments.iter().filter_map(|comment| check_comment(parsed, comment.clone())).collect()
+    parsed
+        .shell
+        .comments
+        .iter()
+        .filter_map(|comment| check_comment(parsed, comment.clone()))
+        .collect()
 }
 
 /// Reports a comment that was probably meant as a directive.
@@ -50,7 +55,8 @@ fn check_comment(parsed: &ParsedScript<'_>, comment: Range<usize>) -> Option<Fin
         parsed.request().given.iter().any(|old| {
             let is_in =
                 |family: &[&str], name: &str| family.iter().any(|start| name.starts_with(start));
-            old.name == new.name || families.iter().any(|f| is_in(f, old.name) && is_in(f, new.name))
+            old.name == new.name
+                || families.iter().any(|f| is_in(f, old.name) && is_in(f, new.name))
         })
     });
     Some(if gap.is_empty() && !is_already_set {

@@ -29,7 +29,8 @@ pub fn read(text: &str) -> Suppressions<'_> {
         let found = if line.contains("labq:") { comment.groups(line) } else { None };
         let [file, names] = found.unwrap_or_default();
         for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
-            let list = if file.is_empty() { &mut for_next_line } else { &mut suppressions.everywhere };
+            let list =
+                if file.is_empty() { &mut for_next_line } else { &mut suppressions.everywhere };
             if !codes::all().any(|code| code == name) {
                 suppressions.findings.push(unknown_code(name).at(start..start + line.len()));
             } else if !list.contains(&name) {

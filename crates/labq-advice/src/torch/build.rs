@@ -118,7 +118,9 @@ impl Build {
                     torch.targets.iter().filter_map(|text| CudaArch::parse(text)).collect();
                 GpuCode::Cuda { cuda, targets }
             }
-            (Some(None), _) => GpuCode::FixedVerdict(verdict(Level::Unknown, "its CUDA has no number")),
+            (Some(None), _) => {
+                GpuCode::FixedVerdict(verdict(Level::Unknown, "its CUDA has no number"))
+            }
             (None, true) => amd_only(),
             (None, false) => cpu_only(),
         };
@@ -192,7 +194,10 @@ fn cpu_only() -> GpuCode {
 }
 
 fn amd_only() -> GpuCode {
-    GpuCode::FixedVerdict(verdict(Level::Unknown, "it was built for AMD's cards, which labq does not know"))
+    GpuCode::FixedVerdict(verdict(
+        Level::Unknown,
+        "it was built for AMD's cards, which labq does not know",
+    ))
 }
 
 /// Looks up the GPU code of one variant of a release.

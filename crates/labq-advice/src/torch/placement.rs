@@ -68,7 +68,8 @@ pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
         let Some(torch) = torch_of(job, name, built_envs, &mut findings) else { continue };
         let mut barred = Vec::new();
         for gpu in capacity.gpus_for(job) {
-            let check = GpuCheck::new(job, name, torch, GpuModel::of(gpu, capacity.driver.as_deref()));
+            let check =
+                GpuCheck::new(job, name, torch, GpuModel::of(gpu, capacity.driver.as_deref()));
             if check.is_barred() {
                 barred.push(gpu.uuid.clone());
             }
@@ -129,9 +130,11 @@ pub fn on_cluster(
 
 /// Refuses a submission if any finding is an error, and otherwise passes the warnings to `warn`.
 pub fn enforce(findings: Vec<Finding>, warn: impl Fn(&str)) -> Result<(), UserError> {
-    let with_severity = |severity| findings.iter().filter(move |finding| finding.severity == severity);
+    let with_severity =
+        |severity| findings.iter().filter(move |finding| finding.severity == severity);
     if let Some(first) = with_severity(Severity::Error).next() {
-        let causes: Vec<&str> = with_severity(Severity::Error).map(|error| error.message.as_str()).collect();
+        let causes: Vec<&str> =
+            with_severity(Severity::Error).map(|error| error.message.as_str()).collect();
         return Err(UserError::new(causes.join("\n  "), first.fix.replace('\n', "\n  ")));
     }
     for warning in with_severity(Severity::Warning) {

@@ -6,7 +6,7 @@ use labq_core::run::{Exit, ExitKind};
 use labq_core::text::printable;
 use regex::Regex;
 
-use super::{AttemptFacts, Cause, round_time, how_to_set, whole_gigabytes};
+use super::{AttemptFacts, Cause, how_to_set, round_time, whole_gigabytes};
 
 const QUOTED_CHARS: usize = 240;
 /// How many lines at the end of a log are searched. Launchers such as torchrun print this many
@@ -97,7 +97,10 @@ const DISTRIBUTIONS: [(&str, &str); 7] = [
 ];
 
 static PATTERNS: LazyLock<Vec<(LogPattern, Regex)>> = LazyLock::new(|| {
-    PATTERN_SOURCES.iter().filter_map(|&(kind, pattern)| Some((kind, Regex::new(pattern).ok()?))).collect()
+    PATTERN_SOURCES
+        .iter()
+        .filter_map(|&(kind, pattern)| Some((kind, Regex::new(pattern).ok()?)))
+        .collect()
 });
 
 /// Matches a line of a stack trace, or a message of srun.
@@ -130,7 +133,9 @@ pub fn failure(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
     };
     match found {
         Some(found) => explain(attempt, found),
-        None if exit.kind == ExitKind::NoSpace => explain(attempt, (LogPattern::FullDisk, &evidence, "")),
+        None if exit.kind == ExitKind::NoSpace => {
+            explain(attempt, (LogPattern::FullDisk, &evidence, ""))
+        }
         // Not every program says which file it could not write.
         None if !attempt.job.staged.is_empty() && is_denial_without_path(&evidence) => {
             explain(attempt, (LogPattern::StagedCopy, &evidence, ""))
@@ -353,8 +358,9 @@ fn out_of_memory(attempt: &AttemptFacts<'_>, mut evidence: String) -> Cause {
     let asked = attempt.job.resources.memory;
     let peak = attempt.peak_memory();
     if let Some(peak) = peak {
-        evidence +=
-            &format!("; its processes had held up to {peak}, with what they share counted for each");
+        evidence += &format!(
+            "; its processes had held up to {peak}, with what they share counted for each"
+        );
     }
     if let Some(asked) = asked {
         evidence += &format!("; it asked for {asked}");

@@ -4,7 +4,7 @@ use labq_core::text::count;
 use labq_core::units::Size;
 use labq_core::usage::Usage;
 
-use super::{AttemptFacts, Cause, HINT_AFTER, round_time, how_to_set, whole_gigabytes};
+use super::{AttemptFacts, Cause, HINT_AFTER, how_to_set, round_time, whole_gigabytes};
 
 /// A request is wasteful at this many times what was used, unless the excess is small.
 const WASTE_FACTOR: f64 = 4.0;
@@ -17,9 +17,10 @@ pub fn memory(attempt: &AttemptFacts<'_>) -> Option<Cause> {
     let asked = attempt.job.resources.memory?;
     let peak = attempt.peak_memory()?;
     // An attempt that was cut short may not have reached its peak.
-    let has_reached_peak =
-        attempt.took.is_some() || (attempt.is_running && attempt.window()?.length().0 >= HINT_AFTER.0);
-    let is_wasteful = asked.0 as f64 >= WASTE_FACTOR * peak.0 as f64 && asked.0 - peak.0 > SMALL_MEMORY.0;
+    let has_reached_peak = attempt.took.is_some()
+        || (attempt.is_running && attempt.window()?.length().0 >= HINT_AFTER.0);
+    let is_wasteful =
+        asked.0 as f64 >= WASTE_FACTOR * peak.0 as f64 && asked.0 - peak.0 > SMALL_MEMORY.0;
     (has_reached_peak && is_wasteful).then(|| {
         let when = if attempt.is_running { " so far" } else { "" };
         let evidence = format!("it asked for {asked} of memory, and used at most {peak}{when}");

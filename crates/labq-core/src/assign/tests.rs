@@ -101,7 +101,8 @@ fn a_host_that_is_assigned_a_later_job_keeps_the_runs_before_it() {
     let chain = submission(vec![(job("a", &[], None), 3), (job("b", &["a"], None), 1)]);
     let waiting = on("x", State::Queued);
     let progress = [on("x", State::Running), waiting.clone(), waiting, RunProgress::default()];
-    let assignment = assign(&chain, &progress, |_| None, &[load(&x, 1, 2), load(&y, 0, 0)], |_| false);
+    let assignment =
+        assign(&chain, &progress, |_| None, &[load(&x, 1, 2), load(&y, 0, 0)], |_| false);
     assert_eq!((hosts(&assignment).as_str(), assignment.recalls.len()), ("x", 0));
 }
 

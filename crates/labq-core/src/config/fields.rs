@@ -148,8 +148,9 @@ impl<'a> Table<'a> {
         &self,
         name: &str,
     ) -> Result<Option<T>, ConfigError> {
-        let read =
-            |field: Field<'_>| field.to_value()?.to_string().parse().map_err(|error| field.wrap_error(error));
+        let read = |field: Field<'_>| {
+            field.to_value()?.to_string().parse().map_err(|error| field.wrap_error(error))
+        };
         self.get(name).map(read).transpose()
     }
 }

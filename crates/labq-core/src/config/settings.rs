@@ -218,8 +218,7 @@ impl UserConfig {
     }
 
     pub(super) fn read(top: &Table<'_>, file: ConfigFile) -> Result<Self, ConfigError> {
-        let mut settings =
-            Self { notify: NotifySettings::read(top, file)?, ..Self::default() };
+        let mut settings = Self { notify: NotifySettings::read(top, file)?, ..Self::default() };
         for field in top.subtable("targets")?.iter().flat_map(Table::fields) {
             if field.name == LOCAL_TARGET {
                 let local = field.table()?;

@@ -65,7 +65,10 @@ impl<'a> Batches<'a> {
             let has_present_file = names.iter().any(|name| self.present.contains(name));
             let is_free = |name: &&str| self.present.contains(name) && !taken.contains(name);
             let is_intact = names.iter().all(is_free)
-                && config.runs.values().all(|run| run.origin.batch.is_none_or(|size| size == self.size));
+                && config
+                    .runs
+                    .values()
+                    .all(|run| run.origin.batch.is_none_or(|size| size == self.size));
             if has_present_file && (is_intact || has_kept_run(config)) {
                 split.configurations.push(params_with(&names));
                 taken.extend(names);

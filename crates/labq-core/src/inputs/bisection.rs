@@ -73,7 +73,9 @@ impl Bisection {
         }
         match (&self.named, self.suspects.len()) {
             _ if self.is_finished || self.files.is_empty() => BisectionStep::Finished,
-            (_, 0) if self.fruitless_searches > MAX_FRUITLESS_SEARCHES => BisectionStep::Inconclusive,
+            (_, 0) if self.fruitless_searches > MAX_FRUITLESS_SEARCHES => {
+                BisectionStep::Inconclusive
+            }
             (_, 0) => BisectionStep::Whole(self.files.clone()),
             (Some(named), _) => BisectionStep::Probe(vec![named.clone()]),
             (None, length) => BisectionStep::Probe(self.suspects[..length.div_ceil(2)].to_vec()),
@@ -125,9 +127,13 @@ impl Bisection {
             if is_whole {
                 self.fruitless_searches += 1;
             }
-            self.suspects = if self.fruitless_searches > MAX_FRUITLESS_SEARCHES { Vec::new() } else { tried };
+            self.suspects =
+                if self.fruitless_searches > MAX_FRUITLESS_SEARCHES { Vec::new() } else { tried };
         }
-        if self.passed_files.is_empty() || self.bad_in_a_row >= MAX_BAD_IN_A_ROW || self.files.is_empty() {
+        if self.passed_files.is_empty()
+            || self.bad_in_a_row >= MAX_BAD_IN_A_ROW
+            || self.files.is_empty()
+        {
             let is_bad = |name: &&String| self.bad.iter().any(|(bad, _)| bad == *name);
             let passed = self.passed_files.first().into_iter();
             self.untried_controls =

@@ -21,8 +21,9 @@ impl Job {
         let fail = |name: &str, reason: &str, help: &str| {
             Err(UserError::new(format!("{} sets {name}, but {reason}", self.name), help))
         };
-        let value_of =
-            |name: &str| self.all_vars().find(|(key, _)| *key == name).map(|(_, value)| value.as_str());
+        let value_of = |name: &str| {
+            self.all_vars().find(|(key, _)| *key == name).map(|(_, value)| value.as_str())
+        };
         if let Some(name) = RESERVED_VARIABLES.into_iter().find(|name| value_of(name).is_some()) {
             return fail(name, "labq sets that for each run", "give the variable another name");
         }

@@ -1,6 +1,6 @@
 //! One machine's queue: which run starts next, and what follows when one ends.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use jiff::Timestamp;
@@ -55,7 +55,7 @@ pub struct Prerequisite {
 pub struct Queue {
     submissions: BTreeMap<SubmissionKey, QueuedSubmission>,
     /// What each running attempt has reserved, with the turn in which that was granted.
-    reservations: HashMap<RunKey, (u64, Reservation)>,
+    reservations: BTreeMap<RunKey, (u64, Reservation)>,
     /// The number of starts so far.
     turn: u64,
     actions: Vec<Action>,
@@ -86,7 +86,7 @@ struct JobQueue {
     /// The positions of the jobs of the same submission that this job comes after.
     after: Vec<usize>,
     /// The unfinished runs of earlier submissions that this job comes after, each with its job.
-    prerequisites: HashMap<RunKey, String>,
+    prerequisites: BTreeMap<RunKey, String>,
     blocked_by: Option<String>,
     /// The runs that wait to start. It may hold runs that have since been cancelled or moved to
     /// another host, but never at its front.
@@ -142,7 +142,8 @@ impl Queue {
                 {
                     let reservation =
                         Reservation { cores: placement.cores.clone(), resources: job.resources };
-                    self.reservations.insert(RunKey { submission: id, run }, (self.turn, reservation));
+                    self.reservations
+                        .insert(RunKey { submission: id, run }, (self.turn, reservation));
                 }
             }
             let own = || prerequisites.iter().filter(|p| p.waiting == job.name);
@@ -153,7 +154,8 @@ impl Queue {
                 let mut known = runs.filter(|progress| role.follows(progress));
                 known.any(|run| Dependency::on(run, job.allow_partial) == Dependency::Failed)
             };
-            let failed_here = after.iter().map(|&i| &jobs[i]).find(has_failed).map(|queue| &queue.job);
+            let failed_here =
+                after.iter().map(|&i| &jobs[i]).find(has_failed).map(|queue| &queue.job);
             let failed_earlier = own().find(|p| p.item.is_none()).map(|p| &p.awaited);
             let blocked_by = failed_earlier.or(failed_here).cloned();
             jobs.push(JobQueue {
@@ -251,8 +253,14 @@ impl Queue {
     ) -> Option<Start> {
         let mut candidates = Vec::new();
         // This counts the runs, running or ready, that name no `cpus` and so share the free cores.
-        let mut flexible = self.reservations.values().filter(|(_, reservation)| reservation.resources.cpus.is_none()).count();
-        for (&id, submission) in self.submissions.iter().filter(|(_, submission)| !submission.paused) {
+        let mut flexible = self
+            .reservations
+            .values()
+            .filter(|(_, reservation)| reservation.resources.cpus.is_none())
+            .count();
+        for (&id, submission) in
+            self.submissions.iter().filter(|(_, submission)| !submission.paused)
+        {
             let running = self.running(id);
             let free_slots =
                 submission.slots.map_or(usize::MAX, |slots| slots.saturating_sub(running) as usize);
@@ -297,8 +305,10 @@ impl Queue {
             if submission.capacity.place(request, &reserved_by_turn(u64::MAX)).is_some() {
                 let item = RunKey { submission: id, run: *queue.queued.front()? };
                 let Some(gpus) = acquire(item) else { continue };
-                request.first_core =
-                    gpus.iter().min().map_or(0, |&gpu| gpu as usize * core_count / gpu_count.max(1));
+                request.first_core = gpus
+                    .iter()
+                    .min()
+                    .map_or(0, |&gpu| gpu as usize * core_count / gpu_count.max(1));
                 let cores = submission.capacity.place(request, &reserved_by_turn(u64::MAX))?;
                 let attempt = submission.progress[item.run as usize].attempts + 1;
                 return Some(Start { item, attempt, cores });
@@ -319,7 +329,8 @@ impl Queue {
             submission.last_start = self.turn;
             if let Some(queue) = submission.job_of(item.run) {
                 queue.waiting_since = None;
-                let reservation = Reservation { cores: start.cores.clone(), resources: queue.resources };
+                let reservation =
+                    Reservation { cores: start.cores.clone(), resources: queue.resources };
                 self.reservations.insert(item, (self.turn, reservation));
             }
         }
@@ -339,8 +350,10 @@ impl Queue {
     /// Records the end of a running attempt. An `exit` of `None` means that it never began.
     pub fn end(&mut self, item: RunKey, exit: Option<Exit>, now: Timestamp) {
         self.release(item);
-        let retries =
-            self.jobs(item.submission).find(|job| job.runs.contains(&item.run)).map(|job| job.retries);
+        let retries = self
+            .jobs(item.submission)
+            .find(|job| job.runs.contains(&item.run))
+            .map(|job| job.retries);
         let (Some(progress), Some(retries)) = (self.progress(item), retries) else { return };
         let attempt = progress.attempts;
         let change = match exit {
@@ -394,7 +407,9 @@ impl Queue {
     pub fn learn(&mut self, id: SubmissionKey, events: &[Event], now: Timestamp) {
         for event in events {
             let item = RunKey { submission: id, run: event.run };
-            if matches!(event.kind, EventKind::Abandoned { .. }) && self.reservations.contains_key(&item) {
+            if matches!(event.kind, EventKind::Abandoned { .. })
+                && self.reservations.contains_key(&item)
+            {
                 self.actions.push(Action::Stop(item));
             }
             self.apply(id, event);
@@ -410,7 +425,8 @@ impl Queue {
 
     fn apply(&mut self, id: SubmissionKey, event: &Event) {
         let Some(submission) = self.submissions.get_mut(&id) else { return };
-        let Some(position) = submission.jobs.iter().position(|job| job.runs.contains(&event.run)) else {
+        let Some(position) = submission.jobs.iter().position(|job| job.runs.contains(&event.run))
+        else {
             return;
         };
         let queue = &mut submission.jobs[position];
@@ -428,8 +444,9 @@ impl Queue {
                 _ => queue.queued.push_front(event.run),
             }
         }
-        let is_stale =
-            |run: Option<&u32>| run.is_some_and(|&r| !can_start(role, &submission.progress[r as usize]));
+        let is_stale = |run: Option<&u32>| {
+            run.is_some_and(|&r| !can_start(role, &submission.progress[r as usize]))
+        };
         while is_stale(queue.queued.front()) {
             queue.queued.pop_front();
         }
@@ -472,10 +489,9 @@ impl Queue {
         self.submissions.iter().find_map(|(&id, submission)| {
             submission.jobs.iter().filter(|queue| !queue.queued.is_empty()).find_map(|queue| {
                 let by = queue.blocked_by.as_ref()?;
-                let doomed = queue
-                    .queued
-                    .iter()
-                    .filter(|&&run| can_start(&submission.role, &submission.progress[run as usize]));
+                let doomed = queue.queued.iter().filter(|&&run| {
+                    can_start(&submission.role, &submission.progress[run as usize])
+                });
                 Some((id, by.clone(), doomed.copied().collect()))
             })
         })

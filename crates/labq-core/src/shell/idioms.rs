@@ -67,10 +67,13 @@ pub fn is_only_control_flow(pipelines: &[Pipeline<'_>]) -> bool {
 
 /// Whether a stage may be a program that exits with an error when its reader closes the pipe.
 pub fn may_be_interpreter(script: &str, stage: &Command<'_>) -> bool {
-    let names_interpreter = |text: &str| INTERPRETERS.iter().any(|name| text.to_lowercase().contains(name));
+    let names_interpreter =
+        |text: &str| INTERPRETERS.iter().any(|name| text.to_lowercase().contains(name));
     match call_words(stage) {
         [program, ..] if program.contains('/') && !program.starts_with('/') => true,
-        ["timeout" | "srun" | "stdbuf" | "conda", ..] | [] => names_interpreter(&script[stage.span.clone()]),
+        ["timeout" | "srun" | "stdbuf" | "conda", ..] | [] => {
+            names_interpreter(&script[stage.span.clone()])
+        }
         [program, ..] => names_interpreter(program),
     }
 }
@@ -91,7 +94,8 @@ pub fn acts_on_exit_code(script: &str, chain: &Chain<'_>) -> bool {
     } else if is_branch(first_statement) {
         return true;
     }
-    let name = first_statement.split_once('=').and_then(|(before, _)| before.split_whitespace().last());
+    let name =
+        first_statement.split_once('=').and_then(|(before, _)| before.split_whitespace().last());
     let Some(name) = name else { return false };
     let references = [format!("${name}"), format!("${{{name}"), format!("(( {name}")];
     statements.any(|later| is_branch(later) && references.iter().any(|to| later.contains(to)))

@@ -60,7 +60,9 @@ impl Lexer {
         let previous = std::mem::replace(&mut self.previous, character);
         if std::mem::take(&mut self.escaped) {
             self.previous = '\0';
-            if self.contexts.last() == Some(&Context::DoubleQuotes) && !"$`\"\\\n".contains(character) {
+            if self.contexts.last() == Some(&Context::DoubleQuotes)
+                && !"$`\"\\\n".contains(character)
+            {
                 self.extend_word('\\');
             }
             if character != '\n' {
@@ -108,7 +110,9 @@ impl Lexer {
             (Some(Context::Arithmetic), '(') => self.contexts.push(Context::Arithmetic),
             (Some(Context::Arithmetic), _) => {}
             (_, '`') => self.open(Context::Backticks),
-            (Some(Context::DoubleQuotes), '(') if previous == '$' => self.open(Context::Parentheses),
+            (Some(Context::DoubleQuotes), '(') if previous == '$' => {
+                self.open(Context::Parentheses)
+            }
             (Some(Context::DoubleQuotes), _) => self.extend_word(character),
             _ => self.feed_unquoted(previous, character),
         }
@@ -179,7 +183,11 @@ impl Lexer {
         }
         let word = std::mem::take(&mut self.command.word);
         if std::mem::take(&mut self.delimiter_follows) {
-            self.pending_documents.push_back(HereDocument { delimiter: word, quoted, line: String::new() });
+            self.pending_documents.push_back(HereDocument {
+                delimiter: word,
+                quoted,
+                line: String::new(),
+            });
         } else {
             match (word.as_str(), &self.command.words[..]) {
                 ("in", [.., keyword, _]) if keyword == "case" => self.contexts.push(Context::Case),

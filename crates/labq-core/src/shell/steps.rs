@@ -7,8 +7,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::idioms::{
-    TEST_PROGRAMS, acts_on_exit_code, call_words, is_one_program, is_test, may_be_interpreter,
-    only_command, is_only_control_flow,
+    TEST_PROGRAMS, acts_on_exit_code, call_words, is_one_program, is_only_control_flow, is_test,
+    may_be_interpreter, only_command,
 };
 use super::syntax::{self, Chain, Command, Compound, Kind, List, Operator, Pipeline};
 use crate::text::single_quoted;
@@ -177,8 +177,7 @@ impl<'a> Checker<'a> {
         let until_next_job = until_next_job.split(" &").next().unwrap_or_default();
         let is_managed = until_next_job.contains("$!")
             || ["jobs -p", "kill %", "pkill ", "killall "].iter().any(|w| self.script.contains(w));
-        let is_sleep =
-            matches!(pipeline.stages.as_slice(), [only] if call_words(only).first() == Some(&"sleep"));
+        let is_sleep = matches!(pipeline.stages.as_slice(), [only] if call_words(only).first() == Some(&"sleep"));
         is_sleep || (is_managed && !has_own_shell)
     }
 
@@ -321,8 +320,8 @@ impl<'a> Checker<'a> {
     /// Makes an endless loop in the background, which is a monitor, stop once the script has ended.
     fn stop_loop_with_script(&mut self, start: usize, compound: &Compound<'a>) {
         let condition = compound.conditions.first().and_then(|list| only_command(list.first()?));
-        let is_always_true =
-            condition.is_some_and(|command| matches!(call_words(command), ["true" | ":" | "sleep", ..]));
+        let is_always_true = condition
+            .is_some_and(|command| matches!(call_words(command), ["true" | ":" | "sleep", ..]));
         let can_end = ["break", "exit", "return"]
             .iter()
             .any(|w| self.script[start..compound.end].contains(w));

@@ -1,18 +1,11 @@
-//! What `squeue`, `sacct`, `sinfo` and `sacctmgr` print, in forms that every release since 20.11
-//! has. Lines that make no sense are passed over, since a site's wrapper may add its own.
+//! A scheduler's jobs and partitions. The states of jobs have Slurm's names.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::options::read_time;
 use super::{Allocation, GpuKind};
-use crate::units::{Seconds, Size};
-
-pub const SQUEUE_FORMAT: &str = "%i|%T|%r|%S|%k";
-pub const SINFO_FORMAT: &str = "%N|%P|%l|%c|%m|%G|%T";
-pub const ASSOCIATION_FORMAT: &str = "format=Account,MaxSubmit,MaxWall,DefaultQOS,QOS";
-pub const QOS_FORMAT: &str = "format=Name,MaxSubmitPU,MaxWall";
+use crate::units::Seconds;
 
 /// Any other state, known or not, counts as live.
 const FINAL_STATES: [&str; 10] = [
@@ -59,6 +52,7 @@ impl ListedJob {
     }
 }
 
+/// The id of the array that a job is an element of.
 pub fn array_of(id: &str) -> &str {
     id.split('_').next().unwrap_or(id)
 }
@@ -78,25 +72,10 @@ pub enum JobState {
 }
 
 impl JobListing {
-    /// Also reads `sacct`'s `JobID,State`.
-    pub fn read(text: &str) -> Self {
-        let listed = |line: &str| {
-            let mut fields = line.trim().splitn(5, '|');
-            let id = fields.next().filter(|id| id.starts_with(|c: char| c.is_ascii_digit()))?;
-            // As in `CANCELLED by 1000`.
-            let state = fields.next()?.split(' ').next()?;
-            let mut next = || fields.next().unwrap_or_default().to_owned();
-            let (reason, start, comment) = (next(), next(), next());
-            let start = Some(start).filter(|at| at.starts_with(|c: char| c.is_ascii_digit()));
-            Some(ListedJob { id: id.to_owned(), state: state.to_owned(), reason, start, comment })
-        };
-        Self(text.lines().filter_map(listed).collect())
-    }
-
     /// Adds how the jobs ended that the controller has forgotten. Accounting may lag, so nothing
     /// is live on its word.
     pub fn explain_by(&mut self, accounting: Self) {
-        let known: HashSet<String> = self.0.iter().map(|job| job.id.clone()).collect();
+        let known: BTreeSet<String> = self.0.iter().map(|job| job.id.clone()).collect();
         let ended = accounting.0.into_iter().filter(|job| !job.is_live());
         self.0.extend(ended.filter(|job| !known.contains(&job.id)));
     }
@@ -109,7 +88,7 @@ impl JobListing {
         self.0.iter().filter(|job| job.is_live()).count() as u32
     }
 
-    /// Only right if the claim was read before this listing was taken.
+    /// What has become of a worker. That is only right if its claim was read before this listing was taken.
     pub fn state_of(&self, holder: &Allocation) -> JobState {
         match self.0.iter().find(|job| job.id == holder.id) {
             None => JobState::Ended(None),
@@ -129,21 +108,6 @@ pub struct PartitionUser {
     pub cores: u32,
 }
 
-/// From a user and a count of cores on each line. Whoever has the most comes first.
-pub fn read_holders(text: &str) -> Vec<PartitionUser> {
-    let mut sums: BTreeMap<&str, (u32, u32)> = BTreeMap::new();
-    let rows = text.lines().filter_map(|line| line.trim().split_once('|'));
-    for (user, held) in rows.filter_map(|(user, cores)| Some((user, cores.parse().ok()?))) {
-        let (jobs, cores) = sums.entry(user).or_default();
-        (*jobs, *cores) = (*jobs + 1, cores.saturating_add(held));
-    }
-    let holder =
-        |(user, (jobs, cores)): (&str, _)| PartitionUser { user: user.to_owned(), jobs, cores };
-    let mut holders: Vec<PartitionUser> = sums.into_iter().map(holder).collect();
-    holders.sort_by_key(|holder| std::cmp::Reverse(holder.cores));
-    holders
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
     pub name: String,
@@ -155,111 +119,6 @@ pub struct Partition {
     /// Each with what its smallest node has.
     pub kinds: Vec<GpuKind>,
     pub gpus: u32,
-    /// Unknown unless the cards in use were asked for.
+    /// Unknown unless the GPUs in use were asked for.
     pub free_gpus: Option<u32>,
-}
-
-/// `in_use` has a node and its `GresUsed` on each line.
-pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
-    let used: std::collections::HashMap<&str, u32> = (in_use.unwrap_or_default().lines())
-        .filter_map(|line| line.trim().split_once(' '))
-        .map(|(node, gres)| (node, gpus_in(gres.trim()).iter().map(|(_, count)| count).sum()))
-        .collect();
-    let mut partitions: Vec<Partition> = Vec::new();
-    for line in nodes.lines() {
-        let &[node, name, time, cpus, memory, gres, state] =
-            line.trim().split('|').collect::<Vec<_>>().as_slice()
-        else {
-            continue;
-        };
-        let (is_default, name) = (name.ends_with('*'), name.trim_end_matches('*'));
-        let position =
-            partitions.iter().position(|known| known.name == name).unwrap_or_else(|| {
-                let (name, max_time, free_gpus) =
-                    (name.to_owned(), read_time(time), in_use.map(|_| 0));
-                partitions.push(Partition {
-                    name,
-                    is_default,
-                    max_time,
-                    free_gpus,
-                    ..Default::default()
-                });
-                partitions.len() - 1
-            });
-        let partition = &mut partitions[position];
-        let is_up = !state.ends_with('*')
-            && ["idle", "mix", "alloc", "comp", "plan"].iter().any(|up| state.starts_with(up));
-        partition.nodes += 1;
-        partition.idle_nodes += u32::from(is_up && state.starts_with("idle"));
-        partition.down_nodes += u32::from(!is_up);
-
-        let gpus = gpus_in(gres);
-        let all: u32 = gpus.iter().map(|(_, count)| count).sum();
-        partition.gpus = partition.gpus.saturating_add(all);
-        if let Some(free) = partition.free_gpus.as_mut().filter(|_| is_up) {
-            *free = free.saturating_add(all.saturating_sub(used.get(node).copied().unwrap_or(0)));
-        }
-        let share = |total: &str| total.trim_end_matches('+').parse::<u32>().ok()?.checked_div(all);
-        let cpus = share(cpus).map(|cpus| cpus.max(1));
-        // Not all of a node's memory can be asked for.
-        let memory = share(memory).map(|mib| Size((u64::from(mib) * 9 / 10) << 20));
-        for (model, count) in gpus {
-            match partition.kinds.iter_mut().find(|kind| kind.model == model) {
-                Some(kind) => {
-                    kind.per_node = kind.per_node.max(Some(count));
-                    (kind.cpus, kind.memory) = (kind.cpus.min(cpus), kind.memory.min(memory));
-                }
-                None => {
-                    let per_node = Some(count);
-                    partition.kinds.push(GpuKind {
-                        model,
-                        per_node,
-                        cpus,
-                        memory,
-                        ..Default::default()
-                    });
-                }
-            }
-        }
-    }
-    partitions.sort_by_key(|partition| (!partition.is_default, partition.name.clone()));
-    partitions
-}
-
-/// The models and counts in `gpu:a100:4(S:0,1),shard:8` or `gpu:2`.
-fn gpus_in(gres: &str) -> Vec<(String, u32)> {
-    let outside_brackets: String = gres.split(['(', ')']).step_by(2).collect();
-    let gpus = |item: &str| {
-        let rest = item.strip_prefix("gpu:")?;
-        let (model, count) = rest.rsplit_once(':').unwrap_or(("", rest));
-        Some((model.to_owned(), count.parse::<u16>().ok()?.into()))
-    };
-    outside_brackets.split(',').filter_map(gpus).collect()
-}
-
-/// The cap on jobs and the time limit of a user's account. Where several may apply, the loosest:
-/// Slurm has the last word anyway.
-pub fn read_limits(
-    associations: &str,
-    qualities: &str,
-    account: Option<&str>,
-    qos: Option<&str>,
-) -> (Option<u32>, Option<Seconds>) {
-    let rows = |text: &str| -> Vec<Vec<String>> {
-        text.lines().map(|line| line.split('|').map(str::to_owned).collect()).collect()
-    };
-    let qualities = rows(qualities);
-    let limits = |row: Vec<String>| {
-        let [name, jobs, time, default, allowed] = row.as_slice() else { return None };
-        let qos = qos.unwrap_or(if default.is_empty() { allowed } else { default });
-        let quality = qualities.iter().find(|row| row.first().is_some_and(|name| name == qos));
-        let field = |position: usize| quality.and_then(|row| row.get(position));
-        let jobs = field(1).and_then(|jobs| jobs.parse().ok()).or(jobs.parse::<u32>().ok());
-        let time = field(2).and_then(|time| read_time(time)).or(read_time(time));
-        account.is_none_or(|account| account.eq_ignore_ascii_case(name)).then_some((jobs, time))
-    };
-    let loosest = |a: (Option<u32>, Option<Seconds>), b: (Option<u32>, Option<Seconds>)| {
-        (a.0.zip(b.0).map(|(a, b)| a.max(b)), a.1.zip(b.1).map(|(a, b)| Seconds(a.0.max(b.0))))
-    };
-    rows(associations).into_iter().filter_map(limits).reduce(loosest).unwrap_or_default()
 }

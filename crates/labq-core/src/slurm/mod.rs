@@ -10,7 +10,6 @@ pub mod options;
 mod plan;
 mod rules;
 pub mod scaling;
-pub mod script;
 #[cfg(test)]
 mod tests;
 

@@ -38,7 +38,8 @@ impl ClusterPlanner<'_> {
         possible.sort();
         possible.dedup();
 
-        let may_choose = !GPU_OPTIONS.iter().chain(&NODE_OPTIONS).any(|name| user_options.mentions(name));
+        let may_choose =
+            !GPU_OPTIONS.iter().chain(&NODE_OPTIONS).any(|name| user_options.mentions(name));
         let known = self.rules.gpus.iter().chain(found).map(|kind| kind.model.clone());
         let by_name = GpuNeed { memory: None, ..job.gpu.clone() };
         let mut choices: Vec<String> = known

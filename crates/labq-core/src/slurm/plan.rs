@@ -64,9 +64,14 @@ impl<'a> ClusterPlanner<'a> {
     pub fn interactive_options(&mut self, job: &Job) -> Result<SbatchOptions, UserError> {
         let mut options = self.resource_spec(job, 1)?.options;
         let user_options = &self.rules.options;
-        let limit = self.time_limit(job, &options.clone().then(user_options)).map_or(SHORT_RUN_SECONDS, |limit| limit.0);
+        let limit = self
+            .time_limit(job, &options.clone().then(user_options))
+            .map_or(SHORT_RUN_SECONDS, |limit| limit.0);
         options.set("job-name", "interactive");
-        options.set("time", write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT_RUN_SECONDS)))));
+        options.set(
+            "time",
+            write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT_RUN_SECONDS)))),
+        );
         Ok(options.then(user_options))
     }
 
@@ -132,7 +137,12 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     /// Returns the complete spec of a job's workers, given that it may have `max_workers` of them.
-    fn worker_spec(&mut self, job: &Job, runs: u32, max_workers: u32) -> Result<WorkerSpec, UserError> {
+    fn worker_spec(
+        &mut self,
+        job: &Job,
+        runs: u32,
+        max_workers: u32,
+    ) -> Result<WorkerSpec, UserError> {
         let mut spec = self.resource_spec(job, runs)?;
         let user_options = self.rules.options.clone().then(&job.sbatch);
         let user_time = user_options.value("time").and_then(read_time);
@@ -148,9 +158,11 @@ impl<'a> ClusterPlanner<'a> {
 
         let mut wall = need.0;
         if job.resources.time.is_some() {
-            let at_once =
-                self.slots.map_or(max_workers, |slots| slots.div_ceil(spec.runs_in_parallel).min(max_workers));
-            let wanted = run_sets.div_ceil(at_once).max(run_sets.min((SHORT_RUN_SECONDS / need.0) as u32));
+            let at_once = self.slots.map_or(max_workers, |slots| {
+                slots.div_ceil(spec.runs_in_parallel).min(max_workers)
+            });
+            let wanted =
+                run_sets.div_ceil(at_once).max(run_sets.min((SHORT_RUN_SECONDS / need.0) as u32));
             // Each run takes a moment more than its own time.
             let each = need.0 + 1.0;
             let retries = if need.0 < SHORT_RUN_SECONDS { job.retries } else { 0 };
@@ -215,7 +227,8 @@ impl<'a> ClusterPlanner<'a> {
             }
             (Some(need), _) => Ok(need),
             (None, _) => {
-                let usual = Seconds(limit.map_or(DEFAULT_TIME.0, |limit| limit.0.min(DEFAULT_TIME.0)));
+                let usual =
+                    Seconds(limit.map_or(DEFAULT_TIME.0, |limit| limit.0.min(DEFAULT_TIME.0)));
                 self.warnings.push(format!(
                     "{} names no `time`, so each of its Slurm jobs asks for {usual}",
                     job.name
@@ -246,7 +259,8 @@ impl<'a> ClusterPlanner<'a> {
                 },
             ));
         }
-        let takes_whole_node = self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
+        let takes_whole_node =
+            self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
         if takes_whole_node && let Some(per_node) = kind.per_node {
             held_gpus = per_node;
             width = job.pack.unwrap_or(per_node / gpus).min(per_node / gpus);
@@ -415,8 +429,8 @@ impl<'a> ClusterPlanner<'a> {
     ) -> Vec<WorkerGroup> {
         let RunsToPlace { job: Job { name, resources, .. }, runs } = to_place;
         let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
-        let is_long =
-            spec.runs_in_series == 1 && resources.time.is_some_and(|time| time.0 >= SHORT_RUN_SECONDS);
+        let is_long = spec.runs_in_series == 1
+            && resources.time.is_some_and(|time| time.0 >= SHORT_RUN_SECONDS);
         let at_once = self.slots.map(|slots| (slots / spec.runs_in_parallel).max(1));
         // In a shared array, the segments of all runs would be used up as soon as one run had
         // ended.

@@ -51,7 +51,8 @@ impl Upstream {
         let mut is_unsubmitted = false;
         for awaited in awaited_runs(submission, waiting) {
             let awaited_submission = awaited.submission.unwrap_or(number);
-            let groups = known.entry(awaited_submission).or_insert_with(|| groups_of(awaited_submission));
+            let groups =
+                known.entry(awaited_submission).or_insert_with(|| groups_of(awaited_submission));
             is_unsubmitted |= groups.is_none();
             for (group, state) in groups.iter().flatten().enumerate() {
                 for progress in state.progress_among(&awaited.runs) {
@@ -82,7 +83,9 @@ impl Upstream {
                 Self::NotSubmitted
             }
             (Self::Done, Some(arrays_ahead)) => Self::Submitted(arrays_ahead),
-            (Self::Submitted(arrays), Some(arrays_ahead)) => Self::Submitted([arrays, arrays_ahead].concat()),
+            (Self::Submitted(arrays), Some(arrays_ahead)) => {
+                Self::Submitted([arrays, arrays_ahead].concat())
+            }
             (same, _) => same,
         }
     }
@@ -92,10 +95,7 @@ impl Upstream {
 #[derive(Debug, Clone, PartialEq)]
 pub enum ScaleAction {
     /// Submit this many workers, to start once the arrays in `after` have ended.
-    Submit {
-        workers: u32,
-        after: Vec<String>,
-    },
+    Submit { workers: u32, after: Vec<String> },
     /// Cancel the pending workers of these job arrays.
     CancelPending(Vec<JobArray>),
     /// Somebody cancelled this array, and with it the queued runs.
@@ -139,8 +139,9 @@ impl<'a> GroupState<'a> {
 
     /// Returns the array's workers that may yet take a run.
     fn workers_of(&self, array: &'a JobArray) -> impl Iterator<Item = &'a ListedJob> + use<'a> {
-        let may_take_run =
-            |job: &&ListedJob| job.is_live() && !job.is_ending() && !array.leavers.contains(&job.id);
+        let may_take_run = |job: &&ListedJob| {
+            job.is_live() && !job.is_ending() && !array.leavers.contains(&job.id)
+        };
         self.listed(array).filter(may_take_run)
     }
 
@@ -218,10 +219,13 @@ impl<'a> GroupState<'a> {
             (_, 0) => needed.max(live.div_ceil(spec.runs_in_parallel).min(group.workers)),
             _ => group.workers.saturating_sub(submitted).min(needed.saturating_sub(worker_count)),
         };
-        let own = self.arrays.iter().flat_map(|array| self.listed(array)).filter(|job| job.is_live());
+        let own =
+            self.arrays.iter().flat_map(|array| self.listed(array)).filter(|job| job.is_live());
         let others = self.listing.live() - own.count() as u32;
-        let room = cluster.max_jobs.map_or(u32::MAX, |max| max.saturating_sub(others + worker_count));
-        let allowed = wanted.min(group.share.saturating_sub(worker_count)).min(room).min(cluster.max_array);
+        let room =
+            cluster.max_jobs.map_or(u32::MAX, |max| max.saturating_sub(others + worker_count));
+        let allowed =
+            wanted.min(group.share.saturating_sub(worker_count)).min(room).min(cluster.max_array);
         // Calling `sbatch` for each worker that ends would burden the scheduler.
         let is_worth_a_call = allowed >= wanted.min(group.share / 4).min(cluster.max_array);
         if worker_count == 0 || is_worth_a_call { allowed } else { 0 }
@@ -237,7 +241,8 @@ impl<'a> GroupState<'a> {
         let covered = self.spec.runs_for(worker_count).saturating_sub(running) as usize;
         let submitted = self.arrays.iter().map(|array| array.workers).fold(0, u32::saturating_add);
         let is_capped = submitted < self.group.workers && self.cluster.max_jobs.is_some();
-        let first_unsubmitted = if is_capped || worker_count == 0 { queued.get(covered).copied() } else { None };
+        let first_unsubmitted =
+            if is_capped || worker_count == 0 { queued.get(covered).copied() } else { None };
 
         let is_held_by_labq = |job: &ListedJob| job.reason == "JobArrayTaskLimit";
         let next = self.workers().filter(|job| job.is_waiting());

@@ -1,10 +1,7 @@
-use super::listing::{JobListing, JobState, read_limits, read_partitions};
 use super::options::{SbatchOptions, read_time, write_time};
-use super::scaling::{GroupState, JobArray, ScaleAction, Upstream};
 use super::*;
 use crate::job::Job;
 use crate::resume::Resume;
-use crate::run::{RunProgress, State};
 use crate::samples;
 
 const HOUR: f64 = 3600.0;
@@ -70,31 +67,6 @@ fn a_cap_is_met_by_runs_in_a_row_as_far_as_the_limit_allows() {
 }
 
 #[test]
-fn a_gpu_run_gets_its_share_of_an_unknown_clusters_node() {
-    let nodes = "g1|gpu*|2-00:00:00|64|515000|gpu:a100:4(S:0-1),shard:a100:8(S:0,1)|mixed\n\
-                 g2|gpu*|2-00:00:00|32+|190000|gpu:v100:2|down*\n\
-                 sinfo: warning: something\n\
-                 c1|cpu|infinite|128|250000|(null)|idle~";
-    let partitions = read_partitions(nodes, Some("g1   gpu:a100:3(IDX:0,2-3),shard:a100:0(0/2)"));
-    let counts: Vec<_> =
-        partitions.iter().map(|p| (p.gpus, p.free_gpus, p.down_nodes, p.max_time)).collect();
-    assert_eq!(counts, [(6, Some(1), 1, Some(Seconds(48.0 * HOUR))), (0, Some(0), 0, None)]);
-
-    let (facts, mut job) = (ClusterInfo { partitions, ..ClusterInfo::default() }, job(1.0, 2));
-    job.gpu.models = vec!["A100".into()];
-    let options = &plan(&ClusterConfig::default(), &facts, &job, 1).0.worker_specs[0].options;
-    assert_eq!(
-        (options.value("cpus-per-task"), options.value("gres")),
-        (Some("32"), Some("gpu:a100:2"))
-    );
-    job.gpu.models = vec!["h100".into()];
-    let refusal = ClusterPlanner::new("c", &ClusterConfig::default(), &facts)
-        .interactive_options(&job)
-        .unwrap_err();
-    assert!(refusal.message.ends_with("c has a100, v100"));
-}
-
-#[test]
 fn the_users_options_replace_a_whole_family() {
     let own = written(&["--mem=4G", "-c 4", "--gres=gpu:1", "--requeue"]);
     let theirs =
@@ -114,77 +86,5 @@ fn times_are_slurms() {
     assert_eq!(
         [1.0, 61.0, 90_000.0].map(|s| write_time(Seconds(s))),
         ["00:01:00", "00:02:00", "1-01:00:00"]
-    );
-}
-
-#[test]
-fn a_qos_limit_beats_that_of_the_account() {
-    let (own, qos) =
-        ("def-a|1000||normal|normal\nsl3-gpu|||slow|slow", "normal||\nslow|20|12:00:00");
-    assert_eq!(
-        read_limits(own, qos, Some("SL3-GPU"), None),
-        (Some(20), Some(Seconds(12.0 * HOUR)))
-    );
-    assert_eq!(read_limits(own, qos, None, None), (Some(1000), None));
-}
-
-#[test]
-fn a_claim_is_free_only_once_its_holder_has_ended_or_restarted() {
-    let mut listing = JobListing::read(
-        "1_0|NEW_STATE|None|N/A|a|b\n1_1|PENDING|BeginTime|N/A|\n1_2|COMPLETING|x||",
-    );
-    listing.explain_by(JobListing::read("1_0|FAILED\n1_3|CANCELLED by 7\n1_4|RUNNING"));
-    let fate = |index| {
-        listing.state_of(&Allocation { id: format!("1_{index}"), restarts: 0, node: String::new() })
-    };
-    let cancelled = JobState::Ended(Some("CANCELLED".into()));
-    assert_eq!(
-        [0, 1, 2, 3, 4].map(fate),
-        [JobState::Running, JobState::Requeued, JobState::Ending, cancelled, JobState::Ended(None)]
-    );
-}
-
-#[test]
-fn a_group_is_staffed_by_what_became_of_its_workers() {
-    let job = Job { resume: Some(Resume::default()), ..job(30.0, 0) };
-    let (cluster, _) = plan(&one_day(), &ClusterInfo::default(), &job, 1);
-    let decide = |state, has_begun, listed: &str, upstream: &Upstream| {
-        let hires = [JobArray { id: "7".into(), workers: 3, has_begun, ..JobArray::default() }];
-        let (progress, listing) =
-            ([RunProgress { state, ..RunProgress::default() }], JobListing::read(listed));
-        let (group, shape) = (&cluster.groups[0], &cluster.worker_specs[0]);
-        GroupState {
-            cluster: &cluster,
-            group,
-            spec: shape,
-            progress: &progress,
-            arrays: &hires,
-            listing: &listing,
-        }
-        .decide(upstream)
-    };
-    let (ready, queued) = (&Upstream::Done, State::Queued);
-    assert_eq!(decide(State::Running, true, "7_0|RUNNING\n7_1|PENDING", ready), None);
-    assert!(matches!(
-        decide(State::Done, true, "7_1|PENDING", ready),
-        Some(ScaleAction::CancelPending(_))
-    ));
-    assert_eq!(
-        decide(queued, true, "7_2|CANCELLED", ready),
-        Some(ScaleAction::Cancelled("7".into()))
-    );
-    assert!(matches!(
-        decide(queued, true, "7_1|CANCELLED", ready),
-        Some(ScaleAction::Submit { .. })
-    ));
-    assert_eq!(
-        decide(queued, false, "7_2|FAILED", ready),
-        Some(ScaleAction::FailedToStart("7".into()))
-    );
-    assert_eq!(decide(queued, true, "", &Upstream::NotSubmitted), None);
-    let after = vec!["5".to_owned()];
-    assert_eq!(
-        decide(queued, true, "", &Upstream::Submitted(after.clone())),
-        Some(ScaleAction::Submit { workers: 3, after })
     );
 }

@@ -42,7 +42,7 @@ impl Listener {
         let identity = processes::myself();
         let agent_file = home.agent_file();
         if let Err(error) =
-            home.create().and_then(|()| Ok(files::replace_json(&agent_file, &identity)?))
+            home.create().and_then(|()| Ok(files::real_fs().replace_json(&agent_file, &identity)?))
         {
             log(error);
         }

@@ -1,129 +1,91 @@
-//! One user's queue on one machine.
-//!
-//! The agent decides what starts, and is the only writer of its submissions' journals. Secrets
-//! aside, it holds nothing that the spool and the journals do not, so it can be killed at any moment.
+//! The agent's main loop: its socket and its clients, around the engine's [`Agent`].
 
-mod active_submission;
 mod listener;
-mod load;
-mod notifications;
-mod orphan;
-mod recovery;
-mod scheduler;
-mod supervisor_handle;
-mod used_variables;
 
+use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use labq_core::remote::Role;
+use labq_engine::agent::{Agent, CHORES_EVERY};
+use labq_engine::messages::{AgentRequest, Call, PROTOCOL};
+use labq_engine::ports::Supervisors;
 use labq_store::Result;
 
 use crate::channel::Channel;
+use crate::gpu::GpuAllocator;
 use crate::home::Home;
-use crate::protocol::{AgentRequest, Call, PROTOCOL};
-use crate::signals::Signals;
-use crate::{log, sys};
+use crate::os::{self, ChildSupervisors};
+use crate::sys;
 use listener::Listener;
-use scheduler::Dispatcher;
 
 const IDLE_EXIT: Duration = Duration::from_secs(15);
-const CHORES_EVERY: Duration = Duration::from_secs(3);
-/// For what no socket announces: an orphan's end, a free card, another host's news.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-const READ_DRIVE_EVERY: Duration = Duration::from_millis(500);
 
+/// A command that has connected.
 struct Client {
     channel: Channel,
     /// The call that it wants answered.
     call: Option<Call>,
 }
 
-/// Serves until it is idle or told to stop. Returns at once if another agent is serving.
+/// Serves until it is idle or told to stop. It returns at once if another agent is serving.
 pub fn serve(home: &Home) -> Result<()> {
     sys::close_inherited_files();
     // It fails only for a process that leads its own group, as when started by hand.
     let _ = rustix::process::setsid();
-    let signals = Signals::install()?;
-    let Some(mut door) = Listener::open(home)? else { return Ok(()) };
-    let mut scheduler = Dispatcher::new(home.clone());
+    let supervisors = ChildSupervisors::new()?;
+    let Some(mut listener) = Listener::open(home)? else { return Ok(()) };
+    let gpus = Box::new(GpuAllocator::default());
+    let mut agent = Agent::new(os::ports(), (**home).clone(), &supervisors, gpus);
     let mut clients: Vec<Client> = Vec::new();
-    let [mut last_busy, mut last_chores, mut last_reading] = [Instant::now(); 3];
+    let (mut last_busy, mut last_mended) = (Instant::now(), Instant::now());
 
-    while !signals.is_shutting_down() && last_busy.elapsed() < IDLE_EXIT {
-        let sockets = clients.iter().map(|client| client.channel.as_fd());
-        let sockets: Vec<_> =
-            [door.as_fd()].into_iter().chain(sockets).chain(scheduler.sockets()).collect();
-        let timeout = match scheduler.must_look() {
-            true => LOOK_EVERY,
-            // With nothing in its care, it sleeps until it is called or leaves.
-            false if scheduler.is_idle() => IDLE_EXIT.saturating_sub(last_busy.elapsed()),
-            false => CHORES_EVERY,
-        };
-        let mut ready = signals.wait(&sockets, Some(timeout)).into_iter();
+    while !supervisors.is_shutting_down() && last_busy.elapsed() < IDLE_EXIT {
+        let mut sockets: Vec<_> = clients.iter().map(|client| client.channel.as_fd()).collect();
+        sockets.push(listener.as_fd());
+        let timeout = agent.pause().unwrap_or(IDLE_EXIT.saturating_sub(last_busy.elapsed()));
+        let mut ready = supervisors.wait_also(&sockets, timeout).into_iter();
+        agent.hear_supervisors();
 
-        let has_caller = ready.next() == Some(true);
-        let spoke: Vec<bool> = ready.by_ref().take(clients.len()).collect();
-        scheduler.hear_workers(ready);
-        let mut spoke = spoke.into_iter();
-        clients.retain_mut(|client| spoke.next() != Some(true) || hear(client, &mut scheduler));
-        if has_caller {
-            clients.extend(door.accept().map(|channel| Client { channel, call: None }));
+        clients.retain_mut(|client| ready.next() != Some(true) || hear(client, &mut agent).is_ok());
+        if ready.next() == Some(true) {
+            clients.extend(listener.accept().map(|channel| Client { channel, call: None }));
         }
-        if last_chores.elapsed() >= CHORES_EVERY {
-            last_chores = Instant::now();
-            door.mend();
-            scheduler.drop_deleted();
-            scheduler.look_around(None);
+        if last_mended.elapsed() >= CHORES_EVERY {
+            last_mended = Instant::now();
+            listener.mend();
         }
-        if last_reading.elapsed() >= READ_DRIVE_EVERY {
-            last_reading = Instant::now();
-            scheduler.learn(|batch| matches!(batch.role, Role::Claiming(_)));
-        }
-        scheduler.advance();
 
-        if !clients.is_empty() || !scheduler.is_empty() {
+        agent.advance();
+        if !clients.is_empty() || agent.has_work() {
             last_busy = Instant::now();
         }
-        clients.retain(|client| !answer(client, &scheduler));
+        clients.retain(|client| {
+            let Some(report) = client.call.as_ref().and_then(|call| agent.answer(call)) else {
+                return true;
+            };
+            // A client that has left needs no answer.
+            let _ = client.channel.send(&report);
+            false
+        });
     }
     Ok(())
 }
 
-/// False if the client has left.
-fn hear(client: &mut Client, scheduler: &mut Dispatcher) -> bool {
+/// Reads from a client, and passes its request on. It fails if the client has left.
+fn hear(client: &mut Client, agent: &mut Agent<'_>) -> io::Result<()> {
     match client.channel.receive::<AgentRequest>().map(|mut requests| requests.pop()) {
         Ok(None) => {}
         Ok(Some(request)) if request.protocol == PROTOCOL => {
-            scheduler.look_around(Some(&request));
-            match &request.call {
-                Call::Cancel { store, ledger_refs } => scheduler.cancel(store, ledger_refs),
-                Call::HandBack { store, ledger_refs } => scheduler.give_up(store, ledger_refs),
-                Call::Report | Call::Watch { .. } => {}
-            }
+            agent.take_request(&request);
             client.call = Some(request.call);
         }
         // The report tells a client of another version whom it is talking to.
         Ok(Some(_)) => client.call = Some(Call::Report),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            log(format_args!("cannot understand a client: {error}"));
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            log::warn!("cannot understand a client: {error}");
             client.call = Some(Call::Report);
         }
-        Err(_) => return false,
+        Err(error) => return Err(error),
     }
-    true
-}
-
-/// False if the answer is not due yet.
-fn answer(client: &Client, scheduler: &Dispatcher) -> bool {
-    let is_due = match &client.call {
-        None => false,
-        Some(Call::Watch { store, submissions }) => !scheduler.is_moving(store, submissions),
-        Some(Call::Report | Call::Cancel { .. } | Call::HandBack { .. }) => true,
-    };
-    if is_due {
-        // A client that has left needs no answer.
-        let _ = client.channel.send(&scheduler.report());
-    }
-    is_due
+    Ok(())
 }

@@ -14,7 +14,8 @@ use labq_core::host::HostSettings;
 use labq_core::rewrite::{PathMoves, rewrite};
 use labq_core::text::count;
 use labq_core::units::Size;
-use labq_store::transfer::{Contents, Node, modes};
+use labq_store::files::modes;
+use labq_store::transfer::{Contents, Node};
 use labq_store::{Result, dataset, files, format};
 
 use crate::environment::Environment;
@@ -97,14 +98,14 @@ impl Cache {
         pause: Pause<'_>,
     ) -> Result<Staged> {
         let Original { name, path, manifests, origins } = *original;
-        format::check_folder(&self.folder)?;
+        format::check_folder(files::real_fs(), &self.folder)?;
         let contents = dataset::list(path)?;
         let version = signature(&contents);
         let key = labq_core::short_hash(format!("{path:?} {manifests:?} {origins:?} {version}"));
         let inner = Path::new("data").join(path.file_name().unwrap_or_default());
         let (copy, hold) = (self.folder.join(&key), self.lock_file(key.as_ref())?);
         let own = files::parent(&self.folder);
-        if modes::is_open(own) && modes::first_private(path, &contents).is_some() {
+        if modes::is_open(own) && labq_store::transfer::first_private(path, &contents).is_some() {
             let reason = format!("it is private, and {} is open to other users", own.display());
             return Ok(Staged::NoRoom(reason));
         }
@@ -154,7 +155,7 @@ impl Cache {
                 files::remove_by_force(&draft)?;
                 return Ok(Staged::NoRoom("it changed while it was being copied".to_owned()));
             }
-            format::mark(&self.folder)?;
+            format::mark(files::real_fs(), &self.folder)?;
             fs::write(draft.join(SIGNATURE), signature(&dataset::list(&draft.join(&inner))?))?;
             fs::write(draft.join(LABEL), size.0.to_string())?;
             sys::sync_folder(&draft)?;
@@ -225,7 +226,7 @@ impl Cache {
 
     /// The bytes in copies that no run uses, which it deletes if `deletes`.
     pub fn spare(&self, deletes: bool) -> Result<u64> {
-        format::check_folder(&self.folder)?;
+        format::check_folder(files::real_fs(), &self.folder)?;
         if !self.folder.exists() {
             return Ok(0);
         }
@@ -233,11 +234,11 @@ impl Cache {
         if turn.try_lock().is_err() {
             return Ok(0);
         }
-        let mut bytes = files::size(&draft);
+        let mut bytes = files::real_fs().size(&draft);
         deletes.then(|| files::remove_by_force(&draft)).transpose()?;
         for copy in self.copies()?.iter().filter(|copy| copy.path != draft) {
             let Some(_lock) = self.seize(copy) else { continue };
-            bytes += files::size(&copy.path);
+            bytes += files::real_fs().size(&copy.path);
             deletes.then(|| self.evict(copy)).transpose()?;
         }
         Ok(bytes)
@@ -265,7 +266,7 @@ fn fill(
 ) -> Result<bool> {
     fs::create_dir_all(files::parent(root))?;
     for (relative, node) in contents {
-        let [from, to] = [original.path, root].map(|root| dataset::under(root, &relative.0));
+        let [from, to] = [original.path, root].map(|root| files::under(root, &relative.0));
         match node {
             Node::Folder => fs::create_dir(&to)?,
             Node::Link(target) => fs::os::unix::fs::symlink(&target.0, &to)?,
@@ -286,7 +287,7 @@ fn fill(
     }
     for (relative, node) in contents.iter().filter(|(_, node)| !matches!(node, Node::Link(_))) {
         let mode = if node.stamp().is_none_or(|stamp| stamp.executable) { 0o500 } else { 0o400 };
-        fs::set_permissions(dataset::under(root, &relative.0), PermissionsExt::from_mode(mode))?;
+        fs::set_permissions(files::under(root, &relative.0), PermissionsExt::from_mode(mode))?;
     }
     Ok(true)
 }

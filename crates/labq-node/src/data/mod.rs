@@ -128,7 +128,7 @@ fn link_up(project: &Path, inside: &Path, place: &Path, is_writable: bool) -> Re
         let path = inside.to_string_lossy();
         let record = link_records(project).join(labq_core::short_hash(&*path));
         [&link, &record].iter().try_for_each(|path| fs::create_dir_all(files::parent(path)))?;
-        files::write_synced(&record, path.as_bytes())?;
+        files::real_fs().write_synced(&record, path.as_bytes())?;
         fs::os::unix::fs::symlink(place, link)?;
     }
     Ok(())

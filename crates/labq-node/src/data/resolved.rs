@@ -9,7 +9,7 @@ use labq_core::data::{self, DatasetSpec, Locations};
 use labq_core::job::Job;
 use labq_core::rewrite::{PathMoves, rewrite};
 use labq_core::submission::Submission;
-use labq_store::files::{self, Scratch};
+use labq_store::files::{self};
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, Store, dataset, snapshot};
 
@@ -115,9 +115,9 @@ impl DataResolver<'_> {
             return Ok(None);
         }
         let file = self.local_dir.views().join(dataset::hash_of(&changed));
-        if !files::holds(&file, &changed) {
+        if !files::real_fs().holds(&file, &changed) {
             fs::create_dir_all(self.local_dir.views())?;
-            files::replace(&file, &changed)?;
+            files::real_fs().replace(&file, &changed)?;
         }
         Ok(Some(file))
     }
@@ -133,8 +133,7 @@ impl DataResolver<'_> {
         let mut substitutes = Vec::new();
         for manifest in manifests {
             substitutes.extend(
-                self.rewritten(&dataset::under(place, manifest), moves)?
-                    .map(|file| (manifest, file)),
+                self.rewritten(&files::under(place, manifest), moves)?.map(|file| (manifest, file)),
             );
         }
         if substitutes.is_empty() {
@@ -154,12 +153,12 @@ impl DataResolver<'_> {
             view = self.local_dir.views().join(&key);
         }
         if !view.exists() {
-            let draft = Scratch::folder_in(&self.local_dir.scratch())?;
+            let draft = files::real_fs().scratch_folder_in(&self.local_dir.scratch())?;
             let mut links = WorkCopy::mirror(place, &draft.path().join(inner))?;
             links.create()?;
             substitutes.iter().try_for_each(|(path, file)| links.substitute(path, file))?;
-            files::sync_all(draft.path())?;
-            files::commit_once(draft.path(), &view)?;
+            files::real_fs().sync_all(draft.path())?;
+            files::real_fs().place_once(draft.path(), &view)?;
         }
         Ok(view.join(inner))
     }
@@ -172,8 +171,8 @@ fn is_whole(view: &Path, place: &Path, substitutes: &[(&PathBuf, PathBuf)]) -> b
         entries.iter().all(|entry| files::exists(&view.join(folder).join(entry.file_name())))
     };
     substitutes.iter().all(|(manifest, rewritten)| {
-        let copy = dataset::under(view, manifest);
-        fs::read(rewritten).is_ok_and(|content| files::holds(&copy, &content))
+        let copy = files::under(view, manifest);
+        fs::read(rewritten).is_ok_and(|content| files::real_fs().holds(&copy, &content))
             && manifest.ancestors().skip(1).all(has_all_of)
     })
 }

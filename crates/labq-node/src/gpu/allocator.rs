@@ -1,9 +1,10 @@
 //! Getting cards when it is one's turn.
 
+use labq_engine::ports::{Gpus, JobKey, Lease};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -20,31 +21,9 @@ const FRESH: Duration = Duration::from_millis(500);
 /// A driver that hangs holds up the whole queue at each look.
 const LOOK_AT_BROKEN_EVERY: Duration = Duration::from_secs(20);
 
-/// Cards that are leased for as long as this lives, or any process that it was passed to.
-#[derive(Debug, Default)]
-pub struct Lease {
-    pub gpus: Vec<Gpu>,
-    names: Vec<OwnedFd>,
-}
-
-impl Lease {
-    pub fn indexes(&self) -> Vec<u32> {
-        self.gpus.iter().map(|gpu| gpu.index).collect()
-    }
-
-    /// Starts a process that shares the lease and passes it on to its own.
-    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
-        spawn_sharing(&self.names, command)
-    }
-
-    /// Whoever is sent these shares the lease.
-    pub fn names(&self) -> Vec<BorrowedFd<'_>> {
-        self.names.iter().map(AsFd::as_fd).collect()
-    }
-}
-
-/// No other thread may start a process meanwhile.
-pub(crate) fn spawn_sharing(names: &[OwnedFd], command: &mut Command) -> io::Result<Child> {
+/// Starts a process that shares a lease, and passes it on to its own. No other thread may
+/// start a process meanwhile.
+pub fn spawn_sharing(names: &[OwnedFd], command: &mut Command) -> io::Result<Child> {
     let set = |flags| names.iter().try_for_each(|name| rustix::io::fcntl_setfd(name, flags));
     let child = set(FdFlags::empty()).map_err(io::Error::from).and_then(|()| command.spawn());
     set(FdFlags::CLOEXEC)?;
@@ -139,17 +118,32 @@ impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
             names.extend(held.ok_or("another user was quicker to take a GPU")?);
         }
         self.waits.remove(key);
-        Ok(Lease { gpus, names })
-    }
-
-    /// Takes those out of line who have not asked since the last call.
-    pub fn forget_the_silent(&mut self) {
-        self.waits.retain(|_, wait| std::mem::take(&mut wait.was_asked));
+        Ok(Lease { gpus, handles: names })
     }
 
     /// Why no card can be had until somebody steps in.
     pub fn fault(&self) -> Option<&String> {
         self.look.as_ref()?.query.as_ref().err()
+    }
+}
+
+impl Gpus for GpuAllocator<JobKey> {
+    fn acquire(
+        &mut self,
+        job: &JobKey,
+        person: &str,
+        count: u32,
+        wanted: &[&Gpu],
+    ) -> Result<Lease, String> {
+        GpuAllocator::acquire(self, job, person, count, wanted)
+    }
+
+    fn forget_silent_jobs(&mut self) {
+        self.waits.retain(|_, wait| std::mem::take(&mut wait.was_asked));
+    }
+
+    fn fault(&self) -> Option<String> {
+        GpuAllocator::fault(self).cloned()
     }
 }
 

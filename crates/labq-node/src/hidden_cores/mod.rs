@@ -22,7 +22,7 @@ pub fn library(local_dir: &Store) -> Result<PathBuf> {
     }
     let copy = home::runtime_folder()?.join(format!("{}.so", labq_core::short_hash(LIBRARY)));
     if !files::exists(&copy) {
-        files::replace(&copy, LIBRARY)?;
+        files::real_fs().replace(&copy, LIBRARY)?;
     }
     Ok(copy)
 }

@@ -7,14 +7,14 @@ use labq_core::run::State;
 use labq_core::text::printable;
 use serde_json::json;
 
-use super::Message;
 use crate::environment::Environment;
 use crate::subprocess;
+use labq_engine::notification::Message;
 
 const MOST_CHARACTERS: usize = 300;
 
 pub fn run(script: &str, message: &Message, environment: &Environment) -> Result<(), UserError> {
-    let Message { notify, facts, url, folder, .. } = message;
+    let Message { notify, notification: facts, url, folder, .. } = message;
     let failed = facts.count(State::Failed) + facts.count(State::Lost);
     let variables = [
         ("LABQ_NOTICE_EVENT", facts.event.name().to_owned()),

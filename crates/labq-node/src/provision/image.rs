@@ -11,7 +11,7 @@ use labq_core::encoding::decode;
 use labq_core::job::Job;
 use labq_core::launch::{self, Launch};
 use labq_core::text::printable;
-use labq_store::files::{self, Scratch};
+use labq_store::files::{self};
 use labq_store::transfer::Stamp;
 use labq_store::{Error, Result};
 
@@ -109,12 +109,12 @@ impl Provisioner<'_> {
             record: self.local_dir.images().join(format!("{key}.json")),
         };
         if let Some(known) =
-            files::read_json(&getter.record).ok().filter(|image| getter.still_has(image))
+            files::real_fs().read_json(&getter.record).ok().filter(|image| getter.still_has(image))
         {
             return Ok(known);
         }
         let image = getter.get(&source)?;
-        files::replace_json(&getter.record, &image)?;
+        files::real_fs().replace_json(&getter.record, &image)?;
         Ok(image)
     }
 
@@ -330,7 +330,7 @@ impl Getter<'_> {
 /// Writes a file under another name, unless it is there.
 fn make(file: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     if !file.exists() {
-        let draft = Scratch::name_in(files::parent(file));
+        let draft = files::real_fs().scratch_name_in(files::parent(file));
         write(draft.path())?;
         files::sync(draft.path())?;
         fs_err::rename(draft.path(), file)?;

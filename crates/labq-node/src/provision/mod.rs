@@ -16,7 +16,7 @@ use labq_core::data::{DatasetSpecs, Locations};
 use labq_core::env::{BuiltEnv, BuiltEnvs, Env, Packages};
 use labq_core::host::HostSettings;
 use labq_core::job::Job;
-use labq_store::files::{self, Scratch};
+use labq_store::files::{self};
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, Store, snapshot, stand_ins};
 use serde::{Deserialize, Serialize};
@@ -100,7 +100,7 @@ pub fn provide(
     }
     base.extend(&request.secrets);
     base.leave_repository(&request.code);
-    let scratch = Scratch::folder_in(&local_dir.scratch())?;
+    let scratch = files::real_fs().scratch_folder_in(&local_dir.scratch())?;
     let work = copy_code(request, &local_dir, scratch.path())?;
     let provider = Provisioner { request, local_dir, base, work, say };
 

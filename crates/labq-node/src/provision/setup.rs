@@ -19,7 +19,7 @@ impl Provisioner<'_> {
         let ProvisionRequest { store, local_dir, data, code, .. } = self.request;
         let key = self.setup_key(job, program, provided);
         let marker = Store::elsewhere(store).state().join("setups").join(&key);
-        if files::exists_now(&marker) {
+        if files::real_fs().exists_now(&marker) {
             return Ok(());
         }
         (self.say)(&format!("Running the setup of {}", job.name));

@@ -73,7 +73,7 @@ impl Provisioner<'_> {
                 let build =
                     Build { recipe: &recipe, venv: all.join(&name), python, environment, command };
                 self.build(&build).inspect_err(|_| drop(files::remove_by_force(&build.venv)))?;
-                files::replace(&all.join(&key), name.as_bytes())?;
+                files::real_fs().replace(&all.join(&key), name.as_bytes())?;
                 build.venv
             }
         };

@@ -128,7 +128,7 @@ fn ask<T: DeserializeOwned>(
     let status = command.stdin(Stdio::null()).stdout(output()).stderr(output()).status();
     let status = status
         .map_err(|e| UserError::new(format!("cannot start {}: {e}", python.display()), help))?;
-    match files::read_json(reply.path()) {
+    match files::real_fs().read_json(reply.path()) {
         Ok(ScriptOutput::Answer(answer)) => Ok(answer),
         Ok(ScriptOutput::Refusal { message, help }) => Err(UserError::new(message, help).into()),
         Err(_) => {

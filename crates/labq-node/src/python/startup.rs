@@ -35,6 +35,6 @@ pub fn time_imports(job: &Job, record: &Record) -> Option<Vec<(String, Seconds)>
         command.env_remove(name);
     }
     subprocess::ask(command, PATIENCE).ok()?;
-    let seconds: Vec<(String, f64)> = files::read_json(reply.path()).ok()?;
+    let seconds: Vec<(String, f64)> = files::real_fs().read_json(reply.path()).ok()?;
     Some(seconds.into_iter().map(|(name, seconds)| (name, Seconds(seconds))).collect())
 }

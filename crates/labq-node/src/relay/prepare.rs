@@ -7,18 +7,19 @@ use labq_core::UserError;
 use labq_core::remote::{HostSetup, SharedFs};
 use labq_store::{Error, Result, Store, files, snapshot};
 
-use super::wire::{PrepareHost, PreparedHost};
-use super::{Relay, private};
+use super::login::Login;
+use super::requests::{PrepareHost, PreparedHost};
 use crate::activation;
 use crate::data::DataRoots;
 use crate::gpu::{self, GpuQuery};
 use crate::machine::{self, kerberos, logind};
+use crate::private_folders;
 use crate::sys;
 use labq_core::env::BuiltEnvs;
 
 const DRIVE_PATIENCE: Duration = Duration::from_secs(10);
 
-impl Relay {
+impl Login {
     pub(super) fn prepare(&mut self, preparation: PrepareHost) -> Result<PreparedHost> {
         let PrepareHost { host, shared_fs, folder, project_name, .. } = &preparation;
         let settings = &host.settings;
@@ -69,14 +70,15 @@ impl Relay {
             queried.map_or_else(|fault| (GpuQuery::default(), Some(fault)), |g| (g, None));
         let capacity = machine::capacity(settings, &gpus);
         let disks = [&store, &scratch];
-        let disk_fault = disks.iter().find_map(|path| machine::disk_obstacle(path, capacity.disk));
+        let disk_fault =
+            disks.iter().find_map(|path| files::real_fs().disk_obstacle(path, capacity.disk));
         let is_whole = |id: &String| snapshot::is_whole(&Store::elsewhere(&local_dir), id);
         let has_snapshot = preparation.snapshot.iter().chain(&preparation.git).all(is_whole);
         let host_setup = HostSetup {
             stdout: drive
                 .filter(|_| is_ludwigs)
                 .map(|drive| drive.join(format!("stdout/{}.out", host.name()))),
-            room: machine::room(&gpus),
+            room: machine::free_resources(&gpus),
             host: host.clone(),
             store,
             local_dir,
@@ -90,7 +92,7 @@ impl Relay {
         };
         Ok(PreparedHost {
             has_snapshot,
-            open_folders: private::close(&host_setup, *shared_fs),
+            open_folders: private_folders::close(&host_setup, *shared_fs),
             has_driver: gpu::is_installed(),
             gpu_fault,
             warnings: logind::Policy::read().warnings(),
@@ -120,7 +122,7 @@ fn find_local_dir(parent: &Path, project_name: &str) -> PathBuf {
 /// The client has just stored its snapshot in the tree, so a host on the same drive sees it.
 fn check_same_drive(store: &Path, snapshot: &str) -> Result<(), UserError> {
     let (stored, began) = (snapshot::folder(&Store::elsewhere(store), snapshot), Instant::now());
-    while !files::exists_now(&stored) {
+    while !files::real_fs().exists_now(&stored) {
         if began.elapsed() > DRIVE_PATIENCE {
             return Err(UserError::new(
                 format!("its {} is not the folder that this machine writes to", store.display()),

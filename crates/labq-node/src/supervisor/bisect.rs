@@ -12,10 +12,10 @@ use labq_store::attempt::Record;
 use labq_store::{Result, dataset, files, ledger};
 
 use super::execution::Execution;
-use super::host_submission::{Attempt, HostSubmission};
 use super::work_dirs::WorkDirs;
 use super::{Inbox, exit_reason};
 use crate::log_lines::Mark;
+use labq_engine::attempt::{Attempt, HostSubmission};
 
 /// How far up from its end a log is searched for a file's name.
 const SEARCHED_LINES: usize = 30;
@@ -56,7 +56,7 @@ impl Bisector<'_, '_> {
         let fault_file = self.fault_file();
         // `retries` asks for a real try.
         if attempt.is_first()
-            && let Ok(cause) = files::read_json::<String>(&fault_file)
+            && let Ok(cause) = files::real_fs().read_json::<String>(&fault_file)
         {
             return Ok(Exit::because(ExitKind::Error, format!("not tried, since {cause}")));
         }
@@ -126,7 +126,9 @@ impl Bisector<'_, '_> {
         let described = match self.execution.describe(&paths) {
             Ok(described) => described,
             // A name may be unfit for its place in the command.
-            Err(error @ labq_store::Error::Refused(_)) => return Ok(super::fault(&error)),
+            Err(error @ labq_store::Error::Refused(_)) => {
+                return Ok(labq_engine::attempt::fault(&error));
+            }
             Err(error) => return Err(error),
         };
         *self.record = Record { started: self.record.started, ..described };
@@ -154,7 +156,7 @@ impl Bisector<'_, '_> {
             }
         }
         fs::create_dir(attempt.folder.saves())?;
-        attempt.create_save_path(&self.record.work)
+        crate::work_files::create_save_path(attempt, &self.record.work)
     }
 
     fn failure(&self, names: &[String], exit: &Exit, mark: &Mark) -> Result<BatchFailure> {
@@ -201,7 +203,7 @@ impl Bisector<'_, '_> {
                 );
                 let file = self.fault_file();
                 fs::create_dir_all(files::parent(&file))?;
-                files::replace_json(&file, &cause)?;
+                files::real_fs().replace_json(&file, &cause)?;
                 cause
             }
             BisectionStep::Inconclusive => {

@@ -14,7 +14,7 @@ use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::{Outputs, judge_run};
 use labq_store::{Result, Store, snapshot};
 
-use super::host_submission::Attempt;
+use labq_engine::attempt::Attempt;
 
 /// Up to this many files are listed before and after each run.
 const FEW_FILES: usize = 100;

@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use fs_err::os::unix::fs::symlink;
 use labq_core::run::{Exit, ExitKind};
-use labq_store::files::Scratch;
 use labq_store::{CONFIG_FILE, Result, files, ledger};
 
-use super::fault;
-use super::host_submission::{Attempt, HostSubmission};
 use crate::private_copy::{Changes, Method, PrivateCopy, size_limit};
+use labq_engine::attempt::fault;
+use labq_engine::attempt::{Attempt, HostSubmission};
 
 /// A result with more files is a data set. A copy for each Slurm job would use up a quota of files.
 const MOST_FILES: usize = 20_000;
@@ -191,7 +190,8 @@ impl EarlierResults {
     /// Two renames do it, since another job may be following a path that a run has saved.
     fn replace_with_links(&self) -> io::Result<()> {
         let parent = files::parent(&self.folder);
-        let (links, copies) = (Scratch::folder_in(parent)?, Scratch::name_in(parent));
+        let (links, copies) =
+            (files::real_fs().scratch_folder_in(parent)?, files::real_fs().scratch_name_in(parent));
         symlink(&self.store, links.path().join(COPIES))?;
         symlink(&self.originals, links.path().join(LINKS))?;
         fs::rename(&self.folder, copies.path())?;

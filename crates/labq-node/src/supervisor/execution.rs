@@ -19,7 +19,6 @@ use labq_core::variables::DEADLINE_VARIABLE;
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result, files, ledger};
 
-use super::host_submission::{Attempt, HostSubmission};
 use super::job_context::JobContext;
 use super::monitor::{ProcessMonitor, ProcessOutcome};
 use super::preload::{ForkRequest, Forked};
@@ -31,10 +30,11 @@ use crate::job_env::{self, SpawnOptions};
 use crate::log_lines::Mark;
 use crate::private_env::{PrivateEnvironments, Start};
 use crate::{VERSION, command_paths, gpu, hidden_cores, processes, python, sys};
+use labq_engine::attempt::{Attempt, HostSubmission};
 
 pub struct Execution<'a> {
     pub attempt: &'a Attempt<'a>,
-    pub grant: &'a RunResources,
+    pub resources: &'a RunResources,
     pub folders: &'a Folders,
     pub job_context: &'a mut JobContext,
     pub log: &'a File,
@@ -56,8 +56,8 @@ pub struct Execution<'a> {
 impl<'a> Execution<'a> {
     /// Also notes how the files of a run that resumes stand.
     pub fn describe(&mut self, inputs: &[String]) -> Result<Record> {
-        let (RunResources { cores, gpus, allotment, .. }, work) =
-            (self.grant, self.folders.work.clone());
+        let (RunResources { cores, gpus, slurm_share, .. }, work) =
+            (self.resources, self.folders.work.clone());
         let Attempt { job, run, folder, host_submission, overall, .. } = self.attempt;
         let HostSubmission { store, number, submission, host_setup, local_dir, .. } =
             host_submission;
@@ -65,12 +65,13 @@ impl<'a> Execution<'a> {
         let shim = if job.calls_python() { python::shim(local_dir)? } else { PathBuf::new() };
         let indexes: Vec<u32> = gpus.iter().map(|gpu| gpu.index).collect();
         // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
-        let is_confined = allotment.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
+        let is_confined =
+            slurm_share.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
         let python = job_env.python.as_ref().or(submission.python.as_ref());
         let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(local_dir, *number));
         let setting = LaunchContext {
             attempt: *overall,
-            cpus: self.grant.cpus() as usize,
+            cpus: self.resources.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
             gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
             port: job_env.own_port().unwrap_or(self.port),
@@ -120,7 +121,7 @@ impl<'a> Execution<'a> {
             self.complete(env);
             package.iter().for_each(|folder| python::make_importable(env, folder));
             if let Some(library) = &library {
-                hidden_cores::preload(library, self.grant.cpus(), env);
+                hidden_cores::preload(library, self.resources.cpus(), env);
             }
         })?;
         Ok(Record {
@@ -134,15 +135,15 @@ impl<'a> Execution<'a> {
             env: launch.env,
             cwd,
             work,
-            folder: folder.0.clone(),
-            save_path: self.attempt.save_path(),
+            folder: folder.path().to_owned(),
+            save_path: crate::work_files::ludwig_folder(self.attempt),
             project: submission.root.clone(),
             code: submission.code.clone(),
             command_id: job.command_id(),
             fingerprints: self.attempt.fingerprints.clone(),
             target: submission.owner.target.clone(),
-            host: allotment.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
-            slurm_job: allotment.as_ref().map(|allotment| allotment.slurm_job.clone()),
+            host: slurm_share.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
+            slurm_job: slurm_share.as_ref().map(|slurm_share| slurm_share.slurm_job.clone()),
             user: submission.user.clone(),
             cores: cores.to_vec(),
             gpus: gpus.to_vec(),
@@ -213,11 +214,11 @@ impl<'a> Execution<'a> {
             .iter()
             .flat_map(|input| Path::new(input).canonicalize().into_iter().chain([input.into()]));
         occasion.folders.extend(real.map(|input| files::parent(&input).to_owned()));
-        occasion.gpus = self.grant.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        occasion.cores.clone_from(&self.grant.cores);
+        occasion.gpus = self.resources.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+        occasion.cores.clone_from(&self.resources.cores);
         // Cards that labq has not leased are named by Slurm, or by the user.
         let is_unleased = submission.remote.is_none() && self.attempt.job.gpu.count.is_none();
-        if occasion.gpus.is_empty() && (self.grant.allotment.is_some() || is_unleased) {
+        if occasion.gpus.is_empty() && (self.resources.slurm_share.is_some() || is_unleased) {
             let listed = self
                 .job_context
                 .job_env
@@ -232,21 +233,21 @@ impl<'a> Execution<'a> {
     }
 
     fn watch(&self) -> ProcessMonitor<'a> {
-        let (attempt, allotment) = (self.attempt, self.grant.allotment.as_ref());
+        let (attempt, slurm_share) = (self.attempt, self.resources.slurm_share.as_ref());
         let own_limit = attempt.job.resources.time;
         ProcessMonitor {
             supervisor: self.supervisor,
             template: self.job_context.forker.template().cloned(),
             owns_all_children: self.owns_all_children,
             run: attempt.index,
-            limit: allotment
+            limit: slurm_share
                 .filter(|_| attempt.job.each.is_none())
-                .map_or(own_limit, |allotment| allotment.limit),
-            piece: allotment
+                .map_or(own_limit, |slurm_share| slurm_share.limit),
+            piece: slurm_share
                 .and_then(|a| a.segment)
                 .map(|left| Seconds((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
             trial: attempt.job.timing.as_ref().map(|timing| timing.length),
-            is_under_slurm: allotment.is_some(),
+            is_under_slurm: slurm_share.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
             exit_note: self.exit_note(),
             awaits_work_in: attempt
@@ -278,7 +279,7 @@ impl<'a> Execution<'a> {
             .job_env
             .set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
         command.stdin(Stdio::null()).process_group(0);
-        Ok(gpu::spawn_sharing(&self.grant.leases, &mut command)?.id())
+        Ok(gpu::spawn_sharing(&self.resources.leases, &mut command)?.id())
     }
 
     fn fork(&mut self, record: &Record, inbox: &mut Inbox) -> Forked {
@@ -293,7 +294,7 @@ impl<'a> Execution<'a> {
         }
         let left = self.watch().end().map(|(left, _)| left);
         let deadline = left.map(|left| (DEADLINE_VARIABLE.to_owned(), job_env::deadline(left)));
-        let leases = self.grant.leases.iter().map(AsFd::as_fd);
+        let leases = self.resources.leases.iter().map(AsFd::as_fd);
         let wish = ForkRequest {
             attempt: self.attempt,
             record,
@@ -309,7 +310,7 @@ impl<'a> Execution<'a> {
     }
 
     fn has_inherited_leases(&self) -> bool {
-        self.grant.allotment.is_none() && self.grant.leases.is_empty()
+        self.resources.slurm_share.is_none() && self.resources.leases.is_empty()
     }
 
     /// Gives the program's pid, or how the attempt has ended without one.

@@ -1,5 +1,6 @@
 //! Says why an attempt failed, and what to do next.
 
+use labq_engine::attempt::fault;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path};
 
@@ -10,20 +11,14 @@ use labq_core::text::printable;
 use labq_store::attempt::Record;
 use labq_store::{Error, files};
 
-use super::host_submission::Attempt;
 use super::monitor::ProcessOutcome;
 use crate::log_lines::Mark;
+use labq_engine::attempt::Attempt;
 use regex::bytes::RegexSet;
 
 const TAIL_BYTES: u64 = 4096;
 const QUOTED_CHARS: usize = 200;
 pub const QUOTED_LINES: usize = 5;
-
-/// For an attempt that labq itself could not start or record.
-pub fn fault(error: &Error) -> Exit {
-    let ending = if error.is_out_of_space() { ExitKind::NoSpace } else { ExitKind::Error };
-    Exit::because(ending, error.in_one_line())
-}
 
 /// For an attempt whose files could not all be moved to its folder. `kept` has the others.
 pub fn uncollected(error: &Error, kept: Option<&Path>) -> Exit {

@@ -1,4 +1,4 @@
-//! What a supervisor waits for: orders, signals and the output of its run.
+//! What a supervisor waits for: commands, signals and the output of its run.
 
 use std::fs::File;
 use std::io::{self, PipeWriter};
@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use crate::channel::Channel;
 use crate::log_pipe::{LogPipe, Standby};
 use crate::processes;
-use crate::protocol::SupervisorCommand;
 use crate::signals::{self, Signals};
+use labq_engine::messages::{StartRun, SupervisorCommand};
 
 /// After copying a little output, the supervisor lets more gather for this long. Otherwise a
 /// program that prints all the time would lose its core at every line.
@@ -21,8 +21,8 @@ pub struct Inbox {
     pub signals: Signals,
     /// `None` once the agent has nothing more to say.
     channel: Option<Channel>,
-    orders: Vec<SupervisorCommand>,
-    /// Those that came with the latest order to start.
+    commands: Vec<SupervisorCommand>,
+    /// Those that came with the latest command to start.
     pub leases: Vec<OwnedFd>,
     /// An attempt is under way for a Slurm worker.
     pub is_in_slurm_job: bool,
@@ -35,7 +35,7 @@ impl Inbox {
         Self {
             signals,
             channel: Some(channel),
-            orders: Vec::new(),
+            commands: Vec::new(),
             leases: Vec::new(),
             is_in_slurm_job: false,
             log: None,
@@ -116,7 +116,7 @@ impl Inbox {
         }
     }
 
-    /// Returns when there is an order, a signal or a child that has ended.
+    /// Returns when there is a command, a signal or a child that has ended.
     pub fn wait(&mut self, timeout: Option<Duration>) {
         self.wait_also(None, timeout);
     }
@@ -127,8 +127,8 @@ impl Inbox {
         let has_spoken = other.is_some() && ready.pop() == Some(true);
         if ready == [true] {
             match self.channel.as_mut().map(Channel::receive) {
-                Some(Ok(orders)) => {
-                    self.orders.extend(orders);
+                Some(Ok(commands)) => {
+                    self.commands.extend(commands);
                     self.leases.extend(self.channel.iter_mut().flat_map(Channel::take_files));
                 }
                 // The worker was killed, so its job has ended and the run is free to start again.
@@ -143,15 +143,14 @@ impl Inbox {
         has_spoken
     }
 
-    pub fn next_start(&mut self) -> Option<SupervisorCommand> {
+    /// Waits for the next attempt to start. Returns `None` when no more will come.
+    pub fn next_start(&mut self) -> Option<StartRun> {
         while !self.signals.is_shutting_down() {
-            if let Some(next) = self
-                .orders
-                .iter()
-                .position(|order| matches!(order, SupervisorCommand::Start { .. }))
-            {
-                // Those before it cancel runs that have ended.
-                return self.orders.drain(..=next).next_back();
+            // The commands before a start cancel runs that have ended.
+            while !self.commands.is_empty() {
+                if let SupervisorCommand::Start(start) = self.commands.remove(0) {
+                    return Some(start);
+                }
             }
             self.channel.as_ref()?;
             self.wait(None);
@@ -165,9 +164,8 @@ impl Inbox {
 
     pub fn is_cancelled(&self, index: u32) -> bool {
         self.signals.is_cancelled()
-            || self
-                .orders
-                .iter()
-                .any(|order| matches!(order, SupervisorCommand::Cancel { run } if *run == index))
+            || self.commands.iter().any(
+                |command| matches!(command, SupervisorCommand::Cancel { run } if *run == index),
+            )
     }
 }

@@ -13,11 +13,11 @@ use labq_store::attempt::Record;
 use labq_store::{Result, receipts};
 
 use super::Inbox;
-use super::host_submission::{Attempt, HostSubmission};
 use super::preload::Forker;
 use crate::data::{DataResolver, ResolvedData};
 use crate::job_env::{JobEnv, JobPaths};
 use crate::{activation, python, subprocess};
+use labq_engine::attempt::{Attempt, HostSubmission};
 
 const LISTING_PATIENCE: Duration = Duration::from_secs(20);
 

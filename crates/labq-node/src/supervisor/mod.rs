@@ -1,6 +1,6 @@
-//! Runs the attempts of one submission, one after another, and records how each ended.
+//! The supervisor's main function, and all that it takes to run one attempt's program.
 //!
-//! A supervisor outlives the agent that started it: it then sees its attempt through and exits.
+//! A supervisor outlives the agent that started it. It then sees its attempt through and exits.
 
 mod bisect;
 mod container_exit;
@@ -9,108 +9,70 @@ mod earlier_results;
 mod echo;
 mod execution;
 mod exit_reason;
-mod host_submission;
 mod inbox;
 mod job_context;
 mod monitor;
 mod preload;
-mod publisher;
 mod runner;
 mod sampler;
 mod work_dirs;
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, PoisonError};
 
 use labq_core::UserError;
+use labq_engine::attempt::{self, Attempt, HostSubmission};
+use labq_engine::messages::SupervisorEvent;
 use labq_store::{Result, Store, ledger};
 use rustix::fs::Mode;
 
 use crate::channel::Channel;
-use crate::protocol::{SupervisorCommand, SupervisorEvent};
+use crate::os;
 use crate::signals::Signals;
-pub(crate) use exit_reason::fault;
-pub(crate) use host_submission::{Attempt, HostSubmission, work_folder};
 use inbox::Inbox;
-use runner::{RunResources, Runner};
+use runner::{ProgramRunner, Runner};
 
-/// The command that calls [`serve`] with these arguments and an empty environment, and the channel
-/// to it. Drop the command once it is spawned, or the channel would not close with the supervisor.
-pub(crate) fn command(
-    binary: &Path,
-    store: &Path,
-    number: u32,
-    token: &str,
-    umask: u32,
-    host_setup: Option<&str>,
-) -> io::Result<(Command, Channel)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new(binary);
-    command.arg("supervise").arg(store);
-    command.args([&number.to_string(), token, &umask.to_string()]).args(host_setup);
-    command.env_clear().stdin(OwnedFd::from(theirs)).process_group(0);
-    Ok((command, Channel::new(ours)))
-}
-
-/// Takes orders on its standard input, which is a socket. `station` is this host's name in a
+/// Takes commands on its standard input, which is a socket. `host` is this host's name in a
 /// submission from another machine.
-pub fn serve(
-    store: &Path,
-    number: u32,
-    token: &str,
-    umask: u32,
-    host_setup: Option<&str>,
-) -> Result<()> {
+pub fn serve(store: &Path, number: u32, token: &str, umask: u32, host: Option<&str>) -> Result<()> {
     let signals = Signals::install()?;
     rustix::process::umask(Mode::from_bits_truncate(umask as _));
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let events = Mutex::new(Channel::new(socket.try_clone()?));
-    let notify = |event: SupervisorEvent| {
+    let report = |event: SupervisorEvent| {
         // Without an agent, the records on disk tell the next one.
         let _ = events.lock().unwrap_or_else(PoisonError::into_inner).send(&event);
     };
-    let mut inbox = Inbox::new(signals, Channel::new(socket));
+    let inbox = Inbox::new(signals, Channel::new(socket));
 
     let store = Store::open(store)?;
     let submission = ledger::read_submission(&store, number, token)?.ok_or_else(|| {
         let message = format!("{} has no submission {number}", store.state().display());
         UserError::new(message, "run `labq run` again")
     })?;
-    let host_submission =
-        HostSubmission::new(&store, number, submission.at(host_setup), host_setup)?;
-    let mut runner = Runner::new(&host_submission);
+    let submission =
+        HostSubmission::new(os::ports().work_folders, &store, number, submission, host)?;
+    let mut runner = ProgramRunner { runner: Runner::new(&submission), inbox };
 
     std::thread::scope(|scope| {
-        let (publish, successes) = mpsc::channel();
-        let report = |run, exit| notify(SupervisorEvent::Ended { run, exit });
-        std::thread::Builder::new()
-            .spawn_scoped(scope, move || publisher::serve(&successes, report))?;
-        while let Some(SupervisorCommand::Start { run, attempt, cores, gpus, allotment }) =
-            inbox.next_start()
-        {
-            inbox.is_in_slurm_job = allotment.is_some();
-            let grant =
-                RunResources { cores, gpus, allotment, leases: std::mem::take(&mut inbox.leases) };
-            let attempt = host_submission.attempt(run, attempt);
-            let ran =
-                attempt.and_then(|attempt| Ok((runner.run(&attempt, grant, &mut inbox)?, attempt)));
-            inbox.is_in_slurm_job = false;
-            inbox.close_log();
-            match ran {
-                Ok((exit, attempt)) if exit.is_success() => {
-                    notify(SupervisorEvent::Released { run });
-                    // The publisher lives for as long as this sender does.
-                    let _ = publish.send(attempt);
-                }
-                Ok((exit, _)) => report(run, exit),
-                Err(error) => report(run, fault(&error)),
-            }
-        }
+        let (succeeded, successes) = mpsc::channel();
+        std::thread::Builder::new().spawn_scoped(scope, move || publish(&successes, report))?;
+        // The publisher lives for as long as the sender does.
+        attempt::supervise(&submission, &mut runner, &report, &|it| drop(succeeded.send(it)));
         Ok(())
     })
+}
+
+/// Publishes successes while the next run goes on, and all that have piled up together.
+fn publish(successes: &Receiver<Attempt<'_>>, report: impl Fn(SupervisorEvent)) {
+    while let Ok(first) = successes.recv() {
+        let waiting: Vec<Attempt<'_>> = [first].into_iter().chain(successes.try_iter()).collect();
+        for (attempt, exit) in waiting.iter().zip(attempt::publish(&waiting)) {
+            report(SupervisorEvent::Ended { run: attempt.index, exit });
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Waits until no process of an attempt is left, and ends them when it has to.
 
+use labq_engine::termination::Termination;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use rustix::process::{Signal, WaitOptions, WaitStatus};
 use super::sampler::Sampler;
 use super::{Inbox, container_exit, exit_reason};
 use crate::leftovers::{self, LeftoverState, Leftovers};
-use crate::processes::{self, Termination};
+use crate::processes;
 use crate::sys::{self, Process};
 
 /// Between `SIGTERM` and `SIGKILL`.
@@ -154,7 +155,9 @@ impl ProcessMonitor<'_> {
                 if termination.is_none() && !linger.is_zero() {
                     inbox.note("ending processes that outlasted the program");
                 }
-                termination.get_or_insert_with(|| Termination::new(GRACE)).press(self.supervisor);
+                termination
+                    .get_or_insert_with(|| Termination::new(crate::os::ports(), GRACE))
+                    .press(self.supervisor);
             }
             inbox.wait(Some(LOOK_EVERY));
         }

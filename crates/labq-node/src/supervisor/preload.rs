@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Inbox;
-use super::host_submission::Attempt;
 use crate::channel::Channel;
 use crate::{processes, python};
+use labq_engine::attempt::Attempt;
 
 /// Imports from a cold network drive can take minutes.
 const PATIENCE: Duration = Duration::from_secs(600);

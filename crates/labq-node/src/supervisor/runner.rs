@@ -9,23 +9,24 @@ use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::UserError;
 use labq_core::gpu::Gpu;
-use labq_core::run::{Exit, ExitKind, ProcessId};
+use labq_core::run::{Exit, ProcessId};
 use labq_store::attempt::Record;
-use labq_store::{Result, files, ledger};
+use labq_store::{Result, files};
 
 use super::data_watch::DataWatch;
 use super::earlier_results::EarlierResults;
 use super::execution::Execution;
-use super::host_submission::{Attempt, HostSubmission};
 use super::job_context::JobContext;
 use super::monitor::ProcessOutcome;
 use super::sampler::Sampler;
 use super::work_dirs::WorkDirs;
-use super::{Inbox, bisect, exit_reason, fault};
+use super::{Inbox, bisect, exit_reason};
 use crate::port::Port;
 use crate::private_env::PrivateEnvironments;
-use crate::protocol::SlurmShare;
-use crate::{environment, processes, sys};
+use crate::{processes, sys, work_files};
+use labq_engine::agent::LOST_SECRETS;
+use labq_engine::attempt::{self, Attempt, HostSubmission, fault};
+use labq_engine::messages::{SlurmShare, StartRun};
 
 const INPUT_PATIENCE: Duration = Duration::from_secs(90);
 
@@ -34,19 +35,44 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(90);
 pub struct RunResources {
     pub cores: Vec<u32>,
     pub gpus: Vec<Gpu>,
-    pub allotment: Option<SlurmShare>,
+    pub slurm_share: Option<SlurmShare>,
     /// Of its cards, unless this process was started with them.
     pub leases: Vec<OwnedFd>,
 }
 
 impl RunResources {
     pub fn cpus(&self) -> u32 {
-        self.allotment.as_ref().map_or(self.cores.len() as u32, |allotment| allotment.cpus)
+        self.slurm_share.as_ref().map_or(self.cores.len() as u32, |slurm_share| slurm_share.cpus)
     }
 }
 
-pub struct Runner<'a> {
-    host_submission: &'a HostSubmission,
+/// The engine's runner: it gets its commands from the inbox, and runs real programs.
+pub struct ProgramRunner {
+    pub runner: Runner,
+    pub inbox: Inbox,
+}
+
+impl attempt::Runner for ProgramRunner {
+    fn next_start(&mut self) -> Option<StartRun> {
+        self.inbox.next_start()
+    }
+
+    fn run(&mut self, attempt: &Attempt<'_>, start: StartRun) -> Result<Exit> {
+        let StartRun { cores, gpus, slurm_share, .. } = start;
+        self.inbox.is_in_slurm_job = slurm_share.is_some();
+        let leases = std::mem::take(&mut self.inbox.leases);
+        self.runner.run(attempt, RunResources { cores, gpus, slurm_share, leases }, &mut self.inbox)
+    }
+
+    fn release(&mut self) {
+        self.inbox.is_in_slurm_job = false;
+        self.inbox.leases.clear();
+        self.inbox.close_log();
+    }
+}
+
+/// What a supervisor keeps from one attempt to the next.
+pub struct Runner {
     myself: ProcessId,
     owns_all_children: bool,
     /// That of the latest attempt.
@@ -61,12 +87,11 @@ pub struct Runner<'a> {
     has_inputs: HashSet<String>,
 }
 
-impl<'a> Runner<'a> {
-    pub fn new(host_submission: &'a HostSubmission) -> Self {
+impl Runner {
+    pub fn new(host_submission: &HostSubmission) -> Self {
         let myself = processes::myself();
         sys::tag_descendants(processes::tag(&myself));
         Self {
-            host_submission,
             myself,
             owns_all_children: sys::adopt_orphans(),
             job_context: None,
@@ -86,31 +111,22 @@ impl<'a> Runner<'a> {
     pub fn run(
         &mut self,
         attempt: &Attempt<'_>,
-        grant: RunResources,
+        resources: RunResources,
         inbox: &mut Inbox,
     ) -> Result<Exit> {
         let ordered = Instant::now();
-        // A power cut can take the journal's last lines, but leave what they stood for.
-        if attempt.is_published() {
-            return Ok(attempt.success());
-        }
-        if !attempt.folder.claim()? {
-            let cut_off = Exit::because(ExitKind::Interrupted, "the machine stopped while it ran");
-            return Ok(attempt.clone().recover(cut_off.clone())?.unwrap_or(cut_off));
-        }
-
         if self.job_context.take_if(|job_context| job_context.job != attempt.job.name).is_some() {
             self.workplace.change_job();
         }
         let folders = self.workplace.prepare(attempt)?;
-        attempt.create_save_path(&folders.work)?;
+        work_files::create_save_path(attempt, &folders.work)?;
         let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
         let (log, _) = log.into_parts();
-        if let Ok(names) = std::env::var(environment::LOST_SECRETS) {
+        if let Ok(names) = std::env::var(LOST_SECRETS) {
             writeln!(&log, "labq: {names} went with a restart of the agent, and is not set")?;
         }
         self.await_inputs(attempt, inbox)?;
-        self.confine_to(&grant.cores);
+        self.confine_to(&resources.cores);
         self.data.take_if(|watch| watch.job != attempt.job.name);
         let data = self.data.get_or_insert_with(|| DataWatch::new(attempt));
         let has_same_data = !data.before_run()?;
@@ -144,10 +160,10 @@ impl<'a> Runner<'a> {
         let port = self.port.insert(port).number;
         let output = inbox.open_log(&log)?;
         let mut execution = Execution {
-            sampler: Sampler::new(attempt, &grant, &job_context.supplied.locations, tag),
+            sampler: Sampler::new(attempt, &resources, &job_context.supplied.locations, tag),
             warning: None,
             attempt,
-            grant: &grant,
+            resources: &resources,
             folders: &folders,
             job_context,
             log: &log,
@@ -210,29 +226,24 @@ impl<'a> Runner<'a> {
 
     /// On a drive, another host's result can take a minute to show here.
     fn await_inputs(&mut self, attempt: &Attempt<'_>, inbox: &mut Inbox) -> Result<()> {
-        let HostSubmission { local_dir, number, host_setup, .. } = self.host_submission;
-        if host_setup.is_none() || !self.has_inputs.insert(attempt.job.name.clone()) {
+        if self.has_inputs.contains(&attempt.job.name) {
             return Ok(());
         }
         let deadline = Instant::now() + INPUT_PATIENCE;
-        for (link, target) in ledger::read_outputs(local_dir, *number)? {
-            let is_read = attempt.job.after.iter().any(|job| link.starts_with(job));
-            while is_read && !files::exists_now(&target) {
-                if Instant::now() > deadline || inbox.is_cancelled(attempt.index) {
-                    self.has_inputs.clear();
-                    let message = format!("its input {} is not on this host", target.display());
-                    return Err(
-                        UserError::new(message, "`labq run` sends it, and tries again").into()
-                    );
-                }
-                inbox.wait(Some(Duration::from_millis(500)));
+        while let Some(input) = attempt.missing_input()? {
+            if Instant::now() > deadline || inbox.is_cancelled(attempt.index) {
+                self.has_inputs.clear();
+                let message = format!("its input {} is not on this host", input.display());
+                return Err(UserError::new(message, "`labq run` sends it, and tries again").into());
             }
+            inbox.wait(Some(Duration::from_millis(500)));
         }
+        self.has_inputs.insert(attempt.job.name.clone());
         Ok(())
     }
 }
 
-impl Drop for Runner<'_> {
+impl Drop for Runner {
     fn drop(&mut self) {
         // The agent tries again when the submission is finished.
         let _ = files::remove_by_force(self.environments.folder());

@@ -1,6 +1,7 @@
 //! Where an attempt works and writes: in its supervisor's copy of the code, or, if its job
 //! resumes, where the run's earlier attempts did.
 
+use crate::work_files;
 use std::path::{Path, PathBuf};
 
 use labq_core::template;
@@ -10,7 +11,7 @@ use labq_store::resume_dir::ResumeDir;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, files, kept_copy, stand_ins};
 
-use super::host_submission::{Attempt, HostSubmission};
+use labq_engine::attempt::{Attempt, HostSubmission};
 
 #[derive(Debug)]
 pub struct Folders {
@@ -50,7 +51,7 @@ impl WorkDirs {
         let project = &attempt.host_submission.submission.root;
         if self.copy.is_none() {
             let root = WorkCopy::root_in(&self.folder, project);
-            if let Some(mut copy) = attempt.host_submission.plan_copy(&root)? {
+            if let Some(mut copy) = work_files::plan_copy(attempt.host_submission, &root)? {
                 files::remove_by_force(&root)?;
                 copy.create()?;
                 stand_ins::place(&attempt.host_submission.work, &root, project)?;
@@ -70,7 +71,7 @@ impl WorkDirs {
     ) -> Result<()> {
         let mut own = None;
         if attempt.job.resume.is_some() && !files.is_empty() {
-            own = attempt.host_submission.plan_copy(work)?;
+            own = work_files::plan_copy(attempt.host_submission, work)?;
         }
         let Some(copy) = own.as_mut().or(self.copy.as_mut()) else { return Ok(()) };
         self.has_substitutes |= !files.is_empty() && attempt.job.resume.is_none();
@@ -84,29 +85,14 @@ impl WorkDirs {
 
     /// Moves what the attempt has left into its own folder, unless another is to go on from it.
     pub fn collect(&mut self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
-        match attempt.resume_dir() {
-            // The record comes between the flush and the move. With it, anybody can finish the
-            // move, and without it the run can still resume.
-            Some(resume_dir) if record.is_success() => {
-                files::sync_all(resume_dir.path())?;
-                files::sync_all(attempt.folder.path())?;
-                attempt.folder.write_record(record)?;
-                attempt.salvage(record)
+        attempt.collect(record, || {
+            let relocation = &mut Relocation::into_attempt(&attempt.folder);
+            work_files::collect_save_path(attempt, &record.work, relocation)?;
+            match &mut self.copy {
+                Some(copy) => Ok(copy.collect(&attempt.folder.saves(), relocation)?),
+                None => Ok(relocation.mend_links(None)?),
             }
-            Some(resume_dir) => Ok(kept_copy::note_end(&resume_dir)?),
-            None => {
-                let relocation = &mut Relocation::into_attempt(&attempt.folder);
-                attempt.collect_save_path(&record.work, relocation)?;
-                match &mut self.copy {
-                    Some(copy) => copy.collect(&attempt.folder.saves(), relocation)?,
-                    None => relocation.mend_links(None)?,
-                }
-                if record.is_success() && attempt.flushes_first() {
-                    files::sync_all(attempt.folder.path())?;
-                }
-                Ok(())
-            }
-        }
+        })
     }
 
     /// After a failed collection, the copy holds some of the run's files and is unfit for another
@@ -117,7 +103,7 @@ impl WorkDirs {
         }
         let copy = self.copy.take()?;
         self.folder = attempt.host_submission.work.join(files::unique_token());
-        Some(attempt.keep_copy(copy.root()))
+        Some(work_files::keep_copy(attempt, copy.root()))
     }
 }
 

@@ -3,7 +3,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use procfs::Current;
@@ -128,11 +128,6 @@ pub fn signal(pid: i32, start: u64, signal: Signal) {
             Err(_) => rustix::process::kill_process(target, signal),
         };
     }
-}
-
-/// Flushes the whole file system under a path. False where that cannot be done.
-pub fn sync_file_system(path: &Path) -> bool {
-    std::fs::File::open(path).is_ok_and(|folder| rustix::fs::syncfs(folder).is_ok())
 }
 
 /// Over the last minute.

@@ -15,11 +15,12 @@ pub use portable::*;
 #[cfg(target_os = "linux")]
 pub use {activity::*, linux::*, meter::*};
 
+use labq_engine::submitter::Limits;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Marks the processes of a run, in their environment.
-pub const TAG_VARIABLE: &str = "LABQ_SUPERVISOR";
+pub const TAG_VARIABLE: &str = labq_core::variables::SUPERVISOR_TAG;
 
 /// A process that is alive. Zombies are not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -68,14 +69,6 @@ pub struct Activity {
     pub files_written: Vec<PathBuf>,
 }
 
-/// What `nice` and `ulimit` have set for a process.
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Limits {
-    niceness: i32,
-    /// Soft limits, in the order of [`LIMITED`].
-    soft: Vec<Option<u64>>,
-}
-
 const LIMITED: [rustix::process::Resource; 6] = {
     use rustix::process::Resource::{As, Core, Data, Fsize, Nofile, Stack};
     [Nofile, Stack, Core, As, Data, Fsize]
@@ -90,7 +83,8 @@ pub fn own_limits() -> Limits {
 
 /// Flushes a folder of many files, in one call where the system has one.
 pub fn sync_folder(folder: &Path) -> std::io::Result<()> {
-    if sync_file_system(folder) { Ok(()) } else { labq_store::files::sync_all(folder) }
+    let fs = labq_store::ports::real_fs();
+    if fs.sync_disk(folder) { Ok(()) } else { fs.sync_all(folder) }
 }
 
 pub fn host_name() -> String {

@@ -1,7 +1,7 @@
 //! For macOS and the BSDs, through `ps` and `sysctl`. Runs are not confined to their cores.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -95,10 +95,6 @@ pub fn signal(pid: i32, start: u64, signal: Signal) {
         // It may have ended meanwhile, which is as good.
         let _ = rustix::process::kill_process(target, signal);
     }
-}
-
-pub fn sync_file_system(_path: &Path) -> bool {
-    false
 }
 
 /// Only Linux can set the limits of another process.

@@ -1,124 +1,135 @@
-//! Which Slurm arrays were submitted for each crew.
+//! Which job arrays were submitted for each worker group.
 //!
-//! A hire is `hires/<crew>.<number>/`, and holds the id of its array. Whoever submits it writes
-//! that, and so does each of its workers as it starts. An array that finds another's id there is a
-//! duplicate, as after an `sbatch` whose answer was lost.
+//! An array's place is `hires/<group>.<number>/`, which holds its id. Whoever submits the array
+//! writes that, and so does each of its workers as it starts. An array that finds another's id
+//! there is a duplicate, as after an `sbatch` whose answer was lost.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use fs_err as fs;
 use labq_core::slurm::listing::array_of;
 use labq_core::slurm::scaling::JobArray;
 
-use super::{create_once, names, settle};
+use super::commit_file;
+use crate::ports::{Commit, Fs};
 use crate::{Store, files};
 
-pub(super) const HIRES: &str = "hires";
+pub(super) const ARRAYS: &str = "hires";
 const LEFT: &str = ".left";
-const ARRAY_FILE: &str = "array";
+const ID_FILE: &str = "array";
 
+/// Something that has happened to a job array. Each is an empty file.
 #[derive(Debug, Clone, Copy)]
 pub enum ArrayFlag {
+    /// One of its workers has got as far as looking for a run.
     Begun,
+    /// labq has cancelled its pending workers.
     CancelledByLabq,
     /// One of its workers has found nothing left to claim.
     Drained,
-    /// One has found all of its crew's runs ended.
+    /// One of its workers has found all of its group's runs ended.
     Finished,
-    /// One has done the upkeep in this period of time.
+    /// One of its workers has reconciled in this period of time.
     Reconciled(i64),
 }
 
+/// The job arrays of one submission.
 #[derive(Debug)]
 pub struct ArrayRegistry {
+    fs: Fs,
     folder: PathBuf,
-    /// By crew, then by number.
-    hires: Vec<JobArray>,
+    /// Sorted by group, then by number.
+    arrays: Vec<JobArray>,
 }
 
 impl ArrayRegistry {
     pub fn read(store: &Store, submission: u32) -> io::Result<Self> {
-        let folder = super::folder(store, submission).join(HIRES);
-        let mut hires = Vec::new();
-        for name in names(&folder)? {
-            let numbers =
-                name.split_once('.').map(|(group, number)| (group.parse(), number.parse()));
-            if let Some((Ok(group), Ok(number))) = numbers
-                && let Some(text) =
-                    files::optional(fs::read_to_string(folder.join(&name).join(ARRAY_FILE)))?
-                && let Some((array, workers)) = text.trim().split_once(' ')
+        let folder = super::folder(store, submission).join(ARRAYS);
+        let mut registry = Self { fs: store.fs(), folder, arrays: Vec::new() };
+        for name in registry.fs.text_names(&registry.folder)? {
+            if let Some((group, number)) = name.split_once('.')
+                && let (Ok(group), Ok(number)) = (group.parse(), number.parse())
+                && let Some((id, workers)) = registry.read_id(&registry.folder.join(&name))?
             {
-                let (array, workers) = (array.to_owned(), workers.parse().unwrap_or(1));
-                hires.push(JobArray { group, number, id: array, workers, ..JobArray::default() });
+                registry.arrays.push(JobArray { group, number, id, workers, ..Default::default() });
             }
         }
-        hires.sort_by_key(|hire| (hire.group, hire.number));
-        let mut roster = Self { folder, hires };
-        roster.refresh_flags()?;
-        Ok(roster)
+        registry.arrays.sort_by_key(|array| (array.group, array.number));
+        registry.refresh_flags()?;
+        Ok(registry)
     }
 
-    /// Learns of no new hire.
+    /// The id and the size of the array that has a place.
+    fn read_id(&self, place: &Path) -> io::Result<Option<(String, u32)>> {
+        let text = files::optional(self.fs.read_to_string(&place.join(ID_FILE)))?;
+        let fields = text.as_ref().and_then(|text| text.trim().split_once(' '));
+        Ok(fields.map(|(id, workers)| (id.to_owned(), workers.parse().unwrap_or(1))))
+    }
+
+    /// Reads the flags of the known arrays again. It learns of no new array.
     pub fn refresh_flags(&mut self) -> io::Result<()> {
-        let names = names(&self.folder)?;
-        for hire in &mut self.hires {
-            let has = |mark| names.contains(&mark_name(hire.group, hire.number, mark));
-            (hire.has_begun, hire.is_cancelled_by_labq) =
-                (has(ArrayFlag::Begun), has(ArrayFlag::CancelledByLabq));
+        let names = self.fs.text_names(&self.folder)?;
+        for array in &mut self.arrays {
+            let has = |flag| names.contains(&flag_name(array.group, array.number, flag));
+            array.has_begun = has(ArrayFlag::Begun);
+            array.is_cancelled_by_labq = has(ArrayFlag::CancelledByLabq);
             let leavers = names.iter().filter_map(|name| name.strip_suffix(LEFT));
-            hire.leavers =
-                leavers.filter(|id| array_of(id) == hire.id).map(str::to_owned).collect();
+            array.leavers =
+                leavers.filter(|id| array_of(id) == array.id).map(str::to_owned).collect();
         }
         Ok(())
     }
 
+    /// A group's arrays, oldest first.
     pub fn of(&self, group: usize) -> &[JobArray] {
-        let bound = |group: usize| self.hires.partition_point(|hire| hire.group < group);
-        &self.hires[bound(group)..bound(group + 1)]
+        let bound = |group: usize| self.arrays.partition_point(|array| array.group < group);
+        &self.arrays[bound(group)..bound(group + 1)]
     }
 
     pub fn next_number(&self, group: usize) -> u32 {
         self.of(group).last().map_or(1, |last| last.number + 1)
     }
 
-    /// False if the hire is another array's.
-    pub fn register(&mut self, hire: JobArray) -> io::Result<bool> {
-        let place = self.folder.join(format!("{}.{}", hire.group, hire.number));
-        let line = format!("{} {}\n", hire.id, hire.workers);
-        let owner = || -> io::Result<Option<String>> {
-            files::exists_now(&place);
-            let text = files::optional(fs::read_to_string(place.join(ARRAY_FILE)))?;
-            Ok(text.and_then(|text| Some(text.split_once(' ')?.0.to_owned())))
+    /// Records an array under its group and number. It loses if another array has those.
+    pub fn register(&mut self, array: JobArray) -> io::Result<Commit> {
+        let place = self.folder.join(format!("{}.{}", array.group, array.number));
+        let line = format!("{} {}\n", array.id, array.workers);
+        let owner = || {
+            self.fs.exists_now(&place);
+            self.read_id(&place)
         };
         let is_ours = match owner()? {
-            Some(owner) => owner == hire.id,
-            // One that cannot be seen yet is most likely this array's own.
+            Some((id, _)) => id == array.id,
+            // An id that cannot be seen yet is most likely this array's own.
             None => {
-                settle(&place, ARRAY_FILE, line.as_bytes())?
-                    || owner()?.is_none_or(|id| id == hire.id)
+                commit_file(self.fs, &place, ID_FILE, line.as_bytes())? == Commit::Won
+                    || owner()?.is_none_or(|(id, _)| id == array.id)
             }
         };
-        if is_ours && self.of(hire.group).iter().all(|known| known.number != hire.number) {
-            self.hires.push(hire);
-            self.hires.sort_by_key(|hire| (hire.group, hire.number));
+        if !is_ours {
+            return Ok(Commit::Lost);
         }
-        Ok(is_ours)
+        if self.of(array.group).iter().all(|known| known.number != array.number) {
+            self.arrays.push(array);
+            self.arrays.sort_by_key(|array| (array.group, array.number));
+        }
+        Ok(Commit::Won)
     }
 
-    /// Or two workers that leave together would each count on the other.
-    pub fn mark_leaving(&self, id: &str) -> io::Result<()> {
-        create_once(&self.folder.join(format!("{id}{LEFT}"))).map(drop)
+    /// Records that a worker takes no more runs. Otherwise two workers that leave together would
+    /// each count on the other.
+    pub fn mark_leaving(&self, worker: &str) -> io::Result<()> {
+        self.fs.create_once(&self.folder.join(format!("{worker}{LEFT}"))).map(drop)
     }
 
-    /// False if it had the mark.
-    pub fn set_flag(&self, group: usize, number: u32, which: ArrayFlag) -> io::Result<bool> {
-        create_once(&self.folder.join(mark_name(group, number, which)))
+    /// Sets a flag. Of several who do, one wins.
+    pub fn set_flag(&self, array: &JobArray, flag: ArrayFlag) -> io::Result<Commit> {
+        self.fs.create_once(&self.folder.join(flag_name(array.group, array.number, flag)))
     }
 }
 
-fn mark_name(group: usize, number: u32, mark: ArrayFlag) -> String {
-    let word = match mark {
+fn flag_name(group: usize, number: u32, flag: ArrayFlag) -> String {
+    let word = match flag {
         ArrayFlag::Begun => "begun",
         ArrayFlag::CancelledByLabq => "dismissed",
         ArrayFlag::Drained => "drained",

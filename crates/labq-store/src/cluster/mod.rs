@@ -1,6 +1,6 @@
-//! What the workers of a submission, and whoever looks in from the login node, agree through.
+//! The files through which a submission's workers, and the relay on the login node, agree.
 //!
-//! It all lies in `slurm/` in the ledger entry. Nobody is in charge, so whatever must have one
+//! They lie in `slurm/` in the ledger entry. Nobody is in charge, so whatever must have one
 //! outcome is a folder that is renamed into place with that outcome inside.
 
 mod array_registry;
@@ -9,58 +9,37 @@ mod run_log;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use fs_err as fs;
-
-use crate::files::{self, Scratch};
-use crate::{Store, ledger};
+use crate::ports::{Commit, Fs};
+use crate::{Store, files, ledger};
 pub use array_registry::{ArrayFlag, ArrayRegistry};
-pub use run_log::{RunLog, next_step};
+pub use run_log::{Recovery, RunLog, next_step};
 
 pub fn folder(store: &Store, submission: u32) -> PathBuf {
     ledger::entry_folder(store, submission).join("slurm")
 }
 
-/// For what Slurm and the workers themselves print.
+/// The folder for what Slurm and the workers themselves print.
 pub fn logs(store: &Store, submission: u32) -> PathBuf {
     folder(store, submission).join("logs")
 }
 
-/// From then on its runs may start.
+/// Makes a submission's folders on the cluster. From then on its runs may start.
 pub fn create_folders(store: &Store, submission: u32) -> io::Result<()> {
-    let folder = folder(store, submission);
-    if files::exists(&folder) {
+    let (fs, folder) = (store.fs(), folder(store, submission));
+    if fs.exists(&folder) {
         return Ok(());
     }
-    let draft = Scratch::folder_in(&store.scratch())?;
-    for name in ["logs", run_log::STEPS, run_log::CANCELS, array_registry::HIRES] {
-        fs::create_dir(draft.path().join(name))?;
+    let draft = fs.scratch_folder_in(&store.scratch())?;
+    for name in ["logs", run_log::STEPS, run_log::CANCELS, array_registry::ARRAYS] {
+        fs.create_dir(&draft.path().join(name))?;
     }
-    files::commit_once(draft.path(), &folder).map(drop)
+    fs.place_once(draft.path(), &folder)
 }
 
-/// Makes an empty file. False if it was there.
-pub fn create_once(path: &Path) -> io::Result<bool> {
-    match fs::File::create_new(path) {
-        Err(error) if files::is_taken(&error) => Ok(false),
-        other => other.map(|_| true),
-    }
-}
-
-/// Puts a folder with one file in place. False if somebody else's is there.
-fn settle(place: &Path, name: &str, content: &[u8]) -> io::Result<bool> {
-    let draft = Scratch::name_in(files::parent(place));
-    fs::create_dir(draft.path())?;
-    files::write_synced(&draft.path().join(name), content)?;
-    match fs::rename(draft.path(), place) {
-        Ok(()) => Ok(true),
-        // NFS can report a rename as failed that went through.
-        Err(_) if fs::read(place.join(name)).is_ok_and(|there| there == content) => Ok(true),
-        Err(error) if files::is_taken(&error) => Ok(false),
-        Err(error) => Err(error),
-    }
-}
-
-fn names(folder: &Path) -> io::Result<Vec<String>> {
-    let entries = files::entries(folder)?.into_iter();
-    Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+/// Puts a folder with one file in a place that only one can take.
+fn commit_file(fs: Fs, place: &Path, name: &str, content: &[u8]) -> io::Result<Commit> {
+    let draft = fs.scratch_name_in(files::parent(place));
+    fs.create_dir(draft.path())?;
+    fs.write_synced(&draft.path().join(name), content)?;
+    fs.commit_once(draft.path(), place, || fs.holds(&place.join(name), content))
 }

@@ -1,53 +1,68 @@
-//! The events of each run, as numbered steps that only one writer can take.
+//! The events of each run on a cluster, as numbered steps that only one writer can take.
 //!
 //! An odd step says what became of a queued run: it was claimed, cancelled or blocked. An even one
 //! says how that attempt ended. So of a worker that records a success and somebody who declares it
 //! lost, one wins, however late the file system shows either to the other.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::run::{Event, EventKind, RunProgress, State};
 
-use super::{create_once, names, settle};
+use super::commit_file;
+use crate::ports::{Commit, OpenMode, System};
 use crate::{Error, Result, Store, files};
 
 pub(super) const STEPS: &str = "steps";
 pub(super) const CANCELS: &str = "cancels";
 const EVENT_FILE: &str = "event.json";
-/// Beside the steps of a run that is done and not partial, so that none has to be read.
+/// Lies beside the steps of a run that is done and not partial, so that none has to be read.
 const DONE: &str = "done";
-const RULING: &str = "ruling";
+const RECOVERY: &str = "ruling";
 const TRUSTED: &str = "trusted";
 
+/// The number of the step that a run's next event takes.
 pub fn next_step(progress: &RunProgress) -> u32 {
     progress.attempts.saturating_mul(2).saturating_add(u32::from(progress.placement.is_none()))
 }
 
+/// What becomes of the attempt of a worker that died before it recorded the end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recovery {
+    /// The exit in the attempt's own record counts, and a success is published.
+    TrustRecord,
+    /// It ended as the scheduler says, whatever its record turns out to hold.
+    IgnoreRecord,
+}
+
+/// The steps of all of a submission's runs.
 #[derive(Debug)]
 pub struct RunLog {
+    system: System,
     folder: PathBuf,
-    /// Of a run that is done, only the state is sure to be right.
+    /// For a run that is done, only the state is sure to be right.
     progress: Vec<RunProgress>,
     /// The last step of each run, as of the latest listing.
-    heights: HashMap<u32, u32>,
+    last_steps: BTreeMap<u32, u32>,
 }
 
 impl RunLog {
     pub fn read(store: &Store, submission: u32, runs: u32) -> Result<Self> {
-        let folder = super::folder(store, submission);
-        let progress = vec![RunProgress::default(); runs as usize];
-        let mut board = Self { folder, progress, heights: HashMap::new() };
-        board.refresh()?;
-        Ok(board)
+        let mut log = Self {
+            system: store.system(),
+            folder: super::folder(store, submission),
+            progress: vec![RunProgress::default(); runs as usize],
+            last_steps: BTreeMap::new(),
+        };
+        log.refresh()?;
+        Ok(log)
     }
 
-    /// Empty for runs that there are not.
+    /// The progress of some runs. It is empty if there are no such runs.
     pub fn progress(&self, runs: Range<u32>) -> &[RunProgress] {
         self.progress.get(runs.start as usize..runs.end as usize).unwrap_or_default()
     }
@@ -60,122 +75,138 @@ impl RunLog {
         runs.filter(move |&run| self.get(run).is_some_and(|progress| progress.state == state))
     }
 
-    fn step(&self, run: u32, step: impl std::fmt::Display) -> PathBuf {
+    fn path(&self, run: u32, step: impl std::fmt::Display) -> PathBuf {
         self.folder.join(STEPS).join(format!("{run}.{step}"))
     }
 
+    /// The step that a run takes next, unless it has ended.
+    fn open_step(&self, run: u32) -> Option<u32> {
+        self.get(run).filter(|progress| progress.state.is_live()).map(next_step)
+    }
+
+    /// Reads the steps that others have taken.
     pub fn refresh(&mut self) -> Result<()> {
-        let mut done = HashSet::new();
-        for name in names(&self.folder.join(STEPS))? {
+        let mut done = BTreeSet::new();
+        for name in self.system.fs.text_names(&self.folder.join(STEPS))? {
             match name.split_once('.').map(|(run, step)| (run.parse(), step.parse(), step)) {
                 Some((Ok(run), _, DONE)) => drop(done.insert(run)),
-                Some((Ok(run), Ok(step), _)) => self.note_height(run, step),
+                Some((Ok(run), Ok(step), _)) => self.note_step(run, step),
                 _ => {}
             }
         }
-        for (run, height) in self.heights.clone() {
+        for (run, last_step) in self.last_steps.clone() {
             let Some(progress) = self.progress.get_mut(run as usize) else { continue };
             if done.contains(&run) {
                 (progress.state, progress.placement) = (State::Done, None);
-            } else if progress.state.is_live() && next_step(progress) <= height {
+            } else if progress.state.is_live() && next_step(progress) <= last_step {
                 self.catch_up(run)?;
             }
         }
         Ok(())
     }
 
-    fn note_height(&mut self, run: u32, step: u32) {
-        let height = self.heights.entry(run).or_default();
-        *height = step.max(*height);
+    fn note_step(&mut self, run: u32, step: u32) {
+        let last = self.last_steps.entry(run).or_default();
+        *last = step.max(*last);
     }
 
     fn event(&self, run: u32, step: u32) -> Result<Option<Event>> {
-        files::read_optional_json(&self.step(run, step).join(EVENT_FILE))
+        self.system.fs.read_optional_json(&self.path(run, step).join(EVENT_FILE))
     }
 
     fn catch_up(&mut self, run: u32) -> Result<()> {
-        while let Some(step) = self.get(run).filter(|p| p.state.is_live()).map(next_step)
+        while let Some(step) = self.open_step(run)
             && let Some(event) = self.event(run, step)?
         {
-            let progress = &mut self.progress[run as usize];
-            progress.apply(&event);
-            if progress.state.is_live() && next_step(progress) == step {
-                return Err(Error::damaged(&self.step(run, step), "it does not fit its run"));
+            self.progress[run as usize].apply(&event);
+            if self.open_step(run) == Some(step) {
+                return Err(Error::damaged(&self.path(run, step), "it does not fit its run"));
             }
         }
         Ok(())
     }
 
-    /// Whether somebody has taken the run's next step.
+    /// Whether somebody else has taken the run's next step.
     pub fn has_moved_on(&self, run: u32) -> bool {
-        self.get(run).is_some_and(|progress| files::exists(&self.step(run, next_step(progress))))
+        let next = self.get(run).map(|progress| self.path(run, next_step(progress)));
+        next.is_some_and(|path| self.system.fs.exists(&path))
     }
 
     /// A run's events from a step on.
     pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
-        let steps = first..=self.heights.get(&run).copied().unwrap_or(0);
+        let steps = first..=self.last_steps.get(&run).copied().unwrap_or(0);
         steps.map_while(|step| self.event(run, step).transpose()).collect()
     }
 
-    /// Takes the run's next step. False if somebody else has: look again, and decide again.
-    pub fn commit(&mut self, run: u32, change: EventKind, at: Timestamp) -> Result<bool> {
-        let Some(step) = self.get(run).filter(|p| p.state.is_live()).map(next_step) else {
-            return Ok(false);
-        };
-        let (event, place) = (Event { run, at, kind: change }, self.step(run, step));
+    /// Takes the run's next step.
+    pub fn commit(&mut self, run: u32, kind: EventKind, at: Timestamp) -> Result<Commit> {
+        let Some(step) = self.open_step(run) else { return Ok(Commit::Lost) };
+        let (fs, place) = (self.system.fs, self.path(run, step));
+        let event = Event { run, at, kind };
         let json = serde_json::to_vec(&event).map_err(io::Error::from)?;
-        if files::exists(&place) || !settle(&place, EVENT_FILE, &json)? {
-            return self.catch_up(run).map(|()| false);
+        if fs.exists(&place) || commit_file(fs, &place, EVENT_FILE, &json)? == Commit::Lost {
+            self.catch_up(run)?;
+            return Ok(Commit::Lost);
         }
-        self.note_height(run, step);
-        self.progress[run as usize].apply(&event);
-        if self
-            .get(run)
-            .is_some_and(|progress| progress.state == State::Done && !progress.is_partial())
-        {
-            // Without it the steps are read, and say the same.
-            let _ = create_once(&self.step(run, DONE));
+        self.note_step(run, step);
+        let progress = &mut self.progress[run as usize];
+        progress.apply(&event);
+        if progress.state == State::Done && !progress.is_partial() {
+            // Without the file the steps are read, and say the same.
+            let _ = fs.create_once(&self.path(run, DONE));
         }
-        Ok(true)
+        Ok(Commit::Won)
     }
 
-    /// Whether the success that a dead worker left unpublished counts. The first to say decides for
-    /// all, or one could publish it while another records a failure. `None` if that is yet to show.
+    /// Proposes how a dead worker's attempt is recovered, and returns what was decided, or `None`
+    /// if that does not show here yet.
+    ///
+    /// The first proposal decides for all. Otherwise one could publish a success while another,
+    /// who does not see its record yet, records a failure.
     pub fn decide_recovery(
         &self,
         run: u32,
         attempt: u32,
-        trusts: bool,
-    ) -> io::Result<Option<bool>> {
-        let place = self.step(run, format_args!("{RULING}-{attempt}"));
-        if settle(&place, RULING, if trusts { TRUSTED.as_bytes() } else { b"distrusted" })? {
-            return Ok(Some(trusts));
+        proposal: Recovery,
+    ) -> io::Result<Option<Recovery>> {
+        let (fs, place) = (self.system.fs, self.path(run, format_args!("{RECOVERY}-{attempt}")));
+        let word = if proposal == Recovery::TrustRecord { TRUSTED } else { "distrusted" };
+        if commit_file(fs, &place, RECOVERY, word.as_bytes())? == Commit::Won {
+            return Ok(Some(proposal));
         }
-        files::exists_now(&place);
-        Ok(files::optional(fs::read_to_string(place.join(RULING)))?.map(|word| word == TRUSTED))
+        let decided = files::optional(fs.read_to_string(&place.join(RECOVERY)))?;
+        Ok(decided.map(|word| match word.as_str() {
+            TRUSTED => Recovery::TrustRecord,
+            _ => Recovery::IgnoreRecord,
+        }))
     }
 
-    /// Ends a queued run, and asks the worker of a running one to.
+    fn cancel_file(&self, run: u32) -> PathBuf {
+        self.folder.join(CANCELS).join(run.to_string())
+    }
+
+    /// Ends a queued run, and asks the worker of a running one to end it.
     pub fn cancel(&mut self, run: u32) -> Result<()> {
-        let state = |board: &Self| board.get(run).map(|progress| progress.state);
-        if state(self) == Some(State::Queued) {
-            self.commit(run, EventKind::Cancelled, Timestamp::now())?;
+        if self.get(run).is_some_and(|progress| progress.state == State::Queued) {
+            // If a worker has claimed it first, it is still live below.
+            let _ = self.commit(run, EventKind::Cancelled, self.system.clock.now())?;
         }
-        if state(self).is_some_and(State::is_live) {
-            fs::File::create(self.folder.join(CANCELS).join(run.to_string()))?;
+        if self.open_step(run).is_some() {
+            self.system.fs.open(&self.cancel_file(run), OpenMode::Truncate)?;
         }
         Ok(())
     }
 
     /// How long ago a running run was cancelled, if it was.
     pub fn cancelled_since(&self, run: u32) -> Option<Duration> {
-        let mark = self.folder.join(CANCELS).join(run.to_string());
-        mark.metadata().and_then(|mark| mark.modified()).ok()?.elapsed().ok()
+        let at = self.system.fs.metadata(&self.cancel_file(run)).ok()?.modified_at();
+        self.system.clock.now().duration_since(at.try_into().ok()?).try_into().ok()
     }
 
     /// The runs that were running when they were cancelled.
     pub fn cancels(&self) -> io::Result<BTreeSet<u32>> {
-        Ok(names(&self.folder.join(CANCELS))?.iter().filter_map(|name| name.parse().ok()).collect())
+        let names = self.system.fs.text_names(&self.folder.join(CANCELS))?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 }
 
@@ -195,17 +226,19 @@ mod tests {
     fn of_two_who_have_not_seen_each_other_one_takes_a_step() {
         let folder = tempfile::tempdir().unwrap();
         let (store, now) = (Store::open(folder.path()).unwrap(), Timestamp::now());
-        fs::create_dir_all(crate::ledger::entry_folder(&store, 1)).unwrap();
+        fs_err::create_dir_all(crate::ledger::entry_folder(&store, 1)).unwrap();
         super::super::create_folders(&store, 1).unwrap();
         let [mut one, mut other] = [(); 2].map(|()| RunLog::read(&store, 1, 1).unwrap());
-        assert!(one.commit(0, start(1), now).unwrap());
-        assert!(!other.commit(0, start(2), now).unwrap());
-        assert_eq!(one.decide_recovery(0, 1, true).unwrap(), Some(true));
-        assert_eq!(other.decide_recovery(0, 1, false).unwrap(), Some(true));
+        assert_eq!(one.commit(0, start(1), now).unwrap(), Commit::Won);
+        assert_eq!(other.commit(0, start(2), now).unwrap(), Commit::Lost);
+        let trust = Recovery::TrustRecord;
+        assert_eq!(one.decide_recovery(0, 1, trust).unwrap(), Some(trust));
+        assert_eq!(other.decide_recovery(0, 1, Recovery::IgnoreRecord).unwrap(), Some(trust));
 
         let end = |exit| EventKind::Ended { attempt: 1, exit, again: false };
-        assert!(one.commit(0, end(Exit::SUCCESS), now).unwrap());
-        assert!(!other.commit(0, end(Exit::because(ExitKind::Lost, "")), now).unwrap());
+        assert_eq!(one.commit(0, end(Exit::SUCCESS), now).unwrap(), Commit::Won);
+        let lost = end(Exit::because(ExitKind::Lost, ""));
+        assert_eq!(other.commit(0, lost, now).unwrap(), Commit::Lost);
         assert_eq!(other.get(0).unwrap().state, State::Done);
         assert_eq!(RunLog::read(&store, 1, 1).unwrap().events(0, 1).unwrap().len(), 2);
     }

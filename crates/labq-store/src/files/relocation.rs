@@ -139,7 +139,7 @@ fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
     let folder = files::parent(link);
     let permissions = fs::metadata(folder)?.permissions();
     let was_closed = files::open_folder(folder)?;
-    let draft = files::Scratch::name_in(folder);
+    let draft = files::real_fs().scratch_name_in(folder);
     make(draft.path())?;
     if draft.path().symlink_metadata()?.is_dir() {
         fs::remove_file(link)?;

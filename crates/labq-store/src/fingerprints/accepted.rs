@@ -6,7 +6,7 @@ use labq_core::inventory::Run;
 use labq_core::provenance::Provenance;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Store, files};
+use crate::{Result, Store};
 
 /// It lies in a job's folder, so that it is copied along with the results.
 const FILE: &str = ".accepted.json";
@@ -25,7 +25,7 @@ pub fn key(config_folder: &str, run: &Run) -> String {
 
 /// A run is in at most one of them.
 pub fn read(store: &Store, job: &str) -> Result<Vec<Acceptance>> {
-    Ok(files::read_optional_json(&store.job_folder(job).join(FILE))?.unwrap_or_default())
+    Ok(store.fs().read_optional_json(&store.job_folder(job).join(FILE))?.unwrap_or_default())
 }
 
 /// The new ones replace what was accepted for their runs before.
@@ -36,5 +36,5 @@ pub fn add(store: &Store, job: &str, new: Vec<Acceptance>) -> Result<()> {
     }
     all.retain(|earlier| !earlier.runs.is_empty());
     all.extend(new);
-    Ok(files::replace_json(&store.job_folder(job).join(FILE), &all)?)
+    Ok(store.fs().replace_json(&store.job_folder(job).join(FILE), &all)?)
 }

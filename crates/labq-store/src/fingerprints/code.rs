@@ -41,7 +41,11 @@ impl CodeFiles {
             let listing = CodeListing::of_snapshot(&snapshot::folder(store, id)).ok()?;
             listing.code_files(&exports::read(store)).ok()
         };
-        files::read_json(&place(store, id)).ok().or_else(from_snapshot).filter(|list| list.id == id)
+        files::real_fs()
+            .read_json(&place(store, id))
+            .ok()
+            .or_else(from_snapshot)
+            .filter(|list| list.id == id)
     }
 
     pub fn store(&self, store: &Store) -> io::Result<()> {

@@ -14,10 +14,10 @@ use jiff::Timestamp;
 use labq_core::provenance::{DataFingerprint, DataKind, DataSource};
 
 use super::{HashBudget, Hashes, folder, keep};
-use crate::dataset::{self, Pattern};
-use crate::files::{self, Scratch};
+use crate::Store;
+use crate::dataset::Pattern;
+use crate::files::{self};
 use crate::transfer::is_part;
-use crate::{Store, snapshot};
 
 /// Files and folders that start like this are left by tools, or written for people.
 const NEVER_DATA: [&str; 8] =
@@ -98,7 +98,7 @@ impl DataListing {
                 .unwrap_or_default(),
         };
         for start in starts {
-            if let Ok(metadata) = dataset::under(&source.path, start.as_ref()).metadata() {
+            if let Ok(metadata) = files::under(&source.path, start.as_ref()).metadata() {
                 walk.visit(start.into(), &metadata);
             }
         }
@@ -154,7 +154,7 @@ impl DataListing {
         let file = place(store, &fingerprint.listing);
         if !files::exists(&file) {
             fs::create_dir_all(files::parent(&file))?;
-            let draft = Scratch::name_in(files::parent(&file));
+            let draft = files::real_fs().scratch_name_in(files::parent(&file));
             let mut options = fs::OpenOptions::new();
             options.write(true).create_new(true).options_mut().mode(self.readers());
             let mut written = options.open(draft.path())?;
@@ -180,7 +180,7 @@ impl DataListing {
     }
 
     pub fn path_of(&self, file: &DataFile) -> PathBuf {
-        dataset::under(&self.source.path, &file.path)
+        files::under(&self.source.path, &file.path)
     }
 
     pub fn get(&self, path: &Path) -> Option<&DataFile> {
@@ -244,8 +244,8 @@ impl Walk<'_> {
             let (size, stamp) = (metadata.size(), Stamp::of(metadata));
             return self.files.push(DataFile { path: relative, size, stamp });
         }
-        let path = dataset::under(&self.source.path, &relative);
-        if self.above.contains(&identity) || snapshot::is_environment(&path) {
+        let path = files::under(&self.source.path, &relative);
+        if self.above.contains(&identity) || crate::environments::is_environment(&path) {
             return;
         }
         self.above.push(identity);

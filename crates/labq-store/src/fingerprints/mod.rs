@@ -25,7 +25,7 @@ fn keep(path: &Path, content: impl FnOnce() -> Vec<u8>) -> io::Result<()> {
         return Ok(());
     }
     fs::create_dir_all(files::parent(path))?;
-    files::replace(path, &content())
+    files::real_fs().replace(path, &content())
 }
 
 /// Adds lines to a file that several processes write to. Readers pass over a torn line.

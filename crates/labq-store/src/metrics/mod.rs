@@ -58,7 +58,7 @@ impl Reader {
         self.complaints.clear();
         if let Err(error) = self.read(folder, patterns, is_over) {
             self.complaints
-                .push(format!("cannot read the metrics in {}: {error}", folder.0.display()));
+                .push(format!("cannot read the metrics in {}: {error}", folder.path().display()));
         }
         before != (self.lines.offset, self.log.offset, self.series.len())
     }

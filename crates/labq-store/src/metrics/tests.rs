@@ -9,7 +9,7 @@ fn shown(reader: &Reader) -> String {
 #[test]
 fn lines_count_once_they_are_whole_however_python_wrote_them() {
     let folder = tempfile::tempdir().unwrap();
-    let (folder, mut reader) = (RunFolder(folder.path().to_owned()), Reader::default());
+    let (folder, mut reader) = (RunFolder::on_disk(folder.path().to_owned()), Reader::default());
     let text = "\u{feff}{\"loss\": 2, \"step\": 1, \"tag\": \"a NaN\", \"ok\": true, \"v\": [1]}\r\n\n\
                 oops\n{\"step\": 2, \"loss\": NaN, \"val\": {\"acc\": -Infinity}}\n{\"step\": 3, \"loss\": 15";
     std::fs::write(folder.metrics(), text).unwrap();
@@ -25,7 +25,7 @@ fn lines_count_once_they_are_whole_however_python_wrote_them() {
 #[test]
 fn patterns_share_a_step_across_lines_and_see_each_state_of_a_bar() {
     let folder = tempfile::tempdir().unwrap();
-    let (folder, mut reader) = (RunFolder(folder.path().to_owned()), Reader::default());
+    let (folder, mut reader) = (RunFolder::on_disk(folder.path().to_owned()), Reader::default());
     let log = "Epoch 5 loss 0.9,\rEpoch 5 loss 5e-1,\nacc: 71%\x1b[0m\nEpoch 6 loss nan\nacc: none";
     std::fs::write(folder.log(), log).unwrap();
     let patterns = [(None, r"Epoch (?<epoch>\d+) loss (?<loss>\S+)"), (Some("acc"), r"acc: (\S+)")];
@@ -55,7 +55,7 @@ fn a_number_is_found_in_what_programs_print() {
 #[test]
 fn a_file_that_was_written_anew_is_read_anew_and_a_reused_step_is_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (folder, mut reader) = (RunFolder(folder.path().to_owned()), Reader::default());
+    let (folder, mut reader) = (RunFolder::on_disk(folder.path().to_owned()), Reader::default());
     std::fs::write(folder.metrics(), "{\"step\": 1, \"a\": 1}\n").unwrap();
     reader.update(&folder, &[], false);
     std::fs::write(folder.metrics(), "{\"step\": 2, \"a\": 2}\n{\"step\": 2, \"a\": 3}\n").unwrap();

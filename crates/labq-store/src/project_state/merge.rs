@@ -75,7 +75,9 @@ impl<'a> Merge<'a> {
             if !strangers.remove(&run.name) {
                 return true;
             }
-            let folder = || RunFolder(self.store.run_folder(self.job, folder, &run.name));
+            let folder = || {
+                RunFolder::new(self.store.fs(), self.store.run_folder(self.job, folder, &run.name))
+            };
             if run.state() != State::Done {
                 let exit = Some(Box::new(folder().success()));
                 (run.progress.state, run.progress.exit) = (State::Done, exit);
@@ -139,7 +141,8 @@ impl<'a> Merge<'a> {
     fn add_stranger(&mut self, config: &mut Configuration, name: &str) {
         let progress = RunProgress { state: State::Done, ..RunProgress::default() };
         let mut run = Run { name: name.to_owned(), progress, attempts: 1, ..Run::default() };
-        let folder = RunFolder(self.store.run_folder(self.job, &config.folder, name));
+        let folder =
+            RunFolder::new(self.store.fs(), self.store.run_folder(self.job, &config.folder, name));
         let twin = run_index(name).and_then(|rep| config.runs.get(&rep));
         match folder.read_record() {
             Ok(record) => {

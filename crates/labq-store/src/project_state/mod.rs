@@ -1,6 +1,6 @@
-//! Joins the ledger and the results tree into one picture.
+//! Joins the ledger and the results tree into the state of a project.
 //!
-//! The tree alone says what is done. The ledger adds what is under way and what went wrong.
+//! The results tree alone says what is done. The ledger adds what is under way and what went wrong.
 
 mod merge;
 
@@ -28,14 +28,14 @@ pub struct ProjectState {
     pub submissions: BTreeMap<u32, Submission>,
     /// By ledger entry. Runs that have been restored are still listed.
     pub removals: BTreeMap<u32, (Timestamp, Vec<Removed>)>,
-    /// The number under which a change that is planned against this survey must be committed.
+    /// The number under which a change that is planned against this state must be committed.
     pub next_entry: u32,
     pub warnings: Vec<String>,
     /// Finished runs whose folders something other than labq has taken out of the tree.
     pub vanished: BTreeMap<RunId, LedgerRef>,
     /// A ledger entry that could not be read, and so may hide live runs.
     pub damage: Option<Error>,
-    /// Runs in the trash, by their last ticket.
+    /// Runs in the trash, by their last ledger reference.
     pub(crate) removed: HashMap<LedgerRef, (RunId, Run)>,
 }
 
@@ -44,7 +44,7 @@ pub struct ProjectState {
 pub struct KeptAttempts(HashMap<RunId, Vec<(u32, RunFolder)>>);
 
 impl KeptAttempts {
-    /// Those that it had under these tickets.
+    /// Those that it had under these ledger references.
     pub fn of(&self, id: &RunId, ledger_refs: &[LedgerRef]) -> Vec<RunFolder> {
         let is_its =
             |number: u32| ledger_refs.iter().any(|ledger_ref| ledger_ref.submission == number);
@@ -56,7 +56,7 @@ impl KeptAttempts {
 impl ProjectState {
     pub fn read(store: &Store, unrecorded: &Unrecorded) -> Result<Self> {
         let numbers = ledger::numbers(store)?;
-        let mut project_state = Self {
+        let mut state = Self {
             store: store.clone(),
             inventory: Inventory::default(),
             submissions: BTreeMap::new(),
@@ -69,26 +69,22 @@ impl ProjectState {
         };
         // The ledger first: a run that finishes meanwhile then shows as done, never as missing.
         for number in numbers {
-            if let Err(error) = project_state.read_entry(number, unrecorded) {
-                project_state
-                    .warnings
-                    .push(format!("skipping entry {number} of the ledger: {error}"));
-                project_state.damage = Some(error);
+            if let Err(error) = state.read_entry(number, unrecorded) {
+                state.warnings.push(format!("skipping entry {number} of the ledger: {error}"));
+                state.damage = Some(error);
             }
         }
-        let jobs = &mut project_state.inventory.jobs;
-        let mut stored =
-            scan::scan(store, |job| jobs.contains_key(job), &mut project_state.warnings)?;
+        let jobs = &mut state.inventory.jobs;
+        let mut stored = scan::scan(store, |job| jobs.contains_key(job), &mut state.warnings)?;
         for name in stored.keys() {
             jobs.entry(name.clone()).or_default();
         }
         for (name, job) in jobs {
-            scan::check_link(&store.job_folder(name))?;
+            scan::check_link(store.fs(), &store.job_folder(name))?;
             let stored = stored.remove(name).unwrap_or_default();
-            Merge::new(store, name, &mut project_state.warnings, &mut project_state.vanished)
-                .job(job, stored);
+            Merge::new(store, name, &mut state.warnings, &mut state.vanished).job(job, stored);
         }
-        Ok(project_state)
+        Ok(state)
     }
 
     /// Marks the live runs whose journals may be behind. `judge` gets a run's submission,
@@ -108,7 +104,7 @@ impl ProjectState {
 
     /// The submissions that have a live run, oldest first.
     pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Submission)> {
-        let live = self.inventory.runs().filter(|located| located.run.state().is_live());
+        let live = self.inventory.runs().filter(|found| found.run.state().is_live());
         let numbers: BTreeSet<u32> =
             live.filter_map(|l| Some(l.run.ledger_ref()?.submission)).collect();
         numbers.into_iter().filter_map(|number| Some((number, self.submissions.get(&number)?)))
@@ -119,33 +115,39 @@ impl ProjectState {
     }
 
     /// Where a finished run lies, or else its latest attempt.
-    pub fn folder_of(&self, located: &RunRef<'_>) -> Option<RunFolder> {
-        self.files_of(located).filter(|_| !located.run.is_away)
+    pub fn folder_of(&self, found: &RunRef<'_>) -> Option<RunFolder> {
+        self.files_of(found).filter(|_| !found.run.is_away)
     }
 
     /// The same, but for a result that is still on its host, the folder with its copies.
-    pub fn files_of(&self, located: &RunRef<'_>) -> Option<RunFolder> {
-        let RunRef { job, config, run, .. } = located;
+    pub fn files_of(&self, found: &RunRef<'_>) -> Option<RunFolder> {
+        let RunRef { job, config, run, .. } = found;
         if run.state() == State::Done && !run.is_away {
-            return Some(RunFolder(self.store.run_folder(job, &config.folder, &run.name)));
+            return Some(RunFolder::new(
+                self.store.fs(),
+                self.store.run_folder(job, &config.folder, &run.name),
+            ));
         }
         let (submission, attempt) = (run.ledger_ref()?.submission, run.progress.attempts);
-        let name = AttemptName { id: located.id(), submission, attempt };
+        let name = AttemptName { id: found.id(), submission, attempt };
         (attempt > 0).then(|| name.folder(&self.store))
     }
 
     /// The folders of all of a run's attempts, oldest first.
-    pub fn attempts_of(&self, located: &RunRef<'_>) -> Result<Vec<RunFolder>> {
-        let mut folders = self.kept_attempts()?.of(&located.id(), &located.run.ledger_refs);
-        folders.extend(self.folder_of(located).filter(|_| located.run.state() == State::Done));
+    pub fn attempts_of(&self, found: &RunRef<'_>) -> Result<Vec<RunFolder>> {
+        let mut folders = self.kept_attempts()?.of(&found.id(), &found.run.ledger_refs);
+        folders.extend(self.folder_of(found).filter(|_| found.run.state() == State::Done));
         Ok(folders)
     }
 
     /// The folders of all attempts outside the results tree, oldest first.
     pub fn kept_attempts(&self) -> Result<KeptAttempts> {
         let mut kept = KeptAttempts::default();
-        for (name, path) in crate::attempt::list(&self.store.attempts())? {
-            kept.0.entry(name.id).or_default().push((name.submission, RunFolder(path)));
+        for (name, path) in crate::attempt::list(self.store.fs(), &self.store.attempts())? {
+            kept.0
+                .entry(name.id)
+                .or_default()
+                .push((name.submission, RunFolder::new(self.store.fs(), path)));
         }
         Ok(kept)
     }

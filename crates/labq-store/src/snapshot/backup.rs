@@ -14,7 +14,7 @@ use miniz_oxide::inflate::decompress_to_vec_with_limit;
 
 use super::Manifest;
 use crate::Store;
-use crate::files::{self, Scratch};
+use crate::files::{self};
 
 /// A larger file is hardly source code, and is not worth storing twice.
 pub(super) const SMALL_FILE: u64 = 1 << 20;
@@ -48,7 +48,7 @@ pub(super) fn write(store: &Store, manifest: &Manifest) -> io::Result<()> {
 }
 
 fn write_compressed(path: &Path, content: &[u8], modified: SystemTime) -> io::Result<()> {
-    let draft = Scratch::name_in(files::parent(path));
+    let draft = files::real_fs().scratch_name_in(files::parent(path));
     let mut options = fs::OpenOptions::new();
     options.write(true).create_new(true).options_mut().mode(0o600);
     let mut file = options.open(draft.path())?;

@@ -18,7 +18,7 @@ use super::backup::SMALL_FILE;
 use super::git;
 use super::git_history::History;
 use super::listing::{CodeListing, Kind};
-use crate::files::{self, Scratch};
+use crate::files::{self};
 use crate::{Result, Store};
 
 /// Copies keep a file's size and time but not its inode. `partialClone` lets git work without the
@@ -99,7 +99,7 @@ impl CodeListing {
         if !self.is_repository {
             return Ok(None);
         }
-        let scratch = Scratch::folder_in(&store.scratch())?;
+        let scratch = files::real_fs().scratch_folder_in(&store.scratch())?;
         if !self.is_public(store) {
             // A Samba share may refuse.
             let _ = fs::set_permissions(scratch.path(), PermissionsExt::from_mode(0o700));

@@ -1,5 +1,6 @@
 //! Which of a project's files are its code.
 
+use crate::environments::is_environment;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -390,8 +391,4 @@ impl CodeListing {
 pub fn is_script(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     ["py", "sh", "bash", "R", "r", "jl", "m", "pl"].iter().any(|known| extension == *known)
-}
-
-pub fn is_environment(folder: &Path) -> bool {
-    folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").is_dir()
 }

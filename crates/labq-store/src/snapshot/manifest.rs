@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::{CodeListing, Kind};
 use super::{backup, folder, id_of, pool, pooled_name};
-use crate::files::{self, Scratch};
+use crate::files::{self};
 use crate::transfer::AnyPath;
 use crate::{Result, Store};
 
@@ -97,11 +97,11 @@ impl Manifest {
         let place = folder(store, &self.id);
         if files::exists(&place) {
             self.restore(store, &place, store.root())?;
-            files::sync_all(&place)?;
+            files::real_fs().sync_all(&place)?;
         } else {
-            let draft = Scratch::name_in(&store.scratch());
+            let draft = files::real_fs().scratch_name_in(&store.scratch());
             self.restore(store, draft.path(), store.root())?;
-            files::sync_all(draft.path())?;
+            files::real_fs().sync_all(draft.path())?;
             super::install(draft.path(), store, &self.id)?;
         }
         Ok(backup::write(store, self)?)

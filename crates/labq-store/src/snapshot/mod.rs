@@ -18,11 +18,11 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use crate::files::{self, Scratch};
+use crate::files::{self};
 use crate::{Result, Store};
 pub use git::REPOSITORY_VARIABLES;
 use listing::Kind;
-pub use listing::{CodeListing, DEFAULT_LIMIT, SnapshotRules, is_environment, is_script};
+pub use listing::{CodeListing, DEFAULT_LIMIT, SnapshotRules, is_script};
 pub use manifest::{Item, Manifest};
 pub use repair::{Checked, check, is_whole};
 
@@ -71,7 +71,8 @@ fn id_of<'a>(items: impl Iterator<Item = (&'a Path, u8, blake3::Hash)>) -> Strin
 /// Another command may store the same snapshot at the same time. False if it was first.
 fn install(draft: &Path, store: &Store, id: &str) -> Result<bool> {
     fs::create_dir_all(store.snapshots())?;
-    let is_first = files::commit_once(draft, &folder(store, id))?;
+    let is_first =
+        store.fs().commit_once(draft, &folder(store, id), || false)? == crate::ports::Commit::Won;
     files::sync(&store.snapshots())?;
     Ok(is_first)
 }
@@ -102,7 +103,7 @@ impl CodeListing {
         let mut is_new = false;
         if !files::exists(&folder(store, &self.id(&hashes))) {
             // Nobody else may look in before the files have their modes. A Samba share may refuse.
-            let holder = Scratch::folder_in(&store.scratch())?;
+            let holder = files::real_fs().scratch_folder_in(&store.scratch())?;
             let _ = fs::set_permissions(holder.path(), PermissionsExt::from_mode(0o700));
             let draft = holder.path().join("snapshot");
             fs::create_dir(&draft)?;
@@ -157,7 +158,7 @@ impl CodeListing {
             }
         }
         self.narrow_modes(store, draft)?;
-        files::sync_all(draft)?;
+        files::real_fs().sync_all(draft)?;
         for (copy, pooled) in fresh {
             // One that is there is damaged. Without hard links, each snapshot has its own copy.
             let _ = std::fs::remove_file(&pooled);

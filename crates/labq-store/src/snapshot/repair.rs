@@ -77,7 +77,7 @@ pub fn is_whole(store: &Store, id: &str) -> bool {
 /// Repairs a snapshot if it needs that, and gives its manifest.
 pub fn check(store: &Store, id: &str, project: &Path) -> Result<Manifest> {
     let place = folder(store, id);
-    let is_there = files::exists_now(&place);
+    let is_there = files::real_fs().exists_now(&place);
     if let Some(manifest) = backup::read_manifest(store, id) {
         manifest.restore(store, &place, project)?;
         return Ok(manifest);
@@ -178,7 +178,7 @@ fn recover(store: &Store, name: &str, original: &Path) -> io::Result<Option<Scra
 
 fn draft_in(store: &Store) -> io::Result<Scratch> {
     fs::create_dir_all(store.scratch())?;
-    Ok(Scratch::name_in(&store.scratch()))
+    Ok(files::real_fs().scratch_name_in(&store.scratch()))
 }
 
 fn put(draft: &Scratch, at: &Path) -> io::Result<()> {

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 
 use super::{AnyPath, Contents, Disk, Node, OwnDisk, SkipRule, Stamp, Transfer, modes};
-use crate::dataset::{self, under};
+use crate::dataset::{self};
+use crate::files::under;
 use crate::receipts::{self, Receipt};
 use crate::{Result, Store, files};
 
@@ -26,7 +27,7 @@ pub struct SetAside {
 pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAside>> {
     store.create()?;
     let copy = store.root().join(name);
-    let (contents, mut present) = (dataset::list(source)?, OwnDisk.contents(&copy)?);
+    let (contents, mut present) = (dataset::list(source)?, OwnDisk::real().contents(&copy)?);
     let there: HashMap<&Path, &Node> = present.iter().map(|(path, n)| (&*path.0, n)).collect();
     // By their paths in the tree, which each machine mounts in another place.
     let known = receipts::read(store.root())?;
@@ -67,8 +68,13 @@ pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAsid
             present.push(folder.clone());
         }
     }
-    Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: SkipRule::Never, deadline: None }
-        .copy_listed(&(source.to_owned(), copy.clone()), &due, &present, &|_| ())?;
+    Transfer {
+        from: &mut OwnDisk::real(),
+        to: &mut OwnDisk::real(),
+        skip: SkipRule::Never,
+        deadline: None,
+    }
+    .copy_listed(&(source.to_owned(), copy.clone()), &due, &present, &|_| ())?;
 
     let sent = due.iter().filter(|(_, node)| node.stamp().is_some());
     changes.extend(sent.map(|(path, node)| (&path.0, node, true)));

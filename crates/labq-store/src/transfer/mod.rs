@@ -5,20 +5,21 @@
 
 mod disk;
 mod merge;
-pub mod modes;
+mod own_disk;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-pub use disk::{
-    AnyPath, Contents, Disk, FileChunk, Node, OwnDisk, Readable, Stamp, WriteOp, version_of,
-};
+pub use disk::{AnyPath, Contents, Disk, FileChunk, Node, Stamp, WriteOp, version_of};
 pub use merge::{SetAside, merge};
+pub use own_disk::{OwnDisk, Readable};
 
 use labq_core::UserError;
 
-use crate::dataset::under;
+use crate::files::modes;
+use crate::files::under;
+use crate::ports::Deadline;
 use crate::{Error, Result};
 
 const BATCH_BYTES: u64 = 2 << 20;
@@ -64,55 +65,56 @@ impl std::ops::AddAssign for Volume {
 pub struct Transfer<'a> {
     pub from: &'a mut dyn Disk,
     pub to: &'a mut dyn Disk,
-    pub same: SkipRule,
+    pub skip: SkipRule,
     /// One batch is sent even after it, so that every call makes progress.
-    pub deadline: Option<Instant>,
+    pub deadline: Option<Deadline>,
 }
 
 impl Transfer<'_> {
     /// Copies each source, a file or a folder, to its destination. A folder is merged.
     pub fn copy(&mut self, pairs: &[(PathBuf, PathBuf)]) -> Result<(Vec<TransferOutcome>, Volume)> {
-        let (mut fates, mut volume) =
+        let (mut outcomes, mut volume) =
             (vec![TransferOutcome::Unfinished; pairs.len()], Volume::default());
         if pairs.is_empty() {
-            return Ok((fates, volume));
+            return Ok((outcomes, volume));
         }
-        let began = Instant::now();
+        let timed = self.deadline.map(|deadline| (deadline, deadline.clock().instant()));
         let sources =
             self.from.list(pairs.iter().map(|(from, _)| AnyPath(from.clone())).collect())?;
         let present = self.to.list(pairs.iter().map(|(_, to)| AnyPath(to.clone())).collect())?;
         let listed: Vec<_> = pairs.iter().zip(&sources).collect();
         let folders = self.folder_modes(&listed)?;
-        // Or a large folder would be listed over and over, and little of it sent.
-        let deadline = self
-            .deadline
-            .map(|deadline| deadline + 5 * began.elapsed().saturating_sub(QUICK_LISTING));
+        // A slow listing extends the deadline. Otherwise a large folder would be listed over and
+        // over, and little of it sent.
+        let deadline = timed.map(|(deadline, began)| {
+            deadline.extended(5 * deadline.clock().elapsed(began).saturating_sub(QUICK_LISTING))
+        });
         let mut batch = TransferGroup::default();
         for (position, (pair, (source, present))) in
             pairs.iter().zip(sources.iter().zip(&present)).enumerate()
         {
             if source.is_empty() {
-                fates[position] = TransferOutcome::NoSource;
+                outcomes[position] = TransferOutcome::NoSource;
                 continue;
             }
-            let steps = steps(pair, source, present, self.same, &folders)?;
+            let steps = steps(pair, source, present, self.skip, &folders)?;
             for (read, step) in steps.chain(closing_steps(pair, source, &folders)) {
                 if batch.is_full() {
-                    self.send(&mut batch, &mut fates, &mut volume)?;
-                    if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                        return Ok((fates, volume));
+                    self.send(&mut batch, &mut outcomes, &mut volume)?;
+                    if deadline.is_some_and(|deadline| deadline.has_passed()) {
+                        return Ok((outcomes, volume));
                     }
                 }
                 batch.add(read, step);
             }
             if has_twins(source) {
-                self.send(&mut batch, &mut fates, &mut volume)?;
+                self.send(&mut batch, &mut outcomes, &mut volume)?;
                 self.check_twins(&pair.1, source)?;
             }
             batch.completes.push(position);
         }
-        self.send(&mut batch, &mut fates, &mut volume)?;
-        Ok((fates, volume))
+        self.send(&mut batch, &mut outcomes, &mut volume)?;
+        Ok((outcomes, volume))
     }
 
     /// Copies what `source` lists and `present` lacks, and tells `progress` of the bytes so far.
@@ -128,7 +130,7 @@ impl Transfer<'_> {
         let there: HashSet<&Path> = folders_in(present).collect();
         let new = source.iter().filter(|(path, _)| !there.contains(&*path.0)).cloned().collect();
         let folders = self.folder_modes(&[(pair, &new)])?;
-        for (read, step) in steps(pair, source, present, self.same, &folders)? {
+        for (read, step) in steps(pair, source, present, self.skip, &folders)? {
             if batch.is_full() {
                 self.send(&mut batch, &mut [], &mut volume)?;
                 progress(volume.bytes);
@@ -176,20 +178,32 @@ impl Transfer<'_> {
     fn send(
         &mut self,
         batch: &mut TransferGroup,
-        fates: &mut [TransferOutcome],
+        outcomes: &mut [TransferOutcome],
         volume: &mut Volume,
     ) -> Result<()> {
-        let TransferGroup { pieces, steps, bytes, completes, .. } = std::mem::take(batch);
+        let TransferGroup { chunks, steps, bytes, completes, .. } = std::mem::take(batch);
         volume.files +=
             steps.iter().filter(|step| matches!(step, WriteOp::Finish { .. })).count() as u64;
         volume.bytes += bytes;
         if !steps.is_empty() {
-            let content = if pieces.is_empty() { Vec::new() } else { self.from.read(pieces)? };
+            let content = if chunks.is_empty() { Vec::new() } else { self.from.read(chunks)? };
             self.to.write(steps, &content)?;
         }
-        completes.into_iter().for_each(|position| fates[position] = TransferOutcome::Whole);
+        completes.into_iter().for_each(|position| outcomes[position] = TransferOutcome::Whole);
         Ok(())
     }
+}
+
+/// The first file or folder in a listing of `root` that not every user may read.
+pub fn first_private<'a>(root: &Path, contents: &'a Contents) -> Option<&'a Path> {
+    let is_private = |path: &Path, node: &Node| match node {
+        Node::File(stamp) => stamp.mode() & 0o004 == 0,
+        Node::Folder => crate::ports::real_fs()
+            .metadata(&under(root, path))
+            .is_ok_and(|found| found.mode & 0o001 == 0),
+        Node::Link(_) => false,
+    };
+    contents.iter().find(|(path, node)| is_private(&path.0, node)).map(|(path, _)| &*path.0)
 }
 
 /// The permissions of folders, by their paths at the source.
@@ -206,7 +220,7 @@ fn has_twins(contents: &Contents) -> bool {
 
 #[derive(Default)]
 struct TransferGroup {
-    pieces: Vec<FileChunk>,
+    chunks: Vec<FileChunk>,
     steps: Vec<WriteOp>,
     bytes: u64,
     /// How many of the steps bring the copy forward. Those for modes are repeated at each try.
@@ -217,8 +231,8 @@ struct TransferGroup {
 
 impl TransferGroup {
     fn add(&mut self, read: Option<FileChunk>, step: WriteOp) {
-        self.bytes += read.as_ref().map_or(0, |piece| piece.length);
-        self.pieces.extend(read);
+        self.bytes += read.as_ref().map_or(0, |chunk| chunk.length);
+        self.chunks.extend(read);
         if !matches!(step, WriteOp::Mode { .. } | WriteOp::Begin { .. }) {
             self.new_steps += 1;
         }
@@ -235,7 +249,7 @@ fn steps<'a>(
     (from, to): &'a (PathBuf, PathBuf),
     source: &'a Contents,
     present: &'a Contents,
-    same: SkipRule,
+    skip: SkipRule,
     folders: &'a FolderModes,
 ) -> Result<impl Iterator<Item = (Option<FileChunk>, WriteOp)> + 'a> {
     check(from, source)?;
@@ -258,12 +272,12 @@ fn steps<'a>(
             (Node::Link(_), Some(&there)) if there == node => (None, None),
             (Node::Link(target), _) => (None, Some(WriteOp::Link { path, target: target.clone() })),
             (Node::File(new), Some(Node::File(old)))
-                if same == SkipRule::Size && old.size == new.size =>
+                if skip == SkipRule::Size && old.size == new.size =>
             {
                 (None, None)
             }
             (&Node::File(stamp), _) => {
-                let name = part_name(&path.0, stamp, same);
+                let name = part_name(&path.0, stamp, skip);
                 let start = match present.get(relative.with_file_name(&name).as_path()) {
                     Some(Node::File(begun)) if begun.size <= stamp.size => begun.size,
                     _ => 0,
@@ -285,8 +299,8 @@ fn steps<'a>(
 }
 
 /// Half of one version of a file must never be completed with the rest of another.
-fn part_name(path: &Path, stamp: Stamp, same: SkipRule) -> String {
-    let content = match same {
+fn part_name(path: &Path, stamp: Stamp, skip: SkipRule) -> String {
+    let content = match skip {
         SkipRule::Size => format!("{} {}", stamp.size, stamp.modified),
         SkipRule::Never => stamp.version.to_string(),
     };
@@ -332,11 +346,15 @@ mod tests {
 
     use super::*;
 
-    fn copy(pair: &(PathBuf, PathBuf), deadline: Option<Instant>) -> (TransferOutcome, Volume) {
-        let mut transfer =
-            Transfer { from: &mut OwnDisk, to: &mut OwnDisk, same: SkipRule::Size, deadline };
-        let (fates, volume) = transfer.copy(std::slice::from_ref(pair)).unwrap();
-        (fates[0], volume)
+    fn copy(pair: &(PathBuf, PathBuf), deadline: Option<Deadline>) -> (TransferOutcome, Volume) {
+        let mut transfer = Transfer {
+            from: &mut OwnDisk::real(),
+            to: &mut OwnDisk::real(),
+            skip: SkipRule::Size,
+            deadline,
+        };
+        let (outcomes, volume) = transfer.copy(std::slice::from_ref(pair)).unwrap();
+        (outcomes[0], volume)
     }
 
     #[test]
@@ -350,11 +368,12 @@ mod tests {
         fs::write(pair.0.join("empty"), "").unwrap();
         fs::os::unix::fs::symlink("sub/large", pair.0.join("link")).unwrap();
 
-        let (fate, first) = copy(&pair, Some(Instant::now()));
-        assert_eq!((fate, first.bytes), (TransferOutcome::Unfinished, BATCH_BYTES));
+        let (outcome, first) =
+            copy(&pair, Some(Deadline::after(crate::ports::System::real().clock, Duration::ZERO)));
+        assert_eq!((outcome, first.bytes), (TransferOutcome::Unfinished, BATCH_BYTES));
         assert!(!pair.1.join("sub/large").exists());
-        let (fate, rest) = copy(&pair, None);
-        assert_eq!((fate, rest.bytes), (TransferOutcome::Whole, BATCH_BYTES + 5));
+        let (outcome, rest) = copy(&pair, None);
+        assert_eq!((outcome, rest.bytes), (TransferOutcome::Whole, BATCH_BYTES + 5));
         assert!(fs::read(pair.1.join("link")).unwrap() == large && pair.1.join("empty").is_file());
         assert_eq!(copy(&pair, None), (TransferOutcome::Whole, Volume::default()));
     }

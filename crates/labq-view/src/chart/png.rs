@@ -7,7 +7,7 @@ use tiny_skia::{
 use ttf_parser::OutlineBuilder;
 
 use super::Chart;
-use super::scene::{FONT, FONT_SIZE, Page, Primitive, Scene, Position, text_width};
+use super::scene::{FONT, FONT_SIZE, Page, Position, Primitive, Scene, text_width};
 
 impl Chart {
     /// Draws the chart as a PNG, with the font that is in the binary. Returns `None` for a size

@@ -148,7 +148,10 @@ impl Scene {
         for stretch in line.points.split(|point| point.ci95.is_none()).filter(|s| !s.is_empty()) {
             let edges = stretch.iter().filter_map(|point| {
                 let (low, high) = point.ci95?;
-                Some([low, high].map(|value| self.page_position(x.place(point.step), y.place(value))))
+                Some(
+                    [low, high]
+                        .map(|value| self.page_position(x.place(point.step), y.place(value))),
+                )
             });
             let edges: Vec<[Position; 2]> = edges.collect();
             if let [bar] = edges[..] {
@@ -164,8 +167,11 @@ impl Scene {
 
     fn add_curve(&mut self, position: usize, line: &Line, x: Axis, y: Axis) {
         let colour = PALETTE[position % PALETTE.len()];
-        let vertices: Vec<Position> =
-            line.points.iter().map(|p| self.page_position(x.place(p.step), y.place(p.mean))).collect();
+        let vertices: Vec<Position> = line
+            .points
+            .iter()
+            .map(|p| self.page_position(x.place(p.step), y.place(p.mean)))
+            .collect();
         if let [(across, down)] = vertices[..] {
             let diamond = [(-3.0, 0.0), (0.0, -3.0), (3.0, 0.0), (0.0, 3.0)];
             let points = diamond.map(|(dx, dy)| (across + dx, down + dy)).to_vec();

@@ -1,7 +1,7 @@
 //! A chart as an SVG image.
 
 use super::Chart;
-use super::scene::{FONT_SIZE, Page, Primitive, Scene, Position};
+use super::scene::{FONT_SIZE, Page, Position, Primitive, Scene};
 
 impl Chart {
     /// Draws the chart as SVG. Its text stays text, so that it can be edited and searched.
@@ -30,8 +30,9 @@ impl Chart {
 
 fn element(shape: &Primitive) -> String {
     let hex = |[red, green, blue]: &[u8; 3]| format!("#{red:02x}{green:02x}{blue:02x}");
-    let point_list =
-        |points: &[Position]| points.iter().map(|(x, y)| format!("{x:.2},{y:.2} ")).collect::<String>();
+    let point_list = |points: &[Position]| {
+        points.iter().map(|(x, y)| format!("{x:.2},{y:.2} ")).collect::<String>()
+    };
     match shape {
         Primitive::Stroke { points, colour, width, dash } => {
             let dash = match dash {

@@ -130,7 +130,14 @@ impl Widget for &Chart {
 
 /// Draws a line's interval. It draws only the edges, and sparsely, since a cell has a single
 /// colour.
-fn draw_dotted_band(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y: Axis, width: u16) {
+fn draw_dotted_band(
+    context: &mut Context<'_>,
+    line: &Line,
+    color: Color,
+    x: Axis,
+    y: Axis,
+    width: u16,
+) {
     let points =
         line.points.iter().step_by((2 * line.points.len() / usize::from(width.max(1))).max(1));
     let edges = points.filter_map(|point| Some((point.step, point.ci95?)));

@@ -64,7 +64,8 @@ impl Dashboard {
         let machines =
             machine_lines(&self.machines, usize::from(body.height / 3).saturating_sub(1));
         let is_wide = body.width >= MIN_WIDE_COLUMNS;
-        let chart = if is_wide || body.height >= MIN_TALL_ROWS { self.detail.chart.clone() } else { None };
+        let chart =
+            if is_wide || body.height >= MIN_TALL_ROWS { self.detail.chart.clone() } else { None };
         let has_chart = chart.is_some();
         let [top, middle, bottom] = Layout::vertical([
             Length(machines.len() as u16 + 1),
@@ -73,7 +74,8 @@ impl Dashboard {
         ])
         .areas(body);
         Paragraph::new(machines).render(draw_section("Machines", top, buffer), buffer);
-        let runs_height = self.runs().len().clamp(1, usize::from(middle.height / 3).max(3)) as u16 + 2;
+        let runs_height =
+            self.runs().len().clamp(1, usize::from(middle.height / 3).max(3)) as u16 + 2;
         let [runs, curves] = match (has_chart, is_wide) {
             (false, _) => [middle, Rect::ZERO],
             (true, true) => Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(middle),
@@ -174,7 +176,8 @@ impl Dashboard {
 /// Describes the machines in at most `max_lines` lines. Each GPU gets a line if there is room, and
 /// otherwise a character.
 fn machine_lines(machines: &[HostRow], max_lines: usize) -> Vec<Line<'_>> {
-    let has_gpu_lines = machines.iter().map(|machine| 1 + machine.gpus.len()).sum::<usize>() <= max_lines;
+    let has_gpu_lines =
+        machines.iter().map(|machine| 1 + machine.gpus.len()).sum::<usize>() <= max_lines;
     let width = |names: &mut dyn Iterator<Item = &String>| {
         names.map(|name| name.chars().count()).max().unwrap_or(0)
     };

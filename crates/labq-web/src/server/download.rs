@@ -22,7 +22,8 @@ pub fn respond(file: File) -> io::Result<Response> {
         Some(content_type) if size <= MOST_SHOWN => (content_type, "inline"),
         _ => ("application/octet-stream", "attachment"),
     };
-    let headers = [(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, disposition)];
+    let headers =
+        [(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, disposition)];
     let blocks = stream::try_unfold(file.take(size), |rest| async {
         tokio::task::spawn_blocking(|| next_block(rest)).await?
     });

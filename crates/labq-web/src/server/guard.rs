@@ -66,12 +66,15 @@ pub async fn admit(State(token): State<Token>, request: Request, next: Next) -> 
 }
 
 fn check(token: &Token, request: &Request) -> Result<(), Problem> {
-    let header_text = |name: HeaderName| Some(request.headers().get(name)?.to_str().unwrap_or_default());
+    let header_text =
+        |name: HeaderName| Some(request.headers().get(name)?.to_str().unwrap_or_default());
     let help = "open the address that `labq web` printed";
     let Some(host) = header_text(header::HOST).filter(|host| is_loopback(host)) else {
         return Err(Problem::new(StatusCode::FORBIDDEN, "this is not that host", help));
     };
-    if header_text(header::ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
+    if header_text(header::ORIGIN)
+        .is_some_and(|origin| origin.strip_prefix("http://") != Some(host))
+    {
         return Err(Problem::new(StatusCode::FORBIDDEN, "another site may not ask", help));
     }
     let mut pairs = request.uri().query().unwrap_or_default().split('&');

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use labq_core::run::State;
 use labq_core::text::count;
+use labq_engine::client::Fetch;
 use labq_store::fingerprints::accepted::{self, Acceptance};
-use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result};
 use crate::project::{CodeSource, Project};

@@ -1,7 +1,7 @@
 use labq_core::text::thousands;
-use labq_node::client;
+use labq_engine::messages::{AgentReport, SubmissionReport};
 use labq_node::home::Home;
-use labq_node::protocol::{AgentReport, SubmissionReport};
+use labq_node::os;
 use serde_json::json;
 
 use crate::failure::{Outcome, Result};
@@ -30,9 +30,9 @@ impl Args {
         let home = Home::locate()?;
         match self {
             Self::Serve => labq_node::agent::serve(&home)?,
-            Self::Status { json: true } => print_json(&home, client::status(&home)?.as_ref())?,
-            Self::Status { json: false } => print(&home, client::status(&home)?.as_ref())?,
-            Self::Stop { json } => match client::stop(&home)? {
+            Self::Status { json: true } => print_json(&home, os::agent_status(&home)?.as_ref())?,
+            Self::Status { json: false } => print(&home, os::agent_status(&home)?.as_ref())?,
+            Self::Stop { json } => match os::stop_agent(&home)? {
                 pid if json => ui::json(&json!({"pid": pid}))?,
                 Some(pid) => ui::say(format_args!("Stopped the agent (pid {pid}).")),
                 None => ui::say("No agent is running."),

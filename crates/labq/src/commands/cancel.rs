@@ -1,9 +1,8 @@
-use std::collections::BTreeMap;
+use labq_engine::client::Side;
 
 use labq_core::inventory::RunRef;
-use labq_core::run::{EventKind, Exit, ExitKind, LedgerRef, RunId, State};
+use labq_core::run::{LedgerRef, RunId, State};
 use labq_core::text::{count, first_few, printable};
-use labq_store::client_log;
 use labq_store::project_state::ProjectState;
 
 use crate::failure::{Outcome, Result, refuse};
@@ -91,21 +90,13 @@ pub fn request(workspace: &Workspace, project_state: &ProjectState, id: &RunId) 
         let help = format!("try when its host is back, or `labq cancel --force {id}`");
         return refuse(format!("cannot reach the queue of {id}"), help);
     }
-    Ok(workspace.targets.of(run.is_remote).cancel(&workspace.store, &[run.ledger_ref])?)
+    Ok(workspace.client.cancel(run.side, &[run.ledger_ref])?)
 }
 
 fn abandon(workspace: &Workspace, runs: &[RunRef<'_>]) -> Result<()> {
-    let mut changes: BTreeMap<u32, Vec<(u32, EventKind)>> = BTreeMap::new();
-    for LedgerRef { submission, index } in runs.iter().filter_map(|found| found.run.ledger_ref()) {
-        let exit = Exit::because(ExitKind::Cancelled, "it was given up unheard");
-        changes.entry(submission).or_default().push((index, EventKind::Abandoned { exit }));
-    }
-    for (submission, changes) in changes {
-        let (store, lines) = (&workspace.store, client_log::lines(changes)?);
-        while !client_log::commit(store, submission, client_log::count(store, submission)?, &lines)?
-        {
-        }
-    }
+    let ledger_refs: Vec<LedgerRef> =
+        runs.iter().filter_map(|found| found.run.ledger_ref()).collect();
+    workspace.client.abandon(&ledger_refs)?;
     ui::say(format_args!("Gave up {} unheard.", count(runs.len(), "run")));
     // Hosts that wait for those runs must learn of it.
     workspace.project_state().map(drop)
@@ -116,11 +107,11 @@ pub fn cancel(workspace: &Workspace, runs: Vec<Tracked>) -> Result<Outcome> {
     if runs.is_empty() {
         return Ok(Outcome::Success);
     }
-    for is_remote in [false, true] {
-        let there = runs.iter().filter(|run| run.is_remote == is_remote);
+    for side in [Side::Local, Side::Remote] {
+        let there = runs.iter().filter(|run| run.side == side);
         let ledger_refs: Vec<LedgerRef> = there.map(|run| run.ledger_ref).collect();
         if !ledger_refs.is_empty() {
-            workspace.targets.of(is_remote).cancel(&workspace.store, &ledger_refs)?;
+            workspace.client.cancel(side, &ledger_refs)?;
         }
     }
     let followed = follow(workspace, runs, Show::Nothing)?;

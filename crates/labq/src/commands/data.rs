@@ -5,9 +5,9 @@ use labq_core::data::{DatasetSpec, DatasetSpecs};
 use labq_core::host::LOCAL_TARGET;
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
+use labq_ssh::{Comparison, DataSync};
 use labq_store::dataset;
 use labq_store::transfer::Volume;
-use labq_targets::ssh::{Comparison, DataSync};
 use serde::Serialize;
 use serde_json::json;
 

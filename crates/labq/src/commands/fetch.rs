@@ -1,5 +1,5 @@
 use labq_core::text::{count, first_few};
-use labq_targets::Fetch;
+use labq_engine::client::Fetch;
 
 use crate::failure::{Outcome, Result};
 use crate::workspace::Workspace;
@@ -22,10 +22,10 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
         if self.adopt {
-            workspace.targets.ssh.adopt();
+            workspace.client.remote.adopt();
         }
         let spinner = ui::spinner(FETCHING);
-        let surveyed = workspace.targets.project_state(&workspace.store, Fetch::Late);
+        let surveyed = workspace.client.project_state(Fetch::Late);
         spinner.finish_and_clear();
         let (project_state, poll_report) = surveyed?;
         workspace.mention(&poll_report);
@@ -33,7 +33,7 @@ impl Args {
         let lacking =
             left_on_host::folders(&project_state, &selection::named(&project_state, &self.names)?)?;
         let spinner = ui::spinner(FETCHING);
-        let troubles = workspace.targets.ssh.fetch_rest(&workspace.store, &lacking);
+        let troubles = workspace.client.remote.fetch_rest(&lacking);
         spinner.finish_and_clear();
         for trouble in troubles.iter().take(MOST_TROUBLES) {
             ui::error(format_args!("cannot fetch {trouble}"), trouble.help());

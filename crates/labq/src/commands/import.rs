@@ -68,7 +68,7 @@ fn spellings(folder: &Path) -> Vec<String> {
 fn add(path: &Path, job: &Imported) -> Result<()> {
     let read = |text: &str| Ok((ProjectConfig::parse(text)?, text.to_owned()));
     let Some((config, text)) = toml_file::read(path, read)? else {
-        return Ok(files::replace(path, job.toml.as_bytes())?);
+        return Ok(files::real_fs().replace(path, job.toml.as_bytes())?);
     };
     if config.sweeps.iter().any(|sweep| sweep.job.name == job.name) {
         return refuse(

@@ -25,7 +25,7 @@ impl Args {
         for (target, host) in targets.iter().flat_map(|t| t.hosts.iter().map(move |host| (t, host)))
         {
             let site = target.cluster.as_ref().map(labq_advice::sites::profile).transpose()?;
-            match labq_targets::ssh::login(host, &site.unwrap_or_default()) {
+            match labq_ssh::login(host, &site.unwrap_or_default()) {
                 Ok(_) if host.is_here() => ui::say(format_args!("{} needs no login.", target.name)),
                 Ok(true) => ui::say(format_args!("{} was connected already.", host.name())),
                 Ok(false) => ui::say(format_args!("{} is connected.", host.name())),

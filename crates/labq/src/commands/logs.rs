@@ -1,3 +1,4 @@
+use labq_engine::client::Side;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,6 @@ use labq_core::text::{count, first_few};
 use labq_store::attempt::RunFolder;
 use labq_store::journal;
 use labq_store::project_state::ProjectState;
-use labq_targets::Target;
 use serde_json::json;
 
 use crate::failure::{Outcome, Result, refuse};
@@ -54,8 +54,8 @@ impl Args {
             runs = vec![latest];
         }
         for run in runs.iter().filter_map(|found| Tracked::of(&project_state, found)) {
-            if run.is_remote && run.progress.attempts > run.progress.fetched {
-                workspace.targets.ssh.refresh_log(&workspace.store, run.ledger_ref)?;
+            if run.side == Side::Remote && run.progress.attempts > run.progress.fetched {
+                workspace.client.remote.refresh_log(run.ledger_ref)?;
             }
         }
         match runs.as_slice() {
@@ -101,7 +101,8 @@ impl Args {
     fn open(&self, project_state: &ProjectState, found: &RunRef<'_>) -> Result<LogTail> {
         let RunRef { job, config, run, .. } = found;
         // It may finish just now.
-        let result = RunFolder(project_state.store.run_folder(job, &config.folder, &run.name));
+        let result =
+            RunFolder::on_disk(project_state.store.run_folder(job, &config.folder, &run.name));
         let result = Some(result).filter(|_| run.state().is_live() || run.is_away);
         let mut log = LogTail::new(self.folder(project_state, found)?.iter().chain(&result));
         self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
@@ -154,16 +155,20 @@ impl Args {
         }
 
         let (mut journal, mut stdout) = (journal::Reader::new(store, submission), io::stdout());
-        let (target, mut is_stuck, mut copied) =
-            (workspace.targets.of(run.is_remote), false, Instant::now());
+        let refresh_log = || match run.side {
+            Side::Local => Ok(()),
+            Side::Remote => workspace.client.remote.refresh_log(run.ledger_ref),
+        };
+        let (mut is_stuck, mut copied) = (false, Instant::now());
         while run.progress.state.is_live() && !is_stuck {
             log.copy_new(&mut stdout)?;
-            let poll_report = target.wait(store, &[submission], TICK)?.unwrap_or_default();
+            let poll_report =
+                workspace.client.wait(run.side, &[submission], TICK)?.unwrap_or_default();
             is_stuck = poll_report.is_final;
             workspace.mention(&poll_report);
             workspace.mention_halts(&poll_report, |number| number == submission);
             if copied.elapsed() > COPY_EVERY {
-                target.refresh_log(store, run.ledger_ref)?;
+                refresh_log()?;
                 copied = Instant::now();
             }
             for event in journal.read_new()?.iter().filter(|event| event.run == index) {
@@ -178,7 +183,7 @@ impl Args {
                 }
             }
         }
-        target.refresh_log(store, run.ledger_ref)?;
+        refresh_log()?;
         log.copy_new(&mut stdout)?;
         ui::say(ui::dim(format_args!("{} is {}.", run.id, run.progress.state)));
         Ok(())

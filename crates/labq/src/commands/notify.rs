@@ -3,8 +3,8 @@ use labq_core::config::RemoteTarget;
 use labq_core::notification::{Notification, Recipient};
 use labq_core::slurm::ClusterConfig;
 use labq_core::text::printable;
+use labq_engine::notification::{MailJobs, Message};
 use labq_node::environment::Environment;
-use labq_node::notifier::{MailJobs, Message};
 use labq_store::ledger;
 use labq_store::notifications::{self, Delivery};
 use serde_json::json;
@@ -42,7 +42,7 @@ impl Args {
     fn show(&self, project: &Project, Workspace { store, .. }: &Workspace) -> Result<Outcome> {
         let (notify, mut receipts) = (project.settings.notify.plan(), Vec::new());
         for number in ledger::numbers(store)? {
-            receipts.extend(notifications::receipts(store, number)?);
+            receipts.extend(notifications::records(store, number)?);
         }
         if self.json {
             ui::json(&json!({"settings": notify, "notices": receipts}))?;
@@ -81,10 +81,10 @@ impl Args {
             self.on.as_deref().map(|on| project.settings.target(on)).transpose()?.flatten();
         let message = message(project, workspace, target.as_ref())?;
         let outcomes = match &target {
-            None => vec![(None, Ok(message.deliver(&Environment::own())))],
+            None => vec![(None, Ok(labq_node::notifier::deliver(&message, &Environment::own())))],
             Some(RemoteTarget { hosts, .. }) => {
                 let names = hosts.iter().map(|host| Some(host.name()));
-                names.zip(workspace.targets.ssh.give_notification(hosts, &message)).collect()
+                names.zip(workspace.ssh.give_notification(hosts, &message)).collect()
             }
         };
         let (mut rows, mut went_well) = (Vec::new(), true);
@@ -128,15 +128,22 @@ fn message(
             "`mail` needs --on with a cluster, and `webhook` needs the internet",
         );
     };
-    let carriers = rules.map(|ClusterConfig { mut options, .. }| {
+    let mail_jobs = rules.map(|ClusterConfig { mut options, .. }| {
         if !options.mentions("time") {
             options.set("time", "5");
         }
         MailJobs { options: options.arguments(), own_job: None, is_leaving: false }
     });
     let name = project.root.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let facts = Notification::of_test(name, target_ops::name_of(target).to_owned());
-    Ok(Message { notify, facts, url, secrets: Vec::new(), folder: project.root.clone(), carriers })
+    let notification = Notification::of_test(name, target_ops::name_of(target).to_owned());
+    Ok(Message {
+        notify,
+        notification,
+        url,
+        secrets: Vec::new(),
+        folder: project.root.clone(),
+        mail_jobs,
+    })
 }
 
 fn outcome(Delivery { by, problem }: &Delivery) -> String {

@@ -181,7 +181,7 @@ impl Args {
         };
         let path = std::path::absolute(path)?;
         fs_err::create_dir_all(files::parent(&path))?;
-        files::replace(&path, &image)?;
+        files::real_fs().replace(&path, &image)?;
         crate::provenance::note_export(&path);
         ui::say(format_args!("Wrote {}", ui::path(&path)));
         Ok(())

@@ -1,4 +1,5 @@
-use labq_node::relay::{self, wire};
+use labq_engine::wire;
+use labq_node::relay;
 
 use crate::failure::{Outcome, Result, refuse};
 

@@ -58,7 +58,7 @@ impl Args {
         };
         let (html, hidden) = report.html()?;
         fs_err::create_dir_all(files::parent(&path))?;
-        files::replace(&path, html.as_bytes())?;
+        files::real_fs().replace(&path, html.as_bytes())?;
         provenance::note_export(&path);
         if !hidden.is_empty() {
             let names = printable(&first_few(hidden, 10));

@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::text::count;
+use labq_engine::client::Fetch;
 use labq_store::project_state::ProjectState;
 use labq_store::trash::{self, Trashed};
-use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::selection::Ids;
@@ -37,14 +37,14 @@ impl Args {
             let in_the_way = self.in_the_way(&project_state, &runs)?;
             old_state::check_restorable(&project_state, &runs)?;
             if !in_the_way.is_empty() {
-                if trash::remove(&project_state, &in_the_way)? {
+                if trash::remove(&project_state, &in_the_way)? == labq_store::ports::Commit::Won {
                     let moved = count(in_the_way.len(), "newer run");
                     ui::say(format_args!("Moved {moved} to the trash, to make room."));
                 }
             } else {
                 // First, since it can be repeated until the runs have left the trash.
                 old_state::restore(&workspace, &project_state, &runs)?;
-                if trash::restore(&project_state, &runs)? {
+                if trash::restore(&project_state, &runs)? == labq_store::ports::Commit::Won {
                     ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
                     return Ok(Outcome::Success);
                 }

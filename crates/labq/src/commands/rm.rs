@@ -1,6 +1,6 @@
 use labq_core::text::count;
+use labq_engine::client::Fetch;
 use labq_store::trash;
-use labq_targets::Fetch;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::selection::Selection;
@@ -31,7 +31,7 @@ impl Args {
                 ui::say("Nothing to remove: no run is in that state.");
                 return Ok(Outcome::Success);
             }
-            if trash::remove(&project_state, &runs)? {
+            if trash::remove(&project_state, &runs)? == labq_store::ports::Commit::Won {
                 let moved = count(runs.len(), "run");
                 ui::say(format_args!("Moved {moved} to the trash; `labq restore` undoes that."));
                 return Ok(Outcome::Success);

@@ -10,8 +10,8 @@ use labq_core::run::{ExitKind, RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::text::{count, first_few, printable, thousands};
 use labq_core::units::Seconds;
+use labq_engine::client::{Fetch, PollReport, SubmissionOnHost};
 use labq_store::project_state::ProjectState;
-use labq_targets::{Fetch, PollReport, SubmissionOnHost};
 use serde::Serialize;
 
 use super::ludwig::workers;
@@ -269,7 +269,7 @@ fn row<'a>(
         host: origin.host.as_deref(),
         attempts: found.run.attempts,
         exit_code: progress.exit.as_ref().and_then(|exit| exit.code),
-        dir: project_state.folder_of(&found).map(|folder| folder.0),
+        dir: project_state.folder_of(&found).map(labq_store::attempt::RunFolder::into_path),
         left_on_host: LeftOnHostSummary::of(project_state, &found),
         stale,
         cause: progress.exit.as_ref().and_then(|exit| exit.cause.as_deref()),

@@ -27,7 +27,7 @@ impl Args {
         let runs = count(contents.len(), "run");
         if self.empty {
             let on_hosts = left_on_host::in_trash(&project_state.store)?;
-            for trouble in workspace.targets.ssh.delete_rest(&project_state.store, &on_hosts) {
+            for trouble in workspace.client.remote.delete_rest(&on_hosts) {
                 ui::warn(format_args!("cannot delete {}", trouble.in_one_line()));
             }
             old_state::delete_on_hosts(&workspace)?;

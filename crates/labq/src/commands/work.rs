@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use labq_engine::cluster::worker::{WorkerArguments, WorkerOutcome};
+
 use crate::failure::{Outcome, Result};
 
 /// Started by a batch script, from the binary that wrote it.
@@ -8,13 +10,18 @@ pub struct Args {
     store: PathBuf,
     number: u32,
     group: usize,
-    hire: u32,
+    array: u32,
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let went_well =
-            labq_node::cluster::worker::serve(&self.store, self.number, self.group, self.hire)?;
-        Ok(if went_well { Outcome::Success } else { Outcome::Unsuccessful })
+        let Self { store, number, group, array } = self;
+        Ok(
+            match labq_node::worker::serve(WorkerArguments { store: &store, number, group, array })?
+            {
+                WorkerOutcome::NoFailure => Outcome::Success,
+                WorkerOutcome::RunFailed => Outcome::Unsuccessful,
+            },
+        )
     }
 }

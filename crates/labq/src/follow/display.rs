@@ -7,8 +7,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use labq_core::run::{RunId, State};
 use labq_core::text::printable;
 use labq_core::units::Seconds;
+use labq_engine::client::PollReport;
 use labq_store::Store;
-use labq_targets::PollReport;
 
 use super::Tracked;
 use crate::labels::Labels;

@@ -3,6 +3,7 @@
 mod display;
 mod summary;
 
+use labq_engine::client::Side;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,10 @@ use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::run::{Event, EventKind, LedgerRef, RunId, RunProgress, State};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
+use labq_engine::client::PollReport;
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::project_state::ProjectState;
 use labq_store::{Store, journal};
-use labq_targets::PollReport;
 
 use crate::failure::{Outcome, Result};
 use crate::log_tail::LogTail;
@@ -33,7 +34,7 @@ pub struct Tracked {
     pub id: RunId,
     pub ledger_ref: LedgerRef,
     pub progress: RunProgress,
-    pub is_remote: bool,
+    pub side: Side,
     /// It is in a queue that this command cannot ask.
     pub is_foreign: bool,
     params: Params,
@@ -42,10 +43,10 @@ pub struct Tracked {
 }
 
 impl Tracked {
-    pub fn new(run: &PlannedRun, ledger_ref: LedgerRef, is_remote: bool) -> Self {
+    pub fn new(run: &PlannedRun, ledger_ref: LedgerRef, side: Side) -> Self {
         let PlannedRun { id, params, folder: config_folder, name, .. } = run.clone();
         let progress = RunProgress::default();
-        Self { id, ledger_ref, progress, is_remote, is_foreign: false, params, config_folder, name }
+        Self { id, ledger_ref, progress, side, is_foreign: false, params, config_folder, name }
     }
 
     /// `None` for a result that this ledger did not make.
@@ -54,7 +55,7 @@ impl Tracked {
             ledger_ref: found.run.ledger_ref()?,
             id: found.id(),
             progress: found.run.progress.clone(),
-            is_remote: project_state.submission_of(found.run)?.remote.is_some(),
+            side: Side::of(project_state.submission_of(found.run)?),
             is_foreign: found.run.doubt == Some(UnknownReason::Foreign),
             params: found.params(),
             config_folder: found.config.folder.clone(),
@@ -84,7 +85,8 @@ impl Tracked {
     pub fn log(&self, store: &Store) -> LogTail {
         let (submission, attempt) = (self.ledger_ref.submission, self.progress.attempts);
         let attempt = AttemptName { id: self.id.clone(), submission, attempt }.folder(store);
-        let result = RunFolder(store.run_folder(&self.id.job, &self.config_folder, &self.name));
+        let result =
+            RunFolder::on_disk(store.run_folder(&self.id.job, &self.config_folder, &self.name));
         LogTail::new([&attempt, &result])
     }
 }
@@ -102,7 +104,7 @@ pub struct Followed {
 
 /// Returns when no run can get any further, or at Ctrl-C.
 pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Result<Followed> {
-    let Workspace { store, targets, .. } = workspace;
+    let Workspace { store, client, .. } = workspace;
     let began = Instant::now();
     interrupt::catch()?;
 
@@ -110,12 +112,12 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
         |run: &Tracked| run.is_under_way() || (show != Show::Nothing && run.has_files_away());
     let mut pending: HashMap<LedgerRef, usize> = HashMap::new();
     let mut journals = BTreeMap::new();
-    // The submissions that are still to be waited for, by whether they are remote.
-    let mut awaited: BTreeMap<bool, Vec<u32>> = BTreeMap::new();
+    // The submissions that are still to be waited for, by where they run.
+    let mut awaited: BTreeMap<Side, Vec<u32>> = BTreeMap::new();
     for (position, run) in runs.iter().enumerate().filter(|(_, run)| is_pending(run)) {
         pending.insert(run.ledger_ref, position);
         journals.entry(run.ledger_ref.submission).or_insert_with_key(|&number| {
-            awaited.entry(run.is_remote).or_default().push(number);
+            awaited.entry(run.side).or_default().push(number);
             journal::Reader::new(store, number)
         });
     }
@@ -124,15 +126,15 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
     let mut halts = Vec::new();
     while !awaited.is_empty() && !pending.is_empty() && !interrupt::take() {
         let mut all_reports: Vec<PollReport> = Vec::new();
-        for (is_remote, numbers) in awaited.clone() {
-            let Some(mut poll_report) = targets.of(is_remote).wait(store, &numbers, TICK)? else {
+        for (side, numbers) in awaited.clone() {
+            let Some(mut poll_report) = client.wait(side, &numbers, TICK)? else {
                 continue;
             };
             poll_report.halts.retain(|(number, _), _| numbers.contains(number));
             poll_report.delays.retain(|number, _| numbers.contains(number));
             poll_report.waits.retain(|(number, _), _| numbers.contains(number));
             if poll_report.is_final {
-                awaited.remove(&is_remote);
+                awaited.remove(&side);
                 halts.extend(std::mem::take(&mut poll_report.halts).iter().map(ui::at_place));
             }
             all_reports.push(poll_report);

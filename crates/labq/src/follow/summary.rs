@@ -1,5 +1,6 @@
 //! The last words after following: how it went, and what to do next.
 
+use labq_engine::client::Side;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -44,7 +45,8 @@ impl Followed {
                 ledger::read_entry(store, run.ledger_ref.submission)
             && let Some(job) = submission.job_of(run.ledger_ref.index)
         {
-            let folder = RunFolder(store.run_folder(&run.id.job, &run.config_folder, &run.name));
+            let folder =
+                RunFolder::on_disk(store.run_folder(&run.id.job, &run.config_folder, &run.name));
             let (usage, record) = (folder.read_usage().ok(), folder.read_record());
             let gpus = &record.map(|record| record.gpus).unwrap_or_default();
             // Without `took`, since a generous time limit is not worth interrupting anybody for.
@@ -68,7 +70,7 @@ impl Followed {
             line = format!("{line} Results are in {}", first_few(folders, 4));
         }
         ui::say(line);
-        let remote = self.with(State::Done).filter(|run| run.is_remote);
+        let remote = self.with(State::Done).filter(|run| run.side == Side::Remote);
         let folders =
             remote.map(|run| store.run_folder(&run.id.job, &run.config_folder, &run.name));
         left_on_host::mention(folders.filter_map(LeftOnHostSummary::in_folder));

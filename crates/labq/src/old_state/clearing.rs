@@ -103,7 +103,7 @@ impl Clearing {
                 continue;
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
-            let found = workspace.targets.ssh.find_state(host.as_ref(), writers)?;
+            let found = workspace.ssh.find_state(host.as_ref(), writers)?;
             if host_setup.is_some() || submission.remote.is_none() {
                 refuse_doubts(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
             }
@@ -136,7 +136,7 @@ impl Clearing {
             let ids: BTreeSet<&str> = keys.filter_map(|key| key.split('/').next()).collect();
             let ids = first_few(ids, 4);
             let moves = moves.into_iter().map(|(_, way)| way).collect();
-            let moved = workspace.targets.ssh.move_state(host.as_ref(), &bin, moves)?;
+            let moved = workspace.ssh.move_state(host.as_ref(), &bin, moves)?;
             if moved.count > 0 {
                 let place = match &host {
                     Some(host) => format!("{}:{}", host.name(), bin.display()),

@@ -63,7 +63,7 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
             let state = present.map(|found| found.run.state());
             let is_live = progress.state.is_live() && state.is_some_and(State::is_live);
             let result = in_trash.get(&key(&run.id, &run.name)).cloned();
-            let result = RunFolder(result.unwrap_or_else(|| store.destination(&run)));
+            let result = RunFolder::on_disk(result.unwrap_or_else(|| store.destination(&run)));
 
             let mut periods = Vec::new();
             for (attempt, period) in attempts(events.remove(&index).unwrap_or_default(), is_live) {

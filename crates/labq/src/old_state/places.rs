@@ -9,7 +9,7 @@ use labq_core::job::Job;
 use labq_core::launch;
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::template::{self, Token};
-use labq_store::snapshot::is_environment;
+use labq_store::environments::is_environment;
 
 /// A project's folders on one machine.
 #[derive(Debug, Clone, Copy)]

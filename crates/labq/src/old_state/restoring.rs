@@ -76,7 +76,7 @@ pub fn restore(
         if back.is_empty() {
             continue;
         }
-        let moved = workspace.targets.ssh.move_state(host.as_ref(), &bin, back)?;
+        let moved = workspace.ssh.move_state(host.as_ref(), &bin, back)?;
         let place = host.map(|host| format!(" on {}", host.name())).unwrap_or_default();
         if moved.count > 0 {
             let files = count(moved.count, "saved file");
@@ -97,7 +97,7 @@ pub fn restore(
 pub fn delete_on_hosts(workspace: &Workspace) -> Result<()> {
     for Note { host, bin, .. } in Note::read_all(&workspace.store)? {
         if let Some(host) = host
-            && let Err(error) = workspace.targets.ssh.delete_state(&host, &bin)
+            && let Err(error) = workspace.ssh.delete_state(&host, &bin)
         {
             let (path, host) = (bin.display(), host.name());
             ui::warn(format_args!("cannot delete {path} on {host}: {error}; delete it yourself"));

@@ -9,8 +9,8 @@ use labq_core::inputs::Root;
 use labq_core::job::{Job, Sweep};
 use labq_core::rewrite::rewrite;
 use labq_core::text::suggest;
+use labq_store::Store;
 use labq_store::files::{self, limits};
-use labq_store::{Store, dataset};
 
 use super::Project;
 use crate::failure::{Result, refuse};
@@ -134,7 +134,7 @@ impl Project {
                 .and_then(|inside| manifest.strip_prefix(inside).ok())
                 .unwrap_or(manifest);
             let is_in_set =
-                dataset.home.as_ref().is_some_and(|home| dataset::under(home, in_set).is_file());
+                dataset.home.as_ref().is_some_and(|home| files::under(home, in_set).is_file());
             match !is_in_set && self.root.join(manifest).is_file() {
                 true => dataset.code_manifests.push(manifest.to_owned()),
                 false => dataset.manifests.push(in_set.to_owned()),
@@ -158,7 +158,7 @@ impl Project {
     /// A set that lies in another is wherever a target has that one.
     fn there(&self, set: &Dataset, target: &str) -> Option<String> {
         let through = |outer: &Dataset| {
-            Some(dataset::under(outer.on.get(target)?.as_ref(), &self.within(set, outer)?))
+            Some(files::under(outer.on.get(target)?.as_ref(), &self.within(set, outer)?))
         };
         let inherited = || self.config.data.values().find_map(through);
         set.on.get(target).cloned().or_else(|| Some(inherited()?.to_string_lossy().into_owned()))
@@ -186,7 +186,7 @@ impl Project {
         let real = home.canonicalize().unwrap_or_else(|_| home.clone());
         let linked: Vec<PathBuf> = origins
             .iter()
-            .filter_map(|path| Some(dataset::under(&home, path.strip_prefix(&real).ok()?)))
+            .filter_map(|path| Some(files::under(&home, path.strip_prefix(&real).ok()?)))
             .collect();
         origins.extend(linked);
         origins.sort();
@@ -220,7 +220,7 @@ impl Project {
             Some(home) => match dataset
                 .manifests
                 .iter()
-                .find(|path| !dataset::under(home, path).is_file())
+                .find(|path| !files::under(home, path).is_file())
             {
                 Some(path) => missing(
                     format!("its manifest {} is neither in it nor in the project", path.display()),
@@ -240,7 +240,7 @@ impl Project {
             let own = dataset
                 .home
                 .iter()
-                .flat_map(|home| dataset.manifests.iter().map(|path| dataset::under(home, path)));
+                .flat_map(|home| dataset.manifests.iter().map(|path| files::under(home, path)));
             for path in own
                 .chain(dataset.code_manifests.iter().map(|path| self.root.join(path)))
                 .filter(|path| path.is_file())

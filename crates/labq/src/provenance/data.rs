@@ -1,5 +1,6 @@
 //! Which changes to the data a run could have seen.
 
+use labq_store::files;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use labq_core::inputs;
 use labq_core::provenance::{DataFingerprint, DataFingerprints, DataKind, EACH};
 use labq_core::run::State;
 use labq_core::value::Params;
-use labq_store::dataset::{self, Pattern};
+use labq_store::dataset::Pattern;
 use labq_store::fingerprints::Hashes;
 use labq_store::fingerprints::data::{DataListing, Difference, known_content, note_content};
 use labq_store::fingerprints::outputs::Outputs;
@@ -54,7 +55,7 @@ impl<'a> DataComparer<'a> {
                 };
                 changed.extend(inputs::of(params).into_iter().filter(has_change).map(Into::into));
             } else {
-                let shown = |path: &PathBuf| dataset::under(name.as_ref(), path);
+                let shown = |path: &PathBuf| files::under(name.as_ref(), path);
                 changed.extend(paths.iter().map(|path| shown(path).display().to_string()));
             }
         }
@@ -158,7 +159,7 @@ impl Batches {
 
     /// Whether a difference says nothing of the batches that are done.
     fn excuse(&self, listing: &DataListing, difference: &Difference<'_>) -> bool {
-        let path = dataset::under(&listing.source.path, difference.path);
+        let path = files::under(&listing.source.path, difference.path);
         if matches!(listing.source.kind, DataKind::Each(_)) {
             let is_in_a_batch = self.are_folders && path.parent().is_some_and(Path::exists);
             return difference.now.is_none() && !is_in_a_batch;

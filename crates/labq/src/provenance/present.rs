@@ -16,10 +16,10 @@ use labq_core::provenance::{
     TargetFingerprint, environment_settings, file_naming_text, host_settings,
 };
 use labq_core::value::Params;
+use labq_store::Store;
 use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::data::DataListing;
-use labq_store::{Store, snapshot};
 
 use super::code::{CodeLists, command_text};
 use super::data::Listings;
@@ -189,7 +189,9 @@ impl<'a> CurrentInputs<'a> {
         for link in code.links.iter().chain(outward) {
             let path = Path::new(link);
             if declared.iter().any(|set| path.starts_with(set))
-                || path.ancestors().any(|above| snapshot::is_environment(&project.root.join(above)))
+                || path.ancestors().any(|above| {
+                    labq_store::environments::is_environment(&project.root.join(above))
+                })
             {
                 continue;
             }

@@ -7,7 +7,7 @@ use labq_advice::torch::placement::{self, Candidate};
 use labq_core::budget::Capacity;
 use labq_core::code::Code;
 use labq_core::job::Job;
-use labq_core::run::{LedgerRef, State};
+use labq_core::run::LedgerRef;
 use labq_core::submission::{Submission, SubmittedJob};
 use labq_node::VERSION;
 use labq_node::environment::Environment;
@@ -17,7 +17,7 @@ use labq_store::project_state::ProjectState;
 use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use super::{HERE, SubmitRequest, notifications};
-use crate::failure::{Result, refuse};
+use crate::failure::Result;
 use crate::provenance::{CurrentInputs, described};
 use crate::workspace::Workspace;
 
@@ -65,6 +65,7 @@ impl SubmitRequest<'_> {
         Ok(jobs)
     }
 
+    /// Prepares the target, and returns the submission with the locks on its data there.
     pub(super) fn describe(
         &self,
         project_state: &ProjectState,
@@ -72,15 +73,18 @@ impl SubmitRequest<'_> {
         jobs: Vec<SubmittedJob>,
         code: Code,
         mut capacity: Capacity,
-    ) -> Result<Submission> {
-        let (project, Workspace { store, targets, person, .. }) =
+    ) -> Result<(Submission, Vec<std::fs::File>)> {
+        let (project, Workspace { store, client, ssh, person, .. }) =
             (self.source.project, self.workspace);
         let prepare = |target| {
             self.with_order(target, project_state, proposal, &code, |order| {
-                targets.ssh.prepare(store, order)
+                ssh.prepare(store, order)
             })
         };
-        let remote = self.target.as_ref().map(prepare).transpose()?;
+        let (remote, data_locks) = match self.target.as_ref().map(prepare).transpose()? {
+            Some(prepared) => (Some(prepared.remote), prepared.data_locks),
+            None => (None, Vec::new()),
+        };
         let (starting, target_ops) = (proposal.starting(), self.target_ops(proposal, &code)?);
         let built_envs =
             remote.is_none().then(|| target_ops.provide_here(&starting, &code)).transpose()?;
@@ -110,12 +114,12 @@ impl SubmitRequest<'_> {
                 .map(|cluster| notifications::ClusterTraits { is_offline: cluster.is_offline });
             notifications::plan(&project.settings, site, &self.workspace.warnings)
         });
-        Ok(Submission {
+        let submission = Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
             labq_version: VERSION.to_owned(),
             user: person.clone(),
-            owner: targets.local.owner(store, self.target_name()),
+            owner: client.owner(self.target_name()),
             root: project.root.clone(),
             code,
             python,
@@ -129,7 +133,8 @@ impl SubmitRequest<'_> {
             slots: self.slots,
             jobs,
             remote,
-        })
+        };
+        Ok((submission, data_locks))
     }
 }
 
@@ -140,32 +145,6 @@ pub(super) fn waits_for(
     job: &Job,
     target: &str,
 ) -> Result<BTreeMap<String, Vec<LedgerRef>>> {
-    let mut awaited: BTreeMap<String, Vec<LedgerRef>> = BTreeMap::new();
-    let real = job.after.iter().filter(|name| proposal.has_real(name));
-    for found in real.flat_map(|name| project_state.inventory.runs_of(name)) {
-        let (id, origin) = (found.id(), &found.run.origin);
-        let place =
-            origin.host.as_deref().or(origin.target.as_deref()).unwrap_or("another machine");
-        let obstacle = match found.run.state() {
-            State::Unknown => Some((
-                "is unknown on",
-                format!("wait for that, or give it up with `labq cancel --force {id}`"),
-            )),
-            State::Done if found.run.is_away => {
-                Some(("has its result on", "bring it home with `labq fetch`".to_owned()))
-            }
-            state if state.is_live() && origin.target.as_deref() != Some(target) => Some((
-                "is unfinished on",
-                format!("run both on one target, or first `labq wait {}`", found.job),
-            )),
-            _ => None,
-        };
-        if let Some((what, help)) = obstacle {
-            return refuse(format!("{} comes after {id}, which {what} {place}", job.name), help);
-        }
-        if found.run.state().is_live() {
-            awaited.entry(found.job.to_owned()).or_default().extend(found.run.ledger_ref());
-        }
-    }
-    Ok(awaited)
+    let after = job.after.iter().filter(|name| proposal.has_real(name));
+    Ok(labq_engine::client::waits_for(&project_state.inventory, &job.name, after, target)?)
 }

@@ -105,7 +105,7 @@ fn find_on(
             data_sync.find(&folder, &each.glob)?,
             format!(
                 "{} on {}",
-                labq_store::dataset::under(&folder, &base).display(),
+                labq_store::files::under(&folder, &base).display(),
                 data_sync.host_setup.name()
             ),
         ))

@@ -12,6 +12,8 @@ mod report;
 mod resuming;
 mod unfinished;
 
+use labq_engine::client::Side;
+use labq_store::ports::Commit;
 use std::collections::BTreeSet;
 
 use labq_core::budget::Capacity;
@@ -21,13 +23,12 @@ use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Sweep};
 use labq_core::launch;
 use labq_core::run::{RunId, State};
-use labq_core::submission::{Entry, PlannedRun};
+use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
-use labq_store::ledger::Draft;
+use labq_engine::client::Fetch;
+use labq_ssh::PrepareRequest;
 use labq_store::project_state::ProjectState;
-use labq_store::{durable, trash};
-use labq_targets::ssh::PrepareRequest;
-use labq_targets::{Fetch, Local};
+use labq_store::trash;
 
 use crate::failure::Result;
 use crate::follow::Tracked;
@@ -126,7 +127,7 @@ impl SubmitRequest<'_> {
         if let Some(target) =
             self.target.as_ref().filter(|t| t.cluster.is_some() && !proposal.starting().is_empty())
         {
-            let ask = |order: &PrepareRequest<'_>| self.workspace.targets.ssh.preview(order);
+            let ask = |order: &PrepareRequest<'_>| self.workspace.ssh.preview(order);
             preview = self.with_order(target, &project_state, &proposal, &Code::default(), ask)?;
         }
         report::dry_run(&project_state, &proposal, preview.as_ref(), as_json)?;
@@ -152,7 +153,7 @@ impl SubmitRequest<'_> {
     }
 
     pub fn submit(&self) -> Result<Submitted> {
-        let Workspace { store, targets, .. } = self.workspace;
+        let Workspace { store, client, ssh, .. } = self.workspace;
         let reads_results = self.parts.iter().any(|part| !part.sweep.job.after.is_empty());
         let fetch = if reads_results || matches!(self.mode, Mode::Rerun(_)) {
             Fetch::Everything
@@ -178,7 +179,9 @@ impl SubmitRequest<'_> {
             } else {
                 Vec::new()
             })?;
-            self.target.iter().for_each(|target| targets.ssh.anticipate(&target.hosts));
+            if let Some(target) = &self.target {
+                ssh.connect_early(&target.hosts);
+            }
             let code: &Code = match &captured {
                 Some(code) => code,
                 None => captured.insert(self.source.capture(store, &proposal.starting())?),
@@ -187,16 +190,16 @@ impl SubmitRequest<'_> {
             let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
             let jobs =
                 self.submitted_jobs(&project_state, &proposal, &resuming, (&present, &code))?;
-            let submission = self.describe(&project_state, &proposal, jobs, code, capacity)?;
+            let (submission, data_locks) =
+                self.describe(&project_state, &proposal, jobs, code, capacity)?;
             let clearing = if self.wishes.keeps_data {
                 Clearing::default()
             } else {
                 let starting = resuming.fresh_starts(&proposal, self.wishes);
                 old_state::for_submission(self.workspace, &project_state, starting, &submission)?
             };
-            let mut draft = Draft::new(store, &Entry::Submit(Box::new(submission.clone())))?;
-            draft.set_runs(proposal.runs())?;
-            durable::endings(&project_state, proposal.runs()).map_err(labq_store::Error::from)?;
+            let runs: Vec<&PlannedRun> = proposal.runs().collect();
+            let draft = client.draft(&project_state, &submission, &runs)?;
             for (job, outputs) in proposal.outputs() {
                 draft.link_outputs(job, &outputs)?;
                 left_on_host::ready_inputs(self.workspace, &submission, job, outputs)?;
@@ -211,7 +214,7 @@ impl SubmitRequest<'_> {
             let redo: Vec<RunRef<'_>> =
                 proposal.to_trash().filter_map(|id| project_state.inventory.get(id)).collect();
             if !redo.is_empty() {
-                if !trash::remove(&project_state, &redo)? {
+                if trash::remove(&project_state, &redo)? == Commit::Lost {
                     continue;
                 }
                 let are_done = redo.iter().all(|found| found.run.state() == State::Done);
@@ -221,7 +224,9 @@ impl SubmitRequest<'_> {
                 number = number.saturating_add(1);
             }
             clearing.carry_out(self.workspace)?;
-            if let Some(poll_report) = targets.submit(store, draft, number, &submission)? {
+            if client.commit(draft, number, &submission)? == Commit::Won {
+                drop(data_locks);
+                let poll_report = client.poll(Side::of(&submission), Fetch::Quick)?;
                 hash_in_background(store, submission.jobs.iter().map(|job| &job.fingerprints));
                 self.workspace.mention(&poll_report);
                 report::starting(&project_state, &proposal);
@@ -248,13 +253,10 @@ impl SubmitRequest<'_> {
         let named = proposal.jobs.iter().filter(|planned| is_named(&planned.job));
         let existing: Vec<RunRef<'_>> =
             named.flat_map(|planned| planned.existing(project_state)).collect();
+        let side = if self.target.is_some() { Side::Remote } else { Side::Local };
         Submitted {
             number,
-            runs: proposal.track(
-                project_state,
-                number.unwrap_or(0),
-                number.is_some() && self.target.is_some(),
-            ),
+            runs: proposal.track(project_state, number.unwrap_or(0), side),
             has_partial: bad_inputs::report(
                 existing.iter().map(|found| (found.id(), &found.run.progress)),
             ),
@@ -322,7 +324,8 @@ impl SubmitRequest<'_> {
     /// Refuses jobs that could never start here.
     fn local_capacity(&self, jobs: &[&Job]) -> Result<Capacity> {
         let needs_gpus = jobs.iter().any(|job| job.gpu.may_take_any());
-        let capacity = Local::capacity(&self.source.project.settings.local, needs_gpus)?;
+        let capacity =
+            labq_node::machine::local_capacity(&self.source.project.settings.local, needs_gpus)?;
         jobs.iter().try_for_each(|job| capacity.check(job, HERE))?;
         Ok(capacity)
     }

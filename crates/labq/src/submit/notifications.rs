@@ -3,8 +3,8 @@
 use labq_core::UserError;
 use labq_core::config::UserConfig;
 use labq_core::notification::{Notify, Recipient, Url};
+use labq_engine::notification::url_in;
 use labq_node::environment::Environment;
-use labq_node::notifier;
 
 use crate::workspace::Warnings;
 
@@ -45,7 +45,7 @@ pub fn plan(
 
 pub fn url(notify: &Notify) -> Result<Option<Url>, UserError> {
     let environment = Environment::with_configured();
-    match (&notify.webhook, notifier::url_in(&environment, notify)) {
+    match (&notify.webhook, url_in(&environment.clone().into(), notify)) {
         (Some(name), None) => {
             let fault = if environment.has(name) { "holds no URL" } else { "is not set" };
             let help = format!("`export {name}=https://…` in the shell from which you run labq");

@@ -3,10 +3,11 @@
 use std::io;
 
 use labq_core::job::Job;
-use labq_core::slurm::{ClusterPlan, WorkerGroup, WorkerSpec, script};
+use labq_core::slurm::{ClusterPlan, WorkerGroup, WorkerSpec};
 use labq_core::text::count;
 use labq_core::units::Seconds;
-use labq_targets::ssh::Preview;
+use labq_slurm::script;
+use labq_ssh::Preview;
 use serde::Serialize;
 
 use crate::ui;
@@ -64,7 +65,7 @@ pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
 }
 
 fn first_call(cluster: &ClusterPlan, group: &WorkerGroup, shape: &WorkerSpec) -> Vec<String> {
-    script::arguments(group, shape, group.share.min(cluster.max_array), &[], None)
+    script::options(group, shape, group.share.min(cluster.max_array), &[], None)
 }
 
 impl Packing<'_> {

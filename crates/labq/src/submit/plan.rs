@@ -1,5 +1,6 @@
 //! The plans of all the jobs of one request, made against one survey.
 
+use labq_engine::client::Side;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -223,19 +224,12 @@ impl SubmitPlan {
     }
 
     /// The runs to follow, once this is committed under `number`.
-    pub fn track(
-        &self,
-        project_state: &ProjectState,
-        number: u32,
-        is_remote: bool,
-    ) -> Vec<Tracked> {
+    pub fn track(&self, project_state: &ProjectState, number: u32, side: Side) -> Vec<Tracked> {
         let existing = self.jobs.iter().flat_map(|planned| planned.existing(project_state));
         let live = existing.filter_map(|found| Tracked::if_unfinished(project_state, &found));
         let ledger_ref = |index| LedgerRef { submission: number, index };
         live.chain(
-            (0..)
-                .zip(self.runs())
-                .map(|(index, run)| Tracked::new(run, ledger_ref(index), is_remote)),
+            (0..).zip(self.runs()).map(|(index, run)| Tracked::new(run, ledger_ref(index), side)),
         )
         .collect()
     }

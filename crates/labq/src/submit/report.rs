@@ -17,7 +17,7 @@ use super::packing;
 use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use crate::{bad_inputs, ui};
-use labq_targets::ssh::Preview;
+use labq_ssh::Preview;
 
 const PREVIEWS: usize = 10;
 

@@ -55,7 +55,11 @@ pub fn import(
 
 /// Replaces those of Slurm's variables that a run would lack, or see with other values. Returns the
 /// lines that must run before the commands.
-fn replace_slurm_variables(parsed: &ParsedScript<'_>, body: &str, draft: &mut Draft) -> Vec<String> {
+fn replace_slurm_variables(
+    parsed: &ParsedScript<'_>,
+    body: &str,
+    draft: &mut Draft,
+) -> Vec<String> {
     let request = parsed.request();
     let code = if is_for_a_shell(parsed.text) { body } else { parsed.text };
     let mut found: Vec<&str> = pattern!(r"SLURM_\w+").matches(code).map(|m| m.as_str()).collect();
@@ -114,7 +118,11 @@ struct SetupExtractor<'a, 'b> {
 }
 
 impl<'a, 'b> SetupExtractor<'a, 'b> {
-    fn new(parsed: &'a ParsedScript<'a>, location: ScriptLocation<'a>, draft: &'b mut Draft) -> Self {
+    fn new(
+        parsed: &'a ParsedScript<'a>,
+        location: ScriptLocation<'a>,
+        draft: &'b mut Draft,
+    ) -> Self {
         let mut assigned = HashMap::new();
         for (name, _) in parsed.shell.commands.iter().flat_map(Command::assignments) {
             *assigned.entry(name).or_default() += 1;

@@ -193,7 +193,8 @@ fn import_array(parsed: &ParsedScript<'_>, request: &SbatchRequest, draft: &mut 
     draft.job.nest("grid", grid);
     draft.vars.set("SLURM_ARRAY_TASK_ID", "{task}");
     let variables = [("COUNT", indices.len().max(1) as u32), ("MIN", first), ("MAX", last)];
-    for (name, value) in variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value)) {
+    for (name, value) in variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value))
+    {
         if parsed.text.contains(&name) {
             draft.vars.set(&name, value.to_string());
         }

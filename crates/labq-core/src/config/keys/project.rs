@@ -20,11 +20,8 @@ pub const PROJECT: Section = section("labq.toml", "", &[&[
         .see("code.md#what-is-copied"),
 ], SETTINGS]);
 
-pub const JOB: Section = section(
-    "A job",
-    "[jobs.NAME]",
-    &[DEFINING, RUNS, NEEDS, SBATCH, RESUMING, FILES, EXECUTION],
-);
+pub const JOB: Section =
+    section("A job", "[jobs.NAME]", &[DEFINING, RUNS, NEEDS, SBATCH, RESUMING, FILES, EXECUTION]);
 
 /// The keys that define a job's program and grid. In a Ludwig project, `params.py` replaces them.
 #[rustfmt::skip]

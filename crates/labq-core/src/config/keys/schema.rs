@@ -12,7 +12,8 @@ const RANGE: &str = r"^\s*[-+]?[0-9]+\s*\.\.\s*[-+]?[0-9]+\s*$";
 /// Returns the JSON Schema of a file whose top-level table is `top`.
 pub fn schema(top: &'static Section) -> Json {
     let inner = top.with_inner().into_iter().skip(1);
-    let definitions: Map<_, _> = inner.map(|section| (section.id(), table_schema(section))).collect();
+    let definitions: Map<_, _> =
+        inner.map(|section| (section.id(), table_schema(section))).collect();
     let draft = json!({"$schema": "http://json-schema.org/draft-07/schema#"});
     merged(merged(draft, table_schema(top)), json!({"definitions": definitions}))
 }
@@ -72,7 +73,9 @@ fn type_schema(value_type: &ValueType) -> Json {
         ValueType::Any => json!({}),
         ValueType::List(item) => json!({"type": "array", "items": type_schema(item)}),
         ValueType::Table(section) => json!({"$ref": format!("#/definitions/{}", section.id())}),
-        ValueType::Named(value) => json!({"type": "object", "additionalProperties": type_schema(value)}),
+        ValueType::Named(value) => {
+            json!({"type": "object", "additionalProperties": type_schema(value)})
+        }
         ValueType::Targets => {
             let others = ValueType::Named(&ValueType::Either(&[
                 ValueType::Table(&LAB),
@@ -83,7 +86,9 @@ fn type_schema(value_type: &ValueType) -> Json {
                 json!({"properties": {LOCAL_TARGET: type_schema(&ValueType::Table(&LOCAL))}}),
             )
         }
-        ValueType::Either(types) => json!({"anyOf": types.iter().map(type_schema).collect::<Vec<_>>()}),
+        ValueType::Either(types) => {
+            json!({"anyOf": types.iter().map(type_schema).collect::<Vec<_>>()})
+        }
     }
 }
 

@@ -169,7 +169,9 @@ impl<'a> Parser<'a> {
         loop {
             self.skip_lines();
             let rest = self.rest();
-            if rest.is_empty() || rest.starts_with([')', ';']) || CLOSERS.contains(&self.peek_keyword())
+            if rest.is_empty()
+                || rest.starts_with([')', ';'])
+                || CLOSERS.contains(&self.peek_keyword())
             {
                 return Some(list);
             }
@@ -346,7 +348,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes what stands between `case` and `esac`.
-    fn case_branches(&mut self, substitutions: &mut Vec<Substitution<'a>>) -> Option<Vec<List<'a>>> {
+    fn case_branches(
+        &mut self,
+        substitutions: &mut Vec<Substitution<'a>>,
+    ) -> Option<Vec<List<'a>>> {
         self.skip_blanks();
         self.word(substitutions)?;
         self.skip_lines();

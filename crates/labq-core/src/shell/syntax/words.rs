@@ -66,7 +66,11 @@ impl<'a> Parser<'a> {
         Some(())
     }
 
-    fn substitution(&mut self, is_piped: bool, substitutions: &mut Vec<Substitution<'a>>) -> Option<()> {
+    fn substitution(
+        &mut self,
+        is_piped: bool,
+        substitutions: &mut Vec<Substitution<'a>>,
+    ) -> Option<()> {
         let outer = std::mem::take(&mut self.here_documents);
         substitutions.push(Substitution { list: self.list()?, is_piped });
         self.here_documents = outer;

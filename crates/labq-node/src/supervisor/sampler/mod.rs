@@ -12,10 +12,10 @@ use labq_core::usage::{Location, Slice, Usage};
 use labq_store::FORMAT;
 use labq_store::attempt::RunFolder;
 
-use super::host_submission::Attempt;
 use super::runner::RunResources;
 use crate::sys::{self, Meter, Reading};
 use gpus::GpuWatch;
+use labq_engine::attempt::Attempt;
 use throughput::ProgressCounter;
 
 /// A run that is over by then costs nothing.
@@ -56,7 +56,7 @@ struct Log {
 impl<'a> Sampler<'a> {
     pub fn new(
         attempt: &'a Attempt<'a>,
-        grant: &RunResources,
+        resources: &RunResources,
         data: &Locations,
         tag: Option<u64>,
     ) -> Self {
@@ -64,11 +64,11 @@ impl<'a> Sampler<'a> {
         let began = Instant::now();
         Self {
             attempt,
-            cores: grant.cpus(),
+            cores: resources.cpus(),
             tag,
             template: None,
             inputs: attempt.job.data.iter().filter_map(input).collect(),
-            gpus: GpuWatch::new(&grant.gpus),
+            gpus: GpuWatch::new(&resources.gpus),
             began,
             due: began + FIRST_SAMPLE,
             log: None,

@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn counts_add_up_over_epochs_and_metrics_beat_a_bar() {
         let folder = tempfile::tempdir().unwrap();
-        let folder = RunFolder(folder.path().to_owned());
+        let folder = RunFolder::on_disk(folder.path().to_owned());
         let mut odometer =
             ProgressCounter::new(&ScaleTrial { length: Seconds(1.0), progress: None });
         let mut after = |file: &Path, text: &str| {

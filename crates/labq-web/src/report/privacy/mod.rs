@@ -117,7 +117,8 @@ impl Redactor {
         study.goals = goals;
         for configuration in &mut study.configurations {
             let params = configuration.params.iter();
-            configuration.params = params.map(|(name, value)| self.redact_parameter(name, value)).collect();
+            configuration.params =
+                params.map(|(name, value)| self.redact_parameter(name, value)).collect();
             if renamed.is_empty() {
                 continue;
             }

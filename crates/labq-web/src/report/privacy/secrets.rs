@@ -95,7 +95,11 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn new() -> Result<Self, UserError> {
-        Ok(Self { named: regex(NAMED)?, known_formats: regex(KNOWN_FORMATS)?, long_word: regex(LONG_WORD)? })
+        Ok(Self {
+            named: regex(NAMED)?,
+            known_formats: regex(KNOWN_FORMATS)?,
+            long_word: regex(LONG_WORD)?,
+        })
     }
 
     /// Hides the value after each name that calls it private.

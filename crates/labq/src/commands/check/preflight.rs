@@ -9,9 +9,9 @@ use labq_core::run::RunId;
 use labq_core::units::Size;
 use labq_node::machine;
 use labq_node::provision::ProvisionMode;
+use labq_ssh::PreflightReport;
+use labq_ssh::PrepareRequest;
 use labq_store::files;
-use labq_targets::ssh::PrepareRequest;
-use labq_targets::{Local, PreflightReport};
 
 use crate::failure::{CliError, Result};
 use crate::project::{CodeSource, Project};
@@ -76,7 +76,7 @@ impl<'a> Preflight<'a> {
             // Or each check would leave a folder of its own on the hosts.
             order.folder = "no-project".to_owned();
         }
-        Ok(workspace.targets.ssh.inspect(&workspace.store, &order, !has_failed))
+        Ok(workspace.ssh.inspect(&workspace.store, &order, !has_failed))
     }
 
     fn source(&self) -> CodeSource<'a> {
@@ -130,13 +130,14 @@ fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> Prefl
         (target_ops.project, &target_ops.workspace.store, PreflightReport::of(HERE));
     let settings = &project.settings.local;
     let needs_gpus = jobs.iter().any(|job| job.gpu.may_take_any());
-    found.capacity = found.attempt("host", Local::capacity(settings, needs_gpus));
+    found.capacity =
+        found.attempt("host", labq_node::machine::local_capacity(settings, needs_gpus));
     for (name, _) in target_ops.datasets.iter().filter(|(_, dataset)| !dataset.writable) {
         found.note("data", format!("{{data.{name}}} is there"));
     }
     if found.attempt("space", store.create().and_then(|()| store.probe())).is_some() {
         let limit = machine::capacity(settings, &Default::default()).disk;
-        let fault = machine::disk_obstacle(&project.root, limit);
+        let fault = labq_store::ports::real_fs().disk_obstacle(&project.root, limit);
         found.check_space(fault.as_deref(), files::space(&project.root).map(|s| s.free), Size(0));
     }
     found.check_environments(jobs, |job| {

@@ -7,7 +7,7 @@ use labq_core::host::LOCAL_TARGET;
 use labq_core::job::{Job, Needs, Program};
 use labq_core::text::first_few;
 use labq_core::torch::SWITCH;
-use labq_targets::PreflightReport;
+use labq_ssh::PreflightReport;
 
 use super::preflight::Preflight;
 use super::report::Checked;

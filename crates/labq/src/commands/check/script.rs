@@ -1,4 +1,4 @@
-//! Reading and rewriting batch scripts. The rules are in `labq_advice::batch`.
+//! Reading and rewriting batch scripts. The rules are in `labq_advice::sbatch`.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};

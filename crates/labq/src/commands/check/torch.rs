@@ -8,8 +8,8 @@ use labq_advice::torch::{self, Build, GpuModel, Version};
 use labq_core::budget::Capacity;
 use labq_core::host::HostSettings;
 use labq_core::slurm::ClusterInfo;
-use labq_node::machine::HostInfo;
-use labq_targets::{Local, PreflightReport};
+use labq_node::host_info::HostInfo;
+use labq_ssh::PreflightReport;
 
 use super::project;
 use super::report::Checked;
@@ -95,10 +95,10 @@ fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<GpuMo
         let models = |here: Capacity| {
             here.gpus.iter().map(|gpu| GpuModel::of(gpu, here.driver.as_deref())).collect()
         };
-        add(HERE, Local::capacity(&HostSettings::default(), true).map(models));
+        add(HERE, labq_node::machine::local_capacity(&HostSettings::default(), true).map(models));
         return Ok(gpus);
     };
-    let ssh = Workspace::around_here()?.targets.ssh;
+    let ssh = Workspace::around_here()?.ssh;
     if let Some((login, rules)) = target.login_node() {
         let site = sites::profile(rules)?;
         let models = |facts: ClusterInfo| {

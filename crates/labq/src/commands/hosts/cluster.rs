@@ -5,7 +5,7 @@ use labq_core::run::State;
 use labq_core::slurm::ClusterInfo;
 use labq_core::slurm::listing::Partition;
 use labq_core::text::{count, printable};
-use labq_targets::Ssh;
+use labq_ssh::Ssh;
 use serde_json::{Value as Json, json};
 
 use crate::ui;

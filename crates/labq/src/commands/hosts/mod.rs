@@ -6,14 +6,14 @@ use labq_core::run::State;
 use labq_core::text::{count, printable};
 use labq_core::units::Size;
 use labq_node::home::Home;
-use labq_node::machine::{self, GpuStatus, HostInfo};
+use labq_node::host_info::{GpuStatus, HostInfo};
 use labq_node::sys;
-use labq_targets::Ssh;
-use labq_targets::ssh::LogoutProbe;
+use labq_ssh::LogoutProbe;
+use labq_ssh::Ssh;
 use serde_json::{Value as Json, json};
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::project::{self, Project};
+use crate::project::Project;
 use crate::ui;
 use crate::workspace::Workspace;
 pub use cluster::ClusterRow;
@@ -48,8 +48,7 @@ impl Args {
         }
         let mut project = Project::around_here()?;
         super::ludwig::workers::add_to_targets(&mut project);
-        let (targets, ssh) =
-            (project.targets(&self.targets)?, Ssh::new(project::person(&project.settings))?);
+        let (targets, ssh) = (project.targets(&self.targets)?, Ssh::new()?);
         let rows = rows(&project, &targets, &ssh, self.check)?;
         let clusters: Vec<_> =
             targets.iter().flatten().filter_map(|target| ClusterRow::look(&ssh, target)).collect();
@@ -87,8 +86,11 @@ pub fn rows(
 ) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     if targets.iter().any(Option::is_none) {
-        let outlook =
-            machine::outlook(&Home::locate()?, &project.settings.local, project.root.clone());
+        let outlook = labq_node::host_info::gather(
+            &Home::locate()?,
+            &project.settings.local,
+            project.root.clone(),
+        );
         rows.push(Row {
             target: LOCAL_TARGET.into(),
             name: sys::host_name(),
@@ -121,7 +123,7 @@ pub fn rows(
 fn declare_gone(host: &str) -> Result<Outcome> {
     let workspace = Workspace::around_here()?;
     let name = host.rsplit(':').next().unwrap_or(host);
-    let Some(lost) = workspace.targets.ssh.declare_gone(&workspace.store, name)? else {
+    let Some(lost) = workspace.client.remote.declare_gone(name)? else {
         let message =
             format!("this project has nothing unfinished of yours on `{}`", printable(host));
         return refuse(message, "`labq status` shows where its runs are");

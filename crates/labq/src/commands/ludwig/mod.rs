@@ -10,9 +10,9 @@ use labq_core::inventory::RunRef;
 use labq_core::job::{LUDWIG_JOB, Needs, Sweep};
 use labq_core::run::State;
 use labq_core::text::count;
+use labq_engine::client::Fetch;
 use labq_store::project_state::ProjectState;
 use labq_store::trash;
-use labq_targets::Fetch;
 
 use super::cancel::{cancel, is_own};
 use crate::failure::{Outcome, Result};
@@ -59,7 +59,7 @@ impl Args {
         };
         let workspace = Workspace::open(&project_path, &project.settings)?;
         if flags.skip_hostkey {
-            workspace.targets.ssh.trust_new_keys();
+            workspace.ssh.trust_new_keys();
         }
         if flags.reps == 0 {
             let project_state = workspace.project_state()?;
@@ -182,7 +182,7 @@ fn clear(workspace: &Workspace) -> Result<()> {
         if runs.is_empty() {
             return Ok(());
         }
-        if trash::remove(&project_state, &runs)? {
+        if trash::remove(&project_state, &runs)? == labq_store::ports::Commit::Won {
             let (moved, path) = (count(runs.len(), "run"), workspace.store.root().display());
             ui::say(format_args!("Moved {moved} to the trash; see `labq -C {path} trash`."));
             return Ok(());

@@ -1,14 +1,14 @@
 use std::ffi::OsString;
 
 use labq_core::text::printable;
-use labq_node::machine::HostInfo;
-use labq_targets::Ssh;
+use labq_node::host_info::HostInfo;
+use labq_ssh::Ssh;
 
 use super::flags::{self, StatusFlags};
 use super::workers;
 use crate::commands::hosts::holder;
 use crate::failure::{Outcome, Result};
-use crate::project::{self, Project};
+use crate::project::Project;
 use crate::ui;
 
 #[derive(Debug, clap::Args)]
@@ -31,9 +31,7 @@ impl StatusArgs {
             workers::find(&project, flags.ludwig_data.as_deref(), flags.worker.as_deref())?;
         let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
         let width = target.hosts.iter().map(|host| host.name().len()).max().unwrap_or(0);
-        for (host, outlook) in
-            target.hosts.iter().zip(Ssh::new(project::person(&project.settings))?.look(&hosts))
-        {
+        for (host, outlook) in target.hosts.iter().zip(Ssh::new()?.look(&hosts)) {
             let state = outlook.map_or_else(
                 |error| format!("unreachable: {}", error.in_one_line()),
                 |o| describe(&o),

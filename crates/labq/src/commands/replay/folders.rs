@@ -15,7 +15,7 @@ use labq_core::text::printable;
 use labq_core::units::Size;
 use labq_node::private_copy::{Method, PrivateCopy, size_limit};
 use labq_store::attempt::Record;
-use labq_store::{Store, files, ledger, snapshot};
+use labq_store::{Store, files, ledger};
 
 use super::paths::PathMap;
 use crate::failure::{Result, refuse};
@@ -139,7 +139,7 @@ impl Folders<'_> {
         for link in &self.record.code.links {
             let (source, own) = (project.join(link), self.code.join(link));
             if own.is_symlink()
-                && !snapshot::is_environment(&source)
+                && !labq_store::environments::is_environment(&source)
                 && self.is_own(files::parent(&own))
             {
                 fs::remove_file(&own)?;

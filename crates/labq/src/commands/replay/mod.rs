@@ -228,7 +228,7 @@ fn write_script(record: &Record, paths: &PathMap, project: &Path, place: &Path) 
     };
     let word = |text: &str| quote(&paths.apply(text));
 
-    fs::create_dir_all(RunFolder(place.to_owned()).saves())?;
+    fs::create_dir_all(RunFolder::on_disk(place.to_owned()).saves())?;
     if let Some(save_path) = &record.save_path {
         fs::create_dir_all(cwd.join(save_path))?;
     }

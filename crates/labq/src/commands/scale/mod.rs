@@ -6,7 +6,7 @@ use labq_core::job::{Job, ScaleTrial, TRIAL_PREFIX};
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
 use labq_core::units::Seconds;
-use labq_targets::{Fetch, Local};
+use labq_engine::client::Fetch;
 
 use super::{positive, run, with_help};
 use crate::failure::{CliError, Outcome, Result, refuse};
@@ -189,8 +189,10 @@ impl<'a> Bench<'a> {
         let (Args { cpus, gpus, stage, .. }, job) = (self.args, self.job());
         let mut most = job.resources.cpus.unwrap_or(0).saturating_mul(2).max(8);
         if self.project.settings.target(&self.place)?.is_none() {
-            most =
-                most.min(Local::capacity(&self.project.settings.local, false)?.cores.len() as u32);
+            most = most.min(
+                labq_node::machine::local_capacity(&self.project.settings.local, false)?.cores.len()
+                    as u32,
+            );
         }
         let or_doublings = |given: &[u32], most| {
             if given.is_empty() { scaling::doublings(most) } else { given.to_vec() }

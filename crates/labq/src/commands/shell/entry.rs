@@ -1,5 +1,6 @@
 //! Entering a job's environment by hand.
 
+use labq_engine::client::{Fetch, Side};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::Command;
@@ -14,9 +15,9 @@ use labq_core::launch::{self, Launch};
 use labq_core::text::suggest;
 use labq_node::environment::Environment;
 use labq_node::job_env::{JobEnv, JobPaths, SpawnOptions};
+use labq_ssh::PrepareRequest;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Store, files};
-use labq_targets::ssh::PrepareRequest;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Result, refuse};
@@ -85,7 +86,9 @@ impl Entry {
             Some((target, host)) => {
                 let order =
                     PrepareRequest { jobs: &jobs, code: &code, ..target_ops.order(target)? };
-                let host_setup = workspace.targets.ssh.equip_one(store, &order, host)?;
+                // Runs that have ended meanwhile must not hold a push up.
+                workspace.client.poll(Side::Remote, Fetch::Quick)?;
+                let host_setup = workspace.ssh.equip_one(store, &order, host)?;
                 (entry.data, entry.project, entry.copy) =
                     (host_setup.data, host_setup.project, Some((code, host_setup.local_dir)));
                 host_setup.built_envs
@@ -104,12 +107,12 @@ impl Entry {
             self.project.file_name().unwrap_or_default(),
         );
         if !folder.exists() {
-            let draft = files::Scratch::folder_in(&local_dir.scratch())?;
+            let draft = files::real_fs().scratch_folder_in(&local_dir.scratch())?;
             WorkCopy::plan(&local_dir, code, &self.project, &draft.path().join(name))?
                 .map(|mut copy| copy.create())
                 .transpose()?;
             fs_err::create_dir_all(files::parent(&folder))?;
-            files::commit_once(draft.path(), &folder)?;
+            files::real_fs().place_once(draft.path(), &folder)?;
         }
         Ok(Some(folder.join(name)))
     }

@@ -15,9 +15,10 @@ use labq_core::launch::gpu_variables;
 use labq_core::slurm::ClusterPlanner;
 use labq_core::slurm::options::SbatchOptions;
 use labq_core::units::{Seconds, Size};
-use labq_node::gpu::{GpuAllocator, Lease};
-use labq_node::machine::HostInfo;
-use labq_targets::{Local, Ssh};
+use labq_engine::ports::Lease;
+use labq_node::gpu::GpuAllocator;
+use labq_node::host_info::HostInfo;
+use labq_ssh::Ssh;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
@@ -126,7 +127,7 @@ impl Args {
             );
         }
         let workspace = Workspace::open(&project.root, &project.settings)?;
-        let (ssh, _in_use) = (&workspace.targets.ssh, workspace.hold_off_gc()?);
+        let (ssh, _in_use) = (&workspace.ssh, workspace.hold_off_gc()?);
         let Some(target) = target else {
             wish.entry = Entry::prepare(&project, &workspace, self.job.as_deref(), None)?;
             return hold(wish);
@@ -253,7 +254,8 @@ fn hold(mut wish: ShellRequest) -> Result<Outcome> {
     for signal in [SIGINT, SIGQUIT] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
-    let mut child = lease.spawn(&mut command).map_err(|error| unstartable(&command, &error))?;
+    let mut child = labq_node::gpu::spawn_sharing(&lease.handles, &mut command)
+        .map_err(|error| unstartable(&command, &error))?;
     Ok(child.wait()?.into())
 }
 
@@ -261,7 +263,7 @@ fn hold(mut wish: ShellRequest) -> Result<Outcome> {
 fn lease(wish: &ShellRequest) -> Result<Lease> {
     let count @ 1.. = wish.need.count.unwrap_or(0) else { return Ok(Lease::default()) };
     let job = as_job(wish);
-    let capacity = Local::capacity(&HostSettings::default(), true)?;
+    let capacity = labq_node::machine::local_capacity(&HostSettings::default(), true)?;
     let help = "`labq hosts` shows what there is; --on names a target, and --gpus 0 asks for none";
     capacity
         .check(&job, "this machine")

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use labq_core::config::RemoteTarget;
 use labq_core::text::printable;
-use labq_node::machine::GpuStatus;
-use labq_targets::Ssh;
+use labq_node::host_info::GpuStatus;
+use labq_ssh::Ssh;
 use labq_view::dashboard::{GpuRow, HostRow};
 
 use super::Update;
 use crate::commands::hosts::{self, Row};
 use crate::commands::ludwig::workers;
 use crate::failure::Result;
-use crate::project::{self, Project};
+use crate::project::Project;
 
 const LOOK_EVERY: Duration = Duration::from_secs(4);
 /// Sites ask that their schedulers are left in peace.
@@ -36,7 +36,7 @@ pub fn watch(screen: &Sender<Update>) {
 fn look((looked, clusters): &mut (Option<Instant>, Vec<HostRow>)) -> Result<Vec<HostRow>> {
     let mut project = Project::around_here()?;
     workers::add_to_targets(&mut project);
-    let (targets, ssh) = (project.targets(&[])?, Ssh::new(project::person(&project.settings))?);
+    let (targets, ssh) = (project.targets(&[])?, Ssh::new()?);
     let rows = hosts::rows(&project, &targets, &ssh, false)?;
     if looked.is_none_or(|at| at.elapsed() > LOOK_AT_CLUSTERS_EVERY) {
         *clusters = targets.iter().flatten().filter_map(|target| cluster(&ssh, target)).collect();

@@ -9,8 +9,8 @@ use labq_core::inventory::RunRef;
 use labq_core::run::RunId;
 use labq_core::text::printable;
 use labq_core::units::Seconds;
+use labq_engine::client::{Fetch, PollReport};
 use labq_store::project_state::ProjectState;
-use labq_targets::{Fetch, PollReport};
 use labq_view::chart::{Chart, Line, PALETTE};
 use labq_view::dashboard::{Detail, Focus, Run};
 use labq_view::study::Study;
@@ -90,8 +90,7 @@ impl Round {
     fn take() -> Result<Self> {
         let workspace = Workspace::around_here()?;
         // Not through the workspace, whose warnings would be written over the screen.
-        let (project_state, poll_report) =
-            workspace.targets.project_state(&workspace.store, Fetch::Quick)?;
+        let (project_state, poll_report) = workspace.client.project_state(Fetch::Quick)?;
         Ok(Self { workspace, project_state, poll_report })
     }
 

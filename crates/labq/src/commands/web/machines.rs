@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use labq_targets::Ssh;
+use labq_ssh::Ssh;
 use labq_web::{Section, SharedState};
 use serde_json::Value as Json;
 
 use crate::commands::hosts::{self, ClusterRow, Row};
 use crate::commands::ludwig::workers;
 use crate::failure::Result;
-use crate::project::{self, Project};
+use crate::project::Project;
 
 /// The seconds between two looks. A cluster's scheduler serves many people.
 const RESTS: [(Section, u64); 3] =
@@ -38,7 +38,7 @@ pub fn watch(root: &Path, board: &Arc<SharedState>) {
 fn look(root: &Path, section: Section) -> Result<Vec<Json>> {
     let mut project = Project::at(root.to_owned())?;
     workers::add_to_targets(&mut project);
-    let (mut targets, ssh) = (project.targets(&[])?, Ssh::new(project::person(&project.settings))?);
+    let (mut targets, ssh) = (project.targets(&[])?, Ssh::new()?);
     targets.retain(|target| target.is_none() == matches!(section, Section::Local));
     Ok(match section {
         Section::Local | Section::Lab => {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use labq_core::UserError;
 use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::run::{RunId, State};
+use labq_engine::client::{Fetch, PollReport};
 use labq_store::project_state::{ProjectState, Unrecorded};
-use labq_targets::{Fetch, PollReport, Target};
 use labq_web::{ProjectView, RunDetail, RunLine, SharedState, UiRequest};
 use serde_json::json;
 
@@ -48,7 +48,7 @@ impl<'a> Poller<'a> {
     pub fn serve(mut self, wishes: &Receiver<UiRequest>, is_over: impl Fn() -> bool) {
         self.attend(Self::glance);
         while !is_over() {
-            self.workspace.targets.ssh.give_way();
+            self.workspace.ssh.links.lock().yield_channels();
             if let Ok(first) = wishes.recv_timeout(Duration::from_secs(1)) {
                 self.attend(|keeper| keeper.grant([first].into_iter().chain(wishes.try_iter())));
             }
@@ -120,8 +120,7 @@ impl<'a> Poller<'a> {
     }
 
     fn take_picture(&mut self) -> Result<()> {
-        let (project_state, poll_report) =
-            self.workspace.targets.project_state(&self.workspace.store, Fetch::Quick)?;
+        let (project_state, poll_report) = self.workspace.client.project_state(Fetch::Quick)?;
         let runs: Vec<RunRef<'_>> = project_state.inventory.runs().collect();
         let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
         let hints = diagnostics::hints(self.workspace, &project_state, runs.into_iter());
@@ -156,7 +155,7 @@ impl<'a> Poller<'a> {
         if let Some(ledger_ref) =
             found.filter(|it| it.run.is_elsewhere()).and_then(|it| it.run.ledger_ref())
         {
-            self.workspace.targets.ssh.refresh_log(&self.workspace.store, ledger_ref)?;
+            self.workspace.client.remote.refresh_log(ledger_ref)?;
         }
         Ok(())
     }
@@ -198,7 +197,11 @@ fn lines(project_state: &ProjectState, poll_report: &PollReport, hints: &Hints) 
                 attempts: run.attempts,
                 seconds: run.progress.total_seconds(now),
                 note: status::note(project_state, poll_report, hints, &found, None),
-                folders: latest.map(|folder| folder.0).into_iter().chain([result]).collect(),
+                folders: latest
+                    .map(labq_store::attempt::RunFolder::into_path)
+                    .into_iter()
+                    .chain([result])
+                    .collect(),
             }
         }));
     }

@@ -6,8 +6,8 @@ use labq_advice::why::{self, Cause, HINT_AFTER};
 use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
+use labq_engine::client::{Fetch, PollReport};
 use labq_store::project_state::ProjectState;
-use labq_targets::{Fetch, PollReport};
 use serde::Serialize;
 
 use crate::diagnostics::{self, RunDiagnostics};

@@ -8,8 +8,8 @@ use labq_core::run::{RunId, State};
 use labq_core::slurm::Delay;
 use labq_core::submission::Submission;
 use labq_core::text::{count, first_few, printable};
+use labq_engine::client::{PollReport, SubmissionOnHost};
 use labq_store::project_state::ProjectState;
-use labq_targets::{PollReport, SubmissionOnHost};
 
 use crate::ui;
 use crate::workspace::Workspace;
@@ -102,7 +102,7 @@ impl<'a> Queue<'a> {
         evidence.extend(meaning.map(|meaning| format!("; {meaning}")));
         let login = submission.remote.as_ref().and_then(|remote| remote.host_setups.first());
         if let Some(login) = login.filter(|_| waiting::is_for_room(reason)) {
-            let holders = match self.workspace.targets.ssh.holders(&login.host, job) {
+            let holders = match self.workspace.ssh.holders(&login.host, job) {
                 Ok(holders) if holders.is_empty() => "the site shows no other job".to_owned(),
                 Ok(holders) => {
                     let each = holders.iter().map(|holder| {

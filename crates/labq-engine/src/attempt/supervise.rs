@@ -1,0 +1,62 @@
+//! A supervisor's part of the protocol: it runs the attempts of one submission, one after another.
+
+use labq_core::run::{Exit, ExitKind};
+use labq_store::Result;
+use labq_store::ports::Commit;
+
+use super::{Attempt, HostSubmission, fault};
+use crate::messages::{StartRun, SupervisorEvent};
+
+/// The port through which a supervisor gets its commands and runs programs.
+pub trait Runner {
+    /// Waits for the next attempt to start. Returns `None` when no more will come.
+    fn next_start(&mut self) -> Option<StartRun>;
+
+    /// Runs an attempt whose folder has just been made. It writes the record, runs the program,
+    /// calls [`Attempt::collect`], and writes the record again with the exit.
+    fn run(&mut self, attempt: &Attempt<'_>, start: StartRun) -> Result<Exit>;
+
+    /// Lets go of all that came with the latest start, whether or not that was run.
+    fn release(&mut self);
+}
+
+/// Serves until no more starts come.
+///
+/// Each success goes to `succeeded`, which must [`super::publish`] it and then report its end. It
+/// may do so beside the next run.
+pub fn supervise<'a>(
+    submission: &'a HostSubmission,
+    runner: &mut dyn Runner,
+    report: &dyn Fn(SupervisorEvent),
+    succeeded: &dyn Fn(Attempt<'a>),
+) {
+    while let Some(start) = runner.next_start() {
+        let run = start.run;
+        let attempt = submission.attempt(run, start.attempt);
+        let ended = attempt.and_then(|attempt| Ok((run_once(&attempt, start, runner)?, attempt)));
+        runner.release();
+        match ended {
+            Ok((exit, attempt)) if exit.is_success() => {
+                report(SupervisorEvent::Released { run });
+                succeeded(attempt);
+            }
+            Ok((exit, _)) => report(SupervisorEvent::Ended { run, exit }),
+            Err(error) => report(SupervisorEvent::Ended { run, exit: fault(&error) }),
+        }
+    }
+}
+
+/// Runs an attempt, unless it was begun before. A power cut can take a journal's last lines, and
+/// leave the folders that they stood for.
+fn run_once(attempt: &Attempt<'_>, start: StartRun, runner: &mut dyn Runner) -> Result<Exit> {
+    if attempt.is_published() {
+        return Ok(attempt.success());
+    }
+    match attempt.folder.create()? {
+        Commit::Won => runner.run(attempt, start),
+        Commit::Lost => {
+            let cut_off = Exit::because(ExitKind::Interrupted, "the machine stopped while it ran");
+            Ok(attempt.recover(cut_off.clone())?.unwrap_or(cut_off))
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! One exchange with one host about one submission: it gets what it lacks, and gives its journal.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
+
+use labq_core::UserError;
+use labq_core::code::Code;
+use labq_core::remote::{HostSetup, TargetKind};
+use labq_store::transfer::{OwnDisk, SkipRule, Transfer, Volume};
+use labq_store::{CONFIG_FILE, Error, Result, Store, client_log, durable, files, journal, ledger};
+
+use super::left_files::LeftOnHostIndex;
+use super::remote_submission::RemoteSubmission;
+use crate::link::Link;
+use crate::ports::Ports;
+use crate::wire::{
+    Assemble, DeliverSubmission, Exist, HostStatus, SyncRequest, SyncResponse, nonsense,
+};
+
+/// How many seconds a new folder may take to show on the drive. A host that is slower still joins
+/// in at a later exchange.
+const DRIVE_PATIENCE: u64 = 12;
+
+#[derive(Debug, Clone, Copy)]
+pub struct ExchangeOptions {
+    pub wants_gpus: bool,
+    /// The host has runs that come after this submission, so it must learn how that ended.
+    pub is_awaited: bool,
+}
+
+/// Delivers the submission if the host lacks it, sends the decisions, and copies the journals.
+pub fn exchange(
+    ports: Ports,
+    link: &mut Link,
+    own: &RemoteSubmission,
+    host_setup: &HostSetup,
+    options: ExchangeOptions,
+) -> Result<HostStatus> {
+    Exchange { ports, link, own, host_setup }.run(options)
+}
+
+struct Exchange<'a> {
+    ports: Ports,
+    link: &'a mut Link,
+    own: &'a RemoteSubmission,
+    host_setup: &'a HostSetup,
+}
+
+impl Exchange<'_> {
+    fn run(mut self, options: ExchangeOptions) -> Result<HostStatus> {
+        let (own, name) = (self.own, self.host_setup.name());
+        let state = own.hosts.get(name).ok_or_else(|| nonsense("an unknown host"))?;
+        let count = own.decision_count();
+        let mut known = state.decisions.unwrap_or(count);
+        if own.is_fresh && state.decisions.is_none() {
+            self.deliver(DRIVE_PATIENCE)?;
+            known = 0;
+        }
+        let role = own.submission.role(Some(name));
+        let may_cancel =
+            |run: &u32| own.progress.get(*run as usize).is_some_and(|it| role.may_take(it));
+        let mut secrets = Vec::new();
+        if own.is_pending() {
+            secrets.extend(own.submission.secrets.iter().chain(own.submission.webhook()).cloned());
+        }
+        for _ in 0..4 {
+            let request = SyncRequest {
+                submission: own.reference(self.host_setup),
+                decisions: self.prepare_decisions(known)?,
+                decision_count: count,
+                journals: self.journals(),
+                has_work: own.has_work_for(name),
+                cancel: own.cancelling.iter().copied().filter(may_cancel).collect(),
+                hand_back: state.revocations.clone(),
+                wants_gpus: options.wants_gpus,
+                steps: own.next_steps(),
+                secrets: self.ports.machine.secrets(&secrets),
+            };
+            match self.link.ask_with_bytes(&request, &[])? {
+                (SyncResponse::NotDelivered, _) if !own.is_pending() => {
+                    // A host that has lost the entry would run again what was not abandoned.
+                    if !(options.is_awaited && (own.is_abandoned() || self.has_entry()?)) {
+                        return Ok(HostStatus::default());
+                    }
+                    self.deliver_ended()?;
+                }
+                // Starting over there would run again what it has finished.
+                (SyncResponse::NotDelivered, _)
+                    if state.record.heard.is_some() && !self.has_entry()? =>
+                {
+                    let root = self.host_setup.store.display();
+                    let message = format!("it no longer has the submission in {root}");
+                    let help = format!(
+                        "mount that disk; if the folder was deleted, `labq hosts --gone {name}` gives up the runs that it held"
+                    );
+                    return Err(Error::Unavailable(UserError::new(message, help)));
+                }
+                (SyncResponse::NotDelivered, _) => self.deliver(1)?,
+                (SyncResponse::Behind(has), _) => known = has,
+                (SyncResponse::Current(status), lines) => {
+                    self.store_lines(&request, &status, &lines)?;
+                    return Ok(*status);
+                }
+            }
+        }
+        Err(nonsense("it does not take the submission"))
+    }
+
+    /// Reads the decisions after the first `known`, once the host has the inputs that they call for.
+    fn prepare_decisions(&mut self, known: u32) -> Result<Vec<String>> {
+        let own = self.own;
+        let Some(missing @ 1..) = own.decision_count().checked_sub(known) else {
+            return Ok(Vec::new());
+        };
+        if !own.kind().has_drive() && self.has_later_job() {
+            self.send_outputs()?;
+        }
+        // Their writer may not have flushed them, and a power cut must not take back what was sent.
+        durable::flush_client_log(&own.store, own.number)?;
+        let mut decisions = client_log::since(&own.store, own.number, known)?;
+        decisions.truncate(missing as usize);
+        Ok(decisions)
+    }
+
+    /// Adds the lines that a host has sent to the copies of the journals here.
+    fn store_lines(
+        &self,
+        request: &SyncRequest,
+        status: &HostStatus,
+        mut lines: &[u8],
+    ) -> Result<()> {
+        let RemoteSubmission { store, number, .. } = self.own;
+        if self.own.kind() == TargetKind::Cluster {
+            return Ok(journal::add_lines(store, *number, self.host_setup.name(), lines)?);
+        }
+        for ((host, offset), &length) in request.journals.iter().zip(&status.journal_lengths) {
+            let excerpt = lines.split_off(..length).ok_or_else(|| nonsense("a short journal"))?;
+            if !excerpt.is_empty() {
+                journal::replicate(store, *number, host, *offset, excerpt)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the host has the ledger entry. It then has its journals too, and a power cut has
+    /// taken only its mark of the delivery.
+    fn has_entry(&mut self) -> Result<bool> {
+        let entry = ledger::entry_folder(&self.own.store_on(self.host_setup), self.own.number);
+        Ok(self.link.ask(&Exist(vec![entry]))? == [true])
+    }
+
+    /// The journals to ask the host for, each with the length of the copy here.
+    fn journals(&self) -> Vec<(String, u64)> {
+        let own = self.own;
+        let is_wanted = |name: &&String| match own.kind() {
+            TargetKind::Hosts => *name == self.host_setup.name(),
+            // Those of hosts that are off can be read there too.
+            TargetKind::Drive => true,
+            TargetKind::SharedStore | TargetKind::Cluster | TargetKind::Local => false,
+        };
+        let with_length =
+            |name: &String| (name.clone(), journal::length(&own.store, own.number, name));
+        own.hosts.keys().filter(is_wanted).map(with_length).collect()
+    }
+
+    /// Gives the host the submission. It waits `patience` seconds for a drive to show the entry.
+    fn deliver(&mut self, patience: u64) -> Result<()> {
+        let own = self.own;
+        if !own.is_fresh {
+            // Its writer may not have flushed the entry, whose number could then be given out again.
+            durable::flush_ledger(&own.store)?;
+            send_code(self.ports, self.link, &own.store, &own.submission.code, self.host_setup)?;
+        }
+        let (submission, outputs) = (own.reference(self.host_setup), own.outputs()?);
+        let mut delivery = DeliverSubmission { submission, entry: None, patience, outputs };
+        if !own.kind().has_drive() {
+            delivery.entry = Some(ledger::export(&own.store, own.number)?);
+            return self.link.ask(&delivery);
+        }
+        let mut is_on_drive = own.is_on_drive.lock().unwrap_or_else(PoisonError::into_inner);
+        if *is_on_drive {
+            drop(is_on_drive);
+            return self.link.ask(&delivery);
+        }
+        self.send_outputs()?;
+        delivery.entry = Some(ledger::export(&own.store, own.number)?);
+        self.link.ask(&delivery)?;
+        *is_on_drive = true;
+        Ok(())
+    }
+
+    /// Gives the host a submission of which nothing will run, and which needs no code and no inputs.
+    fn deliver_ended(&mut self) -> Result<()> {
+        let own = self.own;
+        durable::flush_ledger(&own.store)?;
+        self.link.ask(&DeliverSubmission {
+            submission: own.reference(self.host_setup),
+            entry: Some(ledger::export(&own.store, own.number)?),
+            patience: 1,
+            outputs: Vec::new(),
+        })
+    }
+
+    /// Whether the host has a live run that comes after others.
+    fn has_later_job(&self) -> bool {
+        let later = self.own.submission.jobs.iter().filter(|it| !it.job.after.is_empty());
+        let runs = later.flat_map(|it| it.runs.clone());
+        let mut progress = runs.filter_map(|run| self.own.progress.get(run as usize));
+        progress.any(|run| run.state.is_live() && run.is_on(self.host_setup.name()))
+    }
+
+    /// Sends the finished results that the submission's runs come after.
+    fn send_outputs(&mut self) -> Result<()> {
+        let (own, fs) = (self.own, self.ports.fs());
+        let both = |path: &Path| (own.store.root().join(path), self.host_setup.store.join(path));
+        let mut pairs: Vec<(PathBuf, PathBuf)> = Vec::new();
+        let mut index = LeftOnHostIndex::new(&own.store);
+        for (_, saves) in own.outputs()? {
+            if !fs.is_folder(&own.store.root().join(&saves)) {
+                continue;
+            }
+            let folder = own.store.root().join(files::parent(&saves));
+            if let Some(left) = index.find(&folder, |_| false)? {
+                if left.is_seen_by(&own.submission.owner.target, &own.remote) {
+                    continue;
+                }
+                let message =
+                    format!("its runs come after {}, which lacks files", folder.display());
+                return Err(Error::Unavailable(UserError::new(
+                    message,
+                    "`labq fetch` brings them",
+                )));
+            }
+            // The host may put a result of its own into the same configuration's folder.
+            pairs.extend([both(&files::parent(&saves).with_file_name(CONFIG_FILE)), both(&saves)]);
+        }
+        let mut seen = BTreeSet::new();
+        pairs.retain(|(from, _)| seen.insert(from.clone()));
+        let (from, to) = (&mut OwnDisk(fs), &mut *self.link);
+        Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs).map(drop)
+    }
+}
+
+/// Sends the files of the code that a host lacks, or has in a damaged state.
+pub fn send_code(
+    ports: Ports,
+    link: &mut Link,
+    store: &Store,
+    code: &Code,
+    host_setup: &HostSetup,
+) -> Result<Volume> {
+    let mut sent = Volume::default();
+    for id in code.snapshots() {
+        let manifest = ports.machine.snapshot_manifest(store, id)?;
+        let pairs = manifest.files(store, &host_setup.local_dir);
+        let assemble = Assemble { local_dir: host_setup.local_dir.clone(), manifest };
+        let mut send = || {
+            let (from, to) = (&mut OwnDisk(ports.fs()), &mut *link);
+            sent += Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs)?.1;
+            link.ask(&assemble)
+        };
+        // Assembling deletes the damaged files that it meets, so a second try sends those.
+        match send() {
+            Err(Error::Unavailable(_)) => send()?,
+            other => other?,
+        }
+    }
+    Ok(sent)
+}

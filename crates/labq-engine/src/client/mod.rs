@@ -1,0 +1,158 @@
+//! The client: what a labq command does with a store's submissions, on every kind of target.
+//!
+//! It commits submissions, and then only delivers, copies events and fetches. So any later command
+//! can take over where one has stopped.
+
+mod abandon;
+mod exchange;
+mod fetch;
+mod filtered_disk;
+mod left_files;
+mod local;
+mod mirror;
+mod ownership;
+mod poll_report;
+mod remote;
+mod remote_submission;
+mod submit;
+mod sync;
+
+use std::time::Duration;
+
+use labq_core::host::LOCAL_TARGET;
+use labq_core::inventory::UnknownReason;
+use labq_core::run::LedgerRef;
+use labq_core::submission::{Owner, Submission};
+use labq_store::project_state::ProjectState;
+use labq_store::{Result, Store};
+
+use crate::agent_client::AgentClient;
+use crate::link::SharedLinks;
+use crate::ports::Ports;
+pub use exchange::send_code;
+use local::LocalQueue;
+pub use mirror::TailedFile;
+use ownership::Ownership;
+pub use ownership::folder_identity;
+pub use poll_report::{PollReport, SubmissionOnHost, Unreachable};
+pub use remote::{Fetch, RemoteTargets};
+pub use remote_submission::RemoteSubmission;
+pub use submit::waits_for;
+
+/// Whether a submission's runs are on this machine or on others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Side {
+    Local,
+    Remote,
+}
+
+impl Side {
+    pub fn of(submission: &Submission) -> Self {
+        if submission.remote.is_some() { Self::Remote } else { Self::Local }
+    }
+}
+
+/// One command's view of one store. When a method gives a [`PollReport`], the store's journals are
+/// up to date too.
+#[derive(Debug)]
+pub struct Client {
+    ports: Ports,
+    store: Store,
+    local: LocalQueue,
+    pub remote: RemoteTargets,
+}
+
+impl Client {
+    /// `person` is the user's name, since a lab may share one account.
+    pub fn new(
+        ports: Ports,
+        store: Store,
+        person: String,
+        agent: AgentClient,
+        links: SharedLinks,
+    ) -> Self {
+        let remote = RemoteTargets::new(ports, store.clone(), person, agent.home.clone(), links);
+        Self { ports, local: LocalQueue::new(ports, store.clone(), agent), store, remote }
+    }
+
+    /// Whom a submission that is made here belongs to.
+    pub fn owner(&self, target: &str) -> Owner {
+        Owner {
+            target: target.to_owned(),
+            host: self.ports.machine.host_name(),
+            uid: self.ports.machine.user_id(),
+            home: self.local.agent.home.root().to_owned(),
+            store: self.store.root().to_owned(),
+        }
+    }
+
+    /// Whether a submission is in this user's care. It is not in a copy of the project, which would
+    /// take the original's results away.
+    pub fn owns(&self, submission: &Submission) -> bool {
+        match Side::of(submission) {
+            Side::Local => submission.owner == self.owner(LOCAL_TARGET),
+            Side::Remote => self.remote.ownership(submission) != Ownership::Foreign,
+        }
+    }
+
+    /// Sets going whatever is committed and not yet under way, and reports how it stands.
+    pub fn poll(&self, side: Side, fetch: Fetch) -> Result<PollReport> {
+        match side {
+            Side::Local => self.local.poll(),
+            Side::Remote => self.remote.poll(fetch),
+        }
+    }
+
+    /// Cancels runs, and returns once that is recorded. Running attempts end a little later.
+    pub fn cancel(&self, side: Side, runs: &[LedgerRef]) -> Result<()> {
+        match side {
+            Side::Local => self.local.cancel(runs),
+            Side::Remote => self.remote.cancel(runs),
+        }
+    }
+
+    /// Waits for about `timeout`, or until these submissions can get no further. It reports then,
+    /// and from time to time before.
+    pub fn wait(
+        &self,
+        side: Side,
+        numbers: &[u32],
+        timeout: Duration,
+    ) -> Result<Option<PollReport>> {
+        match side {
+            Side::Local => self.local.wait(numbers, timeout),
+            Side::Remote => self.remote.wait(numbers, timeout),
+        }
+    }
+
+    /// The state of every run in the store, as well as it can be known from here.
+    pub fn project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
+        let (state, report) = self.read_state(fetch)?;
+        // The spool may be lost, as when LABQ_HOME was deleted.
+        let mut has_respooled = false;
+        for (number, submission) in state.unfinished() {
+            if Side::of(submission) == Side::Local
+                && self.owns(submission)
+                && !self.local.agent.spool.contains(&submission.token)
+            {
+                self.local.add_to_spool(number, submission)?;
+                has_respooled = true;
+            }
+        }
+        if has_respooled { self.read_state(fetch) } else { Ok((state, report)) }
+    }
+
+    fn read_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
+        let mut report = self.local.poll()?;
+        report.merge(self.remote.poll(fetch)?);
+        let mut state = ProjectState::read(&self.store, &report.unrecorded)?;
+        state.mark_unknown(|submission, host| {
+            if !self.owns(submission) {
+                return Some(UnknownReason::Foreign);
+            }
+            let unreachable = report.unreachable_for(submission, host)?;
+            Some(UnknownReason::Unreachable { heard: unreachable.heard })
+        });
+        Ok((state, report))
+    }
+}

@@ -1,0 +1,171 @@
+//! Handing a group's workers to the scheduler, whatever it answers.
+
+use std::ffi::OsStr;
+
+use labq_core::slurm::listing::ListedJob;
+use labq_core::slurm::scaling::JobArray;
+use labq_core::text::one_line;
+use labq_store::Result;
+use labq_store::ports::{Commit, Deadline};
+
+use super::queue_snapshot::QueueSnapshot;
+use super::submission::ClusterSubmission;
+use crate::ports::{ArrayRequest, Scheduler, SubmitError};
+use crate::submitter;
+
+const AGAIN: &str = "labq tries again whenever it looks";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SubmitOutcome {
+    Submitted,
+    /// The queue snapshot says why, if the user should know.
+    NotSubmitted,
+    /// Somebody else was quicker, so the array with this id is spare.
+    Duplicate(String),
+}
+
+/// Submits job arrays for the length of one reconciling.
+pub struct ArraySubmitter<'a> {
+    scheduler: &'a dyn Scheduler,
+    /// Sites ask for a pause between two submissions.
+    next_call: Option<Deadline>,
+    /// Many sites refuse every job from a compute node. The login node tries again.
+    is_barred: bool,
+}
+
+/// Registers an array that the scheduler took though nobody has heard so, if the listing has one.
+pub fn adopt(
+    submission: &mut ClusterSubmission,
+    group: usize,
+    snapshot: &QueueSnapshot,
+) -> Result<SubmitOutcome> {
+    let (token, listing) = (submission.next_token(group), &snapshot.listing);
+    let Some(found) = listing.0.iter().find(|job| job.comment == token) else {
+        return Ok(SubmitOutcome::NotSubmitted);
+    };
+    let (id, number) = (found.array().to_owned(), submission.arrays.next_number(group));
+    let workers = listing.of_array(&id).count() as u32;
+    let array = JobArray { group, number, id, workers, ..JobArray::default() };
+    let commit = submission.arrays.register(array)?;
+    submission.arrays.refresh_flags()?;
+    Ok(match commit {
+        Commit::Won => SubmitOutcome::Submitted,
+        Commit::Lost => SubmitOutcome::NotSubmitted,
+    })
+}
+
+impl<'a> ArraySubmitter<'a> {
+    pub fn new(scheduler: &'a dyn Scheduler) -> Self {
+        Self { scheduler, next_call: None, is_barred: false }
+    }
+
+    /// Submits `wanted` workers for a group, or as many as a cap on jobs allows.
+    pub fn submit(
+        &mut self,
+        submission: &mut ClusterSubmission,
+        group: usize,
+        wanted: u32,
+        after: &[String],
+        snapshot: &mut QueueSnapshot,
+    ) -> Result<SubmitOutcome> {
+        let number = submission.number();
+        if self.is_barred
+            || snapshot.refusals.contains_key(&number)
+            || snapshot.warnings.contains_key(&number)
+        {
+            return Ok(SubmitOutcome::NotSubmitted);
+        }
+        let is_missing =
+            |name: &&String| !self.scheduler.variables().contains_key(OsStr::new(name));
+        if let Some(name) = submission.on_host.submission.secrets.iter().find(is_missing) {
+            snapshot.warnings.insert(number, submitter::ask_for(name));
+            return Ok(SubmitOutcome::NotSubmitted);
+        }
+        let mut workers = wanted.min(snapshot.room.map_or(u32::MAX, |room| room.saturating_mul(2)));
+        let id = loop {
+            match self.call_scheduler(submission, group, workers, after)? {
+                Ok(id) => break id,
+                Err(SubmitError::TooManyJobs(_)) if workers > 1 => {
+                    workers /= 2;
+                    snapshot.room = Some(workers);
+                }
+                Err(error) => return self.note_error(error, submission, group, snapshot),
+            }
+        };
+        snapshot.last_submitted = submission.store().clock().now();
+        snapshot.room = (snapshot.room.is_some() && workers < wanted).then_some(workers);
+        let number = submission.arrays.next_number(group);
+        let array = JobArray { group, number, id: id.clone(), workers, ..JobArray::default() };
+        if submission.arrays.register(array)? == Commit::Lost {
+            return Ok(SubmitOutcome::Duplicate(id));
+        }
+        let pending = |index| ListedJob {
+            id: format!("{id}_{index}"),
+            state: "PENDING".into(),
+            ..ListedJob::default()
+        };
+        snapshot.listing.0.extend((0..workers).map(pending));
+        Ok(SubmitOutcome::Submitted)
+    }
+
+    fn call_scheduler(
+        &mut self,
+        submission: &ClusterSubmission,
+        position: usize,
+        workers: u32,
+        after: &[String],
+    ) -> Result<Result<String, SubmitError>> {
+        let (group, clock) = (&submission.plan.groups[position], submission.store().clock());
+        let request = ArrayRequest {
+            script: &submission.write_script(self.scheduler, group.job)?,
+            arguments: &[position.to_string(), submission.arrays.next_number(position).to_string()],
+            group,
+            spec: &submission.plan.worker_specs[group.job],
+            workers,
+            after,
+            token: &submission.next_token(position),
+        };
+        if let Some(next_call) = self.next_call {
+            clock.sleep(next_call.time_left());
+        }
+        let answer = self.scheduler.submit(&request);
+        self.next_call = Some(Deadline::after(clock, submission.plan.submit_pause.duration()));
+        Ok(answer)
+    }
+
+    /// Notes for the user why an array was not submitted. If the answer was lost, looks for it.
+    fn note_error(
+        &mut self,
+        error: SubmitError,
+        submission: &mut ClusterSubmission,
+        group: usize,
+        snapshot: &mut QueueSnapshot,
+    ) -> Result<SubmitOutcome> {
+        let number = submission.number();
+        match error {
+            SubmitError::TooManyJobs(words) => {
+                let words = one_line(&words);
+                let warning = format!("Slurm takes no more of your jobs for now: {words}; {AGAIN}");
+                snapshot.warnings.insert(number, warning);
+            }
+            SubmitError::NoAnswer(words) => {
+                let token = submission.next_token(group);
+                let listed = self.scheduler.list_jobs().unwrap_or_default().0;
+                snapshot.listing.0.extend(listed.into_iter().filter(|job| job.comment == token));
+                if adopt(submission, group, snapshot)? == SubmitOutcome::Submitted {
+                    return Ok(SubmitOutcome::Submitted);
+                }
+                let warning = format!("sbatch gave no job id ({}); {AGAIN}", one_line(&words));
+                snapshot.warnings.insert(number, warning);
+            }
+            SubmitError::Refused(_) if self.scheduler.own_job().is_some() => self.is_barred = true,
+            SubmitError::Refused(words) => {
+                let (name, words) = (&submission.plan.groups[group].name, one_line(&words));
+                let help = "put that right, or cancel the runs and submit them with other options";
+                let refusal = format!("Slurm refuses {name}: {words}; {help}; {AGAIN}");
+                snapshot.refusals.insert(number, refusal);
+            }
+        }
+        Ok(SubmitOutcome::NotSubmitted)
+    }
+}

@@ -1,0 +1,103 @@
+//! The requests with which a client hands a submission to a host, and hears how its runs go.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use labq_core::budget::FreeResources;
+use labq_core::env::Vars;
+use labq_core::remote::HostSetup;
+use labq_core::slurm::Delay;
+use serde::{Deserialize, Serialize};
+
+use super::{Patience, Request};
+use crate::messages::SubmissionReport;
+
+/// Which submission, and the host's part in it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SubmissionRef {
+    #[serde(rename = "station")]
+    pub host_setup: HostSetup,
+    pub number: u32,
+    pub token: String,
+}
+
+/// Gives a host a submission. It can be repeated.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeliverSubmission {
+    #[serde(rename = "share")]
+    pub submission: SubmissionRef,
+    /// The files of its ledger entry. Without them the host must find the entry on its drive, which
+    /// proves that it shares that drive.
+    pub entry: Option<Vec<(String, String)>>,
+    /// How many seconds the drive may take to show the entry.
+    pub patience: u64,
+    /// The links for `{after.JOB}`, each with its target relative to the store.
+    pub outputs: Vec<(PathBuf, PathBuf)>,
+}
+
+crate::requests! {
+    DeliverSubmission as "Admit" => ();
+}
+
+/// Brings a host up to date with a submission. The new lines of the journals come beside the reply.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SyncRequest {
+    #[serde(rename = "share")]
+    pub submission: SubmissionRef,
+    /// The last decisions of the client log, which has `decision_count` in all.
+    #[serde(rename = "amendments")]
+    pub decisions: Vec<String>,
+    #[serde(rename = "amendment_count")]
+    pub decision_count: u32,
+    /// Hosts, each with how much of its journal the client has.
+    pub journals: Vec<(String, u64)>,
+    /// Whether the client believes that the host has something left to do.
+    pub has_work: bool,
+    pub cancel: Vec<u32>,
+    #[serde(rename = "give_up")]
+    pub hand_back: Vec<u32>,
+    #[serde(rename = "wants_cards")]
+    pub wants_gpus: bool,
+    /// On a cluster, which has no journals: unfinished runs, each with the first step to be sent.
+    pub steps: Vec<(Range<u32>, u32)>,
+    /// Values that are never written down.
+    #[serde(default)]
+    pub secrets: Vars,
+}
+
+impl Request for SyncRequest {
+    const NAME: &'static str = "Sync";
+
+    type Reply = SyncResponse;
+
+    fn patience(&self) -> Patience {
+        // A cluster's scheduler can be slow, and each call to it has a deadline of its own.
+        if self.steps.is_empty() { Patience::Seconds } else { Patience::Minutes }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SyncResponse {
+    #[serde(rename = "NotAdmitted")]
+    NotDelivered,
+    /// The host has only this many decisions, and does nothing until it has all.
+    Behind(u32),
+    Current(Box<HostStatus>),
+}
+
+/// How a submission stands on a host.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct HostStatus {
+    /// How many of the bytes beside the reply belong to each journal that was asked for.
+    pub journal_lengths: Vec<usize>,
+    pub report: SubmissionReport,
+    /// These two count the runs of all of the account's submissions.
+    pub running: u32,
+    pub queued: u32,
+    #[serde(rename = "room")]
+    pub free: FreeResources,
+    /// These three come from a cluster.
+    pub delays: Vec<Delay>,
+    pub warning: Option<String>,
+    pub is_submitting: bool,
+}

@@ -1,0 +1,56 @@
+//! What a login gives on this host: the variables of runs, and Slurm.
+
+use labq_core::env::Vars;
+use labq_core::host::HostSettings;
+use labq_engine::ports::Scheduler;
+use labq_engine::relay::RelayHost;
+use labq_engine::submitter::Variables;
+use labq_slurm::Slurm;
+use labq_store::Result;
+
+use crate::activation::{self, Activations};
+use crate::environment::Environment;
+use crate::home::Home;
+
+/// One login to this host, which lasts as long as its relay.
+pub struct Login {
+    pub home: Home,
+    pub activations: Activations,
+}
+
+impl Login {
+    pub fn new() -> Result<Self> {
+        Ok(Self { home: Home::locate()?, activations: Activations::default() })
+    }
+
+    /// Slurm's commands, which may be on the `PATH` only in a login shell.
+    pub fn slurm(&mut self) -> Result<Slurm> {
+        let own = self.activations.environment(&HostSettings::default())?.0;
+        let has_slurm = activation::find(&own, "sbatch").is_some();
+        Ok(crate::slurm::with(if has_slurm { own } else { self.activations.of_login()? }))
+    }
+}
+
+impl RelayHost for Login {
+    fn variables(&mut self, settings: &HostSettings) -> Result<Variables> {
+        Ok(self.activations.environment(settings)?.0.into())
+    }
+
+    fn scheduler(&mut self, secrets: &Vars) -> Result<Box<dyn Scheduler>> {
+        Ok(Box::new(self.slurm()?.with_secrets(secrets)))
+    }
+}
+
+/// The variables that runs get on this host under these settings.
+pub fn environment(settings: &HostSettings) -> Result<Environment> {
+    Ok(Activations::default().environment(settings)?.0)
+}
+
+/// Slurm's commands, with the variables that runs get under these settings.
+pub fn slurm(settings: &HostSettings) -> Result<Slurm> {
+    let environment = environment(settings)?;
+    if activation::find(&environment, "salloc").is_some() || settings.activate.is_some() {
+        return Ok(crate::slurm::with(environment));
+    }
+    slurm(&HostSettings { activate: Some(":".to_owned()), ..settings.clone() })
+}

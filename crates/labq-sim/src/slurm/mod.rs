@@ -1,8 +1,0 @@
-//! A small Slurm, and labq's workers and upkeep on it.
-
-mod board;
-pub mod controller;
-pub mod post;
-mod roster;
-pub mod upkeep;
-mod worker;

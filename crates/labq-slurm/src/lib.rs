@@ -1,0 +1,73 @@
+//! Slurm behind the engine's [`Scheduler`] port.
+//!
+//! It uses only `squeue -o`, `sinfo -o`, `sacct -P` and `sbatch --parsable`, in forms that every
+//! release since 20.11 has.
+
+mod commands;
+mod info;
+mod job;
+mod mail;
+pub mod output;
+pub mod script;
+mod submit;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use labq_core::job::Job;
+use labq_core::slurm::WorkerSpec;
+use labq_core::slurm::listing::JobListing;
+use labq_engine::ports::{ArrayRequest, Scheduler, ScriptPaths, SubmitError, WorkerJob};
+use labq_engine::submitter::Variables;
+use labq_store::Result;
+
+pub use commands::{RunCommand, Slurm, User};
+pub use job::worker_job;
+
+impl Scheduler for Slurm {
+    fn script(&self, job: &Job, spec: &WorkerSpec, paths: ScriptPaths<'_>) -> String {
+        script::script(job, spec, paths)
+    }
+
+    fn submit(&self, request: &ArrayRequest<'_>) -> Result<String, SubmitError> {
+        let ArrayRequest { group, spec, workers, after, token, .. } = *request;
+        let options = script::options(group, spec, workers, after, Some(token));
+        let said = self.sbatch("--parsable", &options, request.script, request.arguments)?;
+        output::job_id(&said).ok_or_else(|| SubmitError::NoAnswer(said.trim().to_owned()))
+    }
+
+    fn list_jobs(&self) -> Result<JobListing> {
+        let user = self.user.id.to_string();
+        let all = ["--noheader", "--all", "--array", "--states=all", "--user", &user];
+        let format = ["--format", output::SQUEUE_FORMAT];
+        Ok(output::read_jobs(&self.ask("squeue", &[&all[..], &format].concat())?))
+    }
+
+    fn accounting(&self, arrays: &[&str]) -> JobListing {
+        let arguments = ["-n", "-P", "-X", "-o", "JobID,State", "-j", &arrays.join(",")];
+        output::read_jobs(&self.ask("sacct", &arguments).unwrap_or_default())
+    }
+
+    fn cancel_pending(&self, arrays: &[String]) {
+        self.scancel(&["--state=PENDING"], arrays);
+    }
+
+    fn cancel(&self, jobs: &[String]) {
+        self.scancel(&[], jobs);
+    }
+
+    fn has_hit_limit(&self, job: &str) -> bool {
+        let arguments = ["--noheader", "--states=all", "--format=%T %r", "--jobs", job];
+        let said = self.call(self.command("squeue"), &arguments, Duration::from_secs(2));
+        said.is_ok_and(|said| said.contains("TimeLimit") || said.contains("TIMEOUT"))
+    }
+
+    fn own_job(&self) -> Option<&WorkerJob> {
+        self.own_job.as_ref()
+    }
+
+    fn variables(&self) -> &Variables {
+        &self.variables
+    }
+}

@@ -1,0 +1,32 @@
+//! Has a host, or this machine, find and move what runs left in writable data.
+
+use std::path::Path;
+
+use labq_core::authorship::Writer;
+use labq_core::host::Host;
+use labq_node::relay::requests::{FindState, MoveState};
+use labq_store::Result;
+use labq_store::old_state::{self, Found, Move, Moved};
+
+use super::Ssh;
+
+impl Ssh {
+    /// Searches one host. `None` is this machine.
+    pub fn find_state(&self, host: Option<&Host>, writers: Vec<Writer>) -> Result<Vec<Found>> {
+        match host {
+            Some(host) => self.links.lock().to(host).ask(&FindState(writers)),
+            None => old_state::find(&writers),
+        }
+    }
+
+    /// Moves files into a folder of one host's trash, or out of it. `None` is this machine.
+    pub fn move_state(&self, host: Option<&Host>, bin: &Path, moves: Vec<Move>) -> Result<Moved> {
+        let Some(host) = host else { return old_state::move_all(bin, &moves) };
+        self.links.lock().to(host).ask(&MoveState { bin: bin.to_owned(), moves })
+    }
+
+    /// Deletes a folder of a host's trash.
+    pub fn delete_state(&self, host: &Host, bin: &Path) -> Result<()> {
+        self.links.lock().to(host).remove(vec![bin.to_owned()])
+    }
+}

@@ -1,0 +1,199 @@
+//! This machine's side of a transfer.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::disk::{AnyPath, Contents, Disk, FileChunk, Node, Stamp, WriteOp};
+use crate::Result;
+use crate::files::{self, modes};
+use crate::ports::{FileKind, Fs, Metadata, OpenMode, real_fs};
+
+/// The files of the machine that this process runs on.
+#[derive(Debug, Clone, Copy)]
+pub struct OwnDisk(pub Fs);
+
+/// What can be read of a run's folder.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Readable {
+    pub contents: Contents,
+    /// The files and folders that are left out, such as those that a container made as root.
+    pub unreadable: Vec<AnyPath>,
+}
+
+impl Disk for OwnDisk {
+    fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>> {
+        Ok(paths.iter().map(|path| self.walk(&path.0, |_, _| true)).collect::<io::Result<_>>()?)
+    }
+
+    fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {
+        Ok(paths.iter().map(|path| Some(self.0.metadata(&path.0).ok()?.mode & 0o777)).collect())
+    }
+
+    fn read(&mut self, chunks: Vec<FileChunk>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for FileChunk { path, offset, length } in chunks {
+            let start = bytes.len();
+            bytes.resize(start + length as usize, 0);
+            self.0.open(&path.0, OpenMode::Read)?.read_exact_at(&mut bytes[start..], offset)?;
+        }
+        Ok(bytes)
+    }
+
+    fn write(&mut self, steps: Vec<WriteOp>, mut bytes: &[u8]) -> Result<()> {
+        let fs = self.0;
+        // Flushing after all the writes is much quicker than after each.
+        let (mut written, mut whole, mut read_only) = (Vec::new(), Vec::new(), Vec::new());
+        for step in steps {
+            match step {
+                WriteOp::Folder(AnyPath(path)) => {
+                    if fs.symlink_metadata(&path).is_ok_and(|there| !there.is_folder()) {
+                        fs.remove(&path)?;
+                    }
+                    fs.create_dir_all(&path)?;
+                }
+                WriteOp::Begin { part, stamp } => {
+                    self.make_room(&part.0)?;
+                    fs.open(&part.0, OpenMode::UpdateOrCreate(stamp.mode() | 0o600))?;
+                }
+                WriteOp::Mode { path, original } if original & modes::OWNER == modes::OWNER => {
+                    fs.narrow_mode(&path.0, original)
+                }
+                // A folder has to stay writable until its files have their names.
+                WriteOp::Mode { path, original } => read_only.push((path.0, original)),
+                WriteOp::Write(chunk) => {
+                    let own = bytes.split_off(..chunk.length as usize);
+                    let own = own.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+                    self.write_chunk(&chunk, own)?;
+                    if chunk.length > 0 {
+                        written.push(chunk.path.0);
+                    }
+                }
+                WriteOp::Finish { part, path, stamp } => whole.push((part.0, path.0, stamp)),
+                WriteOp::Link { path, target } => {
+                    fs.remove(&path.0)?;
+                    fs.create_dir_all(files::parent(&path.0))?;
+                    fs.symlink(&target.0, &path.0)?;
+                }
+            }
+        }
+        // A later transfer goes on from a part's length, and trusts a file that has its name.
+        for part in written {
+            files::optional(fs.sync(&part))?;
+        }
+        for (part, path, stamp) in whole {
+            match self.finish(&part, &path, stamp) {
+                // Another command has sent the same file meanwhile.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && fs.exists(&path) => {}
+                other => other?,
+            }
+        }
+        for (path, original) in read_only {
+            fs.narrow_mode(&path, original);
+        }
+        Ok(())
+    }
+}
+
+impl OwnDisk {
+    pub fn real() -> Self {
+        Self(real_fs())
+    }
+
+    /// Lists a run's folder. What the run has closed to its own user is opened to that user again.
+    pub fn list_readable(self, root: &Path) -> io::Result<Readable> {
+        let mut unreadable = Vec::new();
+        let contents = self.walk(root, |relative, metadata| {
+            let is_root = relative.as_os_str().is_empty();
+            let can_be_read = !matches!(metadata.kind, FileKind::File | FileKind::Folder)
+                || self.0.make_readable(&files::under(root, relative), metadata);
+            if !can_be_read && !is_root {
+                unreadable.push(AnyPath(relative.to_owned()));
+            }
+            can_be_read || is_root
+        })?;
+        Ok(Readable { contents, unreadable })
+    }
+
+    /// Lists all under a path that `admits` takes, except FIFOs, sockets and devices.
+    fn walk(
+        self,
+        root: &Path,
+        mut admits: impl FnMut(&Path, &Metadata) -> bool,
+    ) -> io::Result<Contents> {
+        let fs = self.0;
+        let Some(metadata) = files::optional(fs.metadata(root))? else { return Ok(Vec::new()) };
+        let (mut contents, mut pending) = (Vec::new(), vec![(PathBuf::new(), metadata)]);
+        while let Some((relative, metadata)) = pending.pop() {
+            if !admits(&relative, &metadata) {
+                continue;
+            }
+            let node = match metadata.kind {
+                FileKind::Folder => {
+                    for name in fs.names(&root.join(&relative))? {
+                        let inner = relative.join(name);
+                        let found = files::optional(fs.symlink_metadata(&root.join(&inner)))?;
+                        pending.extend(found.map(|metadata| (inner, metadata)));
+                    }
+                    Node::Folder
+                }
+                FileKind::Link => Node::Link(AnyPath(fs.read_link(&root.join(&relative))?)),
+                FileKind::File => Node::File(Stamp::of(metadata)),
+                FileKind::Other => continue,
+            };
+            contents.push((AnyPath(relative), node));
+        }
+        Ok(contents)
+    }
+
+    /// Makes the folder for a new file, and removes a link that a write would go through.
+    fn make_room(self, path: &Path) -> io::Result<()> {
+        self.0.create_dir_all(files::parent(path))?;
+        if self.0.symlink_metadata(path).is_ok_and(|there| there.kind == FileKind::Link) {
+            self.0.remove(path)?;
+        }
+        Ok(())
+    }
+
+    fn write_chunk(self, chunk: &FileChunk, bytes: &[u8]) -> io::Result<()> {
+        let path = &chunk.path.0;
+        let file = if chunk.offset == 0 {
+            self.make_room(path)?;
+            self.0.open(path, OpenMode::IN_PLACE)?
+        } else {
+            self.0.open(path, OpenMode::Update)?
+        };
+        if file.size()? < chunk.offset {
+            return Err(written_by_another(path));
+        }
+        file.write_all_at(bytes, chunk.offset)
+    }
+
+    /// Gives a complete part its real name, time and mode.
+    fn finish(self, part: &Path, path: &Path, stamp: Stamp) -> io::Result<()> {
+        let file = self.0.open(part, OpenMode::Update)?;
+        if file.size()? != stamp.size {
+            return Err(written_by_another(path));
+        }
+        let distance = Duration::from_secs(stamp.modified.unsigned_abs());
+        let modified = match stamp.modified {
+            0.. => SystemTime::UNIX_EPOCH.checked_add(distance),
+            _ => SystemTime::UNIX_EPOCH.checked_sub(distance),
+        };
+        if let Some(at) = modified {
+            // A Samba share may refuse, and the content is what counts.
+            let _ = file.set_modified(at);
+        }
+        drop(file);
+        // The mode comes last, or a part that cannot be written to could be left behind.
+        self.0.rename(part, path)?;
+        self.0.narrow_mode(path, stamp.mode());
+        Ok(())
+    }
+}
+
+fn written_by_another(path: &Path) -> io::Error {
+    io::Error::other(format!("another command is writing `{}`", path.display()))
+}
