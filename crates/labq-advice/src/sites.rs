@@ -17,7 +17,7 @@ fn all() -> Vec<SiteProfile> {
 /// target that names no site gets an empty profile.
 pub fn profile(own: &ClusterConfig) -> Result<SiteProfile, UserError> {
     let Some(name) = &own.site else {
-        return Ok(SiteProfile { rules: own.clone(), ..SiteProfile::default() });
+        return Ok(SiteProfile { config: own.clone(), ..SiteProfile::default() });
     };
     let all = all();
     let Some(mut profile) = all.iter().find(|profile| profile.name == *name).cloned() else {
@@ -38,8 +38,9 @@ pub fn profile(own: &ClusterConfig) -> Result<SiteProfile, UserError> {
             ),
         ));
     }
-    profile.rules.max_time = time_limit(&profile, own.options.value("account").unwrap_or_default());
-    profile.rules = own.clone().or(profile.rules);
+    profile.config.max_time =
+        time_limit(&profile, own.options.value("account").unwrap_or_default());
+    profile.config = own.clone().or(profile.config);
     Ok(profile)
 }
 
@@ -47,7 +48,7 @@ pub fn profile(own: &ClusterConfig) -> Result<SiteProfile, UserError> {
 pub fn time_limit(profile: &SiteProfile, account: &str) -> Option<Seconds> {
     let account = account.to_uppercase();
     let account_limit = profile.account_limits.iter().find(|(part, _)| account.contains(part));
-    account_limit.map(|&(_, limit)| limit).or(profile.rules.max_time)
+    account_limit.map(|&(_, limit)| limit).or(profile.config.max_time)
 }
 
 /// Returns the names that the `site` key accepts.
@@ -58,7 +59,7 @@ pub fn names() -> Vec<String> {
 /// Returns the site whose GPUs are in a partition of this name.
 pub fn of_partition(name: &str) -> Option<SiteProfile> {
     let is_in_partition = |kind: &GpuKind| kind.partition.as_deref() == Some(name);
-    all().into_iter().find(|profile| profile.rules.gpus.iter().any(is_in_partition))
+    all().into_iter().find(|profile| profile.config.gpus.iter().any(is_in_partition))
 }
 
 /// Returns the name of the site that a login host belongs to, retired or not.
@@ -86,7 +87,7 @@ mod tests {
     #[test]
     fn a_target_overrides_its_site() {
         let own = ClusterConfig { max_time: Some(Seconds(60.0)), ..site("tamia") };
-        let rules = profile(&own).unwrap().rules;
+        let rules = profile(&own).unwrap().config;
         assert_eq!((rules.max_time, rules.max_jobs), (Some(Seconds(60.0)), Some(1000)));
     }
 
@@ -94,7 +95,7 @@ mod tests {
     fn an_account_can_lower_the_limit() {
         let mut own = site("csd3");
         own.options.set("account", "smith-sl3-gpu");
-        assert_eq!(profile(&own).unwrap().rules.max_time, Some(Seconds(12.0 * 3600.0)));
+        assert_eq!(profile(&own).unwrap().config.max_time, Some(Seconds(12.0 * 3600.0)));
     }
 
     #[test]

@@ -21,7 +21,8 @@ const CLOCK_TICK: SignedDuration = SignedDuration::from_millis(10);
 pub struct Writer {
     pub job: String,
     /// Whether the run's files are to be moved to the trash.
-    pub goes: bool,
+    #[serde(rename = "goes")]
+    pub is_to_be_trashed: bool,
     /// Whether the run used these very folders. Otherwise only copies of its files can be here.
     pub wrote_here: bool,
     /// When its attempts were running.
@@ -54,7 +55,8 @@ fn period_of(stamp: Timestamp) -> Period {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Author {
     /// One of these writers wrote the file, and the files of all of them are to be trashed.
-    Going(Vec<usize>),
+    #[serde(rename = "Going")]
+    Trashed(Vec<usize>),
     /// Either writer may have written the file, and only the first one's files are to be trashed.
     Either { going: usize, staying: usize },
     /// This writer changed the file, but did not create it.
@@ -145,7 +147,7 @@ impl<'a> Authors<'a> {
             let labels = all_words(&writer.labels);
             authors.names.push(WriterNames { paths, labels });
             authors.timeline.extend(writer.periods.iter().map(|p| (p, position, *p.end())));
-            if !writer.goes {
+            if !writer.is_to_be_trashed {
                 authors.kept_by_job.entry(&writer.job).or_default().push(position);
             } else if let Some(folder) = writer.checkpoint.as_deref().and_then(Path::parent) {
                 authors.trashed_by_folder.entry(folder).or_default().push(position);
@@ -161,9 +163,9 @@ impl<'a> Authors<'a> {
     }
 
     /// Returns a file's author, or `None` if it has nothing to do with the writers to be trashed.
-    pub fn of(&self, path: &Path, times: FileTimes) -> Option<Author> {
+    pub fn author_of(&self, path: &Path, times: FileTimes) -> Option<Author> {
         let FileTimes { mut modified, created } = times;
-        let is_trashed = |writer: &usize| self.writers[*writer].goes;
+        let is_trashed = |writer: &usize| self.writers[*writer].is_to_be_trashed;
         let mut suspects = self.active_writers(&period_of(modified), path);
         // A copy keeps the time of its original, and so is made after it was modified.
         let may_be_copy = created.is_none_or(|created| created > modified);
@@ -205,7 +207,7 @@ impl<'a> Authors<'a> {
             |created| self.active_writers(&period_of(created), path).iter().any(is_trashed);
         if may_be_copy || created.is_some_and(is_own) || self.writers[going].could_resume_from(path)
         {
-            Some(Author::Going(suspects))
+            Some(Author::Trashed(suspects))
         } else if self.writers[going].is_common(path) {
             None
         } else {
@@ -266,7 +268,7 @@ mod tests {
     fn fold(number: u32, is_trashed: bool, active: Period) -> Writer {
         Writer {
             job: "train".into(),
-            goes: is_trashed,
+            is_to_be_trashed: is_trashed,
             wrote_here: true,
             periods: vec![active],
             folders: vec!["/m".into()],
@@ -277,13 +279,14 @@ mod tests {
 
     fn author(writers: &[Writer], path: &str, created: i64, modified: i64) -> Option<Author> {
         let (created, modified) = period(created, modified).into_inner();
-        Authors::new(writers).of(path.as_ref(), FileTimes { modified, created: Some(created) })
+        Authors::new(writers)
+            .author_of(path.as_ref(), FileTimes { modified, created: Some(created) })
     }
 
     #[test]
     fn runs_side_by_side_are_told_apart_by_the_path() {
         let folds = [fold(1, true, period(10, 30)), fold(10, false, period(10, 20))];
-        let own = Author::Going(vec![0]);
+        let own = Author::Trashed(vec![0]);
         assert_eq!(author(&folds, "/m/Fold1/epoch_10", 15, 15), Some(own));
         assert_eq!(author(&folds, "/m/fold_10/epoch_1", 15, 15), None);
         let unclear = Author::Either { going: 0, staying: 1 };
@@ -299,7 +302,7 @@ mod tests {
     #[test]
     fn only_a_copy_can_be_from_a_run_on_another_machine() {
         let folds = [Writer { wrote_here: false, ..fold(0, true, period(10, 30)) }];
-        assert_eq!(author(&folds, "/m/pulled", 40, 15), Some(Author::Going(vec![0])));
+        assert_eq!(author(&folds, "/m/pulled", 40, 15), Some(Author::Trashed(vec![0])));
         assert_eq!(author(&folds, "/m/notes", 15, 15), None);
     }
 

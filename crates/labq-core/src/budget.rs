@@ -111,7 +111,7 @@ impl Capacity {
             Resources { memory: Some(memory), .. } if memory > self.memory => {
                 Err(refuse(format!("{memory} of memory"), self.memory.to_string(), "memory"))
             }
-            _ if self.gpus_for(job).count() < job.gpu.among(&self.gpus) as usize => {
+            _ if self.gpus_for(job).count() < job.gpu.count_on(&self.gpus) as usize => {
                 let describe = |gpu: &Gpu| match gpu.memory {
                     Some(memory) => format!("{} ({memory})", gpu.name),
                     None => gpu.name.clone(),
@@ -121,7 +121,7 @@ impl Capacity {
                     format!(
                         "{} asks for {}, and {machine} has {}",
                         job.name,
-                        job.gpu.describe(job.gpu.among(&self.gpus)),
+                        job.gpu.describe(job.gpu.count_on(&self.gpus)),
                         if have.is_empty() { "none" } else { have.as_str() }
                     ),
                     "ask for less in `gpus`, `gpu_model` or `gpu_memory`, or run it elsewhere with --on",
@@ -143,8 +143,8 @@ impl Capacity {
     }
 
     /// Returns how many runs of a job fit side by side into `free`, or else into the whole machine.
-    pub fn width(&self, job: &Job, free: Option<&FreeResources>) -> u32 {
-        let gpus_each = job.gpu.among(&self.gpus);
+    pub fn runs_at_once(&self, job: &Job, free: Option<&FreeResources>) -> u32 {
+        let gpus_each = job.gpu.count_on(&self.gpus);
         let gpus = self.gpus_for(job).filter(|gpu| free.is_none_or(|f| f.gpus.contains(&gpu.uuid)));
         let by_gpus = (gpus.count() as u32).checked_div(gpus_each);
         let cores = self.cores.len() as u32;
@@ -163,7 +163,7 @@ impl Capacity {
     }
 
     /// Picks the cores for a run, or returns `None` while it does not fit beside `reservations`.
-    pub fn place(
+    pub fn pick_cores(
         &self,
         request: ResourceRequest,
         reservations: &[&Reservation],
@@ -243,7 +243,7 @@ mod tests {
         let mut reservations: Vec<Reservation> = Vec::new();
         while reservations.len() < contenders.min(slots.unwrap_or(u32::MAX)) as usize {
             let request = ResourceRequest { resources, slots, contenders, first_core: 0 };
-            match machine().place(request, &reservations.iter().collect::<Vec<_>>()) {
+            match machine().pick_cores(request, &reservations.iter().collect::<Vec<_>>()) {
                 Some(cores) => reservations.push(Reservation { cores, resources }),
                 None => break,
             }
@@ -278,6 +278,6 @@ mod tests {
             contenders: 1,
             first_core: 0,
         };
-        assert_eq!(machine().place(request, &[&wide]).unwrap().len(), 4);
+        assert_eq!(machine().pick_cores(request, &[&wide]).unwrap().len(), 4);
     }
 }

@@ -27,13 +27,16 @@ pub struct Dataset {
 #[serde(default)]
 pub struct DatasetSpec {
     /// Its path on the submitter's machine, with links resolved.
-    pub home: Option<PathBuf>,
+    #[serde(rename = "home")]
+    pub submitter_path: Option<PathBuf>,
     /// Its path in the project, if it has one.
-    pub inside: Option<PathBuf>,
+    #[serde(rename = "inside")]
+    pub project_path: Option<PathBuf>,
     /// Whether its files are outside the project, though a link to them may be inside.
     pub is_outside: bool,
     /// The path at which the target already has it, as written.
-    pub there: Option<String>,
+    #[serde(rename = "there")]
+    pub target_path: Option<String>,
     pub writable: bool,
     /// Whether it must exist. This is false for a data set that only lies in a linked folder.
     pub is_needed: bool,

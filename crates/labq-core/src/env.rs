@@ -40,7 +40,7 @@ pub struct Env {
 impl Env {
     /// Returns bash code that loads the modules and then runs `activate`. The user's first line
     /// stays the first.
-    pub fn lines(&self) -> Option<String> {
+    pub fn activation_script(&self) -> Option<String> {
         if self.modules.is_empty() {
             return self.activate.clone();
         }
@@ -58,7 +58,7 @@ impl Env {
     }
 
     /// Whether a machine has to check or build anything before runs can use the environment.
-    pub fn needs_providing(&self) -> bool {
+    pub fn needs_provisioning(&self) -> bool {
         self.needs_activation() || self.container.is_some() || !self.secrets.is_empty()
     }
 }
@@ -83,7 +83,7 @@ pub fn common_vars(layers: &[Layer]) -> Vars {
 }
 
 /// Merges the layers that apply to a target. Later layers win.
-pub fn settle(layers: &[Layer], target: &str) -> Env {
+pub fn merge_layers(layers: &[Layer], target: &str) -> Env {
     let mut env = Env::default();
     let applies = |layer: &&Layer| layer.target.as_ref().is_none_or(|name| name == target);
     for layer in layers.iter().filter(applies).cloned() {
@@ -118,7 +118,8 @@ pub struct BuiltEnv {
     pub torch: Option<Torch>,
     /// The program or script that the job's command names, if a check did not find it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lacks: Option<String>,
+    #[serde(rename = "lacks")]
+    pub missing_program: Option<String>,
 }
 
 /// The built environments, by job.

@@ -66,7 +66,7 @@ pub struct GpuNeed {
 
 impl GpuNeed {
     /// Returns how many GPUs a run takes on a machine that has these.
-    pub fn among(&self, gpus: &[Gpu]) -> u32 {
+    pub fn count_on(&self, gpus: &[Gpu]) -> u32 {
         self.count.unwrap_or((self.where_present && !gpus.is_empty()).into())
     }
 
@@ -128,7 +128,12 @@ pub struct Waiter {
 /// Whoever holds fewer GPUs goes first, and then whoever has waited longer. GPUs are kept for those
 /// who are ahead even if they need more than are free, or a run that needs many would never start.
 /// `holders` has a person's name for each leased GPU.
-pub fn turn(me: &Waiter, others: &[Waiter], holders: &[&str], free: &[u32]) -> Option<Vec<u32>> {
+pub fn gpus_to_take(
+    me: &Waiter,
+    others: &[Waiter],
+    holders: &[&str],
+    free: &[u32],
+) -> Option<Vec<u32>> {
     let rank = |waiter: &Waiter| {
         let held = holders.iter().filter(|&&holder| holder == waiter.person).count();
         (held, waiter.since, waiter.person.clone())
@@ -177,16 +182,19 @@ mod tests {
     fn who_holds_fewer_goes_first_and_then_who_came_first() {
         let (alice, bob) = (waiter("alice", 1, 1, &[0, 1]), waiter("bob", 2, 1, &[0, 1]));
         let both = [alice.clone(), bob.clone()];
-        assert_eq!(turn(&alice, &both, &["alice"], &[1]), None);
-        assert_eq!(turn(&bob, &both, &["alice"], &[1]), Some(vec![1]));
-        assert_eq!(turn(&bob, &both, &["carol"], &[1]), None);
-        assert_eq!(turn(&bob, &both, &[], &[0, 1]), Some(vec![1]));
+        assert_eq!(gpus_to_take(&alice, &both, &["alice"], &[1]), None);
+        assert_eq!(gpus_to_take(&bob, &both, &["alice"], &[1]), Some(vec![1]));
+        assert_eq!(gpus_to_take(&bob, &both, &["carol"], &[1]), None);
+        assert_eq!(gpus_to_take(&bob, &both, &[], &[0, 1]), Some(vec![1]));
     }
 
     #[test]
     fn gpus_are_kept_only_for_those_who_can_use_them() {
         let narrow = waiter("alice", 2, 1, &[0, 1]);
-        assert_eq!(turn(&narrow, &[waiter("bob", 1, 2, &[0, 1])], &["carol"], &[0]), None);
-        assert_eq!(turn(&narrow, &[waiter("bob", 1, 1, &[1])], &["carol"], &[0]), Some(vec![0]));
+        assert_eq!(gpus_to_take(&narrow, &[waiter("bob", 1, 2, &[0, 1])], &["carol"], &[0]), None);
+        assert_eq!(
+            gpus_to_take(&narrow, &[waiter("bob", 1, 1, &[1])], &["carol"], &[0]),
+            Some(vec![0])
+        );
     }
 }

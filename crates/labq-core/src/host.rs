@@ -42,7 +42,7 @@ pub struct Host {
 
 impl Host {
     /// Whether the host is this machine.
-    pub fn is_here(&self) -> bool {
+    pub fn is_local(&self) -> bool {
         self.address == LOCAL_TARGET
     }
 

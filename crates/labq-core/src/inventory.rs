@@ -50,11 +50,11 @@ pub struct Run {
     pub ledger_refs: Vec<LedgerRef>,
     pub origin: Origin,
     /// Whether the run is done, but its result has not been downloaded yet.
-    pub is_away: bool,
+    pub awaits_download: bool,
     /// Whether the run was abandoned, so that its host may still have a result under its name.
     pub needs_new_name: bool,
     /// Why the run's state is unknown, if it is.
-    pub doubt: Option<UnknownReason>,
+    pub unknown_reason: Option<UnknownReason>,
 }
 
 /// Why an unfinished run may not be as its journal says.
@@ -79,14 +79,14 @@ pub struct Origin {
 
 impl Run {
     pub fn state(&self) -> State {
-        if self.doubt.is_some() { State::Unknown } else { self.progress.state }
+        if self.unknown_reason.is_some() { State::Unknown } else { self.progress.state }
     }
 
     /// Returns whether the latest attempt is on a host that answers, so that this machine has at
     /// most copies of its files.
     pub fn is_elsewhere(&self) -> bool {
         let RunProgress { host, attempts, fetched, .. } = &self.progress;
-        host.is_some() && attempts > fetched && self.doubt.is_none()
+        host.is_some() && attempts > fetched && self.unknown_reason.is_none()
     }
 
     /// Returns the run's place in its latest submission.

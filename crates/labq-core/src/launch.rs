@@ -48,7 +48,7 @@ pub struct LaunchContext<'a> {
     pub previous_out: Option<&'a Path>,
     pub metrics: &'a Path,
     /// The attempt's folder, where a Python job's Series are written.
-    pub series: &'a Path,
+    pub attempt_dir: &'a Path,
     pub project_path: &'a Path,
     /// A folder with a subfolder for each job that this one comes after.
     pub after: &'a Path,
@@ -98,7 +98,7 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
         out: path,
         previous_out: None,
         metrics: path,
-        series: path,
+        attempt_dir: path,
         project_path: path,
         after: path,
         data,
@@ -162,7 +162,7 @@ pub fn build(
     };
     let mut params = run.params.clone();
     if job.each.is_some() {
-        params.set(INPUTS, inputs::list(context.inputs));
+        params.set(INPUTS, inputs::files_value(context.inputs));
     }
     let resume_program = if context.previous_out.is_some() { job.resume_program() } else { None };
     let argv = match resume_program.unwrap_or(&job.program) {
@@ -175,7 +175,7 @@ pub fn build(
             python_argv("call-ludwig", &function, save_path, params, run, context)
         }
         command => {
-            let report = context.series.join(STEP_REPORT);
+            let report = context.attempt_dir.join(STEP_REPORT);
             let shell = Shell { program: context.shell, report: job.strict.then_some(&report) };
             command_argv(command, shell, words, &mut env)?
         }
@@ -280,7 +280,9 @@ pub fn preview(job: &Job, run: &PlannedRun) -> String {
 /// Returns the value of a placeholder, if it is known before the run starts.
 pub fn planned_value(name: &str, job: &Job, run: &PlannedRun) -> Option<String> {
     match (run.params.get(name), name) {
-        (Some(_), INPUTS) if job.each.is_some() => Some(first_few(inputs::of(&run.params), 2)),
+        (Some(_), INPUTS) if job.each.is_some() => {
+            Some(first_few(inputs::batch_files(&run.params), 2))
+        }
         (Some(value), _) => {
             let canonical = value.to_string();
             let typed = job.spellings.get(name).and_then(|spellings| spellings.get(&canonical));
@@ -339,7 +341,7 @@ fn python_argv(
     let json: Vec<char> = serde_json::json!(params).to_string().chars().collect();
 
     let mut argv = vec![path_text(context.python), path_text(context.shim), verb.to_owned()];
-    argv.extend([function.to_owned(), path_text(context.series)]);
+    argv.extend([function.to_owned(), path_text(context.attempt_dir)]);
     argv.extend(json.chunks(MAX_ARGUMENT_CHARS).map(String::from_iter));
     argv
 }

@@ -35,7 +35,7 @@ pub struct Plan {
     /// The finished runs that must go to the trash, since `start` has them again.
     pub redo: Vec<RunId>,
     /// The runs that must go to the trash because `start` has their input files in other batches.
-    pub dissolved: Vec<RunId>,
+    pub rebatched: Vec<RunId>,
     /// The runs to submit: missing ones, and unsuccessful ones under their old names.
     pub start: Vec<PlannedRun>,
     pub warnings: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn to_trash(&self) -> impl Iterator<Item = &RunId> {
-        self.redo.iter().chain(&self.dissolved)
+        self.redo.iter().chain(&self.rebatched)
     }
 }
 
@@ -133,7 +133,7 @@ impl Planner<'_> {
         for point in points {
             let split = batches.split(&point, |config, run| self.should_redo(config, run));
             let id = |(config, rep)| RunId { job: job.clone(), config, rep };
-            self.plan.dissolved.extend(split.dissolved.into_iter().map(id));
+            self.plan.rebatched.extend(split.dissolved.into_iter().map(id));
             all.extend(split.configurations);
             if all.len() as u128 * u128::from(self.sweep.reps) > MAX_RUNS {
                 let message = format!("{job} has over {}", count(MAX_RUNS, "run"));

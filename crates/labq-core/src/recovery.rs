@@ -19,7 +19,7 @@ pub trait AttemptsOnDisk {
 /// like any attempt that a restart cut off.
 ///
 /// Without these events a finished run would look queued, and could be moved, blocked or cancelled.
-pub fn unrecorded(
+pub fn unrecorded_events(
     progress: &RunProgress,
     boot: &str,
     disk: &impl AttemptsOnDisk,
@@ -46,7 +46,7 @@ pub fn unrecorded(
             let placement = Placement { supervisor, cores: Vec::new(), allocation: None };
             EventKind::Started { attempt: latest + 1, placement }
         };
-        progress.change(&change, Timestamp::UNIX_EPOCH);
+        progress.apply_kind(&change, Timestamp::UNIX_EPOCH);
         changes.push(change);
     }
     changes

@@ -125,7 +125,7 @@ impl Usage {
 
     /// Returns the cores that the attempt had work for and those that it got, if other processes
     /// took many of them.
-    pub fn shortfall(&self, seen: &Slice) -> Option<(f64, f64)> {
+    pub fn core_shortfall(&self, seen: &Slice) -> Option<(f64, f64)> {
         let wanted = seen.cores_wanted().min(self.cores.into());
         let used = seen.cores_used();
         (wanted >= 0.5 && used < 0.75 * wanted).then_some((wanted, used))
@@ -180,26 +180,26 @@ impl Slice {
     }
 
     /// Converts a time that is summed over threads into an average number of threads.
-    pub fn per_moment(&self, ms: u64) -> f64 {
+    pub fn average_threads(&self, ms: u64) -> f64 {
         ms as f64 / self.ms.max(1) as f64
     }
 
     pub fn cores_used(&self) -> f64 {
-        self.per_moment(self.cpu_ms)
+        self.average_threads(self.cpu_ms)
     }
 
     pub fn busy_threads(&self) -> f64 {
-        self.per_moment(self.cpu_ms.saturating_add(self.ready_ms))
+        self.average_threads(self.cpu_ms.saturating_add(self.ready_ms))
     }
 
     /// Returns the cores that the attempt would have used, given enough.
     pub fn cores_wanted(&self) -> f64 {
-        (self.busy_threads() - self.per_moment(self.turns_ms)).max(self.cores_used())
+        (self.busy_threads() - self.average_threads(self.turns_ms)).max(self.cores_used())
     }
 
     /// Extrapolates this slice's waiting times to a new slice of `ms` milliseconds.
-    pub fn prolonged(&self, ms: u64) -> Self {
-        let scaled = |time: u64| (self.per_moment(time) * ms as f64) as u64;
+    pub fn extrapolated(&self, ms: u64) -> Self {
+        let scaled = |time: u64| (self.average_threads(time) * ms as f64) as u64;
         Self {
             ms,
             ready_ms: scaled(self.ready_ms),
@@ -211,7 +211,7 @@ impl Slice {
     }
 
     pub fn per_second(&self, size: Size) -> Size {
-        Size((self.per_moment(size.0) * 1000.0) as u64)
+        Size((self.average_threads(size.0) * 1000.0) as u64)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{accepted, assert_storable, parts, text};
 pub fn config(text: &str) -> bool {
     let check = |error: &ConfigError| {
         assert!(text.get(error.span.clone()).is_some(), "{error:?}");
-        accepted::<()>(Err(error.refusal.clone()));
+        accepted::<()>(Err(error.error.clone()));
     };
     UserConfig::parse(text).err().iter().for_each(check);
     SiteProfile::parse_all(text).err().iter().for_each(check);

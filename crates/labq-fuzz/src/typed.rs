@@ -14,7 +14,7 @@ use labq_core::units::{Seconds, Size};
 use labq_core::value::{Params, Value, split_values};
 use labq_store::dataset::Pattern;
 use labq_view::filter::Condition;
-use labq_web::{Private, Redactor};
+use labq_web::{KnownPrivate, Redactor};
 
 use crate::{accepted, assert_storable};
 
@@ -121,7 +121,8 @@ pub fn torch(text: &str) -> bool {
 pub fn report_screen(text: &str) -> bool {
     const SECRET: &str = "hunter22";
     static SCREEN: LazyLock<Redactor> = LazyLock::new(|| {
-        Redactor::new(Private { secrets: vec![SECRET.into()], ..Private::default() }).unwrap()
+        Redactor::new(KnownPrivate { secrets: vec![SECRET.into()], ..KnownPrivate::default() })
+            .unwrap()
     });
     let shown = SCREEN.cleaned(text);
     assert!(!shown.contains(SECRET), "{shown}");

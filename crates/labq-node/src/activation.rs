@@ -160,7 +160,7 @@ pub fn of_job(
     let env = &job.env;
     let quoted = |path: &Path| single_quoted(&path.to_string_lossy());
     let place = |written: &str| machine::expand_in(written, project, base);
-    let mut lines = env.lines().unwrap_or_else(|| ":".to_owned());
+    let mut lines = env.activation_script().unwrap_or_else(|| ":".to_owned());
     if job.strict {
         lines = checked(&lines);
     }
@@ -190,7 +190,8 @@ pub fn of_job(
         );
     }
 
-    let needs_site = env.lines().is_some() || matches!(env.packages, Some(Packages::Conda(_)));
+    let needs_site =
+        env.activation_script().is_some() || matches!(env.packages, Some(Packages::Conda(_)));
     let has_modules =
         ["BASH_FUNC_module%%", "BASH_FUNC_module()"].iter().any(|name| base.get(name).is_some());
     let path = quoted(Path::new(base.get("PATH").unwrap_or_default()));

@@ -18,7 +18,7 @@ pub fn script(job: &Job, spec: &WorkerSpec, paths: ScriptPaths<'_>) -> String {
     own.set_flag("requeue");
 
     let mut lines = vec!["#!/bin/sh".to_owned()];
-    let directives = spec.options.clone().before(own).directives();
+    let directives = spec.options.clone().with_defaults(own).directives();
     lines.extend(directives.iter().map(|directive| format!("#SBATCH {directive}")));
     let command = match job.command() {
         [] => "a Python function".to_owned(),

@@ -92,7 +92,7 @@ impl SshChannel {
         let (host, auth) = (self.host.clone(), self.auth);
         move || {
             let began = Instant::now();
-            let opened = if host.is_here() {
+            let opened = if host.is_local() {
                 Session::here()
             } else {
                 Session::open(&host.address, host.settings.binary.as_deref(), auth)

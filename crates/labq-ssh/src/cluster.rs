@@ -38,7 +38,7 @@ pub struct Preview {
 }
 
 pub fn inquiry(profile: &SiteProfile, wants_use: bool) -> ClusterInfoRequest {
-    let option = |name| profile.rules.options.value(name).map(str::to_owned);
+    let option = |name| profile.config.options.value(name).map(str::to_owned);
     ClusterInfoRequest {
         account: option("account"),
         qos: option("qos"),
@@ -156,7 +156,7 @@ pub(super) fn suit_torch(
     for &job in order.jobs {
         let mut model = None;
         if job.gpu.count.is_some_and(|count| count > 0) {
-            let offer = ClusterPlanner::new(name, &profile.rules, facts).offer(job)?;
+            let offer = ClusterPlanner::new(name, &profile.config, facts).available_gpus(job)?;
             let found;
             (found, model) = placement::on_cluster(job, name, &host_setup.built_envs, &offer);
             findings.extend(found);
@@ -172,7 +172,7 @@ fn settle(
     profile: &SiteProfile,
 ) -> Result<(PreparedHost, ClusterInfo, ClusterPlan)> {
     let name = &order.target.name;
-    if profile.rules.site.is_none()
+    if profile.config.site.is_none()
         && let Some(site) = sites::of_host(link.host.name())
     {
         order.progress_sink.warn(&format!(
@@ -251,14 +251,14 @@ fn plan(
     let mut planner = ClusterPlanner {
         tried_limits: tried.to_vec(),
         slots: order.slots.or(order.target.hosts.first().and_then(|host| host.settings.slots)),
-        ..ClusterPlanner::new(&order.target.name, &profile.rules, facts)
+        ..ClusterPlanner::new(&order.target.name, &profile.config, facts)
     };
     let mut cluster = planner.plan(&demands, order.runs).map_err(|mut refusal| {
         let dated = format!(
             "; the profile of {} is as of {}, and the target's keys override it",
             profile.name, profile.checked
         );
-        refusal.help.extend(profile.rules.site.as_ref().map(|_| dated));
+        refusal.help.extend(profile.config.site.as_ref().map(|_| dated));
         refusal
     })?;
     let build = home::build_name(&sys::own_binary()?)?;
@@ -327,7 +327,7 @@ pub(super) fn warn_of_purge(
         return;
     };
     let resolved = Path::new(work).canonicalize().unwrap_or_else(|_| work.into());
-    let advice = match host_setup.host.is_here() && order.project.starts_with(resolved) {
+    let advice = match host_setup.host.is_local() && order.project.starts_with(resolved) {
         true => "this project is there too, so copy runs/ to a lasting place",
         false => {
             "the only copy of a result is there until `labq wait` or `labq fetch` brings it home"

@@ -35,7 +35,7 @@ fn unavailable(trouble: ConnectError) -> Error {
 
 /// Signs in on the terminal, unless there is a connection. True if there was.
 pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
-    if host.is_here() {
+    if host.is_local() {
         return Ok(true);
     }
     if let Some(master) = Master::existing(&host.address) {
@@ -74,7 +74,7 @@ impl Ssh {
     pub fn look_at_cluster(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
         let mut facts: ClusterInfo =
             self.links.lock().to(login).ask(&super::cluster::inquiry(site, true))?;
-        facts.max_jobs = [facts.max_jobs, site.rules.max_jobs].into_iter().flatten().min();
+        facts.max_jobs = [facts.max_jobs, site.config.max_jobs].into_iter().flatten().min();
         Ok(facts)
     }
 

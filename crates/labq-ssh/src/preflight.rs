@@ -126,7 +126,8 @@ impl HostPreflight<'_> {
     fn due(&mut self, name: &str, host_setup: &HostSetup, folders: PrivateFolders) -> Result<u64> {
         let mut data_sync = DataSync::new(self.link, self.store, self.order, host_setup, folders);
         data_sync.check_same_path(name)?;
-        let home = self.order.datasets.get(name).and_then(|dataset| dataset.home.as_ref());
+        let home =
+            self.order.datasets.get(name).and_then(|dataset| dataset.submitter_path.as_ref());
         let Some(home) = home.filter(|_| host_setup.sent.contains(name)) else { return Ok(0) };
         let found = data_sync.compare(name, false)?;
         let files = found.missing.iter().chain(&found.different);

@@ -71,7 +71,7 @@ impl PreflightReport {
                 broken.push(job);
                 continue;
             };
-            match built_envs.get(&job.name).and_then(|provided| provided.lacks.as_ref()) {
+            match built_envs.get(&job.name).and_then(|provided| provided.missing_program.as_ref()) {
                 Some(word) => self.findings.push(Finding::error(
                     "command",
                     printable(&format!(

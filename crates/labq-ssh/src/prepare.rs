@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
-use labq_advice::torch::placement::{self, Candidate};
+use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::UserError;
 use labq_core::code::Code;
 use labq_core::config::RemoteTarget;
@@ -136,13 +136,14 @@ pub fn prepare(
         order.progress_sink.warn(&format!("leaving out {host}: {}", error.in_one_line()));
     }
     order.jobs.iter().try_for_each(|job| check_fit(job, &ready))?;
-    let mut candidates: Vec<Candidate<'_>> = (ready.iter_mut().map(|host| &mut host.host_setup))
-        .map(|HostSetup { host, capacity, built_envs, .. }| Candidate {
-            name: host.name(),
-            capacity,
-            built_envs,
-        })
-        .collect();
+    let mut candidates: Vec<CandidateMachine<'_>> =
+        (ready.iter_mut().map(|host| &mut host.host_setup))
+            .map(|HostSetup { host, capacity, built_envs, .. }| CandidateMachine {
+                name: host.name(),
+                capacity,
+                built_envs,
+            })
+            .collect();
     let findings = order.jobs.iter().flat_map(|job| placement::on_machines(job, &mut candidates));
     placement::enforce(findings.collect(), |warning| order.progress_sink.warn(warning))?;
     ready.retain(|host| order.jobs.iter().any(|job| host.host_setup.capacity.fits(job)));
@@ -189,7 +190,7 @@ pub fn preparation(order: &PrepareRequest<'_>, host: &Host) -> PrepareHost {
         is_cluster: order.target.cluster.is_some(),
         needs_gpus: order.target.cluster.is_none()
             && order.jobs.iter().any(|job| job.gpu.may_take_any()),
-        needs_python: order.jobs.iter().any(|job| job.needs_usual_python()),
+        needs_python: order.jobs.iter().any(|job| job.needs_default_python()),
     }
 }
 
@@ -288,7 +289,7 @@ fn warn_of_hazards(order: &PrepareRequest<'_>, hosts: &[PreparedHost]) {
     }
     let is_split = hosts.len() > 1 && order.shared_fs() == SharedFs::None;
     let is_own =
-        |dataset: &labq_core::data::DatasetSpec| dataset.writable && dataset.there.is_none();
+        |dataset: &labq_core::data::DatasetSpec| dataset.writable && dataset.target_path.is_none();
     for (name, _) in order.datasets.iter().filter(|(_, dataset)| is_split && is_own(dataset)) {
         order.progress_sink.warn(&format!(
             "each host has its own {{data.{name}}}; for one that all runs \

@@ -85,7 +85,7 @@ pub fn bins(store: &Store) -> PathBuf {
 
 /// Searches wherever the writers that go could write.
 pub fn find(writers: &[Writer]) -> Result<Vec<Found>> {
-    let going = || writers.iter().filter(|writer| writer.goes);
+    let going = || writers.iter().filter(|writer| writer.is_to_be_trashed);
     let folders: BTreeSet<&PathBuf> = going().flat_map(|writer| &writer.folders).collect();
     let mut search = Search { authors: Authors::new(writers), found: BTreeMap::new() };
     for folder in &folders {
@@ -136,7 +136,7 @@ impl Search<'_> {
             let by_our_clock = |time: Timestamp| time.checked_sub(skew).unwrap_or(time);
             let created = metadata.created().ok().map(timestamp).map(by_our_clock);
             let times = FileTimes { modified: by_our_clock(modified), created };
-            if let Some(author) = self.authors.of(&path, times) {
+            if let Some(author) = self.authors.author_of(&path, times) {
                 let relative = AnyPath(path.strip_prefix(root).unwrap_or(&path).to_owned());
                 let found = Found { root: root.to_owned(), relative, modified, author };
                 self.found.entry(path).or_insert(found);

@@ -55,7 +55,7 @@ fn config_home(store: &Store, run: &Removed) -> PathBuf {
 pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commit> {
     let (store, entry) = (&project_state.store, project_state.next_entry);
     check_unread(project_state, runs)?;
-    if let Some(away) = runs.iter().find(|found| found.run.is_away) {
+    if let Some(away) = runs.iter().find(|found| found.run.awaits_download) {
         let message =
             format!("the result of {} has not come home, so it cannot go to the trash", away.id());
         return Err(UserError::new(message, "bring it with `labq fetch` first").into());

@@ -253,7 +253,7 @@ impl Row {
     }
 
     /// Returns how far the row's mean can be trusted.
-    pub fn standing(&self) -> Reliability {
+    pub fn reliability(&self) -> Reliability {
         if self.stats.is_none() {
             Reliability::Empty
         } else if !self.missing.is_empty() {
@@ -267,7 +267,7 @@ impl Row {
 
     /// Orders two rows: the newer version first, and within a version the better row.
     pub fn rank(a: &Self, b: &Self, goal: Option<Goal>) -> Ordering {
-        let order = b.version.cmp(&a.version).then(a.standing().cmp(&b.standing()));
+        let order = b.version.cmp(&a.version).then(a.reliability().cmp(&b.reliability()));
         let Some(goal) = goal else { return order };
         let mean = |row: &Self| row.stats.map_or(0.0, |stats| stats.mean);
         order.then(goal.order(mean(a), mean(b)))

@@ -39,8 +39,8 @@ impl Verdict {
         };
         let (partial, rivals): (Vec<&Row>, Vec<&Row>) = rows
             .into_iter()
-            .filter(|row| row.standing() != Reliability::Empty)
-            .partition(|row| row.standing() == Reliability::Partial);
+            .filter(|row| row.reliability() != Reliability::Empty)
+            .partition(|row| row.reliability() == Reliability::Partial);
         let [best, next, ..] = rivals[..] else {
             return if !partial.is_empty() {
                 no_winner(format!(
@@ -57,8 +57,9 @@ impl Verdict {
             };
         };
 
-        let is_ahead =
-            |row: &&&Row| row.standing() == best.standing() && row.leads_like_for_like(best, goal);
+        let is_ahead = |row: &&&Row| {
+            row.reliability() == best.reliability() && row.leads_like_for_like(best, goal)
+        };
         if let Some(row) = rivals.iter().find(is_ahead) {
             return no_winner(format!(
                 "{} has the best mean, but {} is ahead on the folds and settings that both have; \

@@ -13,6 +13,6 @@ mod server;
 mod shared_state;
 
 pub use project_view::{ProjectView, RunLine};
-pub use report::{Private, Redactor, Report};
+pub use report::{KnownPrivate, Redactor, Report};
 pub use server::Server;
 pub use shared_state::{RunDetail, Section, SharedState, UiRequest};

@@ -15,7 +15,7 @@ pub struct ProjectView {
     /// The runs, in the order of their ids.
     pub runs: Vec<RunLine>,
     /// What holds runs back, and what could not be read or reached.
-    pub notifications: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// One row in the list of runs.

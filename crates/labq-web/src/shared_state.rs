@@ -22,7 +22,7 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Debug)]
 pub enum UiRequest {
     /// Refresh the project's runs and curves.
-    Look,
+    Refresh,
     /// Gather the [`RunDetail`] of a run.
     Explain(RunId),
     /// Cancel a run, and send back the result.
@@ -33,7 +33,8 @@ pub enum UiRequest {
 #[derive(Debug, Serialize)]
 pub struct RunDetail {
     /// The explanation of the run, as `labq why --json` gives it.
-    pub account: Json,
+    #[serde(rename = "account")]
+    pub explanation: Json,
     /// Whether the run has been measured for long enough to be judged.
     pub is_judged: bool,
     pub usage: Option<Usage>,
@@ -108,12 +109,12 @@ impl SharedState {
     }
 
     /// Shows an error on the page. The last view stays.
-    pub fn post_trouble(&self, error: String) {
+    pub fn post_error(&self, error: String) {
         self.posted().error = Some(error);
     }
 
     /// Stores the details of a run, and forgets the oldest if there are too many.
-    pub fn post_insight(&self, id: RunId, detail: RunDetail) {
+    pub fn post_detail(&self, id: RunId, detail: RunDetail) {
         let details = &mut self.posted().details;
         details.retain(|(known, _)| *known != id);
         details.push_front((id, Arc::new(detail)));
@@ -144,13 +145,13 @@ impl SharedState {
 
     /// Returns the project's overview, and asks for a refresh.
     pub(crate) fn overview(&self) -> Json {
-        self.send(UiRequest::Look);
+        self.send(UiRequest::Refresh);
         let posted = self.posted();
         json!({
             "title": self.project,
             "edition": posted.edition,
             "busy_seconds": posted.busy_since.map(|since| since.elapsed().as_secs()),
-            "notices": posted.error.iter().chain(&posted.view.notifications).collect::<Vec<_>>(),
+            "notices": posted.error.iter().chain(&posted.view.warnings).collect::<Vec<_>>(),
             "jobs": posted.jobs,
         })
     }

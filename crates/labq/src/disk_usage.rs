@@ -184,7 +184,7 @@ impl Counter<'_> {
         let mut datasets = DatasetSpecs::new();
         for name in project.config.data.keys() {
             let dataset = project.dataset(name, &target.name)?;
-            datasets.extend(dataset.there.is_none().then(|| (name.clone(), dataset)));
+            datasets.extend(dataset.target_path.is_none().then(|| (name.clone(), dataset)));
         }
         let (target_ops, is_drive_counted) =
             (TargetOps::new(project, workspace, datasets), AtomicBool::new(false));

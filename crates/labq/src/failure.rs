@@ -63,7 +63,7 @@ impl CliError {
     pub fn help(&self) -> &str {
         match self {
             Self::Refused(refusal) => &refusal.help,
-            Self::Config { config_error, .. } => &config_error.refusal.help,
+            Self::Config { config_error, .. } => &config_error.error.help,
             Self::Runtime(error) => error.help(),
         }
     }
@@ -75,7 +75,7 @@ impl CliError {
                 ExitCode::from(2)
             }
             Self::Config { path, text, config_error } => {
-                let ConfigError { span, refusal } = *config_error;
+                let ConfigError { span, error: refusal } = *config_error;
                 let place = AnnotationKind::Primary.span(within(&text, span));
                 let report = Level::ERROR
                     .primary_title(refusal.message)

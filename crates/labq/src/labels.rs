@@ -35,7 +35,7 @@ impl Labels {
         if params.names().count() > FEW_PARAMETERS {
             shown.retain(|name| self.varying.contains(name));
         }
-        let files = inputs::of(params);
+        let files = inputs::batch_files(params);
         if files.len() > FEW_PARAMETERS && shown.get(INPUTS).is_some() {
             shown.retain(|name| name != INPUTS);
             return format!("{shown} {}", printable(&first_few(files, 1))).trim_start().to_owned();

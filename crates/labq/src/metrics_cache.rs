@@ -186,7 +186,7 @@ impl CacheEntry {
         }
         let Some((reader, folder)) = self.reader.as_mut().zip(latest) else { return };
         let is_over = !run.state().is_live() && run.progress.unfetched().is_empty();
-        let is_over = is_over || (run.state() == State::Done && !run.is_away);
+        let is_over = is_over || (run.state() == State::Done && !run.awaits_download);
         let has_news = reader.update(&folder, patterns, is_over);
         self.complaints = std::mem::take(&mut reader.complaints);
         let own = match is_over {

@@ -36,7 +36,7 @@ pub fn find(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Vec<Finding> {
 /// Returns whether the site gives cores along with GPUs. If no site is named, the partition's name
 /// may identify it.
 pub fn gives_cpus(parsed: &ParsedScript<'_>) -> bool {
-    let gives = |profile: &SiteProfile| profile.customs.gives_cpus;
+    let gives = |profile: &SiteProfile| profile.conventions.gives_cpus;
     let guessed = || sites::of_partition(parsed.request().value("partition")?).filter(gives);
     let is_whole =
         |profile| parsed.request().gpus().is_some_and(|gpus| is_whole_node(profile, gpus));
@@ -57,12 +57,12 @@ pub fn gives_all_gpus(parsed: &ParsedScript<'_>) -> bool {
 
 /// Returns whether the site gives whole nodes to a job that asks for this many GPUs.
 fn is_whole_node(profile: &SiteProfile, gpus: GpuRequest<'_>) -> bool {
-    profile.rules.whole_nodes.is_some_and(|from| from > 0 && gpus.count >= from.into())
+    profile.config.whole_nodes.is_some_and(|from| from > 0 && gpus.count >= from.into())
 }
 
 /// Returns the site's kind of GPU that the request names, or else its only kind.
 fn kind_of<'a>(profile: &'a SiteProfile, gpus: GpuRequest<'_>) -> Option<&'a GpuKind> {
-    match (gpus.model, &profile.rules.gpus[..]) {
+    match (gpus.model, &profile.config.gpus[..]) {
         (Some(model), kinds) => kinds.iter().find(|kind| kind.model == model),
         (None, [only]) => Some(only),
         (None, _) => None,
@@ -96,7 +96,7 @@ impl SiteCheck<'_> {
             );
             return at_option(given, Finding::error("site-time", message, fix));
         }
-        let least = profile.rules.min_time.filter(|least| time.0 < least.0)?;
+        let least = profile.config.min_time.filter(|least| time.0 < least.0)?;
         let message = format!("{name} asks that jobs last {least} or more, except for tests");
         at_option(
             given,
@@ -107,7 +107,7 @@ impl SiteCheck<'_> {
     fn jobs(&self) -> Option<Finding> {
         let given = self.request.get("array")?;
         let tasks: usize = values::array(given.text())?.iter().map(ExactSizeIterator::len).sum();
-        let most = self.profile.rules.max_jobs.filter(|&most| tasks > most as usize)?;
+        let most = self.profile.config.max_jobs.filter(|&most| tasks > most as usize)?;
         let message =
             format!("{} takes {most} of your jobs at a time, and this is {tasks}", self.name);
         let fix = "give each task several items; waiting tasks count too, so % does not help";
@@ -117,7 +117,7 @@ impl SiteCheck<'_> {
     fn gpus(&self) -> Option<Finding> {
         let Self { profile, name, request } = self;
         let gpus = request.gpus()?;
-        let models = || profile.rules.gpus.iter().map(|kind| kind.model.as_str());
+        let models = || profile.config.gpus.iter().map(|kind| kind.model.as_str());
         let per_node = kind_of(profile, gpus).and_then(|kind| kind.per_node).map(u64::from);
         // Without --nodes, Slurm may spread the GPUs over several nodes.
         let may_spread =
@@ -131,7 +131,7 @@ impl SiteCheck<'_> {
             (_, Some(all))
                 if !gpus.count.is_multiple_of(all)
                     && (is_whole_node(profile, gpus)
-                        || (profile.customs.spans_whole_nodes && request.node_count() > 1)) =>
+                        || (profile.conventions.spans_whole_nodes && request.node_count() > 1)) =>
             {
                 let message = format!("{name} gives this job whole nodes, and wants all GPUs used");
                 Finding::error("site-gpus", message, format!("ask for {all} on each node"))
@@ -139,7 +139,7 @@ impl SiteCheck<'_> {
             // The name of a slice of a GPU contains the name of its model.
             (Some(model), _)
                 if !models()
-                    .chain(profile.customs.other_gpus.iter().map(String::as_str))
+                    .chain(profile.conventions.other_gpus.iter().map(String::as_str))
                     .any(|known| model.contains(known)) =>
             {
                 Finding::warning(
@@ -148,7 +148,7 @@ impl SiteCheck<'_> {
                     format!("name one of {}", first_few(models(), 5)),
                 )
             }
-            (None, _) if profile.customs.wants_gpu_model => Finding::warning(
+            (None, _) if profile.conventions.wants_gpu_model => Finding::warning(
                 "site-gpus",
                 format!("with no model named, {name} may refuse the job or give it any card"),
                 format!("write --gpus-per-node={}:{}", models().next()?, gpus.count),
@@ -177,7 +177,7 @@ impl SiteCheck<'_> {
 
     fn memory(&self) -> Option<Finding> {
         let (given, asked) = self.request.memory()?;
-        if self.profile.rules.options.mentions("mem") {
+        if self.profile.config.options.mentions("mem") {
             let message = format!("{} ignores requests for memory", self.name);
             return at_option(given, Finding::warning("site-memory", message, "remove it"));
         }
@@ -197,8 +197,8 @@ impl SiteCheck<'_> {
     fn account(&self) -> Option<Finding> {
         let given = self.request.get("account")?;
         let account = given.text().to_lowercase();
-        let starts = &self.profile.customs.account_starts;
-        let end = self.profile.customs.gpu_account_end.as_deref();
+        let starts = &self.profile.conventions.account_prefixes;
+        let end = self.profile.conventions.gpu_account_suffix.as_deref();
         let message =
             if !starts.is_empty() && !starts.iter().any(|start| account.starts_with(start)) {
                 format!("accounts on {} start with {}", self.name, starts.join(" or "))
@@ -212,7 +212,7 @@ impl SiteCheck<'_> {
     }
 
     fn partition(&self) -> Option<Finding> {
-        if !self.profile.customs.picks_partition {
+        if !self.profile.conventions.picks_partition {
             return None;
         }
         let given = self.request.get("partition")?;
@@ -226,10 +226,10 @@ impl SiteCheck<'_> {
 fn modules(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Option<Finding> {
     let partition = parsed.request().value("partition")?;
     let is_for_gpus = |kind: &GpuKind| kind.partition.as_deref() == Some(partition);
-    if !profile.rules.gpus.iter().any(is_for_gpus) {
+    if !profile.config.gpus.iter().any(is_for_gpus) {
         return None;
     }
-    let base = profile.customs.gpu_module.as_ref()?;
+    let base = profile.conventions.gpu_module.as_ref()?;
     let loads = parsed.calls("module").filter(|command| command.argument() == "load");
     let mut names = loads.flat_map(|command| &command.words);
     let other = names.find(|name| name.text.contains("/default-") && name.text != *base)?;
@@ -240,7 +240,7 @@ fn modules(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Option<Finding> 
 
 /// Reports a command that needs the internet, at a site whose jobs cannot reach it.
 fn internet(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Option<Finding> {
-    if profile.rules.internet != Some(false) || parsed.mentions("proxy") {
+    if profile.config.internet != Some(false) || parsed.mentions("proxy") {
         return None;
     }
     let downloads = |command: &&Command| {

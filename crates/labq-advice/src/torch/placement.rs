@@ -13,7 +13,7 @@ use crate::finding::{Finding, Severity};
 
 /// A machine that could take a job's runs.
 #[derive(Debug)]
-pub struct Candidate<'a> {
+pub struct CandidateMachine<'a> {
     pub name: &'a str,
     pub capacity: &'a mut Capacity,
     pub built_envs: &'a BuiltEnvs,
@@ -57,11 +57,11 @@ fn is_in_doubt(checks: &[GpuCheck<'_>]) -> bool {
 
 /// Bars the job, in each machine's capacity, from the GPUs that its torch cannot use. The findings
 /// include an error if that leaves the job no machine.
-pub fn on_machines(job: &Job, machines: &mut [Candidate<'_>]) -> Vec<Finding> {
+pub fn on_machines(job: &Job, machines: &mut [CandidateMachine<'_>]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut checks = Vec::new();
-    for Candidate { name, capacity, built_envs } in machines.iter_mut() {
-        let takes_gpus = job.gpu.among(&capacity.gpus) > 0 && capacity.fits(job);
+    for CandidateMachine { name, capacity, built_envs } in machines.iter_mut() {
+        let takes_gpus = job.gpu.count_on(&capacity.gpus) > 0 && capacity.fits(job);
         if !takes_gpus {
             continue;
         }

@@ -39,7 +39,7 @@ pub fn find(job: &Job, usage: &Usage, window: &Slice) -> Option<Cause> {
     let underfed = gpus.filter(|&busy| busy < UNDERFED_GPU);
     let cores = f64::from(usage.cores.max(1));
     let wanted = window.cores_wanted();
-    let on_storage = window.per_moment(window.storage_ms);
+    let on_storage = window.average_threads(window.storage_ms);
     // Threads that meet at a barrier take turns too. So do sleeping threads on a crowded machine,
     // so the busy threads count only if the run is at work.
     let pool = if window.cores_used() >= AT_WORK { window.busy_threads() } else { wanted };
@@ -52,7 +52,7 @@ pub fn find(job: &Job, usage: &Usage, window: &Slice) -> Option<Cause> {
         cause
     } else if wanted >= cores * starved_from {
         starved(usage, window)
-    } else if window.per_moment(window.stalled_ms) >= STALLED
+    } else if window.average_threads(window.stalled_ms) >= STALLED
         || (on_storage >= (1.5 * wanted).max(1.5) && wanted < 0.75 * cores)
     {
         on_slow_storage(job, usage, window)
@@ -118,8 +118,8 @@ fn oversubscribed(job: &Job, usage: &Usage, window: &Slice) -> Cause {
 
 fn on_slow_storage(job: &Job, usage: &Usage, window: &Slice) -> Cause {
     let stalled_at = usage.stalls.iter().max_by_key(|(_, times)| times).map(|(place, _)| place);
-    let share = window.per_moment(window.storage_ms)
-        / (window.per_moment(window.storage_ms) + window.cores_wanted()).max(1.0);
+    let share = window.average_threads(window.storage_ms)
+        / (window.average_threads(window.storage_ms) + window.cores_wanted()).max(1.0);
     let mut evidence = format!(
         "its working threads spent {:.0}% of their time waiting on storage, to read {}/s and \
          write {}/s",

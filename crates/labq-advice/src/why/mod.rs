@@ -19,7 +19,7 @@ pub use failure::failure;
 /// The latest period by which a running run is judged, so that its start does not count.
 pub const RECENT: Seconds = Seconds(600.0);
 /// The age from which a run is judged when somebody asks.
-pub const LEAST_SEEN: Seconds = Seconds(2.5);
+pub const MIN_JUDGED_AGE: Seconds = Seconds(2.5);
 /// The age from which a run is judged when nobody has asked.
 pub const HINT_AFTER: Seconds = Seconds(60.0);
 
@@ -55,8 +55,8 @@ impl AttemptFacts<'_> {
     }
 
     /// Returns whether the attempt has been measured for long enough to be judged.
-    pub fn is_judged(&self) -> bool {
-        self.window().is_some_and(|window| window.length().0 >= LEAST_SEEN.0)
+    pub fn has_enough_samples(&self) -> bool {
+        self.window().is_some_and(|window| window.length().0 >= MIN_JUDGED_AGE.0)
     }
 
     /// Returns what slows the attempt down, and then what it holds without using it. A healthy run
@@ -64,7 +64,7 @@ impl AttemptFacts<'_> {
     pub fn causes(&self) -> Vec<Cause> {
         let mut causes = Vec::new();
         if let Some((usage, window)) = self.usage.zip(self.window())
-            && self.is_judged()
+            && self.has_enough_samples()
         {
             let slowdown = bottleneck::find(self.job, usage, &window);
             let idle_gpus = bottleneck::idle_gpus(self, usage, &window, slowdown.as_ref());
@@ -77,11 +77,11 @@ impl AttemptFacts<'_> {
     }
 
     /// Describes a slowdown from other processes, which no change to the job would mend.
-    pub fn remark(&self) -> Option<String> {
-        if !self.is_judged() {
+    pub fn contention_note(&self) -> Option<String> {
+        if !self.has_enough_samples() {
             return None;
         }
-        let (due, used) = self.usage?.shortfall(&self.window()?)?;
+        let (due, used) = self.usage?.core_shortfall(&self.window()?)?;
         Some(format!(
             "It had work for {due:.1} of its cores and got {used:.1}, since other processes ran \
              on them too. `labq hosts` shows each machine's load."

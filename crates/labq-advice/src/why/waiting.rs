@@ -53,6 +53,6 @@ pub fn slurm(reason: &str) -> Option<(&'static str, &'static str)> {
 }
 
 /// Returns whether the job is pending because other jobs are in the way.
-pub fn is_for_room(reason: &str) -> bool {
+pub fn waits_for_other_jobs(reason: &str) -> bool {
     ["Resources", "Priority", "Nodes required"].iter().any(|start| reason.starts_with(start))
 }

@@ -20,7 +20,7 @@ const MAX_TURNS: u32 = 24;
 #[derive(Debug, Clone)]
 pub struct HostLoad<'a> {
     pub host_setup: &'a HostSetup,
-    pub room: &'a FreeResources,
+    pub free: &'a FreeResources,
     /// Whether the host starts nothing until somebody steps in, as with a full disk or a broken
     /// driver.
     pub is_halted: bool,
@@ -35,24 +35,24 @@ impl HostLoad<'_> {
     }
 
     fn takes_gpus(&self, job: &Job) -> bool {
-        job.gpu.among(&self.host_setup.capacity.gpus) > 0
+        job.gpu.count_on(&self.host_setup.capacity.gpus) > 0
     }
 
     /// Returns how many runs of the job fit at once into `free`, or else into the whole host.
     fn runs_at_once(&self, job: &Job, slots: Option<u32>, free: Option<&FreeResources>) -> u32 {
-        self.host_setup.capacity.width(job, free).min(slots.unwrap_or(u32::MAX))
+        self.host_setup.capacity.runs_at_once(job, free).min(slots.unwrap_or(u32::MAX))
     }
 
     /// Returns the host's relative share of the job's runs. Resources that are in use may come
     /// free, so they count too, at a quarter.
     fn weight(&self, job: &Job, slots: Option<u32>) -> u64 {
-        let now = self.runs_at_once(job, slots, Some(self.room));
+        let now = self.runs_at_once(job, slots, Some(self.free));
         let ever = self.runs_at_once(job, slots, None);
         (3 * u64::from(now) + u64::from(ever)).max(1)
     }
 
     fn is_idle_for(&self, job: &Job, slots: Option<u32>) -> bool {
-        let has_gpus = !self.takes_gpus(job) || self.runs_at_once(job, slots, Some(self.room)) > 0;
+        let has_gpus = !self.takes_gpus(job) || self.runs_at_once(job, slots, Some(self.free)) > 0;
         self.suits(job)
             && self.queued == 0
             && self.running < self.runs_at_once(job, slots, None)
@@ -66,7 +66,7 @@ pub struct Assignment {
     /// The events to record, each with the index of its run.
     pub changes: Vec<(u32, EventKind)>,
     /// The runs that each host should be asked to hand back.
-    pub recalls: BTreeMap<String, Vec<u32>>,
+    pub revocations: BTreeMap<String, Vec<u32>>,
 }
 
 impl Assignment {
@@ -96,7 +96,7 @@ impl Assignment {
     pub fn all_to(host: &str, progress: &[RunProgress]) -> Self {
         let unplaced = (0..).zip(progress).filter(|(_, p)| p.state.is_live() && p.host.is_none());
         let place = |(run, _)| (run, EventKind::Placed { turn: 1, host: Some(host.to_owned()) });
-        Self { changes: unplaced.map(place).collect(), recalls: BTreeMap::new() }
+        Self { changes: unplaced.map(place).collect(), revocations: BTreeMap::new() }
     }
 }
 
@@ -171,7 +171,7 @@ impl Assigner<'_> {
     }
 
     fn change(&mut self, run: u32, change: EventKind) {
-        self.progress[run as usize].change(&change, jiff::Timestamp::UNIX_EPOCH);
+        self.progress[run as usize].apply_kind(&change, jiff::Timestamp::UNIX_EPOCH);
         self.assignment.changes.push((run, change));
     }
 
@@ -271,7 +271,7 @@ impl Assigner<'_> {
         let handed_back = runs.split_off(kept as usize);
         if !handed_back.is_empty() {
             self.assignment
-                .recalls
+                .revocations
                 .entry(donor.host_setup.name().to_owned())
                 .or_default()
                 .extend(handed_back);

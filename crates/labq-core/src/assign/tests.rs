@@ -21,7 +21,7 @@ fn host_setup(name: &str, cores: u32) -> HostSetup {
 }
 
 fn load(host_setup: &HostSetup, running: u32, queued: u32) -> HostLoad<'_> {
-    HostLoad { host_setup, room: &host_setup.room, is_halted: false, running, queued }
+    HostLoad { host_setup, free: &host_setup.room, is_halted: false, running, queued }
 }
 
 fn on(host: &str, state: State) -> RunProgress {
@@ -84,7 +84,7 @@ fn an_idle_host_gets_its_share_but_only_of_what_was_handed_back() {
     let recalled = |loads: &[HostLoad<'_>]| {
         let assignment = assign(&sweep, &progress, |_| None, loads, |_| false);
         assert_eq!(assignment.changes, []);
-        assignment.recalls.get("x").cloned().unwrap_or_default()
+        assignment.revocations.get("x").cloned().unwrap_or_default()
     };
     assert_eq!(recalled(&[load(&x, 1, 4), load(&y, 0, 0)]), [3, 4]);
     assert_eq!(
@@ -103,7 +103,7 @@ fn a_host_that_is_assigned_a_later_job_keeps_the_runs_before_it() {
     let progress = [on("x", State::Running), waiting.clone(), waiting, RunProgress::default()];
     let assignment =
         assign(&chain, &progress, |_| None, &[load(&x, 1, 2), load(&y, 0, 0)], |_| false);
-    assert_eq!((hosts(&assignment).as_str(), assignment.recalls.len()), ("x", 0));
+    assert_eq!((hosts(&assignment).as_str(), assignment.revocations.len()), ("x", 0));
 }
 
 #[test]

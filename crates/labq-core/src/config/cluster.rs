@@ -103,8 +103,8 @@ pub struct SiteProfile {
     pub access_page: Option<String>,
     /// Lower time limits, each for the accounts whose names contain the given text.
     pub account_limits: Vec<(String, Seconds)>,
-    pub rules: ClusterConfig,
-    pub customs: SiteConventions,
+    pub config: ClusterConfig,
+    pub conventions: SiteConventions,
 }
 
 /// What a site expects of a batch script that a person writes.
@@ -121,9 +121,9 @@ pub struct SiteConventions {
     /// GPU models that labq does not ask for by itself.
     pub other_gpus: Vec<String>,
     /// The prefixes that account names may have.
-    pub account_starts: Vec<String>,
+    pub account_prefixes: Vec<String>,
     /// The suffix of the accounts for GPU jobs.
-    pub gpu_account_end: Option<String>,
+    pub gpu_account_suffix: Option<String>,
     /// The base module of the GPU nodes.
     pub gpu_module: Option<String>,
 }
@@ -139,8 +139,8 @@ impl SiteConventions {
             wants_gpu_model: table.flag("wants_gpu_model")?.unwrap_or(base.wants_gpu_model),
             spans_whole_nodes: table.flag("spans_whole_nodes")?.unwrap_or(base.spans_whole_nodes),
             other_gpus: table.strings("other_gpus")?.unwrap_or(base.other_gpus),
-            account_starts: table.strings("account_starts")?.unwrap_or(base.account_starts),
-            gpu_account_end: table.string("gpu_account_end")?.or(base.gpu_account_end),
+            account_prefixes: table.strings("account_starts")?.unwrap_or(base.account_prefixes),
+            gpu_account_suffix: table.string("gpu_account_end")?.or(base.gpu_account_suffix),
             gpu_module: table.string("gpu_module")?.or(base.gpu_module),
         })
     }
@@ -156,7 +156,7 @@ impl SiteProfile {
             let table = field.table()?;
             let own = ["like", "checked", "login", "retired", "successor", "work"];
             let pages = ["enroll_page", "access_page", "account_limits", "customs"];
-            let target_keys = keys::SBATCH.iter().chain(keys::RULES).map(|key| key.name);
+            let target_keys = keys::SBATCH.iter().chain(keys::CLUSTER_LIMITS).map(|key| key.name);
             table.check_names(
                 &own.into_iter().chain(pages).chain(target_keys).collect::<Vec<_>>(),
             )?;
@@ -180,10 +180,10 @@ impl SiteProfile {
                 enroll_page: table.string("enroll_page")?.or(base.enroll_page),
                 access_page: table.string("access_page")?.or(base.access_page),
                 account_limits,
-                rules: read(&table)?.or(base.rules),
-                customs: match table.subtable("customs")? {
-                    Some(own) => SiteConventions::read(&own, base.customs)?,
-                    None => base.customs,
+                config: read(&table)?.or(base.config),
+                conventions: match table.subtable("customs")? {
+                    Some(own) => SiteConventions::read(&own, base.conventions)?,
+                    None => base.conventions,
                 },
             });
         }

@@ -28,14 +28,11 @@ fn check_size(table: &DeTable<'_>) -> Result<(), ConfigError> {
     if let Some(key) = table.keys().nth(MAX_KEYS) {
         let message = format!("a table may have at most {}", count(MAX_KEYS, "key"));
         let help = "use a `grid` for many similar jobs, and a file of its own for data";
-        return Err(ConfigError { span: key.span(), refusal: UserError::new(message, help) });
+        return Err(ConfigError { span: key.span(), error: UserError::new(message, help) });
     }
     if let Some(key) = table.keys().find(|key| key.get_ref().len() > MAX_KEY_BYTES) {
         let message = format!("a key may have at most {}", count(MAX_KEY_BYTES, "byte"));
-        return Err(ConfigError {
-            span: key.span(),
-            refusal: UserError::new(message, "shorten it"),
-        });
+        return Err(ConfigError { span: key.span(), error: UserError::new(message, "shorten it") });
     }
     let mut pending: Vec<&Spanned<DeValue<'_>>> = table.values().collect();
     while let Some(value) = pending.pop() {
@@ -70,7 +67,7 @@ fn parse_syntax(text: &str) -> Result<Spanned<DeTable<'_>>, ConfigError> {
         } else {
             "in TOML, text goes in quotes (time = \"2h\") and a list in brackets (lr = [0.1, 0.01])"
         };
-        ConfigError { span, refusal: UserError::new(error.message(), help) }
+        ConfigError { span, error: UserError::new(error.message(), help) }
     })
 }
 
@@ -166,12 +163,12 @@ pub struct Field<'a> {
 impl<'a> Field<'a> {
     /// Makes `error` point at this field's value.
     pub fn wrap_error(&self, error: UserError) -> ConfigError {
-        ConfigError { span: self.value.span(), refusal: error }
+        ConfigError { span: self.value.span(), error }
     }
 
     /// Makes `error` point at this field's key.
     pub fn wrap_key_error(&self, error: UserError) -> ConfigError {
-        ConfigError { span: self.key.clone(), refusal: error }
+        ConfigError { span: self.key.clone(), error }
     }
 
     /// Returns a new error that points at this field's value.

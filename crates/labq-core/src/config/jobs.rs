@@ -11,7 +11,7 @@ use crate::env::{Layer, common_vars};
 use crate::fetch_filter::FetchFilter;
 use crate::goal::Goals;
 use crate::grid::{Axis, Grid, check_param_name};
-use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_order};
+use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_dependency_order};
 use crate::preload::check_module;
 use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::template;
@@ -28,7 +28,7 @@ pub fn read(top: &Table<'_>, shared: &[Layer], data: &Datasets) -> Result<Vec<Sw
     let mut sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
     for field in &fields {
         if let Some(after) = field.table()?.get("after") {
-            in_order(&sweeps, &[field.name]).map_err(|cycle| after.wrap_error(cycle))?;
+            in_dependency_order(&sweeps, &[field.name]).map_err(|cycle| after.wrap_error(cycle))?;
         }
     }
     // `allow_partial` may also be set on the first job with `each`. There it can only be meant for

@@ -26,10 +26,10 @@ pub use settings::{RemoteTarget, UserConfig};
 
 /// An error in a configuration file, with the range of bytes that caused it.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("{refusal}")]
+#[error("{error}")]
 pub struct ConfigError {
     pub span: Range<usize>,
-    pub refusal: UserError,
+    pub error: UserError,
 }
 
 /// The content of a project's `labq.toml`.
@@ -73,7 +73,7 @@ impl ProjectConfig {
     }
 
     /// Returns a sweep with the project's environment, for a job that `labq.toml` does not define.
-    pub fn sweep_of(&self, job: Job) -> Sweep {
+    pub fn sweep_for(&self, job: Job) -> Sweep {
         let job = Job { vars: crate::env::common_vars(&self.env), ..job };
         Sweep { env: self.env.clone(), ..Sweep::new(job) }
     }

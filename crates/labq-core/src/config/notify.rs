@@ -64,12 +64,12 @@ impl NotifySettings {
     }
 
     /// Whether the configuration says `mail = false`.
-    pub fn refuses_mail(&self) -> bool {
+    pub fn is_mail_disabled(&self) -> bool {
         self.mail == Some(None)
     }
 
     /// Returns the part of the settings that may be recorded, which leaves out the webhook's URL.
-    pub fn plan(&self) -> Notify {
+    pub fn recordable(&self) -> Notify {
         let variable = |webhook| match webhook {
             Webhook::Variable(name) => name,
             Webhook::Url(_) => WEBHOOK_VARIABLE.to_owned(),

@@ -57,7 +57,7 @@ fn each_mistake_points_at_its_cause_and_says_what_to_do() {
         let text = format!("[jobs.train]\ncommand = \"x\"\n{line}\n");
         let error = ProjectConfig::parse(&text).unwrap_err();
         assert_eq!(&text[error.span.clone()], culprit, "{line}");
-        assert!(error.refusal.help.contains(help), "{line}: {error:?}");
+        assert!(error.error.help.contains(help), "{line}: {error:?}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{INPUTS, grid_point, list, of};
+use super::{INPUTS, batch_files, files_value, grid_point};
 use crate::inventory::{Configuration, JobRuns, Run};
 use crate::run::State;
 use crate::value::Params;
@@ -49,7 +49,7 @@ impl<'a> Batches<'a> {
         let mut taken = HashSet::new();
         let params_with = |names: &[&str]| {
             let mut params = point.clone();
-            params.set(INPUTS, list(names.iter().copied()));
+            params.set(INPUTS, files_value(names.iter().copied()));
             params
         };
         let is_kept = |config: &Configuration, run: &Run| {
@@ -61,7 +61,7 @@ impl<'a> Batches<'a> {
         let mut known: Vec<_> = known.filter(|(_, config)| !config.runs.is_empty()).collect();
         known.sort_by_key(|(_, config)| !has_kept_run(config));
         for &(number, config) in known {
-            let names = of(&config.params);
+            let names = batch_files(&config.params);
             let has_present_file = names.iter().any(|name| self.present.contains(name));
             let is_free = |name: &&str| self.present.contains(name) && !taken.contains(name);
             let is_intact = names.iter().all(is_free)
@@ -100,7 +100,7 @@ pub fn controls(files: &[String], job: Option<&JobRuns>) -> Vec<String> {
     for config in job.into_iter().flat_map(|job| job.configs.values()) {
         if config.runs.values().any(|run| run.state() == State::Done && !run.progress.is_partial())
         {
-            passed.extend(of(&config.params));
+            passed.extend(batch_files(&config.params));
         }
     }
     let good = files.iter().filter(|name| passed.contains(name.as_str()));
@@ -131,7 +131,7 @@ mod tests {
             let origin = Origin { batch: Some(2), ..Origin::default() };
             let runs = [(0, Run { progress, origin, ..Run::default() })].into();
             Configuration {
-                params: Params::from_iter([(INPUTS, list(names(files)))]),
+                params: Params::from_iter([(INPUTS, files_value(names(files)))]),
                 runs,
                 ..Configuration::default()
             }
@@ -143,7 +143,7 @@ mod tests {
         let files = names(files);
         let nothing = Params::default();
         let split = Batches::new(&files, size, &job, &nothing).split(&nothing, |_, _| false);
-        let batches = split.configurations.iter().map(|params| of(params).concat());
+        let batches = split.configurations.iter().map(|params| batch_files(params).concat());
         (batches.collect(), split.dissolved.iter().map(|&(number, _)| number).collect())
     }
 

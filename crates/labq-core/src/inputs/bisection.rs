@@ -83,7 +83,7 @@ impl Bisection {
     }
 
     /// Records the outcome of the current [`Self::step`].
-    pub fn note(&mut self, outcome: Result<(), BatchFailure>) {
+    pub fn record(&mut self, outcome: Result<(), BatchFailure>) {
         let (tried, is_whole) = match self.step() {
             BisectionStep::Whole(files) => (files, true),
             BisectionStep::Probe(files) => (files, false),
@@ -159,7 +159,7 @@ mod tests {
         loop {
             match bisection.step() {
                 BisectionStep::Whole(files) | BisectionStep::Probe(files) => {
-                    bisection.note(run(&files));
+                    bisection.record(run(&files));
                     last = files;
                 }
                 end => return (bisection, end, last),

@@ -95,7 +95,7 @@ pub struct BadInput {
 }
 
 /// Returns the files of a batch.
-pub fn of(params: &Params) -> Vec<&str> {
+pub fn batch_files(params: &Params) -> Vec<&str> {
     let Some(Value::List(items)) = params.get(INPUTS) else { return Vec::new() };
     let names = items.iter().filter_map(|item| match item {
         Value::Str(name) => Some(name.as_str()),
@@ -105,7 +105,7 @@ pub fn of(params: &Params) -> Vec<&str> {
 }
 
 /// Returns the names of files as a value for the parameter `inputs`.
-pub fn list(names: impl IntoIterator<Item = impl Into<String>>) -> Value {
+pub fn files_value(names: impl IntoIterator<Item = impl Into<String>>) -> Value {
     Value::List(names.into_iter().map(|name| Value::Str(name.into())).collect())
 }
 

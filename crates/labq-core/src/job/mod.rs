@@ -18,7 +18,7 @@ use crate::text::printable;
 use crate::units::{Seconds, Size};
 use crate::{UserError, short_hash, template};
 pub use conditions::ChangedCondition;
-pub use sweep::{Sweep, in_order};
+pub use sweep::{Sweep, in_dependency_order};
 
 /// The name of a Ludwig project's job. Its configurations sit directly in `runs/`.
 pub const LUDWIG_JOB: &str = "ludwig";
@@ -71,7 +71,7 @@ impl Needs {
             gpu_memory: self.gpu_memory.or(fallback.gpu_memory),
             cpus_per_gpu: self.cpus_per_gpu.or(fallback.cpus_per_gpu),
             pack: self.pack.or(fallback.pack),
-            sbatch: fallback.sbatch.then(&self.sbatch),
+            sbatch: fallback.sbatch.overridden_by(&self.sbatch),
         }
     }
 
@@ -137,7 +137,8 @@ pub struct Job {
     #[serde(default)]
     pub hide_cores: bool,
     #[serde(default)]
-    pub timing: Option<ScaleTrial>,
+    #[serde(rename = "timing")]
+    pub scale_trial: Option<ScaleTrial>,
     /// Python modules that are imported once, before its runs are forked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
@@ -186,7 +187,7 @@ impl Job {
             staged: Vec::new(),
             fetch: None,
             hide_cores: false,
-            timing: None,
+            scale_trial: None,
             preload: Vec::new(),
             strict: true,
             has_port: true,
@@ -247,7 +248,7 @@ impl Job {
     }
 
     /// Whether the job refers to this data set, in a placeholder or in `each`.
-    pub fn names_data(&self, set: &str) -> bool {
+    pub fn uses_dataset(&self, set: &str) -> bool {
         self.mentions(&format!("data.{set}"))
             || self
                 .each
@@ -256,13 +257,13 @@ impl Job {
     }
 
     /// Whether the job calls a Python function, and has no environment that could supply a Python.
-    pub fn needs_usual_python(&self) -> bool {
+    pub fn needs_default_python(&self) -> bool {
         self.calls_python() && !self.env.needs_activation() && self.env.container.is_none()
     }
 
     /// Whether a machine must provision anything for the job before its runs are queued.
-    pub fn needs_providing(&self) -> bool {
-        self.env.needs_providing() || self.setup.is_some()
+    pub fn needs_provisioning(&self) -> bool {
+        self.env.needs_provisioning() || self.setup.is_some()
     }
 
     /// Whether any of the job's templates has this placeholder.

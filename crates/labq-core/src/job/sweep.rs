@@ -61,7 +61,7 @@ impl Sweep {
     }
 
     /// Gives the job its resources and environment on a target. `options` override all else.
-    pub fn settle(&mut self, target: &str, options: Needs) {
+    pub fn resolve_for_target(&mut self, target: &str, options: Needs) {
         let on_target = self.on.get(target).cloned().unwrap_or_default();
         let needs = options.or(on_target).or(self.needs.clone());
         let where_present =
@@ -73,7 +73,7 @@ impl Sweep {
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
         self.job.pack = needs.pack;
         self.job.sbatch = needs.sbatch;
-        self.job.env = env::settle(&self.env, target);
+        self.job.env = env::merge_layers(&self.env, target);
     }
 
     /// Returns a sweep with only one run, of the first configuration.
@@ -159,7 +159,10 @@ impl Sweep {
 }
 
 /// Returns the wanted jobs and all that they depend on, each after its dependencies.
-pub fn in_order<'a>(all: &'a [Sweep], wanted: &[&str]) -> Result<Vec<&'a Sweep>, UserError> {
+pub fn in_dependency_order<'a>(
+    all: &'a [Sweep],
+    wanted: &[&str],
+) -> Result<Vec<&'a Sweep>, UserError> {
     fn visit<'a>(
         all: &'a [Sweep],
         name: &str,
@@ -206,11 +209,14 @@ mod tests {
     #[test]
     fn jobs_follow_what_they_wait_for() {
         let all = [sweep("c", "", &["b", "a"]), sweep("b", "", &["a"]), sweep("a", "", &[])];
-        let names: Vec<_> = in_order(&all, &["c"]).unwrap().iter().map(|s| &s.job.name).collect();
+        let names: Vec<_> =
+            in_dependency_order(&all, &["c"]).unwrap().iter().map(|s| &s.job.name).collect();
         assert_eq!(names, ["a", "b", "c"]);
 
         let cycle = [sweep("a", "", &["b"]), sweep("b", "", &["a"])];
-        assert!(in_order(&cycle, &["a"]).unwrap_err().message.contains("a after b after a"));
+        assert!(
+            in_dependency_order(&cycle, &["a"]).unwrap_err().message.contains("a after b after a")
+        );
     }
 
     #[test]

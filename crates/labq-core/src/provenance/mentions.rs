@@ -55,7 +55,7 @@ pub fn appends_to(text: &str, file_name: &str) -> bool {
 #[derive(Debug, Clone, Default)]
 pub struct Mentions {
     /// The last part of each path.
-    names: HashSet<String>,
+    has_name_of: HashSet<String>,
     /// Those of the names that may stand for a whole folder.
     folders: HashSet<String>,
     /// The folders that paths lead through.
@@ -106,7 +106,7 @@ impl Mentions {
         let mut parts: Vec<&str> = word.split('/').filter(|part| !part.is_empty()).collect();
         let Some(name) = parts.pop() else { return };
         parts.retain(|part| !part.contains(WILDCARDS) && !matches!(*part, "." | ".."));
-        self.names.insert(name.to_owned());
+        self.has_name_of.insert(name.to_owned());
         self.parents.extend(parts.iter().map(|&part| part.to_owned()));
         if !may_be_path && !word.contains('/') {
             return;
@@ -129,8 +129,8 @@ impl Mentions {
     }
 
     /// Whether the text has the file's own name.
-    pub fn names(&self, path: &Path) -> bool {
-        self.names.contains(last_word(name_of(path)))
+    pub fn has_name_of(&self, path: &Path) -> bool {
+        self.has_name_of.contains(last_word(name_of(path)))
     }
 
     /// Whether the text has the file's name, a folder above it, or a pattern that matches it.
@@ -142,7 +142,7 @@ impl Mentions {
                 && (pattern.extension.is_empty() || pattern.extension == extension_of(name))
                 && (pattern.folder.is_empty() || folders().any(|folder| folder == pattern.folder))
         };
-        self.names(path)
+        self.has_name_of(path)
             || (!is_boilerplate(name)
                 && (folders().any(|folder| self.folders.contains(folder))
                     || self.patterns.iter().any(matches)))
@@ -153,7 +153,7 @@ impl Mentions {
         let name = last_word(name_of(path));
         self.folders.contains(name)
             || self.parents.contains(name)
-            || ((path.extension().is_some() || !self.names(path)) && self.reaches(path))
+            || ((path.extension().is_some() || !self.has_name_of(path)) && self.reaches(path))
     }
 }
 

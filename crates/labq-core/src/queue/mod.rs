@@ -34,7 +34,7 @@ pub enum Action {
 /// A run that can start now.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Start {
-    pub item: RunKey,
+    pub key: RunKey,
     pub attempt: u32,
     pub cores: Vec<u32>,
 }
@@ -47,7 +47,7 @@ pub struct Prerequisite {
     /// The job that it waits for.
     pub awaited: String,
     /// The awaited run, or `None` if it has already ended without a result.
-    pub item: Option<RunKey>,
+    pub key: Option<RunKey>,
 }
 
 /// The queued and running runs of all submissions on one machine.
@@ -156,17 +156,17 @@ impl Queue {
             };
             let failed_here =
                 after.iter().map(|&i| &jobs[i]).find(has_failed).map(|queue| &queue.job);
-            let failed_earlier = own().find(|p| p.item.is_none()).map(|p| &p.awaited);
+            let failed_earlier = own().find(|p| p.key.is_none()).map(|p| &p.awaited);
             let blocked_by = failed_earlier.or(failed_here).cloned();
             jobs.push(JobQueue {
                 job: job.name.clone(),
                 runs: submitted.runs.clone(),
                 resources: job.resources,
-                gpus: job.gpu.among(&submission.capacity.gpus),
+                gpus: job.gpu.count_on(&submission.capacity.gpus),
                 fits_here: submission.capacity.fits(job),
                 retries: job.retries,
                 after,
-                prerequisites: own().filter_map(|p| Some((p.item?, p.awaited.clone()))).collect(),
+                prerequisites: own().filter_map(|p| Some((p.key?, p.awaited.clone()))).collect(),
                 blocked_by,
                 queued: runs().filter(|(_, p)| can_start(&role, p)).map(|(run, _)| run).collect(),
                 live: runs().filter(|(_, p)| is_awaited(&role, p)).count() as u32,
@@ -302,19 +302,19 @@ impl Queue {
                     .map(|(_, reservation)| reservation)
                     .collect()
             };
-            if submission.capacity.place(request, &reserved_by_turn(u64::MAX)).is_some() {
+            if submission.capacity.pick_cores(request, &reserved_by_turn(u64::MAX)).is_some() {
                 let item = RunKey { submission: id, run: *queue.queued.front()? };
                 let Some(gpus) = acquire(item) else { continue };
                 request.first_core = gpus
                     .iter()
                     .min()
                     .map_or(0, |&gpu| gpu as usize * core_count / gpu_count.max(1));
-                let cores = submission.capacity.place(request, &reserved_by_turn(u64::MAX))?;
+                let cores = submission.capacity.pick_cores(request, &reserved_by_turn(u64::MAX))?;
                 let attempt = submission.progress[item.run as usize].attempts + 1;
-                return Some(Start { item, attempt, cores });
+                return Some(Start { key: item, attempt, cores });
             }
             let since = *queue.waiting_since.get_or_insert(self.turn);
-            if submission.capacity.place(request, &reserved_by_turn(since)).is_some() {
+            if submission.capacity.pick_cores(request, &reserved_by_turn(since)).is_some() {
                 return None;
             }
         }
@@ -323,7 +323,7 @@ impl Queue {
 
     /// Commits to a start. The caller must record the returned event before it acts on it.
     pub fn start(&mut self, start: &Start, supervisor: ProcessId, now: Timestamp) -> Event {
-        let Start { item, attempt, .. } = *start;
+        let Start { key: item, attempt, .. } = *start;
         self.turn += 1;
         if let Some(submission) = self.submissions.get_mut(&item.submission) {
             submission.last_start = self.turn;
@@ -358,7 +358,7 @@ impl Queue {
         let attempt = progress.attempts;
         let change = match exit {
             Some(exit) => {
-                let again = progress.goes_on_after(exit.kind, retries);
+                let again = progress.gets_another_attempt(exit.kind, retries);
                 EventKind::Ended { attempt, exit, again }
             }
             None => EventKind::NeverBegan { attempt },
@@ -389,12 +389,12 @@ impl Queue {
     }
 
     /// Records which host's claim on a run came first.
-    pub fn claimed(&mut self, item: RunKey, host: String, now: Timestamp) {
+    pub fn record_claim(&mut self, item: RunKey, host: String, now: Timestamp) {
         self.record(item, EventKind::Placed { turn: 1, host: Some(host) }, now);
     }
 
     /// Hands a run back to the client, unless it has begun.
-    pub fn give_up(&mut self, item: RunKey, now: Timestamp) {
+    pub fn hand_back(&mut self, item: RunKey, now: Timestamp) {
         if let Some(progress) = self.held(item)
             && progress.is_movable()
         {
@@ -404,7 +404,7 @@ impl Queue {
     }
 
     /// Applies events that others wrote: the client, or hosts on the same drive.
-    pub fn learn(&mut self, id: SubmissionKey, events: &[Event], now: Timestamp) {
+    pub fn apply_foreign_events(&mut self, id: SubmissionKey, events: &[Event], now: Timestamp) {
         for event in events {
             let item = RunKey { submission: id, run: event.run };
             if matches!(event.kind, EventKind::Abandoned { .. })

@@ -34,7 +34,7 @@ fn start_all(queue: &mut Queue) -> Vec<(SubmissionKey, u32)> {
     let mut started = Vec::new();
     while let Some(start) = queue.next_start(|_| Some(Vec::new())) {
         queue.start(&start, ProcessId { boot: String::new(), pid: 1, start: 1 }, NOW);
-        started.push((start.item.submission, start.item.run));
+        started.push((start.key.submission, start.key.run));
     }
     started
 }
@@ -64,7 +64,7 @@ fn a_failure_blocks_the_whole_chain_across_submissions() {
     let mut queue = Queue::default();
     admit(&mut queue, 0, vec![(job("a", &[], None), 1)], &[]);
     let item = Some(RunKey { submission: 0, run: 0 });
-    let on_a = Prerequisite { waiting: "b".into(), awaited: "a".into(), item };
+    let on_a = Prerequisite { waiting: "b".into(), awaited: "a".into(), key: item };
     admit(&mut queue, 1, vec![(job("b", &["a"], None), 1), (job("c", &["b"], None), 1)], &[on_a]);
     assert_eq!(start_all(&mut queue), [(0, 0)]);
     end(&mut queue, 0, 0, ExitKind::Error);
@@ -133,14 +133,14 @@ fn a_host_starts_what_it_is_assigned_and_hands_back_only_what_has_not_begun() {
     let mut queue = Queue::default();
     admit_as(Role::Assigned("x".into()), &mut queue, 0, vec![(job("a", &[], Some(4)), 3)], &[]);
     assert_eq!(start_all(&mut queue), []);
-    queue.learn(0, &[placed(0, 1, "y"), placed(1, 1, "x"), placed(2, 1, "x")], NOW);
+    queue.apply_foreign_events(0, &[placed(0, 1, "y"), placed(1, 1, "x"), placed(2, 1, "x")], NOW);
     assert_eq!(start_all(&mut queue), [(0, 1)]);
 
     for run in 0..3 {
-        queue.give_up(RunKey { submission: 0, run }, NOW);
+        queue.hand_back(RunKey { submission: 0, run }, NOW);
     }
     assert_eq!(queue.take_actions().len(), 1);
-    queue.learn(0, &[placed(2, 1, "x")], NOW);
+    queue.apply_foreign_events(0, &[placed(2, 1, "x")], NOW);
     end(&mut queue, 0, 1, ExitKind::Success);
     assert_eq!((start_all(&mut queue), queue.live(0)), (vec![], 0));
 }
@@ -150,7 +150,7 @@ fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
     let mut queue = Queue::default();
     let jobs = vec![(job("a", &[], None), 1), (job("b", &["a"], None), 1)];
     admit_as(Role::Claiming("x".into()), &mut queue, 0, jobs, &[]);
-    queue.claimed(RunKey { submission: 0, run: 0 }, "y".into(), NOW);
+    queue.record_claim(RunKey { submission: 0, run: 0 }, "y".into(), NOW);
     queue.cancel([RunKey { submission: 0, run: 0 }], NOW);
     assert_eq!((start_all(&mut queue), state(&queue, 0, 0)), (vec![], State::Queued));
 
@@ -162,6 +162,10 @@ fn on_a_drive_a_job_waits_for_what_other_hosts_have_claimed() {
         },
         EventKind::Ended { attempt: 1, exit: Exit::SUCCESS, again: false },
     ];
-    queue.learn(0, &changes.map(|change| Event { run: 0, at: NOW, kind: change }), NOW);
+    queue.apply_foreign_events(
+        0,
+        &changes.map(|change| Event { run: 0, at: NOW, kind: change }),
+        NOW,
+    );
     assert_eq!(start_all(&mut queue), [(0, 1)]);
 }

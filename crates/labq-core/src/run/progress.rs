@@ -47,11 +47,11 @@ impl RunProgress {
     /// Applies an event. An event that does not fit the state changes nothing, so a repeated one is
     /// harmless.
     pub fn apply(&mut self, event: &Event) {
-        self.change(&event.kind, event.at);
+        self.apply_kind(&event.kind, event.at);
     }
 
     /// Applies an event that is given by its kind and its time.
-    pub fn change(&mut self, change: &EventKind, at: Timestamp) {
+    pub fn apply_kind(&mut self, change: &EventKind, at: Timestamp) {
         match (self.state, change) {
             (_, EventKind::Placed { turn, host }) if *turn > self.turn => {
                 self.turn = *turn;
@@ -143,7 +143,7 @@ impl RunProgress {
     }
 
     /// Returns whether the run gets another attempt if its running attempt ends in this way.
-    pub fn goes_on_after(&self, kind: ExitKind, retries: u32) -> bool {
+    pub fn gets_another_attempt(&self, kind: ExitKind, retries: u32) -> bool {
         match kind {
             ExitKind::Success | ExitKind::Cancelled | ExitKind::NoSpace => false,
             ExitKind::Paused => true,
@@ -159,7 +159,7 @@ impl RunProgress {
 
     /// Returns whether this is the run's host, and may yet run it or still has files of it.
     /// `host_answers` says that the host has heard all that was decided about the run.
-    pub fn ties_up(&self, host: &str, host_answers: bool) -> bool {
+    pub fn still_needs_host(&self, host: &str, host_answers: bool) -> bool {
         let may_yet_run = self.placement.is_some() || (self.state.is_live() && !host_answers);
         self.is_on(host) && (may_yet_run || !self.unfetched().is_empty())
     }
@@ -185,7 +185,7 @@ impl RunProgress {
     }
 
     /// Returns whether the run is done, but its result has not been downloaded yet.
-    pub fn is_away(&self) -> bool {
+    pub fn awaits_download(&self) -> bool {
         self.state == State::Done && !self.unfetched().is_empty()
     }
 

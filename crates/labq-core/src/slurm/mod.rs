@@ -75,7 +75,7 @@ pub struct WorkerSpec {
 impl WorkerSpec {
     /// Returns how many workers follow each other for one run. If that is above one, each set of
     /// parallel runs has its own workers.
-    pub fn depth(&self) -> u32 {
+    pub fn chain_length(&self) -> u32 {
         self.segments.saturating_add(self.extra_jobs).max(1)
     }
 
@@ -83,13 +83,13 @@ impl WorkerSpec {
     pub fn workers_for(&self, runs: u32) -> u32 {
         runs.div_ceil(self.runs_in_parallel)
             .div_ceil(self.runs_in_series)
-            .saturating_mul(self.depth())
+            .saturating_mul(self.chain_length())
     }
 
     /// Returns how many runs this many workers can do.
     pub fn runs_for(&self, workers: u32) -> u32 {
         workers
-            .div_ceil(self.depth())
+            .div_ceil(self.chain_length())
             .saturating_mul(self.runs_in_series)
             .saturating_mul(self.runs_in_parallel)
     }

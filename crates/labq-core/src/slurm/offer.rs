@@ -22,9 +22,9 @@ pub struct AvailableGpus {
 
 impl ClusterPlanner<'_> {
     /// Returns the GPU models that the job could get on this cluster.
-    pub fn offer(&mut self, job: &Job) -> Result<AvailableGpus, UserError> {
+    pub fn available_gpus(&mut self, job: &Job) -> Result<AvailableGpus, UserError> {
         let planned = self.choose_gpu_kind(job)?.model;
-        let user_options = self.rules.options.clone().then(&job.sbatch);
+        let user_options = self.config.options.clone().overridden_by(&job.sbatch);
         let asked = match GPU_OPTIONS.iter().find_map(|name| user_options.value(name)) {
             Some(value) => value.rsplit(':').nth(1).filter(|&model| model != "gpu").unwrap_or(""),
             None => &planned,
@@ -40,7 +40,7 @@ impl ClusterPlanner<'_> {
 
         let may_choose =
             !GPU_OPTIONS.iter().chain(&NODE_OPTIONS).any(|name| user_options.mentions(name));
-        let known = self.rules.gpus.iter().chain(found).map(|kind| kind.model.clone());
+        let known = self.config.gpus.iter().chain(found).map(|kind| kind.model.clone());
         let by_name = GpuNeed { memory: None, ..job.gpu.clone() };
         let mut choices: Vec<String> = known
             .filter(|name| may_choose && !name.is_empty())

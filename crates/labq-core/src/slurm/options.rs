@@ -122,7 +122,7 @@ impl SbatchOptions {
     }
 
     /// Returns these options, overridden by those of `later`.
-    pub fn then(mut self, later: &Self) -> Self {
+    pub fn overridden_by(mut self, later: &Self) -> Self {
         for (name, choice) in later.0.clone() {
             // A site's own resource, such as `lscratch:10`, goes beside the GPUs.
             match (self.value("gres"), &choice) {
@@ -138,8 +138,9 @@ impl SbatchOptions {
     }
 
     /// Returns these options, followed by those of `defaults` that they leave open.
-    pub fn before(mut self, defaults: Self) -> Self {
-        let kept = defaults.then(&self).0.into_iter().filter(|(name, _)| !self.mentions(name));
+    pub fn with_defaults(mut self, defaults: Self) -> Self {
+        let kept =
+            defaults.overridden_by(&self).0.into_iter().filter(|(name, _)| !self.mentions(name));
         self.0.extend(kept.collect::<Vec<_>>());
         self
     }

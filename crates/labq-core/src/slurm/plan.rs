@@ -46,8 +46,8 @@ pub struct RunsToPlace<'a> {
 #[derive(Debug)]
 pub struct ClusterPlanner<'a> {
     pub target: &'a str,
-    pub rules: &'a ClusterConfig,
-    pub facts: &'a ClusterInfo,
+    pub config: &'a ClusterConfig,
+    pub info: &'a ClusterInfo,
     /// The time limits that only a trial submission has shown, by job name.
     pub tried_limits: Vec<(String, Seconds)>,
     /// How many runs may go at once.
@@ -57,22 +57,29 @@ pub struct ClusterPlanner<'a> {
 
 impl<'a> ClusterPlanner<'a> {
     pub fn new(target: &'a str, rules: &'a ClusterConfig, facts: &'a ClusterInfo) -> Self {
-        Self { target, rules, facts, tried_limits: Vec::new(), slots: None, warnings: Vec::new() }
+        Self {
+            target,
+            config: rules,
+            info: facts,
+            tried_limits: Vec::new(),
+            slots: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// Returns the options for `salloc`: what one run of the job would get, with no time to spare.
     pub fn interactive_options(&mut self, job: &Job) -> Result<SbatchOptions, UserError> {
         let mut options = self.resource_spec(job, 1)?.options;
-        let user_options = &self.rules.options;
+        let user_options = &self.config.options;
         let limit = self
-            .time_limit(job, &options.clone().then(user_options))
+            .time_limit(job, &options.clone().overridden_by(user_options))
             .map_or(SHORT_RUN_SECONDS, |limit| limit.0);
         options.set("job-name", "interactive");
         options.set(
             "time",
             write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT_RUN_SECONDS)))),
         );
-        Ok(options.then(user_options))
+        Ok(options.overridden_by(user_options))
     }
 
     /// Plans the workers of all jobs. `ids` has every run of the submission. The plan's `binary` is
@@ -82,10 +89,10 @@ impl<'a> ClusterPlanner<'a> {
         jobs: &[RunsToPlace<'_>],
         ids: &[&RunId],
     ) -> Result<ClusterPlan, UserError> {
-        let max_jobs = least([self.rules.max_jobs, self.facts.max_jobs]);
-        let max_array = least([self.rules.max_array, self.facts.max_array]);
+        let max_jobs = least([self.config.max_jobs, self.info.max_jobs]);
+        let max_array = least([self.config.max_array, self.info.max_array]);
         let max_array = max_array.unwrap_or(DEFAULT_MAX_ARRAY).max(1);
-        let room = max_jobs.map_or(u32::MAX, |max| max.saturating_sub(self.facts.jobs));
+        let room = max_jobs.map_or(u32::MAX, |max| max.saturating_sub(self.info.jobs));
         let mut worker_specs = Vec::new();
         let mut groups = Vec::new();
         for (position, to_place) in jobs.iter().enumerate() {
@@ -105,11 +112,11 @@ impl<'a> ClusterPlanner<'a> {
             groups,
             max_jobs,
             max_array,
-            poll: self.rules.poll.unwrap_or(DEFAULT_POLL),
-            submit_pause: self.rules.submit_pause.unwrap_or(Seconds(0.0)),
-            purge: self.rules.purge.clone().filter(|purge| !purge.is_empty()),
+            poll: self.config.poll.unwrap_or(DEFAULT_POLL),
+            submit_pause: self.config.submit_pause.unwrap_or(Seconds(0.0)),
+            purge: self.config.purge.clone().filter(|purge| !purge.is_empty()),
             binary: Default::default(),
-            is_offline: self.rules.internet == Some(false),
+            is_offline: self.config.internet == Some(false),
         };
         self.warn_of_cap(&cluster, room);
         Ok(cluster)
@@ -144,9 +151,10 @@ impl<'a> ClusterPlanner<'a> {
         max_workers: u32,
     ) -> Result<WorkerSpec, UserError> {
         let mut spec = self.resource_spec(job, runs)?;
-        let user_options = self.rules.options.clone().then(&job.sbatch);
+        let user_options = self.config.options.clone().overridden_by(&job.sbatch);
         let user_time = user_options.value("time").and_then(read_time);
-        let limit = user_time.or(self.time_limit(job, &spec.options.clone().then(&user_options)));
+        let limit =
+            user_time.or(self.time_limit(job, &spec.options.clone().overridden_by(&user_options)));
         let max_wall = limit.map_or(f64::MAX, |limit| limit.0);
         // A run set is the runs that one worker does side by side.
         let run_sets = runs.div_ceil(spec.runs_in_parallel);
@@ -192,7 +200,7 @@ impl<'a> ClusterPlanner<'a> {
             spec.segment = Some(Seconds(segment));
         }
         check_signal_lead(job, Seconds(segment.min(need.0)))?;
-        if let Some(least) = self.rules.min_time.filter(|least| wall < least.0) {
+        if let Some(least) = self.config.min_time.filter(|least| wall < least.0) {
             self.warnings.push(format!(
                 "{} asks that jobs last {least} or more, except for tests, and those of {} ask for {}",
                 self.target,
@@ -201,7 +209,7 @@ impl<'a> ClusterPlanner<'a> {
             ));
         }
         spec.options.set("time", write_time(Seconds(wall)));
-        spec.options = spec.options.then(&user_options);
+        spec.options = spec.options.overridden_by(&user_options);
         Ok(spec)
     }
 
@@ -260,7 +268,7 @@ impl<'a> ClusterPlanner<'a> {
             ));
         }
         let takes_whole_node =
-            self.rules.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
+            self.config.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
         if takes_whole_node && let Some(per_node) = kind.per_node {
             held_gpus = per_node;
             width = job.pack.unwrap_or(per_node / gpus).min(per_node / gpus);
@@ -277,12 +285,12 @@ impl<'a> ClusterPlanner<'a> {
             }
         }
 
-        let per_gpu = self.rules.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
+        let per_gpu = self.config.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
         let cpus = job.resources.cpus.unwrap_or(per_gpu.saturating_mul(gpus).max(1));
         let times = |size: Size, factor: u32| Size(size.0.saturating_mul(factor.into()));
         let memory = (job.resources.memory)
             .or(kind.memory.map(|memory| times(memory, gpus)))
-            .or(self.rules.memory_per_cpu.map(|memory| times(memory, cpus)));
+            .or(self.config.memory_per_cpu.map(|memory| times(memory, cpus)));
         let mut options = SbatchOptions::default();
         options.set("nodes", 1);
         options.set("cpus-per-task", cpus.saturating_mul(width));
@@ -303,7 +311,7 @@ impl<'a> ClusterPlanner<'a> {
             } else {
                 held_gpus.to_string()
             };
-            match self.rules.gpu_option.as_deref() {
+            match self.config.gpu_option.as_deref() {
                 None | Some("gres") => options.set("gres", format!("gpu:{wanted}")),
                 Some(option) => options.set(option, wanted),
             }
@@ -322,7 +330,7 @@ impl<'a> ClusterPlanner<'a> {
     }
 
     fn partitions<'p>(&'p self, named: Option<&'p str>) -> impl Iterator<Item = &'p Partition> {
-        self.facts.partitions.iter().filter(move |partition| match named {
+        self.info.partitions.iter().filter(move |partition| match named {
             Some(names) => names.split(',').any(|name| name == partition.name),
             None => partition.is_default,
         })
@@ -332,10 +340,10 @@ impl<'a> ClusterPlanner<'a> {
     fn time_limit(&self, job: &Job, options: &SbatchOptions) -> Option<Seconds> {
         let named = options.value("partition");
         // A site may send jobs on from its default partition, so a known limit is trusted over it.
-        let uses_partitions = named.is_some() || self.rules.max_time.is_none();
+        let uses_partitions = named.is_some() || self.config.max_time.is_none();
         let tried = self.tried_limits.iter().find(|(name, _)| *name == job.name);
         let mut limits =
-            vec![self.rules.max_time, self.facts.max_time, tried.map(|&(_, limit)| limit)];
+            vec![self.config.max_time, self.info.max_time, tried.map(|&(_, limit)| limit)];
         if uses_partitions {
             limits.extend(self.partitions(named).map(|partition| partition.max_time));
         }
@@ -347,7 +355,7 @@ impl<'a> ClusterPlanner<'a> {
         let own: Vec<_> =
             self.partitions(user_options.value("partition")).flat_map(|p| &p.kinds).collect();
         if own.is_empty() {
-            self.facts.partitions.iter().flat_map(|partition| &partition.kinds).collect()
+            self.info.partitions.iter().flat_map(|partition| &partition.kinds).collect()
         } else {
             own
         }
@@ -355,13 +363,13 @@ impl<'a> ClusterPlanner<'a> {
 
     /// Chooses the kind of GPU that the job asks Slurm for.
     pub(super) fn choose_gpu_kind(&mut self, job: &Job) -> Result<GpuKind, UserError> {
-        let user_options = self.rules.options.clone().then(&job.sbatch);
+        let user_options = self.config.options.clone().overridden_by(&job.sbatch);
         let found = self.gpu_kinds_in(&user_options);
         let filled = |kind: &GpuKind| match found.iter().find(|seen| seen.model == kind.model) {
             Some(seen) => kind.clone().or(seen),
             None => kind.clone(),
         };
-        let mut known: Vec<GpuKind> = self.rules.gpus.iter().map(filled).collect();
+        let mut known: Vec<GpuKind> = self.config.gpus.iter().map(filled).collect();
         if job.gpu.models.is_empty() && known.is_empty() {
             // Slurm may give any GPU, so ask only for what goes with the smallest of them.
             known.push(GpuKind {
@@ -379,7 +387,7 @@ impl<'a> ClusterPlanner<'a> {
             let needed_memory = if memory.is_some() { job.gpu.memory } else { None };
             let need = GpuNeed { memory: needed_memory, ..job.gpu.clone() };
             let is_memory_settled =
-                self.rules.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
+                self.config.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
             is_memory_settled && need.accepts(&Gpu { name, memory, ..Gpu::default() })
         };
         let exact = known.iter().filter(fits).find(|kind| job.gpu.models.contains(&kind.model));
@@ -434,7 +442,8 @@ impl<'a> ClusterPlanner<'a> {
         let at_once = self.slots.map(|slots| (slots / spec.runs_in_parallel).max(1));
         // In a shared array, the segments of all runs would be used up as soon as one run had
         // ended.
-        if spec.depth() > 1 || (is_long && run_sets <= MAX_NAMED_ARRAYS && at_once.is_none()) {
+        if spec.chain_length() > 1 || (is_long && run_sets <= MAX_NAMED_ARRAYS && at_once.is_none())
+        {
             let own = |(position, first): (usize, u32)| {
                 let runs = first..first.saturating_add(spec.runs_in_parallel).min(runs.end);
                 let mut name = ids.get(first as usize).map_or(name.clone(), ToString::to_string);
@@ -446,7 +455,7 @@ impl<'a> ClusterPlanner<'a> {
                     name,
                     job,
                     runs,
-                    workers: spec.depth(),
+                    workers: spec.chain_length(),
                     share: 0,
                     at_once: Some(1),
                     follows,

@@ -60,7 +60,7 @@ impl ClusterConfig {
         }
         Self {
             site: self.site,
-            options: fallback.options.then(&self.options),
+            options: fallback.options.overridden_by(&self.options),
             max_time: self.max_time.or(fallback.max_time),
             min_time: self.min_time.or(fallback.min_time),
             max_jobs: self.max_jobs.or(fallback.max_jobs),

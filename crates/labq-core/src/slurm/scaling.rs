@@ -22,7 +22,7 @@ pub struct JobArray {
     /// Whether labq itself cancelled what was left of the array.
     pub is_cancelled_by_labq: bool,
     /// The ids of its workers that are about to exit, or have.
-    pub leavers: Vec<String>,
+    pub exiting_workers: Vec<String>,
 }
 
 /// The state of the runs that a worker group comes after.
@@ -140,7 +140,7 @@ impl<'a> GroupState<'a> {
     /// Returns the array's workers that may yet take a run.
     fn workers_of(&self, array: &'a JobArray) -> impl Iterator<Item = &'a ListedJob> + use<'a> {
         let may_take_run = |job: &&ListedJob| {
-            job.is_live() && !job.is_ending() && !array.leavers.contains(&job.id)
+            job.is_live() && !job.is_ending() && !array.exiting_workers.contains(&job.id)
         };
         self.listed(array).filter(may_take_run)
     }
@@ -161,7 +161,7 @@ impl<'a> GroupState<'a> {
         let queued = self.count_runs(|state| state == State::Queued);
         // Workers that follow each other wait their turn. Other pending workers would start only to
         // exit.
-        if live == 0 || (queued == 0 && self.spec.depth() == 1) {
+        if live == 0 || (queued == 0 && self.spec.chain_length() == 1) {
             let is_spare = |array: &&'a JobArray| self.workers_of(array).any(ListedJob::is_waiting);
             let spare: Vec<JobArray> = self.arrays.iter().filter(is_spare).cloned().collect();
             return (!spare.is_empty()).then_some(ScaleAction::CancelPending(spare));
@@ -174,7 +174,10 @@ impl<'a> GroupState<'a> {
             && let Some(last) = self.arrays.last()
         {
             // Slurm says why a job ended only once it has ended.
-            if self.listed(last).any(|job| job.is_ending() && !last.leavers.contains(&job.id)) {
+            if self
+                .listed(last)
+                .any(|job| job.is_ending() && !last.exiting_workers.contains(&job.id))
+            {
                 return None;
             } else if self.was_cancelled(last) {
                 return Some(ScaleAction::Cancelled(last.id.clone()));
@@ -201,7 +204,7 @@ impl<'a> GroupState<'a> {
         let end = format!("{}_{}", array.id, array.workers.saturating_sub(1));
         let queued = || self.progress.iter().filter(|progress| progress.state == State::Queued);
         self.listed(array)
-            .filter(|job| job.state == "CANCELLED" && !array.leavers.contains(&job.id))
+            .filter(|job| job.state == "CANCELLED" && !array.exiting_workers.contains(&job.id))
             .any(|job| {
                 let is_end = job.id == end || job.id == array.id || job.id.contains('[');
                 (is_end && !array.is_cancelled_by_labq)

@@ -73,7 +73,7 @@ fn the_users_options_replace_a_whole_family() {
         written(&["--mem-per-gpu=1G", "--cpus-per-gpu 2", "--gres=lscratch:9", "--no-requeue"]);
     let merged =
         ["--gres=gpu:1,lscratch:9", "--mem-per-gpu=1G", "--cpus-per-gpu=2", "--no-requeue"];
-    assert_eq!(own.then(&theirs).arguments(), merged);
+    assert_eq!(own.overridden_by(&theirs).arguments(), merged);
 }
 
 #[test]

@@ -98,7 +98,7 @@ impl Agent<'_> {
             && self.queue.progress(run).is_some_and(|progress| progress.host.is_none())
         {
             match claims::claim(&active.store, active.entry.number, run.run, me) {
-                Ok(host) => self.queue.claimed(run, host, self.ports.now()),
+                Ok(host) => self.queue.record_claim(run, host, self.ports.now()),
                 Err(error) => active.halt(Error::from(error).in_one_line()),
             }
         }
@@ -122,7 +122,7 @@ impl Agent<'_> {
                 Some(lease.as_ref().map(Lease::indexes).unwrap_or_default())
             });
             let Some(start) = start else { break };
-            if self.claim(start.item) {
+            if self.claim(start.key) {
                 // The claim must be in the journal before the start.
                 self.carry_out_actions();
                 self.start(&start, lease);
@@ -159,7 +159,7 @@ impl Agent<'_> {
 
     /// Records the start of an attempt, and then hands it to a supervisor.
     fn start(&mut self, start: &Start, lease: Option<Lease>) {
-        let (run, now) = (start.item, self.ports.now());
+        let (run, now) = (start.key, self.ports.now());
         let Some(active) = self.submissions.get_mut(&run.submission) else { return };
         // A supervisor that preloads must last, so it is lent each lease instead of born with it.
         let preloads = active.submission.job_of(run.run).is_some_and(|job| !job.preload.is_empty());
@@ -252,7 +252,7 @@ fn admit(
         active.waiting = Some(format!("waiting for {memory} of memory to be free"));
         return Admission::Wait;
     }
-    let count = job.gpu.among(&submission.capacity.gpus);
+    let count = job.gpu.count_on(&submission.capacity.gpus);
     if count == 0 {
         return Admission::Start(None);
     }

@@ -46,7 +46,7 @@ impl Agent<'_> {
             // What cannot be read now is read the next time.
             let events = active.others.read_new().unwrap_or_default();
             if !events.is_empty() {
-                self.queue.learn(key, &events, self.ports.now());
+                self.queue.apply_foreign_events(key, &events, self.ports.now());
             }
         }
     }
@@ -202,7 +202,7 @@ impl Agent<'_> {
                         Some(Dependency::Failed) | None => None,
                     };
                     let (waiting, awaited) = (later.job.name.clone(), awaited.job.to_owned());
-                    prerequisites.push(Prerequisite { waiting, awaited, item });
+                    prerequisites.push(Prerequisite { waiting, awaited, key: item });
                 }
             }
         }

@@ -127,7 +127,7 @@ impl<'a> Agent<'a> {
             }
             Call::HandBack { store, ledger_refs } => {
                 for run in self.keys(store, ledger_refs) {
-                    self.queue.give_up(run, self.ports.now());
+                    self.queue.hand_back(run, self.ports.now());
                 }
             }
             Call::Report | Call::Watch { .. } => {}

@@ -55,7 +55,7 @@ pub fn catch_up(active: &mut ActiveSubmission, progress: &mut [RunProgress]) -> 
         }
         if active.role.holds(progress) {
             let folders = RunFolders { submission: &submission, run };
-            for kind in recovery::unrecorded(progress, &boot, &folders) {
+            for kind in recovery::unrecorded_events(progress, &boot, &folders) {
                 record(progress, kind);
             }
         }

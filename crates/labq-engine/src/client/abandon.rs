@@ -72,7 +72,7 @@ fn abandon_runs_on(submission: &mut RemoteSubmission, host: &str) -> Result<usiz
             let has_no_host_left =
                 progress.host.is_none() && submission.hosts_for(run).all(|(name, _)| name == host);
             if (is_last || has_no_host_left || progress.is_on(host))
-                && (progress.state.is_live() || (progress.is_away() && takes_results_along))
+                && (progress.state.is_live() || (progress.awaits_download() && takes_results_along))
             {
                 changes.push((run, EventKind::Abandoned { exit: exit.clone() }));
             }

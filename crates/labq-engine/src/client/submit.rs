@@ -75,7 +75,7 @@ pub fn waits_for<'a>(
                 let help = format!("wait for that, or give it up with `labq cancel --force {id}`");
                 return refuse("is unknown on", help);
             }
-            State::Done if found.run.is_away => {
+            State::Done if found.run.awaits_download => {
                 return refuse("has its result on", "bring it home with `labq fetch`".to_owned());
             }
             state if state.is_live() && origin.target.as_deref() != Some(target) => {

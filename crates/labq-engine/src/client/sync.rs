@@ -130,7 +130,8 @@ impl RemoteSync {
     fn decide(&mut self, balance: Balance) -> Result<usize> {
         let mut news = 0;
         for number in self.submissions.keys().copied().collect::<Vec<_>>() {
-            let Assignment { mut changes, recalls } = self.assign(&self.submissions[&number]);
+            let Assignment { mut changes, revocations: recalls } =
+                self.assign(&self.submissions[&number]);
             let Some(submission) = self.submissions.get_mut(&number) else { continue };
             // Elsewhere a run can start without being placed, so only its target can cancel it.
             if submission.kind() == TargetKind::Hosts {
@@ -183,14 +184,14 @@ impl RemoteSync {
         let name = host_setup.name();
         let as_prepared = HostLoad {
             host_setup,
-            room: &host_setup.room,
+            free: &host_setup.room,
             is_halted: false,
             running: 0,
             queued: 0,
         };
         match &own.hosts.get(name)?.status {
             Some(status) => Some(HostLoad {
-                room: &status.free,
+                free: &status.free,
                 is_halted: status.report.halt.is_some(),
                 running: status.running,
                 queued: status.queued,
@@ -334,7 +335,8 @@ impl RemoteSync {
             for host_setup in submission.remote.host_setups.clone() {
                 let name = host_setup.name();
                 let answers = submission.answers(name);
-                let is_owed = submission.as_on_hosts().any(|(_, run)| run.ties_up(name, answers));
+                let is_owed =
+                    submission.as_on_hosts().any(|(_, run)| run.still_needs_host(name, answers));
                 let mut is_tidy = spare.is_empty()
                     || submission.kind() == TargetKind::SharedStore
                     || !submission.may_delete;

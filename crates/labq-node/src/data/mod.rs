@@ -30,12 +30,13 @@ impl DataRoots<'_> {
     ) -> Result<(Locations, BTreeSet<String>)> {
         let (mut locations, mut sent) = (Locations::new(), BTreeSet::new());
         for (name, dataset) in datasets {
-            let (place, is_sent) = match &dataset.there {
+            let (place, is_sent) = match &dataset.target_path {
                 Some(written) => (activations.expand(written)?, false),
                 None => self.place_for(name, dataset),
             };
             let can_be_made = dataset.writable && files::parent(&place).is_dir();
-            if dataset.there.is_some() && dataset.is_needed && !place.exists() && !can_be_made {
+            if dataset.target_path.is_some() && dataset.is_needed && !place.exists() && !can_be_made
+            {
                 let message = format!("it has no {}, which is {{data.{name}}}", place.display());
                 return Err(UserError::new(
                     message,
@@ -51,7 +52,7 @@ impl DataRoots<'_> {
 
     fn place_for(&self, name: &str, dataset: &DatasetSpec) -> (PathBuf, bool) {
         let root = self.shared.map_or(self.project, PathBuf::as_path);
-        match (&dataset.home, &dataset.inside) {
+        match (&dataset.submitter_path, &dataset.project_path) {
             (Some(home), _) if dataset.is_outside && has_content(home) => (home.clone(), false),
             // On Ludwig's drive, `-e` puts the data in place.
             (_, Some(inside)) if self.shared.is_some_and(|store| store == self.project) => {
@@ -77,10 +78,11 @@ pub fn furnish(project: &Path, datasets: &DatasetSpecs, locations: &Locations) -
     for (name, dataset) in datasets {
         let Some(place) = locations.get(name) else { continue };
         let is_in_another = |inside: &&PathBuf| {
-            let mut others = datasets.values().flat_map(|other| &other.inside);
+            let mut others = datasets.values().flat_map(|other| &other.project_path);
             others.any(|other| other != *inside && inside.starts_with(other))
         };
-        if let Some(inside) = dataset.inside.as_ref().filter(|inside| !is_in_another(inside)) {
+        if let Some(inside) = dataset.project_path.as_ref().filter(|inside| !is_in_another(inside))
+        {
             link_up(project, inside, place, dataset.writable)?;
         }
         if dataset.writable && !place.exists() {

@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use labq_core::gpu::{Gpu, Waiter, turn};
+use labq_core::gpu::{Gpu, Waiter, gpus_to_take};
 use rustix::io::FdFlags;
 
 use super::lease_table::{self, LeaseTable};
@@ -180,7 +180,7 @@ fn choose(
     let free: Vec<u32> =
         (0..look.gpus.len()).filter(|&at| is_free(at)).map(|at| look.gpus[at].index).collect();
     let mut taken =
-        turn(&me, &board.waiters, &holders, &free).ok_or_else(|| reason(look, &holders))?;
+        gpus_to_take(&me, &board.waiters, &holders, &free).ok_or_else(|| reason(look, &holders))?;
     taken.sort_unstable();
     Ok(look.gpus.iter().filter(|gpu| taken.contains(&gpu.index)).cloned().collect())
 }

@@ -20,7 +20,10 @@ pub fn among(names: &[String], submission: &Submission, local_dir: &Store) -> Ve
     for job in submission.jobs.iter().map(|submitted| &submitted.job) {
         let programs = [&job.program].into_iter().chain(job.resume_program());
         let commands = programs.flat_map(|program| program.words());
-        commands.chain(&job.env.secrets).chain(&job.env.lines()).for_each(|text| look_at(text));
+        commands
+            .chain(&job.env.secrets)
+            .chain(&job.env.activation_script())
+            .for_each(|text| look_at(text));
     }
     if let Some(id) = &submission.code.snapshot {
         snapshot::texts(&snapshot::folder(local_dir, id)).for_each(|text| look_at(&text));

@@ -71,7 +71,7 @@ pub enum ProvisionMode {
 pub fn due(jobs: &[&Job], has_gpus: bool, purpose: ProvisionMode) -> (Vec<Job>, Vec<String>) {
     let is_check = purpose == ProvisionMode::Check;
     let asks = |job: &Job| (has_gpus || is_check) && wants_torch(job);
-    let due = jobs.iter().filter(|job| is_check || job.needs_providing() || asks(job));
+    let due = jobs.iter().filter(|job| is_check || job.needs_provisioning() || asks(job));
     let torch_of = jobs.iter().filter(|job| asks(job)).map(|job| job.name.clone());
     (due.map(|&job| job.clone()).collect(), torch_of.collect())
 }
@@ -166,7 +166,11 @@ impl Provisioner<'_> {
         }
         let probe = Probe::new(self, job, &provided)?;
         let lacks = is_check.then(|| probe.lacks()).transpose()?.flatten();
-        Ok(BuiltEnv { torch: wants_torch.then(|| probe.torch()), lacks, ..provided })
+        Ok(BuiltEnv {
+            torch: wants_torch.then(|| probe.torch()),
+            missing_program: lacks,
+            ..provided
+        })
     }
 
     /// A file of the project that a key of the description names.

@@ -60,7 +60,8 @@ impl Bisector<'_, '_> {
         {
             return Ok(Exit::because(ExitKind::Error, format!("not tried, since {cause}")));
         }
-        let names = inputs::of(&attempt.run.params).into_iter().map(str::to_owned).collect();
+        let names =
+            inputs::batch_files(&attempt.run.params).into_iter().map(str::to_owned).collect();
         let (mut sieve, mut first_failure) = (Bisection::new(names, each.controls.clone()), None);
         let mut holds_result = false;
         loop {
@@ -107,9 +108,9 @@ impl Bisector<'_, '_> {
             match exit.kind {
                 ExitKind::Success => {
                     files::remove(&fault_file)?;
-                    sieve.note(Ok(()));
+                    sieve.record(Ok(()));
                 }
-                ExitKind::Error => sieve.note(Err(self.failure(names, &exit, &mark)?)),
+                ExitKind::Error => sieve.record(Err(self.failure(names, &exit, &mark)?)),
                 _ => return Ok(exit),
             }
             first_failure = first_failure.or(Some(exit).filter(|exit| !exit.is_success()));
@@ -243,6 +244,8 @@ fn original_folder(attempt: &Attempt<'_>) -> Option<PathBuf> {
     let originals = sent.filter_map(|name| {
         Some((name, submission.datasets.get(name).filter(|set| !set.writable)?))
     });
-    data.extend(originals.filter_map(|(name, set)| Some((name.clone(), set.home.clone()?))));
+    data.extend(
+        originals.filter_map(|(name, set)| Some((name.clone(), set.submitter_path.clone()?))),
+    );
     attempt.job.each.as_ref()?.folder(&data, &submission.owner.store)
 }

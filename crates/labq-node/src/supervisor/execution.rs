@@ -78,7 +78,7 @@ impl<'a> Execution<'a> {
             out: &self.folders.out,
             previous_out: self.folders.previous_out.as_deref(),
             metrics: &folder.metrics(),
-            series: folder.path(),
+            attempt_dir: folder.path(),
             project_path: host_setup
                 .as_ref()
                 .map_or(store.root(), |host_setup| &host_setup.project),
@@ -147,7 +147,7 @@ impl<'a> Execution<'a> {
             user: submission.user.clone(),
             cores: cores.to_vec(),
             gpus: gpus.to_vec(),
-            activation: job.env.lines(),
+            activation: job.env.activation_script(),
             packages: self.job_context.known_packages(),
             package_folders: self.job_context.package_folders(),
             container: job_env.containment(&occasion),
@@ -246,7 +246,7 @@ impl<'a> Execution<'a> {
             piece: slurm_share
                 .and_then(|a| a.segment)
                 .map(|left| Seconds((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
-            trial: attempt.job.timing.as_ref().map(|timing| timing.length),
+            trial: attempt.job.scale_trial.as_ref().map(|timing| timing.length),
             is_under_slurm: slurm_share.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
             exit_note: self.exit_note(),

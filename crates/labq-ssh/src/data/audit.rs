@@ -68,7 +68,7 @@ impl DataSync<'_> {
     pub fn compare(&mut self, name: &str, reads: bool) -> Result<Comparison> {
         let (dataset, path) = self.set(name)?;
         let is_sent = self.host_setup.sent.contains(name);
-        let source = match (self.sent_set(name)?, &dataset.home) {
+        let source = match (self.sent_set(name)?, &dataset.submitter_path) {
             (Some(sent), _) => sent,
             (None, Some(home)) if home.exists() => Source::whole(name, home, &path)?,
             (None, _) => {
@@ -78,7 +78,7 @@ impl DataSync<'_> {
         };
         let mut copy = self.look_at(&source, if is_sent { Holder::Labq } else { Holder::User })?;
         let matters = |path: &Path| dataset.writable || !dataset.is_hosts_own(path);
-        let goes_by_size = !reads && dataset.there.is_some();
+        let goes_by_size = !reads && dataset.target_path.is_some();
         if !reads && !goes_by_size {
             self.find_same(&source, &mut copy, matters)?;
         }
@@ -170,7 +170,7 @@ impl DataSync<'_> {
         self.note_pulled(&home, &due)?;
         // Their paths come home with them.
         let homes = self.host_setup.data.iter().filter_map(|(set, there)| {
-            Some((there.clone(), self.order.datasets.get(set)?.home.clone()?))
+            Some((there.clone(), self.order.datasets.get(set)?.submitter_path.clone()?))
         });
         let moves = [(path, into.to_owned())].into_iter().chain(homes).collect();
         for (inner, _) in whole_files(&due).filter(|(path, _)| is_manifest(path)) {
@@ -192,7 +192,7 @@ impl DataSync<'_> {
     /// Gives receipts for what has come to the set's own path, so that no push reads it again.
     fn note_pulled(&mut self, home: &Source, fetched: &Contents) -> Result<()> {
         let set = home.name.as_ref().and_then(|name| self.order.datasets.get(name));
-        if set.and_then(|set| set.home.clone()) != home.here.canonicalize().ok() {
+        if set.and_then(|set| set.submitter_path.clone()) != home.here.canonicalize().ok() {
             return Ok(());
         }
         let mut changes = Vec::new();

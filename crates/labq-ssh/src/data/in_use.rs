@@ -88,7 +88,8 @@ impl Reader {
             let Some(place) = host_setup.data.get(name) else { continue };
             if job.data.contains(name) || !dataset.is_needed {
                 sets.push(place.clone());
-                let link = dataset.inside.as_ref().map(|inside| host_setup.project.join(inside));
+                let link =
+                    dataset.project_path.as_ref().map(|inside| host_setup.project.join(inside));
                 set_links.extend(link.map(|link| (link, place.clone())));
             }
         }
@@ -102,7 +103,9 @@ impl Reader {
             let mut unfinished = HashSet::new();
             for &index in &indexes {
                 let params = watch.runs.get(index)?.params;
-                unfinished.extend(inputs::of(&params).iter().map(|name| files.folder.join(name)));
+                unfinished.extend(
+                    inputs::batch_files(&params).iter().map(|name| files.folder.join(name)),
+                );
             }
             batches = Some((files, unfinished));
         }
@@ -209,7 +212,7 @@ impl DataInUse {
         let is_redirected = |(link, old): &&(PathBuf, PathBuf)| {
             let Ok(inside) = link.strip_prefix(&host_setup.project) else { return false };
             let mut datasets = order.datasets.iter();
-            match datasets.find(|(_, dataset)| dataset.inside.as_deref() == Some(inside)) {
+            match datasets.find(|(_, dataset)| dataset.project_path.as_deref() == Some(inside)) {
                 Some((name, _)) => host_setup.data.get(name).is_some_and(|new| new != old),
                 None => link != old && !self.declared.contains(link),
             }

@@ -56,7 +56,7 @@ pub(super) fn lock(store: &Store, order: &PrepareRequest<'_>, hosts: &[Host]) ->
 }
 
 pub(super) fn place(host_setup: &HostSetup) -> &str {
-    if host_setup.host.is_here() { "the work folder" } else { host_setup.name() }
+    if host_setup.host.is_local() { "the work folder" } else { host_setup.name() }
 }
 
 impl<'a> DataSync<'a> {
@@ -95,7 +95,7 @@ impl<'a> DataSync<'a> {
         let mut datasets = self.order.datasets.clone();
         // Ludwig's folder on the drive is the users' own.
         if self.order.shared_fs() == SharedFs::HostsAndClient {
-            datasets.values_mut().for_each(|dataset| dataset.inside = None);
+            datasets.values_mut().for_each(|dataset| dataset.project_path = None);
         }
         let ask =
             PrepareDataDirs { project, datasets, data, declared: self.order.declared.clone() };

@@ -245,10 +245,10 @@ impl DataSync<'_> {
     pub fn check_same_path(&mut self, name: &str) -> Result<()> {
         let Some(dataset) = self.order.datasets.get(name) else { return Ok(()) };
         let is_taken_for_same = dataset.is_outside
-            && dataset.there.is_none()
+            && dataset.target_path.is_none()
             && !dataset.writable
             && !self.host_setup.sent.contains(name);
-        if !is_taken_for_same || self.host_setup.host.is_here() {
+        if !is_taken_for_same || self.host_setup.host.is_local() {
             return Ok(());
         }
         let found = self.compare(name, false)?;

@@ -39,7 +39,7 @@ pub fn send(
     rsync
         .args(["--progress", "--stats", &format!("--partial-dir={PART_PREFIX}rsync")])
         .env("LC_ALL", "C");
-    if link.host.is_here() {
+    if link.host.is_local() {
         rsync.arg(from.join("")).arg(to.join(""));
     } else {
         // Releases differ in how they quote a path, and no quoting of these suits every shell.

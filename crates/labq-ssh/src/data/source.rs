@@ -113,7 +113,9 @@ impl DataSync<'_> {
     /// The data set, if labq sends it to this host and it exists here.
     pub(super) fn sent_set(&self, name: &str) -> Result<Option<Source>> {
         let Some(dataset) = self.order.datasets.get(name) else { return Ok(None) };
-        let Some((home, there)) = dataset.home.as_ref().zip(self.host_setup.data.get(name)) else {
+        let Some((home, there)) =
+            dataset.submitter_path.as_ref().zip(self.host_setup.data.get(name))
+        else {
             return Ok(None);
         };
         if !self.host_setup.sent.contains(name) || !home.exists() {

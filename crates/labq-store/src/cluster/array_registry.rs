@@ -74,7 +74,7 @@ impl ArrayRegistry {
             array.has_begun = has(ArrayFlag::Begun);
             array.is_cancelled_by_labq = has(ArrayFlag::CancelledByLabq);
             let leavers = names.iter().filter_map(|name| name.strip_suffix(LEFT));
-            array.leavers =
+            array.exiting_workers =
                 leavers.filter(|id| array_of(id) == array.id).map(str::to_owned).collect();
         }
         Ok(())

@@ -83,7 +83,7 @@ impl<'a> Merge<'a> {
                 (run.progress.state, run.progress.exit) = (State::Done, exit);
                 run.progress.placement = None;
             }
-            run.is_away = false;
+            run.awaits_download = false;
             if is_as_in_ledger {
                 return true;
             }
@@ -108,7 +108,8 @@ impl<'a> Merge<'a> {
         stored: &HashSet<&String>,
     ) {
         config.runs.retain(|&rep, run| {
-            let stays = run.is_away || run.state() != State::Done || stored.contains(&run.name);
+            let stays =
+                run.awaits_download || run.state() != State::Done || stored.contains(&run.name);
             if !stays && let Some(ledger_ref) = run.ledger_ref() {
                 let id = RunId { job: self.job.to_owned(), config: number, rep };
                 self.vanished.insert(id, ledger_ref);

@@ -97,7 +97,7 @@ impl ProjectState {
         for run in configs.flat_map(|config| config.runs.values_mut()) {
             let ledger_ref = run.ledger_ref().filter(|_| run.state().is_live());
             if let Some(submission) = ledger_ref.and_then(|t| self.submissions.get(&t.submission)) {
-                run.doubt = judge(submission, run.progress.host.as_deref());
+                run.unknown_reason = judge(submission, run.progress.host.as_deref());
             }
         }
     }
@@ -116,13 +116,13 @@ impl ProjectState {
 
     /// Where a finished run lies, or else its latest attempt.
     pub fn folder_of(&self, found: &RunRef<'_>) -> Option<RunFolder> {
-        self.files_of(found).filter(|_| !found.run.is_away)
+        self.files_of(found).filter(|_| !found.run.awaits_download)
     }
 
     /// The same, but for a result that is still on its host, the folder with its copies.
     pub fn files_of(&self, found: &RunRef<'_>) -> Option<RunFolder> {
         let RunRef { job, config, run, .. } = found;
-        if run.state() == State::Done && !run.is_away {
+        if run.state() == State::Done && !run.awaits_download {
             return Some(RunFolder::new(
                 self.store.fs(),
                 self.store.run_folder(job, &config.folder, &run.name),
@@ -218,7 +218,7 @@ impl ProjectState {
                     share_or_replace(&mut with_other_data, &as_submitted, &exit.other_data);
                     origin.provenance = Some(Arc::clone(&with_other_data));
                 }
-                let is_away = progress.is_away();
+                let is_away = progress.awaits_download();
                 // In a tree that is the hosts' too, the one name lets only one result in.
                 let has_own_store = submission
                     .remote
@@ -232,9 +232,9 @@ impl ProjectState {
                     attempts,
                     ledger_refs,
                     origin,
-                    is_away,
+                    awaits_download: is_away,
                     needs_new_name,
-                    doubt,
+                    unknown_reason: doubt,
                 };
                 config.runs.insert(planned.id.rep, run);
             }

@@ -158,17 +158,22 @@ impl Dashboard {
     /// Draws the end of the log, or the start of the explanation.
     fn draw_lines(&self, area: Rect, buffer: &mut Buffer) {
         let Some(id) = &self.focus.run else { return };
-        let title = if self.focus.explains { format!("Why {id}") } else { format!("Log of {id}") };
+        let title =
+            if self.focus.shows_explanation { format!("Why {id}") } else { format!("Log of {id}") };
         let area = draw_section(&title, area, buffer);
         let asked = &self.detail.focus;
         let lines = &self.detail.lines;
-        if (&asked.run, asked.explains) != (&self.focus.run, self.focus.explains) {
+        if (&asked.run, asked.shows_explanation) != (&self.focus.run, self.focus.shows_explanation)
+        {
             return;
         }
-        let skipped =
-            if asked.explains { 0 } else { lines.len().saturating_sub(area.height.into()) };
+        let skipped = if asked.shows_explanation {
+            0
+        } else {
+            lines.len().saturating_sub(area.height.into())
+        };
         let text = Paragraph::new(lines[skipped..].iter().map(Line::raw).collect::<Vec<_>>());
-        let text = if asked.explains { text.wrap(Wrap { trim: false }) } else { text };
+        let text = if asked.shows_explanation { text.wrap(Wrap { trim: false }) } else { text };
         text.render(area, buffer);
     }
 }

@@ -72,10 +72,10 @@ pub struct Focus {
     /// The position of the shown metric. It wraps around the job's metrics.
     pub metric: usize,
     /// Whether the curves are those of the whole job, and not only of the run's configuration.
-    pub compares: bool,
+    pub shows_whole_job: bool,
     pub is_log_scale: bool,
     /// Whether the run's explanation takes the log's place.
-    pub explains: bool,
+    pub shows_explanation: bool,
 }
 
 /// The chart and the text that are shown for a [`Focus`].
@@ -134,9 +134,9 @@ impl Dashboard {
             Key::Char('j') => self.move_selection(1),
             Key::Char('k') => self.move_selection(-1),
             Key::Char('m') => self.focus.metric = self.focus.metric.wrapping_add(1),
-            Key::Char('a') => self.focus.compares ^= true,
+            Key::Char('a') => self.focus.shows_whole_job ^= true,
             Key::Char('s') => self.focus.is_log_scale ^= true,
-            Key::Char('w') => self.focus.explains ^= true,
+            Key::Char('w') => self.focus.shows_explanation ^= true,
             Key::Enter => {
                 self.zoom = match self.zoom {
                     None => Some(Pane::Lines),
@@ -146,7 +146,7 @@ impl Dashboard {
             }
             Key::Escape => {
                 self.zoom = None;
-                self.focus.explains = false;
+                self.focus.shows_explanation = false;
             }
             Key::Char('c') => match self.position().map(|at| &self.runs()[at]) {
                 Some(run) if run.state.is_live() => self.run_to_cancel = Some(run.id.clone()),

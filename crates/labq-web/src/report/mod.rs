@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json, to_string};
 
 use crate::page::Page;
 use crate::results;
-pub use privacy::{Private, Redactor};
+pub use privacy::{KnownPrivate, Redactor};
 
 /// The limits for each table, so that a large sweep makes a file that still opens quickly.
 const MOST_CURVES: usize = 100;
@@ -27,12 +27,12 @@ pub struct Report {
     pub studies: Vec<Study>,
     /// The parameters by which runs are pooled when the report opens.
     pub by: Vec<String>,
-    pub private: Private,
+    pub private: KnownPrivate,
 }
 
 impl Report {
     /// Returns whether a file is a report of labq's, which a later one may replace.
-    pub fn has_made(html: &[u8]) -> bool {
+    pub fn is_report(html: &[u8]) -> bool {
         String::from_utf8_lossy(html).contains(r#"<meta name="generator" content="labq">"#)
     }
 

@@ -29,7 +29,7 @@ impl Args {
 
         let mut runs = selection::named(&project_state, &self.names)?;
         runs.retain(|found| {
-            found.run.state() == State::Done && !found.run.is_away && !is_trial(found.job)
+            found.run.state() == State::Done && !found.run.awaits_download && !is_trial(found.job)
         });
         let mut has_accepted = false;
         for of_job in runs.chunk_by(|a, b| a.job == b.job) {

@@ -244,7 +244,7 @@ impl Args {
         let mut datasets = DatasetSpecs::new();
         for name in project.config.data.keys() {
             let dataset = DatasetSpec { is_needed: false, ..project.dataset(name, &target.name)? };
-            let has_place = dataset.home.is_some() || dataset.there.is_some();
+            let has_place = dataset.submitter_path.is_some() || dataset.target_path.is_some();
             let is_asked =
                 self.choice().names.contains(name) || (has_place && names.contains(name));
             if is_asked && matches!(self, Self::Push(_) | Self::Verify { .. }) {

@@ -44,10 +44,10 @@ impl Args {
 
         let (mut away, mut unfinished, mut has_doubts) = (Vec::new(), 0, false);
         for found in project_state.inventory.runs() {
-            away.extend(found.run.is_away.then(|| found.id()));
+            away.extend(found.run.awaits_download.then(|| found.id()));
             unfinished += usize::from(found.run.state().is_live());
             has_doubts |= matches!(
-                found.run.doubt,
+                found.run.unknown_reason,
                 Some(labq_core::inventory::UnknownReason::Unreachable { .. })
             );
         }

@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use labq_advice::sbatch::import::{self, Imported};
+use labq_advice::sbatch::import::{self, ImportedJob};
 use labq_core::config::ProjectConfig;
 use labq_core::encoding::decode;
 use labq_core::job::check_job_name;
@@ -65,7 +65,7 @@ fn spellings(folder: &Path) -> Vec<String> {
     short.chain([folder.to_owned()]).map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
-fn add(path: &Path, job: &Imported) -> Result<()> {
+fn add(path: &Path, job: &ImportedJob) -> Result<()> {
     let read = |text: &str| Ok((ProjectConfig::parse(text)?, text.to_owned()));
     let Some((config, text)) = toml_file::read(path, read)? else {
         return Ok(files::real_fs().replace(path, job.toml.as_bytes())?);

@@ -26,7 +26,9 @@ impl Args {
         {
             let site = target.cluster.as_ref().map(labq_advice::sites::profile).transpose()?;
             match labq_ssh::login(host, &site.unwrap_or_default()) {
-                Ok(_) if host.is_here() => ui::say(format_args!("{} needs no login.", target.name)),
+                Ok(_) if host.is_local() => {
+                    ui::say(format_args!("{} needs no login.", target.name))
+                }
                 Ok(true) => ui::say(format_args!("{} was connected already.", host.name())),
                 Ok(false) => ui::say(format_args!("{} is connected.", host.name())),
                 Err(error) => {

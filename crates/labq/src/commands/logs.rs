@@ -103,7 +103,7 @@ impl Args {
         // It may finish just now.
         let result =
             RunFolder::on_disk(project_state.store.run_folder(job, &config.folder, &run.name));
-        let result = Some(result).filter(|_| run.state().is_live() || run.is_away);
+        let result = Some(result).filter(|_| run.state().is_live() || run.awaits_download);
         let mut log = LogTail::new(self.folder(project_state, found)?.iter().chain(&result));
         self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
         Ok(log)

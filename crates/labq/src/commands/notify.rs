@@ -40,7 +40,7 @@ impl Args {
     }
 
     fn show(&self, project: &Project, Workspace { store, .. }: &Workspace) -> Result<Outcome> {
-        let (notify, mut receipts) = (project.settings.notify.plan(), Vec::new());
+        let (notify, mut receipts) = (project.settings.notify.recordable(), Vec::new());
         for number in ledger::numbers(store)? {
             receipts.extend(notifications::records(store, number)?);
         }
@@ -113,13 +113,13 @@ fn message(
     workspace: &Workspace,
     target: Option<&RemoteTarget>,
 ) -> Result<Message> {
-    let written = project.settings.notify.plan();
+    let written = project.settings.notify.recordable();
     if written.is_silent() {
         return refuse("no notices are set up", HOW_TO_SET_UP);
     }
     let url = url(&written)?;
     let own_rules = target.and_then(|target| target.cluster.as_ref());
-    let rules = own_rules.map(sites::profile).transpose()?.map(|profile| profile.rules);
+    let rules = own_rules.map(sites::profile).transpose()?.map(|profile| profile.config);
     let site =
         rules.as_ref().map(|rules| ClusterTraits { is_offline: rules.internet == Some(false) });
     let Some(notify) = plan(&project.settings, site, &workspace.warnings) else {

@@ -9,7 +9,7 @@ use labq_store::files;
 use labq_store::metrics::Extent;
 use labq_store::project_state::{ProjectState, Unrecorded};
 use labq_view::study::Study;
-use labq_web::{Private, Report};
+use labq_web::{KnownPrivate, Report};
 
 use super::scope::{HOW_TO_REPORT, Scope};
 use crate::failure::{Outcome, Result, refuse};
@@ -39,7 +39,7 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let path = std::path::absolute(self.output.join("index.html"))?;
         let existing = files::read_limited(&path, files::limits::RESULT);
-        if path.exists() && !existing.is_ok_and(|html| Report::has_made(&html)) {
+        if path.exists() && !existing.is_ok_and(|html| Report::is_report(&html)) {
             let message = format!("{} is there already, and is no report", ui::path(&path));
             return refuse(message, "move it away, or give -o another folder");
         }
@@ -91,11 +91,11 @@ impl Args {
 }
 
 /// The secrets in this shell, and every user and host that the project has to do with.
-fn private(parameters: Vec<String>) -> Result<Private> {
+fn private(parameters: Vec<String>) -> Result<KnownPrivate> {
     let workspace = Workspace::around_here()?;
     let project_state = ProjectState::read(&workspace.store, &Unrecorded::new())?;
     let mut private =
-        Private { secrets: secrets(&project_state), parameters, ..Private::default() };
+        KnownPrivate { secrets: secrets(&project_state), parameters, ..KnownPrivate::default() };
     private.users.extend([sys::user_name(), workspace.person]);
     private.users.extend(["USER", "LOGNAME"].iter().flat_map(std::env::var));
 

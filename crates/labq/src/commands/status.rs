@@ -226,7 +226,7 @@ fn judge<'a>(
 
 /// For results that could not be brought home just now.
 fn warn_of_purge(project_state: &ProjectState) {
-    let away = project_state.inventory.runs().filter(|found| found.run.is_away);
+    let away = project_state.inventory.runs().filter(|found| found.run.awaits_download);
     let mut at_risk = away.filter_map(|found| {
         let submission = project_state.submission_of(found.run)?;
         Some((found.id(), &submission.owner.target, submission.cluster()?.purge.as_ref()?))
@@ -278,8 +278,8 @@ fn row<'a>(
         bad_inputs: progress.bad_inputs(),
         started: progress.started,
         ended: progress.ended,
-        last_state: found.run.doubt.as_ref().map(|_| progress.state),
-        last_heard: match found.run.doubt {
+        last_state: found.run.unknown_reason.as_ref().map(|_| progress.state),
+        last_heard: match found.run.unknown_reason {
             Some(UnknownReason::Unreachable { heard }) => heard,
             _ => None,
         },
@@ -301,9 +301,9 @@ pub fn note(
     let verb = if run.state() == State::Done { "made" } else { "submitted" };
     notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
     notes.extend((run.attempts > 1).then(|| format!("attempt {}", run.attempts)));
-    notes.extend(run.is_away.then(|| "not here yet; `labq fetch` brings it".to_owned()));
+    notes.extend(run.awaits_download.then(|| "not here yet; `labq fetch` brings it".to_owned()));
     notes.extend(LeftOnHostSummary::of(project_state, found).as_ref().map(LeftOnHostSummary::note));
-    match (run.state(), &run.doubt, &run.progress.exit) {
+    match (run.state(), &run.unknown_reason, &run.progress.exit) {
         (_, Some(UnknownReason::Foreign), _) => {
             notes.extend(project_state.submission_of(run).map(|submission| {
                 format!(

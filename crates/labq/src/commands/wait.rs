@@ -33,7 +33,7 @@ impl Args {
             mention_offline_logs(ended.iter(), &workspace.store);
         }
         let outcome = follow(&workspace, live, Show::Progress)?.conclude(&workspace.store);
-        let ended = runs.iter().filter(|found| !found.run.is_away);
+        let ended = runs.iter().filter(|found| !found.run.awaits_download);
         let is_partial = bad_inputs::report(ended.map(|found| (found.id(), &found.run.progress)));
         let outcome =
             if is_partial && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome };

@@ -56,7 +56,7 @@ impl Tracked {
             id: found.id(),
             progress: found.run.progress.clone(),
             side: Side::of(project_state.submission_of(found.run)?),
-            is_foreign: found.run.doubt == Some(UnknownReason::Foreign),
+            is_foreign: found.run.unknown_reason == Some(UnknownReason::Foreign),
             params: found.params(),
             config_folder: found.config.folder.clone(),
             name: found.run.name.clone(),
@@ -65,7 +65,7 @@ impl Tracked {
 
     /// A run that is yet to end, or whose result is yet to come home.
     pub fn if_unfinished(project_state: &ProjectState, found: &RunRef<'_>) -> Option<Self> {
-        (found.run.state().is_live() || found.run.is_away)
+        (found.run.state().is_live() || found.run.awaits_download)
             .then(|| Self::of(project_state, found))?
     }
 

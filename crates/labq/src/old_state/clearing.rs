@@ -57,7 +57,7 @@ impl<'a> Candidate<'a> {
 
     fn writer(&self, places: StateLocations<'_>) -> Writer {
         let mut writer = places.writer(self.job, self.run, self.code);
-        writer.goes = self.treatment != Treatment::Keep;
+        writer.is_to_be_trashed = self.treatment != Treatment::Keep;
         let Some(past) = self.past else { return Writer { folders: Vec::new(), ..writer } };
         writer.periods.clone_from(&past.periods);
         let host_setup = past.host.as_deref().and_then(|host| past.submission.host_setup(host));
@@ -99,7 +99,7 @@ impl Clearing {
             };
             let writers: Vec<Writer> = candidates.iter().map(|c| c.writer(places)).collect();
             let has_places = |w: &Writer| w.checkpoint.is_some() || !w.folders.is_empty();
-            if !writers.iter().any(|writer| writer.goes && has_places(writer)) {
+            if !writers.iter().any(|writer| writer.is_to_be_trashed && has_places(writer)) {
                 continue;
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
@@ -111,7 +111,7 @@ impl Clearing {
             let bin = old_state::bins(&Store::elsewhere(store)).join(&name);
             let mut moves = Vec::new();
             for file in &found {
-                let Author::Going(writers) = &file.author else { continue };
+                let Author::Trashed(writers) = &file.author else { continue };
                 let authors = writers.iter().filter_map(|&writer| candidates.get(writer));
                 let keys = authors.map(|author| key(&author.run.id, &author.run.name)).collect();
                 moves.push((keys, move_into(&bin, file, places)));
@@ -172,7 +172,7 @@ pub fn saved_by(
     };
     let writers: Vec<Writer> = history::read(project_state)?.iter().map(writer).collect();
     let mut files = old_state::find(&writers)?;
-    files.retain(|file| matches!(file.author, Author::Going(_)));
+    files.retain(|file| matches!(file.author, Author::Trashed(_)));
     Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
 }
 
@@ -196,7 +196,7 @@ fn refuse_doubts(candidates: &[Candidate<'_>], found: &[Found], machine: &str) -
         let path = file.root.join(&file.relative.0);
         let path = format!("{} on {machine}", printable(&path.to_string_lossy()));
         let (going, doubt, help) = match file.author {
-            Author::Going(_) => continue,
+            Author::Trashed(_) => continue,
             Author::Either { going, staying } => {
                 let Some(other) = candidates.get(staying).map(|c| &c.run.id) else { continue };
                 let doubt = format!("it ran beside {other}, and either may have written {path}");

@@ -30,7 +30,11 @@ pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
 /// The folders that the user has linked. What runs add to `data/` is mostly downloads, and stays.
 pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> {
     let is_set = |link: &Path| {
-        submission.datasets.values().flat_map(|set| &set.inside).any(|set| link.starts_with(set))
+        submission
+            .datasets
+            .values()
+            .flat_map(|set| &set.project_path)
+            .any(|set| link.starts_with(set))
     };
     submission.code.links.iter().filter(move |link| {
         let (link, folder) = (Path::new(link), submission.root.join(link));
@@ -117,7 +121,8 @@ impl<'a> StateLocations<'a> {
             return Some(path);
         }
         for (name, dataset) in self.datasets {
-            if let Some(rest) = dataset.inside.as_ref().and_then(|set| path.strip_prefix(set).ok())
+            if let Some(rest) =
+                dataset.project_path.as_ref().and_then(|set| path.strip_prefix(set).ok())
             {
                 return Some(self.data.get(name)?.join(rest));
             }

@@ -38,7 +38,7 @@ pub fn for_submission(
 ) -> Result<Clearing> {
     let Starting { mut runs, replaced } = starting;
     // The trials of `labq scale` stand in for no run.
-    runs.retain(|(job, _)| keeps_state(job, submission) && job.timing.is_none());
+    runs.retain(|(job, _)| keeps_state(job, submission) && job.scale_trial.is_none());
     if runs.is_empty() {
         return Ok(Clearing::default());
     }

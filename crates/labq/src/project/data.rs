@@ -44,7 +44,7 @@ impl Project {
                 each.root == Root::Project && Path::new(&each.glob).starts_with(inside)
             });
         let is_staged = sweep.stage.iter().flatten().any(|staged| staged == name);
-        has_inputs || is_staged || sweep.job.names_data(name)
+        has_inputs || is_staged || sweep.job.uses_dataset(name)
     }
 
     fn is_named(&self, name: &str, set: &Dataset) -> bool {
@@ -60,7 +60,7 @@ impl Project {
                     && (set.writable || set.stage || !set.on.is_empty()));
             let is_named = self.names(sweep, name, set);
             if is_named || (is_reached && !self.is_named(name, set)) {
-                let can_follow = sweep.job.names_data(name) || !set.rewrite.is_empty();
+                let can_follow = sweep.job.uses_dataset(name) || !set.rewrite.is_empty();
                 let is_staged =
                     sweep.stage.as_ref().map_or(set.stage, |names| names.contains(name));
                 staged.extend((is_staged && can_follow).then(|| name.clone()));
@@ -117,24 +117,26 @@ impl Project {
             is_outside && !set.writable && home.as_ref().is_some_and(|home| !home.exists())
         });
         let mut dataset = DatasetSpec {
-            inside: self.inside(set),
+            project_path: self.inside(set),
             is_outside,
             nested: self.nested_in(set),
-            there: self.there(set, target).or(of_hosts).filter(|_| target != LOCAL_TARGET),
+            target_path: self.there(set, target).or(of_hosts).filter(|_| target != LOCAL_TARGET),
             writable: set.writable,
             is_needed: true,
             origins: self.origins(set, written.iter().chain(&home)),
-            home,
+            submitter_path: home,
             ..DatasetSpec::default()
         };
         for manifest in set.rewrite.iter().map(|path| Path::new(path.trim_start_matches("./"))) {
             let in_set = dataset
-                .inside
+                .project_path
                 .as_ref()
                 .and_then(|inside| manifest.strip_prefix(inside).ok())
                 .unwrap_or(manifest);
-            let is_in_set =
-                dataset.home.as_ref().is_some_and(|home| files::under(home, in_set).is_file());
+            let is_in_set = dataset
+                .submitter_path
+                .as_ref()
+                .is_some_and(|home| files::under(home, in_set).is_file());
             match !is_in_set && self.root.join(manifest).is_file() {
                 true => dataset.code_manifests.push(manifest.to_owned()),
                 false => dataset.manifests.push(in_set.to_owned()),
@@ -152,7 +154,7 @@ impl Project {
 
     /// Where a remote target has a set already, as written.
     pub fn path_on(&self, name: &str, target: &str) -> Option<String> {
-        self.dataset(name, target).ok()?.there
+        self.dataset(name, target).ok()?.target_path
     }
 
     /// A set that lies in another is wherever a target has that one.
@@ -205,8 +207,8 @@ impl Project {
         let missing = |what: String, help: String| {
             Err(UserError::new(format!("{user} uses {{data.{name}}}, and {what}"), help))
         };
-        match &dataset.home {
-            _ if dataset.there.is_some() || dataset.writable => Ok(()),
+        match &dataset.submitter_path {
+            _ if dataset.target_path.is_some() || dataset.writable => Ok(()),
             None => missing(
                 format!("it has no place on {target}"),
                 format!(
@@ -238,7 +240,7 @@ impl Project {
         let mut warnings = Vec::new();
         for (name, dataset) in datasets {
             let own = dataset
-                .home
+                .submitter_path
                 .iter()
                 .flat_map(|home| dataset.manifests.iter().map(|path| files::under(home, path)));
             for path in own
@@ -257,7 +259,7 @@ impl Project {
             let is_out_of_reach =
                 self.config.data.get(name).is_some_and(|set| set.stage && set.rewrite.is_empty());
             if is_out_of_reach
-                && jobs.iter().any(|job| job.data.contains(name) && !job.names_data(name))
+                && jobs.iter().any(|job| job.data.contains(name) && !job.uses_dataset(name))
             {
                 warnings.push(format!(
                     "{name} is not staged, since only {{data.{name}}} would lead a \

@@ -66,7 +66,7 @@ impl Project {
         let described = self.config.sweeps.iter().find(|sweep| sweep.job.name == LUDWIG_JOB);
         let mut sweep = described
             .cloned()
-            .unwrap_or_else(|| self.config.sweep_of(Job::new(LUDWIG_JOB, program.clone())));
+            .unwrap_or_else(|| self.config.sweep_for(Job::new(LUDWIG_JOB, program.clone())));
         sweep.job.program = program;
         sweep
     }

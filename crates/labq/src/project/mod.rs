@@ -73,7 +73,7 @@ impl Project {
 
     /// Gives a job what it has on a target, with `options` above all else.
     pub fn settle(&self, sweep: &mut Sweep, target: &str, options: Needs) {
-        sweep.settle(target, options);
+        sweep.resolve_for_target(target, options);
         self.bind_data(sweep);
     }
 }

@@ -20,7 +20,7 @@ pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, ConfigError>) -> R
         None => parse(&text),
         Some(at) => Err(ConfigError {
             span: at..at + char::REPLACEMENT_CHARACTER.len_utf8(),
-            refusal: UserError::new("this character is not UTF-8", "save the file as UTF-8"),
+            error: UserError::new("this character is not UTF-8", "save the file as UTF-8"),
         }),
     };
     parsed.map(Some).map_err(|error| CliError::Config {

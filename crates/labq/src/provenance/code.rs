@@ -119,7 +119,7 @@ impl CodeLists {
     /// What labq itself has saved is read only by a run that names it.
     fn is_reached(&self, mentions: &Mentions, path: &str) -> bool {
         if self.exports().contains(path) {
-            mentions.names(Path::new(path))
+            mentions.has_name_of(Path::new(path))
         } else {
             mentions.reaches(Path::new(path))
         }

@@ -53,7 +53,9 @@ impl<'a> DataComparer<'a> {
                     let mut from_there = paths.range(PathBuf::from(input)..);
                     from_there.next().is_some_and(|path| path.starts_with(input))
                 };
-                changed.extend(inputs::of(params).into_iter().filter(has_change).map(Into::into));
+                changed.extend(
+                    inputs::batch_files(params).into_iter().filter(has_change).map(Into::into),
+                );
             } else {
                 let shown = |path: &PathBuf| files::under(name.as_ref(), path);
                 changed.extend(paths.iter().map(|path| shown(path).display().to_string()));

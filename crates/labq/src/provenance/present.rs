@@ -147,7 +147,7 @@ impl<'a> CurrentInputs<'a> {
         let (project, job) = (self.project(), &sweep.job);
         let fingerprint = |name: &str, hosts| {
             let there = |set: &String| Some((set.clone(), project.path_on(set, name)?));
-            let environment = environment_settings(job, &env::settle(&sweep.env, name));
+            let environment = environment_settings(job, &env::merge_layers(&sweep.env, name));
             let data = job.data.iter().filter_map(there).collect();
             (name.to_owned(), TargetFingerprint { environment, hosts, data })
         };

@@ -74,7 +74,7 @@ impl<'a> Staleness<'a> {
         let project = present.project();
         let known = described(project, job).or_else(|| last_submitted(project, project_state, job));
         let knows_command = known.is_some();
-        let nameless = || project.config.sweep_of(Job::new(job, Program::Shell(String::new())));
+        let nameless = || project.config.sweep_for(Job::new(job, Program::Shell(String::new())));
         let mut sweep = known.unwrap_or_else(nameless);
         project.settle(&mut sweep, "", Needs::default());
         let upstream = |name: &String| {
@@ -233,5 +233,5 @@ fn last_submitted(project: &Project, project_state: &ProjectState, name: &str) -
     let latest =
         project_state.submissions.get(&project_state.inventory.latest_submission(name)?)?;
     let submitted = latest.jobs.iter().find(|submitted| submitted.job.name == name)?;
-    submitted.is_typed.then(|| project.config.sweep_of(submitted.job.clone()))
+    submitted.is_typed.then(|| project.config.sweep_for(submitted.job.clone()))
 }

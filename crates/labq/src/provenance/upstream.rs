@@ -53,7 +53,7 @@ impl Upstream {
             upstream.runs.insert(id, folder);
         };
         for found in project_state.inventory.runs_of(job) {
-            if !found.run.state().is_unsuccessful() && !plan.dissolved.contains(&found.id()) {
+            if !found.run.state().is_unsuccessful() && !plan.rebatched.contains(&found.id()) {
                 let folder =
                     project_state.store.run_folder(job, &found.config.folder, &found.run.name);
                 add(found.id(), folder, &found.config.params);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use labq_advice::torch::placement::{self, Candidate};
+use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::budget::Capacity;
 use labq_core::code::Code;
 use labq_core::job::Job;
@@ -89,7 +89,7 @@ impl SubmitRequest<'_> {
         let built_envs =
             remote.is_none().then(|| target_ops.provide_here(&starting, &code)).transpose()?;
         if let Some(built_envs) = &built_envs {
-            let mut here = [Candidate { name: HERE, capacity: &mut capacity, built_envs }];
+            let mut here = [CandidateMachine { name: HERE, capacity: &mut capacity, built_envs }];
             let findings = starting.iter().flat_map(|job| placement::on_machines(job, &mut here));
             placement::enforce(findings.collect(), |warning| {
                 self.workspace.warnings.once(warning)
@@ -101,14 +101,14 @@ impl SubmitRequest<'_> {
         let mut secrets: Vec<&String> =
             of_others.flat_map(|layer| layer.secrets.iter().flatten()).collect();
         secrets.extend(starting.iter().flat_map(|job| &job.env.secrets));
-        let python = match starting.iter().any(|job| job.needs_usual_python()) {
+        let python = match starting.iter().any(|job| job.needs_default_python()) {
             _ if remote.is_some() => None,
             true => Some(project.python()?),
             false if starting.iter().any(|job| job.calls_python()) => project.python().ok(),
             false => None,
         };
         // The trials of `labq scale` are no sweep of the user's.
-        let notify = starting.iter().all(|job| job.timing.is_none()).then(|| {
+        let notify = starting.iter().all(|job| job.scale_trial.is_none()).then(|| {
             let cluster = remote.as_ref().and_then(|remote| remote.cluster.as_ref());
             let site = cluster
                 .map(|cluster| notifications::ClusterTraits { is_offline: cluster.is_offline });

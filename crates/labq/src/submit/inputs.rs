@@ -55,9 +55,10 @@ fn find(
     let is_here = match &each.root {
         Root::Project => true,
         Root::Absolute => false,
-        Root::Data(name) => {
-            target_ops.datasets.get(name).is_some_and(|set| set.there.is_none() && !set.writable)
-        }
+        Root::Data(name) => target_ops
+            .datasets
+            .get(name)
+            .is_some_and(|set| set.target_path.is_none() && !set.writable),
     };
     let (files, folder) = match target.filter(|_| !is_here) {
         Some(target) => find_on(target, each, &target_ops)?,

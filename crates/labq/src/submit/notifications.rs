@@ -20,7 +20,7 @@ pub fn plan(
     cluster: Option<ClusterTraits>,
     warnings: &Warnings,
 ) -> Option<Notify> {
-    let mut notify = Some(settings.notify.plan()).filter(|notify| !notify.is_silent())?;
+    let mut notify = Some(settings.notify.recordable()).filter(|notify| !notify.is_silent())?;
     if cluster.is_none() {
         notify.mail = None;
     }
@@ -28,7 +28,7 @@ pub fn plan(
         && notify.webhook.take().is_some()
         && notify.mail.is_none()
     {
-        let instead = if settings.notify.refuses_mail() {
+        let instead = if settings.notify.is_mail_disabled() {
             "set `mail` in [notify] to hear from Slurm"
         } else {
             notify.mail = Some(Recipient::Account);

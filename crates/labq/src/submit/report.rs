@@ -86,7 +86,7 @@ pub fn groundwork(proposal: &SubmitPlan, is_remote: bool) {
     steps.extend((!sets.is_empty()).then(|| format!("bring {} up to date", first_few(sets, 5))));
     steps.extend(
         jobs.iter()
-            .any(|job| job.env.needs_providing())
+            .any(|job| job.env.needs_provisioning())
             .then(|| "check or build the environment".to_owned()),
     );
     let setups = jobs.iter().flat_map(|job| &job.setup);

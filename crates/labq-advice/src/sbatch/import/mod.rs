@@ -37,7 +37,7 @@ pub struct ScriptLocation<'a> {
 
 /// A job that was made from a batch script.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Imported {
+pub struct ImportedJob {
     pub name: String,
     /// The job as whole TOML tables, which can follow any others.
     pub toml: String,
@@ -95,7 +95,7 @@ pub fn job(
     script: &Script,
     location: ScriptLocation<'_>,
     name: Option<&str>,
-) -> Result<Imported, UserError> {
+) -> Result<ImportedJob, UserError> {
     let context = ScriptContext { release: None, site: None, is_folder: &|_| true };
     let (script, _) = script.fixed(context);
     let findings = script.check(context);
@@ -146,10 +146,10 @@ pub fn job(
     }
     ProjectConfig::parse(&toml).map_err(|error| {
         let value = shown(toml.get(error.span).unwrap_or_default());
-        let UserError { message, help } = error.refusal;
+        let UserError { message, help } = error.error;
         UserError::new(format!("labq cannot take {value} from this script: {message}"), help)
     })?;
-    Ok(Imported { name, toml, left_out, cautions })
+    Ok(ImportedJob { name, toml, left_out, cautions })
 }
 
 fn job_name(parsed: &ParsedScript<'_>, location: ScriptLocation<'_>) -> String {

@@ -49,8 +49,8 @@ const TEXT_OR_FALSE: ValueType = ValueType::Either(&[ValueType::Text, ValueType:
 #[derive(Debug, Clone, Copy)]
 pub struct Key {
     pub name: &'static str,
-    pub shape: ValueType,
-    pub meaning: &'static str,
+    pub value_type: ValueType,
+    pub description: &'static str,
     /// The default, in words. It is empty if leaving the key out just turns the feature off.
     pub default: &'static str,
     /// The page of the docs that says more, or an empty string.
@@ -58,7 +58,7 @@ pub struct Key {
 }
 
 const fn key(name: &'static str, value_type: ValueType, meaning: &'static str) -> Key {
-    Key { name, shape: value_type, meaning, default: "", page: "" }
+    Key { name, value_type, description: meaning, default: "", page: "" }
 }
 
 impl Key {
@@ -108,7 +108,7 @@ impl Section {
         let (mut found, mut pending) = (Vec::<&Self>::new(), vec![self]);
         while let Some(next) = pending.pop() {
             if found.iter().all(|known| known.title != next.title) {
-                let inner: Vec<_> = next.keys().flat_map(|key| key.shape.sections()).collect();
+                let inner: Vec<_> = next.keys().flat_map(|key| key.value_type.sections()).collect();
                 pending.extend(inner.into_iter().rev());
                 found.push(next);
             }

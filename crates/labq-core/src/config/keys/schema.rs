@@ -32,13 +32,13 @@ fn table_schema(section: &Section) -> Json {
 
 fn key_schema(key: &Key) -> Json {
     let description = match key.default {
-        "" => format!("{}.", key.meaning),
-        default => format!("{}. Default: {default}.", key.meaning),
+        "" => format!("{}.", key.description),
+        default => format!("{}. Default: {default}.", key.description),
     };
     // Draft 7 ignores the keys beside a `$ref`, so the reference is wrapped in `allOf`.
-    let schema = match key.shape {
-        ValueType::Table(_) => json!({"allOf": [type_schema(&key.shape)]}),
-        _ => type_schema(&key.shape),
+    let schema = match key.value_type {
+        ValueType::Table(_) => json!({"allOf": [type_schema(&key.value_type)]}),
+        _ => type_schema(&key.value_type),
     };
     merged(json!({"description": description}), schema)
 }

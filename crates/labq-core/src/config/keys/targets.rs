@@ -84,7 +84,7 @@ pub const CLUSTER: Section = Section { required: Some("slurm"), ..section(
         .see("data.md#staging"),
     CACHE_SIZE,
     key("slots", Whole(1), "How many runs of a job go at once").or("all"),
-], ACCESS, SBATCH, RULES])};
+], ACCESS, SBATCH, CLUSTER_LIMITS])};
 
 /// The keys that become options of `sbatch`.
 #[rustfmt::skip]
@@ -97,7 +97,7 @@ pub const SBATCH: &[Key] = &[
 
 /// The keys that describe a cluster's limits and policies. A site profile has them too.
 #[rustfmt::skip]
-pub const RULES: &[Key] = &[
+pub const CLUSTER_LIMITS: &[Key] = &[
     key("internet", Flag, "`false` if jobs have none, which sets W&B offline").or("`true`")
         .see("environments.md#secrets"),
     key("max_time", Time, "The longest job").or("asked of Slurm").see("slurm.md#time"),

@@ -73,7 +73,7 @@ fn all_keys() -> impl Iterator<Item = (&'static Section, &'static Key)> {
 #[test]
 fn the_parser_takes_every_form_that_a_key_is_said_to_have() {
     for (section, key) in all_keys() {
-        for sample in samples(&key.shape) {
+        for sample in samples(&key.value_type) {
             let sample = match (section.title == JOB.title, key.name) {
                 (true, "python") => sample.replace("'a'", "'a:b'"),
                 (true, "metrics") => sample.replace("'a'", "'(?<a>b)'").replace("= '(?<a>", "= '("),
@@ -99,7 +99,7 @@ fn the_parser_reads_every_key_and_holds_numbers_to_their_least() {
             parsed.is_err_and(|error| Some(error.span.start) > opening.rfind('\n'))
         };
         assert!(["[]", "[[]]", "0.5"].into_iter().any(is_refused), "{opening}");
-        if let ValueType::Whole(least) = key.shape {
+        if let ValueType::Whole(least) = key.value_type {
             assert!(is_refused(&(i64::from(least) - 1).to_string()), "{opening}");
         }
     }
@@ -107,7 +107,7 @@ fn the_parser_reads_every_key_and_holds_numbers_to_their_least() {
 
 #[test]
 fn every_engine_is_listed() {
-    let listed = CONTAINER.keys().find(|key| key.name == "engine").unwrap().shape;
+    let listed = CONTAINER.keys().find(|key| key.name == "engine").unwrap().value_type;
     assert!(
         matches!(listed, ValueType::LooseWord(words) if words == Engine::ALL.map(Engine::program))
     );

@@ -50,7 +50,7 @@ impl Worker<'_> {
         loop {
             let may_start = self.is_upstream_done()?;
             let has_predecessor =
-                self.spec.depth() > 1 && self.runs(State::Running).next().is_some();
+                self.spec.chain_length() > 1 && self.runs(State::Running).next().is_some();
             let patience = match self.spec.segment {
                 // Its successors would only meet the same predecessor, and be used up too.
                 Some(segment) if has_predecessor => segment.duration(),

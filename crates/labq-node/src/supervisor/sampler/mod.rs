@@ -123,7 +123,7 @@ impl<'a> Sampler<'a> {
                 // All but their CPU time has gone with the threads.
                 Some(before) => Slice {
                     memory: before.memory.max(Size(reading.memory)),
-                    ..before.prolonged(ms)
+                    ..before.extrapolated(ms)
                 },
                 None => slice(&reading, ms),
             };
@@ -151,7 +151,7 @@ impl<'a> Sampler<'a> {
             usage: Usage { format: FORMAT, cores, machine_cores, ..Usage::default() },
             meter: Meter::new(self.began, self.tag),
             mounts: sys::mounts(),
-            odometer: self.attempt.job.timing.as_ref().map(ProgressCounter::new),
+            odometer: self.attempt.job.scale_trial.as_ref().map(ProgressCounter::new),
             kills_before: sys::oom_kills(),
             overhead: Duration::ZERO,
             sampled: self.began,

@@ -23,7 +23,7 @@ const LEAST_SECRET: usize = 6;
 
 /// What is known to be private, whatever it looks like.
 #[derive(Debug, Default)]
-pub struct Private {
+pub struct KnownPrivate {
     /// The values of secret variables.
     pub secrets: Vec<String>,
     pub users: BTreeSet<String>,
@@ -58,7 +58,7 @@ enum Hide {
 }
 
 impl Redactor {
-    pub fn new(private: Private) -> Result<Self, UserError> {
+    pub fn new(private: KnownPrivate) -> Result<Self, UserError> {
         let mut names = Names::default();
         for user in &private.users {
             names.add(user, "(user)");
@@ -277,11 +277,11 @@ mod tests {
             ("--api-key abc --n 2", "--api-key (hidden) --n 2"),
             ("x hf_0123456789abcdefgh hunter22", "x (hidden) (hidden)"),
         ];
-        let mut redactor = Redactor::new(Private {
+        let mut redactor = Redactor::new(KnownPrivate {
             secrets: vec!["hunter22".into(), "a".into()],
             users: ["grace".into(), "test".into()].into(),
             hosts: ["hoff".into()].into(),
-            ..Private::default()
+            ..KnownPrivate::default()
         })
         .unwrap();
         for (text, shown) in cases {
@@ -309,7 +309,7 @@ mod tests {
 
     #[test]
     fn a_secret_is_known_by_its_name_at_any_depth() {
-        let mut redactor = Redactor::new(Private::default()).unwrap();
+        let mut redactor = Redactor::new(KnownPrivate::default()).unwrap();
         let text = |text: &str| Value::Str(text.into());
         let nested = |value| Value::List(vec![Value::Dict(vec![(text("password"), text(value))])]);
         assert_eq!(redactor.redact_parameter("db", &nested("opensesame")).1, nested(HIDDEN));

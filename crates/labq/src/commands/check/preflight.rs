@@ -141,7 +141,7 @@ fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> Prefl
         found.check_space(fault.as_deref(), files::space(&project.root).map(|s| s.free), Size(0));
     }
     found.check_environments(jobs, |job| {
-        job.needs_usual_python().then(|| project.python()).transpose()?;
+        job.needs_default_python().then(|| project.python()).transpose()?;
         target_ops.provide_for(ProvisionMode::Check, &[job], code)
     });
     found

@@ -2,7 +2,7 @@
 
 use labq_advice::finding::{Finding, Severity};
 use labq_advice::torch::Build;
-use labq_advice::torch::placement::{self, Candidate};
+use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::host::LOCAL_TARGET;
 use labq_core::job::{Job, Needs, Program};
 use labq_core::text::first_few;
@@ -100,7 +100,7 @@ impl Args {
             let place = self.on.as_deref().unwrap_or(LOCAL_TARGET);
             // It stands for the commands that people run without describing them.
             let job = Job::new("any-command", Program::Shell(":".to_owned()));
-            let mut sweep = project.config.sweep_of(job);
+            let mut sweep = project.config.sweep_for(job);
             project.settle(&mut sweep, place.split(':').next().unwrap_or(place), Needs::default());
             return Ok(vec![(place.to_owned(), vec![RequestedJob::named(sweep)])]);
         }
@@ -129,13 +129,13 @@ fn open(project: &Project) -> Result<(Workspace, Option<tempfile::TempDir>)> {
 
 /// The job's request and its torch against the machines that said what they have.
 fn fit(job: &Job, inspections: &mut [PreflightReport]) -> Vec<Finding> {
-    let mut machines: Vec<Candidate<'_>> = (inspections.iter_mut())
+    let mut machines: Vec<CandidateMachine<'_>> = (inspections.iter_mut())
         .filter_map(|PreflightReport { place, capacity, built_envs, .. }| {
-            Some(Candidate { name: place, capacity: capacity.as_mut()?, built_envs })
+            Some(CandidateMachine { name: place, capacity: capacity.as_mut()?, built_envs })
         })
         .collect();
     let (mut fitting, mut refusals) = (Vec::new(), Vec::new());
-    for Candidate { name, capacity, .. } in &machines {
+    for CandidateMachine { name, capacity, .. } in &machines {
         match capacity.check(job, name) {
             Ok(()) => fitting.push(*name),
             Err(refusal) => refusals.push(refusal),

@@ -103,7 +103,7 @@ fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<GpuMo
         let site = sites::profile(rules)?;
         let models = |facts: ClusterInfo| {
             let kinds = facts.partitions.iter().flat_map(|partition| &partition.kinds);
-            let kinds = kinds.chain(&site.rules.gpus).filter(|kind| !kind.model.is_empty());
+            let kinds = kinds.chain(&site.config.gpus).filter(|kind| !kind.model.is_empty());
             let models: BTreeSet<&String> = kinds.map(|kind| &kind.model).collect();
             models.into_iter().map(|model| GpuModel::named(model, None)).collect()
         };

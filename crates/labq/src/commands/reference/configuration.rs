@@ -29,8 +29,9 @@ pub fn page() -> String {
         }
         // A table that only repeats another's keys names them.
         let earlier = |key: &Key| {
-            let same =
-                |(other, _): &&(&Key, _)| (other.name, other.meaning) == (key.name, key.meaning);
+            let same = |(other, _): &&(&Key, _)| {
+                (other.name, other.description) == (key.name, key.description)
+            };
             shown.iter().find(same).map(|&(_, section)| section)
         };
         let (repeated, own): (Vec<&Key>, Vec<&Key>) =
@@ -54,7 +55,7 @@ fn rows(keys: Vec<&Key>) -> String {
             "" => format!("`{}`", key.name),
             page => format!("[`{}`](../{page})", key.name),
         };
-        vec![name, kind(&key.shape), key.meaning.to_owned(), key.default.to_owned()]
+        vec![name, kind(&key.value_type), key.description.to_owned(), key.default.to_owned()]
     };
     table(&["Key", "Type", "Meaning", "Default"], keys.into_iter().map(row))
 }

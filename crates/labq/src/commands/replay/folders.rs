@@ -112,7 +112,8 @@ impl Folders<'_> {
                 if submission.remote.is_some() {
                     ui::say(format_args!("It gets this machine's {name}; {pull} brings the rest."));
                 }
-                in_project.extend(dataset.inside.clone().map(|inside| (inside, copy.clone())));
+                in_project
+                    .extend(dataset.project_path.clone().map(|inside| (inside, copy.clone())));
                 copy
             } else if let Some(source) = source {
                 source.clone()

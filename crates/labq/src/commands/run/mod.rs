@@ -6,7 +6,7 @@ use labq_core::UserError;
 use labq_core::config::link_path;
 use labq_core::grid::{ParamOption, check_param_name};
 use labq_core::host::LOCAL_TARGET;
-use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_order};
+use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_dependency_order};
 use labq_core::preload::check_module;
 use labq_core::run::LedgerRef;
 use labq_core::text::{first_few, suggest};
@@ -280,7 +280,7 @@ impl Args {
         };
         let named: Vec<&str> = named.iter().map(String::as_str).collect();
         let mut parts = Vec::new();
-        for sweep in in_order(&all, &named)? {
+        for sweep in in_dependency_order(&all, &named)? {
             let name = sweep.job.name.as_str();
             if package.is_some() && name.contains("param") {
                 return refuse(
@@ -369,7 +369,7 @@ impl Args {
             job.name.clone_from(name);
         }
         let names = vec![job.name.clone()];
-        Ok((vec![project.config.sweep_of(job)], names))
+        Ok((vec![project.config.sweep_for(job)], names))
     }
 
     fn apply_params(&self, parts: &mut [RequestedJob]) -> Result<()> {

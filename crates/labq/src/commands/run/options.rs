@@ -57,7 +57,7 @@ impl Args {
         let gpu_models = self.gpu_model.clone();
         let needs =
             Needs { cpus, memory, time, gpus, gpu_models, gpu_memory, pack, ..Needs::default() };
-        sweep.settle(&target, needs);
+        sweep.resolve_for_target(&target, needs);
 
         // An option can also change another key, as --gpus does `cpus` through `cpus_per_gpu`.
         let mut keys = self.given_keys();

@@ -233,7 +233,7 @@ impl<'a> Bench<'a> {
             Some(Seconds(length.0 + GROUNDWORK + if request.staged { STAGING } else { 0.0 }));
         job.gpu.count = job.gpu.count.or((request.gpus > 0).then_some(0)).map(|_| request.gpus);
         job.staged = if request.staged { self.stageable() } else { Vec::new() };
-        job.timing = Some(ScaleTrial { length, progress: self.args.progress.clone() });
+        job.scale_trial = Some(ScaleTrial { length, progress: self.args.progress.clone() });
         (job.resume, job.retries, job.pack) = (None, 0, None);
         own.sweep.job = job.clone();
 
@@ -282,7 +282,7 @@ impl<'a> Bench<'a> {
                         ended.map(|end| Seconds(end.duration_since(record.started).as_secs_f64()));
                     let usage =
                         folder.and_then(|folder| folder.read_usage().ok()).unwrap_or_default();
-                    if usage.shortfall(&usage.total()).is_some() {
+                    if usage.core_shortfall(&usage.total()).is_some() {
                         let request = describe(*request);
                         ui::warn(format_args!(
                             "other processes slowed the trial with {request} ({id}); try again \

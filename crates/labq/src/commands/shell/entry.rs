@@ -48,7 +48,7 @@ impl Entry {
         let mut sweep = match job
             .map(|name| (name, sweeps.iter().find(|sweep| sweep.job.name == name)))
         {
-            None => project.config.sweep_of(Job::new("the shell", Program::Arguments(Vec::new()))),
+            None => project.config.sweep_for(Job::new("the shell", Program::Arguments(Vec::new()))),
             Some((_, Some(sweep))) => sweep.clone(),
             Some((name, None)) => {
                 return refuse(
@@ -63,8 +63,8 @@ impl Entry {
         // A shell's request is in the process list, so no secret can go with it.
         job.env.secrets.retain(|name| place.is_none() && Environment::own().has(name));
         let is_plain = !is_named
-            && !job.needs_providing()
-            && !job.data.iter().any(|name| job.names_data(name));
+            && !job.needs_provisioning()
+            && !job.data.iter().any(|name| job.uses_dataset(name));
         let mut entry = Self {
             job,
             provided: BuiltEnv::default(),

@@ -137,7 +137,7 @@ impl Args {
             Some((login, rules)) => {
                 let site = labq_advice::sites::profile(rules)?;
                 let facts = ssh.look_at_cluster(login, &site)?;
-                let mut planner = ClusterPlanner::new(&target.name, &site.rules, &facts);
+                let mut planner = ClusterPlanner::new(&target.name, &site.config, &facts);
                 let job = Job { resources, ..as_job(&wish) };
                 wish.allocation = Some(planner.interactive_options(&job)?);
                 login
@@ -147,7 +147,7 @@ impl Args {
         wish.settings = host.settings.clone();
         wish.entry =
             Entry::prepare(&project, &workspace, self.job.as_deref(), Some((&target, host)))?;
-        if host.is_here() {
+        if host.is_local() {
             return hold(wish);
         }
         let status = ssh

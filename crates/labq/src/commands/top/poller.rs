@@ -146,7 +146,7 @@ impl Round {
         else {
             return Ok(detail);
         };
-        let text = match focus.explains {
+        let text = match focus.shows_explanation {
             true => {
                 let accounts = why::accounts(
                     &self.workspace,
@@ -160,7 +160,7 @@ impl Round {
         };
         detail.lines = ui::plain_lines(text.as_bytes());
 
-        let is_shown = |other: &RunRef<'_>| focus.compares || other.number == found.number;
+        let is_shown = |other: &RunRef<'_>| focus.shows_whole_job || other.number == found.number;
         let runs: Vec<RunRef<'_>> =
             self.project_state.inventory.runs_of(found.job).filter(is_shown).collect();
         let studies = metrics_cache.studies(&self.workspace, &self.project_state, &runs)?;
@@ -179,7 +179,7 @@ fn chart(study: &Study, focus: &Focus) -> Option<Chart> {
     let metric = *metrics.iter().nth(focus.metric.checked_rem(metrics.len())?)?;
     let goal = study.goal(metric);
     let mut lines: Vec<(Line, u32)> = Vec::new();
-    if focus.compares {
+    if focus.shows_whole_job {
         let groups = study.groups(&[], &[]).ok()?;
         let ranking = summary::ranking(&groups, metric, goal);
         let mut best: Vec<usize> = ranking.iter().take(PALETTE.len()).map(|(at, _)| *at).collect();

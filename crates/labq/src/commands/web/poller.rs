@@ -57,7 +57,7 @@ impl<'a> Poller<'a> {
 
     fn attend(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
         if let Err(failure) = self.board.busy_with(|| work(self)) {
-            self.board.post_trouble(format!("{}; {}", failure.message(), failure.help()));
+            self.board.post_error(format!("{}; {}", failure.message(), failure.help()));
         }
     }
 
@@ -66,7 +66,7 @@ impl<'a> Poller<'a> {
         let mut watched = BTreeSet::new();
         for wish in wishes {
             match wish {
-                UiRequest::Look => {}
+                UiRequest::Refresh => {}
                 UiRequest::Explain(id) => drop(watched.insert(id)),
                 UiRequest::Cancel(id, reply) => {
                     let refusal =
@@ -104,7 +104,7 @@ impl<'a> Poller<'a> {
             "its host has yet to answer".clone_into(&mut line.note);
         }
         let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
-        self.board.post(ProjectView { studies, runs: lines, notifications: Vec::new() });
+        self.board.post(ProjectView { studies, runs: lines, warnings: Vec::new() });
         Ok(())
     }
 
@@ -128,7 +128,7 @@ impl<'a> Poller<'a> {
             lines(&project_state, &poll_report, &hints),
             self.notifications(&project_state, &poll_report),
         );
-        self.board.post(ProjectView { studies, runs, notifications });
+        self.board.post(ProjectView { studies, runs, warnings: notifications });
         self.explained.clear();
         self.latest = Some((project_state, poll_report));
         Ok(())
@@ -170,12 +170,12 @@ impl<'a> Poller<'a> {
         let evidence = RunDiagnostics::gather(self.workspace, project_state, &[found]).pop();
         let case = evidence.as_ref().map(RunDiagnostics::case);
         let insight = RunDetail {
-            account: json!(account),
-            is_judged: case.is_some_and(|case| case.is_judged()),
+            explanation: json!(account),
+            is_judged: case.is_some_and(|case| case.has_enough_samples()),
             usage: case.and_then(|case| case.usage.cloned()),
             command: case.map(|case| case.job.command().join(" ")).filter(|text| !text.is_empty()),
         };
-        self.board.post_insight(id, insight);
+        self.board.post_detail(id, insight);
         Ok(())
     }
 }

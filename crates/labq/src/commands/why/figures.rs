@@ -59,13 +59,13 @@ impl Figures {
             cores_used: seen.cores_used(),
             busy_threads: seen.busy_threads(),
             threads: seen.threads,
-            threads_on_storage: seen.per_moment(seen.storage_ms),
+            threads_on_storage: seen.average_threads(seen.storage_ms),
             read_bytes: seen.read,
             written_bytes: seen.written,
             peak_memory_bytes: total.memory,
             inputs: usage.inputs.clone(),
             gpus: gpus.collect(),
-            sampling_cost: total.per_moment(usage.overhead_ms),
+            sampling_cost: total.average_threads(usage.overhead_ms),
             course,
         }
     }
@@ -83,7 +83,7 @@ impl Figures {
             ),
             (
                 "storage".to_owned(),
-                self.sparks(|slice| Some(slice.per_moment(slice.stalled_ms))),
+                self.sparks(|slice| Some(slice.average_threads(slice.stalled_ms))),
                 format!(
                     "{threads_on_storage:.1} threads waiting; {} read, {} written",
                     self.read_bytes, self.written_bytes

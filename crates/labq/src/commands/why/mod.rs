@@ -134,21 +134,28 @@ impl Explainer<'_> {
         let (mut notes, seen) = (Vec::new(), case.window().filter(|_| state != State::Queued));
         if is_pace_telling {
             causes.extend(case.causes());
-            notes.extend(case.remark());
+            notes.extend(case.contention_note());
             let is_young = seen.as_ref().is_some_and(|seen| seen.length().0 < HINT_AFTER.0);
             if case.is_running && is_young && !causes.is_empty() {
                 notes
                     .push("It has run for under a minute, so this may be its start-up.".to_owned());
             }
             if !case.gpus.is_empty()
-                && case.is_judged()
+                && case.has_enough_samples()
                 && seen.iter().flat_map(|seen| &seen.gpus).all(|gpu| gpu.samples < 2)
             {
                 notes.push("nvidia-smi has not said how busy its GPUs are.".to_owned());
             }
         }
         let usage = case.usage.zip(seen).map(|(usage, seen)| Figures::new(usage, &seen, case.gpus));
-        Ok(Explanation { id: found.id(), state, causes, notes, usage, is_judged: case.is_judged() })
+        Ok(Explanation {
+            id: found.id(),
+            state,
+            causes,
+            notes,
+            usage,
+            is_judged: case.has_enough_samples(),
+        })
     }
 }
 

@@ -101,7 +101,7 @@ impl<'a> Queue<'a> {
         let (meaning, advice) = waiting::slurm(reason).unzip();
         evidence.extend(meaning.map(|meaning| format!("; {meaning}")));
         let login = submission.remote.as_ref().and_then(|remote| remote.host_setups.first());
-        if let Some(login) = login.filter(|_| waiting::is_for_room(reason)) {
+        if let Some(login) = login.filter(|_| waiting::waits_for_other_jobs(reason)) {
             let holders = match self.workspace.ssh.holders(&login.host, job) {
                 Ok(holders) if holders.is_empty() => "the site shows no other job".to_owned(),
                 Ok(holders) => {
@@ -193,7 +193,7 @@ pub fn unknown(
     let host = found.run.progress.host.as_ref();
     let silence =
         poll_report.unreachable.iter().find(|(name, _)| host.is_none_or(|host| host == *name));
-    match (&found.run.doubt, project_state.submission_of(found.run), silence) {
+    match (&found.run.unknown_reason, project_state.submission_of(found.run), silence) {
         (Some(UnknownReason::Unreachable { .. }), _, Some((host, silence))) => Cause::new(
             "unreachable",
             format!("{host} cannot be asked: {}", silence.cause),
