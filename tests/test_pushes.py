@@ -299,3 +299,21 @@ def test_a_waiting_run_fails_if_its_data_loses_files_on_the_host(bed):
     assert "has lost b" in alice.runs()["a.1.0"]["cause"]
     alice.labq("run", "--on", "lab")
     assert alice.labq("logs", "a").stdout == "ab"
+
+
+def test_a_run_may_delete_writable_data_that_lies_in_a_linked_folder(bed):
+    alice = bed.alice
+    alice.target(["lab1"])
+    alice.write(".gitignore", "data/\n")
+    alice.write("data/raw.txt", "raw")
+    alice.describe("""
+        link = ["data"]
+        data.models = { path = "data/models", writable = true }
+        jobs.train.command = "echo old > {data.models}/last.pt"
+        jobs.tidy.command = "cat data/raw.txt && rm {data.models}/last.pt"
+        jobs.later = { command = "cat data/raw.txt", after = "tidy" }
+    """)
+    alice.labq("run", "train", "--on", "lab")
+    alice.labq("data", "pull", "models")
+    alice.labq("run", "tidy", "later", "--on", "lab")
+    assert alice.labq("logs", "later").stdout == "raw"

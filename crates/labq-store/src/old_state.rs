@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{self};
 use crate::transfer::AnyPath;
-use crate::{Result, Store};
+use crate::{Result, Store, receipts};
 
 /// A disk whose clock is nearer to this machine's than that is taken to have the same.
 const NOTABLE_SKEW: SignedDuration = SignedDuration::from_secs(2);
@@ -175,6 +175,7 @@ pub struct Moved {
 /// `bin` is the folder in the trash that they lead into or out of.
 pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
     let (mut moved, mut changed) = (Moved::default(), BTreeSet::new());
+    let mut emptied = Vec::new();
     for Move { from_root, to_root, relative, modified: expected } in moves {
         let (from, to) = (from_root.join(&relative.0), to_root.join(&relative.0));
         let Some(metadata) = files::optional(fs::symlink_metadata(&from))? else { continue };
@@ -193,6 +194,7 @@ pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
         fs::create_dir_all(files::parent(&to))?;
         files::move_whole(&from, &to, files::parent(&to))?;
         moved.count += 1;
+        emptied.push(from.clone());
         changed.insert(files::parent(&to).to_owned());
         // Some programs take a folder that exists for work that is done.
         for folder in from.ancestors().skip(1) {
@@ -205,5 +207,6 @@ pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
     for folder in changed {
         files::optional(files::sync(&folder))?;
     }
+    receipts::forget(emptied)?;
     Ok(moved)
 }

@@ -83,7 +83,7 @@ impl HoldingsQuery {
 /// The files that were sent to `root` and are gone, relative to it. There are none for data that
 /// labq has not sent.
 pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
-    let Some(keeper) = root.ancestors().skip(1).find(|above| file(above).exists()) else {
+    let Some(keeper) = keeper_of(root) else {
         return Ok(Vec::new());
     };
     let receipts = read(keeper)?;
@@ -102,6 +102,22 @@ pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
         lost.extend(gone.filter_map(|path| path.strip_prefix(root).ok()).map(Path::to_owned));
     }
     Ok(lost)
+}
+
+/// Drops the receipts of files that labq itself has taken away, so that they do not count as lost.
+pub fn forget(paths: Vec<PathBuf>) -> io::Result<()> {
+    let mut by_keeper: BTreeMap<PathBuf, Vec<_>> = BTreeMap::new();
+    for path in paths {
+        if let Some(keeper) = keeper_of(&path) {
+            by_keeper.entry(keeper.to_owned()).or_default().push((AnyPath(path), None));
+        }
+    }
+    by_keeper.into_iter().try_for_each(|(keeper, changes)| amend(&keeper, changes))
+}
+
+/// The store that has the receipts for a path.
+fn keeper_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).find(|above| file(above).exists())
 }
 
 /// One listing of several parts of a folder, none of which lies in another.

@@ -133,8 +133,13 @@ fn check_sent_data(attempt: &Attempt<'_>) -> Result<()> {
     let sets =
         job.data.iter().filter(is_read).filter_map(|name| host_setup.data.get(name).cloned());
     let links = fingerprints.data.iter().filter(|(_, data)| data.source.kind == DataKind::Link);
+    // A linked folder may hold a writable data set, whose files are the runs' own to delete.
+    let writable = host_submission.submission.datasets.values().filter(|set| set.writable);
+    let writable = writable.filter_map(|set| set.project_path.as_ref());
+    let writable: Vec<_> = writable.map(|path| host_setup.project.join(path)).collect();
     for folder in sets.chain(links.map(|(name, _)| host_setup.project.join(name))) {
-        let lost = receipts::lost_files(&folder)?;
+        let mut lost = receipts::lost_files(&folder)?;
+        lost.retain(|file| !writable.iter().any(|set| folder.join(file).starts_with(set)));
         if !lost.is_empty() {
             let names = printable(&first_few(lost.iter().map(|path| path.display()), 3));
             let message = format!("its data in {} has lost {names}", folder.display());
