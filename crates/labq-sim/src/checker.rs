@@ -1,0 +1,396 @@
+//! What really happened, kept apart from labq's own records, and the promises that it must keep.
+//!
+//! Runs that the user has abandoned are exempt, as they are in the product.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use labq_core::remote::TargetKind;
+use labq_core::run::{Event, EventKind, LedgerRef, State};
+use labq_core::submission::PlannedRun;
+use labq_engine::attempt::Attempt;
+
+use crate::coverage::Counter;
+use crate::scenario::{JOBS, LAPTOP, MachineId};
+use crate::world::disk::Disk;
+use crate::world::{Pid, World};
+
+/// The names of a result's two files begin with these, and end with the number of their execution.
+pub const OUTPUT: &str = "output-";
+pub const LARGE: &str = "large-";
+pub const CHECKPOINT: &str = "checkpoint";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Promise {
+    /// `labq run` starts what is missing, and nothing else.
+    StartsWhatIsMissing,
+    /// A run has at most one live attempt, and is done once.
+    OneAttempt,
+    /// No result, log, checkpoint or queued run is lost.
+    NothingIsLost,
+    /// Once faults are over, everything comes to an end.
+    Progress,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Violation {
+    pub promise: Promise,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} is broken: {}", self.promise, self.what)
+    }
+}
+
+/// A run as the user thinks of it, whatever numbers labq gives it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    /// Its position in [`JOBS`].
+    job: usize,
+    params: String,
+    rep: u32,
+}
+
+impl Key {
+    fn of(run: &PlannedRun) -> Self {
+        let job = JOBS.iter().position(|job| *job == run.id.job).expect("a known job");
+        Self { job, params: run.params.to_string(), rep: run.id.rep }
+    }
+}
+
+/// One start of a run's program.
+struct Execution {
+    key: Key,
+    run: LedgerRef,
+    pid: Pid,
+    machine: MachineId,
+    /// The checkpoints that were safe when it ended, if it resumes.
+    epochs: Option<usize>,
+    has_failed: bool,
+    has_succeeded: bool,
+    /// It has been renamed into a results tree.
+    is_published: bool,
+    /// Whoever did that has gone on to flush it, so no power cut may take it back.
+    is_confirmed: bool,
+    /// Its own machine lost power before its log was flushed.
+    has_torn_log: bool,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    pub violation: Option<Violation>,
+    /// Something has happened after which a run may fail through no fault of its program.
+    pub has_upset: bool,
+    pub has_foreign_cancel: bool,
+    /// labq has cancelled a pending worker whose flag may show late, or that was requeued. It may
+    /// then take its own cancel for somebody else's, or for a failure to start.
+    pub has_mixup: bool,
+    /// The runs that the user has tried to cancel.
+    pub cancelled: BTreeSet<LedgerRef>,
+    has_power_cut: bool,
+    numbers: usize,
+    executions: BTreeMap<usize, Execution>,
+    submitted: BTreeMap<LedgerRef, Key>,
+    exempt: BTreeSet<LedgerRef>,
+    /// The runs that the user has been shown as ended.
+    shown_ended: BTreeSet<LedgerRef>,
+    /// The runs for which something bad has been recorded, even if a power cut took that back.
+    set_back: BTreeSet<LedgerRef>,
+}
+
+/// The executions whose files some disks hold.
+#[derive(Default)]
+struct Holdings {
+    results: BTreeSet<usize>,
+    large_files: BTreeSet<usize>,
+    logs: BTreeSet<usize>,
+    /// A result whose output is missing or incomplete.
+    torn_result: Option<String>,
+}
+
+impl Holdings {
+    /// Looks at all files under a top folder, or under any.
+    fn of<'a>(disks: impl IntoIterator<Item = &'a Disk>, top: Option<&str>) -> Self {
+        let mut found = Self::default();
+        for disk in disks {
+            let (mut recorded, mut whole) = (BTreeSet::new(), BTreeSet::new());
+            disk.visit_files(&mut |above, name, content| {
+                if top.is_some_and(|top| above.first() != Some(&top)) {
+                    return;
+                }
+                let number = |prefix| name.strip_prefix(prefix).and_then(|it| it.parse::<usize>().ok());
+                let is_result = above.contains(&"runs");
+                if name == "output.log" {
+                    found.logs.extend(String::from_utf8_lossy(content).parse::<usize>());
+                } else if name == "run.json" && is_result {
+                    recorded.insert(above.to_vec());
+                } else if content == b"whole" {
+                    found.large_files.extend(number(LARGE));
+                    if is_result && let Some(number) = number(OUTPUT) {
+                        found.results.insert(number);
+                        whole.insert(above[..above.len() - 1].to_vec());
+                    }
+                }
+            });
+            if let Some(torn) = recorded.difference(&whole).next() {
+                found.torn_result = Some(torn.join("/"));
+            }
+        }
+        found
+    }
+}
+
+impl Checker {
+    pub fn accuse(&mut self, promise: Promise, what: String) {
+        self.violation.get_or_insert(Violation { promise, what });
+    }
+
+    /// The executions of a run that the promises are about.
+    fn counted<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Execution> {
+        self.executions.values().filter(move |it| it.key == *key && !self.exempt.contains(&it.run))
+    }
+
+    fn execution(&mut self, number: usize) -> &mut Execution {
+        self.executions.get_mut(&number).expect("an execution that has started")
+    }
+
+    /// A number for an execution that is about to start.
+    pub fn reserve_number(&mut self) -> usize {
+        self.numbers += 1;
+        // All have the same length, so that a torn log never reads as another number.
+        1000 + self.numbers
+    }
+
+    pub fn note_failure(&mut self, number: usize) {
+        self.execution(number).has_failed = true;
+    }
+
+    pub fn note_success(&mut self, number: usize) {
+        self.execution(number).has_succeeded = true;
+    }
+
+    pub fn note_checkpoint(&mut self, number: usize, epochs: usize) {
+        self.execution(number).epochs = Some(epochs);
+    }
+
+    /// A host may lack the result that a run comes after, if that was moved or made elsewhere.
+    pub fn note_missing_input(&mut self) {
+        self.has_upset = true;
+    }
+
+    pub fn has_succeeded(&self, pid: Pid) -> bool {
+        self.executions.values().any(|it| it.pid == pid && it.has_succeeded)
+    }
+
+    pub fn note_shown(&mut self, run: LedgerRef, state: State) {
+        if !state.is_live() {
+            self.shown_ended.insert(run);
+        }
+    }
+
+    pub fn note_abandoned(&mut self, run: LedgerRef, has_drive: bool) {
+        self.exempt.insert(run);
+        // On a drive, one host may block later runs while another has not heard, and starts them.
+        if has_drive && let Some(key) = self.submitted.get(&run) {
+            let later = self.submitted.iter().filter(|(other, of)| **other > run && of.job > key.job);
+            self.exempt.extend(later.map(|(other, _)| *other));
+        }
+    }
+
+    pub fn check_published(&mut self, number: usize) {
+        let execution = self.execution(number);
+        // A second publishing is that of the downloaded copy.
+        execution.is_confirmed |= execution.is_published;
+        execution.is_published = true;
+        let key = execution.key.clone();
+        if self.counted(&key).filter(|it| it.is_published).count() > 1 {
+            self.accuse(Promise::OneAttempt, format!("{key:?} is done twice"));
+        }
+    }
+
+    /// Notes that a supervisor has finished publishing an attempt.
+    pub fn confirm_published(&mut self, attempt: &Attempt<'_>) {
+        let run = LedgerRef { submission: attempt.host_submission.number, index: attempt.index };
+        for execution in self.executions.values_mut().filter(|it| it.run == run) {
+            execution.is_confirmed |= execution.is_published;
+        }
+    }
+
+    /// Checks that a run which has come to rest has a reason for its state.
+    pub fn check_ending(&mut self, run: LedgerRef, state: State, retries: u32) {
+        let key = &self.submitted[&run];
+        let failures = self.executions.values().filter(|it| it.run == run && it.has_failed).count();
+        let is_obstacle = |(other, of): (&LedgerRef, &Key)| {
+            let sets = [&self.exempt, &self.set_back, &self.cancelled];
+            of.job < key.job && sets.iter().any(|runs| runs.contains(other))
+        };
+        let has_reason = match state {
+            _ if self.exempt.contains(&run) => true,
+            State::Done => self.executions.values().any(|it| it.key == *key && it.is_published),
+            State::Cancelled | State::Failed if self.has_mixup => true,
+            State::Cancelled => self.cancelled.contains(&run) || self.has_foreign_cancel,
+            State::Blocked => self.submitted.iter().any(is_obstacle),
+            State::Failed | State::Lost => {
+                self.has_upset || self.cancelled.contains(&run) || failures > retries as usize
+            }
+            State::Queued | State::Running | State::Unknown => false,
+        };
+        if !has_reason {
+            self.accuse(Promise::NothingIsLost, format!("{key:?} of {run:?} is left {state} for no reason"));
+        }
+    }
+}
+
+impl World {
+    fn holdings(&self) -> Holdings {
+        Holdings::of(self.machines.iter().map(|machine| &machine.disk).chain([&self.drive]), None)
+    }
+
+    pub fn check_submission(&mut self, submission: u32, runs: &[PlannedRun]) {
+        let checker = &mut self.checker;
+        for (index, key) in (0..).zip(runs.iter().map(Key::of)) {
+            if checker.counted(&key).any(|it| it.is_published) {
+                checker.accuse(Promise::StartsWhatIsMissing, format!("{key:?} is submitted although it is done"));
+            } else if checker.counted(&key).any(|it| self.processes[it.pid].is_alive) {
+                checker.accuse(Promise::StartsWhatIsMissing, format!("{key:?} is submitted although it runs"));
+            }
+            checker.submitted.insert(LedgerRef { submission, index }, key);
+        }
+    }
+
+    /// Checks an event that an agent, a worker or a relay records.
+    pub fn check_event(&mut self, submission: u32, event: &Event) {
+        let run = LedgerRef { submission, index: event.run };
+        self.note(|| format!("  records {run:?} {:?}", event.kind));
+        let is_setback = match &event.kind {
+            EventKind::Ended { exit, .. } => !exit.is_success(),
+            EventKind::Cancelled | EventKind::Blocked { .. } | EventKind::Dropped { .. } => true,
+            _ => false,
+        };
+        if is_setback {
+            self.checker.set_back.insert(run);
+        }
+        let is_running = |it: &Execution| it.run == run && self.processes[it.pid].is_alive;
+        if matches!(event.kind, EventKind::Ended { .. } | EventKind::NeverBegan { .. })
+            && self.checker.executions.values().any(is_running)
+        {
+            self.checker.accuse(Promise::OneAttempt, format!("{run:?} is recorded as ended while it runs"));
+        }
+    }
+
+    /// Checks that an attempt's program may start, with so many checkpoints behind it.
+    pub fn check_start(&mut self, attempt: &Attempt<'_>, number: usize, pid: Pid, epochs: Option<usize>) {
+        let run = LedgerRef { submission: attempt.host_submission.number, index: attempt.index };
+        let (key, machine) = (Key::of(&attempt.run), self.me().machine);
+        self.note(|| format!("runs {key:?} of {run:?} as execution {number}, Program {pid}"));
+        if epochs > Some(0) {
+            self.count(Counter::Resumed);
+        }
+        let checker = &self.checker;
+        let own = || checker.counted(&key).filter(|it| it.run == run);
+        let is_done = |key: &Key| checker.executions.values().any(|it| it.key == *key && it.is_published);
+        let is_undone_input = |(earlier, of): (&LedgerRef, &Key)| of.job < key.job && *earlier < run && !is_done(of);
+        let has_used_retries = own().filter(|it| it.has_failed).count() > self.scenario.retries as usize;
+        // A success takes the checkpoint along, and is run again if a power cut makes it doubtful.
+        let has_lost_checkpoint = own().any(|it| it.epochs > epochs) && !own().any(|it| it.has_succeeded);
+        let complaint = if checker.exempt.contains(&run) {
+            None
+        } else if checker.counted(&key).any(|it| self.is_alive(it.pid)) {
+            Some((Promise::OneAttempt, "has two live attempts"))
+        } else if checker.counted(&key).any(|it| it.is_published) {
+            Some((Promise::OneAttempt, "starts although it is done"))
+        } else if checker.submitted.iter().any(|(other, of)| *of == key && *other > run) {
+            Some((Promise::StartsWhatIsMissing, "starts although a later submission has it"))
+        } else if checker.submitted.iter().any(is_undone_input) {
+            Some((Promise::StartsWhatIsMissing, "starts before what it comes after is done"))
+        } else if checker.shown_ended.contains(&run) && !checker.has_power_cut {
+            Some((Promise::StartsWhatIsMissing, "starts although it was shown as ended"))
+        } else if has_used_retries && !checker.has_upset {
+            Some((Promise::StartsWhatIsMissing, "starts although it has used up its retries"))
+        } else if has_lost_checkpoint {
+            Some((Promise::NothingIsLost, "starts without its last checkpoint"))
+        } else {
+            None
+        };
+        if let Some((promise, what)) = complaint {
+            self.checker.accuse(promise, format!("{key:?} of {run:?} {what}"));
+        }
+        let execution = Execution {
+            key,
+            run,
+            pid,
+            machine,
+            epochs,
+            has_failed: false,
+            has_succeeded: false,
+            is_published: false,
+            is_confirmed: false,
+            has_torn_log: false,
+        };
+        self.checker.executions.insert(number, execution);
+    }
+
+    /// Excuses what a machine's own programs had not yet flushed, and then checks all files.
+    pub fn check_after_power_cut(&mut self, machine: MachineId) {
+        let (holdings, ledger) = (self.holdings(), self.scenario.project().join(".labq/ledger"));
+        self.checker.has_power_cut = true;
+        for (number, execution) in &mut self.checker.executions {
+            if execution.machine == machine {
+                execution.is_published &= execution.is_confirmed || holdings.results.contains(number);
+                execution.has_torn_log |= !holdings.logs.contains(number);
+            }
+        }
+        // Nobody has been told of an entry that was not flushed, so it may go.
+        if self.scenario.target != TargetKind::SharedStore {
+            let disk = &mut self.machines[LAPTOP].disk;
+            let mut has_entry = |number: u32| disk.find(&ledger.join(format!("{number:06}")), None).is_ok();
+            self.checker.submitted.retain(|run, _| has_entry(run.submission));
+        }
+        self.check_files();
+    }
+
+    /// Checks that no result is torn, and that no result or log is lost.
+    pub fn check_files(&mut self) {
+        let (holdings, checker) = (self.holdings(), &mut self.checker);
+        if let Some(torn) = &holdings.torn_result {
+            checker.accuse(Promise::NothingIsLost, format!("the result in {torn} lacks its output"));
+        }
+        let loss = checker.executions.iter().find_map(|(number, it)| {
+            let has_result = holdings.results.contains(number) && holdings.large_files.contains(number);
+            if it.is_published && !checker.exempt.contains(&it.run) && !has_result {
+                return Some(format!("the result of {:?}, execution {number}, is lost", it.key));
+            }
+            let has_log = it.has_torn_log || holdings.logs.contains(number);
+            (!has_log).then(|| format!("the log of {:?}, execution {number}, is lost", it.key))
+        });
+        if let Some(loss) = loss {
+            checker.accuse(Promise::NothingIsLost, loss);
+        }
+    }
+
+    /// Checks that the project has every result and log, once `labq run` finds nothing more to do.
+    pub fn check_end(&mut self) {
+        self.check_files();
+        let scenario = self.scenario;
+        let home = match scenario.target {
+            TargetKind::SharedStore => Holdings::of([&self.drive], None),
+            _ => Holdings::of([&self.machines[LAPTOP].disk], Some("project")),
+        };
+        let checker = &mut self.checker;
+        let is_home = |number| home.results.contains(number) && home.large_files.contains(number);
+        let done = checker.executions.iter().filter(|(number, _)| is_home(*number));
+        let done: BTreeSet<&Key> = done.map(|(_, it)| &it.key).collect();
+        let asked = scenario.configurations * scenario.reps + scenario.followers;
+        if done.len() != asked as usize {
+            let what = format!("repeating `run` brings the results {done:?}, and {asked} were asked for");
+            return checker.accuse(Promise::StartsWhatIsMissing, what);
+        }
+        let is_owed = |it: &Execution| !it.has_torn_log && !checker.exempt.contains(&it.run);
+        let away = checker.executions.iter().find(|(number, it)| is_owed(it) && !home.logs.contains(number));
+        if let Some((number, _)) = away {
+            checker.accuse(Promise::NothingIsLost, format!("the log of execution {number} is never downloaded"));
+        }
+    }
+}

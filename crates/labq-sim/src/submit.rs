@@ -1,0 +1,222 @@
+//! `labq run`, with the core's planner and the engine's client.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use labq_core::budget::{Capacity, FreeResources};
+use labq_core::grid::ParamOption;
+use labq_core::host::{Host, LOCAL_TARGET};
+use labq_core::inventory::Inventory;
+use labq_core::job::{Job, Program, Sweep};
+use labq_core::plan::{Reps, plan};
+use labq_core::remote::{HostSetup, Remote, SharedFs, TargetKind};
+use labq_core::resume::Resume;
+use labq_core::run::RunId;
+use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlan, ClusterPlanner, RunsToPlace};
+use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
+use labq_core::units::{Seconds, Size};
+use labq_engine::client::{Client, Fetch, Side, folder_identity, waits_for};
+use labq_store::ports::Commit;
+use labq_store::project_state::ProjectState;
+use labq_store::{Result, Store};
+
+use crate::checker::LARGE;
+use crate::coverage::Counter;
+use crate::ports::{USER, ports};
+use crate::scenario::{JOBS, MachineId, NAMES, Scenario};
+use crate::world;
+
+const HOUR: f64 = 3600.0;
+
+/// Submits what the first few jobs lack to one side, and says how many runs that was.
+pub fn submit(client: &Client, jobs: usize, side: Side) -> Result<usize> {
+    let scenario = world::with(|world| world.scenario);
+    let target = if side == Side::Local { LOCAL_TARGET } else { "remote" };
+    loop {
+        let (mut state, _) = client.project_state(Fetch::Everything)?;
+        if let Some(damage) = state.damage.take() {
+            return Err(damage);
+        }
+        let (submitted, runs) = plan_jobs(&scenario, &state, jobs, target)?;
+        if runs.is_empty() {
+            return Ok(0);
+        }
+        state.store.create()?;
+        let mut submission = describe(&scenario, client, submitted, target);
+        if side == Side::Remote {
+            submission.remote = Some(remote(&scenario, &state.store, &submission, &runs));
+        }
+        let draft = client.draft(&state, &submission, &runs.iter().collect::<Vec<_>>())?;
+        if submission.jobs.iter().any(|it| !it.job.after.is_empty()) {
+            let outputs = first_results(&state, &runs);
+            draft.link_outputs(JOBS[0], &outputs)?;
+            let folders: Vec<PathBuf> = outputs.into_iter().map(|(_, folder)| folder).collect();
+            client.remote.ready_inputs(&folders, &submission, || ())?;
+        }
+        if client.commit(draft, state.next_entry, &submission)? == Commit::Won {
+            if runs.iter().any(|run| run.earlier_attempts > 0) {
+                world::with(|world| world.count(Counter::Resubmitted));
+            }
+            client.poll(side, Fetch::Quick)?;
+            return Ok(runs.len());
+        }
+        world::with(|world| world.count(Counter::NumberTaken));
+    }
+}
+
+/// The jobs of `labq.toml`, in the order of [`JOBS`].
+fn sweeps(scenario: &Scenario) -> Vec<Sweep> {
+    let sweep = |mut job: Job, values: u32, reps: u32| {
+        job.retries = scenario.retries;
+        let hours = if scenario.is_long { 2.0 } else { 0.02 };
+        // A long run that resumes needs two segments of the cluster's time limit.
+        job.resources.time = Some(Seconds(HOUR * if job.resume.is_some() { 2.0 * hours } else { hours }));
+        let mut sweep = Sweep { reps, ..Sweep::new(job) };
+        let option: ParamOption = format!("x=1..{values}").parse().expect("an option");
+        sweep.apply(&option).expect("a grid");
+        sweep
+    };
+    let [mut first, mut second] = JOBS.map(|name| Job::new(name, Program::Shell("work".into())));
+    first.resume = scenario.resumes.then(Resume::default);
+    first.fetch = scenario.leaves_files.then(|| vec![format!("!{LARGE}*")]);
+    second.after.push(JOBS[0].to_owned());
+    let mut sweeps = vec![sweep(first, scenario.configurations, scenario.reps)];
+    if scenario.followers > 0 {
+        sweeps.push(sweep(second, 1, scenario.followers));
+    }
+    sweeps
+}
+
+fn plan_jobs(
+    scenario: &Scenario,
+    state: &ProjectState,
+    jobs: usize,
+    target: &str,
+) -> Result<(Vec<SubmittedJob>, Vec<PlannedRun>)> {
+    let (inventory, time) = (&state.inventory, name_time(&state.inventory));
+    let (mut submitted, mut runs) = (Vec::new(), Vec::new());
+    for sweep in sweeps(scenario).into_iter().take(jobs) {
+        let (first, start) = (runs.len() as u32, plan(&sweep, Reps::Total, inventory, &time)?.start);
+        if start.is_empty() {
+            continue;
+        }
+        let mut resumed = BTreeMap::new();
+        for (index, run) in (first..).zip(&start) {
+            if let Some(found) = inventory.get(&run.id)
+                && sweep.job.resume.is_some()
+                && run.earlier_attempts > 0
+                && found.run.name == run.name
+                && found.run.origin.target.as_deref() == Some(target)
+            {
+                resumed.insert(index, found.run.progress.host.clone());
+            }
+        }
+        runs.extend(start);
+        submitted.push(SubmittedJob {
+            waits_for: waits_for(inventory, &sweep.job.name, sweep.job.after.iter(), target)?,
+            job: sweep.job,
+            runs: first..runs.len() as u32,
+            resumed,
+            fingerprints: Default::default(),
+            is_typed: false,
+        });
+    }
+    Ok((submitted, runs))
+}
+
+/// The time in the names of new runs. A run that was abandoned must not get its old name again.
+fn name_time(inventory: &Inventory) -> String {
+    let is_taken = |time: &String| {
+        let mut renamed = inventory.runs().filter(|found| found.run.needs_new_name);
+        renamed.any(|found| found.run.name.split('_').next() == Some(time))
+    };
+    let mut times = (ports().now().as_second()..).map(|time| time.to_string());
+    times.find(|time| !is_taken(time)).unwrap_or_default()
+}
+
+/// Where the results of the first job lie, or will lie.
+fn first_results(state: &ProjectState, planned: &[PlannedRun]) -> Vec<(RunId, PathBuf)> {
+    let mut folders = BTreeMap::new();
+    for found in state.inventory.runs_of(JOBS[0]) {
+        folders.insert(found.id(), state.store.run_folder(found.job, &found.config.folder, &found.run.name));
+    }
+    for run in planned.iter().filter(|run| run.id.job == JOBS[0]) {
+        folders.insert(run.id.clone(), state.store.destination(run));
+    }
+    folders.into_iter().collect()
+}
+
+fn capacity(scenario: &Scenario) -> Capacity {
+    let (slots, gpus, driver, barred, disk) = Default::default();
+    Capacity { cores: (0..scenario.cores).collect(), memory: Size(1 << 30), slots, gpus, driver, barred, disk }
+}
+
+fn describe(scenario: &Scenario, client: &Client, jobs: Vec<SubmittedJob>, target: &str) -> Submission {
+    let (labq_version, code, python, data, datasets) = Default::default();
+    let (built_envs, settings, secrets, notify) = Default::default();
+    Submission {
+        token: ports().fs().unique_token(),
+        at: ports().now(),
+        user: USER.into(),
+        owner: client.owner(target),
+        root: scenario.project(),
+        capacity: capacity(scenario),
+        slots: scenario.slots,
+        remote: None,
+        jobs,
+        labq_version,
+        code,
+        python,
+        data,
+        datasets,
+        built_envs,
+        settings,
+        secrets,
+        notify,
+    }
+}
+
+fn remote(scenario: &Scenario, store: &Store, submission: &Submission, runs: &[PlannedRun]) -> Remote {
+    Remote {
+        shared_fs: match scenario.target {
+            TargetKind::Drive => SharedFs::Hosts,
+            TargetKind::SharedStore => SharedFs::HostsAndClient,
+            _ => SharedFs::None,
+        },
+        folder: String::new(),
+        client: String::new(),
+        origin: folder_identity(store),
+        host_setups: scenario.hosts().map(|host| host_setup(scenario, host)).collect(),
+        cluster: (scenario.target == TargetKind::Cluster).then(|| cluster_plan(scenario, submission, runs)),
+    }
+}
+
+fn host_setup(scenario: &Scenario, host: MachineId) -> HostSetup {
+    let (python, data, sent, built_envs, stdout) = Default::default();
+    HostSetup {
+        host: Host { address: NAMES[host].into(), settings: Default::default() },
+        store: scenario.store_on_hosts(),
+        local_dir: scenario.local_dir(),
+        scratch: scenario.local_dir().join(".labq/work"),
+        project: scenario.local_dir(),
+        capacity: capacity(scenario),
+        room: FreeResources { cores: scenario.cores, gpus: Vec::new() },
+        python,
+        data,
+        sent,
+        built_envs,
+        stdout,
+    }
+}
+
+fn cluster_plan(scenario: &Scenario, submission: &Submission, runs: &[PlannedRun]) -> ClusterPlan {
+    let max_time = Some(Seconds(3.0 * HOUR));
+    let config = ClusterConfig { max_jobs: scenario.max_jobs, max_time, ..Default::default() };
+    let info = ClusterInfo::default();
+    let mut planner = ClusterPlanner::new("remote", &config, &info);
+    planner.slots = scenario.slots;
+    let jobs = submission.jobs.iter().map(|it| RunsToPlace { job: &it.job, runs: it.runs.clone() });
+    let ids: Vec<&RunId> = runs.iter().map(|run| &run.id).collect();
+    let plan = planner.plan(&jobs.collect::<Vec<_>>(), &ids).expect("jobs that the cluster takes");
+    ClusterPlan { poll: Seconds(2.0), submit_pause: Seconds(0.1), ..plan }
+}
