@@ -1,6 +1,5 @@
-//! The engine's network over OpenSSH: channels that reconnect by themselves.
+//! Implements the engine's network over OpenSSH, with channels that reconnect by themselves.
 
-use labq_core::units::Size;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use labq_core::host::Host;
 use labq_core::text::printable;
+use labq_core::units::Size;
 use labq_engine::link::{Channel, ChannelState, Link, Network};
 use labq_engine::wire::{Outgoing, Reply, nonsense};
 use labq_store::{Error, Result};
@@ -19,6 +19,7 @@ use crate::session::Session;
 const YIELD_EVERY: Duration = Duration::from_millis(20);
 const RETRY_EVERY: Duration = Duration::from_secs(5);
 
+/// The [`Network`] whose channels go through the system's `ssh`.
 #[derive(Debug)]
 pub struct OpenSsh {
     pub trusts_new_keys: Arc<AtomicBool>,
@@ -60,6 +61,7 @@ impl Network for OpenSsh {
     }
 }
 
+/// A channel to one host, which opens its session when it is first needed.
 #[derive(Debug)]
 struct SshChannel {
     host: Host,
@@ -67,6 +69,7 @@ struct SshChannel {
     state: State,
 }
 
+/// A thread that is opening a session.
 type Opening = JoinHandle<Result<Session, ConnectError>>;
 
 #[derive(Debug)]
@@ -78,7 +81,7 @@ enum State {
 }
 
 impl State {
-    fn after(opened: Result<Session, ConnectError>) -> Self {
+    fn from_result(opened: Result<Session, ConnectError>) -> Self {
         match opened {
             Ok(session) => Self::Open(session),
             Err(error) => Self::Down { error, retry_at: Instant::now() + RETRY_EVERY, retry: None },
@@ -87,43 +90,45 @@ impl State {
 }
 
 impl SshChannel {
-    /// A function that opens a session, which can be called in another thread.
+    /// Returns a function that opens a session, which can be called in another thread.
     fn opener(&self) -> impl FnOnce() -> Result<Session, ConnectError> + use<> {
-        let (host, auth) = (self.host.clone(), self.auth);
+        let host = self.host.clone();
+        let auth = self.auth;
         move || {
-            let began = Instant::now();
+            let started = Instant::now();
             let opened = if host.is_local() {
-                Session::here()
+                Session::local()
             } else {
                 Session::open(&host.address, host.settings.binary.as_deref(), auth)
             };
             let outcome = if opened.is_ok() { "connected" } else { "failed to connect" };
-            log::debug!("{}: {outcome} ({:.0?})", host.name(), began.elapsed());
+            log::debug!("{}: {outcome} ({:.0?})", host.name(), started.elapsed());
             opened
         }
     }
 
+    /// Returns the session, and opens it first if the channel is closed.
     fn session(&mut self) -> Result<&mut Session> {
         self.yield_if_wanted();
         self.state = match std::mem::replace(&mut self.state, State::Closed) {
-            State::Closed => State::after(self.opener()()),
+            State::Closed => State::from_result(self.opener()()),
             State::Opening(opening) => {
-                State::after(opening.join().unwrap_or_else(|_| self.opener()()))
+                State::from_result(opening.join().unwrap_or_else(|_| self.opener()()))
             }
             other => other,
         };
         match &mut self.state {
             State::Open(session) => Ok(session),
-            State::Down { error, .. } => Err(Error::Unavailable(error.refusal.clone())),
+            State::Down { error, .. } => Err(Error::Unavailable(error.user_error.clone())),
             State::Closed | State::Opening(_) => Err(nonsense("no channel")),
         }
     }
 }
 
 impl Channel for SshChannel {
-    fn call(&mut self, request: &Outgoing, bytes: &[u8], hear: &dyn Fn(&str)) -> Result<Reply> {
-        let began = Instant::now();
-        let reply = self.session()?.call(request, bytes, &|note| hear(&printable(note)));
+    fn call(&mut self, request: &Outgoing, bytes: &[u8], on_note: &dyn Fn(&str)) -> Result<Reply> {
+        let started = Instant::now();
+        let reply = self.session()?.call(request, bytes, &|note| on_note(&printable(note)));
         // A request's body is never shown, since it may hold secrets.
         let received = reply.as_ref().map_or(0, |reply| reply.json.len() + reply.bytes.len());
         log::debug!(
@@ -132,12 +137,12 @@ impl Channel for SshChannel {
             request.label,
             Size((request.json.len() + bytes.len()) as u64),
             Size(received as u64),
-            began.elapsed()
+            started.elapsed()
         );
         reply.map_err(|error| {
-            let unavailable = Error::Unavailable(error.refusal.clone());
+            let unavailable = Error::Unavailable(error.user_error.clone());
             // A host that hangs must not spend most of the time holding up the others.
-            let retry_at = Instant::now() + RETRY_EVERY + 4 * began.elapsed();
+            let retry_at = Instant::now() + RETRY_EVERY + 4 * started.elapsed();
             self.state = State::Down { error, retry_at, retry: None };
             unavailable
         })
@@ -162,7 +167,7 @@ impl Channel for SshChannel {
             State::Down { error, retry_at, retry } => {
                 if let Some(finished) = retry.take_if(|retry| retry.is_finished()) {
                     self.state =
-                        State::after(finished.join().unwrap_or_else(|_| Err(error.clone())));
+                        State::from_result(finished.join().unwrap_or_else(|_| Err(error.clone())));
                 } else if retry.is_none()
                     && Instant::now() > *retry_at
                     && (!error.needs_user || Master::existing(&self.host.address).is_some())

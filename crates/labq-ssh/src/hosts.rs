@@ -1,6 +1,5 @@
-//! What users ask of hosts apart from runs: a look, a login, a shell.
+//! Handles what users ask of hosts apart from runs: host information, a login and a shell.
 
-use labq_engine::wire::Outgoing;
 use std::process::Command;
 use std::time::Duration;
 
@@ -8,32 +7,33 @@ use labq_core::UserError;
 use labq_core::config::SiteProfile;
 use labq_core::host::Host;
 use labq_core::slurm::ClusterInfo;
+use labq_engine::link::Link;
+use labq_engine::wire::Outgoing;
 use labq_node::host_info::HostInfo;
 use labq_node::relay::requests::{EndCanary, HostInfoRequest, StartCanary};
 use labq_store::{Error, Result};
 
-use super::Ssh;
 use super::openssh::{AuthMode, ConnectError, Master};
 use super::session::Session;
-use labq_engine::link::Link;
+use super::{Ssh, cluster};
 
-/// logind ends a session's processes within a moment of its connection.
-const SURVIVAL_TIME: Duration = Duration::from_secs(3);
+/// How long a probe waits. logind ends a session's processes within a moment of its connection.
+const LOGOUT_WAIT: Duration = Duration::from_secs(3);
 
 /// Whether a process that leaves its session, as the agent does, outlives its connection.
 #[derive(Debug, Clone)]
 pub enum LogoutProbe {
     Survives,
     Dies,
-    /// With the reason.
+    /// The probe failed, for this reason.
     Untested(String),
 }
 
-fn unavailable(trouble: ConnectError) -> Error {
-    Error::Unavailable(trouble.refusal)
+fn unavailable(error: ConnectError) -> Error {
+    Error::Unavailable(error.user_error)
 }
 
-/// Signs in on the terminal, unless there is a connection. True if there was.
+/// Signs in on the terminal, unless there is a connection. Returns whether there was one.
 pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
     if host.is_local() {
         return Ok(true);
@@ -41,23 +41,23 @@ pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
     if let Some(master) = Master::existing(&host.address) {
         match Session::open(&host.address, host.settings.binary.as_deref(), AuthMode::Quiet) {
             Ok(_) => return Ok(true),
-            Err(trouble) if trouble.needs_user && Master::existing(&host.address).is_some() => {
-                return Err(unavailable(trouble));
+            Err(error) if error.needs_user && Master::existing(&host.address).is_some() => {
+                return Err(unavailable(error));
             }
-            // As after the laptop has slept.
+            // The connection is dead, as it is after the laptop has slept.
             Err(_) => master.close(),
         }
     }
-    let explain = |trouble: ConnectError| {
+    let explain = |error: ConnectError| {
         Error::Unavailable(
-            labq_advice::login::explain(&trouble.said, site).unwrap_or(trouble.refusal),
+            labq_advice::login::explain(&error.output, site).unwrap_or(error.user_error),
         )
     };
     Ok(Master::connect(&host.address, AuthMode::Login).map_err(explain)?.is_reused)
 }
 
 impl Ssh {
-    /// Each host comes with its target's drive.
+    /// Asks each host for its information. Each host is paired with its target's drive.
     pub fn look(&self, hosts: &[(&Host, Option<&String>)]) -> Vec<Result<HostInfo>> {
         self.links.lock().on_each(
             hosts,
@@ -71,26 +71,27 @@ impl Ssh {
         )
     }
 
+    /// Asks a login node about its cluster. The job limit is the lower of Slurm's and the site's.
     pub fn look_at_cluster(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
-        let mut facts: ClusterInfo =
-            self.links.lock().to(login).ask(&super::cluster::inquiry(site, true))?;
-        facts.max_jobs = [facts.max_jobs, site.config.max_jobs].into_iter().flatten().min();
-        Ok(facts)
+        let mut info: ClusterInfo =
+            self.links.lock().to(login).ask(&cluster::cluster_info_request(site, true))?;
+        info.max_jobs = [info.max_jobs, site.config.max_jobs].into_iter().flatten().min();
+        Ok(info)
     }
 
+    /// Finds out for each host whether a process there outlives a logout.
     pub fn test_survival(&self, hosts: &[&Host]) -> Vec<LogoutProbe> {
         self.links.lock().on_each(
             hosts,
             |host| host,
-            |link, _| match survives(link) {
-                Ok(true) => LogoutProbe::Survives,
-                Ok(false) => LogoutProbe::Dies,
+            |link, _| match probe_logout_on(link) {
+                Ok(probe) => probe,
                 Err(error) => LogoutProbe::Untested(error.to_string()),
             },
         )
     }
 
-    /// An `ssh` that runs labq on a host with these arguments, which must need no quoting.
+    /// Returns an `ssh` that runs labq on a host with these arguments, which must need no quoting.
     pub fn command(&self, host: &Host, has_terminal: bool, arguments: &[&str]) -> Result<Command> {
         let mut links = self.links.lock();
         let binary = links.to(host).channel.binary()?;
@@ -104,17 +105,16 @@ impl Ssh {
         for link in links.all() {
             link.channel.close();
         }
-        let (master, quoted) = (
-            Master::connect(&host.address, AuthMode::Quiet).map_err(unavailable)?,
-            format!("'{binary}'"),
-        );
+        let master = Master::connect(&host.address, AuthMode::Quiet).map_err(unavailable)?;
+        let quoted = format!("'{binary}'");
         Ok(master.command(has_terminal, &[&[quoted.as_str()], arguments].concat()))
     }
 }
 
-/// Starts a process over a second connection, closes that, and looks through the first.
-fn survives(link: &mut Link) -> Result<bool> {
-    let master = Master::connect_apart(&link.host.address).map_err(unavailable)?;
+/// Starts a process over a second connection, closes that, and looks for the process through the
+/// first.
+fn probe_logout_on(link: &mut Link) -> Result<LogoutProbe> {
+    let master = Master::connect_unshared(&link.host.address).map_err(unavailable)?;
     let request = Outgoing::new(&StartCanary)?;
     let start = || {
         let mut session = Session::through(&master, link.host.settings.binary.as_deref())?;
@@ -124,6 +124,7 @@ fn survives(link: &mut Link) -> Result<bool> {
     master.close();
     let (canary, _) = reply.map_err(unavailable)?.read::<StartCanary>()?;
     link.channel.close();
-    std::thread::sleep(SURVIVAL_TIME);
-    link.ask(&EndCanary(canary))
+    std::thread::sleep(LOGOUT_WAIT);
+    let was_alive: bool = link.ask(&EndCanary(canary))?;
+    Ok(if was_alive { LogoutProbe::Survives } else { LogoutProbe::Dies })
 }

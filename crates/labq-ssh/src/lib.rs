@@ -1,5 +1,6 @@
-//! Lab machines and clusters over OpenSSH: the engine's `Network` port, and all that is asked of
-//! hosts apart from runs, such as preparing them and sending them data.
+//! Reaches lab machines and clusters over OpenSSH. This crate implements the engine's `Network`
+//! port, and everything that is asked of hosts apart from runs, such as preparing them and sending
+//! them data.
 
 mod bootstrap;
 mod channel;
@@ -33,7 +34,7 @@ pub use hosts::{LogoutProbe, login};
 pub use preflight_report::PreflightReport;
 pub use prepare::{PrepareRequest, ProgressSink};
 
-/// One command's connections to hosts.
+/// The connections to hosts that one labq command holds.
 #[derive(Debug)]
 pub struct Ssh {
     pub links: SharedLinks,
@@ -45,8 +46,8 @@ pub struct Ssh {
 #[derive(Debug)]
 pub struct PreparedTarget {
     pub remote: Remote,
-    /// They keep other commands from changing the data on its hosts. Hold them until the submission
-    /// is in the ledger.
+    /// The locks that keep other commands from changing the data on the target's hosts. Hold them
+    /// until the submission is in the ledger.
     pub data_locks: Vec<File>,
 }
 
@@ -66,7 +67,7 @@ impl Ssh {
         self.trusts_new_keys.store(true, Ordering::Relaxed);
     }
 
-    /// Begins to connect, so that this overlaps with taking the snapshot.
+    /// Starts connecting in the background, so that this overlaps with taking the snapshot.
     pub fn connect_early(&self, hosts: &[Host]) {
         let mut links = self.links.lock();
         for host in hosts {
@@ -77,7 +78,8 @@ impl Ssh {
     /// Finds the hosts that can take the jobs, and sends them the code and the data.
     pub fn prepare(&self, store: &Store, request: &PrepareRequest<'_>) -> Result<PreparedTarget> {
         let data_locks = data::lock(store, request, &request.target.hosts)?;
-        let (links, client) = (&mut self.links.lock(), self.home.identity()?);
+        let links = &mut self.links.lock();
+        let client = self.home.identity()?;
         let remote = match request.target.login_node() {
             Some((host, config)) => {
                 cluster::prepare(links.to(host), store, request, config, client)?
@@ -90,7 +92,7 @@ impl Ssh {
         })
     }
 
-    /// What a cluster would be asked for. For lab machines there is nothing to show.
+    /// Returns what would be submitted to a cluster, or `None` for a target of lab machines.
     pub fn preview(&self, request: &PrepareRequest<'_>) -> Result<Option<Preview>> {
         let Some((host, config)) = request.target.login_node() else { return Ok(None) };
         cluster::preview(self.links.lock().to(host), request, config).map(Some)

@@ -1,4 +1,4 @@
-//! Has a host, or this machine, find and move what runs left in writable data.
+//! Finds and moves the files that runs left in writable data, on a host or on this machine.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use labq_store::old_state::{self, Found, Move, Moved};
 use super::Ssh;
 
 impl Ssh {
-    /// Searches one host. `None` is this machine.
+    /// Finds the files that these writers left on a host, or on this machine if `host` is `None`.
     pub fn find_state(&self, host: Option<&Host>, writers: Vec<Writer>) -> Result<Vec<Found>> {
         match host {
             Some(host) => self.links.lock().to(host).ask(&FindState(writers)),
@@ -19,7 +19,7 @@ impl Ssh {
         }
     }
 
-    /// Moves files into a folder of one host's trash, or out of it. `None` is this machine.
+    /// Moves files into or out of a trash folder on a host, or on this machine if `host` is `None`.
     pub fn move_state(&self, host: Option<&Host>, bin: &Path, moves: Vec<Move>) -> Result<Moved> {
         let Some(host) = host else { return old_state::move_all(bin, &moves) };
         self.links.lock().to(host).ask(&MoveState { bin: bin.to_owned(), moves })

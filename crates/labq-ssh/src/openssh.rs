@@ -1,7 +1,7 @@
 //! Shared connections, made with the system's `ssh` so that the user's configuration applies.
 //!
-//! Each host and each jump host gets one master. All that goes through a master is forbidden to
-//! connect by itself, which `ssh` would otherwise do quietly, and prompt.
+//! Each host and each jump host gets one control master. An `ssh` that goes through a master is
+//! forbidden to connect by itself, which it would otherwise do without saying so, and then prompt.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,34 +18,36 @@ use labq_node::subprocess;
 use labq_store::files;
 
 const CONNECT_SECONDS: u64 = 5;
-const MASTER_PATIENCE: Duration = Duration::from_secs(20);
+const MASTER_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_JUMPS: usize = 5;
 
+/// How much `ssh` may ask the user while it connects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AuthMode {
     /// Never asks the user anything.
     Quiet,
-    /// The same, and accepts the key of a host that has none on record.
+    /// Never asks, and accepts the key of a host that has none on record.
     TrustingNew,
     /// Asks on the terminal, and keeps the connection for a working day.
     Login,
 }
 
-/// Why a host cannot be talked to.
+/// The reason why a host cannot be reached.
 #[derive(Debug, Clone)]
 pub struct ConnectError {
-    pub refusal: UserError,
-    /// Trying again would only add to the server's count of failed logins.
+    pub user_error: UserError,
+    /// Whether the user must act first. A retry would only add to the server's failed logins.
     pub needs_user: bool,
     /// What `ssh` printed at a login on the terminal.
-    pub said: String,
+    pub output: String,
 }
 
 impl ConnectError {
     pub fn new(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { refusal: UserError::new(message, help), needs_user: false, said: String::new() }
+        Self { user_error: UserError::new(message, help), needs_user: false, output: String::new() }
     }
 
+    /// Marks this as an error that a retry cannot fix.
     pub fn needing_user(self) -> Self {
         Self { needs_user: true, ..self }
     }
@@ -63,46 +65,49 @@ impl From<std::io::Error> for ConnectError {
     }
 }
 
-/// A live shared connection.
+/// A live shared connection, held by an OpenSSH control master.
 #[derive(Debug, Clone)]
 pub struct Master {
     address: String,
     socket: PathBuf,
-    /// It was there before, and so may have died unnoticed.
+    /// Whether the master existed already, and so may have lost its connection unnoticed.
     pub is_reused: bool,
 }
 
 impl Master {
-    /// The connection to a host, if there is one.
+    /// Returns the connection to a host, if there is one.
     pub fn existing(address: &str) -> Option<Self> {
         Self::at(address, socket_path(address).ok()?)
     }
 
+    /// Returns the master that listens on this socket, if one does.
     fn at(address: &str, socket: PathBuf) -> Option<Self> {
-        UnixStream::connect(&socket).ok().map(|_| Self {
-            address: address.to_owned(),
-            socket,
-            is_reused: true,
-        })
+        UnixStream::connect(&socket).ok()?;
+        Some(Self { address: address.to_owned(), socket, is_reused: true })
     }
 
-    pub fn connect(address: &str, manner: AuthMode) -> Result<Self, ConnectError> {
-        Self::existing(address).map_or_else(|| open(address, address, manner, None, 0), Ok)
+    /// Returns the shared connection to a host, and opens it if there is none.
+    pub fn connect(address: &str, auth: AuthMode) -> Result<Self, ConnectError> {
+        match Self::existing(address) {
+            Some(master) => Ok(master),
+            None => open(address, address, auth, None, 0),
+        }
     }
 
-    /// One of its own, beside the shared one.
-    pub fn connect_apart(address: &str) -> Result<Self, ConnectError> {
+    /// Opens a connection of its own, beside the shared one.
+    pub fn connect_unshared(address: &str) -> Result<Self, ConnectError> {
         open(address, &files::unique_token(), AuthMode::Quiet, None, 0)
     }
 
     fn options(&self) -> Vec<String> {
         let fixed =
             ["ControlMaster=no", "ProxyCommand=false", "BatchMode=yes", "RemoteCommand=none"];
-        let socket = ["-S".to_owned(), unexpanded(&self.socket)];
+        let socket = ["-S".to_owned(), escape_percent(&self.socket)];
         socket.into_iter().chain(fixed.map(|option| format!("-o{option}"))).collect()
     }
 
-    /// Runs words that the user's login shell, whichever it is, must take as they are.
+    /// Returns an `ssh` that runs `words` on the host. The user's login shell, whichever it is,
+    /// must take them as they are.
     pub fn command(&self, has_terminal: bool, words: &[&str]) -> Command {
         let mut ssh = Command::new("ssh");
         ssh.args(self.options()).arg("-oClearAllForwardings=yes");
@@ -111,7 +116,8 @@ impl Master {
         ssh
     }
 
-    /// For `rsync`, which splits this at spaces, and adds the host and its own command.
+    /// Returns the value of `rsync --rsh`. `rsync` splits it at spaces, and adds the host and its
+    /// own command.
     pub fn as_remote_shell(&self) -> String {
         let options =
             self.options().into_iter().map(|word| format!("'{}'", word.replace('\'', "''")));
@@ -121,8 +127,8 @@ impl Master {
     pub fn close(self) {
         let mut ssh = Command::new("ssh");
         ssh.args(self.options()).args(["-O", "exit"]).args(destination(&self.address));
-        // One that does not hear it ends when it has been idle for long enough.
-        let _ = subprocess::ask(ssh, MASTER_PATIENCE);
+        // A master that misses this request ends when it has been idle for long enough.
+        let _ = subprocess::ask(ssh, MASTER_TIMEOUT);
     }
 }
 
@@ -130,51 +136,61 @@ fn socket_path(name: &str) -> labq_store::Result<PathBuf> {
     runtime_file(name, "ssh")
 }
 
-fn unexpanded(path: &Path) -> String {
+/// Escapes a path so that `ssh` expands no `%` token in it.
+fn escape_percent(path: &Path) -> String {
     path.to_string_lossy().replace('%', "%%")
 }
 
-/// The arguments for `[user@]host[:port]`, which is how `ProxyJump` names a host.
+/// Returns the `ssh` arguments for `[user@]host[:port]`, which is how `ProxyJump` names a host.
 fn destination(address: &str) -> Vec<String> {
     let address = address.strip_prefix("ssh://").unwrap_or(address);
-    let port = address.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-    let host = port.map_or(address, |(host, _)| host).replace(['[', ']'], "");
-    port.map(|(_, port)| format!("-p{port}")).into_iter().chain(["--".to_owned(), host]).collect()
+    let mut arguments = Vec::new();
+    let mut host = address;
+    if let Some((name, port)) = address.rsplit_once(':')
+        && port.parse::<u16>().is_ok()
+    {
+        arguments.push(format!("-p{port}"));
+        host = name;
+    }
+    arguments.push("--".to_owned());
+    arguments.push(host.replace(['[', ']'], ""));
+    arguments
 }
 
-fn configuration(address: &str) -> Result<HashMap<String, String>, ConnectError> {
+/// Returns the user's `ssh` settings for a host, as `ssh -G` prints them.
+fn read_ssh_config(address: &str) -> Result<HashMap<String, String>, ConnectError> {
     let mut ssh = Command::new("ssh");
     ssh.arg("-G").args(destination(address));
-    match subprocess::ask(ssh, MASTER_PATIENCE)? {
-        (status, text) if status.success() => {
-            let pairs = text.lines().filter_map(|line| line.split_once(' '));
-            Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
-        }
-        (_, text) => {
-            Err(ConnectError::new(last_words(&text), "correct ~/.ssh/config").needing_user())
-        }
+    let (status, text) = subprocess::ask(ssh, MASTER_TIMEOUT)?;
+    if !status.success() {
+        return Err(ConnectError::new(last_line(&text), "correct ~/.ssh/config").needing_user());
     }
+    let pairs = text.lines().filter_map(|line| line.split_once(' '));
+    Ok(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
 }
 
+/// Opens a master for `address`, and first one for each of its jump hosts. `name` names its socket.
 fn open(
     address: &str,
     name: &str,
-    manner: AuthMode,
+    auth: AuthMode,
     mut via: Option<Master>,
     depth: usize,
 ) -> Result<Master, ConnectError> {
-    let settings = configuration(address)?;
-    // The user's own, for which they may have answered a prompt already.
-    if let Some(own) = settings
-        .get("controlpath")
-        .filter(|_| name == address)
-        .and_then(|path| Master::at(address, path.into()))
+    let settings = read_ssh_config(address)?;
+    // The user's own master comes first, since they may have answered its prompt already.
+    if name == address
+        && let Some(path) = settings.get("controlpath")
+        && let Some(users_master) = Master::at(address, path.into())
     {
-        return Ok(own);
+        return Ok(users_master);
     }
     // `ssh` passes no options on to its own jumps, so those would prompt, and once for each host.
-    let jumps = settings.get("proxyjump").filter(|jumps| via.is_none() && *jumps != "none");
-    for jump in jumps.iter().flat_map(|jumps| jumps.split(',')) {
+    let jumps: Vec<&str> = match settings.get("proxyjump") {
+        Some(jumps) if via.is_none() && jumps != "none" => jumps.split(',').collect(),
+        _ => Vec::new(),
+    };
+    for jump in jumps {
         if depth >= MAX_JUMPS {
             return Err(ConnectError::new(
                 "its ProxyJump goes in a circle",
@@ -182,58 +198,62 @@ fn open(
             )
             .needing_user());
         }
-        let master = Master::existing(jump)
-            .map_or_else(|| open(jump, jump, manner, via.take(), depth + 1), Ok);
-        via = Some(master.map_err(|mut trouble| {
-            trouble.refusal.message.insert_str(0, &format!("on the jump host {jump}, "));
-            trouble
+        let master = match Master::existing(jump) {
+            Some(master) => Ok(master),
+            None => open(jump, jump, auth, via.take(), depth + 1),
+        };
+        via = Some(master.map_err(|mut error| {
+            error.user_error.message.insert_str(0, &format!("on the jump host {jump}, "));
+            error
         })?);
     }
 
     let socket = socket_path(name)?;
     let lock = File::create(runtime_file(name, "opening")?)?;
-    // A login may wait for its user for ever, and must not hold up those who do not.
-    if manner != AuthMode::Login {
+    // A login may wait for its user for ever, and must not hold up other commands.
+    if auth != AuthMode::Login {
         lock.lock()?;
     }
     if let Some(master) = Master::at(address, socket.clone()) {
         return Ok(master);
     }
     files::remove(&socket)?;
-    let mut ssh = master_command(&socket, manner, &settings, via.as_ref());
+    let mut ssh = master_command(&socket, auth, &settings, via.as_ref());
     ssh.args(destination(address));
-    let failure = if manner == AuthMode::Login {
-        let (status, said) = subprocess::overhear(ssh)?;
-        let help = format!("see what ssh said above, and try `ssh {address}`");
-        (!status.success())
-            .then(|| ConnectError { said, ..ConnectError::new("the login failed", help) })
-    } else {
-        // Not even a ProxyCommand of the user's may ask.
-        ssh.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force").process_group(0);
-        match subprocess::ask(ssh, MASTER_PATIENCE) {
-            Ok((status, said)) => (!status.success()).then(|| diagnose(address, &said)),
-            Err(error) => Some(diagnose(address, &error.to_string())),
+    if auth == AuthMode::Login {
+        let (status, output) = subprocess::overhear(ssh)?;
+        if !status.success() {
+            let help = format!("see what ssh said above, and try `ssh {address}`");
+            return Err(ConnectError { output, ..ConnectError::new("the login failed", help) });
         }
-    };
-    failure.map_or(Ok(Master { address: address.to_owned(), socket, is_reused: false }), Err)
+    } else {
+        // Not even a ProxyCommand of the user's may prompt.
+        ssh.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force").process_group(0);
+        match subprocess::ask(ssh, MASTER_TIMEOUT) {
+            Ok((status, _)) if status.success() => {}
+            Ok((_, output)) => return Err(diagnose(address, &output)),
+            Err(error) => return Err(diagnose(address, &error.to_string())),
+        }
+    }
+    Ok(Master { address: address.to_owned(), socket, is_reused: false })
 }
 
 fn master_command(
     socket: &Path,
-    manner: AuthMode,
+    auth: AuthMode,
     settings: &HashMap<String, String>,
     via: Option<&Master>,
 ) -> Command {
     let allows_new = settings
         .get("stricthostkeychecking")
         .is_some_and(|v| ["accept-new", "false", "no"].contains(&v.as_str()));
-    // Never `no`, which also lets a changed key through.
-    let keys = match manner {
+    // The value is never `no`, which also lets a changed key through.
+    let keys = match auth {
         AuthMode::Login if !allows_new => "ask",
         AuthMode::Quiet if !allows_new => "yes",
         _ => "accept-new",
     };
-    let (batch, persist) = if manner == AuthMode::Login { ("no", "12h") } else { ("yes", "10m") };
+    let (batch, persist) = if auth == AuthMode::Login { ("no", "12h") } else { ("yes", "10m") };
     let mut options = vec![
         "ControlMaster=yes".to_owned(),
         format!("ControlPersist={persist}"),
@@ -250,45 +270,48 @@ fn master_command(
         ]
         .map(str::to_owned),
     );
-    options.extend(via.map(|via| {
+    if let Some(via) = via {
         let words = via.options().into_iter().chain(destination(&via.address));
         let quoted = words.map(|word| single_quoted(&word.replace('%', "%%")));
-        format!("ProxyCommand=ssh -W '[%h]:%p' {}", quoted.collect::<Vec<_>>().join(" "))
-    }));
+        let arguments = quoted.collect::<Vec<_>>().join(" ");
+        options.push(format!("ProxyCommand=ssh -W '[%h]:%p' {arguments}"));
+    }
     let mut ssh = Command::new("ssh");
-    ssh.args(["-N", "-f", "-S", &unexpanded(socket)])
+    ssh.args(["-N", "-f", "-S", &escape_percent(socket)])
         .args(options.iter().map(|option| format!("-o{option}")));
     ssh
 }
 
-pub fn last_words(said: &str) -> String {
+/// Returns the last line of a program's output that is not blank, made safe to print.
+pub fn last_line(output: &str) -> String {
     printable(
-        said.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it said nothing"),
+        output.lines().map(str::trim).rfind(|line| !line.is_empty()).unwrap_or("it said nothing"),
     )
 }
 
-fn diagnose(address: &str, said: &str) -> ConnectError {
+/// Turns the output of a failed `ssh` into an error with a next step.
+fn diagnose(address: &str, output: &str) -> ConnectError {
     let host = address.rsplit('@').next().unwrap_or(address);
-    if said.contains("IDENTIFICATION HAS CHANGED") {
-        let removal = said.lines().map(str::trim).find(|line| line.starts_with("ssh-keygen "));
+    if output.contains("IDENTIFICATION HAS CHANGED") {
+        let removal = output.lines().map(str::trim).find(|line| line.starts_with("ssh-keygen "));
         let removal = removal.map_or_else(|| format!("ssh-keygen -R {host}"), printable);
         let help = format!(
             "ask its admin whether it was reinstalled; only then run `{removal}` and `labq login`"
         );
         ConnectError::new("its host key has changed", help).needing_user()
-    } else if said.contains("Host key verification failed") {
+    } else if output.contains("Host key verification failed") {
         ConnectError::new("its host key is not known", "check and accept it with `labq login`")
             .needing_user()
-    } else if said.contains("Permission denied") || said.contains("authentication failures") {
-        let message = format!("it wants a login ({})", last_words(said));
+    } else if output.contains("Permission denied") || output.contains("authentication failures") {
+        let message = format!("it wants a login ({})", last_line(output));
         ConnectError::new(message, "sign in once with `labq login`").needing_user()
-    } else if said.contains("UNKNOWN port 65535") {
+    } else if output.contains("UNKNOWN port 65535") {
         ConnectError::new(
             "it does not answer its jump host",
             format!("check that it is on, and try `ssh {address}`"),
         )
     } else {
-        ConnectError::new(last_words(said), format!("check that it is on, and try `ssh {address}`"))
+        ConnectError::new(last_line(output), format!("check that it is on, and try `ssh {address}`"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a look at one machine finds, before anything is queued there.
+//! Collects what a preflight finds on one machine, before anything is queued there.
 
 use labq_advice::finding::Finding;
 use labq_core::budget::Capacity;
@@ -6,20 +6,22 @@ use labq_core::env::BuiltEnvs;
 use labq_core::job::Job;
 use labq_core::text::{first_few, printable};
 use labq_core::units::Size;
-use labq_store::{Error, Result};
+use labq_store::Result;
 
+/// The results of the preflight checks of one machine or cluster.
 #[derive(Debug, Default)]
 pub struct PreflightReport {
-    /// A host, a cluster or this machine, as messages name it.
+    /// The name of the host, the cluster or this machine, as messages give it.
     pub place: String,
     pub findings: Vec<Finding>,
-    /// `None` for a cluster, and for a machine that could not say.
+    /// The machine's capacity, or `None` for a cluster and for a machine that could not say.
     pub capacity: Option<Capacity>,
-    /// Of the jobs whose environments work.
+    /// The environments that were built, for the jobs whose environments work.
     pub built_envs: BuiltEnvs,
 }
 
 impl PreflightReport {
+    /// Returns an empty report for the machine with this name.
     pub fn of(place: &str) -> Self {
         Self { place: place.to_owned(), ..Self::default() }
     }
@@ -33,13 +35,18 @@ impl PreflightReport {
         self.findings.push(Finding::warning(code, message, ""));
     }
 
-    /// Notes a failure, so that the inspection can go on.
+    /// Returns the value, or records the error as a finding so that the preflight can go on.
     pub fn attempt<T>(&mut self, code: &'static str, outcome: Result<T>) -> Option<T> {
-        let finding = |e: Error| Finding::error(code, format!("{}: {e}", self.place), e.help());
-        outcome.map_err(finding).map_err(|finding| self.findings.push(finding)).ok()
+        match outcome {
+            Ok(value) => Some(value),
+            Err(e) => {
+                self.findings.push(Finding::error(code, format!("{}: {e}", self.place), e.help()));
+                None
+            }
+        }
     }
 
-    /// `due` is what would be sent to the disk that has `free`.
+    /// Records whether the data that is `due` to be sent fits on a disk with `free` space.
     pub fn check_space(&mut self, fault: Option<&str>, free: Option<Size>, due: Size) {
         let error =
             |text: String, fix| Finding::error("space", format!("{}: {text}", self.place), fix);
@@ -56,22 +63,24 @@ impl PreflightReport {
         }
     }
 
-    /// One job at a time, so that a broken environment hides no other. No `setup` is run.
+    /// Builds the environments one job at a time, so that a broken one hides no other. It runs no
+    /// `setup`.
     pub fn check_environments(
         &mut self,
         jobs: &[&Job],
-        mut provide: impl FnMut(&Job) -> Result<BuiltEnvs>,
+        mut build_envs: impl FnMut(&Job) -> Result<BuiltEnvs>,
     ) {
-        let (mut broken, mut sound): (Vec<&Job>, Vec<&str>) = (Vec::new(), Vec::new());
+        let mut broken: Vec<&Job> = Vec::new();
+        let mut working: Vec<&str> = Vec::new();
         for &job in jobs {
             if broken.iter().any(|other| (&other.env, &other.vars) == (&job.env, &job.vars)) {
                 continue;
             }
-            let Some(built_envs) = self.attempt("environment", provide(job)) else {
+            let Some(built_envs) = self.attempt("environment", build_envs(job)) else {
                 broken.push(job);
                 continue;
             };
-            match built_envs.get(&job.name).and_then(|provided| provided.missing_program.as_ref()) {
+            match built_envs.get(&job.name).and_then(|built| built.missing_program.as_ref()) {
                 Some(word) => self.findings.push(Finding::error(
                     "command",
                     printable(&format!(
@@ -81,12 +90,12 @@ impl PreflightReport {
                     "correct the command, or bring the program in with [env]; a file that \
                      .gitignore names is no part of the code",
                 )),
-                None => sound.push(&job.name),
+                None => working.push(&job.name),
             }
             self.built_envs.extend(built_envs);
         }
-        if !sound.is_empty() {
-            self.note("environment", format!("the environment of {} works", first_few(sound, 8)));
+        if !working.is_empty() {
+            self.note("environment", format!("the environment of {} works", first_few(working, 8)));
         }
         for job in jobs.iter().filter(|job| job.setup.is_some()) {
             self.note("unchecked", format!("the `setup` of {} was not run", job.name));

@@ -1,23 +1,22 @@
-//! Keeping private files away from a host's disks on which labq cannot shut other users out.
+//! Keeps private files away from a host's disks on which labq cannot shut other users out.
 
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 use labq_core::remote::HostSetup;
 use labq_core::text::printable;
+use labq_engine::link::Link;
 use labq_node::relay::requests::{MakePrivate, PreparedHost};
-use labq_store::dataset::{self};
 use labq_store::files::under;
 use labq_store::transfer::{self, Contents};
-use labq_store::{Error, Result, Store, snapshot};
+use labq_store::{Error, Result, Store, dataset, snapshot};
 
 use super::prepare::PrepareRequest;
-use labq_engine::link::Link;
 
 /// The state of the folders that all of a user's files on one host lie below.
 #[derive(Debug, Clone)]
 pub(super) struct PrivateFolders {
-    /// Those that stay open to other users. `None` until all of the folders have been made.
+    /// The folders that stay open to other users, or `None` until all folders have been made.
     open: Option<Vec<PathBuf>>,
 }
 
@@ -26,19 +25,20 @@ impl PrivateFolders {
         Self { open: prepared.open_folders.clone() }
     }
 
-    /// Comes before the first write to a host.
+    /// Makes the folders, and warns of those that stay open. Call it before the first write.
     pub fn make(
         &mut self,
         link: &mut Link,
-        order: &PrepareRequest<'_>,
+        request: &PrepareRequest<'_>,
         host_setup: &HostSetup,
     ) -> Result<()> {
         if self.open.is_none() {
-            let (host_setup, shared_fs) = (Box::new(host_setup.clone()), order.shared_fs());
+            let host_setup = Box::new(host_setup.clone());
+            let shared_fs = request.shared_fs();
             self.open = Some(link.ask(&MakePrivate { host_setup, shared_fs })?);
         }
         for folder in self.open.iter().flatten() {
-            order.progress_sink.warn(&format!(
+            request.progress_sink.warn(&format!(
                 "other users may be able to read what you have in {}, whose mode labq cannot change",
                 folder.display()
             ));
@@ -46,45 +46,45 @@ impl PrivateFolders {
         Ok(())
     }
 
-    fn open_above(&self, there: &Path) -> Option<&PathBuf> {
-        self.open.iter().flatten().find(|folder| there.starts_with(folder))
+    fn open_folder_above(&self, host_path: &Path) -> Option<&PathBuf> {
+        self.open.iter().flatten().find(|folder| host_path.starts_with(folder))
     }
 
-    /// Refuses to send data from `here` to an open folder, if some of it is private.
-    pub fn check_data(&self, here: &Path, contents: &Contents, there: &Path) -> Result<()> {
-        if let Some(folder) = self.open_above(there)
-            && let Some(private) = transfer::first_private(here, contents)
+    /// Refuses to send data from `local_path` to an open folder, if some of it is private.
+    pub fn check_data(&self, local_path: &Path, contents: &Contents, host_path: &Path) -> Result<()> {
+        if let Some(folder) = self.open_folder_above(host_path)
+            && let Some(private) = transfer::first_private(local_path, contents)
         {
-            return Err(refusal(&under(here, private), folder));
+            return Err(privacy_error(&under(local_path, private), folder));
         }
         Ok(())
     }
 
-    /// Does the same for the order's code, and for every disk on which runs get a copy of it.
+    /// Refuses to send private code if any folder in which runs get a copy of it is open.
     pub fn check_code(
         &self,
         store: &Store,
-        order: &PrepareRequest<'_>,
+        request: &PrepareRequest<'_>,
         host_setup: &HostSetup,
     ) -> Result<()> {
-        let mut places = vec![&host_setup.local_dir, &host_setup.scratch];
-        if order.jobs.iter().any(|job| job.resume.is_some()) {
-            places.push(&host_setup.store);
+        let mut destinations = vec![&host_setup.local_dir, &host_setup.scratch];
+        if request.jobs.iter().any(|job| job.resume.is_some()) {
+            destinations.push(&host_setup.store);
         }
-        let open = places.into_iter().find_map(|place| self.open_above(place));
-        let Some((folder, id)) = open.zip(order.code.snapshot.as_ref()) else { return Ok(()) };
+        let open = destinations.into_iter().find_map(|path| self.open_folder_above(path));
+        let Some((folder, id)) = open.zip(request.code.snapshot.as_ref()) else { return Ok(()) };
         let stored = snapshot::folder(store, id);
         let mut contents = dataset::list(&stored)?;
         // The snapshot's own folder is labq's, and says nothing of the user's wishes.
         contents.retain(|(path, _)| path.0.file_name().is_some());
         match transfer::first_private(&stored, &contents) {
-            Some(private) => Err(refusal(private, folder)),
+            Some(private) => Err(privacy_error(private, folder)),
             None => Ok(()),
         }
     }
 }
 
-fn refusal(private: &Path, folder: &Path) -> Error {
+fn privacy_error(private: &Path, folder: &Path) -> Error {
     let private = printable(&private.to_string_lossy());
     Error::Unavailable(UserError::new(
         format!("{private} is private, and labq cannot close {} to other users", folder.display()),

@@ -1,4 +1,4 @@
-//! Asking hosts how their runs are doing, and whether they can tell the user.
+//! Asks hosts for usage samples, for the users of a Slurm partition, and to send a notification.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,30 +14,31 @@ use labq_store::notifications::Delivery;
 use super::Ssh;
 
 impl Ssh {
-    /// The samples in these folders of attempts, in their order. A host that is silent has none.
+    /// Returns the usage sample of each attempt's folder, in order. An unreachable host gives none.
     pub fn samples(&self, folders: &[(&Host, PathBuf)]) -> Vec<Option<Usage>> {
         let mut by_host: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         for (position, (host, _)) in folders.iter().enumerate() {
             by_host.entry(&host.address).or_default().push(position);
         }
-        let tasks: Vec<Vec<usize>> = by_host.into_values().collect();
-        let tasks: Vec<_> = tasks.into_iter().map(|own| (folders[own[0]].0, own)).collect();
+        let tasks: Vec<_> = by_host.into_values().map(|positions| (folders[positions[0]].0, positions)).collect();
         let answers = self.links.lock().on_each(
             &tasks,
             |(host, _)| host,
-            |link, (_, own)| {
-                let paths = own.iter().map(|&position| folders[position].1.clone()).collect();
+            |link, (_, positions)| {
+                let paths = positions.iter().map(|&position| folders[position].1.clone()).collect();
                 link.ask(&Samples(paths)).unwrap_or_default()
             },
         );
         let mut samples = vec![None; folders.len()];
-        for ((_, own), answer) in tasks.iter().zip(answers) {
-            own.iter().zip(answer).for_each(|(&position, usage)| samples[position] = usage);
+        for ((_, positions), answer) in tasks.iter().zip(answers) {
+            for (&position, usage) in positions.iter().zip(answer) {
+                samples[position] = usage;
+            }
         }
         samples
     }
 
-    /// From each of the hosts, in their order.
+    /// Has each host send the message, and returns the outcomes in the order of the hosts.
     pub fn give_notification(
         &self,
         hosts: &[Host],
@@ -47,13 +48,14 @@ impl Ssh {
             hosts,
             |host| host,
             |link, host| {
-                let (message, settings) = (message.clone().into(), host.settings.clone().into());
+                let message = message.clone().into();
+                let settings = host.settings.clone().into();
                 link.ask(&Notify { message, settings })
             },
         )
     }
 
-    /// Who runs where a Slurm job waits.
+    /// Returns the users who have running jobs in the partitions where a Slurm job waits.
     pub fn holders(&self, login: &Host, job: &str) -> Result<Vec<PartitionUser>> {
         self.links.lock().to(login).ask(&PartitionUsers(job.to_owned()))
     }

@@ -1,4 +1,4 @@
-//! One channel to a host's relay.
+//! A session is one SSH channel to a host's relay.
 //!
 //! A server may allow a single channel on a connection, so labq commands take turns: one holds a
 //! lock while its channel is open, and closes it when another says that it is waiting.
@@ -15,19 +15,23 @@ use std::time::{Duration, Instant};
 use labq_engine::wire::{Outgoing, Patience, Reply};
 use labq_node::home::runtime_file;
 use labq_node::relay::frame;
+use labq_node::sys;
 
 use super::bootstrap::{self, BootstrapOutcome};
 use super::openssh::{self, AuthMode, ConnectError, Master};
 
-/// The relay sends a heartbeat every second, and a login may run slow start-up files.
-const SILENCE: Duration = Duration::from_secs(8);
-/// A relay that is stuck on a dead drive goes on beating, so an answer has a deadline too.
-const ROUTINE_WORK: Duration = Duration::from_secs(30);
-const LONG_WORK: Duration = Duration::from_secs(300);
-/// The command whose turn it is may be suspended, or busy with other things.
-const TURN_PATIENCE: Duration = Duration::from_secs(3);
-const BUSY_PATIENCE: Duration = Duration::from_secs(15);
+/// How long a host may stay silent. The relay sends a heartbeat every second, but a login may run
+/// slow start-up files.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a routine reply may take. A relay that is stuck on a dead drive still sends heartbeats.
+const ROUTINE_WORK_TIMEOUT: Duration = Duration::from_secs(30);
+const LONG_WORK_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long to wait for a turn. The command that has it may be suspended, or busy with other work.
+const TURN_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long to keep trying while the server allows no further channel.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// An open channel to the relay on one host.
 #[derive(Debug)]
 pub struct Session {
     stream: BufReader<UnixStream>,
@@ -38,6 +42,7 @@ pub struct Session {
     is_broken: bool,
 }
 
+/// One command's turn to have a channel to a host.
 #[derive(Debug)]
 struct Turn {
     _held: File,
@@ -45,11 +50,13 @@ struct Turn {
 }
 
 impl Turn {
+    /// Waits for the turn and takes it, or returns `None` if the wait times out.
     fn take(address: &str) -> Result<Option<Self>, ConnectError> {
         let held = File::create(runtime_file(address, "turn")?)?;
         let waiting = File::create(runtime_file(address, "waiting")?)?;
-        // Whoever has this is next, so that one who has just given way cannot come straight back.
-        let (deadline, mut is_next) = (Instant::now() + TURN_PATIENCE, false);
+        let deadline = Instant::now() + TURN_TIMEOUT;
+        // The holder of `waiting` is next, so a command that has just yielded cannot cut in.
+        let mut is_next = false;
         while Instant::now() < deadline {
             is_next = is_next || waiting.try_lock().is_ok();
             if is_next && held.try_lock().is_ok() {
@@ -61,64 +68,72 @@ impl Turn {
         Ok(None)
     }
 
+    /// Returns whether another command is waiting for the turn.
     fn is_wanted(&self) -> bool {
-        self.waiting.try_lock().map(|()| self.waiting.unlock()).is_err()
+        if self.waiting.try_lock().is_err() {
+            return true;
+        }
+        let _ = self.waiting.unlock();
+        false
     }
 }
 
 impl Session {
+    /// Connects to a host, waits for this command's turn, and starts the relay.
     pub fn open(
         address: &str,
         binary: Option<&str>,
-        manner: AuthMode,
+        auth: AuthMode,
     ) -> Result<Self, ConnectError> {
-        let mut master = Master::connect(address, manner)?;
-        let (turn, began) = (Turn::take(address)?, Instant::now());
+        let mut master = Master::connect(address, auth)?;
+        let turn = Turn::take(address)?;
+        let started = Instant::now();
         loop {
-            let trouble = match Self::through(&master, binary) {
+            let error = match Self::through(&master, binary) {
                 Ok(mut session) => {
                     session.turn = turn;
                     return Ok(session);
                 }
-                Err(trouble) => trouble,
+                Err(error) => error,
             };
-            if trouble.refusal.message == BUSY && began.elapsed() < BUSY_PATIENCE {
+            if error.user_error.message == BUSY && started.elapsed() < BUSY_TIMEOUT {
                 std::thread::sleep(Duration::from_millis(100));
             } else if master.is_reused
                 && Master::existing(address).is_none()
-                && began.elapsed() < SILENCE
+                && started.elapsed() < SILENCE_TIMEOUT
             {
-                // It has only now found out that the host was restarted.
-                master = Master::connect(address, manner)?;
+                // The master has only now found out that the host was restarted.
+                master = Master::connect(address, auth)?;
             } else {
-                return Err(trouble);
+                return Err(error);
             }
         }
     }
 
-    pub fn through(master: &Master, named_binary: Option<&str>) -> Result<Self, ConnectError> {
+    /// Starts the relay over this connection, without waiting for a turn.
+    pub fn through(master: &Master, configured_binary: Option<&str>) -> Result<Self, ConnectError> {
         Self::start(master.command(false, &["sh"]), |stream| {
-            bootstrap::start_relay(stream, named_binary)
+            bootstrap::start_relay(stream, configured_binary)
         })
     }
 
-    /// To a relay on this very machine, for a user who is on the login node.
-    pub fn here() -> Result<Self, ConnectError> {
-        let mut command = Command::new(labq_node::sys::own_binary()?);
+    /// Starts a relay on this machine, for a user who is on the login node.
+    pub fn local() -> Result<Self, ConnectError> {
+        let mut command = Command::new(sys::own_binary()?);
         command.arg("relay");
         Self::start(command, bootstrap::await_relay)
     }
 
     fn start(
         mut command: Command,
-        greet: impl FnOnce(&mut BufReader<UnixStream>) -> io::Result<BootstrapOutcome>,
+        handshake: impl FnOnce(&mut BufReader<UnixStream>) -> io::Result<BootstrapOutcome>,
     ) -> Result<Self, ConnectError> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(SILENCE))?;
-        ours.set_write_timeout(Some(3 * SILENCE))?;
-        let mut errors = tempfile::tempfile()?;
+        ours.set_read_timeout(Some(SILENCE_TIMEOUT))?;
+        ours.set_write_timeout(Some(3 * SILENCE_TIMEOUT))?;
+        let mut stderr_file = tempfile::tempfile()?;
         command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let ssh = command.stderr(errors.try_clone()?).process_group(0).spawn()?;
+        let ssh = command.stderr(stderr_file.try_clone()?).process_group(0).spawn()?;
         drop(command);
         let mut session = Self {
             stream: BufReader::new(ours),
@@ -127,15 +142,16 @@ impl Session {
             turn: None,
             is_broken: false,
         };
-        match greet(&mut session.stream) {
+        match handshake(&mut session.stream) {
             Ok(BootstrapOutcome::Ready(binary)) => {
                 session.binary = binary;
                 Ok(session)
             }
             Ok(BootstrapOutcome::NoBinary { platform, complaint }) => {
-                let complaint = Some(format!(" ({complaint})")).filter(|_| !complaint.is_empty());
+                let detail =
+                    if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
                 Err(ConnectError::new(
-                    format!("this labq cannot run on its {platform}{}", complaint.unwrap_or_default()),
+                    format!("this labq cannot run on its {platform}{detail}"),
                     format!(
                         "on a {platform} machine, run `scripts/dist` in labq's source, and name the \
                          dist/labq that it builds in the target's `binary`"
@@ -145,60 +161,62 @@ impl Session {
             }
             Err(error) if is_timeout(&error) => {
                 session.is_broken = true;
-                Err(dropped(&error))
+                Err(connection_lost(&error))
             }
             Err(_) => {
                 drop(session);
-                let mut said = Vec::new();
-                errors.rewind().and_then(|()| errors.take(1 << 20).read_to_end(&mut said))?;
-                Err(match String::from_utf8_lossy(&said) {
-                    said if said.contains("Session open refused") => ConnectError::new(
+                let mut bytes = Vec::new();
+                stderr_file.rewind()?;
+                stderr_file.take(1 << 20).read_to_end(&mut bytes)?;
+                let output = String::from_utf8_lossy(&bytes);
+                if output.contains("Session open refused") {
+                    return Err(ConnectError::new(
                         BUSY,
                         "close a shell that you have there, or ask its admin to raise MaxSessions",
-                    ),
-                    said => ConnectError::new(
-                        format!("its shell ended early: {}", openssh::last_words(&said)),
-                        "check that `ssh HOST sh` works, and that your home there has room",
-                    ),
-                })
+                    ));
+                }
+                Err(ConnectError::new(
+                    format!("its shell ended early: {}", openssh::last_line(&output)),
+                    "check that `ssh HOST sh` works, and that your home there has room",
+                ))
             }
         }
     }
 
-    /// Gives the reply's JSON and its bytes, and `hear` the lines that are for the user. After an
-    /// error the session is of no more use.
+    /// Sends a request and returns the reply. Meanwhile `on_note` gets the lines that are for the
+    /// user. After an error the session is of no more use.
     pub fn call(
         &mut self,
         request: &Outgoing,
         bytes: &[u8],
-        hear: &dyn Fn(&str),
+        on_note: &dyn Fn(&str),
     ) -> Result<Reply, ConnectError> {
         let deadline = match request.patience {
-            Patience::Seconds => Some(Instant::now() + ROUTINE_WORK),
-            Patience::Minutes => Some(Instant::now() + LONG_WORK),
+            Patience::Seconds => Some(Instant::now() + ROUTINE_WORK_TIMEOUT),
+            Patience::Minutes => Some(Instant::now() + LONG_WORK_TIMEOUT),
             Patience::Unlimited => None,
         };
         let mut exchange = || {
             frame::write_frame(self.stream.get_mut(), &request.json, bytes)?;
             loop {
-                match frame::read_frame(&mut self.stream)? {
-                    (json, note) if json.is_empty() && !note.is_empty() => {
-                        hear(&String::from_utf8_lossy(&note))
-                    }
-                    (json, _)
-                        if json.is_empty() && deadline.is_none_or(|at| Instant::now() < at) => {}
-                    (json, _) if json.is_empty() => {
-                        return Err(io::Error::from(ErrorKind::TimedOut));
-                    }
-                    (json, bytes) => return Ok(Reply { json, bytes }),
+                let (json, payload) = frame::read_frame(&mut self.stream)?;
+                if !json.is_empty() {
+                    return Ok(Reply { json, bytes: payload });
+                }
+                // A frame without JSON is a note for the user, or a heartbeat if it is empty.
+                if !payload.is_empty() {
+                    on_note(&String::from_utf8_lossy(&payload));
+                } else if deadline.is_some_and(|at| Instant::now() >= at) {
+                    return Err(io::Error::from(ErrorKind::TimedOut));
                 }
             }
         };
         let reply = exchange();
         self.is_broken = reply.is_err();
-        reply.map_err(|error| dropped(&error))
+        reply.map_err(|error| connection_lost(&error))
     }
 
+    /// Returns whether another command is waiting for this session to close.
     pub fn is_wanted(&self) -> bool {
         self.turn.as_ref().is_some_and(Turn::is_wanted)
     }
@@ -215,13 +233,14 @@ fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
 }
 
-fn dropped(error: &io::Error) -> ConnectError {
+fn connection_lost(error: &io::Error) -> ConnectError {
     let what = if is_timeout(error) { "it does not answer" } else { "the connection dropped" };
     ConnectError::new(what, "check that it is on and that you are on its network")
 }
 
 impl Drop for Session {
-    /// The channel must be closed at the server before the next command has its turn.
+    /// Waits briefly for `ssh` to end, since the server must close the channel before the next
+    /// command has its turn.
     fn drop(&mut self) {
         self.hang_up();
         let deadline = Instant::now() + Duration::from_secs(1);

@@ -1,4 +1,4 @@
-//! Which data on a host belongs to unfinished runs, so that no push may change it.
+//! Finds which data on a host belongs to unfinished runs, so that no push may change it.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -9,20 +9,20 @@ use labq_core::remote::{HostSetup, SharedFs};
 use labq_core::run::RunProgress;
 use labq_core::submission::{Entry, SubmittedJob};
 use labq_core::text::{count, first_few, printable};
+use labq_engine::client::RemoteSubmission;
 use labq_store::dataset::Pattern;
 use labq_store::{Result, Store, ledger};
 
 use super::place;
 use super::plan::Alteration;
 use crate::PrepareRequest;
-use labq_engine::client::RemoteSubmission;
 
 /// The data of all unfinished runs that share a host's folders. All paths are the host's.
 pub(super) struct DataInUse {
     readers: Vec<Reader>,
     /// The `each` of those jobs, and of the jobs that are being submitted.
     all_inputs: Vec<InputFiles>,
-    /// Where the project's data sets would lie if they were sent.
+    /// The paths at which the project's data sets would lie if they were sent.
     declared: HashSet<PathBuf>,
 }
 
@@ -31,10 +31,10 @@ struct Reader {
     job: String,
     runs: usize,
     /// The data sets that it gets.
-    sets: Vec<PathBuf>,
-    /// The paths in the project that lead to those, each with the set's place.
-    set_links: Vec<(PathBuf, PathBuf)>,
-    /// What is linked into its copies of the code.
+    datasets: Vec<PathBuf>,
+    /// The paths in the project that lead to those data sets, each with the data set's path.
+    dataset_links: Vec<(PathBuf, PathBuf)>,
+    /// The paths that are linked into its copies of the code.
     links: HashSet<PathBuf>,
     /// Its `each`, with the files of its unfinished batches.
     batches: Option<(InputFiles, HashSet<PathBuf>)>,
@@ -53,7 +53,7 @@ impl InputFiles {
         Some(Self { folder, pattern: Pattern::new(&each.glob).ok()? })
     }
 
-    /// The input that this file is, or lies in.
+    /// Returns the input that this file is, or lies in.
     fn input_of<'a>(&self, file: &'a Path) -> Option<&'a Path> {
         file.ancestors().find(|path| {
             let relative = path.strip_prefix(&self.folder);
@@ -61,36 +61,40 @@ impl InputFiles {
         })
     }
 
-    fn is_among_them(&self, file: &Path) -> bool {
+    /// Returns whether a file lies below the fixed start of the glob.
+    fn is_below_base(&self, file: &Path) -> bool {
         file.starts_with(self.folder.join(&self.pattern.base))
     }
 }
 
 impl Reader {
-    /// `None` if the job has no unfinished run that is or could come to be on that host.
+    /// Returns the job as a reader, or `None` if it has no unfinished run that is on that host or
+    /// could be assigned to it.
     fn new(
-        watch: &RemoteSubmission,
+        remote_submission: &RemoteSubmission,
         host_setup: &HostSetup,
         submitted: &SubmittedJob,
     ) -> Result<Option<Self>> {
-        let (job, submission) = (&submitted.job, &watch.submission);
+        let job = &submitted.job;
+        let submission = &remote_submission.submission;
         let is_unfinished = |run: &RunProgress| {
-            run.state.is_live() && watch.remote.involves(host_setup.name(), run, |_| false)
+            run.state.is_live() && remote_submission.remote.involves(host_setup.name(), run, |_| false)
         };
         let mut indexes: Vec<u32> = submitted.runs.clone().collect();
-        indexes.retain(|&index| watch.progress.get(index as usize).is_some_and(is_unfinished));
+        indexes.retain(|&index| remote_submission.progress.get(index as usize).is_some_and(is_unfinished));
         if indexes.is_empty() {
             return Ok(None);
         }
 
-        let (mut sets, mut set_links) = (Vec::new(), Vec::new());
+        let mut datasets = Vec::new();
+        let mut dataset_links = Vec::new();
         for (name, dataset) in &submission.datasets {
             let Some(place) = host_setup.data.get(name) else { continue };
             if job.data.contains(name) || !dataset.is_needed {
-                sets.push(place.clone());
-                let link =
-                    dataset.project_path.as_ref().map(|inside| host_setup.project.join(inside));
-                set_links.extend(link.map(|link| (link, place.clone())));
+                datasets.push(place.clone());
+                if let Some(inside) = &dataset.project_path {
+                    dataset_links.push((host_setup.project.join(inside), place.clone()));
+                }
             }
         }
         let mut links: HashSet<PathBuf> =
@@ -102,60 +106,60 @@ impl Reader {
         if let Some(files) = job.each.as_ref().and_then(|each| InputFiles::new(each, host_setup)) {
             let mut unfinished = HashSet::new();
             for &index in &indexes {
-                let params = watch.runs.get(index)?.params;
+                let params = remote_submission.runs.get(index)?.params;
                 unfinished.extend(
                     inputs::batch_files(&params).iter().map(|name| files.folder.join(name)),
                 );
             }
             batches = Some((files, unfinished));
         }
-        let (job, runs) = (job.name.clone(), indexes.len());
-        Ok(Some(Self { job, runs, sets, set_links, links, batches }))
+        Ok(Some(Self { job: job.name.clone(), runs: indexes.len(), datasets, dataset_links, links, batches }))
     }
 }
 
 impl DataInUse {
-    /// Goes by the ledger, which is as fresh as this command's last contact with the hosts.
-    pub fn find(store: &Store, order: &PrepareRequest<'_>, own: &HostSetup) -> Result<Self> {
+    /// Finds the data in use from the ledger, which is as fresh as this command's last contact with
+    /// the hosts.
+    pub fn find(store: &Store, request: &PrepareRequest<'_>, current: &HostSetup) -> Result<Self> {
         let mut readers = Vec::new();
         for number in ledger::numbers(store)? {
             let Ok(Entry::Submit(submission)) = ledger::read_entry(store, number) else { continue };
-            let Some(mut watch) = RemoteSubmission::open(store, number, *submission)? else {
+            let Some(mut remote_submission) = RemoteSubmission::open(store, number, *submission)? else {
                 continue;
             };
-            watch.refresh()?;
+            remote_submission.refresh()?;
             // Of the hosts on a drive, any one stands for all.
-            let host_setups = &watch.remote.host_setups;
-            let on_drive = || host_setups.iter().find(|host_setup| host_setup.store == own.store);
+            let host_setups = &remote_submission.remote.host_setups;
+            let on_drive = || host_setups.iter().find(|host_setup| host_setup.store == current.store);
             let same_host =
-                host_setups.iter().find(|host_setup| host_setup.local_dir == own.local_dir);
+                host_setups.iter().find(|host_setup| host_setup.local_dir == current.local_dir);
             if let Some(host_setup) = same_host.or_else(on_drive) {
-                for submitted in &watch.submission.jobs {
-                    readers.extend(Reader::new(&watch, host_setup, submitted)?);
+                for submitted in &remote_submission.submission.jobs {
+                    readers.extend(Reader::new(&remote_submission, host_setup, submitted)?);
                 }
             }
         }
-        let new_jobs = order.jobs.iter().flat_map(|job| &job.each);
+        let new_jobs = request.jobs.iter().flat_map(|job| &job.each);
         let mut all_inputs: Vec<_> =
-            new_jobs.filter_map(|each| InputFiles::new(each, own)).collect();
+            new_jobs.filter_map(|each| InputFiles::new(each, current)).collect();
         all_inputs.extend(readers.iter().flat_map(|r| &r.batches).map(|(files, _)| files.clone()));
-        let declared = order.declared.iter().map(|inside| own.project.join(inside)).collect();
+        let declared = request.declared.iter().map(|inside| current.project.join(inside)).collect();
         Ok(Self { readers, all_inputs, declared })
     }
 
-    /// Whether one of these runs could notice.
-    fn concerns(&self, reader: &Reader, file: &Path, alteration: Alteration) -> bool {
+    /// Returns whether one of the reader's runs could notice this alteration of a file.
+    fn could_notice(&self, reader: &Reader, file: &Path, alteration: Alteration) -> bool {
         let is_added = alteration == Alteration::Added;
         if let Some((files, unfinished)) = &reader.batches {
             if let Some(input) = files.input_of(file) {
                 return unfinished.contains(input);
             }
-            // Such as the index of a new input.
-            if is_added && files.is_among_them(file) {
+            // A file that is added beside the inputs, such as a new input's index, is harmless.
+            if is_added && files.is_below_base(file) {
                 return false;
             }
         }
-        if reader.sets.iter().any(|set| file.starts_with(set)) {
+        if reader.datasets.iter().any(|dataset| file.starts_with(dataset)) {
             return true;
         }
         // All data sets in the project are linked, but a job has only those that it gets.
@@ -170,8 +174,9 @@ impl DataInUse {
         !(is_added && is_meant_for_others())
     }
 
-    pub fn has(&self, file: &Path) -> bool {
-        self.readers.iter().any(|reader| self.concerns(reader, file, Alteration::Changed))
+    /// Returns whether an unfinished run could notice a change to this file.
+    pub fn is_in_use(&self, file: &Path) -> bool {
+        self.readers.iter().any(|reader| self.could_notice(reader, file, Alteration::Changed))
     }
 
     /// Refuses alterations below `root` that unfinished runs could notice.
@@ -182,11 +187,12 @@ impl DataInUse {
         root: &Path,
         alterations: &[(&Path, Alteration)],
     ) -> Result<(), UserError> {
-        let (mut readers, mut files) = (Vec::new(), BTreeSet::new());
+        let mut readers = Vec::new();
+        let mut files = BTreeSet::new();
         for reader in &self.readers {
             let mut noticed = alterations
                 .iter()
-                .filter(|(path, alteration)| self.concerns(reader, &root.join(path), *alteration))
+                .filter(|(path, alteration)| self.could_notice(reader, &root.join(path), *alteration))
                 .peekable();
             if noticed.peek().is_some() {
                 readers.push(reader);
@@ -197,38 +203,38 @@ impl DataInUse {
             return Ok(());
         }
         let names = printable(&first_few(files.iter().map(|path| path.display()), 3));
-        Err(refusal(host_setup, &format!("sending {title} would change {names}"), &readers))
+        Err(in_use_error(host_setup, &format!("sending {title} would change {names}"), &readers))
     }
 
-    /// Refuses to lead a set's path in the project to another place than unfinished runs have it.
+    /// Refuses to point a data set's link in the project elsewhere while unfinished runs use it.
     pub fn check_links(
         &self,
-        order: &PrepareRequest<'_>,
+        request: &PrepareRequest<'_>,
         host_setup: &HostSetup,
     ) -> Result<(), UserError> {
-        if order.shared_fs() == SharedFs::HostsAndClient {
+        if request.shared_fs() == SharedFs::HostsAndClient {
             return Ok(());
         }
         let is_redirected = |(link, old): &&(PathBuf, PathBuf)| {
             let Ok(inside) = link.strip_prefix(&host_setup.project) else { return false };
-            let mut datasets = order.datasets.iter();
+            let mut datasets = request.datasets.iter();
             match datasets.find(|(_, dataset)| dataset.project_path.as_deref() == Some(inside)) {
                 Some((name, _)) => host_setup.data.get(name).is_some_and(|new| new != old),
                 None => link != old && !self.declared.contains(link),
             }
         };
         for reader in &self.readers {
-            if let Some((link, _)) = reader.set_links.iter().find(is_redirected) {
+            if let Some((link, _)) = reader.dataset_links.iter().find(is_redirected) {
                 let inside = link.strip_prefix(&host_setup.project).unwrap_or(link).display();
                 let what = format!("labq.toml now puts other data at {inside}");
-                return Err(refusal(host_setup, &what, &[reader]));
+                return Err(in_use_error(host_setup, &what, &[reader]));
             }
         }
         Ok(())
     }
 }
 
-fn refusal(host_setup: &HostSetup, what: &str, readers: &[&Reader]) -> UserError {
+fn in_use_error(host_setup: &HostSetup, what: &str, readers: &[&Reader]) -> UserError {
     let jobs: BTreeSet<&str> = readers.iter().map(|reader| reader.job.as_str()).collect();
     let runs = count(readers.iter().map(|reader| reader.runs).sum::<usize>(), "unfinished run");
     let jobs = Vec::from_iter(jobs);

@@ -1,16 +1,15 @@
-//! Finding out which files on a host are the same as here.
+//! Finds out which files on a host are the same as on this machine.
 //!
 //! Size and time prove nothing. Two files are the same if a receipt says so, or if both were read.
 
-use labq_engine::link::Link;
-use labq_engine::wire::nonsense;
-use labq_node::relay::requests::Hash;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use labq_core::remote::SharedFs;
-use labq_node::relay::requests::{AmendReceipts, ListHoldings};
+use labq_engine::link::Link;
+use labq_engine::wire::nonsense;
+use labq_node::relay::requests::{AmendReceipts, Hash, ListHoldings};
 use labq_store::files::under;
 use labq_store::receipts::{Holdings, HoldingsQuery, Receipt};
 use labq_store::transfer::{AnyPath, Contents, Node};
@@ -21,31 +20,31 @@ use super::{DataSync, by_path, place};
 
 const HASHED_AT_ONCE: usize = 256;
 
-/// Whose files lie at a source's place on the host.
+/// The owner of the files at a source's place on the host.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Holder {
-    /// They are listed as they are, so that nothing is written through a link.
+pub(super) enum Owner {
+    /// The files are labq's. Links are not followed, so that nothing is written through one.
     Labq,
-    /// They are listed as a run sees them.
+    /// The files are the user's. They are listed as a run sees them.
     User,
 }
 
-/// What a host has of a source.
+/// A host's copy of a source.
 pub(super) struct HostCopy {
     pub contents: Contents,
     pub receipts: HashMap<PathBuf, Receipt>,
-    /// The paths that are known to hold the same as here.
+    /// The paths that are known to hold the same content as on this machine.
     pub same: HashSet<PathBuf>,
 }
 
 impl HostCopy {
-    /// Whether labq put it there, and nothing has touched it since.
+    /// Returns whether labq sent this file, and nothing has touched it since.
     pub fn is_as_sent(&self, path: &Path, node: &Node) -> bool {
         let receipt = self.receipts.get(path);
         receipt.is_some_and(|receipt| receipt.was_sent && receipt.there == Some(node.version()))
     }
 
-    /// Whether the host has once had this version of a file here.
+    /// Returns whether the host has once had this version of a local file.
     pub fn has_had(&self, path: &Path, ours: &Node) -> bool {
         let receipt = self.receipts.get(path);
         receipt.is_some_and(|receipt| receipt.here == ours.version() && receipt.there.is_some())
@@ -53,27 +52,27 @@ impl HostCopy {
 }
 
 impl DataSync<'_> {
-    /// The tree with the receipts for a path on the host. Those for a drive are on the drive.
-    pub(super) fn keeper(&self, there: &Path) -> PathBuf {
+    /// Returns the store with the receipts for a path on the host. Those for a drive are on it.
+    pub(super) fn receipt_store(&self, there: &Path) -> PathBuf {
         let is_on_drive =
-            self.order.shared_fs() != SharedFs::None && there.starts_with(&self.host_setup.store);
+            self.request.shared_fs() != SharedFs::None && there.starts_with(&self.host_setup.store);
         if is_on_drive { self.host_setup.store.clone() } else { self.host_setup.local_dir.clone() }
     }
 
-    /// Lists the host's side, and reads nothing.
-    pub(super) fn look_at(&mut self, source: &Source, holder: Holder) -> Result<HostCopy> {
+    /// Lists the host's copy with its receipts, and reads no file's content.
+    pub(super) fn list_host_copy(&mut self, source: &Source, owner: Owner) -> Result<HostCopy> {
         let query = HoldingsQuery {
-            keeper: self.keeper(&source.there),
+            keeper: self.receipt_store(&source.there),
             root: AnyPath(source.there.clone()),
             parts: source.parts.iter().cloned().map(AnyPath).collect(),
-            follows_links: holder == Holder::User,
+            follows_links: owner == Owner::User,
         };
         let Holdings { contents, receipts } = self.link.ask(&ListHoldings(query))?;
         let mut receipts: HashMap<PathBuf, Receipt> =
             receipts.into_iter().map(|(path, receipt)| (path.0, receipt)).collect();
         for part in &source.parts {
             let sent: Vec<AnyPath> =
-                files::real_fs().read_json(&self.list_of_sent(source, part)).unwrap_or_default();
+                files::real_fs().read_json(&self.legacy_sent_list(source, part)).unwrap_or_default();
             for AnyPath(path) in sent {
                 let unchecked = Receipt { here: 0, there: None, was_sent: true };
                 receipts.entry(under(part, &path)).or_insert(unchecked);
@@ -82,8 +81,8 @@ impl DataSync<'_> {
         Ok(HostCopy { contents, receipts, same: HashSet::new() })
     }
 
-    /// The file in which releases without receipts noted the paths that they had sent.
-    pub(super) fn list_of_sent(&self, source: &Source, part: &Path) -> PathBuf {
+    /// Returns the file in which releases without receipts recorded the paths that they had sent.
+    pub(super) fn legacy_sent_list(&self, source: &Source, part: &Path) -> PathBuf {
         let key = format!("{} {}", self.link.host.name(), under(&source.there, part).display());
         self.store.state().join("sent").join(labq_core::short_hash(key))
     }
@@ -97,7 +96,8 @@ impl DataSync<'_> {
         matters: impl Fn(&Path) -> bool,
     ) -> Result<()> {
         let there = by_path(&copy.contents);
-        let (mut doubtful, mut confirmed) = (Vec::new(), Vec::new());
+        let mut to_hash = Vec::new();
+        let mut confirmed = Vec::new();
         for (AnyPath(path), ours) in source.contents.iter().filter(|(path, _)| matters(&path.0)) {
             let Some(&theirs) = there.get(&**path) else { continue };
             let versions = (ours.version(), Some(theirs.version()));
@@ -107,22 +107,28 @@ impl DataSync<'_> {
             }
             match (ours, theirs) {
                 // It is one and the same file, on a disk that both machines have.
-                (Node::File(_), _) if ours == theirs => drop(copy.same.insert(path.clone())),
+                (Node::File(_), _) if ours == theirs => {
+                    copy.same.insert(path.clone());
+                }
                 (Node::File(own), Node::File(other)) if own.size == other.size => {
-                    doubtful.push((&**path, ours, theirs))
+                    to_hash.push((&**path, ours, theirs))
                 }
                 _ if ours == theirs => confirmed.push((&**path, ours, theirs)),
                 _ => {}
             }
         }
-        let to_read: Vec<_> = doubtful.iter().map(|&(path, ours, _)| (path, ours)).collect();
-        let are_same = self.read_both(source, &to_read)?;
-        confirmed
-            .extend(doubtful.into_iter().zip(are_same).filter(|pair| pair.1).map(|pair| pair.0));
+        let to_read: Vec<_> = to_hash.iter().map(|&(path, ours, _)| (path, ours)).collect();
+        let are_same = self.compare_hashes(source, &to_read)?;
+        for (file, is_same) in to_hash.into_iter().zip(are_same) {
+            if is_same {
+                confirmed.push(file);
+            }
+        }
 
         let mut changes = Vec::new();
         for (path, ours, theirs) in confirmed {
-            let (here, there) = (ours.version(), Some(theirs.version()));
+            let here = ours.version();
+            let there = Some(theirs.version());
             // If both sides have changed to the same content, that may be a run's work.
             let was_sent = copy.receipts.get(path).is_some_and(|old| {
                 old.was_sent && (old.here == here || old.there == there || old.there.is_none())
@@ -132,11 +138,11 @@ impl DataSync<'_> {
             copy.same.insert(path.to_owned());
             changes.push((path, Some(receipt)));
         }
-        self.note(source, changes)
+        self.amend_receipts(source, changes)
     }
 
-    /// Reads these files here and on the host, and says of each whether the two are the same.
-    pub(super) fn read_both(
+    /// Hashes these files here and on the host, and returns for each whether the two are the same.
+    pub(super) fn compare_hashes(
         &mut self,
         source: &Source,
         files: &[(&Path, &Node)],
@@ -145,7 +151,9 @@ impl DataSync<'_> {
             files.iter().filter_map(|(_, node)| node.stamp()).map(|stamp| stamp.size).sum()
         };
         let task = format!("Reading {} here and on {}", source.title(), place(self.host_setup));
-        let (total, mut done, mut are_same) = (bytes_in(files), 0, Vec::new());
+        let total = bytes_in(files);
+        let mut done = 0;
+        let mut are_same = Vec::new();
         for chunk in files.chunks(HASHED_AT_ONCE) {
             let paths = chunk.iter().map(|(path, _)| AnyPath(under(&source.there, path))).collect();
             let hash_ours = || chunk.iter().map(|(path, _)| source.hash(path)).collect();
@@ -158,13 +166,13 @@ impl DataSync<'_> {
             let pairs = ours?.into_iter().zip(theirs?);
             are_same.extend(pairs.map(|(ours, theirs)| ours.is_some() && ours == theirs));
             done += bytes_in(chunk);
-            self.order.progress_sink.progress(&task, done, total);
+            self.request.progress_sink.progress(&task, done, total);
         }
         Ok(are_same)
     }
 
     /// Changes the host's receipts for some of a source's paths.
-    pub(super) fn note(
+    pub(super) fn amend_receipts(
         &mut self,
         source: &Source,
         changes: Vec<(&Path, Option<Receipt>)>,
@@ -175,7 +183,7 @@ impl DataSync<'_> {
         self.make_private()?;
         let in_full = |(path, receipt)| (AnyPath(under(&source.there, path)), receipt);
         let changes = changes.into_iter().map(in_full).collect();
-        self.link.ask(&AmendReceipts { keeper: self.keeper(&source.there), changes })
+        self.link.ask(&AmendReceipts { keeper: self.receipt_store(&source.there), changes })
     }
 }
 

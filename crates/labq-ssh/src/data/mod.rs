@@ -1,4 +1,4 @@
-//! A project's data on a host: sending it, comparing it, and bringing it home.
+//! Sends a project's data to a host, compares the two copies, and downloads the host's.
 
 mod audit;
 mod in_use;
@@ -16,7 +16,9 @@ use std::path::Path;
 use labq_advice::sites;
 use labq_core::host::Host;
 use labq_core::remote::{HostSetup, SharedFs};
+use labq_engine::link::Link;
 use labq_node::disk_usage::{DiskUsageRequest, SpaceUsed};
+use labq_node::home::runtime_file;
 use labq_node::relay::requests::{Match, PrepareDataDirs, PreparedHost};
 use labq_store::transfer::{Contents, Node};
 use labq_store::{Result, Store};
@@ -26,35 +28,36 @@ use super::privacy::PrivateFolders;
 use super::{Ssh, cluster};
 pub use audit::{Comparison, Pulled};
 use in_use::DataInUse;
-use labq_engine::link::Link;
 
-/// Does errands for one project on one host.
+/// The operations on one project's data on one host.
 pub struct DataSync<'a> {
     link: &'a mut Link,
     store: &'a Store,
-    order: &'a PrepareRequest<'a>,
+    request: &'a PrepareRequest<'a>,
     pub host_setup: &'a HostSetup,
-    /// Whether it has `rsync`, once its folders and links have been made.
-    furnished: Option<bool>,
+    /// Whether the host has `rsync`, or `None` until its data folders and links have been made.
+    has_rsync: Option<bool>,
     folders: PrivateFolders,
     in_use: Option<DataInUse>,
 }
 
-/// Keeps other commands from sending this project's files to these hosts, or to their drive.
-pub(super) fn lock(store: &Store, order: &PrepareRequest<'_>, hosts: &[Host]) -> Result<Vec<File>> {
-    // All commands take them in one order, so that no two wait for each other.
+/// Takes the locks that keep other commands from sending this project's files to these hosts, or to
+/// their drive.
+pub(super) fn lock(store: &Store, request: &PrepareRequest<'_>, hosts: &[Host]) -> Result<Vec<File>> {
+    // All commands take the locks in one order, so that no two wait for each other.
     let mut places: BTreeSet<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
-    places.extend(order.target.drive.iter().map(|drive| format!("drive {drive}")));
+    places.extend(request.target.drive.iter().map(|drive| format!("drive {drive}")));
     let mut locks = Vec::new();
     for place in places {
         let name = format!("{place} {}", store.root().display());
-        let lock = File::create(labq_node::home::runtime_file(&name, "send")?)?;
+        let lock = File::create(runtime_file(&name, "send")?)?;
         lock.lock()?;
         locks.push(lock);
     }
     Ok(locks)
 }
 
+/// Returns the name that messages use for where the data goes.
 pub(super) fn place(host_setup: &HostSetup) -> &str {
     if host_setup.host.is_local() { "the work folder" } else { host_setup.name() }
 }
@@ -63,96 +66,109 @@ impl<'a> DataSync<'a> {
     pub(super) fn new(
         link: &'a mut Link,
         store: &'a Store,
-        order: &'a PrepareRequest<'a>,
+        request: &'a PrepareRequest<'a>,
         host_setup: &'a HostSetup,
         folders: PrivateFolders,
     ) -> Self {
-        Self { link, store, order, host_setup, furnished: None, folders, in_use: None }
+        Self { link, store, request, host_setup, has_rsync: None, folders, in_use: None }
     }
 
-    /// Only an errand that writes makes the host's folders.
+    /// Makes the host's private folders. Only an operation that writes calls this.
     fn make_private(&mut self) -> Result<()> {
-        self.folders.make(self.link, self.order, self.host_setup)
+        self.folders.make(self.link, self.request, self.host_setup)
     }
 
+    /// Returns the data that unfinished runs use, which is looked up only once.
     fn in_use(&mut self) -> Result<&DataInUse> {
         let in_use = match self.in_use.take() {
             Some(known) => known,
-            None => DataInUse::find(self.store, self.order, self.host_setup)?,
+            None => DataInUse::find(self.store, self.request, self.host_setup)?,
         };
         Ok(self.in_use.insert(in_use))
     }
 
-    /// Comes before anything is written, so that nothing goes through a link that is out of date.
-    fn furnish(&mut self) -> Result<bool> {
-        if let Some(has_rsync) = self.furnished {
-            return Ok(has_rsync);
+    /// Makes the host's data folders and links, once. Call it before anything is written, so that
+    /// nothing goes through a link that is out of date.
+    fn prepare_data_dirs(&mut self) -> Result<()> {
+        if self.has_rsync.is_some() {
+            return Ok(());
         }
-        let (order, host_setup) = (self.order, self.host_setup);
-        self.in_use()?.check_links(order, host_setup)?;
+        let request = self.request;
+        let host_setup = self.host_setup;
+        self.in_use()?.check_links(request, host_setup)?;
         self.make_private()?;
-        let (project, data) = (self.host_setup.project.clone(), self.host_setup.data.clone());
-        let mut datasets = self.order.datasets.clone();
+        let mut datasets = self.request.datasets.clone();
         // Ludwig's folder on the drive is the users' own.
-        if self.order.shared_fs() == SharedFs::HostsAndClient {
-            datasets.values_mut().for_each(|dataset| dataset.project_path = None);
+        if self.request.shared_fs() == SharedFs::HostsAndClient {
+            for dataset in datasets.values_mut() {
+                dataset.project_path = None;
+            }
         }
-        let ask =
-            PrepareDataDirs { project, datasets, data, declared: self.order.declared.clone() };
-        Ok(*self.furnished.insert(self.link.ask(&ask)?))
+        let has_rsync = self.link.ask(&PrepareDataDirs {
+            project: host_setup.project.clone(),
+            datasets,
+            data: host_setup.data.clone(),
+            declared: request.declared.clone(),
+        })?;
+        self.has_rsync = Some(has_rsync);
+        Ok(())
     }
 
+    /// Returns the names below `root` on the host that match a glob.
     pub fn find(&mut self, root: &Path, glob: &str) -> Result<Vec<String>> {
         self.link.ask(&Match { root: root.to_owned(), glob: glob.to_owned() })
     }
 
-    pub fn take_stock(&mut self, stocktaking: DiskUsageRequest) -> Result<Vec<SpaceUsed>> {
-        self.link.ask(&stocktaking)
+    /// Sends a `du` or `gc` request to the host, and returns the space that is used.
+    pub fn take_stock(&mut self, request: DiskUsageRequest) -> Result<Vec<SpaceUsed>> {
+        self.link.ask(&request)
     }
 }
 
 impl Ssh {
-    /// Does an errand on each of the target's hosts, and gives each host's name with the outcome.
-    /// They go one after another if `in_turn`, and otherwise all at once.
+    /// Does `work` on each of the target's hosts, and returns each host's name with the outcome.
+    /// The hosts go one after another if `in_turn`, and otherwise all at once.
     pub fn for_each_host<T: Send>(
         &self,
         store: &Store,
-        order: &PrepareRequest<'_>,
+        request: &PrepareRequest<'_>,
         in_turn: bool,
-        target_ops: impl Fn(&mut DataSync<'_>) -> Result<T> + Sync,
+        work: impl Fn(&mut DataSync<'_>) -> Result<T> + Sync,
     ) -> Vec<(String, Result<T>)> {
-        let (links, hosts) = (&mut self.links.lock(), &order.target.hosts);
-        let visit = |link: &mut Link, host: &_| {
-            let prepared = locate(link, order, host)?;
-            let _locks = lock(store, order, std::slice::from_ref(host))?;
+        let links = &mut self.links.lock();
+        let hosts = &request.target.hosts;
+        let work_on_host = |link: &mut Link, host: &_| {
+            let prepared = locate(link, request, host)?;
+            let _locks = lock(store, request, std::slice::from_ref(host))?;
             let folders = PrivateFolders::of(&prepared);
-            target_ops(&mut DataSync::new(link, store, order, &prepared.host_setup, folders))
+            work(&mut DataSync::new(link, store, request, &prepared.host_setup, folders))
         };
         let groups = hosts.chunks(if in_turn { 1 } else { hosts.len().max(1) });
-        let outcomes = groups.flat_map(|group| links.on_each(group, |host| host, visit));
+        let outcomes = groups.flat_map(|group| links.on_each(group, |host| host, work_on_host));
         hosts.iter().map(|host| host.name().to_owned()).zip(outcomes).collect()
     }
 
-    /// Makes one host ready for these jobs without submitting anything.
+    /// Provisions one host for the request's jobs, without submitting anything.
     pub fn equip_one(
         &self,
         store: &Store,
-        order: &PrepareRequest<'_>,
+        request: &PrepareRequest<'_>,
         host: &Host,
     ) -> Result<HostSetup> {
-        let _locks = lock(store, order, std::slice::from_ref(host))?;
+        let _locks = lock(store, request, std::slice::from_ref(host))?;
         let links = &mut self.links.lock();
         let link = links.to(host);
-        let mut prepared = locate(link, order, host)?;
-        prepare::equip(link, store, order, &mut prepared)?;
+        let mut prepared = locate(link, request, host)?;
+        prepare::provision_host(link, store, request, &mut prepared)?;
         Ok(prepared.host_setup)
     }
 }
 
-fn locate(link: &mut Link, order: &PrepareRequest<'_>, host: &Host) -> Result<PreparedHost> {
-    match &order.target.cluster {
-        Some(rules) => Ok(cluster::locate(link, order, &sites::profile(rules)?)?.0),
-        None => link.ask(&prepare::preparation(order, host)),
+/// Finds the project's place on a lab machine or on a cluster's login node.
+fn locate(link: &mut Link, request: &PrepareRequest<'_>, host: &Host) -> Result<PreparedHost> {
+    match &request.target.cluster {
+        Some(config) => Ok(cluster::locate(link, request, &sites::profile(config)?)?.0),
+        None => link.ask(&prepare::prepare_host_request(request, host)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Deciding what a push does to a host's copy. Only what labq sent itself is ever deleted.
+//! Decides what a push does to a host's copy. Only what labq sent itself is ever deleted.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -11,18 +11,18 @@ use super::by_path;
 use super::matching::HostCopy;
 use super::source::Source;
 
-/// What makes a host's copy the same as its source. Paths are relative to the source.
+/// The changes that make a host's copy the same as its source. Paths are relative to the source.
 #[derive(Debug, Default)]
 pub(super) struct PushPlan {
-    /// What is to be sent.
+    /// The paths that are to be sent.
     pub due: BTreeSet<PathBuf>,
     /// Files and links that labq sent, and that are gone here.
     pub deleted: Vec<PathBuf>,
-    /// What is in the way or gone here, and may be the only copy.
+    /// Paths to move aside, since they are in the way or gone here, but may be the only copy.
     pub set_aside: Vec<PathBuf>,
     /// Folders that are gone here, and that hold nothing after the above. Inner ones come first.
     pub emptied: Vec<PathBuf>,
-    /// What has a receipt, and is gone on both sides.
+    /// Paths that have a receipt, but are gone on both sides.
     pub forgotten: Vec<PathBuf>,
     /// Files whose content is right, each with the mode that it has here.
     pub modes: Vec<(PathBuf, u32)>,
@@ -32,16 +32,17 @@ pub(super) struct PushPlan {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Alteration {
     Added,
-    /// It gets other content, or goes away.
+    /// The path gets other content, or goes away.
     Changed,
 }
 
 impl PushPlan {
     pub fn new(source: &Source, copy: &HostCopy) -> Self {
         let mut plan = Self::default();
-        plan.clear_the_way(source, copy);
+        plan.plan_removals(source, copy);
 
-        let (here, there) = (by_path(&source.contents), by_path(&copy.contents));
+        let here = by_path(&source.contents);
+        let there = by_path(&copy.contents);
         for (path, receipt) in &copy.receipts {
             let is_gone = !here.contains_key(&**path) && !there.contains_key(&**path);
             if is_gone && receipt.there.is_some() && !source.is_skipped(path) {
@@ -70,10 +71,12 @@ impl PushPlan {
         plan
     }
 
-    /// Goes by the host's listing, which follows no link, from the inside out.
-    fn clear_the_way(&mut self, source: &Source, copy: &HostCopy) {
-        let (here, filled_here) = (by_path(&source.contents), with_files(&source.contents));
-        // An empty folder or a dangling link is what a disk looks like that is not mounted.
+    /// Decides what to delete or set aside. It walks the host's listing, which follows no link,
+    /// from the inside out.
+    fn plan_removals(&mut self, source: &Source, copy: &HostCopy) {
+        let here = by_path(&source.contents);
+        let filled_here = paths_with_files(&source.contents);
+        // A disk that is not mounted looks like an empty folder or a dangling link.
         let is_unmounted = |path: &Path| {
             let nearest = path.ancestors().skip(1).find(|above| here.contains_key(above));
             nearest.is_some_and(|above| !filled_here.contains(above))
@@ -85,9 +88,9 @@ impl PushPlan {
             }
             let ours = here.get(&**path);
             let is_left_alone = source.is_hosts_own(path) || source.is_skipped(path);
-            // With nothing here and no receipt, it is a run's.
-            let is_a_runs = ours.is_none() && !copy.receipts.contains_key(path);
-            if is_left_alone || is_a_runs || copy.same.contains(path) {
+            // A path that has no local counterpart and no receipt was written by a run.
+            let belongs_to_a_run = ours.is_none() && !copy.receipts.contains_key(path);
+            if is_left_alone || belongs_to_a_run || copy.same.contains(path) {
                 filled.extend(path.ancestors().skip(1));
             } else if *theirs == Node::Folder {
                 if !filled.contains(&**path) {
@@ -111,37 +114,38 @@ impl PushPlan {
     }
 
     /// Leaves some files as the host has them.
-    pub fn leave(&mut self, paths: &BTreeSet<PathBuf>) {
+    pub fn leave_alone(&mut self, paths: &BTreeSet<PathBuf>) {
         self.due.retain(|path| !paths.contains(path));
         self.set_aside.retain(|path| !paths.contains(path));
     }
 
-    /// What runs on the host could notice. Putting back a file that the host has lost is not among
-    /// that, nor is filling a writable set.
+    /// Returns the changes that runs on the host could notice. Restoring a file that the host has
+    /// lost does not count, nor does filling a writable data set.
     pub fn alterations(&self, source: &Source, copy: &HostCopy) -> Vec<(&Path, Alteration)> {
-        let (here, there) = (by_path(&source.contents), by_path(&copy.contents));
-        let mut all = Vec::new();
+        let here = by_path(&source.contents);
+        let there = by_path(&copy.contents);
+        let mut alterations = Vec::new();
         for path in &self.due {
             let Some(&ours) = here.get(&**path) else { continue };
             if there.contains_key(&**path) {
-                all.push((&**path, Alteration::Changed));
+                alterations.push((&**path, Alteration::Changed));
             } else if *ours != Node::Folder
                 && !source.is_hosts_own(path)
                 && !copy.has_had(path, ours)
             {
-                all.push((&**path, Alteration::Added));
+                alterations.push((&**path, Alteration::Added));
             }
         }
         let gone = self.deleted.iter().chain(&self.set_aside).filter(|p| !self.due.contains(*p));
         let gone = gone.chain(self.forgotten.iter().filter(|path| !source.is_hosts_own(path)));
-        all.extend(gone.map(|path| (&**path, Alteration::Changed)));
-        all
+        alterations.extend(gone.map(|path| (&**path, Alteration::Changed)));
+        alterations
     }
 }
 
-/// The paths that are files or have files below them. Hidden ones, such as `.gitkeep`, do not count
-/// for their folders.
-pub(super) fn with_files<'a>(
+/// Returns the paths that are files or have files below them. Hidden files, such as `.gitkeep`, do
+/// not count for their folders.
+pub(super) fn paths_with_files<'a>(
     contents: impl IntoIterator<Item = &'a (AnyPath, Node)>,
 ) -> HashSet<&'a Path> {
     let mut found = HashSet::new();

@@ -1,4 +1,4 @@
-//! Making a host's data the same as this machine's, without disturbing runs or losing their files.
+//! Makes a host's data the same as this machine's, without disturbing runs or losing their files.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -6,34 +6,35 @@ use std::path::{Path, PathBuf};
 use labq_core::UserError;
 use labq_core::remote::SharedFs;
 use labq_core::text::{count, first_few, printable};
-use labq_node::relay::requests::{self};
+use labq_node::relay::requests;
 use labq_store::files::under;
 use labq_store::receipts::Receipt;
 use labq_store::transfer::{AnyPath, Disk, Node, Volume, WriteOp, is_part};
 use labq_store::{Error, Result, Store, files};
 
-use super::matching::{Holder, HostCopy};
-use super::plan::{PushPlan, with_files};
+use super::matching::{HostCopy, Owner};
+use super::plan::{PushPlan, paths_with_files};
 use super::source::Source;
 use super::{DataSync, by_path, place};
 
+/// Lists the first few paths, for a message.
 fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> String {
     printable(&first_few(paths.into_iter().map(|path| path.display()), 3))
 }
 
 impl DataSync<'_> {
-    /// Brings all data up to date that the order's jobs get.
+    /// Brings all data that the request's jobs get up to date.
     pub(crate) fn push_all(&mut self) -> Result<Volume> {
         let mut sources = Vec::new();
         // On Ludwig's drive, `-e` puts the data in place.
-        if self.order.shared_fs() != SharedFs::HostsAndClient {
+        if self.request.shared_fs() != SharedFs::HostsAndClient {
             sources.extend(self.project_files()?);
         }
-        for name in self.order.datasets.keys() {
+        for name in self.request.datasets.keys() {
             self.check_same_path(name)?;
-            sources.extend(self.sent_set(name)?);
+            sources.extend(self.sent_dataset(name)?);
         }
-        if sources.is_empty() && self.order.datasets.is_empty() {
+        if sources.is_empty() && self.request.datasets.is_empty() {
             return Ok(Volume::default());
         }
         self.push_sources(sources, &[])
@@ -44,27 +45,29 @@ impl DataSync<'_> {
         self.push_with(name, &[])
     }
 
-    /// `damaged` are sent whatever their receipts say.
+    /// Brings a data set up to date, and sends the `damaged` files whatever their receipts say.
     pub fn push_with(&mut self, name: &str, damaged: &[PathBuf]) -> Result<Volume> {
         self.check_same_path(name)?;
-        let source = self.sent_set(name)?;
+        let source = self.sent_dataset(name)?;
         let damaged: Vec<PathBuf> = (source.iter())
             .flat_map(|source| damaged.iter().map(|path| under(&source.there, path)))
             .collect();
         self.push_sources(Vec::from_iter(source), &damaged)
     }
 
-    /// Changes no file unless all of it can be done. `damaged` are full paths on the host.
+    /// Plans all sources before it pushes any, so that a refused plan changes no file. `damaged`
+    /// has full paths on the host.
     fn push_sources(&mut self, sources: Vec<Source>, damaged: &[PathBuf]) -> Result<Volume> {
-        self.furnish()?;
+        self.prepare_data_dirs()?;
         let mut planned = Vec::new();
         for mut source in sources.into_iter().map(Source::in_its_folder) {
             let (copy, plan) = self.plan(&mut source, damaged)?;
             planned.push((source, copy, plan));
         }
-        let (mut sent, mut touched) = (Volume::default(), Vec::<PathBuf>::new());
+        let mut sent = Volume::default();
+        let mut touched: Vec<PathBuf> = Vec::new();
         for (mut source, mut copy, mut plan) in planned {
-            // One set may lie in another.
+            // One data set may lie in another, and pushing that makes this plan out of date.
             let overlaps = |other: &PathBuf| {
                 source.there.starts_with(other) || other.starts_with(&source.there)
             };
@@ -72,20 +75,20 @@ impl DataSync<'_> {
                 (copy, plan) = self.plan(&mut source, damaged)?;
             }
             if !plan.is_empty() {
-                sent += self.carry_out(&source, copy, &plan)?;
+                sent += self.apply_plan(&source, copy, &plan)?;
                 touched.push(source.there.clone());
             }
             for part in source.parts.iter().filter(|part| !source.is_skipped(part)) {
-                files::remove(&self.list_of_sent(&source, part))?;
+                files::remove(&self.legacy_sent_list(&source, part))?;
             }
         }
         Ok(sent)
     }
 
-    /// Refuses a plan that would alter the data of unfinished runs.
+    /// Plans the push of one source, and refuses if it would alter the data of unfinished runs.
     fn plan(&mut self, source: &mut Source, damaged: &[PathBuf]) -> Result<(HostCopy, PushPlan)> {
         self.folders.check_data(&source.here, &source.contents, &source.there)?;
-        let mut copy = self.look_at(source, Holder::Labq)?;
+        let mut copy = self.list_host_copy(source, Owner::Labq)?;
         self.skip_empty_parts(source, &copy);
         let source = &*source;
         self.find_same(source, &mut copy, |path| {
@@ -96,39 +99,41 @@ impl DataSync<'_> {
         copy.same.retain(|path| !damaged.contains(&**path));
         let mut plan = PushPlan::new(source, &copy);
 
-        let (host_setup, progress_sink, in_use) =
-            (self.host_setup, self.order.progress_sink, self.in_use()?);
-        // Nothing has changed here, and the runs that wrote to these may still be doing so.
+        let host_setup = self.host_setup;
+        let progress_sink = self.request.progress_sink;
+        let in_use = self.in_use()?;
+        // A file that has changed only on the host stays, since runs may still be writing to it.
         let here = by_path(&source.contents);
         let is_being_written = |path: &&PathBuf| {
             here.get(&***path)
                 .is_some_and(|ours| ours.stamp().is_some() && copy.has_had(path, ours))
                 && !damaged.contains(&***path)
-                && in_use.has(&under(&source.there, path))
+                && in_use.is_in_use(&under(&source.there, path))
         };
-        let left: BTreeSet<_> = plan.set_aside.iter().filter(is_being_written).cloned().collect();
-        plan.leave(&left);
+        let being_written: BTreeSet<_> = plan.set_aside.iter().filter(is_being_written).cloned().collect();
+        plan.leave_alone(&being_written);
         in_use.check(
             host_setup,
             &source.title(),
             &source.there,
             &plan.alterations(source, &copy),
         )?;
-        if !left.is_empty() {
+        if !being_written.is_empty() {
             progress_sink.warn(&format!(
                 "unfinished runs on {} share {}, which was written to there, so it stays as it is",
                 place(host_setup),
-                names(&left)
+                names(&being_written)
             ));
         }
         Ok((copy, plan))
     }
 
-    /// A part that has lost all its files here is more likely not mounted than meant to be empty.
+    /// Skips each part that has lost all its files on this machine. Such a part is more likely not
+    /// mounted than meant to be empty.
     fn skip_empty_parts(&self, source: &mut Source, copy: &HostCopy) {
-        let filled_here = with_files(&source.contents);
+        let filled_here = paths_with_files(&source.contents);
         let known = copy.contents.iter().filter(|(path, _)| copy.receipts.contains_key(&path.0));
-        let filled_there = with_files(known);
+        let filled_there = paths_with_files(known);
         let mut empty = source.parts.clone();
         empty.retain(|part| {
             filled_there.contains(&**part)
@@ -136,7 +141,7 @@ impl DataSync<'_> {
                 && !source.is_hosts_own(part)
         });
         for part in &empty {
-            self.order.progress_sink.warn(&format!(
+            self.request.progress_sink.warn(&format!(
                 "{} is empty here, as on a disk that is not mounted, so {} keeps its copy",
                 source.label(part),
                 place(self.host_setup)
@@ -145,13 +150,13 @@ impl DataSync<'_> {
         source.skipped.extend(empty);
     }
 
-    fn carry_out(
+    fn apply_plan(
         &mut self,
         source: &Source,
         mut copy: HostCopy,
         plan: &PushPlan,
     ) -> Result<Volume> {
-        self.clear(source, plan)?;
+        self.apply_removals(source, plan)?;
         let cleared: HashSet<&Path> = [&plan.deleted, &plan.set_aside, &plan.emptied]
             .into_iter()
             .flatten()
@@ -159,7 +164,7 @@ impl DataSync<'_> {
             .collect();
         copy.contents.retain(|(path, _)| !path.0.ancestors().any(|above| cleared.contains(above)));
 
-        // Before they are sent, so that what arrives is known as labq's even if this is cut off.
+        // Receipts come first, so that what arrives is known as labq's even if the push is cut off.
         let here = by_path(&source.contents);
         let mut changes: Vec<_> = cleared.iter().map(|&path| (path, None)).collect();
         changes.extend(plan.forgotten.iter().map(|path| (&**path, None)));
@@ -169,7 +174,7 @@ impl DataSync<'_> {
                 |ours: &&Node| Receipt { here: ours.version(), there: None, was_sent: true };
             changes.push((path, here.get(&**path).map(on_its_way)));
         }
-        self.note(source, changes)?;
+        self.amend_receipts(source, changes)?;
 
         let narrow = |(path, original): &(PathBuf, u32)| WriteOp::Mode {
             path: AnyPath(under(&source.there, path)),
@@ -179,27 +184,28 @@ impl DataSync<'_> {
             self.link.write(plan.modes.iter().map(narrow).collect(), &[])?;
         }
         let sent = self.send(source, &plan.due, copy.contents.clone())?;
-        self.confirm(source, &copy, plan)?;
+        self.confirm_arrivals(source, &copy, plan)?;
         Ok(sent)
     }
 
     /// Deletes and sets aside what the plan says.
-    fn clear(&mut self, source: &Source, plan: &PushPlan) -> Result<()> {
+    fn apply_removals(&mut self, source: &Source, plan: &PushPlan) -> Result<()> {
         let in_full = |paths: &[PathBuf]| paths.iter().map(|p| under(&source.there, p)).collect();
-        let (title, host) = (source.title(), place(self.host_setup));
+        let title = source.title();
+        let host = place(self.host_setup);
         self.link.remove(in_full(&plan.deleted))?;
         if !plan.deleted.is_empty() {
             let files = count(plan.deleted.len(), "file");
-            self.order.progress_sink.say(&format!("Deleted {files} of {title} on {host}, as here"));
+            self.request.progress_sink.say(&format!("Deleted {files} of {title} on {host}, as here"));
         }
         if !plan.set_aside.is_empty() {
-            let mut aside = Store::elsewhere(&self.keeper(&source.there)).replaced_data();
+            let mut aside = Store::elsewhere(&self.receipt_store(&source.there)).replaced_data();
             aside.extend(&source.name);
             let pair = |path: &PathBuf| {
                 (AnyPath(under(&source.there, path)), AnyPath(under(&aside, path)))
             };
             self.link.ask(&requests::Move(plan.set_aside.iter().map(pair).collect()))?;
-            self.order.progress_sink.warn(&format!(
+            self.request.progress_sink.warn(&format!(
                 "{host} may have the only copy of {} in {title}, so that was moved to {}; a folder \
                  that runs write to should be a data set with `writable = true`",
                 names(&plan.set_aside),
@@ -209,18 +215,20 @@ impl DataSync<'_> {
         self.link.remove(in_full(&plan.emptied))
     }
 
-    /// Gives what has arrived its receipts, and deletes the halves that earlier tries have left.
-    fn confirm(&mut self, source: &Source, before: &HostCopy, plan: &PushPlan) -> Result<()> {
-        let after = self.look_at(source, Holder::Labq)?.contents;
-        let (here, old) = (by_path(&source.contents), by_path(&before.contents));
+    /// Writes receipts for what has arrived, and deletes the partial files of earlier tries.
+    fn confirm_arrivals(&mut self, source: &Source, before: &HostCopy, plan: &PushPlan) -> Result<()> {
+        let after = self.list_host_copy(source, Owner::Labq)?.contents;
+        let here = by_path(&source.contents);
+        let old = by_path(&before.contents);
         let narrowed: HashSet<&Path> = plan.modes.iter().map(|(path, _)| &**path).collect();
-        let (mut changes, mut halves) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut partial_files = Vec::new();
         for (AnyPath(path), theirs) in &after {
             if path.file_name().is_some_and(is_part) {
-                halves.push(under(&source.there, path));
+                partial_files.push(under(&source.there, path));
             }
             let Some(&ours) = here.get(&**path) else { continue };
-            // A run may have written to it already.
+            // A run may have written to the file already, so it is compared with what is expected.
             let (expected, was_sent) = if plan.due.contains(path) {
                 (ours, true)
             } else if narrowed.contains(&**path)
@@ -236,14 +244,14 @@ impl DataSync<'_> {
                 changes.push((&**path, Some(receipt)));
             }
         }
-        self.note(source, changes)?;
-        self.link.remove(halves)
+        self.amend_receipts(source, changes)?;
+        self.link.remove(partial_files)
     }
 
-    /// A set outside the project is not sent to a host that has something at its path. So that
-    /// must be the same data.
+    /// Checks that the host has the same data at the path of a data set outside the project. Such a
+    /// data set is not sent to a host that has something at its path.
     pub fn check_same_path(&mut self, name: &str) -> Result<()> {
-        let Some(dataset) = self.order.datasets.get(name) else { return Ok(()) };
+        let Some(dataset) = self.request.datasets.get(name) else { return Ok(()) };
         let is_taken_for_same = dataset.is_outside
             && dataset.target_path.is_none()
             && !dataset.writable
@@ -251,18 +259,19 @@ impl DataSync<'_> {
         if !is_taken_for_same || self.host_setup.host.is_local() {
             return Ok(());
         }
-        let found = self.compare(name, false)?;
-        let unlike = [found.different, found.missing, found.extra].concat();
-        if unlike.is_empty() {
+        let comparison = self.compare(name, false)?;
+        let differences = [comparison.different, comparison.missing, comparison.extra].concat();
+        if differences.is_empty() {
             return Ok(());
         }
-        let (host, path) = (self.host_setup.name(), found.path.display());
+        let host = self.host_setup.name();
+        let path = comparison.path.display();
         Err(Error::Unavailable(UserError::new(
-            format!("{host} has its own {path}, which differs from yours in {}", names(&unlike)),
+            format!("{host} has its own {path}, which differs from yours in {}", names(&differences)),
             format!(
                 "move that away, and labq sends yours; or say that it is meant, with \
                  `on.{} = \"{path}\"` under [data.{name}]",
-                self.order.target.name
+                self.request.target.name
             ),
         )))
     }

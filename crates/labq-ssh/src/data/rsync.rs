@@ -1,4 +1,4 @@
-//! Sending files with `rsync`, which keeps the line full, and sends only the changed parts of a file.
+//! Sends files with `rsync`, which keeps the connection busy and sends only a file's changed parts.
 
 use std::io::{BufRead, BufReader, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use labq_core::text::single_quoted;
+use labq_engine::link::Link;
 use labq_store::transfer::{Contents, PART_PREFIX};
 
 use crate::openssh::Master;
-use labq_engine::link::Link;
 
-/// Gives the bytes of content that it has sent, or `None` if it did not get through, as it does not
-/// where a start-up file prints something.
+/// Sends the files that are `due`, and returns the bytes of content that were sent. Returns `None`
+/// if `rsync` fails, as it does where a shell start-up file prints something.
 pub fn send(
     link: &mut Link,
     (from, to): &(PathBuf, PathBuf),
@@ -27,7 +27,7 @@ pub fn send(
     names.write_all(&listed).and_then(|()| names.rewind()).ok()?;
 
     let mut rsync = Command::new("rsync");
-    // All of these are in the release 2.6.9 that macOS has. What is due has been decided already.
+    // The rsync 2.6.9 of macOS has all of these options. The caller has decided what to send.
     rsync.args([
         "--files-from=-",
         "--from0",
@@ -42,8 +42,12 @@ pub fn send(
     if link.host.is_local() {
         rsync.arg(from.join("")).arg(to.join(""));
     } else {
-        // Releases differ in how they quote a path, and no quoting of these suits every shell.
-        let folder = to.to_str().filter(|path| !path.contains(['\'', '!', '\\', '\n']))?;
+        // Releases of rsync differ in how they quote a path, and no quoting of these characters
+        // suits every shell.
+        let folder = to.to_str()?;
+        if folder.contains(['\'', '!', '\\', '\n']) {
+            return None;
+        }
         rsync.arg(format!("--rsh={}", Master::existing(&link.host.address)?.as_remote_shell()));
         rsync.arg(format!("--rsync-path=cd {} && rsync", single_quoted(folder)));
         rsync.arg(from.join("")).arg(format!("{}:.", link.host.address));
@@ -51,19 +55,25 @@ pub fn send(
         link.channel.close();
     }
     let mut child = rsync.stdin(names).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-    let (mut finished, mut literal) = (0, None);
-    let pieces = BufReader::new(child.stdout.take()?).split(b'\r').map_while(Result::ok);
-    for piece in pieces {
-        for line in String::from_utf8_lossy(&piece).lines() {
+    let mut finished_bytes = 0;
+    let mut literal_bytes = None;
+    let updates = BufReader::new(child.stdout.take()?).split(b'\r').map_while(Result::ok);
+    for update in updates {
+        for line in String::from_utf8_lossy(&update).lines() {
             if let Some(rest) = line.strip_prefix("Literal data: ") {
-                literal = first_number(rest);
-            } else if let Some(bytes) = first_number(line).filter(|_| line.contains("% ")) {
-                progress(finished + bytes);
-                finished += if line.contains("(xf") { bytes } else { 0 };
+                literal_bytes = first_number(rest);
+            } else if line.contains("% ")
+                && let Some(bytes) = first_number(line)
+            {
+                progress(finished_bytes + bytes);
+                if line.contains("(xf") {
+                    finished_bytes += bytes;
+                }
             }
         }
     }
-    child.wait().ok().filter(|status| status.success()).map(|_| literal.unwrap_or(finished))
+    let status = child.wait().ok()?;
+    if status.success() { Some(literal_bytes.unwrap_or(finished_bytes)) } else { None }
 }
 
 fn first_number(line: &str) -> Option<u64> {

@@ -1,23 +1,23 @@
-//! Getting files to a host, by `rsync` or by labq's own transfer.
+//! Sends files to a host, by `rsync` or by labq's own transfer.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_store::Result;
-use labq_store::dataset::{self};
 use labq_store::files::under;
 use labq_store::transfer::{AnyPath, Contents, Node, OwnDisk, SkipRule, Transfer, Volume, is_part};
+use labq_store::{Result, dataset};
 
-use super::matching::Holder;
+use super::matching::Owner;
 use super::source::Source;
 use super::{DataSync, by_path, place, rsync};
 
-/// For less, starting `rsync` takes longer than sending.
-const WORTH_RSYNC: u64 = 1 << 20;
+/// The fewest bytes that are worth `rsync`. For less, starting it takes longer than sending.
+const MIN_RSYNC_BYTES: u64 = 1 << 20;
 
 impl DataSync<'_> {
-    /// Sends the paths that are `due`, over whatever has their names. `present` is the host's listing.
+    /// Sends the paths that are `due`, replacing whatever has their names. `present` is the host's
+    /// listing.
     pub(super) fn send(
         &mut self,
         source: &Source,
@@ -31,25 +31,29 @@ impl DataSync<'_> {
             })
             .cloned()
             .collect();
-        let (files, frame): (Contents, Contents) =
+        let (files, non_files): (Contents, Contents) =
             listed.iter().cloned().partition(|(_, node)| node.stamp().is_some());
 
-        let pair = (source.here.clone(), source.there.clone());
-        let (total, progress_sink) = (dataset::bytes_in(&files), self.order.progress_sink);
+        let roots = (source.here.clone(), source.there.clone());
+        let total = dataset::bytes_in(&files);
+        let progress_sink = self.request.progress_sink;
         let task = format!("Sending {} to {}", source.title(), place(self.host_setup));
         let progress =
             |done: u64| progress_sink.progress(&task, done.min(total.saturating_sub(1)), total);
         let mut sent = Volume { files: files.len() as u64, bytes: 0 };
-        // What labq itself has begun, it finishes.
-        let is_begun = present
+        // If labq's own transfer has left partial files, it finishes them itself.
+        let has_partial_files = present
             .iter()
             .any(|(path, node)| node.stamp().is_some() && path.0.file_name().is_some_and(is_part));
-        if self.furnish()? && total >= WORTH_RSYNC && source.here.is_dir() && !is_begun {
-            self.copy(&pair, &frame, &present, &|_| ())?;
-            // If it fails, labq's own transfer does the rest, or says why it cannot.
-            sent.bytes = rsync::send(self.link, &pair, &files, &progress).unwrap_or(0);
-            let after = self.look_at(source, Holder::Labq)?.contents;
-            let (old, new) = (by_path(&present), by_path(&after));
+        self.prepare_data_dirs()?;
+        let has_rsync = self.has_rsync == Some(true);
+        if has_rsync && total >= MIN_RSYNC_BYTES && source.here.is_dir() && !has_partial_files {
+            self.copy(&roots, &non_files, &present, &|_| ())?;
+            // If `rsync` fails, labq's own transfer does the rest, or says why it cannot.
+            sent.bytes = rsync::send(self.link, &roots, &files, &progress).unwrap_or(0);
+            let after = self.list_host_copy(source, Owner::Labq)?.contents;
+            let old = by_path(&present);
+            let new = by_path(&after);
             listed.retain(|(path, ours)| {
                 let has_arrived =
                     |theirs: &&Node| theirs.resembles(ours) && old.get(&*path.0) != Some(theirs);
@@ -57,31 +61,32 @@ impl DataSync<'_> {
             });
             present = after;
         }
-        let before = total - dataset::bytes_in(&listed);
-        let copied = self.copy(&pair, &listed, &present, &|done| progress(before + done));
+        let already_sent = total - dataset::bytes_in(&listed);
+        let copied = self.copy(&roots, &listed, &present, &|done| progress(already_sent + done));
         progress_sink.progress(&task, total, total);
         sent.bytes += copied?.bytes;
         sent += self.send_manifests(source, due)?;
         Ok(sent)
     }
 
-    /// Each goes from a rewritten copy, with the time and the mode of its original.
+    /// Sends each manifest from a rewritten copy, with the time and the mode of its original.
     fn send_manifests(&mut self, source: &Source, due: &BTreeSet<PathBuf>) -> Result<Volume> {
         let mut sent = Volume::default();
         for (path, node) in source.contents.iter().filter(|(path, _)| due.contains(&path.0)) {
             let Some(content) = source.manifests.get(&path.0) else { continue };
             let copy = tempfile::NamedTempFile::new()?;
             fs::write(copy.path(), content)?;
-            let pair = (copy.path().to_owned(), under(&source.there, &path.0));
+            let roots = (copy.path().to_owned(), under(&source.there, &path.0));
             let listed = vec![(AnyPath(PathBuf::new()), node.clone())];
-            sent += self.copy(&pair, &listed, &Contents::new(), &|_| ())?;
+            sent += self.copy(&roots, &listed, &Contents::new(), &|_| ())?;
         }
         Ok(sent)
     }
 
+    /// Copies the `listed` paths to the host with labq's own transfer.
     fn copy(
         &mut self,
-        pair: &(PathBuf, PathBuf),
+        roots: &(PathBuf, PathBuf),
         listed: &Contents,
         present: &Contents,
         progress: &dyn Fn(u64),
@@ -92,6 +97,6 @@ impl DataSync<'_> {
             skip: SkipRule::Never,
             deadline: None,
         };
-        transfer.copy_listed(pair, listed, present, progress)
+        transfer.copy_listed(roots, listed, present, progress)
     }
 }
