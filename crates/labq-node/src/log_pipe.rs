@@ -17,8 +17,9 @@ use crate::channel::Channel;
 use crate::{signals, sys};
 
 /// How much output waits in memory for a disk that takes no more.
-const MOST_UNWRITTEN: usize = 4 << 20;
+const MAX_UNWRITTEN: usize = 4 << 20;
 
+/// The reading end of a program's output, and the log that it is copied to.
 #[derive(Debug)]
 pub struct LogPipe {
     reader: PipeReader,
@@ -29,13 +30,14 @@ pub struct LogPipe {
 }
 
 impl LogPipe {
-    /// Also gives the end that programs write to. Keep that open for as long as this is polled.
+    /// Creates the pipe, and also returns the end that programs write to. Keep that end open for as
+    /// long as the pipe is polled.
     pub fn new(log: &File) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         Ok((Self { reader, log: log.try_clone()?, unwritten: Vec::new(), failure: None }, writer))
     }
 
-    /// Copies what is in the pipe now, and says how many bytes that was.
+    /// Copies what is in the pipe now, and returns how many bytes that was.
     pub fn copy(&mut self) -> u64 {
         let waiting = rustix::io::ioctl_fionread(&self.reader).unwrap_or(0);
         if self.has_overflowed() {
@@ -56,8 +58,8 @@ impl LogPipe {
         }
     }
 
-    /// If a process still has the other end, as a server does that a `setup` has started, leaves
-    /// the copying to a `cat`. That process would otherwise die at its next line.
+    /// Leaves the copying to a `cat` if a process still has the other end, as a server does that a
+    /// `setup` has started. That process would otherwise die at its next line.
     pub fn leave_to_cat(self) -> io::Result<()> {
         let mut hangup = [PollFd::new(&self.reader, PollFlags::empty())];
         if rustix::event::poll(&mut hangup, Some(&Timespec::default())) == Ok(0) {
@@ -83,9 +85,9 @@ impl LogPipe {
         Ok(())
     }
 
-    /// Whether output is being lost, so that the program has to be stopped.
+    /// Returns whether output is being lost, so that the program has to be stopped.
     pub fn has_overflowed(&self) -> bool {
-        self.unwritten.len() > MOST_UNWRITTEN
+        self.unwritten.len() > MAX_UNWRITTEN
     }
 
     /// Copies what is in the pipe, and fails if the log then lacks anything.
@@ -116,8 +118,8 @@ pub struct Standby {
 }
 
 impl Standby {
-    /// Call before this process adopts orphans or marks its descendants, since the standby must
-    /// not pass for a part of a run.
+    /// Starts the standby. Call it before this process adopts orphans or tags its descendants,
+    /// since the standby must not pass for a part of a run.
     pub fn start() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         detach(
@@ -129,8 +131,8 @@ impl Standby {
         Ok(Self { ours: Channel::new(ours), theirs: Channel::new(theirs), has_pipe: false })
     }
 
-    /// Makes it stand by for this pipe, or for none.
-    pub fn cover(&mut self, pipe: Option<&LogPipe>) -> io::Result<()> {
+    /// Gives the standby this pipe, or none, in place of the one that it had.
+    pub fn set_pipe(&mut self, pipe: Option<&LogPipe>) -> io::Result<()> {
         if std::mem::take(&mut self.has_pipe) {
             self.theirs.receive::<()>()?;
             drop(self.theirs.take_files());
@@ -150,7 +152,7 @@ fn detach(program: &Path, arguments: &[&str], input: OwnedFd, output: Stdio) -> 
     shell.stdin(input).stdout(output).stderr(Stdio::null()).process_group(0).status().map(drop)
 }
 
-/// The work of a [`Standby`], whose socket is its standard input.
+/// Does the work of a [`Standby`], whose socket is its standard input.
 pub fn stand_by() -> io::Result<()> {
     sys::close_inherited_files();
     std::env::set_current_dir("/")?;

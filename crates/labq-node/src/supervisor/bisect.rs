@@ -8,45 +8,47 @@ use fs_err as fs;
 use labq_core::inputs::{self, BadInput, BatchFailure, Bisection, BisectionStep, Each};
 use labq_core::run::{Exit, ExitKind};
 use labq_core::text::{count, printable};
+use labq_engine::attempt::{Attempt, HostSubmission, fault};
 use labq_store::attempt::Record;
-use labq_store::{Result, dataset, files, ledger};
+use labq_store::{Error, Result, dataset, files, ledger};
 
 use super::execution::Execution;
 use super::work_dirs::WorkDirs;
 use super::{Inbox, exit_reason};
 use crate::log_lines::Mark;
-use labq_engine::attempt::{Attempt, HostSubmission};
+use crate::work_files;
 
 /// How far up from its end a log is searched for a file's name.
 const SEARCHED_LINES: usize = 30;
 /// The folder that keeps what the first try wrote, unless a later try gives the batch a result.
 const FIRST_TRY: &str = "first-try";
 
-/// Gives the record of the last try, and how the attempt has ended.
-pub fn sift(
+/// Runs a batch, and bisects it if it fails. Returns the record of the last try, and the attempt's
+/// exit.
+pub fn run_batch(
     execution: &mut Execution<'_>,
     each: &Each,
-    workplace: &mut WorkDirs,
+    work_dirs: &mut WorkDirs,
     inbox: &mut Inbox,
 ) -> Result<(Record, Result<Exit>)> {
     let attempt = execution.attempt;
     let folder = each.folder(
-        &execution.job_context.supplied.locations,
+        &execution.job_context.resolved_data.locations,
         &attempt.host_submission.submission.root,
     );
-    let mut record = execution.describe(&[])?;
+    let mut record = execution.prepare_record(&[])?;
     attempt.folder.write_record(&record)?;
-    let mut sifter =
-        Bisector { execution, workplace, record: &mut record, folder: folder.unwrap_or_default() };
-    let ran = sifter.run(each, inbox);
-    Ok((record, ran))
+    let mut bisector =
+        Bisector { execution, work_dirs, record: &mut record, folder: folder.unwrap_or_default() };
+    let result = bisector.run(each, inbox);
+    Ok((record, result))
 }
 
 struct Bisector<'a, 'b> {
     execution: &'a mut Execution<'b>,
-    workplace: &'a mut WorkDirs,
+    work_dirs: &'a mut WorkDirs,
     record: &'a mut Record,
-    /// What the names of the files are relative to.
+    /// The folder that the names of the files are relative to.
     folder: PathBuf,
 }
 
@@ -54,7 +56,7 @@ impl Bisector<'_, '_> {
     fn run(&mut self, each: &Each, inbox: &mut Inbox) -> Result<Exit> {
         let attempt = self.execution.attempt;
         let fault_file = self.fault_file();
-        // `retries` asks for a real try.
+        // Only a first attempt is skipped, since `retries` asks for a real try.
         if attempt.is_first()
             && let Ok(cause) = files::real_fs().read_json::<String>(&fault_file)
         {
@@ -62,21 +64,22 @@ impl Bisector<'_, '_> {
         }
         let names =
             inputs::batch_files(&attempt.run.params).into_iter().map(str::to_owned).collect();
-        let (mut sieve, mut first_failure) = (Bisection::new(names, each.controls.clone()), None);
+        let mut bisection = Bisection::new(names, each.controls.clone());
+        let mut first_failure: Option<Exit> = None;
         let mut holds_result = false;
         loop {
-            let step = sieve.step();
+            let step = bisection.step();
             let (BisectionStep::Whole(names) | BisectionStep::Probe(names)) = &step else {
                 if step == BisectionStep::Finished && holds_result {
                     files::remove_by_force(&attempt.folder.path().join(FIRST_TRY))?;
                 } else if step == BisectionStep::Finished {
-                    self.clear()?;
+                    self.clear_outputs()?;
                     self.record.inputs.clear();
                 }
-                return self.conclude(&step, &sieve, first_failure.unwrap_or(Exit::SUCCESS));
+                return self.conclude(&step, &bisection, first_failure.unwrap_or(Exit::SUCCESS));
             };
-            if sieve.tries > 0 {
-                self.clear()?;
+            if bisection.tries > 0 {
+                self.clear_outputs()?;
                 let which = match names.as_slice() {
                     [only] => printable(only),
                     _ => count(names.len(), "file"),
@@ -84,7 +87,7 @@ impl Bisector<'_, '_> {
                 writeln!(
                     self.execution.log,
                     "labq: looking for bad files; try {} has {which}",
-                    sieve.tries + 1
+                    bisection.tries + 1
                 )?;
             }
             let mark = Mark::at_end(&attempt.folder.log())?;
@@ -92,7 +95,7 @@ impl Bisector<'_, '_> {
                 names.iter().filter(|name| self.path(name).exists()).collect();
             let exit = self.try_on(names, inbox)?;
             holds_result = matches!(step, BisectionStep::Whole(_));
-            // What the try has written may be all that is left of them.
+            // If an input has gone, what the try has written may be all that is left of it.
             if let Some(gone) = present.iter().find(|name| !self.path(name).exists())
                 && !(holds_result && exit.is_success())
             {
@@ -108,12 +111,14 @@ impl Bisector<'_, '_> {
             match exit.kind {
                 ExitKind::Success => {
                     files::remove(&fault_file)?;
-                    sieve.record(Ok(()));
+                    bisection.record(Ok(()));
                 }
-                ExitKind::Error => sieve.record(Err(self.failure(names, &exit, &mark)?)),
+                ExitKind::Error => bisection.record(Err(self.failure(names, &exit, &mark)?)),
                 _ => return Ok(exit),
             }
-            first_failure = first_failure.or(Some(exit).filter(|exit| !exit.is_success()));
+            if first_failure.is_none() && !exit.is_success() {
+                first_failure = Some(exit);
+            }
         }
     }
 
@@ -121,28 +126,31 @@ impl Bisector<'_, '_> {
         self.folder.join(name)
     }
 
+    /// Runs the command on the named files.
     fn try_on(&mut self, names: &[String], inbox: &mut Inbox) -> Result<Exit> {
         let paths: Vec<String> =
             names.iter().map(|name| self.path(name).to_string_lossy().into_owned()).collect();
-        let described = match self.execution.describe(&paths) {
-            Ok(described) => described,
+        let record = match self.execution.prepare_record(&paths) {
+            Ok(record) => record,
             // A name may be unfit for its place in the command.
-            Err(error @ labq_store::Error::Refused(_)) => {
-                return Ok(labq_engine::attempt::fault(&error));
+            Err(error @ Error::Refused(_)) => {
+                return Ok(fault(&error));
             }
             Err(error) => return Err(error),
         };
-        *self.record = Record { started: self.record.started, ..described };
-        self.record.inputs_dir.iter().try_for_each(|folder| dataset::link_flat(folder, &paths))?;
+        *self.record = Record { started: self.record.started, ..record };
+        if let Some(folder) = &self.record.inputs_dir {
+            dataset::link_flat(folder, &paths)?;
+        }
         self.execution.attempt.folder.write_record(self.record)?;
         self.execution.execute(self.record, inbox)
     }
 
     /// Takes away all that a try has written, but for its log. The first try's files are set
     /// aside. Later tries only repeat parts of it, and theirs are deleted.
-    fn clear(&mut self) -> Result<()> {
+    fn clear_outputs(&mut self) -> Result<()> {
         let attempt = self.execution.attempt;
-        self.workplace.collect(attempt, self.record)?;
+        self.work_dirs.collect(attempt, self.record)?;
         let is_written =
             |path: &Path| path.extension().is_some_and(|end| end == "csv" || end == "jsonl");
         let entries = files::entries(attempt.folder.path())?;
@@ -157,14 +165,15 @@ impl Bisector<'_, '_> {
             }
         }
         fs::create_dir(attempt.folder.saves())?;
-        crate::work_files::create_save_path(attempt, &self.record.work)
+        work_files::create_save_path(attempt, &self.record.work)
     }
 
+    /// Describes a failed try: its cause, some lines of its log, and the file that they name.
     fn failure(&self, names: &[String], exit: &Exit, mark: &Mark) -> Result<BatchFailure> {
         let attempt = self.execution.attempt;
-        let mut lines = exit_reason::alarms(attempt, mark)?;
-        let has_alarm = !lines.is_empty();
-        if !has_alarm {
+        let mut lines = exit_reason::fail_on_matches(attempt, mark)?;
+        let matches_fail_on = !lines.is_empty();
+        if !matches_fail_on {
             lines = mark.last_lines(SEARCHED_LINES)?;
         }
         let named_in = |line: &String| {
@@ -175,7 +184,7 @@ impl Bisector<'_, '_> {
                 .max_by_key(|name| (line.contains(*name), name.len()))
                 .cloned()
         };
-        let named = if has_alarm {
+        let named = if matches_fail_on {
             lines.iter().find_map(named_in)
         } else {
             lines.iter().rev().find_map(named_in)
@@ -184,10 +193,11 @@ impl Bisector<'_, '_> {
         Ok(BatchFailure { cause: exit.cause.clone().unwrap_or_default(), lines, named })
     }
 
+    /// Returns the attempt's exit once the bisection has reached its last step.
     fn conclude(
         &self,
         step: &BisectionStep,
-        sieve: &Bisection,
+        bisection: &Bisection,
         first_failure: Exit,
     ) -> Result<Exit> {
         let attempt = self.execution.attempt;
@@ -211,12 +221,12 @@ impl Bisector<'_, '_> {
                 format!("{how}; no file fails alone, so try a smaller `batch`")
             }
             _ => {
-                let lasting = original_folder(attempt);
+                let original = original_folder(attempt);
                 let describe = |(name, failure): (String, BatchFailure)| {
-                    let path = lasting.as_ref().unwrap_or(&self.folder).join(&name);
+                    let path = original.as_ref().unwrap_or(&self.folder).join(&name);
                     BadInput { name, path, cause: failure.cause, lines: failure.lines }
                 };
-                let bad_inputs: Vec<BadInput> = sieve.bad.iter().cloned().map(describe).collect();
+                let bad_inputs: Vec<BadInput> = bisection.bad.iter().cloned().map(describe).collect();
                 for bad in &bad_inputs {
                     writeln!(&*self.execution.log, "labq: left out {}", printable(&bad.name))?;
                 }
@@ -226,7 +236,8 @@ impl Bisector<'_, '_> {
         Ok(Exit { cause: Some(cause), ..first_failure })
     }
 
-    /// Tells the other batches with the same parameters that the command does not work on this host.
+    /// Returns the file that tells the other batches with the same parameters that the command does
+    /// not work on this host.
     fn fault_file(&self) -> PathBuf {
         let Attempt { host_submission, job, run, .. } = self.execution.attempt;
         let key = format!("{} {} {}", self.record.host, job.name, inputs::grid_point(&run.params));
@@ -236,11 +247,12 @@ impl Bisector<'_, '_> {
     }
 }
 
-/// Where the user would repair a file: not in a copy that was sent or staged.
+/// Returns the folder in which the user would repair a file, as opposed to a copy that was sent or
+/// staged.
 fn original_folder(attempt: &Attempt<'_>) -> Option<PathBuf> {
     let HostSubmission { submission, host_setup, .. } = attempt.host_submission;
     let mut data = submission.data.clone();
-    let sent = host_setup.iter().flat_map(|host_setup| &host_setup.sent);
+    let sent = host_setup.iter().flat_map(|setup| &setup.sent);
     let originals = sent.filter_map(|name| {
         Some((name, submission.datasets.get(name).filter(|set| !set.writable)?))
     });

@@ -12,9 +12,11 @@ use crate::sys::{self, Process};
 /// Parts of the names of the programs that an engine keeps beside a container.
 const ENGINE_HELPERS: [&str; 4] = ["conmon", " runtime parent", "squashfuse", "fuse-overlayfs"];
 
+/// The script of the container's first process.
+///
 /// The container's processes are those that share the shell's mounts. The ones that are there from
-/// the start belong to the engine. It looks twice, since one look misses the child of a process that
-/// forks and ends during it.
+/// the start belong to the engine. The script scans twice, since one scan misses the child of a
+/// process that forks and ends during it.
 const SCRIPT: &str = r#"is_any_new() {
   for labq_process in /proc/[0-9]*; do
     [ "$labq_process/ns/mnt" -ef /proc/self/ns/mnt ] || continue
@@ -27,23 +29,25 @@ labq_known=; while is_any_new; do labq_known="$labq_known$labq_process "; done
 while is_any_new || is_any_new; do sleep 1; done
 exit $code"#;
 
-/// The file in which the shell notes the exit code.
-pub fn note_in(attempt: &RunFolder) -> PathBuf {
+/// Returns the file to which the shell writes the exit code.
+pub fn exit_file_in(attempt: &RunFolder) -> PathBuf {
     attempt.path().join(".exit-code")
 }
 
-pub fn wrap(argv: Vec<String>, shell: &Path, note: &Path) -> Vec<String> {
-    let [shell, note] = [shell, note].map(|path| path.to_string_lossy().into_owned());
-    [shell, "-c".to_owned(), SCRIPT.to_owned(), note].into_iter().chain(argv).collect()
+/// Wraps a command in the shell that writes its exit code to `exit_file` and keeps the container
+/// up.
+pub fn wrap(argv: Vec<String>, shell: &Path, exit_file: &Path) -> Vec<String> {
+    let [shell, exit_file] = [shell, exit_file].map(|path| path.to_string_lossy().into_owned());
+    [shell, "-c".to_owned(), SCRIPT.to_owned(), exit_file].into_iter().chain(argv).collect()
 }
 
-/// Gives the program's exit code, once it has exited.
-pub fn read(note: &Path) -> Option<i32> {
-    std::fs::read_to_string(note).ok()?.strip_suffix('\n')?.parse().ok()
+/// Returns the program's exit code, or `None` if it has not exited yet.
+pub fn read(exit_file: &Path) -> Option<i32> {
+    std::fs::read_to_string(exit_file).ok()?.strip_suffix('\n')?.parse().ok()
 }
 
-/// Leaves out the engine's processes, and the shell with its `sleep`. Call once the program has
-/// exited.
+/// Returns the processes without those of the engine, and without the shell and its `sleep`. Call
+/// it once the program has exited.
 pub fn left_by_program(mut processes: Vec<Process>) -> Vec<Process> {
     let (mut waiters, mut helpers) = (Vec::new(), Vec::new());
     for process in &processes {

@@ -1,4 +1,4 @@
-//! Which data each run on the submitter's own machine really had.
+//! Finds out which data each run on the submitter's own machine really had.
 //!
 //! Such a run reads the live data, which may change after the submission. Other machines have
 //! copies, which no push changes while their runs are unfinished.
@@ -9,20 +9,19 @@ use std::time::{Duration, Instant};
 
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::provenance::{DataFingerprint, DataFingerprints, appends_to, file_naming_text};
+use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::data::DataListing;
 use labq_store::fingerprints::outputs::{Outputs, judge_run};
 use labq_store::{Result, Store, snapshot};
 
-use labq_engine::attempt::Attempt;
-
 /// Up to this many files are listed before and after each run.
 const FEW_FILES: usize = 100;
-/// For each further one, a listing is kept this much longer. Listing then takes a small part of
+/// For each further file, a listing is kept this much longer. Listing then takes a small part of
 /// the time, however short the runs are.
 const KEPT_PER_FILE: Duration = Duration::from_micros(50);
 
-/// For the runs of one job under one supervisor.
+/// Tracks changes to the data of one job, over its runs under one supervisor.
 #[derive(Debug)]
 pub struct DataWatch {
     store: Store,
@@ -39,6 +38,7 @@ struct Programs {
 }
 
 impl Programs {
+    /// Returns whether the command or the code appends to this file.
     fn append_to(&self, file: &Path) -> bool {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let mut texts = self.code.iter().flat_map(|folder| snapshot::texts(folder));
@@ -46,6 +46,7 @@ impl Programs {
     }
 }
 
+/// One source of the job's data, with its listings.
 #[derive(Debug)]
 struct Source {
     name: String,
@@ -54,21 +55,22 @@ struct Source {
     /// The data as it was last listed, and when that was.
     latest: Rc<DataListing>,
     listed: Option<Instant>,
-    /// Whether a run has ended since.
-    is_unjudged: bool,
-    /// What the current run counts as made from.
+    /// Whether a run has ended since the latest listing.
+    has_unchecked_run: bool,
+    /// The fingerprint of the data that the current run counts as made from.
     fingerprint: DataFingerprint,
     /// The listing that this fingerprint was taken of.
     fingerprinted: Rc<DataListing>,
 }
 
 impl Source {
+    /// Returns whether it is time to list the data again.
     fn is_due(&self) -> bool {
-        let many = self.latest.files.len().saturating_sub(FEW_FILES) as u32;
-        self.listed.is_none_or(|listed| listed.elapsed() >= KEPT_PER_FILE * many)
+        let extra_files = self.latest.files.len().saturating_sub(FEW_FILES) as u32;
+        self.listed.is_none_or(|listed| listed.elapsed() >= KEPT_PER_FILE * extra_files)
     }
 
-    /// Gives the listing before, if the new one differs.
+    /// Lists the data again. Returns the previous listing if the new one differs.
     fn list(&mut self) -> Option<Rc<DataListing>> {
         let listing = DataListing::take(&self.latest.source);
         self.listed = Some(Instant::now());
@@ -78,26 +80,27 @@ impl Source {
         Some(std::mem::replace(&mut self.latest, Rc::new(listing)))
     }
 
-    /// Gives the fingerprint for the run that has ended, if its data changed under it.
-    fn judge(
+    /// Lists the data after a run. Returns the run's fingerprint if the data changed under it.
+    fn check_run(
         &mut self,
         store: &Store,
         job: &str,
         programs: &Programs,
     ) -> Result<Option<DataFingerprint>> {
-        self.is_unjudged = false;
+        self.has_unchecked_run = false;
         let Some(before) = self.list() else { return Ok(None) };
         let mixed = judge_run(store, job, &self.submitted, (&before, &self.latest), &|file| {
             programs.append_to(file)
         })?;
-        Ok(mixed.map(|listing| listing.store(store, HashBudget::BRIEF)).transpose()?)
+        let Some(listing) = mixed else { return Ok(None) };
+        Ok(Some(listing.store(store, HashBudget::BRIEF)?))
     }
 }
 
 impl DataWatch {
     pub fn new(attempt: &Attempt<'_>) -> Self {
-        let (store, submission) =
-            (&attempt.host_submission.store, &attempt.host_submission.submission);
+        let store = &attempt.host_submission.store;
+        let submission = &attempt.host_submission.submission;
         let mut sources = Vec::new();
         for (name, fingerprint) in &attempt.fingerprints.data {
             if submission.remote.is_none()
@@ -110,7 +113,7 @@ impl DataWatch {
                     submitted: listing,
                     submitted_id: fingerprint.listing.clone(),
                     listed: None,
-                    is_unjudged: false,
+                    has_unchecked_run: false,
                     fingerprint: fingerprint.clone(),
                 });
             }
@@ -120,17 +123,18 @@ impl DataWatch {
         Self { store: store.clone(), job: attempt.job.name.clone(), programs, sources }
     }
 
-    /// A trial writes what the job itself would.
+    /// Returns the job that counts as the writer of new files. A trial writes what its job would.
     fn writer(&self) -> String {
         self.job.strip_prefix(TRIAL_PREFIX).unwrap_or(&self.job).to_owned()
     }
 
     /// Returns whether the data has changed since the last run, so that staged copies are old.
     pub fn before_run(&mut self) -> Result<bool> {
-        let (writer, mut has_changed) = (self.writer(), false);
+        let writer = self.writer();
+        let mut has_changed = false;
         for source in &mut self.sources {
-            if source.is_due() && source.is_unjudged {
-                source.judge(&self.store, &writer, &self.programs)?;
+            if source.is_due() && source.has_unchecked_run {
+                source.check_run(&self.store, &writer, &self.programs)?;
             } else if source.is_due() {
                 source.list();
             }
@@ -147,22 +151,23 @@ impl DataWatch {
         Ok(has_changed)
     }
 
-    /// Gives the data that the run had, where that is not what was submitted.
+    /// Returns the data that the run had, where that is not what was submitted.
     pub fn after_run(&mut self) -> Result<DataFingerprints> {
-        let (writer, mut had) = (self.writer(), DataFingerprints::new());
+        let writer = self.writer();
+        let mut other_data = DataFingerprints::new();
         for source in &mut self.sources {
-            source.is_unjudged = true;
+            source.has_unchecked_run = true;
             let mixed = if source.is_due() {
-                source.judge(&self.store, &writer, &self.programs)?
+                source.check_run(&self.store, &writer, &self.programs)?
             } else {
                 None
             };
             let fingerprint = mixed.as_ref().unwrap_or(&source.fingerprint);
             if fingerprint.listing != source.submitted_id {
-                had.insert(source.name.clone(), fingerprint.clone());
+                other_data.insert(source.name.clone(), fingerprint.clone());
             }
         }
-        Ok(had)
+        Ok(other_data)
     }
 }
 
@@ -170,9 +175,9 @@ impl Drop for DataWatch {
     /// Notes what the last runs wrote, if they were too short to be followed by a listing.
     fn drop(&mut self) {
         let writer = self.writer();
-        for source in self.sources.iter_mut().filter(|source| source.is_unjudged) {
+        for source in self.sources.iter_mut().filter(|source| source.has_unchecked_run) {
             // Without the note, those runs count as stale, which is safe.
-            let _ = source.judge(&self.store, &writer, &self.programs).map_err(crate::log);
+            let _ = source.check_run(&self.store, &writer, &self.programs).map_err(crate::log);
         }
     }
 }

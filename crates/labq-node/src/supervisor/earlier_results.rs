@@ -1,6 +1,6 @@
 //! What a run finds behind `{after.JOB}`: private copies of the results that it comes after.
 //!
-//! A supervisor makes them once for a job, and puts right what each run has changed. When it is
+//! A supervisor makes the copies once for a job, and undoes what each run has changed. When it is
 //! done with them they become links to the results, so paths that a run has saved go on working.
 
 use std::fs::{DirBuilder, Metadata};
@@ -11,23 +11,24 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use fs_err::os::unix::fs::symlink;
 use labq_core::run::{Exit, ExitKind};
+use labq_engine::attempt::{Attempt, HostSubmission, fault};
 use labq_store::{CONFIG_FILE, Result, files, ledger};
 
 use crate::private_copy::{Changes, Method, PrivateCopy, size_limit};
-use labq_engine::attempt::fault;
-use labq_engine::attempt::{Attempt, HostSubmission};
 
-/// A result with more files is a data set. A copy for each Slurm job would use up a quota of files.
-const MOST_FILES: usize = 20_000;
-/// Where in `saves/` the files go that a run wrote to its copies.
+/// A result with more files than this is linked instead of copied, like a data set. A copy for each
+/// Slurm job would use up a quota of files.
+const MAX_FILES: usize = 20_000;
+/// The folder in `saves/` that takes the files that a run wrote to its copies.
 const WRITTEN: &str = "written-to-after";
-/// Where in an attempt's folder the copies of an attempt go that was cut off before it.
+/// The folder in an attempt's folder that takes the copies of an earlier attempt that was cut off.
 const CUT_OFF: &str = "earlier-copies";
-/// Has a folder for each job, with a link for each run.
+/// The folder that has a subfolder for each job, with a link for each run.
 const LINKS: &str = "after";
-/// Has the copies, each where its original is in the results tree.
+/// The folder that has the copies, laid out like their originals in the results tree.
 const COPIES: &str = "tree";
 
+/// Private copies of the results that one job comes after, and the links that lead to them.
 #[derive(Debug)]
 pub struct EarlierResults {
     /// The job that they were made for.
@@ -36,17 +37,17 @@ pub struct EarlierResults {
     store: PathBuf,
     /// The folder with the links to the results themselves.
     originals: PathBuf,
-    /// Each link that a run gets, with where it leads.
+    /// Each link that a run gets, with its target.
     links: Vec<(PathBuf, PathBuf)>,
-    /// Each with the path of its link.
+    /// Each copy, with the path of its link.
     copies: Vec<(PathBuf, PrivateCopy)>,
     /// The results with too many files, each as it was when it was linked.
     linked: Vec<(PathBuf, PrivateCopy)>,
 }
 
 impl EarlierResults {
-    /// `None` if the job reads no earlier result.
-    pub fn provide(attempt: &Attempt<'_>) -> Result<Option<Self>> {
+    /// Makes the copies for the attempt's job. Returns `None` if the job reads no earlier result.
+    pub fn prepare(attempt: &Attempt<'_>) -> Result<Option<Self>> {
         let Attempt { job, run, host_submission, .. } = attempt;
         let is_read = |other: &&String| job.mentions(&format!("after.{other}"));
         let jobs: Vec<&String> = job.after.iter().filter(is_read).collect();
@@ -74,7 +75,7 @@ impl EarlierResults {
         Ok(Some(results))
     }
 
-    /// Has a folder for each job that the run comes after.
+    /// Returns the folder that has a subfolder for each job that the run comes after.
     pub fn path(&self) -> PathBuf {
         self.folder.join(LINKS)
     }
@@ -100,37 +101,41 @@ impl EarlierResults {
         let limit = size_limit(sizes, &self.folder);
         let choose =
             |file: &Metadata| if file.len() < limit { Method::Copy } else { Method::Protect };
-        Ok(self.copies.iter_mut().try_for_each(|(_, copy)| copy.create(&choose))?)
+        for (_, copy) in &mut self.copies {
+            copy.create(&choose)?;
+        }
+        Ok(())
     }
 
-    /// Gives the path that the link of one result is to lead to.
+    /// Plans the copy of one result, and returns the path that its link is to lead to.
     fn plan(&mut self, link: &Path, saves: PathBuf) -> io::Result<PathBuf> {
         let Ok(inner) = saves.strip_prefix(&self.store) else { return Ok(saves) };
-        let place = self.folder.join(COPIES).join(inner);
-        let Some(copy) = files::optional(PrivateCopy::plan(&saves, &place, &|_| false))? else {
+        let destination = self.folder.join(COPIES).join(inner);
+        let Some(copy) = files::optional(PrivateCopy::plan(&saves, &destination, &|_| false))? else {
             return Ok(saves);
         };
-        if copy.sizes().len() > MOST_FILES {
+        if copy.sizes().len() > MAX_FILES {
             copy.protect_originals();
             self.linked.push((saves.clone(), copy));
             return Ok(saves);
         }
         // Programs read a run's metrics and parameters through `..`.
-        let (result, own) = (files::parent(&saves), files::parent(&place));
-        fs::create_dir_all(own)?;
-        for entry in files::entries(result)?.iter().filter(|entry| entry.path() != saves) {
-            symlink(entry.path(), own.join(entry.file_name()))?;
+        let result_folder = files::parent(&saves);
+        let copy_folder = files::parent(&destination);
+        fs::create_dir_all(copy_folder)?;
+        for entry in files::entries(result_folder)?.iter().filter(|entry| entry.path() != saves) {
+            symlink(entry.path(), copy_folder.join(entry.file_name()))?;
         }
-        if !files::exists(&own.with_file_name(CONFIG_FILE)) {
-            symlink(result.with_file_name(CONFIG_FILE), own.with_file_name(CONFIG_FILE))?;
+        if !files::exists(&copy_folder.with_file_name(CONFIG_FILE)) {
+            symlink(result_folder.with_file_name(CONFIG_FILE), copy_folder.with_file_name(CONFIG_FILE))?;
         }
         self.copies.push((link.to_owned(), copy));
-        Ok(place)
+        Ok(destination)
     }
 
-    /// Call when an attempt has ended. It keeps what it wrote, and fails if a result has changed.
-    /// Gives the copies back if the job's next run can use them.
-    pub fn check(mut self, attempt: &Attempt<'_>, exit: &mut Exit) -> Option<Self> {
+    /// Saves what an ended attempt wrote to the copies, and makes `exit` a failure if an original
+    /// has changed. Returns the copies if the job's next run can use them.
+    pub fn collect_after_run(mut self, attempt: &Attempt<'_>, exit: &mut Exit) -> Option<Self> {
         match self.collect(&attempt.folder.saves().join(WRITTEN)) {
             Ok(Changes { damaged, .. }) if !damaged.is_empty() => {
                 let cause = format!(
@@ -157,6 +162,8 @@ impl EarlierResults {
         if attempt.job.resume.is_some() { None } else { Some(self) }
     }
 
+    /// Moves what the run wrote into `kept`, restores the copies and links, and returns the
+    /// changes.
     fn collect(&mut self, kept: &Path) -> io::Result<Changes> {
         let mut changes = Changes::default();
         for (link, copy) in &mut self.copies {
@@ -166,13 +173,13 @@ impl EarlierResults {
             let now = PrivateCopy::plan(saves, saves, &|_| false)?;
             changes.damaged.extend(before.first_difference(&now));
         }
-        // What it put beside the links, or in their place, is the run's own too.
+        // Files that the run put beside the links, or in their place, are its own too.
         for job in files::entries(&self.path())? {
             for entry in files::entries(&job.path()).unwrap_or_default() {
                 if !entry.file_type()?.is_symlink() {
                     changes.has_written = true;
-                    let place = kept.join(job.file_name()).join(entry.file_name());
-                    files::move_beside(&entry.path(), &place)?;
+                    let destination = kept.join(job.file_name()).join(entry.file_name());
+                    files::move_beside(&entry.path(), &destination)?;
                 }
             }
         }
@@ -187,11 +194,12 @@ impl EarlierResults {
         Ok(changes)
     }
 
-    /// Two renames do it, since another job may be following a path that a run has saved.
+    /// Replaces the copies with links to the originals. It takes only two renames, since another
+    /// job may be following a path that a run has saved.
     fn replace_with_links(&self) -> io::Result<()> {
         let parent = files::parent(&self.folder);
-        let (links, copies) =
-            (files::real_fs().scratch_folder_in(parent)?, files::real_fs().scratch_name_in(parent));
+        let links = files::real_fs().scratch_folder_in(parent)?;
+        let copies = files::real_fs().scratch_name_in(parent);
         symlink(&self.store, links.path().join(COPIES))?;
         symlink(&self.originals, links.path().join(LINKS))?;
         fs::rename(&self.folder, copies.path())?;

@@ -10,15 +10,15 @@ use labq_store::files;
 
 const COPY_EVERY: Duration = Duration::from_millis(500);
 
-/// Appends what `log` gets to `shared` while `work` runs. The log has it all, so a failure here
-/// costs the run nothing.
+/// Runs `work`, and meanwhile appends to `shared` what is written to `log`. The log has all of the
+/// output, so a failure here costs the run nothing.
 pub fn while_doing<T>(log: &Path, shared: &Path, work: impl FnOnce() -> T) -> T {
     std::thread::scope(|scope| {
         let (working, finished) = mpsc::channel::<()>();
         let copy = move || -> io::Result<()> {
             std::fs::create_dir_all(files::parent(shared))?;
-            let (mut from, mut to) =
-                (File::open(log)?, File::options().append(true).create(true).open(shared)?);
+            let mut from = File::open(log)?;
+            let mut to = File::options().append(true).create(true).open(shared)?;
             loop {
                 let goes_on = finished.recv_timeout(COPY_EVERY) == Err(RecvTimeoutError::Timeout);
                 io::copy(&mut from, &mut to)?;

@@ -16,6 +16,7 @@ use labq_core::launch::{self, LaunchContext};
 use labq_core::run::{Exit, ProcessId};
 use labq_core::units::Seconds;
 use labq_core::variables::DEADLINE_VARIABLE;
+use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result, files, ledger};
 
@@ -29,24 +30,25 @@ use super::{Inbox, container_exit, echo, exit_reason};
 use crate::job_env::{self, SpawnOptions};
 use crate::log_lines::Mark;
 use crate::private_env::{PrivateEnvironments, Start};
-use crate::{VERSION, command_paths, gpu, hidden_cores, processes, python, sys};
-use labq_engine::attempt::{Attempt, HostSubmission};
+use crate::{VERSION, command_paths, gpu, hidden_cores, processes, python, sys, work_files};
 
+/// Everything that is needed to start an attempt's program and wait for it.
 pub struct Execution<'a> {
     pub attempt: &'a Attempt<'a>,
     pub resources: &'a RunResources,
     pub folders: &'a Folders,
     pub job_context: &'a mut JobContext,
     pub log: &'a File,
-    /// The pipe through which its programs write to the log.
+    /// The pipe through which the attempt's programs write to the log.
     pub output: &'a PipeWriter,
     pub port: u16,
-    /// When the order came, from which its Slurm job's time is counted.
-    pub ordered: Instant,
+    /// When the command to start came. The time left in the Slurm job is counted from then.
+    pub requested_at: Instant,
     pub supervisor: &'a ProcessId,
+    /// Whether the attempt lives for exactly as long as the supervisor has a child.
     pub owns_all_children: bool,
     pub inputs_dir: PathBuf,
-    /// The folder with its copies of earlier results, if it reads any.
+    /// The folder with the attempt's copies of earlier results, if it reads any.
     pub after: Option<PathBuf>,
     pub environments: &'a mut PrivateEnvironments,
     pub sampler: Sampler<'a>,
@@ -54,22 +56,23 @@ pub struct Execution<'a> {
 }
 
 impl<'a> Execution<'a> {
-    /// Also notes how the files of a run that resumes stand.
-    pub fn describe(&mut self, inputs: &[String]) -> Result<Record> {
-        let (RunResources { cores, gpus, slurm_share, .. }, work) =
-            (self.resources, self.folders.work.clone());
+    /// Prepares a start of the program on `inputs`, and returns its record. For a run that resumes,
+    /// it also notes the state of the run's files.
+    pub fn prepare_record(&mut self, inputs: &[String]) -> Result<Record> {
+        let RunResources { cores, gpus, slurm_share, .. } = self.resources;
+        let work = self.folders.work.clone();
         let Attempt { job, run, folder, host_submission, overall, .. } = self.attempt;
         let HostSubmission { store, number, submission, host_setup, local_dir, .. } =
             host_submission;
-        let JobContext { job_env, supplied, shell, .. } = &*self.job_context;
+        let JobContext { job_env, resolved_data, shell, .. } = &*self.job_context;
         let shim = if job.calls_python() { python::shim(local_dir)? } else { PathBuf::new() };
         let indexes: Vec<u32> = gpus.iter().map(|gpu| gpu.index).collect();
-        // On a shared host, a run sees only the cards that it has leased. Slurm names them itself.
+        // On a shared host, a run sees only the GPUs that it has leased. Slurm names them itself.
         let is_confined =
             slurm_share.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
         let python = job_env.python.as_ref().or(submission.python.as_ref());
         let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(local_dir, *number));
-        let setting = LaunchContext {
+        let context = LaunchContext {
             attempt: *overall,
             cpus: self.resources.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
@@ -79,18 +82,16 @@ impl<'a> Execution<'a> {
             previous_out: self.folders.previous_out.as_deref(),
             metrics: &folder.metrics(),
             attempt_dir: folder.path(),
-            project_path: host_setup
-                .as_ref()
-                .map_or(store.root(), |host_setup| &host_setup.project),
+            project_path: host_setup.as_ref().map_or(store.root(), |setup| &setup.project),
             after: &after,
-            data: &supplied.locations,
+            data: &resolved_data.locations,
             inputs,
             inputs_dir: &self.inputs_dir,
             shell,
             python: python.map_or("python3".as_ref(), PathBuf::as_path),
             shim: &shim,
         };
-        let mut launch = launch::build(job, run, &setting)?;
+        let mut launch = launch::build(job, run, &context)?;
         launch.argv = command_paths::with_copied_scripts(launch.argv, &submission.code, &work);
         let cwd: PathBuf = work.join(&job.directory).components().collect();
         self.environments.prepare(&Start {
@@ -104,22 +105,26 @@ impl<'a> Execution<'a> {
             has_own_packages: job.env.packages.is_some(),
             is_in_container: job_env.provided.image.is_some(),
         })?;
-        if let Some(note) = self.exit_note() {
-            launch.argv = container_exit::wrap(launch.argv, shell, &note);
+        if let Some(exit_file) = self.exit_file() {
+            launch.argv = container_exit::wrap(launch.argv, shell, &exit_file);
         }
         if let Some(resume_dir) = self.attempt.resume_dir() {
-            let checkpoint = launch::checkpoint(job, run, &setting).map(|path| cwd.join(path));
+            let checkpoint = launch::checkpoint(job, run, &context).map(|path| cwd.join(path));
             resume_dir.note_baseline(checkpoint)?;
         }
-        let mut occasion = self.occasion(&cwd, inputs);
-        let library = job.hide_cores.then(|| hidden_cores::library(local_dir)).transpose()?;
-        occasion.folders.extend(library.iter().map(|library| files::parent(library).to_owned()));
+        let mut options = self.spawn_options(&cwd, inputs);
+        let library = if job.hide_cores { Some(hidden_cores::library(local_dir)?) } else { None };
+        if let Some(library) = &library {
+            options.folders.push(files::parent(library).to_owned());
+        }
         // In a container, PYTHONPATH would replace the image's own.
         let package =
-            job_env.provided.image.is_none().then(|| python::package(local_dir)).transpose()?;
-        let launch = job_env.dress(launch, &occasion, |env| {
-            self.complete(env);
-            package.iter().for_each(|folder| python::make_importable(env, folder));
+            if job_env.provided.image.is_none() { Some(python::package(local_dir)?) } else { None };
+        let launch = job_env.dress(launch, &options, |env| {
+            self.complete_env(env);
+            if let Some(folder) = &package {
+                python::make_importable(env, folder);
+            }
             if let Some(library) = &library {
                 hidden_cores::preload(library, self.resources.cpus(), env);
             }
@@ -136,25 +141,25 @@ impl<'a> Execution<'a> {
             cwd,
             work,
             folder: folder.path().to_owned(),
-            save_path: crate::work_files::ludwig_folder(self.attempt),
+            save_path: work_files::ludwig_folder(self.attempt),
             project: submission.root.clone(),
             code: submission.code.clone(),
             command_id: job.command_id(),
             fingerprints: self.attempt.fingerprints.clone(),
             target: submission.owner.target.clone(),
-            host: slurm_share.as_ref().map_or(&submission.owner.host, |a| &a.node).clone(),
-            slurm_job: slurm_share.as_ref().map(|slurm_share| slurm_share.slurm_job.clone()),
+            host: slurm_share.as_ref().map_or(&submission.owner.host, |share| &share.node).clone(),
+            slurm_job: slurm_share.as_ref().map(|share| share.slurm_job.clone()),
             user: submission.user.clone(),
             cores: cores.to_vec(),
             gpus: gpus.to_vec(),
             activation: job.env.activation_script(),
             packages: self.job_context.known_packages(),
             package_folders: self.job_context.package_folders(),
-            container: job_env.containment(&occasion),
+            container: job_env.containment(&options),
             inputs: inputs.to_vec(),
             inputs_dir: (job.each.is_some() && job.mentions(INPUTS_DIR))
                 .then(|| self.inputs_dir.clone()),
-            data_paths: supplied.locations.clone(),
+            data_paths: resolved_data.locations.clone(),
             after_path: self.after.clone(),
             labq_version: VERSION.to_owned(),
             started: Timestamp::now(),
@@ -163,14 +168,15 @@ impl<'a> Execution<'a> {
         })
     }
 
-    /// Where the program's exit code is noted, if it runs in a container that outlasts it.
-    fn exit_note(&self) -> Option<PathBuf> {
+    /// Returns the file for the program's exit code, if it runs in a container that outlasts it.
+    fn exit_file(&self) -> Option<PathBuf> {
         let is_kept_up =
             self.attempt.job.strict && self.job_context.job_env.provided.image.is_some();
-        is_kept_up.then(|| container_exit::note_in(&self.attempt.folder))
+        is_kept_up.then(|| container_exit::exit_file_in(&self.attempt.folder))
     }
 
-    fn complete(&self, env: &mut Vars) {
+    /// Adds the variables that depend on the submission and on this supervisor.
+    fn complete_env(&self, env: &mut Vars) {
         let HostSubmission { submission, host_setup, .. } = self.attempt.host_submission;
         if let (Some(host_setup), Program::Ludwig(_)) = (host_setup, &self.attempt.job.program) {
             python::make_importable(env, &host_setup.project);
@@ -186,39 +192,40 @@ impl<'a> Execution<'a> {
         if is_offline && !self.job_context.job_env.environment.has("WANDB_MODE") {
             env.entry("WANDB_MODE".to_owned()).or_insert_with(|| "offline".to_owned());
         }
-        // A container loses the mark that other processes inherit.
+        // A container loses the tag that other processes inherit.
         if self.job_context.job_env.provided.image.is_some() {
             env.insert(sys::TAG_VARIABLE.to_owned(), processes::tag(self.supervisor).to_string());
         }
     }
 
-    fn occasion(&self, cwd: &Path, inputs: &[String]) -> SpawnOptions {
-        let mut occasion = SpawnOptions {
+    /// Returns where the program starts and, for a container, its name, mounts, GPUs and cores.
+    fn spawn_options(&self, cwd: &Path, inputs: &[String]) -> SpawnOptions {
+        let mut options = SpawnOptions {
             work: self.folders.work.clone(),
             cwd: cwd.to_owned(),
             ..SpawnOptions::default()
         };
         if self.job_context.job_env.provided.image.is_none() {
-            return occasion;
+            return options;
         }
         let HostSubmission { store, local_dir, work, submission, .. } =
             self.attempt.host_submission;
-        occasion.name = format!("labq-{}", files::unique_token());
-        occasion.folders =
+        options.name = format!("labq-{}", files::unique_token());
+        options.folders =
             vec![store.root().into(), store.runs(), local_dir.root().into(), work.clone()];
-        occasion.folders.extend(submission.data.values().cloned());
-        occasion
+        options.folders.extend(submission.data.values().cloned());
+        options
             .folders
             .extend(submission.code.links.iter().map(|link| submission.root.join(link)));
         let real = inputs
             .iter()
             .flat_map(|input| Path::new(input).canonicalize().into_iter().chain([input.into()]));
-        occasion.folders.extend(real.map(|input| files::parent(&input).to_owned()));
-        occasion.gpus = self.resources.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        occasion.cores.clone_from(&self.resources.cores);
-        // Cards that labq has not leased are named by Slurm, or by the user.
+        options.folders.extend(real.map(|input| files::parent(&input).to_owned()));
+        options.gpus = self.resources.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+        options.cores.clone_from(&self.resources.cores);
+        // GPUs that labq has not leased are named by Slurm, or by the user.
         let is_unleased = submission.remote.is_none() && self.attempt.job.gpu.count.is_none();
-        if occasion.gpus.is_empty() && (self.resources.slurm_share.is_some() || is_unleased) {
+        if options.gpus.is_empty() && (self.resources.slurm_share.is_some() || is_unleased) {
             let listed = self
                 .job_context
                 .job_env
@@ -226,30 +233,33 @@ impl<'a> Execution<'a> {
                 .pick(&["CUDA_VISIBLE_DEVICES"])
                 .into_values()
                 .collect::<String>();
-            occasion.gpus =
+            options.gpus =
                 listed.split(',').filter(|id| !id.is_empty()).map(str::to_owned).collect();
         }
-        occasion
+        options
     }
 
-    fn watch(&self) -> ProcessMonitor<'a> {
-        let (attempt, slurm_share) = (self.attempt, self.resources.slurm_share.as_ref());
-        let own_limit = attempt.job.resources.time;
+    /// Returns a monitor for the attempt's processes, with its time limits as of now.
+    fn monitor(&self) -> ProcessMonitor<'a> {
+        let attempt = self.attempt;
+        let slurm_share = self.resources.slurm_share.as_ref();
+        let limit = match slurm_share {
+            Some(share) if attempt.job.each.is_none() => share.limit,
+            _ => attempt.job.resources.time,
+        };
         ProcessMonitor {
             supervisor: self.supervisor,
-            template: self.job_context.forker.template().cloned(),
+            fork_server: self.job_context.forker.fork_server().cloned(),
             owns_all_children: self.owns_all_children,
             run: attempt.index,
-            limit: slurm_share
-                .filter(|_| attempt.job.each.is_none())
-                .map_or(own_limit, |slurm_share| slurm_share.limit),
-            piece: slurm_share
-                .and_then(|a| a.segment)
-                .map(|left| Seconds((left.0 - self.ordered.elapsed().as_secs_f64()).max(0.0))),
-            trial: attempt.job.scale_trial.as_ref().map(|timing| timing.length),
+            limit,
+            segment: slurm_share
+                .and_then(|share| share.segment)
+                .map(|left| Seconds((left.0 - self.requested_at.elapsed().as_secs_f64()).max(0.0))),
+            trial: attempt.job.scale_trial.as_ref().map(|trial| trial.length),
             is_under_slurm: slurm_share.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),
-            exit_note: self.exit_note(),
+            exit_file: self.exit_file(),
             awaits_work_in: attempt
                 .job
                 .strict
@@ -257,7 +267,8 @@ impl<'a> Execution<'a> {
         }
     }
 
-    /// Prepares a start of `argv` in the run's circumstances.
+    /// Returns a command that starts `argv` with the run's environment and log, and changes to the
+    /// run's working directory.
     fn command(&self, argv: &[String], record: &Record) -> io::Result<Command> {
         let mut command =
             self.job_context.job_env.command(&self.environments.redirect(argv), &record.env);
@@ -272,16 +283,17 @@ impl<'a> Execution<'a> {
         Ok(command)
     }
 
-    /// Gives its pid.
+    /// Starts the program as a new process, and returns its pid.
     fn spawn(&self, record: &Record) -> io::Result<u32> {
         let mut command = self.command(&record.argv, record)?;
         self.job_context
             .job_env
-            .set_deadline(&mut command, self.watch().end().map(|(left, _)| left));
+            .set_deadline(&mut command, self.monitor().deadline().map(|(left, _)| left));
         command.stdin(Stdio::null()).process_group(0);
         Ok(gpu::spawn_sharing(&self.resources.leases, &mut command)?.id())
     }
 
+    /// Tries to start the program by forking it from the job's fork server.
     fn fork(&mut self, record: &Record, inbox: &mut Inbox) -> Forked {
         if record.container.is_some() {
             return Forked::Refused("it runs in a container".into());
@@ -292,10 +304,10 @@ impl<'a> Execution<'a> {
         } else if !record.gpus.is_empty() && self.has_inherited_leases() {
             return Forked::Refused("this machine's agent is older; `labq agent stop`".into());
         }
-        let left = self.watch().end().map(|(left, _)| left);
+        let left = self.monitor().deadline().map(|(left, _)| left);
         let deadline = left.map(|left| (DEADLINE_VARIABLE.to_owned(), job_env::deadline(left)));
         let leases = self.resources.leases.iter().map(AsFd::as_fd);
-        let wish = ForkRequest {
+        let request = ForkRequest {
             attempt: self.attempt,
             record,
             unrecorded: deadline.into_iter().collect(),
@@ -303,8 +315,8 @@ impl<'a> Execution<'a> {
             limit: left.map(Seconds::duration),
         };
         let mut forker = std::mem::take(&mut self.job_context.forker);
-        let forked = forker.fork(&wish, |argv| self.command(argv, record), inbox);
-        self.sampler.template = forker.template().map(|template| template.pid);
+        let forked = forker.fork(&request, |argv| self.command(argv, record), inbox);
+        self.sampler.fork_server = forker.fork_server().map(|server| server.pid);
         self.job_context.forker = forker;
         forked
     }
@@ -313,31 +325,34 @@ impl<'a> Execution<'a> {
         self.resources.slurm_share.is_none() && self.resources.leases.is_empty()
     }
 
-    /// Gives the program's pid, or how the attempt has ended without one.
+    /// Starts the program and returns its pid. The error is the attempt's exit, if nothing started.
     fn start(&mut self, record: &Record, mark: &Mark, inbox: &mut Inbox) -> Result<u32, Exit> {
-        match (!self.attempt.job.preload.is_empty()).then(|| self.fork(record, inbox)) {
-            None => {}
-            Some(Forked::Run(pid)) => return Ok(pid),
-            Some(Forked::Stopped) => {
-                let watch = self.watch();
-                watch.clear(Duration::ZERO, inbox);
-                let end = watch.end().filter(|_| !inbox.is_stopping(self.attempt.index));
-                let outcome =
-                    end.map_or_else(|| ProcessOutcome::of_stop(inbox), |(_, outcome)| outcome);
-                return Err(exit_reason::judge(outcome, self.attempt, record, mark));
-            }
-            Some(Forked::Refused(why)) => {
-                let warning = format!("it started a fresh interpreter despite `preload`: {why}");
-                inbox.note(&warning);
-                self.warning.get_or_insert(warning);
-                // Whatever the imports have started is no part of the run.
-                self.watch().clear(Duration::ZERO, inbox);
+        if !self.attempt.job.preload.is_empty() {
+            match self.fork(record, inbox) {
+                Forked::Run(pid) => return Ok(pid),
+                Forked::Stopped => {
+                    let monitor = self.monitor();
+                    monitor.end_processes(Duration::ZERO, inbox);
+                    let outcome = match monitor.deadline() {
+                        Some((_, outcome)) if !inbox.is_stopping(self.attempt.index) => outcome,
+                        _ => ProcessOutcome::of_stop(inbox),
+                    };
+                    return Err(exit_reason::from_outcome(outcome, self.attempt, record, mark));
+                }
+                Forked::Refused(why) => {
+                    let warning =
+                        format!("it started a fresh interpreter despite `preload`: {why}");
+                    inbox.note(&warning);
+                    self.warning.get_or_insert(warning);
+                    // Whatever the imports have started is no part of the run.
+                    self.monitor().end_processes(Duration::ZERO, inbox);
+                }
             }
         }
         self.spawn(record).map_err(|error| exit_reason::unstartable(record, &error))
     }
 
-    /// When this returns, no process of it is left.
+    /// Runs the program and returns its exit. When this returns, none of its processes is left.
     pub fn execute(&mut self, record: &mut Record, inbox: &mut Inbox) -> Result<Exit> {
         let attempt = self.attempt;
         let mark = Mark::at_end(&attempt.folder.log())?;
@@ -345,32 +360,28 @@ impl<'a> Execution<'a> {
             Ok(child) => child,
             Err(exit) => return Ok(inbox.flush_log().map(|()| exit)?),
         };
-        // Only now, so that the run does not wait for it.
+        // The packages are listed only now, so that the run does not wait for the list.
         if !self.job_context.knows_packages() {
-            inbox.copy_log_during(|| self.job_context.learn_packages(record));
+            inbox.copy_log_during(|| self.job_context.list_packages(record));
             record.packages = self.job_context.known_packages();
             record.package_folders = self.job_context.package_folders();
-            // It is written again at the end, and the program must be watched whatever happens.
+            // The record is written again at the end, and the program must be monitored anyway.
             let _ = attempt.folder.write_record(record);
         }
-        let watch = self.watch();
+        let monitor = self.monitor();
         let mut wait =
-            || (watch.until_all_ended(child, inbox, &mut self.sampler), inbox.flush_log());
-        let (outcome, logged) = match attempt
-            .host_submission
-            .host_setup
-            .as_ref()
-            .and_then(|host_setup| host_setup.stdout.as_ref())
-        {
+            || (monitor.wait_for_all(child, inbox, &mut self.sampler), inbox.flush_log());
+        let host_setup = attempt.host_submission.host_setup.as_ref();
+        let (outcome, logged) = match host_setup.and_then(|setup| setup.stdout.as_ref()) {
             Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
             None => wait(),
         };
-        if let Some(container) =
-            record.container.as_ref().filter(|_| !matches!(outcome, ProcessOutcome::Exited(0)))
+        if let Some(container) = &record.container
+            && !matches!(outcome, ProcessOutcome::Exited(0))
         {
             job_env::remove_container(container, &self.job_context.job_env.environment);
         }
         logged?;
-        Ok(exit_reason::judge(outcome, attempt, record, &mark))
+        Ok(exit_reason::from_outcome(outcome, attempt, record, &mark))
     }
 }

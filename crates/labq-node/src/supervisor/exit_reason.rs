@@ -1,26 +1,26 @@
 //! Says why an attempt failed, and what to do next.
 
-use labq_engine::attempt::fault;
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use labq_core::launch::STEP_REPORT;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::shell::FailedStep;
 use labq_core::text::printable;
+use labq_engine::attempt::{Attempt, fault};
 use labq_store::attempt::Record;
 use labq_store::{Error, files};
+use regex::bytes::RegexSet;
 
 use super::monitor::ProcessOutcome;
 use crate::log_lines::Mark;
-use labq_engine::attempt::Attempt;
-use regex::bytes::RegexSet;
 
 const TAIL_BYTES: u64 = 4096;
 const QUOTED_CHARS: usize = 200;
 pub const QUOTED_LINES: usize = 5;
 
-/// For an attempt whose files could not all be moved to its folder. `kept` has the others.
+/// Returns the exit of an attempt whose files could not all be moved to its folder. `kept` has the
+/// others.
 pub fn uncollected(error: &Error, kept: Option<&Path>) -> Exit {
     let mut exit = fault(error);
     if let (Some(cause), Some(kept)) = (&mut exit.cause, kept) {
@@ -29,7 +29,7 @@ pub fn uncollected(error: &Error, kept: Option<&Path>) -> Exit {
     exit
 }
 
-/// With the codes that a shell gives.
+/// Returns the exit of a program that could not start, with the code that a shell would give.
 pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
     let program = record.argv.first().map_or("", String::as_str);
     let (code, advice) = match error.kind() {
@@ -47,7 +47,7 @@ pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
         }
         ErrorKind::NotFound => {
             let check = || "check its name, its #! line and PATH".to_owned();
-            (127, left_out(record, program).unwrap_or_else(check))
+            (127, missing_path_advice(record, program).unwrap_or_else(check))
         }
         _ => (126, "it needs a #! line and `chmod +x`, or its interpreter named".to_owned()),
     };
@@ -55,6 +55,7 @@ pub fn unstartable(record: &Record, error: &io::Error) -> Exit {
     Exit { code: Some(code), ..Exit::because(ExitKind::Error, cause) }
 }
 
+/// Returns the exit of an attempt that was cancelled, or whose supervisor was shut down.
 pub fn stopped(outcome: ProcessOutcome) -> Exit {
     match outcome {
         ProcessOutcome::ShutDown => {
@@ -64,8 +65,8 @@ pub fn stopped(outcome: ProcessOutcome) -> Exit {
     }
 }
 
-/// `mark` is where the program began in its log.
-pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, mark: &Mark) -> Exit {
+/// Returns the exit that follows from `outcome`. `mark` is where the program began in its log.
+pub fn from_outcome(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, mark: &Mark) -> Exit {
     let step = failed_step(attempt);
     let outcome = match (outcome, &step) {
         (ProcessOutcome::Exited(0) | ProcessOutcome::LeftUnfinished(_), Some(step)) => {
@@ -88,7 +89,7 @@ pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, ma
             return Exit { code: Some(0), ..Exit::because(ExitKind::Error, cause) };
         }
         ProcessOutcome::Exited(0) => {
-            return match alarms(attempt, mark).as_deref() {
+            return match fail_on_matches(attempt, mark).as_deref() {
                 Ok([]) => Exit::SUCCESS,
                 Ok([line, ..]) => {
                     let cause = format!(
@@ -101,10 +102,11 @@ pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, ma
             };
         }
         ProcessOutcome::Cancelled | ProcessOutcome::ShutDown => return stopped(outcome),
-        ProcessOutcome::Timed => return Exit { code: None, ..Exit::SUCCESS },
+        ProcessOutcome::TrialEnded => return Exit { code: None, ..Exit::SUCCESS },
         ProcessOutcome::TimedOut(limit) => {
             let limit = attempt.job.resources.time.unwrap_or(limit);
-            let next = attempt.resume_dir().map_or("", |_| ", and `labq run` goes on from there");
+            let resumes = attempt.resume_dir().is_some();
+            let next = if resumes { ", and `labq run` goes on from there" } else { "" };
             let cause =
                 format!("it reached its time limit of {limit}; raise the job's `time`{next}");
             return Exit::because(ExitKind::Timeout, cause);
@@ -114,7 +116,7 @@ pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, ma
                          have saved; `labq run` goes on from there";
             return Exit::because(ExitKind::Timeout, cause);
         }
-        ProcessOutcome::PieceEnded => {
+        ProcessOutcome::SegmentEnded => {
             let id = record.slurm_job.as_deref().unwrap_or_default();
             return Exit::because(
                 ExitKind::Paused,
@@ -125,10 +127,10 @@ pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, ma
         ProcessOutcome::Signalled(signal) => (128 + signal, killed_by(signal)),
     };
     let tail = String::from_utf8_lossy(&mark.tail(TAIL_BYTES).unwrap_or_default()).into_owned();
-    let failure = |ending, cause: String| Exit { code: Some(code), ..Exit::because(ending, cause) };
-    // A crash is not what a program does when it finds the disk full.
-    let complaint = if matches!(outcome, ProcessOutcome::Exited(_)) { &tail } else { "" };
-    if let Some(shortage) = shortage(attempt, complaint) {
+    let failure = |kind, cause: String| Exit { code: Some(code), ..Exit::because(kind, cause) };
+    // A program that finds the disk full exits, so the log of a crash is not searched for that.
+    let error_output = if matches!(outcome, ProcessOutcome::Exited(_)) { &tail } else { "" };
+    if let Some(shortage) = shortage(attempt, error_output) {
         return failure(
             ExitKind::NoSpace,
             format!("{what}: {shortage}; free some space, then `labq run`"),
@@ -152,7 +154,7 @@ pub fn judge(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, ma
             cause.push_str("; if that is no error, add `|| true` to it");
         }
     }
-    if let Some(advice) = left_out(record, &tail) {
+    if let Some(advice) = missing_path_advice(record, &tail) {
         cause = format!("{cause}; {advice}");
     }
     failure(ExitKind::Error, cause)
@@ -167,8 +169,8 @@ fn failed_step(attempt: &Attempt<'_>) -> Option<FailedStep> {
     FailedStep::from_report(&String::from_utf8_lossy(&report))
 }
 
-/// The first lines that match the job's `fail_on`.
-pub fn alarms(attempt: &Attempt<'_>, mark: &Mark) -> Result<Vec<String>, Error> {
+/// Returns the first lines that match the job's `fail_on`.
+pub fn fail_on_matches(attempt: &Attempt<'_>, mark: &Mark) -> Result<Vec<String>, Error> {
     if attempt.job.fail_on.is_empty() {
         return Ok(Vec::new());
     }
@@ -176,13 +178,16 @@ pub fn alarms(attempt: &Attempt<'_>, mark: &Mark) -> Result<Vec<String>, Error> 
     Ok(mark.matching_lines(&patterns, QUOTED_LINES)?)
 }
 
-/// For an attempt that went on from an earlier one's files.
+/// Adds advice on damaged checkpoints to the error of an attempt that resumed.
 pub fn mention_resuming(exit: &mut Exit) {
-    if let Some(cause) = exit.cause.as_mut().filter(|_| exit.kind == ExitKind::Error) {
+    if exit.kind == ExitKind::Error
+        && let Some(cause) = &mut exit.cause
+    {
         cause.push_str("; it was resuming, so if its checkpoint is damaged, start over with `labq run --afresh`");
     }
 }
 
+/// Describes a death by this signal.
 pub fn killed_by(signal: i32) -> String {
     match signal_hook::low_level::signal_name(signal) {
         Some("SIGKILL") => "killed by SIGKILL, as happens when memory runs out".to_owned(),
@@ -191,30 +196,31 @@ pub fn killed_by(signal: i32) -> String {
     }
 }
 
-/// On a full disk the log cannot say so itself, so the disk is tried as well.
+/// Describes a lack of disk space or quota, if there is one. On a full disk the log cannot say so
+/// itself, so the store is probed as well.
 fn shortage(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
-    let refusal = match attempt.host_submission.store.probe() {
+    let probe_error = match attempt.host_submission.store.probe() {
         Err(Error::Io(error)) => Some(error.kind()),
         _ => None,
     };
     let tail = tail.to_lowercase();
-    if refusal == Some(ErrorKind::QuotaExceeded) || tail.contains("disk quota exceeded") {
+    if probe_error == Some(ErrorKind::QuotaExceeded) || tail.contains("disk quota exceeded") {
         Some("the disk quota is used up (Disk quota exceeded)")
-    } else if refusal == Some(ErrorKind::StorageFull) || tail.contains("no space left on device") {
+    } else if probe_error == Some(ErrorKind::StorageFull) || tail.contains("no space left on device") {
         Some("the disk is full (No space left on device)")
     } else {
         None
     }
 }
 
-/// Advice on a path in `text` that the project has and the run's copy lacks.
-fn left_out(record: &Record, text: &str) -> Option<String> {
+/// Returns advice on a path in `text` that the project has and the run's copy lacks.
+fn missing_path_advice(record: &Record, text: &str) -> Option<String> {
     let directory = record.cwd.strip_prefix(&record.work).ok()?;
     let words = text.rsplit(|c: char| c.is_whitespace() || "'\"`‘’:,()=".contains(c));
     words.filter(|word| !word.is_empty()).find_map(|word| {
         let named = directory.join(word);
         let inside = named.strip_prefix(&record.work).unwrap_or(&named);
-        let inside: std::path::PathBuf =
+        let inside: PathBuf =
             inside.components().filter(|c| *c != Component::CurDir).collect();
         let missing =
             inside.ancestors().take_while(|part| !files::exists(&record.work.join(part))).last()?;

@@ -6,25 +6,27 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
+use labq_engine::messages::{StartRun, SupervisorCommand};
+
 use crate::channel::Channel;
 use crate::log_pipe::{LogPipe, Standby};
 use crate::processes;
 use crate::signals::{self, Signals};
-use labq_engine::messages::{StartRun, SupervisorCommand};
 
 /// After copying a little output, the supervisor lets more gather for this long. Otherwise a
 /// program that prints all the time would lose its core at every line.
 const GATHER: Duration = Duration::from_millis(2);
 const LITTLE_OUTPUT: u64 = 8 << 10;
 
+/// Waits for commands and signals, and meanwhile copies the run's output to its log.
 pub struct Inbox {
     pub signals: Signals,
-    /// `None` once the agent has nothing more to say.
+    /// The channel to the agent, or `None` once the agent has nothing more to say.
     channel: Option<Channel>,
     commands: Vec<SupervisorCommand>,
-    /// Those that came with the latest command to start.
+    /// The GPU leases that came with the latest command to start.
     pub leases: Vec<OwnedFd>,
-    /// An attempt is under way for a Slurm worker.
+    /// Whether an attempt is under way for a Slurm worker.
     pub is_in_slurm_job: bool,
     log: Option<LogPipe>,
     standby: Option<Standby>,
@@ -39,12 +41,12 @@ impl Inbox {
             leases: Vec::new(),
             is_in_slurm_job: false,
             log: None,
-            // Runs can do without one.
+            // Runs can do without a standby.
             standby: Standby::start().map_err(crate::log).ok(),
         }
     }
 
-    /// From now on, every wait copies to `log` what is written to the pipe that this gives.
+    /// Returns a pipe for the run's output. From now on, every wait copies from it to `log`.
     pub fn open_log(&mut self, log: &File) -> io::Result<PipeWriter> {
         let (pipe, writer) = LogPipe::new(log)?;
         self.set_log(Some(pipe));
@@ -58,7 +60,7 @@ impl Inbox {
     fn set_log(&mut self, pipe: Option<LogPipe>) {
         self.log = pipe;
         if let Some(standby) = &mut self.standby
-            && let Err(error) = standby.cover(self.log.as_ref())
+            && let Err(error) = standby.set_pipe(self.log.as_ref())
         {
             crate::log(error);
             self.standby = None;
@@ -93,11 +95,12 @@ impl Inbox {
         });
     }
 
+    /// Returns whether output is being lost because the log takes no more.
     pub fn is_losing_output(&self) -> bool {
         self.log.as_ref().is_some_and(LogPipe::has_overflowed)
     }
 
-    /// Copies output until there is other news, and says which of the sockets can be read.
+    /// Copies output until something else happens, and returns which of the sockets can be read.
     fn poll(&mut self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> Vec<bool> {
         let sockets: Vec<_> = self.channel.iter().map(Channel::as_fd).chain(other).collect();
         let Some(log) = &mut self.log else { return self.signals.wait(&sockets, timeout) };
@@ -116,31 +119,33 @@ impl Inbox {
         }
     }
 
-    /// Returns when there is a command, a signal or a child that has ended.
+    /// Waits for a command, a signal, a child that ends or the timeout.
     pub fn wait(&mut self, timeout: Option<Duration>) {
         self.wait_also(None, timeout);
     }
 
-    /// The same, or when another socket can be read, which it says.
+    /// Waits like [`Self::wait`], and also for `other`. Returns whether `other` can be read.
     pub fn wait_also(&mut self, other: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> bool {
         let mut ready = self.poll(other, timeout);
-        let has_spoken = other.is_some() && ready.pop() == Some(true);
+        let is_other_readable = other.is_some() && ready.pop() == Some(true);
         if ready == [true] {
             match self.channel.as_mut().map(Channel::receive) {
                 Some(Ok(commands)) => {
                     self.commands.extend(commands);
-                    self.leases.extend(self.channel.iter_mut().flat_map(Channel::take_files));
+                    if let Some(channel) = &mut self.channel {
+                        self.leases.extend(channel.take_files());
+                    }
                 }
                 // The worker was killed, so its job has ended and the run is free to start again.
                 _ if self.is_in_slurm_job => {
                     processes::kill_started_by(&processes::myself());
-                    // Without unwinding, which would delete the run's files in its working copy.
+                    // Unwinding would delete the run's files in its working copy.
                     std::process::exit(1);
                 }
                 _ => self.channel = None,
             }
         }
-        has_spoken
+        is_other_readable
     }
 
     /// Waits for the next attempt to start. Returns `None` when no more will come.
@@ -158,6 +163,7 @@ impl Inbox {
         None
     }
 
+    /// Returns whether the run is cancelled or the supervisor is shutting down.
     pub fn is_stopping(&self, index: u32) -> bool {
         self.is_cancelled(index) || self.signals.is_shutting_down()
     }

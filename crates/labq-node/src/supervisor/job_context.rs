@@ -9,6 +9,7 @@ use labq_core::UserError;
 use labq_core::container::Engine;
 use labq_core::provenance::DataKind;
 use labq_core::text::{first_few, printable};
+use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
 use labq_store::{Result, receipts};
 
@@ -17,34 +18,37 @@ use super::preload::Forker;
 use crate::data::{DataResolver, ResolvedData};
 use crate::job_env::{JobEnv, JobPaths};
 use crate::{activation, python, subprocess};
-use labq_engine::attempt::{Attempt, HostSubmission};
 
-const LISTING_PATIENCE: Duration = Duration::from_secs(20);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The activated environment and the resolved data of one job.
 #[derive(Debug)]
 pub struct JobContext {
     pub job: String,
-    /// Set-up lines may have put this path into variables.
+    /// The working folder that this context is valid for. Set-up lines may have put its path into
+    /// variables.
     pub work: PathBuf,
     pub job_env: JobEnv,
-    pub supplied: ResolvedData,
+    pub resolved_data: ResolvedData,
     pub shell: PathBuf,
     pub forker: Forker,
     packages: Option<Vec<String>>,
-    /// Where those lie, each folder with its time then. Installing a package changes that.
+    /// The folders of the packages, each with its modification time when they were listed.
+    /// Installing a package changes that time.
     package_folders: Vec<(PathBuf, Option<SystemTime>)>,
 }
 
 impl JobContext {
-    /// `None` if the attempt was stopped meanwhile.
-    pub fn gather(
+    /// Resolves the job's data and activates its environment. Returns `None` if the attempt was
+    /// stopped meanwhile.
+    pub fn load(
         attempt: &Attempt<'_>,
         work: &Path,
         log: &File,
         inbox: &mut Inbox,
     ) -> Result<Option<Self>> {
-        let (HostSubmission { submission, local_dir, .. }, job) =
-            (attempt.host_submission, attempt.job);
+        let HostSubmission { submission, local_dir, .. } = attempt.host_submission;
+        let job = attempt.job;
         check_sent_data(attempt)?;
         // The run's result does not depend on these notes.
         let say = |note: &str| drop(writeln!(&*log, "labq: {note}"));
@@ -52,14 +56,14 @@ impl JobContext {
             inbox.wait(Some(span));
             !inbox.is_stopping(attempt.index)
         };
-        let Some(supplied) =
+        let Some(resolved_data) =
             (DataResolver { submission, local_dir, say: &say }).dataset(job, &mut pause)?
         else {
             return Ok(None);
         };
-        let provided = submission.built_envs.get(&job.name).cloned().unwrap_or_default();
-        let site = JobPaths { project: &submission.root, work, data: &supplied.locations };
-        let job_env = JobEnv::new(job, provided, site, None)?;
+        let built_env = submission.built_envs.get(&job.name).cloned().unwrap_or_default();
+        let paths = JobPaths { project: &submission.root, work, data: &resolved_data.locations };
+        let job_env = JobEnv::new(job, built_env, paths, None)?;
         job_env.load_image()?;
         let packages = job_env.provided.image.as_ref().map(|image| image.packages.clone());
         Ok(Some(Self {
@@ -68,13 +72,13 @@ impl JobContext {
             shell: job_env.shell(),
             forker: Forker::default(),
             job_env,
-            supplied,
+            resolved_data,
             packages,
             package_folders: Vec::new(),
         }))
     }
 
-    /// Whether a process of the engine's may stay as the supervisor's child.
+    /// Returns whether a process of the container engine may stay as the supervisor's child.
     pub fn leaves_helper(&self) -> bool {
         self.job_env.provided.image.as_ref().is_some_and(|image| image.engine == Engine::Podman)
     }
@@ -87,6 +91,7 @@ impl JobContext {
         self.package_folders.iter().map(|(folder, _)| folder.clone()).collect()
     }
 
+    /// Returns whether no package folder has changed since the packages were listed.
     pub fn has_same_packages(&self) -> bool {
         self.package_folders.iter().all(|(folder, then)| modified(folder) == *then)
     }
@@ -95,23 +100,20 @@ impl JobContext {
         self.packages.is_some()
     }
 
-    /// Asks the Python that the run starts, or else the one on its `PATH`.
-    pub fn learn_packages(&mut self, record: &Record) {
+    /// Lists the packages of the Python that the run starts, or else of the one on its `PATH`.
+    pub fn list_packages(&mut self, record: &Record) {
         let is_python =
             |word: &&String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
-        let named = record.argv.first().filter(is_python).map(|word| match word.contains('/') {
-            true => record.cwd.join(word),
-            false => word.into(),
+        let named = record.argv.first().filter(is_python).map(|word| {
+            if word.contains('/') { record.cwd.join(word) } else { PathBuf::from(word) }
         });
-        let listed = named.or_else(|| activation::find_python(&self.job_env.environment)).and_then(
-            |python| {
-                let argv =
-                    [&python.to_string_lossy(), "-c", python::LIST_PACKAGES].map(str::to_owned);
-                let mut command = self.job_env.command(&argv, &record.env);
-                command.env("PYTHONDONTWRITEBYTECODE", "1");
-                subprocess::ask_apart(command, LISTING_PATIENCE).ok()
-            },
-        );
+        let interpreter = named.or_else(|| activation::find_python(&self.job_env.environment));
+        let listed = interpreter.and_then(|python| {
+            let argv = [&python.to_string_lossy(), "-c", python::LIST_PACKAGES].map(str::to_owned);
+            let mut command = self.job_env.command(&argv, &record.env);
+            command.env("PYTHONDONTWRITEBYTECODE", "1");
+            subprocess::ask_apart(command, LISTING_TIMEOUT).ok()
+        });
         let output = listed.map(|(_, output, _)| output).unwrap_or_default();
         self.packages = Some(python::read_packages(&output));
         let folders = python::read_package_folders(&output).filter(|f| !f.starts_with(&self.work));
@@ -122,18 +124,18 @@ impl JobContext {
 /// Refuses a run whose data has lost files on this host since it was sent, as in a site's purge.
 fn check_sent_data(attempt: &Attempt<'_>) -> Result<()> {
     let Attempt { job, fingerprints, host_submission, .. } = attempt;
-    // A batch names its files, and so fails by itself without one.
-    let Some(host_setup) = host_submission.host_setup.as_ref().filter(|_| job.each.is_none())
-    else {
+    let Some(host_setup) = host_submission.host_setup.as_ref() else { return Ok(()) };
+    // A batch names its files, and so fails by itself if one is missing.
+    if job.each.is_some() {
         return Ok(());
-    };
-    let is_read = |name: &&String| {
+    }
+    let is_read_only = |name: &&String| {
         host_submission.submission.datasets.get(*name).is_some_and(|set| !set.writable)
     };
-    let sets =
-        job.data.iter().filter(is_read).filter_map(|name| host_setup.data.get(name).cloned());
+    let datasets =
+        job.data.iter().filter(is_read_only).filter_map(|name| host_setup.data.get(name).cloned());
     let links = fingerprints.data.iter().filter(|(_, data)| data.source.kind == DataKind::Link);
-    for folder in sets.chain(links.map(|(name, _)| host_setup.project.join(name))) {
+    for folder in datasets.chain(links.map(|(name, _)| host_setup.project.join(name))) {
         let lost = receipts::lost_files(&folder)?;
         if !lost.is_empty() {
             let names = printable(&first_few(lost.iter().map(|path| path.display()), 3));

@@ -1,6 +1,6 @@
 //! The supervisor's main function, and all that it takes to run one attempt's program.
 //!
-//! A supervisor outlives the agent that started it. It then sees its attempt through and exits.
+//! A supervisor outlives the agent that started it. It then finishes its attempt and exits.
 
 mod bisect;
 mod container_exit;
@@ -36,15 +36,15 @@ use crate::signals::Signals;
 use inbox::Inbox;
 use runner::{ProgramRunner, Runner};
 
-/// Takes commands on its standard input, which is a socket. `host` is this host's name in a
-/// submission from another machine.
+/// Runs a supervisor, which takes commands on its standard input, a socket. `host` is this host's
+/// name in a submission from another machine.
 pub fn serve(store: &Path, number: u32, token: &str, umask: u32, host: Option<&str>) -> Result<()> {
     let signals = Signals::install()?;
     rustix::process::umask(Mode::from_bits_truncate(umask as _));
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let events = Mutex::new(Channel::new(socket.try_clone()?));
     let report = |event: SupervisorEvent| {
-        // Without an agent, the records on disk tell the next one.
+        // If the agent is gone, the next agent learns of the event from the records on disk.
         let _ = events.lock().unwrap_or_else(PoisonError::into_inner).send(&event);
     };
     let inbox = Inbox::new(signals, Channel::new(socket));
@@ -62,12 +62,13 @@ pub fn serve(store: &Path, number: u32, token: &str, umask: u32, host: Option<&s
         let (succeeded, successes) = mpsc::channel();
         std::thread::Builder::new().spawn_scoped(scope, move || publish(&successes, report))?;
         // The publisher lives for as long as the sender does.
-        attempt::supervise(&submission, &mut runner, &report, &|it| drop(succeeded.send(it)));
+        attempt::supervise(&submission, &mut runner, &report, &|done| drop(succeeded.send(done)));
         Ok(())
     })
 }
 
-/// Publishes successes while the next run goes on, and all that have piled up together.
+/// Publishes successful attempts while the next run goes on. Attempts that have piled up are
+/// published together.
 fn publish(successes: &Receiver<Attempt<'_>>, report: impl Fn(SupervisorEvent)) {
     while let Ok(first) = successes.recv() {
         let waiting: Vec<Attempt<'_>> = [first].into_iter().chain(successes.try_iter()).collect();

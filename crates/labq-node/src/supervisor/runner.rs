@@ -10,6 +10,9 @@ use jiff::Timestamp;
 use labq_core::UserError;
 use labq_core::gpu::Gpu;
 use labq_core::run::{Exit, ProcessId};
+use labq_engine::agent::LOST_SECRETS;
+use labq_engine::attempt::{self, Attempt, HostSubmission, fault};
+use labq_engine::messages::{SlurmShare, StartRun};
 use labq_store::attempt::Record;
 use labq_store::{Result, files};
 
@@ -24,11 +27,8 @@ use super::{Inbox, bisect, exit_reason};
 use crate::port::Port;
 use crate::private_env::PrivateEnvironments;
 use crate::{processes, sys, work_files};
-use labq_engine::agent::LOST_SECRETS;
-use labq_engine::attempt::{self, Attempt, HostSubmission, fault};
-use labq_engine::messages::{SlurmShare, StartRun};
 
-const INPUT_PATIENCE: Duration = Duration::from_secs(90);
+const INPUT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What an attempt is given to run on.
 #[derive(Debug)]
@@ -36,13 +36,14 @@ pub struct RunResources {
     pub cores: Vec<u32>,
     pub gpus: Vec<Gpu>,
     pub slurm_share: Option<SlurmShare>,
-    /// Of its cards, unless this process was started with them.
+    /// The leases of its GPUs. It is empty if this process inherited them at its start.
     pub leases: Vec<OwnedFd>,
 }
 
 impl RunResources {
+    /// Returns how many CPUs the attempt may use.
     pub fn cpus(&self) -> u32 {
-        self.slurm_share.as_ref().map_or(self.cores.len() as u32, |slurm_share| slurm_share.cpus)
+        self.slurm_share.as_ref().map_or(self.cores.len() as u32, |share| share.cpus)
     }
 }
 
@@ -75,16 +76,16 @@ impl attempt::Runner for ProgramRunner {
 pub struct Runner {
     myself: ProcessId,
     owns_all_children: bool,
-    /// That of the latest attempt.
+    /// The context of the latest attempt's job.
     job_context: Option<JobContext>,
-    data: Option<DataWatch>,
+    data_watch: Option<DataWatch>,
     earlier: Option<EarlierResults>,
-    workplace: WorkDirs,
+    work_dirs: WorkDirs,
     environments: PrivateEnvironments,
     port: Option<Port>,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
-    has_inputs: HashSet<String>,
+    jobs_with_inputs: HashSet<String>,
 }
 
 impl Runner {
@@ -95,30 +96,31 @@ impl Runner {
             myself,
             owns_all_children: sys::adopt_orphans(),
             job_context: None,
-            data: None,
+            data_watch: None,
             earlier: None,
-            workplace: WorkDirs::new(host_submission),
+            work_dirs: WorkDirs::new(host_submission),
             environments: PrivateEnvironments::new(
                 host_submission.work.join(files::unique_token()),
             ),
             port: None,
             confined_to: Vec::new(),
-            has_inputs: HashSet::new(),
+            jobs_with_inputs: HashSet::new(),
         }
     }
 
-    /// When this returns, no process of the attempt is left. A success has yet to be published.
+    /// Runs one attempt and writes its record. When this returns, no process of the attempt is
+    /// left, and a success has yet to be published.
     pub fn run(
         &mut self,
         attempt: &Attempt<'_>,
         resources: RunResources,
         inbox: &mut Inbox,
     ) -> Result<Exit> {
-        let ordered = Instant::now();
-        if self.job_context.take_if(|job_context| job_context.job != attempt.job.name).is_some() {
-            self.workplace.change_job();
+        let requested_at = Instant::now();
+        if self.job_context.take_if(|context| context.job != attempt.job.name).is_some() {
+            self.work_dirs.change_job();
         }
-        let folders = self.workplace.prepare(attempt)?;
+        let folders = self.work_dirs.prepare(attempt)?;
         work_files::create_save_path(attempt, &folders.work)?;
         let log = fs::OpenOptions::new().append(true).create(true).open(attempt.folder.log())?;
         let (log, _) = log.into_parts();
@@ -127,40 +129,38 @@ impl Runner {
         }
         self.await_inputs(attempt, inbox)?;
         self.confine_to(&resources.cores);
-        self.data.take_if(|watch| watch.job != attempt.job.name);
-        let data = self.data.get_or_insert_with(|| DataWatch::new(attempt));
-        let has_same_data = !data.before_run()?;
-        let fits = |job_context: &JobContext| {
+        self.data_watch.take_if(|watch| watch.job != attempt.job.name);
+        let data_watch = self.data_watch.get_or_insert_with(|| DataWatch::new(attempt));
+        let has_same_data = !data_watch.before_run()?;
+        let is_reusable = |job_context: &JobContext| {
             has_same_data && job_context.work == folders.work && job_context.has_same_packages()
         };
-        let job_context = match self.job_context.take().filter(fits) {
+        let job_context = match self.job_context.take().filter(is_reusable) {
             Some(job_context) => Some(job_context),
-            None => JobContext::gather(attempt, &folders.work, &log, inbox)?,
+            None => JobContext::load(attempt, &folders.work, &log, inbox)?,
         };
         let Some(job_context) = job_context else {
             return Ok(exit_reason::stopped(ProcessOutcome::of_stop(inbox)));
         };
         let job_context = self.job_context.insert(job_context);
-        job_context
-            .supplied
-            .warning
-            .iter()
-            .try_for_each(|warning| writeln!(&log, "labq: {warning}"))?;
-        self.workplace.substitute(attempt, &folders.work, &job_context.supplied.substitutes)?;
+        if let Some(warning) = &job_context.resolved_data.warning {
+            writeln!(&log, "labq: {warning}")?;
+        }
+        self.work_dirs.substitute(attempt, &folders.work, &job_context.resolved_data.substitutes)?;
         self.owns_all_children &= !job_context.leaves_helper();
 
         let earlier = match self.earlier.take().filter(|earlier| earlier.job == attempt.job.name) {
             Some(earlier) => Some(earlier),
-            None => EarlierResults::provide(attempt)?,
+            None => EarlierResults::prepare(attempt)?,
         };
 
-        let is_scattered = !self.owns_all_children || job_context.job_env.provided.image.is_some();
-        let tag = is_scattered.then(|| processes::tag(&self.myself));
+        let needs_tag = !self.owns_all_children || job_context.job_env.provided.image.is_some();
+        let tag = needs_tag.then(|| processes::tag(&self.myself));
         let port = Port::renew(self.port.take())?;
         let port = self.port.insert(port).number;
         let output = inbox.open_log(&log)?;
         let mut execution = Execution {
-            sampler: Sampler::new(attempt, &resources, &job_context.supplied.locations, tag),
+            sampler: Sampler::new(attempt, &resources, &job_context.resolved_data.locations, tag),
             warning: None,
             attempt,
             resources: &resources,
@@ -169,30 +169,30 @@ impl Runner {
             log: &log,
             output: &output,
             port,
-            ordered,
+            requested_at,
             supervisor: &self.myself,
             owns_all_children: self.owns_all_children,
-            inputs_dir: self.workplace.inputs_folder(),
+            inputs_dir: self.work_dirs.inputs_folder(),
             after: earlier.as_ref().map(EarlierResults::path),
             environments: &mut self.environments,
         };
-        let (mut record, ran) = match &attempt.job.each {
-            Some(each) => bisect::sift(&mut execution, each, &mut self.workplace, inbox)?,
+        let (mut record, result) = match &attempt.job.each {
+            Some(each) => bisect::run_batch(&mut execution, each, &mut self.work_dirs, inbox)?,
             None => {
-                let mut record = execution.describe(&[])?;
+                let mut record = execution.prepare_record(&[])?;
                 attempt.folder.write_record(&record)?;
-                let ran = execution.execute(&mut record, inbox);
-                (record, ran)
+                let result = execution.execute(&mut record, inbox);
+                (record, result)
             }
         };
         execution.sampler.finish();
-        let mut exit = ran.unwrap_or_else(|error| fault(&error));
-        exit.warning = execution.warning.or_else(|| execution.job_context.supplied.warning.clone());
+        let mut exit = result.unwrap_or_else(|error| fault(&error));
+        exit.warning = execution.warning.or_else(|| execution.job_context.resolved_data.warning.clone());
         if folders.previous_out.is_some() {
             exit_reason::mention_resuming(&mut exit);
         }
-        self.earlier = earlier.and_then(|earlier| earlier.check(attempt, &mut exit));
-        match data.after_run() {
+        self.earlier = earlier.and_then(|earlier| earlier.collect_after_run(attempt, &mut exit));
+        match data_watch.after_run() {
             Ok(other_data) => exit.other_data = other_data,
             Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
         }
@@ -200,17 +200,17 @@ impl Runner {
         record.ended = Some(Timestamp::now());
 
         record.exit = Some(exit.clone());
-        if let Err(error) = self.workplace.collect(attempt, &record) {
-            leave_if_denied(attempt, &record);
-            let kept = self.workplace.hand_over(attempt);
+        if let Err(error) = self.work_dirs.collect(attempt, &record) {
+            exit_if_denied(attempt, &record);
+            let kept = self.work_dirs.keep_uncollected(attempt);
             exit = Exit { code: exit.code, ..exit_reason::uncollected(&error, kept.as_deref()) };
             record.exit = Some(exit.clone());
         }
-        match attempt
-            .folder
-            .write_record(&record)
-            .inspect_err(|_| leave_if_denied(attempt, &record))
-        {
+        let written = attempt.folder.write_record(&record);
+        if written.is_err() {
+            exit_if_denied(attempt, &record);
+        }
+        match written {
             Err(error) if exit.is_success() => Err(error.into()),
             _ => Ok(exit),
         }
@@ -224,21 +224,22 @@ impl Runner {
         }
     }
 
-    /// On a drive, another host's result can take a minute to show here.
+    /// Waits until the job's inputs are visible. On a shared drive, another host's result can take
+    /// a minute to show here.
     fn await_inputs(&mut self, attempt: &Attempt<'_>, inbox: &mut Inbox) -> Result<()> {
-        if self.has_inputs.contains(&attempt.job.name) {
+        if self.jobs_with_inputs.contains(&attempt.job.name) {
             return Ok(());
         }
-        let deadline = Instant::now() + INPUT_PATIENCE;
+        let deadline = Instant::now() + INPUT_TIMEOUT;
         while let Some(input) = attempt.missing_input()? {
             if Instant::now() > deadline || inbox.is_cancelled(attempt.index) {
-                self.has_inputs.clear();
+                self.jobs_with_inputs.clear();
                 let message = format!("its input {} is not on this host", input.display());
                 return Err(UserError::new(message, "`labq run` sends it, and tries again").into());
             }
             inbox.wait(Some(Duration::from_millis(500)));
         }
-        self.has_inputs.insert(attempt.job.name.clone());
+        self.jobs_with_inputs.insert(attempt.job.name.clone());
         Ok(())
     }
 }
@@ -250,13 +251,13 @@ impl Drop for Runner {
     }
 }
 
-/// If the whole tree has become unwritable, as when a ticket expires, the record goes to the local
-/// disk and the supervisor exits. The agent finishes its work once the tree is back.
-fn leave_if_denied(attempt: &Attempt<'_>, record: &Record) {
+/// Saves the record on the local disk and exits, if the whole store has become unwritable, as when
+/// a Kerberos ticket expires. The agent finishes the work once the store is writable again.
+fn exit_if_denied(attempt: &Attempt<'_>, record: &Record) {
     if attempt.host_submission.store.probe().is_err_and(|error| error.is_denied())
         && attempt.rescue(record).map_err(crate::log).is_ok()
     {
-        // Without unwinding, which would delete the working copy and the run's files in it.
+        // Unwinding would delete the working copy and the run's files in it.
         std::process::exit(1);
     }
 }

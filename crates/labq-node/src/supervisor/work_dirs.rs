@@ -1,33 +1,35 @@
 //! Where an attempt works and writes: in its supervisor's copy of the code, or, if its job
 //! resumes, where the run's earlier attempts did.
 
-use crate::work_files;
 use std::path::{Path, PathBuf};
 
 use labq_core::template;
+use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
 use labq_store::files::Relocation;
 use labq_store::resume_dir::ResumeDir;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, files, kept_copy, stand_ins};
 
-use labq_engine::attempt::{Attempt, HostSubmission};
+use crate::work_files;
 
+/// The folders that one attempt works in and writes to.
 #[derive(Debug)]
 pub struct Folders {
     /// The root of the code.
     pub work: PathBuf,
     pub out: PathBuf,
-    /// Only for an attempt that resumes.
+    /// What `{previous_out}` names. Only an attempt that resumes has it.
     pub previous_out: Option<PathBuf>,
 }
 
+/// A supervisor's working copy of the code, which its attempts use one after another.
 #[derive(Debug)]
 pub struct WorkDirs {
-    /// Holds the copy.
+    /// The folder that holds the copy.
     folder: PathBuf,
     copy: Option<WorkCopy>,
-    /// The copy is then unfit for another job.
+    /// Whether files of the copy were substituted, which makes it unfit for another job.
     has_substitutes: bool,
 }
 
@@ -40,13 +42,18 @@ impl WorkDirs {
         }
     }
 
+    /// Discards the copy if it holds the substitutes of the previous job.
     pub fn change_job(&mut self) {
-        self.copy.take_if(|_| std::mem::take(&mut self.has_substitutes));
+        if self.copy.is_some() && self.has_substitutes {
+            self.has_substitutes = false;
+            self.copy = None;
+        }
     }
 
+    /// Returns the attempt's folders, and creates the working copy if there is none yet.
     pub fn prepare(&mut self, attempt: &Attempt<'_>) -> Result<Folders> {
         if let Some(resume_dir) = attempt.resume_dir() {
-            return carry_on(attempt, &resume_dir);
+            return prepare_resuming(attempt, &resume_dir);
         }
         let project = &attempt.host_submission.submission.root;
         if self.copy.is_none() {
@@ -62,28 +69,33 @@ impl WorkDirs {
         Ok(Folders { work, out: attempt.folder.saves(), previous_out: None })
     }
 
-    /// Puts other files in the place of some of the code.
+    /// Replaces files of the working copy. Each pair is a path in the copy and its source.
     pub fn substitute(
         &mut self,
         attempt: &Attempt<'_>,
         work: &Path,
         files: &[(PathBuf, PathBuf)],
     ) -> Result<()> {
-        let mut own = None;
+        let mut resuming_copy = None;
         if attempt.job.resume.is_some() && !files.is_empty() {
-            own = work_files::plan_copy(attempt.host_submission, work)?;
+            resuming_copy = work_files::plan_copy(attempt.host_submission, work)?;
         }
-        let Some(copy) = own.as_mut().or(self.copy.as_mut()) else { return Ok(()) };
+        let Some(copy) = resuming_copy.as_mut().or(self.copy.as_mut()) else { return Ok(()) };
         self.has_substitutes |= !files.is_empty() && attempt.job.resume.is_none();
-        Ok(files.iter().try_for_each(|(path, source)| copy.substitute(path, source))?)
+        for (path, source) in files {
+            copy.substitute(path, source)?;
+        }
+        Ok(())
     }
 
-    /// For links to an attempt's files. A drive may have no links.
+    /// Returns the folder for links to an attempt's input files. It is beside the copy, since a
+    /// shared drive may not support links.
     pub fn inputs_folder(&self) -> PathBuf {
         self.folder.with_extension("inputs")
     }
 
-    /// Moves what the attempt has left into its own folder, unless another is to go on from it.
+    /// Moves the files that the attempt has left into its folder, unless a later attempt is to
+    /// resume from them.
     pub fn collect(&mut self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
         attempt.collect(record, || {
             let relocation = &mut Relocation::into_attempt(&attempt.folder);
@@ -95,9 +107,9 @@ impl WorkDirs {
         })
     }
 
-    /// After a failed collection, the copy holds some of the run's files and is unfit for another
-    /// run. Says where those files are.
-    pub fn hand_over(&mut self, attempt: &Attempt<'_>) -> Option<PathBuf> {
+    /// Stops using the copy after a failed collection, and returns where the run's files are. The
+    /// copy holds some of them, and so is unfit for another run.
+    pub fn keep_uncollected(&mut self, attempt: &Attempt<'_>) -> Option<PathBuf> {
         if let Some(resume_dir) = attempt.resume_dir() {
             return Some(resume_dir.path().to_owned());
         }
@@ -118,7 +130,8 @@ impl Drop for WorkDirs {
     }
 }
 
-fn carry_on(attempt: &Attempt<'_>, resume_dir: &ResumeDir) -> Result<Folders> {
+/// Prepares the folders of an attempt whose job resumes.
+fn prepare_resuming(attempt: &Attempt<'_>, resume_dir: &ResumeDir) -> Result<Folders> {
     if attempt.starts_afresh() {
         resume_dir.set_aside(&attempt.folder)?;
     }
@@ -129,11 +142,19 @@ fn carry_on(attempt: &Attempt<'_>, resume_dir: &ResumeDir) -> Result<Folders> {
         let aside = attempt.folder.path().join("edited-code");
         kept_copy::renew(resume_dir, local_dir, &submission.code, &submission.root, &work, &aside)?;
     }
-    let (written, later) = (resume_dir.previous_out(), attempt.job.resume_program());
-    let out = resume_dir.prepare_out(later.is_some())?;
-    // With nothing to resume from, a command that would read it gives way to the first.
-    let words = later.iter().flat_map(|program| program.words());
-    let reads_it = words.flat_map(|word| template::names(word)).any(|name| name == "previous_out");
-    let previous_out = written.or_else(|| (!reads_it).then(|| out.clone())).filter(|_| has_history);
+    let written = resume_dir.previous_out();
+    let resume_program = attempt.job.resume_program();
+    let out = resume_dir.prepare_out(resume_program.is_some())?;
+    let words = resume_program.iter().flat_map(|program| program.words());
+    let reads_previous_out =
+        words.flat_map(|word| template::names(word)).any(|name| name == "previous_out");
+    let previous_out = if !has_history {
+        None
+    } else if written.is_some() || reads_previous_out {
+        // If the resume command reads earlier output and there is none, the first command runs.
+        written
+    } else {
+        Some(out.clone())
+    };
     Ok(Folders { work, out, previous_out })
 }

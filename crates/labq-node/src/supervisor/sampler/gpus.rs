@@ -1,4 +1,4 @@
-//! Asks `nvidia-smi` about a run's cards, and reads the answer at a later sample.
+//! Asks `nvidia-smi` about a run's GPUs, and reads the answer at a later sample.
 
 use std::io::{self, PipeReader, Read};
 use std::process::{Command, Stdio};
@@ -10,23 +10,27 @@ use labq_core::units::Size;
 use labq_core::usage::GpuUse;
 use rustix::process::Signal;
 
-use super::REST;
+use super::REST_FACTOR;
 use crate::{processes, sys};
 
 const USUAL_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Until a run is this old, its cards are looked at whatever that costs.
-const YOUTH: Duration = Duration::from_secs(6);
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Until a run is this old, its GPUs are sampled whatever that costs.
+const STARTUP_PERIOD: Duration = Duration::from_secs(6);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct GpuWatch {
+/// Samples the use of a run's GPUs, without ever waiting for `nvidia-smi`.
+pub struct GpuSampler {
     uuids: Vec<String>,
-    question: Option<Question>,
-    /// At which age of the run they were last asked about, and the CPU time that it took.
-    last: (Duration, Duration),
+    query: Option<PendingQuery>,
+    /// The age of the run at the latest query.
+    last_asked: Duration,
+    /// The CPU time that the latest answered query took.
+    last_cost: Duration,
 }
 
-struct Question {
+/// An `nvidia-smi` whose answer has not been read to its end.
+struct PendingQuery {
     process: ProcessId,
     output: PipeReader,
     text: Vec<u8>,
@@ -34,27 +38,31 @@ struct Question {
     reaped_before: Duration,
 }
 
-impl GpuWatch {
+impl GpuSampler {
     pub fn new(gpus: &[Gpu]) -> Self {
         let uuids = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        Self { uuids, question: None, last: Default::default() }
+        Self { uuids, query: None, last_asked: Duration::ZERO, last_cost: Duration::ZERO }
     }
 
+    /// Returns the pid of the `nvidia-smi` that is being waited for, if any.
     pub fn pid(&self) -> Option<i32> {
-        self.question.as_ref().map(|question| question.process.pid)
+        self.query.as_ref().map(|query| query.process.pid)
     }
 
-    pub fn ask_if_due(&mut self, age: Duration) {
-        let (asked, cost) = self.last;
+    /// Starts a query if one is due at this age of the run.
+    pub fn query_if_due(&mut self, age: Duration) {
+        let asked = self.last_asked;
+        let cost = self.last_cost;
         let pause =
-            if age < YOUTH { asked } else { (cost * REST).clamp(USUAL_PAUSE, LONGEST_PAUSE) };
-        if !self.uuids.is_empty() && self.question.is_none() && age >= asked + pause {
-            // Without the program, the cards' use stays unknown.
-            (self.question, self.last) = (self.ask().ok(), (age, cost));
+            if age < STARTUP_PERIOD { asked } else { (cost * REST_FACTOR).clamp(USUAL_PAUSE, LONGEST_PAUSE) };
+        if !self.uuids.is_empty() && self.query.is_none() && age >= asked + pause {
+            // Without the program, the use of the GPUs stays unknown.
+            self.query = self.start_query().ok();
+            self.last_asked = age;
         }
     }
 
-    fn ask(&self) -> io::Result<Question> {
+    fn start_query(&self) -> io::Result<PendingQuery> {
         let (output, to_output) = io::pipe()?;
         rustix::fs::fcntl_setfl(&output, rustix::fs::OFlags::NONBLOCK)?;
         let reaped_before = sys::reaped_cpu();
@@ -67,32 +75,32 @@ impl GpuWatch {
         // The supervisor waits for all of its children, and so for this one.
         let child = command.stdin(Stdio::null()).stdout(to_output).stderr(Stdio::null()).spawn()?;
         let process = processes::identify(child.id());
-        Ok(Question { process, output, text: Vec::new(), at: Instant::now(), reaped_before })
+        Ok(PendingQuery { process, output, text: Vec::new(), at: Instant::now(), reaped_before })
     }
 
-    /// With the CPU time that it took.
-    pub fn answer(&mut self) -> Option<(Vec<GpuUse>, Duration)> {
-        let question = self.question.as_mut()?;
-        if question.output.read_to_end(&mut question.text).is_err() {
-            if question.at.elapsed() > PATIENCE {
-                processes::signal(&question.process, Signal::KILL);
+    /// Returns the use of each GPU and the CPU time that the query took, once it has finished.
+    pub fn take_answer(&mut self) -> Option<(Vec<GpuUse>, Duration)> {
+        let query = self.query.as_mut()?;
+        if query.output.read_to_end(&mut query.text).is_err() {
+            if query.at.elapsed() > QUERY_TIMEOUT {
+                processes::signal(&query.process, Signal::KILL);
             }
             return None;
         }
-        let question = self.question.take()?;
-        self.last.1 = sys::reaped_cpu().saturating_sub(question.reaped_before);
-        Some((parse(&String::from_utf8_lossy(&question.text), &self.uuids), self.last.1))
+        let query = self.query.take()?;
+        self.last_cost = sys::reaped_cpu().saturating_sub(query.reaped_before);
+        Some((parse(&String::from_utf8_lossy(&query.text), &self.uuids), self.last_cost))
     }
 
-    /// An answer that has come already can still be read.
-    pub fn abandon(&mut self) {
-        self.question
-            .iter()
-            .for_each(|question| processes::signal(&question.process, Signal::KILL));
+    /// Kills the pending query. An answer that has come already can still be read.
+    pub fn kill_query(&mut self) {
+        if let Some(query) = &self.query {
+            processes::signal(&query.process, Signal::KILL);
+        }
     }
 }
 
-/// A cell such as `[N/A]` is unknown, never zero.
+/// Reads the use of each GPU from the answer. A cell such as `[N/A]` is unknown, never zero.
 fn parse(text: &str, uuids: &[String]) -> Vec<GpuUse> {
     let gpu = |uuid: &String| {
         let row = text.lines().find_map(|line| line.strip_prefix(uuid.as_str())?.strip_prefix(','));

@@ -9,44 +9,45 @@ use std::time::{Duration, Instant};
 use labq_core::data::Locations;
 use labq_core::units::Size;
 use labq_core::usage::{Location, Slice, Usage};
+use labq_engine::attempt::Attempt;
 use labq_store::FORMAT;
 use labq_store::attempt::RunFolder;
 
 use super::runner::RunResources;
 use crate::sys::{self, Meter, Reading};
-use gpus::GpuWatch;
-use labq_engine::attempt::Attempt;
+use gpus::GpuSampler;
 use throughput::ProgressCounter;
 
-/// A run that is over by then costs nothing.
+/// The age of a run at its first sample. A run that is over by then costs nothing to sample.
 const FIRST_SAMPLE: Duration = Duration::from_millis(500);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const USUAL_PAUSE: Duration = Duration::from_secs(2);
-/// After each piece of work it rests this many times as long. The processes and the cards each
-/// take under half a percent of a core that way, whatever their number.
-const REST: u32 = 300;
+/// After each sample, the sampler rests this many times as long as the sample took. The processes
+/// and the GPUs each take under half a percent of a core that way, whatever their number.
+const REST_FACTOR: u32 = 300;
 const LONGEST_UNSAVED: Duration = Duration::from_secs(30);
 
+/// Samples what an attempt uses of the CPUs, the memory, the storage and the GPUs.
 pub struct Sampler<'a> {
     attempt: &'a Attempt<'a>,
     cores: u32,
-    /// The mark of its processes, where not all of them descend from the supervisor.
+    /// The tag of the attempt's processes, where not all of them descend from the supervisor.
     tag: Option<u64>,
-    /// The interpreter from which it was forked.
-    pub template: Option<i32>,
+    /// The pid of the fork server that the attempt was forked from.
+    pub fork_server: Option<i32>,
     inputs: Vec<(String, PathBuf)>,
-    gpus: GpuWatch,
+    gpus: GpuSampler,
     began: Instant,
     due: Instant,
-    log: Option<Log>,
+    log: Option<UsageLog>,
 }
 
-/// What there is from the first sample on.
-struct Log {
+/// The sampler's state from the first sample on.
+struct UsageLog {
     usage: Usage,
     meter: Meter,
     mounts: Vec<(PathBuf, String)>,
-    odometer: Option<ProgressCounter>,
+    progress: Option<ProgressCounter>,
     kills_before: Option<u64>,
     overhead: Duration,
     sampled: Instant,
@@ -66,9 +67,9 @@ impl<'a> Sampler<'a> {
             attempt,
             cores: resources.cpus(),
             tag,
-            template: None,
+            fork_server: None,
             inputs: attempt.job.data.iter().filter_map(input).collect(),
-            gpus: GpuWatch::new(&resources.gpus),
+            gpus: GpuSampler::new(&resources.gpus),
             began,
             due: began + FIRST_SAMPLE,
             log: None,
@@ -83,49 +84,50 @@ impl<'a> Sampler<'a> {
             let cost = self.sample(false);
             let age = self.began.elapsed();
             let usual = (age / 60).clamp(SHORTEST_PAUSE, USUAL_PAUSE);
-            // The first looks at every process of the machine, and says little of later costs.
-            let rest = if is_first { Duration::ZERO } else { cost * REST };
+            // The first sample reads every process of the machine, and says little of later costs.
+            let rest = if is_first { Duration::ZERO } else { cost * REST_FACTOR };
             self.due = Instant::now() + usual.max(rest);
-            self.gpus.ask_if_due(age);
+            self.gpus.query_if_due(age);
         }
         self.due.saturating_duration_since(Instant::now())
     }
 
-    /// Leaves the supervisor no child but the run's own.
-    pub fn stand_aside(&mut self) {
-        self.gpus.abandon();
+    /// Kills the sampler's `nvidia-smi`, so that the supervisor has no child but the run's own.
+    pub fn stop_helpers(&mut self) {
+        self.gpus.kill_query();
     }
 
-    /// Whether a child of the supervisor is one that this has started.
+    /// Returns whether a child of the supervisor was started by the sampler.
     pub fn is_helper(&self, pid: i32) -> bool {
         self.gpus.pid() == Some(pid)
     }
 
-    /// Once no process is left.
+    /// Takes the last sample. Call it once no process is left.
     pub fn finish(mut self) {
         if self.log.is_some() {
             self.sample(true);
         }
     }
 
-    /// Gives the CPU time that it took.
+    /// Takes a sample, and returns the CPU time that this took.
     fn sample(&mut self, is_last: bool) -> Duration {
-        let (before, now) = (sys::thread_cpu(), Instant::now());
+        let before = sys::thread_cpu();
+        let now = Instant::now();
         let mut log = self.log.take().unwrap_or_else(|| self.open_log());
-        let helpers: Vec<i32> = self.gpus.pid().into_iter().chain(self.template).collect();
+        let helpers: Vec<i32> = self.gpus.pid().into_iter().chain(self.fork_server).collect();
         if let Some(reading) = log.meter.read(&helpers) {
-            let (gpus, cost) = self.gpus.answer().unwrap_or_default();
+            let (gpus, cost) = self.gpus.take_answer().unwrap_or_default();
             log.overhead += cost;
             // The supervisor has waited for nvidia-smi, so its time is among the run's.
             let cpu_ms = millis(reading.cpu.saturating_sub(cost));
             let ms = millis(now - log.sampled);
-            let slice = match log.usage.history.last().filter(|_| is_last) {
-                // All but their CPU time has gone with the threads.
-                Some(before) => Slice {
-                    memory: before.memory.max(Size(reading.memory)),
-                    ..before.extrapolated(ms)
+            let slice = match log.usage.history.last() {
+                // The threads have ended, and only their CPU time can still be read.
+                Some(previous) if is_last => Slice {
+                    memory: previous.memory.max(Size(reading.memory)),
+                    ..previous.extrapolated(ms)
                 },
-                None => slice(&reading, ms),
+                _ => slice(&reading, ms),
             };
             log.usage.record(Slice { cpu_ms, gpus, ..slice });
             log.sampled = now;
@@ -133,9 +135,11 @@ impl<'a> Sampler<'a> {
                 let location = log.locate(path);
                 log.usage.note_stall(location);
             }
-            log.odometer.iter_mut().for_each(|odometer| odometer.read(&self.attempt.folder));
-            let unsaved = ((now - self.began) / 8).min(LONGEST_UNSAVED);
-            if is_last || now - log.saved >= unsaved {
+            if let Some(counter) = &mut log.progress {
+                counter.read(&self.attempt.folder);
+            }
+            let save_interval = ((now - self.began) / 8).min(LONGEST_UNSAVED);
+            if is_last || now - log.saved >= save_interval {
                 log.save(&self.attempt.folder);
             }
         }
@@ -145,13 +149,14 @@ impl<'a> Sampler<'a> {
         cost
     }
 
-    fn open_log(&self) -> Log {
-        let (cores, machine_cores) = (self.cores, sys::machine_cores());
-        let mut log = Log {
+    fn open_log(&self) -> UsageLog {
+        let cores = self.cores;
+        let machine_cores = sys::machine_cores();
+        let mut log = UsageLog {
             usage: Usage { format: FORMAT, cores, machine_cores, ..Usage::default() },
             meter: Meter::new(self.began, self.tag),
             mounts: sys::mounts(),
-            odometer: self.attempt.job.scale_trial.as_ref().map(ProgressCounter::new),
+            progress: self.attempt.job.scale_trial.as_ref().map(ProgressCounter::new),
             kills_before: sys::oom_kills(),
             overhead: Duration::ZERO,
             sampled: self.began,
@@ -165,7 +170,8 @@ impl<'a> Sampler<'a> {
     }
 }
 
-impl Log {
+impl UsageLog {
+    /// Finds the mount and the data set that a path lies in.
     fn locate(&self, path: PathBuf) -> Location {
         let depth = |path: &Path| path.components().count();
         let above = self.mounts.iter().filter(|(mount, _)| path.starts_with(mount));
@@ -173,14 +179,14 @@ impl Log {
             above.max_by_key(|(mount, _)| depth(mount)).cloned().unwrap_or_default();
         let sets = self.usage.inputs.iter().filter(|input| path.starts_with(&input.path));
         let data = sets.max_by_key(|input| depth(&input.path)).and_then(|set| set.data.clone());
-        // JSON takes no other path.
+        // JSON takes only paths that are valid UTF-8.
         Location { path: path.to_string_lossy().into_owned().into(), mount, file_system, data }
     }
 
     fn save(&mut self, folder: &RunFolder) {
         let kills = sys::oom_kills().zip(self.kills_before);
         self.usage.oom_kills = kills.map(|(now, before)| now.saturating_sub(before));
-        self.usage.throughput = self.odometer.as_ref().and_then(ProgressCounter::throughput);
+        self.usage.throughput = self.progress.as_ref().and_then(ProgressCounter::throughput);
         self.usage.overhead_ms = millis(self.overhead);
         // The run's result does not depend on its samples.
         let _ = folder.write_usage(&self.usage);

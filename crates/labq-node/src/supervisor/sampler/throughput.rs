@@ -1,7 +1,7 @@
 //! Follows the count of work that a trial of `labq scale` reports, so that its speed is known
 //! without its start-up, and without its finishing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use labq_core::job::ScaleTrial;
@@ -15,19 +15,20 @@ const TAIL_BYTES: u64 = 4096;
 /// The keys of `LABQ_METRICS` that count work, the finest first, and what each counts.
 const COUNTERS: [(&str, &str); 4] =
     [("samples", "sample"), ("step", "step"), ("iteration", "iteration"), ("epoch", "epoch")];
-/// tqdm's `45/100 [00:03<00:04` and `45it [00:03`.
+/// Matches tqdm's `45/100 [00:03<00:04` and `45it [00:03`.
 const BAR: &str = r"(\d+)(?:/\d+|it) \[\d+:\d\d";
 
-/// The best source first.
+/// Follows each source of a count of work. The best source comes first.
 pub struct ProgressCounter(Vec<Source>);
 
 struct Source {
     unit: &'static str,
-    file: fn(&RunFolder) -> std::path::PathBuf,
+    file: fn(&RunFolder) -> PathBuf,
     pattern: Regex,
-    trip: Option<CounterSpan>,
+    span: Option<CounterSpan>,
 }
 
+/// How far a count has advanced, and over what time.
 #[derive(Debug, Clone, Copy)]
 struct CounterSpan {
     count: f64,
@@ -38,15 +39,15 @@ struct CounterSpan {
 }
 
 impl ProgressCounter {
-    pub fn new(timing: &ScaleTrial) -> Self {
+    pub fn new(trial: &ScaleTrial) -> Self {
         let source = |unit, file: fn(&RunFolder) -> _, pattern: &str| {
-            Some(Source { unit, file, pattern: Regex::new(pattern).ok()?, trip: None })
+            Some(Source { unit, file, pattern: Regex::new(pattern).ok()?, span: None })
         };
-        // Not as JSON, which has no NaN.
+        // A pattern reads the metrics, since they may hold NaN, which JSON lacks.
         let counter = |(key, unit): (&str, _)| {
             source(unit, RunFolder::metrics, &format!(r#""{key}"\s*:\s*([0-9.]+)\s*[,}}]"#))
         };
-        let sources = match &timing.progress {
+        let sources = match &trial.progress {
             Some(pattern) => vec![source("unit", RunFolder::log, pattern)],
             None => COUNTERS
                 .map(counter)
@@ -57,27 +58,29 @@ impl ProgressCounter {
         Self(sources.into_iter().flatten().collect())
     }
 
+    /// Reads the latest count of each source.
     pub fn read(&mut self, folder: &RunFolder) {
         let now = Instant::now();
         self.0.retain_mut(|source| {
             let Some(count) = source.count(&(source.file)(folder)) else { return true };
-            let trip = source.trip.get_or_insert(CounterSpan {
+            let span = source.span.get_or_insert(CounterSpan {
                 count,
                 first: None,
                 latest: now,
                 amount: 0.0,
             });
-            // Then it is the size of a batch, and no running total.
-            let is_no_total = source.unit == COUNTERS[0].1 && count < trip.count;
-            trip.advance(count, now);
-            !is_no_total
+            // A count of samples that falls is the size of a batch, and no running total.
+            let is_batch_size = source.unit == COUNTERS[0].1 && count < span.count;
+            span.advance(count, now);
+            !is_batch_size
         });
     }
 
+    /// Returns the speed by the best source that has advanced.
     pub fn throughput(&self) -> Option<Throughput> {
         self.0.iter().find_map(|source| {
             let CounterSpan { first, latest, amount, .. } =
-                source.trip.filter(|trip| trip.amount > 0.0)?;
+                source.span.filter(|span| span.amount > 0.0)?;
             Some(Throughput {
                 unit: source.unit.to_owned(),
                 amount,
@@ -103,11 +106,12 @@ impl CounterSpan {
         match self.first {
             None => self.first = Some(now),
             Some(_) if count > self.count => self.amount += count - self.count,
-            // It has begun again, as with each epoch. How much was done meanwhile is unknown, so
-            // that time does not count either.
+            // The count has begun again, as with each epoch. How much was done meanwhile is
+            // unknown, so that time does not count either.
             Some(first) => self.first = Some(first + (now - self.latest)),
         }
-        (self.count, self.latest) = (count, now);
+        self.count = count;
+        self.latest = now;
     }
 }
 
@@ -121,12 +125,12 @@ mod tests {
     fn counts_add_up_over_epochs_and_metrics_beat_a_bar() {
         let folder = tempfile::tempdir().unwrap();
         let folder = RunFolder::on_disk(folder.path().to_owned());
-        let mut odometer =
+        let mut counter =
             ProgressCounter::new(&ScaleTrial { length: Seconds(1.0), progress: None });
         let mut after = |file: &Path, text: &str| {
             std::fs::write(file, text).unwrap();
-            odometer.read(&folder);
-            odometer.throughput().map(|throughput| (throughput.unit, throughput.amount))
+            counter.read(&folder);
+            counter.throughput().map(|throughput| (throughput.unit, throughput.amount))
         };
         let bar = |count: u32| format!("0/90 [00:00<?]\r 50%|#| {count}/90 [00:03<00:04, 9it/s]");
         let seen = [0, 10, 80, 5, 25].map(|count| after(&folder.log(), &bar(count)));
