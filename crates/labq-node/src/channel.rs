@@ -14,9 +14,10 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// For the most descriptors that Linux passes at once.
+/// The buffer size for the most descriptors that Linux passes at once.
 const FILES_SPACE: usize = rustix::cmsg_space!(ScmRights(253));
 
+/// One end of a Unix socket that carries messages and file descriptors.
 #[derive(Debug)]
 pub struct Channel {
     stream: UnixStream,
@@ -33,43 +34,47 @@ impl Channel {
         self.send_with(message, &[])
     }
 
-    /// The peer gets copies of the descriptors, from [`Self::take_files`].
+    /// Sends a message with copies of the descriptors, which the peer gets from
+    /// [`Self::take_files`].
     pub fn send_with(&self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         let mut sent = 0;
         if !files.is_empty() {
             let mut space = [MaybeUninit::uninit(); FILES_SPACE];
-            let mut extras = SendAncillaryBuffer::new(&mut space);
-            if !extras.push(SendAncillaryMessage::ScmRights(files)) {
+            let mut ancillary = SendAncillaryBuffer::new(&mut space);
+            if !ancillary.push(SendAncillaryMessage::ScmRights(files)) {
                 return Err(ErrorKind::InvalidInput.into());
             }
-            let pieces = [IoSlice::new(&line)];
+            let slices = [IoSlice::new(&line)];
             sent = rustix::io::retry_on_intr(|| {
-                rustix::net::sendmsg(&self.stream, &pieces, &mut extras, SendFlags::empty())
+                rustix::net::sendmsg(&self.stream, &slices, &mut ancillary, SendFlags::empty())
             })?;
         }
         (&self.stream).write_all(&line[sent..])
     }
 
+    /// Takes the descriptors that have been received so far.
     pub fn take_files(&mut self) -> Vec<OwnedFd> {
         std::mem::take(&mut self.files)
     }
 
-    /// Reads once, which blocks unless the socket is readable. The peer's leaving is an error.
+    /// Reads once and returns the complete messages. It blocks unless the socket is readable, and
+    /// fails if the peer has left.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Vec<T>> {
-        let (mut buffer, mut space) = ([0; 8192], [MaybeUninit::uninit(); FILES_SPACE]);
-        let mut extras = RecvAncillaryBuffer::new(&mut space);
-        let pieces = &mut [IoSliceMut::new(&mut buffer)];
-        let read = rustix::net::recvmsg(&self.stream, pieces, &mut extras, RecvFlags::empty());
+        let mut buffer = [0; 8192];
+        let mut space = [MaybeUninit::uninit(); FILES_SPACE];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        let slices = &mut [IoSliceMut::new(&mut buffer)];
+        let read = rustix::net::recvmsg(&self.stream, slices, &mut ancillary, RecvFlags::empty());
         let fresh = match read.map(|read| read.bytes) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Ok(length) => &buffer[..length],
             Err(Errno::INTR) => &[],
             Err(error) => return Err(error.into()),
         };
-        for extra in extras.drain() {
-            if let RecvAncillaryMessage::ScmRights(files) = extra {
+        for control in ancillary.drain() {
+            if let RecvAncillaryMessage::ScmRights(files) = control {
                 for file in files {
                     rustix::io::fcntl_setfd(&file, FdFlags::CLOEXEC)?;
                     self.files.push(file);
@@ -77,9 +82,9 @@ impl Channel {
             }
         }
         let mut messages = Vec::new();
-        for piece in fresh.split_inclusive(|&byte| byte == b'\n') {
-            self.received.extend(piece);
-            if piece.ends_with(b"\n") {
+        for chunk in fresh.split_inclusive(|&byte| byte == b'\n') {
+            self.received.extend(chunk);
+            if chunk.ends_with(b"\n") {
                 messages.push(serde_json::from_slice(&std::mem::take(&mut self.received))?);
             }
         }

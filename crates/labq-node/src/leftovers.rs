@@ -8,15 +8,15 @@ use labq_core::text::{first_few, printable};
 
 use crate::sys::{self, Activity, Process};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a known helper, a server and any other process may do nothing before they are ended.
-const HELPER_PATIENCE: Duration = Duration::from_secs(1);
-const SERVER_PATIENCE: Duration = Duration::from_secs(10);
-const USUAL_PATIENCE: Duration = Duration::from_secs(30);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(1);
+const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A script's `sleep` of up to this length is a pause in its work.
 const LONGEST_PAUSE: Duration = Duration::from_secs(240);
 /// How long processes may go on that write a little and do nothing else, as a monitor does.
-const TRICKLE_PATIENCE: Duration = Duration::from_secs(600);
+const TRICKLE_TIMEOUT: Duration = Duration::from_secs(600);
 const BUSY_BYTES_PER_SECOND: f64 = 10_000.0;
 const BUSY_SHARE_OF_CORE: f64 = 0.1;
 
@@ -44,6 +44,7 @@ const HELPERS: [&str; 16] = [
 /// What is to become of the processes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LeftoverState {
+    /// They may still be working, and are to be waited for.
     AtWork,
     /// They can be ended at no loss.
     Idle,
@@ -51,7 +52,7 @@ pub enum LeftoverState {
     Unfinished(String),
 }
 
-/// How much a process has done since the last look.
+/// How much a process has done since the last sample.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Effort {
     None,
@@ -59,7 +60,7 @@ enum Effort {
     Busy,
 }
 
-/// One process at one look.
+/// One process at one time.
 struct ProcessSample {
     process: Process,
     /// Its command line, with only the last part of each path.
@@ -67,14 +68,15 @@ struct ProcessSample {
     activity: Activity,
 }
 
+/// Follows the activity of the processes that outlast a program.
 pub struct Leftovers {
     /// The folders in which an open file is a result.
     folders: Vec<PathBuf>,
     before: HashMap<Process, Activity>,
-    looked: Instant,
+    sampled_at: Instant,
     last_busy: Instant,
     last_active: Instant,
-    last_patience: Duration,
+    last_idle_timeout: Duration,
     /// The longest `sleep` since they were last active.
     pause: Duration,
 }
@@ -85,53 +87,56 @@ impl Leftovers {
         Self {
             folders,
             before: HashMap::new(),
-            looked: now,
+            sampled_at: now,
             last_busy: now,
             last_active: now,
-            last_patience: HELPER_PATIENCE,
+            last_idle_timeout: HELPER_TIMEOUT,
             pause: Duration::ZERO,
         }
     }
 
-    /// Call as often as you like: it lists the processes only once a second.
+    /// Decides what is to become of the processes. It can be called often, since it lists them only
+    /// once a second.
     pub fn judge(&mut self, list: impl FnOnce() -> Vec<Process>) -> LeftoverState {
-        let window = self.looked.elapsed();
-        if window < LOOK_EVERY {
+        let window = self.sampled_at.elapsed();
+        if window < SAMPLE_INTERVAL {
             return LeftoverState::AtWork;
         }
-        let is_first_look = self.before.is_empty();
+        let is_first_sample = self.before.is_empty();
         let all: Vec<ProcessSample> = list().into_iter().filter_map(ProcessSample::of).collect();
-        let workers = without_helpers(&all);
-        let efforts: Vec<Effort> = workers.iter().map(|seen| self.effort(seen, window)).collect();
-        self.looked = Instant::now();
-        self.before = all.iter().map(|seen| (seen.process, seen.activity.clone())).collect();
-        if is_first_look || efforts.contains(&Effort::Busy) {
-            self.last_busy = self.looked;
+        let working = without_helpers(&all);
+        let efforts: Vec<Effort> = working.iter().map(|sample| self.effort(sample, window)).collect();
+        self.sampled_at = Instant::now();
+        self.before = all.iter().map(|sample| (sample.process, sample.activity.clone())).collect();
+        if is_first_sample || efforts.contains(&Effort::Busy) {
+            self.last_busy = self.sampled_at;
         }
-        if is_first_look || efforts.iter().any(|effort| *effort > Effort::None) {
-            (self.last_active, self.pause) = (self.looked, Duration::ZERO);
+        if is_first_sample || efforts.iter().any(|effort| *effort > Effort::None) {
+            self.last_active = self.sampled_at;
+            self.pause = Duration::ZERO;
         }
 
-        let pauses = workers.iter().filter_map(|seen| seen.sleep_length());
+        let pauses = working.iter().filter_map(|sample| sample.sleep_length());
         self.pause = pauses.filter(|pause| *pause <= LONGEST_PAUSE).fold(self.pause, Duration::max);
-        let patience = workers.iter().map(|seen| seen.patience(&all)).max().unwrap_or_default();
-        // One look may catch a script between two of its commands.
-        let patience = patience.max(std::mem::replace(&mut self.last_patience, patience));
-        if self.last_active.elapsed() >= patience.max(HELPER_PATIENCE) + self.pause {
-            return self.ending(&workers);
+        let idle_timeout = working.iter().map(|sample| sample.idle_timeout(&all)).max().unwrap_or_default();
+        // One sample may catch a script between two of its commands.
+        let idle_timeout = idle_timeout.max(std::mem::replace(&mut self.last_idle_timeout, idle_timeout));
+        if self.last_active.elapsed() >= idle_timeout.max(HELPER_TIMEOUT) + self.pause {
+            return self.judge_idle(&working);
         }
-        let trickling = workers.iter().zip(efforts).find(|(_, effort)| *effort == Effort::Trickle);
+        let trickling = working.iter().zip(efforts).find(|(_, effort)| *effort == Effort::Trickle);
         match trickling {
-            Some((seen, _)) if self.last_busy.elapsed() >= TRICKLE_PATIENCE => {
-                LeftoverState::Unfinished(format!("`{}` never stopped writing", seen.name()))
+            Some((sample, _)) if self.last_busy.elapsed() >= TRICKLE_TIMEOUT => {
+                LeftoverState::Unfinished(format!("`{}` never stopped writing", sample.name()))
             }
             _ => LeftoverState::AtWork,
         }
     }
 
-    fn effort(&self, seen: &ProcessSample, window: Duration) -> Effort {
-        let (now, unseen) = (&seen.activity, Activity::default());
-        let before = self.before.get(&seen.process).unwrap_or(&unseen);
+    fn effort(&self, sample: &ProcessSample, window: Duration) -> Effort {
+        let now = &sample.activity;
+        let unseen = Activity::default();
+        let before = self.before.get(&sample.process).unwrap_or(&unseen);
         let cpu = now.cpu.saturating_sub(before.cpu);
         let written = now.written.saturating_sub(before.written);
         // What is sent over a socket does not count as written.
@@ -140,7 +145,7 @@ impl Leftovers {
             if is_sending { written + now.read.saturating_sub(before.read) } else { written };
         if cpu >= window.mul_f64(BUSY_SHARE_OF_CORE)
             || moved as f64 >= BUSY_BYTES_PER_SECOND * window.as_secs_f64()
-            || (now.is_awake && before.is_awake && !seen.is_shell())
+            || (now.is_awake && before.is_awake && !sample.is_shell())
         {
             Effort::Busy
         } else if is_sending || (written > 0 && !now.is_server) {
@@ -150,18 +155,18 @@ impl Leftovers {
         }
     }
 
-    /// Judges processes that have done nothing for long enough.
-    fn ending(&self, workers: &[&ProcessSample]) -> LeftoverState {
+    /// Decides whether processes that have been idle for long enough leave a result unfinished.
+    fn judge_idle(&self, working: &[&ProcessSample]) -> LeftoverState {
         let folders: Vec<PathBuf> =
             self.folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
         // `tee` holds nothing back, and a server's files are its own.
-        for seen in workers.iter().filter(|seen| !seen.activity.is_server && !seen.is(&["tee"])) {
-            let mut files = seen.activity.files_written.iter();
+        for sample in working.iter().filter(|sample| !sample.activity.is_server && !sample.is(&["tee"])) {
+            let mut files = sample.activity.files_written.iter();
             if let Some(file) = files.find(|file| folders.iter().any(|own| file.starts_with(own))) {
                 let file = printable(&file.file_name().unwrap_or_default().to_string_lossy());
                 return LeftoverState::Unfinished(format!(
                     "`{}` had not finished {file}",
-                    seen.name()
+                    sample.name()
                 ));
             }
         }
@@ -172,28 +177,28 @@ impl Leftovers {
 /// Names a few of the processes, for a note in the log.
 pub fn names(processes: Vec<Process>) -> String {
     let all: Vec<ProcessSample> = processes.into_iter().filter_map(ProcessSample::of).collect();
-    first_few(all.iter().filter(|seen| !seen.is_waiting_shell(&all)).map(ProcessSample::name), 3)
+    first_few(all.iter().filter(|sample| !sample.is_waiting_shell(&all)).map(ProcessSample::name), 3)
 }
 
 /// Leaves out the known helpers, what they have started, and what reads their output.
 fn without_helpers(all: &[ProcessSample]) -> Vec<&ProcessSample> {
-    let mut workers: Vec<&ProcessSample> = all.iter().collect();
+    let mut working: Vec<&ProcessSample> = all.iter().collect();
     let (mut pids, mut pipes) = (HashSet::new(), HashSet::new());
-    while let Some(position) = workers.iter().position(|seen| {
-        seen.is_helper(all)
-            || pids.contains(&seen.process.parent)
-            || seen.activity.input_pipe.is_some_and(|pipe| pipes.contains(&pipe))
+    while let Some(position) = working.iter().position(|sample| {
+        sample.is_helper(all)
+            || pids.contains(&sample.process.parent)
+            || sample.activity.input_pipe.is_some_and(|pipe| pipes.contains(&pipe))
     }) {
-        let helper = workers.swap_remove(position);
+        let helper = working.swap_remove(position);
         pids.insert(helper.process.pid);
         // Whoever else writes to the pipe may still need its reader.
         let is_shared = |pipe: &u64| {
-            let mut writers = workers.iter().filter(|seen| !seen.is_waiting_shell(all));
-            writers.any(|seen| seen.activity.output_pipe == Some(*pipe))
+            let mut writers = working.iter().filter(|sample| !sample.is_waiting_shell(all));
+            writers.any(|sample| sample.activity.output_pipe == Some(*pipe))
         };
         pipes.extend(helper.activity.output_pipe.filter(|pipe| !is_shared(pipe)));
     }
-    workers
+    working
 }
 
 impl ProcessSample {
@@ -203,7 +208,7 @@ impl ProcessSample {
         Some(Self { process, words, activity: sys::activity(process.pid)? })
     }
 
-    /// Later words may hold secrets, or a whole script.
+    /// Returns the first two words at most. Later words may hold secrets, or a whole script.
     fn name(&self) -> String {
         let words = self.words.iter().take(2).take_while(|word| !word.starts_with('-'));
         printable(&words.map(String::as_str).collect::<Vec<_>>().join(" "))
@@ -247,13 +252,14 @@ impl ProcessSample {
         Duration::try_from_secs_f64(seconds).ok()
     }
 
-    fn patience(&self, all: &[Self]) -> Duration {
+    /// Returns how long the process may do nothing before it is ended.
+    fn idle_timeout(&self, all: &[Self]) -> Duration {
         if self.is_waiting_shell(all) {
-            HELPER_PATIENCE
+            HELPER_TIMEOUT
         } else if self.activity.is_server && !self.activity.is_connected {
-            SERVER_PATIENCE
+            SERVER_TIMEOUT
         } else {
-            USUAL_PATIENCE
+            USUAL_TIMEOUT
         }
     }
 }

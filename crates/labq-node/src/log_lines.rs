@@ -18,10 +18,10 @@ fn shortened(line: &[u8]) -> String {
     String::from_utf8_lossy(line.trim_ascii_end()).chars().take(KEPT_CHARS).collect()
 }
 
-/// At most so many bytes, as text.
-pub fn end_of(log: &Path, most: u64) -> io::Result<String> {
+/// Returns the last `max_bytes` of a log at most, as text.
+pub fn end_of(log: &Path, max_bytes: u64) -> io::Result<String> {
     let start = Mark { log: log.to_owned(), offset: 0 };
-    Ok(String::from_utf8_lossy(&start.tail(most)?).into_owned())
+    Ok(String::from_utf8_lossy(&start.tail(max_bytes)?).into_owned())
 }
 
 /// A place in a log, from which a program's output is read.
@@ -32,40 +32,44 @@ pub struct Mark {
 }
 
 impl Mark {
+    /// Marks the current end of the log.
     pub fn at_end(log: &Path) -> io::Result<Self> {
         Ok(Self { log: log.to_owned(), offset: fs::metadata(log)?.len() })
     }
 
-    /// With at most so many bytes to go.
-    fn open(&self, most: u64) -> io::Result<fs::File> {
+    /// Opens the log at the mark, or later, so that at most `max_bytes` are left to read.
+    fn open(&self, max_bytes: u64) -> io::Result<fs::File> {
         let mut file = fs::File::open(&self.log)?;
-        file.seek(SeekFrom::Start(self.offset.max(file.metadata()?.len().saturating_sub(most))))?;
+        file.seek(SeekFrom::Start(self.offset.max(file.metadata()?.len().saturating_sub(max_bytes))))?;
         Ok(file)
     }
 
-    pub fn tail(&self, most: u64) -> io::Result<Vec<u8>> {
+    /// Returns the last bytes after the mark, up to `max_bytes`.
+    pub fn tail(&self, max_bytes: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.open(most)?.take(most).read_to_end(&mut bytes)?;
+        self.open(max_bytes)?.take(max_bytes).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    pub fn last_lines(&self, most: usize) -> io::Result<Vec<String>> {
+    /// Returns the last lines after the mark that are not blank, up to `max_lines`.
+    pub fn last_lines(&self, max_lines: usize) -> io::Result<Vec<String>> {
         let bytes = self.tail(TAIL_BYTES)?;
         let lines: Vec<&[u8]> = split(&bytes).collect();
-        Ok(lines[lines.len().saturating_sub(most)..].iter().map(|line| shortened(line)).collect())
+        Ok(lines[lines.len().saturating_sub(max_lines)..].iter().map(|line| shortened(line)).collect())
     }
 
-    /// The first of those that match.
-    pub fn matching_lines(&self, patterns: &RegexSet, most: usize) -> io::Result<Vec<String>> {
+    /// Returns the first lines after the mark that match, up to `max_lines`.
+    pub fn matching_lines(&self, patterns: &RegexSet, max_lines: usize) -> io::Result<Vec<String>> {
         let mut reader = BufReader::new(self.open(u64::MAX)?);
-        let (mut found, mut bytes) = (Vec::new(), Vec::new());
-        while found.len() < most
+        let mut found = Vec::new();
+        let mut bytes = Vec::new();
+        while found.len() < max_lines
             && reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0
         {
             found.extend(split(&bytes).filter(|line| patterns.is_match(line)).map(shortened));
             bytes.clear();
         }
-        found.truncate(most);
+        found.truncate(max_lines);
         Ok(found)
     }
 }

@@ -8,10 +8,11 @@ use rustix::net::{AddressFamily, SocketType};
 
 use crate::sys;
 
-/// The ports lie below those that the kernel gives to connections, and below torch's own 29400.
+/// The lowest port. All lie below those that the kernel gives to connections, and below torch's own
+/// 29400.
 const FIRST: u32 = 12_000;
 const COUNT: u32 = 1_700;
-/// Programs that need a second port take the next one.
+/// The distance between ports. Programs that need a second port take the next one.
 const SPACING: u32 = 10;
 
 /// A port, which stays reserved among labq's runs until this is dropped.
@@ -22,7 +23,8 @@ pub struct Port {
 }
 
 impl Port {
-    /// Gives `earlier` again if nothing uses it. A supervisor has one run at a time.
+    /// Returns `earlier` if nothing uses it, or else reserves another port. A supervisor has one
+    /// run at a time.
     pub fn renew(earlier: Option<Self>) -> std::io::Result<Self> {
         if let Some(port) = earlier.filter(|port| is_free(port.number)) {
             return Ok(port);
@@ -44,7 +46,8 @@ impl Port {
     }
 }
 
-/// Binds without `SO_REUSEADDR`, as a program may, so a port that was just closed counts as taken.
+/// Returns whether the port can be bound. It binds without `SO_REUSEADDR`, as a program may, so a
+/// port that was just closed counts as taken.
 fn is_free(number: u16) -> bool {
     let address = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, number);
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None);

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 
 use crate::sys::{self, Process};
 
+/// Returns an id that tells the process with this pid from any later one.
 pub fn identify(pid: u32) -> ProcessId {
     let start = sys::find_process(pid as i32).map_or(0, |process| process.start);
     ProcessId { boot: sys::boot().to_owned(), pid: pid as i32, start }
@@ -21,33 +22,35 @@ pub fn is_alive(id: &ProcessId) -> bool {
     id.boot == sys::boot() && sys::find_process(id.pid).is_some_and(|found| found.start == id.start)
 }
 
+/// Signals the process, if it is still alive.
 pub fn signal(id: &ProcessId, signal: Signal) {
     if id.boot == sys::boot() {
         sys::signal(id.pid, id.start, signal);
     }
 }
 
-/// The mark on all that a supervisor starts. It is too large to be anybody's real limit.
+/// Returns the tag on all processes that a supervisor starts. It is too large to be anybody's real
+/// limit.
 pub fn tag(supervisor: &ProcessId) -> u64 {
     // Linux has at most 2²² pids.
     1 << 62 | (supervisor.start << 22 | supervisor.pid.unsigned_abs() as u64) & ((1 << 62) - 1)
 }
 
-/// All that a supervisor started and that still lives, whether or not the supervisor does.
+/// Returns the living processes that a supervisor started, whether or not the supervisor lives.
 pub fn started_by(supervisor: &ProcessId) -> Vec<Process> {
     if supervisor.boot != sys::boot() {
         return Vec::new();
     }
     let all = sys::all_processes();
     let is_supervisor = |p: &Process| (p.pid, p.start) == (supervisor.pid, supervisor.start);
-    let is_marked =
+    let is_tagged =
         |p: &Process| p.start >= supervisor.start && sys::has_tag(p.pid, tag(supervisor));
     let mut children: HashMap<i32, Vec<&Process>> = HashMap::new();
     for process in &all {
         children.entry(process.parent).or_default().push(process);
     }
     let mut pending: Vec<&Process> =
-        all.iter().filter(|p| is_supervisor(p) || is_marked(p)).collect();
+        all.iter().filter(|p| is_supervisor(p) || is_tagged(p)).collect();
     let mut found = HashSet::new();
     while let Some(process) = pending.pop() {
         found.insert(*process);
@@ -59,20 +62,24 @@ pub fn started_by(supervisor: &ProcessId) -> Vec<Process> {
         .collect()
 }
 
-/// With no grace, for a Slurm job that has lost its worker or a supervisor. Without cgroups, Slurm
-/// loses sight of processes whose parent has died, and calls the job ended while they go on.
+/// Kills all that a supervisor started, with no grace, for a Slurm job that has lost its worker or
+/// a supervisor. Without cgroups, Slurm loses sight of processes whose parent has died, and calls
+/// the job ended while they go on.
 pub fn kill_started_by(supervisor: &ProcessId) {
-    // One look misses the child of a process that forks and ends during it.
+    // One scan misses the child of a process that forks and ends during it.
     while let Some(left) = (0..2).map(|_| started_by(supervisor)).find(|left| !left.is_empty()) {
-        // Stopped first, so that no script goes on to its next line.
+        // All are stopped first, so that no script goes on to its next line.
         for signal in [Signal::STOP, Signal::KILL] {
-            left.iter().for_each(|process| sys::signal(process.pid, process.start, signal));
+            for process in &left {
+                sys::signal(process.pid, process.start, signal);
+            }
         }
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-/// Podman starts one for each user. It stays, and all of their containers depend on it.
+/// Returns whether this is the pause process that Podman starts for each user. It stays, and all of
+/// that user's containers depend on it.
 fn is_podman_pause(process: &Process) -> bool {
     match sys::command_line(process.pid).as_slice() {
         [name] => name.rsplit('/').next() == Some("podman"),
@@ -81,29 +88,33 @@ fn is_podman_pause(process: &Process) -> bool {
     }
 }
 
-/// Sends a warning to the outermost processes that handle it, and says how many those were. It
-/// would kill any other, and their own children have only inherited the handler.
+/// Sends a warning to the outermost processes that handle it, and returns how many those were. The
+/// signal would kill any other process, and their children have only inherited the handler.
 pub fn warn(supervisor: &ProcessId, signal: Signal) -> usize {
-    let mut willing = started_by(supervisor);
-    let parents: HashMap<i32, i32> = willing.iter().map(|p| (p.pid, p.parent)).collect();
-    willing.retain(|process| sys::catches(process.pid, signal));
-    if willing.iter().all(is_launcher) {
+    let mut handlers = started_by(supervisor);
+    let parents: HashMap<i32, i32> = handlers.iter().map(|p| (p.pid, p.parent)).collect();
+    handlers.retain(|process| sys::catches(process.pid, signal));
+    if handlers.iter().all(is_launcher) {
         // A shell with an EXIT trap catches every fatal signal, only to die of it, and any shell
         // does so with SIGINT.
-        willing
+        handlers
             .retain(|p| is_shell(p) && signal != Signal::INT && !sys::catches(p.pid, Signal::XCPU));
     } else {
-        willing.retain(|process| !is_launcher(process));
+        handlers.retain(|process| !is_launcher(process));
     }
     let is_outermost = |process: &&Process| {
-        let above = std::iter::successors(Some(process.parent), |pid| parents.get(pid).copied());
-        above.take(parents.len()).all(|pid| willing.iter().all(|other| other.pid != pid))
+        let ancestors = std::iter::successors(Some(process.parent), |pid| parents.get(pid).copied());
+        ancestors.take(parents.len()).all(|pid| handlers.iter().all(|other| other.pid != pid))
     };
-    let outermost = willing.iter().filter(is_outermost);
-    outermost.map(|process| sys::signal(process.pid, process.start, signal)).count()
+    let mut warned = 0;
+    for process in handlers.iter().filter(is_outermost) {
+        sys::signal(process.pid, process.start, signal);
+        warned += 1;
+    }
+    warned
 }
 
-/// The last parts of its first three words.
+/// Returns the first three words of the command line, each without its folders.
 fn names(process: &Process) -> Vec<String> {
     let words = sys::command_line(process.pid).into_iter().take(3);
     words.map(|word| word.rsplit('/').next().unwrap_or_default().to_owned()).collect()
@@ -115,7 +126,8 @@ fn is_shell(process: &Process) -> bool {
         .is_some_and(|name| ["sh", "bash", "dash", "zsh"].contains(&name.as_str()))
 }
 
-/// These catch a signal to end what they have started, not to save.
+/// Returns whether the process is a launcher, which catches a signal to end what it has started,
+/// not to save.
 fn is_launcher(process: &Process) -> bool {
     let launchers = [
         "srun",
@@ -135,7 +147,7 @@ fn is_launcher(process: &Process) -> bool {
 /// Sends signals to all that a supervisor started, and returns how many processes those were.
 pub fn signal_started_by(supervisor: &ProcessId, signals: &[Signal]) -> usize {
     let mut remaining = started_by(supervisor);
-    // One look misses the child of a process that forks and ends during it.
+    // One scan misses the child of a process that forks and ends during it.
     if remaining.is_empty() {
         remaining = started_by(supervisor);
     }

@@ -1,4 +1,4 @@
-//! Sleeping until a socket has news or a signal arrives.
+//! Sleeping until a socket can be read or a signal arrives.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1};
 
+/// The signals that this process has received, and a socket that wakes it for each.
 #[derive(Debug)]
 pub struct Signals {
     wake: UnixStream,
@@ -19,7 +20,8 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Handling these also undoes an inherited `nohup`, so that runs can be signalled as usual.
+    /// Installs the handlers. That also undoes an inherited `nohup`, so that runs can be signalled
+    /// as usual.
     pub fn install() -> io::Result<Self> {
         let (wake, waker) = UnixStream::pair()?;
         wake.set_nonblocking(true)?;
@@ -40,17 +42,18 @@ impl Signals {
         self.shutdown.load(Ordering::Relaxed)
     }
 
-    /// `SIGUSR1` cancels the attempt of a supervisor that has lost its agent.
+    /// Returns whether `SIGUSR1` has come. It cancels the attempt of a supervisor that has lost its
+    /// agent.
     pub fn is_cancelled(&self) -> bool {
         self.cancel.load(Ordering::Relaxed)
     }
 
-    /// Whether `SIGCONT` has come since the last call.
+    /// Returns whether `SIGCONT` has come since the last call.
     pub fn was_continued(&self) -> bool {
         self.continued.swap(false, Ordering::Relaxed)
     }
 
-    /// Says which of the sockets can be read.
+    /// Waits for a socket, a signal or the timeout, and returns which of the sockets can be read.
     pub fn wait(&self, sockets: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Vec<bool> {
         let mut ready = readable(&[sockets, &[self.wake.as_fd()]].concat(), timeout);
         if ready.pop() == Some(true) {
@@ -61,14 +64,15 @@ impl Signals {
     }
 }
 
-/// It is readable when a signal has arrived that [`Signals::wait`] has not seen.
+/// The descriptor is readable when a signal has arrived that [`Signals::wait`] has not seen.
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.wake.as_fd()
     }
 }
 
-/// Returns early, with nothing readable, when a signal arrives.
+/// Waits for the sockets, and returns which can be read. It returns early, with none readable, when
+/// a signal arrives.
 pub fn readable(sockets: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Vec<bool> {
     let mut polled: Vec<_> = sockets.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     // Some systems take the timeout as 32 bits of milliseconds.

@@ -28,7 +28,7 @@ pub fn salvage(attempt: &Attempt<'_>, record: &Record) -> Result<()> {
         collect_save_path(attempt, &record.work, relocation)?;
         return resume_dir.deliver(&attempt.folder, relocation);
     }
-    // Salvaging deletes the folder, so the record's word for it is not enough.
+    // Salvaging deletes the folder, so it must really be among this host's working folders.
     if !record.work.starts_with(&attempt.host_submission.work) {
         collect_save_path(attempt, &record.work, relocation)?;
         return Ok(relocation.mend_links(None)?);
@@ -44,11 +44,11 @@ pub fn salvage(attempt: &Attempt<'_>, record: &Record) -> Result<()> {
     })
 }
 
-/// Takes a working copy whose files could not be collected out of the way of any tidying up,
-/// and says where it is. That is in the attempt's folder, or else on the copy's own disk.
+/// Moves a working copy whose files could not be collected out of the way of any tidying up, and
+/// returns where it is. That is in the attempt's folder, or else on the copy's own disk.
 pub fn keep_copy(attempt: &Attempt<'_>, root: &Path) -> PathBuf {
     let work = &attempt.host_submission.work;
-    // With what the run wrote above the root.
+    // The move includes what the run wrote above the root.
     let whole = root.ancestors().find(|above| above.parent() == Some(work)).unwrap_or(root);
     let name = attempt.folder.path().file_name().unwrap_or_default().to_string_lossy();
     let places = [attempt.folder.path().join("work"), work.with_file_name(format!("kept-{name}"))];
@@ -57,7 +57,7 @@ pub fn keep_copy(attempt: &Attempt<'_>, root: &Path) -> PathBuf {
     place.map_or_else(|| root.to_owned(), |place| place.join(inside))
 }
 
-/// Where a Ludwig job saves its files, relative to its working folder.
+/// Returns where a Ludwig job saves its files, relative to its working folder.
 pub fn ludwig_folder(attempt: &Attempt<'_>) -> Option<String> {
     let Program::Ludwig(package) = &attempt.job.program else { return None };
     Some(ludwig_save_path(package, &attempt.run))
@@ -66,7 +66,8 @@ pub fn ludwig_folder(attempt: &Attempt<'_>) -> Option<String> {
 /// Makes the folder in which a Ludwig job saves its files.
 pub fn create_save_path(attempt: &Attempt<'_>, work: &Path) -> Result<()> {
     let Some(save_path) = ludwig_folder(attempt) else { return Ok(()) };
-    // In a live folder, a job that ends takes away the empty parents that it shares.
+    // This tries three times, since in a live folder a job that ends removes the empty parents that
+    // it shares.
     let create = || fs::create_dir_all(work.join(&save_path));
     Ok(create().or_else(|_| create()).or_else(|_| create())?)
 }
@@ -82,7 +83,7 @@ pub fn collect_save_path(
         relocation.move_beside(&save_path, &attempt.folder.saves())?;
     }
     for parent in save_path.ancestors().skip(1).take(3) {
-        // It stays if another job has files in it.
+        // The parent stays if another job has files in it.
         let _ = std::fs::remove_dir(parent);
     }
     Ok(())

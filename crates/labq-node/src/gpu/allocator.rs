@@ -1,6 +1,5 @@
-//! Getting cards when it is one's turn.
+//! Leases GPUs to those who wait for them, each in their turn.
 
-use labq_engine::ports::{Gpus, JobKey, Lease};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::io;
@@ -10,33 +9,36 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use labq_core::gpu::{Gpu, Waiter, gpus_to_take};
+use labq_engine::ports::{Gpus, JobKey, Lease};
 use rustix::io::FdFlags;
 
 use super::lease_table::{self, LeaseTable};
 use super::smi::{self, GpuQuery};
 
-/// How old the driver's word may be while waiting, and when a card is taken.
-const LOOK_EVERY: Duration = Duration::from_secs(3);
-const FRESH: Duration = Duration::from_millis(500);
-/// A driver that hangs holds up the whole queue at each look.
-const LOOK_AT_BROKEN_EVERY: Duration = Duration::from_secs(20);
+/// How old a snapshot may be while waiting.
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
+/// How old a snapshot may be when a GPU is taken.
+const MAX_AGE_TO_TAKE: Duration = Duration::from_millis(500);
+/// How old a failed snapshot may be. A driver that hangs holds up the whole queue at each query.
+const BROKEN_POLL_INTERVAL: Duration = Duration::from_secs(20);
 
-/// Starts a process that shares a lease, and passes it on to its own. No other thread may
-/// start a process meanwhile.
-pub fn spawn_sharing(names: &[OwnedFd], command: &mut Command) -> io::Result<Child> {
-    let set = |flags| names.iter().try_for_each(|name| rustix::io::fcntl_setfd(name, flags));
+/// Starts a process that inherits the leases, and passes them on to its children. No other thread
+/// may start a process meanwhile.
+pub fn spawn_sharing(leases: &[OwnedFd], command: &mut Command) -> io::Result<Child> {
+    let set = |flags| leases.iter().try_for_each(|lease| rustix::io::fcntl_setfd(lease, flags));
     let child = set(FdFlags::empty()).map_err(io::Error::from).and_then(|()| command.spawn());
     set(FdFlags::CLOEXEC)?;
     child
 }
 
+/// The machine's GPUs as the driver reported them at one time.
 #[derive(Debug)]
 struct GpuSnapshot {
     at: Instant,
     query: Result<GpuQuery, String>,
     gpus: Vec<Gpu>,
-    /// By position: in use, and not by a run of labq's.
-    is_outsiders: Vec<bool>,
+    /// For each GPU, whether it is in use by something other than a run of labq's.
+    is_used_outside: Vec<bool>,
 }
 
 impl GpuSnapshot {
@@ -45,38 +47,40 @@ impl GpuSnapshot {
         let query = smi::query();
         let states = query.iter().flat_map(|found| &found.gpus);
         let gpus: Vec<Gpu> = states.clone().map(|state| state.gpu.clone()).collect();
-        // A run that ended during the look is no outsider either.
+        // A run that ended during the query does not count as use outside labq either.
         let was_leased =
-            |gpu: &Gpu| known.iter().zip(&before.holders).any(|(c, h)| c == gpu && h.is_some());
-        let is_outsiders = (states.zip(LeaseTable::read(&gpus).holders))
+            |gpu: &Gpu| known.iter().zip(&before.holders).any(|(other, holder)| other == gpu && holder.is_some());
+        let is_used_outside = (states.zip(LeaseTable::read(&gpus).holders))
             .map(|(state, holder)| state.is_in_use() && holder.is_none() && !was_leased(&state.gpu))
             .collect();
-        Self { at: Instant::now(), query, gpus, is_outsiders }
+        Self { at: Instant::now(), query, gpus, is_used_outside }
     }
 }
 
+/// One place in the line for GPUs.
 #[derive(Debug)]
 struct Wait {
     since: i64,
-    note: Option<(Waiter, Instant, Option<OwnedFd>)>,
+    /// The waiter as last announced, when that was, and the handle of its lease record.
+    announcement: Option<(Waiter, Instant, Option<OwnedFd>)>,
     was_asked: bool,
 }
 
-/// Keeps the places in line of those who ask through it, each known by a `Key`.
+/// Leases GPUs, and keeps the places in line of those who wait, each known by a `Key`.
 #[derive(Debug)]
 pub struct GpuAllocator<Key> {
-    look: Option<GpuSnapshot>,
+    snapshot: Option<GpuSnapshot>,
     waits: HashMap<Key, Wait>,
 }
 
 impl<Key> Default for GpuAllocator<Key> {
     fn default() -> Self {
-        Self { look: None, waits: HashMap::new() }
+        Self { snapshot: None, waits: HashMap::new() }
     }
 }
 
 impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
-    /// Takes `count` of the `wanted` cards, or else says why not yet. Ask again soon, to keep the
+    /// Takes `count` of the `wanted` GPUs, or else says why not yet. Ask again soon, to keep the
     /// place in line.
     pub fn acquire(
         &mut self,
@@ -85,7 +89,7 @@ impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
         count: u32,
         wanted: &[&Gpu],
     ) -> Result<Lease, String> {
-        let new = || Wait { since: Timestamp::now().as_microsecond(), note: None, was_asked: true };
+        let new = || Wait { since: Timestamp::now().as_microsecond(), announcement: None, was_asked: true };
         let wait = self.waits.entry(key.clone()).or_insert_with(new);
         wait.was_asked = true;
         let me = Waiter {
@@ -96,34 +100,34 @@ impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
         };
         let is_wanted = |gpu: &Gpu| wanted.iter().any(|wanted| wanted.uuid == gpu.uuid);
 
-        let look = self.look.get_or_insert_with(|| GpuSnapshot::take(&[]));
-        let has_unleased = |look: &GpuSnapshot| {
-            let mut gpus = look.gpus.iter().zip(LeaseTable::read(&look.gpus).holders);
-            look.gpus.is_empty() || gpus.any(|(gpu, holder)| is_wanted(gpu) && holder.is_none())
+        let snapshot = self.snapshot.get_or_insert_with(|| GpuSnapshot::take(&[]));
+        let has_unleased = |snapshot: &GpuSnapshot| {
+            let mut gpus = snapshot.gpus.iter().zip(LeaseTable::read(&snapshot.gpus).holders);
+            snapshot.gpus.is_empty() || gpus.any(|(gpu, holder)| is_wanted(gpu) && holder.is_none())
         };
-        let interval = if look.query.is_ok() { LOOK_EVERY } else { LOOK_AT_BROKEN_EVERY };
-        if look.at.elapsed() > interval && has_unleased(look) {
-            *look = GpuSnapshot::take(&look.gpus);
+        let interval = if snapshot.query.is_ok() { POLL_INTERVAL } else { BROKEN_POLL_INTERVAL };
+        if snapshot.at.elapsed() > interval && has_unleased(snapshot) {
+            *snapshot = GpuSnapshot::take(&snapshot.gpus);
         }
-        let mut gpus = choose(look, wait, me.clone(), is_wanted)?;
-        if look.at.elapsed() > FRESH {
-            *look = GpuSnapshot::take(&look.gpus);
-            gpus = choose(look, wait, me, is_wanted)?;
+        let mut gpus = choose(snapshot, wait, me.clone(), is_wanted)?;
+        if snapshot.at.elapsed() > MAX_AGE_TO_TAKE {
+            *snapshot = GpuSnapshot::take(&snapshot.gpus);
+            gpus = choose(snapshot, wait, me, is_wanted)?;
         }
 
-        let mut names = Vec::new();
+        let mut handles = Vec::new();
         for gpu in &gpus {
             let held = lease_table::hold(gpu, person)
                 .map_err(|error| format!("cannot lease a GPU: {error}"))?;
-            names.extend(held.ok_or("another user was quicker to take a GPU")?);
+            handles.extend(held.ok_or("another user was quicker to take a GPU")?);
         }
         self.waits.remove(key);
-        Ok(Lease { gpus, handles: names })
+        Ok(Lease { gpus, handles })
     }
 
-    /// Why no card can be had until somebody steps in.
+    /// Returns why no GPU can be leased until somebody repairs the driver, if that is so.
     pub fn fault(&self) -> Option<&String> {
-        self.look.as_ref()?.query.as_ref().err()
+        self.snapshot.as_ref()?.query.as_ref().err()
     }
 }
 
@@ -147,53 +151,59 @@ impl Gpus for GpuAllocator<JobKey> {
     }
 }
 
+/// Renews the waiter's place in line, and returns the GPUs that it may take now, or else why it has
+/// to wait.
 fn choose(
-    look: &GpuSnapshot,
+    snapshot: &GpuSnapshot,
     wait: &mut Wait,
     mut me: Waiter,
     is_wanted: impl Fn(&Gpu) -> bool,
 ) -> Result<Vec<Gpu>, String> {
     let usable =
-        look.gpus.iter().zip(&look.is_outsiders).filter(|&(_, &is_outsiders)| !is_outsiders);
-    let mut mine: Vec<&Gpu> = usable.map(|(gpu, _)| gpu).filter(|gpu| is_wanted(gpu)).collect();
-    mine.sort_by_key(|gpu| (gpu.memory, gpu.index));
-    me.gpus = mine.iter().map(|gpu| gpu.index).collect();
+        snapshot.gpus.iter().zip(&snapshot.is_used_outside).filter(|&(_, &is_used)| !is_used);
+    let mut candidates: Vec<&Gpu> = usable.map(|(gpu, _)| gpu).filter(|gpu| is_wanted(gpu)).collect();
+    candidates.sort_by_key(|gpu| (gpu.memory, gpu.index));
+    me.gpus = candidates.iter().map(|gpu| gpu.index).collect();
 
-    // Nothing is kept for somebody who is waiting for an outsider, who may never leave.
+    // No GPU is kept for a waiter that needs one in use outside labq, which may never be free.
     if me.gpus.len() < me.count as usize {
-        wait.note = None;
-    } else if !wait
-        .note
-        .as_ref()
-        .is_some_and(|(said, at, _)| *said == me && at.elapsed() < LOOK_EVERY)
-    {
-        // Without a note it merely has no place in line.
-        let note = lease_table::announce(&me, &look.gpus).unwrap_or_default();
-        wait.note = Some((me.clone(), Instant::now(), note));
+        wait.announcement = None;
+    } else if !wait.announcement.as_ref().is_some_and(|(announced, at, _)| {
+        *announced == me && at.elapsed() < POLL_INTERVAL
+    }) {
+        // Without a lease record, the waiter merely has no place in line.
+        let announcement = lease_table::announce(&me, &snapshot.gpus).unwrap_or_default();
+        wait.announcement = Some((me.clone(), Instant::now(), announcement));
     }
-    look.query.as_ref().map_err(String::clone)?;
+    snapshot.query.as_ref().map_err(String::clone)?;
 
-    let board = LeaseTable::read(&look.gpus);
+    let table = LeaseTable::read(&snapshot.gpus);
     let holders: Vec<&str> =
-        board.holders.iter().flatten().map(|holder| holder.person.as_str()).collect();
-    let is_free = |at: usize| board.holders[at].is_none() && !look.is_outsiders[at];
+        table.holders.iter().flatten().map(|holder| holder.person.as_str()).collect();
+    let is_free = |at: usize| table.holders[at].is_none() && !snapshot.is_used_outside[at];
     let free: Vec<u32> =
-        (0..look.gpus.len()).filter(|&at| is_free(at)).map(|at| look.gpus[at].index).collect();
+        (0..snapshot.gpus.len()).filter(|&at| is_free(at)).map(|at| snapshot.gpus[at].index).collect();
     let mut taken =
-        gpus_to_take(&me, &board.waiters, &holders, &free).ok_or_else(|| reason(look, &holders))?;
+        gpus_to_take(&me, &table.waiters, &holders, &free).ok_or_else(|| waiting_reason(snapshot, &holders))?;
     taken.sort_unstable();
-    Ok(look.gpus.iter().filter(|gpu| taken.contains(&gpu.index)).cloned().collect())
+    Ok(snapshot.gpus.iter().filter(|gpu| taken.contains(&gpu.index)).cloned().collect())
 }
 
-fn reason(look: &GpuSnapshot, holders: &[&str]) -> String {
+/// Says who has the GPUs, for a run that waits.
+fn waiting_reason(snapshot: &GpuSnapshot, holders: &[&str]) -> String {
     let mut held: BTreeMap<&str, u32> = BTreeMap::new();
-    holders.iter().for_each(|person| *held.entry(person).or_default() += 1);
+    for &person in holders {
+        *held.entry(person).or_default() += 1;
+    }
     let mut parts: Vec<String> =
         held.iter().map(|(person, n)| format!("{person} holds {n}")).collect();
-    let outside = look.is_outsiders.iter().filter(|&&is_outsiders| is_outsiders).count();
-    parts.extend((outside > 0).then(|| format!("{outside} in use outside labq")));
-    match parts.is_empty() {
-        true => "waiting for a GPU".to_owned(),
-        false => format!("waiting for a GPU ({})", parts.join(", ")),
+    let outside = snapshot.is_used_outside.iter().filter(|&&is_used| is_used).count();
+    if outside > 0 {
+        parts.push(format!("{outside} in use outside labq"));
+    }
+    if parts.is_empty() {
+        "waiting for a GPU".to_owned()
+    } else {
+        format!("waiting for a GPU ({})", parts.join(", "))
     }
 }

@@ -1,4 +1,4 @@
-//! What `nvidia-smi` says. Its library cannot be loaded by a static binary.
+//! Queries the GPUs through `nvidia-smi`, since a static binary cannot load its library.
 
 use std::process::Command;
 use std::time::Duration;
@@ -11,17 +11,19 @@ use serde::{Deserialize, Serialize};
 use crate::subprocess;
 
 const PROGRAM: &str = "nvidia-smi";
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The name comes last, since it may hold a comma.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// The fields of the query for GPUs. The name comes last, since it may hold a comma.
 const GPU_FIELDS: &str = "index,uuid,driver_version,memory.total,memory.used,utilization.gpu,name";
 const PROCESS_FIELDS: &str = "gpu_uuid,pid,process_name";
 
 /// Desktop programs that can show up among those that compute.
 const DESKTOP: [&str; 7] =
     ["Xorg", "Xwayland", "gnome-", "kwin", "plasmashell", "nxnode", "snapd-desktop"];
-/// More than a desktop takes. In a container, memory is all that shows of other people's work.
+/// More GPU memory than a desktop takes. In a container, memory is all that shows of other people's
+/// work.
 const DESKTOP_MEMORY: Size = Size(1536 << 20);
 
+/// The driver's version and the state of each GPU.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuQuery {
     pub driver: Option<String>,
@@ -29,12 +31,13 @@ pub struct GpuQuery {
     pub gpus: Vec<GpuState>,
 }
 
+/// One GPU and its current use.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GpuState {
     #[serde(rename = "card")]
     pub gpu: Gpu,
     pub used: Option<Size>,
-    /// In percent.
+    /// How busy it is, in percent.
     pub utilization: Option<u32>,
     /// The processes that compute on it.
     pub pids: Vec<u32>,
@@ -46,21 +49,24 @@ impl GpuState {
     }
 }
 
+/// Returns whether `nvidia-smi` is on `PATH`.
 pub fn is_installed() -> bool {
     which::which(PROGRAM).is_ok()
 }
 
-/// No cards without the program. An error says why the driver cannot be trusted.
+/// Lists the GPUs, or none if `nvidia-smi` is missing. An error says why the driver cannot be
+/// trusted.
 pub fn query() -> Result<GpuQuery, String> {
     if !is_installed() {
         return Ok(GpuQuery::default());
     }
     let listed = ask(format!("--query-gpu={GPU_FIELDS}"))?;
-    // Some cards cannot list processes, and their memory has to tell.
+    // Some GPUs cannot list processes, and their memory has to tell.
     parse(&listed, &ask(format!("--query-compute-apps={PROCESS_FIELDS}")).unwrap_or_default())
 }
 
-/// With the capabilities. They have a query of their own, since a driver before 510 fails it.
+/// Lists the GPUs with their compute capabilities. Those have a query of their own, since a driver
+/// before 510 fails it.
 pub fn query_in_full() -> Result<GpuQuery, String> {
     let mut found = query()?;
     if !found.gpus.is_empty() {
@@ -76,17 +82,17 @@ pub fn query_in_full() -> Result<GpuQuery, String> {
 fn ask(option: String) -> Result<String, String> {
     let mut command = Command::new(PROGRAM);
     command.args([&option, "--format=csv,noheader,nounits"]);
-    match subprocess::ask(command, PATIENCE) {
+    match subprocess::ask(command, TIMEOUT) {
         Ok((status, text)) if status.success() => Ok(text),
         Ok((status, text)) => {
-            let said = text.lines().find(|line| !line.trim().is_empty());
-            Err(format!("{PROGRAM} fails: {}", said.map_or(status.to_string(), printable)))
+            let first_line = text.lines().find(|line| !line.trim().is_empty());
+            Err(format!("{PROGRAM} fails: {}", first_line.map_or(status.to_string(), printable)))
         }
         Err(error) => Err(format!("{PROGRAM} fails: {error}")),
     }
 }
 
-/// A cell such as `[N/A]` is unknown, never zero.
+/// Parses the lists of GPUs and of processes. A cell such as `[N/A]` is unknown, never zero.
 pub fn parse(listed: &str, processes: &str) -> Result<GpuQuery, String> {
     let cells = |line: &str, fields| -> Vec<String> {
         line.splitn(fields, ',').map(|cell| printable(cell.trim())).collect()
@@ -99,8 +105,13 @@ pub fn parse(listed: &str, processes: &str) -> Result<GpuQuery, String> {
             && let Ok(index) = index.parse()
             && uuid.starts_with("GPU-")
         {
-            let (uuid, name, memory) = (uuid.clone(), name.clone(), size(total));
-            let gpu = Gpu { index, uuid, name, memory, capability: None };
+            let gpu = Gpu {
+                index,
+                uuid: uuid.clone(),
+                name: name.clone(),
+                memory: size(total),
+                capability: None,
+            };
             found.driver = Some(driver.clone());
             found.gpus.push(GpuState {
                 gpu,
@@ -119,13 +130,11 @@ pub fn parse(listed: &str, processes: &str) -> Result<GpuQuery, String> {
             state.pids.push(pid.parse().unwrap_or(0));
         }
     }
-    match found.gpus.is_empty() {
-        true => Err(format!(
-            "{PROGRAM} lists no card: {}",
-            printable(listed.lines().next().unwrap_or(""))
-        )),
-        false => Ok(found),
+    if found.gpus.is_empty() {
+        let first_line = listed.lines().next().unwrap_or("");
+        return Err(format!("{PROGRAM} lists no card: {}", printable(first_line)));
     }
+    Ok(found)
 }
 
 #[cfg(test)]

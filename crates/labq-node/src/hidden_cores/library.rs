@@ -21,18 +21,20 @@ unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> Option<Sysconf>;
 }
 
-// musl lacks the first, and before glibc 2.34 a program need not have the second.
+// musl lacks `__sysconf`, and before glibc 2.34 a program need not have `dlsym`.
 #[cfg(preloaded)]
 core::arch::global_asm!(".weak __sysconf", ".weak dlsym");
 static WEAK: (Option<Sysconf>, Option<Dlsym>) = (Some(__sysconf), Some(dlsym));
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
 pub extern "C" fn sysconf(name: c_int) -> c_long {
-    match (name == SC_NPROCESSORS_ONLN).then(allocation).flatten() {
-        Some(cores) => cores.into(),
-        // SAFETY: `sysconf` takes any number.
-        None => original().map_or(-1, |sysconf| unsafe { sysconf(name) }),
+    if name == SC_NPROCESSORS_ONLN
+        && let Some(cores) = allocation()
+    {
+        return cores.into();
     }
+    // SAFETY: `sysconf` takes any number.
+    original().map_or(-1, |sysconf| unsafe { sysconf(name) })
 }
 
 #[cfg_attr(preloaded, unsafe(no_mangle))]
@@ -40,12 +42,14 @@ pub extern "C" fn get_nprocs() -> c_int {
     sysconf(SC_NPROCESSORS_ONLN) as c_int
 }
 
+/// Returns the number in `LABQ_CORES`, if it is positive.
 fn allocation() -> Option<c_int> {
     // SAFETY: the name is a C string, and so is a value that is not null.
     let cores = unsafe { getenv(c"LABQ_CORES".as_ptr()).as_ref().map(|text| atoi(text)) };
     cores.filter(|&cores| cores > 0)
 }
 
+/// Returns the C library's own `sysconf`.
 fn original() -> Option<Sysconf> {
     // SAFETY: it is a static. The read is volatile since the compiler holds that no function is null.
     let (alias, dlsym) = unsafe { core::ptr::read_volatile(&raw const WEAK) };

@@ -1,6 +1,6 @@
 //! `hide_cores`: makes programs that count the machine's cores count their own.
 
-// The build script compiles it alone. It is here to be linted and tested.
+// The build script compiles this module alone. It is here to be linted and tested.
 #[cfg(all(test, target_os = "linux", target_env = "gnu"))]
 mod library;
 
@@ -13,10 +13,10 @@ use crate::home;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cores.so"));
 
-/// Stores it where runs can load it.
+/// Stores the library where runs can load it, and returns its path.
 pub fn library(local_dir: &Store) -> Result<PathBuf> {
     let kept = local_dir.keep_tool("cores.so", LIBRARY)?;
-    // LD_PRELOAD has no way to quote these.
+    // LD_PRELOAD has no way to quote a space or a colon.
     if !kept.to_string_lossy().contains([' ', ':']) {
         return Ok(kept);
     }
@@ -27,7 +27,7 @@ pub fn library(local_dir: &Store) -> Result<PathBuf> {
     Ok(copy)
 }
 
-/// After whatever is preloaded already, since sanitizers insist on coming first.
+/// Adds the library to `LD_PRELOAD`, after any others, since sanitizers insist on coming first.
 pub fn preload(library: &Path, cores: u32, env: &mut Vars) {
     let others = env.remove("LD_PRELOAD").filter(|others| !others.is_empty());
     let all: Vec<String> = others.into_iter().chain([library.display().to_string()]).collect();

@@ -11,14 +11,16 @@ use labq_core::value::{Params, Value};
 use labq_store::{Result, Store, files};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
 pub use startup::time_imports;
 
-/// The script that calls a job's function. It is a file, since process pools import it again.
+/// Stores the script that calls a job's function, and returns its path. It is a file, since process
+/// pools import it again.
 pub fn shim(store: &Store) -> Result<PathBuf> {
     store.keep_tool("call_job.py", include_str!("call_job.py"))
 }
 
-/// A folder with nothing but the `labq` module, for runs whose Python lacks it.
+/// Returns a folder with nothing but the `labq` module, for runs whose Python lacks it.
 pub fn package(store: &Store) -> Result<PathBuf> {
     const MODULE: &str = concat!(
         include_str!("../../../../python/labq/__init__.py"),
@@ -32,17 +34,18 @@ pub(crate) const PRELOAD: &str = include_str!("preload.py");
 pub(crate) const TRACE_TORCH: &str = include_str!("trace_torch.py");
 pub(crate) const READ_TORCH: &str = include_str!("read_torch.py");
 
-/// From what [`LIST_PACKAGES`] prints, after whatever a start-up file has.
+/// Reads the packages from what [`LIST_PACKAGES`] prints, skipping what a start-up file has
+/// printed.
 pub(crate) fn read_packages(output: &str) -> Vec<String> {
     output.lines().skip_while(|line| *line != "labq-packages").skip(1).map(str::to_owned).collect()
 }
 
-/// From the same output.
+/// Reads the folders of the packages from what [`LIST_PACKAGES`] prints.
 pub(crate) fn read_package_folders(output: &str) -> impl Iterator<Item = &Path> {
     output.lines().filter_map(|line| line.strip_prefix("labq-package-folder ")).map(Path::new)
 }
 
-/// What [`LIST_PACKAGES`] would find in these folders, without starting a Python.
+/// Returns what [`LIST_PACKAGES`] would find in these folders, without starting a Python.
 pub fn packages_in(folders: &[PathBuf]) -> Vec<String> {
     let mut versions = BTreeMap::new();
     for entry in folders.iter().flat_map(|folder| files::entries(folder).unwrap_or_default()) {
@@ -69,7 +72,7 @@ pub struct LudwigParams {
 /// Executes `<package>/params.py`. What it prints, and its traceback, go to standard error.
 pub fn read_params(python: &Path, root: &Path, package: &str, debug: bool) -> Result<LudwigParams> {
     let arguments = [package, if debug { "debug" } else { "grid" }];
-    ask(python, include_str!("read_params.py"), root, &arguments, true)
+    run_script(python, include_str!("read_params.py"), root, &arguments, Printing::Shown)
 }
 
 /// How an interpreter reaches into a project's live folder, as after `pip install -e`.
@@ -83,8 +86,9 @@ pub struct Imports {
     pub escapes: Vec<String>,
 }
 
+/// Asks an interpreter how it imports from the project at `root`.
 pub fn find_imports(python: &Path, root: &Path) -> Result<Imports> {
-    ask(python, include_str!("find_imports.py"), root, &[], false)
+    run_script(python, include_str!("find_imports.py"), root, &[], Printing::Hidden)
 }
 
 /// Puts a folder at the end of `PYTHONPATH`.
@@ -112,16 +116,27 @@ enum ScriptOutput<T> {
     Refusal { message: String, help: String },
 }
 
-/// The reply comes in a file, since the user's code may print anything.
-fn ask<T: DeserializeOwned>(
+/// Whether what a script prints goes to standard error.
+#[derive(Clone, Copy)]
+enum Printing {
+    Shown,
+    Hidden,
+}
+
+/// Runs a script and returns its answer. That comes in a file, since the user's code may print
+/// anything.
+fn run_script<T: DeserializeOwned>(
     python: &Path,
     script: &str,
     root: &Path,
     arguments: &[&str],
-    shows_output: bool,
+    printing: Printing,
 ) -> Result<T> {
     let reply = tempfile::NamedTempFile::new()?;
-    let output = || if shows_output { std::io::stderr().into() } else { Stdio::null() };
+    let output = || match printing {
+        Printing::Shown => Stdio::from(std::io::stderr()),
+        Printing::Hidden => Stdio::null(),
+    };
     let mut command = Command::new(python);
     command.args(["-B", "-c", script]).arg(reply.path()).args(arguments).current_dir(root);
     let help = "name a Python of version 3.7 or later in LABQ_PYTHON, or activate its environment";

@@ -11,12 +11,15 @@ use labq_store::files;
 
 use crate::subprocess;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Imports them once more, on this machine and with no GPU. `None` for a run that could not have
-/// been forked, or whose Python does not answer.
+/// Times a run's imports by doing them once more, on this machine and with no GPU. Returns `None`
+/// for a run that could not have been forked, or whose Python does not answer.
 pub fn time_imports(job: &Job, record: &Record) -> Option<Vec<(String, Seconds)>> {
-    let invocation = Invocation::parse(&record.argv).ok().filter(|_| record.container.is_none())?;
+    if record.container.is_some() {
+        return None;
+    }
+    let invocation = Invocation::parse(&record.argv).ok()?;
     let (kind, main) = match (&job.program, invocation.kind) {
         (Program::Python(function), _) => ("module", function.split(':').next()?.to_owned()),
         (Program::Ludwig(package), _) => ("module", format!("{package}.job")),
@@ -34,7 +37,7 @@ pub fn time_imports(job: &Job, record: &Record) -> Option<Vec<(String, Seconds)>
     for name in PER_RUN_VARIABLES {
         command.env_remove(name);
     }
-    subprocess::ask(command, PATIENCE).ok()?;
+    subprocess::ask(command, TIMEOUT).ok()?;
     let seconds: Vec<(String, f64)> = files::real_fs().read_json(reply.path()).ok()?;
     Some(seconds.into_iter().map(|(name, seconds)| (name, Seconds(seconds))).collect())
 }

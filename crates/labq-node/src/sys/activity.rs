@@ -7,7 +7,7 @@ use procfs::process::{FDPermissions, FDTarget, Process};
 
 use super::Activity;
 
-/// Gives `None` for a process that has ended.
+/// Returns what a process has done and what it has open, or `None` if it has ended.
 pub fn activity(pid: i32) -> Option<Activity> {
     let process = Process::new(pid).ok()?;
     let stat = process.stat().ok()?;
@@ -21,7 +21,8 @@ pub fn activity(pid: i32) -> Option<Activity> {
         ..Activity::default()
     };
 
-    let (mut sockets, mut error_file) = (Vec::new(), None);
+    let mut sockets = Vec::new();
+    let mut error_file = None;
     for open in process.fd().into_iter().flatten().flatten() {
         let can_write = open.mode().contains(FDPermissions::WRITE);
         match (open.fd, open.target) {

@@ -1,3 +1,5 @@
+//! Processes, limits and abstract socket names on Linux.
+
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -13,7 +15,8 @@ use rustix::thread::CpuSet;
 
 use super::{LIMITED, Limits, Process, TAG_VARIABLE};
 
-/// The kernel's boot id and PID 1's start, since a container restarts under the same kernel.
+/// Returns an id of this boot. It has the kernel's boot id and PID 1's start, since a container
+/// restarts under the same kernel.
 pub fn boot() -> &'static str {
     static BOOT: LazyLock<String> = LazyLock::new(|| {
         let id = procfs::sys::kernel::random::boot_id().unwrap_or_default();
@@ -22,11 +25,12 @@ pub fn boot() -> &'static str {
     &BOOT
 }
 
-/// Stays readable after the file is deleted or replaced.
+/// Returns a path to this program that stays readable after the file is deleted or replaced.
 pub fn own_binary() -> io::Result<PathBuf> {
     Ok(PathBuf::from("/proc/self/exe"))
 }
 
+/// Returns the numbers of the cores that this process may use.
 pub fn usable_cores() -> Vec<u32> {
     let allowed = rustix::thread::sched_getaffinity(None).ok();
     let is_allowed = |&core: &usize| allowed.is_none_or(|allowed| allowed.is_set(core));
@@ -35,6 +39,7 @@ pub fn usable_cores() -> Vec<u32> {
     (0..CpuSet::MAX_CPU).filter(is_allowed).take(count).map(|core| core as u32).collect()
 }
 
+/// Returns the bytes of installed memory, or the cgroup's limit if that is lower.
 pub fn usable_memory() -> u64 {
     let system = rustix::system::sysinfo();
     let installed = (system.totalram as u128 * u128::from(system.mem_unit)) as u64;
@@ -47,11 +52,14 @@ pub fn usable_memory() -> u64 {
 pub fn confine_to(cores: &[u32]) -> io::Result<()> {
     let mut set = CpuSet::new();
     let cores = cores.iter().map(|&core| core as usize);
-    cores.filter(|&core| core < CpuSet::MAX_CPU).for_each(|core| set.set(core));
+    for core in cores.filter(|&core| core < CpuSet::MAX_CPU) {
+        set.set(core);
+    }
     Ok(rustix::thread::sched_setaffinity(None, &set)?)
 }
 
-/// As far as the kernel allows: nobody can be less nice than their parent, or pass its hard limits.
+/// Sets a process's niceness and limits, as far as the kernel allows: no process can be less nice
+/// than its parent, or pass its hard limits.
 pub fn impose_limits(pid: u32, limits: &Limits) {
     let Some(pid) = Pid::from_raw(pid as i32) else { return };
     let _ = rustix::process::setpriority_process(Some(pid), limits.niceness);
@@ -61,19 +69,20 @@ pub fn impose_limits(pid: u32, limits: &Limits) {
     }
 }
 
-/// Makes this process the parent of any descendant that loses its own. False where it cannot.
+/// Makes this process the parent of any descendant that loses its own. Returns whether it could.
 pub fn adopt_orphans() -> bool {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
 }
 
-/// Marks all descendants in a way that outlasts `setsid` and an emptied environment: the limit on
+/// Tags all descendants in a way that outlasts `setsid` and an emptied environment: the limit on
 /// file locks is inherited, and Linux has not enforced it since 2.4.
 pub fn tag_descendants(tag: u64) {
     let maximum = rustix::process::getrlimit(Resource::Locks).maximum;
-    // Under a lower hard limit, the mark in the environment has to do.
+    // Under a lower hard limit, the tag in the environment has to do.
     let _ = rustix::process::setrlimit(Resource::Locks, Rlimit { current: Some(tag), maximum });
 }
 
+/// Returns whether the process carries the tag, in its limits or in its environment.
 pub fn has_tag(pid: i32, tag: u64) -> bool {
     let Ok(process) = process::Process::new(pid) else { return false };
     let in_limits = process.limits().map(|limits| limits.max_file_locks.soft_limit);
@@ -83,7 +92,7 @@ pub fn has_tag(pid: i32, tag: u64) -> bool {
         })
 }
 
-/// Whether the process has a handler for the signal.
+/// Returns whether the process has a handler for the signal.
 pub fn catches(pid: i32, signal: Signal) -> bool {
     let status = process::Process::new(pid).and_then(|process| process.status());
     status.is_ok_and(|status| status.sigcgt >> (signal.as_raw() - 1) & 1 == 1)
@@ -97,7 +106,8 @@ pub fn find_process(pid: i32) -> Option<Process> {
     describe(&process::Process::new(pid).ok()?)
 }
 
-/// Of this process, zombies too. `None` where the kernel does not list them.
+/// Returns the pids of this process's children, zombies too, or `None` where the kernel does not
+/// list them.
 pub fn children() -> Option<Vec<i32>> {
     // Only the first thread starts and adopts any.
     let listed =
@@ -119,7 +129,7 @@ fn describe(process: &process::Process) -> Option<Process> {
 /// Signals the process with this start, and never a later one with its pid.
 pub fn signal(pid: i32, start: u64, signal: Signal) {
     let Some(target) = Pid::from_raw(pid.max(0)) else { return };
-    // Opened before the check, the handle pins what was checked. Linux has it since 5.3.
+    // The handle is opened before the check, to pin what is checked. Linux has it since 5.3.
     let handle = rustix::process::pidfd_open(target, PidfdFlags::empty());
     if find_process(pid).is_some_and(|found| found.start == start) {
         // It may have ended meanwhile, which is as good.
@@ -130,24 +140,24 @@ pub fn signal(pid: i32, start: u64, signal: Signal) {
     }
 }
 
-/// Over the last minute.
+/// Returns the load average over the last minute.
 pub fn load() -> Option<f64> {
     procfs::LoadAverage::current().ok().map(|load| load.one.into())
 }
 
-/// What could be had without swapping.
+/// Returns the bytes of memory that are available without swapping.
 pub fn free_memory() -> Option<u64> {
     procfs::Meminfo::current().ok()?.mem_available
 }
 
-/// The name of the user whose process it is, or else their number.
+/// Returns the name of the user who owns the process, or else their number.
 pub fn owner_of(pid: u32) -> Option<String> {
     let uid = process::Process::new(pid as i32).ok()?.uid().ok()?.to_string();
     Some(super::ask_id(&["-un", &uid]).unwrap_or(uid))
 }
 
-/// Takes a name that is then visible to all users, until the last copy of the descriptor is
-/// closed. `None` if somebody has it.
+/// Takes an abstract socket name, which all users can then see until the last copy of the
+/// descriptor is closed. Returns `None` if the name is taken.
 pub fn take_name(name: &str) -> io::Result<Option<OwnedFd>> {
     match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
@@ -155,7 +165,7 @@ pub fn take_name(name: &str) -> io::Result<Option<OwnedFd>> {
     }
 }
 
-/// The taken names that start with `prefix`, without it.
+/// Returns the taken names that start with `prefix`, without the prefix.
 pub fn taken_names(prefix: &str) -> Vec<String> {
     let table = std::fs::read("/proc/self/net/unix").unwrap_or_default();
     let name = |line: &str| Some(line.split_once(" @")?.1.strip_prefix(prefix)?.to_owned());

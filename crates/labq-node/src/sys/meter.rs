@@ -26,14 +26,15 @@ const SERVER_WAITS: [&str; 12] = [
     "ceph_",
     "p9_client",
 ];
-/// Those in which it shows as waiting on a disk, and waits for a child, for memory or for a GPU.
+/// Kernel functions in which a thread shows as waiting for a disk, and yet waits for a child, for
+/// memory or for a GPU.
 const OTHER_WAITS: [&str; 8] =
     ["vfork", "_fork", "kernel_clone", "rwsem", "rcu", "refrigerator", "os_acquire", "uvm_"];
-const MOST_FILES: usize = 4;
-/// Threads at a lock give up their core once for every two or three times that they lose it, and
-/// threads that compute once in twenty.
+const MAX_AWAITED_FILES: usize = 4;
+/// A thread that yields its core more than once in this many preemptions is at a lock. Threads at a
+/// lock yield once for every two or three preemptions, and threads that compute once in twenty.
 const YIELDING: u64 = 6;
-/// By which the time of a process may be off that of its threads.
+/// By how many ticks the time of a process may differ from that of its threads.
 const ROUNDING_TICKS: u64 = 2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,14 +45,15 @@ enum ThreadState {
     Idle,
 }
 
+/// One thread's counters and state at one reading.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Thread {
-    /// On a core, and waiting for one. Some kernels do not count them.
+    /// The time on a core, and the time waiting for one. Some kernels count neither.
     ran: Duration,
     waited: Duration,
-    /// How often it has given up a core, and how often it has lost one.
+    /// How often it has yielded a core, and how often it was preempted.
     switches: [u64; 2],
-    doing: ThreadState,
+    state: ThreadState,
 }
 
 /// Counters that take in the children that a process has waited for.
@@ -66,7 +68,8 @@ struct Totals {
 #[derive(Debug)]
 pub struct Meter {
     tag: Option<u64>,
-    /// Whether each pid is one of them. The inode of its folder tells it from an earlier holder.
+    /// For each pid, the inode of its folder and whether it is a descendant. The inode tells it
+    /// from an earlier process with that pid.
     known: HashMap<i32, (u64, bool)>,
     threads: HashMap<i32, Thread>,
     totals: Totals,
@@ -75,7 +78,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// With `tag`, processes that carry it count too, whoever their parent is.
+    /// Creates a meter. With `tag`, processes that carry it count too, whoever their parent is.
     pub fn new(began: Instant, tag: Option<u64>) -> Self {
         let totals = Totals { ticks: reaped_ticks(), ..Totals::default() };
         Self {
@@ -88,12 +91,14 @@ impl Meter {
         }
     }
 
-    /// `except` are children that are no part of the run.
+    /// Returns what the processes have used since the last reading. `except` are children that are
+    /// no part of the run.
     pub fn read(&mut self, except: &[i32]) -> Option<Reading> {
         self.find_members()?;
         let members =
             self.known.iter().filter(|&(pid, &(_, is_in))| is_in && !except.contains(pid));
-        let (mut reading, mut threads) = (Reading::default(), HashMap::new());
+        let mut reading = Reading::default();
+        let mut threads = HashMap::new();
         let mut totals = Totals { ticks: reaped_ticks(), ..Totals::default() };
         let mut accounted = Duration::ZERO;
         for process in members.filter_map(|(&pid, _)| Process::new(pid).ok()) {
@@ -105,9 +110,9 @@ impl Meter {
             }
             // The high-water mark has the peaks between two readings too.
             reading.memory += process.status().ok().and_then(|s| s.vmhwm).unwrap_or(0) << 10;
-            accounted += self.look_at_threads(stat.pid, &mut reading, &mut threads);
+            accounted += self.read_threads(stat.pid, &mut reading, &mut threads);
         }
-        // It covers this supervisor's earlier runs too, and so tells only when it has risen.
+        // The peak covers this supervisor's earlier runs too, and so counts only when it has risen.
         let peak = reaped_peak();
         if peak > std::mem::replace(&mut self.reaped_peak, peak) {
             reading.memory = reading.memory.max(peak);
@@ -125,13 +130,17 @@ impl Meter {
         // Under a parent outside the run, though, its time is gone for good.
         let floor = if self.tag.is_none() { before.ticks } else { 0 };
         self.totals = Totals { ticks: totals.ticks.max(floor), ..totals };
-        (self.threads, self.read_at) = (threads, Instant::now());
+        self.threads = threads;
+        self.read_at = Instant::now();
         Some(reading)
     }
 
-    /// Only processes that are new since the last time are opened.
+    /// Updates which processes belong to the run. It opens only those that are new since the last
+    /// time.
     fn find_members(&mut self) -> Option<()> {
-        let (me, mut known, mut new) = (std::process::id() as i32, HashMap::new(), HashMap::new());
+        let me = std::process::id() as i32;
+        let mut known = HashMap::new();
+        let mut new = HashMap::new();
         for (pid, inode) in numbered("/proc")? {
             if let Some(&entry) = self.known.get(&pid).filter(|(known, _)| *known == inode) {
                 known.insert(pid, entry);
@@ -140,9 +149,9 @@ impl Meter {
             }
         }
         for (&pid, &(inode, parent)) in &new {
-            let line = std::iter::successors(Some(parent), |pid| Some(new.get(pid)?.1));
+            let ancestors = std::iter::successors(Some(parent), |pid| Some(new.get(pid)?.1));
             let is_member = |pid: i32| pid == me || known.get(&pid).is_some_and(|entry| entry.1);
-            let is_in = line.take(new.len() + 1).any(is_member)
+            let is_in = ancestors.take(new.len() + 1).any(is_member)
                 || (pid != me && self.tag.is_some_and(|tag| has_tag(pid, tag)));
             known.insert(pid, (inode, is_in));
         }
@@ -150,8 +159,9 @@ impl Meter {
         Some(())
     }
 
-    /// Gives the CPU time that they account for.
-    fn look_at_threads(
+    /// Adds a process's threads to `reading` and `all`, and returns the CPU time that they account
+    /// for.
+    fn read_threads(
         &self,
         pid: i32,
         reading: &mut Reading,
@@ -172,21 +182,23 @@ impl Meter {
             all_ran += ran;
             reading.ready += waited;
             reading.threads += 1;
-            reading.runnable += u32::from(thread.doing == ThreadState::Runnable);
-            reading.on_storage += u32::from(thread.doing == ThreadState::OnStorage);
-            if thread.doing == ThreadState::OnStorage && reading.awaited.len() < MOST_FILES {
+            reading.runnable += u32::from(thread.state == ThreadState::Runnable);
+            reading.on_storage += u32::from(thread.state == ThreadState::OnStorage);
+            if thread.state == ThreadState::OnStorage && reading.awaited.len() < MAX_AWAITED_FILES {
                 reading.awaited.extend(file("syscall").and_then(|call| file_of_call(pid, &call)));
             }
             all.insert(tid, thread);
         }
-        // Those wake only to find a lock taken, as under Python's. Together they are one thread's work.
+        // Yielding threads wake only to find a lock taken, as under Python's GIL. Together they do
+        // one thread's work.
         reading.turns += yielding.saturating_sub(self.read_at.elapsed());
         all_ran
     }
 }
 
 impl Thread {
-    /// `file` gives those of its folder in `/proc`, by name.
+    /// Reads a thread. `file` returns the text of a file in the thread's folder in `/proc`, by
+    /// name.
     pub fn read(file: impl Fn(&str) -> Option<String>, before: Self) -> Option<Self> {
         let clocks = file("schedstat").unwrap_or_default();
         let mut clocks = clocks.split(' ').map_while(|nanos| nanos.parse().ok());
@@ -197,17 +209,18 @@ impl Thread {
         }
         let status = file("status")?;
         let field = |name: &str| Some(status.rsplit_once(name)?.1.lines().next()?.trim());
-        let doing = match field("\nState:")?.chars().next()? {
+        let state = match field("\nState:")?.chars().next()? {
             'R' => ThreadState::Runnable,
             state @ ('D' | 'S' | 'I') => asleep(state, &file("wchan").unwrap_or_default()),
             _ => ThreadState::Idle,
         };
         let switches = ["\nvoluntary_ctxt_switches:", "\nnonvoluntary_ctxt_switches:"]
             .map(|name| field(name).and_then(|count| count.parse().ok()).unwrap_or(0));
-        Some(Self { ran, waited, switches, doing })
+        Some(Self { ran, waited, switches, state })
     }
 }
 
+/// Returns the state of a sleeping thread, from its state letter and its kernel function.
 fn asleep(state: char, function: &str) -> ThreadState {
     let is_in = |names: &[&str]| names.iter().any(|name| function.contains(name));
     // A file system that the run itself serves waits there for work.
@@ -219,21 +232,22 @@ fn asleep(state: char, function: &str) -> ThreadState {
     }
 }
 
-/// The calls that read, write and flush all take the descriptor first.
+/// Returns the file that a system call waits for. The calls that read, write and flush all take the
+/// descriptor first.
 fn file_of_call(pid: i32, call: &str) -> Option<PathBuf> {
     let descriptor = u16::from_str_radix(call.split(' ').nth(1)?.strip_prefix("0x")?, 16).ok()?;
     let path = fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
     (path.is_absolute() && !path.starts_with("/dev")).then_some(path)
 }
 
-/// In one call, where `fs::read_to_string` makes five.
+/// Reads a small file in one call, where `fs::read_to_string` makes five.
 fn read_small(path: &str) -> Option<String> {
     let mut bytes = [0; 8192];
     let length = std::io::Read::read(&mut fs::File::open(path).ok()?, &mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
 }
 
-/// The entries that are numbers, each with its inode.
+/// Returns the entries of a folder whose names are numbers, each with its inode.
 fn numbered(folder: &str) -> Option<Vec<(i32, u64)>> {
     let entries = fs::read_dir(folder).ok()?.flatten();
     Some(entries.filter_map(|e| Some((e.file_name().to_str()?.parse().ok()?, e.ino()))).collect())
@@ -247,7 +261,7 @@ fn reaped_ticks() -> u64 {
     Process::myself().and_then(|me| me.stat()).map_or(0, |stat| ticks_of_children(&stat))
 }
 
-/// The most memory that any of the descendants has held that this process has waited for.
+/// Returns the peak memory of the largest descendant that this process has waited for.
 #[expect(unsafe_code, reason = "neither /proc nor rustix has this figure")]
 fn reaped_peak() -> u64 {
     // SAFETY: the structure holds only numbers, and the call writes nothing else.
@@ -263,16 +277,17 @@ fn from_ticks(ticks: u64) -> Duration {
     Duration::from_millis(ticks * 1000 / procfs::ticks_per_second().max(1))
 }
 
-/// That of the children that this process has waited for.
+/// Returns the CPU time of the children that this process has waited for.
 pub fn reaped_cpu() -> Duration {
     from_ticks(reaped_ticks())
 }
 
+/// Returns the CPU time of the calling thread.
 pub fn thread_cpu() -> Duration {
     rustix::time::clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
-/// As `get_nprocs` counts them.
+/// Returns the number of online cores, as `get_nprocs` counts them.
 pub fn machine_cores() -> u32 {
     let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
     let length = |range: &str| {
@@ -282,12 +297,13 @@ pub fn machine_cores() -> u32 {
     online.trim().split(',').filter_map(length).sum()
 }
 
-/// Over the whole machine, in cgroups too.
+/// Returns the number of out-of-memory kills on the whole machine, in cgroups too.
 pub fn oom_kills() -> Option<u64> {
     procfs::vmstat().ok()?.get("oom_kill").map(|kills| kills.unsigned_abs())
 }
 
-/// Each with its kind of file system. Unlike `statfs`, this cannot hang on a server that is down.
+/// Returns each mount point with its kind of file system. Unlike `statfs`, this cannot hang on a
+/// server that is down.
 pub fn mounts() -> Vec<(PathBuf, String)> {
     let mounts = procfs::mounts().unwrap_or_default().into_iter();
     mounts.map(|mount| (mount.fs_file.replace("\\040", " ").into(), mount.fs_vfstype)).collect()

@@ -15,11 +15,12 @@ pub use portable::*;
 #[cfg(target_os = "linux")]
 pub use {activity::*, linux::*, meter::*};
 
-use labq_engine::submitter::Limits;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Marks the processes of a run, in their environment.
+use labq_engine::submitter::Limits;
+
+/// The environment variable that tags the processes of a run.
 pub const TAG_VARIABLE: &str = labq_core::variables::SUPERVISOR_TAG;
 
 /// A process that is alive. Zombies are not.
@@ -27,7 +28,7 @@ pub const TAG_VARIABLE: &str = labq_core::variables::SUPERVISOR_TAG;
 pub struct Process {
     pub pid: i32,
     pub parent: i32,
-    /// Differs from that of any other process that has had this pid since the boot.
+    /// The start time, which differs from that of any other process with this pid since the boot.
     pub start: u64,
 }
 
@@ -35,7 +36,7 @@ pub struct Process {
 #[derive(Debug, Default)]
 pub struct Reading {
     pub cpu: Duration,
-    /// Spent waiting for a core.
+    /// The time spent waiting for a core.
     pub ready: Duration,
     /// See [`labq_core::usage::Slice::turns_ms`].
     pub turns: Duration,
@@ -44,23 +45,25 @@ pub struct Reading {
     pub memory: u64,
     pub threads: u32,
     pub runnable: u32,
+    /// How many threads wait for storage.
     pub on_storage: u32,
-    /// Some of the files that those wait for.
+    /// Some of the files that those threads wait for.
     pub awaited: Vec<PathBuf>,
 }
 
 /// What one process has done since it started, and what it has open.
 #[derive(Debug, Clone, Default)]
 pub struct Activity {
-    /// These three include the children that it has waited for.
+    /// The CPU time. Like `read` and `written`, it includes the children that the process has
+    /// waited for.
     pub cpu: Duration,
     pub read: u64,
     pub written: u64,
-    /// It is running, or waiting for a core or a disk.
+    /// Whether it is running, or waiting for a core or a disk.
     pub is_awake: bool,
-    /// It listens on a TCP port.
+    /// Whether it listens on a TCP port.
     pub is_server: bool,
-    /// It has a TCP connection.
+    /// Whether it has a TCP connection.
     pub is_connected: bool,
     /// The inodes of its standard input and output, where those are pipes.
     pub input_pipe: Option<u64>,
@@ -69,11 +72,13 @@ pub struct Activity {
     pub files_written: Vec<PathBuf>,
 }
 
+/// The resources whose soft limits [`Limits`] holds, in its order.
 const LIMITED: [rustix::process::Resource; 6] = {
     use rustix::process::Resource::{As, Core, Data, Fsize, Nofile, Stack};
     [Nofile, Stack, Core, As, Data, Fsize]
 };
 
+/// Returns this process's niceness and soft limits.
 pub fn own_limits() -> Limits {
     Limits {
         niceness: rustix::process::getpriority_process(None).unwrap_or(0),
@@ -95,14 +100,15 @@ pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-/// It can be read only by setting it.
+/// Returns the umask. It changes it for a moment, since that is the only way to read it.
 pub fn umask() -> u32 {
     let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     rustix::process::umask(umask);
     (umask.bits() as u64 & 0o777) as u32
 }
 
-/// Never through the C library: a static one cannot look users up in LDAP.
+/// Returns the user's name. It avoids the C library, since a static one cannot look users up in
+/// LDAP.
 pub fn user_name() -> String {
     let named = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
     named
@@ -116,8 +122,8 @@ fn ask_id(arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Call before any file is opened. A daemon that keeps its starter's pipes keeps their readers
-/// waiting.
+/// Closes all descriptors above standard error. Call it before any file is opened. A daemon that
+/// keeps its starter's pipes keeps their readers waiting.
 #[expect(unsafe_code, reason = "there is no safe way to close a descriptor by its number")]
 pub fn close_inherited_files() {
     let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();

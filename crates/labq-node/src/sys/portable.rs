@@ -1,6 +1,8 @@
-//! For macOS and the BSDs, through `ps` and `sysctl`. Runs are not confined to their cores.
+//! The system calls for macOS and the BSDs, made through `ps` and `sysctl`. Runs are not confined
+//! to their cores.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 use jiff::civil::DateTime;
 use rustix::process::{Pid, Signal};
 
-use super::{Process, Reading, TAG_VARIABLE};
+use super::{Activity, Limits, Process, Reading, TAG_VARIABLE};
 
 const COLUMNS: [&str; 8] = ["-o", "pid=", "-o", "ppid=", "-o", "stat=", "-o", "lstart="];
 
@@ -45,14 +47,14 @@ pub fn adopt_orphans() -> bool {
     false
 }
 
-/// The mark in the environment is the only one here.
+/// Does nothing, since the tag in the environment is the only one here.
 pub fn tag_descendants(_tag: u64) {}
 
 pub fn has_tag(pid: i32, tag: u64) -> bool {
     output("ps", &["eww", &pid.to_string()]).contains(&format!("{TAG_VARIABLE}={tag}"))
 }
 
-/// It cannot be told here.
+/// Returns true, since a process's handlers cannot be seen here.
 pub fn catches(_pid: i32, _signal: Signal) -> bool {
     true
 }
@@ -97,9 +99,9 @@ pub fn signal(pid: i32, start: u64, signal: Signal) {
     }
 }
 
-/// Only Linux can set the limits of another process.
-pub fn impose_limits(pid: u32, limits: &super::Limits) {
-    if let Some(pid) = rustix::process::Pid::from_raw(pid as i32) {
+/// Sets only the niceness, since only Linux can set the limits of another process.
+pub fn impose_limits(pid: u32, limits: &Limits) {
+    if let Some(pid) = Pid::from_raw(pid as i32) {
         let _ = rustix::process::setpriority_process(Some(pid), limits.niceness);
     }
 }
@@ -116,7 +118,7 @@ pub fn owner_of(_pid: u32) -> Option<String> {
     None
 }
 
-pub fn take_name(_name: &str) -> io::Result<Option<std::os::fd::OwnedFd>> {
+pub fn take_name(_name: &str) -> io::Result<Option<OwnedFd>> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux has abstract sockets"))
 }
 
@@ -124,16 +126,16 @@ pub fn taken_names(_prefix: &str) -> Vec<String> {
     Vec::new()
 }
 
-/// It cannot be told here, so a process counts as awake only while `ps` shows it running.
-pub fn activity(pid: i32) -> Option<super::Activity> {
+/// Returns only whether `ps` shows the process running, since no more can be seen here.
+pub fn activity(pid: i32) -> Option<Activity> {
     let state = output("ps", &["-o", "stat=", "-p", &pid.to_string()]);
-    Some(super::Activity {
+    Some(Activity {
         is_awake: "RDU".contains(state.trim().chars().next()?),
         ..Default::default()
     })
 }
 
-/// Nothing is sampled here.
+/// A meter that samples nothing.
 #[derive(Debug)]
 pub struct Meter;
 
