@@ -13,13 +13,14 @@ use crate::host::Host;
 use crate::run::RunProgress;
 use crate::slurm::ClusterPlan;
 
-/// Where a submission runs. It says all that later commands need,
-///, so they work whatever has become of the configuration.
+/// Where a submission runs. It holds all that later commands need, so they work whatever has become
+/// of the configuration.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Remote {
     #[serde(rename = "sharing")]
     pub shared_fs: SharedFs,
-    /// Names the project's folders on the hosts. All submissions from one copy of it have the same.
+    /// The name of the project's folders on the hosts. All submissions from one copy of the project
+    /// have the same.
     pub folder: String,
     /// The identity of the submitter's `LABQ_HOME`, which outlasts a laptop's host name.
     pub client: String,
@@ -28,22 +29,23 @@ pub struct Remote {
     pub origin: Option<FolderIdentity>,
     #[serde(rename = "stations")]
     pub host_setups: Vec<HostSetup>,
-    /// Its login node is then the only host.
+    /// The plan for a cluster, whose login node is then the only host.
     #[serde(default)]
     pub cluster: Option<ClusterPlan>,
 }
 
-/// What a folder keeps when it is renamed, and what no copy of it has.
+/// The identity of a folder, which it keeps when it is renamed, and which no copy of it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FolderIdentity {
     pub device: u64,
     pub inode: u64,
-    /// When it was made, since 1970, if its disk knows.
+    /// The time of creation since 1970, if the disk knows it.
     pub born: Option<Duration>,
 }
 
 impl FolderIdentity {
-    /// The devices are not compared, since a disk can get another number when it is mounted again.
+    /// Whether both are one folder. The devices are not compared, since a disk can get another
+    /// number when it is mounted again.
     pub fn is_same_folder(&self, other: &Self) -> bool {
         (self.inode, self.born) == (other.inode, other.born)
     }
@@ -59,7 +61,7 @@ pub enum SharedFs {
     /// The hosts have one store on their drive, and claim runs from it.
     #[serde(rename = "drive")]
     Hosts,
-    /// The same, and that store is the client's too, so nothing has to be downloaded.
+    /// The hosts and the client share one store, so nothing has to be downloaded.
     #[serde(rename = "tree")]
     HostsAndClient,
 }
@@ -73,7 +75,7 @@ pub enum TargetKind {
     Hosts,
     /// Lab machines with one store on their shared drive. They claim the runs.
     Drive,
-    /// The same, and that store is the client's too, as Ludwig's is. Nothing is downloaded.
+    /// Lab machines that share one store with the client, as in Ludwig. Nothing is downloaded.
     SharedStore,
     /// A cluster, whose workers claim the runs.
     Cluster,
@@ -97,17 +99,19 @@ impl Remote {
 
     /// Whether a run is yet to end, or its files are yet to be downloaded.
     pub fn owes(&self, progress: &RunProgress, is_gone: impl Fn(&str) -> bool) -> bool {
-        let can_be_had = || {
+        let can_be_downloaded = || {
             let mut hosts =
                 self.host_setups.iter().map(HostSetup::name).filter(|host| !is_gone(host));
             hosts.any(|host| self.kind().has_drive() || progress.is_on(host))
         };
         progress.state.is_live()
-            || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_had())
+            || (!progress.is_abandoned && !progress.unfetched().is_empty() && can_be_downloaded())
     }
 
-    /// Whether a host can tell of a run, or could be given it. One that was declared gone still
-    /// counts for a live run that no other can tell of, which two commands at once can leave.
+    /// Whether a host can report on a run, or could be assigned it.
+    ///
+    /// A host that was declared gone still counts for a live run that no other can report on. Two
+    /// commands at once can leave such a run.
     pub fn involves(
         &self,
         host: &str,
@@ -121,8 +125,8 @@ impl Remote {
         self.kind().has_drive() || progress.is_movable() || progress.is_on(host)
     }
 
-    /// Whether a host's finished runs go with it when it is declared gone. On a drive, they can be
-    /// had from the others.
+    /// Whether a host's finished runs are lost when it is declared gone. On a shared drive, they
+    /// can be downloaded from the other hosts.
     pub fn loses_results(&self, is_last_host: bool) -> bool {
         match self.shared_fs {
             SharedFs::None => true,
@@ -136,13 +140,13 @@ impl Remote {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HostSetup {
     pub host: Host,
-    /// Has the ledger entry, the attempts and the results.
+    /// The store with the ledger entry, the attempts and the results.
     #[serde(rename = "tree")]
     pub store: PathBuf,
-    /// On the host's own disk: has the snapshots, and what was sent of the project's data.
+    /// The folder on the host's own disk with the snapshots, and the data that was sent.
     #[serde(rename = "depot")]
     pub local_dir: PathBuf,
-    /// For working copies.
+    /// The folder for working copies.
     pub scratch: PathBuf,
     /// What a run knows as the project's folder.
     pub project: PathBuf,
@@ -157,7 +161,7 @@ pub struct HostSetup {
     /// Ludwig's `<drive>/stdout/<worker>.out`.
     pub stdout: Option<PathBuf>,
     pub capacity: Capacity,
-    /// As it was at submission.
+    /// The resources that were free at submission.
     pub room: FreeResources,
 }
 
@@ -167,14 +171,14 @@ impl HostSetup {
     }
 }
 
-/// Which of a submission's runs are one machine's business.
+/// Which of a submission's runs one machine is responsible for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Role {
-    /// All of them.
+    /// The machine has all of the runs.
     Alone,
-    /// Those that were assigned to this host.
+    /// The host has the runs that were assigned to it.
     Assigned(String),
-    /// Those that this host claims first.
+    /// The host has the runs that it claims first.
     Claiming(String),
 }
 
@@ -187,10 +191,12 @@ impl Role {
         }
     }
 
+    /// Whether this machine holds the run, or may still claim it.
     pub fn may_take(&self, progress: &RunProgress) -> bool {
         self.holds(progress) || (matches!(self, Self::Claiming(_)) && progress.host.is_none())
     }
 
+    /// Whether any live run is one that this machine may take.
     pub fn has_work(&self, runs: &[RunProgress]) -> bool {
         runs.iter().any(|progress| progress.state.is_live() && self.may_take(progress))
     }

@@ -20,6 +20,7 @@ use crate::run::{LedgerRef, RunId};
 use crate::slurm::ClusterPlan;
 use crate::value::Params;
 
+/// One change to a project's runs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
@@ -29,7 +30,7 @@ pub enum Entry {
         at: Timestamp,
         runs: Vec<Removed>,
     },
-    /// Unsuccessful runs that come back from it.
+    /// Unsuccessful runs that come back from the trash.
     Restore {
         #[serde(rename = "tickets")]
         ledger_refs: Vec<LedgerRef>,
@@ -68,8 +69,8 @@ pub struct Submission {
     /// How many of these runs may go at once.
     pub slots: Option<u32>,
     pub jobs: Vec<SubmittedJob>,
-    /// `None` for runs on the machine that submitted them. Otherwise each host setup has its own
-    /// `python`, `data`, `built_envs`, `settings` and `capacity`.
+    /// The hosts, or `None` for runs on the machine that submitted them. Each host setup has its
+    /// own `python`, `data`, `built_envs`, `settings` and `capacity`.
     pub remote: Option<Remote>,
 }
 
@@ -86,6 +87,7 @@ pub struct Owner {
     pub store: PathBuf,
 }
 
+/// One job of a submission.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SubmittedJob {
     pub job: Job,
@@ -98,7 +100,7 @@ pub struct SubmittedJob {
     pub resumed: BTreeMap<u32, Option<String>>,
     #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
-    /// It was typed as a command line, and has no table in `labq.toml`.
+    /// Whether it was typed as a command line, and so has no table in `labq.toml`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_typed: bool,
 }
@@ -108,24 +110,25 @@ impl Submission {
         self.jobs.last().map_or(0, |last| last.runs.end)
     }
 
-    /// The earlier submissions whose runs were unfinished when this one came after them.
+    /// Returns the earlier submissions whose runs were unfinished when this one came after them.
     pub fn awaited(&self) -> BTreeSet<u32> {
         let ledger_refs = self.jobs.iter().flat_map(|job| job.waits_for.values().flatten());
         ledger_refs.map(|ledger_ref| ledger_ref.submission).collect()
     }
 
-    /// The variables that are secret whatever they look like.
+    /// Returns the names of the variables that are secret whatever they look like.
     pub fn secret_names(&self) -> Vec<String> {
         let named = self.jobs.iter().flat_map(|submitted| &submitted.job.env.secrets);
         named.chain(&self.secrets).cloned().collect()
     }
 
-    /// The variable with the webhook's URL. Unlike for other secrets, no run waits for it.
+    /// Returns the variable with the webhook's URL. Unlike for other secrets, no run waits for it.
     pub fn webhook(&self) -> Option<&String> {
         self.notify.as_ref()?.webhook.as_ref()
     }
 
-    /// The same, unless a job asks for it too. A run that printed its variables would log it.
+    /// Returns the webhook's variable, unless a job asks for it too. Runs must not get it, since
+    /// one that printed its variables would log it.
     pub fn kept_from_runs(&self) -> Option<&String> {
         self.webhook().filter(|name| !self.secret_names().contains(name))
     }
@@ -142,7 +145,7 @@ impl Submission {
         self.remote.as_ref()?.host_setups.iter().find(|host_setup| host_setup.name() == host)
     }
 
-    /// A machine's part in it. `host` is `None` on the machine that made a local submission.
+    /// Returns a machine's role. `host` is `None` on the machine that made a local submission.
     pub fn role(&self, host: Option<&str>) -> Role {
         match (self.target_kind(), host) {
             (TargetKind::Local, _) | (_, None) => Role::Alone,
@@ -153,18 +156,21 @@ impl Submission {
         }
     }
 
-    /// The submission as a host sees it, with that host's paths and capacity.
+    /// Returns the submission as a host sees it, with that host's paths and capacity.
     pub fn at(mut self, host: Option<&str>) -> Self {
         if let Some(host_setup) = host.and_then(|host| self.host_setup(host)).cloned() {
             self.owner.host = host_setup.name().to_owned();
-            (self.root, self.python) = (host_setup.project, host_setup.python);
-            (self.data, self.capacity) = (host_setup.data, host_setup.capacity);
-            (self.built_envs, self.settings) = (host_setup.built_envs, host_setup.host.settings);
+            self.root = host_setup.project;
+            self.python = host_setup.python;
+            self.data = host_setup.data;
+            self.capacity = host_setup.capacity;
+            self.built_envs = host_setup.built_envs;
+            self.settings = host_setup.host.settings;
         }
         self
     }
 
-    /// The state of the project from which one of its jobs was submitted.
+    /// Returns the state of the code and data from which one of its jobs was submitted.
     pub fn provenance(&self, submitted: &SubmittedJob) -> Provenance {
         Provenance {
             at: self.at,
@@ -185,6 +191,7 @@ impl Submission {
     }
 }
 
+/// One run of a submission.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PlannedRun {
     pub id: RunId,
@@ -198,6 +205,7 @@ pub struct PlannedRun {
     pub params: Params,
 }
 
+/// A run that was moved to the trash.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Removed {
     pub id: RunId,

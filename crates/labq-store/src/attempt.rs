@@ -1,4 +1,4 @@
-//! An attempt's folder. It has the shape of a finished run's, and becomes one by a rename.
+//! An attempt's folder. It is laid out like a finished run's, and becomes one by a rename.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -23,7 +23,7 @@ const RECORD_FILE: &str = "run.json";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
 pub(crate) const METRICS_COPY: &str = ".metrics-so-far";
 
-/// `run.json`: what was run, with what, where, and how it ended.
+/// The content of `run.json`: what was run, with what, where, and how it ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
@@ -31,7 +31,7 @@ pub struct Record {
     pub name: String,
     pub params: Params,
     pub seed: u32,
-    /// Counted over all of the run's submissions.
+    /// The attempt's number, counted over all of the run's submissions.
     pub attempt: u32,
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -45,9 +45,9 @@ pub struct Record {
     pub save_path: Option<String>,
     pub project: PathBuf,
     pub code: Code,
-    /// Changes with the job's command.
+    /// An id that changes with the job's command.
     pub command_id: String,
-    /// Of the code, the data, the environment and the earlier runs that it was made from.
+    /// The fingerprints of the code, data, environment and earlier runs that it was made from.
     #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
     pub target: String,
@@ -57,13 +57,13 @@ pub struct Record {
     pub user: String,
     pub cores: Vec<u32>,
     pub gpus: Vec<Gpu>,
-    /// Shell lines that came before `env`.
+    /// The shell lines that ran before `env` was applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activation: Option<String>,
-    /// As `name==version`.
+    /// The installed packages, as `name==version`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
-    /// Where they are installed.
+    /// The folders in which the packages are installed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub package_folders: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -85,6 +85,7 @@ pub struct Record {
     pub exit: Option<Exit>,
 }
 
+/// The container in which an attempt ran.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Containment {
     pub engine: Engine,
@@ -115,7 +116,7 @@ impl Record {
 pub struct AttemptName {
     pub id: RunId,
     pub submission: u32,
-    /// Counted within the submission.
+    /// The attempt's number, counted within the submission.
     pub attempt: u32,
 }
 
@@ -133,7 +134,7 @@ impl AttemptName {
     }
 }
 
-/// The attempts in a folder of them, oldest first.
+/// Lists the attempts in a folder, oldest first.
 pub(crate) fn list(fs: Fs, folder: &Path) -> io::Result<Vec<(AttemptName, PathBuf)>> {
     let named = |name: String| Some((AttemptName::parse(&name)?, folder.join(name)));
     let mut attempts: Vec<_> = fs.text_names(folder)?.into_iter().filter_map(named).collect();
@@ -153,17 +154,17 @@ impl RunFolder {
         Self { fs, path }
     }
 
-    /// A folder on this machine.
+    /// Refers to a folder on this machine.
     pub fn on_disk(path: PathBuf) -> Self {
         Self::new(real_fs(), path)
     }
 
-    /// The folder that a run has once it is done.
+    /// Returns the folder that a run has once it is done.
     pub fn of_result(store: &Store, run: &PlannedRun) -> Self {
         Self::new(store.fs(), store.destination(run))
     }
 
-    /// Makes the folder. It loses if that exists, since the attempt was then begun before.
+    /// Makes the folder. Returns `Lost` if it exists, since the attempt was then begun before.
     pub fn create(&self) -> io::Result<Commit> {
         match self.fs.create_dir(&self.path) {
             Ok(()) => self.fs.create_dir(&self.saves()).map(|()| Commit::Won),
@@ -184,7 +185,7 @@ impl RunFolder {
         self.path.join("saves")
     }
 
-    /// Standard output and standard error, in the order in which they were written.
+    /// Returns the file with standard output and standard error, in the order of writing.
     pub fn log(&self) -> PathBuf {
         self.path.join("output.log")
     }
@@ -193,8 +194,8 @@ impl RunFolder {
         self.path.join(METRICS_FILE)
     }
 
-    /// The copy of the metrics of an attempt that is on a host. Programs may write their metrics anew, so this must never
-    /// pass for a part of the file itself.
+    /// Returns the local copy of the metrics of an attempt that is on a host. Programs may rewrite
+    /// their metrics, so the copy must never pass for a part of the real file.
     pub fn metrics_copy(&self) -> PathBuf {
         self.path.join(METRICS_COPY)
     }
@@ -203,12 +204,14 @@ impl RunFolder {
         self.path.join("usage.json")
     }
 
-    /// Reads the samples. It fails for an attempt that was too short to be sampled, or whose samples a crash tore.
+    /// Reads the usage samples. It fails if the attempt was too short to be sampled, or if a crash
+    /// tore the file.
     pub fn read_usage(&self) -> Result<Usage> {
         format::read(self.fs, &self.usage())
     }
 
-    /// Writes the samples with no flush, which on a busy disk could hold up the supervisor for seconds.
+    /// Writes the usage samples with no flush, which on a busy disk could hold up the supervisor
+    /// for seconds.
     pub fn write_usage(&self, usage: &Usage) -> io::Result<()> {
         let draft = self.fs.scratch_name_in(&self.path);
         self.fs.write(draft.path(), &serde_json::to_vec(usage)?)?;
@@ -219,7 +222,7 @@ impl RunFolder {
         format::read(self.fs, &self.path.join(RECORD_FILE))
     }
 
-    /// The exit of a finished run, with what that says of bad files.
+    /// Returns the exit of a finished run, including what it says of bad input files.
     pub fn success(&self) -> Exit {
         self.read_record()
             .ok()
@@ -233,7 +236,7 @@ impl RunFolder {
         let path = self.path.join(RECORD_FILE);
         let mut json = serde_json::to_vec_pretty(record)?;
         let file = self.fs.open(&path, OpenMode::IN_PLACE)?;
-        // Padding spares a truncation, after which a crash would leave no record at all.
+        // Padding avoids a truncation, after which a crash would leave no record at all.
         json.resize((json.len() + 1).max(file.size()? as usize), b'\n');
         file.write_all_at(&json, 0)
     }

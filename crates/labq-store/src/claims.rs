@@ -29,7 +29,7 @@ pub fn claim(store: &Store, submission: u32, run: u32, host: &str) -> io::Result
     }
 }
 
-/// The runs that a host has claimed, among those that are asked about.
+/// Returns the runs that a host has claimed, among those that `is_asked` selects.
 pub fn held_by(
     store: &Store,
     submission: u32,

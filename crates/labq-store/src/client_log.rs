@@ -19,12 +19,12 @@ pub(crate) fn folder(store: &Store, submission: u32) -> PathBuf {
     ledger::entry_folder(store, submission).join("amendments")
 }
 
-/// How many decisions there are.
+/// Counts a submission's decisions.
 pub fn count(store: &Store, submission: u32) -> io::Result<u32> {
     Ok(store.fs().names(&folder(store, submission))?.len() as u32)
 }
 
-/// The decisions after the first `known`.
+/// Reads the decisions after the first `known`.
 pub fn since(store: &Store, submission: u32, known: u32) -> io::Result<Vec<String>> {
     let path = |number: u32| folder(store, submission).join(number.to_string()).join(EVENTS_FILE);
     let read = |number| files::optional(store.fs().read_to_string(&path(number))).transpose();
@@ -47,13 +47,13 @@ pub fn commit(store: &Store, submission: u32, known: u32, decision: &str) -> io:
     Ok(commit)
 }
 
-/// Writes out a decision about some runs.
+/// Serializes a decision about some runs.
 pub fn decision(changes: Vec<(u32, EventKind)>, at: Timestamp) -> io::Result<String> {
     let line = |(run, kind)| Ok(serde_json::to_string(&Event { run, at, kind })? + "\n");
     changes.into_iter().map(line).collect()
 }
 
-/// The runs that a decision abandons.
+/// Returns the runs that a decision abandons.
 pub fn abandoned(decision: &str) -> impl Iterator<Item = u32> {
     let events = events::parse(decision.as_bytes());
     events.filter(|event| matches!(event.kind, EventKind::Abandoned { .. })).map(|event| event.run)

@@ -1,5 +1,7 @@
 //! Reading a data set: what it holds, which of its files match a pattern, and their hashes.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -8,17 +10,19 @@ use fs_err as fs;
 use globset::GlobSet;
 use labq_core::UserError;
 
+use crate::environments::is_environment;
 use crate::files::under;
 use crate::transfer::{AnyPath, Contents, Node, Stamp, is_part};
 use crate::{Result, files};
 
-/// What a copy of it must hold. A link that leaves it is followed, since it would lead nowhere
-/// from another place.
+/// Lists what a copy of the data set must hold. A link that leaves the data set is followed, since
+/// it would lead nowhere from another place.
 pub fn list(root: &Path) -> io::Result<Contents> {
     list_with_version(root).map(|(contents, _)| contents)
 }
 
-/// Also gives the latest change of any file, which no tool can set back as it can the time.
+/// Like [`list`], but also returns the latest ctime of any file. Unlike the time of modification,
+/// no tool can set that back.
 pub fn list_with_version(root: &Path) -> io::Result<(Contents, (i64, i64))> {
     let mut found = Found::default();
     if root.exists() {
@@ -33,7 +37,8 @@ struct Found {
     changed: (i64, i64),
 }
 
-/// `depth` counts the folders since the last link that was followed.
+/// Adds a path and all below it to `found`. `depth` counts the folders since the last link that was
+/// followed.
 fn visit(
     root: &Path,
     relative: PathBuf,
@@ -77,7 +82,7 @@ pub fn bytes_in(contents: &Contents) -> u64 {
     contents.iter().filter_map(|(_, node)| Some(node.stamp()?.size)).sum()
 }
 
-/// `None` for a file that is not there.
+/// Returns the hash of a file's content, or `None` if the file is not there.
 pub fn hash(path: &Path) -> io::Result<Option<String>> {
     let Some(file) = files::optional(fs::File::open(path))? else { return Ok(None) };
     Ok(Some(blake3::Hasher::new().update_reader(file)?.finalize().to_string()))
@@ -87,21 +92,22 @@ pub fn hash_of(content: &[u8]) -> String {
     blake3::hash(content).to_string()
 }
 
-/// Makes a folder that holds nothing but a link to each file, under the file's own name. Where two
-/// have the same, each gets its position before it.
+/// Makes a folder that holds nothing but a link to each file, under the file's own name. If two
+/// files have the same name, every name gets its position as a prefix.
 pub fn link_flat(folder: &Path, paths: &[String]) -> io::Result<()> {
     files::remove_by_force(folder)?;
     fs::create_dir_all(folder)?;
     let name = |path: &String| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let has_twins =
-        paths.iter().map(name).collect::<std::collections::HashSet<_>>().len() < paths.len();
-    paths.iter().enumerate().try_for_each(|(position, path)| {
-        let link = if has_twins { format!("{position}-{}", name(path)) } else { name(path) };
-        fs::os::unix::fs::symlink(path, folder.join(link))
-    })
+    let has_duplicate_names = paths.iter().map(name).collect::<HashSet<_>>().len() < paths.len();
+    for (position, path) in paths.iter().enumerate() {
+        let link =
+            if has_duplicate_names { format!("{position}-{}", name(path)) } else { name(path) };
+        fs::os::unix::fs::symlink(path, folder.join(link))?;
+    }
+    Ok(())
 }
 
-/// A job's `each`, which follows the rules of a shell.
+/// The glob pattern in a job's `each`, which follows the rules of a shell.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     matcher: GlobSet,
@@ -117,7 +123,7 @@ impl Pattern {
     pub fn new(glob: &str) -> Result<Self, UserError> {
         let text = glob.trim_end_matches('/');
         let is_plain =
-            |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+            |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
         let base: PathBuf = files::parent(Path::new(text)).iter().take_while(is_plain).collect();
         let rest = Path::new(text).iter().skip(base.iter().count());
         Ok(Self {
@@ -133,16 +139,17 @@ impl Pattern {
         is_folder == self.wants_folders && self.matcher.is_match(relative)
     }
 
-    /// Sorted, and relative to `root` unless the pattern is absolute.
+    /// Returns the matching paths, sorted, and relative to `root` unless the pattern is absolute.
     pub fn find(&self, root: &Path) -> Result<Vec<String>> {
-        let (mut found, results) = (Vec::new(), root.join("runs"));
+        let mut found = Vec::new();
+        let results = root.join("runs");
         let is_project = root.join("labq.toml").exists();
         let mut pending = vec![(self.base.clone(), Vec::new())];
         while let Some((folder, mut above)) = pending.pop() {
             let place = root.join(&folder);
             let Some(metadata) = place.metadata().ok().filter(|m| m.is_dir()) else { continue };
             let is_foreign =
-                is_project && (place == results || crate::environments::is_environment(&place));
+                is_project && (place == results || is_environment(&place));
             if above.contains(&(metadata.dev(), metadata.ino()))
                 || (is_foreign && folder != self.base)
             {
@@ -168,7 +175,7 @@ impl Pattern {
     }
 }
 
-pub fn is_hidden(name: &std::ffi::OsStr) -> bool {
+pub fn is_hidden(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".")
 }
 

@@ -12,7 +12,7 @@ pub fn flush_journal(store: &Store, submission: u32, host: Option<&str>) -> io::
     files::optional(store.fs().sync(&journal::path(store, submission, host))).map(drop)
 }
 
-/// Flushes the list of entries. An entry that a power cut takes back has its number given out again.
+/// Flushes the list of entries. If a power cut took an entry back, its number would be reused.
 pub fn flush_ledger(store: &Store) -> io::Result<()> {
     store.fs().sync(&store.ledger())
 }

@@ -1,4 +1,4 @@
-//! Python environments that a run has made in its working folder. They are no results.
+//! Python environments that a run has made in its working folder. They are not results.
 
 use std::io;
 use std::path::Path;
@@ -7,7 +7,7 @@ use crate::files;
 use crate::ports::Fs;
 
 /// All that the tools which make and fill an environment put at its top.
-const PARTS: [&str; 21] = [
+const TOP_LEVEL_NAMES: [&str; 21] = [
     ".gitignore",
     ".lock",
     "CACHEDIR.TAG",
@@ -31,10 +31,10 @@ const PARTS: [&str; 21] = [
     "x86_64-conda_cos6-linux-gnu",
 ];
 
-/// Pixi keeps its environments there, and its notes about them.
+/// The folder in which Pixi keeps its environments, and its notes about them.
 const PIXI_FOLDER: &str = ".pixi";
 
-/// `.tox/py312` lies one folder down, and `build/envs/gpu` two.
+/// How many folders down to search: `.tox/py312` lies one down, and `build/envs/gpu` two.
 const DEPTH: u32 = 2;
 
 /// Whether a folder is a virtual environment or a conda environment.
@@ -46,25 +46,30 @@ pub(crate) fn is_environment_in(fs: Fs, folder: &Path) -> bool {
     fs.metadata(&folder.join("pyvenv.cfg")).is_ok() || fs.is_folder(&folder.join("conda-meta"))
 }
 
-/// Deletes the environments in a folder that a run has made, or the one that it is. Any other file
-/// in them stays. Gives whether the folder is gone.
+/// Deletes the environments in a folder that a run has made, or the folder if it is one itself. Any
+/// other file in them stays. Returns whether the folder is gone.
 pub fn discard_in(folder: &Path) -> bool {
     // What cannot be deleted is saved with the rest.
     discard(folder, DEPTH).unwrap_or(false)
 }
 
+/// Does [`discard_in`] down to `depth`, and returns whether the folder is gone.
 fn discard(folder: &Path, depth: u32) -> io::Result<bool> {
     if folder.ends_with(PIXI_FOLDER) {
         return files::remove_by_force(folder).map(|()| true);
     }
-    let mut has_lost_some = false;
+    let mut has_deleted = false;
     if is_environment(folder) {
-        PARTS.iter().try_for_each(|part| files::remove_by_force(&folder.join(part)))?;
-        has_lost_some = true;
+        for name in TOP_LEVEL_NAMES {
+            files::remove_by_force(&folder.join(name))?;
+        }
+        has_deleted = true;
     } else if depth > 0 {
         for entry in files::entries(folder)? {
-            has_lost_some |= entry.file_type()?.is_dir() && discard(&entry.path(), depth - 1)?;
+            if entry.file_type()?.is_dir() && discard(&entry.path(), depth - 1)? {
+                has_deleted = true;
+            }
         }
     }
-    Ok(has_lost_some && std::fs::remove_dir(folder).is_ok())
+    Ok(has_deleted && std::fs::remove_dir(folder).is_ok())
 }

@@ -1,13 +1,16 @@
+//! The errors of the store, and the version of the stored format.
+
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 
-/// The version of everything that is stored. It is raised when an earlier release would misread any.
+/// The version of all that is stored. It is raised when an earlier release would misread any of it.
 pub const FORMAT: u32 = 1;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Why an operation on a store has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -40,17 +43,17 @@ impl Error {
         matches!(self, Self::Io(error) if error.kind() == ErrorKind::NotFound)
     }
 
-    /// Whether access was refused, which may pass, as when a ticket is renewed.
+    /// Whether access was refused. That may pass, as when a Kerberos ticket is renewed.
     pub fn is_denied(&self) -> bool {
         // Linux's EKEYEXPIRED has no kind of its own.
         let is_expired = |error: &io::Error| error.to_string().contains("Key has expired");
         matches!(self, Self::Io(error) if error.kind() == ErrorKind::PermissionDenied || is_expired(error))
     }
 
-    /// The next step.
+    /// Returns what the user should do next.
     pub fn help(&self) -> &str {
         match self {
-            Self::Refused(refusal) | Self::Unavailable(refusal) => &refusal.help,
+            Self::Refused(error) | Self::Unavailable(error) => &error.help,
             Self::Damaged { .. } => "repair that file, or move its folder out of the way",
             Self::Newer { .. } => "upgrade labq",
             _ if self.is_denied() => {
@@ -68,7 +71,7 @@ impl Error {
         }
     }
 
-    /// The cause and the next step, for a record.
+    /// Returns the cause and the next step as one line, for a record.
     pub fn in_one_line(&self) -> String {
         format!("{self}; {}", self.help())
     }

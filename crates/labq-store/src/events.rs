@@ -13,7 +13,7 @@ pub fn write_lines(lines: &mut Vec<u8>, events: &[Event]) -> io::Result<()> {
     Ok(())
 }
 
-/// The events in some lines. A line that a crash has torn is passed over.
+/// Parses the events in some lines. A line that a crash has torn is skipped.
 pub fn parse(lines: &[u8]) -> impl Iterator<Item = Event> {
     lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok())
 }

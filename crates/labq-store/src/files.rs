@@ -18,11 +18,12 @@ pub use crate::ports::{Scratch, real_fs};
 pub use limited::{check_limited, limits, open_at_once, read_limited, read_optional};
 pub use relocation::Relocation;
 
-/// Sixteen hex digits that no other call, process or machine is likely to give.
+/// Returns sixteen hex digits that no other call, process or machine is likely to produce.
 pub fn unique_token() -> String {
     static CALLS: AtomicU64 = AtomicU64::new(0);
     let call = CALLS.fetch_add(1, Ordering::Relaxed);
-    let (now, system) = (jiff::Timestamp::now().as_nanosecond(), rustix::system::uname());
+    let now = jiff::Timestamp::now().as_nanosecond();
+    let system = rustix::system::uname();
     labq_core::short_hash(format!("{now} {} {call} {:?}", std::process::id(), system.nodename()))
 }
 
@@ -31,11 +32,12 @@ pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// The entries of a folder; none if it does not exist.
+/// Lists the entries of a folder. A folder that does not exist has none.
 pub fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
     optional(fs::read_dir(folder))?.into_iter().flatten().collect()
 }
 
+/// Returns the parent of a path, or the path itself if it has none.
 pub fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
@@ -54,33 +56,36 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Like [`remove`], also where a run has made its folders read-only.
+/// Like [`remove`], but also works where a run has made its folders read-only.
 pub fn remove_by_force(path: &Path) -> io::Result<()> {
-    remove(path).or_else(|_| open_all(path).and_then(|()| remove(path)))
+    remove(path).or_else(|_| make_accessible(path).and_then(|()| remove(path)))
 }
 
-/// Lets its owner list and change a folder, and says whether they could not before.
+/// Lets the owner list and change a folder. Returns whether its mode had to be changed.
 pub fn open_folder(folder: &Path) -> io::Result<bool> {
-    grant(folder, &fs::symlink_metadata(folder)?, 0o700)
+    add_permissions(folder, &fs::symlink_metadata(folder)?, 0o700)
 }
 
-/// Lets its owner change every folder and read every file under a path.
-fn open_all(path: &Path) -> io::Result<()> {
+/// Lets the owner change every folder and read every file under a path.
+fn make_accessible(path: &Path) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
     if metadata.is_dir() {
-        grant(path, &metadata, 0o700)?;
-        entries(path)?.iter().try_for_each(|entry| open_all(&entry.path()))?;
+        add_permissions(path, &metadata, 0o700)?;
+        for entry in entries(path)? {
+            make_accessible(&entry.path())?;
+        }
     } else if metadata.is_file() {
-        grant(path, &metadata, 0o400)?;
+        add_permissions(path, &metadata, 0o400)?;
     }
     Ok(())
 }
 
-fn grant(path: &Path, metadata: &std::fs::Metadata, rights: u32) -> io::Result<bool> {
+/// Adds permission bits to a path's mode, and returns whether any of them were missing.
+fn add_permissions(path: &Path, metadata: &std::fs::Metadata, bits: u32) -> io::Result<bool> {
     let mode = metadata.permissions().mode();
-    let lacks_some = mode & rights != rights;
+    let lacks_some = mode & bits != bits;
     if lacks_some {
-        fs::set_permissions(path, PermissionsExt::from_mode(mode | rights))?;
+        fs::set_permissions(path, PermissionsExt::from_mode(mode | bits))?;
     }
     Ok(lacks_some)
 }
@@ -132,14 +137,14 @@ pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Renames. From another file system it copies into `staging` first, so that `to` still appears
-/// whole. FIFOs and sockets hold nothing, and are not copied.
+/// Renames a file or a folder. From another file system it copies into `staging` first, so that
+/// `to` still appears whole. FIFOs and sockets hold nothing, and are not copied.
 pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
     match rename_by_force(from, to) {
         Err(error) if error.kind() == ErrorKind::CrossesDevices => {
             let holder = real_fs().scratch_folder_in(staging)?;
             let copy = holder.path().join("incoming");
-            open_all(from)?;
+            make_accessible(from)?;
             copy_all(from, &copy)?;
             if exists(&copy) {
                 real_fs().sync_all(holder.path())?;
@@ -151,7 +156,7 @@ pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
     }
 }
 
-/// Renames, also a read-only folder. That has to be writable for the moment, as its `..` changes.
+/// Renames a path, even a read-only folder. That is made writable briefly, as its `..` changes.
 fn rename_by_force(from: &Path, to: &Path) -> io::Result<()> {
     let error = match fs::rename(from, to) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => error,
@@ -170,17 +175,17 @@ fn rename_by_force(from: &Path, to: &Path) -> io::Result<()> {
 /// Moves without replacing anything: folders are merged, and a file whose name is taken gets a
 /// number added.
 pub fn move_beside(from: &Path, to: &Path) -> io::Result<()> {
-    move_noting(from, to, &mut Vec::new())
+    move_and_record(from, to, &mut Vec::new())
 }
 
 /// Does [`move_beside`], and adds to `moves` where each file or folder went.
-fn move_noting(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
+fn move_and_record(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
     let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
     if is_folder(from) && is_folder(to) {
         open_folder(from)?;
         open_folder(to)?;
         for entry in entries(from)? {
-            move_noting(&entry.path(), &to.join(entry.file_name()), moves)?;
+            move_and_record(&entry.path(), &to.join(entry.file_name()), moves)?;
         }
         moves.push((from.to_owned(), to.to_owned()));
         return fs::remove_dir(from);
@@ -200,7 +205,7 @@ fn move_noting(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> i
     Ok(())
 }
 
-/// The space on the disk that a path is on, or would be on.
+/// Returns the space on the disk that a path is on, or would be on.
 pub fn space(path: &Path) -> Option<DiskSpace> {
     let disk = path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
     let bytes = |blocks: u64| Size(blocks.saturating_mul(disk.f_frsize));

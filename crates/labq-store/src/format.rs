@@ -30,6 +30,7 @@ pub fn is_marked(fs: Fs, folder: &Path) -> bool {
     fs.exists(&folder.join(MARKER))
 }
 
+/// Writes the current format into a folder's marker.
 pub fn mark(fs: Fs, folder: &Path) -> io::Result<()> {
     fs.replace(&folder.join(MARKER), format!("{FORMAT}\n").as_bytes())
 }
@@ -39,7 +40,7 @@ pub trait Versioned: DeserializeOwned {
     fn format(&self) -> u32;
 }
 
-/// Reads a file. One of a later format is named as that, whatever the rest of it looks like.
+/// Reads a JSON file. One of a later format is refused as such, whatever the rest of it holds.
 pub fn read<T: Versioned>(fs: Fs, path: &Path) -> Result<T> {
     #[derive(Deserialize)]
     struct Head {
@@ -50,7 +51,9 @@ pub fn read<T: Versioned>(fs: Fs, path: &Path) -> Result<T> {
     match serde_json::from_slice::<T>(&json) {
         Ok(whole) => check(path, whole.format()).map(|()| whole),
         Err(cause) => {
-            serde_json::from_slice(&json).map_or(Ok(()), |Head { format }| check(path, format))?;
+            if let Ok(Head { format }) = serde_json::from_slice(&json) {
+                check(path, format)?;
+            }
             Err(Error::damaged(path, cause))
         }
     }

@@ -1,4 +1,4 @@
-//! The `.git` of a working copy. What a run does to it is no result, and reaches no other run.
+//! The `.git` of a working copy. What a run does to it is not a result, and reaches no other run.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -11,6 +11,7 @@ use crate::files;
 
 pub const NAME: &str = ".git";
 
+/// A stored `.git`, and the state in which its copy was made.
 #[derive(Debug)]
 pub struct GitFolder {
     stored: PathBuf,
@@ -31,7 +32,7 @@ impl GitFolder {
         Self { stored, made: Vec::new() }
     }
 
-    /// Makes it at `path`, in the place of whatever is there.
+    /// Makes the copy at `path`, in the place of whatever is there.
     pub fn create(&mut self, path: &Path) -> io::Result<()> {
         self.made.clear();
         files::remove_by_force(path)?;
@@ -57,7 +58,7 @@ impl GitFolder {
         Ok(())
     }
 
-    /// Deletes it if a run has changed it. Gives whether it is still there.
+    /// Deletes the copy if a run has changed it. Returns whether it is still there.
     pub fn keep_if_untouched(&self, path: &Path) -> io::Result<bool> {
         let is_untouched =
             !self.made.is_empty() && self.made.iter().all(|(path, then)| stamp(path) == *then);

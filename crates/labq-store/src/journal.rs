@@ -35,7 +35,8 @@ impl Writer {
         Self { fs: store.fs(), path: path(store, submission, host), file: None }
     }
 
-    /// Appends events. After an error the same events may be appended again: a repeated event changes nothing.
+    /// Appends events. After an error they may be appended again, since a repeated event changes
+    /// nothing.
     pub fn append(&mut self, events: &[Event]) -> io::Result<()> {
         let mut lines = Vec::new();
         let mut file = match self.file.take() {
@@ -66,37 +67,42 @@ pub struct Reader {
     store: Store,
     submission: u32,
     offsets: BTreeMap<String, u64>,
-    passed_over: Option<String>,
+    skipped_journal: Option<String>,
     decisions: u32,
 }
 
 impl Reader {
     pub fn new(store: &Store, submission: u32) -> Self {
-        let (store, offsets) = (store.clone(), BTreeMap::new());
-        Self { store, submission, offsets, passed_over: None, decisions: 0 }
+        Self {
+            store: store.clone(),
+            submission,
+            offsets: BTreeMap::new(),
+            skipped_journal: None,
+            decisions: 0,
+        }
     }
 
     /// Leaves out one journal, for a reader that writes it itself.
     pub fn pass_over(&mut self, host: Option<&str>) {
-        self.passed_over = Some(file_name(host));
+        self.skipped_journal = Some(file_name(host));
     }
 
-    /// How many decisions it has read.
+    /// Returns how many decisions of the client log it has read.
     pub fn decisions(&self) -> u32 {
         self.decisions
     }
 
-    /// Reads the events that are new since the last call. One may come twice.
+    /// Reads the events that are new since the last call. An event may come twice.
     pub fn read_new(&mut self) -> io::Result<Vec<Event>> {
         let mut events = Vec::new();
         // Listing the folder also makes an NFS client notice new files.
         let folder = ledger::entry_folder(&self.store, self.submission);
         for name in self.store.fs().text_names(&folder)? {
-            if name.starts_with("journal") && self.passed_over.as_ref() != Some(&name) {
+            if name.starts_with("journal") && self.skipped_journal.as_ref() != Some(&name) {
                 let path = folder.join(&name);
                 let offset = self.offsets.entry(name).or_default();
                 let lines = whole_lines(self.store.fs(), &path, *offset)?;
-                *offset += settled(&lines).len() as u64;
+                *offset += lines_before_zeros(&lines).len() as u64;
                 let each: Vec<&[u8]> = lines.split(|&byte| byte == b'\n').collect();
                 events
                     .extend(parallel::map(&each, |line| parse(line).next()).into_iter().flatten());
@@ -125,19 +131,19 @@ fn end_of_last_line(bytes: &[u8]) -> usize {
     bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)
 }
 
-/// The lines before any zeros. What another machine is still writing can read as zeros.
-fn settled(lines: &[u8]) -> &[u8] {
-    let before_zeros = lines.split(|&byte| byte == 0).next().unwrap_or(lines);
-    &lines[..end_of_last_line(before_zeros)]
+/// Returns the lines before any zeros. What another machine is still writing can read as zeros.
+fn lines_before_zeros(lines: &[u8]) -> &[u8] {
+    let prefix = lines.split(|&byte| byte == 0).next().unwrap_or(lines);
+    &lines[..end_of_last_line(prefix)]
 }
 
-/// The length of this store's copy of a host's journal.
+/// Returns the length of this store's copy of a host's journal.
 pub fn length(store: &Store, submission: u32, host: &str) -> u64 {
     store.fs().metadata(&path(store, submission, Some(host))).map_or(0, |metadata| metadata.size)
 }
 
-/// The lines of this host's own journal from an offset on. They are flushed first, so that no copy
-/// is ever ahead of what a power cut leaves.
+/// Reads this host's own journal from an offset on. The lines are flushed first, so that no copy is
+/// ever ahead of what a power cut leaves.
 pub fn own_excerpt(store: &Store, submission: u32, host: &str, offset: u64) -> io::Result<Vec<u8>> {
     let path = path(store, submission, Some(host));
     let lines = whole_lines(store.fs(), &path, offset)?;
@@ -147,10 +153,10 @@ pub fn own_excerpt(store: &Store, submission: u32, host: &str, offset: u64) -> i
     Ok(lines)
 }
 
-/// The lines of another host's journal on a drive, from an offset on.
+/// Reads another host's journal on a shared drive, from an offset on.
 pub fn excerpt(store: &Store, submission: u32, host: &str, offset: u64) -> io::Result<Vec<u8>> {
     let lines = whole_lines(store.fs(), &path(store, submission, Some(host)), offset)?;
-    Ok(settled(&lines).to_vec())
+    Ok(lines_before_zeros(&lines).to_vec())
 }
 
 /// Adds to the copy of a host's journal. Two commands at once write the same bytes.
@@ -177,13 +183,13 @@ pub fn add_lines(store: &Store, submission: u32, host: &str, lines: &[u8]) -> io
     writer.append(&events).and_then(|()| writer.sync())
 }
 
-/// Where its journals and client log leave each of a submission's runs.
+/// Reads the progress of each of a submission's runs from its journals and its client log.
 pub fn read_progress(store: &Store, submission: u32) -> crate::Result<Vec<RunProgress>> {
     let runs = ledger::RunList::open(store, submission)?.count();
     Ok(replay(runs, &Reader::new(store, submission).read_new()?))
 }
 
-/// Where these events leave each of a submission's runs.
+/// Returns the progress of each of a submission's runs after these events.
 pub fn replay<'a>(runs: u32, events: impl IntoIterator<Item = &'a Event>) -> Vec<RunProgress> {
     let mut progress = vec![RunProgress::default(); runs as usize];
     // What the user has abandoned stays so, whatever its host says later.

@@ -1,4 +1,4 @@
-//! Putting right the copy of the code that a run which resumes keeps between its attempts.
+//! Repairing the copy of the code that a resuming run keeps between its attempts.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,8 +11,8 @@ use crate::resume_dir::ResumeDir;
 use crate::snapshot::{self, Item, is_script};
 use crate::{Result, Store, files};
 
-/// Brings back the code that a purge has taken from the copy at `work`, or that was edited by
-/// anybody but the run. What was in its place goes to `aside`.
+/// Restores the code that a purge has taken from the copy at `work`, or that was edited by anybody
+/// but the run. What was in its place goes to `aside`.
 pub fn renew(
     resume_dir: &ResumeDir,
     local_dir: &Store,

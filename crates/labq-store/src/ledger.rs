@@ -20,11 +20,12 @@ pub fn entry_folder(store: &Store, number: u32) -> PathBuf {
     store.ledger().join(format!("{number:06}"))
 }
 
-/// The folder that has a folder of links for each job that a submission's runs come after.
+/// Returns the folder with a folder of links for each job that a submission's runs come after.
 pub fn after_folder(store: &Store, number: u32) -> PathBuf {
     entry_folder(store, number).join(AFTER_FOLDER)
 }
 
+/// Returns the numbers of all entries, in ascending order.
 pub fn numbers(store: &Store) -> Result<Vec<u32>> {
     let names = store.fs().text_names(&store.ledger())?;
     let mut numbers: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
@@ -36,7 +37,7 @@ pub fn read_entry(store: &Store, number: u32) -> Result<Entry> {
     store.fs().read_json(&entry_folder(store, number).join(ENTRY_FILE))
 }
 
-/// Reads the submission with this token. It is `None` if the number is free, or is another entry's.
+/// Reads the submission with this token. Returns `None` if the number is free or another entry's.
 pub fn read_submission(store: &Store, number: u32, token: &str) -> Result<Option<Submission>> {
     match read_entry(store, number) {
         Ok(Entry::Submit(submission)) if submission.token == token => Ok(Some(*submission)),
@@ -49,7 +50,7 @@ pub fn has_entry(store: &Store, number: u32) -> bool {
     store.fs().exists(&entry_folder(store, number))
 }
 
-/// What a host needs of an entry, as names and texts.
+/// Returns the files of an entry that a host needs, as names and texts.
 pub fn export(store: &Store, number: u32) -> Result<Vec<(String, String)>> {
     let read = |name: &str| {
         Ok((name.to_owned(), store.fs().read_to_string(&entry_folder(store, number).join(name))?))
@@ -69,7 +70,7 @@ pub fn import(store: &Store, number: u32, exported: &[(String, String)]) -> Resu
     draft.commit(number).map(drop)
 }
 
-/// The links of an entry's `after` folder: each by its path in there, with where it leads.
+/// Reads the links in an entry's `after` folder, each as its path in there and its target.
 pub fn read_outputs(store: &Store, number: u32) -> Result<Vec<(PathBuf, PathBuf)>> {
     let (fs, folder) = (store.fs(), after_folder(store, number));
     let mut links = Vec::new();
@@ -130,7 +131,7 @@ impl RunList {
 #[derive(Debug)]
 pub struct Draft<'a> {
     store: &'a Store,
-    /// They stay open, since NFS reports a failed write only to whoever made it.
+    /// The written files. They stay open, since NFS reports a failed write only to its writer.
     unflushed: Vec<Box<dyn File>>,
     folder: Scratch,
     /// The content of its entry file, by which it is known once it is in place.
@@ -153,10 +154,11 @@ impl<'a> Draft<'a> {
 
     pub fn set_runs<'r>(&mut self, runs: impl IntoIterator<Item = &'r PlannedRun>) -> Result<()> {
         self.add(RUNS_FILE, |file| {
-            runs.into_iter().try_for_each(|run| {
+            for run in runs {
                 serde_json::to_writer(&mut *file, run)?;
-                file.write_all(b"\n")
-            })
+                file.write_all(b"\n")?;
+            }
+            Ok(())
         })
     }
 
@@ -188,16 +190,16 @@ impl<'a> Draft<'a> {
         self.commit_after(|| Ok(()), number)
     }
 
-    /// Commits once `groundwork` has succeeded, which is done while the files are flushed.
+    /// Commits once `prepare` has succeeded, which runs while the files are flushed.
     pub fn commit_after(
         self,
-        mut groundwork: impl FnMut() -> Result<()>,
+        mut prepare: impl FnMut() -> Result<()>,
         number: u32,
     ) -> Result<Commit> {
         let fs = self.store.fs();
-        let mut laid = Ok(());
-        let flushed = fs.sync_during(&self.unflushed, &mut || laid = groundwork());
-        laid?;
+        let mut prepared = Ok(());
+        let flushed = fs.sync_during(&self.unflushed, &mut || prepared = prepare());
+        prepared?;
         flushed?;
         // Samba does not rename a folder in which files are open.
         drop(self.unflushed);

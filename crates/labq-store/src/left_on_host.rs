@@ -16,21 +16,22 @@ use crate::{FORMAT, Result, Store, files};
 
 pub const NOTE_FILE: &str = "left-on-host.json";
 
-/// It names no address and no path, which only the ledger is trusted with.
+/// The note that some of a run's files are still on a host. It names no address and no path, which
+/// only the ledger is trusted with.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LeftOnHost {
     pub format: u32,
     #[serde(rename = "ticket")]
     pub ledger_ref: LedgerRef,
-    /// That of the submission.
+    /// The submission's token.
     pub token: String,
     pub attempt: u32,
-    /// The host has it in its results tree, and not among its attempts.
+    /// Whether the host has the folder in its results tree, and not among its attempts.
     pub is_success: bool,
     pub host: String,
     pub files: u64,
     pub bytes: u64,
-    /// Those of the files that could not be read, relative to the run's folder.
+    /// The files that could not be read, relative to the run's folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<AnyPath>,
 }
@@ -67,12 +68,12 @@ pub fn clear(fs: Fs, folder: &Path) -> io::Result<()> {
 
 /// Whether a run's folder is here with all its files, so that a host's copy is spare.
 pub fn is_whole(fs: Fs, folder: &Path) -> bool {
-    // In this order, in case it goes to the trash meanwhile.
+    // The note is checked first, in case the folder goes to the trash meanwhile.
     let note = fs.symlink_metadata(&folder.join(NOTE_FILE));
     note.is_err_and(|error| error.kind() == ErrorKind::NotFound) && fs.is_folder(folder)
 }
 
-/// The folders of results and attempts in the trash that have files on a host.
+/// Returns the folders of results and attempts in the trash that have files on a host.
 pub fn in_trash(store: &Store) -> io::Result<Vec<PathBuf>> {
     let below = |folders: Vec<PathBuf>| -> io::Result<Vec<PathBuf>> {
         let mut found = Vec::new();

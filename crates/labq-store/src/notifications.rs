@@ -12,6 +12,7 @@ use crate::{Store, ledger};
 
 const PREFIX: &str = "notice-";
 
+/// A notification that has been sent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NotificationRecord {
     pub at: Timestamp,
@@ -19,21 +20,22 @@ pub struct NotificationRecord {
     pub deliveries: Vec<Delivery>,
 }
 
+/// The outcome of sending a notification through one channel.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Delivery {
-    /// `command`, `webhook` or `mail`.
+    /// The channel: `command`, `webhook` or `mail`.
     pub by: String,
     /// Why it failed, and what to do.
     pub problem: Option<String>,
 }
 
-/// The file of a notification. `part` tells apart those on one topic.
+/// Returns the file of a notification. `part` tells apart several on one topic.
 pub fn path(store: &Store, submission: u32, topic: Topic, part: Option<u32>) -> PathBuf {
     let part = part.map(|part| format!("-{part}")).unwrap_or_default();
     ledger::entry_folder(store, submission).join(format!("{PREFIX}{}{part}", topic.name()))
 }
 
-/// The notifications that have been sent, oldest first. One that is on its way is left out.
+/// Reads the sent notifications, oldest first. One that is still being sent is left out.
 pub fn records(store: &Store, submission: u32) -> io::Result<Vec<NotificationRecord>> {
     let (fs, folder) = (store.fs(), ledger::entry_folder(store, submission));
     let names = fs.text_names(&folder)?.into_iter().filter(|name| name.starts_with(PREFIX));

@@ -15,14 +15,13 @@ use labq_core::authorship::{Author, Authors, FileTimes, Writer};
 use labq_core::host::Host;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self};
 use crate::transfer::AnyPath;
-use crate::{Result, Store};
+use crate::{Result, Store, files};
 
-/// A disk whose clock is nearer to this machine's than that is taken to have the same.
+/// A disk whose clock differs from this machine's by less than this counts as having the same.
 const NOTABLE_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
-/// A file, a link or an empty folder that has to do with a writer that goes.
+/// A file, a link or an empty folder that a writer which is to be trashed may have written.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Found {
     /// The folder that was searched.
@@ -32,7 +31,7 @@ pub struct Found {
     pub author: Author,
 }
 
-/// One file's way to the trash, or back.
+/// The move of one file to the trash, or back.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Move {
     pub from_root: PathBuf,
@@ -52,11 +51,11 @@ impl Move {
 /// What one command moved to the trash on one machine. It is kept in the client's trash.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Note {
-    /// `None` is this machine.
+    /// The machine, or `None` for this one.
     pub host: Option<Host>,
     /// The folder in that machine's trash that has the files.
     pub bin: PathBuf,
-    /// Each with the runs that may have written the file, by their ids and folder names.
+    /// Each move, with the ids and folder names of the runs that may have written the file.
     pub moves: Vec<(Vec<String>, Move)>,
 }
 
@@ -68,7 +67,7 @@ impl Note {
         Ok(files::real_fs().replace_json(&folder.join(name), self)?)
     }
 
-    /// Reads all of them, newest first.
+    /// Reads all notes, newest first.
     pub fn read_all(store: &Store) -> Result<Vec<Self>> {
         let mut paths: Vec<PathBuf> =
             files::entries(&bins(store))?.iter().map(fs::DirEntry::path).collect();
@@ -78,26 +77,26 @@ impl Note {
     }
 }
 
-/// The folder in a tree's trash for the files of writable data.
+/// Returns the folder in a store's trash for the files of writable data.
 pub fn bins(store: &Store) -> PathBuf {
     store.trash().join("state")
 }
 
-/// Searches wherever the writers that go could write.
+/// Searches all places where the writers that are to be trashed could write.
 pub fn find(writers: &[Writer]) -> Result<Vec<Found>> {
-    let going = || writers.iter().filter(|writer| writer.is_to_be_trashed);
-    let folders: BTreeSet<&PathBuf> = going().flat_map(|writer| &writer.folders).collect();
+    let to_be_trashed = || writers.iter().filter(|writer| writer.is_to_be_trashed);
+    let folders: BTreeSet<&PathBuf> = to_be_trashed().flat_map(|writer| &writer.folders).collect();
     let mut search = Search { authors: Authors::new(writers), found: BTreeMap::new() };
     for folder in &folders {
         search.add(folder, files::entries(folder)?)?;
     }
-    let mut beside: BTreeMap<&Path, Vec<&Writer>> = BTreeMap::new();
-    for writer in going() {
+    let mut by_checkpoint_folder: BTreeMap<&Path, Vec<&Writer>> = BTreeMap::new();
+    for writer in to_be_trashed() {
         if let Some(checkpoint) = &writer.checkpoint {
-            beside.entry(files::parent(checkpoint)).or_default().push(writer);
+            by_checkpoint_folder.entry(files::parent(checkpoint)).or_default().push(writer);
         }
     }
-    for (parent, writers) in beside {
+    for (parent, writers) in by_checkpoint_folder {
         if !folders.iter().any(|folder| parent.starts_with(folder)) {
             let mut entries = files::entries(parent)?;
             entries.retain(|entry| writers.iter().any(|w| w.is_near_checkpoint(&entry.path())));
@@ -109,7 +108,7 @@ pub fn find(writers: &[Writer]) -> Result<Vec<Found>> {
 
 struct Search<'a> {
     authors: Authors<'a>,
-    /// By path, since one data set may lie in another.
+    /// What was found. It is keyed by path, since one data set may lie in another.
     found: BTreeMap<PathBuf, Found>,
 }
 
@@ -154,9 +153,10 @@ fn modified(metadata: &Metadata) -> Timestamp {
     metadata.modified().map(timestamp).unwrap_or_default()
 }
 
-/// How far the clock of a folder's file server is ahead of this machine's.
+/// Measures how far the clock of a folder's file server is ahead of this machine's.
 fn clock_skew(folder: &Path) -> io::Result<SignedDuration> {
-    let (probe, before) = (files::real_fs().scratch_name_in(folder), Timestamp::now());
+    let probe = files::real_fs().scratch_name_in(folder);
+    let before = Timestamp::now();
     let written = modified(&fs::File::create(probe.path())?.metadata()?);
     let skew = written.duration_since(written.clamp(before, Timestamp::now().max(before)));
     Ok(if skew.abs() < NOTABLE_SKEW { SignedDuration::ZERO } else { skew })
@@ -174,7 +174,8 @@ pub struct Moved {
 ///
 /// `bin` is the folder in the trash that they lead into or out of.
 pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
-    let (mut moved, mut changed) = (Moved::default(), BTreeSet::new());
+    let mut moved = Moved::default();
+    let mut changed = BTreeSet::new();
     for Move { from_root, to_root, relative, modified: expected } in moves {
         let (from, to) = (from_root.join(&relative.0), to_root.join(&relative.0));
         let Some(metadata) = files::optional(fs::symlink_metadata(&from))? else { continue };

@@ -1,23 +1,23 @@
-//! Spreading work on many small files over threads. Where none can be had, the caller does it.
+//! Spreading work on many small files over threads. If none can be started, the caller does it.
 
-/// Fewer items are not worth a thread.
-const LEAST_SHARE: usize = 64;
-const MOST_THREADS: usize = 16;
+/// The fewest items that are worth a thread.
+const MIN_CHUNK: usize = 64;
+const MAX_THREADS: usize = 16;
 
-/// With a share for each core. Keeps the order.
+/// Maps the items in parallel, with one chunk for each core, and keeps their order.
 pub fn map<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let all_of = |share: &[T]| share.iter().map(&work).collect::<Vec<U>>();
-    if items.len() <= LEAST_SHARE {
-        return all_of(items);
+    let map_chunk = |chunk: &[T]| chunk.iter().map(&work).collect::<Vec<U>>();
+    if items.len() <= MIN_CHUNK {
+        return map_chunk(items);
     }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let (own, others) = items.split_at(items.len().div_ceil(threads).max(LEAST_SHARE));
-    let (mut results, others) = beside(|| all_of(own), others.chunks(own.len()), all_of);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let (own, others) = items.split_at(items.len().div_ceil(threads).max(MIN_CHUNK));
+    let (mut results, others) = beside(|| map_chunk(own), others.chunks(own.len()), map_chunk);
     results.extend(others.into_iter().flatten());
     results
 }
 
-/// Does `own` here, while each item is worked on in a thread. Keeps the order.
+/// Runs `own` in this thread, while each item is worked on in another. It keeps their order.
 pub(crate) fn beside<Own, T: Copy + Send, U: Send>(
     own: impl FnOnce() -> Own,
     items: impl IntoIterator<Item = T>,

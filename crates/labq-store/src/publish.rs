@@ -2,6 +2,7 @@
 //!
 //! It takes two steps, so that many attempts can be flushed to disk together in between.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
@@ -11,10 +12,9 @@ use labq_core::submission::PlannedRun;
 use labq_core::value::{Params, Value};
 
 use crate::attempt::RunFolder;
-use crate::files;
 use crate::ports::{Commit, Fs, Scratch};
 use crate::store::CONFIG_FILE;
-use crate::{Result, Store, scan, yaml};
+use crate::{Result, Store, files, scan, yaml};
 
 /// A successful attempt on its way into the results tree.
 #[derive(Debug)]
@@ -51,14 +51,14 @@ impl Publication {
     }
 
     /// Flushes all that [`Self::commit`] will move, which must be on disk before that.
-    pub fn flush(&self) -> std::io::Result<()> {
+    pub fn flush(&self) -> io::Result<()> {
         if let Some(folder) = &self.new_config {
             self.fs.sync_all(folder.path())?;
         }
         self.fs.sync_all(&self.attempt)
     }
 
-    /// The folders whose entries [`Self::commit`] changes.
+    /// Returns the folders whose entries [`Self::commit`] changes.
     pub fn parents(&self) -> impl Iterator<Item = &Path> {
         self.destination.ancestors().skip(1).take(if self.new_config.is_some() { 3 } else { 1 })
     }
@@ -78,16 +78,20 @@ impl Publication {
         let Some(new_config) = &self.new_config else { return Ok(Commit::Lost) };
         let job_folder = files::parent(config);
         let rename = || self.fs.move_whole(new_config.path(), config, job_folder);
-        let renamed = files::optional(rename())
-            .transpose()
-            .unwrap_or_else(|| self.fs.create_dir_all(job_folder).and_then(|()| rename()));
+        let renamed = match rename() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.fs.create_dir_all(job_folder).and_then(|()| rename())
+            }
+            other => other,
+        };
         match renamed {
             Err(error) if files::is_taken(&error) => Ok(Commit::Lost),
             other => Ok(other.map(|()| Commit::Won)?),
         }
     }
 
-    /// Refuses a folder with other parameters. Something other than labq may have made the folder since its number was reserved.
+    /// Refuses a folder with other parameters. Something other than labq may have made the folder
+    /// since its number was reserved.
     fn check_config(&self, config: &Path) -> Result<()> {
         let stored = scan::read_params(self.fs, &config.join(CONFIG_FILE))?;
         let differs = |(name, value): &(&str, &Value)| {

@@ -11,30 +11,30 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::{self};
 use crate::files::under;
 use crate::transfer::{AnyPath, Contents, Disk, Node, OwnDisk, Stamp, is_part};
-use crate::{Result, Store, files};
+use crate::{Result, Store, dataset, files};
 
+/// A record that one version of a host's file has the same content as the user's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     /// The [`Node::version`] on the user's machine.
     pub here: u64,
-    /// The same on the host. `None` while the file is on its way.
+    /// The version on the host, or `None` while the file is being sent.
     pub there: Option<u64>,
-    /// False where the host's file was found to be the same, and so may be a run's.
+    /// Whether labq sent the file. If not, it was found to be the same, and so may be a run's.
     pub was_sent: bool,
 }
 
-/// Asks a host what it has of some data.
+/// A request to a host for what it has of some data.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HoldingsQuery {
-    /// The tree that has the receipts.
+    /// The root of the store that has the receipts.
     pub keeper: PathBuf,
     pub root: AnyPath,
     /// The parts of `root` to look at. `""` is all of it.
     pub parts: Vec<AnyPath>,
-    /// Links are followed as in [`dataset::list`]. That is for data that labq never writes to.
+    /// Whether links are followed as in [`dataset::list`], for data that labq never writes to.
     pub follows_links: bool,
 }
 
@@ -42,11 +42,12 @@ pub struct HoldingsQuery {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Holdings {
     pub contents: Contents,
-    /// Also those of files that are gone.
+    /// The receipts, including those of files that are gone.
     pub receipts: Vec<(AnyPath, Receipt)>,
 }
 
 impl HoldingsQuery {
+    /// Lists the requested parts on this machine, with their receipts.
     pub fn answer(&self) -> Result<Holdings> {
         let root = &self.root.0;
         let parts: Vec<PathBuf> = self.parts.iter().map(|part| part.0.clone()).collect();
@@ -57,7 +58,7 @@ impl HoldingsQuery {
                 OwnDisk::real().contents(path)
             }
         })?;
-        // Half of a part that is one file lies beside it.
+        // If a part is a single file, its unfinished transfer lies beside it.
         for folder in folders_above(&parts).into_iter().filter(|above| root.join(above).is_dir()) {
             for entry in files::entries(&root.join(folder))? {
                 if is_part(&entry.file_name()) && entry.file_type()?.is_file() {
@@ -66,8 +67,8 @@ impl HoldingsQuery {
                 }
             }
         }
-        let (asked, above): (HashSet<&Path>, _) =
-            (parts.iter().map(PathBuf::as_path).collect(), folders_above(&parts));
+        let asked: HashSet<&Path> = parts.iter().map(PathBuf::as_path).collect();
+        let above = folders_above(&parts);
         let mut receipts = Vec::new();
         for (path, receipt) in read(&self.keeper)? {
             if let Ok(path) = path.strip_prefix(root)
@@ -80,13 +81,13 @@ impl HoldingsQuery {
     }
 }
 
-/// The files that were sent to `root` and are gone, relative to it. There are none for data that
-/// labq has not sent.
+/// Returns the files that were sent to `root` and are gone, relative to it. There are none for data
+/// that labq has not sent.
 pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
-    let Some(keeper) = root.ancestors().skip(1).find(|above| file(above).exists()) else {
+    let Some(store_root) = root.ancestors().skip(1).find(|above| receipts_file(above).exists()) else {
         return Ok(Vec::new());
     };
-    let receipts = read(keeper)?;
+    let receipts = read(store_root)?;
     let mut expected: BTreeMap<&Path, Vec<&Path>> = BTreeMap::new();
     for (path, receipt) in receipts.iter().filter(|(path, _)| path.starts_with(root)) {
         if receipt.there.is_some_and(|version| version != Node::Folder.version()) {
@@ -104,7 +105,7 @@ pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(lost)
 }
 
-/// One listing of several parts of a folder, none of which lies in another.
+/// Makes one listing of several parts of a folder, none of which lies in another.
 pub fn list_parts(
     root: &Path,
     parts: &[PathBuf],
@@ -120,25 +121,25 @@ pub fn list_parts(
     Ok(contents)
 }
 
-/// Each comes before those that are in it.
+/// Returns the folders above the parts, each before those that are in it.
 fn folders_above(parts: &[PathBuf]) -> BTreeSet<&Path> {
     parts.iter().flat_map(|part| part.ancestors().skip(1)).collect()
 }
 
-fn file(keeper: &Path) -> PathBuf {
-    Store::elsewhere(keeper).state().join("receipts.json")
+fn receipts_file(store_root: &Path) -> PathBuf {
+    Store::elsewhere(store_root).state().join("receipts.json")
 }
 
-/// By the files' full paths. A damaged file counts as empty.
-pub(crate) fn read(keeper: &Path) -> io::Result<BTreeMap<PathBuf, Receipt>> {
-    let json = files::optional(fs::read(file(keeper)))?.unwrap_or_default();
+/// Reads the receipts, by the files' full paths. A damaged file counts as empty.
+pub(crate) fn read(store_root: &Path) -> io::Result<BTreeMap<PathBuf, Receipt>> {
+    let json = files::optional(fs::read(receipts_file(store_root)))?.unwrap_or_default();
     let stored: Vec<(AnyPath, Receipt)> = serde_json::from_slice(&json).unwrap_or_default();
     Ok(stored.into_iter().map(|(path, receipt)| (path.0, receipt)).collect())
 }
 
 /// Sets the receipts of some full paths, and removes those that are `None`.
-pub fn amend(keeper: &Path, changes: Vec<(AnyPath, Option<Receipt>)>) -> io::Result<()> {
-    let mut receipts = read(keeper)?;
+pub fn amend(store_root: &Path, changes: Vec<(AnyPath, Option<Receipt>)>) -> io::Result<()> {
+    let mut receipts = read(store_root)?;
     for (AnyPath(path), change) in changes {
         match change {
             Some(receipt) => receipts.insert(path, receipt),
@@ -146,6 +147,6 @@ pub fn amend(keeper: &Path, changes: Vec<(AnyPath, Option<Receipt>)>) -> io::Res
         };
     }
     let stored: Vec<_> = receipts.into_iter().map(|(path, kept)| (AnyPath(path), kept)).collect();
-    fs::create_dir_all(files::parent(&file(keeper)))?;
-    files::real_fs().replace_json(&file(keeper), &stored)
+    fs::create_dir_all(files::parent(&receipts_file(store_root)))?;
+    files::real_fs().replace_json(&receipts_file(store_root), &stored)
 }

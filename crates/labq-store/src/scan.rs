@@ -1,4 +1,4 @@
-//! What `runs/` holds, whoever wrote it.
+//! Reading what `runs/` holds, whoever wrote it.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -13,17 +13,19 @@ use crate::ports::{FileKind, Fs};
 use crate::store::{CONFIG_FILE, EARLIER_FILE};
 use crate::{Error, Result, Store, files, parallel, yaml};
 
+/// What a job's folder holds.
 #[derive(Debug, Default)]
 pub struct StoredJob {
     pub configs: Vec<StoredConfig>,
     pub earlier: Params,
 }
 
+/// What a configuration's folder holds.
 #[derive(Debug)]
 pub struct StoredConfig {
     pub number: u32,
     pub folder: String,
-    /// `None` where the folder is empty or cannot be read.
+    /// The parameters, or `None` if the folder is empty or cannot be read.
     pub params: Option<Params>,
     pub unreadable: bool,
     /// The names of the finished runs, sorted.
@@ -55,7 +57,9 @@ pub fn scan(
     for name in names {
         match scan_job(fs, &store.job_folder(&name), warnings) {
             Ok(job) if job.configs.is_empty() && job.earlier.is_empty() => {}
-            Ok(job) => drop(jobs.insert(name, job)),
+            Ok(job) => {
+                jobs.insert(name, job);
+            }
             // Without its numbers, a new configuration could take one that is in use.
             Err(error) if is_known(&name) => return Err(error),
             Err(error) => warnings.push(format!("skipping runs/{name}: {error}")),
@@ -77,7 +81,8 @@ pub fn check_link(fs: Fs, folder: &Path) -> Result<()> {
 }
 
 fn scan_job(fs: Fs, folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJob> {
-    let (mut job, mut configs) = (StoredJob::default(), Vec::new());
+    let mut job = StoredJob::default();
+    let mut configs = Vec::new();
     for name in fs.text_names(folder)? {
         if name == EARLIER_FILE {
             match read_params(fs, &folder.join(&name)) {
@@ -97,9 +102,11 @@ fn scan_job(fs: Fs, folder: &Path, warnings: &mut Vec<String>) -> Result<StoredJ
     Ok(job)
 }
 
-/// Reads a configuration's folder, and gives a warning if it cannot.
+/// Reads a configuration's folder, and returns a warning too if it cannot.
 fn scan_config(fs: Fs, job: &Path, number: u32, folder: &str) -> (StoredConfig, Option<String>) {
-    let (path, folder, mut warning) = (&job.join(folder), folder.to_owned(), None);
+    let path = &job.join(folder);
+    let folder = folder.to_owned();
+    let mut warning = None;
     let mut config = StoredConfig { number, folder, params: None, unreadable: false, runs: vec![] };
     let read = subfolders(fs, path).and_then(|names| {
         config.runs = names.into_iter().filter(|name| run_index(name).is_some()).collect();
@@ -117,7 +124,7 @@ fn scan_config(fs: Fs, job: &Path, number: u32, folder: &str) -> (StoredConfig, 
     (config, warning)
 }
 
-/// The names of the folders that are not hidden, and of links to folders.
+/// Returns the names of the folders, and of the links to folders, that are not hidden.
 fn subfolders(fs: Fs, folder: &Path) -> Result<Vec<String>> {
     let is_folder = |(name, kind): &(OsString, FileKind)| match kind {
         FileKind::Link => fs.is_folder(&folder.join(name)),

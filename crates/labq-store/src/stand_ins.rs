@@ -16,7 +16,7 @@ use crate::{files, git_folder};
 const MARKERS: [&str; 6] =
     ["pyproject.toml", "setup.py", "setup.cfg", "uv.toml", "pixi.toml", "package.json"];
 
-/// Git and its libraries stop at such a `.git`, and find no repository behind it.
+/// The text of a `.git` at which git and its libraries stop, and find no repository.
 const NO_REPOSITORY: &str = "gitdir: labq-runs-have-no-repository-here\n";
 
 /// Puts stand-ins into `folder`, a folder of labq's own somewhere above the root of `copy`.
@@ -42,7 +42,7 @@ pub fn place(folder: &Path, copy: &Path, project: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The supervisors of a submission share the folder.
+/// Writes a stand-in by a rename, since the supervisors of a submission share the folder.
 fn add(path: &Path, text: &str) -> io::Result<()> {
     if files::exists(path) {
         return Ok(());

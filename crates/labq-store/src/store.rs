@@ -33,12 +33,12 @@ impl Store {
         Ok(store)
     }
 
-    /// A store whose format is not looked at, as for working out paths on another machine.
+    /// Opens a store without checking its format, as for working out paths on another machine.
     pub fn unchecked(system: System, root: &Path) -> Self {
         Self { system, root: root.to_owned() }
     }
 
-    /// [`Self::unchecked`] with this machine's ports.
+    /// Does [`Self::unchecked`] with this machine's ports.
     pub fn elsewhere(root: &Path) -> Self {
         Self::unchecked(System::real(), root)
     }
@@ -92,6 +92,7 @@ impl Store {
         self.root.join("runs")
     }
 
+    /// Returns the folder `.labq/`.
     pub fn state(&self) -> PathBuf {
         self.root.join(".labq")
     }
@@ -120,12 +121,12 @@ impl Store {
         self.state().join("trials")
     }
 
-    /// The folder for data sets that have no place in the project.
+    /// Returns the folder for data sets that have no place in the project.
     pub fn data(&self) -> PathBuf {
         self.state().join("data")
     }
 
-    /// The folder for files that were in the way of a data set, and may be the only copies.
+    /// Returns the folder for files that were in the way of a data set, and may be the only copies.
     pub fn replaced_data(&self) -> PathBuf {
         self.data().join(".replaced")
     }
@@ -138,17 +139,17 @@ impl Store {
         self.state().join("images")
     }
 
-    /// The folder for rewritten manifests, and the folders of links around them.
+    /// Returns the folder for rewritten manifests, and the folders of links around them.
     pub fn views(&self) -> PathBuf {
         self.state().join("views")
     }
 
-    /// The folder for what is being put together, before its rename.
+    /// Returns the folder for what is being put together, before its rename.
     pub fn scratch(&self) -> PathBuf {
         self.state().join("tmp")
     }
 
-    /// The folder for the private copies of a submission's code.
+    /// Returns the folder for the private copies of a submission's code.
     pub fn work(&self, submission: u32) -> PathBuf {
         self.state().join("work").join(submission.to_string())
     }
@@ -165,6 +166,7 @@ impl Store {
         self.job_folder(job).join(config_folder).join(name)
     }
 
+    /// Returns the folder that a run has once it is done.
     pub fn destination(&self, run: &PlannedRun) -> PathBuf {
         self.run_folder(&run.id.job, &run.folder, &run.name)
     }

@@ -28,13 +28,13 @@ pub struct Trashed<'a> {
 }
 
 impl Trashed<'_> {
-    /// Where its result lies now.
+    /// Returns where the run's result lies in the trash.
     pub fn folder(&self, store: &Store) -> PathBuf {
         config_bin(store, self.entry, self.run).join(&self.run.name)
     }
 }
 
-/// A new folder for files that `labq data pull` replaces.
+/// Returns a new folder for files that `labq data pull` replaces.
 pub fn for_data(store: &Store, name: &str) -> PathBuf {
     store.trash().join("data").join(format!("{name}-{}", Timestamp::now().as_millisecond()))
 }
@@ -47,26 +47,26 @@ fn config_bin(store: &Store, entry: u32, run: &Removed) -> PathBuf {
     bin(store, entry).join("runs").join(&run.id.job).join(&run.folder)
 }
 
-fn config_home(store: &Store, run: &Removed) -> PathBuf {
+fn config_folder(store: &Store, run: &Removed) -> PathBuf {
     store.job_folder(&run.id.job).join(&run.folder)
 }
 
-/// Moves runs that are not live to the trash. It loses if the ledger has changed meanwhile.
+/// Moves runs that are not live to the trash. Returns `Lost` if the ledger has changed meanwhile.
 pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commit> {
     let (store, entry) = (&project_state.store, project_state.next_entry);
-    check_unread(project_state, runs)?;
-    if let Some(away) = runs.iter().find(|found| found.run.awaits_download) {
+    check_no_dependents(project_state, runs)?;
+    if let Some(on_host) = runs.iter().find(|found| found.run.awaits_download) {
         let message =
-            format!("the result of {} has not come home, so it cannot go to the trash", away.id());
+            format!("the result of {} has not come home, so it cannot go to the trash", on_host.id());
         return Err(UserError::new(message, "bring it with `labq fetch` first").into());
     }
-    let describe = |located: &RunRef<'_>| Removed {
-        id: located.id(),
-        folder: located.config.folder.clone(),
-        name: located.run.name.clone(),
-        params: located.config.params.clone(),
-        done: located.run.state() == State::Done,
-        ledger_refs: located.run.ledger_refs.clone(),
+    let describe = |found: &RunRef<'_>| Removed {
+        id: found.id(),
+        folder: found.config.folder.clone(),
+        name: found.run.name.clone(),
+        params: found.config.params.clone(),
+        done: found.run.state() == State::Done,
+        ledger_refs: found.run.ledger_refs.clone(),
     };
     let removed: Vec<Removed> = runs.iter().map(describe).collect();
     let removal = Entry::Remove { at: Timestamp::now(), runs: removed.clone() };
@@ -76,29 +76,30 @@ pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commi
 
     fs::create_dir_all(bin(store, entry))?;
     move_attempts(&store.attempts(), &bin(store, entry).join("attempts"), &removed)?;
-    let going: HashSet<&RunId> = removed.iter().map(|run| &run.id).collect();
+    let removed_ids: HashSet<&RunId> = removed.iter().map(|run| &run.id).collect();
     let mut seen = BTreeSet::new();
-    for (run, located) in removed.iter().zip(runs).filter(|(run, _)| run.done) {
-        let (home, bin) = (config_home(store, run), config_bin(store, entry, run));
-        if seen.insert(home.clone()) {
+    for (run, found) in removed.iter().zip(runs).filter(|(run, _)| run.done) {
+        let (folder, bin) = (config_folder(store, run), config_bin(store, entry, run));
+        if seen.insert(folder.clone()) {
             fs::create_dir_all(files::parent(&bin))?;
-            let goes = |&rep| going.contains(&RunId { rep, ..run.id.clone() });
+            let is_removed = |&rep| removed_ids.contains(&RunId { rep, ..run.id.clone() });
             // Ludwig's readers trip over a configuration without a run.
-            if located.config.runs.keys().all(goes) {
-                files::move_whole(&home, &bin, files::parent(&bin))?;
+            if found.config.runs.keys().all(is_removed) {
+                files::move_whole(&folder, &bin, files::parent(&bin))?;
             } else {
-                copy_config(&home, &bin)?;
+                copy_config(&folder, &bin)?;
             }
         }
-        if files::exists(&home.join(&run.name)) {
-            files::move_whole(&home.join(&run.name), &bin.join(&run.name), &bin)?;
+        if files::exists(&folder.join(&run.name)) {
+            files::move_whole(&folder.join(&run.name), &bin.join(&run.name), &bin)?;
         }
     }
     Ok(Commit::Won)
 }
 
-/// Unfinished runs find what they come after by its place in the tree.
-fn check_unread(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<(), UserError> {
+/// Refuses to remove results that unfinished runs come after. Those runs find them by their place
+/// in the results tree.
+fn check_no_dependents(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<(), UserError> {
     let results = runs.iter().filter(|found| found.run.state() == State::Done);
     let jobs: HashSet<&str> = results.map(|found| found.job).collect();
     for live in project_state.inventory.runs().filter(|found| found.run.state().is_live()) {
@@ -115,14 +116,17 @@ fn check_unread(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<(),
     Ok(())
 }
 
-/// What the trash holds, oldest first.
+/// Lists what the trash holds, oldest first.
 pub fn contents(project_state: &ProjectState) -> Vec<Trashed<'_>> {
     let mut listed = HashSet::new();
     let mut contents = Vec::new();
-    // Newest first, since a failed run that was removed twice is in its latest removal alone.
+    // The newest come first, since a failed run that was removed twice is in its latest removal
+    // alone.
     for (&entry, (at, runs)) in project_state.removals.iter().rev() {
-        let has_bin = files::exists(&bin(&project_state.store, entry));
-        for run in runs.iter().rev().filter(|_| has_bin) {
+        if !files::exists(&bin(&project_state.store, entry)) {
+            continue;
+        }
+        for run in runs.iter().rev() {
             let trashed = Trashed { entry, at: *at, run };
             let is_there = match run.ledger_refs.last() {
                 Some(ledger_ref) if !run.done => {
@@ -130,14 +134,16 @@ pub fn contents(project_state: &ProjectState) -> Vec<Trashed<'_>> {
                 }
                 _ => files::exists(&trashed.folder(&project_state.store)),
             };
-            contents.extend(is_there.then_some(trashed));
+            if is_there {
+                contents.push(trashed);
+            }
         }
     }
     contents.reverse();
     contents
 }
 
-/// Brings runs back to places that are free. It loses if the ledger has changed meanwhile.
+/// Brings runs back to places that are free. Returns `Lost` if the ledger has changed meanwhile.
 pub fn restore(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<Commit> {
     let store = &project_state.store;
     let ledger_refs =
@@ -153,21 +159,21 @@ pub fn restore(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<Com
     }
     let mut configs = BTreeSet::new();
     for trashed in runs.iter().filter(|trashed| trashed.run.done) {
-        let (home, bin) =
-            (config_home(store, trashed.run), config_bin(store, trashed.entry, trashed.run));
-        copy_config(&bin, &home)?;
-        let place = home.join(&trashed.run.name);
-        files::move_whole(&trashed.folder(store), &place, files::parent(&home))?;
-        configs.insert((bin, home));
+        let folder = config_folder(store, trashed.run);
+        let bin = config_bin(store, trashed.entry, trashed.run);
+        copy_config(&bin, &folder)?;
+        let place = folder.join(&trashed.run.name);
+        files::move_whole(&trashed.folder(store), &place, files::parent(&folder))?;
+        configs.insert((bin, folder));
     }
     // What the user kept in a configuration's folder went with it.
-    for (bin, home) in configs {
+    for (bin, folder) in configs {
         for entry in files::entries(&bin)? {
             let name = entry.file_name();
             let is_run = entry.path().is_dir()
                 && name.to_str().and_then(labq_core::run::run_index).is_some();
-            if !is_run && !files::exists(&home.join(&name)) {
-                files::move_beside(&entry.path(), &home.join(name))?;
+            if !is_run && !files::exists(&folder.join(&name)) {
+                files::move_beside(&entry.path(), &folder.join(name))?;
             }
         }
     }

@@ -1,7 +1,7 @@
 //! A private copy of a snapshot, in which runs work one after another.
 //!
-//! Copying costs more than looking, so after each run only what it changed is taken out and put
-//! right. The files are real copies: through a hard link, a run could write into the snapshot.
+//! Copying costs more than looking, so after each run only what it changed is taken out and
+//! restored. The files are real copies: through a hard link, a run could write into the snapshot.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -24,12 +24,13 @@ use crate::{Result, Store, environments, files};
 const OUTSIDE: &str = "outside-project";
 const PARENT: &str = "labq-parent";
 
+/// A working copy, with the state that each of its files should have.
 #[derive(Debug)]
 pub struct WorkCopy {
     root: PathBuf,
     content: Folder,
     git: Option<GitFolder>,
-    /// What it is made from, which is checked again before anything is put right.
+    /// The stored code that it is made from, which is checked again before anything is restored.
     stored: Option<Checked>,
 }
 
@@ -48,12 +49,13 @@ impl Node {
     }
 }
 
-/// A copy keeps its original's old time of modification, so that any write shows.
+/// A file's size and times. A copy keeps its original's old time of modification, so that any write
+/// shows.
 #[derive(Debug, Clone, Copy, PartialEq)]
 struct Stamp {
     size: u64,
     modified: (i64, i64),
-    /// Unknown for a copy that another process made.
+    /// The ctime, which is unknown for a copy that another process made.
     changed: Option<(i64, i64)>,
 }
 
@@ -65,20 +67,21 @@ impl Stamp {
 }
 
 impl WorkCopy {
-    /// Two folders down, so that `..` and `../..` are the run's own too, and under the project's
-    /// name, which programs take from their working folder.
-    pub fn root_in(workplace: &Path, project: &Path) -> PathBuf {
-        workplace.join(PARENT).join(project.file_name().unwrap_or("project".as_ref()))
+    /// Returns the root of a copy in `work_dir`. It lies two folders down, so that `..` and `../..`
+    /// are the run's own too. It has the project's name, which programs take from their working
+    /// folder.
+    pub fn root_in(work_dir: &Path, project: &Path) -> PathBuf {
+        work_dir.join(PARENT).join(project.file_name().unwrap_or("project".as_ref()))
     }
 
     /// Checks and repairs the stored code, and describes its copy at `root` without touching that.
-    /// `None` for code that has no snapshot.
+    /// Returns `None` for code that has no snapshot.
     pub fn plan(store: &Store, code: &Code, project: &Path, root: &Path) -> Result<Option<Self>> {
         let stored = Some(Checked::new(store, code, project)?);
         Ok(Self::plan_unchecked(store, code, project, root)?.map(|copy| Self { stored, ..copy }))
     }
 
-    /// For a copy in which nothing will run any more.
+    /// Like [`Self::plan`] without the check, for a copy in which nothing will run any more.
     pub(crate) fn plan_unchecked(
         store: &Store,
         code: &Code,
@@ -106,7 +109,8 @@ impl WorkCopy {
     /// Puts a copy of `source` in the place of one file. A linked folder on the way to it becomes a
     /// folder of links, so that the original stays as it is.
     pub fn substitute(&mut self, path: &Path, source: &Path) -> io::Result<()> {
-        let (mut folder, mut place) = (&mut self.content, self.root.clone());
+        let mut folder = &mut self.content;
+        let mut place = self.root.clone();
         for name in files::parent(path) {
             place.push(name);
             let node = folder.entry(name.to_owned()).or_insert_with(|| Node::folder(Folder::new()));
@@ -162,7 +166,7 @@ impl WorkCopy {
             if let Some(stored) = &mut self.stored {
                 stored.check_again()?;
             }
-            mend(&mut self.content, &self.root)?;
+            create_missing(&mut self.content, &self.root)?;
             if lacks_git {
                 self.create_git()?;
             }
@@ -186,7 +190,7 @@ impl WorkCopy {
         files::remove_by_force(&self.root)
     }
 
-    /// Gives whether the copy still has labq's `.git`.
+    /// Deletes labq's `.git` if a run has changed it. Returns whether the copy still has it.
     fn keep_git_if_untouched(&self) -> io::Result<bool> {
         let Some(git) = &self.git else { return Ok(false) };
         files::optional(files::open_folder(&self.root))?;
@@ -247,7 +251,10 @@ fn create(node: &mut Node, path: &Path) -> io::Result<()> {
             std::fs::DirBuilder::new().mode(*mode).create(path).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
             })?;
-            content.iter_mut().try_for_each(|(name, node)| create(node, &path.join(name)))
+            for (name, child) in content {
+                create(child, &path.join(name))?;
+            }
+            Ok(())
         }
         Node::File { source, stamp } => {
             files::copy_file(source, path)?;
@@ -258,7 +265,7 @@ fn create(node: &mut Node, path: &Path) -> io::Result<()> {
     }
 }
 
-/// Takes out of `folder` all that is not as it was made. Gives whether nothing is missing then.
+/// Takes out of `folder` all that is not as it was made. Returns whether nothing is missing then.
 fn collect(
     content: &Folder,
     folder: &Path,
@@ -267,7 +274,8 @@ fn collect(
     relocation: &mut Relocation,
 ) -> io::Result<bool> {
     files::optional(files::open_folder(folder))?;
-    let (mut intact, mut is_whole) = (0, true);
+    let mut intact = 0;
+    let mut is_whole = true;
     for entry in files::entries(folder)? {
         let name = entry.file_name();
         let is_intact = match content.get(&name) {
@@ -283,7 +291,7 @@ fn collect(
             }
             Some(Node::Link(target)) => match entry.path().read_link() {
                 Ok(now) if now == *target => true,
-                // It leads to the run's private copy of that environment.
+                // The link leads to the run's private copy of that environment.
                 Ok(_) if is_environment(target) => {
                     fs::remove_file(entry.path())?;
                     continue;
@@ -311,7 +319,7 @@ fn save(entry: &fs::DirEntry, saves: &Path, relocation: &mut Relocation) -> io::
 }
 
 /// Makes what is missing in `folder`.
-fn mend(content: &mut Folder, folder: &Path) -> io::Result<()> {
+fn create_missing(content: &mut Folder, folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     for (name, node) in content {
         let path = folder.join(name);
@@ -320,7 +328,7 @@ fn mend(content: &mut Folder, folder: &Path) -> io::Result<()> {
             files::remove_by_force(&folder.join("__pycache__"))?;
             create(node, &path)?;
         } else if let Node::Folder { content, .. } = node {
-            mend(content, &path)?;
+            create_missing(content, &path)?;
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Allocation, GpuKind};
 use crate::units::Seconds;
 
-/// Any other state, known or not, counts as live.
+/// The states of a job that has ended. Any other state, known or not, counts as live.
 const FINAL_STATES: [&str; 10] = [
     "COMPLETED",
     "FAILED",
@@ -46,13 +46,13 @@ impl ListedJob {
         WAITING_STATES.contains(&self.state.as_str())
     }
 
-    /// Its processes are being ended, and it will start nothing more.
+    /// Whether the job's processes are being ended, so that it will start nothing more.
     pub fn is_ending(&self) -> bool {
         self.state == "COMPLETING"
     }
 }
 
-/// The id of the array that a job is an element of.
+/// Returns the id of the array that a job is an element of.
 pub fn array_of(id: &str) -> &str {
     id.split('_').next().unwrap_or(id)
 }
@@ -67,13 +67,13 @@ pub enum JobState {
     Running,
     Ending,
     Requeued,
-    /// With its state, unless Slurm has forgotten it.
+    /// The job has ended in this state, which is `None` if Slurm has forgotten it.
     Ended(Option<String>),
 }
 
 impl JobListing {
-    /// Adds how the jobs ended that the controller has forgotten. Accounting may lag, so nothing
-    /// is live on its word.
+    /// Adds the ended jobs that the controller has forgotten. Accounting may lag, so the jobs that
+    /// it calls live are left out.
     pub fn explain_by(&mut self, accounting: Self) {
         let known: BTreeSet<String> = self.0.iter().map(|job| job.id.clone()).collect();
         let ended = accounting.0.into_iter().filter(|job| !job.is_live());
@@ -84,11 +84,13 @@ impl JobListing {
         self.0.iter().filter(move |job| job.array() == array)
     }
 
+    /// Counts the live jobs.
     pub fn live(&self) -> u32 {
         self.0.iter().filter(|job| job.is_live()).count() as u32
     }
 
-    /// What has become of a worker. That is only right if its claim was read before this listing was taken.
+    /// Returns what has become of a worker. That is only right if its claim was read before this
+    /// listing was taken.
     pub fn state_of(&self, holder: &Allocation) -> JobState {
         match self.0.iter().find(|job| job.id == holder.id) {
             None => JobState::Ended(None),
@@ -108,6 +110,7 @@ pub struct PartitionUser {
     pub cores: u32,
 }
 
+/// One partition of a cluster, with its nodes and GPUs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Partition {
     pub name: String,
@@ -116,9 +119,9 @@ pub struct Partition {
     pub nodes: u32,
     pub idle_nodes: u32,
     pub down_nodes: u32,
-    /// Each with what its smallest node has.
+    /// The kinds of GPU, each with what its smallest node has.
     pub kinds: Vec<GpuKind>,
     pub gpus: u32,
-    /// Unknown unless the GPUs in use were asked for.
+    /// The number of free GPUs, which is unknown unless the GPUs in use were asked for.
     pub free_gpus: Option<u32>,
 }

@@ -38,7 +38,7 @@ pub enum ArrayFlag {
 pub struct ArrayRegistry {
     fs: Fs,
     folder: PathBuf,
-    /// Sorted by group, then by number.
+    /// The known arrays, sorted by group and then by number.
     arrays: Vec<JobArray>,
 }
 
@@ -59,7 +59,7 @@ impl ArrayRegistry {
         Ok(registry)
     }
 
-    /// The id and the size of the array that has a place.
+    /// Reads the id and the size of the array that is registered at `place`.
     fn read_id(&self, place: &Path) -> io::Result<Option<(String, u32)>> {
         let text = files::optional(self.fs.read_to_string(&place.join(ID_FILE)))?;
         let fields = text.as_ref().and_then(|text| text.trim().split_once(' '));
@@ -80,7 +80,7 @@ impl ArrayRegistry {
         Ok(())
     }
 
-    /// A group's arrays, oldest first.
+    /// Returns a group's arrays, oldest first.
     pub fn of(&self, group: usize) -> &[JobArray] {
         let bound = |group: usize| self.arrays.partition_point(|array| array.group < group);
         &self.arrays[bound(group)..bound(group + 1)]
@@ -90,7 +90,7 @@ impl ArrayRegistry {
         self.of(group).last().map_or(1, |last| last.number + 1)
     }
 
-    /// Records an array under its group and number. It loses if another array has those.
+    /// Records an array under its group and number. Returns `Lost` if another array has those.
     pub fn register(&mut self, array: JobArray) -> io::Result<Commit> {
         let place = self.folder.join(format!("{}.{}", array.group, array.number));
         let line = format!("{} {}\n", array.id, array.workers);
@@ -122,7 +122,7 @@ impl ArrayRegistry {
         self.fs.create_once(&self.folder.join(format!("{worker}{LEFT}"))).map(drop)
     }
 
-    /// Sets a flag. Of several who do, one wins.
+    /// Sets a flag. If several processes set the same flag, exactly one wins.
     pub fn set_flag(&self, array: &JobArray, flag: ArrayFlag) -> io::Result<Commit> {
         self.fs.create_once(&self.folder.join(flag_name(array.group, array.number, flag)))
     }

@@ -18,7 +18,7 @@ pub fn folder(store: &Store, submission: u32) -> PathBuf {
     ledger::entry_folder(store, submission).join("slurm")
 }
 
-/// The folder for what Slurm and the workers themselves print.
+/// Returns the folder for what Slurm and the workers themselves print.
 pub fn logs(store: &Store, submission: u32) -> PathBuf {
     folder(store, submission).join("logs")
 }

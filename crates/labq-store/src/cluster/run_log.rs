@@ -20,12 +20,12 @@ use crate::{Error, Result, Store, files};
 pub(super) const STEPS: &str = "steps";
 pub(super) const CANCELS: &str = "cancels";
 const EVENT_FILE: &str = "event.json";
-/// Lies beside the steps of a run that is done and not partial, so that none has to be read.
+/// The file that marks a run as done and not partial, so that its steps need not be read.
 const DONE: &str = "done";
 const RECOVERY: &str = "ruling";
 const TRUSTED: &str = "trusted";
 
-/// The number of the step that a run's next event takes.
+/// Returns the number of the step that a run's next event takes.
 pub fn next_step(progress: &RunProgress) -> u32 {
     progress.attempts.saturating_mul(2).saturating_add(u32::from(progress.placement.is_none()))
 }
@@ -44,7 +44,7 @@ pub enum Recovery {
 pub struct RunLog {
     system: System,
     folder: PathBuf,
-    /// For a run that is done, only the state is sure to be right.
+    /// The progress of each run. For a run that is done, only the state is sure to be right.
     progress: Vec<RunProgress>,
     /// The last step of each run, as of the latest listing.
     last_steps: BTreeMap<u32, u32>,
@@ -62,7 +62,7 @@ impl RunLog {
         Ok(log)
     }
 
-    /// The progress of some runs. It is empty if there are no such runs.
+    /// Returns the progress of some runs, or nothing if there are no such runs.
     pub fn progress(&self, runs: Range<u32>) -> &[RunProgress] {
         self.progress.get(runs.start as usize..runs.end as usize).unwrap_or_default()
     }
@@ -79,7 +79,7 @@ impl RunLog {
         self.folder.join(STEPS).join(format!("{run}.{step}"))
     }
 
-    /// The step that a run takes next, unless it has ended.
+    /// Returns the step that a run takes next, or `None` if the run has ended.
     fn open_step(&self, run: u32) -> Option<u32> {
         self.get(run).filter(|progress| progress.state.is_live()).map(next_step)
     }
@@ -89,7 +89,9 @@ impl RunLog {
         let mut done = BTreeSet::new();
         for name in self.system.fs.text_names(&self.folder.join(STEPS))? {
             match name.split_once('.').map(|(run, step)| (run.parse(), step.parse(), step)) {
-                Some((Ok(run), _, DONE)) => drop(done.insert(run)),
+                Some((Ok(run), _, DONE)) => {
+                    done.insert(run);
+                }
                 Some((Ok(run), Ok(step), _)) => self.note_step(run, step),
                 _ => {}
             }
@@ -97,7 +99,8 @@ impl RunLog {
         for (run, last_step) in self.last_steps.clone() {
             let Some(progress) = self.progress.get_mut(run as usize) else { continue };
             if done.contains(&run) {
-                (progress.state, progress.placement) = (State::Done, None);
+                progress.state = State::Done;
+                progress.placement = None;
             } else if progress.state.is_live() && next_step(progress) <= last_step {
                 self.catch_up(run)?;
             }
@@ -114,6 +117,7 @@ impl RunLog {
         self.system.fs.read_optional_json(&self.path(run, step).join(EVENT_FILE))
     }
 
+    /// Applies the steps of one run that have not been read yet.
     fn catch_up(&mut self, run: u32) -> Result<()> {
         while let Some(step) = self.open_step(run)
             && let Some(event) = self.event(run, step)?
@@ -132,16 +136,18 @@ impl RunLog {
         next.is_some_and(|path| self.system.fs.exists(&path))
     }
 
-    /// A run's events from a step on.
+    /// Reads a run's events from the step `first` on.
     pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
         let steps = first..=self.last_steps.get(&run).copied().unwrap_or(0);
         steps.map_while(|step| self.event(run, step).transpose()).collect()
     }
 
-    /// Takes the run's next step.
+    /// Takes the run's next step. Returns `Lost` if another writer took it, or if the run has
+    /// ended.
     pub fn commit(&mut self, run: u32, kind: EventKind, at: Timestamp) -> Result<Commit> {
         let Some(step) = self.open_step(run) else { return Ok(Commit::Lost) };
-        let (fs, place) = (self.system.fs, self.path(run, step));
+        let fs = self.system.fs;
+        let place = self.path(run, step);
         let event = Event { run, at, kind };
         let json = serde_json::to_vec(&event).map_err(io::Error::from)?;
         if fs.exists(&place) || commit_file(fs, &place, EVENT_FILE, &json)? == Commit::Lost {
@@ -169,7 +175,8 @@ impl RunLog {
         attempt: u32,
         proposal: Recovery,
     ) -> io::Result<Option<Recovery>> {
-        let (fs, place) = (self.system.fs, self.path(run, format_args!("{RECOVERY}-{attempt}")));
+        let fs = self.system.fs;
+        let place = self.path(run, format_args!("{RECOVERY}-{attempt}"));
         let word = if proposal == Recovery::TrustRecord { TRUSTED } else { "distrusted" };
         if commit_file(fs, &place, RECOVERY, word.as_bytes())? == Commit::Won {
             return Ok(Some(proposal));
@@ -197,13 +204,13 @@ impl RunLog {
         Ok(())
     }
 
-    /// How long ago a running run was cancelled, if it was.
+    /// Returns how long ago a running run was cancelled, if it was.
     pub fn cancelled_since(&self, run: u32) -> Option<Duration> {
         let at = self.system.fs.metadata(&self.cancel_file(run)).ok()?.modified_at();
         self.system.clock.now().duration_since(at.try_into().ok()?).try_into().ok()
     }
 
-    /// The runs that were running when they were cancelled.
+    /// Returns the runs that were running when they were cancelled.
     pub fn cancels(&self) -> io::Result<BTreeSet<u32>> {
         let names = self.system.fs.text_names(&self.folder.join(CANCELS))?;
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())

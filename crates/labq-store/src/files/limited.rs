@@ -16,16 +16,16 @@ use crate::Result;
 pub mod limits {
     use labq_core::units::Size;
 
-    /// `labq.toml`, `config.toml` or an ignore file.
+    /// The limit for `labq.toml`, `config.toml` or an ignore file.
     pub const SETTINGS: Size = Size(4 << 20);
     pub const REQUIREMENTS: Size = Size(64 << 20);
     pub const PARAMETERS: Size = Size(64 << 20);
-    /// A metric's CSV file, a run's record or a report.
+    /// The limit for a metric's CSV file, a run's record or a report.
     pub const RESULT: Size = Size(256 << 20);
     pub const MANIFEST: Size = Size(1 << 30);
 }
 
-/// Opens for reading. Unlike `File::open`, it does not wait for the writer of a FIFO.
+/// Opens a file for reading. Unlike `File::open`, it does not wait for the writer of a FIFO.
 pub fn open_at_once(path: &Path) -> io::Result<File> {
     let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
     let mut options = fs_err::OpenOptions::new();
@@ -35,7 +35,7 @@ pub fn open_at_once(path: &Path) -> io::Result<File> {
 
 /// Reads a plain file of at most `limit`, and refuses anything else.
 pub fn read_limited(path: &Path, limit: Size) -> Result<Vec<u8>> {
-    // A socket cannot even be opened.
+    // A socket cannot even be opened, so the kind of file is checked after a failure too.
     let file = open_at_once(path).or_else(|error| -> Result<File> {
         check_limited(path, limit)?;
         Err(error.into())
@@ -43,7 +43,7 @@ pub fn read_limited(path: &Path, limit: Size) -> Result<Vec<u8>> {
     let metadata = file.metadata()?;
     check(path, &metadata, limit)?;
     let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-    // It may grow meanwhile, and files in /proc tell no size.
+    // The file may grow meanwhile, and files in /proc report no size.
     file.take(limit.0 + 1).read_to_end(&mut bytes).map_err(|error| {
         io::Error::new(error.kind(), format!("failed to read `{}`: {error}", path.display()))
     })?;
@@ -53,7 +53,7 @@ pub fn read_limited(path: &Path, limit: Size) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Like [`read_limited`], with `None` if there is no such file.
+/// Like [`read_limited`], but returns `None` if there is no such file.
 pub fn read_optional(path: &Path, limit: Size) -> Result<Option<Vec<u8>>> {
     match read_limited(path, limit) {
         Err(error) if error.is_not_found() => Ok(None),
@@ -77,7 +77,7 @@ fn check(path: &Path, metadata: &Metadata, limit: Size) -> Result<(), UserError>
     } else if kind.is_socket() {
         "a socket"
     } else if path.canonicalize().is_ok_and(|real| real == Path::new("/dev/null")) {
-        // That is a usual way to say "none".
+        // `/dev/null` is a usual way to say "none".
         return Ok(());
     } else {
         "a device"

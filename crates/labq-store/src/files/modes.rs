@@ -12,11 +12,11 @@ use fs_err as fs;
 pub const OWNER: u32 = 0o700;
 /// What the group and others may do.
 const OTHERS: u32 = 0o077;
-/// Such as the bit that hands a folder's group down.
+/// The setuid, setgid and sticky bits. Setgid hands a folder's group down to its content.
 const SPECIAL: u32 = 0o7000;
 
-/// The mode for a copy that has `current`: the owner's part of `original`, and for all others
-/// only what both allow.
+/// Returns the mode for a copy that has `current`: the owner's part of `original`, and for all
+/// others only what both allow.
 pub fn narrowed(current: u32, original: u32) -> u32 {
     (current & SPECIAL) | (original & OWNER) | (current & original & OTHERS)
 }

@@ -11,6 +11,7 @@ use fs_err as fs;
 use crate::attempt::RunFolder;
 use crate::files;
 
+/// The moves into one attempt's folder, which are remembered so that links can be repaired.
 #[derive(Debug)]
 pub struct Relocation {
     attempt: RunFolder,
@@ -33,10 +34,10 @@ impl Relocation {
                 files::open_folder(folder)?;
             }
         }
-        files::move_noting(from, to, &mut self.moves)
+        files::move_and_record(from, to, &mut self.moves)
     }
 
-    /// Mends the links in the attempt's folder. `copy` is the root of the run's copy of the code,
+    /// Repairs the links in the attempt's folder. `copy` is the root of the run's copy of the code,
     /// which must still be there.
     pub fn mend_links(&self, copy: Option<&Path>) -> io::Result<()> {
         let mut links = Vec::new();
@@ -57,10 +58,13 @@ impl Relocation {
             places.now.extend([(from.clone(), to.clone()), (real_spelling(from), to.clone())]);
             places.before.insert(to.clone(), from.clone());
         }
-        links.iter().try_for_each(|link| self.mend(link, &places, copy))
+        for link in &links {
+            self.repair_link(link, &places, copy)?;
+        }
+        Ok(())
     }
 
-    fn mend(&self, link: &Path, places: &RelocationPaths, copy: Option<&Path>) -> io::Result<()> {
+    fn repair_link(&self, link: &Path, places: &RelocationPaths, copy: Option<&Path>) -> io::Result<()> {
         let written = fs::read_link(link)?;
         let made_at = translate(link, &places.before).unwrap_or_else(|| link.to_owned());
         let target = normalized(&files::parent(&made_at).join(&written));
@@ -84,7 +88,7 @@ impl Relocation {
         Ok(())
     }
 
-    /// Gives the folder that has what the run has put into a folder of the code.
+    /// Returns the folder in `saves/` that holds what the run has put into a folder of the code.
     fn saved_folder(&self, folder: &Path, copy: &Path) -> Option<PathBuf> {
         let saved = self.attempt.saves().join(inside(folder, copy)?);
         (folder.is_dir() && saved.is_dir()).then_some(saved)
@@ -103,7 +107,7 @@ fn translate(path: &Path, moves: &HashMap<PathBuf, PathBuf>) -> Option<PathBuf> 
     path.ancestors().find_map(apply).map(|moved| normalized(&moved))
 }
 
-/// Gives the rest of a path below a folder, however that is spelled.
+/// Returns the rest of a path below a folder, with or without the folder's links resolved.
 fn inside<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
     path.strip_prefix(folder).or_else(|_| path.strip_prefix(real_spelling(folder))).ok()
 }
@@ -134,7 +138,7 @@ fn relative_path(folder: &Path, target: &Path) -> PathBuf {
     if path.as_os_str().is_empty() { ".".into() } else { path }
 }
 
-/// Puts what `make` makes in the place of a link, also in a read-only folder.
+/// Replaces a link with what `make` creates, even in a read-only folder.
 fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let folder = files::parent(link);
     let permissions = fs::metadata(folder)?.permissions();
@@ -151,7 +155,7 @@ fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
     Ok(())
 }
 
-/// Passes over what cannot be read.
+/// Adds all links under a folder to `links`, and skips what cannot be read.
 fn find_links(folder: &Path, links: &mut Vec<PathBuf>) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         match entry.file_type() {

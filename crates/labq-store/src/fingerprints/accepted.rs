@@ -8,27 +8,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, Store};
 
-/// It lies in a job's folder, so that it is copied along with the results.
+/// The file of acceptances. It lies in a job's folder, so that it is copied with the results.
 const FILE: &str = ".accepted.json";
 
+/// Some runs, and the provenance that they are accepted as having.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Acceptance {
-    /// Each as from [`key`].
+    /// The [`key`] of each run.
     pub runs: BTreeSet<String>,
     pub provenance: Provenance,
 }
 
-/// A run's folder within its job's.
+/// Returns the path of a run's folder within its job's folder.
 pub fn key(config_folder: &str, run: &Run) -> String {
     format!("{config_folder}/{}", run.name)
 }
 
-/// A run is in at most one of them.
+/// Reads a job's acceptances. A run is in at most one of them.
 pub fn read(store: &Store, job: &str) -> Result<Vec<Acceptance>> {
     Ok(store.fs().read_optional_json(&store.job_folder(job).join(FILE))?.unwrap_or_default())
 }
 
-/// The new ones replace what was accepted for their runs before.
+/// Stores new acceptances, which replace what was accepted for their runs before.
 pub fn add(store: &Store, job: &str, new: Vec<Acceptance>) -> Result<()> {
     let mut all = read(store, job)?;
     for earlier in &mut all {

@@ -8,25 +8,26 @@ use labq_core::provenance::{CodeFingerprint, differing_keys};
 use labq_core::short_hash;
 use serde::{Deserialize, Serialize};
 
-use super::{exports, folder, keep};
+use super::{exports, folder, write_if_missing};
 use crate::snapshot::{self, CodeListing};
 use crate::{Store, files};
 
+/// The files of one version of the code, with their hashes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CodeFiles {
-    /// That of a snapshot of these files.
+    /// The id of a snapshot of these files.
     pub id: String,
-    /// As in [`labq_core::code::Code`].
+    /// The same fingerprint as in [`labq_core::code::Code`].
     pub fingerprint: String,
     /// The hashes of the files that count for every run, by path.
     pub programs: BTreeMap<String, String>,
-    /// The same for those that count only for a run that mentions them.
+    /// The hashes of the files that count only for a run that mentions them.
     pub documents: BTreeMap<String, String>,
     /// The links that lead out of the code, and so to data.
     pub outward_links: Vec<String>,
 }
 
-fn place(store: &Store, id: &str) -> PathBuf {
+fn list_path(store: &Store, id: &str) -> PathBuf {
     folder(store, "code").join(id)
 }
 
@@ -35,21 +36,22 @@ impl CodeFiles {
         self.programs.contains_key(path) || self.documents.contains_key(path)
     }
 
-    /// From the stored list, or else from the snapshot. `None` if neither is left.
+    /// Loads the stored list, or else makes it from the snapshot. Returns `None` if neither is
+    /// left.
     pub fn load(store: &Store, id: &str) -> Option<Self> {
         let from_snapshot = || {
             let listing = CodeListing::of_snapshot(&snapshot::folder(store, id)).ok()?;
             listing.code_files(&exports::read(store)).ok()
         };
         files::real_fs()
-            .read_json(&place(store, id))
+            .read_json(&list_path(store, id))
             .ok()
             .or_else(from_snapshot)
             .filter(|list| list.id == id)
     }
 
     pub fn store(&self, store: &Store) -> io::Result<()> {
-        keep(&place(store, &self.id), || serde_json::json!(self).to_string().into_bytes())
+        write_if_missing(&list_path(store, &self.id), || serde_json::json!(self).to_string().into_bytes())
     }
 
     pub fn fingerprints(&self) -> CodeFingerprint {
@@ -57,8 +59,8 @@ impl CodeFiles {
         CodeFingerprint { files: self.id.clone(), programs }
     }
 
-    /// The programs and the documents that were changed, added or removed. What is `linked` on
-    /// either side is data, and is left out.
+    /// Returns the programs and the documents that were changed, added or removed. What is `linked`
+    /// on either side is data, and is left out.
     pub fn changes(&self, other: &Self, linked: &[&String]) -> (Vec<String>, Vec<String>) {
         let is_code = |path: &&String| !linked.iter().any(|link| Path::new(path).starts_with(link));
         let changed = |one, other| differing_keys(one, other).filter(is_code).cloned().collect();

@@ -13,23 +13,23 @@ use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::provenance::{DataFingerprint, DataKind, DataSource};
 
-use super::{HashBudget, Hashes, folder, keep};
-use crate::Store;
+use super::{HashBudget, Hashes, folder, write_if_missing};
 use crate::dataset::Pattern;
-use crate::files::{self};
+use crate::environments::is_environment;
 use crate::transfer::is_part;
+use crate::{Store, files};
 
 /// Files and folders that start like this are left by tools, or written for people.
 const NEVER_DATA: [&str; 8] =
     [".git", ".labq", ".DS_Store", "._", ".nfs", "__pycache__", ".ipynb_checkpoints", "README"];
 
-/// Stands for one state of one file. It changes with every write, since it covers the time of the
-/// last change, which no tool can set.
+/// An id of one state of one file. It changes with every write, since it covers the ctime, which no
+/// tool can set.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stamp(u64);
 
 impl Stamp {
-    /// For a file whose content cannot be told.
+    /// The stamp of a file whose content is not known.
     pub const UNKNOWN: Self = Self(0);
 
     fn of(file: &Metadata) -> Self {
@@ -62,9 +62,10 @@ impl str::FromStr for Stamp {
     }
 }
 
+/// One file in a [`DataListing`].
 #[derive(Debug, Clone, PartialEq)]
 pub struct DataFile {
-    /// Relative to the source's path.
+    /// The file's path, relative to the source's path.
     pub path: PathBuf,
     pub size: u64,
     pub stamp: Stamp,
@@ -74,7 +75,7 @@ pub struct DataFile {
 #[derive(Debug, Clone, PartialEq)]
 pub struct DataListing {
     pub source: DataSource,
-    /// Sorted by the bytes of their paths.
+    /// The files, sorted by the bytes of their paths.
     pub files: Vec<DataFile>,
 }
 
@@ -87,7 +88,8 @@ pub struct Difference<'a> {
 }
 
 impl DataListing {
-    /// Follows links, and passes over what cannot be read, which no run can read either.
+    /// Lists a source's files. It follows links, and skips what cannot be read, which no run can
+    /// read either.
     pub fn take(source: &DataSource) -> Self {
         let mut walk = Walk { source, files: Vec::new(), above: Vec::new(), coarse_change: None };
         let starts = match &source.kind {
@@ -107,7 +109,7 @@ impl DataListing {
         Self { source: source.clone(), files: walk.files }
     }
 
-    /// `None` if it is not stored in this project, or is damaged.
+    /// Loads a stored listing. Returns `None` if it is not stored in this project, or is damaged.
     pub fn load(store: &Store, fingerprint: &DataFingerprint) -> Option<Self> {
         let parse = |line: &[u8]| {
             let mut parts = line.strip_suffix(&[0])?.splitn(3, |&byte| byte == b' ');
@@ -115,17 +117,17 @@ impl DataListing {
             let (stamp, size) = (text()?.parse().ok()?, text()?.parse().ok()?);
             Some(DataFile { path: OsStr::from_bytes(parts.next()?).into(), size, stamp })
         };
-        let bytes = fs::read(place(store, &fingerprint.listing)).ok()?;
+        let bytes = fs::read(listing_path(store, &fingerprint.listing)).ok()?;
         let files = bytes.split_inclusive(|&byte| byte == 0).map(parse).collect::<Option<_>>()?;
         let is_whole = labq_core::short_hash(&bytes) == fingerprint.listing;
         is_whole.then(|| Self { source: fingerprint.source.clone(), files })
     }
 
     pub fn is_stored(store: &Store, fingerprint: &DataFingerprint) -> bool {
-        place(store, &fingerprint.listing).exists()
+        listing_path(store, &fingerprint.listing).exists()
     }
 
-    /// The hash of all names and bytes, if the budget allows for reading those that are new.
+    /// Returns the hash of all names and bytes, if the budget allows for reading the new files.
     pub fn content(&self, store: &Store, budget: HashBudget) -> Option<String> {
         Hashes::open(store).content(self, budget)
     }
@@ -141,7 +143,7 @@ impl DataListing {
         bytes
     }
 
-    /// Stores nothing and reads no file.
+    /// Returns the listing's fingerprint. It stores nothing and reads no data file.
     pub fn fingerprint(&self, store: &Store) -> DataFingerprint {
         let listing = labq_core::short_hash(self.to_bytes());
         let content = known_content(store, &listing);
@@ -151,12 +153,12 @@ impl DataListing {
     /// Stores the listing, and hashes as many of its files as the budget allows.
     pub fn store(&self, store: &Store, budget: HashBudget) -> io::Result<DataFingerprint> {
         let mut fingerprint = self.fingerprint(store);
-        let file = place(store, &fingerprint.listing);
+        let file = listing_path(store, &fingerprint.listing);
         if !files::exists(&file) {
             fs::create_dir_all(files::parent(&file))?;
             let draft = files::real_fs().scratch_name_in(files::parent(&file));
             let mut options = fs::OpenOptions::new();
-            options.write(true).create_new(true).options_mut().mode(self.readers());
+            options.write(true).create_new(true).options_mut().mode(self.listing_mode());
             let mut written = options.open(draft.path())?;
             written.write_all(&self.to_bytes())?;
             written.sync_all()?;
@@ -171,8 +173,8 @@ impl DataListing {
         Ok(fingerprint)
     }
 
-    /// A mode that shows the names only to those who can list all of the folders.
-    fn readers(&self) -> u32 {
+    /// Returns a mode that shows the names only to those who can list all of the folders.
+    fn listing_mode(&self) -> u32 {
         let folders: HashSet<&Path> =
             self.files.iter().flat_map(|file| file.path.ancestors().skip(1)).collect();
         let found = folders.iter().flat_map(|folder| self.source.path.join(folder).metadata());
@@ -191,7 +193,7 @@ impl DataListing {
         self.files.binary_search_by(|file| file.path.as_os_str().cmp(path.as_os_str())).ok()
     }
 
-    /// The files that were added, removed, written to or merely touched.
+    /// Returns the files that were added, removed, written to or merely touched.
     pub fn differences<'a>(&'a self, now: &'a Self) -> impl Iterator<Item = Difference<'a>> {
         let earlier = self.files.iter().filter_map(|file| {
             let later = now.get(&file.path);
@@ -210,17 +212,18 @@ impl DataListing {
     }
 }
 
-fn place(store: &Store, listing: &str) -> PathBuf {
+fn listing_path(store: &Store, listing: &str) -> PathBuf {
     folder(store, "data").join(listing)
 }
 
-/// The hash of a listing's names and bytes, once all of its files have been read.
+/// Returns the hash of a listing's names and bytes, once all of its files have been read.
 pub fn known_content(store: &Store, listing: &str) -> Option<String> {
-    fs::read_to_string(place(store, listing).with_extension("content")).ok()
+    fs::read_to_string(listing_path(store, listing).with_extension("content")).ok()
 }
 
+/// Stores the hash that [`known_content`] returns.
 pub fn note_content(store: &Store, listing: &str, content: &str) -> io::Result<()> {
-    keep(&place(store, listing).with_extension("content"), || content.into())
+    write_if_missing(&listing_path(store, listing).with_extension("content"), || content.into())
 }
 
 struct Walk<'a> {
@@ -237,21 +240,23 @@ impl Walk<'_> {
         let identity = (metadata.dev(), metadata.ino());
         if self.source.without.contains(&relative) {
             return;
-        } else if metadata.is_file() {
+        }
+        if metadata.is_file() {
             if metadata.ctime_nsec() == 0 {
                 self.coarse_change = self.coarse_change.max(Some(metadata.ctime()));
             }
             let (size, stamp) = (metadata.size(), Stamp::of(metadata));
-            return self.files.push(DataFile { path: relative, size, stamp });
+            self.files.push(DataFile { path: relative, size, stamp });
+            return;
         }
         let path = files::under(&self.source.path, &relative);
-        if self.above.contains(&identity) || crate::environments::is_environment(&path) {
+        if self.above.contains(&identity) || is_environment(&path) {
             return;
         }
         self.above.push(identity);
         for entry in std::fs::read_dir(&path).into_iter().flatten().flatten() {
-            let (name, is_link) =
-                (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+            let name = entry.file_name();
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
             let metadata = if is_link { entry.path().metadata() } else { entry.metadata() };
             if is_data(&name)
                 && let Ok(metadata) = metadata
@@ -262,8 +267,10 @@ impl Walk<'_> {
         self.above.pop();
     }
 
-    /// A second write within the same second would leave such a file's stamp as it is. Waiting
-    /// that second out keeps this from happening once anything has been built on the listing.
+    /// Waits for the next second if a file with whole-second times has changed in this one.
+    ///
+    /// A second write within the same second would leave that file's stamp as it is. The wait keeps
+    /// this from happening once anything has been built on the listing.
     fn await_next_tick(&self) {
         let now = Timestamp::now();
         if self.coarse_change == Some(now.as_second()) {

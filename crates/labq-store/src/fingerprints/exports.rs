@@ -9,12 +9,12 @@ use crate::Store;
 
 const FILE: &str = "exports";
 
-/// Their paths in the project.
+/// Returns the paths of the exports, relative to the project.
 pub fn read(store: &Store) -> HashSet<String> {
     read_lines(&folder(store, FILE)).lines().map(str::to_owned).collect()
 }
 
-/// Does nothing for a file outside the project, or in a project that has no runs.
+/// Records a file as an export, unless it is outside the project or the project has no runs.
 pub fn note(store: &Store, file: &Path) -> io::Result<()> {
     let file = file.canonicalize()?;
     let Ok(inside) = file.strip_prefix(store.root()) else { return Ok(()) };

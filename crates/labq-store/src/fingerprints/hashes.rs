@@ -13,7 +13,7 @@ use crate::Store;
 /// After this much reading, the new hashes are stored.
 const BYTES_BETWEEN_SAVES: u64 = 1 << 30;
 
-/// How much may be read.
+/// How many bytes and files may be read for hashing.
 #[derive(Debug, Clone, Copy)]
 pub struct HashBudget {
     bytes: u64,
@@ -21,11 +21,12 @@ pub struct HashBudget {
 }
 
 impl HashBudget {
-    /// What a submission or a run may be kept waiting for.
+    /// As much as a submission or a run may be kept waiting for.
     pub const BRIEF: Self = Self { bytes: 64 << 20, files: 2_000 };
     pub const ALL: Self = Self { bytes: u64::MAX, files: usize::MAX };
 }
 
+/// A cache of content hashes by stamp. New hashes are saved when it is dropped.
 #[derive(Debug)]
 pub struct Hashes {
     file: PathBuf,
@@ -45,7 +46,8 @@ impl Hashes {
         Self { file, known, unsaved: Vec::new(), unsaved_bytes: 0 }
     }
 
-    /// Reads the file if need be. `None` if it changed before it was ever read.
+    /// Returns a file's hash, and reads the file if need be. Returns `None` if the file changed
+    /// before it was ever read.
     pub fn of(&mut self, listing: &DataListing, file: &DataFile) -> Option<u128> {
         if let Some(&hash) = self.known.get(&file.stamp) {
             return Some(hash);
@@ -54,7 +56,11 @@ impl Hashes {
         if !file.stamp.fits(&path) {
             return None;
         }
-        let hash = hash_start(&path, file.size).ok().filter(|_| file.stamp.fits(&path))?;
+        let hash = hash_start(&path, file.size).ok()?;
+        // The file may have changed while it was read.
+        if !file.stamp.fits(&path) {
+            return None;
+        }
         self.known.insert(file.stamp, hash);
         self.unsaved.push((file.stamp, hash));
         self.unsaved_bytes += file.size;
@@ -81,12 +87,13 @@ impl Hashes {
         hash.is_some_and(|&hash| hash_start(path, earlier.size).is_ok_and(|start| start == hash))
     }
 
-    /// Hashes the smallest files first. Gives a hash of all names and bytes once it knows them all.
+    /// Hashes a listing's files, smallest first. Returns a hash of all names and bytes once all
+    /// files are known.
     pub fn content(&mut self, listing: &DataListing, mut budget: HashBudget) -> Option<String> {
-        let mut due: Vec<&DataFile> =
+        let mut unhashed: Vec<&DataFile> =
             listing.files.iter().filter(|file| !self.known.contains_key(&file.stamp)).collect();
-        due.sort_by_key(|file| file.size);
-        for file in due.into_iter().take(budget.files) {
+        unhashed.sort_by_key(|file| file.size);
+        for file in unhashed.into_iter().take(budget.files) {
             budget.bytes = budget.bytes.checked_sub(file.size)?;
             self.of(listing, file);
         }
@@ -115,6 +122,7 @@ impl Drop for Hashes {
     }
 }
 
+/// Hashes the first `length` bytes of a file.
 fn hash_start(path: &Path, length: u64) -> io::Result<u128> {
     let mut hash = [0; 16];
     let start = fs::File::open(path)?.take(length);

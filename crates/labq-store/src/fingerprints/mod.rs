@@ -20,7 +20,7 @@ fn folder(store: &Store, kind: &str) -> PathBuf {
 }
 
 /// Stores a file that is named after its content, unless it is there.
-fn keep(path: &Path, content: impl FnOnce() -> Vec<u8>) -> io::Result<()> {
+fn write_if_missing(path: &Path, content: impl FnOnce() -> Vec<u8>) -> io::Result<()> {
     if files::exists(path) {
         return Ok(());
     }
@@ -38,7 +38,8 @@ fn append_lines(path: &Path, lines: impl IntoIterator<Item = String>) -> io::Res
     fs::OpenOptions::new().append(true).create(true).open(path)?.write_all(text.as_bytes())
 }
 
-/// Such a file only spares work or excuses a change, so one that cannot be read counts as empty.
+/// Reads a file of [`append_lines`]. Such a file only saves work or excuses a change, so one that
+/// cannot be read counts as empty.
 fn read_lines(path: &Path) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

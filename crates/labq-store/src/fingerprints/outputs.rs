@@ -14,20 +14,20 @@ use super::data::{DataListing, Difference, Stamp};
 use super::{Hashes, append_lines, folder, read_lines};
 use crate::Store;
 
-/// A new file among this many of its type in one folder is one more sample, and no output.
+/// A new file among this many of its type in one folder is one more sample, and not an output.
 const MANY_SAMPLES: usize = 5;
 
 /// The states in which the runs of some jobs have left data files.
 #[derive(Debug, Default)]
 pub struct Outputs(HashSet<Stamp>);
 
-fn place(store: &Store, job: &str) -> PathBuf {
+fn outputs_path(store: &Store, job: &str) -> PathBuf {
     folder(store, "outputs").join(job)
 }
 
 impl Outputs {
     pub fn read<'a>(store: &Store, jobs: impl IntoIterator<Item = &'a str>) -> Self {
-        let text: String = jobs.into_iter().map(|job| read_lines(&place(store, job))).collect();
+        let text: String = jobs.into_iter().map(|job| read_lines(&outputs_path(store, job))).collect();
         Self(text.lines().filter_map(|line| line.parse().ok()).collect())
     }
 
@@ -36,7 +36,8 @@ impl Outputs {
         difference.now.or(difference.then).is_some_and(|file| self.0.contains(&file.stamp))
     }
 
-    /// The differences that look like a run's work, if they came about while one was going.
+    /// Returns a test of whether a difference looks like a run's output, given that it came about
+    /// while a run was going.
     pub fn test<'a>(
         &'a self,
         submitted: &'a DataListing,
@@ -72,8 +73,8 @@ impl Outputs {
 
 /// Judges what changed while a run of `job` was going, and notes the run's own work.
 ///
-/// If anything else changed, the run may have read those files in either state. The listing that
-/// is given back then says that their content is unknown.
+/// If anything else changed, the run may have read those files in either state. The returned
+/// listing then says that their content is unknown.
 pub fn judge_run(
     store: &Store,
     job: &str,
@@ -81,9 +82,11 @@ pub fn judge_run(
     (before, after): (&DataListing, &DataListing),
     may_append_to: &dyn Fn(&Path) -> bool,
 ) -> io::Result<Option<DataListing>> {
-    let (outputs, mut hashes) = (Outputs::read(store, [job]), Hashes::open(store));
+    let outputs = Outputs::read(store, [job]);
+    let mut hashes = Hashes::open(store);
     let looks_like_output = outputs.test(submitted, may_append_to);
-    let (mut written, mut mixed) = (Vec::new(), None);
+    let mut written = Vec::new();
+    let mut mixed = None;
     for difference in before.differences(after) {
         let Difference { path, then, now } = difference;
         let is_same =
@@ -94,6 +97,6 @@ pub fn judge_run(
             mixed.get_or_insert_with(|| before.clone()).files[position].stamp = Stamp::UNKNOWN;
         }
     }
-    append_lines(&place(store, job), written)?;
+    append_lines(&outputs_path(store, job), written)?;
     Ok(mixed)
 }

@@ -11,11 +11,13 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 
 type Found<'a> = Vec<(Cow<'a, str>, f64)>;
 
-/// Hands over each metric with its step. False if it is no object.
+/// Passes each metric in a line to `record`, with its step. Returns false if the line is not a JSON
+/// object.
 pub fn read(line: &[u8], mut record: impl FnMut(&str, Option<f64>, f64)) -> bool {
     let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line).trim_ascii_start();
-    let mut take = |line: &[u8]| {
-        let (mut found, mut parser) = (Found::new(), serde_json::Deserializer::from_slice(line));
+    let mut parse = |line: &[u8]| {
+        let mut found = Found::new();
+        let mut parser = serde_json::Deserializer::from_slice(line);
         parser.deserialize_map(Numbers { name: None, found: &mut found }).ok()?;
         parser.end().ok()?;
         let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
@@ -25,10 +27,10 @@ pub fn read(line: &[u8], mut record: impl FnMut(&str, Option<f64>, f64)) -> bool
         }
         Some(())
     };
-    take(line).or_else(|| take(&with_words_quoted(line))).is_some()
+    parse(line).or_else(|| parse(&with_words_quoted(line))).is_some()
 }
 
-/// JSON has no `NaN` and `Infinity`, and Python writes them all the same.
+/// Puts quotes around `NaN` and `Infinity`, which Python writes although JSON lacks them.
 fn with_words_quoted(line: &[u8]) -> Cow<'_, [u8]> {
     static STRING_OR_WORD: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#"(?i-u)"(?:[^"\\]|\\.)*"|(-?(?:nan|infinity|inf))"#).ok());
@@ -73,7 +75,9 @@ impl<'de> Visitor<'de> for Numbers<'_, 'de> {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<(), E> {
-        self.found.extend(self.name.map(|name| (name, value)));
+        if let Some(name) = self.name {
+            self.found.push((name, value));
+        }
         Ok(())
     }
 

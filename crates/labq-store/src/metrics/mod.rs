@@ -29,19 +29,20 @@ pub enum Extent {
 pub struct Reader {
     extent: Extent,
     series: Curves,
-    lines: Followed,
-    log: Followed,
-    /// Files that could not be read, or held nothing that could.
+    lines: TailedFile,
+    log: TailedFile,
+    /// Warnings about files that could not be read, or held nothing that could.
     pub complaints: Vec<String>,
 }
 
+/// What has been read so far of a growing file.
 #[derive(Debug, Default)]
-struct Followed {
+struct TailedFile {
     offset: u64,
     curves: Curves,
     /// The latest step that a pattern found, for those that come on later lines.
     step: Option<f64>,
-    /// How many lines made no sense.
+    /// How many lines could not be parsed.
     skipped: usize,
     /// The first metric that had two values for one step.
     repeated: Option<String>,
@@ -52,7 +53,8 @@ impl Reader {
         Self { extent, ..Self::default() }
     }
 
-    /// `is_over` says that the attempt writes no more. True if there is anything new.
+    /// Reads what is new, and returns whether there was anything. `is_over` says that the attempt
+    /// writes no more.
     pub fn update(&mut self, folder: &RunFolder, patterns: &[Pattern], is_over: bool) -> bool {
         let before = (self.lines.offset, self.log.offset, self.series.len());
         self.complaints.clear();
@@ -79,15 +81,15 @@ impl Reader {
             }
         }
         if let Some(path) = lines {
-            // The program may have written it anew, and not just added to it.
+            // The program may have rewritten the file, and not just added to it.
             if is_over {
-                self.lines = Followed::default();
+                self.lines = TailedFile::default();
             }
-            self.lines.advance(&path, is_over, Followed::take_line)?;
+            self.lines.advance(&path, is_over, TailedFile::read_json_line)?;
             self.complaints.extend(self.lines.complaints(&path, "is no JSON object in UTF-8"));
         }
         if !patterns.is_empty() {
-            let search = |own: &mut Followed, line: &[u8], _| own.search(line, patterns);
+            let search = |file: &mut TailedFile, line: &[u8], _| file.search(line, patterns);
             files::optional(self.log.advance(&folder.log(), is_over, search))?;
             self.complaints.extend(
                 self.log.complaints(&folder.log(), "has no number where a pattern wants one"),
@@ -99,24 +101,28 @@ impl Reader {
     fn read_series(&mut self, metric: &str, path: &Path) {
         let content = match files::read_limited(path, files::limits::RESULT) {
             Ok(content) => content,
-            Err(error) => return self.complaints.push(format!("skipping a metric: {error}")),
+            Err(error) => {
+                self.complaints.push(format!("skipping a metric: {error}"));
+                return;
+            }
         };
         match series::read(&content, self.extent) {
             Ok((curve, _)) if curve.points().is_empty() => {}
-            Ok((curve, odd_cell)) => {
+            Ok((curve, bad_cell)) => {
                 self.series.insert(metric.replace("%2F", "/"), curve);
-                self.complaints.extend(odd_cell.map(|cell| {
+                if let Some(cell) = bad_cell {
                     let (path, cell) = (path.display(), printable(&cell));
-                    format!(
+                    self.complaints.push(format!(
                         "skipping the rows of {path} whose value is no plain number, like `{cell}`"
-                    )
-                }));
+                    ));
+                }
             }
             Err(why) => self.complaints.push(format!("skipping {}: {why}", path.display())),
         }
     }
 
-    /// Of two sources of one metric, the more deliberate counts.
+    /// Returns all curves. For a metric with several sources, a CSV file wins over `LABQ_METRICS`,
+    /// which wins over the log.
     pub fn curves(&self) -> Curves {
         let sources = [&self.log.curves, &self.lines.curves, &self.series];
         sources.into_iter().flatten().map(|(name, curve)| (name.clone(), curve.clone())).collect()
@@ -127,13 +133,14 @@ impl Reader {
     }
 }
 
-impl Followed {
-    /// Hands over each new line, and whether it has its end. Each state of a progress bar is one.
+impl TailedFile {
+    /// Passes each new line to `on_line`, with whether it is complete. Each state of a progress bar
+    /// counts as a line.
     fn advance(
         &mut self,
         path: &Path,
         is_over: bool,
-        mut take: impl FnMut(&mut Self, &[u8], bool),
+        mut on_line: impl FnMut(&mut Self, &[u8], bool),
     ) -> io::Result<()> {
         let mut file = files::open_at_once(path)?;
         let length = file.metadata()?.len();
@@ -144,50 +151,57 @@ impl Followed {
         if self.offset > 0 {
             file.seek(SeekFrom::Start(self.offset))?;
         }
-        let (mut left, mut pending) = (length - self.offset, Vec::new());
+        let mut left = length - self.offset;
+        let mut pending = Vec::new();
         while left > 0 {
             let (start, size) = (pending.len(), left.min(BLOCK));
             pending.resize(start + size as usize, 0);
             file.read_exact(&mut pending[start..])?;
             left -= size;
             let is_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
-            // A line that is longer than a block is none that holds a metric.
+            // A line that is longer than a block holds no metric.
             let whole = pending.iter().rposition(is_end).map_or(start, |at| at + 1);
             let lines = pending[..whole].split(is_end).filter(|line| !line.trim_ascii().is_empty());
-            lines.for_each(|line| take(self, line, true));
+            for line in lines {
+                on_line(self, line, true);
+            }
             self.offset += whole as u64;
             pending.drain(..whole);
         }
         if is_over && !pending.is_empty() {
-            take(self, &pending, false);
+            on_line(self, &pending, false);
             self.offset = length;
         }
         Ok(())
     }
 
-    fn take_line(&mut self, line: &[u8], is_whole: bool) {
+    fn read_json_line(&mut self, line: &[u8], is_whole: bool) {
         let is_read = json_line::read(line, |metric, step, value| {
             if record(&mut self.curves, metric, step, value) && self.repeated.is_none() {
                 self.repeated = Some(metric.to_owned());
             }
         });
-        self.skipped += usize::from(!is_read && is_whole);
+        if !is_read && is_whole {
+            self.skipped += 1;
+        }
     }
 
     fn search(&mut self, line: &[u8], patterns: &[Pattern]) {
         for Pattern { regex, metrics, step } in patterns {
-            // Most lines match nothing, which this finds out sooner.
-            let Some(found) = regex.is_match(line).then(|| regex.captures(line)).flatten() else {
+            // Most lines match nothing, which `is_match` finds out sooner than `captures`.
+            if !regex.is_match(line) {
                 continue;
-            };
+            }
+            let Some(found) = regex.captures(line) else { continue };
             let number = |group: usize| found.get(group).map(|text| number_in(text.as_bytes()));
             self.step = step.and_then(number).flatten().or(self.step);
             for (metric, value) in
                 metrics.iter().filter_map(|(name, at)| Some((name, number(*at)?)))
             {
-                self.skipped += usize::from(value.is_none());
                 if let Some(value) = value {
                     record(&mut self.curves, metric, self.step, value);
+                } else {
+                    self.skipped += 1;
                 }
             }
         }
@@ -207,7 +221,8 @@ impl Followed {
     }
 }
 
-/// Without what `\S+` takes along: torch's `tensor(`, commas, a percent sign or a colour.
+/// Parses a number without what `\S+` takes along: torch's `tensor(`, commas, a percent sign or a
+/// colour code.
 fn number_in(bytes: &[u8]) -> Option<f64> {
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(64)]);
     let text = text
@@ -223,6 +238,7 @@ fn number_in(bytes: &[u8]) -> Option<f64> {
     (1..=text.len()).rev().find_map(|end| text.get(..end)?.parse().ok())
 }
 
+/// Adds a value to a metric's curve, and returns whether it replaced another at the same step.
 fn record(curves: &mut Curves, metric: &str, step: Option<f64>, value: f64) -> bool {
     match curves.get_mut(metric) {
         Some(curve) => curve.record(step, value),

@@ -13,13 +13,14 @@ use crate::attempt::{Record, RunFolder};
 use crate::fingerprints::accepted;
 use crate::scan::{StoredConfig, StoredJob};
 
+/// The merge of one job's folder into its runs from the ledger.
 pub(super) struct Merge<'a> {
     store: &'a Store,
     job: &'a str,
     warnings: &'a mut Vec<String>,
     vanished: &'a mut BTreeMap<RunId, LedgerRef>,
     earlier: Params,
-    /// Those of the runs that only their records tell of, so that runs can share them.
+    /// The provenances of the runs that only their records tell of, kept so that runs share them.
     provenances: HashMap<String, Arc<Provenance>>,
 }
 
@@ -30,8 +31,14 @@ impl<'a> Merge<'a> {
         warnings: &'a mut Vec<String>,
         vanished: &'a mut BTreeMap<RunId, LedgerRef>,
     ) -> Self {
-        let (earlier, provenances) = Default::default();
-        Self { store, job, warnings, vanished, earlier, provenances }
+        Self {
+            store,
+            job,
+            warnings,
+            vanished,
+            earlier: Params::default(),
+            provenances: HashMap::new(),
+        }
     }
 
     pub fn job(mut self, job: &mut JobRuns, stored: StoredJob) {
@@ -39,15 +46,15 @@ impl<'a> Merge<'a> {
         let mut on_disk = HashMap::new();
         for stored in stored.configs {
             job.highest = job.highest.max(stored.number);
-            if let Some(twin) = on_disk.get(&stored.number) {
+            if let Some(duplicate) = on_disk.get(&stored.number) {
                 let folder = &stored.folder;
                 self.warnings
-                    .push(format!("skipping {folder}: {twin} has its number; rename one of them"));
+                    .push(format!("skipping {folder}: {duplicate} has its number; rename one of them"));
                 continue;
             }
             on_disk.insert(stored.number, stored.folder.clone());
             if stored.params.is_some() || job.configs.contains_key(&stored.number) {
-                self.config(job.configs.entry(stored.number).or_default(), stored);
+                self.merge_config(job.configs.entry(stored.number).or_default(), stored);
             }
         }
         for (&number, config) in &mut job.configs {
@@ -59,44 +66,46 @@ impl<'a> Merge<'a> {
         job.earlier = self.earlier;
     }
 
-    fn config(&mut self, config: &mut Configuration, stored: StoredConfig) {
-        (config.folder, config.unreadable) = (stored.folder, stored.unreadable);
+    fn merge_config(&mut self, config: &mut Configuration, stored: StoredConfig) {
+        config.folder = stored.folder;
+        config.unreadable = stored.unreadable;
         // The YAML's keys are sorted, and the ledger has the order in which they were declared.
         let other = stored.params.filter(|params| params.identity() != config.params.identity());
-        let is_as_in_ledger = other.is_none();
+        let matches_ledger = other.is_none();
         if let Some(params) = other {
             config.params = params;
         }
 
-        let mut strangers: HashSet<&String> = stored.runs.iter().collect();
-        self.drop_vanished(stored.number, config, &strangers);
+        let mut not_in_ledger: HashSet<&String> = stored.runs.iter().collect();
+        self.drop_vanished(stored.number, config, &not_in_ledger);
         let Configuration { runs, folder, params, .. } = config;
         runs.retain(|_, run| {
-            if !strangers.remove(&run.name) {
+            if !not_in_ledger.remove(&run.name) {
                 return true;
             }
             let folder = || {
                 RunFolder::new(self.store.fs(), self.store.run_folder(self.job, folder, &run.name))
             };
             if run.state() != State::Done {
-                let exit = Some(Box::new(folder().success()));
-                (run.progress.state, run.progress.exit) = (State::Done, exit);
+                run.progress.exit = Some(Box::new(folder().success()));
+                run.progress.state = State::Done;
                 run.progress.placement = None;
             }
             run.awaits_download = false;
-            if is_as_in_ledger {
+            if matches_ledger {
                 return true;
             }
-            // Its owner may have added a parameter to the YAML by hand, as Ludwig's users do.
-            let (folder, mut earlier) = (folder(), params.clone());
+            // The user may have added a parameter to the YAML by hand, as Ludwig's users do.
+            let folder = folder();
+            let mut earlier = params.clone();
             earlier.overlay(&self.earlier);
             let Ok(mut record) = folder.read_record() else { return true };
             record.params.fill_from(&earlier);
-            self.belongs(&record, &folder, params)
+            self.check_params(&record, &folder, params)
         });
 
-        for name in stored.runs.iter().filter(|name| strangers.contains(name)) {
-            self.add_stranger(config, name);
+        for name in stored.runs.iter().filter(|name| not_in_ledger.contains(name)) {
+            self.add_unknown_run(config, name);
         }
     }
 
@@ -118,9 +127,9 @@ impl<'a> Merge<'a> {
         });
     }
 
-    /// Whether a run has its configuration's parameters. Two clones give out the same numbers, so
-    /// copying can put it under others.
-    fn belongs(&mut self, record: &Record, folder: &RunFolder, params: &Params) -> bool {
+    /// Returns whether a run has its configuration's parameters, and warns if not. Two clones give
+    /// out the same numbers, so copying can put a run under other parameters.
+    fn check_params(&mut self, record: &Record, folder: &RunFolder, params: &Params) -> bool {
         let [own, configuration] = [&record.params, params].map(|params| {
             let mut filled = params.clone();
             filled.fill_from(&self.earlier);
@@ -139,28 +148,31 @@ impl<'a> Merge<'a> {
     }
 
     /// Adds a finished run that this ledger does not know.
-    fn add_stranger(&mut self, config: &mut Configuration, name: &str) {
+    fn add_unknown_run(&mut self, config: &mut Configuration, name: &str) {
         let progress = RunProgress { state: State::Done, ..RunProgress::default() };
         let mut run = Run { name: name.to_owned(), progress, attempts: 1, ..Run::default() };
         let folder =
             RunFolder::new(self.store.fs(), self.store.run_folder(self.job, &config.folder, name));
-        let twin = run_index(name).and_then(|rep| config.runs.get(&rep));
+        let duplicate = run_index(name).and_then(|rep| config.runs.get(&rep));
         match folder.read_record() {
             Ok(record) => {
-                if !config.unreadable && !self.belongs(&record, &folder, &config.params) {
+                if !config.unreadable && !self.check_params(&record, &folder, &config.params) {
                     return;
-                } else if let Some(twin) = twin.filter(|twin| twin.state() == State::Done)
-                    && twin.origin.provenance.is_some()
+                }
+                if let Some(duplicate) = duplicate.filter(|duplicate| duplicate.state() == State::Done)
+                    && duplicate.origin.provenance.is_some()
                 {
-                    return self.warnings.push(format!(
+                    self.warnings.push(format!(
                         "skipping {name} in {}: it and {} are one replication, with one seed; \
                          remove one of them",
-                        config.folder, twin.name
+                        config.folder, duplicate.name
                     ));
+                    return;
                 }
                 run.origin = self.origin(&record);
                 run.attempts = record.attempt;
-                (run.progress.started, run.progress.ended) = (Some(record.started), record.ended);
+                run.progress.started = Some(record.started);
+                run.progress.ended = record.ended;
                 run.progress.exit = record.exit.map(Box::new);
             }
             Err(error) if error.is_newer() => self.warnings.push(error.in_one_line()),
@@ -168,7 +180,7 @@ impl<'a> Merge<'a> {
         }
         // The original Ludwig restarts its index with every submission.
         let free = match run_index(name) {
-            Some(rep) if twin.is_none() => rep,
+            Some(rep) if duplicate.is_none() => rep,
             _ => lowest_free(&config.runs),
         };
         config.runs.insert(free, run);

@@ -18,38 +18,39 @@ use crate::attempt::{AttemptName, RunFolder};
 use crate::{Error, Result, Store, journal, ledger, scan};
 use merge::Merge;
 
-/// Events that their owner could not write down, by submission.
+/// The events that their owner could not write down, by submission.
 pub type Unrecorded = BTreeMap<u32, Vec<Event>>;
 
+/// All that is known of a project's runs at one time.
 #[derive(Debug)]
 pub struct ProjectState {
     pub store: Store,
     pub inventory: Inventory,
     pub submissions: BTreeMap<u32, Submission>,
-    /// By ledger entry. Runs that have been restored are still listed.
+    /// The removals, by ledger entry. Runs that have been restored are still listed.
     pub removals: BTreeMap<u32, (Timestamp, Vec<Removed>)>,
     /// The number under which a change that is planned against this state must be committed.
     pub next_entry: u32,
     pub warnings: Vec<String>,
-    /// Finished runs whose folders something other than labq has taken out of the tree.
+    /// Finished runs whose folders something other than labq has taken out of the results tree.
     pub vanished: BTreeMap<RunId, LedgerRef>,
-    /// A ledger entry that could not be read, and so may hide live runs.
+    /// The error of a ledger entry that could not be read, and so may hide live runs.
     pub damage: Option<Error>,
     /// Runs in the trash, by their last ledger reference.
     pub(crate) removed: HashMap<LedgerRef, (RunId, Run)>,
 }
 
-/// By run, each with its submission.
+/// The attempts outside the results tree, by run, each with the number of its submission.
 #[derive(Debug, Default)]
 pub struct KeptAttempts(HashMap<RunId, Vec<(u32, RunFolder)>>);
 
 impl KeptAttempts {
-    /// Those that it had under these ledger references.
+    /// Returns the attempts that a run had under these ledger references.
     pub fn of(&self, id: &RunId, ledger_refs: &[LedgerRef]) -> Vec<RunFolder> {
-        let is_its =
+        let is_listed =
             |number: u32| ledger_refs.iter().any(|ledger_ref| ledger_ref.submission == number);
         let all = self.0.get(id).into_iter().flatten();
-        all.filter(|(number, _)| is_its(*number)).map(|(_, folder)| folder.clone()).collect()
+        all.filter(|(number, _)| is_listed(*number)).map(|(_, folder)| folder.clone()).collect()
     }
 }
 
@@ -67,7 +68,8 @@ impl ProjectState {
             damage: None,
             removed: HashMap::new(),
         };
-        // The ledger first: a run that finishes meanwhile then shows as done, never as missing.
+        // The ledger is read first, so a run that finishes meanwhile shows as done, never as
+        // missing.
         for number in numbers {
             if let Err(error) = state.read_entry(number, unrecorded) {
                 state.warnings.push(format!("skipping entry {number} of the ledger: {error}"));
@@ -95,18 +97,20 @@ impl ProjectState {
     ) {
         let configs = self.inventory.jobs.values_mut().flat_map(|job| job.configs.values_mut());
         for run in configs.flat_map(|config| config.runs.values_mut()) {
-            let ledger_ref = run.ledger_ref().filter(|_| run.state().is_live());
-            if let Some(submission) = ledger_ref.and_then(|t| self.submissions.get(&t.submission)) {
+            if run.state().is_live()
+                && let Some(ledger_ref) = run.ledger_ref()
+                && let Some(submission) = self.submissions.get(&ledger_ref.submission)
+            {
                 run.unknown_reason = judge(submission, run.progress.host.as_deref());
             }
         }
     }
 
-    /// The submissions that have a live run, oldest first.
+    /// Returns the submissions that have a live run, oldest first.
     pub fn unfinished(&self) -> impl Iterator<Item = (u32, &Submission)> {
         let live = self.inventory.runs().filter(|found| found.run.state().is_live());
         let numbers: BTreeSet<u32> =
-            live.filter_map(|l| Some(l.run.ledger_ref()?.submission)).collect();
+            live.filter_map(|found| Some(found.run.ledger_ref()?.submission)).collect();
         numbers.into_iter().filter_map(|number| Some((number, self.submissions.get(&number)?)))
     }
 
@@ -114,12 +118,14 @@ impl ProjectState {
         self.submissions.get(&run.ledger_ref()?.submission)
     }
 
-    /// Where a finished run lies, or else its latest attempt.
+    /// Returns the folder of a finished run, or else of its latest attempt. A result that has yet
+    /// to be downloaded has none.
     pub fn folder_of(&self, found: &RunRef<'_>) -> Option<RunFolder> {
-        self.files_of(found).filter(|_| !found.run.awaits_download)
+        if found.run.awaits_download { None } else { self.files_of(found) }
     }
 
-    /// The same, but for a result that is still on its host, the folder with its copies.
+    /// Like [`Self::folder_of`], but for a result that is still on its host, it returns the folder
+    /// with the local copies of its files.
     pub fn files_of(&self, found: &RunRef<'_>) -> Option<RunFolder> {
         let RunRef { job, config, run, .. } = found;
         if run.state() == State::Done && !run.awaits_download {
@@ -133,14 +139,16 @@ impl ProjectState {
         (attempt > 0).then(|| name.folder(&self.store))
     }
 
-    /// The folders of all of a run's attempts, oldest first.
+    /// Returns the folders of all of a run's attempts, oldest first.
     pub fn attempts_of(&self, found: &RunRef<'_>) -> Result<Vec<RunFolder>> {
         let mut folders = self.kept_attempts()?.of(&found.id(), &found.run.ledger_refs);
-        folders.extend(self.folder_of(found).filter(|_| found.run.state() == State::Done));
+        if found.run.state() == State::Done {
+            folders.extend(self.folder_of(found));
+        }
         Ok(folders)
     }
 
-    /// The folders of all attempts outside the results tree, oldest first.
+    /// Lists the folders of all attempts outside the results tree, oldest first.
     pub fn kept_attempts(&self) -> Result<KeptAttempts> {
         let mut kept = KeptAttempts::default();
         for (name, path) in crate::attempt::list(self.store.fs(), &self.store.attempts())? {
@@ -155,12 +163,14 @@ impl ProjectState {
     fn read_entry(&mut self, number: u32, unrecorded: &Unrecorded) -> Result<()> {
         match ledger::read_entry(&self.store, number)? {
             Entry::Submit(submission) => {
-                let held = unrecorded.get(&number).map_or(&[][..], Vec::as_slice);
-                self.read_submission(number, &submission, held)?;
+                let unrecorded_events = unrecorded.get(&number).map_or(&[][..], Vec::as_slice);
+                self.read_submission(number, &submission, unrecorded_events)?;
                 self.submissions.insert(number, *submission);
             }
             Entry::Remove { at, runs } => {
-                runs.iter().for_each(|removed| self.remove(removed));
+                for removed in &runs {
+                    self.remove(removed);
+                }
                 self.removals.insert(number, (at, runs));
             }
             Entry::Restore { ledger_refs } => {
@@ -180,11 +190,11 @@ impl ProjectState {
         &mut self,
         number: u32,
         submission: &Submission,
-        held: &[Event],
+        unrecorded_events: &[Event],
     ) -> Result<()> {
         let planned = ledger::read_runs(&self.store, number)?;
         let events = journal::Reader::new(&self.store, number).read_new()?;
-        let progress = journal::replay(planned.len() as u32, events.iter().chain(held));
+        let progress = journal::replay(planned.len() as u32, events.iter().chain(unrecorded_events));
         let mut runs = (0..).zip(planned.into_iter().zip(progress));
         for submitted in &submission.jobs {
             let as_submitted = Arc::new(submission.provenance(submitted));
@@ -218,23 +228,22 @@ impl ProjectState {
                     share_or_replace(&mut with_other_data, &as_submitted, &exit.other_data);
                     origin.provenance = Some(Arc::clone(&with_other_data));
                 }
-                let is_away = progress.awaits_download();
-                // In a tree that is the hosts' too, the one name lets only one result in.
+                let awaits_download = progress.awaits_download();
+                // In a store that the hosts share, the one name lets only one result in.
                 let has_own_store = submission
                     .remote
                     .as_ref()
                     .is_some_and(|r| r.shared_fs != SharedFs::HostsAndClient);
                 let needs_new_name = progress.is_abandoned && has_own_store;
-                let (name, doubt) = (planned.name, None);
                 let run = Run {
-                    name,
+                    name: planned.name,
                     progress,
                     attempts,
                     ledger_refs,
                     origin,
-                    awaits_download: is_away,
+                    awaits_download,
                     needs_new_name,
-                    unknown_reason: doubt,
+                    unknown_reason: None,
                 };
                 config.runs.insert(planned.id.rep, run);
             }
@@ -245,7 +254,7 @@ impl ProjectState {
     fn remove(&mut self, removed: &Removed) {
         let job = self.inventory.jobs.entry(removed.id.job.clone()).or_default();
         job.highest = job.highest.max(removed.id.config);
-        // Its number stays with its configuration, for a rerun or a restore.
+        // The number stays with its configuration, for a rerun or a restore.
         let config = job.configs.entry(removed.id.config).or_insert_with(|| Configuration {
             folder: removed.folder.clone(),
             params: removed.params.clone(),
@@ -263,7 +272,7 @@ fn config_of<'a>(inventory: &'a mut Inventory, id: &RunId) -> Option<&'a mut Con
     inventory.jobs.get_mut(&id.job)?.configs.get_mut(&id.config)
 }
 
-/// Makes `latest` the submitted provenance with `other` data. Runs that had the same share one.
+/// Makes `latest` the submitted provenance with `other` data. Runs with the same data share one.
 fn share_or_replace(
     latest: &mut Arc<Provenance>,
     submitted: &Provenance,

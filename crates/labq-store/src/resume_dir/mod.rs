@@ -2,7 +2,6 @@
 //!
 //! Both keep their paths, since programs write those into their checkpoints.
 
-use crate::environments::is_environment_in;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,11 +12,13 @@ use labq_core::short_hash;
 use labq_core::submission::PlannedRun;
 use serde::{Deserialize, Serialize};
 
+use crate::environments::is_environment_in;
 use crate::ports::{FileKind, Fs};
 use crate::{Store, git_folder};
 
 mod work;
 
+/// The folder that a resuming run keeps between its attempts.
 #[derive(Debug, Clone)]
 pub struct ResumeDir {
     folder: PathBuf,
@@ -25,7 +26,7 @@ pub struct ResumeDir {
     project: PathBuf,
 }
 
-/// How the files that show progress were when an attempt began.
+/// The state of the files that show progress, as of the start of an attempt.
 #[derive(Debug, Serialize, Deserialize)]
 struct Baseline {
     paths: Vec<PathBuf>,
@@ -39,7 +40,7 @@ impl ResumeDir {
         Self { folder, local_dir: local_dir.clone(), project: project.to_owned() }
     }
 
-    /// The folder that holds those of all runs.
+    /// Returns the folder that holds the resume folders of all runs.
     pub fn root(local_dir: &Store) -> PathBuf {
         local_dir.state().join("carried")
     }
@@ -57,8 +58,8 @@ impl ResumeDir {
         self.fs().exists_now(&self.folder.join("baseline.json"))
     }
 
-    /// The `{out}` folders of the run's attempts, oldest first.
-    fn outs(&self) -> Vec<PathBuf> {
+    /// Returns the `{out}` folders of the run's attempts, oldest first.
+    fn out_folders(&self) -> Vec<PathBuf> {
         let numbered = |name: String| {
             Some((name.strip_prefix("out-")?.parse::<u32>().ok()?, self.folder.join(name)))
         };
@@ -66,26 +67,28 @@ impl ResumeDir {
         names.into_iter().filter_map(numbered).collect::<BTreeMap<_, _>>().into_values().collect()
     }
 
-    /// The latest `{out}` that holds anything. An attempt that stopped at once leaves only empty files.
+    /// Returns the latest `{out}` that holds anything. An attempt that stopped at once leaves only
+    /// empty files.
     pub fn previous_out(&self) -> Option<PathBuf> {
-        self.outs().into_iter().rfind(|out| self.fs().size(out) > 0)
+        self.out_folders().into_iter().rfind(|out| self.fs().size(out) > 0)
     }
 
+    /// Returns the `{out}` for an attempt: a new folder if `is_fresh`, and otherwise the latest.
     pub fn prepare_out(&self, is_fresh: bool) -> io::Result<PathBuf> {
-        let number = (self.outs().len() + usize::from(is_fresh)).max(1);
+        let number = (self.out_folders().len() + usize::from(is_fresh)).max(1);
         let out = self.folder.join(format!("out-{number}"));
         self.fs().create_dir_all(&out).map(|()| out)
     }
 
-    /// Notes how the files that show progress are, as an attempt begins.
+    /// Records the state of the files that show progress, as an attempt begins.
     pub fn note_baseline(&self, checkpoint: Option<PathBuf>) -> io::Result<()> {
-        let own = || self.outs().into_iter().chain([self.folder.join("work")]).collect();
+        let own = || self.out_folders().into_iter().chain([self.folder.join("work")]).collect();
         let paths: Vec<PathBuf> = checkpoint.map_or_else(own, |path| vec![path]);
         let baseline = Baseline { signature: signature(self.fs(), &paths), paths };
         self.fs().replace_json(&self.folder.join("baseline.json"), &baseline)
     }
 
-    /// A file whose time tells the run's own writes from what came over its working copy later.
+    /// Returns a file whose time tells the run's own writes from later changes to its working copy.
     pub(crate) fn end_marker(&self) -> PathBuf {
         self.folder.join("ended")
     }
@@ -105,8 +108,9 @@ impl ResumeDir {
             .is_some_and(|baseline| signature(self.fs(), &baseline.paths) != baseline.signature)
     }
 
+    /// Returns when the run last wrote a file that shows progress.
     pub fn last_saved(&self) -> Option<Timestamp> {
-        let times = written(self.fs(), &self.baseline()?.paths).into_values().map(|(_, at)| at);
+        let times = list_files(self.fs(), &self.baseline()?.paths).into_values().map(|(_, at)| at);
         times.max()?.try_into().ok()
     }
 }
@@ -117,8 +121,8 @@ fn may_hold_progress(fs: Fs, folder: &Path) -> bool {
         && !is_environment_in(fs, folder)
 }
 
-/// The size and time of each file under these paths. Empty files do not count.
-fn written(fs: Fs, paths: &[PathBuf]) -> BTreeMap<PathBuf, (u64, SystemTime)> {
+/// Returns the size and time of each file under these paths. Empty files do not count.
+fn list_files(fs: Fs, paths: &[PathBuf]) -> BTreeMap<PathBuf, (u64, SystemTime)> {
     let mut found = BTreeMap::new();
     let mut pending: Vec<_> = paths.iter().map(|path| (path.clone(), fs.metadata(path))).collect();
     while let Some((path, metadata)) = pending.pop() {
@@ -139,5 +143,5 @@ fn written(fs: Fs, paths: &[PathBuf]) -> BTreeMap<PathBuf, (u64, SystemTime)> {
 }
 
 fn signature(fs: Fs, paths: &[PathBuf]) -> String {
-    short_hash(format!("{:?}", written(fs, paths)))
+    short_hash(format!("{:?}", list_files(fs, paths)))
 }

@@ -16,7 +16,7 @@ use crate::{Result, Store, files, stand_ins};
 const CODE: &str = "code.json";
 
 impl ResumeDir {
-    /// The snapshots that working folders were made from.
+    /// Returns the ids of the snapshots that working folders were made from.
     pub fn snapshots_in_use(local_dir: &Store) -> Result<Vec<String>> {
         let mut ids = Vec::new();
         for resume_dir in files::entries(&Self::root(local_dir))? {
@@ -27,6 +27,7 @@ impl ResumeDir {
         Ok(ids)
     }
 
+    /// Moves the whole resume folder into `set-aside` in an attempt's folder.
     pub fn set_aside(&self, attempt: &RunFolder) -> io::Result<()> {
         let mut relocation = Relocation::into_attempt(attempt);
         files::optional(relocation.move_beside(&self.folder, &attempt.path().join("set-aside")))?;
@@ -37,7 +38,7 @@ impl ResumeDir {
         WorkCopy::root_in(&self.folder.join("work"), &self.project)
     }
 
-    /// The working folder as it was made, from which the run's own files are to be taken.
+    /// Describes the working folder as it was made, so that the run's own files can be taken out.
     fn used_copy(&self) -> Result<Option<WorkCopy>> {
         let Some(code) = self.code()? else { return Ok(None) };
         // If the stored code is beyond repair, what it lacks is taken for the run's own.
@@ -45,27 +46,27 @@ impl ResumeDir {
         Ok(WorkCopy::plan_unchecked(&self.local_dir, &code, &self.project, &self.work_root())?)
     }
 
-    /// The code of the working folder.
+    /// Reads which code the working folder was made from.
     fn code(&self) -> Result<Option<Code>> {
         files::real_fs().read_optional_json(&self.folder.join(CODE))
     }
 
-    /// Gives the root of a working folder with this code, and with all that earlier attempts left.
+    /// Returns the root of a working folder with this code, and all that earlier attempts left.
     pub fn prepare_work(&self, code: &Code) -> Result<PathBuf> {
-        let (stamp, own_files) = (self.folder.join(CODE), self.folder.join("own-files"));
+        let (code_file, own_files) = (self.folder.join(CODE), self.folder.join("own-files"));
         fs::create_dir_all(&self.folder)?;
         let mut copy = WorkCopy::plan(&self.local_dir, code, &self.project, &self.work_root())?;
         if self.code()?.is_none_or(|before| before.snapshot != code.snapshot) {
             if let Some(old) = self.used_copy()? {
                 old.take_out(&own_files)?;
             }
-            files::remove(&stamp)?;
+            files::remove(&code_file)?;
             if let Some(copy) = &mut copy {
                 files::remove_by_force(copy.root())?;
                 copy.create()?;
                 files::real_fs().sync_all(copy.root())?;
             }
-            files::real_fs().replace_json(&stamp, code)?;
+            files::real_fs().replace_json(&code_file, code)?;
         }
         let Some(copy) = copy else { return Ok(self.project.clone()) };
         if files::exists(&own_files) {
@@ -75,9 +76,10 @@ impl ResumeDir {
         Ok(copy.root().to_owned())
     }
 
-    /// Moves it all into the folder of the attempt that finished. It can be repeated after a crash.
+    /// Moves all files into the folder of the attempt that finished. It can be repeated after a
+    /// crash.
     pub fn deliver(&self, attempt: &RunFolder, relocation: &mut Relocation) -> Result<()> {
-        let mut outs = self.outs();
+        let mut outs = self.out_folders();
         let last = outs.pop();
         for out in outs.iter().filter(|out| !is_blank(out)) {
             let name = out.file_name().unwrap_or_default();

@@ -13,15 +13,15 @@ use miniz_oxide::deflate::compress_to_vec;
 use miniz_oxide::inflate::decompress_to_vec_with_limit;
 
 use super::Manifest;
-use crate::Store;
-use crate::files::{self};
+use crate::{Store, files};
 
-/// A larger file is hardly source code, and is not worth storing twice.
+/// The largest file that is backed up. A larger one is hardly source code, and is not worth storing
+/// twice.
 pub(super) const SMALL_FILE: u64 = 1 << 20;
 const LARGEST_MANIFEST: usize = 256 << 20;
 const FASTEST: u8 = 1;
 
-/// The folder with all backups. A manifest is named by its id, and a file as in the pool.
+/// Returns the folder with all backups. A manifest is named by its id, and a file as in the pool.
 pub fn folder(store: &Store) -> PathBuf {
     store.snapshots().join("backups")
 }
@@ -63,7 +63,7 @@ fn read_compressed(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
         .map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
-/// The manifest of a snapshot, if it was kept and still adds up to that id.
+/// Reads the manifest of a snapshot, if it was kept and still adds up to that id.
 pub(super) fn read_manifest(store: &Store, id: &str) -> Option<Manifest> {
     let text = read_compressed(&folder(store).join(id), LARGEST_MANIFEST).ok()?;
     let manifest: Manifest = serde_json::from_slice(&text).ok()?;
@@ -78,7 +78,7 @@ pub(super) fn extract(store: &Store, name: &str, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The backups that none of these snapshots needs.
+/// Returns the backups that none of these snapshots needs.
 pub fn unneeded(store: &Store, kept: &[&String]) -> io::Result<Vec<PathBuf>> {
     let mut needed = HashSet::new();
     for &id in kept {

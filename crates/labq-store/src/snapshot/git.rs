@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// Each points git at a repository other than that of its working folder. Git's hooks have them set.
+/// The variables that point git at a repository other than that of its working folder. Git's hooks
+/// have them set.
 pub const REPOSITORY_VARIABLES: [&str; 12] = [
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
@@ -22,6 +23,7 @@ pub const REPOSITORY_VARIABLES: [&str; 12] = [
     "GIT_WORK_TREE",
 ];
 
+/// What git reports about a project's folder.
 #[derive(Debug, Default)]
 pub struct Git {
     pub is_repository: bool,
@@ -51,7 +53,7 @@ impl Git {
     }
 }
 
-/// The user's ignore file for all of their repositories.
+/// Returns the user's ignore file for all of their repositories.
 pub fn global_ignore_file(root: &Path) -> Option<PathBuf> {
     if let Some(named) = line(root, &["config", "--path", "core.excludesFile"]) {
         return Some(root.join(named));
@@ -61,7 +63,7 @@ pub fn global_ignore_file(root: &Path) -> Option<PathBuf> {
     Some(config.join("git/ignore"))
 }
 
-/// Git in this folder. It takes no lock that it can do without, and asks no server.
+/// Prepares a git command in this folder. It takes no optional lock, and asks no server.
 pub fn command(folder: &Path) -> Command {
     let mut command = Command::new("git");
     for name in REPOSITORY_VARIABLES {
@@ -73,7 +75,7 @@ pub fn command(folder: &Path) -> Command {
     command
 }
 
-/// Gives what the command prints, or fails with its complaint.
+/// Runs a command and returns what it prints, or fails with its last error line.
 pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Vec<u8>> {
     let mut child = command.stdin(Stdio::piped()).spawn()?;
     let stdin = child.stdin.take();
@@ -85,8 +87,8 @@ pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Vec<u8>> {
         child.wait_with_output()
     })?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!("git: {}", said.lines().last().unwrap_or("failed"))));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        return Err(io::Error::other(format!("git: {}", stderr.lines().last().unwrap_or("failed"))));
     }
     Ok(output.stdout)
 }
@@ -95,13 +97,13 @@ pub fn output(folder: &Path, arguments: &[&str]) -> io::Result<Vec<u8>> {
     run(command(folder).args(arguments), &[])
 }
 
-/// What git prints, trimmed. `None` if that is nothing, or if it fails.
+/// Returns what git prints, trimmed, or `None` if git prints nothing or fails.
 pub fn line(folder: &Path, arguments: &[&str]) -> Option<String> {
     let text = String::from_utf8_lossy(&output(folder, arguments).ok()?).trim().to_owned();
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// The paths that git prints with `-z`. None if it fails.
+/// Returns the paths that git prints with `-z`, or no paths if git fails.
 pub fn paths(folder: &Path, arguments: &[&str]) -> Vec<PathBuf> {
     let listed = output(folder, arguments).unwrap_or_default();
     let names = listed.split(|&byte| byte == 0).filter(|name| !name.is_empty());

@@ -18,9 +18,10 @@ use super::backup::SMALL_FILE;
 use super::git;
 use super::git_history::History;
 use super::listing::{CodeListing, Kind};
-use crate::files::{self};
-use crate::{Result, Store};
+use crate::{Result, Store, files};
 
+/// The settings that every copy gets.
+///
 /// Copies keep a file's size and time but not its inode. `partialClone` lets git work without the
 /// objects that are left out. The rest keeps the index in one file that any release can read.
 const FIXED_CONFIG: &str = "\
@@ -54,7 +55,7 @@ struct Row {
 }
 
 impl Row {
-    fn all_in(listed: &[u8]) -> Vec<Self> {
+    fn parse_all(listed: &[u8]) -> Vec<Self> {
         let row = |line: &[u8]| {
             let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
             let fields = String::from_utf8_lossy(fields);
@@ -94,7 +95,8 @@ impl CodeListing {
         Some(self.items.iter().any(|(path, kind)| *kind != Kind::Folder && !is_tracked(path)))
     }
 
-    /// Stores the `.git` for copies of this snapshot, and gives its id. `None` outside a repository.
+    /// Stores the `.git` for copies of this snapshot. Returns its id, or `None` outside a
+    /// repository.
     pub fn store_git(&self, store: &Store, snapshot: &str) -> Result<Option<String>> {
         if !self.is_repository {
             return Ok(None);
@@ -134,7 +136,7 @@ impl Export<'_> {
             self.add_committed_files(commit)?;
         }
         let index = git::output(root, &["ls-files", "--stage", "-z"])?;
-        let entries = Row::all_in(&index);
+        let entries = Row::parse_all(&index);
         for entry in entries.iter().filter(|entry| entry.field(0) != SUBMODULE_MODE) {
             self.add_file(&entry.path, entry.field(1), 0);
         }
@@ -151,7 +153,7 @@ impl Export<'_> {
         fs::write(path, text)
     }
 
-    /// Git in the new repository.
+    /// Prepares a git command in the new repository.
     fn git(&self) -> Command {
         let mut command = git::command(self.code);
         command.env("GIT_DIR", self.draft).env("GIT_WORK_TREE", self.code);
@@ -166,7 +168,7 @@ impl Export<'_> {
         } else {
             config += "[core]\n\trepositoryFormatVersion = 0\n";
         }
-        // Its length depends on the size of the repository.
+        // The length of a short hash depends on the size of the repository.
         if let Some(short) = git::line(root, &["rev-parse", "--short", "HEAD"]) {
             config += &format!("\tabbrev = {}\n", short.len());
         }
@@ -187,7 +189,8 @@ impl Export<'_> {
         config
     }
 
-    /// What labq adds to a copy is no untracked work. To git a link is a file, so `data/` misses it.
+    /// Returns the text of `info/exclude`, so that what labq adds to a copy does not show as
+    /// untracked. To git a link is a file, so the pattern `data/` misses it.
     fn excluded(&self) -> String {
         let mut text = format!("__pycache__/\n/{}/\n", Code::PACKAGE_LINKS);
         for link in &self.listing.links {
@@ -214,6 +217,8 @@ impl Export<'_> {
         Ok(())
     }
 
+    /// Adds the trees and files of a commit.
+    ///
     /// For a project in a subfolder, that folder's tree replaces the commit's own. So the commit
     /// keeps its name, and the copy is the top of the repository.
     fn add_committed_files(&mut self, commit: &str) -> io::Result<()> {
@@ -228,7 +233,7 @@ impl Export<'_> {
         }
         let listed = git::output(root, &["ls-tree", "-r", "-t", "-l", "-z", "--full-tree", &own])?;
         self.objects.extend([top, own]);
-        for row in Row::all_in(&listed) {
+        for row in Row::parse_all(&listed) {
             if row.field(1) == "tree" {
                 self.objects.insert(row.field(2).to_owned());
             } else if row.field(1) == "blob" {
@@ -238,7 +243,7 @@ impl Export<'_> {
         Ok(())
     }
 
-    /// Takes a tracked file's content along, unless it is large or no part of the code.
+    /// Adds a tracked file's content, unless it is large or not part of the code.
     fn add_file(&mut self, path: &Path, object: &str, size_in_git: u64) {
         let original = self.listing.root.join(path);
         let is_code = match self.listing.items.get(path) {
@@ -277,7 +282,7 @@ impl Export<'_> {
             let skip = ["update-index", "-z", "--skip-worktree", "--stdin"];
             git::run(self.git().args(skip), &skipped)?;
         }
-        // It only notes the files' sizes and times, and fails in the middle of a merge.
+        // A refresh only notes the files' sizes and times, and fails in the middle of a merge.
         let _ = git::run(self.git().args(["update-index", "-q", "--refresh"]), &[]);
         Ok(())
     }
@@ -291,7 +296,7 @@ fn quoted(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// The address of a server without its login and query. `None` for a folder on this machine.
+/// Returns a server's address without its login and query, or `None` for a local folder.
 fn public_url(url: &str) -> Option<String> {
     let Some((scheme, rest)) = url.split_once("://") else {
         let (server, path) = url.split_once(':')?;

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::git;
 
-/// A tag that lies further back is left out.
-const MOST_COMMITS: usize = 1000;
+/// How many commits back to go at most. A tag that lies further back is left out.
+const MAX_COMMITS: usize = 1000;
 
+/// The commits and tags that a copy's repository gets.
 #[derive(Debug, Default)]
 pub struct History {
     pub commits: BTreeSet<String>,
@@ -18,7 +19,7 @@ pub struct History {
 }
 
 impl History {
-    /// Goes back to the nearest tag, if there is one.
+    /// Collects the history back to the nearest tag, if there is one.
     pub fn of(root: &Path, head: &str) -> Self {
         let alone = BTreeSet::from([head.to_owned()]);
         let mut history = Self { commits: alone.clone(), shallow: alone, tags: Vec::new() };
@@ -29,8 +30,8 @@ impl History {
         // Plain `git describe` passes over lightweight tags.
         let annotated: &[&str] = &["describe", "--abbrev=0", head];
         let any: &[&str] = &["describe", "--abbrev=0", "--tags", head];
-        let back_to_nearest = |question| {
-            let tag = format!("refs/tags/{}^{{commit}}", git::line(root, question)?);
+        let back_to_nearest = |arguments| {
+            let tag = format!("refs/tags/{}^{{commit}}", git::line(root, arguments)?);
             Self::back_to(root, head, git::line(root, &["rev-parse", &tag])?)
         };
         if let Some(longer) = back_to_nearest(annotated).or_else(|| back_to_nearest(any)) {
@@ -46,12 +47,16 @@ impl History {
         history
     }
 
-    /// Goes further back than `base` where a merged branch began earlier, or git would count that
+    /// Collects the history back to `base`, or returns `None` if that is too long.
+    ///
+    /// It goes further back where a merged branch began earlier. Otherwise git would count that
     /// branch's start among the commits since the tag.
     fn back_to(root: &Path, head: &str, base: String) -> Option<Self> {
-        let (limit, stop) = (format!("--max-count={MOST_COMMITS}"), format!("^{base}"));
+        let limit = format!("--max-count={MAX_COMMITS}");
+        let stop = format!("^{base}");
         let listed = git::line(root, &["rev-list", "--parents", "--boundary", &limit, head, &stop]);
-        let (mut history, mut ends) = (Self::default(), BTreeSet::from([base.clone()]));
+        let mut history = Self::default();
+        let mut ends = BTreeSet::from([base.clone()]);
         for line in listed.iter().flat_map(|text| text.lines()) {
             let (commit, parents) = line.split_once(' ').unwrap_or((line, ""));
             if let Some(end) = commit.strip_prefix('-') {
@@ -64,13 +69,13 @@ impl History {
                 history.shallow.insert(commit.to_owned());
             }
         }
-        if history.commits.len() >= MOST_COMMITS {
+        if history.commits.len() >= MAX_COMMITS {
             return None;
         }
         if ends.len() > 1 {
-            let mut question = vec!["merge-base", "--octopus"];
-            question.extend(ends.iter().map(String::as_str));
-            let earlier = git::line(root, &question).filter(|earlier| *earlier != base);
+            let mut arguments = vec!["merge-base", "--octopus"];
+            arguments.extend(ends.iter().map(String::as_str));
+            let earlier = git::line(root, &arguments).filter(|earlier| *earlier != base);
             if let Some(longer) = earlier.and_then(|earlier| Self::back_to(root, head, earlier)) {
                 return Some(longer);
             }

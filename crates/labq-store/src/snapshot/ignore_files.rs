@@ -1,4 +1,4 @@
-//! Ignore files whose patterns the walk would pass over without a word.
+//! Finds the ignore files whose patterns the walk would silently skip.
 
 use std::path::{Path, PathBuf};
 
@@ -8,41 +8,45 @@ use labq_core::encoding::decode;
 
 use crate::files;
 
-pub const OWN: &str = ".labqignore";
-const GITS: &str = ".gitignore";
+pub const LABQ_IGNORE: &str = ".labqignore";
+const GIT_IGNORE: &str = ".gitignore";
 const HELP: &str = "save it as UTF-8, with LF or CRLF at the ends of its lines";
 
 /// Refuses a folder whose ignore files are huge, or would keep the walk waiting.
 pub fn check_limits(folder: &Path) -> Result<(), UserError> {
     let check = |name| files::check_limited(&folder.join(name), files::limits::SETTINGS);
-    [OWN, GITS].into_iter().try_for_each(check)
+    [LABQ_IGNORE, GIT_IGNORE].into_iter().try_for_each(check)
 }
 
-/// Refuses labq's own. Git's may be somebody else's to mend, so those are decoded and returned.
+/// Returns the patterns of git's ignore files that the walk could not read.
+///
+/// Such a `.labqignore` is refused. Git's may be somebody else's to fix, so they are decoded here.
 pub fn missed<'a>(
     root: &Path,
     listed: impl Iterator<Item = &'a PathBuf>,
     is_nested: bool,
 ) -> Result<Vec<Gitignore>, UserError> {
-    // The root's may ignore themselves.
-    let mut paths: Vec<PathBuf> = [OWN, GITS, ".git/info/exclude"].map(PathBuf::from).into();
+    // The ignore files in the root may ignore themselves, so they need not be listed.
+    let mut paths: Vec<PathBuf> = [LABQ_IGNORE, GIT_IGNORE, ".git/info/exclude"].map(PathBuf::from).into();
     let is_inner = |path: &&PathBuf| {
-        path.iter().nth(1).is_some() && (path.ends_with(OWN) || path.ends_with(GITS))
+        path.iter().nth(1).is_some() && (path.ends_with(LABQ_IGNORE) || path.ends_with(GIT_IGNORE))
     };
     paths.extend(listed.filter(is_inner).cloned());
-    for above in root.ancestors().skip(1).filter(|_| is_nested) {
-        paths.extend([GITS, ".git/info/exclude"].map(|name| above.join(name)));
+    if is_nested {
+        for above in root.ancestors().skip(1) {
+            paths.extend([GIT_IGNORE, ".git/info/exclude"].map(|name| above.join(name)));
+        }
     }
 
     let mut missed = Vec::new();
     for path in paths {
         let file = root.join(&path);
         let content = files::read_limited(&file, files::limits::SETTINGS).unwrap_or_default();
-        let Some(cause) = unread(&content) else { continue };
-        if path.ends_with(OWN) {
+        let Some(cause) = why_unreadable(&content) else { continue };
+        if path.ends_with(LABQ_IGNORE) {
             return Err(UserError::new(format!("{} {cause}", path.display()), HELP));
         }
-        let depth = if path.ends_with(GITS) { 1 } else { 3 };
+        let depth = if path.ends_with(GIT_IGNORE) { 1 } else { 3 };
         let mut patterns = GitignoreBuilder::new(file.ancestors().nth(depth).unwrap_or(root));
         for line in decode(&content).text.split(['\r', '\n']) {
             // Git too passes over a pattern that it cannot read.
@@ -53,8 +57,9 @@ pub fn missed<'a>(
     Ok(missed)
 }
 
-/// The walk stops reading at the first line that it cannot decode.
-fn unread(content: &[u8]) -> Option<&'static str> {
+/// Returns why the walk would miss some of a file's patterns, if it would. The walk stops reading
+/// at the first line that it cannot decode.
+fn why_unreadable(content: &[u8]) -> Option<&'static str> {
     let lines = content.split(|&byte| byte == b'\n');
     let mut rest = lines.skip_while(|line| std::str::from_utf8(line).is_ok());
     if rest.any(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#")) {

@@ -1,6 +1,5 @@
 //! Which of a project's files are its code.
 
-use crate::environments::is_environment;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -15,14 +14,15 @@ use labq_core::text::{count, first_few, thousands};
 use labq_core::units::Size;
 
 use super::git::{self, Git};
-use super::ignore_files::{self, OWN as IGNORE_FILE};
+use super::ignore_files::{self, LABQ_IGNORE as IGNORE_FILE};
 use crate::dataset::Pattern;
+use crate::environments::is_environment;
 use crate::{Error, Result, files};
 
 pub const DEFAULT_LIMIT: Size = Size(500 << 20);
 const MAX_FILES: usize = 50_000;
-/// This far past the limit, the largest parts are clear enough.
-const MOST_WALKED: usize = 4 * MAX_FILES;
+/// Where the walk stops. This far past the limit, the largest parts are clear enough.
+const MAX_WALKED: usize = 4 * MAX_FILES;
 
 const NEVER_CODE: [&str; 8] = [
     ".git",
@@ -35,14 +35,14 @@ const NEVER_CODE: [&str; 8] = [
     ".ruff_cache",
 ];
 
-/// Paths are relative to the project.
+/// What a snapshot leaves out, and how large it may be. Paths are relative to the project.
 #[derive(Debug, Clone)]
 pub struct SnapshotRules {
-    /// Left out, besides `runs/`.
+    /// The paths that are left out, besides `runs/`.
     pub excluded: Vec<PathBuf>,
-    /// Left out, and linked into each copy if they exist.
+    /// The paths that are left out, and linked into each copy if they exist.
     pub linked: Vec<PathBuf>,
-    /// What these match is left out too.
+    /// The patterns of input files, which are left out too.
     pub inputs: Vec<Pattern>,
     pub limit: Size,
 }
@@ -65,10 +65,11 @@ impl Kind {
     }
 }
 
+/// The files, folders and links that make up a project's code.
 #[derive(Debug)]
 pub struct CodeListing {
     pub(super) root: PathBuf,
-    /// Sorted, so a folder comes before what is in it.
+    /// The items by path. They are sorted, so a folder comes before what is in it.
     pub(super) items: BTreeMap<PathBuf, Kind>,
     /// What must be linked into each copy.
     pub links: Vec<String>,
@@ -77,7 +78,7 @@ pub struct CodeListing {
 }
 
 impl CodeListing {
-    /// Looks at names and sizes alone, and refuses a project that is over the limits.
+    /// Lists the code by names and sizes alone, and refuses a project that is over the limits.
     pub fn of(root: &Path, rules: &SnapshotRules) -> Result<Self> {
         ignore_files::check_limits(root)?;
         let git = Git::ask(root);
@@ -93,7 +94,7 @@ impl CodeListing {
             left_out.chain([Path::new("runs")]).map(|path| root.join(path)).collect();
         let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
         // A walk that was cut short must not come under the limit.
-        if listing.items.len() < MOST_WALKED {
+        if listing.items.len() < MAX_WALKED {
             for patterns in ignore_files::missed(root, listing.items.keys(), git.is_nested)? {
                 listing.drop_ignored(&patterns);
             }
@@ -107,17 +108,23 @@ impl CodeListing {
         Ok(listing)
     }
 
-    /// All that a stored snapshot holds.
+    /// Lists all that a stored snapshot holds.
     pub fn of_snapshot(root: &Path) -> io::Result<Self> {
-        let (items, links) = Default::default();
-        let mut listing =
-            Self { root: root.to_owned(), items, links, git_commit: None, is_repository: false };
+        let mut listing = Self {
+            root: root.to_owned(),
+            items: BTreeMap::new(),
+            links: Vec::new(),
+            git_commit: None,
+            is_repository: false,
+        };
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder)? {
                 let entry = entry?;
                 listing.add(&entry.path())?;
-                folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+                if entry.file_type()?.is_dir() {
+                    folders.push(entry.path());
+                }
             }
         }
         Ok(listing)
@@ -131,16 +138,18 @@ impl CodeListing {
         self.items.keys().any(|path| path.extension().is_some_and(|found| found == extension))
     }
 
-    /// Returns the virtual environments that it passed over.
+    /// Adds all that is not ignored, and returns the virtual environments that it skipped.
     fn walk(
         &mut self,
         left_out: &Arc<[PathBuf]>,
         inputs: &[Pattern],
         is_nested: bool,
     ) -> Result<Vec<PathBuf>> {
-        let (found_environment, environments) = mpsc::channel();
-        let (found_fault, faults) = mpsc::channel();
-        let (left_out, inputs, root) = (Arc::clone(left_out), inputs.to_vec(), self.root.clone());
+        let (environment_sender, environments) = mpsc::channel();
+        let (error_sender, errors) = mpsc::channel();
+        let left_out = Arc::clone(left_out);
+        let inputs = inputs.to_vec();
+        let root = self.root.clone();
         let mut walk = WalkBuilder::new(&self.root);
         if let Some(file) = git::global_ignore_file(&self.root) {
             // Most users have none, and git too passes over a pattern that it cannot read.
@@ -158,7 +167,7 @@ impl CodeListing {
                 let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
                 let relative = path.strip_prefix(&root).unwrap_or(path);
                 if is_folder && is_environment(path) {
-                    let _ = found_environment.send(path.to_owned());
+                    let _ = environment_sender.send(path.to_owned());
                     return false;
                 }
                 let is_code = !NEVER_CODE.iter().any(|name| entry.file_name() == *name)
@@ -166,9 +175,9 @@ impl CodeListing {
                     && !inputs.iter().any(|pattern| pattern.matches(relative, is_folder));
                 if is_code
                     && is_folder
-                    && let Err(fault) = ignore_files::check_limits(path)
+                    && let Err(error) = ignore_files::check_limits(path)
                 {
-                    let _ = found_fault.send(fault);
+                    let _ = error_sender.send(error);
                     return false;
                 }
                 is_code
@@ -181,11 +190,11 @@ impl CodeListing {
             Box::new(|entry| {
                 let mut entries = entries.lock().unwrap_or_else(PoisonError::into_inner);
                 entries.push(entry);
-                if entries.len() > MOST_WALKED { WalkState::Quit } else { WalkState::Continue }
+                if entries.len() > MAX_WALKED { WalkState::Quit } else { WalkState::Continue }
             })
         });
-        if let Ok(fault) = faults.try_recv() {
-            return Err(fault.into());
+        if let Ok(error) = errors.try_recv() {
+            return Err(error.into());
         }
         let entries = entries.into_inner().unwrap_or_else(PoisonError::into_inner);
         for entry in entries.into_iter().skip(1) {
@@ -221,7 +230,7 @@ impl CodeListing {
         Ok(())
     }
 
-    /// Git counts a tracked file as code even where `.gitignore` matches it.
+    /// Adds tracked files, which count as code even where `.gitignore` matches them.
     fn add_forced(&mut self, forced: &[PathBuf], left_out: &[PathBuf]) -> io::Result<()> {
         for relative in forced {
             let path = self.root.join(relative);
@@ -239,7 +248,7 @@ impl CodeListing {
         Ok(())
     }
 
-    /// What a submodule or another repository in the project tracks is code too.
+    /// Adds what a submodule or another repository in the project tracks.
     fn add_nested_repositories(&mut self, left_out: &[PathBuf]) -> io::Result<()> {
         let mut asked = HashSet::new();
         loop {
@@ -257,7 +266,7 @@ impl CodeListing {
             if tracked.is_empty() {
                 return Ok(());
             }
-            // That may bring in a submodule of theirs.
+            // These files may bring in a further submodule.
             self.add_forced(&tracked, left_out)?;
         }
     }
@@ -291,7 +300,7 @@ impl CodeListing {
         });
     }
 
-    /// Those that Git tracks have come back in.
+    /// Removes the input files, since those that git tracks have been added again.
     fn drop_inputs(&mut self, inputs: &[Pattern]) {
         for pattern in inputs {
             self.items.retain(|path, kind| {
@@ -336,7 +345,7 @@ impl CodeListing {
         )))
     }
 
-    /// A link to code must reach the copy's, and any other link what it reaches now.
+    /// Rewrites links, so that one to code reaches the copy's, and any other what it reaches now.
     fn redirect_links(&mut self) {
         let mut redirected = Vec::new();
         for (path, kind) in &self.items {
@@ -346,7 +355,8 @@ impl CodeListing {
                 Ok(inside) if self.items.contains_key(inside) => {
                     path.iter().skip(1).map(|_| Path::new("..")).chain([inside]).collect()
                 }
-                // Unresolved, since `python -> .venv/bin/python` must not skip the environment.
+                // The link stays unresolved, since `python -> .venv/bin/python` must not skip the
+                // environment.
                 _ => self.root.join(files::parent(path)).join(target),
             };
             redirected.push((path.clone(), Kind::Link(target)));
@@ -370,7 +380,8 @@ impl CodeListing {
         Ok(())
     }
 
-    /// `data/` if it is ignored, or else what is ignored in it, as `data/*` beside a README is.
+    /// Returns `data/` if it is ignored, or else what is ignored in it, such as `data/*` beside a
+    /// README.
     fn ignored_data(&self) -> io::Result<Vec<PathBuf>> {
         let mut ignored = Vec::new();
         let mut pending = vec![PathBuf::from("data")];

@@ -7,26 +7,27 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::{CodeListing, Kind};
 use super::{backup, folder, id_of, pool, pooled_name};
-use crate::files::{self};
 use crate::transfer::AnyPath;
-use crate::{Result, Store};
+use crate::{Result, Store, files};
 
+/// The list of all items in a snapshot.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub(super) id: String,
     pub(super) items: Vec<(AnyPath, Item)>,
 }
 
+/// One folder, file or link in a snapshot.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Item {
     Folder,
-    /// Its name in the pool.
+    /// A file, by its name in the pool.
     File(String),
     Link(AnyPath),
 }
 
 impl Manifest {
-    /// That of a stored snapshot, which is repaired if it needs that.
+    /// Returns the manifest of a stored snapshot, and repairs the snapshot if it needs that.
     pub fn of(store: &Store, id: &str) -> Result<Self> {
         super::check(store, id, store.root())
     }
@@ -67,12 +68,12 @@ impl Manifest {
         id_of(parts.into_iter()) == self.id
     }
 
-    /// A folder comes before what is in it.
+    /// Returns the items, each folder before what is in it.
     pub fn items(&self) -> impl Iterator<Item = (&Path, &Item)> {
         self.items.iter().map(|(path, item)| (path.0.as_path(), item))
     }
 
-    /// Each file, with its name in the pool.
+    /// Returns each file, with its name in the pool.
     pub(super) fn pooled_files(&self) -> impl Iterator<Item = (&Path, &str)> {
         self.items().filter_map(|(path, item)| match item {
             Item::File(name) => Some((path, name.as_str())),
@@ -80,7 +81,7 @@ impl Manifest {
         })
     }
 
-    /// Each distinct file in `tree`, with its place in the pool of the tree at `other`.
+    /// Returns each distinct file in `store`, with its place in the pool of the store at `other`.
     pub fn files(&self, store: &Store, other: &Path) -> Vec<(PathBuf, PathBuf)> {
         let (root, pool) = (folder(store, &self.id), pool(&Store::elsewhere(other)));
         let mut pairs: Vec<_> =
@@ -90,7 +91,7 @@ impl Manifest {
         pairs
     }
 
-    /// Builds or repairs the snapshot from the tree's pool. If it fails for damaged files in the
+    /// Builds or repairs the snapshot from the store's pool. If it fails for damaged files in the
     /// pool, it has deleted those, so that they can be sent again.
     pub fn assemble(&self, store: &Store) -> Result<()> {
         store.create()?;
@@ -102,7 +103,8 @@ impl Manifest {
             let draft = files::real_fs().scratch_name_in(&store.scratch());
             self.restore(store, draft.path(), store.root())?;
             files::real_fs().sync_all(draft.path())?;
-            super::install(draft.path(), store, &self.id)?;
+            // If another command was first, it has stored the same snapshot.
+            let _ = super::install(draft.path(), store, &self.id)?;
         }
         Ok(backup::write(store, self)?)
     }

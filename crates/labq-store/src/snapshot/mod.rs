@@ -18,8 +18,8 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
-use crate::files::{self};
-use crate::{Result, Store};
+use crate::ports::Commit;
+use crate::{Result, Store, files};
 pub use git::REPOSITORY_VARIABLES;
 use listing::Kind;
 pub use listing::{CodeListing, DEFAULT_LIMIT, SnapshotRules, is_script};
@@ -30,12 +30,12 @@ pub fn folder(store: &Store, id: &str) -> PathBuf {
     store.snapshots().join(id)
 }
 
-/// The text of each of the [`source_files`].
+/// Returns the text of each of the [`source_files`].
 pub fn texts(folder: &Path) -> impl Iterator<Item = String> + use<> {
     source_files(folder).filter_map(|path| fs::read_to_string(path).ok())
 }
 
-/// The files in a snapshot's folder, or a copy of it, that could be programs.
+/// Returns the files in a snapshot's folder, or a copy of it, that could be programs.
 pub fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_source = |entry: &ignore::DirEntry| {
         entry.path().extension().is_none_or(|extension| extension != "md")
@@ -45,7 +45,7 @@ pub fn source_files(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     all.filter(is_source).map(ignore::DirEntry::into_path)
 }
 
-/// Has each distinct file once.
+/// Returns the folder that has each distinct file of all snapshots once.
 pub fn pool(store: &Store) -> PathBuf {
     store.snapshots().join("files")
 }
@@ -59,7 +59,7 @@ pub(crate) fn has_content(file: &Path, pooled_name: &str) -> bool {
     file.is_file() && hash_file(file).is_ok_and(|hash| pooled_name.starts_with(&*hash.to_hex()))
 }
 
-/// A snapshot's id, from each item's path, the letter of its kind and its hash.
+/// Computes a snapshot's id from each item's path, the letter of its kind and its hash.
 fn id_of<'a>(items: impl Iterator<Item = (&'a Path, u8, blake3::Hash)>) -> String {
     let mut all = Vec::new();
     for (path, letter, hash) in items {
@@ -68,13 +68,12 @@ fn id_of<'a>(items: impl Iterator<Item = (&'a Path, u8, blake3::Hash)>) -> Strin
     labq_core::short_hash(all)
 }
 
-/// Another command may store the same snapshot at the same time. False if it was first.
-fn install(draft: &Path, store: &Store, id: &str) -> Result<bool> {
+/// Renames a draft into place. Returns `Lost` if another command stored the same snapshot first.
+fn install(draft: &Path, store: &Store, id: &str) -> Result<Commit> {
     fs::create_dir_all(store.snapshots())?;
-    let is_first =
-        store.fs().commit_once(draft, &folder(store, id), || false)? == crate::ports::Commit::Won;
+    let commit = store.fs().commit_once(draft, &folder(store, id), || false)?;
     files::sync(&store.snapshots())?;
-    Ok(is_first)
+    Ok(commit)
 }
 
 /// The names that a stored snapshot goes by.
@@ -85,7 +84,7 @@ pub struct Snapshot {
 }
 
 impl CodeListing {
-    /// Changes when a file changes that can have a bearing on a result.
+    /// Returns a fingerprint that changes whenever a file changes that can affect a result.
     pub fn fingerprint(&self) -> Result<String> {
         self.fingerprint_at(&self.root, &self.hashes()?)
     }
@@ -96,7 +95,7 @@ impl CodeListing {
         Ok(Snapshot { fingerprint: self.fingerprint_at(&folder(store, &id), &hashes)?, id })
     }
 
-    /// Gives the snapshot's id, and the hashes of what was stored.
+    /// Stores the files, and returns the snapshot's id and the hashes of what was stored.
     fn store_files(&self, store: &Store) -> Result<(String, Vec<blake3::Hash>)> {
         let mut hashes = self.hashes()?;
         store.create()?;
@@ -108,7 +107,7 @@ impl CodeListing {
             let draft = holder.path().join("snapshot");
             fs::create_dir(&draft)?;
             self.copy_into(store, &draft, &mut hashes)?;
-            is_new = install(&draft, store, &self.id(&hashes))?;
+            is_new = install(&draft, store, &self.id(&hashes))? == Commit::Won;
         }
         let id = self.id(&hashes);
         let manifest = Manifest::new(&id, self, &hashes);
@@ -120,7 +119,7 @@ impl CodeListing {
         Ok((id, hashes))
     }
 
-    /// One for each item, in order.
+    /// Returns a hash for each item, in order.
     fn hashes(&self) -> io::Result<Vec<blake3::Hash>> {
         let hash = |(path, kind): (&PathBuf, &Kind)| match kind {
             Kind::File { .. } => hash_file(&self.root.join(path)),
@@ -135,8 +134,8 @@ impl CodeListing {
         id_of(items.map(|((path, kind), hash)| (path.as_path(), kind.letter(), *hash)))
     }
 
-    /// Snapshots share unchanged files through hard links into the pool. A file that is edited
-    /// meanwhile gets the hash of what was copied.
+    /// Copies the code into `draft`. Snapshots share unchanged files through hard links into the
+    /// pool. A file that is edited meanwhile gets the hash of what was copied.
     fn copy_into(&self, store: &Store, draft: &Path, hashes: &mut [blake3::Hash]) -> Result<()> {
         let pool = pool(store);
         fs::create_dir_all(&pool)?;
@@ -160,7 +159,8 @@ impl CodeListing {
         self.narrow_modes(store, draft)?;
         files::real_fs().sync_all(draft)?;
         for (copy, pooled) in fresh {
-            // One that is there is damaged. Without hard links, each snapshot has its own copy.
+            // A file that is in the pool already is damaged. Without hard links, each snapshot has
+            // its own copy.
             let _ = std::fs::remove_file(&pooled);
             let _ = std::fs::hard_link(copy, pooled);
         }

@@ -17,11 +17,11 @@ const OTHERS: u32 = 0o007;
 const EVERYONE: u32 = 0o777;
 
 impl CodeListing {
-    /// Takes from the stored files each permission that their originals do not give, be it through
-    /// a folder above them: in the pool, no such folder guards a file.
+    /// Takes from the stored files each permission that their originals do not give. That includes
+    /// what a folder above them denies, since no such folder guards a file in the pool.
     pub(super) fn narrow_modes(&self, store: &Store, stored: &Path) -> io::Result<()> {
         let top = narrow(&self.root, stored, EVERYONE)?;
-        // The project's own folder guards a tree that lies in it.
+        // The project's own folder guards a store that lies in it.
         let top = if store.root() == self.root { EVERYONE } else { top };
         let mut allowed_in = HashMap::from([(Path::new(""), top)]);
         for (path, kind) in &self.items {
@@ -37,7 +37,7 @@ impl CodeListing {
         Ok(())
     }
 
-    /// Whether every user who can reach the tree can also read all of the code.
+    /// Whether every user who can reach the store can also read all of the code.
     pub(super) fn is_public(&self, store: &Store) -> bool {
         let is_readable = |path: &Path| {
             let Ok(found) = path.symlink_metadata() else { return false };
@@ -49,7 +49,7 @@ impl CodeListing {
     }
 }
 
-/// Narrows the mode of one copy. Gives the permissions that are left for what lies in it.
+/// Narrows the mode of one copy. Returns the permissions that are left for what lies in it.
 fn narrow(original: &Path, copy: &Path, allowed: u32) -> io::Result<u32> {
     let Some(original) = files::optional(fs::metadata(original))? else { return Ok(OWNER) };
     let stored = fs::metadata(copy)?;
@@ -68,7 +68,7 @@ fn narrow(original: &Path, copy: &Path, allowed: u32) -> io::Result<u32> {
     Ok(inside)
 }
 
-/// The original's permissions. If the copy has another group, its members count as anybody.
+/// Returns the original's permissions. If the copy has another group, its members count as others.
 fn permissions_for(original: &Metadata, copy: &Metadata) -> u32 {
     let mode = original.mode();
     if original.gid() == copy.gid() { mode } else { (mode & !GROUP) | (mode & OTHERS) << 3 }

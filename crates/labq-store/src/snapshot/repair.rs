@@ -1,4 +1,4 @@
-//! Checking a stored snapshot before it is used, and putting right what has happened to it.
+//! Checking a stored snapshot before it is used, and repairing it.
 //!
 //! A search and replace over the project edits it, and a site's purge takes its old files. Any
 //! number of processes may repair one at the same time, since each file is renamed into place.
@@ -24,12 +24,12 @@ pub struct Checked {
     store: Store,
     ids: Vec<String>,
     project: PathBuf,
-    /// Changes with every write to it.
+    /// A hash that changes with every write to the stored code.
     signature: Option<blake3::Hash>,
 }
 
 impl Checked {
-    /// Checks and repairs all that is stored for this code. `project` may still have lost files.
+    /// Checks and repairs all that is stored for this code. Lost files may be found in `project`.
     pub fn new(store: &Store, code: &Code, project: &Path) -> Result<Self> {
         let ids = code.snapshots().cloned().collect();
         let mut checked =
@@ -38,7 +38,7 @@ impl Checked {
         Ok(checked)
     }
 
-    /// This reads no file unless one has been written to since.
+    /// Checks the code again. It reads no file unless one has been written to since the last check.
     pub fn check_again(&mut self) -> Result<()> {
         let folders: Vec<PathBuf> = self.ids.iter().map(|id| folder(&self.store, id)).collect();
         let now = signature(&folders).ok();
@@ -74,7 +74,7 @@ pub fn is_whole(store: &Store, id: &str) -> bool {
     Manifest::of_folder(&folder(store, id), id).is_ok_and(|found| found.is_true_to_id())
 }
 
-/// Repairs a snapshot if it needs that, and gives its manifest.
+/// Repairs a snapshot if it needs that, and returns its manifest.
 pub fn check(store: &Store, id: &str, project: &Path) -> Result<Manifest> {
     let place = folder(store, id);
     let is_there = files::real_fs().exists_now(&place);
@@ -89,7 +89,7 @@ pub fn check(store: &Store, id: &str, project: &Path) -> Result<Manifest> {
     if !found.is_true_to_id() {
         return Err(beyond_repair(&place, "files in it have been changed or deleted"));
     }
-    // It is whole, so it can be used even if the disk takes no backup.
+    // The snapshot is whole, so it can be used even if the disk takes no backup.
     let _ = backup::write(store, &found);
     Ok(found)
 }
@@ -128,17 +128,17 @@ impl Manifest {
                 (Item::Link(target), _) => {
                     let draft = draft_in(store)?;
                     fs::os::unix::fs::symlink(&target.0, draft.path())?;
-                    put(&draft, &at)?;
+                    rename_into_place(&draft, &at)?;
                 }
                 (Item::File(name), _) => match recover(store, name, &project.join(path))? {
-                    Some(draft) => put(&draft, &at)?,
+                    Some(draft) => rename_into_place(&draft, &at)?,
                     None => lost.push(path.display().to_string()),
                 },
             }
         }
         for added in present.keys().rev() {
             match files::remove_by_force(&place.join(added)) {
-                // It went with a folder that stood in the place of a file.
+                // The path went with a folder that stood in the place of a file.
                 Err(error) if error.kind() == io::ErrorKind::NotADirectory => {}
                 other => files::optional(other).map(drop)?,
             }
@@ -159,7 +159,8 @@ fn recover(store: &Store, name: &str, original: &Path) -> io::Result<Option<Scra
             .or_else(|_| files::copy_file(&pooled, draft.path()))?;
         return Ok(Some(draft));
     }
-    // A client would take a damaged one for sent. Another user's may have to stay.
+    // A client would not send a file that is in the pool, even a damaged one. Another user's file
+    // may have to stay.
     let _ = files::remove(&pooled);
     let is_extracted =
         backup::extract(store, name, draft.path()).is_ok() && has_content(draft.path(), name);
@@ -181,7 +182,7 @@ fn draft_in(store: &Store) -> io::Result<Scratch> {
     Ok(files::real_fs().scratch_name_in(&store.scratch()))
 }
 
-fn put(draft: &Scratch, at: &Path) -> io::Result<()> {
+fn rename_into_place(draft: &Scratch, at: &Path) -> io::Result<()> {
     if at.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         files::remove_by_force(at)?;
     }
@@ -192,7 +193,7 @@ fn is_executable(pooled_name: &str) -> bool {
     pooled_name.ends_with('x')
 }
 
-/// Who else could read the original is no longer known, so nobody else may.
+/// Closes a file to all but its owner, since who else could read the original is no longer known.
 fn set_private_mode(file: &Path, pooled_name: &str) {
     let mode = if is_executable(pooled_name) { 0o700 } else { 0o600 };
     // A Samba share may refuse, and the content is what counts.

@@ -39,10 +39,11 @@ impl From<Spelling> for AnyPath {
     }
 }
 
+/// What a transfer knows of a file without reading it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
-    /// In seconds.
+    /// The time of modification, in seconds.
     pub modified: i64,
     pub executable: bool,
     /// Its permissions. Clients before protocol 5 send none.
@@ -57,7 +58,7 @@ pub struct Stamp {
 impl Stamp {
     pub fn of(metadata: impl Into<Metadata>) -> Self {
         let Metadata { inode, size, mode, modified, changed, .. } = metadata.into();
-        let facts = [
+        let fields = [
             inode.to_le_bytes(),
             size.to_le_bytes(),
             modified.0.to_le_bytes(),
@@ -70,7 +71,7 @@ impl Stamp {
             modified: modified.0,
             executable: mode & 0o100 != 0,
             mode: Some(mode & 0o777),
-            version: version_of(facts.as_flattened()),
+            version: version_of(fields.as_flattened()),
         }
     }
 
@@ -79,12 +80,13 @@ impl Stamp {
     }
 }
 
-/// A [`Stamp::version`] that stands for these bytes.
+/// Returns a [`Stamp::version`] that stands for these bytes.
 pub fn version_of(bytes: &[u8]) -> u64 {
     let [a, b, c, d, e, f, g, h, ..] = *blake3::hash(bytes).as_bytes();
     u64::from_le_bytes([a, b, c, d, e, f, g, h])
 }
 
+/// One folder, file or link in a listing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Node {
     Folder,
@@ -105,7 +107,7 @@ impl Node {
         }
     }
 
-    /// Like [`Stamp::version`], for anything. All folders have the same.
+    /// Returns the like of [`Stamp::version`] for any node. All folders have the same.
     pub fn version(&self) -> u64 {
         match self {
             Self::Folder => 1,
@@ -118,6 +120,7 @@ impl Node {
 /// What lies at a path and below it, each folder before its content. The path itself is `""`.
 pub type Contents = Vec<(AnyPath, Node)>;
 
+/// A range of bytes in a file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FileChunk {
     pub path: AnyPath,
@@ -125,6 +128,7 @@ pub struct FileChunk {
     pub length: u64,
 }
 
+/// One step of writing to the destination. A part is a file that has yet to arrive whole.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum WriteOp {
     Folder(AnyPath),
@@ -152,21 +156,23 @@ pub enum WriteOp {
     },
 }
 
-/// Each call covers many files, since it may cost a round trip.
+/// One side of a transfer. Each call covers many files, since it may cost a round trip.
 pub trait Disk {
-    /// Empty for a path that does not exist. A link is followed only if it is the path itself.
+    /// Lists each path. The listing is empty for a path that does not exist. A link is followed
+    /// only if it is the path itself.
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>>;
 
-    /// [`Self::list`] for one path.
+    /// Does [`Self::list`] for one path.
     fn contents(&mut self, path: &Path) -> Result<Contents> {
         Ok(self.list(vec![AnyPath(path.to_owned())])?.pop().unwrap_or_default())
     }
 
-    /// The permissions of each path that exists.
+    /// Returns the permissions of each path that exists.
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>>;
 
-    /// The chunks, end to end.
+    /// Reads the chunks, and returns their bytes end to end.
     fn read(&mut self, chunks: Vec<FileChunk>) -> Result<Vec<u8>>;
 
+    /// Carries out the steps. Each [`WriteOp::Write`] takes the next of the `bytes`.
     fn write(&mut self, steps: Vec<WriteOp>, bytes: &[u8]) -> Result<()>;
 }

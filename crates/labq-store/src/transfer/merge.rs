@@ -1,4 +1,4 @@
-//! Merging a folder into a shared tree on this machine, as `ludwig -e` does.
+//! Merging a folder into a shared store on this machine, as `ludwig -e` does.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::DirBuilder;
@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 
 use super::{AnyPath, Contents, Disk, Node, OwnDisk, SkipRule, Stamp, Transfer, modes};
-use crate::dataset::{self};
 use crate::files::under;
 use crate::receipts::{self, Receipt};
-use crate::{Result, Store, files};
+use crate::{Result, Store, dataset, files};
 
 /// Files that were in the way of a merge, and may be the only copies.
 #[derive(Debug)]
@@ -22,19 +21,22 @@ pub struct SetAside {
     pub folder: PathBuf,
 }
 
-/// Copies what differs from `source` to the folder `name` in the tree. It deletes nothing, and
+/// Copies what differs from `source` to the folder `name` in the store. It deletes nothing, and
 /// overwrites only its own earlier copies.
 pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAside>> {
     store.create()?;
     let copy = store.root().join(name);
-    let (contents, mut present) = (dataset::list(source)?, OwnDisk::real().contents(&copy)?);
+    let contents = dataset::list(source)?;
+    let mut present = OwnDisk::real().contents(&copy)?;
     let there: HashMap<&Path, &Node> = present.iter().map(|(path, n)| (&*path.0, n)).collect();
-    // By their paths in the tree, which each machine mounts in another place.
+    // These receipts go by paths within the store, which each machine mounts in another place.
     let known = receipts::read(store.root())?;
-    let (mut due, mut in_the_way, mut changes) = (Contents::new(), Vec::new(), Vec::new());
+    let mut to_copy = Contents::new();
+    let mut in_the_way = Vec::new();
+    let mut changes = Vec::new();
     for entry @ (AnyPath(path), ours) in &contents {
         let Some(&theirs) = there.get(&**path).filter(|theirs| **theirs != ours) else {
-            due.push(entry.clone());
+            to_copy.push(entry.clone());
             continue;
         };
         let receipt = known.get(&under(name, path));
@@ -55,13 +57,13 @@ pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAsid
         if !was_sent || ours.stamp().is_none() {
             in_the_way.push(path.clone());
         }
-        due.push(entry.clone());
+        to_copy.push(entry.clone());
     }
 
     let set_aside = set_aside(store, name, &in_the_way)?;
     let cleared: HashSet<&Path> = in_the_way.iter().map(PathBuf::as_path).collect();
     present.retain(|(path, _)| !path.0.ancestors().any(|above| cleared.contains(above)));
-    for folder in due.iter().filter(|(_, node)| *node == Node::Folder) {
+    for folder in to_copy.iter().filter(|(_, node)| *node == Node::Folder) {
         let path = &folder.0.0;
         if !under(&copy, path).is_dir() {
             make_shared_folder(&under(source, path), &under(&copy, path))?;
@@ -74,23 +76,23 @@ pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAsid
         skip: SkipRule::Never,
         deadline: None,
     }
-    .copy_listed(&(source.to_owned(), copy.clone()), &due, &present, &|_| ())?;
+    .copy_listed(&(source.to_owned(), copy.clone()), &to_copy, &present, &|_| ())?;
 
-    let sent = due.iter().filter(|(_, node)| node.stamp().is_some());
+    let sent = to_copy.iter().filter(|(_, node)| node.stamp().is_some());
     changes.extend(sent.map(|(path, node)| (&path.0, node, true)));
-    let mut decisions = Vec::new();
+    let mut new_receipts = Vec::new();
     for (path, ours, was_sent) in changes {
         let there = Some(Stamp::of(&fs::metadata(under(&copy, path))?).version);
         let receipt = Receipt { here: ours.version(), there, was_sent };
-        decisions.push((AnyPath(under(name, path)), Some(receipt)));
+        new_receipts.push((AnyPath(under(name, path)), Some(receipt)));
     }
-    if !decisions.is_empty() {
-        receipts::amend(store.root(), decisions)?;
+    if !new_receipts.is_empty() {
+        receipts::amend(store.root(), new_receipts)?;
     }
     Ok(set_aside)
 }
 
-/// Whoever may enter the original may also write to the copy, as far as the umask allows.
+/// Makes a folder in which whoever may enter the original may also write, if the umask allows.
 fn make_shared_folder(original: &Path, copy: &Path) -> io::Result<()> {
     let mode = fs::metadata(original)?.mode() & 0o777;
     let writers = (mode & 0o011) << 1;

@@ -17,13 +17,12 @@ pub use own_disk::{OwnDisk, Readable};
 
 use labq_core::UserError;
 
-use crate::files::modes;
-use crate::files::under;
-use crate::ports::Deadline;
+use crate::files::{modes, under};
+use crate::ports::{Deadline, real_fs};
 use crate::{Error, Result};
 
-const BATCH_BYTES: u64 = 2 << 20;
-const BATCH_STEPS: usize = 1000;
+const GROUP_BYTES: u64 = 2 << 20;
+const GROUP_STEPS: usize = 1000;
 const QUICK_LISTING: Duration = Duration::from_millis(50);
 pub const PART_PREFIX: &str = ".labq-part-";
 
@@ -35,12 +34,13 @@ pub fn is_part(name: &std::ffi::OsStr) -> bool {
 /// When a file that is there already need not be sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SkipRule {
-    /// For what never changes once it has its name.
+    /// Skips a file of the same size. This is for what never changes once it has its name.
     Size,
-    /// For a listing of only what is due.
+    /// Skips no file. This is for a listing of only what has to be sent.
     Never,
 }
 
+/// How far the copy of one source has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TransferOutcome {
     Whole,
@@ -49,6 +49,7 @@ pub enum TransferOutcome {
     NoSource,
 }
 
+/// How much was sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Volume {
     pub files: u64,
@@ -62,19 +63,20 @@ impl std::ops::AddAssign for Volume {
     }
 }
 
+/// A copy from one disk to another.
 pub struct Transfer<'a> {
     pub from: &'a mut dyn Disk,
     pub to: &'a mut dyn Disk,
     pub skip: SkipRule,
-    /// One batch is sent even after it, so that every call makes progress.
+    /// When to stop. One group of steps is sent even after it, so that every call makes progress.
     pub deadline: Option<Deadline>,
 }
 
 impl Transfer<'_> {
     /// Copies each source, a file or a folder, to its destination. A folder is merged.
     pub fn copy(&mut self, pairs: &[(PathBuf, PathBuf)]) -> Result<(Vec<TransferOutcome>, Volume)> {
-        let (mut outcomes, mut volume) =
-            (vec![TransferOutcome::Unfinished; pairs.len()], Volume::default());
+        let mut outcomes = vec![TransferOutcome::Unfinished; pairs.len()];
+        let mut volume = Volume::default();
         if pairs.is_empty() {
             return Ok((outcomes, volume));
         }
@@ -89,7 +91,7 @@ impl Transfer<'_> {
         let deadline = timed.map(|(deadline, began)| {
             deadline.extended(5 * deadline.clock().elapsed(began).saturating_sub(QUICK_LISTING))
         });
-        let mut batch = TransferGroup::default();
+        let mut group = TransferGroup::default();
         for (position, (pair, (source, present))) in
             pairs.iter().zip(sources.iter().zip(&present)).enumerate()
         {
@@ -99,21 +101,21 @@ impl Transfer<'_> {
             }
             let steps = steps(pair, source, present, self.skip, &folders)?;
             for (read, step) in steps.chain(closing_steps(pair, source, &folders)) {
-                if batch.is_full() {
-                    self.send(&mut batch, &mut outcomes, &mut volume)?;
+                if group.is_full() {
+                    self.send(&mut group, &mut outcomes, &mut volume)?;
                     if deadline.is_some_and(|deadline| deadline.has_passed()) {
                         return Ok((outcomes, volume));
                     }
                 }
-                batch.add(read, step);
+                group.add(read, step);
             }
-            if has_twins(source) {
-                self.send(&mut batch, &mut outcomes, &mut volume)?;
-                self.check_twins(&pair.1, source)?;
+            if has_case_collision(source) {
+                self.send(&mut group, &mut outcomes, &mut volume)?;
+                self.check_case_collisions(&pair.1, source)?;
             }
-            batch.completes.push(position);
+            group.completes.push(position);
         }
-        self.send(&mut batch, &mut outcomes, &mut volume)?;
+        self.send(&mut group, &mut outcomes, &mut volume)?;
         Ok((outcomes, volume))
     }
 
@@ -126,20 +128,21 @@ impl Transfer<'_> {
         present: &Contents,
         progress: &dyn Fn(u64),
     ) -> Result<Volume> {
-        let (mut batch, mut volume) = (TransferGroup::default(), Volume::default());
+        let mut group = TransferGroup::default();
+        let mut volume = Volume::default();
         let there: HashSet<&Path> = folders_in(present).collect();
         let new = source.iter().filter(|(path, _)| !there.contains(&*path.0)).cloned().collect();
         let folders = self.folder_modes(&[(pair, &new)])?;
         for (read, step) in steps(pair, source, present, self.skip, &folders)? {
-            if batch.is_full() {
-                self.send(&mut batch, &mut [], &mut volume)?;
+            if group.is_full() {
+                self.send(&mut group, &mut [], &mut volume)?;
                 progress(volume.bytes);
             }
-            batch.add(read, step);
+            group.add(read, step);
         }
-        self.send(&mut batch, &mut [], &mut volume)?;
-        if has_twins(source) {
-            self.check_twins(&pair.1, source)?;
+        self.send(&mut group, &mut [], &mut volume)?;
+        if has_case_collision(source) {
+            self.check_case_collisions(&pair.1, source)?;
         }
         Ok(volume)
     }
@@ -156,8 +159,8 @@ impl Transfer<'_> {
         Ok(paths.into_iter().zip(modes).filter_map(|(path, mode)| Some((path.0, mode?))).collect())
     }
 
-    /// A Mac's disk takes `A` and `a` for one name.
-    fn check_twins(&mut self, to: &Path, source: &Contents) -> Result<()> {
+    /// Fails if a name did not arrive, because the disk takes `A` and `a` for one, as a Mac's does.
+    fn check_case_collisions(&mut self, to: &Path, source: &Contents) -> Result<()> {
         let arrived = self.to.contents(to)?;
         let arrived: HashSet<&Path> = arrived.iter().map(|(path, _)| &*path.0).collect();
         match source.iter().find(|(path, _)| !arrived.contains(&*path.0)) {
@@ -177,11 +180,11 @@ impl Transfer<'_> {
 
     fn send(
         &mut self,
-        batch: &mut TransferGroup,
+        group: &mut TransferGroup,
         outcomes: &mut [TransferOutcome],
         volume: &mut Volume,
     ) -> Result<()> {
-        let TransferGroup { chunks, steps, bytes, completes, .. } = std::mem::take(batch);
+        let TransferGroup { chunks, steps, bytes, completes, .. } = std::mem::take(group);
         volume.files +=
             steps.iter().filter(|step| matches!(step, WriteOp::Finish { .. })).count() as u64;
         volume.bytes += bytes;
@@ -189,16 +192,18 @@ impl Transfer<'_> {
             let content = if chunks.is_empty() { Vec::new() } else { self.from.read(chunks)? };
             self.to.write(steps, &content)?;
         }
-        completes.into_iter().for_each(|position| outcomes[position] = TransferOutcome::Whole);
+        for position in completes {
+            outcomes[position] = TransferOutcome::Whole;
+        }
         Ok(())
     }
 }
 
-/// The first file or folder in a listing of `root` that not every user may read.
+/// Returns the first file or folder in a listing of `root` that not every user may read.
 pub fn first_private<'a>(root: &Path, contents: &'a Contents) -> Option<&'a Path> {
     let is_private = |path: &Path, node: &Node| match node {
         Node::File(stamp) => stamp.mode() & 0o004 == 0,
-        Node::Folder => crate::ports::real_fs()
+        Node::Folder => real_fs()
             .metadata(&under(root, path))
             .is_ok_and(|found| found.mode & 0o001 == 0),
         Node::Link(_) => false,
@@ -213,11 +218,12 @@ fn folders_in(contents: &Contents) -> impl DoubleEndedIterator<Item = &Path> {
     contents.iter().filter(|(_, node)| *node == Node::Folder).map(|(path, _)| &*path.0)
 }
 
-fn has_twins(contents: &Contents) -> bool {
+fn has_case_collision(contents: &Contents) -> bool {
     let mut seen = HashSet::new();
     contents.iter().any(|(path, _)| !seen.insert(path.0.to_string_lossy().to_lowercase()))
 }
 
+/// The steps that are sent together in one call.
 #[derive(Default)]
 struct TransferGroup {
     chunks: Vec<FileChunk>,
@@ -240,11 +246,11 @@ impl TransferGroup {
     }
 
     fn is_full(&self) -> bool {
-        self.bytes >= BATCH_BYTES || self.new_steps >= BATCH_STEPS
+        self.bytes >= GROUP_BYTES || self.new_steps >= GROUP_STEPS
     }
 }
 
-/// What makes the destination whole, each step with the piece of the source that it needs.
+/// Returns the steps that make the destination whole, each with the source chunk that it needs.
 fn steps<'a>(
     (from, to): &'a (PathBuf, PathBuf),
     source: &'a Contents,
@@ -252,12 +258,14 @@ fn steps<'a>(
     skip: SkipRule,
     folders: &'a FolderModes,
 ) -> Result<impl Iterator<Item = (Option<FileChunk>, WriteOp)> + 'a> {
-    check(from, source)?;
+    check_listing(from, source)?;
     let present: HashMap<&Path, &Node> =
         present.iter().map(|(path, node)| (&*path.0, node)).collect();
     Ok(source.iter().flat_map(move |(AnyPath(relative), node)| {
-        let (source, path) = (AnyPath(under(from, relative)), AnyPath(under(to, relative)));
-        let (mut offsets, mut part) = (0..0, path.clone());
+        let source = AnyPath(under(from, relative));
+        let path = AnyPath(under(to, relative));
+        let mut offsets = 0..0;
+        let mut part = path.clone();
         let (first, last) = match (node, present.get(relative.as_path())) {
             (Node::Folder, there) => {
                 let mode =
@@ -282,14 +290,15 @@ fn steps<'a>(
                     Some(Node::File(begun)) if begun.size <= stamp.size => begun.size,
                     _ => 0,
                 };
-                (offsets, part) = (start..stamp.size, AnyPath(path.0.with_file_name(name)));
+                offsets = start..stamp.size;
+                part = AnyPath(path.0.with_file_name(name));
                 let begin = WriteOp::Begin { part: part.clone(), stamp };
                 (Some(begin), Some(WriteOp::Finish { part: part.clone(), path, stamp }))
             }
         };
         let size = offsets.end;
-        let writes = offsets.step_by(BATCH_BYTES as usize).map(move |offset| {
-            let length = (size - offset).min(BATCH_BYTES);
+        let writes = offsets.step_by(GROUP_BYTES as usize).map(move |offset| {
+            let length = (size - offset).min(GROUP_BYTES);
             let read = FileChunk { path: source.clone(), offset, length };
             (Some(read), WriteOp::Write(FileChunk { path: part.clone(), offset, length }))
         });
@@ -298,7 +307,8 @@ fn steps<'a>(
     }))
 }
 
-/// Half of one version of a file must never be completed with the rest of another.
+/// Returns the name of a file until it is whole. The name depends on the file's version, since half
+/// of one version must never be completed with the rest of another.
 fn part_name(path: &Path, stamp: Stamp, skip: SkipRule) -> String {
     let content = match skip {
         SkipRule::Size => format!("{} {}", stamp.size, stamp.modified),
@@ -307,7 +317,8 @@ fn part_name(path: &Path, stamp: Stamp, skip: SkipRule) -> String {
     format!("{PART_PREFIX}{}", labq_core::short_hash(format!("{:?} {content}", path.file_name())))
 }
 
-/// Makes the folders read-only that are so at the source. The top one has yet to be renamed.
+/// Returns the steps that make folders read-only where they are so at the source. The top folder is
+/// left out, since it has yet to be renamed.
 fn closing_steps<'a>(
     (from, to): &'a (PathBuf, PathBuf),
     source: &'a Contents,
@@ -320,9 +331,9 @@ fn closing_steps<'a>(
     })
 }
 
-/// A listing may come from another machine. Nothing in it may lead out of the destination, be it
-/// by `..` or through a link.
-fn check(from: &Path, source: &Contents) -> Result<()> {
+/// Refuses a listing that leads out of the destination, by `..` or through a link. A listing may
+/// come from another machine.
+fn check_listing(from: &Path, source: &Contents) -> Result<()> {
     let (mut folders, mut seen) = (HashSet::new(), HashSet::new());
     for (AnyPath(path), node) in source {
         let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)))
@@ -332,7 +343,9 @@ fn check(from: &Path, source: &Contents) -> Result<()> {
         if !is_inside || !seen.insert(path) {
             return Err(Error::damaged(from, format!("its listing has {}", path.display())));
         }
-        folders.extend(matches!(node, Node::Folder).then_some(path.as_path()));
+        if matches!(node, Node::Folder) {
+            folders.insert(path.as_path());
+        }
     }
     Ok(())
 }
@@ -362,7 +375,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pair = (folder.path().join("from"), folder.path().join("to"));
         assert_eq!(copy(&pair, None).0, TransferOutcome::NoSource);
-        let large: Vec<u8> = (0..2 * BATCH_BYTES + 5).map(|n| (n % 251) as u8).collect();
+        let large: Vec<u8> = (0..2 * GROUP_BYTES + 5).map(|n| (n % 251) as u8).collect();
         fs::create_dir_all(pair.0.join("sub")).unwrap();
         fs::write(pair.0.join("sub/large"), &large).unwrap();
         fs::write(pair.0.join("empty"), "").unwrap();
@@ -370,10 +383,10 @@ mod tests {
 
         let (outcome, first) =
             copy(&pair, Some(Deadline::after(crate::ports::System::real().clock, Duration::ZERO)));
-        assert_eq!((outcome, first.bytes), (TransferOutcome::Unfinished, BATCH_BYTES));
+        assert_eq!((outcome, first.bytes), (TransferOutcome::Unfinished, GROUP_BYTES));
         assert!(!pair.1.join("sub/large").exists());
         let (outcome, rest) = copy(&pair, None);
-        assert_eq!((outcome, rest.bytes), (TransferOutcome::Whole, BATCH_BYTES + 5));
+        assert_eq!((outcome, rest.bytes), (TransferOutcome::Whole, GROUP_BYTES + 5));
         assert!(fs::read(pair.1.join("link")).unwrap() == large && pair.1.join("empty").is_file());
         assert_eq!(copy(&pair, None), (TransferOutcome::Whole, Volume::default()));
     }
@@ -389,7 +402,7 @@ mod tests {
         let node = |path: &str, node| (AnyPath(path.into()), node);
         let link = || Node::Link(AnyPath("/elsewhere".into()));
         let is_taken = |rest: &[(AnyPath, Node)]| {
-            check(Path::new("from"), &[&[node("", Node::Folder)], rest].concat()).is_ok()
+            check_listing(Path::new("from"), &[&[node("", Node::Folder)], rest].concat()).is_ok()
         };
         assert!(is_taken(&[node("a", Node::Folder), node("a/b", link())]));
         assert!(!is_taken(&[node("../a", Node::Folder)]) && !is_taken(&[node("/a", Node::Folder)]));

@@ -45,7 +45,9 @@ impl Disk for OwnDisk {
     fn write(&mut self, steps: Vec<WriteOp>, mut bytes: &[u8]) -> Result<()> {
         let fs = self.0;
         // Flushing after all the writes is much quicker than after each.
-        let (mut written, mut whole, mut read_only) = (Vec::new(), Vec::new(), Vec::new());
+        let mut written = Vec::new();
+        let mut whole = Vec::new();
+        let mut read_only = Vec::new();
         for step in steps {
             match step {
                 WriteOp::Folder(AnyPath(path)) => {
@@ -55,7 +57,7 @@ impl Disk for OwnDisk {
                     fs.create_dir_all(&path)?;
                 }
                 WriteOp::Begin { part, stamp } => {
-                    self.make_room(&part.0)?;
+                    self.prepare_path(&part.0)?;
                     fs.open(&part.0, OpenMode::UpdateOrCreate(stamp.mode() | 0o600))?;
                 }
                 WriteOp::Mode { path, original } if original & modes::OWNER == modes::OWNER => {
@@ -125,7 +127,8 @@ impl OwnDisk {
     ) -> io::Result<Contents> {
         let fs = self.0;
         let Some(metadata) = files::optional(fs.metadata(root))? else { return Ok(Vec::new()) };
-        let (mut contents, mut pending) = (Vec::new(), vec![(PathBuf::new(), metadata)]);
+        let mut contents = Vec::new();
+        let mut pending = vec![(PathBuf::new(), metadata)];
         while let Some((relative, metadata)) = pending.pop() {
             if !admits(&relative, &metadata) {
                 continue;
@@ -135,7 +138,9 @@ impl OwnDisk {
                     for name in fs.names(&root.join(&relative))? {
                         let inner = relative.join(name);
                         let found = files::optional(fs.symlink_metadata(&root.join(&inner)))?;
-                        pending.extend(found.map(|metadata| (inner, metadata)));
+                        if let Some(metadata) = found {
+                            pending.push((inner, metadata));
+                        }
                     }
                     Node::Folder
                 }
@@ -149,7 +154,7 @@ impl OwnDisk {
     }
 
     /// Makes the folder for a new file, and removes a link that a write would go through.
-    fn make_room(self, path: &Path) -> io::Result<()> {
+    fn prepare_path(self, path: &Path) -> io::Result<()> {
         self.0.create_dir_all(files::parent(path))?;
         if self.0.symlink_metadata(path).is_ok_and(|there| there.kind == FileKind::Link) {
             self.0.remove(path)?;
@@ -160,7 +165,7 @@ impl OwnDisk {
     fn write_chunk(self, chunk: &FileChunk, bytes: &[u8]) -> io::Result<()> {
         let path = &chunk.path.0;
         let file = if chunk.offset == 0 {
-            self.make_room(path)?;
+            self.prepare_path(path)?;
             self.0.open(path, OpenMode::IN_PLACE)?
         } else {
             self.0.open(path, OpenMode::Update)?

@@ -1,3 +1,5 @@
+//! Reading parameters from YAML as PyYAML does.
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 
@@ -12,7 +14,8 @@ use super::scalar;
 const MAX_VALUES: usize = 1_000_000;
 const MAX_DEPTH: usize = 64;
 
-/// In the encodings that PyYAML reads. A guess at another could give a wrong value.
+/// Reads a file in one of the encodings that PyYAML reads. A guess at another could give a wrong
+/// value.
 pub fn read_saved(content: &[u8]) -> Result<Params, String> {
     let file = decode(content);
     if file.has_errors {
@@ -24,13 +27,17 @@ pub fn read_saved(content: &[u8]) -> Result<Params, String> {
 /// Reads a mapping of parameters, or says why it cannot.
 pub fn read(text: &str) -> Result<Params, String> {
     let text = without_indented_breaks(text)?;
-    mapping(&text).map_err(|cause| match text.contains(":\u{a0}") {
-        true => format!("{cause}; retype the no-break space after a colon"),
-        false => cause,
+    mapping(&text).map_err(|cause| {
+        if text.contains(":\u{a0}") {
+            format!("{cause}; retype the no-break space after a colon")
+        } else {
+            cause
+        }
     })
 }
 
-/// PyYAML takes these for ends of lines and indents what follows. To the parser they are letters.
+/// Removes the indentation after Unicode line separators. PyYAML takes these for ends of lines and
+/// indents what follows, but to the parser they are letters.
 fn without_indented_breaks(text: &str) -> Result<Cow<'_, str>, String> {
     const BREAKS: [char; 3] = ['\u{85}', '\u{2028}', '\u{2029}'];
     if !text.contains(BREAKS) {
@@ -62,13 +69,13 @@ fn mapping(text: &str) -> Result<Params, String> {
 
 struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    /// With the number of values in each.
+    /// The value of each anchor, with the number of values in it.
     anchors: HashMap<usize, (Value, usize)>,
     values: usize,
 }
 
 impl Reader<'_> {
-    /// `None` at the end of a collection or of the text.
+    /// Reads the next value, or returns `None` at the end of a collection or of the text.
     fn value(&mut self, depth: usize) -> Result<Option<Value>, String> {
         let before = self.values;
         self.values += 1;
@@ -140,10 +147,12 @@ fn tagged_scalar(text: &str, style: ScalarStyle, tag: &str) -> Result<Value, Str
     })
 }
 
-/// Its text is written back as it is, so besides letters and digits it may have only `signs`.
+/// Makes an opaque value. Its text is written back as it is, so besides letters and digits it may
+/// have only `signs`.
 fn opaque(kind: Opaque, text: String, signs: &str) -> Result<Value, String> {
-    match text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c)) {
-        true => Ok(Value::Opaque(kind, text)),
-        false => Err(format!("`{}` does not fit the type in its tag", printable(&text))),
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c)) {
+        Ok(Value::Opaque(kind, text))
+    } else {
+        Err(format!("`{}` does not fit the type in its tag", printable(&text)))
     }
 }

@@ -3,6 +3,7 @@
 
 use labq_core::value::{Opaque, Value};
 
+/// Returns the value of an unquoted scalar.
 pub fn resolve(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::None,
@@ -34,10 +35,10 @@ fn integer(text: &str) -> Option<Value> {
     }
     let in_base = |digits: &str, base| {
         let digits = digits.replace('_', "");
-        digits
-            .chars()
-            .all(|c| c.is_digit(base))
-            .then(|| u128::from_str_radix(&digits, base).ok())?
+        if !digits.chars().all(|c| c.is_digit(base)) {
+            return None;
+        }
+        u128::from_str_radix(&digits, base).ok()
     };
     let digits = match (body.strip_prefix("0x"), body.strip_prefix("0b")) {
         (Some(digits), _) => in_base(digits, 16)?.to_string(),
@@ -80,7 +81,7 @@ fn float(text: &str) -> Option<Value> {
     Some(Value::Float(if is_negative { -magnitude } else { magnitude }))
 }
 
-/// `2021-03-04`, alone or with a time such as `10:00:00.5+01:00`.
+/// Whether the text is like `2021-03-04`, alone or with a time such as `10:00:00.5+01:00`.
 fn is_timestamp(text: &str) -> bool {
     let numbers = |text: &str, separator, widths: [&[usize]; 3]| {
         let parts: Vec<&str> = text.split(separator).collect();
@@ -102,7 +103,8 @@ fn is_timestamp(text: &str) -> bool {
         && rest.chars().all(|c| c.is_ascii_digit() || ".: \tZ+-".contains(c))
 }
 
-/// With both of its parts, as labq has it from `params.py`. PyYAML leaves out one that is zero.
+/// Spells a complex number with both parts, as labq has it from `params.py`. PyYAML leaves out a
+/// part that is zero.
 pub fn complex(text: &str) -> String {
     match text.strip_suffix('j').map(str::parse::<f64>) {
         // That is what Python's `-2j` comes to.

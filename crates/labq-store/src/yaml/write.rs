@@ -1,13 +1,15 @@
+//! Writing parameters as YAML, as PyYAML does.
+
 use std::cmp::Ordering;
 
 use labq_core::value::{Opaque, Params, Value, float_repr};
 
 use super::scalar;
 
-/// A longer key must be written as `? key`.
+/// The length of the longest plain key. A longer one must be written as `? key`.
 const MAX_SIMPLE_KEY: usize = 120;
 
-/// Block style with sorted keys, as PyYAML writes it, but with no long line folded.
+/// Writes parameters in block style with sorted keys, as PyYAML does, but folds no long line.
 pub fn write(params: &Params) -> String {
     let pairs = params.iter().map(|(name, value)| (Value::Str(name.to_owned()), value.clone()));
     let Block { tag, lines } = block(&Value::Dict(pairs.collect()));
@@ -22,9 +24,12 @@ struct Block {
 }
 
 fn block(value: &Value) -> Block {
-    let collection = |tag: &str, empty: &str, lines: Vec<String>| match lines.is_empty() {
-        true => Block { tag: format!("{tag} {empty}").trim_start().to_owned(), lines },
-        false => Block { tag: tag.to_owned(), lines },
+    let collection = |tag: &str, empty: &str, lines: Vec<String>| {
+        if lines.is_empty() {
+            Block { tag: format!("{tag} {empty}").trim_start().to_owned(), lines }
+        } else {
+            Block { tag: tag.to_owned(), lines }
+        }
     };
     let sequence = |items: &[Value]| items.iter().flat_map(|item| marked("-", item)).collect();
     let text = match value {
@@ -48,7 +53,7 @@ fn block(value: &Value) -> Block {
     Block { tag: text, lines: Vec::new() }
 }
 
-/// A value behind `-`, `?` or `:`.
+/// Returns the lines of a value behind `-`, `?` or `:`.
 fn marked(mark: &str, value: &Value) -> Vec<String> {
     let Block { tag, lines } = block(value);
     let mut lines = Some(tag).filter(|tag| !tag.is_empty()).into_iter().chain(lines);
@@ -75,7 +80,7 @@ fn mapping<'a>(pairs: impl Iterator<Item = (&'a Value, &'a Value)>) -> Vec<Strin
     lines
 }
 
-/// Numbers by size, then strings by code point, then the rest as it came.
+/// Orders keys: numbers by size, then strings by code point, then the rest as they came.
 fn key_order(a: &Value, b: &Value) -> Ordering {
     fn rank(key: &Value) -> (u8, f64, &str) {
         match key {
