@@ -1,4 +1,4 @@
-//! What the user sees while runs go: bars on a terminal, and plain lines elsewhere.
+//! Shows runs while they are followed: with bars on a terminal, and with plain lines elsewhere.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, IsTerminal};
@@ -16,26 +16,31 @@ use crate::log_tail::LogTail;
 use crate::ui;
 use crate::workspace::Workspace;
 
+/// What is shown while runs are followed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Show {
     Progress,
-    /// Each run's own output, for runs that go one at a time.
+    /// Each run's own output is shown, for runs that go one at a time.
     Output,
     Nothing,
 }
 
+/// What is shown of one job.
 struct JobView {
     labels: Labels,
     counts: BTreeMap<State, u32>,
     bar: Option<ProgressBar>,
 }
 
+/// The state of what is on the screen.
 pub struct Display<'a> {
     store: &'a Store,
     show: Show,
     jobs: BTreeMap<String, JobView>,
     bars: Option<MultiProgress>,
+    /// The run whose log is being copied to standard output.
     output: Option<(RunId, LogTail)>,
+    /// The reasons for waiting that have been shown.
     waits: HashSet<String>,
     begun: usize,
     ended: usize,
@@ -50,13 +55,13 @@ impl<'a> Display<'a> {
         let mut jobs = BTreeMap::new();
         for run in runs {
             let job = &run.id.job;
-            let own = || runs.iter().filter(|run| run.id.job == *job);
+            let runs_of_job = || runs.iter().filter(|run| run.id.job == *job);
             let view = jobs.entry(job.clone()).or_insert_with(|| JobView {
-                labels: Labels::among(own().map(|run| &run.params)),
+                labels: Labels::among(runs_of_job().map(|run| &run.params)),
                 counts: BTreeMap::new(),
                 bar: bars
                     .as_ref()
-                    .map(|bars| bars.add(bar(format!("{job:width$}"), own().count()))),
+                    .map(|bars| bars.add(bar(format!("{job:width$}"), runs_of_job().count()))),
             });
             *view.counts.entry(run.state()).or_default() += 1;
         }
@@ -73,12 +78,15 @@ impl<'a> Display<'a> {
         }
     }
 
-    pub fn change(&mut self, run: &Tracked, before: State) -> io::Result<()> {
+    /// Shows that a run has left the state `before`.
+    pub fn show_change(&mut self, run: &Tracked, before: State) -> io::Result<()> {
         let state = run.progress.state;
         let Some(view) = self.jobs.get_mut(&run.id.job) else { return Ok(()) };
         view.counts.entry(before).and_modify(|count| *count -= 1);
         *view.counts.entry(state).or_default() += 1;
-        self.ended += usize::from(!state.is_live());
+        if !state.is_live() {
+            self.ended += 1;
+        }
         let is_worth_a_line = match (self.show, state) {
             (Show::Nothing, _) | (Show::Progress, State::Running) => false,
             (Show::Progress, State::Done | State::Cancelled | State::Blocked) => {
@@ -94,13 +102,19 @@ impl<'a> Display<'a> {
         // The next run starts while the last one's result is still on its way to disk.
         if state == State::Running || self.output.as_ref().is_some_and(|(id, _)| *id == run.id) {
             self.copy_output()?;
-            self.output = (state == State::Running).then(|| (run.id.clone(), run.log(self.store)));
+            self.output = if state == State::Running {
+                Some((run.id.clone(), run.log(self.store)))
+            } else {
+                None
+            };
         }
-        // By now it would stand in the middle of the next run's output.
+        // By now the line would stand in the middle of the next run's output.
         if (self.show, state) == (Show::Output, State::Done) {
             return Ok(());
         }
-        self.begun += usize::from(state == State::Running && run.progress.attempts == 1);
+        if state == State::Running && run.progress.attempts == 1 {
+            self.begun += 1;
+        }
         self.above_bars(|| ui::say(self.line(run, &label)));
         Ok(())
     }
@@ -116,27 +130,32 @@ impl<'a> Display<'a> {
     pub fn mention(&mut self, workspace: &Workspace, poll_report: &PollReport) {
         let is_idle =
             self.jobs.values().all(|job| job.counts.get(&State::Running).is_none_or(|&n| n == 0));
-        let delays = poll_report
-            .delays
-            .values()
-            .filter_map(|delays| delays.first())
-            .map(|d| printable(&d.to_string()));
-        let waits = poll_report
-            .waits
-            .iter()
-            .map(ui::at_place)
-            .chain(delays)
-            .filter(|_| is_idle && self.show != Show::Nothing);
-        let waits: Vec<String> = waits.filter(|wait| self.waits.insert(wait.clone())).collect();
+        let mut new_waits = Vec::new();
+        if is_idle && self.show != Show::Nothing {
+            let delays = poll_report
+                .delays
+                .values()
+                .filter_map(|delays| delays.first())
+                .map(|delay| printable(&delay.to_string()));
+            for wait in poll_report.waits.iter().map(ui::at_place).chain(delays) {
+                if self.waits.insert(wait.clone()) {
+                    new_waits.push(wait);
+                }
+            }
+        }
         self.above_bars(|| {
             workspace.mention(poll_report);
             workspace.mention_halts(poll_report, |_| true);
-            waits.iter().for_each(|wait| ui::say(ui::dim(wait)));
+            for wait in &new_waits {
+                ui::say(ui::dim(wait));
+            }
         });
     }
 
+    /// Formats the line that announces a run's new state.
     fn line(&self, run: &Tracked, label: &str) -> String {
-        let (progress, total) = (&run.progress, self.total.to_string());
+        let progress = &run.progress;
+        let total = self.total.to_string();
         let (word, style) = match progress.state {
             State::Queued if progress.is_paused() => {
                 ("continuing", ui::state_style(State::Running))
@@ -152,21 +171,21 @@ impl<'a> Display<'a> {
         let took = progress.ended.and_then(|end| progress.total_seconds(end));
         let took = took.map(|seconds| format!("{link} {}", Seconds(seconds)));
         let cause = progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
-        line.extend((!label.is_empty()).then(|| format!(" ({label})")));
-        line.extend(
-            progress
-                .allocation
-                .as_ref()
-                .map(|a| &a.node)
-                .or(progress.host.as_ref())
-                .map(|host| format!(" on {}", printable(host))),
-        );
-        line.extend(took.map(|took| format!(" {took}")));
-        line.extend(
-            cause
-                .filter(|_| progress.state != State::Cancelled)
-                .map(|c| format!(": {}", printable(c))),
-        );
+        if !label.is_empty() {
+            line += &format!(" ({label})");
+        }
+        let node = progress.allocation.as_ref().map(|allocation| &allocation.node);
+        if let Some(host) = node.or(progress.host.as_ref()) {
+            line += &format!(" on {}", printable(host));
+        }
+        if let Some(took) = took {
+            line += &format!(" {took}");
+        }
+        if progress.state != State::Cancelled
+            && let Some(cause) = cause
+        {
+            line += &format!(": {}", printable(cause));
+        }
         line
     }
 
@@ -178,12 +197,13 @@ impl<'a> Display<'a> {
         }
     }
 
+    /// Redraws the bars, and copies any new output.
     pub fn refresh(&mut self) -> io::Result<()> {
         for JobView { counts, bar, .. } in self.jobs.values() {
             let Some(bar) = bar else { continue };
             let ended = counts.iter().filter(|(state, _)| !state.is_live());
             bar.set_position(ended.map(|(_, &count)| u64::from(count)).sum());
-            let tally = ui::counted(counts);
+            let tally = ui::format_counts(counts);
             let has_colour =
                 anstream::AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never;
             let plain = || anstream::adapter::strip_str(&tally).to_string();

@@ -1,9 +1,8 @@
-//! Watching runs until they end, through their journals.
+//! Follows runs through their journals until they end.
 
 mod display;
 mod summary;
 
-use labq_engine::client::Side;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::run::{Event, EventKind, LedgerRef, RunId, RunProgress, State};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
-use labq_engine::client::PollReport;
+use labq_engine::client::{PollReport, Side};
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::project_state::ProjectState;
 use labq_store::{Store, journal};
@@ -24,8 +23,10 @@ use display::Display;
 pub use display::Show;
 pub use summary::mention_offline_logs;
 
+/// How long one wait for news lasts.
 pub const TICK: Duration = Duration::from_millis(100);
-/// Longer than a program has between `SIGTERM` and `SIGKILL`.
+/// The time after which stopping counts as slow. It is longer than a program has between `SIGTERM`
+/// and `SIGKILL`.
 const SLOW_STOP: Duration = Duration::from_secs(15);
 
 /// A run that is being followed.
@@ -35,7 +36,7 @@ pub struct Tracked {
     pub ledger_ref: LedgerRef,
     pub progress: RunProgress,
     pub side: Side,
-    /// It is in a queue that this command cannot ask.
+    /// Whether it is in a queue that this command cannot ask.
     pub is_foreign: bool,
     params: Params,
     config_folder: String,
@@ -49,7 +50,7 @@ impl Tracked {
         Self { id, ledger_ref, progress, side, is_foreign: false, params, config_folder, name }
     }
 
-    /// `None` for a result that this ledger did not make.
+    /// Tracks an existing run. Returns `None` for a result that this ledger did not make.
     pub fn of(project_state: &ProjectState, found: &RunRef<'_>) -> Option<Self> {
         Some(Self {
             ledger_ref: found.run.ledger_ref()?,
@@ -63,10 +64,13 @@ impl Tracked {
         })
     }
 
-    /// A run that is yet to end, or whose result is yet to come home.
+    /// Tracks a run only if it is yet to end, or its result is yet to be downloaded.
     pub fn if_unfinished(project_state: &ProjectState, found: &RunRef<'_>) -> Option<Self> {
-        (found.run.state().is_live() || found.run.awaits_download)
-            .then(|| Self::of(project_state, found))?
+        if found.run.state().is_live() || found.run.awaits_download {
+            Self::of(project_state, found)
+        } else {
+            None
+        }
     }
 
     fn state(&self) -> State {
@@ -77,13 +81,15 @@ impl Tracked {
         matches!(self.state(), State::Queued | State::Running)
     }
 
-    pub fn has_files_away(&self) -> bool {
+    /// Returns whether some of its files are yet to be downloaded.
+    pub fn awaits_download(&self) -> bool {
         !self.is_foreign && !self.progress.is_abandoned && !self.progress.unfetched().is_empty()
     }
 
-    /// The log of its latest attempt.
+    /// Returns a reader of the log of its latest attempt.
     pub fn log(&self, store: &Store) -> LogTail {
-        let (submission, attempt) = (self.ledger_ref.submission, self.progress.attempts);
+        let submission = self.ledger_ref.submission;
+        let attempt = self.progress.attempts;
         let attempt = AttemptName { id: self.id.clone(), submission, attempt }.folder(store);
         let result =
             RunFolder::on_disk(store.run_folder(&self.id.job, &self.config_folder, &self.name));
@@ -91,28 +97,28 @@ impl Tracked {
     }
 }
 
-/// Where following left the runs.
+/// The state of the runs when following ended.
 #[derive(Debug)]
 pub struct Followed {
     pub runs: Vec<Tracked>,
     pub was_interrupted: bool,
-    /// Why queued runs do not start.
+    /// The reasons why queued runs do not start.
     halts: Vec<String>,
     took: Duration,
     show: Show,
 }
 
-/// Returns when no run can get any further, or at Ctrl-C.
+/// Follows the runs until none can get any further, or until Ctrl-C.
 pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Result<Followed> {
     let Workspace { store, client, .. } = workspace;
     let began = Instant::now();
     interrupt::catch()?;
 
     let is_pending =
-        |run: &Tracked| run.is_under_way() || (show != Show::Nothing && run.has_files_away());
+        |run: &Tracked| run.is_under_way() || (show != Show::Nothing && run.awaits_download());
     let mut pending: HashMap<LedgerRef, usize> = HashMap::new();
     let mut journals = BTreeMap::new();
-    // The submissions that are still to be waited for, by where they run.
+    // These are the submissions that are still to be waited for, by where they run.
     let mut awaited: BTreeMap<Side, Vec<u32>> = BTreeMap::new();
     for (position, run) in runs.iter().enumerate().filter(|(_, run)| is_pending(run)) {
         pending.insert(run.ledger_ref, position);
@@ -145,7 +151,8 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
                 .filter_map(|poll_report| poll_report.unrecorded.get(&submission));
             let mut events: Vec<Event> = journal.read_new()?;
             events.extend(unrecorded.flatten().cloned());
-            // Where a run was dealt is read last, and says whether its end is all there is to wait for.
+            // A run's assignment to a host is read last, but is applied first, since it says
+            // whether the run's end is all there is to wait for.
             events.sort_by_key(|event| !matches!(event.kind, EventKind::Placed { .. }));
             for event in &events {
                 let ledger_ref = LedgerRef { submission, index: event.run };
@@ -153,7 +160,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
                 let before = run.progress.state;
                 run.progress.apply(event);
                 if run.progress.state != before {
-                    display.change(run, before)?;
+                    display.show_change(run, before)?;
                 }
                 if !is_pending(run) {
                     pending.remove(&ledger_ref);
@@ -178,7 +185,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
 impl Followed {
     pub fn is_all_done(&self) -> bool {
         !self.was_interrupted
-            && self.runs.iter().all(|run| run.state() == State::Done && !run.has_files_away())
+            && self.runs.iter().all(|run| run.state() == State::Done && !run.awaits_download())
     }
 
     pub fn outcome(&self) -> Outcome {

@@ -1,6 +1,5 @@
-//! The last words after following: how it went, and what to do next.
+//! Prints the summary after following: how the runs went, and what to do next.
 
-use labq_engine::client::Side;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
@@ -9,8 +8,9 @@ use labq_core::run::State;
 use labq_core::submission::Entry;
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Seconds;
+use labq_engine::client::Side;
 use labq_store::attempt::RunFolder;
-use labq_store::{Store, ledger};
+use labq_store::{Store, files, ledger};
 
 use super::{Followed, Show, Tracked};
 use crate::failure::Outcome;
@@ -20,6 +20,7 @@ use crate::{bad_inputs, ui};
 const LOG_LINES: usize = 15;
 
 impl Followed {
+    /// Prints the summary, and returns the command's outcome.
     pub fn conclude(&self, store: &Store) -> Outcome {
         if self.was_interrupted {
             ui::say(
@@ -27,19 +28,19 @@ impl Followed {
                  `labq cancel --all` cancels them.",
             );
         } else if !self.runs.is_empty() {
-            self.summarize(store);
+            self.print_summary(store);
         }
         self.outcome()
     }
 
-    fn with(&self, state: State) -> impl Iterator<Item = &Tracked> {
+    fn runs_in(&self, state: State) -> impl Iterator<Item = &Tracked> {
         self.runs.iter().filter(move |run| run.state() == state)
     }
 
-    /// Looks at the longest of the finished runs.
+    /// Prints a hint if the longest of the finished runs wasted resources.
     fn mention_waste(&self, store: &Store) {
         let took = |run: &Tracked| run.progress.total_seconds(Timestamp::now()).unwrap_or(0.0);
-        let long = self.with(State::Done).filter(|run| took(run) >= HINT_AFTER.0);
+        let long = self.runs_in(State::Done).filter(|run| took(run) >= HINT_AFTER.0);
         if let Some(run) = long.max_by(|a, b| took(a).total_cmp(&took(b)))
             && let Ok(Entry::Submit(submission)) =
                 ledger::read_entry(store, run.ledger_ref.submission)
@@ -47,70 +48,75 @@ impl Followed {
         {
             let folder =
                 RunFolder::on_disk(store.run_folder(&run.id.job, &run.config_folder, &run.name));
-            let (usage, record) = (folder.read_usage().ok(), folder.read_record());
+            let usage = folder.read_usage().ok();
+            let record = folder.read_record();
             let gpus = &record.map(|record| record.gpus).unwrap_or_default();
-            // Without `took`, since a generous time limit is not worth interrupting anybody for.
-            let case =
+            // `took` is left out, since a generous time limit is not worth interrupting anybody
+            // for.
+            let facts =
                 AttemptFacts { job, usage: usage.as_ref(), gpus, is_running: false, took: None };
-            ui::hint(&run.id, &case.causes());
+            ui::hint(&run.id, &facts.causes());
         }
     }
 
-    fn summarize(&self, store: &Store) {
-        let failure = self.with(State::Failed).chain(self.with(State::Lost)).next();
-        if let Some(run) = failure.filter(|_| self.show == Show::Progress) {
+    fn print_summary(&self, store: &Store) {
+        let failure = self.runs_in(State::Failed).chain(self.runs_in(State::Lost)).next();
+        if self.show == Show::Progress
+            && let Some(run) = failure
+        {
             show_end_of_log(run, store);
         }
 
         let tally = ui::tally(self.runs.iter().map(|run| run.state()));
         let mut line = format!("{tally} in {}.", Seconds(self.took.as_secs_f64()));
-        let jobs: BTreeSet<&str> = self.with(State::Done).map(|run| run.id.job.as_str()).collect();
+        let jobs: BTreeSet<&str> = self.runs_in(State::Done).map(|run| run.id.job.as_str()).collect();
         if !jobs.is_empty() {
             let folders = jobs.iter().map(|job| ui::path(&store.job_folder(job)));
             line = format!("{line} Results are in {}", first_few(folders, 4));
         }
         ui::say(line);
-        let remote = self.with(State::Done).filter(|run| run.side == Side::Remote);
+        let remote = self.runs_in(State::Done).filter(|run| run.side == Side::Remote);
         let folders =
             remote.map(|run| store.run_folder(&run.id.job, &run.config_folder, &run.name));
         left_on_host::mention(folders.filter_map(LeftOnHostSummary::in_folder));
         let warnings =
             self.runs.iter().filter_map(|run| run.progress.exit.as_ref()?.warning.as_deref());
-        warnings.map(printable).collect::<BTreeSet<_>>().iter().for_each(ui::warn);
+        for warning in warnings.map(printable).collect::<BTreeSet<_>>() {
+            ui::warn(warning);
+        }
 
         mention_offline_logs(self.runs.iter(), store);
         self.mention_waste(store);
         bad_inputs::report(self.runs.iter().map(|run| (run.id.clone(), &run.progress)));
 
         if let Some(Tracked { id, progress, .. }) = failure {
-            let log = Some(format!(
-                "`labq why {id}` looks for the cause, and `labq logs {id}` shows a whole log. "
-            ))
-            .filter(|_| progress.attempts > 0);
-            ui::say(format_args!(
-                "{}The same command again retries what failed.",
-                log.unwrap_or_default()
-            ));
+            let log = if progress.attempts > 0 {
+                format!(
+                    "`labq why {id}` looks for the cause, and `labq logs {id}` shows a whole log. "
+                )
+            } else {
+                String::new()
+            };
+            ui::say(format_args!("{log}The same command again retries what failed."));
         }
         let held_back = count(self.runs.iter().filter(|run| run.is_under_way()).count(), "run");
-        if let Some(halt) =
-            self.halts.first().filter(|_| self.runs.iter().any(Tracked::is_under_way))
-        {
+        let is_any_under_way = self.runs.iter().any(Tracked::is_under_way);
+        if is_any_under_way && let Some(halt) = self.halts.first() {
             let help = "they start by themselves once that is put right; `labq wait` follows them";
             ui::error(format_args!("{held_back} cannot start: {halt}"), help);
-        } else if self.runs.iter().any(Tracked::is_under_way) {
+        } else if is_any_under_way {
             let message = format_args!("{held_back} left the queue, as when .labq is deleted");
             ui::error(message, "`labq run` starts what is missing");
         }
         let away =
-            first_few(self.runs.iter().filter(|run| run.has_files_away()).map(|run| &run.id), 5);
+            first_few(self.runs.iter().filter(|run| run.awaits_download()).map(|run| &run.id), 5);
         if !away.is_empty() {
             ui::error(
                 format_args!("the files of {away} are not here yet"),
                 "`labq fetch` tries again",
             );
         }
-        if let Some(Tracked { id, .. }) = self.with(State::Unknown).next() {
+        if let Some(Tracked { id, .. }) = self.runs_in(State::Unknown).next() {
             ui::error(
                 format_args!(
                     "{id} was submitted on another machine, by another user or from another folder"
@@ -121,18 +127,21 @@ impl Followed {
     }
 }
 
-/// Looks at one finished run of each job.
+/// Says how to upload offline W&B logs. It looks at one finished run of each job.
 pub fn mention_offline_logs<'a>(runs: impl Iterator<Item = &'a Tracked>, store: &Store) {
     let mut seen = BTreeSet::new();
-    runs.filter(|run| run.state() == State::Done && seen.insert(&run.id.job))
-        .for_each(|run| mention_logs_of(run, store));
+    for run in runs {
+        if run.state() == State::Done && seen.insert(&run.id.job) {
+            mention_logs_of(run, store);
+        }
+    }
 }
 
 fn mention_logs_of(run: &Tracked, store: &Store) {
     let logs = store.run_folder(&run.id.job, &run.config_folder, &run.name).join("saves/wandb");
     let is_offline =
         |entry: &fs_err::DirEntry| entry.file_name().to_string_lossy().starts_with("offline-run-");
-    if labq_store::files::entries(&logs).is_ok_and(|entries| entries.iter().any(is_offline)) {
+    if files::entries(&logs).is_ok_and(|entries| entries.iter().any(is_offline)) {
         let folder = ui::path(&store.job_folder(&run.id.job));
         ui::say(format_args!(
             "W&B was offline. To upload its logs: wandb sync {folder}/*/*/saves/wandb/offline-run-*"
@@ -141,7 +150,8 @@ fn mention_logs_of(run: &Tracked, store: &Store) {
 }
 
 fn show_end_of_log(run: &Tracked, store: &Store) {
-    let (mut log, mut end) = (run.log(store), Vec::new());
+    let mut log = run.log(store);
+    let mut end = Vec::new();
     // The cause has been shown already, so a log that cannot be read is no loss.
     if log.skip_to_last(LOG_LINES).and_then(|()| log.copy_new(&mut end)).is_err() || end.is_empty()
     {

@@ -22,16 +22,20 @@ use crate::provenance::{CurrentInputs, described};
 use crate::workspace::Workspace;
 
 impl SubmitRequest<'_> {
-    /// The jobs that have runs to start, each with the fingerprints of what those are made from.
+    /// Returns the jobs that have runs to start, each with the fingerprints of what those are made
+    /// from. It stores the lists behind the fingerprints.
     pub(super) fn submitted_jobs(
         &self,
         project_state: &ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
         resuming: &Resuming<'_>,
-        (present, code): (&CurrentInputs<'_>, &Code),
+        current: &CurrentInputs<'_>,
+        code: &Code,
     ) -> Result<Vec<SubmittedJob>> {
-        let (mut jobs, mut start, target) = (Vec::new(), 0, self.target_name());
-        for (part, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&proposal.jobs) {
+        let target = self.target_name();
+        let mut jobs = Vec::new();
+        let mut start = 0;
+        for (requested, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&submit_plan.jobs) {
             if plan.start.is_empty() {
                 continue;
             }
@@ -41,53 +45,54 @@ impl SubmitRequest<'_> {
             let resumed =
                 indexed.filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
             let params = plan.start.iter().map(|run| &run.params);
-            let mut fingerprints = present.store(&part.sweep, code, params, target)?;
+            let mut fingerprints = current.store(&requested.sweep, code, params, target)?;
             // On Ludwig's drive, `-e` puts the data in place.
             if self.is_on_drive {
                 fingerprints.data.clear();
             }
-            for (name, upstream) in proposal.upstream_of(job) {
+            for (name, upstream) in submit_plan.upstream_of(job) {
                 let mut fingerprint = upstream.fingerprint();
                 if fingerprint.latest == project_state.next_entry {
-                    fingerprint.latest = proposal.number(project_state);
+                    fingerprint.latest = submit_plan.number(project_state);
                 }
                 fingerprints.after.insert(name, fingerprint);
             }
             jobs.push(SubmittedJob {
                 job: job.clone(),
-                waits_for: waits_for(project_state, proposal, job, target)?,
+                waits_for: waits_for(project_state, submit_plan, job, target)?,
                 resumed: resumed.collect(),
                 runs,
                 fingerprints,
-                is_typed: described(self.source.project, &part.sweep.job.name).is_none(),
+                is_typed: described(self.source.project, &requested.sweep.job.name).is_none(),
             });
         }
         Ok(jobs)
     }
 
     /// Prepares the target, and returns the submission with the locks on its data there.
-    pub(super) fn describe(
+    pub(super) fn prepare_submission(
         &self,
         project_state: &ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
         jobs: Vec<SubmittedJob>,
         code: Code,
         mut capacity: Capacity,
     ) -> Result<(Submission, Vec<std::fs::File>)> {
-        let (project, Workspace { store, client, ssh, person, .. }) =
-            (self.source.project, self.workspace);
-        let prepare = |target| {
-            self.with_order(target, project_state, proposal, &code, |order| {
-                ssh.prepare(store, order)
-            })
-        };
-        let (remote, data_locks) = match self.target.as_ref().map(prepare).transpose()? {
-            Some(prepared) => (Some(prepared.remote), prepared.data_locks),
+        let project = self.source.project;
+        let Workspace { store, client, ssh, person, .. } = self.workspace;
+        let (remote, data_locks) = match &self.target {
+            Some(target) => {
+                let prepared = self.with_prepare_request(target, project_state, submit_plan, &code, |request| {
+                    ssh.prepare(store, request)
+                })?;
+                (Some(prepared.remote), prepared.data_locks)
+            }
             None => (None, Vec::new()),
         };
-        let (starting, target_ops) = (proposal.starting(), self.target_ops(proposal, &code)?);
+        let starting = submit_plan.starting();
+        let target_ops = self.target_ops(submit_plan, &code)?;
         let built_envs =
-            remote.is_none().then(|| target_ops.provide_here(&starting, &code)).transpose()?;
+            if remote.is_none() { Some(target_ops.provide_here(&starting, &code)?) } else { None };
         if let Some(built_envs) = &built_envs {
             let mut here = [CandidateMachine { name: HERE, capacity: &mut capacity, built_envs }];
             let findings = starting.iter().flat_map(|job| placement::on_machines(job, &mut here));
@@ -95,25 +100,32 @@ impl SubmitRequest<'_> {
                 self.workspace.warnings.once(warning)
             })?;
         }
-        // Here all are kept out of the queue's files, and elsewhere only these jobs' are sent.
-        let of_others =
-            project.config.sweeps.iter().flat_map(|sweep| &sweep.env).filter(|_| remote.is_none());
-        let mut secrets: Vec<&String> =
-            of_others.flat_map(|layer| layer.secrets.iter().flatten()).collect();
+        // On this machine the secrets of all jobs are kept out of the queue's files. To a remote
+        // target, only those of the starting jobs are sent.
+        let mut secrets: Vec<&String> = Vec::new();
+        if remote.is_none() {
+            let layers = project.config.sweeps.iter().flat_map(|sweep| &sweep.env);
+            secrets.extend(layers.flat_map(|layer| layer.secrets.iter().flatten()));
+        }
         secrets.extend(starting.iter().flat_map(|job| &job.env.secrets));
-        let python = match starting.iter().any(|job| job.needs_default_python()) {
-            _ if remote.is_some() => None,
-            true => Some(project.python()?),
-            false if starting.iter().any(|job| job.calls_python()) => project.python().ok(),
-            false => None,
+        let python = if remote.is_some() {
+            None
+        } else if starting.iter().any(|job| job.needs_default_python()) {
+            Some(project.python()?)
+        } else if starting.iter().any(|job| job.calls_python()) {
+            project.python().ok()
+        } else {
+            None
         };
-        // The trials of `labq scale` are no sweep of the user's.
-        let notify = starting.iter().all(|job| job.scale_trial.is_none()).then(|| {
+        // The trials of `labq scale` are no sweep of the user's, so they send no notifications.
+        let notify = if starting.iter().all(|job| job.scale_trial.is_none()) {
             let cluster = remote.as_ref().and_then(|remote| remote.cluster.as_ref());
-            let site = cluster
+            let traits = cluster
                 .map(|cluster| notifications::ClusterTraits { is_offline: cluster.is_offline });
-            notifications::plan(&project.settings, site, &self.workspace.warnings)
-        });
+            notifications::plan(&project.settings, traits, &self.workspace.warnings)
+        } else {
+            None
+        };
         let submission = Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
@@ -128,7 +140,7 @@ impl SubmitRequest<'_> {
             built_envs: built_envs.unwrap_or_default(),
             settings: project.settings.local.clone(),
             secrets: Environment::own().pick(&secrets).into_keys().collect(),
-            notify: notify.flatten(),
+            notify,
             capacity,
             slots: self.slots,
             jobs,
@@ -138,13 +150,13 @@ impl SubmitRequest<'_> {
     }
 }
 
-/// The live runs of earlier submissions that a job comes after.
+/// Returns the live runs of earlier submissions that a job comes after.
 pub(super) fn waits_for(
     project_state: &ProjectState,
-    proposal: &SubmitPlan,
+    submit_plan: &SubmitPlan,
     job: &Job,
     target: &str,
 ) -> Result<BTreeMap<String, Vec<LedgerRef>>> {
-    let after = job.after.iter().filter(|name| proposal.has_real(name));
+    let after = job.after.iter().filter(|name| submit_plan.has_real(name));
     Ok(labq_engine::client::waits_for(&project_state.inventory, &job.name, after, target)?)
 }

@@ -1,4 +1,4 @@
-//! Finding the files that a job's `each` matches, where they are.
+//! Finds the files that a job's `each` matches, on this machine or on the target's hosts.
 
 use labq_core::UserError;
 use labq_core::config::RemoteTarget;
@@ -15,6 +15,7 @@ use crate::target_ops::{TargetOps, name_of};
 use crate::workspace::Workspace;
 
 impl RequestedJob {
+    /// Fills in the input files of the sweep and of its trial, if the job has `each`.
     pub fn find_inputs(
         &mut self,
         project: &Project,
@@ -23,14 +24,14 @@ impl RequestedJob {
     ) -> Result<()> {
         let Some(each) = &self.sweep.job.each else { return Ok(()) };
         let files = match find(&self.sweep.job, each, project, workspace, target) {
-            // A later job can build on its results where its own inputs are not to be had.
-            Err(failure)
+            // A later job can build on this job's results even where this job's inputs are missing.
+            Err(error)
                 if !self.is_named && workspace.store.job_folder(&self.sweep.job.name).exists() =>
             {
                 workspace.warnings.once(&format!(
                     "taking the results of {} as they are: {}",
                     self.sweep.job.name,
-                    failure.message()
+                    error.message()
                 ));
                 Vec::new()
             }
@@ -42,6 +43,7 @@ impl RequestedJob {
     }
 }
 
+/// Returns the files that `each` matches, and refuses if there are none.
 fn find(
     job: &Job,
     each: &Each,
@@ -60,9 +62,9 @@ fn find(
             .get(name)
             .is_some_and(|set| set.target_path.is_none() && !set.writable),
     };
-    let (files, folder) = match target.filter(|_| !is_here) {
-        Some(target) => find_on(target, each, &target_ops)?,
-        None => {
+    let (files, folder) = match target {
+        Some(target) if !is_here => find_on_hosts(target, each, &target_ops)?,
+        _ => {
             let folder = each.folder(&project.data(), &project.root).unwrap_or_default();
             (pattern.find(&folder)?, folder.display().to_string())
         }
@@ -87,8 +89,9 @@ fn find(
     Ok(files)
 }
 
-/// Any batch may go to any host, so all must have the same files.
-fn find_on(
+/// Returns the matching files on a remote target, and the folder that was searched. Any batch may
+/// go to any host, so all hosts must have the same files.
+fn find_on_hosts(
     target: &RemoteTarget,
     each: &Each,
     target_ops: &TargetOps<'_>,
@@ -111,11 +114,12 @@ fn find_on(
             ),
         ))
     })?;
-    let (mut found, mut failure): (Option<(Vec<String>, String)>, _) = (None, None);
+    let mut found: Option<(Vec<String>, String)> = None;
+    let mut first_error = None;
     for (host, answer) in answers {
         match (answer, &found) {
             (Err(error), _) => {
-                failure = failure.or(Some(UserError::new(
+                first_error = first_error.or(Some(UserError::new(
                     format!("cannot look for files on {host}: {error}"),
                     error.help(),
                 )))
@@ -133,8 +137,8 @@ fn find_on(
             (Ok(answer), _) => found = Some(answer),
         }
     }
-    match (found, failure) {
-        (None, Some(refusal)) => Err(Error::Unavailable(refusal).into()),
+    match (found, first_error) {
+        (None, Some(error)) => Err(Error::Unavailable(error).into()),
         (found, _) => Ok(found.unwrap_or_default()),
     }
 }

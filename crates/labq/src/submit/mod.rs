@@ -1,4 +1,4 @@
-//! From sweeps to a committed submission.
+//! Turns sweeps into a committed submission.
 //!
 //! Planning holds no lock. A plan is committed under the ledger's next number, and if another
 //! command took that number first, it is made again.
@@ -12,8 +12,6 @@ mod report;
 mod resuming;
 mod unfinished;
 
-use labq_engine::client::Side;
-use labq_store::ports::Commit;
 use std::collections::BTreeSet;
 
 use labq_core::budget::Capacity;
@@ -25,8 +23,9 @@ use labq_core::launch;
 use labq_core::run::{RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
-use labq_engine::client::Fetch;
+use labq_engine::client::{Fetch, Side};
 use labq_ssh::PrepareRequest;
+use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
 use labq_store::trash;
 
@@ -43,7 +42,7 @@ use plan::SubmitPlan;
 use resuming::Resuming;
 pub use resuming::{ResumeOptions, WithCode};
 
-/// As messages name it.
+/// The name of the local machine in messages.
 pub const HERE: &str = "this machine";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -59,19 +58,23 @@ pub enum Rerun {
 /// What is done with the jobs that the user named.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
+    /// The runs that are missing or have failed are started.
     TopUp,
+    /// Finished runs are done again too.
     Rerun(Rerun),
-    /// `reps` more, however many there are.
+    /// `reps` more runs are started, however many there are.
     Add,
+    /// A trial is started, apart from the real runs.
     Trial,
 }
 
+/// A job that a command asks for.
 #[derive(Debug, Clone)]
 pub struct RequestedJob {
     pub sweep: Sweep,
     /// The sweep as it is under `--trial`.
     pub trial: Sweep,
-    /// False for a job that is here only because a named one comes after it.
+    /// Whether the user named it. Otherwise it is here only because a named job comes after it.
     pub is_named: bool,
 }
 
@@ -81,57 +84,62 @@ impl RequestedJob {
     }
 }
 
+/// Everything that a command asks to have submitted.
 pub struct SubmitRequest<'a> {
     pub workspace: &'a Workspace,
     pub source: CodeSource<'a>,
-    /// Each behind those that it comes after.
+    /// The jobs, each behind those that it comes after.
     pub parts: Vec<RequestedJob>,
     pub mode: Mode,
     pub slots: Option<u32>,
     pub wishes: ResumeOptions,
-    /// `None` is this machine.
+    /// The target, where `None` is this machine.
     pub target: Option<RemoteTarget>,
-    /// The results tree is Ludwig's, on the target's drive.
+    /// Whether the results tree is Ludwig's, on the target's drive.
     pub is_on_drive: bool,
-    /// Completes "to run more, …" in the words of the verb that was used.
+    /// The end of the sentence "to run more, …", in the words of the command that was used.
     pub how_to_add: &'static str,
 }
 
 /// The unfinished runs of those that were asked for.
 #[derive(Debug, Default)]
 pub struct Submitted {
-    /// `None` if all of them were under way already.
+    /// The submission's number, or `None` if all of the runs were under way already.
     pub number: Option<u32>,
     pub runs: Vec<Tracked>,
-    /// A job that was asked for has finished runs that left files out.
+    /// Whether a job that was asked for has finished runs that left files out.
     pub has_partial: bool,
-    /// A job was not started because of such runs.
+    /// Whether a job was not started because of such runs.
     pub is_held: bool,
 }
 
 impl SubmitRequest<'_> {
+    /// Prints what [`Self::submit`] would start, and starts nothing.
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
         let project_state = self.workspace.complete_project_state(Fetch::Quick)?;
-        let proposal = self.propose(&project_state, &BTreeSet::new(), &self.present())?;
-        self.check_unfinished(&project_state, &proposal)?;
-        if !proposal.starting().is_empty() {
-            self.source.check(&proposal.starting())?;
-            self.target.is_none().then(|| self.local_capacity(&proposal.starting())).transpose()?;
+        let submit_plan = self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
+        self.check_unfinished(&project_state, &submit_plan)?;
+        if !submit_plan.starting().is_empty() {
+            self.source.check(&submit_plan.starting())?;
+            if self.target.is_none() {
+                self.local_capacity(&submit_plan.starting())?;
+            }
         }
-        let resuming = self.resuming(&project_state, &proposal)?;
+        let resuming = self.find_resuming(&project_state, &submit_plan)?;
         if !resuming.names().is_empty() {
-            resuming.choose_code(&Code::default(), self.wishes, proposal.runs().count())?;
+            resuming.choose_code(&Code::default(), self.wishes, submit_plan.runs().count())?;
             ui::say(format_args!("A real run would resume {}.", resuming.names()));
         }
         let mut preview = None;
-        if let Some(target) =
-            self.target.as_ref().filter(|t| t.cluster.is_some() && !proposal.starting().is_empty())
+        if let Some(target) = &self.target
+            && target.cluster.is_some()
+            && !submit_plan.starting().is_empty()
         {
-            let ask = |order: &PrepareRequest<'_>| self.workspace.ssh.preview(order);
-            preview = self.with_order(target, &project_state, &proposal, &Code::default(), ask)?;
+            let send = |request: &PrepareRequest<'_>| self.workspace.ssh.preview(request);
+            preview = self.with_prepare_request(target, &project_state, &submit_plan, &Code::default(), send)?;
         }
-        report::dry_run(&project_state, &proposal, preview.as_ref(), as_json)?;
-        report::groundwork(&proposal, self.target.is_some());
+        report::dry_run(&project_state, &submit_plan, preview.as_ref(), as_json)?;
+        report::preparation(&submit_plan, self.target.is_some());
         match (&self.target, preview.map(|preview| preview.unasked)) {
             (Some(target), Some(Some(why))) => ui::warn(format_args!(
                 "{} was not asked, so its paths and its own limits are missing here: {why}",
@@ -145,62 +153,63 @@ impl SubmitRequest<'_> {
         Ok(())
     }
 
-    /// Makes the checks that planning makes, by the ledger alone.
+    /// Returns the runs that would start, after the checks that planning makes. It goes by the
+    /// ledger alone.
     pub fn planned_runs(&self) -> Result<Vec<RunId>> {
         let project_state = ProjectState::read(&self.workspace.store, &Default::default())?;
-        let proposal = self.propose(&project_state, &BTreeSet::new(), &self.present())?;
-        Ok(proposal.runs().map(|run| run.id.clone()).collect())
+        let submit_plan = self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
+        Ok(submit_plan.runs().map(|run| run.id.clone()).collect())
     }
 
+    /// Plans the runs, prepares the target, and commits the submission.
     pub fn submit(&self) -> Result<Submitted> {
         let Workspace { store, client, ssh, .. } = self.workspace;
-        let reads_results = self.parts.iter().any(|part| !part.sweep.job.after.is_empty());
+        let reads_results = self.parts.iter().any(|requested| !requested.sweep.job.after.is_empty());
         let fetch = if reads_results || matches!(self.mode, Mode::Rerun(_)) {
             Fetch::Everything
         } else {
             Fetch::Quick
         };
-        let present = self.present();
-        let (mut trashed, mut captured) = (BTreeSet::new(), None);
-        let _in_use = self.workspace.hold_off_gc()?;
+        let current = self.current_inputs();
+        let mut trashed = BTreeSet::new();
+        let mut captured = None;
+        let _gc_lock = self.workspace.hold_off_gc()?;
         loop {
             let project_state = self.workspace.complete_project_state(fetch)?;
-            let proposal = self.propose(&project_state, &trashed, &present)?;
-            self.check_unfinished(&project_state, &proposal)?;
+            let submit_plan = self.make_plan(&project_state, &trashed, &current)?;
+            self.check_unfinished(&project_state, &submit_plan)?;
             self.declare_earlier(&project_state)?;
-            if proposal.starting().is_empty() {
-                report::nothing_to_start(&project_state, &proposal, self.how_to_add);
-                return Ok(self.submitted(&project_state, &proposal, None));
+            if submit_plan.starting().is_empty() {
+                report::nothing_to_start(&project_state, &submit_plan, self.how_to_add);
+                return Ok(self.submitted(&project_state, &submit_plan, None));
             }
 
-            // Before anything goes to the trash, since a machine or a snapshot can be refused.
-            let capacity = self.local_capacity(&if self.target.is_none() {
-                proposal.starting()
-            } else {
-                Vec::new()
-            })?;
+            // These steps come before anything goes to the trash, since a machine or a snapshot can
+            // be refused.
+            let local_jobs = if self.target.is_none() { submit_plan.starting() } else { Vec::new() };
+            let capacity = self.local_capacity(&local_jobs)?;
             if let Some(target) = &self.target {
                 ssh.connect_early(&target.hosts);
             }
             let code: &Code = match &captured {
                 Some(code) => code,
-                None => captured.insert(self.source.capture(store, &proposal.starting())?),
+                None => captured.insert(self.source.capture(store, &submit_plan.starting())?),
             };
-            let resuming = self.resuming(&project_state, &proposal)?;
-            let code = resuming.choose_code(code, self.wishes, proposal.runs().count())?;
+            let resuming = self.find_resuming(&project_state, &submit_plan)?;
+            let code = resuming.choose_code(code, self.wishes, submit_plan.runs().count())?;
             let jobs =
-                self.submitted_jobs(&project_state, &proposal, &resuming, (&present, &code))?;
+                self.submitted_jobs(&project_state, &submit_plan, &resuming, &current, &code)?;
             let (submission, data_locks) =
-                self.describe(&project_state, &proposal, jobs, code, capacity)?;
+                self.prepare_submission(&project_state, &submit_plan, jobs, code, capacity)?;
             let clearing = if self.wishes.keeps_data {
                 Clearing::default()
             } else {
-                let starting = resuming.fresh_starts(&proposal, self.wishes);
+                let starting = resuming.fresh_starts(&submit_plan, self.wishes);
                 old_state::for_submission(self.workspace, &project_state, starting, &submission)?
             };
-            let runs: Vec<&PlannedRun> = proposal.runs().collect();
+            let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let draft = client.draft(&project_state, &submission, &runs)?;
-            for (job, outputs) in proposal.outputs() {
+            for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;
                 left_on_host::ready_inputs(self.workspace, &submission, job, outputs)?;
             }
@@ -212,7 +221,7 @@ impl SubmitRequest<'_> {
             interrupt::catch()?;
             let mut number = project_state.next_entry;
             let redo: Vec<RunRef<'_>> =
-                proposal.to_trash().filter_map(|id| project_state.inventory.get(id)).collect();
+                submit_plan.to_trash().filter_map(|id| project_state.inventory.get(id)).collect();
             if !redo.is_empty() {
                 if trash::remove(&project_state, &redo)? == Commit::Lost {
                     continue;
@@ -220,98 +229,104 @@ impl SubmitRequest<'_> {
                 let are_done = redo.iter().all(|found| found.run.state() == State::Done);
                 let moved = count(redo.len(), if are_done { "finished run" } else { "run" });
                 ui::say(format_args!("Moved {moved} to the trash (see `labq trash`)"));
-                trashed.extend(proposal.redo().cloned());
+                trashed.extend(submit_plan.redo().cloned());
                 number = number.saturating_add(1);
             }
-            clearing.carry_out(self.workspace)?;
+            clearing.move_to_trash(self.workspace)?;
             if client.commit(draft, number, &submission)? == Commit::Won {
                 drop(data_locks);
                 let poll_report = client.poll(Side::of(&submission), Fetch::Quick)?;
                 hash_in_background(store, submission.jobs.iter().map(|job| &job.fingerprints));
                 self.workspace.mention(&poll_report);
-                report::starting(&project_state, &proposal);
+                report::starting(&project_state, &submit_plan);
                 report::resuming(&resuming);
-                self.workspace.mention_halts(&poll_report, |of| of == number);
-                return Ok(self.submitted(&project_state, &proposal, Some(number)));
+                self.workspace.mention_halts(&poll_report, |halted| halted == number);
+                return Ok(self.submitted(&project_state, &submit_plan, Some(number)));
             }
         }
     }
 
-    fn present(&self) -> CurrentInputs<'_> {
+    fn current_inputs(&self) -> CurrentInputs<'_> {
         CurrentInputs::new(&self.source, &self.workspace.store)
     }
 
+    /// Returns the runs to follow, and reports partial results and the jobs that they hold back.
     fn submitted(
         &self,
         project_state: &ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
         number: Option<u32>,
     ) -> Submitted {
         let is_named = |job: &Job| {
-            self.parts.iter().any(|part| part.is_named && part.sweep.job.name == job.name)
+            self.parts.iter().any(|requested| requested.is_named && requested.sweep.job.name == job.name)
         };
-        let named = proposal.jobs.iter().filter(|planned| is_named(&planned.job));
+        let named = submit_plan.jobs.iter().filter(|planned| is_named(&planned.job));
         let existing: Vec<RunRef<'_>> =
             named.flat_map(|planned| planned.existing(project_state)).collect();
         let side = if self.target.is_some() { Side::Remote } else { Side::Local };
         Submitted {
             number,
-            runs: proposal.track(project_state, number.unwrap_or(0), side),
+            runs: submit_plan.track(project_state, number.unwrap_or(0), side),
             has_partial: bad_inputs::report(
                 existing.iter().map(|found| (found.id(), &found.run.progress)),
             ),
-            is_held: report::held(proposal),
+            is_held: report::held(submit_plan),
         }
     }
 
     /// Plans, and refuses whatever could not run.
-    fn propose(
+    fn make_plan(
         &self,
         project_state: &ProjectState,
         trashed: &BTreeSet<RunId>,
-        present: &CurrentInputs<'_>,
+        current: &CurrentInputs<'_>,
     ) -> Result<SubmitPlan> {
         let project = self.source.project;
         let data_names: Vec<&str> = project.config.data.keys().map(String::as_str).collect();
-        for warning in self.parts.iter().flat_map(|part| part.sweep.warnings(&data_names)) {
+        for warning in self.parts.iter().flat_map(|requested| requested.sweep.warnings(&data_names)) {
             self.workspace.warnings.once(&warning);
         }
         for path in self.source.missing_links() {
             self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
-        let proposal = SubmitPlan::new(project_state, &self.parts, self.mode, trashed, present)?;
-        for planned in &proposal.jobs {
-            planned.plan.warnings.iter().for_each(|warning| self.workspace.warnings.once(warning));
-            let check = |run: &PlannedRun| launch::check(&planned.job, run);
-            planned.plan.start.iter().try_for_each(check)?;
+        let submit_plan = SubmitPlan::new(project_state, &self.parts, self.mode, trashed, current)?;
+        for planned in &submit_plan.jobs {
+            for warning in &planned.plan.warnings {
+                self.workspace.warnings.once(warning);
+            }
+            for run in &planned.plan.start {
+                launch::check(&planned.job, run)?;
+            }
         }
-        report::vanished(project_state, &proposal)
-            .iter()
-            .for_each(|w| self.workspace.warnings.once(w));
-        let datasets = project.datasets(&proposal.starting(), &[], self.target_name())?;
-        project
-            .data_warnings(&proposal.starting(), &datasets)?
-            .iter()
-            .for_each(|warning| self.workspace.warnings.once(warning));
-        for job in proposal.starting() {
-            report::writable_elsewhere(project_state, job, &datasets, self.target_name())
-                .iter()
-                .for_each(|warning| self.workspace.warnings.once(warning));
-            waits_for(project_state, &proposal, job, self.target_name())?;
+        if let Some(warning) = report::vanished(project_state, &submit_plan) {
+            self.workspace.warnings.once(&warning);
         }
-        Ok(proposal)
+        let datasets = project.datasets(&submit_plan.starting(), &[], self.target_name())?;
+        for warning in project.data_warnings(&submit_plan.starting(), &datasets)? {
+            self.workspace.warnings.once(&warning);
+        }
+        for job in submit_plan.starting() {
+            if let Some(warning) =
+                report::writable_elsewhere(project_state, job, &datasets, self.target_name())
+            {
+                self.workspace.warnings.once(&warning);
+            }
+            waits_for(project_state, &submit_plan, job, self.target_name())?;
+        }
+        Ok(submit_plan)
     }
 
-    fn resuming<'s>(
+    /// Finds the runs that resume, and warns of those that must start over.
+    fn find_resuming<'s>(
         &self,
         project_state: &'s ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
     ) -> Result<Resuming<'s>> {
-        let resuming = Resuming::find(project_state, proposal, self.target_name(), self.wishes)?;
-        if !resuming.given_up.is_empty() {
+        let resuming = Resuming::find(project_state, submit_plan, self.target_name(), self.wishes)?;
+        if !resuming.abandoned.is_empty() {
             self.workspace.warnings.once(&format!(
                 "{} must start over: what it saved was given up with it",
-                first_few(&resuming.given_up, 5)
+                first_few(&resuming.abandoned, 5)
             ));
         }
         Ok(resuming)
@@ -321,46 +336,52 @@ impl SubmitRequest<'_> {
         target_ops::name_of(self.target.as_ref())
     }
 
-    /// Refuses jobs that could never start here.
+    /// Returns this machine's capacity, and refuses jobs that could never start here.
     fn local_capacity(&self, jobs: &[&Job]) -> Result<Capacity> {
         let needs_gpus = jobs.iter().any(|job| job.gpu.may_take_any());
         let capacity =
             labq_node::machine::local_capacity(&self.source.project.settings.local, needs_gpus)?;
-        jobs.iter().try_for_each(|job| capacity.check(job, HERE))?;
+        for job in jobs {
+            capacity.check(job, HERE)?;
+        }
         Ok(capacity)
     }
 
-    fn target_ops(&self, proposal: &SubmitPlan, code: &Code) -> Result<TargetOps<'_>> {
+    fn target_ops(&self, submit_plan: &SubmitPlan, code: &Code) -> Result<TargetOps<'_>> {
         let datasets =
-            self.source.project.datasets(&proposal.starting(), &code.links, self.target_name())?;
+            self.source.project.datasets(&submit_plan.starting(), &code.links, self.target_name())?;
         Ok(TargetOps::new(self.source.project, self.workspace, datasets))
     }
 
-    /// Hands a remote target what it needs to know of the runs.
-    fn with_order<T>(
+    /// Calls `send` with the request that tells a remote target what it needs to know of the runs.
+    fn with_prepare_request<T>(
         &self,
         target: &RemoteTarget,
         project_state: &ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
         code: &Code,
-        ask: impl FnOnce(&PrepareRequest<'_>) -> labq_store::Result<T>,
+        send: impl FnOnce(&PrepareRequest<'_>) -> labq_store::Result<T>,
     ) -> Result<T> {
-        let target_ops = self.target_ops(proposal, code)?;
-        let order = PrepareRequest {
-            jobs: &proposal.starting(),
-            runs: &proposal.runs().map(|run| &run.id).collect::<Vec<_>>(),
+        let target_ops = self.target_ops(submit_plan, code)?;
+        let request = PrepareRequest {
+            jobs: &submit_plan.starting(),
+            runs: &submit_plan.runs().map(|run| &run.id).collect::<Vec<_>>(),
             slots: self.slots,
-            number: proposal.number(project_state),
+            number: submit_plan.number(project_state),
             code,
             is_on_drive: self.is_on_drive,
             ..target_ops.order(target)?
         };
-        Ok(ask(&order)?)
+        Ok(send(&request)?)
     }
 
-    /// Stored in the tree, so that `status` and `ludwig.results` count the older runs too.
+    /// Records each job's `earlier` values in the store, so that `status` and `ludwig.results`
+    /// count the older runs too.
     fn declare_earlier(&self, project_state: &ProjectState) -> Result<()> {
-        for RequestedJob { sweep, .. } in self.parts.iter().filter(|_| self.mode != Mode::Trial) {
+        if self.mode == Mode::Trial {
+            return Ok(());
+        }
+        for RequestedJob { sweep, .. } in &self.parts {
             let Some(known) = project_state.inventory.jobs.get(&sweep.job.name) else { continue };
             let mut earlier = known.earlier.clone();
             earlier.overlay(&sweep.earlier);

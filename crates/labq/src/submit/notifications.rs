@@ -1,4 +1,4 @@
-//! Which of the user's notices can be given on a target.
+//! Decides which of the user's notifications can be sent from a target.
 
 use labq_core::UserError;
 use labq_core::config::UserConfig;
@@ -8,19 +8,23 @@ use labq_node::environment::Environment;
 
 use crate::workspace::Warnings;
 
-/// What matters of a cluster.
+/// What notifications depend on in a cluster.
 #[derive(Debug, Clone, Copy)]
 pub struct ClusterTraits {
     pub is_offline: bool,
 }
 
-/// `None` if there are none. What is amiss with a notice never keeps runs from starting.
+/// Returns the notifications to send, or `None` if there are none. A problem with one is only a
+/// warning, and never keeps runs from starting.
 pub fn plan(
     settings: &UserConfig,
     cluster: Option<ClusterTraits>,
     warnings: &Warnings,
 ) -> Option<Notify> {
-    let mut notify = Some(settings.notify.recordable()).filter(|notify| !notify.is_silent())?;
+    let mut notify = settings.notify.recordable();
+    if notify.is_silent() {
+        return None;
+    }
     if cluster.is_none() {
         notify.mail = None;
     }
@@ -40,9 +44,10 @@ pub fn plan(
         warnings.once(&format!("the webhook will not be called: {message}; {help}"));
         notify.webhook = None;
     }
-    Some(notify).filter(|notify| !notify.is_silent())
+    if notify.is_silent() { None } else { Some(notify) }
 }
 
+/// Returns the webhook's URL if there is a webhook, or an error if its variable holds none.
 pub fn url(notify: &Notify) -> Result<Option<Url>, UserError> {
     let environment = Environment::with_configured();
     match (&notify.webhook, url_in(&environment.clone().into(), notify)) {

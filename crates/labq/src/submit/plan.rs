@@ -1,6 +1,5 @@
-//! The plans of all the jobs of one request, made against one survey.
+//! The plans of all the jobs of one request, made against one project state.
 
-use labq_engine::client::Side;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -13,6 +12,7 @@ use labq_core::provenance::Stale;
 use labq_core::run::{LedgerRef, NAME_TIME_FORMAT, RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_core::{UserError, inputs};
+use labq_engine::client::Side;
 use labq_store::project_state::ProjectState;
 
 use super::{Mode, RequestedJob, Rerun};
@@ -21,25 +21,27 @@ use crate::follow::Tracked;
 use crate::provenance::upstream::Upstream;
 use crate::provenance::{CurrentInputs, Staleness, Subject, described};
 
+/// What a request would start, job by job.
 #[derive(Debug)]
 pub struct SubmitPlan {
     pub jobs: Vec<PlannedJob>,
 }
 
+/// One job with its plan, and what is out of date among its existing runs.
 #[derive(Debug)]
 pub struct PlannedJob {
     pub job: Job,
-    /// Its name in the description, which a trial's differs from.
-    pub described_as: String,
+    /// Its name in `labq.toml`. A trial's own name differs from this.
+    pub config_name: String,
     pub plan: Plan,
-    /// Of the finished runs that stay.
+    /// How many of the finished runs that stay are stale, by reason.
     pub stale: BTreeMap<Stale, usize>,
-    /// Unfinished runs that were submitted with other code or another command.
+    /// How many unfinished runs were submitted with other code or another command.
     pub outdated_live: usize,
     /// What has changed since the latest stale run.
     pub changes: Option<String>,
     /// The runs to start whose earlier attempts were made from something else.
-    pub begun_otherwise: BTreeMap<RunId, Stale>,
+    pub stale_attempts: BTreeMap<RunId, Stale>,
     /// What the jobs that come after it get, if there are any.
     pub upstream: Option<Rc<Upstream>>,
     /// The job whose bad files keep this one from starting.
@@ -48,11 +50,11 @@ pub struct PlannedJob {
 
 impl PlannedJob {
     fn is_trial(&self) -> bool {
-        self.job.name != self.described_as
+        self.job.name != self.config_name
     }
 
     /// Notes which of the runs that stay or resume were made from something other than today's.
-    fn judge(&mut self, project_state: &ProjectState, staleness: &Staleness<'_>) {
+    fn note_staleness(&mut self, project_state: &ProjectState, staleness: &Staleness<'_>) {
         let mut outdated = Vec::new();
         for found in self.plan.existing.iter().filter_map(|id| project_state.inventory.get(id)) {
             let subject = Subject::from(&found);
@@ -70,17 +72,18 @@ impl PlannedJob {
         let reason = |found| {
             Some((RunRef::id(&found), staleness.reason_besides_code(Subject::from(&found))?))
         };
-        self.begun_otherwise = begun.filter_map(reason).collect();
+        self.stale_attempts = begun.filter_map(reason).collect();
     }
 
-    fn as_upstream(&self, project_state: &ProjectState, present: &CurrentInputs<'_>) -> Upstream {
+    fn as_upstream(&self, project_state: &ProjectState, current: &CurrentInputs<'_>) -> Upstream {
         if self.is_trial() {
             return Upstream::of_trial(project_state, &self.plan);
         }
-        let sweep = described(present.project(), &self.job.name);
+        let sweep = described(current.project(), &self.job.name);
         Upstream::new(project_state, &self.job.name, sweep.as_ref(), &self.plan)
     }
 
+    /// Returns the runs that are asked for and are done or under way already.
     pub fn existing<'a>(
         &'a self,
         project_state: &'a ProjectState,
@@ -90,19 +93,21 @@ impl PlannedJob {
 }
 
 impl SubmitPlan {
-    /// `trashed` has the runs that an earlier try at this request has already moved to the trash.
+    /// Plans each job. `trashed` has the runs that an earlier try at this request has already moved
+    /// to the trash.
     pub fn new(
         project_state: &ProjectState,
-        parts: &[RequestedJob],
+        requested_jobs: &[RequestedJob],
         mode: Mode,
         trashed: &BTreeSet<RunId>,
-        present: &CurrentInputs<'_>,
+        current: &CurrentInputs<'_>,
     ) -> Result<Self, UserError> {
-        let (inventory, time) = (&project_state.inventory, name_time(project_state, mode));
-        let mut proposal = Self { jobs: Vec::new() };
-        for RequestedJob { sweep, trial, is_named } in parts {
-            let upstream = proposal.upstream_of(&sweep.job);
-            let staleness = Staleness::new(present, project_state, sweep.clone(), upstream);
+        let inventory = &project_state.inventory;
+        let time = name_time(project_state, mode);
+        let mut submit_plan = Self { jobs: Vec::new() };
+        for RequestedJob { sweep, trial, is_named } in requested_jobs {
+            let upstream = submit_plan.upstream_of(&sweep.job);
+            let staleness = Staleness::new(current, project_state, sweep.clone(), upstream);
             let is_stale = |config: &Configuration, run: &Run| {
                 staleness.of(Subject { job: &sweep.job.name, config, run }).is_some()
             };
@@ -115,47 +120,51 @@ impl SubmitPlan {
                 Mode::Rerun(Rerun::Partial) => Reps::Redoing(&|_, run| run.progress.is_partial()),
                 Mode::Add => Reps::Additional,
             };
-            let real = (mode != Mode::Trial || !is_named)
-                .then(|| plan(sweep, reps, inventory, &time))
-                .transpose()?
+            let mut real = None;
+            if mode != Mode::Trial || !is_named {
+                let real_plan = plan(sweep, reps, inventory, &time)?;
                 // A trial builds on real results where they are complete, and never makes any.
-                .filter(|plan| mode != Mode::Trial || plan.start.is_empty());
+                if mode != Mode::Trial || real_plan.start.is_empty() {
+                    real = Some(real_plan);
+                }
+            }
             let (mut job, mut plan) = match real {
                 Some(plan) => (sweep.job.clone(), plan),
                 None => {
-                    let trial = proposal.rename_for_trial(trial.clone());
+                    let trial = submit_plan.rename_for_trial(trial.clone());
                     (trial.job.clone(), plan(&trial, Reps::Additional, inventory, &time)?)
                 }
             };
             if let Some(each) = &mut job.each {
                 each.controls = inputs::controls(&sweep.files, inventory.jobs.get(&sweep.job.name));
             }
-            let held_by = proposal.holder(project_state, &job).filter(|_| !plan.start.is_empty());
+            let held_by =
+                if plan.start.is_empty() { None } else { submit_plan.blocking_job(project_state, &job) };
             if held_by.is_some() {
                 plan = Plan { existing: plan.existing, ..Plan::default() };
             }
             let mut planned = PlannedJob {
                 job,
-                described_as: sweep.job.name.clone(),
+                config_name: sweep.job.name.clone(),
                 plan,
                 stale: BTreeMap::new(),
                 outdated_live: 0,
                 changes: None,
-                begun_otherwise: BTreeMap::new(),
+                stale_attempts: BTreeMap::new(),
                 upstream: None,
                 held_by,
             };
-            planned.judge(project_state, &staleness);
-            if parts.iter().any(|part| part.sweep.job.after.contains(&sweep.job.name)) {
-                planned.upstream = Some(Rc::new(planned.as_upstream(project_state, present)));
+            planned.note_staleness(project_state, &staleness);
+            if requested_jobs.iter().any(|requested| requested.sweep.job.after.contains(&sweep.job.name)) {
+                planned.upstream = Some(Rc::new(planned.as_upstream(project_state, current)));
             }
-            proposal.jobs.push(planned);
+            submit_plan.jobs.push(planned);
         }
-        Ok(proposal)
+        Ok(submit_plan)
     }
 
-    /// The job before this one that has partial results, which this one does not accept.
-    fn holder(&self, project_state: &ProjectState, job: &Job) -> Option<String> {
+    /// Returns the earlier job whose partial results this job does not accept.
+    fn blocking_job(&self, project_state: &ProjectState, job: &Job) -> Option<String> {
         let mut earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.job.name));
         earlier.find_map(|planned| {
             let stays = |found: &RunRef<'_>| planned.plan.to_trash().all(|id| *id != found.id());
@@ -165,65 +174,73 @@ impl SubmitPlan {
                 .filter(|found| found.run.progress.is_partial());
             let holds =
                 !job.allow_partial && !planned.is_trial() && partial.any(|found| stays(&found));
-            planned.held_by.clone().or(holds.then(|| planned.job.name.clone()))
+            if holds && planned.held_by.is_none() {
+                Some(planned.job.name.clone())
+            } else {
+                planned.held_by.clone()
+            }
         })
     }
 
-    /// The jobs that one comes after, by their names in the description.
+    /// Returns the jobs that `job` comes after, by their names in `labq.toml`.
     pub fn upstream_of(&self, job: &Job) -> BTreeMap<String, Rc<Upstream>> {
-        let earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.described_as));
-        earlier.filter_map(|it| Some((it.described_as.clone(), it.upstream.clone()?))).collect()
+        let earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.config_name));
+        earlier.filter_map(|it| Some((it.config_name.clone(), it.upstream.clone()?))).collect()
     }
 
-    /// The real names stay in `after`, for the sake of `{after.JOB}`.
+    /// Gives a sweep its trial name, and makes it wait for earlier trials. The real names stay in
+    /// `after`, for the sake of `{after.JOB}`.
     fn rename_for_trial(&self, mut sweep: Sweep) -> Sweep {
         let job = &mut sweep.job;
         job.name.insert_str(0, TRIAL_PREFIX);
         let trials = self.jobs.iter().filter(|other| other.is_trial());
-        let awaited = trials.filter(|other| job.after.contains(&other.described_as));
+        let awaited = trials.filter(|other| job.after.contains(&other.config_name));
         job.after.extend(awaited.map(|other| other.job.name.clone()).collect::<Vec<_>>());
         sweep
     }
 
-    /// Whether the results of a job of this name are built on, and not a trial of it.
+    /// Returns whether the results of a job of this name are built on, and not a trial of it.
     pub fn has_real(&self, name: &str) -> bool {
         self.jobs.iter().any(|planned| planned.job.name == name && !planned.is_trial())
     }
 
-    /// The jobs that have a run to start.
+    /// Returns the jobs that have a run to start.
     pub fn starting(&self) -> Vec<&Job> {
         let starting = self.jobs.iter().filter(|planned| !planned.plan.start.is_empty());
         starting.map(|planned| &planned.job).collect()
     }
 
-    /// In the order of their indexes in the submission.
+    /// Returns the runs to start, in the order of their indexes in the submission.
     pub fn runs(&self) -> impl Iterator<Item = &PlannedRun> {
         self.jobs.iter().flat_map(|planned| &planned.plan.start)
     }
 
+    /// Returns the finished runs that are done again.
     pub fn redo(&self) -> impl Iterator<Item = &RunId> {
         self.jobs.iter().flat_map(|planned| &planned.plan.redo)
     }
 
+    /// Returns the runs that go to the trash before the submission is committed.
     pub fn to_trash(&self) -> impl Iterator<Item = &RunId> {
         self.jobs.iter().flat_map(|planned| planned.plan.to_trash())
     }
 
-    /// The number that its submission is to get. Moving runs to the trash takes one first.
+    /// Returns the number that the submission is to get. Moving runs to the trash takes a number
+    /// first.
     pub fn number(&self, project_state: &ProjectState) -> u32 {
         project_state.next_entry.saturating_add(self.to_trash().next().is_some().into())
     }
 
-    /// For each job that a starting one comes after, where its results are or will be.
+    /// Returns where the results are or will be, for each job that a starting job comes after.
     pub fn outputs(&self) -> Vec<(&str, Vec<(RunId, PathBuf)>)> {
         let awaited: HashSet<&String> =
-            self.starting().into_iter().flat_map(|j| &j.after).collect();
-        let jobs = self.jobs.iter().filter(|planned| awaited.contains(&planned.described_as));
-        jobs.filter_map(|it| Some((it.described_as.as_str(), it.upstream.as_ref()?.folders())))
+            self.starting().into_iter().flat_map(|job| &job.after).collect();
+        let jobs = self.jobs.iter().filter(|planned| awaited.contains(&planned.config_name));
+        jobs.filter_map(|it| Some((it.config_name.as_str(), it.upstream.as_ref()?.folders())))
             .collect()
     }
 
-    /// The runs to follow, once this is committed under `number`.
+    /// Returns the runs to follow, once this plan is committed under `number`.
     pub fn track(&self, project_state: &ProjectState, number: u32, side: Side) -> Vec<Tracked> {
         let existing = self.jobs.iter().flat_map(|planned| planned.existing(project_state));
         let live = existing.filter_map(|found| Tracked::if_unfinished(project_state, &found));
@@ -235,8 +252,8 @@ impl SubmitPlan {
     }
 }
 
-/// The time for new names. A run must not get the name of one in the trash, as it would when it
-/// is redone within a second.
+/// Returns the time to put in new runs' names. A run must not get the name of one in the trash, as
+/// it would when it is redone within a second.
 fn name_time(project_state: &ProjectState, mode: Mode) -> String {
     let removed = project_state.removals.values().flat_map(|(_, runs)| runs).map(|run| &run.name);
     let redoable = project_state

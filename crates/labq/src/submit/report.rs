@@ -1,4 +1,4 @@
-//! Says what a proposal starts, and what it leaves.
+//! Prints what a plan starts, and what it leaves.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,6 +9,7 @@ use labq_core::job::Job;
 use labq_core::launch::preview;
 use labq_core::run::State;
 use labq_core::text::{count, first_few, printable, thousands};
+use labq_ssh::Preview;
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 use serde_json::json;
@@ -17,20 +18,19 @@ use super::packing;
 use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use crate::{bad_inputs, ui};
-use labq_ssh::Preview;
 
 const PREVIEWS: usize = 10;
 
-/// How the runs that are asked of a job stand.
+/// How many of the runs that are asked of a job are in each state.
 #[derive(Debug, Serialize)]
 struct Counts<'a> {
     job: &'a str,
     done: usize,
-    /// Of those that are done.
+    /// The stale runs among those that are done.
     stale: usize,
     live: usize,
     missing: usize,
-    /// Cancelled, blocked and lost ones too.
+    /// The failed runs, including cancelled, blocked and lost ones.
     failed: usize,
     redo: usize,
 }
@@ -38,7 +38,7 @@ struct Counts<'a> {
 impl<'a> Counts<'a> {
     fn of(project_state: &ProjectState, planned: &'a PlannedJob) -> Self {
         let plan = &planned.plan;
-        let done = planned.existing(project_state).filter(|l| l.run.state() == State::Done).count();
+        let done = planned.existing(project_state).filter(|found| found.run.state() == State::Done).count();
         let earlier = plan.start.iter().filter_map(|run| project_state.inventory.get(&run.id));
         let failed = earlier.filter(|found| found.run.state().is_unsuccessful()).count();
         Self {
@@ -53,15 +53,16 @@ impl<'a> Counts<'a> {
     }
 }
 
-/// `2 done, 1 missing`, without the parts that are zero.
+/// Formats counts as in `2 done, 1 missing`, without those that are zero.
 fn nonzero(parts: &[(usize, &str)]) -> String {
     let parts = parts.iter().filter(|&&(number, _)| number > 0);
     let words = parts.map(|&(number, what)| format!("{} {what}", thousands(number as u128)));
     words.collect::<Vec<_>>().join(", ")
 }
 
-pub fn starting(project_state: &ProjectState, proposal: &SubmitPlan) {
-    for planned in proposal.jobs.iter().filter(|planned| planned.held_by.is_none()) {
+/// Prints how many runs of each job start.
+pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan) {
+    for planned in submit_plan.jobs.iter().filter(|planned| planned.held_by.is_none()) {
         let Counts { job, done, live, failed, .. } = Counts::of(project_state, planned);
         let rest = nonzero(&[
             (failed, "to try again"),
@@ -75,32 +76,29 @@ pub fn starting(project_state: &ProjectState, proposal: &SubmitPlan) {
             (start, false) => format!("{job}: starting {} ({rest})", count(start, "run")),
         });
     }
-    mention_stale(proposal);
+    mention_stale(submit_plan);
 }
 
-/// What a real run would see to before it queues anything.
-pub fn groundwork(proposal: &SubmitPlan, is_remote: bool) {
-    let (jobs, mut steps) = (proposal.starting(), Vec::new());
-    let sets: BTreeSet<&String> =
-        jobs.iter().flat_map(|job| &job.data).filter(|_| is_remote).collect();
-    steps.extend((!sets.is_empty()).then(|| format!("bring {} up to date", first_few(sets, 5))));
-    steps.extend(
-        jobs.iter()
-            .any(|job| job.env.needs_provisioning())
-            .then(|| "check or build the environment".to_owned()),
-    );
-    let setups = jobs.iter().flat_map(|job| &job.setup);
-    steps.extend(
-        setups.map(|setup| {
-            format!("run `{}` unless it has run", printable(&setup.words().join(" ")))
-        }),
-    );
+/// Prints what a real run would prepare before it queues anything.
+pub fn preparation(submit_plan: &SubmitPlan, is_remote: bool) {
+    let jobs = submit_plan.starting();
+    let mut steps = Vec::new();
+    let sets: BTreeSet<&String> = jobs.iter().flat_map(|job| &job.data).collect();
+    if is_remote && !sets.is_empty() {
+        steps.push(format!("bring {} up to date", first_few(sets, 5)));
+    }
+    if jobs.iter().any(|job| job.env.needs_provisioning()) {
+        steps.push("check or build the environment".to_owned());
+    }
+    for setup in jobs.iter().flat_map(|job| &job.setup) {
+        steps.push(format!("run `{}` unless it has run", printable(&setup.words().join(" "))));
+    }
     if !steps.is_empty() {
         ui::say(format_args!("It would first {}.", steps.join("; ")));
     }
 }
 
-/// Warns of a writable set that an earlier job had on another target.
+/// Returns a warning if an earlier job had one of this job's writable data sets on another target.
 pub fn writable_elsewhere(
     project_state: &ProjectState,
     job: &Job,
@@ -113,15 +111,15 @@ pub fn writable_elsewhere(
             Some((project_state.submission_of(found.run)?, found.run.ledger_ref()?))
         })
         .find_map(|(submission, ledger_ref)| {
-            let (other, there) = (submission.job_of(ledger_ref.index)?, &submission.owner.target);
+            let other = submission.job_of(ledger_ref.index)?;
+            let there = &submission.owner.target;
+            if there == target || there == LOCAL_TARGET {
+                return None;
+            }
             let is_shared = |name: &&String| {
                 other.data.contains(name) && datasets.get(*name).is_some_and(|set| set.writable)
             };
-            let name = job
-                .data
-                .iter()
-                .find(is_shared)
-                .filter(|_| there != target && there != LOCAL_TARGET)?;
+            let name = job.data.iter().find(is_shared)?;
             Some(format!(
                 "{} wrote to the {name} of {there}, and {} gets that of {target}; \
                  `labq data pull {name} --on {there}` brings those files along",
@@ -130,10 +128,10 @@ pub fn writable_elsewhere(
         })
 }
 
-/// Warns of finished runs that start again because their folders were taken away.
-pub fn vanished(project_state: &ProjectState, proposal: &SubmitPlan) -> Option<String> {
+/// Returns a warning if finished runs start again because their folders were taken away.
+pub fn vanished(project_state: &ProjectState, submit_plan: &SubmitPlan) -> Option<String> {
     let mut ids =
-        proposal.runs().map(|run| &run.id).filter(|id| project_state.vanished.contains_key(id));
+        submit_plan.runs().map(|run| &run.id).filter(|id| project_state.vanished.contains_key(id));
     let first = ids.next()?;
     Some(format!(
         "{} had finished, but something other than labq has taken the results out of runs/, so \
@@ -142,47 +140,50 @@ pub fn vanished(project_state: &ProjectState, proposal: &SubmitPlan) -> Option<S
     ))
 }
 
-/// False if no job is held.
-pub fn held(proposal: &SubmitPlan) -> bool {
-    let held = proposal
-        .jobs
-        .iter()
-        .filter_map(|planned| Some((&planned.job.name, planned.held_by.as_ref()?)));
-    let tell = |(job, by): (&String, &String)| {
+/// Prints an error for each job that bad files hold back, and returns whether there is any.
+pub fn held(submit_plan: &SubmitPlan) -> bool {
+    let mut is_any_held = false;
+    for planned in &submit_plan.jobs {
+        let Some(by) = &planned.held_by else { continue };
+        let job = &planned.job.name;
         ui::error(
             format_args!("{job} does not start, since {by} has left bad files out"),
             bad_inputs::HOW_TO_GO_ON,
-        )
-    };
-    held.map(tell).count() > 0
+        );
+        is_any_held = true;
+    }
+    is_any_held
 }
 
+/// Prints which runs resume, if any do.
 pub fn resuming(resuming: &Resuming<'_>) {
-    if let Some(names) = Some(resuming.names()).filter(|names| !names.is_empty()) {
+    let names = resuming.names();
+    if !names.is_empty() {
         ui::say(format_args!("Resuming {names}; --afresh would have started over."));
     }
 }
 
-pub fn nothing_to_start(project_state: &ProjectState, proposal: &SubmitPlan, how_to_add: &str) {
-    if proposal.jobs.iter().any(|planned| planned.held_by.is_some()) {
+/// Prints why no run starts, and how to run more.
+pub fn nothing_to_start(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_add: &str) {
+    if submit_plan.jobs.iter().any(|planned| planned.held_by.is_some()) {
         return;
     }
     let describe = |planned| {
         let Counts { job, done, live, .. } = Counts::of(project_state, planned);
         format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")]))
     };
-    let jobs: Vec<String> = proposal.jobs.iter().map(describe).collect();
+    let jobs: Vec<String> = submit_plan.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
     ui::say(format_args!("To run more, {how_to_add}."));
-    let mut existing = proposal.jobs.iter().flat_map(|planned| planned.existing(project_state));
+    let mut existing = submit_plan.jobs.iter().flat_map(|planned| planned.existing(project_state));
     if existing.any(|found| found.run.state() == State::Queued) {
         ui::say("To send queued runs elsewhere, first `labq cancel --state queued`.");
     }
-    mention_stale(proposal);
+    mention_stale(submit_plan);
 }
 
-fn mention_stale(proposal: &SubmitPlan) {
-    for PlannedJob { job, stale, outdated_live, .. } in &proposal.jobs {
+fn mention_stale(submit_plan: &SubmitPlan) {
+    for PlannedJob { job, stale, outdated_live, .. } in &submit_plan.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(
                 "{} has {} made with {}; `--rerun stale` does those again, or `labq accept` \
@@ -201,31 +202,34 @@ fn mention_stale(proposal: &SubmitPlan) {
             ));
         }
     }
-    proposal.jobs.iter().filter_map(|planned| planned.changes.as_ref()).take(1).for_each(ui::say);
+    if let Some(changes) = submit_plan.jobs.iter().find_map(|planned| planned.changes.as_ref()) {
+        ui::say(changes);
+    }
 }
 
+/// Prints the runs that would start, and on a cluster their Slurm jobs.
 pub fn dry_run(
     project_state: &ProjectState,
-    proposal: &SubmitPlan,
+    submit_plan: &SubmitPlan,
     on_cluster: Option<&Preview>,
     as_json: bool,
 ) -> io::Result<()> {
     let counts: Vec<_> =
-        proposal.jobs.iter().map(|planned| Counts::of(project_state, planned)).collect();
+        submit_plan.jobs.iter().map(|planned| Counts::of(project_state, planned)).collect();
     if as_json {
-        let start = proposal.jobs.iter().flat_map(|PlannedJob { job, plan, .. }| {
+        let start = submit_plan.jobs.iter().flat_map(|PlannedJob { job, plan, .. }| {
             plan.start.iter().map(move |run| {
                 let (params, command) = (run.params.to_plain_json(), preview(job, run));
                 json!({"id": run.id, "job": job.name, "params": params, "rep": run.id.rep,
                        "command": command})
             })
         });
-        let slurm = on_cluster.map(|preview| packing::of(preview, &proposal.starting()));
+        let slurm = on_cluster.map(|preview| packing::of(preview, &submit_plan.starting()));
         return ui::json(
             &json!({"jobs": counts, "start": start.collect::<Vec<_>>(), "slurm": slurm}),
         );
     }
-    for (PlannedJob { job, plan, .. }, counts) in proposal.jobs.iter().zip(counts) {
+    for (PlannedJob { job, plan, .. }, counts) in submit_plan.jobs.iter().zip(counts) {
         let Counts { done, missing, failed, live, redo, .. } = counts;
         let [done, missing, failed] = [done, missing, failed].map(|n| thousands(n as u128));
         let mut line = format!("{done} done, {missing} missing, {failed} failed");
@@ -240,9 +244,11 @@ pub fn dry_run(
             ui::result(format_args!("  and {} more", thousands(more as u128)))?;
         }
     }
-    on_cluster.map(|preview| packing::show(preview, &proposal.starting())).transpose()?;
-    mention_stale(proposal);
-    held(proposal);
-    ui::say(format_args!("A real run would start {}.", count(proposal.runs().count(), "run")));
+    if let Some(preview) = on_cluster {
+        packing::show(preview, &submit_plan.starting())?;
+    }
+    mention_stale(submit_plan);
+    held(submit_plan);
+    ui::say(format_args!("A real run would start {}.", count(submit_plan.runs().count(), "run")));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Which runs go on from what an earlier submission of them left, and with which code.
+//! Decides which runs resume from what an earlier submission of them left, and with which code.
 
 use std::collections::BTreeMap;
 
@@ -27,29 +27,34 @@ pub enum WithCode {
 pub struct ResumeOptions {
     pub afresh: bool,
     pub code: Option<WithCode>,
-    /// What earlier runs left in writable data stays where it is.
+    /// Whether what earlier runs left in writable data stays where it is.
     pub keeps_data: bool,
 }
 
+/// The runs of a plan that resume.
 #[derive(Debug, Default)]
 pub struct Resuming<'a> {
+    /// Each run that resumes, with its earlier submission.
     runs: BTreeMap<RunId, (RunRef<'a>, &'a Submission)>,
-    /// Those of them that were begun with something other than what the project holds now.
+    /// The resuming runs that were begun with something other than what the project holds now.
     changed: BTreeMap<RunId, Stale>,
-    /// Those that were given up, and their files with them.
-    pub given_up: Vec<RunId>,
+    /// The runs that cannot resume, because they were abandoned and their files with them.
+    pub abandoned: Vec<RunId>,
 }
 
 impl<'a> Resuming<'a> {
+    /// Finds the runs that resume, and refuses one that could resume only on another target.
     pub fn find(
         project_state: &'a ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
         target: &str,
-        wishes: ResumeOptions,
+        options: ResumeOptions,
     ) -> Result<Self> {
         let mut resuming = Self::default();
-        let jobs =
-            proposal.jobs.iter().filter(|planned| planned.job.resume.is_some() && !wishes.afresh);
+        if options.afresh {
+            return Ok(resuming);
+        }
+        let jobs = submit_plan.jobs.iter().filter(|planned| planned.job.resume.is_some());
         for run in
             jobs.flat_map(|planned| &planned.plan.start).filter(|run| run.earlier_attempts > 0)
         {
@@ -62,7 +67,7 @@ impl<'a> Resuming<'a> {
                 job.is_some_and(|job| job.resume.is_some())
             };
             match project_state.submission_of(found.run).filter(was_resumable) {
-                Some(_) if found.run.name != run.name => resuming.given_up.push(run.id.clone()),
+                Some(_) if found.run.name != run.name => resuming.abandoned.push(run.id.clone()),
                 Some(earlier) if earlier.owner.target == target => {
                     resuming.runs.insert(run.id.clone(), (found, earlier));
                 }
@@ -78,31 +83,33 @@ impl<'a> Resuming<'a> {
                 None => {}
             }
         }
-        let changed = proposal.jobs.iter().flat_map(|planned| planned.begun_otherwise.clone());
+        let changed = submit_plan.jobs.iter().flat_map(|planned| planned.stale_attempts.clone());
         resuming.changed = changed.filter(|(id, _)| resuming.runs.contains_key(id)).collect();
         Ok(resuming)
     }
 
+    /// Returns the first few ids, for a message.
     pub fn names(&self) -> String {
         first_few(self.runs.keys(), 5)
     }
 
-    /// `None` if the run starts afresh, and otherwise the host that has its files, if another does.
+    /// Returns `None` if the run starts afresh, and otherwise the remote host that has its files,
+    /// if there is one.
     pub fn host_of(&self, id: &RunId) -> Option<Option<String>> {
         self.runs.get(id).map(|(found, _)| found.run.progress.host.clone())
     }
 
-    /// The runs that start from nothing, and the runs whose files they must not find.
+    /// Returns the runs that start from nothing, and the runs whose files they must not find.
     pub fn fresh_starts<'p>(
         &self,
-        proposal: &'p SubmitPlan,
-        wishes: ResumeOptions,
+        submit_plan: &'p SubmitPlan,
+        options: ResumeOptions,
     ) -> Starting<'p> {
-        let mut starting = Starting { runs: Vec::new(), replaced: proposal.to_trash().collect() };
-        for planned in &proposal.jobs {
+        let mut starting = Starting { runs: Vec::new(), replaced: submit_plan.to_trash().collect() };
+        for planned in &submit_plan.jobs {
             for run in planned.plan.start.iter().filter(|run| !self.runs.contains_key(&run.id)) {
                 starting.runs.push((&planned.job, run));
-                if wishes.afresh || planned.begun_otherwise.contains_key(&run.id) {
+                if options.afresh || planned.stale_attempts.contains_key(&run.id) {
                     starting.replaced.insert(&run.id);
                 }
             }
@@ -110,8 +117,9 @@ impl<'a> Resuming<'a> {
         starting
     }
 
-    /// The code to submit. The user must choose if these runs were begun with something else.
-    pub fn choose_code(&self, now: &Code, wishes: ResumeOptions, starting: usize) -> Result<Code> {
+    /// Returns the code to submit. The user must choose if these runs were begun with something
+    /// else.
+    pub fn choose_code(&self, now: &Code, options: ResumeOptions, starting: usize) -> Result<Code> {
         let reasons = self.changed.values().copied();
         let Some(reason) = reasons.min_by_key(|reason| *reason == Stale::Code) else {
             return Ok(now.clone());
@@ -122,7 +130,7 @@ impl<'a> Resuming<'a> {
         let is_common = |first: &Code| {
             first.snapshot.is_some() && old.iter().all(|code| code.fingerprint == first.fingerprint)
         };
-        match (wishes.code, old.first()) {
+        match (options.code, old.first()) {
             (Some(WithCode::New), _) => Ok(now.clone()),
             (Some(WithCode::Old), Some(&first)) if old.len() == starting && is_common(first) => {
                 Ok(first.clone())

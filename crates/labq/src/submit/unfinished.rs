@@ -1,4 +1,4 @@
-//! Options and settings that come too late for runs that are under way.
+//! Checks for options and settings that come too late for runs that are under way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,7 +20,7 @@ struct Outdated {
 }
 
 impl Outdated {
-    /// `train has 2 queued runs with memory 1G, not 8G`.
+    /// Formats them as in `train has 2 queued runs with memory 1G, not 8G`.
     fn describe(&self, job: &str, noun: &str) -> String {
         let phrase = |ChangedCondition { key, then, now, .. }: &ChangedCondition| match (then, now)
         {
@@ -38,14 +38,14 @@ impl SubmitRequest<'_> {
     pub(super) fn check_unfinished(
         &self,
         project_state: &ProjectState,
-        proposal: &SubmitPlan,
+        submit_plan: &SubmitPlan,
     ) -> Result<()> {
-        for (part, planned) in self.parts.iter().zip(&proposal.jobs) {
-            if !part.is_named {
+        for (requested, planned) in self.parts.iter().zip(&submit_plan.jobs) {
+            if !requested.is_named {
                 continue;
             }
-            let (job, (queued, others)) =
-                (&planned.job.name, self.outdated(project_state, planned));
+            let job = &planned.job.name;
+            let (queued, others) = self.outdated(project_state, planned);
             if queued.runs > 0 {
                 return refuse(
                     queued.describe(job, "queued run"),
@@ -68,17 +68,18 @@ impl SubmitRequest<'_> {
         Ok(())
     }
 
-    /// First those that wait on this target, which lose no work by being queued anew. Then the rest.
+    /// Returns a job's outdated runs in two groups. The first are this user's queued runs on this
+    /// target, which lose no work by being queued anew. The second are the rest.
     fn outdated(&self, project_state: &ProjectState, planned: &PlannedJob) -> (Outdated, Outdated) {
         let (mut queued, mut others) = (Outdated::default(), Outdated::default());
-        let mut known = BTreeMap::new();
+        let mut changes_cache = BTreeMap::new();
         for found in planned.existing(project_state).filter(|found| found.run.state().is_live()) {
             let Some(ledger_ref) = found.run.ledger_ref() else { continue };
             let Some(submission) = project_state.submission_of(found.run) else { continue };
             let Some(then) = submission.job_of(ledger_ref.index) else { continue };
             let is_here = submission.owner.target == self.target_name();
             let is_queued = found.run.state() == State::Queued;
-            let changes = known.entry((ledger_ref.submission, is_queued)).or_insert_with(|| {
+            let changes = changes_cache.entry((ledger_ref.submission, is_queued)).or_insert_with(|| {
                 let mut changes = self.changes(planned, then, submission);
                 // Each target has settings of its own, and -j only holds runs back.
                 changes.retain(|it| (is_here || it.is_option) && (is_queued || it.key != "-j"));
@@ -94,7 +95,7 @@ impl SubmitRequest<'_> {
         (queued, others)
     }
 
-    /// Those of the job, and of the options that hold for a whole submission.
+    /// Returns what has changed in the job, and in the options that hold for a whole submission.
     fn changes(
         &self,
         planned: &PlannedJob,
@@ -106,7 +107,7 @@ impl SubmitRequest<'_> {
             let then = then.map(|then| then.to_string());
             changes.push(ChangedCondition { key, then, now: Some(now), is_option: true });
         };
-        // It limits the runs of one command, so any that this one starts have it to themselves.
+        // -j limits the runs of one command, so any that this one starts have it to themselves.
         if let Some(slots) = self.slots
             && submission.slots != self.slots
             && planned.plan.start.is_empty()
