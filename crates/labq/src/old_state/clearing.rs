@@ -26,10 +26,12 @@ use crate::workspace::Workspace;
 /// What is done with the files of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Treatment {
+    /// They stay where they are.
     Keep,
-    /// Those that are surely its own go.
+    /// Those that are surely its own go to the trash.
     ClearWhatIsSure,
-    /// The same, and nothing starts if others may be its own too.
+    /// Those that are surely its own go to the trash, and nothing starts if others may be its own
+    /// too.
     ClearOrRefuse,
 }
 
@@ -39,36 +41,38 @@ pub struct Candidate<'a> {
     job: &'a Job,
     run: &'a PlannedRun,
     code: &'a Code,
-    /// `None` for a run that is about to start.
+    /// The run's history, or `None` for a run that is about to start.
     past: Option<&'a PastRun<'a>>,
     treatment: Treatment,
 }
 
 impl<'a> Candidate<'a> {
+    /// Makes a candidate of an earlier run.
     pub fn old(past: &'a PastRun<'a>, treatment: Treatment) -> Self {
         let (job, run, code) = (past.job, &past.run, &past.submission.code);
         Self { job, run, code, past: Some(past), treatment }
     }
 
-    /// It has written nothing, but must find no checkpoint.
+    /// Makes a candidate of a run that is about to start. It has written nothing, but must find no
+    /// checkpoint.
     pub fn new(job: &'a Job, run: &'a PlannedRun, code: &'a Code) -> Self {
         Self { job, run, code, past: None, treatment: Treatment::ClearOrRefuse }
     }
 
-    fn writer(&self, places: StateLocations<'_>) -> Writer {
-        let mut writer = places.writer(self.job, self.run, self.code);
+    fn writer(&self, locations: StateLocations<'_>) -> Writer {
+        let mut writer = locations.writer(self.job, self.run, self.code);
         writer.is_to_be_trashed = self.treatment != Treatment::Keep;
         let Some(past) = self.past else { return Writer { folders: Vec::new(), ..writer } };
         writer.periods.clone_from(&past.periods);
         let host_setup = past.host.as_deref().and_then(|host| past.submission.host_setup(host));
         let then = host_setup.map_or(&past.submission.data, |host_setup| &host_setup.data);
-        let is_same = |set: &String| then.get(set) == places.data.get(set);
-        writer.wrote_here = writable_sets(self.job, places.datasets).all(is_same);
+        let is_same = |set: &String| then.get(set) == locations.data.get(set);
+        writer.wrote_here = writable_sets(self.job, locations.datasets).all(is_same);
         if host_setup.map_or(&past.submission.root, |host_setup| &host_setup.project)
-            == places.project
+            == locations.project
         {
             let linked = linked_folders(past.submission);
-            writer.folders.extend(linked.map(|link| places.project.join(link)));
+            writer.folders.extend(linked.map(|link| locations.project.join(link)));
         }
         writer
     }
@@ -79,8 +83,8 @@ impl<'a> Candidate<'a> {
 pub struct Clearing(Vec<Note>);
 
 impl Clearing {
-    /// Searches the machines of a submission, and changes nothing. This one is always among them,
-    /// since it would send its copies of the files again.
+    /// Searches the machines of a submission, and changes nothing. This machine is always among
+    /// them, since it would send its copies of the files again.
     pub(super) fn find(
         workspace: &Workspace,
         candidates: &[Candidate<'_>],
@@ -91,21 +95,21 @@ impl Clearing {
         let mut notes = Vec::new();
         for host_setup in host_setups.map(Some).chain([None]) {
             let here = StateLocations::of(submission);
-            let (places, store) = match host_setup {
+            let (locations, store) = match host_setup {
                 Some(HostSetup { project, data, store, .. }) => {
                     (StateLocations { project, data, ..here }, store.as_path())
                 }
                 None => (here, workspace.store.root()),
             };
-            let writers: Vec<Writer> = candidates.iter().map(|c| c.writer(places)).collect();
-            let has_places = |w: &Writer| w.checkpoint.is_some() || !w.folders.is_empty();
-            if !writers.iter().any(|writer| writer.is_to_be_trashed && has_places(writer)) {
+            let writers: Vec<Writer> = candidates.iter().map(|candidate| candidate.writer(locations)).collect();
+            let has_paths = |writer: &Writer| writer.checkpoint.is_some() || !writer.folders.is_empty();
+            if !writers.iter().any(|writer| writer.is_to_be_trashed && has_paths(writer)) {
                 continue;
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
             let found = workspace.ssh.find_state(host.as_ref(), writers)?;
             if host_setup.is_some() || submission.remote.is_none() {
-                refuse_doubts(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
+                refuse_if_unsure(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
             }
 
             let bin = old_state::bins(&Store::elsewhere(store)).join(&name);
@@ -114,7 +118,7 @@ impl Clearing {
                 let Author::Trashed(writers) = &file.author else { continue };
                 let authors = writers.iter().filter_map(|&writer| candidates.get(writer));
                 let keys = authors.map(|author| key(&author.run.id, &author.run.name)).collect();
-                moves.push((keys, move_into(&bin, file, places)));
+                moves.push((keys, move_into(&bin, file, locations)));
             }
             if !moves.is_empty() {
                 notes.push(Note { host, bin, moves });
@@ -128,14 +132,14 @@ impl Clearing {
     }
 
     /// Moves the files. If this is cut off, the next submission finds those that are left.
-    pub fn carry_out(self, workspace: &Workspace) -> Result<()> {
+    pub fn move_to_trash(self, workspace: &Workspace) -> Result<()> {
         for note in self.0 {
             note.write(&workspace.store)?;
             let Note { host, bin, moves } = note;
             let keys = moves.iter().flat_map(|(keys, _)| keys);
             let ids: BTreeSet<&str> = keys.filter_map(|key| key.split('/').next()).collect();
             let ids = first_few(ids, 4);
-            let moves = moves.into_iter().map(|(_, way)| way).collect();
+            let moves = moves.into_iter().map(|(_, file_move)| file_move).collect();
             let moved = workspace.ssh.move_state(host.as_ref(), &bin, moves)?;
             if moved.count > 0 {
                 let place = match &host {
@@ -150,7 +154,8 @@ impl Clearing {
     }
 }
 
-/// The files on this machine that one run saved outside its own folders. `here` has the data sets.
+/// Returns the files on this machine that one run saved outside its own folders. `here` has the
+/// data sets.
 pub fn saved_by(
     project_state: &ProjectState,
     found: &RunRef<'_>,
@@ -160,15 +165,15 @@ pub fn saved_by(
         return Ok(HashSet::new());
     };
     let data = if submission.remote.is_none() { &submission.data } else { here };
-    let places = StateLocations {
+    let locations = StateLocations {
         project: project_state.store.root(),
         data,
         datasets: &submission.datasets,
     };
     let writer = |old: &PastRun<'_>| {
-        let is_it = old.run.id == found.id() && old.run.name == found.run.name;
-        let treatment = if is_it { Treatment::ClearWhatIsSure } else { Treatment::Keep };
-        Candidate::old(old, treatment).writer(places)
+        let is_wanted = old.run.id == found.id() && old.run.name == found.run.name;
+        let treatment = if is_wanted { Treatment::ClearWhatIsSure } else { Treatment::Keep };
+        Candidate::old(old, treatment).writer(locations)
     };
     let writers: Vec<Writer> = history::read(project_state)?.iter().map(writer).collect();
     let mut files = old_state::find(&writers)?;
@@ -176,9 +181,10 @@ pub fn saved_by(
     Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
 }
 
-/// In the trash, a file lies under the name of its data set, or else under its whole path.
-fn move_into(bin: &Path, file: &Found, places: StateLocations<'_>) -> Move {
-    let folder = match places.data.iter().find(|(_, set)| **set == file.root) {
+/// Returns the move that takes a file to the trash. There it lies under the name of its data set,
+/// or else under its whole path.
+fn move_into(bin: &Path, file: &Found, locations: StateLocations<'_>) -> Move {
+    let folder = match locations.data.iter().find(|(_, set)| **set == file.root) {
         Some((name, _)) => Path::new(name),
         None => file.root.strip_prefix("/").unwrap_or(&file.root),
     };
@@ -191,14 +197,14 @@ fn move_into(bin: &Path, file: &Found, places: StateLocations<'_>) -> Move {
 }
 
 /// Refuses if a run that is to start afresh could go on from a file that has to stay.
-fn refuse_doubts(candidates: &[Candidate<'_>], found: &[Found], machine: &str) -> Result<()> {
+fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str) -> Result<()> {
     for file in found {
         let path = file.root.join(&file.relative.0);
         let path = format!("{} on {machine}", printable(&path.to_string_lossy()));
         let (going, doubt, help) = match file.author {
             Author::Trashed(_) => continue,
             Author::Either { going, staying } => {
-                let Some(other) = candidates.get(staying).map(|c| &c.run.id) else { continue };
+                let Some(other) = candidates.get(staying).map(|other| &other.run.id) else { continue };
                 let doubt = format!("it ran beside {other}, and either may have written {path}");
                 (going, doubt, format!("redo {other} too, or move that file away"))
             }

@@ -1,4 +1,5 @@
-//! Every run in the ledger that could keep state, also those that were removed, and when it worked.
+//! Reads every run in the ledger that could keep state, also those that were removed, and when it
+//! ran.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -21,23 +22,24 @@ pub struct PastRun<'a> {
     pub submission: &'a Submission,
     pub job: &'a Job,
     pub run: PlannedRun,
-    /// `None` if it has been removed, by labq or by hand.
+    /// The run's state, or `None` if it has been removed, by labq or by hand.
     pub state: Option<State>,
     pub host: Option<String>,
+    /// When each of its attempts ran.
     pub periods: Vec<Period>,
 }
 
-/// Tells a run from an earlier or later one with its id.
+/// Returns a key that tells a run from an earlier or later one with its id.
 pub fn key(id: &RunId, name: &str) -> String {
     format!("{id}/{name}")
 }
 
-/// The name of a job in the description, which a trial's differs from.
-pub fn described_name(job: &Job) -> &str {
+/// Returns the name of a job in `labq.toml`. A trial's own name differs from it.
+pub fn config_name(job: &Job) -> &str {
     job.name.strip_prefix(TRIAL_PREFIX).unwrap_or(&job.name)
 }
 
-/// Oldest first. Runs that never began and never will are left out.
+/// Returns the past runs, oldest first. Runs that never began and never will are left out.
 pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
     let store = &project_state.store;
     let in_trash: HashMap<String, PathBuf> = trash::contents(project_state)
@@ -46,8 +48,8 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
         .collect();
     let mut past = Vec::new();
     for (&number, submission) in &project_state.submissions {
-        let counts = |job: &&Job| keeps_state(job, submission);
-        if !submission.jobs.iter().any(|submitted| counts(&&submitted.job)) {
+        let has_state = |job: &&Job| keeps_state(job, submission);
+        if !submission.jobs.iter().any(|submitted| has_state(&&submitted.job)) {
             continue;
         }
         let mut events: HashMap<u32, Vec<Event>> = HashMap::new();
@@ -57,7 +59,7 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
         let progress = journal::read_progress(store, number)?;
         let runs = ledger::read_runs(store, number)?.into_iter().zip(progress);
         for (index, (run, progress)) in (0..).zip(runs) {
-            let Some(job) = submission.job_of(index).filter(counts) else { continue };
+            let Some(job) = submission.job_of(index).filter(has_state) else { continue };
             let present =
                 project_state.inventory.get(&run.id).filter(|found| found.run.name == run.name);
             let state = present.map(|found| found.run.state());
@@ -66,11 +68,11 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
             let result = RunFolder::on_disk(result.unwrap_or_else(|| store.destination(&run)));
 
             let mut periods = Vec::new();
-            for (attempt, period) in attempts(events.remove(&index).unwrap_or_default(), is_live) {
+            for (attempt, period) in attempt_periods(events.remove(&index).unwrap_or_default(), is_live) {
                 let name = AttemptName { id: run.id.clone(), submission: number, attempt };
                 let overall = run.earlier_attempts.saturating_add(attempt);
                 let exact = [&name.folder(store), &result].into_iter().find_map(|folder| {
-                    let record = folder.read_record().ok().filter(|r| r.attempt == overall)?;
+                    let record = folder.read_record().ok().filter(|record| record.attempt == overall)?;
                     Some(record.started..=record.ended?)
                 });
                 periods.push(exact.unwrap_or(period));
@@ -87,16 +89,21 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
     Ok(past)
 }
 
-/// When each attempt worked, by the journal. Its times lie a little outside those of the record.
-fn attempts(events: Vec<Event>, is_live: bool) -> BTreeMap<u32, Period> {
+/// Returns when each attempt ran, by the journal. Its times lie a little outside those of the
+/// record.
+fn attempt_periods(events: Vec<Event>, is_live: bool) -> BTreeMap<u32, Period> {
     let last_heard = events.iter().map(|event| event.at).max().unwrap_or_default();
     let (mut starts, mut ends) = (BTreeMap::new(), HashMap::new());
-    for Event { at, kind: change, .. } in events {
-        match change {
-            EventKind::Started { attempt, .. } => starts.insert(attempt, at),
-            EventKind::Ended { attempt, .. } => ends.insert(attempt, at),
-            _ => None,
-        };
+    for Event { at, kind, .. } in events {
+        match kind {
+            EventKind::Started { attempt, .. } => {
+                starts.insert(attempt, at);
+            }
+            EventKind::Ended { attempt, .. } => {
+                ends.insert(attempt, at);
+            }
+            _ => {}
+        }
     }
     let open_end = if is_live { Timestamp::MAX } else { last_heard };
     let period = |(attempt, start)| (attempt, start..=*ends.get(&attempt).unwrap_or(&open_end));

@@ -1,4 +1,4 @@
-//! Where a run can keep state that outlasts it, as its job says.
+//! Works out from its job where a run can keep state that outlasts it.
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use labq_core::launch;
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::template::{self, Token};
 use labq_store::environments::is_environment;
+use labq_store::files;
 
 /// A project's folders on one machine.
 #[derive(Debug, Clone, Copy)]
@@ -19,15 +20,16 @@ pub struct StateLocations<'a> {
     pub datasets: &'a DatasetSpecs,
 }
 
-/// Whether a job has writable data, linked folders, or a checkpoint that may lie outside its runs'
-/// own folders.
+/// Returns whether a job has writable data, linked folders, or a checkpoint that may lie outside
+/// its runs' own folders.
 pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
     writable_sets(job, &submission.datasets).next().is_some()
         || linked_folders(submission).next().is_some()
         || outside_checkpoint(job).is_some()
 }
 
-/// The folders that the user has linked. What runs add to `data/` is mostly downloads, and stays.
+/// Returns the folders that the user has linked. What runs add to `data/` is mostly downloads, and
+/// stays.
 pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> {
     let is_set = |link: &Path| {
         submission
@@ -37,11 +39,13 @@ pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> 
             .any(|set| link.starts_with(set))
     };
     submission.code.links.iter().filter(move |link| {
-        let (link, folder) = (Path::new(link), submission.root.join(link));
+        let folder = submission.root.join(link);
+        let link = Path::new(link);
         !link.starts_with("data") && !is_set(link) && folder.is_dir() && !is_environment(&folder)
     })
 }
 
+/// Returns the names of the job's writable data sets.
 pub fn writable_sets<'a>(
     job: &'a Job,
     datasets: &DatasetSpecs,
@@ -49,7 +53,7 @@ pub fn writable_sets<'a>(
     job.data.iter().filter(|name| datasets.get(*name).is_some_and(|dataset| dataset.writable))
 }
 
-/// The job's `checkpoint` as written, unless that says that it is the run's own.
+/// Returns the job's `checkpoint` as written, unless it lies in the run's own folder.
 fn outside_checkpoint(job: &Job) -> Option<&String> {
     let written = job.resume.as_ref()?.checkpoint.as_ref()?;
     let is_own = template::names(written).any(|name| ["out", "previous_out"].contains(&name));
@@ -57,21 +61,22 @@ fn outside_checkpoint(job: &Job) -> Option<&String> {
 }
 
 impl<'a> StateLocations<'a> {
-    /// Those of the machine that made a submission.
+    /// Returns the folders on the machine that made a submission.
     pub fn of(submission: &'a Submission) -> Self {
         let Submission { root, data, datasets, .. } = submission;
         Self { project: root, data, datasets }
     }
 
-    /// The run's checkpoint, if it outlasts the run. A whole data set does not count, since that
-    /// only says where to look for progress.
+    /// Returns the run's checkpoint, if it outlasts the run. A whole data set does not count, since
+    /// that only says where to look for progress.
     pub fn checkpoint(&self, job: &Job, run: &PlannedRun, code: &Code) -> Option<PathBuf> {
         let path = self.resolve(outside_checkpoint(job)?, job, run, code)?;
         let is_shared = path == self.project || self.data.values().any(|set| *set == path);
         if is_shared { None } else { Some(path) }
     }
 
-    /// Describes a run, apart from when and where it ran and whether it goes.
+    /// Describes a run as a writer of files, apart from when and where it ran and whether its files
+    /// go to the trash.
     pub fn writer(&self, job: &Job, run: &PlannedRun, code: &Code) -> Writer {
         let sets = writable_sets(job, self.datasets).filter_map(|name| self.data.get(name));
         let mut folders: Vec<PathBuf> = sets.cloned().collect();
@@ -90,7 +95,7 @@ impl<'a> StateLocations<'a> {
                 folders.extend(own.clone().filter(|own| path.starts_with(own) && own != path));
             }
             named.extend(own);
-            named.extend([path.with_extension(""), labq_store::files::parent(path).to_owned()]);
+            named.extend([path.with_extension(""), files::parent(path).to_owned()]);
         }
         // Every run that has a set could name the set itself.
         named.retain(|path| self.data.values().all(|set| set != path));
@@ -106,7 +111,7 @@ impl<'a> StateLocations<'a> {
         }
     }
 
-    /// Where a path leads for a run. `None` if that is in its own copy of the code.
+    /// Returns where a path leads for a run, or `None` if that is in its own copy of the code.
     fn resolve(&self, written: &str, job: &Job, run: &PlannedRun, code: &Code) -> Option<PathBuf> {
         let value = |name: &str| match name.strip_prefix("data.") {
             Some(set) => Some(self.data.get(set)?.to_string_lossy().into_owned()),
@@ -132,10 +137,11 @@ impl<'a> StateLocations<'a> {
     }
 }
 
-/// Cuts `a/fold_{fold}/last` down to `a/fold_{fold}`. Empty if none of the run's values is in it.
+/// Cuts `a/fold_{fold}/last` down to `a/fold_{fold}`. The result is empty if none of the run's
+/// values is in the path.
 fn up_to_last_value(written: &str, job: &Job, run: &PlannedRun) -> String {
-    let pieces = template::split(written, |name| launch::planned_value(name, job, run).is_some());
-    let rest = match pieces[..] {
+    let tokens = template::split(written, |name| launch::planned_value(name, job, run).is_some());
+    let rest = match tokens[..] {
         [.., Token::Placeholder(_), Token::Text(rest)] => rest,
         _ => written,
     };

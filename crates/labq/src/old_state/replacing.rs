@@ -1,4 +1,5 @@
-//! Which earlier runs a submission replaces, and whether its runs would share a checkpoint.
+//! Finds the earlier runs that a submission replaces, and refuses runs that would share a
+//! checkpoint.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use labq_core::text::printable;
 use labq_store::project_state::ProjectState;
 
 use super::clearing::{Candidate, Clearing, Treatment};
-use super::history::{self, PastRun, described_name};
+use super::history::{self, PastRun, config_name};
 use super::places::{StateLocations, keeps_state};
 use crate::failure::{Result, refuse};
 use crate::workspace::Workspace;
@@ -18,15 +19,15 @@ use crate::workspace::Workspace;
 /// What a submission starts, and what that takes the place of.
 #[derive(Debug)]
 pub struct Starting<'a> {
-    /// Those of its runs that do not resume.
+    /// The submission's runs that do not resume.
     pub runs: Vec<(&'a Job, &'a PlannedRun)>,
     /// The runs that go to the trash, and those that must not use what their failed attempts left.
     pub replaced: HashSet<&'a RunId>,
 }
 
-/// Equal for a run and for one that is done in its place.
+/// Returns a key that is equal for a run and for one that is done in its place.
 pub(super) fn identity(job: &Job, run: &PlannedRun) -> (String, String, u32) {
-    (described_name(job).to_owned(), run.params.identity(), run.id.rep)
+    (config_name(job).to_owned(), run.params.identity(), run.id.rep)
 }
 
 /// Finds what must go before these runs start, on the machines of their submission.
@@ -54,24 +55,24 @@ pub fn for_submission(
 
     refuse_overwriting_trial(workspace, &past, &runs, &stays, submission)?;
 
-    // For each job that starts, the latest submission with a run that stays. That run may have
-    // built on what removed runs had left before it.
+    // For each job that starts, this holds the latest submission with a run that stays. That run
+    // may have built on what removed runs had left before it.
     let mut built_on: HashMap<&str, u32> =
-        runs.iter().map(|(job, _)| (described_name(job), 0)).collect();
+        runs.iter().map(|(job, _)| (config_name(job), 0)).collect();
     for old in &staying {
-        built_on.entry(described_name(old.job)).and_modify(|latest| *latest = old.number);
+        built_on.entry(config_name(old.job)).and_modify(|latest| *latest = old.number);
     }
     let treatment = |old: &PastRun<'_>| {
         let checkpoint =
             StateLocations::of(submission).checkpoint(old.job, &old.run, &old.submission.code);
-        let is_rival = identities.contains(&identity(old.job, &old.run))
+        let conflicts = identities.contains(&identity(old.job, &old.run))
             || checkpoint.is_some_and(|path| checkpoints.contains(&path));
-        let is_unused = built_on.get(described_name(old.job)).is_some_and(|at| old.number >= *at);
+        let is_unused = built_on.get(config_name(old.job)).is_some_and(|at| old.number >= *at);
         // Trying a failed run again is too common to be refused over a file that others share.
         let is_retry = old.state.is_some_and(State::is_unsuccessful) && old.job.resume.is_none();
-        if stays(old) || !(is_rival || is_unused) {
+        if stays(old) || !(conflicts || is_unused) {
             Treatment::Keep
-        } else if is_rival && !is_retry {
+        } else if conflicts && !is_retry {
             Treatment::ClearOrRefuse
         } else {
             Treatment::ClearWhatIsSure
@@ -92,7 +93,7 @@ fn refuse_overwriting_trial(
 ) -> Result<()> {
     let trials = runs.iter().filter(|(job, _)| job.name.starts_with(TRIAL_PREFIX));
     let tried: HashSet<_> =
-        trials.map(|(job, run)| (described_name(job), run.params.identity())).collect();
+        trials.map(|(job, run)| (config_name(job), run.params.identity())).collect();
     let is_repeated = |old: &PastRun<'_>| {
         stays(old) && tried.contains(&(old.job.name.as_str(), old.run.params.identity()))
     };
@@ -109,24 +110,29 @@ fn refuse_overwriting_trial(
     )
 }
 
-/// Gives the checkpoints of the runs that start. Refuses one that is also another run's.
+/// Returns the checkpoints of the runs that start, and refuses one that is also another run's.
 fn own_checkpoints(
     submission: &Submission,
     runs: &[(&Job, &PlannedRun)],
     staying: &[&PastRun<'_>],
 ) -> Result<HashSet<PathBuf>> {
-    let places = StateLocations::of(submission);
+    let locations = StateLocations::of(submission);
     let mut owners: HashMap<PathBuf, &PlannedRun> = HashMap::new();
     for old in staying {
-        let checkpoint = places.checkpoint(old.job, &old.run, &old.submission.code);
-        owners.extend(checkpoint.map(|path| (path, &old.run)));
+        let checkpoint = locations.checkpoint(old.job, &old.run, &old.submission.code);
+        if let Some(path) = checkpoint {
+            owners.insert(path, &old.run);
+        }
     }
     let mut checkpoints = HashSet::new();
     for &(job, run) in runs {
-        let Some(path) = places.checkpoint(job, run, &submission.code) else { continue };
-        if let Some(other) = owners.insert(path.clone(), run).filter(|other| other.id != run.id) {
-            let (id, shown) = (&run.id, printable(&path.to_string_lossy()));
-            let mut help = format!("have it save under {}, or in {{out}}", own_path(run, other));
+        let Some(path) = locations.checkpoint(job, run, &submission.code) else { continue };
+        if let Some(other) = owners.insert(path.clone(), run)
+            && other.id != run.id
+        {
+            let id = &run.id;
+            let shown = printable(&path.to_string_lossy());
+            let mut help = format!("have it save under {}, or in {{out}}", suggest_path(run, other));
             if !checkpoints.contains(&path) {
                 help.push_str(&format!("; or give up the old run with `labq rm {}`", other.id));
             }
@@ -139,7 +145,7 @@ fn own_checkpoints(
 }
 
 /// Describes a path that would tell two runs apart.
-fn own_path(run: &PlannedRun, other: &PlannedRun) -> String {
+fn suggest_path(run: &PlannedRun, other: &PlannedRun) -> String {
     if run.id.job != other.id.job {
         return "a path of its own".to_owned();
     }

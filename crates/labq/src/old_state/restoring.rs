@@ -27,7 +27,8 @@ fn checkpoint(old: &PastRun<'_>) -> Option<PathBuf> {
 
 /// Refuses runs whose checkpoint has become that of another run.
 pub fn check_restorable(project_state: &ProjectState, runs: &[Trashed<'_>]) -> Result<()> {
-    let (past, keys) = (history::read(project_state)?, keys(runs));
+    let past = history::read(project_state)?;
+    let keys = keys(runs);
     let ids: HashSet<&RunId> = runs.iter().map(|trashed| &trashed.run.id).collect();
     let restored = past.iter().filter(|old| keys.contains(&key(&old.run.id, &old.run.name)));
     let wanted: HashMap<_, _> = restored.filter_map(|old| Some((checkpoint(old)?, old))).collect();
@@ -51,28 +52,29 @@ pub fn restore(
     project_state: &ProjectState,
     runs: &[Trashed<'_>],
 ) -> Result<()> {
-    let (past, keys) = (history::read(project_state)?, keys(runs));
+    let past = history::read(project_state)?;
+    let keys = keys(runs);
     let is_restored = |old: &PastRun<'_>| keys.contains(&key(&old.run.id, &old.run.name));
     let restored = || past.iter().filter(|old| is_restored(old));
     let identities: HashSet<_> = restored().map(|old| identity(old.job, &old.run)).collect();
     let checkpoints: HashSet<_> = restored().filter_map(checkpoint).collect();
-    let gives_way = |old: &PastRun<'_>| {
-        let is_rival = identities.contains(&identity(old.job, &old.run))
+    let is_displaced = |old: &PastRun<'_>| {
+        let conflicts = identities.contains(&identity(old.job, &old.run))
             || checkpoint(old).is_some_and(|path| checkpoints.contains(&path));
-        is_rival && old.state.is_none() && !is_restored(old)
+        conflicts && old.state.is_none() && !is_restored(old)
     };
-    let treatment = |old| if gives_way(old) { Treatment::ClearWhatIsSure } else { Treatment::Keep };
+    let treatment = |old| if is_displaced(old) { Treatment::ClearWhatIsSure } else { Treatment::Keep };
     let candidates: Vec<_> = past.iter().map(|old| Candidate::old(old, treatment(old))).collect();
     let mut searched = BTreeSet::new();
-    for old in past.iter().rev().filter(|old| gives_way(old)) {
+    for old in past.iter().rev().filter(|old| is_displaced(old)) {
         if searched.insert((&old.submission.owner.target, &old.job.name)) {
-            Clearing::find(workspace, &candidates, old.submission)?.carry_out(workspace)?;
+            Clearing::find(workspace, &candidates, old.submission)?.move_to_trash(workspace)?;
         }
     }
 
     for Note { host, bin, moves } in Note::read_all(&workspace.store)? {
         let own = moves.iter().filter(|(runs, _)| runs.iter().any(|run| keys.contains(run)));
-        let back: Vec<_> = own.map(|(_, way)| way.reversed()).collect();
+        let back: Vec<_> = own.map(|(_, file_move)| file_move.reversed()).collect();
         if back.is_empty() {
             continue;
         }

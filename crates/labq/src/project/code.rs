@@ -1,4 +1,4 @@
-//! The project's code as runs get it.
+//! Lists and snapshots the project's code for runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -16,23 +16,25 @@ use super::{Project, ludwig};
 use crate::failure::Result;
 use crate::ui;
 
+/// A project, and how its code is given to runs.
 #[derive(Debug)]
 pub struct CodeSource<'a> {
     pub project: &'a Project,
-    /// Linked besides what the description links.
+    /// The paths that are linked besides those that `labq.toml` links.
     pub links: Vec<String>,
-    /// Runs work in the live folder.
+    /// Whether runs work in the live folder, and not in a snapshot.
     pub in_place: bool,
 }
 
 impl CodeSource<'_> {
-    /// One snapshot serves all jobs, so that running one of them makes no other's results stale.
+    /// Lists the files that are code. One snapshot serves all jobs, so that running one of them
+    /// makes no other's results stale.
     pub fn list(&self, also_linked: &[String]) -> labq_store::Result<CodeListing> {
         let Project { root, config, .. } = self.project;
-        let described = config.sweeps.iter().flat_map(|sweep| &sweep.link);
+        let configured = config.sweeps.iter().flat_map(|sweep| &sweep.link);
         let mut linked: Vec<PathBuf> =
-            described.chain(&self.links).chain(also_linked).map(PathBuf::from).collect();
-        linked.extend(self.project.declared());
+            configured.chain(&self.links).chain(also_linked).map(PathBuf::from).collect();
+        linked.extend(self.project.dataset_paths());
         let each = config
             .sweeps
             .iter()
@@ -52,6 +54,7 @@ impl CodeSource<'_> {
         Ok(())
     }
 
+    /// Stores a snapshot of the code, or only takes its fingerprint if runs work in place.
     pub fn capture(&self, store: &Store, jobs: &[&Job]) -> Result<Code> {
         if self.in_place {
             // A project of any size can run in place.
@@ -86,7 +89,7 @@ impl CodeSource<'_> {
         })
     }
 
-    /// Gives [`Code::import_roots`] and [`Code::renamed_packages`]. Warns of each package that
+    /// Returns [`Code::import_roots`] and [`Code::renamed_packages`]. It warns of each package that
     /// runs would still import from the live project.
     fn imports(
         &self,
@@ -99,7 +102,7 @@ impl CodeSource<'_> {
         }
         let is_copied = |folder: &String| folder == "." || listing.contains(Path::new(folder));
         for python in self.interpreters(jobs) {
-            // What is no working Python imports nothing, and its runs will say why.
+            // A Python that does not work imports nothing, and its runs will say why.
             let Ok(imports) = find_imports(&python, &self.project.root) else { continue };
             let (copied, mut live): (Vec<_>, Vec<_>) =
                 imports.roots.into_iter().partition(is_copied);
@@ -125,7 +128,7 @@ impl CodeSource<'_> {
         (roots, renamed)
     }
 
-    /// The project's Python, and any other that a command names.
+    /// Returns the project's Python, and any other that a command names.
     fn interpreters(&self, jobs: &[&Job]) -> BTreeSet<PathBuf> {
         let is_python = |word: &&str| {
             let name = word.rsplit('/').next().unwrap_or(word);
@@ -141,13 +144,13 @@ impl CodeSource<'_> {
         pythons.into_iter().collect()
     }
 
-    /// A path in `link` that is not there is most likely mistyped.
+    /// Returns the paths in `link` that do not exist, and so are most likely mistyped.
     pub fn missing_links(&self) -> impl Iterator<Item = &String> {
         let Project { root, config, .. } = self.project;
-        config.sweeps.iter().flat_map(|sweep| &sweep.link).filter(|p| !root.join(p).exists())
+        config.sweeps.iter().flat_map(|sweep| &sweep.link).filter(|path| !root.join(path).exists())
     }
 
-    /// The project's scripts and programs that the jobs name by their full path.
+    /// Returns the project's scripts and programs that the jobs name by their full path.
     fn scripts(&self, listing: &CodeListing, jobs: &[&Job]) -> BTreeMap<String, String> {
         let programs = jobs.iter().flat_map(|job| {
             [Some(&job.program), job.resume_program(), job.setup.as_ref()].into_iter().flatten()

@@ -14,67 +14,78 @@ use labq_store::files::{self, limits};
 
 use super::Project;
 use crate::failure::{Result, refuse};
+use crate::ui;
 
 impl Project {
-    /// Of those that have a place on this machine.
+    /// Returns the path of each data set that has one on this machine.
     pub fn data(&self) -> Locations {
         let sets = self.config.data.iter();
-        sets.filter_map(|(name, set)| Some((name.clone(), self.place_of(name, set)?))).collect()
+        sets.filter_map(|(name, set)| Some((name.clone(), self.local_path(name, set)?))).collect()
     }
 
-    fn place_of(&self, name: &str, set: &Dataset) -> Option<PathBuf> {
+    fn local_path(&self, name: &str, set: &Dataset) -> Option<PathBuf> {
         let written = set.on.get(LOCAL_TARGET).or(set.path.as_ref());
-        let own = || set.writable.then(|| Store::elsewhere(&self.root).data().join(name));
-        written.map(|path| self.resolve(path)).or_else(own)
+        match written {
+            Some(path) => Some(self.resolve(path)),
+            None if set.writable => Some(Store::elsewhere(&self.root).data().join(name)),
+            None => None,
+        }
     }
 
-    fn inside(&self, set: &Dataset) -> Option<PathBuf> {
+    /// Returns a data set's path relative to the project, if it lies in there.
+    fn path_in_project(&self, set: &Dataset) -> Option<PathBuf> {
         let path = self.resolve(set.path.as_ref()?).strip_prefix(&self.root).ok()?.to_owned();
-        (path.file_name().is_some() && !path.starts_with("..")).then_some(path)
+        if path.file_name().is_some() && !path.starts_with("..") { Some(path) } else { None }
     }
 
-    /// The paths in the project that are data sets.
-    pub fn declared(&self) -> Vec<PathBuf> {
-        self.config.data.values().filter_map(|set| self.inside(set)).collect()
+    /// Returns the paths in the project that are data sets.
+    pub fn dataset_paths(&self) -> Vec<PathBuf> {
+        self.config.data.values().filter_map(|set| self.path_in_project(set)).collect()
     }
 
-    fn names(&self, sweep: &Sweep, name: &str, set: &Dataset) -> bool {
+    /// Returns whether a job names a data set: by its placeholder, in `stage`, or through `each`.
+    fn is_named_by(&self, sweep: &Sweep, name: &str, set: &Dataset) -> bool {
         let has_inputs =
-            sweep.job.each.as_ref().zip(self.inside(set)).is_some_and(|(each, inside)| {
+            sweep.job.each.as_ref().zip(self.path_in_project(set)).is_some_and(|(each, inside)| {
                 each.root == Root::Project && Path::new(&each.glob).starts_with(inside)
             });
         let is_staged = sweep.stage.iter().flatten().any(|staged| staged == name);
         has_inputs || is_staged || sweep.job.uses_dataset(name)
     }
 
-    fn is_named(&self, name: &str, set: &Dataset) -> bool {
-        self.config.sweeps.iter().any(|sweep| self.names(sweep, name, set))
+    fn is_named_by_any(&self, name: &str, set: &Dataset) -> bool {
+        self.config.sweeps.iter().any(|sweep| self.is_named_by(sweep, name, set))
     }
 
-    /// A set that no job names can only be meant for its path in the project, or for a manifest.
+    /// Sets which data sets a job uses and stages. A set that no job names can only be meant for
+    /// its path in the project, or for a manifest.
     pub fn bind_data(&self, sweep: &mut Sweep) {
         let (mut used, mut staged) = (Vec::new(), Vec::new());
         for (name, set) in &self.config.data {
             let is_reached = !set.rewrite.is_empty()
-                || (self.inside(set).is_some()
+                || (self.path_in_project(set).is_some()
                     && (set.writable || set.stage || !set.on.is_empty()));
-            let is_named = self.names(sweep, name, set);
-            if is_named || (is_reached && !self.is_named(name, set)) {
+            let is_named = self.is_named_by(sweep, name, set);
+            if is_named || (is_reached && !self.is_named_by_any(name, set)) {
                 let can_follow = sweep.job.uses_dataset(name) || !set.rewrite.is_empty();
                 let is_staged =
                     sweep.stage.as_ref().map_or(set.stage, |names| names.contains(name));
-                staged.extend((is_staged && can_follow).then(|| name.clone()));
+                if is_staged && can_follow {
+                    staged.push(name.clone());
+                }
                 used.push(name.clone());
             }
         }
-        (sweep.job.data, sweep.job.staged) = (used, staged);
+        sweep.job.data = used;
+        sweep.job.staged = staged;
     }
 
-    /// What a target needs for these jobs. Sets that no job names go along with `links`.
+    /// Returns the data sets that a target needs for these jobs. Sets that no job names go along
+    /// with `links`.
     pub fn datasets(&self, jobs: &[&Job], links: &[String], target: &str) -> Result<DatasetSpecs> {
         let mut datasets = DatasetSpecs::new();
         for (name, set) in &self.config.data {
-            let goes_along = self.inside(set).is_some_and(|inside| {
+            let goes_along = self.path_in_project(set).is_some_and(|inside| {
                 let is_linked =
                     links.iter().any(|link| inside != Path::new(link) && inside.starts_with(link));
                 is_linked
@@ -86,7 +97,7 @@ impl Project {
                     self.check(&job.name, name, &dataset, target)?;
                     datasets.insert(name.clone(), dataset);
                 }
-                None if goes_along && !self.is_named(name, set) => {
+                None if goes_along && !self.is_named_by_any(name, set) => {
                     datasets.insert(
                         name.clone(),
                         DatasetSpec { is_needed: false, ..self.dataset(name, target)? },
@@ -98,6 +109,7 @@ impl Project {
         Ok(datasets)
     }
 
+    /// Returns what a target must know of one data set.
     pub fn dataset(&self, name: &str, target: &str) -> Result<DatasetSpec> {
         let sets = &self.config.data;
         let Some(set) = sets.get(name) else {
@@ -106,25 +118,31 @@ impl Project {
                 suggest(name, sets.keys().map(String::as_str)),
             );
         };
-        let written = self.place_of(name, set);
-        let home =
+        let written = self.local_path(name, set);
+        let local =
             written.as_ref().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone()));
-        let is_outside = home.as_ref().is_some_and(|home| {
-            !home.starts_with(&self.root) || home.iter().any(|part| part == "..")
+        let is_outside = local.as_ref().is_some_and(|local| {
+            !local.starts_with(&self.root) || local.iter().any(|part| part == "..")
         });
         // A path that means nothing here is meant for the hosts.
-        let of_hosts = set.path.clone().filter(|_| {
-            is_outside && !set.writable && home.as_ref().is_some_and(|home| !home.exists())
-        });
+        let is_for_hosts =
+            is_outside && !set.writable && local.as_ref().is_some_and(|local| !local.exists());
+        let target_path = if target == LOCAL_TARGET {
+            None
+        } else if is_for_hosts {
+            self.configured_path_on(set, target).or_else(|| set.path.clone())
+        } else {
+            self.configured_path_on(set, target)
+        };
         let mut dataset = DatasetSpec {
-            project_path: self.inside(set),
+            project_path: self.path_in_project(set),
             is_outside,
             nested: self.nested_in(set),
-            target_path: self.there(set, target).or(of_hosts).filter(|_| target != LOCAL_TARGET),
+            target_path,
             writable: set.writable,
             is_needed: true,
-            origins: self.origins(set, written.iter().chain(&home)),
-            submitter_path: home,
+            origins: self.origins(set, written.iter().chain(&local)),
+            submitter_path: local,
             ..DatasetSpec::default()
         };
         for manifest in set.rewrite.iter().map(|path| Path::new(path.trim_start_matches("./"))) {
@@ -136,29 +154,31 @@ impl Project {
             let is_in_set = dataset
                 .submitter_path
                 .as_ref()
-                .is_some_and(|home| files::under(home, in_set).is_file());
-            match !is_in_set && self.root.join(manifest).is_file() {
-                true => dataset.code_manifests.push(manifest.to_owned()),
-                false => dataset.manifests.push(in_set.to_owned()),
+                .is_some_and(|local| files::under(local, in_set).is_file());
+            if !is_in_set && self.root.join(manifest).is_file() {
+                dataset.code_manifests.push(manifest.to_owned());
+            } else {
+                dataset.manifests.push(in_set.to_owned());
             }
         }
         Ok(dataset)
     }
 
-    /// The path of `inner` within `outer`, if it lies in there.
+    /// Returns the path of `inner` within `outer`, if it lies in there.
     fn within(&self, inner: &Dataset, outer: &Dataset) -> Option<PathBuf> {
-        let (inner, outer) =
-            (self.resolve(inner.path.as_ref()?), self.resolve(outer.path.as_ref()?));
+        let inner = self.resolve(inner.path.as_ref()?);
+        let outer = self.resolve(outer.path.as_ref()?);
         Some(inner.strip_prefix(outer).ok()?.to_owned())
     }
 
-    /// Where a remote target has a set already, as written.
+    /// Returns the path at which a remote target already has a data set, as written.
     pub fn path_on(&self, name: &str, target: &str) -> Option<String> {
         self.dataset(name, target).ok()?.target_path
     }
 
-    /// A set that lies in another is wherever a target has that one.
-    fn there(&self, set: &Dataset, target: &str) -> Option<String> {
+    /// Returns a data set's configured path on a target. A set that lies in another is wherever the
+    /// target has that one.
+    fn configured_path_on(&self, set: &Dataset, target: &str) -> Option<String> {
         let through = |outer: &Dataset| {
             Some(files::under(outer.on.get(target)?.as_ref(), &self.within(set, outer)?))
         };
@@ -166,17 +186,20 @@ impl Project {
         set.on.get(target).cloned().or_else(|| Some(inherited()?.to_string_lossy().into_owned()))
     }
 
+    /// Returns the manifests and writable data sets of other sets that lie in this one.
     fn nested_in(&self, set: &Dataset) -> Vec<PathBuf> {
         let mut nested = Vec::new();
         for inner in self.config.data.values().filter(|inner| !std::ptr::eq(*inner, set)) {
             let Some(path) = self.within(inner, set) else { continue };
             nested.extend(inner.rewrite.iter().map(|manifest| path.join(manifest)));
-            nested.extend(inner.writable.then_some(path));
+            if inner.writable {
+                nested.push(path);
+            }
         }
         nested
     }
 
-    /// Every way in which a manifest may spell the set's folder.
+    /// Returns every way in which a manifest may spell the set's folder.
     fn origins<'a>(&self, set: &Dataset, here: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
         let elsewhere =
             set.origin.iter().chain(set.on.values()).filter(|path| path.starts_with('/'));
@@ -215,14 +238,14 @@ impl Project {
                     "add `path` or `on.{target}` under [data.{name}], or choose a target with --on"
                 ),
             ),
-            Some(home) if !home.exists() => missing(
-                format!("{} does not exist", home.display()),
+            Some(local) if !local.exists() => missing(
+                format!("{} does not exist", local.display()),
                 format!("put the data there, or correct `path` under [data.{name}]"),
             ),
-            Some(home) => match dataset
+            Some(local) => match dataset
                 .manifests
                 .iter()
-                .find(|path| !files::under(home, path).is_file())
+                .find(|path| !files::under(local, path).is_file())
             {
                 Some(path) => missing(
                     format!("its manifest {} is neither in it nor in the project", path.display()),
@@ -233,17 +256,18 @@ impl Project {
         }
     }
 
-    /// Also refuses a manifest that is not text.
+    /// Returns warnings about manifests and staging that have no effect. It also refuses a manifest
+    /// that is not text.
     pub fn data_warnings(&self, jobs: &[&Job], datasets: &DatasetSpecs) -> Result<Vec<String>> {
         let all = datasets.values().flat_map(|dataset| &dataset.origins);
         let moves = all.map(|origin| (origin.clone(), origin.clone())).collect();
         let mut warnings = Vec::new();
         for (name, dataset) in datasets {
-            let own = dataset
+            let in_set = dataset
                 .submitter_path
                 .iter()
-                .flat_map(|home| dataset.manifests.iter().map(|path| files::under(home, path)));
-            for path in own
+                .flat_map(|local| dataset.manifests.iter().map(|path| files::under(local, path)));
+            for path in in_set
                 .chain(dataset.code_manifests.iter().map(|path| self.root.join(path)))
                 .filter(|path| path.is_file())
             {
@@ -252,7 +276,7 @@ impl Project {
                         "{} has no path that leads into {name}, so nothing in it is \
                          rewritten; if it was made when the data lay elsewhere, name that \
                          folder in `origin`",
-                        crate::ui::path(&path)
+                        ui::path(&path)
                     ));
                 }
             }

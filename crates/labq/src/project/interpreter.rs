@@ -1,4 +1,4 @@
-//! Which Python is the user's.
+//! Finds the user's Python.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use labq_core::UserError;
 use super::Project;
 
 impl Project {
-    /// The one that the user has asked for.
+    /// Returns the Python that the user has named, or `None` if they have named none.
     pub fn named_python(&self) -> Option<Result<PathBuf, UserError>> {
         let (name, source) =
             variable("LABQ_PYTHON").map(|name| (name, "LABQ_PYTHON")).or_else(|| {
@@ -20,7 +20,8 @@ impl Project {
         }))
     }
 
-    /// Links are left unresolved, since a virtual environment is known by the link's place.
+    /// Returns the Python that jobs use. Links are left unresolved, since a virtual environment is
+    /// known by the link's place.
     pub fn python(&self) -> Result<PathBuf, UserError> {
         if let Some(named) = self.named_python() {
             return named;
@@ -28,7 +29,8 @@ impl Project {
 
         // Conda's `base` is active in every shell, and so says less than the project's own does.
         let is_base = variable("CONDA_DEFAULT_ENV").is_some_and(|name| name == "base");
-        let active = [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX").filter(|_| !is_base)];
+        let conda = if is_base { None } else { variable("CONDA_PREFIX") };
+        let active = [variable("VIRTUAL_ENV"), conda];
         let own = [".venv", "venv"].map(|name| self.root.join(name));
         let environments = active.into_iter().flatten().map(PathBuf::from).chain(own);
         environments
@@ -42,6 +44,7 @@ impl Project {
             })
     }
 
+    /// Looks a bare name up on the `PATH`, and resolves any other as a path.
     pub(super) fn find_program(&self, name: &str) -> Option<PathBuf> {
         match Path::new(name).components().count() {
             1 => which::which(name).ok(),

@@ -1,4 +1,4 @@
-//! The user's project: where it is, and what it describes.
+//! The user's project: where it is, and how it is configured.
 
 mod code;
 mod data;
@@ -16,21 +16,25 @@ pub use code::CodeSource;
 
 use crate::failure::{Result, refuse};
 
+/// The name of the project's configuration file.
 pub const DESCRIPTION_FILE: &str = "labq.toml";
 
+/// A project's folder and its configuration.
 #[derive(Debug)]
 pub struct Project {
     pub root: PathBuf,
     pub config: ProjectConfig,
-    /// The project's, and the user's where those are silent.
+    /// The project's settings, and the user's where the project sets none.
     pub settings: UserConfig,
 }
 
 impl Project {
+    /// Loads the project that the working folder lies in.
     pub fn around_here() -> Result<Self> {
         Self::at(find_root()?)
     }
 
+    /// Loads the project in `root`, which need not have a `labq.toml`.
     pub fn at(root: PathBuf) -> Result<Self> {
         let config = toml_file::read(&root.join(DESCRIPTION_FILE), ProjectConfig::parse)?
             .unwrap_or_default();
@@ -38,19 +42,21 @@ impl Project {
         Ok(Self { root, config, settings })
     }
 
-    /// False for a folder that labq has not been used in, and that describes nothing.
+    /// Returns whether labq has been used in this folder, or it has a `labq.toml` or a Ludwig
+    /// package.
     pub fn is_set_up(&self) -> bool {
         [DESCRIPTION_FILE, ".labq"].iter().any(|name| self.root.join(name).exists())
             || ludwig::find_package(&self.root).is_some()
     }
 
-    /// Where the working folder is in the project.
+    /// Returns the working folder, relative to the project.
     pub fn directory(&self) -> Result<String> {
         let here = here()?;
         Ok(here.strip_prefix(&self.root).unwrap_or(Path::new("")).to_string_lossy().into_owned())
     }
 
-    /// A path as written in a description.
+    /// Resolves a path as written in `labq.toml`, which may be relative to the project or start
+    /// with `~`.
     pub fn resolve(&self, written: &str) -> PathBuf {
         let home = env::var_os("HOME").map(PathBuf::from);
         let path = match (Path::new(written).strip_prefix("~"), home) {
@@ -60,7 +66,7 @@ impl Project {
         path.components().collect()
     }
 
-    /// The named targets, or else all. `None` is this machine.
+    /// Returns the named targets, or else all. `None` is this machine.
     pub fn targets(&self, names: &[String]) -> Result<Vec<Option<RemoteTarget>>> {
         if names.is_empty() {
             return Ok([None]
@@ -71,14 +77,14 @@ impl Project {
         Ok(names.iter().map(|name| self.settings.target(name)).collect::<Result<_, _>>()?)
     }
 
-    /// Gives a job what it has on a target, with `options` above all else.
+    /// Gives a job its settings and data sets for a target. `options` override all else.
     pub fn settle(&self, sweep: &mut Sweep, target: &str, options: Needs) {
         sweep.resolve_for_target(target, options);
         self.bind_data(sweep);
     }
 }
 
-/// The nearest folder, from here upwards, that is a project; or else the working folder.
+/// Returns the nearest folder, from here upwards, that is a project, or else the working folder.
 pub fn find_root() -> Result<PathBuf> {
     let here = here()?;
     let home = env::var_os("HOME").and_then(|home| Path::new(&home).canonicalize().ok());
@@ -96,6 +102,7 @@ pub fn find_root() -> Result<PathBuf> {
     Ok(here)
 }
 
+/// Returns the working folder, and refuses one whose path is not UTF-8.
 pub fn here() -> Result<PathBuf> {
     match env::current_dir() {
         Ok(here) if here.to_str().is_some() => Ok(here),
@@ -110,19 +117,20 @@ pub fn here() -> Result<PathBuf> {
     }
 }
 
-/// Whose turn a run counts as, and who may cancel it.
+/// Returns the user's name in labq, which says whose turn a run counts as and who may cancel it.
 pub fn person(settings: &UserConfig) -> String {
     let named = env::var("LABQ_USER").ok().or_else(|| settings.name.clone());
     named.filter(|name| !name.is_empty()).unwrap_or_else(labq_node::sys::user_name)
 }
 
+/// Reads the user's own configuration file, or returns the defaults if there is none.
 pub fn user_settings() -> Result<UserConfig> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let usual = || {
+    let default_path = || {
         let base = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
         Some(base?.join("labq/config.toml"))
     };
-    let Some(path) = variable("LABQ_CONFIG").or_else(usual) else {
+    let Some(path) = variable("LABQ_CONFIG").or_else(default_path) else {
         return Ok(UserConfig::default());
     };
     Ok(toml_file::read(&path, UserConfig::parse)?.unwrap_or_default())

@@ -1,4 +1,4 @@
-//! Reading a file that a person wrote, in whichever encoding their editor chose.
+//! Reads a TOML file that a person wrote, in whichever encoding their editor chose.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use labq_store::files::{self, limits};
 use crate::failure::{CliError, Result};
 use crate::ui;
 
-/// `None` if there is no such file.
+/// Reads and parses a file, or returns `None` if there is no such file.
 pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, ConfigError>) -> Result<Option<T>> {
     let Some(bytes) = files::read_optional(path, limits::SETTINGS)? else { return Ok(None) };
     let file = decode(&bytes);

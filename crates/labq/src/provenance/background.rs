@@ -1,4 +1,4 @@
-//! Hashing large data after the command that listed it has returned.
+//! Hashes large data after the command that listed it has returned.
 //!
 //! Without a file's hash, touching it cannot be told from changing it.
 
@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use labq_core::provenance::{DataFingerprint, Fingerprints};
+use labq_node::home::runtime_folder;
+use labq_node::sys;
 use labq_store::Store;
 use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::data::DataListing;
@@ -18,15 +20,15 @@ const LOWEST_PRIORITY: i32 = 19;
 /// Starts `labq hash-data` for the data that has no hash yet.
 pub fn hash_in_background<'a>(store: &Store, all: impl IntoIterator<Item = &'a Fingerprints>) {
     let data = all.into_iter().flat_map(|fingerprints| fingerprints.data.values());
-    let due: Vec<_> = data.filter(|data| data.content.is_none()).collect();
-    if due.is_empty() {
+    let unhashed: Vec<_> = data.filter(|data| data.content.is_none()).collect();
+    if unhashed.is_empty() {
         return;
     }
     let start = || {
-        Command::new(labq_node::sys::own_binary()?)
+        Command::new(sys::own_binary()?)
             .arg("hash-data")
             .arg(store.root())
-            .args(due.iter().map(|data| serde_json::json!(data).to_string()))
+            .args(unhashed.iter().map(|data| serde_json::json!(data).to_string()))
             .current_dir("/")
             .process_group(0)
             .stdin(Stdio::null())
@@ -38,14 +40,15 @@ pub fn hash_in_background<'a>(store: &Store, all: impl IntoIterator<Item = &'a F
     let _ = start();
 }
 
-/// Yields to all other work, and to any other process that hashes for this project.
-pub fn hash_data(store: &Store, due: &[DataFingerprint]) -> Result<()> {
-    labq_node::sys::close_inherited_files();
+/// Hashes the data and stores its listings. It yields to all other work, and to any other process
+/// that hashes for this project.
+pub fn hash_data(store: &Store, unhashed: &[DataFingerprint]) -> Result<()> {
+    sys::close_inherited_files();
     let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
     let name = labq_core::short_hash(store.root().as_os_str().as_encoded_bytes());
-    let lock = File::create(labq_node::home::runtime_folder()?.join(format!("{name}.hashing")))?;
+    let lock = File::create(runtime_folder()?.join(format!("{name}.hashing")))?;
     lock.lock()?;
-    for listing in due.iter().filter_map(|fingerprint| DataListing::load(store, fingerprint)) {
+    for listing in unhashed.iter().filter_map(|fingerprint| DataListing::load(store, fingerprint)) {
         listing.store(store, HashBudget::ALL)?;
     }
     Ok(())

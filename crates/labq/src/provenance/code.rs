@@ -1,4 +1,4 @@
-//! Which changes to the code a run could have seen.
+//! Finds the changes to the code that a run could have seen.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -14,7 +14,7 @@ use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::exports;
 use labq_store::{Store, snapshot};
 
-/// A larger file is data, and is not searched for the names of others.
+/// The size of the largest file that is searched for the names of others. A larger one is data.
 const LARGEST_TEXT: u64 = 4 << 20;
 
 /// The id of the code, and a command's text. What the programs mention has no such text.
@@ -36,32 +36,39 @@ struct Changes {
 
 impl CodeLists {
     pub fn new(store: &Store) -> Self {
-        let (lists, changes, mentions, exports) = Default::default();
-        Self { store: store.clone(), lists, changes, mentions, exports }
+        Self {
+            store: store.clone(),
+            lists: RefCell::default(),
+            changes: RefCell::default(),
+            mentions: RefCell::default(),
+            exports: OnceCell::new(),
+        }
     }
 
+    /// Returns the paths of the files that labq has written for the user.
     pub fn exports(&self) -> &HashSet<String> {
         self.exports.get_or_init(|| exports::read(&self.store))
     }
 
-    /// For today's code, which is not stored.
+    /// Adds the list of today's code, which is not stored.
     pub fn add(&self, list: CodeFiles) -> Rc<CodeFiles> {
         let list = Rc::new(list);
         self.lists.borrow_mut().insert(list.id.clone(), Some(Rc::clone(&list)));
         list
     }
 
+    /// Returns the list with this id, and loads it the first time.
     pub fn get(&self, id: &str) -> Option<Rc<CodeFiles>> {
         let load = || CodeFiles::load(&self.store, id).map(Rc::new);
         self.lists.borrow_mut().entry(id.to_owned()).or_insert_with(load).clone()
     }
 
-    /// Up to `most` of the changed files that count for a run with these parameters.
+    /// Returns up to `max_changes` of the changed files that count for a run with these parameters.
     pub fn changed(
         &self,
         (then, now): (&Provenance, &Provenance),
         params: &Params,
-        most: usize,
+        max_changes: usize,
     ) -> Vec<String> {
         let ids = then.code_files().zip(now.code_files());
         if ids.is_some_and(|(then, now)| then == now) {
@@ -96,12 +103,13 @@ impl CodeLists {
         let key = (old.id.clone(), new.id.clone());
         let changes = Rc::clone(self.changes.borrow_mut().entry(key).or_insert_with(compare));
 
-        let mut changed: Vec<String> = changes.programs.iter().take(most).cloned().collect();
-        if changed.len() < most && !changes.documents.is_empty() {
+        let mut changed: Vec<String> = changes.programs.iter().take(max_changes).cloned().collect();
+        if changed.len() < max_changes && !changes.documents.is_empty() {
             let texts = [None, Some(command_text(&then.text, params))];
             let [of_programs, of_command] = texts.map(|text| self.mentions(&old, text));
             let is_seen = |path: &&String| {
-                // A program that names a `loss.png` of its own has not read the one that labq saved.
+                // A program that names a `loss.png` of its own has not read the one that labq
+                // saved.
                 let is_picture = [".png", ".svg", ".html"].iter().any(|end| path.ends_with(end));
                 let is_export = self.exports().contains(*path) && (is_picture || !old.has(path));
                 // Runs that work in place leave their own files there.
@@ -110,13 +118,14 @@ impl CodeLists {
                     && (self.is_reached(&of_command, path)
                         || (!is_export && self.is_reached(&of_programs, path)))
             };
-            let room = most - changed.len();
-            changed.extend(changes.documents.iter().filter(is_seen).take(room).cloned());
+            let remaining = max_changes - changed.len();
+            changed.extend(changes.documents.iter().filter(is_seen).take(remaining).cloned());
         }
         changed
     }
 
-    /// What labq itself has saved is read only by a run that names it.
+    /// Returns whether the mentions lead to a file. What labq itself has saved is read only by a
+    /// run that names it.
     fn is_reached(&self, mentions: &Mentions, path: &str) -> bool {
         if self.exports().contains(path) {
             mentions.has_name_of(Path::new(path))
@@ -125,16 +134,22 @@ impl CodeLists {
         }
     }
 
-    /// The paths in a command, or without one in the programs, and in the documents they lead to.
+    /// Returns the paths in a command, or without one in the programs, and in the documents they
+    /// lead to.
     pub fn mentions(&self, code: &CodeFiles, command: Option<String>) -> Rc<Mentions> {
         let key = (code.id.clone(), command);
         if let Some(known) = self.mentions.borrow().get(&key) {
             return Rc::clone(known);
         }
-        let (mut mentions, root) = (Mentions::default(), self.root_of(code));
+        let mut mentions = Mentions::default();
+        let root = self.root_of(code);
         match &key.1 {
             Some(command) => mentions.add_command(command),
-            None => code.programs.keys().for_each(|path| scan(&mut mentions, &root, path)),
+            None => {
+                for path in code.programs.keys() {
+                    scan(&mut mentions, &root, path);
+                }
+            }
         }
         let mut unread: Vec<&String> = code.documents.keys().collect();
         loop {
@@ -143,18 +158,22 @@ impl CodeLists {
             if reached.is_empty() {
                 break;
             }
-            reached.into_iter().for_each(|path| scan(&mut mentions, &root, path));
+            for path in reached {
+                scan(&mut mentions, &root, path);
+            }
         }
         Rc::clone(self.mentions.borrow_mut().entry(key).or_insert(Rc::new(mentions)))
     }
 
-    /// Code that ran in place has no snapshot, and is read where it ran.
+    /// Returns the folder that holds the code. Code that ran in place has no snapshot, and is read
+    /// where it ran.
     fn root_of(&self, code: &CodeFiles) -> PathBuf {
         let snapshot = snapshot::folder(&self.store, &code.id);
         if snapshot.exists() { snapshot } else { self.store.root().to_owned() }
     }
 }
 
+/// Adds the paths that a text file mentions.
 fn scan(mentions: &mut Mentions, root: &Path, path: &str) {
     let file = root.join(path);
     if file.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_TEXT)
@@ -165,13 +184,14 @@ fn scan(mentions: &mut Mentions, root: &Path, path: &str) {
     }
 }
 
-/// A job's text with the parameters that are text filled in. Numbers stay placeholders, which
-/// match anything, so that the runs of a sweep mostly share one text.
+/// Returns a job's text with the parameters that are text filled in. Numbers stay placeholders,
+/// which match anything, so that the runs of a sweep mostly share one text.
 pub fn command_text(template: &str, params: &Params) -> String {
     let mut text = template.to_owned();
     for (name, value) in params.iter().filter(|(name, _)| *name != INPUTS) {
         if !matches!(value, Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::None) {
-            let (placeholder, value) = (format!("{{{name}}}"), value.to_string());
+            let placeholder = format!("{{{name}}}");
+            let value = value.to_string();
             // A Python job gets its parameters without a placeholder.
             text = if text.contains(&placeholder) {
                 text.replace(&placeholder, &value)

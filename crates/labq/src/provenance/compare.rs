@@ -1,4 +1,4 @@
-//! What differs between a run's provenance and another, as far as the run could have seen it.
+//! Finds what differs between a run's provenance and another, as far as the run could have seen it.
 
 use labq_core::host::LOCAL_TARGET;
 use labq_core::inventory::{Configuration, Run, RunRef};
@@ -24,31 +24,32 @@ impl<'a> From<&RunRef<'a>> for Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// Its target, and the host there as the configuration names it.
+    /// Returns the run's target, and its host there as the configuration names it.
     pub fn place(&self) -> (&'a str, &'a str) {
         let target = self.run.origin.target.as_deref().unwrap_or(LOCAL_TARGET);
         (target, self.run.progress.host.as_deref().unwrap_or(LOCAL_TARGET))
     }
 }
 
+/// Compares runs with another provenance, part by part.
 pub struct Comparer<'a> {
     code: &'a CodeLists,
     data: DataComparer<'a>,
-    most: usize,
+    max_changes: usize,
 }
 
 impl<'a> Comparer<'a> {
-    /// It names up to `most` changes in each part.
+    /// Creates a comparer that names up to `max_changes` changes in each part.
     pub fn new(
         project_state: &'a ProjectState,
         code: &'a CodeLists,
         today: Option<&'a Listings>,
-        most: usize,
+        max_changes: usize,
     ) -> Self {
-        Self { code, data: DataComparer::new(project_state, today, most), most }
+        Self { code, data: DataComparer::new(project_state, today, max_changes), max_changes }
     }
 
-    /// The first part that differs. Packages are left to [`super::package_changes`].
+    /// Returns the first part that differs. Packages are left to [`super::package_changes`].
     pub fn reason(&self, subject: Subject<'_>, now: &Provenance) -> Option<Stale> {
         let then = subject.run.origin.provenance.as_deref()?;
         Stale::ALL.into_iter().find(|&part| {
@@ -60,7 +61,8 @@ impl<'a> Comparer<'a> {
     /// Names what differs in one part. What is not known on either side does not differ.
     pub fn changed(&self, subject: Subject<'_>, now: &Provenance, part: Stale) -> Vec<String> {
         let Some(then) = subject.run.origin.provenance.as_deref() else { return Vec::new() };
-        let (params, (target, host)) = (&subject.config.params, subject.place());
+        let params = &subject.config.params;
+        let (target, host) = subject.place();
         let (old, new) = (&then.fingerprints, &now.fingerprints);
         let targets = old.targets.get(target).zip(new.targets.get(target));
         let mut changed = Vec::new();
@@ -70,7 +72,7 @@ impl<'a> Comparer<'a> {
                     changed.push("the command".to_owned());
                 }
             }
-            Stale::Code => changed = self.code.changed((then, now), params, self.most),
+            Stale::Code => changed = self.code.changed((then, now), params, self.max_changes),
             Stale::Data => {
                 // On this machine a run gets the data that is there when it starts.
                 if subject.run.state() != State::Queued || target != LOCAL_TARGET {
@@ -106,7 +108,8 @@ impl<'a> Comparer<'a> {
     }
 }
 
-/// Tells without reading any list. Code with other links has other files, and needs the lists.
+/// Returns whether the programs surely differ, without reading any list. Code with other links has
+/// other files, and needs the lists.
 pub(super) fn programs_differ(then: &Provenance, now: &Provenance) -> bool {
     let both = then.fingerprints.code.as_ref().zip(now.fingerprints.code.as_ref());
     then.code.links == now.code.links

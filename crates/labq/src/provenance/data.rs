@@ -1,6 +1,5 @@
-//! Which changes to the data a run could have seen.
+//! Finds the changes to the data that a run could have seen.
 
-use labq_store::files;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use labq_core::provenance::{DataFingerprint, DataFingerprints, DataKind, EACH};
 use labq_core::run::State;
 use labq_core::value::Params;
 use labq_store::dataset::Pattern;
+use labq_store::files;
 use labq_store::fingerprints::Hashes;
 use labq_store::fingerprints::data::{DataListing, Difference, known_content, note_content};
 use labq_store::fingerprints::outputs::Outputs;
@@ -19,21 +19,23 @@ use labq_store::project_state::ProjectState;
 /// The listings of today's data, by their ids. They are not stored.
 pub type Listings = RefCell<HashMap<String, Rc<DataListing>>>;
 
+/// Compares data fingerprints, and caches the results.
 pub struct DataComparer<'a> {
     project_state: &'a ProjectState,
     today: Option<&'a Listings>,
-    /// Looking for more names than this could mean reading much data for nothing.
-    most: usize,
-    /// By the job and the two listings.
+    /// The most changed files to look for. Looking for more could mean reading much data for
+    /// nothing.
+    max_changes: usize,
+    /// The changed paths, by the job and the two listings.
     changes: RefCell<HashMap<[String; 3], Rc<BTreeSet<PathBuf>>>>,
 }
 
 impl<'a> DataComparer<'a> {
-    pub fn new(project_state: &'a ProjectState, today: Option<&'a Listings>, most: usize) -> Self {
-        Self { project_state, today, most, changes: RefCell::default() }
+    pub fn new(project_state: &'a ProjectState, today: Option<&'a Listings>, max_changes: usize) -> Self {
+        Self { project_state, today, max_changes, changes: RefCell::default() }
     }
 
-    /// The changed files that count for a run of `job` with these parameters.
+    /// Returns the changed files that count for a run of `job` with these parameters.
     pub fn changed(
         &self,
         job: &str,
@@ -69,7 +71,7 @@ impl<'a> DataComparer<'a> {
         today.or_else(|| DataListing::load(&self.project_state.store, fingerprint).map(Rc::new))
     }
 
-    /// The paths that differ. The empty path stands for the whole source.
+    /// Returns the paths that differ. The empty path stands for the whole source.
     fn compare(
         &self,
         job: &str,
@@ -94,30 +96,32 @@ impl<'a> DataComparer<'a> {
         let is_under_way = writers.iter().any(|job| self.is_running_here(job));
         let looks_like_output = outputs.test(&then, &|_| true);
         let batches = each.map(|each| Batches::new(each, self.listing(each)));
-        let (mut hashes, mut changed, mut is_same) = (Hashes::open(store), BTreeSet::new(), true);
+        let mut hashes = Hashes::open(store);
+        let mut changed = BTreeSet::new();
+        let mut is_same = true;
         for difference in then.differences(&now) {
-            let is_excused = outputs.explain(&difference)
-                || batches.as_ref().is_some_and(|batches| batches.excuse(&now, &difference))
+            let is_ignored = outputs.explain(&difference)
+                || batches.as_ref().is_some_and(|batches| batches.is_harmless(&now, &difference))
                 || (is_under_way && looks_like_output(&difference, &hashes));
             let files = difference.then.zip(difference.now);
-            if is_excused {
+            if is_ignored {
                 is_same = false;
             } else if !files.is_some_and(|(a, b)| hashes.are_equal((&then, a), (&now, b))) {
                 is_same = false;
                 changed.insert(difference.path.to_owned());
             }
-            if changed.len() >= self.most && !matches!(old.source.kind, DataKind::Each(_)) {
+            if changed.len() >= self.max_changes && !matches!(old.source.kind, DataKind::Each(_)) {
                 break;
             }
         }
-        if let (true, Some(content)) = (is_same, old_content) {
+        if is_same && let Some(content) = old_content {
             // This only spares the next command the comparison.
             let _ = note_content(store, &new.listing, &content);
         }
         changed
     }
 
-    /// The job and all that come after it. What those write cannot be an input of its own.
+    /// Returns the job and all that come after it. What those write cannot be an input of the job.
     fn writers<'j>(&self, job: &'j str) -> BTreeSet<&'j str>
     where
         'a: 'j,
@@ -135,7 +139,7 @@ impl<'a> DataComparer<'a> {
         writers
     }
 
-    /// Such a run has yet to note what it writes.
+    /// Returns whether the job has a run on this machine, which has yet to note what it writes.
     fn is_running_here(&self, job: &str) -> bool {
         let mut runs = self.project_state.inventory.runs_of(job).map(|found| found.run);
         runs.any(|run| run.state() == State::Running && run.progress.host.is_none())
@@ -159,8 +163,8 @@ impl Batches {
         Self { root, base, are_folders: glob.ends_with('/'), inputs }
     }
 
-    /// Whether a difference says nothing of the batches that are done.
-    fn excuse(&self, listing: &DataListing, difference: &Difference<'_>) -> bool {
+    /// Returns whether a difference leaves the finished batches valid.
+    fn is_harmless(&self, listing: &DataListing, difference: &Difference<'_>) -> bool {
         let path = files::under(&listing.source.path, difference.path);
         if matches!(listing.source.kind, DataKind::Each(_)) {
             let is_in_a_batch = self.are_folders && path.parent().is_some_and(Path::exists);

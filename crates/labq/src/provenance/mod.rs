@@ -1,4 +1,4 @@
-//! What results were made from: taking the fingerprints, and comparing them.
+//! Takes the fingerprints of what results were made from, and compares them.
 //!
 //! One comparison serves all. A run is *stale* if the project of today differs from its own in
 //! something that it could have seen. Two runs are of one *version* if the later one's does not.

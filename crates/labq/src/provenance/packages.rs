@@ -10,20 +10,20 @@ use labq_store::project_state::ProjectState;
 
 use super::Subject;
 
-/// Upgrading the installer changes no result.
+/// The packages that are ignored, since upgrading an installer changes no result.
 const INSTALLERS: [&str; 3] = ["pip", "uv", "wheel"];
 
 /// What one Python had installed.
 #[derive(Debug, PartialEq)]
 pub struct Installed {
-    /// As `name==version`.
+    /// The packages, each as `name==version`.
     pub packages: Vec<String>,
-    /// Where they lay, if that was on this machine.
+    /// The folders that held them, if those were on this machine.
     folders: Vec<PathBuf>,
 }
 
 impl Installed {
-    /// The packages that the same folders hold today.
+    /// Returns the packages that the same folders hold today.
     pub fn today(&self) -> Vec<String> {
         let mut today = versions(&self.packages);
         let present = labq_node::python::packages_in(&self.folders);
@@ -32,13 +32,13 @@ impl Installed {
     }
 }
 
-/// Those of one job's finished runs.
+/// The packages of one job's finished runs.
 #[derive(Debug, Default)]
 pub struct PackageLists(HashMap<LedgerRef, Rc<Installed>>);
 
 impl PackageLists {
-    /// The runs of one submission on one host mostly have the same. So all their records are read
-    /// only if those of the first and the last differ.
+    /// Reads the packages from the runs' records. The runs of one submission on one host mostly
+    /// have the same, so all their records are read only if those of the first and the last differ.
     pub fn read(project_state: &ProjectState, job: &str) -> Self {
         let mut groups: HashMap<_, Vec<(LedgerRef, RunRef<'_>)>> = HashMap::new();
         for found in project_state.inventory.runs_of(job) {
@@ -68,20 +68,25 @@ impl PackageLists {
             for member in &group {
                 if !are_alike {
                     let own = read(member);
-                    latest = if own == latest { latest } else { own };
+                    // Equal lists stay one allocation, since they are later told apart by address.
+                    if own != latest {
+                        latest = own;
+                    }
                 }
-                lists.extend(latest.clone().map(|installed| (member.0, installed)));
+                if let Some(installed) = &latest {
+                    lists.insert(member.0, Rc::clone(installed));
+                }
             }
         }
         Self(lists)
     }
 
-    /// What its record says.
+    /// Returns the packages in a run's record.
     pub fn recorded(&self, subject: Subject<'_>) -> Option<&Installed> {
         self.0.get(&subject.run.ledger_ref()?).map(Rc::as_ref)
     }
 
-    /// What it counts as made with. That is empty if it is not known.
+    /// Returns the packages that a run counts as made with, or none if they are not known.
     pub fn of<'a>(&'a self, subject: Subject<'a>) -> &'a [String] {
         match &subject.run.origin.provenance {
             Some(provenance) if !provenance.packages.is_empty() => &provenance.packages,
@@ -94,13 +99,14 @@ fn versions(packages: &[String]) -> BTreeMap<&str, &str> {
     packages.iter().filter_map(|line| line.split_once("==")).collect()
 }
 
-/// The packages that both have, in different versions. One that was added is none that the
-/// earlier run has used.
+/// Returns the packages that both lists have, in different versions. An added package does not
+/// count, since the earlier run cannot have used it.
 pub fn package_changes(then: &[String], now: &[String]) -> Vec<String> {
     if std::ptr::eq(then, now) || then == now {
         return Vec::new();
     }
-    let (mut changes, now) = (Vec::new(), versions(now));
+    let now = versions(now);
+    let mut changes = Vec::new();
     for (name, old) in versions(then) {
         if let Some(new) = now.get(name)
             && *new != old

@@ -1,4 +1,4 @@
-//! Taking the fingerprints of the project as it is now.
+//! Takes the fingerprints of the project as it is now.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,6 +17,7 @@ use labq_core::provenance::{
 };
 use labq_core::value::Params;
 use labq_store::Store;
+use labq_store::environments::is_environment;
 use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::data::DataListing;
@@ -31,51 +32,66 @@ const DATA_FOLDER: &str = "data";
 
 type LiveCode = (Code, Rc<CodeFiles>);
 
-/// It looks at the code and at each data source once, when it is first asked for.
+/// Which data sets to look for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sets {
+    All,
+    Writable,
+}
+
+/// The project's code and data as they are now. It reads the code and each data source once, when
+/// it is first asked for.
 pub struct CurrentInputs<'a> {
     source: &'a CodeSource<'a>,
     store: &'a Store,
     pub(super) code_lists: CodeLists,
     pub(super) listings: Listings,
-    /// By the paths that are linked, since those are no part of the code.
+    /// The live code by the paths that are linked, since those are no part of the code.
     code: RefCell<HashMap<Vec<String>, Option<LiveCode>>>,
     data: RefCell<HashMap<DataSource, (DataFingerprint, Rc<DataListing>)>>,
 }
 
 impl<'a> CurrentInputs<'a> {
     pub fn new(source: &'a CodeSource<'a>, store: &'a Store) -> Self {
-        let (listings, code, data) = Default::default();
-        Self { source, store, code_lists: CodeLists::new(store), listings, code, data }
+        Self {
+            source,
+            store,
+            code_lists: CodeLists::new(store),
+            listings: Listings::default(),
+            code: RefCell::default(),
+            data: RefCell::default(),
+        }
     }
 
     pub fn project(&self) -> &'a Project {
         self.source.project
     }
 
-    /// The live code, if these paths are linked too. `None` if it is too large or unreadable.
+    /// Returns the live code with these paths linked too, or `None` if it is too large or
+    /// unreadable.
     pub fn code(&self, links: &[String]) -> Option<LiveCode> {
-        let take = || {
+        let compute = || {
             let listing = self.source.list(links).ok()?;
             let list = listing.code_files(self.code_lists.exports()).ok()?;
             let fingerprint = Some(list.fingerprint.clone());
             let code = Code { fingerprint, links: listing.links, ..Code::default() };
             Some((code, self.code_lists.add(list)))
         };
-        self.code.borrow_mut().entry(links.to_vec()).or_insert_with(take).clone()
+        self.code.borrow_mut().entry(links.to_vec()).or_insert_with(compute).clone()
     }
 
-    fn look_at(&self, source: &DataSource) -> (DataFingerprint, Rc<DataListing>) {
-        let take = || {
+    fn list_data(&self, source: &DataSource) -> (DataFingerprint, Rc<DataListing>) {
+        let compute = || {
             let listing = Rc::new(DataListing::take(source));
             let fingerprint = listing.fingerprint(self.store);
             self.listings.borrow_mut().insert(fingerprint.listing.clone(), Rc::clone(&listing));
             (fingerprint, listing)
         };
-        self.data.borrow_mut().entry(source.clone()).or_insert_with(take).clone()
+        self.data.borrow_mut().entry(source.clone()).or_insert_with(compute).clone()
     }
 
-    /// Today's state of the sources that a run had. Data that is gone, as on a disk that is not
-    /// mounted, is left out: that makes no result wrong.
+    /// Returns today's state of the sources that a run had. Data that is gone, as on a disk that is
+    /// not mounted, is left out: that makes no result wrong.
     pub(super) fn data_like(&self, sweep: &Sweep, then: &DataFingerprints) -> DataFingerprints {
         let mut today = DataFingerprints::new();
         for (name, old) in then {
@@ -84,7 +100,7 @@ impl<'a> CurrentInputs<'a> {
                 DataKind::Link => Some(self.link_source(name)),
                 DataKind::Each(_) => self.each_source(sweep, LOCAL_TARGET),
             };
-            let Some((mut fingerprint, listing)) = source.map(|source| self.look_at(&source))
+            let Some((mut fingerprint, listing)) = source.map(|source| self.list_data(&source))
             else {
                 continue;
             };
@@ -98,8 +114,8 @@ impl<'a> CurrentInputs<'a> {
         today
     }
 
-    /// The fingerprints for these runs of a job, but for its earlier jobs. The lists behind them
-    /// are stored.
+    /// Returns the fingerprints for these runs of a job, except those of its earlier jobs, and
+    /// stores the lists behind them.
     pub fn store<'p>(
         &self,
         sweep: &Sweep,
@@ -118,7 +134,7 @@ impl<'a> CurrentInputs<'a> {
             fingerprints.code = Some(list.fingerprints());
         }
         for (name, source) in self.sources(sweep, code, list.as_deref(), params, target) {
-            let (_, listing) = self.look_at(&source);
+            let (_, listing) = self.list_data(&source);
             fingerprints.data.insert(name, listing.store(self.store, HashBudget::BRIEF)?);
         }
         Ok(fingerprints)
@@ -126,7 +142,8 @@ impl<'a> CurrentInputs<'a> {
 
     /// Gives a job the writable sets that its command or the code reaches by a path in the project.
     pub fn bind_writable(&self, sweep: &mut Sweep) {
-        let (project, job) = (self.project(), &mut sweep.job);
+        let project = self.project();
+        let job = &mut sweep.job;
         for (name, path) in project.data() {
             if project.config.data.get(&name).is_some_and(|set| set.writable && set.on.is_empty())
                 && !job.data.contains(&name)
@@ -142,9 +159,10 @@ impl<'a> CurrentInputs<'a> {
         }
     }
 
-    /// What the configuration says of a job on each target.
+    /// Returns what the configuration says of a job on each target.
     pub(super) fn targets(&self, sweep: &Sweep) -> BTreeMap<String, TargetFingerprint> {
-        let (project, job) = (self.project(), &sweep.job);
+        let project = self.project();
+        let job = &sweep.job;
         let fingerprint = |name: &str, hosts| {
             let there = |set: &String| Some((set.clone(), project.path_on(set, name)?));
             let environment = environment_settings(job, &env::merge_layers(&sweep.env, name));
@@ -153,7 +171,7 @@ impl<'a> CurrentInputs<'a> {
         };
         let remote = |RemoteTarget { name, hosts, .. }: &RemoteTarget| {
             let hosts =
-                hosts.iter().map(|h| (h.name().to_owned(), host_settings(job, &h.settings)));
+                hosts.iter().map(|host| (host.name().to_owned(), host_settings(job, &host.settings)));
             fingerprint(name, hosts.collect())
         };
         let here = [(LOCAL_TARGET.to_owned(), host_settings(job, &project.settings.local))];
@@ -161,7 +179,8 @@ impl<'a> CurrentInputs<'a> {
         project.settings.targets.values().map(remote).chain([local]).collect()
     }
 
-    /// The linked paths, and the sets that the job names or that its command or the code mentions.
+    /// Returns the linked paths, and the sets that the job names or that its command or the code
+    /// mentions.
     fn sources<'p>(
         &self,
         sweep: &Sweep,
@@ -172,7 +191,9 @@ impl<'a> CurrentInputs<'a> {
     ) -> BTreeMap<String, DataSource> {
         let project = self.project();
         let (mut named, mut others) = (BTreeMap::new(), Vec::new());
-        named.extend(self.each_source(sweep, target).map(|source| (EACH.to_owned(), source)));
+        if let Some(source) = self.each_source(sweep, target) {
+            named.insert(EACH.to_owned(), source);
+        }
         for set in project.config.data.keys() {
             let Some(source) = self.set_source(set) else { continue };
             let name = format!("{{data.{set}}}");
@@ -184,18 +205,16 @@ impl<'a> CurrentInputs<'a> {
                 others.push((inside.to_owned(), name, source.clone()));
             }
         }
-        let declared = project.declared();
+        let dataset_paths = project.dataset_paths();
         let outward = list.iter().flat_map(|list| &list.outward_links);
         for link in code.links.iter().chain(outward) {
             let path = Path::new(link);
-            if declared.iter().any(|set| path.starts_with(set))
-                || path.ancestors().any(|above| {
-                    labq_store::environments::is_environment(&project.root.join(above))
-                })
+            if dataset_paths.iter().any(|set| path.starts_with(set))
+                || path.ancestors().any(|above| is_environment(&project.root.join(above)))
             {
                 continue;
             }
-            // As one source, so that a new entry in it is seen.
+            // The data folder counts as one source, so that a new entry in it is seen.
             let name = if path.starts_with(DATA_FOLDER) { DATA_FOLDER } else { link };
             named.insert(name.to_owned(), self.link_source(name));
         }
@@ -211,7 +230,7 @@ impl<'a> CurrentInputs<'a> {
         });
         for (path, name, source) in others {
             let is_mentioned =
-                |all: &[Rc<_>; 2]| all.iter().any(|them: &Rc<Mentions>| them.reaches_into(&path));
+                |all: &[Rc<_>; 2]| all.iter().any(|mentions: &Rc<Mentions>| mentions.reaches_into(&path));
             if mentions.as_ref().is_none_or(is_mentioned) {
                 named.insert(name, source);
             }
@@ -219,22 +238,25 @@ impl<'a> CurrentInputs<'a> {
         named
     }
 
-    /// `None` for a set that is writable, or has no place on this machine.
+    /// Returns a data set's source, or `None` if the set is writable or has no place on this
+    /// machine.
     fn set_source(&self, name: &str) -> Option<DataSource> {
         if self.project().config.data.get(name)?.writable {
             return None;
         }
         let path = self.project().data().remove(name)?;
-        Some(DataSource { without: self.sets_in(&path, true), path, kind: DataKind::Set })
+        Some(DataSource { without: self.sets_in(&path, Sets::Writable), path, kind: DataKind::Set })
     }
 
     fn link_source(&self, link: &str) -> DataSource {
         let path = self.project().root.join(link);
-        DataSource { without: self.sets_in(&path, false), path, kind: DataKind::Link }
+        DataSource { without: self.sets_in(&path, Sets::All), path, kind: DataKind::Link }
     }
 
+    /// Returns the source of a job's `each`, if its files come from this machine.
     fn each_source(&self, sweep: &Sweep, target: &str) -> Option<DataSource> {
-        let (project, each) = (self.project(), sweep.job.each.as_ref()?);
+        let project = self.project();
+        let each = sweep.job.each.as_ref()?;
         let is_sent = match &each.root {
             Root::Project => true,
             Root::Data(set) => {
@@ -249,13 +271,14 @@ impl<'a> CurrentInputs<'a> {
         Some(DataSource { path, kind: DataKind::Each(each.glob.clone()), without: Vec::new() })
     }
 
-    /// The data sets within a folder, relative to it.
-    fn sets_in(&self, folder: &Path, only_writable: bool) -> Vec<PathBuf> {
-        let (mut inside, sets) = (Vec::new(), &self.project().config.data);
+    /// Returns the data sets within a folder, relative to it.
+    fn sets_in(&self, folder: &Path, wanted: Sets) -> Vec<PathBuf> {
+        let sets = &self.project().config.data;
+        let mut inside = Vec::new();
         for (name, path) in self.project().data() {
             if let Ok(relative) = path.strip_prefix(folder)
                 && path != folder
-                && sets.get(&name).is_some_and(|set| set.writable || !only_writable)
+                && sets.get(&name).is_some_and(|set| set.writable || wanted == Sets::All)
             {
                 inside.push(relative.to_owned());
             }
@@ -264,6 +287,7 @@ impl<'a> CurrentInputs<'a> {
     }
 }
 
+/// Returns the `NAME` in `{data.NAME}`.
 fn set_name(placeholder: &str) -> Option<&str> {
     placeholder.strip_prefix("{data.")?.strip_suffix('}')
 }

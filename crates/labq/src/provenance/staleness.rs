@@ -1,4 +1,4 @@
-//! Whether the runs of a job were made from what the project holds now.
+//! Decides whether the runs of a job were made from what the project holds now.
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap};
@@ -24,58 +24,57 @@ const MOST_NAMES: usize = 5;
 /// A target, a host, and the environment that the configuration gave runs there.
 type Environment = (String, String, Option<SettingFingerprints>);
 
-/// For one job.
+/// Judges the runs of one job against the project as it is now.
 pub struct Staleness<'a> {
-    present: &'a CurrentInputs<'a>,
+    current: &'a CurrentInputs<'a>,
     project_state: &'a ProjectState,
     comparer: Comparer<'a>,
     sweep: Sweep,
-    /// False if nothing says what the job's command is today.
+    /// Whether anything says what the job's command is today.
     knows_command: bool,
     upstream: BTreeMap<String, Rc<Upstream>>,
-    /// By the address of the provenance that each is compared with, which many runs share.
-    todays: RefCell<HashMap<*const Provenance, Rc<Provenance>>>,
+    /// Today's provenance, by the address of the one that it is compared with, which many runs
+    /// share.
+    today_cache: RefCell<HashMap<*const Provenance, Rc<Provenance>>>,
     packages: OnceCell<(PackageLists, HashMap<Environment, Vec<String>>)>,
     /// Whether a list of packages is out of date, by its address.
     old_packages: RefCell<HashMap<*const [String], bool>>,
 }
 
 impl<'a> Staleness<'a> {
-    /// `upstream` has the jobs that it comes after.
+    /// Judges against `sweep`. `upstream` has the jobs that it comes after.
     pub fn new(
-        present: &'a CurrentInputs<'a>,
+        current: &'a CurrentInputs<'a>,
         project_state: &'a ProjectState,
         sweep: Sweep,
         upstream: BTreeMap<String, Rc<Upstream>>,
     ) -> Self {
-        let listings = Some(&present.listings);
-        let comparer = Comparer::new(project_state, &present.code_lists, listings, MOST_NAMES + 1);
-        let (todays, packages, old_packages) = Default::default();
-        let knows_command = true;
+        let listings = Some(&current.listings);
+        let comparer = Comparer::new(project_state, &current.code_lists, listings, MOST_NAMES + 1);
         Self {
-            present,
+            current,
             project_state,
             comparer,
             sweep,
-            knows_command,
+            knows_command: true,
             upstream,
-            todays,
-            packages,
-            old_packages,
+            today_cache: RefCell::default(),
+            packages: OnceCell::new(),
+            old_packages: RefCell::default(),
         }
     }
 
-    /// For the job as `labq.toml` has it, or else as it was last typed.
+    /// Judges against the job as `labq.toml` has it, or else as it was last typed.
     pub fn as_described(
-        present: &'a CurrentInputs<'a>,
+        current: &'a CurrentInputs<'a>,
         project_state: &'a ProjectState,
         job: &str,
     ) -> Self {
-        let project = present.project();
+        let project = current.project();
         let known = described(project, job).or_else(|| last_submitted(project, project_state, job));
         let knows_command = known.is_some();
-        let nameless = || project.config.sweep_for(Job::new(job, Program::Shell(String::new())));
-        let mut sweep = known.unwrap_or_else(nameless);
+        let without_command = || project.config.sweep_for(Job::new(job, Program::Shell(String::new())));
+        let mut sweep = known.unwrap_or_else(without_command);
         project.settle(&mut sweep, "", Needs::default());
         let upstream = |name: &String| {
             let sweep = described(project, name);
@@ -85,15 +84,15 @@ impl<'a> Staleness<'a> {
             )
         };
         let upstream = sweep.job.after.iter().map(upstream).collect();
-        Self { knows_command, ..Self::new(present, project_state, sweep, upstream) }
+        Self { knows_command, ..Self::new(current, project_state, sweep, upstream) }
     }
 
-    /// Why a finished or live run is out of date.
+    /// Returns why a finished or live run is out of date.
     pub fn of(&self, subject: Subject<'_>) -> Option<Stale> {
         if subject.run.state().is_unsuccessful() { None } else { self.reason(subject) }
     }
 
-    /// The first part of a run's provenance that differs from today's, whatever its state.
+    /// Returns the first part of a run's provenance that differs from today's, whatever its state.
     pub fn reason(&self, subject: Subject<'_>) -> Option<Stale> {
         let reason = self.comparer.reason(subject, &*self.today_for(subject)?);
         if reason.is_none_or(|reason| reason > Stale::Environment) && self.has_old_packages(subject)
@@ -103,7 +102,7 @@ impl<'a> Staleness<'a> {
         reason
     }
 
-    /// Like [`Self::reason`], but it names the code only if nothing else differs.
+    /// Works like [`Self::reason`], but names the code only if nothing else differs.
     pub fn reason_besides_code(&self, subject: Subject<'_>) -> Option<Stale> {
         let today = self.today_for(subject)?;
         let differs = |part: &Stale| {
@@ -130,14 +129,12 @@ impl<'a> Staleness<'a> {
         Some(format!("Changed since: {}{more}.", first_few(names, MOST_NAMES)))
     }
 
-    /// Today's provenance for finished runs in one place, with the lists behind it stored.
+    /// Returns today's provenance for finished runs on one host, and stores the lists behind it.
     pub fn store_today(&self, subjects: &[Subject<'_>]) -> Result<Option<Provenance>> {
-        let Some((&first, today)) = subjects.first().and_then(|s| Some((s, self.today_for(*s)?)))
-        else {
-            return Ok(None);
-        };
+        let Some(&first) = subjects.first() else { return Ok(None) };
+        let Some(today) = self.today_for(first) else { return Ok(None) };
         let params = subjects.iter().map(|subject| &subject.config.params);
-        let stored = self.present.store(&self.sweep, &today.code, params, first.place().0)?;
+        let stored = self.current.store(&self.sweep, &today.code, params, first.place().0)?;
         let fingerprints = Fingerprints { after: today.fingerprints.after.clone(), ..stored };
         let packages = self.packages_today(first).to_vec();
         Ok(Some(Provenance { fingerprints, packages, ..Provenance::clone(&today) }))
@@ -145,32 +142,36 @@ impl<'a> Staleness<'a> {
 
     fn today_for(&self, subject: Subject<'_>) -> Option<Rc<Provenance>> {
         let then = subject.run.origin.provenance.as_ref()?;
-        let take = || Rc::new(self.today(subject, then));
-        Some(Rc::clone(self.todays.borrow_mut().entry(Arc::as_ptr(then)).or_insert_with(take)))
+        let compute = || Rc::new(self.today(subject, then));
+        Some(Rc::clone(self.today_cache.borrow_mut().entry(Arc::as_ptr(then)).or_insert_with(compute)))
     }
 
+    /// Builds today's provenance for comparison with `then`.
     fn today(&self, subject: Subject<'_>, then: &Provenance) -> Provenance {
         let job = &self.sweep.job;
         let mut today = Provenance { at: Timestamp::now(), ..Provenance::default() };
-        // A tree on a shared drive holds no project to compare with.
-        if self.present.project().root == self.project_state.store.root()
+        // A results tree on a shared drive holds no project to compare with.
+        if self.current.project().root == self.project_state.store.root()
             && self
                 .project_state
                 .submission_of(subject.run)
-                .is_some_and(|s| s.root != s.owner.store)
+                .is_some_and(|submission| submission.root != submission.owner.store)
         {
             return today;
         }
         if self.knows_command {
-            (today.command, today.text) = (Some(job.command_id()), file_naming_text(job));
-            today.fingerprints.targets = self.present.targets(&self.sweep);
+            today.command = Some(job.command_id());
+            today.text = file_naming_text(job);
+            today.fingerprints.targets = self.current.targets(&self.sweep);
         } else {
-            (today.command, today.text) = (then.command.clone(), then.text.clone());
+            today.command = then.command.clone();
+            today.text = then.text.clone();
         }
-        if let Some((code, list)) = self.present.code(&then.code.links) {
-            (today.code, today.fingerprints.code) = (code, Some(list.fingerprints()));
+        if let Some((code, list)) = self.current.code(&then.code.links) {
+            today.code = code;
+            today.fingerprints.code = Some(list.fingerprints());
         }
-        today.fingerprints.data = self.present.data_like(&self.sweep, &then.fingerprints.data);
+        today.fingerprints.data = self.current.data_like(&self.sweep, &then.fingerprints.data);
         for (name, upstream) in &self.upstream {
             let fingerprint = upstream.fingerprint_for(then.fingerprints.after.get(name));
             today.fingerprints.after.insert(name.clone(), fingerprint);
@@ -178,15 +179,15 @@ impl<'a> Staleness<'a> {
         today
     }
 
-    /// Today's packages in each environment are those of its latest run. On this machine, their
-    /// folders are read anew.
+    /// Returns the runs' packages, and today's in each environment, which are those of its latest
+    /// run. On this machine, their folders are read anew.
     fn package_lists(&self) -> &(PackageLists, HashMap<Environment, Vec<String>>) {
         self.packages.get_or_init(|| {
             let name = &self.sweep.job.name;
             let lists = PackageLists::read(self.project_state, name);
             let runs =
                 self.project_state.inventory.runs_of(name).map(|found| Subject::from(&found));
-            let mut runs: Vec<_> = runs.filter_map(|s| Some((s, lists.recorded(s)?))).collect();
+            let mut runs: Vec<_> = runs.filter_map(|subject| Some((subject, lists.recorded(subject)?))).collect();
             runs.sort_by_key(|(subject, _)| std::cmp::Reverse(subject.run.progress.started));
             runs.dedup_by_key(|(_, installed)| std::ptr::from_ref(*installed));
             let mut today = HashMap::new();
@@ -220,7 +221,8 @@ fn environment_of(subject: Subject<'_>) -> Environment {
     (target.to_owned(), host.to_owned(), there.map(|there| there.environment.clone()))
 }
 
-/// A Ludwig job comes without its grid, which only running `params.py` would tell.
+/// Returns a job as the project configures it. A Ludwig job comes without its grid, which only
+/// running `params.py` would tell.
 pub fn described(project: &Project, job: &str) -> Option<Sweep> {
     if job == LUDWIG_JOB {
         return ludwig::find_package(&project.root).map(|name| project.ludwig_outline(&name));
@@ -228,7 +230,7 @@ pub fn described(project: &Project, job: &str) -> Option<Sweep> {
     project.config.sweeps.iter().find(|sweep| sweep.job.name == job).cloned()
 }
 
-/// A job that was typed as a command line gets today's `[env]`.
+/// Returns a job that was typed as a command line, as last submitted but with today's `[env]`.
 fn last_submitted(project: &Project, project_state: &ProjectState, name: &str) -> Option<Sweep> {
     let latest =
         project_state.submissions.get(&project_state.inventory.latest_submission(name)?)?;

@@ -1,4 +1,4 @@
-//! Which runs of an earlier job `{after.JOB}` holds.
+//! Works out which runs of an earlier job `{after.JOB}` holds.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -14,35 +14,38 @@ use labq_store::project_state::ProjectState;
 /// The runs of an earlier job that are done, under way or about to start.
 #[derive(Debug, Default)]
 pub struct Upstream {
-    /// Each with the folder that has its result, or will have it.
+    /// Each run with the folder that has its result, or will have it.
     runs: BTreeMap<RunId, PathBuf>,
     /// The configurations that later jobs get.
     selected: BTreeSet<u32>,
     /// Whether `-p` chose those, and not the job's own grid.
     is_chosen: bool,
+    /// The number of the job's latest submission, including the planned one.
     latest: u32,
 }
 
 impl Upstream {
-    /// The runs of the job as it is `described`, once `plan` is carried out.
+    /// Collects the runs of the job as it is `configured`, once `plan` is carried out.
     ///
     /// A `-p` that only narrows the grid, as to repeat one fold, leaves the other runs in. One that
     /// goes beyond the grid stands in its place.
     pub fn new(
         project_state: &ProjectState,
         job: &str,
-        described: Option<&Sweep>,
+        configured: Option<&Sweep>,
         plan: &Plan,
     ) -> Self {
         let known = project_state.inventory.jobs.get(job);
         let mut earlier = known.map(|known| known.earlier.clone()).unwrap_or_default();
-        described.inspect(|sweep| earlier.overlay(&sweep.earlier));
+        if let Some(sweep) = configured {
+            earlier.overlay(&sweep.earlier);
+        }
         let point = |params: &Params| {
             let mut filled = params.clone();
             filled.fill_from(&earlier);
             grid_point(&filled)
         };
-        let grid = described.and_then(|sweep| sweep.grid.configurations(1).ok());
+        let grid = configured.and_then(|sweep| sweep.grid.configurations(1).ok());
         let points: HashSet<String> = grid.into_iter().flatten().map(|p| point(&p)).collect();
 
         let mut upstream = Self::default();
@@ -66,7 +69,8 @@ impl Upstream {
         let requested = plan.existing.iter().chain(plan.start.iter().map(|run| &run.id));
         let requested: BTreeSet<u32> = requested.map(|id| id.config).collect();
         if !requested.is_subset(&upstream.selected) {
-            (upstream.selected, upstream.is_chosen) = (requested, true);
+            upstream.selected = requested;
+            upstream.is_chosen = true;
         }
         upstream.latest = if plan.start.is_empty() {
             project_state.inventory.latest_submission(job).unwrap_or_default()
@@ -76,7 +80,7 @@ impl Upstream {
         upstream
     }
 
-    /// Only the runs that a trial starts.
+    /// Collects only the runs that a trial starts.
     pub fn of_trial(project_state: &ProjectState, plan: &Plan) -> Self {
         let runs =
             plan.start.iter().map(|run| (run.id.clone(), project_state.store.destination(run)));
@@ -84,18 +88,19 @@ impl Upstream {
         Self { runs: runs.collect(), selected, ..Self::default() }
     }
 
+    /// Returns the selected runs with their result folders.
     pub fn folders(&self) -> Vec<(RunId, PathBuf)> {
         let selected = self.runs.iter().filter(|(id, _)| self.selected.contains(&id.config));
         selected.map(|(id, folder)| (id.clone(), folder.clone())).collect()
     }
 
-    /// What a run that is submitted now gets.
+    /// Returns the fingerprint that a run gets if it is submitted now.
     pub fn fingerprint(&self) -> AfterFingerprint {
         self.fingerprint_of(&self.selected, self.is_chosen)
     }
 
-    /// What a run that had `then` is compared with. The configurations that `-p` chose for it
-    /// stand until the earlier job has run again.
+    /// Returns what a run that had `then` is compared with. The configurations that `-p` chose for
+    /// it stand until the earlier job has run again.
     pub fn fingerprint_for(&self, then: Option<&AfterFingerprint>) -> AfterFingerprint {
         match then {
             Some(AfterFingerprint { chosen: Some(chosen), latest, .. })

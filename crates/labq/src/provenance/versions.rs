@@ -1,4 +1,4 @@
-//! Sorting a job's runs into versions, within which they may be pooled and ranked.
+//! Sorts a job's runs into versions, within which they may be pooled and ranked.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -21,7 +21,8 @@ struct Member<'a> {
 }
 
 impl Member<'_> {
-    /// Hosts of one target may have other packages, and their runs still count together.
+    /// Returns whether the packages differ on the same host. Hosts of one target may have other
+    /// packages, and their runs still count together.
     fn has_other_packages(&self, other: &Self) -> bool {
         self.place == other.place && !package_changes(self.packages, other.packages).is_empty()
     }
@@ -43,8 +44,8 @@ impl Member<'_> {
 /// Numbers the versions from 1, and the newest has the highest. A run belongs to the newest
 /// version from which nothing sets it apart, so one that Ludwig made belongs to the newest.
 pub fn versions(project_state: &ProjectState, job: &str) -> HashMap<RunId, u32> {
-    let (code, packages) =
-        (CodeLists::new(&project_state.store), PackageLists::read(project_state, job));
+    let code = CodeLists::new(&project_state.store);
+    let packages = PackageLists::read(project_state, job);
     let comparer = Comparer::new(project_state, &code, None, 1);
     let mut runs: Vec<RunRef<'_>> = project_state.inventory.runs_of(job).collect();
     runs.sort_by_key(|found| {
@@ -52,9 +53,12 @@ pub fn versions(project_state: &ProjectState, job: &str) -> HashMap<RunId, u32> 
         Reverse((!found.run.state().is_unsuccessful(), made, found.run.progress.started))
     });
 
-    // Both hold positions that count from the newest version.
-    let (mut all, mut positions) = (Vec::<Vec<Member<'_>>>::new(), Vec::new());
-    let (mut previous, mut first_possible) = (None::<Member<'_>>, 0);
+    // `all` holds the members of each version, newest first. `positions` holds each run's index
+    // into it.
+    let mut all: Vec<Vec<Member<'_>>> = Vec::new();
+    let mut positions = Vec::new();
+    let mut previous: Option<Member<'_>> = None;
+    let mut first_possible = 0;
     for found in &runs {
         let subject = Subject::from(found);
         let Some(provenance) = found.run.origin.provenance.as_deref() else {
@@ -72,10 +76,10 @@ pub fn versions(project_state: &ProjectState, job: &str) -> HashMap<RunId, u32> 
                 && comparer.reason(subject, member.provenance).is_none()
         };
         let position = (first_possible..all.len()).find(|&at| all[at].iter().all(is_like));
-        let position = position.unwrap_or_else(|| {
+        let position = position.unwrap_or(all.len());
+        if position == all.len() {
             all.push(Vec::new());
-            all.len() - 1
-        });
+        }
         if !all[position].iter().any(|member| own.is_same(member)) {
             all[position].push(own);
         }
