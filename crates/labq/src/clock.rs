@@ -3,12 +3,19 @@
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
+/// Returns a time in this machine's time zone.
 pub fn local(at: Timestamp) -> ZonedDateTime {
     at.to_zoned_datetime(zone())
 }
 
-/// [`TimeZone::system`] lists every zone on the disk to find this one's name, which nothing needs.
+/// Returns this machine's time zone. It avoids [`TimeZone::system`] where it can, since that lists
+/// every zone on the disk to find this one's name, which nothing needs.
 fn zone() -> TimeZone {
-    let of_machine = || TimeZone::tzif("local", &std::fs::read("/etc/localtime").ok()?).ok();
-    std::env::var_os("TZ").is_none().then(of_machine).flatten().unwrap_or_else(TimeZone::system)
+    if std::env::var_os("TZ").is_none()
+        && let Ok(tzif) = std::fs::read("/etc/localtime")
+        && let Ok(zone) = TimeZone::tzif("local", &tzif)
+    {
+        return zone;
+    }
+    TimeZone::system()
 }

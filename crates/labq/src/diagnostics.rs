@@ -1,4 +1,4 @@
-//! Gathers what there is to know of runs' latest attempts, wherever those are.
+//! Gathers the usage and logs of runs' latest attempts, from this machine or from their hosts.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -22,6 +22,7 @@ use crate::workspace::Workspace;
 
 const LOG_BYTES: u64 = 128 << 10;
 
+/// What is known of a run's latest attempt, from which its problems are diagnosed.
 #[derive(Debug)]
 pub struct RunDiagnostics<'a> {
     pub found: RunRef<'a>,
@@ -31,19 +32,21 @@ pub struct RunDiagnostics<'a> {
 }
 
 impl<'a> RunDiagnostics<'a> {
-    /// Each host is asked once, for all of its runs.
+    /// Gathers the diagnostics of these runs. Each host is asked once, for all of its runs.
     pub fn gather(
         workspace: &Workspace,
         project_state: &'a ProjectState,
         runs: &[RunRef<'a>],
     ) -> Vec<Self> {
         let mut all: Vec<Self> =
-            runs.iter().map(|found| Self::here(workspace, project_state, *found)).collect();
-        let away = |(position, found): (usize, &RunRef<'_>)| {
-            let (progress, submission) = (&found.run.progress, found.run.ledger_ref()?.submission);
+            runs.iter().map(|found| Self::read_local(workspace, project_state, *found)).collect();
+        let remote_folder = |(position, found): (usize, &RunRef<'_>)| {
+            let progress = &found.run.progress;
+            let submission = found.run.ledger_ref()?.submission;
             let host_setup =
                 project_state.submission_of(found.run)?.host_setup(progress.host.as_ref()?)?;
-            let (store, attempt) = (Store::elsewhere(&host_setup.store), progress.attempts);
+            let store = Store::elsewhere(&host_setup.store);
+            let attempt = progress.attempts;
             let folder = match found.run.state() {
                 State::Unknown => return None,
                 _ if attempt <= progress.fetched => return None,
@@ -53,22 +56,23 @@ impl<'a> RunDiagnostics<'a> {
             Some((position, (&host_setup.host, folder)))
         };
         let (positions, folders): (Vec<_>, Vec<_>) =
-            runs.iter().enumerate().filter_map(away).unzip();
+            runs.iter().enumerate().filter_map(remote_folder).unzip();
         for (position, usage) in positions.into_iter().zip(workspace.ssh.samples(&folders)) {
             all[position].usage = usage.or(all[position].usage.take());
         }
         all
     }
 
-    fn here(workspace: &Workspace, project_state: &'a ProjectState, found: RunRef<'a>) -> Self {
-        let mention = |error: Error| {
+    /// Reads what this machine has of a run.
+    fn read_local(workspace: &Workspace, project_state: &'a ProjectState, found: RunRef<'a>) -> Self {
+        let warn_if_newer = |error: Error| {
             if error.is_newer() {
                 workspace.warnings.once(&error.in_one_line());
             }
         };
         let folder = project_state.folder_of(&found);
-        let usage = folder.as_ref().and_then(|folder| folder.read_usage().map_err(mention).ok());
-        let record = folder.and_then(|folder| folder.read_record().map_err(mention).ok());
+        let usage = folder.as_ref().and_then(|folder| folder.read_usage().map_err(warn_if_newer).ok());
+        let record = folder.and_then(|folder| folder.read_record().map_err(warn_if_newer).ok());
         let submitted =
             || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
         let unknown = || Cow::Owned(Job::new(found.job, Program::Arguments(Vec::new())));
@@ -76,28 +80,33 @@ impl<'a> RunDiagnostics<'a> {
         Self { found, usage, job, gpus: record.map(|record| record.gpus).unwrap_or_default() }
     }
 
+    /// Returns the facts in the form that `labq_advice` takes.
     pub fn case(&self) -> AttemptFacts<'_> {
-        let (state, progress) = (self.found.run.state(), &self.found.run.progress);
+        let state = self.found.run.state();
+        let took = if state == State::Done {
+            self.found.run.progress.total_seconds(Timestamp::now()).map(Seconds)
+        } else {
+            None
+        };
         AttemptFacts {
             job: &self.job,
             usage: self.usage.as_ref(),
             gpus: &self.gpus,
             is_running: state == State::Running,
-            took: progress
-                .total_seconds(Timestamp::now())
-                .filter(|_| state == State::Done)
-                .map(Seconds),
+            took,
         }
     }
 }
 
-/// Of its latest attempt. Empty if it has none.
+/// Returns the end of the log of a run's latest attempt, which is empty if there is none.
 pub fn end_of_log(
     workspace: &Workspace,
     project_state: &ProjectState,
     found: &RunRef<'_>,
 ) -> Result<String> {
-    if let Some(ledger_ref) = found.run.ledger_ref().filter(|_| found.run.is_elsewhere()) {
+    if found.run.is_elsewhere()
+        && let Some(ledger_ref) = found.run.ledger_ref()
+    {
         workspace.client.remote.refresh_log(ledger_ref)?;
     }
     let log = project_state
@@ -106,20 +115,21 @@ pub fn end_of_log(
     Ok(log.unwrap_or_default())
 }
 
+/// The causes of each run's problems.
 pub type Hints = BTreeMap<RunId, Vec<Cause>>;
 
-/// What is amiss with the running runs that are past their start-up.
+/// Returns what is wrong with the running runs that are past their start-up.
 pub fn hints<'a>(
     workspace: &Workspace,
     project_state: &'a ProjectState,
     runs: impl Iterator<Item = RunRef<'a>>,
 ) -> Hints {
-    let is_ripe = |found: &RunRef<'_>| {
+    let is_past_startup = |found: &RunRef<'_>| {
         let age = found.run.progress.started.map(ui::age);
         found.run.state() == State::Running && age.is_some_and(|age| age.0 >= HINT_AFTER.0)
     };
     let all =
-        RunDiagnostics::gather(workspace, project_state, &runs.filter(is_ripe).collect::<Vec<_>>());
-    let judged = all.iter().map(|evidence| (evidence.found.id(), evidence.case().causes()));
-    judged.filter(|(_, causes)| !causes.is_empty()).collect()
+        RunDiagnostics::gather(workspace, project_state, &runs.filter(is_past_startup).collect::<Vec<_>>());
+    let causes_by_run = all.iter().map(|diagnostics| (diagnostics.found.id(), diagnostics.case().causes()));
+    causes_by_run.filter(|(_, causes)| !causes.is_empty()).collect()
 }

@@ -1,4 +1,4 @@
-//! Counting and reclaiming labq's space on targets, for `du` and `gc`.
+//! Measures and reclaims labq's disk space on targets, for `du` and `gc`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -24,24 +24,27 @@ use crate::target_ops::{TargetOps, name_of};
 use crate::ui;
 use crate::workspace::Workspace;
 
+/// What counts as spare, and whether it is deleted.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Scope {
-    /// Also what the next run would have to build or send again.
+    /// Whether what the next run would have to build or send again is spare too.
     pub takes_all: bool,
     pub deletes: bool,
 }
 
+/// The space that a project uses on each machine.
 #[derive(Debug, Default, Serialize)]
 pub struct DiskUsage {
     pub machines: Vec<HostUsage>,
     pub unreachable: Vec<String>,
 }
 
+/// The space that a project uses on one machine.
 #[derive(Debug, Serialize)]
 pub struct HostUsage {
     pub target: String,
     pub host: String,
-    /// It has unfinished runs, so only staged copies are spare.
+    /// Whether the machine has unfinished runs, so that only staged copies are spare.
     pub busy: bool,
     pub usage: Vec<SpaceUsed>,
 }
@@ -51,55 +54,64 @@ impl DiskUsage {
         if self.unreachable.is_empty() { Outcome::Success } else { Outcome::Unsuccessful }
     }
 
+    /// Measures the named targets, or else all, and deletes what is spare if `scope` says so.
     pub fn take(targets: &[String], scope: Scope) -> Result<Self> {
         let project = Project::around_here()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
-        let _alone = scope.deletes.then(|| workspace.hold_off_submissions()).transpose()?;
+        let _gc_lock = if scope.deletes { Some(workspace.hold_off_submissions()?) } else { None };
         let project_state = workspace.complete_project_state(Fetch::Quick)?;
-        let (mut stock, counted) = (Self::default(), Mutex::default());
+        let mut disk_usage = Self::default();
+        let counted = Mutex::default();
         for target in project.targets(targets)? {
             let name = name_of(target.as_ref());
-            let counter =
-                Counter { project_state: &project_state, target: name, scope, counted: &counted };
-            let answers = match &target {
-                None => vec![(labq_node::sys::host_name(), counter.here(&project))],
-                Some(target) => counter.on(target, &project, &workspace)?,
+            let meter =
+                TargetMeter { project_state: &project_state, target: name, scope, counted: &counted };
+            let results = match &target {
+                None => vec![(labq_node::sys::host_name(), meter.measure_local(&project))],
+                Some(target) => meter.measure_remote(target, &project, &workspace)?,
             };
-            for (host, answer) in answers {
-                match answer {
-                    Ok((usage, _)) if usage.is_empty() => {}
-                    Ok((usage, busy)) => stock.machines.push(HostUsage {
+            for (host, result) in results {
+                match result {
+                    Ok(Measurement { usage, .. }) if usage.is_empty() => {}
+                    Ok(Measurement { usage, is_busy }) => disk_usage.machines.push(HostUsage {
                         target: name.to_owned(),
                         host,
-                        busy,
+                        busy: is_busy,
                         usage,
                     }),
                     Err(error) => {
                         ui::warn(format_args!("leaving out {host}: {}", error.in_one_line()));
-                        stock.unreachable.push(host);
+                        disk_usage.unreachable.push(host);
                     }
                 }
             }
         }
-        Ok(stock)
+        Ok(disk_usage)
     }
 }
 
-/// With whether the machine is busy.
-type Answer = Result<(Vec<SpaceUsed>, bool), Error>;
+/// What one machine reports.
+#[derive(Default)]
+struct Measurement {
+    usage: Vec<SpaceUsed>,
+    is_busy: bool,
+}
 
-struct Counter<'a> {
+/// Measures the machines of one target.
+struct TargetMeter<'a> {
     project_state: &'a ProjectState,
     target: &'a str,
     scope: Scope,
-    /// Depots, since a host may be in several targets.
+    /// The hosts and local folders that are measured already, since a host may be in several
+    /// targets.
     counted: &'a Mutex<BTreeSet<(String, PathBuf)>>,
 }
 
-impl Counter<'_> {
-    /// Keeps what each job was last given. Targets that name the same host have the same folders.
-    fn stocktaking(&self, host_setup: Option<&HostSetup>) -> DiskUsageRequest {
-        let shares = |submission: &Submission| {
+impl TargetMeter<'_> {
+    /// Returns a request that keeps the environment that each job was last given. Targets that name
+    /// the same host have the same folders.
+    fn base_request(&self, host_setup: Option<&HostSetup>) -> DiskUsageRequest {
+        let uses_same_folders = |submission: &Submission| {
             let mut host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
             submission.owner.target == self.target
                 || host_setups.any(|other| {
@@ -110,33 +122,38 @@ impl Counter<'_> {
         };
         let mut latest: BTreeMap<_, &BuiltEnv> = BTreeMap::new();
         for submission in
-            self.project_state.submissions.values().filter(|submission| shares(submission))
+            self.project_state.submissions.values().filter(|submission| uses_same_folders(submission))
         {
             let there = host_setup.and_then(|host_setup| submission.host_setup(host_setup.name()));
             let built_envs = there.map_or(&submission.built_envs, |there| &there.built_envs);
             latest.extend(
                 built_envs
                     .iter()
-                    .map(|(job, provided)| ((&submission.owner.target, job), provided)),
+                    .map(|(job, built_env)| ((&submission.owner.target, job), built_env)),
             );
         }
-        let files = |provided: &BuiltEnv| {
-            let of_image = provided.image.iter().flat_map(|image| {
+        let files = |built_env: &BuiltEnv| {
+            let of_image = built_env.image.iter().flat_map(|image| {
                 image.archive.clone().into_iter().chain([image.reference.clone().into()])
             });
-            provided.venv.clone().into_iter().chain(of_image).collect::<Vec<_>>()
+            built_env.venv.clone().into_iter().chain(of_image).collect::<Vec<_>>()
         };
+        if self.scope.takes_all {
+            // No environment is kept.
+            latest.clear();
+        }
         DiskUsageRequest {
-            kept: latest.into_values().filter(|_| !self.scope.takes_all).flat_map(files).collect(),
-            is_busy: self.project_state.unfinished().any(|(_, submission)| shares(submission)),
+            kept: latest.into_values().flat_map(files).collect(),
+            is_busy: self.project_state.unfinished().any(|(_, submission)| uses_same_folders(submission)),
             deletes: self.scope.deletes,
             ..DiskUsageRequest::default()
         }
     }
 
-    fn here(&self, project: &Project) -> Answer {
-        // The code of every run that there is, also of those in the trash and on other targets.
-        // Results that have vanished may come back, as from `git stash`.
+    /// Measures this machine.
+    fn measure_local(&self, project: &Project) -> Result<Measurement, Error> {
+        // The code of every run is kept, also of those in the trash and on other targets. Results
+        // that have vanished may come back, as from `git stash`.
         let ledger_refs = |found: RunRef<'_>| found.run.ledger_refs.clone();
         let trashed = trash::contents(self.project_state)
             .into_iter()
@@ -148,79 +165,82 @@ impl Counter<'_> {
             .flat_map(ledger_refs)
             .chain(trashed)
             .chain(self.project_state.vanished.values().copied())
-            .map(|t| t.submission)
+            .map(|ledger_ref| ledger_ref.submission)
             .collect();
         let submissions =
             numbers.iter().filter_map(|number| self.project_state.submissions.get(number));
         let mut kept_snapshots: Vec<String> =
             submissions.flat_map(|submission| submission.code.snapshots()).cloned().collect();
-        let strangers =
+        let outside_ledger =
             self.project_state.inventory.runs().filter(|found| found.run.ledger_refs.is_empty());
-        for folder in strangers.filter_map(|found| self.project_state.folder_of(&found)) {
+        for folder in outside_ledger.filter_map(|found| self.project_state.folder_of(&found)) {
             match folder.read_record() {
-                // There is no telling which code it needs.
+                // A record from a newer labq does not tell this one which code it needs.
                 Err(error) if error.is_newer() => return Err(error),
                 record => kept_snapshots
                     .extend(record.iter().flat_map(|record| record.code.snapshots()).cloned()),
             }
         }
-        let stocktaking = DiskUsageRequest {
+        let request = DiskUsageRequest {
             local_dir: project.root.clone(),
             store: Some(project.root.clone()),
             is_project: true,
             settings: Some(project.settings.local.clone()),
             kept_snapshots,
-            ..self.stocktaking(None)
+            ..self.base_request(None)
         };
-        Ok((stocktaking.take()?, stocktaking.is_busy))
+        Ok(Measurement { usage: request.take()?, is_busy: request.is_busy })
     }
 
-    fn on(
+    /// Measures each host of a remote target.
+    fn measure_remote(
         &self,
         target: &RemoteTarget,
         project: &Project,
         workspace: &Workspace,
-    ) -> Result<Vec<(String, Answer)>> {
+    ) -> Result<Vec<(String, Result<Measurement, Error>)>> {
         let mut datasets = DatasetSpecs::new();
         for name in project.config.data.keys() {
             let dataset = project.dataset(name, &target.name)?;
-            datasets.extend(dataset.target_path.is_none().then(|| (name.clone(), dataset)));
+            if dataset.target_path.is_none() {
+                datasets.insert(name.clone(), dataset);
+            }
         }
-        let (target_ops, is_drive_counted) =
-            (TargetOps::new(project, workspace, datasets), AtomicBool::new(false));
-        let names: Vec<&String> =
-            target_ops.datasets.keys().filter(|_| self.scope.takes_all).collect();
+        let target_ops = TargetOps::new(project, workspace, datasets);
+        let is_drive_counted = AtomicBool::new(false);
+        let spare_datasets: Vec<&String> =
+            if self.scope.takes_all { target_ops.datasets.keys().collect() } else { Vec::new() };
         target_ops.visit(target, false, |data_sync: &mut DataSync<'_>| {
             let host_setup = data_sync.host_setup;
-            let place = (host_setup.name().to_owned(), host_setup.local_dir.clone());
-            if !self.counted.lock().unwrap_or_else(PoisonError::into_inner).insert(place)
+            let key = (host_setup.name().to_owned(), host_setup.local_dir.clone());
+            if !self.counted.lock().unwrap_or_else(PoisonError::into_inner).insert(key)
                 && target.drive.is_none()
             {
-                return Ok((Vec::new(), false));
+                return Ok(Measurement::default());
             }
-            let counts_tree =
+            let counts_store =
                 target.drive.is_none() || !is_drive_counted.swap(true, Ordering::Relaxed);
-            let stocktaking = DiskUsageRequest {
+            let request = DiskUsageRequest {
                 local_dir: host_setup.local_dir.clone(),
-                store: counts_tree.then(|| host_setup.store.clone()),
+                store: counts_store.then(|| host_setup.store.clone()),
                 settings: target.cluster.is_none().then(|| host_setup.host.settings.clone()),
-                ..self.stocktaking(Some(host_setup))
+                ..self.base_request(Some(host_setup))
             };
-            let is_busy = stocktaking.is_busy;
-            let mut usages = data_sync.take_stock(stocktaking)?;
-            for usage in usages
-                .iter_mut()
-                .filter(|usage| usage.kind == SpaceKind::Data && counts_tree && !is_busy)
-            {
-                for name in &names {
-                    usage.spare += data_sync.spare(name, self.scope.deletes)?;
+            let is_busy = request.is_busy;
+            let mut usages = data_sync.take_stock(request)?;
+            if counts_store && !is_busy {
+                for usage in usages.iter_mut().filter(|usage| usage.kind == SpaceKind::Data) {
+                    for name in &spare_datasets {
+                        usage.spare += data_sync.spare(name, self.scope.deletes)?;
+                    }
                 }
             }
-            Ok((usages, is_busy))
+            Ok(Measurement { usage: usages, is_busy })
         })
     }
 }
 
+/// Returns the words that users see for a kind of space.
 pub fn label(kind: SpaceKind) -> &'static str {
     match kind {
         SpaceKind::Results => "results",

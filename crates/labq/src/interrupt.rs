@@ -1,4 +1,4 @@
-//! Ctrl-C, once there are runs that outlive the command and the user must be told so.
+//! Catches Ctrl-C once there are runs that outlive the command, so that the user can be told so.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +9,8 @@ use signal_hook::flag;
 
 static PRESSED: OnceLock<Arc<AtomicBool>> = OnceLock::new();
 
-/// From now on Ctrl-C is only noted. A second one, before the first is taken, ends the process.
+/// Makes Ctrl-C only set a flag from now on. A second Ctrl-C ends the process if [`take`] has not
+/// yet cleared the flag.
 pub fn catch() -> io::Result<()> {
     let pressed = Arc::new(AtomicBool::new(false));
     if PRESSED.set(Arc::clone(&pressed)).is_ok() {
@@ -19,7 +20,7 @@ pub fn catch() -> io::Result<()> {
     Ok(())
 }
 
-/// Whether it was pressed since the last call.
+/// Returns whether Ctrl-C was pressed since the last call.
 pub fn take() -> bool {
     PRESSED.get().is_some_and(|pressed| pressed.swap(false, Ordering::Relaxed))
 }

@@ -1,4 +1,4 @@
-//! Telling a job's runs apart in few words.
+//! Short labels that tell a job's runs apart.
 
 use std::collections::HashSet;
 
@@ -16,6 +16,7 @@ pub struct Labels {
 }
 
 impl Labels {
+    /// Finds the parameters that vary among these configurations.
     pub fn among<'a>(configurations: impl IntoIterator<Item = &'a Params>) -> Self {
         let mut configurations = configurations.into_iter();
         let mut labels = Self::default();
@@ -30,6 +31,8 @@ impl Labels {
         labels
     }
 
+    /// Returns the label of one configuration. If it has many parameters, only those that vary are
+    /// shown.
     pub fn of(&self, params: &Params) -> String {
         let mut shown = params.clone();
         if params.names().count() > FEW_PARAMETERS {

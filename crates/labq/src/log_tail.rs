@@ -1,4 +1,4 @@
-//! Reading a run's log while it grows, and while its folder moves into the results tree.
+//! Reads a run's log while it grows, and while its folder moves into the results tree.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -9,35 +9,38 @@ use labq_store::files;
 
 const BLOCK: u64 = 64 << 10;
 
+/// A reader of one log that remembers how far it has got.
 #[derive(Debug)]
 pub struct LogTail {
-    /// Where the log may be, in the order in which it is there.
-    places: Vec<PathBuf>,
-    /// How much has been read. The file itself is replaced when a run's folder comes home.
+    /// The paths at which the log may be, in the order in which it moves through them.
+    paths: Vec<PathBuf>,
+    /// How many bytes have been read. The file itself is replaced when a run's folder is
+    /// downloaded.
     offset: u64,
 }
 
 impl LogTail {
     pub fn new<'a>(folders: impl IntoIterator<Item = &'a RunFolder>) -> Self {
-        Self { places: folders.into_iter().map(RunFolder::log).collect(), offset: 0 }
+        Self { paths: folders.into_iter().map(RunFolder::log).collect(), offset: 0 }
     }
 
-    /// `None` while the program has not been started.
+    /// Opens the log, or returns `None` while the program has not been started.
     fn file(&self) -> io::Result<Option<File>> {
-        let open = |place| files::optional(fs_err::File::open(place)).transpose();
-        Ok(self.places.iter().find_map(open).transpose()?.map(|file| file.into_parts().0))
+        let open = |path| files::optional(fs_err::File::open(path)).transpose();
+        Ok(self.paths.iter().find_map(open).transpose()?.map(|file| file.into_parts().0))
     }
 
     pub fn exists(&self) -> io::Result<bool> {
         Ok(self.file()?.is_some())
     }
 
-    /// Passes over all but the last lines, without reading the rest.
+    /// Skips all but the last `lines` lines, without reading the rest.
     pub fn skip_to_last(&mut self, lines: usize) -> io::Result<()> {
         let Some(mut file) = self.file()? else { return Ok(()) };
         let length = file.metadata()?.len();
         // A line end at the very end starts no further line.
-        let (mut end, mut wanted) = (length.saturating_sub(1), lines);
+        let mut end = length.saturating_sub(1);
+        let mut wanted = lines;
         let mut start = if lines == 0 { length } else { 0 };
         while end > 0 && wanted > 0 {
             let from = end.saturating_sub(BLOCK);

@@ -1,4 +1,5 @@
-//! The curves of a project's runs, read once and then kept up to date.
+//! A cache of the metric curves of a project's runs, which reads each file once and then only what
+//! is new.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,36 +21,39 @@ use crate::provenance::versions;
 use crate::selection::is_trial;
 use crate::workspace::Workspace;
 
-/// Fewer runs than this are not worth a thread.
-const SHARE: usize = 64;
+/// The fewest runs that are worth a thread of their own.
+const MIN_RUNS_PER_THREAD: usize = 64;
 
+/// The curves of every run that has been read so far.
 #[derive(Debug, Default)]
 pub struct MetricsCache {
     extent: Extent,
-    /// Apply to every job, beside its own.
+    /// The patterns that apply to every job, besides its own.
     patterns: Vec<Pattern>,
     /// What was wrong with the files at the latest reading.
     pub complaints: BTreeSet<String>,
-    config_fault: Option<String>,
-    described: HashMap<String, Vec<Pattern>>,
-    /// By job, from today's description.
+    config_error: Option<String>,
+    /// All patterns of each job in `labq.toml`, by the job's name.
+    job_patterns: HashMap<String, Vec<Pattern>>,
+    /// The goals in the current `labq.toml`, by job.
     goals: HashMap<String, Goals>,
-    shelves: HashMap<RunId, CacheEntry>,
+    entries: HashMap<RunId, CacheEntry>,
 }
 
+/// What has been read of one run.
 #[derive(Debug, Default)]
 struct CacheEntry {
-    /// A run that is done again, or has another attempt, is read anew.
-    edition: (String, Option<LedgerRef>, u32),
-    /// Of the attempts before the latest.
+    /// The run's name, ledger reference and attempt count. If one changes, the run is read anew.
+    identity: (String, Option<LedgerRef>, u32),
+    /// The curves of the attempts before the latest.
     earlier: Curves,
-    /// `None` once the run has ended, and its files are here.
+    /// The reader of the latest attempt, or `None` once the run has ended and its files are here.
     reader: Option<Reader>,
     curves: Arc<Curves>,
     complaints: Vec<String>,
 }
 
-/// Every run but the trials.
+/// Returns every run that is not a trial.
 pub fn results(project_state: &ProjectState) -> Vec<RunRef<'_>> {
     project_state.inventory.runs().filter(|found| !is_trial(found.job)).collect()
 }
@@ -59,41 +63,39 @@ impl MetricsCache {
         Self { patterns, extent, ..Self::default() }
     }
 
-    /// One study for each job among the runs, which are in the order of their ids. Call it again
-    /// for news: it then reads only what has changed.
+    /// Returns one study for each job among `runs`, which must be in the order of their ids. A
+    /// later call reads only what has changed.
     pub fn studies(
         &mut self,
         workspace: &Workspace,
         project_state: &ProjectState,
         runs: &[RunRef<'_>],
     ) -> Result<Vec<Study>> {
-        self.take_patterns(project_state);
-        let is_elsewhere = |found: &&RunRef<'_>| found.run.is_elsewhere();
-        let mut growing: Vec<(LedgerRef, TailedFile)> = Vec::new();
-        for (found, ledger_ref) in
-            runs.iter().filter(is_elsewhere).filter_map(|l| Some((l, l.run.ledger_ref()?)))
-        {
-            growing.push((ledger_ref, TailedFile::Metrics));
-            growing.extend(
-                (!self.patterns_of(found.job).is_empty()).then_some((ledger_ref, TailedFile::Log)),
-            );
+        self.load_config(project_state);
+        let mut remote_files: Vec<(LedgerRef, TailedFile)> = Vec::new();
+        for found in runs.iter().filter(|found| found.run.is_elsewhere()) {
+            let Some(ledger_ref) = found.run.ledger_ref() else { continue };
+            remote_files.push((ledger_ref, TailedFile::Metrics));
+            if !self.patterns_of(found.job).is_empty() {
+                remote_files.push((ledger_ref, TailedFile::Log));
+            }
         }
-        if !growing.is_empty() {
-            workspace.client.remote.mirror(&growing)?;
+        if !remote_files.is_empty() {
+            workspace.client.remote.mirror(&remote_files)?;
         }
 
         let kept = project_state.kept_attempts()?;
-        let mut shelves: Vec<(RunRef<'_>, CacheEntry)> = runs
+        let mut entries: Vec<(RunRef<'_>, CacheEntry)> = runs
             .iter()
-            .map(|found| (*found, self.shelves.remove(&found.id()).unwrap_or_default()))
+            .map(|found| (*found, self.entries.remove(&found.id()).unwrap_or_default()))
             .collect();
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
-        let share = shelves.len().div_ceil(threads).max(SHARE);
+        let runs_per_thread = entries.len().div_ceil(threads).max(MIN_RUNS_PER_THREAD);
         std::thread::scope(|scope| {
-            for own in shelves.chunks_mut(share) {
+            for chunk in entries.chunks_mut(runs_per_thread) {
                 scope.spawn(|| {
-                    for (found, shelf) in own {
-                        shelf.update(
+                    for (found, entry) in chunk {
+                        entry.update(
                             project_state,
                             &kept,
                             found,
@@ -105,31 +107,31 @@ impl MetricsCache {
             }
         });
 
-        let jobs = shelves.chunk_by(|(a, _), (b, _)| a.job == b.job);
-        let studies = jobs.map(|shelves| self.study(project_state, shelves)).collect();
+        let jobs = entries.chunk_by(|(a, _), (b, _)| a.job == b.job);
+        let studies = jobs.map(|entries| self.study(project_state, entries)).collect();
         self.complaints =
-            shelves.iter().flat_map(|(_, shelf)| &shelf.complaints).cloned().collect();
-        self.complaints.extend(self.config_fault.clone());
-        self.shelves.extend(shelves.into_iter().map(|(found, shelf)| (found.id(), shelf)));
+            entries.iter().flat_map(|(_, entry)| &entry.complaints).cloned().collect();
+        self.complaints.extend(self.config_error.clone());
+        self.entries.extend(entries.into_iter().map(|(found, entry)| (found.id(), entry)));
         Ok(studies)
     }
 
-    /// The shelves are those of one job, and there is at least one.
-    fn study(&self, project_state: &ProjectState, shelves: &[(RunRef<'_>, CacheEntry)]) -> Study {
-        let job = shelves[0].0.job;
+    /// Builds the study of one job from its entries, of which there must be at least one.
+    fn study(&self, project_state: &ProjectState, entries: &[(RunRef<'_>, CacheEntry)]) -> Study {
+        let job = entries[0].0.job;
         let versions = versions(project_state, job);
-        let replication = |(found, shelf): &(RunRef<'_>, CacheEntry)| Replication {
+        let replication = |(found, entry): &(RunRef<'_>, CacheEntry)| Replication {
             id: found.id(),
             state: found.run.state(),
             version: versions.get(&found.id()).copied().unwrap_or(1),
-            curves: Arc::clone(&shelf.curves),
+            curves: Arc::clone(&entry.curves),
         };
-        let configuration = |own: &[(RunRef<'_>, CacheEntry)]| Configuration {
-            number: own[0].0.number,
-            params: own[0].0.params(),
-            runs: own.iter().map(replication).collect(),
+        let configuration = |chunk: &[(RunRef<'_>, CacheEntry)]| Configuration {
+            number: chunk[0].0.number,
+            params: chunk[0].0.params(),
+            runs: chunk.iter().map(replication).collect(),
         };
-        let configurations = shelves.chunk_by(|(a, _), (b, _)| a.number == b.number);
+        let configurations = entries.chunk_by(|(a, _), (b, _)| a.number == b.number);
         let goals = self.goals.get(job.strip_prefix(TRIAL_PREFIX).unwrap_or(job));
         Study {
             job: job.to_owned(),
@@ -139,29 +141,32 @@ impl MetricsCache {
     }
 
     fn patterns_of(&self, job: &str) -> &[Pattern] {
-        let described = job.strip_prefix(TRIAL_PREFIX).unwrap_or(job);
-        self.described.get(described).unwrap_or(&self.patterns)
+        let name = job.strip_prefix(TRIAL_PREFIX).unwrap_or(job);
+        self.job_patterns.get(name).unwrap_or(&self.patterns)
     }
 
-    /// From today's description, so that a new pattern also serves old runs.
-    fn take_patterns(&mut self, project_state: &ProjectState) {
+    /// Loads patterns and goals from the current `labq.toml`, so that a new pattern also serves old
+    /// runs.
+    fn load_config(&mut self, project_state: &ProjectState) {
         let project = Project::at(project_state.store.root().to_owned());
-        self.config_fault = project.as_ref().err().map(|failure| {
+        self.config_error = project.as_ref().err().map(|failure| {
             format!("no `metrics` patterns or `goals` apply: {}", failure.message())
         });
         let sweeps = project.map(|project| project.config.sweeps).unwrap_or_default();
         self.goals = sweeps.iter().map(|it| (it.job.name.clone(), it.goals.clone())).collect();
-        let described = sweeps
+        let job_patterns = sweeps
             .into_iter()
             .map(|sweep| (sweep.job.name, [sweep.metrics, self.patterns.clone()].concat()));
-        let described = described.collect();
-        if described != self.described {
-            (self.described, self.shelves) = (described, HashMap::new());
+        let job_patterns = job_patterns.collect();
+        if job_patterns != self.job_patterns {
+            self.job_patterns = job_patterns;
+            self.entries = HashMap::new();
         }
     }
 }
 
 impl CacheEntry {
+    /// Reads what the run has written since the last call.
     fn update(
         &mut self,
         project_state: &ProjectState,
@@ -170,14 +175,15 @@ impl CacheEntry {
         patterns: &[Pattern],
         extent: Extent,
     ) {
-        let (run, latest) = (found.run, project_state.files_of(found));
-        let edition = (run.name.clone(), run.ledger_ref(), run.attempts);
-        if self.edition != edition {
-            *self = Self { edition, reader: Some(Reader::new(extent)), ..Self::default() };
-            for folder in continued(project_state, kept, found)
-                .iter()
-                .filter(|&f| Some(f.path()) != latest.as_ref().map(RunFolder::path))
-            {
+        let run = found.run;
+        let latest = project_state.files_of(found);
+        let identity = (run.name.clone(), run.ledger_ref(), run.attempts);
+        if self.identity != identity {
+            *self = Self { identity, reader: Some(Reader::new(extent)), ..Self::default() };
+            for folder in &attempts_since_fresh_start(project_state, kept, found) {
+                if Some(folder.path()) == latest.as_ref().map(RunFolder::path) {
+                    continue;
+                }
                 let mut reader = Reader::default();
                 reader.update(folder, patterns, true);
                 self.earlier = joined(&self.earlier, reader.into_curves());
@@ -187,20 +193,23 @@ impl CacheEntry {
         let Some((reader, folder)) = self.reader.as_mut().zip(latest) else { return };
         let is_over = !run.state().is_live() && run.progress.unfetched().is_empty();
         let is_over = is_over || (run.state() == State::Done && !run.awaits_download);
-        let has_news = reader.update(&folder, patterns, is_over);
+        let has_grown = reader.update(&folder, patterns, is_over);
         self.complaints = std::mem::take(&mut reader.complaints);
-        let own = match is_over {
-            true => self.reader.take().map(Reader::into_curves),
-            false => has_news.then(|| reader.curves()),
+        let latest_curves = if is_over {
+            self.reader.take().map(Reader::into_curves)
+        } else if has_grown {
+            Some(reader.curves())
+        } else {
+            None
         };
-        if let Some(own) = own {
-            self.curves = Arc::new(joined(&self.earlier, own));
+        if let Some(latest_curves) = latest_curves {
+            self.curves = Arc::new(joined(&self.earlier, latest_curves));
         }
     }
 }
 
-/// For a run that resumes: its attempts since it last started afresh.
-fn continued(
+/// Returns the attempts of a resuming run since it last started afresh. Other runs have none.
+fn attempts_since_fresh_start(
     project_state: &ProjectState,
     kept: &KeptAttempts,
     found: &RunRef<'_>,
@@ -220,11 +229,14 @@ fn continued(
     kept.of(&found.id(), &ledger_refs[ledger_refs.iter().rposition(is_fresh).unwrap_or(0)..])
 }
 
+/// Returns the earlier curves, continued by the later ones.
 fn joined(earlier: &Curves, later: Curves) -> Curves {
     if earlier.is_empty() {
         return later;
     }
     let mut all = earlier.clone();
-    later.into_iter().for_each(|(name, curve)| all.entry(name).or_default().resume_with(&curve));
+    for (name, curve) in later {
+        all.entry(name).or_default().resume_with(&curve);
+    }
     all
 }

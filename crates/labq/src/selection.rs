@@ -1,4 +1,4 @@
-//! Finding the runs that the user names.
+//! Finds the runs that the user names.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +27,7 @@ impl Selection {
         self.names.is_empty() && self.states.is_empty()
     }
 
+    /// Returns the selected runs, in the order of their ids.
     pub fn apply<'a>(&self, project_state: &'a ProjectState) -> Result<Vec<RunRef<'a>>, UserError> {
         let mut runs = named(project_state, &self.names)?;
         runs.retain(|found| self.states.is_empty() || self.states.contains(&found.run.state()));
@@ -38,7 +39,7 @@ pub fn is_trial(job: &str) -> bool {
     job.starts_with(TRIAL_PREFIX)
 }
 
-/// In the order of their ids. No name at all means every run.
+/// Returns the named runs in the order of their ids. No name at all means every run.
 pub fn named<'a>(
     project_state: &'a ProjectState,
     names: &[String],
@@ -50,24 +51,31 @@ pub fn named<'a>(
     let ids = Ids::new(all.iter().map(RunRef::id), "`labq status` lists the runs");
     let folders: LazyCell<BTreeMap<PathBuf, usize>, _> = LazyCell::new(|| {
         let folder =
-            |l: &RunRef<'_>| project_state.store.run_folder(l.job, &l.config.folder, &l.run.name);
+            |found: &RunRef<'_>| project_state.store.run_folder(found.job, &found.config.folder, &found.run.name);
         all.iter().map(folder).zip(0..).collect()
     });
-    let mut chosen = BTreeSet::new();
+    let mut chosen: BTreeSet<usize> = BTreeSet::new();
     for name in names {
-        chosen.extend(ids.find(name).or_else(|refusal| {
-            let under = |path: PathBuf| -> Vec<usize> {
-                let inside =
-                    folders.range(path.clone()..).take_while(|(f, _)| f.starts_with(&path));
-                inside.map(|(_, &at)| at).collect()
-            };
-            in_runs(project_state, name).map(under).filter(|found| !found.is_empty()).ok_or(refusal)
-        })?);
+        match ids.find(name) {
+            Ok(positions) => chosen.extend(positions),
+            Err(error) => {
+                // The name may be that of a folder in `runs/`.
+                let Some(path) = path_in_runs(project_state, name) else { return Err(error) };
+                let inside = folders
+                    .range(path.clone()..)
+                    .take_while(|(folder, _)| folder.starts_with(&path));
+                let positions: Vec<usize> = inside.map(|(_, &position)| position).collect();
+                if positions.is_empty() {
+                    return Err(error);
+                }
+                chosen.extend(positions);
+            }
+        }
     }
-    Ok(chosen.into_iter().map(|at| all[at]).collect())
+    Ok(chosen.into_iter().map(|position| all[position]).collect())
 }
 
-/// Run ids with their positions in some list.
+/// An index from run ids to their positions in some list.
 #[derive(Debug)]
 pub struct Ids {
     sorted: BTreeSet<(RunId, usize)>,
@@ -82,7 +90,7 @@ impl Ids {
         Self { jobs: jobs.into_iter().cloned().collect(), sorted, listing_help }
     }
 
-    /// The positions that a name stands for. Where there is one job, `3.0` will do.
+    /// Returns the positions that a name stands for. Where there is one job, `3.0` will do.
     pub fn find(&self, name: &str) -> Result<Vec<usize>, UserError> {
         let mut real_jobs = self.jobs.iter().filter(|job| !is_trial(job));
         let selector = Selector::parse(&match (real_jobs.next(), real_jobs.next()) {
@@ -93,7 +101,7 @@ impl Ids {
         });
         let matching = |selector: &Selector| -> Vec<usize> {
             let from_first = self.sorted.range((selector.first(), 0)..);
-            from_first.take_while(|(id, _)| selector.matches(id)).map(|&(_, at)| at).collect()
+            from_first.take_while(|(id, _)| selector.matches(id)).map(|&(_, position)| position).collect()
         };
         selector.as_ref().map(matching).filter(|found| !found.is_empty()).ok_or_else(|| {
             let help = match &selector {
@@ -108,10 +116,12 @@ impl Ids {
     }
 }
 
-/// A path below `runs/`, which may be a link to a larger disk.
-fn in_runs(project_state: &ProjectState, name: &str) -> Option<PathBuf> {
-    let (path, runs) = (Path::new(name).canonicalize().ok()?, project_state.store.runs());
+/// Returns the path that a name stands for, if it is below `runs/`, which may be a link to a larger
+/// disk.
+fn path_in_runs(project_state: &ProjectState, name: &str) -> Option<PathBuf> {
+    let path = Path::new(name).canonicalize().ok()?;
+    let runs = project_state.store.runs();
     let inside = path.strip_prefix(runs.canonicalize().ok()?).ok()?;
     // `runs` itself would select far more than was meant.
-    inside.file_name().map(|_| runs.join(inside))
+    if inside.file_name().is_some() { Some(runs.join(inside)) } else { None }
 }

@@ -1,4 +1,4 @@
-//! Work on a target that queues nothing: finding files, moving data and making environments.
+//! Work on a target that queues nothing: finding files, moving data and building environments.
 
 use labq_core::code::Code;
 use labq_core::config::RemoteTarget;
@@ -17,6 +17,7 @@ use crate::project::Project;
 use crate::terminal_progress::TerminalProgress;
 use crate::workspace::Workspace;
 
+/// What is needed to work on a target for one project, with the data sets that the work uses.
 pub struct TargetOps<'a> {
     pub project: &'a Project,
     pub workspace: &'a Workspace,
@@ -25,6 +26,7 @@ pub struct TargetOps<'a> {
     progress_sink: TerminalProgress<'a>,
 }
 
+/// Returns the name of a target, where `None` is this machine.
 pub fn name_of(target: Option<&RemoteTarget>) -> &str {
     target.map_or(LOCAL_TARGET, |target| &target.name)
 }
@@ -40,7 +42,7 @@ impl<'a> TargetOps<'a> {
         }
     }
 
-    /// As yet without jobs or code.
+    /// Returns a request to prepare the target, as yet without jobs or code.
     pub fn order<'o>(&'o self, target: &'o RemoteTarget) -> Result<PrepareRequest<'o>> {
         Ok(PrepareRequest {
             target,
@@ -51,15 +53,16 @@ impl<'a> TargetOps<'a> {
             code: &self.no_code,
             project: &self.project.root,
             datasets: &self.datasets,
-            declared: self.project.declared(),
-            folder: self.folder()?,
+            declared: self.project.dataset_paths(),
+            folder: self.remote_folder()?,
             is_on_drive: false,
             progress_sink: &self.progress_sink,
         })
     }
 
-    /// A copy of the project gets folders of its own on the hosts, and a moved one keeps its own.
-    fn folder(&self) -> labq_store::Result<String> {
+    /// Returns the name of the project's folder on the hosts. A copy of the project gets a folder
+    /// of its own, and a moved project keeps the one it had.
+    fn remote_folder(&self) -> labq_store::Result<String> {
         let Workspace { store, client, .. } = self.workspace;
         for number in ledger::numbers(store)?.into_iter().rev() {
             if let Ok(Entry::Submit(submission)) = ledger::read_entry(store, number)
@@ -69,10 +72,11 @@ impl<'a> TargetOps<'a> {
                 return Ok(remote.folder);
             }
         }
-        first_folder(store)
+        first_remote_folder(store)
     }
 
-    /// On hosts that share a drive, and where `in_turn` asks for it, they go one after another.
+    /// Does `work` on each host of the target, and returns each host's name with its result. The
+    /// hosts go one after another if `in_turn` is set or they share a drive.
     pub fn visit<T: Send>(
         &self,
         target: &RemoteTarget,
@@ -83,18 +87,22 @@ impl<'a> TargetOps<'a> {
         Ok(ssh.for_each_host(store, &self.order(target)?, in_turn || target.drive.is_some(), work))
     }
 
-    /// Makes this machine ready for the jobs.
+    /// Provisions this machine to run the jobs.
     pub fn provide_here(&self, jobs: &[&Job], code: &Code) -> Result<BuiltEnvs> {
         Ok(self.provide_for(ProvisionMode::Run, jobs, code)?)
     }
 
+    /// Provisions this machine for the jobs: creates their writable data folders and builds their
+    /// environments.
     pub fn provide_for(
         &self,
         purpose: ProvisionMode,
         jobs: &[&Job],
         code: &Code,
     ) -> labq_store::Result<BuiltEnvs> {
-        let (project, store, data) = (self.project, &self.workspace.store, self.project.data());
+        let project = self.project;
+        let store = &self.workspace.store;
+        let data = project.data();
         let writable = self.datasets.iter().filter(|(_, dataset)| dataset.writable);
         for folder in writable.filter_map(|(name, _)| data.get(name)).filter(|path| !path.exists())
         {
@@ -124,18 +132,19 @@ impl<'a> TargetOps<'a> {
             purpose,
         };
         let environment = labq_node::relay::environment(&request.settings)?;
-        // As on any other machine, what it lacks is no fault of the description.
+        // As on any other machine, what this one lacks is no fault of `labq.toml`.
         provide(&request, environment, &|note| self.progress_sink.say(note)).map_err(|error| {
             match error {
-                Error::Refused(refusal) => Error::Unavailable(refusal),
+                Error::Refused(error) => Error::Unavailable(error),
                 other => other,
             }
         })
     }
 }
 
-/// Written down, so that a first upload that is cut off is found again.
-fn first_folder(store: &Store) -> labq_store::Result<String> {
+/// Returns the remote folder name of a project that has no remote submission yet. The name is
+/// stored, so that a first upload that is cut off is found again.
+fn first_remote_folder(store: &Store) -> labq_store::Result<String> {
     let place = labq_core::short_hash(format!("{} {}", sys::host_name(), store.root().display()));
     let path = store.state().join("sent").join(format!("folder-{place}"));
     if !path.exists() {

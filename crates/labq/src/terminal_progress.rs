@@ -1,4 +1,4 @@
-//! Telling the user of long work on a target, with bars on a terminal and with lines elsewhere.
+//! Shows the progress of long work on a target, with bars on a terminal and with lines elsewhere.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -15,10 +15,11 @@ use crate::workspace::Warnings;
 const FIRST_LINE_AFTER: Duration = Duration::from_secs(2);
 const LINE_EVERY: Duration = Duration::from_secs(30);
 
+/// A [`ProgressSink`] that writes to standard error.
 pub struct TerminalProgress<'a> {
     warnings: &'a Warnings,
     bars: MultiProgress,
-    /// Each with its bar, and the time of its next line.
+    /// Each task's bar and the time of its next line, by the task's name.
     tasks: Mutex<HashMap<String, (ProgressBar, Instant)>>,
 }
 
@@ -40,7 +41,9 @@ impl ProgressSink for TerminalProgress<'_> {
     fn progress(&self, task: &str, done: u64, total: u64) {
         let mut tasks = self.tasks.lock().unwrap_or_else(PoisonError::into_inner);
         if done >= total {
-            tasks.remove(task).inspect(|(bar, _)| bar.finish_and_clear());
+            if let Some((bar, _)) = tasks.remove(task) {
+                bar.finish_and_clear();
+            }
             return;
         }
         let (bar, next_line) = tasks.entry(task.to_owned()).or_insert_with(|| {

@@ -1,4 +1,4 @@
-//! Writing to the user. Results go to standard output, and all else to standard error.
+//! Writes to the user. Results go to standard output, and all else to standard error.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -40,10 +40,12 @@ pub fn state_style(state: State) -> Style {
     }
 }
 
+/// Prints a line to standard output.
 pub fn result(text: impl Display) -> io::Result<()> {
     anstream::stdout().write_all(format!("{text}\n").as_bytes())
 }
 
+/// Prints a value to standard output as JSON.
 pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     serde_json::to_writer_pretty(&mut stdout, value)?;
@@ -51,6 +53,7 @@ pub fn json(value: &impl serde::Serialize) -> io::Result<()> {
     stdout.flush()
 }
 
+/// Prints a line to standard error.
 pub fn say(text: impl Display) {
     // A closed standard error is no reason to stop working.
     let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
@@ -64,7 +67,7 @@ pub fn error(message: impl Display, help: impl Display) {
     say(format_args!("{}: {message}\n{}: {help}", paint(RED, "error"), paint(BOLD, "help")));
 }
 
-/// The first of a run's causes, and where to read more.
+/// Prints the first of a run's causes, and where to read more.
 pub fn hint(id: &RunId, causes: &[Cause]) {
     if let Some(Cause { evidence, .. }) = causes.first() {
         let label = paint(CYAN, "hint");
@@ -72,7 +75,8 @@ pub fn hint(id: &RunId, causes: &[Cause]) {
     }
 }
 
-/// A program's output without its escape sequences, and of a progress bar only the last state.
+/// Returns the lines of a program's output without escape sequences. Of a progress bar, only the
+/// last state is kept.
 pub fn plain_lines(output: &[u8]) -> Vec<String> {
     let text = anstream::adapter::strip_bytes(output).into_vec();
     let plain = |line: &str| {
@@ -82,7 +86,7 @@ pub fn plain_lines(output: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(&text).lines().map(plain).collect()
 }
 
-/// Columns without borders. Cells may be painted.
+/// Formats columns without borders. Cells may be painted.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
@@ -93,44 +97,46 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.trim_fmt()
 }
 
-/// `10 done, 2 failed`.
+/// Counts the states, and formats them as in `10 done, 2 failed`.
 pub fn tally(states: impl IntoIterator<Item = State>) -> String {
     let mut counts = BTreeMap::new();
     for state in states {
         *counts.entry(state).or_default() += 1;
     }
-    counted(&counts)
+    format_counts(&counts)
 }
 
-pub fn counted(counts: &BTreeMap<State, u32>) -> String {
+/// Formats counts of states as in `10 done, 2 failed`.
+pub fn format_counts(counts: &BTreeMap<State, u32>) -> String {
     let part = |(&state, &number): (&State, &u32)| {
         paint(state_style(state), format_args!("{} {state}", thousands(number.into())))
     };
     counts.iter().filter(|&(_, &number)| number > 0).map(part).collect::<Vec<_>>().join(", ")
 }
 
-/// How long ago that was.
+/// Returns how long ago `then` was.
 pub fn age(then: Timestamp) -> Seconds {
     Seconds(then.duration_until(Timestamp::now()).as_secs().max(0) as f64)
 }
 
+/// Returns the warning for a host that cannot be reached.
 pub fn silence(host: &str, Unreachable { cause, .. }: &Unreachable) -> String {
     format!("cannot reach {host}: {cause}; {}", cause.help)
 }
 
-/// A halt or a wait, with its host if it has one.
+/// Formats the reason for a halt or a wait, with its host if it has one.
 pub fn at_place(((_, host), text): (&SubmissionOnHost, &String)) -> String {
     host.as_ref().map_or_else(|| text.clone(), |host| format!("on {host}, {text}"))
 }
 
-/// Drawn only on a terminal.
+/// Starts a spinner, which is drawn only on a terminal.
 pub fn spinner(message: &'static str) -> indicatif::ProgressBar {
     let spinner = indicatif::ProgressBar::new_spinner().with_message(message);
     spinner.enable_steady_tick(std::time::Duration::from_millis(120));
     spinner
 }
 
-/// Relative to the working folder, if it lies in there.
+/// Formats a path, relative to the working folder if it lies in there.
 pub fn path(path: &Path) -> String {
     let here = std::env::current_dir().unwrap_or_default();
     let inside = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());

@@ -1,4 +1,4 @@
-//! A results tree together with the targets that look after its runs.
+//! A project's store, together with the connections to the targets that do its runs.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use labq_core::config::UserConfig;
-use labq_engine::client::Client;
-use labq_engine::client::{Fetch, PollReport};
-use labq_node::home::Home;
+use labq_engine::client::{Client, Fetch, PollReport};
+use labq_node::environment::configure_webhook;
+use labq_node::home::{Home, runtime_folder};
 use labq_node::os;
 use labq_ssh::Ssh;
 use labq_store::Store;
@@ -17,15 +17,17 @@ use labq_store::project_state::ProjectState;
 use crate::failure::{Result, refuse};
 use crate::{project, ui};
 
+/// What a command needs to read a project's runs and to reach its targets.
 pub struct Workspace {
     pub store: Store,
     pub client: Client,
     pub ssh: Ssh,
+    /// The user's name in labq, from [`project::person`].
     pub person: String,
     pub warnings: Warnings,
 }
 
-/// Shows each warning once, since a command looks again whenever another got in between.
+/// Shows each warning once, since a command plans again whenever another command got in between.
 #[derive(Debug, Default)]
 pub struct Warnings {
     seen: Mutex<HashSet<String>>,
@@ -33,11 +35,12 @@ pub struct Warnings {
 }
 
 impl Warnings {
-    /// It shows none, and keeps them for a report.
+    /// Returns a collector that shows no warning, and keeps them for a report.
     pub fn held() -> Self {
         Self { held: Some(Mutex::default()), ..Self::default() }
     }
 
+    /// Shows or keeps a warning, unless it has been seen before.
     pub fn once(&self, warning: &str) {
         if self.seen.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.to_owned()) {
             match &self.held {
@@ -49,40 +52,47 @@ impl Warnings {
         }
     }
 
+    /// Removes and returns the warnings that were kept.
     pub fn take_held(&self) -> Vec<String> {
-        let held = self.held.iter().map(|held| held.lock().unwrap_or_else(PoisonError::into_inner));
-        held.flat_map(|mut held| std::mem::take(&mut *held)).collect()
+        let Some(held) = &self.held else { return Vec::new() };
+        let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
+        std::mem::take(&mut *held)
     }
 }
 
 impl Workspace {
     pub fn open(root: &Path, settings: &UserConfig) -> Result<Self> {
         let person = project::person(settings);
-        settings.notify.written_url().inspect(|url| labq_node::environment::configure_webhook(url));
-        let (store, ssh) = (Store::open(root)?, Ssh::new()?);
+        if let Some(url) = settings.notify.written_url() {
+            configure_webhook(url);
+        }
+        let store = Store::open(root)?;
+        let ssh = Ssh::new()?;
         let agent = os::agent_client(&Home::locate()?);
         let client =
             Client::new(os::ports(), store.clone(), person.clone(), agent, ssh.links.clone());
         Ok(Self { store, client, ssh, person, warnings: Warnings::default() })
     }
 
-    /// For verbs that start nothing. They must work while a description has a mistake.
+    /// Opens the workspace around the working folder, for commands that start nothing. Those must
+    /// work while the configuration has a mistake.
     pub fn around_here() -> Result<Self> {
         Self::open(&project::find_root()?, &project::user_settings().unwrap_or_default())
     }
 
     fn gc_lock(&self) -> Result<File> {
         let name = labq_core::short_hash(self.store.root().as_os_str().as_encoded_bytes());
-        Ok(File::create(labq_node::home::runtime_folder()?.join(format!("{name}.gc")))?)
+        Ok(File::create(runtime_folder()?.join(format!("{name}.gc")))?)
     }
 
-    /// For as long as this is held, what a submission is about to use stays.
+    /// Returns a lock that keeps `gc` from deleting what a submission is about to use.
     pub fn hold_off_gc(&self) -> Result<File> {
         let lock = self.gc_lock()?;
         lock.lock_shared()?;
         Ok(lock)
     }
 
+    /// Returns the exclusive lock for `gc`, or refuses if another command holds the lock.
     pub fn hold_off_submissions(&self) -> Result<File> {
         let lock = self.gc_lock()?;
         if lock.try_lock().is_err() {
@@ -94,34 +104,44 @@ impl Workspace {
         Ok(lock)
     }
 
+    /// Polls the targets quickly, and returns the project state.
     pub fn project_state(&self) -> Result<ProjectState> {
         Ok(self.poll_project_state(Fetch::Quick)?.0)
     }
 
+    /// Polls the targets, shows any warnings, and returns the project state with the poll's report.
     pub fn poll_project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
         let (project_state, poll_report) = self.client.project_state(fetch)?;
-        project_state.warnings.iter().for_each(|warning| self.warnings.once(warning));
+        for warning in &project_state.warnings {
+            self.warnings.once(warning);
+        }
         self.mention(&poll_report);
         Ok((project_state, poll_report))
     }
 
+    /// Shows the warnings of a poll, and its unreachable hosts.
     pub fn mention(&self, poll_report: &PollReport) {
-        let silences =
-            poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
-        silences
-            .chain(poll_report.warnings.iter().cloned())
-            .for_each(|warning| self.warnings.once(&warning));
+        for (host, unreachable) in &poll_report.unreachable {
+            self.warnings.once(&ui::silence(host, unreachable));
+        }
+        for warning in &poll_report.warnings {
+            self.warnings.once(warning);
+        }
     }
 
+    /// Warns of halted runs in the submissions whose numbers are of interest.
     pub fn mention_halts(&self, poll_report: &PollReport, is_of_interest: impl Fn(u32) -> bool) {
         for halt in poll_report.halts.iter().filter(|((number, _), _)| is_of_interest(*number)) {
             self.warnings.once(&format!("runs are held back: {}", ui::at_place(halt)));
         }
     }
 
-    /// A survey on which a change can be based.
+    /// Returns a project state on which a change can be based, or an error if it is damaged.
     pub fn complete_project_state(&self, fetch: Fetch) -> Result<ProjectState> {
         let (mut project_state, _) = self.poll_project_state(fetch)?;
-        project_state.damage.take().map_or(Ok(project_state), |damage| Err(damage.into()))
+        match project_state.damage.take() {
+            Some(damage) => Err(damage.into()),
+            None => Ok(project_state),
+        }
     }
 }
