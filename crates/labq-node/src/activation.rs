@@ -1,10 +1,9 @@
-//! Turning set-up lines into variables, by running them in a shell.
+//! Runs activation lines in a shell, and captures the variables that they leave set.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-
 use std::time::Duration;
 
 use labq_core::UserError;
@@ -18,13 +17,16 @@ use labq_store::{Result, files};
 use crate::environment::Environment;
 use crate::{machine, subprocess};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// The activation line that does nothing, so that only the login shell's start-up files run.
 const LOGIN_ONLY: &str = ":";
-/// They enclose the variables. A start-up file may print anything before them.
+/// `BEGIN` and `END` enclose the variables in the output. A start-up file may print anything before
+/// them.
 const BEGIN: &str = "labq-variables-begin";
 const END: &str = "labq-variables-end";
 
-/// `conda init` writes to the part of `.bashrc` that only a terminal reaches.
+/// Shell code that loads conda's shell function. `conda init` writes to the part of `.bashrc` that
+/// only a terminal reaches.
 const FIND_CONDA: &str = r#"
 if [ "$(type -t conda)" != function ]; then
     for labq_conda in "${CONDA_EXE%/bin/conda}" "$(dirname "$(command -v conda)")/.." \
@@ -37,19 +39,21 @@ if [ "$(type -t conda)" != function ]; then
 fi
 "#;
 
-/// By the lines that made them, since those can take seconds.
+/// A cache of activated environments, keyed by their activation lines, which can take seconds.
 #[derive(Debug, Default)]
 pub struct Activations(HashMap<String, Environment>);
 
 impl Activations {
-    /// Sites set up `PATH` and `$SCRATCH` for login shells, which take a while to start.
+    /// Returns a login shell's environment. Sites set up `PATH` and `$SCRATCH` for login shells,
+    /// which take a while to start.
     pub fn of_login(&mut self) -> Result<Environment> {
         let settings =
             HostSettings { activate: Some(LOGIN_ONLY.to_owned()), ..HostSettings::default() };
         Ok(self.environment(&settings)?.0)
     }
 
-    /// `None` if it names a variable that not even a login shell sets.
+    /// Expands a path from the settings, or returns `None` if it names a variable that not even a
+    /// login shell sets.
     pub fn expand_if_set(&mut self, written: &str) -> Result<Option<PathBuf>> {
         let expand = |environment| machine::expand_in(written, &machine::expand("~"), &environment);
         match expand(Environment::own()) {
@@ -58,14 +62,15 @@ impl Activations {
         }
     }
 
-    /// A path from the settings. One that is not absolute starts in the home folder.
+    /// Expands a path from the settings. A relative path starts in the home folder.
     pub fn expand(&mut self, written: &str) -> Result<PathBuf> {
         let home = machine::expand("~");
         machine::expand_in(written, &home, &Environment::own())
             .or_else(|_| Ok(machine::expand_in(written, &home, &self.of_login()?)?))
     }
 
-    /// With the Python that the settings name, whose folder comes first on the `PATH`.
+    /// Returns the activated environment, and the Python that the settings name, if any. That
+    /// Python's folder comes first on the `PATH`.
     pub fn environment(
         &mut self,
         settings: &HostSettings,
@@ -75,29 +80,32 @@ impl Activations {
             Some(lines) => match self.0.get(lines) {
                 Some(known) => known.clone(),
                 None => {
-                    let (what, help) = match lines == LOGIN_ONLY {
-                        true => (
+                    let (what, help) = if lines == LOGIN_ONLY {
+                        (
                             "the login shell",
                             "correct the start-up files that `bash -l` reads there, such as ~/.bash_profile",
-                        ),
-                        false => (
+                        )
+                    } else {
+                        (
                             "`activate`",
                             "correct the target's `activate`; its lines run in `bash -l` there",
-                        ),
+                        )
                     };
-                    let lines = &checked(lines);
-                    let script = Script { lines, is_login: true, first: "", what, help };
+                    let lines = &with_step_checks(lines);
+                    let script = Script { lines, is_login: true, prelude: "", what, help };
                     let activated = script.run(&Environment::own())?;
                     self.0.entry(lines.clone()).insert_entry(activated).get().clone()
                 }
             },
         };
-        // With it, each `bash -c` of a run would read .bashrc again, and could undo the activation.
+        // With `SSH_CLIENT` set, each `bash -c` of a run would read .bashrc again, and could undo
+        // the activation.
         environment.remove("SSH_CLIENT");
         let Some(named) = &settings.python else { return Ok((environment, None)) };
-        let python = match named.contains('/') {
-            true => Some(machine::expand(named)).filter(|path| path.is_file()),
-            false => find(&environment, named),
+        let python = if named.contains('/') {
+            Some(machine::expand(named)).filter(|path| path.is_file())
+        } else {
+            find(&environment, named)
         };
         let python = python.ok_or_else(|| {
             UserError::new(
@@ -112,15 +120,17 @@ impl Activations {
     }
 }
 
+/// Finds `python3`, or else `python`, on the environment's `PATH`.
 pub fn find_python(environment: &Environment) -> Option<PathBuf> {
     ["python3", "python"].iter().find_map(|name| find(environment, name))
 }
 
+/// Finds a program on the environment's `PATH`.
 pub fn find(environment: &Environment, program: &str) -> Option<PathBuf> {
     which::which_in(program, environment.get("PATH"), Path::new("/")).ok()
 }
 
-/// A login shell may set `PATH` anew. What it has dropped goes back to the front.
+/// Shell code that puts the folders that a login shell has dropped back at the front of `PATH`.
 const KEEP_PATH: &str = r#"
 labq_kept=
 IFS=: read -r -a labq_folders <<< "$labq_path"
@@ -130,7 +140,8 @@ done
 PATH=$labq_kept$PATH
 "#;
 
-/// An environment that is named by its folder needs no conda.
+/// A shell function that activates a conda environment. An environment that is named by its folder
+/// needs no conda.
 const CONDA_ACTIVATE: &str = r#"
 labq_conda() {
     if [ "$(type -t conda)" = function ]; then
@@ -149,7 +160,8 @@ labq_conda() {
 }
 "#;
 
-/// Loads a job's modules, runs its lines in `cwd`, and enters its virtual or conda environment.
+/// Returns a job's environment: it loads the job's modules, runs its activation lines in `cwd`, and
+/// enters its virtual or conda environment.
 pub fn of_job(
     job: &Job,
     venv: Option<&Path>,
@@ -159,16 +171,16 @@ pub fn of_job(
 ) -> Result<Environment> {
     let env = &job.env;
     let quoted = |path: &Path| single_quoted(&path.to_string_lossy());
-    let place = |written: &str| machine::expand_in(written, project, base);
+    let expand = |written: &str| machine::expand_in(written, project, base);
     let mut lines = env.activation_script().unwrap_or_else(|| ":".to_owned());
     if job.strict {
-        lines = checked(&lines);
+        lines = with_step_checks(&lines);
     }
     let mut venv = venv.map(Path::to_owned);
     match &env.packages {
-        Some(Packages::Venv(written)) => venv = Some(place(written)?),
+        Some(Packages::Venv(written)) => venv = Some(expand(written)?),
         Some(Packages::Conda(name)) if name.contains('/') => {
-            lines += &format!("\n{CHECK}\nlabq_conda {}", quoted(&place(name)?));
+            lines += &format!("\n{CHECK}\nlabq_conda {}", quoted(&expand(name)?));
         }
         Some(Packages::Conda(name)) => {
             lines += &format!("\n{CHECK}\nlabq_conda {}", single_quoted(name))
@@ -182,23 +194,25 @@ pub fn of_job(
                         `requirements`, and labq builds one";
             return Err(UserError::new(message, help).into());
         }
-        // Its script has the path at which it was made, which is wrong once it has been moved.
-        let (script, venv) = (quoted(&venv.join("bin/activate")), quoted(&venv));
+        // The `activate` script holds the path at which the environment was made, which is wrong
+        // once the environment has been moved.
+        let script = quoted(&venv.join("bin/activate"));
+        let venv = quoted(&venv);
         lines += &format!(
             "\n{CHECK}\nif [ -f {script} ]; then . {script}; fi\n\
             [ \"${{PATH%%:*}}\" = {venv}/bin ] || export VIRTUAL_ENV={venv} PATH={venv}/bin:$PATH"
         );
     }
 
-    let needs_site =
+    let needs_site_setup =
         env.activation_script().is_some() || matches!(env.packages, Some(Packages::Conda(_)));
     let has_modules =
         ["BASH_FUNC_module%%", "BASH_FUNC_module()"].iter().any(|name| base.get(name).is_some());
     let path = quoted(Path::new(base.get("PATH").unwrap_or_default()));
     let script = Script {
         lines: &lines,
-        is_login: needs_site && !has_modules,
-        first: &format!("labq_path={path}\n{KEEP_PATH}{CONDA_ACTIVATE}cd {} || exit", quoted(cwd)),
+        is_login: needs_site_setup && !has_modules,
+        prelude: &format!("labq_path={path}\n{KEEP_PATH}{CONDA_ACTIVATE}cd {} || exit", quoted(cwd)),
         what: &format!("setting up the environment of {}", job.name),
         help: "correct `modules`, `activate` or `conda` in [env], under \
                [env.on.TARGET] if they differ there",
@@ -206,26 +220,30 @@ pub fn of_job(
     script.run(base)
 }
 
-/// Makes every step of the user's lines count, also one in a pipe or a substitution.
-fn checked(lines: &str) -> String {
+/// Adds a check to every step of the user's lines, even a step in a pipe or a substitution.
+fn with_step_checks(lines: &str) -> String {
     shell::check_steps(lines, str::to_owned)
 }
 
-/// The trap does not see the failure of `a` in `a && b`.
+/// Shell code that exits if the last command failed. The `ERR` trap does not see the failure of `a`
+/// in `a && b`.
 const CHECK: &str = "labq_status=$?; [ $labq_status = 0 ] || exit $labq_status";
 
+/// An activation script for bash.
 struct Script<'a> {
     lines: &'a str,
-    /// Only a login shell has `module`.
+    /// Whether to use a login shell. Only a login shell has `module`.
     is_login: bool,
-    /// Runs before the lines, and may fail.
-    first: &'a str,
+    /// Shell code that runs before the lines, and may fail.
+    prelude: &'a str,
+    /// What the script does, for an error message.
     what: &'a str,
     help: &'a str,
 }
 
 impl Script<'_> {
-    /// A line that fails stops it, so that no run quietly gets the system's Python.
+    /// Runs the script, and returns the variables that it leaves set. A line that fails stops the
+    /// script, so that no run quietly gets the system's Python.
     fn run(&self, base: &Environment) -> Result<Environment> {
         let Self { lines, what, help, .. } = *self;
         // The variables come through a pipe, since there may be secrets among them.
@@ -236,38 +254,42 @@ impl Script<'_> {
              {CHECK}\n{{ printf '\\0{BEGIN}\\0'; /usr/bin/env -0; printf {END}; }} >&9"
         );
         let mut shell = base.command("bash");
-        shell.args(self.is_login.then_some("-l")).args(["-c", &script, "activate"]);
-        shell.arg(format!("{}\n{FIND_CONDA}", self.first));
-        // Without the file a step fails all the same, and only goes unnamed.
+        if self.is_login {
+            shell.arg("-l");
+        }
+        shell.args(["-c", &script, "activate"]);
+        shell.arg(format!("{}\n{FIND_CONDA}", self.prelude));
+        // Without the report file a step still fails, but the error cannot name it.
         let report = tempfile::tempdir().map(|folder| (folder.path().join("step"), folder));
         shell.arg(report.as_ref().map_or(Path::new("/dev/null"), |(path, _)| path));
-        let (status, dumped, said) = subprocess::ask_until(shell, PATIENCE, Some(END))
+        let (status, stdout, stderr) = subprocess::ask_until(shell, TIMEOUT, Some(END))
             .map_err(|error| UserError::new(format!("{what} failed: bash: {error}"), help))?;
-        if !status.success() || !dumped.ends_with(END.as_bytes()) {
+        if !status.success() || !stdout.ends_with(END.as_bytes()) {
             let status =
                 if status.success() { "it left the shell".to_owned() } else { status.to_string() };
-            let noted = report.and_then(|(path, _folder)| std::fs::read_to_string(path));
-            let step = FailedStep::from_report(&noted.unwrap_or_default());
+            let report_text = report.and_then(|(path, _folder)| std::fs::read_to_string(path));
+            let step = FailedStep::from_report(&report_text.unwrap_or_default());
             let at =
                 step.map(|step| format!(", at `{}`", printable(&step.text))).unwrap_or_default();
             return Err(UserError::new(
-                format!("{what} failed ({status}{at}): {}", complaint(&said)),
+                format!("{what} failed ({status}{at}): {}", error_summary(&stderr)),
                 help,
             )
             .into());
         }
-        let variable = |entry: &[u8]| {
+        let parse_variable = |entry: &[u8]| {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
             Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
         };
         let entries =
-            dumped.split(|&byte| byte == 0).skip_while(|entry| *entry != BEGIN.as_bytes());
-        Ok(entries.filter_map(variable).collect())
+            stdout.split(|&byte| byte == 0).skip_while(|entry| *entry != BEGIN.as_bytes());
+        Ok(entries.filter_map(parse_variable).collect())
     }
 }
 
-fn complaint(said: &str) -> String {
-    let lines: Vec<&str> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+/// Picks the few lines of a script's error output that are worth quoting.
+fn error_summary(stderr: &str) -> String {
+    let lines: Vec<&str> = stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     // Lmod names the error first, and then gives advice.
     let first = lines.iter().position(|line| line.to_lowercase().contains("error"));
     let shown = lines.iter().skip(first.unwrap_or(lines.len().saturating_sub(4))).take(4);

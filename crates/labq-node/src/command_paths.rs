@@ -1,14 +1,17 @@
-//! Putting other paths in the place of some that a command names in full.
+//! Replaces absolute paths in a command with other paths.
 
 use std::path::{Path, PathBuf};
 
 use labq_core::code::Code;
+use labq_core::shell::script_follows;
+use labq_core::text::single_quoted;
 
-pub fn separates(character: char) -> bool {
+/// Whether a character separates the words of a command.
+pub fn is_separator(character: char) -> bool {
     character.is_whitespace() || "\"';&|()=".contains(character)
 }
 
-/// Has a command start the copy's scripts, where it names the project's own.
+/// Makes a command start the scripts in the work copy, where it names those in the project.
 pub fn with_copied_scripts(argv: Vec<String>, code: &Code, work: &Path) -> Vec<String> {
     if code.scripts.is_empty() {
         return argv;
@@ -17,7 +20,7 @@ pub fn with_copied_scripts(argv: Vec<String>, code: &Code, work: &Path) -> Vec<S
     replace(&argv, &code.scripts.iter().map(to_copy).collect::<Vec<_>>())
 }
 
-/// Each move has a file or folder, and what is to stand in its place.
+/// Replaces paths in a command. Each move holds a file or folder, and the path that replaces it.
 pub fn replace(argv: &[String], moves: &[(String, PathBuf)]) -> Vec<String> {
     let moved = |word: &str| {
         moves.iter().find_map(|(from, to)| {
@@ -25,21 +28,22 @@ pub fn replace(argv: &[String], moves: &[(String, PathBuf)]) -> Vec<String> {
             (rest.is_empty() || rest.starts_with('/')).then(|| format!("{}{rest}", to.display()))
         })
     };
-    let in_argument = |(position, text): (usize, &String)| {
-        let is_script = position > 0 && labq_core::shell::script_follows(&argv[..position]);
+    let replace_in_argument = |(position, text): (usize, &String)| {
+        let is_script = position > 0 && script_follows(&argv[..position]);
         if !is_script && let Some(whole) = moved(text) {
             return whole;
         }
-        let (mut result, mut quote) = (String::new(), None);
-        for piece in text.split_inclusive(separates) {
-            let word = piece.trim_end_matches(separates);
+        let mut result = String::new();
+        let mut quote = None;
+        for chunk in text.split_inclusive(is_separator) {
+            let word = chunk.trim_end_matches(is_separator);
             match moved(word) {
                 Some(path) if is_script => result += &quoted_within(&path, quote),
                 Some(path) => result += &path,
                 None => result += word,
             }
-            result += &piece[word.len()..];
-            quote = match (quote, piece.chars().last()) {
+            result += &chunk[word.len()..];
+            quote = match (quote, chunk.chars().last()) {
                 (None, Some(mark @ ('"' | '\''))) => Some(mark),
                 (Some(open), Some(mark)) if open == mark => None,
                 _ => quote,
@@ -47,16 +51,16 @@ pub fn replace(argv: &[String], moves: &[(String, PathBuf)]) -> Vec<String> {
         }
         result
     };
-    argv.iter().enumerate().map(in_argument).collect()
+    argv.iter().enumerate().map(replace_in_argument).collect()
 }
 
-/// A path for a place in a shell script at which this quote is open.
+/// Quotes a path for a position in a shell script at which `quote` is open.
 fn quoted_within(path: &str, quote: Option<char>) -> String {
     if path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)) {
         return path.to_owned();
     }
     let mark = quote.map(String::from).unwrap_or_default();
-    format!("{mark}{}{mark}", labq_core::text::single_quoted(path))
+    format!("{mark}{}{mark}", single_quoted(path))
 }
 
 #[cfg(test)]

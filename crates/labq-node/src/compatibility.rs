@@ -1,5 +1,7 @@
-//! What earlier releases have said to each other is still understood, and still said the same way.
+//! Tests that the messages of earlier releases are still understood, and still written the same
+//! way.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use labq_engine::messages::{AgentReport, AgentRequest, SupervisorCommand, SupervisorEvent};
@@ -12,8 +14,8 @@ use crate::disk_usage::DiskUsageRequest;
 use crate::provision::ProvisionRequest;
 use crate::relay::requests::*;
 
-/// Whether `new` says all that `old` does. An earlier release passes over further fields, and takes
-/// a missing table for an empty one.
+/// Whether `new` says all that `old` does. An earlier release ignores extra fields, and takes a
+/// missing table for an empty one.
 fn is_within(old: &Value, new: &Value) -> bool {
     match (old, new) {
         (Value::Object(old), Value::Null) => old.is_empty(),
@@ -27,22 +29,23 @@ fn is_within(old: &Value, new: &Value) -> bool {
     }
 }
 
-fn again<T: DeserializeOwned + Serialize>(recorded: &Value) -> serde_json::Result<Value> {
+/// Reads a recorded message as a `T`, and writes it again.
+fn round_trip<T: DeserializeOwned + Serialize>(recorded: &Value) -> serde_json::Result<Value> {
     serde_json::to_value(T::deserialize(recorded)?)
 }
 
-type Rewrite = fn(&Value) -> serde_json::Result<Value>;
+type RoundTrip = fn(&Value) -> serde_json::Result<Value>;
 
-fn request_again<R: Request>(body: &Value) -> serde_json::Result<Value> {
+fn round_trip_request<R: Request>(body: &Value) -> serde_json::Result<Value> {
     serde_json::from_slice(&Outgoing::new(&R::deserialize(body)?).unwrap().json)
 }
 
-/// How the request with some name, and its reply, are read and written again.
-fn rewriters(name: &str) -> (Rewrite, Rewrite) {
+/// Returns the round trips for the request with this name, and for its reply.
+fn round_trips(name: &str) -> (RoundTrip, RoundTrip) {
     macro_rules! among {
         ($($request:ty),*) => {$(
             if name == <$request>::NAME {
-                return (request_again::<$request>, again::<Response<<$request as Request>::Reply>>);
+                return (round_trip_request::<$request>, round_trip::<Response<<$request as Request>::Reply>>);
             }
         )*};
     }
@@ -55,21 +58,21 @@ fn rewriters(name: &str) -> (Rewrite, Rewrite) {
 #[test]
 fn the_messages_of_earlier_releases_keep_their_meaning() {
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data/releases");
-    let mut kinds = std::collections::BTreeSet::new();
+    let mut kinds = BTreeSet::new();
     for release in fs_err::read_dir(releases).unwrap() {
         let path = release.unwrap().path().join("messages.jsonl");
         for line in fs_err::read_to_string(&path).unwrap().lines() {
             let (kind, recorded): (String, Value) = serde_json::from_str(line).unwrap();
             let today = match kind.as_str() {
-                "request" => again::<AgentRequest>(&recorded),
-                "report" => again::<AgentReport>(&recorded),
-                "order" => again::<SupervisorCommand>(&recorded),
-                "notice" => again::<SupervisorEvent>(&recorded),
+                "request" => round_trip::<AgentRequest>(&recorded),
+                "report" => round_trip::<AgentReport>(&recorded),
+                "order" => round_trip::<SupervisorCommand>(&recorded),
+                "notice" => round_trip::<SupervisorEvent>(&recorded),
                 "ask" => {
                     let (name, body) = recorded.as_object().unwrap().iter().next().unwrap();
-                    (rewriters(name).0)(body)
+                    (round_trips(name).0)(body)
                 }
-                reply => (rewriters(reply.strip_prefix("reply to ").unwrap()).1)(&recorded),
+                reply => (round_trips(reply.strip_prefix("reply to ").unwrap()).1)(&recorded),
             };
             let today = today.unwrap_or_else(|error| panic!("{}: {line}: {error}", path.display()));
             assert!(is_within(&recorded, &today), "{line} is now {today}");

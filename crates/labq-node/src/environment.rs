@@ -1,16 +1,17 @@
-//! Which of the submitter's variables may be written down, and where.
+//! A set of environment variables, and the rules for which of them may be written to disk.
 
-use labq_engine::submitter::Variables;
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 
 use labq_core::code::Code;
 use labq_core::env::Vars;
 use labq_core::notification::{Url, WEBHOOK_VARIABLE};
+use labq_engine::submitter::Variables;
 use labq_store::snapshot::REPOSITORY_VARIABLES;
 
-/// Inherited variables that decide what a command does, and so belong in a run's record.
+/// The inherited variables that decide what a command does, and so belong in a run's record.
 const RECORDED: [&str; 11] = [
     "LOADEDMODULES",
     "PATH",
@@ -25,7 +26,8 @@ const RECORDED: [&str; 11] = [
     "TZ",
 ];
 
-/// With [`RECORDED`], all that a queue file holds as it is: who the user is and where things are.
+/// The variables that say who the user is and where things are. A queue file holds only these and
+/// [`RECORDED`] in plain text.
 const PLAIN: [&str; 12] = [
     "HOME",
     "USER",
@@ -41,11 +43,12 @@ const PLAIN: [&str; 12] = [
     "XDG_STATE_HOME",
 ];
 
-/// Each lists a job's cards: indexes, UUIDs or MIG ids.
+/// The variables that list a job's GPUs, as indexes, UUIDs or MIG ids.
 pub(crate) const DEVICE_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
-/// Each ends a word of a secret's name, as in `HF_TOKEN` and `PGPASSWORD`, but not `MAX_TOKENS`.
+/// The word endings that mark a name as a secret's, as in `HF_TOKEN` and `PGPASSWORD`, but not
+/// `MAX_TOKENS`.
 const SECRET_WORDS: [&str; 13] = [
     "KEY",
     "TOKEN",
@@ -62,15 +65,17 @@ const SECRET_WORDS: [&str; 13] = [
     "DSN",
 ];
 
-/// Not among the process's real variables, which every program that it starts would inherit.
+/// The webhook URL from the user's configuration. It is kept out of the process's real variables,
+/// which every program that it starts would inherit.
 static CONFIGURED_WEBHOOK: OnceLock<Url> = OnceLock::new();
 
-/// From now on the URL in the user's configuration travels as a secret variable does.
+/// Registers the URL from the user's configuration, which then travels as a secret variable does.
 pub fn configure_webhook(url: &Url) {
     CONFIGURED_WEBHOOK.get_or_init(|| url.clone());
 }
 
-/// A guess, so it only ever hides more. Nothing is written down because it does not look secret.
+/// Guesses whether a variable is a secret. The guess only ever hides more: nothing is written down
+/// just because it does not look secret.
 fn looks_secret(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     let has_secret_name =
@@ -80,7 +85,7 @@ fn looks_secret(name: &str, value: &str) -> bool {
 }
 
 fn is_path(value: &str) -> bool {
-    value.starts_with('/') && std::path::Path::new(value).exists()
+    value.starts_with('/') && Path::new(value).exists()
 }
 
 /// The variables that a submission's runs start from.
@@ -88,11 +93,12 @@ fn is_path(value: &str) -> bool {
 pub struct Environment(Variables);
 
 impl Environment {
+    /// Returns this process's variables.
     pub fn own() -> Self {
         std::env::vars_os().collect()
     }
 
-    /// This process's own, and the secret in the user's configuration.
+    /// Returns this process's variables, and the webhook URL from the user's configuration.
     pub fn with_configured() -> Self {
         let mut environment = Self::own();
         if let Some(url) = CONFIGURED_WEBHOOK.get() {
@@ -113,6 +119,7 @@ impl Environment {
         self.0.remove(OsStr::new(name));
     }
 
+    /// Whether a variable is set and not empty.
     pub fn has(&self, name: &str) -> bool {
         self.get(name).is_some_and(|value| !value.is_empty())
     }
@@ -121,28 +128,29 @@ impl Environment {
         self.0.extend(vars.iter().map(|(name, value)| (name.into(), value.into())));
     }
 
-    /// With these variables and no others.
+    /// Returns a command that has these variables and no others.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.0);
         command
     }
 
-    /// Those of these variables that are set.
+    /// Returns those of the named variables that are set.
     pub fn pick(&self, names: &[impl AsRef<str>]) -> Vars {
         let pair = |name: &str| Some((name.to_owned(), self.get(name)?.to_str()?.to_owned()));
         names.iter().filter_map(|name| pair(name.as_ref())).collect()
     }
 
+    /// Returns the variables that belong in a run's record.
     pub fn for_record(&self) -> Vars {
         self.pick(&RECORDED)
     }
 
-    /// The few variables that may be written down as they are, and the rest. `named` are never
-    /// among the first.
-    pub fn split(self, named: &[String]) -> (Vars, Self) {
+    /// Splits into the few variables that may be written in plain text, and the rest. The
+    /// `declared` secrets are always among the rest.
+    pub fn split(self, declared: &[String]) -> (Vars, Self) {
         let mut plain = self.pick(&[&RECORDED[..], &PLAIN].concat());
-        plain.retain(|name, _| !named.contains(name));
+        plain.retain(|name, _| !declared.contains(name));
         let is_plain = |name: &OsStr| name.to_str().is_some_and(|name| plain.contains_key(name));
         let rest = self.into_iter().filter(|(name, _)| !is_plain(name)).collect();
         (plain, rest)
@@ -152,27 +160,30 @@ impl Environment {
         self.0.keys().map(|name| name.to_string_lossy().into_owned()).collect()
     }
 
-    /// The variables that neither look secret nor are `named`, and the names of the rest.
-    pub fn part(&self, named: &[String]) -> (Vars, Vec<String>) {
+    /// Returns the variables that neither look secret nor are `declared` so, and the names of the
+    /// rest.
+    pub fn part(&self, declared: &[String]) -> (Vars, Vec<String>) {
         let all = self.pick(&self.names()).into_iter();
         let (secret, other): (Vars, Vars) =
-            all.partition(|(name, value)| looks_secret(name, value) || named.contains(name));
+            all.partition(|(name, value)| looks_secret(name, value) || declared.contains(name));
         (other, secret.into_keys().collect())
     }
 
-    /// The values that no message may quote: those of `named`, and every other that could be a
-    /// secret whatever its name.
-    pub fn private_values(self, named: &[String]) -> Vec<String> {
-        let (_, rest) = self.split(named);
+    /// Returns the values that no message may quote: those of the `declared` secrets, and every
+    /// other that could be a secret whatever its name.
+    pub fn private_values(self, declared: &[String]) -> Vec<String> {
+        let (_, rest) = self.split(declared);
         let mut private = rest.pick(&rest.names());
-        private.retain(|name, value| named.contains(name) || !is_path(value));
+        private.retain(|name, value| declared.contains(name) || !is_path(value));
         private.into_values().collect()
     }
 
     /// Keeps git in a copy of the code from working on the repository of whoever submitted it.
     pub fn leave_repository(&mut self, code: &Code) {
         if code.snapshot.is_some() {
-            REPOSITORY_VARIABLES.iter().for_each(|name| self.remove(name));
+            for name in REPOSITORY_VARIABLES {
+                self.remove(name);
+            }
         }
     }
 }

@@ -1,7 +1,5 @@
 //! Where labq keeps one user's state on one machine.
 
-use labq_engine::HomePaths;
-use labq_engine::spool::Spool;
 use std::env;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -10,18 +8,22 @@ use std::time::Duration;
 use fs_err as fs;
 use labq_core::run::ProcessId;
 use labq_core::{UserError, short_hash};
+use labq_engine::HomePaths;
+use labq_engine::spool::Spool;
 use labq_store::Result;
-use labq_store::files::{self};
+use labq_store::files;
 
 use crate::{VERSION, processes, sys};
 
-/// Another client may have pinned a binary that it has yet to name in a queue entry.
+/// How long an unused binary is kept. Another client may have pinned a binary that it has yet to
+/// name in a queue entry.
 const KEEP_UNUSED_BINARY: Duration = Duration::from_secs(24 * 3600);
 
-/// A socket's path has at most 104 bytes, of which its name and what `ssh` adds to it take 40.
+/// The longest usable path of the runtime folder. A socket's path has at most 104 bytes, of which
+/// its name and what `ssh` adds to it take 40.
 const MAX_RUNTIME_PATH: usize = 60;
 
-/// `LABQ_HOME` on this machine.
+/// The `LABQ_HOME` folder on this machine.
 #[derive(Debug, Clone)]
 pub struct Home(HomePaths);
 
@@ -34,6 +36,7 @@ impl std::ops::Deref for Home {
 }
 
 impl Home {
+    /// Finds the folder from `LABQ_HOME`, `XDG_STATE_HOME` or `HOME`, without making it.
     pub fn locate() -> Result<Self> {
         let variable =
             |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -47,7 +50,8 @@ impl Home {
         Ok(Self(HomePaths::new(root, &sys::host_name())))
     }
 
-    /// A random name that tells this user's machine from their others.
+    /// Returns the random name that tells this user's machine from their others, and makes one at
+    /// first use.
     pub fn identity(&self) -> Result<String> {
         if let Some(known) = self.known_identity(files::real_fs()) {
             return Ok(known);
@@ -58,11 +62,12 @@ impl Home {
         Ok(new)
     }
 
+    /// Returns the path of the file that identifies the agent's process.
     pub(crate) fn agent_file(&self) -> PathBuf {
         self.host_folder().join("agent.json")
     }
 
-    /// The agent that last started and did not stop in good order. It may be dead.
+    /// Returns the agent that last started and did not stop cleanly. It may be dead.
     pub(crate) fn last_agent(&self) -> Option<ProcessId> {
         files::real_fs().read_json(&self.agent_file()).ok()
     }
@@ -71,7 +76,8 @@ impl Home {
         self.last_agent().filter(processes::is_alive)
     }
 
-    /// Only the user can look inside: queue entries describe their submitter.
+    /// Makes this host's folder. Only the user can look inside, since queue entries describe their
+    /// submitter.
     pub(crate) fn create(&self) -> Result<()> {
         fs::create_dir_all(files::parent(self.host_folder()))?;
         create_private(self.host_folder())?;
@@ -85,7 +91,7 @@ impl Home {
         )))
     }
 
-    /// A copy of the running binary that no upgrade touches.
+    /// Returns a copy of the running binary that no upgrade touches, and makes it if it is missing.
     pub(crate) fn pin_binary(&self, spool: &Spool) -> Result<PathBuf> {
         let own = sys::own_binary()?;
         let folder = self.host_folder().join("bin").join(build_name(&own)?);
@@ -104,7 +110,7 @@ impl Home {
             let age = folder.metadata()?.modified()?.elapsed().unwrap_or_default();
             let is_used = used.iter().any(|binary| binary.starts_with(folder.path()));
             if age > KEEP_UNUSED_BINARY && !is_used {
-                // NFS refuses while an agent still runs from it.
+                // NFS refuses the removal while an agent still runs from the binary.
                 let _ = files::remove(&folder.path());
             }
         }
@@ -124,8 +130,8 @@ pub(crate) fn copy_binary(to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A private folder for sockets and locks, on a local disk. Not `XDG_RUNTIME_DIR`, which goes at
-/// logout.
+/// Returns a private folder for sockets and locks, on a local disk. It is not `XDG_RUNTIME_DIR`,
+/// which is deleted at logout.
 pub fn runtime_folder() -> Result<PathBuf> {
     let named = env::var_os("LABQ_RUNTIME_DIR").and_then(|folder| std::path::absolute(folder).ok());
     private_folder(
@@ -135,7 +141,7 @@ pub fn runtime_folder() -> Result<PathBuf> {
     )
 }
 
-/// The path in the runtime folder for a socket or a lock about something with this name.
+/// Returns the path in the runtime folder for a socket or a lock about something with this name.
 pub fn runtime_file(name: &str, extension: &str) -> Result<PathBuf> {
     Ok(runtime_folder()?.join(format!("{}.{extension}", short_hash(name))))
 }
@@ -144,6 +150,7 @@ pub(crate) fn usual_runtime_folder() -> PathBuf {
     format!("/tmp/labq-{}", sys::user_id()).into()
 }
 
+/// Makes a folder, and checks that only this user can open it.
 pub(crate) fn private_folder(folder: PathBuf) -> Result<PathBuf> {
     create_private(&folder)?;
     let metadata = fs::symlink_metadata(&folder)?;
@@ -157,7 +164,7 @@ pub(crate) fn private_folder(folder: PathBuf) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Tells builds apart, also those of one version.
+/// Returns a name that tells builds apart, even those of one version.
 pub fn build_name(binary: &Path) -> Result<String> {
     let metadata = fs::metadata(binary)?;
     Ok(format!(

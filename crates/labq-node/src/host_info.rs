@@ -25,21 +25,22 @@ pub struct HostInfo {
     pub disk: Option<DiskSpace>,
     pub driver: Option<String>,
     pub gpus: Vec<GpuStatus>,
-    /// The people who wait for a card.
+    /// The people who wait for a GPU.
     pub waiting: Vec<String>,
-    /// This account's runs.
+    /// How many of this account's runs are running.
     pub running: u32,
     pub queued: u32,
-    /// Why it takes no runs, or none that need a GPU.
+    /// Why the machine takes no runs, or none that need a GPU.
     pub faults: Vec<String>,
     pub warnings: Vec<String>,
 }
 
+/// One GPU, and who is using it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GpuStatus {
     pub state: GpuState,
     pub holder: Option<LeaseHolder>,
-    /// Whose process it is, where the card is in use outside labq and that can be seen.
+    /// The owner of the process that uses the GPU outside labq, if that can be seen.
     pub outsider: Option<String>,
 }
 
@@ -49,20 +50,29 @@ impl GpuStatus {
     }
 }
 
+/// Collects the information about this machine. `disk_path` chooses the disk to report on.
 pub fn gather(home: &Home, settings: &HostSettings, disk_path: PathBuf) -> HostInfo {
-    let (found, mut faults) =
-        gpu::query().map_or_else(|fault| (GpuQuery::default(), vec![fault]), |g| (g, vec![]));
-    let (capacity, board) = (capacity(settings, &found), LeaseTable::read(&gpus(&found)));
+    let (gpu_query, mut faults) = match gpu::query() {
+        Ok(gpu_query) => (gpu_query, Vec::new()),
+        Err(fault) => (GpuQuery::default(), vec![fault]),
+    };
+    let capacity = capacity(settings, &gpu_query);
+    let leases = LeaseTable::read(&gpus(&gpu_query));
     faults.extend(files::real_fs().disk_obstacle(&disk_path, capacity.disk));
-    let report =
-        os::agent_status(home).map_err(|error| faults.push(error.in_one_line())).ok().flatten();
+    let report = match os::agent_status(home) {
+        Ok(report) => report,
+        Err(error) => {
+            faults.push(error.in_one_line());
+            None
+        }
+    };
     let submissions = report.iter().flat_map(|report| &report.submissions);
     let describe = |(state, holder): (GpuState, Option<LeaseHolder>)| {
-        let pid = state.pids.first().filter(|_| holder.is_none());
+        let pid = if holder.is_none() { state.pids.first() } else { None };
         GpuStatus { outsider: pid.and_then(|&pid| sys::owner_of(pid)), state, holder }
     };
     let mut waiting: Vec<String> =
-        board.waiters.into_iter().map(|Waiter { person, .. }| person).collect();
+        leases.waiters.into_iter().map(|Waiter { person, .. }| person).collect();
     waiting.sort();
     waiting.dedup();
     HostInfo {
@@ -72,8 +82,8 @@ pub fn gather(home: &Home, settings: &HostSettings, disk_path: PathBuf) -> HostI
         free_memory: sys::free_memory().map(Size),
         disk: files::space(&disk_path),
         disk_path,
-        driver: found.driver,
-        gpus: found.gpus.into_iter().zip(board.holders).map(describe).collect(),
+        driver: gpu_query.driver,
+        gpus: gpu_query.gpus.into_iter().zip(leases.holders).map(describe).collect(),
         waiting,
         running: submissions.clone().map(|submission| submission.running).sum(),
         queued: submissions.map(|submission| submission.queued).sum(),

@@ -1,5 +1,6 @@
 //! A job's environment, made ready to start programs in: runs, its `setup` and shells.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -11,32 +12,36 @@ use labq_core::data::Locations;
 use labq_core::env::{BuiltEnv, Vars};
 use labq_core::job::Job;
 use labq_core::launch::{self, Launch};
+use labq_core::text::printable;
 use labq_core::units::{Seconds, Size};
+use labq_core::variables::{DEADLINE_VARIABLE, PORT_VARIABLES};
 use labq_store::Result;
 use labq_store::attempt::Containment;
 
 use crate::environment::{DEVICE_VARIABLES, Environment};
-use crate::{activation, python, subprocess, sys};
+use crate::{activation, machine, python, subprocess, sys};
 
-const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
-const LOAD_PATIENCE: Duration = Duration::from_secs(3600);
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(60);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// All that a container gets of its host's variables.
-const LET_IN: [&str; 8] =
+/// The only variables of its host that a container gets.
+const CONTAINER_VARIABLES: [&str; 8] =
     ["HOME", "USER", "LOGNAME", "TERM", "TZ", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "WANDB_MODE"];
 
+/// A job's activated environment, in which programs can be started.
 #[derive(Debug)]
 pub struct JobEnv {
     pub environment: Environment,
-    /// Where the job's environment has one of its own.
+    /// The job's Python, if its environment has one of its own.
     pub python: Option<PathBuf>,
     pub provided: BuiltEnv,
     /// Whether `environment` is this process's.
     is_inherited: bool,
-    stay: ContainerRun,
+    /// The container options that are the same for every start.
+    container_defaults: ContainerRun,
 }
 
-/// Where on a machine a job's environment is wanted.
+/// The paths on this machine for which a job's environment is activated.
 #[derive(Debug, Clone, Copy)]
 pub struct JobPaths<'a> {
     pub project: &'a Path,
@@ -45,10 +50,10 @@ pub struct JobPaths<'a> {
     pub data: &'a Locations,
 }
 
-/// One start of a program.
+/// The options for one start of a program.
 #[derive(Debug, Clone, Default)]
 pub struct SpawnOptions {
-    /// No other that is alive has the same.
+    /// A name that no other live start has.
     pub name: String,
     pub work: PathBuf,
     pub cwd: PathBuf,
@@ -60,30 +65,34 @@ pub struct SpawnOptions {
 }
 
 impl JobEnv {
-    /// `base` is `None` for this process's own variables.
+    /// Activates a job's environment on top of `base`, or of this process's variables if that is
+    /// `None`.
     pub fn new(
         job: &Job,
-        provided: BuiltEnv,
-        site: JobPaths<'_>,
+        built_env: BuiltEnv,
+        paths: JobPaths<'_>,
         base: Option<Environment>,
     ) -> Result<Self> {
         let is_inherited = base.is_none() && !job.env.needs_activation();
-        let (mut environment, mut python) = (base.unwrap_or_else(Environment::own), None);
+        let mut environment = base.unwrap_or_else(Environment::own);
+        let mut python = None;
         if job.env.needs_activation() {
-            // Slurm and labq choose the cards, and no start-up file may.
-            let (devices, usual) =
-                (environment.pick(&DEVICE_VARIABLES), activation::find_python(&environment));
-            environment.extend(&launch::fixed_vars(job, site.data));
+            // Slurm and labq choose the GPUs, and no start-up file may.
+            let devices = environment.pick(&DEVICE_VARIABLES);
+            let base_python = activation::find_python(&environment);
+            environment.extend(&launch::fixed_vars(job, paths.data));
             environment = activation::of_job(
                 job,
-                provided.venv.as_deref(),
-                site.project,
-                site.work,
+                built_env.venv.as_deref(),
+                paths.project,
+                paths.work,
                 &environment,
             )?;
             environment.extend(&devices);
             python = activation::find_python(&environment);
-            python.take_if(|found| job.env.packages.is_none() && usual.as_ref() == Some(found));
+            if job.env.packages.is_none() && python == base_python {
+                python = None;
+            }
         }
         if let Some(name) = job.env.secrets.iter().find(|name| !environment.has(name)) {
             let message = format!("{} needs the secret {name}, which is not set", job.name);
@@ -93,53 +102,53 @@ impl JobEnv {
             )
             .into());
         }
-        if let Some(image) = &provided.image {
+        if let Some(image) = &built_env.image {
             python = Some(image.python.clone().unwrap_or_else(|| "python3".into()));
         }
         let container = job.env.container.clone().unwrap_or_default();
-        let filled = |texts: Vec<String>| -> Vec<String> {
-            texts.iter().map(|text| launch::fill_data(text, site.data)).collect()
+        let fill_data_paths = |texts: Vec<String>| -> Vec<String> {
+            texts.iter().map(|text| launch::fill_data(text, paths.data)).collect()
         };
         let mount = |written: String| -> Result<String, UserError> {
             let (outer, rest) = written.split_at(written.find(':').unwrap_or(written.len()));
             Ok(format!(
                 "{}{rest}",
-                crate::machine::expand_in(outer, site.project, &environment)?.display()
+                machine::expand_in(outer, paths.project, &environment)?.display()
             ))
         };
         let home = environment.get("HOME").map(PathBuf::from);
-        let stay = ContainerRun {
-            folders: site
+        let container_defaults = ContainerRun {
+            folders: paths
                 .data
                 .values()
                 .cloned()
-                .chain([site.project.to_owned()])
+                .chain([paths.project.to_owned()])
                 .chain(home)
                 .collect(),
-            mounts: filled(container.mounts).into_iter().map(mount).collect::<Result<_, _>>()?,
-            args: filled(container.args),
+            mounts: fill_data_paths(container.mounts).into_iter().map(mount).collect::<Result<_, _>>()?,
+            args: fill_data_paths(container.args),
             secrets: job.env.secrets.clone(),
-            // As much as a host has, where it is half of the memory.
+            // The default is what a host gives to shared memory: half of its memory.
             shared_memory: job.resources.memory.unwrap_or_else(|| Size(sys::usable_memory() / 2)),
             user: (sys::user_id(), rustix::process::getegid().as_raw()),
             ..ContainerRun::default()
         };
-        Ok(Self { environment, python, provided, is_inherited, stay })
+        Ok(Self { environment, python, provided: built_env, is_inherited, container_defaults })
     }
 
-    /// The port that the job's set-up lines have chosen, if they have.
+    /// Returns the port that the job's activation lines have chosen, if they have.
     pub fn own_port(&self) -> Option<u16> {
         if self.is_inherited {
             return None;
         }
-        labq_core::variables::PORT_VARIABLES.iter().find_map(|name| {
+        PORT_VARIABLES.iter().find_map(|name| {
             let value = self.environment.get(name)?;
             let is_new = std::env::var_os(name).as_deref() != Some(value);
             if is_new { value.to_str()?.parse().ok() } else { None }
         })
     }
 
-    /// The shell for a command that is written as one text.
+    /// Returns the shell for a command that is written as one string.
     pub fn shell(&self) -> PathBuf {
         let inside = self.provided.image.as_ref().map(|image| image.shell.clone());
         inside
@@ -147,32 +156,36 @@ impl JobEnv {
             .unwrap_or_else(|| "/bin/sh".into())
     }
 
-    /// Gives all that is needed to start it, and that may be recorded. `adjust` has the last word
-    /// on the program's variables.
+    /// Adds this environment's variables to a launch, and wraps it in the container if there is
+    /// one. The result has all that is needed to start it and that may be recorded. `adjust` has
+    /// the last word on the program's variables.
     pub fn dress(
         &self,
         launch: Launch,
-        occasion: &SpawnOptions,
+        options: &SpawnOptions,
         adjust: impl FnOnce(&mut Vars),
     ) -> Result<Launch> {
         let image = self.provided.image.as_ref();
-        let mut env =
-            image.map_or_else(|| self.environment.for_record(), |_| self.environment.pick(&LET_IN));
+        let mut env = match image {
+            Some(_) => self.environment.pick(&CONTAINER_VARIABLES),
+            None => self.environment.for_record(),
+        };
         env.extend(launch.env);
-        env.insert("PWD".to_owned(), occasion.cwd.to_string_lossy().into_owned());
-        python::redirect_imports(&mut env, &self.provided.import_roots, &occasion.work);
+        env.insert("PWD".to_owned(), options.cwd.to_string_lossy().into_owned());
+        python::redirect_imports(&mut env, &self.provided.import_roots, &options.work);
         adjust(&mut env);
         let Some(image) = image else { return Ok(Launch { argv: launch.argv, env }) };
 
-        let SpawnOptions { name, work, cwd, folders, gpus, cores, has_terminal } = occasion.clone();
-        let folders = outermost(self.stay.folders.iter().chain(&folders).chain([&work]));
-        let stay =
-            ContainerRun { name, cwd, folders, gpus, cores, has_terminal, ..self.stay.clone() };
-        let mut wrapped = image.wrap(Launch { argv: launch.argv, env }, &stay)?;
+        let SpawnOptions { name, work, cwd, folders, gpus, cores, has_terminal } = options.clone();
+        let folders = outermost(self.container_defaults.folders.iter().chain(&folders).chain([&work]));
+        let container_run =
+            ContainerRun { name, cwd, folders, gpus, cores, has_terminal, ..self.container_defaults.clone() };
+        let mut wrapped = image.wrap(Launch { argv: launch.argv, env }, &container_run)?;
         wrapped.env.extend(self.environment.for_record());
         Ok(wrapped)
     }
 
+    /// Builds the command for a launch. A container's engine also gets the job's secrets.
     pub fn command(&self, argv: &[String], env: &Vars) -> Command {
         let (program, arguments) = argv.split_first().map_or(("", &[][..]), |(p, a)| (p, a));
         let mut command = if self.is_inherited {
@@ -185,7 +198,7 @@ impl JobEnv {
             |(name, value): &(&String, &String)| self.environment.get(name) != Some(value.as_ref());
         command.args(arguments).envs(env.iter().filter(is_new));
         if let Some(Image { engine, .. }) = self.provided.image {
-            let secrets = self.environment.pick(&self.stay.secrets);
+            let secrets = self.environment.pick(&self.container_defaults.secrets);
             command.envs(secrets.iter().map(|(name, value)| (engine.outer_name(name), value)));
         }
         command
@@ -194,8 +207,8 @@ impl JobEnv {
     /// Tells the program when it will be stopped, and hides what an outer run was told.
     pub fn set_deadline(&self, command: &mut Command, left: Option<Seconds>) {
         let name = match &self.provided.image {
-            Some(image) => image.engine.outer_name(labq_core::variables::DEADLINE_VARIABLE),
-            None => labq_core::variables::DEADLINE_VARIABLE.to_owned(),
+            Some(image) => image.engine.outer_name(DEADLINE_VARIABLE),
+            None => DEADLINE_VARIABLE.to_owned(),
         };
         match left {
             Some(left) => command.env(name, deadline(left)),
@@ -203,24 +216,24 @@ impl JobEnv {
         };
     }
 
-    /// Puts the image into this node's own store, if that lacks it.
+    /// Loads the image into the container engine's store on this node, if that lacks it.
     pub fn load_image(&self) -> Result<()> {
         let Some(Image { engine, reference, archive: Some(archive), .. }) = &self.provided.image
         else {
             return Ok(());
         };
-        let ask = |arguments: &[&std::ffi::OsStr], patience| {
+        let ask = |arguments: &[&OsStr], timeout| {
             let mut command = self.environment.command(engine.program());
             command.args(arguments);
-            subprocess::ask(command, patience)
+            subprocess::ask(command, timeout)
         };
-        if ask(&["image", "inspect", reference].map(AsRef::as_ref), ENGINE_PATIENCE)?.0.success() {
+        if ask(&["image", "inspect", reference].map(AsRef::as_ref), ENGINE_TIMEOUT)?.0.success() {
             return Ok(());
         }
-        match ask(&["load".as_ref(), "--input".as_ref(), archive.as_ref()], LOAD_PATIENCE)? {
+        match ask(&["load".as_ref(), "--input".as_ref(), archive.as_ref()], LOAD_TIMEOUT)? {
             (status, _) if status.success() => Ok(()),
-            (_, said) => {
-                let words = labq_core::text::printable(said.trim());
+            (_, output) => {
+                let words = printable(output.trim());
                 let message =
                     format!("{} cannot load the image on this node: {words}", engine.program());
                 Err(UserError::new(message, "use engine = \"apptainer\" on this cluster").into())
@@ -228,13 +241,14 @@ impl JobEnv {
         }
     }
 
-    pub fn containment(&self, occasion: &SpawnOptions) -> Option<Containment> {
+    /// Describes the container of one start, or returns `None` if the job has no container.
+    pub fn containment(&self, options: &SpawnOptions) -> Option<Containment> {
         let Image { engine, reference, .. } = self.provided.image.clone()?;
-        Some(Containment { engine, image: reference, name: occasion.name.clone() })
+        Some(Containment { engine, image: reference, name: options.name.clone() })
     }
 }
 
-/// The value of [`labq_core::variables::DEADLINE_VARIABLE`].
+/// Returns the value of [`DEADLINE_VARIABLE`] for a program that has this much time left.
 pub fn deadline(left: Seconds) -> String {
     ((jiff::Timestamp::now().as_duration().as_secs_f64() + left.0) as u64).to_string()
 }
@@ -243,20 +257,21 @@ pub fn deadline(left: Seconds) -> String {
 pub fn remove_container(container: &Containment, environment: &Environment) {
     if container.engine.has_store() {
         let mut command = environment.command(container.engine.program());
-        command
-            .args(["rm", "--force"])
-            .args((container.engine == Engine::Podman).then_some("--time=0"));
+        command.args(["rm", "--force"]);
+        if container.engine == Engine::Podman {
+            command.arg("--time=0");
+        }
         command.arg(&container.name);
-        // It fails where the container has removed itself.
-        let _ = subprocess::ask(command, ENGINE_PATIENCE);
+        // The command fails if the container has removed itself.
+        let _ = subprocess::ask(command, ENGINE_TIMEOUT);
     }
 }
 
-/// Of those that exist and of what they link to, each that lies in no other.
+/// Takes the folders that exist and their link targets, and returns those that lie in no other.
 fn outermost<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
-    let both = |folder: &PathBuf| folder.canonicalize().map(|real| [folder.clone(), real]).ok();
+    let with_target = |folder: &PathBuf| folder.canonicalize().map(|real| [folder.clone(), real]).ok();
     let mut all: Vec<PathBuf> =
-        folders.filter_map(both).flatten().filter(|f| f.parent().is_some()).collect();
+        folders.filter_map(with_target).flatten().filter(|f| f.parent().is_some()).collect();
     all.sort();
     all.dedup_by(|later, earlier| later.starts_with(earlier));
     all

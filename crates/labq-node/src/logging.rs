@@ -1,7 +1,7 @@
 //! Where the lines of the `log` crate go.
 //!
-//! Warnings and notes go to standard error, which is the log of an agent or a Slurm job. Debug lines
-//! are for `labq -v`, and never hold a variable's value or the body of a request.
+//! Warnings and notes go to standard error, which is the log of an agent or a Slurm job. Debug
+//! lines are for `labq -v`, and never hold a variable's value or the body of a request.
 
 use std::io::Write;
 use std::sync::{Mutex, OnceLock, PoisonError, mpsc};
@@ -20,12 +20,12 @@ struct Logger {
 /// Starts logging, with debug lines if `is_verbose`.
 pub fn install(is_verbose: bool) {
     static LOGGER: OnceLock<Logger> = OnceLock::new();
-    // It fails only if there is a logger already.
+    // `set_logger` fails only if there is a logger already.
     let _ = log::set_logger(LOGGER.get_or_init(|| Logger { began: Instant::now() }));
     log::set_max_level(if is_verbose { LevelFilter::Debug } else { LevelFilter::Info });
 }
 
-/// Does some work, during which debug lines go to `client`.
+/// Runs `work`, and sends debug lines to `client` meanwhile.
 pub(crate) fn forward_during<T>(client: mpsc::Sender<String>, work: impl FnOnce() -> T) -> T {
     let set = |client| *CLIENT.lock().unwrap_or_else(PoisonError::into_inner) = client;
     set(Some(client));
@@ -49,7 +49,8 @@ impl Log for Logger {
         let line = if record.level() < Level::Debug {
             format!("{:.0} [{}] {text}\n", jiff::Timestamp::now(), std::process::id())
         } else if let Some(client) = &*CLIENT.lock().unwrap_or_else(PoisonError::into_inner) {
-            return drop(client.send(text));
+            let _ = client.send(text);
+            return;
         } else {
             format!("[{:7.3}s] {}\n", self.began.elapsed().as_secs_f64(), printable(&text))
         };

@@ -1,4 +1,4 @@
-//! The agent's socket, and its claim to be the only agent.
+//! The agent's socket, and the lock that makes it the only agent.
 
 use std::fs::TryLockError;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,9 +14,11 @@ use crate::channel::Channel;
 use crate::home::Home;
 use crate::{log, processes};
 
-/// A client that is suspended must not hold up the queue.
+/// The time limit for a write to a client. A suspended client must not hold up the queue.
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The socket on which the agent accepts clients. Dropping it removes the socket and the agent
+/// file.
 #[derive(Debug)]
 pub struct Listener {
     listener: UnixListener,
@@ -26,7 +28,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `None` if there is another agent.
+    /// Takes the agent's lock and binds its socket, or returns `None` if there is another agent.
     pub fn open(home: &Home) -> Result<Option<Self>> {
         let socket = home.socket()?;
         let lock = fs::File::create(socket.with_extension("lock"))?;
@@ -49,6 +51,7 @@ impl Listener {
         Ok(Some(Self { listener: bind(&socket)?, socket, agent_file, _lock: lock }))
     }
 
+    /// Accepts a client, if one is waiting.
     pub fn accept(&self) -> Option<Channel> {
         let (stream, _) = self.listener.accept().ok()?;
         stream.set_nonblocking(false).ok()?;
@@ -56,8 +59,8 @@ impl Listener {
         Some(Channel::new(stream))
     }
 
-    /// Listens anew if the socket was deleted. Clients make its folder again.
-    pub fn mend(&mut self) {
+    /// Binds the socket again if it was deleted. Clients make its folder again.
+    pub fn rebind_if_deleted(&mut self) {
         if !files::exists(&self.socket)
             && let Ok(listener) = bind(&self.socket)
         {

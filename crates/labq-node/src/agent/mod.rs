@@ -18,26 +18,28 @@ use crate::os::{self, ChildSupervisors};
 use crate::sys;
 use listener::Listener;
 
+/// How long the agent stays alive with no work and no client.
 const IDLE_EXIT: Duration = Duration::from_secs(15);
 
-/// A command that has connected.
+/// A labq command that has connected to the agent.
 struct Client {
     channel: Channel,
-    /// The call that it wants answered.
+    /// The call that the client is waiting to have answered.
     call: Option<Call>,
 }
 
-/// Serves until it is idle or told to stop. It returns at once if another agent is serving.
+/// Runs the agent until it is idle or told to stop. It returns at once if another agent is serving.
 pub fn serve(home: &Home) -> Result<()> {
     sys::close_inherited_files();
-    // It fails only for a process that leads its own group, as when started by hand.
+    // `setsid` fails only for a process that leads its own group, as when started by hand.
     let _ = rustix::process::setsid();
     let supervisors = ChildSupervisors::new()?;
     let Some(mut listener) = Listener::open(home)? else { return Ok(()) };
     let gpus = Box::new(GpuAllocator::default());
     let mut agent = Agent::new(os::ports(), (**home).clone(), &supervisors, gpus);
     let mut clients: Vec<Client> = Vec::new();
-    let (mut last_busy, mut last_mended) = (Instant::now(), Instant::now());
+    let mut last_busy = Instant::now();
+    let mut last_socket_check = Instant::now();
 
     while !supervisors.is_shutting_down() && last_busy.elapsed() < IDLE_EXIT {
         let mut sockets: Vec<_> = clients.iter().map(|client| client.channel.as_fd()).collect();
@@ -46,13 +48,19 @@ pub fn serve(home: &Home) -> Result<()> {
         let mut ready = supervisors.wait_also(&sockets, timeout).into_iter();
         agent.hear_supervisors();
 
-        clients.retain_mut(|client| ready.next() != Some(true) || hear(client, &mut agent).is_ok());
-        if ready.next() == Some(true) {
-            clients.extend(listener.accept().map(|channel| Client { channel, call: None }));
+        // `ready` has one entry for each client, and then one for the listener.
+        clients.retain_mut(|client| {
+            let is_readable = ready.next() == Some(true);
+            !is_readable || read_request(client, &mut agent).is_ok()
+        });
+        if ready.next() == Some(true)
+            && let Some(channel) = listener.accept()
+        {
+            clients.push(Client { channel, call: None });
         }
-        if last_mended.elapsed() >= CHORES_EVERY {
-            last_mended = Instant::now();
-            listener.mend();
+        if last_socket_check.elapsed() >= CHORES_EVERY {
+            last_socket_check = Instant::now();
+            listener.rebind_if_deleted();
         }
 
         agent.advance();
@@ -71,8 +79,8 @@ pub fn serve(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// Reads from a client, and passes its request on. It fails if the client has left.
-fn hear(client: &mut Client, agent: &mut Agent<'_>) -> io::Result<()> {
+/// Reads a client's request, and passes it to the agent. It fails if the client has left.
+fn read_request(client: &mut Client, agent: &mut Agent<'_>) -> io::Result<()> {
     match client.channel.receive::<AgentRequest>().map(|mut requests| requests.pop()) {
         Ok(None) => {}
         Ok(Some(request)) if request.protocol == PROTOCOL => {

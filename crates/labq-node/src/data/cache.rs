@@ -1,8 +1,9 @@
 //! Copies of data sets on a machine's fast disk.
 //!
 //! The disk is local, so locks work. A run holds a shared lock on each copy that it reads, and a
-//! copy gets its name only when it is whole.
+//! copy gets its final name only when it is complete.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
@@ -15,27 +16,29 @@ use labq_core::rewrite::{PathMoves, rewrite};
 use labq_core::text::count;
 use labq_core::units::Size;
 use labq_store::files::modes;
-use labq_store::transfer::{Contents, Node};
+use labq_store::transfer::{Contents, Node, first_private};
 use labq_store::{Result, dataset, files, format};
 
 use crate::environment::Environment;
 use crate::{machine, sys};
 
-/// In each copy that labq has made: its size.
-const LABEL: &str = "labq-copy";
-/// In each copy: the [`signature`] that it had when it was made.
-const SIGNATURE: &str = "labq-signature";
+/// The file in each copy that marks it as labq's, and holds its size.
+const SIZE_FILE: &str = "labq-copy";
+/// The file in each copy that holds the [`signature`] that the copy had when it was made.
+const SIGNATURE_FILE: &str = "labq-signature";
+/// The name of the copy that is being made or deleted, and of the lock that guards it.
 const DRAFT: &str = "labq-draft";
-const ASK_EVERY: Duration = Duration::from_millis(200);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const BYTES_AT_ONCE: u64 = 64 << 20;
 
+/// One user's cache of data sets on this machine's fast disk.
 #[derive(Debug)]
 pub struct Cache {
     folder: PathBuf,
     limit: Option<Size>,
 }
 
-/// What is to be copied.
+/// A data set that is to be copied.
 pub struct Original<'a> {
     pub name: &'a str,
     pub path: &'a Path,
@@ -43,33 +46,43 @@ pub struct Original<'a> {
     pub origins: &'a [PathBuf],
 }
 
+/// The outcome of staging a data set.
 pub enum Staged {
-    /// Its path, and the lock that keeps it there.
+    /// The copy's path, and the lock that keeps it from being evicted.
     Copy(PathBuf, File),
-    /// With the reason.
-    NoRoom(String),
+    /// No copy can be used, for this reason.
+    Unavailable(String),
+    /// The run was told to stop.
     Stopped,
 }
 
-/// Waits for so long, and says whether to go on.
+/// Whether a copy was written to its end.
+enum CopyOutcome {
+    Complete,
+    Stopped,
+}
+
+/// A callback that waits for the given time, and returns whether to go on.
 pub type Pause<'a> = &'a mut dyn FnMut(Duration) -> bool;
 
-struct Stored {
+/// A complete copy in the cache.
+struct CachedCopy {
     path: PathBuf,
     bytes: u64,
-    used: Option<SystemTime>,
+    last_used: Option<SystemTime>,
 }
 
 impl Cache {
-    /// `None` without a fast disk.
+    /// Returns this user's cache, or `None` if there is no fast disk.
     pub fn find(settings: &HostSettings, is_under_slurm: bool) -> Option<Self> {
-        let of_job = is_under_slurm.then_some("$SLURM_TMPDIR");
-        let (environment, home) = (Environment::own(), machine::expand("~"));
-        let disks = settings.fast.as_deref().into_iter().chain(of_job);
+        let slurm_disk = is_under_slurm.then_some("$SLURM_TMPDIR");
+        let environment = Environment::own();
+        let home = machine::expand("~");
+        let disks = settings.fast.as_deref().into_iter().chain(slurm_disk);
         let mut disks = disks.filter_map(|disk| machine::expand_in(disk, &home, &environment).ok());
-        let own = disks.find(|disk| disk.is_dir())?.join(format!("labq-{}", sys::user_name()));
+        let user_folder = disks.find(|disk| disk.is_dir())?.join(format!("labq-{}", sys::user_name()));
         Some(Self {
-            folder: own.join(format!("cache-{}", sys::host_name())),
+            folder: user_folder.join(format!("cache-{}", sys::host_name())),
             limit: settings.cache_size,
         })
     }
@@ -78,7 +91,8 @@ impl Cache {
         &self.folder
     }
 
-    fn lock_file(&self, name: &std::ffi::OsStr) -> io::Result<File> {
+    /// Opens the lock file with this name, without locking it.
+    fn lock_file(&self, name: &OsStr) -> io::Result<File> {
         // Other people use this disk too.
         modes::make_private(files::parent(&self.folder))?;
         let locks = self.folder.join("locks");
@@ -91,6 +105,7 @@ impl Cache {
             .into())
     }
 
+    /// Returns an intact copy of a data set on the fast disk, and makes one if there is none.
     pub fn stage(
         &self,
         original: &Original<'_>,
@@ -103,149 +118,168 @@ impl Cache {
         let version = signature(&contents);
         let key = labq_core::short_hash(format!("{path:?} {manifests:?} {origins:?} {version}"));
         let inner = Path::new("data").join(path.file_name().unwrap_or_default());
-        let (copy, hold) = (self.folder.join(&key), self.lock_file(key.as_ref())?);
-        let own = files::parent(&self.folder);
-        if modes::is_open(own) && labq_store::transfer::first_private(path, &contents).is_some() {
-            let reason = format!("it is private, and {} is open to other users", own.display());
-            return Ok(Staged::NoRoom(reason));
+        let copy = self.folder.join(&key);
+        let copy_lock = self.lock_file(key.as_ref())?;
+        let user_folder = files::parent(&self.folder);
+        if modes::is_open(user_folder) && first_private(path, &contents).is_some() {
+            let reason = format!("it is private, and {} is open to other users", user_folder.display());
+            return Ok(Staged::Unavailable(reason));
         }
-        hold.lock_shared()?;
-        hold.set_modified(SystemTime::now())?;
+        copy_lock.lock_shared()?;
+        copy_lock.set_modified(SystemTime::now())?;
         // Many systems delete old files from such a disk, one by one, and a run can force a write.
         let is_intact = || {
-            let signed = fs::read_to_string(copy.join(SIGNATURE)).ok();
-            dataset::list(&copy.join(&inner)).is_ok_and(|now| signed == Some(signature(&now)))
+            let recorded = fs::read_to_string(copy.join(SIGNATURE_FILE)).ok();
+            dataset::list(&copy.join(&inner)).is_ok_and(|now| recorded == Some(signature(&now)))
         };
         if copy.exists() && !is_intact() {
-            if hold.try_lock().is_err() {
-                return Ok(Staged::NoRoom("its copy has lost files, or was changed".to_owned()));
+            if copy_lock.try_lock().is_err() {
+                return Ok(Staged::Unavailable("its copy has lost files, or was changed".to_owned()));
             }
             files::remove_by_force(&copy)?;
-            hold.lock_shared()?;
+            copy_lock.lock_shared()?;
         }
-        let (turn, mut has_said) = (self.lock_file(DRAFT.as_ref())?, false);
-        while !copy.exists() && turn.try_lock().is_err() {
-            if !std::mem::replace(&mut has_said, true) {
+        let draft_lock = self.lock_file(DRAFT.as_ref())?;
+        let mut has_announced = false;
+        while !copy.exists() && draft_lock.try_lock().is_err() {
+            if !has_announced {
+                has_announced = true;
                 say("waiting while another run copies data to the fast disk");
             }
-            if !pause(ASK_EVERY) {
+            if !pause(LOCK_POLL_INTERVAL) {
                 return Ok(Staged::Stopped);
             }
         }
         if !copy.exists() {
-            let (draft, size) = (self.folder.join(DRAFT), Size(dataset::bytes_in(&contents)));
+            let draft = self.folder.join(DRAFT);
+            let size = Size(dataset::bytes_in(&contents));
             files::remove_by_force(&draft)?;
             if let Some(reason) = self.make_room(size)? {
-                return Ok(Staged::NoRoom(reason));
+                return Ok(Staged::Unavailable(reason));
             }
-            let number = contents.iter().filter_map(|(_, node)| node.stamp()).count();
+            let file_count = contents.iter().filter_map(|(_, node)| node.stamp()).count();
             say(&format!(
                 "copying {name} ({}, {size}) to {}",
-                count(number, "file"),
+                count(file_count, "file"),
                 self.folder.display()
             ));
             let from = origins.iter().cloned().chain([path.to_owned()]);
             let moves: PathMoves = from.map(|from| (from, copy.join(&inner))).collect();
-            let made = fill(&draft.join(&inner), original, &contents, &moves, pause);
-            if !matches!(made, Ok(true)) {
+            let outcome = copy_dataset(&draft.join(&inner), original, &contents, &moves, pause);
+            if !matches!(outcome, Ok(CopyOutcome::Complete)) {
                 files::remove_by_force(&draft)?;
-                return made.map(|_| Staged::Stopped);
+                return outcome.map(|_| Staged::Stopped);
             }
             if signature(&dataset::list(path)?) != version {
                 files::remove_by_force(&draft)?;
-                return Ok(Staged::NoRoom("it changed while it was being copied".to_owned()));
+                return Ok(Staged::Unavailable("it changed while it was being copied".to_owned()));
             }
             format::mark(files::real_fs(), &self.folder)?;
-            fs::write(draft.join(SIGNATURE), signature(&dataset::list(&draft.join(&inner))?))?;
-            fs::write(draft.join(LABEL), size.0.to_string())?;
+            fs::write(draft.join(SIGNATURE_FILE), signature(&dataset::list(&draft.join(&inner))?))?;
+            fs::write(draft.join(SIZE_FILE), size.0.to_string())?;
             sys::sync_folder(&draft)?;
             fs::rename(draft, &copy)?;
         }
-        Ok(Staged::Copy(copy.join(inner), hold))
+        Ok(Staged::Copy(copy.join(inner), copy_lock))
     }
 
-    /// Those that were used longest ago come first.
-    fn copies(&self) -> io::Result<Vec<Stored>> {
-        let stored = |entry: &fs::DirEntry| {
-            let bytes = fs::read_to_string(entry.path().join(LABEL)).ok()?.parse().ok()?;
+    /// Lists the copies, least recently used first.
+    fn copies(&self) -> io::Result<Vec<CachedCopy>> {
+        let read_copy = |entry: &fs::DirEntry| {
+            let bytes = fs::read_to_string(entry.path().join(SIZE_FILE)).ok()?.parse().ok()?;
             let lock = self.folder.join("locks").join(entry.file_name());
-            Some(Stored {
+            Some(CachedCopy {
                 path: entry.path(),
                 bytes,
-                used: lock.metadata().and_then(|m| m.modified()).ok(),
+                last_used: lock.metadata().and_then(|m| m.modified()).ok(),
             })
         };
-        let mut copies: Vec<Stored> =
-            files::entries(&self.folder)?.iter().filter_map(stored).collect();
-        copies.sort_by_key(|copy| copy.used);
+        let mut copies: Vec<CachedCopy> =
+            files::entries(&self.folder)?.iter().filter_map(read_copy).collect();
+        copies.sort_by_key(|copy| copy.last_used);
         Ok(copies)
     }
 
-    /// The lock that keeps runs from a copy, unless one has it.
-    fn seize(&self, copy: &Stored) -> Option<File> {
+    /// Takes the lock that keeps runs from a copy, or returns `None` if a run is using the copy.
+    fn try_lock_copy(&self, copy: &CachedCopy) -> Option<File> {
         let lock = self.lock_file(copy.path.file_name()?).ok()?;
         lock.try_lock().is_ok().then_some(lock)
     }
 
-    fn evict(&self, copy: &Stored) -> io::Result<()> {
+    fn evict(&self, copy: &CachedCopy) -> io::Result<()> {
         fs::rename(&copy.path, self.folder.join(DRAFT))?;
         files::remove_by_force(&self.folder.join(DRAFT))
     }
 
-    /// Says why, if it cannot. It then evicts nothing.
+    /// Evicts unused copies until `size` fits. If it cannot fit, this evicts nothing and returns
+    /// why.
     fn make_room(&self, size: Size) -> io::Result<Option<String>> {
-        let (copies, disk) = (self.copies()?, files::space(&self.folder));
-        let whole = disk.map_or(u64::MAX, |disk| disk.used.0.saturating_add(disk.free.0));
-        let limit = self.limit.unwrap_or(Size(whole / 2));
+        let copies = self.copies()?;
+        let disk = files::space(&self.folder);
+        let disk_size = disk.map_or(u64::MAX, |disk| disk.used.0.saturating_add(disk.free.0));
+        let limit = self.limit.unwrap_or(Size(disk_size / 2));
         // Other people write to this disk too.
         let free = disk.map_or(u64::MAX, |disk| disk.free.0 - disk.free.0 / 20);
         let used: u64 = copies.iter().map(|copy| copy.bytes).sum();
         let mut excess = (used + size.0).saturating_sub(limit.0).max(size.0.saturating_sub(free));
-        let mut spare = Vec::new();
+        let mut evictable = Vec::new();
         for copy in &copies {
-            if let Some(lock) = (excess > 0).then(|| self.seize(copy)).flatten() {
+            if excess > 0
+                && let Some(lock) = self.try_lock_copy(copy)
+            {
                 excess = excess.saturating_sub(copy.bytes);
-                spare.push((copy, lock));
+                evictable.push((copy, lock));
             }
         }
         if excess > 0 {
-            return Ok(Some(match size {
-                _ if size > limit => format!(
+            let reason = if size > limit {
+                format!(
                     "its {size} are over the cache's limit of {limit}, which is the \
                      target's `cache_size`"
-                ),
-                _ if size.0 > free + used => format!(
+                )
+            } else if size.0 > free + used {
+                format!(
                     "its {size} do not fit into the {} that are free on the fast disk",
                     Size(free)
-                ),
-                _ => format!("its {size} do not fit beside the copies that other runs are using"),
-            }));
+                )
+            } else {
+                format!("its {size} do not fit beside the copies that other runs are using")
+            };
+            return Ok(Some(reason));
         }
-        spare.iter().try_for_each(|(copy, _)| self.evict(copy)).map(|()| None)
+        for (copy, _lock) in &evictable {
+            self.evict(copy)?;
+        }
+        Ok(None)
     }
 
-    /// The bytes in copies that no run uses, which it deletes if `deletes`.
-    pub fn spare(&self, deletes: bool) -> Result<u64> {
+    /// Counts the bytes in copies that no run uses, and deletes those copies if `deletes` is set.
+    pub fn measure_or_delete_unused(&self, deletes: bool) -> Result<u64> {
         format::check_folder(files::real_fs(), &self.folder)?;
         if !self.folder.exists() {
             return Ok(0);
         }
-        let (turn, draft) = (self.lock_file(DRAFT.as_ref())?, self.folder.join(DRAFT));
-        if turn.try_lock().is_err() {
+        let draft_lock = self.lock_file(DRAFT.as_ref())?;
+        let draft = self.folder.join(DRAFT);
+        if draft_lock.try_lock().is_err() {
             return Ok(0);
         }
         let mut bytes = files::real_fs().size(&draft);
-        deletes.then(|| files::remove_by_force(&draft)).transpose()?;
+        if deletes {
+            files::remove_by_force(&draft)?;
+        }
         for copy in self.copies()?.iter().filter(|copy| copy.path != draft) {
-            let Some(_lock) = self.seize(copy) else { continue };
+            let Some(_lock) = self.try_lock_copy(copy) else { continue };
             bytes += files::real_fs().size(&copy.path);
-            deletes.then(|| self.evict(copy)).transpose()?;
+            if deletes {
+                self.evict(copy)?;
+            }
         }
         Ok(bytes)
     }
 }
 
-/// A name that changes with the name or the version of any file in a listing.
+/// Returns a hash that changes with the name or the version of any file in a listing.
 fn signature(contents: &Contents) -> String {
     let mut all = Vec::new();
     for (path, node) in contents {
@@ -256,14 +290,14 @@ fn signature(contents: &Contents) -> String {
     labq_core::short_hash(all)
 }
 
-/// False if it was told to stop. The copy is read-only, since what is written there would be lost.
-fn fill(
+/// Copies a data set to `root`. The copy is read-only, since what is written there would be lost.
+fn copy_dataset(
     root: &Path,
     original: &Original<'_>,
     contents: &Contents,
     moves: &PathMoves,
     pause: Pause<'_>,
-) -> Result<bool> {
+) -> Result<CopyOutcome> {
     fs::create_dir_all(files::parent(root))?;
     for (relative, node) in contents {
         let [from, to] = [original.path, root].map(|root| files::under(root, &relative.0));
@@ -274,11 +308,11 @@ fn fill(
                 fs::write(&to, rewrite(&from, &fs::read(&from)?, moves)?.0)?;
             }
             Node::File(_) => {
-                let (mut source, mut copy) =
-                    (File::from(fs::File::open(&from)?), File::from(fs::File::create(&to)?));
+                let mut source = File::from(fs::File::open(&from)?);
+                let mut copy = File::from(fs::File::create(&to)?);
                 while io::copy(&mut source.by_ref().take(BYTES_AT_ONCE), &mut copy)? > 0 {
                     if !pause(Duration::ZERO) {
-                        return Ok(false);
+                        return Ok(CopyOutcome::Stopped);
                     }
                 }
                 copy.set_modified(source.metadata()?.modified()?)?;
@@ -289,5 +323,5 @@ fn fill(
         let mode = if node.stamp().is_none_or(|stamp| stamp.executable) { 0o500 } else { 0o400 };
         fs::set_permissions(files::under(root, &relative.0), PermissionsExt::from_mode(mode))?;
     }
-    Ok(true)
+    Ok(CopyOutcome::Complete)
 }

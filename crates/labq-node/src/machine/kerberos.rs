@@ -1,4 +1,4 @@
-//! When access to a network home may end.
+//! Reads when the user's Kerberos ticket expires, which may end access to a network home folder.
 
 use std::process::Command;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 
 use crate::subprocess;
 
-/// The end of the user's ticket, if they have one.
+/// Returns when the user's Kerberos ticket expires, if they have one.
 pub fn ticket_end() -> Option<Timestamp> {
     let mut klist = Command::new(which::which("klist").ok()?);
     klist.env("LC_ALL", "C").env("TZ", "UTC");
@@ -17,7 +17,8 @@ pub fn ticket_end() -> Option<Timestamp> {
     listing.lines().filter(|line| line.contains("krbtgt/")).find_map(expiry)
 }
 
-/// MIT's columns are the start and the end, each as a date and a time, and then the service.
+/// Parses the expiry time from a line of `klist`. MIT's columns are the start and the end, each as
+/// a date and a time, and then the service.
 pub fn expiry(line: &str) -> Option<Timestamp> {
     let [_, _, date, time, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
         return None;

@@ -10,10 +10,12 @@ use labq_store::files;
 
 use crate::{subprocess, sys};
 
-/// Later ones win.
+/// The folders of logind's configuration. Later ones override earlier ones.
 const FOLDERS: [&str; 3] = ["/usr/lib/systemd", "/run/systemd", "/etc/systemd"];
+/// The options with which `systemd-run` starts a program outside the login session.
 const OWN_SCOPE: [&str; 3] = ["--user", "--scope", "--quiet"];
 
+/// What logind does to this user's processes and shared memory at logout.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Policy {
     kills: bool,
@@ -22,6 +24,7 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Reads the policy from logind's configuration files.
     pub fn read() -> Self {
         let main = FOLDERS
             .iter()
@@ -35,20 +38,23 @@ impl Policy {
             drop_ins.into_values().filter(|path| path.extension() == Some("conf".as_ref()));
         let texts =
             main.into_iter().chain(drop_ins).filter_map(|path| std::fs::read_to_string(path).ok());
-        let (user, is_running) = (sys::user_name(), Path::new("/run/systemd/seats").exists());
+        let user = sys::user_name();
+        let is_running = Path::new("/run/systemd/seats").exists();
         let lingers = Path::new("/var/lib/systemd/linger").join(&user).exists();
         Self { lingers, ..Self::parse(&texts.collect::<Vec<_>>().join("\n"), &user, is_running) }
     }
 
-    /// The defaults differ between distributions, and each shows its own as comments.
+    /// Parses logind's configuration. The defaults differ between distributions, and each shows its
+    /// own as comments. Those count only if logind `is_running`.
     pub fn parse(text: &str, user: &str, is_running: bool) -> Self {
-        let last = |start: String| {
+        let last_value = |start: String| {
             text.lines().rev().find_map(|line| {
                 line.trim().strip_prefix(&start)?.trim_start().strip_prefix('=').map(str::trim)
             })
         };
-        let value = |key: &str| {
-            last(key.to_owned()).or_else(|| last(format!("#{key}")).filter(|_| is_running))
+        let value = |key: &str| match last_value(key.to_owned()) {
+            None if is_running => last_value(format!("#{key}")),
+            explicit => explicit,
         };
         let is_on = |key| {
             value(key).is_some_and(|v| ["yes", "true", "on", "1"].contains(&&*v.to_lowercase()))
@@ -60,6 +66,7 @@ impl Policy {
         Self { kills, removes_ipc: is_on("RemoveIPC") && user != "root", lingers: false }
     }
 
+    /// Returns a warning for each way in which a logout could harm runs.
     pub fn warnings(self) -> Vec<String> {
         let killed = match (self.kills, self.lingers) {
             (false, _) => None,
@@ -80,8 +87,8 @@ impl Policy {
     }
 }
 
-/// A command for a program that must outlive this login. Where the session's processes are ended
-/// at logout and the user lingers, it leaves the session for the user's own service manager.
+/// Returns a command for a program that must outlive this login. If the session's processes are
+/// ended at logout and the user lingers, it leaves the session for the user's own service manager.
 pub fn lasting(program: impl AsRef<OsStr>) -> Command {
     let has_manager = || {
         let mut trial = Command::new("systemd-run");

@@ -1,41 +1,42 @@
-//! What this machine has, and what is left of it.
+//! This machine's capacity and free resources, and the expansion of paths from its settings.
 
 pub mod kerberos;
 pub mod logind;
 
-use labq_core::UserError;
-use labq_store::{Error, Result};
 use std::path::{Path, PathBuf};
 
-use labq_core::budget::FreeResources;
-use labq_core::budget::{Capacity, DiskLimit};
+use labq_core::UserError;
+use labq_core::budget::{Capacity, DiskLimit, FreeResources};
 use labq_core::gpu::Gpu;
 use labq_core::host::HostSettings;
 use labq_core::units::Size;
+use labq_store::{Error, Result};
 
 use crate::environment::Environment;
 use crate::gpu::{self, GpuQuery, LeaseTable};
 use crate::sys;
 
-pub fn capacity(settings: &HostSettings, found: &GpuQuery) -> Capacity {
+/// Returns what labq may use of this machine under these settings.
+pub fn capacity(settings: &HostSettings, gpu_query: &GpuQuery) -> Capacity {
     let mut cores = sys::usable_cores();
     cores.truncate(settings.cpus.map_or(usize::MAX, |cpus| cpus as usize));
-    let usual = DiskLimit::default();
+    let default_limit = DiskLimit::default();
     Capacity {
         cores,
         memory: settings.memory.unwrap_or_else(|| Size(sys::usable_memory())),
         slots: settings.slots,
-        gpus: gpus(found),
-        driver: found.driver.clone(),
+        gpus: gpus(gpu_query),
+        driver: gpu_query.driver.clone(),
         barred: Default::default(),
         disk: DiskLimit {
-            percent: settings.max_full.unwrap_or(usual.percent),
-            ample: settings.ample_space.unwrap_or(usual.ample),
+            percent: settings.max_full.unwrap_or(default_limit.percent),
+            ample: settings.ample_space.unwrap_or(default_limit.ample),
         },
     }
 }
 
-/// This machine's capacity for its own user. Its GPUs are those that `CUDA_VISIBLE_DEVICES` leaves the user.
+/// Returns this machine's capacity for its own user. Its GPUs are those that `CUDA_VISIBLE_DEVICES`
+/// leaves the user.
 pub fn local_capacity(settings: &HostSettings, needs_gpus: bool) -> Result<Capacity> {
     let gpus = if needs_gpus { gpu::query_in_full() } else { Ok(GpuQuery::default()) };
     let help = "a reboot usually brings the driver back in step; or run elsewhere with --on";
@@ -51,12 +52,13 @@ pub fn local_capacity(settings: &HostSettings, needs_gpus: bool) -> Result<Capac
     Ok(capacity)
 }
 
-pub(crate) fn gpus(found: &GpuQuery) -> Vec<Gpu> {
-    found.gpus.iter().map(|state| state.gpu.clone()).collect()
+pub(crate) fn gpus(gpu_query: &GpuQuery) -> Vec<Gpu> {
+    gpu_query.gpus.iter().map(|state| state.gpu.clone()).collect()
 }
 
-pub fn free_resources(found: &GpuQuery) -> FreeResources {
-    let states = found.gpus.iter().zip(LeaseTable::read(&gpus(found)).holders);
+/// Returns the cores and GPUs that nobody is using now.
+pub fn free_resources(gpu_query: &GpuQuery) -> FreeResources {
+    let states = gpu_query.gpus.iter().zip(LeaseTable::read(&gpus(gpu_query)).holders);
     let free = states.filter(|(state, holder)| holder.is_none() && !state.is_in_use());
     FreeResources {
         cores: (sys::usable_cores().len() as u32).saturating_sub(sys::load().unwrap_or(0.0) as u32),
@@ -64,7 +66,7 @@ pub fn free_resources(found: &GpuQuery) -> FreeResources {
     }
 }
 
-/// A path from a host's settings. One that is not absolute starts in the home folder.
+/// Expands a path from a host's settings. A relative path starts in the home folder.
 pub fn expand(written: &str) -> PathBuf {
     let home = std::env::var_os("HOME").map(PathBuf::from).unwrap_or_else(|| "/".into());
     home.join(Path::new(written).strip_prefix("~").unwrap_or(written.as_ref()))
@@ -72,7 +74,8 @@ pub fn expand(written: &str) -> PathBuf {
         .collect()
 }
 
-/// The same from another folder. A part of the path may be a variable, as in `$SCRATCH/runs`.
+/// Expands a path that starts in `folder` if it is relative. A part of the path may be a variable,
+/// as in `$SCRATCH/runs`.
 pub fn expand_in(
     written: &str,
     folder: &Path,
