@@ -16,12 +16,13 @@ use labq_store::files;
 
 use crate::sys;
 
-/// What is worth copying, however many files it is in.
+/// How many bytes are worth copying, however many files they are in.
 const CHEAP_BYTES: u64 = 256 << 20;
 
 /// How a file gets into the copy, unless the disk can clone it at no cost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
+    /// The file is copied.
     Copy,
     /// The original is made read-only, and shared.
     Protect,
@@ -29,6 +30,7 @@ pub enum Method {
     Link,
 }
 
+/// The plan of a private copy, and the state of its files once it is made.
 #[derive(Debug)]
 pub struct PrivateCopy {
     root: PathBuf,
@@ -45,13 +47,14 @@ enum Node {
 #[derive(Debug)]
 struct File {
     source: PathBuf,
-    /// The original's, when the copy was planned.
+    /// The original's metadata, when the copy was planned.
     metadata: Box<Metadata>,
     method: Method,
-    /// That of the entry in the copy.
+    /// The stamp of the entry in the copy.
     stamp: Stamp,
 }
 
+/// What shows whether a file has been replaced or written to.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 struct Stamp {
     inode: u64,
@@ -69,17 +72,18 @@ impl Stamp {
 /// What a program did to a copy.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// Whether it wrote a file there.
+    /// Whether the program wrote a file in the copy.
     pub has_written: bool,
     /// The originals that are no longer as they were.
     pub damaged: Vec<PathBuf>,
 }
 
-/// The size from which files are not copied, so that the smallest of these are.
+/// Returns the size from which files are shared and not copied. It is chosen so that the smaller
+/// files fit the budget for the disk of `place`.
 pub fn size_limit(mut sizes: Vec<u64>, place: &Path) -> u64 {
-    let room = files::space(place).map_or(CHEAP_BYTES, |space| space.free.0 / 8);
-    // No mode keeps root from writing, so only a copy protects from it.
-    let mut budget = if sys::user_id() == 0 { room } else { room.min(CHEAP_BYTES) };
+    let usable_bytes = files::space(place).map_or(CHEAP_BYTES, |space| space.free.0 / 8);
+    // No mode keeps root from writing, so only a copy protects the original from root.
+    let mut budget = if sys::user_id() == 0 { usable_bytes } else { usable_bytes.min(CHEAP_BYTES) };
     sizes.sort_unstable();
     for size in sizes {
         let Some(left) = budget.checked_sub(size) else { return size };
@@ -89,7 +93,7 @@ pub fn size_limit(mut sizes: Vec<u64>, place: &Path) -> u64 {
 }
 
 impl PrivateCopy {
-    /// Describes a copy at `root` of a file or a folder, without the paths that `is_left_out` picks.
+    /// Plans a copy at `root` of a file or a folder, without the paths that `is_left_out` picks.
     pub fn plan(
         source: &Path,
         root: &Path,
@@ -100,13 +104,14 @@ impl PrivateCopy {
         Ok(Self { root: root.to_owned(), top })
     }
 
-    /// The size of each of its files.
+    /// Returns the size of each file.
     pub fn sizes(&self) -> Vec<u64> {
         self.files().iter().map(|file| file.metadata.len()).collect()
     }
 
     fn files(&self) -> Vec<&File> {
-        let (mut found, mut pending) = (Vec::new(), vec![&self.top]);
+        let mut found = Vec::new();
+        let mut pending = vec![&self.top];
         while let Some(node) = pending.pop() {
             match node {
                 Node::Folder(content) => pending.extend(content.values()),
@@ -117,7 +122,7 @@ impl PrivateCopy {
         found
     }
 
-    /// Makes the copy, in a place that is free.
+    /// Makes the copy, at a path that must be free. `choose` picks the method for each file.
     pub fn create(&mut self, choose: &dyn Fn(&Metadata) -> Method) -> io::Result<()> {
         fs::create_dir_all(files::parent(&self.root))?;
         create(&mut self.top, &self.root, Some(choose))
@@ -125,10 +130,13 @@ impl PrivateCopy {
 
     /// Makes the original's files read-only, for a folder that has too many to be copied.
     pub fn protect_originals(&self) {
-        self.files().into_iter().for_each(protect);
+        for file in self.files() {
+            protect(file);
+        }
     }
 
-    /// A file that only one of two plans of the same folder has, or that differs between them.
+    /// Finds a file that only one of two plans of the same folder has, or that differs between
+    /// them.
     pub fn first_difference(&self, other: &Self) -> Option<PathBuf> {
         fn listing(copy: &PrivateCopy) -> BTreeSet<(&PathBuf, u64, Option<SystemTime>)> {
             let files = copy.files().into_iter();
@@ -145,9 +153,10 @@ impl PrivateCopy {
 }
 
 impl File {
+    /// Whether the original has changed or gone since the copy was planned.
     fn is_damaged(&self) -> bool {
         let before = Stamp::of(&self.metadata);
-        // Not the inode, which a network drive may number anew.
+        // The inode is not compared, since a network drive may number it anew.
         !self
             .source
             .metadata()
@@ -171,7 +180,7 @@ impl CopyPlanner<'_> {
             let file = File { source, metadata, method: Method::Copy, stamp: Stamp::default() };
             return Ok(Node::File(file));
         }
-        // A FIFO, or a folder that cannot be read, is to the program what it always was.
+        // A FIFO, or a folder that cannot be read, is linked, so it behaves as the original does.
         let Ok(entries) = files::entries(path) else { return Ok(Node::Link(path.to_owned())) };
         let mut content = BTreeMap::new();
         for entry in &entries {
@@ -185,12 +194,15 @@ impl CopyPlanner<'_> {
         Ok(Node::Folder(content))
     }
 
-    /// A link within the original stays within the copy, and any other leads where it did.
+    /// Returns the target for a link's copy. A link within the original stays within the copy, and
+    /// any other leads where it did.
     fn retarget(&self, link: &Path, target: PathBuf) -> PathBuf {
         let mut end = PathBuf::new();
         for part in files::parent(link).join(&target).components() {
             match part {
-                Component::ParentDir => drop(end.pop()),
+                Component::ParentDir => {
+                    end.pop();
+                }
                 part => end.push(part),
             }
         }
@@ -202,7 +214,7 @@ impl CopyPlanner<'_> {
     }
 }
 
-/// Without `choose`, each file is made as it was before.
+/// Makes a node at `path`. Without `choose`, each file is made by the same method as before.
 fn create(
     node: &mut Node,
     path: &Path,
@@ -211,15 +223,17 @@ fn create(
     match node {
         Node::Folder(content) => {
             fs::create_dir(path)?;
-            content.iter_mut().try_for_each(|(name, node)| create(node, &path.join(name), choose))
+            for (name, child) in content {
+                create(child, &path.join(name), choose)?;
+            }
+            Ok(())
         }
         Node::Link(target) => fs::os::unix::fs::symlink(target, path),
         Node::File(file) => {
             file.method = choose.map_or(file.method, |choose| choose(&file.metadata));
-            if copy(file, path)? {
-                file.method = Method::Copy;
-            } else {
-                share(file, path)?;
+            match try_copy(file, path)? {
+                CopyOutcome::Copied => file.method = Method::Copy,
+                CopyOutcome::MustShare => share(file, path)?,
             }
             file.stamp = Stamp::of(&fs::symlink_metadata(path)?);
             Ok(())
@@ -227,27 +241,34 @@ fn create(
     }
 }
 
-/// False if the file is to be shared instead.
-fn copy(file: &mut File, path: &Path) -> io::Result<bool> {
+/// Whether a file got a copy of its own.
+enum CopyOutcome {
+    Copied,
+    MustShare,
+}
+
+/// Clones a file if the disk can, or else copies it if its method says so.
+fn try_copy(file: &mut File, path: &Path) -> io::Result<CopyOutcome> {
     let mut source = match fs::File::open(&file.source) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
             file.method = Method::Link;
-            return Ok(false);
+            return Ok(CopyOutcome::MustShare);
         }
         opened => opened?,
     };
     let mut copy = fs::File::create(path)?;
     if !clone_file(source.file(), copy.file()) {
         if file.method != Method::Copy {
-            return fs::remove_file(path).map(|()| false);
+            fs::remove_file(path)?;
+            return Ok(CopyOutcome::MustShare);
         }
         io::copy(source.file_mut(), copy.file_mut())?;
     }
     // The original may be read-only because another copy shares it.
     copy.set_permissions(PermissionsExt::from_mode(file.metadata.mode() & 0o777 | 0o200))?;
-    // With its old time, any write shows.
+    // The copy keeps the original's time, so that any write shows.
     copy.file().set_modified(file.metadata.modified()?)?;
-    Ok(true)
+    Ok(CopyOutcome::Copied)
 }
 
 #[cfg(target_os = "linux")]
@@ -260,6 +281,7 @@ fn clone_file(_: &std::fs::File, _: &std::fs::File) -> bool {
     false
 }
 
+/// Links to the original: with a hard link if it is protected and that works, or else a symlink.
 fn share(file: &File, path: &Path) -> io::Result<()> {
     // To programs, a hard link is a file like any other.
     if file.method == Method::Protect {
@@ -271,14 +293,16 @@ fn share(file: &File, path: &Path) -> io::Result<()> {
     fs::os::unix::fs::symlink(&file.source, path)
 }
 
+/// Makes the original read-only.
 fn protect(file: &File) {
     let mode = file.metadata.mode() & 0o7777;
     if mode & 0o222 != 0 {
-        // Where the file is another's, or the drive has no modes, the check afterwards is left.
+        // If another user owns the file, or the drive has no modes, the later check still applies.
         let _ = fs::set_permissions(&file.source, PermissionsExt::from_mode(mode & !0o222));
     }
 }
 
+/// Moves what was written at `path` into `kept`, and restores the node.
 fn collect(node: &mut Node, path: &Path, kept: &Path, changes: &mut Changes) -> io::Result<()> {
     let Some(now) = files::optional(fs::symlink_metadata(path))? else {
         return create(node, path, None);
@@ -309,7 +333,7 @@ fn collect(node: &mut Node, path: &Path, kept: &Path, changes: &mut Changes) -> 
             }
         }
         Node::File(file) if Stamp::of(&now) == file.stamp => {
-            // The program's own hard link would let the next one write into its result.
+            // A hard link that the program made would let the next program write into its result.
             if now.nlink() > 1 {
                 fs::remove_file(path)?;
                 create(node, path, None)?;

@@ -1,6 +1,5 @@
 //! The socket of this machine's agent, and starting and stopping that agent.
 
-use labq_engine::spool::Spool;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
@@ -12,6 +11,7 @@ use labq_engine::agent_client::{
     AgentClient, AgentSocket, Answer, Caller, PendingCall, REPLY_TIMEOUT, agent_error,
 };
 use labq_engine::messages::{AgentIdentity, AgentReport, AgentRequest, Call};
+use labq_engine::spool::Spool;
 use labq_engine::submitter::{Encrypted, Submitter, Variables};
 use labq_store::{Result, files};
 use rustix::process::Signal;
@@ -25,11 +25,12 @@ use crate::{processes, signals, sys};
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LOG_BYTES: u64 = 1 << 20;
 
-/// The client of the agent that belongs to a home.
+/// Returns a client for the agent of this `LABQ_HOME`.
 pub fn agent_client(home: &Home) -> AgentClient {
     AgentClient::new(super::ports(), (**home).clone(), Box::new(Socket(home.clone())))
 }
 
+/// The client's way to the agent's socket. Sending a request starts an agent if none listens.
 #[derive(Debug)]
 struct Socket(Home);
 
@@ -56,7 +57,8 @@ impl AgentSocket for Socket {
                 Some(Some(status)) if status.code().is_some_and(|code| code != 0) => {
                     return Err(agent_error(&self.0, "could not start"));
                 }
-                // One that ended well gave way to another, which may have been about to leave.
+                // An agent that exited cleanly gave way to another, which may have been about to
+                // exit.
                 _ => started = Some(start_agent(&self.0)?),
             }
             std::thread::sleep(pause);
@@ -95,7 +97,8 @@ impl AgentSocket for Socket {
             limits: sys::own_limits(),
             env,
             secret_names,
-            // Without room for the pad, the agent still gets them from this process.
+            // If the disk has no room for the pad, the agent still gets the variables from this
+            // process.
             encrypted: encrypt(&rest.into()).ok(),
         };
         self.0.create()?;
@@ -103,11 +106,13 @@ impl AgentSocket for Socket {
     }
 }
 
+/// Encrypts variables with a one-time pad, which is kept in the runtime folder.
 fn encrypt(variables: &Variables) -> Result<Encrypted> {
     let pad = home::runtime_folder()?.join(format!("{}.pad", files::unique_token()));
     Ok(Encrypted::new(files::real_fs(), variables, pad, fs_err::File::open("/dev/urandom")?)?)
 }
 
+/// A connection on which the agent's answer is awaited.
 #[derive(Debug)]
 struct Pending(Channel);
 
@@ -127,9 +132,11 @@ impl PendingCall for Pending {
     }
 }
 
-/// The report of an agent that is running, or that died with work left and is restarted for it.
+/// Returns the agent's report, or `None` if no agent is running. An agent that died with work left
+/// is restarted first.
 pub fn agent_status(home: &Home) -> Result<Option<AgentReport>> {
-    let (client, socket) = (agent_client(home), Socket(home.clone()));
+    let client = agent_client(home);
+    let socket = Socket(home.clone());
     if home.last_agent().is_some() && client.spool.has_work()? {
         return client.call(Call::Report).map(Some);
     }
@@ -150,7 +157,7 @@ pub fn stop_agent(home: &Home) -> Result<Option<i32>> {
             files::remove(&home.agent_file())?;
             return Ok(None);
         }
-        // The agent found no room for its file.
+        // The agent found no disk space for its file, so it is asked for its pid.
         None => match agent_client(home).send(Call::Report)?.answer(REPLY_TIMEOUT) {
             Answer::Report(AgentReport { pid, .. })
             | Answer::Foreign(AgentIdentity { pid, .. }) => processes::identify(pid),
@@ -175,7 +182,7 @@ fn start_agent(home: &Home) -> Result<Child> {
         let message = "no agent is running, and one that a run starts would be ended with that run";
         return Err(UserError::new(message, "use any labq command in a terminal first").into());
     }
-    // With no room in the home folder, an agent is needed all the more, to say so.
+    // If the home folder is full, an agent is needed all the more, to report that.
     let binary =
         home.pin_binary(&Spool::new(super::ports(), home)).or_else(|_| sys::own_binary())?;
     let is_long = home.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES);
@@ -185,7 +192,7 @@ fn start_agent(home: &Home) -> Result<Child> {
     let log = std::fs::File::options().append(true).create(true).open(home.log());
     let mut command = logind::lasting(&binary);
     command.args(["agent", "serve"]).env("LABQ_HOME", home.root()).current_dir("/");
-    command.env("LABQ_RUNTIME_DIR", labq_store::files::parent(&home.socket()?));
+    command.env("LABQ_RUNTIME_DIR", files::parent(&home.socket()?));
     command.stdin(Stdio::null()).stdout(Stdio::null());
     command.stderr(log.map_or_else(|_| Stdio::null(), Stdio::from)).spawn().map_err(|error| {
         let message = format!("cannot start {}: {error}", binary.display());

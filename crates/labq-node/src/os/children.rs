@@ -1,4 +1,4 @@
-//! The children that this process has let go of, and that have yet to be reaped.
+//! The child processes that nothing else waits for, and that have yet to be reaped.
 
 use std::process::Child;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -8,16 +8,17 @@ fn all() -> MutexGuard<'static, Vec<Child>> {
     CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Keeps a child, so that it is reaped later.
 pub fn keep(child: Child) {
     all().push(child);
 }
 
-/// Reaps those that have exited.
+/// Reaps the children that have exited.
 pub fn reap() {
     all().retain_mut(|child| matches!(child.try_wait(), Ok(None)));
 }
 
-/// Waits until all have exited.
+/// Waits until all the children have exited.
 pub fn wait_for_all() {
     for mut child in all().drain(..) {
         let _ = child.wait();

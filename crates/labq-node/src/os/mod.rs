@@ -1,4 +1,4 @@
-//! This machine behind the engine's ports.
+//! The engine's ports, implemented on this machine's operating system.
 
 mod agent_socket;
 pub(crate) mod children;
@@ -24,13 +24,13 @@ use labq_store::snapshot::Manifest;
 use labq_store::{Result, Store};
 use rustix::process::Signal as OsSignal;
 
+pub use agent_socket::{agent_client, agent_status, stop_agent};
 use crate::environment::Environment;
 use crate::gpu::{self, GpuQuery};
 use crate::{home, job_env, machine, notifier, private_folders, processes, sys, work_files};
-pub use agent_socket::{agent_client, agent_status, stop_agent};
 pub(crate) use supervisors::ChildSupervisors;
 
-/// The ports of this machine.
+/// Returns the ports of this machine.
 pub fn ports() -> Ports {
     Ports { system: System::real(), processes: &Os, machine: &Os, work_folders: &Os }
 }

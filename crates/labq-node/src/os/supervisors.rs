@@ -29,7 +29,7 @@ pub struct ChildSupervisors {
 #[derive(Debug)]
 struct Socket {
     channel: RefCell<Channel>,
-    /// The latest wait has found it readable.
+    /// Whether the latest wait found the socket readable.
     is_ready: Cell<bool>,
 }
 
@@ -45,7 +45,7 @@ impl ChildSupervisors {
             self.sockets.borrow().iter().flat_map(Weak::upgrade).collect();
         let channels: Vec<_> = sockets.iter().map(|socket| socket.channel.borrow()).collect();
         let all: Vec<_> =
-            others.iter().copied().chain(channels.iter().map(|it| it.as_fd())).collect();
+            others.iter().copied().chain(channels.iter().map(|channel| channel.as_fd())).collect();
         let mut ready = self.signals.wait(&all, Some(timeout));
         for (socket, is_ready) in sockets.iter().zip(ready.split_off(others.len())) {
             socket.is_ready.set(is_ready);
@@ -93,7 +93,7 @@ impl Supervisors for ChildSupervisors {
 struct ChildSupervisor {
     id: ProcessId,
     socket: Rc<Socket>,
-    /// It is taken when it has been waited for.
+    /// The process, or `None` once it has been waited for.
     child: Option<Child>,
 }
 
@@ -105,7 +105,7 @@ impl Supervisor for ChildSupervisor {
     fn send(&self, command: &SupervisorCommand, lease: Option<&Lease>) {
         let handles: Vec<_> =
             lease.iter().flat_map(|lease| &lease.handles).map(AsFd::as_fd).collect();
-        // If it has died, its closed socket says so.
+        // If the supervisor has died, its closed socket reports that.
         let _ = self.socket.channel.borrow().send_with(command, &handles);
     }
 

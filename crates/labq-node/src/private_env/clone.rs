@@ -1,4 +1,4 @@
-//! A copy of a virtual environment that takes next to no room.
+//! Makes a copy of a virtual environment that takes next to no disk space.
 //!
 //! Installers replace a package's files and never write into them, so those are links. The few
 //! files that they do write into, or that hold the environment's path, are real copies.
@@ -12,13 +12,14 @@ use fs_err as fs;
 use labq_core::text::single_quoted;
 use labq_store::files;
 
-/// A larger file is a program or a library, and no script.
+/// The size of the largest script. A larger file is a program or a library.
 const LARGEST_TEXT: u64 = 4 << 20;
 
-/// Old kernels cut a longer first line short.
+/// The length of the longest `#!` line. Old kernels cut a longer one short.
 const LONGEST_SHEBANG: usize = 127;
 
-/// `real` is the original with its links resolved, and `named` as the user spells it.
+/// Clones a virtual environment to `to`. `real` is the original's path with its links resolved, and
+/// `named` is that path as the user spells it.
 pub fn make(real: &Path, named: &Path, to: &Path) -> io::Result<()> {
     let mut pending = vec![PathBuf::new()];
     while let Some(folder) = pending.pop() {
@@ -28,8 +29,10 @@ pub fn make(real: &Path, named: &Path, to: &Path) -> io::Result<()> {
             || folder.ends_with("site-packages")
             || folder.extension().is_some_and(|end| end == "dist-info" || end == "egg-info");
         for entry in files::entries(&real.join(&folder))? {
-            let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
-            let (from, copy) = (entry.path(), to.join(&path));
+            let path = folder.join(entry.file_name());
+            let kind = entry.file_type()?;
+            let from = entry.path();
+            let copy = to.join(&path);
             if kind.is_dir() {
                 pending.push(path);
             } else if kind.is_symlink() {
@@ -46,6 +49,7 @@ pub fn make(real: &Path, named: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Copies a file, and replaces the environment's `old` path in it with `new` if it is text.
 fn copy_with_new_path(from: &Path, copy: &Path, old: [&Path; 2], new: &Path) -> io::Result<()> {
     let Ok(mut text) = String::from_utf8(fs::read(from)?) else {
         return files::copy_file(from, copy);
@@ -66,7 +70,8 @@ fn copy_with_new_path(from: &Path, copy: &Path, old: [&Path; 2], new: &Path) -> 
     fs::set_permissions(copy, fs::metadata(from)?.permissions())
 }
 
-/// For a path that the kernel would not take, `sh` starts Python, to which its lines are a string.
+/// Returns the lines that make a script run with this Python. If the kernel would not take the
+/// path, `sh` starts Python, which reads the shell's lines as a string.
 fn shebang(python: &str) -> String {
     if python.len() + 2 <= LONGEST_SHEBANG && !python.contains(char::is_whitespace) {
         return format!("#!{python}");
@@ -74,7 +79,7 @@ fn shebang(python: &str) -> String {
     format!("#!/bin/sh\n'''exec' {} \"$0\" \"$@\"\n' '''", single_quoted(python))
 }
 
-/// Whether the copy is there, and no package has come, gone or changed its version in either.
+/// Whether the copy exists, and has the same packages and versions as the original.
 pub fn has_same_packages(original: &Path, copy: &Path) -> bool {
     copy.join("pyvenv.cfg").exists() && packages(original) == packages(copy)
 }

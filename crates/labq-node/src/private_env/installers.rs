@@ -5,21 +5,22 @@ use std::path::{Path, PathBuf};
 
 use labq_store::snapshot;
 
-const MOST_FILES: usize = 50;
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILES: usize = 50;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Options may stand between a tool and its verb.
+/// How many words after a tool are searched for its verb, since options may stand between them.
 const WORDS_TO_VERB: usize = 4;
 
 const PIP_VERBS: [&str; 4] = ["install", "uninstall", "sync", "develop"];
 const MANAGER_VERBS: [&str; 7] = ["run", "sync", "install", "add", "remove", "update", "venv"];
 
+/// The package installers that a command may call.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Installers {
-    /// It installs into whichever Python is active.
+    /// Whether it calls pip, which installs into whichever Python is active.
     pub pip: bool,
     pub poetry: bool,
-    /// uv and the like, which keep a virtual environment in the project.
+    /// Whether it calls uv or a similar tool, which keeps a virtual environment in the project.
     pub manager: bool,
 }
 
@@ -28,31 +29,34 @@ impl Installers {
         self != Self::default()
     }
 
-    /// Those that any Python file in a copy of the code calls, since a run may import it.
+    /// Finds the installers that any Python file in a copy of the code calls, since a run may
+    /// import that file.
     pub fn in_modules(work: &Path) -> Self {
         let is_module = |path: &PathBuf| {
             path.extension().is_some_and(|extension| extension == "py")
                 && !path.ends_with("setup.py")
         };
         let calls =
-            snapshot::source_files(work).filter(is_module).filter_map(|it| commands_in(&it));
-        Self::default().with(calls.collect(), work)
+            snapshot::source_files(work).filter(is_module).filter_map(|path| commands_in(&path));
+        Self::default().scan(calls.collect(), work)
     }
 
-    /// These, and those that a command calls.
-    pub fn and_in(self, argv: &[String], cwd: &Path) -> Self {
-        self.with(vec![argv.join(" ")], cwd)
+    /// Adds the installers that a command calls.
+    pub fn with_command(self, argv: &[String], cwd: &Path) -> Self {
+        self.scan(vec![argv.join(" ")], cwd)
     }
 
-    fn with(self, mut texts: Vec<String>, cwd: &Path) -> Self {
-        let (mut found, mut seen) = (self, HashSet::new());
+    /// Adds the installers that these texts call, and follows the scripts that they start.
+    fn scan(self, mut texts: Vec<String>, cwd: &Path) -> Self {
+        let mut found = self;
+        let mut seen = HashSet::new();
         while let Some(text) = texts.pop() {
             let is_part = |c: char| c.is_alphanumeric() || "._-/".contains(c);
             let words: Vec<&str> = text.split(|c| !is_part(c)).filter(|w| !w.is_empty()).collect();
             for (at, word) in words.iter().enumerate() {
-                found.note(word, &words[at + 1..words.len().min(at + 1 + WORDS_TO_VERB)]);
+                found.record(word, &words[at + 1..words.len().min(at + 1 + WORDS_TO_VERB)]);
                 if let Some(script) = script_behind(word, cwd)
-                    && seen.len() < MOST_FILES
+                    && seen.len() < MAX_FILES
                     && seen.insert(script.clone())
                 {
                     texts.extend(commands_in(&script));
@@ -62,7 +66,8 @@ impl Installers {
         found
     }
 
-    fn note(&mut self, word: &str, next: &[&str]) {
+    /// Records an installer if `word` names one and a verb of it is among the `next` words.
+    fn record(&mut self, word: &str, next: &[&str]) {
         let has_verb = |verbs: &[&str]| next.iter().any(|word| verbs.contains(word));
         let name = word.rsplit('/').next().unwrap_or(word);
         match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
@@ -74,7 +79,7 @@ impl Installers {
     }
 }
 
-/// The script in the copy that a word of a command may start.
+/// Returns the script in the copy that a word of a command may start.
 fn script_behind(word: &str, cwd: &Path) -> Option<PathBuf> {
     let name = match word {
         "make" => "Makefile",
@@ -89,15 +94,16 @@ fn script_behind(word: &str, cwd: &Path) -> Option<PathBuf> {
     let inside = Path::new(name).strip_prefix(cwd).unwrap_or(name.trim_start_matches('/').as_ref());
     let path = cwd.join(inside);
     let is_small =
-        || path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LARGEST_FILE);
+        || path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE_BYTES);
     (is_script && is_small()).then_some(path)
 }
 
-/// The lines of a script that may start a program. Much Python only advises to `pip install`.
+/// Returns the lines of a script that may start a program. Much Python code only advises the user
+/// to `pip install`.
 fn commands_in(script: &Path) -> Option<String> {
     let text = std::fs::read_to_string(script).ok()?;
-    let is_listed = ["\"pip\",", "'pip',", "\"uv\",", "'uv',"].iter().any(|it| text.contains(it));
-    let is_all_commands = is_listed || script.extension().is_none_or(|extension| extension != "py");
+    let has_argument_list = ["\"pip\",", "'pip',", "\"uv\",", "'uv',"].iter().any(|word| text.contains(word));
+    let is_all_commands = has_argument_list || script.extension().is_none_or(|extension| extension != "py");
     let may_start = |line: &&str| {
         let is_call = line.contains("system(") || line.contains("subprocess.");
         line.starts_with("#!")
@@ -122,7 +128,7 @@ mod tests {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
         let find =
-            |command: &str| Installers::default().and_in(&[command.to_owned()], folder.path());
+            |command: &str| Installers::default().with_command(&[command.to_owned()], folder.path());
         assert_eq!(find("make"), Installers { manager: true, ..Installers::default() });
         assert!(find("python call.py").pip && find(".venv/bin/pip3.12 -q install .").pip);
         assert!(!find("python advice.py").any() && !find("pip freeze").any());

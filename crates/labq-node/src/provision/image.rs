@@ -11,7 +11,7 @@ use labq_core::encoding::decode;
 use labq_core::job::Job;
 use labq_core::launch::{self, Launch};
 use labq_core::text::printable;
-use labq_store::files::{self};
+use labq_store::files;
 use labq_store::transfer::Stamp;
 use labq_store::{Error, Result};
 
@@ -20,11 +20,11 @@ use super::logged_command::LoggedCommand;
 use crate::environment::Environment;
 use crate::{activation, machine, python, subprocess, sys};
 
-/// An image may have to be unpacked first.
-const PATIENCE: Duration = Duration::from_secs(1800);
+/// The time limit of an engine's command. An image may have to be unpacked first.
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
-/// Without `--no-eval`, Apptainer runs the values of variables as shell code. The others stand in
-/// for what a machine lacks: a set-uid helper, and FUSE.
+/// The sets of flags to try, in order. Without `--no-eval`, Apptainer runs the values of variables
+/// as shell code. The other flags stand in for what a machine lacks: a set-uid helper, and FUSE.
 const APPTAINER_FLAGS: [&[&str]; 4] = [
     &["--no-eval"],
     &["--no-eval", "--userns"],
@@ -32,6 +32,7 @@ const APPTAINER_FLAGS: [&[&str]; 4] = [
     &["--no-eval", "--userns", "--unsquash"],
 ];
 
+/// Shell code that prints an image's shell, its Python and that Python's packages.
 const PROBE: &str = r#"
 echo "labq-shell $(command -v bash || command -v sh)"
 python=$(command -v python3 || command -v python) || exit 0
@@ -39,11 +40,12 @@ echo "labq-python $python"
 "$python" -c "$0" || true
 "#;
 
+/// Where an image comes from.
 #[derive(Debug)]
 enum Source {
     /// A file or a folder that Apptainer runs as it is.
     Ready(PathBuf),
-    /// As `docker save` writes it.
+    /// An archive as `docker save` writes it.
     Archive(PathBuf),
     Registry(String),
     /// A Dockerfile or an Apptainer definition, relative to the project.
@@ -65,16 +67,18 @@ impl Source {
     }
 }
 
-struct Getter<'a> {
-    provider: &'a Provisioner<'a>,
+/// Gets one image with one container engine.
+struct ImageFetcher<'a> {
+    provisioner: &'a Provisioner<'a>,
     engine: Engine,
     environment: &'a Environment,
-    /// Named after what the image is made from.
+    /// The file that describes the image. It is named after what the image is made from.
     record: PathBuf,
 }
 
 impl Provisioner<'_> {
-    pub(super) fn image(
+    /// Returns a job's image, and pulls, loads or builds it if this machine lacks it.
+    pub(super) fn ensure_image(
         &self,
         job: &Job,
         container: &Container,
@@ -82,9 +86,9 @@ impl Provisioner<'_> {
     ) -> Result<Image> {
         let source = self.source(container, environment)?;
         let suitable = || Engine::ALL.into_iter().filter(|&engine| source.suits(engine));
-        let is_here = |engine: &Engine| activation::find(environment, engine.program()).is_some();
+        let is_installed = |engine: &Engine| activation::find(environment, engine.program()).is_some();
         let engine = suitable()
-            .filter(is_here)
+            .filter(is_installed)
             .find(|&e| container.engine.is_none_or(|named| named == e))
             .ok_or_else(|| {
                 let names: Vec<&str> = suitable().map(Engine::program).collect();
@@ -102,19 +106,19 @@ impl Provisioner<'_> {
             })?;
         let key =
             labq_core::short_hash(format!("{engine:?} {source:?} {}", self.version_of(&source)?));
-        let getter = Getter {
-            provider: self,
+        let fetcher = ImageFetcher {
+            provisioner: self,
             engine,
             environment,
             record: self.local_dir.images().join(format!("{key}.json")),
         };
         if let Some(known) =
-            files::real_fs().read_json(&getter.record).ok().filter(|image| getter.still_has(image))
+            files::real_fs().read_json(&fetcher.record).ok().filter(|image| fetcher.still_has(image))
         {
             return Ok(known);
         }
-        let image = getter.get(&source)?;
-        files::real_fs().replace_json(&getter.record, &image)?;
+        let image = fetcher.fetch(&source)?;
+        files::real_fs().replace_json(&fetcher.record, &image)?;
         Ok(image)
     }
 
@@ -142,6 +146,7 @@ impl Provisioner<'_> {
         })
     }
 
+    /// Returns a text that changes whenever the image has to be made again.
     fn version_of(&self, source: &Source) -> Result<String> {
         Ok(match source {
             Source::Ready(path) | Source::Archive(path) => {
@@ -150,7 +155,8 @@ impl Provisioner<'_> {
             Source::Registry(_) => String::new(),
             Source::Recipe(file) => {
                 let text = decode(&self.read("dockerfile", file)?).text.into_owned();
-                // The engine's own cache then decides what has to be done again.
+                // A recipe that reads the code is built for each snapshot. The engine's own cache
+                // then decides what has to be done again.
                 let reads_code = ["COPY", "ADD", "%FILES", "--MOUNT"]
                     .iter()
                     .any(|word| text.to_uppercase().contains(word));
@@ -162,56 +168,58 @@ impl Provisioner<'_> {
     }
 }
 
-impl Getter<'_> {
+impl ImageFetcher<'_> {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.environment.command(self.engine.program());
-        command.args(arguments).current_dir(&self.provider.work);
+        command.args(arguments).current_dir(&self.provisioner.work);
         command
     }
 
+    /// Returns the id of an image in the engine's store, or `None` if it is not there.
     fn id_of(&self, name: &str) -> Option<String> {
-        let asked = subprocess::ask_apart(
+        let answer = subprocess::ask_apart(
             self.command(&["image", "inspect", "--format={{.Id}}", name]),
-            PATIENCE,
+            TIMEOUT,
         );
-        asked.ok().filter(|(status, ..)| status.success()).map(|(_, id, _)| id.trim().to_owned())
+        answer.ok().filter(|(status, ..)| status.success()).map(|(_, id, _)| id.trim().to_owned())
     }
 
     fn still_has(&self, image: &Image) -> bool {
-        match self.engine.has_store() {
-            true => {
-                self.id_of(&image.reference).is_some()
-                    && image.archive.as_ref().is_none_or(|file| file.exists())
-            }
-            false => Path::new(&image.reference).exists(),
+        if self.engine.has_store() {
+            self.id_of(&image.reference).is_some()
+                && image.archive.as_ref().is_none_or(|file| file.exists())
+        } else {
+            Path::new(&image.reference).exists()
         }
     }
 
-    fn get(&self, source: &Source) -> Result<Image> {
+    /// Pulls, loads or builds the image, and checks that it starts.
+    fn fetch(&self, source: &Source) -> Result<Image> {
         let (verb, name) = match source {
             Source::Ready(path) => ("Trying", path.display().to_string()),
             Source::Archive(path) => ("Loading", path.display().to_string()),
             Source::Registry(name) => ("Pulling", name.clone()),
             Source::Recipe(file) => ("Building", file.display().to_string()),
         };
-        (self.provider.say)(&format!("{verb} the image {name} with {}", self.engine.program()));
+        (self.provisioner.say)(&format!("{verb} the image {name} with {}", self.engine.program()));
         let what = format!("{} the image {name}", verb.to_lowercase());
         let command = LoggedCommand::begin(
             what,
             "correct the `container` in [env]",
             self.record.with_extension("log"),
         )?;
-        let reference = match self.engine.has_store() {
-            true => self.put_in_store(source, &command)?,
-            false => self.as_file(source, &command)?.to_string_lossy().into_owned(),
+        let reference = if self.engine.has_store() {
+            self.put_in_store(source, &command)?
+        } else {
+            self.ensure_file(source, &command)?.to_string_lossy().into_owned()
         };
         let mut image = self.probe(reference)?;
-        // Each node has a store of its own, and may have no network.
-        if self.engine.has_store() && self.provider.request.is_cluster {
+        // Each node has an image store of its own, and may have no network.
+        if self.engine.has_store() && self.provisioner.request.is_cluster {
             let archive = self
                 .record
                 .with_file_name(format!("{}.tar", labq_core::short_hash(&image.reference)));
-            make(&archive, |draft| {
+            write_if_missing(&archive, |draft| {
                 command.run(self.command(&["save", "--output"]).arg(draft).arg(&image.reference))
             })?;
             image.archive = Some(archive);
@@ -219,7 +227,8 @@ impl Getter<'_> {
         Ok(image)
     }
 
-    fn as_file(&self, source: &Source, command: &LoggedCommand) -> Result<PathBuf> {
+    /// Returns the image as a file for Apptainer, and pulls or builds that if necessary.
+    fn ensure_file(&self, source: &Source, command: &LoggedCommand) -> Result<PathBuf> {
         let (verb, from) = match source {
             Source::Ready(path) => return Ok(path.clone()),
             Source::Archive(path) => ("pull", format!("docker-archive:{}", path.display())),
@@ -228,11 +237,12 @@ impl Getter<'_> {
             Source::Recipe(file) => ("build", file.display().to_string()),
         };
         let file = self.record.with_extension("sif");
-        make(&file, |draft| command.run(self.command(&[verb]).arg(draft).arg(from)))?;
+        write_if_missing(&file, |draft| command.run(self.command(&[verb]).arg(draft).arg(from)))?;
         Ok(file)
     }
 
-    /// Gives its id, which stays the same when its tag is moved.
+    /// Puts the image into the engine's store. Returns its id, which stays the same when its tag is
+    /// moved.
     fn put_in_store(&self, source: &Source, command: &LoggedCommand) -> Result<String> {
         let name = match source {
             Source::Registry(name) => {
@@ -253,9 +263,9 @@ impl Getter<'_> {
             }
             Source::Ready(path) | Source::Archive(path) => {
                 command.run(self.command(&["load", "--input"]).arg(path))?;
-                let said =
+                let output =
                     decode(&fs_err::read(self.record.with_extension("log"))?).text.into_owned();
-                let loaded = said.lines().rfind(|line| line.starts_with("Loaded image"));
+                let loaded = output.lines().rfind(|line| line.starts_with("Loaded image"));
                 loaded.and_then(|line| line.rsplit(' ').next()).unwrap_or_default().to_owned()
             }
         };
@@ -269,7 +279,7 @@ impl Getter<'_> {
         })
     }
 
-    /// Starts it, so that what keeps it from starting shows once and not in every run.
+    /// Starts the image, so that what keeps it from starting shows once and not in every run.
     fn probe(&self, reference: String) -> Result<Image> {
         let mut image = Image {
             engine: self.engine,
@@ -280,45 +290,45 @@ impl Getter<'_> {
             python: None,
             packages: Vec::new(),
         };
-        let mut complaint = None;
+        let mut first_errors = None;
         let choices: &[&[&str]] = if self.engine.has_store() { &[&[]] } else { &APPTAINER_FLAGS };
         for flags in choices {
             image.flags = flags.iter().map(|&flag| flag.to_owned()).collect();
             let user = (sys::user_id(), rustix::process::getegid().as_raw());
-            let stay = ContainerRun {
+            let container_run = ContainerRun {
                 name: format!("labq-probe-{}", files::unique_token()),
                 cwd: "/".into(),
                 user,
                 ..ContainerRun::default()
             };
             let argv = ["sh", "-c", PROBE, python::LIST_PACKAGES].map(str::to_owned).to_vec();
-            let launch = image.wrap(Launch { argv, env: Default::default() }, &stay)?;
+            let launch = image.wrap(Launch { argv, env: Default::default() }, &container_run)?;
             let mut command = self.command(&[]);
             command.args(launch.argv.iter().skip(1)).envs(launch.env);
-            let (status, said, errors) = subprocess::ask_apart(command, PATIENCE)?;
+            let (status, output, errors) = subprocess::ask_apart(command, TIMEOUT)?;
             let found = |mark: &str| {
-                said.lines().find_map(|line| line.strip_prefix(mark)).map(PathBuf::from)
+                output.lines().find_map(|line| line.strip_prefix(mark)).map(PathBuf::from)
             };
-            if let Some(shell) = found("labq-shell ").filter(|_| status.success()) {
+            if status.success()
+                && let Some(shell) = found("labq-shell ")
+            {
                 return Ok(Image {
                     shell,
                     python: found("labq-python "),
-                    packages: python::read_packages(&said),
+                    packages: python::read_packages(&output),
                     ..image
                 });
             }
-            complaint.get_or_insert(errors);
+            first_errors.get_or_insert(errors);
         }
-        let (program, complaint) = (self.engine.program(), complaint.unwrap_or_default());
+        let program = self.engine.program();
+        let first_errors = first_errors.unwrap_or_default();
         let lines: String =
-            complaint.lines().take(10).map(|line| format!("\n  | {}", printable(line))).collect();
-        let help = match complaint.contains("--no-eval") {
-            true => {
-                "load Apptainer 1.1 or Singularity 3.10, or a later one, with `modules`".to_owned()
-            }
-            false => {
-                format!("check that the image has `sh`, and that {program} works for you there")
-            }
+            first_errors.lines().take(10).map(|line| format!("\n  | {}", printable(line))).collect();
+        let help = if first_errors.contains("--no-eval") {
+            "load Apptainer 1.1 or Singularity 3.10, or a later one, with `modules`".to_owned()
+        } else {
+            format!("check that the image has `sh`, and that {program} works for you there")
         };
         Err(Error::Unavailable(UserError::new(
             format!("{program} cannot start the image:{lines}"),
@@ -327,8 +337,8 @@ impl Getter<'_> {
     }
 }
 
-/// Writes a file under another name, unless it is there.
-fn make(file: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+/// Writes a file under a temporary name and then renames it, unless the file exists.
+fn write_if_missing(file: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     if !file.exists() {
         let draft = files::real_fs().scratch_name_in(files::parent(file));
         write(draft.path())?;
@@ -338,7 +348,8 @@ fn make(file: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     Ok(())
 }
 
-/// Podman would ask which registry a short name means. Docker and Apptainer take Docker Hub.
+/// Adds Docker Hub to a name that has no registry. Podman would ask which registry a short name
+/// means, while Docker and Apptainer take Docker Hub.
 fn with_registry(name: &str) -> String {
     match name.split_once('/') {
         Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => name.to_owned(),

@@ -17,29 +17,33 @@ use crate::log_pipe::LogPipe;
 use crate::sys;
 
 const SHOWN_LINES: usize = 20;
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// Runs the commands of one provisioning step, and writes their output to a log file.
 pub struct LoggedCommand {
-    /// As in "building the image".
+    /// What the step does, as in "building the image".
     what: String,
     help: &'static str,
     log: PathBuf,
 }
 
 impl LoggedCommand {
+    /// Starts a step with an empty log.
     pub fn begin(what: String, help: &'static str, log: PathBuf) -> Result<Self> {
         fs::create_dir_all(files::parent(&log))?;
         fs::write(&log, "")?;
         Ok(Self { what, help, log })
     }
 
+    /// Runs a command. If it fails, the error quotes the last lines of its output.
     pub fn run(&self, command: &mut Command) -> Result<()> {
         let mark = Mark::at_end(&self.log)?;
-        self.conclude(self.execute(command, || LeftoverState::Idle)?, &mark)
+        self.check_failure(self.execute(command, || LeftoverState::Idle)?, &mark)
     }
 
-    /// Runs a user's command. Its steps count, which it notes in `report`, and so do the processes
-    /// that are still at work when it exits. `folders` are where those may be writing.
+    /// Runs a user's command. It also fails if the command notes a failed step in `report`, and it
+    /// waits for the processes that are still at work when the command exits. `folders` are where
+    /// those may be writing.
     pub fn run_strictly(
         &self,
         command: &mut Command,
@@ -55,16 +59,16 @@ impl LoggedCommand {
             left.retain(|process| sys::has_tag(process.pid, tag));
             if left.is_empty() { LeftoverState::Idle } else { leftovers.judge(|| left) }
         })?;
-        let noted = files::optional(fs::read(report))?.unwrap_or_default();
+        let report_bytes = files::optional(fs::read(report))?.unwrap_or_default();
         files::remove(report)?;
-        if let Some(step) = FailedStep::from_report(&String::from_utf8_lossy(&noted)) {
+        if let Some(step) = FailedStep::from_report(&String::from_utf8_lossy(&report_bytes)) {
             failure = Some(format!("exit status: {}, at `{}`", step.code, printable(&step.text)));
         }
-        self.conclude(failure, &mark)
+        self.check_failure(failure, &mark)
     }
 
-    /// Says how the command has failed, if it has. After a success, it goes on logging until
-    /// `leftovers` finds nothing at work.
+    /// Runs a command, and returns how it failed, if it did. After a success, it goes on logging
+    /// until `leftovers` finds nothing at work.
     fn execute(
         &self,
         command: &mut Command,
@@ -83,10 +87,10 @@ impl LoggedCommand {
         };
         let failure = loop {
             match child.try_wait()? {
-                None => pipe.copy_for(LOOK_EVERY),
+                None => pipe.copy_for(POLL_INTERVAL),
                 Some(status) if !status.success() => break Some(status.to_string()),
                 Some(_) => match leftovers() {
-                    LeftoverState::AtWork => pipe.copy_for(LOOK_EVERY * 20),
+                    LeftoverState::AtWork => pipe.copy_for(POLL_INTERVAL * 20),
                     LeftoverState::Idle => break None,
                     LeftoverState::Unfinished(what) => break Some(what),
                 },
@@ -99,7 +103,8 @@ impl LoggedCommand {
         Ok(failure)
     }
 
-    fn conclude(&self, failure: Option<String>, mark: &Mark) -> Result<()> {
+    /// Turns a failure into an error that quotes the log from `mark` on.
+    fn check_failure(&self, failure: Option<String>, mark: &Mark) -> Result<()> {
         let Some(how) = failure else { return Ok(()) };
         let quote = |line: &String| format!("\n  | {}", printable(line));
         let lines: String = mark.last_lines(SHOWN_LINES)?.iter().map(quote).collect();

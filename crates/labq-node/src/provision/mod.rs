@@ -1,5 +1,6 @@
-//! What a machine does for jobs before their runs are queued: it checks their environments, builds
-//! what is missing and runs their `setup`. On a cluster that is the login node, which has a network.
+//! Provisions jobs before their runs are queued: it checks their environments, builds what is
+//! missing and runs their `setup`. On a cluster this happens on the login node, which has a
+//! network.
 
 mod image;
 mod logged_command;
@@ -11,12 +12,13 @@ mod venv;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use labq_core::UserError;
 use labq_core::code::Code;
 use labq_core::data::{DatasetSpecs, Locations};
 use labq_core::env::{BuiltEnv, BuiltEnvs, Env, Packages};
 use labq_core::host::HostSettings;
 use labq_core::job::Job;
-use labq_store::files::{self};
+use labq_store::files;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, Store, snapshot, stand_ins};
 use serde::{Deserialize, Serialize};
@@ -27,16 +29,16 @@ use crate::job_env::{JobEnv, JobPaths};
 use probe::Probe;
 use torch::wants_torch;
 
-/// The paths are those of the machine that is asked.
+/// A request to provision jobs. The paths are those of the machine that is asked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProvisionRequest {
     pub jobs: Vec<Job>,
     pub code: Code,
     pub project: PathBuf,
-    /// Has the snapshot, and gets what is built.
+    /// The local folder, which has the snapshot and gets what is built.
     #[serde(rename = "depot")]
     pub local_dir: PathBuf,
-    /// Remembers which `setup` has run.
+    /// The store, which records which `setup` has run.
     #[serde(rename = "tree")]
     pub store: PathBuf,
     pub data: Locations,
@@ -44,38 +46,41 @@ pub struct ProvisionRequest {
     pub datasets: DatasetSpecs,
     pub settings: HostSettings,
     pub secrets: Secrets,
-    /// Runs go to other machines, which share its files.
+    /// Whether runs go to other machines, which share this machine's files.
     pub is_cluster: bool,
-    /// Runs start from this process's variables, whichever Python builds their environments.
+    /// Whether runs start from this process's variables, whichever Python builds their
+    /// environments.
     #[serde(default)]
     pub is_local: bool,
-    /// For Python jobs whose environment brings none.
+    /// The Python for Python jobs whose environment has none.
     #[serde(default)]
     pub python: Option<PathBuf>,
-    /// The jobs whose torch is asked for.
+    /// The names of the jobs whose torch is to be inspected.
     #[serde(default)]
     pub torch_of: Vec<String>,
     #[serde(default)]
     pub purpose: ProvisionMode,
 }
 
+/// Whether jobs are provisioned in order to run, or only to be checked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProvisionMode {
     #[default]
     Run,
-    /// It runs no `setup`, and also looks for each command's program.
+    /// A check runs no `setup`, and also looks for each command's program.
     Check,
 }
 
-/// The jobs that a machine has work to do for, and the names of those whose torch it is asked for.
+/// Returns the jobs that need provisioning, and the names of those whose torch is to be inspected.
 pub fn due(jobs: &[&Job], has_gpus: bool, purpose: ProvisionMode) -> (Vec<Job>, Vec<String>) {
     let is_check = purpose == ProvisionMode::Check;
-    let asks = |job: &Job| (has_gpus || is_check) && wants_torch(job);
-    let due = jobs.iter().filter(|job| is_check || job.needs_provisioning() || asks(job));
-    let torch_of = jobs.iter().filter(|job| asks(job)).map(|job| job.name.clone());
+    let needs_torch_probe = |job: &Job| (has_gpus || is_check) && wants_torch(job);
+    let due = jobs.iter().filter(|job| is_check || job.needs_provisioning() || needs_torch_probe(job));
+    let torch_of = jobs.iter().filter(|job| needs_torch_probe(job)).map(|job| job.name.clone());
     (due.map(|&job| job.clone()).collect(), torch_of.collect())
 }
 
+/// The state that the steps of one request share.
 struct Provisioner<'a> {
     request: &'a ProvisionRequest,
     local_dir: Store,
@@ -85,6 +90,7 @@ struct Provisioner<'a> {
     say: &'a dyn Fn(&str),
 }
 
+/// Builds each job's environment and runs its `setup`. `say` gives the user a line of progress.
 pub fn provide(
     request: &ProvisionRequest,
     mut base: Environment,
@@ -102,25 +108,30 @@ pub fn provide(
     base.leave_repository(&request.code);
     let scratch = files::real_fs().scratch_folder_in(&local_dir.scratch())?;
     let work = copy_code(request, &local_dir, scratch.path())?;
-    let provider = Provisioner { request, local_dir, base, work, say };
+    let provisioner = Provisioner { request, local_dir, base, work, say };
 
-    let (mut built_envs, mut known) = (BuiltEnvs::new(), Vec::<(&Job, BuiltEnv)>::new());
+    let mut built_envs = BuiltEnvs::new();
+    let mut known: Vec<(&Job, BuiltEnv)> = Vec::new();
     for job in &request.jobs {
         let same =
             known.iter().find(|(other, _)| (&other.env, &other.vars) == (&job.env, &job.vars));
-        let provided = match same {
-            Some((_, provided)) => provided.clone(),
-            None => provider.environment_of(job)?,
+        let built_env = match same {
+            Some((_, built_env)) => built_env.clone(),
+            None => provisioner.build_environment(job)?,
         };
-        let mut setup = job.setup.iter().filter(|_| request.purpose == ProvisionMode::Run);
-        setup.try_for_each(|program| provider.set_up(job, program, &provided))?;
-        known.push((job, provided.clone()));
-        built_envs.insert(job.name.clone(), provider.probed(job, provided)?);
+        if request.purpose == ProvisionMode::Run
+            && let Some(program) = &job.setup
+        {
+            provisioner.run_setup(job, program, &built_env)?;
+        }
+        known.push((job, built_env.clone()));
+        built_envs.insert(job.name.clone(), provisioner.with_probe_results(job, built_env)?);
     }
     Ok(built_envs)
 }
 
-/// Gives the copy's root, or the project for code that runs in place.
+/// Copies the code into `folder`. Returns the copy's root, or the project for code that runs in
+/// place.
 fn copy_code(request: &ProvisionRequest, local_dir: &Store, folder: &Path) -> Result<PathBuf> {
     let ProvisionRequest { code, project, .. } = request;
     let root = WorkCopy::root_in(&folder.join("copy"), project);
@@ -134,56 +145,56 @@ fn copy_code(request: &ProvisionRequest, local_dir: &Store, folder: &Path) -> Re
 }
 
 impl Provisioner<'_> {
-    fn job_env(&self, job: &Job, provided: &BuiltEnv) -> Result<JobEnv> {
-        self.job_env_from(job, provided, self.base.clone())
+    fn job_env(&self, job: &Job, built_env: &BuiltEnv) -> Result<JobEnv> {
+        self.job_env_from(job, built_env, self.base.clone())
     }
 
-    fn job_env_from(&self, job: &Job, provided: &BuiltEnv, base: Environment) -> Result<JobEnv> {
-        let site =
+    fn job_env_from(&self, job: &Job, built_env: &BuiltEnv, base: Environment) -> Result<JobEnv> {
+        let paths =
             JobPaths { project: &self.request.project, work: &self.work, data: &self.request.data };
-        JobEnv::new(job, provided.clone(), site, Some(base))
+        JobEnv::new(job, built_env.clone(), paths, Some(base))
     }
 
-    fn environment_of(&self, job: &Job) -> Result<BuiltEnv> {
-        let mut provided = BuiltEnv::default();
+    /// Builds a job's virtual environment or gets its image, if it has either.
+    fn build_environment(&self, job: &Job) -> Result<BuiltEnv> {
+        let mut built_env = BuiltEnv::default();
         if let Some(Packages::Requirements(file)) = &job.env.packages {
             let bare = Job { env: Env { packages: None, ..job.env.clone() }, ..job.clone() };
-            return self.venv(file, &self.job_env(&bare, &provided)?.environment);
+            return self.ensure_venv(file, &self.job_env(&bare, &built_env)?.environment);
         }
-        let job_env = self.job_env(job, &provided)?;
+        let job_env = self.job_env(job, &built_env)?;
         if let Some(container) = &job.env.container {
-            provided.image = Some(self.image(job, container, &job_env.environment)?);
+            built_env.image = Some(self.ensure_image(job, container, &job_env.environment)?);
         }
-        Ok(provided)
+        Ok(built_env)
     }
 
-    /// After `setup`, which may install things.
-    fn probed(&self, job: &Job, provided: BuiltEnv) -> Result<BuiltEnv> {
+    /// Adds what probes find out about torch and a missing program. This comes after `setup`, which
+    /// may install things.
+    fn with_probe_results(&self, job: &Job, built_env: BuiltEnv) -> Result<BuiltEnv> {
         let is_check = self.request.purpose == ProvisionMode::Check;
         let wants_torch = self.request.torch_of.contains(&job.name);
         if !is_check && !wants_torch {
-            return Ok(provided);
+            return Ok(built_env);
         }
-        let probe = Probe::new(self, job, &provided)?;
-        let lacks = is_check.then(|| probe.lacks()).transpose()?.flatten();
-        Ok(BuiltEnv {
-            torch: wants_torch.then(|| probe.torch()),
-            missing_program: lacks,
-            ..provided
-        })
+        let probe = Probe::new(self, job, &built_env)?;
+        let missing_program = if is_check { probe.missing_program()? } else { None };
+        let torch = if wants_torch { Some(probe.torch()) } else { None };
+        Ok(BuiltEnv { torch, missing_program, ..built_env })
     }
 
-    /// A file of the project that a key of the description names.
+    /// Reads a file of the project that this key of `labq.toml` names.
     fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
         files::read_optional(&self.work.join(path), files::limits::REQUIREMENTS)?.ok_or_else(|| {
             let message =
                 format!("`{key}` needs {}, which is not part of the code", path.display());
             let help = "correct the path; if .gitignore names the file, add it to \
                         .labqignore with a ! before it";
-            labq_core::UserError::new(message, help).into()
+            UserError::new(message, help).into()
         })
     }
 
+    /// Returns the folder of the code's snapshot, if it has one.
     fn snapshot(&self) -> Option<PathBuf> {
         Some(snapshot::folder(&self.local_dir, self.request.code.snapshot.as_ref()?))
     }

@@ -14,35 +14,37 @@ use crate::environment::Environment;
 use crate::job_env::{JobEnv, SpawnOptions};
 use crate::{python, subprocess};
 
-/// Enough for an import from a cluster's file system, or for unpacking an image.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// The time limit of a probe. It is enough for an import from a cluster's file system, or for
+/// unpacking an image.
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 const FIND_PROGRAM: &str = r#"
 command -v -- "$0" >/dev/null || { echo "labq-lacks $0"; exit; }
 [ -z "$1" ] || [ -e "$1" ] || echo "labq-lacks $1"
 "#;
 
+/// Runs short commands in a job's environment.
 pub(super) struct Probe<'a> {
-    pub provider: &'a Provisioner<'a>,
+    pub provisioner: &'a Provisioner<'a>,
     pub job: &'a Job,
     pub job_env: JobEnv,
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(provider: &'a Provisioner<'a>, job: &'a Job, provided: &BuiltEnv) -> Result<Self> {
+    pub fn new(provisioner: &'a Provisioner<'a>, job: &'a Job, built_env: &BuiltEnv) -> Result<Self> {
         let base =
-            if provider.request.is_local { Environment::own() } else { provider.base.clone() };
-        Ok(Self { provider, job, job_env: provider.job_env_from(job, provided, base)? })
+            if provisioner.request.is_local { Environment::own() } else { provisioner.base.clone() };
+        Ok(Self { provisioner, job, job_env: provisioner.job_env_from(job, built_env, base)? })
     }
 
     fn cwd(&self) -> PathBuf {
-        self.provider.work.join(&self.job.directory)
+        self.provisioner.work.join(&self.job.directory)
     }
 
-    /// Gives its exit status, its output and its errors.
+    /// Runs a command, and returns its exit status, its output and its errors.
     pub fn run(&self, argv: &[&str]) -> Result<(ExitStatus, String, String)> {
-        let Provisioner { request, work, .. } = self.provider;
-        let occasion = SpawnOptions {
+        let Provisioner { request, work, .. } = self.provisioner;
+        let options = SpawnOptions {
             name: format!("labq-probe-{}", files::unique_token()),
             work: work.clone(),
             cwd: self.cwd(),
@@ -51,20 +53,21 @@ impl<'a> Probe<'a> {
         };
         let argv = argv.iter().map(|&word| word.to_owned()).collect();
         let launch = Launch { argv, env: launch::fixed_vars(self.job, &request.data) };
-        let launch = self.job_env.dress(launch, &occasion, |env| {
+        let launch = self.job_env.dress(launch, &options, |env| {
             if matches!(self.job.program, Program::Ludwig(_)) {
                 python::make_importable(env, &request.project);
             }
             python::redirect_imports(env, &request.code.import_roots, work);
         })?;
         let mut command = self.job_env.command(&launch.argv, &launch.env);
-        command.current_dir(&occasion.cwd);
-        Ok(subprocess::ask_apart(command, PATIENCE)?)
+        command.current_dir(&options.cwd);
+        Ok(subprocess::ask_apart(command, TIMEOUT)?)
     }
 
-    /// The program that the command starts with, or the script that follows it, if that is missing.
-    pub fn lacks(&self) -> Result<Option<String>> {
-        let links = &self.provider.request.code.links;
+    /// Returns the program that the command starts with, or the script that follows it, if that is
+    /// missing.
+    pub fn missing_program(&self) -> Result<Option<String>> {
+        let links = &self.provisioner.request.code.links;
         // What is linked may not have been sent yet.
         let is_literal = |word: &&str| {
             let path = Path::new(word.trim_start_matches("./"));
@@ -72,17 +75,19 @@ impl<'a> Probe<'a> {
                 && !links.iter().any(|link| path.starts_with(link))
         };
         let mut words = self.job.command().iter().flat_map(|text| text.split_whitespace());
-        let first = words.next().filter(is_literal);
-        // A `setup` may be what installs it.
-        let Some(program) = first.filter(|_| self.job.setup.is_none()) else { return Ok(None) };
+        let Some(program) = words.next().filter(is_literal) else { return Ok(None) };
+        // A `setup` may be what installs the program.
+        if self.job.setup.is_some() {
+            return Ok(None);
+        }
         let name = program.rsplit('/').next().unwrap_or(program);
         let is_interpreter =
             name.starts_with("python") || ["sh", "bash", "Rscript"].contains(&name);
         let is_script = |word: &&str| is_interpreter && !word.starts_with('-');
         let script = words.next().filter(is_literal).filter(is_script).unwrap_or("");
         let shell = self.job_env.shell();
-        let (_, said, _) =
+        let (_, output, _) =
             self.run(&[&shell.to_string_lossy(), "-c", FIND_PROGRAM, program, script])?;
-        Ok(said.lines().find_map(|line| line.strip_prefix("labq-lacks ")).map(str::to_owned))
+        Ok(output.lines().find_map(|line| line.strip_prefix("labq-lacks ")).map(str::to_owned))
     }
 }

@@ -12,7 +12,8 @@ use serde_json::json;
 use super::probe::Probe;
 use crate::{activation, python};
 
-const ANSWER: &str = "labq-answer ";
+/// The prefix of the line on which a script prints its answer.
+const ANSWER_PREFIX: &str = "labq-answer ";
 
 /// What one interpreter says of its part in a job.
 #[derive(Deserialize)]
@@ -23,61 +24,72 @@ struct Trace {
     is_installed: bool,
     /// The other interpreters that the command starts.
     others: Vec<PathBuf>,
+    /// The tool, such as conda, through which the command enters an environment that cannot be
+    /// traced.
     door: Option<String>,
 }
 
-/// Whether a job's torch is to be looked at. The job's own variable wins over the user's.
+/// Whether a job's torch is to be inspected. The job's own variable wins over the user's.
 pub fn wants_torch(job: &Job) -> bool {
-    let users = || torch::read_switch(&std::env::var(SWITCH).ok()?);
-    job.gpu.may_take_any() && job.torch_switch().or_else(users) != Some(false)
+    let user_switch = || torch::read_switch(&std::env::var(SWITCH).ok()?);
+    job.gpu.may_take_any() && job.torch_switch().or_else(user_switch) != Some(false)
 }
 
 impl Probe<'_> {
-    /// A job is not refused because labq could not look.
+    /// Inspects the job's torch. A failure gives [`Torch::Unreadable`], since a job is not refused
+    /// just because labq could not look.
     pub fn torch(&self) -> Torch {
         self.find_torch().unwrap_or_else(|cause| Torch::Unreadable { cause })
     }
 
     fn find_torch(&self) -> Result<Torch, String> {
-        let Self { provider, job, job_env } = self;
-        let usual = provider.request.python.as_ref();
+        let Self { provisioner, job, job_env } = self;
+        let default_python = provisioner.request.python.as_ref();
         let first = match &job_env.provided.image {
             Some(image) => image.python.clone(),
-            None => (job_env.python.as_ref().or(usual.filter(|_| job.calls_python())).cloned())
-                .or_else(|| activation::find_python(&job_env.environment))
-                .or_else(|| usual.cloned()),
+            None if job_env.python.is_some() => job_env.python.clone(),
+            None if default_python.is_some() && job.calls_python() => default_python.cloned(),
+            None => {
+                activation::find_python(&job_env.environment).or_else(|| default_python.cloned())
+            }
         };
         let Some(first) = first else { return Ok(Torch::Unused) };
 
         let mut trace = self.trace(&first)?;
-        let (mut python, door) = (first, trace.door.take());
+        let mut python = first;
+        let hidden_by = trace.door.take();
         for other in std::mem::take(&mut trace.others) {
             if trace.evidence.is_none() {
-                let theirs = self.trace(&other)?;
-                if theirs.evidence.is_some() || theirs.is_installed {
-                    (trace, python) = (theirs, other);
+                let other_trace = self.trace(&other)?;
+                if other_trace.evidence.is_some() || other_trace.is_installed {
+                    trace = other_trace;
+                    python = other;
                 }
             }
         }
         if !trace.is_sole && trace.is_installed && job.torch_switch() == Some(true) {
             trace.evidence = Some(format!("{SWITCH} is 1"));
-            (trace.is_sure, trace.is_sole) = (true, true);
+            trace.is_sure = true;
+            trace.is_sole = true;
         }
         Ok(match (trace.evidence, trace.is_installed) {
-            (None, _) => door.map_or(Torch::Unused, |by| Torch::Hidden { by }),
+            (None, _) => hidden_by.map_or(Torch::Unused, |by| Torch::Hidden { by }),
             (Some(import), false) => Torch::Missing { import },
             (Some(evidence), true) => {
-                let memory = provider.local_dir.environments();
-                let build = self.ask(&python, python::READ_TORCH, &memory.to_string_lossy())?;
+                let cache_folder = provisioner.local_dir.environments();
+                let build = self.ask(&python, python::READ_TORCH, &cache_folder.to_string_lossy())?;
                 let Trace { is_sure, is_sole, .. } = trace;
                 Torch::Used(Box::new(Installed { evidence, is_sure, is_sole, ..build }))
             }
         })
     }
 
+    /// Asks an interpreter whether the job's commands and code lead to torch.
     fn trace(&self, python: &Path) -> Result<Trace, String> {
-        let (mut shell, mut argv, mut modules) = (Vec::new(), Vec::new(), Vec::new());
-        let fill = |text: &String| launch::fill_data(text, &self.provider.request.data);
+        let mut shell = Vec::new();
+        let mut argv = Vec::new();
+        let mut modules = Vec::new();
+        let fill = |text: &String| launch::fill_data(text, &self.provisioner.request.data);
         for program in [&self.job.program].into_iter().chain(self.job.resume_program()) {
             match program {
                 Program::Shell(text) => shell.push(fill(text)),
@@ -93,6 +105,7 @@ impl Probe<'_> {
         self.ask(python, python::TRACE_TORCH, &job.to_string())
     }
 
+    /// Runs a Python script in the job's environment, and parses its JSON answer.
     fn ask<T: DeserializeOwned>(
         &self,
         python: &Path,
@@ -102,10 +115,10 @@ impl Probe<'_> {
         let python = python.to_string_lossy();
         let (status, output, errors) = (self.run(&[&python, "-B", "-c", script, argument]))
             .map_err(|error| format!("{python} cannot be asked: {error}"))?;
-        let answer = output.lines().rev().find_map(|line| line.strip_prefix(ANSWER));
+        let answer = output.lines().rev().find_map(|line| line.strip_prefix(ANSWER_PREFIX));
         answer.and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| {
-            let said = errors.lines().rfind(|line| !line.trim().is_empty());
-            format!("{python} fails: {}", said.map_or(status.to_string(), str::to_owned))
+            let last_error = errors.lines().rfind(|line| !line.trim().is_empty());
+            format!("{python} fails: {}", last_error.map_or(status.to_string(), str::to_owned))
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Building virtual environments.
 //!
-//! One cannot be moved, so each is built under a name of its own. A file that is named after its
-//! content then points to it, and nothing is used without that.
+//! A virtual environment cannot be moved, so each is built under a unique name. A file that is
+//! named after its content then points to it, and no environment is used without that file.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,12 +17,13 @@ use labq_store::{Result, files};
 use super::logged_command::LoggedCommand;
 use super::{Provisioner, copy_code};
 use crate::environment::Environment;
-use crate::{activation, subprocess};
+use crate::{activation, subprocess, sys};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const PACKAGE_FILES: [&str; 3] = ["pyproject.toml", "setup.py", "setup.cfg"];
-const MOST_FILES: usize = 100;
+const MAX_FILES: usize = 100;
 
+/// The format of the file that `requirements` names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Format {
     List,
@@ -40,7 +41,8 @@ struct Recipe {
 }
 
 impl Provisioner<'_> {
-    pub(super) fn venv(&self, file: &str, environment: &Environment) -> Result<BuiltEnv> {
+    /// Returns the virtual environment for a requirements file, and builds it if there is none.
+    pub(super) fn ensure_venv(&self, file: &str, environment: &Environment) -> Result<BuiltEnv> {
         let python = activation::find_python(environment).ok_or_else(|| {
             UserError::new(
                 "there is no Python to build an environment with",
@@ -50,16 +52,17 @@ impl Provisioner<'_> {
         let recipe = self.recipe(Path::new(file))?;
         let real = python.canonicalize()?;
         let version = output(environment.command(&python).arg("-V"));
-        let maker = format!("{real:?} {version} {:?}", environment.get("LOADEDMODULES"));
-        let key = labq_core::short_hash([maker.as_bytes(), &recipe.content].concat());
+        let interpreter_key = format!("{real:?} {version} {:?}", environment.get("LOADEDMODULES"));
+        let key = labq_core::short_hash([interpreter_key.as_bytes(), &recipe.content].concat());
 
-        let (all, roots) = (self.local_dir.environments(), recipe.packages.iter());
-        let source = |package: &PathBuf| {
-            Some(package.join("src")).filter(|src| self.work.join(src).is_dir())
+        let environments_dir = self.local_dir.environments();
+        let import_root = |package: &PathBuf| {
+            let src = package.join("src");
+            if self.work.join(&src).is_dir() { src } else { package.clone() }
         };
-        let roots = roots.map(|package| source(package).unwrap_or_else(|| package.clone()));
+        let roots = recipe.packages.iter().map(import_root);
         let import_roots = roots.map(|root| root.to_string_lossy().into_owned()).collect();
-        let known = files::optional(fs::read_to_string(all.join(&key)))?.map(|name| all.join(name));
+        let known = files::optional(fs::read_to_string(environments_dir.join(&key)))?.map(|name| environments_dir.join(name));
         let venv = match known.filter(|venv| venv.join("bin/python").exists()) {
             Some(venv) => venv,
             None => {
@@ -68,23 +71,26 @@ impl Provisioner<'_> {
                 let command = LoggedCommand::begin(
                     format!("building the environment from {file}"),
                     help,
-                    all.join(format!("{key}.log")),
+                    environments_dir.join(format!("{key}.log")),
                 )?;
                 let build =
-                    Build { recipe: &recipe, venv: all.join(&name), python, environment, command };
-                self.build(&build).inspect_err(|_| drop(files::remove_by_force(&build.venv)))?;
-                files::real_fs().replace(&all.join(&key), name.as_bytes())?;
+                    Build { recipe: &recipe, venv: environments_dir.join(&name), python, environment, command };
+                if let Err(error) = self.build(&build) {
+                    let _ = files::remove_by_force(&build.venv);
+                    return Err(error);
+                }
+                files::real_fs().replace(&environments_dir.join(&key), name.as_bytes())?;
                 build.venv
             }
         };
         Ok(BuiltEnv { venv: Some(venv), import_roots, ..BuiltEnv::default() })
     }
 
-    fn text(&self, path: &Path) -> Result<String> {
+    fn read_text(&self, path: &Path) -> Result<String> {
         Ok(decode(&self.read("requirements", path)?).text.into_owned())
     }
 
-    /// The files from which a package's build may take its dependencies.
+    /// Returns the content of the files from which a package's build may take its dependencies.
     fn config_of(&self, package: &Path) -> Vec<u8> {
         let folder = self.work.join(package);
         let mut content =
@@ -97,6 +103,7 @@ impl Provisioner<'_> {
         content
     }
 
+    /// Reads a requirements file, and all the files that it refers to.
     fn recipe(&self, file: &Path) -> Result<Recipe> {
         let format = match file.file_name().and_then(|name| name.to_str()) {
             Some("uv.lock") => Format::Lock,
@@ -110,7 +117,7 @@ impl Provisioner<'_> {
             packages: Vec::new(),
         };
         if format != Format::List {
-            let project = self.text(&file.with_file_name("pyproject.toml"))?;
+            let project = self.read_text(&file.with_file_name("pyproject.toml"))?;
             if project.contains("[build-system]") || requirements::dependencies(&project)?.is_none()
             {
                 recipe.packages.push(Path::new(".").join(files::parent(file)));
@@ -119,9 +126,9 @@ impl Provisioner<'_> {
             return Ok(recipe);
         }
         let mut lists = vec![file.to_owned()];
-        for _ in 0..MOST_FILES {
+        for _ in 0..MAX_FILES {
             let Some(list) = lists.pop() else { break };
-            let text = self.text(&list)?;
+            let text = self.read_text(&list)?;
             recipe.content.extend(text.bytes());
             for reference in requirements::references(&text) {
                 match reference {
@@ -144,8 +151,9 @@ impl Provisioner<'_> {
         let has_wheelhouse =
             settings.iter().any(|(key, _)| key == "find-links" || key == "no-index");
         // uv reads none of pip's settings, and a site's wheels are made for pip.
-        let uv = activation::find(build.environment, "uv").filter(|_| !has_wheelhouse);
-        let (file, tool) = (build.recipe.file.display(), if uv.is_some() { "uv" } else { "pip" });
+        let uv = if has_wheelhouse { None } else { activation::find(build.environment, "uv") };
+        let file = build.recipe.file.display();
+        let tool = if uv.is_some() { "uv" } else { "pip" };
         (self.say)(&format!("Building the environment from {file} with {tool}"));
         let pip = match &uv {
             Some(uv) => {
@@ -160,18 +168,20 @@ impl Provisioner<'_> {
             None => build.create()?,
         };
         // An editable package points to its source for as long as the environment lasts.
-        let source = match build.recipe.packages.is_empty() {
-            true => self.work.clone(),
-            false => copy_code(self.request, &self.local_dir, &build.venv.join("source"))?,
+        let source = if build.recipe.packages.is_empty() {
+            self.work.clone()
+        } else {
+            copy_code(self.request, &self.local_dir, &build.venv.join("source"))?
         };
         match uv {
             Some(uv) => build.install_with_uv(&uv, &source, &settings)?,
             None => build.install_with_pip(&pip, &source, has_wheelhouse)?,
         }
-        Ok(crate::sys::sync_folder(&build.venv)?)
+        Ok(sys::sync_folder(&build.venv)?)
     }
 }
 
+/// One build of a virtual environment.
 struct Build<'a> {
     recipe: &'a Recipe,
     venv: PathBuf,
@@ -188,7 +198,7 @@ impl Build<'_> {
         command
     }
 
-    /// From its files and variables.
+    /// Returns pip's settings, from its files and its variables.
     fn pip_settings(&self) -> Vec<(String, String)> {
         let listed =
             output(self.command(&self.python, "/".as_ref()).args(["-m", "pip", "config", "list"]));
@@ -213,7 +223,7 @@ impl Build<'_> {
             .collect()
     }
 
-    /// Gives the words that start its pip.
+    /// Makes the empty environment, and returns the command line that starts its pip.
     fn create(&self) -> Result<Vec<PathBuf>> {
         let venv = |options: &[&str]| {
             self.command.run(
@@ -245,14 +255,14 @@ impl Build<'_> {
         for (key, variable) in
             [("index-url", "UV_INDEX_URL"), ("extra-index-url", "UV_EXTRA_INDEX_URL")]
         {
-            let value = settings
-                .iter()
-                .rfind(|(name, _)| name == key)
-                .filter(|_| !self.environment.has(variable));
-            command.envs(value.map(|(_, url)| (variable, url)));
+            if !self.environment.has(variable)
+                && let Some((_, url)) = settings.iter().rfind(|(name, _)| name == key)
+            {
+                command.env(variable, url);
+            }
         }
-        let (Recipe { format, file, packages, .. }, python) =
-            (self.recipe, self.venv.join("bin/python"));
+        let Recipe { format, file, packages, .. } = self.recipe;
+        let python = self.venv.join("bin/python");
         if *format == Format::Lock {
             command
                 .current_dir(source.join(files::parent(file)))
@@ -260,9 +270,9 @@ impl Build<'_> {
             return self.command.run(command.args(["sync", "--frozen", "--python"]).arg(python));
         }
         command.args(["pip", "install", "--python"]).arg(python);
-        match packages.first().filter(|_| *format == Format::Pyproject) {
-            Some(package) => command.arg("--editable").arg(package),
-            None => command.arg("--requirement").arg(file),
+        match (format, packages.first()) {
+            (Format::Pyproject, Some(package)) => command.arg("--editable").arg(package),
+            _ => command.arg("--requirement").arg(file),
         };
         self.command.run(&mut command)
     }
@@ -271,31 +281,32 @@ impl Build<'_> {
         let Recipe { format, file, packages, .. } = self.recipe;
         let read =
             |path: &Path| fs::read(source.join(path)).map(|bytes| decode(&bytes).text.into_owned());
-        let listed = |name: &str, lines: Vec<String>| {
+        let write_list = |name: &str, lines: Vec<String>| {
             fs::write(self.venv.join(name), lines.join("\n")).map(|()| self.venv.join(name))
         };
-        let mut wanted: Vec<PathBuf> = match (format, packages.first()) {
+        let mut arguments: Vec<PathBuf> = match (format, packages.first()) {
             (Format::List, _) => vec!["--requirement".into(), file.clone()],
             (_, Some(package)) => vec!["--editable".into(), package.clone()],
             (_, None) => {
                 let names =
                     requirements::dependencies(&read(&file.with_file_name("pyproject.toml"))?)?;
-                vec!["--requirement".into(), listed("dependencies.txt", names.unwrap_or_default())?]
+                vec!["--requirement".into(), write_list("dependencies.txt", names.unwrap_or_default())?]
             }
         };
         if *format == Format::Lock {
-            wanted.extend([
+            arguments.extend([
                 "--constraint".into(),
-                listed("locked.txt", requirements::locked_versions(&read(file)?)?)?,
+                write_list("locked.txt", requirements::locked_versions(&read(file)?)?)?,
             ]);
         }
         let install = |options: &[&str]| {
             let (python, start) = pip.split_first().unwrap_or((&self.python, &[]));
             self.command.run(
-                self.command(python, source).args(start).arg("install").args(options).args(&wanted),
+                self.command(python, source).args(start).arg("install").args(options).args(&arguments),
             )
         };
-        // A site's own wheels fit its drivers and libraries, where a newer one from the index may not.
+        // A site's own wheels fit its drivers and libraries, where a newer one from the index may
+        // not.
         if has_wheelhouse && install(&["--no-index"]).is_ok() {
             return Ok(());
         }
@@ -303,9 +314,9 @@ impl Build<'_> {
     }
 }
 
-/// Empty if it fails.
+/// Runs a command and returns its output, or an empty string if it fails.
 fn output(command: &mut Command) -> String {
     let command = std::mem::replace(command, Command::new(""));
-    let answer = subprocess::ask(command, PATIENCE).ok().filter(|(status, _)| status.success());
-    answer.map(|(_, said)| said).unwrap_or_default()
+    let answer = subprocess::ask(command, TIMEOUT).ok().filter(|(status, _)| status.success());
+    answer.map(|(_, text)| text).unwrap_or_default()
 }

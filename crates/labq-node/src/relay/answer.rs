@@ -17,29 +17,30 @@ use super::requests::*;
 use crate::disk_usage::DiskUsageRequest;
 use crate::machine::{self, logind};
 use crate::provision::{self, ProvisionRequest};
-use crate::{data, notifier, os, private_folders, processes};
+use crate::{data, host_info, notifier, os, private_folders, processes};
 
 impl Login {
-    /// Answers a request, which came with some bytes. `say` gives the user a line meanwhile.
+    /// Answers a request, which came with some bytes. `say` gives the user a line of progress
+    /// meanwhile.
     pub fn answer(&mut self, request: Incoming, bytes: &[u8], say: &dyn Fn(&str)) -> Result<Reply> {
         match request.name.as_str() {
             HostInfoRequest::NAME => request.reply(|HostInfoRequest { settings, drive }| {
-                let disk = drive.as_ref().or(settings.work.as_ref()).map(|it| machine::expand(it));
+                let disk = drive.as_ref().or(settings.work.as_ref()).map(|path| machine::expand(path));
                 let disk = disk.unwrap_or_else(|| self.home.root().to_owned());
-                Ok(crate::host_info::gather(&self.home, &settings, disk))
+                Ok(host_info::gather(&self.home, &settings, disk))
             }),
-            PrepareHost::NAME => request.reply(|it| self.prepare(it)),
+            PrepareHost::NAME => request.reply(|body| self.prepare(body)),
             MakePrivate::NAME => request.reply(|MakePrivate { host_setup, shared_fs }| {
                 Ok(private_folders::make(&host_setup, shared_fs)?)
             }),
             Assemble::NAME => request.reply(|Assemble { local_dir, manifest }| {
                 manifest.assemble(&Store::open(&local_dir)?)
             }),
-            ProvisionRequest::NAME => request.reply(|it: ProvisionRequest| {
-                let (environment, _) = self.activations.environment(&it.settings)?;
-                provision::provide(&it, environment, say)
+            ProvisionRequest::NAME => request.reply(|body: ProvisionRequest| {
+                let (environment, _) = self.activations.environment(&body.settings)?;
+                provision::provide(&body, environment, say)
             }),
-            ClusterInfoRequest::NAME => request.reply(|it| self.cluster_info(&it)),
+            ClusterInfoRequest::NAME => request.reply(|body| self.cluster_info(&body)),
             TestSubmit::NAME => request.reply(|TestSubmit { script, arguments }| {
                 self.slurm()?.test_submit(&script, &arguments)
             }),
@@ -53,21 +54,24 @@ impl Login {
                 paths.iter().map(|path| Ok(dataset::hash(&path.0)?)).collect()
             }),
             Match::NAME => request.reply(|Match { root, glob }| Pattern::new(&glob)?.find(&root)),
-            PrepareDataDirs::NAME => request.reply(|it: PrepareDataDirs| {
-                data::drop_stale_links(&it.project, &it.declared, &it.data)?;
-                data::furnish(&it.project, &it.datasets, &it.data)?;
+            PrepareDataDirs::NAME => request.reply(|body: PrepareDataDirs| {
+                data::drop_stale_links(&body.project, &body.declared, &body.data)?;
+                data::prepare_folders(&body.project, &body.datasets, &body.data)?;
                 Ok(which::which("rsync").is_ok())
             }),
-            DiskUsageRequest::NAME => request.reply(|it: DiskUsageRequest| it.take()),
+            DiskUsageRequest::NAME => request.reply(|body: DiskUsageRequest| body.take()),
             Move::NAME => request.reply(|Move(pairs)| {
-                pairs.iter().try_for_each(|(from, to)| Ok(files::move_beside(&from.0, &to.0)?))
+                for (from, to) in &pairs {
+                    files::move_beside(&from.0, &to.0)?;
+                }
+                Ok(())
             }),
             FindState::NAME => request.reply(|FindState(writers)| old_state::find(&writers)),
             MoveState::NAME => {
                 request.reply(|MoveState { bin, moves }| old_state::move_all(&bin, &moves))
             }
             Samples::NAME => request.reply(|Samples(folders)| {
-                Ok(folders.into_iter().map(|it| RunFolder::on_disk(it).read_usage().ok()).collect())
+                Ok(folders.into_iter().map(|path| RunFolder::on_disk(path).read_usage().ok()).collect())
             }),
             Notify::NAME => request.reply(|Notify { message, settings }| {
                 let environment = match message.mail_jobs {
@@ -103,6 +107,7 @@ impl Login {
     }
 }
 
+/// Starts a process as the agent would be started, to test whether it outlives the login.
 fn start_canary() -> Result<ProcessId> {
     let mut command = logind::lasting(std::env::current_exe()?);
     command.args(["relay", "--canary"]).stdin(Stdio::null());

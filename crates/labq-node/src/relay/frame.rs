@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 /// The relay's first line. What comes before it is a shell's start-up noise.
 pub const GREETING: &str = "labq-relay-ready";
 
+/// Writes one frame, and flushes it.
 pub fn write_frame(to: &mut impl Write, json: &[u8], bytes: &[u8]) -> io::Result<()> {
     let length =
         |part: &[u8]| u32::try_from(part.len()).map(u32::to_le_bytes).map_err(io::Error::other);
@@ -17,13 +18,14 @@ pub fn write_frame(to: &mut impl Write, json: &[u8], bytes: &[u8]) -> io::Result
     to.flush()
 }
 
-/// Reads the JSON and the bytes.
+/// Reads one frame, and returns its JSON and its bytes.
 pub fn read_frame(from: &mut impl Read) -> io::Result<(Vec<u8>, Vec<u8>)> {
     let mut lengths = [[0; 4]; 2];
     from.read_exact(lengths.as_flattened_mut())?;
-    // Nothing is set aside on the sender's word alone.
+    // No memory is allocated on the sender's word alone.
     let [json, bytes] = lengths.map(|length| {
-        let (length, mut part) = (u64::from(u32::from_le_bytes(length)), Vec::new());
+        let length = u64::from(u32::from_le_bytes(length));
+        let mut part = Vec::new();
         if from.take(length).read_to_end(&mut part)? as u64 == length {
             Ok(part)
         } else {

@@ -23,7 +23,7 @@ impl Login {
         Ok(Self { home: Home::locate()?, activations: Activations::default() })
     }
 
-    /// Slurm's commands, which may be on the `PATH` only in a login shell.
+    /// Returns a handle on Slurm's commands, which may be on the `PATH` only in a login shell.
     pub fn slurm(&mut self) -> Result<Slurm> {
         let own = self.activations.environment(&HostSettings::default())?.0;
         let has_slurm = activation::find(&own, "sbatch").is_some();
@@ -41,12 +41,12 @@ impl RelayHost for Login {
     }
 }
 
-/// The variables that runs get on this host under these settings.
+/// Returns the variables that runs get on this host under these settings.
 pub fn environment(settings: &HostSettings) -> Result<Environment> {
     Ok(Activations::default().environment(settings)?.0)
 }
 
-/// Slurm's commands, with the variables that runs get under these settings.
+/// Returns a handle on Slurm's commands, with the variables that runs get under these settings.
 pub fn slurm(settings: &HostSettings) -> Result<Slurm> {
     let environment = environment(settings)?;
     if activation::find(&environment, "salloc").is_some() || settings.activate.is_some() {

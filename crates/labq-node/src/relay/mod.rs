@@ -21,7 +21,7 @@ pub use login::{environment, slurm};
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const CANARY_LIFE: Duration = Duration::from_secs(120);
 
-/// Answers on standard output until standard input ends.
+/// Answers requests on standard output until standard input ends.
 pub fn serve() -> Result<()> {
     let mut input = io::stdin().lock();
     // Rust's own handle would flush at each line feed in a file's bytes.
@@ -31,19 +31,19 @@ pub fn serve() -> Result<()> {
     let mut login = Login::new()?;
 
     // The heartbeat begins with a request's first byte, since a large one can be long in coming.
-    while input.fill_buf().is_ok_and(|begun| !begun.is_empty()) {
+    while input.fill_buf().is_ok_and(|buffered| !buffered.is_empty()) {
         let reply = std::thread::scope(|scope| {
-            let (notes, heard) = mpsc::channel::<String>();
+            let (notes, pending_notes) = mpsc::channel::<String>();
             let output = &mut output;
-            let beat = move || loop {
-                let note = heard.recv_timeout(HEARTBEAT);
+            let send_heartbeats = move || loop {
+                let note = pending_notes.recv_timeout(HEARTBEAT);
                 if note == Err(RecvTimeoutError::Disconnected)
                     || frame::write_frame(output, &[], note.unwrap_or_default().as_bytes()).is_err()
                 {
                     break;
                 }
             };
-            std::thread::Builder::new().spawn_scoped(scope, beat)?;
+            std::thread::Builder::new().spawn_scoped(scope, send_heartbeats)?;
             let (json, bytes) = frame::read_frame(&mut input)?;
             let request = Incoming::parse(&json)?;
             let say = |note: &str| drop(notes.send(note.to_owned()));
@@ -55,7 +55,8 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-/// Leaves its session as the agent does, and then only lives.
+/// Runs the canary, which leaves its session as the agent does and then only sleeps. It shows
+/// whether a process outlives a logout.
 pub fn be_canary() {
     sys::close_inherited_files();
     let _ = rustix::process::setsid();

@@ -11,6 +11,7 @@ use labq_core::remote::{HostSetup, SharedFs};
 use labq_core::run::ProcessId;
 use labq_core::slurm::ClusterInfo;
 use labq_core::slurm::listing::PartitionUser;
+use labq_core::units::Size;
 use labq_core::usage::Usage;
 use labq_engine::notification::Message;
 use labq_store::notifications::Delivery;
@@ -58,20 +59,20 @@ pub struct HostInfoRequest {
 pub struct ClusterInfoRequest {
     pub account: Option<String>,
     pub qos: Option<String>,
-    /// Folders to look for, as written.
+    /// The folders to look for, as they are written in the settings.
     pub work: Vec<String>,
     /// Whether to count the GPUs that are in use.
     pub wants_use: bool,
 }
 
-/// Finds a project's place on a host, before anything is submitted. It makes nothing.
+/// Finds a project's folders on a host, before anything is submitted. It makes nothing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PrepareHost {
     pub host: Host,
     #[serde(rename = "sharing")]
     pub shared_fs: SharedFs,
     pub drive: Option<String>,
-    /// The hosts' tree, relative to the drive.
+    /// The hosts' store, relative to the drive.
     pub on_drive: PathBuf,
     pub folder: String,
     pub project_name: String,
@@ -82,7 +83,7 @@ pub struct PrepareHost {
     #[serde(default)]
     #[serde(rename = "supplies")]
     pub datasets: DatasetSpecs,
-    /// It is a login node, whose fast disk is not that of the nodes.
+    /// Whether the host is a login node, whose fast disk is not that of the compute nodes.
     #[serde(default)]
     pub is_cluster: bool,
     #[serde(rename = "needs_cards")]
@@ -103,13 +104,14 @@ pub struct PreparedHost {
     /// Why its GPUs cannot be used.
     pub gpu_fault: Option<String>,
     pub warnings: Vec<String>,
+    /// When the user's Kerberos ticket expires.
     pub ticket_end: Option<Timestamp>,
     /// Why no run may start on its disks.
     #[serde(default)]
     pub disk_fault: Option<String>,
-    /// On the disk that gets data and results.
+    /// The free space on the disk that gets data and results.
     #[serde(default)]
-    pub free: Option<labq_core::units::Size>,
+    pub free: Option<Size>,
 }
 
 /// Makes the folders that keep other users out, below which all else is written. The reply has
@@ -122,7 +124,7 @@ pub struct MakePrivate {
     pub shared_fs: SharedFs,
 }
 
-/// Asks for the words with which Slurm would refuse a batch script, if it would.
+/// Asks for the message with which Slurm would refuse a batch script, if it would.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TestSubmit {
     pub script: String,
@@ -137,9 +139,10 @@ pub struct PartitionUsers(pub String);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListHoldings(pub HoldingsQuery);
 
-/// Adds to the receipts in a store, and takes those away that are `None`.
+/// Adds receipts to a store, and removes those that are `None`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AmendReceipts {
+    /// The root of the store that keeps the receipts.
     pub keeper: PathBuf,
     pub changes: Vec<(AnyPath, Option<Receipt>)>,
 }
@@ -174,7 +177,7 @@ pub struct Move(pub Vec<(AnyPath, AnyPath)>);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FindState(pub Vec<Writer>);
 
-/// Moves such files into a folder of the trash, or out of it.
+/// Moves the files that [`FindState`] found into a folder of the trash, or out of it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MoveState {
     pub bin: PathBuf,
@@ -192,10 +195,10 @@ pub struct Notify {
     pub settings: Box<HostSettings>,
 }
 
-/// Starts a process as the agent would be started. It ends by itself.
+/// Starts a canary: a process that is started as the agent would be, and that ends by itself.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StartCanary;
 
-/// Ends that process. The reply says whether it still lived.
+/// Ends a canary. The reply says whether it was still alive.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EndCanary(pub ProcessId);
