@@ -1,14 +1,14 @@
-use labq_engine::client::Side;
+//! `labq cancel`.
 
 use labq_core::inventory::RunRef;
-use labq_core::run::{LedgerRef, RunId, State};
-use labq_core::text::{count, first_few, printable};
-use labq_store::project_state::ProjectState;
+use labq_core::run::State;
+use labq_core::text::{first_few, printable};
 
-use crate::failure::{Outcome, Result, refuse};
-use crate::follow::{Show, Tracked, follow};
-use crate::selection::Selection;
 use crate::ui;
+use crate::cancellation::{abandon, cancel_and_wait, is_own};
+use crate::failure::{Outcome, Result};
+use crate::follow::Tracked;
+use crate::selection::Selection;
 use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Args)]
@@ -39,7 +39,7 @@ impl Args {
             found.run.state() == State::Unknown
                 || (self.force && found.run.progress.cancel_requested)
         });
-        let mut outcome = cancel(
+        let mut outcome = cancel_and_wait(
             &workspace,
             known.iter().filter_map(|found| Tracked::of(&project_state, found)).collect(),
         )?;
@@ -66,61 +66,4 @@ impl Args {
         }
         Ok(outcome)
     }
-}
-
-/// By the submitter's name, since a lab may share one account.
-pub fn is_own(workspace: &Workspace, project_state: &ProjectState, found: &RunRef<'_>) -> bool {
-    project_state
-        .submission_of(found.run)
-        .is_some_and(|submission| submission.user == workspace.person)
-}
-
-/// Asks that one run is stopped, and does not wait for that.
-pub fn request(workspace: &Workspace, project_state: &ProjectState, id: &RunId) -> Result<()> {
-    let found = project_state.inventory.get(id).filter(|found| found.run.state().is_live());
-    let Some((found, run)) =
-        found.and_then(|found| Some((found, Tracked::of(project_state, &found)?)))
-    else {
-        return refuse(format!("{id} is not queued or running"), "there is nothing to cancel");
-    };
-    if !is_own(workspace, project_state, &found) {
-        return refuse(format!("{id} is somebody else's"), "ask them to cancel it");
-    }
-    if found.run.state() == State::Unknown {
-        let help = format!("try when its host is back, or `labq cancel --force {id}`");
-        return refuse(format!("cannot reach the queue of {id}"), help);
-    }
-    Ok(workspace.client.cancel(run.side, &[run.ledger_ref])?)
-}
-
-fn abandon(workspace: &Workspace, runs: &[RunRef<'_>]) -> Result<()> {
-    let ledger_refs: Vec<LedgerRef> =
-        runs.iter().filter_map(|found| found.run.ledger_ref()).collect();
-    workspace.client.abandon(&ledger_refs)?;
-    ui::say(format_args!("Gave up {} unheard.", count(runs.len(), "run")));
-    // Hosts that wait for those runs must learn of it.
-    workspace.project_state().map(drop)
-}
-
-/// Returns once every process of these runs is gone.
-pub fn cancel(workspace: &Workspace, runs: Vec<Tracked>) -> Result<Outcome> {
-    if runs.is_empty() {
-        return Ok(Outcome::Success);
-    }
-    for side in [Side::Local, Side::Remote] {
-        let there = runs.iter().filter(|run| run.side == side);
-        let ledger_refs: Vec<LedgerRef> = there.map(|run| run.ledger_ref).collect();
-        if !ledger_refs.is_empty() {
-            workspace.client.cancel(side, &ledger_refs)?;
-        }
-    }
-    let followed = follow(workspace, runs, Show::Nothing)?;
-    if followed.was_interrupted {
-        ui::say(
-            "\nStopped waiting. Runs that their machine has heard of are cancelled all the same.",
-        );
-        return Ok(Outcome::Interrupted);
-    }
-    ui::say(format_args!("{}.", ui::tally(followed.runs.iter().map(|run| run.progress.state))));
-    Ok(Outcome::Success)
 }

@@ -1,6 +1,6 @@
-use std::io::Write;
+//! `labq completions`.
 
-use clap::CommandFactory;
+use std::io::Write;
 
 use crate::failure::{Outcome, Result};
 
@@ -11,18 +11,18 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> Result<Outcome> {
+    /// Prints the script for `definition`, which is the whole command line.
+pub fn run(self, definition: &clap::Command) -> Result<Outcome> {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut for_people(), "labq", &mut script);
+        clap_complete::generate(self.shell, &mut without_hidden_verbs(definition),  "labq", &mut script);
         std::io::stdout().write_all(&script)?;
         Ok(Outcome::Success)
     }
 }
 
-/// The generator would also offer the hidden verbs, by which labq calls itself.
-fn for_people() -> clap::Command {
-    let all = crate::Cli::command();
+/// Leaves out the verbs by which labq calls itself, which the generator would offer too.
+fn without_hidden_verbs(all: &clap::Command) -> clap::Command {
     let verbs = all.get_subcommands().filter(|verb| !verb.is_hide_set());
     let top = clap::Command::new("labq").version(labq_node::VERSION);
     top.args(all.get_arguments()).subcommands(verbs)

@@ -1,16 +1,17 @@
+//! `labq import`.
+
 use std::path::{Path, PathBuf};
 
-use labq_advice::sbatch::import::{self, ImportedJob};
+use labq_advice::sbatch::import::{ImportedJob, self};
 use labq_core::config::ProjectConfig;
 use labq_core::encoding::decode;
 use labq_core::job::check_job_name;
 use labq_core::text::printable;
 use labq_store::files;
 
-use super::check::script;
+use crate::{script_file, ui};
 use crate::failure::{Outcome, Result, refuse};
-use crate::project::{self, DESCRIPTION_FILE, toml_file};
-use crate::ui;
+use crate::project::{DESCRIPTION_FILE, self, toml_file};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,16 +27,17 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        self.name.as_deref().map(check_job_name).transpose()?;
-        let (script, root) = (script::read(&self.script)?, project::find_root()?);
+        if let Some(name) = &self.name { check_job_name(name)?; }
+        let script = script_file::read(&self.script)?;
+let root = project::find_root()?;
         let here = project::here()?;
         let full = self.script.canonicalize().unwrap_or_else(|_| here.join(&self.script));
-        let place = import::ScriptLocation {
+        let location = import::ScriptLocation {
             script: &full.strip_prefix(&root).unwrap_or(&full).to_string_lossy(),
             folder: &here.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy(),
             spellings: &spellings(&here),
         };
-        let job = import::job(&script, place, self.name.as_deref())?;
+        let job = import::job(&script, location, self.name.as_deref())?;
         let path = root.join(DESCRIPTION_FILE);
         if self.dry_run {
             ui::result(job.toml.trim_end())?;
@@ -56,6 +58,7 @@ impl Args {
     }
 }
 
+/// Returns the ways in which a script may write a folder's path, such as with `~` or `$HOME`.
 fn spellings(folder: &Path) -> Vec<String> {
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     let inside = home.and_then(|home| folder.strip_prefix(home).ok());
@@ -65,6 +68,7 @@ fn spellings(folder: &Path) -> Vec<String> {
     short.chain([folder.to_owned()]).map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
+/// Appends a job to `labq.toml`, in that file's encoding and with its line ends.
 fn add(path: &Path, job: &ImportedJob) -> Result<()> {
     let read = |text: &str| Ok((ProjectConfig::parse(text)?, text.to_owned()));
     let Some((config, text)) = toml_file::read(path, read)? else {
@@ -95,5 +99,5 @@ fn add(path: &Path, job: &ImportedJob) -> Result<()> {
     }
     let mut bytes = fs_err::read(path)?;
     bytes.extend(decode(&bytes).encode(&addition));
-    script::rewrite(path, &bytes)
+    script_file::rewrite(path, &bytes)
 }

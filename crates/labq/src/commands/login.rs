@@ -1,8 +1,11 @@
+//! `labq login`.
+
 use labq_core::config::RemoteTarget;
 
-use crate::failure::{Outcome, Result, refuse};
-use crate::project::Project;
 use crate::ui;
+use crate::failure::{Outcome, Result, refuse};
+use crate::ludwig::workers;
+use crate::project::Project;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -14,7 +17,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let mut project = Project::around_here()?;
-        super::ludwig::workers::add_to_targets(&mut project);
+        workers::add_to_targets(&mut project);
         let targets: Vec<RemoteTarget> =
             project.targets(&self.targets)?.into_iter().flatten().collect();
         if targets.is_empty() {

@@ -1,4 +1,5 @@
-//! One file for each verb.
+//! The command line. Each verb has a file or a folder that parses its arguments, calls the library
+//! and prints. No verb uses another; only `reference` reads the definitions of others.
 
 mod accept;
 mod agent;
@@ -11,6 +12,7 @@ mod du;
 mod fetch;
 mod gc;
 mod hash_data;
+mod help;
 mod hosts;
 mod import;
 mod init;
@@ -31,7 +33,7 @@ mod rm;
 mod run;
 mod scale;
 mod schema;
-mod scope;
+
 mod shell;
 mod status;
 mod supervise;
@@ -42,16 +44,57 @@ mod web;
 mod why;
 mod work;
 
-use std::str::FromStr;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
+use clap::{CommandFactory, FromArgMatches, Parser};
 use labq_core::UserError;
 
+use crate::provenance;
 use crate::failure::{Outcome, Result};
 
-// Deferred, so that a start builds the flags of one verb only.
+/// Run parameter sweeps from one labq.toml, and keep their results tidy.
+#[derive(Debug, Parser)]
+#[command(name = "labq", version, max_term_width = 100, after_help = EXAMPLES)]
+struct Cli {
+    /// Act as if labq was started in this folder
+    #[arg(short = 'C', global = true, value_name = "DIR", display_order = 1000)]
+    directory: Option<PathBuf>,
+    /// Show what is sent to hosts and to Slurm, and how long each step takes
+    #[arg(short, long, global = true, display_order = 1001)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  labq run -p lr=0.1,0.01 -r 3 -- python train.py --lr {lr} --out {out}
+  labq init && labq run
+  labq logs -f train.1.0";
+
+/// Runs the verb that the process's arguments name, and returns the exit code.
+pub fn main() -> ExitCode {
+let mut definition = help::group_verbs(Cli::command());
+let cli = Cli::from_arg_matches_mut(&mut definition.get_matches_mut()).unwrap_or_else(|error| error.format(&mut definition).exit());
+match run(cli) { Ok(outcome) => outcome.into(), Err(failure) => failure.report() }
+}
+
+fn run(cli: Cli) -> Result<Outcome> {
+    labq_node::logging::install(cli.verbose);
+    if let Some(directory) = &cli.directory {
+        std::env::set_current_dir(directory).map_err(|error| {
+            let message = format!("cannot go to {}: {error}", directory.display());
+            UserError::new(message, "give -C a folder that exists")
+        })?;
+    }
+    cli.command.run()
+}
+
+// The verbs are deferred, so that a start builds the flags of one verb only.
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+enum Command {
     /// Start the runs that are missing, and follow them to the end
     Run(Box<run::Args>),
     /// Show this project's runs
@@ -84,7 +127,7 @@ pub enum Command {
     Scale(scale::Args),
     /// Show how you are told that a sweep has ended or failed, or try that
     Notify(notify::Args),
-    /// Bring finished runs home from other machines
+    /// Download finished runs from other machines
     Fetch(fetch::Args),
     /// Send, fetch, check and list data sets
     #[command(subcommand)]
@@ -142,12 +185,12 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<Outcome> {
+    fn run(self) -> Result<Outcome> {
         if let Self::Results(_) | Self::Plot(_) | Self::Status(_) | Self::Diff(_) | Self::Why(_) =
             self
         {
-            // As after `labq results > table.txt`.
-            crate::provenance::note_export("/dev/stdout".as_ref());
+            // The output may go to a file in the project, as with `labq results > table.txt`.
+            provenance::note_export("/dev/stdout".as_ref());
         }
         match self {
             Self::Diff(args) => args.run(),
@@ -187,8 +230,8 @@ impl Command {
             Self::Ludwig(args) => args.run(),
             Self::Agent(args) => args.run(),
             Self::Schema(args) => args.run(),
-            Self::Reference(args) => args.run(),
-            Self::Completions(args) => args.run(),
+            Self::Reference(args) => args.run(Cli::command()),
+            Self::Completions(args) => args.run(&Cli::command()),
             Self::Supervise(args) => args.run(),
             Self::KeepLog(args) => args.run(),
             Self::LudwigDrive(args) => args.run(),
@@ -196,14 +239,29 @@ impl Command {
     }
 }
 
-fn positive() -> impl clap::builder::TypedValueParser<Value = u32> {
-    |text: &str| {
-        let number = text.parse().ok().filter(|&number: &u32| number > 0);
-        number.ok_or("write a whole number from 1 up")
-    }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// A value parser that keeps the next step in clap's message.
-fn with_help<T: FromStr<Err = UserError>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|UserError { message, help }| format!("{message}; {help}"))
+    #[test]
+    fn every_visible_verb_is_in_exactly_one_group() {
+        let command = Cli::command();
+        let visible = command.get_subcommands().filter(|verb| !verb.is_hide_set());
+        let mut visible: Vec<&str> = visible.map(clap::Command::get_name).collect();
+        let mut grouped = help::GROUPS.map(|(_, names)| names).concat();
+        visible.sort_unstable();
+        grouped.sort_unstable();
+        assert_eq!(grouped, visible);
+    }
+
+    #[test]
+    fn the_help_has_each_verb_once_with_its_text() {
+        let text = help::group_verbs(Cli::command()).term_width(0).render_help().to_string();
+        for verb in Cli::command().get_subcommands().filter(|verb| !verb.is_hide_set()) {
+            let start = format!("  {}  ", verb.get_name());
+            let lines: Vec<&str> = text.lines().filter(|line| line.starts_with(&start)).collect();
+            assert_eq!(lines.len(), 1, "{start}");
+            assert!(lines[0].ends_with(&verb.get_about().unwrap().to_string()), "{start}");
+        }
+    }
 }

@@ -1,18 +1,20 @@
+//! `labq plot`.
+
 use std::path::{Path, PathBuf};
 
 use labq_core::text::{count, first_few, printable};
 use labq_core::value::Value;
 use labq_store::files;
 use labq_store::metrics::Extent;
+use labq_view::{summary, table};
 use labq_view::chart::{Chart, Line, PALETTE, Page};
 use labq_view::study::{Group, Study, has_versions};
-use labq_view::{summary, table};
 use serde_json::json;
 
-use super::positive;
-use super::scope::{self, Scope};
+use crate::{provenance, ui};
 use crate::failure::{Outcome, Result, refuse};
-use crate::ui;
+use crate::results_scope::{Scope, check_metric};
+use crate::value_parsers::positive;
 
 const MOST_POINTS: usize = 1500;
 const DOTS_PER_INCH: f32 = 300.0;
@@ -61,22 +63,22 @@ fn pair(text: &str, between: char) -> Option<(f64, f64)> {
 }
 
 fn range(text: &str) -> Result<(f64, f64), &'static str> {
-    let is_sound = |&(low, high): &(f64, f64)| low < high && (high - low).is_finite();
-    pair(text, ',').filter(is_sound).ok_or("write the lower end first, as in 0,1")
+    let is_valid = |&(low, high): &(f64, f64)| low < high && (high - low).is_finite();
+    pair(text, ',').filter(is_valid).ok_or("write the lower end first, as in 0,1")
 }
 
 fn page(text: &str) -> Result<Page, &'static str> {
-    let is_sound =
+    let is_valid =
         |size: &(f64, f64)| [size.0, size.1].iter().all(|inches| (1.5..=30.0).contains(inches));
     let (width, height) =
-        pair(text, 'x').filter(is_sound).ok_or("write it like 3.3x2.4, from 1.5 to 30 inches")?;
+        pair(text, 'x').filter(is_valid).ok_or("write it like 3.3x2.4, from 1.5 to 30 inches")?;
     Ok(Page { width: width as f32, height: height as f32 })
 }
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let studies = self.scope.studies(&self.names, Extent::Whole)?;
-        scope::check_metric(&studies, &self.metric)?;
+        check_metric(&studies, &self.metric)?;
         let chart = Chart {
             lines: self.lines(self.scope.groups(&studies)?)?,
             title: self.title.clone(),
@@ -102,22 +104,24 @@ impl Args {
         Ok(Outcome::Success)
     }
 
-    /// In the order of their configurations, so that colours stay as a sweep goes on.
+    /// Picks the curves to draw. They are in the order of their configurations, so that colours
+    /// stay as a sweep goes on.
     fn lines(&self, mut jobs: Vec<(&Study, Vec<Group<'_>>)>) -> Result<Vec<Line>> {
         jobs.retain(|(study, _)| study.metrics().contains(self.metric.as_str()));
-        let usual = match (&self.output, self.json) {
+        let default = match (&self.output, self.json) {
             (_, true) => usize::MAX,
             (Some(_), _) => 2 * PALETTE.len(),
             (None, _) => PALETTE.len(),
         };
-        let most = self.top.map_or(usual, |top| top as usize);
+        let most = self.top.map_or(default, |top| top as usize);
 
         // Jobs are not ranked against each other, so they take turns.
         let mut drawn = Vec::new();
         for (job, (study, groups)) in jobs.iter().enumerate() {
             let goal = study.goal(&self.metric);
             if !self.json {
-                let (metric, direction) = (printable(&self.metric), table::direction(goal));
+                let metric = printable(&self.metric);
+let direction = table::direction(goal);
                 ui::say(format_args!("{}: {metric}; {direction}", study.job));
             }
             let ranking = summary::ranking(groups, &self.metric, goal).into_iter().enumerate();
@@ -182,7 +186,7 @@ impl Args {
         let path = std::path::absolute(path)?;
         fs_err::create_dir_all(files::parent(&path))?;
         files::real_fs().replace(&path, &image)?;
-        crate::provenance::note_export(&path);
+        provenance::note_export(&path);
         ui::say(format_args!("Wrote {}", ui::path(&path)));
         Ok(())
     }

@@ -1,17 +1,19 @@
+//! `labq results`.
+
 use labq_core::text::{count, first_few, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::study::{Group, Study};
 use labq_view::summary::{Options, Summary};
-use labq_view::table::{self, Cells};
+use labq_view::table::{Cells, self};
 use labq_view::verdict::{Verdict, how_to_declare};
 use serde_json::json;
 
-use super::scope::{self, HOW_TO_REPORT, Scope};
-use crate::failure::{Outcome, Result, refuse};
 use crate::ui;
+use crate::failure::{Outcome, Result, refuse};
+use crate::results_scope::{HOW_TO_REPORT, Scope, check_metric};
 
 const FIGURES: [&str; 4] = ["mean", "sd", "n", "version"];
-/// For the terminal only.
+/// The default number of rows, in the terminal only.
 const MOST_ROWS: usize = 40;
 
 #[derive(Debug, clap::Args)]
@@ -69,9 +71,9 @@ impl Args {
         let extent =
             if self.best || self.format == Format::Curves { Extent::Whole } else { Extent::Last };
         let studies = self.scope.studies(&self.names, extent)?;
-        self.metrics.iter().try_for_each(|metric| scope::check_metric(&studies, metric))?;
-        let (groups, format) =
-            (self.scope.groups(&studies)?, if self.json { Format::Json } else { self.format });
+        for metric in &self.metrics { check_metric(&studies, metric)?; }
+        let groups = self.scope.groups(&studies)?;
+let format = if self.json { Format::Json } else { self.format };
         if studies.is_empty() {
             ui::say(format_args!("No run has metrics. To get some, {HOW_TO_REPORT}."));
         } else if groups.iter().all(|(_, groups)| groups.is_empty()) {
@@ -84,7 +86,7 @@ impl Args {
         let mut summaries = self.summaries(&groups)?;
         let remarks: Vec<String> = summaries.iter().map(|summary| self.remarks(summary)).collect();
         let most = self.top.unwrap_or(if format == Format::Table { MOST_ROWS } else { usize::MAX });
-        summaries.iter_mut().for_each(|summary| summary.rows.truncate(most));
+        for summary in &mut summaries { summary.rows.truncate(most); }
         let parts: Vec<String> = match format {
             Format::Json | Format::Curves => {
                 let rows: Vec<_> = summaries.iter().flat_map(Summary::json_rows).collect();
@@ -95,7 +97,7 @@ impl Args {
             Format::Markdown => summaries.iter().map(table::markdown).collect(),
             Format::Latex => summaries.iter().map(table::latex).collect(),
             Format::Table => {
-                summaries.iter().zip(remarks).map(|(s, remarks)| shown(s) + &remarks).collect()
+                summaries.iter().zip(remarks).map(|(s, remarks)| terminal_table(s) + &remarks).collect()
             }
         };
         if !parts.is_empty() {
@@ -106,32 +108,25 @@ impl Args {
 
     fn metrics_of<'a>(&'a self, study: &'a Study) -> Vec<&'a str> {
         let known = study.metrics();
-        match self.metrics.is_empty() {
-            true => known.into_iter().collect(),
-            false => self
-                .metrics
-                .iter()
-                .map(String::as_str)
-                .filter(|name| known.contains(name))
-                .collect(),
-        }
+        if self.metrics.is_empty() { return known.into_iter().collect(); }
+self.metrics.iter().map(String::as_str).filter(|name| known.contains(name)).collect()
     }
 
     fn summaries(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Vec<Summary>> {
-        let (mut summaries, mut aimless) = (Vec::new(), Vec::new());
+        let (mut summaries, mut without_goal) = (Vec::new(), Vec::new());
         for (study, groups) in groups.iter().filter(|(_, groups)| !groups.is_empty()) {
             for metric in self.metrics_of(study) {
                 let goal = study.goal(metric);
                 if self.best && goal.is_none() {
-                    aimless.push(metric);
+                    without_goal.push(metric);
                 } else {
                     let options = Options { takes_best: self.best, is_live: self.live, goal };
                     summaries.push(Summary::new(&study.job, metric, groups, options));
                 }
             }
         }
-        if let Some(metric) = aimless.first() {
-            let names = printable(&first_few(&aimless, 5));
+        if let Some(metric) = without_goal.first() {
+            let names = printable(&first_few(&without_goal, 5));
             let reason =
                 format!("--best needs to know whether lower or higher is better for {names}");
             if summaries.is_empty() || !self.metrics.is_empty() {
@@ -140,7 +135,8 @@ impl Args {
             ui::warn(format_args!("{reason}, which it leaves out; {}", how_to_declare(metric)));
         }
         summaries.iter_mut().for_each(Summary::sort_best_first);
-        for written in self.sort.iter().rev().filter(|_| !groups.is_empty()) {
+        if groups.is_empty() { return Ok(summaries); }
+for written in self.sort.iter().rev() {
             let (key, is_descending) =
                 written.strip_prefix('-').map_or((&**written, false), |key| (key, true));
             let mut known: Vec<&str> =
@@ -152,23 +148,20 @@ impl Args {
                     printable(&suggest(key, known)),
                 );
             }
-            summaries.iter_mut().for_each(|summary| summary.sort_by(key, is_descending));
+            for summary in &mut summaries { summary.sort_by(key, is_descending); }
         }
         Ok(summaries)
     }
 
-    /// The lines below a table.
+    /// Returns the lines below a table.
     fn remarks(&self, summary: &Summary) -> String {
         let hidden = summary.rows.len().saturating_sub(self.top.unwrap_or(MOST_ROWS));
         let has_unfinished = !self.live && summary.rows.iter().any(|row| row.unfinished > 0);
-        let lines = [
-            (hidden > 0).then(|| {
-                ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row")))
-            }),
-            Verdict::of(summary).map(|verdict| verdict.text().to_owned()),
-            has_unfinished.then(|| ui::dim("Unfinished runs do not count; with --live they do.")),
-        ];
-        lines.into_iter().flatten().map(|line| format!("\n{line}")).collect()
+        let mut lines = Vec::new();
+if hidden > 0 { lines.push(ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row")))); }
+if let Some(verdict) = Verdict::of(summary) { lines.push(verdict.text().to_owned()); }
+if has_unfinished { lines.push(ui::dim("Unfinished runs do not count; with --live they do.")); }
+lines.iter().map(|line| format!("\n{line}")).collect()
     }
 
     fn curves(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Outcome> {
@@ -205,7 +198,8 @@ impl Args {
     }
 }
 
-fn shown(summary: &Summary) -> String {
+/// Renders a summary for the terminal, with its figures aligned on the right.
+fn terminal_table(summary: &Summary) -> String {
     let mut cells = Cells::of(summary);
     for column in
         (0..cells.header.len()).filter(|&column| cells.is_figure(column)).collect::<Vec<_>>()

@@ -1,9 +1,11 @@
-mod preflight;
+//! `labq check`.
+
 mod project;
 mod report;
-pub mod script;
+mod script;
 mod torch;
 
+use crate::check::ProjectCheck;
 use crate::failure::{Outcome, Result};
 
 #[derive(Debug, clap::Args)]
@@ -22,10 +24,11 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let mut checked = self.script.check()?;
-        match self.torch.check(&self.project)? {
+        let project = ProjectCheck::from(self.project);
+match self.torch.check(&project)? {
             Some(torch) => checked.push(torch),
-            None if checked.is_empty() || self.project.is_given() => {
-                checked.push(self.project.check()?)
+            None if checked.is_empty() || project.is_narrowed() => {
+                checked.push(project.check()?.into())
             }
             None => {}
         }

@@ -7,8 +7,8 @@ use labq_advice::finding::{Finding, Severity};
 use labq_core::text::{count, printable};
 use serde_json::json;
 
-use crate::failure::{Outcome, Result, within};
 use crate::ui;
+use crate::failure::{Outcome, Result, within};
 
 /// The findings of one check.
 #[derive(Debug, Default)]
@@ -18,6 +18,7 @@ pub struct Checked {
     pub findings: Vec<Finding>,
 }
 
+/// A file that was checked.
 #[derive(Debug)]
 pub struct Source {
     pub path: String,
@@ -30,10 +31,12 @@ impl From<Vec<Finding>> for Checked {
     }
 }
 
+/// Prints all findings. The outcome is unsuccessful if one of them is an error.
 pub fn show(all: &[Checked], as_json: bool) -> Result<Outcome> {
     let each = || all.iter().flat_map(|c| c.findings.iter().map(|f| (c.source.as_ref(), f)));
     let of = |severity| each().filter(|(_, finding)| finding.severity == severity).count();
-    let (errors, warnings) = (of(Severity::Error), of(Severity::Warning));
+    let errors = of(Severity::Error);
+let warnings = of(Severity::Warning);
     if as_json {
         ui::json(&json!({"findings": each().map(as_value).collect::<Vec<_>>()}))?;
     } else {
@@ -89,7 +92,7 @@ struct Excerpt {
 }
 
 impl Excerpt {
-    /// In characters: before the span, of it, and after it.
+    /// The most characters that are shown before the span, of it, and after it.
     const MOST: usize = 100;
 
     fn of(Source { path, text }: &Source, span: Range<usize>) -> Self {

@@ -1,23 +1,12 @@
-//! A build of torch against the cards and the driver that the user names.
-
-use std::collections::BTreeSet;
+//! The part of `labq check` that checks a build of torch against GPUs and a driver.
 
 use labq_advice::finding::Finding;
-use labq_advice::sites;
-use labq_advice::torch::{self, Build, GpuModel, Version};
-use labq_core::budget::Capacity;
-use labq_core::host::HostSettings;
-use labq_core::slurm::ClusterInfo;
-use labq_node::host_info::HostInfo;
-use labq_ssh::PreflightReport;
+use labq_advice::torch::{Build, GpuModel, Version, self};
 
-use super::project;
-use super::report::Checked;
-use crate::commands::with_help;
+use crate::check::{ProjectCheck, gpus_of};
 use crate::failure::Result;
-use crate::project::Project;
-use crate::submit::HERE;
-use crate::workspace::Workspace;
+use crate::value_parsers::with_help;
+use super::report::Checked;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "torch_options")]
@@ -37,7 +26,7 @@ pub struct Args {
     python: Option<Version>,
 }
 
-/// `nvidia-smi` shows a CUDA version right beside it.
+/// Parses a driver's version, and refuses the CUDA version that `nvidia-smi` shows beside it.
 fn driver(text: &str) -> Result<Version, String> {
     let is_drivers = |version: &Version| version.series().0 >= 100;
     text.parse().ok().filter(is_drivers).ok_or_else(|| {
@@ -46,8 +35,8 @@ fn driver(text: &str) -> Result<Version, String> {
 }
 
 impl Args {
-    /// `None` if none of these options is given.
-    pub fn check(&self, project: &project::Args) -> Result<Option<Checked>> {
+    /// Checks the builds of torch, or returns `None` if none of these options is given.
+    pub fn check(&self, project: &ProjectCheck) -> Result<Option<Checked>> {
         let Self { torch, gpu, driver, python } = self;
         if torch.is_none() && gpu.is_empty() && driver.is_none() && python.is_none() {
             return Ok(None);
@@ -62,7 +51,7 @@ impl Args {
         if gpus.is_empty() && (driver.is_none() || project.on.is_some()) {
             gpus = gpus_of(project.on.as_deref(), &mut findings)?;
         }
-        gpus.iter_mut().filter(|_| driver.is_some()).for_each(|gpu| gpu.driver.clone_from(driver));
+        if driver.is_some() { for gpu in &mut gpus { gpu.driver.clone_from(driver); } }
         gpus.dedup();
         if gpus.is_empty() {
             findings.push(Finding::note(
@@ -77,48 +66,4 @@ impl Args {
         }
         Ok(Some(findings.into()))
     }
-}
-
-/// Of a target, or else of this machine.
-fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<GpuModel>> {
-    let mut gpus = Vec::new();
-    let mut add = |place: &str, found: labq_store::Result<Vec<GpuModel>>| {
-        let mut inspection = PreflightReport::of(place);
-        let placed =
-            |gpu: GpuModel| GpuModel { name: format!("the {} of {place}", gpu.name), ..gpu };
-        gpus.extend(inspection.attempt("host", found).into_iter().flatten().map(placed));
-        findings.append(&mut inspection.findings);
-    };
-    let target =
-        place.map(|place| -> Result<_> { Ok(Project::around_here()?.settings.target(place)?) });
-    let Some(target) = target.transpose()?.flatten() else {
-        let models = |here: Capacity| {
-            here.gpus.iter().map(|gpu| GpuModel::of(gpu, here.driver.as_deref())).collect()
-        };
-        add(HERE, labq_node::machine::local_capacity(&HostSettings::default(), true).map(models));
-        return Ok(gpus);
-    };
-    let ssh = Workspace::around_here()?.ssh;
-    if let Some((login, rules)) = target.login_node() {
-        let site = sites::profile(rules)?;
-        let models = |facts: ClusterInfo| {
-            let kinds = facts.partitions.iter().flat_map(|partition| &partition.kinds);
-            let kinds = kinds.chain(&site.config.gpus).filter(|kind| !kind.model.is_empty());
-            let models: BTreeSet<&String> = kinds.map(|kind| &kind.model).collect();
-            models.into_iter().map(|model| GpuModel::named(model, None)).collect()
-        };
-        add(&target.name, ssh.look_at_cluster(login, &site).map(models));
-    } else {
-        let hosts: Vec<_> = target.hosts.iter().map(|host| (host, None)).collect();
-        let models = |seen: HostInfo| {
-            seen.gpus
-                .iter()
-                .map(|gpu| GpuModel::of(&gpu.state.gpu, seen.driver.as_deref()))
-                .collect()
-        };
-        for (host, outlook) in target.hosts.iter().zip(ssh.look(&hosts)) {
-            add(host.name(), outlook.map(models));
-        }
-    }
-    Ok(gpus)
 }

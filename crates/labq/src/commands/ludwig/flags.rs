@@ -66,20 +66,21 @@ pub struct StatusFlags {
     pub ludwig_data: Option<PathBuf>,
 }
 
+/// Returns the definitions of `ludwig` and `ludwig-status`, for the command reference.
 pub fn parsers() -> [clap::Command; 2] {
     [Flags::command(), StatusFlags::command()]
 }
 
-/// Exits on a usage error, and after `--help` or `--version`.
+/// Parses `words`. Exits on a usage error, and after `--help` or `--version`.
 pub fn read<T: Parser>(program: &str, words: Vec<OsString>) -> T {
     T::parse_from([program.into()].into_iter().chain(words.into_iter().map(with_two_dashes)))
 }
 
-/// `-mnt` and `-src` are long options with one dash, which clap would read as three flags.
+/// Respells `-mnt` and `-src`, which clap would read as three short flags each.
 fn with_two_dashes(word: OsString) -> OsString {
     let long = |(short, long): (&str, &str)| {
         let rest = word.to_str()?.strip_prefix(short)?;
-        (rest.is_empty() || rest.starts_with('=')).then(|| format!("{long}{rest}").into())
+        if rest.is_empty() || rest.starts_with('=') { Some(format!("{long}{rest}").into()) } else { None }
     };
     [("-mnt", "--ludwig_data"), ("-src", "--src")].into_iter().find_map(long).unwrap_or(word)
 }

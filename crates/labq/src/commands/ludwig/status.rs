@@ -1,15 +1,17 @@
+//! `labq ludwig-status`.
+
 use std::ffi::OsString;
 
 use labq_core::text::printable;
 use labq_node::host_info::HostInfo;
 use labq_ssh::Ssh;
 
-use super::flags::{self, StatusFlags};
-use super::workers;
-use crate::commands::hosts::holder;
-use crate::failure::{Outcome, Result};
-use crate::project::Project;
 use crate::ui;
+use crate::failure::{Outcome, Result};
+use crate::hosts::gpu_holder;
+use crate::ludwig::workers;
+use crate::project::Project;
+use super::flags::{StatusFlags, self};
 
 #[derive(Debug, clap::Args)]
 #[command(disable_help_flag = true)]
@@ -20,6 +22,7 @@ pub struct StatusArgs {
 }
 
 impl StatusArgs {
+    /// Parses the flags. Exits on a usage error.
     pub fn read(self) -> StatusFlags {
         flags::read("ludwig-status", self.flags)
     }
@@ -31,10 +34,10 @@ impl StatusArgs {
             workers::find(&project, flags.ludwig_data.as_deref(), flags.worker.as_deref())?;
         let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
         let width = target.hosts.iter().map(|host| host.name().len()).max().unwrap_or(0);
-        for (host, outlook) in target.hosts.iter().zip(Ssh::new()?.look(&hosts)) {
-            let state = outlook.map_or_else(
+        for (host, info) in target.hosts.iter().zip(Ssh::new()?.look(&hosts)) {
+            let state = info.map_or_else(
                 |error| format!("unreachable: {}", error.in_one_line()),
-                |o| describe(&o),
+                |info| describe(&info),
             );
             ui::result(format_args!("{:width$}  {state}", host.name()))?;
         }
@@ -42,15 +45,15 @@ impl StatusArgs {
     }
 }
 
-fn describe(outlook: &HostInfo) -> String {
-    let runs = match (outlook.running, outlook.queued) {
+fn describe(info: &HostInfo) -> String {
+    let runs = match (info.running, info.queued) {
         (0, 0) => "idle".to_owned(),
         (running, queued) => format!("{running} running, {queued} queued"),
     };
-    let gpus = outlook
+    let gpus = info
         .gpus
         .iter()
-        .map(|usage| format!("GPU {}: {}", usage.state.gpu.index, holder(usage)));
-    let faults = outlook.faults.iter().map(|fault| format!("unhealthy: {}", printable(fault)));
+        .map(|usage| format!("GPU {}: {}", usage.state.gpu.index, gpu_holder(usage)));
+    let faults = info.faults.iter().map(|fault| format!("unhealthy: {}", printable(fault)));
     [runs].into_iter().chain(gpus).chain(faults).collect::<Vec<_>>().join("; ")
 }

@@ -1,10 +1,9 @@
 //! The page of all commands, from their definitions for clap.
 
-use clap::{Arg, ArgAction, Command, CommandFactory};
+use clap::{Arg, ArgAction, Command};
 
-use super::table;
-use crate::Cli;
 use crate::commands::ludwig;
+use super::markdown::table;
 
 const OPENING: &str = "\
 # Command reference
@@ -13,8 +12,9 @@ const OPENING: &str = "\
 folder. [Names, states, exit codes and JSON](../commands.md) have their own page.
 ";
 
-pub fn page() -> String {
-    let mut top = Cli::command().disable_help_subcommand(true);
+/// Returns the page for `definition`, which is the whole command line.
+pub fn page(definition: Command) -> String {
+let mut top = definition.disable_help_subcommand(true);
     top.build();
     // These two read their flags themselves.
     let own_parsers = ludwig::parsers().map(|mut parser| {
@@ -29,7 +29,7 @@ pub fn page() -> String {
         verbs.extend(
             inner.map(|inner| (format!("{} {}", verb.get_name(), inner.get_name()), inner)),
         );
-        verbs.extend((!verb.has_subcommands()).then(|| (verb.get_name().to_owned(), verb)));
+        if !verb.has_subcommands() { verbs.push((verb.get_name().to_owned(), verb)); }
     }
     let listed = |(name, verb): &(String, &Command)| {
         vec![format!("[`{name}`](#labq-{})", name.replace(' ', "-")), about(verb)]
@@ -52,13 +52,12 @@ fn section(name: &str, verb: &Command) -> Vec<String> {
     };
     let rows: Vec<_> =
         verb.get_arguments().filter(is_own).map(|arg| vec![spelling(arg), meaning(arg)]).collect();
-    parts.extend((!rows.is_empty()).then(|| table(&["Argument", "Meaning"], rows)));
+    if !rows.is_empty() { parts.push(table(&["Argument", "Meaning"], rows)); }
     parts
 }
 
 fn spelling(arg: &Arg) -> String {
-    let short = arg.get_short().filter(|_| arg.get_long().is_some());
-    format!("{}`{arg}`", short.map(|short| format!("`-{short}`, ")).unwrap_or_default())
+    match (arg.get_short(), arg.get_long()) { (Some(short), Some(_)) => format!("`-{short}`, `{arg}`"), _ => format!("`{arg}`") }
 }
 
 fn meaning(arg: &Arg) -> String {
@@ -70,14 +69,13 @@ fn meaning(arg: &Arg) -> String {
             format!("`{}`{}", choice.get_name(), help.unwrap_or_default())
         });
         let shown = shown.collect::<Vec<_>>().join(", ");
-        sentences.extend((!shown.is_empty()).then(|| format!("One of {shown}")));
-        let usual = arg.get_default_values().first();
-        sentences.extend(usual.map(|value| format!("Default: `{}`", value.display())));
+        if !shown.is_empty() { sentences.push(format!("One of {shown}")); }
+if let Some(value) = arg.get_default_values().first() { sentences.push(format!("Default: `{}`", value.display())); }
     }
     sentences.join(". ")
 }
 
-/// Help is plain text, apart from what it has in backticks.
+/// Escapes help text for Markdown, apart from what it has in backticks.
 fn prose(help: &str) -> String {
     let escaped = |(position, part): (usize, &str)| match position % 2 {
         0 => part.replace('\\', "\\\\").replace('<', "\\<").replace('*', "\\*"),

@@ -2,7 +2,7 @@
 
 use labq_core::config::keys::{CONFIG, Key, PROJECT, Section, ValueType};
 
-use super::table;
+use super::markdown::table;
 
 const OPENING: &str = r#"# Configuration reference
 
@@ -20,7 +20,8 @@ An [editor can check both files](../install.md#in-an-editor) with their JSON Sch
 pub fn page() -> String {
     let mut sections = PROJECT.with_inner();
     sections.insert(1, &CONFIG);
-    let (mut parts, mut shown) = (vec![OPENING.to_owned()], Vec::<(&Key, &Section)>::new());
+    let mut parts = vec![OPENING.to_owned()];
+let mut shown: Vec<(&Key, &Section)> = Vec::new();
     for section in sections {
         parts.push(format!("## {}\n", section.title));
         if !section.header.is_empty() {
@@ -36,13 +37,12 @@ pub fn page() -> String {
         };
         let (repeated, own): (Vec<&Key>, Vec<&Key>) =
             section.keys().partition(|key| earlier(key).is_some());
-        match repeated.first().and_then(|key| earlier(key)).filter(|_| own.len() <= 1) {
-            Some(source) => {
+        match repeated.first().and_then(|key| earlier(key)) { Some(source) if own.len() <= 1 => {
                 let names: Vec<_> = repeated.iter().map(|key| format!("`{}`", key.name)).collect();
                 parts.push(format!("As for {}: {}.\n", link(source), names.join(", ")));
-                parts.extend((!own.is_empty()).then(|| rows(own)));
+                if !own.is_empty() { parts.push(rows(own)); }
             }
-            None => parts.push(rows(section.keys().collect())),
+            _ => parts.push(rows(section.keys().collect())),
         }
         shown.splice(0..0, section.keys().map(|key| (key, section)));
     }
@@ -64,8 +64,8 @@ fn link(section: &Section) -> String {
     format!("[{}](#{})", section.title.to_lowercase(), section.id())
 }
 
-fn kind(shape: &ValueType) -> String {
-    match shape {
+fn kind(value_type: &ValueType) -> String {
+    match value_type {
         ValueType::Text => "text".to_owned(),
         ValueType::Flag => "boolean".to_owned(),
         ValueType::False => "`false`".to_owned(),
@@ -83,8 +83,8 @@ fn kind(shape: &ValueType) -> String {
         ValueType::Table(section) => format!("[table](#{})", section.id()),
         ValueType::Named(ValueType::Table(section)) => format!("[tables](#{})", section.id()),
         ValueType::Named(_) => "table".to_owned(),
-        ValueType::Targets => either(shape.sections().into_iter().map(link).collect()),
-        ValueType::Either(shapes) => either(shapes.iter().map(kind).collect()),
+        ValueType::Targets => either(value_type.sections().into_iter().map(link).collect()),
+        ValueType::Either(value_types) => either(value_types.iter().map(kind).collect()),
     }
 }
 

@@ -1,72 +1,39 @@
-//! The table, the plot and the recommendation.
+//! Prints the table, the plot and the recommendation of `labq scale`.
 
-use labq_advice::scaling::{self, Point, Scaling, Trial, TrialResources};
-use labq_core::run::RunId;
-use labq_core::text::{count, printable};
+use labq_advice::scaling::{Point, Scaling, Trial, self};
+use labq_core::text::printable;
 use labq_core::units::Seconds;
-use serde::Serialize;
 use serde_json::json;
 
-use crate::failure::{Outcome, Result};
 use crate::ui;
+use crate::failure::{Outcome, Result};
+use crate::scaling::{LeftOut, TrialResults, describe};
 
 const BAR_WIDTH: f64 = 24.0;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
-#[derive(Debug)]
-pub struct ScaleReport {
-    job: String,
-    length: Seconds,
-    trials: Vec<(RunId, Trial)>,
-    left_out: Vec<LeftOut>,
-}
-
-#[derive(Debug, Serialize)]
-struct LeftOut {
-    #[serde(flatten)]
-    request: TrialResources,
-    run: Option<RunId>,
-    reason: String,
-}
-
-impl ScaleReport {
-    pub fn new(job: &str, length: Seconds) -> Self {
-        Self { job: job.to_owned(), length, trials: Vec::new(), left_out: Vec::new() }
-    }
-
-    pub fn add(&mut self, id: &RunId, trial: Trial) {
-        self.trials.push((id.clone(), trial));
-    }
-
-    pub fn leave_out(&mut self, request: TrialResources, run: Option<&RunId>, reason: &str) {
-        self.left_out.push(LeftOut {
-            request,
-            run: run.cloned(),
-            reason: printable(&reason.split_whitespace().collect::<Vec<_>>().join(" ")),
-        });
-    }
-
-    pub fn show(mut self, as_json: bool) -> Result<Outcome> {
-        let trials: Vec<Trial> = self.trials.iter().map(|(_, trial)| trial.clone()).collect();
+/// Prints the results of a job's trials, each of which had `length` to run.
+pub fn show(mut results: TrialResults, job: &str, length: Seconds, as_json: bool) -> Result<Outcome> {
+        let trials: Vec<Trial> = results.trials.iter().map(|(_, trial)| trial.clone()).collect();
         let scaling = scaling::compare(&trials);
         let points = scaling.as_ref().map_or(&[][..], |scaling| &scaling.points);
-        let mute = format!("it neither finished in {} nor counted its work", self.length);
-        for (id, Trial { request, .. }) in std::mem::take(&mut self.trials) {
+        let no_speed = format!("it neither finished in {length} nor counted its work");
+        for (id, Trial { request, .. }) in std::mem::take(&mut results.trials) {
             if points.iter().all(|point| point.request != request) {
-                self.leave_out(request, Some(&id), &mute);
+                results.leave_out(request, Some(&id), &no_speed);
             }
         }
-        self.left_out.sort_by_key(|left_out| left_out.request);
-        for LeftOut { request, run, reason } in &self.left_out {
+        results.left_out.sort_by_key(|left_out| left_out.request);
+        for LeftOut { request, run, reason } in &results.left_out {
             let run = run.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
             ui::warn(format_args!("there is no figure for {}{run}: {reason}", describe(*request)));
         }
         if as_json {
             ui::json(&json!({
-                "job": self.job,
+                "job": job,
                 "unit": scaling.as_ref().map(|scaling| &scaling.unit),
                 "trials": points,
-                "left_out": self.left_out,
+                "left_out": results.left_out,
                 "recommended": scaling.as_ref().map(|scaling| scaling.best),
             }))?;
         }
@@ -76,30 +43,16 @@ impl ScaleReport {
                 ui::result(format_args!("\n{}\n\n{}", table(scaling), advice(scaling)))?
             }
             None => {
-                let help = match trials.is_empty() {
-                    true => "`labq why` says why the last one failed",
-                    false => {
+                let help = if trials.is_empty() { "`labq why` says why the last one failed" } else {
                         "shorten the job with -p, raise --time, name its count with --progress, \
                          or have it write {\"step\": N} lines to $LABQ_METRICS"
-                    }
-                };
+};
                 ui::error("no trial has a speed", help);
                 return Ok(Outcome::Unsuccessful);
             }
         }
         Ok(Outcome::Success)
     }
-}
-
-/// `2 GPUs, 8 cores, staged`.
-pub fn describe(TrialResources { gpus, cpus, staged }: TrialResources) -> String {
-    let parts = [
-        (gpus > 0).then(|| count(gpus, "GPU")),
-        Some(count(cpus, "core")),
-        staged.then(|| "staged".to_owned()),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
 
 fn table(Scaling { unit, points, best }: &Scaling) -> String {
     let fastest = points.iter().map(|point| point.speed).fold(0.0, f64::max);
@@ -111,21 +64,21 @@ fn table(Scaling { unit, points, best }: &Scaling) -> String {
     let unit = printable(unit).to_uppercase();
     let mut header = vec!["REQUEST".to_owned(), format!("{unit}S/{period}"), "SPEED-UP".to_owned()];
     header.push(format!("CORE-S/{unit}"));
-    header.extend(has_gpus.then(|| format!("GPU-S/{unit}")));
+    if has_gpus { header.push(format!("GPU-S/{unit}")); }
     header.push(String::new());
     let row = |point: &Point| {
         let eighths = (point.speed / fastest * BAR_WIDTH * 8.0).round() as usize;
         let bar = "█".repeat(eighths / 8) + EIGHTHS[eighths % 8];
         let mut cells = vec![describe(point.request), figure(point.speed * seconds)];
         cells.extend([format!("{:.2}×", point.speedup), figure(point.core_seconds)]);
-        cells.extend(has_gpus.then(|| figure(point.gpu_seconds)));
+        if has_gpus { cells.push(figure(point.gpu_seconds)); }
         cells.push(if point.request == *best { format!("{bar} ◀") } else { ui::dim(bar) });
         cells
     };
     ui::table(&header.iter().map(String::as_str).collect::<Vec<_>>(), points.iter().map(row))
 }
 
-/// To three significant digits.
+/// Formats a value to three significant digits.
 fn figure(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 9.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
@@ -136,8 +89,8 @@ fn advice(Scaling { points, best, .. }: &Scaling) -> String {
         return String::new();
     };
     let mut keys = vec![format!("cpus = {}", best.cpus)];
-    keys.extend(points.iter().any(|p| p.request.gpus > 0).then(|| format!("gpus = {}", best.gpus)));
-    keys.extend(best.staged.then(|| "stage = true on its data".to_owned()));
+    if points.iter().any(|point| point.request.gpus > 0) { keys.push(format!("gpus = {}", best.gpus)); }
+if best.staged { keys.push("stage = true on its data".to_owned()); }
     let mut lines = vec![format!("{} {}", ui::paint(ui::BOLD, "Recommended:"), keys.join(", "))];
 
     if let Some(first) = points.first().filter(|first| first.request != *best) {

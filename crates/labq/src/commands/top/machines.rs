@@ -1,64 +1,68 @@
-//! Looks at the machines again and again.
+//! Keeps the machines and clusters on the dashboard up to date.
 
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use labq_core::config::RemoteTarget;
 use labq_core::text::printable;
 use labq_node::host_info::GpuStatus;
 use labq_ssh::Ssh;
 use labq_view::dashboard::{GpuRow, HostRow};
 
-use super::Update;
-use crate::commands::hosts::{self, Row};
-use crate::commands::ludwig::workers;
 use crate::failure::Result;
+use crate::hosts::{ClusterRow, LogoutTest, MachineRow, self};
+use crate::ludwig::workers;
 use crate::project::Project;
+use super::update::Update;
 
-const LOOK_EVERY: Duration = Duration::from_secs(4);
+const POLL_EVERY: Duration = Duration::from_secs(4);
 /// Sites ask that their schedulers are left in peace.
-const LOOK_AT_CLUSTERS_EVERY: Duration = Duration::from_secs(60);
+const POLL_CLUSTERS_EVERY: Duration = Duration::from_secs(60);
 
-/// Until nobody listens.
+/// The rows of the clusters, as they were at the last poll.
+#[derive(Default)]
+struct ClusterCache { polled: Option<Instant>, rows: Vec<HostRow> }
+
+/// Sends the machines' rows again and again, until the screen is gone.
 pub fn watch(screen: &Sender<Update>) {
-    let mut clusters = (None, Vec::new());
+    let mut clusters = ClusterCache::default();
     loop {
-        let update = look(&mut clusters)
-            .map_or_else(|failure| Update::Notification(failure.message()), Update::Machines);
+        let update = poll(&mut clusters)
+            .map_or_else(|failure| Update::Message(failure.message()), Update::Machines);
         if screen.send(update).is_err() {
             return;
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_EVERY);
     }
 }
 
-/// The channels are closed after each look, since a host may allow only one.
-fn look((looked, clusters): &mut (Option<Instant>, Vec<HostRow>)) -> Result<Vec<HostRow>> {
-    let mut project = Project::around_here()?;
-    workers::add_to_targets(&mut project);
-    let (targets, ssh) = (project.targets(&[])?, Ssh::new()?);
-    let rows = hosts::rows(&project, &targets, &ssh, false)?;
-    if looked.is_none_or(|at| at.elapsed() > LOOK_AT_CLUSTERS_EVERY) {
-        *clusters = targets.iter().flatten().filter_map(|target| cluster(&ssh, target)).collect();
-        *looked = Some(Instant::now());
-    }
-    Ok(rows.iter().map(machine).chain(clusters.iter().cloned()).collect())
+/// Asks the machines. The SSH channels are closed each time, since a host may allow only one.
+fn poll(clusters: &mut ClusterCache) -> Result<Vec<HostRow>> {
+let mut project = Project::around_here()?;
+workers::add_to_targets(&mut project);
+let targets = project.targets(&[])?;
+let ssh = Ssh::new()?;
+let machines = hosts::machines(&project, &targets, &ssh, LogoutTest::Skip)?;
+if clusters.polled.is_none_or(|at| at.elapsed() > POLL_CLUSTERS_EVERY) {
+clusters.rows = hosts::clusters(&targets, &ssh).iter().map(cluster).collect();
+clusters.polled = Some(Instant::now());
+}
+Ok(machines.iter().map(machine).chain(clusters.rows.iter().cloned()).collect())
 }
 
-fn machine(row: &Row) -> HostRow {
-    let gpu = |usage: &GpuStatus| GpuRow {
-        name: printable(&format!("{} {}", usage.state.gpu.index, usage.state.gpu.name)),
-        percent_busy: usage.state.utilization,
-        memory: hosts::memory(usage),
-        holder: (!usage.is_free()).then(|| hosts::holder(usage)),
+fn machine(row: &MachineRow) -> HostRow {
+    let gpu = |status: &GpuStatus| GpuRow {
+        name: printable(&format!("{} {}", status.state.gpu.index, status.state.gpu.name)),
+        percent_busy: status.state.utilization,
+        memory: hosts::gpu_memory(status),
+        holder: (!status.is_free()).then(|| hosts::gpu_holder(status)),
     };
     let name = printable(&format!("{}:{}", row.target, row.name));
-    match &row.outlook {
-        Ok(outlook) => HostRow {
+    match &row.info {
+        Ok(info) => HostRow {
             name,
-            vitals: hosts::vitals(outlook),
-            fault: outlook.faults.first().map(|fault| printable(fault)),
-            gpus: outlook.gpus.iter().map(gpu).collect(),
+            vitals: hosts::vitals(info),
+            fault: info.faults.first().map(|fault| printable(fault)),
+            gpus: info.gpus.iter().map(gpu).collect(),
         },
         Err(error) => {
             HostRow { name, fault: Some(printable(&error.to_string())), ..HostRow::default() }
@@ -66,12 +70,12 @@ fn machine(row: &Row) -> HostRow {
     }
 }
 
-fn cluster(ssh: &Ssh, target: &RemoteTarget) -> Option<HostRow> {
-    let (name, facts) = (printable(&target.name), hosts::ClusterRow::look(ssh, target)?.facts);
-    Some(match facts {
-        Ok(facts) => {
-            let partitions = facts.partitions.iter().map(|partition| {
-                let free = partition.free_gpus.filter(|_| partition.gpus > 0);
+fn cluster(row: &ClusterRow<'_>) -> HostRow {
+let name = printable(&row.target.name);
+match &row.info {
+        Ok(info) => {
+            let partitions = info.partitions.iter().map(|partition| {
+                let free = hosts::free_gpus(partition);
                 let gpus = free.map(|free| format!(", {free} of {} GPUs free", partition.gpus));
                 format!(
                     "; {}: {} of {} nodes idle{}",
@@ -83,7 +87,7 @@ fn cluster(ssh: &Ssh, target: &RemoteTarget) -> Option<HostRow> {
             });
             let vitals = format!(
                 "{} of yours queued or running{}",
-                facts.jobs,
+                info.jobs,
                 partitions.collect::<String>()
             );
             HostRow { name, vitals: printable(&vitals), ..HostRow::default() }
@@ -91,5 +95,5 @@ fn cluster(ssh: &Ssh, target: &RemoteTarget) -> Option<HostRow> {
         Err(error) => {
             HostRow { name, fault: Some(printable(&error.to_string())), ..HostRow::default() }
         }
-    })
+    }
 }

@@ -1,34 +1,30 @@
+//! `labq top`: the loop that draws the dashboard and reads the keys.
+
 mod machines;
 mod poller;
+mod update;
 
-use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::{IsTerminal, self};
 use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use labq_core::text::printable;
-use labq_view::dashboard::{Dashboard, Detail, HostRow, Key, Run, UiRequest};
+use labq_view::dashboard::{Dashboard, Key, UiRequest};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, self};
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
-use crate::failure::{Outcome, Result, refuse};
 use crate::project;
+use crate::failure::{Outcome, Result, refuse};
 use poller::PollerRequest;
+use update::Update;
 
-const LOOK_FOR_NEWS_EVERY: Duration = Duration::from_millis(100);
+const CHECK_UPDATES_EVERY: Duration = Duration::from_millis(100);
 const PAGE: isize = 10;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {}
-
-/// From the threads that ask other machines, so that a slow one never holds up a key.
-enum Update {
-    Runs(Vec<Run>),
-    Detail(Detail),
-    Machines(Vec<HostRow>),
-    Notification(String),
-}
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
@@ -41,20 +37,22 @@ impl Args {
         let root = project::find_root()?;
         let mut dashboard = Dashboard::default();
         dashboard.project = printable(&root.file_name().unwrap_or_default().to_string_lossy());
-        let ((to_screen, updates), (to_scout, errands)) = (mpsc::channel(), mpsc::channel());
+        let (to_screen, updates) = mpsc::channel();
+let (to_poller, requests) = mpsc::channel();
         let from_machines = to_screen.clone();
         std::thread::Builder::new().spawn(move || machines::watch(&from_machines))?;
-        std::thread::Builder::new().spawn(move || poller::serve(&errands, &to_screen))?;
+        std::thread::Builder::new().spawn(move || poller::serve(&requests, &to_screen))?;
 
         let is_told_to_end = Arc::new(AtomicBool::new(false));
         for signal in [SIGTERM, SIGHUP] {
             signal_hook::flag::register(signal, Arc::clone(&is_told_to_end))?;
         }
         let shown = ratatui::try_init().and_then(|mut terminal| {
-            show(&mut terminal, dashboard, &updates, &to_scout, &is_told_to_end)
+            show(&mut terminal, dashboard, &updates, &to_poller, &is_told_to_end)
         });
         ratatui::try_restore()?;
-        Ok(shown.map(|()| Outcome::Success)?)
+        shown?;
+Ok(Outcome::Success)
     }
 }
 
@@ -62,10 +60,11 @@ fn show(
     terminal: &mut DefaultTerminal,
     mut dashboard: Dashboard,
     updates: &mpsc::Receiver<Update>,
-    scout: &mpsc::Sender<PollerRequest>,
+    poller: &mpsc::Sender<PollerRequest>,
     is_told_to_end: &AtomicBool,
 ) -> io::Result<()> {
-    let (mut asked, mut has_changed) = (dashboard.focus().clone(), true);
+    let mut sent_focus = dashboard.focus().clone();
+let mut has_changed = true;
     while !is_told_to_end.load(Ordering::Relaxed) {
         for update in updates.try_iter() {
             has_changed = true;
@@ -73,20 +72,20 @@ fn show(
                 Update::Runs(runs) => dashboard.show_runs(runs),
                 Update::Detail(detail) => dashboard.detail = detail,
                 Update::Machines(machines) => dashboard.machines = machines,
-                Update::Notification(text) => dashboard.notification = Some(printable(&text)),
+                Update::Message(text) => dashboard.notification = Some(printable(&text)),
             }
         }
         let tell = |request| {
-            scout.send(request).map_err(|_| io::Error::other("the dashboard has lost its source"))
+            poller.send(request).map_err(|_| io::Error::other("the dashboard has lost its source"))
         };
-        if asked != *dashboard.focus() {
-            asked = dashboard.focus().clone();
-            tell(PollerRequest::Look(asked.clone()))?;
+        if sent_focus != *dashboard.focus() {
+            sent_focus = dashboard.focus().clone();
+            tell(PollerRequest::Focus(sent_focus.clone()))?;
         }
         if std::mem::take(&mut has_changed) {
             terminal.draw(|frame| dashboard.draw(frame.buffer_mut()))?;
         }
-        if event::poll(LOOK_FOR_NEWS_EVERY)? {
+        if event::poll(CHECK_UPDATES_EVERY)? {
             has_changed = true;
             let Event::Key(pressed) = event::read()? else { continue };
             if pressed.modifiers == KeyModifiers::CONTROL && pressed.code == KeyCode::Char('c') {

@@ -11,103 +11,97 @@ use labq_core::text::printable;
 use labq_core::units::Seconds;
 use labq_engine::client::{Fetch, PollReport};
 use labq_store::project_state::ProjectState;
+use labq_view::{summary, table};
 use labq_view::chart::{Chart, Line, PALETTE};
 use labq_view::dashboard::{Detail, Focus, Run};
 use labq_view::study::Study;
-use labq_view::{summary, table};
 
-use super::Update;
-use crate::commands::{cancel, status, why};
-use crate::diagnostics;
+use crate::{cancellation, diagnostics, explanation, run_status, ui};
 use crate::failure::Result;
 use crate::labels::Labels;
 use crate::metrics_cache::MetricsCache;
-use crate::ui;
 use crate::workspace::Workspace;
+use super::update::Update;
 
-const SHORTEST_ROUND: Duration = Duration::from_secs(1);
+const SHORTEST_REST: Duration = Duration::from_secs(1);
 const MOST_POINTS: usize = 300;
 
+/// What the screen asks of the poller.
 pub enum PollerRequest {
-    Look(Focus),
+    Focus(Focus),
     Cancel(RunId),
 }
 
-/// One look at the runs. Its channels close with it, since a host may allow only one.
-struct Round {
+/// The runs as one poll found them. Its SSH channels close with it, as a host may allow only one.
+struct Poll {
     workspace: Workspace,
     project_state: ProjectState,
     poll_report: PollReport,
 }
 
-/// Until nobody asks any more.
-pub fn serve(errands: &Receiver<PollerRequest>, screen: &Sender<Update>) {
-    let (mut metrics_cache, mut focus, mut trouble) =
-        (MetricsCache::default(), Focus::default(), None);
+/// Polls the runs and answers requests, until the screen is gone.
+pub fn serve(requests: &Receiver<PollerRequest>, screen: &Sender<Update>) {
+    let mut metrics_cache = MetricsCache::default();
+let mut focus = Focus::default();
+let mut last_problem = None;
     let show = |update: Result<Update>| {
-        drop(screen.send(update.unwrap_or_else(|failure| Update::Notification(failure.message()))));
+        drop(screen.send(update.unwrap_or_else(|failure| Update::Message(failure.message()))));
     };
     loop {
         let began = Instant::now();
-        let round = Round::take().map_err(|failure| show(Err(failure))).ok();
-        if let Some(round) = &round {
-            show(Ok(Update::Runs(round.runs())));
-            show(round.detail(&focus, &mut metrics_cache).map(Update::Detail));
-            let before = std::mem::replace(&mut trouble, round.trouble());
-            trouble
-                .clone()
-                .filter(|_| trouble != before)
-                .into_iter()
-                .for_each(|text| show(Ok(Update::Notification(text))));
-        }
-        // A large project gets a longer rest.
-        let end = Instant::now() + SHORTEST_ROUND.max(3 * began.elapsed());
+        let poll = match Poll::take() { Ok(poll) => Some(poll), Err(failure) => { show(Err(failure)); None } };
+if let Some(poll) = &poll {
+show(Ok(Update::Runs(poll.runs())));
+show(poll.detail(&focus, &mut metrics_cache).map(Update::Detail));
+let problem = poll.problem();
+if problem != last_problem && let Some(text) = &problem { show(Ok(Update::Message(text.clone()))); }
+last_problem = problem;
+}
+// A large project gets a longer rest.
+        let end = Instant::now() + SHORTEST_REST.max(3 * began.elapsed());
         while let Some(left) = end.checked_duration_since(Instant::now()) {
-            let first = match errands.recv_timeout(left) {
+            let first = match requests.recv_timeout(left) {
                 Ok(request) => request,
                 Err(RecvTimeoutError::Timeout) => break,
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            for request in [first].into_iter().chain(errands.try_iter()) {
-                match (request, &round) {
-                    (PollerRequest::Look(latest), _) => focus = latest,
-                    (PollerRequest::Cancel(id), Some(round)) => {
-                        show(round.cancel(&id).map(Update::Notification))
+            for request in [first].into_iter().chain(requests.try_iter()) {
+                match (request, &poll) {
+                    (PollerRequest::Focus(latest), _) => focus = latest,
+                    (PollerRequest::Cancel(id), Some(poll)) => {
+                        show(poll.cancel(&id).map(Update::Message))
                     }
                     (PollerRequest::Cancel(id), None) => {
-                        show(Ok(Update::Notification(format!("{id} was not cancelled"))))
+                        show(Ok(Update::Message(format!("{id} was not cancelled"))))
                     }
                 }
             }
-            round.iter().for_each(|round| {
-                show(round.detail(&focus, &mut metrics_cache).map(Update::Detail))
-            });
+            if let Some(poll) = &poll { show(poll.detail(&focus, &mut metrics_cache).map(Update::Detail)); }
         }
     }
 }
 
-impl Round {
+impl Poll {
     fn take() -> Result<Self> {
         let workspace = Workspace::around_here()?;
-        // Not through the workspace, whose warnings would be written over the screen.
+        // This bypasses the workspace, whose warnings would be written over the screen.
         let (project_state, poll_report) = workspace.client.project_state(Fetch::Quick)?;
         Ok(Self { workspace, project_state, poll_report })
     }
 
-    fn trouble(&self) -> Option<String> {
-        let silences =
+    /// Returns the first halt, unreachable host or warning.
+    fn problem(&self) -> Option<String> {
+        let unreachable =
             self.poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
         let warnings =
             self.poll_report.warnings.iter().chain(&self.project_state.warnings).cloned();
-        self.poll_report.halts.iter().map(ui::at_place).chain(silences).chain(warnings).next()
+        self.poll_report.halts.iter().map(ui::at_place).chain(unreachable).chain(warnings).next()
     }
 
     fn runs(&self) -> Vec<Run> {
         let Self { workspace, project_state, poll_report } = self;
-        let (hints, now) = (
-            diagnostics::hints(workspace, project_state, project_state.inventory.runs()),
-            Timestamp::now(),
-        );
+        let hints = diagnostics::hints(workspace, project_state, project_state.inventory.runs());
+let now = Timestamp::now();
         let mut labels: HashMap<&str, Labels> = HashMap::new();
         let mut runs = Vec::new();
         for found in project_state.inventory.runs() {
@@ -116,13 +110,13 @@ impl Round {
                     &project_state
                         .inventory
                         .runs_of(found.job)
-                        .map(|l| l.params())
+                        .map(|run| run.params())
                         .collect::<Vec<_>>(),
                 )
             });
             let is_remote =
                 project_state.submission_of(found.run).is_some_and(|s| s.remote.is_some());
-            let host = found.run.origin.host.as_deref().filter(|_| is_remote);
+            let host = if is_remote { found.run.origin.host.as_deref() } else { None };
             runs.push(Run {
                 id: found.id(),
                 state: found.run.state(),
@@ -134,7 +128,7 @@ impl Round {
                     .unwrap_or_default(),
                 params: labels.of(&found.params()),
                 host: host.map(printable).unwrap_or_default(),
-                note: status::note(project_state, poll_report, &hints, &found, None),
+                note: run_status::note(project_state, poll_report, &hints, &found, None),
             });
         }
         runs
@@ -146,18 +140,10 @@ impl Round {
         else {
             return Ok(detail);
         };
-        let text = match focus.shows_explanation {
-            true => {
-                let accounts = why::accounts(
-                    &self.workspace,
-                    &self.project_state,
-                    &self.poll_report,
-                    &[found],
-                )?;
-                why::told(&accounts.iter().collect::<Vec<_>>())
-            }
-            false => diagnostics::end_of_log(&self.workspace, &self.project_state, &found)?,
-        };
+        let text = if focus.shows_explanation {
+let explanations = explanation::explain(&self.workspace, &self.project_state, &self.poll_report, &[found])?;
+explanation::describe(&explanations.iter().collect::<Vec<_>>())
+} else { diagnostics::end_of_log(&self.workspace, &self.project_state, &found)? };
         detail.lines = ui::plain_lines(text.as_bytes());
 
         let is_shown = |other: &RunRef<'_>| focus.shows_whole_job || other.number == found.number;
@@ -169,8 +155,8 @@ impl Round {
     }
 
     fn cancel(&self, id: &RunId) -> Result<String> {
-        cancel::request(&self.workspace, &self.project_state, id)
-            .map(|()| format!("Cancelling {id}"))
+        cancellation::cancel_without_waiting(&self.workspace, &self.project_state, id)?;
+Ok(format!("Cancelling {id}"))
     }
 }
 

@@ -1,52 +1,53 @@
-//! Looks at the hosts while a page shows them. Each kind has its thread, so that a cluster that
+//! Polls the hosts while a page shows them. Each section has its own thread, so that a cluster that
 //! does not answer hides no GPU of this machine.
 
+use std::thread;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use labq_ssh::Ssh;
 use labq_web::{Section, SharedState};
 use serde_json::Value as Json;
 
-use crate::commands::hosts::{self, ClusterRow, Row};
-use crate::commands::ludwig::workers;
 use crate::failure::Result;
+use crate::hosts::{ClusterRow, LogoutTest, MachineRow, self};
+use crate::ludwig::workers;
 use crate::project::Project;
 
-/// The seconds between two looks. A cluster's scheduler serves many people.
+/// The seconds between two polls. A cluster's scheduler serves many people.
 const RESTS: [(Section, u64); 3] =
     [(Section::Local, 2), (Section::Lab, 5), (Section::Clusters, 60)];
 
-pub fn watch(root: &Path, board: &Arc<SharedState>) {
+/// Starts a polling thread for each section.
+pub fn watch(root: &Path, state: &Arc<SharedState>) {
     for (section, rest) in RESTS {
-        let (root, board) = (root.to_owned(), Arc::clone(board));
+        let (root, state) = (root.to_owned(), Arc::clone(state));
         thread::spawn(move || {
             loop {
-                board.wait_for_interest_in_hosts();
-                let rows = look(&root, section);
-                let rows = rows.map_err(|why| format!("{}; {}", why.message(), why.help()));
-                board.post_hosts(section, rows);
+                state.wait_for_interest_in_hosts();
+                let rows = poll(&root, section);
+                let rows = rows.map_err(|error| format!("{}; {}", error.message(), error.help()));
+                state.post_hosts(section, rows);
                 thread::sleep(Duration::from_secs(rest));
             }
         });
     }
 }
 
-/// The channels are closed after each look, since a host may allow only one.
-fn look(root: &Path, section: Section) -> Result<Vec<Json>> {
+/// Asks a section's hosts. The SSH channels are closed each time, since a host may allow only one.
+fn poll(root: &Path, section: Section) -> Result<Vec<Json>> {
     let mut project = Project::at(root.to_owned())?;
     workers::add_to_targets(&mut project);
-    let (mut targets, ssh) = (project.targets(&[])?, Ssh::new()?);
+    let mut targets = project.targets(&[])?;
+let ssh = Ssh::new()?;
     targets.retain(|target| target.is_none() == matches!(section, Section::Local));
     Ok(match section {
         Section::Local | Section::Lab => {
-            hosts::rows(&project, &targets, &ssh, false)?.iter().map(Row::to_json).collect()
+            hosts::machines(&project, &targets, &ssh, LogoutTest::Skip)?.iter().map(MachineRow::to_json).collect()
         }
         Section::Clusters => {
-            let rows = targets.iter().flatten().filter_map(|target| ClusterRow::look(&ssh, target));
-            rows.map(|row| row.to_json()).collect()
+            hosts::clusters(&targets, &ssh).iter().map(ClusterRow::to_json).collect()
         }
     })
 }

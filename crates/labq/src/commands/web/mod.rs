@@ -1,19 +1,21 @@
+//! `labq web`.
+
 mod machines;
 mod poller;
 
+use std::thread;
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::thread;
 
 use labq_node::sys;
 use labq_web::{Server, SharedState};
 
-use crate::failure::{Outcome, Result, refuse};
 use crate::ui;
+use crate::failure::{Outcome, Result, refuse};
 use crate::workspace::Workspace;
 use poller::Poller;
 
-const USUAL_PORT: u16 = 8642;
+const DEFAULT_PORT: u16 = 8642;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -24,22 +26,24 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let (workspace, server) = (Workspace::around_here()?, self.bind()?);
+        let workspace = Workspace::around_here()?;
+let server = self.bind()?;
         let name = workspace.store.root().file_name().unwrap_or_default().to_string_lossy();
-        let (board, wishes) = SharedState::new(name.into_owned());
+        let (state, requests) = SharedState::new(name.into_owned());
         ui::result(server.url())?;
         ui::say("Open that address, and keep it to yourself. Ctrl-C ends the page, and no run.");
         if std::env::var_os("SSH_CONNECTION").is_some() {
-            let (port, host) = (server.port(), sys::host_name());
+            let port = server.port();
+let host = sys::host_name();
             ui::say(format_args!(
                 "From your own machine, first: ssh -N -L {port}:127.0.0.1:{port} {host}"
             ));
         }
 
-        machines::watch(workspace.store.root(), &board);
-        let shared = Arc::clone(&board);
+        machines::watch(workspace.store.root(), &state);
+        let shared = Arc::clone(&state);
         let serving = thread::spawn(move || server.serve(shared));
-        Poller::new(&workspace, &board).serve(&wishes, || serving.is_finished());
+        Poller::new(&workspace, &state).serve(&requests, || serving.is_finished());
         match serving.join() {
             Ok(result) => Ok(result.map(|()| Outcome::Success)?),
             Err(panic) => std::panic::resume_unwind(panic),
@@ -48,7 +52,7 @@ impl Args {
 
     fn bind(&self) -> Result<Server> {
         let Some(port) = self.port else {
-            return Ok(Server::bind(USUAL_PORT).or_else(|_| Server::bind(0))?);
+            return Ok(Server::bind(DEFAULT_PORT).or_else(|_| Server::bind(0))?);
         };
         match Server::bind(port) {
             Err(error)

@@ -1,4 +1,4 @@
-//! The one thread that owns the workspace. It asks the targets only when a page wishes it.
+//! The one thread that owns the workspace. It polls the targets only when a page asks for it.
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::Receiver;
@@ -9,77 +9,71 @@ use labq_core::UserError;
 use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::run::{RunId, State};
 use labq_engine::client::{Fetch, PollReport};
+use labq_store::attempt::RunFolder;
 use labq_store::project_state::{ProjectState, Unrecorded};
 use labq_web::{ProjectView, RunDetail, RunLine, SharedState, UiRequest};
 use serde_json::json;
 
-use crate::commands::{cancel, status, why};
-use crate::diagnostics::{self, Hints, RunDiagnostics};
-use crate::failure::{CliError, Result};
+use crate::{cancellation, explanation, run_status, ui};
+use crate::diagnostics::{Hints, RunDiagnostics, self};
+use crate::failure::Result;
 use crate::labels::Labels;
 use crate::metrics_cache::MetricsCache;
-use crate::ui;
 use crate::workspace::Workspace;
 
-/// The least time between two surveys. Other machines, and Slurm most of all, are spared.
+/// The least time between two polls. It is longer for other machines, to spare Slurm most of all.
 const LOCAL_REST: Duration = Duration::from_millis(500);
 const REMOTE_REST: Duration = Duration::from_secs(5);
-/// After a long survey it rests this many times as long, which leaves the cores to the runs.
+/// After a long poll it rests this many times as long, which leaves the cores to the runs.
 const REST_FACTOR: u32 = 4;
 const MOST_REST: Duration = Duration::from_secs(20);
 const MOST_COMPLAINTS: usize = 3;
 
+/// Answers the requests of pages, and posts what they show.
 pub struct Poller<'a> {
     workspace: &'a Workspace,
-    board: &'a SharedState,
+    state: &'a SharedState,
     metrics_cache: MetricsCache,
     latest: Option<(ProjectState, PollReport)>,
     due: Instant,
-    /// Since the latest survey.
+    /// The runs that have been explained since the latest poll.
     explained: BTreeSet<RunId>,
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(workspace: &'a Workspace, board: &'a SharedState) -> Self {
-        let (metrics_cache, latest, explained) = Default::default();
-        Self { workspace, board, metrics_cache, latest, due: Instant::now(), explained }
+    pub fn new(workspace: &'a Workspace, state: &'a SharedState) -> Self {
+        Self { workspace, state, metrics_cache: MetricsCache::default(), latest: None, due: Instant::now(), explained: BTreeSet::new() }
     }
 
-    pub fn serve(mut self, wishes: &Receiver<UiRequest>, is_over: impl Fn() -> bool) {
-        self.attend(Self::glance);
+    /// Answers requests until `is_over` says that the server has ended.
+    pub fn serve(mut self, requests: &Receiver<UiRequest>, is_over: impl Fn() -> bool) {
+        self.report_errors(Self::post_first_view);
         while !is_over() {
             self.workspace.ssh.links.lock().yield_channels();
-            if let Ok(first) = wishes.recv_timeout(Duration::from_secs(1)) {
-                self.attend(|keeper| keeper.grant([first].into_iter().chain(wishes.try_iter())));
+            if let Ok(first) = requests.recv_timeout(Duration::from_secs(1)) {
+                self.report_errors(|poller| poller.answer([first].into_iter().chain(requests.try_iter())));
             }
         }
     }
 
-    fn attend(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
-        if let Err(failure) = self.board.busy_with(|| work(self)) {
-            self.board.post_error(format!("{}; {}", failure.message(), failure.help()));
+    /// Does some work while the page shows that it is busy, and posts any error.
+    fn report_errors(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
+        if let Err(failure) = self.state.busy_with(|| work(self)) {
+            self.state.post_error(format!("{}; {}", failure.message(), failure.help()));
         }
     }
 
-    /// However many have piled up, they cost one survey.
-    fn grant(&mut self, wishes: impl Iterator<Item = UiRequest>) -> Result<()> {
+    /// Answers requests. However many have piled up, they cost one poll.
+    fn answer(&mut self, requests: impl Iterator<Item = UiRequest>) -> Result<()> {
         let mut watched = BTreeSet::new();
-        for wish in wishes {
-            match wish {
+        for request in requests {
+            match request {
                 UiRequest::Refresh => {}
-                UiRequest::Explain(id) => drop(watched.insert(id)),
+                UiRequest::Explain(id) => { watched.insert(id); }
                 UiRequest::Cancel(id, reply) => {
-                    let refusal =
-                        |failure: CliError| UserError::new(failure.message(), failure.help());
-                    // The page may have stopped waiting.
-                    let _ = reply.send(
-                        self.workspace
-                            .project_state()
-                            .and_then(|project_state| {
-                                cancel::request(self.workspace, &project_state, &id)
-                            })
-                            .map_err(refusal),
-                    );
+                    let result = self.cancel(&id).map_err(|error| UserError::new(error.message(), error.help()));
+// The page may have stopped waiting.
+let _ = reply.send(result);
                     self.due = Instant::now();
                 }
             }
@@ -87,16 +81,21 @@ impl<'a> Poller<'a> {
         if Instant::now() >= self.due {
             self.refresh()?;
         }
-        watched.into_iter().try_for_each(|id| self.copy_log(&id).and_then(|()| self.explain(id)))
-    }
+        for id in watched { self.copy_log(&id)?; self.explain(id)?; }
+Ok(())
+}
 
-    /// The first picture. With runs elsewhere it is from this disk alone, so that it is there
-    /// before any host has answered.
-    fn glance(&mut self) -> Result<()> {
+fn cancel(&self, id: &RunId) -> Result<()> {
+let project_state = self.workspace.project_state()?;
+cancellation::cancel_without_waiting(self.workspace, &project_state, id)
+}
+
+    /// Posts a view from this disk alone, so that the page has one before any host has answered.
+    fn post_first_view(&mut self) -> Result<()> {
         let mut project_state = ProjectState::read(&self.workspace.store, &Unrecorded::new())?;
-        let unheard = UnknownReason::Unreachable { heard: None };
+        let unanswered = UnknownReason::Unreachable { heard: None };
         project_state
-            .mark_unknown(|submission, _| submission.remote.as_ref().map(|_| unheard.clone()));
+            .mark_unknown(|submission, _| submission.remote.as_ref().map(|_| unanswered.clone()));
         let needs_no_host = |found: &RunRef<'_>| !found.run.is_elsewhere();
         let runs: Vec<RunRef<'_>> = project_state.inventory.runs().filter(needs_no_host).collect();
         let mut lines = lines(&project_state, &PollReport::default(), &Hints::new());
@@ -104,13 +103,13 @@ impl<'a> Poller<'a> {
             "its host has yet to answer".clone_into(&mut line.note);
         }
         let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
-        self.board.post(ProjectView { studies, runs: lines, warnings: Vec::new() });
+        self.state.post(ProjectView { studies, runs: lines, warnings: Vec::new() });
         Ok(())
     }
 
     fn refresh(&mut self) -> Result<()> {
         let began = Instant::now();
-        let result = self.take_picture();
+        let result = self.poll_and_post();
         let mut unfinished =
             self.latest.iter().flat_map(|(project_state, _)| project_state.unfinished());
         let is_remote = unfinished.any(|(_, submission)| submission.remote.is_some());
@@ -119,23 +118,21 @@ impl<'a> Poller<'a> {
         result
     }
 
-    fn take_picture(&mut self) -> Result<()> {
+    fn poll_and_post(&mut self) -> Result<()> {
         let (project_state, poll_report) = self.workspace.client.project_state(Fetch::Quick)?;
         let runs: Vec<RunRef<'_>> = project_state.inventory.runs().collect();
         let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
         let hints = diagnostics::hints(self.workspace, &project_state, runs.into_iter());
-        let (runs, notifications) = (
-            lines(&project_state, &poll_report, &hints),
-            self.notifications(&project_state, &poll_report),
-        );
-        self.board.post(ProjectView { studies, runs, warnings: notifications });
+        let runs = lines(&project_state, &poll_report, &hints);
+let warnings = self.warnings(&project_state, &poll_report);
+        self.state.post(ProjectView { studies, runs, warnings });
         self.explained.clear();
         self.latest = Some((project_state, poll_report));
         Ok(())
     }
 
-    fn notifications(&self, project_state: &ProjectState, poll_report: &PollReport) -> Vec<String> {
-        let silences =
+    fn warnings(&self, project_state: &ProjectState, poll_report: &PollReport) -> Vec<String> {
+        let unreachable =
             poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
         let halts =
             poll_report.halts.iter().map(|it| format!("runs are held back: {}", ui::at_place(it)));
@@ -145,8 +142,8 @@ impl<'a> Poller<'a> {
         let warnings =
             project_state.warnings.iter().chain(&poll_report.warnings).chain(complaints).cloned();
         let mut seen = BTreeSet::new();
-        let all = silences.chain(halts).chain(waits).chain(warnings);
-        all.filter(|notification| seen.insert(notification.clone())).collect()
+        let all = unreachable.chain(halts).chain(waits).chain(warnings);
+        all.filter(|warning| seen.insert(warning.clone())).collect()
     }
 
     fn copy_log(&self, id: &RunId) -> Result<()> {
@@ -166,16 +163,16 @@ impl<'a> Poller<'a> {
         if !self.explained.insert(id.clone()) {
             return Ok(());
         }
-        let account = why::accounts(self.workspace, project_state, poll_report, &[found])?.pop();
-        let evidence = RunDiagnostics::gather(self.workspace, project_state, &[found]).pop();
-        let case = evidence.as_ref().map(RunDiagnostics::case);
-        let insight = RunDetail {
-            explanation: json!(account),
-            is_judged: case.is_some_and(|case| case.has_enough_samples()),
-            usage: case.and_then(|case| case.usage.cloned()),
-            command: case.map(|case| case.job.command().join(" ")).filter(|text| !text.is_empty()),
+        let explanation = explanation::explain(self.workspace, project_state, poll_report, &[found])?.pop();
+        let diagnostics = RunDiagnostics::gather(self.workspace, project_state, &[found]).pop();
+        let facts = diagnostics.as_ref().map(RunDiagnostics::case);
+        let detail = RunDetail {
+            explanation: json!(explanation),
+            is_judged: facts.is_some_and(|facts| facts.has_enough_samples()),
+            usage: facts.and_then(|facts| facts.usage.cloned()),
+            command: facts.map(|facts| facts.job.command().join(" ")).filter(|text| !text.is_empty()),
         };
-        self.board.post_detail(id, insight);
+        self.state.post_detail(id, detail);
         Ok(())
     }
 }
@@ -186,7 +183,7 @@ fn lines(project_state: &ProjectState, poll_report: &PollReport, hints: &Hints) 
         let labels = Labels::among(runs.configs.values().map(|config| &config.params));
         lines.extend(project_state.inventory.runs_of(job).map(|found| {
             let run = found.run;
-            // It may finish between two surveys.
+            // The run may finish between two polls.
             let result = project_state.store.run_folder(job, &found.config.folder, &run.name);
             let latest = project_state.files_of(&found);
             RunLine {
@@ -196,9 +193,9 @@ fn lines(project_state: &ProjectState, poll_report: &PollReport, hints: &Hints) 
                 host: run.origin.host.clone(),
                 attempts: run.attempts,
                 seconds: run.progress.total_seconds(now),
-                note: status::note(project_state, poll_report, hints, &found, None),
+                note: run_status::note(project_state, poll_report, hints, &found, None),
                 folders: latest
-                    .map(labq_store::attempt::RunFolder::into_path)
+                    .map(RunFolder::into_path)
                     .into_iter()
                     .chain([result])
                     .collect(),

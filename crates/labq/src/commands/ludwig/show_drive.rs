@@ -1,0 +1,20 @@
+//! The hidden verb `labq ludwig-drive`.
+
+use crate::ui;
+use crate::failure::{Outcome, Result};
+use crate::ludwig::{drive, workers};
+use crate::project::Project;
+
+/// Prints the configured drive, if there is one, for `ludwig.results`: older Pythons read no TOML.
+#[derive(Debug, clap::Args)]
+pub struct ShowDrive {}
+
+impl ShowDrive {
+    pub fn run(self) -> Result<Outcome> {
+        let project = Project::around_here()?;
+        if let Some(path) = drive::configured(&project, workers::target_in(&project.settings)) {
+            ui::result(path.display())?;
+        }
+        Ok(Outcome::Success)
+    }
+}

@@ -1,0 +1,162 @@
+//! `labq run`.
+
+use labq_core::grid::{ParamOption, check_param_name};
+use labq_core::job::Needs;
+use labq_core::preload::check_module;
+use labq_core::units::{Seconds, Size};
+use labq_core::value::Value;
+
+use crate::ui;
+use crate::failure::{Outcome, Result};
+use crate::project::Project;
+use crate::run_request::RunOptions;
+use crate::submit::{Rerun, ResumeOptions, WithCode};
+use crate::value_parsers::{positive, with_help};
+use crate::workspace::Workspace;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Jobs from labq.toml; all of them if none is named
+    #[arg(value_name = "JOB", conflicts_with = "command")]
+    jobs: Vec<String>,
+    /// A command to run instead, with placeholders such as {lr}, {seed} and {out}
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// The values of a parameter: lr=0.1,0.01 or fold=0..4
+    #[arg(short, long = "param", value_name = "KEY=A,B", value_parser = with_help::<ParamOption>)]
+    params: Vec<ParamOption>,
+    /// How many runs each configuration should have in all
+    #[arg(short, long, value_parser = positive())]
+    reps: Option<u32>,
+    /// The name of the job that the command makes
+    #[arg(long, value_name = "JOB", requires = "command")]
+    name: Option<String>,
+    /// The value that older runs had, for a parameter that was added since
+    #[arg(long, value_name = "KEY=VALUE", value_parser = earlier)]
+    earlier: Vec<(String, Value)>,
+    /// Move finished runs to the trash and do them again
+    #[arg(long, value_name = "WHICH")]
+    rerun: Option<Rerun>,
+    /// Try the first configuration once, and do not count it as a result
+    #[arg(long, conflicts_with = "rerun")]
+    trial: bool,
+    /// Show what is done, missing and failed, and start nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Give the dry run's report as JSON
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+    /// Return once the runs are queued
+    #[arg(short, long)]
+    detach: bool,
+
+    /// A target, or some of its hosts as TARGET:HOST,HOST [default: the job's, or this machine]
+    #[arg(long, value_name = "TARGET", help_heading = "Resources")]
+    on: Option<String>,
+    /// How many of these runs may go at once on a machine [default: one for each core]
+    #[arg(short = 'j', long, value_parser = positive(), help_heading = "Resources")]
+    slots: Option<u32>,
+    /// GPUs for each run
+    #[arg(long, help_heading = "Resources")]
+    gpus: Option<u32>,
+    /// Models that will do, such as a100,h100
+    #[arg(long, value_name = "MODEL", value_delimiter = ',', help_heading = "Resources")]
+    gpu_model: Vec<String>,
+    /// The least memory of each GPU, such as 24G
+    #[arg(long, value_name = "SIZE", value_parser = with_help::<Size>, help_heading = "Resources")]
+    gpu_memory: Option<Size>,
+    /// Cores for each run [default: a fair share]
+    #[arg(long, value_parser = positive(), help_heading = "Resources")]
+    cpus: Option<u32>,
+    /// Make programs that count the machine's cores count only their own
+    #[arg(long, help_heading = "Resources")]
+    hide_cores: bool,
+    /// Memory to set aside for each run, such as 8G
+    #[arg(long, value_parser = with_help::<Size>, help_heading = "Resources")]
+    memory: Option<Size>,
+    /// The time limit of each run, such as 90m
+    #[arg(long, value_parser = with_help::<Seconds>, help_heading = "Resources")]
+    time: Option<Seconds>,
+    /// How often to try a failed run again
+    #[arg(long, value_name = "TIMES", help_heading = "Resources")]
+    retries: Option<u32>,
+    /// On a cluster: how many runs share a Slurm job, side by side
+    #[arg(long, value_name = "RUNS", value_parser = positive(), help_heading = "Resources")]
+    pack: Option<u32>,
+
+    /// The program goes on from its own checkpoint when it is started again
+    #[arg(long, help_heading = "Resuming")]
+    resume: bool,
+    /// For runs that can resume, when the code has changed since
+    #[arg(long, value_name = "WHICH", help_heading = "Resuming")]
+    with_code: Option<WithCode>,
+    /// Start runs over that could resume; their files are kept aside
+    #[arg(long, conflicts_with = "with_code", help_heading = "Resuming")]
+    afresh: bool,
+    /// Let runs that start afresh find what earlier runs saved in writable data
+    #[arg(long, help_heading = "Resuming")]
+    keep_data: bool,
+
+    /// A path in the project to link into each run's folder, instead of copying it
+    #[arg(long, value_name = "PATH", help_heading = "Code")]
+    link: Vec<String>,
+    /// Run in the project's own folder, not in a private copy of it
+    #[arg(long, help_heading = "Code")]
+    in_place: bool,
+    /// Import these Python modules once, and fork each run from there: numpy,pandas
+    #[arg(long, value_name = "MODULES", value_delimiter = ',', value_parser = module)]
+    #[arg(help_heading = "Code")]
+    preload: Vec<String>,
+}
+
+fn module(name: &str) -> Result<String, String> {
+    check_module(name).map_err(|error| format!("{error}; name it as `import` does"))
+}
+
+fn earlier(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = text.split_once('=').ok_or("write it like --earlier dropout=0.0")?;
+    check_param_name(name).map_err(|error| format!("{error}; {}", error.help))?;
+    Ok((name.to_owned(), Value::from_typed(value)))
+}
+
+impl Args {
+    pub fn run(self) -> Result<Outcome> {
+        let project = Project::around_here()?;
+        if !project.directory()?.is_empty() {
+            ui::say(ui::dim(format_args!("In the project {}", project.root.display())));
+        }
+        let workspace = Workspace::open(&project.root, &project.settings)?;
+        let (dry_run, json) = (self.dry_run, self.json);
+let options = self.into_options();
+let jobs = options.jobs_with_inputs(&project, &workspace)?;
+if dry_run {
+options.request(&project, &workspace, jobs.clone(), &jobs)?.dry_run(json)?;
+return Ok(Outcome::Success);
+}
+options.submit(&project, &workspace, &jobs)
+}
+
+fn into_options(self) -> RunOptions {
+RunOptions {
+jobs: self.jobs,
+command: self.command,
+name: self.name,
+params: self.params,
+earlier: self.earlier,
+reps: self.reps,
+rerun: self.rerun,
+trial: self.trial,
+detach: self.detach,
+on: self.on,
+slots: self.slots,
+needs: Needs {cpus: self.cpus,memory: self.memory,time: self.time,gpus: self.gpus,gpu_models: self.gpu_model, gpu_memory: self.gpu_memory, pack: self.pack, ..Needs::default() },
+hide_cores: self.hide_cores,
+retries: self.retries,
+resume: self.resume,
+resume_options: ResumeOptions { afresh: self.afresh, code: self.with_code, keeps_data: self.keep_data },
+link: self.link, in_place: self.in_place, preload: self.preload }
+
+        
+    }
+
+}

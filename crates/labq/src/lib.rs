@@ -1,0 +1,50 @@
+//! The client side of labq. [`commands`] parses the command line and prints; the other modules do
+//! the work, and never use `commands`.
+//!
+//! - The project and its runs: `project`, `workspace`, `selection`, `provenance`.
+//! - Starting runs: `run_request` chooses the jobs, and `submit` queues them, with `old_state`.
+//!   `check`, `scaling` and `ludwig` build on those.
+//! - Following and stopping runs: `follow`, `run_status`, `explanation`, `diagnostics`,
+//!   `log_tail`, `bad_inputs`, `cancellation`.
+//! - Results: `results_scope`, `metrics_cache`, `run_diff`, `replay`, `private_values`.
+//! - Machines and data: `hosts`, `shell`, `target_ops`, `data_ops`, `disk_usage`, `left_on_host`.
+//! - The user's input and terminal: `value_parsers`, `script_file`, `ui`, `labels`, `clock`,
+//!   `terminal_progress`, `interrupt`, `failure`.
+
+mod bad_inputs;
+mod cancellation;
+mod check;
+mod clock;
+pub mod commands;
+mod data_ops;
+mod diagnostics;
+mod disk_usage;
+mod explanation;
+mod failure;
+mod follow;
+mod hosts;
+mod interrupt;
+mod labels;
+mod left_on_host;
+mod log_tail;
+mod ludwig;
+mod metrics_cache;
+mod old_state;
+mod private_values;
+mod project;
+mod provenance;
+mod replay;
+mod results_scope;
+mod run_diff;
+mod run_request;
+mod run_status;
+mod scaling;
+mod script_file;
+mod selection;
+mod shell;
+mod submit;
+mod target_ops;
+mod terminal_progress;
+mod ui;
+mod value_parsers;
+mod workspace;

@@ -1,0 +1,171 @@
+//! Chooses the results that `results`, `plot` and `report` are about.
+
+use std::collections::BTreeSet;
+
+use labq_core::UserError;
+use labq_core::curve::Pattern;
+use labq_core::goal::Goal;
+use labq_core::run::State;
+use labq_core::text::{count, printable, suggest};
+use labq_store::metrics::Extent;
+use labq_store::project_state::ProjectState;
+use labq_view::filter::Condition;
+use labq_view::study::{Group, Study};
+
+use crate::{selection, ui};
+use crate::failure::{Result, refuse};
+use crate::metrics_cache::{MetricsCache, self};
+use crate::project::{CodeSource, Project};
+use crate::provenance::{CurrentInputs, Staleness};
+use crate::value_parsers::with_help;
+use crate::workspace::Workspace;
+
+const MOST_COMPLAINTS: usize = 3;
+pub const HOW_TO_REPORT: &str = "have the program append lines like {\"step\": 1, \"loss\": 0.3} to \
+     $LABQ_METRICS, or find values in its log with --pattern 'loss: (?<loss>\\S+)'";
+
+#[derive(Debug, clap::Args)]
+pub struct Scope {
+    /// Only configurations that meet this, such as lr=0.1,0.01 or 'lr<0.1'
+    #[arg(short = 'w', long = "where", value_name = "CONDITION", value_parser = with_help::<Condition>)]
+    conditions: Vec<Condition>,
+    /// Pool the runs that have the same values of these parameters
+    #[arg(long, value_name = "KEY", value_delimiter = ',', visible_alias = "group-by")]
+    pub by: Vec<String>,
+    /// Whether lower or higher is better, as in hd95=min; without a name, for every metric
+    #[arg(long = "goal", value_name = "[METRIC=]min|max", value_parser = with_help::<GoalOption>)]
+    goals: Vec<GoalOption>,
+    /// Finds metrics in the logs, by groups that are named after them
+    #[arg(long, value_name = "REGEX", value_parser = pattern)]
+    pattern: Vec<Pattern>,
+}
+
+/// One `--goal`.
+#[derive(Debug, Clone)]
+struct GoalOption {
+    /// The metric, or `None` for every metric.
+    metric: Option<String>,
+    goal: Goal,
+}
+
+impl std::str::FromStr for GoalOption {
+    type Err = UserError;
+
+    fn from_str(text: &str) -> Result<Self, UserError> {
+        match text.rsplit_once('=') {
+            Some((metric, goal)) => {
+                Ok(Self { metric: Some(metric.to_owned()), goal: goal.parse()? })
+            }
+            None => Ok(Self { metric: None, goal: text.parse()? }),
+        }
+    }
+}
+
+fn pattern(text: &str) -> Result<Pattern, String> {
+    Pattern::new(None, text).map_err(|UserError { message, help }| format!("{message}; {help}"))
+}
+
+impl Scope {
+    /// Loads the named jobs, configurations or runs, and returns the jobs that have metrics.
+    pub fn studies(&self, names: &[String], extent: Extent) -> Result<Vec<Study>> {
+        let workspace = Workspace::around_here()?;
+        let project_state = workspace.project_state()?;
+        let runs = if names.is_empty() {
+            metrics_cache::results(&project_state)
+        } else {
+            selection::named(&project_state, names)?
+        };
+        let mut metrics_cache = MetricsCache::new(self.pattern.clone(), extent);
+        let mut studies = metrics_cache.studies(&workspace, &project_state, &runs)?;
+        for complaint in metrics_cache.complaints.iter().take(MOST_COMPLAINTS) { ui::warn(printable(complaint)); }
+        if let more @ 1.. = metrics_cache.complaints.len().saturating_sub(MOST_COMPLAINTS) {
+            ui::warn(format_args!("and the like for {}", count(more, "more file")));
+        }
+        studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
+        for study in &studies { warn_if_newest_is_stale(&project_state, study); }
+        self.set_goals(&mut studies)?;
+        Ok(studies)
+    }
+
+    /// Puts the options' goals above those of the jobs, and one with a name above one without.
+    fn set_goals(&self, studies: &mut [Study]) -> Result<()> {
+        for (at, option) in self.goals.iter().enumerate() {
+            if let Some(metric) = &option.metric {
+                check_metric(studies, metric)?;
+            }
+            let clashes = |it: &GoalOption| it.metric == option.metric && it.goal != option.goal;
+            if self.goals[..at].iter().any(clashes) {
+                let help = "keep one, or name the metrics, as in --goal hd95=min --goal dice=max";
+                return refuse("--goal says both min and max", help);
+            }
+        }
+        let goal_of = |metric: Option<&str>| {
+            self.goals.iter().find(|it| it.metric.as_deref() == metric).map(|it| it.goal)
+        };
+        for study in studies {
+            let metrics: Vec<String> = study.metrics().into_iter().map(str::to_owned).collect();
+            for metric in metrics {
+                if let Some(goal) = goal_of(Some(&metric)).or(goal_of(None)) {
+                    study.goals.insert(metric, goal);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Filters and pools each job's configurations. Of several jobs, it leaves out those that lack
+    /// a named parameter.
+    pub fn groups<'a>(&self, studies: &'a [Study]) -> Result<Vec<(&'a Study, Vec<Group<'a>>)>> {
+        let (mut all, mut errors) = (Vec::new(), Vec::new());
+        for study in studies {
+            match study.groups(&self.conditions, &self.by) {
+                Ok(groups) => all.push((study, groups)),
+                Err(error) => errors.push(error),
+            }
+        }
+        if all.is_empty() && !errors.is_empty() {
+            return Err(errors.remove(0).into());
+        }
+        for error in errors {
+            ui::say(format_args!("{error}, so that job is left out."));
+        }
+        Ok(all)
+    }
+}
+
+/// Refuses a metric that no run has.
+pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
+    let known: BTreeSet<&str> = studies.iter().flat_map(Study::metrics).collect();
+    if known.contains(metric) {
+        return Ok(());
+    }
+    let help = if known.is_empty() {
+        HOW_TO_REPORT.to_owned()
+    } else {
+        printable(&suggest(metric, known))
+    };
+    refuse(format!("no run has a metric `{}`", printable(metric)), help)
+}
+
+/// Warns if a job's newest version is stale, as it is after a change has been undone.
+fn warn_if_newest_is_stale(project_state: &ProjectState, study: &Study) {
+    let done = study.runs().filter(|run| run.state == State::Done);
+    let Some(newest) = done.max_by_key(|run| run.version).filter(|run| run.version > 1) else {
+        return;
+    };
+    let Ok(project) = Project::at(project_state.store.root().to_owned()) else { return };
+    let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
+    let current = CurrentInputs::new(&source, &project_state.store);
+    let staleness = Staleness::as_described(&current, project_state, &study.job);
+    if let Some(found) = project_state.inventory.get(&newest.id)
+        && let Some(reason) = staleness.of((&found).into())
+    {
+        ui::warn(format_args!(
+            "version {} of {}, the newest, was made with {} than the project has now; \
+             `labq run --rerun stale` does its runs again",
+            newest.version,
+            study.job,
+            reason.phrase()
+        ));
+    }
+}

@@ -1,0 +1,8 @@
+//! From the options of `labq run` to submitted jobs. `scale` and `check` choose jobs the same way.
+
+mod jobs;
+mod options;
+mod params;
+mod stages;
+
+pub use options::RunOptions;

@@ -1,0 +1,114 @@
+//! Submits the jobs in stages, one for each stretch of jobs with the same target.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use labq_core::config::link_path;
+use labq_core::job::Sweep;
+use labq_core::run::LedgerRef;
+
+use crate::ui;
+use crate::failure::{Outcome, Result, refuse};
+use crate::follow::{Show, Tracked, follow};
+use crate::project::{CodeSource, Project};
+use crate::provenance::CurrentInputs;
+use crate::submit::{Mode, RequestedJob, SubmitRequest};
+use crate::workspace::Workspace;
+use super::options::RunOptions;
+
+impl RunOptions {
+/// Submits the jobs, and follows their runs to the end unless `detach` is set.
+pub fn submit(&self, project: &Project, workspace: &Workspace, jobs: &[RequestedJob]) -> Result<Outcome> {
+let mut tracked: Vec<Tracked> = Vec::new();
+let mut already_submitted: Vec<RequestedJob> = Vec::new();
+        let mut falls_short = false;
+        for stage in jobs.chunk_by(|a, b| self.place(&a.sweep) == self.place(&b.sweep)) {
+            let is_awaited =
+                |name: &String| stage.iter().any(|job| job.sweep.job.after.contains(name));
+            // Targets cannot wait for each other, so this command does.
+            if !self.detach && tracked.iter().any(|run| is_awaited(&run.id.job)) {
+                let followed = follow(workspace, std::mem::take(&mut tracked), Show::Progress)?;
+                match followed.conclude(&workspace.store) {
+                    Outcome::Success => {}
+                    // Whether a later job accepts a partial result shows when it is submitted.
+                    _ if followed.is_all_done() => falls_short = true,
+                    other => return Ok(other),
+                }
+            }
+            let awaited = already_submitted.iter().filter(|job| is_awaited(&job.sweep.job.name));
+            let request =
+                self.request(project, workspace, awaited.chain(stage).cloned().collect(), stage)?;
+            
+            let submitted = request.submit()?;
+            falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
+            let known: HashSet<LedgerRef> = tracked.iter().map(|run| run.ledger_ref).collect();
+            tracked
+                .extend(submitted.runs.into_iter().filter(|run| !known.contains(&run.ledger_ref)));
+            let without_new_runs = |job: &RequestedJob| RequestedJob {
+                is_named: false,
+                ..RequestedJob::named(Sweep { reps: 0, ..job.sweep.clone() })
+            };
+            already_submitted.extend(stage.iter().map(without_new_runs));
+        }
+        let mut outcome = Outcome::Success;
+        if !self.detach {
+            outcome = follow(workspace, tracked, Show::Progress)?.conclude(&workspace.store);
+        } else if !tracked.is_empty() {
+            ui::say("`labq status` shows them, and `labq wait` follows them.");
+        }
+        Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
+}
+
+    /// Returns the request to submit `jobs` to the target of `stage`. `jobs` are those of the
+    /// stage, behind the ones that they come after.
+    pub fn request<'a>(
+        &self,
+        project: &'a Project,
+        workspace: &'a Workspace,
+        mut jobs: Vec<RequestedJob>,
+        stage: &[RequestedJob],
+    ) -> Result<SubmitRequest<'a>> {
+        let targets = stage.iter().map(|job| project.settings.target(self.place(&job.sweep)));
+        let target = targets.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next();
+        if target.is_some() && self.in_place {
+            return refuse(
+                "only the target `local` can work in this folder",
+                "drop --in-place, or --on",
+            );
+        }
+        let source = CodeSource { project, links: self.links(project)?, in_place: self.in_place };
+        let current = CurrentInputs::new(&source, &workspace.store);
+        for RequestedJob { sweep, trial, .. } in &mut jobs {
+            current.bind_writable(sweep);
+            current.bind_writable(trial);
+        }
+        Ok(SubmitRequest {
+            workspace, parts: jobs, source,
+            mode: if self.trial {
+                Mode::Trial
+            } else {
+                self.rerun.map_or(Mode::TopUp, Mode::Rerun)
+            },
+            slots: self.slots,
+            wishes: self.resume_options,
+            target,
+            is_on_drive: false,
+            how_to_add: "raise -r; to redo finished runs, add `--rerun all`",
+        })
+    }
+
+    /// Returns the paths from `--link`, relative to the project's root.
+    fn links(&self, project: &Project) -> Result<Vec<String>> {
+        let directory = project.directory()?;
+        let check = |written: &String| {
+            let path =
+                link_path(&Path::new(&directory).join(written).to_string_lossy())?;
+            if !project.root.join(&path).exists() {
+                return refuse(format!("--link names {written}, which does not exist"), "check it");
+            }
+            Ok(path)
+        };
+        self.link.iter().map(check).collect()
+    }
+
+}

@@ -1,0 +1,83 @@
+//! Opens an interactive shell that holds GPUs, here or on a target.
+
+mod here;
+mod job_shell;
+mod request;
+
+use std::io::IsTerminal;
+
+use labq_advice::sites;
+use labq_core::config::RemoteTarget;
+use labq_core::gpu::GpuNeed;
+use labq_core::host::Host;
+use labq_core::job::{Job, Resources};
+use labq_core::slurm::ClusterPlanner;
+use labq_node::host_info::HostInfo;
+use labq_ssh::Ssh;
+
+use crate::failure::{Outcome, Result, refuse};
+use crate::project::Project;
+use crate::workspace::Workspace;
+use job_shell::JobShell;
+
+pub use here::open_here;
+pub use request::ShellRequest;
+
+/// Opens a shell on a target, or else on this machine, with the environment of the named job.
+/// `resources` count only on a cluster.
+pub fn open(project: &Project, target: Option<RemoteTarget>, job_name: Option<&str>, resources: Resources, mut request: ShellRequest) -> Result<Outcome> {
+let workspace = Workspace::open(&project.root, &project.settings)?;
+        let ssh = &workspace.ssh;
+let _in_use = workspace.hold_off_gc()?;
+        let Some(target) = target else {
+            request.entry = JobShell::prepare(project, &workspace, job_name, None)?;
+            return open_here(request);
+        };
+
+        let host = match target.login_node() {
+            Some((login, config)) => {
+                let site = sites::profile(config)?;
+                let info = ssh.look_at_cluster(login, &site)?;
+                let mut planner = ClusterPlanner::new(&target.name, &site.config, &info);
+                let job = Job { resources, ..request.as_job() };
+                request.allocation = Some(planner.interactive_options(&job)?);
+                login
+            }
+            None => choose_host(ssh, &target, &request.need)?,
+        };
+        request.settings = host.settings.clone();
+        request.entry =
+            JobShell::prepare(project, &workspace, job_name, Some((&target, host)))?;
+        if host.is_local() {
+            return open_here(request);
+        }
+        let status = ssh
+            .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &request.to_hex()?])?
+            .status()?;
+        Ok(status.into())
+}
+
+/// Returns the host with the most free GPUs that fit, less those that others wait for.
+fn choose_host<'a>(ssh: &Ssh, target: &'a RemoteTarget, need: &GpuNeed) -> Result<&'a Host> {
+    let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
+    let wanted = need.count.unwrap_or(0) as usize;
+    let score = |info: &HostInfo| {
+        let fitting = || info.gpus.iter().filter(|usage| need.accepts(&usage.state.gpu));
+        let free = fitting().filter(|usage| usage.is_free()).count() as i64;
+        (fitting().count() >= wanted).then_some(free - info.waiting.len() as i64)
+    };
+    let mut best: Option<(i64, &Host)> = None;
+let mut causes = String::new();
+    for (host, info) in target.hosts.iter().zip(ssh.look(&hosts)) {
+        match info.as_ref().map(score) {
+            Ok(Some(score)) if best.is_none_or(|(most, _)| score > most) => {
+                best = Some((score, host))
+            }
+            Ok(_) => {}
+            Err(error) => causes += &format!("\n  {}: {}", host.name(), error.in_one_line()),
+        }
+    }
+    if let Some((_, host)) = best { return Ok(host); }
+let message = format!("no host of {} has {}{causes}", target.name, need.describe(wanted as u32));
+refuse(message, "`labq hosts` shows what there is; --gpus 0 asks for none")
+}
