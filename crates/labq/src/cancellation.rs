@@ -6,9 +6,9 @@ use labq_core::text::count;
 use labq_engine::client::Side;
 use labq_store::project_state::ProjectState;
 
-use crate::ui;
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
+use crate::ui;
 use crate::workspace::Workspace;
 
 /// Whether this person submitted the run. It goes by name, since a lab may share one account.
@@ -19,7 +19,11 @@ pub fn is_own(workspace: &Workspace, project_state: &ProjectState, found: &RunRe
 }
 
 /// Asks for one run to be stopped, and returns at once.
-pub fn cancel_without_waiting(workspace: &Workspace, project_state: &ProjectState, id: &RunId) -> Result<()> {
+pub fn cancel_without_waiting(
+    workspace: &Workspace,
+    project_state: &ProjectState,
+    id: &RunId,
+) -> Result<()> {
     let found = project_state.inventory.get(id).filter(|found| found.run.state().is_live());
     let Some((found, run)) =
         found.and_then(|found| Some((found, Tracked::of(project_state, &found)?)))

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use labq_node::sys;
 use labq_node::environment::Environment;
+use labq_node::sys;
 use labq_store::project_state::{ProjectState, Unrecorded};
 use labq_web::KnownPrivate;
 
 use crate::failure::Result;
-use crate::project::{Project, self};
+use crate::project::{self, Project};
 use crate::workspace::Workspace;
 
 /// Returns the secrets in this shell, and every user and host that the project has to do with.

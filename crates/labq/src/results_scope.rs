@@ -12,13 +12,13 @@ use labq_store::project_state::ProjectState;
 use labq_view::filter::Condition;
 use labq_view::study::{Group, Study};
 
-use crate::{selection, ui};
 use crate::failure::{Result, refuse};
-use crate::metrics_cache::{MetricsCache, self};
+use crate::metrics_cache::{self, MetricsCache};
 use crate::project::{CodeSource, Project};
 use crate::provenance::{CurrentInputs, Staleness};
 use crate::value_parsers::with_help;
 use crate::workspace::Workspace;
+use crate::{selection, ui};
 
 const MOST_COMPLAINTS: usize = 3;
 pub const HOW_TO_REPORT: &str = "have the program append lines like {\"step\": 1, \"loss\": 0.3} to \
@@ -77,12 +77,16 @@ impl Scope {
         };
         let mut metrics_cache = MetricsCache::new(self.pattern.clone(), extent);
         let mut studies = metrics_cache.studies(&workspace, &project_state, &runs)?;
-        for complaint in metrics_cache.complaints.iter().take(MOST_COMPLAINTS) { ui::warn(printable(complaint)); }
+        for complaint in metrics_cache.complaints.iter().take(MOST_COMPLAINTS) {
+            ui::warn(printable(complaint));
+        }
         if let more @ 1.. = metrics_cache.complaints.len().saturating_sub(MOST_COMPLAINTS) {
             ui::warn(format_args!("and the like for {}", count(more, "more file")));
         }
         studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
-        for study in &studies { warn_if_newest_is_stale(&project_state, study); }
+        for study in &studies {
+            warn_if_newest_is_stale(&project_state, study);
+        }
         self.set_goals(&mut studies)?;
         Ok(studies)
     }

@@ -7,14 +7,14 @@ use labq_core::inventory::{Run, RunRef};
 use labq_core::job::Program;
 use labq_core::provenance::{Provenance, Stale, differing_keys};
 use labq_core::text::{count, printable};
-use labq_store::snapshot;
 use labq_store::attempt::Record;
 use labq_store::project_state::ProjectState;
+use labq_store::snapshot;
 use serde::Serialize;
 
-use crate::{selection, ui};
 use crate::failure::{Result, refuse};
 use crate::provenance::{CodeLists, Comparer, Subject};
+use crate::{selection, ui};
 
 /// The most files that are named as differing in each part.
 const MOST_NAMES: usize = 100;
@@ -98,9 +98,7 @@ impl<'a> ComparedRun<'a> {
             return self.record.iter().map(|r| ("command".to_owned(), r.argv.join(" "))).collect();
         };
         let text = match &job.program {
-            Program::Python(name) | Program::Ludwig(name) => {
-                name.clone()
-            }
+            Program::Python(name) | Program::Ludwig(name) => name.clone(),
             program => program.words().join(" "),
         };
         let mut all = job.all_vars().map(|(k, v)| (format!("${k}"), v.clone())).collect::<Vec<_>>();
@@ -170,5 +168,4 @@ impl Differences {
             machine: recorded(&|side| side.machine()),
         }
     }
-
 }

@@ -14,12 +14,12 @@ use labq_store::attempt::RunFolder;
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 
-use crate::ui;
 use crate::diagnostics::Hints;
 use crate::left_on_host::LeftOnHostSummary;
 use crate::project::{CodeSource, Project};
 use crate::provenance::{CurrentInputs, Staleness, Subject};
 use crate::selection::is_trial;
+use crate::ui;
 
 /// A run, and why it is out of date, if it is.
 pub type RunWithStaleness<'a> = (RunRef<'a>, Option<Stale>);
@@ -75,7 +75,7 @@ pub fn with_staleness<'a>(
     let (mut checked, mut changes) = (Vec::with_capacity(runs.len()), Vec::new());
     for of_job in runs.chunk_by(|a, b| a.job == b.job) {
         let job = of_job[0].job;
-let first = checked.len();
+        let first = checked.len();
         if is_trial(job) {
             checked.extend(of_job.iter().map(|&found| (found, None)));
             continue;
@@ -138,11 +138,15 @@ pub fn note(
     stale: Option<Stale>,
 ) -> String {
     let run = found.run;
-let mut notes = Vec::new();
+    let mut notes = Vec::new();
     let verb = if run.state() == State::Done { "made" } else { "submitted" };
     notes.extend(stale.map(|stale| format!("{verb} with {}", stale.phrase())));
-    if run.attempts > 1 { notes.push(format!("attempt {}", run.attempts)); }
-if run.awaits_download { notes.push("not here yet; `labq fetch` brings it".to_owned()); }
+    if run.attempts > 1 {
+        notes.push(format!("attempt {}", run.attempts));
+    }
+    if run.awaits_download {
+        notes.push("not here yet; `labq fetch` brings it".to_owned());
+    }
     notes.extend(LeftOnHostSummary::of(project_state, found).as_ref().map(LeftOnHostSummary::note));
     match (run.state(), &run.unknown_reason, &run.progress.exit) {
         (_, Some(UnknownReason::Foreign), _) => {
@@ -169,7 +173,9 @@ if run.awaits_download { notes.push("not here yet; `labq fetch` brings it".to_ow
         (_, _, Some(exit)) => notes.extend(exit.cause.clone()),
     }
     let bad = run.progress.bad_inputs();
-    if !bad.is_empty() { notes.push(format!("partial, without {}", first_few(bad.iter().map(|bad| &bad.name), 3))); }
+    if !bad.is_empty() {
+        notes.push(format!("partial, without {}", first_few(bad.iter().map(|bad| &bad.name), 3)));
+    }
     notes.extend(run.progress.exit.as_ref().and_then(|exit| exit.warning.clone()));
     notes.extend(hint_codes(hints, found).into_iter().map(str::to_owned));
     notes.extend(slurm_delay(poll_report, found).map(Delay::to_string));
@@ -177,11 +183,15 @@ if run.awaits_download { notes.push("not here yet; `labq fetch` brings it".to_ow
 }
 
 fn slurm_delay<'a>(poll_report: &'a PollReport, found: &RunRef<'_>) -> Option<&'a Delay> {
-    if found.run.state() != State::Queued { return None; }
-poll_report.delay_of(found.run.ledger_ref()?)
+    if found.run.state() != State::Queued {
+        return None;
+    }
+    poll_report.delay_of(found.run.ledger_ref()?)
 }
 
 fn hint_codes(hints: &Hints, found: &RunRef<'_>) -> Vec<&'static str> {
-    if found.run.state() != State::Running { return Vec::new(); }
-hints.get(&found.id()).into_iter().flatten().map(|cause| cause.code).collect()
+    if found.run.state() != State::Running {
+        return Vec::new();
+    }
+    hints.get(&found.id()).into_iter().flatten().map(|cause| cause.code).collect()
 }

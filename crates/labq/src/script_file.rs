@@ -1,6 +1,6 @@
 //! Reads a user's batch script, and rewrites a user's file safely.
 
-use std::io::{Read, Write, self};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
@@ -36,7 +36,11 @@ pub fn read(path: &Path) -> Result<Script> {
     }
     if bytes.len() as u64 > MAX_BYTES {
         return refuse(
-            format!("{} is over {}, too large for a batch script", printable_path(path), Size(MAX_BYTES)),
+            format!(
+                "{} is over {}, too large for a batch script",
+                printable_path(path),
+                Size(MAX_BYTES)
+            ),
             "name the script itself, and keep data in files of its own",
         );
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use labq_advice::sites;
 use labq_advice::finding::Finding;
+use labq_advice::sites;
 use labq_advice::torch::GpuModel;
 use labq_core::budget::Capacity;
 use labq_core::host::HostSettings;
 use labq_core::slurm::ClusterInfo;
-use labq_node::machine;
 use labq_node::host_info::HostInfo;
+use labq_node::machine;
 use labq_ssh::PreflightReport;
 
 use crate::failure::Result;
@@ -27,8 +27,11 @@ pub fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<G
         gpus.extend(report.attempt("host", found).into_iter().flatten().map(placed));
         findings.append(&mut report.findings);
     };
-    let target = match place { Some(place) => Project::around_here()?.settings.target(place)?, None => None };
-let Some(target) = target else {
+    let target = match place {
+        Some(place) => Project::around_here()?.settings.target(place)?,
+        None => None,
+    };
+    let Some(target) = target else {
         let models = |here: Capacity| {
             here.gpus.iter().map(|gpu| GpuModel::of(gpu, here.driver.as_deref())).collect()
         };

@@ -32,7 +32,14 @@ pub struct Preflight<'a> {
 impl<'a> Preflight<'a> {
     pub fn new(project: &'a Project, workspace: &'a Workspace, place: &str) -> Result<Self> {
         let target = project.settings.target(place)?;
-Ok(Self { project, workspace, target, datasets: DatasetSpecs::new(), runs: Vec::new(), findings: Vec::new() })
+        Ok(Self {
+            project,
+            workspace,
+            target,
+            datasets: DatasetSpecs::new(),
+            runs: Vec::new(),
+            findings: Vec::new(),
+        })
     }
 
     /// Plans the jobs' runs, and then inspects the target. Returns a report for each machine.
@@ -63,10 +70,14 @@ Ok(Self { project, workspace, target, datasets: DatasetSpecs::new(), runs: Vec::
             }
         }
         let is_project = project.is_set_up();
-        let captured = if is_project { self.source().capture(&workspace.store, &jobs) } else { Ok(Code::default()) };
-let captured = self.or_finding("code", captured);
-let has_code = captured.is_some();
-let code = captured.unwrap_or_default();
+        let captured = if is_project {
+            self.source().capture(&workspace.store, &jobs)
+        } else {
+            Ok(Code::default())
+        };
+        let captured = self.or_finding("code", captured);
+        let has_code = captured.is_some();
+        let code = captured.unwrap_or_default();
         let target_ops = TargetOps::new(project, workspace, self.datasets.clone());
         let Some(target) = &self.target else {
             return Ok(vec![inspect_here(&target_ops, &jobs, &code)]);
@@ -112,13 +123,21 @@ let code = captured.unwrap_or_default();
                 Ok(dataset)
             });
             let dataset = self.or_finding("data", dataset);
-            if let Some(dataset) = dataset { self.datasets.insert(name.clone(), dataset); }
+            if let Some(dataset) = dataset {
+                self.datasets.insert(name.clone(), dataset);
+            }
         }
     }
 
     /// Returns the value, or records the error as a finding.
     fn or_finding<T>(&mut self, code: &'static str, outcome: Result<T>) -> Option<T> {
-        match outcome { Ok(value) => Some(value), Err(error) => { self.findings.push(Finding::error(code, error.message(), error.help())); None } }
+        match outcome {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.findings.push(Finding::error(code, error.message(), error.help()));
+                None
+            }
+        }
     }
 
     fn take_warnings(&mut self, code: &'static str) {
@@ -129,12 +148,11 @@ let code = captured.unwrap_or_default();
 
 fn inspect_here(target_ops: &TargetOps<'_>, jobs: &[&Job], code: &Code) -> PreflightReport {
     let project = target_ops.project;
-let store = &target_ops.workspace.store;
-let mut report = PreflightReport::of(HERE);
+    let store = &target_ops.workspace.store;
+    let mut report = PreflightReport::of(HERE);
     let settings = &project.settings.local;
     let needs_gpus = jobs.iter().any(|job| job.gpu.may_take_any());
-    report.capacity =
-        report.attempt("host", machine::local_capacity(settings, needs_gpus));
+    report.capacity = report.attempt("host", machine::local_capacity(settings, needs_gpus));
     for (name, _) in target_ops.datasets.iter().filter(|(_, dataset)| !dataset.writable) {
         report.note("data", format!("{{data.{name}}} is there"));
     }
@@ -144,7 +162,9 @@ let mut report = PreflightReport::of(HERE);
         report.check_space(fault.as_deref(), files::space(&project.root).map(|s| s.free), Size(0));
     }
     report.check_environments(jobs, |job| {
-        if job.needs_default_python() { project.python()?; }
+        if job.needs_default_python() {
+            project.python()?;
+        }
         target_ops.provide_for(ProvisionMode::Check, &[job], code)
     });
     report

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use labq_advice::finding::{Finding, Severity};
 use labq_advice::torch::Build;
-use labq_advice::torch::placement::{CandidateMachine, self};
+use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::host::LOCAL_TARGET;
 use labq_core::job::{Job, Needs, Program};
 use labq_core::text::first_few;
@@ -12,20 +12,20 @@ use labq_core::torch::SWITCH;
 use labq_ssh::PreflightReport;
 use tempfile::TempDir;
 
+use super::preflight::Preflight;
 use crate::failure::{Result, refuse};
 use crate::project::{Project, ludwig};
 use crate::run_request::RunOptions;
 use crate::submit::RequestedJob;
 use crate::workspace::{Warnings, Workspace};
-use super::preflight::Preflight;
 
 /// The jobs to check, and where.
 #[derive(Debug)]
 pub struct ProjectCheck {
-/// The target, as `TARGET` or `TARGET:HOST`, in place of each job's own.
-pub on: Option<String>,
-/// The jobs to check, or none for all of them.
-pub jobs: Vec<String>,
+    /// The target, as `TARGET` or `TARGET:HOST`, in place of each job's own.
+    pub on: Option<String>,
+    /// The jobs to check, or none for all of them.
+    pub jobs: Vec<String>,
 }
 
 /// The jobs for each `TARGET` or `TARGET:HOST`.
@@ -73,7 +73,7 @@ impl ProjectCheck {
             }
             for report in Preflight::new(&project, &workspace, &place)?.inspect(&jobs)? {
                 let all = jobs.iter().map(|requested| &requested.sweep.job);
-for job in all.filter(|job| report.built_envs.contains_key(&job.name)) {
+                for job in all.filter(|job| report.built_envs.contains_key(&job.name)) {
                     let torch =
                         placement::torch_of(job, &report.place, &report.built_envs, &mut findings);
                     builds.extend(torch.map(Build::installed).filter(|new| !builds.contains(new)));
@@ -106,9 +106,10 @@ for job in all.filter(|job| report.built_envs.contains_key(&job.name)) {
             return Ok(vec![(place.to_owned(), vec![RequestedJob::named(sweep)])]);
         }
         let mut stages = Stages::new();
-        let options = RunOptions { jobs: self.jobs.clone(), on: self.on.clone(), ..RunOptions::default() };
-for job in options.requested_jobs(project)? {
-let place = options.place(&job.sweep).to_owned();
+        let options =
+            RunOptions { jobs: self.jobs.clone(), on: self.on.clone(), ..RunOptions::default() };
+        for job in options.requested_jobs(project)? {
+            let place = options.place(&job.sweep).to_owned();
             match stages.iter_mut().find(|(other, _)| *other == place) {
                 Some((_, jobs)) => jobs.push(job),
                 None => stages.push((place, vec![job])),

@@ -1,3 +1,5 @@
+//! `labq accept`.
+
 use std::collections::BTreeMap;
 
 use labq_core::run::State;
@@ -25,7 +27,7 @@ impl Args {
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let project_state = workspace.complete_project_state(Fetch::Everything)?;
         let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
-        let present = CurrentInputs::new(&source, &project_state.store);
+        let current = CurrentInputs::new(&source, &project_state.store);
 
         let mut runs = selection::named(&project_state, &self.names)?;
         runs.retain(|found| {
@@ -34,7 +36,7 @@ impl Args {
         let mut has_accepted = false;
         for of_job in runs.chunk_by(|a, b| a.job == b.job) {
             let job = of_job[0].job;
-            let staleness = Staleness::as_described(&present, &project_state, job);
+            let staleness = Staleness::as_described(&current, &project_state, job);
             let subjects = of_job.iter().map(Subject::from);
             let stale: Vec<_> =
                 subjects.filter_map(|own| Some((own, staleness.of(own)?))).collect();
@@ -43,7 +45,7 @@ impl Args {
             }
             let changes = staleness.changes(stale.iter().copied()).unwrap_or_default();
 
-            // Runs of one provenance and place are compared with the same state of today.
+            // Runs of one provenance and place are compared with the same current inputs.
             let mut groups: BTreeMap<_, Vec<Subject<'_>>> = BTreeMap::new();
             for &(subject, _) in &stale {
                 let provenance = subject.run.origin.provenance.as_ref().map(std::sync::Arc::as_ptr);

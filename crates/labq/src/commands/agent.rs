@@ -1,3 +1,5 @@
+//! `labq agent`.
+
 use labq_core::text::thousands;
 use labq_engine::messages::{AgentReport, SubmissionReport};
 use labq_node::home::Home;
@@ -67,11 +69,11 @@ fn print(home: &Home, report: Option<&AgentReport>) -> std::io::Result<()> {
         let [running, queued] = [running, queued].map(|&number: &u32| thousands(number.into()));
         vec![store.display().to_string(), running, queued, halt.clone().unwrap_or_default()]
     };
-    match submissions.is_empty() {
-        true => ui::result("It has nothing to do, and will exit soon."),
-        false => ui::result(ui::table(
-            &["PROJECT", "RUNNING", "QUEUED", "HELD BACK"],
-            submissions.iter().map(row),
-        )),
+    if submissions.is_empty() {
+        return ui::result("It has nothing to do, and will exit soon.");
     }
+    ui::result(ui::table(
+        &["PROJECT", "RUNNING", "QUEUED", "HELD BACK"],
+        submissions.iter().map(row),
+    ))
 }

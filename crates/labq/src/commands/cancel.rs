@@ -4,11 +4,11 @@ use labq_core::inventory::RunRef;
 use labq_core::run::State;
 use labq_core::text::{first_few, printable};
 
-use crate::ui;
 use crate::cancellation::{abandon, cancel_and_wait, is_own};
 use crate::failure::{Outcome, Result};
 use crate::follow::Tracked;
 use crate::selection::Selection;
+use crate::ui;
 use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Args)]

@@ -12,10 +12,15 @@ pub struct Args {
 
 impl Args {
     /// Prints the script for `definition`, which is the whole command line.
-pub fn run(self, definition: &clap::Command) -> Result<Outcome> {
+    pub fn run(self, definition: &clap::Command) -> Result<Outcome> {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut without_hidden_verbs(definition),  "labq", &mut script);
+        clap_complete::generate(
+            self.shell,
+            &mut without_hidden_verbs(definition),
+            "labq",
+            &mut script,
+        );
         std::io::stdout().write_all(&script)?;
         Ok(Outcome::Success)
     }

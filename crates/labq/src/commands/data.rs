@@ -6,10 +6,10 @@ use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 use serde_json::json;
 
-use crate::ui;
 use crate::data_ops::{Action, DataReport, DataRequest, DataRow};
 use crate::failure::{Outcome, Result};
 use crate::project::Project;
+use crate::ui;
 use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Subcommand)]
@@ -50,90 +50,99 @@ pub struct Choice {
 }
 
 impl Args {
-
     pub fn run(self) -> Result<Outcome> {
         let project = Project::around_here()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let (request, json) = self.into_request();
-let DataReport { rows, unreachable } = request.run(&project, &workspace)?;
-        if json { ui::json(&json!({"data": rows, "unreachable": unreachable}))?; } else if matches!(request.action, Action::List | Action::Verify { .. }) { print_table(&rows)?; } else { print_transfers(&rows)?; }
+        let DataReport { rows, unreachable } = request.run(&project, &workspace)?;
+        if json {
+            ui::json(&json!({"data": rows, "unreachable": unreachable}))?;
+        } else if matches!(request.action, Action::List | Action::Verify { .. }) {
+            print_table(&rows)?;
+        } else {
+            print_transfers(&rows)?;
+        }
         let is_flawed = |row: &DataRow| {
-            matches!(request.action, Action::Verify { .. }) && ["absent", "differs"].contains(&row.state)
+            matches!(request.action, Action::Verify { .. })
+                && ["absent", "differs"].contains(&row.state)
         };
         if let Some(row) = rows.iter().find(|row| is_flawed(row)) {
-            let help = if row.is_sent { "--repair sends those files again" } else {
-                    "labq did not send it, and leaves it alone; put it right there, or move it away" };
+            let help = if row.is_sent {
+                "--repair sends those files again"
+            } else {
+                "labq did not send it, and leaves it alone; put it right there, or move it away"
+            };
             ui::error(format_args!("{} on {} is not what is here", row.name, row.host), help);
             return Ok(Outcome::Unsuccessful);
         }
         Ok(if unreachable.is_empty() { Outcome::Success } else { Outcome::Unsuccessful })
+    }
+
+    /// Returns the request, and whether to print JSON.
+    fn into_request(self) -> (DataRequest, bool) {
+        let (action, Choice { names, on, json }) = match self {
+            Self::Ls(choice) => (Action::List, choice),
+            Self::Push(choice) => (Action::Push, choice),
+            Self::Pull { choice, into } => (Action::Pull { into }, choice),
+            Self::Verify { choice, repair } => (Action::Verify { repair }, choice),
+        };
+        (DataRequest { action, names, on }, json)
+    }
 }
 
-/// Returns the request, and whether to print JSON.
-fn into_request(self) -> (DataRequest, bool) {
-let (action, Choice { names, on, json }) = match self {
-Self::Ls(choice) => (Action::List, choice),
-Self::Push(choice) => (Action::Push, choice),
-Self::Pull { choice, into } => (Action::Pull { into }, choice),
-Self::Verify { choice, repair } => (Action::Verify { repair }, choice),
-};
-(DataRequest { action, names, on }, json)
-}
-
-}
-
-    fn print_table(rows: &[DataRow]) -> Result<()> {
-            let cells = |row: &DataRow| {
-                let size = if row.state == "absent" { String::new() } else { format!("{}, {}", count(row.files, "file"), Size(row.bytes)) };
-                vec![
-                    row.name.clone(),
-                    row.host.clone(),
-                    row.state.to_owned(),
-                    size,
-                    printable(&ui::path(&row.path)),
-                    differences(row),
-                ]
-            };
-            Ok(ui::result(ui::table(
-                &["DATA", "HOST", "STATE", "SIZE", "PATH", "NOTE"],
-                rows.iter().map(cells),
-            ))?)
+fn print_table(rows: &[DataRow]) -> Result<()> {
+    let cells = |row: &DataRow| {
+        let size = if row.state == "absent" {
+            String::new()
+        } else {
+            format!("{}, {}", count(row.files, "file"), Size(row.bytes))
+        };
+        vec![
+            row.name.clone(),
+            row.host.clone(),
+            row.state.to_owned(),
+            size,
+            printable(&ui::path(&row.path)),
+            differences(row),
+        ]
+    };
+    Ok(ui::result(ui::table(
+        &["DATA", "HOST", "STATE", "SIZE", "PATH", "NOTE"],
+        rows.iter().map(cells),
+    ))?)
 }
 
 fn print_transfers(rows: &[DataRow]) -> Result<()> {
-for row @ DataRow { name, host, .. } in rows {
-            let amount = format!("{} ({})", count(row.files, "file"), Size(row.bytes));
-let path = ui::path(&row.path);
-            ui::result(match (row.state, row.files) {
-                ("not sent", _) => format!("{name}: {host} has its own, in {path}"),
-                ("sent", 0) => format!("{name}: {host} is up to date"),
-                ("sent", _) => format!("{name}: sent {amount} to {host}"),
-                _ => format!("{name}: fetched {amount} from {host} into {path}"),
-            })?;
-            if !row.different.is_empty() {
-                let kept = printable(&first_few(&row.different, 5));
-                ui::warn(format_args!(
-                    "kept your {kept}, of which {host} has another version; --into \
+    for row @ DataRow { name, host, .. } in rows {
+        let amount = format!("{} ({})", count(row.files, "file"), Size(row.bytes));
+        let path = ui::path(&row.path);
+        ui::result(match (row.state, row.files) {
+            ("not sent", _) => format!("{name}: {host} has its own, in {path}"),
+            ("sent", 0) => format!("{name}: {host} is up to date"),
+            ("sent", _) => format!("{name}: sent {amount} to {host}"),
+            _ => format!("{name}: fetched {amount} from {host} into {path}"),
+        })?;
+        if !row.different.is_empty() {
+            let kept = printable(&first_few(&row.different, 5));
+            ui::warn(format_args!(
+                "kept your {kept}, of which {host} has another version; --into \
                      fetches to another folder"
-                ));
-            }
+            ));
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    fn differences(row: &DataRow) -> String {
-        let lists = [
-            (&row.different, "different"),
-            (&row.missing, "missing"),
-            (&row.extra, "only there"),
-        ];
-        let part = |(paths, what): (&Vec<String>, &str)| {
-            format!("{what}: {}", printable(&first_few(paths, 3)))
-        };
-        lists
-            .into_iter()
-            .filter(|(paths, _)| !paths.is_empty() && row.state != "absent")
-            .map(part)
-            .collect::<Vec<_>>()
-            .join("; ")
-    }
+fn differences(row: &DataRow) -> String {
+    let lists =
+        [(&row.different, "different"), (&row.missing, "missing"), (&row.extra, "only there")];
+    let part = |(paths, what): (&Vec<String>, &str)| {
+        format!("{what}: {}", printable(&first_few(paths, 3)))
+    };
+    lists
+        .into_iter()
+        .filter(|(paths, _)| !paths.is_empty() && row.state != "absent")
+        .map(part)
+        .collect::<Vec<_>>()
+        .join("; ")
+}

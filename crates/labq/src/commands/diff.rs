@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use labq_core::text::printable;
 
-use crate::ui;
 use crate::failure::{Outcome, Result};
 use crate::run_diff::{ComparedRun, Differences, Values};
+use crate::ui;
 use crate::workspace::Workspace;
 
 #[derive(Debug, clap::Args)]
@@ -44,33 +44,36 @@ impl Args {
                 side.found.id()
             ));
         }
-        if !differences.code.is_empty() && let [Some(one), Some(other)] = sides.each_ref().map(|side| side.snapshot(&project_state)) {
+        if !differences.code.is_empty()
+            && let [Some(one), Some(other)] =
+                sides.each_ref().map(|side| side.snapshot(&project_state))
+        {
             ui::say(format_args!("To see the changes: diff -ru {one} {other}"));
         }
         Ok(Outcome::Success)
     }
 }
 
-    fn rows(differences: &Differences) -> Vec<Vec<String>> {
-        let with_values = |part: &str, values: &Values| -> Vec<Vec<String>> {
-            let row = |(name, [one, other]): (&String, &[Option<String>; 2])| {
-                let cells = [Some(part), Some(name), one.as_deref(), other.as_deref()];
-                cells.map(|cell| printable(cell.unwrap_or("-"))).to_vec()
-            };
-            values.iter().map(row).collect()
+fn rows(differences: &Differences) -> Vec<Vec<String>> {
+    let with_values = |part: &str, values: &Values| -> Vec<Vec<String>> {
+        let row = |(name, [one, other]): (&String, &[Option<String>; 2])| {
+            let cells = [Some(part), Some(name), one.as_deref(), other.as_deref()];
+            cells.map(|cell| printable(cell.unwrap_or("-"))).to_vec()
         };
-        let with_names = |part: &str, names: &BTreeSet<String>| -> Vec<Vec<String>> {
-            names.iter().map(|name| [part, name, "", ""].map(printable).to_vec()).collect()
-        };
-        [
-            with_values("parameters", &differences.parameters),
-            with_values("command", &differences.command),
-            with_names("code", &differences.code),
-            with_names("data", &differences.data),
-            with_names("environment", &differences.environment),
-            with_names("inputs", &differences.inputs),
-            with_values("packages", &differences.packages),
-            with_values("machine", &differences.machine),
-        ]
-        .concat()
-    }
+        values.iter().map(row).collect()
+    };
+    let with_names = |part: &str, names: &BTreeSet<String>| -> Vec<Vec<String>> {
+        names.iter().map(|name| [part, name, "", ""].map(printable).to_vec()).collect()
+    };
+    [
+        with_values("parameters", &differences.parameters),
+        with_values("command", &differences.command),
+        with_names("code", &differences.code),
+        with_names("data", &differences.data),
+        with_names("environment", &differences.environment),
+        with_names("inputs", &differences.inputs),
+        with_values("packages", &differences.packages),
+        with_values("machine", &differences.machine),
+    ]
+    .concat()
+}

@@ -1,3 +1,5 @@
+//! `labq du`.
+
 use labq_core::units::Size;
 
 use crate::disk_usage::{DiskUsage, Scope, label};
@@ -16,24 +18,26 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let stock = DiskUsage::take(&self.targets, Scope::default())?;
+        let disk_usage = DiskUsage::take(&self.targets, Scope::default())?;
         if self.json {
-            ui::json(&stock)?;
-            return Ok(stock.outcome());
+            ui::json(&disk_usage)?;
+            return Ok(disk_usage.outcome());
         }
         let (mut rows, mut total, mut spare) = (Vec::new(), 0, 0);
-        for share in &stock.machines {
-            for usage in share.usage.iter().filter(|usage| usage.bytes > 0) {
-                let reclaimed = Some(Size(usage.spare).to_string()).filter(|_| usage.spare > 0);
+        for machine in &disk_usage.machines {
+            for usage in machine.usage.iter().filter(|usage| usage.bytes > 0) {
+                let reclaimed =
+                    if usage.spare > 0 { Size(usage.spare).to_string() } else { String::new() };
                 let what = label(usage.kind).to_owned();
                 rows.push(vec![
-                    share.target.clone(),
-                    share.host.clone(),
+                    machine.target.clone(),
+                    machine.host.clone(),
                     what,
                     Size(usage.bytes).to_string(),
-                    reclaimed.unwrap_or_default(),
+                    reclaimed,
                 ]);
-                (total, spare) = (total + usage.bytes, spare + usage.spare);
+                total += usage.bytes;
+                spare += usage.spare;
             }
         }
         if !rows.is_empty() {
@@ -44,6 +48,6 @@ impl Args {
             Size(total),
             Size(spare)
         ));
-        Ok(stock.outcome())
+        Ok(disk_usage.outcome())
     }
 }

@@ -1,3 +1,6 @@
+//! `labq fetch`.
+
+use labq_core::inventory::UnknownReason;
 use labq_core::text::{count, first_few};
 use labq_engine::client::Fetch;
 
@@ -6,11 +9,11 @@ use crate::workspace::Workspace;
 use crate::{left_on_host, selection, ui};
 
 const FETCHING: &str = "Fetching. Ctrl-C stops, and the next fetch goes on from there.";
-const MOST_TROUBLES: usize = 5;
+const MOST_ERRORS: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Of the files that a job's `fetch` has left on hosts, bring only those of these runs
+    /// Of the files that a job's `fetch` has left on hosts, download only those of these runs
     #[arg(value_name = "RUN")]
     names: Vec<String>,
     /// Also fetch what you submitted from another copy of the project, which then goes without
@@ -25,46 +28,50 @@ impl Args {
             workspace.client.remote.adopt();
         }
         let spinner = ui::spinner(FETCHING);
-        let surveyed = workspace.client.project_state(Fetch::Late);
+        let polled = workspace.client.project_state(Fetch::Late);
         spinner.finish_and_clear();
-        let (project_state, poll_report) = surveyed?;
+        let (project_state, poll_report) = polled?;
         workspace.mention(&poll_report);
 
         let lacking =
             left_on_host::folders(&project_state, &selection::named(&project_state, &self.names)?)?;
         let spinner = ui::spinner(FETCHING);
-        let troubles = workspace.client.remote.fetch_rest(&lacking);
+        let errors = workspace.client.remote.fetch_rest(&lacking);
         spinner.finish_and_clear();
-        for trouble in troubles.iter().take(MOST_TROUBLES) {
-            ui::error(format_args!("cannot fetch {trouble}"), trouble.help());
+        for error in errors.iter().take(MOST_ERRORS) {
+            ui::error(format_args!("cannot fetch {error}"), error.help());
         }
-        if troubles.len() > MOST_TROUBLES {
-            ui::say(format_args!("And so for {} more.", troubles.len() - MOST_TROUBLES));
+        if errors.len() > MOST_ERRORS {
+            ui::say(format_args!("And so for {} more.", errors.len() - MOST_ERRORS));
         }
 
-        let (mut away, mut unfinished, mut has_doubts) = (Vec::new(), 0, false);
+        let mut not_downloaded = Vec::new();
+        let mut unfinished = 0;
+        let mut has_unreachable = false;
         for found in project_state.inventory.runs() {
-            away.extend(found.run.awaits_download.then(|| found.id()));
+            if found.run.awaits_download {
+                not_downloaded.push(found.id());
+            }
             unfinished += usize::from(found.run.state().is_live());
-            has_doubts |= matches!(
-                found.run.unknown_reason,
-                Some(labq_core::inventory::UnknownReason::Unreachable { .. })
-            );
+            has_unreachable |=
+                matches!(found.run.unknown_reason, Some(UnknownReason::Unreachable { .. }));
         }
-        if !away.is_empty() {
+        if !not_downloaded.is_empty() {
             ui::error(
-                format_args!("{} could not be brought home", first_few(away, 5)),
+                format_args!("{} could not be brought home", first_few(not_downloaded, 5)),
                 "try again; for runs that you submitted from another copy of the project, add --adopt",
             );
             return Ok(Outcome::Unsuccessful);
-        } else if !troubles.is_empty() {
+        } else if !errors.is_empty() {
             return Ok(Outcome::Unsuccessful);
         }
-        let rest = Some(format!(" {} yet to finish.", count(unfinished, "run")))
-            .filter(|_| unfinished > 0);
+        let rest = match unfinished {
+            0 => String::new(),
+            _ => format!(" {} yet to finish.", count(unfinished, "run")),
+        };
         let of = if self.names.is_empty() { "All" } else { "Of those runs, all" };
-        ui::say(format_args!("{of} that is known to be done is here.{}", rest.unwrap_or_default()));
+        ui::say(format_args!("{of} that is known to be done is here.{rest}"));
         left_on_host::report(&project_state, project_state.inventory.runs());
-        Ok(if has_doubts { Outcome::Unsuccessful } else { Outcome::Success })
+        Ok(if has_unreachable { Outcome::Unsuccessful } else { Outcome::Success })
     }
 }

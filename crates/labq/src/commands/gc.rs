@@ -1,3 +1,5 @@
+//! `labq gc`.
+
 use labq_core::units::Size;
 
 use crate::disk_usage::{DiskUsage, Scope, label};
@@ -22,22 +24,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let stock =
+        let disk_usage =
             DiskUsage::take(&self.targets, Scope { takes_all: self.all, deletes: !self.dry_run })?;
         if self.json {
-            ui::json(&stock)?;
-            return Ok(stock.outcome());
+            ui::json(&disk_usage)?;
+            return Ok(disk_usage.outcome());
         }
         let verb = if self.dry_run { "would remove" } else { "removed" };
-        for share in &stock.machines {
-            let spare = share.usage.iter().filter(|usage| usage.spare > 0);
+        for machine in &disk_usage.machines {
+            let spare = machine.usage.iter().filter(|usage| usage.spare > 0);
             let parts: Vec<String> = spare
                 .map(|usage| format!("{} of {}", Size(usage.spare), label(usage.kind)))
                 .collect();
             let what = if parts.is_empty() { "nothing".to_owned() } else { parts.join(", ") };
-            let rest = if share.busy { "; unfinished runs may need the rest" } else { "" };
-            ui::result(format_args!("{}: {verb} {what}{rest}", share.host))?;
+            let rest = if machine.busy { "; unfinished runs may need the rest" } else { "" };
+            ui::result(format_args!("{}: {verb} {what}{rest}", machine.host))?;
         }
-        Ok(stock.outcome())
+        Ok(disk_usage.outcome())
     }
 }

@@ -1,3 +1,5 @@
+//! The hidden verb `labq hash-data`.
+
 use std::path::PathBuf;
 
 use labq_core::provenance::DataFingerprint;

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_advice::sbatch::import::{ImportedJob, self};
+use labq_advice::sbatch::import::{self, ImportedJob};
 use labq_core::config::ProjectConfig;
 use labq_core::encoding::decode;
 use labq_core::job::check_job_name;
 use labq_core::text::printable;
 use labq_store::files;
 
-use crate::{script_file, ui};
 use crate::failure::{Outcome, Result, refuse};
-use crate::project::{DESCRIPTION_FILE, self, toml_file};
+use crate::project::{self, DESCRIPTION_FILE, toml_file};
+use crate::{script_file, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,9 +27,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        if let Some(name) = &self.name { check_job_name(name)?; }
+        if let Some(name) = &self.name {
+            check_job_name(name)?;
+        }
         let script = script_file::read(&self.script)?;
-let root = project::find_root()?;
+        let root = project::find_root()?;
         let here = project::here()?;
         let full = self.script.canonicalize().unwrap_or_else(|_| here.join(&self.script));
         let location = import::ScriptLocation {

@@ -1,3 +1,5 @@
+//! `labq init`.
+
 use std::io::{ErrorKind, Write};
 
 use crate::failure::{Outcome, Result, refuse};

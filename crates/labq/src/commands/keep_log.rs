@@ -1,3 +1,5 @@
+//! The hidden verb `labq keep-log`.
+
 use crate::failure::{Outcome, Result};
 
 /// Started by a supervisor, to go on writing its run's log if the supervisor is killed.

@@ -2,10 +2,10 @@
 
 use labq_core::config::RemoteTarget;
 
-use crate::ui;
 use crate::failure::{Outcome, Result, refuse};
 use crate::ludwig::workers;
 use crate::project::Project;
+use crate::ui;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -1,10 +1,12 @@
-use labq_engine::client::Side;
+//! `labq logs`.
+
 use std::io;
 use std::time::{Duration, Instant};
 
 use labq_core::inventory::RunRef;
 use labq_core::run::{LedgerRef, State};
-use labq_core::text::{count, first_few};
+use labq_core::text::{count, first_few, printable};
+use labq_engine::client::Side;
 use labq_store::attempt::RunFolder;
 use labq_store::journal;
 use labq_store::project_state::ProjectState;
@@ -43,7 +45,7 @@ impl Args {
         let project_state = workspace.project_state()?;
         let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {
-            // Among runs that have yet to start, the first.
+            // Among runs that have yet to start, this picks the first.
             let latest = runs.into_iter().rev().max_by_key(|found| {
                 (self.follow && found.run.state().is_live(), found.run.progress.started)
             });
@@ -76,6 +78,7 @@ impl Args {
         Ok(Outcome::Success)
     }
 
+    /// Returns the folder of the chosen attempt, if the run has had any.
     fn folder(
         &self,
         project_state: &ProjectState,
@@ -100,12 +103,14 @@ impl Args {
 
     fn open(&self, project_state: &ProjectState, found: &RunRef<'_>) -> Result<LogTail> {
         let RunRef { job, config, run, .. } = found;
-        // It may finish just now.
+        // The run may finish just now, and its log then moves to its result folder.
         let result =
             RunFolder::on_disk(project_state.store.run_folder(job, &config.folder, &run.name));
-        let result = Some(result).filter(|_| run.state().is_live() || run.awaits_download);
+        let result = if run.state().is_live() || run.awaits_download { Some(result) } else { None };
         let mut log = LogTail::new(self.folder(project_state, found)?.iter().chain(&result));
-        self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
+        if let Some(lines) = self.lines {
+            log.skip_to_last(lines)?;
+        }
         Ok(log)
     }
 
@@ -114,13 +119,12 @@ impl Args {
         log.copy_new(&mut io::stdout().lock())?;
         let (id, state) = (found.id(), found.run.state());
         let cause = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
-        match cause.filter(|_| self.attempt.is_none()) {
-            Some(cause) => ui::say(ui::dim(format_args!(
-                "{id}, {state}: {}",
-                labq_core::text::printable(cause)
-            ))),
-            None if !log.exists()? => ui::say(format_args!("{id} is {state}, and has no log.")),
-            None => {}
+        match cause {
+            Some(cause) if self.attempt.is_none() => {
+                ui::say(ui::dim(format_args!("{id}, {state}: {}", printable(cause))))
+            }
+            _ if !log.exists()? => ui::say(format_args!("{id} is {state}, and has no log.")),
+            _ => {}
         }
         Ok(())
     }
@@ -131,13 +135,14 @@ impl Args {
             let mut text = Vec::new();
             self.open(project_state, found)?.copy_new(&mut text)?;
             let path = self.folder(project_state, found)?.map(|folder| folder.log());
-            let (state, text) = (found.run.state(), String::from_utf8_lossy(&text));
+            let state = found.run.state();
+            let text = String::from_utf8_lossy(&text);
             logs.push(json!({"id": found.id(), "state": state, "path": path, "text": text}));
         }
         Ok(ui::json(&json!({"logs": logs}))?)
     }
 
-    /// Goes on into each further attempt.
+    /// Prints the log until the run ends, and goes on into each further attempt.
     fn follow(
         &self,
         workspace: &Workspace,
@@ -147,19 +152,24 @@ impl Args {
         let live = Tracked::of(project_state, found)
             .filter(|run| run.progress.state.is_live() && !run.is_foreign);
         let Some(mut run) = live else { return self.print(project_state, found) };
-        let (store, LedgerRef { submission, index }) = (&workspace.store, run.ledger_ref);
+        let store = &workspace.store;
+        let LedgerRef { submission, index } = run.ledger_ref;
         let mut log = run.log(store);
-        self.lines.map(|lines| log.skip_to_last(lines)).transpose()?;
+        if let Some(lines) = self.lines {
+            log.skip_to_last(lines)?;
+        }
         if run.progress.state == State::Queued {
             ui::say(ui::dim(format_args!("{} is queued; waiting for it to start.", run.id)));
         }
 
-        let (mut journal, mut stdout) = (journal::Reader::new(store, submission), io::stdout());
+        let mut journal = journal::Reader::new(store, submission);
+        let mut stdout = io::stdout();
         let refresh_log = || match run.side {
             Side::Local => Ok(()),
             Side::Remote => workspace.client.remote.refresh_log(run.ledger_ref),
         };
-        let (mut is_stuck, mut copied) = (false, Instant::now());
+        let mut is_stuck = false;
+        let mut copied = Instant::now();
         while run.progress.state.is_live() && !is_stuck {
             log.copy_new(&mut stdout)?;
             let poll_report =

@@ -50,8 +50,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use labq_core::UserError;
 
-use crate::provenance;
 use crate::failure::{Outcome, Result};
+use crate::provenance;
 
 /// Run parameter sweeps from one labq.toml, and keep their results tidy.
 #[derive(Debug, Parser)]
@@ -75,9 +75,13 @@ Examples:
 
 /// Runs the verb that the process's arguments name, and returns the exit code.
 pub fn main() -> ExitCode {
-let mut definition = help::group_verbs(Cli::command());
-let cli = Cli::from_arg_matches_mut(&mut definition.get_matches_mut()).unwrap_or_else(|error| error.format(&mut definition).exit());
-match run(cli) { Ok(outcome) => outcome.into(), Err(failure) => failure.report() }
+    let mut definition = help::group_verbs(Cli::command());
+    let cli = Cli::from_arg_matches_mut(&mut definition.get_matches_mut())
+        .unwrap_or_else(|error| error.format(&mut definition).exit());
+    match run(cli) {
+        Ok(outcome) => outcome.into(),
+        Err(failure) => failure.report(),
+    }
 }
 
 fn run(cli: Cli) -> Result<Outcome> {

@@ -1,6 +1,8 @@
+//! The hidden verb `labq herald`.
+
 use crate::failure::{Outcome, Result};
 
-/// Started by an agent or a Slurm job, to give one notice.
+/// Started by an agent or a Slurm job, to send one notification.
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 

@@ -1,3 +1,5 @@
+//! `labq notify`.
+
 use labq_advice::sites;
 use labq_core::config::RemoteTarget;
 use labq_core::notification::{Notification, Recipient};
@@ -15,13 +17,13 @@ use crate::submit::notifications::{ClusterTraits, plan, url};
 use crate::workspace::Workspace;
 use crate::{target_ops, ui};
 
-const MOST_RECEIPTS: usize = 5;
+const MOST_RECORDS: usize = 5;
 const HOW_TO_SET_UP: &str = "add [notify] to ~/.config/labq/config.toml, with webhook = \
      \"https://…\", command = \"…\" or, for clusters, mail = \"me@example.org\"";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Send a notice now, and show what fails
+    /// Send a notification now, and show what fails
     #[arg(long)]
     test: bool,
     /// Send it from each of this target's hosts, or from its login node
@@ -40,12 +42,13 @@ impl Args {
     }
 
     fn show(&self, project: &Project, Workspace { store, .. }: &Workspace) -> Result<Outcome> {
-        let (notify, mut receipts) = (project.settings.notify.recordable(), Vec::new());
+        let notify = project.settings.notify.recordable();
+        let mut records = Vec::new();
         for number in ledger::numbers(store)? {
-            receipts.extend(notifications::records(store, number)?);
+            records.extend(notifications::records(store, number)?);
         }
         if self.json {
-            ui::json(&json!({"settings": notify, "notices": receipts}))?;
+            ui::json(&json!({"settings": notify, "notices": records}))?;
             return Ok(Outcome::Success);
         }
         if notify.is_silent() {
@@ -66,19 +69,25 @@ impl Args {
                 ("webhook", notify.webhook.map(source)),
                 ("mail", notify.mail.map(address)),
             ] {
-                value.iter().try_for_each(|v| ui::result(format!("{key:8} {}", printable(v))))?;
+                if let Some(value) = value {
+                    ui::result(format!("{key:8} {}", printable(&value)))?;
+                }
             }
         }
-        for receipt in &receipts[receipts.len().saturating_sub(MOST_RECEIPTS)..] {
-            ui::result(format!("\n{} ago, {}", ui::age(receipt.at), printable(&receipt.title)))?;
-            receipt.deliveries.iter().try_for_each(|d| ui::result(format!("  {}", outcome(d))))?;
+        for record in &records[records.len().saturating_sub(MOST_RECORDS)..] {
+            ui::result(format!("\n{} ago, {}", ui::age(record.at), printable(&record.title)))?;
+            for delivery in &record.deliveries {
+                ui::result(format!("  {}", outcome(delivery)))?;
+            }
         }
         Ok(Outcome::Success)
     }
 
     fn test(&self, project: &Project, workspace: &Workspace) -> Result<Outcome> {
-        let target =
-            self.on.as_deref().map(|on| project.settings.target(on)).transpose()?.flatten();
+        let target = match &self.on {
+            Some(on) => project.settings.target(on)?,
+            None => None,
+        };
         let message = message(project, workspace, target.as_ref())?;
         let outcomes = match &target {
             None => vec![(None, Ok(labq_node::notifier::deliver(&message, &Environment::own())))],
@@ -87,7 +96,8 @@ impl Args {
                 names.zip(workspace.ssh.give_notification(hosts, &message)).collect()
             }
         };
-        let (mut rows, mut went_well) = (Vec::new(), true);
+        let mut rows = Vec::new();
+        let mut went_well = true;
         for (host, deliveries) in outcomes {
             let unreached = |error: labq_store::Error| {
                 vec![Delivery { by: "ssh".to_owned(), problem: Some(error.in_one_line()) }]
@@ -108,6 +118,7 @@ impl Args {
     }
 }
 
+/// Returns the test notification, with the ways in which it can be sent from the target.
 fn message(
     project: &Project,
     workspace: &Workspace,
@@ -118,17 +129,17 @@ fn message(
         return refuse("no notices are set up", HOW_TO_SET_UP);
     }
     let url = url(&written)?;
-    let own_rules = target.and_then(|target| target.cluster.as_ref());
-    let rules = own_rules.map(sites::profile).transpose()?.map(|profile| profile.config);
+    let own_config = target.and_then(|target| target.cluster.as_ref());
+    let config = own_config.map(sites::profile).transpose()?.map(|profile| profile.config);
     let site =
-        rules.as_ref().map(|rules| ClusterTraits { is_offline: rules.internet == Some(false) });
+        config.as_ref().map(|config| ClusterTraits { is_offline: config.internet == Some(false) });
     let Some(notify) = plan(&project.settings, site, &workspace.warnings) else {
         return refuse(
             "none of these notices can be given there",
             "`mail` needs --on with a cluster, and `webhook` needs the internet",
         );
     };
-    let mail_jobs = rules.map(|ClusterConfig { mut options, .. }| {
+    let mail_jobs = config.map(|ClusterConfig { mut options, .. }| {
         if !options.mentions("time") {
             options.set("time", "5");
         }
@@ -146,6 +157,7 @@ fn message(
     })
 }
 
+/// Says in words how one delivery went.
 fn outcome(Delivery { by, problem }: &Delivery) -> String {
     printable(&match problem {
         None if by == "mail" => "mail: handed to Slurm".to_owned(),

@@ -6,15 +6,15 @@ use labq_core::text::{count, first_few, printable};
 use labq_core::value::Value;
 use labq_store::files;
 use labq_store::metrics::Extent;
-use labq_view::{summary, table};
 use labq_view::chart::{Chart, Line, PALETTE, Page};
 use labq_view::study::{Group, Study, has_versions};
+use labq_view::{summary, table};
 use serde_json::json;
 
-use crate::{provenance, ui};
 use crate::failure::{Outcome, Result, refuse};
 use crate::results_scope::{Scope, check_metric};
 use crate::value_parsers::positive;
+use crate::{provenance, ui};
 
 const MOST_POINTS: usize = 1500;
 const DOTS_PER_INCH: f32 = 300.0;
@@ -121,7 +121,7 @@ impl Args {
             let goal = study.goal(&self.metric);
             if !self.json {
                 let metric = printable(&self.metric);
-let direction = table::direction(goal);
+                let direction = table::direction(goal);
                 ui::say(format_args!("{}: {metric}; {direction}", study.job));
             }
             let ranking = summary::ranking(groups, &self.metric, goal).into_iter().enumerate();

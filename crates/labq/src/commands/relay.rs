@@ -1,3 +1,5 @@
+//! The hidden verb `labq relay`.
+
 use labq_engine::wire;
 use labq_node::relay;
 

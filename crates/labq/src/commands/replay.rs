@@ -6,10 +6,10 @@ use std::process::Command;
 use labq_core::inventory::RunRef;
 use labq_core::text::first_few;
 
-use crate::{selection, ui};
 use crate::failure::{Outcome, Result, refuse};
-use crate::replay::{Replay, self};
+use crate::replay::{self, Replay};
 use crate::workspace::Workspace;
+use crate::{selection, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -43,8 +43,8 @@ impl Args {
             );
         }
         let place = replay::create_folder(self.into.as_deref())?;
-let script = replay.write(&place)?;
-if self.prepare {
+        let script = replay.write(&place)?;
+        if self.prepare {
             ui::result(script.display())?;
             return Ok(Outcome::Success);
         }
@@ -56,5 +56,4 @@ if self.prepare {
         )));
         Ok(if status.success() { Outcome::Success } else { Outcome::Unsuccessful })
     }
-
 }

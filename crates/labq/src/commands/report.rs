@@ -9,9 +9,9 @@ use labq_store::metrics::Extent;
 use labq_view::study::Study;
 use labq_web::Report;
 
-use crate::{clock, private_values, provenance, ui};
 use crate::failure::{Outcome, Result, refuse};
 use crate::results_scope::{HOW_TO_REPORT, Scope};
+use crate::{clock, private_values, provenance, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -42,7 +42,11 @@ impl Args {
         let studies = self.studies()?;
         for name in &self.hide {
             // A mistyped name must not publish the parameter.
-if let Some(first) = studies.first() && studies.iter().all(|study| study.check_parameter(name).is_err()) { first.check_parameter(name)?; }
+            if let Some(first) = studies.first()
+                && studies.iter().all(|study| study.check_parameter(name).is_err())
+            {
+                first.check_parameter(name)?;
+            }
         }
         let report = Report {
             title: self.title,

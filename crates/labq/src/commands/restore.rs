@@ -1,9 +1,12 @@
+//! `labq restore`.
+
 use std::collections::BTreeMap;
 
 use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::text::count;
 use labq_engine::client::Fetch;
+use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
 use labq_store::trash::{self, Trashed};
 
@@ -29,7 +32,7 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
         let mut project_state = workspace.complete_project_state(Fetch::Everything)?;
-        // Chosen once, since making room adds to the trash.
+        // The runs are chosen once, since making room adds to the trash.
         let chosen: BTreeMap<RunId, u32> = self.choose(&project_state)?;
         loop {
             let mut runs = trash::contents(&project_state);
@@ -37,14 +40,14 @@ impl Args {
             let in_the_way = self.in_the_way(&project_state, &runs)?;
             old_state::check_restorable(&project_state, &runs)?;
             if !in_the_way.is_empty() {
-                if trash::remove(&project_state, &in_the_way)? == labq_store::ports::Commit::Won {
+                if trash::remove(&project_state, &in_the_way)? == Commit::Won {
                     let moved = count(in_the_way.len(), "newer run");
                     ui::say(format_args!("Moved {moved} to the trash, to make room."));
                 }
             } else {
-                // First, since it can be repeated until the runs have left the trash.
+                // This comes first, since it can be repeated until the runs have left the trash.
                 old_state::restore(&workspace, &project_state, &runs)?;
-                if trash::restore(&project_state, &runs)? == labq_store::ports::Commit::Won {
+                if trash::restore(&project_state, &runs)? == Commit::Won {
                     ui::say(format_args!("Restored {}.", count(runs.len(), "run")));
                     return Ok(Outcome::Success);
                 }
@@ -53,10 +56,11 @@ impl Args {
         }
     }
 
-    /// Each run with the removal to take it from.
+    /// Returns the runs to restore, each with the removal to take it from.
     fn choose(&self, project_state: &ProjectState) -> Result<BTreeMap<RunId, u32>> {
         let mut contents = trash::contents(project_state);
-        let latest = contents.last().map(|trashed| trashed.entry).filter(|_| self.names.is_empty());
+        let latest =
+            if self.names.is_empty() { contents.last().map(|trashed| trashed.entry) } else { None };
         contents.retain(|trashed| self.from.or(latest).is_none_or(|entry| entry == trashed.entry));
         if contents.is_empty() {
             return refuse("the trash has nothing to restore", "`labq trash` lists what it holds");
@@ -64,11 +68,11 @@ impl Args {
         let ids = contents.iter().map(|trashed| trashed.run.id.clone());
         let ids = Ids::new(ids, "`labq trash` lists what it holds");
         let mut positions: Vec<usize> =
-            (0..contents.len()).filter(|_| self.names.is_empty()).collect();
+            if self.names.is_empty() { (0..contents.len()).collect() } else { Vec::new() };
         for name in &self.names {
             positions.extend(ids.find(name)?);
         }
-        // Oldest first, so the latest removal of a run wins.
+        // The oldest come first, so the latest removal of a run wins.
         positions.sort_unstable();
         Ok(positions
             .into_iter()
@@ -76,6 +80,7 @@ impl Args {
             .collect())
     }
 
+    /// Returns the newer runs with the same ids. Refuses if one of them may not be replaced.
     fn in_the_way<'a>(
         &self,
         project_state: &'a ProjectState,

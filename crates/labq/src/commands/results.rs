@@ -4,13 +4,13 @@ use labq_core::text::{count, first_few, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::study::{Group, Study};
 use labq_view::summary::{Options, Summary};
-use labq_view::table::{Cells, self};
+use labq_view::table::{self, Cells};
 use labq_view::verdict::{Verdict, how_to_declare};
 use serde_json::json;
 
-use crate::ui;
 use crate::failure::{Outcome, Result, refuse};
 use crate::results_scope::{HOW_TO_REPORT, Scope, check_metric};
+use crate::ui;
 
 const FIGURES: [&str; 4] = ["mean", "sd", "n", "version"];
 /// The default number of rows, in the terminal only.
@@ -71,9 +71,11 @@ impl Args {
         let extent =
             if self.best || self.format == Format::Curves { Extent::Whole } else { Extent::Last };
         let studies = self.scope.studies(&self.names, extent)?;
-        for metric in &self.metrics { check_metric(&studies, metric)?; }
+        for metric in &self.metrics {
+            check_metric(&studies, metric)?;
+        }
         let groups = self.scope.groups(&studies)?;
-let format = if self.json { Format::Json } else { self.format };
+        let format = if self.json { Format::Json } else { self.format };
         if studies.is_empty() {
             ui::say(format_args!("No run has metrics. To get some, {HOW_TO_REPORT}."));
         } else if groups.iter().all(|(_, groups)| groups.is_empty()) {
@@ -86,7 +88,9 @@ let format = if self.json { Format::Json } else { self.format };
         let mut summaries = self.summaries(&groups)?;
         let remarks: Vec<String> = summaries.iter().map(|summary| self.remarks(summary)).collect();
         let most = self.top.unwrap_or(if format == Format::Table { MOST_ROWS } else { usize::MAX });
-        for summary in &mut summaries { summary.rows.truncate(most); }
+        for summary in &mut summaries {
+            summary.rows.truncate(most);
+        }
         let parts: Vec<String> = match format {
             Format::Json | Format::Curves => {
                 let rows: Vec<_> = summaries.iter().flat_map(Summary::json_rows).collect();
@@ -96,9 +100,11 @@ let format = if self.json { Format::Json } else { self.format };
             Format::Csv => vec![table::csv(&summaries)],
             Format::Markdown => summaries.iter().map(table::markdown).collect(),
             Format::Latex => summaries.iter().map(table::latex).collect(),
-            Format::Table => {
-                summaries.iter().zip(remarks).map(|(s, remarks)| terminal_table(s) + &remarks).collect()
-            }
+            Format::Table => summaries
+                .iter()
+                .zip(remarks)
+                .map(|(s, remarks)| terminal_table(s) + &remarks)
+                .collect(),
         };
         if !parts.is_empty() {
             ui::result(parts.join("\n\n"))?;
@@ -108,8 +114,10 @@ let format = if self.json { Format::Json } else { self.format };
 
     fn metrics_of<'a>(&'a self, study: &'a Study) -> Vec<&'a str> {
         let known = study.metrics();
-        if self.metrics.is_empty() { return known.into_iter().collect(); }
-self.metrics.iter().map(String::as_str).filter(|name| known.contains(name)).collect()
+        if self.metrics.is_empty() {
+            return known.into_iter().collect();
+        }
+        self.metrics.iter().map(String::as_str).filter(|name| known.contains(name)).collect()
     }
 
     fn summaries(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Vec<Summary>> {
@@ -135,8 +143,10 @@ self.metrics.iter().map(String::as_str).filter(|name| known.contains(name)).coll
             ui::warn(format_args!("{reason}, which it leaves out; {}", how_to_declare(metric)));
         }
         summaries.iter_mut().for_each(Summary::sort_best_first);
-        if groups.is_empty() { return Ok(summaries); }
-for written in self.sort.iter().rev() {
+        if groups.is_empty() {
+            return Ok(summaries);
+        }
+        for written in self.sort.iter().rev() {
             let (key, is_descending) =
                 written.strip_prefix('-').map_or((&**written, false), |key| (key, true));
             let mut known: Vec<&str> =
@@ -148,7 +158,9 @@ for written in self.sort.iter().rev() {
                     printable(&suggest(key, known)),
                 );
             }
-            for summary in &mut summaries { summary.sort_by(key, is_descending); }
+            for summary in &mut summaries {
+                summary.sort_by(key, is_descending);
+            }
         }
         Ok(summaries)
     }
@@ -158,10 +170,16 @@ for written in self.sort.iter().rev() {
         let hidden = summary.rows.len().saturating_sub(self.top.unwrap_or(MOST_ROWS));
         let has_unfinished = !self.live && summary.rows.iter().any(|row| row.unfinished > 0);
         let mut lines = Vec::new();
-if hidden > 0 { lines.push(ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row")))); }
-if let Some(verdict) = Verdict::of(summary) { lines.push(verdict.text().to_owned()); }
-if has_unfinished { lines.push(ui::dim("Unfinished runs do not count; with --live they do.")); }
-lines.iter().map(|line| format!("\n{line}")).collect()
+        if hidden > 0 {
+            lines.push(ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row"))));
+        }
+        if let Some(verdict) = Verdict::of(summary) {
+            lines.push(verdict.text().to_owned());
+        }
+        if has_unfinished {
+            lines.push(ui::dim("Unfinished runs do not count; with --live they do."));
+        }
+        lines.iter().map(|line| format!("\n{line}")).collect()
     }
 
     fn curves(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Outcome> {

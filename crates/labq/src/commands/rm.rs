@@ -1,5 +1,8 @@
+//! `labq rm`.
+
 use labq_core::text::count;
 use labq_engine::client::Fetch;
+use labq_store::ports::Commit;
 use labq_store::trash;
 
 use crate::failure::{Outcome, Result, refuse};
@@ -31,7 +34,7 @@ impl Args {
                 ui::say("Nothing to remove: no run is in that state.");
                 return Ok(Outcome::Success);
             }
-            if trash::remove(&project_state, &runs)? == labq_store::ports::Commit::Won {
+            if trash::remove(&project_state, &runs)? == Commit::Won {
                 let moved = count(runs.len(), "run");
                 ui::say(format_args!("Moved {moved} to the trash; `labq restore` undoes that."));
                 return Ok(Outcome::Success);

@@ -6,11 +6,11 @@ use labq_core::preload::check_module;
 use labq_core::units::{Seconds, Size};
 use labq_core::value::Value;
 
-use crate::ui;
 use crate::failure::{Outcome, Result};
 use crate::project::Project;
 use crate::run_request::RunOptions;
 use crate::submit::{Rerun, ResumeOptions, WithCode};
+use crate::ui;
 use crate::value_parsers::{positive, with_help};
 use crate::workspace::Workspace;
 
@@ -127,36 +127,49 @@ impl Args {
         }
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let (dry_run, json) = (self.dry_run, self.json);
-let options = self.into_options();
-let jobs = options.jobs_with_inputs(&project, &workspace)?;
-if dry_run {
-options.request(&project, &workspace, jobs.clone(), &jobs)?.dry_run(json)?;
-return Ok(Outcome::Success);
-}
-options.submit(&project, &workspace, &jobs)
-}
-
-fn into_options(self) -> RunOptions {
-RunOptions {
-jobs: self.jobs,
-command: self.command,
-name: self.name,
-params: self.params,
-earlier: self.earlier,
-reps: self.reps,
-rerun: self.rerun,
-trial: self.trial,
-detach: self.detach,
-on: self.on,
-slots: self.slots,
-needs: Needs {cpus: self.cpus,memory: self.memory,time: self.time,gpus: self.gpus,gpu_models: self.gpu_model, gpu_memory: self.gpu_memory, pack: self.pack, ..Needs::default() },
-hide_cores: self.hide_cores,
-retries: self.retries,
-resume: self.resume,
-resume_options: ResumeOptions { afresh: self.afresh, code: self.with_code, keeps_data: self.keep_data },
-link: self.link, in_place: self.in_place, preload: self.preload }
-
-        
+        let options = self.into_options();
+        let jobs = options.jobs_with_inputs(&project, &workspace)?;
+        if dry_run {
+            options.request(&project, &workspace, jobs.clone(), &jobs)?.dry_run(json)?;
+            return Ok(Outcome::Success);
+        }
+        options.submit(&project, &workspace, &jobs)
     }
 
+    fn into_options(self) -> RunOptions {
+        RunOptions {
+            jobs: self.jobs,
+            command: self.command,
+            name: self.name,
+            params: self.params,
+            earlier: self.earlier,
+            reps: self.reps,
+            rerun: self.rerun,
+            trial: self.trial,
+            detach: self.detach,
+            on: self.on,
+            slots: self.slots,
+            needs: Needs {
+                cpus: self.cpus,
+                memory: self.memory,
+                time: self.time,
+                gpus: self.gpus,
+                gpu_models: self.gpu_model,
+                gpu_memory: self.gpu_memory,
+                pack: self.pack,
+                ..Needs::default()
+            },
+            hide_cores: self.hide_cores,
+            retries: self.retries,
+            resume: self.resume,
+            resume_options: ResumeOptions {
+                afresh: self.afresh,
+                code: self.with_code,
+                keeps_data: self.keep_data,
+            },
+            link: self.link,
+            in_place: self.in_place,
+            preload: self.preload,
+        }
+    }
 }

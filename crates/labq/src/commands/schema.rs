@@ -1,3 +1,5 @@
+//! `labq schema`.
+
 use labq_core::config::keys::{self, CONFIG, PROJECT};
 
 use crate::failure::{Outcome, Result};

@@ -6,8 +6,8 @@ use labq_core::job::Resources;
 use labq_core::units::{Seconds, Size};
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::project::{Project, self};
-use crate::shell::{ShellRequest, self};
+use crate::project::{self, Project};
+use crate::shell::{self, ShellRequest};
 use crate::value_parsers::with_help;
 
 #[derive(Debug, clap::Args)]
@@ -65,7 +65,10 @@ impl Args {
             entry: None,
             is_allocated: false,
         };
-        let target = match &self.on { Some(on) => project.settings.target(on)?, None => None };
+        let target = match &self.on {
+            Some(on) => project.settings.target(on)?,
+            None => None,
+        };
         let resources =
             Resources { cpus: self.cpus.map(Into::into), memory: self.memory, time: self.time };
         if resources != Resources::default() && target.as_ref().is_none_or(|t| t.cluster.is_none())

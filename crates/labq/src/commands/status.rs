@@ -13,8 +13,7 @@ use labq_engine::client::{Fetch, PollReport, SubmissionOnHost};
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 
-use crate::{left_on_host, ui};
-use crate::diagnostics::{Hints, self};
+use crate::diagnostics::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
 use crate::ludwig::workers;
@@ -22,6 +21,7 @@ use crate::project::Project;
 use crate::run_status::{RunWithStaleness, StatusRow, note, status_row, with_staleness};
 use crate::selection::{Selection, is_trial};
 use crate::workspace::Workspace;
+use crate::{left_on_host, ui};
 
 const MOST_ROWS: usize = 40;
 const HOST_COLUMN: usize = 4;
@@ -60,7 +60,7 @@ impl Args {
             texts.iter().map(ui::at_place).collect::<BTreeSet<_>>()
         };
         let held_back = distinct(&poll_report.halts);
-let waiting = distinct(&poll_report.waits);
+        let waiting = distinct(&poll_report.waits);
         if self.json {
             let rows = runs.iter().map(|run| status_row(&project_state, &poll_report, &hints, run));
             let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
@@ -93,10 +93,14 @@ let waiting = distinct(&poll_report.waits);
             ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
             ui::say("If the change does not matter, `labq accept` keeps them.");
         }
-        if let Some((id, causes)) = hints.first_key_value() { ui::hint(id, causes); }
+        if let Some((id, causes)) = hints.first_key_value() {
+            ui::hint(id, causes);
+        }
         warn_of_purge(&project_state);
         left_on_host::report(&project_state, runs.iter().map(|&(found, _)| found));
-        for wait in waiting { ui::say(format_args!("Queued runs: {wait}")); }
+        for wait in waiting {
+            ui::say(format_args!("Queued runs: {wait}"));
+        }
         for halt in held_back {
             ui::warn(format_args!("queued runs cannot start: {halt}"));
         }
@@ -148,7 +152,9 @@ let waiting = distinct(&poll_report.waits);
         let mut rows: Vec<Vec<String>> =
             [header].into_iter().chain(shown.iter().map(cells)).collect();
         if project_state.submissions.values().all(|submission| submission.remote.is_none()) {
-            for row in &mut rows { row.remove(HOST_COLUMN); }
+            for row in &mut rows {
+                row.remove(HOST_COLUMN);
+            }
         }
         let header = rows.remove(0);
         let table = ui::table(&header.iter().map(String::as_str).collect::<Vec<_>>(), rows);
@@ -167,7 +173,10 @@ fn warn_of_purge(project_state: &ProjectState) {
         Some((found.id(), &submission.owner.target, submission.cluster()?.purge.as_ref()?))
     });
     if let Some((id, target, purge)) = at_risk.next() {
-        let others = match at_risk.count() { 0 => String::new(), more => format!(" and {more} more") };
+        let others = match at_risk.count() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
         ui::warn(format_args!(
             "the only copy of {id}{others} is on {target}, whose scratch {purge}; `labq fetch` brings it home"
         ));
@@ -189,12 +198,16 @@ fn summary(project_state: &ProjectState, runs: &[RunWithStaleness<'_>]) -> Strin
         .flat_map(|(found, _)| found.run.progress.bad_inputs())
         .map(|bad| bad.path.as_path())
         .collect();
-    if !bad.is_empty() { line += &format!("; partial, without {}", count(bad.len(), "bad file")); }
-let submitted = runs.iter().find_map(|(found, _)| {
+    if !bad.is_empty() {
+        line += &format!("; partial, without {}", count(bad.len(), "bad file"));
+    }
+    let submitted = runs.iter().find_map(|(found, _)| {
         project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index)
     });
     // The generated name of such a job says nothing, so its command is shown.
-if job.starts_with(COMMAND_PREFIX) && let Some(submitted) = submitted {
+    if job.starts_with(COMMAND_PREFIX)
+        && let Some(submitted) = submitted
+    {
         line = format!("{line}  {}", ui::dim(printable(&submitted.command().join(" "))));
     }
     line

@@ -1,3 +1,5 @@
+//! The hidden verb `labq supervise`.
+
 use std::path::PathBuf;
 
 use crate::failure::{Outcome, Result};

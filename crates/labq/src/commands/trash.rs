@@ -1,3 +1,5 @@
+//! `labq trash`.
+
 use labq_core::text::{count, first_few};
 use labq_core::units::Size;
 use labq_store::left_on_host;
@@ -22,13 +24,13 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
         let project_state = workspace.project_state()?;
-        let (contents, size) =
-            (trash::contents(&project_state), Size(trash::size(&project_state.store)));
+        let contents = trash::contents(&project_state);
+        let size = Size(trash::size(&project_state.store));
         let runs = count(contents.len(), "run");
         if self.empty {
             let on_hosts = left_on_host::in_trash(&project_state.store)?;
-            for trouble in workspace.client.remote.delete_rest(&on_hosts) {
-                ui::warn(format_args!("cannot delete {}", trouble.in_one_line()));
+            for error in workspace.client.remote.delete_rest(&on_hosts) {
+                ui::warn(format_args!("cannot delete {}", error.in_one_line()));
             }
             old_state::delete_on_hosts(&workspace)?;
             trash::empty(&project_state.store)?;

@@ -1,3 +1,5 @@
+//! `labq wait`.
+
 use labq_core::text::first_few;
 
 use crate::failure::{Outcome, Result};
@@ -13,7 +15,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// The exit code is the same whether the runs ended before the call or during it.
+    /// Follows the runs. The exit code is the same whether they ended before the call or during it.
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
         let project_state = workspace.project_state()?;

@@ -5,10 +5,10 @@ use labq_core::run::RunId;
 use labq_engine::client::Fetch;
 use serde::Serialize;
 
-use crate::{selection, ui};
-use crate::explanation::{Explanation, self};
+use crate::explanation::{self, Explanation};
 use crate::failure::{Outcome, Result, refuse};
 use crate::workspace::Workspace;
+use crate::{selection, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -46,15 +46,19 @@ impl Args {
         if runs.is_empty() {
             return refuse("there are no runs here", "start some with `labq run`");
         }
-        let mut explanations = explanation::explain(&workspace, &project_state, &poll_report, &runs)?;
+        let mut explanations =
+            explanation::explain(&workspace, &project_state, &poll_report, &runs)?;
         explanation::add_startup_causes(&mut explanations, &project_state, &runs);
         if self.json {
-            let causes = explanations.iter().flat_map(|Explanation { id, causes, .. }| causes.iter().map(move |cause| RunCause { run: id, cause }));
+            let causes = explanations.iter().flat_map(|Explanation { id, causes, .. }| {
+                causes.iter().map(move |cause| RunCause { run: id, cause })
+            });
             ui::json(&WhyReport { causes: causes.collect(), runs: &explanations })?;
         } else {
             let groups = explanation::group_alike(&explanations);
-let paragraphs: Vec<String> = groups.iter().map(|group| explanation::describe(group)).collect();
-ui::result(paragraphs.join("\n\n"))?;
+            let paragraphs: Vec<String> =
+                groups.iter().map(|group| explanation::describe(group)).collect();
+            ui::result(paragraphs.join("\n\n"))?;
         }
         Ok(Outcome::Success)
     }

@@ -1,3 +1,5 @@
+//! The hidden verb `labq work`.
+
 use std::path::PathBuf;
 
 use labq_engine::cluster::worker::{WorkerArguments, WorkerOutcome};
@@ -16,12 +18,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let Self { store, number, group, array } = self;
-        Ok(
-            match labq_node::worker::serve(WorkerArguments { store: &store, number, group, array })?
-            {
-                WorkerOutcome::NoFailure => Outcome::Success,
-                WorkerOutcome::RunFailed => Outcome::Unsuccessful,
-            },
-        )
+        let arguments = WorkerArguments { store: &store, number, group, array };
+        Ok(match labq_node::worker::serve(arguments)? {
+            WorkerOutcome::NoFailure => Outcome::Success,
+            WorkerOutcome::RunFailed => Outcome::Unsuccessful,
+        })
     }
 }

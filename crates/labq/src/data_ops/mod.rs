@@ -13,10 +13,10 @@ use labq_ssh::DataSync;
 use labq_store::dataset;
 use labq_store::transfer::Volume;
 
-use crate::ui;
 use crate::failure::{Result, refuse};
 use crate::project::Project;
 use crate::target_ops::TargetOps;
+use crate::ui;
 use crate::workspace::Workspace;
 use row::path_names;
 
@@ -24,30 +24,35 @@ pub use row::DataRow;
 
 /// What to do with each data set.
 #[derive(Debug)]
-pub enum Action { List, Push, Pull { into: Option<PathBuf> }, Verify { repair: bool } }
+pub enum Action {
+    List,
+    Push,
+    Pull { into: Option<PathBuf> },
+    Verify { repair: bool },
+}
 
 /// An action, with the data sets and the target that it is for.
 #[derive(Debug)]
 pub struct DataRequest {
-pub action: Action,
-/// The data sets, or none for all of them.
-pub names: Vec<String>,
-/// The target, as `TARGET` or `TARGET:HOST`.
-pub on: Option<String>,
+    pub action: Action,
+    /// The data sets, or none for all of them.
+    pub names: Vec<String>,
+    /// The target, as `TARGET` or `TARGET:HOST`.
+    pub on: Option<String>,
 }
 
 /// What an action has found or done.
 #[derive(Debug)]
 pub struct DataReport {
-pub rows: Vec<DataRow>,
-/// The hosts on which the action failed.
-pub unreachable: Vec<String>,
+    pub rows: Vec<DataRow>,
+    /// The hosts on which the action failed.
+    pub unreachable: Vec<String>,
 }
 
 impl DataRequest {
-/// Does the action on each host. A host's error is printed, and does not stop the others.
-pub fn run(&self, project: &Project, workspace: &Workspace) -> Result<DataReport> {
-let names = self.names(project)?;
+    /// Does the action on each host. A host's error is printed, and does not stop the others.
+    pub fn run(&self, project: &Project, workspace: &Workspace) -> Result<DataReport> {
+        let names = self.names(project)?;
         if matches!(self.action, Action::Push | Action::Verify { repair: true }) {
             // Runs that have ended meanwhile must not hold a push up.
             workspace.project_state()?;
@@ -61,9 +66,11 @@ let names = self.names(project)?;
             let target_ops =
                 TargetOps::new(project, workspace, self.datasets(project, &names, &target)?);
             let datasets = &target_ops.datasets;
-let data = project.data();
-            let answers =
-                target_ops.visit(&target, matches!(self.action, Action::Pull { .. }), |data_sync| {
+            let data = project.data();
+            let answers = target_ops.visit(
+                &target,
+                matches!(self.action, Action::Pull { .. }),
+                |data_sync| {
                     let wanted = datasets.iter().filter(|(name, _)| names.contains(name));
                     let row = |(name, dataset): (&String, &DatasetSpec)| {
                         let row = self.act(data_sync, name, dataset.writable, data.get(name))?;
@@ -75,7 +82,8 @@ let data = project.data();
                         })
                     };
                     wanted.map(row).collect::<labq_store::Result<Vec<DataRow>>>()
-                })?;
+                },
+            )?;
             for (host, answer) in answers {
                 match answer {
                     Ok(found) => rows.extend(found),
@@ -87,14 +95,16 @@ let data = project.data();
                 }
             }
         }
-Ok(DataReport { rows, unreachable })
-}
+        Ok(DataReport { rows, unreachable })
+    }
 
     /// Returns the names of the data sets to act on, once they are checked.
     fn names(&self, project: &Project) -> Result<Vec<String>> {
         let sets = &project.config.data;
-let names = &self.names;
-for name in names { project.dataset(name, "")?; }
+        let names = &self.names;
+        for name in names {
+            project.dataset(name, "")?;
+        }
         if sets.is_empty() {
             return refuse(
                 "this project has no data sets",
@@ -108,7 +118,9 @@ for name in names { project.dataset(name, "")?; }
                     "say which data set to bring home",
                     format!("name one of {}", first_few(sets.keys(), 10)),
                 );
-            } else if into.is_none() && let Some(name) = without_path {
+            } else if into.is_none()
+                && let Some(name) = without_path
+            {
                 return refuse(
                     format!("{name} has no `path` here"),
                     "name a folder for it with --into",
@@ -149,12 +161,13 @@ for name in names { project.dataset(name, "")?; }
         for name in project.config.data.keys() {
             let dataset = DatasetSpec { is_needed: false, ..project.dataset(name, &target.name)? };
             let has_place = dataset.submitter_path.is_some() || dataset.target_path.is_some();
-            let is_asked =
-                self.names.contains(name) || (has_place && names.contains(name));
+            let is_asked = self.names.contains(name) || (has_place && names.contains(name));
             if is_asked && matches!(self.action, Action::Push | Action::Verify { .. }) {
                 project.check("this command", name, &dataset, &target.name)?;
             }
-            if has_place { datasets.insert(name.clone(), dataset); }
+            if has_place {
+                datasets.insert(name.clone(), dataset);
+            }
         }
         Ok(datasets)
     }
@@ -181,7 +194,9 @@ for name in names { project.dataset(name, "")?; }
                 if let Some(backup) = &pulled.backup {
                     ui::say(format_args!(
                         "The files of {name} that were replaced are kept in {}",
-                        ui::path(backup))); }
+                        ui::path(backup)
+                    ));
+                }
                 DataRow {
                     different: path_names(&pulled.kept),
                     ..DataRow::moved("fetched", &into, pulled.volume)
@@ -199,7 +214,6 @@ for name in names { project.dataset(name, "")?; }
             }
         })
     }
-
 }
 
 fn list_here(project: &Project, names: &[String]) -> Result<Vec<DataRow>> {
@@ -208,13 +222,9 @@ fn list_here(project: &Project, names: &[String]) -> Result<Vec<DataRow>> {
         let contents = dataset::list(&path)?;
         let files = contents.iter().filter_map(|(_, node)| node.stamp()).count() as u64;
         let state = if contents.is_empty() { "absent" } else { "present" };
-        let row = DataRow::moved(state, &path, Volume { files, bytes: dataset::bytes_in(&contents) });
-        rows.push(DataRow {
-            name,
-            target: LOCAL_TARGET.to_owned(),
-            host: sys::host_name(),
-            ..row
-        });
+        let row =
+            DataRow::moved(state, &path, Volume { files, bytes: dataset::bytes_in(&contents) });
+        rows.push(DataRow { name, target: LOCAL_TARGET.to_owned(), host: sys::host_name(), ..row });
     }
     Ok(rows)
 }

@@ -47,7 +47,6 @@ impl DataRow {
             ..Self::moved(state, &found.path, found.there.unwrap_or_default())
         }
     }
-
 }
 
 /// Returns paths within a data set as text.

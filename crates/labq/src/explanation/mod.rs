@@ -6,7 +6,7 @@ mod waiting;
 
 use std::collections::BTreeMap;
 
-use labq_advice::why::{Cause, HINT_AFTER, self};
+use labq_advice::why::{self, Cause, HINT_AFTER};
 use labq_core::inventory::RunRef;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
@@ -14,9 +14,9 @@ use labq_engine::client::PollReport;
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 
-use crate::ui;
-use crate::diagnostics::{RunDiagnostics, self};
+use crate::diagnostics::{self, RunDiagnostics};
 use crate::failure::Result;
+use crate::ui;
 use crate::workspace::Workspace;
 use figures::Figures;
 
@@ -44,9 +44,9 @@ struct Explainer<'a> {
 impl Explainer<'_> {
     fn explain(&mut self, diagnostics: &RunDiagnostics<'_>) -> Result<Explanation> {
         let found = &diagnostics.found;
-let facts = diagnostics.case();
+        let facts = diagnostics.case();
         let state = found.run.state();
-let exit = found.run.progress.exit.as_deref();
+        let exit = found.run.progress.exit.as_deref();
         let mut causes = match (state, exit) {
             (State::Queued, _) => self.queue.causes(found),
             (State::Unknown, _) => {
@@ -67,7 +67,7 @@ let exit = found.run.progress.exit.as_deref();
         let is_speed_relevant =
             causes.iter().all(|cause| ["time-limit", "cancelled"].contains(&cause.code));
         let mut notes = Vec::new();
-let window = if state == State::Queued { None } else { facts.window() };
+        let window = if state == State::Queued { None } else { facts.window() };
         if is_speed_relevant {
             causes.extend(facts.causes());
             notes.extend(facts.contention_note());
@@ -83,7 +83,8 @@ let window = if state == State::Queued { None } else { facts.window() };
                 notes.push("nvidia-smi has not said how busy its GPUs are.".to_owned());
             }
         }
-        let usage = facts.usage.zip(window).map(|(usage, window)| Figures::new(usage, &window, facts.gpus));
+        let usage =
+            facts.usage.zip(window).map(|(usage, window)| Figures::new(usage, &window, facts.gpus));
         Ok(Explanation {
             id: found.id(),
             state,
@@ -115,11 +116,15 @@ pub fn explain(
 }
 
 /// Adds slow imports to the causes, where `preload` would help. This starts a Python interpreter.
-pub fn add_startup_causes(explanations: &mut [Explanation], project_state: &ProjectState, runs: &[RunRef<'_>]) {
-let mut timer = startup::ImportTimer::default();
-        for (explanation, found) in explanations.iter_mut().zip(runs) {
-            explanation.causes.extend(timer.cause(project_state, found));
-        }
+pub fn add_startup_causes(
+    explanations: &mut [Explanation],
+    project_state: &ProjectState,
+    runs: &[RunRef<'_>],
+) {
+    let mut timer = startup::ImportTimer::default();
+    for (explanation, found) in explanations.iter_mut().zip(runs) {
+        explanation.causes.extend(timer.cause(project_state, found));
+    }
 }
 
 /// Groups runs with the same state and causes, so that a sweep takes a few paragraphs.

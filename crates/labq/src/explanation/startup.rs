@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use labq_advice::why::Cause;
-use labq_advice::why::startup::{FEWEST_RUNS, LONGEST_RUN, self};
+use labq_advice::why::startup::{self, FEWEST_RUNS, LONGEST_RUN};
 use labq_core::inventory::RunRef;
 use labq_core::run::State;
 use labq_core::units::Seconds;

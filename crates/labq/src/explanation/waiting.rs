@@ -40,8 +40,8 @@ impl<'a> Queue<'a> {
             return Vec::new();
         };
         let place = (ledger_ref.submission, found.run.progress.host.clone());
-let delay = self.poll_report.delay_of(ledger_ref);
-let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.clone()));
+        let delay = self.poll_report.delay_of(ledger_ref);
+        let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.clone()));
         if !self.cache.contains_key(&key) {
             self.cache.insert(key.clone(), self.find(found, submission, &place, delay));
         }
@@ -73,10 +73,13 @@ let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.c
         let mut causes: Vec<Cause> =
             halts.map(|halt| Cause::new("held-back", ui::at_place(halt), advice)).collect();
         for wait in self.poll_report.waits.iter().filter(|(other, _)| concerns(other)) {
-            let (code, advice) = if wait.1.contains("GPU") { (
+            let (code, advice) = if wait.1.contains("GPU") {
+                (
                     "waiting-for-gpu",
                     "`labq hosts` shows each card's holder; whoever holds the fewest goes next",
-                ) } else { ("waiting-for-memory", "lower the job's `memory`, or choose another host")
+                )
+            } else {
+                ("waiting-for-memory", "lower the job's `memory`, or choose another host")
             };
             causes.push(Cause::new(code, ui::at_place(wait), advice));
         }
@@ -99,13 +102,15 @@ let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.c
         let (meaning, advice) = waiting::slurm(reason).unzip();
         evidence.extend(meaning.map(|meaning| format!("; {meaning}")));
         let login = submission.remote.as_ref().and_then(|remote| remote.host_setups.first());
-        if waiting::waits_for_other_jobs(reason) && let Some(login) = login {
+        if waiting::waits_for_other_jobs(reason)
+            && let Some(login) = login
+        {
             let holders = match self.workspace.ssh.holders(&login.host, job) {
                 Ok(holders) if holders.is_empty() => "the site shows no other job".to_owned(),
                 Ok(holders) => {
                     let each = holders.iter().map(|holder| {
                         let cores = count(holder.cores, "core");
-let jobs = count(holder.jobs, "job");
+                        let jobs = count(holder.jobs, "job");
                         format!("{} holds {cores} in {jobs}", printable(&holder.user))
                     });
                     format!("in its partition, {}", first_few(each, 3))
@@ -139,9 +144,13 @@ let jobs = count(holder.jobs, "job");
         let of_other_projects = on_host.saturating_sub(running.len() - own);
 
         let mut holders = Vec::new();
-        if !running.is_empty() { holders.push(first_few(running.iter().map(RunRef::id), 4)); }
-if of_other_projects > 0 { holders.push(format!("{} of your other projects", count(of_other_projects, "run"))); }
-let holders = holders.join(", and ");
+        if !running.is_empty() {
+            holders.push(first_few(running.iter().map(RunRef::id), 4));
+        }
+        if of_other_projects > 0 {
+            holders.push(format!("{} of your other projects", count(of_other_projects, "run")));
+        }
+        let holders = holders.join(", and ");
         match submission.slots.filter(|&slots| own >= slots as usize) {
             _ if holders.is_empty() => {
                 Cause::new("waiting-for-turn", "it is about to be started", "ask again in a moment")

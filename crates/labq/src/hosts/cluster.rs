@@ -15,17 +15,19 @@ pub struct ClusterRow<'a> {
 
 /// Asks the clusters among `targets`.
 pub fn clusters<'a>(targets: &'a [Option<RemoteTarget>], ssh: &Ssh) -> Vec<ClusterRow<'a>> {
-let mut rows = Vec::new();
-for target in targets.iter().flatten() {
-let Some((login, config)) = target.login_node() else { continue };
-let site = sites::profile(config).map_err(Into::into);
-rows.push(ClusterRow { target, info: site.and_then(|site| ssh.look_at_cluster(login, &site)) });
-}
-rows
+    let mut rows = Vec::new();
+    for target in targets.iter().flatten() {
+        let Some((login, config)) = target.login_node() else { continue };
+        let site = sites::profile(config).map_err(Into::into);
+        rows.push(ClusterRow {
+            target,
+            info: site.and_then(|site| ssh.look_at_cluster(login, &site)),
+        });
+    }
+    rows
 }
 
 impl ClusterRow<'_> {
-
     /// Returns the name of the login node.
     pub fn login(&self) -> &str {
         self.target.hosts.first().map_or("", |host| host.name())
@@ -61,4 +63,6 @@ pub fn gpu_models(partition: &Partition) -> Vec<&str> {
 }
 
 /// Returns the number of free GPUs, if the partition has GPUs and Slurm tells it.
-pub fn free_gpus(partition: &Partition) -> Option<u32> { if partition.gpus > 0 { partition.free_gpus } else { None } }
+pub fn free_gpus(partition: &Partition) -> Option<u32> {
+    if partition.gpus > 0 { partition.free_gpus } else { None }
+}

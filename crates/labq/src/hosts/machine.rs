@@ -5,15 +5,15 @@ use labq_core::host::{Host, LOCAL_TARGET};
 use labq_core::run::State;
 use labq_core::text::{count, printable};
 use labq_core::units::Size;
-use labq_node::sys;
 use labq_node::home::Home;
-use labq_node::host_info::{GpuStatus, HostInfo, self};
+use labq_node::host_info::{self, GpuStatus, HostInfo};
+use labq_node::sys;
 use labq_ssh::{LogoutProbe, Ssh};
 use serde_json::{Value as Json, json};
 
-use crate::ui;
 use crate::failure::Result;
 use crate::project::Project;
+use crate::ui;
 
 /// What one machine has reported, or why it could not be asked.
 pub struct MachineRow {
@@ -26,7 +26,10 @@ pub struct MachineRow {
 
 /// Whether to test that a process on each lab machine survives a logout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum LogoutTest { Run, Skip }
+pub enum LogoutTest {
+    Run,
+    Skip,
+}
 
 /// Asks the machines of all `targets` but clusters. The target `None` is this machine.
 pub fn machines(
@@ -37,11 +40,8 @@ pub fn machines(
 ) -> Result<Vec<MachineRow>> {
     let mut rows = Vec::new();
     if targets.iter().any(Option::is_none) {
-        let info = host_info::gather(
-            &Home::locate()?,
-            &project.settings.local,
-            project.root.clone(),
-        );
+        let info =
+            host_info::gather(&Home::locate()?, &project.settings.local, project.root.clone());
         rows.push(MachineRow {
             target: LOCAL_TARGET.into(),
             name: sys::host_name(),
@@ -73,9 +73,10 @@ pub fn machines(
 
 impl MachineRow {
     /// Whether it is reachable and healthy, and was not found to end runs at logout.
-pub fn is_usable(&self) -> bool {
-!matches!(self.logout_probe, Some(LogoutProbe::Dies)) && self.info.as_ref().is_ok_and(|info| info.faults.is_empty())
-}
+    pub fn is_usable(&self) -> bool {
+        !matches!(self.logout_probe, Some(LogoutProbe::Dies))
+            && self.info.as_ref().is_ok_and(|info| info.faults.is_empty())
+    }
 
     /// Returns the machine's own warnings, and those of the logout test.
     pub fn warnings(&self) -> Vec<String> {
@@ -113,7 +114,8 @@ pub fn is_usable(&self) -> bool {
             Ok(info) => ("unhealthy", Some(info.faults.join("; "))),
             Err(error) => ("unreachable", Some(error.in_one_line())),
         };
-        let survives = self.logout_probe.as_ref().filter(|s| !matches!(s, LogoutProbe::Untested(_)));
+        let survives =
+            self.logout_probe.as_ref().filter(|s| !matches!(s, LogoutProbe::Untested(_)));
         json!({
             "target": self.target, "name": self.name, "state": state, "cause": cause,
             "cores": info.map(|info| info.cores), "load": info.and_then(|info| info.load),

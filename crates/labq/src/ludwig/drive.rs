@@ -7,9 +7,9 @@ use labq_core::config::RemoteTarget;
 use labq_core::text::{first_few, printable};
 use labq_store::{Store, transfer};
 
-use crate::ui;
 use crate::failure::{Result, refuse};
 use crate::project::Project;
+use crate::ui;
 
 const ON_LINUX: &str = "/media/ludwig_data";
 const DEFAULT: &str = if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { ON_LINUX };

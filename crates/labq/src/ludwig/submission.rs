@@ -7,22 +7,22 @@ use labq_core::job::{LUDWIG_JOB, Sweep};
 use labq_core::run::State;
 use labq_core::text::count;
 use labq_engine::client::Fetch;
-use labq_store::trash;
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
+use labq_store::trash;
 
-use crate::ui;
 use crate::cancellation::{cancel_and_wait, is_own};
 use crate::failure::{Outcome, Result};
 use crate::follow::{Show, Tracked, follow};
 use crate::provenance::{CurrentInputs, Staleness};
 use crate::submit::{Mode, SubmitRequest};
+use crate::ui;
 use crate::workspace::Workspace;
 
 /// Does the runs on this machine, and shows their output. Ctrl-C cancels them.
 pub fn run_here(request: &SubmitRequest<'_>) -> Result<Outcome> {
     let workspace = request.workspace;
-let submitted = request.submit()?;
+    let submitted = request.submit()?;
     let mut followed = follow(workspace, submitted.runs, Show::Output)?;
     if !followed.was_interrupted {
         return Ok(followed.conclude(&workspace.store));
@@ -41,7 +41,7 @@ let submitted = request.submit()?;
 pub fn send_to_workers(request: &SubmitRequest<'_>, sweep: &Sweep) -> Result<Outcome> {
     let workspace = request.workspace;
     let clears = request.mode == Mode::Add;
-let project_state = workspace.project_state()?;
+    let project_state = workspace.project_state()?;
     let requested: HashSet<String> =
         sweep.grid.configurations(sweep.reps)?.map(|params| params.identity()).collect();
     let current = CurrentInputs::new(&request.source, &workspace.store);
@@ -85,7 +85,7 @@ pub fn cancellable_runs(
         chosen.partition(|found| found.run.state() == State::Unknown);
     if !unknown.is_empty() {
         let runs = count(unknown.len(), "run");
-let path = workspace.store.root().display();
+        let path = workspace.store.root().display();
         ui::warn(format_args!(
             "cannot reach {runs} to cancel; `labq -C {path} cancel --all --force` gives those up"
         ));
@@ -106,7 +106,7 @@ fn trash_ended_runs(workspace: &Workspace) -> Result<()> {
         }
         if trash::remove(&project_state, &runs)? == Commit::Won {
             let moved = count(runs.len(), "run");
-let path = workspace.store.root().display();
+            let path = workspace.store.root().display();
             ui::say(format_args!("Moved {moved} to the trash; see `labq -C {path} trash`."));
             return Ok(());
         }

@@ -5,15 +5,20 @@ use std::path::{Path, PathBuf};
 use labq_core::config::{RemoteTarget, UserConfig};
 use labq_core::job::LUDWIG_JOB;
 
+use super::drive;
 use crate::failure::{Result, refuse};
 use crate::project::{DESCRIPTION_FILE, Project, toml_file};
-use super::drive;
 
 /// Returns the target named `ludwig`, or else the only one with a drive.
 pub fn target_in(settings: &UserConfig) -> Option<&RemoteTarget> {
-    if let Some(named) = settings.targets.get(LUDWIG_JOB) { return Some(named); }
-let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
-match (with_drive.next(), with_drive.next()) { (Some(only), None) => Some(only), _ => None }
+    if let Some(named) = settings.targets.get(LUDWIG_JOB) {
+        return Some(named);
+    }
+    let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
+    match (with_drive.next(), with_drive.next()) {
+        (Some(only), None) => Some(only),
+        _ => None,
+    }
 }
 
 /// Returns the workers, and the path of their drive on this machine. `only` names a worker, a group
@@ -24,9 +29,12 @@ pub fn find(
     only: Option<&str>,
 ) -> Result<(RemoteTarget, PathBuf)> {
     // A named drive that lists its own workers need not be the drive of the user's target.
-let own = if named_drive.is_some_and(|drive| drive.join(DESCRIPTION_FILE).exists()) { None } else {
-only.and_then(|name| project.settings.targets.get(name)).or(target_in(&project.settings)) };
-let drive = drive::locate(project, named_drive, own)?;
+    let own = if named_drive.is_some_and(|drive| drive.join(DESCRIPTION_FILE).exists()) {
+        None
+    } else {
+        only.and_then(|name| project.settings.targets.get(name)).or(target_in(&project.settings))
+    };
+    let drive = drive::locate(project, named_drive, own)?;
     let mut target = match own {
         Some(target) => target.clone(),
         None => from_drive(&drive, only)?,
@@ -60,7 +68,8 @@ fn from_drive(drive: &Path, only: Option<&str>) -> Result<RemoteTarget> {
     let path = drive.join(DESCRIPTION_FILE);
     let lab = toml_file::read(&path, UserConfig::parse)?.unwrap_or_default();
     let sole = if lab.targets.len() == 1 { lab.targets.values().next() } else { None };
-    let Some(target) = only.and_then(|name| lab.targets.get(name)).or(target_in(&lab)).or(sole) else {
+    let Some(target) = only.and_then(|name| lab.targets.get(name)).or(target_in(&lab)).or(sole)
+    else {
         return refuse(
             "labq does not know Ludwig's workers",
             format!(

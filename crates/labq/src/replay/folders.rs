@@ -14,12 +14,12 @@ use labq_core::submission::Submission;
 use labq_core::text::printable;
 use labq_core::units::Size;
 use labq_node::private_copy::{Method, PrivateCopy, size_limit};
-use labq_store::{Store, environments, files, ledger};
 use labq_store::attempt::Record;
+use labq_store::{Store, environments, files, ledger};
 
-use crate::ui;
-use crate::failure::{Result, refuse};
 use super::paths::PathMap;
+use crate::failure::{Result, refuse};
+use crate::ui;
 
 /// What the ledger knows of a run, beyond its record.
 pub struct Submitted<'a> {
@@ -73,7 +73,7 @@ impl Folders<'_> {
             return Ok(copy.create(&|_| Method::Copy)?);
         };
         let limit = size_limit(copy.sizes(), self.place);
-let period = self.period();
+        let period = self.period();
         Ok(copy.create(&|file: &Metadata| {
             let is_written = Timestamp::new(file.mtime(), file.mtime_nsec() as i32)
                 .is_ok_and(|at| period.contains(&at));
@@ -98,8 +98,9 @@ let period = self.period();
         for name in &job.data {
             let Some(dataset) = submission.datasets.get(name) else { continue };
             let submitted_path = submission.data.get(name);
-let recorded_path = self.record.data_paths.get(name);
-            let local_path = submitted_path.filter(|path| submission.remote.is_none() && path.exists());
+            let recorded_path = self.record.data_paths.get(name);
+            let local_path =
+                submitted_path.filter(|path| submission.remote.is_none() && path.exists());
             let source = local_path.or(here.get(name)).filter(|path| path.exists());
             let pull = format!("`labq data pull {name} --on {target}`");
             let replay_path = if dataset.writable {
@@ -114,7 +115,9 @@ let recorded_path = self.record.data_paths.get(name);
                 if submission.remote.is_some() {
                     ui::say(format_args!("It gets this machine's {name}; {pull} brings the rest."));
                 }
-                if let Some(inside) = &dataset.project_path { in_project.push((inside.clone(), copy.clone())); }
+                if let Some(inside) = &dataset.project_path {
+                    in_project.push((inside.clone(), copy.clone()));
+                }
                 copy
             } else if let Some(source) = source {
                 source.clone()
@@ -125,11 +128,14 @@ let recorded_path = self.record.data_paths.get(name);
                 );
             };
             // A folder of links with rewritten manifests is as good as it was.
-            if let Some(view) = recorded_path.filter(|at| at.starts_with(self.store.views()) && at.exists())
+            if let Some(view) =
+                recorded_path.filter(|at| at.starts_with(self.store.views()) && at.exists())
             {
                 self.paths.add(view, if dataset.writable { &replay_path } else { view });
             }
-            for path in submitted_path.into_iter().chain(recorded_path) { self.paths.add(path, &replay_path); }
+            for path in submitted_path.into_iter().chain(recorded_path) {
+                self.paths.add(path, &replay_path);
+            }
         }
         Ok(in_project)
     }
@@ -140,7 +146,7 @@ let recorded_path = self.record.data_paths.get(name);
         let left_out: Vec<PathBuf> = sets.iter().map(|(inside, _)| project.join(inside)).collect();
         for link in &self.record.code.links {
             let source = project.join(link);
-let own = self.code.join(link);
+            let own = self.code.join(link);
             if own.is_symlink()
                 && !environments::is_environment(&source)
                 && self.is_own(files::parent(&own))
@@ -173,7 +179,9 @@ let own = self.code.join(link);
         let Submitted { job, number, local_dir, .. } = submitted;
         let own = self.place.join("after");
         self.paths.add(&ledger::after_folder(local_dir, *number), &own);
-        if let Some(path) = &self.record.after_path { self.paths.add(path, &own); }
+        if let Some(path) = &self.record.after_path {
+            self.paths.add(path, &own);
+        }
         let is_read = |other: &&String| job.mentions(&format!("after.{other}"));
         for other in job.after.iter().filter(is_read) {
             fs::create_dir_all(own.join(other))?;
@@ -213,7 +221,7 @@ let own = self.code.join(link);
     pub fn add_resume_dirs(&mut self, result: Option<&Path>) -> Result<()> {
         let Some(out) = self.record.env.get("LABQ_OUT").map(Path::new) else { return Ok(()) };
         let resume_dir = files::parent(out);
-let own = self.place.join("earlier-outputs");
+        let own = self.place.join("earlier-outputs");
         self.paths.add(out, &self.place.join("saves"));
         self.paths.add(resume_dir, &own);
         let kept = result.map_or(resume_dir.to_owned(), |result| result.join("earlier-outputs"));

@@ -12,14 +12,14 @@ use labq_core::host::LOCAL_TARGET;
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
 use labq_node::python;
-use labq_store::{Store, dataset, files, snapshot, stand_ins, trash};
 use labq_store::attempt::{Record, RunFolder};
 use labq_store::project_state::ProjectState;
 use labq_store::work_copy::WorkCopy;
+use labq_store::{Store, dataset, files, snapshot, stand_ins, trash};
 
-use crate::{old_state, ui};
 use crate::failure::{Result, refuse};
 use crate::project::{CodeSource, Project};
+use crate::{old_state, ui};
 use folders::{Folders, Submitted};
 use paths::PathMap;
 
@@ -35,12 +35,17 @@ const HOST_VARIABLES: [&str; 7] = [
 ];
 
 /// A run to repeat, with its record made fit for this machine.
-pub struct Replay<'a> { project_state: &'a ProjectState, found: RunRef<'a>, record: Record, submitted: Option<Submitted<'a>> }
+pub struct Replay<'a> {
+    project_state: &'a ProjectState,
+    found: RunRef<'a>,
+    record: Record,
+    submitted: Option<Submitted<'a>>,
+}
 
 impl<'a> Replay<'a> {
-/// Reads the record of the run's latest attempt, and makes sure that there is code to run.
-pub fn load(project_state: &'a ProjectState, found: RunRef<'a>) -> Result<Self> {
-let mut record = match project_state.attempts_of(&found)?.last().map(RunFolder::read_record)
+    /// Reads the record of the run's latest attempt, and makes sure that there is code to run.
+    pub fn load(project_state: &'a ProjectState, found: RunRef<'a>) -> Result<Self> {
+        let mut record = match project_state.attempts_of(&found)?.last().map(RunFolder::read_record)
         {
             Some(Ok(record)) => record,
             Some(Err(error)) if !error.is_not_found() => return Err(error.into()),
@@ -51,13 +56,17 @@ let mut record = match project_state.attempts_of(&found)?.last().map(RunFolder::
         };
 
         let store = &project_state.store;
-let submitted = submitted(project_state, &found);
+        let submitted = submitted(project_state, &found);
         if record.target != LOCAL_TARGET {
             ui::say(format_args!(
                 "It ran on {}, and now gets this machine's programs.",
                 record.host
             ));
-            adapt_to_this_machine(store, &mut record, submitted.as_ref().map(|submitted| submitted.job))?;
+            adapt_to_this_machine(
+                store,
+                &mut record,
+                submitted.as_ref().map(|submitted| submitted.job),
+            )?;
         }
         match &record.code.snapshot {
             None => {
@@ -76,38 +85,38 @@ let submitted = submitted(project_state, &found);
             }
             Some(_) => {}
         }
-Ok(Self { project_state, found, record, submitted })
-}
+        Ok(Self { project_state, found, record, submitted })
+    }
 
-/// Returns the run's checkpoint if its path is absolute, so that a replay would write to it.
-pub fn shared_checkpoint(&self) -> Option<&str> {
-let resume = self.submitted.as_ref()?.job.resume.as_ref()?;
-resume.checkpoint.as_deref().filter(|path| path.starts_with('/'))
-}
+    /// Returns the run's checkpoint if its path is absolute, so that a replay would write to it.
+    pub fn shared_checkpoint(&self) -> Option<&str> {
+        let resume = self.submitted.as_ref()?.job.resume.as_ref()?;
+        resume.checkpoint.as_deref().filter(|path| path.starts_with('/'))
+    }
 
-/// Fills `place` with the code, the data and `run.sh`. Returns the path of that script.
-pub fn write(&self, place: &Path) -> Result<PathBuf> {
-let Self { project_state, found, record, submitted } = self;
-let paths = make_folders(project_state, found, record, submitted.as_ref(), place)?;
-script::write_script(record, &paths, project_state.store.root(), place)
-}
+    /// Fills `place` with the code, the data and `run.sh`. Returns the path of that script.
+    pub fn write(&self, place: &Path) -> Result<PathBuf> {
+        let Self { project_state, found, record, submitted } = self;
+        let paths = make_folders(project_state, found, record, submitted.as_ref(), place)?;
+        script::write_script(record, &paths, project_state.store.root(), place)
+    }
 }
 
 /// Creates the replay's private folder: `into`, which must be empty, or else a temporary one.
 pub fn create_folder(into: Option<&Path>) -> Result<PathBuf> {
-        let Some(place) = into else {
-            let mut builder = tempfile::Builder::new();
-            builder.prefix("labq-replay-").permissions(PermissionsExt::from_mode(0o700));
-            return Ok(builder.tempdir()?.keep());
-        };
-        if !files::entries(place)?.is_empty() {
-            return refuse(format!("{} is not empty", place.display()), "name a new folder");
-        }
-        fs::create_dir_all(place)?;
-        // It gets copies of data that may be private. Some drives have no modes.
-        let _ = fs::set_permissions(place, PermissionsExt::from_mode(0o700));
-        Ok(fs::canonicalize(place)?)
+    let Some(place) = into else {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("labq-replay-").permissions(PermissionsExt::from_mode(0o700));
+        return Ok(builder.tempdir()?.keep());
+    };
+    if !files::entries(place)?.is_empty() {
+        return refuse(format!("{} is not empty", place.display()), "name a new folder");
     }
+    fs::create_dir_all(place)?;
+    // It gets copies of data that may be private. Some drives have no modes.
+    let _ = fs::set_permissions(place, PermissionsExt::from_mode(0o700));
+    Ok(fs::canonicalize(place)?)
+}
 
 /// Fills `place`, and returns the map from the run's paths to those in there.
 fn make_folders(
@@ -127,7 +136,8 @@ fn make_folders(
     paths.add(&record.folder, place);
     paths.add(&record.work, &code);
     // A `labq.toml` that has a mistake today must not keep an old run from being replayed.
-    let here = Project::at(store.root().to_owned()).map(|project| project.data()).unwrap_or_default();
+    let here =
+        Project::at(store.root().to_owned()).map(|project| project.data()).unwrap_or_default();
     let own_state = old_state::saved_by(project_state, found, &here)?;
     let mut folders = Folders { store, record, place, code: &code, own_state, paths };
 
@@ -158,7 +168,7 @@ fn make_folders(
 
 fn submitted<'a>(project_state: &'a ProjectState, found: &RunRef<'_>) -> Option<Submitted<'a>> {
     let ledger_ref = found.run.ledger_ref()?;
-let submission = project_state.submission_of(found.run)?;
+    let submission = project_state.submission_of(found.run)?;
     let host = found.run.progress.host.as_deref();
     let host_setup = host.and_then(|host| submission.host_setup(host));
     Some(Submitted {

@@ -8,14 +8,19 @@ use labq_core::UserError;
 use labq_core::env::Vars;
 use labq_node::environment::Environment;
 use labq_node::private_env::{PrivateEnvironments, Start};
-use labq_store::snapshot;
 use labq_store::attempt::{Record, RunFolder};
+use labq_store::snapshot;
 
-use crate::failure::Result;
 use super::paths::PathMap;
+use crate::failure::Result;
 
 /// Writes a script that does what the record says, with `place` for its folders.
-pub fn write_script(record: &Record, paths: &PathMap, project: &Path, place: &Path) -> Result<PathBuf> {
+pub fn write_script(
+    record: &Record,
+    paths: &PathMap,
+    project: &Path,
+    place: &Path,
+) -> Result<PathBuf> {
     let cwd = PathBuf::from(paths.apply(&record.cwd.to_string_lossy()));
     let quote = |text: &str| {
         let quoted = shlex::try_quote(text).map(String::from);
@@ -69,10 +74,10 @@ pub fn write_script(record: &Record, paths: &PathMap, project: &Path, place: &Pa
     }
     lines.push(argv.iter().map(|text| quote(text)).collect::<Result<Vec<_>, _>>()?.join(" "));
     let id = &record.id;
-let cwd = quote(&cwd.to_string_lossy())?;
-let lines = lines.join(" \\\n  ");
-let script = place.join("run.sh");
-let git_variables = snapshot::REPOSITORY_VARIABLES.join(" ");
+    let cwd = quote(&cwd.to_string_lossy())?;
+    let lines = lines.join(" \\\n  ");
+    let script = place.join("run.sh");
+    let git_variables = snapshot::REPOSITORY_VARIABLES.join(" ");
     fs::write(
         &script,
         format!("#!/bin/sh\n# {id}\nunset {git_variables}\ncd {cwd} &&\nexec env \\\n  {lines}\n"),

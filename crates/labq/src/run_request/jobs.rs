@@ -4,19 +4,23 @@ use std::collections::BTreeSet;
 
 use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_dependency_order};
 
-use crate::ui;
+use super::options::RunOptions;
 use crate::failure::{Result, refuse};
 use crate::project::Project;
-use crate::project::ludwig::{Extent, self};
+use crate::project::ludwig::{self, Extent};
 use crate::submit::RequestedJob;
+use crate::ui;
 use crate::workspace::Workspace;
-use super::options::RunOptions;
 
 impl RunOptions {
     /// Returns the named jobs with the options applied, and all the jobs that they come after.
     pub fn requested_jobs(&self, project: &Project) -> Result<Vec<RequestedJob>> {
         let package = ludwig::find_package(&project.root);
-        let (all, named) = if self.command.is_empty() { self.configured_jobs(project, package.as_deref())? } else { self.command_job(project)? };
+        let (all, named) = if self.command.is_empty() {
+            self.configured_jobs(project, package.as_deref())?
+        } else {
+            self.command_job(project)?
+        };
         let named: Vec<&str> = named.iter().map(String::as_str).collect();
         let mut jobs = Vec::new();
         for sweep in in_dependency_order(&all, &named)? {
@@ -68,15 +72,19 @@ impl RunOptions {
         Ok(jobs)
     }
 
-/// Returns the requested jobs, each with the input files that it has on its target.
-pub fn jobs_with_inputs(&self, project: &Project, workspace: &Workspace) -> Result<Vec<RequestedJob>> {
-let mut jobs = self.requested_jobs(project)?;
-for job in &mut jobs {
-let target = project.settings.target(self.place(&job.sweep))?;
-job.find_inputs(project, workspace, target.as_ref())?;
-}
-Ok(jobs)
-}
+    /// Returns the requested jobs, each with the input files that it has on its target.
+    pub fn jobs_with_inputs(
+        &self,
+        project: &Project,
+        workspace: &Workspace,
+    ) -> Result<Vec<RequestedJob>> {
+        let mut jobs = self.requested_jobs(project)?;
+        for job in &mut jobs {
+            let target = project.settings.target(self.place(&job.sweep))?;
+            job.find_inputs(project, workspace, target.as_ref())?;
+        }
+        Ok(jobs)
+    }
 
     /// Returns all the project's jobs, and the names of those to run.
     fn configured_jobs(
@@ -86,10 +94,14 @@ Ok(jobs)
     ) -> Result<(Vec<Sweep>, Vec<String>)> {
         let mut all = project.config.sweeps.clone();
         let mut names: Vec<String> = all.iter().map(|sweep| sweep.job.name.clone()).collect();
-        if let Some(package) = package && names.iter().all(|name| name != LUDWIG_JOB) {
+        if let Some(package) = package
+            && names.iter().all(|name| name != LUDWIG_JOB)
+        {
             all.push(project.ludwig_outline(package));
             // Beside jobs from `labq.toml`, Ludwig's job runs only when it is named.
-if names.is_empty() { names.push(LUDWIG_JOB.to_owned()); }
+            if names.is_empty() {
+                names.push(LUDWIG_JOB.to_owned());
+            }
         }
         if all.is_empty() {
             let help = match self.jobs.as_slice() {
@@ -121,5 +133,4 @@ if names.is_empty() { names.push(LUDWIG_JOB.to_owned()); }
         let names = vec![job.name.clone()];
         Ok((vec![project.config.sweep_for(job)], names))
     }
-
 }

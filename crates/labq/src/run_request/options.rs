@@ -14,30 +14,30 @@ use crate::submit::{RequestedJob, Rerun, ResumeOptions};
 /// What a user asks `labq run` for. The default is every job in `labq.toml`, as it is written.
 #[derive(Debug, Default)]
 pub struct RunOptions {
-/// The jobs to run, or none for all of them.
-pub jobs: Vec<String>,
-/// A command to run instead of jobs from `labq.toml`.
-pub command: Vec<String>,
-/// The name of the job that the command makes.
-pub name: Option<String>,
-pub params: Vec<ParamOption>,
-/// The values that older runs had, for parameters that were added since.
-pub earlier: Vec<(String, Value)>,
-pub reps: Option<u32>,
-pub rerun: Option<Rerun>,
-pub trial: bool,
-pub detach: bool,
-/// The target, as `TARGET` or `TARGET:HOST`.
-pub on: Option<String>,
-pub slots: Option<u32>,
-pub needs: Needs,
-pub hide_cores: bool,
-pub retries: Option<u32>,
-pub resume: bool,
-pub resume_options: ResumeOptions,
-pub link: Vec<String>,
-pub in_place: bool,
-pub preload: Vec<String>,
+    /// The jobs to run, or none for all of them.
+    pub jobs: Vec<String>,
+    /// A command to run instead of jobs from `labq.toml`.
+    pub command: Vec<String>,
+    /// The name of the job that the command makes.
+    pub name: Option<String>,
+    pub params: Vec<ParamOption>,
+    /// The values that older runs had, for parameters that were added since.
+    pub earlier: Vec<(String, Value)>,
+    pub reps: Option<u32>,
+    pub rerun: Option<Rerun>,
+    pub trial: bool,
+    pub detach: bool,
+    /// The target, as `TARGET` or `TARGET:HOST`.
+    pub on: Option<String>,
+    pub slots: Option<u32>,
+    pub needs: Needs,
+    pub hide_cores: bool,
+    pub retries: Option<u32>,
+    pub resume: bool,
+    pub resume_options: ResumeOptions,
+    pub link: Vec<String>,
+    pub in_place: bool,
+    pub preload: Vec<String>,
 }
 
 impl RunOptions {
@@ -73,7 +73,9 @@ impl RunOptions {
             let help = "drop --resume, and choose a `batch` that fits into one `time`";
             return refuse("a batch of files cannot resume", help);
         }
-        if self.needs.gpus == Some(0) && (self.needs.gpu_memory.is_some() || !self.needs.gpu_models.is_empty()) {
+        if self.needs.gpus == Some(0)
+            && (self.needs.gpu_memory.is_some() || !self.needs.gpu_models.is_empty())
+        {
             return refuse(
                 "--gpus 0 takes no GPU of any kind",
                 "drop --gpu-model and --gpu-memory",

@@ -4,10 +4,10 @@ use labq_core::UserError;
 use labq_core::job::Sweep;
 use labq_core::text::{first_few, suggest};
 
-use crate::ui;
+use super::options::RunOptions;
 use crate::failure::{Result, refuse};
 use crate::submit::RequestedJob;
-use super::options::RunOptions;
+use crate::ui;
 
 impl RunOptions {
     pub(super) fn apply_params(&self, jobs: &mut [RequestedJob]) -> Result<()> {
@@ -58,9 +58,11 @@ impl RunOptions {
         let named = || jobs.iter().filter(|job| job.is_named).map(|job| &job.sweep);
         let job_names = first_few(named().map(|sweep| &sweep.job.name), 5);
         let known: Vec<&str> = named().flat_map(|sweep| sweep.grid.names()).collect();
-        let help = if known.is_empty() { format!("add `{name}` to the job's `defaults`, or {{{name}}} to its command") } else { suggest(name, known)
+        let help = if known.is_empty() {
+            format!("add `{name}` to the job's `defaults`, or {{{name}}} to its command")
+        } else {
+            suggest(name, known)
         };
         Err(UserError::new(format!("`{name}` is no parameter of {job_names}"), help))
     }
-
 }

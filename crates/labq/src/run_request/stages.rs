@@ -7,20 +7,25 @@ use labq_core::config::link_path;
 use labq_core::job::Sweep;
 use labq_core::run::LedgerRef;
 
-use crate::ui;
+use super::options::RunOptions;
 use crate::failure::{Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::{CodeSource, Project};
 use crate::provenance::CurrentInputs;
 use crate::submit::{Mode, RequestedJob, SubmitRequest};
+use crate::ui;
 use crate::workspace::Workspace;
-use super::options::RunOptions;
 
 impl RunOptions {
-/// Submits the jobs, and follows their runs to the end unless `detach` is set.
-pub fn submit(&self, project: &Project, workspace: &Workspace, jobs: &[RequestedJob]) -> Result<Outcome> {
-let mut tracked: Vec<Tracked> = Vec::new();
-let mut already_submitted: Vec<RequestedJob> = Vec::new();
+    /// Submits the jobs, and follows their runs to the end unless `detach` is set.
+    pub fn submit(
+        &self,
+        project: &Project,
+        workspace: &Workspace,
+        jobs: &[RequestedJob],
+    ) -> Result<Outcome> {
+        let mut tracked: Vec<Tracked> = Vec::new();
+        let mut already_submitted: Vec<RequestedJob> = Vec::new();
         let mut falls_short = false;
         for stage in jobs.chunk_by(|a, b| self.place(&a.sweep) == self.place(&b.sweep)) {
             let is_awaited =
@@ -38,7 +43,7 @@ let mut already_submitted: Vec<RequestedJob> = Vec::new();
             let awaited = already_submitted.iter().filter(|job| is_awaited(&job.sweep.job.name));
             let request =
                 self.request(project, workspace, awaited.chain(stage).cloned().collect(), stage)?;
-            
+
             let submitted = request.submit()?;
             falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
             let known: HashSet<LedgerRef> = tracked.iter().map(|run| run.ledger_ref).collect();
@@ -57,7 +62,7 @@ let mut already_submitted: Vec<RequestedJob> = Vec::new();
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
         Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
-}
+    }
 
     /// Returns the request to submit `jobs` to the target of `stage`. `jobs` are those of the
     /// stage, behind the ones that they come after.
@@ -83,7 +88,9 @@ let mut already_submitted: Vec<RequestedJob> = Vec::new();
             current.bind_writable(trial);
         }
         Ok(SubmitRequest {
-            workspace, parts: jobs, source,
+            workspace,
+            parts: jobs,
+            source,
             mode: if self.trial {
                 Mode::Trial
             } else {
@@ -101,8 +108,7 @@ let mut already_submitted: Vec<RequestedJob> = Vec::new();
     fn links(&self, project: &Project) -> Result<Vec<String>> {
         let directory = project.directory()?;
         let check = |written: &String| {
-            let path =
-                link_path(&Path::new(&directory).join(written).to_string_lossy())?;
+            let path = link_path(&Path::new(&directory).join(written).to_string_lossy())?;
             if !project.root.join(&path).exists() {
                 return refuse(format!("--link names {written}, which does not exist"), "check it");
             }
@@ -110,5 +116,4 @@ let mut already_submitted: Vec<RequestedJob> = Vec::new();
         };
         self.link.iter().map(check).collect()
     }
-
 }

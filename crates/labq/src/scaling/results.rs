@@ -8,7 +8,6 @@ use serde::Serialize;
 /// The trials that ended well, and the requests that have no figure.
 #[derive(Debug, Default)]
 pub struct TrialResults {
-    
     pub trials: Vec<(RunId, Trial)>,
     pub left_out: Vec<LeftOut>,
 }
@@ -23,7 +22,6 @@ pub struct LeftOut {
 }
 
 impl TrialResults {
-
     pub fn add(&mut self, id: &RunId, trial: Trial) {
         self.trials.push((id.clone(), trial));
     }
@@ -35,14 +33,17 @@ impl TrialResults {
             reason: printable(&reason.split_whitespace().collect::<Vec<_>>().join(" ")),
         });
     }
-
 }
 
 /// Returns a request in words, such as `2 GPUs, 8 cores, staged`.
 pub fn describe(TrialResources { gpus, cpus, staged }: TrialResources) -> String {
     let mut parts = Vec::new();
-if gpus > 0 { parts.push(count(gpus, "GPU")); }
-parts.push(count(cpus, "core"));
-if staged { parts.push("staged".to_owned()); }
-parts.join(", ")
+    if gpus > 0 {
+        parts.push(count(gpus, "GPU"));
+    }
+    parts.push(count(cpus, "core"));
+    if staged {
+        parts.push("staged".to_owned());
+    }
+    parts.join(", ")
 }

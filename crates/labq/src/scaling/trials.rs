@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use labq_advice::scaling::{Trial, TrialResources, self};
+use labq_advice::scaling::{self, Trial, TrialResources};
 use labq_core::grid::ParamOption;
 use labq_core::job::{Job, ScaleTrial, TRIAL_PREFIX};
 use labq_core::run::{RunId, State};
@@ -11,14 +11,14 @@ use labq_core::units::Seconds;
 use labq_engine::client::Fetch;
 use labq_node::machine;
 
-use crate::ui;
+use super::results::{TrialResults, describe};
 use crate::failure::{CliError, Outcome, Result, refuse};
 use crate::follow::{Show, Tracked, follow};
 use crate::project::Project;
 use crate::run_request::RunOptions;
 use crate::submit::RequestedJob;
+use crate::ui;
 use crate::workspace::Workspace;
-use super::results::{TrialResults, describe};
 
 /// The time that a Slurm job gets beyond the trial's own, to start and to stage.
 const STARTUP_SECONDS: f64 = 10.0 * 60.0;
@@ -27,8 +27,16 @@ const STAGING_SECONDS: f64 = 50.0 * 60.0;
 /// What to try. The fields are the options of `labq scale`.
 #[derive(Debug)]
 pub struct ScaleOptions {
-pub job: String, pub cpus: Vec<u32>, pub gpus: Vec<u32>, pub stage: Staging, pub time: Seconds, pub reps: u32,
-pub progress: Option<String>, pub params: Vec<ParamOption>, pub on: Option<String>, pub allow_writes: bool,
+    pub job: String,
+    pub cpus: Vec<u32>,
+    pub gpus: Vec<u32>,
+    pub stage: Staging,
+    pub time: Seconds,
+    pub reps: u32,
+    pub progress: Option<String>,
+    pub params: Vec<ParamOption>,
+    pub on: Option<String>,
+    pub allow_writes: bool,
 }
 
 /// Whether trials copy their data to the fast disk first.
@@ -40,50 +48,63 @@ pub enum Staging {
 }
 
 /// Runs all the trials and returns their results, or `None` after Ctrl-C.
-pub fn run_trials(options: &ScaleOptions, project: &Project, workspace: &Workspace) -> Result<Option<TrialResults>> {
-let mut runner = TrialRunner::new(options, project, workspace)?;
-        let requests = runner.requests()?;
-        ui::say(format_args!(
-            "Trying {} of {}, for at most {} each",
-            count(requests.len(), "request"),
-            options.job,
-            options.time
-        ));
+pub fn run_trials(
+    options: &ScaleOptions,
+    project: &Project,
+    workspace: &Workspace,
+) -> Result<Option<TrialResults>> {
+    let mut runner = TrialRunner::new(options, project, workspace)?;
+    let requests = runner.requests()?;
+    ui::say(format_args!(
+        "Trying {} of {}, for at most {} each",
+        count(requests.len(), "request"),
+        options.job,
+        options.time
+    ));
 
-        // The largest goes first: the first trial meets cold caches, and must not flatter the others.
-        let schedule = (0..options.reps).flat_map(|_| requests.iter().rev().copied());
-        let mut results = TrialResults::default();
-let mut started = Vec::new();
-let mut pending = Vec::new();
-let mut last_error = None;
-        for request in schedule {
-            match runner.start(request) {
-                Ok((id, runs)) => {
-                    started.push((request, id));
-                    pending.extend(runs);
-                }
-                Err(CliError::Refused(error)) => {
-                    results.leave_out(request, None, &error.message);
-                    last_error = Some(error);
-                }
-                Err(failure) => return Err(failure),
+    // The largest goes first: the first trial meets cold caches, and must not flatter the others.
+    let schedule = (0..options.reps).flat_map(|_| requests.iter().rev().copied());
+    let mut results = TrialResults::default();
+    let mut started = Vec::new();
+    let mut pending = Vec::new();
+    let mut last_error = None;
+    for request in schedule {
+        match runner.start(request) {
+            Ok((id, runs)) => {
+                started.push((request, id));
+                pending.extend(runs);
             }
-            // Trials on one machine would slow each other. Slurm keeps them apart, and has a queue.
-            if !runner.is_on_cluster && runner.wait_for(std::mem::take(&mut pending))? == Outcome::Interrupted {
-                return Ok(None);
+            Err(CliError::Refused(error)) => {
+                results.leave_out(request, None, &error.message);
+                last_error = Some(error);
             }
+            Err(failure) => return Err(failure),
         }
-        if started.is_empty() && let Some(error) = last_error { return Err(error.into()); }
-if runner.wait_for(pending)? == Outcome::Interrupted {
+        // Trials on one machine would slow each other. Slurm keeps them apart, and has a queue.
+        if !runner.is_on_cluster
+            && runner.wait_for(std::mem::take(&mut pending))? == Outcome::Interrupted
+        {
             return Ok(None);
         }
-        runner.collect(&started, &mut results)?;
-        Ok(Some(results))
+    }
+    if started.is_empty()
+        && let Some(error) = last_error
+    {
+        return Err(error.into());
+    }
+    if runner.wait_for(pending)? == Outcome::Interrupted {
+        return Ok(None);
+    }
+    runner.collect(&started, &mut results)?;
+    Ok(Some(results))
 }
 
 /// Whether jobs may write to a data set.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Access { ReadOnly, Writable }
+enum Access {
+    ReadOnly,
+    Writable,
+}
 
 /// The job to try, and where.
 struct TrialRunner<'a> {
@@ -98,15 +119,22 @@ struct TrialRunner<'a> {
 }
 
 impl<'a> TrialRunner<'a> {
-    fn new(options: &'a ScaleOptions, project: &'a Project, workspace: &'a Workspace) -> Result<Self> {
+    fn new(
+        options: &'a ScaleOptions,
+        project: &'a Project,
+        workspace: &'a Workspace,
+    ) -> Result<Self> {
         let run = RunOptions::trial(&options.job, options.on.clone(), &options.params);
         let mut earlier = run.jobs_with_inputs(project, workspace)?;
         let Some(mut own) = earlier.pop() else { return refuse("there is no job", "name one") };
         // A trial builds on existing results, and starts none of the jobs that it comes after.
-        for job in &mut earlier { job.sweep.reps = 0; }
+        for job in &mut earlier {
+            job.sweep.reps = 0;
+        }
         own.trial = own.trial.first_only();
         let place = run.place(&own.sweep).to_owned();
-        let is_on_cluster = project.settings.target(&place)?.is_some_and(|target| target.cluster.is_some());
+        let is_on_cluster =
+            project.settings.target(&place)?.is_some_and(|target| target.cluster.is_some());
         let runner = Self { options, project, workspace, earlier, own, place, is_on_cluster };
         runner.check()?;
         Ok(runner)
@@ -118,15 +146,16 @@ impl<'a> TrialRunner<'a> {
 
     /// Returns the names of the job's data sets of one kind.
     fn datasets(&self, access: Access) -> Vec<&String> {
-let are_writable = access == Access::Writable;
-        let datasets = self.project.config.data.iter().filter(|(_, set)| set.writable == are_writable);
+        let are_writable = access == Access::Writable;
+        let datasets =
+            self.project.config.data.iter().filter(|(_, set)| set.writable == are_writable);
         datasets.map(|(name, _)| name).filter(|name| self.job().data.contains(name)).collect()
     }
 
     /// Refuses a job that has nothing to build on, or whose trials could spoil what real runs made.
     fn check(&self) -> Result<()> {
         let job = self.job();
-let writable = self.datasets(Access::Writable);
+        let writable = self.datasets(Access::Writable);
         let checkpoint = job.resume.iter().flat_map(|resume| &resume.checkpoint);
         let places = writable.iter().map(|name| format!("the data set {name}"));
         let paths = checkpoint.filter(|at| at.starts_with('/')).chain(&self.own.sweep.link);
@@ -156,19 +185,18 @@ let writable = self.datasets(Access::Writable);
     /// Returns the requests to try, the smallest first.
     fn requests(&self) -> Result<Vec<TrialResources>> {
         let ScaleOptions { cpus, gpus, stage, .. } = self.options;
-let job = self.job();
+        let job = self.job();
         let mut most = job.resources.cpus.unwrap_or(0).saturating_mul(2).max(8);
         if self.project.settings.target(&self.place)?.is_none() {
-            most = most.min(
-                machine::local_capacity(&self.project.settings.local, false)?.cores.len()
-                    as u32,
-            );
+            most = most
+                .min(machine::local_capacity(&self.project.settings.local, false)?.cores.len()
+                    as u32);
         }
         let or_doublings = |given: &[u32], most| {
             if given.is_empty() { scaling::doublings(most) } else { given.to_vec() }
         };
         let cpus = or_doublings(cpus, most);
-let gpus = or_doublings(gpus, job.gpu.count.unwrap_or(0));
+        let gpus = or_doublings(gpus, job.gpu.count.unwrap_or(0));
         let staging: &[bool] = match (stage, self.stageable().is_empty()) {
             (Staging::Yes, true) => {
                 let help = "declare one as [data.NAME], and use it as {data.NAME}";
@@ -179,7 +207,15 @@ let gpus = or_doublings(gpus, job.gpu.count.unwrap_or(0));
             (Staging::No | Staging::Both, _) => &[false],
         };
         let mut requests = BTreeSet::new();
-        for &gpus in &gpus { for &cpus in &cpus { requests.extend(staging.iter().map(|&staged| TrialResources { gpus, cpus, staged })); } }
+        for &gpus in &gpus {
+            for &cpus in &cpus {
+                requests.extend(staging.iter().map(|&staged| TrialResources {
+                    gpus,
+                    cpus,
+                    staged,
+                }));
+            }
+        }
         Ok(requests.into_iter().collect())
     }
 
@@ -194,17 +230,20 @@ let gpus = or_doublings(gpus, job.gpu.count.unwrap_or(0));
     /// Submits a trial. Returns its id, and all the runs that were started for it.
     fn start(&self, request: TrialResources) -> Result<(RunId, Vec<Tracked>)> {
         let mut own = self.own.clone();
-let length = self.options.time;
+        let length = self.options.time;
         let job = &mut own.trial.job;
         job.resources.cpus = Some(request.cpus);
-        job.resources.time =
-            Some(Seconds(length.0 + STARTUP_SECONDS + if request.staged { STAGING_SECONDS } else { 0.0 }));
-        if job.gpu.count.is_some() || request.gpus > 0 { job.gpu.count = Some(request.gpus); }
+        job.resources.time = Some(Seconds(
+            length.0 + STARTUP_SECONDS + if request.staged { STAGING_SECONDS } else { 0.0 },
+        ));
+        if job.gpu.count.is_some() || request.gpus > 0 {
+            job.gpu.count = Some(request.gpus);
+        }
         job.staged = if request.staged { self.stageable() } else { Vec::new() };
         job.scale_trial = Some(ScaleTrial { length, progress: self.options.progress.clone() });
         job.resume = None;
-job.retries = 0;
-job.pack = None;
+        job.retries = 0;
+        job.pack = None;
         own.sweep.job = job.clone();
 
         ui::say(ui::paint(ui::BOLD, format_args!("With {}:", describe(request))));
@@ -214,7 +253,9 @@ job.pack = None;
         let name = format!("{TRIAL_PREFIX}{}", self.options.job);
         match runs.iter().rfind(|run| run.id.job == name) {
             Some(run) => Ok((run.id.clone(), runs)),
-            None => refuse(format!("{} cannot start", self.options.job), "see `labq run --dry-run`"),
+            None => {
+                refuse(format!("{} cannot start", self.options.job), "see `labq run --dry-run`")
+            }
         }
     }
 
@@ -227,22 +268,31 @@ job.pack = None;
         }
         // Hosts differ, so the other trials go where the first went.
         let host = followed.runs.last().and_then(|run| run.progress.host.as_ref());
-        if !self.is_on_cluster && let Some(host) = host {
+        if !self.is_on_cluster
+            && let Some(host) = host
+        {
             self.place = format!("{}:{host}", self.place.split(':').next().unwrap_or_default());
         }
         Ok(if followed.was_interrupted { Outcome::Interrupted } else { Outcome::Success })
     }
 
     /// Reads the measurements of the trials that were started.
-    fn collect(&self, started: &[(TrialResources, RunId)], results: &mut TrialResults) -> Result<()> {
+    fn collect(
+        &self,
+        started: &[(TrialResources, RunId)],
+        results: &mut TrialResults,
+    ) -> Result<()> {
         let (project_state, _) = self.workspace.poll_project_state(Fetch::Everything)?;
         for (request, id) in started {
             let Some(found) = project_state.inventory.get(id) else { continue };
             let folder = project_state.folder_of(&found);
-let exit = found.run.progress.exit.as_deref();
+            let exit = found.run.progress.exit.as_deref();
             let record = folder.as_ref().and_then(|folder| folder.read_record().ok());
             // After a warning, a trial with staging may have run without it.
-let fault = exit.and_then(|exit| match &exit.cause { None if request.staged => exit.warning.as_ref(), cause => cause.as_ref() });
+            let fault = exit.and_then(|exit| match &exit.cause {
+                None if request.staged => exit.warning.as_ref(),
+                cause => cause.as_ref(),
+            });
             match record.filter(|record| record.is_success() && fault.is_none()) {
                 Some(record) => {
                     let has_finished = record.exit.is_some_and(|exit| exit.code.is_some());
@@ -258,7 +308,8 @@ let fault = exit.and_then(|exit| match &exit.cause { None if request.staged => e
                              when the machine is quiet"
                         ));
                     }
-                    results.add(id, Trial { request: *request, took, throughput: usage.throughput });
+                    results
+                        .add(id, Trial { request: *request, took, throughput: usage.throughput });
                 }
                 None => {
                     let state = format!("it is {}", found.run.state());

@@ -13,15 +13,15 @@ use labq_core::host::HostSettings;
 use labq_core::launch::gpu_variables;
 use labq_core::slurm::options::SbatchOptions;
 use labq_engine::ports::Lease;
-use labq_node::{machine, relay, sys};
 use labq_node::environment::Environment;
-use labq_node::gpu::{GpuAllocator, self};
+use labq_node::gpu::{self, GpuAllocator};
+use labq_node::{machine, relay, sys};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
-use crate::ui;
-use crate::failure::{Outcome, Result, refuse};
 use super::job_shell::user_shell;
 use super::request::ShellRequest;
+use crate::failure::{Outcome, Result, refuse};
+use crate::ui;
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 
@@ -62,8 +62,12 @@ fn allocate(request: ShellRequest, options: &SbatchOptions) -> Result<Outcome> {
     let mut salloc = relay::slurm(&request.settings)?.command("salloc");
     salloc.args(options.arguments()).args(["srun", "--ntasks=1"]);
     // Some releases of Slurm do not pass this option on to `srun`.
-if let Some(cpus) = options.value("cpus-per-task") { salloc.arg(format!("--cpus-per-task={cpus}")); }
-if std::io::stdin().is_terminal() { salloc.arg("--pty"); }
+    if let Some(cpus) = options.value("cpus-per-task") {
+        salloc.arg(format!("--cpus-per-task={cpus}"));
+    }
+    if std::io::stdin().is_terminal() {
+        salloc.arg("--pty");
+    }
     match (&request.entry, request.command.as_slice()) {
         (None, []) => salloc.arg(user_shell()),
         (None, words) => salloc.args(words),
@@ -82,12 +86,10 @@ fn lease(request: &ShellRequest) -> Result<Lease> {
     let job = request.as_job();
     let capacity = machine::local_capacity(&HostSettings::default(), true)?;
     let help = "`labq hosts` shows what there is; --on names a target, and --gpus 0 asks for none";
-    capacity
-        .check(&job, "this machine")
-        .map_err(|error| UserError::new(error.message, help))?;
+    capacity.check(&job, "this machine").map_err(|error| UserError::new(error.message, help))?;
     let wanted: Vec<&Gpu> = capacity.gpus_for(&job).collect();
     let mut allocator = GpuAllocator::default();
-let mut last_reason = String::new();
+    let mut last_reason = String::new();
     loop {
         match allocator.acquire(&(), &request.person, count, &wanted) {
             Ok(lease) => return Ok(lease),
@@ -106,7 +108,8 @@ fn command(request: &ShellRequest, devices: &Vars, gpus: Vec<String>) -> Result<
     if let Some(entry) = &request.entry {
         return entry.command(&request.command, environment, devices, gpus);
     }
-    let mut command = environment.command(request.command.first().cloned().unwrap_or_else(user_shell));
+    let mut command =
+        environment.command(request.command.first().cloned().unwrap_or_else(user_shell));
     command.args(request.command.iter().skip(1)).envs(devices);
     Ok(command)
 }

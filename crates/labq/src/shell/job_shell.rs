@@ -10,14 +10,14 @@ use labq_core::data::Locations;
 use labq_core::env::{BuiltEnv, Vars};
 use labq_core::host::Host;
 use labq_core::job::{Job, Needs, Program};
-use labq_core::launch::{Launch, self};
+use labq_core::launch::{self, Launch};
 use labq_core::text::suggest;
 use labq_engine::client::{Fetch, Side};
 use labq_node::environment::Environment;
 use labq_node::job_env::{JobEnv, JobPaths, SpawnOptions};
 use labq_ssh::PrepareRequest;
-use labq_store::{Store, files};
 use labq_store::work_copy::WorkCopy;
+use labq_store::{Store, files};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Result, refuse};
@@ -45,17 +45,20 @@ impl JobShell {
         place: Option<(&RemoteTarget, &Host)>,
     ) -> Result<Option<Self>> {
         let sweeps = &project.config.sweeps;
-let target = name_of(place.map(|(target, _)| target));
-let mut sweep = match job {
-None => project.config.sweep_for(Job::new("the shell", Program::Arguments(Vec::new()))),
-Some(name) => {
-let Some(sweep) = sweeps.iter().find(|sweep| sweep.job.name == name) else {
-return refuse(format!("there is no job `{name}`"), suggest(name, sweeps.iter().map(|sweep| sweep.job.name.as_str())));
-};
-sweep.clone()
-}
-};
-project.settle(&mut sweep, target, Needs::default());
+        let target = name_of(place.map(|(target, _)| target));
+        let mut sweep = match job {
+            None => project.config.sweep_for(Job::new("the shell", Program::Arguments(Vec::new()))),
+            Some(name) => {
+                let Some(sweep) = sweeps.iter().find(|sweep| sweep.job.name == name) else {
+                    return refuse(
+                        format!("there is no job `{name}`"),
+                        suggest(name, sweeps.iter().map(|sweep| sweep.job.name.as_str())),
+                    );
+                };
+                sweep.clone()
+            }
+        };
+        project.settle(&mut sweep, target, Needs::default());
         let is_named = job.is_some();
         let mut job = Job { setup: None, gpu: Default::default(), ..sweep.job };
         // A shell's request is in the process list, so no secret can go with it.
@@ -75,7 +78,7 @@ project.settle(&mut sweep, target, Needs::default());
         }
 
         let store = &workspace.store;
-let jobs = [&shell.job];
+        let jobs = [&shell.job];
         let code =
             CodeSource { project, links: Vec::new(), in_place: false }.capture(store, &[])?;
         let target_ops =
@@ -89,8 +92,8 @@ let jobs = [&shell.job];
                 workspace.client.poll(Side::Remote, Fetch::Quick)?;
                 let host_setup = workspace.ssh.equip_one(store, &request, host)?;
                 shell.data = host_setup.data;
-shell.project = host_setup.project;
-shell.copy = Some((code, host_setup.local_dir));
+                shell.project = host_setup.project;
+                shell.copy = Some((code, host_setup.local_dir));
                 host_setup.built_envs
             }
         };
@@ -103,11 +106,16 @@ shell.copy = Some((code, host_setup.local_dir));
     fn work_folder(&self) -> Result<Option<PathBuf>> {
         let Some((code, local_dir)) = &self.copy else { return Ok(None) };
         let local_dir = Store::open(local_dir)?;
-let folder = local_dir.state().join("shells").join(code.snapshot.clone().unwrap_or_default());
-let name = self.project.file_name().unwrap_or_default();
+        let folder =
+            local_dir.state().join("shells").join(code.snapshot.clone().unwrap_or_default());
+        let name = self.project.file_name().unwrap_or_default();
         if !folder.exists() {
             let draft = files::real_fs().scratch_folder_in(&local_dir.scratch())?;
-            if let Some(mut copy) = WorkCopy::plan(&local_dir, code, &self.project, &draft.path().join(name))? { copy.create()?; }
+            if let Some(mut copy) =
+                WorkCopy::plan(&local_dir, code, &self.project, &draft.path().join(name))?
+            {
+                copy.create()?;
+            }
             fs_err::create_dir_all(files::parent(&folder))?;
             files::real_fs().place_once(draft.path(), &folder)?;
         }

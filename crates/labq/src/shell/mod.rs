@@ -25,36 +25,41 @@ pub use request::ShellRequest;
 
 /// Opens a shell on a target, or else on this machine, with the environment of the named job.
 /// `resources` count only on a cluster.
-pub fn open(project: &Project, target: Option<RemoteTarget>, job_name: Option<&str>, resources: Resources, mut request: ShellRequest) -> Result<Outcome> {
-let workspace = Workspace::open(&project.root, &project.settings)?;
-        let ssh = &workspace.ssh;
-let _in_use = workspace.hold_off_gc()?;
-        let Some(target) = target else {
-            request.entry = JobShell::prepare(project, &workspace, job_name, None)?;
-            return open_here(request);
-        };
+pub fn open(
+    project: &Project,
+    target: Option<RemoteTarget>,
+    job_name: Option<&str>,
+    resources: Resources,
+    mut request: ShellRequest,
+) -> Result<Outcome> {
+    let workspace = Workspace::open(&project.root, &project.settings)?;
+    let ssh = &workspace.ssh;
+    let _in_use = workspace.hold_off_gc()?;
+    let Some(target) = target else {
+        request.entry = JobShell::prepare(project, &workspace, job_name, None)?;
+        return open_here(request);
+    };
 
-        let host = match target.login_node() {
-            Some((login, config)) => {
-                let site = sites::profile(config)?;
-                let info = ssh.look_at_cluster(login, &site)?;
-                let mut planner = ClusterPlanner::new(&target.name, &site.config, &info);
-                let job = Job { resources, ..request.as_job() };
-                request.allocation = Some(planner.interactive_options(&job)?);
-                login
-            }
-            None => choose_host(ssh, &target, &request.need)?,
-        };
-        request.settings = host.settings.clone();
-        request.entry =
-            JobShell::prepare(project, &workspace, job_name, Some((&target, host)))?;
-        if host.is_local() {
-            return open_here(request);
+    let host = match target.login_node() {
+        Some((login, config)) => {
+            let site = sites::profile(config)?;
+            let info = ssh.look_at_cluster(login, &site)?;
+            let mut planner = ClusterPlanner::new(&target.name, &site.config, &info);
+            let job = Job { resources, ..request.as_job() };
+            request.allocation = Some(planner.interactive_options(&job)?);
+            login
         }
-        let status = ssh
-            .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &request.to_hex()?])?
-            .status()?;
-        Ok(status.into())
+        None => choose_host(ssh, &target, &request.need)?,
+    };
+    request.settings = host.settings.clone();
+    request.entry = JobShell::prepare(project, &workspace, job_name, Some((&target, host)))?;
+    if host.is_local() {
+        return open_here(request);
+    }
+    let status = ssh
+        .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &request.to_hex()?])?
+        .status()?;
+    Ok(status.into())
 }
 
 /// Returns the host with the most free GPUs that fit, less those that others wait for.
@@ -67,7 +72,7 @@ fn choose_host<'a>(ssh: &Ssh, target: &'a RemoteTarget, need: &GpuNeed) -> Resul
         (fitting().count() >= wanted).then_some(free - info.waiting.len() as i64)
     };
     let mut best: Option<(i64, &Host)> = None;
-let mut causes = String::new();
+    let mut causes = String::new();
     for (host, info) in target.hosts.iter().zip(ssh.look(&hosts)) {
         match info.as_ref().map(score) {
             Ok(Some(score)) if best.is_none_or(|(most, _)| score > most) => {
@@ -77,7 +82,10 @@ let mut causes = String::new();
             Err(error) => causes += &format!("\n  {}: {}", host.name(), error.in_one_line()),
         }
     }
-    if let Some((_, host)) = best { return Ok(host); }
-let message = format!("no host of {} has {}{causes}", target.name, need.describe(wanted as u32));
-refuse(message, "`labq hosts` shows what there is; --gpus 0 asks for none")
+    if let Some((_, host)) = best {
+        return Ok(host);
+    }
+    let message =
+        format!("no host of {} has {}{causes}", target.name, need.describe(wanted as u32));
+    refuse(message, "`labq hosts` shows what there is; --gpus 0 asks for none")
 }

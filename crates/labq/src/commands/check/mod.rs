@@ -25,7 +25,7 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let mut checked = self.script.check()?;
         let project = ProjectCheck::from(self.project);
-match self.torch.check(&project)? {
+        match self.torch.check(&project)? {
             Some(torch) => checked.push(torch),
             None if checked.is_empty() || project.is_narrowed() => {
                 checked.push(project.check()?.into())

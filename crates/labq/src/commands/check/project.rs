@@ -15,5 +15,7 @@ pub struct Args {
 }
 
 impl From<Args> for ProjectCheck {
-fn from(Args { on, job }: Args) -> Self { Self { on, jobs: job } }
+    fn from(Args { on, job }: Args) -> Self {
+        Self { on, jobs: job }
+    }
 }

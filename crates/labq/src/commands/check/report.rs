@@ -7,8 +7,8 @@ use labq_advice::finding::{Finding, Severity};
 use labq_core::text::{count, printable};
 use serde_json::json;
 
-use crate::ui;
 use crate::failure::{Outcome, Result, within};
+use crate::ui;
 
 /// The findings of one check.
 #[derive(Debug, Default)]
@@ -36,7 +36,7 @@ pub fn show(all: &[Checked], as_json: bool) -> Result<Outcome> {
     let each = || all.iter().flat_map(|c| c.findings.iter().map(|f| (c.source.as_ref(), f)));
     let of = |severity| each().filter(|(_, finding)| finding.severity == severity).count();
     let errors = of(Severity::Error);
-let warnings = of(Severity::Warning);
+    let warnings = of(Severity::Warning);
     if as_json {
         ui::json(&json!({"findings": each().map(as_value).collect::<Vec<_>>()}))?;
     } else {

@@ -3,18 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use labq_advice::sites;
 use labq_advice::sbatch::{Release, Script, ScriptContext};
+use labq_advice::sites;
 use labq_core::config::SiteProfile;
 use labq_core::slurm::ClusterConfig;
 use labq_core::text::{first_few, printable, suggest};
 use labq_store::files;
 
-use crate::ui;
+use super::report::{Checked, Source};
 use crate::failure::{Result, refuse};
 use crate::script_file::{printable_path, read, rewrite};
+use crate::ui;
 use crate::value_parsers::with_help;
-use super::report::{Checked, Source};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "script")]
@@ -43,7 +43,12 @@ impl Args {
         self.scripts.iter().zip(scripts).map(checked).collect()
     }
 
-    fn check_one(&self, path: &Path, mut script: Script, site: Option<&SiteProfile>) -> Result<Checked> {
+    fn check_one(
+        &self,
+        path: &Path,
+        mut script: Script,
+        site: Option<&SiteProfile>,
+    ) -> Result<Checked> {
         // People submit from the script's folder, or from the one above it.
         let is_folder =
             |folder: &str| Path::new(folder).is_dir() || files::parent(path).join(folder).is_dir();
@@ -52,7 +57,8 @@ impl Args {
             let (fixed, fixed_findings) = script.fixed(context);
             if !fixed_findings.is_empty() {
                 rewrite(path, fixed.bytes())?;
-                let codes: BTreeSet<_> = fixed_findings.iter().map(|finding| finding.code).collect();
+                let codes: BTreeSet<_> =
+                    fixed_findings.iter().map(|finding| finding.code).collect();
                 ui::say(format_args!("Fixed {}: {}.", printable_path(path), first_few(codes, 10)));
             }
             script = fixed;

@@ -1,12 +1,12 @@
 //! The part of `labq check` that checks a build of torch against GPUs and a driver.
 
 use labq_advice::finding::Finding;
-use labq_advice::torch::{Build, GpuModel, Version, self};
+use labq_advice::torch::{self, Build, GpuModel, Version};
 
+use super::report::Checked;
 use crate::check::{ProjectCheck, gpus_of};
 use crate::failure::Result;
 use crate::value_parsers::with_help;
-use super::report::Checked;
 
 #[derive(Debug, clap::Args)]
 #[group(id = "torch_options")]
@@ -51,7 +51,11 @@ impl Args {
         if gpus.is_empty() && (driver.is_none() || project.on.is_some()) {
             gpus = gpus_of(project.on.as_deref(), &mut findings)?;
         }
-        if driver.is_some() { for gpu in &mut gpus { gpu.driver.clone_from(driver); } }
+        if driver.is_some() {
+            for gpu in &mut gpus {
+                gpu.driver.clone_from(driver);
+            }
+        }
         gpus.dedup();
         if gpus.is_empty() {
             findings.push(Finding::note(

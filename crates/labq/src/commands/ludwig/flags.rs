@@ -80,7 +80,11 @@ pub fn read<T: Parser>(program: &str, words: Vec<OsString>) -> T {
 fn with_two_dashes(word: OsString) -> OsString {
     let long = |(short, long): (&str, &str)| {
         let rest = word.to_str()?.strip_prefix(short)?;
-        if rest.is_empty() || rest.starts_with('=') { Some(format!("{long}{rest}").into()) } else { None }
+        if rest.is_empty() || rest.starts_with('=') {
+            Some(format!("{long}{rest}").into())
+        } else {
+            None
+        }
     };
     [("-mnt", "--ludwig_data"), ("-src", "--src")].into_iter().find_map(long).unwrap_or(word)
 }

@@ -1,26 +1,26 @@
 //! `labq ludwig`, which is Ludwig's command line, and the verbs that go with it.
 
-mod show_drive;
 mod flags;
+mod show_drive;
 mod status;
 
 use std::ffi::OsString;
 
 use labq_core::job::{Needs, Sweep};
 
-use crate::{target_ops, ui};
 use crate::cancellation::cancel_and_wait;
 use crate::failure::{Outcome, Result};
-use crate::ludwig::{drive, workers};
 use crate::ludwig::submission::{cancellable_runs, run_here, send_to_workers};
-use crate::project::{CodeSource, Project, self};
+use crate::ludwig::{drive, workers};
 use crate::project::ludwig::{Extent, require_package};
+use crate::project::{self, CodeSource, Project};
 use crate::submit::{Mode, RequestedJob, SubmitRequest};
 use crate::workspace::Workspace;
+use crate::{target_ops, ui};
 use flags::Flags;
 
-pub use show_drive::ShowDrive;
 pub use flags::parsers;
+pub use show_drive::ShowDrive;
 pub use status::StatusArgs;
 
 #[derive(Debug, clap::Args)]
@@ -45,7 +45,8 @@ impl Args {
         let (target, project_path) = if flags.isolated {
             (None, project.root.clone())
         } else if flags.local || flags.reps == 0 {
-            let drive = drive::locate(&project, named_drive, workers::target_in(&project.settings))?;
+            let drive =
+                drive::locate(&project, named_drive, workers::target_in(&project.settings))?;
             (None, drive::project_path(&project, &drive)?)
         } else {
             let only = flags.worker.as_deref().or(flags.group.as_deref());
@@ -90,10 +91,6 @@ impl Args {
             request.dry_run(false)?;
             return Ok(Outcome::Success);
         }
-        if is_here {
-            run_here(&request)
-        } else {
-            send_to_workers(&request, &sweep)
-        }
+        if is_here { run_here(&request) } else { send_to_workers(&request, &sweep) }
     }
 }

@@ -1,9 +1,9 @@
 //! The hidden verb `labq ludwig-drive`.
 
-use crate::ui;
 use crate::failure::{Outcome, Result};
 use crate::ludwig::{drive, workers};
 use crate::project::Project;
+use crate::ui;
 
 /// Prints the configured drive, if there is one, for `ludwig.results`: older Pythons read no TOML.
 #[derive(Debug, clap::Args)]

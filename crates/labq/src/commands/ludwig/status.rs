@@ -6,12 +6,12 @@ use labq_core::text::printable;
 use labq_node::host_info::HostInfo;
 use labq_ssh::Ssh;
 
-use crate::ui;
+use super::flags::{self, StatusFlags};
 use crate::failure::{Outcome, Result};
 use crate::hosts::gpu_holder;
 use crate::ludwig::workers;
 use crate::project::Project;
-use super::flags::{StatusFlags, self};
+use crate::ui;
 
 #[derive(Debug, clap::Args)]
 #[command(disable_help_flag = true)]

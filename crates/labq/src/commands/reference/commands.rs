@@ -2,8 +2,8 @@
 
 use clap::{Arg, ArgAction, Command};
 
-use crate::commands::ludwig;
 use super::markdown::table;
+use crate::commands::ludwig;
 
 const OPENING: &str = "\
 # Command reference
@@ -14,7 +14,7 @@ folder. [Names, states, exit codes and JSON](../commands.md) have their own page
 
 /// Returns the page for `definition`, which is the whole command line.
 pub fn page(definition: Command) -> String {
-let mut top = definition.disable_help_subcommand(true);
+    let mut top = definition.disable_help_subcommand(true);
     top.build();
     // These two read their flags themselves.
     let own_parsers = ludwig::parsers().map(|mut parser| {
@@ -29,7 +29,9 @@ let mut top = definition.disable_help_subcommand(true);
         verbs.extend(
             inner.map(|inner| (format!("{} {}", verb.get_name(), inner.get_name()), inner)),
         );
-        if !verb.has_subcommands() { verbs.push((verb.get_name().to_owned(), verb)); }
+        if !verb.has_subcommands() {
+            verbs.push((verb.get_name().to_owned(), verb));
+        }
     }
     let listed = |(name, verb): &(String, &Command)| {
         vec![format!("[`{name}`](#labq-{})", name.replace(' ', "-")), about(verb)]
@@ -52,12 +54,17 @@ fn section(name: &str, verb: &Command) -> Vec<String> {
     };
     let rows: Vec<_> =
         verb.get_arguments().filter(is_own).map(|arg| vec![spelling(arg), meaning(arg)]).collect();
-    if !rows.is_empty() { parts.push(table(&["Argument", "Meaning"], rows)); }
+    if !rows.is_empty() {
+        parts.push(table(&["Argument", "Meaning"], rows));
+    }
     parts
 }
 
 fn spelling(arg: &Arg) -> String {
-    match (arg.get_short(), arg.get_long()) { (Some(short), Some(_)) => format!("`-{short}`, `{arg}`"), _ => format!("`{arg}`") }
+    match (arg.get_short(), arg.get_long()) {
+        (Some(short), Some(_)) => format!("`-{short}`, `{arg}`"),
+        _ => format!("`{arg}`"),
+    }
 }
 
 fn meaning(arg: &Arg) -> String {
@@ -69,8 +76,12 @@ fn meaning(arg: &Arg) -> String {
             format!("`{}`{}", choice.get_name(), help.unwrap_or_default())
         });
         let shown = shown.collect::<Vec<_>>().join(", ");
-        if !shown.is_empty() { sentences.push(format!("One of {shown}")); }
-if let Some(value) = arg.get_default_values().first() { sentences.push(format!("Default: `{}`", value.display())); }
+        if !shown.is_empty() {
+            sentences.push(format!("One of {shown}"));
+        }
+        if let Some(value) = arg.get_default_values().first() {
+            sentences.push(format!("Default: `{}`", value.display()));
+        }
     }
     sentences.join(". ")
 }

@@ -21,7 +21,7 @@ pub fn page() -> String {
     let mut sections = PROJECT.with_inner();
     sections.insert(1, &CONFIG);
     let mut parts = vec![OPENING.to_owned()];
-let mut shown: Vec<(&Key, &Section)> = Vec::new();
+    let mut shown: Vec<(&Key, &Section)> = Vec::new();
     for section in sections {
         parts.push(format!("## {}\n", section.title));
         if !section.header.is_empty() {
@@ -37,10 +37,13 @@ let mut shown: Vec<(&Key, &Section)> = Vec::new();
         };
         let (repeated, own): (Vec<&Key>, Vec<&Key>) =
             section.keys().partition(|key| earlier(key).is_some());
-        match repeated.first().and_then(|key| earlier(key)) { Some(source) if own.len() <= 1 => {
+        match repeated.first().and_then(|key| earlier(key)) {
+            Some(source) if own.len() <= 1 => {
                 let names: Vec<_> = repeated.iter().map(|key| format!("`{}`", key.name)).collect();
                 parts.push(format!("As for {}: {}.\n", link(source), names.join(", ")));
-                if !own.is_empty() { parts.push(rows(own)); }
+                if !own.is_empty() {
+                    parts.push(rows(own));
+                }
             }
             _ => parts.push(rows(section.keys().collect())),
         }

@@ -7,7 +7,7 @@ use labq_core::units::Seconds;
 
 use crate::failure::{Outcome, Result};
 use crate::project::Project;
-use crate::scaling::{ScaleOptions, Staging, self};
+use crate::scaling::{self, ScaleOptions, Staging};
 use crate::value_parsers::{positive, with_help};
 use crate::workspace::Workspace;
 
@@ -58,11 +58,13 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let project = Project::around_here()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
-        let Self { job, cpus, gpus, stage, time, reps, progress, params, on, allow_writes, json } = self;
-let options = ScaleOptions { job, cpus, gpus, stage, time, reps, progress, params, on, allow_writes };
-match scaling::run_trials(&options, &project, &workspace)? {
-Some(results) => report::show(results, &options.job, time, json),
-None => Ok(Outcome::Interrupted),
-}
+        let Self { job, cpus, gpus, stage, time, reps, progress, params, on, allow_writes, json } =
+            self;
+        let options =
+            ScaleOptions { job, cpus, gpus, stage, time, reps, progress, params, on, allow_writes };
+        match scaling::run_trials(&options, &project, &workspace)? {
+            Some(results) => report::show(results, &options.job, time, json),
+            None => Ok(Outcome::Interrupted),
+        }
     }
 }

@@ -1,58 +1,63 @@
 //! Prints the table, the plot and the recommendation of `labq scale`.
 
-use labq_advice::scaling::{Point, Scaling, Trial, self};
+use labq_advice::scaling::{self, Point, Scaling, Trial};
 use labq_core::text::printable;
 use labq_core::units::Seconds;
 use serde_json::json;
 
-use crate::ui;
 use crate::failure::{Outcome, Result};
 use crate::scaling::{LeftOut, TrialResults, describe};
+use crate::ui;
 
 const BAR_WIDTH: f64 = 24.0;
 const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
 /// Prints the results of a job's trials, each of which had `length` to run.
-pub fn show(mut results: TrialResults, job: &str, length: Seconds, as_json: bool) -> Result<Outcome> {
-        let trials: Vec<Trial> = results.trials.iter().map(|(_, trial)| trial.clone()).collect();
-        let scaling = scaling::compare(&trials);
-        let points = scaling.as_ref().map_or(&[][..], |scaling| &scaling.points);
-        let no_speed = format!("it neither finished in {length} nor counted its work");
-        for (id, Trial { request, .. }) in std::mem::take(&mut results.trials) {
-            if points.iter().all(|point| point.request != request) {
-                results.leave_out(request, Some(&id), &no_speed);
-            }
+pub fn show(
+    mut results: TrialResults,
+    job: &str,
+    length: Seconds,
+    as_json: bool,
+) -> Result<Outcome> {
+    let trials: Vec<Trial> = results.trials.iter().map(|(_, trial)| trial.clone()).collect();
+    let scaling = scaling::compare(&trials);
+    let points = scaling.as_ref().map_or(&[][..], |scaling| &scaling.points);
+    let no_speed = format!("it neither finished in {length} nor counted its work");
+    for (id, Trial { request, .. }) in std::mem::take(&mut results.trials) {
+        if points.iter().all(|point| point.request != request) {
+            results.leave_out(request, Some(&id), &no_speed);
         }
-        results.left_out.sort_by_key(|left_out| left_out.request);
-        for LeftOut { request, run, reason } in &results.left_out {
-            let run = run.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
-            ui::warn(format_args!("there is no figure for {}{run}: {reason}", describe(*request)));
-        }
-        if as_json {
-            ui::json(&json!({
-                "job": job,
-                "unit": scaling.as_ref().map(|scaling| &scaling.unit),
-                "trials": points,
-                "left_out": results.left_out,
-                "recommended": scaling.as_ref().map(|scaling| scaling.best),
-            }))?;
-        }
-        match &scaling {
-            Some(_) if as_json => {}
-            Some(scaling) => {
-                ui::result(format_args!("\n{}\n\n{}", table(scaling), advice(scaling)))?
-            }
-            None => {
-                let help = if trials.is_empty() { "`labq why` says why the last one failed" } else {
-                        "shorten the job with -p, raise --time, name its count with --progress, \
-                         or have it write {\"step\": N} lines to $LABQ_METRICS"
-};
-                ui::error("no trial has a speed", help);
-                return Ok(Outcome::Unsuccessful);
-            }
-        }
-        Ok(Outcome::Success)
     }
+    results.left_out.sort_by_key(|left_out| left_out.request);
+    for LeftOut { request, run, reason } in &results.left_out {
+        let run = run.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
+        ui::warn(format_args!("there is no figure for {}{run}: {reason}", describe(*request)));
+    }
+    if as_json {
+        ui::json(&json!({
+            "job": job,
+            "unit": scaling.as_ref().map(|scaling| &scaling.unit),
+            "trials": points,
+            "left_out": results.left_out,
+            "recommended": scaling.as_ref().map(|scaling| scaling.best),
+        }))?;
+    }
+    match &scaling {
+        Some(_) if as_json => {}
+        Some(scaling) => ui::result(format_args!("\n{}\n\n{}", table(scaling), advice(scaling)))?,
+        None => {
+            let help = if trials.is_empty() {
+                "`labq why` says why the last one failed"
+            } else {
+                "shorten the job with -p, raise --time, name its count with --progress, \
+                         or have it write {\"step\": N} lines to $LABQ_METRICS"
+            };
+            ui::error("no trial has a speed", help);
+            return Ok(Outcome::Unsuccessful);
+        }
+    }
+    Ok(Outcome::Success)
+}
 
 fn table(Scaling { unit, points, best }: &Scaling) -> String {
     let fastest = points.iter().map(|point| point.speed).fold(0.0, f64::max);
@@ -64,14 +69,18 @@ fn table(Scaling { unit, points, best }: &Scaling) -> String {
     let unit = printable(unit).to_uppercase();
     let mut header = vec!["REQUEST".to_owned(), format!("{unit}S/{period}"), "SPEED-UP".to_owned()];
     header.push(format!("CORE-S/{unit}"));
-    if has_gpus { header.push(format!("GPU-S/{unit}")); }
+    if has_gpus {
+        header.push(format!("GPU-S/{unit}"));
+    }
     header.push(String::new());
     let row = |point: &Point| {
         let eighths = (point.speed / fastest * BAR_WIDTH * 8.0).round() as usize;
         let bar = "█".repeat(eighths / 8) + EIGHTHS[eighths % 8];
         let mut cells = vec![describe(point.request), figure(point.speed * seconds)];
         cells.extend([format!("{:.2}×", point.speedup), figure(point.core_seconds)]);
-        if has_gpus { cells.push(figure(point.gpu_seconds)); }
+        if has_gpus {
+            cells.push(figure(point.gpu_seconds));
+        }
         cells.push(if point.request == *best { format!("{bar} ◀") } else { ui::dim(bar) });
         cells
     };
@@ -89,8 +98,12 @@ fn advice(Scaling { points, best, .. }: &Scaling) -> String {
         return String::new();
     };
     let mut keys = vec![format!("cpus = {}", best.cpus)];
-    if points.iter().any(|point| point.request.gpus > 0) { keys.push(format!("gpus = {}", best.gpus)); }
-if best.staged { keys.push("stage = true on its data".to_owned()); }
+    if points.iter().any(|point| point.request.gpus > 0) {
+        keys.push(format!("gpus = {}", best.gpus));
+    }
+    if best.staged {
+        keys.push("stage = true on its data".to_owned());
+    }
     let mut lines = vec![format!("{} {}", ui::paint(ui::BOLD, "Recommended:"), keys.join(", "))];
 
     if let Some(first) = points.first().filter(|first| first.request != *best) {

@@ -8,11 +8,11 @@ use labq_node::host_info::GpuStatus;
 use labq_ssh::Ssh;
 use labq_view::dashboard::{GpuRow, HostRow};
 
+use super::update::Update;
 use crate::failure::Result;
-use crate::hosts::{ClusterRow, LogoutTest, MachineRow, self};
+use crate::hosts::{self, ClusterRow, LogoutTest, MachineRow};
 use crate::ludwig::workers;
 use crate::project::Project;
-use super::update::Update;
 
 const POLL_EVERY: Duration = Duration::from_secs(4);
 /// Sites ask that their schedulers are left in peace.
@@ -20,7 +20,10 @@ const POLL_CLUSTERS_EVERY: Duration = Duration::from_secs(60);
 
 /// The rows of the clusters, as they were at the last poll.
 #[derive(Default)]
-struct ClusterCache { polled: Option<Instant>, rows: Vec<HostRow> }
+struct ClusterCache {
+    polled: Option<Instant>,
+    rows: Vec<HostRow>,
+}
 
 /// Sends the machines' rows again and again, until the screen is gone.
 pub fn watch(screen: &Sender<Update>) {
@@ -37,16 +40,16 @@ pub fn watch(screen: &Sender<Update>) {
 
 /// Asks the machines. The SSH channels are closed each time, since a host may allow only one.
 fn poll(clusters: &mut ClusterCache) -> Result<Vec<HostRow>> {
-let mut project = Project::around_here()?;
-workers::add_to_targets(&mut project);
-let targets = project.targets(&[])?;
-let ssh = Ssh::new()?;
-let machines = hosts::machines(&project, &targets, &ssh, LogoutTest::Skip)?;
-if clusters.polled.is_none_or(|at| at.elapsed() > POLL_CLUSTERS_EVERY) {
-clusters.rows = hosts::clusters(&targets, &ssh).iter().map(cluster).collect();
-clusters.polled = Some(Instant::now());
-}
-Ok(machines.iter().map(machine).chain(clusters.rows.iter().cloned()).collect())
+    let mut project = Project::around_here()?;
+    workers::add_to_targets(&mut project);
+    let targets = project.targets(&[])?;
+    let ssh = Ssh::new()?;
+    let machines = hosts::machines(&project, &targets, &ssh, LogoutTest::Skip)?;
+    if clusters.polled.is_none_or(|at| at.elapsed() > POLL_CLUSTERS_EVERY) {
+        clusters.rows = hosts::clusters(&targets, &ssh).iter().map(cluster).collect();
+        clusters.polled = Some(Instant::now());
+    }
+    Ok(machines.iter().map(machine).chain(clusters.rows.iter().cloned()).collect())
 }
 
 fn machine(row: &MachineRow) -> HostRow {
@@ -71,8 +74,8 @@ fn machine(row: &MachineRow) -> HostRow {
 }
 
 fn cluster(row: &ClusterRow<'_>) -> HostRow {
-let name = printable(&row.target.name);
-match &row.info {
+    let name = printable(&row.target.name);
+    match &row.info {
         Ok(info) => {
             let partitions = info.partitions.iter().map(|partition| {
                 let free = hosts::free_gpus(partition);

@@ -4,19 +4,19 @@ mod machines;
 mod poller;
 mod update;
 
-use std::io::{IsTerminal, self};
-use std::sync::{Arc, mpsc};
+use std::io::{self, IsTerminal};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use labq_core::text::printable;
 use labq_view::dashboard::{Dashboard, Key, UiRequest};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, self};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
-use crate::project;
 use crate::failure::{Outcome, Result, refuse};
+use crate::project;
 use poller::PollerRequest;
 use update::Update;
 
@@ -38,7 +38,7 @@ impl Args {
         let mut dashboard = Dashboard::default();
         dashboard.project = printable(&root.file_name().unwrap_or_default().to_string_lossy());
         let (to_screen, updates) = mpsc::channel();
-let (to_poller, requests) = mpsc::channel();
+        let (to_poller, requests) = mpsc::channel();
         let from_machines = to_screen.clone();
         std::thread::Builder::new().spawn(move || machines::watch(&from_machines))?;
         std::thread::Builder::new().spawn(move || poller::serve(&requests, &to_screen))?;
@@ -52,7 +52,7 @@ let (to_poller, requests) = mpsc::channel();
         });
         ratatui::try_restore()?;
         shown?;
-Ok(Outcome::Success)
+        Ok(Outcome::Success)
     }
 }
 
@@ -64,7 +64,7 @@ fn show(
     is_told_to_end: &AtomicBool,
 ) -> io::Result<()> {
     let mut sent_focus = dashboard.focus().clone();
-let mut has_changed = true;
+    let mut has_changed = true;
     while !is_told_to_end.load(Ordering::Relaxed) {
         for update in updates.try_iter() {
             has_changed = true;

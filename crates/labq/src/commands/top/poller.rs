@@ -11,17 +11,17 @@ use labq_core::text::printable;
 use labq_core::units::Seconds;
 use labq_engine::client::{Fetch, PollReport};
 use labq_store::project_state::ProjectState;
-use labq_view::{summary, table};
 use labq_view::chart::{Chart, Line, PALETTE};
 use labq_view::dashboard::{Detail, Focus, Run};
 use labq_view::study::Study;
+use labq_view::{summary, table};
 
-use crate::{cancellation, diagnostics, explanation, run_status, ui};
+use super::update::Update;
 use crate::failure::Result;
 use crate::labels::Labels;
 use crate::metrics_cache::MetricsCache;
 use crate::workspace::Workspace;
-use super::update::Update;
+use crate::{cancellation, diagnostics, explanation, run_status, ui};
 
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const MOST_POINTS: usize = 300;
@@ -42,22 +42,32 @@ struct Poll {
 /// Polls the runs and answers requests, until the screen is gone.
 pub fn serve(requests: &Receiver<PollerRequest>, screen: &Sender<Update>) {
     let mut metrics_cache = MetricsCache::default();
-let mut focus = Focus::default();
-let mut last_problem = None;
+    let mut focus = Focus::default();
+    let mut last_problem = None;
     let show = |update: Result<Update>| {
         drop(screen.send(update.unwrap_or_else(|failure| Update::Message(failure.message()))));
     };
     loop {
         let began = Instant::now();
-        let poll = match Poll::take() { Ok(poll) => Some(poll), Err(failure) => { show(Err(failure)); None } };
-if let Some(poll) = &poll {
-show(Ok(Update::Runs(poll.runs())));
-show(poll.detail(&focus, &mut metrics_cache).map(Update::Detail));
-let problem = poll.problem();
-if problem != last_problem && let Some(text) = &problem { show(Ok(Update::Message(text.clone()))); }
-last_problem = problem;
-}
-// A large project gets a longer rest.
+        let poll = match Poll::take() {
+            Ok(poll) => Some(poll),
+            Err(failure) => {
+                show(Err(failure));
+                None
+            }
+        };
+        if let Some(poll) = &poll {
+            show(Ok(Update::Runs(poll.runs())));
+            show(poll.detail(&focus, &mut metrics_cache).map(Update::Detail));
+            let problem = poll.problem();
+            if problem != last_problem
+                && let Some(text) = &problem
+            {
+                show(Ok(Update::Message(text.clone())));
+            }
+            last_problem = problem;
+        }
+        // A large project gets a longer rest.
         let end = Instant::now() + SHORTEST_REST.max(3 * began.elapsed());
         while let Some(left) = end.checked_duration_since(Instant::now()) {
             let first = match requests.recv_timeout(left) {
@@ -76,7 +86,9 @@ last_problem = problem;
                     }
                 }
             }
-            if let Some(poll) = &poll { show(poll.detail(&focus, &mut metrics_cache).map(Update::Detail)); }
+            if let Some(poll) = &poll {
+                show(poll.detail(&focus, &mut metrics_cache).map(Update::Detail));
+            }
         }
     }
 }
@@ -101,7 +113,7 @@ impl Poll {
     fn runs(&self) -> Vec<Run> {
         let Self { workspace, project_state, poll_report } = self;
         let hints = diagnostics::hints(workspace, project_state, project_state.inventory.runs());
-let now = Timestamp::now();
+        let now = Timestamp::now();
         let mut labels: HashMap<&str, Labels> = HashMap::new();
         let mut runs = Vec::new();
         for found in project_state.inventory.runs() {
@@ -141,9 +153,16 @@ let now = Timestamp::now();
             return Ok(detail);
         };
         let text = if focus.shows_explanation {
-let explanations = explanation::explain(&self.workspace, &self.project_state, &self.poll_report, &[found])?;
-explanation::describe(&explanations.iter().collect::<Vec<_>>())
-} else { diagnostics::end_of_log(&self.workspace, &self.project_state, &found)? };
+            let explanations = explanation::explain(
+                &self.workspace,
+                &self.project_state,
+                &self.poll_report,
+                &[found],
+            )?;
+            explanation::describe(&explanations.iter().collect::<Vec<_>>())
+        } else {
+            diagnostics::end_of_log(&self.workspace, &self.project_state, &found)?
+        };
         detail.lines = ui::plain_lines(text.as_bytes());
 
         let is_shown = |other: &RunRef<'_>| focus.shows_whole_job || other.number == found.number;
@@ -156,7 +175,7 @@ explanation::describe(&explanations.iter().collect::<Vec<_>>())
 
     fn cancel(&self, id: &RunId) -> Result<String> {
         cancellation::cancel_without_waiting(&self.workspace, &self.project_state, id)?;
-Ok(format!("Cancelling {id}"))
+        Ok(format!("Cancelling {id}"))
     }
 }
 

@@ -1,9 +1,9 @@
 //! Polls the hosts while a page shows them. Each section has its own thread, so that a cluster that
 //! does not answer hides no GPU of this machine.
 
-use std::thread;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use labq_ssh::Ssh;
@@ -11,7 +11,7 @@ use labq_web::{Section, SharedState};
 use serde_json::Value as Json;
 
 use crate::failure::Result;
-use crate::hosts::{ClusterRow, LogoutTest, MachineRow, self};
+use crate::hosts::{self, ClusterRow, LogoutTest, MachineRow};
 use crate::ludwig::workers;
 use crate::project::Project;
 
@@ -40,11 +40,14 @@ fn poll(root: &Path, section: Section) -> Result<Vec<Json>> {
     let mut project = Project::at(root.to_owned())?;
     workers::add_to_targets(&mut project);
     let mut targets = project.targets(&[])?;
-let ssh = Ssh::new()?;
+    let ssh = Ssh::new()?;
     targets.retain(|target| target.is_none() == matches!(section, Section::Local));
     Ok(match section {
         Section::Local | Section::Lab => {
-            hosts::machines(&project, &targets, &ssh, LogoutTest::Skip)?.iter().map(MachineRow::to_json).collect()
+            hosts::machines(&project, &targets, &ssh, LogoutTest::Skip)?
+                .iter()
+                .map(MachineRow::to_json)
+                .collect()
         }
         Section::Clusters => {
             hosts::clusters(&targets, &ssh).iter().map(ClusterRow::to_json).collect()

@@ -3,15 +3,15 @@
 mod machines;
 mod poller;
 
-use std::thread;
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::thread;
 
 use labq_node::sys;
 use labq_web::{Server, SharedState};
 
-use crate::ui;
 use crate::failure::{Outcome, Result, refuse};
+use crate::ui;
 use crate::workspace::Workspace;
 use poller::Poller;
 
@@ -27,14 +27,14 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let workspace = Workspace::around_here()?;
-let server = self.bind()?;
+        let server = self.bind()?;
         let name = workspace.store.root().file_name().unwrap_or_default().to_string_lossy();
         let (state, requests) = SharedState::new(name.into_owned());
         ui::result(server.url())?;
         ui::say("Open that address, and keep it to yourself. Ctrl-C ends the page, and no run.");
         if std::env::var_os("SSH_CONNECTION").is_some() {
             let port = server.port();
-let host = sys::host_name();
+            let host = sys::host_name();
             ui::say(format_args!(
                 "From your own machine, first: ssh -N -L {port}:127.0.0.1:{port} {host}"
             ));

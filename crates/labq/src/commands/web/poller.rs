@@ -14,12 +14,12 @@ use labq_store::project_state::{ProjectState, Unrecorded};
 use labq_web::{ProjectView, RunDetail, RunLine, SharedState, UiRequest};
 use serde_json::json;
 
-use crate::{cancellation, explanation, run_status, ui};
-use crate::diagnostics::{Hints, RunDiagnostics, self};
+use crate::diagnostics::{self, Hints, RunDiagnostics};
 use crate::failure::Result;
 use crate::labels::Labels;
 use crate::metrics_cache::MetricsCache;
 use crate::workspace::Workspace;
+use crate::{cancellation, explanation, run_status, ui};
 
 /// The least time between two polls. It is longer for other machines, to spare Slurm most of all.
 const LOCAL_REST: Duration = Duration::from_millis(500);
@@ -42,7 +42,14 @@ pub struct Poller<'a> {
 
 impl<'a> Poller<'a> {
     pub fn new(workspace: &'a Workspace, state: &'a SharedState) -> Self {
-        Self { workspace, state, metrics_cache: MetricsCache::default(), latest: None, due: Instant::now(), explained: BTreeSet::new() }
+        Self {
+            workspace,
+            state,
+            metrics_cache: MetricsCache::default(),
+            latest: None,
+            due: Instant::now(),
+            explained: BTreeSet::new(),
+        }
     }
 
     /// Answers requests until `is_over` says that the server has ended.
@@ -51,7 +58,9 @@ impl<'a> Poller<'a> {
         while !is_over() {
             self.workspace.ssh.links.lock().yield_channels();
             if let Ok(first) = requests.recv_timeout(Duration::from_secs(1)) {
-                self.report_errors(|poller| poller.answer([first].into_iter().chain(requests.try_iter())));
+                self.report_errors(|poller| {
+                    poller.answer([first].into_iter().chain(requests.try_iter()))
+                });
             }
         }
     }
@@ -69,11 +78,15 @@ impl<'a> Poller<'a> {
         for request in requests {
             match request {
                 UiRequest::Refresh => {}
-                UiRequest::Explain(id) => { watched.insert(id); }
+                UiRequest::Explain(id) => {
+                    watched.insert(id);
+                }
                 UiRequest::Cancel(id, reply) => {
-                    let result = self.cancel(&id).map_err(|error| UserError::new(error.message(), error.help()));
-// The page may have stopped waiting.
-let _ = reply.send(result);
+                    let result = self
+                        .cancel(&id)
+                        .map_err(|error| UserError::new(error.message(), error.help()));
+                    // The page may have stopped waiting.
+                    let _ = reply.send(result);
                     self.due = Instant::now();
                 }
             }
@@ -81,14 +94,17 @@ let _ = reply.send(result);
         if Instant::now() >= self.due {
             self.refresh()?;
         }
-        for id in watched { self.copy_log(&id)?; self.explain(id)?; }
-Ok(())
-}
+        for id in watched {
+            self.copy_log(&id)?;
+            self.explain(id)?;
+        }
+        Ok(())
+    }
 
-fn cancel(&self, id: &RunId) -> Result<()> {
-let project_state = self.workspace.project_state()?;
-cancellation::cancel_without_waiting(self.workspace, &project_state, id)
-}
+    fn cancel(&self, id: &RunId) -> Result<()> {
+        let project_state = self.workspace.project_state()?;
+        cancellation::cancel_without_waiting(self.workspace, &project_state, id)
+    }
 
     /// Posts a view from this disk alone, so that the page has one before any host has answered.
     fn post_first_view(&mut self) -> Result<()> {
@@ -124,7 +140,7 @@ cancellation::cancel_without_waiting(self.workspace, &project_state, id)
         let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
         let hints = diagnostics::hints(self.workspace, &project_state, runs.into_iter());
         let runs = lines(&project_state, &poll_report, &hints);
-let warnings = self.warnings(&project_state, &poll_report);
+        let warnings = self.warnings(&project_state, &poll_report);
         self.state.post(ProjectView { studies, runs, warnings });
         self.explained.clear();
         self.latest = Some((project_state, poll_report));
@@ -163,14 +179,17 @@ let warnings = self.warnings(&project_state, &poll_report);
         if !self.explained.insert(id.clone()) {
             return Ok(());
         }
-        let explanation = explanation::explain(self.workspace, project_state, poll_report, &[found])?.pop();
+        let explanation =
+            explanation::explain(self.workspace, project_state, poll_report, &[found])?.pop();
         let diagnostics = RunDiagnostics::gather(self.workspace, project_state, &[found]).pop();
         let facts = diagnostics.as_ref().map(RunDiagnostics::case);
         let detail = RunDetail {
             explanation: json!(explanation),
             is_judged: facts.is_some_and(|facts| facts.has_enough_samples()),
             usage: facts.and_then(|facts| facts.usage.cloned()),
-            command: facts.map(|facts| facts.job.command().join(" ")).filter(|text| !text.is_empty()),
+            command: facts
+                .map(|facts| facts.job.command().join(" "))
+                .filter(|text| !text.is_empty()),
         };
         self.state.post_detail(id, detail);
         Ok(())
@@ -194,11 +213,7 @@ fn lines(project_state: &ProjectState, poll_report: &PollReport, hints: &Hints) 
                 attempts: run.attempts,
                 seconds: run.progress.total_seconds(now),
                 note: run_status::note(project_state, poll_report, hints, &found, None),
-                folders: latest
-                    .map(RunFolder::into_path)
-                    .into_iter()
-                    .chain([result])
-                    .collect(),
+                folders: latest.map(RunFolder::into_path).into_iter().chain([result]).collect(),
             }
         }));
     }
