@@ -1,6 +1,9 @@
+//! `labq login`.
+
 use labq_core::config::RemoteTarget;
 
 use crate::failure::{Outcome, Result, refuse};
+use crate::ludwig::workers;
 use crate::project::Project;
 use crate::ui;
 
@@ -14,7 +17,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         let mut project = Project::around_here()?;
-        super::ludwig::workers::add_to_targets(&mut project);
+        workers::add_to_targets(&mut project);
         let targets: Vec<RemoteTarget> =
             project.targets(&self.targets)?.into_iter().flatten().collect();
         if targets.is_empty() {
