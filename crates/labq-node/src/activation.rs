@@ -212,7 +212,10 @@ pub fn of_job(
     let script = Script {
         lines: &lines,
         is_login: needs_site_setup && !has_modules,
-        prelude: &format!("labq_path={path}\n{KEEP_PATH}{CONDA_ACTIVATE}cd {} || exit", quoted(cwd)),
+        prelude: &format!(
+            "labq_path={path}\n{KEEP_PATH}{CONDA_ACTIVATE}cd {} || exit",
+            quoted(cwd)
+        ),
         what: &format!("setting up the environment of {}", job.name),
         help: "correct `modules`, `activate` or `conda` in [env], under \
                [env.on.TARGET] if they differ there",

@@ -125,7 +125,10 @@ impl JobEnv {
                 .chain([paths.project.to_owned()])
                 .chain(home)
                 .collect(),
-            mounts: fill_data_paths(container.mounts).into_iter().map(mount).collect::<Result<_, _>>()?,
+            mounts: fill_data_paths(container.mounts)
+                .into_iter()
+                .map(mount)
+                .collect::<Result<_, _>>()?,
             args: fill_data_paths(container.args),
             secrets: job.env.secrets.clone(),
             // The default is what a host gives to shared memory: half of its memory.
@@ -177,9 +180,17 @@ impl JobEnv {
         let Some(image) = image else { return Ok(Launch { argv: launch.argv, env }) };
 
         let SpawnOptions { name, work, cwd, folders, gpus, cores, has_terminal } = options.clone();
-        let folders = outermost(self.container_defaults.folders.iter().chain(&folders).chain([&work]));
-        let container_run =
-            ContainerRun { name, cwd, folders, gpus, cores, has_terminal, ..self.container_defaults.clone() };
+        let folders =
+            outermost(self.container_defaults.folders.iter().chain(&folders).chain([&work]));
+        let container_run = ContainerRun {
+            name,
+            cwd,
+            folders,
+            gpus,
+            cores,
+            has_terminal,
+            ..self.container_defaults.clone()
+        };
         let mut wrapped = image.wrap(Launch { argv: launch.argv, env }, &container_run)?;
         wrapped.env.extend(self.environment.for_record());
         Ok(wrapped)
@@ -269,7 +280,8 @@ pub fn remove_container(container: &Containment, environment: &Environment) {
 
 /// Takes the folders that exist and their link targets, and returns those that lie in no other.
 fn outermost<'a>(folders: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
-    let with_target = |folder: &PathBuf| folder.canonicalize().map(|real| [folder.clone(), real]).ok();
+    let with_target =
+        |folder: &PathBuf| folder.canonicalize().map(|real| [folder.clone(), real]).ok();
     let mut all: Vec<PathBuf> =
         folders.filter_map(with_target).flatten().filter(|f| f.parent().is_some()).collect();
     all.sort();

@@ -105,7 +105,8 @@ impl Leftovers {
         let is_first_sample = self.before.is_empty();
         let all: Vec<ProcessSample> = list().into_iter().filter_map(ProcessSample::of).collect();
         let working = without_helpers(&all);
-        let efforts: Vec<Effort> = working.iter().map(|sample| self.effort(sample, window)).collect();
+        let efforts: Vec<Effort> =
+            working.iter().map(|sample| self.effort(sample, window)).collect();
         self.sampled_at = Instant::now();
         self.before = all.iter().map(|sample| (sample.process, sample.activity.clone())).collect();
         if is_first_sample || efforts.contains(&Effort::Busy) {
@@ -118,9 +119,11 @@ impl Leftovers {
 
         let pauses = working.iter().filter_map(|sample| sample.sleep_length());
         self.pause = pauses.filter(|pause| *pause <= LONGEST_PAUSE).fold(self.pause, Duration::max);
-        let idle_timeout = working.iter().map(|sample| sample.idle_timeout(&all)).max().unwrap_or_default();
+        let idle_timeout =
+            working.iter().map(|sample| sample.idle_timeout(&all)).max().unwrap_or_default();
         // One sample may catch a script between two of its commands.
-        let idle_timeout = idle_timeout.max(std::mem::replace(&mut self.last_idle_timeout, idle_timeout));
+        let idle_timeout =
+            idle_timeout.max(std::mem::replace(&mut self.last_idle_timeout, idle_timeout));
         if self.last_active.elapsed() >= idle_timeout.max(HELPER_TIMEOUT) + self.pause {
             return self.judge_idle(&working);
         }
@@ -160,7 +163,9 @@ impl Leftovers {
         let folders: Vec<PathBuf> =
             self.folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
         // `tee` holds nothing back, and a server's files are its own.
-        for sample in working.iter().filter(|sample| !sample.activity.is_server && !sample.is(&["tee"])) {
+        for sample in
+            working.iter().filter(|sample| !sample.activity.is_server && !sample.is(&["tee"]))
+        {
             let mut files = sample.activity.files_written.iter();
             if let Some(file) = files.find(|file| folders.iter().any(|own| file.starts_with(own))) {
                 let file = printable(&file.file_name().unwrap_or_default().to_string_lossy());
@@ -177,7 +182,10 @@ impl Leftovers {
 /// Names a few of the processes, for a note in the log.
 pub fn names(processes: Vec<Process>) -> String {
     let all: Vec<ProcessSample> = processes.into_iter().filter_map(ProcessSample::of).collect();
-    first_few(all.iter().filter(|sample| !sample.is_waiting_shell(&all)).map(ProcessSample::name), 3)
+    first_few(
+        all.iter().filter(|sample| !sample.is_waiting_shell(&all)).map(ProcessSample::name),
+        3,
+    )
 }
 
 /// Leaves out the known helpers, what they have started, and what reads their output.

@@ -40,7 +40,9 @@ impl Mark {
     /// Opens the log at the mark, or later, so that at most `max_bytes` are left to read.
     fn open(&self, max_bytes: u64) -> io::Result<fs::File> {
         let mut file = fs::File::open(&self.log)?;
-        file.seek(SeekFrom::Start(self.offset.max(file.metadata()?.len().saturating_sub(max_bytes))))?;
+        file.seek(SeekFrom::Start(
+            self.offset.max(file.metadata()?.len().saturating_sub(max_bytes)),
+        ))?;
         Ok(file)
     }
 
@@ -55,7 +57,10 @@ impl Mark {
     pub fn last_lines(&self, max_lines: usize) -> io::Result<Vec<String>> {
         let bytes = self.tail(TAIL_BYTES)?;
         let lines: Vec<&[u8]> = split(&bytes).collect();
-        Ok(lines[lines.len().saturating_sub(max_lines)..].iter().map(|line| shortened(line)).collect())
+        Ok(lines[lines.len().saturating_sub(max_lines)..]
+            .iter()
+            .map(|line| shortened(line))
+            .collect())
     }
 
     /// Returns the first lines after the mark that match, up to `max_lines`.

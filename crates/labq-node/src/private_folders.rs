@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use labq_core::remote::{HostSetup, SharedFs};
-use labq_store::files::modes;
 use labq_store::files;
+use labq_store::files::modes;
 
 /// Returns the topmost folders that labq makes for a host setup.
 fn folders(host_setup: &HostSetup, shared_fs: SharedFs) -> Vec<&Path> {

@@ -103,7 +103,8 @@ pub fn warn(supervisor: &ProcessId, signal: Signal) -> usize {
         handlers.retain(|process| !is_launcher(process));
     }
     let is_outermost = |process: &&Process| {
-        let ancestors = std::iter::successors(Some(process.parent), |pid| parents.get(pid).copied());
+        let ancestors =
+            std::iter::successors(Some(process.parent), |pid| parents.get(pid).copied());
         ancestors.take(parents.len()).all(|pid| handlers.iter().all(|other| other.pid != pid))
     };
     let mut warned = 0;

@@ -20,7 +20,10 @@ enum Echo {
 }
 
 /// Reads a pipe in a thread, and returns the chunks as they come.
-fn read_in_background(mut reader: io::PipeReader, echo: Echo) -> io::Result<mpsc::Receiver<Vec<u8>>> {
+fn read_in_background(
+    mut reader: io::PipeReader,
+    echo: Echo,
+) -> io::Result<mpsc::Receiver<Vec<u8>>> {
     let (sender, chunks) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
         let mut buffer = [0; 8192];
@@ -106,7 +109,8 @@ pub fn ask_until(
     let errors = read_in_background(errors, Echo::Off)?;
     let status = wait(child, timeout)?;
     let mut whole = Vec::new();
-    while !end_marker.is_some_and(|marker| whole.ends_with(marker.as_bytes()) || !status.success()) {
+    while !end_marker.is_some_and(|marker| whole.ends_with(marker.as_bytes()) || !status.success())
+    {
         match output.recv_timeout(timeout) {
             Ok(chunk) => whole.extend(chunk),
             Err(RecvTimeoutError::Timeout) => return Err(timeout_error(timeout)),

@@ -61,28 +61,35 @@ fn divide(spec: &WorkerSpec, mut environment: Environment) -> Vec<SlotResources>
     }
     let gpus_per_run = spec.gpus as usize;
     let cpus_per_run = spec.cpus as usize;
-    let slots_by_gpus = devices.iter().filter_map(|(_, list)| list.len().checked_div(gpus_per_run)).min();
-    let slot_count = slots_by_gpus.unwrap_or(usize::MAX).clamp(1, spec.runs_in_parallel.max(1) as usize);
-    let known_gpus = if gpus_per_run > 0 { gpu::query().unwrap_or_default().gpus } else { Vec::new() };
+    let slots_by_gpus =
+        devices.iter().filter_map(|(_, list)| list.len().checked_div(gpus_per_run)).min();
+    let slot_count =
+        slots_by_gpus.unwrap_or(usize::MAX).clamp(1, spec.runs_in_parallel.max(1) as usize);
+    let known_gpus =
+        if gpus_per_run > 0 { gpu::query().unwrap_or_default().gpus } else { Vec::new() };
     let cores = sys::usable_cores();
-    let pins_cores =
-        slot_count > 1 && cores.len() == cpus_per_run.saturating_mul(spec.runs_in_parallel as usize);
+    let pins_cores = slot_count > 1
+        && cores.len() == cpus_per_run.saturating_mul(spec.runs_in_parallel as usize);
 
     let slot = |position: usize| {
         let mut environment = environment.clone();
         let mut gpus = Vec::new();
         for (name, list) in &devices {
-            let own: &[String] = match list.get(position * gpus_per_run..(position + 1) * gpus_per_run) {
-                Some(share) if gpus_per_run > 0 => share,
-                _ => list,
-            };
+            let own: &[String] =
+                match list.get(position * gpus_per_run..(position + 1) * gpus_per_run) {
+                    Some(share) if gpus_per_run > 0 => share,
+                    _ => list,
+                };
             environment.set(name, own.join(",").into());
             let is_own =
                 |gpu: &&Gpu| own.contains(&gpu.index.to_string()) || own.contains(&gpu.uuid);
             gpus = known_gpus.iter().map(|state| &state.gpu).filter(is_own).cloned().collect();
         }
-        let cores =
-            if pins_cores { cores[position * cpus_per_run..][..cpus_per_run].to_vec() } else { Vec::new() };
+        let cores = if pins_cores {
+            cores[position * cpus_per_run..][..cpus_per_run].to_vec()
+        } else {
+            Vec::new()
+        };
         SlotResources { variables: environment.into(), cores, gpus }
     };
     (0..slot_count).map(slot).collect()

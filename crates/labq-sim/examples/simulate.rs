@@ -40,7 +40,9 @@ fn main() -> ExitCode {
                 println!("{count:>10}  {name}");
             }
             let steps = coverage.steps;
-            println!("{schedules} schedules from seed {from}, with {steps} steps, keep the promises.");
+            println!(
+                "{schedules} schedules from seed {from}, with {steps} steps, keep the promises."
+            );
             ExitCode::SUCCESS
         }
         Err(failure) => {

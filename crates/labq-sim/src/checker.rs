@@ -120,7 +120,8 @@ impl Holdings {
                 if top.is_some_and(|top| above.first() != Some(&top)) {
                     return;
                 }
-                let number = |prefix| name.strip_prefix(prefix).and_then(|it| it.parse::<usize>().ok());
+                let number =
+                    |prefix| name.strip_prefix(prefix).and_then(|it| it.parse::<usize>().ok());
                 let is_result = above.contains(&"runs");
                 if name == "output.log" {
                     found.logs.extend(String::from_utf8_lossy(content).parse::<usize>());
@@ -194,7 +195,8 @@ impl Checker {
         self.exempt.insert(run);
         // On a drive, one host may block later runs while another has not heard, and starts them.
         if has_drive && let Some(key) = self.submitted.get(&run) {
-            let later = self.submitted.iter().filter(|(other, of)| **other > run && of.job > key.job);
+            let later =
+                self.submitted.iter().filter(|(other, of)| **other > run && of.job > key.job);
             self.exempt.extend(later.map(|(other, _)| *other));
         }
     }
@@ -238,7 +240,10 @@ impl Checker {
             State::Queued | State::Running | State::Unknown => false,
         };
         if !has_reason {
-            self.accuse(Promise::NothingIsLost, format!("{key:?} of {run:?} is left {state} for no reason"));
+            self.accuse(
+                Promise::NothingIsLost,
+                format!("{key:?} of {run:?} is left {state} for no reason"),
+            );
         }
     }
 }
@@ -252,9 +257,15 @@ impl World {
         let checker = &mut self.checker;
         for (index, key) in (0..).zip(runs.iter().map(Key::of)) {
             if checker.counted(&key).any(|it| it.is_published) {
-                checker.accuse(Promise::StartsWhatIsMissing, format!("{key:?} is submitted although it is done"));
+                checker.accuse(
+                    Promise::StartsWhatIsMissing,
+                    format!("{key:?} is submitted although it is done"),
+                );
             } else if checker.counted(&key).any(|it| self.processes[it.pid].is_alive) {
-                checker.accuse(Promise::StartsWhatIsMissing, format!("{key:?} is submitted although it runs"));
+                checker.accuse(
+                    Promise::StartsWhatIsMissing,
+                    format!("{key:?} is submitted although it runs"),
+                );
             }
             checker.submitted.insert(LedgerRef { submission, index }, key);
         }
@@ -276,12 +287,19 @@ impl World {
         if matches!(event.kind, EventKind::Ended { .. } | EventKind::NeverBegan { .. })
             && self.checker.executions.values().any(is_running)
         {
-            self.checker.accuse(Promise::OneAttempt, format!("{run:?} is recorded as ended while it runs"));
+            self.checker
+                .accuse(Promise::OneAttempt, format!("{run:?} is recorded as ended while it runs"));
         }
     }
 
     /// Checks that an attempt's program may start, with so many checkpoints behind it.
-    pub fn check_start(&mut self, attempt: &Attempt<'_>, number: usize, pid: Pid, epochs: Option<usize>) {
+    pub fn check_start(
+        &mut self,
+        attempt: &Attempt<'_>,
+        number: usize,
+        pid: Pid,
+        epochs: Option<usize>,
+    ) {
         let run = LedgerRef { submission: attempt.host_submission.number, index: attempt.index };
         let (key, machine) = (Key::of(&attempt.run), self.me().machine);
         self.note(|| format!("runs {key:?} of {run:?} as execution {number}, Program {pid}"));
@@ -290,11 +308,15 @@ impl World {
         }
         let checker = &self.checker;
         let own = || checker.counted(&key).filter(|it| it.run == run);
-        let is_done = |key: &Key| checker.executions.values().any(|it| it.key == *key && it.is_published);
-        let is_undone_input = |(earlier, of): (&LedgerRef, &Key)| of.job < key.job && *earlier < run && !is_done(of);
-        let has_used_retries = own().filter(|it| it.has_failed).count() > self.scenario.retries as usize;
+        let is_done =
+            |key: &Key| checker.executions.values().any(|it| it.key == *key && it.is_published);
+        let is_undone_input =
+            |(earlier, of): (&LedgerRef, &Key)| of.job < key.job && *earlier < run && !is_done(of);
+        let has_used_retries =
+            own().filter(|it| it.has_failed).count() > self.scenario.retries as usize;
         // A success takes the checkpoint along, and is run again if a power cut makes it doubtful.
-        let has_lost_checkpoint = own().any(|it| it.epochs > epochs) && !own().any(|it| it.has_succeeded);
+        let has_lost_checkpoint =
+            own().any(|it| it.epochs > epochs) && !own().any(|it| it.has_succeeded);
         let complaint = if checker.exempt.contains(&run) {
             None
         } else if checker.counted(&key).any(|it| self.is_alive(it.pid)) {
@@ -338,14 +360,16 @@ impl World {
         self.checker.has_power_cut = true;
         for (number, execution) in &mut self.checker.executions {
             if execution.machine == machine {
-                execution.is_published &= execution.is_confirmed || holdings.results.contains(number);
+                execution.is_published &=
+                    execution.is_confirmed || holdings.results.contains(number);
                 execution.has_torn_log |= !holdings.logs.contains(number);
             }
         }
         // Nobody has been told of an entry that was not flushed, so it may go.
         if self.scenario.target != TargetKind::SharedStore {
             let disk = &mut self.machines[LAPTOP].disk;
-            let mut has_entry = |number: u32| disk.find(&ledger.join(format!("{number:06}")), None).is_ok();
+            let mut has_entry =
+                |number: u32| disk.find(&ledger.join(format!("{number:06}")), None).is_ok();
             self.checker.submitted.retain(|run, _| has_entry(run.submission));
         }
         self.check_files();
@@ -355,10 +379,12 @@ impl World {
     pub fn check_files(&mut self) {
         let (holdings, checker) = (self.holdings(), &mut self.checker);
         if let Some(torn) = &holdings.torn_result {
-            checker.accuse(Promise::NothingIsLost, format!("the result in {torn} lacks its output"));
+            checker
+                .accuse(Promise::NothingIsLost, format!("the result in {torn} lacks its output"));
         }
         let loss = checker.executions.iter().find_map(|(number, it)| {
-            let has_result = holdings.results.contains(number) && holdings.large_files.contains(number);
+            let has_result =
+                holdings.results.contains(number) && holdings.large_files.contains(number);
             if it.is_published && !checker.exempt.contains(&it.run) && !has_result {
                 return Some(format!("the result of {:?}, execution {number}, is lost", it.key));
             }
@@ -384,13 +410,20 @@ impl World {
         let done: BTreeSet<&Key> = done.map(|(_, it)| &it.key).collect();
         let asked = scenario.configurations * scenario.reps + scenario.followers;
         if done.len() != asked as usize {
-            let what = format!("repeating `run` brings the results {done:?}, and {asked} were asked for");
+            let what =
+                format!("repeating `run` brings the results {done:?}, and {asked} were asked for");
             return checker.accuse(Promise::StartsWhatIsMissing, what);
         }
         let is_owed = |it: &Execution| !it.has_torn_log && !checker.exempt.contains(&it.run);
-        let away = checker.executions.iter().find(|(number, it)| is_owed(it) && !home.logs.contains(number));
+        let away = checker
+            .executions
+            .iter()
+            .find(|(number, it)| is_owed(it) && !home.logs.contains(number));
         if let Some((number, _)) = away {
-            checker.accuse(Promise::NothingIsLost, format!("the log of execution {number} is never downloaded"));
+            checker.accuse(
+                Promise::NothingIsLost,
+                format!("the log of execution {number} is never downloaded"),
+            );
         }
     }
 }

@@ -64,7 +64,9 @@ impl World {
                     }
                 }
             }
-            ["slurm", "steps", step] if step.contains("ruling") => self.count(Counter::RecoveryDecided),
+            ["slurm", "steps", step] if step.contains("ruling") => {
+                self.count(Counter::RecoveryDecided)
+            }
             ["slurm", "steps", _] => {
                 for event in self.events_in(&to.join("event.json")) {
                     self.observe_event(submission, &event);
@@ -84,7 +86,8 @@ impl World {
         }
         let disk = self.disk(to);
         let saved = disk.find(&to.join("saves"), None).and_then(|saves| disk.list(saves, None));
-        let numbers = saved.iter().flatten().filter_map(|(name, _)| name.strip_prefix(OUTPUT)?.parse().ok());
+        let numbers =
+            saved.iter().flatten().filter_map(|(name, _)| name.strip_prefix(OUTPUT)?.parse().ok());
         // An attempt that resumes also has the files of earlier ones that came to nothing.
         if let Some(number) = numbers.max() {
             if !matches!(self.me().kind, Kind::Supervisor | Kind::Client) {

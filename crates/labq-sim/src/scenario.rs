@@ -188,7 +188,11 @@ impl Scenario {
 
     /// The user's own store.
     pub fn project(&self) -> PathBuf {
-        if self.target == TargetKind::SharedStore { self.store_on_hosts() } else { "/project".into() }
+        if self.target == TargetKind::SharedStore {
+            self.store_on_hosts()
+        } else {
+            "/project".into()
+        }
     }
 
     pub fn store_on_hosts(&self) -> PathBuf {

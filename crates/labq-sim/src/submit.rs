@@ -70,7 +70,8 @@ fn sweeps(scenario: &Scenario) -> Vec<Sweep> {
         job.retries = scenario.retries;
         let hours = if scenario.is_long { 2.0 } else { 0.02 };
         // A long run that resumes needs two segments of the cluster's time limit.
-        job.resources.time = Some(Seconds(HOUR * if job.resume.is_some() { 2.0 * hours } else { hours }));
+        job.resources.time =
+            Some(Seconds(HOUR * if job.resume.is_some() { 2.0 * hours } else { hours }));
         let mut sweep = Sweep { reps, ..Sweep::new(job) };
         let option: ParamOption = format!("x=1..{values}").parse().expect("an option");
         sweep.apply(&option).expect("a grid");
@@ -96,7 +97,8 @@ fn plan_jobs(
     let (inventory, time) = (&state.inventory, name_time(&state.inventory));
     let (mut submitted, mut runs) = (Vec::new(), Vec::new());
     for sweep in sweeps(scenario).into_iter().take(jobs) {
-        let (first, start) = (runs.len() as u32, plan(&sweep, Reps::Total, inventory, &time)?.start);
+        let (first, start) =
+            (runs.len() as u32, plan(&sweep, Reps::Total, inventory, &time)?.start);
         if start.is_empty() {
             continue;
         }
@@ -138,7 +140,10 @@ fn name_time(inventory: &Inventory) -> String {
 fn first_results(state: &ProjectState, planned: &[PlannedRun]) -> Vec<(RunId, PathBuf)> {
     let mut folders = BTreeMap::new();
     for found in state.inventory.runs_of(JOBS[0]) {
-        folders.insert(found.id(), state.store.run_folder(found.job, &found.config.folder, &found.run.name));
+        folders.insert(
+            found.id(),
+            state.store.run_folder(found.job, &found.config.folder, &found.run.name),
+        );
     }
     for run in planned.iter().filter(|run| run.id.job == JOBS[0]) {
         folders.insert(run.id.clone(), state.store.destination(run));
@@ -148,10 +153,23 @@ fn first_results(state: &ProjectState, planned: &[PlannedRun]) -> Vec<(RunId, Pa
 
 fn capacity(scenario: &Scenario) -> Capacity {
     let (slots, gpus, driver, barred, disk) = Default::default();
-    Capacity { cores: (0..scenario.cores).collect(), memory: Size(1 << 30), slots, gpus, driver, barred, disk }
+    Capacity {
+        cores: (0..scenario.cores).collect(),
+        memory: Size(1 << 30),
+        slots,
+        gpus,
+        driver,
+        barred,
+        disk,
+    }
 }
 
-fn describe(scenario: &Scenario, client: &Client, jobs: Vec<SubmittedJob>, target: &str) -> Submission {
+fn describe(
+    scenario: &Scenario,
+    client: &Client,
+    jobs: Vec<SubmittedJob>,
+    target: &str,
+) -> Submission {
     let (labq_version, code, python, data, datasets) = Default::default();
     let (built_envs, settings, secrets, notify) = Default::default();
     Submission {
@@ -176,7 +194,12 @@ fn describe(scenario: &Scenario, client: &Client, jobs: Vec<SubmittedJob>, targe
     }
 }
 
-fn remote(scenario: &Scenario, store: &Store, submission: &Submission, runs: &[PlannedRun]) -> Remote {
+fn remote(
+    scenario: &Scenario,
+    store: &Store,
+    submission: &Submission,
+    runs: &[PlannedRun],
+) -> Remote {
     Remote {
         shared_fs: match scenario.target {
             TargetKind::Drive => SharedFs::Hosts,
@@ -187,7 +210,8 @@ fn remote(scenario: &Scenario, store: &Store, submission: &Submission, runs: &[P
         client: String::new(),
         origin: folder_identity(store),
         host_setups: scenario.hosts().map(|host| host_setup(scenario, host)).collect(),
-        cluster: (scenario.target == TargetKind::Cluster).then(|| cluster_plan(scenario, submission, runs)),
+        cluster: (scenario.target == TargetKind::Cluster)
+            .then(|| cluster_plan(scenario, submission, runs)),
     }
 }
 

@@ -59,14 +59,20 @@ pub fn live() {
         wait_to_the_end(client)?;
         for found in read_state(client)?.inventory.runs() {
             if let Some(run) = found.run.ledger_ref() {
-                world::with(|it| it.checker.check_ending(run, found.run.state(), it.scenario.retries));
+                world::with(|it| {
+                    it.checker.check_ending(run, found.run.state(), it.scenario.retries)
+                });
             }
         }
         Ok(())
     });
     for _ in 0..MOST_REPEATS {
         command("run", |client| {
-            if submit(client, JOBS.len(), usual_side())? > 0 { wait_to_the_end(client) } else { Ok(()) }
+            if submit(client, JOBS.len(), usual_side())? > 0 {
+                wait_to_the_end(client)
+            } else {
+                Ok(())
+            }
         });
     }
     command("fetch", |client| {
@@ -118,7 +124,9 @@ fn type_commands() {
             4 | 5 => command("wait", |client| follow(client, millis(1500)).map(drop)),
             6 if scenario.is_impatient && scenario.target != TargetKind::Local => {
                 let host = NAMES[1 + random(scenario.hosts().len())];
-                command(&format!("hosts --gone {host}"), move |it| it.remote.declare_gone(host).map(drop));
+                command(&format!("hosts --gone {host}"), move |it| {
+                    it.remote.declare_gone(host).map(drop)
+                });
             }
             _ => command("cancel", move |client| cancel(client, scenario.is_impatient)),
         }
@@ -148,7 +156,9 @@ fn follow(client: &Client, patience: Duration) -> Result<usize> {
     for side in [Side::Local, Side::Remote] {
         let own = state.submissions.iter().filter(|(_, submission)| Side::of(submission) == side);
         let numbers: Vec<u32> = own.map(|(&number, _)| number).collect();
-        while !numbers.is_empty() && !client.wait(side, &numbers, millis(1000))?.is_some_and(|it| it.is_final) {
+        while !numbers.is_empty()
+            && !client.wait(side, &numbers, millis(1000))?.is_some_and(|it| it.is_final)
+        {
             if deadline.has_passed() {
                 left += numbers.len();
                 break;
@@ -162,7 +172,9 @@ fn follow(client: &Client, patience: Duration) -> Result<usize> {
 
 fn wait_to_the_end(client: &Client) -> Result<()> {
     if follow(client, PATIENCE)? > 0 {
-        world::with(|it| it.checker.accuse(Promise::Progress, "queued runs never come to an end".into()));
+        world::with(|it| {
+            it.checker.accuse(Promise::Progress, "queued runs never come to an end".into())
+        });
     }
     Ok(())
 }
@@ -171,19 +183,24 @@ fn wait_to_the_end(client: &Client) -> Result<()> {
 fn cancel(client: &Client, is_forced: bool) -> Result<()> {
     let state = read_state(client)?;
     let (mut reachable, mut silent): (Vec<(Side, LedgerRef)>, Vec<LedgerRef>) = Default::default();
-    for found in state.inventory.runs().filter(|found| found.run.state().is_live() && random(3) > 0) {
-        let (Some(run), Some(submission)) = (found.run.ledger_ref(), state.submission_of(found.run)) else {
+    for found in state.inventory.runs().filter(|found| found.run.state().is_live() && random(3) > 0)
+    {
+        let (Some(run), Some(submission)) =
+            (found.run.ledger_ref(), state.submission_of(found.run))
+        else {
             continue;
         };
         world::with(|world| world.checker.cancelled.insert(run));
-        if found.run.state() == State::Unknown || (is_forced && found.run.progress.cancel_requested) {
+        if found.run.state() == State::Unknown || (is_forced && found.run.progress.cancel_requested)
+        {
             silent.push(run);
         } else {
             reachable.push((Side::of(submission), run));
         }
     }
     for side in [Side::Local, Side::Remote] {
-        let runs: Vec<_> = reachable.iter().filter(|(of, _)| *of == side).map(|(_, run)| *run).collect();
+        let runs: Vec<_> =
+            reachable.iter().filter(|(of, _)| *of == side).map(|(_, run)| *run).collect();
         if !runs.is_empty() {
             client.cancel(side, &runs)?;
         }

@@ -108,7 +108,8 @@ pub fn preview(
         }
         Err(error) => {
             let store = PathBuf::from("/WORK");
-            let (cluster, warnings) = plan(request, &profile, &ClusterInfo::default(), &[], &store)?;
+            let (cluster, warnings) =
+                plan(request, &profile, &ClusterInfo::default(), &[], &store)?;
             for warning in &warnings {
                 request.progress_sink.warn(warning);
             }
@@ -222,7 +223,8 @@ pub(super) fn plan_until_accepted(
         let mut refused = None;
         for job in 0..cluster.worker_specs.len() {
             let script = batch_script(request, &cluster, job, store);
-            let answer = test_submit(link, &script, None).map_err(|error| target_error(request, &error))?;
+            let answer =
+                test_submit(link, &script, None).map_err(|error| target_error(request, &error))?;
             if let Some(message) = answer {
                 refused = Some((job, script, message));
                 break;

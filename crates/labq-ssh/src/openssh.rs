@@ -311,7 +311,10 @@ fn diagnose(address: &str, output: &str) -> ConnectError {
             format!("check that it is on, and try `ssh {address}`"),
         )
     } else {
-        ConnectError::new(last_line(output), format!("check that it is on, and try `ssh {address}`"))
+        ConnectError::new(
+            last_line(output),
+            format!("check that it is on, and try `ssh {address}`"),
+        )
     }
 }
 

@@ -75,11 +75,16 @@ impl HostPreflight<'_> {
             None => (host.clone(), None),
         };
 
-        let full_request =
-            PrepareHost { datasets: DatasetSpecs::new(), ..prepare::prepare_host_request(request, &host) };
+        let full_request = PrepareHost {
+            datasets: DatasetSpecs::new(),
+            ..prepare::prepare_host_request(request, &host)
+        };
         let settings = HostSettings { activate: None, python: None, ..host.settings.clone() };
-        let bare_request =
-            PrepareHost { host: Host { settings, ..host }, needs_python: false, ..full_request.clone() };
+        let bare_request = PrepareHost {
+            host: Host { settings, ..host },
+            needs_python: false,
+            ..full_request.clone()
+        };
         let prepared = self.prepare(bare_request.clone());
         let mut prepared = self.report.attempt("host", prepared)?;
         let activated = self.prepare(PrepareHost { needs_gpus: false, ..full_request });
@@ -112,7 +117,8 @@ impl HostPreflight<'_> {
         let mut total = 0;
         for (name, dataset) in self.request.datasets {
             let datasets = DatasetSpecs::from([(name.clone(), dataset.clone())]);
-            let located = self.prepare(PrepareHost { datasets, needs_gpus: false, ..bare_request.clone() });
+            let located =
+                self.prepare(PrepareHost { datasets, needs_gpus: false, ..bare_request.clone() });
             let Some(located) = self.report.attempt("data", located) else { continue };
             let folders = PrivateFolders::of(&located);
             host_setup.data.extend(located.host_setup.data);
@@ -130,7 +136,12 @@ impl HostPreflight<'_> {
         Size(total)
     }
 
-    fn bytes_to_send(&mut self, name: &str, host_setup: &HostSetup, folders: PrivateFolders) -> Result<u64> {
+    fn bytes_to_send(
+        &mut self,
+        name: &str,
+        host_setup: &HostSetup,
+        folders: PrivateFolders,
+    ) -> Result<u64> {
         let mut data_sync = DataSync::new(self.link, self.store, self.request, host_setup, folders);
         data_sync.check_same_path(name)?;
         let submitter_path =
@@ -141,7 +152,10 @@ impl HostPreflight<'_> {
         }
         let comparison = data_sync.compare(name, false)?;
         let files = comparison.missing.iter().chain(&comparison.different);
-        Ok(files.filter_map(|file| files::under(submitter_path, file).metadata().ok()).map(|m| m.len()).sum())
+        Ok(files
+            .filter_map(|file| files::under(submitter_path, file).metadata().ok())
+            .map(|m| m.len())
+            .sum())
     }
 
     fn check_environments(&mut self, prepared: &mut PreparedHost) {
@@ -167,7 +181,8 @@ impl HostPreflight<'_> {
         if !prepared.has_snapshot {
             send_code(os::ports(), self.link, store, request.code, host_setup)?;
         }
-        let images = request.jobs.iter().filter_map(|job| job.env.container.as_ref()?.image.as_ref());
+        let images =
+            request.jobs.iter().filter_map(|job| job.env.container.as_ref()?.image.as_ref());
         let names = images.flat_map(|image| template::names(image));
         let mut data_sync = DataSync::new(self.link, store, request, host_setup, folders);
         for name in names.filter_map(|name| name.strip_prefix("data.")) {
@@ -197,7 +212,11 @@ impl HostPreflight<'_> {
     ) {
         for &job in self.request.jobs {
             if let Err(error) = self.check_request(job, profile, info, host_setup) {
-                self.report.findings.push(Finding::error("limits", error.to_string(), error.help()));
+                self.report.findings.push(Finding::error(
+                    "limits",
+                    error.to_string(),
+                    error.help(),
+                ));
             }
         }
     }
@@ -215,7 +234,8 @@ impl HostPreflight<'_> {
         let (findings, jobs) = cluster::match_gpus_to_torch(&request, profile, info, host_setup)?;
         self.report.findings.extend(findings);
         let request = PrepareRequest { jobs: &jobs.iter().collect::<Vec<_>>(), ..request };
-        let planned = cluster::plan_until_accepted(self.link, &request, profile, info, &host_setup.store)?;
+        let planned =
+            cluster::plan_until_accepted(self.link, &request, profile, info, &host_setup.store)?;
         cluster::warn_of_purge(&request, host_setup, &planned);
         let arguments: Vec<String> =
             planned.worker_specs.iter().flat_map(|s| s.options.arguments()).collect();

@@ -134,7 +134,8 @@ pub fn prepare(
             .map(|(cause, hosts)| format!("\n  {}: {cause}", hosts.join(", ")))
             .collect();
         let help = unavailable.first().map_or("", |(_, error)| error.help());
-        let message = format!("no host of {} can take runs:{}", request.target.name, causes.concat());
+        let message =
+            format!("no host of {} can take runs:{}", request.target.name, causes.concat());
         return Err(Error::Unavailable(UserError::new(message, help)));
     }
     for (host, error) in &unavailable {
@@ -288,18 +289,14 @@ fn warn_of_hazards(request: &PrepareRequest<'_>, hosts: &[PreparedHost]) {
         for hazard in
             host.warnings.iter().chain(&host.disk_fault).cloned().chain(fault).chain(ticket)
         {
-            hazards
-                .entry(printable(&hazard))
-                .or_default()
-                .push(host.host_setup.name());
+            hazards.entry(printable(&hazard)).or_default().push(host.host_setup.name());
         }
     }
     for (hazard, hosts) in hazards {
         request.progress_sink.warn(&format!("on {}, {hazard}", hosts.join(", ")));
     }
     let is_split = hosts.len() > 1 && request.shared_fs() == SharedFs::None;
-    let is_per_host =
-        |dataset: &DatasetSpec| dataset.writable && dataset.target_path.is_none();
+    let is_per_host = |dataset: &DatasetSpec| dataset.writable && dataset.target_path.is_none();
     for (name, dataset) in request.datasets {
         if is_split && is_per_host(dataset) {
             request.progress_sink.warn(&format!(

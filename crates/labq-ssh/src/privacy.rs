@@ -51,7 +51,12 @@ impl PrivateFolders {
     }
 
     /// Refuses to send data from `local_path` to an open folder, if some of it is private.
-    pub fn check_data(&self, local_path: &Path, contents: &Contents, host_path: &Path) -> Result<()> {
+    pub fn check_data(
+        &self,
+        local_path: &Path,
+        contents: &Contents,
+        host_path: &Path,
+    ) -> Result<()> {
         if let Some(folder) = self.open_folder_above(host_path)
             && let Some(private) = transfer::first_private(local_path, contents)
         {

@@ -20,7 +20,8 @@ impl Ssh {
         for (position, (host, _)) in folders.iter().enumerate() {
             by_host.entry(&host.address).or_default().push(position);
         }
-        let tasks: Vec<_> = by_host.into_values().map(|positions| (folders[positions[0]].0, positions)).collect();
+        let tasks: Vec<_> =
+            by_host.into_values().map(|positions| (folders[positions[0]].0, positions)).collect();
         let answers = self.links.lock().on_each(
             &tasks,
             |(host, _)| host,

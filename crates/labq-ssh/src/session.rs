@@ -80,11 +80,7 @@ impl Turn {
 
 impl Session {
     /// Connects to a host, waits for this command's turn, and starts the relay.
-    pub fn open(
-        address: &str,
-        binary: Option<&str>,
-        auth: AuthMode,
-    ) -> Result<Self, ConnectError> {
+    pub fn open(address: &str, binary: Option<&str>, auth: AuthMode) -> Result<Self, ConnectError> {
         let mut master = Master::connect(address, auth)?;
         let turn = Turn::take(address)?;
         let started = Instant::now();

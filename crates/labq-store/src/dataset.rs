@@ -122,8 +122,7 @@ pub struct Pattern {
 impl Pattern {
     pub fn new(glob: &str) -> Result<Self, UserError> {
         let text = glob.trim_end_matches('/');
-        let is_plain =
-            |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+        let is_plain = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
         let base: PathBuf = files::parent(Path::new(text)).iter().take_while(is_plain).collect();
         let rest = Path::new(text).iter().skip(base.iter().count());
         Ok(Self {
@@ -148,8 +147,7 @@ impl Pattern {
         while let Some((folder, mut above)) = pending.pop() {
             let place = root.join(&folder);
             let Some(metadata) = place.metadata().ok().filter(|m| m.is_dir()) else { continue };
-            let is_foreign =
-                is_project && (place == results || is_environment(&place));
+            let is_foreign = is_project && (place == results || is_environment(&place));
             if above.contains(&(metadata.dev(), metadata.ino()))
                 || (is_foreign && folder != self.base)
             {

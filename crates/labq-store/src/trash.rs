@@ -56,8 +56,10 @@ pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commi
     let (store, entry) = (&project_state.store, project_state.next_entry);
     check_no_dependents(project_state, runs)?;
     if let Some(on_host) = runs.iter().find(|found| found.run.awaits_download) {
-        let message =
-            format!("the result of {} has not come home, so it cannot go to the trash", on_host.id());
+        let message = format!(
+            "the result of {} has not come home, so it cannot go to the trash",
+            on_host.id()
+        );
         return Err(UserError::new(message, "bring it with `labq fetch` first").into());
     }
     let describe = |found: &RunRef<'_>| Removed {

@@ -64,14 +64,19 @@ impl<'a> RunDiagnostics<'a> {
     }
 
     /// Reads what this machine has of a run.
-    fn read_local(workspace: &Workspace, project_state: &'a ProjectState, found: RunRef<'a>) -> Self {
+    fn read_local(
+        workspace: &Workspace,
+        project_state: &'a ProjectState,
+        found: RunRef<'a>,
+    ) -> Self {
         let warn_if_newer = |error: Error| {
             if error.is_newer() {
                 workspace.warnings.once(&error.in_one_line());
             }
         };
         let folder = project_state.folder_of(&found);
-        let usage = folder.as_ref().and_then(|folder| folder.read_usage().map_err(warn_if_newer).ok());
+        let usage =
+            folder.as_ref().and_then(|folder| folder.read_usage().map_err(warn_if_newer).ok());
         let record = folder.and_then(|folder| folder.read_record().map_err(warn_if_newer).ok());
         let submitted =
             || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
@@ -128,8 +133,12 @@ pub fn hints<'a>(
         let age = found.run.progress.started.map(ui::age);
         found.run.state() == State::Running && age.is_some_and(|age| age.0 >= HINT_AFTER.0)
     };
-    let all =
-        RunDiagnostics::gather(workspace, project_state, &runs.filter(is_past_startup).collect::<Vec<_>>());
-    let causes_by_run = all.iter().map(|diagnostics| (diagnostics.found.id(), diagnostics.case().causes()));
+    let all = RunDiagnostics::gather(
+        workspace,
+        project_state,
+        &runs.filter(is_past_startup).collect::<Vec<_>>(),
+    );
+    let causes_by_run =
+        all.iter().map(|diagnostics| (diagnostics.found.id(), diagnostics.case().causes()));
     causes_by_run.filter(|(_, causes)| !causes.is_empty()).collect()
 }

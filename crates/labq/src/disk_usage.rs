@@ -64,8 +64,12 @@ impl DiskUsage {
         let counted = Mutex::default();
         for target in project.targets(targets)? {
             let name = name_of(target.as_ref());
-            let meter =
-                TargetMeter { project_state: &project_state, target: name, scope, counted: &counted };
+            let meter = TargetMeter {
+                project_state: &project_state,
+                target: name,
+                scope,
+                counted: &counted,
+            };
             let results = match &target {
                 None => vec![(labq_node::sys::host_name(), meter.measure_local(&project))],
                 Some(target) => meter.measure_remote(target, &project, &workspace)?,
@@ -121,8 +125,11 @@ impl TargetMeter<'_> {
                 })
         };
         let mut latest: BTreeMap<_, &BuiltEnv> = BTreeMap::new();
-        for submission in
-            self.project_state.submissions.values().filter(|submission| uses_same_folders(submission))
+        for submission in self
+            .project_state
+            .submissions
+            .values()
+            .filter(|submission| uses_same_folders(submission))
         {
             let there = host_setup.and_then(|host_setup| submission.host_setup(host_setup.name()));
             let built_envs = there.map_or(&submission.built_envs, |there| &there.built_envs);
@@ -144,7 +151,10 @@ impl TargetMeter<'_> {
         }
         DiskUsageRequest {
             kept: latest.into_values().flat_map(files).collect(),
-            is_busy: self.project_state.unfinished().any(|(_, submission)| uses_same_folders(submission)),
+            is_busy: self
+                .project_state
+                .unfinished()
+                .any(|(_, submission)| uses_same_folders(submission)),
             deletes: self.scope.deletes,
             ..DiskUsageRequest::default()
         }

@@ -83,7 +83,9 @@ impl CliError {
                 let annotation = AnnotationKind::Primary.span(within(&text, span));
                 let report = Level::ERROR
                     .primary_title(error.message)
-                    .element(Snippet::source(&text).path(path.to_string_lossy()).annotation(annotation))
+                    .element(
+                        Snippet::source(&text).path(path.to_string_lossy()).annotation(annotation),
+                    )
                     .element(Level::HELP.message(error.help));
                 ui::say(Renderer::styled().render(&[report]));
                 ExitCode::from(2)

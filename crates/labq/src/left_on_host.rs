@@ -43,8 +43,7 @@ impl LeftOnHostSummary {
     /// Reads the note in a folder. Returns `None` also if it cannot be read, and `labq fetch` then
     /// says why.
     pub fn in_folder(folder: PathBuf) -> Option<Self> {
-        let LeftOnHost { host, files, bytes, .. } =
-            LeftOnHost::read(real_fs(), &folder).ok()??;
+        let LeftOnHost { host, files, bytes, .. } = LeftOnHost::read(real_fs(), &folder).ok()??;
         Some(Self { host, files, bytes })
     }
 
@@ -64,8 +63,7 @@ pub fn folders(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Vec<
             .into_iter()
             .chain(project_state.folder_of(found));
         folders.extend(
-            all.map(RunFolder::into_path)
-                .filter(|folder| files::exists(&folder.join(NOTE_FILE))),
+            all.map(RunFolder::into_path).filter(|folder| files::exists(&folder.join(NOTE_FILE))),
         );
     }
     Ok(folders.into_iter().collect())

@@ -50,8 +50,9 @@ pub fn named<'a>(
     }
     let ids = Ids::new(all.iter().map(RunRef::id), "`labq status` lists the runs");
     let folders: LazyCell<BTreeMap<PathBuf, usize>, _> = LazyCell::new(|| {
-        let folder =
-            |found: &RunRef<'_>| project_state.store.run_folder(found.job, &found.config.folder, &found.run.name);
+        let folder = |found: &RunRef<'_>| {
+            project_state.store.run_folder(found.job, &found.config.folder, &found.run.name)
+        };
         all.iter().map(folder).zip(0..).collect()
     });
     let mut chosen: BTreeSet<usize> = BTreeSet::new();
@@ -101,7 +102,10 @@ impl Ids {
         });
         let matching = |selector: &Selector| -> Vec<usize> {
             let from_first = self.sorted.range((selector.first(), 0)..);
-            from_first.take_while(|(id, _)| selector.matches(id)).map(|&(_, position)| position).collect()
+            from_first
+                .take_while(|(id, _)| selector.matches(id))
+                .map(|&(_, position)| position)
+                .collect()
         };
         selector.as_ref().map(matching).filter(|found| !found.is_empty()).ok_or_else(|| {
             let help = match &selector {

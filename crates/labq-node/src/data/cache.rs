@@ -80,7 +80,8 @@ impl Cache {
         let home = machine::expand("~");
         let disks = settings.fast.as_deref().into_iter().chain(slurm_disk);
         let mut disks = disks.filter_map(|disk| machine::expand_in(disk, &home, &environment).ok());
-        let user_folder = disks.find(|disk| disk.is_dir())?.join(format!("labq-{}", sys::user_name()));
+        let user_folder =
+            disks.find(|disk| disk.is_dir())?.join(format!("labq-{}", sys::user_name()));
         Some(Self {
             folder: user_folder.join(format!("cache-{}", sys::host_name())),
             limit: settings.cache_size,
@@ -122,7 +123,8 @@ impl Cache {
         let copy_lock = self.lock_file(key.as_ref())?;
         let user_folder = files::parent(&self.folder);
         if modes::is_open(user_folder) && first_private(path, &contents).is_some() {
-            let reason = format!("it is private, and {} is open to other users", user_folder.display());
+            let reason =
+                format!("it is private, and {} is open to other users", user_folder.display());
             return Ok(Staged::Unavailable(reason));
         }
         copy_lock.lock_shared()?;
@@ -134,7 +136,9 @@ impl Cache {
         };
         if copy.exists() && !is_intact() {
             if copy_lock.try_lock().is_err() {
-                return Ok(Staged::Unavailable("its copy has lost files, or was changed".to_owned()));
+                return Ok(Staged::Unavailable(
+                    "its copy has lost files, or was changed".to_owned(),
+                ));
             }
             files::remove_by_force(&copy)?;
             copy_lock.lock_shared()?;

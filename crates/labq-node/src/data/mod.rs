@@ -36,7 +36,10 @@ impl DataRoots<'_> {
                 None => self.default_location(name, dataset),
             };
             let can_be_made = dataset.writable && files::parent(&location).is_dir();
-            if dataset.target_path.is_some() && dataset.is_needed && !location.exists() && !can_be_made
+            if dataset.target_path.is_some()
+                && dataset.is_needed
+                && !location.exists()
+                && !can_be_made
             {
                 let message = format!("it has no {}, which is {{data.{name}}}", location.display());
                 return Err(UserError::new(
@@ -82,7 +85,11 @@ impl DataRoots<'_> {
 }
 
 /// Makes the writable folders, and links each data set's path in the project to its location.
-pub fn prepare_folders(project: &Path, datasets: &DatasetSpecs, locations: &Locations) -> Result<()> {
+pub fn prepare_folders(
+    project: &Path,
+    datasets: &DatasetSpecs,
+    locations: &Locations,
+) -> Result<()> {
     for (name, dataset) in datasets {
         let Some(location) = locations.get(name) else { continue };
         let is_in_another = |inside: &&PathBuf| {
@@ -111,7 +118,9 @@ pub fn drop_stale_links(project: &Path, declared: &[PathBuf], locations: &Locati
     for record in files::entries(&link_records(project))? {
         let inside = PathBuf::from(fs::read_to_string(record.path())?);
         let link = project.join(&inside);
-        if !declared.contains(&inside) || locations.values().any(|location| location.starts_with(&link)) {
+        if !declared.contains(&inside)
+            || locations.values().any(|location| location.starts_with(&link))
+        {
             if link.is_symlink() {
                 fs::remove_file(&link)?;
             }
@@ -122,7 +131,12 @@ pub fn drop_stale_links(project: &Path, declared: &[PathBuf], locations: &Locati
 }
 
 /// Makes the path `inside` the project a link to a data set's location, and records the link.
-fn link_into_project(project: &Path, inside: &Path, location: &Path, is_writable: bool) -> Result<()> {
+fn link_into_project(
+    project: &Path,
+    inside: &Path,
+    location: &Path,
+    is_writable: bool,
+) -> Result<()> {
     let link = project.join(inside);
     let leads_out = inside
         .ancestors()

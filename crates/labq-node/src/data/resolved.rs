@@ -85,9 +85,9 @@ impl DataResolver<'_> {
                 "the node has no $SLURM_TMPDIR; name its own disk in the target's `fast`"
                     .to_owned(),
             ),
-            None => {
-                Staged::Unavailable("no fast disk is known; name one in the target's `fast`".to_owned())
-            }
+            None => Staged::Unavailable(
+                "no fast disk is known; name one in the target's `fast`".to_owned(),
+            ),
         }
     }
 
@@ -103,7 +103,8 @@ impl DataResolver<'_> {
         for path in &dataset.code_manifests {
             let stored =
                 Some(snapshot::folder(self.local_dir, id).join(path)).filter(|file| file.exists());
-            let rewritten = self.rewrite_manifest(&stored.unwrap_or_else(|| root.join(path)), moves)?;
+            let rewritten =
+                self.rewrite_manifest(&stored.unwrap_or_else(|| root.join(path)), moves)?;
             if let Some(file) = rewritten {
                 substitutes.push((path.clone(), file));
             }

@@ -48,8 +48,12 @@ impl GpuSnapshot {
         let states = query.iter().flat_map(|found| &found.gpus);
         let gpus: Vec<Gpu> = states.clone().map(|state| state.gpu.clone()).collect();
         // A run that ended during the query does not count as use outside labq either.
-        let was_leased =
-            |gpu: &Gpu| known.iter().zip(&before.holders).any(|(other, holder)| other == gpu && holder.is_some());
+        let was_leased = |gpu: &Gpu| {
+            known
+                .iter()
+                .zip(&before.holders)
+                .any(|(other, holder)| other == gpu && holder.is_some())
+        };
         let is_used_outside = (states.zip(LeaseTable::read(&gpus).holders))
             .map(|(state, holder)| state.is_in_use() && holder.is_none() && !was_leased(&state.gpu))
             .collect();
@@ -89,7 +93,11 @@ impl<Key: Eq + Hash + Clone> GpuAllocator<Key> {
         count: u32,
         wanted: &[&Gpu],
     ) -> Result<Lease, String> {
-        let new = || Wait { since: Timestamp::now().as_microsecond(), announcement: None, was_asked: true };
+        let new = || Wait {
+            since: Timestamp::now().as_microsecond(),
+            announcement: None,
+            was_asked: true,
+        };
         let wait = self.waits.entry(key.clone()).or_insert_with(new);
         wait.was_asked = true;
         let me = Waiter {
@@ -161,16 +169,19 @@ fn choose(
 ) -> Result<Vec<Gpu>, String> {
     let usable =
         snapshot.gpus.iter().zip(&snapshot.is_used_outside).filter(|&(_, &is_used)| !is_used);
-    let mut candidates: Vec<&Gpu> = usable.map(|(gpu, _)| gpu).filter(|gpu| is_wanted(gpu)).collect();
+    let mut candidates: Vec<&Gpu> =
+        usable.map(|(gpu, _)| gpu).filter(|gpu| is_wanted(gpu)).collect();
     candidates.sort_by_key(|gpu| (gpu.memory, gpu.index));
     me.gpus = candidates.iter().map(|gpu| gpu.index).collect();
 
     // No GPU is kept for a waiter that needs one in use outside labq, which may never be free.
     if me.gpus.len() < me.count as usize {
         wait.announcement = None;
-    } else if !wait.announcement.as_ref().is_some_and(|(announced, at, _)| {
-        *announced == me && at.elapsed() < POLL_INTERVAL
-    }) {
+    } else if !wait
+        .announcement
+        .as_ref()
+        .is_some_and(|(announced, at, _)| *announced == me && at.elapsed() < POLL_INTERVAL)
+    {
         // Without a lease record, the waiter merely has no place in line.
         let announcement = lease_table::announce(&me, &snapshot.gpus).unwrap_or_default();
         wait.announcement = Some((me.clone(), Instant::now(), announcement));
@@ -181,10 +192,12 @@ fn choose(
     let holders: Vec<&str> =
         table.holders.iter().flatten().map(|holder| holder.person.as_str()).collect();
     let is_free = |at: usize| table.holders[at].is_none() && !snapshot.is_used_outside[at];
-    let free: Vec<u32> =
-        (0..snapshot.gpus.len()).filter(|&at| is_free(at)).map(|at| snapshot.gpus[at].index).collect();
-    let mut taken =
-        gpus_to_take(&me, &table.waiters, &holders, &free).ok_or_else(|| waiting_reason(snapshot, &holders))?;
+    let free: Vec<u32> = (0..snapshot.gpus.len())
+        .filter(|&at| is_free(at))
+        .map(|at| snapshot.gpus[at].index)
+        .collect();
+    let mut taken = gpus_to_take(&me, &table.waiters, &holders, &free)
+        .ok_or_else(|| waiting_reason(snapshot, &holders))?;
     taken.sort_unstable();
     Ok(snapshot.gpus.iter().filter(|gpu| taken.contains(&gpu.index)).cloned().collect())
 }

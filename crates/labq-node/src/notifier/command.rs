@@ -44,7 +44,8 @@ pub fn run(script: &str, message: &Message, environment: &Environment) -> Result
                 output = output.replace(url.reveal(), "(the webhook's URL)");
             }
             let last = output.lines().rfind(|line| !line.trim().is_empty());
-            let last = last.map(|line| line.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>());
+            let last =
+                last.map(|line| line.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>());
             let words = last.map(|line| format!(": {}", printable(&line))).unwrap_or_default();
             Err(UserError::new(format!("it ended with {status}{words}"), help))
         }

@@ -24,10 +24,10 @@ use labq_store::snapshot::Manifest;
 use labq_store::{Result, Store};
 use rustix::process::Signal as OsSignal;
 
-pub use agent_socket::{agent_client, agent_status, stop_agent};
 use crate::environment::Environment;
 use crate::gpu::{self, GpuQuery};
 use crate::{home, job_env, machine, notifier, private_folders, processes, sys, work_files};
+pub use agent_socket::{agent_client, agent_status, stop_agent};
 pub(crate) use supervisors::ChildSupervisors;
 
 /// Returns the ports of this machine.

@@ -102,8 +102,10 @@ fn script_behind(word: &str, cwd: &Path) -> Option<PathBuf> {
 /// to `pip install`.
 fn commands_in(script: &Path) -> Option<String> {
     let text = std::fs::read_to_string(script).ok()?;
-    let has_argument_list = ["\"pip\",", "'pip',", "\"uv\",", "'uv',"].iter().any(|word| text.contains(word));
-    let is_all_commands = has_argument_list || script.extension().is_none_or(|extension| extension != "py");
+    let has_argument_list =
+        ["\"pip\",", "'pip',", "\"uv\",", "'uv',"].iter().any(|word| text.contains(word));
+    let is_all_commands =
+        has_argument_list || script.extension().is_none_or(|extension| extension != "py");
     let may_start = |line: &&str| {
         let is_call = line.contains("system(") || line.contains("subprocess.");
         line.starts_with("#!")
@@ -127,8 +129,9 @@ mod tests {
         ] {
             std::fs::write(folder.path().join(name), text).unwrap();
         }
-        let find =
-            |command: &str| Installers::default().with_command(&[command.to_owned()], folder.path());
+        let find = |command: &str| {
+            Installers::default().with_command(&[command.to_owned()], folder.path())
+        };
         assert_eq!(find("make"), Installers { manager: true, ..Installers::default() });
         assert!(find("python call.py").pip && find(".venv/bin/pip3.12 -q install .").pip);
         assert!(!find("python advice.py").any() && !find("pip freeze").any());

@@ -193,7 +193,8 @@ impl PrivateEnvironments {
     fn choose_for_uv(&mut self, start: &Start<'_>) -> Result<()> {
         let chosen = start.variable(UV_ENVIRONMENT).map(Path::new);
         if let Some(chosen) = chosen.filter(|path| path.is_absolute()) {
-            let own = if is_venv(chosen) { self.ensure_clone(chosen)? } else { self.folder.join("uv") };
+            let own =
+                if is_venv(chosen) { self.ensure_clone(chosen)? } else { self.folder.join("uv") };
             self.set(UV_ENVIRONMENT, &own);
         } else if let Some(active) = self.vars.get("VIRTUAL_ENV").cloned()
             && start.has_own_packages
@@ -209,7 +210,8 @@ impl PrivateEnvironments {
     fn choose_for_poetry(&mut self, start: &Start<'_>) -> Result<()> {
         // An environment that Poetry builds is then deleted with the copy.
         self.vars.insert("POETRY_VIRTUALENVS_IN_PROJECT".to_owned(), "true".to_owned());
-        let original_cwd = start.project.join(start.cwd.strip_prefix(start.work).unwrap_or("".as_ref()));
+        let original_cwd =
+            start.project.join(start.cwd.strip_prefix(start.work).unwrap_or("".as_ref()));
         if self.vars.contains_key("VIRTUAL_ENV") || !original_cwd.is_dir() {
             return Ok(());
         }

@@ -86,7 +86,8 @@ impl Provisioner<'_> {
     ) -> Result<Image> {
         let source = self.source(container, environment)?;
         let suitable = || Engine::ALL.into_iter().filter(|&engine| source.suits(engine));
-        let is_installed = |engine: &Engine| activation::find(environment, engine.program()).is_some();
+        let is_installed =
+            |engine: &Engine| activation::find(environment, engine.program()).is_some();
         let engine = suitable()
             .filter(is_installed)
             .find(|&e| container.engine.is_none_or(|named| named == e))
@@ -112,8 +113,10 @@ impl Provisioner<'_> {
             environment,
             record: self.local_dir.images().join(format!("{key}.json")),
         };
-        if let Some(known) =
-            files::real_fs().read_json(&fetcher.record).ok().filter(|image| fetcher.still_has(image))
+        if let Some(known) = files::real_fs()
+            .read_json(&fetcher.record)
+            .ok()
+            .filter(|image| fetcher.still_has(image))
         {
             return Ok(known);
         }
@@ -323,8 +326,11 @@ impl ImageFetcher<'_> {
         }
         let program = self.engine.program();
         let first_errors = first_errors.unwrap_or_default();
-        let lines: String =
-            first_errors.lines().take(10).map(|line| format!("\n  | {}", printable(line))).collect();
+        let lines: String = first_errors
+            .lines()
+            .take(10)
+            .map(|line| format!("\n  | {}", printable(line)))
+            .collect();
         let help = if first_errors.contains("--no-eval") {
             "load Apptainer 1.1 or Singularity 3.10, or a later one, with `modules`".to_owned()
         } else {

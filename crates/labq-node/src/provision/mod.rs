@@ -75,7 +75,8 @@ pub enum ProvisionMode {
 pub fn due(jobs: &[&Job], has_gpus: bool, purpose: ProvisionMode) -> (Vec<Job>, Vec<String>) {
     let is_check = purpose == ProvisionMode::Check;
     let needs_torch_probe = |job: &Job| (has_gpus || is_check) && wants_torch(job);
-    let due = jobs.iter().filter(|job| is_check || job.needs_provisioning() || needs_torch_probe(job));
+    let due =
+        jobs.iter().filter(|job| is_check || job.needs_provisioning() || needs_torch_probe(job));
     let torch_of = jobs.iter().filter(|job| needs_torch_probe(job)).map(|job| job.name.clone());
     (due.map(|&job| job.clone()).collect(), torch_of.collect())
 }

@@ -31,9 +31,16 @@ pub(super) struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(provisioner: &'a Provisioner<'a>, job: &'a Job, built_env: &BuiltEnv) -> Result<Self> {
-        let base =
-            if provisioner.request.is_local { Environment::own() } else { provisioner.base.clone() };
+    pub fn new(
+        provisioner: &'a Provisioner<'a>,
+        job: &'a Job,
+        built_env: &BuiltEnv,
+    ) -> Result<Self> {
+        let base = if provisioner.request.is_local {
+            Environment::own()
+        } else {
+            provisioner.base.clone()
+        };
         Ok(Self { provisioner, job, job_env: provisioner.job_env_from(job, built_env, base)? })
     }
 

@@ -16,7 +16,12 @@ use crate::{command_paths, private_env, python};
 
 impl Provisioner<'_> {
     /// Runs a job's `setup`, unless a marker in the store shows that it has succeeded.
-    pub(super) fn run_setup(&self, job: &Job, program: &Program, built_env: &BuiltEnv) -> Result<()> {
+    pub(super) fn run_setup(
+        &self,
+        job: &Job,
+        program: &Program,
+        built_env: &BuiltEnv,
+    ) -> Result<()> {
         let ProvisionRequest { store, local_dir, data, code, .. } = self.request;
         let key = self.setup_key(job, program, built_env);
         let marker = Store::elsewhere(store).state().join("setups").join(&key);

@@ -77,7 +77,8 @@ impl Probe<'_> {
             (Some(import), false) => Torch::Missing { import },
             (Some(evidence), true) => {
                 let cache_folder = provisioner.local_dir.environments();
-                let build = self.ask(&python, python::READ_TORCH, &cache_folder.to_string_lossy())?;
+                let build =
+                    self.ask(&python, python::READ_TORCH, &cache_folder.to_string_lossy())?;
                 let Trace { is_sure, is_sole, .. } = trace;
                 Torch::Used(Box::new(Installed { evidence, is_sure, is_sole, ..build }))
             }

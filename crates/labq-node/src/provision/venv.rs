@@ -62,7 +62,8 @@ impl Provisioner<'_> {
         };
         let roots = recipe.packages.iter().map(import_root);
         let import_roots = roots.map(|root| root.to_string_lossy().into_owned()).collect();
-        let known = files::optional(fs::read_to_string(environments_dir.join(&key)))?.map(|name| environments_dir.join(name));
+        let known = files::optional(fs::read_to_string(environments_dir.join(&key)))?
+            .map(|name| environments_dir.join(name));
         let venv = match known.filter(|venv| venv.join("bin/python").exists()) {
             Some(venv) => venv,
             None => {
@@ -73,8 +74,13 @@ impl Provisioner<'_> {
                     help,
                     environments_dir.join(format!("{key}.log")),
                 )?;
-                let build =
-                    Build { recipe: &recipe, venv: environments_dir.join(&name), python, environment, command };
+                let build = Build {
+                    recipe: &recipe,
+                    venv: environments_dir.join(&name),
+                    python,
+                    environment,
+                    command,
+                };
                 if let Err(error) = self.build(&build) {
                     let _ = files::remove_by_force(&build.venv);
                     return Err(error);
@@ -290,7 +296,10 @@ impl Build<'_> {
             (_, None) => {
                 let names =
                     requirements::dependencies(&read(&file.with_file_name("pyproject.toml"))?)?;
-                vec!["--requirement".into(), write_list("dependencies.txt", names.unwrap_or_default())?]
+                vec![
+                    "--requirement".into(),
+                    write_list("dependencies.txt", names.unwrap_or_default())?,
+                ]
             }
         };
         if *format == Format::Lock {
@@ -302,7 +311,11 @@ impl Build<'_> {
         let install = |options: &[&str]| {
             let (python, start) = pip.split_first().unwrap_or((&self.python, &[]));
             self.command.run(
-                self.command(python, source).args(start).arg("install").args(options).args(&arguments),
+                self.command(python, source)
+                    .args(start)
+                    .arg("install")
+                    .args(options)
+                    .args(&arguments),
             )
         };
         // A site's own wheels fit its drivers and libraries, where a newer one from the index may

@@ -25,7 +25,8 @@ impl Login {
     pub fn answer(&mut self, request: Incoming, bytes: &[u8], say: &dyn Fn(&str)) -> Result<Reply> {
         match request.name.as_str() {
             HostInfoRequest::NAME => request.reply(|HostInfoRequest { settings, drive }| {
-                let disk = drive.as_ref().or(settings.work.as_ref()).map(|path| machine::expand(path));
+                let disk =
+                    drive.as_ref().or(settings.work.as_ref()).map(|path| machine::expand(path));
                 let disk = disk.unwrap_or_else(|| self.home.root().to_owned());
                 Ok(host_info::gather(&self.home, &settings, disk))
             }),
@@ -71,7 +72,10 @@ impl Login {
                 request.reply(|MoveState { bin, moves }| old_state::move_all(&bin, &moves))
             }
             Samples::NAME => request.reply(|Samples(folders)| {
-                Ok(folders.into_iter().map(|path| RunFolder::on_disk(path).read_usage().ok()).collect())
+                Ok(folders
+                    .into_iter()
+                    .map(|path| RunFolder::on_disk(path).read_usage().ok())
+                    .collect())
             }),
             Notify::NAME => request.reply(|Notify { message, settings }| {
                 let environment = match message.mail_jobs {

@@ -31,23 +31,25 @@ impl Login {
         }
 
         // A disk may be shared between users, and a home between hosts.
-        let user_folder_on = |key: &str, disk: &Option<String>| -> Result<Option<PathBuf>, UserError> {
-            let base = disk.as_deref().map(|disk| existing_folder(key, disk)).transpose()?;
-            Ok(base.map(|base| base.join(format!("labq-{}", sys::user_name()))))
-        };
-        let work =
-            user_folder_on("work", &settings.work)?.unwrap_or_else(|| self.home.root().join("projects"));
-        let local_dir = find_local_dir(&work.join(host.name()).join(folder), project_name);
-        let scratch =
-            match user_folder_on("fast", if request.is_cluster { &None } else { &settings.fast })? {
-                Some(fast) => fast.join(host.name()).join(folder),
-                None => local_dir.join(".labq/work"),
+        let user_folder_on =
+            |key: &str, disk: &Option<String>| -> Result<Option<PathBuf>, UserError> {
+                let base = disk.as_deref().map(|disk| existing_folder(key, disk)).transpose()?;
+                Ok(base.map(|base| base.join(format!("labq-{}", sys::user_name()))))
             };
+        let work = user_folder_on("work", &settings.work)?
+            .unwrap_or_else(|| self.home.root().join("projects"));
+        let local_dir = find_local_dir(&work.join(host.name()).join(folder), project_name);
+        let scratch = match user_folder_on(
+            "fast",
+            if request.is_cluster { &None } else { &settings.fast },
+        )? {
+            Some(fast) => fast.join(host.name()).join(folder),
+            None => local_dir.join(".labq/work"),
+        };
         let drive =
             request.drive.as_deref().map(|drive| existing_folder("drive", drive)).transpose()?;
-        let store = drive
-            .as_ref()
-            .map_or_else(|| local_dir.clone(), |drive| drive.join(&request.on_drive));
+        let store =
+            drive.as_ref().map_or_else(|| local_dir.clone(), |drive| drive.join(&request.on_drive));
         // The client writes into both before it asks for anything that would open them.
         for root in [&local_dir, &store] {
             if let Err(error) = Store::open(root)
@@ -81,7 +83,9 @@ impl Login {
         let is_whole = |id: &String| snapshot::is_whole(&Store::elsewhere(&local_dir), id);
         let has_snapshot = request.snapshot.iter().chain(&request.git).all(is_whole);
         let stdout = match drive {
-            Some(drive) if is_ludwig_drive => Some(drive.join(format!("stdout/{}.out", host.name()))),
+            Some(drive) if is_ludwig_drive => {
+                Some(drive.join(format!("stdout/{}.out", host.name())))
+            }
             _ => None,
         };
         let host_setup = HostSetup {

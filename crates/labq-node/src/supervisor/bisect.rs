@@ -226,7 +226,8 @@ impl Bisector<'_, '_> {
                     let path = original.as_ref().unwrap_or(&self.folder).join(&name);
                     BadInput { name, path, cause: failure.cause, lines: failure.lines }
                 };
-                let bad_inputs: Vec<BadInput> = bisection.bad.iter().cloned().map(describe).collect();
+                let bad_inputs: Vec<BadInput> =
+                    bisection.bad.iter().cloned().map(describe).collect();
                 for bad in &bad_inputs {
                     writeln!(&*self.execution.log, "labq: left out {}", printable(&bad.name))?;
                 }

@@ -111,7 +111,8 @@ impl EarlierResults {
     fn plan(&mut self, link: &Path, saves: PathBuf) -> io::Result<PathBuf> {
         let Ok(inner) = saves.strip_prefix(&self.store) else { return Ok(saves) };
         let destination = self.folder.join(COPIES).join(inner);
-        let Some(copy) = files::optional(PrivateCopy::plan(&saves, &destination, &|_| false))? else {
+        let Some(copy) = files::optional(PrivateCopy::plan(&saves, &destination, &|_| false))?
+        else {
             return Ok(saves);
         };
         if copy.sizes().len() > MAX_FILES {
@@ -127,7 +128,10 @@ impl EarlierResults {
             symlink(entry.path(), copy_folder.join(entry.file_name()))?;
         }
         if !files::exists(&copy_folder.with_file_name(CONFIG_FILE)) {
-            symlink(result_folder.with_file_name(CONFIG_FILE), copy_folder.with_file_name(CONFIG_FILE))?;
+            symlink(
+                result_folder.with_file_name(CONFIG_FILE),
+                copy_folder.with_file_name(CONFIG_FILE),
+            )?;
         }
         self.copies.push((link.to_owned(), copy));
         Ok(destination)

@@ -214,9 +214,7 @@ impl<'a> Execution<'a> {
         options.folders =
             vec![store.root().into(), store.runs(), local_dir.root().into(), work.clone()];
         options.folders.extend(submission.data.values().cloned());
-        options
-            .folders
-            .extend(submission.code.links.iter().map(|link| submission.root.join(link)));
+        options.folders.extend(submission.code.links.iter().map(|link| submission.root.join(link)));
         let real = inputs
             .iter()
             .flat_map(|input| Path::new(input).canonicalize().into_iter().chain([input.into()]));

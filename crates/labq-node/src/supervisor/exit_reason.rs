@@ -66,7 +66,12 @@ pub fn stopped(outcome: ProcessOutcome) -> Exit {
 }
 
 /// Returns the exit that follows from `outcome`. `mark` is where the program began in its log.
-pub fn from_outcome(outcome: ProcessOutcome, attempt: &Attempt<'_>, record: &Record, mark: &Mark) -> Exit {
+pub fn from_outcome(
+    outcome: ProcessOutcome,
+    attempt: &Attempt<'_>,
+    record: &Record,
+    mark: &Mark,
+) -> Exit {
     let step = failed_step(attempt);
     let outcome = match (outcome, &step) {
         (ProcessOutcome::Exited(0) | ProcessOutcome::LeftUnfinished(_), Some(step)) => {
@@ -206,7 +211,9 @@ fn shortage(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
     let tail = tail.to_lowercase();
     if probe_error == Some(ErrorKind::QuotaExceeded) || tail.contains("disk quota exceeded") {
         Some("the disk quota is used up (Disk quota exceeded)")
-    } else if probe_error == Some(ErrorKind::StorageFull) || tail.contains("no space left on device") {
+    } else if probe_error == Some(ErrorKind::StorageFull)
+        || tail.contains("no space left on device")
+    {
         Some("the disk is full (No space left on device)")
     } else {
         None
@@ -220,8 +227,7 @@ fn missing_path_advice(record: &Record, text: &str) -> Option<String> {
     words.filter(|word| !word.is_empty()).find_map(|word| {
         let named = directory.join(word);
         let inside = named.strip_prefix(&record.work).unwrap_or(&named);
-        let inside: PathBuf =
-            inside.components().filter(|c| *c != Component::CurDir).collect();
+        let inside: PathBuf = inside.components().filter(|c| *c != Component::CurDir).collect();
         let missing =
             inside.ancestors().take_while(|part| !files::exists(&record.work.join(part))).last()?;
         if missing.is_absolute() || !files::exists(&record.project.join(missing)) {

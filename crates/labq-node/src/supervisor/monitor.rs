@@ -265,7 +265,9 @@ impl ProcessMonitor<'_> {
             return Some(ProcessOutcome::Cancelled);
         }
         let elapsed = clock.began.elapsed();
-        if let Some((_, outcome)) = clock.deadline.as_ref().filter(|(at, _)| elapsed >= at.duration()) {
+        if let Some((_, outcome)) =
+            clock.deadline.as_ref().filter(|(at, _)| elapsed >= at.duration())
+        {
             return Some(outcome.clone());
         } else if clock.warn_after.take_if(|at| elapsed >= at.duration()).is_some() {
             sampler.stop_helpers();

@@ -134,7 +134,12 @@ impl Forker {
 
     /// Counts a replaced fork server as wasted if a variable of the job has changed. A change of
     /// GPUs or cores does not count, since the next run may well get the same again.
-    fn note_waste(&mut self, old: &InterpreterKey, new: &InterpreterKey, request: &ForkRequest<'_>) {
+    fn note_waste(
+        &mut self,
+        old: &InterpreterKey,
+        new: &InterpreterKey,
+        request: &ForkRequest<'_>,
+    ) {
         let vars = request.attempt.job.all_vars().map(|(name, _)| name);
         let mut changed = vars.filter(|&name| old.env.get(name) != new.env.get(name));
         if let Some(name) = changed.next() {
@@ -220,7 +225,8 @@ impl ForkServer {
         inbox: &mut Inbox,
     ) -> Option<u32> {
         let ForkRequest { attempt, record, unrecorded, files, .. } = request;
-        let is_per_run = |(name, _): &(&String, &String)| PER_RUN_VARIABLES.contains(&name.as_str());
+        let is_per_run =
+            |(name, _): &(&String, &String)| PER_RUN_VARIABLES.contains(&name.as_str());
         let env = record.env.iter().filter(is_per_run).chain(unrecorded);
         let message = json!({
             "kind": invocation.kind,

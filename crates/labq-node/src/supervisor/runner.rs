@@ -146,7 +146,11 @@ impl Runner {
         if let Some(warning) = &job_context.resolved_data.warning {
             writeln!(&log, "labq: {warning}")?;
         }
-        self.work_dirs.substitute(attempt, &folders.work, &job_context.resolved_data.substitutes)?;
+        self.work_dirs.substitute(
+            attempt,
+            &folders.work,
+            &job_context.resolved_data.substitutes,
+        )?;
         self.owns_all_children &= !job_context.leaves_helper();
 
         let earlier = match self.earlier.take().filter(|earlier| earlier.job == attempt.job.name) {
@@ -187,7 +191,8 @@ impl Runner {
         };
         execution.sampler.finish();
         let mut exit = result.unwrap_or_else(|error| fault(&error));
-        exit.warning = execution.warning.or_else(|| execution.job_context.resolved_data.warning.clone());
+        exit.warning =
+            execution.warning.or_else(|| execution.job_context.resolved_data.warning.clone());
         if folders.previous_out.is_some() {
             exit_reason::mention_resuming(&mut exit);
         }

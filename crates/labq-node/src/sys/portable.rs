@@ -129,10 +129,7 @@ pub fn taken_names(_prefix: &str) -> Vec<String> {
 /// Returns only whether `ps` shows the process running, since no more can be seen here.
 pub fn activity(pid: i32) -> Option<Activity> {
     let state = output("ps", &["-o", "stat=", "-p", &pid.to_string()]);
-    Some(Activity {
-        is_awake: "RDU".contains(state.trim().chars().next()?),
-        ..Default::default()
-    })
+    Some(Activity { is_awake: "RDU".contains(state.trim().chars().next()?), ..Default::default() })
 }
 
 /// A meter that samples nothing.

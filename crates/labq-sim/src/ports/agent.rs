@@ -37,8 +37,10 @@ impl AgentSocket for Fake {
     fn send(&self, request: &AgentRequest) -> Result<Box<dyn PendingCall>> {
         step("call", Path::new("the agent"))?;
         let (client, machine) = world::with(|world| (world.current, world.me().machine));
-        let running = world::with(|world| world.living(|it| it.kind == Kind::Agent && it.machine == machine));
-        let agent = running.first().copied().unwrap_or_else(|| world::spawn(Kind::Agent, machine, serve));
+        let running =
+            world::with(|world| world.living(|it| it.kind == Kind::Agent && it.machine == machine));
+        let agent =
+            running.first().copied().unwrap_or_else(|| world::spawn(Kind::Agent, machine, serve));
         world::with(|world| world.wake(agent));
         CONNECTIONS.with_borrow_mut(|all| {
             all.push(Connection { client, agent, request: request.clone(), report: None });
@@ -67,7 +69,9 @@ impl PendingCall for Pending {
         let deadline = ports().deadline(timeout);
         world::with(|world| world.processes[world.current].watched = Some(self.agent));
         loop {
-            if let Some(report) = CONNECTIONS.with_borrow_mut(|all| all[self.connection].report.take()) {
+            if let Some(report) =
+                CONNECTIONS.with_borrow_mut(|all| all[self.connection].report.take())
+            {
                 return Answer::Report(report);
             } else if !world::with(|world| world.is_alive(self.agent)) {
                 return Answer::AgentGone;

@@ -58,7 +58,11 @@ impl World {
 impl Read for OpenFile {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let count = world::with(|world| {
-            world.visible_content(self).get(self.position as usize..).unwrap_or_default().read(bytes)
+            world
+                .visible_content(self)
+                .get(self.position as usize..)
+                .unwrap_or_default()
+                .read(bytes)
         })?;
         self.position += count as u64;
         Ok(count)

@@ -55,7 +55,8 @@ impl World {
 
     /// The folder and the name of a path that is to be changed, and what is really there.
     fn place<'a>(&mut self, path: &'a Path) -> io::Result<(Inode, &'a str, Option<Inode>)> {
-        let (machine, name) = (self.me().machine, disk::parts(path).next_back().unwrap_or_default());
+        let (machine, name) =
+            (self.me().machine, disk::parts(path).next_back().unwrap_or_default());
         let disk = self.disk(path);
         let folder = disk.find_now(path.parent().ok_or(ErrorKind::AlreadyExists)?, machine)?;
         disk.reveal(folder, Some(name), machine);
@@ -65,12 +66,15 @@ impl World {
     fn change(&mut self, path: &Path, changes: &[(Inode, &str, Option<Inode>)]) {
         let (now, machine) = (self.now, self.me().machine);
         let is_late = |other| other != machine && is_on_drive(path);
-        let shows_at = std::array::from_fn(|other| if is_late(other) { now + self.lag() } else { now });
+        let shows_at =
+            std::array::from_fn(|other| if is_late(other) { now + self.lag() } else { now });
         self.disk(path).change(changes, now, shows_at);
     }
 
     fn create(&mut self, path: &Path, node: Node) -> io::Result<Inode> {
-        let (folder, name, None) = self.place(path)? else { return Err(ErrorKind::AlreadyExists.into()) };
+        let (folder, name, None) = self.place(path)? else {
+            return Err(ErrorKind::AlreadyExists.into());
+        };
         let node = self.disk(path).add(node);
         self.change(path, &[(folder, name, Some(node))]);
         Ok(node)
@@ -101,7 +105,16 @@ impl World {
             size = self.visible_content(&open).len() as u64;
         }
         let inode = node as u64;
-        Ok(Metadata { kind, size, mode: 0o755, device: 0, inode, modified, changed: modified, created: None })
+        Ok(Metadata {
+            kind,
+            size,
+            mode: 0o755,
+            device: 0,
+            inode,
+            modified,
+            changed: modified,
+            created: None,
+        })
     }
 
     fn list(&mut self, folder: &Path) -> io::Result<Vec<(OsString, FileKind)>> {
@@ -112,7 +125,10 @@ impl World {
         if is_backwards {
             names.reverse();
         }
-        Ok(names.into_iter().map(|(name, node)| (name.into(), kind_of(&disk.nodes[node]))).collect())
+        Ok(names
+            .into_iter()
+            .map(|(name, node)| (name.into(), kind_of(&disk.nodes[node])))
+            .collect())
     }
 
     fn open(&mut self, path: &Path, mode: OpenMode) -> io::Result<OpenFile> {
@@ -128,7 +144,12 @@ impl World {
         if kind_of(&self.disk(path).nodes[node]) != FileKind::File {
             return Err(ErrorKind::IsADirectory.into());
         }
-        let open = OpenFile { path: path.to_owned(), node, position: 0, appends: mode == OpenMode::Append };
+        let open = OpenFile {
+            path: path.to_owned(),
+            node,
+            position: 0,
+            appends: mode == OpenMode::Append,
+        };
         if mode == OpenMode::Truncate {
             self.edit(&open, Vec::clear);
         }
@@ -213,11 +234,15 @@ impl FileSystem for Fake {
         call("rename", to, |world| {
             let is_folder = world.stat(from).is_ok_and(|found| found.is_folder());
             let renamed = world.rename(from, to);
-            if !is_folder || !is_on_drive(to) || !world.strikes(world.scenario.bad_line, Counter::RenameMisreported) {
+            if !is_folder
+                || !is_on_drive(to)
+                || !world.strikes(world.scenario.bad_line, Counter::RenameMisreported)
+            {
                 return renamed;
             }
             // NFS repeats a rename whose reply was lost, and Samba forbids one whose place is taken.
-            Err(if renamed.is_ok() { ErrorKind::NotFound } else { ErrorKind::PermissionDenied }.into())
+            Err(if renamed.is_ok() { ErrorKind::NotFound } else { ErrorKind::PermissionDenied }
+                .into())
         })
     }
 

@@ -120,7 +120,9 @@ struct HeldLock(String, Pid);
 
 impl Drop for HeldLock {
     fn drop(&mut self) {
-        world::with(|world| world.locks.retain(|name, holder| (name, *holder) != (&self.0, self.1)));
+        world::with(|world| {
+            world.locks.retain(|name, holder| (name, *holder) != (&self.0, self.1))
+        });
     }
 }
 

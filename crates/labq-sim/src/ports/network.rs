@@ -82,7 +82,11 @@ impl FakeChannel {
         }
         world::join(relay);
         step("reply", Path::new(request.label)).ok()?;
-        if world::with(|world| world.has_bad_line(Counter::ReplyLost)) { None } else { reply.take() }
+        if world::with(|world| world.has_bad_line(Counter::ReplyLost)) {
+            None
+        } else {
+            reply.take()
+        }
     }
 }
 

@@ -92,7 +92,9 @@ fn run(number: usize, out: &Path, epochs: Option<usize>) -> io::Result<()> {
 
 impl WorkFolders for Fake {
     fn salvage(&self, attempt: &Attempt<'_>, record: &Record) -> Result<()> {
-        let (Some(resume_dir), true) = (attempt.resume_dir(), record.is_success()) else { return Ok(()) };
+        let (Some(resume_dir), true) = (attempt.resume_dir(), record.is_success()) else {
+            return Ok(());
+        };
         let (fs, saves) = (ports().fs(), attempt.folder.saves());
         if let Some(out) = resume_dir.previous_out() {
             for name in fs.names(&out)? {

@@ -57,10 +57,19 @@ struct Job {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Pending,
-    Running { worker: Pid, evicted_at: Option<Duration> },
+    Running {
+        worker: Pid,
+        evicted_at: Option<Duration>,
+    },
     /// Its processes are killed at this time, and it then takes the state.
-    Completing { until: Duration, then: &'static str },
-    Ended { at: Duration, state: &'static str },
+    Completing {
+        until: Duration,
+        then: &'static str,
+    },
+    Ended {
+        at: Duration,
+        state: &'static str,
+    },
 }
 
 impl Job {
@@ -77,7 +86,12 @@ impl Job {
     }
 
     fn listed_as(&self, state: &str) -> ListedJob {
-        ListedJob { id: self.id(), state: state.into(), comment: self.comment.clone(), ..Default::default() }
+        ListedJob {
+            id: self.id(),
+            state: state.into(),
+            comment: self.comment.clone(),
+            ..Default::default()
+        }
     }
 }
 
@@ -115,7 +129,9 @@ impl Scheduler for FakeScheduler {
             }));
             id
         });
-        world::with(|world| world.note(|| format!("array {id} of {} after {:?}", request.workers, request.after)));
+        world::with(|world| {
+            world.note(|| format!("array {id} of {} after {:?}", request.workers, request.after))
+        });
         if world::with(|world| world.strikes(world.scenario.bad_line, Counter::SbatchAnswerLost)) {
             return Err(SubmitError::NoAnswer("timed out".into()));
         }
@@ -146,9 +162,13 @@ impl Scheduler for FakeScheduler {
     fn accounting(&self, arrays: &[&str]) -> JobListing {
         with(|world, jobs| {
             let (lag, mut listed) = (world.scenario.accounting_lag, Vec::new());
-            for job in jobs.iter().filter(|job| !lag.is_zero() && arrays.contains(&job.array.as_str())) {
+            for job in
+                jobs.iter().filter(|job| !lag.is_zero() && arrays.contains(&job.array.as_str()))
+            {
                 match job.phase {
-                    Phase::Ended { at, state } if world.now > at + lag => listed.push(job.listed_as(state)),
+                    Phase::Ended { at, state } if world.now > at + lag => {
+                        listed.push(job.listed_as(state))
+                    }
                     Phase::Ended { .. } => world.coverage.count(Counter::AccountingLagged),
                     _ => listed.push(job.listed_as("RUNNING")),
                 }
@@ -162,7 +182,10 @@ impl Scheduler for FakeScheduler {
             return;
         }
         with(|world, jobs| {
-            for job in jobs.iter_mut().filter(|job| job.phase == Phase::Pending && arrays.contains(&job.array)) {
+            for job in jobs
+                .iter_mut()
+                .filter(|job| job.phase == Phase::Pending && arrays.contains(&job.array))
+            {
                 job.phase = Phase::Ended { at: world.now, state: "CANCELLED" };
                 world.count(Counter::SparesCancelled);
                 world.checker.has_mixup |= job.restarts > 0 || !world.scenario.lag.is_zero();
@@ -215,10 +238,11 @@ fn try_to_start(position: usize) {
         let (job, node) = (&jobs[position], NODES[world.rng.usize(..NODES.len())]);
         let started = || jobs.iter().filter(|other| other.is_on_node());
         let siblings = started().filter(|other| other.array == job.array).count() as u32;
-        let must_wait = jobs.iter().any(|other| other.is_live() && job.after.contains(&other.array))
-            || started().count() >= MOST_RUNNING
-            || job.at_once.is_some_and(|most| siblings >= most)
-            || world.now < world.machines[node].off_until;
+        let must_wait =
+            jobs.iter().any(|other| other.is_live() && job.after.contains(&other.array))
+                || started().count() >= MOST_RUNNING
+                || job.at_once.is_some_and(|most| siblings >= most)
+                || world.now < world.machines[node].off_until;
         (!must_wait).then(|| (Job { node, ..job.clone() }, world.scenario.store_on_hosts()))
     });
     let Some((job, store)) = chosen else { return };
@@ -228,13 +252,15 @@ fn try_to_start(position: usize) {
         world.note(|| format!("starts {} as Worker {worker}", jobs[position].id()));
         world.processes[worker].job = Some(position);
         let is_evicted = world.chance(world.scenario.eviction);
-        let evicted_at = is_evicted.then(|| world.now + world.up_to(2 * world.scenario.longest_run));
+        let evicted_at =
+            is_evicted.then(|| world.now + world.up_to(2 * world.scenario.longest_run));
         (jobs[position].node, jobs[position].phase) = (node, Phase::Running { worker, evicted_at });
     });
 }
 
 fn run_worker(job: &Job, store: PathBuf) {
-    let allocation = Allocation { id: job.id(), restarts: job.restarts, node: NAMES[job.node].into() };
+    let allocation =
+        Allocation { id: job.id(), restarts: job.restarts, node: NAMES[job.node].into() };
     let own_job = WorkerJob { allocation, index: job.index, array_size: job.size, ends: None };
     let node = WorkerNode {
         ports: ports(),
@@ -244,7 +270,8 @@ fn run_worker(job: &Job, store: PathBuf) {
         divide: &|_, spec| Ok(vec![SlotResources::default(); spec.runs_in_parallel as usize]),
     };
     let (number, group, array) = job.arguments;
-    if let Err(error) = worker::serve(node, WorkerArguments { store: &store, number, group, array }) {
+    if let Err(error) = worker::serve(node, WorkerArguments { store: &store, number, group, array })
+    {
         world::with(|world| {
             world.note(|| format!("fails: {error}"));
             world.checker.has_mixup |= !world.scenario.lag.is_zero();
@@ -265,7 +292,9 @@ fn evict(world: &mut World, position: usize, then: &'static str) -> Phase {
 /// Moves a job that is on a node to its next phase, if that is due.
 fn watch(world: &mut World, position: usize, job: &mut Job) {
     job.phase = match job.phase {
-        Phase::Running { worker, .. } if world.machines[job.node].boot != world.processes[worker].boot => {
+        Phase::Running { worker, .. }
+            if world.machines[job.node].boot != world.processes[worker].boot =>
+        {
             let then = if world.rng.bool() { "PENDING" } else { "NODE_FAIL" };
             Phase::Completing { until: world.now + world.up_to(millis(1000)), then }
         }
@@ -290,7 +319,11 @@ fn watch(world: &mut World, position: usize, job: &mut Job) {
             world.drive.flush_all(job.node);
             world.note(|| format!("{} is now {then}", job.id()));
             job.restarts += u32::from(then == "PENDING");
-            if then == "PENDING" { Phase::Pending } else { Phase::Ended { at: world.now, state: then } }
+            if then == "PENDING" {
+                Phase::Pending
+            } else {
+                Phase::Ended { at: world.now, state: then }
+            }
         }
         same => same,
     };

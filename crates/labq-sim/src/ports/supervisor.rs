@@ -108,7 +108,13 @@ impl Supervisor for Child {
     }
 }
 
-fn serve(store: PathBuf, number: u32, token: &str, host: Option<&str>, socket: &Socket) -> Option<()> {
+fn serve(
+    store: PathBuf,
+    number: u32,
+    token: &str,
+    host: Option<&str>,
+    socket: &Socket,
+) -> Option<()> {
     let store = ports().open_store(&store).ok()?;
     let submission = ledger::read_submission(&store, number, token).ok()??;
     let submission = HostSubmission::new(&Fake, &store, number, submission, host).ok()?;
@@ -181,7 +187,8 @@ impl FakeRunner<'_, '_> {
             world::wait(FOR_EVER);
         }
         // A scheduler's signal reaches the program too, and perhaps first.
-        self.stop_reason(start).filter(|_| !world::with(|world| world.checker.has_succeeded(program)))
+        self.stop_reason(start)
+            .filter(|_| !world::with(|world| world.checker.has_succeeded(program)))
     }
 
     /// Waits for the results that the run comes after, as far as they must be brought here.

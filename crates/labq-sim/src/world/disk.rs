@@ -97,7 +97,8 @@ impl Disk {
         let Node::Folder { names, cached_by } = &mut self.nodes[folder] else { return None };
         if let Some((machine, now)) = viewer {
             cached_by[machine] = true;
-            let is_unseen = |it: &&Change| it.folder == folder && it.shows_at[machine] > now && it.name == name;
+            let is_unseen =
+                |it: &&Change| it.folder == folder && it.shows_at[machine] > now && it.name == name;
             if let Some(change) = self.unseen.iter().find(is_unseen) {
                 self.was_stale = true;
                 return change.before;
@@ -138,7 +139,8 @@ impl Disk {
         let mut names = names.clone();
         if let Some((machine, now)) = viewer {
             cached_by[machine] = true;
-            let unseen = self.unseen.iter().filter(|it| it.folder == folder && it.shows_at[machine] > now);
+            let unseen =
+                self.unseen.iter().filter(|it| it.folder == folder && it.shows_at[machine] > now);
             for change in unseen.rev() {
                 self.was_stale = true;
                 match change.before {
@@ -151,7 +153,12 @@ impl Disk {
     }
 
     /// Gives names to nodes or takes them away, as one change.
-    pub fn change(&mut self, changes: &[(Inode, &str, Option<Inode>)], now: Duration, late: ShowsAt) {
+    pub fn change(
+        &mut self,
+        changes: &[(Inode, &str, Option<Inode>)],
+        now: Duration,
+        late: ShowsAt,
+    ) {
         self.sequence += 1;
         self.unseen.retain(|change| change.shows_at.iter().any(|&at| at > now));
         for &(folder, name, node) in changes {
@@ -161,7 +168,13 @@ impl Disk {
                 None => names.remove(name),
             };
             let shows_at = std::array::from_fn(|it| if cached_by[it] { late[it] } else { now });
-            let change = || Change { folder, name: name.to_owned(), before, sequence: self.sequence, shows_at };
+            let change = || Change {
+                folder,
+                name: name.to_owned(),
+                before,
+                sequence: self.sequence,
+                shows_at,
+            };
             if shows_at.iter().any(|&at| at > now) {
                 self.unseen.push(change());
             }
@@ -207,7 +220,9 @@ impl Disk {
         let mut hit = 0;
         for node in &mut self.nodes {
             let Node::File(file) = node else { continue };
-            let Some(write) = file.unflushed.take_if(|write| write.writer == machine) else { continue };
+            let Some(write) = file.unflushed.take_if(|write| write.writer == machine) else {
+                continue;
+            };
             match rng.u32(..3) {
                 0 => continue,
                 1 if file.content.starts_with(&write.before) => {

@@ -175,12 +175,14 @@ pub fn run_until_exit(first: Pid) {
             }
         });
         // A dead process's ports are cut, so its destructors cannot tidy up after it.
-        for (pid, mut coroutine) in running.extract_if(.., |(pid, _)| !with(|it| it.is_alive(*pid))) {
+        for (pid, mut coroutine) in running.extract_if(.., |(pid, _)| !with(|it| it.is_alive(*pid)))
+        {
             with(|world| world.current = pid);
             coroutine.force_unwind();
             FREE_STACKS.with_borrow_mut(|stacks| stacks.push(coroutine.into_stack()));
         }
-        let next = with(|world| running.iter_mut().min_by_key(|(pid, _)| world.processes[*pid].wake_at));
+        let next =
+            with(|world| running.iter_mut().min_by_key(|(pid, _)| world.processes[*pid].wake_at));
         let Some((pid, coroutine)) = next else { return };
         let may_run = with(|world| {
             world.current = *pid;
@@ -196,7 +198,9 @@ pub fn run_until_exit(first: Pid) {
                 world.processes[*pid].has_returned = world.is_alive(*pid);
                 world.kill(*pid);
             }),
-            Err(_) => with(|world| world.checker.accuse(Promise::Progress, "a process panics".into())),
+            Err(_) => {
+                with(|world| world.checker.accuse(Promise::Progress, "a process panics".into()))
+            }
         }
     }
 }

@@ -80,7 +80,8 @@ impl DataSync<'_> {
                 return Ok(Comparison { path, is_sent, there, ..Comparison::default() });
             }
         };
-        let mut copy = self.list_host_copy(&source, if is_sent { Owner::Labq } else { Owner::User })?;
+        let mut copy =
+            self.list_host_copy(&source, if is_sent { Owner::Labq } else { Owner::User })?;
         let matters = |path: &Path| dataset.writable || !dataset.is_hosts_own(path);
         let goes_by_size = !reads_all && dataset.target_path.is_some();
         if !reads_all && !goes_by_size {
@@ -105,7 +106,8 @@ impl DataSync<'_> {
                 comparison.different.push(path.to_owned());
             }
         }
-        let local_files: HashSet<&Path> = complete_files(&source.contents).map(|(path, _)| path).collect();
+        let local_files: HashSet<&Path> =
+            complete_files(&source.contents).map(|(path, _)| path).collect();
         let extra = there.keys().filter(|path| !local_files.contains(*path));
         comparison.extra = extra.map(|&path| path.to_owned()).collect();
         comparison.there = volume(&copy.contents);

@@ -78,10 +78,13 @@ impl Reader {
         let job = &submitted.job;
         let submission = &remote_submission.submission;
         let is_unfinished = |run: &RunProgress| {
-            run.state.is_live() && remote_submission.remote.involves(host_setup.name(), run, |_| false)
+            run.state.is_live()
+                && remote_submission.remote.involves(host_setup.name(), run, |_| false)
         };
         let mut indexes: Vec<u32> = submitted.runs.clone().collect();
-        indexes.retain(|&index| remote_submission.progress.get(index as usize).is_some_and(is_unfinished));
+        indexes.retain(|&index| {
+            remote_submission.progress.get(index as usize).is_some_and(is_unfinished)
+        });
         if indexes.is_empty() {
             return Ok(None);
         }
@@ -113,7 +116,14 @@ impl Reader {
             }
             batches = Some((files, unfinished));
         }
-        Ok(Some(Self { job: job.name.clone(), runs: indexes.len(), datasets, dataset_links, links, batches }))
+        Ok(Some(Self {
+            job: job.name.clone(),
+            runs: indexes.len(),
+            datasets,
+            dataset_links,
+            links,
+            batches,
+        }))
     }
 }
 
@@ -124,13 +134,15 @@ impl DataInUse {
         let mut readers = Vec::new();
         for number in ledger::numbers(store)? {
             let Ok(Entry::Submit(submission)) = ledger::read_entry(store, number) else { continue };
-            let Some(mut remote_submission) = RemoteSubmission::open(store, number, *submission)? else {
+            let Some(mut remote_submission) = RemoteSubmission::open(store, number, *submission)?
+            else {
                 continue;
             };
             remote_submission.refresh()?;
             // Of the hosts on a drive, any one stands for all.
             let host_setups = &remote_submission.remote.host_setups;
-            let on_drive = || host_setups.iter().find(|host_setup| host_setup.store == current.store);
+            let on_drive =
+                || host_setups.iter().find(|host_setup| host_setup.store == current.store);
             let same_host =
                 host_setups.iter().find(|host_setup| host_setup.local_dir == current.local_dir);
             if let Some(host_setup) = same_host.or_else(on_drive) {
@@ -192,7 +204,9 @@ impl DataInUse {
         for reader in &self.readers {
             let mut noticed = alterations
                 .iter()
-                .filter(|(path, alteration)| self.could_notice(reader, &root.join(path), *alteration))
+                .filter(|(path, alteration)| {
+                    self.could_notice(reader, &root.join(path), *alteration)
+                })
                 .peekable();
             if noticed.peek().is_some() {
                 readers.push(reader);

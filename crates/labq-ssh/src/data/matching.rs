@@ -71,8 +71,9 @@ impl DataSync<'_> {
         let mut receipts: HashMap<PathBuf, Receipt> =
             receipts.into_iter().map(|(path, receipt)| (path.0, receipt)).collect();
         for part in &source.parts {
-            let sent: Vec<AnyPath> =
-                files::real_fs().read_json(&self.legacy_sent_list(source, part)).unwrap_or_default();
+            let sent: Vec<AnyPath> = files::real_fs()
+                .read_json(&self.legacy_sent_list(source, part))
+                .unwrap_or_default();
             for AnyPath(path) in sent {
                 let unchecked = Receipt { here: 0, there: None, was_sent: true };
                 receipts.entry(under(part, &path)).or_insert(unchecked);

@@ -43,7 +43,11 @@ pub struct DataSync<'a> {
 
 /// Takes the locks that keep other commands from sending this project's files to these hosts, or to
 /// their drive.
-pub(super) fn lock(store: &Store, request: &PrepareRequest<'_>, hosts: &[Host]) -> Result<Vec<File>> {
+pub(super) fn lock(
+    store: &Store,
+    request: &PrepareRequest<'_>,
+    hosts: &[Host],
+) -> Result<Vec<File>> {
     // All commands take the locks in one order, so that no two wait for each other.
     let mut places: BTreeSet<String> = hosts.iter().map(|host| host.name().to_owned()).collect();
     places.extend(request.target.drive.iter().map(|drive| format!("drive {drive}")));

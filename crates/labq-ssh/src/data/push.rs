@@ -110,7 +110,8 @@ impl DataSync<'_> {
                 && !damaged.contains(&***path)
                 && in_use.is_in_use(&under(&source.there, path))
         };
-        let being_written: BTreeSet<_> = plan.set_aside.iter().filter(is_being_written).cloned().collect();
+        let being_written: BTreeSet<_> =
+            plan.set_aside.iter().filter(is_being_written).cloned().collect();
         plan.leave_alone(&being_written);
         in_use.check(
             host_setup,
@@ -196,7 +197,9 @@ impl DataSync<'_> {
         self.link.remove(in_full(&plan.deleted))?;
         if !plan.deleted.is_empty() {
             let files = count(plan.deleted.len(), "file");
-            self.request.progress_sink.say(&format!("Deleted {files} of {title} on {host}, as here"));
+            self.request
+                .progress_sink
+                .say(&format!("Deleted {files} of {title} on {host}, as here"));
         }
         if !plan.set_aside.is_empty() {
             let mut aside = Store::elsewhere(&self.receipt_store(&source.there)).replaced_data();
@@ -216,7 +219,12 @@ impl DataSync<'_> {
     }
 
     /// Writes receipts for what has arrived, and deletes the partial files of earlier tries.
-    fn confirm_arrivals(&mut self, source: &Source, before: &HostCopy, plan: &PushPlan) -> Result<()> {
+    fn confirm_arrivals(
+        &mut self,
+        source: &Source,
+        before: &HostCopy,
+        plan: &PushPlan,
+    ) -> Result<()> {
         let after = self.list_host_copy(source, Owner::Labq)?.contents;
         let here = by_path(&source.contents);
         let old = by_path(&before.contents);
@@ -267,7 +275,10 @@ impl DataSync<'_> {
         let host = self.host_setup.name();
         let path = comparison.path.display();
         Err(Error::Unavailable(UserError::new(
-            format!("{host} has its own {path}, which differs from yours in {}", names(&differences)),
+            format!(
+                "{host} has its own {path}, which differs from yours in {}",
+                names(&differences)
+            ),
             format!(
                 "move that away, and labq sends yours; or say that it is meant, with \
                  `on.{} = \"{path}\"` under [data.{name}]",

@@ -139,7 +139,11 @@ impl DataSync<'_> {
     }
 
     /// Returns the data set's manifests, with their paths rewritten for the host.
-    fn rewritten_manifests(&self, dataset: &DatasetSpec, submitter_path: &Path) -> Result<HashMap<PathBuf, Vec<u8>>> {
+    fn rewritten_manifests(
+        &self,
+        dataset: &DatasetSpec,
+        submitter_path: &Path,
+    ) -> Result<HashMap<PathBuf, Vec<u8>>> {
         let moves = data::moves(self.request.datasets, &Locations::new(), &self.host_setup.data);
         let mut manifests = HashMap::new();
         for path in &dataset.manifests {

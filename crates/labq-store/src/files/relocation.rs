@@ -64,7 +64,12 @@ impl Relocation {
         Ok(())
     }
 
-    fn repair_link(&self, link: &Path, places: &RelocationPaths, copy: Option<&Path>) -> io::Result<()> {
+    fn repair_link(
+        &self,
+        link: &Path,
+        places: &RelocationPaths,
+        copy: Option<&Path>,
+    ) -> io::Result<()> {
         let written = fs::read_link(link)?;
         let made_at = translate(link, &places.before).unwrap_or_else(|| link.to_owned());
         let target = normalized(&files::parent(&made_at).join(&written));

@@ -51,7 +51,9 @@ impl CodeFiles {
     }
 
     pub fn store(&self, store: &Store) -> io::Result<()> {
-        write_if_missing(&list_path(store, &self.id), || serde_json::json!(self).to_string().into_bytes())
+        write_if_missing(&list_path(store, &self.id), || {
+            serde_json::json!(self).to_string().into_bytes()
+        })
     }
 
     pub fn fingerprints(&self) -> CodeFingerprint {

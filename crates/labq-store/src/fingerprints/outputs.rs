@@ -27,7 +27,8 @@ fn outputs_path(store: &Store, job: &str) -> PathBuf {
 
 impl Outputs {
     pub fn read<'a>(store: &Store, jobs: impl IntoIterator<Item = &'a str>) -> Self {
-        let text: String = jobs.into_iter().map(|job| read_lines(&outputs_path(store, job))).collect();
+        let text: String =
+            jobs.into_iter().map(|job| read_lines(&outputs_path(store, job))).collect();
         Self(text.lines().filter_map(|line| line.parse().ok()).collect())
     }
 

@@ -48,8 +48,9 @@ impl<'a> Merge<'a> {
             job.highest = job.highest.max(stored.number);
             if let Some(duplicate) = on_disk.get(&stored.number) {
                 let folder = &stored.folder;
-                self.warnings
-                    .push(format!("skipping {folder}: {duplicate} has its number; rename one of them"));
+                self.warnings.push(format!(
+                    "skipping {folder}: {duplicate} has its number; rename one of them"
+                ));
                 continue;
             }
             on_disk.insert(stored.number, stored.folder.clone());
@@ -159,7 +160,8 @@ impl<'a> Merge<'a> {
                 if !config.unreadable && !self.check_params(&record, &folder, &config.params) {
                     return;
                 }
-                if let Some(duplicate) = duplicate.filter(|duplicate| duplicate.state() == State::Done)
+                if let Some(duplicate) =
+                    duplicate.filter(|duplicate| duplicate.state() == State::Done)
                     && duplicate.origin.provenance.is_some()
                 {
                     self.warnings.push(format!(

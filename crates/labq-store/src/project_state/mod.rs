@@ -194,7 +194,8 @@ impl ProjectState {
     ) -> Result<()> {
         let planned = ledger::read_runs(&self.store, number)?;
         let events = journal::Reader::new(&self.store, number).read_new()?;
-        let progress = journal::replay(planned.len() as u32, events.iter().chain(unrecorded_events));
+        let progress =
+            journal::replay(planned.len() as u32, events.iter().chain(unrecorded_events));
         let mut runs = (0..).zip(planned.into_iter().zip(progress));
         for submitted in &submission.jobs {
             let as_submitted = Arc::new(submission.provenance(submitted));

@@ -66,7 +66,9 @@ impl CodeListing {
             let name = path.file_name().unwrap_or_default();
             let hash = match kind {
                 Kind::Folder => continue,
-                _ if is_plain_file(kind) && NEVER_READ.iter().any(|unread| name == *unread) => continue,
+                _ if is_plain_file(kind) && NEVER_READ.iter().any(|unread| name == *unread) => {
+                    continue;
+                }
                 Kind::File { .. }
                     if name == "params.py" && self.contains(&path.with_file_name("job.py")) =>
                 {

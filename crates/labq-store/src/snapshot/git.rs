@@ -88,7 +88,10 @@ pub fn run(command: &mut Command, input: &[u8]) -> io::Result<Vec<u8>> {
     })?;
     if !output.status.success() {
         let stderr = String::from_utf8_lossy(&output.stderr);
-        return Err(io::Error::other(format!("git: {}", stderr.lines().last().unwrap_or("failed"))));
+        return Err(io::Error::other(format!(
+            "git: {}",
+            stderr.lines().last().unwrap_or("failed")
+        )));
     }
     Ok(output.stdout)
 }

@@ -27,7 +27,8 @@ pub fn missed<'a>(
     is_nested: bool,
 ) -> Result<Vec<Gitignore>, UserError> {
     // The ignore files in the root may ignore themselves, so they need not be listed.
-    let mut paths: Vec<PathBuf> = [LABQ_IGNORE, GIT_IGNORE, ".git/info/exclude"].map(PathBuf::from).into();
+    let mut paths: Vec<PathBuf> =
+        [LABQ_IGNORE, GIT_IGNORE, ".git/info/exclude"].map(PathBuf::from).into();
     let is_inner = |path: &&PathBuf| {
         path.iter().nth(1).is_some() && (path.ends_with(LABQ_IGNORE) || path.ends_with(GIT_IGNORE))
     };

@@ -203,9 +203,9 @@ impl Transfer<'_> {
 pub fn first_private<'a>(root: &Path, contents: &'a Contents) -> Option<&'a Path> {
     let is_private = |path: &Path, node: &Node| match node {
         Node::File(stamp) => stamp.mode() & 0o004 == 0,
-        Node::Folder => real_fs()
-            .metadata(&under(root, path))
-            .is_ok_and(|found| found.mode & 0o001 == 0),
+        Node::Folder => {
+            real_fs().metadata(&under(root, path)).is_ok_and(|found| found.mode & 0o001 == 0)
+        }
         Node::Link(_) => false,
     };
     contents.iter().find(|(path, node)| is_private(&path.0, node)).map(|(path, _)| &*path.0)

@@ -69,7 +69,8 @@ impl Followed {
 
         let tally = ui::tally(self.runs.iter().map(|run| run.state()));
         let mut line = format!("{tally} in {}.", Seconds(self.took.as_secs_f64()));
-        let jobs: BTreeSet<&str> = self.runs_in(State::Done).map(|run| run.id.job.as_str()).collect();
+        let jobs: BTreeSet<&str> =
+            self.runs_in(State::Done).map(|run| run.id.job.as_str()).collect();
         if !jobs.is_empty() {
             let folders = jobs.iter().map(|job| ui::path(&store.job_folder(job)));
             line = format!("{line} Results are in {}", first_few(folders, 4));

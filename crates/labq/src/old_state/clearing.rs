@@ -101,8 +101,10 @@ impl Clearing {
                 }
                 None => (here, workspace.store.root()),
             };
-            let writers: Vec<Writer> = candidates.iter().map(|candidate| candidate.writer(locations)).collect();
-            let has_paths = |writer: &Writer| writer.checkpoint.is_some() || !writer.folders.is_empty();
+            let writers: Vec<Writer> =
+                candidates.iter().map(|candidate| candidate.writer(locations)).collect();
+            let has_paths =
+                |writer: &Writer| writer.checkpoint.is_some() || !writer.folders.is_empty();
             if !writers.iter().any(|writer| writer.is_to_be_trashed && has_paths(writer)) {
                 continue;
             }
@@ -204,7 +206,9 @@ fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str
         let (going, doubt, help) = match file.author {
             Author::Trashed(_) => continue,
             Author::Either { going, staying } => {
-                let Some(other) = candidates.get(staying).map(|other| &other.run.id) else { continue };
+                let Some(other) = candidates.get(staying).map(|other| &other.run.id) else {
+                    continue;
+                };
                 let doubt = format!("it ran beside {other}, and either may have written {path}");
                 (going, doubt, format!("redo {other} too, or move that file away"))
             }

@@ -68,11 +68,14 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
             let result = RunFolder::on_disk(result.unwrap_or_else(|| store.destination(&run)));
 
             let mut periods = Vec::new();
-            for (attempt, period) in attempt_periods(events.remove(&index).unwrap_or_default(), is_live) {
+            for (attempt, period) in
+                attempt_periods(events.remove(&index).unwrap_or_default(), is_live)
+            {
                 let name = AttemptName { id: run.id.clone(), submission: number, attempt };
                 let overall = run.earlier_attempts.saturating_add(attempt);
                 let exact = [&name.folder(store), &result].into_iter().find_map(|folder| {
-                    let record = folder.read_record().ok().filter(|record| record.attempt == overall)?;
+                    let record =
+                        folder.read_record().ok().filter(|record| record.attempt == overall)?;
                     Some(record.started..=record.ended?)
                 });
                 periods.push(exact.unwrap_or(period));

@@ -132,7 +132,8 @@ fn own_checkpoints(
         {
             let id = &run.id;
             let shown = printable(&path.to_string_lossy());
-            let mut help = format!("have it save under {}, or in {{out}}", suggest_path(run, other));
+            let mut help =
+                format!("have it save under {}, or in {{out}}", suggest_path(run, other));
             if !checkpoints.contains(&path) {
                 help.push_str(&format!("; or give up the old run with `labq rm {}`", other.id));
             }

@@ -63,7 +63,8 @@ pub fn restore(
             || checkpoint(old).is_some_and(|path| checkpoints.contains(&path));
         conflicts && old.state.is_none() && !is_restored(old)
     };
-    let treatment = |old| if is_displaced(old) { Treatment::ClearWhatIsSure } else { Treatment::Keep };
+    let treatment =
+        |old| if is_displaced(old) { Treatment::ClearWhatIsSure } else { Treatment::Keep };
     let candidates: Vec<_> = past.iter().map(|old| Candidate::old(old, treatment(old))).collect();
     let mut searched = BTreeSet::new();
     for old in past.iter().rev().filter(|old| is_displaced(old)) {

@@ -81,8 +81,7 @@ impl Project {
     /// Executes `params.py`, and returns the job with its grid.
     pub fn ludwig_sweep(&self, package: &str, extent: Extent) -> Result<Sweep> {
         let is_minimal = extent == Extent::Minimal;
-        let mut params =
-            read_params(&self.python()?, &self.root, package, is_minimal)?;
+        let mut params = read_params(&self.python()?, &self.root, package, is_minimal)?;
         for note in &params.notes {
             ui::warn(note);
         }

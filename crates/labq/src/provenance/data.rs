@@ -31,7 +31,11 @@ pub struct DataComparer<'a> {
 }
 
 impl<'a> DataComparer<'a> {
-    pub fn new(project_state: &'a ProjectState, today: Option<&'a Listings>, max_changes: usize) -> Self {
+    pub fn new(
+        project_state: &'a ProjectState,
+        today: Option<&'a Listings>,
+        max_changes: usize,
+    ) -> Self {
         Self { project_state, today, max_changes, changes: RefCell::default() }
     }
 

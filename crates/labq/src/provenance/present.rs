@@ -170,8 +170,9 @@ impl<'a> CurrentInputs<'a> {
             (name.to_owned(), TargetFingerprint { environment, hosts, data })
         };
         let remote = |RemoteTarget { name, hosts, .. }: &RemoteTarget| {
-            let hosts =
-                hosts.iter().map(|host| (host.name().to_owned(), host_settings(job, &host.settings)));
+            let hosts = hosts
+                .iter()
+                .map(|host| (host.name().to_owned(), host_settings(job, &host.settings)));
             fingerprint(name, hosts.collect())
         };
         let here = [(LOCAL_TARGET.to_owned(), host_settings(job, &project.settings.local))];
@@ -229,8 +230,9 @@ impl<'a> CurrentInputs<'a> {
             [None, Some(commands)].map(|command| self.code_lists.mentions(list, command))
         });
         for (path, name, source) in others {
-            let is_mentioned =
-                |all: &[Rc<_>; 2]| all.iter().any(|mentions: &Rc<Mentions>| mentions.reaches_into(&path));
+            let is_mentioned = |all: &[Rc<_>; 2]| {
+                all.iter().any(|mentions: &Rc<Mentions>| mentions.reaches_into(&path))
+            };
             if mentions.as_ref().is_none_or(is_mentioned) {
                 named.insert(name, source);
             }

@@ -73,7 +73,8 @@ impl<'a> Staleness<'a> {
         let project = current.project();
         let known = described(project, job).or_else(|| last_submitted(project, project_state, job));
         let knows_command = known.is_some();
-        let without_command = || project.config.sweep_for(Job::new(job, Program::Shell(String::new())));
+        let without_command =
+            || project.config.sweep_for(Job::new(job, Program::Shell(String::new())));
         let mut sweep = known.unwrap_or_else(without_command);
         project.settle(&mut sweep, "", Needs::default());
         let upstream = |name: &String| {
@@ -143,7 +144,9 @@ impl<'a> Staleness<'a> {
     fn today_for(&self, subject: Subject<'_>) -> Option<Rc<Provenance>> {
         let then = subject.run.origin.provenance.as_ref()?;
         let compute = || Rc::new(self.today(subject, then));
-        Some(Rc::clone(self.today_cache.borrow_mut().entry(Arc::as_ptr(then)).or_insert_with(compute)))
+        Some(Rc::clone(
+            self.today_cache.borrow_mut().entry(Arc::as_ptr(then)).or_insert_with(compute),
+        ))
     }
 
     /// Builds today's provenance for comparison with `then`.
@@ -187,7 +190,8 @@ impl<'a> Staleness<'a> {
             let lists = PackageLists::read(self.project_state, name);
             let runs =
                 self.project_state.inventory.runs_of(name).map(|found| Subject::from(&found));
-            let mut runs: Vec<_> = runs.filter_map(|subject| Some((subject, lists.recorded(subject)?))).collect();
+            let mut runs: Vec<_> =
+                runs.filter_map(|subject| Some((subject, lists.recorded(subject)?))).collect();
             runs.sort_by_key(|(subject, _)| std::cmp::Reverse(subject.run.progress.started));
             runs.dedup_by_key(|(_, installed)| std::ptr::from_ref(*installed));
             let mut today = HashMap::new();

@@ -82,9 +82,13 @@ impl SubmitRequest<'_> {
         let Workspace { store, client, ssh, person, .. } = self.workspace;
         let (remote, data_locks) = match &self.target {
             Some(target) => {
-                let prepared = self.with_prepare_request(target, project_state, submit_plan, &code, |request| {
-                    ssh.prepare(store, request)
-                })?;
+                let prepared = self.with_prepare_request(
+                    target,
+                    project_state,
+                    submit_plan,
+                    &code,
+                    |request| ssh.prepare(store, request),
+                )?;
                 (Some(prepared.remote), prepared.data_locks)
             }
             None => (None, Vec::new()),

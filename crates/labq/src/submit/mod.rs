@@ -117,7 +117,8 @@ impl SubmitRequest<'_> {
     /// Prints what [`Self::submit`] would start, and starts nothing.
     pub fn dry_run(&self, as_json: bool) -> Result<()> {
         let project_state = self.workspace.complete_project_state(Fetch::Quick)?;
-        let submit_plan = self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
+        let submit_plan =
+            self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
         self.check_unfinished(&project_state, &submit_plan)?;
         if !submit_plan.starting().is_empty() {
             self.source.check(&submit_plan.starting())?;
@@ -136,7 +137,13 @@ impl SubmitRequest<'_> {
             && !submit_plan.starting().is_empty()
         {
             let send = |request: &PrepareRequest<'_>| self.workspace.ssh.preview(request);
-            preview = self.with_prepare_request(target, &project_state, &submit_plan, &Code::default(), send)?;
+            preview = self.with_prepare_request(
+                target,
+                &project_state,
+                &submit_plan,
+                &Code::default(),
+                send,
+            )?;
         }
         report::dry_run(&project_state, &submit_plan, preview.as_ref(), as_json)?;
         report::preparation(&submit_plan, self.target.is_some());
@@ -157,14 +164,16 @@ impl SubmitRequest<'_> {
     /// ledger alone.
     pub fn planned_runs(&self) -> Result<Vec<RunId>> {
         let project_state = ProjectState::read(&self.workspace.store, &Default::default())?;
-        let submit_plan = self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
+        let submit_plan =
+            self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
         Ok(submit_plan.runs().map(|run| run.id.clone()).collect())
     }
 
     /// Plans the runs, prepares the target, and commits the submission.
     pub fn submit(&self) -> Result<Submitted> {
         let Workspace { store, client, ssh, .. } = self.workspace;
-        let reads_results = self.parts.iter().any(|requested| !requested.sweep.job.after.is_empty());
+        let reads_results =
+            self.parts.iter().any(|requested| !requested.sweep.job.after.is_empty());
         let fetch = if reads_results || matches!(self.mode, Mode::Rerun(_)) {
             Fetch::Everything
         } else {
@@ -186,7 +195,8 @@ impl SubmitRequest<'_> {
 
             // These steps come before anything goes to the trash, since a machine or a snapshot can
             // be refused.
-            let local_jobs = if self.target.is_none() { submit_plan.starting() } else { Vec::new() };
+            let local_jobs =
+                if self.target.is_none() { submit_plan.starting() } else { Vec::new() };
             let capacity = self.local_capacity(&local_jobs)?;
             if let Some(target) = &self.target {
                 ssh.connect_early(&target.hosts);
@@ -258,7 +268,9 @@ impl SubmitRequest<'_> {
         number: Option<u32>,
     ) -> Submitted {
         let is_named = |job: &Job| {
-            self.parts.iter().any(|requested| requested.is_named && requested.sweep.job.name == job.name)
+            self.parts
+                .iter()
+                .any(|requested| requested.is_named && requested.sweep.job.name == job.name)
         };
         let named = submit_plan.jobs.iter().filter(|planned| is_named(&planned.job));
         let existing: Vec<RunRef<'_>> =
@@ -283,7 +295,8 @@ impl SubmitRequest<'_> {
     ) -> Result<SubmitPlan> {
         let project = self.source.project;
         let data_names: Vec<&str> = project.config.data.keys().map(String::as_str).collect();
-        for warning in self.parts.iter().flat_map(|requested| requested.sweep.warnings(&data_names)) {
+        for warning in self.parts.iter().flat_map(|requested| requested.sweep.warnings(&data_names))
+        {
             self.workspace.warnings.once(&warning);
         }
         for path in self.source.missing_links() {
@@ -348,8 +361,11 @@ impl SubmitRequest<'_> {
     }
 
     fn target_ops(&self, submit_plan: &SubmitPlan, code: &Code) -> Result<TargetOps<'_>> {
-        let datasets =
-            self.source.project.datasets(&submit_plan.starting(), &code.links, self.target_name())?;
+        let datasets = self.source.project.datasets(
+            &submit_plan.starting(),
+            &code.links,
+            self.target_name(),
+        )?;
         Ok(TargetOps::new(self.source.project, self.workspace, datasets))
     }
 

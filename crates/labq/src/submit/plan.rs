@@ -138,8 +138,11 @@ impl SubmitPlan {
             if let Some(each) = &mut job.each {
                 each.controls = inputs::controls(&sweep.files, inventory.jobs.get(&sweep.job.name));
             }
-            let held_by =
-                if plan.start.is_empty() { None } else { submit_plan.blocking_job(project_state, &job) };
+            let held_by = if plan.start.is_empty() {
+                None
+            } else {
+                submit_plan.blocking_job(project_state, &job)
+            };
             if held_by.is_some() {
                 plan = Plan { existing: plan.existing, ..Plan::default() };
             }
@@ -155,7 +158,10 @@ impl SubmitPlan {
                 held_by,
             };
             planned.note_staleness(project_state, &staleness);
-            if requested_jobs.iter().any(|requested| requested.sweep.job.after.contains(&sweep.job.name)) {
+            if requested_jobs
+                .iter()
+                .any(|requested| requested.sweep.job.after.contains(&sweep.job.name))
+            {
                 planned.upstream = Some(Rc::new(planned.as_upstream(project_state, current)));
             }
             submit_plan.jobs.push(planned);

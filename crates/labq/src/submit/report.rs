@@ -38,7 +38,10 @@ struct Counts<'a> {
 impl<'a> Counts<'a> {
     fn of(project_state: &ProjectState, planned: &'a PlannedJob) -> Self {
         let plan = &planned.plan;
-        let done = planned.existing(project_state).filter(|found| found.run.state() == State::Done).count();
+        let done = planned
+            .existing(project_state)
+            .filter(|found| found.run.state() == State::Done)
+            .count();
         let earlier = plan.start.iter().filter_map(|run| project_state.inventory.get(&run.id));
         let failed = earlier.filter(|found| found.run.state().is_unsuccessful()).count();
         Self {

@@ -105,7 +105,8 @@ impl<'a> Resuming<'a> {
         submit_plan: &'p SubmitPlan,
         options: ResumeOptions,
     ) -> Starting<'p> {
-        let mut starting = Starting { runs: Vec::new(), replaced: submit_plan.to_trash().collect() };
+        let mut starting =
+            Starting { runs: Vec::new(), replaced: submit_plan.to_trash().collect() };
         for planned in &submit_plan.jobs {
             for run in planned.plan.start.iter().filter(|run| !self.runs.contains_key(&run.id)) {
                 starting.runs.push((&planned.job, run));

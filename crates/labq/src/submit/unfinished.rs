@@ -79,12 +79,13 @@ impl SubmitRequest<'_> {
             let Some(then) = submission.job_of(ledger_ref.index) else { continue };
             let is_here = submission.owner.target == self.target_name();
             let is_queued = found.run.state() == State::Queued;
-            let changes = changes_cache.entry((ledger_ref.submission, is_queued)).or_insert_with(|| {
-                let mut changes = self.changes(planned, then, submission);
-                // Each target has settings of its own, and -j only holds runs back.
-                changes.retain(|it| (is_here || it.is_option) && (is_queued || it.key != "-j"));
-                changes
-            });
+            let changes =
+                changes_cache.entry((ledger_ref.submission, is_queued)).or_insert_with(|| {
+                    let mut changes = self.changes(planned, then, submission);
+                    // Each target has settings of its own, and -j only holds runs back.
+                    changes.retain(|it| (is_here || it.is_option) && (is_queued || it.key != "-j"));
+                    changes
+                });
             if !changes.is_empty() {
                 let is_own = submission.user == self.workspace.person;
                 let kind = if is_queued && is_here && is_own { &mut queued } else { &mut others };

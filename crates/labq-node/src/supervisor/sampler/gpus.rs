@@ -53,8 +53,11 @@ impl GpuSampler {
     pub fn query_if_due(&mut self, age: Duration) {
         let asked = self.last_asked;
         let cost = self.last_cost;
-        let pause =
-            if age < STARTUP_PERIOD { asked } else { (cost * REST_FACTOR).clamp(USUAL_PAUSE, LONGEST_PAUSE) };
+        let pause = if age < STARTUP_PERIOD {
+            asked
+        } else {
+            (cost * REST_FACTOR).clamp(USUAL_PAUSE, LONGEST_PAUSE)
+        };
         if !self.uuids.is_empty() && self.query.is_none() && age >= asked + pause {
             // Without the program, the use of the GPUs stays unknown.
             self.query = self.start_query().ok();
