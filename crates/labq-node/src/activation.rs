@@ -91,8 +91,9 @@ impl Activations {
                             "correct the target's `activate`; its lines run in `bash -l` there",
                         )
                     };
-                    let lines = &with_step_checks(lines);
-                    let script = Script { lines, is_login: true, prelude: "", what, help };
+                    let checked = with_step_checks(lines);
+                    let script =
+                        Script { lines: &checked, is_login: true, prelude: "", what, help };
                     let activated = script.run(&Environment::own())?;
                     self.0.entry(lines.clone()).insert_entry(activated).get().clone()
                 }
