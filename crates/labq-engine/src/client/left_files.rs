@@ -1,4 +1,4 @@
-//! What a job's `fetch` has left on hosts: downloading it, and deleting it with the trash.
+//! What a job's `fetch` has left on hosts: finding, downloading and deleting it.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -17,8 +17,6 @@ use labq_store::transfer::{Disk, OwnDisk, SkipRule, Transfer};
 use labq_store::{Error, Result, Store, files};
 
 use super::filtered_disk::{FetchPart, FilteredDisk};
-use super::ownership::Ownership;
-use super::remote::RemoteTargets;
 use super::remote_submission::RemoteSubmission;
 use crate::link::{Link, SharedLinks};
 use crate::ports::Ports;
@@ -26,16 +24,16 @@ use crate::ports::Ports;
 /// A run's folder here that lacks files, and where they are.
 #[derive(Debug)]
 pub struct LeftFiles {
-    folder: PathBuf,
-    note: LeftOnHost,
-    id: RunId,
+    pub(super) folder: PathBuf,
+    pub(super) note: LeftOnHost,
+    pub(super) id: RunId,
     /// Its job's `fetch`, if that has one.
     filter: Option<FetchFilter>,
     target: String,
     /// The hosts that can give the files, the one that gave the other files first.
-    host_setups: Vec<HostSetup>,
+    pub(super) host_setups: Vec<HostSetup>,
     /// The folder's path relative to their store.
-    place: PathBuf,
+    pub(super) place: PathBuf,
     /// It is false for a copy of the run or of the project, which must leave the original its files.
     may_delete: bool,
 }
@@ -116,7 +114,7 @@ impl LeftFiles {
     }
 
     /// Downloads the files. The note goes only when all of them are on disk here.
-    fn download(&self, ports: Ports, links: &SharedLinks, store: &Store) -> Result<()> {
+    pub(super) fn download(&self, ports: Ports, links: &SharedLinks, store: &Store) -> Result<()> {
         let (fs, _lock) = (ports.fs(), ports.machine.lock(store, "rest")?);
         // Another command may have brought it meanwhile, or have moved it to the trash.
         if LeftOnHost::read(fs, &self.folder)?.is_none() {
@@ -141,13 +139,13 @@ impl LeftFiles {
     }
 
     /// Fails if files are gone, as after a purge of a cluster's scratch.
-    fn check(&self, links: &SharedLinks) -> Result<()> {
+    pub(super) fn check(&self, links: &SharedLinks) -> Result<()> {
         self.on_any(links, |link, source| {
             self.count_there(link, source, |disk| disk.contents(source).map(drop))
         })
     }
 
-    fn delete(&self, links: &SharedLinks) -> Result<()> {
+    pub(super) fn delete(&self, links: &SharedLinks) -> Result<()> {
         if !self.may_delete {
             return Ok(());
         }
@@ -233,70 +231,4 @@ pub fn complete_inputs(ports: Ports, links: &SharedLinks, own: &RemoteSubmission
         }
     }
     Ok(())
-}
-
-impl RemoteTargets {
-    /// Makes these folders of runs whole, and returns the errors of those that are not.
-    pub fn fetch_rest(&self, folders: &[PathBuf]) -> Vec<Error> {
-        self.with_each(folders, |left| self.download_and_delete(left))
-    }
-
-    /// Sees to it that a submission can read all files of the results that it comes after.
-    /// `announce` is called before each download.
-    pub fn ready_inputs(
-        &self,
-        folders: &[PathBuf],
-        submission: &Submission,
-        announce: impl Fn(),
-    ) -> Result<()> {
-        let target = &submission.owner.target;
-        let errors = self.with_each(folders, |left| {
-            if submission.remote.as_ref().is_some_and(|remote| left.is_seen_by(target, remote)) {
-                return left.check(&self.links);
-            }
-            announce();
-            self.download_and_delete(left)
-        });
-        let Some(error) = errors.first() else { return Ok(()) };
-        let message = format!("a job that comes after it needs {error}");
-        Err(Error::Unavailable(UserError::new(message, error.help())))
-    }
-
-    /// Deletes what these folders have on hosts, and returns the errors of those that still have it.
-    pub fn delete_rest(&self, folders: &[PathBuf]) -> Vec<Error> {
-        self.with_each(folders, |left| {
-            left.delete(&self.links).map_err(|error| {
-                let path = left.host_setups.first().map(|host| host.store.join(&left.place));
-                let help = format!("delete {} there yourself", path.unwrap_or_default().display());
-                Error::Unavailable(UserError::new(error.to_string(), help))
-            })
-        })
-    }
-
-    fn download_and_delete(&self, left: &LeftFiles) -> Result<()> {
-        left.download(self.ports, &self.links, &self.store)?;
-        let mut sync = self.load_new()?;
-        sync.refresh()?;
-        // A submission that reads the result deletes it when it ends.
-        let reads_it =
-            |later: &RemoteSubmission| later.comes_after(&left.id.job) && later.is_pending();
-        let is_input = left.note.is_success && sync.submissions.values().any(reads_it);
-        if !is_input && left_on_host::is_whole(self.ports.fs(), &left.folder) {
-            // What cannot be deleted is only a second copy.
-            let _ = left.delete(&self.links);
-        }
-        Ok(())
-    }
-
-    fn with_each(
-        &self,
-        folders: &[PathBuf],
-        work: impl Fn(&LeftFiles) -> Result<()>,
-    ) -> Vec<Error> {
-        let mut index = LeftOnHostIndex::new(&self.store);
-        let is_original = |submission: &_| self.ownership(submission) == Ownership::Original;
-        let mut one =
-            |folder: &Path| index.find(folder, is_original)?.as_ref().map_or(Ok(()), &work);
-        folders.iter().filter_map(|folder| one(folder).err()).collect()
-    }
 }
