@@ -23,7 +23,7 @@ use labq_store::{FORMAT, Result, files, ledger};
 use super::job_context::JobContext;
 use super::monitor::{ProcessMonitor, ProcessOutcome};
 use super::preload::{ForkRequest, Forked};
-use super::runner::RunResources;
+use super::run_resources::RunResources;
 use super::sampler::Sampler;
 use super::work_dirs::Folders;
 use super::{Inbox, container_exit, echo, exit_reason};

@@ -12,7 +12,7 @@ use labq_store::attempt::Record;
 use labq_store::{Error, files};
 use regex::bytes::RegexSet;
 
-use super::monitor::ProcessOutcome;
+use super::monitor::{ProcessOutcome, killed_by};
 use crate::log_lines::Mark;
 
 const TAIL_BYTES: u64 = 4096;
@@ -189,15 +189,6 @@ pub fn mention_resuming(exit: &mut Exit) {
         && let Some(cause) = &mut exit.cause
     {
         cause.push_str("; it was resuming, so if its checkpoint is damaged, start over with `labq run --afresh`");
-    }
-}
-
-/// Describes a death by this signal.
-pub fn killed_by(signal: i32) -> String {
-    match signal_hook::low_level::signal_name(signal) {
-        Some("SIGKILL") => "killed by SIGKILL, as happens when memory runs out".to_owned(),
-        Some(name) => format!("killed by {name}"),
-        None => format!("killed by signal {signal}"),
     }
 }
 

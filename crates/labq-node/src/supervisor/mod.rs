@@ -13,6 +13,7 @@ mod inbox;
 mod job_context;
 mod monitor;
 mod preload;
+mod run_resources;
 mod runner;
 mod sampler;
 mod work_dirs;

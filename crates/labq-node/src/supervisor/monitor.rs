@@ -10,7 +10,7 @@ use labq_engine::termination::Termination;
 use rustix::process::{Signal, WaitOptions, WaitStatus};
 
 use super::sampler::Sampler;
-use super::{Inbox, container_exit, exit_reason};
+use super::{Inbox, container_exit};
 use crate::leftovers::{self, LeftoverState, Leftovers};
 use crate::sys::{self, Process};
 use crate::{os, processes};
@@ -51,6 +51,15 @@ impl ProcessOutcome {
     /// Returns the outcome of an attempt that was stopped before its program started.
     pub fn of_stop(inbox: &Inbox) -> Self {
         if inbox.signals.is_shutting_down() { Self::ShutDown } else { Self::Cancelled }
+    }
+}
+
+/// Describes a death by this signal.
+pub fn killed_by(signal: i32) -> String {
+    match signal_hook::low_level::signal_name(signal) {
+        Some("SIGKILL") => "killed by SIGKILL, as happens when memory runs out".to_owned(),
+        Some(name) => format!("killed by {name}"),
+        None => format!("killed by signal {signal}"),
     }
 }
 
@@ -128,7 +137,7 @@ impl ProcessMonitor<'_> {
             } else if let Some(status) = failure {
                 let how = match status.exit_status() {
                     Some(code) => format!("exit code {code}"),
-                    None => exit_reason::killed_by(status.terminating_signal().unwrap_or(0)),
+                    None => killed_by(status.terminating_signal().unwrap_or(0)),
                 };
                 return ProcessOutcome::LeftUnfinished(format!(
                     "a process that it had started failed ({how})"

@@ -2,17 +2,15 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use fs_err as fs;
 use jiff::Timestamp;
 use labq_core::UserError;
-use labq_core::gpu::Gpu;
 use labq_core::run::{Exit, ProcessId};
 use labq_engine::agent::LOST_SECRETS;
 use labq_engine::attempt::{self, Attempt, HostSubmission, fault};
-use labq_engine::messages::{SlurmShare, StartRun};
+use labq_engine::messages::StartRun;
 use labq_store::attempt::Record;
 use labq_store::{Result, files};
 
@@ -21,6 +19,7 @@ use super::earlier_results::EarlierResults;
 use super::execution::Execution;
 use super::job_context::JobContext;
 use super::monitor::ProcessOutcome;
+use super::run_resources::RunResources;
 use super::sampler::Sampler;
 use super::work_dirs::WorkDirs;
 use super::{Inbox, bisect, exit_reason};
@@ -29,23 +28,6 @@ use crate::private_env::PrivateEnvironments;
 use crate::{processes, sys, work_files};
 
 const INPUT_TIMEOUT: Duration = Duration::from_secs(90);
-
-/// What an attempt is given to run on.
-#[derive(Debug)]
-pub struct RunResources {
-    pub cores: Vec<u32>,
-    pub gpus: Vec<Gpu>,
-    pub slurm_share: Option<SlurmShare>,
-    /// The leases of its GPUs. It is empty if this process inherited them at its start.
-    pub leases: Vec<OwnedFd>,
-}
-
-impl RunResources {
-    /// Returns how many CPUs the attempt may use.
-    pub fn cpus(&self) -> u32 {
-        self.slurm_share.as_ref().map_or(self.cores.len() as u32, |share| share.cpus)
-    }
-}
 
 /// The engine's runner: it gets its commands from the inbox, and runs real programs.
 pub struct ProgramRunner {

@@ -13,7 +13,7 @@ use labq_engine::attempt::Attempt;
 use labq_store::FORMAT;
 use labq_store::attempt::RunFolder;
 
-use super::runner::RunResources;
+use super::run_resources::RunResources;
 use crate::sys::{self, Meter, Reading};
 use gpus::GpuSampler;
 use throughput::ProgressCounter;
