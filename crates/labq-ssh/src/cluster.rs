@@ -21,7 +21,8 @@ use labq_node::{home, sys};
 use labq_slurm::script;
 use labq_store::{Error, Result, Store};
 
-use super::prepare::{PrepareRequest, prepare_host_request, provision_host};
+use super::prepare::{prepare_host_request, provision_host};
+use super::prepare_request::PrepareRequest;
 
 /// The usual time limits in hours. They are tried on sites that reveal theirs only to `sbatch`.
 const USUAL_LIMITS: [f64; 18] =

@@ -6,12 +6,14 @@ mod bootstrap;
 mod channel;
 mod cluster;
 mod data;
+mod host_work;
 mod hosts;
 mod old_state;
 mod openssh;
 mod preflight;
 mod preflight_report;
 mod prepare;
+mod prepare_request;
 mod privacy;
 mod samples;
 mod session;
@@ -32,7 +34,7 @@ pub use cluster::Preview;
 pub use data::{Comparison, DataSync, Pulled};
 pub use hosts::{LogoutProbe, login};
 pub use preflight_report::PreflightReport;
-pub use prepare::{PrepareRequest, ProgressSink};
+pub use prepare_request::{PrepareRequest, ProgressSink};
 
 /// The connections to hosts that one labq command holds.
 #[derive(Debug)]

@@ -22,7 +22,8 @@ use labq_store::{Result, Store, files};
 
 use super::data::{self, DataSync};
 use super::preflight_report::PreflightReport;
-use super::prepare::{self, PrepareRequest};
+use super::prepare;
+use super::prepare_request::PrepareRequest;
 use super::privacy::PrivateFolders;
 use super::{Ssh, cluster};
 

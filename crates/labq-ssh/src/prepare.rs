@@ -1,25 +1,20 @@
 //! Finds the hosts that can take a submission, and provisions them before it is made.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use jiff::Timestamp;
 use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::UserError;
-use labq_core::code::Code;
-use labq_core::config::RemoteTarget;
-use labq_core::data::{DatasetSpec, DatasetSpecs};
+use labq_core::data::DatasetSpec;
 use labq_core::env::BuiltEnvs;
 use labq_core::host::Host;
 use labq_core::job::Job;
 use labq_core::remote::{HostSetup, Remote, SharedFs};
-use labq_core::run::RunId;
 use labq_core::text::{count, printable};
 use labq_core::units::{Seconds, Size};
 use labq_engine::client::send_code;
 use labq_engine::link::{Link, Links};
-use labq_node::environment::{Environment, Secrets};
 use labq_node::os;
 use labq_node::provision::{self, ProvisionMode, ProvisionRequest};
 use labq_node::relay::requests::{PrepareHost, PreparedHost};
@@ -27,55 +22,8 @@ use labq_store::transfer::Volume;
 use labq_store::{Error, Result, Store};
 
 use super::data::{self, DataSync};
+use super::prepare_request::PrepareRequest;
 use super::privacy::PrivateFolders;
-
-/// The jobs, code and data that a target is to be prepared for.
-#[derive(Clone)]
-pub struct PrepareRequest<'a> {
-    pub target: &'a RemoteTarget,
-    pub jobs: &'a [&'a Job],
-    /// The runs, in the order of their indexes.
-    pub runs: &'a [&'a RunId],
-    pub slots: Option<u32>,
-    /// The number that the submission is likely to get.
-    pub number: u32,
-    pub code: &'a Code,
-    pub project: &'a Path,
-    pub datasets: &'a DatasetSpecs,
-    /// The paths of all data sets that lie in the project, whether they are used or not.
-    pub declared: Vec<PathBuf>,
-    /// See [`Remote::folder`].
-    pub folder: String,
-    /// Whether the results tree is `<drive>/<project>`, as Ludwig's is.
-    pub is_on_drive: bool,
-    pub progress_sink: &'a dyn ProgressSink,
-}
-
-impl PrepareRequest<'_> {
-    pub(super) fn shared_fs(&self) -> SharedFs {
-        match (&self.target.drive, self.is_on_drive) {
-            (None, _) => SharedFs::None,
-            (Some(_), false) => SharedFs::Hosts,
-            (Some(_), true) => SharedFs::HostsAndClient,
-        }
-    }
-
-    /// Returns the jobs' secrets that are set on this machine, which are sent along.
-    pub fn secrets(&self) -> Secrets {
-        Environment::own()
-            .pick(&self.jobs.iter().flat_map(|job| &job.env.secrets).collect::<Vec<_>>())
-    }
-}
-
-/// Tells the user about work that takes a while.
-pub trait ProgressSink: Sync {
-    fn say(&self, text: &str);
-
-    fn warn(&self, text: &str);
-
-    /// Reports a task's progress in bytes. The task is over when `done` has reached `total`.
-    fn progress(&self, task: &str, done: u64, total: u64);
-}
 
 /// Provisions the lab machines that can take the jobs, and leaves out those that are unavailable.
 pub fn prepare(

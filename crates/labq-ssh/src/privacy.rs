@@ -11,7 +11,7 @@ use labq_store::files::under;
 use labq_store::transfer::{self, Contents};
 use labq_store::{Error, Result, Store, dataset, snapshot};
 
-use super::prepare::PrepareRequest;
+use super::prepare_request::PrepareRequest;
 
 /// The state of the folders that all of a user's files on one host lie below.
 #[derive(Debug, Clone)]
