@@ -7,7 +7,7 @@ use labq_core::UserError;
 use labq_core::text::printable;
 use labq_core::value::{Params, Value, split_values};
 
-use crate::study::as_number;
+use crate::number::as_number;
 
 /// A condition on one parameter.
 #[derive(Debug, Clone)]

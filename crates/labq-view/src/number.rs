@@ -1,4 +1,16 @@
-//! Formatting numbers with as many digits as are meaningful.
+//! Reading values as numbers, and formatting numbers with as many digits as are meaningful.
+
+use labq_core::value::Value;
+
+/// Returns a value as a float, if it is a number.
+pub fn as_number(value: &Value) -> Option<f64> {
+    match value {
+        Value::Int(number) => Some(*number as f64),
+        Value::Float(number) => Some(*number),
+        Value::BigInt(digits) => digits.parse().ok(),
+        _ => None,
+    }
+}
 
 /// A number format. A whole column shares one, so that its decimal points line up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

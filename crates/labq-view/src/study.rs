@@ -13,6 +13,7 @@ use labq_core::value::{Params, Value};
 
 use crate::filter::Condition;
 use crate::known_metrics;
+use crate::number::as_number;
 use crate::samples::{self, Sample};
 
 /// One job's configurations and runs, with their curves.
@@ -170,15 +171,6 @@ impl<'a> Group<'a> {
 /// Returns whether the groups are of more than one version, so that each must show its own.
 pub fn has_versions(groups: &[Group<'_>]) -> bool {
     groups.iter().any(|group| group.version != groups[0].version)
-}
-
-pub fn as_number(value: &Value) -> Option<f64> {
-    match value {
-        Value::Int(number) => Some(*number as f64),
-        Value::Float(number) => Some(*number),
-        Value::BigInt(digits) => digits.parse().ok(),
-        _ => None,
-    }
 }
 
 /// Orders two values. Numbers come first, by size, then other values, by their text, and absent

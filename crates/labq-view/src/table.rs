@@ -5,7 +5,7 @@ use labq_core::text::printable;
 use labq_core::value::Value;
 
 use crate::number::Style;
-use crate::study::as_number;
+use crate::number::as_number;
 use crate::summary::{Row, Summary};
 
 /// The cells that people read: parameters, the version if there are several, n, the mean, its
