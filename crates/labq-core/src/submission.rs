@@ -13,7 +13,7 @@ use crate::data::{DatasetSpecs, Locations};
 use crate::env::BuiltEnvs;
 use crate::host::HostSettings;
 use crate::job::Job;
-use crate::notification::Notify;
+use crate::notify_settings::Notify;
 use crate::provenance::{Fingerprints, Provenance, file_naming_text};
 use crate::remote::{HostSetup, Remote, Role, TargetKind};
 use crate::run::{LedgerRef, RunId};

@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use labq_core::notification::{Notification, Notify, Url};
+use labq_core::notification::Notification;
+use labq_core::notify_settings::{Notify, Url};
 use serde::{Deserialize, Serialize};
 
 use crate::submitter::Variables;

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use labq_core::code::Code;
 use labq_core::env::Vars;
-use labq_core::notification::{Url, WEBHOOK_VARIABLE};
+use labq_core::notify_settings::{Url, WEBHOOK_VARIABLE};
 use labq_engine::submitter::Variables;
 use labq_store::snapshot::REPOSITORY_VARIABLES;
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use labq_core::notification::Topic;
+use labq_core::notify_settings::Topic;
 use serde::{Deserialize, Serialize};
 
 use crate::{Store, ledger};

@@ -2,7 +2,7 @@
 
 use super::fields::{Field, Table};
 use super::{ConfigError, ConfigFile, keys};
-use crate::notification::{Notify, Recipient, Topic, Url, WEBHOOK_VARIABLE};
+use crate::notify_settings::{Notify, Recipient, Topic, Url, WEBHOOK_VARIABLE};
 use crate::text::{printable, suggest};
 use crate::units::Seconds;
 

@@ -3,21 +3,19 @@
 mod mentions;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::code::Code;
+use crate::data_fingerprint::DataFingerprints;
 use crate::env::{Env, Packages};
 use crate::host::HostSettings;
 use crate::job::Job;
 use crate::run::RunId;
 use crate::short_hash;
 pub use mentions::{Mentions, appends_to, is_document};
-
-/// The name of the data source that holds the files of a job's `each`.
-pub const EACH: &str = "each";
 
 /// This variable only steers labq's own check, so it is no part of an environment.
 const TORCH_SWITCH: &str = "LABQ_TORCH";
@@ -112,44 +110,6 @@ pub struct CodeFingerprint {
     pub files: String,
     /// A hash of the files that count for every run, which are all but the documents.
     pub programs: String,
-}
-
-/// The fingerprints of a job's data, by `{data.NAME}`, by a linked path of the project, or by
-/// [`EACH`].
-pub type DataFingerprints = BTreeMap<String, DataFingerprint>;
-
-/// The hashes of one data source.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct DataFingerprint {
-    #[serde(flatten)]
-    pub source: DataSource,
-    /// A hash of the names, sizes and times of the files, which also names the stored list of them.
-    pub listing: String,
-    /// A hash of the names and the bytes. Large data is hashed later, and has none here.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub content: Option<String>,
-}
-
-/// Files on the submitter's machine that a job reads, and that are no part of the code.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct DataSource {
-    pub path: PathBuf,
-    pub kind: DataKind,
-    /// The other data sets that lie in it, relative to `path`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub without: Vec<PathBuf>,
-}
-
-/// How a job refers to a data source.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DataKind {
-    /// A `[data.NAME]` that is not writable.
-    Set,
-    /// A linked path, such as an ignored `data/`. Runs may write there.
-    Link,
-    /// The files that this pattern of a job's `each` matches.
-    Each(String),
 }
 
 /// Hashes, by the name of the setting that each stands for.

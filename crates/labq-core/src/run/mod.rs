@@ -9,8 +9,8 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::data_fingerprint::DataFingerprints;
 use crate::inputs::BadInput;
-use crate::provenance::DataFingerprints;
 use crate::slurm::Allocation;
 pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
 #[cfg(test)]

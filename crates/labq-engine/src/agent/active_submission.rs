@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use labq_core::notification::{self, Topic, Url};
+use labq_core::notification;
+use labq_core::notify_settings::{Topic, Url};
 use labq_core::remote::Role;
 use labq_core::run::{Event, RunProgress};
 use labq_core::submission::Submission;

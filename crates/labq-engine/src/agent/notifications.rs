@@ -1,6 +1,7 @@
 //! When the agent sends a notification about a submission.
 
-use labq_core::notification::{Notification, Topic};
+use labq_core::notification::Notification;
+use labq_core::notify_settings::Topic;
 use labq_core::queue::{RunKey, SubmissionKey};
 use labq_core::remote::Role;
 use labq_core::run::RunProgress;

@@ -10,7 +10,8 @@ use std::thread::{self, ScopedJoinHandle};
 
 use jiff::Timestamp;
 use labq_core::UserError;
-use labq_core::notification::{Notification, Recipient};
+use labq_core::notification::Notification;
+use labq_core::notify_settings::Recipient;
 use labq_engine::notification::{MailJobs, Message, NotifyRequest};
 use labq_store::notifications::{Delivery, NotificationRecord};
 use labq_store::ports::Commit;

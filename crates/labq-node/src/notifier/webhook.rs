@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use labq_core::UserError;
-use labq_core::notification::Url;
+use labq_core::notify_settings::Url;
 use labq_core::units::Seconds;
 
 use crate::environment::Environment;

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints};
 use labq_core::job::TRIAL_PREFIX;
-use labq_core::provenance::{DataFingerprint, DataFingerprints, appends_to, file_naming_text};
+use labq_core::provenance::{appends_to, file_naming_text};
 use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::data::DataListing;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use labq_core::UserError;
 use labq_core::container::Engine;
-use labq_core::provenance::DataKind;
+use labq_core::data_fingerprint::DataKind;
 use labq_core::text::{first_few, printable};
 use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;

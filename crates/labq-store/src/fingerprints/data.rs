@@ -11,7 +11,7 @@ use std::{fmt, str};
 
 use fs_err as fs;
 use jiff::Timestamp;
-use labq_core::provenance::{DataFingerprint, DataKind, DataSource};
+use labq_core::data_fingerprint::{DataFingerprint, DataKind, DataSource};
 
 use super::{HashBudget, Hashes, folder, write_if_missing};
 use crate::dataset::Pattern;

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use labq_core::provenance::DataKind;
+use labq_core::data_fingerprint::DataKind;
 
 use super::data::{DataListing, Difference, Stamp};
 use super::{Hashes, append_lines, folder, read_lines};

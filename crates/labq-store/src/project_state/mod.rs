@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use labq_core::data_fingerprint::DataFingerprints;
 use labq_core::inventory::{Configuration, Inventory, Origin, Run, RunRef, UnknownReason};
-use labq_core::provenance::{DataFingerprints, Provenance};
+use labq_core::provenance::Provenance;
 use labq_core::remote::SharedFs;
 use labq_core::run::{Event, LedgerRef, RunId, State};
 use labq_core::submission::{Entry, Removed, Submission};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use labq_core::provenance::DataFingerprint;
+use labq_core::data_fingerprint::DataFingerprint;
 use labq_store::Store;
 
 use crate::failure::{Outcome, Result};

@@ -2,7 +2,8 @@
 
 use labq_advice::sites;
 use labq_core::config::RemoteTarget;
-use labq_core::notification::{Notification, Recipient};
+use labq_core::notification::Notification;
+use labq_core::notify_settings::Recipient;
 use labq_core::slurm::ClusterConfig;
 use labq_core::text::printable;
 use labq_engine::notification::{MailJobs, Message};

@@ -6,7 +6,8 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use labq_core::provenance::{DataFingerprint, Fingerprints};
+use labq_core::data_fingerprint::DataFingerprint;
+use labq_core::provenance::Fingerprints;
 use labq_node::home::runtime_folder;
 use labq_node::sys;
 use labq_store::Store;

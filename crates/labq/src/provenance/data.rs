@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints, DataKind, EACH};
 use labq_core::inputs;
-use labq_core::provenance::{DataFingerprint, DataFingerprints, DataKind, EACH};
 use labq_core::run::State;
 use labq_core::value::Params;
 use labq_store::dataset::Pattern;

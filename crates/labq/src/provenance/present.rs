@@ -7,13 +7,14 @@ use std::rc::Rc;
 
 use labq_core::code::Code;
 use labq_core::config::RemoteTarget;
+use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints, DataKind, DataSource, EACH};
 use labq_core::env;
 use labq_core::host::LOCAL_TARGET;
 use labq_core::inputs::Root;
 use labq_core::job::Sweep;
 use labq_core::provenance::{
-    DataFingerprint, DataFingerprints, DataKind, DataSource, EACH, Fingerprints, Mentions,
-    TargetFingerprint, environment_settings, file_naming_text, host_settings,
+    Fingerprints, Mentions, TargetFingerprint, environment_settings, file_naming_text,
+    host_settings,
 };
 use labq_core::value::Params;
 use labq_store::Store;

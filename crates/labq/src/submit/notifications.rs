@@ -2,7 +2,7 @@
 
 use labq_core::UserError;
 use labq_core::config::UserConfig;
-use labq_core::notification::{Notify, Recipient, Url};
+use labq_core::notify_settings::{Notify, Recipient, Url};
 use labq_engine::notification::url_in;
 use labq_node::environment::Environment;
 
