@@ -8,6 +8,7 @@ pub mod listing;
 mod offer;
 pub mod options;
 mod plan;
+mod resources;
 mod rules;
 pub mod scaling;
 #[cfg(test)]
