@@ -34,7 +34,7 @@ pub struct JobEnv {
     pub environment: Environment,
     /// The job's Python, if its environment has one of its own.
     pub python: Option<PathBuf>,
-    pub provided: BuiltEnv,
+    pub built_env: BuiltEnv,
     /// Whether `environment` is this process's.
     is_inherited: bool,
     /// The container options that are the same for every start.
@@ -136,7 +136,7 @@ impl JobEnv {
             user: (sys::user_id(), rustix::process::getegid().as_raw()),
             ..ContainerRun::default()
         };
-        Ok(Self { environment, python, provided: built_env, is_inherited, container_defaults })
+        Ok(Self { environment, python, built_env, is_inherited, container_defaults })
     }
 
     /// Returns the port that the job's activation lines have chosen, if they have.
@@ -153,7 +153,7 @@ impl JobEnv {
 
     /// Returns the shell for a command that is written as one string.
     pub fn shell(&self) -> PathBuf {
-        let inside = self.provided.image.as_ref().map(|image| image.shell.clone());
+        let inside = self.built_env.image.as_ref().map(|image| image.shell.clone());
         inside
             .or_else(|| activation::find(&self.environment, "bash"))
             .unwrap_or_else(|| "/bin/sh".into())
@@ -168,14 +168,14 @@ impl JobEnv {
         options: &SpawnOptions,
         adjust: impl FnOnce(&mut Vars),
     ) -> Result<Launch> {
-        let image = self.provided.image.as_ref();
+        let image = self.built_env.image.as_ref();
         let mut env = match image {
             Some(_) => self.environment.pick(&CONTAINER_VARIABLES),
             None => self.environment.for_record(),
         };
         env.extend(launch.env);
         env.insert("PWD".to_owned(), options.cwd.to_string_lossy().into_owned());
-        python::redirect_imports(&mut env, &self.provided.import_roots, &options.work);
+        python::redirect_imports(&mut env, &self.built_env.import_roots, &options.work);
         adjust(&mut env);
         let Some(image) = image else { return Ok(Launch { argv: launch.argv, env }) };
 
@@ -208,7 +208,7 @@ impl JobEnv {
         let is_new =
             |(name, value): &(&String, &String)| self.environment.get(name) != Some(value.as_ref());
         command.args(arguments).envs(env.iter().filter(is_new));
-        if let Some(Image { engine, .. }) = self.provided.image {
+        if let Some(Image { engine, .. }) = self.built_env.image {
             let secrets = self.environment.pick(&self.container_defaults.secrets);
             command.envs(secrets.iter().map(|(name, value)| (engine.outer_name(name), value)));
         }
@@ -217,7 +217,7 @@ impl JobEnv {
 
     /// Tells the program when it will be stopped, and hides what an outer run was told.
     pub fn set_deadline(&self, command: &mut Command, left: Option<Seconds>) {
-        let name = match &self.provided.image {
+        let name = match &self.built_env.image {
             Some(image) => image.engine.outer_name(DEADLINE_VARIABLE),
             None => DEADLINE_VARIABLE.to_owned(),
         };
@@ -229,7 +229,7 @@ impl JobEnv {
 
     /// Loads the image into the container engine's store on this node, if that lacks it.
     pub fn load_image(&self) -> Result<()> {
-        let Some(Image { engine, reference, archive: Some(archive), .. }) = &self.provided.image
+        let Some(Image { engine, reference, archive: Some(archive), .. }) = &self.built_env.image
         else {
             return Ok(());
         };
@@ -254,7 +254,7 @@ impl JobEnv {
 
     /// Describes the container of one start, or returns `None` if the job has no container.
     pub fn containment(&self, options: &SpawnOptions) -> Option<Containment> {
-        let Image { engine, reference, .. } = self.provided.image.clone()?;
+        let Image { engine, reference, .. } = self.built_env.image.clone()?;
         Some(Containment { engine, image: reference, name: options.name.clone() })
     }
 }

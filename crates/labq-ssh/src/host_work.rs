@@ -36,7 +36,7 @@ impl Ssh {
     }
 
     /// Provisions one host for the request's jobs, without submitting anything.
-    pub fn equip_one(
+    pub fn provision_one_host(
         &self,
         store: &Store,
         request: &PrepareRequest<'_>,

@@ -220,7 +220,7 @@ impl TargetMeter<'_> {
         let is_drive_counted = AtomicBool::new(false);
         let spare_datasets: Vec<&String> =
             if self.scope.takes_all { target_ops.datasets.keys().collect() } else { Vec::new() };
-        target_ops.visit(target, false, |data_sync: &mut DataSync<'_>| {
+        target_ops.for_each_host(target, false, |data_sync: &mut DataSync<'_>| {
             let host_setup = data_sync.host_setup;
             let key = (host_setup.name().to_owned(), host_setup.local_dir.clone());
             if !self.counted.lock().unwrap_or_else(PoisonError::into_inner).insert(key)

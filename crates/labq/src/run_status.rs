@@ -186,7 +186,7 @@ fn slurm_delay<'a>(poll_report: &'a PollReport, found: &RunRef<'_>) -> Option<&'
     if found.run.state() != State::Queued {
         return None;
     }
-    poll_report.delay_of(found.run.ledger_ref()?)
+    poll_report.slurm_delay_of(found.run.ledger_ref()?)
 }
 
 fn hint_codes(hints: &Hints, found: &RunRef<'_>) -> Vec<&'static str> {

@@ -7,7 +7,7 @@ use labq_core::env::BuiltEnvs;
 use labq_core::host::{HostSettings, LOCAL_TARGET};
 use labq_core::job::Job;
 use labq_core::submission::Entry;
-use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provide};
+use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provision};
 use labq_node::sys;
 use labq_ssh::{DataSync, PrepareRequest, ProgressSink};
 use labq_store::{Error, Store, files, ledger};
@@ -77,7 +77,7 @@ impl<'a> TargetOps<'a> {
 
     /// Does `work` on each host of the target, and returns each host's name with its result. The
     /// hosts go one after another if `in_turn` is set or they share a drive.
-    pub fn visit<T: Send>(
+    pub fn for_each_host<T: Send>(
         &self,
         target: &RemoteTarget,
         in_turn: bool,
@@ -88,13 +88,13 @@ impl<'a> TargetOps<'a> {
     }
 
     /// Provisions this machine to run the jobs.
-    pub fn provide_here(&self, jobs: &[&Job], code: &Code) -> Result<BuiltEnvs> {
-        Ok(self.provide_for(ProvisionMode::Run, jobs, code)?)
+    pub fn provision_local(&self, jobs: &[&Job], code: &Code) -> Result<BuiltEnvs> {
+        Ok(self.provision_local_in_mode(ProvisionMode::Run, jobs, code)?)
     }
 
     /// Provisions this machine for the jobs: creates their writable data folders and builds their
     /// environments.
-    pub fn provide_for(
+    pub fn provision_local_in_mode(
         &self,
         purpose: ProvisionMode,
         jobs: &[&Job],
@@ -133,7 +133,7 @@ impl<'a> TargetOps<'a> {
         };
         let environment = labq_node::relay::environment(&request.settings)?;
         // As on any other machine, what this one lacks is no fault of `labq.toml`.
-        provide(&request, environment, &|note| self.progress_sink.say(note)).map_err(|error| {
+        provision(&request, environment, &|note| self.progress_sink.say(note)).map_err(|error| {
             match error {
                 Error::Refused(error) => Error::Unavailable(error),
                 other => other,

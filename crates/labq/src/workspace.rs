@@ -130,8 +130,13 @@ impl Workspace {
     }
 
     /// Warns of halted runs in the submissions whose numbers are of interest.
-    pub fn mention_halts(&self, poll_report: &PollReport, is_of_interest: impl Fn(u32) -> bool) {
-        for halt in poll_report.halts.iter().filter(|((number, _), _)| is_of_interest(*number)) {
+    pub fn warn_of_held_back(
+        &self,
+        poll_report: &PollReport,
+        is_of_interest: impl Fn(u32) -> bool,
+    ) {
+        for halt in poll_report.held_back.iter().filter(|((number, _), _)| is_of_interest(*number))
+        {
             self.warnings.once(&format!("runs are held back: {}", ui::at_place(halt)));
         }
     }

@@ -16,7 +16,7 @@ use crate::supervisor_handle::SupervisorHandle;
 const MAX_FALSE_STARTS: u32 = 5;
 
 /// Whether a run has what it needs beyond this queue's own budget.
-enum Admission {
+enum Readiness {
     Wait,
     /// It may start, with a lease if it takes GPUs.
     Start(Option<Lease>),
@@ -57,12 +57,12 @@ impl Agent<'_> {
         }
     }
 
-    pub(super) fn settle_orphans(&mut self) {
+    pub(super) fn record_ended_orphans(&mut self) {
         let mut ended = Vec::new();
         for orphan in &mut self.orphans {
             let submission = orphan.submission;
             let Some(active) = self.submissions.get_mut(&submission) else { continue };
-            for (run, exit) in orphan.settle(active) {
+            for (run, exit) in orphan.take_ended(active) {
                 ended.push((RunKey { submission, run }, exit));
             }
         }
@@ -115,9 +115,9 @@ impl Agent<'_> {
             let mut lease = None;
             let start = self.queue.next_start(|run| {
                 let active = self.submissions.get_mut(&run.submission)?;
-                match admit(self.ports, &mut *self.gpus, active, run) {
-                    Admission::Wait => return None,
-                    Admission::Start(granted) => lease = granted,
+                match try_reserve(self.ports, &mut *self.gpus, active, run) {
+                    Readiness::Wait => return None,
+                    Readiness::Start(granted) => lease = granted,
                 }
                 Some(lease.as_ref().map(Lease::indexes).unwrap_or_default())
             });
@@ -232,36 +232,36 @@ impl Agent<'_> {
 }
 
 /// Checks the disk and the memory for a run, and leases its GPUs.
-fn admit(
+fn try_reserve(
     ports: Ports,
     gpus: &mut dyn Gpus,
     active: &mut ActiveSubmission,
     run: RunKey,
-) -> Admission {
+) -> Readiness {
     if let Some(obstacle) = active.disk_obstacle() {
         active.halt(obstacle);
-        return Admission::Wait;
+        return Readiness::Wait;
     }
     let submission = &active.submission;
-    let Some(job) = submission.job_of(run.run) else { return Admission::Wait };
+    let Some(job) = submission.job_of(run.run) else { return Readiness::Wait };
     // On a shared host the budget is not all there is to know. On one's own, the user knows best.
     if active.entry.host.is_some()
         && let Some(memory) = job.resources.memory
         && ports.machine.free_memory().is_some_and(|free| free < memory)
     {
         active.waiting = Some(format!("waiting for {memory} of memory to be free"));
-        return Admission::Wait;
+        return Readiness::Wait;
     }
     let count = job.gpu.count_on(&submission.capacity.gpus);
     if count == 0 {
-        return Admission::Start(None);
+        return Readiness::Start(None);
     }
     let wanted: Vec<_> = submission.capacity.gpus_for(job).collect();
     match gpus.acquire(&(run.submission, job.name.clone()), &submission.user, count, &wanted) {
-        Ok(lease) => Admission::Start(Some(lease)),
+        Ok(lease) => Readiness::Start(Some(lease)),
         Err(reason) => {
             active.waiting = Some(reason);
-            Admission::Wait
+            Readiness::Wait
         }
     }
 }

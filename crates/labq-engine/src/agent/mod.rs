@@ -145,7 +145,7 @@ impl<'a> Agent<'a> {
             self.next_drive_read = self.ports.deadline(READ_DRIVE_EVERY);
             self.read_others(|active| matches!(active.role, Role::Claiming(_)));
         }
-        self.settle_orphans();
+        self.record_ended_orphans();
         self.start_runs();
         self.send_notifications();
         self.retire();

@@ -56,7 +56,7 @@ impl Orphan {
     }
 
     /// Takes out the runs that have ended, each with its exit, or `None` if it never began.
-    pub fn settle(&mut self, active: &mut ActiveSubmission) -> Vec<(u32, Option<Exit>)> {
+    pub fn take_ended(&mut self, active: &mut ActiveSubmission) -> Vec<(u32, Option<Exit>)> {
         let ports = active.ports;
         let is_alive = ports.processes.is_alive(&self.supervisor);
         if !is_alive {

@@ -21,13 +21,13 @@ pub struct LocalQueue {
     ports: Ports,
     store: Store,
     pub agent: AgentClient,
-    watch: RefCell<Option<Watch>>,
+    watch: RefCell<Option<PendingWatch>>,
     next_report: Cell<Deadline>,
 }
 
 /// A [`Call::Watch`] that has not been answered.
 #[derive(Debug)]
-struct Watch {
+struct PendingWatch {
     submissions: Vec<u32>,
     call: Box<dyn PendingCall>,
 }
@@ -58,7 +58,7 @@ impl LocalQueue {
             _ => {
                 let store = self.store.root().to_owned();
                 let call = self.agent.send(Call::Watch { store, submissions: numbers.to_vec() })?;
-                Watch { submissions: numbers.to_vec(), call }
+                PendingWatch { submissions: numbers.to_vec(), call }
             }
         };
         match watch.call.answer(timeout) {
@@ -87,8 +87,8 @@ impl LocalQueue {
         {
             let place = (submission.number, None);
             polled.other_running.insert(place.clone(), running - submission.running);
-            polled.halts.extend(submission.halt.map(|halt| (place.clone(), halt)));
-            polled.waits.extend(submission.waiting.map(|wait| (place, wait)));
+            polled.held_back.extend(submission.halt.map(|halt| (place.clone(), halt)));
+            polled.resource_waits.extend(submission.waiting.map(|wait| (place, wait)));
             polled.unrecorded.insert(submission.number, submission.unrecorded);
         }
         polled

@@ -14,11 +14,11 @@ use labq_store::project_state::Unrecorded;
 pub struct PollReport {
     pub unrecorded: Unrecorded,
     /// Why queued runs do not start until somebody steps in, and what to do.
-    pub halts: BTreeMap<SubmissionOnHost, String>,
+    pub held_back: BTreeMap<SubmissionOnHost, String>,
     /// What queued runs wait for, where that is other people.
-    pub waits: BTreeMap<SubmissionOnHost, String>,
+    pub resource_waits: BTreeMap<SubmissionOnHost, String>,
     /// Why Slurm has not started a submission's queued runs, by its number.
-    pub delays: BTreeMap<u32, Vec<Delay>>,
+    pub slurm_delays: BTreeMap<u32, Vec<Delay>>,
     /// How many runs this user has going on a machine besides those of the submission.
     pub other_running: BTreeMap<SubmissionOnHost, u32>,
     /// The hosts that cannot be asked, by name.
@@ -44,16 +44,16 @@ pub struct Unreachable {
 impl PollReport {
     pub(super) fn merge(&mut self, other: Self) {
         self.unrecorded.extend(other.unrecorded);
-        self.halts.extend(other.halts);
-        self.waits.extend(other.waits);
+        self.held_back.extend(other.held_back);
+        self.resource_waits.extend(other.resource_waits);
         self.other_running.extend(other.other_running);
-        self.delays.extend(other.delays);
+        self.slurm_delays.extend(other.slurm_delays);
         self.unreachable.extend(other.unreachable);
         self.warnings.extend(other.warnings);
     }
 
-    pub fn delay_of(&self, run: LedgerRef) -> Option<&Delay> {
-        self.delays.get(&run.submission)?.iter().find(|delay| delay.runs.contains(&run.index))
+    pub fn slurm_delay_of(&self, run: LedgerRef) -> Option<&Delay> {
+        self.slurm_delays.get(&run.submission)?.iter().find(|delay| delay.runs.contains(&run.index))
     }
 
     /// The silence that leaves a live run in doubt. `host` is the one that has the run.

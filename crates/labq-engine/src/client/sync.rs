@@ -382,11 +382,15 @@ impl RemoteSync {
                 report.warnings.push(format!("on {host}, {}", printable(warning)));
             }
             if !status.delays.is_empty() {
-                report.delays.insert(submission.number, status.delays.clone());
+                report.slurm_delays.insert(submission.number, status.delays.clone());
             }
             report.other_running.insert(place.clone(), status.running.saturating_sub(own.running));
-            report.halts.extend(own.halt.as_deref().map(|halt| (place.clone(), printable(halt))));
-            report.waits.extend(own.waiting.as_deref().map(|wait| (place, printable(wait))));
+            report
+                .held_back
+                .extend(own.halt.as_deref().map(|halt| (place.clone(), printable(halt))));
+            report
+                .resource_waits
+                .extend(own.waiting.as_deref().map(|wait| (place, printable(wait))));
         }
         report
     }

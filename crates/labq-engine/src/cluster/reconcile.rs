@@ -113,7 +113,7 @@ impl Reconciler<'_> {
     fn reconcile_submission(&mut self, number: u32) -> Result<()> {
         // It is taken out while it changes. It never waits for itself through the others.
         let Some(mut submission) = self.submissions.0.remove(&number) else { return Ok(()) };
-        let is_complete = self.settle(&mut submission)? == Pass::Complete;
+        let is_complete = self.recover_and_scale(&mut submission)? == Pass::Complete;
         self.snapshot.is_unsettled |= !is_complete;
         self.snapshot.is_cut_short |= self.deadline.has_passed();
         if is_complete && !self.snapshot.is_cut_short {
@@ -128,7 +128,7 @@ impl Reconciler<'_> {
     }
 
     /// Concludes the attempts of a submission's dead workers, and then scales each of its groups.
-    fn settle(&mut self, submission: &mut ClusterSubmission) -> Result<Pass> {
+    fn recover_and_scale(&mut self, submission: &mut ClusterSubmission) -> Result<Pass> {
         for (run, holder) in submission.claims() {
             match self.snapshot.listing.state_of(&holder) {
                 JobState::Running => {}

@@ -92,7 +92,7 @@ struct Provisioner<'a> {
 }
 
 /// Builds each job's environment and runs its `setup`. `say` gives the user a line of progress.
-pub fn provide(
+pub fn provision(
     request: &ProvisionRequest,
     mut base: Environment,
     say: &dyn Fn(&str),

@@ -45,7 +45,7 @@ impl Probe<'_> {
     fn find_torch(&self) -> Result<Torch, String> {
         let Self { provisioner, job, job_env } = self;
         let default_python = provisioner.request.python.as_ref();
-        let first = match &job_env.provided.image {
+        let first = match &job_env.built_env.image {
             Some(image) => image.python.clone(),
             None if job_env.python.is_some() => job_env.python.clone(),
             None if default_python.is_some() && job.calls_python() => default_python.cloned(),

@@ -39,7 +39,7 @@ impl Login {
             }),
             ProvisionRequest::NAME => request.reply(|body: ProvisionRequest| {
                 let (environment, _) = self.activations.environment(&body.settings)?;
-                provision::provide(&body, environment, say)
+                provision::provision(&body, environment, say)
             }),
             ClusterInfoRequest::NAME => request.reply(|body| self.cluster_info(&body)),
             TestSubmit::NAME => request.reply(|TestSubmit { script, arguments }| {

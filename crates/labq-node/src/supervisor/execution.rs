@@ -103,7 +103,7 @@ impl<'a> Execution<'a> {
             links: &submission.code.links,
             cwd: &cwd,
             has_own_packages: job.env.packages.is_some(),
-            is_in_container: job_env.provided.image.is_some(),
+            is_in_container: job_env.built_env.image.is_some(),
         })?;
         if let Some(exit_file) = self.exit_file() {
             launch.argv = container_exit::wrap(launch.argv, shell, &exit_file);
@@ -118,8 +118,11 @@ impl<'a> Execution<'a> {
             options.folders.push(files::parent(library).to_owned());
         }
         // In a container, PYTHONPATH would replace the image's own.
-        let package =
-            if job_env.provided.image.is_none() { Some(python::package(local_dir)?) } else { None };
+        let package = if job_env.built_env.image.is_none() {
+            Some(python::package(local_dir)?)
+        } else {
+            None
+        };
         let launch = job_env.dress(launch, &options, |env| {
             self.complete_env(env);
             if let Some(folder) = &package {
@@ -171,7 +174,7 @@ impl<'a> Execution<'a> {
     /// Returns the file for the program's exit code, if it runs in a container that outlasts it.
     fn exit_file(&self) -> Option<PathBuf> {
         let is_kept_up =
-            self.attempt.job.strict && self.job_context.job_env.provided.image.is_some();
+            self.attempt.job.strict && self.job_context.job_env.built_env.image.is_some();
         is_kept_up.then(|| container_exit::exit_file_in(&self.attempt.folder))
     }
 
@@ -193,7 +196,7 @@ impl<'a> Execution<'a> {
             env.entry("WANDB_MODE".to_owned()).or_insert_with(|| "offline".to_owned());
         }
         // A container loses the tag that other processes inherit.
-        if self.job_context.job_env.provided.image.is_some() {
+        if self.job_context.job_env.built_env.image.is_some() {
             env.insert(sys::TAG_VARIABLE.to_owned(), processes::tag(self.supervisor).to_string());
         }
     }
@@ -205,7 +208,7 @@ impl<'a> Execution<'a> {
             cwd: cwd.to_owned(),
             ..SpawnOptions::default()
         };
-        if self.job_context.job_env.provided.image.is_none() {
+        if self.job_context.job_env.built_env.image.is_none() {
             return options;
         }
         let HostSubmission { store, local_dir, work, submission, .. } =

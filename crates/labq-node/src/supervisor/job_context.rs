@@ -65,7 +65,7 @@ impl JobContext {
         let paths = JobPaths { project: &submission.root, work, data: &resolved_data.locations };
         let job_env = JobEnv::new(job, built_env, paths, None)?;
         job_env.load_image()?;
-        let packages = job_env.provided.image.as_ref().map(|image| image.packages.clone());
+        let packages = job_env.built_env.image.as_ref().map(|image| image.packages.clone());
         Ok(Some(Self {
             job: job.name.clone(),
             work: work.to_owned(),
@@ -80,7 +80,7 @@ impl JobContext {
 
     /// Returns whether a process of the container engine may stay as the supervisor's child.
     pub fn leaves_helper(&self) -> bool {
-        self.job_env.provided.image.as_ref().is_some_and(|image| image.engine == Engine::Podman)
+        self.job_env.built_env.image.as_ref().is_some_and(|image| image.engine == Engine::Podman)
     }
 
     pub fn known_packages(&self) -> Vec<String> {

@@ -140,7 +140,7 @@ impl Runner {
             None => EarlierResults::prepare(attempt)?,
         };
 
-        let needs_tag = !self.owns_all_children || job_context.job_env.provided.image.is_some();
+        let needs_tag = !self.owns_all_children || job_context.job_env.built_env.image.is_some();
         let tag = needs_tag.then(|| processes::tag(&self.myself));
         let port = Port::renew(self.port.take())?;
         let port = self.port.insert(port).number;

@@ -102,7 +102,11 @@ impl ProjectCheck {
             // This job stands for the commands that people run without a `labq.toml`.
             let job = Job::new("any-command", Program::Shell(":".to_owned()));
             let mut sweep = project.config.sweep_for(job);
-            project.settle(&mut sweep, place.split(':').next().unwrap_or(place), Needs::default());
+            project.apply_target_settings(
+                &mut sweep,
+                place.split(':').next().unwrap_or(place),
+                Needs::default(),
+            );
             return Ok(vec![(place.to_owned(), vec![RequestedJob::named(sweep)])]);
         }
         let mut stages = Stages::new();

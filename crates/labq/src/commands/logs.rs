@@ -176,7 +176,7 @@ impl Args {
                 workspace.client.wait(run.side, &[submission], TICK)?.unwrap_or_default();
             is_stuck = poll_report.is_final;
             workspace.mention(&poll_report);
-            workspace.mention_halts(&poll_report, |number| number == submission);
+            workspace.warn_of_held_back(&poll_report, |number| number == submission);
             if copied.elapsed() > COPY_EVERY {
                 refresh_log()?;
                 copied = Instant::now();

@@ -59,8 +59,8 @@ impl Args {
         let distinct = |texts: &BTreeMap<SubmissionOnHost, String>| {
             texts.iter().map(ui::at_place).collect::<BTreeSet<_>>()
         };
-        let held_back = distinct(&poll_report.halts);
-        let waiting = distinct(&poll_report.waits);
+        let held_back = distinct(&poll_report.held_back);
+        let waiting = distinct(&poll_report.resource_waits);
         if self.json {
             let rows = runs.iter().map(|run| status_row(&project_state, &poll_report, &hints, run));
             let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));

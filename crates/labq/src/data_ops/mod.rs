@@ -67,7 +67,7 @@ impl DataRequest {
                 TargetOps::new(project, workspace, self.datasets(project, &names, &target)?);
             let datasets = &target_ops.datasets;
             let data = project.data();
-            let answers = target_ops.visit(
+            let answers = target_ops.for_each_host(
                 &target,
                 matches!(self.action, Action::Pull { .. }),
                 |data_sync| {

@@ -40,7 +40,7 @@ impl<'a> Queue<'a> {
             return Vec::new();
         };
         let place = (ledger_ref.submission, found.run.progress.host.clone());
-        let delay = self.poll_report.delay_of(ledger_ref);
+        let delay = self.poll_report.slurm_delay_of(ledger_ref);
         let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.clone()));
         if !self.cache.contains_key(&key) {
             self.cache.insert(key.clone(), self.find(found, submission, &place, delay));
@@ -68,11 +68,11 @@ impl<'a> Queue<'a> {
                 format!("see `labq why {}`", earlier[0].job),
             )];
         }
-        let halts = self.poll_report.halts.iter().filter(|(other, _)| concerns(other));
+        let held_back = self.poll_report.held_back.iter().filter(|(other, _)| concerns(other));
         let advice = "it starts by itself once that is put right";
         let mut causes: Vec<Cause> =
-            halts.map(|halt| Cause::new("held-back", ui::at_place(halt), advice)).collect();
-        for wait in self.poll_report.waits.iter().filter(|(other, _)| concerns(other)) {
+            held_back.map(|halt| Cause::new("held-back", ui::at_place(halt), advice)).collect();
+        for wait in self.poll_report.resource_waits.iter().filter(|(other, _)| concerns(other)) {
             let (code, advice) = if wait.1.contains("GPU") {
                 (
                     "waiting-for-gpu",

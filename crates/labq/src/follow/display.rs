@@ -41,7 +41,7 @@ pub struct Display<'a> {
     /// The run whose log is being copied to standard output.
     output: Option<(RunId, LogTail)>,
     /// The reasons for waiting that have been shown.
-    waits: HashSet<String>,
+    shown_waits: HashSet<String>,
     begun: usize,
     ended: usize,
     total: usize,
@@ -71,7 +71,7 @@ impl<'a> Display<'a> {
             jobs,
             bars,
             output: None,
-            waits: HashSet::new(),
+            shown_waits: HashSet::new(),
             begun: 0,
             ended: runs.iter().filter(|run| !run.state().is_live()).count(),
             total: runs.len(),
@@ -132,20 +132,20 @@ impl<'a> Display<'a> {
             self.jobs.values().all(|job| job.counts.get(&State::Running).is_none_or(|&n| n == 0));
         let mut new_waits = Vec::new();
         if is_idle && self.show != Show::Nothing {
-            let delays = poll_report
-                .delays
+            let slurm_delays = poll_report
+                .slurm_delays
                 .values()
-                .filter_map(|delays| delays.first())
+                .filter_map(|slurm_delays| slurm_delays.first())
                 .map(|delay| printable(&delay.to_string()));
-            for wait in poll_report.waits.iter().map(ui::at_place).chain(delays) {
-                if self.waits.insert(wait.clone()) {
+            for wait in poll_report.resource_waits.iter().map(ui::at_place).chain(slurm_delays) {
+                if self.shown_waits.insert(wait.clone()) {
                     new_waits.push(wait);
                 }
             }
         }
         self.above_bars(|| {
             workspace.mention(poll_report);
-            workspace.mention_halts(poll_report, |_| true);
+            workspace.warn_of_held_back(poll_report, |_| true);
             for wait in &new_waits {
                 ui::say(ui::dim(wait));
             }

@@ -103,7 +103,7 @@ pub struct Followed {
     pub runs: Vec<Tracked>,
     pub was_interrupted: bool,
     /// The reasons why queued runs do not start.
-    halts: Vec<String>,
+    held_back: Vec<String>,
     took: Duration,
     show: Show,
 }
@@ -129,19 +129,20 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
     }
 
     let mut display = Display::new(store, &runs, show);
-    let mut halts = Vec::new();
+    let mut held_back = Vec::new();
     while !awaited.is_empty() && !pending.is_empty() && !interrupt::take() {
         let mut all_reports: Vec<PollReport> = Vec::new();
         for (side, numbers) in awaited.clone() {
             let Some(mut poll_report) = client.wait(side, &numbers, TICK)? else {
                 continue;
             };
-            poll_report.halts.retain(|(number, _), _| numbers.contains(number));
-            poll_report.delays.retain(|number, _| numbers.contains(number));
-            poll_report.waits.retain(|(number, _), _| numbers.contains(number));
+            poll_report.held_back.retain(|(number, _), _| numbers.contains(number));
+            poll_report.slurm_delays.retain(|number, _| numbers.contains(number));
+            poll_report.resource_waits.retain(|(number, _), _| numbers.contains(number));
             if poll_report.is_final {
                 awaited.remove(&side);
-                halts.extend(std::mem::take(&mut poll_report.halts).iter().map(ui::at_place));
+                held_back
+                    .extend(std::mem::take(&mut poll_report.held_back).iter().map(ui::at_place));
             }
             all_reports.push(poll_report);
         }
@@ -179,7 +180,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
         display.refresh()?;
     }
     let was_interrupted = !awaited.is_empty() && !pending.is_empty();
-    Ok(Followed { runs, was_interrupted, halts, took: began.elapsed(), show })
+    Ok(Followed { runs, was_interrupted, held_back, took: began.elapsed(), show })
 }
 
 impl Followed {

@@ -102,7 +102,7 @@ impl Followed {
         }
         let held_back = count(self.runs.iter().filter(|run| run.is_under_way()).count(), "run");
         let is_any_under_way = self.runs.iter().any(Tracked::is_under_way);
-        if is_any_under_way && let Some(halt) = self.halts.first() {
+        if is_any_under_way && let Some(halt) = self.held_back.first() {
             let help = "they start by themselves once that is put right; `labq wait` follows them";
             ui::error(format_args!("{held_back} cannot start: {halt}"), help);
         } else if is_any_under_way {

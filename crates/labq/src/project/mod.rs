@@ -78,7 +78,7 @@ impl Project {
     }
 
     /// Gives a job its settings and data sets for a target. `options` override all else.
-    pub fn settle(&self, sweep: &mut Sweep, target: &str, options: Needs) {
+    pub fn apply_target_settings(&self, sweep: &mut Sweep, target: &str, options: Needs) {
         sweep.resolve_for_target(target, options);
         self.bind_data(sweep);
     }

@@ -76,7 +76,7 @@ impl<'a> Staleness<'a> {
         let without_command =
             || project.config.sweep_for(Job::new(job, Program::Shell(String::new())));
         let mut sweep = known.unwrap_or_else(without_command);
-        project.settle(&mut sweep, "", Needs::default());
+        project.apply_target_settings(&mut sweep, "", Needs::default());
         let upstream = |name: &String| {
             let sweep = described(project, name);
             (

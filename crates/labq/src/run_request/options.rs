@@ -88,7 +88,7 @@ impl RunOptions {
     pub(super) fn apply(&self, project: &Project, sweep: &mut Sweep, is_named: bool) {
         let place = self.place(sweep);
         let target = place.split(':').next().unwrap_or(place).to_owned();
-        project.settle(sweep, &target, Needs::default());
+        project.apply_target_settings(sweep, &target, Needs::default());
         if !is_named {
             return;
         }

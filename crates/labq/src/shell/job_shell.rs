@@ -29,7 +29,8 @@ use crate::workspace::Workspace;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobShell {
     job: Job,
-    provided: BuiltEnv,
+    #[serde(rename = "provided")]
+    built_env: BuiltEnv,
     data: Locations,
     project: PathBuf,
     /// On another machine, the code to work in and the local folder that has it.
@@ -58,7 +59,7 @@ impl JobShell {
                 sweep.clone()
             }
         };
-        project.settle(&mut sweep, target, Needs::default());
+        project.apply_target_settings(&mut sweep, target, Needs::default());
         let is_named = job.is_some();
         let mut job = Job { setup: None, gpu: Default::default(), ..sweep.job };
         // A shell's request is in the process list, so no secret can go with it.
@@ -68,7 +69,7 @@ impl JobShell {
             && !job.data.iter().any(|name| job.uses_dataset(name));
         let mut shell = Self {
             job,
-            provided: BuiltEnv::default(),
+            built_env: BuiltEnv::default(),
             data: project.data(),
             project: project.root.clone(),
             copy: None,
@@ -84,20 +85,20 @@ impl JobShell {
         let target_ops =
             TargetOps::new(project, workspace, project.datasets(&jobs, &code.links, target)?);
         let mut built_envs = match place {
-            None => target_ops.provide_here(&jobs, &code)?,
+            None => target_ops.provision_local(&jobs, &code)?,
             Some((target, host)) => {
                 let request =
                     PrepareRequest { jobs: &jobs, code: &code, ..target_ops.order(target)? };
                 // Runs that have ended meanwhile must not hold a push up.
                 workspace.client.poll(Side::Remote, Fetch::Quick)?;
-                let host_setup = workspace.ssh.equip_one(store, &request, host)?;
+                let host_setup = workspace.ssh.provision_one_host(store, &request, host)?;
                 shell.data = host_setup.data;
                 shell.project = host_setup.project;
                 shell.copy = Some((code, host_setup.local_dir));
                 host_setup.built_envs
             }
         };
-        shell.provided = built_envs.remove(&shell.job.name).unwrap_or_default();
+        shell.built_env = built_envs.remove(&shell.job.name).unwrap_or_default();
         Ok(Some(shell))
     }
 
@@ -137,9 +138,9 @@ impl JobShell {
         });
         base.extend(devices);
         let paths = JobPaths { project: &self.project, work: &work, data: &self.data };
-        let job_env = JobEnv::new(&self.job, self.provided.clone(), paths, Some(base))?;
+        let job_env = JobEnv::new(&self.job, self.built_env.clone(), paths, Some(base))?;
         job_env.load_image()?;
-        let shell = match self.provided.image {
+        let shell = match self.built_env.image {
             Some(_) => job_env.shell().to_string_lossy().into_owned(),
             None => user_shell(),
         };

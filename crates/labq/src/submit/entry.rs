@@ -95,8 +95,11 @@ impl SubmitRequest<'_> {
         };
         let starting = submit_plan.starting();
         let target_ops = self.target_ops(submit_plan, &code)?;
-        let built_envs =
-            if remote.is_none() { Some(target_ops.provide_here(&starting, &code)?) } else { None };
+        let built_envs = if remote.is_none() {
+            Some(target_ops.provision_local(&starting, &code)?)
+        } else {
+            None
+        };
         if let Some(built_envs) = &built_envs {
             let mut here = [CandidateMachine { name: HERE, capacity: &mut capacity, built_envs }];
             let findings = starting.iter().flat_map(|job| placement::on_machines(job, &mut here));

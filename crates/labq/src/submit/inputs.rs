@@ -101,7 +101,7 @@ fn find_on_hosts(
     } else {
         Default::default()
     };
-    let answers = target_ops.visit(target, false, |data_sync| {
+    let answers = target_ops.for_each_host(target, false, |data_sync| {
         let folder = each
             .folder(&data_sync.host_setup.data, &data_sync.host_setup.project)
             .unwrap_or_default();

@@ -250,7 +250,7 @@ impl SubmitRequest<'_> {
                 self.workspace.mention(&poll_report);
                 report::starting(&project_state, &submit_plan);
                 report::resuming(&resuming);
-                self.workspace.mention_halts(&poll_report, |halted| halted == number);
+                self.workspace.warn_of_held_back(&poll_report, |halted| halted == number);
                 return Ok(self.submitted(&project_state, &submit_plan, Some(number)));
             }
         }

@@ -22,8 +22,10 @@ pub struct Packing<'a> {
     slurm_jobs: u32,
     side_by_side: u32,
     in_a_row: u32,
-    pieces: u32,
-    spares: u32,
+    #[serde(rename = "pieces")]
+    segments: u32,
+    #[serde(rename = "spares")]
+    extra_jobs: u32,
     /// The GPU-hours that are held but not used. They are unknown for a job with no `time`.
     idle_gpu_hours: Option<f64>,
     /// The arguments of each `sbatch` call.
@@ -54,8 +56,8 @@ pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
             slurm_jobs: groups().map(|group| group.workers).sum(),
             side_by_side: spec.runs_in_parallel,
             in_a_row: spec.runs_in_series,
-            pieces: spec.segments,
-            spares: spec.extra_jobs,
+            segments: spec.segments,
+            extra_jobs: spec.extra_jobs,
             idle_gpu_hours,
             sbatch: groups().map(|group| first_call(cluster, group, spec)).collect(),
             script,
@@ -83,13 +85,13 @@ impl Packing<'_> {
         if self.in_a_row > 1 {
             parts.push(format!("with time for {} in a row", self.in_a_row));
         }
-        if self.pieces > 1
+        if self.segments > 1
             && let Some(segment) = segment
         {
-            parts.push(format!("each run in {} of {segment}", count(self.pieces, "piece")));
+            parts.push(format!("each run in {} of {segment}", count(self.segments, "piece")));
         }
-        if self.spares > 0 {
-            parts.push(format!("with {} to spare for each", self.spares));
+        if self.extra_jobs > 0 {
+            parts.push(format!("with {} to spare for each", self.extra_jobs));
         }
         if !self.after.is_empty() {
             parts.push(format!("after the Slurm jobs of {}", self.after.join(" and ")));

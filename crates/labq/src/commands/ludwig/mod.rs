@@ -73,7 +73,11 @@ impl Args {
         let mut sweep = Sweep { reps: flags.reps, ..chosen };
         // Ludwig knows no other job, and one from labq.toml would store its results elsewhere.
         sweep.job.after.clear();
-        project.settle(&mut sweep, target_ops::name_of(target.as_ref()), Needs::default());
+        project.apply_target_settings(
+            &mut sweep,
+            target_ops::name_of(target.as_ref()),
+            Needs::default(),
+        );
         let is_here = target.is_none();
         let request = SubmitRequest {
             workspace: &workspace,

@@ -107,7 +107,13 @@ impl Poll {
             self.poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
         let warnings =
             self.poll_report.warnings.iter().chain(&self.project_state.warnings).cloned();
-        self.poll_report.halts.iter().map(ui::at_place).chain(unreachable).chain(warnings).next()
+        self.poll_report
+            .held_back
+            .iter()
+            .map(ui::at_place)
+            .chain(unreachable)
+            .chain(warnings)
+            .next()
     }
 
     fn runs(&self) -> Vec<Run> {

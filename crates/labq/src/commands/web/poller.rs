@@ -150,15 +150,19 @@ impl<'a> Poller<'a> {
     fn warnings(&self, project_state: &ProjectState, poll_report: &PollReport) -> Vec<String> {
         let unreachable =
             poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
-        let halts =
-            poll_report.halts.iter().map(|it| format!("runs are held back: {}", ui::at_place(it)));
-        let waits =
-            poll_report.waits.iter().map(|wait| format!("queued runs: {}", ui::at_place(wait)));
+        let held_back = poll_report
+            .held_back
+            .iter()
+            .map(|it| format!("runs are held back: {}", ui::at_place(it)));
+        let waits = poll_report
+            .resource_waits
+            .iter()
+            .map(|wait| format!("queued runs: {}", ui::at_place(wait)));
         let complaints = self.metrics_cache.complaints.iter().take(MOST_COMPLAINTS);
         let warnings =
             project_state.warnings.iter().chain(&poll_report.warnings).chain(complaints).cloned();
         let mut seen = BTreeSet::new();
-        let all = unreachable.chain(halts).chain(waits).chain(warnings);
+        let all = unreachable.chain(held_back).chain(waits).chain(warnings);
         all.filter(|warning| seen.insert(warning.clone())).collect()
     }
 
