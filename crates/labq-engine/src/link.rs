@@ -9,7 +9,7 @@ use labq_core::host::Host;
 use labq_store::Result;
 use labq_store::transfer::{AnyPath, Contents, Disk, FileChunk, WriteOp};
 
-use crate::wire::{self, Outgoing, Reply, Request, nonsense};
+use crate::wire::{self, Outgoing, Reply, Request, protocol_error};
 
 /// The port for calls to other machines.
 pub trait Network: Debug + Send + Sync {
@@ -78,7 +78,7 @@ impl Link {
     }
 
     /// Asks for long work. `hear` gets lines for the user meanwhile.
-    pub fn ask_and_hear<R: Request>(
+    pub fn ask_with_progress<R: Request>(
         &mut self,
         request: &R,
         hear: &dyn Fn(&str),
@@ -108,7 +108,7 @@ impl Disk for Link {
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>> {
         let asked = paths.len();
         let listed = self.ask(&wire::List(paths))?;
-        if listed.len() == asked { Ok(listed) } else { Err(nonsense("a short listing")) }
+        if listed.len() == asked { Ok(listed) } else { Err(protocol_error("a short listing")) }
     }
 
     fn modes(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Option<u32>>> {

@@ -100,7 +100,7 @@ fn combine(text: &[u8], key: &[u8]) -> Vec<u8> {
 }
 
 /// Says what to do about a secret that a submission's runs wait for.
-pub fn ask_for(secret: &str) -> String {
+pub fn missing_secret_advice(secret: &str) -> String {
     format!(
         "its runs wait for the secret {secret}; set that, and use any labq command in the project"
     )

@@ -21,7 +21,7 @@ impl Termination {
     }
 
     /// Sends the signal that is due, and says whether any process is left. Call it until none is.
-    pub fn press(&mut self, supervisor: &ProcessId) -> bool {
+    pub fn send_due_signal(&mut self, supervisor: &ProcessId) -> bool {
         // They are asked only once, so that what a program starts to clean up can finish.
         let pressure = if !self.has_asked {
             Pressure::Ask
@@ -31,6 +31,6 @@ impl Termination {
             Pressure::None
         };
         self.has_asked = true;
-        self.ports.processes.press_started_by(supervisor, pressure)
+        self.ports.processes.signal_descendants(supervisor, pressure)
     }
 }

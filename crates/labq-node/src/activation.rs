@@ -266,8 +266,9 @@ impl Script<'_> {
         // Without the report file a step still fails, but the error cannot name it.
         let report = tempfile::tempdir().map(|folder| (folder.path().join("step"), folder));
         shell.arg(report.as_ref().map_or(Path::new("/dev/null"), |(path, _)| path));
-        let (status, stdout, stderr) = subprocess::ask_until(shell, TIMEOUT, Some(END))
-            .map_err(|error| UserError::new(format!("{what} failed: bash: {error}"), help))?;
+        let (status, stdout, stderr) =
+            subprocess::run_capturing_until(shell, TIMEOUT, Some(END))
+                .map_err(|error| UserError::new(format!("{what} failed: bash: {error}"), help))?;
         if !status.success() || !stdout.ends_with(END.as_bytes()) {
             let status =
                 if status.success() { "it left the shell".to_owned() } else { status.to_string() };

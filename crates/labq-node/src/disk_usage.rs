@@ -68,7 +68,7 @@ impl DiskUsageRequest {
     /// before anything is deleted.
     pub fn take(&self) -> Result<Vec<SpaceUsed>> {
         let local_dir = Store::open(&self.local_dir)?;
-        let store = self.store.as_deref().map(Store::elsewhere);
+        let store = self.store.as_deref().map(Store::unchecked_at);
         let in_store = |parts: &[&str]| -> Vec<PathBuf> {
             store
                 .iter()
@@ -106,10 +106,14 @@ impl DiskUsageRequest {
             (
                 SpaceKind::Environments,
                 vec![local_dir.environments()],
-                self.spare_entries(&local_dir.environments())?,
+                self.unused_entries(&local_dir.environments())?,
             ),
-            (SpaceKind::Images, vec![local_dir.images()], self.spare_entries(&local_dir.images())?),
-            (SpaceKind::Code, vec![in_state("snapshots")], self.spare_snapshots(&local_dir)?),
+            (
+                SpaceKind::Images,
+                vec![local_dir.images()],
+                self.unused_entries(&local_dir.images())?,
+            ),
+            (SpaceKind::Code, vec![in_state("snapshots")], self.unused_snapshots(&local_dir)?),
             (
                 SpaceKind::Temporary,
                 vec![local_dir.scratch(), local_dir.views()],
@@ -146,7 +150,7 @@ impl DiskUsageRequest {
 
     /// Lists the environments or images in a folder that are not to be kept. The small files that
     /// describe them stay, since they are checked before each use.
-    fn spare_entries(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fn unused_entries(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         let is_description = |path: &Path| {
             path.is_file()
                 && path.extension().is_none_or(|end| end == "json")
@@ -162,7 +166,7 @@ impl DiskUsageRequest {
 
     /// Lists the snapshots that are not to be kept, with the pooled files and the backups that no
     /// other snapshot needs. If they are about to be deleted, it first renames the snapshots.
-    fn spare_snapshots(&self, local_dir: &Store) -> Result<Vec<PathBuf>> {
+    fn unused_snapshots(&self, local_dir: &Store) -> Result<Vec<PathBuf>> {
         let resumed_snapshots = ResumeDir::snapshots_in_use(local_dir)?;
         let ids: Vec<&String> = self.kept_snapshots.iter().chain(&resumed_snapshots).collect();
         let kept: Vec<PathBuf> = ids.iter().map(|id| snapshot::folder(local_dir, id)).collect();

@@ -162,7 +162,7 @@ impl JobEnv {
     /// Adds this environment's variables to a launch, and wraps it in the container if there is
     /// one. The result has all that is needed to start it and that may be recorded. `adjust` has
     /// the last word on the program's variables.
-    pub fn dress(
+    pub fn apply_to_launch(
         &self,
         launch: Launch,
         options: &SpawnOptions,

@@ -60,7 +60,7 @@ impl LogPipe {
 
     /// Leaves the copying to a `cat` if a process still has the other end, as a server does that a
     /// `setup` has started. That process would otherwise die at its next line.
-    pub fn leave_to_cat(self) -> io::Result<()> {
+    pub fn hand_over_to_cat(self) -> io::Result<()> {
         let mut hangup = [PollFd::new(&self.reader, PollFlags::empty())];
         if rustix::event::poll(&mut hangup, Some(&Timespec::default())) == Ok(0) {
             detach("cat".as_ref(), &[], self.reader.into(), self.log.into())?;

@@ -32,7 +32,7 @@ impl Port {
         let start = std::process::id() % COUNT;
         for offset in 0..COUNT {
             let number = (FIRST + (start + offset) % COUNT * SPACING) as u16;
-            let reservation = match sys::take_name(&format!("labq-port/{number}")) {
+            let reservation = match sys::bind_abstract_name(&format!("labq-port/{number}")) {
                 Ok(None) => continue,
                 Ok(Some(name)) => Some(name),
                 // On a system without such names, the different starts have to do.

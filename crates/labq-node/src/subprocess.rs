@@ -47,7 +47,7 @@ fn drain(chunks: &mpsc::Receiver<Vec<u8>>) -> String {
 }
 
 /// Runs a program that may talk with the user, and returns its exit status and its standard error.
-pub fn overhear(mut command: Command) -> io::Result<(ExitStatus, String)> {
+pub fn run_capturing_stderr(mut command: Command) -> io::Result<(ExitStatus, String)> {
     let (reader, writer) = io::pipe()?;
     let mut child = command.stdout(Stdio::null()).stderr(writer).spawn()?;
     drop(command);
@@ -66,7 +66,7 @@ pub fn ask(mut command: Command, timeout: Duration) -> io::Result<(ExitStatus, S
 
 /// Runs a program like [`ask`], with `input` as its standard input. If it hangs, all that it has
 /// started is ended with it.
-pub fn feed(
+pub fn run_with_stdin(
     mut command: Command,
     input: String,
     timeout: Duration,
@@ -89,14 +89,17 @@ pub fn feed(
 
 /// Runs a program, and returns its exit status, its standard output and its standard error. It
 /// fails rather than return only a part of the output.
-pub fn ask_apart(command: Command, timeout: Duration) -> io::Result<(ExitStatus, String, String)> {
-    let (status, output, errors) = ask_until(command, timeout, None)?;
+pub fn run_capturing(
+    command: Command,
+    timeout: Duration,
+) -> io::Result<(ExitStatus, String, String)> {
+    let (status, output, errors) = run_capturing_until(command, timeout, None)?;
     Ok((status, String::from_utf8_lossy(&output).into_owned(), errors))
 }
 
-/// Runs a program like [`ask_apart`]. With `end_marker`, the output is whole once it ends with that
+/// Runs a program like [`run_capturing`]. With `end_marker`, the output is whole once it ends with that
 /// text, or once the program has failed.
-pub fn ask_until(
+pub fn run_capturing_until(
     mut command: Command,
     timeout: Duration,
     end_marker: Option<&str>,

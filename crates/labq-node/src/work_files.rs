@@ -31,7 +31,7 @@ pub fn salvage(attempt: &Attempt<'_>, record: &Record) -> Result<()> {
     // Salvaging deletes the folder, so it must really be among this host's working folders.
     if !record.work.starts_with(&attempt.host_submission.work) {
         collect_save_path(attempt, &record.work, relocation)?;
-        return Ok(relocation.mend_links(None)?);
+        return Ok(relocation.repair_links(None)?);
     }
     let salvaged = collect_save_path(attempt, &record.work, relocation).and_then(|()| {
         let Some(copy) = plan_copy(attempt.host_submission, &record.work)? else { return Ok(()) };

@@ -25,7 +25,7 @@ pub fn serve(arguments: WorkerArguments<'_>) -> Result<WorkerOutcome> {
         scheduler: &slurm::with(Environment::own()).inside(job.clone()),
         job: &job,
         supervisors: &supervisors,
-        divide: &|submission, spec| Ok(divide(spec, environment_of_runs(submission)?)),
+        divide: &|submission, spec| Ok(split_allocation(spec, environment_of_runs(submission)?)),
     };
     let outcome = worker::serve(node, arguments);
     // Slurm would kill the notifiers with the job, so wait for them. Each keeps its own time limit.
@@ -43,7 +43,7 @@ fn environment_of_runs(host_submission: &HostSubmission) -> Result<Environment> 
 
 /// Divides the allocation among the runs that go in parallel. Those are fewer than planned if Slurm
 /// gave fewer GPUs than it was asked for.
-fn divide(spec: &WorkerSpec, mut environment: Environment) -> Vec<SlotResources> {
+fn split_allocation(spec: &WorkerSpec, mut environment: Environment) -> Vec<SlotResources> {
     for name in TASK_COUNTS {
         environment.remove(name);
     }

@@ -414,11 +414,12 @@ impl World {
                 format!("repeating `run` brings the results {done:?}, and {asked} were asked for");
             return checker.accuse(Promise::StartsWhatIsMissing, what);
         }
-        let is_owed = |it: &Execution| !it.has_torn_log && !checker.exempt.contains(&it.run);
+        let is_live_or_unfetched =
+            |it: &Execution| !it.has_torn_log && !checker.exempt.contains(&it.run);
         let away = checker
             .executions
             .iter()
-            .find(|(number, it)| is_owed(it) && !home.logs.contains(number));
+            .find(|(number, it)| is_live_or_unfetched(it) && !home.logs.contains(number));
         if let Some((number, _)) = away {
             checker.accuse(
                 Promise::NothingIsLost,

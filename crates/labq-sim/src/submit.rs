@@ -51,7 +51,7 @@ pub fn submit(client: &Client, jobs: usize, side: Side) -> Result<usize> {
             let outputs = first_results(&state, &runs);
             draft.link_outputs(JOBS[0], &outputs)?;
             let folders: Vec<PathBuf> = outputs.into_iter().map(|(_, folder)| folder).collect();
-            client.remote.ready_inputs(&folders, &submission, || ())?;
+            client.remote.ensure_inputs_readable(&folders, &submission, || ())?;
         }
         if client.commit(draft, state.next_entry, &submission)? == Commit::Won {
             if runs.iter().any(|run| run.earlier_attempts > 0) {

@@ -79,7 +79,7 @@ pub fn live() {
         let (state, _) = client.project_state(Fetch::Late)?;
         let folders = state.inventory.runs().filter_map(|found| state.folder_of(&found));
         let folders: Vec<PathBuf> = folders.map(|folder| folder.into_path()).collect();
-        client.remote.fetch_rest(&folders).pop().map_or(Ok(()), Err)
+        client.remote.fetch_left_files(&folders).pop().map_or(Ok(()), Err)
     });
     world::with(|world| world.check_end());
 }

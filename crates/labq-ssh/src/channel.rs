@@ -10,7 +10,7 @@ use labq_core::host::Host;
 use labq_core::text::printable;
 use labq_core::units::Size;
 use labq_engine::link::{Channel, ChannelState, Link, Network};
-use labq_engine::wire::{Outgoing, Reply, nonsense};
+use labq_engine::wire::{Outgoing, Reply, protocol_error};
 use labq_store::{Error, Result};
 
 use crate::openssh::{AuthMode, ConnectError, Master};
@@ -120,7 +120,7 @@ impl SshChannel {
         match &mut self.state {
             State::Open(session) => Ok(session),
             State::Down { error, .. } => Err(Error::Unavailable(error.user_error.clone())),
-            State::Closed | State::Opening(_) => Err(nonsense("no channel")),
+            State::Closed | State::Opening(_) => Err(protocol_error("no channel")),
         }
     }
 }

@@ -297,7 +297,7 @@ fn plan(
         error
     })?;
     let build = home::build_name(&sys::own_binary()?)?;
-    cluster.binary = Store::elsewhere(store).state().join("bin").join(build).join("labq");
+    cluster.binary = Store::unchecked_at(store).state().join("bin").join(build).join("labq");
     Ok((cluster, planner.warnings))
 }
 
@@ -307,7 +307,7 @@ fn batch_script(
     job: usize,
     store: &Path,
 ) -> String {
-    let logs = &labq_store::cluster::logs(&Store::elsewhere(store), request.number);
+    let logs = &labq_store::cluster::logs(&Store::unchecked_at(store), request.number);
     let paths = ScriptPaths { binary: &cluster.binary, store, number: request.number, logs };
     script::script(request.jobs[job], &cluster.worker_specs[job], paths)
 }

@@ -58,7 +58,7 @@ pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
 
 impl Ssh {
     /// Asks each host for its information. Each host is paired with its target's drive.
-    pub fn look(&self, hosts: &[(&Host, Option<&String>)]) -> Vec<Result<HostInfo>> {
+    pub fn query_host_info(&self, hosts: &[(&Host, Option<&String>)]) -> Vec<Result<HostInfo>> {
         self.links.lock().on_each(
             hosts,
             |(host, _)| host,
@@ -72,7 +72,7 @@ impl Ssh {
     }
 
     /// Asks a login node about its cluster. The job limit is the lower of Slurm's and the site's.
-    pub fn look_at_cluster(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
+    pub fn query_cluster_info(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
         let mut info: ClusterInfo =
             self.links.lock().to(login).ask(&cluster::cluster_info_request(site, true))?;
         info.max_jobs = [info.max_jobs, site.config.max_jobs].into_iter().flatten().min();
@@ -80,7 +80,7 @@ impl Ssh {
     }
 
     /// Finds out for each host whether a process there outlives a logout.
-    pub fn test_survival(&self, hosts: &[&Host]) -> Vec<LogoutProbe> {
+    pub fn probe_logout(&self, hosts: &[&Host]) -> Vec<LogoutProbe> {
         self.links.lock().on_each(
             hosts,
             |host| host,

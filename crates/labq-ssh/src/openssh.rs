@@ -221,7 +221,7 @@ fn open(
     let mut ssh = master_command(&socket, auth, &settings, via.as_ref());
     ssh.args(destination(address));
     if auth == AuthMode::Login {
-        let (status, output) = subprocess::overhear(ssh)?;
+        let (status, output) = subprocess::run_capturing_stderr(ssh)?;
         if !status.success() {
             let help = format!("see what ssh said above, and try `ssh {address}`");
             return Err(ConnectError { output, ..ConnectError::new("the login failed", help) });

@@ -211,7 +211,7 @@ pub(super) fn build_envs(
     };
     let name = if is_cluster { &request.target.name } else { host_setup.name() };
     let on_note = |note: &str| request.progress_sink.say(&format!("{name}: {note}"));
-    link.ask_and_hear(&provision_request, &on_note)
+    link.ask_with_progress(&provision_request, &on_note)
 }
 
 /// Returns an error, with each host's reason, unless the job fits on one of the hosts.

@@ -40,7 +40,7 @@ impl Ssh {
     }
 
     /// Has each host send the message, and returns the outcomes in the order of the hosts.
-    pub fn give_notification(
+    pub fn send_notification(
         &self,
         hosts: &[Host],
         message: &Message,

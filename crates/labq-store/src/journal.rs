@@ -83,7 +83,7 @@ impl Reader {
     }
 
     /// Leaves out one journal, for a reader that writes it itself.
-    pub fn pass_over(&mut self, host: Option<&str>) {
+    pub fn exclude_journal_of(&mut self, host: Option<&str>) {
         self.skipped_journal = Some(file_name(host));
     }
 

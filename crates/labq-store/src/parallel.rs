@@ -12,13 +12,14 @@ pub fn map<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let (own, others) = items.split_at(items.len().div_ceil(threads).max(MIN_CHUNK));
-    let (mut results, others) = beside(|| map_chunk(own), others.chunks(own.len()), map_chunk);
+    let (mut results, others) =
+        run_alongside(|| map_chunk(own), others.chunks(own.len()), map_chunk);
     results.extend(others.into_iter().flatten());
     results
 }
 
 /// Runs `own` in this thread, while each item is worked on in another. It keeps their order.
-pub(crate) fn beside<Own, T: Copy + Send, U: Send>(
+pub(crate) fn run_alongside<Own, T: Copy + Send, U: Send>(
     own: impl FnOnce() -> Own,
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> U + Sync,

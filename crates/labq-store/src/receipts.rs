@@ -143,7 +143,7 @@ fn folders_above(parts: &[PathBuf]) -> BTreeSet<&Path> {
 }
 
 fn receipts_file(store_root: &Path) -> PathBuf {
-    Store::elsewhere(store_root).state().join("receipts.json")
+    Store::unchecked_at(store_root).state().join("receipts.json")
 }
 
 /// Reads the receipts, by the files' full paths. A damaged file counts as empty.

@@ -39,7 +39,7 @@ impl Store {
     }
 
     /// Does [`Self::unchecked`] with this machine's ports.
-    pub fn elsewhere(root: &Path) -> Self {
+    pub fn unchecked_at(root: &Path) -> Self {
         Self::unchecked(System::real(), root)
     }
 
@@ -178,7 +178,7 @@ impl Store {
     }
 
     /// Stores the values that a job's older runs had for parameters that were added since.
-    pub fn declare_earlier(&self, job: &str, values: &Params) -> Result<()> {
+    pub fn record_earlier_values(&self, job: &str, values: &Params) -> Result<()> {
         let folder = self.job_folder(job);
         self.fs().create_dir_all(&folder)?;
         Ok(self.fs().replace(&folder.join(EARLIER_FILE), yaml::write(values).as_bytes())?)

@@ -171,20 +171,20 @@ impl WorkCopy {
                 self.create_git()?;
             }
         }
-        Ok(relocation.mend_links(Some(&self.root))?)
+        Ok(relocation.repair_links(Some(&self.root))?)
     }
 
     /// Like [`Self::collect`], for a copy that nobody will use again.
     pub fn salvage(self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
         collect(&self.content, &self.root, saves, self.git.is_some(), relocation)?;
         self.collect_outside(saves, relocation)?;
-        relocation.mend_links(Some(&self.root))?;
+        relocation.repair_links(Some(&self.root))?;
         files::remove_by_force(&self.root)
     }
 
     /// Like [`Self::salvage`], for files that will return to a new copy in the same place. Their
     /// links stay as they are.
-    pub fn take_out(self, aside: &Path) -> io::Result<()> {
+    pub fn move_changes_aside(self, aside: &Path) -> io::Result<()> {
         let relocation = &mut Relocation::into_attempt(&RunFolder::on_disk(aside.to_owned()));
         collect(&self.content, &self.root, aside, self.git.is_some(), relocation)?;
         files::remove_by_force(&self.root)

@@ -45,7 +45,7 @@ impl<'a> RunDiagnostics<'a> {
             let submission = found.run.ledger_ref()?.submission;
             let host_setup =
                 project_state.submission_of(found.run)?.host_setup(progress.host.as_ref()?)?;
-            let store = Store::elsewhere(&host_setup.store);
+            let store = Store::unchecked_at(&host_setup.store);
             let attempt = progress.attempts;
             let folder = match found.run.state() {
                 State::Unknown => return None,

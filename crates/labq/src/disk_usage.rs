@@ -56,9 +56,9 @@ impl DiskUsage {
 
     /// Measures the named targets, or else all, and deletes what is spare if `scope` says so.
     pub fn take(targets: &[String], scope: Scope) -> Result<Self> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
-        let _gc_lock = if scope.deletes { Some(workspace.hold_off_submissions()?) } else { None };
+        let _gc_lock = if scope.deletes { Some(workspace.lock_for_gc()?) } else { None };
         let project_state = workspace.complete_project_state(Fetch::Quick)?;
         let mut disk_usage = Self::default();
         let counted = Mutex::default();
@@ -237,11 +237,12 @@ impl TargetMeter<'_> {
                 ..self.base_request(Some(host_setup))
             };
             let is_busy = request.is_busy;
-            let mut usages = data_sync.take_stock(request)?;
+            let mut usages = data_sync.request_disk_usage(request)?;
             if counts_store && !is_busy {
                 for usage in usages.iter_mut().filter(|usage| usage.kind == SpaceKind::Data) {
                     for name in &spare_datasets {
-                        usage.spare += data_sync.spare(name, self.scope.deletes)?;
+                        usage.spare +=
+                            data_sync.measure_or_delete_sent(name, self.scope.deletes)?;
                     }
                 }
             }

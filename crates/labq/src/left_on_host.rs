@@ -71,7 +71,7 @@ pub fn folders(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Vec<
 
 /// Downloads the files of `job` that a later submission could not otherwise read. It is called
 /// before that submission is committed.
-pub fn ready_inputs(
+pub fn ensure_inputs_readable(
     workspace: &Workspace,
     submission: &Submission,
     job: &str,
@@ -84,7 +84,7 @@ pub fn ready_inputs(
             ui::say(format_args!("Fetching the rest of {job}, for what comes after it"))
         })
     };
-    workspace.client.remote.ready_inputs(&folders, submission, announce)
+    workspace.client.remote.ensure_inputs_readable(&folders, submission, announce)
 }
 
 /// Prints the total of what is left on hosts, if anything is.

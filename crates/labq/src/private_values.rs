@@ -14,7 +14,7 @@ use crate::workspace::Workspace;
 /// Returns the secrets in this shell, and every user and host that the project has to do with.
 /// `parameters` are those that the user wants hidden.
 pub fn gather(parameters: Vec<String>) -> Result<KnownPrivate> {
-    let workspace = Workspace::around_here()?;
+    let workspace = Workspace::from_current_dir()?;
     let project_state = ProjectState::read(&workspace.store, &Unrecorded::new())?;
     let mut private =
         KnownPrivate { secrets: secrets(&project_state), parameters, ..KnownPrivate::default() };
@@ -22,7 +22,7 @@ pub fn gather(parameters: Vec<String>) -> Result<KnownPrivate> {
     private.users.extend(["USER", "LOGNAME"].iter().flat_map(std::env::var));
 
     let mut addresses = BTreeSet::from([sys::host_name()]);
-    let settings = Project::around_here().map(|project| project.settings);
+    let settings = Project::from_current_dir().map(|project| project.settings);
     let targets = settings.or_else(|_| project::user_settings()).unwrap_or_default().targets;
     addresses.extend(targets.into_values().flat_map(|it| it.hosts).map(|host| host.address));
     for submission in project_state.submissions.values() {

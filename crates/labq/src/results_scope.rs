@@ -68,7 +68,7 @@ fn pattern(text: &str) -> Result<Pattern, String> {
 impl Scope {
     /// Loads the named jobs, configurations or runs, and returns the jobs that have metrics.
     pub fn studies(&self, names: &[String], extent: Extent) -> Result<Vec<Study>> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let project_state = workspace.project_state()?;
         let runs = if names.is_empty() {
             metrics_cache::results(&project_state)
@@ -160,7 +160,7 @@ fn warn_if_newest_is_stale(project_state: &ProjectState, study: &Study) {
     let Ok(project) = Project::at(project_state.store.root().to_owned()) else { return };
     let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
     let current = CurrentInputs::new(&source, &project_state.store);
-    let staleness = Staleness::as_described(&current, project_state, &study.job);
+    let staleness = Staleness::against_config(&current, project_state, &study.job);
     if let Some(found) = project_state.inventory.get(&newest.id)
         && let Some(reason) = staleness.of((&found).into())
     {

@@ -80,7 +80,7 @@ pub fn with_staleness<'a>(
             checked.extend(of_job.iter().map(|&found| (found, None)));
             continue;
         }
-        let staleness = Staleness::as_described(&current, project_state, job);
+        let staleness = Staleness::against_config(&current, project_state, job);
         checked.extend(of_job.iter().map(|found| (*found, staleness.of(found.into()))));
         let stale =
             checked[first..].iter().filter_map(|(run, why)| Some((Subject::from(run), (*why)?)));

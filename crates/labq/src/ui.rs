@@ -120,7 +120,7 @@ pub fn age(then: Timestamp) -> Seconds {
 }
 
 /// Returns the warning for a host that cannot be reached.
-pub fn silence(host: &str, Unreachable { cause, .. }: &Unreachable) -> String {
+pub fn unreachable_warning(host: &str, Unreachable { cause, .. }: &Unreachable) -> String {
     format!("cannot reach {host}: {cause}; {}", cause.help)
 }
 

@@ -53,7 +53,7 @@ impl Warnings {
     }
 
     /// Removes and returns the warnings that were kept.
-    pub fn take_held(&self) -> Vec<String> {
+    pub fn take_held_warnings(&self) -> Vec<String> {
         let Some(held) = &self.held else { return Vec::new() };
         let mut held = held.lock().unwrap_or_else(PoisonError::into_inner);
         std::mem::take(&mut *held)
@@ -76,7 +76,7 @@ impl Workspace {
 
     /// Opens the workspace around the working folder, for commands that start nothing. Those must
     /// work while the configuration has a mistake.
-    pub fn around_here() -> Result<Self> {
+    pub fn from_current_dir() -> Result<Self> {
         Self::open(&project::find_root()?, &project::user_settings().unwrap_or_default())
     }
 
@@ -86,14 +86,14 @@ impl Workspace {
     }
 
     /// Returns a lock that keeps `gc` from deleting what a submission is about to use.
-    pub fn hold_off_gc(&self) -> Result<File> {
+    pub fn lock_against_gc(&self) -> Result<File> {
         let lock = self.gc_lock()?;
         lock.lock_shared()?;
         Ok(lock)
     }
 
     /// Returns the exclusive lock for `gc`, or refuses if another command holds the lock.
-    pub fn hold_off_submissions(&self) -> Result<File> {
+    pub fn lock_for_gc(&self) -> Result<File> {
         let lock = self.gc_lock()?;
         if lock.try_lock().is_err() {
             return refuse(
@@ -122,7 +122,7 @@ impl Workspace {
     /// Shows the warnings of a poll, and its unreachable hosts.
     pub fn mention(&self, poll_report: &PollReport) {
         for (host, unreachable) in &poll_report.unreachable {
-            self.warnings.once(&ui::silence(host, unreachable));
+            self.warnings.once(&ui::unreachable_warning(host, unreachable));
         }
         for warning in &poll_report.warnings {
             self.warnings.once(warning);

@@ -67,7 +67,7 @@ impl ActiveSubmission {
         };
         let mut others = journal::Reader::new(&store, entry.number);
         let progress = journal::replay(submission.run_count(), &others.read_new()?);
-        others.pass_over(host);
+        others.exclude_journal_of(host);
         let role = submission.role(host);
         let notifications = NotificationState {
             url: None,

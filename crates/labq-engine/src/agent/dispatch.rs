@@ -24,12 +24,12 @@ enum Readiness {
 
 impl Agent<'_> {
     /// Takes in what the supervisors have said, and notices those that have died.
-    pub fn hear_supervisors(&mut self) {
+    pub fn handle_supervisor_events(&mut self) {
         for position in (0..self.children.len()).rev() {
             let child = &mut self.children[position];
             let Some(events) = child.handle.receive() else {
                 let child = self.children.remove(position);
-                self.lose(&child);
+                self.orphan_attempts_of(&child);
                 continue;
             };
             if child.has_lease && !events.is_empty() {
@@ -48,7 +48,7 @@ impl Agent<'_> {
     }
 
     /// Makes orphans of the attempts of a supervisor that is gone.
-    fn lose(&mut self, child: &Child) {
+    fn orphan_attempts_of(&mut self, child: &Child) {
         let submission = child.submission;
         let attempt = |&run| Some((run, self.queue.progress(RunKey { submission, run })?.attempts));
         let attempts: Vec<_> = child.handle.unsettled().iter().filter_map(attempt).collect();
@@ -202,7 +202,7 @@ impl Agent<'_> {
     }
 
     /// Dismisses the supervisors that have nothing left to do, and drops finished submissions.
-    pub(super) fn retire(&mut self) {
+    pub(super) fn drop_idle_and_finished(&mut self) {
         for child in &mut self.children {
             if child.handle.is_free() && !self.queue.has_queued(child.submission) {
                 child.handle.dismiss();

@@ -26,7 +26,7 @@ enum Loading {
 
 impl Agent<'_> {
     /// Takes in what has changed on disk: new submissions, news from others, and room to write.
-    pub(super) fn look_around(&mut self, caller: Option<&AgentRequest>) {
+    pub(super) fn reload_from_disk(&mut self, caller: Option<&AgentRequest>) {
         self.load_new();
         for active in self.submissions.values_mut() {
             if let Some(caller) = caller {
@@ -93,7 +93,7 @@ impl Agent<'_> {
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(NewerEntry { head, error }) => {
-                    self.unloadable.push(halted(head.store, head.number, &error));
+                    self.unloadable.push(unloadable_report(head.store, head.number, &error));
                     continue;
                 }
             };
@@ -117,7 +117,7 @@ impl Agent<'_> {
                     let report = SubmissionReport { store, number, waiting, ..Default::default() };
                     self.unloadable.push(report);
                 }
-                Err(error) => self.unloadable.push(halted(store, number, &error)),
+                Err(error) => self.unloadable.push(unloadable_report(store, number, &error)),
             }
         }
     }
@@ -211,7 +211,7 @@ impl Agent<'_> {
 }
 
 /// The report on a submission that cannot be loaded.
-fn halted(store: PathBuf, number: u32, error: &Error) -> SubmissionReport {
+fn unloadable_report(store: PathBuf, number: u32, error: &Error) -> SubmissionReport {
     // The client may be new enough, and only this agent too old.
     let rest = if error.is_newer() { ", and then run `labq agent stop`" } else { "" };
     SubmissionReport { store, number, halt: Some(error.in_one_line() + rest), ..Default::default() }

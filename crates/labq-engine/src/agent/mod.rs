@@ -37,7 +37,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const READ_DRIVE_EVERY: Duration = Duration::from_millis(500);
 
 /// The agent's state. Its main loop waits for [`Self::pause`] or until somebody speaks. It then
-/// calls [`Self::hear_supervisors`], [`Self::take_request`] for each new call, [`Self::advance`],
+/// calls [`Self::handle_supervisor_events`], [`Self::take_request`] for each new call, [`Self::advance`],
 /// and [`Self::answer`] for each open call.
 pub struct Agent<'a> {
     ports: Ports,
@@ -117,7 +117,7 @@ impl<'a> Agent<'a> {
 
     /// Does what a client asks. Its answer comes from [`Self::answer`].
     pub fn take_request(&mut self, request: &AgentRequest) {
-        self.look_around(Some(request));
+        self.reload_from_disk(Some(request));
         match &request.call {
             Call::Cancel { store, ledger_refs } => {
                 let mut runs = self.keys(store, ledger_refs);
@@ -139,7 +139,7 @@ impl<'a> Agent<'a> {
         if self.next_chores.has_passed() {
             self.next_chores = self.ports.deadline(CHORES_EVERY);
             self.drop_deleted();
-            self.look_around(None);
+            self.reload_from_disk(None);
         }
         if self.next_drive_read.has_passed() {
             self.next_drive_read = self.ports.deadline(READ_DRIVE_EVERY);
@@ -148,7 +148,7 @@ impl<'a> Agent<'a> {
         self.record_ended_orphans();
         self.start_runs();
         self.send_notifications();
-        self.retire();
+        self.drop_idle_and_finished();
     }
 
     /// The answer to a call, if that is due.

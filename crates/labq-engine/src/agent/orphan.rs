@@ -62,7 +62,7 @@ impl Orphan {
         if !is_alive {
             let termination =
                 self.termination.get_or_insert_with(|| Termination::new(ports, GRACE));
-            if termination.press(&self.supervisor) {
+            if termination.send_due_signal(&self.supervisor) {
                 return Vec::new();
             }
             // What it left can wait on the local disk until the store can be written to again.

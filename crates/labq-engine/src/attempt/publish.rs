@@ -42,7 +42,7 @@ pub fn publish(attempts: &[Attempt<'_>]) -> Vec<Exit> {
     }
     let exit = |(attempt, committed): (&Attempt<'_>, Result<_>)| match committed {
         Ok(_) => attempt.success(),
-        Err(error) => keep_aside(attempt, &error),
+        Err(error) => record_publish_failure(attempt, &error),
     };
     attempts.iter().zip(committed).map(exit).collect()
 }
@@ -61,7 +61,7 @@ fn prepare(attempt: &Attempt<'_>) -> Result<Option<Publication>> {
 }
 
 /// Records that a success could not be published, and returns that exit.
-fn keep_aside(attempt: &Attempt<'_>, error: &Error) -> Exit {
+fn record_publish_failure(attempt: &Attempt<'_>, error: &Error) -> Exit {
     let mut exit = Exit { code: Some(0), ..fault(error) };
     let kept = attempt.folder.path().display();
     exit.cause = exit.cause.map(|cause| format!("its result stays in {kept}, because {cause}"));

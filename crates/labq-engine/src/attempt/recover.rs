@@ -15,7 +15,7 @@ impl Attempt<'_> {
     }
 
     /// Keeps a record that the attempt's folder would not take on this machine's own disk.
-    pub fn rescue(&self, record: &Record) -> Result<()> {
+    pub fn save_record_locally(&self, record: &Record) -> Result<()> {
         Ok(self.fs().replace_json(&self.rescue_file()?, record)?)
     }
 

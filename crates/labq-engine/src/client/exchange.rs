@@ -15,7 +15,7 @@ use super::remote_submission::RemoteSubmission;
 use crate::link::Link;
 use crate::ports::Ports;
 use crate::wire::{
-    Assemble, DeliverSubmission, Exist, HostStatus, SyncRequest, SyncResponse, nonsense,
+    Assemble, DeliverSubmission, Exist, HostStatus, SyncRequest, SyncResponse, protocol_error,
 };
 
 /// How many seconds a new folder may take to show on the drive. A host that is slower still joins
@@ -50,7 +50,7 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     fn run(mut self, options: ExchangeOptions) -> Result<HostStatus> {
         let (own, name) = (self.own, self.host_setup.name());
-        let state = own.hosts.get(name).ok_or_else(|| nonsense("an unknown host"))?;
+        let state = own.hosts.get(name).ok_or_else(|| protocol_error("an unknown host"))?;
         let count = own.decision_count();
         let mut known = state.decisions.unwrap_or(count);
         if own.is_fresh && state.decisions.is_none() {
@@ -104,7 +104,7 @@ impl Exchange<'_> {
                 }
             }
         }
-        Err(nonsense("it does not take the submission"))
+        Err(protocol_error("it does not take the submission"))
     }
 
     /// Reads the decisions after the first `known`, once the host has the inputs that they call for.
@@ -135,7 +135,8 @@ impl Exchange<'_> {
             return Ok(journal::add_lines(store, *number, self.host_setup.name(), lines)?);
         }
         for ((host, offset), &length) in request.journals.iter().zip(&status.journal_lengths) {
-            let excerpt = lines.split_off(..length).ok_or_else(|| nonsense("a short journal"))?;
+            let excerpt =
+                lines.split_off(..length).ok_or_else(|| protocol_error("a short journal"))?;
             if !excerpt.is_empty() {
                 journal::replicate(store, *number, host, *offset, excerpt)?;
             }

@@ -18,7 +18,7 @@ use labq_store::transfer::{OwnDisk, SkipRule, Transfer, TransferOutcome};
 use labq_store::{FORMAT, Result, files, journal};
 
 use super::filtered_disk::{FetchPart, FilteredDisk, LeftOut};
-use super::left_files::sees;
+use super::left_files::shares_store;
 use super::remote_submission::RemoteSubmission;
 use crate::link::Link;
 use crate::wire::Exist;
@@ -130,7 +130,9 @@ fn filters<'a>(
     // A job that comes after it elsewhere gets it by way of this machine.
     let is_passed_on = |job: &str| {
         let mut later = open.iter().filter(|later| later.comes_after(job) && later.is_pending());
-        later.any(|later| !sees(&later.submission.owner.target, &later.remote, target, host_setup))
+        later.any(|later| {
+            !shares_store(&later.submission.owner.target, &later.remote, target, host_setup)
+        })
     };
     let mut filters = BTreeMap::new();
     for item in items {
@@ -165,7 +167,8 @@ impl Download<'_> {
         };
         let (mut arrived, away): (Vec<&FetchItem>, Vec<&FetchItem>) =
             items.iter().partition(is_here);
-        let outcomes = if is_shared { self.look_for(&away)? } else { self.copy_past_cache(&away)? };
+        let outcomes =
+            if is_shared { self.check_exist_on_host(&away)? } else { self.copy_past_cache(&away)? };
         for (item, outcome) in away.into_iter().zip(outcomes) {
             let id = &item.run.id;
             match outcome {
@@ -182,7 +185,7 @@ impl Download<'_> {
                     }
                     arrived.push(item);
                 }
-                TransferOutcome::Whole => match self.put_in_place(item) {
+                TransferOutcome::Whole => match self.commit_download(item) {
                     Ok(()) => arrived.push(item),
                     Err(error) => {
                         self.warn(format!(
@@ -237,7 +240,7 @@ impl Download<'_> {
         let unseen =
             items.iter().zip(&outcomes).filter(|(_, it)| **it == TransferOutcome::NoSource);
         let unseen: Vec<&FetchItem> = unseen.map(|(item, _)| *item).collect();
-        if self.look_for(&unseen)?.contains(&TransferOutcome::Unfinished) {
+        if self.check_exist_on_host(&unseen)?.contains(&TransferOutcome::Unfinished) {
             let again = self.copy(&unseen)?;
             let open = outcomes.iter_mut().filter(|it| **it == TransferOutcome::NoSource);
             for (outcome, later) in open.zip(again) {
@@ -248,7 +251,7 @@ impl Download<'_> {
     }
 
     /// Asks the host whether it has these attempts. Those that it has count as unfinished.
-    fn look_for(&mut self, items: &[&FetchItem]) -> Result<Vec<TransferOutcome>> {
+    fn check_exist_on_host(&mut self, items: &[&FetchItem]) -> Result<Vec<TransferOutcome>> {
         if items.is_empty() {
             return Ok(Vec::new());
         }
@@ -285,7 +288,7 @@ impl Download<'_> {
     }
 
     /// Flushes a finished copy, with a note of what it lacks, and publishes it if it is a result.
-    fn put_in_place(&mut self, item: &FetchItem) -> Result<()> {
+    fn commit_download(&mut self, item: &FetchItem) -> Result<()> {
         let (own, fs, folder) = (self.own, self.own.store.fs(), &item.copy);
         let left_out = self.disk.left_out.get(&item.source).cloned().unwrap_or_default();
         fs.remove(&folder.metrics_copy())?;

@@ -10,7 +10,7 @@ use labq_store::Result;
 use labq_store::transfer::{AnyPath, Contents, Disk, FileChunk, Node, Readable, Volume, WriteOp};
 
 use crate::link::Link;
-use crate::wire::{ListReadable, nonsense};
+use crate::wire::{ListReadable, protocol_error};
 
 /// Which part of a run's folder a transfer takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Disk for FilteredDisk<'_> {
     fn list(&mut self, paths: Vec<AnyPath>) -> Result<Vec<Contents>> {
         let listed = self.link.ask(&ListReadable(paths.clone()))?;
         if listed.len() != paths.len() {
-            return Err(nonsense("a short listing"));
+            return Err(protocol_error("a short listing"));
         }
         let mut all = Vec::new();
         for (AnyPath(folder), Readable { mut contents, unreadable }) in

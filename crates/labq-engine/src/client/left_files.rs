@@ -110,7 +110,9 @@ impl<'a> LeftOnHostIndex<'a> {
 impl LeftFiles {
     /// Whether the runs of a submission to `target` read these files where they lie.
     pub fn is_seen_by(&self, target: &str, remote: &Remote) -> bool {
-        self.host_setups.first().is_some_and(|holder| sees(target, remote, &self.target, holder))
+        self.host_setups
+            .first()
+            .is_some_and(|holder| shares_store(target, remote, &self.target, holder))
     }
 
     /// Downloads the files. The note goes only when all of them are on disk here.
@@ -120,9 +122,9 @@ impl LeftFiles {
         if LeftOnHost::read(fs, &self.folder)?.is_none() {
             return Ok(());
         }
-        self.on_any(links, |link, source| {
+        self.try_each_host(links, |link, source| {
             let pair = (source.to_owned(), self.folder.clone());
-            self.count_there(link, source, |from| {
+            self.list_and_check_complete(link, source, |from| {
                 let mut transfer =
                     Transfer { from, to: &mut OwnDisk(fs), skip: SkipRule::Size, deadline: None };
                 transfer.copy(std::slice::from_ref(&pair)).map(drop)
@@ -140,8 +142,8 @@ impl LeftFiles {
 
     /// Fails if files are gone, as after a purge of a cluster's scratch.
     pub(super) fn check(&self, links: &SharedLinks) -> Result<()> {
-        self.on_any(links, |link, source| {
-            self.count_there(link, source, |disk| disk.contents(source).map(drop))
+        self.try_each_host(links, |link, source| {
+            self.list_and_check_complete(link, source, |disk| disk.contents(source).map(drop))
         })
     }
 
@@ -149,11 +151,11 @@ impl LeftFiles {
         if !self.may_delete {
             return Ok(());
         }
-        self.on_any(links, |link, source| link.remove(vec![source.to_owned()]))
+        self.try_each_host(links, |link, source| link.remove(vec![source.to_owned()]))
     }
 
     /// Lets `work` list the source, and fails if files are missing or unreadable there.
-    fn count_there(
+    fn list_and_check_complete(
         &self,
         link: &mut Link,
         source: &Path,
@@ -190,7 +192,7 @@ impl LeftFiles {
     }
 
     /// Tries the hosts in turn. If none can do the work, it fails with the error of the first.
-    fn on_any(
+    fn try_each_host(
         &self,
         links: &SharedLinks,
         work: impl Fn(&mut Link, &Path) -> Result<()> + Sync,
@@ -211,7 +213,7 @@ impl LeftFiles {
 }
 
 /// Whether every host of a submission to `target` has the store of `holder`, a host of `theirs`.
-pub fn sees(target: &str, remote: &Remote, theirs: &str, holder: &HostSetup) -> bool {
+pub fn shares_store(target: &str, remote: &Remote, theirs: &str, holder: &HostSetup) -> bool {
     let is_drive = remote.kind() == TargetKind::Drive && target == theirs;
     let shares =
         |own: &HostSetup| own.store == holder.store && (is_drive || own.name() == holder.name());

@@ -14,20 +14,20 @@ use super::remote_submission::RemoteSubmission;
 
 impl RemoteTargets {
     /// Makes these folders of runs whole, and returns the errors of those that are not.
-    pub fn fetch_rest(&self, folders: &[PathBuf]) -> Vec<Error> {
-        self.with_each(folders, |left| self.download_and_delete(left))
+    pub fn fetch_left_files(&self, folders: &[PathBuf]) -> Vec<Error> {
+        self.for_each_left(folders, |left| self.download_and_delete(left))
     }
 
     /// Sees to it that a submission can read all files of the results that it comes after.
     /// `announce` is called before each download.
-    pub fn ready_inputs(
+    pub fn ensure_inputs_readable(
         &self,
         folders: &[PathBuf],
         submission: &Submission,
         announce: impl Fn(),
     ) -> Result<()> {
         let target = &submission.owner.target;
-        let errors = self.with_each(folders, |left| {
+        let errors = self.for_each_left(folders, |left| {
             if submission.remote.as_ref().is_some_and(|remote| left.is_seen_by(target, remote)) {
                 return left.check(&self.links);
             }
@@ -40,8 +40,8 @@ impl RemoteTargets {
     }
 
     /// Deletes what these folders have on hosts, and returns the errors of those that still have it.
-    pub fn delete_rest(&self, folders: &[PathBuf]) -> Vec<Error> {
-        self.with_each(folders, |left| {
+    pub fn delete_left_files(&self, folders: &[PathBuf]) -> Vec<Error> {
+        self.for_each_left(folders, |left| {
             left.delete(&self.links).map_err(|error| {
                 let path = left.host_setups.first().map(|host| host.store.join(&left.place));
                 let help = format!("delete {} there yourself", path.unwrap_or_default().display());
@@ -65,7 +65,7 @@ impl RemoteTargets {
         Ok(())
     }
 
-    fn with_each(
+    fn for_each_left(
         &self,
         folders: &[PathBuf],
         work: impl Fn(&LeftFiles) -> Result<()>,

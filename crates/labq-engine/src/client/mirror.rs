@@ -14,7 +14,7 @@ use labq_store::{Error, Result, files};
 use super::remote::RemoteTargets;
 use super::remote_submission::RemoteSubmission;
 use crate::link::Link;
-use crate::wire::nonsense;
+use crate::wire::protocol_error;
 
 const AT_ONCE: u64 = 2 << 20;
 
@@ -118,8 +118,9 @@ fn catch_up(fs: Fs, link: &mut Link, mirrors: &[Mirror]) -> Result<()> {
         let bytes = link.read(batch.iter().map(|(_, chunk)| chunk.clone()).collect())?;
         let mut bytes = bytes.as_slice();
         for (mirror, chunk) in batch {
-            let own =
-                bytes.split_off(..chunk.length as usize).ok_or_else(|| nonsense("a short file"))?;
+            let own = bytes
+                .split_off(..chunk.length as usize)
+                .ok_or_else(|| protocol_error("a short file"))?;
             write(fs, mirror, chunk.offset, own)?;
         }
         rest = later;

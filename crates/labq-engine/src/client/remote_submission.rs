@@ -216,7 +216,7 @@ impl RemoteSubmission {
     }
 
     /// Whether a run is yet to end, or its files are yet to be downloaded.
-    fn is_owed(&self, progress: &RunProgress) -> bool {
+    fn is_live_or_unfetched(&self, progress: &RunProgress) -> bool {
         self.remote.owes(progress, |host| self.is_gone(host))
     }
 
@@ -240,13 +240,15 @@ impl RemoteSubmission {
 
     /// Whether any run is yet to end or to be downloaded.
     pub fn is_pending(&self) -> bool {
-        self.progress.iter().any(|progress| self.is_owed(progress))
+        self.progress.iter().any(|progress| self.is_live_or_unfetched(progress))
     }
 
     /// Whether a host has something of the submission, or could be given something.
     pub fn concerns(&self, host: &str) -> bool {
         let involves = |run: &RunProgress| self.remote.involves(host, run, |it| self.is_gone(it));
-        self.progress.iter().any(|progress| involves(progress) && self.is_owed(progress))
+        self.progress
+            .iter()
+            .any(|progress| involves(progress) && self.is_live_or_unfetched(progress))
     }
 
     /// Whether a host may lack some of what was decided here.
@@ -283,7 +285,7 @@ impl RemoteSubmission {
         let is_at_rest = |(run, progress): (u32, &RunProgress)| match progress.state {
             State::Queued => self.hosts_for(run).all(|(_, host)| is_halted(host)),
             State::Running => false,
-            _ => !self.is_owed(progress) || self.unfetchable.contains(&run),
+            _ => !self.is_live_or_unfetched(progress) || self.unfetchable.contains(&run),
         };
         (0..).zip(&self.progress).all(is_at_rest)
     }

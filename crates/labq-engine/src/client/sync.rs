@@ -335,7 +335,7 @@ impl RemoteSync {
             for host_setup in submission.remote.host_setups.clone() {
                 let name = host_setup.name();
                 let answers = submission.answers(name);
-                let is_owed =
+                let is_live_or_unfetched =
                     submission.as_on_hosts().any(|(_, run)| run.still_needs_host(name, answers));
                 let mut is_tidy = spare.is_empty()
                     || submission.kind() == TargetKind::SharedStore
@@ -345,7 +345,7 @@ impl RemoteSync {
                     let mut links = self.links.lock();
                     is_tidy = links.on_one(&host_setup.host, |link| link.remove(there())).is_ok();
                 }
-                if submission.is_open_on(name) && is_tidy && !is_owed {
+                if submission.is_open_on(name) && is_tidy && !is_live_or_unfetched {
                     // The host is asked no more, so the copy of what it has said must last.
                     durable::flush_journal(&self.store, submission.number, Some(name))?;
                     submission.update_record(name, |record| record.is_closed = true);

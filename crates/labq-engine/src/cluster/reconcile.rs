@@ -99,7 +99,7 @@ impl Reconciler<'_> {
         for submission in self.submissions.0.values_mut() {
             submission.arrays.refresh_flags()?;
         }
-        consult_accounting(&self.submissions, self.scheduler, &mut self.snapshot.listing);
+        query_accounting(&self.submissions, self.scheduler, &mut self.snapshot.listing);
         self.deadline = self.ports.deadline(TIME_ALLOWED);
         let outcome = numbers.iter().try_for_each(|&number| self.reconcile_submission(number));
         self.scheduler.cancel_pending(&self.spare_arrays);
@@ -261,7 +261,7 @@ impl Reconciler<'_> {
 }
 
 /// Asks accounting about the arrays that still matter, and that the scheduler has forgotten.
-fn consult_accounting(
+fn query_accounting(
     submissions: &ClusterSubmissions,
     scheduler: &dyn Scheduler,
     listing: &mut JobListing,

@@ -78,7 +78,7 @@ impl<'a> ArraySubmitter<'a> {
         let is_missing =
             |name: &&String| !self.scheduler.variables().contains_key(OsStr::new(name));
         if let Some(name) = submission.on_host.submission.secrets.iter().find(is_missing) {
-            snapshot.warnings.insert(number, submitter::ask_for(name));
+            snapshot.warnings.insert(number, submitter::missing_secret_advice(name));
             return Ok(SubmitOutcome::NotSubmitted);
         }
         let mut workers = wanted.min(snapshot.room.map_or(u32::MAX, |room| room.saturating_mul(2)));

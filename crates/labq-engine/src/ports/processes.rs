@@ -25,7 +25,7 @@ pub trait Processes: Debug + Sync {
 
     /// Signals all that a supervisor has started, whether or not that still lives, and says
     /// whether there was any such process.
-    fn press_started_by(&self, supervisor: &ProcessId, pressure: Pressure) -> bool;
+    fn signal_descendants(&self, supervisor: &ProcessId, pressure: Pressure) -> bool;
 
     /// Starts a notifier, and does not wait for it.
     fn spawn_notifier(&self, request: &NotifyRequest, variables: Variables);

@@ -80,7 +80,7 @@ impl Relay<'_> {
         let is_waiting =
             status.report.lacks_secrets || (request.has_work && !self.agent.spool.contains(token));
         if is_waiting && let Some(name) = missing_secret(request, submission) {
-            status.report.halt = Some(submitter::ask_for(name));
+            status.report.halt = Some(submitter::missing_secret_advice(name));
         }
 
         let mut lines = Vec::new();

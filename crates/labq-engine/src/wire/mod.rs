@@ -139,7 +139,7 @@ impl Reply {
 
     /// Reads it as the reply to some type of request. What a host says is not trusted to be printable.
     pub fn read<R: Request>(self) -> Result<(R::Reply, Vec<u8>)> {
-        match serde_json::from_slice(&self.json).map_err(nonsense)? {
+        match serde_json::from_slice(&self.json).map_err(protocol_error)? {
             Response::Ok(reply) => Ok((reply, self.bytes)),
             Response::Error { message, help } => {
                 let lines: Vec<String> = message.split('\n').map(printable).collect();
@@ -150,7 +150,7 @@ impl Reply {
 }
 
 /// The error for a reply that does not fit its request.
-pub fn nonsense(what: impl std::fmt::Display) -> Error {
+pub fn protocol_error(what: impl std::fmt::Display) -> Error {
     let what = printable(&what.to_string());
     Error::Unavailable(UserError::new(
         format!("its labq gave an answer that makes no sense here: {what}"),

@@ -46,7 +46,7 @@ pub fn serve(home: &Home) -> Result<()> {
         sockets.push(listener.as_fd());
         let timeout = agent.pause().unwrap_or(IDLE_EXIT.saturating_sub(last_busy.elapsed()));
         let mut ready = supervisors.wait_also(&sockets, timeout).into_iter();
-        agent.hear_supervisors();
+        agent.handle_supervisor_events();
 
         // `ready` has one entry for each client, and then one for the listener.
         clients.retain_mut(|client| {

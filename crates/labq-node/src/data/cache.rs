@@ -158,7 +158,7 @@ impl Cache {
             let draft = self.folder.join(DRAFT);
             let size = Size(dataset::bytes_in(&contents));
             files::remove_by_force(&draft)?;
-            if let Some(reason) = self.make_room(size)? {
+            if let Some(reason) = self.evict_to_fit(size)? {
                 return Ok(Staged::Unavailable(reason));
             }
             let file_count = contents.iter().filter_map(|(_, node)| node.stamp()).count();
@@ -217,7 +217,7 @@ impl Cache {
 
     /// Evicts unused copies until `size` fits. If it cannot fit, this evicts nothing and returns
     /// why.
-    fn make_room(&self, size: Size) -> io::Result<Option<String>> {
+    fn evict_to_fit(&self, size: Size) -> io::Result<Option<String>> {
         let copies = self.copies()?;
         let disk = files::space(&self.folder);
         let disk_size = disk.map_or(u64::MAX, |disk| disk.used.0.saturating_add(disk.free.0));

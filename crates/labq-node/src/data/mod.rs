@@ -72,7 +72,7 @@ impl DataRoots<'_> {
             }
             (original, _) => {
                 // Programs go by the name of a folder, and by the extension of a file.
-                let mut location = Store::elsewhere(root).data().join(name);
+                let mut location = Store::unchecked_at(root).data().join(name);
                 if !dataset.writable
                     && let Some(file_name) = original.as_deref().and_then(Path::file_name)
                 {
@@ -109,7 +109,7 @@ pub fn prepare_folders(
 
 /// Returns the folder that has a file with the path of each link that labq has made in the project.
 fn link_records(project: &Path) -> PathBuf {
-    Store::elsewhere(project).state().join("links")
+    Store::unchecked_at(project).state().join("links")
 }
 
 /// Removes labq's links that are no longer declared, or that a location now lies under. A link may
@@ -153,7 +153,7 @@ fn link_into_project(
     if link != location {
         if link.exists() {
             // Runs may have written to a copy that was sent earlier.
-            files::move_beside(&link, &Store::elsewhere(project).replaced_data().join(inside))?;
+            files::move_beside(&link, &Store::unchecked_at(project).replaced_data().join(inside))?;
         }
         let path = inside.to_string_lossy();
         let record = link_records(project).join(labq_core::short_hash(&*path));

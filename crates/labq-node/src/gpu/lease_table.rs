@@ -65,12 +65,12 @@ pub fn short_name(person: &str) -> String {
 /// Leases a GPU to this person. Returns the handles that keep the lease, or `None` if somebody else
 /// has the GPU.
 pub fn hold(gpu: &Gpu, person: &str) -> io::Result<Option<Vec<OwnedFd>>> {
-    let Some(lease) = sys::take_name(&format!("{PREFIX}lease/{}", key(gpu)))? else {
+    let Some(lease) = sys::bind_abstract_name(&format!("{PREFIX}lease/{}", key(gpu)))? else {
         return Ok(None);
     };
     let now = Timestamp::now().as_second();
     let person = short_name(person);
-    let record = sys::take_name(&format!("{PREFIX}holder/{}/{now}/{person}", key(gpu)))?;
+    let record = sys::bind_abstract_name(&format!("{PREFIX}holder/{}/{now}/{person}", key(gpu)))?;
     Ok(Some([lease].into_iter().chain(record).collect()))
 }
 
@@ -84,7 +84,7 @@ pub fn announce(waiter: &Waiter, gpus: &[Gpu]) -> io::Result<Option<OwnedFd>> {
     let Waiter { since, count, person, .. } = waiter;
     let machine = machine_key(gpus);
     let now = Timestamp::now().as_second();
-    sys::take_name(&format!(
+    sys::bind_abstract_name(&format!(
         "{PREFIX}waiter/{machine}/{since:x}/{now:x}/{count:x}/{mask:x}/{person}"
     ))
 }

@@ -89,7 +89,7 @@ impl Policy {
 
 /// Returns a command for a program that must outlive this login. If the session's processes are
 /// ended at logout and the user lingers, it leaves the session for the user's own service manager.
-pub fn lasting(program: impl AsRef<OsStr>) -> Command {
+pub fn command_outliving_logout(program: impl AsRef<OsStr>) -> Command {
     let has_manager = || {
         let mut trial = Command::new("systemd-run");
         trial.args(OWN_SCOPE).arg("true");

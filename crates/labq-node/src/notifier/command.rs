@@ -37,7 +37,7 @@ pub fn run(script: &str, message: &Message, environment: &Environment) -> Result
     }
 
     let help = "mend `command` in [notify], and try it with `labq notify --test`";
-    match subprocess::feed(command, format!("{input}\n"), notify.timeout.duration()) {
+    match subprocess::run_with_stdin(command, format!("{input}\n"), notify.timeout.duration()) {
         Ok((status, _)) if status.success() => Ok(()),
         Ok((status, mut output)) => {
             if let Some(url) = url {

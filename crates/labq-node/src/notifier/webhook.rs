@@ -71,15 +71,16 @@ fn try_once(
     curl.args(["--header", "Content-Type: application/json", "--header", "Expect:"]);
     curl.args(["--max-time", &format!("{:.0}", time_left.as_secs_f64().max(1.0)), "--config", "-"]);
     let config = format!("url = {}\ndata-binary = {}\n", quoted(url.reveal()), quoted(body));
-    let (status, output) = subprocess::feed(curl, config, time_left + MARGIN).map_err(|error| {
-        WebhookError::Final(match error.kind() {
-            ErrorKind::NotFound => UserError::new(
-                "this machine has no curl",
-                "install it, or give notice with a `command`",
-            ),
-            _ => UserError::new(format!("curl: {error}"), CHECK_NETWORK),
-        })
-    })?;
+    let (status, output) =
+        subprocess::run_with_stdin(curl, config, time_left + MARGIN).map_err(|error| {
+            WebhookError::Final(match error.kind() {
+                ErrorKind::NotFound => UserError::new(
+                    "this machine has no curl",
+                    "install it, or give notice with a `command`",
+                ),
+                _ => UserError::new(format!("curl: {error}"), CHECK_NETWORK),
+            })
+        })?;
     let transient = |message| Err(WebhookError::Transient(UserError::new(message, CHECK_NETWORK)));
     let fatal = |message: &str, help| Err(WebhookError::Final(UserError::new(message, help)));
     match status.code() {

@@ -190,7 +190,7 @@ fn start_agent(home: &Home) -> Result<Child> {
         let _ = std::fs::rename(home.log(), home.log().with_extension("log.old"));
     }
     let log = std::fs::File::options().append(true).create(true).open(home.log());
-    let mut command = logind::lasting(&binary);
+    let mut command = logind::command_outliving_logout(&binary);
     command.args(["agent", "serve"]).env("LABQ_HOME", home.root()).current_dir("/");
     command.env("LABQ_RUNTIME_DIR", files::parent(&home.socket()?));
     command.stdin(Stdio::null()).stdout(Stdio::null());

@@ -59,7 +59,7 @@ impl Processes for Os {
         processes::signal(process, signal);
     }
 
-    fn press_started_by(&self, supervisor: &ProcessId, pressure: Pressure) -> bool {
+    fn signal_descendants(&self, supervisor: &ProcessId, pressure: Pressure) -> bool {
         let signals: &[OsSignal] = match pressure {
             Pressure::None => &[],
             Pressure::Ask => &[OsSignal::TERM, OsSignal::CONT],

@@ -217,7 +217,7 @@ impl PrivateEnvironments {
         }
         let mut command = full_environment(start).command("poetry");
         command.args(["env", "info", "--path"]).current_dir(original_cwd);
-        if let Ok((_, path, _)) = subprocess::ask_apart(command, TIMEOUT)
+        if let Ok((_, path, _)) = subprocess::run_capturing(command, TIMEOUT)
             && is_venv(path.trim().as_ref())
         {
             self.set("VIRTUAL_ENV", &self.ensure_clone(path.trim().as_ref())?);

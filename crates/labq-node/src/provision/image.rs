@@ -180,7 +180,7 @@ impl ImageFetcher<'_> {
 
     /// Returns the id of an image in the engine's store, or `None` if it is not there.
     fn id_of(&self, name: &str) -> Option<String> {
-        let answer = subprocess::ask_apart(
+        let answer = subprocess::run_capturing(
             self.command(&["image", "inspect", "--format={{.Id}}", name]),
             TIMEOUT,
         );
@@ -308,7 +308,7 @@ impl ImageFetcher<'_> {
             let launch = image.wrap(Launch { argv, env: Default::default() }, &container_run)?;
             let mut command = self.command(&[]);
             command.args(launch.argv.iter().skip(1)).envs(launch.env);
-            let (status, output, errors) = subprocess::ask_apart(command, TIMEOUT)?;
+            let (status, output, errors) = subprocess::run_capturing(command, TIMEOUT)?;
             let found = |mark: &str| {
                 output.lines().find_map(|line| line.strip_prefix(mark)).map(PathBuf::from)
             };

@@ -99,7 +99,7 @@ impl LoggedCommand {
         pipe.flush()?;
         // The command has its own copies of the pipe's end.
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        pipe.leave_to_cat()?;
+        pipe.hand_over_to_cat()?;
         Ok(failure)
     }
 

@@ -60,7 +60,7 @@ impl<'a> Probe<'a> {
         };
         let argv = argv.iter().map(|&word| word.to_owned()).collect();
         let launch = Launch { argv, env: launch::fixed_vars(self.job, &request.data) };
-        let launch = self.job_env.dress(launch, &options, |env| {
+        let launch = self.job_env.apply_to_launch(launch, &options, |env| {
             if matches!(self.job.program, Program::Ludwig(_)) {
                 python::make_importable(env, &request.project);
             }
@@ -68,7 +68,7 @@ impl<'a> Probe<'a> {
         })?;
         let mut command = self.job_env.command(&launch.argv, &launch.env);
         command.current_dir(&options.cwd);
-        Ok(subprocess::ask_apart(command, TIMEOUT)?)
+        Ok(subprocess::run_capturing(command, TIMEOUT)?)
     }
 
     /// Returns the program that the command starts with, or the script that follows it, if that is

@@ -24,7 +24,7 @@ impl Provisioner<'_> {
     ) -> Result<()> {
         let ProvisionRequest { store, local_dir, data, code, .. } = self.request;
         let key = self.setup_key(job, program, built_env);
-        let marker = Store::elsewhere(store).state().join("setups").join(&key);
+        let marker = Store::unchecked_at(store).state().join("setups").join(&key);
         if files::real_fs().exists_now(&marker) {
             return Ok(());
         }
@@ -40,7 +40,7 @@ impl Provisioner<'_> {
         let report = marker.with_extension(format!("failed-{}", files::unique_token()));
         let mut launch = launch::setup(job, program, data, &job_env.shell(), &report)?;
         launch.argv = command_paths::with_copied_scripts(launch.argv, code, &self.work);
-        let launch = job_env.dress(launch, &options, |env| {
+        let launch = job_env.apply_to_launch(launch, &options, |env| {
             python::redirect_imports(env, &code.import_roots, &self.work)
         })?;
         let logged = LoggedCommand::begin(

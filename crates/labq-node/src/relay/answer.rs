@@ -113,7 +113,7 @@ impl Login {
 
 /// Starts a process as the agent would be started, to test whether it outlives the login.
 fn start_canary() -> Result<ProcessId> {
-    let mut command = logind::lasting(std::env::current_exe()?);
+    let mut command = logind::command_outliving_logout(std::env::current_exe()?);
     command.args(["relay", "--canary"]).stdin(Stdio::null());
     let canary = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     Ok(processes::identify(canary.id()))

@@ -57,7 +57,7 @@ pub fn serve() -> Result<()> {
 
 /// Runs the canary, which leaves its session as the agent does and then only sleeps. It shows
 /// whether a process outlives a logout.
-pub fn be_canary() {
+pub fn run_canary() {
     sys::close_inherited_files();
     let _ = rustix::process::setsid();
     std::thread::sleep(CANARY_LIFE);

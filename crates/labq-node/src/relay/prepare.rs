@@ -80,7 +80,7 @@ impl Login {
         let disks = [&store, &scratch];
         let disk_fault =
             disks.iter().find_map(|path| files::real_fs().disk_obstacle(path, capacity.disk));
-        let is_whole = |id: &String| snapshot::is_whole(&Store::elsewhere(&local_dir), id);
+        let is_whole = |id: &String| snapshot::is_whole(&Store::unchecked_at(&local_dir), id);
         let has_snapshot = request.snapshot.iter().chain(&request.git).all(is_whole);
         let stdout = match drive {
             Some(drive) if is_ludwig_drive => {
@@ -124,7 +124,7 @@ fn find_local_dir(parent: &Path, project_name: &str) -> PathBuf {
         return named;
     }
     let last_used = |local_dir: PathBuf| {
-        let modified = Store::elsewhere(&local_dir).state().metadata().ok()?.modified().ok()?;
+        let modified = Store::unchecked_at(&local_dir).state().metadata().ok()?.modified().ok()?;
         Some((modified, local_dir))
     };
     let others = files::entries(parent).unwrap_or_default();
@@ -135,7 +135,7 @@ fn find_local_dir(parent: &Path, project_name: &str) -> PathBuf {
 /// Checks that this host sees the client's drive. The client has just put its snapshot in the
 /// store, so a host on the same drive sees it.
 fn check_same_drive(store: &Path, snapshot: &str) -> Result<(), UserError> {
-    let stored = snapshot::folder(&Store::elsewhere(store), snapshot);
+    let stored = snapshot::folder(&Store::unchecked_at(store), snapshot);
     let began = Instant::now();
     while !files::real_fs().exists_now(&stored) {
         if began.elapsed() > DRIVE_TIMEOUT {

@@ -93,7 +93,7 @@ impl Bisector<'_, '_> {
             let mark = Mark::at_end(&attempt.folder.log())?;
             let present: Vec<&String> =
                 names.iter().filter(|name| self.path(name).exists()).collect();
-            let exit = self.try_on(names, inbox)?;
+            let exit = self.run_on_files(names, inbox)?;
             holds_result = matches!(step, BisectionStep::Whole(_));
             // If an input has gone, what the try has written may be all that is left of it.
             if let Some(gone) = present.iter().find(|name| !self.path(name).exists())
@@ -127,7 +127,7 @@ impl Bisector<'_, '_> {
     }
 
     /// Runs the command on the named files.
-    fn try_on(&mut self, names: &[String], inbox: &mut Inbox) -> Result<Exit> {
+    fn run_on_files(&mut self, names: &[String], inbox: &mut Inbox) -> Result<Exit> {
         let paths: Vec<String> =
             names.iter().map(|name| self.path(name).to_string_lossy().into_owned()).collect();
         let record = match self.execution.prepare_record(&paths) {

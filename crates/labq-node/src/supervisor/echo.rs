@@ -12,7 +12,7 @@ const COPY_EVERY: Duration = Duration::from_millis(500);
 
 /// Runs `work`, and meanwhile appends to `shared` what is written to `log`. The log has all of the
 /// output, so a failure here costs the run nothing.
-pub fn while_doing<T>(log: &Path, shared: &Path, work: impl FnOnce() -> T) -> T {
+pub fn copy_log_while<T>(log: &Path, shared: &Path, work: impl FnOnce() -> T) -> T {
     std::thread::scope(|scope| {
         let (working, finished) = mpsc::channel::<()>();
         let copy = move || -> io::Result<()> {

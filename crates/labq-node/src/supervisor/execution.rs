@@ -123,7 +123,7 @@ impl<'a> Execution<'a> {
         } else {
             None
         };
-        let launch = job_env.dress(launch, &options, |env| {
+        let launch = job_env.apply_to_launch(launch, &options, |env| {
             self.complete_env(env);
             if let Some(folder) = &package {
                 python::make_importable(env, folder);
@@ -374,7 +374,7 @@ impl<'a> Execution<'a> {
             || (monitor.wait_for_all(child, inbox, &mut self.sampler), inbox.flush_log());
         let host_setup = attempt.host_submission.host_setup.as_ref();
         let (outcome, logged) = match host_setup.and_then(|setup| setup.stdout.as_ref()) {
-            Some(shared) => echo::while_doing(&attempt.folder.log(), shared, wait),
+            Some(shared) => echo::copy_log_while(&attempt.folder.log(), shared, wait),
             None => wait(),
         };
         if let Some(container) = &record.container

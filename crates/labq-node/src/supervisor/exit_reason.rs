@@ -135,7 +135,7 @@ pub fn from_outcome(
     let failure = |kind, cause: String| Exit { code: Some(code), ..Exit::because(kind, cause) };
     // A program that finds the disk full exits, so the log of a crash is not searched for that.
     let error_output = if matches!(outcome, ProcessOutcome::Exited(_)) { &tail } else { "" };
-    if let Some(shortage) = shortage(attempt, error_output) {
+    if let Some(shortage) = disk_full_cause(attempt, error_output) {
         return failure(
             ExitKind::NoSpace,
             format!("{what}: {shortage}; free some space, then `labq run`"),
@@ -194,7 +194,7 @@ pub fn mention_resuming(exit: &mut Exit) {
 
 /// Describes a lack of disk space or quota, if there is one. On a full disk the log cannot say so
 /// itself, so the store is probed as well.
-fn shortage(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
+fn disk_full_cause(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
     let probe_error = match attempt.host_submission.store.probe() {
         Err(Error::Io(error)) => Some(error.kind()),
         _ => None,

@@ -112,7 +112,7 @@ impl JobContext {
             let argv = [&python.to_string_lossy(), "-c", python::LIST_PACKAGES].map(str::to_owned);
             let mut command = self.job_env.command(&argv, &record.env);
             command.env("PYTHONDONTWRITEBYTECODE", "1");
-            subprocess::ask_apart(command, LISTING_TIMEOUT).ok()
+            subprocess::run_capturing(command, LISTING_TIMEOUT).ok()
         });
         let output = listed.map(|(_, output, _)| output).unwrap_or_default();
         self.packages = Some(python::read_packages(&output));

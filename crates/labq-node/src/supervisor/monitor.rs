@@ -170,7 +170,7 @@ impl ProcessMonitor<'_> {
                 }
                 termination
                     .get_or_insert_with(|| Termination::new(os::ports(), GRACE))
-                    .press(self.supervisor);
+                    .send_due_signal(self.supervisor);
             }
             inbox.wait(Some(POLL_INTERVAL));
         }

@@ -242,7 +242,7 @@ impl Drop for Runner {
 /// a Kerberos ticket expires. The agent finishes the work once the store is writable again.
 fn exit_if_denied(attempt: &Attempt<'_>, record: &Record) {
     if attempt.host_submission.store.probe().is_err_and(|error| error.is_denied())
-        && attempt.rescue(record).map_err(crate::log).is_ok()
+        && attempt.save_record_locally(record).map_err(crate::log).is_ok()
     {
         // Unwinding would delete the working copy and the run's files in it.
         std::process::exit(1);

@@ -102,7 +102,7 @@ impl WorkDirs {
             work_files::collect_save_path(attempt, &record.work, relocation)?;
             match &mut self.copy {
                 Some(copy) => Ok(copy.collect(&attempt.folder.saves(), relocation)?),
-                None => Ok(relocation.mend_links(None)?),
+                None => Ok(relocation.repair_links(None)?),
             }
         })
     }

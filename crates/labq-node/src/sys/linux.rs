@@ -158,7 +158,7 @@ pub fn owner_of(pid: u32) -> Option<String> {
 
 /// Takes an abstract socket name, which all users can then see until the last copy of the
 /// descriptor is closed. Returns `None` if the name is taken.
-pub fn take_name(name: &str) -> io::Result<Option<OwnedFd>> {
+pub fn bind_abstract_name(name: &str) -> io::Result<Option<OwnedFd>> {
     match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
         other => other.map(|socket| Some(socket.into())),

@@ -118,7 +118,7 @@ pub fn owner_of(_pid: u32) -> Option<String> {
     None
 }
 
-pub fn take_name(_name: &str) -> io::Result<Option<OwnedFd>> {
+pub fn bind_abstract_name(_name: &str) -> io::Result<Option<OwnedFd>> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux has abstract sockets"))
 }
 

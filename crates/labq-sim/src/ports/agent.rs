@@ -91,7 +91,7 @@ fn serve() {
     let mut idle_exit = ports().deadline(IDLE_EXIT);
     while !idle_exit.has_passed() {
         Fake.wait(agent.pause().unwrap_or(idle_exit.time_left()));
-        agent.hear_supervisors();
+        agent.handle_supervisor_events();
         while let Some((to, request)) =
             CONNECTIONS.with_borrow(|all| all.get(next).map(|it| (it.agent, it.request.clone())))
         {

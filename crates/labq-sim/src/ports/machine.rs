@@ -91,7 +91,7 @@ impl Processes for Fake {
         }
     }
 
-    fn press_started_by(&self, supervisor: &ProcessId, pressure: Pressure) -> bool {
+    fn signal_descendants(&self, supervisor: &ProcessId, pressure: Pressure) -> bool {
         let _ = step("signal", Path::new(""));
         world::with(|world| {
             let parent = world.pid_of(supervisor);

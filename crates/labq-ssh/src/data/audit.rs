@@ -85,7 +85,7 @@ impl DataSync<'_> {
         let matters = |path: &Path| dataset.writable || !dataset.is_hosts_own(path);
         let goes_by_size = !reads_all && dataset.target_path.is_some();
         if !reads_all && !goes_by_size {
-            self.find_same(&source, &mut copy, matters)?;
+            self.match_identical_files(&source, &mut copy, matters)?;
         }
 
         let there: HashMap<&Path, &Node> = complete_files(&copy.contents).collect();
@@ -123,7 +123,7 @@ impl DataSync<'_> {
         let source = Source::whole(name, into, &path)?;
         let mut copy = self.list_host_copy(&source, Owner::Labq)?;
         let is_manifest = |path: &Path| dataset.manifests.iter().any(|manifest| manifest == path);
-        self.find_same(&source, &mut copy, |path| !is_manifest(path))?;
+        self.match_identical_files(&source, &mut copy, |path| !is_manifest(path))?;
         let here = by_path(&source.contents);
         let mut pulled = Pulled::default();
         let mut due = Vec::new();
@@ -215,7 +215,7 @@ impl DataSync<'_> {
 
     /// Returns the bytes of the files that labq sent and that are the same on this machine. With
     /// `deletes`, it also deletes them on the host.
-    pub fn spare(&mut self, name: &str, deletes: bool) -> Result<u64> {
+    pub fn measure_or_delete_sent(&mut self, name: &str, deletes: bool) -> Result<u64> {
         // Until the links are up to date, the path could be a link to the user's own data.
         if deletes {
             self.prepare_data_dirs()?;
@@ -224,7 +224,7 @@ impl DataSync<'_> {
         let mut copy = self.list_host_copy(&source, Owner::Labq)?;
         let can_go =
             |path: &Path| !source.is_hosts_own(path) && !source.manifests.contains_key(path);
-        self.find_same(&source, &mut copy, can_go)?;
+        self.match_identical_files(&source, &mut copy, can_go)?;
         let spare: Vec<_> = complete_files(&copy.contents)
             .filter(|(path, node)| copy.same.contains(*path) && copy.is_as_sent(path, node))
             .collect();

@@ -160,7 +160,7 @@ impl DataInUse {
     }
 
     /// Returns whether one of the reader's runs could notice this alteration of a file.
-    fn could_notice(&self, reader: &Reader, file: &Path, alteration: Alteration) -> bool {
+    fn is_affected_by(&self, reader: &Reader, file: &Path, alteration: Alteration) -> bool {
         let is_added = alteration == Alteration::Added;
         if let Some((files, unfinished)) = &reader.batches {
             if let Some(input) = files.input_of(file) {
@@ -188,7 +188,7 @@ impl DataInUse {
 
     /// Returns whether an unfinished run could notice a change to this file.
     pub fn is_in_use(&self, file: &Path) -> bool {
-        self.readers.iter().any(|reader| self.could_notice(reader, file, Alteration::Changed))
+        self.readers.iter().any(|reader| self.is_affected_by(reader, file, Alteration::Changed))
     }
 
     /// Refuses alterations below `root` that unfinished runs could notice.
@@ -205,7 +205,7 @@ impl DataInUse {
             let mut noticed = alterations
                 .iter()
                 .filter(|(path, alteration)| {
-                    self.could_notice(reader, &root.join(path), *alteration)
+                    self.is_affected_by(reader, &root.join(path), *alteration)
                 })
                 .peekable();
             if noticed.peek().is_some() {

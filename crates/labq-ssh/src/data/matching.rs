@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use labq_core::remote::SharedFs;
 use labq_engine::link::Link;
-use labq_engine::wire::nonsense;
+use labq_engine::wire::protocol_error;
 use labq_node::relay::requests::{AmendReceipts, Hash, ListHoldings};
 use labq_store::files::under;
 use labq_store::receipts::{Holdings, HoldingsQuery, Receipt};
@@ -90,7 +90,7 @@ impl DataSync<'_> {
 
     /// Fills in `copy.same`, for the paths that `matters` is true of. It reads only the files of
     /// equal size that have no receipt, and gives them one.
-    pub(super) fn find_same(
+    pub(super) fn match_identical_files(
         &mut self,
         source: &Source,
         copy: &mut HostCopy,
@@ -192,5 +192,5 @@ impl DataSync<'_> {
 fn hashes_on(link: &mut Link, paths: Vec<AnyPath>) -> Result<Vec<Option<String>>> {
     let asked = paths.len();
     let hashes = link.ask(&Hash(paths))?;
-    if hashes.len() == asked { Ok(hashes) } else { Err(nonsense("too few hashes")) }
+    if hashes.len() == asked { Ok(hashes) } else { Err(protocol_error("too few hashes")) }
 }

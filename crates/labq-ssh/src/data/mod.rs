@@ -122,7 +122,7 @@ impl<'a> DataSync<'a> {
     }
 
     /// Sends a `du` or `gc` request to the host, and returns the space that is used.
-    pub fn take_stock(&mut self, request: DiskUsageRequest) -> Result<Vec<SpaceUsed>> {
+    pub fn request_disk_usage(&mut self, request: DiskUsageRequest) -> Result<Vec<SpaceUsed>> {
         self.link.ask(&request)
     }
 }

@@ -91,7 +91,7 @@ impl DataSync<'_> {
         let mut copy = self.list_host_copy(source, Owner::Labq)?;
         self.skip_empty_parts(source, &copy);
         let source = &*source;
-        self.find_same(source, &mut copy, |path| {
+        self.match_identical_files(source, &mut copy, |path| {
             !source.is_hosts_own(path) && !source.is_skipped(path)
         })?;
         let damaged: HashSet<&Path> =
@@ -202,7 +202,7 @@ impl DataSync<'_> {
                 .say(&format!("Deleted {files} of {title} on {host}, as here"));
         }
         if !plan.set_aside.is_empty() {
-            let mut aside = Store::elsewhere(&self.receipt_store(&source.there)).replaced_data();
+            let mut aside = Store::unchecked_at(&self.receipt_store(&source.there)).replaced_data();
             aside.extend(&source.name);
             let pair = |path: &PathBuf| {
                 (AnyPath(under(&source.there, path)), AnyPath(under(&aside, path)))

@@ -131,7 +131,7 @@ impl RunLog {
     }
 
     /// Whether somebody else has taken the run's next step.
-    pub fn has_moved_on(&self, run: u32) -> bool {
+    pub fn has_unread_step(&self, run: u32) -> bool {
         let next = self.get(run).map(|progress| self.path(run, next_step(progress)));
         next.is_some_and(|path| self.system.fs.exists(&path))
     }

@@ -39,7 +39,7 @@ impl Relocation {
 
     /// Repairs the links in the attempt's folder. `copy` is the root of the run's copy of the code,
     /// which must still be there.
-    pub fn mend_links(&self, copy: Option<&Path>) -> io::Result<()> {
+    pub fn repair_links(&self, copy: Option<&Path>) -> io::Result<()> {
         let mut links = Vec::new();
         let saves = self.attempt.saves();
         find_links(&saves, &mut links);

@@ -136,7 +136,7 @@ impl FileSystem for Os {
     }
 
     fn sync_during(&self, files: &[Box<dyn File>], work: &mut dyn FnMut()) -> io::Result<()> {
-        let ((), flushed) = parallel::beside(work, files, |file| file.sync_all());
+        let ((), flushed) = parallel::run_alongside(work, files, |file| file.sync_all());
         flushed.into_iter().collect()
     }
 

@@ -31,7 +31,7 @@ impl ResumeDir {
     pub fn set_aside(&self, attempt: &RunFolder) -> io::Result<()> {
         let mut relocation = Relocation::into_attempt(attempt);
         files::optional(relocation.move_beside(&self.folder, &attempt.path().join("set-aside")))?;
-        relocation.mend_links(None)
+        relocation.repair_links(None)
     }
 
     fn work_root(&self) -> PathBuf {
@@ -58,7 +58,7 @@ impl ResumeDir {
         let mut copy = WorkCopy::plan(&self.local_dir, code, &self.project, &self.work_root())?;
         if self.code()?.is_none_or(|before| before.snapshot != code.snapshot) {
             if let Some(old) = self.used_copy()? {
-                old.take_out(&own_files)?;
+                old.move_changes_aside(&own_files)?;
             }
             files::remove(&code_file)?;
             if let Some(copy) = &mut copy {
@@ -90,7 +90,7 @@ impl ResumeDir {
         }
         match self.used_copy()? {
             Some(copy) => copy.salvage(&attempt.saves(), relocation)?,
-            None => relocation.mend_links(None)?,
+            None => relocation.repair_links(None)?,
         }
         Ok(files::remove_by_force(&self.folder)?)
     }

@@ -67,7 +67,7 @@ fn read_compressed(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 pub(super) fn read_manifest(store: &Store, id: &str) -> Option<Manifest> {
     let text = read_compressed(&folder(store).join(id), LARGEST_MANIFEST).ok()?;
     let manifest: Manifest = serde_json::from_slice(&text).ok()?;
-    (manifest.id == id && manifest.is_true_to_id()).then_some(manifest)
+    (manifest.id == id && manifest.matches_its_id()).then_some(manifest)
 }
 
 /// Writes the file that has this name in the pool, with the time that it had.

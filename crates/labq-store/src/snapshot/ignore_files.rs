@@ -21,7 +21,7 @@ pub fn check_limits(folder: &Path) -> Result<(), UserError> {
 /// Returns the patterns of git's ignore files that the walk could not read.
 ///
 /// Such a `.labqignore` is refused. Git's may be somebody else's to fix, so they are decoded here.
-pub fn missed<'a>(
+pub fn unread_patterns<'a>(
     root: &Path,
     listed: impl Iterator<Item = &'a PathBuf>,
     is_nested: bool,

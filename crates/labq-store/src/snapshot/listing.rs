@@ -95,7 +95,9 @@ impl CodeListing {
         let environments = listing.walk(&left_out, &rules.inputs, git.is_nested)?;
         // A walk that was cut short must not come under the limit.
         if listing.items.len() < MAX_WALKED {
-            for patterns in ignore_files::missed(root, listing.items.keys(), git.is_nested)? {
+            for patterns in
+                ignore_files::unread_patterns(root, listing.items.keys(), git.is_nested)?
+            {
                 listing.drop_ignored(&patterns);
             }
         }

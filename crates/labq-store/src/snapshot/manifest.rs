@@ -51,7 +51,7 @@ impl Manifest {
     }
 
     /// Whether its items add up to its id.
-    pub(super) fn is_true_to_id(&self) -> bool {
+    pub(super) fn matches_its_id(&self) -> bool {
         let mut parts = Vec::new();
         for (path, item) in self.items() {
             let (letter, hash) = match item {
@@ -83,7 +83,7 @@ impl Manifest {
 
     /// Returns each distinct file in `store`, with its place in the pool of the store at `other`.
     pub fn files(&self, store: &Store, other: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let (root, pool) = (folder(store, &self.id), pool(&Store::elsewhere(other)));
+        let (root, pool) = (folder(store, &self.id), pool(&Store::unchecked_at(other)));
         let mut pairs: Vec<_> =
             self.pooled_files().map(|(path, name)| (root.join(path), pool.join(name))).collect();
         pairs.sort_by(|a, b| a.1.cmp(&b.1));

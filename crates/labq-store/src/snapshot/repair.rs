@@ -71,7 +71,7 @@ fn signature(folders: &[PathBuf]) -> io::Result<blake3::Hash> {
 
 /// Whether a snapshot is there, just as it was stored. This writes nothing.
 pub fn is_whole(store: &Store, id: &str) -> bool {
-    Manifest::of_folder(&folder(store, id), id).is_ok_and(|found| found.is_true_to_id())
+    Manifest::of_folder(&folder(store, id), id).is_ok_and(|found| found.matches_its_id())
 }
 
 /// Repairs a snapshot if it needs that, and returns its manifest.
@@ -86,7 +86,7 @@ pub fn check(store: &Store, id: &str, project: &Path) -> Result<Manifest> {
         return Err(beyond_repair(&place, "it has been deleted"));
     }
     let found = Manifest::of_folder(&place, id)?;
-    if !found.is_true_to_id() {
+    if !found.matches_its_id() {
         return Err(beyond_repair(&place, "files in it have been changed or deleted"));
     }
     // The snapshot is whole, so it can be used even if the disk takes no backup.

@@ -28,7 +28,7 @@ pub fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<G
         findings.append(&mut report.findings);
     };
     let target = match place {
-        Some(place) => Project::around_here()?.settings.target(place)?,
+        Some(place) => Project::from_current_dir()?.settings.target(place)?,
         None => None,
     };
     let Some(target) = target else {
@@ -38,7 +38,7 @@ pub fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<G
         add(HERE, machine::local_capacity(&HostSettings::default(), true).map(models));
         return Ok(gpus);
     };
-    let ssh = Workspace::around_here()?.ssh;
+    let ssh = Workspace::from_current_dir()?.ssh;
     if let Some((login, config)) = target.login_node() {
         let site = sites::profile(config)?;
         let models = |info: ClusterInfo| {
@@ -47,7 +47,7 @@ pub fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<G
             let models: BTreeSet<&String> = kinds.map(|kind| &kind.model).collect();
             models.into_iter().map(|model| GpuModel::named(model, None)).collect()
         };
-        add(&target.name, ssh.look_at_cluster(login, &site).map(models));
+        add(&target.name, ssh.query_cluster_info(login, &site).map(models));
     } else {
         let hosts: Vec<_> = target.hosts.iter().map(|host| (host, None)).collect();
         let models = |info: HostInfo| {
@@ -56,7 +56,7 @@ pub fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<G
                 .map(|gpu| GpuModel::of(&gpu.state.gpu, info.driver.as_deref()))
                 .collect()
         };
-        for (host, info) in target.hosts.iter().zip(ssh.look(&hosts)) {
+        for (host, info) in target.hosts.iter().zip(ssh.query_host_info(&hosts)) {
             add(host.name(), info.map(models));
         }
     }

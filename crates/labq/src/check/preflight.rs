@@ -61,7 +61,7 @@ impl<'a> Preflight<'a> {
     /// Checks the jobs' data, code and environments on each machine of the target.
     pub fn inspect(&mut self, parts: &[RequestedJob]) -> Result<Vec<PreflightReport>> {
         let (project, workspace) = (self.project, self.workspace);
-        let _in_use = workspace.hold_off_gc()?;
+        let _in_use = workspace.lock_against_gc()?;
         let jobs: Vec<&Job> = parts.iter().map(|part| &part.sweep.job).collect();
         for &job in &jobs {
             self.find_data(job);
@@ -141,7 +141,7 @@ impl<'a> Preflight<'a> {
     }
 
     fn take_warnings(&mut self, code: &'static str) {
-        let warnings = self.workspace.warnings.take_held();
+        let warnings = self.workspace.warnings.take_held_warnings();
         self.findings.extend(warnings.into_iter().map(|text| Finding::warning(code, text, "")));
     }
 }

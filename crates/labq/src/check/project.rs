@@ -39,7 +39,7 @@ impl ProjectCheck {
 
     /// Returns the findings about all the chosen jobs.
     pub fn check(&self) -> Result<Vec<Finding>> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         if !has_jobs(&project) && !self.is_narrowed() {
             return refuse(
                 format!("{} has no job to check", project.root.display()),
@@ -63,7 +63,7 @@ impl ProjectCheck {
 
     /// Returns each torch that a job's Python has, used or not, and findings on why there is none.
     pub fn torch_builds(&self) -> Result<(Vec<Build>, Vec<Finding>)> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let (workspace, _scratch) = open(&project)?;
         let (mut builds, mut findings) = (Vec::new(), Vec::new());
         for (place, mut jobs) in self.stages(&project)? {

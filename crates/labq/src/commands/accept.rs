@@ -23,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let project_state = workspace.complete_project_state(Fetch::Everything)?;
         let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
@@ -36,7 +36,7 @@ impl Args {
         let mut has_accepted = false;
         for of_job in runs.chunk_by(|a, b| a.job == b.job) {
             let job = of_job[0].job;
-            let staleness = Staleness::as_described(&current, &project_state, job);
+            let staleness = Staleness::against_config(&current, &project_state, job);
             let subjects = of_job.iter().map(Subject::from);
             let stale: Vec<_> =
                 subjects.filter_map(|own| Some((own, staleness.of(own)?))).collect();

@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let project_state = workspace.project_state()?;
         let mut chosen = self.selection.apply(&project_state)?;
         chosen.retain(|found| found.run.state().is_live());

@@ -51,7 +51,7 @@ pub struct Choice {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let (request, json) = self.into_request();
         let DataReport { rows, unreachable } = request.run(&project, &workspace)?;

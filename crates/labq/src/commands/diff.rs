@@ -21,7 +21,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project_state = Workspace::around_here()?.project_state()?;
+        let project_state = Workspace::from_current_dir()?.project_state()?;
         let sides = [
             ComparedRun::find(&project_state, &self.runs[0])?,
             ComparedRun::find(&project_state, &self.runs[1])?,

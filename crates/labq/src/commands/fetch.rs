@@ -23,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         if self.adopt {
             workspace.client.remote.adopt();
         }
@@ -36,7 +36,7 @@ impl Args {
         let lacking =
             left_on_host::folders(&project_state, &selection::named(&project_state, &self.names)?)?;
         let spinner = ui::spinner(FETCHING);
-        let errors = workspace.client.remote.fetch_rest(&lacking);
+        let errors = workspace.client.remote.fetch_left_files(&lacking);
         spinner.finish_and_clear();
         for error in errors.iter().take(MOST_ERRORS) {
             ui::error(format_args!("cannot fetch {error}"), error.help());

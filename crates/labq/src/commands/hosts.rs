@@ -35,7 +35,7 @@ impl Args {
         if let Some(host) = &self.gone {
             return declare_gone(host);
         }
-        let mut project = Project::around_here()?;
+        let mut project = Project::from_current_dir()?;
         workers::add_to_targets(&mut project);
         let targets = project.targets(&self.targets)?;
         let ssh = Ssh::new()?;
@@ -57,7 +57,7 @@ impl Args {
 }
 
 fn declare_gone(host: &str) -> Result<Outcome> {
-    let workspace = Workspace::around_here()?;
+    let workspace = Workspace::from_current_dir()?;
     let name = host.rsplit(':').next().unwrap_or(host);
     let Some(lost) = workspace.client.remote.declare_gone(name)? else {
         let message =

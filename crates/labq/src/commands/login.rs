@@ -16,7 +16,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let mut project = Project::around_here()?;
+        let mut project = Project::from_current_dir()?;
         workers::add_to_targets(&mut project);
         let targets: Vec<RemoteTarget> =
             project.targets(&self.targets)?.into_iter().flatten().collect();

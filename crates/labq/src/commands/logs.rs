@@ -41,7 +41,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let project_state = workspace.project_state()?;
         let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {

@@ -37,7 +37,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
         if self.test { self.test(&project, &workspace) } else { self.show(&project, &workspace) }
     }
@@ -94,7 +94,7 @@ impl Args {
             None => vec![(None, Ok(labq_node::notifier::deliver(&message, &Environment::own())))],
             Some(RemoteTarget { hosts, .. }) => {
                 let names = hosts.iter().map(|host| Some(host.name()));
-                names.zip(workspace.ssh.give_notification(hosts, &message)).collect()
+                names.zip(workspace.ssh.send_notification(hosts, &message)).collect()
             }
         };
         let mut rows = Vec::new();

@@ -27,7 +27,7 @@ impl Args {
                 );
                 return refuse(message, "upgrade it");
             }
-            None if self.canary => relay::be_canary(),
+            None if self.canary => relay::run_canary(),
             None => relay::serve()?,
         }
         Ok(Outcome::Success)

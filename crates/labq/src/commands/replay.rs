@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project_state = Workspace::around_here()?.project_state()?;
+        let project_state = Workspace::from_current_dir()?.project_state()?;
         let runs = selection::named(&project_state, std::slice::from_ref(&self.name))?;
         let [found] = runs.as_slice() else {
             let ids = first_few(runs.iter().map(RunRef::id), 5);

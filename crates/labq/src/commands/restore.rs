@@ -30,14 +30,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let mut project_state = workspace.complete_project_state(Fetch::Everything)?;
         // The runs are chosen once, since making room adds to the trash.
         let chosen: BTreeMap<RunId, u32> = self.choose(&project_state)?;
         loop {
             let mut runs = trash::contents(&project_state);
             runs.retain(|trashed| chosen.get(&trashed.run.id) == Some(&trashed.entry));
-            let in_the_way = self.in_the_way(&project_state, &runs)?;
+            let in_the_way = self.newer_runs_with_same_ids(&project_state, &runs)?;
             old_state::check_restorable(&project_state, &runs)?;
             if !in_the_way.is_empty() {
                 if trash::remove(&project_state, &in_the_way)? == Commit::Won {
@@ -81,7 +81,7 @@ impl Args {
     }
 
     /// Returns the newer runs with the same ids. Refuses if one of them may not be replaced.
-    fn in_the_way<'a>(
+    fn newer_runs_with_same_ids<'a>(
         &self,
         project_state: &'a ProjectState,
         runs: &[Trashed<'_>],

@@ -121,7 +121,7 @@ fn earlier(text: &str) -> Result<(String, Value), String> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         if !project.directory()?.is_empty() {
             ui::say(ui::dim(format_args!("In the project {}", project.root.display())));
         }

@@ -49,7 +49,7 @@ impl Args {
         if let Some(hex) = &self.wish {
             return shell::open_here(ShellRequest::from_hex(hex)?);
         }
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let need = GpuNeed {
             count: Some(self.gpus),
             where_present: false,

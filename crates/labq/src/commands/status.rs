@@ -51,7 +51,7 @@ struct StatusReport<'a> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
         let (runs, changes) = with_staleness(&project_state, self.selection.apply(&project_state)?);
         let hints =

@@ -22,14 +22,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let project_state = workspace.project_state()?;
         let contents = trash::contents(&project_state);
         let size = Size(trash::size(&project_state.store));
         let runs = count(contents.len(), "run");
         if self.empty {
             let on_hosts = left_on_host::in_trash(&project_state.store)?;
-            for error in workspace.client.remote.delete_rest(&on_hosts) {
+            for error in workspace.client.remote.delete_left_files(&on_hosts) {
                 ui::warn(format_args!("cannot delete {}", error.in_one_line()));
             }
             old_state::delete_on_hosts(&workspace)?;

@@ -17,7 +17,7 @@ pub struct Args {
 impl Args {
     /// Follows the runs. The exit code is the same whether they ended before the call or during it.
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let project_state = workspace.project_state()?;
         let mut runs = selection::named(&project_state, &self.names)?;
         runs.retain(|found| {

@@ -36,7 +36,7 @@ struct RunCause<'a> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
         let mut runs = selection::named(&project_state, &self.names)?;
         if self.names.is_empty() {

@@ -21,7 +21,7 @@ pub fn clusters<'a>(targets: &'a [Option<RemoteTarget>], ssh: &Ssh) -> Vec<Clust
         let site = sites::profile(config).map_err(Into::into);
         rows.push(ClusterRow {
             target,
-            info: site.and_then(|site| ssh.look_at_cluster(login, &site)),
+            info: site.and_then(|site| ssh.query_cluster_info(login, &site)),
         });
     }
     rows

@@ -52,13 +52,13 @@ pub fn machines(
     let remote = targets.iter().flatten().filter(|target| target.cluster.is_none());
     let hosts: Vec<(&RemoteTarget, &Host)> =
         remote.flat_map(|target| target.hosts.iter().map(move |host| (target, host))).collect();
-    let infos = ssh.look(
+    let infos = ssh.query_host_info(
         &hosts.iter().map(|&(target, host)| (host, target.drive.as_ref())).collect::<Vec<_>>(),
     );
     let tested =
         hosts.iter().zip(&infos).filter(|(_, info)| logout_test == LogoutTest::Run && info.is_ok());
     let mut probes =
-        ssh.test_survival(&tested.map(|(&(_, host), _)| host).collect::<Vec<_>>()).into_iter();
+        ssh.probe_logout(&tested.map(|(&(_, host), _)| host).collect::<Vec<_>>()).into_iter();
     for ((target, host), info) in hosts.into_iter().zip(infos) {
         let logout_probe = if info.is_ok() { probes.next() } else { None };
         rows.push(MachineRow {

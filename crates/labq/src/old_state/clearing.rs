@@ -114,7 +114,7 @@ impl Clearing {
                 refuse_if_unsure(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
             }
 
-            let bin = old_state::bins(&Store::elsewhere(store)).join(&name);
+            let bin = old_state::bins(&Store::unchecked_at(store)).join(&name);
             let mut moves = Vec::new();
             for file in &found {
                 let Author::Trashed(writers) = &file.author else { continue };

@@ -27,7 +27,7 @@ impl Project {
         let written = set.on.get(LOCAL_TARGET).or(set.path.as_ref());
         match written {
             Some(path) => Some(self.resolve(path)),
-            None if set.writable => Some(Store::elsewhere(&self.root).data().join(name)),
+            None if set.writable => Some(Store::unchecked_at(&self.root).data().join(name)),
             None => None,
         }
     }

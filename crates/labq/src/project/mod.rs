@@ -30,7 +30,7 @@ pub struct Project {
 
 impl Project {
     /// Loads the project that the working folder lies in.
-    pub fn around_here() -> Result<Self> {
+    pub fn from_current_dir() -> Result<Self> {
         Self::at(find_root()?)
     }
 

@@ -33,6 +33,6 @@ pub fn note_export(file: &Path) {
         && let Ok(root) = project::find_root()
     {
         // Without the note, the file is judged like any other.
-        let _ = exports::note(&Store::elsewhere(&root), file);
+        let _ = exports::note(&Store::unchecked_at(&root), file);
     }
 }

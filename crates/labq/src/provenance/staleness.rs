@@ -65,7 +65,7 @@ impl<'a> Staleness<'a> {
     }
 
     /// Judges against the job as `labq.toml` has it, or else as it was last typed.
-    pub fn as_described(
+    pub fn against_config(
         current: &'a CurrentInputs<'a>,
         project_state: &'a ProjectState,
         job: &str,

@@ -175,7 +175,7 @@ fn submitted<'a>(project_state: &'a ProjectState, found: &RunRef<'_>) -> Option<
         number: ledger_ref.submission,
         job: submission.job_of(ledger_ref.index)?,
         submission: submission.clone().at(host),
-        local_dir: Store::elsewhere(
+        local_dir: Store::unchecked_at(
             host_setup.map_or(&submission.owner.store, |host_setup| &host_setup.local_dir),
         ),
     })

@@ -158,7 +158,8 @@ impl JobShell {
             gpus,
         };
         let launch = Launch { argv, env: launch::fixed_vars(&self.job, &self.data) };
-        let launch = job_env.dress(launch, &options, |env| env.extend(devices.clone()))?;
+        let launch =
+            job_env.apply_to_launch(launch, &options, |env| env.extend(devices.clone()))?;
         let mut command = job_env.command(&launch.argv, &launch.env);
         command.current_dir(&options.cwd);
         Ok(command)

@@ -34,7 +34,7 @@ pub fn open(
 ) -> Result<Outcome> {
     let workspace = Workspace::open(&project.root, &project.settings)?;
     let ssh = &workspace.ssh;
-    let _in_use = workspace.hold_off_gc()?;
+    let _in_use = workspace.lock_against_gc()?;
     let Some(target) = target else {
         request.entry = JobShell::prepare(project, &workspace, job_name, None)?;
         return open_here(request);
@@ -43,7 +43,7 @@ pub fn open(
     let host = match target.login_node() {
         Some((login, config)) => {
             let site = sites::profile(config)?;
-            let info = ssh.look_at_cluster(login, &site)?;
+            let info = ssh.query_cluster_info(login, &site)?;
             let mut planner = ClusterPlanner::new(&target.name, &site.config, &info);
             let job = Job { resources, ..request.as_job() };
             request.allocation = Some(planner.interactive_options(&job)?);
@@ -73,7 +73,7 @@ fn choose_host<'a>(ssh: &Ssh, target: &'a RemoteTarget, need: &GpuNeed) -> Resul
     };
     let mut best: Option<(i64, &Host)> = None;
     let mut causes = String::new();
-    for (host, info) in target.hosts.iter().zip(ssh.look(&hosts)) {
+    for (host, info) in target.hosts.iter().zip(ssh.query_host_info(&hosts)) {
         match info.as_ref().map(score) {
             Ok(Some(score)) if best.is_none_or(|(most, _)| score > most) => {
                 best = Some((score, host))

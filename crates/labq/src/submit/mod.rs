@@ -182,12 +182,12 @@ impl SubmitRequest<'_> {
         let current = self.current_inputs();
         let mut trashed = BTreeSet::new();
         let mut captured = None;
-        let _gc_lock = self.workspace.hold_off_gc()?;
+        let _gc_lock = self.workspace.lock_against_gc()?;
         loop {
             let project_state = self.workspace.complete_project_state(fetch)?;
             let submit_plan = self.make_plan(&project_state, &trashed, &current)?;
             self.check_unfinished(&project_state, &submit_plan)?;
-            self.declare_earlier(&project_state)?;
+            self.record_earlier_values(&project_state)?;
             if submit_plan.starting().is_empty() {
                 report::nothing_to_start(&project_state, &submit_plan, self.how_to_add);
                 return Ok(self.submitted(&project_state, &submit_plan, None));
@@ -221,7 +221,7 @@ impl SubmitRequest<'_> {
             let draft = client.draft(&project_state, &submission, &runs)?;
             for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;
-                left_on_host::ready_inputs(self.workspace, &submission, job, outputs)?;
+                left_on_host::ensure_inputs_readable(self.workspace, &submission, job, outputs)?;
             }
 
             if !self.is_on_drive && self.mode != Mode::Trial {
@@ -393,7 +393,7 @@ impl SubmitRequest<'_> {
 
     /// Records each job's `earlier` values in the store, so that `status` and `ludwig.results`
     /// count the older runs too.
-    fn declare_earlier(&self, project_state: &ProjectState) -> Result<()> {
+    fn record_earlier_values(&self, project_state: &ProjectState) -> Result<()> {
         if self.mode == Mode::Trial {
             return Ok(());
         }
@@ -408,7 +408,7 @@ impl SubmitRequest<'_> {
                         "older runs of {job} now count as {earlier}, not {before}"
                     ));
                 }
-                self.workspace.store.declare_earlier(&sweep.job.name, &earlier)?;
+                self.workspace.store.record_earlier_values(&sweep.job.name, &earlier)?;
             }
         }
         Ok(())

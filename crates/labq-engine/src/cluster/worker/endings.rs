@@ -9,7 +9,7 @@ use crate::messages::SupervisorEvent;
 
 impl Worker<'_> {
     /// Waits a while for the supervisors, and concludes the attempts that have ended.
-    pub(super) fn hear_supervisors(&mut self) {
+    pub(super) fn handle_supervisor_events(&mut self) {
         self.node.supervisors.wait(LOOK_FOR_CANCELS_EVERY);
         for position in 0..self.slots.len() {
             let slot = &mut self.slots[position];

@@ -73,7 +73,7 @@ impl Worker<'_> {
 
     /// Cancels the rest of its array, so that no GPU is held in waiting. The next reconciling
     /// submits the workers anew.
-    pub(super) fn stand_down(&mut self) -> Result<()> {
+    pub(super) fn cancel_rest_of_array(&mut self) -> Result<()> {
         if self.set_flag(ArrayFlag::CancelledByLabq)? == Commit::Won {
             self.node.scheduler.cancel_pending(std::slice::from_ref(&self.array.id));
         }

@@ -139,7 +139,7 @@ pub fn serve(node: WorkerNode<'_>, arguments: WorkerArguments<'_>) -> Result<Wor
         spec,
     };
     match worker.await_turn()? {
-        Turn::UpstreamUnfinished => worker.stand_down()?,
+        Turn::UpstreamUnfinished => worker.cancel_rest_of_array()?,
         Turn::Begin if worker.next_run().is_some() => worker.work()?,
         Turn::Begin => {}
     }
@@ -217,7 +217,7 @@ impl Worker<'_> {
                 has_notified = true;
                 self.notify(Sender::Staying);
             }
-            self.hear_supervisors();
+            self.handle_supervisor_events();
             if self.is_shutting_down() && !has_passed_on_signal {
                 has_passed_on_signal = true;
                 for supervisor in self.supervisors() {
@@ -226,7 +226,7 @@ impl Worker<'_> {
             }
             if next_look.has_passed() {
                 next_look = ports.deadline(LOOK_FOR_CANCELS_EVERY);
-                self.pass_on_cancels();
+                self.forward_cancels();
                 self.kill_runs_if_replaced();
             }
         }
@@ -241,7 +241,7 @@ impl Worker<'_> {
         Ok(())
     }
 
-    fn pass_on_cancels(&self) {
+    fn forward_cancels(&self) {
         let cancels = self.submission.run_log.cancels().unwrap_or_default();
         for supervisor in self.supervisors() {
             if let Some(run) = supervisor.busy_with().filter(|run| cancels.contains(run)) {
@@ -254,7 +254,7 @@ impl Worker<'_> {
     /// that it cannot reach, though that may go on running and writing.
     fn kill_runs_if_replaced(&mut self) {
         let mut busy = self.slots.iter().filter_map(Slot::busy_with);
-        if busy.any(|run| self.submission.run_log.has_moved_on(run)) {
+        if busy.any(|run| self.submission.run_log.has_unread_step(run)) {
             log::warn!("Slurm has given this job up, and its runs to another");
             for supervisor in self.slots.drain(..).filter_map(|slot| slot.supervisor) {
                 supervisor.into_process().kill();

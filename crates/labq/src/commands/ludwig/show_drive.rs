@@ -11,7 +11,7 @@ pub struct ShowDrive {}
 
 impl ShowDrive {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         if let Some(path) = drive::configured(&project, workers::target_in(&project.settings)) {
             ui::result(path.display())?;
         }

@@ -29,12 +29,12 @@ impl StatusArgs {
 
     pub fn run(self) -> Result<Outcome> {
         let flags = self.read();
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let (target, _) =
             workers::find(&project, flags.ludwig_data.as_deref(), flags.worker.as_deref())?;
         let hosts: Vec<_> = target.hosts.iter().map(|host| (host, target.drive.as_ref())).collect();
         let width = target.hosts.iter().map(|host| host.name().len()).max().unwrap_or(0);
-        for (host, info) in target.hosts.iter().zip(Ssh::new()?.look(&hosts)) {
+        for (host, info) in target.hosts.iter().zip(Ssh::new()?.query_host_info(&hosts)) {
             let state = info.map_or_else(
                 |error| format!("unreachable: {}", error.in_one_line()),
                 |info| describe(&info),

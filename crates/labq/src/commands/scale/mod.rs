@@ -56,7 +56,7 @@ fn progress_pattern(pattern: &str) -> Result<String, String> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let project = Project::around_here()?;
+        let project = Project::from_current_dir()?;
         let workspace = Workspace::open(&project.root, &project.settings)?;
         let Self { job, cpus, gpus, stage, time, reps, progress, params, on, allow_writes, json } =
             self;

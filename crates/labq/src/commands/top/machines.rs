@@ -40,7 +40,7 @@ pub fn watch(screen: &Sender<Update>) {
 
 /// Asks the machines. The SSH channels are closed each time, since a host may allow only one.
 fn poll(clusters: &mut ClusterCache) -> Result<Vec<HostRow>> {
-    let mut project = Project::around_here()?;
+    let mut project = Project::from_current_dir()?;
     workers::add_to_targets(&mut project);
     let targets = project.targets(&[])?;
     let ssh = Ssh::new()?;

@@ -95,7 +95,7 @@ pub fn serve(requests: &Receiver<PollerRequest>, screen: &Sender<Update>) {
 
 impl Poll {
     fn take() -> Result<Self> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         // This bypasses the workspace, whose warnings would be written over the screen.
         let (project_state, poll_report) = workspace.client.project_state(Fetch::Quick)?;
         Ok(Self { workspace, project_state, poll_report })
@@ -103,8 +103,11 @@ impl Poll {
 
     /// Returns the first halt, unreachable host or warning.
     fn problem(&self) -> Option<String> {
-        let unreachable =
-            self.poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
+        let unreachable = self
+            .poll_report
+            .unreachable
+            .iter()
+            .map(|(host, silence)| ui::unreachable_warning(host, silence));
         let warnings =
             self.poll_report.warnings.iter().chain(&self.project_state.warnings).cloned();
         self.poll_report

@@ -26,7 +26,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::around_here()?;
+        let workspace = Workspace::from_current_dir()?;
         let server = self.bind()?;
         let name = workspace.store.root().file_name().unwrap_or_default().to_string_lossy();
         let (state, requests) = SharedState::new(name.into_owned());

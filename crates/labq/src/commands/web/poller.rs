@@ -148,8 +148,10 @@ impl<'a> Poller<'a> {
     }
 
     fn warnings(&self, project_state: &ProjectState, poll_report: &PollReport) -> Vec<String> {
-        let unreachable =
-            poll_report.unreachable.iter().map(|(host, silence)| ui::silence(host, silence));
+        let unreachable = poll_report
+            .unreachable
+            .iter()
+            .map(|(host, silence)| ui::unreachable_warning(host, silence));
         let held_back = poll_report
             .held_back
             .iter()
