@@ -29,18 +29,27 @@ pub enum LogoutProbe {
     Untested(String),
 }
 
+/// What [`login`] had to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LoginOutcome {
+    /// The host is this machine.
+    NotNeeded,
+    AlreadyConnected,
+    Connected,
+}
+
 fn unavailable(error: ConnectError) -> Error {
     Error::Unavailable(error.user_error)
 }
 
-/// Signs in on the terminal, unless there is a connection. Returns whether there was one.
-pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
+/// Signs in on the terminal, unless there is a connection.
+pub fn login(host: &Host, site: &SiteProfile) -> Result<LoginOutcome> {
     if host.is_local() {
-        return Ok(true);
+        return Ok(LoginOutcome::NotNeeded);
     }
     if let Some(master) = Master::existing(&host.address) {
         match Session::open(&host.address, host.settings.binary.as_deref(), AuthMode::Quiet) {
-            Ok(_) => return Ok(true),
+            Ok(_) => return Ok(LoginOutcome::AlreadyConnected),
             Err(error) if error.needs_user && Master::existing(&host.address).is_some() => {
                 return Err(unavailable(error));
             }
@@ -53,7 +62,8 @@ pub fn login(host: &Host, site: &SiteProfile) -> Result<bool> {
             labq_advice::login::explain(&error.output, site).unwrap_or(error.user_error),
         )
     };
-    Ok(Master::connect(&host.address, AuthMode::Login).map_err(explain)?.is_reused)
+    let master = Master::connect(&host.address, AuthMode::Login).map_err(explain)?;
+    Ok(if master.is_reused { LoginOutcome::AlreadyConnected } else { LoginOutcome::Connected })
 }
 
 impl Ssh {

@@ -32,7 +32,7 @@ use labq_store::{Result, Store};
 use channel::OpenSsh;
 pub use cluster::Preview;
 pub use data::{Comparison, DataSync, Pulled};
-pub use hosts::{LogoutProbe, login};
+pub use hosts::{LoginOutcome, LogoutProbe, login};
 pub use preflight_report::PreflightReport;
 pub use prepare_request::{PrepareRequest, ProgressSink};
 

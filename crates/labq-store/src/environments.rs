@@ -46,17 +46,25 @@ pub(crate) fn is_environment_in(fs: Fs, folder: &Path) -> bool {
     fs.metadata(&folder.join("pyvenv.cfg")).is_ok() || fs.is_folder(&folder.join("conda-meta"))
 }
 
-/// Deletes the environments in a folder that a run has made, or the folder if it is one itself. Any
-/// other file in them stays. Returns whether the folder is gone.
-pub fn discard_in(folder: &Path) -> bool {
-    // What cannot be deleted is saved with the rest.
-    discard(folder, DEPTH).unwrap_or(false)
+/// How much of a folder [`discard_in`] has deleted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Discarded {
+    WholeFolder,
+    /// The folder is still there.
+    PartOrNothing,
 }
 
-/// Does [`discard_in`] down to `depth`, and returns whether the folder is gone.
-fn discard(folder: &Path, depth: u32) -> io::Result<bool> {
+/// Deletes the environments in a folder that a run has made, or the folder if it is one itself. Any
+/// other file in them stays.
+pub fn discard_in(folder: &Path) -> Discarded {
+    // What cannot be deleted is saved with the rest.
+    discard(folder, DEPTH).unwrap_or(Discarded::PartOrNothing)
+}
+
+/// Does [`discard_in`] down to `depth`.
+fn discard(folder: &Path, depth: u32) -> io::Result<Discarded> {
     if folder.ends_with(PIXI_FOLDER) {
-        return files::remove_by_force(folder).map(|()| true);
+        return files::remove_by_force(folder).map(|()| Discarded::WholeFolder);
     }
     let mut has_deleted = false;
     if is_environment(folder) {
@@ -66,10 +74,15 @@ fn discard(folder: &Path, depth: u32) -> io::Result<bool> {
         has_deleted = true;
     } else if depth > 0 {
         for entry in files::entries(folder)? {
-            if entry.file_type()?.is_dir() && discard(&entry.path(), depth - 1)? {
+            if entry.file_type()?.is_dir()
+                && discard(&entry.path(), depth - 1)? == Discarded::WholeFolder
+            {
                 has_deleted = true;
             }
         }
     }
-    Ok(has_deleted && std::fs::remove_dir(folder).is_ok())
+    if has_deleted && std::fs::remove_dir(folder).is_ok() {
+        return Ok(Discarded::WholeFolder);
+    }
+    Ok(Discarded::PartOrNothing)
 }

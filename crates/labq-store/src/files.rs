@@ -61,8 +61,15 @@ pub fn remove_by_force(path: &Path) -> io::Result<()> {
     remove(path).or_else(|_| make_accessible(path).and_then(|()| remove(path)))
 }
 
-/// Lets the owner list and change a folder. Returns whether its mode had to be changed.
-pub fn open_folder(folder: &Path) -> io::Result<bool> {
+/// Whether a path's mode had to be changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ModeChange {
+    Widened,
+    Unchanged,
+}
+
+/// Lets the owner list and change a folder.
+pub fn open_folder(folder: &Path) -> io::Result<ModeChange> {
     add_permissions(folder, &fs::symlink_metadata(folder)?, 0o700)
 }
 
@@ -80,14 +87,14 @@ fn make_accessible(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Adds permission bits to a path's mode, and returns whether any of them were missing.
-fn add_permissions(path: &Path, metadata: &std::fs::Metadata, bits: u32) -> io::Result<bool> {
+/// Adds permission bits to a path's mode.
+fn add_permissions(path: &Path, metadata: &std::fs::Metadata, bits: u32) -> io::Result<ModeChange> {
     let mode = metadata.permissions().mode();
-    let lacks_some = mode & bits != bits;
-    if lacks_some {
-        fs::set_permissions(path, PermissionsExt::from_mode(mode | bits))?;
+    if mode & bits == bits {
+        return Ok(ModeChange::Unchanged);
     }
-    Ok(lacks_some)
+    fs::set_permissions(path, PermissionsExt::from_mode(mode | bits))?;
+    Ok(ModeChange::Widened)
 }
 
 /// Flushes one file or folder to its disk.
@@ -163,7 +170,7 @@ fn rename_by_force(from: &Path, to: &Path) -> io::Result<()> {
         other => return other,
     };
     match from.symlink_metadata() {
-        Ok(folder) if folder.is_dir() && open_folder(from).unwrap_or(false) => {
+        Ok(folder) if folder.is_dir() && matches!(open_folder(from), Ok(ModeChange::Widened)) => {
             let renamed = fs::rename(from, to);
             fs::set_permissions(if renamed.is_ok() { to } else { from }, folder.permissions())?;
             renamed

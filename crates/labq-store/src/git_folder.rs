@@ -58,13 +58,21 @@ impl GitFolder {
         Ok(())
     }
 
-    /// Deletes the copy if a run has changed it. Returns whether it is still there.
-    pub fn keep_if_untouched(&self, path: &Path) -> io::Result<bool> {
+    /// Deletes the copy if a run has changed it.
+    pub fn delete_if_changed(&self, path: &Path) -> io::Result<GitCopy> {
         let is_untouched =
             !self.made.is_empty() && self.made.iter().all(|(path, then)| stamp(path) == *then);
-        if !is_untouched {
-            files::remove_by_force(path)?;
+        if is_untouched {
+            return Ok(GitCopy::Intact);
         }
-        Ok(is_untouched)
+        files::remove_by_force(path)?;
+        Ok(GitCopy::Absent)
     }
+}
+
+/// Whether a working copy has labq's `.git`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GitCopy {
+    Intact,
+    Absent,
 }

@@ -16,7 +16,7 @@ use labq_core::code::Code;
 use crate::attempt::RunFolder;
 use crate::environments::is_environment;
 use crate::files::Relocation;
-use crate::git_folder::{self, GitFolder};
+use crate::git_folder::{self, GitCopy, GitFolder};
 use crate::snapshot::{self, Checked};
 use crate::{Result, Store, environments, files};
 
@@ -158,11 +158,11 @@ impl WorkCopy {
 
     /// Moves what a run added or changed into `saves`. The copy is then as good as new.
     pub fn collect(&mut self, saves: &Path, relocation: &mut Relocation) -> Result<()> {
-        let has_git = self.keep_git_if_untouched()?;
-        let is_whole = collect(&self.content, &self.root, saves, has_git, relocation)?;
+        let has_git = self.delete_git_if_changed()? == GitCopy::Intact;
+        let remainder = collect(&self.content, &self.root, saves, has_git, relocation)?;
         self.collect_outside(saves, relocation)?;
         let lacks_git = self.git.is_some() && !has_git;
-        if !is_whole || lacks_git {
+        if remainder == Completeness::Incomplete || lacks_git {
             if let Some(stored) = &mut self.stored {
                 stored.check_again()?;
             }
@@ -190,11 +190,11 @@ impl WorkCopy {
         files::remove_by_force(&self.root)
     }
 
-    /// Deletes labq's `.git` if a run has changed it. Returns whether the copy still has it.
-    fn keep_git_if_untouched(&self) -> io::Result<bool> {
-        let Some(git) = &self.git else { return Ok(false) };
+    /// Deletes labq's `.git` if a run has changed it.
+    fn delete_git_if_changed(&self) -> io::Result<GitCopy> {
+        let Some(git) = &self.git else { return Ok(GitCopy::Absent) };
         files::optional(files::open_folder(&self.root))?;
-        git.keep_if_untouched(&self.root.join(git_folder::NAME))
+        git.delete_if_changed(&self.root.join(git_folder::NAME))
     }
 
     fn collect_outside(&self, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
@@ -265,14 +265,21 @@ fn create(node: &mut Node, path: &Path) -> io::Result<()> {
     }
 }
 
-/// Takes out of `folder` all that is not as it was made. Returns whether nothing is missing then.
+/// Whether a folder of a working copy has all the files that it was made with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Completeness {
+    Whole,
+    Incomplete,
+}
+
+/// Takes out of `folder` all that is not as it was made, and says whether what remains is whole.
 fn collect(
     content: &Folder,
     folder: &Path,
     saves: &Path,
     has_git: bool,
     relocation: &mut Relocation,
-) -> io::Result<bool> {
+) -> io::Result<Completeness> {
     files::optional(files::open_folder(folder))?;
     let mut intact = 0;
     let mut is_whole = true;
@@ -280,7 +287,8 @@ fn collect(
         let name = entry.file_name();
         let is_intact = match content.get(&name) {
             Some(Node::Folder { content: inner, .. }) if entry.file_type()?.is_dir() => {
-                is_whole &= collect(inner, &entry.path(), &saves.join(&name), false, relocation)?;
+                let below = collect(inner, &entry.path(), &saves.join(&name), false, relocation)?;
+                is_whole &= below == Completeness::Whole;
                 true
             }
             Some(Node::File { stamp, .. }) => {
@@ -307,12 +315,15 @@ fn collect(
             save(&entry, saves, relocation)?;
         }
     }
-    Ok(is_whole && intact == content.len())
+    is_whole &= intact == content.len();
+    Ok(if is_whole { Completeness::Whole } else { Completeness::Incomplete })
 }
 
 /// Moves something that a run wrote into `saves`, without the Python environments in it.
 fn save(entry: &fs::DirEntry, saves: &Path, relocation: &mut Relocation) -> io::Result<()> {
-    if entry.file_type()?.is_dir() && environments::discard_in(&entry.path()) {
+    if entry.file_type()?.is_dir()
+        && environments::discard_in(&entry.path()) == environments::Discarded::WholeFolder
+    {
         return Ok(());
     }
     relocation.move_beside(&entry.path(), &saves.join(entry.file_name()))

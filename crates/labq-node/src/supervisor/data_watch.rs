@@ -98,6 +98,14 @@ impl Source {
     }
 }
 
+/// Whether a job's data has changed since the last run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DataChange {
+    Unchanged,
+    /// Staged copies are out of date.
+    Changed,
+}
+
 impl DataWatch {
     pub fn new(attempt: &Attempt<'_>) -> Self {
         let store = &attempt.host_submission.store;
@@ -129,10 +137,10 @@ impl DataWatch {
         self.job.strip_prefix(TRIAL_PREFIX).unwrap_or(&self.job).to_owned()
     }
 
-    /// Returns whether the data has changed since the last run, so that staged copies are old.
-    pub fn before_run(&mut self) -> Result<bool> {
+    /// Checks the data again, and stores new fingerprints of what has changed.
+    pub fn before_run(&mut self) -> Result<DataChange> {
         let writer = self.writer();
-        let mut has_changed = false;
+        let mut change = DataChange::Unchanged;
         for source in &mut self.sources {
             if source.is_due() && source.has_unchecked_run {
                 source.check_run(&self.store, &writer, &self.programs)?;
@@ -144,12 +152,12 @@ impl DataWatch {
                 let outputs = Outputs::read(&self.store, [&*writer]);
                 if !earlier.differences(latest).all(|difference| outputs.explain(&difference)) {
                     source.fingerprint = latest.store(&self.store, HashBudget::BRIEF)?;
-                    has_changed = true;
+                    change = DataChange::Changed;
                 }
                 source.fingerprinted = Rc::clone(latest);
             }
         }
-        Ok(has_changed)
+        Ok(change)
     }
 
     /// Returns the data that the run had, where that is not what was submitted.

@@ -14,7 +14,7 @@ use labq_engine::messages::StartRun;
 use labq_store::attempt::Record;
 use labq_store::{Result, files};
 
-use super::data_watch::DataWatch;
+use super::data_watch::{DataChange, DataWatch};
 use super::earlier_results::EarlierResults;
 use super::execution::Execution;
 use super::job_context::JobContext;
@@ -113,7 +113,7 @@ impl Runner {
         self.confine_to(&resources.cores);
         self.data_watch.take_if(|watch| watch.job != attempt.job.name);
         let data_watch = self.data_watch.get_or_insert_with(|| DataWatch::new(attempt));
-        let has_same_data = !data_watch.before_run()?;
+        let has_same_data = data_watch.before_run()? == DataChange::Unchanged;
         let is_reusable = |job_context: &JobContext| {
             has_same_data && job_context.work == folders.work && job_context.has_same_packages()
         };

@@ -147,14 +147,14 @@ fn relative_path(folder: &Path, target: &Path) -> PathBuf {
 fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     let folder = files::parent(link);
     let permissions = fs::metadata(folder)?.permissions();
-    let was_closed = files::open_folder(folder)?;
+    let mode_change = files::open_folder(folder)?;
     let draft = files::real_fs().scratch_name_in(folder);
     make(draft.path())?;
     if draft.path().symlink_metadata()?.is_dir() {
         fs::remove_file(link)?;
     }
     fs::rename(draft.path(), link)?;
-    if was_closed {
+    if mode_change == files::ModeChange::Widened {
         fs::set_permissions(folder, permissions)?;
     }
     Ok(())

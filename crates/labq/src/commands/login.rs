@@ -1,6 +1,7 @@
 //! `labq login`.
 
 use labq_core::config::RemoteTarget;
+use labq_ssh::LoginOutcome;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::ludwig::workers;
@@ -29,11 +30,15 @@ impl Args {
         {
             let site = target.cluster.as_ref().map(labq_advice::sites::profile).transpose()?;
             match labq_ssh::login(host, &site.unwrap_or_default()) {
-                Ok(_) if host.is_local() => {
+                Ok(LoginOutcome::NotNeeded) => {
                     ui::say(format_args!("{} needs no login.", target.name))
                 }
-                Ok(true) => ui::say(format_args!("{} was connected already.", host.name())),
-                Ok(false) => ui::say(format_args!("{} is connected.", host.name())),
+                Ok(LoginOutcome::AlreadyConnected) => {
+                    ui::say(format_args!("{} was connected already.", host.name()))
+                }
+                Ok(LoginOutcome::Connected) => {
+                    ui::say(format_args!("{} is connected.", host.name()))
+                }
                 Err(error) => {
                     ui::error(format_args!("{}: {error}", host.name()), error.help());
                     outcome = Outcome::Unsuccessful;
