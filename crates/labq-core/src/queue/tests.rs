@@ -1,6 +1,6 @@
 use super::*;
 use crate::job::Job;
-use crate::run::{ExitKind, MAX_INTERRUPTIONS, ProcessId};
+use crate::run::{ExitKind, MAX_INTERRUPTIONS, Placement, ProcessId};
 use crate::samples::{job, submission};
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
