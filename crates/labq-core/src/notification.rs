@@ -126,7 +126,7 @@ impl Notification {
         let summary = match self.event {
             Topic::End => format!("{sweep} ended after {after}: {}", tally.join(", ")),
             Topic::Failure => format!("first failure in {sweep}: {}", tally.join(", ")),
-            Topic::Test => format!("this is a test of labq's notices on {target}"),
+            Topic::Test => format!("this is a test of labq's notifications on {target}"),
         };
         printable(&format!("{project}: {summary}"))
     }

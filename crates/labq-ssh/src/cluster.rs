@@ -374,7 +374,7 @@ pub(super) fn warn_of_purge(
     let advice = if host_setup.host.is_local() && request.project.starts_with(resolved) {
         "this project is there too, so copy runs/ to a lasting place"
     } else {
-        "the only copy of a result is there until `labq wait` or `labq fetch` brings it home"
+        "the only copy of a result is there until `labq wait` or `labq fetch` downloads it"
     };
     request.progress_sink.warn(&format!("{work} on {} {purge}; {advice}", request.target.name));
 }

@@ -57,10 +57,10 @@ pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commi
     check_no_dependents(project_state, runs)?;
     if let Some(on_host) = runs.iter().find(|found| found.run.awaits_download) {
         let message = format!(
-            "the result of {} has not come home, so it cannot go to the trash",
+            "the result of {} has not been downloaded, so it cannot go to the trash",
             on_host.id()
         );
-        return Err(UserError::new(message, "bring it with `labq fetch` first").into());
+        return Err(UserError::new(message, "download it with `labq fetch` first").into());
     }
     let describe = |found: &RunRef<'_>| Removed {
         id: found.id(),

@@ -98,7 +98,7 @@ pub fn mention(all: impl Iterator<Item = LeftOnHostSummary>) {
     if !hosts.is_empty() {
         let total = LeftOnHostSummary { host: first_few(hosts, 4), files, bytes };
         ui::say(format_args!(
-            "{}; `labq fetch` brings all, and `labq fetch RUN` some.",
+            "{}; `labq fetch` downloads all, and `labq fetch RUN` some.",
             total.note()
         ));
     }

@@ -145,7 +145,7 @@ pub fn note(
         notes.push(format!("attempt {}", run.attempts));
     }
     if run.awaits_download {
-        notes.push("not here yet; `labq fetch` brings it".to_owned());
+        notes.push("not here yet; `labq fetch` downloads it".to_owned());
     }
     notes.extend(LeftOnHostSummary::of(project_state, found).as_ref().map(LeftOnHostSummary::note));
     match (run.state(), &run.unknown_reason, &run.progress.exit) {

@@ -55,7 +55,7 @@ fn visible_devices(parsed: &ParsedScript<'_>) -> Option<Finding> {
             name == "CUDA_VISIBLE_DEVICES" && pattern!(r"^[0-9][0-9, ]*$").is_match(value)
         }) && !shares_out
     };
-    let message = "Slurm has set CUDA_VISIBLE_DEVICES to this job's cards, and other numbers can \
+    let message = "Slurm has set CUDA_VISIBLE_DEVICES to this job's GPUs, and other numbers can \
                    name someone else's, or none";
     let finding = Finding::warning("cuda-visible-devices", message, "leave the variable alone");
     let command = parsed.shell.commands.iter().find(sets_devices)?;

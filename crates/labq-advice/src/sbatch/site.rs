@@ -91,7 +91,7 @@ impl SiteCheck<'_> {
         if let Some(limit) = limit.filter(|limit| time.0 > limit.0 && !is_arranged) {
             let message = format!("{name} lets this job last {limit} at most");
             let fix = format!(
-                "write --time={}; labq can cut a longer run into pieces, with `resume`",
+                "write --time={}; labq can cut a longer run into segments, with `resume`",
                 write_time(limit)
             );
             return at_option(given, Finding::error("site-time", message, fix));
@@ -150,7 +150,7 @@ impl SiteCheck<'_> {
             }
             (None, _) if profile.conventions.wants_gpu_model => Finding::warning(
                 "site-gpus",
-                format!("with no model named, {name} may refuse the job or give it any card"),
+                format!("with no model named, {name} may refuse the job or give it any GPU"),
                 format!("write --gpus-per-node={}:{}", models().next()?, gpus.count),
             ),
             _ => return None,

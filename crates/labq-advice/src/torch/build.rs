@@ -170,7 +170,7 @@ impl Build {
                 Level::MayFail,
                 format!(
                     "{floor}, not {driver}, unless the compatibility library beside it makes up \
-                     for that, as it can on data-centre cards"
+                     for that, as it can on data-centre GPUs"
                 ),
             ),
             (true, _) => verdict(Level::CannotWork, format!("{floor}, not {driver}")),
@@ -196,7 +196,7 @@ fn cpu_only() -> GpuCode {
 fn amd_only() -> GpuCode {
     GpuCode::FixedVerdict(verdict(
         Level::Unknown,
-        "it was built for AMD's cards, which labq does not know",
+        "it was built for AMD's GPUs, which labq does not know",
     ))
 }
 
@@ -218,12 +218,12 @@ fn wheel_code(release: &Release, variant: Option<&str>) -> GpuCode {
 /// Judges whether any of the compiled `targets` runs on `gpu`.
 fn judge_code(cuda: &Version, targets: &[CudaArch], gpu: Option<&GpuModel>) -> Verdict {
     if targets.is_empty() {
-        return verdict(Level::Unknown, "it does not say which cards it has code for");
+        return verdict(Level::Unknown, "it does not say which GPUs it has code for");
     }
     let all = targets.iter().map(CudaArch::to_string).collect::<Vec<_>>().join(" ");
     let Some(gpu) = gpu else { return verdict(Level::Works, format!("it has code for {all}")) };
     let Some(capability) = gpu.capability else {
-        let reason = format!("labq does not know that card's capability; the build has {all}");
+        let reason = format!("labq does not know that GPU's capability; the build has {all}");
         return verdict(Level::Unknown, reason);
     };
     let usable = targets.iter().filter(|target| target.runs_on(capability));

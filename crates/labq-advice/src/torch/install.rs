@@ -90,7 +90,7 @@ fn without_wheel(gpus: &[&GpuModel]) -> String {
         Some(gpu) => {
             let source = gpu.capability.map(|c| format!(" with TORCH_CUDA_ARCH_LIST={c}"));
             format!(
-                "no official wheel runs on {}; use other cards, or build torch from source{}",
+                "no official wheel runs on {}; use other GPUs, or build torch from source{}",
                 gpu.name,
                 source.unwrap_or_default()
             )
@@ -99,7 +99,7 @@ fn without_wheel(gpus: &[&GpuModel]) -> String {
             "no official wheel suits with this driver; ask the machine's admin for a later one"
                 .into()
         }
-        None => "no one wheel suits all of these cards; give each kind a target and an \
+        None => "no one wheel suits all of these GPUs; give each kind a target and an \
                  [env.on.TARGET] of its own"
             .to_owned(),
     }

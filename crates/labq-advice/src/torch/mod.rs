@@ -43,7 +43,7 @@ pub fn check(build: &Build, gpus: &[GpuModel], driver: Option<&Version>) -> Vec<
     let judge = |gpu: Option<&GpuModel>| {
         let Verdict { level, reason } =
             build.judge(gpu, gpu.map_or(driver, |gpu| gpu.driver.as_ref()));
-        let on = gpu.map_or("some cards", |gpu| &gpu.name);
+        let on = gpu.map_or("some GPUs", |gpu| &gpu.name);
         let on = if gpu.is_none() && level != Level::Works { "" } else { on };
         let fix = match level {
             Level::Works => "",

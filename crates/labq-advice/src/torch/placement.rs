@@ -80,7 +80,7 @@ pub fn on_machines(job: &Job, machines: &mut [CandidateMachine<'_>]) -> Vec<Find
         }
     }
     let has_machine = machines.iter().any(|machine| machine.capacity.fits(job));
-    let mut outcome = has_machine.then_some("its runs keep off those cards");
+    let mut outcome = has_machine.then_some("its runs keep off those GPUs");
     if !has_machine && is_in_doubt(&checks) {
         for machine in machines.iter_mut() {
             machine.capacity.barred.remove(&job.name);
@@ -119,7 +119,7 @@ pub fn on_cluster(
             instead = Some(model.clone());
             checks.push(check);
         } else if !checks.iter().all(GpuCheck::is_barred) {
-            outcome = Some("see to it in `sbatch` that Slurm gives other cards".to_owned());
+            outcome = Some("see to it in `sbatch` that Slurm gives other GPUs".to_owned());
         } else if is_in_doubt(&checks) {
             outcome = Some(IN_DOUBT.to_owned());
         }

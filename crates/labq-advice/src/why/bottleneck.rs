@@ -179,7 +179,7 @@ pub fn idle_gpus(
         memory.map(|memory| format!(", with at most {memory} in memory")).unwrap_or_default()
     );
     let advice = if idle.len() < all {
-        format!("{}, or start one process for each card", how_to_set("gpus", all - idle.len()))
+        format!("{}, or start one process for each GPU", how_to_set("gpus", all - idle.len()))
     } else if memory.is_some_and(|memory| memory < UNTOUCHED_GPU) {
         format!(
             "it has put nothing there: move its work to the GPU, where `labq check` shows whether \

@@ -119,7 +119,7 @@ pub fn failure(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
             return Cause::new("lost", evidence, "`labq run` starts it again");
         }
         ExitKind::Stalled | ExitKind::Paused => {
-            let advice = "have it save more often, so that each piece of its time adds something";
+            let advice = "have it save more often, so that each segment adds something";
             return Cause::new("no-progress", evidence, advice);
         }
         _ => {}
@@ -150,9 +150,10 @@ pub fn failure(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
             .any(|words| evidence.contains(words)) =>
         {
             let advice = match attempt.gpus {
-                [] => format!("{}, on a target that has cards", how_to_set("gpus", 1)),
-                _ => "it was given a card; see whether it sets CUDA_VISIBLE_DEVICES itself"
-                    .to_owned(),
+                [] => format!("{}, on a target that has GPUs", how_to_set("gpus", 1)),
+                _ => {
+                    "it was given a GPU; see whether it sets CUDA_VISIBLE_DEVICES itself".to_owned()
+                }
             };
             Cause::new("no-gpu", evidence, advice)
         }
@@ -263,8 +264,8 @@ fn explain(attempt: &AttemptFacts<'_>, (kind, line, name): LogMatch<'_>) -> Caus
         LogPattern::Architecture => Cause::new(
             "gpu-architecture",
             with_gpu,
-            "its build has no code for this card: `labq check` gives the command that installs a \
-             torch which has, and `gpu_model` chooses other cards",
+            "its build has no code for this GPU: `labq check` gives the command that installs a \
+             torch which has, and `gpu_model` chooses other GPUs",
         ),
         LogPattern::Driver => Cause::new(
             "driver-too-old",

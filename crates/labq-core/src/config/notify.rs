@@ -97,7 +97,7 @@ fn read_setting<T>(
 fn topic(field: &Field<'_>) -> Result<Topic, ConfigError> {
     let word = field.string()?;
     TOPICS.into_iter().find(|topic| topic.name() == word).ok_or_else(|| {
-        let message = format!("labq gives no notice on `{}`", printable(word));
+        let message = format!("labq sends no notification on `{}`", printable(word));
         field.error(message, suggest(word, TOPICS.map(Topic::name)))
     })
 }

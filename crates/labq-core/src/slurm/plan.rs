@@ -130,7 +130,7 @@ impl<'a> ClusterPlanner<'a> {
         {
             self.warnings.push(format!(
                 "this may need {}, and {} takes {} of yours at a time, with room for {} now; the \
-                 rest, later pieces of a run too, are submitted as room comes free and a labq \
+                 rest, later segments of a run too, are submitted as room comes free and a labq \
                  command looks, so keep `labq wait` going or call `labq status` now and then",
                 count(needed, "Slurm job"),
                 self.target,
@@ -227,7 +227,7 @@ impl<'a> ClusterPlanner<'a> {
                 Err(UserError::new(
                     format!("{} needs {need}, and {limiter} allows {limit} for a job", job.name),
                     "if the program goes on from its own checkpoint, add resume = true, and labq cuts \
-                 the run into pieces; otherwise lower `time`",
+                 the run into segments; otherwise lower `time`",
                 ))
             }
             (Some(need), _) => Ok(need),
@@ -341,7 +341,7 @@ fn check_signal_lead(job: &Job, attempt: Seconds) -> Result<(), UserError> {
     {
         return Err(UserError::new(
             format!(
-                "{} is to be warned {lead} ahead, and each piece lasts only {attempt}",
+                "{} is to be warned {lead} ahead, and each segment lasts only {attempt}",
                 job.name
             ),
             "lower `signal_lead` to what saving takes",

@@ -230,7 +230,7 @@ impl Exchange<'_> {
                     format!("its runs come after {}, which lacks files", folder.display());
                 return Err(Error::Unavailable(UserError::new(
                     message,
-                    "`labq fetch` brings them",
+                    "`labq fetch` downloads them",
                 )));
             }
             // The host may put a result of its own into the same configuration's folder.

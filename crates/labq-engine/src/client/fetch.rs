@@ -311,8 +311,8 @@ impl Download<'_> {
         let id = &item.run.id;
         if !left_out.unreadable.is_empty() {
             self.warn(format!(
-                "{id} came without {}, which you may not read in {} on {}; `labq fetch` brings the \
-                 rest once you may",
+                "{id} came without {}, which you may not read in {} on {}; `labq fetch` \
+                 downloads the rest once you may",
                 left_out.unreadable_names(),
                 item.source.display(),
                 self.host_setup.name()

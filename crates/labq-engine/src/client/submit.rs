@@ -76,7 +76,7 @@ pub fn waits_for<'a>(
                 return refuse("is unknown on", help);
             }
             State::Done if found.run.awaits_download => {
-                return refuse("has its result on", "bring it home with `labq fetch`".to_owned());
+                return refuse("has its result on", "download it with `labq fetch`".to_owned());
             }
             state if state.is_live() && origin.target.as_deref() != Some(target) => {
                 let help = format!("run both on one target, or first `labq wait {}`", found.job);

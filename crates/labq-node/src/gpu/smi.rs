@@ -132,7 +132,7 @@ pub fn parse(listed: &str, processes: &str) -> Result<GpuQuery, String> {
     }
     if found.gpus.is_empty() {
         let first_line = listed.lines().next().unwrap_or("");
-        return Err(format!("{PROGRAM} lists no card: {}", printable(first_line)));
+        return Err(format!("{PROGRAM} lists no GPU: {}", printable(first_line)));
     }
     Ok(found)
 }

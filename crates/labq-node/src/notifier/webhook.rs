@@ -76,7 +76,7 @@ fn try_once(
             WebhookError::Final(match error.kind() {
                 ErrorKind::NotFound => UserError::new(
                     "this machine has no curl",
-                    "install it, or give notice with a `command`",
+                    "install it, or send notifications with a `command`",
                 ),
                 _ => UserError::new(format!("curl: {error}"), CHECK_NETWORK),
             })

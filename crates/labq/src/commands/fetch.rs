@@ -58,7 +58,7 @@ impl Args {
         }
         if !not_downloaded.is_empty() {
             ui::error(
-                format_args!("{} could not be brought home", first_few(not_downloaded, 5)),
+                format_args!("{} could not be downloaded", first_few(not_downloaded, 5)),
                 "try again; for runs that you submitted from another copy of the project, add --adopt",
             );
             return Ok(Outcome::Unsuccessful);

@@ -53,7 +53,7 @@ impl Args {
             return Ok(Outcome::Success);
         }
         if notify.is_silent() {
-            ui::say(format_args!("labq gives no notices. To get some, {HOW_TO_SET_UP}."));
+            ui::say(format_args!("labq sends no notifications. To get some, {HOW_TO_SET_UP}."));
         } else {
             let on: Vec<_> = notify.on.iter().map(|topic| topic.name()).collect();
             let source = |name| match project.settings.notify.written_url() {
@@ -127,7 +127,7 @@ fn message(
 ) -> Result<Message> {
     let written = project.settings.notify.recordable();
     if written.is_silent() {
-        return refuse("no notices are set up", HOW_TO_SET_UP);
+        return refuse("no notifications are set up", HOW_TO_SET_UP);
     }
     let url = url(&written)?;
     let own_config = target.and_then(|target| target.cluster.as_ref());
@@ -136,7 +136,7 @@ fn message(
         config.as_ref().map(|config| ClusterTraits { is_offline: config.internet == Some(false) });
     let Some(notify) = plan(&project.settings, site, &workspace.warnings) else {
         return refuse(
-            "none of these notices can be given there",
+            "none of these notifications can be sent there",
             "`mail` needs --on with a cluster, and `webhook` needs the internet",
         );
     };

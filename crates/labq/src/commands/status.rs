@@ -178,7 +178,8 @@ fn warn_of_purge(project_state: &ProjectState) {
             more => format!(" and {more} more"),
         };
         ui::warn(format_args!(
-            "the only copy of {id}{others} is on {target}, whose scratch {purge}; `labq fetch` brings it home"
+            "the only copy of {id}{others} is on {target}, whose scratch {purge}; \
+             `labq fetch` downloads it"
         ));
     }
 }

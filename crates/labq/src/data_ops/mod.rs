@@ -115,7 +115,7 @@ impl DataRequest {
             let without_path = names.iter().find(|name| !project.data().contains_key(*name));
             if names.is_empty() || (names.len() > 1 && into.is_some()) {
                 return refuse(
-                    "say which data set to bring home",
+                    "say which data set to download",
                     format!("name one of {}", first_few(sets.keys(), 10)),
                 );
             } else if into.is_none()

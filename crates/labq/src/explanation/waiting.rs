@@ -76,7 +76,7 @@ impl<'a> Queue<'a> {
             let (code, advice) = if wait.1.contains("GPU") {
                 (
                     "waiting-for-gpu",
-                    "`labq hosts` shows each card's holder; whoever holds the fewest goes next",
+                    "`labq hosts` shows each GPU's holder; whoever holds the fewest goes next",
                 )
             } else {
                 ("waiting-for-memory", "lower the job's `memory`, or choose another host")

@@ -113,7 +113,9 @@ impl Folders<'_> {
                     None => fs::create_dir_all(&copy)?,
                 }
                 if submission.remote.is_some() {
-                    ui::say(format_args!("It gets this machine's {name}; {pull} brings the rest."));
+                    ui::say(format_args!(
+                        "It gets this machine's {name}; {pull} downloads the rest."
+                    ));
                 }
                 if let Some(inside) = &dataset.project_path {
                     in_project.push((inside.clone(), copy.clone()));
@@ -204,7 +206,7 @@ impl Folders<'_> {
                 let id = printable(&link.file_name().unwrap_or_default().to_string_lossy());
                 return refuse(
                     format!("{} came after a result of {id} that is not here", self.record.id),
-                    "`labq fetch` brings it if it is on a host; otherwise it has been deleted",
+                    "`labq fetch` downloads it if it is on a host; otherwise it has been deleted",
                 );
             };
             let copy = self.place.join("earlier").join(&tail);

@@ -88,7 +88,7 @@ impl Packing<'_> {
         if self.segments > 1
             && let Some(segment) = segment
         {
-            parts.push(format!("each run in {} of {segment}", count(self.segments, "piece")));
+            parts.push(format!("each run in {} of {segment}", count(self.segments, "segment")));
         }
         if self.extra_jobs > 0 {
             parts.push(format!("with {} to spare for each", self.extra_jobs));

@@ -125,7 +125,7 @@ pub fn writable_elsewhere(
             let name = job.data.iter().find(is_shared)?;
             Some(format!(
                 "{} wrote to the {name} of {there}, and {} gets that of {target}; \
-                 `labq data pull {name} --on {there}` brings those files along",
+                 `labq data pull {name} --on {there}` downloads those files",
                 other.name, job.name
             ))
         })

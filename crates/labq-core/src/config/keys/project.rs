@@ -55,16 +55,16 @@ const RUNS: &[Key] = &[
 
 #[rustfmt::skip]
 const NEEDS: &[Key] = &[
-    key("time", Time, "The limit of one attempt, or of all the pieces of a run that resumes")
+    key("time", Time, "The limit of one attempt, or of all the segments of a run that resumes")
         .see("slurm.md#time"),
     key("cpus", Whole(1), "Cores for each run").or("a fair share")
         .see("machine.md#cores-and-memory"),
     key("memory", Size, "Memory to set aside for each run").see("machine.md#cores-and-memory"),
-    key("gpus", Whole(0), "Cards for each run").see("gpus.md"),
+    key("gpus", Whole(0), "GPUs for each run").see("gpus.md"),
     key("gpu_model", Either(&[Text, Number, List(&WORD)]), "Models of which any will do")
         .see("gpus.md"),
-    key("gpu_memory", Size, "The least memory of each card, as it is sold").see("gpus.md"),
-    key("cpus_per_gpu", Whole(1), "Cores for each of a run's cards").see("gpus.md"),
+    key("gpu_memory", Size, "The least memory of each GPU, as it is sold").see("gpus.md"),
+    key("cpus_per_gpu", Whole(1), "Cores for each of a run's GPUs").see("gpus.md"),
     key("pack", Whole(1), "How many runs share a Slurm job, side by side").see("slurm.md#packing"),
 ];
 
@@ -95,7 +95,7 @@ const FILES: &[Key] = &[
     key("link", TEXTS, "Paths in the project to link instead of copy")
         .see("code.md#what-is-linked"),
     key("fetch", Either(&[Text, List(&Text), Flag]),
-        "Patterns of the files in `saves/` that come home unasked from other machines")
+        "Patterns of the files in `saves/` that are downloaded automatically from other machines")
         .or("all").see("lab.md#leaving-files-there"),
     key("metrics", Either(&[Named(&Text), Text, List(&Text)]),
         "Patterns that find metrics in its log").see("metrics.md#where-metrics-come-from"),

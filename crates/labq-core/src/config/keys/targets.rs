@@ -108,8 +108,8 @@ pub const CLUSTER_LIMITS: &[Key] = &[
     key("whole_nodes", Either(&[Flag, Whole(1)]),
         "`true` if GPU nodes come only whole; a number, if requests for that many GPUs or more do")
         .or("`false`").see("slurm.md#packing"),
-    key("gpus", Named(&Table(&GPU)), "The kinds of card, by model").or("asked of Slurm"),
-    key("gpu_option", Word(&["gres", "gpus", "gpus-per-node"]), "How `sbatch` is asked for cards")
+    key("gpus", Named(&Table(&GPU)), "The kinds of GPU, by model").or("asked of Slurm"),
+    key("gpu_option", Word(&["gres", "gpus", "gpus-per-node"]), "How `sbatch` is asked for GPUs")
         .or("`\"gres\"`"),
     key("cpus_per_gpu", Whole(1), "For jobs that name no `cpus`"),
     key("memory_per_cpu", Size, "For jobs that name no `memory`"),

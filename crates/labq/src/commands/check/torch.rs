@@ -58,11 +58,7 @@ impl Args {
         }
         gpus.dedup();
         if gpus.is_empty() {
-            findings.push(Finding::note(
-                "unchecked",
-                "no card was checked",
-                "name some with --gpu",
-            ));
+            findings.push(Finding::note("unchecked", "no GPU was checked", "name some with --gpu"));
         }
         for mut build in builds {
             build.python = python.clone().or(build.python);

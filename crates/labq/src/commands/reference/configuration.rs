@@ -7,8 +7,8 @@ use super::markdown::table;
 const OPENING: &str = r#"# Configuration reference
 
 `labq.toml` is in the project's root. Your own `~/.config/labq/config.toml` has the targets and
-notices for all projects. Where both set something, the project wins; a lab or a cluster is taken
-whole from one of them. An unknown key is an error.
+notifications for all projects. Where both set something, the project wins; a lab or a cluster is
+taken whole from one of them. An unknown key is an error.
 
 A *size* is text such as `"512M"` or `"32G"`, in powers of 1024. A *time* is text such as `"90s"`,
 `"2h30m"`, `"3d"` or `"1-12:00:00"`.
