@@ -17,7 +17,7 @@ use crate::{UserError, template};
 /// A job with the configurations that are asked of it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sweep {
-    /// The job. It has no resources until [`Self::settle`] has been called.
+    /// The job. It has no resources until [`Self::resolve_for_target`] has been called.
     pub job: Job,
     pub needs: Needs,
     /// The overrides of `needs`, by target.
