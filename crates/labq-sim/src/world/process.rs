@@ -50,8 +50,11 @@ pub struct Process {
     has_news: bool,
 }
 
+/// The code of a process, stopped at a call of a port.
+type Body = Coroutine<(), (), ()>;
+
 thread_local! {
-    static STARTING: RefCell<Vec<(Pid, Coroutine<(), (), ()>)>> = const { RefCell::new(Vec::new()) };
+    static STARTING: RefCell<Vec<(Pid, Body)>> = const { RefCell::new(Vec::new()) };
     static FREE_STACKS: RefCell<Vec<DefaultStack>> = const { RefCell::new(Vec::new()) };
     /// The yielder of the coroutine that is running.
     static YIELDER: Cell<*const Yielder<(), ()>> = const { Cell::new(std::ptr::null()) };
@@ -166,7 +169,7 @@ impl World {
 
 /// Gives each process its turn in the order of time, until `first` has ended or a promise is broken.
 pub fn run_until_exit(first: Pid) {
-    let mut running: Vec<(Pid, Coroutine<(), (), ()>)> = Vec::new();
+    let mut running: Vec<(Pid, Body)> = Vec::new();
     loop {
         running.append(&mut STARTING.take());
         with(|world| {
