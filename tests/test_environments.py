@@ -296,3 +296,9 @@ def test_after_a_restart_runs_wait_for_their_secret(bed):
     until(lambda: "wait for the secret LICENCE" in alice.labq("status").stderr)
     alice.variables = secrets
     alice.labq("wait")
+
+
+def test_a_targets_activation_runs_once_for_a_submission(bed):
+    bed.alice.target(["lab1"], "activate = 'echo ran >> ~/activations'")
+    bed.alice.labq("run", "--on", "lab", "--name", "a", "-r", "3", "--", "true")
+    assert (bed.home("lab1") / "activations").read_text() == "ran\n"

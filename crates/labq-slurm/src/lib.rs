@@ -1,7 +1,7 @@
 //! Slurm behind the engine's [`Scheduler`] port.
 //!
-//! It uses only `squeue -o`, `sinfo -o`, `sacct -P` and `sbatch --parsable`, in forms that every
-//! release since 20.11 has.
+//! It calls Slurm's commands in forms that every release since 20.11 has, such as `squeue -o`,
+//! `sacct -P` and `sbatch --parsable`.
 
 mod commands;
 mod info;

@@ -35,7 +35,7 @@ use crate::channel::Channel;
 use crate::os;
 use crate::signals::Signals;
 use inbox::Inbox;
-use runner::{ProgramRunner, Runner};
+use runner::{AttemptRunner, ProgramRunner};
 
 /// Runs a supervisor, which takes commands on its standard input, a socket. `host` is this host's
 /// name in a submission from another machine.
@@ -57,7 +57,7 @@ pub fn serve(store: &Path, number: u32, token: &str, umask: u32, host: Option<&s
     })?;
     let submission =
         HostSubmission::new(os::ports().work_folders, &store, number, submission, host)?;
-    let mut runner = ProgramRunner { runner: Runner::new(&submission), inbox };
+    let mut runner = ProgramRunner { runner: AttemptRunner::new(&submission), inbox };
 
     std::thread::scope(|scope| {
         let (succeeded, successes) = mpsc::channel();

@@ -31,7 +31,7 @@ const INPUT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The engine's runner: it gets its commands from the inbox, and runs real programs.
 pub struct ProgramRunner {
-    pub runner: Runner,
+    pub runner: AttemptRunner,
     pub inbox: Inbox,
 }
 
@@ -55,7 +55,7 @@ impl attempt::Runner for ProgramRunner {
 }
 
 /// What a supervisor keeps from one attempt to the next.
-pub struct Runner {
+pub struct AttemptRunner {
     myself: ProcessId,
     owns_all_children: bool,
     /// The context of the latest attempt's job.
@@ -70,7 +70,7 @@ pub struct Runner {
     jobs_with_inputs: HashSet<String>,
 }
 
-impl Runner {
+impl AttemptRunner {
     pub fn new(host_submission: &HostSubmission) -> Self {
         let myself = processes::myself();
         sys::tag_descendants(processes::tag(&myself));
@@ -231,7 +231,7 @@ impl Runner {
     }
 }
 
-impl Drop for Runner {
+impl Drop for AttemptRunner {
     fn drop(&mut self) {
         // The agent tries again when the submission is finished.
         let _ = files::remove_by_force(self.environments.folder());

@@ -13,7 +13,7 @@ pub const CONFIG: Section = section("config.toml", "", &[&[
 pub(super) const SETTINGS: &[Key] = &[
     key("targets", Targets, "Where runs can go, by name. `local` is this machine"),
     key("notify", Table(&NOTIFY), "How you are told that a sweep has ended or failed")
-        .see("notices.md"),
+        .see("notifications.md"),
 ];
 
 #[rustfmt::skip]
@@ -120,7 +120,7 @@ pub const CLUSTER_LIMITS: &[Key] = &[
 ];
 
 #[rustfmt::skip]
-pub const GPU: Section = section("A cluster's cards", "[targets.NAME.gpus.MODEL]", &[&[
+pub const GPU: Section = section("A cluster's GPUs", "[targets.NAME.gpus.MODEL]", &[&[
     key("per_node", Whole(1), "How many a node has"),
     key("gpu_memory", Size, "The memory of one"),
     key("cpus", Whole(1), "The cores that go with each"),
@@ -131,14 +131,14 @@ pub const GPU: Section = section("A cluster's cards", "[targets.NAME.gpus.MODEL]
 const TOPIC: super::ValueType = Word(&["end", "failure"]);
 
 #[rustfmt::skip]
-pub const NOTIFY: Section = section("Notices", "[notify]", &[&[
+pub const NOTIFY: Section = section("Notifications", "[notify]", &[&[
     key("webhook", TEXT_OR_FALSE,
         "A variable with a Slack-compatible URL, as in `\"$SLACK_WEBHOOK\"`; in `config.toml` also the URL")
-        .see("notices.md#the-webhook"),
-    key("command", TEXT_OR_FALSE, "A line for `sh`").see("notices.md#the-command"),
+        .see("notifications.md#the-webhook"),
+    key("command", TEXT_OR_FALSE, "A line for `sh`").see("notifications.md#the-command"),
     key("mail", Either(&[Text, Flag]), "An address for Slurm's mail, or `true` for that of your account")
-        .see("notices.md#slurms-mail"),
+        .see("notifications.md#slurms-mail"),
     key("on", Either(&[TOPIC, List(&TOPIC)]), "What you are told of").or("both")
-        .see("notices.md#when"),
+        .see("notifications.md#when"),
     key("timeout", Time, "How long the command and the webhook may take").or("`\"20s\"`"),
 ]]);

@@ -23,7 +23,7 @@ fn opening(section: &Section, key: &Key) -> String {
         ("lab-machines", _) => "[targets.b]\nhosts = 'a'",
         ("one-lab-machine", _) => "[targets.b]\nhosts = 'a'\n[targets.b.host.a]",
         ("a-cluster", _) => "[targets.b]\nslurm = 'a'",
-        ("a-clusters-cards", _) => "[targets.b]\nslurm = 'a'\n[targets.b.gpus.a]",
+        ("a-clusters-gpus", _) => "[targets.b]\nslurm = 'a'\n[targets.b.gpus.a]",
         _ => section.header,
     };
     format!("{needs}\n{} = ", key.name)
