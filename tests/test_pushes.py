@@ -307,7 +307,6 @@ def test_a_run_may_delete_writable_data_that_lies_in_a_linked_folder(bed):
     alice.write(".gitignore", "data/\n")
     alice.write("data/raw.txt", "raw")
     alice.describe("""
-        link = ["data"]
         data.models = { path = "data/models", writable = true }
         jobs.train.command = "echo old > {data.models}/last.pt"
         jobs.tidy.command = "cat data/raw.txt && rm {data.models}/last.pt"

@@ -1,6 +1,6 @@
 use labq_sim::{Focus, explore, replay};
 
-const SCHEDULES: u64 = 300;
+const SCHEDULES: u64 = 1000;
 
 #[test]
 fn the_promises_hold_through_every_kind_of_fault() {

@@ -16,7 +16,7 @@ use labq_core::host::Host;
 use serde::{Deserialize, Serialize};
 
 use crate::transfer::AnyPath;
-use crate::{Result, Store, files, receipts};
+use crate::{Result, Store, files};
 
 /// A disk whose clock differs from this machine's by less than this counts as having the same.
 const NOTABLE_SKEW: SignedDuration = SignedDuration::from_secs(2);
@@ -176,7 +176,6 @@ pub struct Moved {
 pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
     let mut moved = Moved::default();
     let mut changed = BTreeSet::new();
-    let mut emptied = Vec::new();
     for Move { from_root, to_root, relative, modified: expected } in moves {
         let (from, to) = (from_root.join(&relative.0), to_root.join(&relative.0));
         let Some(metadata) = files::optional(fs::symlink_metadata(&from))? else { continue };
@@ -195,7 +194,6 @@ pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
         fs::create_dir_all(files::parent(&to))?;
         files::move_whole(&from, &to, files::parent(&to))?;
         moved.count += 1;
-        emptied.push(from.clone());
         changed.insert(files::parent(&to).to_owned());
         // Some programs take a folder that exists for work that is done.
         for folder in from.ancestors().skip(1) {
@@ -208,6 +206,5 @@ pub fn move_all(bin: &Path, moves: &[Move]) -> Result<Moved> {
     for folder in changed {
         files::optional(files::sync(&folder))?;
     }
-    receipts::forget(emptied)?;
     Ok(moved)
 }

@@ -105,17 +105,6 @@ pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(lost)
 }
 
-/// Drops the receipts of files that labq itself has taken away, so that they do not count as lost.
-pub fn forget(paths: Vec<PathBuf>) -> io::Result<()> {
-    let mut by_store: BTreeMap<PathBuf, Vec<_>> = BTreeMap::new();
-    for path in paths {
-        if let Some(store_root) = store_of(&path) {
-            by_store.entry(store_root.to_owned()).or_default().push((AnyPath(path), None));
-        }
-    }
-    by_store.into_iter().try_for_each(|(store_root, changes)| amend(&store_root, changes))
-}
-
 /// Returns the root of the store that has the receipts for a path.
 fn store_of(path: &Path) -> Option<&Path> {
     path.ancestors().skip(1).find(|above| receipts_file(above).exists())
