@@ -354,15 +354,22 @@ impl World {
         self.checker.executions.insert(number, execution);
     }
 
+    /// Returns the executions whose whole logs are on a machine's own disk or on the drive.
+    pub fn logs_in_reach(&self, machine: MachineId) -> BTreeSet<usize> {
+        Holdings::of([&self.machines[machine].disk, &self.drive], None).logs
+    }
+
     /// Excuses what a machine's own programs had not yet flushed, and then checks all files.
-    pub fn check_after_power_cut(&mut self, machine: MachineId) {
+    /// `logs_before` is what [`Self::logs_in_reach`] said before the cut.
+    pub fn check_after_power_cut(&mut self, machine: MachineId, logs_before: &BTreeSet<usize>) {
+        let logs_after = self.logs_in_reach(machine);
         let (holdings, ledger) = (self.holdings(), self.scenario.project().join(".labq/ledger"));
         self.checker.has_power_cut = true;
         for (number, execution) in &mut self.checker.executions {
             if execution.machine == machine {
                 execution.is_published &=
                     execution.is_confirmed || holdings.results.contains(number);
-                execution.has_torn_log |= !holdings.logs.contains(number);
+                execution.has_torn_log |= logs_before.contains(number) && !logs_after.contains(number);
             }
         }
         // Nobody has been told of an entry that was not flushed, so it may go.

@@ -115,6 +115,7 @@ impl World {
         self.kill_all(|process| process.machine == machine && process.kind != Kind::Outsider);
         self.machines[machine].boot += 1;
         self.machines[machine].off_until = self.now + self.up_to(millis(2000));
+        let logs = self.logs_in_reach(machine);
         let disk = &mut self.machines[machine].disk;
         let names = disk.lose_names(&mut self.rng);
         let contents = disk.lose_contents(machine, &mut self.rng);
@@ -126,6 +127,6 @@ impl World {
         if contents > 0 {
             self.count(Counter::UnflushedContentLost);
         }
-        self.check_after_power_cut(machine);
+        self.check_after_power_cut(machine, &logs);
     }
 }
