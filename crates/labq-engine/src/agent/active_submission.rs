@@ -8,7 +8,7 @@ use labq_core::remote::Role;
 use labq_core::run::{Event, RunProgress};
 use labq_core::submission::Submission;
 use labq_store::ports::Deadline;
-use labq_store::{Error, Result, Store, journal, ledger};
+use labq_store::{Error, Result, Store, durable, journal, ledger};
 
 use super::secrets::Secrets;
 use crate::attempt::{self, HostSubmission};
@@ -189,8 +189,10 @@ impl ActiveSubmission {
         }
     }
 
+    /// Flushes the journal, with the lines that an earlier agent wrote and did not get to flush.
     pub fn sync_journal(&self) {
-        if let Err(error) = self.journal.sync() {
+        let (number, host) = (self.entry.number, self.entry.host.as_deref());
+        if let Err(error) = durable::flush_journal(&self.store, number, host) {
             log::warn!("{error}");
         }
     }
