@@ -28,6 +28,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("alone"):
             item.add_marker(pytest.mark.xdist_group("alone"))
+        # These marks let `scripts/test --quick` leave the test out.
+        if "bed_folder" in item.fixturenames and not item.get_closest_marker("bed"):
+            item.add_marker(pytest.mark.bed)
+        if {"chromium", "old_python"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

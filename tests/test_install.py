@@ -10,7 +10,7 @@ import pytest
 from harness import CHECKOUT
 
 # The builds share their dependencies, so they go one after another.
-pytestmark = pytest.mark.xdist_group("install")
+pytestmark = [pytest.mark.xdist_group("install"), pytest.mark.slow]
 BUILD_ENV = {
     **os.environ,
     "CARGO_TARGET_DIR": str(CHECKOUT / "target/install"),

@@ -13,7 +13,7 @@ sys.path.insert(0, str(CHECKOUT / "scripts"))
 from soaking.evidence import Evidence
 
 # One worker makes the evidence for all.
-pytestmark = pytest.mark.xdist_group("soak")
+pytestmark = [pytest.mark.xdist_group("soak"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
