@@ -92,6 +92,9 @@ def results(
     best: bool = False,
     goal: str | Sequence[str] | None = None,
     live: bool = False,
+    at: str | None = None,
+    over: str | Sequence[str] = (),
+    cancelled: bool = False,
     project: str | os.PathLike[str] = ".",
 ) -> pandas.DataFrame:
     """One row for each configuration, version and metric, as `labq results` gives them.
@@ -101,7 +104,9 @@ def results(
     `diverged`, `failed`, `unfinished` and `version`.
     """
     options = _options(metric=metric, where=where, by=by, pattern=pattern, goal=goal or ())
-    options += [flag for flag, is_set in (("--best", best), ("--live", live)) if is_set]
+    options += _options(at=at or (), over=over)
+    flags = {"--best": best, "--live": live, "--cancelled": cancelled}
+    options += [flag for flag, is_set in flags.items() if is_set]
     rows = _ask(project, ["--json", *options], names)["rows"]
     for row in rows:
         row["ci95_low"], row["ci95_high"] = row["ci95"] or (None, None)

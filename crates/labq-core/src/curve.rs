@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use regex::bytes::Regex;
 
 use crate::UserError;
+use crate::goal::Goal;
 
 /// The names under which a line may give its step. The first that it has counts.
 pub const STEP_KEYS: [&str; 4] = ["step", "global_step", "iteration", "epoch"];
@@ -75,6 +76,17 @@ impl Curve {
     /// Returns the value that was written last.
     pub fn last(&self) -> Option<f64> {
         self.latest.map(|(_, value)| value)
+    }
+
+    /// Returns the first point with the best finite value.
+    pub fn best(&self, goal: Goal) -> Option<(f64, f64)> {
+        self.finite().min_by(|a, b| goal.order(a.1, b.1))
+    }
+
+    /// Returns the value at exactly this step.
+    pub fn at(&self, step: f64) -> Option<f64> {
+        let position = self.points.partition_point(|&(known, _)| known < step);
+        self.points.get(position).filter(|(known, _)| *known == step).map(|&(_, value)| value)
     }
 
     /// Returns the step since which the curve has had no finite value. A gap that it recovered from

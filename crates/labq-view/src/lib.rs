@@ -1,6 +1,7 @@
 //! Results as people read them. Nothing here touches a file.
 
 pub mod chart;
+pub mod comparison;
 pub mod dashboard;
 pub mod filter;
 mod known_metrics;

@@ -23,6 +23,10 @@ pub struct Study {
     pub configurations: Vec<Configuration>,
     /// The directions that the user has declared.
     pub goals: Goals,
+    /// The parameters that the user pools over, besides folds and seeds.
+    pub over: Vec<String>,
+    /// Whether cancelled runs count, with what they had when they were stopped.
+    pub counts_cancelled: bool,
 }
 
 /// One set of parameter values, with its runs.
@@ -55,6 +59,8 @@ pub struct Group<'a> {
     pub configurations: Vec<&'a Configuration>,
     /// The folds, seeds and the like over which the groups are pooled.
     pub pooled: Vec<String>,
+    /// Whether its cancelled runs count.
+    pub counts_cancelled: bool,
 }
 
 impl Study {
@@ -103,14 +109,14 @@ impl Study {
     }
 
     /// Returns one group for each version of each configuration that meets the conditions, pooled
-    /// over folds and seeds. With `by`, there is one group for each version and each combination of
+    /// over folds, seeds and `over`. With `by`, there is one group for each version and each combination of
     /// those parameters' values.
     pub fn groups(
         &self,
         conditions: &[Condition],
         by: &[String],
     ) -> Result<Vec<Group<'_>>, UserError> {
-        for name in conditions.iter().map(|condition| &condition.name).chain(by) {
+        for name in conditions.iter().map(|condition| &condition.name).chain(by).chain(&self.over) {
             self.check_parameter(name)?;
         }
         let meets =
@@ -118,7 +124,13 @@ impl Study {
         let chosen: Vec<&Configuration> = self.configurations.iter().filter(meets).collect();
         let varying = self.varying();
         let mut pooled: Vec<String> = varying.iter().map(|&name| name.to_owned()).collect();
-        pooled.retain(|name| !by.contains(name) && has_several_samples(&chosen, name));
+        pooled.retain(|name| {
+            !by.contains(name) && (self.over.contains(name) || has_several_samples(&chosen, name))
+        });
+        let is_pooled = |name: &str, value: &Value| {
+            pooled.iter().any(|it| it == name)
+                && (samples::can_be_pooled(value) || self.over.iter().any(|it| it == name))
+        };
         let shown = if by.is_empty() { varying } else { by.iter().map(String::as_str).collect() };
 
         let mut groups: Vec<Group<'_>> = Vec::new();
@@ -127,7 +139,7 @@ impl Study {
             let mut params = Params::default();
             for &name in &shown {
                 let Some(value) = configuration.params.get(name) else { continue };
-                if !(pooled.iter().any(|it| it == name) && samples::can_be_pooled(value)) {
+                if !is_pooled(name, value) {
                     params.set(name, value.clone());
                 }
             }
@@ -136,8 +148,13 @@ impl Study {
                 let key = (params.identity(), version);
                 let position = *positions.entry(key).or_insert(groups.len());
                 if position == groups.len() {
-                    let (params, pooled) = (params.clone(), pooled.clone());
-                    groups.push(Group { params, version, configurations: Vec::new(), pooled });
+                    groups.push(Group {
+                        params: params.clone(),
+                        version,
+                        configurations: Vec::new(),
+                        pooled: pooled.clone(),
+                        counts_cancelled: self.counts_cancelled,
+                    });
                 }
                 groups[position].configurations.push(configuration);
             }
@@ -165,6 +182,11 @@ impl<'a> Group<'a> {
 
     pub fn runs(&self) -> impl Iterator<Item = &'a Replication> {
         self.members().map(|(_, run)| run)
+    }
+
+    /// Returns whether the values of a run that writes no more count.
+    pub fn counts_ended(&self, run: &Replication) -> bool {
+        run.state == State::Done || (self.counts_cancelled && run.state == State::Cancelled)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use labq_core::curve::Curve;
+use labq_core::curve::{Curve, Curves};
 use labq_core::goal::Goal;
 use labq_core::run::State;
 use labq_core::text::first_few;
@@ -15,12 +15,21 @@ use crate::samples::Sample;
 use crate::stats::Stats;
 use crate::study::{Group, compare};
 
+/// Which of a run's values stands for the run.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Pick {
+    #[default]
+    Last,
+    /// The best value. Without a goal, no value is the best.
+    Best,
+    /// The value at the first step where another metric, with this goal, was best.
+    At { metric: String, goal: Goal },
+}
+
 /// The settings that say which values count in a summary, and how its rows are ranked.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// Whether each run's best value counts, and not its last. Without a goal, no value is the
-    /// best.
-    pub takes_best: bool,
+    pub pick: Pick,
     /// Whether runs that are under way count, with what they have so far.
     pub is_live: bool,
     /// The metric's direction, or `None` if that is not known, and then nothing is ranked.
@@ -33,7 +42,7 @@ pub struct Summary {
     pub job: String,
     pub metric: String,
     pub goal: Option<Goal>,
-    pub takes_best: bool,
+    pub pick: Pick,
     /// The folds, seeds and the like over which its rows are pooled.
     pub pooled: Vec<String>,
     /// The versions of the rows, including those of rows that are cut off later.
@@ -44,6 +53,8 @@ pub struct Summary {
 /// The results of one group of runs.
 #[derive(Debug, Clone, Default)]
 pub struct Row {
+    /// The position of the row's group among those that the summary was made from.
+    pub group: usize,
     pub params: Params,
     pub version: u32,
     pub configurations: Vec<u32>,
@@ -56,8 +67,12 @@ pub struct Row {
     /// The number of runs that failed without diverging.
     pub failed: usize,
     pub unfinished: usize,
-    /// The number of runs that are done without this metric, or were cancelled or blocked.
+    /// The number of runs that have ended and give no value, without having failed or diverged.
     pub without: usize,
+    /// The number of cancelled runs that have this metric, whether or not they count.
+    pub cancelled: usize,
+    /// The number of those that do not count, and so are also in `without`.
+    pub cancelled_left_out: usize,
     /// The folds or splits on which the row has an outcome, as in `fold=3`.
     parts: BTreeSet<String>,
     /// The folds or splits that the row lacks, and that another row of its version has.
@@ -78,10 +93,21 @@ pub enum Reliability {
     Empty,
 }
 
+impl Pick {
+    /// Returns the metric that chooses the step, if another one does.
+    pub fn metric(&self) -> Option<&str> {
+        match self {
+            Self::At { metric, .. } => Some(metric),
+            Self::Last | Self::Best => None,
+        }
+    }
+}
+
 impl Summary {
     /// Summarises a metric, with the rows in the order of the groups.
-    pub fn new(job: &str, metric: &str, groups: &[Group<'_>], options: Options) -> Self {
-        let mut rows: Vec<Row> = groups.iter().map(|it| Row::new(it, metric, options)).collect();
+    pub fn new(job: &str, metric: &str, groups: &[Group<'_>], options: &Options) -> Self {
+        let row = |(position, group)| Row { group: position, ..Row::new(group, metric, options) };
+        let mut rows: Vec<Row> = groups.iter().enumerate().map(row).collect();
         let mut parts: BTreeMap<u32, BTreeSet<String>> = BTreeMap::new();
         for row in &rows {
             parts.entry(row.version).or_default().extend(row.parts.iter().cloned());
@@ -93,7 +119,7 @@ impl Summary {
             job: job.to_owned(),
             metric: metric.to_owned(),
             goal: options.goal,
-            takes_best: options.takes_best,
+            pick: options.pick.clone(),
             pooled: groups.first().map(|group| group.pooled.clone()).unwrap_or_default(),
             versions: parts.into_keys().collect(),
             rows,
@@ -158,6 +184,7 @@ impl Summary {
                 "version": row.version,
                 "metric": self.metric,
                 "goal": self.goal,
+                "at": self.pick.metric(),
                 "n": row.n(),
                 "mean": row.stats.map(|stats| stats.mean),
                 "sd": row.stats.and_then(|stats| stats.sd),
@@ -166,6 +193,7 @@ impl Summary {
                 "failed": row.failed,
                 "unfinished": row.unfinished,
                 "without": row.without,
+                "cancelled": row.cancelled,
                 // Scripts read this key, though no row mixes versions.
                 "mixed": false,
                 "pooled": self.pooled,
@@ -180,7 +208,7 @@ impl Summary {
 /// `groups`, and its row. Runs that are under way count.
 pub fn ranking(groups: &[Group<'_>], metric: &str, goal: Option<Goal>) -> Vec<(usize, Row)> {
     let options = Options { is_live: true, goal, ..Options::default() };
-    let rows = Summary::new("", metric, groups, options).rows;
+    let rows = Summary::new("", metric, groups, &options).rows;
     let mut ranked: Vec<(usize, Row)> = rows.into_iter().enumerate().collect();
     ranked.retain(|(at, _)| groups[*at].runs().any(|run| run.curves.contains_key(metric)));
     ranked.sort_by(|(_, a), (_, b)| Row::rank(a, b, goal));
@@ -188,21 +216,21 @@ pub fn ranking(groups: &[Group<'_>], metric: &str, goal: Option<Goal>) -> Vec<(u
 }
 
 impl Row {
-    fn new(group: &Group<'_>, metric: &str, options: Options) -> Self {
+    fn new(group: &Group<'_>, metric: &str, options: &Options) -> Self {
         let mut row = Self {
             params: group.params.clone(),
             version: group.version,
             configurations: group.configurations.iter().map(|c| c.number).collect(),
             ..Self::default()
         };
-        let is_part = |name: &&String| Sample::named(name) == Some(Sample::Part);
+        let is_part = |name: &&String| Sample::named(name) != Some(Sample::Seed);
         let part_names: Vec<&String> = group.pooled.iter().filter(is_part).collect();
         let mut values = Vec::new();
         for (configuration, run) in group.members() {
             let curve = run.curves.get(metric);
             let has_diverged = curve.and_then(Curve::diverged_at).is_some();
-            let counts = run.state == State::Done || (options.is_live && run.state.is_live());
-            let value = if counts { curve.and_then(|it| value_of(it, options)) } else { None };
+            let counts = group.counts_ended(run) || (options.is_live && run.state.is_live());
+            let value = if counts { value_of(&run.curves, metric, options) } else { None };
             if let Some(value) = value {
                 values.push(value);
                 let mut cell = configuration.params.clone();
@@ -212,6 +240,10 @@ impl Row {
                 row.cells.entry(cell.identity()).or_default().push(value);
             }
             row.unfinished += usize::from(run.state.is_live());
+            if run.state == State::Cancelled && curve.is_some() && !has_diverged {
+                row.cancelled += 1;
+                row.cancelled_left_out += usize::from(value.is_none());
+            }
             match run.state {
                 _ if has_diverged => row.diverged += 1,
                 _ if value.is_some() => row.sound += 1,
@@ -279,7 +311,8 @@ impl Row {
             (self.diverged, "diverged"),
             (self.failed, "failed"),
             (self.unfinished, "unfinished"),
-            (self.without, "without a value"),
+            (self.cancelled, "cancelled"),
+            (self.without - self.cancelled_left_out, "without a value"),
         ];
         let counts = counts.iter().filter(|(n, _)| *n > 0);
         let mut parts: Vec<String> = counts.map(|(n, what)| format!("{n} {what}")).collect();
@@ -290,11 +323,13 @@ impl Row {
     }
 }
 
-fn value_of(curve: &Curve, options: Options) -> Option<f64> {
-    if options.takes_best {
-        let goal = options.goal?;
-        curve.finite().map(|(_, value)| value).min_by(|&a, &b| goal.order(a, b))
-    } else {
-        curve.last().filter(|last| last.is_finite())
-    }
+fn value_of(curves: &Curves, metric: &str, options: &Options) -> Option<f64> {
+    let curve = curves.get(metric)?;
+    let value = match &options.pick {
+        Pick::Last => curve.last()?,
+        Pick::Best => curve.best(options.goal?)?.1,
+        // A value from a step nearby would belong to other weights.
+        Pick::At { metric, goal } => curve.at(curves.get(metric)?.best(*goal)?.0)?,
+    };
+    value.is_finite().then_some(value)
 }

@@ -1,85 +1,137 @@
 //! Summaries as text for other programs. In each, a value stays a value and never becomes markup.
 
+use std::ops::Range;
+
 use labq_core::goal::Goal;
 use labq_core::text::printable;
 use labq_core::value::Value;
 
+use crate::comparison::Comparison;
 use crate::number::Style;
 use crate::number::as_number;
-use crate::summary::{Row, Summary};
+use crate::summary::{Pick, Row, Summary};
 
-/// The cells that people read: parameters, the version if there are several, n, the mean, its
-/// spread and interval, and a note.
+/// The cells that people read: parameters, the version if there are several, the statistics, and a
+/// note.
 #[derive(Debug)]
 pub struct Cells {
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
-    /// The position of the column `n`, which is the first of the four columns of statistics.
-    pub first_figure: usize,
+    /// The columns of statistics.
+    pub figures: Range<usize>,
 }
 
 impl Cells {
-    pub fn of(summary: &Summary) -> Self {
-        let columns = summary.columns();
-        let style = summary.style();
-        let has_notes = summary.rows.iter().any(|row| !row.note().is_empty());
+    pub fn of(comparison: &Comparison) -> Self {
+        let (first, summaries) = (comparison.first(), comparison.summaries());
+        let columns = first.columns();
         let mut header: Vec<String> = columns.iter().map(|name| printable(name)).collect();
-        if summary.has_versions() {
+        if first.has_versions() {
             for title in header.iter_mut().filter(|title| *title == "version") {
                 title.insert_str(0, "param_");
             }
             header.push("version".to_owned());
         }
         let first_figure = header.len();
-        header.extend(["n", "mean", "sd", "95% interval"].map(str::to_owned));
+        header.push("n".to_owned());
+        match summaries {
+            [_] => header.extend(["mean", "sd", "95% interval"].map(str::to_owned)),
+            _ => header.extend(summaries.iter().map(|summary| printable(&summary.metric))),
+        }
+        let figures = first_figure..header.len();
+        let notes: Vec<String> = (0..first.rows.len()).map(|at| note(summaries, at)).collect();
+        let has_notes = notes.iter().any(|note| !note.is_empty());
         if has_notes {
             header.push("note".to_owned());
         }
-        let row = |row: &Row| {
+
+        let styles: Vec<Style> = summaries.iter().map(Summary::style).collect();
+        let mut rows = Vec::new();
+        for (at, (row, note)) in first.rows.iter().zip(notes).enumerate() {
             let value = |name: &&str| {
                 row.params.get(name).map(|v| printable(&v.to_string())).unwrap_or_default()
             };
             let mut cells: Vec<String> = columns.iter().map(value).collect();
-            if summary.has_versions() {
+            if first.has_versions() {
                 cells.push(row.version.to_string());
             }
-            cells.extend(figures(row, style));
-            if has_notes {
-                cells.push(row.note());
+            cells.push(row.n().to_string());
+            if summaries.len() == 1 {
+                cells.extend(mean_sd_and_interval(row, styles[0]));
+            } else {
+                let each = summaries.iter().zip(&styles);
+                cells.extend(each.map(|(summary, &style)| mean_with_sd(&summary.rows[at], style)));
             }
-            cells
-        };
-        Self { header, rows: summary.rows.iter().map(row).collect(), first_figure }
+            if has_notes {
+                cells.push(note);
+            }
+            rows.push(cells);
+        }
+        Self { header, rows, figures }
     }
 
     /// Returns whether the column holds one of the statistics.
     pub fn is_figure(&self, column: usize) -> bool {
-        (self.first_figure..self.first_figure + 4).contains(&column)
+        self.figures.contains(&column)
     }
 }
 
-fn figures(row: &Row, style: Style) -> [String; 4] {
-    let absent = || "-".to_owned();
-    let show = |value: Option<f64>| value.map_or_else(absent, |value| style.show(value));
-    let interval = row.stats.and_then(|stats| stats.ci95());
-    [
-        row.n().to_string(),
-        show(row.stats.map(|stats| stats.mean)),
-        show(row.stats.and_then(|stats| stats.sd)),
-        interval.map_or_else(absent, |(low, high)| {
-            format!("[{}, {}]", style.show(low), style.show(high))
-        }),
-    ]
+const ABSENT: &str = "-";
+
+fn mean_sd_and_interval(row: &Row, style: Style) -> [String; 3] {
+    let Some(stats) = row.stats else { return [ABSENT; 3].map(str::to_owned) };
+    let interval =
+        stats.ci95().map(|(low, high)| format!("[{}, {}]", style.show(low), style.show(high)));
+    [Some(style.show(stats.mean)), stats.sd.map(|sd| style.show(sd)), interval]
+        .map(|figure| figure.unwrap_or_else(|| ABSENT.to_owned()))
+}
+
+/// Returns a cell like `0.91 ± 0.02`.
+pub fn mean_with_sd(row: &Row, style: Style) -> String {
+    match row.stats.map(|stats| (style.show(stats.mean), stats.sd)) {
+        Some((mean, Some(sd))) => format!("{mean} ± {}", style.show(sd)),
+        Some((mean, None)) => mean,
+        None => ABSENT.to_owned(),
+    }
+}
+
+/// Returns a row's note for the first metric, and that of each metric for which it differs.
+pub fn note(summaries: &[Summary], position: usize) -> String {
+    let Some((first, others)) = summaries.split_first() else { return String::new() };
+    let first = &first.rows[position];
+    let mut notes = vec![first.note()];
+    for summary in others {
+        let row = &summary.rows[position];
+        if (row.n(), row.note()) != (first.n(), first.note()) {
+            let own = format!("{}: n={}, {}", summary.metric, row.n(), row.note());
+            notes.push(printable(own.trim_end_matches([',', ' '])));
+        }
+    }
+    notes.retain(|note| !note.is_empty());
+    notes.join("; ")
 }
 
 /// Returns the line that says what a table shows.
-pub fn title(summary: &Summary) -> String {
-    let when = if summary.takes_best { "at its best" } else { "at the last step" };
-    let mut title = format!("{}: {}, {when}", summary.job, summary.metric);
-    if !summary.pooled.is_empty() {
-        title += &format!(", pooled over {}", summary.pooled.join(" and "));
+pub fn title(comparison: &Comparison) -> String {
+    let (first, summaries) = (comparison.first(), comparison.summaries());
+    let when = match &first.pick {
+        Pick::Last => "at the last step".to_owned(),
+        Pick::Best if summaries.len() > 1 => "each at its own best".to_owned(),
+        Pick::Best => "at its best".to_owned(),
+        Pick::At { metric, goal: Goal::Min } => format!("where {metric} was lowest"),
+        Pick::At { metric, goal: Goal::Max } => format!("where {metric} was highest"),
+    };
+    let metrics: Vec<&str> = summaries.iter().map(|summary| summary.metric.as_str()).collect();
+    let mut title = format!("{}: {}, {when}", first.job, metrics.join(", "));
+    if !first.pooled.is_empty() {
+        title += &format!(", pooled over {}", first.pooled.join(" and "));
     }
-    printable(&format!("{title}; {}", direction(summary.goal)))
+    let ending = match (summaries, &first.pick) {
+        ([_], Pick::At { metric, .. }) => format!("ranked by {metric}"),
+        ([_], _) => direction(first.goal).to_owned(),
+        _ => "mean ± sd".to_owned(),
+    };
+    printable(&format!("{title}; {ending}"))
 }
 
 /// Describes a goal, as in `lower is better`, or says that there is none.
@@ -88,10 +140,10 @@ pub fn direction(goal: Option<Goal>) -> &'static str {
 }
 
 /// Returns all summaries as one CSV table, with every digit.
-pub fn csv(summaries: &[Summary]) -> String {
+pub fn csv(summaries: &[&Summary]) -> String {
     let mut seen = std::collections::BTreeSet::new();
     let columns: Vec<&str> =
-        summaries.iter().flat_map(Summary::columns).filter(|c| seen.insert(*c)).collect();
+        summaries.iter().flat_map(|it| it.columns()).filter(|c| seen.insert(*c)).collect();
     let figures = [
         "metric",
         "n",
@@ -146,8 +198,8 @@ fn csv_text(text: &str) -> String {
     }
 }
 
-/// Returns the summary as a Markdown table.
-pub fn markdown(summary: &Summary) -> String {
+/// Returns the table in Markdown.
+pub fn markdown(comparison: &Comparison) -> String {
     let escaped = |text: &str| -> String {
         let mut escaped = String::new();
         for c in text.chars() {
@@ -158,7 +210,7 @@ pub fn markdown(summary: &Summary) -> String {
         }
         escaped
     };
-    let cells = Cells::of(summary);
+    let cells = Cells::of(comparison);
     let line = |row: &Vec<String>| {
         let cell = |(at, text): (usize, &String)| {
             if cells.is_figure(at) { text.clone() } else { escaped(text) }
@@ -168,18 +220,24 @@ pub fn markdown(summary: &Summary) -> String {
     let rule: String = (0..cells.header.len())
         .map(|at| if cells.is_figure(at) { "--:|" } else { "---|" })
         .collect();
-    let head =
-        [format!("**{}**\n", escaped(&title(summary))), line(&cells.header), format!("|{rule}")];
+    let header: Vec<String> = cells.header.iter().map(|text| escaped(text)).collect();
+    let head = [
+        format!("**{}**\n", escaped(&title(comparison))),
+        format!("| {} |", header.join(" | ")),
+        format!("|{rule}"),
+    ];
     head.into_iter().chain(cells.rows.iter().map(line)).collect::<Vec<_>>().join("\n")
 }
 
-/// Returns the summary as a LaTeX table, for the package booktabs.
-pub fn latex(summary: &Summary) -> String {
-    let cells = Cells::of(summary);
+/// Returns the table in LaTeX, for the package booktabs.
+pub fn latex(comparison: &Comparison) -> String {
+    let cells = Cells::of(comparison);
     let line = |row: &Vec<String>| {
         let cell = |(at, text): (usize, &String)| match text.as_str() {
-            "-" if cells.is_figure(at) => "--".to_owned(),
-            _ if cells.is_figure(at) && !text.contains(char::is_alphabetic) => format!("${text}$"),
+            ABSENT if cells.is_figure(at) => "--".to_owned(),
+            _ if cells.is_figure(at) && !text.contains(char::is_alphabetic) => {
+                format!("${}$", text.replace('±', r"\pm"))
+            }
             _ => latex_text(text),
         };
         format!("{} \\\\", row.iter().enumerate().map(cell).collect::<Vec<_>>().join(" & "))
@@ -187,8 +245,9 @@ pub fn latex(summary: &Summary) -> String {
     let columns: String =
         (0..cells.header.len()).map(|at| if cells.is_figure(at) { 'r' } else { 'l' }).collect();
     let mut lines =
-        vec![format!("% {}", title(summary)), format!("\\begin{{tabular}}{{{columns}}}")];
-    lines.extend([r"\toprule".to_owned(), line(&cells.header), r"\midrule".to_owned()]);
+        vec![format!("% {}", title(comparison)), format!("\\begin{{tabular}}{{{columns}}}")];
+    let header: Vec<String> = cells.header.iter().map(|text| latex_text(text)).collect();
+    lines.extend([r"\toprule".to_owned(), header.join(" & ") + r" \\", r"\midrule".to_owned()]);
     lines.extend(cells.rows.iter().map(line));
     lines.extend([r"\bottomrule", r"\end{tabular}"].map(str::to_owned));
     lines.join("\n")
@@ -198,6 +257,7 @@ fn latex_text(text: &str) -> String {
     let escaped = |c: char| match c {
         '&' | '%' | '$' | '#' | '_' | '{' | '}' => format!("\\{c}"),
         '\\' => r"\textbackslash{}".to_owned(),
+        '±' => r"$\pm$".to_owned(),
         '~' => r"\textasciitilde{}".to_owned(),
         '^' => r"\textasciicircum{}".to_owned(),
         '<' => r"\textless{}".to_owned(),

@@ -96,6 +96,14 @@ impl Verdict {
         Some(Self::Winner(sentences.join(" ")))
     }
 
+    /// Adds the metric that chose the winner, for a table that shows other metrics.
+    pub fn naming(self, metric: &str) -> Self {
+        match self {
+            Self::Winner(text) => Self::Winner(format!("Ranked by {}. {text}", printable(metric))),
+            no_winner => no_winner,
+        }
+    }
+
     pub fn text(&self) -> &str {
         match self {
             Self::Winner(text) | Self::NoWinner(text) => text,

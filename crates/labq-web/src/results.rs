@@ -9,7 +9,7 @@ use labq_core::run::State;
 use labq_core::value::Params;
 use labq_view::chart::{Line, Point};
 use labq_view::study::{Group, Study, has_versions};
-use labq_view::summary::{Options, Row, Summary};
+use labq_view::summary::{Options, Pick, Row, Summary};
 use labq_view::verdict::Verdict;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -108,8 +108,10 @@ pub fn groups<'a>(study: &'a Study, by: &str) -> Result<Vec<Group<'a>>, UserErro
 /// Builds the table for a metric. Without a goal it uses each run's last value, since no value is
 /// the best.
 pub fn table(job: &str, metric: &str, groups: &[Group<'_>], mut options: Options) -> Table {
-    options.takes_best &= options.goal.is_some();
-    let mut summary = Summary::new(job, metric, groups, options);
+    if options.pick == Pick::Best && options.goal.is_none() {
+        options.pick = Pick::Last;
+    }
+    let mut summary = Summary::new(job, metric, groups, &options);
     summary.sort_best_first();
     let style = summary.style();
     let columns = summary.columns();

@@ -137,6 +137,7 @@ impl MetricsCache {
             job: job.to_owned(),
             configurations: configurations.map(configuration).collect(),
             goals: goals.cloned().unwrap_or_default(),
+            ..Study::default()
         }
     }
 

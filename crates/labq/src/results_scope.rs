@@ -32,6 +32,12 @@ pub struct Scope {
     /// Pool the runs that have the same values of these parameters
     #[arg(long, value_name = "KEY", value_delimiter = ',', visible_alias = "group-by")]
     pub by: Vec<String>,
+    /// Pool over these parameters, as over replications
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    over: Vec<String>,
+    /// Count cancelled runs too, with what they had when they were stopped
+    #[arg(long)]
+    pub cancelled: bool,
     /// Whether lower or higher is better, as in hd95=min; without a name, for every metric
     #[arg(long = "goal", value_name = "[METRIC=]min|max", value_parser = with_help::<GoalOption>)]
     goals: Vec<GoalOption>,
@@ -66,8 +72,17 @@ fn pattern(text: &str) -> Result<Pattern, String> {
 }
 
 impl Scope {
+    /// Whether an option pools configurations.
+    pub fn pools(&self) -> bool {
+        !self.by.is_empty() || !self.over.is_empty()
+    }
+
     /// Loads the named jobs, configurations or runs, and returns the jobs that have metrics.
     pub fn studies(&self, names: &[String], extent: Extent) -> Result<Vec<Study>> {
+        if let Some(name) = self.over.iter().find(|name| self.by.contains(name)) {
+            let message = format!("`{}` is in both --by and --over", printable(name));
+            return refuse(message, "--by keeps a parameter's values apart, and --over pools them");
+        }
         let workspace = Workspace::from_current_dir()?;
         let project_state = workspace.project_state()?;
         let runs = if names.is_empty() {
@@ -84,8 +99,10 @@ impl Scope {
             ui::warn(format_args!("and the like for {}", count(more, "more file")));
         }
         studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
-        for study in &studies {
+        for study in &mut studies {
             warn_if_newest_is_stale(&project_state, study);
+            study.over.clone_from(&self.over);
+            study.counts_cancelled = self.cancelled;
         }
         self.set_goals(&mut studies)?;
         Ok(studies)

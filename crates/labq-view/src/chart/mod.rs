@@ -7,7 +7,6 @@ mod svg;
 mod terminal;
 
 use labq_core::curve::Curve;
-use labq_core::run::State;
 use labq_core::text::printable;
 use serde::Serialize;
 
@@ -61,12 +60,12 @@ pub struct Point {
 }
 
 impl Line {
-    /// Returns the line of the group's runs that are done, are under way or have diverged, or
+    /// Returns the line of the group's runs that count, are under way or have diverged, or
     /// `None` if there is no such run.
     pub fn of(group: &Group<'_>, metric: &str, max_points: usize) -> Option<Self> {
         let curves = group.runs().filter_map(|run| {
             let curve = run.curves.get(metric)?;
-            (run.state == State::Done || run.state.is_live() || curve.diverged_at().is_some())
+            (group.counts_ended(run) || run.state.is_live() || curve.diverged_at().is_some())
                 .then_some(curve)
         });
         let curves: Vec<&Curve> = curves.collect();

@@ -7,7 +7,7 @@ mod privacy;
 use labq_core::UserError;
 use labq_core::text::first_few;
 use labq_view::study::Study;
-use labq_view::summary::Options;
+use labq_view::summary::{Options, Pick};
 use serde_json::{Value as Json, json, to_string};
 
 use crate::page::Page;
@@ -76,8 +76,8 @@ impl Report {
             }
             groupings.push(by);
             for metric in study.metrics() {
-                let tables = [false, true].map(|takes_best| {
-                    let options = Options { takes_best, is_live: false, goal: study.goal(metric) };
+                let tables = [Pick::Last, Pick::Best].map(|pick| {
+                    let options = Options { pick, is_live: false, goal: study.goal(metric) };
                     results::table(&study.job, metric, &groups, options)
                 });
                 let best = tables.iter().flat_map(|table| table.rows.iter().take(MOST_CURVES));

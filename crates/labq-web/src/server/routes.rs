@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 use labq_core::goal::Goal;
 use labq_core::run::RunId;
 use labq_view::study::Study;
-use labq_view::summary::Options;
+use labq_view::summary::{Options, Pick};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -68,7 +68,8 @@ async fn table(State(state): Shared, Query(query): Query<ResultsQuery>) -> Route
         let study = study(view, &query.job)?;
         let groups = results::groups(study, &query.by)?;
         let goal = query.goal.or_else(|| study.goal(&query.metric));
-        let options = Options { takes_best: query.best, is_live: query.live, goal };
+        let pick = if query.best { Pick::Best } else { Pick::Last };
+        let options = Options { pick, is_live: query.live, goal };
         as_json(&results::table(&query.job, &query.metric, &groups, options))
     })
     .await

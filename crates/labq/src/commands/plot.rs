@@ -166,7 +166,7 @@ impl Args {
                 "none of these runs is done or under way with `{}`",
                 printable(&self.metric)
             );
-            return refuse(message, "loosen --where, or see `labq status`");
+            return refuse(message, "loosen --where, add --cancelled, or see `labq status`");
         }
         Ok(lines)
     }

@@ -79,8 +79,7 @@ impl Args {
             let mut configurations: Vec<_> = kept.map(|&kept| kept.clone()).collect();
             configurations.sort_by_key(|configuration| configuration.number);
             configurations.dedup_by_key(|configuration| configuration.number);
-            let (job, goals) = (study.job.clone(), study.goals.clone());
-            studies.push(Study { job, configurations, goals });
+            studies.push(Study { configurations, ..(*study).clone() });
         }
         if studies.is_empty() {
             return refuse("no configuration meets the conditions", "loosen --where");

@@ -2,10 +2,11 @@
 
 use labq_core::text::{count, first_few, printable, suggest};
 use labq_store::metrics::Extent;
+use labq_view::comparison::Comparison;
 use labq_view::study::{Group, Study};
-use labq_view::summary::{Options, Summary};
+use labq_view::summary::{Options, Pick, Summary};
 use labq_view::table::{self, Cells};
-use labq_view::verdict::{Verdict, how_to_declare};
+use labq_view::verdict::how_to_declare;
 use serde_json::json;
 
 use crate::failure::{Outcome, Result, refuse};
@@ -21,7 +22,7 @@ pub struct Args {
     /// Jobs, configurations or runs [default: all]
     #[arg(value_name = "JOB")]
     names: Vec<String>,
-    /// The metrics to show [default: all]
+    /// The metrics to show; `-m a,b` puts both in one table [default: all]
     #[arg(short, long = "metric", value_name = "NAME")]
     metrics: Vec<String>,
     #[command(flatten)]
@@ -29,6 +30,9 @@ pub struct Args {
     /// Take each run's best value, not its last
     #[arg(long)]
     best: bool,
+    /// Take each run's value at the step where this metric was best, and rank by this metric
+    #[arg(long, value_name = "METRIC", conflicts_with = "best")]
+    at: Option<String>,
     /// Count unfinished runs too, with what they have so far
     #[arg(long)]
     live: bool,
@@ -60,18 +64,23 @@ enum Format {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let shapes_rows =
-            self.best || self.top.is_some() || !self.sort.is_empty() || !self.scope.by.is_empty();
-        if self.format == Format::Curves && shapes_rows {
+        let picks_a_step = self.best || self.at.is_some();
+        let shapes_rows = self.top.is_some() || !self.sort.is_empty() || self.scope.pools();
+        if self.format == Format::Curves && (picks_a_step || shapes_rows) {
             return refuse(
                 "`-f curves` gives every step of every run, and has no rows to pool or rank",
-                "drop --best, --by, -n and --sort, or use `labq plot METRIC --json`",
+                "drop --best, --at, --by, --over, -n and --sort, or use `labq plot METRIC --json`",
             );
         }
-        let extent =
-            if self.best || self.format == Format::Curves { Extent::Whole } else { Extent::Last };
+        let extent = if picks_a_step || self.format == Format::Curves {
+            Extent::Whole
+        } else {
+            Extent::Last
+        };
         let studies = self.scope.studies(&self.names, extent)?;
-        for metric in &self.metrics {
+        let tables: Vec<Vec<&str>> =
+            self.metrics.iter().map(|written| split_metrics(&studies, written)).collect();
+        for metric in tables.iter().flatten().copied().chain(self.at.as_deref()) {
             check_metric(&studies, metric)?;
         }
         let groups = self.scope.groups(&studies)?;
@@ -82,28 +91,30 @@ impl Args {
             ui::say("No configuration meets the conditions.");
         }
         if format == Format::Curves {
-            return self.curves(&groups);
+            return self.curves(&groups, &tables);
         }
 
-        let mut summaries = self.summaries(&groups)?;
-        let remarks: Vec<String> = summaries.iter().map(|summary| self.remarks(summary)).collect();
+        let mut comparisons = self.comparisons(&groups, &tables)?;
+        self.sort(&mut comparisons, &groups)?;
+        let remarks: Vec<String> = comparisons.iter().map(|it| self.remarks(it)).collect();
         let most = self.top.unwrap_or(if format == Format::Table { MOST_ROWS } else { usize::MAX });
-        for summary in &mut summaries {
-            summary.rows.truncate(most);
+        for comparison in &mut comparisons {
+            comparison.truncate(most);
         }
+        let summaries: Vec<&Summary> = comparisons.iter().flat_map(Comparison::summaries).collect();
         let parts: Vec<String> = match format {
             Format::Json | Format::Curves => {
-                let rows: Vec<_> = summaries.iter().flat_map(Summary::json_rows).collect();
+                let rows: Vec<_> = summaries.iter().flat_map(|it| it.json_rows()).collect();
                 ui::json(&json!({"rows": rows}))?;
                 Vec::new()
             }
             Format::Csv => vec![table::csv(&summaries)],
-            Format::Markdown => summaries.iter().map(table::markdown).collect(),
-            Format::Latex => summaries.iter().map(table::latex).collect(),
-            Format::Table => summaries
+            Format::Markdown => comparisons.iter().map(table::markdown).collect(),
+            Format::Latex => comparisons.iter().map(table::latex).collect(),
+            Format::Table => comparisons
                 .iter()
                 .zip(remarks)
-                .map(|(s, remarks)| terminal_table(s) + &remarks)
+                .map(|(comparison, remarks)| terminal_table(comparison) + &remarks)
                 .collect(),
         };
         if !parts.is_empty() {
@@ -112,83 +123,102 @@ impl Args {
         Ok(Outcome::Success)
     }
 
-    fn metrics_of<'a>(&'a self, study: &'a Study) -> Vec<&'a str> {
-        let known = study.metrics();
-        if self.metrics.is_empty() {
-            return known.into_iter().collect();
+    /// Returns how a job's values are picked, or `None` if the job lacks the metric of `--at`.
+    fn pick(&self, study: &Study) -> Result<Option<Pick>> {
+        let Some(metric) = &self.at else {
+            return Ok(Some(if self.best { Pick::Best } else { Pick::Last }));
+        };
+        if !study.metrics().contains(metric.as_str()) {
+            ui::say(format_args!("{} has no `{}`, and is left out.", study.job, printable(metric)));
+            return Ok(None);
         }
-        self.metrics.iter().map(String::as_str).filter(|name| known.contains(name)).collect()
+        match study.goal(metric) {
+            Some(goal) => Ok(Some(Pick::At { metric: metric.clone(), goal })),
+            None => refuse(needs_goal("--at", &[metric]), how_to_declare(metric)),
+        }
     }
 
-    fn summaries(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Vec<Summary>> {
-        let (mut summaries, mut without_goal) = (Vec::new(), Vec::new());
+    fn comparisons(
+        &self,
+        groups: &[(&Study, Vec<Group<'_>>)],
+        tables: &[Vec<&str>],
+    ) -> Result<Vec<Comparison>> {
+        let (mut comparisons, mut without_goal) = (Vec::new(), Vec::new());
         for (study, groups) in groups.iter().filter(|(_, groups)| !groups.is_empty()) {
-            for metric in self.metrics_of(study) {
-                let goal = study.goal(metric);
-                if self.best && goal.is_none() {
-                    without_goal.push(metric);
-                } else {
-                    let options = Options { takes_best: self.best, is_live: self.live, goal };
-                    summaries.push(Summary::new(&study.job, metric, groups, options));
+            let Some(pick) = self.pick(study)? else { continue };
+            let options = Options { pick, is_live: self.live, goal: None };
+            for metrics in tables_of(study, tables) {
+                let lacking = metrics.iter().find(|metric| study.goal(metric).is_none());
+                match lacking {
+                    Some(metric) if self.best => without_goal.push(*metric),
+                    _ => comparisons.extend(Comparison::new(study, &metrics, groups, &options)),
                 }
             }
         }
         if let Some(metric) = without_goal.first() {
-            let names = printable(&first_few(&without_goal, 5));
-            let reason =
-                format!("--best needs to know whether lower or higher is better for {names}");
-            if summaries.is_empty() || !self.metrics.is_empty() {
+            let reason = needs_goal("--best", &without_goal);
+            if comparisons.is_empty() || !self.metrics.is_empty() {
                 return refuse(reason, how_to_declare(metric));
             }
             ui::warn(format_args!("{reason}, which it leaves out; {}", how_to_declare(metric)));
         }
-        summaries.iter_mut().for_each(Summary::sort_best_first);
-        if groups.is_empty() {
-            return Ok(summaries);
-        }
+        Ok(comparisons)
+    }
+
+    fn sort(
+        &self,
+        comparisons: &mut [Comparison],
+        groups: &[(&Study, Vec<Group<'_>>)],
+    ) -> Result<()> {
+        let mut known: Vec<&str> =
+            groups.iter().flat_map(|(study, _)| study.parameters()).collect();
+        known.extend(FIGURES);
         for written in self.sort.iter().rev() {
             let (key, is_descending) =
                 written.strip_prefix('-').map_or((&**written, false), |key| (key, true));
-            let mut known: Vec<&str> =
-                groups.iter().flat_map(|(study, _)| study.parameters()).collect();
-            known.extend(FIGURES);
-            if !known.contains(&key) {
+            if !groups.is_empty() && !known.contains(&key) {
                 return refuse(
                     format!("there is no column `{}`", printable(key)),
                     printable(&suggest(key, known)),
                 );
             }
-            for summary in &mut summaries {
-                summary.sort_by(key, is_descending);
+            for comparison in comparisons.iter_mut() {
+                comparison.sort_by(key, is_descending);
             }
         }
-        Ok(summaries)
+        Ok(())
     }
 
     /// Returns the lines below a table.
-    fn remarks(&self, summary: &Summary) -> String {
-        let hidden = summary.rows.len().saturating_sub(self.top.unwrap_or(MOST_ROWS));
-        let has_unfinished = !self.live && summary.rows.iter().any(|row| row.unfinished > 0);
+    fn remarks(&self, comparison: &Comparison) -> String {
+        let rows = || comparison.summaries().iter().flat_map(|summary| &summary.rows);
+        let hidden = comparison.first().rows.len().saturating_sub(self.top.unwrap_or(MOST_ROWS));
         let mut lines = Vec::new();
         if hidden > 0 {
             lines.push(ui::dim(format_args!("and {}; -n shows more", count(hidden, "other row"))));
         }
-        if let Some(verdict) = Verdict::of(summary) {
+        if let Some(verdict) = &comparison.verdict {
             lines.push(verdict.text().to_owned());
         }
-        if has_unfinished {
+        if !self.live && rows().any(|row| row.unfinished > 0) {
             lines.push(ui::dim("Unfinished runs do not count; with --live they do."));
+        }
+        if !self.scope.cancelled && rows().any(|row| row.cancelled_left_out > 0) {
+            lines.push(ui::dim("Cancelled runs do not count; with --cancelled they do."));
+        }
+        if self.at.is_some() && rows().any(|row| row.without > row.cancelled_left_out) {
+            lines.push(ui::dim("With --at, a run must report both metrics at that very step."));
         }
         lines.iter().map(|line| format!("\n{line}")).collect()
     }
 
-    fn curves(&self, groups: &[(&Study, Vec<Group<'_>>)]) -> Result<Outcome> {
+    fn curves(&self, groups: &[(&Study, Vec<Group<'_>>)], tables: &[Vec<&str>]) -> Result<Outcome> {
         // JSON has no NaN and no infinities, and Python's `float` reads these words.
         let number =
             |value: f64| if value.is_finite() { json!(value) } else { json!(value.to_string()) };
         let mut curves = Vec::new();
         for (study, groups) in groups {
-            let metrics = self.metrics_of(study);
+            let metrics = tables_of(study, tables).concat();
             let mut members: Vec<_> = groups.iter().flat_map(Group::members).collect();
             members.sort_by_key(|(_, run)| &run.id);
             for (configuration, run) in members {
@@ -216,23 +246,41 @@ impl Args {
     }
 }
 
-/// Renders a summary for the terminal, with its figures aligned on the right.
-fn terminal_table(summary: &Summary) -> String {
-    let mut cells = Cells::of(summary);
-    for column in
-        (0..cells.header.len()).filter(|&column| cells.is_figure(column)).collect::<Vec<_>>()
-    {
-        let width = cells
-            .rows
-            .iter()
-            .chain([&cells.header])
-            .map(|row| row[column].len())
-            .max()
-            .unwrap_or(0);
+/// Splits one `-m` at its commas, unless a metric has that very name.
+fn split_metrics<'a>(studies: &[Study], written: &'a str) -> Vec<&'a str> {
+    if studies.iter().any(|study| study.metrics().contains(written)) {
+        vec![written]
+    } else {
+        written.split(',').map(str::trim).collect()
+    }
+}
+
+/// Returns the metrics of each table that a job gets. By default, each metric has a table.
+fn tables_of<'a>(study: &'a Study, asked: &[Vec<&'a str>]) -> Vec<Vec<&'a str>> {
+    let known = study.metrics();
+    if asked.is_empty() {
+        return known.into_iter().map(|metric| vec![metric]).collect();
+    }
+    let own =
+        |table: &Vec<&'a str>| table.iter().copied().filter(|it| known.contains(it)).collect();
+    asked.iter().map(own).collect()
+}
+
+fn needs_goal(option: &str, metrics: &[&str]) -> String {
+    let names = printable(&first_few(metrics, 5));
+    format!("{option} needs to know whether lower or higher is better for {names}")
+}
+
+/// Renders a table for the terminal, with its figures aligned on the right.
+fn terminal_table(comparison: &Comparison) -> String {
+    let mut cells = Cells::of(comparison);
+    for column in cells.figures.clone() {
+        let rows = cells.rows.iter().chain([&cells.header]);
+        let width = rows.map(|row| row[column].chars().count()).max().unwrap_or(0);
         for row in cells.rows.iter_mut().chain([&mut cells.header]) {
             row[column] = format!("{:>width$}", row[column]);
         }
     }
     let header: Vec<&str> = cells.header.iter().map(String::as_str).collect();
-    format!("{}\n{}", ui::dim(table::title(summary)), ui::table(&header, cells.rows.clone()))
+    format!("{}\n{}", ui::dim(table::title(comparison)), ui::table(&header, cells.rows.clone()))
 }
