@@ -7,6 +7,7 @@ import harness
 import pytest
 from bed import on_slurm
 from harness import CHECKOUT
+from test_metric_files import curves
 
 FOLDS = "data/models/Dataset001_Blobs/Tiny__nnUNetPlans__2d"
 
@@ -52,6 +53,12 @@ def test_folds_outlast_a_time_limit_and_are_trained_anew_by_a_rerun(bed, field, 
         first = alice.labq("logs", fold, "--attempt", "1").stdout
         assert "existing split file: /var/tmp/" in first and "Epoch 1" in first
         assert "Epoch 0" not in alice.labq("logs", fold, "--attempt", "2").stdout
+
+    for fold in folds:
+        found = curves(alice, fold)
+        assert list(found["val_loss"]) == list(found["pseudo_dice"]) == [0, 1, 2, 3]
+    (row,) = alice.json("results", "train", "-m", "mean_validation_dice")["rows"]
+    assert (row["n"], row["pooled"], row["goal"]) == (2, ["fold"], "max")
 
     alice.cluster(*cluster)
     alice.labq("run", "--on", "c")

@@ -64,6 +64,23 @@ impl Curve {
         }
     }
 
+    /// Whether [`Self::resume_with`] would drop all of this curve for one that starts differently.
+    pub fn is_replaced_by(&self, later: &Self) -> bool {
+        let firsts = self.points.first().zip(later.points.first());
+        later.has_steps && firsts.is_some_and(|(own, other)| other.0 <= own.0 && other != own)
+    }
+
+    /// Keeps only the first points.
+    pub fn truncate(&mut self, length: usize) {
+        self.points.truncate(length);
+        self.latest = self.points.last().copied();
+    }
+
+    /// Keeps only the point that was written last.
+    pub fn keep_last(&mut self) {
+        self.points = self.latest.into_iter().collect();
+    }
+
     pub fn points(&self) -> &[(f64, f64)] {
         &self.points
     }
@@ -110,7 +127,7 @@ pub struct Pattern {
 
 impl Pattern {
     /// Compiles a pattern. `name` names the metric in its first unnamed group. Named groups are
-    /// metrics too.
+    /// metrics too. A pattern may also find only the step, for the values on later lines.
     pub fn new(name: Option<&str>, pattern: &str) -> Result<Self, UserError> {
         let regex = Regex::new(pattern).map_err(|error| {
             let error = error.to_string();
@@ -120,13 +137,14 @@ impl Pattern {
             )
         })?;
         let groups: Vec<Option<&str>> = regex.capture_names().collect();
-        let step = STEP_KEYS.iter().find_map(|key| groups.iter().position(|g| *g == Some(key)));
         let unnamed = (1..groups.len()).find(|&at| groups[at].is_none());
         let named = groups.iter().enumerate().filter_map(|(at, name)| Some(((*name)?, at)));
-        let metrics = name.zip(unnamed).into_iter().chain(named);
-        let metrics = metrics.filter(|(name, _)| !STEP_KEYS.contains(name));
-        let metrics: Vec<_> = metrics.map(|(name, at)| (name.to_owned(), at)).collect();
-        if metrics.is_empty() {
+        let all: Vec<(&str, usize)> = named.chain(name.zip(unnamed)).collect();
+        let group_of = |key: &&str| all.iter().find(|(name, _)| name == key).map(|&(_, at)| at);
+        let step = STEP_KEYS.iter().find_map(group_of);
+        let metrics = all.iter().filter(|(name, _)| !STEP_KEYS.contains(name));
+        let metrics: Vec<_> = metrics.map(|&(name, at)| (name.to_owned(), at)).collect();
+        if metrics.is_empty() && step.is_none() {
             let help = match name {
                 Some(_) => r"put the value in a group, as in 'loss: (\S+)'",
                 None => r"name a group after its metric, as in 'loss: (?<loss>\S+)'",

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::arguments::{self, OPTIONS, OVERRIDES};
 use crate::data::Locations;
 use crate::env::Vars;
 use crate::inputs::{self, INPUTS, INPUTS_DIR};
@@ -127,7 +128,13 @@ pub fn build(
     run: &PlannedRun,
     context: &LaunchContext<'_>,
 ) -> Result<Launch, UserError> {
-    let lookup = |name: &str| placeholder_value(name, job, run, context);
+    let single = |name: &str| placeholder_value(name, job, run, context);
+    let values = |name: &str| match name {
+        INPUTS if job.each.is_some() => Some(context.inputs.to_vec()),
+        _ => single(name).map(|value| vec![value]),
+    };
+    let arguments = argument_placeholders(job, run, values)?;
+    let lookup = |name: &str| single(name).or_else(|| Some(arguments.get(name)?.join(" ")));
     let mut env = Vars::new();
     for name in THREAD_VARIABLES {
         // What the job's own set-up lines export stays, except that it cannot enter a container.
@@ -156,10 +163,7 @@ pub fn build(
         ("LABQ_ATTEMPT".into(), context.attempt.to_string()),
     ]);
 
-    let words = |name: &str| match name {
-        INPUTS if job.each.is_some() => Some(context.inputs.to_vec()),
-        _ => lookup(name).map(|value| vec![value]),
-    };
+    let words = |name: &str| values(name).or_else(|| arguments.get(name).cloned());
     let mut params = run.params.clone();
     if job.each.is_some() {
         params.set(INPUTS, inputs::files_value(context.inputs));
@@ -181,6 +185,49 @@ pub fn build(
         }
     };
     Ok(Launch { argv, env })
+}
+
+/// Returns the words for each `{--name}`, `{options}` and `{overrides}` that the job has. `values`
+/// gives those of a parameter or of another placeholder.
+fn argument_placeholders<'a>(
+    job: &'a Job,
+    run: &PlannedRun,
+    values: impl Fn(&str) -> Option<Vec<String>>,
+) -> Result<BTreeMap<&'a str, Vec<String>>, UserError> {
+    let mut all = BTreeMap::new();
+    if !job.has_arguments {
+        return Ok(all);
+    }
+    let params = || run.params.iter().filter(|(name, _)| job.each.is_none() || *name != INPUTS);
+    let text = |name: &str| values(name).unwrap_or_default().concat();
+    for placeholder in job.templates().flat_map(template::names) {
+        let mut words = Vec::new();
+        match (placeholder, placeholder.strip_prefix("--")) {
+            _ if values(placeholder).is_some() => continue,
+            (OPTIONS, _) => {
+                for (name, value) in params() {
+                    words.extend(arguments::option(&format!("--{name}"), value, text(name))?);
+                }
+            }
+            (OVERRIDES, _) => {
+                words.extend(
+                    params().map(|(name, it)| arguments::hydra_override(name, it, text(name))),
+                );
+            }
+            (_, Some(option)) => {
+                let exact = params().find(|(name, _)| *name == option);
+                let alike = || params().find(|(name, _)| template::stands_for(placeholder, name));
+                if let Some((name, value)) = exact.or_else(alike) {
+                    words = arguments::option(placeholder, value, text(name))?;
+                } else if let Some(values) = values(option).or(values(&option.replace('-', "_"))) {
+                    words = [vec![placeholder.to_owned()], values].concat();
+                }
+            }
+            _ => continue,
+        }
+        all.insert(placeholder, words);
+    }
+    Ok(all)
 }
 
 /// How a command that is written as one text is run.
@@ -268,7 +315,15 @@ pub fn checkpoint(job: &Job, run: &PlannedRun, context: &LaunchContext<'_>) -> O
 /// Returns the command with the values that are known before it starts. It is for reading, not for
 /// a shell.
 pub fn preview(job: &Job, run: &PlannedRun) -> String {
-    let fill = |text: &str| template::fill(text, |name| planned_value(name, job, run));
+    let planned = |name: &str| planned_value(name, job, run);
+    let mut arguments =
+        argument_placeholders(job, run, |name| Some(vec![planned(name)?])).unwrap_or_default();
+    // Only the machine knows a value such as that of `{--out}`.
+    let is_parameter = |option: &str| run.params.names().any(|it| template::stands_for(option, it));
+    arguments
+        .retain(|name, words| !words.is_empty() || !name.starts_with("--") || is_parameter(name));
+    let value = |name: &str| planned(name).or_else(|| Some(arguments.get(name)?.join(" ")));
+    let fill = |text: &str| template::fill(text, value);
     match &job.program {
         Program::Shell(command) => fill(command),
         Program::Arguments(words) => words.iter().map(|w| fill(w)).collect::<Vec<_>>().join(" "),

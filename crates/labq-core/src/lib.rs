@@ -2,6 +2,7 @@
 //! state and an event go in, and actions come out.
 
 pub mod after;
+pub mod arguments;
 pub mod assign;
 pub mod authorship;
 pub mod budget;

@@ -13,6 +13,15 @@ pub fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_alphabetic() || c == '_') && text.chars().all(is_name_char)
 }
 
+/// Whether a placeholder is `{name}` or `{--name}`. In the second, a dash and an underscore count
+/// as the same.
+pub fn stands_for(placeholder: &str, name: &str) -> bool {
+    match placeholder.strip_prefix("--") {
+        Some(option) => option.replace('-', "_") == name.replace('-', "_"),
+        None => placeholder == name,
+    }
+}
+
 fn is_name_char(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '-' | '.')
 }
@@ -27,7 +36,8 @@ pub fn split(template: &str, known: impl Fn(&str) -> bool) -> Vec<Token<'_>> {
         let name = &after[..after.find(|c| !is_name_char(c)).unwrap_or(after.len())];
         let end = open + name.len() + 2;
         let closed = after[name.len()..].starts_with('}');
-        if !closed || !is_name(name) || before.ends_with('$') || !known(name) {
+        let is_placeholder = is_name(name.strip_prefix("--").unwrap_or(name));
+        if !closed || !is_placeholder || before.ends_with('$') || !known(name) {
             continue;
         }
         if before.ends_with('{') && template[end..].starts_with('}') {
@@ -64,10 +74,12 @@ pub fn fill(template: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
         .collect()
 }
 
-/// Replaces the placeholders in one argument. One with several values splits it, as `"$@"` would.
+/// Replaces the placeholders in one argument. One with several values splits it, as `"$@"` would,
+/// and an argument that is only placeholders without values is left out.
 pub fn fill_words(template: &str, lookup: impl Fn(&str) -> Option<Vec<String>>) -> Vec<String> {
     let mut words = Vec::new();
     let mut word = String::new();
+    let mut has_value = false;
     for token in split(template, |name| lookup(name).is_some()) {
         match token {
             Token::Text(text) => word.push_str(text),
@@ -77,11 +89,14 @@ pub fn fill_words(template: &str, lookup: impl Fn(&str) -> Option<Vec<String>>) 
                         words.push(std::mem::take(&mut word));
                     }
                     word.push_str(value);
+                    has_value = true;
                 }
             }
         }
     }
-    words.push(word);
+    if has_value || !word.is_empty() || template.is_empty() {
+        words.push(word);
+    }
     words
 }
 

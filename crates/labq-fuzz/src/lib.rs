@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 type Check = fn(&[u8]) -> bool;
 
-const CHECKS: [(&str, Check); 20] = [
+const CHECKS: [(&str, Check); 21] = [
     ("batch-script", scripts::batch_script),
     ("description", |input| saved::config(&text(input))),
     ("filter", |input| each_line(input, typed::filter)),
@@ -29,6 +29,7 @@ const CHECKS: [(&str, Check); 20] = [
     ("log", saved::log),
     ("machine", |input| answers::machine(&text(input))),
     ("manifest", saved::manifest),
+    ("metric-files", saved::metric_files),
     ("metrics", saved::metrics),
     ("names", |input| each_line(input, typed::names)),
     ("param-option", |input| each_line(input, typed::param_option)),

@@ -12,7 +12,8 @@ use labq_core::rewrite::rewrite;
 use labq_core::run::{Event, Exit, ExitKind};
 use labq_core::value::{Params, Value};
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::{Extent, Reader};
+use labq_store::metrics::found::NamedFiles;
+use labq_store::metrics::{Extent, Reader, Sources};
 use labq_store::{journal, yaml};
 
 use crate::{accepted, assert_storable, parts, text};
@@ -94,9 +95,17 @@ fn with_folder<T>(work: impl FnOnce(&RunFolder) -> T) -> T {
     work(&RunFolder::on_disk(folder.path().to_owned()))
 }
 
+fn sources(patterns: &[Pattern]) -> Sources {
+    Sources { patterns: patterns.to_vec(), ..Sources::default() }
+}
+
 fn read_at_end(mut reader: Reader, folder: &RunFolder, patterns: &[Pattern]) -> Curves {
-    reader.update(folder, patterns, true);
-    let curves = reader.into_curves();
+    reader.update(folder, &sources(patterns), true);
+    checked_curves(&reader)
+}
+
+fn checked_curves(reader: &Reader) -> Curves {
+    let curves = reader.curves();
     for curve in curves.values() {
         assert!(curve.points().iter().all(|(step, _)| step.is_finite()), "{curve:?}");
         assert!(curve.points().is_sorted_by(|a, b| a.0 < b.0), "{curve:?}");
@@ -109,7 +118,7 @@ fn follow(folder: &RunFolder, file: &Path, content: &[u8], patterns: &[Pattern])
     let mut follower = Reader::default();
     for length in [content.len() / 2, content.len()] {
         fs::write(file, &content[..length]).unwrap();
-        follower.update(folder, patterns, false);
+        follower.update(folder, &sources(patterns), false);
     }
     let [followed, whole] =
         [follower, Reader::default()].map(|reader| read_at_end(reader, folder, patterns));
@@ -119,6 +128,20 @@ fn follow(folder: &RunFolder, file: &Path, content: &[u8], patterns: &[Pattern])
 
 pub fn metrics(content: &[u8]) -> bool {
     with_folder(|folder| follow(folder, &folder.metrics(), content, &[]))
+}
+
+/// The same bytes as an event file, a trainer's state, and a file that `metric_files` names.
+pub fn metric_files(content: &[u8]) -> bool {
+    with_folder(|folder| {
+        fs::create_dir(folder.saves()).unwrap();
+        for name in ["events.out.tfevents.1", "trainer_state.json", "named"] {
+            fs::write(folder.saves().join(name), content).unwrap();
+        }
+        let files = NamedFiles::new(&["named".to_owned()]).unwrap();
+        let mut reader = Reader::default();
+        reader.update(folder, &Sources { files, ..Sources::default() }, true);
+        !checked_curves(&reader).is_empty()
+    })
 }
 
 pub fn series(content: &[u8]) -> bool {

@@ -22,6 +22,8 @@ use crate::{Result, Store, files};
 const RECORD_FILE: &str = "run.json";
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
 pub(crate) const METRICS_COPY: &str = ".metrics-so-far";
+pub(crate) const DIGEST_FILE: &str = ".found-metrics";
+pub(crate) const DIGEST_COPY: &str = ".found-metrics-so-far";
 
 /// The content of `run.json`: what was run, with what, where, and how it ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -198,6 +200,16 @@ impl RunFolder {
     /// their metrics, so the copy must never pass for a part of the real file.
     pub fn metrics_copy(&self) -> PathBuf {
         self.path.join(METRICS_COPY)
+    }
+
+    /// Returns the [digest](crate::metrics::digest) of the metrics in the run's own files.
+    pub fn digest(&self) -> PathBuf {
+        self.path.join(DIGEST_FILE)
+    }
+
+    /// Returns the local copy of the digest of an attempt that is on a host.
+    pub fn digest_copy(&self) -> PathBuf {
+        self.path.join(DIGEST_COPY)
     }
 
     pub fn usage(&self) -> PathBuf {

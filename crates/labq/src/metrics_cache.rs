@@ -4,14 +4,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use labq_core::curve::{Curves, Pattern};
+use labq_core::curve::{Curve, Curves, Pattern};
 use labq_core::goal::Goals;
 use labq_core::inventory::RunRef;
 use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{LedgerRef, RunId, State};
 use labq_engine::client::TailedFile;
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::{Extent, Reader};
+use labq_store::metrics::found::NamedFiles;
+use labq_store::metrics::{Extent, Reader, Sources};
 use labq_store::project_state::{KeptAttempts, ProjectState};
 use labq_view::study::{Configuration, Replication, Study};
 
@@ -29,12 +30,12 @@ const MIN_RUNS_PER_THREAD: usize = 64;
 pub struct MetricsCache {
     extent: Extent,
     /// The patterns that apply to every job, besides its own.
-    patterns: Vec<Pattern>,
+    common: Sources,
     /// What was wrong with the files at the latest reading.
     pub complaints: BTreeSet<String>,
     config_error: Option<String>,
-    /// All patterns of each job in `labq.toml`, by the job's name.
-    job_patterns: HashMap<String, Vec<Pattern>>,
+    /// The sources of each job in `labq.toml`, by the job's name.
+    sources: HashMap<String, Sources>,
     /// The goals in the current `labq.toml`, by job.
     goals: HashMap<String, Goals>,
     entries: HashMap<RunId, CacheEntry>,
@@ -60,7 +61,7 @@ pub fn results(project_state: &ProjectState) -> Vec<RunRef<'_>> {
 
 impl MetricsCache {
     pub fn new(patterns: Vec<Pattern>, extent: Extent) -> Self {
-        Self { patterns, extent, ..Self::default() }
+        Self { common: Sources { patterns, ..Sources::default() }, extent, ..Self::default() }
     }
 
     /// Returns one study for each job among `runs`, which must be in the order of their ids. A
@@ -76,7 +77,8 @@ impl MetricsCache {
         for found in runs.iter().filter(|found| found.run.is_elsewhere()) {
             let Some(ledger_ref) = found.run.ledger_ref() else { continue };
             remote_files.push((ledger_ref, TailedFile::Metrics));
-            if !self.patterns_of(found.job).is_empty() {
+            remote_files.push((ledger_ref, TailedFile::Digest));
+            if !self.sources_of(found.job).patterns.is_empty() {
                 remote_files.push((ledger_ref, TailedFile::Log));
             }
         }
@@ -99,7 +101,7 @@ impl MetricsCache {
                             project_state,
                             &kept,
                             found,
-                            self.patterns_of(found.job),
+                            self.sources_of(found.job),
                             self.extent,
                         );
                     }
@@ -141,26 +143,29 @@ impl MetricsCache {
         }
     }
 
-    fn patterns_of(&self, job: &str) -> &[Pattern] {
+    fn sources_of(&self, job: &str) -> &Sources {
         let name = job.strip_prefix(TRIAL_PREFIX).unwrap_or(job);
-        self.job_patterns.get(name).unwrap_or(&self.patterns)
+        self.sources.get(name).unwrap_or(&self.common)
     }
 
-    /// Loads patterns and goals from the current `labq.toml`, so that a new pattern also serves old
+    /// Loads sources and goals from the current `labq.toml`, so that a new pattern also serves old
     /// runs.
     fn load_config(&mut self, project_state: &ProjectState) {
         let project = Project::at(project_state.store.root().to_owned());
         self.config_error = project.as_ref().err().map(|failure| {
-            format!("no `metrics` patterns or `goals` apply: {}", failure.message())
+            format!("no `metrics`, `metric_files` or `goals` apply: {}", failure.message())
         });
         let sweeps = project.map(|project| project.config.sweeps).unwrap_or_default();
         self.goals = sweeps.iter().map(|it| (it.job.name.clone(), it.goals.clone())).collect();
-        let job_patterns = sweeps
-            .into_iter()
-            .map(|sweep| (sweep.job.name, [sweep.metrics, self.patterns.clone()].concat()));
-        let job_patterns = job_patterns.collect();
-        if job_patterns != self.job_patterns {
-            self.job_patterns = job_patterns;
+        let mut sources = HashMap::new();
+        for sweep in sweeps {
+            let patterns = [sweep.metrics, self.common.patterns.clone()].concat();
+            // The patterns of files were checked when `labq.toml` was read.
+            let files = NamedFiles::new(&sweep.job.metric_files).unwrap_or_default();
+            sources.insert(sweep.job.name, Sources { patterns, files });
+        }
+        if sources != self.sources {
+            self.sources = sources;
             self.entries = HashMap::new();
         }
     }
@@ -173,7 +178,7 @@ impl CacheEntry {
         project_state: &ProjectState,
         kept: &KeptAttempts,
         found: &RunRef<'_>,
-        patterns: &[Pattern],
+        sources: &Sources,
         extent: Extent,
     ) {
         let run = found.run;
@@ -186,25 +191,24 @@ impl CacheEntry {
                     continue;
                 }
                 let mut reader = Reader::default();
-                reader.update(folder, patterns, true);
-                self.earlier = joined(&self.earlier, reader.into_curves());
+                reader.update(folder, sources, true);
+                self.earlier = joined(&self.earlier, reader.curves());
             }
             self.curves = Arc::new(self.earlier.clone());
         }
         let Some((reader, folder)) = self.reader.as_mut().zip(latest) else { return };
         let is_over = !run.state().is_live() && run.progress.unfetched().is_empty();
         let is_over = is_over || (run.state() == State::Done && !run.awaits_download);
-        let has_grown = reader.update(&folder, patterns, is_over);
+        if reader.update(&folder, sources, is_over) {
+            let mut curves = joined(&self.earlier, reader.curves());
+            if extent == Extent::Last {
+                curves.values_mut().for_each(Curve::keep_last);
+            }
+            self.curves = Arc::new(curves);
+        }
         self.complaints = std::mem::take(&mut reader.complaints);
-        let latest_curves = if is_over {
-            self.reader.take().map(Reader::into_curves)
-        } else if has_grown {
-            Some(reader.curves())
-        } else {
-            None
-        };
-        if let Some(latest_curves) = latest_curves {
-            self.curves = Arc::new(joined(&self.earlier, latest_curves));
+        if is_over {
+            self.reader = None;
         }
     }
 }

@@ -21,8 +21,9 @@ use crate::workspace::Workspace;
 use crate::{selection, ui};
 
 const MOST_COMPLAINTS: usize = 3;
-pub const HOW_TO_REPORT: &str = "have the program append lines like {\"step\": 1, \"loss\": 0.3} to \
-     $LABQ_METRICS, or find values in its log with --pattern 'loss: (?<loss>\\S+)'";
+pub const HOW_TO_REPORT: &str = "name its JSON or CSV files in the job's `metric_files`, find \
+     values in its log with --pattern 'loss: (?<loss>\\S+)', or have the program append lines like \
+     {\"step\": 1, \"loss\": 0.3} to $LABQ_METRICS";
 
 #[derive(Debug, clap::Args)]
 pub struct Scope {

@@ -82,6 +82,9 @@ fn read_sweep(
     }
     job.resume = resume(&table)?;
     job.fetch = table.get("fetch").map(|field| fetch(&field)).transpose()?.flatten();
+    if let Some(field) = table.get("metric_files") {
+        job.metric_files = saved_files(&field)?;
+    }
     job.vars = common_vars(&layers);
     job.setup = table.get("setup").map(|field| setup(&field)).transpose()?;
     for item in table.get("after").iter().flat_map(Field::one_or_more) {
@@ -148,11 +151,16 @@ fn fetch(field: &Field<'_>) -> Result<Option<Vec<String>>, ConfigError> {
     if let Value::Bool(is_everything) = field.to_value()? {
         return Ok(if is_everything { None } else { Some(Vec::new()) });
     }
+    saved_files(field).map(Some)
+}
+
+/// Reads patterns of files in `saves/`.
+fn saved_files(field: &Field<'_>) -> Result<Vec<String>, ConfigError> {
     let pattern = |item: &Field<'_>| {
         let text = item.string()?;
         FetchFilter::new(&[text]).map(|_| text.to_owned()).map_err(|error| item.wrap_error(error))
     };
-    field.one_or_more().iter().map(pattern).collect::<Result<_, _>>().map(Some)
+    field.one_or_more().iter().map(pattern).collect()
 }
 
 /// Reads the `setup` command, which must not use a placeholder that belongs to a run.

@@ -16,7 +16,7 @@ use crate::resume::Resume;
 use crate::slurm::options::SbatchOptions;
 use crate::text::printable;
 use crate::units::{Seconds, Size};
-use crate::{UserError, short_hash, template};
+use crate::{UserError, arguments, short_hash, template};
 pub use conditions::ChangedCondition;
 pub use sweep::{Sweep, in_dependency_order};
 
@@ -133,6 +133,9 @@ pub struct Job {
     /// The patterns of its [`crate::fetch_filter::FetchFilter`]. `None` means all files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fetch: Option<Vec<String>>,
+    /// The patterns of the files that hold metrics, besides those that labq finds by itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metric_files: Vec<String>,
     /// Whether its programs count only their own cores, however they ask.
     #[serde(default)]
     pub hide_cores: bool,
@@ -149,6 +152,10 @@ pub struct Job {
     /// Whether its runs get a port. In a job that was stored without this, `{port}` is plain text.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_port: bool,
+    /// Whether `{--name}`, `{options}` and `{overrides}` are placeholders. In a job that was stored
+    /// without this, they are plain text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_arguments: bool,
     /// The keys whose values come from the command line, or `None` if that was not recorded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub options: Option<Vec<String>>,
@@ -186,11 +193,13 @@ impl Job {
             data: Vec::new(),
             staged: Vec::new(),
             fetch: None,
+            metric_files: Vec::new(),
             hide_cores: false,
             scale_trial: None,
             preload: Vec::new(),
             strict: true,
             has_port: true,
+            has_arguments: true,
             options: Some(Vec::new()),
         }
     }
@@ -266,9 +275,15 @@ impl Job {
         self.env.needs_provisioning() || self.setup.is_some()
     }
 
-    /// Whether any of the job's templates has this placeholder.
+    /// Whether any of the job's templates has this placeholder, as `{name}` or as `{--name}`.
     pub fn mentions(&self, placeholder: &str) -> bool {
-        self.templates().flat_map(template::names).any(|name| name == placeholder)
+        let mut names = self.templates().flat_map(template::names);
+        names.any(|name| template::stands_for(name, placeholder))
+    }
+
+    /// Whether a placeholder passes on every parameter.
+    pub fn passes_all_parameters(&self) -> bool {
+        self.mentions(arguments::OPTIONS) || self.mentions(arguments::OVERRIDES)
     }
 
     pub fn calls_python(&self) -> bool {

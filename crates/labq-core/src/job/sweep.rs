@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Job, Needs, Program, Resources};
+use crate::arguments::{OPTIONS, OVERRIDES};
 use crate::curve::Pattern;
 use crate::env::{self, Layer};
 use crate::goal::Goals;
@@ -103,7 +104,9 @@ impl Sweep {
     pub fn warnings(&self, data: &[&str]) -> Vec<String> {
         let job = &self.job;
         let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
-        known.extend(["rep", "seed", "cpus", "gpus", "out", "port"].map(str::to_owned));
+        known.extend(
+            ["rep", "seed", "cpus", "gpus", "out", "port", OPTIONS, OVERRIDES].map(str::to_owned),
+        );
         if job.resume.is_some() {
             known.push("previous_out".to_owned());
         }
@@ -115,7 +118,14 @@ impl Sweep {
 
         let mut warnings = Vec::new();
         for name in job.templates().flat_map(template::names) {
-            if known.iter().any(|known| known == name) {
+            if known.iter().any(|known| template::stands_for(name, known)) {
+                continue;
+            } else if let Some(option) = name.strip_prefix("--") {
+                let advice = suggest(option, self.grid.names());
+                warnings.push(format!(
+                    "`{{{name}}}` in {} gives nothing, as there is no such parameter; {advice}",
+                    job.name
+                ));
                 continue;
             }
             let advice =
@@ -148,7 +158,7 @@ impl Sweep {
                 job.name
             ));
         }
-        if !job.calls_python() {
+        if !job.calls_python() && !job.passes_all_parameters() {
             let unused = self.grid.varying().into_iter().filter(|name| !job.mentions(name));
             warnings.extend(unused.map(|name| {
                 format!("`{name}` varies, but the command of {} has no `{{{name}}}`", job.name)

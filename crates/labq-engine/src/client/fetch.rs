@@ -292,6 +292,7 @@ impl Download<'_> {
         let (own, fs, folder) = (self.own, self.own.store.fs(), &item.copy);
         let left_out = self.disk.left_out.get(&item.source).cloned().unwrap_or_default();
         fs.remove(&folder.metrics_copy())?;
+        fs.remove(&folder.digest_copy())?;
         if left_out.volume.files > 0 {
             self.note_of(item, &left_out).write(fs, folder.path())?;
         } else {

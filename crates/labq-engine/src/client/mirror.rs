@@ -23,6 +23,8 @@ const AT_ONCE: u64 = 2 << 20;
 pub enum TailedFile {
     Log,
     Metrics,
+    /// The digest of the metrics in the run's own files.
+    Digest,
 }
 
 /// Such a file on a host, and its copy here.
@@ -78,6 +80,9 @@ fn locate(own: &RemoteSubmission, index: u32, file: TailedFile) -> Result<Option
         TailedFile::Log => (folders.map(|it| it.log()), name.folder(&own.store).log()),
         TailedFile::Metrics => {
             (folders.map(|it| it.metrics()), name.folder(&own.store).metrics_copy())
+        }
+        TailedFile::Digest => {
+            (folders.map(|it| it.digest()), name.folder(&own.store).digest_copy())
         }
     };
     Ok(Some((&host_setup.host, Mirror { file, there, here, result: own.store.destination(&run) })))

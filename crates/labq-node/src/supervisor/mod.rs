@@ -11,6 +11,7 @@ mod execution;
 mod exit_reason;
 mod inbox;
 mod job_context;
+mod metric_watch;
 mod monitor;
 mod preload;
 mod run_resources;

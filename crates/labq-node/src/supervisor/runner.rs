@@ -18,6 +18,7 @@ use super::data_watch::{DataChange, DataWatch};
 use super::earlier_results::EarlierResults;
 use super::execution::Execution;
 use super::job_context::JobContext;
+use super::metric_watch::MetricWatcher;
 use super::monitor::ProcessOutcome;
 use super::run_resources::RunResources;
 use super::sampler::Sampler;
@@ -65,6 +66,7 @@ pub struct AttemptRunner {
     work_dirs: WorkDirs,
     environments: PrivateEnvironments,
     port: Option<Port>,
+    metric_watcher: MetricWatcher,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
     jobs_with_inputs: HashSet<String>,
@@ -85,6 +87,7 @@ impl AttemptRunner {
                 host_submission.work.join(files::unique_token()),
             ),
             port: None,
+            metric_watcher: MetricWatcher::start(),
             confined_to: Vec::new(),
             jobs_with_inputs: HashSet::new(),
         }
@@ -145,6 +148,7 @@ impl AttemptRunner {
         let port = Port::renew(self.port.take())?;
         let port = self.port.insert(port).number;
         let output = inbox.open_log(&log)?;
+        let watching = self.metric_watcher.watch(attempt, &folders);
         let mut execution = Execution {
             sampler: Sampler::new(attempt, &resources, &job_context.resolved_data.locations, tag),
             warning: None,
@@ -183,6 +187,7 @@ impl AttemptRunner {
             Ok(other_data) => exit.other_data = other_data,
             Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
         }
+        watching.finish(attempt, exit.is_success());
         record.fingerprints.data.extend(exit.other_data.clone());
         record.ended = Some(Timestamp::now());
 

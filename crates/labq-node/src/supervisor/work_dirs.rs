@@ -146,8 +146,9 @@ fn prepare_resuming(attempt: &Attempt<'_>, resume_dir: &ResumeDir) -> Result<Fol
     let resume_program = attempt.job.resume_program();
     let out = resume_dir.prepare_out(resume_program.is_some())?;
     let words = resume_program.iter().flat_map(|program| program.words());
-    let reads_previous_out =
-        words.flat_map(|word| template::names(word)).any(|name| name == "previous_out");
+    let reads_previous_out = words
+        .flat_map(|word| template::names(word))
+        .any(|name| template::stands_for(name, "previous_out"));
     let previous_out = if !has_history {
         None
     } else if written.is_some() || reads_previous_out {

@@ -9,29 +9,43 @@ use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use super::values::Values;
+
 type Found<'a> = Vec<(Cow<'a, str>, f64)>;
 
-/// Passes each metric in a line to `record`, with its step. Returns false if the line is not a JSON
-/// object.
-pub fn read(line: &[u8], mut record: impl FnMut(&str, Option<f64>, f64)) -> bool {
+/// Records each metric in a line. A line that is no JSON object counts as skipped, if it `is_whole`.
+pub fn read_into(values: &mut Values, line: &[u8], is_whole: bool) {
     let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line).trim_ascii_start();
     let mut parse = |line: &[u8]| {
-        let mut found = Found::new();
         let mut parser = serde_json::Deserializer::from_slice(line);
-        parser.deserialize_map(Numbers { name: None, found: &mut found }).ok()?;
+        let found = numbers_in(&mut parser)?;
         parser.end().ok()?;
-        let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
-        let step = STEP_KEYS.iter().find_map(step);
-        for (name, value) in found.iter().filter(|(name, _)| !STEP_KEYS.contains(&name.as_ref())) {
-            record(name, step, *value);
-        }
+        record(values, &found);
         Some(())
     };
-    parse(line).or_else(|| parse(&with_words_quoted(line))).is_some()
+    if parse(line).or_else(|| parse(&with_words_quoted(line))).is_none() && is_whole {
+        values.skipped += 1;
+    }
+}
+
+/// Returns the numbers in an object with their names, or `None` for anything but an object.
+pub fn numbers_in<'a>(object: impl Deserializer<'a>) -> Option<Found<'a>> {
+    let mut found = Found::new();
+    object.deserialize_map(Numbers { name: None, found: &mut found }).ok()?;
+    Some(found)
+}
+
+/// Records the numbers of one object, at the step that is among them.
+pub fn record(values: &mut Values, found: &Found<'_>) {
+    let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
+    let step = STEP_KEYS.iter().find_map(step);
+    for (name, value) in found.iter().filter(|(name, _)| !STEP_KEYS.contains(&name.as_ref())) {
+        values.record(name, step, *value);
+    }
 }
 
 /// Puts quotes around `NaN` and `Infinity`, which Python writes although JSON lacks them.
-fn with_words_quoted(line: &[u8]) -> Cow<'_, [u8]> {
+pub fn with_words_quoted(line: &[u8]) -> Cow<'_, [u8]> {
     static STRING_OR_WORD: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#"(?i-u)"(?:[^"\\]|\\.)*"|(-?(?:nan|infinity|inf))"#).ok());
     let quoted = |found: &Captures<'_>| match found.get(1) {

@@ -7,6 +7,7 @@ mod svg;
 mod terminal;
 
 use labq_core::curve::Curve;
+use labq_core::run::State;
 use labq_core::text::printable;
 use serde::Serialize;
 
@@ -71,7 +72,16 @@ impl Line {
         let curves: Vec<&Curve> = curves.collect();
         let label = group.params.to_string();
         let label = if label.is_empty() { metric } else { &label };
-        (!curves.is_empty()).then(|| Self::through(label, &curves, max_points))
+        if curves.is_empty() {
+            return None;
+        }
+        let mut line = Self::through(label, &curves, max_points);
+        let counted =
+            group.runs().filter(|it| group.counts_ended(it) && it.curves.contains_key(metric));
+        if let cancelled @ 1.. = counted.filter(|run| run.state == State::Cancelled).count() {
+            line.label += &format!(" ({cancelled} cancelled)");
+        }
+        Some(line)
     }
 
     /// Returns the same line, with its version at the end of its label.

@@ -43,7 +43,8 @@ impl RunOptions {
         trial
     }
 
-    /// Returns the named jobs that have a parameter. A command takes any parameter.
+    /// Returns the named jobs that have a parameter. A command takes any parameter. So does a
+    /// job with `{options}` or `{overrides}`, if no job has it.
     fn jobs_taking<'a>(
         &self,
         jobs: &'a mut [RequestedJob],
@@ -52,8 +53,11 @@ impl RunOptions {
         let takes = |job: &RequestedJob| {
             job.is_named && (!self.command.is_empty() || job.sweep.takes(name))
         };
+        let takes_any = |job: &RequestedJob| job.is_named && job.sweep.job.passes_all_parameters();
         if jobs.iter().any(takes) {
             return Ok(jobs.iter_mut().filter(|job| takes(job)).collect());
+        } else if jobs.iter().any(takes_any) {
+            return Ok(jobs.iter_mut().filter(|job| takes_any(job)).collect());
         }
         let named = || jobs.iter().filter(|job| job.is_named).map(|job| &job.sweep);
         let job_names = first_few(named().map(|sweep| &sweep.job.name), 5);

@@ -98,7 +98,9 @@ const FILES: &[Key] = &[
         "Patterns of the files in `saves/` that are downloaded automatically from other machines")
         .or("all").see("lab.md#leaving-files-there"),
     key("metrics", Either(&[Named(&Text), Text, List(&Text)]),
-        "Patterns that find metrics in its log").see("metrics.md#where-metrics-come-from"),
+        "Patterns that find metrics in its log").see("metrics.md#metrics-in-the-log"),
+    key("metric_files", TEXTS, "Patterns of the JSON, JSON Lines and CSV files in which it writes metrics")
+        .see("metrics.md#other-files"),
     key("goals", Named(&LooseWord(&["min", "max"])), "For each metric, whether lower or higher is better")
         .or("known for common names").see("metrics.md#goals"),
 ];

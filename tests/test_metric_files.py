@@ -1,0 +1,195 @@
+"""Metrics in the files that programs write anyway. The real libraries wrote tests/data/metrics/."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas
+import pytest
+from harness import CHECKOUT, GATED, until
+from test_contract import user  # noqa: F401
+
+RECORDED = CHECKOUT / "tests/data/metrics"
+HALVING = {step * 10: 1 / 2**step for step in range(1, 6)}
+
+
+def read(lab, *names):
+    """Returns each metric's values by step, and the warnings."""
+    result = lab.labq("results", "-f", "curves", *names)
+    found = json.loads(result.stdout)["curves"]
+    points = {it["metric"]: dict(zip(it["steps"], it["values"], strict=True)) for it in found}
+    return points, result.stderr
+
+
+def curves(lab, *names):
+    return read(lab, *names)[0]
+
+
+def finished(lab, *libraries, keys=""):
+    """Returns the `saves/` of a run that has written what these libraries did."""
+    copies = [f"cp -r {RECORDED / name}/. ." for name in libraries]
+    lab.describe(f"[jobs.a]\ncommand = {json.dumps('; '.join(['true', *copies]))}\n{keys}")
+    lab.labq("run")
+    return Path(lab.runs()["a.1.0"]["dir"]) / "saves"
+
+
+def column(path, step, name):
+    table = pandas.read_csv(path)
+    return table.set_index(step)[name].dropna().to_dict()
+
+
+@pytest.mark.parametrize("library", ["torch", "tensorboardx"])
+def test_event_files_give_their_scalars_and_nothing_else(lab, library):
+    finished(lab, library)
+    found, warnings = read(lab)
+    assert found.pop("Loss/train") == HALVING and warnings == ""
+    assert found.pop("double", {1: 0.1}) == {1: 0.1}
+    # `add_scalars` writes one tag into two folders, which must not be taken for one curve.
+    assert {name.split("/")[0].split("_")[-1]: it[50] for name, it in found.items()} == {
+        "train": 5 / 8,
+        "val": 5 / 16,
+    }
+
+
+def test_keras_gives_its_table_and_the_scalars_of_tensorflow(lab):
+    saves = finished(lab, "keras")
+    found, warnings = read(lab)
+    for name, tag in [("loss", "train/epoch_loss"), ("val_loss", "validation/epoch_loss")]:
+        assert found[name] == column(saves / "training.log", "epoch", name)
+        assert found[tag] == pytest.approx(found[name], rel=1e-6) and len(found[tag]) == 4
+    assert warnings == "" and not [name for name in found if "histogram" in name]
+
+
+def test_lightnings_two_loggers_count_once_and_either_will_do(lab):
+    saves = finished(lab, "lightning")
+    table = saves / "csv/lightning_logs/version_0/metrics.csv"
+    expected = {name: column(table, "step", name) for name in ("train_loss", "val_loss")}
+    assert read(lab) == (expected, "")
+    shutil.move(saves / "csv", lab.folder)
+    assert read(lab) == (expected, "")
+    shutil.rmtree(saves / "tb")
+    shutil.move(lab.folder / "csv", saves)
+    assert read(lab) == (expected, "")
+
+
+def test_the_trainers_latest_sound_checkpoint_has_the_history(lab):
+    last = finished(lab, "transformers") / "out/checkpoint-12/trainer_state.json"
+    history = json.loads(last.read_text())["log_history"]
+    expected = {row["step"]: row["eval_loss"] for row in history if "eval_loss" in row}
+    found, warnings = read(lab)
+    assert found["eval_loss"] == expected and warnings == "" and "max_steps" not in found
+
+    last.write_text(last.read_text()[:300])
+    found, warnings = read(lab)
+    assert list(found["eval_loss"]) == [4, 8] and "checkpoint-12/trainer_state.json" in warnings
+
+
+def test_a_torn_record_is_passed_over_and_a_damaged_file_costs_only_itself(lab):
+    (path,) = (finished(lab, "tensorboardx") / "logs").glob("*tfevents*")
+    whole = path.read_bytes()
+    for torn in (whole[:-3], whole[:-30] + bytes(500), whole + whole[:7], whole + bytes(64)):
+        path.write_bytes(torn)
+        found, warnings = read(lab)
+        assert found["Loss/train"] == HALVING and warnings == ""
+    for at in (3, len(whole) // 2):
+        path.write_bytes(whole[:at] + b"\xff\xfe" + whole[at + 2 :])
+        found, warnings = read(lab)
+        assert len(found) == 2 and "Loss/train" not in found
+        assert f"{path.name}: it is damaged" in warnings
+
+
+def test_a_later_attempt_replaces_what_it_redoes_and_a_fresh_start_is_named(lab):
+    saves = finished(lab)
+    for version, rows in [(9, "1,9\n2,8\n3,7\n4,6\n"), (10, "3,5\n")]:
+        lab.write(saves / f"logs/version_{version}/metrics.csv", f"step,loss\n{rows}")
+    assert read(lab) == ({"loss": {1: 9, 2: 8, 3: 5}}, "")
+    lab.write(saves / "logs/version_11/metrics.csv", "step,loss\n1,4\n")
+    found, warnings = read(lab)
+    assert found == {"loss": {1: 4}} and "`loss` starts again" in warnings
+
+
+TABLE = "epoch,loss,model,acc\n1,0.5,big,\n2,0.25,big,0.75\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
+        TABLE.replace("\n", "\r").rstrip().encode(),
+        TABLE.replace(",", "\t").encode("utf-16"),
+        ("sep=;\n" + TABLE.replace(",", ";").replace(".", ",")).encode(),
+        TABLE.replace(",", " , ").replace("big", "größer").encode("cp1252"),
+        b'\n"Epoch","loss","acc",\n"1","0.5","NA",\n,,,\n"2","0.25","0.75",\n\n',
+        b",epoch,loss,acc\n0,1,0.5,\n,epoch,loss,acc\n1,2,0.25,0.75\n2,3",
+        b'[{"epoch": 1, "loss": 0.5, "acc": null},\n {"epoch": 2, "loss": 0.25, "acc": 0.75}]',
+        '{"epoch": [1, 2], "loss": [0.5, 0.25], "acc": [null, 0.75]}'.encode("utf-16"),
+        b'{"epoch": 1, "loss": 0.5}\r\n{"epoch": 2, "loss": "0.25", "acc": 0.75}\r\n{"epoch": 3, "l',
+    ],
+    ids=range(10),
+)
+def test_a_named_file_is_read_however_it_was_saved(lab, saved):
+    (finished(lab, keys="metric_files = 'history.*'") / "history.txt").write_bytes(saved)
+    assert read(lab) == ({"loss": {1: 0.5, 2: 0.25}, "acc": {2: 0.75}}, "")
+
+
+def test_named_files_serve_finished_runs_and_what_is_unclear_is_named(lab):
+    saves = finished(lab)
+    for fold in (0, 1):
+        summary = {"mean": {"Dice": fold / 2, "HD": float("nan")}, "cases": [{"Dice": 9}]}
+        lab.write(saves / f"m/fold_{fold}/summary.json", json.dumps(summary, indent=4))
+    lab.write(saves / "scores.csv", "metric,value\nf1,0.5\nauc,0.25\n")
+    lab.write(saves / "counts.csv", 'step,tokens\n1,12\n2,"1,234"\nmean,7\n')
+    lab.write(saves / "broken.json", "{oops")
+    lab.write(saves / "eeg.csv", "epoch,channel,volts\n1,2,3\n")
+    assert "metric_files" in lab.labq("results").stderr
+
+    names = ["**/summary.json", "scores.csv", "counts.csv", "broken.json"]
+    lab.describe(f"[jobs.a]\ncommand = 'true'\nmetric_files = {json.dumps(names)}")
+    found, warnings = read(lab)
+    assert {name: it[1] for name, it in found.items() if "HD" not in name} == {
+        **{"fold_0/mean/Dice": 0, "fold_1/mean/Dice": 0.5},
+        **{"f1": 0.5, "auc": 0.25, "tokens": 12},
+    }
+    assert "2 lines of" in warnings and "broken.json: it is no JSON" in warnings
+    assert not lab.runs()["a.1.0"]["stale"]
+
+
+def test_logs_that_came_with_the_code_are_not_the_runs(lab):
+    lab.write("old/metrics.csv", "step,stale\n1,5\n")
+    lab.labq("run", "--detach", "--", f"printf 'step,loss\\n1,2\\n' > metrics.csv; {GATED}")
+    assert until(lambda: curves(lab)) == {"loss": {1: 2}}
+    lab.open_gate()
+    lab.labq("wait")
+    assert curves(lab) == {"loss": {1: 2}} and not list(lab.root.glob("runs/**/.found*"))
+
+
+def test_a_step_may_have_a_line_of_its_own_and_a_number_may_have_a_colour(lab):
+    lab.write(
+        "log.txt", "Epoch 3\nloss: \x1b[1;32m0.5\x1b[0m\nEpoch 4\n\x1b[31mloss\x1b[0m: 0.25\n"
+    )
+    for metrics in (
+        r"['Epoch (?<step>\d+)', 'loss: (?<loss>\S+)']",
+        r"{ epoch = 'Epoch (\d+)', loss = 'loss: ([\d.]+)' }",
+    ):
+        lab.describe(f"[jobs.a]\ncommand = 'cat log.txt'\nmetrics = {metrics}")
+        lab.labq("run")
+        assert read(lab) == ({"loss": {3: 0.5, 4: 0.25}}, "")
+
+
+def test_curves_are_live_on_every_target_and_arrive_without_their_files(bed, user):  # noqa: F811
+    shutil.copytree(RECORDED / "torch/logs", bed.shared / "logs")
+    user.describe(f"""
+        [jobs.a]
+        command = '''
+            cp -r {bed.shared}/logs .; printf 'epoch,val_loss\\n1,3\\n' > {{out}}/history.csv
+            until [ -e $MARKS/gate ]; do sleep 0.1; done; echo 2,1 >> {{out}}/history.csv'''
+        fetch = false
+    """)
+    user.labq(*user.run, "--detach")
+    until(lambda: curves(user).get("val_loss") == {1: 3} and curves(user)["Loss/train"] == HALVING)
+    bed.open_gate()
+    user.labq("wait")
+    found = curves(user)
+    assert found["val_loss"] == {1: 3, 2: 1} and found["Loss/train"] == HALVING
+    saves = user.outside(Path(user.runs()["a.1.0"]["dir"])) / "saves"
+    assert (saves / "history.csv").exists() == ("local" in user.run)

@@ -1,0 +1,73 @@
+"""Real Lightning, Hugging Face and Hydra programs, unedited, in the field tier."""
+
+import json
+
+import harness
+import pytest
+from bed import on_slurm
+from harness import CHECKOUT, until
+from test_metric_files import curves
+
+pytestmark = pytest.mark.field
+PROGRAMS = CHECKOUT / "tests/programs"
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    monkeypatch.setattr(harness, "PATIENCE", 900)
+
+
+@on_slurm
+def test_each_gives_a_table_and_a_curve_across_a_time_limit(bed, field):
+    alice = bed.alice
+    exports = " ".join(f"{name}={value}" for name, value in field.items())
+    alice.cluster(f"activate = 'export {exports} PAUSE_AT=2'", "max_time = '2m'")
+    alice.adopt(PROGRAMS)
+    alice.labq("run", "--on", "c", "--cpus", "1", "--detach")
+
+    # The curves show while the first attempts are still running.
+    until(lambda: "loss" in curves(alice, "hydra"))
+    assert alice.runs()["hydra.1.0"]["attempts"] == 1
+    alice.labq("wait")
+    for job, metric, steps in [
+        ("lightning", "val_loss", [3, 7, 11, 15]),
+        ("transformers", "eval_loss", [4, 8, 12, 16]),
+        ("hydra", "loss", [0, 1, 2, 3]),
+    ]:
+        assert alice.runs()[f"{job}.1.0"]["attempts"] > 1
+        assert "Starting epoch 0" not in alice.labq("logs", f"{job}.1.0").stdout
+        curve = curves(alice, job)[metric]
+        assert list(curve) == steps
+        table = alice.labq("results", job, "-m", metric, "--json")
+        assert json.loads(table.stdout)["rows"][0]["mean"] == curve[steps[-1]]
+        assert "warning" not in table.stderr
+        assert len(alice.json("plot", metric, job)["lines"][0]["points"]) == 4
+
+
+def test_one_line_sweeps_a_lightning_script(lab, field):
+    lab.env.update(field)
+    lab.adopt(PROGRAMS)
+    (lab.root / "labq.toml").unlink()
+    grid = ["-p", "lr=0.1,0.001", "-p", "csv=true,false"]
+    lab.labq("run", *grid, "--", "python", "with_lightning.py", "{options}")
+    rows = lab.json("results", "-m", "val_loss")["rows"]
+    assert [row["params"]["lr"] for row in rows] == [0.1, 0.1, 0.001, 0.001]
+    assert rows[0]["mean"] == rows[1]["mean"] and all(row["n"] == 1 for row in rows)
+
+
+def test_values_reach_hydra_as_they_were_meant(lab, field):
+    lab.env.update(field)
+    lab.adopt(PROGRAMS)
+    texts = ["two words", "-x", "007", "1e3", "true", "nan", "a,b", "[x", "a=b", "é", "", "~"]
+    texts += ["it's", 'say "x"', "${oc.env:HOME}", r"\${clip}", "back\\", "a\\'b", "$(id)"]
+    lab.describe(f"""
+        [jobs.a]
+        command = "python with_hydra.py {{overrides}} hydra.run.dir={{out}}"
+        defaults = {{ note = {json.dumps([texts, [1, -1e-5, False]], ensure_ascii=False)} }}
+    """)
+    lab.labq("run", "-p", "clip=None", "-p", "optimizer.lr=1e-3")
+    assert json.loads(lab.saved("a.1.0", "seen.json")) == {
+        "optimizer": {"lr": 0.001},
+        "clip": None,
+        "note": [texts, [1, -1e-5, False]],
+    }
