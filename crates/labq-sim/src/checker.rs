@@ -369,7 +369,8 @@ impl World {
             if execution.machine == machine {
                 execution.is_published &=
                     execution.is_confirmed || holdings.results.contains(number);
-                execution.has_torn_log |= logs_before.contains(number) && !logs_after.contains(number);
+                execution.has_torn_log |=
+                    logs_before.contains(number) && !logs_after.contains(number);
             }
         }
         // Nobody has been told of an entry that was not flushed, so it may go.

@@ -30,7 +30,9 @@ const TARGETS: [TargetKind; 5] = [
 
 /// The steps at which faults may gather, each an operation and a part of its path. Otherwise rare
 /// steps would hardly ever get any.
-const WEAK_STEPS: [&str; 22] = [
+const WEAK_STEPS: [&str; 24] = [
+    "read:/ledger",
+    "read:/journal",
     "rename:/ledger/",
     "rename:/claims/",
     "rename:/amendments/",
@@ -121,6 +123,8 @@ pub struct Scenario {
     /// Of the crashes, those that take the whole machine.
     pub power_cut: u32,
     pub bad_line: u32,
+    /// How long the hosts are cut off at the start, so that submissions pile up undelivered.
+    pub outage: Duration,
     pub failure: u32,
     pub eviction: u32,
     /// How long a change on the drive may take to show on another machine.
@@ -174,6 +178,7 @@ impl Scenario {
             clock_jump: draw.one_of("clock_jump", &[0, 2, 20]),
             job_memory: draw.millis("job_memory", &[100, 1000, 60_000]),
             lists_backwards: draw.one_of("lists_backwards", &[false, true]),
+            outage: draw.millis("outage", &[0, 0, 0, 5000]),
         }
     }
 

@@ -43,6 +43,11 @@ pub fn live() {
     if scenario().target == TargetKind::Cluster {
         scheduler::start_controller();
     }
+    world::with(|world| {
+        for host in world.scenario.hosts() {
+            world.machines[host].cut_off_until = world.scenario.outage;
+        }
+    });
     for terminal in [(); 2].map(|()| world::spawn(Kind::Outsider, LAPTOP, type_commands)) {
         world::join(terminal);
     }

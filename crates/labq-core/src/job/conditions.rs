@@ -40,6 +40,7 @@ impl Job {
             ("resume", resume.map(|_| "true".to_owned())),
             ("checkpoint", resume.and_then(|resume| resume.checkpoint.clone())),
             ("signal", resume.and_then(|resume| Some(resume.warning.as_ref()?.signal.clone()))),
+            ("signal_lead", resume.and_then(|it| it.warning.as_ref()?.lead).map(exact_time)),
             ("strict", (!self.strict).then(|| "false".to_owned())),
             ("fail_on", list(&self.fail_on)),
             ("stage", list(&self.staged)),

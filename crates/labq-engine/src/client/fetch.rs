@@ -167,8 +167,15 @@ impl Download<'_> {
         };
         let (mut arrived, away): (Vec<&FetchItem>, Vec<&FetchItem>) =
             items.iter().partition(is_here);
-        let outcomes =
-            if is_shared { self.check_exist_on_host(&away)? } else { self.copy_past_cache(&away)? };
+        let outcomes = if is_shared {
+            // There is nothing to copy. What the host has will show here sooner or later.
+            let outcome = |exists| {
+                if exists { TransferOutcome::Unfinished } else { TransferOutcome::NoSource }
+            };
+            self.exist_on_host(&away)?.into_iter().map(outcome).collect()
+        } else {
+            self.copy_past_cache(&away)?
+        };
         for (item, outcome) in away.into_iter().zip(outcomes) {
             let id = &item.run.id;
             match outcome {
@@ -234,13 +241,13 @@ impl Download<'_> {
     }
 
     /// Copies attempts, and has the host look again before it is believed that one is missing. A
-    /// login node may not yet see what a compute node has made, which would then be deleted.
+    /// login node's cache may hide a folder that a compute node has just made.
     fn copy_past_cache(&mut self, items: &[&FetchItem]) -> Result<Vec<TransferOutcome>> {
         let mut outcomes = self.copy(items)?;
         let unseen =
             items.iter().zip(&outcomes).filter(|(_, it)| **it == TransferOutcome::NoSource);
         let unseen: Vec<&FetchItem> = unseen.map(|(item, _)| *item).collect();
-        if self.check_exist_on_host(&unseen)?.contains(&TransferOutcome::Unfinished) {
+        if self.exist_on_host(&unseen)?.contains(&true) {
             let again = self.copy(&unseen)?;
             let open = outcomes.iter_mut().filter(|it| **it == TransferOutcome::NoSource);
             for (outcome, later) in open.zip(again) {
@@ -250,15 +257,12 @@ impl Download<'_> {
         Ok(outcomes)
     }
 
-    /// Asks the host whether it has these attempts. Those that it has count as unfinished.
-    fn check_exist_on_host(&mut self, items: &[&FetchItem]) -> Result<Vec<TransferOutcome>> {
+    /// Asks the host whether it has each of these attempts.
+    fn exist_on_host(&mut self, items: &[&FetchItem]) -> Result<Vec<bool>> {
         if items.is_empty() {
             return Ok(Vec::new());
         }
-        let paths = items.iter().map(|item| item.source.clone()).collect();
-        let outcome =
-            |exists| if exists { TransferOutcome::Unfinished } else { TransferOutcome::NoSource };
-        Ok(self.disk.link.ask(&Exist(paths))?.into_iter().map(outcome).collect())
+        self.disk.link.ask(&Exist(items.iter().map(|item| item.source.clone()).collect()))
     }
 
     fn copy(&mut self, items: &[&FetchItem]) -> Result<Vec<TransferOutcome>> {

@@ -151,12 +151,13 @@ impl Reconciler<'_> {
     /// Ends a worker that does not heed a cancel through the scheduler, unless it has other runs.
     fn enforce_cancels(&mut self, submission: &mut ClusterSubmission) -> Result<()> {
         let claims = submission.claims();
-        for run in submission.run_log.cancels()? {
+        for run in submission.run_log.cancel_requests()? {
             let Some((_, holder)) = claims.iter().find(|(claimed, _)| *claimed == run) else {
                 submission.run_log.cancel(run)?;
                 continue;
             };
-            let is_overdue = |run| submission.run_log.cancelled_since(run) > Some(CANCEL_PATIENCE);
+            let is_overdue =
+                |run| submission.run_log.time_since_cancel(run) > Some(CANCEL_PATIENCE);
             let mut held = claims.iter().filter(|(_, other)| other == holder);
             if self.snapshot.listing.state_of(holder) == JobState::Running
                 && held.all(|&(run, _)| is_overdue(run))

@@ -173,7 +173,7 @@ impl ClusterSubmission {
         let has_saved = || attempt.resume_dir().map(|resume_dir| resume_dir.has_saved());
         let mut exit = classify_exit(exit, has_saved, had_whole_segment);
         let mut again = progress.gets_another_attempt(exit.kind, attempt.job.retries)
-            && !self.run_log.cancels()?.contains(&run);
+            && !self.run_log.cancel_requests()?.contains(&run);
         if exit.kind == ExitKind::Stalled && !again {
             exit.cause = Some(stalled(&attempt));
         }

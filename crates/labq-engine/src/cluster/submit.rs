@@ -89,13 +89,19 @@ impl<'a> ArraySubmitter<'a> {
                     workers /= 2;
                     snapshot.room = Some(workers);
                 }
-                Err(error) => return self.note_error(error, submission, group, snapshot),
+                Err(error) => return self.handle_submit_error(error, submission, group, snapshot),
             }
         };
         snapshot.last_submitted = submission.store().clock().now();
         snapshot.room = (snapshot.room.is_some() && workers < wanted).then_some(workers);
-        let number = submission.arrays.next_number(group);
-        let array = JobArray { group, number, id: id.clone(), workers, ..JobArray::default() };
+        let array_number = submission.arrays.next_number(group);
+        let array = JobArray {
+            group,
+            number: array_number,
+            id: id.clone(),
+            workers,
+            ..JobArray::default()
+        };
         if submission.arrays.register(array)? == Commit::Lost {
             return Ok(SubmitOutcome::Duplicate(id));
         }
@@ -133,8 +139,9 @@ impl<'a> ArraySubmitter<'a> {
         Ok(answer)
     }
 
-    /// Notes for the user why an array was not submitted. If the answer was lost, looks for it.
-    fn note_error(
+    /// Adopts the array if only the answer was lost. A refusal on a compute node bars further
+    /// submitting from there. Any other error is noted for the user.
+    fn handle_submit_error(
         &mut self,
         error: SubmitError,
         submission: &mut ClusterSubmission,

@@ -44,12 +44,15 @@ impl World {
             self.checker.accuse(Promise::Progress, "the schedule never ends".into());
             return Some(Duration::ZERO);
         }
-        // A crash before a read is the same as one before the next write.
-        if operation == "read" || self.is_calm {
-            return self.chance(30).then(|| self.up_to(millis(4)));
-        }
         let (weak_operation, part) = self.scenario.weak_step.split_once(':')?;
         let is_weak = operation == weak_operation && path.to_string_lossy().contains(part);
+        // A crash before a read is the same as one before the next write.
+        if operation == "read" || self.is_calm {
+            if is_weak && self.strikes(STALL_AT_WEAK_STEP, Counter::Stall) {
+                return Some(self.up_to(millis(100)));
+            }
+            return self.chance(30).then(|| self.up_to(millis(4)));
+        }
         if self.strikes(self.scenario.clock_jump, Counter::ClockJump) {
             let machine = self.me().machine;
             self.machines[machine].skew += self.rng.i64(-3600..3600);

@@ -205,13 +205,13 @@ impl RunLog {
     }
 
     /// Returns how long ago a running run was cancelled, if it was.
-    pub fn cancelled_since(&self, run: u32) -> Option<Duration> {
+    pub fn time_since_cancel(&self, run: u32) -> Option<Duration> {
         let at = self.system.fs.metadata(&self.cancel_file(run)).ok()?.modified_at();
         self.system.clock.now().duration_since(at.try_into().ok()?).try_into().ok()
     }
 
-    /// Returns the runs that were running when they were cancelled.
-    pub fn cancels(&self) -> io::Result<BTreeSet<u32>> {
+    /// Returns the runs that were asked to stop. Some may have ended or been queued again since.
+    pub fn cancel_requests(&self) -> io::Result<BTreeSet<u32>> {
         let names = self.system.fs.text_names(&self.folder.join(CANCELS))?;
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }

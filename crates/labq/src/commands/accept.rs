@@ -60,7 +60,7 @@ impl Args {
             }
             accepted::add(&project_state.store, job, acceptances)?;
             ui::say(format_args!(
-                "{job}: accepted {} as made from today's project. {changes}",
+                "{job}: accepted {} as made from the current project. {changes}",
                 count(stale.len(), "finished run")
             ));
             has_accepted = true;

@@ -60,7 +60,7 @@ struct Cli {
     /// Act as if labq was started in this folder
     #[arg(short = 'C', global = true, value_name = "DIR", display_order = 1000)]
     directory: Option<PathBuf>,
-    /// Show what is sent to hosts and to Slurm, and how long each step takes
+    /// Show each request to a host or to Slurm, and how long it takes
     #[arg(short, long, global = true, display_order = 1001)]
     verbose: bool,
     #[command(subcommand)]
@@ -99,7 +99,7 @@ fn run(cli: Cli) -> Result<Outcome> {
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Start the runs that are missing, and follow them to the end
+    /// Start the runs that are missing or have failed, and follow them to the end
     Run(Box<run::Args>),
     /// Show this project's runs
     Status(status::Args),
@@ -127,7 +127,7 @@ enum Command {
     Check(Box<check::Args>),
     /// Say why a run waits, has failed or is slow
     Why(why::Args),
-    /// Try a job with several requests, and recommend one
+    /// Try a job with several numbers of cores and GPUs, and recommend one
     Scale(scale::Args),
     /// Show how you are told that a sweep has ended or failed, or try that
     Notify(notify::Args),

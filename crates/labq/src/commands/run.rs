@@ -68,7 +68,7 @@ pub struct Args {
     /// Cores for each run [default: a fair share]
     #[arg(long, value_parser = positive(), help_heading = "Resources")]
     cpus: Option<u32>,
-    /// Make programs that count the machine's cores count only their own
+    /// Hide the machine's other cores from each run
     #[arg(long, help_heading = "Resources")]
     hide_cores: bool,
     /// Memory to set aside for each run, such as 8G

@@ -98,7 +98,7 @@ impl Followed {
             } else {
                 String::new()
             };
-            ui::say(format_args!("{log}The same command again retries what failed."));
+            ui::say(format_args!("{log}To retry what failed, repeat `labq run`."));
         }
         let held_back = count(self.runs.iter().filter(|run| run.is_under_way()).count(), "run");
         let is_any_under_way = self.runs.iter().any(Tracked::is_under_way);

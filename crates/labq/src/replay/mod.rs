@@ -70,7 +70,7 @@ impl<'a> Replay<'a> {
         }
         match &record.code.snapshot {
             None => {
-                ui::warn("this run worked in place, so the replay gets a copy of today's code");
+                ui::warn("this run worked in place, so the replay gets a copy of the current code");
                 let project = Project::at(store.root().to_owned())?;
                 let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
                 record.code = source.capture(store, &[])?;

@@ -177,7 +177,10 @@ pub fn nothing_to_start(project_state: &ProjectState, submit_plan: &SubmitPlan, 
     };
     let jobs: Vec<String> = submit_plan.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
-    ui::say(format_args!("To run more, {how_to_add}."));
+    // For stale runs, the warning below has the cheaper advice.
+    if submit_plan.jobs.iter().all(|planned| planned.stale.is_empty()) {
+        ui::say(format_args!("To run more, {how_to_add}."));
+    }
     let mut existing = submit_plan.jobs.iter().flat_map(|planned| planned.existing(project_state));
     if existing.any(|found| found.run.state() == State::Queued) {
         ui::say("To send queued runs elsewhere, first `labq cancel --state queued`.");

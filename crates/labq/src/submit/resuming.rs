@@ -18,7 +18,7 @@ use crate::old_state::Starting;
 pub enum WithCode {
     /// The code that they had
     Old,
-    /// Today's code, and also today's command, data and environment
+    /// The current code, and also the current command, data and environment
     New,
 }
 

@@ -34,7 +34,8 @@ impl Worker<'_> {
         Some(Seconds((time.0 - self.submission.run_log.get(run)?.seconds_used).max(0.0)))
     }
 
-    /// Whether a run is likely to fit into the time left. A slot's first run always gets its chance.
+    /// Whether a run is likely to fit into the time left. A slot's first run is exempt, as long as
+    /// no run of this worker has ended.
     fn has_time_for(&self, run: u32, slot: &Slot) -> bool {
         let mut need = self.limit(run).map_or(2 * self.longest, Seconds::duration);
         if self.spec.segments > 1
@@ -53,16 +54,17 @@ impl Worker<'_> {
             && let Some(run) = self.next_run()
             && self.has_time_for(run, &self.slots[position])
         {
-            if self.claim(position, run)? == Commit::Won {
+            if self.claim_and_start(position, run)? == Commit::Won {
                 self.cursor = run + 1;
                 continue;
             }
-            // Workers that meet part again, or each would try every run that the others take.
+            // Another worker took this run. A jump to a random queued run keeps the two from
+            // competing for each following one.
             self.submission.run_log.refresh()?;
             let queued: Vec<u32> = self.runs(State::Queued).collect();
             let token = self.node.ports.fs().unique_token();
-            let chance = usize::from_str_radix(&token[..7], 16).unwrap_or(0);
-            self.cursor = chance.checked_rem(queued.len()).map_or(run, |at| queued[at]);
+            let random = usize::from_str_radix(&token[..7], 16).unwrap_or(0);
+            self.cursor = random.checked_rem(queued.len()).map_or(run, |at| queued[at]);
             // The run cannot be claimed, and the file system does not yet show why.
             if queued.contains(&run) {
                 self.passed_over.insert(run);
@@ -71,10 +73,11 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// Records that a run is this worker's, and then starts it.
-    fn claim(&mut self, position: usize, run: u32) -> Result<Commit> {
+    /// Claims a run, and starts it on the slot's supervisor, which is spawned first if need be. A
+    /// run that was cancelled during an earlier attempt is ended instead, and counts as `Lost`.
+    fn claim_and_start(&mut self, position: usize, run: u32) -> Result<Commit> {
         let attempt = self.submission.run_log.get(run).map_or(1, |progress| progress.attempts + 1);
-        if attempt > 1 && self.submission.run_log.cancels()?.contains(&run) {
+        if attempt > 1 && self.submission.run_log.cancel_requests()?.contains(&run) {
             self.submission.run_log.cancel(run)?;
             return Ok(Commit::Lost);
         }
@@ -107,8 +110,8 @@ impl Worker<'_> {
         supervisor.start(StartRun { run, attempt, cores, gpus, slurm_share: Some(share) }, None);
         if slot.started.replace(ports.clock().instant()).is_none() {
             slot.first_run = Some(run);
-            log::info!("starting {}", self.submission.on_host.attempt(run, attempt)?.run.id);
             let _ = self.set_flag(ArrayFlag::Begun)?;
+            log::info!("starting {}", self.submission.on_host.attempt(run, attempt)?.run.id);
         }
         Ok(Commit::Won)
     }

@@ -242,7 +242,7 @@ impl Worker<'_> {
     }
 
     fn forward_cancels(&self) {
-        let cancels = self.submission.run_log.cancels().unwrap_or_default();
+        let cancels = self.submission.run_log.cancel_requests().unwrap_or_default();
         for supervisor in self.supervisors() {
             if let Some(run) = supervisor.busy_with().filter(|run| cancels.contains(run)) {
                 supervisor.cancel(run);
