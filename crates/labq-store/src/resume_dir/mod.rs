@@ -77,7 +77,10 @@ impl ResumeDir {
     pub fn prepare_out(&self, is_fresh: bool) -> io::Result<PathBuf> {
         let number = (self.out_folders().len() + usize::from(is_fresh)).max(1);
         let out = self.folder.join(format!("out-{number}"));
-        self.fs().create_dir_all(&out).map(|()| out)
+        self.fs().create_dir_all(&out)?;
+        // If this node has had the run before, it may still see the checkpoint of that time.
+        self.fs().drop_cached_names(&out);
+        Ok(out)
     }
 
     /// Records the state of the files that show progress, as an attempt begins.
