@@ -123,7 +123,7 @@ TABLE = "epoch,loss,model,acc\n1,0.5,big,\n2,0.25,big,0.75\n"
         b",epoch,loss,acc\n0,1,0.5,\n,epoch,loss,acc\n1,2,0.25,0.75\n2,3",
         b'[{"epoch": 1, "loss": 0.5, "acc": null},\n {"epoch": 2, "loss": 0.25, "acc": 0.75}]',
         '{"epoch": [1, 2], "loss": [0.5, 0.25], "acc": [null, 0.75]}'.encode("utf-16"),
-        b'{"epoch": 1, "loss": 0.5}\r\n{"epoch": 2, "loss": "0.25", "acc": 0.75}\r\n{"epoch": 3, "l',
+        b'{"epoch": 1, "loss": 0.5}\r\n{"epoch": 2, "loss": "0.25", "acc": 0.75}\r\n{"epoch": 3',
     ],
     ids=range(10),
 )
