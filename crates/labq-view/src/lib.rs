@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod comparison;
 pub mod dashboard;
+pub mod effects;
 pub mod filter;
 mod known_metrics;
 pub mod number;

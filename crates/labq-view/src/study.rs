@@ -116,7 +116,17 @@ impl Study {
         conditions: &[Condition],
         by: &[String],
     ) -> Result<Vec<Group<'_>>, UserError> {
-        for name in conditions.iter().map(|condition| &condition.name).chain(by).chain(&self.over) {
+        self.groups_over(conditions, by, &self.over)
+    }
+
+    /// Returns the groups as [`Self::groups`] does, but with this `over` in place of the study's.
+    pub fn groups_over(
+        &self,
+        conditions: &[Condition],
+        by: &[String],
+        over: &[String],
+    ) -> Result<Vec<Group<'_>>, UserError> {
+        for name in conditions.iter().map(|condition| &condition.name).chain(by).chain(over) {
             self.check_parameter(name)?;
         }
         let meets =
@@ -125,11 +135,11 @@ impl Study {
         let varying = self.varying();
         let mut pooled: Vec<String> = varying.iter().map(|&name| name.to_owned()).collect();
         pooled.retain(|name| {
-            !by.contains(name) && (self.over.contains(name) || has_several_samples(&chosen, name))
+            !by.contains(name) && (over.contains(name) || has_several_samples(&chosen, name))
         });
         let is_pooled = |name: &str, value: &Value| {
             pooled.iter().any(|it| it == name)
-                && (samples::can_be_pooled(value) || self.over.iter().any(|it| it == name))
+                && (samples::can_be_pooled(value) || over.iter().any(|it| it == name))
         };
         let shown = if by.is_empty() { varying } else { by.iter().map(String::as_str).collect() };
 
