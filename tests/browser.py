@@ -29,6 +29,19 @@ def sweep(lab, *options):
     lab.labq("run", "--name", "train", *grid, "--", "sh train.sh {lr} {width} {rep}")
 
 
+def paper_sweep(lab):
+    """At step 2, where `val_loss` is best, lr=1 has the better loss and the worse accuracy."""
+    train = """
+        say() { echo "{\\"step\\": $1, \\"val_loss\\": $2, \\"test_acc\\": $3}" >> $LABQ_METRICS; }
+        say 1 9 10
+        say 2 $1 $((50 + 10 * $1 + $2 + $3))
+        say 3 1$1 $((85 + 5 * $1))
+    """
+    lab.write("train.sh", train)
+    grid = ["-p", "lr=1,2", "-p", "width=2,4", "-r", "2"]
+    lab.labq("run", "--name", "paper", *grid, "--", "sh train.sh {lr} {width} {rep}")
+
+
 class Web:
     def __init__(self, lab):
         self.process = lab.start("web", "--port", "0")
@@ -56,6 +69,9 @@ class Web:
         response = self.request(path)
         assert response.status == 200, response.body
         return json.loads(response.body)
+
+    def wait_for_run(self, run, condition):
+        until(lambda: condition(self.json(f"/api/runs/{run}")["run"]), f"news of {run}")
 
     def stop(self):
         self.process.kill()
@@ -102,6 +118,10 @@ def page(chromium):
     assert faults == []
 
 
+def card(page, title):
+    return page.get_by_role("region", name=title)
+
+
 def column(page, number):
     return page.locator(f"tbody td:nth-child({number})")
 
@@ -143,3 +163,27 @@ def sort_and_compare(page):
 
     page.set_viewport_size({"width": 360, "height": 700})
     until(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360, "a narrow page")
+
+
+def compare_for_a_paper(page):
+    """What the page and the report must both do with `paper_sweep`."""
+    effects = card(page, "Which parameters matter")
+    expect(page.locator(".winner")).to_contain_text("Best: lr=2")
+    expect(effects.locator("h3")).to_have_text(["lr100%", "width0%"])
+
+    page.get_by_label("Each run's").select_option("value at best val_loss")
+    expect(page.locator(".winner")).to_contain_text("Ranked by val_loss. Best: lr=1")
+    expect(column(page, 5)).to_have_text(["62.50", "64.50", "72.50", "74.50"])
+    # The sums of squares are 200 for lr, 8 for width, and 2 for the replications.
+    expect(effects.locator("h3")).to_have_text(["lr95%", "width4%"])
+    expect(effects.locator("li b")).to_have_text(["63.50", "73.50", "67.50", "69.50"])
+
+    page.get_by_label("Pool over").select_option("width")
+    page.get_by_label("Add column").select_option("val_loss")
+    cells = ["", "1", "4", "63.50 ± 1.29", "1.000 ± 0.000", "best"]
+    expect(page.locator("tbody tr").first.locator("td")).to_have_text(cells)
+    page.reload()
+    expect(page.locator("tbody tr").first.locator("td")).to_have_text(cells)
+    expect(card(page, "groups")).to_contain_text("Pooled over width")
+    page.get_by_role("button", name="Remove val_loss").click()
+    expect(column(page, 4)).to_have_text(["63.50", "73.50"])

@@ -1,8 +1,18 @@
 """The static report: what it does in a browser, and what it keeps to itself."""
 
+import json
 import socket
 
-from browser import HOSTILE, column, in_browser, sort_and_compare, sweep
+from browser import (
+    HOSTILE,
+    card,
+    column,
+    compare_for_a_paper,
+    in_browser,
+    paper_sweep,
+    sort_and_compare,
+    sweep,
+)
 from playwright.sync_api import expect
 
 
@@ -30,6 +40,54 @@ def test_it_sorts_and_compares_from_one_file(lab, page):
     expect(column(page, 2)).to_have_text(["0.5", "0.1"])
     page.get_by_label("Each run's").select_option("best value")
     expect(column(page, 4)).to_have_text(["3.5170", "3.1170"])
+
+
+@in_browser
+def test_it_has_tables_for_a_paper_and_opens_as_it_is_told(lab, page):
+    paper_sweep(lab)
+    page.goto(report(lab).as_uri())
+    compare_for_a_paper(page)
+
+    page.goto("about:blank")
+    options = ["-m", "val_loss,test_acc", "--at", "test_acc", "--over", "width"]
+    page.goto(report(lab, *options).as_uri())
+    expect(page.locator(".winner")).to_contain_text("Ranked by test_acc. Best: lr=2")
+    expect(column(page, 4)).to_have_text(["12.00 ± 0.00", "11.00 ± 0.00"])
+    page.get_by_label("Pool over").select_option("nothing more")
+    page.get_by_label("Each run's").select_option("best value")
+    page.get_by_role("button", name="Remove test_acc").click()
+    page.reload()
+    expect(column(page, 5)).to_have_text(["1.000", "1.000", "2.000", "2.000"])
+
+    assert "val_loss" in lab.refusal("report", "-o", "site", "--at", "val_los")
+    assert "test_acc" in lab.refusal("report", "-o", "site", "-m", "val_loss,test_ac")
+
+
+@in_browser
+def test_effects_claim_no_more_than_the_runs_show_and_stay_text(lab, page):
+    job = f"""echo '{{"{HOSTILE}": {{lr}}{{rep}}, "loss": 1}}' >> $LABQ_METRICS"""
+    for lr, model in [(1, "<b>a"), (5, "<img src=x>")]:
+        lab.labq("run", "--name", "a", f"-plr={lr}", f"-pmodel={model}", "-r2", "--", job)
+    page.goto(report(lab).as_uri())
+    effects = card(page, "Which parameters matter")
+    expect(effects.locator("h3")).to_have_text(["lr, model100%"])
+    expect(effects).to_contain_text("5, <img src=x>")
+    expect(effects).to_contain_text("only vary together")
+    page.get_by_label("Metric").select_option("loss")
+    expect(effects.locator("h3")).to_have_text(["lr, modelunknown"])
+
+
+def test_its_size_grows_with_the_metrics_and_not_with_their_pairs(lab):
+    line = json.dumps({f"val_loss_{number:02}": number for number in range(20)} | {"x": 1})
+    lab.labq("run", "-p", "a=1,2", "-p", "b=1,2", "--", f"echo '{line}' >> $LABQ_METRICS")
+
+    def size(metrics):
+        names = ",".join(f"val_loss_{number:02}" for number in range(metrics))
+        return report(lab, "-m", names).stat().st_size
+
+    small, medium, large = size(4), size(12), size(20)
+    assert 0 < large - medium < 1.1 * (medium - small)
+    assert "--goal" in lab.refusal("report", "-o", "site", "--at", "x")
 
 
 def test_it_holds_nothing_private(lab):

@@ -68,3 +68,17 @@ def test_the_projects_users_and_hosts_go_from_every_name(lab):
 def test_a_hidden_value_stays_hidden_in_the_name_of_a_metric(lab):
     store(lab, 1, {"patient": "Meitner"}, [[1]], "dice_meitner")
     assert "meitner" not in published(lab, "--hide", "patient").lower()
+
+
+def test_the_options_of_its_tables_and_its_effects_are_redacted_too(lab):
+    lab.env["LABQ_USER"] = "grace"
+    job = """echo '{"grace_loss": {grace_lr}{rep}, "acc /home/ada/x": 1}' > $LABQ_METRICS"""
+    grid = ["-p", "grace_lr=1,2", "-p", "patient=Meitner,Hahn", "-r", "2"]
+    lab.labq("run", "--name", "a", *grid, "--", job)
+    options = ["-m", "acc /home/ada/x,grace_loss", "--at", "grace_loss", "--over", "grace_lr"]
+    data = published(lab, *options, "--hide", "patient")
+    assert re.findall(r"(?i)grace|ada|meitner|hahn", data) == []
+    opening = json.loads(data)["overview"]["jobs"][0]["opening"]
+    assert (opening["at"], opening["over"]) == ("(user)_loss", "(user)_lr")
+    first, second = json.loads(data)["effects"][0][2][0]["parameters"]
+    assert first["names"] == ["(user)_lr"] and second["levels"][0]["label"].startswith("(hidden)")

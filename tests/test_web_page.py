@@ -3,15 +3,11 @@
 import os
 import re
 
-from browser import HOSTILE, Web, column, in_browser, sort_and_compare, sweep
+from browser import HOSTILE, Web, card, column, in_browser, sort_and_compare, sweep
 from harness import CHECKOUT, GATED, until
 from playwright.sync_api import expect
 
 pytestmark = in_browser
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title)
 
 
 def test_results_arrive_and_are_sorted_and_compared(lab, web, page):

@@ -15,6 +15,13 @@ function go(changes) {
   redraw();
 }
 
+/** Writes into the address what a view has chosen by itself, where the user has not chosen. */
+function pin(place, choices) {
+  const missing = Object.entries(choices).filter(([key]) => place[key] == null);
+  if (!missing.length) return;
+  history.replaceState(null, "", address(Object.assign(place, Object.fromEntries(missing))));
+}
+
 function tally(jobs) {
   const states = ["done", "running", "queued", "failed", "cancelled", "blocked", "lost", "unknown"];
   const total = (state) => jobs.reduce((sum, job) => sum + (job.states[state] ?? 0), 0);
@@ -22,8 +29,8 @@ function tally(jobs) {
 }
 
 /**
- * `source` gives the data: its `overview`, `results` and `curves`. `views` turn it into elements,
- * and `tabs` name some of them.
+ * `source` gives the data: its `overview`, `results`, `curves` and `effects`. `views` turn it into
+ * elements, and `tabs` name some of them.
  */
 function start(source, views, tabs) {
   let latest = 0;

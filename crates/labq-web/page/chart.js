@@ -1,6 +1,8 @@
-// Mean curves with their bands. A point is [step, runs, mean, interval].
+// Mean curves with their bands. A point is [step, runs, mean, band].
 
 const CHART_MARGIN = { top: 10, right: 16, bottom: 40 };
+/** How many times larger than the trusted values a diverging curve may be, and stay in view. */
+const [BAD_SIDE_ROOM, GOOD_SIDE_ROOM] = [10, 1000];
 const PLAIN_SCALE = { words: (value) => figure(value, 6), units: [1] };
 
 /** After the colours are used up, lines are dashed. */
@@ -28,17 +30,35 @@ function legend(lines) {
   return h("ul.legend", {}, lines.map(entry));
 }
 
-/** Neither a curve that blows up nor the wide band of two runs may flatten all the others. */
-function valuesInView(lines, { hasBands, isLog, from }) {
-  const sound = lines.filter((line) => !line.diverged_at.length && line.points.length);
-  const points = (sound.length && !isLog ? sound : lines).flatMap((line) => line.points);
+/**
+ * Returns a test for the points of a curve that blows up on its way to diverging: those that are
+ * many times the size of all values that can be trusted. The good side gets far more room.
+ */
+function blowUpTest(lines, goal) {
+  const trusted = lines.flatMap(({ points, diverged_at }) => {
+    const lastDivergence = Math.max(...diverged_at);
+    return points.filter(([step]) => step >= lastDivergence);
+  });
+  if (!trusted.length) return () => false;
+  const starts = lines.flatMap((line) => line.points.slice(0, 1));
+  const [low, high] = extent([...trusted, ...starts].map(([, , mean]) => mean));
+  const size = Math.max(-low, high) || 1;
+  return ([, , mean]) => {
+    const isGood = goal === (mean > high ? "max" : "min");
+    return Math.abs(mean) > size * (isGood ? GOOD_SIDE_ROOM : BAD_SIDE_ROOM);
+  };
+}
+
+/** Neither a curve that blows up nor a wide band may flatten all the others. */
+function valuesInView(lines, { hasBands, isLog, from, goal }) {
+  const hasBlownUp = isLog ? () => false : blowUpTest(lines, goal);
+  const points = lines.flatMap((line) => line.points).filter((point) => !hasBlownUp(point));
   const means = points.map(([, , mean]) => mean);
-  const starts = lines.flatMap((line) => line.points.slice(0, 1)).map(([, , mean]) => mean);
   const [low, high] = extent(means);
   const slack = (high - low) / 5 || Infinity;
   const ends = hasBands && !isLog ? points.flatMap(([, , , band]) => band ?? []) : [];
   const near = ends.map((end) => Math.max(low - slack, Math.min(end, high + slack)));
-  return [means, starts, near, from ?? []].flat();
+  return [means, near, from ?? []].flat();
 }
 
 function paintChart(box, name, lines, options) {

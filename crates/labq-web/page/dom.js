@@ -10,6 +10,7 @@ const PROPERTIES = [
   "onpointerleave",
   "checked",
   "paint",
+  "fit",
 ];
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
@@ -36,10 +37,16 @@ function svg(name, attributes, ...children) {
 
 /**
  * Changes only what differs, so that news takes away no focus, selection or click. An element with
- * `paint` keeps its children, and fills itself once it has its size.
+ * `paint` keeps its children, and fills itself once it has its size. Before that, one with `fit`
+ * may change the layout.
  */
 function show(parent, ...children) {
+  const hasFit = parent.querySelector(".scroller");
+  const scrolled = hasFit && scrollY;
   patchChildren(parent, present(children));
+  for (const element of parent.querySelectorAll(".scroller")) element.fit?.(element);
+  // While layouts were tried, the page may have been shorter.
+  if (hasFit && scrollY !== scrolled) scrollTo(scrollX, scrolled);
   for (const element of parent.querySelectorAll("*")) element.paint?.(element);
 }
 

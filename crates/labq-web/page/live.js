@@ -15,29 +15,50 @@ async function ask(path, query = {}, method = "GET") {
         "When you start it anew, open the address that it prints.",
     );
   });
-  if (!response.ok) throw new (response.status === 401 ? Unheard : Error)(await response.text());
-  return response.status === 204 ? null : response.json();
+  const { ok, status } = response;
+  if (!ok)
+    throw Object.assign(new (status === 401 ? Unheard : Error)(await response.text()), { status });
+  return status === 204 ? null : response.json();
 }
 
-/** By path, the last answer. It holds until the overview names another edition. */
+/** By topic, the last answer. It holds until the overview names another edition. */
 const remembered = new Map();
 
-function askOnce(path, query = {}) {
+function askOnce(path, query = {}, topic = path) {
   const key = JSON.stringify([server.overview.edition, query]);
-  if (remembered.get(path)?.key !== key) {
+  if (remembered.get(topic)?.key !== key) {
     const answer = ask(path, query);
-    answer.catch(() => remembered.delete(path));
-    remembered.set(path, { key, answer });
+    answer.catch(() => remembered.delete(topic));
+    remembered.set(topic, { key, answer });
   }
-  return remembered.get(path).answer;
+  return remembered.get(topic).answer;
+}
+
+/** The part of a question that says which value stands for each run. */
+function valueQuery({ job, metric, at, best, live, cancelled, goalOf }) {
+  const goal = goalOf(metric);
+  const chooser = at && { at, at_goal: goalOf(at) };
+  return { job, metric, best, live, cancelled, ...(goal && { goal }), ...chooser };
 }
 
 const server = {
   isLive: true,
   overview: { title: "", edition: 0, jobs: [], notices: [] },
   silence: null,
-  results: (question) => askOnce("results", question),
-  curves: (question) => askOnce("curves", question),
+  results(question) {
+    const { metric, by, over } = question;
+    return askOnce("results", { ...valueQuery(question), by, over }, `results of ${metric}`);
+  },
+  curves: ({ job, metric, by, over, cancelled }, keys) =>
+    askOnce("curves", { job, metric, by, over, cancelled, rows: keys.join(",") }),
+  effects: (question) => askOnce("effects", valueQuery(question)),
+  /** Each parameter by itself, the `chosen` ones, and those with one more. */
+  poolings({ poolings }, chosen) {
+    const names = poolings.filter((name) => chosen?.split(",").includes(name));
+    const withOneMore = (name) => poolings.filter((it) => it === name || names.includes(it));
+    const lists = poolings.map(withOneMore).filter((list) => list.length < poolings.length);
+    return [...new Set([...poolings, ...lists.map((list) => list.join(","))])];
+  },
   hasCurve: () => true,
   status() {
     const waited = this.overview.busy_seconds;

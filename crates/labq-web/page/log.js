@@ -8,9 +8,15 @@ class Log {
   isAtEnd = true;
   queue = Promise.resolve();
 
-  constructor(id) {
+  /** Without the number of an `attempt`, it is the log of whichever attempt is the latest. */
+  constructor(id, attempt) {
     this.id = id;
+    this.attempt = attempt;
     this.path = `runs/${encodeURIComponent(id)}`;
+  }
+
+  read(position) {
+    return ask(`${this.path}/log`, { ...position, ...(this.attempt && { attempt: this.attempt }) });
   }
 
   /** One at a time, since each starts where the last one ended. */
@@ -25,9 +31,12 @@ class Log {
   readNew() {
     return this.inTurn(async () => {
       const from = this.end;
-      let { attempt, piece } = await ask(`${this.path}/log`, from == null ? {} : { from });
-      const isAnother = from != null && attempt !== this.attempt;
-      if (isAnother) ({ attempt, piece } = await ask(`${this.path}/log`));
+      let { attempt_key: key, piece } = await this.read(from == null ? {} : { from });
+      const isAnother = from != null && key !== this.key;
+      if (isAnother) {
+        ({ attempt_key: key, piece } = await this.read());
+        this.isAtEnd = true;
+      }
       if (isAnother || piece?.start !== from) {
         // Starting afresh would take away the lines that somebody is reading.
         if (!isAnother && !this.isAtEnd) return;
@@ -37,7 +46,7 @@ class Log {
       while (this.isAtEnd && piece?.end - this.pieces[1]?.start > MOST_LOG_BYTES)
         this.pieces.shift();
       Object.assign(this, {
-        attempt,
+        key,
         end: piece?.end,
         size: piece?.size,
         unfinished: piece?.unfinished,
@@ -47,7 +56,7 @@ class Log {
 
   async readEarlier() {
     await this.inTurn(async () => {
-      const { piece } = await ask(`${this.path}/log`, { before: this.pieces[0].start });
+      const { piece } = await this.read({ before: this.pieces[0].start });
       if (piece) this.pieces.unshift(logPiece(piece));
       [this.isAtEnd, this.wantsTop] = [false, true];
     });
@@ -74,13 +83,16 @@ class Log {
   card() {
     const onscroll = ({ target: box }) =>
       (this.isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 24);
+    const whole =
+      fileAddress(this.id, "output.log") + (this.attempt ? `&attempt=${this.attempt}` : "");
     const tools = this.size > 0 && [
       h("span.dim", {}, bytes(this.size)),
       this.pieces[0]?.start > 0 &&
         h("button", { onclick: () => this.readEarlier() }, "Earlier lines"),
       toggle("Follow", this.isAtEnd, (on) => ((this.isAtEnd = on), redraw())),
-      h("a", { href: fileAddress(this.id, "output.log"), target: "_blank" }, "Whole log"),
+      h("a", { href: whole, target: "_blank" }, "Whole log"),
     ];
+    const absence = this.size == null ? "No log is on this machine." : "It has printed nothing.";
     const text = h("pre.log", {
       id: "log",
       tabindex: 0,
@@ -88,9 +100,9 @@ class Log {
       paint: (box) => this.paint(box),
     });
     return card(
-      "Log",
+      this.attempt ? `Log of attempt ${this.attempt}` : "Log",
       tools,
-      this.size > 0 && !this.trouble ? text : nothing(this.trouble ?? "It has printed nothing."),
+      this.size > 0 && !this.trouble ? text : nothing(this.trouble ?? absence),
     );
   }
 }

@@ -4,10 +4,23 @@ const TIME_SCALE = { words: span, units: [1, 60, 3600, 86400] };
 const SIZE_SCALE = { words: bytes, units: [1, 2 ** 10, 2 ** 20, 2 ** 30, 2 ** 40] };
 const PERCENT_SCALE = { words: (value) => `${figure(value)}%`, units: [1] };
 
+/** For each way in which an attempt can end: the state whose colour it takes, and its words. */
+const ENDINGS = {
+  success: ["done", "done"],
+  error: ["failed", "failed"],
+  timeout: ["failed", "timed out"],
+  no_space: ["failed", "out of space"],
+  stalled: ["failed", "stalled"],
+  lost: ["lost", "lost"],
+  cancelled: ["cancelled", "cancelled"],
+  interrupted: ["unknown", "interrupted"],
+  paused: ["queued", "paused"],
+};
+
 let openLog;
 
-async function runView(_source, _overview, { id }) {
-  if (openLog?.id !== id) openLog = new Log(id);
+async function runView(_source, { changes }, { id, attempt }) {
+  if (openLog?.id !== id || openLog.attempt !== attempt) openLog = new Log(id, attempt);
   const log = openLog;
   const [{ run, params, curves, insight, listing }] = await Promise.all([
     ask(log.path),
@@ -18,7 +31,7 @@ async function runView(_source, _overview, { id }) {
     run.seconds != null && span(run.seconds),
     run.attempts > 1 && `attempt ${run.attempts}`,
   ]);
-  const canCancel = ["queued", "running"].includes(run.state);
+  const button = { disabled: isStopping(run), onclick: () => cancel(run, log.path) };
   const plot = (trace) =>
     miniature(trace.label, trace.diverged_at.length > 0 && h("b.bad", {}, "diverged"), trace);
   return [
@@ -26,9 +39,9 @@ async function runView(_source, _overview, { id }) {
       "div.headline",
       {},
       h("h2", {}, run.id),
-      badge(run.state),
+      badgesOf(run),
       h("span.dim", {}, particulars.join(" · ")),
-      canCancel && h("button.danger", { onclick: () => cancel(log) }, "Cancel run"),
+      isCancellable(run) && h("button.danger", button, "Cancel run"),
     ),
     h(
       "div.split",
@@ -36,8 +49,10 @@ async function runView(_source, _overview, { id }) {
       h(
         "div.stack",
         {},
+        run.stale && staleNotice(`This run was ${staleness(run)}.`, changes),
         verdictCard(run, insight),
-        log.card(),
+        attemptsCard(run, insight?.attempts ?? [], attempt),
+        attempt && !insight ? card("Log", null, nothing("Looking for it…")) : log.card(),
         curves.length > 0 && card("Metrics", null, h("div.miniatures", {}, curves.map(plot))),
         usageCard(insight?.usage),
       ),
@@ -56,12 +71,42 @@ async function runView(_source, _overview, { id }) {
   ];
 }
 
-async function cancel({ id, path }) {
-  if (confirm(`Cancel ${id}?`))
-    await ask(`${path}/cancel`, {}, "POST").catch((error) => alert(error.message));
+async function cancel(run, path) {
+  if (!confirm(`Cancel ${run.id}?`)) return;
+  askedToStop.add(attemptOf(run));
+  redraw();
+  await ask(`${path}/cancel`, {}, "POST").catch((error) => {
+    // After a timeout, the server still means to cancel the run.
+    if (error.status !== 504) askedToStop.delete(attemptOf(run));
+    alert(error.message);
+  });
+}
+
+/** `chosen` is the number of the attempt whose log is open, unless that is the latest. */
+function attemptsCard(run, attempts, chosen) {
+  if (!chosen && attempts.every((attempt) => attempt.is_current)) return null;
+  const entry = ({ number, ending, cause, host, seconds, is_current }) => {
+    const isOpen = chosen ? chosen === `${number}` : is_current;
+    const onclick = () => go({ attempt: is_current ? null : number });
+    return h(
+      "li",
+      {},
+      h("b", {}, `Attempt ${number}`),
+      ending ? badge(...ENDINGS[ending]) : badge(is_current ? marksOf(run)[0] : "unknown"),
+      h("span.dim", {}, present([host, seconds != null && span(seconds)]).join(" · ")),
+      h("button", { onclick, disabled: isOpen }, "Show log"),
+      cause && h("p", {}, prose(cause)),
+    );
+  };
+  const back = chosen && h("button", { onclick: () => go({ attempt: null }) }, "Latest log");
+  return card("Attempts", back, h("ul.attempts", {}, attempts.map(entry)));
 }
 
 function verdictCard(run, insight) {
+  if (isStopping(run)) {
+    const text = "It is stopping. It counts as cancelled once all its processes have ended.";
+    return card("Verdict", null, h("p", {}, text));
+  }
   if (insight?.account.state !== run.state)
     return card("Verdict", null, nothing("Looking into it…"));
   const { causes, notes } = insight.account;
@@ -81,7 +126,8 @@ function verdictCard(run, insight) {
   return card(
     "Verdict",
     null,
-    causes.length ? causes.map(cause) : h("p", {}, health),
+    run.divergence && h("p.bad", {}, `Its ${run.divergence}: the values are no longer finite.`),
+    causes.length ? causes.map(cause) : !run.divergence && h("p", {}, health),
     remarks.map((note) => h("p.dim", {}, prose(note))),
   );
 }

@@ -4,7 +4,8 @@ const PAGE_ROWS = 50;
 
 /**
  * A column has a `title` and a `cell`; with `key` and `value` it sorts. With `within`, it sorts only
- * among the rows for which that gives the same number.
+ * among the rows for which that gives the same number. With `isObvious`, its cells need no title
+ * in a folded table.
  */
 function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => "" } = {}) {
   const order = place.sort ?? firstOrder;
@@ -39,7 +40,9 @@ function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => ""
     h(
       `tr.${classOf(row)}`,
       {},
-      columns.map(({ kind, cell }) => h(`td.${kind ?? ""}`, {}, cell(row))),
+      columns.map(({ title, kind, cell, isObvious }) =>
+        h(`td.${kind ?? ""}`, { "data-title": (!isObvious && title) || null }, cell(row)),
+      ),
     );
   const turn = (text, to) =>
     h("button", { disabled: to < 0 || to >= pages, onclick: () => go({ page: to }) }, text);
@@ -52,11 +55,29 @@ function sortedTable(columns, rows, place, { firstOrder = "", classOf = () => ""
     h("tbody", {}, shown.map(line)),
   );
   return [
-    h("div.scroller", {}, table),
+    h("div.scroller", { fit: fitTable }, table),
     !rows.length && nothing("Nothing matches."),
     pages > 1 &&
       h("footer", {}, h("span", {}, range), turn("Previous", page - 1), turn("Next", page + 1)),
   ];
+}
+
+/** Gives a table more room until all its columns are in sight. At last, it folds each row. */
+function fitTable(box) {
+  const pair = box.closest(".pair");
+  const layouts = [
+    [pair, "lopsided"],
+    [pair, "stacked"],
+    [box, "folded"],
+  ];
+  // A filter that hides the widest rows must not move the field in which it is being typed.
+  const least = document.activeElement.type === "search" ? box.layoutsUsed : 0;
+  box.layoutsUsed = 0;
+  for (const [element, layout] of layouts) {
+    if (box.scrollWidth <= box.clientWidth && box.layoutsUsed >= (least ?? 0)) break;
+    element?.classList.add(layout);
+    box.layoutsUsed++;
+  }
 }
 
 /** `share` is from 0 to 1. */

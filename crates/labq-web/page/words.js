@@ -1,4 +1,4 @@
-// Numbers in words, as on the command line, and the filter's small language.
+// Numbers in words, as on the command line, and the order of values.
 
 const thousands = (number) => number.toLocaleString("en");
 const count = (number, noun) => `${thousands(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -37,30 +37,4 @@ const collator = new Intl.Collator("en", { numeric: true });
 function compare(a, b) {
   const [x, y] = [asNumber(a), asNumber(b)];
   return isNaN(x) && isNaN(y) ? collator.compare(a, b) : isNaN(x) - isNaN(y) || x - y;
-}
-
-const RELATIONS = {
-  "!=": (order) => order !== 0,
-  "<=": (order) => order <= 0,
-  ">=": (order) => order >= 0,
-  "<": (order) => order < 0,
-  ">": (order) => order > 0,
-  "=": (order) => order === 0,
-};
-
-/** Every word must hold: a condition such as `lr<0.1` or `fold=1,2`, or else some of the text. */
-function filterFrom(query, valueOf, textOf) {
-  const tests = query
-    .split(/\s+/)
-    .filter(Boolean)
-    .map((word) => {
-      const [, name, relation, values] = word.match(/^(.+?)(!=|<=|>=|<|>|=)(.+)$/) ?? [];
-      if (!name) return (row) => textOf(row).toLowerCase().includes(word.toLowerCase());
-      return (row) => {
-        const own = valueOf(row, name);
-        const holds = (value) => RELATIONS[relation](compare(own, value));
-        return own != null && values.split(",")[relation === "!=" ? "every" : "some"](holds);
-      };
-    });
-  return (row) => tests.every((test) => test(row));
 }

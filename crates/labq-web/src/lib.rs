@@ -15,4 +15,4 @@ mod shared_state;
 pub use project_view::{ProjectView, RunLine};
 pub use report::{KnownPrivate, Redactor, Report};
 pub use server::Server;
-pub use shared_state::{RunDetail, Section, SharedState, UiRequest};
+pub use shared_state::{Attempt, RunDetail, Section, SharedState, UiRequest};

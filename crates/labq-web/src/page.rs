@@ -13,7 +13,8 @@ macro_rules! joined {
     };
 }
 
-const SHARED: &str = joined!("js": "dom", "words", "table", "axis", "chart", "results", "app");
+const SHARED: &str = joined!("js": "dom", "words", "filter", "table", "axis", "chart",
+    "question", "results_table", "effects", "results", "app");
 const LIVE: &str = joined!("js": "runs", "log", "run", "hosts", "live");
 const REPORT: &str = joined!("js": "report");
 const STYLE: &str = joined!("css": "frame", "pieces", "chart", "views");

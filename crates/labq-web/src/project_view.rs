@@ -16,15 +16,27 @@ pub struct ProjectView {
     pub runs: Vec<RunLine>,
     /// What holds runs back, and what could not be read or reached.
     pub warnings: Vec<String>,
+    /// Sentences that name what has changed since the stale runs were submitted.
+    pub changes: Vec<String>,
 }
 
 /// One row in the list of runs.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct RunLine {
     pub id: RunId,
+    /// A text that changes with each new attempt, also when a rerun counts from 1 again.
+    pub attempt_key: String,
     pub state: State,
+    /// Whether the run is to be cancelled, and has not ended yet.
+    pub is_stopping: bool,
+    /// Why the run is stale, in words that complete "made with …".
+    pub stale: Option<&'static str>,
+    /// Which of the run's metrics diverged, and when.
+    pub divergence: Option<String>,
     /// The parameters that tell the run from the others.
     pub label: String,
+    /// The parameters that vary in its job, for the filter. The label may be cut short.
+    pub varying: Vec<(String, String)>,
     pub host: Option<String>,
     pub attempts: u32,
     pub seconds: Option<f64>,

@@ -8,14 +8,18 @@ use labq_core::goal::Goal;
 use labq_core::run::State;
 use labq_core::value::Params;
 use labq_view::chart::{Line, Point};
+use labq_view::comparison::Comparison;
 use labq_view::study::{Group, Study, has_versions};
-use labq_view::summary::{Options, Pick, Row, Summary};
+use labq_view::summary::{Options, Pick, Row};
 use labq_view::verdict::Verdict;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 /// The most points of a curve, which is about one for every three pixels.
 const MOST_POINTS: usize = 250;
+
+/// The 95% interval of two values is this many times as wide as the distance between them.
+const WIDTH_FOR_TWO: f64 = 12.706_204_736;
 
 /// The results table for one metric of a job.
 #[derive(Debug, Serialize)]
@@ -59,7 +63,7 @@ pub struct Trace {
     diverged_at: Vec<f64>,
 }
 
-/// A point's step, number of runs, mean and interval. Single precision is plenty for pixels, and
+/// A point's step, number of runs, mean and band. Single precision is plenty for pixels, and
 /// takes half the text.
 type TracePoint = (f64, usize, f32, Option<(f32, f32)>);
 
@@ -83,10 +87,20 @@ pub fn outline(study: &Study) -> Json {
     if groups.first().is_some_and(|group| !group.pooled.is_empty()) {
         groupings.push(varying.join(","));
     }
+    // Pooling over the only column would leave a single row.
+    let has_column = |name: &&str| groups.iter().any(|group| group.params.get(name).is_some());
+    let columns: Vec<&str> = varying.iter().copied().filter(has_column).collect();
+    let has_choice = columns.len() > 1 && study.configurations.len() > 1;
+    let poolings = if has_choice { columns } else { Vec::new() };
+    let metrics = study.metrics();
+    let goals: BTreeMap<&str, Goal> =
+        metrics.iter().filter_map(|&metric| Some((metric, study.goal(metric)?))).collect();
     json!({
         "name": study.job,
-        "metrics": study.metrics(),
+        "metrics": metrics,
+        "goals": goals,
         "groupings": groupings,
+        "poolings": poolings,
         "fixed": as_text(&fixed),
         "states": states,
     })
@@ -96,23 +110,31 @@ pub fn as_text(params: &Params) -> Vec<(&str, String)> {
     params.iter().map(|(name, value)| (name, value.to_string())).collect()
 }
 
-/// Groups a study's runs. `by` is empty, or names parameters with commas between them.
-pub fn groups<'a>(study: &'a Study, by: &str) -> Result<Vec<Group<'a>>, UserError> {
-    let by: Vec<String> = match study.check_parameter(by) {
-        Ok(()) => vec![by.to_owned()],
-        Err(_) => by.split_terminator(',').map(str::to_owned).collect(),
+/// Groups a study's runs. `by` and `over` are empty, or name parameters with commas between them.
+pub fn groups<'a>(study: &'a Study, by: &str, over: &str) -> Result<Vec<Group<'a>>, UserError> {
+    let names = |list: &str| match study.check_parameter(list) {
+        Ok(()) => vec![list.to_owned()],
+        Err(_) => list.split_terminator(',').map(str::to_owned).collect(),
     };
-    study.groups(&[], &by)
+    study.groups_over(&[], &names(by), &names(over))
 }
 
-/// Builds the table for a metric. Without a goal it uses each run's last value, since no value is
-/// the best.
-pub fn table(job: &str, metric: &str, groups: &[Group<'_>], mut options: Options) -> Table {
-    if options.pick == Pick::Best && options.goal.is_none() {
-        options.pick = Pick::Last;
-    }
-    let mut summary = Summary::new(job, metric, groups, &options);
-    summary.sort_best_first();
+/// Returns the options for a metric. Without a goal, each run's last value stands in for its best.
+pub fn options(pick: Pick, goal: Option<Goal>, is_live: bool) -> Options {
+    let pick = if pick == Pick::Best && goal.is_none() { Pick::Last } else { pick };
+    Options { pick, is_live, goal }
+}
+
+/// Builds the table for one metric. The page joins several of these by their rows' keys.
+pub fn table(
+    study: &Study,
+    metric: &str,
+    groups: &[Group<'_>],
+    options: &Options,
+) -> Result<Table, UserError> {
+    let comparison = Comparison::new(study, &[metric], groups, options)
+        .ok_or_else(|| UserError::new("a table has no metric", "report this bug"))?;
+    let summary = comparison.first();
     let style = summary.style();
     let columns = summary.columns();
     let row = |row: &Row| {
@@ -134,12 +156,12 @@ pub fn table(job: &str, metric: &str, groups: &[Group<'_>], mut options: Options
             note: row.note(),
         }
     };
-    let (winner, no_winner) = match Verdict::of(&summary) {
+    let (winner, no_winner) = match comparison.verdict.clone() {
         Some(Verdict::Winner(text)) => (Some(text), None),
         Some(Verdict::NoWinner(text)) => (None, Some(text)),
         None => (None, None),
     };
-    Table {
+    Ok(Table {
         goal: summary.goal,
         has_versions: summary.has_versions(),
         pooled: summary.pooled.clone(),
@@ -147,7 +169,7 @@ pub fn table(job: &str, metric: &str, groups: &[Group<'_>], mut options: Options
         winner,
         no_winner,
         columns: columns.into_iter().map(str::to_owned).collect(),
-    }
+    })
 }
 
 /// Names a row by its first configuration, and by its version if that is not the first: `3`, `3v2`.
@@ -183,8 +205,11 @@ pub fn run_traces(curves: &Curves) -> Vec<Trace> {
 impl From<Line> for Trace {
     fn from(Line { label, points, diverged_at, .. }: Line) -> Self {
         let narrow = |value: f64| (value as f32).clamp(f32::MIN, f32::MAX);
+        // The interval of two runs would fill the chart, so their band just spans their values.
         let point = |Point { step, n, mean, ci95 }| {
-            (step, n, narrow(mean), ci95.map(|(low, high)| (narrow(low), narrow(high))))
+            let shrinkage = if n == 2 { WIDTH_FOR_TWO } else { 1.0 };
+            let end = |end: f64| narrow(mean + (end - mean) / shrinkage);
+            (step, n, narrow(mean), ci95.map(|(low, high)| (end(low), end(high))))
         };
         Self { label, points: points.into_iter().map(point).collect(), diverged_at }
     }

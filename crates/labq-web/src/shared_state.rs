@@ -1,17 +1,18 @@
 //! The state shared by the threads that poll targets and those that answer the browser.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use labq_core::UserError;
-use labq_core::run::RunId;
+use labq_core::run::{ExitKind, RunId};
 use labq_core::usage::Usage;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::project_view::ProjectView;
+use crate::project_view::{ProjectView, RunLine};
 use crate::results;
 
 const MOST_DETAILS: usize = 32;
@@ -32,13 +33,35 @@ pub enum UiRequest {
 /// The details of one run, which are too costly to gather for every run.
 #[derive(Debug, Serialize)]
 pub struct RunDetail {
+    /// The run's `attempt_key` when these details were gathered.
+    #[serde(skip)]
+    pub attempt_key: String,
     /// The explanation of the run, as `labq why --json` gives it.
     #[serde(rename = "account")]
     pub explanation: Json,
     /// Whether the run has been measured for long enough to be judged.
     pub is_judged: bool,
     pub usage: Option<Usage>,
+    /// The command, with the values that are known before it starts.
     pub command: Option<String>,
+    /// The run's attempts, oldest first.
+    pub attempts: Vec<Attempt>,
+}
+
+/// One attempt of a run.
+#[derive(Debug, Default, Serialize)]
+pub struct Attempt {
+    /// The attempt's number, counted over all of the run's submissions.
+    pub number: u32,
+    /// How the attempt ended, or `None` if no end is known.
+    pub ending: Option<ExitKind>,
+    pub cause: Option<String>,
+    pub host: Option<String>,
+    pub seconds: Option<f64>,
+    /// Whether the attempt's files are the ones that the run's page shows.
+    pub is_current: bool,
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 /// A group of machines that are polled together, and so wait for each other.
@@ -152,14 +175,16 @@ impl SharedState {
             "edition": posted.edition,
             "busy_seconds": posted.busy_since.map(|since| since.elapsed().as_secs()),
             "notices": posted.error.iter().chain(&posted.view.warnings).collect::<Vec<_>>(),
+            "changes": posted.view.changes,
             "jobs": posted.jobs,
         })
     }
 
-    /// Asks for a run's details to be gathered, and returns those that are already known.
-    pub(crate) fn request_detail(&self, id: &RunId) -> Option<Arc<RunDetail>> {
-        self.send(UiRequest::Explain(id.clone()));
-        self.posted().details.iter().find(|(known, _)| known == id).map(|(_, it)| Arc::clone(it))
+    /// Returns the details that are known of a run, unless they are of an earlier attempt.
+    pub(crate) fn detail(&self, line: &RunLine) -> Option<Arc<RunDetail>> {
+        let posted = self.posted();
+        let (_, detail) = posted.details.iter().find(|(id, _)| *id == line.id)?;
+        (detail.attempt_key == line.attempt_key).then(|| Arc::clone(detail))
     }
 
     /// Returns the known hosts, and wakes the threads that poll them.

@@ -1,5 +1,6 @@
 //! The server's routes, which docs/web.md lists.
 
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use labq_core::goal::Goal;
 use labq_core::run::RunId;
-use labq_view::study::Study;
+use labq_view::effects::Effects;
+use labq_view::study::{Group, Study};
 use labq_view::summary::{Options, Pick};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,7 +31,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(10);
 type Shared = State<Arc<SharedState>>;
 type RouteResult = Result<Response, Problem>;
 
-/// The query string of a request for a table or curves.
+/// The query string of a request for a table, curves or effects.
 #[derive(Debug, Deserialize)]
 struct ResultsQuery {
     job: String,
@@ -37,13 +39,48 @@ struct ResultsQuery {
     #[serde(default)]
     by: String,
     #[serde(default)]
+    over: String,
+    #[serde(default)]
     best: bool,
+    /// The metric whose best step gives each run's value.
+    at: Option<String>,
+    at_goal: Option<Goal>,
+    #[serde(default)]
+    cancelled: bool,
     #[serde(default)]
     live: bool,
     goal: Option<Goal>,
     /// The keys of the table's rows whose curves are wanted, with commas between them.
     #[serde(default)]
     rows: String,
+}
+
+/// The query string that asks for the files of an earlier attempt.
+#[derive(Debug, Deserialize)]
+struct AttemptQuery {
+    attempt: Option<u32>,
+}
+
+impl ResultsQuery {
+    fn groups<'a>(&self, study: &'a Study) -> Result<Vec<Group<'a>>, Problem> {
+        let groups = results::groups(study, &self.by, &self.over)?.into_iter();
+        Ok(groups.map(|group| Group { counts_cancelled: self.cancelled, ..group }).collect())
+    }
+
+    fn options(&self, study: &Study) -> Result<Options, Problem> {
+        let pick = match &self.at {
+            Some(metric) => {
+                let goal = self.at_goal.or_else(|| study.goal(metric)).ok_or_else(|| {
+                    let message = format!("the metric {metric:?} has no goal");
+                    Problem::new(StatusCode::BAD_REQUEST, message, "add at_goal=min or at_goal=max")
+                })?;
+                Pick::At { metric: metric.clone(), goal }
+            }
+            None if self.best => Pick::Best,
+            None => Pick::Last,
+        };
+        Ok(results::options(pick, self.goal.or_else(|| study.goal(&self.metric)), self.live))
+    }
 }
 
 pub fn all(state: Arc<SharedState>) -> Router {
@@ -54,6 +91,7 @@ pub fn all(state: Arc<SharedState>) -> Router {
         .route("/api/hosts", get(async |State(state): Shared| as_json(&state.hosts())))
         .route("/api/results", get(table))
         .route("/api/curves", get(curves))
+        .route("/api/effects", get(effects))
         .route("/api/runs", get(runs))
         .route("/api/runs/{id}", get(run))
         .route("/api/runs/{id}/log", get(log_chunk))
@@ -66,20 +104,25 @@ pub fn all(state: Arc<SharedState>) -> Router {
 async fn table(State(state): Shared, Query(query): Query<ResultsQuery>) -> RouteResult {
     with_view(state, move |view| {
         let study = study(view, &query.job)?;
-        let groups = results::groups(study, &query.by)?;
-        let goal = query.goal.or_else(|| study.goal(&query.metric));
-        let pick = if query.best { Pick::Best } else { Pick::Last };
-        let options = Options { pick, is_live: query.live, goal };
-        as_json(&results::table(&query.job, &query.metric, &groups, options))
+        let (groups, options) = (query.groups(study)?, query.options(study)?);
+        as_json(&results::table(study, &query.metric, &groups, &options)?)
     })
     .await
 }
 
 async fn curves(State(state): Shared, Query(query): Query<ResultsQuery>) -> RouteResult {
     with_view(state, move |view| {
-        let groups = results::groups(study(view, &query.job)?, &query.by)?;
+        let groups = query.groups(study(view, &query.job)?)?;
         let keys = query.rows.split(',').collect();
         as_json(&results::traces(&query.metric, &groups, &keys))
+    })
+    .await
+}
+
+async fn effects(State(state): Shared, Query(query): Query<ResultsQuery>) -> RouteResult {
+    with_view(state, move |view| {
+        let study = study(view, &query.job)?;
+        as_json(&Effects::of(study, &query.metric, &query.options(study)?, query.cancelled)?)
     })
     .await
 }
@@ -89,15 +132,15 @@ async fn runs(State(state): Shared) -> RouteResult {
 }
 
 async fn run(State(state): Shared, Path(id): Path<RunId>) -> RouteResult {
-    let detail = state.request_detail(&id);
-    with_view(state, move |view| {
+    state.send(UiRequest::Explain(id.clone()));
+    with_view(Arc::clone(&state), move |view| {
         let line = line(view, &id)?;
         let replication = view.replication(&id);
         as_json(&json!({
             "run": line,
             "params": replication.map(|(config, _)| results::as_text(&config.params)).unwrap_or_default(),
             "curves": replication.map(|(_, run)| results::run_traces(&run.curves)).unwrap_or_default(),
-            "insight": detail.as_deref(),
+            "insight": state.detail(line).as_deref(),
             "listing": Folder::open(&line.folders).map(|folder| folder.list()).unwrap_or_default(),
         }))
     })
@@ -108,21 +151,28 @@ async fn log_chunk(
     State(state): Shared,
     Path(id): Path<RunId>,
     Query(position): Query<log::LogPosition>,
+    Query(AttemptQuery { attempt }): Query<AttemptQuery>,
 ) -> RouteResult {
-    with_view(state, move |view| {
+    with_view(Arc::clone(&state), move |view| {
         let line = line(view, &id)?;
-        let chunk = match Folder::open(&line.folders).and_then(|folder| folder.file(LOG_FILE)) {
+        let folders = folders(&state, line, attempt)?;
+        let chunk = match Folder::open(&folders).and_then(|folder| folder.file(LOG_FILE)) {
             Err(error) if is_absent(&error) => None,
             opened => Some(log::read(&opened?, position)?),
         };
-        as_json(&json!({"attempt": line.attempts, "piece": chunk}))
+        as_json(&json!({"attempt_key": line.attempt_key, "piece": chunk}))
     })
     .await
 }
 
-async fn file(State(state): Shared, Path((id, path)): Path<(RunId, String)>) -> RouteResult {
-    with_view(state, move |view| {
-        Ok(download::respond(Folder::open(&line(view, &id)?.folders)?.file(&path)?)?)
+async fn file(
+    State(state): Shared,
+    Path((id, path)): Path<(RunId, String)>,
+    Query(AttemptQuery { attempt }): Query<AttemptQuery>,
+) -> RouteResult {
+    with_view(Arc::clone(&state), move |view| {
+        let folders = folders(&state, line(view, &id)?, attempt)?;
+        Ok(download::respond(Folder::open(&folders)?.file(&path)?)?)
     })
     .await
 }
@@ -158,6 +208,22 @@ fn as_json(value: &impl Serialize) -> RouteResult {
 fn study<'a>(view: &'a ProjectView, job: &str) -> Result<&'a Study, Problem> {
     let absent = || Problem::absent(format_args!("job {job:?}"), "`labq status` lists the jobs");
     view.study(job).ok_or_else(absent)
+}
+
+/// Returns the folders where the files of an attempt may be. By default, it is the latest.
+fn folders(
+    state: &SharedState,
+    line: &RunLine,
+    attempt: Option<u32>,
+) -> Result<Vec<PathBuf>, Problem> {
+    let Some(number) = attempt else { return Ok(line.folders.clone()) };
+    let detail = state.detail(line);
+    let mut attempts = detail.iter().flat_map(|detail| &detail.attempts);
+    match attempts.find(|attempt| attempt.number == number) {
+        Some(attempt) if attempt.is_current => Ok(line.folders.clone()),
+        Some(attempt) => Ok(vec![attempt.folder.clone()]),
+        None => Err(Problem::absent(format_args!("attempt {number}"), "the run's page lists them")),
+    }
 }
 
 fn line<'a>(view: &'a ProjectView, id: &RunId) -> Result<&'a RunLine, Problem> {

@@ -7,10 +7,11 @@ use labq_core::text::{first_few, printable};
 use labq_store::files;
 use labq_store::metrics::Extent;
 use labq_view::study::Study;
+use labq_view::verdict::how_to_declare;
 use labq_web::Report;
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::results_scope::{HOW_TO_REPORT, Scope};
+use crate::results_scope::{HOW_TO_REPORT, Scope, check_metric};
 use crate::{clock, private_values, provenance, ui};
 
 #[derive(Debug, clap::Args)]
@@ -27,6 +28,12 @@ pub struct Args {
     /// Parameters whose values must not show
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     hide: Vec<String>,
+    /// The metrics to include; `-m a,b` opens with both in one table [default: all]
+    #[arg(short, long = "metric", value_name = "NAME")]
+    metrics: Vec<String>,
+    /// Open with each run's value at the step where this metric was best, ranked by this metric
+    #[arg(long, value_name = "METRIC")]
+    at: Option<String>,
     #[command(flatten)]
     scope: Scope,
 }
@@ -39,7 +46,7 @@ impl Args {
             let message = format!("{} is there already, and is no report", ui::path(&path));
             return refuse(message, "move it away, or give -o another folder");
         }
-        let studies = self.studies()?;
+        let mut studies = self.studies()?;
         for name in &self.hide {
             // A mistyped name must not publish the parameter.
             if let Some(first) = studies.first()
@@ -48,11 +55,15 @@ impl Args {
                 first.check_parameter(name)?;
             }
         }
+        let tables = self.tables(&studies)?;
+        self.keep_jobs_with_metrics(&mut studies, &tables)?;
         let report = Report {
             title: self.title,
             date: clock::local(Timestamp::now()).strftime("%Y-%m-%d").to_string(),
             studies,
             by: self.scope.by,
+            at: self.at,
+            tables,
             private: private_values::gather(self.hide)?,
         };
         let (html, hidden) = report.html()?;
@@ -65,6 +76,47 @@ impl Args {
         }
         ui::say(format_args!("Wrote {}", ui::path(&path)));
         Ok(Outcome::Success)
+    }
+
+    /// Returns the metrics of each `-m`. It is split at its commas, unless a metric has that name.
+    fn tables(&self, studies: &[Study]) -> Result<Vec<Vec<String>>> {
+        let split = |written: &String| match check_metric(studies, written) {
+            Ok(()) => vec![written.clone()],
+            Err(_) => written.split(',').map(|name| name.trim().to_owned()).collect(),
+        };
+        let tables: Vec<Vec<String>> = self.metrics.iter().map(split).collect();
+        for metric in tables.iter().flatten().chain(&self.at) {
+            check_metric(studies, metric)?;
+        }
+        Ok(tables)
+    }
+
+    /// Leaves out the jobs that lack the metric of `--at`, or all metrics of `-m`.
+    fn keep_jobs_with_metrics(
+        &self,
+        studies: &mut Vec<Study>,
+        tables: &[Vec<String>],
+    ) -> Result<()> {
+        let lacks_metrics = |study: &mut Study| {
+            let known = study.metrics();
+            let has = |metric: &String| known.contains(metric.as_str());
+            !self.at.iter().all(has) || !(tables.is_empty() || tables.iter().flatten().any(has))
+        };
+        for study in studies.extract_if(.., lacks_metrics) {
+            ui::say(format_args!("{} lacks those metrics, and is left out.", study.job));
+        }
+        if studies.is_empty() {
+            return refuse("no job has all that -m and --at name", "name metrics of one job");
+        }
+        if let Some(metric) = &self.at
+            && studies.iter().any(|study| study.goal(metric).is_none())
+        {
+            let name = printable(metric);
+            let message =
+                format!("--at needs to know whether lower or higher is better for {name}");
+            return refuse(message, how_to_declare(metric));
+        }
+        Ok(())
     }
 
     /// Returns the jobs, with only the configurations that meet the conditions.

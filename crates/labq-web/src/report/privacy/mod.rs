@@ -115,6 +115,9 @@ impl Redactor {
         }
         study.job = self.redact_name(&study.job);
         study.goals = goals;
+        for name in &mut study.over {
+            *name = self.redact_name(name);
+        }
         for configuration in &mut study.configurations {
             let params = configuration.params.iter();
             configuration.params =

@@ -1,7 +1,10 @@
 //! `labq web`.
 
+mod history;
 mod machines;
 mod poller;
+mod run_lines;
+mod stale_runs;
 
 use std::io::ErrorKind;
 use std::sync::Arc;

@@ -4,22 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use labq_core::UserError;
 use labq_core::inventory::{RunRef, UnknownReason};
 use labq_core::run::{RunId, State};
 use labq_engine::client::{Fetch, PollReport};
-use labq_store::attempt::RunFolder;
 use labq_store::project_state::{ProjectState, Unrecorded};
-use labq_web::{ProjectView, RunDetail, RunLine, SharedState, UiRequest};
+use labq_web::{ProjectView, RunDetail, SharedState, UiRequest};
 use serde_json::json;
 
+use super::stale_runs::StaleRuns;
+use super::{history, run_lines};
 use crate::diagnostics::{self, Hints, RunDiagnostics};
 use crate::failure::Result;
-use crate::labels::Labels;
 use crate::metrics_cache::MetricsCache;
 use crate::workspace::Workspace;
-use crate::{cancellation, explanation, run_status, ui};
+use crate::{cancellation, explanation, ui};
 
 /// The least time between two polls. It is longer for other machines, to spare Slurm most of all.
 const LOCAL_REST: Duration = Duration::from_millis(500);
@@ -34,6 +33,7 @@ pub struct Poller<'a> {
     workspace: &'a Workspace,
     state: &'a SharedState,
     metrics_cache: MetricsCache,
+    stale_runs: StaleRuns,
     latest: Option<(ProjectState, PollReport)>,
     due: Instant,
     /// The runs that have been explained since the latest poll.
@@ -46,6 +46,7 @@ impl<'a> Poller<'a> {
             workspace,
             state,
             metrics_cache: MetricsCache::default(),
+            stale_runs: StaleRuns::default(),
             latest: None,
             due: Instant::now(),
             explained: BTreeSet::new(),
@@ -114,12 +115,14 @@ impl<'a> Poller<'a> {
             .mark_unknown(|submission, _| submission.remote.as_ref().map(|_| unanswered.clone()));
         let needs_no_host = |found: &RunRef<'_>| !found.run.is_elsewhere();
         let runs: Vec<RunRef<'_>> = project_state.inventory.runs().filter(needs_no_host).collect();
-        let mut lines = lines(&project_state, &PollReport::default(), &Hints::new());
+        let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
+        let (poll_report, hints) = (PollReport::default(), Hints::new());
+        let mut lines =
+            run_lines::all(&project_state, &poll_report, &hints, &studies, &self.stale_runs);
         for line in lines.iter_mut().filter(|line| line.state == State::Unknown) {
             "its host has yet to answer".clone_into(&mut line.note);
         }
-        let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
-        self.state.post(ProjectView { studies, runs: lines, warnings: Vec::new() });
+        self.state.post(ProjectView { studies, runs: lines, ..ProjectView::default() });
         Ok(())
     }
 
@@ -139,9 +142,11 @@ impl<'a> Poller<'a> {
         let runs: Vec<RunRef<'_>> = project_state.inventory.runs().collect();
         let studies = self.metrics_cache.studies(self.workspace, &project_state, &runs)?;
         let hints = diagnostics::hints(self.workspace, &project_state, runs.into_iter());
-        let runs = lines(&project_state, &poll_report, &hints);
+        self.stale_runs.update(&project_state);
+        let runs = run_lines::all(&project_state, &poll_report, &hints, &studies, &self.stale_runs);
+        let changes = self.stale_runs.changes.clone();
         let warnings = self.warnings(&project_state, &poll_report);
-        self.state.post(ProjectView { studies, runs, warnings });
+        self.state.post(ProjectView { studies, runs, warnings, changes });
         self.explained.clear();
         self.latest = Some((project_state, poll_report));
         Ok(())
@@ -190,38 +195,14 @@ impl<'a> Poller<'a> {
         let diagnostics = RunDiagnostics::gather(self.workspace, project_state, &[found]).pop();
         let facts = diagnostics.as_ref().map(RunDiagnostics::case);
         let detail = RunDetail {
+            attempt_key: run_lines::attempt_key(found.run),
             explanation: json!(explanation),
             is_judged: facts.is_some_and(|facts| facts.has_enough_samples()),
             usage: facts.and_then(|facts| facts.usage.cloned()),
-            command: facts
-                .map(|facts| facts.job.command().join(" "))
-                .filter(|text| !text.is_empty()),
+            command: history::command(project_state, &found)?,
+            attempts: history::attempts(project_state, &found)?,
         };
         self.state.post_detail(id, detail);
         Ok(())
     }
-}
-
-fn lines(project_state: &ProjectState, poll_report: &PollReport, hints: &Hints) -> Vec<RunLine> {
-    let (mut lines, now) = (Vec::new(), Timestamp::now());
-    for (job, runs) in &project_state.inventory.jobs {
-        let labels = Labels::among(runs.configs.values().map(|config| &config.params));
-        lines.extend(project_state.inventory.runs_of(job).map(|found| {
-            let run = found.run;
-            // The run may finish between two polls.
-            let result = project_state.store.run_folder(job, &found.config.folder, &run.name);
-            let latest = project_state.files_of(&found);
-            RunLine {
-                id: found.id(),
-                state: run.state(),
-                label: labels.of(&found.params()),
-                host: run.origin.host.clone(),
-                attempts: run.attempts,
-                seconds: run.progress.total_seconds(now),
-                note: run_status::note(project_state, poll_report, hints, &found, None),
-                folders: latest.map(RunFolder::into_path).into_iter().chain([result]).collect(),
-            }
-        }));
-    }
-    lines
 }
