@@ -34,14 +34,14 @@ def until(condition, what=None):
     return value
 
 
+def below(folder, pattern):
+    """The matches at any depth. `rglob` would raise if labq renames a folder as it looks."""
+    paths = (Path(at, name) for at, dirs, files in os.walk(folder) for name in dirs + files)
+    return [path for path in paths if path.match(pattern)]
+
+
 def until_found(folder, pattern):
-    """The matches at any depth. `rglob` would raise if a folder is renamed as it looks."""
-
-    def matches():
-        paths = (Path(at, name) for at, dirs, files in os.walk(folder) for name in dirs + files)
-        return [path for path in paths if path.match(pattern)]
-
-    return until(matches, f"{pattern} in {folder}")
+    return until(lambda: below(folder, pattern), f"{pattern} in {folder}")
 
 
 def is_alive(pid):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from bed import on_slurm
-from harness import until
+from harness import below, until
 
 # Says nothing of which file crashed it.
 SILENT = """
@@ -59,7 +59,7 @@ def test_three_bad_files_among_2500_take_few_extra_runs(lab):
     assert 50 < len(lab.marked("tries")) <= 50 + 45
     assert sorted(name for batch in seen(lab) for name in batch) == sorted(set(names) - set(bad))
     assert {run["attempts"] for run in lab.runs().values()} == {1}
-    assert not list(lab.folder.rglob("pwned"))
+    assert not below(lab.folder, "pwned")
 
 
 def test_a_crash_and_an_error_with_exit_0_are_both_named(lab):

@@ -2,6 +2,7 @@
 
 from bed import on_slurm
 from checks import findings
+from harness import below
 
 
 def of(found, severity):
@@ -91,7 +92,7 @@ def test_each_host_has_its_own_findings_and_no_data_is_sent(bed):
     }
     assert "lab1: {data.scans} has 2K to be sent" in notes["data"]
     assert "a fits lab1\n" in notes["limits"] and "here fits this machine" in notes["limits"]
-    assert not list(bed.home("lab1").rglob("scans/a")) and not alice.runs()
+    assert not below(bed.home("lab1"), "scans/a") and not alice.runs()
 
     alice.labq("run", "a", "--on", "lab:lab1")
     found = findings(alice, "--on", "lab:lab1")

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import GATED, kill, until
+from harness import GATED, below, kill, until
 
 AWKWARD = [
     "two  words",
@@ -46,7 +46,7 @@ def test_values_arrive_byte_for_byte(lab, command):
         [value] for value in AWKWARD
     ]
     assert [run["params"]["v"] for run in lab.runs().values()] == AWKWARD
-    assert list(lab.folder.rglob("pwned")) == []
+    assert below(lab.folder, "pwned") == []
     assert sorted(os.listdir(lab.root / "runs/a")) == [f"param_{n:03}" for n in range(1, 11)]
     assert "Nothing to start" in lab.labq("run").stderr
 
@@ -224,7 +224,7 @@ def test_secrets_reach_the_run_and_no_file(lab):
     lab.labq("run", "--name", "a", "--detach", "--", f"echo ${{#WANDB_API_KEY}}; {GATED}")
     lab.started(1)
     assert until(lambda: lab.labq("logs", "a").stdout) == "15\n"
-    files = [path for path in lab.folder.rglob("*") if path.is_file()]
+    files = [path for path in below(lab.folder, "*") if path.is_file()]
     assert [path for path in files if b"hunter2-hunter2" in path.read_bytes()] == []
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from bed import on_slurm
+from harness import below
 
 LINKS = """
     set -e; out=$1
@@ -99,7 +100,7 @@ def test_awkward_files_cost_a_run_nothing_and_can_be_deleted(bed):
     alice.labq("rm", "here", "resumes", "fast")
     alice.labq("gc")
     alice.labq("trash", "--empty")
-    assert not list(alice.root.rglob("model"))
+    assert not below(alice.root, "model")
 
 
 def test_files_that_do_not_fit_stay_on_the_fast_disk(bed):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from bed import HELD, on_slurm
-from harness import until
+from harness import below, until
 
 TRAIN = """
     import json, sys
@@ -112,7 +112,7 @@ while piece := os.read(0, 65536):
         without_rsync(bed, "lab1")
 
     push = alice.start("data", "push")
-    arrived = lambda: {p.name: p.stat().st_size for p in folder.rglob("*") if p.is_file()}  # noqa: E731
+    arrived = lambda: {p.name: p.stat().st_size for p in below(folder, "*") if p.is_file()}  # noqa: E731
     until(lambda: sum(arrived().values()) > 16 << 20)
     (part,) = arrived()
     assert part.startswith(".-one file" if has_rsync else ".labq-part-")
@@ -174,8 +174,8 @@ def test_hosts_with_a_drive_get_one_copy_and_one_setup(bed):
     alice.labq("wait")
     assert said.count("Running the setup") == 1
     assert alice.saved("held.1.0", "got") == alice.saved("held.1.1", "got")
-    assert len(list(bed.drive.rglob("a.nii"))) == 1
-    assert not [path for host in ("lab1", "lab2") for path in bed.home(host).rglob("a.nii")]
+    assert len(below(bed.drive, "a.nii")) == 1
+    assert not [path for host in ("lab1", "lab2") for path in below(bed.home(host), "a.nii")]
 
 
 def test_data_that_is_there_already_is_read_through_rewritten_copies(bed):
@@ -264,7 +264,7 @@ def test_no_push_overwrites_what_runs_have_written(bed):
 
     alice.describe('data.models.path = "data/models"')
     assert "was moved to" in alice.labq("data", "push").stderr
-    kept = bed.home("lab1").rglob(".replaced/models/ck")
+    kept = below(bed.home("lab1"), ".replaced/models/ck")
     assert checkpoint.read_text() == "old" and [path.read_text() for path in kept] == ["trained\n"]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from bed import HELD, on_slurm
-from harness import GATED, until
+from harness import GATED, below, until
 
 SHOW = "python -c 'import tiny, sys; print(tiny.VERSION, sys.prefix)' > {out}/shown"
 
@@ -33,7 +33,7 @@ def record(user, run):
 
 
 def files_with(secret, *folders):
-    files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    files = (path for folder in folders for path in below(folder, "*") if path.is_file())
     return [path for path in files if secret.encode() in path.read_bytes()]
 
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from bed import on_slurm
+from harness import below
 
 MAKE = """
     set -e; cd "$1"; mkdir plots ckpt
@@ -38,11 +39,11 @@ def project(bed, description):
 
 def saves(user, run):
     folder = user.outside(Path(user.runs(run)[run]["dir"])) / "saves"
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    return sorted(str(path.relative_to(folder)) for path in below(folder, "*") if path.is_file())
 
 
 def checkpoints(*folders):
-    return [path for folder in folders for path in folder.rglob("last.pt")]
+    return [path for folder in folders for path in below(folder, "last.pt")]
 
 
 def test_the_rest_stays_on_its_host_until_it_is_fetched_or_the_trash_is_emptied(bed):

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import CHECKOUT, GATED, PATIENCE, unavailable, until
+from harness import CHECKOUT, GATED, PATIENCE, below, unavailable, until
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_full_disk_fails_the_run_by_name_and_harms_nothing_else(lab, small_dis
     assert lab.states() == ["done", "failed", "queued", "queued"]
     assert "the disk is full" in lab.runs()["a.2.0"]["cause"]
 
-    (big,) = small_disk.rglob("big")
+    (big,) = below(small_disk, "big")
     big.unlink()
     lab.open_gate()
     lab.labq(*command)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from bed import FIVE, HELD
-from harness import CHECKOUT, PATIENCE, until, until_found
+from harness import CHECKOUT, PATIENCE, below, until, until_found
 
 
 @pytest.fixture(params=["no drive", "drive"])
@@ -45,7 +45,7 @@ def test_a_sweep_spreads_finishes_with_the_laptop_off_and_comes_home_whole(bed, 
     assert alice.labq("logs", "a.1.7").stdout == "said\n"
     assert len(list(alice.root.glob("runs/a/param_001/*/saves/empty"))) == 10
     assert "Nothing to start" in alice.labq("run", "--name", "a", "-r", "10", "--", "true").stderr
-    copies = [*bed.drive.rglob("big"), *(p for h in FIVE for p in bed.home(h).rglob("big"))]
+    copies = [*below(bed.drive, "big"), *(p for h in FIVE for p in below(bed.home(h), "big"))]
     assert copies == []
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from bed import HELD, on_slurm
-from harness import GATED, PATIENCE, kill, until
+from harness import GATED, PATIENCE, below, kill, until
 
 TOKEN = "T0000-hush-hush"
 NOTE = """command = 'cat >> "$MARKS/notices"'"""
@@ -108,7 +108,7 @@ def test_a_detached_sweep_tells_of_its_first_failure_and_its_end_as_text(lab, ho
     assert "1 done, 2 failed" in hook.texts[1] and "labq why bad.1.0" in hook.texts[1]
     assert "&lt;!channel&gt; @\u200bhere &amp;" in hook.texts[1]
     assert not {"<", ">", "\x1b"} & set(hook.texts[1])
-    assert "$(touch pwned)" in lab.marked("texts")[1] and not list(lab.folder.rglob("pwned"))
+    assert "$(touch pwned)" in lab.marked("texts")[1] and not below(lab.folder, "pwned")
     assert_token_is_in_no_file(lab.folder)
     assert TOKEN not in lab.labq("notify").stdout
 
@@ -227,7 +227,7 @@ def test_lab_hosts_tell_with_the_laptop_off(bed, hook, has_drive):
     bed.control("stop", "laptop")
     bed.open_gate()
     homes = [bed.home("lab1"), bed.home("lab2")]
-    until(lambda: not [file for home in homes for file in home.glob("**/queue/*.json")])
+    until(lambda: not [file for home in homes for file in below(home, "queue/*.json")])
     until(lambda: len(hook.texts) >= (1 if has_drive else 2))
     assert_token_is_in_no_file(alice.folder, bed.drive, *homes)
     if has_drive:

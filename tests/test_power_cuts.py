@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from bed import HELD
-from harness import GATED, until
+from harness import GATED, below, until
 
 # Notes the path of everything that is flushed.
 FLUSHES = r"""
@@ -116,7 +116,7 @@ def test_a_result_comes_home_from_a_host_that_lost_its_mark_and_is_slow_to_see_i
     bed.started(1)
     bed.open_gate()
     until(lambda: not list(home.glob(".local/state/labq/hosts/*/queue/*.json")))
-    (mark,) = home.glob(".local/state/labq/**/ledger/000001/after")
+    (mark,) = below(home, "ledger/000001/after")
     mark.rmdir()
     preloaded = library(bed.shared / "miss.so", CACHED_MISS)
     bed.put(home / ".bashrc", f"export LD_PRELOAD={preloaded}\n")
@@ -141,7 +141,7 @@ def test_on_slurm_a_success_is_recorded_after_its_flush_and_then_outlasts_its_no
     alice.labq("run", "--on", "c", "--detach", *options)
 
     until((bed.marks / "flush-1").exists)
-    (record,) = home.glob(".local/state/labq/**/attempts/*/run.json")
+    (record,) = below(home, "attempts/*/run.json")
     assert json.loads(record.read_text())["exit"] is None
     (bed.marks / "flush-1").unlink()
     until((bed.marks / "flush-2").exists)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from bed import HELD, on_slurm
-from harness import until
+from harness import below, until
 
 
 def twin(user, name, text):
@@ -292,7 +292,7 @@ def test_a_waiting_run_fails_if_its_data_loses_files_on_the_host(bed):
     """)
     alice.labq("run", "--on", "lab", "--detach")
     bed.started(1)
-    (sent,) = bed.home("lab1").rglob("scans/b")
+    (sent,) = below(bed.home("lab1"), "scans/b")
     sent.unlink()
     bed.open_gate()
     alice.labq("wait", code=1)

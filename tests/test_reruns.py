@@ -1,6 +1,7 @@
 """A run that is done again finds nothing of the run that it replaces."""
 
 import pytest
+from harness import below
 from test_contract import user  # noqa: F401
 
 # Like nnU-Net, it keeps all folds in one tree, and trains only if it finds no final checkpoint.
@@ -81,7 +82,7 @@ def test_one_fold_of_a_shared_tree_is_trained_anew_and_can_be_restored(user):  #
                 user.bed.home("login"),
                 user.bed.drive,
             )
-            for path in home.rglob("trash/state/*/models/net/fold_0/*.pth")
+            for path in below(home, "trash/state/*/models/net/fold_0/*.pth")
         ]
 
     assert "1e-6\n" in [path.read_text() for path in in_trash()]

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from bed import HELD, on_slurm
-from harness import PATIENCE, until
+from harness import PATIENCE, below, until
 
 pytestmark = on_slurm
 
@@ -74,7 +74,7 @@ def test_lagging_accounting_and_a_late_record_rerun_nothing(bed):
     flag.touch()
     with (bed.home("login") / ".bashrc").open("a") as start_up:
         start_up.write(f"export LD_PRELOAD={library}\n")
-    (closed,) = bed.home("login").glob(".local/state/labq/**/slurm/closed")
+    (closed,) = below(bed.home("login"), "slurm/closed")
     closed.unlink()
     look = closed.parents[3] / "slurm-look.json"
     look.unlink()
@@ -212,7 +212,7 @@ def test_a_run_on_a_dead_node_can_be_given_up(bed):
     bed.control("stop", node)
     waiting = alice.start("cancel", "a")
     until(lambda: "stopping" in alice.labq("status").stdout)
-    (mark,) = bed.home("login").glob(".local/state/labq/**/cancels/0")
+    (mark,) = below(bed.home("login"), "cancels/0")
     os.utime(mark, (1, 1))
     until(lambda: bed.queue("%T") == ["COMPLETING"])
     alice.labq("cancel", "--force", "a")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from bed import HELD
-from harness import GATED, until
+from harness import GATED, below, until
 from test_code import queue_behind_a_gate
 from test_contract import user  # noqa: F401
 from test_git_in_runs import commit, git
@@ -77,7 +77,7 @@ def test_a_hosts_damaged_snapshot_is_sent_again(bed, damage):
     alice.write("site.cfg", "lr=5\n")
     alice.describe("jobs.a.command = 'cat site.cfg || echo default; : {x}'")
     alice.labq("run", "--on", "lab", "-p", "x=1")
-    (snapshots,) = bed.home("lab1").rglob(".labq/snapshots")
+    (snapshots,) = below(bed.home("lab1"), ".labq/snapshots")
     for path in [path for path in snapshots.rglob("*") if path.is_file()]:
         damage(path)
     alice.labq("run", "--on", "lab", "-p", "x=2")
@@ -88,7 +88,7 @@ def test_code_that_is_edited_in_mid_sweep_is_repaired_on_every_target(bed, user)
     user.write("job.sh", "echo relu")
     user.labq(*user.run, "--name", "a", "-r", "4", "-d", "--", f"sh job.sh; {HELD}")
     bed.started(2)
-    edited = [path for path in bed.folder.rglob("job.sh") if ".labq" in path.parts]
+    edited = [path for path in below(bed.folder, "job.sh") if ".labq" in path.parts]
     for path in edited:
         path.write_text("echo gelu")
     bed.open_gate()
