@@ -35,6 +35,7 @@ mod slurm;
 pub mod subprocess;
 pub mod supervisor;
 pub mod sys;
+pub mod tunnel;
 mod work_files;
 pub mod worker;
 

@@ -9,6 +9,7 @@ mod job;
 mod mail;
 pub mod output;
 pub mod script;
+mod step;
 mod submit;
 #[cfg(test)]
 mod tests;

@@ -101,8 +101,13 @@ impl Ssh {
         )
     }
 
-    /// Returns an `ssh` that runs labq on a host with these arguments, which must need no quoting.
+    /// Returns a command that runs labq on a host with these arguments, which must need no quoting.
     pub fn command(&self, host: &Host, has_terminal: bool, arguments: &[&str]) -> Result<Command> {
+        if host.is_local() {
+            let mut labq = Command::new(std::env::current_exe()?);
+            labq.args(arguments);
+            return Ok(labq);
+        }
         let mut links = self.links.lock();
         let binary = links.to(host).channel.binary()?;
         if binary.contains(['\'', '!', '\\']) {

@@ -7,7 +7,8 @@
 //! - Following and stopping runs: `follow`, `run_status`, `explanation`, `diagnostics`,
 //!   `log_tail`, `bad_inputs`, `cancellation`.
 //! - Results: `results_scope`, `metrics_cache`, `run_diff`, `replay`, `private_values`.
-//! - Machines and data: `hosts`, `shell`, `target_ops`, `data_ops`, `disk_usage`, `left_on_host`.
+//! - Machines and data: `hosts`, `shell`, `forward`, `hex_json`, `target_ops`, `data_ops`,
+//!   `disk_usage`, `left_on_host`.
 //! - The user's input and terminal: `value_parsers`, `script_file`, `ui`, `labels`, `clock`,
 //!   `terminal_progress`, `interrupt`, `failure`.
 
@@ -22,6 +23,8 @@ mod disk_usage;
 mod explanation;
 mod failure;
 mod follow;
+mod forward;
+mod hex_json;
 mod hosts;
 mod interrupt;
 mod labels;

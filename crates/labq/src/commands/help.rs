@@ -5,7 +5,7 @@ use clap::Command;
 /// The headings, each with its verbs.
 pub const GROUPS: [(&str, &[&str]); 7] = [
     ("Run", &["run", "check", "scale", "cancel", "replay"]),
-    ("Follow", &["status", "wait", "logs", "why", "top", "web"]),
+    ("Follow", &["status", "wait", "logs", "why", "top", "web", "forward"]),
     ("Results", &["results", "plot", "report", "diff", "accept", "fetch"]),
     ("Machines and data", &["hosts", "login", "shell", "data", "agent"]),
     ("Clean up", &["rm", "restore", "trash", "du", "gc"]),

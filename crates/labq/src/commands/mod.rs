@@ -10,6 +10,7 @@ mod data;
 mod diff;
 mod du;
 mod fetch;
+mod forward;
 mod gc;
 mod hash_data;
 mod help;
@@ -39,6 +40,7 @@ mod status;
 mod supervise;
 mod top;
 mod trash;
+mod tunnel;
 mod wait;
 mod web;
 mod why;
@@ -119,6 +121,8 @@ enum Command {
     Top(top::Args),
     /// Watch runs and compare results in a browser
     Web(web::Args),
+    /// Bring a port of a running run, such as TensorBoard's, to this machine
+    Forward(forward::Args),
     /// Write the results as one static page, to share
     Report(report::Args),
     /// Stop running runs, and drop queued ones
@@ -154,7 +158,7 @@ enum Command {
     Trash(trash::Args),
     /// Repeat a run by hand, in a fresh copy of its code, without recording it
     Replay(replay::Args),
-    /// Write a labq.toml to start from
+    /// Write a labq.toml for this folder's training script, or an example
     Init(init::Args),
     /// Turn a Slurm batch script into a job in labq.toml
     Import(import::Args),
@@ -177,6 +181,8 @@ enum Command {
     Relay(relay::Args),
     #[command(hide = true)]
     Work(work::Args),
+    #[command(hide = true)]
+    Tunnel(tunnel::Args),
     #[command(hide = true)]
     #[command(name = "herald")]
     Notifier(notifier::Args),
@@ -208,6 +214,8 @@ impl Command {
             Self::Plot(args) => args.run(),
             Self::Top(args) => args.run(),
             Self::Web(args) => args.run(),
+            Self::Forward(args) => args.run(),
+            Self::Tunnel(args) => args.run(),
             Self::Report(args) => args.run(),
             Self::Cancel(args) => args.run(),
             Self::Check(args) => args.run(),

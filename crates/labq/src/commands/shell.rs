@@ -6,6 +6,7 @@ use labq_core::job::Resources;
 use labq_core::units::{Seconds, Size};
 
 use crate::failure::{Outcome, Result, refuse};
+use crate::hex_json;
 use crate::project::{self, Project};
 use crate::shell::{self, ShellRequest};
 use crate::value_parsers::with_help;
@@ -39,6 +40,9 @@ pub struct Args {
     /// On a cluster: for how long [default: 1h]
     #[arg(long, value_parser = with_help::<Seconds>)]
     time: Option<Seconds>,
+    /// Bring this port of the shell's machine to yours, such as 8888 for Jupyter; can be repeated
+    #[arg(long = "port", value_name = "PORT")]
+    ports: Vec<std::num::NonZeroU16>,
     /// A [`ShellRequest`] from another machine, in hex, which no login shell needs quoted.
     #[arg(long, hide = true)]
     wish: Option<String>,
@@ -47,7 +51,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<Outcome> {
         if let Some(hex) = &self.wish {
-            return shell::open_here(ShellRequest::from_hex(hex)?);
+            return shell::open_here(hex_json::decode(hex)?);
         }
         let project = Project::from_current_dir()?;
         let need = GpuNeed {
@@ -78,6 +82,9 @@ impl Args {
                 "drop them",
             );
         }
-        shell::open(&project, target, self.job.as_deref(), resources, request)
+        let mut ports: Vec<u16> = self.ports.into_iter().map(Into::into).collect();
+        ports.sort_unstable();
+        ports.dedup();
+        shell::open(&project, target, self.job.as_deref(), resources, &ports, request)
     }
 }

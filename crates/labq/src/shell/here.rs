@@ -21,7 +21,7 @@ use signal_hook::consts::{SIGINT, SIGQUIT};
 use super::job_shell::user_shell;
 use super::request::ShellRequest;
 use crate::failure::{Outcome, Result, refuse};
-use crate::ui;
+use crate::{hex_json, ui};
 
 const ASK_EVERY: Duration = Duration::from_millis(200);
 
@@ -72,7 +72,7 @@ fn allocate(request: ShellRequest, options: &SbatchOptions) -> Result<Outcome> {
         (None, []) => salloc.arg(user_shell()),
         (None, words) => salloc.args(words),
         (Some(_), _) => {
-            let hex = ShellRequest { is_allocated: true, ..request }.to_hex()?;
+            let hex = hex_json::encode(&ShellRequest { is_allocated: true, ..request })?;
             salloc.arg(std::env::current_exe()?).args(["shell", "--wish", &hex])
         }
     };

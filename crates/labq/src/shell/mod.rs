@@ -13,23 +13,27 @@ use labq_core::host::Host;
 use labq_core::job::{Job, Resources};
 use labq_core::slurm::ClusterPlanner;
 use labq_node::host_info::HostInfo;
+use labq_node::tunnel::SlurmJob;
 use labq_ssh::Ssh;
+use labq_store::files;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::Project;
 use crate::workspace::Workspace;
+use crate::{forward, hex_json, ui};
 use job_shell::JobShell;
 
 pub use here::open_here;
 pub use request::ShellRequest;
 
 /// Opens a shell on a target, or else on this machine, with the environment of the named job.
-/// `resources` count only on a cluster.
+/// `resources` count only on a cluster. `ports` are forwarded from the shell's machine to this one.
 pub fn open(
     project: &Project,
     target: Option<RemoteTarget>,
     job_name: Option<&str>,
     resources: Resources,
+    ports: &[u16],
     mut request: ShellRequest,
 ) -> Result<Outcome> {
     let workspace = Workspace::open(&project.root, &project.settings)?;
@@ -37,7 +41,7 @@ pub fn open(
     let _in_use = workspace.lock_against_gc()?;
     let Some(target) = target else {
         request.entry = JobShell::prepare(project, &workspace, job_name, None)?;
-        return open_here(request);
+        return open_unforwarded(request, ports);
     };
 
     let host = match target.login_node() {
@@ -53,13 +57,32 @@ pub fn open(
     };
     request.settings = host.settings.clone();
     request.entry = JobShell::prepare(project, &workspace, job_name, Some((&target, host)))?;
-    if host.is_local() {
-        return open_here(request);
+    if host.is_local() && (ports.is_empty() || request.allocation.is_none()) {
+        return open_unforwarded(request, ports);
     }
-    let status = ssh
-        .command(host, std::io::stdin().is_terminal(), &["shell", "--wish", &request.to_hex()?])?
-        .status()?;
-    Ok(status.into())
+    let mut slurm_job = None;
+    if let Some(options) = &mut request.allocation
+        && !ports.is_empty()
+    {
+        // The tunnel finds the Slurm job by its name, since only `salloc` learns its id.
+        let name = format!("interactive-{}", files::unique_token());
+        options.set("job-name", &name);
+        slurm_job = Some(SlurmJob::Name(name));
+    }
+    let arguments = ["shell", "--wish", &hex_json::encode(&request)?];
+    let mut shell = ssh.command(host, std::io::stdin().is_terminal(), &arguments)?;
+    if ports.is_empty() {
+        return Ok(shell.status()?.into());
+    }
+    forward::forward_during(shell, ssh, host, slurm_job, ports)
+}
+
+/// Opens a shell on this machine, whose ports can be reached as they are.
+fn open_unforwarded(request: ShellRequest, ports: &[u16]) -> Result<Outcome> {
+    if !ports.is_empty() {
+        ui::say("This shell is on this machine, so its ports need no forwarding.");
+    }
+    open_here(request)
 }
 
 /// Returns the host with the most free GPUs that fit, less those that others wait for.
