@@ -22,6 +22,7 @@ OTHER_PROGRAMS = {
     "cargo": "scripts/test builds and tests",
     "cd": "it sets the scene",
     "cat": "it runs with the first sweep",
+    "python3": "it runs with the first sweep",
 }
 
 # The hosts that the manual names, and those of the test bed that take their places.

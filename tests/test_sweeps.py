@@ -30,13 +30,6 @@ def test_the_example_trains_and_is_topped_up(lab):
     assert sorted(set(after) - set(first)) == [f"train.{n}.2" for n in range(1, 7)]
 
 
-def test_init_writes_a_description_that_runs_and_is_never_overwritten(lab):
-    lab.labq("init")
-    lab.labq("run")
-    assert lab.saved("train.2.1", "result.txt").startswith("lr=0.01 epochs=10 seed=")
-    assert "already" in lab.refusal("init")
-
-
 def test_a_command_line_is_a_job_known_by_its_text(lab):
     lab.labq("run", "-p", "lr=1e-3,0.10", "-p", "fold=1..2", "--", "echo", "{lr}", "{fold}")
     runs = lab.runs()

@@ -2,6 +2,7 @@
 //! the work, and never use `commands`.
 //!
 //! - The project and its runs: `project`, `workspace`, `selection`, `provenance`.
+//! - Writing jobs: `init`, `batch_import`.
 //! - Starting runs: `run_request` chooses the jobs, and `submit` queues them, with `old_state`.
 //!   `check`, `scaling` and `ludwig` build on those.
 //! - Following and stopping runs: `follow`, `run_status`, `explanation`, `diagnostics`,
@@ -13,6 +14,7 @@
 //!   `terminal_progress`, `interrupt`, `failure`.
 
 mod bad_inputs;
+mod batch_import;
 mod cancellation;
 mod check;
 mod clock;
@@ -26,6 +28,7 @@ mod follow;
 mod forward;
 mod hex_json;
 mod hosts;
+mod init;
 mod interrupt;
 mod labels;
 mod left_on_host;

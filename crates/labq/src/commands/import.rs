@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use labq_advice::sbatch::import::{self, ImportedJob};
+use labq_advice::sbatch::import::ImportedJob;
 use labq_core::config::ProjectConfig;
 use labq_core::encoding::decode;
 use labq_core::job::check_job_name;
@@ -11,7 +11,7 @@ use labq_store::files;
 
 use crate::failure::{Outcome, Result, refuse};
 use crate::project::{self, DESCRIPTION_FILE, toml_file};
-use crate::{script_file, ui};
+use crate::{batch_import, script_file, ui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -30,44 +30,21 @@ impl Args {
         if let Some(name) = &self.name {
             check_job_name(name)?;
         }
-        let script = script_file::read(&self.script)?;
         let root = project::find_root()?;
-        let here = project::here()?;
-        let full = self.script.canonicalize().unwrap_or_else(|_| here.join(&self.script));
-        let location = import::ScriptLocation {
-            script: &full.strip_prefix(&root).unwrap_or(&full).to_string_lossy(),
-            folder: &here.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy(),
-            spellings: &spellings(&here),
-        };
-        let job = import::job(&script, location, self.name.as_deref())?;
+        let job = batch_import::read_job(&self.script, &root, self.name.as_deref())?;
         let path = root.join(DESCRIPTION_FILE);
         if self.dry_run {
             ui::result(job.toml.trim_end())?;
         } else {
             add(&path, &job)?;
         }
-        for line in &job.left_out {
-            ui::warn(format_args!("not carried over: {line}"));
-        }
-        for line in &job.cautions {
-            ui::warn(line);
-        }
+        batch_import::warnings(&job).for_each(ui::warn);
         if !self.dry_run {
             let (name, path) = (&job.name, ui::path(&path));
             ui::say(format_args!("Added {name} to {path}. Look with `labq run --dry-run {name}`."));
         }
         Ok(Outcome::Success)
     }
-}
-
-/// Returns the ways in which a script may write a folder's path, such as with `~` or `$HOME`.
-fn spellings(folder: &Path) -> Vec<String> {
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    let inside = home.and_then(|home| folder.strip_prefix(home).ok());
-    let short = inside
-        .into_iter()
-        .flat_map(|rest| ["~", "$HOME", "${HOME}"].map(|home| Path::new(home).join(rest)));
-    short.chain([folder.to_owned()]).map(|path| path.to_string_lossy().into_owned()).collect()
 }
 
 /// Appends a job to `labq.toml`, in that file's encoding and with its line ends.
