@@ -166,3 +166,67 @@ def test_what_the_drive_shows_late_is_waited_for_and_not_run_again(bed, workers,
     assert client.poll() is None
     bed.as_root("laptop", "umount", "--lazy", *frozen)
     assert client.wait(PATIENCE) == 0 and len(bed.started()) == 1
+
+
+def test_the_status_of_a_worker_has_its_last_failure_until_that_is_put_right(bed, workers):
+    alice = bed.alice
+    request(alice, [1, 2])
+    alice.write("project/job.py", "def main(p):\n    raise ValueError(f'bad x {p[\"x\"]}')")
+    ludwig(alice, "-w", "lab1")
+    alice.labq("wait", code=1)
+    # Anybody sees it, from any folder.
+    status = bed.bob.labq("ludwig-status", "-mnt", bed.drive)
+    lab1, lab2, _ = status.stdout.splitlines()
+    assert "2 failed, last ludwig.2.0 of project" in lab1 and "ValueError: bad x 2" in lab1
+    assert "failed" not in lab2 and f"-C {bed.drive}/project logs ludwig.2.0" in status.stderr
+
+    alice.write("project/job.py", "def main(p): pass")
+    ludwig(alice, "-w", "lab2")
+    alice.labq("wait")
+    assert "failed" not in alice.labq("ludwig-status", "-mnt", bed.drive).stdout
+
+
+def test_what_is_put_on_the_drive_is_no_code(bed, workers):
+    alice = bed.alice
+    request(alice, [1])
+    alice.describe("[snapshot]\nmax_size = '100K'")
+    job = """
+        def main(p):
+            for path in (p["project_path"] + "/data/a", "data/a", p["project_path"] + "/corpus/b"):
+                assert len(open(path).read()) == 200_000
+    """
+    alice.write("project/job.py", job)
+    alice.write("data/a", "a" * 200_000)
+    alice.write("assets/corpus/b", "b" * 200_000)
+    assert "over the limit" in ludwig(alice, code=2).stderr
+    extras = ["-e", "data/", "assets/corpus", "project"]
+    assert "1 missing" in ludwig(alice, "-n", *extras).stdout
+    ludwig(alice, "-w", "lab1", *extras)
+    # The flag is needed only once.
+    assert "warning" not in ludwig(alice, "-w", "lab1", "-r", "2").stderr
+    alice.labq("wait")
+    assert alice.states() == ["done"] * 2
+    stored = [path.name for path in bed.home("lab1").glob("**/snapshots/*/**/*")]
+    assert "job.py" in stored and not {"a", "b"} & set(stored)
+
+
+def test_the_runs_on_the_drive_are_seen_from_the_project(bed, workers):
+    alice = bed.alice
+    request(alice, [1, 2])
+    alice.write("project/job.py", "def main(p): print('here')")
+    ludwig(alice, "--isolated")
+    request(alice, [1, 2])
+    ludwig(alice, "-g", "old")
+    bed.started(2)
+    status = alice.json("status")
+    assert [run["state"] for run in status["runs"]] == ["done"] * 2
+    assert [run["state"] for run in status["on_drive"]["runs"]] == ["running"] * 2
+    assert "2 running" in alice.labq("status").stdout
+    logs = alice.labq("logs", "ludwig.1.0")
+    assert logs.stdout.startswith("here\n") and f"-C {bed.drive}/project" in logs.stderr
+
+    alice.labq("cancel", "ludwig.1.0")
+    assert states(alice) == {1: "cancelled", 2: "running"}
+    assert "Nothing to cancel" not in alice.labq("cancel", "--all").stderr
+    assert states(alice) == {1: "cancelled", 2: "cancelled"}
+    assert "did not finish well" in alice.labq("wait", code=1).stderr

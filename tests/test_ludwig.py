@@ -282,3 +282,21 @@ def test_gen_param_paths_says_what_is_missing_after_the_last_find(lab):
         next(found)
     with pytest.raises(FileNotFoundError):
         next(gen_param_paths("Other", {}, defaults, ludwig_data_path=drive))
+
+
+@pytest.mark.parametrize("flag", ["--isolated", "--local"])
+def test_the_advice_on_stale_runs_can_be_followed(lab, flag):
+    drive = lab.folder / "drive"
+    drive.mkdir()
+    ludwig = ["ludwig", flag, "-mnt", drive]
+    lab.write("project/params.py", "param2requests = {'x': [1]}\nparam2default = {'x': 0}")
+    lab.write("project/job.py", "def main(p): print('old')")
+    lab.labq(*ludwig)
+    lab.write("project/job.py", "def main(p): print('new')")
+    advice = re.search(r"made with [^`]*`labq ([^`]*)`", lab.labq(*ludwig).stderr)[1]
+    # Only a command that names the drive removes runs from it.
+    if flag == "--local":
+        assert f"-C {drive}/project" in lab.refusal("rm", "ludwig") and lab.states() == ["done"]
+    lab.labq(*advice.split())
+    lab.labq(*ludwig)
+    assert lab.labq("logs").stdout.startswith("new\n")

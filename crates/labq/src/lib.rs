@@ -1,7 +1,7 @@
 //! The client side of labq. [`commands`] parses the command line and prints; the other modules do
 //! the work, and never use `commands`.
 //!
-//! - The project and its runs: `project`, `workspace`, `selection`, `provenance`.
+//! - The project and its runs: `project`, `workspace`, `stores`, `selection`, `provenance`.
 //! - Writing jobs: `init`, `batch_import`.
 //! - Starting runs: `run_request` chooses the jobs, and `submit` queues them, with `old_state`.
 //!   `check`, `scaling` and `ludwig` build on those.
@@ -48,6 +48,7 @@ mod scaling;
 mod script_file;
 mod selection;
 mod shell;
+mod stores;
 mod submit;
 mod target_ops;
 mod terminal_progress;

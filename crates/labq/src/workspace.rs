@@ -15,6 +15,7 @@ use labq_store::Store;
 use labq_store::project_state::ProjectState;
 
 use crate::failure::{Result, refuse};
+use crate::stores::Stores;
 use crate::{project, ui};
 
 /// What a command needs to read a project's runs and to reach its targets.
@@ -74,10 +75,21 @@ impl Workspace {
         Ok(Self { store, client, ssh, person, warnings: Warnings::default() })
     }
 
-    /// Opens the workspace around the working folder, for commands that start nothing. Those must
-    /// work while the configuration has a mistake.
+    /// Opens a store for commands that start nothing. Those must work while the configuration has a
+    /// mistake.
+    pub fn at(root: &Path) -> Result<Self> {
+        Self::open(root, &project::user_settings().unwrap_or_default())
+    }
+
+    /// Opens the project around the working folder, or its folder on Ludwig's drive if all its runs
+    /// are there.
     pub fn from_current_dir() -> Result<Self> {
-        Self::open(&project::find_root()?, &project::user_settings().unwrap_or_default())
+        Self::at(&Stores::find()?.first)
+    }
+
+    /// Opens the project around the working folder, and never a drive that a whole lab shares.
+    pub fn of_project_folder() -> Result<Self> {
+        Self::at(&project::find_root()?)
     }
 
     fn gc_lock(&self) -> Result<File> {

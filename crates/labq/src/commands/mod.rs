@@ -53,7 +53,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use labq_core::UserError;
 
 use crate::failure::{Outcome, Result};
-use crate::provenance;
+use crate::{provenance, stores};
 
 /// Run parameter sweeps from one labq.toml, and keep their results tidy.
 #[derive(Debug, Parser)]
@@ -201,6 +201,21 @@ impl Command {
         {
             // The output may go to a file in the project, as with `labq results > table.txt`.
             provenance::note_export("/dev/stdout".as_ref());
+        }
+        if let Self::Logs(_)
+        | Self::Why(_)
+        | Self::Results(_)
+        | Self::Plot(_)
+        | Self::Diff(_)
+        | Self::Report(_)
+        | Self::Web(_)
+        | Self::Replay(_)
+        | Self::Forward(_) = self
+        {
+            stores::mention_drive();
+        }
+        if let Self::Rm(_) | Self::Restore(_) | Self::Trash(_) | Self::Accept(_) = self {
+            stores::mention_untouched_drive();
         }
         match self {
             Self::Diff(args) => args.run(),

@@ -30,7 +30,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::from_current_dir()?;
+        let workspace = Workspace::of_project_folder()?;
         let mut project_state = workspace.complete_project_state(Fetch::Everything)?;
         // The runs are chosen once, since making room adds to the trash.
         let chosen: BTreeMap<RunId, u32> = self.choose(&project_state)?;

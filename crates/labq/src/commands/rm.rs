@@ -19,7 +19,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::from_current_dir()?;
+        let workspace = Workspace::of_project_folder()?;
         loop {
             let project_state = workspace.complete_project_state(Fetch::Everything)?;
             let runs = self.selection.apply(&project_state)?;

@@ -9,18 +9,16 @@ use labq_core::provenance::Stale;
 use labq_core::run::State;
 use labq_core::text::{count, printable, thousands};
 use labq_core::units::Seconds;
-use labq_engine::client::{Fetch, PollReport, SubmissionOnHost};
+use labq_engine::client::{PollReport, SubmissionOnHost};
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 
 use crate::diagnostics::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
-use crate::ludwig::workers;
-use crate::project::Project;
 use crate::run_status::{RunWithStaleness, StatusRow, note, status_row, with_staleness};
 use crate::selection::{Selection, is_trial};
-use crate::workspace::Workspace;
+use crate::stores::{OpenStore, Stores};
 use crate::{left_on_host, ui};
 
 const MOST_ROWS: usize = 40;
@@ -38,7 +36,7 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 struct StatusReport<'a> {
     runs: Vec<StatusRow<'a>>,
     trials: Vec<StatusRow<'a>>,
@@ -51,42 +49,59 @@ struct StatusReport<'a> {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::from_current_dir()?;
-        let (project_state, poll_report) = workspace.poll_project_state(Fetch::Quick)?;
-        let (runs, changes) = with_staleness(&project_state, self.selection.apply(&project_state)?);
+        let stores = Stores::find()?;
+        // Only the reports of two stores are gathered, since that takes much memory.
+        let mut joined = stores.are_two().then(|| serde_json::json!(StatusReport::default()));
+        stores.for_each(&self.selection.names, |store| {
+            stores.introduce(store);
+            let part =
+                joined.as_mut().map(|all| if store.is_second { &mut all["on_drive"] } else { all });
+            self.show(store, part)
+        })?;
+        if self.json
+            && let Some(joined) = joined
+        {
+            ui::json(&joined)?;
+        }
+        Ok(Outcome::Success)
+    }
+
+    /// Prints the runs of one store, or with `--json` puts them into `part` if there is one.
+    fn show(&self, store: &OpenStore, part: Option<&mut serde_json::Value>) -> Result<Outcome> {
+        let OpenStore { workspace, project_state, poll_report, .. } = store;
+        let (runs, changes) = with_staleness(project_state, self.selection.apply(project_state)?);
         let hints =
-            diagnostics::hints(&workspace, &project_state, runs.iter().map(|&(found, _)| found));
+            diagnostics::hints(workspace, project_state, runs.iter().map(|&(found, _)| found));
         let distinct = |texts: &BTreeMap<SubmissionOnHost, String>| {
             texts.iter().map(ui::at_place).collect::<BTreeSet<_>>()
         };
         let held_back = distinct(&poll_report.held_back);
         let waiting = distinct(&poll_report.resource_waits);
         if self.json {
-            let rows = runs.iter().map(|run| status_row(&project_state, &poll_report, &hints, run));
+            let rows = runs.iter().map(|run| status_row(project_state, poll_report, &hints, run));
             let (trials, runs): (Vec<_>, Vec<_>) = rows.partition(|row| is_trial(row.job));
             let bad_inputs =
                 runs.iter().flat_map(|row| row.bad_inputs).map(|bad| bad.path.as_path()).collect();
-            ui::json(&StatusReport { runs, trials, bad_inputs, held_back, waiting })?;
+            let report = StatusReport { runs, trials, bad_inputs, held_back, waiting };
+            match part {
+                Some(part) => *part = serde_json::to_value(report).map_err(std::io::Error::from)?,
+                None => ui::json(&report)?,
+            }
             return Ok(Outcome::Success);
         }
 
         if runs.is_empty() {
-            let root = project_state.store.root();
-            let on_drive = Project::at(root.to_owned())
-                .ok()
-                .and_then(|project| workers::used_folder(&project));
-            ui::say(match (self.selection.is_everything(), on_drive.filter(|path| path != root)) {
-                (false, _) => "No run is in that state.".to_owned(),
-                (true, Some(path)) => {
-                    format!("Its runs are on the drive: `labq -C {} status`.", path.display())
-                }
-                (true, None) => format!("{} has no runs; `labq run` starts some.", root.display()),
-            });
+            if self.selection.is_everything() {
+                let root = project_state.store.root().display();
+                ui::say(format_args!("{root} has no runs; `labq run` starts some."));
+            } else {
+                ui::say("No run is in that state.");
+            }
             return Ok(Outcome::Success);
         }
-        ui::result(self.table(&project_state, &poll_report, &hints, &runs))?;
+        ui::result(self.table(project_state, poll_report, &hints, &runs))?;
         for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
-            ui::result(summary(&project_state, of_job))?;
+            ui::result(summary(project_state, of_job))?;
         }
         if runs.iter().any(|(_, stale)| stale.is_some()) {
             changes.iter().for_each(ui::say);
@@ -96,8 +111,8 @@ impl Args {
         if let Some((id, causes)) = hints.first_key_value() {
             ui::hint(id, causes);
         }
-        warn_of_purge(&project_state);
-        left_on_host::report(&project_state, runs.iter().map(|&(found, _)| found));
+        warn_of_purge(project_state);
+        left_on_host::report(project_state, runs.iter().map(|&(found, _)| found));
         for wait in waiting {
             ui::say(format_args!("Queued runs: {wait}"));
         }

@@ -22,7 +22,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<Outcome> {
-        let workspace = Workspace::from_current_dir()?;
+        let workspace = Workspace::of_project_folder()?;
         let project_state = workspace.project_state()?;
         let contents = trash::contents(&project_state);
         let size = Size(trash::size(&project_state.store));

@@ -1,16 +1,17 @@
-//! Finds Ludwig's shared drive, and copies folders to it.
+//! Finds Ludwig's shared drive, and a project's folder on it.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use labq_core::config::RemoteTarget;
-use labq_core::text::{first_few, printable};
-use labq_store::{Store, transfer};
+use labq_store::{Store, files, ledger};
 
+use super::workers;
 use crate::failure::{Result, refuse};
-use crate::project::Project;
-use crate::ui;
+use crate::project::{Project, ludwig};
 
+/// The file in a project's `.labq/` that names the folder on the drive that `ludwig` last used.
+const USED_FILE: &str = "ludwig-drive.json";
 const ON_LINUX: &str = "/media/ludwig_data";
 const DEFAULT: &str = if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { ON_LINUX };
 
@@ -64,41 +65,47 @@ pub fn project_path(project: &Project, drive: &Path) -> Result<PathBuf> {
     Ok(path.canonicalize().unwrap_or(path))
 }
 
+/// Records the project's folder on the drive, which other commands could not find after `-mnt`.
+pub fn note_used_folder(project: &Project, folder: &Path) {
+    let write = || -> Result<()> {
+        let store = Store::open(&project.root)?;
+        store.create()?;
+        Ok(files::real_fs()
+            .replace_json(&store.state().join(USED_FILE), &(&project.root, folder))?)
+    };
+    // The runs need nothing from a project that cannot be written to.
+    if folder != project.root && noted_folder(&project.root).as_deref() != Some(folder) {
+        let _ = write();
+    }
+}
+
+/// Returns the folder on the drive in which `ludwig` keeps the runs of the project at `root`, if it
+/// has any there.
+pub fn used_folder(root: &Path) -> Option<PathBuf> {
+    let usual = || {
+        ludwig::find_package(root)?;
+        let project = Project::at(root.to_owned()).ok()?;
+        let drive = locate(&project, None, workers::target_in(&project.settings)).ok()?;
+        project_path(&project, &drive).ok()
+    };
+    noted_folder(root).or_else(usual).filter(|folder| folder != root && has_runs(folder))
+}
+
+/// Returns whether anything has been submitted to a store, by labq or by Ludwig.
+pub fn has_runs(root: &Path) -> bool {
+    let store = Store::unchecked_at(root);
+    ledger::numbers(&store).is_ok_and(|numbers| !numbers.is_empty())
+        || files::entries(&store.runs()).is_ok_and(|entries| !entries.is_empty())
+}
+
+fn noted_folder(root: &Path) -> Option<PathBuf> {
+    let file = Store::unchecked_at(root).state().join(USED_FILE);
+    // A copy of the project under another name has runs of its own.
+    let (project, folder): (PathBuf, PathBuf) = files::real_fs().read_json(&file).ok()?;
+    (project.file_name() == root.file_name()).then_some(folder)
+}
+
 fn is_mount_point(path: &Path) -> bool {
     let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
     device(path).is_some() && device(path) != device(&path.join(".."))
-}
-
-/// Merges each folder into the one of its name in the project's folder on the drive.
-pub fn copy_extras(folders: &[PathBuf], project_path: &Path, dry_run: bool) -> Result<()> {
-    let mut copies = Vec::new();
-    for folder in folders {
-        let Some(source) = folder.canonicalize().ok().filter(|source| source.is_dir()) else {
-            let message = format!("-e names {}, which is not a folder", folder.display());
-            return refuse(message, "give the path of each folder that jobs need");
-        };
-        let name = PathBuf::from(folder.file_name().or(source.file_name()).unwrap_or_default());
-        let copy = project_path.join(&name);
-        match copy.canonicalize() {
-            Ok(real) if real == source => {}
-            _ if copy.starts_with(&source) => {
-                let message = format!("-e would copy {} into itself", folder.display());
-                return refuse(message, "name the folders in it that jobs need");
-            }
-            _ => copies.push((source, name)),
-        }
-    }
-    if dry_run {
-        return Ok(());
-    }
-    for (source, name) in copies {
-        if let Some(aside) = transfer::merge(&source, &Store::open(project_path)?, &name)? {
-            ui::warn(format_args!(
-                "the drive may have the only copy of {}, so that was moved to {}",
-                printable(&first_few(aside.paths.iter().map(|path| path.display()), 3)),
-                aside.folder.display()
-            ));
-        }
-    }
-    Ok(())
 }

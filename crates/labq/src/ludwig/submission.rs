@@ -64,10 +64,7 @@ pub fn send_to_workers(request: &SubmitRequest<'_>, sweep: &Sweep) -> Result<Out
         trash_ended_runs(workspace)?;
     }
     if !request.submit()?.runs.is_empty() {
-        let path = workspace.store.root().display();
-        ui::say(format_args!(
-            "`ludwig-status` shows the workers, and `labq -C {path} status` the runs."
-        ));
+        ui::say("`ludwig-status` shows the workers, and `labq status` the runs.");
     }
     Ok(Outcome::Success)
 }

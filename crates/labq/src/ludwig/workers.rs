@@ -55,14 +55,6 @@ pub fn add_to_targets(project: &mut Project) {
     }
 }
 
-/// Returns the project's folder on the drive, if Ludwig has been run there.
-pub fn used_folder(project: &Project) -> Option<PathBuf> {
-    let drive = drive::locate(project, None, target_in(&project.settings)).ok()?;
-    drive::project_path(project, &drive)
-        .ok()
-        .filter(|path| path.join("runs").exists() || path.join(".labq").exists())
-}
-
 /// Reads the workers from the `labq.toml` on the drive.
 fn from_drive(drive: &Path, only: Option<&str>) -> Result<RemoteTarget> {
     let path = drive.join(DESCRIPTION_FILE);

@@ -145,7 +145,13 @@ impl SubmitRequest<'_> {
                 send,
             )?;
         }
-        report::dry_run(&project_state, &submit_plan, preview.as_ref(), as_json)?;
+        report::dry_run(
+            &project_state,
+            &submit_plan,
+            preview.as_ref(),
+            as_json,
+            &self.how_to_redo(),
+        )?;
         report::preparation(&submit_plan, self.target.is_some());
         match (&self.target, preview.map(|preview| preview.unasked)) {
             (Some(target), Some(Some(why))) => ui::warn(format_args!(
@@ -189,7 +195,12 @@ impl SubmitRequest<'_> {
             self.check_unfinished(&project_state, &submit_plan)?;
             self.record_earlier_values(&project_state)?;
             if submit_plan.starting().is_empty() {
-                report::nothing_to_start(&project_state, &submit_plan, self.how_to_add);
+                report::nothing_to_start(
+                    &project_state,
+                    &submit_plan,
+                    self.how_to_add,
+                    &self.how_to_redo(),
+                );
                 return Ok(self.submitted(&project_state, &submit_plan, None));
             }
 
@@ -248,11 +259,28 @@ impl SubmitRequest<'_> {
                 let poll_report = client.poll(Side::of(&submission), Fetch::Quick)?;
                 hash_in_background(store, submission.jobs.iter().map(|job| &job.fingerprints));
                 self.workspace.mention(&poll_report);
-                report::starting(&project_state, &submit_plan);
+                report::starting(&project_state, &submit_plan, &self.how_to_redo());
                 report::resuming(&resuming);
                 self.workspace.warn_of_held_back(&poll_report, |halted| halted == number);
                 return Ok(self.submitted(&project_state, &submit_plan, Some(number)));
             }
+        }
+    }
+
+    /// Returns what the user can do about stale runs. `ludwig` has no flag for only those.
+    fn how_to_redo(&self) -> String {
+        let store = self.workspace.store.root();
+        if !self.is_on_drive {
+            "`--rerun stale` does those again, or `labq accept` keeps them".to_owned()
+        } else if store == self.source.project.root {
+            "`labq run ludwig --rerun stale` does those again, or `labq accept` keeps them"
+                .to_owned()
+        } else {
+            format!(
+                "to do all runs again, move them to the trash with `labq -C {} rm ludwig`, and \
+                 repeat this command",
+                store.display()
+            )
         }
     }
 

@@ -64,7 +64,7 @@ fn nonzero(parts: &[(usize, &str)]) -> String {
 }
 
 /// Prints how many runs of each job start.
-pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan) {
+pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_redo: &str) {
     for planned in submit_plan.jobs.iter().filter(|planned| planned.held_by.is_none()) {
         let Counts { job, done, live, failed, .. } = Counts::of(project_state, planned);
         let rest = nonzero(&[
@@ -79,7 +79,7 @@ pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan) {
             (start, false) => format!("{job}: starting {} ({rest})", count(start, "run")),
         });
     }
-    mention_stale(submit_plan);
+    mention_stale(submit_plan, how_to_redo);
 }
 
 /// Prints what a real run would prepare before it queues anything.
@@ -167,7 +167,12 @@ pub fn resuming(resuming: &Resuming<'_>) {
 }
 
 /// Prints why no run starts, and how to run more.
-pub fn nothing_to_start(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_add: &str) {
+pub fn nothing_to_start(
+    project_state: &ProjectState,
+    submit_plan: &SubmitPlan,
+    how_to_add: &str,
+    how_to_redo: &str,
+) {
     if submit_plan.jobs.iter().any(|planned| planned.held_by.is_some()) {
         return;
     }
@@ -182,15 +187,14 @@ pub fn nothing_to_start(project_state: &ProjectState, submit_plan: &SubmitPlan, 
     if existing.any(|found| found.run.state() == State::Queued) {
         ui::say("To send queued runs elsewhere, first `labq cancel --state queued`.");
     }
-    mention_stale(submit_plan);
+    mention_stale(submit_plan, how_to_redo);
 }
 
-fn mention_stale(submit_plan: &SubmitPlan) {
+fn mention_stale(submit_plan: &SubmitPlan, how_to_redo: &str) {
     for PlannedJob { job, stale, outdated_live, .. } in &submit_plan.jobs {
         for (reason, &number) in stale {
             ui::warn(format_args!(
-                "{} has {} made with {}; `--rerun stale` does those again, or `labq accept` \
-                 keeps them",
+                "{} has {} made with {}; {how_to_redo}",
                 job.name,
                 count(number, "finished run"),
                 reason.phrase()
@@ -216,6 +220,7 @@ pub fn dry_run(
     submit_plan: &SubmitPlan,
     on_cluster: Option<&Preview>,
     as_json: bool,
+    how_to_redo: &str,
 ) -> io::Result<()> {
     let counts: Vec<_> =
         submit_plan.jobs.iter().map(|planned| Counts::of(project_state, planned)).collect();
@@ -250,7 +255,7 @@ pub fn dry_run(
     if let Some(preview) = on_cluster {
         packing::show(preview, &submit_plan.starting())?;
     }
-    mention_stale(submit_plan);
+    mention_stale(submit_plan, how_to_redo);
     held(submit_plan);
     ui::say(format_args!("A real run would start {}.", count(submit_plan.runs().count(), "run")));
     Ok(())

@@ -11,7 +11,7 @@ use labq_core::job::{Needs, Sweep};
 use crate::cancellation::cancel_and_wait;
 use crate::failure::{Outcome, Result};
 use crate::ludwig::submission::{cancellable_runs, run_here, send_to_workers};
-use crate::ludwig::{drive, workers};
+use crate::ludwig::{drive, extras, workers};
 use crate::project::ludwig::{Extent, require_package};
 use crate::project::{self, CodeSource, Project};
 use crate::submit::{Mode, RequestedJob, SubmitRequest};
@@ -79,9 +79,14 @@ impl Args {
             Needs::default(),
         );
         let is_here = target.is_none();
+        let links = if flags.isolated {
+            Vec::new()
+        } else {
+            extras::in_project(&project, &package, &flags.extra_paths, &workspace.store)
+        };
         let request = SubmitRequest {
             workspace: &workspace,
-            source: CodeSource { project: &project, links: Vec::new(), in_place: is_here },
+            source: CodeSource { project: &project, links, in_place: is_here },
             parts: vec![RequestedJob::named(sweep.clone())],
             mode: if flags.clear_runs { Mode::Add } else { Mode::TopUp },
             slots: is_here.then_some(1),
@@ -90,11 +95,13 @@ impl Args {
             is_on_drive: true,
             how_to_add: "raise -r, or add -x",
         };
-        drive::copy_extras(&flags.extra_paths, &project_path, flags.no_upload)?;
+        extras::copy_to_drive(&flags.extra_paths, &project_path, flags.no_upload)?;
         if flags.no_upload {
             request.dry_run(false)?;
             return Ok(Outcome::Success);
         }
+        extras::remember(&request.source.links, &workspace.store)?;
+        drive::note_used_folder(&project, &project_path);
         if is_here { run_here(&request) } else { send_to_workers(&request, &sweep) }
     }
 }
