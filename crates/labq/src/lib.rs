@@ -1,17 +1,20 @@
 //! The client side of labq. [`commands`] parses the command line and prints; the other modules do
 //! the work, and never use `commands`.
 //!
-//! - The project and its runs: `project`, `workspace`, `selection`, `provenance`.
+//! - The project and its runs: `project`, `workspace`, `stores`, `selection`, `provenance`.
+//! - Writing jobs: `init`, `batch_import`.
 //! - Starting runs: `run_request` chooses the jobs, and `submit` queues them, with `old_state`.
 //!   `check`, `scaling` and `ludwig` build on those.
 //! - Following and stopping runs: `follow`, `run_status`, `explanation`, `diagnostics`,
 //!   `log_tail`, `bad_inputs`, `cancellation`.
 //! - Results: `results_scope`, `metrics_cache`, `run_diff`, `replay`, `private_values`.
-//! - Machines and data: `hosts`, `shell`, `target_ops`, `data_ops`, `disk_usage`, `left_on_host`.
+//! - Machines and data: `hosts`, `shell`, `forward`, `hex_json`, `target_ops`, `data_ops`,
+//!   `disk_usage`, `left_on_host`.
 //! - The user's input and terminal: `value_parsers`, `script_file`, `ui`, `labels`, `clock`,
 //!   `terminal_progress`, `interrupt`, `failure`.
 
 mod bad_inputs;
+mod batch_import;
 mod cancellation;
 mod check;
 mod clock;
@@ -22,7 +25,10 @@ mod disk_usage;
 mod explanation;
 mod failure;
 mod follow;
+mod forward;
+mod hex_json;
 mod hosts;
+mod init;
 mod interrupt;
 mod labels;
 mod left_on_host;
@@ -42,6 +48,7 @@ mod scaling;
 mod script_file;
 mod selection;
 mod shell;
+mod stores;
 mod submit;
 mod target_ops;
 mod terminal_progress;
