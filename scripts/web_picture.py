@@ -20,7 +20,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 def photograph(url: str, picture: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1320, "height": 696}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1320, "height": 725}, device_scale_factor=1.5)
         page.goto(f"{url}#metric=loss")
         page.locator(".chart .curve").first.wait_for(state="attached")
         page.screenshot(path=picture)
@@ -37,7 +37,7 @@ def main() -> None:
         shutil.copytree(CHECKOUT / "examples/spirals", project, ignore=results)
         os.environ.update(LABQ_HOME=f"{folder}/home", LABQ_CONFIG=os.devnull)
         labq = [str(args.binary.resolve()), "-C", str(project)]
-        # The example's two replications would give bands that hide the curves.
+        # With six replications, the bands are 95% intervals, and narrow.
         subprocess.run([*labq, "run", "-r", "6"], check=True)
         with subprocess.Popen([*labq, "web", "--port", "0"], stdout=subprocess.PIPE) as server:
             try:

@@ -80,6 +80,9 @@ def test_an_argparse_script_is_read_and_not_run(lab):
     assert "# grid = { lr = [0.0003, 3e-5] }" in (lab.root / "labq.toml").read_text()
     assert "train.py, which uses argparse" in said and "pretrain.py" in said
     assert "`labq import job.sbatch`" in said and not (lab.marks / "ran").exists()
+    lab.labq("run", "-p", "amp=true")
+    seen = lab.labq("logs", "train.1.0").stdout
+    assert "'batch_size': 1024, 'model_name': 'résnet', 'amp': True, 'cuda': True" in seen
 
 
 def test_what_a_script_requires_is_pointed_out(lab):

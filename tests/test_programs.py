@@ -71,3 +71,12 @@ def test_values_reach_hydra_as_they_were_meant(lab, field):
         "clip": None,
         "note": [texts, [1, -1e-5, False]],
     }
+
+
+def test_init_writes_a_job_that_real_hydra_runs(lab, field):
+    lab.env.update(field)
+    for name in ("with_hydra.py", "hydra_config.yaml", "pause.py"):
+        lab.write(name, (PROGRAMS / name).read_text())
+    assert "uses Hydra" in lab.labq("init").stderr
+    lab.labq("run", "-p", "optimizer.lr=0.1,0.2")
+    assert "Best: optimizer.lr=0.2" in lab.labq("results").stdout

@@ -6,7 +6,7 @@ use labq_core::UserError;
 use labq_core::curve::Pattern;
 use labq_core::goal::Goal;
 use labq_core::run::State;
-use labq_core::text::{count, printable, suggest};
+use labq_core::text::{count, first_few, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_store::project_state::ProjectState;
 use labq_view::filter::Condition;
@@ -153,6 +153,30 @@ impl Scope {
         }
         Ok(all)
     }
+}
+
+/// Returns the metrics of each `-m`, which is split at its commas unless a metric has that very
+/// name. It refuses a metric that no run has, also for `--at`.
+pub fn metrics_of_tables(
+    studies: &[Study],
+    written: &[String],
+    at: Option<&str>,
+) -> Result<Vec<Vec<String>>> {
+    let split = |names: &String| match check_metric(studies, names) {
+        Ok(()) => vec![names.clone()],
+        Err(_) => names.split(',').map(|name| name.trim().to_owned()).collect(),
+    };
+    let tables: Vec<Vec<String>> = written.iter().map(split).collect();
+    for metric in tables.iter().flatten().map(String::as_str).chain(at) {
+        check_metric(studies, metric)?;
+    }
+    Ok(tables)
+}
+
+/// Says that an option cannot work without the goals of these metrics.
+pub fn needs_goal(option: &str, metrics: &[&str]) -> String {
+    let names = printable(&first_few(metrics, 5));
+    format!("{option} needs to know whether lower or higher is better for {names}")
 }
 
 /// Refuses a metric that no run has.

@@ -11,7 +11,7 @@ use labq_view::verdict::how_to_declare;
 use labq_web::Report;
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::results_scope::{HOW_TO_REPORT, Scope, check_metric};
+use crate::results_scope::{HOW_TO_REPORT, Scope, metrics_of_tables, needs_goal};
 use crate::{clock, private_values, provenance, ui};
 
 #[derive(Debug, clap::Args)]
@@ -55,7 +55,7 @@ impl Args {
                 first.check_parameter(name)?;
             }
         }
-        let tables = self.tables(&studies)?;
+        let tables = metrics_of_tables(&studies, &self.metrics, self.at.as_deref())?;
         self.keep_jobs_with_metrics(&mut studies, &tables)?;
         let report = Report {
             title: self.title,
@@ -78,19 +78,6 @@ impl Args {
         Ok(Outcome::Success)
     }
 
-    /// Returns the metrics of each `-m`. It is split at its commas, unless a metric has that name.
-    fn tables(&self, studies: &[Study]) -> Result<Vec<Vec<String>>> {
-        let split = |written: &String| match check_metric(studies, written) {
-            Ok(()) => vec![written.clone()],
-            Err(_) => written.split(',').map(|name| name.trim().to_owned()).collect(),
-        };
-        let tables: Vec<Vec<String>> = self.metrics.iter().map(split).collect();
-        for metric in tables.iter().flatten().chain(&self.at) {
-            check_metric(studies, metric)?;
-        }
-        Ok(tables)
-    }
-
     /// Leaves out the jobs that lack the metric of `--at`, or all metrics of `-m`.
     fn keep_jobs_with_metrics(
         &self,
@@ -111,10 +98,7 @@ impl Args {
         if let Some(metric) = &self.at
             && studies.iter().any(|study| study.goal(metric).is_none())
         {
-            let name = printable(metric);
-            let message =
-                format!("--at needs to know whether lower or higher is better for {name}");
-            return refuse(message, how_to_declare(metric));
+            return refuse(needs_goal("--at", &[metric]), how_to_declare(metric));
         }
         Ok(())
     }

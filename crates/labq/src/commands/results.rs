@@ -1,6 +1,6 @@
 //! `labq results`.
 
-use labq_core::text::{count, first_few, printable, suggest};
+use labq_core::text::{count, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::comparison::Comparison;
 use labq_view::study::{Group, Study};
@@ -10,7 +10,7 @@ use labq_view::verdict::how_to_declare;
 use serde_json::json;
 
 use crate::failure::{Outcome, Result, refuse};
-use crate::results_scope::{HOW_TO_REPORT, Scope, check_metric};
+use crate::results_scope::{HOW_TO_REPORT, Scope, metrics_of_tables, needs_goal};
 use crate::ui;
 
 const FIGURES: [&str; 4] = ["mean", "sd", "n", "version"];
@@ -78,11 +78,7 @@ impl Args {
             Extent::Last
         };
         let studies = self.scope.studies(&self.names, extent)?;
-        let tables: Vec<Vec<&str>> =
-            self.metrics.iter().map(|written| split_metrics(&studies, written)).collect();
-        for metric in tables.iter().flatten().copied().chain(self.at.as_deref()) {
-            check_metric(&studies, metric)?;
-        }
+        let tables = metrics_of_tables(&studies, &self.metrics, self.at.as_deref())?;
         let groups = self.scope.groups(&studies)?;
         let format = if self.json { Format::Json } else { self.format };
         if studies.is_empty() {
@@ -141,7 +137,7 @@ impl Args {
     fn comparisons(
         &self,
         groups: &[(&Study, Vec<Group<'_>>)],
-        tables: &[Vec<&str>],
+        tables: &[Vec<String>],
     ) -> Result<Vec<Comparison>> {
         let (mut comparisons, mut without_goal) = (Vec::new(), Vec::new());
         for (study, groups) in groups.iter().filter(|(_, groups)| !groups.is_empty()) {
@@ -212,7 +208,11 @@ impl Args {
         lines.iter().map(|line| format!("\n{line}")).collect()
     }
 
-    fn curves(&self, groups: &[(&Study, Vec<Group<'_>>)], tables: &[Vec<&str>]) -> Result<Outcome> {
+    fn curves(
+        &self,
+        groups: &[(&Study, Vec<Group<'_>>)],
+        tables: &[Vec<String>],
+    ) -> Result<Outcome> {
         // JSON has no NaN and no infinities, and Python's `float` reads these words.
         let number =
             |value: f64| if value.is_finite() { json!(value) } else { json!(value.to_string()) };
@@ -246,29 +246,16 @@ impl Args {
     }
 }
 
-/// Splits one `-m` at its commas, unless a metric has that very name.
-fn split_metrics<'a>(studies: &[Study], written: &'a str) -> Vec<&'a str> {
-    if studies.iter().any(|study| study.metrics().contains(written)) {
-        vec![written]
-    } else {
-        written.split(',').map(str::trim).collect()
-    }
-}
-
 /// Returns the metrics of each table that a job gets. By default, each metric has a table.
-fn tables_of<'a>(study: &'a Study, asked: &[Vec<&'a str>]) -> Vec<Vec<&'a str>> {
+fn tables_of<'a>(study: &'a Study, asked: &'a [Vec<String>]) -> Vec<Vec<&'a str>> {
     let known = study.metrics();
     if asked.is_empty() {
         return known.into_iter().map(|metric| vec![metric]).collect();
     }
-    let own =
-        |table: &Vec<&'a str>| table.iter().copied().filter(|it| known.contains(it)).collect();
+    let own = |table: &'a Vec<String>| {
+        table.iter().map(String::as_str).filter(|it| known.contains(it)).collect()
+    };
     asked.iter().map(own).collect()
-}
-
-fn needs_goal(option: &str, metrics: &[&str]) -> String {
-    let names = printable(&first_few(metrics, 5));
-    format!("{option} needs to know whether lower or higher is better for {names}")
 }
 
 /// Renders a table for the terminal, with its figures aligned on the right.
