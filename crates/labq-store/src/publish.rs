@@ -85,7 +85,15 @@ impl Publication {
             other => other,
         };
         match renamed {
-            Err(error) if files::is_taken(&error) => Ok(Commit::Lost),
+            Err(error) if files::is_taken(&error) => {
+                // A client that sends a result here makes the folder before its YAML has arrived.
+                if self.fs.text_names(config)?.iter().all(|name| name.starts_with('.')) {
+                    let (from, to) =
+                        (new_config.path().join(CONFIG_FILE), config.join(CONFIG_FILE));
+                    self.fs.move_whole(&from, &to, config)?;
+                }
+                Ok(Commit::Lost)
+            }
             other => Ok(other.map(|()| Commit::Won)?),
         }
     }

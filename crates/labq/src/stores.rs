@@ -14,7 +14,7 @@ use crate::{project, selection, ui};
 #[derive(Debug)]
 pub struct Stores {
     /// The project's own folder, unless all its runs are on the drive.
-    pub first: PathBuf,
+    first: PathBuf,
     /// The folder on the drive, if the project has runs in both.
     second: Option<PathBuf>,
     root: PathBuf,
@@ -32,12 +32,9 @@ pub struct OpenStore {
 impl Stores {
     pub fn find() -> Result<Self> {
         let root = project::find_root()?;
-        Ok(match drive::used_folder(&root) {
-            Some(on_drive) if !drive::has_runs(&root) => {
-                Self { first: on_drive, second: None, root }
-            }
-            second => Self { first: root.clone(), second, root },
-        })
+        let first = drive::main_store(&root);
+        let second = drive::used_folder(&root).filter(|on_drive| *on_drive != first);
+        Ok(Self { first, second, root })
     }
 
     /// Returns whether the project has runs both in its own folder and on the drive.

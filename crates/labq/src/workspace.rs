@@ -15,7 +15,7 @@ use labq_store::Store;
 use labq_store::project_state::ProjectState;
 
 use crate::failure::{Result, refuse};
-use crate::stores::Stores;
+use crate::ludwig::drive;
 use crate::{project, ui};
 
 /// What a command needs to read a project's runs and to reach its targets.
@@ -84,7 +84,7 @@ impl Workspace {
     /// Opens the project around the working folder, or its folder on Ludwig's drive if all its runs
     /// are there.
     pub fn from_current_dir() -> Result<Self> {
-        Self::at(&Stores::find()?.first)
+        Self::at(&drive::main_store(&project::find_root()?))
     }
 
     /// Opens the project around the working folder, and never a drive that a whole lab shares.

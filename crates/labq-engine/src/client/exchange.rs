@@ -1,7 +1,7 @@
 //! One exchange with one host about one submission: it gets what it lacks, and gives its journal.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::PoisonError;
 
 use labq_core::UserError;
@@ -215,7 +215,7 @@ impl Exchange<'_> {
     fn send_outputs(&mut self) -> Result<()> {
         let (own, fs) = (self.own, self.ports.fs());
         let both = |path: &Path| (own.store.root().join(path), self.host_setup.store.join(path));
-        let mut pairs: Vec<(PathBuf, PathBuf)> = Vec::new();
+        let (mut configs, mut outputs) = (BTreeSet::new(), BTreeSet::new());
         let mut index = LeftOnHostIndex::new(&own.store);
         for (_, saves) in own.outputs()? {
             if !fs.is_folder(&own.store.root().join(&saves)) {
@@ -233,13 +233,16 @@ impl Exchange<'_> {
                     "`labq fetch` downloads them",
                 )));
             }
-            // The host may put a result of its own into the same configuration's folder.
-            pairs.extend([both(&files::parent(&saves).with_file_name(CONFIG_FILE)), both(&saves)]);
+            configs.insert(both(&files::parent(&saves).with_file_name(CONFIG_FILE)));
+            outputs.insert(both(&saves));
         }
-        let mut seen = BTreeSet::new();
-        pairs.retain(|(from, _)| seen.insert(from.clone()));
-        let (from, to) = (&mut OwnDisk(fs), &mut *self.link);
-        Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs).map(drop)
+        // The host may put a result of its own into the same configuration's folder at any time. It
+        // takes a folder that has runs and no YAML for somebody else's.
+        for pairs in [configs, outputs].map(Vec::from_iter) {
+            let (from, to) = (&mut OwnDisk(fs), &mut *self.link);
+            Transfer { from, to, skip: SkipRule::Size, deadline: None }.copy(&pairs)?;
+        }
+        Ok(())
     }
 }
 

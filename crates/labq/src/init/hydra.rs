@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::python_text::{PythonText, plain_string};
-use super::search::read;
+use super::small_file::read;
 
 /// Returns the dotted keys that have plain values, each with its value, or `None` if the script does
 /// not use Hydra. `folder` holds the script.

@@ -5,6 +5,7 @@ mod hydra;
 mod python_text;
 mod script_job;
 mod search;
+mod small_file;
 
 use std::path::Path;
 

@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use labq_core::units::Size;
 use labq_store::environments::is_environment;
 use labq_store::files;
 
 use super::argparse::{self, Argument};
 use super::hydra;
 use super::python_text::PythonText;
+use super::small_file::read;
 
-const LARGEST_SCRIPT: Size = Size(1 << 20);
 /// How many folders deep a script may lie, as in `src/package/train.py`.
 const DEEPEST: usize = 2;
 /// A folder with more entries than this holds data.
@@ -85,12 +84,6 @@ impl Survey {
         let scripts = scripts.into_iter().map(|(_, script)| script).collect();
         Self { scripts, batch_scripts, uses_uv, project_command: first_command(&pyproject) }
     }
-}
-
-/// Returns the text of a plain file that is small enough to be a script.
-pub fn read(path: &Path) -> Option<String> {
-    let bytes = files::read_limited(path, LARGEST_SCRIPT).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Lists the files near the top of a project, the shallowest first.

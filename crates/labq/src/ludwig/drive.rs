@@ -3,10 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use labq_core::config::RemoteTarget;
+use labq_core::config::{RemoteTarget, UserConfig};
+use labq_core::job::LUDWIG_JOB;
 use labq_store::{Store, files, ledger};
 
-use super::workers;
 use crate::failure::{Result, refuse};
 use crate::project::{Project, ludwig};
 
@@ -14,6 +14,18 @@ use crate::project::{Project, ludwig};
 const USED_FILE: &str = "ludwig-drive.json";
 const ON_LINUX: &str = "/media/ludwig_data";
 const DEFAULT: &str = if cfg!(target_os = "macos") { "/Volumes/ludwig_data" } else { ON_LINUX };
+
+/// Returns the target named `ludwig`, or else the only one with a drive.
+pub fn target_in(settings: &UserConfig) -> Option<&RemoteTarget> {
+    if let Some(named) = settings.targets.get(LUDWIG_JOB) {
+        return Some(named);
+    }
+    let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
+    match (with_drive.next(), with_drive.next()) {
+        (Some(only), None) => Some(only),
+        _ => None,
+    }
+}
 
 /// Returns the drive that the configuration names for this machine, if it names one.
 pub fn configured(project: &Project, workers: Option<&RemoteTarget>) -> Option<PathBuf> {
@@ -85,14 +97,20 @@ pub fn used_folder(root: &Path) -> Option<PathBuf> {
     let usual = || {
         ludwig::find_package(root)?;
         let project = Project::at(root.to_owned()).ok()?;
-        let drive = locate(&project, None, workers::target_in(&project.settings)).ok()?;
+        let drive = locate(&project, None, target_in(&project.settings)).ok()?;
         project_path(&project, &drive).ok()
     };
     noted_folder(root).or_else(usual).filter(|folder| folder != root && has_runs(folder))
 }
 
+/// Returns the store of the project at `root`: its folder on the drive if all its runs are there.
+pub fn main_store(root: &Path) -> PathBuf {
+    let on_drive = if has_runs(root) { None } else { used_folder(root) };
+    on_drive.unwrap_or_else(|| root.to_owned())
+}
+
 /// Returns whether anything has been submitted to a store, by labq or by Ludwig.
-pub fn has_runs(root: &Path) -> bool {
+fn has_runs(root: &Path) -> bool {
     let store = Store::unchecked_at(root);
     ledger::numbers(&store).is_ok_and(|numbers| !numbers.is_empty())
         || files::entries(&store.runs()).is_ok_and(|entries| !entries.is_empty())

@@ -3,23 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use labq_core::config::{RemoteTarget, UserConfig};
-use labq_core::job::LUDWIG_JOB;
 
-use super::drive;
+use super::drive::{self, target_in};
 use crate::failure::{Result, refuse};
 use crate::project::{DESCRIPTION_FILE, Project, toml_file};
-
-/// Returns the target named `ludwig`, or else the only one with a drive.
-pub fn target_in(settings: &UserConfig) -> Option<&RemoteTarget> {
-    if let Some(named) = settings.targets.get(LUDWIG_JOB) {
-        return Some(named);
-    }
-    let mut with_drive = settings.targets.values().filter(|target| target.drive.is_some());
-    match (with_drive.next(), with_drive.next()) {
-        (Some(only), None) => Some(only),
-        _ => None,
-    }
-}
 
 /// Returns the workers, and the path of their drive on this machine. `only` names a worker, a group
 /// or a target.

@@ -45,8 +45,7 @@ impl Args {
         let (target, project_path) = if flags.isolated {
             (None, project.root.clone())
         } else if flags.local || flags.reps == 0 {
-            let drive =
-                drive::locate(&project, named_drive, workers::target_in(&project.settings))?;
+            let drive = drive::locate(&project, named_drive, drive::target_in(&project.settings))?;
             (None, drive::project_path(&project, &drive)?)
         } else {
             let only = flags.worker.as_deref().or(flags.group.as_deref());

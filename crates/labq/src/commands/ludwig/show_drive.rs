@@ -1,7 +1,7 @@
 //! The hidden verb `labq ludwig-drive`.
 
 use crate::failure::{Outcome, Result};
-use crate::ludwig::{drive, workers};
+use crate::ludwig::drive;
 use crate::project::Project;
 use crate::ui;
 
@@ -12,7 +12,7 @@ pub struct ShowDrive {}
 impl ShowDrive {
     pub fn run(self) -> Result<Outcome> {
         let project = Project::from_current_dir()?;
-        if let Some(path) = drive::configured(&project, workers::target_in(&project.settings)) {
+        if let Some(path) = drive::configured(&project, drive::target_in(&project.settings)) {
             ui::result(path.display())?;
         }
         Ok(Outcome::Success)
