@@ -7,6 +7,7 @@ use crate::data::Locations;
 use crate::env::Vars;
 use crate::inputs::{self, INPUTS, INPUTS_DIR};
 use crate::job::{Job, Program};
+use crate::nodes::Place;
 use crate::submission::PlannedRun;
 use crate::text::first_few;
 use crate::value::{Params, Value};
@@ -43,6 +44,7 @@ pub struct LaunchContext<'a> {
     pub gpus: Option<&'a [u32]>,
     pub gpu_count: u32,
     pub port: u16,
+    pub node: Place<'a>,
     pub out: &'a Path,
     /// The earlier attempt's `{out}`, if this attempt resumes.
     pub previous_out: Option<&'a Path>,
@@ -95,6 +97,7 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
         gpus: None,
         gpu_count: 0,
         port: 1,
+        node: Place::default(),
         out: path,
         previous_out: None,
         metrics: path,
@@ -145,6 +148,7 @@ pub fn build(
             env.entry(name.to_owned()).or_insert_with(|| port.clone());
         }
     }
+    context.node.add_variables(job, &mut env);
     if let Some(indexes) = context.gpus {
         env.extend(gpu_variables(indexes));
     }
@@ -321,7 +325,7 @@ fn placeholder_value(
                 path_text(context.previous_out.unwrap_or(context.out))
             }
             "out" => path_text(context.out),
-            _ => return None,
+            _ => return context.node.placeholder(name, job),
         },
     })
 }

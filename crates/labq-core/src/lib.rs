@@ -23,6 +23,7 @@ pub mod inputs;
 pub mod inventory;
 pub mod job;
 pub mod launch;
+pub mod nodes;
 pub mod notification;
 pub mod notify_settings;
 pub mod plan;

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
+use labq_core::nodes::output::without_label;
 use regex::bytes::RegexSet;
 
 const TAIL_BYTES: u64 = 32 << 10;
@@ -71,7 +72,8 @@ impl Mark {
         while found.len() < max_lines
             && reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0
         {
-            found.extend(split(&bytes).filter(|line| patterns.is_match(line)).map(shortened));
+            let matching = split(&bytes).filter(|line| patterns.is_match(without_label(line)));
+            found.extend(matching.map(shortened));
             bytes.clear();
         }
         found.truncate(max_lines);

@@ -14,7 +14,7 @@ use crate::{gpu, relay, slurm, sys};
 
 /// The variables that are hidden from runs. With these, Lightning expects `srun` to start its
 /// processes, and requeues the job by itself.
-const TASK_COUNTS: [&str; 2] = ["SLURM_NTASKS", "SLURM_NPROCS"];
+pub(crate) const TASK_COUNTS: [&str; 2] = ["SLURM_NTASKS", "SLURM_NPROCS"];
 
 /// Serves as the worker of the Slurm job that this process runs in.
 pub fn serve(arguments: WorkerArguments<'_>) -> Result<WorkerOutcome> {

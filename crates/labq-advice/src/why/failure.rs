@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use labq_core::nodes::output::Node;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::text::printable;
 use regex::Regex;
@@ -112,6 +113,17 @@ type LogMatch<'a> = (LogPattern, &'a str, &'a str);
 
 /// Returns the cause of a failed attempt. `log` is the end of the attempt's output.
 pub fn failure(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
+    let Some((node, cause)) = exit.cause.as_deref().and_then(Node::blamed_in) else {
+        return failure_on_one_node(attempt, exit, log);
+    };
+    // The samples are those of the first node.
+    let attempt = AttemptFacts { usage: attempt.usage.filter(|_| node.rank == 0), ..*attempt };
+    let exit = Exit { cause: Some(cause.to_owned()), ..exit.clone() };
+    let found = failure_on_one_node(&attempt, &exit, &node.lines_in(log));
+    Cause { evidence: printable(&node.blame(&found.evidence)), ..found }
+}
+
+fn failure_on_one_node(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
     let evidence = printable(exit.cause.as_deref().unwrap_or("it left no cause"));
     match exit.kind {
         ExitKind::Timeout => return out_of_time(attempt, evidence),

@@ -185,6 +185,7 @@ fn needs(table: &Table<'_>) -> Result<Needs, ConfigError> {
         gpu_models: models.iter().map(model).collect::<Result<_, _>>()?,
         gpu_memory: table.parsed("gpu_memory")?,
         cpus_per_gpu: table.number("cpus_per_gpu", 1)?,
+        nodes: table.number("nodes", 1)?,
         pack: table.number("pack", 1)?,
         sbatch: cluster::options(table)?,
     })

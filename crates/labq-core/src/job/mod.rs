@@ -49,6 +49,7 @@ pub struct Needs {
     pub gpu_models: Vec<String>,
     pub gpu_memory: Option<Size>,
     pub cpus_per_gpu: Option<u32>,
+    pub nodes: Option<u32>,
     pub pack: Option<u32>,
     pub sbatch: SbatchOptions,
 }
@@ -70,6 +71,7 @@ impl Needs {
             },
             gpu_memory: self.gpu_memory.or(fallback.gpu_memory),
             cpus_per_gpu: self.cpus_per_gpu.or(fallback.cpus_per_gpu),
+            nodes: self.nodes.or(fallback.nodes),
             pack: self.pack.or(fallback.pack),
             sbatch: fallback.sbatch.overridden_by(&self.sbatch),
         }
@@ -106,6 +108,10 @@ pub struct Job {
     pub spellings: BTreeMap<String, BTreeMap<String, String>>,
     #[serde(default)]
     pub resume: Option<Resume>,
+    /// How many nodes each run spans. In a job that was stored without this, `{nodes}` and
+    /// `{node_rank}` are plain text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
     /// How many runs share a Slurm job, side by side.
     #[serde(default)]
     pub pack: Option<u32>,
@@ -176,6 +182,7 @@ impl Job {
             vars: BTreeMap::new(),
             spellings: BTreeMap::new(),
             resume: None,
+            nodes: Some(1),
             pack: None,
             sbatch: SbatchOptions::default(),
             env: Env::default(),

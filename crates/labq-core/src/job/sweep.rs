@@ -71,6 +71,7 @@ impl Sweep {
             needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
         let cpus = needs.cpus.or(cpus_for_gpus.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
+        self.job.nodes = needs.nodes.or(Some(1));
         self.job.pack = needs.pack;
         self.job.sbatch = needs.sbatch;
         self.job.env = env::merge_layers(&self.env, target);
@@ -104,6 +105,7 @@ impl Sweep {
         let job = &self.job;
         let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
         known.extend(["rep", "seed", "cpus", "gpus", "out", "port"].map(str::to_owned));
+        known.extend(crate::nodes::PLACEHOLDERS.map(str::to_owned));
         if job.resume.is_some() {
             known.push("previous_out".to_owned());
         }

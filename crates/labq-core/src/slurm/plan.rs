@@ -156,10 +156,7 @@ impl<'a> ClusterPlanner<'a> {
         // A run set is the runs that one worker does side by side.
         let run_sets = runs.div_ceil(spec.runs_in_parallel);
         let need = self.run_time(job, limit, &user_options)?;
-        if user_options.value("nodes").is_some_and(|nodes| nodes != "1") {
-            self.warnings
-                .push(format!("the runs of {} use only the first of its --nodes", job.name));
-        }
+        self.check_nodes_option(job, &user_options)?;
 
         let mut wall = need.0;
         if job.resources.time.is_some() {
@@ -208,6 +205,22 @@ impl<'a> ClusterPlanner<'a> {
         spec.options.set("time", write_time(Seconds(wall)));
         spec.options = spec.options.overridden_by(&user_options);
         Ok(spec)
+    }
+
+    /// Compares a `--nodes` among the user's own options with the job's `nodes`.
+    fn check_nodes_option(&mut self, job: &Job, options: &SbatchOptions) -> Result<(), UserError> {
+        let (name, nodes) = (&job.name, job.node_count().to_string());
+        if !options.mentions("nodes") || options.value("nodes") == Some(nodes.as_str()) {
+            return Ok(());
+        } else if job.spans_nodes() {
+            let message = format!("{name} asks for {nodes} nodes, but `sbatch` changes --nodes");
+            return Err(UserError::new(message, "remove that option from `sbatch`"));
+        } else if options.value("nodes").is_some() {
+            self.warnings.push(format!(
+                "the runs of {name} use only the first of its --nodes; set `nodes` to start on each"
+            ));
+        }
+        Ok(())
     }
 
     /// Returns the time that one run needs.

@@ -29,13 +29,27 @@ impl ClusterPlanner<'_> {
                 if width > 1 {
                     "lower `pack`"
                 } else {
-                    "ask for fewer GPUs; a run cannot span nodes"
+                    "`gpus` is for each node: ask for fewer, and for more `nodes`"
                 },
             ));
         }
         let takes_whole_node =
             self.config.whole_nodes.is_some_and(|from| from > 0 && held_gpus >= from);
-        if takes_whole_node && let Some(per_node) = kind.per_node {
+        if takes_whole_node
+            && job.spans_nodes()
+            && let Some(per_node) = kind.per_node
+        {
+            held_gpus = per_node;
+            if gpus < per_node {
+                self.warnings.push(format!(
+                    "{} wants every GPU of a node used, and {} would leave {} idle on each; set \
+                     gpus = {per_node}",
+                    self.target,
+                    job.name,
+                    count(per_node - gpus, "GPU"),
+                ));
+            }
+        } else if takes_whole_node && let Some(per_node) = kind.per_node {
             held_gpus = per_node;
             width = job.pack.unwrap_or(per_node / gpus).min(per_node / gpus);
             let idle = runs.div_ceil(width).saturating_mul(per_node) - runs.saturating_mul(gpus);
@@ -58,7 +72,10 @@ impl ClusterPlanner<'_> {
             .or(kind.memory.map(|memory| times(memory, gpus)))
             .or(self.config.memory_per_cpu.map(|memory| times(memory, cpus)));
         let mut options = SbatchOptions::default();
-        options.set("nodes", 1);
+        options.set("nodes", job.node_count());
+        if job.spans_nodes() {
+            options.set("ntasks-per-node", 1);
+        }
         options.set("cpus-per-task", cpus.saturating_mul(width));
         if let Some(memory) = memory {
             let mib = times(memory, width).0.div_ceil(1 << 20);
@@ -79,6 +96,8 @@ impl ClusterPlanner<'_> {
             };
             match self.config.gpu_option.as_deref() {
                 None | Some("gres") => options.set("gres", format!("gpu:{wanted}")),
+                // `--gpus` counts those of all nodes together.
+                Some(_) if job.spans_nodes() => options.set("gpus-per-node", wanted),
                 Some(option) => options.set(option, wanted),
             }
         }

@@ -48,6 +48,20 @@ fn five_folds_of_three_days_go_on_two_whole_nodes() {
 }
 
 #[test]
+fn runs_that_span_whole_nodes_share_none_and_ask_for_the_gpus_of_each() {
+    let gpus = vec![GpuKind { model: "h100".into(), per_node: Some(4), ..GpuKind::default() }];
+    let gpu_option = Some("gpus".to_owned());
+    let rules = ClusterConfig { whole_nodes: Some(1), gpus, gpu_option, ..one_day() };
+    let job = Job { nodes: Some(3), ..job(2.0, 2) };
+    let (cluster, warnings) = plan(&rules, &ClusterInfo::default(), &job, 2);
+    let spec = &cluster.worker_specs[0];
+    let asked = ["--nodes=3", "--ntasks-per-node=1", "--cpus-per-task=8", "--gpus-per-node=h100:4"];
+    assert_eq!(spec.options.arguments()[..4], asked);
+    assert_eq!(spec.runs_in_parallel, 1);
+    assert!(warnings[0].contains("2 GPUs idle on each"));
+}
+
+#[test]
 fn a_run_as_long_as_the_limit_needs_no_resume() {
     let (cluster, _) = plan(&one_day(), &ClusterInfo::default(), &job(24.0, 0), 1);
     assert_eq!((cluster.worker_specs[0].segments, cluster.groups[0].workers), (1, 1));

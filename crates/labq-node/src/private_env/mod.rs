@@ -59,12 +59,19 @@ pub struct PrivateEnvironments {
     pub vars: Vars,
     /// The paths to replace in the command of the latest start.
     moves: Vec<(String, PathBuf)>,
+    /// Whether the links in the copy of the code are this process's to redirect.
+    owns_links: bool,
 }
 
 impl PrivateEnvironments {
     /// Starts with no environments. `folder` is made when it is needed, and the caller deletes it.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, in_modules: None, vars: Vars::new(), moves: Vec::new() }
+        Self { folder, in_modules: None, vars: Vars::new(), moves: Vec::new(), owns_links: true }
+    }
+
+    /// Like [`Self::new`], for a copy of the code whose links another process has redirected.
+    pub fn for_shared_copy(folder: PathBuf) -> Self {
+        Self { owns_links: false, ..Self::new(folder) }
     }
 
     pub fn folder(&self) -> &Path {
@@ -92,7 +99,8 @@ impl PrivateEnvironments {
             }
             return Ok(());
         }
-        for link in start.links.iter().filter(|link| is_venv(&start.project.join(link))) {
+        let links = if self.owns_links { start.links } else { &[] };
+        for link in links.iter().filter(|link| is_venv(&start.project.join(link))) {
             let clone = self.ensure_clone(&start.project.join(link))?;
             let link_in_copy = start.work.join(link);
             if link_in_copy.is_symlink() {

@@ -22,6 +22,7 @@ use labq_store::{FORMAT, Result, files, ledger};
 
 use super::job_context::JobContext;
 use super::monitor::{ProcessMonitor, ProcessOutcome};
+use super::nodes::{self, PartOrder};
 use super::preload::{ForkRequest, Forked};
 use super::run_resources::RunResources;
 use super::sampler::Sampler;
@@ -53,6 +54,8 @@ pub struct Execution<'a> {
     pub environments: &'a mut PrivateEnvironments,
     pub sampler: Sampler<'a>,
     pub warning: Option<String>,
+    /// The order for one node's part, if this is not the whole attempt.
+    pub part: Option<&'a PartOrder>,
 }
 
 impl<'a> Execution<'a> {
@@ -72,12 +75,14 @@ impl<'a> Execution<'a> {
             slurm_share.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
         let python = job_env.python.as_ref().or(submission.python.as_ref());
         let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(local_dir, *number));
+        let (node, port) = (self.place(), self.chosen_port());
         let context = LaunchContext {
             attempt: *overall,
             cpus: self.resources.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
             gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
-            port: job_env.own_port().unwrap_or(self.port),
+            port,
+            node,
             out: &self.folders.out,
             previous_out: self.folders.previous_out.as_deref(),
             metrics: &folder.metrics(),
@@ -92,6 +97,7 @@ impl<'a> Execution<'a> {
             shim: &shim,
         };
         let mut launch = launch::build(job, run, &context)?;
+        let checkpoint = launch::checkpoint(job, run, &context);
         launch.argv = command_paths::with_copied_scripts(launch.argv, &submission.code, &work);
         let cwd: PathBuf = work.join(&job.directory).components().collect();
         self.environments.prepare(&Start {
@@ -108,9 +114,10 @@ impl<'a> Execution<'a> {
         if let Some(exit_file) = self.exit_file() {
             launch.argv = container_exit::wrap(launch.argv, shell, &exit_file);
         }
-        if let Some(resume_dir) = self.attempt.resume_dir() {
-            let checkpoint = launch::checkpoint(job, run, &context).map(|path| cwd.join(path));
-            resume_dir.note_baseline(checkpoint)?;
+        if let Some(resume_dir) = self.attempt.resume_dir()
+            && self.part.is_none()
+        {
+            resume_dir.note_baseline(checkpoint.map(|path| cwd.join(path)))?;
         }
         let mut options = self.spawn_options(&cwd, inputs);
         let library = if job.hide_cores { Some(hidden_cores::library(local_dir)?) } else { None };
@@ -241,7 +248,7 @@ impl<'a> Execution<'a> {
     }
 
     /// Returns a monitor for the attempt's processes, with its time limits as of now.
-    fn monitor(&self) -> ProcessMonitor<'a> {
+    pub fn monitor(&self) -> ProcessMonitor<'a> {
         let attempt = self.attempt;
         let slurm_share = self.resources.slurm_share.as_ref();
         let limit = match slurm_share {
@@ -356,19 +363,16 @@ impl<'a> Execution<'a> {
     /// Runs the program and returns its exit. When this returns, none of its processes is left.
     pub fn execute(&mut self, record: &mut Record, inbox: &mut Inbox) -> Result<Exit> {
         let attempt = self.attempt;
+        if attempt.job.spans_nodes() && !self.place().has_own_launcher {
+            return nodes::run_parts(self, record, inbox);
+        }
         let mark = Mark::at_end(&attempt.folder.log())?;
         let child = match self.start(record, &mark, inbox) {
             Ok(child) => child,
             Err(exit) => return Ok(inbox.flush_log().map(|()| exit)?),
         };
         // The packages are listed only now, so that the run does not wait for the list.
-        if !self.job_context.knows_packages() {
-            inbox.copy_log_during(|| self.job_context.list_packages(record));
-            record.packages = self.job_context.known_packages();
-            record.package_folders = self.job_context.package_folders();
-            // The record is written again at the end, and the program must be monitored anyway.
-            let _ = attempt.folder.write_record(record);
-        }
+        self.note_packages(record, inbox);
         let monitor = self.monitor();
         let mut wait =
             || (monitor.wait_for_all(child, inbox, &mut self.sampler), inbox.flush_log());
@@ -377,12 +381,46 @@ impl<'a> Execution<'a> {
             Some(shared) => echo::copy_log_while(&attempt.folder.log(), shared, wait),
             None => wait(),
         };
+        self.remove_container(record, &outcome);
+        logged?;
+        let mut exit = exit_reason::from_outcome(outcome, attempt, record, &mark);
+        if attempt.job.spans_nodes() {
+            nodes::blame_task(&mut exit, &mark);
+        }
+        Ok(exit)
+    }
+
+    /// Runs one node's program, and returns how it ended. The inner error is the part's exit, if
+    /// nothing started.
+    pub fn execute_part(&mut self, inbox: &mut Inbox) -> Result<Result<ProcessOutcome, Exit>> {
+        let record = self.prepare_record(&[])?;
+        let child = match self.spawn(&record) {
+            Ok(child) => child,
+            Err(error) => return Ok(Err(exit_reason::unstartable(&record, &error))),
+        };
+        let outcome = self.monitor().wait_for_all(child, inbox, &mut self.sampler);
+        self.remove_container(&record, &outcome);
+        inbox.flush_log()?;
+        Ok(Ok(outcome))
+    }
+
+    /// Adds the installed packages to the record, if they have not been listed yet.
+    pub fn note_packages(&mut self, record: &mut Record, inbox: &mut Inbox) {
+        if !self.job_context.knows_packages() {
+            inbox.copy_log_during(|| self.job_context.list_packages(record));
+            record.packages = self.job_context.known_packages();
+            record.package_folders = self.job_context.package_folders();
+            // The record is written again at the end, and the program must be monitored anyway.
+            let _ = self.attempt.folder.write_record(record);
+        }
+    }
+
+    /// Removes the container of a program that has not succeeded.
+    fn remove_container(&self, record: &Record, outcome: &ProcessOutcome) {
         if let Some(container) = &record.container
             && !matches!(outcome, ProcessOutcome::Exited(0))
         {
             job_env::remove_container(container, &self.job_context.job_env.environment);
         }
-        logged?;
-        Ok(exit_reason::from_outcome(outcome, attempt, record, &mark))
     }
 }

@@ -65,12 +65,31 @@ pub fn stopped(outcome: ProcessOutcome) -> Exit {
     }
 }
 
+/// What a program has printed.
+#[derive(Clone, Copy)]
+pub enum Output<'a> {
+    /// The log, from where the program began in it.
+    Log(&'a Mark),
+    /// The end of one node's output. `fail_on` is left for the log of all nodes.
+    OfNode(&'a str),
+}
+
 /// Returns the exit that follows from `outcome`. `mark` is where the program began in its log.
 pub fn from_outcome(
     outcome: ProcessOutcome,
     attempt: &Attempt<'_>,
     record: &Record,
     mark: &Mark,
+) -> Exit {
+    from_output(outcome, attempt, record, Output::Log(mark))
+}
+
+/// Returns the exit that follows from `outcome`, and quotes the program's `output`.
+pub fn from_output(
+    outcome: ProcessOutcome,
+    attempt: &Attempt<'_>,
+    record: &Record,
+    output: Output<'_>,
 ) -> Exit {
     let step = failed_step(attempt);
     let outcome = match (outcome, &step) {
@@ -94,6 +113,7 @@ pub fn from_outcome(
             return Exit { code: Some(0), ..Exit::because(ExitKind::Error, cause) };
         }
         ProcessOutcome::Exited(0) => {
+            let Output::Log(mark) = output else { return Exit::SUCCESS };
             return match fail_on_matches(attempt, mark).as_deref() {
                 Ok([]) => Exit::SUCCESS,
                 Ok([line, ..]) => {
@@ -131,7 +151,13 @@ pub fn from_outcome(
         ProcessOutcome::Exited(code) => (code, format!("exit code {code}")),
         ProcessOutcome::Signalled(signal) => (128 + signal, killed_by(signal)),
     };
-    let tail = String::from_utf8_lossy(&mark.tail(TAIL_BYTES).unwrap_or_default()).into_owned();
+    let tail = match output {
+        Output::Log(mark) => mark.tail(TAIL_BYTES).unwrap_or_default(),
+        Output::OfNode(text) => {
+            text.as_bytes()[text.len().saturating_sub(TAIL_BYTES as usize)..].to_vec()
+        }
+    };
+    let tail = String::from_utf8_lossy(&tail).into_owned();
     let failure = |kind, cause: String| Exit { code: Some(code), ..Exit::because(kind, cause) };
     // A program that finds the disk full exits, so the log of a crash is not searched for that.
     let error_output = if matches!(outcome, ProcessOutcome::Exited(_)) { &tail } else { "" };

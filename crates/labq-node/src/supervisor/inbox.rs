@@ -34,6 +34,16 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(signals: Signals, channel: Channel) -> Self {
+        // Runs can do without a standby.
+        Self::with_standby(signals, channel, Standby::start().map_err(crate::log).ok())
+    }
+
+    /// Returns the inbox of one node's part of an attempt, whose programs do not outlive it.
+    pub fn of_part(signals: Signals, channel: Channel) -> Self {
+        Self { is_in_slurm_job: true, ..Self::with_standby(signals, channel, None) }
+    }
+
+    fn with_standby(signals: Signals, channel: Channel, standby: Option<Standby>) -> Self {
         Self {
             signals,
             channel: Some(channel),
@@ -41,8 +51,7 @@ impl Inbox {
             leases: Vec::new(),
             is_in_slurm_job: false,
             log: None,
-            // Runs can do without a standby.
-            standby: Standby::start().map_err(crate::log).ok(),
+            standby,
         }
     }
 

@@ -12,6 +12,7 @@ mod exit_reason;
 mod inbox;
 mod job_context;
 mod monitor;
+pub mod nodes;
 mod preload;
 mod run_resources;
 mod runner;
@@ -50,13 +51,7 @@ pub fn serve(store: &Path, number: u32, token: &str, umask: u32, host: Option<&s
     };
     let inbox = Inbox::new(signals, Channel::new(socket));
 
-    let store = Store::open(store)?;
-    let submission = ledger::read_submission(&store, number, token)?.ok_or_else(|| {
-        let message = format!("{} has no submission {number}", store.state().display());
-        UserError::new(message, "run `labq run` again")
-    })?;
-    let submission =
-        HostSubmission::new(os::ports().work_folders, &store, number, submission, host)?;
+    let submission = open_submission(store, number, token, host)?;
     let mut runner = ProgramRunner { runner: AttemptRunner::new(&submission), inbox };
 
     std::thread::scope(|scope| {
@@ -66,6 +61,20 @@ pub fn serve(store: &Path, number: u32, token: &str, umask: u32, host: Option<&s
         attempt::supervise(&submission, &mut runner, &report, &|done| drop(succeeded.send(done)));
         Ok(())
     })
+}
+
+fn open_submission(
+    store: &Path,
+    number: u32,
+    token: &str,
+    host: Option<&str>,
+) -> Result<HostSubmission> {
+    let store = Store::open(store)?;
+    let submission = ledger::read_submission(&store, number, token)?.ok_or_else(|| {
+        let message = format!("{} has no submission {number}", store.state().display());
+        UserError::new(message, "run `labq run` again")
+    })?;
+    HostSubmission::new(os::ports().work_folders, &store, number, submission, host)
 }
 
 /// Publishes successful attempts while the next run goes on. Attempts that have piled up are

@@ -8,6 +8,7 @@ use labq_core::run::ProcessId;
 use labq_core::units::Seconds;
 use labq_engine::termination::Termination;
 use rustix::process::{Signal, WaitOptions, WaitStatus};
+use serde::{Deserialize, Serialize};
 
 use super::sampler::Sampler;
 use super::{Inbox, container_exit};
@@ -16,16 +17,16 @@ use crate::sys::{self, Process};
 use crate::{os, processes};
 
 /// The time between `SIGTERM` and `SIGKILL`.
-const GRACE: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_secs(10);
 /// How long processes whose work does not count, such as a `tee`, may outlast the program.
-const LINGER: Duration = Duration::from_secs(2);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub const LINGER: Duration = Duration::from_secs(2);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long Slurm's `SIGTERM` may take to get from the program to its supervisor.
 const SIGNAL_LAG: Duration = Duration::from_millis(300);
 const SHORT_RUN: Duration = Duration::from_secs(5);
 
 /// How an attempt's processes came to an end.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum ProcessOutcome {
     Exited(i32),
     Signalled(i32),
@@ -331,7 +332,7 @@ impl Clock {
 /// Slurm ends a job with `SIGCONT` and then `SIGTERM` to each process in turn. A program that is
 /// first in line must not pass for failed, or for done. `is_suspect` says that it may have been
 /// first.
-fn await_slurm(inbox: &mut Inbox, is_suspect: bool) {
+pub fn await_slurm(inbox: &mut Inbox, is_suspect: bool) {
     let timeout = if inbox.signals.was_continued() {
         LINGER
     } else if is_suspect {

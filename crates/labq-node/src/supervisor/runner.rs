@@ -161,6 +161,7 @@ impl AttemptRunner {
             inputs_dir: self.work_dirs.inputs_folder(),
             after: earlier.as_ref().map(EarlierResults::path),
             environments: &mut self.environments,
+            part: None,
         };
         let (mut record, result) = match &attempt.job.each {
             Some(each) => bisect::run_batch(&mut execution, each, &mut self.work_dirs, inbox)?,

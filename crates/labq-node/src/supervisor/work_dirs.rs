@@ -10,11 +10,12 @@ use labq_store::files::Relocation;
 use labq_store::resume_dir::ResumeDir;
 use labq_store::work_copy::WorkCopy;
 use labq_store::{Result, files, kept_copy, stand_ins};
+use serde::{Deserialize, Serialize};
 
 use crate::work_files;
 
 /// The folders that one attempt works in and writes to.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Folders {
     /// The root of the code.
     pub work: PathBuf,

@@ -187,6 +187,7 @@ impl TailedFile {
     }
 
     fn search(&mut self, line: &[u8], patterns: &[Pattern]) {
+        let line = labq_core::nodes::output::without_label(line);
         for Pattern { regex, metrics, step } in patterns {
             // Most lines match nothing, which `is_match` finds out sooner than `captures`.
             if !regex.is_match(line) {

@@ -22,6 +22,7 @@ mod logs;
 mod ludwig;
 mod notifier;
 mod notify;
+mod part;
 mod plot;
 mod reference;
 mod relay;
@@ -174,6 +175,8 @@ enum Command {
     #[command(hide = true)]
     KeepLog(keep_log::Args),
     #[command(hide = true)]
+    Part(part::Args),
+    #[command(hide = true)]
     Relay(relay::Args),
     #[command(hide = true)]
     Work(work::Args),
@@ -238,6 +241,7 @@ impl Command {
             Self::Completions(args) => args.run(&Cli::command()),
             Self::Supervise(args) => args.run(),
             Self::KeepLog(args) => args.run(),
+            Self::Part(args) => args.run(),
             Self::LudwigDrive(args) => args.run(),
         }
     }

@@ -80,6 +80,9 @@ pub struct Args {
     /// How often to try a failed run again
     #[arg(long, value_name = "TIMES", help_heading = "Resources")]
     retries: Option<u32>,
+    /// On a cluster: how many nodes each run spans; its cores, memory and GPUs are for each
+    #[arg(long, value_parser = positive(), help_heading = "Resources")]
+    nodes: Option<u32>,
     /// On a cluster: how many runs share a Slurm job, side by side
     #[arg(long, value_name = "RUNS", value_parser = positive(), help_heading = "Resources")]
     pack: Option<u32>,
@@ -156,6 +159,7 @@ impl Args {
                 gpus: self.gpus,
                 gpu_models: self.gpu_model,
                 gpu_memory: self.gpu_memory,
+                nodes: self.nodes,
                 pack: self.pack,
                 ..Needs::default()
             },

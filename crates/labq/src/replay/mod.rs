@@ -68,6 +68,10 @@ impl<'a> Replay<'a> {
                 submitted.as_ref().map(|submitted| submitted.job),
             )?;
         }
+        if submitted.as_ref().is_some_and(|submitted| submitted.job.spans_nodes()) {
+            ui::warn("this run spanned nodes, and the replay starts only the first node's command");
+            labq_core::nodes::remove_variables(&mut record.env);
+        }
         match &record.code.snapshot {
             None => {
                 ui::warn("this run worked in place, so the replay gets a copy of today's code");

@@ -119,6 +119,7 @@ impl RunOptions {
             ("gpus", self.needs.gpus.is_some()),
             ("gpu_model", !self.needs.gpu_models.is_empty()),
             ("gpu_memory", self.needs.gpu_memory.is_some()),
+            ("nodes", self.needs.nodes.is_some()),
             ("pack", self.needs.pack.is_some()),
             ("retries", self.retries.is_some()),
             ("hide_cores", self.hide_cores),

@@ -19,11 +19,12 @@ use labq_core::code::Code;
 use labq_core::config::RemoteTarget;
 use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Sweep};
-use labq_core::launch;
 use labq_core::run::{RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
+use labq_core::{launch, nodes};
 use labq_engine::client::{Fetch, Side};
+use labq_node::supervisor::nodes::own_launcher;
 use labq_ssh::PrepareRequest;
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
@@ -318,7 +319,12 @@ impl SubmitRequest<'_> {
         for warning in project.data_warnings(&submit_plan.starting(), &datasets)? {
             self.workspace.warnings.once(&warning);
         }
+        let is_cluster = self.target.as_ref().is_some_and(|target| target.cluster.is_some());
         for job in submit_plan.starting() {
+            let folder = project.root.join(&job.directory);
+            nodes::check(job, self.target_name(), is_cluster, &datasets, |program| {
+                own_launcher(program, &folder)
+            })?;
             if let Some(warning) =
                 report::writable_elsewhere(project_state, job, &datasets, self.target_name())
             {

@@ -129,7 +129,9 @@ fn import_resources(request: &SbatchRequest, draft: &mut Draft, sbatch: &mut Tab
         None => {}
     }
     if let nodes @ 2.. = request.node_count() {
-        draft.left_out.push(format!("{nodes} nodes: a run has one, and gets the share of one"));
+        draft
+            .left_out
+            .push(format!("{nodes} nodes: set nodes = {nodes}, and the command starts on each"));
     }
     if let tasks @ 2.. = request.tasks_per_node() {
         draft

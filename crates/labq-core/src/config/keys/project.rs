@@ -65,6 +65,8 @@ const NEEDS: &[Key] = &[
         .see("gpus.md"),
     key("gpu_memory", Size, "The least memory of each GPU, as it is sold").see("gpus.md"),
     key("cpus_per_gpu", Whole(1), "Cores for each of a run's GPUs").see("gpus.md"),
+    key("nodes", Whole(1), "How many nodes of a cluster each run spans. Cores, memory and GPUs are for each")
+        .or("1").see("nodes.md"),
     key("pack", Whole(1), "How many runs share a Slurm job, side by side").see("slurm.md#packing"),
 ];
 

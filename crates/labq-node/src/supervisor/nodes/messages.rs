@@ -1,0 +1,64 @@
+//! What a supervisor and its parts tell each other. All of them are the same binary.
+//!
+//! A part's input has one line of JSON for each message: a [`PartOrder`], and then the commands
+//! that a supervisor takes. An empty line only shows that the supervisor lives. Each line of the
+//! part's output starts with a byte that says what the rest is.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use labq_core::env::Vars;
+use labq_core::run::Exit;
+use labq_store::attempt::RunFolder;
+use serde::{Deserialize, Serialize};
+
+use crate::supervisor::monitor::ProcessOutcome;
+use crate::supervisor::work_dirs::Folders;
+
+/// How often a supervisor shows that it lives.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// Starts a line that the program has ended with a newline.
+pub const LINE: u8 = b'|';
+/// Starts a line that the program has ended with a carriage return, as progress bars do.
+pub const PROGRESS: u8 = b'~';
+/// Starts a [`PartEvent`].
+pub const EVENT: u8 = b'!';
+
+/// All that a part needs to know before it starts. It holds no secret.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct PartOrder {
+    pub store: PathBuf,
+    pub number: u32,
+    pub token: String,
+    pub host: Option<String>,
+    pub run: u32,
+    pub attempt: u32,
+    pub rank: u32,
+    pub address: String,
+    pub port: u16,
+    /// How many GPUs the job asks for on each node.
+    pub gpus: u32,
+    pub folders: Folders,
+    /// The folder with the attempt's copies of earlier results.
+    pub after: Option<PathBuf>,
+    /// Slurm's variables about the whole job, which `srun` changes to those of one node.
+    pub job_variables: Vars,
+}
+
+/// What a part reports.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum PartEvent {
+    /// Its environment and its data are ready, and it waits for the command to start.
+    Ready,
+    /// None of its processes is left. The error is its exit, if its program could not start.
+    Ended(Result<ProcessOutcome, Exit>),
+}
+
+/// Returns the folder for a part's metrics and samples. Those of the first node are the attempt's.
+pub fn part_folder(attempt: &RunFolder, rank: u32) -> RunFolder {
+    match rank {
+        0 => attempt.clone(),
+        _ => RunFolder::on_disk(attempt.path().join(format!("nodes/{rank}"))),
+    }
+}
