@@ -37,7 +37,7 @@ PEERS = """
     import os, time
     if os.environ["NODE_RANK"] == "0":
         raise RuntimeError("Connection closed by peer")
-    while "Connection closed" not in open(os.environ["LABQ_OUT"] + "/../log").read():
+    while "Connection closed" not in open(os.environ["LABQ_OUT"] + "/../output.log").read():
         time.sleep(0.05)
     import absent_package
 """
@@ -200,6 +200,22 @@ def test_every_node_is_warned_and_resumes_across_a_time_limit(bed):
 
 
 @on_slurm
+def test_a_run_resumes_when_its_second_node_has_lost_power(bed):
+    alice = bed.alice
+    alice.cluster()
+    job = f"[ $LABQ_ATTEMPT = 1 ] || exit 0; {LASTING}"
+    options = ["--name", "a", "--nodes", "2", "--time", "5m", "--resume", "--detach"]
+    alice.labq("run", "--on", "c", *options, "--", job)
+    bed.started(2)
+    bed.control("stop", "n2")
+    # The controller does so by itself after five minutes.
+    bed.as_root("ctl", "scontrol", "update", "NodeName=n2", "State=DOWN", "Reason=off")
+    bed.control("start", "n2")
+    alice.labq("wait")
+    assert alice.runs()["a.1.0"]["attempts"] == 2 and not processes_of_runs(bed)
+
+
+@on_slurm
 def test_a_command_with_its_own_srun_starts_once(bed):
     alice = bed.alice
     alice.cluster()
@@ -223,3 +239,41 @@ def test_a_command_with_its_own_srun_starts_once(bed):
     assert lines("raw.1.0") == ["n1", "n2", "once 1"]
     assert alice.runs()["fails.1.0"]["cause"] == "task 1 on n2 ended with exit code 3: boom"
     assert not processes_of_runs(bed)
+
+
+@on_slurm
+def test_each_node_starts_its_own_container(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.describe(f"""
+        [jobs.a]
+        command = "test -e /inside && echo {{node_rank}} $NODE_RANK $MASTER_ADDR"
+        env.container = {{ engine = 'podman', image = '{bed.image()}' }}
+        nodes = 2
+        time = "5m"
+    """)
+    alice.labq("run", "--on", "c")
+    log = alice.labq("logs", "a.1.0").stdout.splitlines()
+    assert {"[node 0: n1] 0 0 n1", "[node 1: n2] 1 1 n1"} <= set(log)
+
+
+@on_slurm
+def test_the_next_run_waits_until_the_parts_of_a_killed_supervisor_are_gone(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.describe(f"""
+        [jobs.a]
+        command = '''exec 9> $MARKS/lock-{{node_rank}}; flock -n 9 || exit
+            [ {{rep}} = 0 ] || exit 0
+            ps -o ppid= -p $(ps -o ppid= -p $PPID) > $MARKS/supervisor-{{node_rank}}
+            {LASTING}'''
+        nodes = 2
+        reps = 2
+        time = "5m"
+    """)
+    alice.labq("run", "--on", "c", "-j", "1", "--detach")
+    bed.started(2)
+    bed.as_root("n1", "kill", "-KILL", (bed.marks / "supervisor-0").read_text().strip())
+    alice.labq("wait", code=1)
+    assert alice.states() == ["lost", "done"] and not processes_of_runs(bed)
+    assert len({run["slurm_job"] for run in alice.runs().values()}) == 1

@@ -1,4 +1,4 @@
-"""Real torchrun and Lightning, unedited, on the test bed's two Slurm nodes."""
+"""Real torchrun and Lightning, unedited, on the test bed's two Slurm nodes, and slow faults."""
 
 import json
 
@@ -6,7 +6,7 @@ import harness
 import pytest
 from bed import on_slurm
 from harness import until
-from test_nodes import processes_of_runs
+from test_nodes import LASTING, processes_of_runs
 
 pytestmark = [pytest.mark.field, on_slurm]
 
@@ -130,3 +130,36 @@ def test_lightning_trains_with_two_processes_on_each_node(bed, cluster):
     options = ["--on", "c", "--name", "a", "--nodes", "2", "--time", "10m"]
     alice.labq("run", *options, "--", "python train.py {out}")
     assert_trained(alice, "a.1.0", ["n1", "n1", "n2", "n2"])
+
+
+def test_a_node_that_does_not_answer_is_blamed_for_a_lost_peer(bed):
+    """labq waits for the silent node for over half a minute."""
+    alice = bed.alice
+    alice.cluster()
+    alice.describe("""
+        [jobs.a]
+        command = '''if [ {node_rank} = 1 ]; then kill -STOP $PPID; touch {out}/off; sleep 600; fi
+            until [ -e {out}/off ]; do sleep 0.1; done
+            echo Connection reset by peer; exit 1'''
+        nodes = 2
+        time = "5m"
+    """)
+    alice.labq("run", "--on", "c", "--detach")
+    until(lambda: alice.states() == ["lost"])
+    assert "node 1 (n2): the node has stopped answering" in alice.runs()["a.1.0"]["cause"]
+    until(lambda: not processes_of_runs(bed))
+
+
+def test_parts_end_by_themselves_when_the_supervisor_falls_silent(bed):
+    """They wait for half a minute."""
+    alice = bed.alice
+    alice.cluster()
+    job = f"ps -o ppid= -p $(ps -o ppid= -p $PPID) > $MARKS/above-{{node_rank}}; {LASTING}"
+    alice.labq("run", "--on", "c", "--nodes", "2", "--time", "5m", "--detach", "--", job)
+    bed.started(2)
+    supervisor = (bed.marks / "above-0").read_text().strip()
+    bed.as_root("n1", "kill", "-STOP", supervisor)
+    until(lambda: not processes_of_runs(bed))
+    bed.as_root("n1", "kill", "-CONT", supervisor)
+    alice.labq("wait", code=1)
+    assert alice.states() == ["lost"]

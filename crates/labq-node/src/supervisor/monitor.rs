@@ -340,6 +340,11 @@ pub fn await_slurm(inbox: &mut Inbox, is_suspect: bool) {
     } else {
         return;
     };
+    await_shutdown(inbox, timeout);
+}
+
+/// Waits until the supervisor is told to shut down, for at most `timeout`.
+pub fn await_shutdown(inbox: &mut Inbox, timeout: Duration) {
     let began = Instant::now();
     while let Some(left) = timeout.checked_sub(began.elapsed())
         && !inbox.signals.is_shutting_down()

@@ -83,6 +83,9 @@ impl Explainer<'_> {
                 notes.push("nvidia-smi has not said how busy its GPUs are.".to_owned());
             }
         }
+        if facts.job.spans_nodes() && window.is_some() {
+            notes.push("The figures are those of node 0, the first of its nodes.".to_owned());
+        }
         let usage =
             facts.usage.zip(window).map(|(usage, window)| Figures::new(usage, &window, facts.gpus));
         Ok(Explanation {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use labq_core::UserError;
 use labq_core::nodes::output::Node;
-use labq_core::run::Exit;
+use labq_core::run::{Exit, ExitKind};
 use labq_core::text::one_line;
 use labq_core::units::Seconds;
 use labq_engine::attempt::HostSubmission;
@@ -29,6 +29,8 @@ use crate::supervisor::{Inbox, exit_reason};
 const STOP_TIMEOUT: Duration = GRACE.saturating_add(Duration::from_secs(10));
 /// How long the other parts go on after one has lost a peer, so that the peer can say why it went.
 const PEER_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long Slurm may take to end the job, once `srun` has heard that a node is down.
+const NODE_FAILURE_LAG: Duration = Duration::from_secs(3);
 const SCONTROL_TIMEOUT: Duration = Duration::from_secs(60);
 const NODE_LIST: &str = "SLURM_JOB_NODELIST";
 const JOB_VARIABLES: [&str; 4] =
@@ -56,7 +58,7 @@ pub fn run_parts(
 /// The parts of one attempt.
 struct Parts {
     share: SlurmShare,
-    count: usize,
+    nodes: Vec<Node>,
     connections: Vec<Connection>,
     news: Receiver<(Node, News)>,
     ready: usize,
@@ -91,7 +93,7 @@ impl Parts {
         }
         Ok(Self {
             share,
-            count: nodes.len(),
+            nodes,
             connections,
             news,
             ready: 0,
@@ -118,11 +120,13 @@ impl Parts {
             while let Ok((node, news)) = self.news.try_recv() {
                 self.hear(&node, news, execution, record);
             }
-            if self.gone == self.count {
+            if self.gone == self.nodes.len() {
                 break;
             } else if let Some(stopped_at) = self.stopped_at {
                 if stopped_at.elapsed() > STOP_TIMEOUT {
-                    inbox.note("not all nodes have answered, so Slurm is to kill what is left");
+                    let silent = self.nodes.iter().filter(|node| !self.has_ended(node));
+                    let endings: Vec<Ending> = silent.map(Ending::unanswered).collect();
+                    self.endings.extend(endings);
                     break;
                 }
             } else if inbox.is_stopping(run) || inbox.is_losing_output() {
@@ -137,14 +141,18 @@ impl Parts {
                 self.stop(run)?;
             } else if self.stop_at.is_some_and(|at| Instant::now() >= at) {
                 self.stop(run)?;
-            } else if self.ready == self.count && !self.has_started {
+            } else if self.ready == self.nodes.len() && !self.has_started {
                 self.start(execution)?;
                 (deadline, began) = (execution.monitor().deadline(), Instant::now());
             }
             inbox.wait(Some(POLL_INTERVAL));
         }
         // When Slurm ends the job, a part may be the first to notice.
-        monitor::await_slurm(inbox, !self.has_succeeded());
+        if self.endings.iter().any(|ending| ending.exit.kind == ExitKind::Lost) {
+            monitor::await_shutdown(inbox, NODE_FAILURE_LAG);
+        } else {
+            monitor::await_slurm(inbox, !self.has_succeeded());
+        }
         if inbox.signals.is_shutting_down() {
             self.interruption = Some(ProcessOutcome::ShutDown);
         }
@@ -153,13 +161,16 @@ impl Parts {
 
     fn hear(&mut self, node: &Node, news: News, execution: &Execution<'_>, record: &Record) {
         let ending = match news {
-            News::Event(PartEvent::Ready, _) => return self.ready += 1,
+            News::Event(PartEvent::Ready, _) => {
+                self.ready += 1;
+                return;
+            }
             News::Event(PartEvent::Ended(outcome), output) => {
                 Ending::reported(node, outcome, &output, execution.attempt, record)
             }
             News::Gone(complaint) => {
                 self.gone += 1;
-                if self.endings.iter().any(|ending| ending.rank == node.rank) {
+                if self.has_ended(node) {
                     return;
                 }
                 Ending::unreported(node, &complaint, self.has_started)
@@ -205,7 +216,12 @@ impl Parts {
     }
 
     fn has_succeeded(&self) -> bool {
-        self.endings.iter().filter(|ending| ending.weight == Weight::Success).count() == self.count
+        let successes = self.endings.iter().filter(|ending| ending.weight == Weight::Success);
+        successes.count() == self.nodes.len()
+    }
+
+    fn has_ended(&self, node: &Node) -> bool {
+        self.endings.iter().any(|ending| ending.rank == node.rank)
     }
 
     fn exit(self, execution: &Execution<'_>, record: &Record, mark: &Mark) -> Exit {

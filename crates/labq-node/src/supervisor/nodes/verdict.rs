@@ -71,6 +71,12 @@ impl Ending {
         Self { rank: node.rank, weight, exit }
     }
 
+    /// Judges a part that was told to stop, and has not been heard of since.
+    pub fn unanswered(node: &Node) -> Self {
+        let cause = node.blame("the node has stopped answering; `labq run` starts the run again");
+        Self { rank: node.rank, weight: Weight::Failed, exit: Exit::because(ExitKind::Lost, cause) }
+    }
+
     /// Judges a part that has exited without a report.
     pub fn unreported(node: &Node, complaint: &str, has_started: bool) -> Self {
         let (kind, what, next) = if has_started {
