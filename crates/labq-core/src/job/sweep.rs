@@ -72,6 +72,7 @@ impl Sweep {
             needs.cpus_per_gpu.zip(self.job.gpu.count).map(|(each, n)| each.saturating_mul(n));
         let cpus = needs.cpus.or(cpus_for_gpus.filter(|&cpus| cpus > 0));
         self.job.resources = Resources { cpus, memory: needs.memory, time: needs.time };
+        self.job.nodes = needs.nodes.or(Some(1));
         self.job.pack = needs.pack;
         self.job.sbatch = needs.sbatch;
         self.job.env = env::merge_layers(&self.env, target);
@@ -107,6 +108,7 @@ impl Sweep {
         known.extend(
             ["rep", "seed", "cpus", "gpus", "out", "port", OPTIONS, OVERRIDES].map(str::to_owned),
         );
+        known.extend(crate::nodes::PLACEHOLDERS.map(str::to_owned));
         if job.resume.is_some() {
             known.push("previous_out".to_owned());
         }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use labq_core::curve::Pattern;
+use labq_core::nodes::output::without_label;
 
 use super::values::Values;
 
 /// Records what the patterns find in one line.
 pub fn search(values: &mut Values, line: &[u8], patterns: &[Pattern]) {
-    let line = without_colours(line);
+    let line = without_colours(without_label(line));
     for Pattern { regex, metrics, step } in patterns {
         // Most lines match nothing, which `is_match` finds out sooner than `captures`.
         if !regex.is_match(&line) {
