@@ -71,3 +71,13 @@ def test_mistakes_are_named_before_anything_runs(lab):
     assert "`{--rat}`" in said and "gives nothing" in said and "`rate`" in said
     assert "`-b`" in lab.refusal("run", "-p", "x=['a','-b']", "--", "echo {options}")
     assert not lab.runs()
+
+
+def test_a_false_that_would_leave_a_true_default_is_refused(lab):
+    flag = 'parser.add_argument("--bias", action=argparse.BooleanOptionalAction, default=True)'
+    lab.write("net.py", f"import argparse\nparser = argparse.ArgumentParser()\n{flag}\n")
+    lab.write("net.py", (lab.root / "net.py").read_text() + "print(parser.parse_args().bias)")
+    command = ["--", "python3", "net.py", "{options}"]
+    assert "-p no-bias=true,false" in lab.refusal("run", "-p", "bias=true,false", *command)
+    lab.labq("run", "-p", "no-bias=true,false", *command)
+    assert [lab.labq("logs", run).stdout for run in lab.runs()] == ["False\n", "True\n"]

@@ -193,3 +193,74 @@ def test_curves_are_live_on_every_target_and_arrive_without_their_files(bed, use
     assert found["val_loss"] == {1: 3, 2: 1} and found["Loss/train"] == HALVING
     saves = user.outside(Path(user.runs()["a.1.0"]["dir"])) / "saves"
     assert (saves / "history.csv").exists() == ("local" in user.run)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "warning"),
+    [
+        (
+            "epoch,split,loss\n0,train,4\n0,val,5\n1,train,3",
+            {"train/loss": [4, 3], "val/loss": [5]},
+            "",
+        ),
+        (
+            "epoch,step,loss\n0,0,9\n0,1,8\n0,2,7\n1,0,5\n1,1,4\n",
+            {"loss": [7, 4]},
+            "several values",
+        ),
+        ("epoch,loss\n0,9\n1,8\n2,1\n3,0\n2,7\n", {"loss": [9, 8, 7]}, ""),
+        ("epoch,loss\n0,9\n1,1\n0,8\n1,7\n", {"loss": [8, 7]}, "starts again"),
+        ("epoch,loss\n2,7\n1,8\n0,9\n", {"loss": [9, 8, 7]}, ""),
+        ("epoch,loss\n0,9\n1,1\n2,\n", {"loss": [9, 1, "NaN"]}, ""),
+        ("step,loss,test\n0,9,\n1,1,\n2,,5\n", {"loss": [9, 1], "test": [5]}, ""),
+        ("fold,acc\n0,9\n1,1\n", {"fold_0/acc": [9], "fold_1/acc": [1]}, ""),
+        ("step,tag,value\n0,a,9\n1,b,1\n", {"a": [9], "b": [1]}, ""),
+        (",0\nacc,9\n", {"acc": [9]}, ""),
+        ("model,acc\nbig,9\n", {"acc": [9]}, ""),
+        (
+            '[{"split": "test", "a": 6}, {"split": "train", "a": 9}]',
+            {"test/a": [6], "train/a": [9]},
+            "",
+        ),
+        (
+            '{"a": 9, "b": [5, 3], "log": [{"step": 1, "a": 2}]}',
+            {"a": [9], "b": [5, 3], "log/a": [2]},
+            "",
+        ),
+    ],
+    ids=range(13),
+)
+def test_rows_of_different_things_never_pass_for_one_curve(lab, text, expected, warning):
+    lab.write("given", text)
+    lab.describe("[jobs.a]\ncommand = 'cp given table'\nmetric_files = 'table'\nfetch = false")
+    lab.labq("run")
+    folder = Path(lab.runs()["a.1.0"]["dir"])
+    # The digest and the file itself must each give the same.
+    for part in (folder / "saves", folder / ".found-metrics"):
+        aside = part.rename(lab.folder / "aside")
+        found, warnings = read(lab)
+        assert {name: list(curve.values()) for name, curve in found.items()} == expected
+        assert warning in warnings if warning else warnings == ""
+        aside.rename(part)
+
+
+def test_a_resumed_run_has_what_its_files_say_in_the_end(lab):
+    lab.describe("""
+        [jobs.a]
+        command = '''
+            [ -e r.csv ] || echo loss > r.csv; echo $LABQ_ATTEMPT >> r.csv
+            echo "{\\"acc\\": -$LABQ_ATTEMPT}" > r.json; [ $LABQ_ATTEMPT = 3 ]'''
+        metric_files = "r.*"
+        resume = true
+        retries = 2
+    """)
+    lab.labq("run")
+    assert read(lab) == ({"loss": {1: 1, 2: 2, 3: 3}, "acc": {1: -3}}, "")
+
+
+def test_at_does_not_match_steps_that_labq_has_made_up(lab):
+    saves = finished(lab, keys="metric_files = '*.json'")
+    lab.write(saves / "log.csv", "epoch,val_loss\n0,3\n1,1\n2,2\n")
+    lab.write(saves / "r.json", '{"acc": [4, 5, 6], "own_loss": [3, 2, 1]}')
+    picked = [lab.json("results", "-m", "acc", "--at", at) for at in ("val_loss", "own_loss")]
+    assert [it["rows"][0]["mean"] for it in picked] == [None, 6]

@@ -31,7 +31,7 @@ def test_at_takes_the_step_and_the_winner_from_the_other_metric(lab):
     assert found == [({"model": "a"}, 2, 6.5, "val_loss"), ({"model": "b"}, 2, 8.5, "val_loss")]
     said = lab.labq("results", *options).stdout
     assert "where val_loss was lowest, pooled over site" in said
-    assert "Ranked by val_loss. Best: model=a" in said
+    assert "Ranked by val_loss. Best: model=a" in said and "best val_loss" in said
 
     said = lab.labq("results", "-m", "late", "--at", "val_loss").stdout
     assert "without a value" in said and "at that very step" in said

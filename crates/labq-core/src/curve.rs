@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
 
 use crate::UserError;
 use crate::goal::Goal;
@@ -20,8 +21,20 @@ pub struct Curve {
     points: Vec<(f64, f64)>,
     /// The point that was written last, which need not have the highest step.
     latest: Option<(f64, f64)>,
-    /// Whether the program gave steps. Otherwise its values are merely numbered.
-    has_steps: bool,
+    pub steps: Steps,
+}
+
+/// Where a curve's steps come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Steps {
+    /// Each attempt's values are numbered as they come.
+    #[default]
+    Counted,
+    /// The values are numbered by their place in files that later attempts take over.
+    Rows,
+    /// The program gave them.
+    Given,
 }
 
 impl Curve {
@@ -32,7 +45,9 @@ impl Curve {
         let last = self.points.last().map(|point| point.0);
         let step = given.unwrap_or(last.map_or(1.0, |at| at + 1.0));
         self.latest = Some((step, value));
-        self.has_steps |= given.is_some();
+        if given.is_some() {
+            self.steps = Steps::Given;
+        }
         if last.is_none_or(|last| step > last) {
             self.points.push((step, value));
             return false;
@@ -50,13 +65,13 @@ impl Curve {
     /// Appends the curve of a later attempt. That attempt starts from a checkpoint, so the points
     /// after the checkpoint are dropped. Without steps nobody knows which those are, and all stay.
     pub fn resume_with(&mut self, later: &Self) {
-        if later.has_steps
+        if later.steps != Steps::Counted
             && let Some(&(first, _)) = later.points.first()
         {
             self.points.truncate(self.points.partition_point(|&(step, _)| step < first));
             self.points.extend(&later.points);
             self.latest = later.latest;
-            self.has_steps = true;
+            self.steps = later.steps;
         } else {
             for &(_, value) in &later.points {
                 self.record(None, value);
@@ -67,7 +82,17 @@ impl Curve {
     /// Whether [`Self::resume_with`] would drop all of this curve for one that starts differently.
     pub fn is_replaced_by(&self, later: &Self) -> bool {
         let firsts = self.points.first().zip(later.points.first());
-        later.has_steps && firsts.is_some_and(|(own, other)| other.0 <= own.0 && other != own)
+        later.steps == Steps::Given
+            && firsts.is_some_and(|(own, other)| other.0 <= own.0 && other != own)
+    }
+
+    /// If the curve has got past a step, drops the points from that step on, and returns true.
+    pub fn rewind_to(&mut self, step: f64) -> bool {
+        let has_later = self.points.last().is_some_and(|&(last, _)| last > step);
+        if has_later {
+            self.truncate(self.points.partition_point(|&(known, _)| known < step));
+        }
+        has_later
     }
 
     /// Keeps only the first points.
@@ -98,6 +123,15 @@ impl Curve {
     /// Returns the first point with the best finite value.
     pub fn best(&self, goal: Goal) -> Option<(f64, f64)> {
         self.finite().min_by(|a, b| goal.order(a.1, b.1))
+    }
+
+    /// Whether a step means the same in both curves. Values that are merely numbered match only if
+    /// there are equally many.
+    pub fn shares_steps_with(&self, other: &Self) -> bool {
+        match (self.steps == Steps::Given, other.steps == Steps::Given) {
+            (false, false) => self.points.len() == other.points.len(),
+            (own, others) => own && others,
+        }
     }
 
     /// Returns the value at exactly this step.

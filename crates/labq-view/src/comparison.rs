@@ -11,6 +11,8 @@ use crate::verdict::Verdict;
 pub struct Comparison {
     /// A summary for each metric. There is at least one.
     summaries: Vec<Summary>,
+    /// The best values of the metric that chooses the step, if that has no summary of its own.
+    chooser: Option<Summary>,
     /// The conclusion from all rows, also from those that are cut off later.
     pub verdict: Option<Verdict>,
 }
@@ -42,13 +44,18 @@ impl Comparison {
         if options.pick.metric().is_some() || metrics.len() > 1 {
             verdict = verdict.map(|verdict| verdict.naming(&leader.metric));
         }
-        let mut comparison = Self { summaries, verdict };
+        let chooser = (!metrics.contains(&leader.metric.as_str())).then(|| leader.clone());
+        let mut comparison = Self { summaries, chooser, verdict };
         comparison.order_like(&leader);
         Some(comparison)
     }
 
     pub fn summaries(&self) -> &[Summary] {
         &self.summaries
+    }
+
+    pub fn chooser(&self) -> Option<&Summary> {
+        self.chooser.as_ref()
     }
 
     /// Returns the summary of the first metric.
@@ -65,7 +72,7 @@ impl Comparison {
 
     /// Keeps only the first rows.
     pub fn truncate(&mut self, rows: usize) {
-        for summary in &mut self.summaries {
+        for summary in self.summaries.iter_mut().chain(&mut self.chooser) {
             summary.rows.truncate(rows);
         }
     }
@@ -73,7 +80,7 @@ impl Comparison {
     fn order_like(&mut self, leader: &Summary) {
         let places: HashMap<usize, usize> =
             leader.rows.iter().map(|row| row.group).zip(0..).collect();
-        for summary in &mut self.summaries {
+        for summary in self.summaries.iter_mut().chain(&mut self.chooser) {
             summary.rows.sort_by_key(|row| places.get(&row.group).copied());
         }
     }

@@ -329,7 +329,10 @@ fn value_of(curves: &Curves, metric: &str, options: &Options) -> Option<f64> {
         Pick::Last => curve.last()?,
         Pick::Best => curve.best(options.goal?)?.1,
         // A value from a step nearby would belong to other weights.
-        Pick::At { metric, goal } => curve.at(curves.get(metric)?.best(*goal)?.0)?,
+        Pick::At { metric, goal } => {
+            let chooser = curves.get(metric).filter(|other| curve.shares_steps_with(other))?;
+            curve.at(chooser.best(*goal)?.0)?
+        }
     };
     value.is_finite().then_some(value)
 }

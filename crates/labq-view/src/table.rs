@@ -38,14 +38,17 @@ impl Cells {
             [_] => header.extend(["mean", "sd", "95% interval"].map(str::to_owned)),
             _ => header.extend(summaries.iter().map(|summary| printable(&summary.metric))),
         }
+        let chooser = comparison.chooser();
+        header.extend(chooser.map(|it| printable(&format!("best {}", it.metric))));
+        let all: Vec<&Summary> = summaries.iter().chain(chooser).collect();
         let figures = first_figure..header.len();
-        let notes: Vec<String> = (0..first.rows.len()).map(|at| note(summaries, at)).collect();
+        let notes: Vec<String> = (0..first.rows.len()).map(|at| note(&all, at)).collect();
         let has_notes = notes.iter().any(|note| !note.is_empty());
         if has_notes {
             header.push("note".to_owned());
         }
 
-        let styles: Vec<Style> = summaries.iter().map(Summary::style).collect();
+        let styles: Vec<Style> = all.iter().map(|summary| summary.style()).collect();
         let mut rows = Vec::new();
         for (at, (row, note)) in first.rows.iter().zip(notes).enumerate() {
             let value = |name: &&str| {
@@ -56,12 +59,12 @@ impl Cells {
                 cells.push(row.version.to_string());
             }
             cells.push(row.n().to_string());
-            if summaries.len() == 1 {
+            let is_detailed = summaries.len() == 1;
+            if is_detailed {
                 cells.extend(mean_sd_and_interval(row, styles[0]));
-            } else {
-                let each = summaries.iter().zip(&styles);
-                cells.extend(each.map(|(summary, &style)| mean_with_sd(&summary.rows[at], style)));
             }
+            let others = all.iter().zip(&styles).skip(usize::from(is_detailed));
+            cells.extend(others.map(|(summary, &style)| mean_with_sd(&summary.rows[at], style)));
             if has_notes {
                 cells.push(note);
             }
@@ -96,7 +99,7 @@ pub fn mean_with_sd(row: &Row, style: Style) -> String {
 }
 
 /// Returns a row's note for the first metric, and that of each metric for which it differs.
-pub fn note(summaries: &[Summary], position: usize) -> String {
+fn note(summaries: &[&Summary], position: usize) -> String {
     let Some((first, others)) = summaries.split_first() else { return String::new() };
     let first = &first.rows[position];
     let mut notes = vec![first.note()];

@@ -5,7 +5,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use labq_core::curve::Curves;
+use labq_core::curve::{Curve, Curves, Steps};
 use serde::{Deserialize, Serialize};
 
 /// Keeps a line well below the longest that is read.
@@ -19,6 +19,7 @@ enum Line {
     /// has no NaN.
     Points {
         metric: String,
+        steps: Steps,
         keep: usize,
         points: Vec<(f64, String)>,
     },
@@ -38,12 +39,13 @@ impl Digest {
     /// Applies a line. One that a power cut has torn is passed over.
     pub fn read_line(&mut self, line: &[u8]) {
         match serde_json::from_slice(line) {
-            Ok(Line::Points { metric, keep, points }) => {
+            Ok(Line::Points { metric, steps, keep, points }) => {
                 let curve = self.curves.entry(metric.clone()).or_default();
                 curve.truncate(keep);
                 for (step, value) in points {
                     curve.record(Some(step), value.parse().unwrap_or(f64::NAN));
                 }
+                curve.steps = steps;
                 if curve.points().is_empty() {
                     self.curves.remove(&metric);
                 }
@@ -70,11 +72,11 @@ impl Writer {
     pub fn write(&mut self, curves: Curves, complaints: Vec<String>) -> io::Result<()> {
         let mut lines = Vec::new();
         for metric in self.written.keys().filter(|metric| !curves.contains_key(*metric)) {
-            lines.push(Line::Points { metric: metric.clone(), keep: 0, points: Vec::new() });
+            lines.extend(changes(metric, self.written[metric].points(), &Curve::default()));
         }
         for (metric, curve) in &curves {
             let before = self.written.get(metric).map_or(&[][..], |curve| curve.points());
-            lines.extend(changes(metric, before, curve.points()));
+            lines.extend(changes(metric, before, curve));
         }
         lines.extend(complaints.into_iter().map(|complaint| Line::Complaint { complaint }));
         if lines.is_empty() {
@@ -98,14 +100,15 @@ impl Writer {
 }
 
 /// Returns the lines that turn one state of a curve into the next.
-fn changes(metric: &str, before: &[(f64, f64)], now: &[(f64, f64)]) -> Vec<Line> {
+fn changes(metric: &str, before: &[(f64, f64)], curve: &Curve) -> Vec<Line> {
+    let now = curve.points();
     let is_same =
         |(a, b): &(&(f64, f64), &(f64, f64))| a.0 == b.0 && a.1.to_bits() == b.1.to_bits();
     let same = before.iter().zip(now).take_while(is_same).count();
     let line = |keep: usize| {
         let points = now[keep..].iter().take(POINTS_PER_LINE);
         let points = points.map(|(step, value)| (*step, format!("{value:?}"))).collect();
-        Line::Points { metric: metric.to_owned(), keep, points }
+        Line::Points { metric: metric.to_owned(), steps: curve.steps, keep, points }
     };
     if same == now.len() && same < before.len() {
         return vec![line(same)];

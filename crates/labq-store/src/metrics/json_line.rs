@@ -29,14 +29,14 @@ pub fn read_into(values: &mut Values, line: &[u8], is_whole: bool) {
 }
 
 /// Returns the numbers in an object with their names, or `None` for anything but an object.
-pub fn numbers_in<'a>(object: impl Deserializer<'a>) -> Option<Found<'a>> {
+fn numbers_in<'a>(object: impl Deserializer<'a>) -> Option<Found<'a>> {
     let mut found = Found::new();
     object.deserialize_map(Numbers { name: None, found: &mut found }).ok()?;
     Some(found)
 }
 
 /// Records the numbers of one object, at the step that is among them.
-pub fn record(values: &mut Values, found: &Found<'_>) {
+fn record(values: &mut Values, found: &Found<'_>) {
     let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
     let step = STEP_KEYS.iter().find_map(step);
     for (name, value) in found.iter().filter(|(name, _)| !STEP_KEYS.contains(&name.as_ref())) {

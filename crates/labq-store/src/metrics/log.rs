@@ -46,7 +46,9 @@ pub fn number_in(bytes: &[u8]) -> Option<f64> {
     let mut groups = text.trim_start().split(',');
     let first = groups.next()?;
     let is_thousands = |group: &&str| {
-        !first.contains('.') && group.bytes().take_while(u8::is_ascii_digit).count() == 3
+        !first.contains('.')
+            && first != "0"
+            && group.bytes().take_while(u8::is_ascii_digit).count() == 3
     };
     let text: String = [first].into_iter().chain(groups.take_while(is_thousands)).collect();
     (1..=text.len()).rev().find_map(|end| text.get(..end)?.parse().ok())

@@ -15,6 +15,10 @@ pub struct Values {
     pub skipped: usize,
     /// The first metric that had two values for one step.
     pub repeated: Option<String>,
+    /// The step at which it had them.
+    repeated_step: f64,
+    /// The first metric whose steps began again, so that all its earlier values were dropped.
+    pub restarted: Option<String>,
 }
 
 impl Values {
@@ -24,8 +28,26 @@ impl Values {
             None => self.curves.entry(metric.to_owned()).or_default().record(step, value),
         };
         if has_replaced && self.repeated.is_none() {
-            self.repeated = Some(metric.to_owned());
+            (self.repeated, self.repeated_step) = (Some(metric.to_owned()), step.unwrap_or(0.0));
         }
+    }
+
+    /// Whether a curve went on after a step for which it had two values.
+    pub fn has_inner_repeat(&self) -> bool {
+        let curve = self.repeated.as_ref().and_then(|metric| self.curves.get(metric));
+        curve.and_then(|it| it.points().last()).is_some_and(|&(last, _)| last > self.repeated_step)
+    }
+
+    /// Like [`Self::record`], for a file that outlasts an attempt. A step that goes back means that
+    /// the program has resumed from there, so the values from that step on are dropped.
+    pub fn record_or_rewind(&mut self, metric: &str, step: Option<f64>, value: f64) {
+        if let Some((curve, step)) = self.curves.get_mut(metric).zip(step)
+            && curve.rewind_to(step)
+            && curve.points().is_empty()
+        {
+            self.restarted.get_or_insert_with(|| metric.to_owned());
+        }
+        self.record(metric, step, value);
     }
 
     /// Warns of the skipped lines, each of which has this fault.

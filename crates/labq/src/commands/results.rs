@@ -202,8 +202,14 @@ impl Args {
         if !self.scope.cancelled && rows().any(|row| row.cancelled_left_out > 0) {
             lines.push(ui::dim("Cancelled runs do not count; with --cancelled they do."));
         }
-        if self.at.is_some() && rows().any(|row| row.without > row.cancelled_left_out) {
-            lines.push(ui::dim("With --at, a run must report both metrics at that very step."));
+        if let Some(at) = &self.at
+            && rows().any(|row| row.without > row.cancelled_left_out)
+        {
+            lines.push(ui::dim(printable(&format!(
+                "With --at, a run must report both metrics at that very step. For a metric that is \
+                 measured only once, use -m {at},{} --best.",
+                comparison.first().metric
+            ))));
         }
         lines.iter().map(|line| format!("\n{line}")).collect()
     }

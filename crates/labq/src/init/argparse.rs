@@ -66,6 +66,15 @@ pub fn arguments(text: &PythonText) -> Option<Vec<Argument>> {
     Some(arguments)
 }
 
+/// Returns the names of the options that are true unless the command line says otherwise.
+pub fn true_by_default(text: &PythonText) -> Vec<String> {
+    let is_on = |call: &&Call<'_>| {
+        let action = call.keyword("action").and_then(plain_string);
+        call.keyword("default") == Some("True") && action != Some("store_false")
+    };
+    text.calls(".add_argument").iter().filter(is_on).filter_map(read).map(|it| it.name).collect()
+}
+
 fn read(call: &Call<'_>) -> Option<Argument> {
     let names: Vec<&str> = call.positional.iter().filter_map(|it| plain_string(it)).collect();
     let (dashes, name) = ["--", "-", ""].into_iter().find_map(|dashes| {

@@ -4,6 +4,7 @@
 //! command took that number first, it is made again.
 
 mod entry;
+mod false_options;
 mod inputs;
 pub mod notifications;
 mod packing;
@@ -339,6 +340,7 @@ impl SubmitRequest<'_> {
             for run in &planned.plan.start {
                 launch::check(&planned.job, run)?;
             }
+            false_options::check(&project.root, &planned.job, &planned.plan.start)?;
         }
         if let Some(warning) = report::vanished(project_state, &submit_plan) {
             self.workspace.warnings.once(&warning);

@@ -129,7 +129,7 @@ fn record_scalars(values: &mut Values, event: Event) {
         // Lightning writes this at its start, only to make TensorBoard show the parameters.
         let is_placeholder = tag == "hp_metric" && value == -1.0;
         if !is_placeholder && !STEP_KEYS.contains(&tag.as_str()) {
-            values.record(&tag, Some(event.step as f64), value);
+            values.record_or_rewind(&tag, Some(event.step as f64), value);
         }
     }
 }

@@ -1,26 +1,28 @@
-//! Metrics in JSON: one object, a list of objects, an object of lists, or JSON Lines.
+//! Metrics in JSON: one object, a list of objects, or JSON Lines.
 
 use serde_json::{Map, Value};
 
-use crate::metrics::json_line::{self, numbers_in, with_words_quoted};
+use super::rows::{Cell, Rows};
+use crate::metrics::json_line::with_words_quoted;
 use crate::metrics::values::Values;
 
-pub fn parse(text: &str, is_over: bool) -> Result<Values, String> {
+pub fn parse(text: &str, _is_over: bool) -> Result<Values, String> {
     let mut values = Values::default();
     match document(text) {
-        Ok(Value::Array(rows)) => record_rows(&mut values, &rows),
-        Ok(Value::Object(columns)) if has_only_lists(&columns) => {
-            record_rows(&mut values, &rows_of(&columns));
-        }
-        Ok(object) => record_rows(&mut values, &[object]),
+        Ok(Value::Array(objects)) => rows_of(&objects).record("", &mut values)?,
+        Ok(Value::Object(object)) => record_object(&object, &mut values)?,
+        Ok(_) => {}
         Err(why) if !is_json_lines(text) => return Err(why),
         Err(_) => {
+            let mut rows = Rows::default();
             for line in text.split_inclusive(['\n', '\r']).filter(|line| !line.trim().is_empty()) {
-                let is_whole = line.ends_with(['\n', '\r']);
-                if is_whole || is_over {
-                    json_line::read_into(&mut values, line.as_bytes(), is_whole);
+                match document(line) {
+                    Ok(Value::Object(object)) => rows.add(cells(&object)),
+                    // A last line without an end may be torn.
+                    _ => values.skipped += usize::from(line.ends_with(['\n', '\r'])),
                 }
             }
+            rows.record("", &mut values)?;
         }
     }
     if values.curves.is_empty() { Err("it has no numbers with names".into()) } else { Ok(values) }
@@ -29,14 +31,15 @@ pub fn parse(text: &str, is_over: bool) -> Result<Values, String> {
 /// Reads the history in a `trainer_state.json`. Its other numbers are settings.
 pub fn parse_trainer_state(text: &str, _is_over: bool) -> Result<Values, String> {
     let state = document(text)?;
-    let rows = state["log_history"].as_array().ok_or("it has no `log_history`")?;
+    let history = state["log_history"].as_array().ok_or("it has no `log_history`")?;
     let mut values = Values::default();
-    record_rows(&mut values, rows);
+    rows_of(history).record("", &mut values)?;
     Ok(values)
 }
 
 fn document(text: &str) -> Result<Value, String> {
-    serde_json::from_slice(&with_words_quoted(text.as_bytes()))
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_slice(&with_words_quoted(text.as_bytes())))
         .map_err(|error| format!("it is no JSON ({error})"))
 }
 
@@ -45,27 +48,57 @@ fn is_json_lines(text: &str) -> bool {
     text.split(['\n', '\r']).any(is_object)
 }
 
-fn record_rows(values: &mut Values, rows: &[Value]) {
-    for found in rows.iter().filter_map(numbers_in) {
-        json_line::record(values, &found);
-    }
-}
+/// Records a value for each number in an object, a curve for each list of numbers, and the curves
+/// of each list of objects that have steps.
+fn record_object(object: &Map<String, Value>, values: &mut Values) -> Result<(), String> {
+    let mut single = Rows::default();
+    single.add(cells(object));
+    single.record("", values)?;
 
-/// Whether an object has only lists, as Keras's `history` does.
-fn has_only_lists(object: &Map<String, Value>) -> bool {
-    object.values().all(Value::is_array)
-}
-
-/// Turns an object of lists into a list of objects.
-fn rows_of(columns: &Map<String, Value>) -> Vec<Value> {
-    let mut rows: Vec<Map<String, Value>> = Vec::new();
-    for (name, column) in columns {
-        for (position, value) in column.as_array().into_iter().flatten().enumerate() {
-            if position == rows.len() {
-                rows.push(Map::new());
-            }
-            rows[position].insert(name.clone(), value.clone());
+    let mut columns: Vec<Vec<(&String, Cell)>> = Vec::new();
+    for (name, items) in object.iter().filter_map(|(name, it)| Some((name, it.as_array()?))) {
+        let history = rows_of(items);
+        if history.has_steps() {
+            history.record(&format!("{name}/"), values)?;
+        }
+        columns.resize_with(columns.len().max(items.len()), Vec::new);
+        for (row, item) in columns.iter_mut().zip(items) {
+            row.extend(cell(item).map(|cell| (name, cell)));
         }
     }
-    rows.into_iter().map(Value::Object).collect()
+    let mut lists = Rows::default();
+    for row in columns {
+        lists.add(row);
+    }
+    lists.record("", values)
+}
+
+fn rows_of(objects: &[Value]) -> Rows {
+    let mut rows = Rows::default();
+    for object in objects.iter().filter_map(Value::as_object) {
+        rows.add(cells(object));
+    }
+    rows
+}
+
+/// Returns the cells of an object. Those in inner objects are named like `val/loss`.
+fn cells(object: &Map<String, Value>) -> Vec<(String, Cell)> {
+    let mut found = Vec::new();
+    for (name, value) in object {
+        let inner = value.as_object().map(cells).unwrap_or_default();
+        found.extend(inner.into_iter().map(|(own, cell)| (format!("{name}/{own}"), cell)));
+        found.extend(cell(value).map(|cell| (name.clone(), cell)));
+    }
+    found
+}
+
+fn cell(value: &Value) -> Option<Cell> {
+    match value {
+        Value::Null => Some(Cell::Empty),
+        Value::Number(number) => number.as_f64().map(Cell::Number),
+        Value::String(text) => {
+            Some(text.parse().map_or_else(|_| Cell::Text(text.as_str().into()), Cell::Number))
+        }
+        Value::Bool(_) | Value::Array(_) | Value::Object(_) => None,
+    }
 }

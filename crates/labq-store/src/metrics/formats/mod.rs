@@ -3,6 +3,7 @@
 mod events;
 mod json;
 mod nnunet;
+mod rows;
 mod table;
 
 use std::io::Read;

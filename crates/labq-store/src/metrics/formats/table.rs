@@ -3,22 +3,18 @@
 use csv::{ReaderBuilder, StringRecord, Trim};
 use labq_core::curve::STEP_KEYS;
 
+use super::rows::{Cell, Rows};
 use crate::metrics::values::Values;
 
 /// The cells that mean "no value at this step".
-const MISSING: [&str; 6] = ["", "na", "n/a", "#n/a", "none", "null"];
-/// The titles of a column that holds the values of the metrics that are named beside it.
-const VALUE_TITLES: [&str; 4] = ["value", "score", "result", "0"];
+const MISSING: [&str; 5] = ["na", "n/a", "#n/a", "none", "null"];
 
 /// Whether a file that begins like this is Lightning's table, or one like Keras's.
 pub fn is_training_log(name: &str, head: &str) -> bool {
     let Some(header) = reader(head).0.records().flatten().find(has_content) else { return false };
     let has_loss = header.iter().any(|title| title.to_lowercase().contains("loss"));
-    match step_column(&header) {
-        Some(_) if name == "metrics.csv" => true,
-        Some(_) => has_loss && header[0].eq_ignore_ascii_case("epoch"),
-        None => false,
-    }
+    let has_steps = header.iter().any(|title| STEP_KEYS.contains(&title));
+    (name == "metrics.csv" && has_steps) || (has_loss && header[0].eq_ignore_ascii_case("epoch"))
 }
 
 pub fn parse(text: &str, is_over: bool) -> Result<Values, String> {
@@ -30,70 +26,31 @@ pub fn parse(text: &str, is_over: bool) -> Result<Values, String> {
     if header.iter().all(|title| number(title, delimiter).is_some()) {
         return Err("its first row does not name its columns".into());
     }
-    let table = Table { step: step_column(&header), header, delimiter };
-    let mut values = Values::default();
-    let (mut is_first, mut bad_cells) = (true, vec![0; table.header.len()]);
+    let titled = (0..header.len()).rfind(|&at| !header[at].is_empty()).map_or(0, |at| at + 1);
+    let (mut table, mut values) = (Rows::default(), Values::default());
     while let Some(row) = rows.next() {
-        let is_last = rows.peek().is_none();
-        if row == table.header {
-            continue;
-        } else if !table.fits(&row) {
+        if row.len() < titled || row.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
             // A program that was killed may have torn its last line.
-            values.skipped += usize::from(!(is_last && has_open_end));
-        } else {
-            table.record(&row, is_first && is_last, &mut values, &mut bad_cells);
-        }
-        is_first = false;
-    }
-    // Text is a fault only in a column that also has numbers.
-    for (title, bad) in table.header.iter().zip(bad_cells) {
-        if values.curves.contains_key(title) {
-            values.skipped += bad;
+            values.skipped += usize::from(!(has_open_end && rows.peek().is_none()));
+        } else if row != header {
+            let cells = header.iter().zip(&row).take(titled);
+            table.add(cells.filter_map(|(title, text)| Some((title, cell(text, delimiter)?))));
         }
     }
-    if values.curves.is_empty() && !is_first {
+    table.record("", &mut values)?;
+    if values.curves.is_empty() && (values.skipped > 0 || !table.is_empty()) {
         return Err("it has no row of numbers that fits its first row".into());
     }
     Ok(values)
 }
 
-struct Table {
-    header: StringRecord,
-    step: Option<usize>,
-    delimiter: u8,
-}
-
-impl Table {
-    /// Whether a row has a cell for each column, and a number for its step.
-    fn fits(&self, row: &StringRecord) -> bool {
-        let titled = (0..self.header.len()).rfind(|&at| !self.header[at].is_empty()).unwrap_or(0);
-        row.len() > titled
-            && row.iter().skip(self.header.len()).all(str::is_empty)
-            && self.step.is_none_or(|column| number(&row[column], self.delimiter).is_some())
-    }
-
-    fn record(&self, row: &StringRecord, is_only: bool, values: &mut Values, bad: &mut [usize]) {
-        let step = self.step.and_then(|column| number(&row[column], self.delimiter));
-        // Without steps, a first column of text names the rows, such as classes or splits.
-        let is_labelled =
-            step.is_none() && !row[0].is_empty() && number(&row[0], self.delimiter).is_none();
-        for (column, (title, cell)) in self.header.iter().zip(row).enumerate() {
-            let is_index = title.is_empty() || title.starts_with("Unnamed: ");
-            if is_index || is_among(title, &STEP_KEYS) || is_among(cell, &MISSING) {
-                continue;
-            }
-            let Some(value) = number(cell, self.delimiter) else {
-                bad[column] += 1;
-                continue;
-            };
-            if is_labelled && is_among(title, &VALUE_TITLES) && self.header.len() == 2 {
-                values.record(&row[0], None, value);
-            } else if is_labelled && !is_only {
-                values.record(&format!("{}/{title}", &row[0]), None, value);
-            } else {
-                values.record(title, step, value);
-            }
-        }
+fn cell(text: &str, delimiter: u8) -> Option<Cell> {
+    if text.is_empty() {
+        Some(Cell::Empty)
+    } else if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        None
+    } else {
+        Some(number(text, delimiter).map_or_else(|| Cell::Text(text.into()), Cell::Number))
     }
 }
 
@@ -112,14 +69,6 @@ fn reader(text: &str) -> (csv::Reader<&[u8]>, u8) {
 
 fn has_content(row: &StringRecord) -> bool {
     row.iter().any(|cell| !cell.is_empty())
-}
-
-fn step_column(header: &StringRecord) -> Option<usize> {
-    STEP_KEYS.iter().find_map(|key| header.iter().position(|it| it.eq_ignore_ascii_case(key)))
-}
-
-fn is_among(text: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 /// Parses a cell. A spreadsheet that parts its cells with semicolons writes `0,5` for a half.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use labq_core::curve::{Curve, Curves};
+use labq_core::curve::{Curve, Curves, Steps};
 
 use super::formats::Format;
 use super::lines::Tail;
@@ -104,6 +104,9 @@ impl FoundMetrics {
             keep_longer(&mut all, join(files, complaints));
         }
         all.extend(join(&named, complaints));
+        for curve in all.values_mut().filter(|curve| curve.steps == Steps::Counted) {
+            curve.steps = Steps::Rows;
+        }
         all
     }
 }
@@ -135,9 +138,11 @@ impl File {
             return vec![format!("skipping {}: {why}", path.display())];
         }
         let skipped = values.skipped_warning(path, "does not fit the rest, or has no clear number");
-        // Libraries repeat a step on purpose, as when they validate once more at the end.
-        let repeated = if self.candidate.is_named { values.repeated_warning(path) } else { None };
-        skipped.into_iter().chain(repeated).collect()
+        // Libraries repeat the last step on purpose, when they validate once more at the end.
+        let is_repeating = self.candidate.is_named || values.has_inner_repeat();
+        let repeated = if is_repeating { values.repeated_warning(path) } else { None };
+        let restarted = values.restarted.as_deref().map(|metric| restart_warning(metric, path));
+        [skipped, repeated, restarted].into_iter().flatten().collect()
     }
 }
 
@@ -153,13 +158,7 @@ fn join(files: &[&File], complaints: &mut Vec<String>) -> Curves {
             }
             curve.resume_with(later);
         }
-        if let Some(metric) = replaced {
-            let path = file.candidate.path.display();
-            complaints.push(format!(
-                "`{metric}` starts again in {path}, so its values in earlier files do not count; \
-                 if those are of another fold or process, give each a folder with its own name"
-            ));
-        }
+        complaints.extend(replaced.map(|metric| restart_warning(metric, &file.candidate.path)));
     }
     let mut curves = Curves::new();
     for (metric, by_label) in by_metric {
@@ -167,6 +166,14 @@ fn join(files: &[&File], complaints: &mut Vec<String>) -> Curves {
         curves.extend(names.into_iter().zip(by_label.into_values()));
     }
     curves
+}
+
+fn restart_warning(metric: &str, path: &Path) -> String {
+    format!(
+        "`{metric}` starts again in {}, so its earlier values do not count; if those are of another \
+         fold or process, give each a name or a folder of its own",
+        path.display()
+    )
 }
 
 /// Adds curves from another source. Of two with one name, the longer stays.

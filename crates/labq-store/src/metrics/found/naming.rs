@@ -35,7 +35,10 @@ pub fn label(relative: &Path, format: Format) -> Label {
     for part in path.iter().map(|part| part.to_string_lossy()) {
         let rest = NUMBERING.as_ref().map_or(part.clone(), |it| it.replace_all(&part, ""));
         let rest = rest.trim_matches(['-', '_', '.', ' ']);
-        if !rest.is_empty() {
+        // `add_hparams` names its folder by the time in seconds.
+        if rest.contains('.') && rest.parse().is_ok_and(|time: f64| time > 1e9) {
+            label.push("hparams".to_owned());
+        } else if !rest.is_empty() {
             label.push(rest.to_owned());
         }
     }
@@ -86,6 +89,7 @@ mod tests {
         assert_eq!(of("out/runs/Dec31_04-00-00_node2/e"), "out/runs");
         assert_eq!(of("outputs/2026-12-31/04-00-00/tb/e"), "outputs/tb");
         assert_eq!(of("logs/20261231-040000/validation/e"), "logs/validation");
+        assert_eq!(of("tb/1798693005.6701176/e"), "tb/hparams");
         assert_eq!(of("20261231_val/fold_1/e"), "val/fold_1");
     }
 

@@ -1,0 +1,211 @@
+//! Turning rows of named cells, from CSV or JSON, into curves.
+
+use std::collections::{HashMap, HashSet};
+
+use labq_core::curve::STEP_KEYS;
+
+use crate::metrics::values::Values;
+
+/// The titles of a column that says what its row is about, as in `epoch,split,loss`.
+const LABEL_TITLES: &str = "split phase mode set subset stage dataset task class label fold seed \
+                            subject id";
+/// The titles of a column that names metrics, as in `step,tag,value`.
+const NAME_TITLES: &str = "name metric tag key";
+/// The titles of a column that holds the values of the metrics that such a column names.
+const VALUE_TITLES: &str = "value score result 0";
+/// A table with more labels than this has a row for each sample.
+const MOST_LABELS: usize = 200;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cell {
+    Number(f64),
+    Text(Box<str>),
+    /// Either no value at this step, or NaN as pandas writes it.
+    Empty,
+}
+
+/// A table, in which a row may lack some columns.
+#[derive(Debug, Default)]
+pub struct Rows {
+    columns: Vec<Column>,
+    positions: HashMap<String, usize>,
+    count: usize,
+}
+
+#[derive(Debug)]
+struct Column {
+    title: String,
+    /// Each cell with the number of its row.
+    cells: Vec<(usize, Cell)>,
+}
+
+impl Rows {
+    pub fn add<T: AsRef<str>>(&mut self, row: impl IntoIterator<Item = (T, Cell)>) {
+        for (title, cell) in row {
+            let title = title.as_ref();
+            let position = self.positions.get(title).copied().unwrap_or_else(|| {
+                self.positions.insert(title.to_owned(), self.columns.len());
+                self.columns.push(Column { title: title.to_owned(), cells: Vec::new() });
+                self.columns.len() - 1
+            });
+            self.columns[position].cells.push((self.count, cell));
+        }
+        self.count += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.step_column().is_some()
+    }
+
+    /// Records each column of numbers as a metric, with `prefix` before its name.
+    pub fn record(&self, prefix: &str, values: &mut Values) -> Result<(), String> {
+        let step_column = self.step_column();
+        let mut steps = vec![None; self.count];
+        for (row, step) in step_column.iter().flat_map(|column| column.numbers()) {
+            steps[row] = Some(step);
+        }
+        // A row such as `mean`, below the steps, is no point of a curve.
+        let texts = step_column.iter().flat_map(|it| &it.cells).filter(|(_, it)| it.is_text());
+        let left_out: HashSet<usize> = texts.map(|&(row, _)| row).collect();
+        values.skipped += left_out.len();
+        let labels = self.labels(&steps)?;
+        let is_newest_first = self.count > 1 && steps.is_sorted_by(|a, b| a > b && b.is_some());
+        // Rows that bring a new column, as Lightning's row for the test set does, may lack the others.
+        let latest_start =
+            self.columns.iter().filter_map(|it| it.numbers().next()).map(|it| it.0).max();
+
+        for column in &self.columns {
+            let is_label = labels.as_ref().is_some_and(|it| it.column.title == column.title);
+            if is_label || column.is_among(&STEP_KEYS.join(" ")) || column.is_index() {
+                continue;
+            }
+            let mut points: Vec<(usize, f64)> = column.numbers().collect();
+            if points.is_empty() {
+                continue;
+            }
+            values.skipped += column.cells.iter().filter(|(_, cell)| cell.is_text()).count();
+            if labels.is_none() && !is_newest_first && latest_start < Some(points.len()) {
+                points.extend(column.diverged_rows(points.len()).map(|row| (row, f64::NAN)));
+            }
+            if is_newest_first {
+                points.reverse();
+            }
+            let plain_name = format!("{prefix}{}", column.title);
+            for (row, value) in points.into_iter().filter(|(row, _)| !left_out.contains(row)) {
+                let labelled = labels.as_ref().and_then(|labels| labels.name(row, column));
+                let labelled = labelled.map(|name| format!("{prefix}{name}"));
+                let name = labelled.as_ref().unwrap_or(&plain_name);
+                values.record_or_rewind(name, steps[row], value);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the first column of steps that never go back, or else the first at all. A `step`
+    /// beside `epoch` may count only the batches of one epoch.
+    fn step_column(&self) -> Option<&Column> {
+        let find = |key: &&str| self.columns.iter().find(|column| column.is_among(key));
+        let columns = || STEP_KEYS.iter().filter_map(find);
+        let first = columns().next()?;
+        let rises = |column: &&Column| {
+            column.numbers().count() >= first.numbers().count()
+                && column.numbers().map(|(_, step)| step).is_sorted()
+        };
+        columns().find(rises).or(Some(first))
+    }
+
+    /// If rows share steps or have none, returns what tells them apart.
+    fn labels(&self, steps: &[Option<f64>]) -> Result<Option<Labels<'_>>, String> {
+        let distinct: HashSet<_> = steps.iter().flatten().map(|step| step.to_bits()).collect();
+        let has_values = self.columns.iter().any(|column| column.is_among(VALUE_TITLES));
+        let is_text = |column: &&Column| column.cells.iter().all(|(_, cell)| cell.is_text());
+        let mut texts = self.columns.iter().filter(is_text);
+        if has_values
+            && let Some(column) = texts.find(|it| it.is_among(NAME_TITLES) || it.is_index())
+        {
+            return Ok(Some(Labels {
+                column,
+                by_row: column.labels().collect(),
+                names_metrics: true,
+            }));
+        }
+        if !distinct.is_empty() && distinct.len() == steps.iter().flatten().count() {
+            return Ok(None);
+        }
+        let first = if distinct.is_empty() { self.columns.first().filter(is_text) } else { None };
+        for column in self.columns.iter().filter(|it| it.is_among(LABEL_TITLES)).chain(first) {
+            let by_row: HashMap<usize, String> = column.labels().collect();
+            match by_row.values().collect::<HashSet<_>>().len() {
+                0 | 1 => {}
+                2..=MOST_LABELS => {
+                    return Ok(Some(Labels { column, by_row, names_metrics: false }));
+                }
+                many => {
+                    return Err(format!("it has rows for {many} cases, and no summary of them"));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The column that tells rows apart, and what it says of each.
+struct Labels<'a> {
+    column: &'a Column,
+    by_row: HashMap<usize, String>,
+    names_metrics: bool,
+}
+
+impl Labels<'_> {
+    /// Returns the name of the metric in a cell, if its row has a label.
+    fn name(&self, row: usize, column: &Column) -> Option<String> {
+        let label = self.by_row.get(&row)?;
+        let is_value = self.names_metrics && column.is_among(VALUE_TITLES);
+        Some(if is_value { label.clone() } else { format!("{label}/{}", column.title) })
+    }
+}
+
+impl Column {
+    fn is_among(&self, titles: &str) -> bool {
+        titles.split(' ').any(|title| title.eq_ignore_ascii_case(&self.title))
+    }
+
+    /// Whether it is the index that pandas writes.
+    fn is_index(&self) -> bool {
+        self.title.is_empty() || self.title.starts_with("Unnamed: ")
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.cells.iter().filter_map(|(row, cell)| match cell {
+            Cell::Number(number) => Some((*row, *number)),
+            Cell::Text(_) | Cell::Empty => None,
+        })
+    }
+
+    fn labels(&self) -> impl Iterator<Item = (usize, String)> {
+        self.cells.iter().filter_map(|(row, cell)| match cell {
+            Cell::Text(text) => Some((*row, text.to_string())),
+            Cell::Number(number) => Some((*row, format!("{}_{number}", self.title))),
+            Cell::Empty => None,
+        })
+    }
+
+    /// Returns the empty rows of a column that is full for so many rows, and then empty for good.
+    /// That is how pandas writes a loss that has become NaN.
+    fn diverged_rows(&self, full: usize) -> impl Iterator<Item = usize> {
+        let rest = self.cells.get(full..).unwrap_or_default();
+        let is_full = self.numbers().last().is_some_and(|(row, _)| row + 1 == full);
+        let has_diverged = is_full && rest.iter().all(|(_, cell)| *cell == Cell::Empty);
+        rest.iter().take(if has_diverged { rest.len() } else { 0 }).map(|&(row, _)| row)
+    }
+}
+
+impl Cell {
+    fn is_text(&self) -> bool {
+        matches!(self, Self::Text(_))
+    }
+}
