@@ -85,7 +85,8 @@ def test_what_cannot_span_nodes_is_refused_before_anything_is_queued(bed):
         "command = 'srun a {node_rank}'": "SLURM_NODEID",
         "command = 'srun a'\nresume = true\nsignal = 'USR1'": "`signal`",
         "command = 'srun a'\nenv.container = 'image'": "container",
-        f"command = 'bash go.sh {{data.scans}}'\n{staged}": "own `mpirun`",
+        f"command = 'bash go.sh {{data.scans}}'\n{staged}": "own `srun` or `mpirun`",
+        "command = 'srun hostname; ./work'": 'launch = "once"',
         f"command = 'ls {{data.scans}}'\n{staged}\nrewrite = 'list.json'": "manifest",
     }.items():
         alice.describe(f"[jobs.a]\ntime = '1m'\nnodes = 2\n{keys}")
@@ -228,6 +229,13 @@ def test_a_command_with_its_own_srun_starts_once(bed):
         [jobs.fails]
         command = '''srun sh -c '[ $SLURM_NODEID = 0 ] && exec sleep 600; echo boom; exit 3' '''
         nodes = 2
+        [jobs.unseen]
+        command = "python3 -c 'import os, sys; sys.exit(bool(os.system(\\"srun true\\")))'"
+        nodes = 2
+        [jobs.told]
+        command = "python3 -c 'import os; os.system(\\"srun hostname\\")'"
+        launch = "once"
+        nodes = 2
         [jobs.raw]
         command = "echo once {nodes}; srun hostname"
         sbatch = ["--nodes=2"]
@@ -236,6 +244,7 @@ def test_a_command_with_its_own_srun_starts_once(bed):
     assert "raw use only the first of its --nodes" in said
     lines = lambda run: sorted(alice.labq("logs", run).stdout.splitlines())  # noqa: E731
     assert lines("script.1.0") == ["n1", "n1", "n2", "n2", "once"]
+    assert lines("told.1.0") == ["n1", "n2"] and "srun" in alice.runs()["unseen.1.0"]["cause"]
     assert lines("raw.1.0") == ["n1", "n2", "once 1"]
     assert alice.runs()["fails.1.0"]["cause"] == "task 1 on n2 ended with exit code 3: boom"
     assert not processes_of_runs(bed)

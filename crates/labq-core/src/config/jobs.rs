@@ -74,6 +74,7 @@ fn read_sweep(
     let mut job = Job::new(field.name, program(field, &table)?);
     job.retries = table.number("retries", 0)?.unwrap_or(0);
     job.strict = table.flag("strict")?.unwrap_or(true);
+    job.launch = table.parsed("launch")?;
     job.hide_cores = table.flag("hide_cores")?.unwrap_or(false);
     for item in table.get("preload").iter().flat_map(Field::one_or_more) {
         for name in item.string()?.split(',') {

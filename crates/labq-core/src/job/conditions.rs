@@ -33,6 +33,7 @@ impl Job {
             ("gpu_model", list(&self.gpu.models)),
             ("gpu_memory", self.gpu.memory.map(exact_size)),
             ("nodes", self.spans_nodes().then(|| self.node_count().to_string())),
+            ("launch", self.launch.map(|launch| serde_json::json!(launch).to_string())),
             ("pack", self.pack.map(|pack| pack.to_string())),
             ("sbatch", list(&self.sbatch.arguments())),
             ("retries", (self.retries > 0).then(|| self.retries.to_string())),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::env::Env;
 use crate::gpu::GpuNeed;
 use crate::inputs::{Each, Root};
+use crate::nodes::Launch;
 pub use crate::program::Program;
 use crate::resume::Resume;
 use crate::slurm::options::SbatchOptions;
@@ -108,6 +109,9 @@ pub struct Job {
     pub spellings: BTreeMap<String, BTreeMap<String, String>>,
     #[serde(default)]
     pub resume: Option<Resume>,
+    /// How often its command is started on several nodes, if labq is not to work that out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Launch>,
     /// How many nodes each run spans. In a job that was stored without this, `{nodes}` and
     /// `{node_rank}` are plain text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -189,6 +193,7 @@ impl Job {
             vars: BTreeMap::new(),
             spellings: BTreeMap::new(),
             resume: None,
+            launch: None,
             nodes: Some(1),
             pack: None,
             sbatch: SbatchOptions::default(),

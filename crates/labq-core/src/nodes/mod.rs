@@ -8,7 +8,7 @@ use crate::data::DatasetSpecs;
 use crate::env::Vars;
 use crate::job::{Job, Program};
 use crate::variables::PORT_VARIABLES;
-pub use launcher::own_launcher;
+pub use launcher::{Launch, ReadScript, launch_of};
 
 /// The placeholders for the number of a run's nodes, and for the number of one of them.
 pub const PLACEHOLDERS: [&str; 2] = ["nodes", "node_rank"];
@@ -21,6 +21,9 @@ const COUNT_VARIABLE: &str = "PET_NNODES";
 const RANK_VARIABLES: [&str; 2] = ["NODE_RANK", "PET_NODE_RANK"];
 /// With these, each `torchrun` gets its rank from the first node, and needs none of its own.
 const RENDEZVOUS_VARIABLES: [&str; 2] = ["PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT"];
+
+/// The seconds after which `srun` gives up waiting.
+const SRUN_PATIENCE: &str = "SLURM_IMMEDIATE";
 
 /// Where one start of a command stands among its run's nodes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -66,6 +69,8 @@ impl Place<'_> {
             all.push(("SLURM_KILL_BAD_EXIT", "1".to_owned()));
         } else {
             all.extend(RANK_VARIABLES.map(|name| (name, self.rank.to_string())));
+            // An `srun` that labq has not seen would wait for ever for the cores that labq holds.
+            all.push((SRUN_PATIENCE, "10".to_owned()));
         }
         for (name, value) in all {
             env.entry(name.to_owned()).or_insert(value);
@@ -75,19 +80,23 @@ impl Place<'_> {
 
 /// Removes the variables that lead a program to other nodes.
 pub fn remove_variables(env: &mut Vars) {
-    let names = [&ADDRESS_VARIABLES[..], &[COUNT_VARIABLE], &RANK_VARIABLES, &RENDEZVOUS_VARIABLES]
-        .concat();
+    let names = [
+        &ADDRESS_VARIABLES[..],
+        &[COUNT_VARIABLE, SRUN_PATIENCE],
+        &RANK_VARIABLES,
+        &RENDEZVOUS_VARIABLES,
+    ]
+    .concat();
     env.retain(|name, _| !names.contains(&name.as_str()));
 }
 
-/// Rejects a job that asks for several nodes, and could not run on them. `launcher_of` returns a
-/// command's [`own_launcher`].
+/// Rejects a job that asks for several nodes, and could not run on them.
 pub fn check(
     job: &Job,
     target: &str,
     is_cluster: bool,
     datasets: &DatasetSpecs,
-    launcher_of: impl Fn(&Program) -> Option<&'static str>,
+    read: ReadScript<'_>,
 ) -> Result<(), UserError> {
     if !job.spans_nodes() {
         return Ok(());
@@ -123,7 +132,10 @@ pub fn check(
     if programs().any(|p| has_word(p, "torchrun") && has_word(p, "--standalone")) {
         return refuse("`torchrun --standalone` finds no other node", "remove --standalone");
     }
-    let Some(launcher) = programs().find_map(launcher_of) else { return Ok(()) };
+    let launches = programs().map(|program| launch_of(job, program, read));
+    if !launches.collect::<Result<Vec<_>, _>>()?.contains(&Launch::Once) {
+        return Ok(());
+    }
     let (what, help) = if job.env.container.is_some() {
         ("it would start outside the job's container", "")
     } else if !job.staged.is_empty() {
@@ -136,8 +148,8 @@ pub fn check(
         return Ok(());
     };
     refuse(
-        &format!("its command has its own `{launcher}`, so {what}"),
-        &format!("{help}remove `{launcher}`, and labq starts the command on each node"),
+        &format!("its command has its own `srun` or `mpirun`, so {what}"),
+        &format!("{help}remove that call, and labq starts the command on each node"),
     )
 }
 

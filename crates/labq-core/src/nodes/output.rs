@@ -60,16 +60,23 @@ pub fn up_to_error(output: &str) -> &str {
     if !output.contains("ChildFailedError") && !output.contains("[rank") {
         return output;
     }
-    let mut end = 0;
-    let mut errors = Vec::new();
+    let (mut end, mut errors, mut report) = (0, Vec::new(), None);
+    // Once a process has joined its peers, torch puts its rank before an error that ends it.
+    let has_ranks = output.lines().any(|line| line.starts_with("[rank") && is_exception(line));
+    let mut follows_frame = false;
     for line in output.split_inclusive('\n') {
         end += line.len();
-        if is_exception(line) && !line.contains("ChildFailedError") {
+        let is_fatal = if has_ranks { line.starts_with("[rank") } else { follows_frame };
+        if is_fatal && is_exception(line) && !line.contains("ChildFailedError") {
             errors.push(&output[..end]);
+        } else if line.contains("failed (exitcode: -") {
+            // A process that was killed by a signal has printed no error.
+            report = Some(&output[..end]);
         }
+        follows_frame = line.starts_with("  ");
     }
-    let own = errors.iter().rfind(|output| !ends_with_lost_peer(output));
-    own.or(errors.last()).unwrap_or(&output)
+    let own = errors.iter().copied().rfind(|output| !ends_with_lost_peer(output));
+    own.or(report).or(errors.last().copied()).unwrap_or(output)
 }
 
 /// Returns whether a node's last line only says that another node has gone.
@@ -106,6 +113,9 @@ mod tests {
         let lost = "[rank3]: RuntimeError: Connection closed by peer\n";
         let launcher = "torch.distributed.errors.ChildFailedError: \n=====\n";
         assert_eq!(up_to_error(&[own, lost, launcher].concat()), own);
-        assert!(ends_with_lost_peer(up_to_error(&[lost, launcher].concat())));
+        let handled = "FileNotFoundError: no cache (going on)\n";
+        assert!(ends_with_lost_peer(up_to_error(&[handled, lost, launcher].concat())));
+        let killed = "E1231 api.py:874] failed (exitcode: -9) local_rank: 0 (pid: 7)\n";
+        assert!(up_to_error(&[handled, killed, launcher].concat()).ends_with(killed));
     }
 }

@@ -4,6 +4,7 @@
 //! reference to that variable, quoted to suit the place where the placeholder stood. So a value
 //! becomes code only where the script itself evaluates text, as with `eval`.
 
+mod calls;
 mod idioms;
 mod lexer;
 mod steps;
@@ -13,6 +14,7 @@ mod tests;
 
 use crate::UserError;
 use crate::template::{self, Token};
+pub use calls::{Call, calls};
 use lexer::Lexer;
 pub use steps::{FailedStep, REPORT_VARIABLE, check_steps};
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use labq_advice::why::{AttemptFacts, HINT_AFTER};
+use labq_core::nodes::output::{Node, up_to_error};
 use labq_core::run::State;
 use labq_core::submission::Entry;
 use labq_core::text::{count, first_few, printable};
@@ -18,6 +19,8 @@ use crate::left_on_host::{self, LeftOnHostSummary};
 use crate::{bad_inputs, ui};
 
 const LOG_LINES: usize = 15;
+/// How many lines are searched for those of the node that failed.
+const LINES_OF_ALL_NODES: usize = 1000;
 
 impl Followed {
     /// Prints the summary, and returns the command's outcome.
@@ -153,13 +156,21 @@ fn mention_logs_of(run: &Tracked, store: &Store) {
 fn show_end_of_log(run: &Tracked, store: &Store) {
     let mut log = run.log(store);
     let mut end = Vec::new();
+    let cause = run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
+    let blamed = cause.and_then(Node::blamed_in).map(|(node, _)| node);
+    let wanted = if blamed.is_some() { LINES_OF_ALL_NODES } else { LOG_LINES };
     // The cause has been shown already, so a log that cannot be read is no loss.
-    if log.skip_to_last(LOG_LINES).and_then(|()| log.copy_new(&mut end)).is_err() || end.is_empty()
-    {
+    if log.skip_to_last(wanted).and_then(|()| log.copy_new(&mut end)).is_err() || end.is_empty() {
         return;
     }
-    ui::say(ui::paint(ui::BOLD, format_args!("The end of the log of {}:", run.id)));
-    for line in ui::plain_lines(&end) {
+    let mut title = format!("The end of the log of {}", run.id);
+    if let Some(node) = blamed {
+        end = up_to_error(&node.lines_in(&String::from_utf8_lossy(&end))).into();
+        title += &format!(" on node {}", node.rank);
+    }
+    ui::say(ui::paint(ui::BOLD, format_args!("{title}:")));
+    let lines = ui::plain_lines(&end);
+    for line in &lines[lines.len().saturating_sub(LOG_LINES)..] {
         ui::say(format_args!("  {} {line}", ui::dim("|")));
     }
 }

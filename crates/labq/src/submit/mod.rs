@@ -25,7 +25,7 @@ use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
 use labq_core::{launch, nodes};
 use labq_engine::client::{Fetch, Side};
-use labq_node::supervisor::nodes::own_launcher;
+use labq_node::supervisor::nodes::script_reader;
 use labq_ssh::PrepareRequest;
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
@@ -352,9 +352,7 @@ impl SubmitRequest<'_> {
         let is_cluster = self.target.as_ref().is_some_and(|target| target.cluster.is_some());
         for job in submit_plan.starting() {
             let folder = project.root.join(&job.directory);
-            nodes::check(job, self.target_name(), is_cluster, &datasets, |program| {
-                own_launcher(program, &folder)
-            })?;
+            nodes::check(job, self.target_name(), is_cluster, &datasets, &script_reader(&folder))?;
             if let Some(warning) =
                 report::writable_elsewhere(project_state, job, &datasets, self.target_name())
             {

@@ -115,6 +115,8 @@ const EXECUTION: &[Key] = &[
         .see("environments.md#setup"),
     key("preload", TEXTS, "Python modules to import once, before each run is forked")
         .see("preload.md"),
+    key("launch", Word(&["each-node", "once"]), "Where the command of a run that spans nodes starts")
+        .or("`\"once\"` if it calls `srun` or `mpirun`").see("nodes.md#a-command-with-its-own-srun-or-mpirun"),
     key("hide_cores", Flag, "Its programs count only their own cores").or("`false`")
         .see("why.md#hiding-cores"),
     key("on", Named(&Table(&JOB_ON_TARGET)), "What differs on each target"),

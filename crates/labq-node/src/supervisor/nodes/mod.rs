@@ -17,8 +17,8 @@ mod verdict;
 
 use std::path::Path;
 
-use labq_core::job::Program;
-use labq_core::nodes::{self, ADDRESS_VARIABLES, Place};
+use labq_core::encoding::decode;
+use labq_core::nodes::{self, ADDRESS_VARIABLES, Launch, Place};
 use labq_core::units::Size;
 use labq_store::files;
 
@@ -31,13 +31,9 @@ pub(super) use verdict::blame_task;
 
 const LARGEST_SCRIPT: Size = Size(1 << 20);
 
-/// Returns the launcher, such as `srun`, that a command calls when it starts in `folder`.
-pub fn own_launcher(program: &Program, folder: &Path) -> Option<&'static str> {
-    let read = |path: &str| {
-        let content = files::read_limited(&folder.join(path), LARGEST_SCRIPT).ok()?;
-        Some(String::from_utf8_lossy(&content).into_owned())
-    };
-    nodes::own_launcher(program, &read)
+/// Returns a reader of the scripts that a command calls when it starts in `folder`.
+pub fn script_reader(folder: &Path) -> impl Fn(&Path) -> Option<String> {
+    |path| Some(decode(&files::read_limited(&folder.join(path), LARGEST_SCRIPT).ok()?).text.into())
 }
 
 impl Execution<'_> {
@@ -54,10 +50,13 @@ impl Execution<'_> {
         let address = exported.and_then(|name| self.job_context.job_env.environment.get(name));
         let resumed = self.folders.previous_out.as_ref().and(job.resume_program());
         let folder = self.folders.work.join(&job.directory);
+        // An unclear case was refused when the run was submitted.
+        let launch =
+            nodes::launch_of(job, resumed.unwrap_or(&job.program), &script_reader(&folder));
         Place {
             rank: 0,
             address: address.and_then(|address| address.to_str()).unwrap_or(&share.node),
-            has_own_launcher: own_launcher(resumed.unwrap_or(&job.program), &folder).is_some(),
+            has_own_launcher: launch.is_ok_and(|launch| launch == Launch::Once),
         }
     }
 
