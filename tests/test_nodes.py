@@ -244,7 +244,7 @@ def test_a_command_with_its_own_srun_starts_once(bed):
     assert "raw use only the first of its --nodes" in said
     lines = lambda run: sorted(alice.labq("logs", run).stdout.splitlines())  # noqa: E731
     assert lines("script.1.0") == ["n1", "n1", "n2", "n2", "once"]
-    assert lines("told.1.0") == ["n1", "n2"] and "srun" in alice.runs()["unseen.1.0"]["cause"]
+    assert lines("told.1.0") == ["n1", "n2"] and "launch =" in alice.runs()["unseen.1.0"]["cause"]
     assert lines("raw.1.0") == ["n1", "n2", "once 1"]
     assert alice.runs()["fails.1.0"]["cause"] == "task 1 on n2 ended with exit code 3: boom"
     assert not processes_of_runs(bed)

@@ -22,9 +22,6 @@ const RANK_VARIABLES: [&str; 2] = ["NODE_RANK", "PET_NODE_RANK"];
 /// With these, each `torchrun` gets its rank from the first node, and needs none of its own.
 const RENDEZVOUS_VARIABLES: [&str; 2] = ["PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT"];
 
-/// The seconds after which `srun` gives up waiting.
-const SRUN_PATIENCE: &str = "SLURM_IMMEDIATE";
-
 /// Where one start of a command stands among its run's nodes.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Place<'a> {
@@ -69,8 +66,6 @@ impl Place<'_> {
             all.push(("SLURM_KILL_BAD_EXIT", "1".to_owned()));
         } else {
             all.extend(RANK_VARIABLES.map(|name| (name, self.rank.to_string())));
-            // An `srun` that labq has not seen would wait for ever for the cores that labq holds.
-            all.push((SRUN_PATIENCE, "10".to_owned()));
         }
         for (name, value) in all {
             env.entry(name.to_owned()).or_insert(value);
@@ -80,13 +75,8 @@ impl Place<'_> {
 
 /// Removes the variables that lead a program to other nodes.
 pub fn remove_variables(env: &mut Vars) {
-    let names = [
-        &ADDRESS_VARIABLES[..],
-        &[COUNT_VARIABLE, SRUN_PATIENCE],
-        &RANK_VARIABLES,
-        &RENDEZVOUS_VARIABLES,
-    ]
-    .concat();
+    let names = [&ADDRESS_VARIABLES[..], &[COUNT_VARIABLE], &RANK_VARIABLES, &RENDEZVOUS_VARIABLES]
+        .concat();
     env.retain(|name, _| !names.contains(&name.as_str()));
 }
 

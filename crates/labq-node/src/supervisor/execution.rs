@@ -394,6 +394,7 @@ impl<'a> Execution<'a> {
     /// nothing started.
     pub fn execute_part(&mut self, inbox: &mut Inbox) -> Result<Result<ProcessOutcome, Exit>> {
         let record = self.prepare_record(&[])?;
+        self.catch_unseen_srun(&record)?;
         let child = match self.spawn(&record) {
             Ok(child) => child,
             Err(error) => return Ok(Err(exit_reason::unstartable(&record, &error))),

@@ -13,6 +13,7 @@ mod guard;
 mod lead;
 mod messages;
 mod part;
+mod unseen_srun;
 mod verdict;
 
 use std::path::Path;
