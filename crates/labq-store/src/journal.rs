@@ -43,9 +43,10 @@ impl Writer {
             Some(file) => file,
             None => {
                 let file = self.fs.open(&self.path, OpenMode::Append)?;
-                // The last line may be torn, and must not run into the next.
-                if file.size()? > 0 {
-                    lines.push(b'\n');
+                // A torn last line must not run into the next. Nor may a mere line end complete it,
+                // since the events that follow were decided without it.
+                if !self.ends_with_whole_line(file.size()?)? {
+                    lines.extend(b" torn\n");
                 }
                 file
             }
@@ -54,6 +55,10 @@ impl Writer {
         file.write_all(&lines)?;
         self.file = Some(file);
         Ok(())
+    }
+
+    fn ends_with_whole_line(&self, size: u64) -> io::Result<bool> {
+        Ok(size == 0 || !whole_lines(self.fs, &self.path, size - 1)?.is_empty())
     }
 
     pub fn sync(&self) -> io::Result<()> {
@@ -227,5 +232,10 @@ mod tests {
 
         Writer::new(&store, 1, None).append(&[event(1)]).unwrap();
         assert_eq!(reader.read_new().unwrap(), [event(1)]);
+
+        // A line that lacks only its end was not read before, and so must never be.
+        file.write_all(&serde_json::to_vec(&event(7)).unwrap()).unwrap();
+        Writer::new(&store, 1, None).append(&[event(2)]).unwrap();
+        assert_eq!(reader.read_new().unwrap(), [event(2)]);
     }
 }
