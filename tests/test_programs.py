@@ -6,6 +6,7 @@ import harness
 import pytest
 from bed import on_slurm
 from harness import CHECKOUT, until
+from test_forward import address_of, fetch
 from test_metric_files import curves
 
 pytestmark = pytest.mark.field
@@ -80,3 +81,26 @@ def test_init_writes_a_job_that_real_hydra_runs(lab, field):
     assert "uses Hydra" in lab.labq("init").stderr
     lab.labq("run", "-p", "optimizer.lr=0.1,0.2")
     assert "Best: optimizer.lr=0.2" in lab.labq("results").stdout
+
+
+@on_slurm
+def test_real_tensorboard_on_a_compute_node_reaches_the_laptop(bed, field):
+    alice = bed.alice
+    exports = " ".join(f"{name}={value}" for name, value in field.items())
+    alice.cluster(f"activate = 'export {exports}'")
+    alice.adopt(PROGRAMS)
+    alice.describe("""
+        [jobs.a]
+        command = '''
+            tensorboard --logdir {out} --port {port} & python with_hydra.py hydra.run.dir={out}
+            until [ -e $MARKS/gate ]; do sleep 0.1; done'''
+        time = "15m"
+    """)
+    alice.labq("run", "--on", "c", "--detach")
+    until(lambda: "Press CTRL+C" in alice.labq("logs", "a.1.0", code=None).stdout)
+    forward = alice.start("forward", "a.1.0")
+    tags = address_of(forward) + "data/plugin/scalars/tags"
+    until(lambda: b'"loss"' in fetch(tags))
+    bed.open_gate()
+    alice.labq("wait")
+    assert forward.wait(harness.PATIENCE) == 0 and alice.states() == ["done"]
