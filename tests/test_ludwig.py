@@ -292,11 +292,12 @@ def test_the_advice_on_stale_runs_can_be_followed(lab, flag):
     lab.write("project/params.py", "param2requests = {'x': [1]}\nparam2default = {'x': 0}")
     lab.write("project/job.py", "def main(p): print('old')")
     lab.labq(*ludwig)
-    lab.write("project/job.py", "def main(p): print('new')")
+    # Python itself keeps its bytecode after an edit of the same size within the same second.
+    lab.write("project/job.py", "def main(p): print('newer')")
     advice = re.search(r"made with [^`]*`labq ([^`]*)`", lab.labq(*ludwig).stderr)[1]
     # Only a command that names the drive removes runs from it.
     if flag == "--local":
         assert f"-C {drive}/project" in lab.refusal("rm", "ludwig") and lab.states() == ["done"]
     lab.labq(*advice.split())
     lab.labq(*ludwig)
-    assert lab.labq("logs").stdout.startswith("new\n")
+    assert lab.labq("logs").stdout.startswith("newer\n")
