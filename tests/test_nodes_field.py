@@ -42,6 +42,8 @@ TORCH = """
         model.weight.data -= 0.1 * model.weight.grad
     result = [socket.gethostname(), dist.get_world_size(), first, model.weight.item()]
     json.dump(result, open(f"{out}/{rank}.json", "w"))
+    # While the wrapper holds the group, its threads can outlive Python, and torch then aborts.
+    del shared
     dist.destroy_process_group()
 """
 
