@@ -153,7 +153,9 @@ def test_the_page_and_the_report_state_each_metrics_own_direction(lab, page):
         expect(page.locator("main .notice")).to_contain_text("No winner")
         expect(page.locator(".winner, .best")).to_have_count(0)
         expect(column(page, 2)).to_have_text(["2", "1", "3"])
-        picks = ["last value", "value at best dice", "value at best own"]
+        # A report offers only validation metrics for choosing the step.
+        others = ["value at best dice", "value at best own"] if url == web.url else []
+        picks = ["last value", *others]
         expect(page.get_by_label("Each run's").locator("option")).to_have_text(picks)
     web.stop()
 
