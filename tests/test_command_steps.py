@@ -141,14 +141,20 @@ def test_a_writer_that_meets_the_time_limit_leaves_no_done_run(lab):
 
 
 @pytest.mark.field
-def test_a_writer_that_hangs_fails_the_run_and_one_that_pauses_does_not(lab):
+def test_a_writer_that_hangs_fails_the_run_and_one_that_pauses_does_not(lab, old_python):
     hangs = 'python3 -c \'import time; file = open("model", "w"); time.sleep(9999)\' & true'
     idle = "python3 -c 'import time; time.sleep(9999)' > helper.log 2>&1 & true"
-    lab.describe(jobs({"hangs": hangs, "idle": idle, "pauses": "(sleep 40; touch x) & true"}))
-    lab.labq("run", "-j", "3", code=1)
+    sleeps = '-c \'import time; time.sleep(40); open("x", "w")\' & true'
+    pausing = {
+        "shell": "(sleep 40; touch x) & true",
+        "python": f"python3 {sleeps}",
+        "old": f"{old_python} {sleeps}",
+    }
+    lab.describe(jobs({"hangs": hangs, "idle": idle} | pausing))
+    lab.labq("run", "-j", "5", code=1)
     runs = by_job(lab)
     assert "had not finished model" in runs["hangs"]["cause"] and runs["idle"]["state"] == "done"
-    assert lab.saved("pauses.1.0", "x") == ""
+    assert [lab.saved(f"{job}.1.0", "x") for job in pausing] == [""] * len(pausing)
 
 
 def test_a_setup_is_over_only_when_its_processes_are(lab):

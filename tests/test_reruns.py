@@ -1,7 +1,7 @@
 """A run that is done again finds nothing of the run that it replaces."""
 
 import pytest
-from harness import below
+from harness import GATED, below
 from test_contract import user  # noqa: F401
 
 # Like nnU-Net, it keeps all folds in one tree, and trains only if it finds no final checkpoint.
@@ -217,3 +217,32 @@ def test_a_checkpoint_in_a_linked_folder_goes_too(user):  # noqa: F811
     change_rate(user)
     user.labq(*user.run, "--rerun", "stale")
     assert rates(user) == ["1e-6"] and (user.root / "ckpt/pretrained").read_text() == "mine"
+
+
+def test_a_cache_in_an_ignored_data_folder_goes_and_a_download_stays(user):  # noqa: F811
+    # Like a library, this script saves under names that the job does not spell out.
+    download = "mkdir -p data/MNIST/raw; touch data/MNIST/raw/$$"
+    user.write("train.sh", f"{download}\necho row >> data/table.csv\n{ONCE}")
+    user.write(".gitignore", "data/")
+    user.write("data/table.csv", "")
+    user.describe("jobs.train.command = 'sh train.sh data/features.npy'")
+    user.labq(*user.run)
+    change_rate(user)
+    assert "Moved 1 file" in user.labq(*user.run, "--rerun", "stale").stderr
+    assert rates(user) == ["1e-6"]
+
+
+def test_what_the_user_adds_to_data_during_a_run_stays(lab):
+    lab.write(".gitignore", "data/")
+    lab.write("data/train.csv", "1")
+    lab.describe(f"jobs.a.command = '''cat data/train.csv; {GATED}'''")
+    lab.labq("run", "--detach")
+    lab.started(1)
+    added = ["train.csv", "more.csv", "pretrained.pt", "scans/1.nii"]
+    (lab.root / "data/train.csv").unlink()
+    for name in added:
+        lab.write(f"data/{name}", "2")
+    lab.open_gate()
+    lab.labq("wait")
+    lab.labq("run", "--rerun", "stale")
+    assert [(lab.root / "data" / name).read_text() for name in added] == ["2"] * len(added)

@@ -42,6 +42,8 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
             waits_for: Default::default(),
             resumed: Default::default(),
             fingerprints: Default::default(),
+            begun_with: Default::default(),
+            references: Default::default(),
             is_typed: false,
         }
     };

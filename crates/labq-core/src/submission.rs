@@ -14,7 +14,7 @@ use crate::env::BuiltEnvs;
 use crate::host::HostSettings;
 use crate::job::Job;
 use crate::notify_settings::Notify;
-use crate::provenance::{Fingerprints, Provenance, file_naming_text};
+use crate::provenance::{Beginning, Fingerprints, Provenance, References, file_naming_text};
 use crate::remote::{HostSetup, Remote, Role, TargetKind};
 use crate::run::{LedgerRef, RunId};
 use crate::slurm::ClusterPlan;
@@ -100,6 +100,12 @@ pub struct SubmittedJob {
     pub resumed: BTreeMap<u32, Option<String>>,
     #[serde(default, skip_serializing_if = "Fingerprints::is_empty")]
     pub fingerprints: Fingerprints,
+    /// What some of the resumed runs were begun with, since that is not what they have now.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub begun_with: BTreeMap<u32, Beginning>,
+    /// What its command and the code take from outside the project.
+    #[serde(default, skip_serializing_if = "References::is_empty")]
+    pub references: References,
     /// Whether it was typed as a command line, and so has no table in `labq.toml`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_typed: bool,
@@ -178,7 +184,7 @@ impl Submission {
             text: file_naming_text(&submitted.job),
             code: self.code.clone(),
             fingerprints: submitted.fingerprints.clone(),
-            packages: Vec::new(),
+            ..Provenance::default()
         }
     }
 

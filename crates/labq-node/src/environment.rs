@@ -43,6 +43,33 @@ const PLAIN: [&str; 12] = [
     "XDG_STATE_HOME",
 ];
 
+/// The beginnings of the names that describe a login, a machine or an allocation, or that labq or a
+/// launcher sets for each run.
+const BOOKKEEPING_PREFIXES: [&str; 22] = [
+    "COLUMNS",
+    "CONDA_",
+    "DISPLAY",
+    "HOSTNAME",
+    "LABQ_",
+    "LINES",
+    "LOCAL_RANK",
+    "MASTER_",
+    "MKL_NUM",
+    "NO_COLOR",
+    "NO_PROXY",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "OMP_NUM",
+    "RANK",
+    "SLURM_",
+    "SSH_",
+    "TERM",
+    "TMUX",
+    "WANDB_",
+    "WORLD_SIZE",
+    "XDG_",
+];
+
 /// The variables that list a job's GPUs, as indexes, UUIDs or MIG ids.
 pub(crate) const DEVICE_VARIABLES: [&str; 3] =
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
@@ -122,6 +149,15 @@ impl Environment {
     /// Whether a variable is set and not empty.
     pub fn has(&self, name: &str) -> bool {
         self.get(name).is_some_and(|value| !value.is_empty())
+    }
+
+    /// Whether a variable may be a setting of the user's, and not a secret or a fact of this login.
+    pub fn may_steer_a_run(&self, name: &str) -> bool {
+        let value = self.get(name).unwrap_or_default().to_string_lossy();
+        let upper = name.to_ascii_uppercase();
+        !looks_secret(name, &value)
+            && !RECORDED.iter().chain(&PLAIN).any(|known| *known == name)
+            && !BOOKKEEPING_PREFIXES.iter().any(|prefix| upper.starts_with(prefix))
     }
 
     pub fn extend(&mut self, vars: &Vars) {

@@ -1,6 +1,7 @@
 //! Where labq keeps one user's state on one machine.
 
 use std::env;
+use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -60,6 +61,19 @@ impl Home {
         fs::create_dir_all(self.root())?;
         files::real_fs().replace(&self.identity_file(), new.as_bytes())?;
         Ok(new)
+    }
+
+    /// Returns the key for hashes of what may be secret, and makes one at first use. It lies in this
+    /// host's private folder.
+    pub fn hashing_key(&self) -> Result<Vec<u8>> {
+        let file = self.host_folder().join("hashing-key");
+        if !files::exists(&file) {
+            self.create()?;
+            let mut key = [0; 32];
+            fs::File::open("/dev/urandom")?.read_exact(&mut key)?;
+            files::real_fs().replace(&file, &key)?;
+        }
+        Ok(fs::read(file)?)
     }
 
     /// Returns the path of the file that identifies the agent's process.

@@ -13,7 +13,7 @@ const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const HELPER_TIMEOUT: Duration = Duration::from_secs(1);
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 const USUAL_TIMEOUT: Duration = Duration::from_secs(30);
-/// A script's `sleep` of up to this length is a pause in its work.
+/// A sleep of up to this length is a pause in its work.
 const LONGEST_PAUSE: Duration = Duration::from_secs(240);
 /// How long processes may go on that write a little and do nothing else, as a monitor does.
 const TRICKLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -77,7 +77,7 @@ pub struct Leftovers {
     last_busy: Instant,
     last_active: Instant,
     last_idle_timeout: Duration,
-    /// The longest `sleep` since they were last active.
+    /// The longest sleep since they were last active.
     pause: Duration,
 }
 
@@ -248,11 +248,12 @@ impl ProcessSample {
         self.is(&HELPERS) || (is_python && script.is_some_and(|s| HELPERS.contains(&s.as_str())))
     }
 
+    /// Returns how long the process sleeps. `sleep` says so also where the kernel does not.
     fn sleep_length(&self) -> Option<Duration> {
-        let [program, length] = self.words.as_slice() else { return None };
-        if program != "sleep" {
-            return None;
+        if !self.is(&["sleep"]) {
+            return self.activity.sleep;
         }
+        let [_, length] = self.words.as_slice() else { return None };
         let seconds = match length.strip_suffix('m') {
             Some(minutes) => minutes.parse::<f64>().ok()? * 60.0,
             None => length.trim_end_matches('s').parse().ok()?,

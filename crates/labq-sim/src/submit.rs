@@ -120,6 +120,8 @@ fn plan_jobs(
             runs: first..runs.len() as u32,
             resumed,
             fingerprints: Default::default(),
+            begun_with: Default::default(),
+            references: Default::default(),
             is_typed: false,
         });
     }

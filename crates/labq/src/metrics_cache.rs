@@ -18,7 +18,7 @@ use labq_view::study::{Configuration, Replication, Study};
 
 use crate::failure::Result;
 use crate::project::Project;
-use crate::provenance::versions;
+use crate::provenance::Versions;
 use crate::selection::is_trial;
 use crate::workspace::Workspace;
 
@@ -121,7 +121,7 @@ impl MetricsCache {
     /// Builds the study of one job from its entries, of which there must be at least one.
     fn study(&self, project_state: &ProjectState, entries: &[(RunRef<'_>, CacheEntry)]) -> Study {
         let job = entries[0].0.job;
-        let versions = versions(project_state, job);
+        let versions = Versions::of(project_state, job).by_run;
         let replication = |(found, entry): &(RunRef<'_>, CacheEntry)| Replication {
             id: found.id(),
             state: found.run.state(),

@@ -15,7 +15,7 @@ use labq_view::study::{Group, Study};
 use crate::failure::{Result, refuse};
 use crate::metrics_cache::{self, MetricsCache};
 use crate::project::{CodeSource, Project};
-use crate::provenance::{CurrentInputs, Staleness};
+use crate::provenance::{CurrentInputs, Staleness, Versions};
 use crate::value_parsers::with_help;
 use crate::workspace::Workspace;
 use crate::{selection, ui};
@@ -101,7 +101,7 @@ impl Scope {
         }
         studies.retain(|study| study.runs().any(|run| !run.curves.is_empty()));
         for study in &mut studies {
-            warn_if_newest_is_stale(&project_state, study);
+            explain_versions(&project_state, study);
             study.over.clone_from(&self.over);
             study.counts_cancelled = self.cancelled;
         }
@@ -193,12 +193,22 @@ pub fn check_metric(studies: &[Study], metric: &str) -> Result<()> {
     refuse(format!("no run has a metric `{}`", printable(metric)), help)
 }
 
-/// Warns if a job's newest version is stale, as it is after a change has been undone.
-fn warn_if_newest_is_stale(project_state: &ProjectState, study: &Study) {
+/// Explains the versions that `labq run --rerun stale` does not do away with: those that only
+/// circumstances keep apart, and a newest one that is stale, as after a change has been undone.
+fn explain_versions(project_state: &ProjectState, study: &Study) {
     let done = study.runs().filter(|run| run.state == State::Done);
     let Some(newest) = done.max_by_key(|run| run.version).filter(|run| run.version > 1) else {
         return;
     };
+    let differing = Versions::of(project_state, &study.job).differing_circumstances;
+    if !differing.is_empty() {
+        ui::warn(format_args!(
+            "runs of {0} are kept apart, since they differ in {1}; if that does not matter, `labq \
+             accept {0}` pools them",
+            study.job,
+            printable(&first_few(&differing, 5)),
+        ));
+    }
     let Ok(project) = Project::at(project_state.store.root().to_owned()) else { return };
     let source = CodeSource { project: &project, links: Vec::new(), in_place: false };
     let current = CurrentInputs::new(&source, &project_state.store);

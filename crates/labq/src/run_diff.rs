@@ -13,7 +13,7 @@ use labq_store::snapshot;
 use serde::Serialize;
 
 use crate::failure::{Result, refuse};
-use crate::provenance::{CodeLists, Comparer, Subject};
+use crate::provenance::{Circumstances, CodeLists, Comparer, Subject};
 use crate::{selection, ui};
 
 /// The most files that are named as differing in each part.
@@ -61,6 +61,7 @@ impl<'a> ComparedRun<'a> {
             provenance.command = Some(record.command_id.clone());
             provenance.code.clone_from(&record.code);
             provenance.fingerprints.clone_from(&record.fingerprints);
+            provenance.accepted.clear();
         }
         Ok(Self { found, record, run })
     }
@@ -141,12 +142,21 @@ impl Differences {
         };
         let code_lists = CodeLists::new(&project_state.store);
         let comparer = Comparer::new(project_state, &code_lists, None, MOST_NAMES);
+        // The packages have a part of their own.
+        let circumstances = sides
+            .each_ref()
+            .map(|side| Circumstances::of(project_state, comparer.external(), side.subject(), &[]));
         let names = |part: Stale| {
             let [one, other] = sides;
             let seen_by = |own: &ComparedRun<'_>, theirs: &ComparedRun<'_>| {
                 Some(comparer.changed(own.subject(), theirs.provenance()?, part))
             };
-            [seen_by(one, other), seen_by(other, one)].into_iter().flatten().flatten().collect()
+            let changed =
+                [seen_by(one, other), seen_by(other, one)].into_iter().flatten().flatten();
+            let differences = circumstances[0].differences(&circumstances[1]);
+            changed
+                .chain(differences.filter(|it| it.part == part).map(|it| it.name.clone()))
+                .collect()
         };
         let mut environment: BTreeSet<String> = names(Stale::Environment);
         if let [Some(one), Some(other)] = sides.each_ref().map(|side| {

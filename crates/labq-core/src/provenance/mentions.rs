@@ -28,7 +28,7 @@ const OUTSIDE_PREFIXES: [&str; 5] = ["{out}", "$LABQ_OUT", "${LABQ_OUT}", "{data
 
 /// The characters that stand for text that is filled in, as in `*.png`, `{name}.png`, `$name.png`
 /// and `%d.png`.
-const WILDCARDS: [char; 6] = ['*', '?', '{', '}', '$', '%'];
+pub(super) const WILDCARDS: [char; 6] = ['*', '?', '{', '}', '$', '%'];
 
 /// Whether a file counts only for the runs that mention it.
 pub fn is_document(path: &Path) -> bool {
@@ -38,6 +38,18 @@ pub fn is_document(path: &Path) -> bool {
     (DOCUMENT_EXTENSIONS.contains(&extension.as_str()) && !is_for_tools)
         || (is_boilerplate(name) && extension.is_empty())
         || name.ends_with('~')
+}
+
+/// Whether the paths in a file stand in quotes, as they do in a program.
+pub(super) fn needs_quotes(path: &Path) -> bool {
+    !is_document(path) && !UNQUOTED_EXTENSIONS.contains(&extension_of(name_of(path)))
+}
+
+/// Whether a path has a word with which programs name what they can work out again, as in
+/// `labels.cache` or `cache-3f1a.arrow`.
+pub fn is_cache(path: &Path) -> bool {
+    let text = path.to_string_lossy().to_lowercase();
+    text.split(|c: char| !c.is_alphabetic()).any(|word| ["cache", "cached"].contains(&word))
 }
 
 /// Whether a statement in this text names a file, and opens something to append to it.
@@ -69,6 +81,17 @@ struct Pattern {
     folder: String,
     start: String,
     extension: String,
+    /// Whether it finds files that exist, and does not put a name together.
+    is_glob: bool,
+}
+
+impl Pattern {
+    fn matches(&self, path: &Path) -> bool {
+        let name = name_of(path);
+        last_word(name).starts_with(&self.start)
+            && (self.extension.is_empty() || self.extension == extension_of(name))
+            && (self.folder.is_empty() || folder_names(path).any(|folder| folder == self.folder))
+    }
 }
 
 impl Mentions {
@@ -81,8 +104,7 @@ impl Mentions {
 
     /// Adds the paths that the text of a file mentions.
     pub fn add_file(&mut self, path: &Path, text: &str) {
-        let needs_quotes =
-            !is_document(path) && !UNQUOTED_EXTENSIONS.contains(&extension_of(name_of(path)));
+        let needs_quotes = needs_quotes(path);
         let is_comment = |line: &str| !is_document(path) && line.trim_start().starts_with('#');
         for line in text.lines().filter(|line| !is_comment(line)) {
             let mut follows_quote = false;
@@ -121,9 +143,10 @@ impl Mentions {
             folder: parts.pop().unwrap_or_default().to_owned(),
             start: name[..wildcard].to_owned(),
             extension: if extension.contains(WILDCARDS) { "" } else { extension }.to_owned(),
+            is_glob: name.contains(['*', '?']),
         };
-        let is_glob = name.contains(['*', '?']) && !pattern.start.is_empty();
-        if is_glob || !pattern.folder.is_empty() || !pattern.extension.is_empty() {
+        let has_start = pattern.is_glob && !pattern.start.is_empty();
+        if has_start || !pattern.folder.is_empty() || !pattern.extension.is_empty() {
             self.patterns.insert(pattern);
         }
     }
@@ -135,17 +158,21 @@ impl Mentions {
 
     /// Whether the text has the file's name, a folder above it, or a pattern that matches it.
     pub fn reaches(&self, path: &Path) -> bool {
-        let name = name_of(path);
-        let folders = || path.ancestors().skip(1).map(|folder| last_word(name_of(folder)));
-        let matches = |pattern: &Pattern| {
-            last_word(name).starts_with(&pattern.start)
-                && (pattern.extension.is_empty() || pattern.extension == extension_of(name))
-                && (pattern.folder.is_empty() || folders().any(|folder| folder == pattern.folder))
-        };
         self.has_name_of(path)
-            || (!is_boilerplate(name)
-                && (folders().any(|folder| self.folders.contains(folder))
-                    || self.patterns.iter().any(matches)))
+            || (!is_boilerplate(name_of(path))
+                && (folder_names(path).any(|folder| self.folders.contains(folder))
+                    || self.patterns.iter().any(|pattern| pattern.matches(path))))
+    }
+
+    /// Whether the text has the file's name, or puts it together as in `features_{size}.npy`.
+    pub fn spells_out(&self, path: &Path) -> bool {
+        let mut names = self.patterns.iter().filter(|it| !it.is_glob && !it.start.is_empty());
+        self.has_name_of(path) || names.any(|pattern| pattern.matches(path))
+    }
+
+    /// Whether the text has a pattern such as `*.csv` that finds the file.
+    pub fn finds(&self, path: &Path) -> bool {
+        self.patterns.iter().any(|pattern| pattern.is_glob && pattern.matches(path))
     }
 
     /// Whether the text reaches this path or, if it is a folder, any file in it.
@@ -157,7 +184,7 @@ impl Mentions {
     }
 }
 
-fn is_separator(character: char) -> bool {
+pub(super) fn is_separator(character: char) -> bool {
     character.is_whitespace() || "\"'`,;:=()[]<>|&\\@".contains(character)
 }
 
@@ -165,6 +192,10 @@ fn is_separator(character: char) -> bool {
 /// `prompt.md`.
 fn last_word(name: &str) -> &str {
     name.rsplit(is_separator).find(|word| !word.is_empty()).unwrap_or(name)
+}
+
+fn folder_names(path: &Path) -> impl Iterator<Item = &str> {
+    path.ancestors().skip(1).map(|folder| last_word(name_of(folder)))
 }
 
 fn name_of(path: &Path) -> &str {

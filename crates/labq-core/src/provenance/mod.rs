@@ -1,6 +1,8 @@
 //! What a result was made from, apart from its parameters.
 
+mod external;
 mod mentions;
+mod references;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,10 +14,14 @@ use crate::code::Code;
 use crate::data_fingerprint::DataFingerprints;
 use crate::env::{Env, Packages};
 use crate::host::HostSettings;
+use crate::inputs::INPUTS;
 use crate::job::Job;
 use crate::run::RunId;
 use crate::short_hash;
-pub use mentions::{Mentions, appends_to, is_document};
+use crate::value::{Params, Value};
+pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind};
+pub use mentions::{Mentions, appends_to, is_cache, is_document};
+pub use references::References;
 
 /// This variable only steers labq's own check, so it is no part of an environment.
 const TORCH_SWITCH: &str = "LABQ_TORCH";
@@ -60,9 +66,25 @@ pub struct Provenance {
     pub fingerprints: Fingerprints,
     /// The Python packages as `name==version`. A submission has none, since only its runs see them.
     pub packages: Vec<String>,
+    /// The circumstances between which `labq accept` has declared no difference to matter.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub accepted: BTreeSet<String>,
 }
 
 impl Provenance {
+    /// Returns the time of the oldest state of the project that went into a run.
+    pub fn begun_at(&self) -> Timestamp {
+        self.fingerprints.begun_with.as_ref().map_or(self.at, |begun| begun.at)
+    }
+
+    /// Returns what a run was begun with, once it is resumed with something else.
+    pub fn as_beginning(&self) -> Beginning {
+        let Fingerprints { code, data, targets, after, begun_with, .. } = &self.fingerprints;
+        let programs = code.as_ref().map(|code| &code.programs);
+        let all = serde_json::json!([self.command, programs, data, targets, after, begun_with]);
+        Beginning { at: self.begun_at(), id: short_hash(all.to_string()) }
+    }
+
     /// Returns the id of the list of the code's files, if there is such a list.
     pub fn code_files(&self) -> Option<&str> {
         let listed = self.fingerprints.code.as_ref().map(|code| &code.files);
@@ -77,6 +99,25 @@ pub fn file_naming_text(job: &Job) -> String {
         texts.push(file);
     }
     texts.join("\n")
+}
+
+/// Returns a job's text with the parameters that are text filled in. Numbers stay placeholders,
+/// which match anything, so that the runs of a sweep mostly share one text.
+pub fn command_text(template: &str, params: &Params) -> String {
+    let mut text = template.to_owned();
+    for (name, value) in params.iter().filter(|(name, _)| *name != INPUTS) {
+        if !matches!(value, Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::None) {
+            let placeholder = format!("{{{name}}}");
+            let value = value.to_string();
+            // A Python job gets its parameters without a placeholder.
+            text = if text.contains(&placeholder) {
+                text.replace(&placeholder, &value)
+            } else {
+                format!("{text}\n{value}")
+            };
+        }
+    }
+    text
 }
 
 /// The fingerprints that each submitted job and each `run.json` holds. One that is missing is not
@@ -95,6 +136,22 @@ pub struct Fingerprints {
     /// The fingerprints of the jobs that this one comes after, by job.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub after: BTreeMap<String, AfterFingerprint>,
+    /// The variables that the job reads from the submitter's shell. One that is not set is empty.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: SettingFingerprints,
+    /// What a run read outside the project. A submission has none, since only its runs see that.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub external: ExternalInputs,
+    /// What a run was begun with, if it was resumed with something else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begun_with: Option<Beginning>,
+}
+
+/// The state of the project from which the first part of a run was made.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Beginning {
+    pub at: Timestamp,
+    pub id: String,
 }
 
 impl Fingerprints {

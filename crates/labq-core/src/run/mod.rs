@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data_fingerprint::DataFingerprints;
 use crate::inputs::BadInput;
+use crate::provenance::ExternalInputs;
 use crate::slurm::Allocation;
 pub use names::{NAME_TIME_FORMAT, RunId, config_folder, config_number, run_index, run_name};
 #[cfg(test)]
@@ -132,6 +133,9 @@ pub struct Exit {
     /// The fingerprints of the attempt's data, where it differs from its submission's data.
     #[serde(default, skip_serializing_if = "DataFingerprints::is_empty")]
     pub other_data: DataFingerprints,
+    /// What the attempt read outside the project.
+    #[serde(default, skip_serializing_if = "ExternalInputs::is_empty")]
+    pub external: ExternalInputs,
 }
 
 impl Exit {
@@ -142,6 +146,7 @@ impl Exit {
         bad_inputs: Vec::new(),
         warning: None,
         other_data: DataFingerprints::new(),
+        external: ExternalInputs::new(),
     };
 
     /// Creates an exit that has a cause and no exit code.

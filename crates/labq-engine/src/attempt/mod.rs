@@ -10,7 +10,7 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 
 use labq_core::job::Job;
-use labq_core::provenance::Fingerprints;
+use labq_core::provenance::{Beginning, Fingerprints, References};
 use labq_core::remote::HostSetup;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
@@ -96,13 +96,16 @@ impl HostSubmission {
     pub fn attempt(&self, index: u32, attempt: u32) -> Result<Attempt<'_>> {
         let run = self.runs.get(index)?;
         let no_job = || Error::damaged(&self.store.state(), format!("{} has no job", run.id));
-        let SubmittedJob { job, fingerprints, .. } =
+        let SubmittedJob { job, fingerprints, references, begun_with, .. } =
             self.submission.submitted_job_of(index).ok_or_else(no_job)?;
         let name = AttemptName { id: run.id.clone(), submission: self.number, attempt };
         Ok(Attempt {
             host_submission: self,
             job,
             fingerprints,
+            references,
+            begun_with: begun_with.get(&index),
+            known_success: None,
             index,
             overall: run.earlier_attempts.saturating_add(attempt),
             folder: name.folder(&self.store),
@@ -117,6 +120,11 @@ pub struct Attempt<'a> {
     pub host_submission: &'a HostSubmission,
     pub job: &'a Job,
     pub fingerprints: &'a Fingerprints,
+    pub references: &'a References,
+    /// What the run was begun with, if it is resumed with something else.
+    pub begun_with: Option<&'a Beginning>,
+    /// The exit, if this process has seen the attempt succeed. It spares reading the record.
+    pub known_success: Option<Exit>,
     pub run: PlannedRun,
     /// The run's index in the submission.
     pub index: u32,
@@ -158,12 +166,8 @@ impl Attempt<'_> {
 
     /// The exit of an attempt that has succeeded.
     fn success(&self) -> Exit {
-        let Job { each, staged, resume, preload, .. } = self.job;
-        // Most jobs have nothing to add to a success, which spares reading the record.
-        let is_plain =
-            each.is_none() && staged.is_empty() && resume.is_none() && preload.is_empty();
-        if is_plain && self.fingerprints.data.is_empty() {
-            return Exit::SUCCESS;
+        if let Some(exit) = &self.known_success {
+            return exit.clone();
         }
         let result = self.result();
         if self.fs().exists(result.path()) { result.success() } else { self.folder.success() }

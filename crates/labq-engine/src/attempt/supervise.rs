@@ -38,7 +38,7 @@ pub fn supervise<'a>(
         match ended {
             Ok((exit, attempt)) if exit.is_success() => {
                 report(SupervisorEvent::Released { run });
-                succeeded(attempt);
+                succeeded(Attempt { known_success: Some(exit), ..attempt });
             }
             Ok((exit, _)) => report(SupervisorEvent::Ended { run, exit }),
             Err(error) => report(SupervisorEvent::Ended { run, exit: fault(&error) }),

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use labq_core::UserError;
+use labq_core::provenance::References;
 use labq_core::value::{Params, Value};
-use labq_store::{Result, Store, files};
+use labq_store::{Result, Store, files, snapshot};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -43,6 +44,32 @@ pub(crate) fn read_packages(output: &str) -> Vec<String> {
 /// Reads the folders of the packages from what [`LIST_PACKAGES`] prints.
 pub(crate) fn read_package_folders(output: &str) -> impl Iterator<Item = &Path> {
     output.lines().filter_map(|line| line.strip_prefix("labq-package-folder ")).map(Path::new)
+}
+
+/// Reads the packages whose source is edited where it lies, from what [`LIST_PACKAGES`] prints.
+pub(crate) fn read_sources(output: &str) -> BTreeMap<String, PathBuf> {
+    let lines = output.lines().filter_map(|line| line.strip_prefix("labq-source "));
+    let pairs = lines.filter_map(|line| line.split_once(' '));
+    pairs.map(|(name, path)| (name.to_owned(), path.into())).collect()
+}
+
+/// Returns those of the sources that a job imports, itself or through another of them.
+pub(crate) fn imported_sources(
+    mut sources: BTreeMap<String, PathBuf>,
+    references: &References,
+) -> Vec<(String, PathBuf)> {
+    let mut references = references.clone();
+    let mut imported = Vec::new();
+    while let Some(name) = sources.keys().find(|name| references.uses_package(name)).cloned()
+        && let Some(path) = sources.remove(&name)
+    {
+        let files = snapshot::source_files(&path).take_while(|_| !sources.is_empty());
+        for file in files.filter(|file| file.extension().is_some_and(|end| end == "py")) {
+            references.add_file(&file, &fs_err::read_to_string(&file).unwrap_or_default());
+        }
+        imported.push((name, path));
+    }
+    imported
 }
 
 /// Returns what [`LIST_PACKAGES`] would find in these folders, without starting a Python.

@@ -3,17 +3,18 @@
 //! Such a run reads the live data, which may change after the submission. Other machines have
 //! copies, which no push changes while their runs are unfinished.
 
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints};
 use labq_core::job::TRIAL_PREFIX;
-use labq_core::provenance::{appends_to, file_naming_text};
+use labq_core::provenance::{Mentions, appends_to, file_naming_text};
 use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::data::DataListing;
-use labq_store::fingerprints::outputs::{Outputs, judge_run};
+use labq_store::fingerprints::outputs::{JobText, Outputs, judge_run};
 use labq_store::{Result, Store, snapshot};
 
 /// Up to this many files are listed before and after each run.
@@ -35,15 +36,35 @@ pub struct DataWatch {
 #[derive(Debug)]
 struct Programs {
     command: String,
-    code: Option<PathBuf>,
+    /// The snapshot, or the project if runs work in place.
+    code: PathBuf,
+    mentions: OnceCell<Mentions>,
 }
 
 impl Programs {
-    /// Returns whether the command or the code appends to this file.
-    fn append_to(&self, file: &Path) -> bool {
+    fn mentions(&self) -> &Mentions {
+        self.mentions.get_or_init(|| {
+            let mut mentions = Mentions::default();
+            mentions.add_command(&self.command);
+            snapshot::add_mentions(&self.code, &mut mentions);
+            mentions
+        })
+    }
+}
+
+impl JobText for Programs {
+    fn appends_to(&self, file: &Path) -> bool {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let mut texts = self.code.iter().flat_map(|folder| snapshot::texts(folder));
+        let mut texts = snapshot::texts(&self.code);
         appends_to(&self.command, &name) || texts.any(|text| appends_to(&text, &name))
+    }
+
+    fn spells_out(&self, file: &Path) -> bool {
+        self.mentions().spells_out(file)
+    }
+
+    fn finds(&self, file: &Path) -> bool {
+        self.mentions().finds(file)
     }
 }
 
@@ -90,9 +111,7 @@ impl Source {
     ) -> Result<Option<DataFingerprint>> {
         self.has_unchecked_run = false;
         let Some(before) = self.list() else { return Ok(None) };
-        let mixed = judge_run(store, job, &self.submitted, (&before, &self.latest), &|file| {
-            programs.append_to(file)
-        })?;
+        let mixed = judge_run(store, job, &self.submitted, (&before, &self.latest), programs)?;
         let Some(listing) = mixed else { return Ok(None) };
         Ok(Some(listing.store(store, HashBudget::BRIEF)?))
     }
@@ -127,8 +146,10 @@ impl DataWatch {
                 });
             }
         }
-        let code = submission.code.snapshot.as_ref().map(|id| snapshot::folder(store, id));
-        let programs = Programs { command: file_naming_text(attempt.job), code };
+        let code = submission.code.snapshot.as_ref();
+        let code = code.map_or(submission.root.clone(), |id| snapshot::folder(store, id));
+        let programs =
+            Programs { command: file_naming_text(attempt.job), code, mentions: OnceCell::new() };
         Self { store: store.clone(), job: attempt.job.name.clone(), programs, sources }
     }
 

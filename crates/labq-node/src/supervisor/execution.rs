@@ -13,6 +13,7 @@ use labq_core::env::Vars;
 use labq_core::inputs::INPUTS_DIR;
 use labq_core::job::Program;
 use labq_core::launch::{self, LaunchContext};
+use labq_core::provenance::Fingerprints;
 use labq_core::run::{Exit, ProcessId};
 use labq_core::units::Seconds;
 use labq_core::variables::DEADLINE_VARIABLE;
@@ -155,7 +156,10 @@ impl<'a> Execution<'a> {
             project: submission.root.clone(),
             code: submission.code.clone(),
             command_id: job.command_id(),
-            fingerprints: self.attempt.fingerprints.clone(),
+            fingerprints: Fingerprints {
+                begun_with: self.attempt.begun_with.cloned(),
+                ..self.attempt.fingerprints.clone()
+            },
             target: submission.owner.target.clone(),
             host: slurm_share.as_ref().map_or(&submission.owner.host, |share| &share.node).clone(),
             slurm_job: slurm_share.as_ref().map(|share| share.slurm_job.clone()),
@@ -334,7 +338,7 @@ impl<'a> Execution<'a> {
     }
 
     /// Starts the program and returns its pid. The error is the attempt's exit, if nothing started.
-    fn start(&mut self, record: &Record, mark: &Mark, inbox: &mut Inbox) -> Result<u32, Exit> {
+    fn start(&mut self, record: &Record, mark: &Mark, inbox: &mut Inbox) -> Result<u32, Box<Exit>> {
         if !self.attempt.job.preload.is_empty() {
             match self.fork(record, inbox) {
                 Forked::Run(pid) => return Ok(pid),
@@ -345,7 +349,9 @@ impl<'a> Execution<'a> {
                         Some((_, outcome)) if !inbox.is_stopping(self.attempt.index) => outcome,
                         _ => ProcessOutcome::of_stop(inbox),
                     };
-                    return Err(exit_reason::from_outcome(outcome, self.attempt, record, mark));
+                    return Err(
+                        exit_reason::from_outcome(outcome, self.attempt, record, mark).into()
+                    );
                 }
                 Forked::Refused(why) => {
                     let warning =
@@ -357,7 +363,7 @@ impl<'a> Execution<'a> {
                 }
             }
         }
-        self.spawn(record).map_err(|error| exit_reason::unstartable(record, &error))
+        self.spawn(record).map_err(|error| exit_reason::unstartable(record, &error).into())
     }
 
     /// Runs the program and returns its exit. When this returns, none of its processes is left.
@@ -369,7 +375,7 @@ impl<'a> Execution<'a> {
         let mark = Mark::at_end(&attempt.folder.log())?;
         let child = match self.start(record, &mark, inbox) {
             Ok(child) => child,
-            Err(exit) => return Ok(inbox.flush_log().map(|()| exit)?),
+            Err(exit) => return Ok(inbox.flush_log().map(|()| *exit)?),
         };
         // The packages are listed only now, so that the run does not wait for the list.
         self.note_packages(record, inbox);
@@ -408,7 +414,7 @@ impl<'a> Execution<'a> {
     /// Adds the installed packages to the record, if they have not been listed yet.
     pub fn note_packages(&mut self, record: &mut Record, inbox: &mut Inbox) {
         if !self.job_context.knows_packages() {
-            inbox.copy_log_during(|| self.job_context.list_packages(record));
+            inbox.copy_log_during(|| self.job_context.list_packages(self.attempt, record));
             record.packages = self.job_context.known_packages();
             record.package_folders = self.job_context.package_folders();
             // The record is written again at the end, and the program must be monitored anyway.

@@ -14,6 +14,7 @@ use labq_store::attempt::Record;
 use labq_store::{Result, receipts};
 
 use super::Inbox;
+use super::external_watch::ExternalWatch;
 use super::preload::Forker;
 use crate::data::{DataResolver, ResolvedData};
 use crate::job_env::{JobEnv, JobPaths};
@@ -32,6 +33,7 @@ pub struct JobContext {
     pub resolved_data: ResolvedData,
     pub shell: PathBuf,
     pub forker: Forker,
+    pub external_watch: ExternalWatch,
     packages: Option<Vec<String>>,
     /// The folders of the packages, each with its modification time when they were listed.
     /// Installing a package changes that time.
@@ -71,6 +73,7 @@ impl JobContext {
             work: work.to_owned(),
             shell: job_env.shell(),
             forker: Forker::default(),
+            external_watch: ExternalWatch::new(attempt, &job_env.environment),
             job_env,
             resolved_data,
             packages,
@@ -101,7 +104,7 @@ impl JobContext {
     }
 
     /// Lists the packages of the Python that the run starts, or else of the one on its `PATH`.
-    pub fn list_packages(&mut self, record: &Record) {
+    pub fn list_packages(&mut self, attempt: &Attempt<'_>, record: &Record) {
         let is_python =
             |word: &&String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
         let named = record.argv.first().filter(is_python).map(|word| {
@@ -118,6 +121,12 @@ impl JobContext {
         self.packages = Some(python::read_packages(&output));
         let folders = python::read_package_folders(&output).filter(|f| !f.starts_with(&self.work));
         self.package_folders = folders.map(|folder| (folder.into(), modified(folder))).collect();
+        let own_folders = [self.work.clone(), attempt.host_submission.local_dir.state()];
+        let mut sources = python::read_sources(&output);
+        sources.retain(|_, path| !own_folders.iter().any(|own| path.starts_with(own)));
+        for (name, path) in python::imported_sources(sources, attempt.references) {
+            self.external_watch.add_package(&name, path);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod earlier_results;
 mod echo;
 mod execution;
 mod exit_reason;
+mod external_watch;
 mod inbox;
 mod job_context;
 mod metric_watch;

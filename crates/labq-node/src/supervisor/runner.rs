@@ -136,6 +136,7 @@ impl AttemptRunner {
             &folders.work,
             &job_context.resolved_data.substitutes,
         )?;
+        job_context.external_watch.before_run(attempt);
         self.owns_all_children &= !job_context.leaves_helper();
 
         let earlier = match self.earlier.take().filter(|earlier| earlier.job == attempt.job.name) {
@@ -180,6 +181,7 @@ impl AttemptRunner {
         let mut exit = result.unwrap_or_else(|error| fault(&error));
         exit.warning =
             execution.warning.or_else(|| execution.job_context.resolved_data.warning.clone());
+        exit.external = execution.job_context.external_watch.after_run();
         if folders.previous_out.is_some() {
             exit_reason::mention_resuming(&mut exit);
         }
@@ -190,6 +192,7 @@ impl AttemptRunner {
         }
         watching.finish(attempt, exit.is_success());
         record.fingerprints.data.extend(exit.other_data.clone());
+        record.fingerprints.external.clone_from(&exit.external);
         record.ended = Some(Timestamp::now());
 
         record.exit = Some(exit.clone());

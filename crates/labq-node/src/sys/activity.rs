@@ -18,6 +18,7 @@ pub fn activity(pid: i32) -> Option<Activity> {
         read,
         written,
         is_awake: "RD".contains(stat.state),
+        sleep: super::sleep::sleep_length(pid),
         ..Activity::default()
     };
 

@@ -9,6 +9,8 @@ mod meter;
 #[cfg(any(test, not(target_os = "linux")))]
 #[cfg_attr(target_os = "linux", expect(dead_code, reason = "built here only to be tested"))]
 mod portable;
+#[cfg(target_os = "linux")]
+mod sleep;
 
 #[cfg(not(target_os = "linux"))]
 pub use portable::*;
@@ -61,6 +63,8 @@ pub struct Activity {
     pub written: u64,
     /// Whether it is running, or waiting for a core or a disk.
     pub is_awake: bool,
+    /// How long it will at most go on sleeping, if it has asked to sleep for a time.
+    pub sleep: Option<Duration>,
     /// Whether it listens on a TCP port.
     pub is_server: bool,
     /// Whether it has a TCP connection.

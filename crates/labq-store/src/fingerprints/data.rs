@@ -32,7 +32,7 @@ impl Stamp {
     /// The stamp of a file whose content is not known.
     pub const UNKNOWN: Self = Self(0);
 
-    fn of(file: &Metadata) -> Self {
+    pub(super) fn of(file: &Metadata) -> Self {
         let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
         let mut hasher = blake3::Hasher::new();
         for number in [file.ino(), file.size()].into_iter().chain(times.map(i64::cast_unsigned)) {
@@ -280,6 +280,6 @@ impl Walk<'_> {
     }
 }
 
-fn is_data(name: &OsString) -> bool {
+pub(super) fn is_data(name: &OsString) -> bool {
     !is_part(name) && !NEVER_DATA.iter().any(|start| name.as_bytes().starts_with(start.as_bytes()))
 }

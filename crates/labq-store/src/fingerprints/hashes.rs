@@ -24,6 +24,15 @@ impl HashBudget {
     /// As much as a submission or a run may be kept waiting for.
     pub const BRIEF: Self = Self { bytes: 64 << 20, files: 2_000 };
     pub const ALL: Self = Self { bytes: u64::MAX, files: usize::MAX };
+
+    /// Takes one file of this size from the budget. Returns whether there was enough left.
+    pub(super) fn spend(&mut self, size: u64) -> bool {
+        let is_enough = self.files > 0 && self.bytes >= size;
+        if is_enough {
+            *self = Self { bytes: self.bytes - size, files: self.files - 1 };
+        }
+        is_enough
+    }
 }
 
 /// A cache of content hashes by stamp. New hashes are saved when it is dropped.
@@ -93,8 +102,7 @@ impl Hashes {
         let mut unhashed: Vec<&DataFile> =
             listing.files.iter().filter(|file| !self.known.contains_key(&file.stamp)).collect();
         unhashed.sort_by_key(|file| file.size);
-        for file in unhashed.into_iter().take(budget.files) {
-            budget.bytes = budget.bytes.checked_sub(file.size)?;
+        for file in unhashed.into_iter().take_while(|file| budget.spend(file.size)) {
             self.of(listing, file);
         }
         let mut all = Vec::new();
@@ -123,7 +131,7 @@ impl Drop for Hashes {
 }
 
 /// Hashes the first `length` bytes of a file.
-fn hash_start(path: &Path, length: u64) -> io::Result<u128> {
+pub(super) fn hash_start(path: &Path, length: u64) -> io::Result<u128> {
     let mut hash = [0; 16];
     let start = fs::File::open(path)?.take(length);
     blake3::Hasher::new().update_reader(start)?.finalize_xof().fill(&mut hash);

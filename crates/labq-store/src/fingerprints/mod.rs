@@ -4,6 +4,7 @@ pub mod accepted;
 pub mod code;
 pub mod data;
 pub mod exports;
+pub mod external;
 mod hashes;
 pub mod outputs;
 

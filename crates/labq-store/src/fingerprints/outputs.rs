@@ -9,13 +9,43 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use labq_core::data_fingerprint::DataKind;
+use labq_core::provenance::is_cache;
 
 use super::data::{DataListing, Difference, Stamp};
 use super::{Hashes, append_lines, folder, read_lines};
-use crate::Store;
+use crate::{Store, files};
 
 /// A new file among this many of its type in one folder is one more sample, and not an output.
 const MANY_SAMPLES: usize = 5;
+
+/// What the text of a job says about the files in its data.
+pub trait JobText {
+    /// Whether it appends to this file.
+    fn appends_to(&self, file: &Path) -> bool;
+
+    /// Whether it has the file's name, or puts that name together.
+    fn spells_out(&self, file: &Path) -> bool;
+
+    /// Whether it has a pattern that finds the file.
+    fn finds(&self, file: &Path) -> bool;
+}
+
+/// The text of a job that could have written any file.
+pub struct AnyJob;
+
+impl JobText for AnyJob {
+    fn appends_to(&self, _: &Path) -> bool {
+        true
+    }
+
+    fn spells_out(&self, _: &Path) -> bool {
+        true
+    }
+
+    fn finds(&self, _: &Path) -> bool {
+        false
+    }
+}
 
 /// The states in which the runs of some jobs have left data files.
 #[derive(Debug, Default)]
@@ -32,6 +62,11 @@ impl Outputs {
         Self(text.lines().filter_map(|line| line.parse().ok()).collect())
     }
 
+    /// Whether a file is as a run has left it.
+    pub fn has(&self, file: &Path) -> bool {
+        file.metadata().is_ok_and(|found| self.0.contains(&Stamp::of(&found)))
+    }
+
     /// Whether a run is known to have made this difference.
     pub fn explain(&self, difference: &Difference<'_>) -> bool {
         difference.now.or(difference.then).is_some_and(|file| self.0.contains(&file.stamp))
@@ -42,7 +77,7 @@ impl Outputs {
     pub fn test<'a>(
         &'a self,
         submitted: &'a DataListing,
-        may_append_to: &'a dyn Fn(&Path) -> bool,
+        text: &'a dyn JobText,
     ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
         let extensions: HashSet<Option<&OsStr>> =
             submitted.files.iter().map(|file| file.path.extension()).collect();
@@ -57,13 +92,20 @@ impl Outputs {
                 (Some(original), DataKind::Link) => {
                     difference.now.is_some_and(|now| now.size > original.size)
                         && hashes.is_continued(original, &submitted.path_of(original))
-                        && may_append_to(&submitted.path_of(original))
+                        && text.appends_to(&submitted.path_of(original))
                 }
                 (Some(_), _) => false,
                 (None, DataKind::Each(_)) => true,
                 (None, DataKind::Link) => {
                     let kind = (difference.path.parent(), difference.path.extension());
-                    samples.get(&kind).is_none_or(|&alike| alike < MANY_SAMPLES)
+                    let path = files::under(&submitted.source.path, difference.path);
+                    match samples.get(&kind) {
+                        Some(MANY_SAMPLES..) => false,
+                        _ if text.spells_out(&path) || is_cache(difference.path) => true,
+                        // A file of a new type is a download, unless the job looks for such files.
+                        Some(_) => path.extension().is_none(),
+                        None => !text.finds(&path),
+                    }
                 }
                 // An index or a cache is of another type than the data, and new samples are not.
                 (None, DataKind::Set) => !extensions.contains(&difference.path.extension()),
@@ -81,11 +123,11 @@ pub fn judge_run(
     job: &str,
     submitted: &DataListing,
     (before, after): (&DataListing, &DataListing),
-    may_append_to: &dyn Fn(&Path) -> bool,
+    text: &dyn JobText,
 ) -> io::Result<Option<DataListing>> {
     let outputs = Outputs::read(store, [job]);
     let mut hashes = Hashes::open(store);
-    let looks_like_output = outputs.test(submitted, may_append_to);
+    let looks_like_output = outputs.test(submitted, text);
     let mut written = Vec::new();
     let mut mixed = None;
     for difference in before.differences(after) {

@@ -199,6 +199,7 @@ impl<'a> Merge<'a> {
                 code: code.clone(),
                 fingerprints: fingerprints.clone(),
                 packages: if fingerprints.is_empty() { Vec::new() } else { packages.clone() },
+                ..Provenance::default()
             })
         });
         Origin {

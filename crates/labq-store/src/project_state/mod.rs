@@ -10,10 +10,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use labq_core::data_fingerprint::DataFingerprints;
 use labq_core::inventory::{Configuration, Inventory, Origin, Run, RunRef, UnknownReason};
-use labq_core::provenance::Provenance;
+use labq_core::provenance::{Beginning, ExternalInputs, Provenance};
 use labq_core::remote::SharedFs;
-use labq_core::run::{Event, LedgerRef, RunId, State};
-use labq_core::submission::{Entry, Removed, Submission};
+use labq_core::run::{Event, Exit, LedgerRef, RunId, State};
+use labq_core::submission::{Entry, Removed, Submission, SubmittedJob};
+use serde::Serialize;
 
 use crate::attempt::{AttemptName, RunFolder};
 use crate::{Error, Result, Store, journal, ledger, scan};
@@ -200,7 +201,7 @@ impl ProjectState {
         let mut runs = (0..).zip(planned.into_iter().zip(progress));
         for submitted in &submission.jobs {
             let as_submitted = Arc::new(submission.provenance(submitted));
-            let mut with_other_data = Arc::clone(&as_submitted);
+            let mut variants = HashMap::new();
             let origin = Origin {
                 provenance: Some(Arc::clone(&as_submitted)),
                 host: Some(submission.owner.host.clone()),
@@ -226,9 +227,10 @@ impl ProjectState {
                 let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
                 let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
                 let mut origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
-                if let Some(exit) = progress.exit.as_ref().filter(|e| !e.other_data.is_empty()) {
-                    share_or_replace(&mut with_other_data, &as_submitted, &exit.other_data);
-                    origin.provenance = Some(Arc::clone(&with_other_data));
+                let variant = Variant::of(submitted, index, progress.exit.as_deref());
+                if let Some(key) = variant.key() {
+                    let own = variants.entry(key).or_insert_with(|| variant.apply(&as_submitted));
+                    origin.provenance = Some(Arc::clone(own));
                 }
                 let awaits_download = progress.awaits_download();
                 // In a store that the hosts share, the one name lets only one result in.
@@ -274,15 +276,34 @@ fn config_of<'a>(inventory: &'a mut Inventory, id: &RunId) -> Option<&'a mut Con
     inventory.jobs.get_mut(&id.job)?.configs.get_mut(&id.config)
 }
 
-/// Makes `latest` the submitted provenance with `other` data. Runs with the same data share one.
-fn share_or_replace(
-    latest: &mut Arc<Provenance>,
-    submitted: &Provenance,
-    other: &DataFingerprints,
-) {
-    let mut data = submitted.fingerprints.data.clone();
-    data.extend(other.clone());
-    if latest.fingerprints.data != data {
-        Arc::make_mut(latest).fingerprints.data = data;
+/// What a run was made from beyond what its submission says.
+#[derive(Default, PartialEq, Serialize)]
+struct Variant<'a> {
+    other_data: Option<&'a DataFingerprints>,
+    external: Option<&'a ExternalInputs>,
+    begun_with: Option<&'a Beginning>,
+}
+
+impl<'a> Variant<'a> {
+    fn of(submitted: &'a SubmittedJob, index: u32, exit: Option<&'a Exit>) -> Self {
+        Self {
+            other_data: exit.map(|exit| &exit.other_data).filter(|data| !data.is_empty()),
+            external: exit.map(|exit| &exit.external).filter(|inputs| !inputs.is_empty()),
+            begun_with: submitted.begun_with.get(&index),
+        }
+    }
+
+    /// Returns a key under which runs share one provenance, or `None` for a run as submitted.
+    fn key(&self) -> Option<String> {
+        if *self == Self::default() { None } else { serde_json::to_string(self).ok() }
+    }
+
+    fn apply(&self, submitted: &Provenance) -> Arc<Provenance> {
+        let mut provenance = submitted.clone();
+        let fingerprints = &mut provenance.fingerprints;
+        fingerprints.data.extend(self.other_data.cloned().unwrap_or_default());
+        fingerprints.external = self.external.cloned().unwrap_or_default();
+        fingerprints.begun_with = self.begun_with.cloned();
+        Arc::new(provenance)
     }
 }

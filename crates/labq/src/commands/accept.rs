@@ -1,15 +1,12 @@
 //! `labq accept`.
 
-use std::collections::BTreeMap;
-
 use labq_core::run::State;
 use labq_core::text::count;
 use labq_engine::client::Fetch;
-use labq_store::fingerprints::accepted::{self, Acceptance};
 
 use crate::failure::{Outcome, Result};
 use crate::project::{CodeSource, Project};
-use crate::provenance::{CurrentInputs, Staleness, Subject, hash_in_background};
+use crate::provenance::{Accepted, CurrentInputs, accept};
 use crate::selection::{self, is_trial};
 use crate::ui;
 use crate::workspace::Workspace;
@@ -36,32 +33,13 @@ impl Args {
         let mut has_accepted = false;
         for of_job in runs.chunk_by(|a, b| a.job == b.job) {
             let job = of_job[0].job;
-            let staleness = Staleness::against_config(&current, &project_state, job);
-            let subjects = of_job.iter().map(Subject::from);
-            let stale: Vec<_> =
-                subjects.filter_map(|own| Some((own, staleness.of(own)?))).collect();
-            if stale.is_empty() {
+            let Some(Accepted { runs, changes }) = accept(&current, &project_state, job, of_job)?
+            else {
                 continue;
-            }
-            let changes = staleness.changes(stale.iter().copied()).unwrap_or_default();
-
-            // Runs of one provenance and place are compared with the same current inputs.
-            let mut groups: BTreeMap<_, Vec<Subject<'_>>> = BTreeMap::new();
-            for &(subject, _) in &stale {
-                let provenance = subject.run.origin.provenance.as_ref().map(std::sync::Arc::as_ptr);
-                groups.entry((provenance, subject.place())).or_default().push(subject);
-            }
-            let mut acceptances = Vec::new();
-            for group in groups.values() {
-                let Some(provenance) = staleness.store_today(group)? else { continue };
-                hash_in_background(&project_state.store, [&provenance.fingerprints]);
-                let runs = group.iter().map(|own| accepted::key(&own.config.folder, own.run));
-                acceptances.push(Acceptance { runs: runs.collect(), provenance });
-            }
-            accepted::add(&project_state.store, job, acceptances)?;
+            };
             ui::say(format_args!(
                 "{job}: accepted {} as made from the current project. {changes}",
-                count(stale.len(), "finished run")
+                count(runs, "finished run")
             ));
             has_accepted = true;
         }

@@ -1,5 +1,6 @@
 //! Decides which files go to the trash on each machine of a submission, and moves them.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
@@ -16,9 +17,11 @@ use labq_store::old_state::{self, Found, Move, Note};
 use labq_store::project_state::ProjectState;
 use labq_store::{Store, files};
 
+use super::caches::Caches;
 use super::history::{self, PastRun, key};
 use super::places::{StateLocations, linked_folders, writable_sets};
 use crate::failure::{Result, refuse};
+use crate::provenance::DATA_FOLDER;
 use crate::submit::HERE;
 use crate::ui;
 use crate::workspace::Workspace;
@@ -109,7 +112,8 @@ impl Clearing {
                 continue;
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
-            let found = workspace.ssh.find_state(host.as_ref(), writers)?;
+            let mut found = workspace.ssh.find_state(host.as_ref(), writers.clone())?;
+            keep_only_caches_of_data(&mut found, &workspace.store, candidates, &writers, locations);
             if host_setup.is_some() || submission.remote.is_none() {
                 refuse_if_unsure(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
             }
@@ -172,15 +176,44 @@ pub fn saved_by(
         data,
         datasets: &submission.datasets,
     };
-    let writer = |old: &PastRun<'_>| {
+    let past = history::read(project_state)?;
+    let candidate = |old| {
+        let old: &PastRun<'_> = old;
         let is_wanted = old.run.id == found.id() && old.run.name == found.run.name;
         let treatment = if is_wanted { Treatment::ClearWhatIsSure } else { Treatment::Keep };
-        Candidate::old(old, treatment).writer(locations)
+        Candidate::old(old, treatment)
     };
-    let writers: Vec<Writer> = history::read(project_state)?.iter().map(writer).collect();
+    let candidates: Vec<Candidate<'_>> = past.iter().map(candidate).collect();
+    let writers: Vec<Writer> = candidates.iter().map(|it| it.writer(locations)).collect();
     let mut files = old_state::find(&writers)?;
+    keep_only_caches_of_data(&mut files, &project_state.store, &candidates, &writers, locations);
     files.retain(|file| matches!(file.author, Author::Trashed(_)));
     Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
+}
+
+/// Drops the files in `data/` that are no caches, no checkpoints and in no writable data set.
+fn keep_only_caches_of_data(
+    found: &mut Vec<Found>,
+    store: &Store,
+    candidates: &[Candidate<'_>],
+    writers: &[Writer],
+    locations: StateLocations<'_>,
+) {
+    let data = locations.project.join(DATA_FOLDER);
+    let going = candidates.iter().filter(|candidate| candidate.treatment != Treatment::Keep);
+    let caches = LazyCell::new(|| Caches::of(store, going.filter_map(|candidate| candidate.past)));
+    let resumers: Vec<&Writer> =
+        writers.iter().filter(|it| it.is_to_be_trashed && it.checkpoint.is_some()).collect();
+    found.retain(|file| {
+        let path = file.root.join(&file.relative.0);
+        let Ok(inside) = path.strip_prefix(&data) else { return true };
+        let is_writable = |(name, set): (&String, &PathBuf)| {
+            path.starts_with(set) && locations.datasets.get(name).is_some_and(|set| set.writable)
+        };
+        locations.data.iter().any(is_writable)
+            || resumers.iter().any(|writer| writer.is_near_checkpoint(&path))
+            || caches.has(inside, &file.author)
+    });
 }
 
 /// Returns the move that takes a file to the trash. There it lies under the name of its data set,

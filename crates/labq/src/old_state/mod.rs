@@ -1,8 +1,9 @@
 //! Lets a run that starts afresh find nothing of the runs that it replaces.
 //!
-//! What those left in writable data, or at a `checkpoint` outside their own folders, goes to the
+//! What those left in writable data, in linked folders, or at a `checkpoint` outside their own folders, goes to the
 //! trash on the machine that has it, and comes back when they are restored.
 
+mod caches;
 mod clearing;
 mod history;
 mod places;

@@ -12,6 +12,8 @@ use labq_core::template::{self, Token};
 use labq_store::environments::is_environment;
 use labq_store::files;
 
+use crate::provenance::DATA_FOLDER;
+
 /// A project's folders on one machine.
 #[derive(Debug, Clone, Copy)]
 pub struct StateLocations<'a> {
@@ -28,9 +30,9 @@ pub fn keeps_state(job: &Job, submission: &Submission) -> bool {
         || outside_checkpoint(job).is_some()
 }
 
-/// Returns the folders that the user has linked. What runs add to `data/` is mostly downloads, and
-/// stays.
-pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> {
+/// Returns the linked folders that are no data sets or environments. All links in `data/` count as
+/// that one folder.
+pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &str> {
     let is_set = |link: &Path| {
         submission
             .datasets
@@ -38,11 +40,15 @@ pub fn linked_folders(submission: &Submission) -> impl Iterator<Item = &String> 
             .flat_map(|set| &set.project_path)
             .any(|set| link.starts_with(set))
     };
-    submission.code.links.iter().filter(move |link| {
+    let links = submission.code.links.iter().map(String::as_str);
+    let (in_data, others): (Vec<&str>, Vec<&str>) = links
+        .filter(|link| !is_set(Path::new(link)))
+        .partition(|link| Path::new(link).starts_with(DATA_FOLDER));
+    let is_folder = |link: &&str| {
         let folder = submission.root.join(link);
-        let link = Path::new(link);
-        !link.starts_with("data") && !is_set(link) && folder.is_dir() && !is_environment(&folder)
-    })
+        folder.is_dir() && !is_environment(&folder)
+    };
+    others.into_iter().filter(is_folder).chain(in_data.first().map(|_| DATA_FOLDER))
 }
 
 /// Returns the names of the job's writable data sets.
@@ -54,7 +60,7 @@ pub fn writable_sets<'a>(
 }
 
 /// Returns the job's `checkpoint` as written, unless it lies in the run's own folder.
-fn outside_checkpoint(job: &Job) -> Option<&String> {
+pub fn outside_checkpoint(job: &Job) -> Option<&String> {
     let written = job.resume.as_ref()?.checkpoint.as_ref()?;
     let is_own = template::names(written).any(|name| ["out", "previous_out"].contains(&name));
     if is_own { None } else { Some(written) }

@@ -12,7 +12,7 @@ use labq_store::project_state::ProjectState;
 
 use super::clearing::{Candidate, Clearing, Treatment};
 use super::history::{self, PastRun, config_name};
-use super::places::{StateLocations, keeps_state};
+use super::places::{StateLocations, keeps_state, outside_checkpoint};
 use crate::failure::{Result, refuse};
 use crate::workspace::Workspace;
 
@@ -40,7 +40,15 @@ pub fn for_submission(
     let Starting { mut runs, replaced } = starting;
     // The trials of `labq scale` stand in for no run.
     runs.retain(|(job, _)| keeps_state(job, submission) && job.scale_trial.is_none());
-    if runs.is_empty() {
+    let is_trial = |name: &String| name.starts_with(TRIAL_PREFIX);
+    let may_conflict = |job: &Job| outside_checkpoint(job).is_some() || is_trial(&job.name);
+    // Most submissions replace nothing, and need not read the history of every run.
+    let only_adds = replaced.is_empty()
+        && project_state.removals.is_empty()
+        && project_state.vanished.is_empty()
+        && !project_state.inventory.jobs.keys().any(is_trial)
+        && !runs.iter().any(|(job, run)| may_conflict(job) || run.earlier_attempts > 0);
+    if runs.is_empty() || only_adds {
         return Ok(Clearing::default());
     }
     let stays = |old: &PastRun<'_>| {

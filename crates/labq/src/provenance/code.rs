@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use fs_err as fs;
-use labq_core::inputs::INPUTS;
-use labq_core::provenance::{Mentions, Provenance};
-use labq_core::value::{Params, Value};
+use labq_core::provenance::{Mentions, Provenance, References, command_text};
+use labq_core::value::Params;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::exports;
 use labq_store::{Store, snapshot};
@@ -165,6 +164,19 @@ impl CodeLists {
         Rc::clone(self.mentions.borrow_mut().entry(key).or_insert(Rc::new(mentions)))
     }
 
+    /// Returns what the programs take from outside the project. `labq.toml` is left out, since it
+    /// has the commands of all jobs.
+    pub fn references(&self, code: &CodeFiles) -> References {
+        let mut references = References::default();
+        let root = self.root_of(code);
+        for path in code.programs.keys().filter(|path| *path != "labq.toml") {
+            if let Some(text) = read_text(&root.join(path)) {
+                references.add_file(Path::new(path), &text);
+            }
+        }
+        references
+    }
+
     /// Returns the folder that holds the code. Code that ran in place has no snapshot, and is read
     /// where it ran.
     fn root_of(&self, code: &CodeFiles) -> PathBuf {
@@ -175,30 +187,13 @@ impl CodeLists {
 
 /// Adds the paths that a text file mentions.
 fn scan(mentions: &mut Mentions, root: &Path, path: &str) {
-    let file = root.join(path);
-    if file.metadata().is_ok_and(|found| found.is_file() && found.len() <= LARGEST_TEXT)
-        && let Ok(bytes) = fs::read(file)
-        && !bytes.contains(&0)
-    {
-        mentions.add_file(Path::new(path), &String::from_utf8_lossy(&bytes));
+    if let Some(text) = read_text(&root.join(path)) {
+        mentions.add_file(Path::new(path), &text);
     }
 }
 
-/// Returns a job's text with the parameters that are text filled in. Numbers stay placeholders,
-/// which match anything, so that the runs of a sweep mostly share one text.
-pub fn command_text(template: &str, params: &Params) -> String {
-    let mut text = template.to_owned();
-    for (name, value) in params.iter().filter(|(name, _)| *name != INPUTS) {
-        if !matches!(value, Value::Int(_) | Value::Float(_) | Value::Bool(_) | Value::None) {
-            let placeholder = format!("{{{name}}}");
-            let value = value.to_string();
-            // A Python job gets its parameters without a placeholder.
-            text = if text.contains(&placeholder) {
-                text.replace(&placeholder, &value)
-            } else {
-                format!("{text}\n{value}")
-            };
-        }
-    }
-    text
+fn read_text(file: &Path) -> Option<String> {
+    file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_TEXT)?;
+    let bytes = fs::read(file).ok()?;
+    if bytes.contains(&0) { None } else { Some(String::from_utf8_lossy(&bytes).into_owned()) }
 }

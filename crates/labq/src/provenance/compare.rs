@@ -1,5 +1,7 @@
 //! Finds what differs between a run's provenance and another, as far as the run could have seen it.
 
+use std::cell::OnceCell;
+
 use labq_core::host::LOCAL_TARGET;
 use labq_core::inventory::{Configuration, Run, RunRef};
 use labq_core::provenance::{Provenance, Stale, differing_keys};
@@ -8,6 +10,7 @@ use labq_store::project_state::ProjectState;
 
 use super::code::CodeLists;
 use super::data::{DataComparer, Listings};
+use super::external::KnownInputs;
 
 /// The run whose provenance is compared.
 #[derive(Debug, Clone, Copy)]
@@ -35,6 +38,8 @@ impl<'a> Subject<'a> {
 pub struct Comparer<'a> {
     code: &'a CodeLists,
     data: DataComparer<'a>,
+    project_state: &'a ProjectState,
+    external: OnceCell<KnownInputs<'a>>,
     max_changes: usize,
 }
 
@@ -46,7 +51,13 @@ impl<'a> Comparer<'a> {
         today: Option<&'a Listings>,
         max_changes: usize,
     ) -> Self {
-        Self { code, data: DataComparer::new(project_state, today, max_changes), max_changes }
+        let data = DataComparer::new(project_state, today, max_changes);
+        Self { code, data, project_state, external: OnceCell::new(), max_changes }
+    }
+
+    /// Returns what is known of the external inputs of all runs.
+    pub fn external(&self) -> &KnownInputs<'a> {
+        self.external.get_or_init(|| KnownInputs::new(self.project_state))
     }
 
     /// Returns the first part that differs. Packages are left to [`super::package_changes`].
@@ -66,17 +77,22 @@ impl<'a> Comparer<'a> {
         let (old, new) = (&then.fingerprints, &now.fingerprints);
         let targets = old.targets.get(target).zip(new.targets.get(target));
         let mut changed = Vec::new();
+        for (name, input) in old.external.iter().filter(|(_, input)| input.kind.part() == part) {
+            if new.external.get(name).is_some_and(|now| self.external().has_changed(input, now)) {
+                changed.push(name.clone());
+            }
+        }
         match part {
             Stale::Command => {
                 if then.command.is_some() && now.command.is_some() && then.command != now.command {
                     changed.push("the command".to_owned());
                 }
             }
-            Stale::Code => changed = self.code.changed((then, now), params, self.max_changes),
+            Stale::Code => changed.extend(self.code.changed((then, now), params, self.max_changes)),
             Stale::Data => {
                 // On this machine a run gets the data that is there when it starts.
                 if subject.run.state() != State::Queued || target != LOCAL_TARGET {
-                    changed = self.data.changed(subject.job, (&old.data, &new.data), params);
+                    changed.extend(self.data.changed(subject.job, (&old.data, &new.data), params));
                 }
                 if let Some((old, new)) = targets {
                     let sets = differing_keys(&old.data, &new.data);

@@ -13,7 +13,7 @@ use labq_store::dataset::Pattern;
 use labq_store::files;
 use labq_store::fingerprints::Hashes;
 use labq_store::fingerprints::data::{DataListing, Difference, known_content, note_content};
-use labq_store::fingerprints::outputs::Outputs;
+use labq_store::fingerprints::outputs::{AnyJob, Outputs};
 use labq_store::project_state::ProjectState;
 
 /// The listings of today's data, by their ids. They are not stored.
@@ -98,7 +98,7 @@ impl<'a> DataComparer<'a> {
         let writers = self.writers(job);
         let outputs = Outputs::read(store, writers.iter().copied());
         let is_under_way = writers.iter().any(|job| self.is_running_here(job));
-        let looks_like_output = outputs.test(&then, &|_| true);
+        let looks_like_output = outputs.test(&then, &AnyJob);
         let batches = each.map(|each| Batches::new(each, self.listing(each)));
         let mut hashes = Hashes::open(store);
         let mut changed = BTreeSet::new();

@@ -1,16 +1,21 @@
 //! Takes the fingerprints of what results were made from, and compares them.
 //!
 //! One comparison serves all. A run is *stale* if the project of today differs from its own in
-//! something that it could have seen. Two runs are of one *version* if the later one's does not.
+//! something that it could have seen. Two runs are of one *version* if the later one's does not,
+//! and their [`Circumstances`] agree.
 
+mod acceptance;
 mod background;
+mod circumstances;
 mod code;
 mod compare;
 mod data;
+mod external;
 mod packages;
 mod present;
 mod staleness;
 pub mod upstream;
+mod variables;
 mod versions;
 
 use std::path::Path;
@@ -19,13 +24,16 @@ use labq_store::Store;
 use labq_store::fingerprints::exports;
 
 use crate::project;
+pub use acceptance::{Accepted, accept};
 pub use background::{hash_data, hash_in_background};
+pub use circumstances::Circumstances;
 pub use code::CodeLists;
 pub use compare::{Comparer, Subject};
 pub use packages::{PackageLists, package_changes};
-pub use present::CurrentInputs;
+pub use present::{CurrentInputs, DATA_FOLDER};
 pub use staleness::{Staleness, described};
-pub use versions::versions;
+pub use variables::variable_fingerprints;
+pub use versions::Versions;
 
 /// Notes a file that labq has written for the user, so that it makes no result stale.
 pub fn note_export(file: &Path) {

@@ -95,7 +95,8 @@ impl PackageLists {
     }
 }
 
-fn versions(packages: &[String]) -> BTreeMap<&str, &str> {
+/// Returns each package's version, by its name.
+pub(super) fn versions(packages: &[String]) -> BTreeMap<&str, &str> {
     packages.iter().filter_map(|line| line.split_once("==")).collect()
 }
 

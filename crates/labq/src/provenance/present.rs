@@ -13,8 +13,8 @@ use labq_core::host::LOCAL_TARGET;
 use labq_core::inputs::Root;
 use labq_core::job::Sweep;
 use labq_core::provenance::{
-    Fingerprints, Mentions, TargetFingerprint, environment_settings, file_naming_text,
-    host_settings,
+    Fingerprints, Mentions, References, TargetFingerprint, command_text, environment_settings,
+    file_naming_text, host_settings,
 };
 use labq_core::value::Params;
 use labq_store::Store;
@@ -23,13 +23,13 @@ use labq_store::fingerprints::HashBudget;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::data::DataListing;
 
-use super::code::{CodeLists, command_text};
+use super::code::CodeLists;
 use super::data::Listings;
 use crate::failure::Result;
 use crate::project::{CodeSource, Project};
 
 /// The folder whose ignored files are linked without being named.
-const DATA_FOLDER: &str = "data";
+pub const DATA_FOLDER: &str = "data";
 
 type LiveCode = (Code, Rc<CodeFiles>);
 
@@ -125,10 +125,7 @@ impl<'a> CurrentInputs<'a> {
         target: &str,
     ) -> Result<Fingerprints> {
         self.store.create()?;
-        let list = match &code.snapshot {
-            Some(id) => self.code_lists.get(id),
-            None => self.code(&code.links).map(|(_, list)| list),
-        };
+        let list = self.files_of(code);
         let mut fingerprints = Fingerprints { targets: self.targets(sweep), ..Default::default() };
         if let Some(list) = &list {
             list.store(self.store)?;
@@ -139,6 +136,18 @@ impl<'a> CurrentInputs<'a> {
             fingerprints.data.insert(name, listing.store(self.store, HashBudget::BRIEF)?);
         }
         Ok(fingerprints)
+    }
+
+    fn files_of(&self, code: &Code) -> Option<Rc<CodeFiles>> {
+        match &code.snapshot {
+            Some(id) => self.code_lists.get(id),
+            None => self.code(&code.links).map(|(_, list)| list),
+        }
+    }
+
+    /// Returns what the programs of some code take from outside the project.
+    pub fn references(&self, code: &Code) -> References {
+        self.files_of(code).map(|list| self.code_lists.references(&list)).unwrap_or_default()
     }
 
     /// Gives a job the writable sets that its command or the code reaches by a path in the project.

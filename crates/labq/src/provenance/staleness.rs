@@ -136,7 +136,8 @@ impl<'a> Staleness<'a> {
         let Some(today) = self.today_for(first) else { return Ok(None) };
         let params = subjects.iter().map(|subject| &subject.config.params);
         let stored = self.current.store(&self.sweep, &today.code, params, first.place().0)?;
-        let fingerprints = Fingerprints { after: today.fingerprints.after.clone(), ..stored };
+        let Fingerprints { code, data, targets, .. } = stored;
+        let fingerprints = Fingerprints { code, data, targets, ..today.fingerprints.clone() };
         let packages = self.packages_today(first).to_vec();
         Ok(Some(Provenance { fingerprints, packages, ..Provenance::clone(&today) }))
     }
@@ -175,6 +176,13 @@ impl<'a> Staleness<'a> {
             today.fingerprints.code = Some(list.fingerprints());
         }
         today.fingerprints.data = self.current.data_like(&self.sweep, &then.fingerprints.data);
+        if !then.fingerprints.external.is_empty() {
+            today.fingerprints.external =
+                self.comparer.external().today(&then.fingerprints.external);
+        }
+        // The project has no value of its own for these.
+        today.fingerprints.variables = then.fingerprints.variables.clone();
+        today.fingerprints.begun_with = then.fingerprints.begun_with.clone();
         for (name, upstream) in &self.upstream {
             let fingerprint = upstream.fingerprint_for(then.fingerprints.after.get(name));
             today.fingerprints.after.insert(name.clone(), fingerprint);

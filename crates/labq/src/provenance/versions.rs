@@ -1,28 +1,31 @@
 //! Sorts a job's runs into versions, within which they may be pooled and ranked.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use labq_core::inventory::RunRef;
 use labq_core::provenance::Provenance;
 use labq_core::run::RunId;
 use labq_store::project_state::ProjectState;
 
+use super::circumstances::Circumstances;
 use super::code::CodeLists;
 use super::compare::programs_differ;
 use super::{Comparer, PackageLists, Subject, package_changes};
 
 /// What one or more of a version's runs were made from.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Member<'a> {
     provenance: &'a Provenance,
     place: (&'a str, &'a str),
     packages: &'a [String],
+    circumstances: Rc<Circumstances>,
 }
 
 impl Member<'_> {
-    /// Returns whether the packages differ on the same host. Hosts of one target may have other
-    /// packages, and their runs still count together.
+    /// Returns whether any package differs on the same host. Between hosts, only those that the job
+    /// uses count, as circumstances.
     fn has_other_packages(&self, other: &Self) -> bool {
         self.place == other.place && !package_changes(self.packages, other.packages).is_empty()
     }
@@ -41,50 +44,85 @@ impl Member<'_> {
     }
 }
 
-/// Numbers the versions from 1, and the newest has the highest. A run belongs to the newest
-/// version from which nothing sets it apart, so one that Ludwig made belongs to the newest.
-pub fn versions(project_state: &ProjectState, job: &str) -> HashMap<RunId, u32> {
-    let code = CodeLists::new(&project_state.store);
-    let packages = PackageLists::read(project_state, job);
-    let comparer = Comparer::new(project_state, &code, None, 1);
-    let mut runs: Vec<RunRef<'_>> = project_state.inventory.runs_of(job).collect();
-    runs.sort_by_key(|found| {
-        let made = found.run.origin.provenance.as_ref().map(|provenance| provenance.at);
-        Reverse((!found.run.state().is_unsuccessful(), made, found.run.progress.started))
-    });
+/// The versions of a job's runs.
+#[derive(Debug, Default)]
+pub struct Versions {
+    /// Each run's version. They are numbered from 1, and the newest has the highest.
+    pub by_run: HashMap<RunId, u32>,
+    /// The names of the circumstances that alone keep some runs apart.
+    pub differing_circumstances: BTreeSet<String>,
+    /// The tokens of the circumstances of all runs.
+    pub circumstances: BTreeSet<String>,
+}
 
-    // `all` holds the members of each version, newest first. `positions` holds each run's index
-    // into it.
-    let mut all: Vec<Vec<Member<'_>>> = Vec::new();
-    let mut positions = Vec::new();
-    let mut previous: Option<Member<'_>> = None;
-    let mut first_possible = 0;
-    for found in &runs {
-        let subject = Subject::from(found);
-        let Some(provenance) = found.run.origin.provenance.as_deref() else {
-            positions.push(0);
-            continue;
-        };
-        let own = Member { provenance, place: subject.place(), packages: packages.of(subject) };
-        if previous.replace(own).is_none_or(|other| !std::ptr::eq(other.provenance, provenance)) {
-            let is_out = |members: &&Vec<Member<'_>>| own.is_surely_unlike(&members[0]);
-            first_possible = all.iter().take_while(is_out).count();
+impl Versions {
+    /// Puts each run into the newest version from which nothing sets it apart. So one that Ludwig
+    /// made belongs to the newest.
+    pub fn of(project_state: &ProjectState, job: &str) -> Self {
+        let code = CodeLists::new(&project_state.store);
+        let packages = PackageLists::read(project_state, job);
+        let comparer = Comparer::new(project_state, &code, None, 1);
+        let mut runs: Vec<RunRef<'_>> = project_state.inventory.runs_of(job).collect();
+        runs.sort_by_key(|found| {
+            let made = found.run.origin.provenance.as_deref().map(Provenance::begun_at);
+            Reverse((!found.run.state().is_unsuccessful(), made, found.run.progress.started))
+        });
+
+        // `all` holds the members of each version, newest first. `positions` holds each run's index
+        // into it.
+        let mut versions = Self::default();
+        let mut all: Vec<Vec<Member<'_>>> = Vec::new();
+        let mut positions = Vec::new();
+        let mut previous: Option<&Provenance> = None;
+        let mut first_possible = 0;
+        let mut known_circumstances = HashMap::new();
+        for found in &runs {
+            let subject = Subject::from(found);
+            let Some(provenance) = found.run.origin.provenance.as_deref() else {
+                positions.push(0);
+                continue;
+            };
+            let packages = packages.of(subject);
+            let key = (std::ptr::from_ref(provenance), std::ptr::from_ref(packages));
+            let circumstances = Rc::clone(known_circumstances.entry(key).or_insert_with(|| {
+                Rc::new(Circumstances::of(project_state, comparer.external(), subject, packages))
+            }));
+            let own = Member { provenance, place: subject.place(), packages, circumstances };
+            if previous.replace(provenance).is_none_or(|other| !std::ptr::eq(other, provenance)) {
+                let is_out = |members: &&Vec<Member<'_>>| own.is_surely_unlike(&members[0]);
+                first_possible = all.iter().take_while(is_out).count();
+            }
+            let is_made_alike = |member: &Member<'_>| {
+                !own.is_surely_unlike(member)
+                    && !own.has_other_packages(member)
+                    && comparer.reason(subject, member.provenance).is_none()
+            };
+            let position = (first_possible..all.len()).find(|&at| {
+                all[at].iter().all(is_made_alike) && !versions.note_differences(&own, &all[at])
+            });
+            let position = position.unwrap_or(all.len());
+            if position == all.len() {
+                all.push(Vec::new());
+            }
+            if !all[position].iter().any(|member| own.is_same(member)) {
+                all[position].push(own);
+            }
+            positions.push(position);
         }
-        let is_like = |member: &Member<'_>| {
-            !own.is_surely_unlike(member)
-                && !own.has_other_packages(member)
-                && comparer.reason(subject, member.provenance).is_none()
-        };
-        let position = (first_possible..all.len()).find(|&at| all[at].iter().all(is_like));
-        let position = position.unwrap_or(all.len());
-        if position == all.len() {
-            all.push(Vec::new());
-        }
-        if !all[position].iter().any(|member| own.is_same(member)) {
-            all[position].push(own);
-        }
-        positions.push(position);
+        let newest = all.len().max(1);
+        let numbers = positions.into_iter().map(|position| (newest - position) as u32);
+        versions.by_run = runs.iter().map(RunRef::id).zip(numbers).collect();
+        versions.circumstances = known_circumstances.values().flat_map(|it| it.tokens()).collect();
+        versions
     }
-    let newest = all.len().max(1);
-    runs.iter().zip(positions).map(|(found, at)| (found.id(), (newest - at) as u32)).collect()
+
+    /// Notes the circumstances in which a run differs from a version. Returns whether there are any.
+    fn note_differences(&mut self, own: &Member<'_>, version: &[Member<'_>]) -> bool {
+        let others = version.iter().filter(|it| !Rc::ptr_eq(&it.circumstances, &own.circumstances));
+        let differences = others.flat_map(|it| own.circumstances.differences(&it.circumstances));
+        let names: Vec<String> = differences.map(|difference| difference.name.clone()).collect();
+        let differs = !names.is_empty();
+        self.differing_circumstances.extend(names);
+        differs
+    }
 }

@@ -7,6 +7,7 @@ use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::budget::Capacity;
 use labq_core::code::Code;
 use labq_core::job::Job;
+use labq_core::provenance::file_naming_text;
 use labq_core::run::LedgerRef;
 use labq_core::submission::{Submission, SubmittedJob};
 use labq_node::VERSION;
@@ -18,7 +19,7 @@ use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use super::{HERE, SubmitRequest, notifications};
 use crate::failure::Result;
-use crate::provenance::{CurrentInputs, described};
+use crate::provenance::{CurrentInputs, described, variable_fingerprints};
 use crate::workspace::Workspace;
 
 impl SubmitRequest<'_> {
@@ -35,6 +36,7 @@ impl SubmitRequest<'_> {
         let target = self.target_name();
         let mut jobs = Vec::new();
         let mut start = 0;
+        let references_of_code = current.references(code);
         for (requested, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&submit_plan.jobs) {
             if plan.start.is_empty() {
                 continue;
@@ -42,10 +44,18 @@ impl SubmitRequest<'_> {
             let runs = start..start + plan.start.len() as u32;
             start = runs.end;
             let indexed = runs.clone().zip(&plan.start);
+            let begun_with = indexed
+                .clone()
+                .filter_map(|(index, run)| Some((index, resuming.begun_with(&run.id, code)?)));
             let resumed =
                 indexed.filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
             let params = plan.start.iter().map(|run| &run.params);
             let mut fingerprints = current.store(&requested.sweep, code, params, target)?;
+            let mut references = references_of_code.clone();
+            references.add_command(&file_naming_text(job));
+            if self.target.is_none() {
+                fingerprints.variables = variable_fingerprints(job, &references)?;
+            }
             // On Ludwig's drive, `-e` puts the data in place.
             if self.is_on_drive {
                 fingerprints.data.clear();
@@ -61,6 +71,8 @@ impl SubmitRequest<'_> {
                 job: job.clone(),
                 waits_for: waits_for(project_state, submit_plan, job, target)?,
                 resumed: resumed.collect(),
+                begun_with: begun_with.collect(),
+                references,
                 runs,
                 fingerprints,
                 is_typed: described(self.source.project, &requested.sweep.job.name).is_none(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use labq_core::code::Code;
 use labq_core::inventory::RunRef;
-use labq_core::provenance::Stale;
+use labq_core::provenance::{Beginning, Stale};
 use labq_core::run::RunId;
 use labq_core::submission::Submission;
 use labq_core::text::first_few;
@@ -97,6 +97,22 @@ impl<'a> Resuming<'a> {
     /// if there is one.
     pub fn host_of(&self, id: &RunId) -> Option<Option<String>> {
         self.runs.get(id).map(|(found, _)| found.run.progress.host.clone())
+    }
+
+    /// Returns what a run was begun with, if any part of it is made from something other than the
+    /// project with this `code`.
+    pub fn begun_with(&self, id: &RunId, code: &Code) -> Option<Beginning> {
+        let (found, earlier) = self.runs.get(id)?;
+        let provenance = found.run.origin.provenance.as_ref()?;
+        let is_mixed = match self.changed.get(id) {
+            Some(Stale::Code) => code.fingerprint != earlier.code.fingerprint,
+            reason => reason.is_some(),
+        };
+        if is_mixed {
+            Some(provenance.as_beginning())
+        } else {
+            provenance.fingerprints.begun_with.clone()
+        }
     }
 
     /// Returns the runs that start from nothing, and the runs whose files they must not find.

@@ -36,7 +36,10 @@ pub fn run_part() -> Result<()> {
         }
     };
     let mut inbox = Inbox::of_part(signals, Channel::new(socket));
-    let outcome = run(&order, &channel, &mut inbox).unwrap_or_else(|error| Err(fault(&error)));
+    let outcome = match run(&order, &channel, &mut inbox) {
+        Ok(outcome) => outcome,
+        Err(error) => Err(fault(&error)),
+    };
     Ok(channel.send(&PartEvent::Ended(outcome))?)
 }
 

@@ -1,0 +1,55 @@
+//! Files that a run reads where they lie on its own machine, and that labq did not put there.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Stale;
+
+/// The external inputs of a run, by the name that messages use for each.
+pub type ExternalInputs = BTreeMap<String, ExternalInput>;
+
+/// A file or a folder outside the project, as one run found it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ExternalInput {
+    pub kind: ExternalKind,
+    pub host: String,
+    pub path: PathBuf,
+    /// The hashes, or `None` if the path changed while the run was going, and so is an output.
+    pub hashes: Option<ExternalHashes>,
+}
+
+/// How a run comes to read an external input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExternalKind {
+    /// A data set that the target has already.
+    Dataset,
+    /// A path that the command, a parameter or the code spells out.
+    Path,
+    /// The source of a Python package that is installed with `-e`, or lies on `PYTHONPATH`.
+    Package,
+    /// The file or folder of a container's image.
+    Image,
+}
+
+impl ExternalKind {
+    /// Returns the part of a run's provenance that such an input belongs to.
+    pub fn part(self) -> Stale {
+        match self {
+            Self::Dataset | Self::Path => Stale::Data,
+            Self::Package => Stale::Code,
+            Self::Image => Stale::Environment,
+        }
+    }
+}
+
+/// The hashes of an external input.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExternalHashes {
+    /// A hash of the names, the sizes and the bytes that were read. Copies have the same.
+    pub content: String,
+    /// A hash of the modification times of what was too large to read.
+    pub times: String,
+}

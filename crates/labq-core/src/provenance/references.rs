@@ -1,0 +1,166 @@
+//! What a command or a program takes from outside the project, judged by its text.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::mentions::{WILDCARDS, is_separator, needs_quotes};
+
+/// The most paths that are kept. A text with more is a list of samples.
+const MOST_PATHS: usize = 200;
+
+/// What programs and settings files put before the name of a variable that they read.
+const VARIABLE_READERS: [&str; 6] =
+    ["environ[", "environ.get(", "getenv(", "ENV[", "get(ENV,", "oc.env:"];
+
+/// The names under which some texts refer to things outside the project.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct References {
+    /// The Python packages that they import or start, in lower case.
+    pub packages: BTreeSet<String>,
+    /// The paths that start with `/` or `~/`, each up to its first wildcard.
+    pub paths: BTreeSet<String>,
+    /// The environment variables that they read.
+    pub variables: BTreeSet<String>,
+}
+
+impl References {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Adds the references of a command. Any word may start a package, as `nnUNetv2_train` does.
+    pub fn add_command(&mut self, text: &str) {
+        for word in text.split(is_separator) {
+            for ends in [&['.'][..], &['.', '_', '-']] {
+                self.add_package(word.split(ends).next().unwrap_or(word));
+            }
+        }
+        self.add_unquoted(text);
+        self.add_variable_readers(text);
+    }
+
+    /// Adds the references of a source file or a settings file.
+    pub fn add_file(&mut self, path: &Path, text: &str) {
+        let needs_quotes = needs_quotes(path);
+        for line in text.lines().map(str::trim_start).filter(|line| !line.starts_with('#')) {
+            if let Some(modules) = line.strip_prefix("import ").or(line.strip_prefix("from ")) {
+                let modules = modules.split(" import ").next().unwrap_or(modules);
+                for module in modules.split(',') {
+                    self.add_package(leading_name(module.trim_start()));
+                }
+            } else if !needs_quotes {
+                self.add_unquoted(line);
+            } else if line.contains('/') {
+                for text in line.split(['"', '\'']).skip(1).step_by(2) {
+                    self.add_path(text);
+                }
+            }
+        }
+        self.add_variable_readers(text);
+    }
+
+    /// Whether the texts use a package, given by the name under which it is installed or imported.
+    pub fn uses_package(&self, name: &str) -> bool {
+        let name = name.to_lowercase().replace('-', "_");
+        let module = match name.as_str() {
+            "scikit_learn" => "sklearn",
+            "scikit_image" => "skimage",
+            "opencv_python" | "opencv_python_headless" => "cv2",
+            "pillow" => "pil",
+            "hydra_core" => "hydra",
+            "biopython" => "bio",
+            name => name,
+        };
+        self.packages.contains(module)
+    }
+
+    /// Adds the paths and the `$NAME`s of text in which a path needs no quotes.
+    fn add_unquoted(&mut self, text: &str) {
+        for word in text.split(is_separator) {
+            self.add_path(word);
+        }
+        for rest in text.split('$').skip(1) {
+            self.add_variable(rest.trim_start_matches('{'));
+        }
+    }
+
+    fn add_variable_readers(&mut self, text: &str) {
+        for reader in VARIABLE_READERS.into_iter().filter(|reader| text.contains(reader)) {
+            for rest in text.split(reader).skip(1) {
+                self.add_variable(rest.trim_start_matches([' ', '\n', '\\', '"', '\'']));
+            }
+        }
+    }
+
+    fn add_variable(&mut self, text: &str) {
+        let name = leading_name(text);
+        if name.starts_with(|first: char| first.is_ascii_alphabetic()) {
+            self.variables.insert(name.to_owned());
+        }
+    }
+
+    fn add_package(&mut self, name: &str) {
+        if !name.is_empty() && leading_name(name) == name {
+            self.packages.insert(name.to_lowercase());
+        }
+    }
+
+    fn add_path(&mut self, word: &str) {
+        // What follows `https:` starts with two slashes.
+        let is_path = (word.starts_with('/') && !word.starts_with("//")) || word.starts_with("~/");
+        if is_path && self.paths.len() < MOST_PATHS {
+            let fixed: Vec<&str> =
+                word.split('/').take_while(|part| !part.contains(WILDCARDS)).collect();
+            let path = fixed.join("/");
+            let path = path.trim_end_matches('/');
+            if !path.is_empty() {
+                self.paths.insert(path.to_owned());
+            }
+        }
+    }
+}
+
+/// Returns the letters, digits and underscores that a text starts with.
+fn leading_name(text: &str) -> &str {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn joined(references: &References) -> [String; 3] {
+        let References { packages, paths, variables } = references;
+        [packages, paths, variables].map(|set| Vec::from_iter(set.iter().cloned()).join(" "))
+    }
+
+    #[test]
+    fn a_program_refers_to_its_imports_quoted_paths_and_variables() {
+        let program = r#"
+import os, torch.nn as nn
+from sklearn.metrics import f1_score, roc_curve
+# open("/old/place")
+half = total /2
+rows = load(f"/data/my scans/{name}.csv", 'https://example.org/a', "~/sets/a/")
+size = int(os.environ.get("BATCH", 8)) + int(os.getenv('WIDTH')) + len("$5")
+"#;
+        let mut references = References::default();
+        references.add_file(Path::new("train.py"), program);
+        assert_eq!(
+            joined(&references),
+            ["os sklearn torch", "/data/my scans ~/sets/a", "BATCH WIDTH"]
+        );
+        assert!(references.uses_package("scikit-learn") && !references.uses_package("numpy"));
+    }
+
+    #[test]
+    fn a_command_refers_to_its_words() {
+        let mut references = References::default();
+        references.add_command("nnUNetv2_train --in=/data/raw/*.nii ${EPOCHS:-3} $1 > {out}/log");
+        assert_eq!(joined(&references)[1..], ["/data/raw", "EPOCHS"]);
+        assert!(references.uses_package("nnunetv2"));
+    }
+}

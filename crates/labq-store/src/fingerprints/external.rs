@@ -1,0 +1,98 @@
+//! Hashes files outside the project, at a cost that is bounded however many and large they are.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use labq_core::provenance::{ExternalHashes, ExternalKind, is_cache, is_document};
+use labq_core::short_hash;
+
+use super::data::{Stamp, is_data, known_content, note_content};
+use super::hashes::{HashBudget, hash_start};
+use crate::{Store, files};
+
+/// The most entries that are listed, nearest to the top first. A folder whose entries do not fit
+/// is known by its modification time, which changes when an entry is added, removed or replaced.
+const MOST_ENTRIES: usize = 5_000;
+
+/// The files and the unlisted folders at a path, at one time.
+#[derive(Debug)]
+pub struct ExternalListing {
+    root: PathBuf,
+    entries: Vec<(PathBuf, Metadata)>,
+}
+
+impl ExternalListing {
+    /// Lists a path. It follows links, and skips caches and what cannot be read.
+    pub fn take(root: &Path, kind: ExternalKind) -> Self {
+        let mut entries = Vec::new();
+        let mut pending = VecDeque::from([PathBuf::new()]);
+        let mut room = MOST_ENTRIES;
+        while let Some(relative) = pending.pop_front() {
+            let path = files::under(root, &relative);
+            let Ok(metadata) = path.metadata() else { continue };
+            if metadata.is_dir() {
+                let listed = path.read_dir().into_iter().flatten().flatten();
+                let names = listed.map(|entry| entry.file_name());
+                let is_input = |name: &OsString| is_data(name) && !is_cache(name.as_ref());
+                let mut names: Vec<OsString> = names.filter(is_input).take(room + 1).collect();
+                if names.len() > room {
+                    entries.push((relative, metadata));
+                } else {
+                    room -= names.len();
+                    names.sort();
+                    pending.extend(names.iter().map(|name| relative.join(name)));
+                }
+            } else if metadata.is_file() && !(kind == ExternalKind::Package && is_document(&path)) {
+                entries.push((relative, metadata));
+            }
+        }
+        Self { root: root.to_owned(), entries }
+    }
+
+    /// Returns an id that changes with every write to what is listed.
+    pub fn id(&self) -> String {
+        let line = |(path, found): &(PathBuf, Metadata)| format!("{} {path:?}", Stamp::of(found));
+        short_hash(self.entries.iter().map(line).collect::<String>())
+    }
+
+    /// Returns the hashes, or `None` if there are no files, as on a disk that is not mounted. The
+    /// files are read only if `store` has not seen them in this state.
+    pub fn hashes(&self, store: &Store) -> Option<ExternalHashes> {
+        if self.entries.is_empty() {
+            return None;
+        }
+        let id = self.id();
+        if let Some((content, times)) =
+            known_content(store, &id).unwrap_or_default().split_once(' ')
+        {
+            return Some(ExternalHashes { content: content.to_owned(), times: times.to_owned() });
+        }
+        let hashes = self.read();
+        // The note only spares the next run the reading.
+        let _ = note_content(store, &id, &format!("{} {}", hashes.content, hashes.times));
+        Some(hashes)
+    }
+
+    /// Reads the files, smallest first, as far as a run may be kept waiting.
+    fn read(&self) -> ExternalHashes {
+        let size = |found: &Metadata| if found.is_file() { found.len() } else { u64::MAX };
+        let mut entries = Vec::from_iter(&self.entries);
+        entries.sort_by_key(|(_, found)| size(found));
+        let mut budget = HashBudget::BRIEF;
+        let (mut content, mut times) = (String::new(), String::new());
+        for (path, found) in entries {
+            let mut hash = None;
+            if budget.spend(size(found)) {
+                hash = hash_start(&files::under(&self.root, path), found.len()).ok();
+            }
+            content.push_str(&format!("{path:?} {} {hash:?}\n", size(found)));
+            if hash.is_none() {
+                times.push_str(&format!("{}.{}\n", found.mtime(), found.mtime_nsec()));
+            }
+        }
+        ExternalHashes { content: short_hash(content), times: short_hash(times) }
+    }
+}

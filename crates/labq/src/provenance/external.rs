@@ -1,0 +1,70 @@
+//! What is known of the external inputs of a project's runs, and of their state today.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use labq_core::provenance::{ExternalHashes, ExternalInput, ExternalInputs};
+use labq_store::fingerprints::external::ExternalListing;
+use labq_store::project_state::ProjectState;
+
+/// The external inputs of all runs.
+pub struct KnownInputs<'a> {
+    project_state: &'a ProjectState,
+    /// The paths that any run has written to. Those are outputs, for all jobs.
+    outputs: HashSet<&'a Path>,
+    /// The hashes that the latest run found, by host and path.
+    latest: HashMap<(&'a str, &'a Path), &'a ExternalHashes>,
+    /// Today's hashes on this machine, by path.
+    here: RefCell<HashMap<Box<Path>, Option<ExternalHashes>>>,
+}
+
+impl<'a> KnownInputs<'a> {
+    pub fn new(project_state: &'a ProjectState) -> Self {
+        let runs = project_state.inventory.runs().map(|found| &found.run.progress);
+        let mut inputs: Vec<_> = runs
+            .filter_map(|progress| Some((progress.started, &progress.exit.as_ref()?.external)))
+            .filter(|(_, inputs)| !inputs.is_empty())
+            .collect();
+        inputs.sort_by_key(|(started, _)| *started);
+        let (mut outputs, mut latest) = (HashSet::new(), HashMap::new());
+        for input in inputs.into_iter().flat_map(|(_, inputs)| inputs.values()) {
+            if let Some(hashes) = &input.hashes {
+                latest.insert((input.host.as_str(), input.path.as_path()), hashes);
+            } else {
+                outputs.insert(input.path.as_path());
+            }
+        }
+        Self { project_state, outputs, latest, here: RefCell::default() }
+    }
+
+    /// Returns the hashes of an input, unless runs write to it.
+    pub fn hashes<'i>(&self, input: &'i ExternalInput) -> Option<&'i ExternalHashes> {
+        input.hashes.as_ref().filter(|_| !self.outputs.contains(input.path.as_path()))
+    }
+
+    /// Returns a run's inputs as they are today. Another machine is not asked: its latest run tells.
+    pub fn today(&self, then: &ExternalInputs) -> ExternalInputs {
+        let mut today = then.clone();
+        today.retain(|_, input| self.hashes(input).is_some());
+        for input in today.values_mut() {
+            if input.host == labq_node::sys::host_name() {
+                let store = &self.project_state.store;
+                let take = || ExternalListing::take(&input.path, input.kind).hashes(store);
+                let mut here = self.here.borrow_mut();
+                let hashes = here.entry(input.path.as_path().into()).or_insert_with(take);
+                // What is gone, as on a disk that is not mounted, makes no result wrong.
+                input.hashes = hashes.clone().or(input.hashes.take());
+            } else if let Some(latest) = self.latest.get(&(&input.host, &input.path)) {
+                input.hashes = Some((*latest).clone());
+            }
+        }
+        today
+    }
+
+    /// Whether an input has changed on its host.
+    pub fn has_changed(&self, then: &ExternalInput, now: &ExternalInput) -> bool {
+        then.host == now.host
+            && self.hashes(then).zip(self.hashes(now)).is_some_and(|(a, b)| a != b)
+    }
+}
