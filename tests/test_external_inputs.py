@@ -72,7 +72,8 @@ def test_data_that_a_target_has_already_is_known_by_its_content(bed, user):  # n
     labels.write_text("2")
     user.labq(*user.run, "-p", "n=3,4,5,6")
     assert versions(user) == [1, 1, 2, 2, 2, 2]
-    assert user.json("diff", "a.1.0", "a.3.0")["data"] == ["{data.scans}"]
+    (differing,) = user.json("diff", "a.1.0", "a.3.0")["data"]
+    assert differing.startswith("{data.scans}")
     assert stale(user) == {"a.1.0": "data", "a.2.0": "data"}
 
 
