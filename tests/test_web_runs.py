@@ -21,7 +21,10 @@ SLOW_TO_STOP = "trap '' TERM; until [ -e $MARKS/gate ]; do sleep 0.1; done; exit
 
 
 def follow_a_run(user, page, *target):
-    """A run is retried, diverges, goes stale, is run again and is cancelled, on one open page."""
+    """A run is retried, diverges, goes stale, is run again and is cancelled, on one open page.
+
+    These are W1, W2, W4, W7 and W9.
+    """
     run = ["run", *target, "--name", "a", "-p", "lr=0.5", "--retries", "1"]
     command = ["--", "sh train.sh {lr} {rep}"]
     user.write("train.sh", TRAIN.replace("WHICH", "old"))
