@@ -1,6 +1,7 @@
 """`labq import`: the job that it writes does what the script did."""
 
 import json
+import subprocess
 import sys
 import textwrap
 import tomllib
@@ -150,7 +151,7 @@ def test_only_lines_that_can_go_first_move_to_env(lab, lines, env):
 def test_it_says_what_it_leaves_out(lab):
     script = """\
         #!/bin/bash
-        #SBATCH -N 2 --ntasks-per-node=4 --gres=gpu:4,lscratch:10 --mem=0 -t 0
+        #SBATCH --ntasks-per-node=4 --gres=gpu:4,lscratch:10 --mem=0 -t 0
         #SBATCH -d afterok:7 --signal=USR1@90 --exclusive --wait
         export HF_TOKEN=hf_abc
         #SBATCH --qos=late
@@ -161,7 +162,7 @@ def test_it_says_what_it_leaves_out(lab):
     assert job["sbatch"] == {"gres": "lscratch:10", "mem": 0, "exclusive": True}
     assert job["env"] == {"secrets": ["HF_TOKEN"]} and "hf_abc" not in json.dumps(job)
     left_out = [line for line in said.splitlines() if "not carried over" in line]
-    named = ["line 5", "HF_TOKEN", "$SLURM_JOB_ID", "--time", "2 nodes", "4 tasks", "afterok:7"]
+    named = ["line 5", "HF_TOKEN", "$SLURM_JOB_ID", "--time", "4 tasks", "afterok:7"]
     named += ["--signal", "--wait"]
     assert len(left_out) == len(named) and all(map(str.__contains__, left_out, named)), said
     assert all(text in said for text in ("cd /scratch/me", "arguments", "needs Slurm"))
@@ -205,3 +206,23 @@ def test_paths_above_the_project_are_named_and_a_count_is_no_secret(lab):
     lab.write("job.sh", "#!/bin/sh\nexport MAX_TOKEN=512\n./train --data ../data\n")
     result = lab.labq("import", "job.sh", "--dry-run")
     assert "512" in result.stdout and "above the project" in result.stderr
+
+
+@on_slurm
+def test_a_script_for_two_nodes_starts_the_tasks_that_it_starts_under_sbatch(bed):
+    alice = bed.alice
+    alice.cluster()
+    script = """\
+        #!/bin/bash
+        #SBATCH -N 2 --ntasks-per-node=2 --cpus-per-task=1 -t 5
+        echo once on $SLURM_NNODES nodes
+        srun sh -c 'echo $(hostname) $SLURM_PROCID of $SLURM_NTASKS with $SLURM_CPUS_PER_TASK'
+    """
+    alice.write("job.sh", script)
+    assert "not carried over" not in alice.labq("import", "job.sh").stderr
+    alice.labq("run", "--on", "c")
+    bed.put(bed.home("login") / "job.sh", textwrap.dedent(script))
+    subprocess.run(bed.on("login", "alice", "sbatch", "--wait", "-o", "said", "job.sh"), check=True)
+    expected = sorted((bed.home("login") / "said").read_text().splitlines())
+    assert sorted(alice.labq("logs", "job.1.0").stdout.splitlines()) == expected
+    assert len(expected) == 5 and "n2 3 of 4 with 1" in expected

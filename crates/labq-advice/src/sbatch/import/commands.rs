@@ -8,6 +8,7 @@ use labq_core::UserError;
 use labq_core::text::single_quoted;
 
 use super::{Draft, ScriptLocation};
+use crate::sbatch::request::SbatchRequest;
 use crate::sbatch::shell::{Command, Terminator};
 use crate::sbatch::{ParsedScript, is_for_a_shell, shebang, shown};
 
@@ -45,12 +46,41 @@ pub fn import(
         let help = "import a script that runs a program";
         return Err(UserError::new("the script has no command for a job to run", help));
     }
+    lines.extend(task_layout(parsed.request()));
     lines.extend(replace_slurm_variables(parsed, &body, draft));
     lines.push(body);
     let command = draft.escaped(&lines.join("\n"));
     let end = if command.contains('\n') { "\n" } else { "" };
     draft.job.set_code("command", &format!("{command}{end}"));
     Ok(())
+}
+
+/// Returns the lines that give `srun` and `mpirun` the tasks of a script for several nodes. labq asks
+/// Slurm for one task on each node, with all of that node's cores.
+fn task_layout(request: &SbatchRequest) -> Vec<String> {
+    let (nodes, tasks, per_node) =
+        (request.node_count(), request.tasks(), request.tasks_per_node());
+    if nodes < 2 {
+        return Vec::new();
+    }
+    let mut lines = vec![format!("export SLURM_NTASKS={tasks} SLURM_NPROCS={tasks}")];
+    if per_node > 1 {
+        let cpus = cpus_per_task(request);
+        lines.extend([
+            format!("export SLURM_NTASKS_PER_NODE={per_node} SLURM_TASKS_PER_NODE='{per_node}(x{nodes})'"),
+            format!("export SLURM_CPUS_PER_TASK={cpus} SRUN_CPUS_PER_TASK={cpus} OMP_NUM_THREADS={cpus}"),
+            "unset SLURM_TRES_PER_TASK".to_owned(),
+        ]);
+    }
+    lines
+}
+
+/// Returns what `$SLURM_CPUS_PER_TASK` becomes. On one node, a run is one task with all the cores.
+fn cpus_per_task(request: &SbatchRequest) -> String {
+    match (request.node_count(), request.tasks_per_node()) {
+        (2.., tasks @ 2..) => (request.cpus() / tasks).max(1).to_string(),
+        _ => "{cpus}".to_owned(),
+    }
 }
 
 /// Replaces those of Slurm's variables that a run would lack, or see with other values. Returns the
@@ -69,7 +99,8 @@ fn replace_slurm_variables(
     let mut others = Vec::new();
     for name in found {
         match name {
-            "SLURM_CPUS_PER_TASK" | "SLURM_CPUS_ON_NODE" => draft.vars.set(name, "{cpus}"),
+            "SLURM_CPUS_PER_TASK" => draft.vars.set(name, cpus_per_task(request)),
+            "SLURM_CPUS_ON_NODE" => draft.vars.set(name, "{cpus}"),
             "SLURM_GPUS_ON_NODE" => draft.vars.set(name, "{gpus}"),
             "SLURM_JOB_NAME" if request.has("job-name") => {
                 draft.vars.set(name, draft.escaped(request.value("job-name").unwrap_or_default()));
@@ -86,6 +117,9 @@ fn replace_slurm_variables(
             | "SLURM_ARRAY_TASK_COUNT"
             | "SLURM_ARRAY_TASK_MIN"
             | "SLURM_ARRAY_TASK_MAX" => {}
+            // A run that spans nodes has a Slurm job's nodes to itself.
+            _ if request.node_count() > 1
+                && pattern!(r"NODE|TASKS|PROC|LOCALID").is_match(name) => {}
             _ => others.push(format!("${name}")),
         }
     }
@@ -182,7 +216,7 @@ impl<'a, 'b> SetupExtractor<'a, 'b> {
     fn keep(&mut self, command: &'a Command) {
         let program = command.program();
         self.draft.cautions.extend(caution(command, self.written(command)));
-        if program == "srun" {
+        if program == "srun" && self.parsed.request().node_count() == 1 {
             self.drop_srun(command);
         }
         self.has_changed_folder |= ["cd", "pushd"].contains(&program);
@@ -268,7 +302,7 @@ impl<'a, 'b> SetupExtractor<'a, 'b> {
         let value = match value {
             _ if self.assigned.get(name) != Some(&1) || affects_setup(name) => return false,
             "$SLURM_CPUS_PER_TASK" | "${SLURM_CPUS_PER_TASK}" if !written.contains('\'') => {
-                "{cpus}".to_owned()
+                cpus_per_task(self.parsed.request())
             }
             _ if written.contains(['$', '`', '~', '\\', '(', '>', '<']) => return false,
             _ => self.draft.escaped(value),

@@ -67,7 +67,10 @@ impl Draft {
         let mut taken = 0;
         let is_known =
             |found: &str| !found.starts_with('$') && (self.has_tasks || found != "{task}");
-        let placeholders = pattern!(r"\$?\{(out|seed|rep|cpus|gpus|port|task)\}").matches(text);
+        let placeholders = pattern!(
+            r"\$?\{(out|seed|rep|cpus|gpus|port|task|nodes|node_rank|options|overrides|--\w[\w.-]*)\}"
+        )
+        .matches(text);
         for found in placeholders.filter(|found| is_known(found.as_str())) {
             result.extend([&text[taken..found.start()], "{", found.as_str(), "}"]);
             taken = found.end();

@@ -68,9 +68,10 @@ pub fn import(parsed: &ParsedScript<'_>, draft: &mut Draft) {
     }
     draft.job.nest("sbatch", sbatch);
     if let more @ 1.. = parsed.requests.len().saturating_sub(1) {
-        draft
-            .left_out
-            .push(format!("{} after `hetjob`: a run has one node", count(more, "component")));
+        draft.left_out.push(format!(
+            "{} after `hetjob`: all nodes of a run are alike",
+            count(more, "component")
+        ));
     }
     if request.given.iter().any(|given| given.form == Form::Foreign) {
         let kept = "name, account, queue, time, memory, tasks and array";
@@ -129,11 +130,10 @@ fn import_resources(request: &SbatchRequest, draft: &mut Draft, sbatch: &mut Tab
         None => {}
     }
     if let nodes @ 2.. = request.node_count() {
-        draft
-            .left_out
-            .push(format!("{nodes} nodes: set nodes = {nodes}, and the command starts on each"));
-    }
-    if let tasks @ 2.. = request.tasks_per_node() {
+        draft.job.set("nodes", nodes);
+        // sbatch starts a script only on the first node.
+        draft.job.set("launch", "once");
+    } else if let tasks @ 2.. = request.tasks_per_node() {
         draft
             .left_out
             .push(format!("{tasks} tasks on a node: a run is one task, with all their cores"));
