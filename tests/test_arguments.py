@@ -73,11 +73,136 @@ def test_mistakes_are_named_before_anything_runs(lab):
     assert not lab.runs()
 
 
-def test_a_false_that_would_leave_a_true_default_is_refused(lab):
-    flag = 'parser.add_argument("--bias", action=argparse.BooleanOptionalAction, default=True)'
-    lab.write("net.py", f"import argparse\nparser = argparse.ArgumentParser()\n{flag}\n")
-    lab.write("net.py", (lab.root / "net.py").read_text() + "print(parser.parse_args().bias)")
-    command = ["--", "python3", "net.py", "{options}"]
-    assert "-p no-bias=true,false" in lab.refusal("run", "-p", "bias=true,false", *command)
-    lab.labq("run", "-p", "no-bias=true,false", *command)
-    assert [lab.labq("logs", run).stdout for run in lab.runs()] == ["False\n", "True\n"]
+def argparse_script(*lines):
+    start = "import argparse\nON = True\nparser = argparse.ArgumentParser()"
+    return "\n".join([start, *lines, "print(parser.parse_args().bias)"])
+
+
+def dataclass_script(start, field, end):
+    body = f"@dataclass\nclass Args:\n    lr: float = 0.1  # (the rate\n    {field}"
+    helper = "def layer(bias=False): ..."
+    return "\n".join(["from dataclasses import dataclass, field", start, body, helper, end])
+
+
+HUGGING_FACE = "from transformers import HfArgumentParser, TrainingArguments"
+# Programs in which `bias` is true by default, each with the flag that turns it off.
+TURNED_OFF = {
+    "argparse": (
+        argparse_script(
+            'parser.add_argument("--bias", action=argparse.BooleanOptionalAction, default=ON)'
+        ),
+        "no-bias",
+    ),
+    "argparse with two flags": (
+        argparse_script(
+            "parser.add_argument('--bias', action='store_true')",
+            "parser.add_argument('--plain', dest='bias', action='store_false')",
+            "parser.set_defaults(bias=True)",
+        ),
+        "plain",
+    ),
+    "argparse with one flag": (
+        argparse_script("parser.add_argument('--no_bias', dest='bias', action='store_false')"),
+        "no_bias",
+    ),
+    "transformers": (
+        dataclass_script(
+            HUGGING_FACE,
+            'bias: bool | None = field(\n        default=True, metadata={"help": "a=b"}\n    )',
+            "print(HfArgumentParser((Args,)).parse_args_into_dataclasses()[0].bias)",
+        ),
+        "no_bias",
+    ),
+    "click": (
+        "import click\n@click.command()\n@click.option('--bias/--unbiased', default=True)\n"
+        "def main(bias): print(bias)\nmain()",
+        "unbiased",
+    ),
+    "typer": (
+        "import typer\ndef main(\n    lr: float = 0.1,\n    bias: bool = typer.Option(True),\n):\n"
+        "    print(bias)\ntyper.run(main)",
+        "no-bias",
+    ),
+    "absl": (
+        "from absl import app, flags\nflags.DEFINE_boolean('bias', True, 'help')\n"
+        "app.run(lambda _: print(flags.FLAGS.bias))",
+        "nobias",
+    ),
+    "tyro": (
+        dataclass_script("import tyro", "bias: bool = True", "print(tyro.cli(Args).bias)"),
+        "no-bias",
+    ),
+    "fire": ("import fire\ndef main(lr=0.1, bias=True): print(bias)\nfire.Fire(main)", "nobias"),
+}
+NET = ["--", "python3", "net.py", "{options}"]
+
+
+def follow_the_advice(lab, library):
+    script, flag = TURNED_OFF[library]
+    lab.write("net.py", script)
+    assert f"-p {flag}=true,false" in lab.refusal("run", "-p", "bias=true,false", *NET)
+    lab.labq("run", "-p", f"{flag}=true,false", *NET)
+    last_lines = [lab.labq("logs", run).stdout.splitlines()[-1] for run in lab.runs()]
+    assert last_lines == ["False", "True"]
+
+
+@pytest.mark.parametrize("library", TURNED_OFF)
+def test_a_false_that_would_leave_a_true_default_is_refused(lab, library):
+    script, flag = TURNED_OFF[library]
+    lab.write("net.py", script)
+    assert f"-p {flag}=true,false" in lab.refusal("run", "-p", "bias=true,false", *NET)
+    lab.labq("run", "--dry-run", "-p", f"{flag}=true,false", "-p", "bias=true", *NET)
+
+
+@pytest.mark.parametrize("library", [name for name in TURNED_OFF if "argparse" in name])
+def test_the_advice_turns_the_option_off_in_argparse(lab, library):
+    follow_the_advice(lab, library)
+
+
+@pytest.mark.field
+@pytest.mark.parametrize("library", ["transformers", "click", "typer", "absl"])
+def test_the_advice_turns_the_option_off_in_other_libraries(lab, field, library):
+    lab.env.update(field)
+    follow_the_advice(lab, library)
+
+
+@pytest.mark.field
+def test_every_true_default_of_the_real_trainer_is_known(lab, field):
+    lab.env.update(field)
+    lab.write("net.py", f"{HUGGING_FACE}\nHfArgumentParser(TrainingArguments).parse_args()")
+    listing = "print(*(it.name for it in fields(TrainingArguments) if it.default is True))"
+    listed = lab.call("python3", "-c", f"{HUGGING_FACE}\nfrom dataclasses import *\n{listing}")
+    assert "remove_unused_columns" in listed.stdout
+    for name in listed.stdout.split():
+        assert f"-p no_{name}=" in lab.refusal("run", "-p", f"{name}=false", *NET)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "advice"),
+    [
+        ("'--bias', action='store_false'", "would be swapped"),
+        ("'--bias', action='store_true', default=True", "BooleanOptionalAction"),
+        ("'--bias', type=bool, default=True", "BooleanOptionalAction"),
+        ("'--bias', type=parse_bool, default='true'", "--bias {bias}"),
+        ("'--bias', action='store_true'", None),
+        ("'--bias', action=argparse.BooleanOptionalAction", None),
+        ("'--bias', dest='is_plain', action='store_false'", None),
+    ],
+    ids=range(7),
+)
+def test_the_refusal_fits_the_kind_of_option(lab, declaration, advice):
+    lab.write("net.py", argparse_script(f"parser.add_argument({declaration})"))
+    run = ["run", "--dry-run", "-p", "bias=false"]
+    assert advice in lab.refusal(*run, *NET) if advice else lab.labq(*run, *NET)
+    lab.labq(*run, "--", "python3 net.py --bias {bias}")
+
+
+def test_defaults_are_found_through_shell_scripts_modules_and_imports(lab):
+    lab.write("go.sh", 'python3 -m pkg.train "$@"')
+    lab.write("src/pkg/train.py", f"{HUGGING_FACE}\nfrom .options import (\n  Args)")
+    lab.write("src/pkg/options.py", TURNED_OFF["transformers"][0])
+    command = ["--", "sh go.sh {options}"]
+    assert "in src/pkg/options.py" in lab.refusal("run", "-p", "bias=false", *command)
+    said = lab.refusal("run", "-p", "remove-unused-columns=false", *command)
+    assert "-p no_remove_unused_columns=true,false" in said
+    lab.labq("run", "--dry-run", "-p", "bf16=false", *command)

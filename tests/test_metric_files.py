@@ -264,3 +264,134 @@ def test_at_does_not_match_steps_that_labq_has_made_up(lab):
     lab.write(saves / "r.json", '{"acc": [4, 5, 6], "own_loss": [3, 2, 1]}')
     picked = [lab.json("results", "-m", "acc", "--at", at) for at in ("val_loss", "own_loss")]
     assert [it["rows"][0]["mean"] for it in picked] == [None, 6]
+
+
+# Each adds the run's row to a file that has two rows already.
+APPENDING = {
+    "h.csv": ("epoch,loss\n1,0.10\n2,0.01\n", "echo 3,5 >> h.csv"),
+    "h.jsonl": ('{"step": 1, "loss": 0.1}\n', """echo '{"step": 3, "loss": 5}' >> h.jsonl"""),
+    # These write the whole file anew, as pandas and `json.dump` do.
+    "wide.csv": (
+        "epoch,loss\n1,0.10\n2,0.01\n",
+        r"printf 'loss,note,epoch\n0.1,,1\n0.01,,2\n5,new,3\n' > wide.csv",
+    ),
+    "h.json": (
+        '{"epoch": [1, 2], "loss": [0.1, 0.01]}',
+        """echo '{"epoch": [1, 2, 3], "loss": [0.1, 0.01, 5]}' > h.json""",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", APPENDING)
+@pytest.mark.parametrize("way", ["saves", "digest", "in place"])
+def test_rows_that_came_with_the_code_are_not_the_runs(lab, name, way):
+    before, append = APPENDING[name]
+    lab.write(name, before)
+    keys = f"metric_files = '{name}'\n" + ("fetch = false" if way == "digest" else "")
+    lab.describe(f"[jobs.a]\ncommand = {json.dumps(f'{append}; {GATED}')}\n{keys}")
+    lab.labq("run", "--detach", *(["--in-place"] if way == "in place" else []))
+    assert until(lambda: curves(lab)) == {"loss": {3: 5}}
+    lab.open_gate()
+    lab.labq("wait")
+    if way == "digest":
+        shutil.rmtree(Path(lab.runs()["a.1.0"]["dir"]) / "saves")
+    assert read(lab) == ({"loss": {3: 5}}, "")
+
+
+def test_a_file_of_the_code_that_the_run_writes_anew_is_the_runs(lab):
+    for name in ("same.csv", "longer.csv", "linked/log.csv"):
+        lab.write(name, "epoch,loss\n1,9\n2,8\n")
+    lab.describe(f"""
+        jobs.same.command = "printf 'epoch,loss\\\\n1,9\\\\n2,8\\\\n' > same.csv"
+        jobs.linked = {{ command = "echo 3,7 >> linked/log.csv", link = ["linked"] }}
+        jobs.longer.command = '''
+            printf 'epoch,loss\\n1,9\\n' > longer.csv; {GATED}
+            printf '2,8\\n3,7\\n' >> longer.csv'''
+    """)
+    lab.labq("run", "--detach")
+    until(lambda: curves(lab, "longer"))
+    lab.open_gate()
+    lab.labq("wait")
+    assert curves(lab, "same") == {"loss": {1: 9, 2: 8}} and curves(lab, "linked") == {}
+    assert curves(lab, "longer") == {"loss": {1: 9, 2: 8, 3: 7}}
+
+
+@pytest.mark.parametrize("keys", ["", "fetch = false"])
+def test_a_last_line_without_its_end_counts_only_if_the_run_is_done(lab, keys):
+    command = r"printf 'epoch,loss\n1,0.25\n2,0.1' > log.csv; [ {end} = done ] || kill -9 $$"
+    grid = "grid.end = ['done', 'killed']"
+    lab.describe(f"[jobs.a]\ncommand = {json.dumps(command)}\n{grid}\n{keys}")
+    lab.labq("run", code=1)
+    assert read(lab, "a.1") == ({"loss": {1: 0.25, 2: 0.1}}, "")
+    assert read(lab, "a.2") == ({"loss": {1: 0.25}}, "")
+
+
+def test_a_number_that_keras_did_not_finish_is_passed_over_although_the_run_is_done(lab):
+    path = finished(lab, "keras") / "training.log"
+    whole, expected = path.read_bytes().rstrip(), column(path, "epoch", "val_loss")
+    path.write_bytes(whole)
+    assert curves(lab)["val_loss"] == expected
+    path.write_bytes(whole[: whole.rindex(b",") + 4])
+    assert curves(lab)["val_loss"] == dict(list(expected.items())[:-1])
+
+
+def test_all_runs_of_a_job_give_a_metric_the_same_name(lab):
+    write = r"""
+        for split in $2; do
+            mkdir -p logs/n$1_$split; printf "step,loss\n1,$1\n" > logs/n$1_$split/metrics.csv
+        done
+    """
+    lab.write("write.sh", write)
+    lab.describe("""
+        [jobs.a]
+        command = "sh write.sh {n} {splits}"
+        configs = [
+            { n = 1, splits = "val" },
+            { n = 2, splits = "train val" },
+            { n = 3, splits = "train" },
+            { n = 4, splits = "train val" },
+        ]
+    """)
+    lab.labq("run")
+    found = json.loads(lab.labq("results", "-f", "curves").stdout)["curves"]
+    assert sorted((it["metric"], *it["values"]) for it in found) == [
+        *[("train/loss", n) for n in (2, 3, 4)],
+        *[("val/loss", n) for n in (1, 2, 4)],
+    ]
+
+
+def by_run(lab):
+    result = lab.labq("results", "-f", "curves")
+    return {it["run"]: it["values"] for it in json.loads(result.stdout)["curves"]}, result.stderr
+
+
+def test_runs_that_work_in_place_one_after_another_each_have_their_own_rows(lab):
+    lab.write("old/metrics.csv", "step,stale\n1,5\n")
+    job = "[ -e log.csv ] || echo epoch,loss > log.csv; echo 1,{n} >> log.csv"
+    lab.labq("run", "--name", "a", "-p", "n=1,2,3", "--in-place", "-j", "1", "--", job)
+    assert by_run(lab) == ({"a.1.0": [1], "a.2.0": [2], "a.3.0": [3]}, "")
+
+
+def test_runs_that_work_in_place_at_once_have_only_what_is_surely_theirs(lab):
+    (events,) = (RECORDED / "tensorboardx/logs").glob("*tfevents*")
+    table = r"printf 'step,loss\n1,{n}\n'"
+    # torch puts its pid into the name of an event file.
+    jobs = {
+        "named": f"mkdir -p out/n{{n}}; {table} > out/n{{n}}/metrics.csv",
+        "events": f"cp {events} events.out.tfevents.1.host.$$.0",
+        "unclear": f"mkdir $$; {table} > $$/metrics.csv",
+    }
+    lab.describe(
+        "\n".join(
+            f"jobs.{name} = {{ command = {json.dumps(f'{job}; {GATED}')}, grid.n = [{values}] }}"
+            for (name, job), values in zip(jobs.items(), ["1, 2", "3", "4"], strict=True)
+        )
+    )
+    lab.labq("run", "--in-place", "-j", "4", "--detach")
+    lab.started(4)
+    until(lambda: "events.1.0" in by_run(lab)[0])
+    lab.open_gate()
+    lab.labq("wait")
+    found, warnings = by_run(lab)
+    assert found == {"named.1.0": [1], "named.2.0": [2], "events.1.0": list(HALVING.values())}
+    assert "several runs worked in place at once" in warnings

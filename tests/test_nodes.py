@@ -286,3 +286,30 @@ def test_the_next_run_waits_until_the_parts_of_a_killed_supervisor_are_gone(bed)
     alice.labq("wait", code=1)
     assert alice.states() == ["lost", "done"] and not processes_of_runs(bed)
     assert len({run["slurm_job"] for run in alice.runs().values()}) == 1
+
+
+@on_slurm
+def test_why_has_the_samples_of_every_node(bed):
+    alice = bed.alice
+    alice.cluster()
+    with bed.gpus("n1") as state:
+        state["gpus"][0]["utilization.gpu"] = 95
+    job = "until [ -e $MARKS/gate ]; do sleep 0.5; done"
+    options = ["--name", "a", "--nodes", "2", "--gpus", "1", "--time", "5m", "--detach"]
+    alice.labq("run", "--on", "c", *options, "--", job)
+
+    def idle_gpus():
+        (run,) = alice.json("why", "a")["runs"]
+        return any(cause["code"] == "gpu-idle" for cause in run["causes"]) and run
+
+    def check(run):
+        (cause,) = [cause for cause in run["causes"] if cause["code"] == "gpu-idle"]
+        assert cause["evidence"].startswith("on node 1, its GPU")
+        nodes = [run["usage"], *run["other_nodes"]]
+        assert [node["gpus"][0]["percent_busy"] for node in nodes] == [95, 0]
+
+    check(until(idle_gpus))
+    bed.open_gate()
+    alice.labq("wait")
+    check(idle_gpus())
+    assert re.search(r"(?s)Node 0, over.*95% busy.*Node 1, over", alice.labq("why", "a").stdout)

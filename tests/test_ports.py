@@ -6,12 +6,12 @@ import pytest
 from bed import on_slurm
 from harness import until
 
-# Listens on its port until so many runs do.
+# Listens on both of its ports, as TensorBoard and torchrun would, until so many runs do.
 LISTEN = """
     import os, socket, sys, time
-    marks, port = os.environ["MARKS"], os.environ["MASTER_PORT"]
-    assert port == os.environ["PET_MASTER_PORT"] == sys.argv[1]
-    server = socket.create_server(("127.0.0.1", int(port)))
+    marks, port, master = os.environ["MARKS"], sys.argv[1], os.environ["MASTER_PORT"]
+    assert (port, master) == (os.environ["LABQ_PORT"], os.environ["PET_MASTER_PORT"])
+    servers = [socket.create_server(("127.0.0.1", int(it))) for it in (port, master)]
     open(f"{marks}/port-{port}", "x").close()
     while not os.path.exists(f"{marks}/gate"):
         time.sleep(0.02)

@@ -12,7 +12,7 @@ use crate::nodes::Place;
 use crate::submission::PlannedRun;
 use crate::text::first_few;
 use crate::value::{Params, Value};
-use crate::variables::PORT_VARIABLES;
+use crate::variables::{OWN_PORT_VARIABLE, PORT_VARIABLES};
 use crate::{UserError, shell, template};
 
 /// The file in an attempt's folder in which its shell command notes a step that failed.
@@ -45,6 +45,8 @@ pub struct LaunchContext<'a> {
     pub gpus: Option<&'a [u32]>,
     pub gpu_count: u32,
     pub port: u16,
+    /// The port at which the run's processes meet.
+    pub master_port: u16,
     pub node: Place<'a>,
     pub out: &'a Path,
     /// The earlier attempt's `{out}`, if this attempt resumes.
@@ -98,6 +100,7 @@ pub fn check(job: &Job, run: &PlannedRun) -> Result<(), UserError> {
         gpus: None,
         gpu_count: 0,
         port: 1,
+        master_port: 2,
         node: Place::default(),
         out: path,
         previous_out: None,
@@ -150,10 +153,11 @@ pub fn build(
     env.extend(job.all_vars().map(|(name, text)| (name.clone(), template::fill(text, lookup))));
     if job.has_port {
         let own = PORT_VARIABLES.iter().find_map(|name| env.get(*name).cloned());
-        let port = own.unwrap_or_else(|| context.port.to_string());
+        let port = own.unwrap_or_else(|| context.master_port.to_string());
         for name in PORT_VARIABLES {
             env.entry(name.to_owned()).or_insert_with(|| port.clone());
         }
+        env.insert(OWN_PORT_VARIABLE.to_owned(), context.port.to_string());
     }
     context.node.add_variables(job, &mut env);
     if let Some(indexes) = context.gpus {

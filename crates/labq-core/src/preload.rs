@@ -4,16 +4,17 @@ use serde::Serialize;
 
 use crate::UserError;
 use crate::text::printable;
-use crate::variables::{DEADLINE_VARIABLE, PORT_VARIABLES};
+use crate::variables::{DEADLINE_VARIABLE, OWN_PORT_VARIABLE, PORT_VARIABLES};
 
 /// The variables that differ from run to run. The imports must not depend on them.
-pub const PER_RUN_VARIABLES: [&str; 8] = [
+pub const PER_RUN_VARIABLES: [&str; 9] = [
     "LABQ_RUN",
     "LABQ_OUT",
     "LABQ_METRICS",
     "LABQ_SEED",
     "LABQ_ATTEMPT",
     DEADLINE_VARIABLE,
+    OWN_PORT_VARIABLE,
     PORT_VARIABLES[0],
     PORT_VARIABLES[1],
 ];

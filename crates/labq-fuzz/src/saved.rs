@@ -12,8 +12,8 @@ use labq_core::rewrite::rewrite;
 use labq_core::run::{Event, Exit, ExitKind};
 use labq_core::value::{Params, Value};
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::found::NamedFiles;
-use labq_store::metrics::{Extent, Reader, Sources};
+use labq_store::metrics::found::{NamedFiles, Naming};
+use labq_store::metrics::{Extent, Reader, Sources, Stage};
 use labq_store::{journal, yaml};
 
 use crate::{accepted, assert_storable, parts, text};
@@ -100,12 +100,12 @@ fn sources(patterns: &[Pattern]) -> Sources {
 }
 
 fn read_at_end(mut reader: Reader, folder: &RunFolder, patterns: &[Pattern]) -> Curves {
-    reader.update(folder, &sources(patterns), true);
+    reader.update(folder, &sources(patterns), Stage::Done);
     checked_curves(&reader)
 }
 
 fn checked_curves(reader: &Reader) -> Curves {
-    let curves = reader.curves();
+    let curves = reader.curves(&mut Naming::default());
     for curve in curves.values() {
         assert!(curve.points().iter().all(|(step, _)| step.is_finite()), "{curve:?}");
         assert!(curve.points().is_sorted_by(|a, b| a.0 < b.0), "{curve:?}");
@@ -118,7 +118,7 @@ fn follow(folder: &RunFolder, file: &Path, content: &[u8], patterns: &[Pattern])
     let mut follower = Reader::default();
     for length in [content.len() / 2, content.len()] {
         fs::write(file, &content[..length]).unwrap();
-        follower.update(folder, &sources(patterns), false);
+        follower.update(folder, &sources(patterns), Stage::Running);
     }
     let [followed, whole] =
         [follower, Reader::default()].map(|reader| read_at_end(reader, folder, patterns));
@@ -139,7 +139,7 @@ pub fn metric_files(content: &[u8]) -> bool {
         }
         let files = NamedFiles::new(&["named".to_owned()]).unwrap();
         let mut reader = Reader::default();
-        reader.update(folder, &Sources { files, ..Sources::default() }, true);
+        reader.update(folder, &Sources { files, ..Sources::default() }, Stage::Done);
         !checked_curves(&reader).is_empty()
     })
 }
@@ -148,7 +148,9 @@ pub fn series(content: &[u8]) -> bool {
     let [whole, last] = with_folder(|folder| {
         fs::write(folder.path().join("loss.csv"), content).unwrap();
         [Extent::Whole, Extent::Last].map(|extent| {
-            read_at_end(Reader::new(extent), folder, &[]).get("loss").and_then(|curve| curve.last())
+            read_at_end(Reader::new(extent, None), folder, &[])
+                .get("loss")
+                .and_then(|curve| curve.last())
         })
     });
     assert_eq!(format!("{whole:?}"), format!("{last:?}"));

@@ -212,6 +212,14 @@ impl RunFolder {
         self.path.join(DIGEST_COPY)
     }
 
+    /// Returns the folder for one node's metrics and samples. The first node uses the attempt's own.
+    pub fn of_node(&self, rank: u32) -> Self {
+        match rank {
+            0 => self.clone(),
+            _ => Self::new(self.fs, self.path.join(format!("nodes/{rank}"))),
+        }
+    }
+
     pub fn usage(&self) -> PathBuf {
         self.path.join("usage.json")
     }

@@ -15,7 +15,7 @@ use labq_core::units::Size;
 
 pub use crate::error::{is_taken, optional};
 pub use crate::ports::{Scratch, real_fs};
-pub use limited::{check_limited, limits, open_at_once, read_limited, read_optional};
+pub use limited::{check_limited, limits, open_at_once, read_limited, read_optional, read_script};
 pub use relocation::Relocation;
 
 /// Returns sixteen hex digits that no other call, process or machine is likely to produce.

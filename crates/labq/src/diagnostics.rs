@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use labq_advice::why::{AttemptFacts, Cause, HINT_AFTER};
+use labq_advice::why::{self, AttemptFacts, Cause, HINT_AFTER};
 use labq_core::gpu::Gpu;
 use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Program};
@@ -12,7 +12,7 @@ use labq_core::run::{RunId, State};
 use labq_core::units::Seconds;
 use labq_core::usage::Usage;
 use labq_node::log_lines;
-use labq_store::attempt::AttemptName;
+use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::project_state::ProjectState;
 use labq_store::{Error, Store};
 
@@ -26,7 +26,8 @@ const LOG_BYTES: u64 = 128 << 10;
 #[derive(Debug)]
 pub struct RunDiagnostics<'a> {
     pub found: RunRef<'a>,
-    pub usage: Option<Usage>,
+    /// The samples of each node, by its rank.
+    usages: Vec<Option<Usage>>,
     job: Cow<'a, Job>,
     gpus: Vec<Gpu>,
 }
@@ -53,12 +54,19 @@ impl<'a> RunDiagnostics<'a> {
                 State::Done => store.run_folder(found.job, &found.config.folder, &found.run.name),
                 _ => AttemptName { id: found.id(), submission, attempt }.folder(&store).into_path(),
             };
-            Some((position, (&host_setup.host, folder)))
+            Some((position, &host_setup.host, RunFolder::on_disk(folder)))
         };
-        let (positions, folders): (Vec<_>, Vec<_>) =
-            runs.iter().enumerate().filter_map(remote_folder).unzip();
-        for (position, usage) in positions.into_iter().zip(workspace.ssh.samples(&folders)) {
-            all[position].usage = usage.or(all[position].usage.take());
+        let (mut places, mut folders) = (Vec::new(), Vec::new());
+        for (position, host, folder) in runs.iter().enumerate().filter_map(remote_folder) {
+            for rank in 0..all[position].job.node_count() {
+                places.push((position, rank as usize));
+                folders.push((host, folder.of_node(rank).into_path()));
+            }
+        }
+        for ((position, rank), usage) in places.into_iter().zip(workspace.ssh.samples(&folders)) {
+            if usage.is_some() {
+                all[position].usages[rank] = usage;
+            }
         }
         all
     }
@@ -75,18 +83,25 @@ impl<'a> RunDiagnostics<'a> {
             }
         };
         let folder = project_state.folder_of(&found);
-        let usage =
-            folder.as_ref().and_then(|folder| folder.read_usage().map_err(warn_if_newer).ok());
-        let record = folder.and_then(|folder| folder.read_record().map_err(warn_if_newer).ok());
+        let record =
+            folder.as_ref().and_then(|folder| folder.read_record().map_err(warn_if_newer).ok());
         let submitted =
             || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
         let unknown = || Cow::Owned(Job::new(found.job, Program::Arguments(Vec::new())));
         let job = submitted().map_or_else(unknown, Cow::Borrowed);
-        Self { found, usage, job, gpus: record.map(|record| record.gpus).unwrap_or_default() }
+        let usage_of =
+            |rank| folder.as_ref()?.of_node(rank).read_usage().map_err(warn_if_newer).ok();
+        let usages = (0..job.node_count()).map(usage_of).collect();
+        Self { found, usages, job, gpus: record.map(|record| record.gpus).unwrap_or_default() }
     }
 
-    /// Returns the facts in the form that `labq_advice` takes.
-    pub fn case(&self) -> AttemptFacts<'_> {
+    /// Returns the facts of each node, by its rank.
+    pub fn nodes(&self) -> Vec<AttemptFacts<'_>> {
+        (0..self.job.node_count()).map(|rank| self.node(rank)).collect()
+    }
+
+    /// Returns the facts of one node in the form that `labq_advice` takes.
+    pub fn node(&self, rank: u32) -> AttemptFacts<'_> {
         let state = self.found.run.state();
         let took = if state == State::Done {
             self.found.run.progress.total_seconds(Timestamp::now()).map(Seconds)
@@ -95,7 +110,7 @@ impl<'a> RunDiagnostics<'a> {
         };
         AttemptFacts {
             job: &self.job,
-            usage: self.usage.as_ref(),
+            usage: self.usages.get(rank as usize).and_then(Option::as_ref),
             gpus: &self.gpus,
             is_running: state == State::Running,
             took,
@@ -138,7 +153,8 @@ pub fn hints<'a>(
         project_state,
         &runs.filter(is_past_startup).collect::<Vec<_>>(),
     );
-    let causes_by_run =
-        all.iter().map(|diagnostics| (diagnostics.found.id(), diagnostics.case().causes()));
+    let causes_by_run = all
+        .iter()
+        .map(|diagnostics| (diagnostics.found.id(), why::nodes::causes(&diagnostics.nodes())));
     causes_by_run.filter(|(_, causes)| !causes.is_empty()).collect()
 }

@@ -1,7 +1,7 @@
 //! A cache of the metric curves of a project's runs, which reads each file once and then only what
 //! is new.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use labq_core::curve::{Curve, Curves, Pattern};
@@ -11,9 +11,10 @@ use labq_core::job::TRIAL_PREFIX;
 use labq_core::run::{LedgerRef, RunId, State};
 use labq_engine::client::TailedFile;
 use labq_store::attempt::RunFolder;
-use labq_store::metrics::found::NamedFiles;
-use labq_store::metrics::{Extent, Reader, Sources};
+use labq_store::metrics::found::{NamedFiles, Naming, Origin};
+use labq_store::metrics::{Extent, Reader, Sources, Stage};
 use labq_store::project_state::{KeptAttempts, ProjectState};
+use labq_store::snapshot;
 use labq_view::study::{Configuration, Replication, Study};
 
 use crate::failure::Result;
@@ -51,6 +52,10 @@ struct CacheEntry {
     /// The reader of the latest attempt, or `None` once the run has ended and its files are here.
     reader: Option<Reader>,
     curves: Arc<Curves>,
+    /// The curves that each attempt has in the libraries' files, with the names that they were given.
+    names: Vec<BTreeMap<Origin, String>>,
+    /// The naming for the run's next reading.
+    naming: Naming,
     complaints: Vec<String>,
 }
 
@@ -91,23 +96,14 @@ impl MetricsCache {
             .iter()
             .map(|found| (*found, self.entries.remove(&found.id()).unwrap_or_default()))
             .collect();
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
-        let runs_per_thread = entries.len().div_ceil(threads).max(MIN_RUNS_PER_THREAD);
-        std::thread::scope(|scope| {
-            for chunk in entries.chunks_mut(runs_per_thread) {
-                scope.spawn(|| {
-                    for (found, entry) in chunk {
-                        entry.update(
-                            project_state,
-                            &kept,
-                            found,
-                            self.sources_of(found.job),
-                            self.extent,
-                        );
-                    }
-                });
-            }
-        });
+        self.update(project_state, &kept, &mut entries);
+        let mut has_renamed = false;
+        for job in entries.chunk_by_mut(|(a, _), (b, _)| a.job == b.job) {
+            has_renamed |= agree_on_names(job);
+        }
+        if has_renamed {
+            self.update(project_state, &kept, &mut entries);
+        }
 
         let jobs = entries.chunk_by(|(a, _), (b, _)| a.job == b.job);
         let studies = jobs.map(|entries| self.study(project_state, entries)).collect();
@@ -116,6 +112,27 @@ impl MetricsCache {
         self.complaints.extend(self.config_error.clone());
         self.entries.extend(entries.into_iter().map(|(found, entry)| (found.id(), entry)));
         Ok(studies)
+    }
+
+    /// Reads what the runs have written, on several threads.
+    fn update(
+        &self,
+        project_state: &ProjectState,
+        kept: &KeptAttempts,
+        entries: &mut [(RunRef<'_>, CacheEntry)],
+    ) {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(16);
+        let runs_per_thread = entries.len().div_ceil(threads).max(MIN_RUNS_PER_THREAD);
+        std::thread::scope(|scope| {
+            for chunk in entries.chunks_mut(runs_per_thread) {
+                scope.spawn(|| {
+                    for (found, entry) in chunk {
+                        let sources = self.sources_of(found.job);
+                        entry.update(project_state, kept, found, sources, self.extent);
+                    }
+                });
+            }
+        });
     }
 
     /// Builds the study of one job from its entries, of which there must be at least one.
@@ -185,32 +202,65 @@ impl CacheEntry {
         let latest = project_state.files_of(found);
         let identity = (run.name.clone(), run.ledger_ref(), run.attempts);
         if self.identity != identity {
-            *self = Self { identity, reader: Some(Reader::new(extent)), ..Self::default() };
+            let snapshot =
+                project_state.submission_of(run).and_then(|it| it.code.snapshot.as_ref());
+            let code = snapshot.map(|id| snapshot::folder(&project_state.store, id));
+            let (reader, naming) = (Reader::new(extent, code.clone()), self.naming.clone());
+            *self = Self { identity, reader: Some(reader), naming, ..Self::default() };
             for folder in &attempts_since_fresh_start(project_state, kept, found) {
                 if Some(folder.path()) == latest.as_ref().map(RunFolder::path) {
                     continue;
                 }
-                let mut reader = Reader::default();
-                reader.update(folder, sources, true);
-                self.earlier = joined(&self.earlier, reader.curves());
+                let mut reader = Reader::new(Extent::Whole, code.clone());
+                reader.update(folder, sources, Stage::Stopped);
+                self.earlier = joined(&self.earlier, reader.curves(&mut self.naming));
+                self.names.push(names_in(&reader, &self.naming));
             }
+            self.names.push(BTreeMap::new());
             self.curves = Arc::new(self.earlier.clone());
         }
         let Some((reader, folder)) = self.reader.as_mut().zip(latest) else { return };
-        let is_over = !run.state().is_live() && run.progress.unfetched().is_empty();
-        let is_over = is_over || (run.state() == State::Done && !run.awaits_download);
-        if reader.update(&folder, sources, is_over) {
-            let mut curves = joined(&self.earlier, reader.curves());
+        let is_here = run.progress.unfetched().is_empty();
+        let stage = match run.state() {
+            State::Done if is_here || !run.awaits_download => Stage::Done,
+            state if is_here && !state.is_live() => Stage::Stopped,
+            _ => Stage::Running,
+        };
+        if reader.update(&folder, sources, stage) {
+            let mut curves = joined(&self.earlier, reader.curves(&mut self.naming));
+            self.names.pop();
+            self.names.push(names_in(reader, &self.naming));
             if extent == Extent::Last {
                 curves.values_mut().for_each(Curve::keep_last);
             }
             self.curves = Arc::new(curves);
         }
         self.complaints = std::mem::take(&mut reader.complaints);
-        if is_over {
+        if stage.is_over() {
             self.reader = None;
         }
     }
+}
+
+fn names_in(reader: &Reader, naming: &Naming) -> BTreeMap<Origin, String> {
+    reader.origins().into_iter().map(|origin| (origin.clone(), naming.name(&origin))).collect()
+}
+
+/// Empties the entries of the runs that name a curve otherwise than their job does, so that they
+/// are read again. Returns whether there were any.
+fn agree_on_names(job: &mut [(RunRef<'_>, CacheEntry)]) -> bool {
+    let mut naming = Naming::default();
+    for names in job.iter().flat_map(|(_, entry)| &entry.names) {
+        naming.learn(names.keys());
+    }
+    let mut has_emptied = false;
+    for (_, entry) in job {
+        if entry.names.iter().flatten().any(|(origin, name)| naming.name(origin) != *name) {
+            *entry = CacheEntry { naming: naming.clone(), ..CacheEntry::default() };
+            has_emptied = true;
+        }
+    }
+    has_emptied
 }
 
 /// Returns the attempts of a resuming run since it last started afresh. Other runs have none.

@@ -111,15 +111,14 @@ static TRACE: LazyLock<Option<Regex>> =
 /// A pattern, the line that matched it, and the name captured from that line.
 type LogMatch<'a> = (LogPattern, &'a str, &'a str);
 
-/// Returns the cause of a failed attempt. `log` is the end of the attempt's output.
+/// Returns the cause of a failed attempt. `log` is the end of the attempt's output. Of several
+/// nodes, `attempt` must describe the one that the exit blames.
 pub fn failure(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Cause {
     let Some((node, cause)) = exit.cause.as_deref().and_then(Node::blamed_in) else {
         return failure_on_one_node(attempt, exit, log);
     };
-    // The samples are those of the first node.
-    let attempt = AttemptFacts { usage: attempt.usage.filter(|_| node.rank == 0), ..*attempt };
     let exit = Exit { cause: Some(cause.to_owned()), ..exit.clone() };
-    let found = failure_on_one_node(&attempt, &exit, &node.lines_in(log));
+    let found = failure_on_one_node(attempt, &exit, &node.lines_in(log));
     Cause { evidence: printable(&node.blame(&found.evidence)), ..found }
 }
 

@@ -2,6 +2,7 @@
 
 mod bottleneck;
 mod failure;
+pub mod nodes;
 pub mod startup;
 #[cfg(test)]
 mod tests;

@@ -6,4 +6,4 @@ mod smi;
 
 pub use allocator::{GpuAllocator, spawn_sharing};
 pub use lease_table::{LeaseHolder, LeaseTable};
-pub use smi::{GpuQuery, GpuState, is_installed, parse, query, query_in_full};
+pub use smi::{GpuQuery, GpuState, is_installed, parse, query, query_in_full, visible};

@@ -65,6 +65,14 @@ pub fn query() -> Result<GpuQuery, String> {
     parse(&listed, &ask(format!("--query-compute-apps={PROCESS_FIELDS}")).unwrap_or_default())
 }
 
+/// Lists the GPUs that Slurm has named for this process.
+pub fn visible() -> Vec<Gpu> {
+    let list = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+    let is_named =
+        |gpu: &Gpu| list.split(',').any(|it| it == gpu.uuid || it.parse() == Ok(gpu.index));
+    query().unwrap_or_default().gpus.into_iter().map(|state| state.gpu).filter(is_named).collect()
+}
+
 /// Lists the GPUs with their compute capabilities. Those have a query of their own, since a driver
 /// before 510 fails it.
 pub fn query_in_full() -> Result<GpuQuery, String> {

@@ -76,13 +76,14 @@ impl<'a> Execution<'a> {
             slurm_share.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
         let python = job_env.python.as_ref().or(submission.python.as_ref());
         let after = self.after.clone().unwrap_or_else(|| ledger::after_folder(local_dir, *number));
-        let (node, port) = (self.place(), self.chosen_port());
+        let node = self.place();
         let context = LaunchContext {
             attempt: *overall,
             cpus: self.resources.cpus() as usize,
             gpus: is_confined.then_some(&indexes),
             gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
-            port,
+            port: self.port,
+            master_port: self.master_port(),
             node,
             out: &self.folders.out,
             previous_out: self.folders.previous_out.as_deref(),

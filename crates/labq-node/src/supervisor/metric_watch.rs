@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use labq_core::job::Program;
 use labq_engine::attempt::{Attempt, HostSubmission};
-use labq_store::metrics::digest;
-use labq_store::metrics::found::{FoundMetrics, NamedFiles, Root};
+use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Root};
+use labq_store::metrics::{Stage, digest};
 use labq_store::snapshot;
 
+use super::shared_folder::SharedFolder;
 use super::work_dirs::Folders;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -21,13 +23,19 @@ type Slot = Mutex<Option<Watch>>;
 
 /// A thread that watches a supervisor's attempts, one after another. A slow disk must not hold up
 /// the thread that copies the log and keeps the time limits.
-pub struct MetricWatcher(Arc<Slot>);
+pub struct MetricWatcher {
+    slot: Arc<Slot>,
+    /// The baseline of the latest attempt that worked in place, most of which holds for the next.
+    baseline: Baseline,
+}
 
 /// One attempt that is being watched.
 struct Watch {
     roots: Vec<Root>,
+    /// The project, if the attempt works there.
+    shared: Option<SharedFolder>,
     log: PathBuf,
-    metric_files: Vec<String>,
+    named: NamedFiles,
     found: FoundMetrics,
     digest: digest::Writer,
     began: Instant,
@@ -35,7 +43,7 @@ struct Watch {
 }
 
 /// Ends the watch when it is dropped.
-pub struct Watching<'a>(&'a Slot);
+pub struct Watching<'a>(&'a mut MetricWatcher);
 
 impl MetricWatcher {
     pub fn start() -> Self {
@@ -45,65 +53,80 @@ impl MetricWatcher {
             while let Some(slot) = weak.upgrade() {
                 std::thread::sleep(SHORTEST_PAUSE);
                 if let Some(watch) = lock(&slot).as_mut().filter(|it| it.due <= Instant::now()) {
-                    watch.look(false);
+                    watch.look(Stage::Running);
                 }
             }
         };
         // Without the thread, metrics show only when a run has ended.
         let _ = std::thread::Builder::new().spawn(keep_watching).map_err(crate::log);
-        Self(slot)
+        Self { slot, baseline: Baseline::default() }
     }
 
-    pub fn watch(&self, attempt: &Attempt<'_>, folders: &Folders) -> Watching<'_> {
+    pub fn watch(&mut self, attempt: &Attempt<'_>, folders: &Folders) -> Watching<'_> {
         let HostSubmission { local_dir, submission, .. } = attempt.host_submission;
-        let mut roots = vec![Root::new(folders.out.clone())];
-        // Without a snapshot, the working folder is the project, which all runs share.
-        if let Some(id) = &submission.code.snapshot {
-            let original = Some(snapshot::folder(local_dir, id));
-            roots.push(Root { path: folders.work.clone(), original });
+        // The patterns were checked when `labq.toml` was read.
+        let named = NamedFiles::new(&attempt.job.metric_files).unwrap_or_default();
+        let code = submission.code.snapshot.as_ref().map(|id| snapshot::folder(local_dir, id));
+        let mut roots = vec![Root { path: folders.out.clone(), code: code.clone() }];
+        let mut shared = None;
+        if code.is_some() {
+            roots.push(Root { path: folders.work.clone(), code });
+        } else if !matches!(attempt.job.program, Program::Ludwig(_)) {
+            // A Ludwig job has a folder of its own there, which becomes `saves/`.
+            let earlier = std::mem::take(&mut self.baseline);
+            let entered = SharedFolder::enter(attempt, &folders.work, &named, earlier);
+            shared = entered.map_err(crate::log).ok();
         }
         let began = Instant::now();
-        *lock(&self.0) = Some(Watch {
+        *lock(&self.slot) = Some(Watch {
             roots,
+            shared,
             log: attempt.folder.log(),
-            metric_files: attempt.job.metric_files.clone(),
+            named,
             found: FoundMetrics::default(),
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
             due: began + SHORTEST_PAUSE,
         });
-        Watching(&self.0)
+        Watching(self)
     }
 }
 
 impl Watching<'_> {
-    /// Completes the digest if some of the attempt's files will not reach the project with it.
-    /// Otherwise those files are read there, and the digest is deleted.
+    /// Completes the digest if some of the attempt's files will not reach the project with it,
+    /// or would be misread there. Otherwise those files are read there, and the digest is deleted.
     pub fn finish(self, attempt: &Attempt<'_>, is_success: bool) {
-        let Some(mut watch) = lock(self.0).take() else { return };
-        if attempt.job.fetch.is_some() || (attempt.job.resume.is_some() && !is_success) {
-            watch.look(true);
+        let Some(mut watch) = lock(&self.0.slot).take() else { return };
+        let stay_behind = attempt.job.fetch.is_some()
+            || watch.shared.is_some()
+            || (attempt.job.resume.is_some() && !is_success);
+        if stay_behind || watch.found.has_begun_anew() {
+            watch.look(if is_success { Stage::Done } else { Stage::Stopped });
         } else {
             let _ = watch.digest.delete().map_err(crate::log);
         }
+        self.0.baseline = watch.shared.map(SharedFolder::leave).unwrap_or_default();
     }
 }
 
 impl Drop for Watching<'_> {
     fn drop(&mut self) {
-        *lock(self.0) = None;
+        *lock(&self.0.slot) = None;
     }
 }
 
 impl Watch {
-    fn look(&mut self, is_over: bool) {
+    fn look(&mut self, stage: Stage) {
         let start = Instant::now();
-        let named = NamedFiles::new(&self.metric_files).unwrap_or_default();
-        if self.found.update(&self.roots, &self.log, &named, is_over) {
-            let mut complaints = Vec::new();
+        let own = self.roots.iter().flat_map(|root| root.candidates(&self.named));
+        let (mut candidates, mut complaints) = (Vec::from_iter(own), Vec::new());
+        if let Some(shared) = &mut self.shared {
+            candidates.extend(shared.own_files(&mut complaints));
+        }
+        if self.found.update(candidates, &self.log, stage) || stage.is_over() {
             let curves = self.found.curves(&mut complaints);
             // A file that is still being written may only seem damaged.
-            if !is_over {
+            if !stage.is_over() {
                 complaints.clear();
             }
             // The run's result does not depend on its digest.

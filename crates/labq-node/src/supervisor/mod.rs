@@ -19,6 +19,7 @@ mod preload;
 mod run_resources;
 mod runner;
 mod sampler;
+mod shared_folder;
 mod work_dirs;
 
 use std::io;

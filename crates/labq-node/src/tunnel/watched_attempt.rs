@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use labq_core::run::ProcessId;
 use labq_core::value::Value;
-use labq_core::variables::PORT_VARIABLES;
+use labq_core::variables::OWN_PORT_VARIABLE;
 use labq_store::attempt::{Record, RunFolder};
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +68,7 @@ fn port_of(record: &Record) -> Option<u16> {
         return u16::try_from(*parameter).ok();
     }
     // A container's engine gets the variable under a longer name, or in an argument.
-    let variable = PORT_VARIABLES[0];
+    let variable = OWN_PORT_VARIABLE;
     let (longer, option) = (format!("ENV_{variable}"), format!("--env={variable}="));
     let in_env = record.env.iter().filter(|(name, _)| *name == variable || name.ends_with(&longer));
     let in_argv = record.argv.iter().filter_map(|word| word.strip_prefix(&option));

@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use labq_core::UserError;
+use labq_core::encoding::decode;
 use labq_core::text::printable;
 use labq_core::units::Size;
 use rustix::fs::OFlags;
@@ -18,6 +19,7 @@ pub mod limits {
 
     /// The limit for `labq.toml`, `config.toml` or an ignore file.
     pub const SETTINGS: Size = Size(4 << 20);
+    pub const SCRIPT: Size = Size(1 << 20);
     pub const REQUIREMENTS: Size = Size(64 << 20);
     pub const PARAMETERS: Size = Size(64 << 20);
     /// The limit for a metric's CSV file, a run's record or a report.
@@ -51,6 +53,11 @@ pub fn read_limited(path: &Path, limit: Size) -> Result<Vec<u8>> {
         return Err(too_large(path, limit).into());
     }
     Ok(bytes)
+}
+
+/// Returns the text of a plain file that is small enough to be a script.
+pub fn read_script(path: &Path) -> Option<String> {
+    Some(decode(&read_limited(path, limits::SCRIPT).ok()?).text.into_owned())
 }
 
 /// Like [`read_limited`], but returns `None` if there is no such file.

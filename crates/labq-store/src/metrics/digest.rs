@@ -5,8 +5,10 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use labq_core::curve::{Curve, Curves, Steps};
+use labq_core::curve::{Curve, Steps};
 use serde::{Deserialize, Serialize};
+
+use super::found::{FoundCurves, Origin};
 
 /// Keeps a line well below the longest that is read.
 const POINTS_PER_LINE: usize = 4096;
@@ -18,7 +20,7 @@ enum Line {
     /// A curve keeps so many of its points, and goes on with these. The values are text, since JSON
     /// has no NaN.
     Points {
-        metric: String,
+        origin: Origin,
         steps: Steps,
         keep: usize,
         points: Vec<(f64, String)>,
@@ -31,7 +33,7 @@ enum Line {
 /// What the lines of a digest add up to.
 #[derive(Debug, Default)]
 pub(super) struct Digest {
-    pub curves: Curves,
+    pub curves: FoundCurves,
     pub complaints: Vec<String>,
 }
 
@@ -39,15 +41,15 @@ impl Digest {
     /// Applies a line. One that a power cut has torn is passed over.
     pub fn read_line(&mut self, line: &[u8]) {
         match serde_json::from_slice(line) {
-            Ok(Line::Points { metric, steps, keep, points }) => {
-                let curve = self.curves.entry(metric.clone()).or_default();
+            Ok(Line::Points { origin, steps, keep, points }) => {
+                let curve = self.curves.entry(origin.clone()).or_default();
                 curve.truncate(keep);
                 for (step, value) in points {
                     curve.record(Some(step), value.parse().unwrap_or(f64::NAN));
                 }
                 curve.steps = steps;
                 if curve.points().is_empty() {
-                    self.curves.remove(&metric);
+                    self.curves.remove(&origin);
                 }
             }
             Ok(Line::Complaint { complaint }) => self.complaints.push(complaint),
@@ -60,23 +62,23 @@ impl Digest {
 #[derive(Debug)]
 pub struct Writer {
     path: PathBuf,
-    written: Curves,
+    written: FoundCurves,
     has_file: bool,
 }
 
 impl Writer {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, written: Curves::new(), has_file: false }
+        Self { path, written: FoundCurves::new(), has_file: false }
     }
 
-    pub fn write(&mut self, curves: Curves, complaints: Vec<String>) -> io::Result<()> {
+    pub fn write(&mut self, curves: FoundCurves, complaints: Vec<String>) -> io::Result<()> {
         let mut lines = Vec::new();
-        for metric in self.written.keys().filter(|metric| !curves.contains_key(*metric)) {
-            lines.extend(changes(metric, self.written[metric].points(), &Curve::default()));
+        for origin in self.written.keys().filter(|origin| !curves.contains_key(*origin)) {
+            lines.extend(changes(origin, self.written[origin].points(), &Curve::default()));
         }
-        for (metric, curve) in &curves {
-            let before = self.written.get(metric).map_or(&[][..], |curve| curve.points());
-            lines.extend(changes(metric, before, curve));
+        for (origin, curve) in &curves {
+            let before = self.written.get(origin).map_or(&[][..], |curve| curve.points());
+            lines.extend(changes(origin, before, curve));
         }
         lines.extend(complaints.into_iter().map(|complaint| Line::Complaint { complaint }));
         if lines.is_empty() {
@@ -100,7 +102,7 @@ impl Writer {
 }
 
 /// Returns the lines that turn one state of a curve into the next.
-fn changes(metric: &str, before: &[(f64, f64)], curve: &Curve) -> Vec<Line> {
+fn changes(origin: &Origin, before: &[(f64, f64)], curve: &Curve) -> Vec<Line> {
     let now = curve.points();
     let is_same =
         |(a, b): &(&(f64, f64), &(f64, f64))| a.0 == b.0 && a.1.to_bits() == b.1.to_bits();
@@ -108,7 +110,7 @@ fn changes(metric: &str, before: &[(f64, f64)], curve: &Curve) -> Vec<Line> {
     let line = |keep: usize| {
         let points = now[keep..].iter().take(POINTS_PER_LINE);
         let points = points.map(|(step, value)| (*step, format!("{value:?}"))).collect();
-        Line::Points { metric: metric.to_owned(), steps: curve.steps, keep, points }
+        Line::Points { origin: origin.clone(), steps: curve.steps, keep, points }
     };
     if same == now.len() && same < before.len() {
         return vec![line(same)];

@@ -9,16 +9,18 @@ use regex::bytes::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
+use super::formats::Cell;
 use super::values::Values;
 
-type Found<'a> = Vec<(Cow<'a, str>, f64)>;
+/// The cells of an object, with their names.
+type Cells<'a> = Vec<(Cow<'a, str>, Cell)>;
 
 /// Records each metric in a line. A line that is no JSON object counts as skipped, if it `is_whole`.
 pub fn read_into(values: &mut Values, line: &[u8], is_whole: bool) {
     let line = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line).trim_ascii_start();
     let mut parse = |line: &[u8]| {
         let mut parser = serde_json::Deserializer::from_slice(line);
-        let found = numbers_in(&mut parser)?;
+        let found = cells(&mut parser)?;
         parser.end().ok()?;
         record(values, &found);
         Some(())
@@ -28,19 +30,21 @@ pub fn read_into(values: &mut Values, line: &[u8], is_whole: bool) {
     }
 }
 
-/// Returns the numbers in an object with their names, or `None` for anything but an object.
-fn numbers_in<'a>(object: impl Deserializer<'a>) -> Option<Found<'a>> {
-    let mut found = Found::new();
-    object.deserialize_map(Numbers { name: None, found: &mut found }).ok()?;
+/// Returns the cells of an object, or `None` for anything else. Those in inner objects are named
+/// like `val/loss`.
+pub fn cells<'a>(object: impl Deserializer<'a>) -> Option<Cells<'a>> {
+    let mut found = Cells::new();
+    object.deserialize_map(Flattener { name: None, found: &mut found }).ok()?;
     Some(found)
 }
 
 /// Records the numbers of one object, at the step that is among them.
-fn record(values: &mut Values, found: &Found<'_>) {
-    let step = |key: &&str| found.iter().find(|(name, _)| name == key).map(|&(_, step)| step);
+fn record(values: &mut Values, cells: &Cells<'_>) {
+    let numbers = || cells.iter().filter_map(|(name, cell)| Some((name.as_ref(), cell.number()?)));
+    let step = |key: &&str| numbers().find(|(name, _)| name == key).map(|(_, step)| step);
     let step = STEP_KEYS.iter().find_map(step);
-    for (name, value) in found.iter().filter(|(name, _)| !STEP_KEYS.contains(&name.as_ref())) {
-        values.record(name, step, *value);
+    for (name, value) in numbers().filter(|(name, _)| !STEP_KEYS.contains(name)) {
+        values.record(name, step, value);
     }
 }
 
@@ -55,16 +59,22 @@ pub fn with_words_quoted(line: &[u8]) -> Cow<'_, [u8]> {
     STRING_OR_WORD.as_ref().map_or(Cow::Borrowed(line), |words| words.replace_all(line, quoted))
 }
 
-/// Collects the numbers in a value. Those in inner objects are named like `val/loss`.
-struct Numbers<'a, 'de> {
+/// Collects the cells in a value.
+struct Flattener<'a, 'de> {
     name: Option<Cow<'de, str>>,
-    found: &'a mut Found<'de>,
+    found: &'a mut Cells<'de>,
+}
+
+impl Flattener<'_, '_> {
+    fn add(self, cell: Cell) {
+        self.found.extend(self.name.map(|name| (name, cell)));
+    }
 }
 
 #[derive(Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> DeserializeSeed<'de> for Numbers<'_, 'de> {
+impl<'de> DeserializeSeed<'de> for Flattener<'_, 'de> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -72,7 +82,7 @@ impl<'de> DeserializeSeed<'de> for Numbers<'_, 'de> {
     }
 }
 
-impl<'de> Visitor<'de> for Numbers<'_, 'de> {
+impl<'de> Visitor<'de> for Flattener<'_, 'de> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -83,15 +93,13 @@ impl<'de> Visitor<'de> for Numbers<'_, 'de> {
         while let Some(Key(key)) = map.next_key()? {
             let name =
                 self.name.as_ref().map_or(key.clone(), |outer| format!("{outer}/{key}").into());
-            map.next_value_seed(Numbers { name: Some(name), found: self.found })?;
+            map.next_value_seed(Flattener { name: Some(name), found: self.found })?;
         }
         Ok(())
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<(), E> {
-        if let Some(name) = self.name {
-            self.found.push((name, value));
-        }
+        self.add(Cell::Number(value));
         Ok(())
     }
 
@@ -103,8 +111,9 @@ impl<'de> Visitor<'de> for Numbers<'_, 'de> {
         self.visit_f64(value as f64)
     }
 
-    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<(), E> {
-        text.parse().map_or(Ok(()), |value| self.visit_f64(value))
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        self.add(Cell::of_json_text(text));
+        Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<(), A::Error> {
@@ -116,6 +125,7 @@ impl<'de> Visitor<'de> for Numbers<'_, 'de> {
     }
 
     fn visit_unit<E>(self) -> Result<(), E> {
+        self.add(Cell::Empty);
         Ok(())
     }
 }

@@ -7,13 +7,15 @@ pub mod found;
 mod json_line;
 mod lines;
 mod log;
+mod number;
 mod series;
 #[cfg(test)]
 mod tests;
 mod values;
 
+use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use labq_core::curve::{Curves, Pattern};
 use labq_core::text::printable;
@@ -21,7 +23,7 @@ use labq_core::text::printable;
 use crate::attempt::{DIGEST_COPY, DIGEST_FILE, METRICS_COPY, METRICS_FILE, RunFolder};
 use crate::files;
 use digest::Digest;
-use found::{FoundMetrics, NamedFiles, Root};
+use found::{FoundCurves, FoundMetrics, NamedFiles, Naming, Origin, Root};
 use lines::Tail;
 use values::Values;
 
@@ -31,6 +33,21 @@ pub enum Extent {
     #[default]
     Whole,
     Last,
+}
+
+/// How far an attempt has got, which decides whether the ends of its files can be trusted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Running,
+    /// It has ended without success, perhaps in the middle of a write.
+    Stopped,
+    Done,
+}
+
+impl Stage {
+    pub fn is_over(self) -> bool {
+        self != Self::Running
+    }
 }
 
 /// What a job says about where its metrics are.
@@ -44,35 +61,37 @@ pub struct Sources {
 #[derive(Debug, Default)]
 pub struct Reader {
     extent: Extent,
+    /// The attempt's stored code.
+    code: Option<PathBuf>,
     series: Curves,
     lines: Tail<Values>,
     log: Tail<Values>,
     digest: Tail<Digest>,
     /// The curves in `saves/`, which are read once the attempt is over.
-    saved: Curves,
+    saved: FoundCurves,
     /// Warnings about files that could not be read, or held nothing that could.
     pub complaints: Vec<String>,
 }
 
 impl Reader {
-    pub fn new(extent: Extent) -> Self {
-        Self { extent, ..Self::default() }
+    pub fn new(extent: Extent, code: Option<PathBuf>) -> Self {
+        Self { extent, code, ..Self::default() }
     }
 
-    /// Reads what is new, and returns whether there was anything. `is_over` says that the attempt
-    /// writes no more.
-    pub fn update(&mut self, folder: &RunFolder, sources: &Sources, is_over: bool) -> bool {
+    /// Reads what is new, and returns whether there was anything.
+    pub fn update(&mut self, folder: &RunFolder, sources: &Sources, stage: Stage) -> bool {
         let offsets = |it: &Self| (it.lines.offset, it.log.offset, it.digest.offset);
         let before = offsets(self);
         self.complaints.clear();
-        if let Err(error) = self.read(folder, sources, is_over) {
+        if let Err(error) = self.read(folder, sources, stage) {
             self.complaints
                 .push(format!("cannot read the metrics in {}: {error}", folder.path().display()));
         }
-        is_over || before != offsets(self)
+        stage.is_over() || before != offsets(self)
     }
 
-    fn read(&mut self, folder: &RunFolder, sources: &Sources, is_over: bool) -> io::Result<()> {
+    fn read(&mut self, folder: &RunFolder, sources: &Sources, stage: Stage) -> io::Result<()> {
+        let is_over = stage.is_over();
         let (mut lines, mut digest) = (None, None);
         for entry in files::optional(std::fs::read_dir(folder.path()))?.into_iter().flatten() {
             let entry = entry?;
@@ -93,7 +112,8 @@ impl Reader {
             // The program may have rewritten its file, and the digest may have been deleted.
             (self.lines, self.digest) = Default::default();
             let mut found = FoundMetrics::default();
-            found.update(&[Root::new(folder.saves())], &folder.log(), &sources.files, true);
+            let saves = Root { path: folder.saves(), code: self.code.clone() };
+            found.update(saves.candidates(&sources.files), &folder.log(), stage);
             self.saved = found.curves(&mut self.complaints);
         }
         if let Some(path) = digest {
@@ -138,11 +158,19 @@ impl Reader {
         }
     }
 
-    /// Returns all curves. For a metric with several sources, a Series wins over `LABQ_METRICS`,
-    /// then comes the log, and then the libraries' files.
-    pub fn curves(&self) -> Curves {
-        let mut all = self.digest.content.curves.clone();
-        found::keep_longer(&mut all, self.saved.clone());
+    /// Returns which curves the libraries' files have.
+    pub fn origins(&self) -> BTreeSet<Origin> {
+        self.digest.content.curves.keys().chain(self.saved.keys()).cloned().collect()
+    }
+
+    /// Returns all curves, with names that also tell apart what `naming` does. For a metric with
+    /// several sources, a Series wins over `LABQ_METRICS`, then comes the log, and then the
+    /// libraries' files.
+    pub fn curves(&self, naming: &mut Naming) -> Curves {
+        let mut found = self.digest.content.curves.clone();
+        found::keep_longer(&mut found, self.saved.clone());
+        naming.learn(found.keys());
+        let mut all = naming.apply(found);
         let sources = [&self.log.content.curves, &self.lines.content.curves, &self.series];
         all.extend(sources.into_iter().flatten().map(|(name, it)| (name.clone(), it.clone())));
         all

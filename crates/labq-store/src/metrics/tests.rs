@@ -1,7 +1,7 @@
 use super::*;
 
 fn shown(reader: &Reader) -> String {
-    let curves = reader.curves();
+    let curves = reader.curves(&mut Naming::default());
     let curves = curves.iter().map(|(name, curve)| format!("{name}{:?}", curve.points()));
     curves.collect::<Vec<_>>().join(" ").replace(".0", "")
 }
@@ -14,14 +14,14 @@ fn lines_count_once_they_are_whole_however_python_wrote_them() {
                 oops\n{\"step\": 2, \"loss\": NaN, \"val\": {\"acc\": -Infinity}}\n{\"step\": 3, \"loss\": 15";
     std::fs::write(folder.metrics(), text).unwrap();
     assert!(
-        reader.update(&folder, &Sources::default(), false)
-            && !reader.update(&folder, &Sources::default(), false)
+        reader.update(&folder, &Sources::default(), Stage::Running)
+            && !reader.update(&folder, &Sources::default(), Stage::Running)
     );
     assert_eq!(shown(&reader), "loss[(1, 2), (2, NaN)] val/acc[(2, -inf)]");
     assert!(reader.complaints[0].starts_with("skipping 1 line of"));
 
     std::fs::write(folder.metrics(), format!("{text}0}}")).unwrap();
-    reader.update(&folder, &Sources::default(), true);
+    reader.update(&folder, &Sources::default(), Stage::Done);
     assert!(shown(&reader).starts_with("loss[(1, 2), (2, NaN), (3, 150)]"));
 }
 
@@ -33,7 +33,7 @@ fn patterns_share_a_step_across_lines_and_see_each_state_of_a_bar() {
     std::fs::write(folder.log(), log).unwrap();
     let patterns = [(None, r"Epoch (?<epoch>\d+) loss (?<loss>\S+)"), (Some("acc"), r"acc: (\S+)")];
     let patterns = patterns.map(|(name, text)| Pattern::new(name, text).unwrap()).into();
-    reader.update(&folder, &Sources { patterns, ..Sources::default() }, true);
+    reader.update(&folder, &Sources { patterns, ..Sources::default() }, Stage::Done);
     assert_eq!(shown(&reader), "acc[(5, 71)] loss[(5, 0.5), (6, NaN)]");
 }
 
@@ -54,7 +54,7 @@ fn a_number_is_found_in_what_programs_print() {
     let texts = ["12,345", "1,234.5,", "0.5,123", "7,8", "tensor(0.91,", "1e-3)", "none"];
     let numbers = [12_345.0, 1234.5, 0.5, 7.0, 0.91, 0.001].map(Some);
     assert_eq!(
-        texts.map(|text| log::number_in(text.as_bytes()))[..],
+        texts.map(|text| number::in_output(text.as_bytes()))[..],
         [&numbers[..], &[None]].concat()
     );
 }
@@ -64,9 +64,9 @@ fn a_file_that_was_written_anew_is_read_anew_and_a_reused_step_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, mut reader) = (RunFolder::on_disk(folder.path().to_owned()), Reader::default());
     std::fs::write(folder.metrics(), "{\"step\": 1, \"a\": 1}\n").unwrap();
-    reader.update(&folder, &Sources::default(), false);
+    reader.update(&folder, &Sources::default(), Stage::Running);
     std::fs::write(folder.metrics(), "{\"step\": 2, \"a\": 2}\n{\"step\": 2, \"a\": 3}\n").unwrap();
-    reader.update(&folder, &Sources::default(), true);
+    reader.update(&folder, &Sources::default(), Stage::Done);
     assert_eq!(shown(&reader), "a[(2, 3)]");
     assert!(reader.complaints[0].contains("`a` has several values"));
 }
@@ -88,9 +88,11 @@ proptest::proptest! {
             for (metric, step, value) in state {
                 values.record(&metric.to_string(), Some(step.into()), value);
             }
-            writer.write(values.curves.clone(), Vec::new()).unwrap();
-            reader.update(&folder, &Sources::default(), false);
-            assert_eq!(points(&reader.curves()), points(&values.curves));
+            let origin = |metric| Origin { kind: None, metric, label: Vec::new() };
+            let found = values.curves.clone().into_iter().map(|(name, it)| (origin(name), it));
+            writer.write(found.collect(), Vec::new()).unwrap();
+            reader.update(&folder, &Sources::default(), Stage::Running);
+            assert_eq!(points(&reader.curves(&mut Naming::default())), points(&values.curves));
         }
     }
 }

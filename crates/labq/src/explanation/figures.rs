@@ -72,8 +72,9 @@ impl Figures {
         }
     }
 
-    /// Returns a line for each resource, with a sparkline.
-    pub fn lines(&self) -> Vec<String> {
+    /// Returns a line for each resource, with a sparkline. `node` is the rank of one node among
+    /// several.
+    pub fn lines(&self, node: Option<usize>) -> Vec<String> {
         let Self { cores, cores_used, busy_threads, threads, threads_on_storage, .. } = self;
         let mut rows = vec![
             (
@@ -116,7 +117,8 @@ impl Figures {
             printable(&format!("  {:8} {name} in {} ({file_system})", "input", path.display()))
         };
         let rows = rows.iter().map(|(what, sparks, text)| format!("  {what:8} {sparks}  {text}"));
-        let title = ui::dim(format_args!("Over {}:", self.seconds));
+        let over = node.map_or("Over".to_owned(), |rank| format!("Node {rank}, over"));
+        let title = ui::dim(format_args!("{over} {}:", self.seconds));
         [title].into_iter().chain(rows).chain(self.inputs.iter().map(input)).collect()
     }
 

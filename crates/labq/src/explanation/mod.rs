@@ -6,8 +6,9 @@ mod waiting;
 
 use std::collections::BTreeMap;
 
-use labq_advice::why::{self, Cause, HINT_AFTER};
+use labq_advice::why::{self, AttemptFacts, Cause, HINT_AFTER};
 use labq_core::inventory::RunRef;
+use labq_core::nodes::output::Node;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
 use labq_engine::client::PollReport;
@@ -28,7 +29,10 @@ pub struct Explanation {
     pub causes: Vec<Cause>,
     /// Remarks on what limits the verdict, or is not the job's fault.
     notes: Vec<String>,
+    /// The figures of its only node, or of the first.
     usage: Option<Figures>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_nodes: Vec<Option<Figures>>,
     /// Whether there are enough samples for a verdict.
     #[serde(skip)]
     is_judged: bool,
@@ -44,7 +48,7 @@ struct Explainer<'a> {
 impl Explainer<'_> {
     fn explain(&mut self, diagnostics: &RunDiagnostics<'_>) -> Result<Explanation> {
         let found = &diagnostics.found;
-        let facts = diagnostics.case();
+        let (facts, nodes) = (diagnostics.node(0), diagnostics.nodes());
         let state = found.run.state();
         let exit = found.run.progress.exit.as_deref();
         let mut causes = match (state, exit) {
@@ -58,6 +62,8 @@ impl Explainer<'_> {
             }
             (State::Failed | State::Lost, Some(exit)) => {
                 let log = diagnostics::end_of_log(self.workspace, self.project_state, found)?;
+                let blamed = exit.cause.as_deref().and_then(Node::blamed_in);
+                let facts = diagnostics.node(blamed.map_or(0, |(node, _)| node.rank));
                 // Colour codes would split the words of an error.
                 vec![why::failure(&facts, exit, &anstream::adapter::strip_str(&log).to_string())]
             }
@@ -69,8 +75,11 @@ impl Explainer<'_> {
         let mut notes = Vec::new();
         let window = if state == State::Queued { None } else { facts.window() };
         if is_speed_relevant {
-            causes.extend(facts.causes());
-            notes.extend(facts.contention_note());
+            causes.extend(why::nodes::causes(&nodes));
+            notes.extend(nodes.iter().enumerate().find_map(|(rank, node)| {
+                let note = node.contention_note()?;
+                Some(if nodes.len() > 1 { format!("Node {rank}: {note}") } else { note })
+            }));
             let is_young = window.as_ref().is_some_and(|window| window.length().0 < HINT_AFTER.0);
             if facts.is_running && is_young && !causes.is_empty() {
                 notes
@@ -83,17 +92,26 @@ impl Explainer<'_> {
                 notes.push("nvidia-smi has not said how busy its GPUs are.".to_owned());
             }
         }
-        if facts.job.spans_nodes() && window.is_some() {
-            notes.push("The figures are those of node 0, the first of its nodes.".to_owned());
+        let figures = |node: &AttemptFacts<'_>| {
+            window.as_ref()?;
+            Some(Figures::new(node.usage?, &node.window()?, node.gpus))
+        };
+        let unsampled: Vec<usize> =
+            (0..nodes.len()).filter(|&at| nodes[at].usage.is_none()).collect();
+        if facts.has_enough_samples() && !unsampled.is_empty() {
+            notes.push(format!(
+                "There are no samples of {}. labq cannot see the processes that a command starts \
+                 with its own `srun` or `mpirun`.",
+                why::nodes::named(&unsampled)
+            ));
         }
-        let usage =
-            facts.usage.zip(window).map(|(usage, window)| Figures::new(usage, &window, facts.gpus));
         Ok(Explanation {
             id: found.id(),
             state,
             causes,
             notes,
-            usage,
+            usage: figures(&facts),
+            other_nodes: nodes.iter().skip(1).map(figures).collect(),
             is_judged: facts.has_enough_samples(),
         })
     }
@@ -151,7 +169,7 @@ pub fn group_alike(explanations: &[Explanation]) -> Vec<Vec<&Explanation>> {
 
 /// Returns the paragraph about a group of runs, of which the first stands for all.
 pub fn describe(group: &[&Explanation]) -> String {
-    let Some((Explanation { id, state, causes, notes, usage, is_judged }, others)) =
+    let Some((Explanation { id, state, causes, notes, usage, other_nodes, is_judged }, others)) =
         group.split_first()
     else {
         return String::new();
@@ -170,7 +188,10 @@ pub fn describe(group: &[&Explanation]) -> String {
         lines.push(format!("  {}: {advice}", ui::paint(ui::BOLD, "help")));
     }
     lines.extend(notes.iter().cloned());
-    lines.extend(usage.iter().flat_map(Figures::lines));
+    for (rank, figures) in [usage].into_iter().chain(other_nodes).enumerate() {
+        let node = (!other_nodes.is_empty()).then_some(rank);
+        lines.extend(figures.iter().flat_map(|figures| figures.lines(node)));
+    }
     if !others.is_empty() {
         let ids = first_few(others.iter().map(|other| &other.id), 5);
         lines.push(format!("Likewise {}: {ids}", count(others.len(), "other run")));

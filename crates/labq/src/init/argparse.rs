@@ -2,7 +2,7 @@
 
 use labq_core::template::is_name;
 
-use super::python_text::{Call, PythonText, plain_string};
+use crate::python_source::{Call, PythonText, plain_string, stays_true};
 
 /// One argument of a script.
 #[derive(Debug)]
@@ -66,15 +66,6 @@ pub fn arguments(text: &PythonText) -> Option<Vec<Argument>> {
     Some(arguments)
 }
 
-/// Returns the names of the options that are true unless the command line says otherwise.
-pub fn true_by_default(text: &PythonText) -> Vec<String> {
-    let is_on = |call: &&Call<'_>| {
-        let action = call.keyword("action").and_then(plain_string);
-        call.keyword("default") == Some("True") && action != Some("store_false")
-    };
-    text.calls(".add_argument").iter().filter(is_on).filter_map(read).map(|it| it.name).collect()
-}
-
 fn read(call: &Call<'_>) -> Option<Argument> {
     let names: Vec<&str> = call.positional.iter().filter_map(|it| plain_string(it)).collect();
     let (dashes, name) = ["--", "-", ""].into_iter().find_map(|dashes| {
@@ -93,6 +84,8 @@ fn read(call: &Call<'_>) -> Option<Argument> {
     };
     let takes_value = matches!(action, None | Some("store" | "append" | "extend"));
     let default = match action {
+        // `labq run` would refuse a `false` for this flag.
+        Some("store_true" | "store_false") if stays_true(call, name) => None,
         // A parameter that is false leaves the flag out, whatever that does.
         Some("store_true" | "store_false" | "store_const") => Some("false".to_owned()),
         None | Some("store") if nargs.is_none() => default_value(call),

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::python_text::{PythonText, plain_string};
-use super::small_file::read;
+use labq_store::files;
+
+use crate::python_source::{PythonText, plain_string};
 
 /// Returns the dotted keys that have plain values, each with its value, or `None` if the script does
 /// not use Hydra. `folder` holds the script.
@@ -14,7 +15,7 @@ pub fn keys(text: &PythonText, folder: &Path) -> Option<Vec<(String, String)>> {
     };
     let yaml = argument("config_name", 1).and_then(|name| {
         let folder = folder.join(argument("config_path", 0).unwrap_or_default());
-        read(&folder.join(format!("{}.yaml", name.trim_end_matches(".yaml"))))
+        files::read_script(&folder.join(format!("{}.yaml", name.trim_end_matches(".yaml"))))
     });
     Some(plain_keys(&yaml.unwrap_or_default()))
 }

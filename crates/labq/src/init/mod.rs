@@ -2,21 +2,13 @@
 
 mod argparse;
 mod hydra;
-mod python_text;
 mod script_job;
 mod search;
-mod small_file;
 
 use std::path::Path;
 
 use crate::batch_import;
 use crate::project::ludwig;
-
-/// Returns the names of a script's argparse options that are true by default.
-pub fn options_true_by_default(script: &Path) -> Vec<String> {
-    let text = small_file::read(script).unwrap_or_default();
-    argparse::true_by_default(&python_text::PythonText::new(&text))
-}
 use crate::script_file::printable_path;
 use search::Survey;
 

@@ -8,8 +8,7 @@ use labq_store::files;
 
 use super::argparse::{self, Argument};
 use super::hydra;
-use super::python_text::PythonText;
-use super::small_file::read;
+use crate::python_source::PythonText;
 
 /// How many folders deep a script may lie, as in `src/package/train.py`.
 const DEEPEST: usize = 2;
@@ -68,14 +67,14 @@ impl Survey {
             };
             paths.iter().filter(is_wanted)
         };
-        let pyproject = read(&root.join("pyproject.toml")).unwrap_or_default();
+        let pyproject = files::read_script(&root.join("pyproject.toml")).unwrap_or_default();
         let uses_uv = root.join("uv.lock").is_file() || pyproject.contains("[tool.uv");
 
         let mut scripts: Vec<(u32, Script)> =
             with_extension(&["py"]).filter_map(|path| rated_script(root, path, uses_uv)).collect();
         scripts.sort_by_key(|(rating, _)| Reverse(*rating));
         let is_batch_script = |path: &&PathBuf| {
-            read(&root.join(path))
+            files::read_script(&root.join(path))
                 .is_some_and(|text| text.lines().any(|it| it.starts_with("#SBATCH")))
         };
         let mut batch_scripts: Vec<PathBuf> =
@@ -128,7 +127,7 @@ fn rated_script(root: &Path, path: &Path, uses_uv: bool) -> Option<(u32, Script)
     if stem.starts_with("test_") {
         return None;
     }
-    let text = PythonText::new(&read(&root.join(path))?);
+    let text = PythonText::new(&files::read_script(&root.join(path))?);
     let interface = match hydra::keys(&text, files::parent(&root.join(path))) {
         Some(keys) => Interface::Hydra(keys),
         None => argparse::arguments(&text).map_or(Interface::Unknown, Interface::Argparse),

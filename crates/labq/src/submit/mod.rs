@@ -14,6 +14,7 @@ mod resuming;
 mod unfinished;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use labq_core::budget::Capacity;
 use labq_core::code::Code;
@@ -25,11 +26,10 @@ use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
 use labq_core::{launch, nodes};
 use labq_engine::client::{Fetch, Side};
-use labq_node::supervisor::nodes::script_reader;
 use labq_ssh::PrepareRequest;
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
-use labq_store::trash;
+use labq_store::{files, trash};
 
 use crate::failure::Result;
 use crate::follow::Tracked;
@@ -352,7 +352,8 @@ impl SubmitRequest<'_> {
         let is_cluster = self.target.as_ref().is_some_and(|target| target.cluster.is_some());
         for job in submit_plan.starting() {
             let folder = project.root.join(&job.directory);
-            nodes::check(job, self.target_name(), is_cluster, &datasets, &script_reader(&folder))?;
+            let read = |script: &Path| files::read_script(&folder.join(script));
+            nodes::check(job, self.target_name(), is_cluster, &datasets, &read)?;
             if let Some(warning) =
                 report::writable_elsewhere(project_state, job, &datasets, self.target_name())
             {

@@ -16,7 +16,7 @@ use labq_store::Result;
 use labq_store::attempt::Record;
 
 use super::connection::{Connection, News};
-use super::messages::{PartEvent, PartOrder, part_folder};
+use super::messages::{PartEvent, PartOrder};
 use super::verdict::{Ending, Weight};
 use crate::environment::Environment;
 use crate::log_lines::Mark;
@@ -86,7 +86,7 @@ impl Parts {
         let (sender, news) = mpsc::channel();
         let mut connections = Vec::new();
         for node in &nodes {
-            fs_err::create_dir_all(part_folder(&attempt.folder, node.rank).path())?;
+            fs_err::create_dir_all(attempt.folder.of_node(node.rank).path())?;
             let connection = Connection::open(node, &log, &sender)?;
             connection.send(&order(execution, node.rank))?;
             connections.push(connection);
@@ -255,7 +255,8 @@ fn order(execution: &Execution<'_>, rank: u32) -> PartOrder {
         attempt: attempt_number(execution),
         rank,
         address: execution.place().address.to_owned(),
-        port: execution.chosen_port(),
+        port: execution.port,
+        master_port: execution.master_port(),
         gpus: execution.attempt.job.gpu.count.unwrap_or(0),
         folders: execution.folders.clone(),
         after: execution.after.clone(),

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use labq_core::env::Vars;
 use labq_core::run::Exit;
-use labq_store::attempt::RunFolder;
 use serde::{Deserialize, Serialize};
 
 use crate::supervisor::monitor::ProcessOutcome;
@@ -37,6 +36,7 @@ pub struct PartOrder {
     pub rank: u32,
     pub address: String,
     pub port: u16,
+    pub master_port: u16,
     /// How many GPUs the job asks for on each node.
     pub gpus: u32,
     pub folders: Folders,
@@ -53,12 +53,4 @@ pub enum PartEvent {
     Ready,
     /// None of its processes is left. The error is its exit, if its program could not start.
     Ended(Result<ProcessOutcome, Exit>),
-}
-
-/// Returns the folder for a part's metrics and samples. Those of the first node are the attempt's.
-pub fn part_folder(attempt: &RunFolder, rank: u32) -> RunFolder {
-    match rank {
-        0 => attempt.clone(),
-        _ => RunFolder::on_disk(attempt.path().join(format!("nodes/{rank}"))),
-    }
 }

@@ -18,24 +18,16 @@ mod verdict;
 
 use std::path::Path;
 
-use labq_core::encoding::decode;
 use labq_core::nodes::{self, ADDRESS_VARIABLES, Launch, Place};
-use labq_core::units::Size;
 use labq_store::files;
 
 use super::execution::Execution;
+use crate::port;
 pub use guard::guard_part;
 pub(super) use lead::run_parts;
 pub(super) use messages::PartOrder;
 pub use part::run_part;
 pub(super) use verdict::blame_task;
-
-const LARGEST_SCRIPT: Size = Size(1 << 20);
-
-/// Returns a reader of the scripts that a command calls when it starts in `folder`.
-pub fn script_reader(folder: &Path) -> impl Fn(&Path) -> Option<String> {
-    |path| Some(decode(&files::read_limited(&folder.join(path), LARGEST_SCRIPT).ok()?).text.into())
-}
 
 impl Execution<'_> {
     /// Returns where this start of the program stands among the attempt's nodes.
@@ -51,9 +43,9 @@ impl Execution<'_> {
         let address = exported.and_then(|name| self.job_context.job_env.environment.get(name));
         let resumed = self.folders.previous_out.as_ref().and(job.resume_program());
         let folder = self.folders.work.join(&job.directory);
+        let read = |script: &Path| files::read_script(&folder.join(script));
         // An unclear case was refused when the run was submitted.
-        let launch =
-            nodes::launch_of(job, resumed.unwrap_or(&job.program), &script_reader(&folder));
+        let launch = nodes::launch_of(job, resumed.unwrap_or(&job.program), &read);
         Place {
             rank: 0,
             address: address.and_then(|address| address.to_str()).unwrap_or(&share.node),
@@ -61,11 +53,12 @@ impl Execution<'_> {
         }
     }
 
-    /// Returns the attempt's port. A part's own activation lines must not choose another.
-    pub(super) fn chosen_port(&self) -> u16 {
+    /// Returns the port at which the attempt's processes meet. A part's own activation lines must
+    /// not choose another.
+    pub(super) fn master_port(&self) -> u16 {
         match self.part {
-            Some(order) => order.port,
-            None => self.job_context.job_env.own_port().unwrap_or(self.port),
+            Some(order) => order.master_port,
+            None => self.job_context.job_env.own_port().unwrap_or(port::master_port(self.port)),
         }
     }
 }

@@ -12,7 +12,7 @@ use labq_engine::attempt::{Attempt, HostSubmission, fault};
 use labq_engine::messages::StartRun;
 use labq_store::{Result, files};
 
-use super::messages::{PartEvent, PartOrder, part_folder};
+use super::messages::{PartEvent, PartOrder};
 use crate::channel::Channel;
 use crate::private_env::PrivateEnvironments;
 use crate::signals::Signals;
@@ -22,7 +22,7 @@ use crate::supervisor::monitor::ProcessOutcome;
 use crate::supervisor::run_resources::RunResources;
 use crate::supervisor::sampler::Sampler;
 use crate::supervisor::{Inbox, open_submission};
-use crate::{processes, sys};
+use crate::{gpu, processes, sys};
 
 /// Runs one node's program. Its standard input is a socket, and its standard output is its log.
 pub fn run_part() -> Result<()> {
@@ -54,7 +54,7 @@ fn run(
     let submission =
         open_submission(&order.store, order.number, &order.token, order.host.as_deref())?;
     let whole = submission.attempt(order.run, order.attempt)?;
-    let attempt = &Attempt { folder: part_folder(&whole.folder, order.rank), ..whole };
+    let attempt = &Attempt { folder: whole.folder.of_node(order.rank), ..whole };
     check_data(attempt)?;
 
     let log = File::from(io::stdout().as_fd().try_clone_to_owned()?);
@@ -65,6 +65,7 @@ fn run(
     if let (Some(warning), 1..) = (&job_context.resolved_data.warning, order.rank) {
         writeln!(&log, "labq: {warning}")?;
     }
+    let visible_gpus = if order.rank > 0 && order.gpus > 0 { gpu::visible() } else { Vec::new() };
     channel.send(&PartEvent::Ready)?;
     let Some(StartRun { cores, gpus, slurm_share, .. }) = inbox.next_start() else {
         return Ok(Ok(ProcessOutcome::of_stop(inbox)));
@@ -77,8 +78,12 @@ fn run(
     let mut environments =
         PrivateEnvironments::for_shared_copy(submission.work.join(files::unique_token()));
     let output = inbox.open_log(&log)?;
+    let mut sampler = Sampler::new(attempt, &resources, &job_context.resolved_data.locations, tag);
+    if order.rank > 0 {
+        sampler.watch_gpus(&visible_gpus);
+    }
     let mut execution = Execution {
-        sampler: Sampler::new(attempt, &resources, &job_context.resolved_data.locations, tag),
+        sampler,
         warning: None,
         attempt,
         resources: &resources,

@@ -9,7 +9,6 @@ use labq_engine::attempt::Attempt;
 use labq_store::attempt::Record;
 use regex::Regex;
 
-use super::messages::part_folder;
 use crate::log_lines::Mark;
 use crate::supervisor::exit_reason::{self, Output};
 use crate::supervisor::monitor::ProcessOutcome;
@@ -51,7 +50,7 @@ impl Ending {
     ) -> Self {
         let is_trial_over = matches!(outcome, Ok(ProcessOutcome::TrialEnded));
         let output = output::up_to_error(output);
-        let own = Attempt { folder: part_folder(&attempt.folder, node.rank), ..attempt.clone() };
+        let own = Attempt { folder: attempt.folder.of_node(node.rank), ..attempt.clone() };
         let mut exit = match outcome {
             Ok(outcome) => exit_reason::from_output(outcome, &own, record, Output::OfNode(output)),
             Err(exit) => exit,

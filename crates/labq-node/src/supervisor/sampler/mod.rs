@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use labq_core::data::Locations;
+use labq_core::gpu::Gpu;
 use labq_core::units::Size;
 use labq_core::usage::{Location, Slice, Usage};
 use labq_engine::attempt::Attempt;
@@ -74,6 +75,11 @@ impl<'a> Sampler<'a> {
             due: began + FIRST_SAMPLE,
             log: None,
         }
+    }
+
+    /// Samples these GPUs, in place of those among the attempt's resources.
+    pub fn watch_gpus(&mut self, gpus: &[Gpu]) {
+        self.gpus = GpuSampler::new(gpus);
     }
 
     /// Samples if that is due, and says how long it is until the next time. It never waits for

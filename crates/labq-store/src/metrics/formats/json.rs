@@ -2,42 +2,32 @@
 
 use serde_json::{Map, Value};
 
+use super::document::{Document, Place};
 use super::rows::{Cell, Rows};
-use crate::metrics::json_line::with_words_quoted;
-use crate::metrics::values::Values;
+use crate::metrics::json_line::{cells, with_words_quoted};
 
-pub fn parse(text: &str, _is_over: bool) -> Result<Values, String> {
-    let mut values = Values::default();
-    match document(text) {
-        Ok(Value::Array(objects)) => rows_of(&objects).record("", &mut values)?,
-        Ok(Value::Object(object)) => record_object(&object, &mut values)?,
-        Ok(_) => {}
-        Err(why) if !is_json_lines(text) => return Err(why),
-        Err(_) => {
-            let mut rows = Rows::default();
-            for line in text.split_inclusive(['\n', '\r']).filter(|line| !line.trim().is_empty()) {
-                match document(line) {
-                    Ok(Value::Object(object)) => rows.add(cells(&object)),
-                    // A last line without an end may be torn.
-                    _ => values.skipped += usize::from(line.ends_with(['\n', '\r'])),
-                }
-            }
-            rows.record("", &mut values)?;
+pub fn parse(text: &str) -> Result<Document, String> {
+    let mut document = match value_of(text) {
+        Ok(Value::Array(objects)) => Document::of(rows_of(&objects)),
+        Ok(ref whole @ Value::Object(ref object)) => {
+            Document { summary: rows_of([whole]), ..lists_in(object) }
         }
-    }
-    if values.curves.is_empty() { Err("it has no numbers with names".into()) } else { Ok(values) }
+        Ok(_) => Document::default(),
+        Err(why) if !is_json_lines(text) => return Err(why),
+        Err(_) => parse_lines(text),
+    };
+    document.if_no_curves = Some("it has no numbers with names");
+    Ok(document)
 }
 
 /// Reads the history in a `trainer_state.json`. Its other numbers are settings.
-pub fn parse_trainer_state(text: &str, _is_over: bool) -> Result<Values, String> {
-    let state = document(text)?;
+pub fn parse_trainer_state(text: &str) -> Result<Document, String> {
+    let state = value_of(text)?;
     let history = state["log_history"].as_array().ok_or("it has no `log_history`")?;
-    let mut values = Values::default();
-    rows_of(history).record("", &mut values)?;
-    Ok(values)
+    Ok(Document::of(rows_of(history)))
 }
 
-fn document(text: &str) -> Result<Value, String> {
+fn value_of(text: &str) -> Result<Value, String> {
     serde_json::from_str(text)
         .or_else(|_| serde_json::from_slice(&with_words_quoted(text.as_bytes())))
         .map_err(|error| format!("it is no JSON ({error})"))
@@ -48,57 +38,53 @@ fn is_json_lines(text: &str) -> bool {
     text.split(['\n', '\r']).any(is_object)
 }
 
-/// Records a value for each number in an object, a curve for each list of numbers, and the curves
-/// of each list of objects that have steps.
-fn record_object(object: &Map<String, Value>, values: &mut Values) -> Result<(), String> {
-    let mut single = Rows::default();
-    single.add(cells(object));
-    single.record("", values)?;
+fn parse_lines(text: &str) -> Document {
+    let (mut rows, mut skipped) = (Rows::default(), 0);
+    for line in text.split_inclusive(['\n', '\r']).filter(|line| !line.trim().is_empty()) {
+        match value_of(line).ok().as_ref().and_then(cells) {
+            Some(cells) => rows.add(cells),
+            // A last line without an end may be torn.
+            None => skipped += usize::from(line.ends_with(['\n', '\r'])),
+        }
+    }
+    Document { skipped, ..Document::of(rows) }
+}
 
+/// Makes a table of each list of objects that have steps, and one of all lists of numbers.
+fn lists_in(object: &Map<String, Value>) -> Document {
+    let mut document = Document::default();
     let mut columns: Vec<Vec<(&String, Cell)>> = Vec::new();
     for (name, items) in object.iter().filter_map(|(name, it)| Some((name, it.as_array()?))) {
         let history = rows_of(items);
         if history.has_steps() {
-            history.record(&format!("{name}/"), values)?;
+            document.tables.push((Place::Under(name.clone()), history));
         }
         columns.resize_with(columns.len().max(items.len()), Vec::new);
         for (row, item) in columns.iter_mut().zip(items) {
-            row.extend(cell(item).map(|cell| (name, cell)));
+            row.extend(list_item(item).map(|cell| (name, cell)));
         }
     }
     let mut lists = Rows::default();
     for row in columns {
         lists.add(row);
     }
-    lists.record("", values)
+    document.tables.push((Place::Lists, lists));
+    document
 }
 
-fn rows_of(objects: &[Value]) -> Rows {
+fn rows_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Rows {
     let mut rows = Rows::default();
-    for object in objects.iter().filter_map(Value::as_object) {
-        rows.add(cells(object));
+    for cells in objects.into_iter().filter_map(cells) {
+        rows.add(cells);
     }
     rows
 }
 
-/// Returns the cells of an object. Those in inner objects are named like `val/loss`.
-fn cells(object: &Map<String, Value>) -> Vec<(String, Cell)> {
-    let mut found = Vec::new();
-    for (name, value) in object {
-        let inner = value.as_object().map(cells).unwrap_or_default();
-        found.extend(inner.into_iter().map(|(own, cell)| (format!("{name}/{own}"), cell)));
-        found.extend(cell(value).map(|cell| (name.clone(), cell)));
-    }
-    found
-}
-
-fn cell(value: &Value) -> Option<Cell> {
+fn list_item(value: &Value) -> Option<Cell> {
     match value {
         Value::Null => Some(Cell::Empty),
         Value::Number(number) => number.as_f64().map(Cell::Number),
-        Value::String(text) => {
-            Some(text.parse().map_or_else(|_| Cell::Text(text.as_str().into()), Cell::Number))
-        }
+        Value::String(text) => Some(Cell::of_json_text(text)),
         Value::Bool(_) | Value::Array(_) | Value::Object(_) => None,
     }
 }

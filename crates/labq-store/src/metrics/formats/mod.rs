@@ -1,5 +1,6 @@
 //! The kinds of file in which programs keep their metrics, and how each is recognised.
 
+mod document;
 mod events;
 mod json;
 mod nnunet;
@@ -10,17 +11,23 @@ use std::io::Read;
 use std::path::Path;
 
 use labq_core::encoding::decode;
+use serde::{Deserialize, Serialize};
 
+use super::Stage;
 use super::lines::Tail;
 use super::values::Values;
 use crate::files;
+use document::Document;
+pub use document::Inherited;
+pub use rows::Cell;
 
 /// How much of a file is read to recognise it.
 const HEAD: u64 = 16 << 10;
 
 /// A kind of file with metrics. If several kinds have equally long curves of a metric, the kind
 /// that is listed first counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Format {
     /// A TensorBoard event file.
     Events,
@@ -72,24 +79,55 @@ impl Format {
         head(path).contains(nnunet::BANNER).then_some(Self::NnUnetLog)
     }
 
-    /// Brings `file` up to date. The error says why nothing in the file can be trusted.
-    pub fn read(self, path: &Path, file: &mut Tail<Values>, is_over: bool) -> Result<(), String> {
-        let parse = match self {
-            Self::Events => return events::advance(path, file),
+    /// Brings `file` up to date, without the rows that are `inherited`. The error says why nothing
+    /// in the file can be trusted.
+    pub fn read(
+        self,
+        path: &Path,
+        file: &mut Tail<Values>,
+        stage: Stage,
+        inherited: Option<&Inherited>,
+    ) -> Result<(), String> {
+        match self {
+            Self::Events => events::advance(path, file),
             Self::NnUnetLog => {
-                let outcome =
-                    file.advance(path, is_over, |it, line, _| nnunet::read_line(it, line));
-                return outcome.map_err(|error| error.to_string());
+                let read_line = |it: &mut Values, line: &[u8], _| nnunet::read_line(it, line);
+                file.advance(path, stage.is_over(), read_line).map_err(|error| error.to_string())
             }
-            Self::Table => table::parse,
-            Self::Json => json::parse,
-            Self::TrainerState => json::parse_trainer_state,
-        };
-        // Programs write these anew, as Lightning does when its table gets another column.
+            // Programs write these anew, as Lightning does when its table gets another column.
+            Self::Table | Self::Json | Self::TrainerState => {
+                let (mut document, size) = self.parse(path, stage)?;
+                // A file that has not grown was written anew, with the same values.
+                if let Some(inherited) = inherited.filter(|it| it.size < size) {
+                    document.leave_out(inherited);
+                }
+                file.content = document.values()?;
+                Ok(())
+            }
+        }
+    }
+
+    /// Returns what a file holds that a run may add rows to.
+    pub fn inherited(path: &Path, is_named: bool) -> Option<Inherited> {
+        let format = Self::of_file(path, is_named)?;
+        if !matches!(format, Self::Table | Self::Json) {
+            return None;
+        }
+        let (document, size) = format.parse(path, Stage::Stopped).ok()?;
+        Some(document.into_inherited(size))
+    }
+
+    /// Reads a whole file of text, and returns its size too.
+    fn parse(self, path: &Path, stage: Stage) -> Result<(Document, u64), String> {
         let bytes =
             files::read_limited(path, files::limits::RESULT).map_err(|it| it.to_string())?;
-        file.content = parse(&decode(&bytes).text, is_over)?;
-        Ok(())
+        let text = decode(&bytes).text;
+        let document = match self {
+            Self::Json => json::parse(&text),
+            Self::TrainerState => json::parse_trainer_state(&text),
+            _ => table::parse(&text, stage),
+        };
+        Ok((document?, bytes.len() as u64))
     }
 }
 

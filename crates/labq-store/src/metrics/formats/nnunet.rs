@@ -1,6 +1,6 @@
 //! The lines that nnU-Net's trainer prints, like `2026-01-31 14:05:09.123: val_loss -0.4567`.
 
-use crate::metrics::log::number_in;
+use crate::metrics::number;
 use crate::metrics::values::Values;
 
 /// What every nnU-Net command prints at its start.
@@ -19,13 +19,15 @@ pub fn read_line(values: &mut Values, line: &[u8]) {
         values.step = Some(epoch);
     } else if let Some(classes) = text.strip_prefix("Pseudo dice [") {
         // A class that is in no patch has NaN, and nnU-Net leaves it out of its own mean too.
-        let scores = classes.split(", ").filter_map(|score| number_in(score.as_bytes()));
+        let scores = classes.split(", ").filter_map(|score| number::in_output(score.as_bytes()));
         let scores: Vec<f64> = scores.filter(|score| !score.is_nan()).collect();
         let mean = scores.iter().sum::<f64>() / scores.len() as f64;
         values.record("pseudo_dice", values.step, mean);
     }
     for (label, metric) in METRICS {
-        if let Some(value) = text.strip_prefix(label).and_then(|rest| number_in(rest.as_bytes())) {
+        if let Some(value) =
+            text.strip_prefix(label).and_then(|rest| number::in_output(rest.as_bytes()))
+        {
             values.record(metric, values.step, value);
         }
     }

@@ -1,6 +1,7 @@
 //! Turning rows of named cells, from CSV or JSON, into curves.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use labq_core::curve::STEP_KEYS;
 
@@ -55,6 +56,43 @@ impl Rows {
 
     pub fn is_empty(&self) -> bool {
         self.count == 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Returns a checksum of the first rows. Empty cells, the order of the columns and a number's
+    /// last digits do not count, since they change when pandas reads a table and writes it again.
+    pub fn checksum(&self, rows: usize) -> u64 {
+        let mut sum = 0u64;
+        for Column { title, cells } in &self.columns {
+            for (row, cell) in cells.iter().take_while(|(row, _)| *row < rows) {
+                let mut hasher = DefaultHasher::new();
+                match cell {
+                    Cell::Number(number) if number.is_nan() => continue,
+                    Cell::Number(number) => (*number as f32).to_bits().hash(&mut hasher),
+                    Cell::Text(text) => text.hash(&mut hasher),
+                    Cell::Empty => continue,
+                }
+                (title, row).hash(&mut hasher);
+                sum = sum.wrapping_add(hasher.finish());
+            }
+        }
+        sum
+    }
+
+    pub fn drop_first(&mut self, rows: usize) {
+        let whole = std::mem::take(self);
+        self.count = whole.count.saturating_sub(rows);
+        for Column { title, cells } in whole.columns {
+            let later = |(row, cell): (usize, Cell)| Some((row.checked_sub(rows)?, cell));
+            let cells: Vec<_> = cells.into_iter().filter_map(later).collect();
+            if !cells.is_empty() {
+                self.positions.insert(title.clone(), self.columns.len());
+                self.columns.push(Column { title, cells });
+            }
+        }
     }
 
     pub fn has_steps(&self) -> bool {
@@ -180,10 +218,7 @@ impl Column {
     }
 
     fn numbers(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.cells.iter().filter_map(|(row, cell)| match cell {
-            Cell::Number(number) => Some((*row, *number)),
-            Cell::Text(_) | Cell::Empty => None,
-        })
+        self.cells.iter().filter_map(|(row, cell)| Some((*row, cell.number()?)))
     }
 
     fn labels(&self) -> impl Iterator<Item = (usize, String)> {
@@ -205,6 +240,18 @@ impl Column {
 }
 
 impl Cell {
+    /// Makes the cell of a JSON string, which may hold a number.
+    pub fn of_json_text(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Text(text.into()), Self::Number)
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Text(_) | Self::Empty => None,
+        }
+    }
+
     fn is_text(&self) -> bool {
         matches!(self, Self::Text(_))
     }

@@ -3,11 +3,14 @@
 use csv::{ReaderBuilder, StringRecord, Trim};
 use labq_core::curve::STEP_KEYS;
 
+use super::document::Document;
 use super::rows::{Cell, Rows};
-use crate::metrics::values::Values;
+use crate::metrics::{Stage, number};
 
 /// The cells that mean "no value at this step".
 const MISSING: [&str; 5] = ["na", "n/a", "#n/a", "none", "null"];
+/// How much shorter than those above it a number can be by chance, when all digits are written.
+const USUAL_SHORTFALL: usize = 3;
 
 /// Whether a file that begins like this is Lightning's table, or one like Keras's.
 pub fn is_training_log(name: &str, head: &str) -> bool {
@@ -17,31 +20,44 @@ pub fn is_training_log(name: &str, head: &str) -> bool {
     (name == "metrics.csv" && has_steps) || (has_loss && header[0].eq_ignore_ascii_case("epoch"))
 }
 
-pub fn parse(text: &str, is_over: bool) -> Result<Values, String> {
+/// Parses a table. A last line without its end may be cut inside a number, so it counts only if
+/// the run is done.
+pub fn parse(text: &str, stage: Stage) -> Result<Document, String> {
     let end_of_lines = text.rfind(['\n', '\r']).map_or(0, |at| at + 1);
-    let has_open_end = is_over && !text[end_of_lines..].trim().is_empty();
-    let (mut reader, delimiter) = reader(if is_over { text } else { &text[..end_of_lines] });
+    let has_open_end = stage == Stage::Done && !text[end_of_lines..].trim().is_empty();
+    let (mut reader, delimiter) = reader(if has_open_end { text } else { &text[..end_of_lines] });
     let mut rows = reader.records().flatten().filter(has_content).peekable();
-    let Some(header) = rows.next() else { return Ok(Values::default()) };
-    if header.iter().all(|title| number(title, delimiter).is_some()) {
+    let Some(header) = rows.next() else { return Ok(Document::default()) };
+    if header.iter().all(|title| number::in_cell(title, delimiter).is_some()) {
         return Err("its first row does not name its columns".into());
     }
     let titled = (0..header.len()).rfind(|&at| !header[at].is_empty()).map_or(0, |at| at + 1);
-    let (mut table, mut values) = (Rows::default(), Values::default());
+    let (mut table, mut skipped) = (Rows::default(), 0);
     while let Some(row) = rows.next() {
+        let is_open = has_open_end && rows.peek().is_none();
         if row.len() < titled || row.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
-            // A program that was killed may have torn its last line.
-            values.skipped += usize::from(!(has_open_end && rows.peek().is_none()));
-        } else if row != header {
+            skipped += usize::from(!is_open);
+        } else if row != header && !(is_open && is_cut_short(text, &row)) {
             let cells = header.iter().zip(&row).take(titled);
             table.add(cells.filter_map(|(title, text)| Some((title, cell(text, delimiter)?))));
         }
     }
-    table.record("", &mut values)?;
-    if values.curves.is_empty() && (values.skipped > 0 || !table.is_empty()) {
-        return Err("it has no row of numbers that fits its first row".into());
-    }
-    Ok(values)
+    let has_lines = skipped > 0 || !table.is_empty();
+    let if_no_curves = has_lines.then_some("it has no row of numbers that fits its first row");
+    Ok(Document { skipped, if_no_curves, ..Document::of(table) })
+}
+
+/// Whether the last row of a finished run's table has lost its end, as when the process that wrote
+/// it was killed. Python's `csv`, which Lightning and Keras use, ends each line with CR LF. A file
+/// that an editor has saved may look the same, so the last number must also lack digits.
+fn is_cut_short(text: &str, last: &StringRecord) -> bool {
+    let Some((above, _)) = text.rsplit_once("\r\n") else { return false };
+    let column = last.len().saturating_sub(1);
+    let mut reader = reader(above).0;
+    let rows = reader.records().flatten().filter(has_content).skip(1);
+    let lengths = rows.filter_map(|row| row.get(column).map(str::len));
+    let (own, shortest) = (last[column].len(), lengths.filter(|&length| length > 0).min());
+    shortest.is_some_and(|shortest| own + USUAL_SHORTFALL < shortest)
 }
 
 fn cell(text: &str, delimiter: u8) -> Option<Cell> {
@@ -50,7 +66,7 @@ fn cell(text: &str, delimiter: u8) -> Option<Cell> {
     } else if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) {
         None
     } else {
-        Some(number(text, delimiter).map_or_else(|| Cell::Text(text.into()), Cell::Number))
+        Some(number::in_cell(text, delimiter).map_or_else(|| Cell::Text(text.into()), Cell::Number))
     }
 }
 
@@ -69,23 +85,4 @@ fn reader(text: &str) -> (csv::Reader<&[u8]>, u8) {
 
 fn has_content(row: &StringRecord) -> bool {
     row.iter().any(|cell| !cell.is_empty())
-}
-
-/// Parses a cell. A spreadsheet that parts its cells with semicolons writes `0,5` for a half.
-/// Elsewhere `1,234` could mean two things, and is no number.
-fn number(cell: &str, delimiter: u8) -> Option<f64> {
-    let cell = cell.trim_matches('"').trim_end_matches('%').trim_end();
-    let cell =
-        cell.strip_prefix("tensor(").and_then(|it| it.split([',', ')']).next()).unwrap_or(cell);
-    let Some((whole, rest)) = cell.split_once(',') else { return cell.parse().ok() };
-    let could_be_thousands = |group: &str| group.split('.').next().is_some_and(|it| it.len() == 3);
-    let is_grouped =
-        rest.split(',').all(could_be_thousands) && whole.trim_start_matches('-') != "0";
-    if is_grouped && rest.contains([',', '.']) {
-        cell.replace(',', "").parse().ok()
-    } else if delimiter == b';' || !is_grouped {
-        format!("{whole}.{rest}").parse().ok()
-    } else {
-        None
-    }
 }

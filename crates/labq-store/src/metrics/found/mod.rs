@@ -1,5 +1,6 @@
 //! The metrics in the files that a program writes of its own accord.
 
+mod baseline;
 mod naming;
 mod search;
 
@@ -7,14 +8,20 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use labq_core::curve::{Curve, Curves, Steps};
+use labq_core::curve::Curve;
 
+use super::Stage;
 use super::formats::Format;
 use super::lines::Tail;
 use super::values::Values;
+pub use baseline::Baseline;
 use naming::Label;
-use search::Candidate;
-pub use search::{NamedFiles, Root};
+pub use naming::{Naming, Origin};
+use search::Original;
+pub use search::{Candidate, NamedFiles, Root};
+
+/// The curves in a run's files, before a [`Naming`] has named them.
+pub type FoundCurves = BTreeMap<Origin, Curve>;
 
 /// The files of one run, as far as they have been read.
 #[derive(Debug, Default)]
@@ -33,32 +40,30 @@ struct File {
     tail: Tail<Values>,
     /// Why none of its values count.
     damage: Option<String>,
+    /// Whether it has been seen shorter than its original, so that all of its rows are the run's.
+    is_begun_anew: bool,
 }
 
 /// What shows whether a file has been written to.
 #[derive(Debug, Clone, Copy, PartialEq)]
-struct Stamp(u64, SystemTime);
+struct Stamp {
+    size: u64,
+    modified: SystemTime,
+}
 
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok()?;
-        Some(Self(metadata.len(), metadata.modified().ok()?))
+        Some(Self { size: metadata.len(), modified: metadata.modified().ok()? })
     }
 }
 
 impl FoundMetrics {
-    /// Looks for files and reads what is new in them and in the log. Returns whether anything may
-    /// have changed.
-    pub fn update(
-        &mut self,
-        roots: &[Root],
-        log: &Path,
-        named: &NamedFiles,
-        is_over: bool,
-    ) -> bool {
-        let mut candidates: Vec<_> = roots.iter().flat_map(|root| root.candidates(named)).collect();
+    /// Reads what is new in these files and in the log. Returns whether anything may have changed.
+    pub fn update(&mut self, mut candidates: Vec<Candidate>, log: &Path, stage: Stage) -> bool {
         candidates.sort_by_cached_key(|candidate| naming::order(&candidate.relative));
-        candidates.push(Candidate { path: log.into(), relative: PathBuf::new(), is_named: false });
+        let (path, relative) = (log.to_owned(), PathBuf::new());
+        candidates.push(Candidate { path, relative, is_named: false, original: None });
 
         let mut known: HashMap<PathBuf, File> =
             self.files.drain(..).map(|file| (file.candidate.path.clone(), file)).collect();
@@ -66,7 +71,7 @@ impl FoundMetrics {
         for candidate in candidates.into_iter().rev() {
             let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
             let stamp = Stamp::of(&file.candidate.path);
-            let is_due = is_over || stamp != file.stamp;
+            let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
                 file.recognise(log);
             }
@@ -77,7 +82,7 @@ impl FoundMetrics {
             }
             if is_due {
                 file.stamp = stamp;
-                file.read(is_over);
+                file.read(stage);
                 has_changed |= file.format.is_some();
             }
             if is_history && file.damage.is_none() {
@@ -88,37 +93,44 @@ impl FoundMetrics {
         has_changed || !known.is_empty()
     }
 
-    /// Returns one curve for each metric, and adds to `complaints` what was wrong with the files.
-    pub fn curves(&self, complaints: &mut Vec<String>) -> Curves {
-        let mut kinds: BTreeMap<Option<Format>, Vec<&File>> = BTreeMap::new();
+    /// Whether the run has emptied a file that came with its code. What it then wrote may begin with
+    /// the same rows, and the finished file does not show that those are the run's own.
+    pub fn has_begun_anew(&self) -> bool {
+        self.files.iter().any(|file| file.is_begun_anew)
+    }
+
+    /// Joins the files that continue each other, and adds to `complaints` what was wrong with any.
+    pub fn curves(&self, complaints: &mut Vec<String>) -> FoundCurves {
+        let mut curves = FoundCurves::new();
         for file in self.files.iter().rev() {
             complaints.extend(file.complaints());
-            if file.format.is_some() && file.damage.is_none() {
-                let kind = if file.candidate.is_named { None } else { file.format };
-                kinds.entry(kind).or_default().push(file);
+            if file.format.is_none() || file.damage.is_some() {
+                continue;
             }
+            let kind = if file.candidate.is_named { None } else { file.format };
+            let mut replaced = None;
+            for (metric, later) in &file.tail.content.curves {
+                let origin = Origin { kind, metric: metric.clone(), label: file.label.clone() };
+                let curve = curves.entry(origin).or_default();
+                if curve.is_replaced_by(later) {
+                    replaced.get_or_insert(metric);
+                }
+                curve.resume_with(later);
+            }
+            complaints.extend(replaced.map(|metric| restart_warning(metric, &file.candidate.path)));
         }
-        let named = kinds.remove(&None).unwrap_or_default();
-        let mut all = Curves::new();
-        for files in kinds.values() {
-            keep_longer(&mut all, join(files, complaints));
-        }
-        all.extend(join(&named, complaints));
-        for curve in all.values_mut().filter(|curve| curve.steps == Steps::Counted) {
-            curve.steps = Steps::Rows;
-        }
-        all
+        curves
     }
 }
 
 impl File {
     fn new(candidate: Candidate) -> Self {
         let (stamp, format, label, tail, damage) = Default::default();
-        Self { candidate, stamp, format, label, tail, damage }
+        Self { candidate, stamp, format, label, tail, damage, is_begun_anew: false }
     }
 
     fn recognise(&mut self, log: &Path) {
-        let Candidate { path, relative, is_named } = &self.candidate;
+        let Candidate { path, relative, is_named, .. } = &self.candidate;
         self.format =
             if path == log { Format::of_log(path) } else { Format::of_file(path, *is_named) };
         if let Some(format) = self.format {
@@ -126,9 +138,18 @@ impl File {
         }
     }
 
-    fn read(&mut self, is_over: bool) {
+    fn read(&mut self, stage: Stage) {
+        let Candidate { path, is_named, original, .. } = &mut self.candidate;
+        if let Some(Original::Stored(stored)) = original {
+            *original = Format::inherited(stored, *is_named).map(Original::Read);
+        }
+        let mut inherited = None;
+        if let Some(Original::Read(before)) = original {
+            self.is_begun_anew |= self.stamp.is_some_and(|now| now.size < before.size);
+            inherited = (!self.is_begun_anew).then_some(&*before);
+        }
         if let Some(format) = self.format {
-            self.damage = format.read(&self.candidate.path, &mut self.tail, is_over).err();
+            self.damage = format.read(path, &mut self.tail, stage, inherited).err();
         }
     }
 
@@ -146,28 +167,6 @@ impl File {
     }
 }
 
-/// Joins the curves of files, which are in the order of their attempts.
-fn join(files: &[&File], complaints: &mut Vec<String>) -> Curves {
-    let mut by_metric: BTreeMap<&str, BTreeMap<&Label, Curve>> = BTreeMap::new();
-    for file in files {
-        let mut replaced = None;
-        for (metric, later) in &file.tail.content.curves {
-            let curve = by_metric.entry(metric).or_default().entry(&file.label).or_default();
-            if curve.is_replaced_by(later) {
-                replaced.get_or_insert(metric);
-            }
-            curve.resume_with(later);
-        }
-        complaints.extend(replaced.map(|metric| restart_warning(metric, &file.candidate.path)));
-    }
-    let mut curves = Curves::new();
-    for (metric, by_label) in by_metric {
-        let names = naming::names(metric, &by_label.keys().copied().collect::<Vec<_>>());
-        curves.extend(names.into_iter().zip(by_label.into_values()));
-    }
-    curves
-}
-
 fn restart_warning(metric: &str, path: &Path) -> String {
     format!(
         "`{metric}` starts again in {}, so its earlier values do not count; if those are of another \
@@ -177,7 +176,10 @@ fn restart_warning(metric: &str, path: &Path) -> String {
 }
 
 /// Adds curves from another source. Of two with one name, the longer stays.
-pub(super) fn keep_longer(all: &mut Curves, others: Curves) {
+pub(super) fn keep_longer<Name: Ord>(
+    all: &mut BTreeMap<Name, Curve>,
+    others: impl IntoIterator<Item = (Name, Curve)>,
+) {
     for (metric, curve) in others {
         let known = all.entry(metric).or_default();
         if curve.points().len() > known.points().len() {

@@ -1,16 +1,72 @@
 //! Telling files that continue each other from files that measure different things.
 //!
 //! `version_0/` and `version_1/` hold two attempts at one curve, and `train/` and `validation/` hold
-//! two curves. So a file's *label* is its path without the parts that count or date attempts.
+//! two curves. So a file's *label* is its path without the parts that count or date attempts,
+//! and a metric's name has the parts of its label that tell curves apart.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::LazyLock;
 
+use labq_core::curve::{Curves, Steps};
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
+use super::{FoundCurves, keep_longer};
 use crate::metrics::formats::Format;
 
 pub type Label = Vec<String>;
+
+/// The words that are a part of their own, so that `lr0.1_train/` has the name of `lr0.2_train/`.
+const SPLITS: [&str; 6] = ["train", "val", "valid", "validation", "eval", "test"];
+
+/// Which curve among those in a run's files is meant.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Origin {
+    /// The kind of its files, or `None` for those that `metric_files` names.
+    pub kind: Option<Format>,
+    /// Its name inside those files.
+    pub metric: String,
+    pub label: Label,
+}
+
+/// For each metric, the parts of labels that tell its curves apart in any run of a job. A run that
+/// has only `train/` so far thus gets the same names as one with `train/` and `validation/`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Naming(BTreeMap<String, BTreeSet<String>>);
+
+impl Naming {
+    /// Adds what the curves of one attempt need. They must be in their own order.
+    pub fn learn<'a>(&mut self, origins: impl IntoIterator<Item = &'a Origin>) {
+        let origins = Vec::from_iter(origins);
+        let groups = origins.chunk_by(|a, b| (a.kind, &a.metric) == (b.kind, &b.metric));
+        for group in groups.filter(|group| group.len() > 1) {
+            let parts = differences(group.iter().map(|origin| &origin.label[..]).collect());
+            self.0.entry(group[0].metric.clone()).or_default().extend(parts.concat());
+        }
+    }
+
+    pub fn name(&self, Origin { metric, label, .. }: &Origin) -> String {
+        let telling = self.0.get(metric);
+        let parts = label.iter().filter(|part| telling.is_some_and(|all| all.contains(*part)));
+        parts.map(|part| format!("{part}/")).collect::<String>() + metric
+    }
+
+    /// Names the curves of an attempt that it has learnt. Of two with one name, that of a file in
+    /// `metric_files` stays, or else the longer.
+    pub fn apply(&self, found: FoundCurves) -> Curves {
+        let (mut all, mut named) = (Curves::new(), Curves::new());
+        for (origin, mut curve) in found {
+            if curve.steps == Steps::Counted {
+                curve.steps = Steps::Rows;
+            }
+            let curves = if origin.kind.is_none() { &mut named } else { &mut all };
+            keep_longer(curves, [(self.name(&origin), curve)]);
+        }
+        all.extend(named);
+        all
+    }
+}
 
 /// What in a name tells one attempt, or one checkpoint, from the next.
 static NUMBERING: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -39,10 +95,17 @@ pub fn label(relative: &Path, format: Format) -> Label {
         if rest.contains('.') && rest.parse().is_ok_and(|time: f64| time > 1e9) {
             label.push("hparams".to_owned());
         } else if !rest.is_empty() {
-            label.push(rest.to_owned());
+            label.extend(apart_from_split(rest).into_iter().map(str::to_owned));
         }
     }
     label
+}
+
+/// Cuts a word such as `train` off either end of a name.
+fn apart_from_split(name: &str) -> Vec<&str> {
+    let at_end = name.rsplit_once(['_', '-']).filter(|(_, last)| SPLITS.contains(last));
+    let at_start = || name.split_once(['_', '-']).filter(|(first, _)| SPLITS.contains(first));
+    at_end.or_else(at_start).map_or(vec![name], |(first, last)| vec![first, last])
 }
 
 /// Returns a key that puts files in the order of their attempts. Numbers are compared by value, and
@@ -61,9 +124,8 @@ pub fn order(relative: &Path) -> (u64, Vec<(String, u64)>) {
     (begun.and_then(|time| time.parse().ok()).unwrap_or(0), parts)
 }
 
-/// Names a metric under each of several labels, by the parts in which those differ.
-pub fn names(metric: &str, labels: &[&Label]) -> Vec<String> {
-    let mut parts: Vec<&[String]> = labels.iter().map(|label| &label[..]).collect();
+/// Returns the labels without the start and the end that all of them share.
+fn differences(mut parts: Vec<&[String]>) -> Vec<&[String]> {
     let agree = |parts: &[&[String]], end: fn(&[String]) -> Option<&String>| {
         parts.iter().all(|it| end(it).is_some() && end(it) == end(parts[0]))
     };
@@ -73,9 +135,7 @@ pub fn names(metric: &str, labels: &[&Label]) -> Vec<String> {
     while !parts.is_empty() && agree(&parts, <[String]>::last) {
         parts.iter_mut().for_each(|it| *it = &it[..it.len() - 1]);
     }
-    let name =
-        |own: &[String]| own.iter().map(|part| format!("{part}/")).collect::<String>() + metric;
-    parts.into_iter().map(name).collect()
+    parts
 }
 
 #[cfg(test)]
@@ -94,11 +154,16 @@ mod tests {
     }
 
     #[test]
-    fn a_name_has_only_what_tells_it_apart() {
-        let labels = ["m/fold_0/val/summary", "m/fold_1/val/summary"]
-            .map(|path| path.split('/').map(str::to_owned).collect::<Label>());
-        assert_eq!(names("dice", &[&labels[0], &labels[1]]), ["fold_0/dice", "fold_1/dice"]);
-        assert_eq!(names("dice", &[&labels[0]]), ["dice"]);
+    fn a_name_has_only_what_tells_curves_apart_in_some_run() {
+        let origin = |path: &str| {
+            let label = label(Path::new(path), Format::Json);
+            Origin { kind: None, metric: "dice".into(), label }
+        };
+        let (mut naming, lone) = (Naming::default(), origin("other/fold_1/val/summary.json"));
+        naming.learn([&lone]);
+        assert_eq!(naming.name(&lone), "dice");
+        naming.learn(&["m/fold_0/val/summary.json", "m/fold_1/val/summary.json"].map(origin));
+        assert_eq!(naming.name(&lone), "fold_1/dice");
     }
 
     #[test]

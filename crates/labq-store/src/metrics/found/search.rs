@@ -1,11 +1,13 @@
 //! Looking through a run's folders for files that may hold metrics.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use labq_core::UserError;
 use labq_core::fetch_filter::FetchFilter;
 
-use crate::metrics::formats::Format;
+use super::Stamp;
+use crate::metrics::formats::{Format, Inherited};
 
 /// The folders in which no program keeps its own metrics, besides hidden ones.
 const SKIPPED: [&str; 4] = ["__pycache__", "site-packages", "node_modules", "wandb"];
@@ -34,55 +36,84 @@ impl PartialEq for NamedFiles {
     }
 }
 
-/// A folder in which a run writes.
+/// A folder in which only one run writes.
 #[derive(Debug, Clone)]
 pub struct Root {
     pub path: PathBuf,
-    /// The stored code, if the folder began as a copy of that. Its files are not the run's own.
-    pub original: Option<PathBuf>,
+    /// The run's stored code. What came from there is not the run's own.
+    pub code: Option<PathBuf>,
 }
 
 /// A file that may hold metrics.
 #[derive(Debug)]
-pub(super) struct Candidate {
+pub struct Candidate {
     pub path: PathBuf,
     /// Its path within its root.
-    pub relative: PathBuf,
+    pub(super) relative: PathBuf,
     /// Whether `metric_files` names it.
-    pub is_named: bool,
+    pub(super) is_named: bool,
+    /// What was in its place before the run began.
+    pub(super) original: Option<Original>,
+}
+
+#[derive(Debug)]
+pub(super) enum Original {
+    /// A file of the stored code, which has not been read yet.
+    Stored(PathBuf),
+    Read(Inherited),
+}
+
+/// How far a search goes.
+pub(super) struct Bounds<'a> {
+    pub skips: &'a dyn Fn(&Path) -> bool,
+    pub entries_in_folder: usize,
+    pub entries_in_all: usize,
 }
 
 impl Root {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, original: None }
+    /// Lists the candidates that the run has written to.
+    pub fn candidates(&self, named: &NamedFiles) -> Vec<Candidate> {
+        let everywhere =
+            Bounds { skips: &|_| false, entries_in_folder: usize::MAX, entries_in_all: usize::MAX };
+        let mut found = search(&self.path, named, &everywhere);
+        let Some(code) = &self.code else { return found };
+        found.retain_mut(|candidate| {
+            let stored = code.join(&candidate.relative);
+            let Some(stamp) = Stamp::of(&stored) else { return true };
+            candidate.original = Some(Original::Stored(stored));
+            // A copy keeps its original's time.
+            Stamp::of(&candidate.path) != Some(stamp)
+        });
+        found
     }
+}
 
-    /// Lists the candidates. Links are not followed, since they lead to data and to other runs.
-    pub(super) fn candidates(&self, named: &NamedFiles) -> Vec<Candidate> {
-        let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
-        while let Some(folder) = folders.pop() {
-            // A running program may delete a folder at any time.
-            let Ok(entries) = std::fs::read_dir(self.path.join(&folder)) else { continue };
-            for entry in entries.flatten() {
-                let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
-                let (relative, name) = (folder.join(&name), name.to_string_lossy());
-                if kind.is_dir() && !name.starts_with('.') && !SKIPPED.contains(&&*name) {
-                    folders.push(relative);
-                } else if kind.is_file() && !name.starts_with("._") {
-                    let is_named = named.includes(&relative);
-                    if (is_named || Format::may_have(&name)) && !self.is_original(&relative) {
-                        found.push(Candidate { path: entry.path(), relative, is_named });
-                    }
+/// Lists the candidates in a folder, the nearest first. Links are not followed, since they lead to
+/// data and to other runs.
+pub(super) fn search(root: &Path, named: &NamedFiles, bounds: &Bounds<'_>) -> Vec<Candidate> {
+    let (mut found, mut folders) = (Vec::new(), VecDeque::from([PathBuf::new()]));
+    let mut left = bounds.entries_in_all;
+    while left > 0
+        && let Some(folder) = folders.pop_front()
+    {
+        // A running program may delete a folder at any time.
+        let Ok(entries) = std::fs::read_dir(root.join(&folder)) else { continue };
+        for entry in entries.flatten().take(left.min(bounds.entries_in_folder)) {
+            left -= 1;
+            let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else { continue };
+            let (relative, name) = (folder.join(&name), name.to_string_lossy());
+            if kind.is_dir() && !name.starts_with('.') && !SKIPPED.contains(&&*name) {
+                if !(bounds.skips)(&entry.path()) {
+                    folders.push_back(relative);
+                }
+            } else if kind.is_file() && !name.starts_with("._") {
+                let is_named = named.includes(&relative);
+                if is_named || Format::may_have(&name) {
+                    let path = entry.path();
+                    found.push(Candidate { path, relative, is_named, original: None });
                 }
             }
         }
-        found
     }
-
-    /// Whether a file is still as it was copied. A copy keeps its original's time.
-    fn is_original(&self, relative: &Path) -> bool {
-        let stamp = |root: &Path| super::Stamp::of(&root.join(relative));
-        let original = self.original.as_deref().and_then(stamp);
-        original.is_some() && original == stamp(&self.path)
-    }
+    found
 }

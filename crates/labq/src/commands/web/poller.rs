@@ -193,7 +193,7 @@ impl<'a> Poller<'a> {
         let explanation =
             explanation::explain(self.workspace, project_state, poll_report, &[found])?.pop();
         let diagnostics = RunDiagnostics::gather(self.workspace, project_state, &[found]).pop();
-        let facts = diagnostics.as_ref().map(RunDiagnostics::case);
+        let facts = diagnostics.as_ref().map(|diagnostics| diagnostics.node(0));
         let detail = RunDetail {
             attempt_key: run_lines::attempt_key(found.run),
             explanation: json!(explanation),

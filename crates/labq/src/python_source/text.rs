@@ -1,5 +1,7 @@
 //! Finds the calls in Python source and their literal arguments, without running anything.
 
+use std::ops::Range;
+
 /// Python source without its comments and triple-quoted strings.
 #[derive(Debug)]
 pub struct PythonText {
@@ -15,6 +17,15 @@ pub struct Call<'a> {
     pub before: &'a str,
     pub positional: Vec<&'a str>,
     keywords: Vec<(&'a str, &'a str)>,
+}
+
+/// A parameter of a function or an annotated field of a class, with its default as source text.
+#[derive(Debug)]
+pub struct Declaration<'a> {
+    /// The name of the function or the class.
+    pub owner: &'a str,
+    pub name: &'a str,
+    pub default: &'a str,
 }
 
 impl<'a> Call<'a> {
@@ -56,6 +67,40 @@ impl PythonText {
         starts.filter_map(|(start, _)| self.call_at(start, start + opening.len())).collect()
     }
 
+    /// Returns the statements, each with its indentation. One may have several lines in brackets.
+    pub fn statements(&self) -> Vec<&str> {
+        let ranges = outside_brackets(&self.outline, b'\n');
+        ranges
+            .into_iter()
+            .map(|range| &self.code[range])
+            .filter(|it| !it.trim().is_empty())
+            .collect()
+    }
+
+    /// Returns the parameters and the fields that have defaults.
+    pub fn declarations(&self) -> Vec<Declaration<'_>> {
+        let mut found = Vec::new();
+        // The classes and functions around a statement: the indentation, and a class's name.
+        let mut around: Vec<(usize, Option<&str>)> = Vec::new();
+        for statement in self.statements() {
+            let words = statement.trim_start();
+            let indentation = statement.len() - words.len();
+            around.retain(|&(outer, _)| outer < indentation);
+            if let Some(rest) = words.strip_prefix("class ") {
+                around.push((indentation, rest.split(['(', ':', '[']).next().map(str::trim)));
+            } else if let Some(rest) = words.trim_start_matches("async ").strip_prefix("def ") {
+                let Some((name, rest)) = rest.split_once('(') else { continue };
+                let class = around.last().and_then(|&(_, class)| class);
+                let owner = class.filter(|_| name == "__init__").unwrap_or(name);
+                found.extend(split(rest, b',').into_iter().filter_map(|it| declared(owner, it)));
+                around.push((indentation, None));
+            } else if let Some(&(_, Some(class))) = around.last() {
+                found.extend(declared(class, words));
+            }
+        }
+        found
+    }
+
     fn call_at(&self, start: usize, mut argument_start: usize) -> Option<Call<'_>> {
         let line_start = self.outline[..start].rfind('\n').map_or(0, |end| end + 1);
         let mut call = Call { before: self.code[line_start..start].trim(), ..Call::default() };
@@ -83,6 +128,42 @@ impl PythonText {
         }
         None
     }
+}
+
+/// Reads `name = default` or `name: type = default`.
+fn declared<'a>(owner: &'a str, text: &'a str) -> Option<Declaration<'a>> {
+    let [left, default] = split(text, b'=')[..] else { return None };
+    let name = left.split(':').next()?.trim();
+    is_identifier(name).then(|| Declaration { owner, name, default: default.trim() })
+}
+
+/// Cuts code at each `separator` that is in no string and no brackets.
+fn split(code: &str, separator: u8) -> Vec<&str> {
+    let ranges = outside_brackets(&PythonText::new(code).outline, separator);
+    ranges.into_iter().filter_map(|range| code.get(range)).collect()
+}
+
+/// Returns the pieces between the separators that are in no brackets. They end at a closing bracket
+/// that was not opened.
+fn outside_brackets(outline: &str, separator: u8) -> Vec<Range<usize>> {
+    let (mut pieces, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (at, byte) in outline.bytes().enumerate() {
+        match byte {
+            b'(' | b'[' | b'{' => depth += 1,
+            b')' | b']' | b'}' if depth == 0 => {
+                pieces.push(start..at);
+                return pieces;
+            }
+            b')' | b']' | b'}' => depth -= 1,
+            _ if byte == separator && depth == 0 => {
+                pieces.push(start..at);
+                start = at + 1;
+            }
+            _ => {}
+        }
+    }
+    pieces.push(start..outline.len());
+    pieces
 }
 
 /// Returns the length of the string that `text` starts with, whose quotes have this length.

@@ -1,0 +1,85 @@
+//! The tables in a CSV or JSON file, and leaving out the rows that it had before the run began.
+//!
+//! Rows are compared, and not bytes, since a program may add a row by writing the whole file anew.
+
+use std::collections::HashMap;
+
+use super::rows::Rows;
+use crate::metrics::values::Values;
+
+/// What a file holds.
+#[derive(Debug, Default)]
+pub struct Document {
+    /// The single values of a file that is one JSON object.
+    pub summary: Rows,
+    pub tables: Vec<(Place, Rows)>,
+    /// How many lines could not be parsed.
+    pub skipped: usize,
+    /// What is wrong with the file if it gives no curve.
+    pub if_no_curves: Option<&'static str>,
+}
+
+/// Where in its file a table is.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Place {
+    Whole,
+    /// It is a list of objects, under this key.
+    Under(String),
+    /// Its columns are the lists of numbers in an object.
+    Lists,
+}
+
+/// What a file held before a run began.
+#[derive(Debug, Clone, Default)]
+pub struct Inherited {
+    /// The file's size in bytes.
+    pub size: u64,
+    skipped: usize,
+    /// The number of rows in each table, and their checksum.
+    tables: HashMap<Place, (usize, u64)>,
+}
+
+impl Document {
+    pub fn of(rows: Rows) -> Self {
+        Self { tables: vec![(Place::Whole, rows)], ..Self::default() }
+    }
+
+    pub fn into_inherited(self, size: u64) -> Inherited {
+        // JSON Lines with one line are one object.
+        let all = [(Place::Whole, self.summary)].into_iter().chain(self.tables);
+        let tables = all.map(|(place, rows)| (place, (rows.len(), rows.checksum(rows.len()))));
+        Inherited { size, skipped: self.skipped, tables: tables.collect() }
+    }
+
+    /// Leaves out the inherited rows, if each table still begins with those.
+    pub fn leave_out(&mut self, inherited: &Inherited) {
+        let begins_alike = |(place, rows): &(Place, Rows)| {
+            let before = inherited.tables.get(place);
+            before.is_none_or(|&(count, sum)| count <= rows.len() && rows.checksum(count) == sum)
+        };
+        if !self.tables.iter().all(begins_alike) {
+            return;
+        }
+        for (place, rows) in &mut self.tables {
+            rows.drop_first(inherited.tables.get(place).map_or(0, |&(count, _)| count));
+        }
+        self.skipped = self.skipped.saturating_sub(inherited.skipped);
+        self.if_no_curves = None;
+    }
+
+    pub fn values(&self) -> Result<Values, String> {
+        let mut values = Values::default();
+        values.skipped = self.skipped;
+        self.summary.record("", &mut values)?;
+        for (place, rows) in &self.tables {
+            match place {
+                Place::Under(key) => rows.record(&format!("{key}/"), &mut values)?,
+                Place::Whole | Place::Lists => rows.record("", &mut values)?,
+            }
+        }
+        match self.if_no_curves {
+            Some(fault) if values.curves.is_empty() => Err(fault.to_owned()),
+            _ => Ok(values),
+        }
+    }
+}
