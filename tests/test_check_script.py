@@ -137,6 +137,17 @@ MISTAKES = [
     ("--time=24:00", "./a", "warning time-in-minutes 2"),
     ("-t 5 --mem=32", "./a", "warning memory-in-megabytes 2"),
     ("--array=1-5000", "./a", "note large-array 2"),
+    ("-t 5", "./a (b)", "error shell-syntax 3"),
+    ("-t 5", "cat <<END\ntext\n  END\n./a", "warning shell-syntax 3"),
+    ("-t 5", "export A = 1\n./a", "warning spaced-assignment 3"),
+    ("-t 5", "N= 5\n./a", "warning spaced-assignment 3"),
+    ("-t 5", "./a \\ \n  --fast", "warning broken-line 3"),
+    ("-t 5", "./a \\\n  # --slow \\\n  --fast", "warning broken-line 5"),
+    ("-t 5", "nohup python a.py > log &", "warning no-wait 3"),
+    ("-t 5 --mem=1G", "./a -j $SLURM_CPUS_PER_TASK", "warning unset-variable 3"),
+    ("-t 5", 'cd "$(dirname "$0")"\n./a', "warning script-folder 3"),
+    ("-t 5 -N 2", "python a.py", "warning idle-nodes 2"),
+    ("-t 5", "if [ -f a ]; then\n./a\necho ok\nelse\necho no\nfi", "warning hidden-failure 5"),
     ("-t 5", "conda activate ml\n./a", "warning conda-setup 3"),
     ("-t 5", "conda init bash\n./a", "warning conda-setup 3"),
     ("--mail-user=<your_email>", "./a", "warning placeholder 2"),
@@ -187,6 +198,45 @@ def test_a_mistake_gets_its_one_finding(lab, site, directives, commands, expecte
     script, flags = f"#!/bin/bash\n{header}{commands}\n", ["--site", site] if site else []
     severity, code, line = expected.split()
     assert summary(lab, script, *flags) == [(severity, code, int(line))]
+
+
+def case(lab, name, *args):
+    return summary(lab, (CHECKOUT / f"tests/data/batch/{name}.sh").read_bytes(), *args)
+
+
+def test_what_the_shell_refuses_or_misreads_is_found(lab):
+    """Case A11."""
+    assert ("error", "shell-syntax", 3) in case(lab, "shell-errors-syntax")
+    assert case(lab, "shell-errors-unclosed") == [("error", "shell-syntax", 4)]
+    assert case(lab, "shell-errors-spaces") == [("warning", "spaced-assignment", 3)]
+    assert summary(lab, "#!/bin/bash\ntouch ran\nfi\n") and not (lab.root / "ran").exists()
+
+
+def test_what_bash_never_reads_or_reads_later_is_no_mistake(lab):
+    assert summary(lab, "#!/bin/bash\n./a\nexit\nrate = 0.1 didn't work (too high)\n") == []
+    assert summary(lab, "#!/bin/bash\nshopt -s extglob\n./a !(b|c)\n") == []
+
+
+def test_the_advice_for_a_site_of_whole_nodes_passes_the_check(lab):
+    """Case A12."""
+    assert case(lab, "tamia-one-gpu", "--site", "tamia") == [("error", "site-gpus", 4)]
+    (found,) = findings(lab, "job.sh", "--site", "tamia")
+    advised = re.search(r"--gpus-per-node=\S+", found["fix"])[0]
+    script = (lab.root / "job.sh").read_text().replace("--gpus-per-node=1", advised)
+    assert summary(lab, script, "--site", "tamia") == []
+
+
+def test_a_failure_is_hidden_in_a_loop_and_not_by_eval(lab):
+    """Case A13."""
+    assert case(lab, "hidden-failure-eval") == []
+    assert case(lab, "hidden-failure-loop") == [("warning", "hidden-failure", 5)]
+
+
+def test_time_tasks_and_modules_are_held_to_the_request(lab):
+    """Case A14."""
+    assert case(lab, "missed-rules-notime") == [("warning", "no-time-limit", 2)]
+    assert case(lab, "missed-rules-tasks") == [("warning", "tasks-for-cpus", 3)]
+    assert case(lab, "missed-rules-module", "--site", "csd3") == [("warning", "site-modules", 6)]
 
 
 def test_a_release_settles_what_releases_differ_on(lab):

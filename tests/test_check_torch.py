@@ -56,6 +56,15 @@ def test_known_cases(lab, options, expected, reason):
     assert reason in json.dumps(found)
 
 
+def test_a_gpu_that_no_wheel_suits_leaves_the_others_their_advice(lab):
+    """Case A16."""
+    found = findings(lab, "--torch", "latest", "--gpu", "Tesla K40c,Titan Xp,Titan V")
+    assert commands(found) == ["2.14.1+cu126"]
+    assert "no official wheel runs on Tesla K40c" in found[0]["fix"]
+    found = findings(lab, "--torch", "latest", "--gpu", "B200,P100")
+    assert commands(found) == ["2.16.0+cu132", "2.14.1+cu126"]
+
+
 def test_the_advised_build_is_the_newest_that_suits_and_passes_the_check_itself(lab):
     for options, expected in [
         ("--gpu P100,A100", ["2.14.1+cu126"]),

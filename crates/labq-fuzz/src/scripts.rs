@@ -41,7 +41,8 @@ pub fn batch_script(bytes: &[u8]) -> bool {
         sites::profile(&ClusterConfig { site: Some("narval".into()), ..ClusterConfig::default() })
             .unwrap()
     });
-    let setting = ScriptContext { release: None, site: Some(&SITE), is_folder: &|_| false };
+    let setting =
+        ScriptContext { site: Some(&SITE), is_folder: &|_| false, ..ScriptContext::default() };
     let script = Script::new(bytes.to_vec());
     for finding in script.check(setting) {
         let edits = finding.edits.iter().map(|edit| &edit.span);
@@ -59,7 +60,7 @@ pub fn batch_script(bytes: &[u8]) -> bool {
 
     let spellings = ["/home/me/project".to_owned()];
     let place = import::ScriptLocation { script: "job.sh", folder: "", spellings: &spellings };
-    let imported = import::job(&script, place, None);
+    let imported = import::job(&script, place, &import::NoFiles, ScriptContext::default(), None);
     accepted(imported).is_some_and(|job| {
         assert!(crate::saved::config(&job.toml), "{}", job.toml);
         true

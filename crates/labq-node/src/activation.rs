@@ -9,7 +9,7 @@ use std::time::Duration;
 use labq_core::UserError;
 use labq_core::env::Packages;
 use labq_core::host::HostSettings;
-use labq_core::job::Job;
+use labq_core::job::{Job, Program};
 use labq_core::shell::{self, FailedStep, REPORT_VARIABLE};
 use labq_core::text::{printable, single_quoted};
 use labq_store::{Result, files};
@@ -205,8 +205,9 @@ pub fn of_job(
         );
     }
 
-    let needs_site_setup =
-        env.activation_script().is_some() || matches!(env.packages, Some(Packages::Conda(_)));
+    let needs_site_setup = env.activation_script().is_some()
+        || calls_module(job)
+        || matches!(env.packages, Some(Packages::Conda(_)));
     let has_modules =
         ["BASH_FUNC_module%%", "BASH_FUNC_module()"].iter().any(|name| base.get(name).is_some());
     let path = quoted(Path::new(base.get("PATH").unwrap_or_default()));
@@ -224,6 +225,14 @@ pub fn of_job(
     script.run(base)
 }
 
+/// Returns whether a job's command calls `module`, which only a login shell defines.
+pub fn calls_module(job: &Job) -> bool {
+    let Program::Shell(command) = &job.program else { return false };
+    let is_module = |call: &shell::Call<'_>| matches!(call.words[..], ["module" | "ml", ..]);
+    job.env.container.is_none()
+        && shell::calls(command).is_some_and(|all| all.iter().any(is_module))
+}
+
 /// Adds a check to every step of the user's lines, even a step in a pipe or a substitution.
 fn with_step_checks(lines: &str) -> String {
     shell::check_steps(lines, str::to_owned)
@@ -232,6 +241,12 @@ fn with_step_checks(lines: &str) -> String {
 /// Shell code that exits if the last command failed. The `ERR` trap does not see the failure of `a`
 /// in `a && b`.
 const CHECK: &str = "labq_status=$?; [ $labq_status = 0 ] || exit $labq_status";
+
+/// Shell code for the `ERR` trap. It reports `@` and the number of the line that has failed. In a
+/// sourced file, that is the line that reads the file.
+const ON_ERROR: &str = "labq_status=$?; labq_line=$LINENO; \
+    for labq_line in \"${BASH_LINENO[@]}\"; do :; done; \
+    echo \"$labq_status @$labq_line\" >> \"$LABQ_FAILED_STEP\"; exit $labq_status";
 
 /// An activation script for bash.
 struct Script<'a> {
@@ -254,7 +269,7 @@ impl Script<'_> {
         // Unlike `set -e`, the trap does not reach into the functions of conda and Lmod. It
         // shares the first line, so that bash numbers the user's lines as they do.
         let script = format!(
-            "exec 9>&1 1>&2; eval \"$1\"; {REPORT_VARIABLE}=$2; set --; trap 'exit $?' ERR; {lines}\n\
+            "exec 9>&1 1>&2; eval \"$1\"; {REPORT_VARIABLE}=$2; set --; trap '{ON_ERROR}' ERR; {lines}\n\
              {CHECK}\n{{ printf '\\0{BEGIN}\\0'; /usr/bin/env -0; printf {END}; }} >&9"
         );
         let mut shell = base.command("bash");
@@ -274,8 +289,14 @@ impl Script<'_> {
                 if status.success() { "it left the shell".to_owned() } else { status.to_string() };
             let report_text = report.and_then(|(path, _folder)| std::fs::read_to_string(path));
             let step = FailedStep::from_report(&report_text.unwrap_or_default());
-            let at =
-                step.map(|step| format!(", at `{}`", printable(&step.text))).unwrap_or_default();
+            let text = step.as_ref().and_then(|step| match step.text.strip_prefix('@') {
+                Some(number) => {
+                    let line = lines.lines().nth(number.parse::<usize>().ok()?.checked_sub(1)?);
+                    line.filter(|line| !line.contains("labq_"))
+                }
+                None => Some(step.text.as_str()),
+            });
+            let at = text.map(|text| format!(", at `{}`", printable(text))).unwrap_or_default();
             return Err(UserError::new(
                 format!("{what} failed ({status}{at}): {}", error_summary(&stderr)),
                 help,

@@ -73,10 +73,11 @@ impl JobEnv {
         paths: JobPaths<'_>,
         base: Option<Environment>,
     ) -> Result<Self> {
-        let is_inherited = base.is_none() && !job.env.needs_activation();
+        let needs_activation = job.env.needs_activation() || activation::calls_module(job);
+        let is_inherited = base.is_none() && !needs_activation;
         let mut environment = base.unwrap_or_else(Environment::own);
         let mut python = None;
-        if job.env.needs_activation() {
+        if needs_activation {
             // Slurm and labq choose the GPUs, and no start-up file may.
             let devices = environment.pick(&DEVICE_VARIABLES);
             let base_python = activation::find_python(&environment);

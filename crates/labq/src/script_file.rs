@@ -3,13 +3,18 @@
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
 
 use labq_advice::sbatch::{MAX_BYTES, Script};
 use labq_core::text::printable;
 use labq_core::units::Size;
+use labq_node::subprocess;
 use labq_store::files;
 
 use crate::failure::{Result, refuse};
+
+const BASH_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Returns a path as it is safe to print.
 pub fn printable_path(path: &Path) -> String {
@@ -45,6 +50,21 @@ pub fn read(path: &Path) -> Result<Script> {
         );
     }
     Ok(Script::new(bytes))
+}
+
+/// Returns what bash says of a script's syntax. Bash only reads the script, and runs none of it.
+pub fn ask_bash(script: &str) -> String {
+    let ask = |arguments: &[&str], input: &str| {
+        let mut bash = Command::new("bash");
+        bash.args(arguments).env_remove("BASH_ENV").env_remove("SHELLOPTS").env("LC_ALL", "C");
+        let answer = subprocess::run_with_stdin(bash, input.to_owned(), BASH_TIMEOUT);
+        answer.map(|(_, said)| said).unwrap_or_default()
+    };
+    let switch = if script.contains("extglob") { "-O" } else { "+O" };
+    let said = ask(&[switch, "extglob", "-n"], script);
+    // The bash of macOS is older than any cluster's, and refuses some sound scripts.
+    let is_old = || ask(&["-c", "echo $BASH_VERSINFO"], "").trim() == "3";
+    if said.is_empty() || is_old() { String::new() } else { said }
 }
 
 /// Replaces a file in one step, behind any link to it and with its mode.

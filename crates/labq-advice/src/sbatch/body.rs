@@ -6,7 +6,7 @@ use super::{ParsedScript, shebang, site};
 use crate::finding::Finding;
 
 pub fn find(parsed: &ParsedScript<'_>) -> Vec<Finding> {
-    let rules = [visible_devices, conda, install, results_on_node];
+    let rules = [visible_devices, conda, install, results_on_node, script_folder];
     let mut findings: Vec<Finding> = rules.iter().filter_map(|rule| rule(parsed)).collect();
     let srun = srun_cpus(parsed);
     findings.extend(release::across(parsed.context.releases(), |release| {
@@ -60,6 +60,22 @@ fn visible_devices(parsed: &ParsedScript<'_>) -> Option<Finding> {
     let finding = Finding::warning("cuda-visible-devices", message, "leave the variable alone");
     let command = parsed.shell.commands.iter().find(sets_devices)?;
     Some(finding.at(command.first_line(parsed.text)))
+}
+
+/// Reports a script that looks for its own folder. Slurm runs a copy of it, from elsewhere.
+fn script_folder(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    // A script that reads Slurm's own record, or falls back on this only off a cluster, knows that.
+    if parsed.directives.lines.is_empty()
+        || ["SLURM_SUBMIT_DIR", "scontrol show job", "sbatch "].iter().any(|it| parsed.mentions(it))
+    {
+        return None;
+    }
+    let asks = pattern!(r"dirname\b[^;|]*\$\{?(0|BASH_SOURCE)|\$\{(0|BASH_SOURCE(\[0\])?)%/");
+    let mut commands = parsed.shell.commands.iter();
+    let command = commands.find(|c| !c.is_nested && asks.is_match(parsed.written(c)))?;
+    let message = "Slurm runs a copy of the script, so this finds Slurm's folder and not yours";
+    let fix = "start from $SLURM_SUBMIT_DIR, the folder in which you call sbatch";
+    Some(Finding::warning("script-folder", message, fix).at(command.first_line(parsed.text)))
 }
 
 /// Reports `conda init`, or an activation before conda's shell function is defined.

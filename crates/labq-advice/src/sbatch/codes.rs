@@ -30,7 +30,14 @@ const OMISSIONS: [&str; 5] =
     ["lost-hash", "late-directive", "ignored-directive", "swallowed-option", "ignored-value"];
 
 /// These are all the other codes, which are about scripts that sbatch reads in full.
-const ADVICE: [&str; 29] = [
+const ADVICE: [&str; 36] = [
+    "shell-syntax",
+    "spaced-assignment",
+    "broken-line",
+    "no-wait",
+    "unset-variable",
+    "script-folder",
+    "idle-nodes",
     "hidden-failure",
     "one-cpu",
     "tasks-for-cpus",

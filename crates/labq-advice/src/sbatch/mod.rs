@@ -26,6 +26,8 @@ mod skipped;
 mod status;
 mod suppress;
 mod suspicious;
+mod syntax;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -40,7 +42,7 @@ use crate::finding::Finding;
 use edits::Edits;
 pub use release::Release;
 use request::SbatchRequest;
-use shell::{Command, Shell};
+use shell::{Command, Expansion, Shell};
 
 /// The size of the largest script that slurmctld takes, unless its `max_script_size` is raised.
 pub const MAX_BYTES: u64 = 4 << 20;
@@ -57,6 +59,14 @@ pub struct ScriptContext<'a> {
     pub site: Option<&'a SiteProfile>,
     /// Tells whether a folder exists. It is given paths as the script writes them.
     pub is_folder: &'a dyn Fn(&str) -> bool,
+    /// Returns what `bash -n` says of a script, which is nothing if the script is sound.
+    pub ask_bash: &'a dyn Fn(&str) -> String,
+}
+
+impl Default for ScriptContext<'_> {
+    fn default() -> Self {
+        Self { release: None, site: None, is_folder: &|_| true, ask_bash: &|_| String::new() }
+    }
 }
 
 impl ScriptContext<'_> {
@@ -179,6 +189,7 @@ impl<'a> ParsedScript<'a> {
         let mut shell = shell::read(text);
         if !is_for_a_shell(text) {
             shell.commands.clear();
+            shell.expansions.clear();
         }
         let comments = shell.comments.iter().map(|comment| &text[comment.clone()]);
         let usage = comments.filter(|comment| comment.contains("sbatch ")).collect::<Vec<_>>();
@@ -196,11 +207,14 @@ impl<'a> ParsedScript<'a> {
         findings.extend(suspicious::bad_values(self));
         if !is_refused {
             findings.extend(suspicious::missing_options(self));
+            findings.extend(tasks::find(self));
         }
         findings.extend(suspicious::placeholders(self));
         findings.extend(logs::find(self));
         findings.extend(body::find(self));
+        findings.extend(syntax::find(self));
         findings.extend(status::hidden_failure(self));
+        findings.extend(status::no_wait(self));
         if let Some(profile) = self.context.site {
             findings.extend(site::find(self, profile));
         }
@@ -223,6 +237,15 @@ impl<'a> ParsedScript<'a> {
         self.shell.commands.iter().filter(move |command| command.program() == program)
     }
 
+    fn written(&self, command: &Command) -> &'a str {
+        &self.text[command.span.clone()]
+    }
+
+    /// Returns each place where the shell fills in a variable, with the variable's name.
+    fn expansions(&self) -> impl Iterator<Item = (&'a str, &Expansion)> {
+        self.shell.expansions.iter().map(|found| (&self.text[found.name.clone()], found))
+    }
+
     /// Returns whether a command contains `text`. Comments do not count.
     fn mentions(&self, text: &str) -> bool {
         self.shell.commands.iter().any(|command| self.text[command.span.clone()].contains(text))
@@ -242,6 +265,10 @@ fn shebang(text: &str) -> &str {
 
 fn is_for_a_shell(text: &str) -> bool {
     shebang(text).is_empty() || pattern!(r"\b(ba|da|k|z)?sh\b").is_match(shebang(text))
+}
+
+fn is_for_bash(text: &str) -> bool {
+    shebang(text).is_empty() || pattern!(r"\b(ba|da)?sh\b").is_match(shebang(text))
 }
 
 /// Quotes and shortens a part of the script for a message.

@@ -3,7 +3,7 @@
 use labq_core::config::SiteProfile;
 use labq_core::slurm::GpuKind;
 use labq_core::slurm::options::write_time;
-use labq_core::text::{count, first_few};
+use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 
 use super::getopt::Given;
@@ -118,7 +118,21 @@ impl SiteCheck<'_> {
         let Self { profile, name, request } = self;
         let gpus = request.gpus()?;
         let models = || profile.config.gpus.iter().map(|kind| kind.model.as_str());
-        let per_node = kind_of(profile, gpus).and_then(|kind| kind.per_node).map(u64::from);
+        let wants_all = is_whole_node(profile, gpus)
+            || (profile.conventions.spans_whole_nodes && request.node_count() > 1);
+        // With no model named, the request is held to the kind that suits it best.
+        let kind = match gpus.model {
+            Some(_) => kind_of(profile, gpus),
+            None => profile.config.gpus.iter().min_by_key(|kind| {
+                let all = kind.per_node.map_or(gpus.count, u64::from);
+                (gpus.count.saturating_sub(all), wants_all && gpus.count != all)
+            }),
+        };
+        let per_node = kind.and_then(|kind| kind.per_node).map(u64::from);
+        let written = |count: u64| match kind.filter(|_| profile.conventions.wants_gpu_model) {
+            Some(kind) => format!("--gpus-per-node={}:{count}", kind.model),
+            None => count.to_string(),
+        };
         // Without --nodes, Slurm may spread the GPUs over several nodes.
         let may_spread =
             !request.has("nodes") && ["gpus", "gpus-per-task"].contains(&gpus.given.name);
@@ -126,15 +140,15 @@ impl SiteCheck<'_> {
             (_, Some(most)) if gpus.count > most && !may_spread => Finding::error(
                 "site-gpus",
                 format!("a node of {name} has {} of this kind", count(most, "GPU")),
-                format!("ask for {most} on each of several nodes"),
+                format!("ask for {} on each of several nodes", written(most)),
             ),
-            (_, Some(all))
-                if !gpus.count.is_multiple_of(all)
-                    && (is_whole_node(profile, gpus)
-                        || (profile.conventions.spans_whole_nodes && request.node_count() > 1)) =>
-            {
+            (_, Some(all)) if wants_all && !gpus.count.is_multiple_of(all) => {
                 let message = format!("{name} gives this job whole nodes, and wants all GPUs used");
-                Finding::error("site-gpus", message, format!("ask for {all} on each node"))
+                Finding::error(
+                    "site-gpus",
+                    message,
+                    format!("ask for {} on each node", written(all)),
+                )
             }
             // The name of a slice of a GPU contains the name of its model.
             (Some(model), _)
@@ -151,7 +165,7 @@ impl SiteCheck<'_> {
             (None, _) if profile.conventions.wants_gpu_model => Finding::warning(
                 "site-gpus",
                 format!("with no model named, {name} may refuse the job or give it any GPU"),
-                format!("write --gpus-per-node={}:{}", models().next()?, gpus.count),
+                format!("write {}", written(gpus.count.min(per_node.unwrap_or(u64::MAX)))),
             ),
             _ => return None,
         };
@@ -222,20 +236,29 @@ impl SiteCheck<'_> {
     }
 }
 
-/// Reports a base module that is built for other nodes than the job's GPU partition.
+/// Reports a base module that is built for other nodes than those of the job's partition.
 fn modules(parsed: &ParsedScript<'_>, profile: &SiteProfile) -> Option<Finding> {
-    let partition = parsed.request().value("partition")?;
-    let is_for_gpus = |kind: &GpuKind| kind.partition.as_deref() == Some(partition);
-    if !profile.config.gpus.iter().any(is_for_gpus) {
-        return None;
-    }
+    let partition = parsed.request().value("partition").filter(|names| !names.contains(','))?;
     let base = profile.conventions.gpu_module.as_ref()?;
-    let loads = parsed.calls("module").filter(|command| command.argument() == "load");
+    let mut gpu_partitions = profile.config.gpus.iter().filter_map(|it| it.partition.as_deref());
+    let has_gpus = gpu_partitions.any(|name| name == partition.trim_end_matches("-long"));
+    let loads = parsed.shell.commands.iter().filter(|command| {
+        command.is_module() && !command.is_nested && !["unload", "rm"].contains(&command.argument())
+    });
     let mut names = loads.flat_map(|command| &command.words);
-    let other = names.find(|name| name.text.contains("/default-") && name.text != *base)?;
-    let message =
-        format!("{} is built for other nodes than those of {partition}", shown(&other.text));
-    Some(Finding::warning("site-modules", message, format!("load {base}")).at(other.span.clone()))
+    let other =
+        names.find(|name| name.text.contains("/default-") && (name.text == *base) != has_gpus)?;
+    let message = format!(
+        "{} is built for other nodes than those of {}",
+        shown(&other.text),
+        printable(partition)
+    );
+    let fix = if has_gpus {
+        format!("load {base}")
+    } else {
+        "load that partition's own base module, or change the partition".to_owned()
+    };
+    Some(Finding::warning("site-modules", message, fix).at(other.span.clone()))
 }
 
 /// Reports a command that needs the internet, at a site whose jobs cannot reach it.

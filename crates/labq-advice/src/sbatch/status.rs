@@ -17,7 +17,9 @@ pub fn hidden_failure(parsed: &ParsedScript<'_>) -> Option<Finding> {
                 && !["", "0"].contains(&command.argument()))
     };
     let has_trap = parsed.calls("trap").any(|trap| trap.arguments().any(|word| word == "ERR"));
+    // Options that have lost their command are reported as that.
     if work.is_tested
+        || after.first().is_some_and(|next| written(next).starts_with('-'))
         || has_trap
         || work.words[0].text == "exec"
         || after.iter().any(looks_at_status)
@@ -32,7 +34,10 @@ pub fn hidden_failure(parsed: &ParsedScript<'_>) -> Option<Finding> {
     let terminator = commands[position + joined].terminator;
     let after = &after[joined..];
     let is_bare_exit = |command: &&Command| command.program() == "exit" && command.argument() == "";
-    let last = after.iter().rfind(|command| !is_bare_exit(command) && !command.is_in_function);
+    // A command in another branch may not run at all.
+    let branches = parsed.shell.branches_around(work);
+    let last =
+        after.iter().rfind(|command| !is_bare_exit(command) && branches.contains(&command.branch));
     let (culprit, fix) = match terminator {
         Terminator::Or => return None,
         Terminator::Background => (
@@ -43,10 +48,7 @@ pub fn hidden_failure(parsed: &ParsedScript<'_>) -> Option<Finding> {
             (commands.get(position + 1)?, "put `set -eo pipefail` below the directives")
         }
         _ if stops_at_failure(parsed, &commands[..position]) => return None,
-        _ => (
-            last.filter(|last| !last.is_nested)?,
-            "put `set -e` below the directives, or `|| exit` after the program",
-        ),
+        _ => (last?, "put `set -e` below the directives, or `|| exit` after the program"),
     };
     let message = format!(
         "if {} fails, this still ends well, and Slurm records COMPLETED",
@@ -55,8 +57,34 @@ pub fn hidden_failure(parsed: &ParsedScript<'_>) -> Option<Finding> {
     Some(Finding::warning("hidden-failure", message, fix).at(culprit.first_line(parsed.text)))
 }
 
+/// Reports a script that ends while its work still runs in the background.
+pub fn no_wait(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    let commands = &parsed.shell.commands;
+    let position = commands.iter().rposition(|command| command.is_work)?;
+    let is_joined =
+        |command: &&Command| matches!(command.terminator, Terminator::Pipe | Terminator::And);
+    let end = commands[position..].iter().find(|command| !is_joined(command))?;
+    let waits = |command: &Command| {
+        command.is_tested || ["sleep", "tail", "read", "sbatch"].contains(&command.program())
+    };
+    if end.terminator != Terminator::Background
+        || parsed.directives.lines.is_empty()
+        || parsed.calls("wait").next().is_some()
+        || commands[position..].iter().any(waits)
+    {
+        return None;
+    }
+    let work = &commands[position];
+    let message = format!(
+        "the script ends while {} runs in the background, and Slurm then kills it",
+        shown(work.program())
+    );
+    let finding = Finding::warning("no-wait", message, "remove the &, or end with `wait`");
+    Some(finding.at(work.first_line(parsed.text)))
+}
+
 /// Returns whether `set -e` is in effect after the commands in `before`.
-fn stops_at_failure(parsed: &ParsedScript<'_>, before: &[Command]) -> bool {
+pub fn stops_at_failure(parsed: &ParsedScript<'_>, before: &[Command]) -> bool {
     let errexit_setting = |command: &Command| {
         let written = &parsed.text[command.span.clone()];
         let found = pattern!(r"^set\b.* ([-+])(?:[a-z]*e|o errexit)").groups(written);

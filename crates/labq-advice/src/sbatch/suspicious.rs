@@ -4,12 +4,14 @@ use labq_core::text::count;
 
 use super::getopt::Form;
 use super::request::{GPU_OPTIONS, MEMORY_OPTIONS};
-use super::shell::{Command, Terminator};
+use super::shell::Command;
 use super::{ParsedScript, shown, site, values};
 use crate::finding::Finding;
 
 /// Slurm's default `MaxArraySize`, less one.
 const USUAL_HIGHEST_INDEX: u32 = 1000;
+/// A job that asks for fewer seconds than this is a test.
+const SHORTEST_REAL_JOB: f64 = 300.0;
 
 /// Reports options whose values are probably mistakes.
 pub fn bad_values(parsed: &ParsedScript<'_>) -> Vec<Finding> {
@@ -19,16 +21,20 @@ pub fn bad_values(parsed: &ParsedScript<'_>) -> Vec<Finding> {
 
 /// Reports options that the job probably needs and does not give.
 pub fn missing_options(parsed: &ParsedScript<'_>) -> Vec<Finding> {
-    let rules = [no_time_limit, one_cpu, tasks_for_cpus];
+    let rules = [no_time_limit, one_cpu, unset_variable];
     rules.iter().filter_map(|rule| rule(parsed)).collect()
+}
+
+/// Returns whether the header asks for anything. If not, it leaves that to the command line.
+fn asks_for_resources(parsed: &ParsedScript<'_>) -> bool {
+    let counts = ["cpus-per-task", "nodes", "ntasks", "ntasks-per-node", "exclusive"];
+    GPU_OPTIONS.iter().chain(&MEMORY_OPTIONS).chain(&counts).any(|name| parsed.request().has(name))
 }
 
 fn no_time_limit(parsed: &ParsedScript<'_>) -> Option<Finding> {
     let request = parsed.request();
-    // A header that asks for nothing leaves its resources to the command line.
-    let mut resources = GPU_OPTIONS.iter().chain(&MEMORY_OPTIONS).chain(&["cpus-per-task"]);
     let is_too_late = parsed.text[parsed.directives.end..].contains("SBATCH --time");
-    if !resources.any(|name| request.has(name))
+    if !asks_for_resources(parsed)
         || request.has("time")
         || parsed.is_left_to_caller(&["--time", "-t"])
         || is_too_late
@@ -80,7 +86,19 @@ fn one_cpu(parsed: &ParsedScript<'_>) -> Option<Finding> {
     let request = parsed.request();
     let gpus = request.gpus()?;
     let is_stated = request.has("cpus-per-task");
+    // A test is over too soon for this to matter. A compiled program may well need no more than
+    // the one core that was chosen for it.
+    let is_test = request.time().is_some_and(|time| time.0 < SHORTEST_REAL_JOB);
+    let is_compiled = |command: &Command| {
+        command
+            .call()
+            .first()
+            .is_some_and(|word| pattern!(r"/[-\w]+(\.(out|exe|x))?$").is_match(&word.text))
+            && !command.program().starts_with("python")
+    };
     if request.cpus() > 1
+        || is_test
+        || (is_stated && parsed.work().all(is_compiled))
         || request.has("exclusive")
         || request.has("ntasks-per-gpu")
         || parsed.work().next().is_none()
@@ -99,31 +117,32 @@ fn one_cpu(parsed: &ParsedScript<'_>) -> Option<Finding> {
     Some(Finding::warning("one-cpu", message, fix).at(place.span.clone()))
 }
 
-/// Reports a job that asks for several tasks where it needs several cores.
-fn tasks_for_cpus(parsed: &ParsedScript<'_>) -> Option<Finding> {
+/// Reports a use of `$SLURM_CPUS_PER_TASK`, which Slurm sets only if the option is given.
+fn unset_variable(parsed: &ParsedScript<'_>) -> Option<Finding> {
+    const NAME: &str = "SLURM_CPUS_PER_TASK";
     let request = parsed.request();
-    let given = request.get("ntasks").or(request.get("ntasks-per-node"))?;
-    // Any other program may start its own tasks.
-    let is_one_process = |command: &Command| {
-        pattern!(r"^(python[0-9.]*|Rscript|julia|torchrun|accelerate)$").is_match(command.program())
-            && command.terminator != Terminator::Background
-    };
-    let tasks = request.tasks();
-    if tasks < 2
-        || request.node_count() > 1
-        || request.number("cpus-per-task").is_some_and(|cpus| cpus > 1)
-        || ["exclusive", "cpus-per-gpu"].iter().any(|name| request.has(name))
-        || parsed.work().next().is_none()
-        || !parsed.work().all(is_one_process)
-        || ["srun", "mpi", "SLURM_NTASKS"].iter().any(|word| parsed.mentions(word))
+    let sets_it = ["cpus-per-task", "cpus-per-gpu", "tres-per-task"];
+    if !asks_for_resources(parsed)
+        || sets_it.iter().any(|name| request.has(name))
+        || parsed.is_left_to_caller(&["--cpus-per", "-c"])
+        || (request.gpus().is_some() && site::gives_cpus(parsed))
     {
         return None;
     }
-    let message = format!(
-        "this asks for {tasks} separate tasks of one core each, and no srun or mpirun starts them"
-    );
-    let fix = format!("for one program with {tasks} cores, write --cpus-per-task={tasks} instead");
-    Some(Finding::warning("tasks-for-cpus", message, fix).at(given.span.clone()))
+    let mut unguarded = None;
+    for command in &parsed.shell.commands {
+        let uses = parsed.shell.expansions_in(&command.span).iter();
+        let mut uses = uses.filter(|found| parsed.text[found.name.clone()] == *NAME);
+        let Some(found) = uses.find(|found| !found.has_fallback) else { continue };
+        match command.program() {
+            "[" | "[[" | "test" => return None,
+            "echo" | "printf" => {}
+            _ => unguarded = unguarded.or(Some(found)),
+        }
+    }
+    let message = format!("without --cpus-per-task, ${NAME} is empty");
+    let fix = format!("add #SBATCH --cpus-per-task, or write ${{{NAME}:-1}}");
+    Some(Finding::warning("unset-variable", message, fix).at(unguarded?.name.clone()))
 }
 
 /// Reports a `--signal` that never reaches the program.

@@ -8,8 +8,12 @@ use proptest::prelude::*;
 use super::*;
 use crate::sites;
 
-const ANYWHERE: ScriptContext<'static> =
-    ScriptContext { release: None, site: None, is_folder: &|_| false };
+const ANYWHERE: ScriptContext<'static> = ScriptContext {
+    release: None,
+    site: None,
+    is_folder: &|_| false,
+    ask_bash: &|_| String::new(),
+};
 
 /// Fragments that mean something to one of the parsers, and so reach further than random bytes.
 const PIECES: &str = "\n#SBATCH |\n#SBATCH -|\n#SBATCH --|\nSBATCH -|\n  #sbatch -|\n#PBS -|\
@@ -17,7 +21,7 @@ const PIECES: &str = "\n#SBATCH |\n#SBATCH -|\n#SBATCH --|\nSBATCH -|\n  #sbatch
     –|—|“|”|’|é|\u{a0}|\u{feff}|\u{200b}|time|mem|gres=gpu|gpus|array|output|ntasks|signal|\
     hetjob|c|J|N|o|l|0|1|24|99999999999999999999|18446744073709551615|G|a100|if |fi|for |done|\
     case |function |srun |wait|exit|python a|echo |export A=|module load |conda activate |\
-    source a/bin/activate|{out}|$SLURM_TMPDIR|# labq: allow crlf";
+    source a/bin/activate|{out}|$SLURM_TMPDIR|$0|$A|cd |../|deactivate|else |then |>|# labq: allow crlf";
 
 fn scripts() -> impl Strategy<Value = Vec<u8>> {
     let known = prop::sample::select(PIECES.split('|').collect::<Vec<_>>());
@@ -60,7 +64,7 @@ proptest! {
     #[test]
     fn any_file_is_imported_or_refused_for_its_own_faults(bytes in scripts()) {
         let location = import::ScriptLocation { script: "job.sh", folder: "", spellings: &[] };
-        if let Err(refusal) = import::job(&Script::new(bytes), location, None) {
+        if let Err(refusal) = import::job(&Script::new(bytes), location, &import::NoFiles, ANYWHERE, None) {
             prop_assert!(!refusal.message.contains("labq cannot take"), "{refusal:?}");
         }
     }

@@ -1,11 +1,17 @@
 //! Recommends a wheel to install instead.
 
+use std::collections::BTreeSet;
+
+use labq_core::text::first_few;
+
 use super::build::{Build, Level};
 use super::gpu::GpuModel;
 use super::tables::{Release, TABLES, variant_of};
 use super::version::Version;
 
 const INDEX: &str = "https://download.pytorch.org/whl";
+const OLD_DRIVER: &str =
+    "no official wheel suits with this driver; ask the machine's admin for a later one";
 
 /// An official wheel that could be recommended.
 struct Wheel {
@@ -56,7 +62,7 @@ pub fn advice(gpus: &[&GpuModel], driver: Option<&Version>, python: Option<&Vers
                 other.command()
             )
         }
-        (None, None, None) => without_wheel(&known),
+        (None, None, None) => without_wheel(&known, python),
     }
 }
 
@@ -79,28 +85,49 @@ fn wheels(gpus: &[&GpuModel], driver: Option<&Version>) -> Vec<Wheel> {
     wheels
 }
 
-/// Returns the advice for GPUs that no wheel suits.
-fn without_wheel(gpus: &[&GpuModel]) -> String {
-    let fits_a_later_driver = |gpus: &[&GpuModel]| {
-        let without_driver: Vec<GpuModel> =
-            gpus.iter().map(|&gpu| GpuModel { driver: None, ..gpu.clone() }).collect();
-        !wheels(&without_driver.iter().collect::<Vec<_>>(), None).is_empty()
-    };
-    match gpus.iter().find(|gpu| !fits_a_later_driver(&[gpu])) {
-        Some(gpu) => {
-            let source = gpu.capability.map(|c| format!(" with TORCH_CUDA_ARCH_LIST={c}"));
-            format!(
-                "no official wheel runs on {}; use other GPUs, or build torch from source{}",
-                gpu.name,
-                source.unwrap_or_default()
-            )
-        }
-        None if fits_a_later_driver(gpus) => {
-            "no official wheel suits with this driver; ask the machine's admin for a later one"
-                .into()
-        }
-        None => "no one wheel suits all of these GPUs; give each kind a target and an \
-                 [env.on.TARGET] of its own"
-            .to_owned(),
+/// Returns the advice for GPUs that no one wheel suits, with wheels for as many of them as have one.
+fn without_wheel(gpus: &[&GpuModel], python: Option<&Version>) -> String {
+    let (mut others, hopeless): (Vec<&GpuModel>, Vec<&GpuModel>) =
+        gpus.iter().partition(|&&gpu| !wheels(&[gpu], None).is_empty());
+    let mut lines = Vec::new();
+    match hopeless.first() {
+        Some(first) => lines.push(why_no_wheel(first)),
+        None if others.is_empty() => return OLD_DRIVER.to_owned(),
+        None => {}
     }
+    // Each group takes all of the remaining GPUs that can share a wheel with its newest.
+    others.sort_by_key(|gpu| std::cmp::Reverse(gpu.capability));
+    let mut groups: Vec<Vec<&GpuModel>> = Vec::new();
+    for gpu in others {
+        let fits = |group: &[&GpuModel]| !wheels(&[group, &[gpu]].concat(), None).is_empty();
+        match groups.iter_mut().find(|group| fits(group)) {
+            Some(group) => group.push(gpu),
+            None => groups.push(vec![gpu]),
+        }
+    }
+    if groups.len() > 1 {
+        lines.push(
+            "no one wheel suits all of these GPUs; give each kind a target and an \
+             [env.on.TARGET] of its own"
+                .to_owned(),
+        );
+    }
+    for group in groups {
+        let names: BTreeSet<&str> = group.iter().map(|gpu| gpu.name.as_str()).collect();
+        lines.push(format!("for {}, {}", first_few(names, 4), advice(&group, None, python)));
+    }
+    lines.join("\n")
+}
+
+/// Says why no wheel runs on a GPU, and what to do.
+fn why_no_wheel(gpu: &GpuModel) -> String {
+    if !wheels(&[&GpuModel { driver: None, ..gpu.clone() }], None).is_empty() {
+        return format!("on {}, {OLD_DRIVER}", gpu.name);
+    }
+    let source = gpu.capability.map(|c| format!(" with TORCH_CUDA_ARCH_LIST={c}"));
+    format!(
+        "no official wheel runs on {}; use other GPUs, or build torch from source{}",
+        gpu.name,
+        source.unwrap_or_default()
+    )
 }

@@ -20,8 +20,23 @@ use crate::machine;
 
 /// The folders of the system and of temporary files, which hold nobody's data.
 const SYSTEM_FOLDERS: [&str; 17] = [
-    "/bin", "/cvmfs", "/dev", "/etc", "/lib", "/lib64", "/private", "/proc", "/run", "/sbin",
-    "/sys", "/tmp", "/usr", "/var/folders", "/var/log", "/var/run", "/var/tmp",
+    "/bin",
+    "/cvmfs",
+    "/dev",
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/private",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
+    "/tmp",
+    "/usr",
+    "/var/folders",
+    "/var/log",
+    "/var/run",
+    "/var/tmp",
 ];
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
@@ -153,7 +168,8 @@ fn named_paths(
             .into_iter()
             .chain(submission.data.values().cloned())
             .chain(links);
-        holds_batches || machine::expand("~").starts_with(path)
+        holds_batches
+            || machine::expand("~").starts_with(path)
             || submission.root.starts_with(path)
             || known.any(|known| path.starts_with(&known) || known.starts_with(path))
     };

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use labq_core::gpu::Gpu;
+use labq_core::job::Job;
 use labq_engine::messages::SlurmShare;
 
 /// What an attempt is given to run on.
@@ -16,6 +17,22 @@ pub struct RunResources {
 }
 
 impl RunResources {
+    /// Gives a run all the cores that Slurm has granted it, if its job takes whole nodes with
+    /// `--exclusive` and names no `cpus`. Only the node knows how many those are.
+    pub fn with_exclusive_cores(mut self, job: &Job) -> Self {
+        let is_exclusive = job.sbatch.arguments().iter().any(|option| option == "--exclusive");
+        let is_alone = self.cores.is_empty() && job.pack.is_none_or(|runs| runs == 1);
+        if let Some(share) = &mut self.slurm_share
+            && is_exclusive
+            && is_alone
+            && job.resources.cpus.is_none()
+        {
+            let granted = std::env::var("SLURM_CPUS_ON_NODE").ok().and_then(|it| it.parse().ok());
+            share.cpus = granted.unwrap_or(share.cpus);
+        }
+        self
+    }
+
     /// Returns how many CPUs the attempt may use.
     pub fn cpus(&self) -> u32 {
         self.slurm_share.as_ref().map_or(self.cores.len() as u32, |share| share.cpus)

@@ -45,7 +45,8 @@ impl attempt::Runner for ProgramRunner {
         let StartRun { cores, gpus, slurm_share, .. } = start;
         self.inbox.is_in_slurm_job = slurm_share.is_some();
         let leases = std::mem::take(&mut self.inbox.leases);
-        self.runner.run(attempt, RunResources { cores, gpus, slurm_share, leases }, &mut self.inbox)
+        let resources = RunResources { cores, gpus, slurm_share, leases };
+        self.runner.run(attempt, resources.with_exclusive_cores(attempt.job), &mut self.inbox)
     }
 
     fn release(&mut self) {

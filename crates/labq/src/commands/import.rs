@@ -39,9 +39,13 @@ impl Args {
             add(&path, &job)?;
         }
         batch_import::warnings(&job).for_each(ui::warn);
+        batch_import::links_note(&job).into_iter().for_each(ui::say);
         if !self.dry_run {
             let (name, path) = (&job.name, ui::path(&path));
-            ui::say(format_args!("Added {name} to {path}. Look with `labq run --dry-run {name}`."));
+            let settings = project::user_settings().unwrap_or_default();
+            let on = project::first_cluster(&settings).map(|name| format!(" --on {name}"));
+            let look = format!("labq run --dry-run {name}{}", on.unwrap_or_default());
+            ui::say(format_args!("Added {name} to {path}. Look with `{look}`."));
         }
         Ok(Outcome::Success)
     }

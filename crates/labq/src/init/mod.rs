@@ -64,6 +64,7 @@ fn import(root: &Path, script: &Path, draft: &mut Draft) -> Option<String> {
             draft
                 .noticed
                 .push(format!("Found the batch script {path}, which is now the job {}.", job.name));
+            draft.noticed.extend(batch_import::links_note(&job));
             draft.warnings.extend(batch_import::warnings(&job));
             Some(job.toml)
         }

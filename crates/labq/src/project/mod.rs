@@ -123,6 +123,24 @@ pub fn person(settings: &UserConfig) -> String {
     named.filter(|name| !name.is_empty()).unwrap_or_else(labq_node::sys::user_name)
 }
 
+/// Returns the name of a target that is a cluster, if there is one.
+pub fn first_cluster(settings: &UserConfig) -> Option<&str> {
+    let mut targets = settings.targets.values();
+    targets.find(|target| target.cluster.is_some()).map(|target| target.name.as_str())
+}
+
+/// Says how to run a job on a cluster, and first how to name one if there is none.
+pub fn how_to_use_a_cluster(settings: &UserConfig) -> String {
+    match first_cluster(settings) {
+        Some(name) => format!("run it on your cluster with --on {name}"),
+        None => "name your cluster in ~/.config/labq/config.toml, and then add --on cluster:\n\
+                 [targets.cluster]\n\
+                 slurm = \"USER@LOGIN-HOST\"   # or \"local\", on the login node itself\n\
+                 account = \"ACCOUNT\"         # if the cluster asks for one"
+            .to_owned(),
+    }
+}
+
 /// Reads the user's own configuration file, or returns the defaults if there is none.
 pub fn user_settings() -> Result<UserConfig> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);

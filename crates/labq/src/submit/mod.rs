@@ -34,7 +34,7 @@ use labq_store::{files, trash};
 use crate::failure::Result;
 use crate::follow::Tracked;
 use crate::old_state::{self, Clearing};
-use crate::project::CodeSource;
+use crate::project::{self, CodeSource};
 use crate::provenance::{CurrentInputs, hash_in_background};
 use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
@@ -390,7 +390,13 @@ impl SubmitRequest<'_> {
         let capacity =
             labq_node::machine::local_capacity(&self.source.project.settings.local, needs_gpus)?;
         for job in jobs {
-            capacity.check(job, HERE)?;
+            capacity.check(job, HERE).map_err(|mut error| {
+                // A job that was imported, or that has Slurm's options, was sized for a cluster.
+                if !job.strict || job.sbatch != Default::default() {
+                    error.help = project::how_to_use_a_cluster(&self.source.project.settings);
+                }
+                error
+            })?;
         }
         Ok(capacity)
     }

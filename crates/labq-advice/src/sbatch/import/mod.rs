@@ -1,28 +1,64 @@
 //! Turns a batch script into a job of `labq.toml`.
 
+mod cautions;
 mod commands;
+mod paths;
 mod resources;
+mod setup;
 mod table;
+mod variables;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use labq_core::UserError;
 use labq_core::config::ProjectConfig;
 use labq_core::job::{LUDWIG_JOB, check_job_name};
-use labq_core::text::printable;
+use labq_core::text::{first_few, printable};
 
 use super::{ParsedScript, Script, ScriptContext, codes, header, shown, skipped};
 use crate::finding::{Finding, Severity};
 use table::Table;
 
 /// The codes of the script's mistakes that the imported job has too.
-const INHERITED: [&str; 5] = [
+const INHERITED: [&str; 10] = [
+    "shell-syntax",
+    "spaced-assignment",
+    "broken-line",
+    "no-wait",
+    "unset-variable",
     "hidden-failure",
     "time-in-minutes",
     "memory-in-megabytes",
     "placeholder",
     "cuda-visible-devices",
 ];
+
+/// The codes of the repairs that change only how a script is stored.
+const ENCODINGS: [&str; 4] = ["crlf", "byte-order-mark", "utf-16", "no-shebang"];
+
+/// The files of the project that a script belongs to. Paths are relative to the project's root.
+pub trait ProjectFiles {
+    /// Returns the text of a small file.
+    fn text(&self, path: &str) -> Option<String>;
+
+    /// Returns what exists at, in or above these paths, and would be missing from a run's copy of
+    /// the code. A `*` in a path stands for any part of a name.
+    fn missing_from_copy(&self, paths: &BTreeSet<String>) -> Result<Vec<String>, UserError>;
+}
+
+/// A project that has no files.
+pub struct NoFiles;
+
+impl ProjectFiles for NoFiles {
+    fn text(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn missing_from_copy(&self, _: &BTreeSet<String>) -> Result<Vec<String>, UserError> {
+        Ok(Vec::new())
+    }
+}
 
 /// Where a script is, and where it would be submitted from.
 #[derive(Debug, Clone, Copy)]
@@ -45,6 +81,8 @@ pub struct ImportedJob {
     pub left_out: Vec<String>,
     /// What was carried over, and will act differently.
     pub cautions: Vec<String>,
+    /// The paths that are linked, since git ignores them.
+    pub links: Vec<String>,
 }
 
 /// The job while it is being built.
@@ -81,7 +119,7 @@ impl Draft {
     /// Sets an environment variable of the job. A secret's value stays out of `labq.toml`, which is
     /// recorded with every run.
     fn set_variable(&mut self, name: &str, value: &str) {
-        if commands::is_secret(name, value) {
+        if setup::is_secret(name, value) {
             self.left_out.push(format!(
                 "the value of {}: export it in the shell where you run labq",
                 shown(name)
@@ -97,10 +135,11 @@ impl Draft {
 pub fn job(
     script: &Script,
     location: ScriptLocation<'_>,
+    files: &dyn ProjectFiles,
+    context: ScriptContext<'_>,
     name: Option<&str>,
 ) -> Result<ImportedJob, UserError> {
-    let context = ScriptContext { release: None, site: None, is_folder: &|_| true };
-    let (script, _) = script.fixed(context);
+    let (script, repairs) = script.fixed(context);
     let findings = script.check(context);
     let on_line = |finding: &Finding| {
         let start = finding.span.as_ref().map_or(0, |span| span.start);
@@ -125,16 +164,32 @@ pub fn job(
     draft.left_out.extend(unread.iter().map(on_line));
     let inherited = findings.iter().filter(|finding| INHERITED.contains(&finding.code));
     draft.cautions.extend(inherited.map(on_line));
+    let repairs = repairs.iter().map(|finding| finding.code);
+    let repairs: BTreeSet<&str> = repairs.filter(|code| !ENCODINGS.contains(code)).collect();
+    if !repairs.is_empty() {
+        draft.cautions.push(format!(
+            "the job follows the script as `labq check --fix` would repair it: {}",
+            first_few(repairs, 6)
+        ));
+    }
     let is_garbled = |command: &super::Command| {
         script.bytes()[command.span.clone()] != script.text().as_bytes()[command.span.clone()]
     };
     if parsed.shell.commands.iter().any(is_garbled) {
         return Err(UserError::new("a command in it is not UTF-8", "save the script as UTF-8"));
     }
-    commands::import(&parsed, location, &mut draft)?;
+    let named = paths::named(&parsed, location, files);
+    commands::import(&parsed, location, &named, &mut draft)?;
+    let links = files.missing_from_copy(&named.paths).unwrap_or_else(|error| {
+        draft.left_out.push(format!("files that git ignores: {}; {}", error.message, error.help));
+        Vec::new()
+    });
+    if !links.is_empty() {
+        draft.job.set("link", &links);
+    }
     // Under sbatch, only a script's exit code counts.
     draft.job.set("strict", false);
-    resources::import(&parsed, &mut draft);
+    resources::import(&parsed, &named.slurm_variables, &mut draft);
 
     let name = name.map_or_else(|| job_name(&parsed, location), str::to_owned);
     let Draft { job, mut env, vars, secrets, left_out, cautions, .. } = draft;
@@ -152,7 +207,7 @@ pub fn job(
         let UserError { message, help } = error.error;
         UserError::new(format!("labq cannot take {value} from this script: {message}"), help)
     })?;
-    Ok(ImportedJob { name, toml, left_out, cautions })
+    Ok(ImportedJob { name, toml, left_out, cautions, links })
 }
 
 fn job_name(parsed: &ParsedScript<'_>, location: ScriptLocation<'_>) -> String {

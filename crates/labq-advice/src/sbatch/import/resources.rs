@@ -13,7 +13,8 @@ use crate::sbatch::request::{GPU_OPTIONS, MEMORY_OPTIONS, SbatchRequest};
 use crate::sbatch::{ParsedScript, shown, values};
 
 /// The options that become a job's own keys, or say nothing that matters to a job.
-const ABSORBED: [&str; 14] = [
+const ABSORBED: [&str; 15] = [
+    "chdir",
     "job-name",
     "time",
     "nodes",
@@ -32,12 +33,13 @@ const ABSORBED: [&str; 14] = [
 /// The most array indices to list. Nobody could read a longer list.
 const LONGEST_LIST: usize = 10_000;
 
-/// Adds the script's options to `draft`, and notes those that are left out.
-pub fn import(parsed: &ParsedScript<'_>, draft: &mut Draft) {
+/// Adds the script's options to `draft`, and notes those that are left out. `variables` are those of
+/// Slurm that the script or its programs read.
+pub fn import(parsed: &ParsedScript<'_>, variables: &BTreeSet<String>, draft: &mut Draft) {
     let mut request = parsed.request().clone();
     request.given.retain(|given| !matches!(given.form, Form::Swallowing | Form::OneDash(_)));
     let mut sbatch = Table::default();
-    import_array(parsed, &request, draft);
+    import_array(&request, variables, draft);
     import_resources(&request, draft, &mut sbatch);
     for name in ["account", "partition"] {
         if let Some(value) = request.value(name) {
@@ -84,7 +86,6 @@ fn why_left_out(given: &Given) -> Option<&'static str> {
     Some(match given.name {
         "output" | "error" | "open-mode" => "each run has its own log, which `labq logs` shows",
         "input" => "redirect the command's input with <",
-        "chdir" => "a run works in its own copy of the project",
         "dependency" => "name the job that comes first in `after`",
         "clusters" => "make that cluster a target, and name it with --on",
         "signal" => "if the program can go on from a checkpoint, set `resume` and `signal`",
@@ -134,9 +135,10 @@ fn import_resources(request: &SbatchRequest, draft: &mut Draft, sbatch: &mut Tab
         // sbatch starts a script only on the first node.
         draft.job.set("launch", "once");
     } else if let tasks @ 2.. = request.tasks_per_node() {
-        draft
-            .left_out
-            .push(format!("{tasks} tasks on a node: a run is one task, with all their cores"));
+        draft.left_out.push(format!(
+            "{tasks} tasks on a node: Slurm is asked for one task with all their cores, which srun \
+             can divide again"
+        ));
     }
 }
 
@@ -159,12 +161,13 @@ fn exact_time(Seconds(seconds): Seconds) -> String {
 
 pub fn is_array(parsed: &ParsedScript<'_>) -> bool {
     let indices = parsed.request().value("array").and_then(values::array);
-    indices.is_some_and(|ranges| !ranges.is_empty()) || parsed.text.contains("SLURM_ARRAY_TASK_ID")
+    indices.is_some_and(|ranges| !ranges.is_empty())
+        || super::paths::slurm_variables(parsed.text).any(|name| name == "SLURM_ARRAY_TASK_ID")
 }
 
 /// Imports `--array` as the parameter `task`. The index reaches the program in Slurm's own
 /// variable, wherever the program reads it.
-fn import_array(parsed: &ParsedScript<'_>, request: &SbatchRequest, draft: &mut Draft) {
+fn import_array(request: &SbatchRequest, read: &BTreeSet<String>, draft: &mut Draft) {
     let written = request.value("array").unwrap_or_default();
     let ranges = values::array(written).unwrap_or_default().into_iter();
     let indices: BTreeSet<u32> =
@@ -194,10 +197,17 @@ fn import_array(parsed: &ParsedScript<'_>, request: &SbatchRequest, draft: &mut 
     }
     draft.job.nest("grid", grid);
     draft.vars.set("SLURM_ARRAY_TASK_ID", "{task}");
-    let variables = [("COUNT", indices.len().max(1) as u32), ("MIN", first), ("MAX", last)];
+    let step = indices.iter().nth(1).map_or(1, |second| second - first);
+    let is_regular = indices.iter().zip(indices.iter().skip(1)).all(|(a, b)| b - a == step);
+    let variables = [
+        ("COUNT", indices.len().max(1) as u32),
+        ("MIN", first),
+        ("MAX", last),
+        ("STEP", if is_regular { step } else { 1 }),
+    ];
     for (name, value) in variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value))
     {
-        if parsed.text.contains(&name) {
+        if read.contains(&name) {
             draft.vars.set(&name, value.to_string());
         }
     }

@@ -12,7 +12,7 @@ use labq_store::files;
 
 use super::report::{Checked, Source};
 use crate::failure::{Result, refuse};
-use crate::script_file::{printable_path, read, rewrite};
+use crate::script_file::{ask_bash, printable_path, read, rewrite};
 use crate::ui;
 use crate::value_parsers::with_help;
 
@@ -52,7 +52,8 @@ impl Args {
         // People submit from the script's folder, or from the one above it.
         let is_folder =
             |folder: &str| Path::new(folder).is_dir() || files::parent(path).join(folder).is_dir();
-        let context = ScriptContext { release: self.slurm, site, is_folder: &is_folder };
+        let context =
+            ScriptContext { release: self.slurm, site, is_folder: &is_folder, ask_bash: &ask_bash };
         if self.fix {
             let (fixed, fixed_findings) = script.fixed(context);
             if !fixed_findings.is_empty() {

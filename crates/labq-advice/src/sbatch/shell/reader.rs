@@ -1,125 +1,9 @@
-//! Splits a script into commands and comments, as far as the rules need them.
-//!
-//! This never fails and never recurses: the scripts that need checking are often not valid shell,
-//! and a full parser would have nothing to say about them.
+//! Reads a script one character at a time.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
-use super::directives::Word;
-
-/// The operator that ends a command.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Terminator {
-    /// A line end, a `;` or a parenthesis.
-    Plain,
-    And,
-    Or,
-    Pipe,
-    Background,
-}
-
-/// One simple command of a script.
-#[derive(Debug, Clone)]
-pub struct Command {
-    /// The words, of which there is at least one. Variables and substitutions stay as written.
-    pub words: Vec<Word>,
-    pub span: Range<usize>,
-    pub terminator: Terminator,
-    /// Whether the command is within a branch, a loop, a group or a function.
-    pub is_nested: bool,
-    pub is_in_function: bool,
-    /// Whether an `if` or a `while` tests the command's exit status.
-    pub is_tested: bool,
-    /// Whether the command may do the job's real work.
-    pub is_work: bool,
-}
-
-/// The commands and comments of a script.
-#[derive(Debug, Default)]
-pub struct Shell {
-    pub commands: Vec<Command>,
-    /// The span of each comment, from the `#` to the end of the line. Text in strings and
-    /// here-documents does not count.
-    pub comments: Vec<Range<usize>>,
-}
-
-/// The programs that do none of a job's real work.
-const HOUSEKEEPING: &str = ": . [ [[ alias break case cat cd chmod continue cp date deactivate declare \
-    df du echo env eval exit export false for free function grep head hostname id kill ln local ls \
-    lscpu mkdir ml module mv nproc nvcc nvidia-smi popd printenv printf pushd pwd read readonly \
-    return rm rmdir rsync sacct scontrol seff set setenv shift shopt sleep source sstat sync tail \
-    tar tee test touch trap true ulimit umask uname unset unzip virtualenv wait wc which whoami";
-
-impl Command {
-    /// Returns the span of the command's first line in `script`. Findings point there, so that a
-    /// comment can suppress them.
-    pub fn first_line(&self, script: &str) -> Range<usize> {
-        let line = script[self.span.clone()].lines().next().unwrap_or_default();
-        let length = line.trim_end_matches(['\\', ' ']).len();
-        self.span.start..self.span.start + length
-    }
-
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.words.iter().map(|word| word.text.as_str())
-    }
-
-    /// Returns the names and values that are assigned before the program, or after `export`.
-    pub fn assignments(&self) -> impl Iterator<Item = (&str, &str)> {
-        let is_export = self.texts().next() == Some("export");
-        self.texts().skip(is_export.into()).map_while(assignment)
-    }
-
-    /// Returns the program and its arguments, without assignments and prefixes such as `time`.
-    pub fn call(&self) -> &[Word] {
-        let is_prefix = |text: &str| {
-            assignment(text).is_some() || ["time", "nohup", "exec", "command"].contains(&text)
-        };
-        &self.words[self.texts().take_while(|text| is_prefix(text)).count()..]
-    }
-
-    /// Returns the program's name without its folder.
-    pub fn program(&self) -> &str {
-        self.call().first().and_then(|word| word.text.rsplit('/').next()).unwrap_or_default()
-    }
-
-    pub fn arguments(&self) -> impl Iterator<Item = &str> {
-        self.call().iter().skip(1).map(|word| word.text.as_str())
-    }
-
-    /// Returns the first argument, or an empty string.
-    pub fn argument(&self) -> &str {
-        self.arguments().next().unwrap_or_default()
-    }
-
-    pub fn is_conda(&self) -> bool {
-        ["conda", "mamba", "micromamba"].contains(&self.program())
-    }
-
-    /// Returns whether the command installs packages with pip or conda.
-    pub fn installs(&self) -> bool {
-        let has = |word| self.arguments().take(4).any(|argument| argument == word);
-        let is_pip = self.program().starts_with("pip") || has("pip");
-        (is_pip && has("install")) || (self.is_conda() && (has("install") || has("create")))
-    }
-
-    fn is_housekeeping(&self) -> bool {
-        let program = self.program();
-        HOUSEKEEPING.split(' ').any(|known| known == program)
-            || !program.starts_with(|first: char| first.is_alphabetic() || "$_".contains(first))
-            || (self.is_conda() && self.argument() != "run")
-            || (program.starts_with("pip") && program.len() <= 4)
-            || self.arguments().take(2).any(|word| ["--version", "venv", "pip"].contains(&word))
-    }
-}
-
-fn assignment(word: &str) -> Option<(&str, &str)> {
-    let is_name = |name: &str| {
-        name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    word.split_once('=').filter(|(name, _)| is_name(name.trim_end_matches('+')))
-}
+use super::{Command, Expansion, Shell, Terminator};
+use crate::sbatch::directives::Word;
 
 pub fn read(text: &str) -> Shell {
     let mut reader = Reader { text, ..Reader::default() };
@@ -147,6 +31,13 @@ enum Within {
     Arithmetic,
 }
 
+/// A group, a loop, an `if` or a `case` that is being read.
+#[derive(Clone, Copy, Default)]
+struct Block {
+    is_in_function: bool,
+    branch: usize,
+}
+
 /// The state of the parser, which reads one character at a time.
 #[derive(Default)]
 struct Reader<'a> {
@@ -156,8 +47,9 @@ struct Reader<'a> {
     within: Vec<Within>,
     word: Option<Word>,
     words: Vec<Word>,
-    /// For each open block, whether it is in a function.
-    blocks: Vec<bool>,
+    is_quoted_in_backticks: bool,
+    /// The blocks that are open, the innermost last.
+    blocks: Vec<Block>,
     subshells: usize,
     function_follows: bool,
     /// The name of the function that is being defined, or was defined last.
@@ -165,8 +57,9 @@ struct Reader<'a> {
     /// For each function, whether it does none of the job's real work.
     does_no_work: HashMap<String, bool>,
     is_tested: bool,
-    /// The delimiters of here-documents that start on the next line.
-    heredocs: Vec<&'a str>,
+    /// The delimiter of each here-document that starts on the next line, and whether the shell
+    /// fills in its variables.
+    heredocs: Vec<(&'a str, bool)>,
     shell: Shell,
 }
 
@@ -225,6 +118,13 @@ impl<'a> Reader<'a> {
             Some(_) => self.text[..self.at].ends_with(char::is_whitespace),
         };
         match (character, within) {
+            ('\'', Some(Backticks)) => self.is_quoted_in_backticks ^= true,
+            ('`', _) => self.is_quoted_in_backticks = false,
+            ('$', Some(Single | Ansi)) => {}
+            ('$', _) if !self.is_quoted_in_backticks => self.note_expansion(self.at),
+            _ => {}
+        }
+        match (character, within) {
             ('\'', Some(Single | Ansi))
             | ('"', Some(Double))
             | ('`', Some(Backticks))
@@ -262,6 +162,25 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Notes the variable that the `$` at this offset fills in, if any.
+    fn note_expansion(&mut self, at: usize) {
+        let expansion = pattern!(
+            r"^\$(?:([A-Za-z_][A-Za-z0-9_]*|[0-9@*\#])|(\{[\#!]?)([A-Za-z0-9_]+|[@*])(:?[-=+])?)"
+        );
+        let Some([bare, brace, braced, fallback]) = expansion.groups(&self.text[at..]) else {
+            return;
+        };
+        // In `$$1`, the second `$` belongs to the first.
+        if !self.text[..at].ends_with('$') {
+            let start = at + 1 + brace.len();
+            self.shell.expansions.push(Expansion {
+                name: start..start + bare.len() + braced.len(),
+                has_fallback: !fallback.is_empty(),
+                is_in_function: self.block().is_in_function,
+            });
+        }
+    }
+
     /// Consumes a character outside all quotes and brackets, where it may end a word or a command.
     fn between_words(&mut self, character: char) {
         let rest = self.rest();
@@ -290,6 +209,7 @@ impl<'a> Reader<'a> {
             // A `)` without a `(` ends a pattern of `case`, which is not a command.
             ')' if self.subshells == 0 => {
                 self.shell.commands.pop();
+                self.next_branch();
             }
             ')' => {
                 self.blocks.pop();
@@ -301,17 +221,22 @@ impl<'a> Reader<'a> {
 
     /// Consumes `<<`, and notes the delimiter of the here-document that it announces.
     fn announce_heredoc(&mut self) {
-        let opening = pattern!(r#"^<<-?[ \t]*["'\\]?([-\w.!]+)"#).groups(self.rest());
-        if let Some([delimiter]) = opening {
-            self.heredocs.push(delimiter);
+        let opening = pattern!(r#"^<<-?[ \t]*(["'\\]?)([-\w.!]+)"#).groups(self.rest());
+        if let Some([quote, delimiter]) = opening {
+            self.heredocs.push((delimiter, quote.is_empty()));
         }
         self.take(self.rest().bytes().take_while(|&byte| byte == b'<').count());
     }
 
     fn skip_heredocs(&mut self) {
-        for delimiter in std::mem::take(&mut self.heredocs) {
+        for (delimiter, is_expanded) in std::mem::take(&mut self.heredocs) {
             while !self.rest().is_empty() {
                 let line = self.line();
+                for (at, _) in line.match_indices('$') {
+                    if is_expanded && !line[..at].ends_with('\\') {
+                        self.note_expansion(self.at + at);
+                    }
+                }
                 self.at = (self.at + line.len() + 1).min(self.text.len());
                 if line.trim() == delimiter {
                     break;
@@ -320,9 +245,23 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn block(&self) -> Block {
+        self.blocks.last().copied().unwrap_or_default()
+    }
+
     fn open_block(&mut self) {
-        let is_function = std::mem::take(&mut self.function_follows);
-        self.blocks.push(is_function || self.blocks.last() == Some(&true));
+        let outer = self.block();
+        let is_in_function = std::mem::take(&mut self.function_follows) || outer.is_in_function;
+        self.shell.parents.push(outer.branch);
+        self.blocks.push(Block { is_in_function, branch: self.shell.parents.len() });
+    }
+
+    /// Starts another branch of the innermost block.
+    fn next_branch(&mut self) {
+        if let Some(block) = self.blocks.pop() {
+            self.function_follows = block.is_in_function;
+            self.open_block();
+        }
     }
 
     fn end_word(&mut self) {
@@ -352,8 +291,10 @@ impl<'a> Reader<'a> {
                 self.open_block();
                 self.is_tested = true;
             }
-            "elif" => self.is_tested = true,
-            "then" | "do" | "else" => self.is_tested = false,
+            "elif" | "then" | "do" | "else" => {
+                self.is_tested = keyword == "elif";
+                self.next_branch();
+            }
             "{" => self.open_block(),
             "fi" | "done" | "esac" | "}" => {
                 self.blocks.pop();
@@ -384,7 +325,11 @@ impl<'a> Reader<'a> {
             words,
             terminator,
             is_nested: !self.blocks.is_empty(),
-            is_in_function: self.blocks.last() == Some(&true),
+            is_in_function: self.block().is_in_function,
+            branch: self.block().branch,
+            is_conditional: self.shell.commands.last().is_some_and(|previous| {
+                matches!(previous.terminator, Terminator::And | Terminator::Or)
+            }),
             is_tested: self.is_tested,
             is_work: false,
         };
