@@ -47,11 +47,12 @@ class Bed:
         self.marks = self.shared / "marks"
         self.drive = self.shared / "drive"
         self.umask = "022"
+        self.has_real_drive = bool({**os.environ, **self.settings}.get("TESTBED_DRIVE"))
 
     def __enter__(self):
         self.control("up")
         for folder in (self.marks, self.drive):
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             folder.chmod(0o777)
         for name in ("started", "ended"):
             (self.marks / name).touch()
@@ -74,10 +75,17 @@ class Bed:
     def on(self, host, user, *command):
         return [TESTBED, "run", self.folder, host, user, *command]
 
-    def as_root(self, host, *command):
+    def first_process(self, host):
         starter = (self.folder / f"run/{host}.pid").read_text().split()[0]
-        first = Path(f"/proc/{starter}/task/{starter}/children").read_text().split()[0]
-        subprocess.run(["nsenter", "-t", first, "-m", "-p", *command], check=True)
+        return Path(f"/proc/{starter}/task/{starter}/children").read_text().split()[0]
+
+    def as_root(self, host, *command):
+        enter = ["nsenter", "-t", self.first_process(host), "-m", "-p", "-n"]
+        subprocess.run([*enter, *command], check=True)
+
+    def seen_by(self, host, path):
+        """A path through that host's mounts, and so through its cache of a real drive."""
+        return Path(f"/proc/{self.first_process(host)}/root{path}")
 
     def home(self, host, user="alice"):
         """As seen from outside."""
@@ -192,6 +200,8 @@ class User(Lab):
     def __init__(self, bed, name):
         self.bed, self.name = bed, name
         self.folder = bed.home("laptop", name)
+        if bed.has_real_drive:
+            self.folder = bed.seen_by("laptop", bed.folder / "home" / name)
         self.root = self.folder / "project"
         self.marks = bed.marks
         self.binary = bed.folder / "labq"

@@ -78,7 +78,7 @@ class Bed:
             self.set_node(host, "State=RESUME")
 
     def set_node(self, node: str, *settings: str) -> subprocess.CompletedProcess[bytes]:
-        enter = ["nsenter", "--target", str(self.first_process("ctl")), "--mount", "--pid"]
+        enter = ["nsenter", "--target", str(self.first_process("ctl")), "--mount", "--pid", "--net"]
         update = ["scontrol", "update", f"NodeName={node}", *settings]
         return subprocess.run([*enter, *update], capture_output=True)
 

@@ -72,7 +72,7 @@ class Sweep:
     def lay_out(self, chance: random.Random) -> None:
         drive, values = self.bed.folder / "shared/drive", list(range(1, CONFIGURATIONS + 1))
         for folder in (self.project, drive, self.folder / "plans", self.folder / "locks"):
-            folder.mkdir(parents=True)
+            folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(Path(__file__).with_name("job.sh"), self.project)
         jobs = [
             JOB.format(job=job, target=target, folder=self.folder, values=values)
