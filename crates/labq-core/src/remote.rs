@@ -148,6 +148,9 @@ pub struct HostSetup {
     pub local_dir: PathBuf,
     /// The folder for working copies.
     pub scratch: PathBuf,
+    /// Whether the store is on a drive that has no symbolic links.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drive_lacks_links: bool,
     /// What a run knows as the project's folder.
     pub project: PathBuf,
     pub python: Option<PathBuf>,

@@ -56,6 +56,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         user: String::new(),
         owner: Owner { target, host, uid: 1, home: "/h".into(), store: "/p".into() },
         root: "/p".into(),
+        local_dir: None,
         code: Default::default(),
         python: None,
         data: BTreeMap::new(),

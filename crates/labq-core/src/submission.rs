@@ -49,6 +49,10 @@ pub struct Submission {
     pub owner: Owner,
     /// The folder with the code.
     pub root: PathBuf,
+    /// For a local submission from a disk without symbolic links: the folder on another disk that
+    /// has its working copies and environments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_dir: Option<PathBuf>,
     pub code: Code,
     pub python: Option<PathBuf>,
     pub data: Locations,

@@ -182,7 +182,7 @@ impl DiskUsageRequest {
             // A half-deleted snapshot must not keep its name.
             for path in &mut spare {
                 let aside = path.with_file_name(format!(".{}", files::unique_token()));
-                fs_err::rename(&*path, &aside)?;
+                files::move_whole(path, &aside, files::parent(path))?;
                 *path = aside;
             }
         }

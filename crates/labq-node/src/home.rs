@@ -124,7 +124,7 @@ impl Home {
             let age = folder.metadata()?.modified()?.elapsed().unwrap_or_default();
             let is_used = used.iter().any(|binary| binary.starts_with(folder.path()));
             if age > KEEP_UNUSED_BINARY && !is_used {
-                // NFS refuses the removal while an agent still runs from the binary.
+                // A binary that stays costs only its space.
                 let _ = files::remove(&folder.path());
             }
         }

@@ -172,8 +172,8 @@ struct CopyPlanner<'a> {
 
 impl CopyPlanner<'_> {
     fn describe(&self, path: &Path, metadata: Metadata) -> io::Result<Node> {
-        if metadata.is_symlink() {
-            return Ok(Node::Link(self.retarget(path, fs::read_link(path)?)));
+        if let Some(target) = files::links::target(path, &metadata)? {
+            return Ok(Node::Link(self.retarget(path, target)));
         }
         if metadata.is_file() {
             let (source, metadata) = (path.to_owned(), Box::new(metadata));

@@ -15,18 +15,26 @@ use crate::files::under;
 use crate::transfer::{AnyPath, Contents, Node, Stamp, is_part};
 use crate::{Result, files};
 
+/// What a listing does with the links that stay inside a data set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InnerLinks {
+    Keep,
+    /// They are listed as what they lead to, for a disk that has no links.
+    Follow,
+}
+
 /// Lists what a copy of the data set must hold. A link that leaves the data set is followed, since
 /// it would lead nowhere from another place.
 pub fn list(root: &Path) -> io::Result<Contents> {
-    list_with_version(root).map(|(contents, _)| contents)
+    list_with_version(root, InnerLinks::Keep).map(|(contents, _)| contents)
 }
 
 /// Like [`list`], but also returns the latest ctime of any file. Unlike the time of modification,
 /// no tool can set that back.
-pub fn list_with_version(root: &Path) -> io::Result<(Contents, (i64, i64))> {
+pub fn list_with_version(root: &Path, links: InnerLinks) -> io::Result<(Contents, (i64, i64))> {
     let mut found = Found::default();
     if root.exists() {
-        visit(root, PathBuf::new(), 0, &mut Vec::new(), &mut found)?;
+        visit(root, links, PathBuf::new(), 0, &mut Vec::new(), &mut found)?;
     }
     Ok((found.contents, found.changed))
 }
@@ -41,6 +49,7 @@ struct Found {
 /// followed.
 fn visit(
     root: &Path,
+    links: InnerLinks,
     relative: PathBuf,
     mut depth: usize,
     above: &mut Vec<(u64, u64)>,
@@ -51,9 +60,9 @@ fn visit(
     if metadata.is_symlink() {
         let target = fs::read_link(&path)?;
         let ups = target.components().filter(|part| *part == Component::ParentDir).count();
-        let stays_inside = target.is_relative() && ups < depth;
+        let is_kept = links == InnerLinks::Keep && target.is_relative() && ups < depth;
         match path.metadata() {
-            Ok(real) if !stays_inside && !above.contains(&(real.dev(), real.ino())) => {
+            Ok(real) if !is_kept && !above.contains(&(real.dev(), real.ino())) => {
                 (metadata, depth) = (real, 0);
             }
             _ => {
@@ -71,7 +80,7 @@ fn visit(
         let mut names: Vec<_> = files::entries(&path)?.iter().map(|e| e.file_name()).collect();
         names.sort();
         for name in names.iter().filter(|name| !is_part(name)) {
-            visit(root, relative.join(name), depth + 1, above, found)?;
+            visit(root, links, relative.join(name), depth + 1, above, found)?;
         }
         above.pop();
     }

@@ -66,6 +66,7 @@ impl Error {
                     "your disk quota is used up: free some space, then try again"
                 }
                 ErrorKind::ReadOnlyFilesystem => "use a disk that can be written to",
+                ErrorKind::ResourceBusy => "close the program that uses it, then try again",
                 _ => "check that path, then try again",
             },
         }

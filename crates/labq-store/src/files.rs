@@ -1,12 +1,15 @@
 //! Copying, moving and deleting this machine's files, whatever modes a run has given them.
 
 mod limited;
+pub mod links;
 pub mod modes;
+mod open_files;
 mod relocation;
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fs_err as fs;
@@ -16,7 +19,12 @@ use labq_core::units::Size;
 pub use crate::error::{is_taken, optional};
 pub use crate::ports::{Scratch, real_fs};
 pub use limited::{check_limited, limits, open_at_once, read_limited, read_optional, read_script};
+pub use open_files::{make_way, rename};
 pub use relocation::Relocation;
+
+/// The size from which a file is hard-linked in place of being copied, where that can be done.
+/// Smaller ones are copied, since Samba lets a machine open only one name of a file at a time.
+const LINK_FROM: u64 = 256 << 20;
 
 /// Returns sixteen hex digits that no other call, process or machine is likely to produce.
 pub fn unique_token() -> String {
@@ -30,6 +38,24 @@ pub fn unique_token() -> String {
 /// Whether anything is at a path, even a dangling link.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
+}
+
+/// Whether a path is a folder, and not a link to one.
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+}
+
+/// Resolves each `..` in a path, without regard to links.
+fn normalized(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
 /// Lists the entries of a folder. A folder that does not exist has none.
@@ -50,8 +76,8 @@ pub fn under(root: &Path, relative: &Path) -> PathBuf {
 /// Deletes a file or a whole folder, if it exists. Links are not followed.
 pub fn remove(path: &Path) -> io::Result<()> {
     match optional(fs::symlink_metadata(path))? {
-        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
-        Some(_) => fs::remove_file(path),
+        Some(found) if found.is_dir() => open_files::remove(path, || fs::remove_dir_all(path)),
+        Some(_) => open_files::remove(path, || fs::remove_file(path)),
         None => Ok(()),
     }
 }
@@ -129,30 +155,52 @@ pub fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Copies a file, a link or a folder. A folder is merged into one that exists.
 pub fn copy_all(from: &Path, to: &Path) -> io::Result<()> {
-    let kind = fs::symlink_metadata(from)?.file_type();
-    if kind.is_dir() {
-        fs::create_dir_all(to)?;
-        for entry in entries(from)? {
-            copy_all(&entry.path(), &to.join(entry.file_name()))?;
+    copy_with(from, to, copy_file)
+}
+
+/// Like [`copy_all`], where the copy may share large files with the original.
+fn copy_for_move(from: &Path, to: &Path) -> io::Result<()> {
+    copy_with(from, to, |from, to| {
+        if fs::metadata(from)?.len() >= LINK_FROM && std::fs::hard_link(from, to).is_ok() {
+            return Ok(());
         }
-    } else if kind.is_symlink() {
+        copy_file(from, to)
+    })
+}
+
+fn copy_with(from: &Path, to: &Path, copy: fn(&Path, &Path) -> io::Result<()>) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(from)?;
+    if metadata.is_dir() {
+        fs::create_dir_all(to)?;
+        let mut names = HashSet::new();
+        for entry in entries(from)? {
+            let place = to.join(entry.file_name());
+            // Samba and a Mac take names that differ only in case for one.
+            let is_distinct = names.insert(entry.file_name().to_string_lossy().to_lowercase());
+            copy_with(&entry.path(), &if is_distinct { place } else { free_name(&place) }, copy)?;
+        }
+    } else if let Some(target) = links::target(from, &metadata)? {
         optional(fs::remove_file(to))?;
-        fs::os::unix::fs::symlink(fs::read_link(from)?, to)?;
-    } else if kind.is_file() {
-        copy_file(from, to)?;
+        links::store(&target, to)?;
+    } else if metadata.is_file() {
+        copy(from, to)?;
     }
     Ok(())
 }
 
-/// Renames a file or a folder. From another file system it copies into `staging` first, so that
-/// `to` still appears whole. FIFOs and sockets hold nothing, and are not copied.
+/// Renames a file or a folder. From another file system, or if open files forbid the rename, it
+/// copies into `staging` first, so that `to` still appears whole. FIFOs and sockets hold nothing,
+/// and are not copied.
 pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
     match rename_by_force(from, to) {
-        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+        Err(error)
+            if error.kind() == ErrorKind::CrossesDevices
+                || open_files::are_in_the_way(&error, from, to) =>
+        {
             let holder = real_fs().scratch_folder_in(staging)?;
             let copy = holder.path().join("incoming");
             make_accessible(from)?;
-            copy_all(from, &copy)?;
+            copy_for_move(from, &copy)?;
             if exists(&copy) {
                 real_fs().sync_all(holder.path())?;
                 rename_by_force(&copy, to)?;
@@ -165,7 +213,7 @@ pub fn move_whole(from: &Path, to: &Path, staging: &Path) -> io::Result<()> {
 
 /// Renames a path, even a read-only folder. That is made writable briefly, as its `..` changes.
 fn rename_by_force(from: &Path, to: &Path) -> io::Result<()> {
-    let error = match fs::rename(from, to) {
+    let error = match rename(from, to) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => error,
         other => return other,
     };
@@ -187,7 +235,6 @@ pub fn move_beside(from: &Path, to: &Path) -> io::Result<()> {
 
 /// Does [`move_beside`], and adds to `moves` where each file or folder went.
 fn move_and_record(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
-    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir());
     if is_folder(from) && is_folder(to) {
         open_folder(from)?;
         open_folder(to)?;
@@ -197,19 +244,25 @@ fn move_and_record(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) 
         moves.push((from.to_owned(), to.to_owned()));
         return fs::remove_dir(from);
     }
-    let mut free = to.to_owned();
-    for number in 1.. {
-        if !exists(&free) {
-            break;
-        }
-        let mut name = to.as_os_str().to_owned();
-        name.push(format!(".{number}"));
-        free = name.into();
-    }
+    let free = free_name(to);
     fs::create_dir_all(parent(to))?;
     move_whole(from, &free, parent(to))?;
     moves.push((from.to_owned(), free));
     Ok(())
+}
+
+/// Returns the path itself if nothing is there, and otherwise the path with a number added.
+fn free_name(path: &Path) -> PathBuf {
+    let mut free = path.to_owned();
+    for number in 1.. {
+        if !exists(&free) {
+            break;
+        }
+        let mut name = path.as_os_str().to_owned();
+        name.push(format!(".{number}"));
+        free = name.into();
+    }
+    free
 }
 
 /// Returns the space on the disk that a path is on, or would be on.

@@ -3,6 +3,7 @@
 //! An entry is put together elsewhere and renamed to the next number. That fails if someone else
 //! took the number first, so whoever succeeds has planned against all that came before.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use labq_core::run::RunId;
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::ports::{Commit, File, OpenMode, Scratch};
-use crate::{Error, Result, Store, parallel};
+use crate::{Error, Result, Store, files, parallel};
 
 const ENTRY_FILE: &str = "entry.json";
 const RUNS_FILE: &str = "runs.jsonl";
@@ -77,11 +78,40 @@ pub fn read_outputs(store: &Store, number: u32) -> Result<Vec<(PathBuf, PathBuf)
     for job in fs.names(&folder)? {
         for name in fs.names(&folder.join(&job))? {
             let link = Path::new(&job).join(name);
-            let target = fs.read_link(&folder.join(&link))?;
-            links.push((link, target));
+            let path = folder.join(&link);
+            let target = fs.stored_link(&path, &fs.symlink_metadata(&path)?)?;
+            links.push((link, target.ok_or_else(|| Error::damaged(&path, "it is no link"))?));
         }
     }
     Ok(links)
+}
+
+/// Gives a submission its `after` folder in a local folder, with these links and their targets.
+pub fn place_outputs(local_dir: &Store, number: u32, links: &[(PathBuf, PathBuf)]) -> Result<()> {
+    let fs = local_dir.fs();
+    let draft = fs.scratch_folder_in(&local_dir.scratch())?;
+    for (link, target) in links {
+        let link = draft.path().join(link);
+        fs.create_dir_all(files::parent(&link))?;
+        fs.symlink(target, &link)?;
+    }
+    let place = after_folder(local_dir, number);
+    fs.create_dir_all(files::parent(&place))?;
+    Ok(fs.place_once(draft.path(), &place)?)
+}
+
+/// Repeats a local submission's `after` folder in its local folder.
+pub fn copy_outputs(store: &Store, local_dir: &Store, number: u32) -> Result<()> {
+    let links = read_outputs(store, number)?;
+    // A project that was restored from a backup gives out its numbers again.
+    let present = read_outputs(local_dir, number)?;
+    if BTreeSet::from_iter(&present) == BTreeSet::from_iter(&links) {
+        return Ok(());
+    }
+    if !present.is_empty() {
+        local_dir.fs().remove(&after_folder(local_dir, number))?;
+    }
+    place_outputs(local_dir, number, &links)
 }
 
 pub fn read_runs(store: &Store, number: u32) -> Result<Vec<PlannedRun>> {
@@ -180,7 +210,7 @@ impl<'a> Draft<'a> {
         let fs = self.store.fs();
         fs.create_dir_all(&folder)?;
         for (id, run_folder) in runs {
-            fs.symlink(&run_folder.join("saves"), &folder.join(id.to_string()))?;
+            fs.store_link(&run_folder.join("saves"), &folder.join(id.to_string()))?;
         }
         Ok(fs.sync(&folder)?)
     }

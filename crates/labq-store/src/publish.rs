@@ -70,7 +70,15 @@ impl Publication {
         if self.create_config(config)? == Commit::Lost {
             self.check_config(config)?;
         }
-        Ok(self.fs.move_whole(&self.attempt, &self.destination, job_folder)?)
+        match self.fs.move_whole(&self.attempt, &self.destination, job_folder) {
+            // The result has been copied. A program on Windows keeps the original from being deleted.
+            Err(error)
+                if error.kind() == ErrorKind::ResourceBusy && self.fs.exists(&self.destination) =>
+            {
+                Ok(())
+            }
+            other => Ok(other?),
+        }
     }
 
     /// Puts the configuration's folder in place, unless it exists already.
@@ -85,7 +93,8 @@ impl Publication {
             other => other,
         };
         match renamed {
-            Err(error) if files::is_taken(&error) => {
+            // Samba calls a rename forbidden whose place is taken.
+            Err(error) if files::is_taken(&error) || self.fs.exists_now(config) => {
                 // A client that sends a result here makes the folder before its YAML has arrived.
                 if self.fs.text_names(config)?.iter().all(|name| name.starts_with('.')) {
                     let (from, to) =

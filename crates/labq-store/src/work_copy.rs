@@ -218,8 +218,8 @@ fn describe(source: &Path) -> io::Result<Folder> {
         let (path, metadata) = (entry.path(), entry.metadata()?);
         let node = if metadata.is_dir() {
             Node::Folder { content: describe(&path)?, mode: metadata.mode() & 0o777 | 0o700 }
-        } else if metadata.is_symlink() {
-            Node::Link(fs::read_link(&path)?)
+        } else if let Some(target) = files::links::target(&path, &metadata)? {
+            Node::Link(target)
         } else {
             Node::File { source: path, stamp: Stamp { changed: None, ..Stamp::of(&metadata) } }
         };

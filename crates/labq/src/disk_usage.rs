@@ -21,8 +21,8 @@ use serde::Serialize;
 use crate::failure::{Outcome, Result};
 use crate::project::Project;
 use crate::target_ops::{TargetOps, name_of};
-use crate::ui;
 use crate::workspace::Workspace;
+use crate::{local_dir, ui};
 
 /// What counts as spare, and whether it is deleted.
 #[derive(Debug, Clone, Copy, Default)]
@@ -71,7 +71,9 @@ impl DiskUsage {
                 counted: &counted,
             };
             let results = match &target {
-                None => vec![(labq_node::sys::host_name(), meter.measure_local(&project))],
+                None => {
+                    vec![(labq_node::sys::host_name(), meter.measure_local(&project, &workspace))]
+                }
                 Some(target) => meter.measure_remote(target, &project, &workspace)?,
             };
             for (host, result) in results {
@@ -161,7 +163,11 @@ impl TargetMeter<'_> {
     }
 
     /// Measures this machine.
-    fn measure_local(&self, project: &Project) -> Result<Measurement, Error> {
+    fn measure_local(
+        &self,
+        project: &Project,
+        workspace: &Workspace,
+    ) -> Result<Measurement, Error> {
         // The code of every run is kept, also of those in the trash and on other targets. Results
         // that have vanished may come back, as from `git stash`.
         let ledger_refs = |found: RunRef<'_>| found.run.ledger_refs.clone();
@@ -199,7 +205,17 @@ impl TargetMeter<'_> {
             kept_snapshots,
             ..self.base_request(None)
         };
-        Ok(Measurement { usage: request.take()?, is_busy: request.is_busy })
+        let mut usage = request.take()?;
+        if let Some(local_dir) = local_dir::in_use(workspace)? {
+            let beside = DiskUsageRequest { local_dir, ..self.base_request(None) };
+            for more in beside.take()? {
+                if let Some(sum) = usage.iter_mut().find(|sum| sum.kind == more.kind) {
+                    sum.bytes += more.bytes;
+                    sum.spare += more.spare;
+                }
+            }
+        }
+        Ok(Measurement { usage, is_busy: request.is_busy })
     }
 
     /// Measures each host of a remote target.

@@ -32,6 +32,7 @@ mod init;
 mod interrupt;
 mod labels;
 mod left_on_host;
+mod local_dir;
 mod log_tail;
 mod ludwig;
 mod metrics_cache;

@@ -13,6 +13,7 @@ use labq_ssh::{DataSync, PrepareRequest, ProgressSink};
 use labq_store::{Error, Store, files, ledger};
 
 use crate::failure::Result;
+use crate::local_dir;
 use crate::project::Project;
 use crate::terminal_progress::TerminalProgress;
 use crate::workspace::Workspace;
@@ -119,7 +120,8 @@ impl<'a> TargetOps<'a> {
             jobs,
             code: code.clone(),
             project: project.root.clone(),
-            local_dir: store.root().to_owned(),
+            local_dir: local_dir::prepare(self.workspace, code)?
+                .unwrap_or_else(|| store.root().to_owned()),
             store: store.root().to_owned(),
             data,
             datasets: self.datasets.clone(),
@@ -144,7 +146,7 @@ impl<'a> TargetOps<'a> {
 
 /// Returns the remote folder name of a project that has no remote submission yet. The name is
 /// stored, so that a first upload that is cut off is found again.
-fn first_remote_folder(store: &Store) -> labq_store::Result<String> {
+pub fn first_remote_folder(store: &Store) -> labq_store::Result<String> {
     let place = labq_core::short_hash(format!("{} {}", sys::host_name(), store.root().display()));
     let path = store.state().join("sent").join(format!("folder-{place}"));
     if !path.exists() {

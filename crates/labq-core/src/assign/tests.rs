@@ -8,6 +8,7 @@ fn host_setup(name: &str, cores: u32) -> HostSetup {
         host: Host { address: name.into(), settings: Default::default() },
         store: "/t".into(),
         local_dir: "/t".into(),
+        drive_lacks_links: false,
         scratch: "/t".into(),
         project: "/t".into(),
         python: None,

@@ -226,7 +226,9 @@ impl ActiveSubmission {
     pub fn disk_obstacle(&self) -> Option<String> {
         let obstacle = |path| self.ports.fs().disk_obstacle(path, self.submission.capacity.disk);
         match obstacle(self.store.root()) {
-            None if self.entry.host.is_some() => obstacle(&self.work),
+            None if self.entry.host.is_some() || self.submission.local_dir.is_some() => {
+                obstacle(&self.work)
+            }
             found => found,
         }
     }

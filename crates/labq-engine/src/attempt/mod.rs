@@ -62,7 +62,10 @@ pub(crate) fn work_folder(
 ) -> PathBuf {
     match host.and_then(|name| submission.host_setup(name)) {
         Some(host_setup) => host_setup.scratch.join(number.to_string()),
-        None => store.work(number),
+        None => match &submission.local_dir {
+            Some(local_dir) => Store::unchecked(store.system(), local_dir).work(number),
+            None => store.work(number),
+        },
     }
 }
 
@@ -76,8 +79,9 @@ impl HostSubmission {
         host: Option<&str>,
     ) -> Result<Self> {
         let host_setup = host.and_then(|name| submission.host_setup(name)).cloned();
-        let local_dir = match &host_setup {
-            Some(host_setup) => Store::open_in(store.system(), &host_setup.local_dir)?,
+        let on_host = host_setup.as_ref().map(|host_setup| &host_setup.local_dir);
+        let local_dir = match on_host.or(submission.local_dir.as_ref()) {
+            Some(folder) => Store::open_in(store.system(), folder)?,
             None => store.clone(),
         };
         Ok(Self {

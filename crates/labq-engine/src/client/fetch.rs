@@ -297,6 +297,7 @@ impl Download<'_> {
         let left_out = self.disk.left_out.get(&item.source).cloned().unwrap_or_default();
         fs.remove(&folder.metrics_copy())?;
         fs.remove(&folder.digest_copy())?;
+        fs.replace_link_files(folder.path())?;
         if left_out.volume.files > 0 {
             self.note_of(item, &left_out).write(fs, folder.path())?;
         } else {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use labq_core::UserError;
 use labq_core::submission::Submission;
-use labq_store::{Result, durable, files, ledger};
+use labq_store::{Result, durable, ledger};
 
 use crate::ports::Ports;
 use crate::wire::{DeliverSubmission, SubmissionRef};
@@ -27,7 +27,7 @@ pub fn find_delivered(ports: Ports, wanted: &SubmissionRef) -> Result<Option<Sub
 /// Stores the entry or finds it on the drive, and then makes the links for `{after.JOB}`.
 pub fn take(ports: Ports, delivery: &DeliverSubmission) -> Result<()> {
     let DeliverSubmission { submission, entry, patience, outputs } = delivery;
-    let (fs, number) = (ports.fs(), submission.number);
+    let number = submission.number;
     let root = &submission.host_setup.store;
     if let Some(entry) = entry {
         let store = ports.open_store(root)?;
@@ -54,13 +54,7 @@ pub fn take(ports: Ports, delivery: &DeliverSubmission) -> Result<()> {
     // The links lie on the host's own disk, since a Samba drive has none. Their folder also marks
     // the delivery.
     let local_dir = ports.open_store(&submission.host_setup.local_dir)?;
-    let draft = fs.scratch_folder_in(&local_dir.scratch())?;
-    for (link, target) in outputs {
-        let link = draft.path().join(link);
-        fs.create_dir_all(files::parent(&link))?;
-        fs.symlink(&root.join(target), &link)?;
-    }
-    let place = ledger::after_folder(&local_dir, number);
-    fs.create_dir_all(files::parent(&place))?;
-    Ok(fs.place_once(draft.path(), &place)?)
+    let links: Vec<_> =
+        outputs.iter().map(|(link, target)| (link.clone(), root.join(target))).collect();
+    ledger::place_outputs(&local_dir, number, &links)
 }

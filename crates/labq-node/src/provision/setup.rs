@@ -75,7 +75,8 @@ impl Provisioner<'_> {
             texts.iter().map(|text| launch::fill_data(text, data)).collect();
         // Hosts that share a drive each build their own environment, and run the setup once between
         // them.
-        let built = if store == local_dir { Some(built_env) } else { None };
+        let built =
+            if store == local_dir || self.request.is_local { Some(built_env) } else { None };
         let described = serde_json::json!([launch::fixed_vars(job, data), job.env, built]);
         parts.push(described.to_string());
 

@@ -82,6 +82,10 @@ impl Login {
             disks.iter().find_map(|path| files::real_fs().disk_obstacle(path, capacity.disk));
         let is_whole = |id: &String| snapshot::is_whole(&Store::unchecked_at(&local_dir), id);
         let has_snapshot = request.snapshot.iter().chain(&request.git).all(is_whole);
+        // The store may have yet to be made.
+        let drive_lacks_links = drive.as_ref().is_some_and(|drive| {
+            !files::links::are_supported(if store.is_dir() { &store } else { drive })
+        });
         let stdout = match drive {
             Some(drive) if is_ludwig_drive => {
                 Some(drive.join(format!("stdout/{}.out", host.name())))
@@ -95,6 +99,7 @@ impl Login {
             store,
             local_dir,
             scratch,
+            drive_lacks_links,
             project,
             python,
             data,

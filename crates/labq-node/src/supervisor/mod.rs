@@ -77,6 +77,9 @@ fn open_submission(
         let message = format!("{} has no submission {number}", store.state().display());
         UserError::new(message, "run `labq run` again")
     })?;
+    if let Some(local_dir) = &submission.local_dir {
+        ledger::copy_outputs(&store, &Store::open(local_dir)?, number)?;
+    }
     HostSubmission::new(os::ports().work_folders, &store, number, submission, host)
 }
 

@@ -74,7 +74,9 @@ impl DataSync<'_> {
         let is_sent = self.host_setup.sent.contains(name);
         let source = match (self.sent_dataset(name)?, &dataset.submitter_path) {
             (Some(sent), _) => sent,
-            (None, Some(local)) if local.exists() => Source::whole(name, local, &path)?,
+            (None, Some(local)) if local.exists() => {
+                Source::whole(name, local, &path, self.host_setup)?
+            }
             (None, _) => {
                 let there = volume(&self.link.contents(&path)?);
                 return Ok(Comparison { path, is_sent, there, ..Comparison::default() });
@@ -120,7 +122,7 @@ impl DataSync<'_> {
     /// Downloads what is missing in `into`, and of a writable data set what is newer on the host.
     pub fn pull(&mut self, name: &str, into: &Path) -> Result<Pulled> {
         let (dataset, path) = self.dataset_and_path(name)?;
-        let source = Source::whole(name, into, &path)?;
+        let source = Source::whole(name, into, &path, self.host_setup)?;
         let mut copy = self.list_host_copy(&source, Owner::Labq)?;
         let is_manifest = |path: &Path| dataset.manifests.iter().any(|manifest| manifest == path);
         self.match_identical_files(&source, &mut copy, |path| !is_manifest(path))?;

@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use labq_core::data::{self, DatasetSpec, Locations};
 use labq_core::inputs::Root;
+use labq_core::remote::HostSetup;
 use labq_core::rewrite::rewrite;
-use labq_store::dataset::{self, Pattern};
+use labq_store::dataset::{self, InnerLinks, Pattern};
 use labq_store::environments::is_environment;
 use labq_store::files::under;
 use labq_store::transfer::{AnyPath, Contents, Node, version_of};
@@ -43,13 +44,13 @@ pub(super) struct Source {
 
 impl Source {
     /// Lists everything at one path, with nothing rewritten or skipped.
-    pub fn whole(name: &str, here: &Path, there: &Path) -> Result<Self> {
+    pub fn whole(name: &str, here: &Path, there: &Path, host_setup: &HostSetup) -> Result<Self> {
         Ok(Self {
             name: Some(name.to_owned()),
             here: here.to_owned(),
             there: there.to_owned(),
             parts: vec![PathBuf::new()],
-            contents: list_stable(here)?,
+            contents: list_stable(here, inner_links(host_setup, there))?,
             manifests: HashMap::new(),
             hosts_own: Vec::new(),
             skipped: Vec::new(),
@@ -104,9 +105,18 @@ impl Source {
     }
 }
 
+/// Returns how to list data that goes to this place on a host.
+fn inner_links(host_setup: &HostSetup, there: &Path) -> InnerLinks {
+    if host_setup.drive_lacks_links && there.starts_with(&host_setup.store) {
+        InnerLinks::Follow
+    } else {
+        InnerLinks::Keep
+    }
+}
+
 /// Lists some data, and returns only when a further write would give a file another version.
-fn list_stable(root: &Path) -> Result<Contents> {
-    let (contents, (seconds, nanoseconds)) = dataset::list_with_version(root)?;
+fn list_stable(root: &Path, links: InnerLinks) -> Result<Contents> {
+    let (contents, (seconds, nanoseconds)) = dataset::list_with_version(root, links)?;
     let tick = if nanoseconds == 0 { COARSE_CLOCK_TICK } else { CLOCK_TICK };
     let changed = Duration::new(seconds.unsigned_abs(), nanoseconds as u32);
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -126,7 +136,7 @@ impl DataSync<'_> {
         if !self.host_setup.sent.contains(name) || !submitter_path.exists() {
             return Ok(None);
         }
-        let mut source = Source::whole(name, submitter_path, there)?;
+        let mut source = Source::whole(name, submitter_path, there, self.host_setup)?;
         source.hosts_own =
             if dataset.writable { vec![PathBuf::new()] } else { dataset.nested.clone() };
         source.manifests = self.rewritten_manifests(dataset, submitter_path)?;
@@ -182,7 +192,9 @@ impl DataSync<'_> {
         if parts.is_empty() {
             return Ok(None);
         }
-        let mut contents = receipts::list_parts(request.project, &parts, list_stable)?;
+        let links = inner_links(self.host_setup, &self.host_setup.project);
+        let mut contents =
+            receipts::list_parts(request.project, &parts, |part| list_stable(part, links))?;
         contents.retain(|(path, _)| !is_declared(&path.0));
         Ok(Some(Source {
             name: None,

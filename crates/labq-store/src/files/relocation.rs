@@ -4,12 +4,12 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 
 use crate::attempt::RunFolder;
-use crate::files;
+use crate::files::{self, links, normalized};
 
 /// The moves into one attempt's folder, which are remembered so that links can be repaired.
 #[derive(Debug)]
@@ -40,15 +40,15 @@ impl Relocation {
     /// Repairs the links in the attempt's folder. `copy` is the root of the run's copy of the code,
     /// which must still be there.
     pub fn repair_links(&self, copy: Option<&Path>) -> io::Result<()> {
-        let mut links = Vec::new();
+        let mut found = Vec::new();
         let saves = self.attempt.saves();
-        find_links(&saves, &mut links);
+        links::find(&saves, &mut found);
         for (_, place) in &self.moves {
             if !place.starts_with(&saves) {
-                find_links(place, &mut links);
+                links::find(place, &mut found);
             }
         }
-        if links.is_empty() {
+        if found.is_empty() {
             return Ok(());
         }
         let mut places = RelocationPaths { now: HashMap::new(), before: HashMap::new() };
@@ -58,26 +58,26 @@ impl Relocation {
             places.now.extend([(from.clone(), to.clone()), (real_spelling(from), to.clone())]);
             places.before.insert(to.clone(), from.clone());
         }
-        for link in &links {
-            self.repair_link(link, &places, copy)?;
+        for (link, written) in &found {
+            self.repair_link(link, written, &places, copy)?;
         }
-        Ok(())
+        links::replace_with_copies(self.attempt.path())
     }
 
     fn repair_link(
         &self,
         link: &Path,
+        written: &Path,
         places: &RelocationPaths,
         copy: Option<&Path>,
     ) -> io::Result<()> {
-        let written = fs::read_link(link)?;
         let made_at = translate(link, &places.before).unwrap_or_else(|| link.to_owned());
-        let target = normalized(&files::parent(&made_at).join(&written));
+        let target = normalized(&files::parent(&made_at).join(written));
         let place = translate(&target, &places.now).or_else(|| self.saved_folder(&target, copy?));
         if let Some(place) = place {
             let relative = relative_path(files::parent(link), &place);
             if relative != written {
-                replace(link, |draft| fs::os::unix::fs::symlink(relative, draft))?;
+                replace(link, |draft| links::store(&relative, draft))?;
             }
         } else if let Some(copy) = copy
             && (inside(&target, copy).is_some() || written.is_relative())
@@ -87,7 +87,7 @@ impl Relocation {
             if inside(&real, copy).is_some() {
                 replace(link, |draft| files::copy_all(&real, draft))?;
             } else {
-                replace(link, |draft| fs::os::unix::fs::symlink(real, draft))?;
+                replace(link, |draft| links::store(&real, draft))?;
             }
         }
         Ok(())
@@ -124,18 +124,6 @@ fn real_spelling(path: &Path) -> PathBuf {
     path.ancestors().skip(1).find_map(resolve).unwrap_or_else(|| path.to_owned())
 }
 
-fn normalized(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
-}
-
 fn relative_path(folder: &Path, target: &Path) -> PathBuf {
     let shared = folder.iter().zip(target).take_while(|(a, b)| a == b).count();
     let up = folder.iter().skip(shared).map(|_| "..".as_ref());
@@ -158,15 +146,4 @@ fn replace(link: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
         fs::set_permissions(folder, permissions)?;
     }
     Ok(())
-}
-
-/// Adds all links under a folder to `links`, and skips what cannot be read.
-fn find_links(folder: &Path, links: &mut Vec<PathBuf>) {
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        match entry.file_type() {
-            Ok(kind) if kind.is_symlink() => links.push(entry.path()),
-            Ok(kind) if kind.is_dir() => find_links(&entry.path(), links),
-            _ => {}
-        }
-    }
 }

@@ -34,6 +34,16 @@ pub trait FileSystem: Debug + Sync {
     fn symlink(&self, target: &Path, link: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
+    /// Deletes a file that is about to be replaced, on a disk that cannot replace an open file.
+    fn make_way(&self, _file: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Replaces the [link files](crate::files::links) in a run's folder with copies.
+    fn replace_link_files(&self, _run_folder: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Renames, also a read-only folder. Across disks it first copies into `staging`.
     fn move_whole(&self, from: &Path, to: &Path, staging: &Path) -> io::Result<()>;
 

@@ -110,7 +110,15 @@ impl FileSystem for Os {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs_err::rename(from, to)
+        files::rename(from, to)
+    }
+
+    fn make_way(&self, file: &Path) -> io::Result<()> {
+        files::make_way(file)
+    }
+
+    fn replace_link_files(&self, run_folder: &Path) -> io::Result<()> {
+        files::links::replace_with_copies(run_folder)
     }
 
     fn move_whole(&self, from: &Path, to: &Path, staging: &Path) -> io::Result<()> {

@@ -218,8 +218,8 @@ impl CodeListing {
         let Some(metadata) = files::optional(fs::symlink_metadata(path))? else { return Ok(()) };
         let kind = if metadata.is_dir() {
             Kind::Folder
-        } else if metadata.is_symlink() {
-            Kind::Link(fs::read_link(path)?)
+        } else if let Some(target) = files::links::target(path, &metadata)? {
+            Kind::Link(target)
         } else if metadata.is_file() {
             Kind::File {
                 size: metadata.len(),

@@ -94,14 +94,19 @@ impl Manifest {
     /// Builds or repairs the snapshot from the store's pool. If it fails for damaged files in the
     /// pool, it has deleted those, so that they can be sent again.
     pub fn assemble(&self, store: &Store) -> Result<()> {
+        self.assemble_from(store, store.root())
+    }
+
+    /// Like [`Self::assemble`], and takes the files that the pool lacks from the folder `source`.
+    pub fn assemble_from(&self, store: &Store, source: &Path) -> Result<()> {
         store.create()?;
         let place = folder(store, &self.id);
         if files::exists(&place) {
-            self.restore(store, &place, store.root())?;
+            self.restore(store, &place, source)?;
             files::real_fs().sync_all(&place)?;
         } else {
             let draft = files::real_fs().scratch_name_in(&store.scratch());
-            self.restore(store, draft.path(), store.root())?;
+            self.restore(store, draft.path(), source)?;
             files::real_fs().sync_all(draft.path())?;
             // If another command was first, it has stored the same snapshot.
             let _ = super::install(draft.path(), store, &self.id)?;

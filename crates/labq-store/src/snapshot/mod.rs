@@ -153,7 +153,7 @@ impl CodeListing {
             let pooled = |hash: &blake3::Hash| pool.join(pooled_name(hash, kind));
             match kind {
                 Kind::Folder => fs::create_dir(&copy)?,
-                Kind::Link(target) => fs::os::unix::fs::symlink(target, &copy)?,
+                Kind::Link(target) => files::links::store(target, &copy)?,
                 Kind::File { .. }
                     if has_content(&pooled(hash), &pooled_name(hash, kind))
                         && std::fs::hard_link(pooled(hash), &copy).is_ok() => {}

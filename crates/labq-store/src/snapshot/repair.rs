@@ -127,7 +127,7 @@ impl Manifest {
                 }
                 (Item::Link(target), _) => {
                     let draft = draft_in(store)?;
-                    fs::os::unix::fs::symlink(&target.0, draft.path())?;
+                    files::links::store(&target.0, draft.path())?;
                     rename_into_place(&draft, &at)?;
                 }
                 (Item::File(name), _) => match recover(store, name, &project.join(path))? {
@@ -186,7 +186,8 @@ fn rename_into_place(draft: &Scratch, at: &Path) -> io::Result<()> {
     if at.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         files::remove_by_force(at)?;
     }
-    fs::rename(draft.path(), at)
+    files::make_way(at)?;
+    files::rename(draft.path(), at)
 }
 
 fn is_executable(pooled_name: &str) -> bool {

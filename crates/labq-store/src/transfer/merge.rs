@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use fs_err as fs;
 
 use super::{AnyPath, Contents, Disk, Node, OwnDisk, SkipRule, Stamp, Transfer, modes};
+use crate::dataset::InnerLinks;
 use crate::files::under;
 use crate::receipts::{self, Receipt};
 use crate::{Result, Store, dataset, files};
@@ -26,7 +27,9 @@ pub struct SetAside {
 pub fn merge(source: &Path, store: &Store, name: &Path) -> Result<Option<SetAside>> {
     store.create()?;
     let copy = store.root().join(name);
-    let contents = dataset::list(source)?;
+    let has_links = files::links::are_supported(&store.scratch());
+    let links = if has_links { InnerLinks::Keep } else { InnerLinks::Follow };
+    let (contents, _) = dataset::list_with_version(source, links)?;
     let mut present = OwnDisk::real().contents(&copy)?;
     let there: HashMap<&Path, &Node> = present.iter().map(|(path, n)| (&*path.0, n)).collect();
     // These receipts go by paths within the store, which each machine mounts in another place.

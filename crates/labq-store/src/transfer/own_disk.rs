@@ -77,7 +77,7 @@ impl Disk for OwnDisk {
                 WriteOp::Link { path, target } => {
                     fs.remove(&path.0)?;
                     fs.create_dir_all(files::parent(&path.0))?;
-                    fs.symlink(&target.0, &path.0)?;
+                    fs.store_link(&target.0, &path.0)?;
                 }
             }
         }
@@ -133,6 +133,10 @@ impl OwnDisk {
             if !admits(&relative, &metadata) {
                 continue;
             }
+            if let Some(target) = fs.stored_link(&files::under(root, &relative), &metadata)? {
+                contents.push((AnyPath(relative), Node::Link(AnyPath(target))));
+                continue;
+            }
             let node = match metadata.kind {
                 FileKind::Folder => {
                     for name in fs.names(&root.join(&relative))? {
@@ -144,9 +148,8 @@ impl OwnDisk {
                     }
                     Node::Folder
                 }
-                FileKind::Link => Node::Link(AnyPath(fs.read_link(&root.join(&relative))?)),
                 FileKind::File => Node::File(Stamp::of(metadata)),
-                FileKind::Other => continue,
+                FileKind::Link | FileKind::Other => continue,
             };
             contents.push((AnyPath(relative), node));
         }
@@ -192,6 +195,10 @@ impl OwnDisk {
             let _ = file.set_modified(at);
         }
         drop(file);
+        // Somebody may be following the start of a log. A whole file may be another command's.
+        if self.0.metadata(path).is_ok_and(|old| old.size != stamp.size) {
+            self.0.make_way(path)?;
+        }
         // The mode comes last, or a part that cannot be written to could be left behind.
         self.0.rename(part, path)?;
         self.0.narrow_mode(path, stamp.mode());

@@ -175,13 +175,12 @@ fn submitted<'a>(project_state: &'a ProjectState, found: &RunRef<'_>) -> Option<
     let submission = project_state.submission_of(found.run)?;
     let host = found.run.progress.host.as_deref();
     let host_setup = host.and_then(|host| submission.host_setup(host));
+    let here = submission.local_dir.as_ref().unwrap_or(&submission.owner.store);
     Some(Submitted {
         number: ledger_ref.submission,
         job: submission.job_of(ledger_ref.index)?,
         submission: submission.clone().at(host),
-        local_dir: Store::unchecked_at(
-            host_setup.map_or(&submission.owner.store, |host_setup| &host_setup.local_dir),
-        ),
+        local_dir: Store::unchecked_at(host_setup.map_or(here, |host_setup| &host_setup.local_dir)),
     })
 }
 

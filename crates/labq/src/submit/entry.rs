@@ -19,6 +19,7 @@ use super::plan::{PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use super::{HERE, SubmitRequest, notifications};
 use crate::failure::Result;
+use crate::local_dir;
 use crate::provenance::{CurrentInputs, described, variable_fingerprints};
 use crate::workspace::Workspace;
 
@@ -145,6 +146,8 @@ impl SubmitRequest<'_> {
         } else {
             None
         };
+        let local_dir =
+            if remote.is_none() { local_dir::prepare(self.workspace, &code)? } else { None };
         let submission = Submission {
             token: files::unique_token(),
             at: Timestamp::now(),
@@ -152,6 +155,7 @@ impl SubmitRequest<'_> {
             user: person.clone(),
             owner: client.owner(self.target_name()),
             root: project.root.clone(),
+            local_dir,
             code,
             python,
             data: project.data(),
