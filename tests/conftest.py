@@ -11,6 +11,9 @@ import pytest
 from browser import chromium, page, web  # noqa: F401
 from harness import CHECKOUT, Lab, unavailable
 
+# These need a real drive, which `test_components.py` gives them.
+collect_ignore = [] if os.environ.get("TESTBED_DRIVE") else ["test_drives.py"]
+
 
 def turn(item):
     """Those that wait for Slurm go beside the builds, and those that need the machine go last."""
@@ -49,6 +52,8 @@ def machine(request):
 
 @pytest.fixture(scope="session")
 def binary():
+    if built := os.environ.get("LABQ_TEST_BINARY"):
+        return Path(built)
     # The unit tests turn on more features of some crates, so without them all is built twice.
     command = ["cargo", "build", "--locked", "--bins", "--tests"]
     command.append("--message-format=json-render-diagnostics")

@@ -70,10 +70,13 @@ def test_a_failure_blocks_what_comes_after_and_the_next_run_mends_both(bed, user
 def test_submissions_at_once_run_each_run_once_with_the_code_of_then(bed, user):
     user.write("job.sh", HELD.replace("{out}", "$LABQ_OUT"))
     clients = [user.start(*user.run, "--name", "a", "-r", "6", "--", "sh job.sh") for _ in range(3)]
-    until(lambda: all("tart" in client.output.read_text() for client in clients))
+    for client in clients:
+        until(lambda c=client: "tart" in c.output.read_text() or c.poll() is not None)
+        assert client.poll() is None, client.output.read_text()
     user.write("job.sh", "exit 1")
     bed.open_gate()
-    assert [client.wait(PATIENCE) for client in clients] == [0, 0, 0]
+    for client in clients:
+        assert client.wait(PATIENCE) == 0, client.output.read_text()
     assert sorted(bed.ended()) == list(user.runs()) == [f"a.1.{rep}" for rep in range(6)]
 
 
