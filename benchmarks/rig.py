@@ -16,7 +16,7 @@ TESTBED = str(CHECKOUT / "tests/testbed/testbed")
 
 
 def binary(named: str | None) -> str:
-    """By default a static one, as `scripts/dist` builds it."""
+    """By default a static one, as `pip install` builds it."""
     if named is None:
         build = ["cargo", "rustc", "--release", "--locked", "--package", "labq", "--bin", "labq"]
         subprocess.run([*build, "--", "-Ctarget-feature=+crt-static"], cwd=CHECKOUT, check=True)

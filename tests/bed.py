@@ -39,6 +39,18 @@ def folder_with(binary):
         yield folder
 
 
+def make_busybox_root(root):
+    """A system that has only BusyBox and /inside."""
+    (root / "bin").mkdir(parents=True)
+    (root / "etc").mkdir()
+    for name in ("inside", "etc/passwd", "etc/group"):
+        (root / name).touch()
+    shutil.copy("/bin/busybox", root / "bin")
+    for tool in subprocess.check_output(["busybox", "--list"], text=True).split():
+        if tool != "busybox":
+            (root / "bin" / tool).symlink_to("busybox")
+
+
 class Bed:
     def __init__(self, folder, **settings):
         self.folder = folder
@@ -164,14 +176,7 @@ class Bed:
         """An archive as `docker save` writes it, of a system that has only BusyBox and /inside."""
         archive, root = self.folder / "busybox.tar", self.folder / "busybox"
         if not archive.exists():
-            (root / "bin").mkdir(parents=True)
-            (root / "etc").mkdir()
-            for name in ("inside", "etc/passwd", "etc/group"):
-                (root / name).touch()
-            shutil.copy("/bin/busybox", root / "bin")
-            for tool in subprocess.check_output(["busybox", "--list"], text=True).split():
-                if tool != "busybox":
-                    (root / "bin" / tool).symlink_to("busybox")
+            make_busybox_root(root)
             script = (
                 f"tar -C {root} -c . | podman import -q - localhost/busybox && "
                 f"podman save -q -o {self.shared}/image localhost/busybox"

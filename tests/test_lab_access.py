@@ -81,7 +81,7 @@ def test_a_host_that_cannot_run_this_binary_uses_another_or_says_how_to_build_on
     bed.put(bed.home("lab1") / ".bashrc", "PATH=~/bin:$PATH")
     alice.target(["lab1"])
     message = alice.labq(*SWEEP, "--", "true", code=1).stderr
-    assert "cannot run on its Linux riscv64" in message and "scripts/dist" in message
+    assert "cannot run on its Linux riscv64" in message and "install labq there" in message
 
     unfit = bed.put(bed.shared / "unfit", "#!/bin/sh\necho GLIBC_2.99 not found; exit 1")
     alice.target(["lab1"], f"binary = '{unfit}'")
@@ -92,6 +92,16 @@ def test_a_host_that_cannot_run_this_binary_uses_another_or_says_how_to_build_on
     (bed.home("lab1") / "bin/labq").unlink()
     alice.target(["lab1"], f"binary = '{alice.binary}'")
     alice.labq(*SWEEP, "-r", "2", "--", "true")
+
+
+def test_a_home_from_which_no_program_may_run_is_not_blamed_on_the_binary(bed):
+    home = bed.folder / "home"
+    bed.as_root("lab1", "mount", "-o", "remount,bind,noexec", home)
+    bed.alice.target(["lab1"])
+    message = bed.alice.labq(*SWEEP, "--", "true", code=1).stderr
+    assert "set LABQ_HOME" in message and "build-for" not in message
+    bed.put(bed.home("lab1") / ".bashrc", "export LABQ_HOME=/var/tmp/alice")
+    bed.alice.labq(*SWEEP, "--", "true")
 
 
 def test_installing_drops_old_builds_and_nothing_else(bed):

@@ -9,11 +9,14 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use labq_core::UserError;
 use labq_core::text::{printable, single_quoted};
 use labq_engine::wire::PROTOCOL;
 use labq_node::home::build_name;
 use labq_node::relay::frame::GREETING;
 use labq_node::{machine, sys};
+
+use crate::linux_binaries::{architecture_of, find};
 
 /// The first word of each line that is an answer of the script.
 const MARK: &str = "labq-says";
@@ -30,8 +33,8 @@ const FOLDER: &str = r#""${LABQ_HOME:-${XDG_STATE_HOME:-$HOME/.local/state}/labq
 pub enum BootstrapOutcome {
     /// The relay runs, from this path on the host.
     Ready(String),
-    /// No labq can run there. This has the host's `uname -sm`, and the last program's error.
-    NoBinary { platform: String, complaint: String },
+    /// No labq can run there, for this reason.
+    NoBinary(UserError),
 }
 
 /// A line of the host's output that is meant for labq.
@@ -40,6 +43,19 @@ enum BootstrapLine {
     Greeting(String),
     /// The script has answered with this text.
     Marked(String),
+}
+
+/// What became of trying one program as the relay.
+enum Trial {
+    /// It runs, from this path.
+    Started(String),
+    Failed {
+        /// The host's `uname -sm`.
+        platform: String,
+        is_absent: bool,
+        /// The program's error, if it is there and cannot run.
+        complaint: Option<String>,
+    },
 }
 
 /// The `sh` on a host, reached through its standard input and output.
@@ -63,15 +79,40 @@ impl Shell<'_> {
         Err(io::ErrorKind::UnexpectedEof.into())
     }
 
-    /// Starts `program` as the relay. If that fails, the answer has `absent` or `unfit`, the
-    /// platform, and the program's error.
-    fn try_relay(&mut self, program: &str) -> io::Result<BootstrapLine> {
-        self.run(&format!(
-            "p={program}\n\
+    /// Starts `program` as the relay. With a `platform`, it leaves other hosts alone, since an old
+    /// `sh` takes a binary for another processor for a script.
+    fn try_relay(&mut self, program: &str, platform: Option<&str>) -> io::Result<Trial> {
+        let pattern = platform.map_or_else(|| "*".to_owned(), single_quoted);
+        let answer = self.run(&format!(
+            "p={program}; u=$(uname -sm); how=foreign; said=\n\
+             case $u in {pattern})\n\
              said=$(\"$p\" relay --speaks {PROTOCOL} 2>&1 </dev/null) && exec \"$p\" relay\n\
              command -v \"$p\" >/dev/null && how=unfit || how=absent\n\
-             printf '\\n{MARK} %s;%s;%s\\n' $how \"$(uname -sm)\" \"$(echo \"$said\" | head -n 1)\""
-        ))
+             esac\n\
+             printf '\\n{MARK} %s;%s;%s\\n' $how \"$u\" \"$(echo \"$said\" | head -n 1)\""
+        ))?;
+        Ok(match answer {
+            BootstrapLine::Greeting(binary) => Trial::Started(binary),
+            BootstrapLine::Marked(words) => {
+                let mut words = words.splitn(3, ';').map(printable);
+                let [how, platform, said] = [(); 3].map(|()| words.next().unwrap_or_default());
+                let complaint = if how == "unfit" { Some(said) } else { None };
+                Trial::Failed { platform, is_absent: how == "absent", complaint }
+            }
+        })
+    }
+
+    /// Starts a binary of this machine as the relay, and sends it first if the host lacks it.
+    fn try_file(&mut self, binary: &Path, platform: Option<&str>) -> io::Result<Trial> {
+        let build = build_name(binary).map_err(io::Error::other)?;
+        let program = format!("{FOLDER}/{build}/labq");
+        match self.try_relay(&program, platform)? {
+            Trial::Failed { is_absent: true, .. } => {
+                self.install(binary, &build)?;
+                self.try_relay(&program, platform)
+            }
+            other => Ok(other),
+        }
     }
 
     fn install(&mut self, binary: &Path, build: &str) -> io::Result<()> {
@@ -98,20 +139,20 @@ impl Shell<'_> {
 
 /// A labq binary that might run on a host.
 enum Candidate {
-    /// A file on this machine. With a platform, it is sent only to a host of that platform.
-    Send(PathBuf, Option<String>),
+    /// This binary, for a host of this machine's platform.
+    Own,
+    /// A file on this machine that the user has named.
+    File(PathBuf),
+    /// The static binary for the host's processor, if this machine has one.
+    Static,
     /// A shell word that names a program on the host.
     Installed(String),
 }
 
-/// Lists the binaries to try: this one, the target's `binary`, then those that the user may have
-/// installed on the host.
-fn candidates(configured: Option<&str>) -> io::Result<Vec<Candidate>> {
-    let system = if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS };
-    let own_binary =
-        Candidate::Send(sys::own_binary()?, Some(format!("{system} {}", std::env::consts::ARCH)));
+/// Lists the binaries to try, in order. `configured` is the target's `binary`.
+fn candidates(configured: Option<&str>) -> Vec<Candidate> {
     let configured = configured.map(|configured| match machine::expand(configured) {
-        local if local.is_file() => Candidate::Send(local, None),
+        local if local.is_file() => Candidate::File(local),
         // The shell starts in the home folder.
         _ => {
             let path = Path::new(".").join(configured.strip_prefix("~/").unwrap_or(configured));
@@ -119,11 +160,12 @@ fn candidates(configured: Option<&str>) -> io::Result<Vec<Candidate>> {
         }
     });
     let usual = ["labq", "$HOME/.local/bin/labq", "$HOME/.cargo/bin/labq"];
-    Ok([own_binary]
+    [Candidate::Own]
         .into_iter()
         .chain(configured)
+        .chain([Candidate::Static])
         .chain(usual.map(|word| Candidate::Installed(word.to_owned())))
-        .collect())
+        .collect()
 }
 
 /// Waits for the greeting of a relay that was started without a shell.
@@ -140,41 +182,42 @@ pub fn start_relay(
     configured: Option<&str>,
 ) -> io::Result<BootstrapOutcome> {
     let mut shell = Shell(stream);
-    let mut platform = String::new();
-    let mut complaint = String::new();
-    for candidate in candidates(configured)? {
-        let answer = match &candidate {
-            Candidate::Installed(program) => shell.try_relay(program)?,
-            Candidate::Send(binary, fits) => {
-                let build = build_name(binary).map_err(io::Error::other)?;
-                let program = format!("{FOLDER}/{build}/labq");
-                let wanted_prefix = match fits {
-                    Some(fits) => format!("absent;{fits};"),
-                    None => "absent;".to_owned(),
-                };
-                let is_missing = |words: &str| {
-                    words.to_lowercase().replace("arm64", "aarch64").starts_with(&wanted_prefix)
-                };
-                match shell.try_relay(&program)? {
-                    BootstrapLine::Marked(words) if is_missing(&words) => {
-                        shell.install(binary, &build)?;
-                        shell.try_relay(&program)?
-                    }
-                    other => other,
-                }
-            }
+    let mut host_platform = String::new();
+    let mut last_complaint = String::new();
+    for candidate in candidates(configured) {
+        let trial = match candidate {
+            Candidate::Own => shell.try_file(&sys::own_binary()?, Some(&sys::platform()))?,
+            Candidate::File(binary) => shell.try_file(&binary, None)?,
+            Candidate::Static => match architecture_of(&host_platform).and_then(find) {
+                Some(binary) => shell.try_file(&binary, None)?,
+                None => continue,
+            },
+            Candidate::Installed(program) => shell.try_relay(&program, None)?,
         };
-        match answer {
-            BootstrapLine::Greeting(binary) => return Ok(BootstrapOutcome::Ready(binary)),
-            BootstrapLine::Marked(words) => {
-                let mut words = words.splitn(3, ';').map(printable);
-                let is_unfit = words.next().as_deref() == Some("unfit");
-                platform = words.next().unwrap_or_default();
-                if is_unfit && let Some(message) = words.next() {
-                    complaint = message;
-                }
+        match trial {
+            Trial::Started(binary) => return Ok(BootstrapOutcome::Ready(binary)),
+            Trial::Failed { platform, complaint, .. } => {
+                host_platform = platform;
+                last_complaint = complaint.unwrap_or(last_complaint);
             }
         }
     }
-    Ok(BootstrapOutcome::NoBinary { platform, complaint })
+    Ok(BootstrapOutcome::NoBinary(no_binary(&host_platform, &last_complaint)))
+}
+
+/// Returns the error for a host on which no candidate runs.
+fn no_binary(platform: &str, complaint: &str) -> UserError {
+    let help = match architecture_of(platform) {
+        _ if complaint.contains("Permission denied") => {
+            "in your shell's start-up file there, set LABQ_HOME to a folder from which programs \
+             may run"
+                .to_owned()
+        }
+        Some(architecture) if find(architecture).is_none() => {
+            format!("run `labq build-for {architecture}` once, which builds one that can")
+        }
+        _ => "install labq there, or name a binary for it in the target's `binary`".to_owned(),
+    };
+    let detail = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
+    UserError::new(format!("this labq cannot run on its {platform}{detail}"), help)
 }

@@ -8,6 +8,7 @@ mod cluster;
 mod data;
 mod host_work;
 mod hosts;
+pub mod linux_binaries;
 mod old_state;
 mod openssh;
 mod preflight;

@@ -143,17 +143,8 @@ impl Session {
                 session.binary = binary;
                 Ok(session)
             }
-            Ok(BootstrapOutcome::NoBinary { platform, complaint }) => {
-                let detail =
-                    if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
-                Err(ConnectError::new(
-                    format!("this labq cannot run on its {platform}{detail}"),
-                    format!(
-                        "on a {platform} machine, run `scripts/dist` in labq's source, and name the \
-                         dist/labq that it builds in the target's `binary`"
-                    ),
-                )
-                .needing_user())
+            Ok(BootstrapOutcome::NoBinary(error)) => {
+                Err(ConnectError::new(error.message, error.help).needing_user())
             }
             Err(error) if is_timeout(&error) => {
                 session.is_broken = true;

@@ -9,7 +9,7 @@
 //!   `log_tail`, `bad_inputs`, `cancellation`.
 //! - Results: `results_scope`, `metrics_cache`, `run_diff`, `replay`, `private_values`.
 //! - Machines and data: `hosts`, `shell`, `forward`, `hex_json`, `target_ops`, `data_ops`,
-//!   `disk_usage`, `left_on_host`.
+//!   `disk_usage`, `left_on_host`, `host_build`.
 //! - The user's input and terminal: `value_parsers`, `script_file`, `ui`, `labels`, `clock`,
 //!   `terminal_progress`, `interrupt`, `failure`.
 
@@ -27,6 +27,7 @@ mod failure;
 mod follow;
 mod forward;
 mod hex_json;
+mod host_build;
 mod hosts;
 mod init;
 mod interrupt;

@@ -100,6 +100,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Returns this machine's system and processor, as `uname -sm` prints them.
+pub fn platform() -> String {
+    let uname = rustix::system::uname();
+    format!("{} {}", uname.sysname().to_string_lossy(), uname.machine().to_string_lossy())
+}
+
 pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }
@@ -119,6 +125,22 @@ pub fn user_name() -> String {
         .filter(|name| !name.is_empty())
         .or_else(|| ask_id(&["-un"]))
         .unwrap_or_else(|| user_id().to_string())
+}
+
+/// Keeps glibc to `/etc/passwd` when it looks a user up, which Rust and some crates make it do if
+/// `HOME` is not set. For any other source, a static glibc loads the host's libraries and may crash.
+/// Call it before any thread is started.
+pub fn keep_to_local_users() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "only glibc has this setting")]
+    if std::env::var_os("HOME").is_none_or(|home| home.is_empty()) {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, sources: *const c_char) -> c_int;
+        }
+        // SAFETY: both are C strings, and no other thread is looking anything up.
+        unsafe { __nss_configure_lookup(c"passwd".as_ptr(), c"files".as_ptr()) };
+    }
 }
 
 fn ask_id(arguments: &[&str]) -> Option<String> {

@@ -9,7 +9,7 @@ pub const GROUPS: [(&str, &[&str]); 7] = [
     ("Results", &["results", "plot", "report", "diff", "accept", "fetch"]),
     ("Machines and data", &["hosts", "login", "shell", "data", "agent"]),
     ("Clean up", &["rm", "restore", "trash", "du", "gc"]),
-    ("Set-up", &["init", "import", "notify", "schema", "completions"]),
+    ("Set-up", &["init", "import", "notify", "schema", "build-for", "completions"]),
     ("Ludwig", &["ludwig", "ludwig-status"]),
 ];
 

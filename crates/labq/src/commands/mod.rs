@@ -3,6 +3,7 @@
 
 mod accept;
 mod agent;
+mod build_for;
 mod cancel;
 mod check;
 mod completions;
@@ -78,6 +79,7 @@ Examples:
 
 /// Runs the verb that the process's arguments name, and returns the exit code.
 pub fn main() -> ExitCode {
+    labq_node::sys::keep_to_local_users();
     let mut definition = help::group_verbs(Cli::command());
     let cli = Cli::from_arg_matches_mut(&mut definition.get_matches_mut())
         .unwrap_or_else(|error| error.format(&mut definition).exit());
@@ -172,6 +174,8 @@ enum Command {
     Agent(agent::Args),
     /// Print the JSON Schema of labq.toml, for an editor
     Schema(schema::Args),
+    /// Build labq for Linux hosts on which this one cannot run
+    BuildFor(build_for::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
     #[command(hide = true)]
@@ -260,6 +264,7 @@ impl Command {
             Self::Ludwig(args) => args.run(),
             Self::Agent(args) => args.run(),
             Self::Schema(args) => args.run(),
+            Self::BuildFor(args) => args.run(),
             Self::Reference(args) => args.run(Cli::command()),
             Self::Completions(args) => args.run(&Cli::command()),
             Self::Supervise(args) => args.run(),
