@@ -154,15 +154,6 @@ impl Notification {
         lines.join("\n")
     }
 
-    /// Returns the body for a Slack-compatible webhook. Nothing in it is markup, a link or a
-    /// mention.
-    pub fn for_chat(&self) -> serde_json::Value {
-        let text = self.text().replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        // Other chats take a bare `@channel` for a mention.
-        let text = text.replace('@', "@\u{200b}");
-        serde_json::json!({"text": text, "mrkdwn": false, "unfurl_links": false})
-    }
-
     /// Returns the notification as a Slurm job name, which is all that Slurm lets one put in its
     /// mail. The name has no spaces, since sites' mail scripts split the subject at them.
     pub fn for_job_name(&self) -> String {

@@ -1,6 +1,7 @@
 //! Sends one notification, in a process of its own: nothing waits for a server that stalls, and no
 //! notification is lost when an agent is killed.
 
+mod chat;
 mod command;
 mod webhook;
 
@@ -87,7 +88,7 @@ pub fn deliver(message: &Message, environment: &Environment) -> Vec<Delivery> {
                 let url = url.as_ref().ok_or_else(|| webhook::missing_url_error(name))?;
                 webhook::post(
                     url,
-                    &notification.for_chat().to_string(),
+                    &chat::body(url, &notification.text()).to_string(),
                     notify.timeout,
                     environment,
                 )

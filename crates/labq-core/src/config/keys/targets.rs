@@ -133,7 +133,7 @@ const TOPIC: super::ValueType = Word(&["end", "failure"]);
 #[rustfmt::skip]
 pub const NOTIFY: Section = section("Notifications", "[notify]", &[&[
     key("webhook", TEXT_OR_FALSE,
-        "A variable with a Slack-compatible URL, as in `\"$SLACK_WEBHOOK\"`; in `config.toml` also the URL")
+        "A variable with the URL of a chat's webhook, as in `\"$SLACK_WEBHOOK\"`; in `config.toml` also the URL")
         .see("notifications.md#the-webhook"),
     key("command", TEXT_OR_FALSE, "A line for `sh`").see("notifications.md#the-command"),
     key("mail", Either(&[Text, Flag]), "An address for Slurm's mail, or `true` for that of your account")
