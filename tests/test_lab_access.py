@@ -233,3 +233,41 @@ def test_a_ticket_that_ends_before_the_run_is_pointed_out(bed):
     assert "Kerberos" not in alice.labq(*SWEEP, "--time", "1h", "--", "true").stderr
     message = alice.labq(*SWEEP, "--time", "3h", "-r", "2", "--", "true").stderr
     assert "Kerberos ticket ends in" in message and "kinit" in message
+
+
+@pytest.mark.parametrize("own_limit", ["", "ConnectTimeout 120"])
+def test_a_second_factor_behind_a_proxy_command_leaves_time_to_type(bed, own_limit):
+    """S15."""
+    alice = bed.alice
+    lines = f"Host lab1\n  ProxyCommand ssh -W %h:%p mfa\n  {own_limit}\n"
+    edit(alice.folder / ".ssh/config", "Host lab1\n", lines)
+    alice.target(["lab1"])
+    said = alice.labq(*SWEEP, "--", "true", code=1).stderr
+    assert "ProxyCommand asks" in said and "labq login" in said
+    answers = bed.folder / "log/mfa-answers.log"
+    assert not answers.exists()
+
+    # This user takes longer than a host gets for answering.
+    script = f"#!/bin/sh\nsleep 7\nexec {bed.folder}/ssh/askpass\n"
+    typist = bed.put(bed.shared / "typist", script, mode=0o755)
+    alice.call("env", "SSH_ASKPASS_REQUIRE=force", f"SSH_ASKPASS={typist}", "labq", "login", "lab")
+    alice.labq(*SWEEP, "--", "true")
+    assert answers.read_text() == "alice accepted\n"
+
+
+def test_a_quiet_ssh_still_gives_the_cause(bed):
+    """S16."""
+    alice, known = bed.alice, bed.folder / "ssh/known_hosts"
+    config = alice.folder / ".ssh/config"
+    config.write_text(f"LogLevel QUIET\n{config.read_text()}")
+    keys = dict(line.split(" ", 1) for line in known.read_text().splitlines())
+    known.write_text(f"lab2 {keys['csh']}\nmfa {keys['mfa']}\n")
+    bed.control("stop", "noisy")
+    alice.target(["mfa", "lab1", "lab2", "noisy"])
+    hosts = alice.hosts("lab")
+    causes = {"mfa": "wants a login", "lab1": "not known", "lab2": "changed", "noisy": "refused"}
+    assert all(cause in hosts[name]["cause"] for name, cause in causes.items()), hosts
+
+    wrong_code = ["SSH_ASKPASS_REQUIRE=force", "SSH_ASKPASS=/bin/date"]
+    said = alice.call("env", *wrong_code, "labq", "login", "lab:mfa", code=1).stderr
+    assert "Permission denied" in said

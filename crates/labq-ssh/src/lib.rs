@@ -16,6 +16,7 @@ mod preflight_report;
 mod prepare;
 mod prepare_request;
 mod privacy;
+mod refuser;
 mod samples;
 mod session;
 

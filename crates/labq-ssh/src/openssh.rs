@@ -17,7 +17,13 @@ use labq_node::home::runtime_file;
 use labq_node::subprocess;
 use labq_store::files;
 
+use crate::refuser::Refuser;
+
 const CONNECT_SECONDS: u64 = 5;
+/// The time for a user's `ProxyCommand`, which may have to start a tunnel first.
+const PROXY_SECONDS: u64 = 15;
+/// The most of a user's `ConnectTimeout` that holds when nobody can be typing.
+const LONGEST_QUIET_SECONDS: u64 = 30;
 const MASTER_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_JUMPS: usize = 5;
 
@@ -100,8 +106,13 @@ impl Master {
     }
 
     fn options(&self) -> Vec<String> {
-        let fixed =
-            ["ControlMaster=no", "ProxyCommand=false", "BatchMode=yes", "RemoteCommand=none"];
+        let fixed = [
+            "ControlMaster=no",
+            "ProxyCommand=false",
+            "BatchMode=yes",
+            "RemoteCommand=none",
+            "LogLevel=ERROR",
+        ];
         let socket = ["-S".to_owned(), escape_percent(&self.socket)];
         socket.into_iter().chain(fixed.map(|option| format!("-o{option}"))).collect()
     }
@@ -227,15 +238,36 @@ fn open(
             return Err(ConnectError { output, ..ConnectError::new("the login failed", help) });
         }
     } else {
+        let seconds = connect_timeout(auth, &settings).unwrap_or_default();
+        let proxy =
+            settings.contains_key("proxycommand").then(|| Refuser::new(name)).transpose()?;
         // Not even a ProxyCommand of the user's may prompt.
-        ssh.env("SSH_ASKPASS", "false").env("SSH_ASKPASS_REQUIRE", "force").process_group(0);
-        match subprocess::ask(ssh, MASTER_TIMEOUT) {
-            Ok((status, _)) if status.success() => {}
-            Ok((_, output)) => return Err(diagnose(address, &output)),
-            Err(error) => return Err(diagnose(address, &error.to_string())),
+        ssh.env("SSH_ASKPASS", proxy.as_ref().map_or("false".as_ref(), |it| it.script.as_path()));
+        ssh.env("SSH_ASKPASS_REQUIRE", "force").process_group(0);
+        let output = match subprocess::ask(ssh, MASTER_TIMEOUT + Duration::from_secs(seconds)) {
+            Ok((status, _)) if status.success() => None,
+            Ok((_, output)) => Some(output),
+            Err(error) => Some(error.to_string()),
+        };
+        if let Some(output) = output {
+            return Err(diagnose(address, &output, proxy.as_ref()));
         }
     }
     Ok(Master { address: address.to_owned(), socket, is_reused: false })
+}
+
+/// Returns `ConnectTimeout` in seconds, or `None` for no limit. That time includes all that a
+/// `ProxyCommand` does, such as asking for a second factor.
+fn connect_timeout(auth: AuthMode, settings: &HashMap<String, String>) -> Option<u64> {
+    let own = settings.get("connecttimeout").and_then(|it| it.parse().ok()).filter(|&it| it > 0);
+    match (auth, settings.contains_key("proxycommand")) {
+        (AuthMode::Login, true) => own,
+        (AuthMode::Login, false) => own.or(Some(CONNECT_SECONDS)),
+        (_, has_proxy) => {
+            let default = if has_proxy { PROXY_SECONDS } else { CONNECT_SECONDS };
+            Some(own.unwrap_or(default).min(LONGEST_QUIET_SECONDS))
+        }
+    }
 }
 
 fn master_command(
@@ -259,10 +291,12 @@ fn master_command(
         format!("ControlPersist={persist}"),
         format!("BatchMode={batch}"),
         format!("StrictHostKeyChecking={keys}"),
-        format!("ConnectTimeout={CONNECT_SECONDS}"),
     ];
+    options.extend(connect_timeout(auth, settings).map(|it| format!("ConnectTimeout={it}")));
     options.extend(
         [
+            // With a lower level, `ssh` does not say why it has failed.
+            "LogLevel=INFO",
             "ServerAliveInterval=15",
             "ServerAliveCountMax=4",
             "ClearAllForwardings=yes",
@@ -289,10 +323,14 @@ pub fn last_line(output: &str) -> String {
     )
 }
 
-/// Turns the output of a failed `ssh` into an error with a next step.
-fn diagnose(address: &str, output: &str) -> ConnectError {
+/// Turns the output of a failed `ssh` into an error with a next step. `proxy` is there if the
+/// host has a `ProxyCommand`.
+fn diagnose(address: &str, output: &str, proxy: Option<&Refuser>) -> ConnectError {
     let host = address.rsplit('@').next().unwrap_or(address);
-    if output.contains("IDENTIFICATION HAS CHANGED") {
+    if proxy.is_some_and(Refuser::was_asked) {
+        let message = "its ProxyCommand asks for a password or a code";
+        ConnectError::new(message, "sign in once with `labq login`").needing_user()
+    } else if output.contains("IDENTIFICATION HAS CHANGED") {
         let removal = output.lines().map(str::trim).find(|line| line.starts_with("ssh-keygen "));
         let removal = removal.map_or_else(|| format!("ssh-keygen -R {host}"), printable);
         let help = format!(
@@ -305,6 +343,9 @@ fn diagnose(address: &str, output: &str) -> ConnectError {
     } else if output.contains("Permission denied") || output.contains("authentication failures") {
         let message = format!("it wants a login ({})", last_line(output));
         ConnectError::new(message, "sign in once with `labq login`").needing_user()
+    } else if output.contains("UNKNOWN port 65535") && proxy.is_some() {
+        let help = format!("sign in with `labq login`, or try `ssh -v {address}` to see why");
+        ConnectError::new("its ProxyCommand has made no connection", help)
     } else if output.contains("UNKNOWN port 65535") {
         ConnectError::new(
             "it does not answer its jump host",
