@@ -23,6 +23,9 @@ pub struct Gpu {
     /// The compute capability. labq asks for it only at submission, and old drivers do not tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub capability: Option<Capability>,
+    /// Whether a GPU before it is lost, so that CUDA may give it another index.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_uuid: bool,
 }
 
 /// A compute capability, which is NVIDIA's number for the code that a GPU runs.

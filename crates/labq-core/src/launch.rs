@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::arguments::{self, OPTIONS, OVERRIDES};
 use crate::data::Locations;
 use crate::env::Vars;
+use crate::gpu::Gpu;
 use crate::inputs::{self, INPUTS, INPUTS_DIR};
 use crate::job::{Job, Program};
 use crate::nodes::Place;
@@ -41,8 +42,8 @@ pub struct LaunchContext<'a> {
     /// The number of the attempt, counted over all of the run's submissions.
     pub attempt: u32,
     pub cpus: usize,
-    /// The indexes of the run's GPUs. With `None`, it keeps those that its submitter sees.
-    pub gpus: Option<&'a [u32]>,
+    /// The run's GPUs. With `None`, it keeps those that its submitter sees.
+    pub gpus: Option<&'a [Gpu]>,
     pub gpu_count: u32,
     pub port: u16,
     /// The port at which the run's processes meet.
@@ -80,11 +81,13 @@ pub fn ludwig_save_path(package: &str, run: &PlannedRun) -> String {
     format!("{package}_runs/{}/{}/saves", run.folder, run.name)
 }
 
-/// Returns the variables that confine a run to these GPUs. They hold indexes, since many programs
-/// take the entries for numbers. CUDA's own order is fastest first, and agrees with `nvidia-smi`
-/// only when told to.
-pub fn gpu_variables(indexes: &[u32]) -> [(String, String); 2] {
-    let list = indexes.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+/// Returns the variables that confine a run to these GPUs. They hold indexes where those are sure,
+/// since many programs take the entries for numbers. CUDA's own order is fastest first, and agrees
+/// with `nvidia-smi` only when told to.
+pub fn gpu_variables(gpus: &[Gpu]) -> [(String, String); 2] {
+    let needs_uuids = gpus.iter().any(|gpu| gpu.needs_uuid);
+    let name = |gpu: &Gpu| if needs_uuids { gpu.uuid.clone() } else { gpu.index.to_string() };
+    let list = gpus.iter().map(name).collect::<Vec<_>>().join(",");
     [("CUDA_VISIBLE_DEVICES".into(), list), ("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into())]
 }
 
@@ -160,8 +163,8 @@ pub fn build(
         env.insert(OWN_PORT_VARIABLE.to_owned(), context.port.to_string());
     }
     context.node.add_variables(job, &mut env);
-    if let Some(indexes) = context.gpus {
-        env.extend(gpu_variables(indexes));
+    if let Some(gpus) = context.gpus {
+        env.extend(gpu_variables(gpus));
     }
     env.extend([
         ("LABQ_RUN".into(), run.id.to_string()),

@@ -88,6 +88,6 @@ pub fn gather(home: &Home, settings: &HostSettings, disk_path: PathBuf) -> HostI
         running: submissions.clone().map(|submission| submission.running).sum(),
         queued: submissions.map(|submission| submission.queued).sum(),
         faults,
-        warnings: logind::Policy::read().warnings(),
+        warnings: [gpu_query.unusable, logind::Policy::read().warnings()].concat(),
     }
 }

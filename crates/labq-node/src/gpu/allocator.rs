@@ -52,7 +52,7 @@ impl GpuSnapshot {
             known
                 .iter()
                 .zip(&before.holders)
-                .any(|(other, holder)| other == gpu && holder.is_some())
+                .any(|(other, holder)| other.uuid == gpu.uuid && holder.is_some())
         };
         let is_used_outside = (states.zip(LeaseTable::read(&gpus).holders))
             .map(|(state, holder)| state.is_in_use() && holder.is_none() && !was_leased(&state.gpu))
@@ -214,6 +214,7 @@ fn waiting_reason(snapshot: &GpuSnapshot, holders: &[&str]) -> String {
     if outside > 0 {
         parts.push(format!("{outside} in use outside labq"));
     }
+    parts.extend(snapshot.query.iter().flat_map(|found| found.unusable.clone()));
     if parts.is_empty() {
         "waiting for a GPU".to_owned()
     } else {

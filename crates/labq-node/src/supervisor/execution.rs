@@ -70,7 +70,6 @@ impl<'a> Execution<'a> {
             host_submission;
         let JobContext { job_env, resolved_data, shell, .. } = &*self.job_context;
         let shim = if job.calls_python() { python::shim(local_dir)? } else { PathBuf::new() };
-        let indexes: Vec<u32> = gpus.iter().map(|gpu| gpu.index).collect();
         // On a shared host, a run sees only the GPUs that it has leased. Slurm names them itself.
         let is_confined =
             slurm_share.is_none() && (host_setup.is_some() || job.gpu.count.is_some());
@@ -80,8 +79,8 @@ impl<'a> Execution<'a> {
         let context = LaunchContext {
             attempt: *overall,
             cpus: self.resources.cpus() as usize,
-            gpus: is_confined.then_some(&indexes),
-            gpu_count: job.gpu.count.unwrap_or(indexes.len() as u32),
+            gpus: is_confined.then_some(gpus),
+            gpu_count: job.gpu.count.unwrap_or(gpus.len() as u32),
             port: self.port,
             master_port: self.master_port(),
             node,

@@ -39,7 +39,7 @@ pub fn open_here(mut request: ShellRequest) -> Result<Outcome> {
     }
     let lease = lease(&request)?;
     let uuids = lease.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-    let mut command = command(&request, &gpu_variables(&lease.indexes()).into(), uuids)?;
+    let mut command = command(&request, &gpu_variables(&lease.gpus).into(), uuids)?;
     let gpus: Vec<String> =
         lease.gpus.iter().map(|gpu| format!("GPU {} ({})", gpu.index, gpu.name)).collect();
     let held = if gpus.is_empty() { "no GPU".to_owned() } else { gpus.join(", ") };
