@@ -6,6 +6,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import pytest
 from harness import GATED, PATIENCE, is_alive, kill, until
 
 SWEEP = ["run", "--name", "a", "-p", "x=1..6", "-j", "2", "--", f": {{x}}; {GATED}"]
@@ -149,11 +150,12 @@ def test_a_new_agent_takes_secrets_from_the_same_project_only(lab):
     assert lab.labq("logs", "a.1.1").stdout == "mine 512 once\n"
 
 
-def test_renaming_the_project_for_a_moment_ends_no_run(lab):
+@pytest.mark.parametrize(("place", "said"), [("moved", "/moved"), (".Trash", "is not there")])
+def test_renaming_the_project_for_a_moment_ends_no_run(lab, place, said):
     lab.labq("run", "-r", "2", "-j", "1", "--detach", "--", GATED)
     lab.started(1)
-    moved = lab.root.rename(lab.folder / "moved")
-    until(lambda: "is not there" in lab.labq("agent", "status", cwd=lab.marks).stdout)
+    moved = lab.root.rename(lab.folder / place)
+    until(lambda: said in lab.labq("agent", "status", cwd=lab.marks).stdout)
     moved.rename(lab.root)
     lab.open_gate()
     lab.labq("wait")

@@ -24,6 +24,7 @@ pub mod inputs;
 pub mod inventory;
 pub mod job;
 pub mod launch;
+pub mod moved;
 pub mod nodes;
 pub mod notification;
 pub mod notify_settings;

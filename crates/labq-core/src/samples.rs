@@ -54,7 +54,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
         at: Timestamp::UNIX_EPOCH,
         labq_version: String::new(),
         user: String::new(),
-        owner: Owner { target, host, uid: 1, home: "/h".into(), store: "/p".into() },
+        owner: Owner { target, host, uid: 1, home: "/h".into(), store: "/p".into(), folder: None },
         root: "/p".into(),
         local_dir: None,
         code: Default::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,10 @@ use crate::data::{DatasetSpecs, Locations};
 use crate::env::BuiltEnvs;
 use crate::host::HostSettings;
 use crate::job::Job;
+use crate::moved::Move;
 use crate::notify_settings::Notify;
 use crate::provenance::{Beginning, Fingerprints, Provenance, References, file_naming_text};
-use crate::remote::{HostSetup, Remote, Role, TargetKind};
+use crate::remote::{FolderIdentity, HostSetup, Remote, Role, TargetKind};
 use crate::run::{LedgerRef, RunId};
 use crate::slurm::ClusterPlan;
 use crate::value::Params;
@@ -89,6 +90,9 @@ pub struct Owner {
     /// The folder that holds `runs/` and `.labq/`. A copy of it elsewhere owns nothing.
     #[serde(rename = "tree")]
     pub store: PathBuf,
+    /// The identity of that folder's `.labq/`, which stays when the folder is renamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<FolderIdentity>,
 }
 
 /// One job of a submission.
@@ -178,6 +182,25 @@ impl Submission {
             self.settings = host_setup.host.settings;
         }
         self
+    }
+
+    /// Corrects the paths of a submission to this machine whose store is now at `store`. Returns the
+    /// move, if there was one.
+    pub fn follow(&mut self, store: &Path) -> Option<Move> {
+        if self.remote.is_some() || self.owner.store == store {
+            return None;
+        }
+        let from = std::mem::replace(&mut self.owner.store, store.to_owned());
+        let moved = Move { from, to: store.to_owned() };
+        moved.apply(&mut self.root);
+        moved.apply(&mut self.python);
+        moved.apply(&mut self.data);
+        moved.apply(&mut self.datasets);
+        moved.apply(&mut self.built_envs);
+        for submitted in &mut self.jobs {
+            moved.apply(&mut submitted.job.env);
+        }
+        Some(moved)
     }
 
     /// Returns the state of the code and data from which one of its jobs was submitted.

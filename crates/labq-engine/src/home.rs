@@ -13,7 +13,16 @@ pub struct HomePaths {
 
 impl HomePaths {
     pub fn new(root: PathBuf, host_name: &str) -> Self {
-        Self { host: root.join("hosts").join(host_name), root }
+        Self { host: Self::hosts_in(&root).join(host_name), root }
+    }
+
+    /// The folder that has each machine's own part.
+    pub fn hosts_in(root: &Path) -> PathBuf {
+        root.join("hosts")
+    }
+
+    pub fn host_name(&self) -> &str {
+        self.host.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
     pub fn root(&self) -> &Path {

@@ -95,6 +95,18 @@ impl Spool {
         Ok(self.ports.fs().replace_json(&self.path(token), &entry)?)
     }
 
+    /// Has an entry name the place to which its store was moved. Returns whether it named another.
+    pub(crate) fn redirect(&self, token: &str, store: &Path) -> Result<bool> {
+        let (fs, path) = (self.ports.fs(), self.path(token));
+        match format::read::<SpoolEntry>(fs, &path) {
+            Ok(entry) if entry.store != store => {
+                fs.replace_json(&path, &SpoolEntry { store: store.to_owned(), ..entry })?;
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
     pub(crate) fn contains(&self, token: &str) -> bool {
         self.ports.fs().exists(&self.path(token))
     }

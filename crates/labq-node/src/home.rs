@@ -4,6 +4,7 @@ use std::env;
 use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use fs_err as fs;
@@ -14,6 +15,7 @@ use labq_engine::spool::Spool;
 use labq_store::Result;
 use labq_store::files;
 
+use crate::machine::name;
 use crate::{VERSION, processes, sys};
 
 /// How long an unused binary is kept. Another client may have pinned a binary that it has yet to
@@ -48,7 +50,9 @@ impl Home {
                 UserError::new("there is no home folder for labq's state", "set HOME or LABQ_HOME")
             })?;
         let root = resolve(&std::path::absolute(root)?);
-        Ok(Self(HomePaths::new(root, &sys::host_name())))
+        static NAME: OnceLock<String> = OnceLock::new();
+        let name = NAME.get_or_init(|| name::find(&HomePaths::hosts_in(&root)));
+        Ok(Self(HomePaths::new(root, name)))
     }
 
     /// Returns the random name that tells this user's machine from their others, and makes one at
@@ -95,6 +99,7 @@ impl Home {
     pub(crate) fn create(&self) -> Result<()> {
         fs::create_dir_all(files::parent(self.host_folder()))?;
         create_private(self.host_folder())?;
+        name::mark(self.host_folder());
         Ok(fs::create_dir_all(self.spool())?)
     }
 
@@ -130,6 +135,14 @@ impl Home {
         }
         Ok(())
     }
+}
+
+/// Returns the name under which this machine has its queue. It is the host name, or an earlier one.
+pub fn machine_name() -> String {
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        Home::locate().map_or_else(|_| sys::host_name(), |home| home.host_name().to_owned())
+    });
+    NAME.clone()
 }
 
 /// Copies the running binary to a path, unless one is there.

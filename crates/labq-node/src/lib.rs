@@ -21,6 +21,7 @@ pub mod log_pipe;
 pub mod logging;
 pub mod machine;
 pub mod notifier;
+mod open_folder;
 pub mod os;
 mod port;
 pub mod private_copy;

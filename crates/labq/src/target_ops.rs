@@ -7,8 +7,8 @@ use labq_core::env::BuiltEnvs;
 use labq_core::host::{HostSettings, LOCAL_TARGET};
 use labq_core::job::Job;
 use labq_core::submission::Entry;
+use labq_node::home;
 use labq_node::provision::{self, ProvisionMode, ProvisionRequest, provision};
-use labq_node::sys;
 use labq_ssh::{DataSync, PrepareRequest, ProgressSink};
 use labq_store::{Error, Store, files, ledger};
 
@@ -147,7 +147,8 @@ impl<'a> TargetOps<'a> {
 /// Returns the remote folder name of a project that has no remote submission yet. The name is
 /// stored, so that a first upload that is cut off is found again.
 pub fn first_remote_folder(store: &Store) -> labq_store::Result<String> {
-    let place = labq_core::short_hash(format!("{} {}", sys::host_name(), store.root().display()));
+    let place =
+        labq_core::short_hash(format!("{} {}", home::machine_name(), store.root().display()));
     let path = store.state().join("sent").join(format!("folder-{place}"));
     if !path.exists() {
         store.create()?;

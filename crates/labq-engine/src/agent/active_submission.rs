@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use labq_core::moved::Move;
 use labq_core::notification;
 use labq_core::notify_settings::{Topic, Url};
 use labq_core::remote::Role;
@@ -14,7 +15,7 @@ use super::secrets::Secrets;
 use crate::attempt::{self, HostSubmission};
 use crate::messages::AgentRequest;
 use crate::notification::url_in;
-use crate::ports::{Lease, Ports, SupervisorLaunch};
+use crate::ports::{Lease, Ports, SupervisorLaunch, TrackedFolder};
 use crate::spool::SpoolEntry;
 
 /// How long a notification waits for the client that brings the webhook's URL. Runs never do.
@@ -44,6 +45,8 @@ pub struct ActiveSubmission {
     /// Reads what the client and other hosts write about its runs.
     pub others: journal::Reader,
     journal: journal::Writer,
+    /// The project's folder, for a submission from this machine.
+    project: Option<Box<dyn TrackedFolder>>,
 }
 
 /// What the agent knows of a submission's notifications.
@@ -79,6 +82,7 @@ impl ActiveSubmission {
         };
         let active = Self {
             ports,
+            project: if role == Role::Alone { ports.machine.track(store.root()) } else { None },
             secrets: Secrets::new(ports.fs(), &entry.submitter),
             journal: journal::Writer::new(&store, entry.number, host),
             work: attempt::work_folder(&store, entry.number, &submission, host),
@@ -96,6 +100,20 @@ impl ActiveSubmission {
         Ok(Some((active, progress)))
     }
 
+    /// Goes on in the project's new place, if it has been renamed. Returns whether it has.
+    pub fn follow_project(&mut self) -> bool {
+        let moved = self.project.as_ref().and_then(|it| it.moved_from(self.store.root()));
+        let Some(root) = moved else { return false };
+        let number = self.entry.number;
+        self.store = Store::unchecked(self.store.system(), &root);
+        self.entry.store = root;
+        self.work = self.store.work(number);
+        self.journal = journal::Writer::new(&self.store, number, None);
+        self.others = journal::Reader::new(&self.store, number);
+        self.others.exclude_journal_of(None);
+        true
+    }
+
     pub fn host_submission(&self) -> Result<HostSubmission> {
         let (submission, host) = (self.submission.clone(), self.entry.host.as_deref());
         HostSubmission::new(
@@ -110,13 +128,21 @@ impl ActiveSubmission {
     /// What a supervisor for its runs is started with.
     pub fn launch<'a>(&'a self, lease: Option<&'a Lease>) -> SupervisorLaunch<'a> {
         let SpoolEntry { store, number, token, host, submitter, .. } = &self.entry;
+        let mut variables = self.secrets.for_supervisor(submitter);
+        if self.role == Role::Alone && self.submission.owner.store != *store {
+            // `PATH` may lead to an environment in the project.
+            let moved = Move { from: self.submission.owner.store.clone(), to: store.clone() };
+            for value in variables.values_mut() {
+                *value = value.to_str().map_or_else(|| value.clone(), |it| moved.text(it).into());
+            }
+        }
         SupervisorLaunch {
             store,
             number: *number,
             token,
             host: host.as_deref(),
             submitter: Some(submitter),
-            variables: self.secrets.for_supervisor(submitter),
+            variables,
             lease,
         }
     }
@@ -173,7 +199,7 @@ impl ActiveSubmission {
         )
     }
 
-    /// Whether the whole project is missing, as when it was renamed or unmounted.
+    /// Whether the whole project is missing, as when it was moved to another disk.
     pub fn is_store_missing(&self) -> bool {
         !self.ports.fs().is_folder(self.store.root())
     }

@@ -25,6 +25,7 @@ enum Readiness {
 impl Agent<'_> {
     /// Takes in what the supervisors have said, and notices those that have died.
     pub fn handle_supervisor_events(&mut self) {
+        self.follow_projects();
         for position in (0..self.children.len()).rev() {
             let child = &mut self.children[position];
             let Some(events) = child.handle.receive() else {
@@ -48,7 +49,7 @@ impl Agent<'_> {
     }
 
     /// Makes orphans of the attempts of a supervisor that is gone.
-    fn orphan_attempts_of(&mut self, child: &Child) {
+    pub(super) fn orphan_attempts_of(&mut self, child: &Child) {
         let submission = child.submission;
         let attempt = |&run| Some((run, self.queue.progress(RunKey { submission, run })?.attempts));
         let attempts: Vec<_> = child.handle.unsettled().iter().filter_map(attempt).collect();

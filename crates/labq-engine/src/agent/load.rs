@@ -51,9 +51,33 @@ impl Agent<'_> {
         }
     }
 
+    /// Follows the projects that have been renamed. Their supervisors know only the old paths, so
+    /// each ends with its attempt, whose outcome is then read from the disk.
+    pub(super) fn follow_projects(&mut self) {
+        let mut moved = Vec::new();
+        for (&key, active) in &mut self.submissions {
+            if active.follow_project() {
+                // The next command in the project tries again.
+                if let Err(error) = self.spool.redirect(&active.entry.token, active.store.root()) {
+                    log::warn!("{error}");
+                }
+                moved.push(key);
+            }
+        }
+        let children = self.children.extract_if(.., |child| moved.contains(&child.submission));
+        for mut child in children.collect::<Vec<_>>() {
+            child.handle.dismiss();
+            self.orphan_attempts_of(&child);
+        }
+        for orphan in self.orphans.iter_mut().filter(|it| moved.contains(&it.submission)) {
+            orphan.note_move();
+        }
+    }
+
     /// Lets go of submissions whose ledger was deleted. A whole project that is missing may have
-    /// been renamed or unmounted for a moment, so its running runs are left to go on.
+    /// been unmounted for a moment, so its running runs are left to go on.
     pub(super) fn drop_deleted(&mut self) {
+        self.follow_projects();
         let deleted = self.submissions.iter().filter(|(_, active)| active.is_deleted());
         for key in deleted.map(|(&key, _)| key).collect::<Vec<_>>() {
             let is_running = self.unsettled(key) > 0;

@@ -7,7 +7,7 @@ use labq_core::run::{Exit, ExitKind, ProcessId};
 use labq_store::Error;
 
 use super::active_submission::ActiveSubmission;
-use crate::attempt::{HostSubmission, fault};
+use crate::attempt::{HostSubmission, fault, moved_exit};
 use crate::ports::{Ports, Signal};
 use crate::termination::Termination;
 
@@ -25,6 +25,8 @@ pub struct Orphan {
     host_submission: Option<HostSubmission>,
     /// The store cannot be written to, so nothing can be settled for now.
     is_stranded: bool,
+    /// The project was moved while its supervisor worked.
+    is_moved: bool,
 }
 
 impl Orphan {
@@ -40,7 +42,12 @@ impl Orphan {
             termination: None,
             host_submission: None,
             is_stranded: false,
+            is_moved: false,
         }
+    }
+
+    pub fn note_move(&mut self) {
+        (self.is_moved, self.host_submission) = (true, None);
     }
 
     /// Whether what its dead supervisor left running is being ended.
@@ -95,6 +102,10 @@ impl Orphan {
             } else {
                 ended.push((run, Some(without_record.clone())));
             }
+        }
+        if self.is_moved {
+            let exits = ended.iter_mut().filter_map(|(_, exit)| exit.as_mut());
+            exits.filter(|exit| exit.kind == ExitKind::Lost).for_each(|exit| *exit = moved_exit());
         }
         ended
     }

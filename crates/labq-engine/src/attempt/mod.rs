@@ -10,6 +10,7 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 
 use labq_core::job::Job;
+use labq_core::moved::Move;
 use labq_core::provenance::{Beginning, Fingerprints, References};
 use labq_core::remote::HostSetup;
 use labq_core::run::{Exit, ExitKind};
@@ -49,6 +50,8 @@ pub struct HostSubmission {
     pub local_dir: Store,
     /// The folder for its working copies.
     pub work: PathBuf,
+    /// How the project has been moved since the submission.
+    pub moved: Option<Move>,
     work_folders: &'static dyn WorkFolders,
     runs: RunList,
 }
@@ -75,7 +78,7 @@ impl HostSubmission {
         work_folders: &'static dyn WorkFolders,
         store: &Store,
         number: u32,
-        submission: Submission,
+        mut submission: Submission,
         host: Option<&str>,
     ) -> Result<Self> {
         let host_setup = host.and_then(|name| submission.host_setup(name)).cloned();
@@ -85,6 +88,7 @@ impl HostSubmission {
             None => store.clone(),
         };
         Ok(Self {
+            moved: submission.follow(store.root()),
             runs: RunList::open(store, number)?,
             work: work_folder(store, number, &submission, host),
             store: store.clone(),
@@ -240,4 +244,9 @@ impl Attempt<'_> {
 pub fn fault(error: &Error) -> Exit {
     let kind = if error.is_out_of_space() { ExitKind::NoSpace } else { ExitKind::Error };
     Exit::because(kind, error.in_one_line())
+}
+
+/// The exit of an attempt whose paths were taken away by a move of the project. Its run starts again.
+pub fn moved_exit() -> Exit {
+    Exit::because(ExitKind::Interrupted, "the project was moved while it ran")
 }

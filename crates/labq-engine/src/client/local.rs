@@ -39,7 +39,7 @@ impl LocalQueue {
     }
 
     pub fn add_to_spool(&self, number: u32, submission: &Submission) -> Result<()> {
-        self.agent.add_to_spool(&submission.owner.store, number, submission, None)
+        self.agent.add_to_spool(self.store.root(), number, submission, None)
     }
 
     pub fn poll(&self) -> Result<PollReport> {

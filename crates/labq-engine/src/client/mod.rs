@@ -84,14 +84,27 @@ impl Client {
             uid: self.ports.machine.user_id(),
             home: self.local.agent.home.root().to_owned(),
             store: self.store.root().to_owned(),
+            folder: folder_identity(&self.store),
         }
+    }
+
+    /// Whether this very folder made a submission, under whatever name.
+    fn is_folder_of(&self, owner: &Owner) -> bool {
+        let identities = owner.folder.zip(folder_identity(&self.store));
+        identities.is_some_and(|(then, now)| then.is_same_folder(&now))
     }
 
     /// Whether a submission is in this user's care. It is not in a copy of the project, which would
     /// take the original's results away.
     pub fn owns(&self, submission: &Submission) -> bool {
         match Side::of(submission) {
-            Side::Local => submission.owner == self.owner(LOCAL_TARGET),
+            Side::Local => {
+                let (owner, machine) = (&submission.owner, self.ports.machine);
+                (owner.target == LOCAL_TARGET && owner.host == machine.host_name())
+                    && (owner.uid == machine.user_id()
+                        && owner.home == self.local.agent.home.root())
+                    && (owner.store == self.store.root() || self.is_folder_of(owner))
+            }
             Side::Remote => self.remote.ownership(submission) != Ownership::Foreign,
         }
     }
@@ -129,15 +142,18 @@ impl Client {
     /// The state of every run in the store, as well as it can be known from here.
     pub fn project_state(&self, fetch: Fetch) -> Result<(ProjectState, PollReport)> {
         let (state, report) = self.read_state(fetch)?;
-        // The spool may be lost, as when LABQ_HOME was deleted.
-        let mut has_respooled = false;
+        let (spool, mut has_respooled) = (&self.local.agent.spool, false);
         for (number, submission) in state.unfinished() {
-            if Side::of(submission) == Side::Local
-                && self.owns(submission)
-                && !self.local.agent.spool.contains(&submission.token)
-            {
+            if Side::of(submission) != Side::Local || !self.owns(submission) {
+                continue;
+            }
+            if !spool.contains(&submission.token) {
+                // The spool may be lost, as when LABQ_HOME was deleted.
                 self.local.add_to_spool(number, submission)?;
                 has_respooled = true;
+            } else if self.is_folder_of(&submission.owner) {
+                // The project may have been renamed while no agent ran.
+                has_respooled |= spool.redirect(&submission.token, self.store.root())?;
             }
         }
         if has_respooled { self.read_state(fetch) } else { Ok((state, report)) }

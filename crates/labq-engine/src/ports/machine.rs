@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use labq_core::budget::FreeResources;
 use labq_core::env::Vars;
@@ -20,7 +20,13 @@ pub type Lock = Box<dyn Any>;
 
 /// This machine, and this user on it.
 pub trait Machine: Debug + Sync {
+    /// The name under which it has its queue, which outlasts a change of its host name.
     fn host_name(&self) -> String;
+
+    /// Starts to follow a folder, if this machine can.
+    fn track(&self, _folder: &Path) -> Option<Box<dyn TrackedFolder>> {
+        None
+    }
 
     fn user_id(&self) -> u32;
 
@@ -54,6 +60,12 @@ pub trait Machine: Debug + Sync {
 
     /// Waits for the lock with this name on a store.
     fn lock(&self, store: &Store, name: &str) -> Result<Lock>;
+}
+
+/// A folder that can be found again after it has been renamed.
+pub trait TrackedFolder: Debug {
+    /// Returns where it is now, if it has left `path` and still exists.
+    fn moved_from(&self, path: &Path) -> Option<PathBuf>;
 }
 
 /// A submission in an agent's queue, and the name of one of its jobs.

@@ -2,6 +2,7 @@
 
 pub mod kerberos;
 pub mod logind;
+pub(crate) mod name;
 
 use std::path::{Path, PathBuf};
 
@@ -39,7 +40,8 @@ pub fn capacity(settings: &HostSettings, gpu_query: &GpuQuery) -> Capacity {
 /// leaves the user.
 pub fn local_capacity(settings: &HostSettings, needs_gpus: bool) -> Result<Capacity> {
     let gpus = if needs_gpus { gpu::query_in_full() } else { Ok(GpuQuery::default()) };
-    let help = "a reboot usually brings the driver back in step; or run elsewhere with --on";
+    let help = "a reboot usually mends the driver or a lost GPU, and an admin can change a GPU's mode; \
+                or run elsewhere with --on";
     let mut capacity =
         capacity(settings, &gpus.map_err(|fault| Error::Unavailable(UserError::new(fault, help)))?);
     if let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES") {

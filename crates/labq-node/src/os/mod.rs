@@ -16,7 +16,7 @@ use labq_core::submission::Submission;
 use labq_core::units::Size;
 use labq_engine::attempt::{Attempt, WorkFolders};
 use labq_engine::notification::NotifyRequest;
-use labq_engine::ports::{Lock, Machine, Ports, Pressure, Processes, Signal};
+use labq_engine::ports::{Lock, Machine, Ports, Pressure, Processes, Signal, TrackedFolder};
 use labq_engine::submitter::Variables;
 use labq_store::attempt::Record;
 use labq_store::ports::System;
@@ -26,6 +26,7 @@ use rustix::process::Signal as OsSignal;
 
 use crate::environment::Environment;
 use crate::gpu::{self, GpuQuery};
+use crate::open_folder::OpenFolder;
 use crate::{home, job_env, machine, notifier, private_folders, processes, sys, work_files};
 pub use agent_socket::{agent_client, agent_status, stop_agent};
 pub(crate) use supervisors::ChildSupervisors;
@@ -78,7 +79,11 @@ impl Processes for Os {
 
 impl Machine for Os {
     fn host_name(&self) -> String {
-        sys::host_name()
+        home::machine_name()
+    }
+
+    fn track(&self, folder: &Path) -> Option<Box<dyn TrackedFolder>> {
+        Some(Box::new(OpenFolder::open(folder)?))
     }
 
     fn user_id(&self) -> u32 {

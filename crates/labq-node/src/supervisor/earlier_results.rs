@@ -92,6 +92,8 @@ impl EarlierResults {
             ledger::read_outputs(&host_submission.local_dir, host_submission.number)?
         {
             if jobs.iter().any(|job| link.starts_with(job)) {
+                let saves =
+                    host_submission.moved.as_ref().map_or(saves.clone(), |it| it.path(&saves));
                 let target = self.plan(&link, saves)?;
                 symlink(&target, self.path().join(&link))?;
                 self.links.push((link, target));

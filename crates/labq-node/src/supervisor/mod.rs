@@ -14,6 +14,7 @@ mod inbox;
 mod job_context;
 mod metric_watch;
 mod monitor;
+mod moved_project;
 pub mod nodes;
 mod preload;
 mod run_resources;

@@ -11,6 +11,7 @@ use labq_core::run::{Exit, ProcessId};
 use labq_engine::agent::LOST_SECRETS;
 use labq_engine::attempt::{self, Attempt, HostSubmission, fault};
 use labq_engine::messages::StartRun;
+use labq_engine::ports::TrackedFolder;
 use labq_store::attempt::Record;
 use labq_store::{Result, files};
 
@@ -23,7 +24,8 @@ use super::monitor::ProcessOutcome;
 use super::run_resources::RunResources;
 use super::sampler::Sampler;
 use super::work_dirs::WorkDirs;
-use super::{Inbox, bisect, exit_reason};
+use super::{Inbox, bisect, exit_reason, moved_project};
+use crate::open_folder::OpenFolder;
 use crate::port::Port;
 use crate::private_env::PrivateEnvironments;
 use crate::{processes, sys, work_files};
@@ -68,6 +70,8 @@ pub struct AttemptRunner {
     environments: PrivateEnvironments,
     port: Option<Port>,
     metric_watcher: MetricWatcher,
+    /// The project's folder, for a submission from this machine.
+    project: Option<OpenFolder>,
     confined_to: Vec<u32>,
     /// The jobs whose inputs have been seen.
     jobs_with_inputs: HashSet<String>,
@@ -89,6 +93,10 @@ impl AttemptRunner {
             ),
             port: None,
             metric_watcher: MetricWatcher::start(),
+            project: match host_submission.host_setup {
+                Some(_) => None,
+                None => OpenFolder::open(host_submission.store.root()),
+            },
             confined_to: Vec::new(),
             jobs_with_inputs: HashSet::new(),
         }
@@ -180,6 +188,12 @@ impl AttemptRunner {
         };
         execution.sampler.finish();
         let mut exit = result.unwrap_or_else(|error| fault(&error));
+        let old_root = attempt.host_submission.store.root();
+        if let Some(root) = self.project.as_ref().and_then(|it| it.moved_from(old_root)) {
+            // After an error the agent recovers the attempt, as it does for any dead supervisor.
+            let _ = moved_project::finish(attempt, record, exit, root).map_err(crate::log);
+            std::process::exit(0);
+        }
         exit.warning =
             execution.warning.or_else(|| execution.job_context.resolved_data.warning.clone());
         exit.external = execution.job_context.external_watch.after_run();

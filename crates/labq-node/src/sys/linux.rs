@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use procfs::Current;
@@ -19,10 +19,31 @@ use super::{LIMITED, Limits, Process, TAG_VARIABLE};
 /// restarts under the same kernel.
 pub fn boot() -> &'static str {
     static BOOT: LazyLock<String> = LazyLock::new(|| {
-        let id = procfs::sys::kernel::random::boot_id().unwrap_or_default();
-        format!("{id}-{}", find_process(1).map_or(0, |init| init.start))
+        format!("{}-{}", kernel_boot(), find_process(1).map_or(0, |init| init.start))
     });
     &BOOT
+}
+
+/// Returns an id of the kernel's boot, which all containers on a machine share.
+pub fn kernel_boot() -> &'static str {
+    static ID: LazyLock<String> =
+        LazyLock::new(|| procfs::sys::kernel::random::boot_id().unwrap_or_default());
+    &ID
+}
+
+/// Returns an id that this installation of the system keeps over restarts.
+pub fn machine_id() -> Option<String> {
+    let id = std::fs::read_to_string("/etc/machine-id").ok()?;
+    // The id itself is meant to stay on the machine.
+    (!id.trim().is_empty()).then(|| labq_core::short_hash(format!("labq {id}")))
+}
+
+/// Returns whether a path is on a kind of file system that only one machine mounts.
+pub fn is_on_own_disk(path: &Path) -> bool {
+    let above = super::mounts().into_iter().filter(|(mount, _)| path.starts_with(mount));
+    let nearest = above.max_by_key(|(mount, _)| mount.components().count());
+    let own_kinds = ["btrfs", "ecryptfs", "ext3", "ext4", "f2fs", "overlay", "xfs", "zfs"];
+    nearest.is_some_and(|(_, kind)| own_kinds.contains(&kind.as_str()))
 }
 
 /// Returns a path to this program that stays readable after the file is deleted or replaced.

@@ -106,6 +106,14 @@ pub fn platform() -> String {
     format!("{} {}", uname.sysname().to_string_lossy(), uname.machine().to_string_lossy())
 }
 
+/// Returns where an open file or folder is now.
+pub fn path_of(open: &std::fs::File) -> Option<PathBuf> {
+    #[cfg(target_vendor = "apple")]
+    return rustix::fs::getpath(open).ok()?.into_string().ok().map(PathBuf::from);
+    #[cfg(not(target_vendor = "apple"))]
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(open))).ok()
+}
+
 pub fn user_id() -> u32 {
     rustix::process::geteuid().as_raw()
 }

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -24,6 +24,19 @@ pub fn boot() -> &'static str {
     static BOOT: LazyLock<String> =
         LazyLock::new(|| find_process(1).map_or(0, |init| init.start).to_string());
     &BOOT
+}
+
+pub fn kernel_boot() -> &'static str {
+    boot()
+}
+
+pub fn machine_id() -> Option<String> {
+    let listed = output("/usr/sbin/ioreg", &["-rd1", "-c", "IOPlatformExpertDevice"]);
+    listed.lines().find(|line| line.contains("IOPlatformUUID")).map(labq_core::short_hash)
+}
+
+pub fn is_on_own_disk(path: &Path) -> bool {
+    output("df", &["-l", &path.to_string_lossy()]).lines().count() > 1
 }
 
 pub fn own_binary() -> io::Result<PathBuf> {

@@ -14,6 +14,8 @@ use crate::work_copy::WorkCopy;
 use crate::{Result, Store, files, stand_ins};
 
 const CODE: &str = "code.json";
+/// The file with the project's path at the first attempt.
+const PROJECT: &str = "project.json";
 
 impl ResumeDir {
     /// Returns the ids of the snapshots that working folders were made from.
@@ -34,8 +36,10 @@ impl ResumeDir {
         relocation.repair_links(None)
     }
 
+    /// Returns the root of the working folder, which keeps its name when the project gets another.
     fn work_root(&self) -> PathBuf {
-        WorkCopy::root_in(&self.folder.join("work"), &self.project)
+        let first = self.fs().read_json::<PathBuf>(&self.folder.join(PROJECT));
+        WorkCopy::root_in(&self.folder.join("work"), first.as_ref().unwrap_or(&self.project))
     }
 
     /// Describes the working folder as it was made, so that the run's own files can be taken out.
@@ -55,6 +59,9 @@ impl ResumeDir {
     pub fn prepare_work(&self, code: &Code) -> Result<PathBuf> {
         let (code_file, own_files) = (self.folder.join(CODE), self.folder.join("own-files"));
         fs::create_dir_all(&self.folder)?;
+        if !files::exists(&self.folder.join(PROJECT)) {
+            files::real_fs().replace_json(&self.folder.join(PROJECT), &self.project)?;
+        }
         let mut copy = WorkCopy::plan(&self.local_dir, code, &self.project, &self.work_root())?;
         if self.code()?.is_none_or(|before| before.snapshot != code.snapshot) {
             if let Some(old) = self.used_copy()? {

@@ -24,7 +24,7 @@ impl ImportTimer {
         // The record of another person's run names a program of their choosing.
         let is_own = submission.remote.is_none()
             && (submission.owner.uid, &submission.owner.host)
-                == (sys::user_id(), &sys::host_name())
+                == (sys::user_id(), &labq_node::home::machine_name())
             && submission.owner.store == project_state.store.root();
         let is_one_of_many =
             project_state.inventory.runs_of(found.job).nth(FEWEST_RUNS - 1).is_some();

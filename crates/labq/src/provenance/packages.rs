@@ -53,7 +53,7 @@ impl PackageLists {
                 group.push((ledger_ref, found));
             }
         }
-        let this_host = labq_node::sys::host_name();
+        let this_host = labq_node::home::machine_name();
         let read = |(_, found): &(LedgerRef, RunRef<'_>)| {
             let record = project_state.folder_of(found)?.read_record().ok()?;
             let is_here = found.run.progress.host.is_none() && record.host == this_host;
