@@ -94,7 +94,14 @@ impl Walk<'_> {
         let mut earlier_folder = self.folder.clone();
         // These are the variables of the loops over relative paths.
         let mut over_relative_paths = HashSet::new();
+        // A change of folder in a subshell or a branch is taken to end with it.
+        let mut outer_folder: Option<Option<String>> = None;
         for command in &shell.commands {
+            if command.is_nested {
+                outer_folder.get_or_insert_with(|| self.folder.clone());
+            } else if let Some(folder) = outer_folder.take() {
+                self.folder = folder;
+            }
             for (name, value) in command.assignments() {
                 let value = self.expand(value);
                 self.values.insert(name.to_owned(), value);
