@@ -110,8 +110,12 @@ class Bed:
         assert result.returncode == 0, result.stderr
         return result.stdout.splitlines()
 
+    def administer(self, *lines):
+        """Runs Slurm's commands as its administrator."""
+        self.as_root("ctl", "sh", "-ec", "\n".join(lines))
+
     def queue(self, fields="%i"):
-        return self.slurm("squeue", "--me", "-h", "-r", "-o", fields)
+        return self.slurm("squeue", "--me", "--all", "-h", "-r", "-o", fields)
 
     def mails(self):
         """The arguments of each call of Slurm's `MailProg`."""

@@ -196,3 +196,38 @@ def test_an_image_is_pulled_from_a_registry_once(bed, engine):
     bed.control("stop", "jump")
     registry.wait()
     alice.labq("run", "--on", "lab", "-r", "2")
+
+
+@on_slurm
+@engines
+def test_a_container_gets_the_nodes_disk_and_the_proxies(bed, engine):
+    """Case S19. The disk is a stand-in: a folder that `activate` makes."""
+    alice, proxy = bed.alice, "http://alice:hunter2@login:1"
+    exports = f"export SLURM_TMPDIR=/var/tmp/job ALL_PROXY={proxy} no_proxy=login"
+    bed.put(bed.home("login") / "site.sh", f"{exports}; mkdir -p $SLURM_TMPDIR")
+    alice.cluster("activate = '. ~/site.sh'")
+    command = "ls /inside; touch $SLURM_TMPDIR/made; echo $ALL_PROXY $no_proxy > seen"
+    alice.describe(f"{environment(bed, engine)}jobs.a.command = '{command}'")
+    alice.labq("run", "--on", "c")
+    assert alice.saved("a.1.0", "seen") == f"{proxy} login\n"
+    (record,) = (alice.root / "runs").rglob("run.json")
+    assert "hunter2" not in record.read_text()
+    bed.as_root(json.loads(record.read_text())["host"], "test", "-e", "/var/tmp/job/made")
+
+
+@on_slurm
+def test_a_shells_container_gets_its_gpu_by_uuid(bed):
+    """Case S19. A stand-in in front of Podman takes the option, since the nodes have no GPU."""
+    alice = bed.alice
+    alice.cluster("activate = 'PATH=$HOME/bin:$PATH'")
+    bed.wrap_slurm(
+        podman="""for word; do shift; case $word in
+            --device=*) echo "$word" > ~/device;; *) set -- "$@" "$word";;
+        esac; done; real "$@" """
+    )
+    alice.describe(environment(bed, "podman"))
+    job = alice.labq("shell", "--on", "c", "--", "sh", "-c", "echo $SLURM_JOB_ID").stdout
+    (node,) = bed.slurm("squeue", "-h", "-t", "all", "-o", "%N", "-j", job.strip())
+    with bed.gpus(node) as state:
+        uuid = state["gpus"][0]["uuid"]
+    assert (bed.home("login") / "device").read_text() == f"--device=nvidia.com/gpu={uuid}\n"

@@ -71,8 +71,8 @@ def test_an_unmodified_program_finishes_across_limits_with_nobody_there(bed):
     assert set(bed.queue("%j")) == {"a.1.0"}
     bed.control("stop", "laptop", "login")
     until(lambda: not bed.queue())
-    ends = lambda: bed.slurm("sacct", "-nPX", "-E", "2040-01-01", "-o", "State")  # noqa: E731
-    until(lambda: ends()[:4] == ["TIMEOUT"] * 3 + ["COMPLETED"])
+    ends = ["sacct", "-nPX", "-E", "2040-01-01", "--name", "a.1.0", "-o", "State"]
+    until(lambda: bed.slurm(*ends)[:4] == ["TIMEOUT"] * 3 + ["COMPLETED"])
 
     bed.control("start", "laptop", "login")
     alice.labq("wait")

@@ -104,7 +104,7 @@ impl GpuNeed {
 /// does not match `A100`.
 pub fn is_model(name: &str, model: &str) -> bool {
     let normalize = |text: &str| text.to_lowercase().replace([' ', '-', '_'], "");
-    let words: Vec<String> = name.split([' ', '-']).map(normalize).collect();
+    let words: Vec<String> = name.split([' ', '-', '_']).map(normalize).collect();
     let model = normalize(model);
     (0..words.len()).any(|first| {
         let from_there = (first..words.len()).map(|last| words[first..=last].concat());

@@ -31,6 +31,9 @@ pub struct Message {
 pub struct MailJobs {
     /// Options with which the site takes a job. One is submitted on hold, and cancelled at once.
     pub options: Vec<String>,
+    /// The cluster that they are for, unless it is that of the sender.
+    #[serde(default)]
+    pub cluster: Option<String>,
     /// The sender's own job, whose mail goes when it ends. Many sites take no job from a node.
     pub own_job: Option<String>,
     /// That job is about to end, so no other is needed.

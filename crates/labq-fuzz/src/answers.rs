@@ -2,29 +2,42 @@
 
 use jiff::Timestamp;
 use labq_core::gpu::Gpu;
+use labq_core::slurm::ClusterInfo;
+use labq_core::slurm::limits::{Policy, Route};
 use labq_node::gpu::{self, LeaseTable};
 use labq_node::machine::{kerberos, logind};
 use labq_node::relay::frame;
-use labq_slurm::output;
+use labq_slurm::{limits, output};
 
 use crate::{assert_storable, parts};
 
-/// `squeue`, `sinfo` twice and `sacctmgr` twice.
+/// `squeue`, `sinfo` twice, `sacctmgr` twice and `scontrol`.
 pub fn slurm(text: &str) -> bool {
-    let [queue, nodes, in_use, associations, qualities] = parts(text);
+    let [queue, nodes, in_use, associations, qualities, details] = parts(text);
     let jobs = output::read_jobs(queue);
     assert_eq!(output::read_jobs(&format!("A site's banner\n{queue}")), jobs);
     assert_storable(&jobs);
     assert!(output::read_partition_users(queue).is_sorted_by(|a, b| a.cores >= b.cores));
-    let partitions = output::read_partitions(nodes, Some(in_use));
+    let mut partitions =
+        output::read_partitions(nodes, Some(in_use), &limits::read_set_aside(details));
+    let mut rules = limits::read_partition_rules(details);
+    for partition in &mut partitions {
+        partition.rules = rules.remove(partition.name.as_str()).unwrap_or_default();
+    }
     assert_storable(&partitions);
     for partition in &partitions {
         assert!(partition.idle_nodes + partition.down_nodes <= partition.nodes, "{partition:?}");
         assert!(partition.free_gpus <= Some(partition.gpus), "{partition:?}");
     }
-    let limits = output::read_limits(associations, qualities, None, None);
-    assert_storable(&limits);
-    jobs.live() > 0 && !partitions.is_empty() && limits.0.is_some()
+    let policy = Policy {
+        associations: limits::read_associations(associations),
+        qualities: limits::read_qualities(qualities),
+        ..Policy::default()
+    };
+    assert_storable(&policy);
+    let info = ClusterInfo { partitions, policy, ..ClusterInfo::default() };
+    let cap = info.limits(&Route::default(), 2).cap;
+    jobs.live() > 0 && !info.partitions.is_empty() && cap.is_some()
 }
 
 /// `nvidia-smi` twice, `logind.conf`, a line of `klist`, and a thread's files in `/proc`.

@@ -80,21 +80,7 @@ impl Activations {
             Some(lines) => match self.0.get(lines) {
                 Some(known) => known.clone(),
                 None => {
-                    let (what, help) = if lines == LOGIN_ONLY {
-                        (
-                            "the login shell",
-                            "correct the start-up files that `bash -l` reads there, such as ~/.bash_profile",
-                        )
-                    } else {
-                        (
-                            "`activate`",
-                            "correct the target's `activate`; its lines run in `bash -l` there",
-                        )
-                    };
-                    let checked = with_step_checks(lines);
-                    let script =
-                        Script { lines: &checked, is_login: true, prelude: "", what, help };
-                    let activated = script.run(&Environment::own())?;
+                    let activated = of_login_shell(Some(lines), &Environment::own())?;
                     self.0.entry(lines.clone()).insert_entry(activated).get().clone()
                 }
             },
@@ -119,6 +105,20 @@ impl Activations {
         environment.set("PATH", path);
         Ok((environment, Some(python)))
     }
+}
+
+/// Returns the variables of a login shell that starts from `base`, and runs a target's `activate`.
+pub fn of_login_shell(activate: Option<&str>, base: &Environment) -> Result<Environment> {
+    let lines = activate.unwrap_or(LOGIN_ONLY);
+    let (what, help) = if lines == LOGIN_ONLY {
+        (
+            "the login shell",
+            "correct the start-up files that `bash -l` reads there, such as ~/.bash_profile",
+        )
+    } else {
+        ("`activate`", "correct the target's `activate`; its lines run in `bash -l` there")
+    };
+    Script { lines: &with_step_checks(lines), is_login: true, prelude: "", what, help }.run(base)
 }
 
 /// Finds `python3`, or else `python`, on the environment's `PATH`.

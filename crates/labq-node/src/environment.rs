@@ -71,8 +71,8 @@ const BOOKKEEPING_PREFIXES: [&str; 22] = [
 ];
 
 /// The variables that list a job's GPUs, as indexes, UUIDs or MIG ids.
-pub(crate) const DEVICE_VARIABLES: [&str; 3] =
-    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+pub(crate) const DEVICE_VARIABLES: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
 
 /// The word endings that mark a name as a secret's, as in `HF_TOKEN` and `PGPASSWORD`, but not
 /// `MAX_TOKENS`.

@@ -24,9 +24,25 @@ use crate::{activation, machine, python, subprocess, sys};
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(60);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// The only variables of its host that a container gets.
-const CONTAINER_VARIABLES: [&str; 8] =
-    ["HOME", "USER", "LOGNAME", "TERM", "TZ", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "WANDB_MODE"];
+/// The variables of its host that a container gets, and that are recorded.
+const CONTAINER_VARIABLES: [&str; 11] = [
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "TERM",
+    "TZ",
+    "CUDA_VISIBLE_DEVICES",
+    "SLURM_JOB_ID",
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    NODE_DISK_VARIABLE,
+    "WANDB_MODE",
+];
+const NODE_DISK_VARIABLE: &str = "SLURM_TMPDIR";
+/// A container gets these too, in both cases of letters. They go as secrets do, since a proxy's URL
+/// may hold a password.
+const PROXY_VARIABLES: [&str; 5] =
+    ["http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy"];
 
 /// A job's activated environment, in which programs can be started.
 #[derive(Debug)]
@@ -117,21 +133,31 @@ impl JobEnv {
                 machine::expand_in(outer, paths.project, &environment)?.display()
             ))
         };
-        let home = environment.get("HOME").map(PathBuf::from);
+        let named_folders = environment.pick(&["HOME", NODE_DISK_VARIABLE]).into_values();
+        let proxies =
+            PROXY_VARIABLES.iter().flat_map(|&name| [name.to_owned(), name.to_uppercase()]);
+        let is_inherited_proxy =
+            |name: &String| environment.has(name) && job.all_vars().all(|(own, _)| own != name);
         let container_defaults = ContainerRun {
             folders: paths
                 .data
                 .values()
                 .cloned()
                 .chain([paths.project.to_owned()])
-                .chain(home)
+                .chain(named_folders.map(PathBuf::from))
                 .collect(),
             mounts: fill_data_paths(container.mounts)
                 .into_iter()
                 .map(mount)
                 .collect::<Result<_, _>>()?,
             args: fill_data_paths(container.args),
-            secrets: job.env.secrets.clone(),
+            secrets: job
+                .env
+                .secrets
+                .iter()
+                .cloned()
+                .chain(proxies.filter(is_inherited_proxy))
+                .collect(),
             // The default is what a host gives to shared memory: half of its memory.
             shared_memory: job.resources.memory.unwrap_or_else(|| Size(sys::usable_memory() / 2)),
             user: (sys::user_id(), rustix::process::getegid().as_raw()),

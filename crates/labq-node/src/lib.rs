@@ -3,6 +3,7 @@
 
 mod activation;
 pub mod agent;
+pub mod allocation;
 mod channel;
 mod command_paths;
 #[cfg(test)]
@@ -35,6 +36,7 @@ mod signals;
 mod slurm;
 pub mod subprocess;
 pub mod supervisor;
+mod suspension;
 pub mod sys;
 pub mod tunnel;
 mod work_files;

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
+use crate::suspension;
+
 /// How long output is still read after the program has exited. A daemon that the program started
 /// may hold its output open for ever.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
@@ -132,13 +134,13 @@ fn timeout_error(timeout: Duration) -> io::Error {
 
 /// Waits for the child, and kills it if it outlasts the timeout.
 fn wait(mut child: Child, timeout: Duration) -> io::Result<ExitStatus> {
-    let deadline = Instant::now() + timeout;
+    let deadline = suspension::now() + timeout;
     let mut pause = Duration::from_micros(200);
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        if Instant::now() > deadline {
+        if suspension::now() > deadline {
             // Another thread waits for the child, since one that is stuck in a driver outlasts any
             // signal.
             let _ = child.kill();

@@ -17,7 +17,7 @@ use labq_store::{Error, Result};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 /// An outer job's variables would become the new job's requests, and the user's display settings
-/// would change what is printed.
+/// would change what is printed. The user's own requests are in the batch script already.
 const DROPPED_PREFIXES: [&str; 9] =
     ["SLURM", "SBATCH_", "SALLOC_", "SRUN_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "PMI"];
 const DROPPED: [&str; 6] = [
@@ -54,6 +54,8 @@ pub struct Slurm {
     pub(crate) user: User,
     pub(crate) variables: Variables,
     pub(crate) own_job: Option<WorkerJob>,
+    /// The cluster that the commands go to, unless it is that of this machine.
+    pub(crate) cluster: Option<String>,
     run: RunCommand,
 }
 
@@ -65,13 +67,18 @@ impl Slurm {
                 DROPPED.contains(&name) || DROPPED_PREFIXES.iter().any(|it| name.starts_with(it));
             KEPT.contains(&name) || !is_dropped
         });
-        Self { user, variables, own_job: None, run }
+        Self { user, variables, own_job: None, cluster: None, run }
     }
 
     /// Lets jobs inherit secrets from `sbatch`, so that those are in no file of labq's.
     pub fn with_secrets(mut self, secrets: &Vars) -> Self {
         submitter::extend(&mut self.variables, secrets);
         self
+    }
+
+    /// The same Slurm, for another cluster of the site if one is named.
+    pub fn on_cluster(self, name: Option<&str>) -> Self {
+        Self { cluster: name.map(str::to_owned), ..self }
     }
 
     /// The same Slurm, as a worker in this job calls it.
@@ -83,6 +90,10 @@ impl Slurm {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.variables);
+        // The accounting database is one for all clusters.
+        if program != "sacctmgr" {
+            command.args(self.cluster.iter().map(|name| format!("--clusters={name}")));
+        }
         command
     }
 

@@ -6,13 +6,16 @@
 mod commands;
 mod info;
 mod job;
+pub mod limits;
 mod mail;
 pub mod output;
 pub mod script;
+pub mod share;
 mod step;
 mod submit;
 #[cfg(test)]
 mod tests;
+pub mod variables;
 
 use std::time::Duration;
 
@@ -34,7 +37,13 @@ impl Scheduler for Slurm {
     fn submit(&self, request: &ArrayRequest<'_>) -> Result<String, SubmitError> {
         let ArrayRequest { group, spec, workers, after, token, .. } = *request;
         let options = script::options(group, spec, workers, after, Some(token));
-        let said = self.sbatch("--parsable", &options, request.script, request.arguments)?;
+        let said = match self.sbatch("--parsable", &options, request.script, request.arguments) {
+            // A smaller array may fit under a limit that the site does not show.
+            Err(SubmitError::Refused(words)) if workers > 1 && words.contains("job array spec") => {
+                Err(SubmitError::TooManyJobs(words))
+            }
+            other => other,
+        }?;
         output::job_id(&said).ok_or_else(|| SubmitError::NoAnswer(said.trim().to_owned()))
     }
 

@@ -1,30 +1,43 @@
-//! What `squeue`, `sacct`, `sinfo`, `sacctmgr` and `sbatch` print.
+//! What `squeue`, `sacct`, `sinfo` and `sbatch` print.
 //!
 //! Lines that make no sense are passed over, since a site's wrapper may add its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use labq_core::slurm::GpuKind;
+use labq_core::slurm::limits::Route;
 use labq_core::slurm::listing::{JobListing, ListedJob, Partition, PartitionUser};
 use labq_core::slurm::options::read_time;
-use labq_core::units::{Seconds, Size};
+use labq_core::units::Size;
 
-pub const SQUEUE_FORMAT: &str = "%i|%T|%r|%S|%k";
+use crate::limits::SetAside;
+
+pub const SQUEUE_FORMAT: &str = "%i|%T|%r|%S|%P|%q|%a|%k";
 pub const SINFO_FORMAT: &str = "%N|%P|%l|%c|%m|%G|%T";
-pub const ASSOCIATION_FORMAT: &str = "format=Account,MaxSubmit,MaxWall,DefaultQOS,QOS";
-pub const QOS_FORMAT: &str = "format=Name,MaxSubmitPU,MaxWall";
+/// A GPU can be divided into this many MIG slices.
+const SLICES: u32 = 7;
 
 /// Reads lines in [`SQUEUE_FORMAT`], or `sacct`'s `JobID,State`.
 pub fn read_jobs(text: &str) -> JobListing {
     let listed = |line: &str| {
-        let mut fields = line.trim().splitn(5, '|');
+        let mut fields = line.trim().splitn(8, '|');
         let id = fields.next().filter(|id| id.starts_with(|c: char| c.is_ascii_digit()))?;
         // As in `CANCELLED by 1000`.
         let state = fields.next()?.split(' ').next()?;
         let mut next = || fields.next().unwrap_or_default().to_owned();
-        let (reason, start, comment) = (next(), next(), next());
+        let (reason, start) = (next(), next());
+        let mut name = || next().replace("(null)", "");
+        let route = Route { partition: name(), qos: name(), account: name() };
+        let comment = next();
         let start = Some(start).filter(|at| at.starts_with(|c: char| c.is_ascii_digit()));
-        Some(ListedJob { id: id.to_owned(), state: state.to_owned(), reason, start, comment })
+        Some(ListedJob {
+            id: id.to_owned(),
+            state: state.to_owned(),
+            reason,
+            start,
+            route,
+            comment,
+        })
     };
     JobListing(text.lines().filter_map(listed).collect())
 }
@@ -45,8 +58,12 @@ pub fn read_partition_users(text: &str) -> Vec<PartitionUser> {
 }
 
 /// Reads lines in [`SINFO_FORMAT`]. `in_use` has a node and its `GresUsed` on each line.
-pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
-    let used: std::collections::HashMap<&str, u32> = (in_use.unwrap_or_default().lines())
+pub fn read_partitions(
+    nodes: &str,
+    in_use: Option<&str>,
+    set_aside: &HashMap<&str, SetAside>,
+) -> Vec<Partition> {
+    let used: HashMap<&str, u32> = (in_use.unwrap_or_default().lines())
         .filter_map(|line| line.trim().split_once(' '))
         .map(|(node, gres)| (node, gpus_in(gres.trim()).iter().map(|(_, count)| count).sum()))
         .collect();
@@ -84,11 +101,19 @@ pub fn read_partitions(nodes: &str, in_use: Option<&str>) -> Vec<Partition> {
         if let Some(free) = partition.free_gpus.as_mut().filter(|_| is_up) {
             *free = free.saturating_add(all.saturating_sub(used.get(node).copied().unwrap_or(0)));
         }
-        let share = |total: &str| total.trim_end_matches('+').parse::<u32>().ok()?.checked_div(all);
-        let cpus = share(cpus).map(|cpus| cpus.max(1));
-        // Not all of a node's memory can be asked for.
-        let memory = share(memory).map(|mib| Size((u64::from(mib) * 9 / 10) << 20));
+        partition.gpus_per_node = partition.gpus_per_node.max(all);
+        let aside = set_aside.get(node).copied().unwrap_or_default();
+        let sevenths = |model: &str| u64::from(GpuKind::sevenths_of_slice(model).unwrap_or(SLICES));
+        let whole: u64 =
+            gpus.iter().map(|(model, count)| sevenths(model) * u64::from(*count)).sum();
         for (model, count) in gpus {
+            let share = |total: &str, aside: u32| {
+                let usable = total.trim_end_matches('+').parse::<u32>().ok()?.saturating_sub(aside);
+                (u64::from(usable) * sevenths(&model)).checked_div(whole)
+            };
+            let cpus = share(cpus, aside.cpus).map(|cpus| cpus.max(1) as u32);
+            // Not all of a node's memory can be asked for.
+            let memory = share(memory, aside.memory_mib).map(|mib| Size((mib * 9 / 10) << 20));
             match partition.kinds.iter_mut().find(|kind| kind.model == model) {
                 Some(kind) => {
                     kind.per_node = kind.per_node.max(Some(count));
@@ -120,33 +145,6 @@ fn gpus_in(gres: &str) -> Vec<(String, u32)> {
         Some((model.to_owned(), count.parse::<u16>().ok()?.into()))
     };
     outside_brackets.split(',').filter_map(gpus).collect()
-}
-
-/// The cap on jobs and the time limit of a user's account. Where several may apply, the loosest:
-/// Slurm has the last word anyway.
-pub fn read_limits(
-    associations: &str,
-    qualities: &str,
-    account: Option<&str>,
-    qos: Option<&str>,
-) -> (Option<u32>, Option<Seconds>) {
-    let rows = |text: &str| -> Vec<Vec<String>> {
-        text.lines().map(|line| line.split('|').map(str::to_owned).collect()).collect()
-    };
-    let qualities = rows(qualities);
-    let limits = |row: Vec<String>| {
-        let [name, jobs, time, default, allowed] = row.as_slice() else { return None };
-        let qos = qos.unwrap_or(if default.is_empty() { allowed } else { default });
-        let quality = qualities.iter().find(|row| row.first().is_some_and(|name| name == qos));
-        let field = |position: usize| quality.and_then(|row| row.get(position));
-        let jobs = field(1).and_then(|jobs| jobs.parse().ok()).or(jobs.parse::<u32>().ok());
-        let time = field(2).and_then(|time| read_time(time)).or(read_time(time));
-        account.is_none_or(|account| account.eq_ignore_ascii_case(name)).then_some((jobs, time))
-    };
-    let loosest = |a: (Option<u32>, Option<Seconds>), b: (Option<u32>, Option<Seconds>)| {
-        (a.0.zip(b.0).map(|(a, b)| a.max(b)), a.1.zip(b.1).map(|(a, b)| Seconds(a.0.max(b.0))))
-    };
-    rows(associations).into_iter().filter_map(limits).reduce(loosest).unwrap_or_default()
 }
 
 /// Finds `ID` or `ID;cluster`, among whatever else the site has to say.

@@ -5,6 +5,7 @@ use std::process::Command;
 use labq_store::Result;
 
 use crate::commands::Slurm;
+use crate::output::job_id;
 
 impl Slurm {
     /// Returns the number of a job such as `1234_5`, if it is running. Older releases of `srun` take
@@ -21,7 +22,7 @@ impl Slurm {
     fn running_job(&self, filter: &str) -> Result<Option<String>> {
         let user = format!("--user={}", self.user.id);
         let arguments = ["--noheader", "--all", "--states=running", "--format=%A", &user, filter];
-        Ok(self.ask("squeue", &arguments)?.split_whitespace().next().map(str::to_owned))
+        Ok(job_id(&self.ask("squeue", &arguments)?))
     }
 
     /// Returns an `srun` that lacks only its program. The step takes nothing from the job's others.

@@ -3,6 +3,7 @@
 use labq_core::job::{Job, Program};
 use labq_core::resume::Resume;
 use labq_core::run::{RunProgress, State};
+use labq_core::slurm::limits::{Policy, Resource, Route};
 use labq_core::slurm::listing::JobState;
 use labq_core::slurm::scaling::{GroupState, JobArray, ScaleAction, Upstream};
 use labq_core::slurm::{
@@ -10,7 +11,8 @@ use labq_core::slurm::{
 };
 use labq_core::units::Seconds;
 
-use crate::output::{read_jobs, read_limits, read_partitions};
+use crate::limits::{read_associations, read_partition_rules, read_qualities, read_set_aside};
+use crate::output::{read_jobs, read_partitions};
 
 const HOUR: f64 = 3600.0;
 
@@ -40,7 +42,11 @@ fn a_gpu_run_gets_its_share_of_an_unknown_clusters_node() {
                  g2|gpu*|2-00:00:00|32+|190000|gpu:v100:2|down*\n\
                  sinfo: warning: something\n\
                  c1|cpu|infinite|128|250000|(null)|idle~";
-    let partitions = read_partitions(nodes, Some("g1   gpu:a100:3(IDX:0,2-3),shard:a100:0(0/2)"));
+    let partitions = read_partitions(
+        nodes,
+        Some("g1   gpu:a100:3(IDX:0,2-3),shard:a100:0(0/2)"),
+        &Default::default(),
+    );
     let counts: Vec<_> =
         partitions.iter().map(|p| (p.gpus, p.free_gpus, p.down_nodes, p.max_time)).collect();
     assert_eq!(counts, [(6, Some(1), 1, Some(Seconds(48.0 * HOUR))), (0, Some(0), 0, None)]);
@@ -60,14 +66,40 @@ fn a_gpu_run_gets_its_share_of_an_unknown_clusters_node() {
 }
 
 #[test]
-fn a_qos_limit_beats_that_of_the_account() {
-    let (own, qos) =
-        ("def-a|1000||normal|normal\nsl3-gpu|||slow|slow", "normal||\nslow|20|12:00:00");
-    assert_eq!(
-        read_limits(own, qos, Some("SL3-GPU"), None),
-        (Some(20), Some(Seconds(12.0 * HOUR)))
-    );
-    assert_eq!(read_limits(own, qos, None, None), (Some(1000), None));
+fn of_each_limit_the_first_in_slurms_order_counts() {
+    let nodes = "n|main*|1-00:00:00|8|1000|(null)|idle\nn|debug|30:00|8|1000|(null)|idle";
+    let mut partitions = read_partitions(nodes, None, &Default::default());
+    let mut rules = read_partition_rules("PartitionName=debug AllowQos=ALL QoS=part MaxNodes=1");
+    partitions[1].rules = rules.remove("debug").unwrap();
+    let policy = Policy {
+        default_account: "a".into(),
+        associations: read_associations("a||normal|normal|1000||cpu=64||\nb|||slow|||||"),
+        qualities: read_qualities(
+            "normal||||||||\nslow||20|12:00:00|||||\npart||2|10:00|cpu=4||||\n\
+             long|OverPartQOS,PartitionTimeLimit||3-00:00:00|cpu=16,mem=1.50G||||",
+        ),
+    };
+    let info = ClusterInfo { partitions, policy, ..ClusterInfo::default() };
+    let limits = |partition: &str, qos: &str, account: &str| {
+        let route = Route { partition: partition.into(), qos: qos.into(), account: account.into() };
+        let limits = info.limits(&route, 2);
+        let cpus = limits.ceilings.get(&Resource::Cpus).map(|ceiling| ceiling.most);
+        (limits.max_time.unwrap().0 / 60.0, limits.cap.unwrap().jobs, cpus)
+    };
+    assert_eq!(limits("", "", ""), (1440.0, 1000, Some(32)));
+    assert_eq!(limits("", "", "B"), (720.0, 20, None));
+    assert_eq!(limits("debug", "slow", ""), (10.0, 2, Some(2)));
+    assert_eq!(limits("debug", "long", ""), (4320.0, 2, Some(8)));
+    assert_eq!(limits("debug,main", "", ""), (1440.0, 1000, Some(32)));
+}
+
+#[test]
+fn a_gpus_share_leaves_out_what_a_node_sets_aside_and_weighs_slices() {
+    let old_release = "NodeName=g CPUTot=46 ThreadsPerCore=2 CoreSpecCount=2 Reason=CPUTot=1";
+    let nodes = "g|p*|30:00|46|1000|gpu:a100:2,gpu:a100_3g.20gb:2,gpu:1g.5gb:1|idle";
+    let partitions = read_partitions(nodes, None, &read_set_aside(old_release));
+    let cpus: Vec<_> = partitions[0].kinds.iter().map(|kind| kind.cpus.unwrap()).collect();
+    assert_eq!(cpus, [14, 6, 2]);
 }
 
 #[test]

@@ -10,23 +10,15 @@ use labq_core::config::SiteProfile;
 use labq_core::host::Host;
 use labq_core::job::Job;
 use labq_core::remote::{HostSetup, Remote, SharedFs};
-use labq_core::slurm::options::{read_time, write_time};
-use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlan, ClusterPlanner, RunsToPlace};
+use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlan, ClusterPlanner};
 use labq_core::text::printable;
-use labq_core::units::Seconds;
 use labq_engine::link::Link;
-use labq_engine::ports::ScriptPaths;
-use labq_node::relay::requests::{ClusterInfoRequest, PreparedHost, TestSubmit};
-use labq_node::{home, sys};
-use labq_slurm::script;
+use labq_node::relay::requests::{ClusterInfoRequest, PreparedHost};
 use labq_store::{Error, Result, Store};
 
+use super::cluster_plan::{Planning, batch_script, plan_until_accepted};
 use super::prepare::{prepare_host_request, provision_host};
 use super::prepare_request::PrepareRequest;
-
-/// The usual time limits in hours. They are tried on sites that reveal theirs only to `sbatch`.
-const USUAL_LIMITS: [f64; 18] =
-    [0.25, 0.5, 1., 2., 3., 4., 6., 8., 12., 16., 24., 36., 48., 72., 96., 120., 168., 336.];
 
 /// The plan and the batch scripts that would be submitted to a cluster.
 #[derive(Debug)]
@@ -39,11 +31,14 @@ pub struct Preview {
 }
 
 /// Builds the request for a cluster's information. With `wants_use`, it counts the GPUs in use.
-pub fn cluster_info_request(profile: &SiteProfile, wants_use: bool) -> ClusterInfoRequest {
-    let option = |name| profile.config.options.value(name).map(str::to_owned);
+pub fn cluster_info_request(
+    login: &Host,
+    profile: &SiteProfile,
+    wants_use: bool,
+) -> ClusterInfoRequest {
     ClusterInfoRequest {
-        account: option("account"),
-        qos: option("qos"),
+        cluster: profile.config.cluster.clone(),
+        login: Some(login.clone()),
         work: Vec::new(),
         wants_use,
     }
@@ -109,22 +104,20 @@ pub fn preview(
         }
         Err(error) => {
             let store = PathBuf::from("/WORK");
-            let (cluster, warnings) =
-                plan(request, &profile, &ClusterInfo::default(), &[], &store)?;
-            for warning in &warnings {
-                request.progress_sink.warn(warning);
-            }
+            let info = ClusterInfo { cluster: config.cluster.clone(), ..ClusterInfo::default() };
+            let cluster = Planning::new(request, &profile, &info, &store)?.finish()?;
             (store, cluster, Some(error.in_one_line()))
         }
     };
-    let scripts = (0..cluster.worker_specs.len())
-        .map(|job| batch_script(request, &cluster, job, &store))
+    let specs = request.jobs.iter().zip(&cluster.worker_specs);
+    let scripts = specs
+        .map(|(job, spec)| batch_script(request, job, spec, &cluster.binary, &store))
         .collect();
     Ok(Preview { cluster, scripts, unasked })
 }
 
 /// Wraps an error in one that names the target.
-fn target_error(request: &PrepareRequest<'_>, error: &Error) -> Error {
+pub(super) fn target_error(request: &PrepareRequest<'_>, error: &Error) -> Error {
     Error::Unavailable(UserError::new(
         format!("cannot use {}: {error}", request.target.name),
         error.help(),
@@ -156,7 +149,10 @@ pub(super) fn find_work_folder(
         None => profile.work.clone(),
     };
     let info: ClusterInfo = link
-        .ask(&ClusterInfoRequest { work: work.clone(), ..cluster_info_request(profile, false) })
+        .ask(&ClusterInfoRequest {
+            work: work.clone(),
+            ..cluster_info_request(&host, profile, false)
+        })
         .map_err(name_target)?;
     host.settings.work = check_work_folder(&request.target.name, &work, &info)?;
     Ok((host, info))
@@ -209,45 +205,6 @@ fn locate_and_plan(
     Ok((prepared, info, cluster))
 }
 
-/// Plans again with shorter time limits until Slurm would accept every job's batch script.
-pub(super) fn plan_until_accepted(
-    link: &mut Link,
-    request: &PrepareRequest<'_>,
-    profile: &SiteProfile,
-    info: &ClusterInfo,
-    store: &Path,
-) -> Result<ClusterPlan> {
-    let name = &request.target.name;
-    let mut tried: Vec<(String, Seconds)> = Vec::new();
-    loop {
-        let (cluster, warnings) = plan(request, profile, info, &tried, store)?;
-        let mut refused = None;
-        for job in 0..cluster.worker_specs.len() {
-            let script = batch_script(request, &cluster, job, store);
-            let answer =
-                test_submit(link, &script, None).map_err(|error| target_error(request, &error))?;
-            if let Some(message) = answer {
-                refused = Some((job, script, message));
-                break;
-            }
-        }
-        let Some((job, script, message)) = refused else {
-            for warning in &warnings {
-                request.progress_sink.warn(warning);
-            }
-            return Ok(cluster);
-        };
-        let job_name = &request.jobs[job].name;
-        let is_first_try = tried.iter().all(|(other, _)| other != job_name);
-        let limit = match cluster.worker_specs[job].options.value("time").and_then(read_time) {
-            Some(asked) if is_first_try => find_time_limit(link, &script, asked, message)?,
-            _ => Err(message),
-        };
-        let limit = limit.map_err(|message| sbatch_error(name, job_name, &message, &script))?;
-        tried.push((job_name.clone(), limit));
-    }
-}
-
 /// Returns the work folder that the cluster found, or an error if it is missing or unusable.
 fn check_work_folder(
     target: &str,
@@ -265,100 +222,6 @@ fn check_work_folder(
         }
         found => Ok(found),
     }
-}
-
-/// Returns a plan and its warnings. `tried` has the time limits that testing has found, by job.
-fn plan(
-    request: &PrepareRequest<'_>,
-    profile: &SiteProfile,
-    info: &ClusterInfo,
-    tried: &[(String, Seconds)],
-    store: &Path,
-) -> Result<(ClusterPlan, Vec<String>)> {
-    let mut to_place = Vec::new();
-    for job in request.jobs {
-        let start = to_place.last().map_or(0, |last: &RunsToPlace<'_>| last.runs.end);
-        let count = request.runs.iter().filter(|id| id.job == job.name).count() as u32;
-        to_place.push(RunsToPlace { job, runs: start..start + count });
-    }
-    let mut planner = ClusterPlanner {
-        tried_limits: tried.to_vec(),
-        slots: request.slots.or(request.target.hosts.first().and_then(|host| host.settings.slots)),
-        ..ClusterPlanner::new(&request.target.name, &profile.config, info)
-    };
-    let mut cluster = planner.plan(&to_place, request.runs).map_err(|mut error| {
-        if profile.config.site.is_some() {
-            let dated = format!(
-                "; the profile of {} is as of {}, and the target's keys override it",
-                profile.name, profile.checked
-            );
-            error.help.push_str(&dated);
-        }
-        error
-    })?;
-    let build = home::build_name(&sys::own_binary()?)?;
-    cluster.binary = Store::unchecked_at(store).state().join("bin").join(build).join("labq");
-    Ok((cluster, planner.warnings))
-}
-
-fn batch_script(
-    request: &PrepareRequest<'_>,
-    cluster: &ClusterPlan,
-    job: usize,
-    store: &Path,
-) -> String {
-    let logs = &labq_store::cluster::logs(&Store::unchecked_at(store), request.number);
-    let paths = ScriptPaths { binary: &cluster.binary, store, number: request.number, logs };
-    script::script(request.jobs[job], &cluster.worker_specs[job], paths)
-}
-
-/// Tests a script with `sbatch --test-only`. Returns Slurm's message if it would be refused.
-fn test_submit(link: &mut Link, script: &str, time: Option<Seconds>) -> Result<Option<String>> {
-    let mut arguments = Vec::new();
-    if let Some(time) = time {
-        arguments.push(format!("--time={}", write_time(time)));
-    }
-    link.ask(&TestSubmit { script: script.to_owned(), arguments })
-}
-
-/// Returns the longest of the usual limits under `asked` with which Slurm accepts the script. If
-/// there is none, the time is not the reason, and this returns Slurm's message about what is.
-fn find_time_limit(
-    link: &mut Link,
-    script: &str,
-    asked: Seconds,
-    message: String,
-) -> Result<Result<Seconds, String>> {
-    let all = USUAL_LIMITS.map(|hours| Seconds(hours * 3600.0));
-    let shorter = &all[..all.partition_point(|limit| limit.0 < asked.0)];
-    let Some((&shortest, mut untested)) = shorter.split_first() else { return Ok(Err(message)) };
-    if let Some(message) = test_submit(link, script, Some(shortest))? {
-        return Ok(Err(message));
-    }
-    let mut longest_accepted = shortest;
-    while !untested.is_empty() {
-        let middle = untested.len() / 2;
-        let is_accepted = test_submit(link, script, Some(untested[middle]))?.is_none();
-        if is_accepted {
-            longest_accepted = untested[middle];
-            untested = &untested[middle + 1..];
-        } else {
-            untested = &untested[..middle];
-        }
-    }
-    Ok(Ok(longest_accepted))
-}
-
-fn sbatch_error(target: &str, job: &str, message: &str, script: &str) -> UserError {
-    let quoted: String = message.lines().map(|line| format!("\n  {}", printable(line))).collect();
-    let directives = script.lines().filter_map(|line| line.strip_prefix("#SBATCH "));
-    let asked: Vec<&str> =
-        directives.take_while(|directive| !directive.starts_with("--chdir")).collect();
-    UserError::new(
-        format!("{target} refuses {job}, which asks for {}:{quoted}", asked.join(" ")),
-        "change the job's resources, or the target's `account` or `partition`; its `sbatch` \
-         replaces or drops any option, as in sbatch = { mem = false }",
-    )
 }
 
 /// Warns the user if the cluster purges the work folder.

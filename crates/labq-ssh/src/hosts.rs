@@ -84,9 +84,14 @@ impl Ssh {
     /// Asks a login node about its cluster. The job limit is the lower of Slurm's and the site's.
     pub fn query_cluster_info(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
         let mut info: ClusterInfo =
-            self.links.lock().to(login).ask(&cluster::cluster_info_request(site, true))?;
-        info.max_jobs = [info.max_jobs, site.config.max_jobs].into_iter().flatten().min();
+            self.links.lock().to(login).ask(&cluster::cluster_info_request(login, site, true))?;
+        info.max_jobs = info.max_jobs_of(&site.config);
         Ok(info)
+    }
+
+    /// Asks a login node for all that a request to its cluster is planned with.
+    pub fn query_cluster_limits(&self, login: &Host, site: &SiteProfile) -> Result<ClusterInfo> {
+        self.links.lock().to(login).ask(&cluster::cluster_info_request(login, site, false))
     }
 
     /// Finds out for each host whether a process there outlives a logout.

@@ -5,6 +5,7 @@
 mod bootstrap;
 mod channel;
 mod cluster;
+mod cluster_plan;
 mod data;
 mod host_work;
 mod hosts;

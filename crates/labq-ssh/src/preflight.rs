@@ -20,6 +20,7 @@ use labq_node::provision::ProvisionMode;
 use labq_node::relay::requests::{PrepareHost, PreparedHost};
 use labq_store::{Result, Store, files};
 
+use super::cluster_plan::plan_until_accepted;
 use super::data::{self, DataSync};
 use super::preflight_report::PreflightReport;
 use super::prepare;
@@ -235,8 +236,7 @@ impl HostPreflight<'_> {
         let (findings, jobs) = cluster::match_gpus_to_torch(&request, profile, info, host_setup)?;
         self.report.findings.extend(findings);
         let request = PrepareRequest { jobs: &jobs.iter().collect::<Vec<_>>(), ..request };
-        let planned =
-            cluster::plan_until_accepted(self.link, &request, profile, info, &host_setup.store)?;
+        let planned = plan_until_accepted(self.link, &request, profile, info, &host_setup.store)?;
         cluster::warn_of_purge(&request, host_setup, &planned);
         let arguments: Vec<String> =
             planned.worker_specs.iter().flat_map(|s| s.options.arguments()).collect();

@@ -57,7 +57,13 @@ impl Ssh {
     }
 
     /// Returns the users who have running jobs in the partitions where a Slurm job waits.
-    pub fn holders(&self, login: &Host, job: &str) -> Result<Vec<PartitionUser>> {
-        self.links.lock().to(login).ask(&PartitionUsers(job.to_owned()))
+    pub fn holders(
+        &self,
+        login: &Host,
+        cluster: Option<&str>,
+        job: &str,
+    ) -> Result<Vec<PartitionUser>> {
+        let job = cluster.map_or(job.to_owned(), |cluster| format!("{job};{cluster}"));
+        self.links.lock().to(login).ask(&PartitionUsers(job))
     }
 }

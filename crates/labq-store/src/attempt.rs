@@ -16,7 +16,7 @@ use labq_core::value::Params;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{self, Versioned};
-use crate::ports::{Commit, Fs, OpenMode, real_fs};
+use crate::ports::{Commit, FileKind, Fs, OpenMode, real_fs};
 use crate::{Result, Store, files};
 
 const RECORD_FILE: &str = "run.json";
@@ -85,6 +85,9 @@ pub struct Record {
     pub started: Timestamp,
     pub ended: Option<Timestamp>,
     pub exit: Option<Exit>,
+    /// On a cluster, how many files it left in `saves/`. A purge may take some before the download.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_files: Option<u64>,
 }
 
 /// The container in which an attempt ran.
@@ -164,6 +167,21 @@ impl RunFolder {
     /// Returns the folder that a run has once it is done.
     pub fn of_result(store: &Store, run: &PlannedRun) -> Self {
         Self::new(store.fs(), store.destination(run))
+    }
+
+    /// Counts the plain files in `saves/` that can be listed.
+    pub fn count_saved_files(&self) -> u64 {
+        let (mut count, mut pending) = (0, vec![self.saves()]);
+        while let Some(folder) = pending.pop() {
+            for (name, kind) in self.fs.read_kinds(&folder).unwrap_or_default() {
+                match kind {
+                    FileKind::Folder => pending.push(folder.join(name)),
+                    FileKind::File => count += 1,
+                    FileKind::Link | FileKind::Other => {}
+                }
+            }
+        }
+        count
     }
 
     /// Makes the folder. Returns `Lost` if it exists, since the attempt was then begun before.

@@ -51,6 +51,25 @@ pub fn has_entry(store: &Store, number: u32) -> bool {
     store.fs().exists(&entry_folder(store, number))
 }
 
+/// Whether a submission's entry has its files, which a site's purge may have taken.
+pub fn is_whole(store: &Store, number: u32) -> bool {
+    let folder = entry_folder(store, number);
+    [ENTRY_FILE, RUNS_FILE].iter().all(|name| store.fs().exists_now(&folder.join(name)))
+}
+
+/// Puts back the files that an imported entry has lost, unless those that it has are another's.
+pub fn restore(store: &Store, number: u32, exported: &[(String, String)]) -> Result<()> {
+    let (fs, folder) = (store.fs(), entry_folder(store, number));
+    let (kept, lost): (Vec<_>, Vec<_>) =
+        exported.iter().partition(|(name, _)| fs.exists_now(&folder.join(name)));
+    if kept.iter().all(|(name, text)| fs.holds(&folder.join(name), text.as_bytes())) {
+        for (name, text) in lost {
+            fs.replace(&folder.join(name), text.as_bytes())?;
+        }
+    }
+    Ok(())
+}
+
 /// Returns the files of an entry that a host needs, as names and texts.
 pub fn export(store: &Store, number: u32) -> Result<Vec<(String, String)>> {
     let read = |name: &str| {
@@ -97,7 +116,13 @@ pub fn place_outputs(local_dir: &Store, number: u32, links: &[(PathBuf, PathBuf)
     }
     let place = after_folder(local_dir, number);
     fs.create_dir_all(files::parent(&place))?;
-    Ok(fs.place_once(draft.path(), &place)?)
+    fs.place_once(draft.path(), &place)?;
+    // A purge leaves the folder and takes the links.
+    for (link, target) in links.iter().filter(|(link, _)| !fs.exists_now(&place.join(link))) {
+        fs.create_dir_all(files::parent(&place.join(link)))?;
+        fs.symlink(target, &place.join(link))?;
+    }
+    Ok(())
 }
 
 /// Repeats a local submission's `after` folder in its local folder.

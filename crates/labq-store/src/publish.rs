@@ -58,6 +58,18 @@ impl Publication {
         self.fs.sync_all(&self.attempt)
     }
 
+    /// Puts the YAML back into a configuration's folder that has lost it. That is right only in a
+    /// tree that nobody but labq writes to.
+    pub fn restore_config(&self) -> io::Result<()> {
+        let file = self.destination.with_file_name(CONFIG_FILE);
+        match &self.new_config {
+            Some(new) if self.fs.exists(files::parent(&file)) && !self.fs.exists_now(&file) => {
+                self.fs.replace(&file, &self.fs.read(&new.path().join(CONFIG_FILE))?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Returns the folders whose entries [`Self::commit`] changes.
     pub fn parents(&self) -> impl Iterator<Item = &Path> {
         self.destination.ancestors().skip(1).take(if self.new_config.is_some() { 3 } else { 1 })

@@ -46,6 +46,12 @@ const REASONS: [(&str, &str, &str); 12] = [
     ),
 ];
 
+/// The meaning and the advice for a reason that no waiting ends.
+pub const HOPELESS: (&str, &str) = (
+    "its partition, QOS or account allows no such job",
+    "cancel it, and ask for less or choose another partition, QOS or account",
+);
+
 /// Returns the meaning and the next step for a reason that `squeue` gives.
 pub fn slurm(reason: &str) -> Option<(&'static str, &'static str)> {
     let known = REASONS.iter().find(|(start, ..)| reason.starts_with(start));

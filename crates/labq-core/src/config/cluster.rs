@@ -2,7 +2,7 @@
 
 use super::fields::{self, Field, Table};
 use super::{ConfigError, keys};
-use crate::slurm::options::{Choice, SbatchOptions};
+use crate::slurm::options::{Choice, SbatchOptions, is_cluster_name};
 use crate::slurm::{ClusterConfig, GpuKind};
 use crate::units::Seconds;
 use crate::value::Value;
@@ -55,6 +55,7 @@ pub fn read(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
     let kinds = table.subtable("gpus")?.into_iter().flat_map(|kinds| kinds.fields());
     Ok(ClusterConfig {
         site: table.string("site")?.map(|site| site.to_lowercase()),
+        cluster: table.get("cluster").map(cluster_name).transpose()?,
         options: options(table)?,
         max_time: table.parsed("max_time")?,
         min_time: table.parsed("min_time")?,
@@ -70,6 +71,15 @@ pub fn read(table: &Table<'_>) -> Result<ClusterConfig, ConfigError> {
         poll: table.parsed("poll")?,
         submit_pause: table.parsed("submit_pause")?,
     })
+}
+
+fn cluster_name(field: Field<'_>) -> Result<String, ConfigError> {
+    let name = field.string()?;
+    if !is_cluster_name(name) {
+        let help = "name one of those that `sacctmgr show clusters` lists";
+        return Err(field.error("this is not the name of one cluster", help));
+    }
+    Ok(name.to_lowercase())
 }
 
 fn gpu_kind(field: &Field<'_>) -> Result<GpuKind, ConfigError> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::{PartitionRules, Route};
 use super::{Allocation, GpuKind};
 use crate::units::Seconds;
 
@@ -23,6 +24,21 @@ const FINAL_STATES: [&str; 10] = [
 const WAITING_STATES: [&str; 5] =
     ["PENDING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"];
 
+/// Parts of the reasons for which a job waits until somebody changes it, or the site's rules.
+const HOPELESS_REASONS: [&str; 11] = [
+    "PartitionTimeLimit",
+    "PartitionConfig",
+    "MaxMemPerLimit",
+    "BadConstraints",
+    "PerJob",
+    "PerNode",
+    "QOSMin",
+    "InvalidQOS",
+    "InvalidAccount",
+    "NotAllowed",
+    "not permitted to use this partition",
+];
+
 /// One job, or one element of an array.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ListedJob {
@@ -30,6 +46,8 @@ pub struct ListedJob {
     pub state: String,
     pub reason: String,
     pub start: Option<String>,
+    #[serde(default)]
+    pub route: Route,
     pub comment: String,
 }
 
@@ -44,6 +62,13 @@ impl ListedJob {
 
     pub fn is_waiting(&self) -> bool {
         WAITING_STATES.contains(&self.state.as_str())
+    }
+
+    /// Whether Slurm's reason says that the job can never start. With several partitions, that
+    /// reason may be true of only one.
+    pub fn is_hopeless(&self) -> bool {
+        HOPELESS_REASONS.iter().any(|part| self.reason.contains(part))
+            && !self.route.partition.contains(',')
     }
 
     /// Whether the job's processes are being ended, so that it will start nothing more.
@@ -124,4 +149,12 @@ pub struct Partition {
     pub gpus: u32,
     /// The number of free GPUs, which is unknown unless the GPUs in use were asked for.
     pub free_gpus: Option<u32>,
+    /// The most GPUs, of whatever kinds, that one of its nodes has.
+    #[serde(default)]
+    pub gpus_per_node: u32,
+    /// Whether a plain `sinfo` leaves it out.
+    #[serde(default)]
+    pub is_hidden: bool,
+    #[serde(default)]
+    pub rules: PartitionRules,
 }

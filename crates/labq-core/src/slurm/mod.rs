@@ -4,6 +4,7 @@
 //! group*, and one `sbatch` submits some of them as a *job array*.
 
 pub mod exit;
+pub mod limits;
 pub mod listing;
 mod offer;
 pub mod options;
@@ -13,6 +14,7 @@ mod rules;
 pub mod scaling;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -23,6 +25,7 @@ use crate::units::Seconds;
 pub use offer::AvailableGpus;
 pub use plan::{ClusterPlanner, RunsToPlace};
 pub use rules::{ClusterConfig, ClusterInfo, GpuKind};
+pub use trial::{Cutback, TrialResults};
 
 /// How a submission runs on a cluster. It is fixed at submission.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,9 @@ pub struct ClusterPlan {
     /// Whether the cluster's jobs cannot reach the internet.
     #[serde(default)]
     pub is_offline: bool,
+    /// Which of the site's clusters the jobs go to, unless it is that of the login node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
 }
 
 /// The resources that one worker of a job asks for, and how its runs use them.
@@ -71,6 +77,9 @@ pub struct WorkerSpec {
     /// How many more workers follow those, in case the run needs them.
     #[serde(rename = "spares")]
     pub extra_jobs: u32,
+    /// The cap of the workers' QOS or account, which holds beside the plan's `max_jobs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_cap: Option<limits::JobCap>,
 }
 
 impl WorkerSpec {
@@ -135,6 +144,9 @@ pub struct Delay {
     /// The id of the pending job array and Slurm's own reason, if an array has been submitted.
     #[serde(default)]
     pub pending: Option<(String, String)>,
+    /// Whether Slurm's reason is one that no waiting ends.
+    #[serde(default)]
+    pub is_hopeless: bool,
 }
 
 impl std::fmt::Display for Delay {

@@ -1,13 +1,12 @@
 //! Which GPU models a job could get on a cluster.
 
 use super::ClusterPlanner;
+use super::options::GPU_OPTIONS;
+use super::resources::suits;
 use crate::UserError;
-use crate::gpu::{Gpu, GpuNeed};
+use crate::gpu::GpuNeed;
 use crate::job::Job;
 
-/// The `sbatch` options that ask for GPUs. Each takes `[gpu:][MODEL:]COUNT`, and replaces labq's
-/// own request.
-const GPU_OPTIONS: [&str; 4] = ["gres", "gpus", "gpus-per-node", "gpus-per-task"];
 /// The `sbatch` options with which the user picks nodes in a way that labq cannot follow.
 const NODE_OPTIONS: [&str; 3] = ["constraint", "nodelist", "exclude"];
 
@@ -23,13 +22,15 @@ pub struct AvailableGpus {
 impl ClusterPlanner<'_> {
     /// Returns the GPU models that the job could get on this cluster.
     pub fn available_gpus(&mut self, job: &Job) -> Result<AvailableGpus, UserError> {
+        // The site may send the job on to a partition with other GPUs than the default one has.
+        self.ignores_limits |= self.choose_gpu_kind(job).is_err();
         let planned = self.choose_gpu_kind(job)?.model;
-        let user_options = self.config.options.clone().overridden_by(&job.sbatch);
+        let user_options = self.user_options(job);
         let asked = match GPU_OPTIONS.iter().find_map(|name| user_options.value(name)) {
             Some(value) => value.rsplit(':').nth(1).filter(|&model| model != "gpu").unwrap_or(""),
             None => &planned,
         };
-        let found = self.gpu_kinds_in(&user_options);
+        let found = self.gpu_kinds_for(job);
         let mut possible: Vec<String> = if asked.is_empty() && !found.is_empty() {
             found.iter().map(|kind| kind.model.clone()).collect()
         } else {
@@ -41,10 +42,9 @@ impl ClusterPlanner<'_> {
         let may_choose =
             !GPU_OPTIONS.iter().chain(&NODE_OPTIONS).any(|name| user_options.mentions(name));
         let known = self.config.gpus.iter().chain(found).map(|kind| kind.model.clone());
-        let by_name = GpuNeed { memory: None, ..job.gpu.clone() };
         let mut choices: Vec<String> = known
             .filter(|name| may_choose && !name.is_empty())
-            .filter(|name| by_name.accepts(&Gpu { name: name.clone(), ..Gpu::default() }))
+            .filter(|name| suits(name, &job.gpu.models))
             .collect();
         choices.retain(|model| self.resource_spec(&job.on_model(model), 1).is_ok());
         Ok(AvailableGpus { possible, choices })

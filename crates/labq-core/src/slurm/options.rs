@@ -30,13 +30,13 @@ const SHORT_NAMES: [(char, &str); 16] = [
 const RESERVED: [&str; 7] =
     ["array", "dependency", "clusters", "wrap", "wait", "parsable", "test-only"];
 
+/// The options that ask for GPUs. Each takes `[gpu:][MODEL:]COUNT`.
+pub(super) const GPU_OPTIONS: [&str; 4] = ["gres", "gpus", "gpus-per-node", "gpus-per-task"];
+pub(super) const MEMORY_OPTIONS: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+
 /// The sets of options that exclude each other: Slurm refuses two of a family together.
-const FAMILIES: [&[&str]; 4] = [
-    &["mem", "mem-per-cpu", "mem-per-gpu"],
-    &["cpus-per-task", "cpus-per-gpu"],
-    &["gres", "gpus", "gpus-per-node", "gpus-per-task"],
-    &["requeue", "no-requeue"],
-];
+const FAMILIES: [&[&str]; 4] =
+    [&MEMORY_OPTIONS, &["cpus-per-task", "cpus-per-gpu"], &GPU_OPTIONS, &["requeue", "no-requeue"]];
 
 /// The setting of one `sbatch` option.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,7 +86,10 @@ impl SbatchOptions {
             return Err(UserError::new("this is no option of sbatch", help));
         }
         if RESERVED.contains(&name.as_str()) {
-            let help = "remove it; `grid`, `after` and -j say what runs, and when";
+            let help = match name.as_str() {
+                "clusters" => "remove it, and name one as the target's `cluster`",
+                _ => "remove it; `grid`, `after` and -j say what runs, and when",
+            };
             return Err(UserError::new(format!("labq cannot hand --{name} over to you"), help));
         }
         if let Choice::Value(value) = &choice
@@ -105,6 +108,10 @@ impl SbatchOptions {
 
     pub fn set_flag(&mut self, name: &str) {
         self.put(name.to_owned(), Choice::Flag);
+    }
+
+    pub(super) fn remove(&mut self, names: &[&str]) {
+        self.0.retain(|(name, _)| !names.contains(&name.as_str()));
     }
 
     /// Sets an option. Unless it is dropped, it replaces the others of its family.
@@ -213,4 +220,19 @@ pub fn read_time(text: &str) -> Option<Seconds> {
         _ => text.to_owned(),
     };
     full.parse().ok()
+}
+
+/// Parses an amount of memory as Slurm does, and returns the bytes. A bare number is in MiB.
+pub fn read_memory(text: &str) -> Option<u64> {
+    let text = text.trim_end_matches(['B', 'b']);
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = text[number.len()..].to_ascii_uppercase();
+    let power = if unit.is_empty() { 1 } else { "KMGTP".find(&unit)? };
+    Some((number.parse::<f64>().ok()? * 1024_f64.powi(power as i32 + 1)) as u64)
+}
+
+/// Whether a value of `--clusters` names just one cluster.
+pub fn is_cluster_name(value: &str) -> bool {
+    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    is_plain && !value.is_empty() && !value.eq_ignore_ascii_case("all")
 }

@@ -1,10 +1,11 @@
 //! Planning which workers to ask for, from the jobs and the cluster's limits.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::listing::Partition;
+use super::limits::{JobCap, Route};
 use super::options::{SbatchOptions, read_time, write_time};
-use super::{ClusterConfig, ClusterInfo, ClusterPlan, WorkerGroup, WorkerSpec};
+use super::{ClusterConfig, ClusterInfo, ClusterPlan, TrialResults, WorkerGroup, WorkerSpec};
 use crate::UserError;
 use crate::job::Job;
 use crate::run::RunId;
@@ -40,13 +41,15 @@ pub struct RunsToPlace<'a> {
 }
 
 /// Plans the Slurm workers for a submission's jobs, and collects warnings for the user.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ClusterPlanner<'a> {
     pub target: &'a str,
     pub config: &'a ClusterConfig,
     pub info: &'a ClusterInfo,
-    /// The time limits that only a trial submission has shown, by job name.
-    pub tried_limits: Vec<(String, Seconds)>,
+    /// What trial submissions have shown, by job name.
+    pub trials: BTreeMap<String, TrialResults>,
+    /// Whether to plan as if partitions, QOS and accounts had no limits.
+    pub ignores_limits: bool,
     /// How many runs may go at once.
     pub slots: Option<u32>,
     pub warnings: Vec<String>,
@@ -58,7 +61,8 @@ impl<'a> ClusterPlanner<'a> {
             target,
             config: rules,
             info: facts,
-            tried_limits: Vec::new(),
+            trials: BTreeMap::new(),
+            ignores_limits: false,
             slots: None,
             warnings: Vec::new(),
         }
@@ -67,16 +71,22 @@ impl<'a> ClusterPlanner<'a> {
     /// Returns the options for `salloc`: what one run of the job would get, with no time to spare.
     pub fn interactive_options(&mut self, job: &Job) -> Result<SbatchOptions, UserError> {
         let mut options = self.resource_spec(job, 1)?.options;
-        let user_options = &self.config.options;
+        let user_options = &self.user_options(job);
         let limit = self
             .time_limit(job, &options.clone().overridden_by(user_options))
             .map_or(SHORT_RUN_SECONDS, |limit| limit.0);
+        if let Some(cluster) = &self.info.cluster {
+            options.set("clusters", cluster);
+        }
         options.set("job-name", "interactive");
         options.set(
             "time",
             write_time(job.resources.time.unwrap_or(Seconds(limit.min(SHORT_RUN_SECONDS)))),
         );
-        Ok(options.overridden_by(user_options))
+        options = options.overridden_by(user_options);
+        // `salloc` does not know these.
+        options.remove(&["requeue", "no-requeue", "batch"]);
+        Ok(options)
     }
 
     /// Plans the workers of all jobs. `ids` has every run of the submission. The plan's `binary` is
@@ -86,14 +96,10 @@ impl<'a> ClusterPlanner<'a> {
         jobs: &[RunsToPlace<'_>],
         ids: &[&RunId],
     ) -> Result<ClusterPlan, UserError> {
-        let max_jobs = least([self.config.max_jobs, self.info.max_jobs]);
-        let max_array = least([self.config.max_array, self.info.max_array]);
-        let max_array = max_array.unwrap_or(DEFAULT_MAX_ARRAY).max(1);
-        let room = max_jobs.map_or(u32::MAX, |max| max.saturating_sub(self.info.jobs));
         let mut worker_specs = Vec::new();
         let mut groups = Vec::new();
         for (position, to_place) in jobs.iter().enumerate() {
-            let max_workers = (room / jobs.len() as u32).clamp(1, max_array);
+            let max_workers = self.most_workers(to_place.job, jobs.len() as u32);
             let spec = self.worker_spec(to_place.job, to_place.runs.len() as u32, max_workers)?;
             let own = self.groups(position, to_place, &spec, max_workers, ids);
             let offset = groups.len();
@@ -103,55 +109,93 @@ impl<'a> ClusterPlanner<'a> {
             }));
             worker_specs.push(spec);
         }
-        share_job_cap(&mut groups, max_jobs.unwrap_or(u32::MAX));
-        let cluster = ClusterPlan {
+        self.share_caps(&worker_specs, &mut groups);
+        Ok(ClusterPlan {
             worker_specs,
             groups,
-            max_jobs,
-            max_array,
+            max_jobs: self.config.max_jobs,
+            max_array: self.max_array(),
             poll: self.config.poll.unwrap_or(DEFAULT_POLL),
             submit_pause: self.config.submit_pause.unwrap_or(Seconds(0.0)),
             purge: self.config.purge.clone().filter(|purge| !purge.is_empty()),
             binary: Default::default(),
             is_offline: self.config.internet == Some(false),
-        };
-        self.warn_of_cap(&cluster, room);
-        Ok(cluster)
+            cluster: self.info.cluster.clone(),
+        })
     }
 
-    /// Warns if the plan needs more Slurm jobs than the user's limit leaves room for.
-    fn warn_of_cap(&mut self, cluster: &ClusterPlan, room: u32) {
-        let needed = |group: &WorkerGroup| {
-            cluster.worker_specs[group.job].workers_for(group.runs.len() as u32)
-        };
-        let needed = cluster.groups.iter().map(needed).fold(0, u32::saturating_add);
-        if needed > room
-            && let Some(max_jobs) = cluster.max_jobs
-        {
+    fn max_array(&self) -> u32 {
+        let limits = self.config.max_array.into_iter().chain(self.info.max_array);
+        limits.min().unwrap_or(DEFAULT_MAX_ARRAY).max(1)
+    }
+
+    /// Returns the target's own cap, which counts all of the user's jobs.
+    fn overall_cap(&self) -> Option<JobCap> {
+        self.config.max_jobs.map(|jobs| JobCap { jobs, route: Route::default() })
+    }
+
+    /// Returns how many more jobs fit under a cap now.
+    fn room_under(&self, cap: &JobCap) -> u32 {
+        let counted = self.info.jobs_by_route.iter().filter(|(route, _)| cap.route.includes(route));
+        counted.fold(cap.jobs, |room, (_, jobs)| room.saturating_sub(*jobs))
+    }
+
+    /// Returns how many workers a job may have at a time, if it is one of `jobs` in its submission.
+    pub(super) fn most_workers(&self, job: &Job, jobs: u32) -> u32 {
+        let own_cap = self.limits(job, &self.user_options(job)).cap;
+        let caps = own_cap.into_iter().chain(self.overall_cap());
+        let room = caps.map(|cap| self.room_under(&cap)).min().unwrap_or(u32::MAX);
+        (room / jobs).clamp(1, self.max_array())
+    }
+
+    /// Divides each cap between the groups that it holds for, and warns of one that they exceed.
+    fn share_caps(&mut self, specs: &[WorkerSpec], groups: &mut [WorkerGroup]) {
+        let overall = self.overall_cap();
+        let mut caps: Vec<&JobCap> = Vec::new();
+        for cap in specs.iter().flat_map(|spec| &spec.job_cap).chain(&overall) {
+            if !caps.contains(&cap) {
+                caps.push(cap);
+            }
+        }
+        for cap in caps {
+            let is_under_cap = |group: &&mut WorkerGroup| {
+                [&specs[group.job].job_cap, &overall].iter().any(|it| it.as_ref() == Some(cap))
+            };
+            let under_cap: Vec<&mut WorkerGroup> = groups.iter_mut().filter(is_under_cap).collect();
+            let needs = under_cap.iter().map(|it| specs[it.job].workers_for(it.runs.len() as u32));
+            self.warn_of_cap(cap, needs.fold(0, u32::saturating_add));
+            share_job_cap(under_cap, cap.jobs);
+        }
+    }
+
+    /// Warns if the plan needs more Slurm jobs than a cap leaves room for.
+    fn warn_of_cap(&mut self, cap: &JobCap, needed: u32) {
+        let room = self.room_under(cap);
+        if needed > room {
             self.warnings.push(format!(
                 "this may need {}, and {} takes {} of yours at a time, with room for {} now; the \
                  rest, later segments of a run too, are submitted as room comes free and a labq \
                  command looks, so keep `labq wait` going or call `labq status` now and then",
                 count(needed, "Slurm job"),
                 self.target,
-                thousands(max_jobs.into()),
+                thousands(cap.jobs.into()),
                 thousands(room.into()),
             ));
         }
     }
 
     /// Returns the complete spec of a job's workers, given that it may have `max_workers` of them.
-    fn worker_spec(
+    pub(super) fn worker_spec(
         &mut self,
         job: &Job,
         runs: u32,
         max_workers: u32,
     ) -> Result<WorkerSpec, UserError> {
         let mut spec = self.resource_spec(job, runs)?;
-        let user_options = self.config.options.clone().overridden_by(&job.sbatch);
+        let user_options = self.user_options(job);
         let user_time = user_options.value("time").and_then(read_time);
-        let limit =
-            user_time.or(self.time_limit(job, &spec.options.clone().overridden_by(&user_options)));
+        let options = spec.options.clone().overridden_by(&user_options);
+        let limit = user_time.or(self.time_limit(job, &options));
         let max_wall = limit.map_or(f64::MAX, |limit| limit.0);
         // A run set is the runs that one worker does side by side.
         let run_sets = runs.div_ceil(spec.runs_in_parallel);
@@ -204,6 +248,8 @@ impl<'a> ClusterPlanner<'a> {
         }
         spec.options.set("time", write_time(Seconds(wall)));
         spec.options = spec.options.overridden_by(&user_options);
+        spec.job_cap = self.limits(job, &options).cap;
+        self.check_limits(job, &spec)?;
         Ok(spec)
     }
 
@@ -256,31 +302,6 @@ impl<'a> ClusterPlanner<'a> {
         }
     }
 
-    /// Returns the partitions in a `--partition` value, or else the default partition.
-    pub(super) fn partitions<'p>(
-        &'p self,
-        named: Option<&'p str>,
-    ) -> impl Iterator<Item = &'p Partition> {
-        self.info.partitions.iter().filter(move |partition| match named {
-            Some(names) => names.split(',').any(|name| name == partition.name),
-            None => partition.is_default,
-        })
-    }
-
-    /// Returns the shortest time limit that applies to the job.
-    fn time_limit(&self, job: &Job, options: &SbatchOptions) -> Option<Seconds> {
-        let named = options.value("partition");
-        // A site may send jobs on from its default partition, so a known limit is trusted over it.
-        let uses_partitions = named.is_some() || self.config.max_time.is_none();
-        let tried = self.tried_limits.iter().find(|(name, _)| *name == job.name);
-        let mut limits =
-            vec![self.config.max_time, self.info.max_time, tried.map(|&(_, limit)| limit)];
-        if uses_partitions {
-            limits.extend(self.partitions(named).map(|partition| partition.max_time));
-        }
-        limits.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0))
-    }
-
     /// Divides a job's runs into worker groups. Each `follows` counts from the first of these
     /// groups.
     fn groups(
@@ -312,7 +333,7 @@ impl<'a> ClusterPlanner<'a> {
                     job,
                     runs,
                     workers: spec.chain_length(),
-                    share: 0,
+                    share: spec.chain_length(),
                     at_once: Some(1),
                     follows,
                 }
@@ -326,22 +347,17 @@ impl<'a> ClusterPlanner<'a> {
         }
         let (name, runs) = (name.clone(), runs.clone());
         let workers = spec.workers_for(runs.len() as u32).max(run_sets.min(max_workers));
-        vec![WorkerGroup { name, job, runs, workers, share: 0, at_once, follows: None }]
+        vec![WorkerGroup { name, job, runs, workers, share: workers, at_once, follows: None }]
     }
-}
-
-fn least<const N: usize>(numbers: [Option<u32>; N]) -> Option<u32> {
-    numbers.into_iter().flatten().min()
 }
 
 /// Divides the cap on jobs between the groups. Every group gets a share, or a group that comes
 /// after another could not go on unattended.
-fn share_job_cap(groups: &mut [WorkerGroup], mut room: u32) {
-    let mut by_size: Vec<&mut WorkerGroup> = groups.iter_mut().collect();
-    by_size.sort_by_key(|group| group.workers);
+fn share_job_cap(mut by_size: Vec<&mut WorkerGroup>, mut room: u32) {
+    by_size.sort_by_key(|group| group.share);
     let all = by_size.len();
     for (position, group) in by_size.into_iter().enumerate() {
-        group.share = group.workers.min(room / (all - position) as u32).max(1);
+        group.share = group.share.min(room / (all - position) as u32).max(1);
         room = room.saturating_sub(group.share);
     }
 }

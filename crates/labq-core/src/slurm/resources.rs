@@ -1,9 +1,11 @@
 //! Which GPUs, cores and memory a job's workers ask Slurm for.
 
+use super::limits::Resource;
+use super::listing::Partition;
 use super::options::SbatchOptions;
 use super::{ClusterPlanner, GpuKind, WorkerSpec};
 use crate::UserError;
-use crate::gpu::{Gpu, GpuNeed};
+use crate::gpu::{Gpu, GpuNeed, is_model};
 use crate::job::Job;
 use crate::text::{count, first_few};
 use crate::units::Size;
@@ -11,7 +13,7 @@ use crate::units::Size;
 /// The cores for each GPU where nothing else sets them. One core would starve the GPU.
 const DEFAULT_CPUS_PER_GPU: u32 = 4;
 
-impl ClusterPlanner<'_> {
+impl<'a> ClusterPlanner<'a> {
     /// Returns a worker spec that has all the resources except the time.
     pub(super) fn resource_spec(&mut self, job: &Job, runs: u32) -> Result<WorkerSpec, UserError> {
         let gpus = job.gpu.count.unwrap_or(0);
@@ -65,12 +67,7 @@ impl ClusterPlanner<'_> {
             }
         }
 
-        let per_gpu = self.config.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
-        let cpus = job.resources.cpus.unwrap_or(per_gpu.saturating_mul(gpus).max(1));
-        let times = |size: Size, factor: u32| Size(size.0.saturating_mul(factor.into()));
-        let memory = (job.resources.memory)
-            .or(kind.memory.map(|memory| times(memory, gpus)))
-            .or(self.config.memory_per_cpu.map(|memory| times(memory, cpus)));
+        let (cpus, memory) = self.cpus_and_memory(job, &kind, width);
         let mut options = SbatchOptions::default();
         options.set("nodes", job.node_count());
         if job.spans_nodes() {
@@ -81,7 +78,11 @@ impl ClusterPlanner<'_> {
             let mib = times(memory, width).0.div_ceil(1 << 20);
             options.set(
                 "mem",
-                if mib % 1024 == 0 { format!("{}G", mib / 1024) } else { format!("{mib}M") },
+                if mib.is_multiple_of(1024) {
+                    format!("{}G", mib / 1024)
+                } else {
+                    format!("{mib}M")
+                },
             );
         }
         if let Some(partition) = &kind.partition {
@@ -111,48 +112,93 @@ impl ClusterPlanner<'_> {
             segment: None,
             segments: 1,
             extra_jobs: 0,
+            job_cap: None,
         })
     }
 
-    /// Returns the partition's kinds of GPU, or else all of the cluster's.
-    pub(super) fn gpu_kinds_in<'p>(&'p self, user_options: &'p SbatchOptions) -> Vec<&'p GpuKind> {
-        let own: Vec<_> =
-            self.partitions(user_options.value("partition")).flat_map(|p| &p.kinds).collect();
-        if own.is_empty() {
-            self.info.partitions.iter().flat_map(|partition| &partition.kinds).collect()
-        } else {
+    /// Returns the cores and the memory of each of `width` parallel runs. What the job leaves open
+    /// goes with its GPUs, as far as the limits allow.
+    fn cpus_and_memory(&self, job: &Job, kind: &GpuKind, width: u32) -> (u32, Option<Size>) {
+        let gpus = job.gpu.count.unwrap_or(0);
+        let mut options = SbatchOptions::default();
+        if let Some(partition) = &kind.partition {
+            options.set("partition", partition);
+        }
+        let limits = self.limits(job, &options.overridden_by(&self.user_options(job)));
+        let most = |resource| {
+            let ceiling = limits.ceilings.get(&resource);
+            ceiling.map_or(u64::MAX, |ceiling| ceiling.most / u64::from(width.max(1)))
+        };
+        let cutback = self.trial_results(job).cutback;
+
+        let per_gpu = self.config.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
+        let usual_cpus = per_gpu.saturating_mul(gpus);
+        let allowed_cpus = u64::from(usual_cpus).min(most(Resource::Cpus)) as u32;
+        let cpus = job.resources.cpus.unwrap_or((allowed_cpus >> cutback.halvings).max(1));
+        if job.resources.memory.is_some() || cutback.omits_memory {
+            return (cpus, job.resources.memory);
+        }
+        // For more memory than this, Slurm would add cores.
+        let with_cpus = limits.max_memory_per_cpu.map_or(u64::MAX, |each| times(each, cpus).0);
+        let of_gpus = kind.memory.map(|memory| Size(times(memory, gpus).0 >> cutback.halvings));
+        let usual = of_gpus.or(self.config.memory_per_cpu.map(|memory| times(memory, cpus)));
+        let allowed_mib = most(Resource::Memory).min(with_cpus) >> 20;
+        (cpus, usual.map(|memory| memory.min(Size(allowed_mib.max(1) << 20))))
+    }
+
+    /// Returns the kinds of GPU in the job's partition, or else all that the cluster shows.
+    pub(super) fn gpu_kinds_for(&self, job: &Job) -> Vec<&'a GpuKind> {
+        self.gpu_partitions(job).into_iter().flat_map(|partition| &partition.kinds).collect()
+    }
+
+    fn gpu_partitions(&self, job: &Job) -> Vec<&'a Partition> {
+        let route = self.route(job, &self.user_options(job));
+        let own: Vec<_> = self.info.partitions_named(&route.partition).collect();
+        let may_be_any = self.ignores_limits && route.partition.is_empty();
+        if !may_be_any && own.iter().any(|partition| !partition.kinds.is_empty()) {
             own
+        } else {
+            self.info.partitions.iter().filter(|partition| !partition.is_hidden).collect()
         }
     }
 
     /// Chooses the kind of GPU that the job asks Slurm for.
     pub(super) fn choose_gpu_kind(&mut self, job: &Job) -> Result<GpuKind, UserError> {
-        let user_options = self.config.options.clone().overridden_by(&job.sbatch);
-        let found = self.gpu_kinds_in(&user_options);
-        let filled = |kind: &GpuKind| match found.iter().find(|seen| seen.model == kind.model) {
-            Some(seen) => kind.clone().or(seen),
-            None => kind.clone(),
+        let found = self.gpu_kinds_for(job);
+        // Slurm may have a longer name for a model than the target or its profile has.
+        let filled = |kind: &GpuKind| {
+            let exact = found.iter().find(|seen| seen.model == kind.model);
+            let models = std::slice::from_ref(&kind.model);
+            match exact.or(found.iter().find(|seen| suits(&seen.model, models))) {
+                Some(seen) => GpuKind { model: seen.model.clone(), ..kind.clone().or(seen) },
+                None => kind.clone(),
+            }
         };
         let mut known: Vec<GpuKind> = self.config.gpus.iter().map(filled).collect();
         if job.gpu.models.is_empty() && known.is_empty() {
-            // Slurm may give any GPU, so ask only for what goes with the smallest of them.
+            // Slurm may give any GPU, so ask only for what goes with the smallest of them. A slice's
+            // share would starve a whole one.
+            let has_whole = found.iter().any(|kind| !kind.is_slice());
+            let counted = || found.iter().filter(|kind| !has_whole || !kind.is_slice());
+            let per_node = self.gpu_partitions(job).iter().map(|it| it.gpus_per_node).max();
             known.push(GpuKind {
-                per_node: found.iter().map(|kind| kind.per_node).max().flatten(),
-                cpus: found.iter().map(|kind| kind.cpus).min().flatten(),
-                memory: found.iter().map(|kind| kind.memory).min().flatten(),
+                per_node: per_node.filter(|&gpus| gpus > 0),
+                cpus: counted().map(|kind| kind.cpus).min().flatten(),
+                memory: counted().map(|kind| kind.memory).min().flatten(),
                 ..GpuKind::default()
             });
         }
         known.extend(found.iter().map(|&kind| kind.clone()));
 
         let fits = |kind: &&GpuKind| {
-            let name = kind.model.clone();
             let memory = kind.gpu_memory;
             let needed_memory = if memory.is_some() { job.gpu.memory } else { None };
-            let need = GpuNeed { memory: needed_memory, ..job.gpu.clone() };
+            let need = GpuNeed { memory: needed_memory, ..GpuNeed::default() };
             let is_memory_settled =
                 self.config.gpus.is_empty() || job.gpu.memory.is_none() || memory.is_some();
-            is_memory_settled && need.accepts(&Gpu { name, memory, ..Gpu::default() })
+            is_memory_settled
+                && suits(&kind.model, &job.gpu.models)
+                && need.accepts(&Gpu { memory, ..Gpu::default() })
         };
         let exact = known.iter().filter(fits).find(|kind| job.gpu.models.contains(&kind.model));
         let mut models: Vec<&str> = known.iter().map(|kind| kind.model.as_str()).collect();
@@ -188,4 +234,16 @@ impl ClusterPlanner<'_> {
         }
         Ok(kind)
     }
+}
+
+fn times(size: Size, factor: u32) -> Size {
+    Size(size.0.saturating_mul(factor.into()))
+}
+
+/// Whether the GPU that Slurm calls `name` is one of the models, or there are none. A MIG slice is
+/// not the model that it is a part of.
+pub(super) fn suits(name: &str, models: &[String]) -> bool {
+    let is_slice = |name: &str| GpuKind::sevenths_of_slice(name).is_some();
+    let is_meant = |model: &String| is_model(name, model) && is_slice(name) == is_slice(model);
+    models.is_empty() || models.iter().any(is_meant)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::limits::{Policy, Route};
 use super::options::SbatchOptions;
 use crate::units::{Seconds, Size};
 
@@ -11,6 +12,8 @@ use crate::units::{Seconds, Size};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ClusterConfig {
     pub site: Option<String>,
+    /// Which of the site's clusters is meant, unless it is that of the login node.
+    pub cluster: Option<String>,
     /// The options for every `sbatch`, including `account` and `partition`.
     pub options: SbatchOptions,
     pub max_time: Option<Seconds>,
@@ -60,6 +63,7 @@ impl ClusterConfig {
         }
         Self {
             site: self.site,
+            cluster: self.cluster,
             options: fallback.options.overridden_by(&self.options),
             max_time: self.max_time.or(fallback.max_time),
             min_time: self.min_time.or(fallback.min_time),
@@ -79,6 +83,20 @@ impl ClusterConfig {
 }
 
 impl GpuKind {
+    /// Returns how many sevenths of a GPU a MIG slice has, going by a name such as `a100_3g.20gb`.
+    pub fn sevenths_of_slice(model: &str) -> Option<u32> {
+        let model = model.to_lowercase();
+        let words: Vec<&str> = model.split(['_', '-', '.', ':']).collect();
+        words.windows(2).find_map(|pair| {
+            let digit = pair[0].strip_suffix('g')?.chars().last()?.to_digit(8)?;
+            pair[1].starts_with(|c: char| c.is_ascii_digit()).then_some(digit)
+        })
+    }
+
+    pub fn is_slice(&self) -> bool {
+        Self::sevenths_of_slice(&self.model).is_some()
+    }
+
     pub(super) fn or(self, fallback: &Self) -> Self {
         Self {
             model: self.model,
@@ -96,11 +114,30 @@ impl GpuKind {
 pub struct ClusterInfo {
     pub partitions: Vec<super::listing::Partition>,
     pub max_array: Option<u32>,
-    /// The user's limit on jobs, from the accounting database.
+    /// The cap on jobs with the target's own options. The client fills it in.
     pub max_jobs: Option<u32>,
-    pub max_time: Option<Seconds>,
     /// How many jobs the user has in the queue.
     pub jobs: u32,
+    /// The same, for each route that has any.
+    #[serde(default)]
+    pub jobs_by_route: Vec<(Route, u32)>,
+    #[serde(default)]
+    pub policy: Policy,
+    /// The options that the user's `SBATCH_` variables give.
+    #[serde(default)]
+    pub default_options: SbatchOptions,
+    /// The cluster that the target or the user's variables name.
+    #[serde(default)]
+    pub cluster: Option<String>,
     /// The first of the folders that were asked about that exists.
     pub work: Option<PathBuf>,
+}
+
+impl ClusterInfo {
+    /// Returns the cap on the jobs of a target with these settings, if they add no options.
+    pub fn max_jobs_of(&self, config: &ClusterConfig) -> Option<u32> {
+        let options = self.default_options.clone().overridden_by(&config.options);
+        let cap = self.limits(&Route::of(&options), 1).cap;
+        cap.map(|cap| cap.jobs).into_iter().chain(config.max_jobs).min()
+    }
 }

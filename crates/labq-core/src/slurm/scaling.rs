@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::limits::Route;
 use super::listing::{JobListing, ListedJob};
 use super::{ClusterPlan, Delay, WorkerGroup, WorkerSpec};
 use crate::after::{Dependency, awaited_runs};
@@ -222,16 +223,28 @@ impl<'a> GroupState<'a> {
             (_, 0) => needed.max(live.div_ceil(spec.runs_in_parallel).min(group.workers)),
             _ => group.workers.saturating_sub(submitted).min(needed.saturating_sub(worker_count)),
         };
-        let own =
-            self.arrays.iter().flat_map(|array| self.listed(array)).filter(|job| job.is_live());
-        let others = self.listing.live() - own.count() as u32;
-        let room =
-            cluster.max_jobs.map_or(u32::MAX, |max| max.saturating_sub(others + worker_count));
+        let room = self.room(worker_count);
         let allowed =
             wanted.min(group.share.saturating_sub(worker_count)).min(room).min(cluster.max_array);
         // Calling `sbatch` for each worker that ends would burden the scheduler.
         let is_worth_a_call = allowed >= wanted.min(group.share / 4).min(cluster.max_array);
         if worker_count == 0 || is_worth_a_call { allowed } else { 0 }
+    }
+
+    /// Returns how many more workers fit under the caps on jobs.
+    fn room(&self, worker_count: u32) -> u32 {
+        let room_under = |jobs: u32, route: &Route| {
+            let is_own = |job: &ListedJob| self.arrays.iter().any(|array| array.id == job.array());
+            let counts =
+                |job: &&ListedJob| job.is_live() && route.includes(&job.route) && !is_own(job);
+            jobs.saturating_sub(self.listing.0.iter().filter(counts).count() as u32 + worker_count)
+        };
+        let overall = self.cluster.max_jobs.map(|jobs| room_under(jobs, &Route::default()));
+        // labq has only worked this cap out, so Slurm is asked before it holds a whole submission up.
+        let is_first = self.arrays.is_empty() && self.group.runs.start == 0;
+        let own_cap = self.spec.job_cap.as_ref();
+        let own = own_cap.map(|cap| room_under(cap.jobs, &cap.route).max(is_first.into()));
+        overall.into_iter().chain(own).min().unwrap_or(u32::MAX)
     }
 
     /// Explains why the group's queued runs wait.
@@ -243,7 +256,9 @@ impl<'a> GroupState<'a> {
         let running = self.count_runs(|state| state == State::Running);
         let covered = self.spec.runs_for(worker_count).saturating_sub(running) as usize;
         let submitted = self.arrays.iter().map(|array| array.workers).fold(0, u32::saturating_add);
-        let is_capped = submitted < self.group.workers && self.cluster.max_jobs.is_some();
+        let own_cap = self.spec.job_cap.as_ref().map(|cap| cap.jobs);
+        let max_jobs = own_cap.into_iter().chain(self.cluster.max_jobs).min();
+        let is_capped = submitted < self.group.workers && max_jobs.is_some();
         let first_unsubmitted =
             if is_capped || worker_count == 0 { queued.get(covered).copied() } else { None };
 
@@ -263,21 +278,30 @@ impl<'a> GroupState<'a> {
                 (_, "None" | "") => "just submitted",
                 (_, reason) => reason,
             };
+            let is_hopeless = next.is_hopeless() && self.workers().all(ListedJob::is_waiting);
+            let verb = if is_hopeless { "can never start" } else { "waits" };
             delays.push(Delay {
+                is_hopeless,
                 runs: runs.start..first_unsubmitted.unwrap_or(runs.end),
-                reason: format!("Slurm job {} waits: {reason}", next.array()),
+                reason: format!("Slurm job {} {verb}: {reason}", next.array()),
                 start: next.start.clone(),
                 pending: Some((next.array().to_owned(), next.reason.clone())),
             });
         }
         if let Some(first) = first_unsubmitted {
-            let reason = match self.cluster.max_jobs {
+            let reason = match max_jobs {
                 Some(max_jobs) if is_capped => {
                     format!("not yet submitted: the cluster takes {}", count(max_jobs, "job"))
                 }
                 _ => "not yet submitted".to_owned(),
             };
-            delays.push(Delay { runs: first..runs.end, reason, start: None, pending: None });
+            delays.push(Delay {
+                runs: first..runs.end,
+                reason,
+                start: None,
+                pending: None,
+                is_hopeless: false,
+            });
         }
         delays
     }

@@ -69,13 +69,14 @@ fn a_run_as_long_as_the_limit_needs_no_resume() {
 
 #[test]
 fn a_cap_is_met_by_runs_in_a_row_as_far_as_the_limit_allows() {
-    let facts = ClusterInfo { max_jobs: Some(100), ..ClusterInfo::default() };
-    let (cluster, warnings) = plan(&one_day(), &facts, &job(0.5, 0), 2500);
+    let (rules, facts) =
+        (ClusterConfig { max_jobs: Some(100), ..one_day() }, ClusterInfo::default());
+    let (cluster, warnings) = plan(&rules, &facts, &job(0.5, 0), 2500);
     assert_eq!(
         (cluster.worker_specs[0].runs_in_series, cluster.groups[0].share, warnings.len()),
         (25, 100, 0)
     );
-    let (cluster, warnings) = plan(&one_day(), &facts, &job(10.0, 0), 2500);
+    let (cluster, warnings) = plan(&rules, &facts, &job(10.0, 0), 2500);
     assert_eq!((cluster.groups[0].workers, cluster.groups[0].share), (1250, 100));
     assert!(warnings[0].contains("1,250 Slurm jobs"));
 }

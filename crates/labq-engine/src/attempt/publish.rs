@@ -57,7 +57,12 @@ fn prepare(attempt: &Attempt<'_>) -> Result<Option<Publication>> {
         return Err(UserError::new("the run was given up meanwhile", help).into());
     }
     let store = &attempt.host_submission.store;
-    Publication::prepare(store, attempt.job, &attempt.run, &attempt.folder).map(Some)
+    let publication = Publication::prepare(store, attempt.job, &attempt.run, &attempt.folder)?;
+    // A site's purge takes the YAML, and leaves the folders of earlier results.
+    if attempt.host_submission.submission.cluster().is_some() {
+        publication.restore_config()?;
+    }
+    Ok(Some(publication))
 }
 
 /// Records that a success could not be published, and returns that exit.

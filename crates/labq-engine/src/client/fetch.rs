@@ -14,7 +14,7 @@ use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::left_on_host::{self, LeftOnHost};
 use labq_store::ports::Deadline;
 use labq_store::publish::Publication;
-use labq_store::transfer::{OwnDisk, SkipRule, Transfer, TransferOutcome};
+use labq_store::transfer::{AnyPath, Disk, OwnDisk, SkipRule, Transfer, TransferOutcome};
 use labq_store::{FORMAT, Result, files, journal};
 
 use super::filtered_disk::{FetchPart, FilteredDisk, LeftOut};
@@ -176,6 +176,7 @@ impl Download<'_> {
         } else {
             self.copy_past_cache(&away)?
         };
+        let mut incomplete = Vec::new();
         for (item, outcome) in away.into_iter().zip(outcomes) {
             let id = &item.run.id;
             match outcome {
@@ -190,6 +191,16 @@ impl Download<'_> {
                             "the result of {id} was deleted on {host}, so it counts as missing"
                         ));
                     }
+                    arrived.push(item);
+                }
+                TransferOutcome::Whole if self.has_lost_files(item)? => {
+                    self.warn(format!(
+                        "files of {id} were deleted on {}, as by a purge, so it counts as missing; \
+                         what is left is in {}",
+                        self.host_setup.name(),
+                        item.copy.path().display()
+                    ));
+                    incomplete.push(item.index);
                     arrived.push(item);
                 }
                 TransferOutcome::Whole => match self.commit_download(item) {
@@ -217,10 +228,31 @@ impl Download<'_> {
                 open.iter().all(|later| !later.comes_after(&item.run.id.job))
                     && left_on_host::is_whole(fs, &own.store.destination(&item.run))
             };
+            arrived.retain(|item| !incomplete.contains(&item.index));
             let spare = arrived.into_iter().filter(is_spare).map(|item| item.source.clone());
             self.disk.link.remove(spare.collect())?;
         }
         Ok(())
+    }
+
+    /// Whether a result that has been copied from a cluster lacks files that its run saved.
+    fn has_lost_files(&mut self, item: &FetchItem) -> Result<bool> {
+        let left_out = self.disk.left_out.get(&item.source).cloned().unwrap_or_default();
+        let is_result_of_cluster = item.is_result() && self.own.kind() == TargetKind::Cluster;
+        if !is_result_of_cluster || !left_out.unreadable.is_empty() {
+            return Ok(false);
+        }
+        let saved = match item.copy.read_record() {
+            Ok(record) => record.saved_files.unwrap_or(0),
+            Err(error) => return Ok(error.is_not_found()),
+        };
+        if item.copy.count_saved_files() + left_out.volume.files >= saved {
+            return Ok(false);
+        }
+        // This disk may take two names for one, so the host's own count decides.
+        let listed = self.disk.link.list(vec![AnyPath(item.source.join("saves"))])?;
+        let there = listed.iter().flatten().filter(|(_, node)| node.stamp().is_some());
+        Ok((there.count() as u64) < saved)
     }
 
     fn warn(&mut self, warning: String) {

@@ -7,6 +7,7 @@
 mod notifications;
 mod queue_snapshot;
 mod reconcile;
+mod repair;
 mod submission;
 mod submissions;
 mod submit;

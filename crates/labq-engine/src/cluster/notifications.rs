@@ -47,6 +47,7 @@ pub fn send_if_due(
         secrets: submission.secret_names(),
         mail_jobs: Some(MailJobs {
             options: spec.options.arguments(),
+            cluster: on_cluster.plan.cluster.clone().filter(|_| scheduler.own_job().is_none()),
             own_job: scheduler.own_job().map(|job| job.allocation.id.clone()),
             is_leaving: sender == Sender::Leaving,
         }),

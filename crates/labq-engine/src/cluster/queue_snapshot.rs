@@ -31,17 +31,19 @@ pub struct QueueSnapshot {
 }
 
 impl QueueSnapshot {
-    fn path(store: &Store) -> PathBuf {
-        store.state().join("slurm-look.json")
+    /// Each of a site's clusters has a queue of its own.
+    fn path(store: &Store, cluster: Option<&str>) -> PathBuf {
+        let suffix = cluster.map(|name| format!("-{name}")).unwrap_or_default();
+        store.state().join(format!("slurm-look{suffix}.json"))
     }
 
-    pub fn latest(store: &Store) -> Self {
-        store.fs().read_json(&Self::path(store)).unwrap_or_default()
+    pub fn latest(store: &Store, cluster: Option<&str>) -> Self {
+        store.fs().read_json(&Self::path(store, cluster)).unwrap_or_default()
     }
 
-    pub fn save(&self, store: &Store) {
+    pub fn save(&self, store: &Store, cluster: Option<&str>) {
         // Without the file, the next command asks the scheduler itself.
-        let _ = store.fs().replace_json(&Self::path(store), self);
+        let _ = store.fs().replace_json(&Self::path(store, cluster), self);
     }
 
     /// Whether the scheduler should be asked again. That is often just after a submission, and then

@@ -11,9 +11,9 @@ use labq_core::run::{EventKind, Exit, ExitKind};
 use labq_core::slurm::listing::{JobListing, JobState, array_of};
 use labq_core::slurm::scaling::{ScaleAction, Upstream};
 use labq_core::text::one_line;
-use labq_store::cluster::{self, ArrayFlag};
+use labq_store::cluster::ArrayFlag;
 use labq_store::ports::{Commit, Deadline};
-use labq_store::{Result, Store, ledger};
+use labq_store::{Result, ledger};
 
 use super::notifications::{self, Sender};
 use super::queue_snapshot::QueueSnapshot;
@@ -26,16 +26,26 @@ use crate::ports::{Ports, Scheduler};
 const TIME_ALLOWED: Duration = Duration::from_secs(10);
 const CANCEL_PATIENCE: Duration = Duration::from_secs(45);
 
-/// Reconciles all of a store's open submissions, and returns what it found.
-pub fn reconcile(ports: Ports, store: &Store, scheduler: &dyn Scheduler) -> Result<QueueSnapshot> {
+/// Reconciles a submission, and the other open ones of its store and cluster. Returns what it found.
+pub fn reconcile(
+    ports: Ports,
+    own: &ClusterSubmission,
+    scheduler: &dyn Scheduler,
+) -> Result<QueueSnapshot> {
+    let (store, cluster) = (own.store(), own.plan.cluster.as_deref());
     let mut open = ledger::numbers(store)?;
+    // A purge takes the mark of a closed submission too. What is left of that one must not start again.
     open.retain(|&number| {
-        ports.fs().exists(&cluster::folder(store, number))
+        (number == own.number() || Milestone::Reconciled.is_reached(store, number))
             && !Milestone::Closed.is_reached(store, number)
+            && ledger::is_whole(store, number)
     });
-    let QueueSnapshot { last_submitted, room, .. } = QueueSnapshot::latest(store);
+    let QueueSnapshot { last_submitted, room, .. } = QueueSnapshot::latest(store, cluster);
     // The records come first. A claim that is newer than the listing would pass for a dead worker's.
     let submissions = ClusterSubmissions::open(ports, store, &open)?;
+    open.retain(|number| {
+        submissions.0.get(number).is_some_and(|it| it.plan.cluster == own.plan.cluster)
+    });
     let mut snapshot =
         QueueSnapshot { at: ports.now(), last_submitted, room, ..Default::default() };
     match scheduler.list_jobs() {
@@ -59,7 +69,7 @@ pub fn reconcile(ports: Ports, store: &Store, scheduler: &dyn Scheduler) -> Resu
             snapshot.warnings.extend(open.iter().map(|&number| (number, warning.clone())));
         }
     }
-    snapshot.save(store);
+    snapshot.save(store, cluster);
     Ok(snapshot)
 }
 
@@ -129,6 +139,10 @@ impl Reconciler<'_> {
 
     /// Concludes the attempts of a submission's dead workers, and then scales each of its groups.
     fn recover_and_scale(&mut self, submission: &mut ClusterSubmission) -> Result<Pass> {
+        // Only a client's relay can tell what became of such a run.
+        if submission.all_runs().any(|run| submission.run_log.has_gap(run)) {
+            return Ok(Pass::Incomplete);
+        }
         for (run, holder) in submission.claims() {
             match self.snapshot.listing.state_of(&holder) {
                 JobState::Running => {}
@@ -141,7 +155,7 @@ impl Reconciler<'_> {
         }
         self.enforce_cancels(submission)?;
         for group in 0..submission.plan.groups.len() {
-            if self.deadline.has_passed() || self.scale(submission, group)? == Pass::Incomplete {
+            if self.scale(submission, group)? == Pass::Incomplete {
                 return Ok(Pass::Incomplete);
             }
         }
@@ -171,6 +185,9 @@ impl Reconciler<'_> {
 
     /// Submits or cancels workers for a group, or ends its queued runs if none will ever start.
     fn scale(&mut self, submission: &mut ClusterSubmission, group: usize) -> Result<Pass> {
+        if self.deadline.has_passed() {
+            return Ok(Pass::Incomplete);
+        }
         submit::adopt(submission, group, &self.snapshot)?;
         let upstream = self.submissions.upstream(submission, group, &self.snapshot.listing);
         if let Upstream::Failed(by) = &upstream {
@@ -193,7 +210,14 @@ impl Reconciler<'_> {
                     &after,
                     &mut self.snapshot,
                 )? {
-                    SubmitOutcome::Submitted => self.has_acted = true,
+                    SubmitOutcome::Submitted => {
+                        self.has_acted = true;
+                        let last = submission.arrays.of(group).last();
+                        // The workers that an array has no room for go into another.
+                        if last.is_some_and(|array| array.workers == submission.plan.max_array) {
+                            return self.scale(submission, group);
+                        }
+                    }
                     SubmitOutcome::NotSubmitted => {}
                     SubmitOutcome::Duplicate(array) => {
                         self.spare_arrays.push(array);

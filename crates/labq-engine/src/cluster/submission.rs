@@ -51,6 +51,10 @@ impl Milestone {
         store.fs().exists(&self.path(store, number))
     }
 
+    pub fn undo(self, store: &Store, number: u32) -> Result<()> {
+        Ok(store.fs().remove(&self.path(store, number))?)
+    }
+
     pub fn record(self, store: &Store, number: u32) -> Result<()> {
         Ok(store.fs().create_once(&self.path(store, number)).map(drop)?)
     }
@@ -116,8 +120,12 @@ impl ClusterSubmission {
 
     /// The comment of a group's next job array.
     pub fn next_token(&self, group: usize) -> String {
-        let token = &self.on_host.submission.token;
-        format!("labq-{token}-{group}-{}", self.arrays.next_number(group))
+        format!("{}{group}-{}", self.token_prefix(), self.arrays.next_number(group))
+    }
+
+    /// The start of the comments of all its job arrays.
+    pub(super) fn token_prefix(&self) -> String {
+        format!("labq-{}-", self.on_host.submission.token)
     }
 
     /// Writes the batch script of a job and returns its path. One that is there is kept, since the

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use labq_core::slurm::Delay;
 use labq_core::slurm::listing::JobListing;
 use labq_core::slurm::scaling::Upstream;
-use labq_store::{Result, Store, cluster};
+use labq_store::{Result, Store, cluster, ledger};
 
 use super::submission::ClusterSubmission;
 use crate::ports::Ports;
@@ -23,7 +23,9 @@ impl ClusterSubmissions {
         }
         let awaited = all.values().flat_map(|it| it.on_host.submission.awaited());
         for number in awaited.collect::<BTreeSet<_>>() {
-            if !all.contains_key(&number) && ports.fs().exists_now(&cluster::folder(store, number))
+            if !all.contains_key(&number)
+                && ports.fs().exists_now(&cluster::folder(store, number))
+                && ledger::is_whole(store, number)
             {
                 all.insert(number, ClusterSubmission::open(ports, store, number)?);
             }

@@ -105,7 +105,9 @@ impl<'a> ArraySubmitter<'a> {
         if submission.arrays.register(array)? == Commit::Lost {
             return Ok(SubmitOutcome::Duplicate(id));
         }
+        let cap = submission.plan.worker_specs[submission.plan.groups[group].job].job_cap.as_ref();
         let pending = |index| ListedJob {
+            route: cap.map(|cap| cap.route.clone()).unwrap_or_default(),
             id: format!("{id}_{index}"),
             state: "PENDING".into(),
             ..ListedJob::default()

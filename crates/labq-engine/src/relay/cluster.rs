@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use labq_core::run::{Event, EventKind};
+use labq_core::slurm::Delay;
 use labq_store::{Error, Result, Store, client_log, cluster, events};
 
 use super::Relay;
@@ -25,17 +26,21 @@ impl Relay<'_> {
         let missing = || Error::damaged(&cluster::folder(store, number), "it is not there");
         let mut all = ClusterSubmissions::open(ports, store, &[number])?;
         let submission = all.0.get_mut(&number).ok_or_else(missing)?;
+        let cluster = submission.plan.cluster.clone();
+        let mut scheduler = || self.host.scheduler(cluster.as_deref(), &request.secrets);
+        submission.repair(&request.steps, || scheduler()?.list_jobs())?;
         let stopping = self.cancel(submission, &request.cancel)?;
 
         let is_reconciled = Milestone::Reconciled.is_reached(store, number);
         let is_closed = Milestone::Closed.is_reached(store, number);
-        let mut snapshot = QueueSnapshot::latest(store);
+        let mut snapshot = QueueSnapshot::latest(store, cluster.as_deref());
         let is_urgent = !request.cancel.is_empty()
             || submission.is_finished()
             || (!is_reconciled && !snapshot.warnings.contains_key(&number));
         if !is_closed && (is_urgent || snapshot.is_old(submission.plan.poll, ports.now())) {
             ports.machine.copy_binary(&submission.plan.binary)?;
-            snapshot = reconcile(ports, store, &*self.host.scheduler(&request.secrets)?)?;
+            let scheduler = self.host.scheduler(cluster.as_deref(), &request.secrets)?;
+            snapshot = reconcile(ports, submission, &*scheduler)?;
             all = ClusterSubmissions::open(ports, store, &[number])?;
         }
 
@@ -54,6 +59,7 @@ impl Relay<'_> {
             ..HostStatus::default()
         };
         status.report.halt = snapshot.refusals.remove(&number);
+        report_hopeless(&mut status);
         Ok((status, lines))
     }
 
@@ -84,5 +90,22 @@ impl Relay<'_> {
         cluster::create_folders(store, number)?;
         let mut submission = ClusterSubmission::open(self.ports, store, number)?;
         runs.into_iter().try_for_each(|run| submission.run_log.cancel(run))
+    }
+}
+
+/// Tells of a job that can never start. If no other may yet, the client stops waiting.
+fn report_hopeless(status: &mut HostStatus) {
+    let Some(hopeless) = status.delays.iter().find(|delay| delay.is_hopeless) else { return };
+    let message = format!(
+        "{}; `labq cancel` its runs, and ask for less or for another partition, QOS or account",
+        hopeless.reason
+    );
+    let may_start = |delay: &Delay| {
+        !delay.is_hopeless && delay.pending.as_ref().is_some_and(|(_, why)| why != "Dependency")
+    };
+    if status.delays.iter().any(may_start) {
+        status.warning.get_or_insert(message);
+    } else {
+        status.report.halt.get_or_insert(message);
     }
 }

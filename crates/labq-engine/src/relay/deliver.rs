@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use labq_core::UserError;
 use labq_core::submission::Submission;
-use labq_store::{Result, durable, ledger};
+use labq_store::{Result, cluster, durable, ledger};
 
 use crate::ports::Ports;
 use crate::wire::{DeliverSubmission, SubmissionRef};
@@ -12,7 +12,9 @@ use crate::wire::{DeliverSubmission, SubmissionRef};
 /// Reads a submission, if its entry is in this host's store.
 fn find_entry(ports: Ports, wanted: &SubmissionRef) -> Result<Option<Submission>> {
     let store = ports.open_store(&wanted.host_setup.store)?;
-    if !ports.fs().exists_now(&ledger::entry_folder(&store, wanted.number)) {
+    if !ports.fs().exists_now(&ledger::entry_folder(&store, wanted.number))
+        || !ledger::is_whole(&store, wanted.number)
+    {
         return Ok(None);
     }
     ledger::read_submission(&store, wanted.number, &wanted.token)
@@ -32,6 +34,10 @@ pub fn take(ports: Ports, delivery: &DeliverSubmission) -> Result<()> {
     if let Some(entry) = entry {
         let store = ports.open_store(root)?;
         ledger::import(&store, number, entry)?;
+        // Elsewhere nothing would show which runs have ended, and all would start again.
+        if ports.fs().exists(&cluster::folder(&store, number)) {
+            ledger::restore(&store, number, entry)?;
+        }
         // Another relay may have put it there, and not yet have flushed it.
         durable::flush_ledger(&store)?;
     }

@@ -25,8 +25,9 @@ pub trait RelayHost {
     /// The variables that runs get under these settings.
     fn variables(&mut self, settings: &HostSettings) -> Result<Variables>;
 
-    /// The scheduler of this login node. The jobs that it submits inherit the secrets.
-    fn scheduler(&mut self, secrets: &Vars) -> Result<Box<dyn Scheduler>>;
+    /// The scheduler of this login node, or of the named cluster of its site. The jobs that it
+    /// submits inherit the secrets.
+    fn scheduler(&mut self, cluster: Option<&str>, secrets: &Vars) -> Result<Box<dyn Scheduler>>;
 }
 
 /// Answers a client's requests about submissions and files.

@@ -112,7 +112,11 @@ fn mail(
         Recipient::Account => None,
         Recipient::Address(address) => Some(address.as_str()),
     };
-    slurm::with(environment.clone()).mail(jobs, &notification.for_job_name(), address)
+    slurm::with(environment.clone()).on_cluster(jobs.cluster.as_deref()).mail(
+        jobs,
+        &notification.for_job_name(),
+        address,
+    )
 }
 
 fn await_delivery((by, task): (&str, ScopedJoinHandle<'_, Result<(), UserError>>)) -> Delivery {

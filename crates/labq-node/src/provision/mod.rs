@@ -3,6 +3,7 @@
 //! network.
 
 mod image;
+mod inventory;
 mod logged_command;
 mod probe;
 mod setup;
@@ -182,6 +183,15 @@ impl Provisioner<'_> {
         let missing_program = if is_check { probe.missing_program()? } else { None };
         let torch = if wants_torch { Some(probe.torch()) } else { None };
         Ok(BuiltEnv { torch, missing_program, ..built_env })
+    }
+
+    /// Notes the files of a virtual environment that labq has built or changed, where those may be
+    /// purged.
+    fn take_inventory(&self, venv: Option<&Path>) -> Result<()> {
+        match venv {
+            Some(venv) if self.request.is_cluster => Ok(inventory::take(venv)?),
+            _ => Ok(()),
+        }
     }
 
     /// Reads a file of the project that this key of `labq.toml` names.

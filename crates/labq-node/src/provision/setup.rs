@@ -62,6 +62,7 @@ impl Provisioner<'_> {
         } else {
             logged.run(&mut command)?;
         }
+        self.take_inventory(built_env.venv.as_deref())?;
         Ok(fs::write(marker, "")?)
     }
 

@@ -15,7 +15,7 @@ use labq_core::requirements::{self, Reference};
 use labq_store::{Result, files};
 
 use super::logged_command::LoggedCommand;
-use super::{Provisioner, copy_code};
+use super::{Provisioner, copy_code, inventory};
 use crate::environment::Environment;
 use crate::{activation, subprocess, sys};
 
@@ -62,8 +62,14 @@ impl Provisioner<'_> {
         };
         let roots = recipe.packages.iter().map(import_root);
         let import_roots = roots.map(|root| root.to_string_lossy().into_owned()).collect();
-        let known = files::optional(fs::read_to_string(environments_dir.join(&key)))?
+        let mut known = files::optional(fs::read_to_string(environments_dir.join(&key)))?
             .map(|name| environments_dir.join(name));
+        if let Some(venv) = known.as_ref().filter(|_| self.request.is_cluster)
+            && !inventory::is_complete(venv)?
+        {
+            (self.say)(&format!("The environment in {} has lost files", venv.display()));
+            known = None;
+        }
         let venv = match known.filter(|venv| venv.join("bin/python").exists()) {
             Some(venv) => venv,
             None => {
@@ -85,6 +91,7 @@ impl Provisioner<'_> {
                     let _ = files::remove_by_force(&build.venv);
                     return Err(error);
                 }
+                self.take_inventory(Some(&build.venv))?;
                 files::real_fs().replace(&environments_dir.join(&key), name.as_bytes())?;
                 build.venv
             }

@@ -7,6 +7,7 @@ use labq_core::slurm::ClusterInfo;
 use labq_engine::ports::Scheduler;
 use labq_engine::relay::Relay;
 use labq_engine::wire::{Assemble, Incoming, Reply, Request};
+use labq_slurm::variables;
 use labq_store::attempt::RunFolder;
 use labq_store::dataset::{self, Pattern};
 use labq_store::{Result, Store, files, old_state, receipts};
@@ -42,12 +43,19 @@ impl Login {
                 provision::provision(&body, environment, say)
             }),
             ClusterInfoRequest::NAME => request.reply(|body| self.cluster_info(&body)),
-            TestSubmit::NAME => request.reply(|TestSubmit { script, arguments }| {
-                self.slurm()?.test_submit(&script, &arguments)
+            TestSubmit::NAME => request.reply(|TestSubmit { script, arguments, cluster }| {
+                self.slurm()?.on_cluster(cluster.as_deref()).test_submit(&script, &arguments)
             }),
-            PartitionUsers::NAME => {
-                request.reply(|PartitionUsers(job)| self.slurm()?.partition_users(&job))
+            FindRoute::NAME => {
+                request.reply(|FindRoute(TestSubmit { script, arguments, cluster })| {
+                    let slurm = self.slurm()?.on_cluster(cluster.as_deref());
+                    Ok(slurm.trial_submit(&script, &arguments)?.ok().flatten().map(|job| job.route))
+                })
             }
+            PartitionUsers::NAME => request.reply(|PartitionUsers(job)| {
+                let (id, cluster) = job.split_once(';').unzip();
+                self.slurm()?.on_cluster(cluster).partition_users(id.unwrap_or(&job))
+            }),
             ListHoldings::NAME => request.reply(|ListHoldings(query)| query.answer()),
             AmendReceipts::NAME => request
                 .reply(|AmendReceipts { keeper, changes }| Ok(receipts::amend(&keeper, changes)?)),
@@ -98,9 +106,11 @@ impl Login {
     }
 
     fn cluster_info(&mut self, request: &ClusterInfoRequest) -> Result<ClusterInfo> {
-        let ClusterInfoRequest { account, qos, work, wants_use } = request;
-        let mut info =
-            self.slurm()?.cluster_info(account.as_deref(), qos.as_deref(), *wants_use)?;
+        let ClusterInfoRequest { cluster, login, work, wants_use } = request;
+        let user_variables = self.user_variables(login.as_ref());
+        let cluster = cluster.clone().or_else(|| variables::default_cluster(&user_variables));
+        let mut info = self.slurm()?.on_cluster(cluster.as_deref()).cluster_info(*wants_use)?;
+        info.default_options = variables::default_options(&user_variables);
         for written in work {
             info.work = self.activations.expand_if_set(written)?.filter(|path| path.is_dir());
             if info.work.is_some() {

@@ -1,7 +1,7 @@
 //! What a login gives on this host: the variables of runs, and Slurm.
 
 use labq_core::env::Vars;
-use labq_core::host::HostSettings;
+use labq_core::host::{Host, HostSettings};
 use labq_engine::ports::Scheduler;
 use labq_engine::relay::RelayHost;
 use labq_engine::submitter::Variables;
@@ -29,6 +29,28 @@ impl Login {
         let has_slurm = activation::find(&own, "sbatch").is_some();
         Ok(crate::slurm::with(if has_slurm { own } else { self.activations.of_login()? }))
     }
+
+    /// Returns the variables with which the user would call `sbatch` by hand.
+    pub fn user_variables(&mut self, host: Option<&Host>) -> Variables {
+        let own = Environment::own();
+        let activate = host.and_then(|host| host.settings.activate.clone());
+        let found = if own.has("SLURM_JOB_ID") {
+            // What this process has inherited may have been meant for the job that it is in.
+            let is_inherited = |name: &str| name.starts_with("SBATCH_") || name == "SLURM_CLUSTERS";
+            let rest =
+                own.clone().into_iter().filter(|(name, _)| !is_inherited(&name.to_string_lossy()));
+            activation::of_login_shell(activate.as_deref(), &rest.collect())
+        } else if activate.is_some() {
+            let settings = HostSettings { activate, ..HostSettings::default() };
+            self.activations.environment(&settings).map(|(environment, _)| environment)
+        } else if host.is_some_and(Host::is_local) {
+            Ok(own.clone())
+        } else {
+            self.activations.of_login()
+        };
+        // A start-up file that fails is reported where a run needs it.
+        found.unwrap_or(own).into()
+    }
 }
 
 impl RelayHost for Login {
@@ -36,8 +58,8 @@ impl RelayHost for Login {
         Ok(self.activations.environment(settings)?.0.into())
     }
 
-    fn scheduler(&mut self, secrets: &Vars) -> Result<Box<dyn Scheduler>> {
-        Ok(Box::new(self.slurm()?.with_secrets(secrets)))
+    fn scheduler(&mut self, cluster: Option<&str>, secrets: &Vars) -> Result<Box<dyn Scheduler>> {
+        Ok(Box::new(self.slurm()?.on_cluster(cluster).with_secrets(secrets)))
     }
 }
 

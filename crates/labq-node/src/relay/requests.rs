@@ -10,6 +10,7 @@ use labq_core::host::{Host, HostSettings};
 use labq_core::remote::{HostSetup, SharedFs};
 use labq_core::run::ProcessId;
 use labq_core::slurm::ClusterInfo;
+use labq_core::slurm::limits::Route;
 use labq_core::slurm::listing::PartitionUser;
 use labq_core::units::Size;
 use labq_core::usage::Usage;
@@ -31,6 +32,7 @@ labq_engine::requests! {
     ProvisionRequest as "Provide" => BuiltEnvs, within Unlimited;
     ClusterInfoRequest as "Inquire" => ClusterInfo;
     TestSubmit as "Rehearse" => Option<String>;
+    FindRoute as "FindRoute" => Option<Route>;
     PartitionUsers as "Holders" => Vec<PartitionUser>;
     ListHoldings as "Holdings" => Holdings;
     AmendReceipts as "Receipts" => ();
@@ -57,8 +59,12 @@ pub struct HostInfoRequest {
 /// Asks what a cluster has, and what the user may ask of it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ClusterInfoRequest {
-    pub account: Option<String>,
-    pub qos: Option<String>,
+    /// The cluster that the target names.
+    #[serde(default)]
+    pub cluster: Option<String>,
+    /// The login node, whose settings say where the user's `SBATCH_` variables come from.
+    #[serde(default)]
+    pub login: Option<Host>,
     /// The folders to look for, as they are written in the settings.
     pub work: Vec<String>,
     /// Whether to count the GPUs that are in use.
@@ -129,9 +135,15 @@ pub struct MakePrivate {
 pub struct TestSubmit {
     pub script: String,
     pub arguments: Vec<String>,
+    #[serde(default)]
+    pub cluster: Option<String>,
 }
 
-/// Asks who has running jobs in the partitions of the Slurm job with this id.
+/// Asks where Slurm puts the job of a batch script, if it takes that.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FindRoute(pub TestSubmit);
+
+/// Asks who has running jobs in the partitions of a Slurm job: `ID`, or `ID;cluster`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PartitionUsers(pub String);
 

@@ -32,7 +32,10 @@ use super::{Inbox, container_exit, echo, exit_reason};
 use crate::job_env::{self, SpawnOptions};
 use crate::log_lines::Mark;
 use crate::private_env::{PrivateEnvironments, Start};
-use crate::{VERSION, command_paths, gpu, hidden_cores, processes, python, sys, work_files};
+use crate::{
+    VERSION, allocation, command_paths, gpu, hidden_cores, processes, python, suspension, sys,
+    work_files,
+};
 
 /// Everything that is needed to start an attempt's program and wait for it.
 pub struct Execution<'a> {
@@ -179,6 +182,7 @@ impl<'a> Execution<'a> {
             started: Timestamp::now(),
             ended: None,
             exit: None,
+            saved_files: None,
         })
     }
 
@@ -245,8 +249,7 @@ impl<'a> Execution<'a> {
                 .pick(&["CUDA_VISIBLE_DEVICES"])
                 .into_values()
                 .collect::<String>();
-            options.gpus =
-                listed.split(',').filter(|id| !id.is_empty()).map(str::to_owned).collect();
+            options.gpus = allocation::gpu_uuids(&listed);
         }
         options
     }
@@ -265,9 +268,9 @@ impl<'a> Execution<'a> {
             owns_all_children: self.owns_all_children,
             run: attempt.index,
             limit,
-            segment: slurm_share
-                .and_then(|share| share.segment)
-                .map(|left| Seconds((left.0 - self.requested_at.elapsed().as_secs_f64()).max(0.0))),
+            segment: slurm_share.and_then(|share| share.segment).map(|left| {
+                Seconds((left.0 - suspension::elapsed(self.requested_at).as_secs_f64()).max(0.0))
+            }),
             trial: attempt.job.scale_trial.as_ref().map(|trial| trial.length),
             is_under_slurm: slurm_share.is_some(),
             warning: attempt.job.resume.as_ref().and_then(|resume| resume.warning.as_ref()),

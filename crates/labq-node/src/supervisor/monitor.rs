@@ -14,7 +14,7 @@ use super::sampler::Sampler;
 use super::{Inbox, container_exit};
 use crate::leftovers::{self, LeftoverState, Leftovers};
 use crate::sys::{self, Process};
-use crate::{os, processes};
+use crate::{os, processes, suspension};
 
 /// The time between `SIGTERM` and `SIGKILL`.
 pub const GRACE: Duration = Duration::from_secs(10);
@@ -240,7 +240,7 @@ impl ProcessMonitor<'_> {
             let exited = exited.or_else(|| self.exit_in_container());
             if self.is_under_slurm && exited.is_some() {
                 let is_signalled = matches!(exited, Some(ProcessOutcome::Signalled(_)));
-                await_slurm(inbox, is_signalled || clock.began.elapsed() > SHORT_RUN);
+                await_slurm(inbox, is_signalled || suspension::elapsed(clock.began) > SHORT_RUN);
             }
             let interruption = self.interruption(clock, exited.is_some(), inbox, sampler);
             if let Some(outcome) = interruption.or(exited) {
@@ -274,7 +274,7 @@ impl ProcessMonitor<'_> {
         } else if inbox.is_cancelled(self.run) || inbox.is_losing_output() {
             return Some(ProcessOutcome::Cancelled);
         }
-        let elapsed = clock.began.elapsed();
+        let elapsed = suspension::elapsed(clock.began);
         if let Some((_, outcome)) =
             clock.deadline.as_ref().filter(|(at, _)| elapsed >= at.duration())
         {
@@ -318,12 +318,14 @@ impl Clock {
             .as_ref()
             .zip(monitor.warning)
             .map(|((span, _), warning)| Seconds(span.0 - warning.lead_within(*span).0));
-        Self { began: Instant::now(), deadline, warn_after, was_warned: false }
+        Self { began: suspension::now(), deadline, warn_after, was_warned: false }
     }
 
     fn until_next(&self) -> Duration {
         let next = self.warn_after.or(self.deadline.as_ref().map(|(span, _)| *span));
-        next.map_or(Duration::MAX, |span| span.duration().saturating_sub(self.began.elapsed()))
+        next.map_or(Duration::MAX, |span| {
+            span.duration().saturating_sub(suspension::elapsed(self.began))
+        })
     }
 }
 

@@ -28,7 +28,7 @@ use super::{Inbox, bisect, exit_reason, moved_project};
 use crate::open_folder::OpenFolder;
 use crate::port::Port;
 use crate::private_env::PrivateEnvironments;
-use crate::{processes, sys, work_files};
+use crate::{processes, suspension, sys, work_files};
 
 const INPUT_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -110,7 +110,10 @@ impl AttemptRunner {
         resources: RunResources,
         inbox: &mut Inbox,
     ) -> Result<Exit> {
-        let requested_at = Instant::now();
+        if resources.slurm_share.is_some() {
+            suspension::watch()?;
+        }
+        let requested_at = suspension::now();
         if self.job_context.take_if(|context| context.job != attempt.job.name).is_some() {
             self.work_dirs.change_job();
         }
@@ -216,6 +219,9 @@ impl AttemptRunner {
             let kept = self.work_dirs.keep_uncollected(attempt);
             exit = Exit { code: exit.code, ..exit_reason::uncollected(&error, kept.as_deref()) };
             record.exit = Some(exit.clone());
+        }
+        if resources.slurm_share.is_some() {
+            record.saved_files = Some(attempt.folder.count_saved_files());
         }
         let written = attempt.folder.write_record(&record);
         if written.is_err() {

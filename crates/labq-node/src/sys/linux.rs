@@ -60,6 +60,13 @@ pub fn usable_cores() -> Vec<u32> {
     (0..CpuSet::MAX_CPU).filter(is_allowed).take(count).map(|core| core as u32).collect()
 }
 
+/// Returns the lowest number among the hardware threads that share a core with this one.
+pub fn first_thread_of_core(thread: u32) -> u32 {
+    let path = format!("/sys/devices/system/cpu/cpu{thread}/topology/thread_siblings_list");
+    let siblings = std::fs::read_to_string(path).unwrap_or_default();
+    siblings.trim().split([',', '-']).next().and_then(|first| first.parse().ok()).unwrap_or(thread)
+}
+
 /// Returns the bytes of installed memory, or the cgroup's limit if that is lower.
 pub fn usable_memory() -> u64 {
     let system = rustix::system::sysinfo();

@@ -47,6 +47,10 @@ pub fn usable_cores() -> Vec<u32> {
     (0..std::thread::available_parallelism().map_or(1, |count| count.get() as u32)).collect()
 }
 
+pub fn first_thread_of_core(thread: u32) -> u32 {
+    thread
+}
+
 pub fn usable_memory() -> u64 {
     let read = |name| output("sysctl", &["-n", name]).trim().parse().ok();
     ["hw.memsize", "hw.physmem"].into_iter().find_map(read).unwrap_or(u64::MAX)

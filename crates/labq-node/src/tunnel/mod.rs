@@ -20,6 +20,9 @@ pub use watched_attempt::{AttemptState, WatchedAttempt};
 pub struct TunnelRequest {
     /// The Slurm job in which the far end is to run, if it is started on a login node.
     pub slurm_job: Option<SlurmJob>,
+    /// The cluster of that job, unless it is that of the login node.
+    #[serde(default)]
+    pub cluster: Option<String>,
     /// The attempt that the tunnel ends with.
     pub attempt: Option<WatchedAttempt>,
 }

@@ -131,7 +131,7 @@ impl RelayHost for Fake {
         Ok(Variables::new())
     }
 
-    fn scheduler(&mut self, _: &Vars) -> Result<Box<dyn Scheduler>> {
+    fn scheduler(&mut self, _: Option<&str>, _: &Vars) -> Result<Box<dyn Scheduler>> {
         Ok(Box::new(FakeScheduler::default()))
     }
 }

@@ -26,11 +26,14 @@ pub fn logs(store: &Store, submission: u32) -> PathBuf {
 /// Makes a submission's folders on the cluster. From then on its runs may start.
 pub fn create_folders(store: &Store, submission: u32) -> io::Result<()> {
     let (fs, folder) = (store.fs(), folder(store, submission));
+    let names = ["logs", run_log::STEPS, run_log::CANCELS, array_registry::ARRAYS];
     if fs.exists(&folder) {
-        return Ok(());
+        // Some purges take empty folders.
+        let mut lost = names.iter().map(|name| folder.join(name)).filter(|path| !fs.exists(path));
+        return lost.try_for_each(|path| fs.create_dir_all(&path));
     }
     let draft = fs.scratch_folder_in(&store.scratch())?;
-    for name in ["logs", run_log::STEPS, run_log::CANCELS, array_registry::ARRAYS] {
+    for name in names {
         fs.create_dir(&draft.path().join(name))?;
     }
     fs.place_once(draft.path(), &folder)

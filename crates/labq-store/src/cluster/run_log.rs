@@ -136,21 +136,60 @@ impl RunLog {
         next.is_some_and(|path| self.system.fs.exists(&path))
     }
 
+    /// Returns the last step of a run that has a folder, or zero.
+    pub fn last_step(&self, run: u32) -> u32 {
+        self.last_steps.get(&run).copied().unwrap_or(0)
+    }
+
+    /// Whether a live run has a step that cannot be read, as when a purge has left only its folder.
+    pub fn has_gap(&self, run: u32) -> bool {
+        self.open_step(run).is_some_and(|step| step <= self.last_step(run))
+    }
+
+    /// Goes by a run's steps again, if it is marked as done and lacks any from `first` on.
+    pub fn doubt_done(&mut self, run: u32, first: u32) -> Result<()> {
+        let fs = self.system.fs;
+        let has = |step| fs.exists_now(&self.path(run, step).join(EVENT_FILE));
+        let is_done = self.get(run).is_some_and(|progress| progress.state == State::Done);
+        if is_done && !(first..=self.last_step(run).max(first)).all(has) {
+            fs.remove(&self.path(run, DONE))?;
+            self.progress[run as usize] = RunProgress::default();
+            self.catch_up(run)?;
+        }
+        Ok(())
+    }
+
     /// Reads a run's events from the step `first` on.
     pub fn events(&self, run: u32, first: u32) -> Result<Vec<Event>> {
-        let steps = first..=self.last_steps.get(&run).copied().unwrap_or(0);
+        let steps = first..=self.last_step(run);
         steps.map_while(|step| self.event(run, step).transpose()).collect()
     }
 
     /// Takes the run's next step. Returns `Lost` if another writer took it, or if the run has
     /// ended.
     pub fn commit(&mut self, run: u32, kind: EventKind, at: Timestamp) -> Result<Commit> {
+        if self.open_step(run).is_some() && self.has_unread_step(run) {
+            self.catch_up(run)?;
+            return Ok(Commit::Lost);
+        }
+        self.take_step(run, kind, at)
+    }
+
+    /// Commits a step in the place of one that is gone, and reads on from there. A rename replaces
+    /// only an empty folder, so this loses if the step is there after all.
+    pub fn refill(&mut self, run: u32, kind: EventKind, at: Timestamp) -> Result<Commit> {
+        let commit = self.take_step(run, kind, at)?;
+        self.catch_up(run)?;
+        Ok(commit)
+    }
+
+    fn take_step(&mut self, run: u32, kind: EventKind, at: Timestamp) -> Result<Commit> {
         let Some(step) = self.open_step(run) else { return Ok(Commit::Lost) };
         let fs = self.system.fs;
         let place = self.path(run, step);
         let event = Event { run, at, kind };
         let json = serde_json::to_vec(&event).map_err(io::Error::from)?;
-        if fs.exists(&place) || commit_file(fs, &place, EVENT_FILE, &json)? == Commit::Lost {
+        if commit_file(fs, &place, EVENT_FILE, &json)? == Commit::Lost {
             self.catch_up(run)?;
             return Ok(Commit::Lost);
         }

@@ -42,7 +42,8 @@ pub fn gpus_of(place: Option<&str>, findings: &mut Vec<Finding>) -> Result<Vec<G
     if let Some((login, config)) = target.login_node() {
         let site = sites::profile(config)?;
         let models = |info: ClusterInfo| {
-            let kinds = info.partitions.iter().flat_map(|partition| &partition.kinds);
+            let shown = info.partitions.iter().filter(|partition| !partition.is_hidden);
+            let kinds = shown.flat_map(|partition| &partition.kinds);
             let kinds = kinds.chain(&site.config.gpus).filter(|kind| !kind.model.is_empty());
             let models: BTreeSet<&String> = kinds.map(|kind| &kind.model).collect();
             models.into_iter().map(|model| GpuModel::named(model, None)).collect()

@@ -140,11 +140,11 @@ fn message(
             "`mail` needs --on with a cluster, and `webhook` needs the internet",
         );
     };
-    let mail_jobs = config.map(|ClusterConfig { mut options, .. }| {
+    let mail_jobs = config.map(|ClusterConfig { mut options, cluster, .. }| {
         if !options.mentions("time") {
             options.set("time", "5");
         }
-        MailJobs { options: options.arguments(), own_job: None, is_leaving: false }
+        MailJobs { options: options.arguments(), cluster, own_job: None, is_leaving: false }
     });
     let name = project.root.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let notification = Notification::of_test(name, target_ops::name_of(target).to_owned());

@@ -99,13 +99,16 @@ impl<'a> Queue<'a> {
                 "it is submitted when there is room, by a job that ends or by any labq command";
             return Cause::new("not-submitted", evidence, advice);
         };
-        let (meaning, advice) = waiting::slurm(reason).unzip();
+        let known =
+            if delay.is_hopeless { Some(waiting::HOPELESS) } else { waiting::slurm(reason) };
+        let (meaning, advice) = known.unzip();
         evidence.extend(meaning.map(|meaning| format!("; {meaning}")));
         let login = submission.remote.as_ref().and_then(|remote| remote.host_setups.first());
         if waiting::waits_for_other_jobs(reason)
             && let Some(login) = login
         {
-            let holders = match self.workspace.ssh.holders(&login.host, job) {
+            let cluster = submission.cluster().and_then(|plan| plan.cluster.as_deref());
+            let holders = match self.workspace.ssh.holders(&login.host, cluster, job) {
                 Ok(holders) if holders.is_empty() => "the site shows no other job".to_owned(),
                 Ok(holders) => {
                     let each = holders.iter().map(|holder| {

@@ -22,7 +22,7 @@ pub fn serve_far_end(mut request: TunnelRequest) -> Result<Outcome> {
         tunnel::serve(request.attempt.as_ref())?;
         return Ok(Outcome::Success);
     };
-    let slurm = relay::slurm(&HostSettings::default())?;
+    let slurm = relay::slurm(&HostSettings::default())?.on_cluster(request.cluster.as_deref());
     let (number, node) = match &job {
         SlurmJob::Id { id, node } => (slurm.running_job_with_id(id)?, Some(node.as_str())),
         SlurmJob::Name(name) => (slurm.running_job_named(name)?, None),

@@ -29,6 +29,7 @@ struct Place {
     /// The host, which on a cluster is the login node. It is `None` for this machine.
     host: Option<Host>,
     slurm_job: Option<SlurmJob>,
+    cluster: Option<String>,
     /// The name of the host or the compute node.
     machine: String,
 }
@@ -38,8 +39,11 @@ pub fn forward_run(workspace: &Workspace, name: &str, port: Option<u16>) -> Resu
     let project_state = workspace.project_state()?;
     let place = locate(&project_state, &only_running(&project_state, name)?)?;
     let Some(host) = &place.host else { return show_local(&place, port) };
-    let request =
-        TunnelRequest { slurm_job: place.slurm_job.clone(), attempt: Some(place.attempt.clone()) };
+    let request = TunnelRequest {
+        slurm_job: place.slurm_job.clone(),
+        cluster: place.cluster.clone(),
+        attempt: Some(place.attempt.clone()),
+    };
     let tunnel = Tunnel::start(&mut far_end::command(&workspace.ssh, host, &request)?)?;
     interrupt::catch()?;
     match serve(tunnel, &place, port)? {
@@ -200,6 +204,7 @@ fn locate(project_state: &ProjectState, found: &RunRef<'_>) -> Result<Place> {
         },
         host: host.filter(|host| allocation.is_some() || !host.is_local()).cloned(),
         slurm_job: allocation.map(|it| SlurmJob::Id { id: it.id.clone(), node: it.node.clone() }),
+        cluster: submission.cluster().and_then(|plan| plan.cluster.clone()),
         machine: printable(machine.unwrap_or_default()),
     })
 }

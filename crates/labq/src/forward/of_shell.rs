@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use labq_core::host::Host;
-use labq_node::tunnel::{SlurmJob, TunnelRequest};
+use labq_node::tunnel::TunnelRequest;
 use labq_ssh::Ssh;
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
@@ -21,10 +21,10 @@ pub fn forward_during(
     mut shell: Command,
     ssh: &Ssh,
     host: &Host,
-    slurm_job: Option<SlurmJob>,
+    request: &TunnelRequest,
     ports: &[u16],
 ) -> Result<Outcome> {
-    let command = far_end::command(ssh, host, &TunnelRequest { slurm_job, attempt: None })?;
+    let command = far_end::command(ssh, host, request)?;
     let ports = ports.iter().map(|&port| LocalPort::like(port)).collect::<Result<Vec<_>, _>>()?;
     for port in &ports {
         ui::say(format_args!("Port {} of this shell is at {}", port.remote, port.address()));

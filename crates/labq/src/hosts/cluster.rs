@@ -19,10 +19,13 @@ pub fn clusters<'a>(targets: &'a [Option<RemoteTarget>], ssh: &Ssh) -> Vec<Clust
     for target in targets.iter().flatten() {
         let Some((login, config)) = target.login_node() else { continue };
         let site = sites::profile(config).map_err(Into::into);
-        rows.push(ClusterRow {
-            target,
-            info: site.and_then(|site| ssh.query_cluster_info(login, &site)),
-        });
+        let mut info = site.and_then(|site| ssh.query_cluster_info(login, &site));
+        if let Ok(info) = &mut info {
+            let options = info.default_options.clone().overridden_by(&config.options);
+            let named: Vec<&str> = options.value("partition").unwrap_or("").split(',').collect();
+            info.partitions.retain(|it| !it.is_hidden || named.contains(&it.name.as_str()));
+        }
+        rows.push(ClusterRow { target, info });
     }
     rows
 }

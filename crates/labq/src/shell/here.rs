@@ -15,7 +15,7 @@ use labq_core::slurm::options::SbatchOptions;
 use labq_engine::ports::Lease;
 use labq_node::environment::Environment;
 use labq_node::gpu::{self, GpuAllocator};
-use labq_node::{machine, relay, sys};
+use labq_node::{allocation, machine, relay, sys};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
 use super::job_shell::user_shell;
@@ -32,8 +32,8 @@ pub fn open_here(mut request: ShellRequest) -> Result<Outcome> {
     }
     if request.is_allocated {
         let devices = Environment::own().pick(&["CUDA_VISIBLE_DEVICES"]);
-        let gpus = devices.values().flat_map(|list| list.split(',')).filter(|id| !id.is_empty());
-        let mut command = command(&request, &devices, gpus.map(str::to_owned).collect())?;
+        let gpus = devices.values().flat_map(|list| allocation::gpu_uuids(list)).collect();
+        let mut command = command(&request, &devices, gpus)?;
         let error = command.exec();
         return Err(start_error(&command, &error).into());
     }

@@ -110,7 +110,9 @@ impl JobShell {
         let folder =
             local_dir.state().join("shells").join(code.snapshot.clone().unwrap_or_default());
         let name = self.project.file_name().unwrap_or_default();
-        if !folder.exists() {
+        // A purge leaves only its folders.
+        if files::real_fs().size(&folder) == 0 {
+            files::remove(&folder)?;
             let draft = files::real_fs().scratch_folder_in(&local_dir.scratch())?;
             if let Some(mut copy) =
                 WorkCopy::plan(&local_dir, code, &self.project, &draft.path().join(name))?

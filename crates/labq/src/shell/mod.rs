@@ -13,7 +13,7 @@ use labq_core::host::Host;
 use labq_core::job::{Job, Resources};
 use labq_core::slurm::ClusterPlanner;
 use labq_node::host_info::HostInfo;
-use labq_node::tunnel::SlurmJob;
+use labq_node::tunnel::{SlurmJob, TunnelRequest};
 use labq_ssh::Ssh;
 use labq_store::files;
 
@@ -47,7 +47,7 @@ pub fn open(
     let host = match target.login_node() {
         Some((login, config)) => {
             let site = sites::profile(config)?;
-            let info = ssh.query_cluster_info(login, &site)?;
+            let info = ssh.query_cluster_limits(login, &site)?;
             let mut planner = ClusterPlanner::new(&target.name, &site.config, &info);
             let job = Job { resources, ..request.as_job() };
             request.allocation = Some(planner.interactive_options(&job)?);
@@ -74,7 +74,9 @@ pub fn open(
     if ports.is_empty() {
         return Ok(shell.status()?.into());
     }
-    forward::forward_during(shell, ssh, host, slurm_job, ports)
+    let cluster = request.allocation.as_ref().and_then(|options| options.value("clusters"));
+    let tunnel = TunnelRequest { slurm_job, cluster: cluster.map(str::to_owned), attempt: None };
+    forward::forward_during(shell, ssh, host, &tunnel, ports)
 }
 
 /// Opens a shell on this machine, whose ports can be reached as they are.

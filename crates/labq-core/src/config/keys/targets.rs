@@ -78,6 +78,8 @@ pub const CLUSTER: Section = Section { required: Some("slurm"), ..section(
     key("slurm", Text, "The login host, as for `ssh`, or `\"local\"`").see("slurm.md"),
     key("site", Text, "A built-in profile, which gives defaults for the other keys")
         .see("slurm.md#site-profiles"),
+    key("cluster", Text, "Which of the site's clusters, as for `sbatch --clusters`")
+        .or("`$SLURM_CLUSTERS`, or that of the login host").see("slurm.md#several-clusters-at-one-site"),
     key("work", Text, "A folder that jobs can write to, such as `\"$SCRATCH\"`")
         .or("in your home there"),
     key("fast", Text, "The nodes' own disk, for staged data").or("`$SLURM_TMPDIR`")

@@ -107,6 +107,7 @@ impl Worker<'_> {
         if self.submission.run_log.commit(run, started, ports.now())? == Commit::Lost {
             return Ok(Commit::Lost);
         }
+        self.starts.insert(run, ports.clock().instant());
         supervisor.start(StartRun { run, attempt, cores, gpus, slurm_share: Some(share) }, None);
         if slot.started.replace(ports.clock().instant()).is_none() {
             slot.first_run = Some(run);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use labq_core::run::{Exit, ExitKind, State};
 
 use super::{LOOK_FOR_CANCELS_EVERY, Worker, WorkerOutcome};
@@ -66,13 +67,27 @@ impl Worker<'_> {
             _ => self.cursor = run,
         }
         let was_first = self.slots[position].first_run.take_if(|first| *first == run).is_some();
+        let at = self.end_time(run, exit.kind);
         // The attempt's own record is on disk, so the next reconciling can do what fails here.
-        if let Err(error) = self.submission.conclude(run, exit, was_first, ports.now()) {
+        if let Err(error) = self.submission.conclude(run, exit, was_first, at) {
             log::warn!("{error}");
         }
         let state = self.submission.run_log.get(run).map(|progress| progress.state);
         if matches!(state, Some(State::Failed | State::Lost)) {
             self.outcome = WorkerOutcome::RunFailed;
+        }
+    }
+
+    /// The time to record as an attempt's end. A paused attempt is taken off its run's `time`, so its
+    /// end is moved up by as long as the job was suspended.
+    fn end_time(&mut self, run: u32, kind: ExitKind) -> Timestamp {
+        let (ports, start) = (self.node.ports, self.starts.remove(&run));
+        let started = self.submission.run_log.get(run).and_then(|progress| progress.started);
+        match (kind, started.zip(start)) {
+            (ExitKind::Paused | ExitKind::Interrupted, Some((started, start))) => {
+                started.checked_add(ports.clock().elapsed(start)).unwrap_or(started)
+            }
+            _ => ports.now(),
         }
     }
 

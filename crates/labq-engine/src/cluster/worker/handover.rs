@@ -102,12 +102,15 @@ impl Worker<'_> {
         let has_running = self.runs(State::Running).next().is_some();
         let has_worked = !self.longest.is_zero() || self.outcome == WorkerOutcome::RunFailed;
         let (poll, now) = (self.submission.plan.poll, self.node.ports.now());
+        let cluster = self.submission.plan.cluster.as_deref();
         let flag = match (has_queued, has_running) {
             (false, false) => ArrayFlag::Finished,
             (false, true) => ArrayFlag::Drained,
             // It may be the last, with runs left over.
             (true, false) if has_worked => return Ok(true),
-            (true, _) if !QueueSnapshot::latest(self.submission.store()).is_old(poll, now) => {
+            (true, _)
+                if !QueueSnapshot::latest(self.submission.store(), cluster).is_old(poll, now) =>
+            {
                 return Ok(false);
             }
             (true, _) => ArrayFlag::Reconciled(now.as_second() / (poll.0 as i64).max(1)),
@@ -116,6 +119,6 @@ impl Worker<'_> {
     }
 
     fn reconcile(&self) -> Result<QueueSnapshot> {
-        reconcile(self.node.ports, self.submission.store(), self.node.scheduler)
+        reconcile(self.node.ports, &self.submission, self.node.scheduler)
     }
 }

@@ -5,7 +5,7 @@ mod claiming;
 mod endings;
 mod handover;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -80,6 +80,8 @@ struct Worker<'a> {
     cursor: u32,
     /// Queued runs that it leaves to others, such as those that it has stopped for want of time.
     passed_over: BTreeSet<u32>,
+    /// When each of its unconcluded runs started, by the clock that skips suspensions.
+    starts: BTreeMap<u32, Instant>,
     /// The time that its longest run took.
     longest: Duration,
     outcome: WorkerOutcome,
@@ -129,6 +131,7 @@ pub fn serve(node: WorkerNode<'_>, arguments: WorkerArguments<'_>) -> Result<Wor
         cursor: group.runs.start.saturating_add(job.index.saturating_mul(spec.runs_in_parallel)),
         slots: Vec::new(),
         passed_over: BTreeSet::new(),
+        starts: BTreeMap::new(),
         longest: Duration::ZERO,
         outcome: WorkerOutcome::NoFailure,
         has_hit_limit: None,

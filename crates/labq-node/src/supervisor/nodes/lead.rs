@@ -20,10 +20,10 @@ use super::messages::{PartEvent, PartOrder};
 use super::verdict::{Ending, Weight};
 use crate::environment::Environment;
 use crate::log_lines::Mark;
-use crate::subprocess;
 use crate::supervisor::execution::Execution;
 use crate::supervisor::monitor::{self, GRACE, LINGER, POLL_INTERVAL, ProcessOutcome};
 use crate::supervisor::{Inbox, exit_reason};
+use crate::{subprocess, suspension};
 
 /// How long a part may take to end its processes and say so.
 const STOP_TIMEOUT: Duration = GRACE.saturating_add(Duration::from_secs(10));
@@ -115,7 +115,7 @@ impl Parts {
     ) -> Result<()> {
         let run = execution.attempt.index;
         let mut deadline = execution.monitor().deadline();
-        let mut began = Instant::now();
+        let mut began = suspension::now();
         loop {
             while let Ok((node, news)) = self.news.try_recv() {
                 self.hear(&node, news, execution, record);
@@ -123,7 +123,7 @@ impl Parts {
             if self.gone == self.nodes.len() {
                 break;
             } else if let Some(stopped_at) = self.stopped_at {
-                if stopped_at.elapsed() > STOP_TIMEOUT {
+                if suspension::elapsed(stopped_at) > STOP_TIMEOUT {
                     let silent = self.nodes.iter().filter(|node| !self.has_ended(node));
                     let endings: Vec<Ending> = silent.map(Ending::unanswered).collect();
                     self.endings.extend(endings);
@@ -135,15 +135,15 @@ impl Parts {
             } else if let Some((_, outcome)) = deadline.take_if(|(left, _)| {
                 // Parts that have started keep their own time.
                 let slack = if self.has_started { STOP_TIMEOUT } else { Duration::ZERO };
-                began.elapsed() > left.duration().saturating_add(slack)
+                suspension::elapsed(began) > left.duration().saturating_add(slack)
             }) {
                 self.interruption = Some(outcome);
                 self.stop(run)?;
-            } else if self.stop_at.is_some_and(|at| Instant::now() >= at) {
+            } else if self.stop_at.is_some_and(|at| suspension::now() >= at) {
                 self.stop(run)?;
             } else if self.ready == self.nodes.len() && !self.has_started {
                 self.start(execution)?;
-                (deadline, began) = (execution.monitor().deadline(), Instant::now());
+                (deadline, began) = (execution.monitor().deadline(), suspension::now());
             }
             inbox.wait(Some(POLL_INTERVAL));
         }
@@ -182,13 +182,13 @@ impl Parts {
             Weight::LostPeer => Some(PEER_TIMEOUT),
             Weight::Interrupted | Weight::Failed | Weight::Cancelled => Some(Duration::ZERO),
         };
-        let stop_at = delay.map(|delay| Instant::now() + delay);
+        let stop_at = delay.map(|delay| suspension::now() + delay);
         self.stop_at = self.stop_at.into_iter().chain(stop_at).min();
         self.endings.push(ending);
     }
 
     fn start(&mut self, execution: &Execution<'_>) -> Result<()> {
-        let used = execution.requested_at.elapsed().as_secs_f64();
+        let used = suspension::elapsed(execution.requested_at).as_secs_f64();
         let segment = self.share.segment.map(|left| Seconds((left.0 - used).max(0.0)));
         for (rank, connection) in self.connections.iter().enumerate() {
             connection.send(&SupervisorCommand::Start(StartRun {
@@ -205,7 +205,7 @@ impl Parts {
     }
 
     fn stop(&mut self, run: u32) -> Result<()> {
-        self.stopped_at = Some(Instant::now());
+        self.stopped_at = Some(suspension::now());
         if !self.has_started {
             self.connections.clear();
         }

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
 
 use labq_core::UserError;
 use labq_core::run::Exit;
@@ -22,7 +21,7 @@ use crate::supervisor::monitor::ProcessOutcome;
 use crate::supervisor::run_resources::RunResources;
 use crate::supervisor::sampler::Sampler;
 use crate::supervisor::{Inbox, open_submission};
-use crate::{gpu, processes, sys};
+use crate::{gpu, processes, suspension, sys};
 
 /// Runs one node's program. Its standard input is a socket, and its standard output is its log.
 pub fn run_part() -> Result<()> {
@@ -48,6 +47,7 @@ fn run(
     channel: &Channel,
     inbox: &mut Inbox,
 ) -> Result<Result<ProcessOutcome, Exit>> {
+    suspension::watch()?;
     let myself = processes::myself();
     sys::tag_descendants(processes::tag(&myself));
     let adopts_orphans = sys::adopt_orphans();
@@ -92,7 +92,7 @@ fn run(
         log: &log,
         output: &output,
         port: order.port,
-        requested_at: Instant::now(),
+        requested_at: suspension::now(),
         supervisor: &myself,
         owns_all_children,
         // A job with `each` does not span nodes.

@@ -1,0 +1,111 @@
+"""A site's purge deletes old files, and may leave their folders."""
+
+import subprocess
+
+import pytest
+from bed import HELD, on_slurm
+from harness import below, until
+from test_environments import make_wheel
+
+pytestmark = on_slurm
+
+SUBMIT = ["run", "--on", "c", "--name", "a"]
+
+
+def purge(bed, *tests, folders_too=False):
+    """Deletes alice's files on the cluster that pass these tests of `find`."""
+    home = bed.home("login") / ".local"
+    find = ["find", home, "!", "-type", "d", *tests, "-print", "-delete"]
+    assert subprocess.check_output(find), f"nothing matches {tests}"
+    if folders_too:
+        subprocess.run(["find", home, "-type", "d", "-empty", "-delete"], check=True)
+
+
+def until_idle(bed):
+    until(lambda: not bed.queue())
+
+
+def test_the_files_of_a_finished_submission_may_go(bed):
+    """Case S01. Then only some of them go, and nothing that has run starts again."""
+    alice = bed.alice
+    alice.cluster()
+    bed.open_gate()
+    old_files = [
+        ["-path", "*/ledger/000001/*"],
+        ["-path", "*/ledger/000002/*", "!", "-name", "entry.json"],
+        ["-path", "*/ledger/000003/slurm/*"],
+        ["-path", "*/ledger/000004/slurm/*", "!", "-name", "seen"],
+    ]
+    for reps, tests in enumerate(old_files, 1):
+        alice.labq(*SUBMIT, "-r", str(reps), "--", HELD)
+        until_idle(bed)
+        purge(bed, *tests, folders_too=reps == 3)
+    alice.labq(*SUBMIT, "-r", "5", "--", HELD)
+    until_idle(bed)
+    assert bed.ended() == [f"a.1.{rep}" for rep in range(5)] and alice.states() == ["done"] * 5
+    assert len(bed.slurm("squeue", "-h", "-t", "all")) == 5
+    alice.labq("gc")
+
+
+def test_code_data_environment_and_binaries_are_sent_or_built_again(bed):
+    """Case S01: first one file of a package goes, and then every file."""
+    alice = bed.alice
+    alice.cluster(f"activate = 'export PIP_FIND_LINKS={make_wheel(bed.shared / 'wheels', '1.0')}'")
+    alice.write("requirements.txt", "tiny\n")
+    alice.write("show.py", "import sys, tiny; print(tiny.VERSION, open(sys.argv[1]).read())")
+    alice.write("scans/one", "scan")
+    alice.describe("""
+        env.requirements = "requirements.txt"
+        data.scans.path = "scans"
+        jobs.a.command = "python show.py {data.scans}/one > shown"
+        jobs.b = { command = "cat {after.a}/*/shown > all", after = "a" }
+    """)
+    alice.labq("run", "--on", "c", "a")
+    purge(bed, "-name", "tiny.py")
+    assert "has lost files" in alice.labq("run", "--on", "c", "a", "-r", "2").stderr
+    until_idle(bed)
+    purge(bed)
+    alice.labq("run", "--on", "c", "-r", "2", "b")
+    assert alice.saved("b.1.0", "all") == "1.0 scan\n" * 2
+
+
+@pytest.mark.parametrize("tests", [[], ["-name", "event.json"], ["-name", "first"]])
+def test_a_result_that_was_purged_before_its_download_is_not_done(bed, tests):
+    """Case S01. A result that is whole counts, even if the records around it have gone."""
+    alice = bed.alice
+    alice.cluster()
+    submit = [*SUBMIT, "--", f"touch first; {HELD}"]
+    alice.labq("run", "--detach", *submit[1:])
+    bed.open_gate()
+    until_idle(bed)
+    purge(bed, *tests)
+    said = alice.labq("wait", code=None).stderr + alice.labq("status").stdout
+    is_whole = "event.json" in tests
+    assert (alice.states() == ["done"]) == is_whole and ("purge" in said) != is_whole
+    alice.labq(*submit)
+    assert alice.saved("a.1.0", "first") == "" and len(bed.ended()) == 2 - is_whole
+
+
+def test_more_runs_join_a_configuration_whose_files_were_left_there_and_purged(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.describe("jobs.a = { command = 'touch kept left', fetch = ['kept'] }")
+    alice.labq("run", "--on", "c")
+    until_idle(bed)
+    purge(bed)
+    alice.labq("run", "--on", "c", "-r", "2")
+    assert alice.states() == ["done"] * 2
+    assert "can no longer be found" in alice.labq("fetch", "a.1.0", code=1).stderr
+
+
+def test_a_purge_under_queued_and_running_runs_starts_none_twice(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.labq(*SUBMIT, "-r", "3", "--cpus", "16", "--time", "2h", "--detach", "--", HELD)
+    bed.started(2)
+    until(lambda: len(below(bed.home("login"), "*.begun")) == 2)
+    purge(bed, "!", "-path", "*/attempts/*", "!", "-path", "*/work/*")
+    assert "lost" not in alice.states() and len(bed.queue()) == 3
+    bed.open_gate()
+    alice.labq("wait")
+    assert sorted(bed.ended()) == list(alice.runs()) and len(bed.started()) == 3
