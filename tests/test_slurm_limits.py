@@ -149,9 +149,10 @@ def test_the_default_cores_and_memory_are_what_slurm_takes(bed):
         "scontrol create partitionname=narrow nodes=ALL maxcpuspernode=6 maxmempercpu=1000"
     )
     # Slurm 24.11 refuses all six here, and takes half.
-    cpus = ran(alice, "b", *a100, "partition = 'narrow'")[-1]
-    assert cpus in ("6", "3")
-    assert planned(alice, *a100, "partition = 'narrow'")["mem"] == f"{cpus}000M"
+    until(lambda: not bed.queue())
+    plan = planned(alice, *a100, "partition = 'narrow'")
+    assert (plan["cpus-per-task"], plan["mem"]) in [("6", "6000M"), ("3", "3000M")]
+    assert ran(alice, "b", *a100, "partition = 'narrow'")[-1] == plan["cpus-per-task"]
 
     alice.cluster("gpus.h100 = { cpus = 2 }")
     assert planned(alice, "gpus = 1")["gres"] == f"gpu:{H100}:1"
