@@ -8,6 +8,8 @@ use crate::units::{Seconds, Size};
 
 const MAX_SLICES: usize = 64;
 const MAX_STALLS: usize = 8;
+/// Processes that wait use less than this share of a core, even if they wake now and then.
+const IDLE_CORES: f64 = 0.02;
 
 /// The resources that an attempt has used, as stored in `usage.json`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub struct Usage {
     /// For each file system on which the attempt was seen to wait, one of the files, and how often
     /// that was.
     pub stalls: Vec<(Location, u32)>,
+    /// What its processes were waiting for, if they did nothing at the latest sample.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<String>,
     /// How many processes the machine killed for lack of memory during the attempt, if it reports
     /// that.
     pub oom_kills: Option<u64>,
@@ -65,6 +70,12 @@ pub struct Slice {
     pub stalled_ms: u64,
     pub read: Size,
     pub written: Size,
+    /// The writes to a disk after which a thread had to wait, as it does for a flush.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub flushes: u64,
+    /// The bytes that were added to the log.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub printed: u64,
     /// The peak memory, over all processes. Pages that they share count once for each.
     pub memory: Size,
     pub threads: u32,
@@ -72,6 +83,10 @@ pub struct Slice {
     /// in this stretch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<GpuUse>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// The use of one GPU in one [`Slice`].
@@ -96,17 +111,29 @@ pub struct Throughput {
 
 impl Usage {
     /// Appends a slice to the history. If the history is full, the two neighbours that are shortest
-    /// together are merged first, so that the slices stay about equally long.
+    /// together are merged first, so that the slices stay about equally long. The moment at which
+    /// work stopped is kept.
     pub fn record(&mut self, slice: Slice) {
         if self.history.len() >= MAX_SLICES {
             let together =
                 |at: &usize| self.history[at - 1].ms.saturating_add(self.history[*at].ms);
-            if let Some(at) = (1..self.history.len()).min_by_key(together) {
+            let idle_from = self.history.len() - self.idle_slices().count();
+            let seams = (1..self.history.len()).filter(|&at| at != idle_from);
+            if let Some(at) = seams.min_by_key(together) {
                 let later = self.history.remove(at);
                 self.history[at - 1].absorb(&later);
             }
         }
         self.history.push(slice);
+    }
+
+    fn idle_slices(&self) -> impl Iterator<Item = &Slice> {
+        self.history.iter().rev().take_while(|slice| slice.is_idle())
+    }
+
+    /// Returns for how long the attempt has now done nothing.
+    pub fn idle_time(&self) -> Seconds {
+        Seconds(self.idle_slices().map(|slice| slice.length().0).sum())
     }
 
     /// Counts one wait on this file.
@@ -160,6 +187,8 @@ impl Slice {
             (&mut self.stalled_ms, other.stalled_ms),
             (&mut self.read.0, other.read.0),
             (&mut self.written.0, other.written.0),
+            (&mut self.flushes, other.flushes),
+            (&mut self.printed, other.printed),
         ];
         for (sum, more) in sums {
             *sum = sum.saturating_add(more);
@@ -182,6 +211,13 @@ impl Slice {
     /// Converts a time that is summed over threads into an average number of threads.
     pub fn average_threads(&self, ms: u64) -> f64 {
         ms as f64 / self.ms.max(1) as f64
+    }
+
+    /// Whether the attempt neither computed, nor read, wrote or printed anything.
+    pub fn is_idle(&self) -> bool {
+        self.cores_used() < IDLE_CORES
+            && [self.read.0, self.written.0, self.printed, self.storage_ms] == [0; 4]
+            && self.gpus.iter().all(|gpu| gpu.percents == 0)
     }
 
     pub fn cores_used(&self) -> f64 {

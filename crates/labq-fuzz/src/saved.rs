@@ -164,7 +164,14 @@ pub fn log(content: &[u8]) -> bool {
             .map(|pattern| Pattern::new(None, pattern).unwrap());
     }
     let job = Job::new("train", Program::Shell("train".into()));
-    let case = AttemptFacts { job: &job, usage: None, gpus: &[], is_running: false, took: None };
+    let case = AttemptFacts {
+        job: &job,
+        usage: None,
+        gpus: &[],
+        is_running: false,
+        is_on_cluster: false,
+        took: None,
+    };
     let exit = Exit { code: Some(1), ..Exit::because(ExitKind::Error, "it exited with 1") };
     let cause = why::failure(&case, &exit, &text(content));
     assert!(!cause.evidence.is_empty() && !cause.advice.is_empty(), "{cause:?}");

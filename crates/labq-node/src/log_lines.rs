@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
+use labq_advice::why::failure::{SEARCHED_END, SEARCHED_START};
 use labq_core::nodes::output::without_label;
 use regex::bytes::RegexSet;
 
@@ -23,6 +24,11 @@ fn shortened(line: &[u8]) -> String {
 pub fn end_of(log: &Path, max_bytes: u64) -> io::Result<String> {
     let start = Mark { log: log.to_owned(), offset: 0 };
     Ok(String::from_utf8_lossy(&start.tail(max_bytes)?).into_owned())
+}
+
+/// Returns the parts of a log in which the cause of a failure is looked for.
+pub fn searched_parts(log: &Path) -> io::Result<String> {
+    Mark { log: log.to_owned(), offset: 0 }.searched_parts()
 }
 
 /// A place in a log, from which a program's output is read.
@@ -52,6 +58,20 @@ impl Mark {
         let mut bytes = Vec::new();
         self.open(max_bytes)?.take(max_bytes).read_to_end(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Returns the start and the end of what follows the mark, as text. Programs say at their start
+    /// what they could not set up, and at their end what they died of.
+    pub fn searched_parts(&self) -> io::Result<String> {
+        let length = fs::metadata(&self.log)?.len().saturating_sub(self.offset);
+        let mut bytes = Vec::new();
+        let before_end = length.saturating_sub(SEARCHED_END);
+        self.open(u64::MAX)?.take(before_end.min(SEARCHED_START)).read_to_end(&mut bytes)?;
+        if before_end > SEARCHED_START {
+            bytes.push(b'\n');
+        }
+        bytes.extend(self.tail(SEARCHED_END)?);
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     /// Returns the last lines after the mark that are not blank, up to `max_lines`.

@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
 
 use jiff::Timestamp;
-use labq_advice::why::{self, AttemptFacts, Cause, HINT_AFTER};
+use labq_advice::why::{self, AttemptFacts, Cause, HINT_AFTER, SegmentOutput};
 use labq_core::gpu::Gpu;
 use labq_core::inventory::RunRef;
 use labq_core::job::{Job, Program};
@@ -20,8 +22,6 @@ use crate::failure::Result;
 use crate::ui;
 use crate::workspace::Workspace;
 
-const LOG_BYTES: u64 = 128 << 10;
-
 /// What is known of a run's latest attempt, from which its problems are diagnosed.
 #[derive(Debug)]
 pub struct RunDiagnostics<'a> {
@@ -30,6 +30,7 @@ pub struct RunDiagnostics<'a> {
     usages: Vec<Option<Usage>>,
     job: Cow<'a, Job>,
     gpus: Vec<Gpu>,
+    is_on_cluster: bool,
 }
 
 impl<'a> RunDiagnostics<'a> {
@@ -89,10 +90,18 @@ impl<'a> RunDiagnostics<'a> {
             || project_state.submission_of(found.run)?.job_of(found.run.ledger_ref()?.index);
         let unknown = || Cow::Owned(Job::new(found.job, Program::Arguments(Vec::new())));
         let job = submitted().map_or_else(unknown, Cow::Borrowed);
+        let is_on_cluster =
+            project_state.submission_of(found.run).is_some_and(|it| it.cluster().is_some());
         let usage_of =
             |rank| folder.as_ref()?.of_node(rank).read_usage().map_err(warn_if_newer).ok();
         let usages = (0..job.node_count()).map(usage_of).collect();
-        Self { found, usages, job, gpus: record.map(|record| record.gpus).unwrap_or_default() }
+        Self {
+            found,
+            usages,
+            job,
+            is_on_cluster,
+            gpus: record.map(|record| record.gpus).unwrap_or_default(),
+        }
     }
 
     /// Returns the facts of each node, by its rank.
@@ -113,26 +122,40 @@ impl<'a> RunDiagnostics<'a> {
             usage: self.usages.get(rank as usize).and_then(Option::as_ref),
             gpus: &self.gpus,
             is_running: state == State::Running,
+            is_on_cluster: self.is_on_cluster,
             took,
         }
     }
 }
 
-/// Returns the end of the log of a run's latest attempt, which is empty if there is none.
-pub fn end_of_log(
+/// Reads the log of a run's latest attempt with `read`. The text is empty if there is no log.
+pub fn read_log(
     workspace: &Workspace,
     project_state: &ProjectState,
     found: &RunRef<'_>,
+    read: impl Fn(&Path) -> io::Result<String>,
 ) -> Result<String> {
     if found.run.is_elsewhere()
         && let Some(ledger_ref) = found.run.ledger_ref()
     {
         workspace.client.remote.refresh_log(ledger_ref)?;
     }
-    let log = project_state
-        .files_of(found)
-        .and_then(|folder| log_lines::end_of(&folder.log(), LOG_BYTES).ok());
+    let log = project_state.files_of(found).and_then(|folder| read(&folder.log()).ok());
     Ok(log.unwrap_or_default())
+}
+
+/// Returns the verdict on a run that should resume, if its last two segments did the same work.
+pub fn restarts(project_state: &ProjectState, found: &RunRef<'_>) -> Result<Option<Cause>> {
+    let read = |folder: &RunFolder| SegmentOutput {
+        metrics: log_lines::searched_parts(&folder.metrics()).unwrap_or_default(),
+        log: log_lines::searched_parts(&folder.log()).unwrap_or_default(),
+    };
+    // An earlier submission may have been started afresh on purpose.
+    let latest = found.run.ledger_refs.last_chunk::<1>().map_or(&[][..], |last| last);
+    let folders = project_state.kept_attempts()?.of(&found.id(), latest);
+    // The last segment may have been too short to report anything.
+    let mut pairs = folders.windows(2).rev().take(2);
+    Ok(pairs.find_map(|pair| why::restarts(&read(&pair[0]), &read(&pair[1]))))
 }
 
 /// The causes of each run's problems.

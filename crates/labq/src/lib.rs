@@ -13,6 +13,7 @@
 //! - The user's input and terminal: `value_parsers`, `script_file`, `ui`, `labels`, `clock`,
 //!   `terminal_progress`, `interrupt`, `failure`.
 
+mod alike_failures;
 mod bad_inputs;
 mod batch_import;
 mod cancellation;

@@ -24,6 +24,10 @@ impl LogTail {
         Self { paths: folders.into_iter().map(RunFolder::log).collect(), offset: 0 }
     }
 
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
     /// Opens the log, or returns `None` while the program has not been started.
     fn file(&self) -> io::Result<Option<File>> {
         let open = |path| files::optional(fs_err::File::open(path)).transpose();

@@ -6,7 +6,7 @@ use labq_core::text::{count, printable};
 use labq_core::units::Size;
 use labq_core::usage::{GpuUse, Location, Slice, Usage};
 
-use super::{AttemptFacts, Cause, how_to_set};
+use super::{AttemptFacts, Cause, STALLED_AFTER, how_to_set};
 
 /// These three are GPU use in percent. From `BUSY_GPU` up, a run waits only for its GPUs.
 const BUSY_GPU: u32 = 85;
@@ -27,8 +27,38 @@ const POOL: f64 = 14.0;
 /// A run that uses this many cores is at work. Threads that only wake now and then use less.
 const AT_WORK: f64 = 0.1;
 
-/// A run is stalled if it waits for nothing but storage for this share of the time.
-const STALLED: f64 = 0.4;
+/// A run is bound by storage if it waits for nothing else for this share of the time, or if it
+/// flushes this often in a second.
+const ONLY_STORAGE: f64 = 0.4;
+const MANY_FLUSHES: f64 = 500.0;
+
+const WRITE_LESS_OFTEN: &str = "write less often and in larger pieces, without flushing each; keep \
+                                temporary files on the node's own disk";
+
+/// A GPU that works less than this, in percent, is mostly idle.
+const MOSTLY_IDLE_GPU: u32 = 50;
+
+/// The programs that have the work done by processes which labq cannot sample.
+const REMOTE_STARTERS: [&str; 5] = ["srun ", "mpirun ", "mpiexec", "ssh ", "sbatch "];
+
+/// Returns the verdict on a run that has stopped doing anything.
+pub fn stall(attempt: &AttemptFacts<'_>, usage: &Usage) -> Option<Cause> {
+    let idle = usage.idle_time();
+    let works_elsewhere = |wait: &String| REMOTE_STARTERS.iter().any(|name| wait.starts_with(name));
+    // A run that has finished was only waiting.
+    if idle.0 < STALLED_AFTER.0 || attempt.took.is_some() || usage.waits.iter().any(works_elsewhere)
+    {
+        return None;
+    }
+    let mut evidence =
+        format!("for {idle} it has used no core, and read, written and printed nothing");
+    if !usage.waits.is_empty() {
+        evidence += &format!(": {}", printable(&usage.waits.join(", ")));
+    }
+    let advice = "it may be deadlocked: `py-spy dump --pid PID` or `gdb -p PID` on its host shows \
+                  the line; if it has workers, try it with none, or start them with spawn, not fork";
+    Some(Cause::new("stalled", evidence, advice))
+}
 
 /// Returns the run's bottleneck, if it has too many threads, too few cores or slow storage.
 pub fn find(job: &Job, usage: &Usage, window: &Slice) -> Option<Cause> {
@@ -52,10 +82,14 @@ pub fn find(job: &Job, usage: &Usage, window: &Slice) -> Option<Cause> {
         cause
     } else if wanted >= cores * starved_from {
         starved(usage, window)
-    } else if window.average_threads(window.stalled_ms) >= STALLED
+    } else if window.average_threads(window.stalled_ms) >= ONLY_STORAGE
         || (on_storage >= (1.5 * wanted).max(1.5) && wanted < 0.75 * cores)
     {
         on_slow_storage(job, usage, window)
+    } else if window.average_threads(window.flushes) * 1000.0 >= MANY_FLUSHES {
+        on_small_flushes(window)
+    } else if gpus.is_some_and(|busy| busy < MOSTLY_IDLE_GPU) && has_one_loader(usage, window) {
+        on_one_loader(usage, window)
     } else {
         return None;
     };
@@ -116,6 +150,35 @@ fn oversubscribed(job: &Job, usage: &Usage, window: &Slice) -> Cause {
     Cause::new("oversubscribed", describe_contention(usage, window), advice)
 }
 
+/// Whether one busy thread feeds each GPU, while at least as many cores rest.
+fn has_one_loader(usage: &Usage, window: &Slice) -> bool {
+    let gpus = window.gpus.len() as f64;
+    let is_used = |gpu: &GpuUse| gpu.memory.is_none_or(|memory| memory >= UNTOUCHED_GPU);
+    window.gpus.iter().all(is_used)
+        && (0.8 * gpus..1.3 * gpus).contains(&window.cores_wanted())
+        && f64::from(usage.cores) >= 2.0 * gpus
+}
+
+fn on_one_loader(usage: &Usage, window: &Slice) -> Cause {
+    let evidence = format!(
+        "one thread fed each GPU, so it used {:.1} of its {}",
+        window.cores_used(),
+        count(usage.cores, "core")
+    );
+    let advice = "prepare its batches in worker processes, as with num_workers={cpus} in torch's \
+                  DataLoader; if it does so already, use larger batches";
+    Cause::new("single-loader", evidence, advice)
+}
+
+fn on_small_flushes(window: &Slice) -> Cause {
+    let evidence = format!(
+        "it waited for a write about {:.0} times a second, and wrote {} each time",
+        window.average_threads(window.flushes) * 1000.0,
+        Size(window.written.0 / window.flushes.max(1))
+    );
+    Cause::new("io-bound", evidence, WRITE_LESS_OFTEN)
+}
+
 fn on_slow_storage(job: &Job, usage: &Usage, window: &Slice) -> Cause {
     let stalled_at = usage.stalls.iter().max_by_key(|(_, times)| times).map(|(place, _)| place);
     let share = window.average_threads(window.storage_ms)
@@ -136,11 +199,7 @@ fn on_slow_storage(job: &Job, usage: &Usage, window: &Slice) -> Cause {
     }
     let dataset = place.and_then(|place| place.data.as_ref());
     let advice = match dataset {
-        _ if window.written > window.read => {
-            "write less often and in larger pieces, without flushing each; keep temporary files on \
-             the node's own disk"
-                .to_owned()
-        }
+        _ if window.written > window.read => WRITE_LESS_OFTEN.to_owned(),
         Some(dataset) if !job.staged.contains(dataset) => format!(
             "set stage = true under [data.{}], which copies it to the node's fast disk first",
             printable(dataset)

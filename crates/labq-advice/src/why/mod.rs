@@ -1,8 +1,9 @@
 //! Explains why a run is slow, has failed or is waiting.
 
 mod bottleneck;
-mod failure;
+pub mod failure;
 pub mod nodes;
+mod restarts;
 pub mod startup;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use labq_core::usage::{Slice, Usage};
 use serde::Serialize;
 
 pub use failure::failure;
+pub use restarts::{SegmentOutput, restarts};
 
 /// The latest period by which a running run is judged, so that its start does not count.
 pub const RECENT: Seconds = Seconds(600.0);
@@ -23,6 +25,9 @@ pub const RECENT: Seconds = Seconds(600.0);
 pub const MIN_JUDGED_AGE: Seconds = Seconds(2.5);
 /// The age from which a run is judged when nobody has asked.
 pub const HINT_AFTER: Seconds = Seconds(60.0);
+
+/// A run that has done nothing for this long is stalled.
+pub const STALLED_AFTER: Seconds = Seconds(90.0);
 
 /// One diagnosis, with its evidence and what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -45,6 +50,7 @@ pub struct AttemptFacts<'a> {
     pub usage: Option<&'a Usage>,
     pub gpus: &'a [Gpu],
     pub is_running: bool,
+    pub is_on_cluster: bool,
     /// How long a finished run took, over all of its segments.
     pub took: Option<Seconds>,
 }
@@ -67,7 +73,8 @@ impl AttemptFacts<'_> {
         if let Some((usage, window)) = self.usage.zip(self.window())
             && self.has_enough_samples()
         {
-            let slowdown = bottleneck::find(self.job, usage, &window);
+            let slowdown = bottleneck::stall(self, usage)
+                .or_else(|| bottleneck::find(self.job, usage, &window));
             let idle_gpus = bottleneck::idle_gpus(self, usage, &window, slowdown.as_ref());
             let idle_cores = if slowdown.is_none() { waste::cores(self, usage) } else { None };
             causes.extend([slowdown, idle_gpus, idle_cores].into_iter().flatten());

@@ -25,12 +25,19 @@ fn minute(cores: u32, runnable: f64, on_storage: f64, gpus: &[u32]) -> Usage {
     Usage { cores, machine_cores: 128, history: vec![slice], ..Usage::default() }
 }
 
-fn job() -> Job {
+pub(super) fn job() -> Job {
     Job::new("train", Program::Shell("train".into()))
 }
 
-fn attempt<'a>(job: &'a Job, usage: Option<&'a Usage>) -> AttemptFacts<'a> {
-    AttemptFacts { job, usage, gpus: &[], is_running: false, took: Some(Seconds(60.0)) }
+pub(super) fn attempt<'a>(job: &'a Job, usage: Option<&'a Usage>) -> AttemptFacts<'a> {
+    AttemptFacts {
+        job,
+        usage,
+        gpus: &[],
+        is_running: false,
+        is_on_cluster: false,
+        took: Some(Seconds(60.0)),
+    }
 }
 
 fn codes(job: &Job, usage: &Usage) -> Vec<&'static str> {
@@ -53,12 +60,14 @@ fn four_gpus_on_one_core_are_explained_in_one_sentence() {
 
 #[test]
 fn each_bottleneck_has_its_own_verdict_and_health_has_none() {
-    let table: [(Usage, &[&str]); 10] = [
+    let table: [(Usage, &[&str]); 12] = [
         (minute(4, 128.0, 0.0, &[30]), &["oversubscribed"]),
         (minute(1, 12.5, 0.0, &[5]), &["cpu-starved", "gpu-idle"]),
         (minute(8, 0.3, 0.6, &[]), &["io-bound"]),
         (minute(8, 2.4, 5.6, &[30]), &["io-bound"]),
         (minute(8, 6.0, 0.0, &[95, 0, 0, 0]), &["gpu-idle"]),
+        (minute(8, 1.0, 0.0, &[25]), &["single-loader"]),
+        (minute(8, 1.0, 0.0, &[75]), &[]),
         (minute(1, 1.05, 0.0, &[]), &[]),
         (minute(1, 1.0, 0.0, &[40]), &[]),
         // A thread that reads ahead of a busy one, and loaders that keep up with their GPU.
@@ -78,6 +87,17 @@ fn a_running_run_is_judged_by_its_last_minutes() {
         [vec![usage.history[0].clone(); 30], vec![minute(2, 2.0, 0.0, &[]).total(); 10]].concat();
     assert_eq!(codes(&job, &usage), ["io-bound"]);
     assert_eq!(AttemptFacts { is_running: true, ..attempt(&job, Some(&usage)) }.causes(), []);
+}
+
+#[test]
+fn a_stall_is_seen_within_minutes_after_a_week_of_work() {
+    let (job, mut usage) = (job(), minute(2, 2.0, 0.0, &[]));
+    let busy = usage.total();
+    (0..7 * 24 * 60).for_each(|_| usage.record(busy.clone()));
+    (0..60).for_each(|_| usage.record(Slice { ms: 2_000, ..Slice::default() }));
+    let running = AttemptFacts { is_running: true, took: None, ..attempt(&job, Some(&usage)) };
+    let cause = running.causes().remove(0);
+    assert!(cause.code == "stalled" && cause.evidence.starts_with("for 2m"), "{cause:?}");
 }
 
 #[test]
@@ -114,65 +134,6 @@ fn only_requests_far_beyond_use_are_waste() {
         assert!(cause.advice.contains(change), "{cause:?}");
     }
     assert_eq!(causes.len(), 3);
-}
-
-#[test]
-fn a_failure_is_named_by_what_ended_it() {
-    let trace = "Traceback (most recent call last):\n  File \"a.py\", line 1\n";
-    let no_memory = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n";
-    let table = [
-        (format!("{trace}{no_memory}"), "gpu-out-of-memory"),
-        (
-            format!("[rank1]: {no_memory}{trace}elastic.errors.ChildFailedError:\n===\n"),
-            "gpu-out-of-memory",
-        ),
-        (
-            format!("{no_memory}\nDuring handling of the above exception:\n{trace}KeyError: 1"),
-            "gpu-out-of-memory",
-        ),
-        (format!("{no_memory}trying a smaller batch\n{trace}KeyError: 'loss'"), "failed"),
-        (
-            "RuntimeError: CUDA error: no kernel image is available for execution on the device\n\
-             For debugging consider passing CUDA_LAUNCH_BLOCKING=1\n"
-                .into(),
-            "gpu-architecture",
-        ),
-        (
-            format!(
-                "UserWarning: The NVIDIA driver on your system is too old (found version 11040)\n{trace}RuntimeError: No CUDA GPUs are available"
-            ),
-            "driver-too-old",
-        ),
-        ("terminate called after throwing 'std::bad_alloc'".into(), "out-of-memory"),
-        (format!("{trace}ModuleNotFoundError: No module named 'cv2'"), "missing-module"),
-        (
-            "Lmod has detected the following error: The following module(s) are unknown: \"x/1\""
-                .into(),
-            "missing-module",
-        ),
-        (
-            "ImportError: libGL.so.1: cannot open shared object file: No such file".into(),
-            "missing-library",
-        ),
-        ("error: sample42.bam: not found".into(), "failed"),
-        (format!("{no_memory}1\n2\n3\n4\n5\n6\nloss is NaN"), "failed"),
-        (
-            "No module named 'flash_attn'\nRuntimeError: CUDA error: device-side assert".into(),
-            "failed",
-        ),
-        (
-            format!(
-                "ModuleNotFoundError: No module named 'a'\nDuring handling of it\n{trace}KeyError: 1"
-            ),
-            "failed",
-        ),
-        ("sh: git: command not found\n1\n2\n3\nassertion failed".into(), "failed"),
-        ("OSError: [Errno 122] Disk quota exceeded".into(), "quota-exceeded"),
-    ];
-    let exit = Exit { code: Some(1), ..Exit::because(ExitKind::Error, "exit code 1") };
-    for (log, expected) in table {
-        assert_eq!(failure(&attempt(&job(), None), &exit, &log).code, expected, "{log}");
-    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
+use labq_advice::why::failure::{RUNS_COPY, error_behind, last_message};
 use labq_core::launch::STEP_REPORT;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::shell::FailedStep;
@@ -15,8 +16,6 @@ use regex::bytes::RegexSet;
 use super::monitor::{ProcessOutcome, killed_by};
 use crate::log_lines::Mark;
 
-const TAIL_BYTES: u64 = 4096;
-const QUOTED_CHARS: usize = 200;
 pub const QUOTED_LINES: usize = 5;
 
 /// Returns the exit of an attempt whose files could not all be moved to its folder. `kept` has the
@@ -151,33 +150,36 @@ pub fn from_output(
         ProcessOutcome::Exited(code) => (code, format!("exit code {code}")),
         ProcessOutcome::Signalled(signal) => (128 + signal, killed_by(signal)),
     };
-    let tail = match output {
-        Output::Log(mark) => mark.tail(TAIL_BYTES).unwrap_or_default(),
-        Output::OfNode(text) => {
-            text.as_bytes()[text.len().saturating_sub(TAIL_BYTES as usize)..].to_vec()
-        }
+    let log = match output {
+        Output::Log(mark) => mark.searched_parts().unwrap_or_default(),
+        Output::OfNode(text) => text.to_owned(),
     };
-    let tail = String::from_utf8_lossy(&tail).into_owned();
+    let has_exited = matches!(outcome, ProcessOutcome::Exited(_));
+    let error = error_behind(code, &log);
+    let said = match &error {
+        Some(error) => Some(error.quote.clone()),
+        // The last words of a program that crashed say nothing of the crash.
+        None if has_exited => last_message(&log),
+        None => None,
+    };
     let failure = |kind, cause: String| Exit { code: Some(code), ..Exit::because(kind, cause) };
-    // A program that finds the disk full exits, so the log of a crash is not searched for that.
-    let error_output = if matches!(outcome, ProcessOutcome::Exited(_)) { &tail } else { "" };
-    if let Some(shortage) = disk_full_cause(attempt, error_output) {
+    // A program that finds the disk full exits, so the error of a crash does not count for that.
+    let error_code = error.as_ref().filter(|_| has_exited).and_then(|error| error.code());
+    if let Some(shortage) = disk_full_cause(attempt, error_code) {
         return failure(
             ExitKind::NoSpace,
             format!("{what}: {shortage}; free some space, then `labq run`"),
         );
     }
-    if tail.contains("bdb.BdbQuit") {
+    let message = error.map(|error| error.message).or_else(|| said.clone()).unwrap_or_default();
+    if message.contains("BdbQuit") {
         let advice =
             format!("a debugger needs a terminal, which `labq replay {}` gives", record.id);
         return failure(ExitKind::Error, format!("{what}: {advice}"));
     }
-    let last_line = tail.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty());
-    let mut cause = match (outcome, last_line) {
-        (ProcessOutcome::Exited(_), Some(line)) => {
-            format!("{what}: {}", printable(&line.chars().take(QUOTED_CHARS).collect::<String>()))
-        }
-        _ => what,
+    let mut cause = match said {
+        Some(said) => format!("{what}: {said}"),
+        None => what,
     };
     if let Some(step) = step {
         cause = format!("{cause}; the step that failed is `{}`", printable(&step.text));
@@ -185,7 +187,7 @@ pub fn from_output(
             cause.push_str("; if that is no error, add `|| true` to it");
         }
     }
-    if let Some(advice) = missing_path_advice(record, &tail) {
+    if let Some(advice) = missing_path_advice(record, &message) {
         cause = format!("{cause}; {advice}");
     }
     failure(ExitKind::Error, cause)
@@ -220,17 +222,14 @@ pub fn mention_resuming(exit: &mut Exit) {
 
 /// Describes a lack of disk space or quota, if there is one. On a full disk the log cannot say so
 /// itself, so the store is probed as well.
-fn disk_full_cause(attempt: &Attempt<'_>, tail: &str) -> Option<&'static str> {
+fn disk_full_cause(attempt: &Attempt<'_>, error_code: Option<&str>) -> Option<&'static str> {
     let probe_error = match attempt.host_submission.store.probe() {
         Err(Error::Io(error)) => Some(error.kind()),
         _ => None,
     };
-    let tail = tail.to_lowercase();
-    if probe_error == Some(ErrorKind::QuotaExceeded) || tail.contains("disk quota exceeded") {
+    if probe_error == Some(ErrorKind::QuotaExceeded) || error_code == Some("quota-exceeded") {
         Some("the disk quota is used up (Disk quota exceeded)")
-    } else if probe_error == Some(ErrorKind::StorageFull)
-        || tail.contains("no space left on device")
-    {
+    } else if probe_error == Some(ErrorKind::StorageFull) || error_code == Some("disk-full") {
         Some("the disk is full (No space left on device)")
     } else {
         None
@@ -252,7 +251,7 @@ fn missing_path_advice(record: &Record, text: &str) -> Option<String> {
         }
         if missing.components().any(|part| part == Component::ParentDir) {
             return Some(format!(
-                "`{}` is not beside the run's copy of the code: give its full path, or pass \
+                "`{}` is not beside {RUNS_COPY}: give its full path, or pass \
                  --in-place",
                 printable(word)
             ));
@@ -260,7 +259,7 @@ fn missing_path_advice(record: &Record, text: &str) -> Option<String> {
         // A bare word such as `runs` may be just a word.
         (word.contains(['/', '.']) || text.contains(&format!("'{word}'"))).then(|| {
             format!(
-                "`{0}` is not in the run's copy of the code: add link = [\"{0}\"] to the job, or \
+                "`{0}` is not in {RUNS_COPY}: add link = [\"{0}\"] to the job, or \
                  pass --link {0}",
                 printable(&missing.to_string_lossy())
             )

@@ -1,6 +1,6 @@
 //! What `/proc` tells any user of what their processes use.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::unix::fs::DirEntryExt;
 use std::path::PathBuf;
@@ -30,6 +30,20 @@ const SERVER_WAITS: [&str; 12] = [
 /// memory or for a GPU.
 const OTHER_WAITS: [&str; 8] =
     ["vfork", "_fork", "kernel_clone", "rwsem", "rcu", "refrigerator", "os_acquire", "uvm_"];
+/// Parts of the names of kernel functions, each with what a thread waits for in them.
+const AWAITED: [(&str, &str); 9] = [
+    ("futex", "a lock or another thread"),
+    ("pipe", "a pipe"),
+    ("partner", "the other end of a named pipe"),
+    ("lock", "a lock on a file"),
+    ("nanosleep", "a sleep to end"),
+    ("poll", "a socket or a pipe"),
+    ("select", "a socket or a pipe"),
+    ("accept", "a connection"),
+    ("wait_woken", "the network"),
+];
+const MAX_WAITS: usize = 4;
+const PAGE: u64 = 4096;
 const MAX_AWAITED_FILES: usize = 4;
 /// A thread that yields its core more than once in this many preemptions is at a lock. Threads at a
 /// lock yield once for every two or three preemptions, and threads that compute once in twenty.
@@ -62,6 +76,7 @@ struct Totals {
     ticks: u64,
     read: u64,
     written: u64,
+    write_calls: u64,
 }
 
 /// Reads this process's descendants again and again, at little cost however full the machine is.
@@ -107,6 +122,7 @@ impl Meter {
             if let Ok(io) = process.io() {
                 totals.read += io.read_bytes;
                 totals.written += io.write_bytes;
+                totals.write_calls += io.syscw;
             }
             // The high-water mark has the peaks between two readings too.
             reading.memory += process.status().ok().and_then(|s| s.vmhwm).unwrap_or(0) << 10;
@@ -126,6 +142,10 @@ impl Meter {
         }
         reading.read = totals.read.saturating_sub(before.read);
         reading.written = totals.written.saturating_sub(before.written);
+        // Such waits are too short to be sampled. But each flush gives up the core, and makes the
+        // next write count a whole page again, which writes to a pipe or a cache do not.
+        let write_calls = totals.write_calls.saturating_sub(before.write_calls);
+        reading.flushes = reading.yields.min(write_calls).min(reading.written / PAGE);
         // A process that is waited for during a reading is missed once, and must not count anew.
         // Under a parent outside the run, though, its time is gone for good.
         let floor = if self.tag.is_none() { before.ticks } else { 0 };
@@ -133,6 +153,20 @@ impl Meter {
         self.threads = threads;
         self.read_at = Instant::now();
         Some(reading)
+    }
+
+    /// Says what the processes wait for, apart from those that wait for a child.
+    pub fn waits(&self, except: &[i32]) -> Vec<String> {
+        let members =
+            self.known.iter().filter(|&(pid, &(_, is_in))| is_in && !except.contains(pid));
+        let wait = |(pid, _)| {
+            let function = read_small(&format!("/proc/{pid}/wchan"))?;
+            let (_, awaited) = AWAITED.iter().find(|(part, _)| function.contains(part))?;
+            let program = read_small(&format!("/proc/{pid}/comm"))?;
+            Some(format!("{} waits for {awaited}", program.trim_end()))
+        };
+        let waits: BTreeSet<String> = members.filter_map(wait).collect();
+        waits.into_iter().take(MAX_WAITS).collect()
     }
 
     /// Updates which processes belong to the run. It opens only those that are new since the last
@@ -180,6 +214,7 @@ impl Meter {
                 yielding += ran + waited;
             }
             all_ran += ran;
+            reading.yields += yields;
             reading.ready += waited;
             reading.threads += 1;
             reading.runnable += u32::from(thread.state == ThreadState::Runnable);

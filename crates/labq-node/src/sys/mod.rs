@@ -49,6 +49,9 @@ pub struct Reading {
     pub runnable: u32,
     /// How many threads wait for storage.
     pub on_storage: u32,
+    /// How often threads gave up their core, and how many of those times followed a write to a disk.
+    pub yields: u64,
+    pub flushes: u64,
     /// Some of the files that those threads wait for.
     pub awaited: Vec<PathBuf>,
 }

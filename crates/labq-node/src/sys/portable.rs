@@ -158,6 +158,10 @@ impl Meter {
         Self
     }
 
+    pub fn waits(&self, _: &[i32]) -> Vec<String> {
+        Vec::new()
+    }
+
     pub fn read(&mut self, _except: &[i32]) -> Option<Reading> {
         None
     }

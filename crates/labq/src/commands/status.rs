@@ -13,6 +13,7 @@ use labq_engine::client::{PollReport, SubmissionOnHost};
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 
+use crate::alike_failures::{AlikeFailures, RunOutcome};
 use crate::diagnostics::{self, Hints};
 use crate::failure::{Outcome, Result};
 use crate::labels::Labels;
@@ -99,10 +100,12 @@ impl Args {
             }
             return Ok(Outcome::Success);
         }
-        ui::result(self.table(project_state, poll_report, &hints, &runs))?;
+        let failures = alike_failures(&runs);
+        ui::result(self.table(project_state, poll_report, &hints, &failures, &runs))?;
         for of_job in runs.chunk_by(|(a, _), (b, _)| a.job == b.job) {
             ui::result(summary(project_state, of_job))?;
         }
+        failures.iter().try_for_each(ui::result)?;
         if runs.iter().any(|(_, stale)| stale.is_some()) {
             changes.iter().for_each(ui::say);
             ui::say("To redo finished runs, add `--rerun stale` to the `labq run` that made them.");
@@ -127,6 +130,7 @@ impl Args {
         project_state: &ProjectState,
         poll_report: &PollReport,
         hints: &Hints,
+        failures: &[AlikeFailures],
         runs: &[RunWithStaleness<'_>],
     ) -> String {
         let mut shown: Vec<&RunWithStaleness<'_>> = runs.iter().collect();
@@ -159,7 +163,12 @@ impl Args {
                     .unwrap_or_default(),
                 labels.of(&found.params()),
                 found.run.origin.host.as_deref().map(printable).unwrap_or_default(),
-                note(project_state, poll_report, hints, &found, stale),
+                match failures.iter().find(|group| group.runs.contains(&found.id())) {
+                    Some(group) => {
+                        format!("failed like {}; see below", count(group.runs.len() - 1, "other"))
+                    }
+                    None => note(project_state, poll_report, hints, &found, stale),
+                },
             ]
         };
         let header =
@@ -178,6 +187,18 @@ impl Args {
             more => format!("{table}\nand {}; --all lists them\n", count(more, "other run")),
         }
     }
+}
+
+fn alike_failures(runs: &[RunWithStaleness<'_>]) -> Vec<AlikeFailures> {
+    if runs.iter().all(|(found, _)| found.run.state() != State::Failed) {
+        return Vec::new();
+    }
+    let outcomes = runs.iter().map(|(found, _)| RunOutcome {
+        id: found.id(),
+        params: &found.config.params,
+        progress: &found.run.progress,
+    });
+    AlikeFailures::among(&outcomes.collect::<Vec<_>>())
 }
 
 /// Warns of results that could not be downloaded just now, and that a scratch purge may delete.

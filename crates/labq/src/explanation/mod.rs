@@ -12,6 +12,7 @@ use labq_core::nodes::output::Node;
 use labq_core::run::{RunId, State};
 use labq_core::text::{count, first_few};
 use labq_engine::client::PollReport;
+use labq_node::log_lines::searched_parts;
 use labq_store::project_state::ProjectState;
 use serde::Serialize;
 
@@ -61,14 +62,27 @@ impl Explainer<'_> {
                 vec![Cause::new("cancelled", "it was cancelled", "`labq run` starts it again")]
             }
             (State::Failed | State::Lost, Some(exit)) => {
-                let log = diagnostics::end_of_log(self.workspace, self.project_state, found)?;
+                let log = diagnostics::read_log(
+                    self.workspace,
+                    self.project_state,
+                    found,
+                    searched_parts,
+                )?;
                 let blamed = exit.cause.as_deref().and_then(Node::blamed_in);
                 let facts = diagnostics.node(blamed.map_or(0, |(node, _)| node.rank));
-                // Colour codes would split the words of an error.
-                vec![why::failure(&facts, exit, &anstream::adapter::strip_str(&log).to_string())]
+                vec![why::failure(&facts, exit, &log)]
             }
             _ => Vec::new(),
         };
+        let may_be_repeating = state == State::Running
+            || causes.iter().any(|cause| ["time-limit", "no-progress"].contains(&cause.code));
+        if may_be_repeating
+            && facts.job.resume.is_some()
+            && found.run.progress.attempts > 1
+            && let Some(cause) = diagnostics::restarts(self.project_state, found)?
+        {
+            causes = vec![cause];
+        }
         // A run that died of something else was idle for that reason.
         let is_speed_relevant =
             causes.iter().all(|cause| ["time-limit", "cancelled"].contains(&cause.code));
@@ -80,6 +94,8 @@ impl Explainer<'_> {
                 let note = node.contention_note()?;
                 Some(if nodes.len() > 1 { format!("Node {rank}: {note}") } else { note })
             }));
+            // More time does not help a run that has stopped working.
+            causes.sort_by_key(|cause| cause.code != "stalled");
             let is_young = window.as_ref().is_some_and(|window| window.length().0 < HINT_AFTER.0);
             if facts.is_running && is_young && !causes.is_empty() {
                 notes

@@ -1,6 +1,6 @@
 //! Shows runs while they are followed: with bars on a terminal, and with plain lines elsewhere.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, IsTerminal};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -11,6 +11,7 @@ use labq_engine::client::PollReport;
 use labq_store::Store;
 
 use super::Tracked;
+use crate::alike_failures::FailureKey;
 use crate::labels::Labels;
 use crate::log_tail::LogTail;
 use crate::ui;
@@ -42,6 +43,8 @@ pub struct Display<'a> {
     output: Option<(RunId, LogTail)>,
     /// The reasons for waiting that have been shown.
     shown_waits: HashSet<String>,
+    /// The first run that has failed in each way.
+    first_failures: HashMap<FailureKey, RunId>,
     begun: usize,
     ended: usize,
     total: usize,
@@ -72,6 +75,7 @@ impl<'a> Display<'a> {
             bars,
             output: None,
             shown_waits: HashSet::new(),
+            first_failures: HashMap::new(),
             begun: 0,
             ended: runs.iter().filter(|run| !run.state().is_live()).count(),
             total: runs.len(),
@@ -115,7 +119,8 @@ impl<'a> Display<'a> {
         if state == State::Running && run.progress.attempts == 1 {
             self.begun += 1;
         }
-        self.above_bars(|| ui::say(self.line(run, &label)));
+        let line = self.line(run, &label);
+        self.above_bars(|| ui::say(line));
         Ok(())
     }
 
@@ -153,7 +158,7 @@ impl<'a> Display<'a> {
     }
 
     /// Formats the line that announces a run's new state.
-    fn line(&self, run: &Tracked, label: &str) -> String {
+    fn line(&mut self, run: &Tracked, label: &str) -> String {
         let progress = &run.progress;
         let total = self.total.to_string();
         let (word, style) = match progress.state {
@@ -181,7 +186,11 @@ impl<'a> Display<'a> {
         if let Some(took) = took {
             line += &format!(" {took}");
         }
-        if progress.state != State::Cancelled
+        let first_alike = FailureKey::of(&run.id, progress)
+            .map(|key| self.first_failures.entry(key).or_insert_with(|| run.id.clone()));
+        if let Some(first) = first_alike.filter(|first| **first != run.id) {
+            line += &format!(", like {first}");
+        } else if progress.state != State::Cancelled
             && let Some(cause) = cause
         {
             line += &format!(": {}", printable(cause));

@@ -1,26 +1,28 @@
 //! Prints the summary after following: how the runs went, and what to do next.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use jiff::Timestamp;
+use labq_advice::why::failure::up_to_error;
 use labq_advice::why::{AttemptFacts, HINT_AFTER};
-use labq_core::nodes::output::{Node, up_to_error};
+use labq_core::nodes::output::Node;
 use labq_core::run::State;
 use labq_core::submission::Entry;
 use labq_core::text::{count, first_few, printable};
 use labq_core::units::Seconds;
 use labq_engine::client::Side;
+use labq_node::log_lines;
 use labq_store::attempt::RunFolder;
 use labq_store::{Store, files, ledger};
 
 use super::{Followed, Show, Tracked};
+use crate::alike_failures::{AlikeFailures, RunOutcome};
 use crate::failure::Outcome;
 use crate::left_on_host::{self, LeftOnHostSummary};
 use crate::{bad_inputs, ui};
 
 const LOG_LINES: usize = 15;
-/// How many lines are searched for those of the node that failed.
-const LINES_OF_ALL_NODES: usize = 1000;
 
 impl Followed {
     /// Prints the summary, and returns the command's outcome.
@@ -56,8 +58,14 @@ impl Followed {
             let gpus = &record.map(|record| record.gpus).unwrap_or_default();
             // `took` is left out, since a generous time limit is not worth interrupting anybody
             // for.
-            let facts =
-                AttemptFacts { job, usage: usage.as_ref(), gpus, is_running: false, took: None };
+            let facts = AttemptFacts {
+                job,
+                usage: usage.as_ref(),
+                gpus,
+                is_running: false,
+                is_on_cluster: false,
+                took: None,
+            };
             ui::hint(&run.id, &facts.causes());
         }
     }
@@ -93,6 +101,14 @@ impl Followed {
         self.mention_waste(store);
         bad_inputs::report(self.runs.iter().map(|run| (run.id.clone(), &run.progress)));
 
+        let outcomes = self.runs.iter().map(|run| RunOutcome {
+            id: run.id.clone(),
+            params: &run.params,
+            progress: &run.progress,
+        });
+        for group in AlikeFailures::among(&outcomes.collect::<Vec<_>>()) {
+            ui::say(group);
+        }
         if let Some(Tracked { id, progress, .. }) = failure {
             let log = if progress.attempts > 0 {
                 format!(
@@ -153,23 +169,28 @@ fn mention_logs_of(run: &Tracked, store: &Store) {
     }
 }
 
+/// Prints the lines of a run's log that lead up to its error.
 fn show_end_of_log(run: &Tracked, store: &Store) {
-    let mut log = run.log(store);
-    let mut end = Vec::new();
-    let cause = run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
-    let blamed = cause.and_then(Node::blamed_in).map(|(node, _)| node);
-    let wanted = if blamed.is_some() { LINES_OF_ALL_NODES } else { LOG_LINES };
     // The cause has been shown already, so a log that cannot be read is no loss.
-    if log.skip_to_last(wanted).and_then(|()| log.copy_new(&mut end)).is_err() || end.is_empty() {
+    let read = |path: &PathBuf| log_lines::searched_parts(path).ok();
+    let Some(mut log) = run.log(store).paths().iter().find_map(read) else { return };
+    let mut name = run.id.to_string();
+    let cause = run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
+    if let Some((node, _)) = cause.and_then(Node::blamed_in) {
+        log = node.lines_in(&log);
+        name += &format!(" on node {}", node.rank);
+    }
+    let shown = up_to_error(&log);
+    let lines = ui::plain_lines(shown.as_bytes());
+    if lines.is_empty() {
         return;
     }
-    let mut title = format!("The end of the log of {}", run.id);
-    if let Some(node) = blamed {
-        end = up_to_error(&node.lines_in(&String::from_utf8_lossy(&end))).into();
-        title += &format!(" on node {}", node.rank);
-    }
-    ui::say(ui::paint(ui::BOLD, format_args!("{title}:")));
-    let lines = ui::plain_lines(&end);
+    let title = if shown.len() == log.len() {
+        format!("The end of the log of {name}:")
+    } else {
+        format!("The log of {name}, up to its error:")
+    };
+    ui::say(ui::paint(ui::BOLD, title));
     for line in &lines[lines.len().saturating_sub(LOG_LINES)..] {
         ui::say(format_args!("  {} {line}", ui::dim("|")));
     }

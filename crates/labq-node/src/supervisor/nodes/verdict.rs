@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use labq_core::nodes::output::{self, Node};
+use labq_advice::why::failure::{first_error, last_message};
+use labq_core::nodes::output::Node;
 use labq_core::run::{Exit, ExitKind};
 use labq_core::text::printable;
 use labq_engine::attempt::Attempt;
@@ -49,7 +50,6 @@ impl Ending {
         record: &Record,
     ) -> Self {
         let is_trial_over = matches!(outcome, Ok(ProcessOutcome::TrialEnded));
-        let output = output::up_to_error(output);
         let own = Attempt { folder: attempt.folder.of_node(node.rank), ..attempt.clone() };
         let mut exit = match outcome {
             Ok(outcome) => exit_reason::from_output(outcome, &own, record, Output::OfNode(output)),
@@ -61,7 +61,7 @@ impl Ending {
             ExitKind::Success if is_trial_over => Weight::TimeUp,
             ExitKind::Success => Weight::Success,
             ExitKind::Cancelled => Weight::Cancelled,
-            _ if output::ends_with_lost_peer(output) => Weight::LostPeer,
+            _ if first_error(output).is_some_and(|error| error.has_lost_peer()) => Weight::LostPeer,
             _ => Weight::Failed,
         };
         if matches!(weight, Weight::Failed | Weight::LostPeer) {
@@ -108,10 +108,9 @@ pub fn blame_task(exit: &mut Exit, mark: &Mark) {
     }
     let Some(found) = lines.iter().find_map(|line| pattern.captures(line)) else { return };
     let (_, [node, task, code]) = found.extract();
-    let printed: Vec<&str> = lines.iter().filter(|l| !is_slurms(l)).map(String::as_str).collect();
-    let printed = printed.join("\n");
-    let last = output::up_to_error(&printed).lines().last();
-    let said = last.map(|line| format!(": {}", printable(line))).unwrap_or_default();
+    let log = mark.searched_parts().unwrap_or_default();
+    let said = first_error(&log).map(|error| error.quote).or_else(|| last_message(&log));
+    let said = said.map(|said| format!(": {said}")).unwrap_or_default();
     exit.cause = Some(format!("{task} on {} ended with exit code {code}{said}", printable(node)));
     exit.code = code.parse().ok().or(exit.code);
 }

@@ -6,6 +6,7 @@ mod throughput;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use labq_advice::why::STALLED_AFTER;
 use labq_core::data::Locations;
 use labq_core::gpu::Gpu;
 use labq_core::units::Size;
@@ -50,6 +51,7 @@ struct UsageLog {
     mounts: Vec<(PathBuf, String)>,
     progress: Option<ProgressCounter>,
     kills_before: Option<u64>,
+    log_length: u64,
     overhead: Duration,
     sampled: Instant,
     saved: Instant,
@@ -135,7 +137,14 @@ impl<'a> Sampler<'a> {
                 },
                 _ => slice(&reading, ms),
             };
-            log.usage.record(Slice { cpu_ms, gpus, ..slice });
+            let log_length = self.attempt.folder.log().metadata().map_or(0, |file| file.len());
+            let printed =
+                log_length.saturating_sub(std::mem::replace(&mut log.log_length, log_length));
+            let slice = Slice { cpu_ms, gpus, printed, ..slice };
+            // The last sample comes after the processes have been ended, which is no work of theirs.
+            if !is_last || log.usage.idle_time().0 < STALLED_AFTER.0 {
+                log.usage.record(slice);
+            }
             log.sampled = now;
             for path in reading.awaited {
                 let location = log.locate(path);
@@ -146,6 +155,10 @@ impl<'a> Sampler<'a> {
             }
             let save_interval = ((now - self.began) / 8).min(LONGEST_UNSAVED);
             if is_last || now - log.saved >= save_interval {
+                if !is_last {
+                    let is_idle = log.usage.history.last().is_some_and(Slice::is_idle);
+                    log.usage.waits = if is_idle { log.meter.waits(&helpers) } else { Vec::new() };
+                }
                 log.save(&self.attempt.folder);
             }
         }
@@ -164,6 +177,7 @@ impl<'a> Sampler<'a> {
             mounts: sys::mounts(),
             progress: self.attempt.job.scale_trial.as_ref().map(ProgressCounter::new),
             kills_before: sys::oom_kills(),
+            log_length: 0,
             overhead: Duration::ZERO,
             sampled: self.began,
             saved: self.began,
@@ -210,6 +224,7 @@ fn slice(reading: &Reading, ms: u64) -> Slice {
         stalled_ms: if reading.on_storage > 0 && reading.runnable == 0 { ms } else { 0 },
         read: Size(reading.read),
         written: Size(reading.written),
+        flushes: reading.flushes,
         memory: Size(reading.memory),
         threads: reading.threads,
         ..Slice::default()

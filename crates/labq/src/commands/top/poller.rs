@@ -23,6 +23,7 @@ use crate::metrics_cache::MetricsCache;
 use crate::workspace::Workspace;
 use crate::{cancellation, diagnostics, explanation, run_status, ui};
 
+const LOG_BYTES: u64 = 128 << 10;
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const MOST_POINTS: usize = 300;
 
@@ -170,7 +171,9 @@ impl Poll {
             )?;
             explanation::describe(&explanations.iter().collect::<Vec<_>>())
         } else {
-            diagnostics::end_of_log(&self.workspace, &self.project_state, &found)?
+            diagnostics::read_log(&self.workspace, &self.project_state, &found, |log| {
+                labq_node::log_lines::end_of(log, LOG_BYTES)
+            })?
         };
         detail.lines = ui::plain_lines(text.as_bytes());
 

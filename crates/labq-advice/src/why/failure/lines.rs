@@ -1,0 +1,175 @@
+//! Cuts a log into lines, and says what kind each is. The patterns are data, in `lines.toml`.
+
+use std::sync::LazyLock;
+
+use anstream::adapter::strip_str;
+use regex::bytes::{Regex, RegexSet};
+use serde::Deserialize;
+
+use super::rules::{self, pattern, pattern_set};
+
+/// How much of a line is looked at.
+const LONGEST_LINE: usize = 2_000;
+
+/// What a line says about a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// An error that ends a program, such as the last line of a traceback.
+    Fatal,
+    /// An error that a program may or may not get over.
+    Error,
+    /// A report on another process, or on the loss of a peer.
+    FollowOn,
+    /// Python's note that the next exception was raised from the one before.
+    RaisedFrom,
+    /// Python's note that the next exception came while the one before was handled.
+    RaisedDuring,
+    /// A note that a fault has been got over.
+    Recovery,
+    Warning,
+    /// A stack frame, a banner or a footer.
+    Noise,
+    Progress,
+    Output,
+}
+
+/// One line of a log that is not blank.
+#[derive(Debug)]
+pub struct Line {
+    /// The line without colours, and without a launcher's label.
+    pub text: String,
+    pub kind: Kind,
+    /// Whether a label says which of several processes printed it.
+    pub has_rank: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LineFile {
+    label: String,
+    follow_on: Vec<String>,
+    noise: Vec<String>,
+    recovery: Vec<String>,
+    warning: Vec<String>,
+    fatal: Vec<String>,
+    error: Vec<String>,
+    progress: Vec<String>,
+}
+
+struct Patterns {
+    label: Option<Regex>,
+    set: RegexSet,
+    /// The kind of each pattern in the set.
+    kinds: Vec<Kind>,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
+    let file: LineFile = toml::from_str(include_str!("lines.toml")).unwrap_or_default();
+    let lists = [
+        (Kind::FollowOn, file.follow_on),
+        (Kind::Noise, file.noise),
+        (Kind::Recovery, file.recovery),
+        (Kind::Warning, file.warning),
+        (Kind::Fatal, file.fatal),
+        (Kind::Error, file.error),
+        (Kind::Progress, file.progress),
+    ];
+    let all = lists.iter().flat_map(|(kind, sources)| sources.iter().map(|source| (*kind, source)));
+    let (kinds, sources): (Vec<Kind>, Vec<&String>) = all.unzip();
+    Patterns { label: pattern(&file.label), set: pattern_set(sources), kinds }
+});
+
+/// What is known of the Python tracebacks that have begun, and not yet named their exception.
+#[derive(Default)]
+struct Tracebacks {
+    /// How many there are. Those of several processes can be interleaved.
+    open: usize,
+    /// Whether the latest one is harmless, and whether the next one has been announced as such.
+    is_harmless: bool,
+    is_announced: bool,
+}
+
+/// Returns the lines of a log. Each state of a progress bar counts as one.
+pub fn read(log: &str) -> Vec<Line> {
+    let mut lines: Vec<Line> = Vec::new();
+    let mut tracebacks = Tracebacks::default();
+    for raw in log.split(['\n', '\r']) {
+        let raw = raw.char_indices().nth(LONGEST_LINE).map_or(raw, |(end, _)| &raw[..end]);
+        let plain = strip_str(raw).to_string();
+        let plain = plain.trim_end();
+        let label = PATTERNS.label.as_ref().and_then(|label| label.find(plain.as_bytes()));
+        let (label, text) =
+            plain.split_at_checked(label.map_or(0, |it| it.end())).unwrap_or_default();
+        let is_bar = label.contains("/s") || label.contains("s/");
+        let text = if is_bar && text.is_empty() { label } else { text };
+        if !text.is_empty() {
+            let kind = tracebacks.kind_of(text, lines.last().map(|previous| previous.kind));
+            let has_rank = !label.is_empty() && !is_bar;
+            lines.push(Line { text: text.to_owned(), kind, has_rank });
+        }
+    }
+    lines
+}
+
+impl Tracebacks {
+    fn kind_of(&mut self, text: &str, previous: Option<Kind>) -> Kind {
+        let inner = text.trim_start();
+        if inner.starts_with("During handling of") {
+            return Kind::RaisedDuring;
+        } else if inner.starts_with("The above exception") {
+            return Kind::RaisedFrom;
+        } else if text.contains("Traceback (most recent call last)") {
+            self.open += 1;
+            let is_chained = matches!(previous, Some(Kind::RaisedDuring | Kind::RaisedFrom));
+            self.is_harmless =
+                std::mem::take(&mut self.is_announced) || (is_chained && self.is_harmless);
+            return Kind::Noise;
+        } else if inner.starts_with("Exception ignored") || inner == "--- Logging error ---" {
+            // Python prints these for an exception in a destructor or a logger, and goes on.
+            self.is_announced = true;
+            return Kind::Warning;
+        } else if inner.starts_with("File \"") {
+            self.open = self.open.max(1);
+            return Kind::Noise;
+        }
+
+        let listed = PATTERNS.set.matches(inner.as_bytes()).into_iter().next();
+        let listed = listed.and_then(|at| PATTERNS.kinds.get(at)).copied();
+        if self.open > 0 && is_exception(text) {
+            self.open -= 1;
+            return match listed {
+                _ if self.is_harmless => Kind::Warning,
+                Some(Kind::FollowOn) => Kind::FollowOn,
+                _ => Kind::Fatal,
+            };
+        }
+        // Stack frames and the source lines in them are indented.
+        let is_indented = text.starts_with("  ") || text.starts_with('\t');
+        let is_message = ["Error", "ERROR", "Fatal"].iter().any(|word| inner.starts_with(word));
+        match listed {
+            _ if is_indented && !is_message => Kind::Noise,
+            None | Some(Kind::Progress) if rules::is_known(inner) => Kind::Error,
+            listed => listed.unwrap_or(Kind::Output),
+        }
+    }
+}
+
+/// Whether a line starts with the name of an exception, as `KeyError: 1` and `queue.Empty` do.
+fn is_exception(line: &str) -> bool {
+    let name = line.split([':', '(']).next().unwrap_or(line);
+    let endings = ["Error", "Exception", "Interrupt", "Exit", "Iteration", "Warning"];
+    name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._<>".contains(c))
+        && (endings.iter().any(|ending| name.ends_with(ending)) || is_class_in_module(name))
+}
+
+/// Whether a name is like `socket.timeout` or `pkg.NotFound`, and unlike `train.py` or `WARNING`.
+fn is_class_in_module(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, class)| class.len() > 4)
+}
+
+#[test]
+fn every_pattern_compiles() {
+    toml::from_str::<LineFile>(include_str!("lines.toml")).unwrap();
+    assert!(PATTERNS.label.is_some() && PATTERNS.set.len() == PATTERNS.kinds.len());
+}
