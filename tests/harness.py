@@ -25,12 +25,12 @@ GATED = (
 )
 
 
-def until(condition, what=None):
+def until(condition, what=None, patience=0, pause=0.02):
     """Returns the first true value that `condition` gives."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + max(PATIENCE, patience)
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

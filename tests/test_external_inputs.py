@@ -45,6 +45,44 @@ def test_a_path_that_the_code_or_a_parameter_spells_out_is_data(lab):
     assert stale(lab) == {}
 
 
+def test_an_input_beside_outputs_counts_and_a_path_that_the_job_never_reaches_does_not(lab):
+    root = lab.folder / "home/study"
+    put(root / "labels", "1")
+    put(lab.folder / "home/figures/loss.png", "1")
+    lab.write("train.sh", 'root="$HOME/study"; cat $root/labels >> $root/log; touch $root/labels')
+    lab.write("draw.sh", "date > ~/figures/loss.png")
+    lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--", "sh train.sh")
+    lab.call("sh", "draw.sh")
+    put(root / "log", "emptied")
+    assert stale(lab) == {}
+    put(root / "labels", "2")
+    assert set(stale(lab).values()) == {"data"}
+
+
+def test_an_edit_during_one_run_does_not_make_an_input_an_output(lab):
+    for n in range(3):
+        put(lab.folder / f"home/sets/{n}.txt", "1")
+    put(lab.folder / "home/shared/labels", "1")
+    lab.describe(f"jobs.a.command = '''cat ~/sets/{{n}}.txt ~/shared/labels; {GATED}'''")
+    lab.labq("run", "-p", "n=0,1,2", "-j", "1", "--detach")
+    lab.started(1)
+    put(lab.folder / "home/shared/labels", "2")
+    lab.open_gate()
+    lab.labq("wait")
+    put(lab.folder / "home/sets/3.txt", "one more set")
+    assert stale(lab) == {"a.1.0": "data"}
+
+
+def test_a_run_that_is_resumed_with_another_variable_is_kept_apart(lab):
+    command = json.dumps("echo $RANK_R; [ {n} = 2 -o $LABQ_ATTEMPT = 2 ]; " + REPORT)
+    lab.describe(f"jobs.a = {{ command = {command}, resume = true }}")
+    lab.env["RANK_R"] = "8"
+    lab.labq("run", "-p", "n=1", code=1)
+    lab.env["RANK_R"] = "64"
+    lab.labq("run", "-p", "n=1,2")
+    assert versions(lab) == [1, 2]
+
+
 def test_a_file_that_is_too_large_to_read_is_known_by_its_time(lab):
     volume = lab.folder / "home/scans/volume"
     put(volume, "")
@@ -169,7 +207,7 @@ def test_a_run_that_was_resumed_with_new_code_is_not_pooled_with_whole_ones(lab)
     lab.write("job.sh", "echo new >> trail")
     lab.labq("run", "-p", "n=1,2,3", "--with-code", "new")
     assert versions(lab) == [1, 1, 2] and stale(lab) == {}
-    assert lab.json("diff", "a.1.0", "a.3.0")["code"] == ["what they were begun with"]
+    assert lab.json("diff", "a.1.0", "a.3.0")["code"] == ["what they had before they were resumed"]
     lab.labq("accept")
     assert versions(lab) == [1, 1, 1]
 

@@ -221,21 +221,35 @@ def test_a_checkpoint_in_a_linked_folder_goes_too(user):  # noqa: F811
 
 def test_a_cache_in_an_ignored_data_folder_goes_and_a_download_stays(user):  # noqa: F811
     # Like a library, this script saves under names that the job does not spell out.
+    cached = ONCE.replace("$1", "data/features.npy")
     download = "mkdir -p data/MNIST/raw; touch data/MNIST/raw/$$"
-    user.write("train.sh", f"{download}\necho row >> data/table.csv\n{ONCE}")
+    user.write("train.sh", f"{download}\necho row >> data/table.csv\n{cached}")
     user.write(".gitignore", "data/")
     user.write("data/table.csv", "")
-    user.describe("jobs.train.command = 'sh train.sh data/features.npy'")
+    user.describe("jobs.train.command = 'sh train.sh'")
     user.labq(*user.run)
     change_rate(user)
     assert "Moved 1 file" in user.labq(*user.run, "--rerun", "stale").stderr
     assert rates(user) == ["1e-6"]
 
 
+def test_a_file_that_may_be_a_cache_or_the_users_is_not_moved_and_not_built_on(lab):
+    lab.write(".gitignore", "data/")
+    lab.write("data/train.csv", "1")
+    lab.write("train.sh", ONCE)
+    lab.describe("jobs.train.command = 'sh train.sh data/features.npy'")
+    lab.labq("run")
+    change_rate(lab)
+    assert "may be its cache or your data" in lab.refusal("run", "--rerun", "stale")
+    assert (lab.root / "data/features.npy").read_text() == "0.01\n"
+
+
 def test_what_the_user_adds_to_data_during_a_run_stays(lab):
     lab.write(".gitignore", "data/")
     lab.write("data/train.csv", "1")
-    lab.describe(f"jobs.a.command = '''cat data/train.csv; {GATED}'''")
+    lab.write("train.sh", "cat data/train.csv")
+    lab.write("prepare.sh", "date > data/more.csv; date > data/pretrained.pt")
+    lab.describe(f"jobs.a.command = '''sh train.sh; {GATED}'''")
     lab.labq("run", "--detach")
     lab.started(1)
     added = ["train.csv", "more.csv", "pretrained.pt", "scans/1.nii"]

@@ -86,6 +86,12 @@ def test_they_differ_under_slurm_too(bed):
     tell_apart(bed.alice, [*CASES[:3], CASES[4]], "--on", "c", "--time", "10m")
 
 
+@pytest.mark.alone
+def test_small_flushes_are_io_bound_on_a_fast_disk_too(lab):
+    """Case A5."""
+    tell_apart(lab, [("small-flushers", 1, ["io-bound"], "write less often")])
+
+
 def has_seen_cards(usage):
     return usage["seconds"] >= 8 and usage["gpus"]
 
@@ -112,6 +118,18 @@ def test_idle_gpus_are_named_with_what_starves_them(bed):
         assert codes(report) == expected and words in str(report["causes"]), report
         bed.open_gate()
         alice.labq("wait")
+
+
+@pytest.mark.alone
+@on_slurm
+def test_one_thread_that_feeds_a_mostly_idle_gpu_is_named(bed):
+    bed.alice.cluster()
+    describe(bed.alice)
+    for node in ("n1", "n2"):
+        set_use(bed, node, 25, 25, 25, 25)
+    run = start(bed.alice, "threads", 1, "--on", "c", "--gpus", "1", "--cpus", "4", "--time", "5m")
+    report = account(bed.alice, run, has_seen_cards)
+    assert codes(report) == ["single-loader"] and "num_workers" in str(report["causes"])
 
 
 @on_slurm

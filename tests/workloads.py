@@ -37,11 +37,17 @@ def read_past_the_cache():
 
 
 def flush():
-    # In large pieces: a fast disk flushes a small one sooner than the sampler can look.
     path, buffer = os.path.join(os.environ["LABQ_OUT"], "flushed"), mmap.mmap(-1, 16 * len(BLOCK))
     file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
     while not os.path.exists(GATE):
         os.pwrite(file, buffer, 0)
+        os.fsync(file)
+
+
+def flush_small_pieces():
+    file = os.open(os.path.join(os.environ["LABQ_OUT"], "flushed"), os.O_WRONLY | os.O_CREAT)
+    while not os.path.exists(GATE):
+        os.pwrite(file, BLOCK[:4096], 0)
         os.fsync(file)
 
 
@@ -74,6 +80,7 @@ KINDS = {
     "sleepers": (in_threads, sleep),
     "readers": (in_threads, read_past_the_cache),
     "flushers": (in_threads, flush),
+    "small-flushers": (in_threads, flush_small_pieces),
 }
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ pub enum Author {
     Either { going: usize, staying: usize },
     /// This writer changed the file, but did not create it.
     Changed(usize),
+    /// The file appeared while this writer was running, and the user may have put it there.
+    Appeared(usize),
     /// No run wrote the file, and this writer would take it for its checkpoint.
     Unknown(usize),
 }

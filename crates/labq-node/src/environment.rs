@@ -43,23 +43,24 @@ const PLAIN: [&str; 12] = [
     "XDG_STATE_HOME",
 ];
 
-/// The beginnings of the names that describe a login, a machine or an allocation, or that labq or a
-/// launcher sets for each run.
-const BOOKKEEPING_PREFIXES: [&str; 22] = [
+/// The variables that describe a login, a machine or an allocation, or that labq or a launcher sets
+/// for each run. One that ends in `_` stands for all that start so.
+const BOOKKEEPING: [&str; 23] = [
     "COLUMNS",
     "CONDA_",
     "DISPLAY",
     "HOSTNAME",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
     "LABQ_",
     "LINES",
     "LOCAL_RANK",
-    "MASTER_",
-    "MKL_NUM",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "MKL_NUM_THREADS",
     "NO_COLOR",
     "NO_PROXY",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "OMP_NUM",
+    "OMP_NUM_THREADS",
     "RANK",
     "SLURM_",
     "SSH_",
@@ -155,9 +156,12 @@ impl Environment {
     pub fn may_steer_a_run(&self, name: &str) -> bool {
         let value = self.get(name).unwrap_or_default().to_string_lossy();
         let upper = name.to_ascii_uppercase();
-        !looks_secret(name, &value)
+        let is_bookkeeping =
+            |known: &&str| upper == *known || (known.ends_with('_') && upper.starts_with(known));
+        // `KEY_DIM` is a setting, and `API_KEY` is not.
+        !looks_secret(name.rsplit('_').next().unwrap_or(name), &value)
             && !RECORDED.iter().chain(&PLAIN).any(|known| *known == name)
-            && !BOOKKEEPING_PREFIXES.iter().any(|prefix| upper.starts_with(prefix))
+            && !BOOKKEEPING.iter().any(is_bookkeeping)
     }
 
     pub fn extend(&mut self, vars: &Vars) {

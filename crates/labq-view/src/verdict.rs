@@ -50,7 +50,8 @@ impl Verdict {
             } else if summary.has_versions() {
                 no_winner(format!(
                     "version {newest}, the newest, has results in fewer than two rows, and \
-                     versions are not compared; `labq run --rerun stale` brings the others up to date"
+                     versions are not compared; `labq run --rerun stale` redoes stale runs, and `labq accept` \
+                     pools what you declare alike"
                 ))
             } else {
                 None

@@ -154,9 +154,9 @@ impl Differences {
             let changed =
                 [seen_by(one, other), seen_by(other, one)].into_iter().flatten().flatten();
             let differences = circumstances[0].differences(&circumstances[1]);
-            changed
-                .chain(differences.filter(|it| it.part == part).map(|it| it.name.clone()))
-                .collect()
+            let differing =
+                differences.iter().map(|it| it.circumstance).filter(|it| it.part == part);
+            changed.chain(differing.map(|it| it.name.clone())).collect()
         };
         let mut environment: BTreeSet<String> = names(Stale::Environment);
         if let [Some(one), Some(other)] = sides.each_ref().map(|side| {

@@ -16,8 +16,20 @@ pub struct ExternalInput {
     pub kind: ExternalKind,
     pub host: String,
     pub path: PathBuf,
-    /// The hashes, or `None` if the path changed while the run was going, and so is an output.
+    /// The hashes at the start of the run, if there were any files.
     pub hashes: Option<ExternalHashes>,
+    /// What happened to it while the run was going.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub write: Option<Write>,
+}
+
+/// A sign that a path is an output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Write {
+    Created,
+    /// The user may have changed it, too.
+    Changed,
 }
 
 /// How a run comes to read an external input.

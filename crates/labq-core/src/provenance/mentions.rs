@@ -52,17 +52,6 @@ pub fn is_cache(path: &Path) -> bool {
     text.split(|c: char| !c.is_alphabetic()).any(|word| ["cache", "cached"].contains(&word))
 }
 
-/// Whether a statement in this text names a file, and opens something to append to it.
-pub fn appends_to(text: &str, file_name: &str) -> bool {
-    const APPEND_MARKERS: [&str; 10] = [
-        "tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\"",
-    ];
-    text.split(['\n', ';', '|', '&']).any(|statement| {
-        let Some((before, _)) = statement.rsplit_once(file_name) else { return false };
-        before.contains(">>") || APPEND_MARKERS.iter().any(|marker| statement.contains(marker))
-    })
-}
-
 /// The paths that some commands and files mention.
 #[derive(Debug, Clone, Default)]
 pub struct Mentions {
@@ -164,9 +153,9 @@ impl Mentions {
                     || self.patterns.iter().any(|pattern| pattern.matches(path))))
     }
 
-    /// Whether the text has the file's name, or puts it together as in `features_{size}.npy`.
+    /// Whether the text has the file's name, or puts it together as in `{split}.npy`.
     pub fn spells_out(&self, path: &Path) -> bool {
-        let mut names = self.patterns.iter().filter(|it| !it.is_glob && !it.start.is_empty());
+        let mut names = self.patterns.iter().filter(|it| !it.is_glob);
         self.has_name_of(path) || names.any(|pattern| pattern.matches(path))
     }
 

@@ -1,6 +1,7 @@
 //! What a result was made from, apart from its parameters.
 
 mod external;
+mod job_text;
 mod mentions;
 mod references;
 
@@ -15,12 +16,13 @@ use crate::data_fingerprint::DataFingerprints;
 use crate::env::{Env, Packages};
 use crate::host::HostSettings;
 use crate::inputs::INPUTS;
-use crate::job::Job;
+use crate::job::{Job, Program};
 use crate::run::RunId;
 use crate::short_hash;
 use crate::value::{Params, Value};
-pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind};
-pub use mentions::{Mentions, appends_to, is_cache, is_document};
+pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, Write};
+pub use job_text::JobText;
+pub use mentions::{Mentions, is_cache, is_document};
 pub use references::References;
 
 /// This variable only steers labq's own check, so it is no part of an environment.
@@ -79,9 +81,18 @@ impl Provenance {
 
     /// Returns what a run was begun with, once it is resumed with something else.
     pub fn as_beginning(&self) -> Beginning {
-        let Fingerprints { code, data, targets, after, begun_with, .. } = &self.fingerprints;
+        let Fingerprints { code, data, targets, after, variables, begun_with, .. } =
+            &self.fingerprints;
         let programs = code.as_ref().map(|code| &code.programs);
-        let all = serde_json::json!([self.command, programs, data, targets, after, begun_with]);
+        let all = serde_json::json!([
+            self.command,
+            programs,
+            data,
+            targets,
+            after,
+            variables,
+            begun_with
+        ]);
         Beginning { at: self.begun_at(), id: short_hash(all.to_string()) }
     }
 
@@ -99,6 +110,15 @@ pub fn file_naming_text(job: &Job) -> String {
         texts.push(file);
     }
     texts.join("\n")
+}
+
+/// Returns the text that names the programs with which a job starts.
+pub fn entry_text(job: &Job) -> String {
+    match &job.program {
+        Program::Python(function) => format!("{function}\n{}", file_naming_text(job)),
+        Program::Ludwig(package) => format!("{package} job params\n{}", file_naming_text(job)),
+        Program::Shell(_) | Program::Arguments(_) => file_naming_text(job),
+    }
 }
 
 /// Returns a job's text with the parameters that are text filled in. Numbers stay placeholders,

@@ -46,17 +46,11 @@ impl References {
     pub fn add_file(&mut self, path: &Path, text: &str) {
         let needs_quotes = needs_quotes(path);
         for line in text.lines().map(str::trim_start).filter(|line| !line.starts_with('#')) {
-            if let Some(modules) = line.strip_prefix("import ").or(line.strip_prefix("from ")) {
-                let modules = modules.split(" import ").next().unwrap_or(modules);
-                for module in modules.split(',') {
-                    self.add_package(leading_name(module.trim_start()));
-                }
-            } else if !needs_quotes {
+            line.split(';').for_each(|statement| self.add_import(statement.trim_start()));
+            if needs_quotes {
+                self.add_quoted(line);
+            } else {
                 self.add_unquoted(line);
-            } else if line.contains('/') {
-                for text in line.split(['"', '\'']).skip(1).step_by(2) {
-                    self.add_path(text);
-                }
             }
         }
         self.add_variable_readers(text);
@@ -77,8 +71,30 @@ impl References {
         self.packages.contains(module)
     }
 
+    fn add_import(&mut self, statement: &str) {
+        let Some(rest) = statement.strip_prefix("import ").or(statement.strip_prefix("from "))
+        else {
+            return;
+        };
+        for module in rest.split(" import ").next().unwrap_or(rest).split(',') {
+            self.add_package(leading_name(module.trim_start()));
+        }
+    }
+
+    /// Adds the paths that stand in quotes.
+    fn add_quoted(&mut self, text: &str) {
+        for quote in ['"', '\''] {
+            // What is added to another text, as in `root + "/labels"`, is no whole path.
+            let parts: Vec<&str> = text.split(quote).collect();
+            for pair in parts.chunks_exact(2).filter(|pair| !pair[0].trim_end().ends_with('+')) {
+                self.add_path(pair[1]);
+            }
+        }
+    }
+
     /// Adds the paths and the `$NAME`s of text in which a path needs no quotes.
     fn add_unquoted(&mut self, text: &str) {
+        self.add_quoted(text);
         for word in text.split(is_separator) {
             self.add_path(word);
         }
@@ -90,7 +106,13 @@ impl References {
     fn add_variable_readers(&mut self, text: &str) {
         for reader in VARIABLE_READERS.into_iter().filter(|reader| text.contains(reader)) {
             for rest in text.split(reader).skip(1) {
-                self.add_variable(rest.trim_start_matches([' ', '\n', '\\', '"', '\'']));
+                let rest = rest.trim_start_matches([' ', '\n', '\\', '"', '\'']);
+                let after =
+                    rest[leading_name(rest).len()..].trim_start_matches(['"', '\'', ']', ' ']);
+                let is_assigned = after.starts_with('=') && !after.starts_with("==");
+                if !is_assigned {
+                    self.add_variable(rest);
+                }
             }
         }
     }
@@ -108,7 +130,11 @@ impl References {
         }
     }
 
-    fn add_path(&mut self, word: &str) {
+    /// Adds a text that may be a path.
+    pub fn add_path(&mut self, word: &str) {
+        if let Some(rest) = word.strip_prefix("$HOME/").or(word.strip_prefix("${HOME}/")) {
+            return self.add_path(&format!("~/{rest}"));
+        }
         // What follows `https:` starts with two slashes.
         let is_path = (word.starts_with('/') && !word.starts_with("//")) || word.starts_with("~/");
         if is_path && self.paths.len() < MOST_PATHS {
@@ -146,12 +172,13 @@ from sklearn.metrics import f1_score, roc_curve
 half = total /2
 rows = load(f"/data/my scans/{name}.csv", 'https://example.org/a', "~/sets/a/")
 size = int(os.environ.get("BATCH", 8)) + int(os.getenv('WIDTH')) + len("$5")
+os.environ["PYTHONHASHSEED"] = "0"; import mylib
 "#;
         let mut references = References::default();
         references.add_file(Path::new("train.py"), program);
         assert_eq!(
             joined(&references),
-            ["os sklearn torch", "/data/my scans ~/sets/a", "BATCH WIDTH"]
+            ["mylib os sklearn torch", "/data/my scans ~/sets/a", "BATCH WIDTH"]
         );
         assert!(references.uses_package("scikit-learn") && !references.uses_package("numpy"));
     }

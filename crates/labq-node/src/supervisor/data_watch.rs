@@ -4,18 +4,19 @@
 //! copies, which no push changes while their runs are unfinished.
 
 use std::cell::OnceCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints};
 use labq_core::job::TRIAL_PREFIX;
-use labq_core::provenance::{Mentions, appends_to, file_naming_text};
+use labq_core::provenance::{JobText, Mentions, entry_text};
 use labq_engine::attempt::Attempt;
 use labq_store::fingerprints::HashBudget;
+use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::data::DataListing;
-use labq_store::fingerprints::outputs::{JobText, Outputs, judge_run};
-use labq_store::{Result, Store, snapshot};
+use labq_store::fingerprints::outputs::{JobFiles, Outputs, judge_run};
+use labq_store::{Result, Store};
 
 /// Up to this many files are listed before and after each run.
 const FEW_FILES: usize = 100;
@@ -32,39 +33,38 @@ pub struct DataWatch {
     sources: Vec<Source>,
 }
 
-/// All the text that tells what a job does.
+/// The text of a job, which is read only if its data changes under a run.
 #[derive(Debug)]
 struct Programs {
+    store: Store,
     command: String,
-    /// The snapshot, or the project if runs work in place.
-    code: PathBuf,
-    mentions: OnceCell<Mentions>,
+    /// The id of the list of the code's files.
+    code: Option<String>,
+    read: OnceCell<(JobText, Mentions)>,
 }
 
 impl Programs {
-    fn mentions(&self) -> &Mentions {
-        self.mentions.get_or_init(|| {
-            let mut mentions = Mentions::default();
-            mentions.add_command(&self.command);
-            snapshot::add_mentions(&self.code, &mut mentions);
-            mentions
+    fn read(&self) -> &(JobText, Mentions) {
+        self.read.get_or_init(|| {
+            let code = self.code.as_ref().and_then(|id| CodeFiles::load(&self.store, id));
+            let text = code.unwrap_or_default().text_of(&self.store, self.command.clone());
+            let mentions = text.mentions();
+            (text, mentions)
         })
     }
 }
 
-impl JobText for Programs {
+impl JobFiles for Programs {
     fn appends_to(&self, file: &Path) -> bool {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let mut texts = snapshot::texts(&self.code);
-        appends_to(&self.command, &name) || texts.any(|text| appends_to(&text, &name))
+        self.read().0.appends_to(&file.file_name().unwrap_or_default().to_string_lossy())
     }
 
     fn spells_out(&self, file: &Path) -> bool {
-        self.mentions().spells_out(file)
+        self.read().1.spells_out(file)
     }
 
     fn finds(&self, file: &Path) -> bool {
-        self.mentions().finds(file)
+        self.read().1.finds(file)
     }
 }
 
@@ -146,10 +146,12 @@ impl DataWatch {
                 });
             }
         }
-        let code = submission.code.snapshot.as_ref();
-        let code = code.map_or(submission.root.clone(), |id| snapshot::folder(store, id));
-        let programs =
-            Programs { command: file_naming_text(attempt.job), code, mentions: OnceCell::new() };
+        let programs = Programs {
+            store: store.clone(),
+            command: entry_text(attempt.job),
+            code: attempt.fingerprints.code.as_ref().map(|code| code.files.clone()),
+            read: OnceCell::new(),
+        };
         Self { store: store.clone(), job: attempt.job.name.clone(), programs, sources }
     }
 

@@ -21,7 +21,7 @@ use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
 use labq_store::{FORMAT, Result, files, ledger};
 
-use super::job_context::JobContext;
+use super::job_context::{JobContext, python_behind_tool};
 use super::monitor::{ProcessMonitor, ProcessOutcome};
 use super::nodes::{self, PartOrder};
 use super::preload::{ForkRequest, Forked};
@@ -381,7 +381,9 @@ impl<'a> Execution<'a> {
             Err(exit) => return Ok(inbox.flush_log().map(|()| *exit)?),
         };
         // The packages are listed only now, so that the run does not wait for the list.
-        self.note_packages(record, inbox);
+        if python_behind_tool(attempt.job).is_none() {
+            self.note_packages(record, inbox);
+        }
         let monitor = self.monitor();
         let mut wait =
             || (monitor.wait_for_all(child, inbox, &mut self.sampler), inbox.flush_log());

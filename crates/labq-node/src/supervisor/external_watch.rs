@@ -1,15 +1,15 @@
 //! Finds the external inputs of a job's runs, and the state in which each run had them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use labq_core::inputs::Root;
-use labq_core::launch;
+use labq_core::inputs::{INPUTS, Root};
 use labq_core::provenance::{
-    ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, References, command_text,
+    ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, References, Write,
     file_naming_text, is_cache,
 };
+use labq_core::{launch, template};
 use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::Store;
 use labq_store::environments::is_environment;
@@ -41,6 +41,8 @@ const SYSTEM_FOLDERS: [&str; 17] = [
 
 /// A listing is kept for this many times as long as it took, so that short runs do not each wait.
 const KEPT_FACTOR: u32 = 20;
+/// A folder that a run writes to may hold inputs too. With more entries than this, it holds outputs.
+const FEW_ENTRIES: usize = 32;
 
 /// Tracks the external inputs of one job, over its runs under one supervisor.
 #[derive(Debug)]
@@ -57,11 +59,18 @@ pub struct ExternalWatch {
 /// The latest listing of one path.
 #[derive(Debug)]
 struct Listed {
-    id: String,
+    listing: ExternalListing,
     hashes: Option<ExternalHashes>,
     kept_until: Instant,
-    /// Whether it has changed under a run.
-    is_output: bool,
+}
+
+impl Listed {
+    fn take(store: &Store, path: &Path, kind: ExternalKind) -> Self {
+        let began = Instant::now();
+        let listing = ExternalListing::take(path, kind);
+        let pause: Duration = began.elapsed() * KEPT_FACTOR;
+        Self { hashes: listing.hashes(store), listing, kept_until: Instant::now() + pause }
+    }
 }
 
 impl ExternalWatch {
@@ -87,7 +96,12 @@ impl ExternalWatch {
             let name = "the container's image".to_owned();
             common.extend(path.ok().map(|path| (name, (path, ExternalKind::Image))));
         }
-        common.extend(named_paths(attempt, attempt.references));
+        let References { paths, variables, .. } = attempt.references;
+        // A variable may hold a secret, so it counts only if it is a path that exists.
+        let values = variables.iter().filter(|name| environment.may_steer_a_run(name));
+        let values = values.filter_map(|name| environment.get(name)?.to_str());
+        let values = values.filter(|value| value.starts_with('/') && Path::new(value).exists());
+        common.extend(named_paths(attempt, paths.iter().map(String::as_str).chain(values)));
         Self {
             store: local_dir.clone(),
             host: submission.owner.host.clone(),
@@ -99,10 +113,17 @@ impl ExternalWatch {
 
     /// Notes the state of the inputs that a run is about to get.
     pub fn before_run(&mut self, attempt: &Attempt<'_>) {
+        let Attempt { job, run, .. } = attempt;
+        let value =
+            |name: &str| if name == INPUTS { None } else { launch::planned_value(name, job, run) };
         let mut of_command = References::default();
-        of_command.add_command(&command_text(&file_naming_text(attempt.job), &attempt.run.params));
+        of_command.add_command(&template::fill(&file_naming_text(job), value));
+        // A Python job and `{options}` get the parameters without a placeholder for each.
+        for value in run.params.iter().filter_map(|(name, _)| value(name)) {
+            of_command.add_path(&value);
+        }
         let mut inputs = self.common.clone();
-        inputs.extend(named_paths(attempt, &of_command));
+        inputs.extend(named_paths(attempt, of_command.paths.iter().map(String::as_str)));
         self.listed.retain(|path, _| inputs.values().any(|(input, _)| input == path));
         self.current.clear();
         for (name, (path, kind)) in inputs {
@@ -118,45 +139,79 @@ impl ExternalWatch {
     }
 
     fn add(&mut self, name: String, path: PathBuf, kind: ExternalKind) {
-        let is_kept = |listed: &Listed| listed.is_output || Instant::now() < listed.kept_until;
-        if !self.listed.get(&path).is_some_and(is_kept) {
-            let began = Instant::now();
-            let listing = ExternalListing::take(&path, kind);
-            let kept_until = kept_until(began.elapsed());
-            let (id, hashes) = (listing.id(), listing.hashes(&self.store));
-            self.listed.insert(path.clone(), Listed { id, hashes, kept_until, is_output: false });
+        if self.listed.get(&path).is_none_or(|listed| listed.kept_until <= Instant::now()) {
+            self.listed.insert(path.clone(), Listed::take(&self.store, &path, kind));
         }
         let hashes = self.listed.get(&path).and_then(|listed| listed.hashes.clone());
-        self.current.insert(name, ExternalInput { kind, host: self.host.clone(), path, hashes });
+        let host = self.host.clone();
+        self.current.insert(name, ExternalInput { kind, host, path, hashes, write: None });
     }
 
     /// Returns the run's inputs. Only a run tells whether a path in its code is read or written.
     pub fn after_run(&mut self) -> ExternalInputs {
         let mut inputs = std::mem::take(&mut self.current);
-        inputs.retain(|_, input| {
-            let Some(listed) = self.listed.get_mut(&input.path) else { return false };
-            if input.kind == ExternalKind::Path && !listed.is_output {
-                let began = Instant::now();
-                listed.is_output = ExternalListing::take(&input.path, input.kind).id() != listed.id;
-                listed.kept_until = kept_until(began.elapsed());
+        let mut entries = ExternalInputs::new();
+        for (name, input) in inputs.iter_mut().filter(|(_, it)| it.kind == ExternalKind::Path) {
+            let Some(before) = self.listed.get(&input.path) else { continue };
+            let after = ExternalListing::take(&input.path, input.kind);
+            input.write = write_between(&before.listing, &after, &self.store);
+            if input.write.is_some() {
+                entries.extend(self.entries_of(name, input, &before.listing, &after));
             }
-            if listed.is_output {
-                input.hashes = None;
-            }
-            listed.is_output || input.hashes.is_some()
-        });
-        inputs
+        }
+        self.listed
+            .retain(|path, _| inputs.values().all(|it| it.path != *path || it.write.is_none()));
+        entries.extend(inputs);
+        entries.retain(|_, input| input.hashes.is_some() || input.write.is_some());
+        entries
+    }
+
+    /// Returns each entry of a folder that a run has written to, as an input of its own.
+    fn entries_of(
+        &self,
+        name: &str,
+        folder: &ExternalInput,
+        before: &ExternalListing,
+        after: &ExternalListing,
+    ) -> ExternalInputs {
+        let names: BTreeSet<&Path> = before.top_entries().chain(after.top_entries()).collect();
+        if names.len() > FEW_ENTRIES {
+            return ExternalInputs::new();
+        }
+        let input = |entry: &Path| {
+            let (before, after) = (before.below(entry), after.below(entry));
+            let write = write_between(&before, &after, &self.store);
+            let hashes = if write.is_none() { after.hashes(&self.store) } else { None };
+            let path = folder.path.join(entry);
+            (
+                format!("{name}/{}", entry.display()),
+                ExternalInput { path, hashes, write, ..folder.clone() },
+            )
+        };
+        names.into_iter().map(input).collect()
     }
 }
 
-fn kept_until(listing_time: Duration) -> Instant {
-    Instant::now() + listing_time * KEPT_FACTOR
+/// Returns what has been written between two listings of a path. A touch is no write.
+fn write_between(
+    before: &ExternalListing,
+    after: &ExternalListing,
+    store: &Store,
+) -> Option<Write> {
+    if before.id() == after.id() {
+        None
+    } else if before.is_empty() {
+        Some(Write::Created)
+    } else {
+        let is_same = before.known_hashes(store).is_some_and(|it| Some(it) == after.hashes(store));
+        if is_same { None } else { Some(Write::Changed) }
+    }
 }
 
-/// Returns the paths among some references that may be data, and that labq knows in no other way.
-fn named_paths(
+/// Returns those of some paths that may be data, and that labq knows in no other way.
+fn named_paths<'a>(
     attempt: &Attempt<'_>,
-    references: &References,
+    written: impl Iterator<Item = &'a str>,
 ) -> Vec<(String, (PathBuf, ExternalKind))> {
     let HostSubmission { submission, store, local_dir, .. } = attempt.host_submission;
     let is_known = |path: &Path| {
@@ -174,14 +229,14 @@ fn named_paths(
             || known.any(|known| path.starts_with(&known) || known.starts_with(path))
     };
     let mut paths = Vec::new();
-    for written in &references.paths {
+    for written in written {
         let is_system = SYSTEM_FOLDERS.iter().any(|folder| Path::new(written).starts_with(folder));
         if is_system || is_cache(written.as_ref()) {
             continue;
         }
         let path = machine::expand(written);
         if !is_known(&path) && !path.ancestors().any(is_environment) {
-            paths.push((written.clone(), (path, ExternalKind::Path)));
+            paths.push((written.to_owned(), (path, ExternalKind::Path)));
         }
     }
     paths

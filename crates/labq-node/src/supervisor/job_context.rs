@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use labq_core::UserError;
 use labq_core::container::Engine;
 use labq_core::data_fingerprint::DataKind;
+use labq_core::job::Job;
 use labq_core::text::{first_few, printable};
 use labq_engine::attempt::{Attempt, HostSubmission};
 use labq_store::attempt::Record;
@@ -20,6 +21,8 @@ use crate::data::{DataResolver, ResolvedData};
 use crate::job_env::{JobEnv, JobPaths};
 use crate::{activation, python, subprocess};
 
+/// The tools whose `run` chooses an environment.
+const TOOLS: [&str; 8] = ["conda", "mamba", "micromamba", "pdm", "pipenv", "pixi", "poetry", "uv"];
 const LISTING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The activated environment and the resolved data of one job.
@@ -105,16 +108,18 @@ impl JobContext {
 
     /// Lists the packages of the Python that the run starts, or else of the one on its `PATH`.
     pub fn list_packages(&mut self, attempt: &Attempt<'_>, record: &Record) {
-        let is_python =
-            |word: &&String| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
-        let named = record.argv.first().filter(is_python).map(|word| {
+        let named = record.argv.first().filter(|word| is_python(word)).map(|word| {
             if word.contains('/') { record.cwd.join(word) } else { PathBuf::from(word) }
         });
         let interpreter = named.or_else(|| activation::find_python(&self.job_env.environment));
-        let listed = interpreter.and_then(|python| {
-            let argv = [&python.to_string_lossy(), "-c", python::LIST_PACKAGES].map(str::to_owned);
+        let interpreter = interpreter.map(|python| vec![python.to_string_lossy().into_owned()]);
+        let listed = python_behind_tool(attempt.job).or(interpreter).and_then(|mut argv| {
+            argv.extend(["-c", python::LIST_PACKAGES].map(str::to_owned));
             let mut command = self.job_env.command(&argv, &record.env);
             command.env("PYTHONDONTWRITEBYTECODE", "1");
+            if python_behind_tool(attempt.job).is_some() {
+                command.current_dir(&record.cwd);
+            }
             subprocess::run_capturing(command, LISTING_TIMEOUT).ok()
         });
         let output = listed.map(|(_, output, _)| output).unwrap_or_default();
@@ -128,6 +133,28 @@ impl JobContext {
             self.external_watch.add_package(&name, path);
         }
     }
+}
+
+fn is_python(word: &str) -> bool {
+    word.rsplit('/').next().is_some_and(|name| name.starts_with("python"))
+}
+
+/// Returns the words with which a job starts Python through a tool, as in `poetry run python`. Such a
+/// tool may build the environment first, so its packages can be listed only after a run.
+pub fn python_behind_tool(job: &Job) -> Option<Vec<String>> {
+    let words: Vec<&str> = job.program.rough_words().filter(|word| !word.is_empty()).collect();
+    let start = words.windows(2).position(|pair| TOOLS.contains(&pair[0]) && pair[1] == "run")?;
+    // Only the options that choose an environment are kept.
+    let chooses = |pair: &&[&str]| {
+        ["-n", "--name", "-p", "--prefix", "-e", "--environment"].contains(&pair[0])
+    };
+    let options =
+        words[start + 2..].iter().take_while(|word| !is_python(word)).copied().collect::<Vec<_>>();
+    let choice = options.windows(2).take(3).find(chooses).unwrap_or_default();
+    let no_sync: &[&str] = if words[start] == "uv" { &["--no-sync"] } else { &[] };
+    let tool = [&words[start..start + 2], no_sync, choice].concat();
+    let is_literal = tool.iter().all(|word| !word.contains(['$', '{']));
+    is_literal.then(|| tool.iter().chain(&["python"]).map(|&word| word.to_owned()).collect())
 }
 
 /// Refuses a run whose data has lost files on this host since it was sent, as in a site's purge.

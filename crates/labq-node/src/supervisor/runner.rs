@@ -189,6 +189,9 @@ impl AttemptRunner {
                 (record, result)
             }
         };
+        if result.as_ref().is_ok_and(Exit::is_success) {
+            execution.note_packages(&mut record, inbox);
+        }
         execution.sampler.finish();
         let mut exit = result.unwrap_or_else(|error| fault(&error));
         let old_root = attempt.host_submission.store.root();

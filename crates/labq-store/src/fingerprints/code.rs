@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use labq_core::provenance::{CodeFingerprint, differing_keys};
+use labq_core::provenance::{CodeFingerprint, JobText, differing_keys};
 use labq_core::short_hash;
 use serde::{Deserialize, Serialize};
 
 use super::{exports, folder, write_if_missing};
 use crate::snapshot::{self, CodeListing};
 use crate::{Store, files};
+
+/// The size of the largest file that is searched for the names of others. A larger one is data.
+const LARGEST_TEXT: u64 = 4 << 20;
 
 /// The files of one version of the code, with their hashes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -54,6 +57,23 @@ impl CodeFiles {
         write_if_missing(&list_path(store, &self.id), || {
             serde_json::json!(self).to_string().into_bytes()
         })
+    }
+
+    /// Returns the text of one of the files. Code that ran in place has no snapshot, and is read
+    /// where it ran.
+    pub fn read(&self, store: &Store, path: &Path) -> Option<String> {
+        let stored = snapshot::folder(store, &self.id).join(path);
+        let file = if stored.exists() { stored } else { store.root().join(path) };
+        file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_TEXT)?;
+        let bytes = fs_err::read(file).ok()?;
+        if bytes.contains(&0) { None } else { Some(String::from_utf8_lossy(&bytes).into_owned()) }
+    }
+
+    /// Returns the text of the job with this command. `labq.toml` is left out, since it has the
+    /// commands of all jobs.
+    pub fn text_of(&self, store: &Store, command: String) -> JobText {
+        let programs = self.programs.keys().filter(|path| *path != "labq.toml").map(PathBuf::from);
+        JobText::reached_from(command, programs.collect(), |path| self.read(store, path))
     }
 
     pub fn fingerprints(&self) -> CodeFingerprint {

@@ -36,7 +36,9 @@ impl ExternalListing {
             if metadata.is_dir() {
                 let listed = path.read_dir().into_iter().flatten().flatten();
                 let names = listed.map(|entry| entry.file_name());
-                let is_input = |name: &OsString| is_data(name) && !is_cache(name.as_ref());
+                let is_input = |name: &OsString| {
+                    is_data(name) && (kind == ExternalKind::Package || !is_cache(name.as_ref()))
+                };
                 let mut names: Vec<OsString> = names.filter(is_input).take(room + 1).collect();
                 if names.len() > room {
                     entries.push((relative, metadata));
@@ -52,6 +54,26 @@ impl ExternalListing {
         Self { root: root.to_owned(), entries }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Returns the names in the listed folder that lead to a file. A name may come more than once.
+    pub fn top_entries(&self) -> impl Iterator<Item = &Path> {
+        self.entries.iter().filter_map(|(path, _)| path.iter().next()).map(Path::new)
+    }
+
+    /// Returns the part of the listing that is in one entry.
+    pub fn below(&self, entry: &Path) -> Self {
+        let inner = |(path, found): &(PathBuf, Metadata)| {
+            Some((path.strip_prefix(entry).ok()?.to_owned(), found.clone()))
+        };
+        Self {
+            root: self.root.join(entry),
+            entries: self.entries.iter().filter_map(inner).collect(),
+        }
+    }
+
     /// Returns an id that changes with every write to what is listed.
     pub fn id(&self) -> String {
         let line = |(path, found): &(PathBuf, Metadata)| format!("{} {path:?}", Stamp::of(found));
@@ -64,16 +86,20 @@ impl ExternalListing {
         if self.entries.is_empty() {
             return None;
         }
-        let id = self.id();
-        if let Some((content, times)) =
-            known_content(store, &id).unwrap_or_default().split_once(' ')
-        {
-            return Some(ExternalHashes { content: content.to_owned(), times: times.to_owned() });
-        }
-        let hashes = self.read();
-        // The note only spares the next run the reading.
-        let _ = note_content(store, &id, &format!("{} {}", hashes.content, hashes.times));
-        Some(hashes)
+        self.known_hashes(store).or_else(|| {
+            let hashes = self.read();
+            // The note only spares the next run the reading.
+            let _ =
+                note_content(store, &self.id(), &format!("{} {}", hashes.content, hashes.times));
+            Some(hashes)
+        })
+    }
+
+    /// Returns the hashes, if the files were read while they were in this state.
+    pub fn known_hashes(&self, store: &Store) -> Option<ExternalHashes> {
+        let note = known_content(store, &self.id())?;
+        let (content, times) = note.split_once(' ')?;
+        Some(ExternalHashes { content: content.to_owned(), times: times.to_owned() })
     }
 
     /// Reads the files, smallest first, as far as a run may be kept waiting.

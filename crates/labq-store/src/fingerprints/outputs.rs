@@ -19,7 +19,7 @@ use crate::{Store, files};
 const MANY_SAMPLES: usize = 5;
 
 /// What the text of a job says about the files in its data.
-pub trait JobText {
+pub trait JobFiles {
     /// Whether it appends to this file.
     fn appends_to(&self, file: &Path) -> bool;
 
@@ -33,7 +33,7 @@ pub trait JobText {
 /// The text of a job that could have written any file.
 pub struct AnyJob;
 
-impl JobText for AnyJob {
+impl JobFiles for AnyJob {
     fn appends_to(&self, _: &Path) -> bool {
         true
     }
@@ -77,7 +77,7 @@ impl Outputs {
     pub fn test<'a>(
         &'a self,
         submitted: &'a DataListing,
-        text: &'a dyn JobText,
+        text: &'a dyn JobFiles,
     ) -> impl Fn(&Difference<'_>, &Hashes) -> bool + use<'a> {
         let extensions: HashSet<Option<&OsStr>> =
             submitted.files.iter().map(|file| file.path.extension()).collect();
@@ -123,7 +123,7 @@ pub fn judge_run(
     job: &str,
     submitted: &DataListing,
     (before, after): (&DataListing, &DataListing),
-    text: &dyn JobText,
+    text: &dyn JobFiles,
 ) -> io::Result<Option<DataListing>> {
     let outputs = Outputs::read(store, [job]);
     let mut hashes = Hashes::open(store);

@@ -17,7 +17,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fs_err as fs;
-use labq_core::provenance::{Mentions, is_document};
 
 use crate::ports::Commit;
 use crate::{Result, Store, files};
@@ -34,13 +33,6 @@ pub fn folder(store: &Store, id: &str) -> PathBuf {
 /// Returns the text of each of the [`source_files`].
 pub fn texts(folder: &Path) -> impl Iterator<Item = String> + use<> {
     source_files(folder).filter_map(|path| fs::read_to_string(path).ok())
-}
-
-/// Adds the paths that the source files in a folder mention.
-pub fn add_mentions(folder: &Path, mentions: &mut Mentions) {
-    for path in source_files(folder).filter(|path| !is_document(path)) {
-        mentions.add_file(&path, &fs::read_to_string(&path).unwrap_or_default());
-    }
 }
 
 /// Returns the files in a snapshot's folder, or a copy of it, that could be programs.

@@ -47,6 +47,7 @@ impl Args {
         if !differences.code.is_empty()
             && let [Some(one), Some(other)] =
                 sides.each_ref().map(|side| side.snapshot(&project_state))
+            && one != other
         {
             ui::say(format_args!("To see the changes: diff -ru {one} {other}"));
         }

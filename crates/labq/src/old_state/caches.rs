@@ -4,43 +4,70 @@
 
 use std::path::Path;
 
-use labq_core::authorship::Author;
-use labq_core::provenance::{Mentions, is_cache};
+use labq_core::provenance::{Mentions, entry_text, is_cache};
+use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::outputs::Outputs;
-use labq_store::{Store, snapshot};
+use labq_store::{Store, files};
 
 use super::history::{PastRun, config_name};
 use crate::provenance::DATA_FOLDER;
+
+/// Whose a file is that appeared in `data/` while a run was going.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// The run has written it, and the next could read it.
+    Run,
+    /// The job names it, and nothing says whether it writes it or only reads it.
+    RunOrUser,
+    /// It is the user's, or a library's download.
+    Other,
+}
 
 /// What is known of the files that some runs may have written.
 pub struct Caches<'a> {
     store: &'a Store,
     outputs: Outputs,
-    /// The paths in the commands and the code of those runs.
-    mentions: Mentions,
+    /// For each version of each job, the paths that it mentions and those that it writes to.
+    jobs: Vec<(Mentions, Mentions)>,
 }
 
 impl<'a> Caches<'a> {
     pub fn of<'r>(store: &'a Store, runs: impl Iterator<Item = &'r PastRun<'r>>) -> Self {
         let mut runs: Vec<&PastRun<'_>> = runs.collect();
         runs.dedup_by_key(|past| (past.number, &past.job.name));
-        let mut mentions = Mentions::default();
-        for past in &runs {
-            past.job.templates().for_each(|text| mentions.add_command(text));
-            let code = past.submission.code.snapshot.as_ref().map(|id| snapshot::folder(store, id));
-            snapshot::add_mentions(code.as_deref().unwrap_or(store.root()), &mut mentions);
-        }
+        let mentions = |past: &&PastRun<'_>| {
+            let submitted = past.submission.jobs.iter().find(|it| it.job.name == past.job.name)?;
+            let code = CodeFiles::load(store, past.submission.provenance(submitted).code_files()?)?;
+            let text = code.text_of(store, entry_text(past.job));
+            Some((text.mentions(), text.written()))
+        };
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
-        Self { store, outputs, mentions }
+        Self { store, outputs, jobs: runs.iter().filter_map(mentions).collect() }
     }
 
-    /// Whether a file in any machine's `data/` is one that a new run must not find.
-    pub fn has(&self, inside: &Path, author: &Author) -> bool {
+    /// Judges a file by its path in the `data/` of any machine.
+    pub fn owner_of(&self, inside: &Path) -> Owner {
         let path = Path::new(DATA_FOLDER).join(inside);
         let here = self.store.root().join(&path);
-        let is_users_own = here.exists() && !self.outputs.has(&here);
-        // Runs append their rows to tables, and no program starts from those.
-        let is_table = matches!(author, Author::Changed(_));
-        !is_users_own && !is_table && (is_cache(&path) || self.mentions.spells_out(&path))
+        let names = |mentions: &Mentions| {
+            let folder = files::parent(&path);
+            mentions.spells_out(&path)
+                && (folder == Path::new(DATA_FOLDER) || mentions.reaches_into(folder))
+        };
+        // Libraries keep their downloads deep in a folder that they call a cache.
+        let last_parts: Vec<_> = inside.iter().rev().take(2).collect();
+        if here.exists() && !self.outputs.has(&here) {
+            Owner::Other
+        } else if last_parts.iter().any(|part| is_cache(part.as_ref()))
+            || self.jobs.iter().any(|(_, written)| names(written))
+        {
+            Owner::Run
+        } else if !self.jobs.iter().any(|(mentioned, _)| names(mentioned)) {
+            Owner::Other
+        } else if here.exists() {
+            Owner::RunOrUser
+        } else {
+            Owner::Run
+        }
     }
 }

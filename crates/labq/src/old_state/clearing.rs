@@ -17,7 +17,7 @@ use labq_store::old_state::{self, Found, Move, Note};
 use labq_store::project_state::ProjectState;
 use labq_store::{Store, files};
 
-use super::caches::Caches;
+use super::caches::{Caches, Owner};
 use super::history::{self, PastRun, key};
 use super::places::{StateLocations, linked_folders, writable_sets};
 use crate::failure::{Result, refuse};
@@ -204,15 +204,26 @@ fn keep_only_caches_of_data(
     let caches = LazyCell::new(|| Caches::of(store, going.filter_map(|candidate| candidate.past)));
     let resumers: Vec<&Writer> =
         writers.iter().filter(|it| it.is_to_be_trashed && it.checkpoint.is_some()).collect();
-    found.retain(|file| {
+    found.retain_mut(|file| {
         let path = file.root.join(&file.relative.0);
         let Ok(inside) = path.strip_prefix(&data) else { return true };
         let is_writable = |(name, set): (&String, &PathBuf)| {
             path.starts_with(set) && locations.datasets.get(name).is_some_and(|set| set.writable)
         };
-        locations.data.iter().any(is_writable)
+        if locations.data.iter().any(is_writable)
             || resumers.iter().any(|writer| writer.is_near_checkpoint(&path))
-            || caches.has(inside, &file.author)
+        {
+            return true;
+        }
+        match (caches.owner_of(inside), &file.author) {
+            // Runs append their rows to tables, and no program starts from those.
+            (Owner::Other, _) | (_, Author::Changed(_)) => return false,
+            (Owner::RunOrUser, Author::Trashed(writers)) => {
+                file.author = Author::Appeared(writers.first().copied().unwrap_or_default());
+            }
+            _ => {}
+        }
+        true
     });
 }
 
@@ -248,6 +259,11 @@ fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str
             Author::Changed(going) => {
                 let doubt = format!("it has changed {path}, which was there before it");
                 (going, doubt, "put back the original, or move that file away".to_owned())
+            }
+            Author::Appeared(going) => {
+                let doubt =
+                    format!("{path} appeared while it ran, and may be its cache or your data");
+                (going, doubt, "move that file away if it is a cache".to_owned())
             }
             Author::Unknown(going) => {
                 let doubt = format!("it could go on from {path}, which no known run wrote");

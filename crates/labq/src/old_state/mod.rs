@@ -1,7 +1,7 @@
 //! Lets a run that starts afresh find nothing of the runs that it replaces.
 //!
-//! What those left in writable data, in linked folders, or at a `checkpoint` outside their own folders, goes to the
-//! trash on the machine that has it, and comes back when they are restored.
+//! What those left in writable data, in linked folders, or at a `checkpoint` outside their own
+//! folders, goes to the trash on the machine that has it, and comes back when they are restored.
 
 mod caches;
 mod clearing;

@@ -1,10 +1,9 @@
 //! Declares that a change, or a difference between runs, does not matter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use labq_core::inventory::RunRef;
-use labq_core::provenance::Provenance;
 use labq_core::text::{first_few, printable};
 use labq_store::fingerprints::accepted::{self, Acceptance};
 use labq_store::project_state::ProjectState;
@@ -16,11 +15,11 @@ use crate::failure::Result;
 #[derive(Debug)]
 pub struct Accepted {
     pub runs: usize,
-    /// Sentences that name the changes and the differences.
+    /// A sentence that names the changes or the differences.
     pub changes: String,
 }
 
-/// Lets finished runs of one job count as made from the current project, and as alike. Returns
+/// Lets finished runs of one job count as made from the current project, or else as alike. Returns
 /// `None` if they do already.
 pub fn accept(
     current: &CurrentInputs<'_>,
@@ -31,18 +30,19 @@ pub fn accept(
     let staleness = Staleness::against_config(current, project_state, job);
     let subjects = || runs.iter().map(Subject::from);
     let stale: Vec<_> = subjects().filter_map(|own| Some((own, staleness.of(own)?))).collect();
-    let mut changes = Vec::from_iter(staleness.changes(stale.iter().copied()));
-    let Versions { differing_circumstances, circumstances, .. } = Versions::of(project_state, job);
-    let chosen: Vec<Subject<'_>> = if differing_circumstances.is_empty() {
-        stale.into_iter().map(|(subject, _)| subject).collect()
-    } else {
+    // One command accepts only what the user has been shown: stale runs, or else the differences.
+    let (chosen, changes, values): (Vec<Subject<'_>>, _, _) = if stale.is_empty() {
+        let Versions { differing_circumstances, differing_values, .. } =
+            Versions::of(project_state, job);
+        if differing_values.is_empty() {
+            return Ok(None);
+        }
         let names = printable(&first_few(&differing_circumstances, 5));
-        changes.push(format!("They differ in {names}."));
-        subjects().collect()
+        (subjects().collect(), format!("They differ in {names}."), differing_values)
+    } else {
+        let changes = staleness.changes(stale.iter().copied()).unwrap_or_default();
+        (stale.into_iter().map(|(subject, _)| subject).collect(), changes, BTreeSet::new())
     };
-    if chosen.is_empty() {
-        return Ok(None);
-    }
 
     // Runs of one provenance and place are compared with the same current inputs.
     let mut groups: BTreeMap<_, Vec<Subject<'_>>> = BTreeMap::new();
@@ -52,12 +52,12 @@ pub fn accept(
     }
     let mut acceptances = Vec::new();
     for group in groups.values() {
-        let Some(today) = staleness.store_today(group)? else { continue };
-        hash_in_background(&project_state.store, [&today.fingerprints]);
+        let Some(mut provenance) = staleness.store_today(group)? else { continue };
+        hash_in_background(&project_state.store, [&provenance.fingerprints]);
         let runs = group.iter().map(|own| accepted::key(&own.config.folder, own.run));
-        let provenance = Provenance { accepted: circumstances.clone(), ..today };
+        provenance.accepted.extend(values.iter().cloned());
         acceptances.push(Acceptance { runs: runs.collect(), provenance });
     }
     accepted::add(&project_state.store, job, acceptances)?;
-    Ok(Some(Accepted { runs: chosen.len(), changes: changes.join(" ") }))
+    Ok(Some(Accepted { runs: chosen.len(), changes }))
 }

@@ -22,13 +22,29 @@ pub struct Circumstance {
     pub part: Stale,
     /// Its name in messages.
     pub name: String,
+    /// The host, for a value that means nothing on another.
+    host: Option<String>,
 }
 
-/// The circumstances of one run. One that is missing is not known, and sets no runs apart.
-#[derive(Debug, Default, PartialEq)]
+impl Circumstance {
+    /// Returns the text by which `labq accept` stores one of its values.
+    fn token(&self, value: &str) -> String {
+        format!("{}: {value}", self.name)
+    }
+}
+
+/// Two values of one circumstance.
+#[derive(Debug)]
+pub struct Difference<'a> {
+    pub circumstance: &'a Circumstance,
+    pub tokens: [String; 2],
+}
+
+/// The circumstances of one or more runs. One that is missing is not known, and sets no runs apart.
+#[derive(Debug, Default, Clone)]
 pub struct Circumstances {
-    values: BTreeMap<Circumstance, String>,
-    /// The [`Self::tokens`] that `labq accept` has declared to be alike.
+    values: BTreeMap<Circumstance, BTreeSet<String>>,
+    /// The tokens that `labq accept` has declared to be alike.
     accepted: BTreeSet<String>,
 }
 
@@ -43,21 +59,22 @@ impl Circumstances {
         let Some(provenance) = &subject.run.origin.provenance else { return Self::default() };
         let fingerprints = &provenance.fingerprints;
         let mut values = BTreeMap::new();
-        let mut add = |part, name, value: &str| {
-            values.insert(Circumstance { part, name }, value.to_owned());
+        let mut add = |part, name, host, value: &str| {
+            values.insert(Circumstance { part, name, host }, [value.to_owned()].into());
         };
         if !fingerprints.is_empty() {
             let begun_with = fingerprints.begun_with.as_ref().map_or("", |begun| &begun.id);
-            add(Stale::Code, "what they were begun with".to_owned(), begun_with);
+            add(Stale::Code, "what they had before they were resumed".to_owned(), None, begun_with);
         }
         if subject.place().0 == LOCAL_TARGET {
             for (name, hash) in &fingerprints.variables {
-                add(Stale::Environment, format!("${name}"), hash);
+                add(Stale::Environment, format!("${name}"), None, hash);
             }
         }
         for (name, input) in &fingerprints.external {
             if let Some(hashes) = known.hashes(input) {
-                add(input.kind.part(), name.clone(), &hashes.content);
+                add(input.kind.part(), name.clone(), None, &hashes.content);
+                add(input.kind.part(), name.clone(), Some(input.host.clone()), &hashes.times);
             }
         }
         let references = references_of(project_state, subject);
@@ -67,32 +84,36 @@ impl Circumstances {
             if is_used || FRAMEWORKS.contains(&name) {
                 // `2.4.0+cpu` and `2.4.0+cu121` are builds of one release.
                 let release = version.split('+').next().unwrap_or(version);
-                add(Stale::Environment, format!("the version of {name}"), release);
+                add(Stale::Environment, format!("the version of {name}"), None, release);
             }
         }
         Self { values, accepted: provenance.accepted.clone() }
     }
 
-    /// Returns a text for each circumstance with its value.
-    pub fn tokens(&self) -> impl Iterator<Item = String> {
-        self.values.iter().map(|(circumstance, value)| token(circumstance, value))
+    /// Adds the circumstances of another run.
+    pub fn absorb(&mut self, other: &Self) {
+        for (circumstance, values) in &other.values {
+            self.values.entry(circumstance.clone()).or_default().extend(values.iter().cloned());
+        }
+        self.accepted.extend(other.accepted.iter().cloned());
     }
 
-    /// Returns the circumstances in which two runs differ, and that have not been accepted.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Circumstance> {
-        let differing = self.values.iter().filter(|(circumstance, own)| {
-            let Some(theirs) = other.values.get(circumstance) else { return false };
-            let has_both = |accepted: &&BTreeSet<String>| {
-                [own, theirs].iter().all(|value| accepted.contains(&token(circumstance, value)))
-            };
-            *own != theirs && ![&self.accepted, &other.accepted].iter().any(has_both)
-        });
-        differing.map(|(circumstance, _)| circumstance)
+    /// Returns the differences from other runs that have not been accepted.
+    pub fn differences(&self, others: &Self) -> Vec<Difference<'_>> {
+        let mut differences = Vec::new();
+        for (circumstance, own) in &self.values {
+            let theirs = others.values.get(circumstance).into_iter().flatten();
+            let pairs = theirs.flat_map(|theirs| own.iter().map(move |own| [own, theirs]));
+            for values in pairs.filter(|[own, theirs]| own != theirs) {
+                let tokens = values.map(|value| circumstance.token(value));
+                let has_both = |it: &&Self| tokens.iter().all(|token| it.accepted.contains(token));
+                if ![self, others].iter().any(has_both) {
+                    differences.push(Difference { circumstance, tokens });
+                }
+            }
+        }
+        differences
     }
-}
-
-fn token(circumstance: &Circumstance, value: &str) -> String {
-    format!("{}: {value}", circumstance.name)
 }
 
 fn references_of<'a>(

@@ -3,18 +3,14 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
-use fs_err as fs;
-use labq_core::provenance::{Mentions, Provenance, References, command_text};
+use labq_core::provenance::{Mentions, Provenance, command_text};
 use labq_core::value::Params;
+use labq_store::Store;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::exports;
-use labq_store::{Store, snapshot};
-
-/// The size of the largest file that is searched for the names of others. A larger one is data.
-const LARGEST_TEXT: u64 = 4 << 20;
 
 /// The id of the code, and a command's text. What the programs mention has no such text.
 type MentionsKey = (String, Option<String>);
@@ -141,12 +137,15 @@ impl CodeLists {
             return Rc::clone(known);
         }
         let mut mentions = Mentions::default();
-        let root = self.root_of(code);
+        let scan = |mentions: &mut Mentions, path: &String| {
+            let path = Path::new(path);
+            mentions.add_file(path, &code.read(&self.store, path).unwrap_or_default());
+        };
         match &key.1 {
             Some(command) => mentions.add_command(command),
             None => {
                 for path in code.programs.keys() {
-                    scan(&mut mentions, &root, path);
+                    scan(&mut mentions, path);
                 }
             }
         }
@@ -158,42 +157,9 @@ impl CodeLists {
                 break;
             }
             for path in reached {
-                scan(&mut mentions, &root, path);
+                scan(&mut mentions, path);
             }
         }
         Rc::clone(self.mentions.borrow_mut().entry(key).or_insert(Rc::new(mentions)))
     }
-
-    /// Returns what the programs take from outside the project. `labq.toml` is left out, since it
-    /// has the commands of all jobs.
-    pub fn references(&self, code: &CodeFiles) -> References {
-        let mut references = References::default();
-        let root = self.root_of(code);
-        for path in code.programs.keys().filter(|path| *path != "labq.toml") {
-            if let Some(text) = read_text(&root.join(path)) {
-                references.add_file(Path::new(path), &text);
-            }
-        }
-        references
-    }
-
-    /// Returns the folder that holds the code. Code that ran in place has no snapshot, and is read
-    /// where it ran.
-    fn root_of(&self, code: &CodeFiles) -> PathBuf {
-        let snapshot = snapshot::folder(&self.store, &code.id);
-        if snapshot.exists() { snapshot } else { self.store.root().to_owned() }
-    }
-}
-
-/// Adds the paths that a text file mentions.
-fn scan(mentions: &mut Mentions, root: &Path, path: &str) {
-    if let Some(text) = read_text(&root.join(path)) {
-        mentions.add_file(Path::new(path), &text);
-    }
-}
-
-fn read_text(file: &Path) -> Option<String> {
-    file.metadata().ok().filter(|found| found.is_file() && found.len() <= LARGEST_TEXT)?;
-    let bytes = fs::read(file).ok()?;
-    if bytes.contains(&0) { None } else { Some(String::from_utf8_lossy(&bytes).into_owned()) }
 }

@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use labq_core::provenance::{ExternalHashes, ExternalInput, ExternalInputs};
+use labq_core::provenance::{ExternalHashes, ExternalInput, ExternalInputs, Write};
 use labq_store::fingerprints::external::ExternalListing;
 use labq_store::project_state::ProjectState;
 
 /// The external inputs of all runs.
 pub struct KnownInputs<'a> {
     project_state: &'a ProjectState,
-    /// The paths that any run has written to. Those are outputs, for all jobs.
+    /// The paths that any run has created, or that have changed under at least half of the runs.
     outputs: HashSet<&'a Path>,
     /// The hashes that the latest run found, by host and path.
     latest: HashMap<(&'a str, &'a Path), &'a ExternalHashes>,
@@ -28,13 +28,18 @@ impl<'a> KnownInputs<'a> {
             .collect();
         inputs.sort_by_key(|(started, _)| *started);
         let (mut outputs, mut latest) = (HashSet::new(), HashMap::new());
+        // For each path, this counts the runs under which it changed, less the others.
+        let mut balance: HashMap<&Path, i64> = HashMap::new();
         for input in inputs.into_iter().flat_map(|(_, inputs)| inputs.values()) {
-            if let Some(hashes) = &input.hashes {
-                latest.insert((input.host.as_str(), input.path.as_path()), hashes);
-            } else {
-                outputs.insert(input.path.as_path());
+            let path = input.path.as_path();
+            latest
+                .extend(input.hashes.as_ref().map(|hashes| ((input.host.as_str(), path), hashes)));
+            *balance.entry(path).or_default() += if input.write.is_some() { 1 } else { -1 };
+            if input.write == Some(Write::Created) {
+                outputs.insert(path);
             }
         }
+        outputs.extend(balance.into_iter().filter(|(_, it)| *it >= 0).map(|(path, _)| path));
         Self { project_state, outputs, latest, here: RefCell::default() }
     }
 

@@ -11,10 +11,10 @@ use labq_core::data_fingerprint::{DataFingerprint, DataFingerprints, DataKind, D
 use labq_core::env;
 use labq_core::host::LOCAL_TARGET;
 use labq_core::inputs::Root;
-use labq_core::job::Sweep;
+use labq_core::job::{Job, Sweep};
 use labq_core::provenance::{
-    Fingerprints, Mentions, References, TargetFingerprint, command_text, environment_settings,
-    file_naming_text, host_settings,
+    Fingerprints, Mentions, References, TargetFingerprint, command_text, entry_text,
+    environment_settings, file_naming_text, host_settings,
 };
 use labq_core::value::Params;
 use labq_store::Store;
@@ -145,9 +145,22 @@ impl<'a> CurrentInputs<'a> {
         }
     }
 
-    /// Returns what the programs of some code take from outside the project.
-    pub fn references(&self, code: &Code) -> References {
-        self.files_of(code).map(|list| self.code_lists.references(&list)).unwrap_or_default()
+    /// Returns what the programs of a job's runs take from outside the project.
+    pub fn references<'p>(
+        &self,
+        job: &Job,
+        code: &Code,
+        params: impl Iterator<Item = &'p Params>,
+    ) -> References {
+        let command = all_commands(&entry_text(job), params);
+        let list = self.files_of(code).unwrap_or_default();
+        let mut references = list.text_of(self.store, command).references();
+        let mut of_command = References::default();
+        of_command.add_command(&entry_text(job));
+        // Each run finds the paths in its own command.
+        references.packages.extend(of_command.packages);
+        references.variables.extend(of_command.variables);
+        references
     }
 
     /// Gives a job the writable sets that its command or the code reaches by a path in the project.
@@ -233,9 +246,7 @@ impl<'a> CurrentInputs<'a> {
             return named;
         }
 
-        let text = file_naming_text(&sweep.job);
-        let commands: BTreeSet<String> = params.map(|params| command_text(&text, params)).collect();
-        let commands = Vec::from_iter(commands).join("\n");
+        let commands = all_commands(&file_naming_text(&sweep.job), params);
         let mentions = list.map(|list| {
             [None, Some(commands)].map(|command| self.code_lists.mentions(list, command))
         });
@@ -297,6 +308,12 @@ impl<'a> CurrentInputs<'a> {
         }
         inside
     }
+}
+
+/// Returns the different texts that a template has for some runs.
+fn all_commands<'p>(template: &str, params: impl Iterator<Item = &'p Params>) -> String {
+    let commands: BTreeSet<String> = params.map(|params| command_text(template, params)).collect();
+    Vec::from_iter(commands).join("\n")
 }
 
 /// Returns the `NAME` in `{data.NAME}`.

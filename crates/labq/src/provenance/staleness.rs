@@ -181,6 +181,7 @@ impl<'a> Staleness<'a> {
                 self.comparer.external().today(&then.fingerprints.external);
         }
         // The project has no value of its own for these.
+        today.accepted = then.accepted.clone();
         today.fingerprints.variables = then.fingerprints.variables.clone();
         today.fingerprints.begun_with = then.fingerprints.begun_with.clone();
         for (name, upstream) in &self.upstream {

@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
 
 use labq_core::inventory::RunRef;
-use labq_core::provenance::Provenance;
+use labq_core::provenance::{Fingerprints, Provenance};
 use labq_core::run::RunId;
 use labq_store::project_state::ProjectState;
 
@@ -15,12 +14,18 @@ use super::compare::programs_differ;
 use super::{Comparer, PackageLists, Subject, package_changes};
 
 /// What one or more of a version's runs were made from.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Member<'a> {
     provenance: &'a Provenance,
     place: (&'a str, &'a str),
     packages: &'a [String],
-    circumstances: Rc<Circumstances>,
+}
+
+/// The runs of one version.
+#[derive(Default)]
+struct Version<'a> {
+    members: Vec<Member<'a>>,
+    circumstances: Circumstances,
 }
 
 impl Member<'_> {
@@ -35,12 +40,16 @@ impl Member<'_> {
             || programs_differ(self.provenance, other.provenance)
     }
 
+    /// Whether both are alike in all but their circumstances.
     fn is_same(&self, other: &Self) -> bool {
         let (own, theirs) = (self.provenance, other.provenance);
+        let [own_parts, their_parts] = [own, theirs].map(|it| {
+            let Fingerprints { code, data, targets, after, .. } = &it.fingerprints;
+            (code, data, targets, after, &it.code)
+        });
         self.place == other.place
             && (std::ptr::eq(self.packages, other.packages) || self.packages == other.packages)
-            && (std::ptr::eq(own, theirs)
-                || (own.fingerprints == theirs.fingerprints && own.code == theirs.code))
+            && (std::ptr::eq(own, theirs) || own_parts == their_parts)
     }
 }
 
@@ -51,8 +60,8 @@ pub struct Versions {
     pub by_run: HashMap<RunId, u32>,
     /// The names of the circumstances that alone keep some runs apart.
     pub differing_circumstances: BTreeSet<String>,
-    /// The tokens of the circumstances of all runs.
-    pub circumstances: BTreeSet<String>,
+    /// The tokens of the values of those circumstances.
+    pub differing_values: BTreeSet<String>,
 }
 
 impl Versions {
@@ -68,10 +77,10 @@ impl Versions {
             Reverse((!found.run.state().is_unsuccessful(), made, found.run.progress.started))
         });
 
-        // `all` holds the members of each version, newest first. `positions` holds each run's index
+        // `all` holds the versions, newest first. `positions` holds each run's index
         // into it.
         let mut versions = Self::default();
-        let mut all: Vec<Vec<Member<'_>>> = Vec::new();
+        let mut all: Vec<Version<'_>> = Vec::new();
         let mut positions = Vec::new();
         let mut previous: Option<&Provenance> = None;
         let mut first_possible = 0;
@@ -84,12 +93,12 @@ impl Versions {
             };
             let packages = packages.of(subject);
             let key = (std::ptr::from_ref(provenance), std::ptr::from_ref(packages));
-            let circumstances = Rc::clone(known_circumstances.entry(key).or_insert_with(|| {
-                Rc::new(Circumstances::of(project_state, comparer.external(), subject, packages))
-            }));
-            let own = Member { provenance, place: subject.place(), packages, circumstances };
+            let circumstances = &*known_circumstances.entry(key).or_insert_with(|| {
+                Circumstances::of(project_state, comparer.external(), subject, packages)
+            });
+            let own = Member { provenance, place: subject.place(), packages };
             if previous.replace(provenance).is_none_or(|other| !std::ptr::eq(other, provenance)) {
-                let is_out = |members: &&Vec<Member<'_>>| own.is_surely_unlike(&members[0]);
+                let is_out = |version: &&Version<'_>| own.is_surely_unlike(&version.members[0]);
                 first_possible = all.iter().take_while(is_out).count();
             }
             let is_made_alike = |member: &Member<'_>| {
@@ -98,31 +107,33 @@ impl Versions {
                     && comparer.reason(subject, member.provenance).is_none()
             };
             let position = (first_possible..all.len()).find(|&at| {
-                all[at].iter().all(is_made_alike) && !versions.note_differences(&own, &all[at])
+                all[at].members.iter().all(is_made_alike)
+                    && !versions.note_differences(circumstances, &all[at].circumstances)
             });
             let position = position.unwrap_or(all.len());
             if position == all.len() {
-                all.push(Vec::new());
+                all.push(Version::default());
             }
-            if !all[position].iter().any(|member| own.is_same(member)) {
-                all[position].push(own);
+            let version = &mut all[position];
+            if !version.members.iter().any(|member| own.is_same(member)) {
+                version.members.push(own);
             }
+            version.circumstances.absorb(circumstances);
             positions.push(position);
         }
         let newest = all.len().max(1);
         let numbers = positions.into_iter().map(|position| (newest - position) as u32);
         versions.by_run = runs.iter().map(RunRef::id).zip(numbers).collect();
-        versions.circumstances = known_circumstances.values().flat_map(|it| it.tokens()).collect();
         versions
     }
 
     /// Notes the circumstances in which a run differs from a version. Returns whether there are any.
-    fn note_differences(&mut self, own: &Member<'_>, version: &[Member<'_>]) -> bool {
-        let others = version.iter().filter(|it| !Rc::ptr_eq(&it.circumstances, &own.circumstances));
-        let differences = others.flat_map(|it| own.circumstances.differences(&it.circumstances));
-        let names: Vec<String> = differences.map(|difference| difference.name.clone()).collect();
-        let differs = !names.is_empty();
-        self.differing_circumstances.extend(names);
-        differs
+    fn note_differences(&mut self, own: &Circumstances, version: &Circumstances) -> bool {
+        let differences = own.differences(version);
+        for difference in &differences {
+            self.differing_circumstances.insert(difference.circumstance.name.clone());
+            self.differing_values.extend(difference.tokens.clone());
+        }
+        !differences.is_empty()
     }
 }

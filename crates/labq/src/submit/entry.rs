@@ -7,9 +7,8 @@ use labq_advice::torch::placement::{self, CandidateMachine};
 use labq_core::budget::Capacity;
 use labq_core::code::Code;
 use labq_core::job::Job;
-use labq_core::provenance::file_naming_text;
 use labq_core::run::LedgerRef;
-use labq_core::submission::{Submission, SubmittedJob};
+use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_node::VERSION;
 use labq_node::environment::Environment;
 use labq_store::files;
@@ -37,7 +36,6 @@ impl SubmitRequest<'_> {
         let target = self.target_name();
         let mut jobs = Vec::new();
         let mut start = 0;
-        let references_of_code = current.references(code);
         for (requested, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&submit_plan.jobs) {
             if plan.start.is_empty() {
                 continue;
@@ -45,18 +43,19 @@ impl SubmitRequest<'_> {
             let runs = start..start + plan.start.len() as u32;
             start = runs.end;
             let indexed = runs.clone().zip(&plan.start);
-            let begun_with = indexed
+            let resumed = indexed
                 .clone()
-                .filter_map(|(index, run)| Some((index, resuming.begun_with(&run.id, code)?)));
-            let resumed =
-                indexed.filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
+                .filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
             let params = plan.start.iter().map(|run| &run.params);
-            let mut fingerprints = current.store(&requested.sweep, code, params, target)?;
-            let mut references = references_of_code.clone();
-            references.add_command(&file_naming_text(job));
+            let mut fingerprints = current.store(&requested.sweep, code, params.clone(), target)?;
+            let references = current.references(job, code, params);
             if self.target.is_none() {
                 fingerprints.variables = variable_fingerprints(job, &references)?;
             }
+            let begun_with = |(index, run): (u32, &PlannedRun)| {
+                Some((index, resuming.begun_with(&run.id, code, &fingerprints.variables)?))
+            };
+            let begun_with = indexed.filter_map(begun_with).collect();
             // On Ludwig's drive, `-e` puts the data in place.
             if self.is_on_drive {
                 fingerprints.data.clear();
@@ -72,7 +71,7 @@ impl SubmitRequest<'_> {
                 job: job.clone(),
                 waits_for: waits_for(project_state, submit_plan, job, target)?,
                 resumed: resumed.collect(),
-                begun_with: begun_with.collect(),
+                begun_with,
                 references,
                 runs,
                 fingerprints,

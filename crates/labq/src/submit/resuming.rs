@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use labq_core::code::Code;
 use labq_core::inventory::RunRef;
-use labq_core::provenance::{Beginning, Stale};
+use labq_core::provenance::{Beginning, SettingFingerprints, Stale};
 use labq_core::run::RunId;
 use labq_core::submission::Submission;
 use labq_core::text::first_few;
@@ -100,15 +100,23 @@ impl<'a> Resuming<'a> {
     }
 
     /// Returns what a run was begun with, if any part of it is made from something other than the
-    /// project with this `code`.
-    pub fn begun_with(&self, id: &RunId, code: &Code) -> Option<Beginning> {
+    /// project with this `code` and these `variables`.
+    pub fn begun_with(
+        &self,
+        id: &RunId,
+        code: &Code,
+        variables: &SettingFingerprints,
+    ) -> Option<Beginning> {
         let (found, earlier) = self.runs.get(id)?;
         let provenance = found.run.origin.provenance.as_ref()?;
         let is_mixed = match self.changed.get(id) {
             Some(Stale::Code) => code.fingerprint != earlier.code.fingerprint,
             reason => reason.is_some(),
         };
-        if is_mixed {
+        let mut earlier_variables = provenance.fingerprints.variables.iter();
+        let has_other_variables =
+            earlier_variables.any(|(name, old)| variables.get(name).is_some_and(|new| new != old));
+        if is_mixed || has_other_variables {
             Some(provenance.as_beginning())
         } else {
             provenance.fingerprints.begun_with.clone()

@@ -132,6 +132,8 @@ struct Log {
 struct Gap {
     output: usize,
     progress: usize,
+    /// What `output` was at the nearest report of a launcher.
+    output_at_report: Option<usize>,
     /// How the next exception is chained to this one.
     chain: Option<Kind>,
 }
@@ -156,13 +158,14 @@ impl Log {
                     let Some(error) = self.error_at(at, None) else { continue };
                     let is_near = gap.progress <= LAST_PROGRESS_LINES;
                     if error.is_follow_on {
+                        gap.output_at_report = Some(gap.output);
                         if is_near && found.is_none() {
                             follow_on = Some(self.last_words_before(at, error));
                         }
                     } else if self.is_recovered(at) {
                         gap.output += 1;
                     } else if match &found {
-                        Some(later) => self.has_caused(&error, later, &gap),
+                        Some(later) => self.has_caused(line, &error, later, &gap),
                         None => self.has_ended(line, &error, &gap),
                     } {
                         (found, gap) = (Some(error), Gap::default());
@@ -198,27 +201,41 @@ impl Log {
         error.is_fatal || error.rule.is_some() || gap.output + gap.progress <= LAST_MESSAGES
     }
 
-    /// Whether an error has brought about a later one.
-    fn has_caused(&self, error: &LogError, later: &LogError, gap: &Gap) -> bool {
-        let is_adjacent = gap.output + gap.progress == 0;
-        // Waiting in vain is what the others do after one process has failed.
-        let is_symptom = later.code() == Some("collective-timeout");
-        match gap.chain {
-            Some(Kind::RaisedDuring)
-                if OFTEN_HANDLED.iter().any(|it| error.message.contains(it)) =>
-            {
-                error.rule.is_some() && later.rule.is_none() && later.message.contains("install")
-            }
-            Some(_) => error.is_fatal && (error.rule.is_some() || later.rule.is_none()),
-            None if error.is_fatal && later.is_fatal => self.is_parallel || is_symptom,
-            None if error.is_fatal => {
-                self.is_parallel || gap.output + gap.progress <= LAST_MESSAGES
-            }
-            None if later.is_fatal => {
-                error.rule.is_some() && error.code() == later.code() && is_adjacent
-            }
-            None => is_adjacent && (error.rule.is_some() || later.rule.is_none()),
+    /// Whether the error on a line has brought about a later one.
+    fn has_caused(&self, line: &Line, error: &LogError, later: &LogError, gap: &Gap) -> bool {
+        let distance = gap.output + gap.progress;
+        let loses_no_code = error.rule.is_some() || later.rule.is_none();
+        if gap.chain == Some(Kind::RaisedDuring)
+            && OFTEN_HANDLED.iter().any(|it| error.message.contains(it))
+        {
+            return error.rule.is_some()
+                && later.rule.is_none()
+                && later.message.contains("install");
+        } else if gap.chain.is_some() {
+            return loses_no_code;
+        } else if line.text.ends_with(':') && later.rule.is_some() && !later.is_fatal {
+            // It is only the heading of the later one.
+            return false;
         }
+        // A fault is often reported several times, but programs look for many files in vain.
+        let is_repeated = error.code().is_some_and(|code| {
+            Some(code) == later.code()
+                && (distance == 0 || !code.starts_with("missing-") || code == "missing-login")
+        });
+        // A launcher may meet trouble of its own while it cleans up.
+        let is_reported = gap.output_at_report == Some(gap.output)
+            && error.rule.is_some()
+            && later.rule.is_none();
+        is_repeated
+            || is_reported
+            || match (error.is_fatal, later.is_fatal) {
+                (true, true) => {
+                    self.is_parallel || (distance == 0 && later.code() == Some("segfault"))
+                }
+                (true, false) => self.is_parallel || distance <= LAST_MESSAGES,
+                (false, true) => false,
+                (false, false) => distance == 0 && loses_no_code,
+            }
     }
 
     /// Whether the program says, right after an error, that it goes on.

@@ -139,7 +139,7 @@ impl Tracebacks {
             self.open -= 1;
             return match listed {
                 _ if self.is_harmless => Kind::Warning,
-                Some(Kind::FollowOn) => Kind::FollowOn,
+                Some(kind @ (Kind::FollowOn | Kind::Noise)) => kind,
                 _ => Kind::Fatal,
             };
         }

@@ -1,0 +1,170 @@
+//! The command and the programs of one job, and what their text says about the files that it uses.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use super::mentions::needs_quotes;
+use super::{Mentions, References};
+
+/// Parts of statements that append to a file, and of those that write one.
+const APPEND_MARKERS: [&str; 10] =
+    ["tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\""];
+const WRITE_MARKERS: [&str; 14] = [
+    "'w'",
+    "\"w\"",
+    "'wb'",
+    "\"wb\"",
+    "save",
+    "dump",
+    "write",
+    "to_csv",
+    "to_pickle",
+    "to_parquet",
+    "to_json",
+    "to_hdf",
+    "to_feather",
+    "tofile",
+];
+
+/// The text of a job's command, and of the programs and settings files that it leads to.
+#[derive(Debug, Default)]
+pub struct JobText {
+    command: String,
+    files: Vec<(PathBuf, String)>,
+}
+
+impl JobText {
+    /// Follows the names in a command through the `programs` of its code. A command that names none
+    /// of them, such as `make`, may use any.
+    pub fn reached_from(
+        command: String,
+        mut programs: Vec<PathBuf>,
+        read: impl Fn(&Path) -> Option<String>,
+    ) -> Self {
+        let mut names: HashSet<String> = words(&command).map(str::to_owned).collect();
+        let mut files = Vec::new();
+        loop {
+            let mut reached: Vec<PathBuf> =
+                programs.extract_if(.., |path| is_named(path, &names)).collect();
+            if reached.is_empty() && files.is_empty() {
+                reached = std::mem::take(&mut programs);
+            }
+            if reached.is_empty() {
+                return Self { command, files };
+            }
+            for path in reached {
+                let text = read(&path).unwrap_or_default();
+                if !programs.is_empty() {
+                    names.extend(words(&text).map(str::to_owned));
+                }
+                files.push((path, text));
+            }
+        }
+    }
+
+    /// Returns what the programs take from outside the project. The command is left out, since each
+    /// run has its own.
+    pub fn references(&self) -> References {
+        let mut references = References::default();
+        for (path, text) in &self.files {
+            references.add_file(path, text);
+        }
+        references
+    }
+
+    /// Returns all paths that the job mentions.
+    pub fn mentions(&self) -> Mentions {
+        let mut mentions = Mentions::default();
+        mentions.add_command(&self.command);
+        for (path, text) in &self.files {
+            mentions.add_file(path, text);
+        }
+        mentions
+    }
+
+    /// Returns the paths that the job writes to, in the statement that names them or through one
+    /// variable.
+    pub fn written(&self) -> Mentions {
+        let mut mentions = Mentions::default();
+        let scripts = self.files.iter().filter(|(path, _)| !needs_quotes(path));
+        for text in scripts.map(|(_, text)| text).chain([&self.command]) {
+            for target in text.split('>').skip(1).filter_map(|rest| rest.split_whitespace().next())
+            {
+                mentions.add_command(target);
+            }
+        }
+        for (path, text) in self.files.iter().filter(|(path, _)| needs_quotes(path)) {
+            let writes = |line: &&str| WRITE_MARKERS.iter().any(|marker| line.contains(marker));
+            let variables: HashSet<&str> = text.lines().filter(writes).flat_map(words).collect();
+            let holds_path = |line: &&str| {
+                line.split_once('=').is_some_and(|(name, value)| {
+                    words(name).last().is_some_and(|name| variables.contains(name))
+                        && !["read", "load", "open("].iter().any(|call| value.contains(call))
+                })
+            };
+            for line in text.lines().filter(|line| writes(line) || holds_path(line)) {
+                mentions.add_file(path, line);
+            }
+        }
+        mentions
+    }
+
+    /// Whether a statement names a file, and opens something to append to it.
+    pub fn appends_to(&self, file_name: &str) -> bool {
+        let texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
+        texts.flat_map(|text| text.split(['\n', ';', '|', '&'])).any(|statement| {
+            let Some((before, _)) = statement.rsplit_once(file_name) else { return false };
+            before.contains(">>") || APPEND_MARKERS.iter().any(|marker| statement.contains(marker))
+        })
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+/// Whether a file's name is among some words. A package's own files go by the package's name.
+fn is_named(path: &Path, names: &HashSet<String>) -> bool {
+    let is_packages = path.ends_with("__init__.py") || path.ends_with("__main__.py");
+    let named = if is_packages { path.parent().unwrap_or(path) } else { path };
+    let stem = named.file_stem().unwrap_or_default().to_string_lossy();
+    words(&stem).all(|word| names.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TRAIN: &str = r#"
+from lib import rows
+cache = Path("data/train.csv").with_suffix(".pkl")
+table = pd.read_csv("data/val.csv")
+pickle.dump(table, open(cache, "wb"))
+torch.save(table, f"data/{split}_features.pt")
+"#;
+
+    fn text_of(command: &str) -> JobText {
+        let files = [
+            ("train.py", TRAIN),
+            ("lib/rows.py", "open('/data/rows')"),
+            ("plot.py", "savefig('/figures/loss.png')"),
+        ];
+        let read =
+            |path: &Path| Some(files.iter().find(|it| path == Path::new(it.0))?.1.to_owned());
+        JobText::reached_from(command.into(), files.map(|it| it.0.into()).to_vec(), read)
+    }
+
+    #[test]
+    fn only_the_programs_that_a_command_leads_to_count() {
+        assert_eq!(Vec::from_iter(text_of("python train.py").references().paths), ["/data/rows"]);
+        assert_eq!(text_of("make").references().paths.len(), 2);
+    }
+
+    #[test]
+    fn a_file_that_is_only_read_is_not_written() {
+        let written = text_of("python train.py data/in.txt > data/log.txt").written();
+        let names = ["train.pkl", "val.csv", "a_features.pt", "in.txt", "log.txt"];
+        let is_written = names.map(|name| written.spells_out(&Path::new("data").join(name)));
+        assert_eq!(is_written, [true, false, true, false, true]);
+    }
+}
