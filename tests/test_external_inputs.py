@@ -26,7 +26,7 @@ def test_a_path_that_the_code_or_a_parameter_spells_out_is_data(lab):
     home = lab.folder / "home"
     for name in ("scans/labels", "sets/a/x", "sets/b/x", "scans/index.cache"):
         put(home / name, "1")
-    lab.write("read.sh", "cat ~/scans/labels; date +%N >> ~/log/all; date +%N > ~/log/$LABQ_RUN")
+    lab.write("read.sh", "touch ~/scans/labels; date +%N >> ~/log/all; date +%N > ~/log/$LABQ_RUN")
     (home / "log").mkdir()
     lab.describe("jobs.a = { command = 'sh read.sh {set}', grid.set = ['~/sets/a', '~/sets/b'] }")
     lab.labq("run", "-j", "1")
@@ -49,7 +49,7 @@ def test_an_input_beside_outputs_counts_and_a_path_that_the_job_never_reaches_do
     root = lab.folder / "home/study"
     put(root / "labels", "1")
     put(lab.folder / "home/figures/loss.png", "1")
-    lab.write("train.sh", 'root="$HOME/study"; cat $root/labels >> $root/log; touch $root/labels')
+    lab.write("train.sh", 'root="$HOME/study"; cat $root/labels >> $root/log')
     lab.write("draw.sh", "date > ~/figures/loss.png")
     lab.labq("run", "--name", "a", "-r", "2", "-j", "1", "--", "sh train.sh")
     lab.call("sh", "draw.sh")

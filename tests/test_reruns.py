@@ -219,10 +219,10 @@ def test_a_checkpoint_in_a_linked_folder_goes_too(user):  # noqa: F811
     assert rates(user) == ["1e-6"] and (user.root / "ckpt/pretrained").read_text() == "mine"
 
 
-def test_a_cache_in_an_ignored_data_folder_goes_and_a_download_stays(user):  # noqa: F811
-    # Like a library, this script saves under names that the job does not spell out.
+def test_a_cache_in_an_ignored_data_folder_goes_and_a_download_stays(bed, user):  # noqa: F811
     cached = ONCE.replace("$1", "data/features.npy")
-    download = "mkdir -p data/MNIST/raw; touch data/MNIST/raw/$$"
+    library = bed.put(bed.shared / "download.sh", "mkdir -p $1/MNIST/raw; touch $1/MNIST/raw/$$")
+    download = f"sh {library} data"
     user.write("train.sh", f"{download}\necho row >> data/table.csv\n{cached}")
     user.write(".gitignore", "data/")
     user.write("data/table.csv", "")

@@ -166,10 +166,11 @@ pub fn from_output(
     // A program that finds the disk full exits, so the error of a crash does not count for that.
     let error_code = error.as_ref().filter(|_| has_exited).and_then(|error| error.code());
     if let Some(shortage) = disk_full_cause(attempt, error_code) {
-        return failure(
-            ExitKind::NoSpace,
-            format!("{what}: {shortage}; free some space, then `labq run`"),
-        );
+        // The program's own error says which disk it was.
+        let said = said.filter(|_| matches!(error_code, Some("disk-full" | "quota-exceeded")));
+        let said = said.map(|said| format!("; it said: {said}")).unwrap_or_default();
+        let cause = format!("{what}: {shortage}; free some space, then `labq run`{said}");
+        return failure(ExitKind::NoSpace, cause);
     }
     let message = error.map(|error| error.message).or_else(|| said.clone()).unwrap_or_default();
     if message.contains("BdbQuit") {

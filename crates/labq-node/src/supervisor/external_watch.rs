@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use labq_core::inputs::{INPUTS, Root};
 use labq_core::provenance::{
-    ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, References, Write,
-    file_naming_text, is_cache,
+    ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, References, Write, is_cache,
 };
 use labq_core::{launch, template};
 use labq_engine::attempt::{Attempt, HostSubmission};
@@ -98,7 +97,8 @@ impl ExternalWatch {
         }
         let References { paths, variables, .. } = attempt.references;
         // A variable may hold a secret, so it counts only if it is a path that exists.
-        let values = variables.iter().filter(|name| environment.may_steer_a_run(name));
+        let values =
+            variables.iter().filter(|name| environment.may_steer_a_run(name) && !names_tools(name));
         let values = values.filter_map(|name| environment.get(name)?.to_str());
         let values = values.filter(|value| value.starts_with('/') && Path::new(value).exists());
         common.extend(named_paths(attempt, paths.iter().map(String::as_str).chain(values)));
@@ -117,7 +117,10 @@ impl ExternalWatch {
         let value =
             |name: &str| if name == INPUTS { None } else { launch::planned_value(name, job, run) };
         let mut of_command = References::default();
-        of_command.add_command(&template::fill(&file_naming_text(job), value));
+        let vars = job.all_vars().filter(|(name, _)| !names_tools(name)).map(|(_, text)| text);
+        for text in job.command().iter().chain(vars) {
+            of_command.add_command(&template::fill(text, value));
+        }
         // A Python job and `{options}` get the parameters without a placeholder for each.
         for value in run.params.iter().filter_map(|(name, _)| value(name)) {
             of_command.add_path(&value);
@@ -190,6 +193,11 @@ impl ExternalWatch {
         };
         names.into_iter().map(input).collect()
     }
+}
+
+/// Whether a variable says where programs, libraries or their caches are, and not where data is.
+fn names_tools(variable: &str) -> bool {
+    ["PATH", "PYTHONPATH", "LD_LIBRARY_PATH"].contains(&variable) || variable.ends_with("_HOME")
 }
 
 /// Returns what has been written between two listings of a path. A touch is no write.

@@ -24,6 +24,9 @@ const LAST_PROGRESS_LINES: usize = 3;
 /// An error of no known kind counts only with this few lines of output after it.
 const LAST_MESSAGES: usize = 5;
 
+/// The codes of messages that many programs print, and then do without what they miss.
+const OFTEN_HARMLESS: [&str; 4] = ["missing-program", "missing-file", "no-gpu", "bad-arguments"];
+
 /// Exceptions that programs provoke to test for something, and then handle.
 const OFTEN_HANDLED: [&str; 8] = [
     "KeyError",
@@ -198,7 +201,15 @@ impl Log {
         if gap.progress > LAST_PROGRESS_LINES {
             return error.is_fatal && (line.has_rank || self.is_parallel);
         }
-        error.is_fatal || error.rule.is_some() || gap.output + gap.progress <= LAST_MESSAGES
+        let distance = gap.output + gap.progress;
+        match error.code() {
+            _ if error.is_fatal => true,
+            Some(code) if OFTEN_HARMLESS.contains(&code) && !error.message.contains("Error") => {
+                distance <= LAST_MESSAGES / 2
+            }
+            Some(_) => true,
+            None => distance <= LAST_MESSAGES,
+        }
     }
 
     /// Whether the error on a line has brought about a later one.
@@ -249,7 +260,8 @@ impl Log {
         let line = self.lines.get(at)?;
         let first = line.text.trim();
         let continues = |next: &&Line| match next.kind {
-            Kind::Output | Kind::Error => true,
+            Kind::Output => true,
+            Kind::Error => first.ends_with(':') || !is_of_a_command(&next.text),
             // R gives the reason for an error in a warning after it.
             Kind::Warning => next.text.starts_with("In addition"),
             Kind::Noise => !next.text.contains("Traceback") && !next.text.contains("File \""),
@@ -285,6 +297,13 @@ impl Log {
             rule,
         })
     }
+}
+
+/// Whether a line starts with the name of a command, as `rm: cannot remove` does.
+fn is_of_a_command(line: &str) -> bool {
+    let is_name =
+        |name: &str| name.chars().all(|c| c.is_ascii_lowercase() || "0123456789./_-".contains(c));
+    line.split_once(": ").is_some_and(|(name, _)| is_name(name))
 }
 
 /// Cuts a long text down to its start and to what follows the byte at `kept`.

@@ -66,6 +66,10 @@ fn failure_on_one_node(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Ca
     // Without an exit code or a log, labq's own words or Slurm's are all there is.
     let has_log = exit.kind != ExitKind::NoSpace && exit.code.is_some() && !log.trim().is_empty();
     let error = error_behind(exit.code.unwrap_or(1), if has_log { log } else { &recorded });
+    // A shell's `Killed` says no more than the exit code does.
+    let error = error.filter(|error| {
+        exit.code != Some(KILLED) || !error.quote.contains("Killed") || error.quote.contains("oom")
+    });
     if let Some(LogError { rule: Some(rule), message, quote, .. }) = &error {
         return advice::cause(attempt, exit, rule, message, format!("it said: {quote}"));
     }

@@ -112,6 +112,8 @@ fn a_failure_is_named_by_what_ended_it() {
             "ImportError: libGL.so.1: cannot open shared object file: No such file".into(),
             "missing-library",
         ),
+        (format!("{trace}KeyError: 1\nrm: cannot remove 'a': No such file or directory"), "failed"),
+        ("sh: git: command not found\n1\n2\nthe score is too low".into(), "failed"),
         ("error: sample42.bam: not found".into(), "failed"),
         (format!("{no_memory}1\n2\n3\n4\n5\n6\nloss is NaN"), "failed"),
         (
