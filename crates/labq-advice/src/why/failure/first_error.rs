@@ -207,15 +207,14 @@ impl Log {
             Some(code) if OFTEN_HARMLESS.contains(&code) && !error.message.contains("Error") => {
                 distance <= LAST_MESSAGES / 2
             }
-            Some(_) => true,
-            None => distance <= LAST_MESSAGES,
+            Some(_) if gap.progress == 0 => true,
+            _ => distance <= LAST_MESSAGES,
         }
     }
 
     /// Whether the error on a line has brought about a later one.
     fn has_caused(&self, line: &Line, error: &LogError, later: &LogError, gap: &Gap) -> bool {
         let distance = gap.output + gap.progress;
-        let loses_no_code = error.rule.is_some() || later.rule.is_none();
         if gap.chain == Some(Kind::RaisedDuring)
             && OFTEN_HANDLED.iter().any(|it| error.message.contains(it))
         {
@@ -223,7 +222,7 @@ impl Log {
                 && later.rule.is_none()
                 && later.message.contains("install");
         } else if gap.chain.is_some() {
-            return loses_no_code;
+            return error.rule.is_some() || later.rule.is_none();
         } else if line.text.ends_with(':') && later.rule.is_some() && !later.is_fatal {
             // It is only the heading of the later one.
             return false;
@@ -245,7 +244,7 @@ impl Log {
                 }
                 (true, false) => self.is_parallel || distance <= LAST_MESSAGES,
                 (false, true) => false,
-                (false, false) => distance == 0 && loses_no_code,
+                (false, false) => distance == 0 && later.rule.is_none(),
             }
     }
 
