@@ -153,7 +153,7 @@ fn oversubscribed(job: &Job, usage: &Usage, window: &Slice) -> Cause {
 /// Whether one busy thread feeds each GPU, while at least as many cores rest.
 fn has_one_loader(usage: &Usage, window: &Slice) -> bool {
     let gpus = window.gpus.len() as f64;
-    let is_used = |gpu: &GpuUse| gpu.memory.is_none_or(|memory| memory >= UNTOUCHED_GPU);
+    let is_used = |gpu: &GpuUse| gpu.percents > 0;
     window.gpus.iter().all(is_used)
         && (0.8 * gpus..1.3 * gpus).contains(&window.cores_wanted())
         && f64::from(usage.cores) >= 2.0 * gpus

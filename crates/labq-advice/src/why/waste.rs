@@ -45,7 +45,7 @@ pub fn time(attempt: &AttemptFacts<'_>) -> Option<Cause> {
 /// Reports a request for far more cores than the run had work for.
 pub fn cores(attempt: &AttemptFacts<'_>, usage: &Usage) -> Option<Cause> {
     // Cores that come with a GPU cost nothing more.
-    if !attempt.gpus.is_empty() {
+    if !attempt.gpus.is_empty() || !usage.total().gpus.is_empty() {
         return None;
     }
     let asked = attempt.job.resources.cpus?;

@@ -236,7 +236,11 @@ impl Log {
         let is_reported = gap.output_at_report == Some(gap.output)
             && error.rule.is_some()
             && later.rule.is_none();
+        // Waiting in vain is what the other ranks do after one has failed.
+        let is_awaited = later.code() == Some("collective-timeout")
+            && error.code().is_some_and(|code| !OFTEN_HARMLESS.contains(&code) && distance == 0);
         is_repeated
+            || is_awaited
             || is_reported
             || match (error.is_fatal, later.is_fatal) {
                 (true, true) => {
