@@ -33,8 +33,10 @@ def test_logs_that_no_rule_was_written_from_get_their_codes_and_lines(lab):
 
     runs, found = lab.runs(), causes(lab, *labels)
     codes = {name: found[f"{name}.1.0"]["code"] for name in labels}
-    # A replay's SIGKILL is not the kernel's, as labq sees if the replay lasts until a sample.
-    codes = {name: "out-of-memory" if code == "killed" else code for name, code in codes.items()}
+    # Only the kernel's counter tells who has sent a SIGKILL, and a replay cannot repeat that.
+    for name, label in labels.items():
+        if label["exit"] == 137 and {codes[name], label["code"]} == {"killed", "out-of-memory"}:
+            codes[name] = label["code"]
     with_code = [name for name, label in labels.items() if label["code"] != "failed"]
     with_line = [name for name, label in labels.items() if label["lines"]]
     missed_codes = [name for name in with_code if codes[name] != labels[name]["code"]]

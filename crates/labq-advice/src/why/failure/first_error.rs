@@ -118,7 +118,7 @@ fn explanation_of(code: &str, log: &str) -> Option<LogError> {
         let length: usize =
             log[start..].split_inclusive('\n').take(1 + CONTINUING_LINES).map(str::len).sum();
         let lines = Log::read(&log[start..start + length]);
-        let is_recovered = lines.lines.iter().take(2).any(|line| line.kind == Kind::Recovery);
+        let is_recovered = lines.is_recovered(0);
         if is_recovered { None } else { lines.error_at(0, Some(rule)) }
     })
 }
@@ -239,7 +239,13 @@ impl Log {
         // Waiting in vain is what the other ranks do after one has failed.
         let is_awaited = later.code() == Some("collective-timeout")
             && error.code().is_some_and(|code| !OFTEN_HARMLESS.contains(&code) && distance == 0);
+        // A script goes on after a step has failed, and misses that step's files.
+        let is_missed = later.code() == Some("missing-file")
+            && is_of_a_command(&later.message)
+            && error.code().is_some_and(|code| code != "missing-file")
+            && distance <= LAST_MESSAGES / 2;
         is_repeated
+            || is_missed
             || is_awaited
             || is_reported
             || match (error.is_fatal, later.is_fatal) {
@@ -254,7 +260,7 @@ impl Log {
 
     /// Whether the program says, right after an error, that it goes on.
     fn is_recovered(&self, at: usize) -> bool {
-        let mut later = self.lines[at + 1..].iter().filter(|line| line.kind != Kind::Noise);
+        let mut later = self.lines.iter().skip(at + 1).filter(|line| line.kind != Kind::Noise);
         later.next().is_some_and(|next| next.kind == Kind::Recovery)
     }
 
@@ -267,11 +273,18 @@ impl Log {
             Kind::Error => first.ends_with(':') || !is_of_a_command(&next.text),
             // R gives the reason for an error in a warning after it.
             Kind::Warning => next.text.starts_with("In addition"),
-            Kind::Noise => !next.text.contains("Traceback") && !next.text.contains("File \""),
+            Kind::Noise => next.text.starts_with([' ', '\t']) && !next.text.contains("File \""),
             Kind::Progress => first.ends_with(':'),
             _ => false,
         };
-        let rest = self.lines[at + 1..].iter().take(CONTINUING_LINES).take_while(continues);
+        let is_footer = |next: &Line| {
+            next.kind == Kind::Noise
+                && !next.text.starts_with([' ', '\t'])
+                && !next.text.contains("Traceback")
+        };
+        let rest =
+            self.lines[at + 1..].iter().take(2 * CONTINUING_LINES).filter(|next| !is_footer(next));
+        let rest = rest.take(CONTINUING_LINES).take_while(continues);
         let parts: Vec<&str> =
             [first].into_iter().chain(rest.map(|next| next.text.trim())).collect();
         let message = parts.join(" ");

@@ -47,6 +47,7 @@ pub struct Line {
 #[serde(deny_unknown_fields)]
 struct LineFile {
     label: String,
+    time: String,
     follow_on: Vec<String>,
     noise: Vec<String>,
     recovery: Vec<String>,
@@ -58,6 +59,7 @@ struct LineFile {
 
 struct Patterns {
     label: Option<Regex>,
+    time: Option<Regex>,
     set: RegexSet,
     /// The kind of each pattern in the set.
     kinds: Vec<Kind>,
@@ -76,7 +78,12 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     ];
     let all = lists.iter().flat_map(|(kind, sources)| sources.iter().map(|source| (*kind, source)));
     let (kinds, sources): (Vec<Kind>, Vec<&String>) = all.unzip();
-    Patterns { label: pattern(&file.label), set: pattern_set(sources), kinds }
+    Patterns {
+        label: pattern(&file.label),
+        time: pattern(&file.time),
+        set: pattern_set(sources),
+        kinds,
+    }
 });
 
 /// What is known of the Python tracebacks that have begun, and not yet named their exception.
@@ -97,9 +104,8 @@ pub fn read(log: &str) -> Vec<Line> {
         let raw = raw.char_indices().nth(LONGEST_LINE).map_or(raw, |(end, _)| &raw[..end]);
         let plain = strip_str(raw).to_string();
         let plain = plain.trim_end();
-        let label = PATTERNS.label.as_ref().and_then(|label| label.find(plain.as_bytes()));
-        let (label, text) =
-            plain.split_at_checked(label.map_or(0, |it| it.end())).unwrap_or_default();
+        let (label, rest) = split_start(plain, PATTERNS.label.as_ref());
+        let (_, text) = split_start(rest, PATTERNS.time.as_ref());
         let is_bar = label.contains("/s") || label.contains("s/");
         let text = if is_bar && text.is_empty() { label } else { text };
         if !text.is_empty() {
@@ -109,6 +115,12 @@ pub fn read(log: &str) -> Vec<Line> {
         }
     }
     lines
+}
+
+/// Splits a text after what a pattern matches at its start.
+fn split_start<'a>(text: &'a str, start: Option<&Regex>) -> (&'a str, &'a str) {
+    let end = start.and_then(|start| start.find(text.as_bytes())).map_or(0, |found| found.end());
+    text.split_at_checked(end).unwrap_or(("", text))
 }
 
 impl Tracebacks {
@@ -171,5 +183,9 @@ fn is_class_in_module(name: &str) -> bool {
 #[test]
 fn every_pattern_compiles() {
     toml::from_str::<LineFile>(include_str!("lines.toml")).unwrap();
-    assert!(PATTERNS.label.is_some() && PATTERNS.set.len() == PATTERNS.kinds.len());
+    assert!(
+        PATTERNS.label.is_some()
+            && PATTERNS.time.is_some()
+            && PATTERNS.set.len() == PATTERNS.kinds.len()
+    );
 }

@@ -70,7 +70,10 @@ fn failure_on_one_node(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Ca
     let error = error.filter(|error| {
         exit.code != Some(KILLED) || !error.quote.contains("Killed") || error.quote.contains("oom")
     });
-    if let Some(LogError { rule: Some(rule), message, quote, .. }) = &error {
+    // What a shell cannot find is a program, though it may speak of a file.
+    if let Some(LogError { rule: Some(rule), message, quote, .. }) = &error
+        && (exit.code != Some(NOT_FOUND) || rule.code != "missing-file")
+    {
         return advice::cause(attempt, exit, rule, message, format!("it said: {quote}"));
     }
     let code = match exit.code {
