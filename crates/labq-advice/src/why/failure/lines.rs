@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::rules::{self, pattern, pattern_set};
 
-/// How much of a line is looked at.
+/// How many lines at the end of a log are looked at, and how much of each.
+const MOST_LINES: usize = 120_000;
 const LONGEST_LINE: usize = 2_000;
 
 /// What a line says about a failure.
@@ -100,7 +101,8 @@ struct Tracebacks {
 pub fn read(log: &str) -> Vec<Line> {
     let mut lines: Vec<Line> = Vec::new();
     let mut tracebacks = Tracebacks::default();
-    for raw in log.split(['\n', '\r']) {
+    let start = log.rmatch_indices(['\n', '\r']).nth(MOST_LINES).map_or(0, |(at, _)| at);
+    for raw in log[start..].split(['\n', '\r']) {
         let raw = raw.char_indices().nth(LONGEST_LINE).map_or(raw, |(end, _)| &raw[..end]);
         let plain = strip_str(raw).to_string();
         let plain = plain.trim_end();

@@ -3,6 +3,7 @@
 mod advice;
 mod first_error;
 mod lines;
+mod log_error;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -13,9 +14,8 @@ use labq_core::text::printable;
 
 use super::{AttemptFacts, Cause};
 pub use advice::RUNS_COPY;
-pub use first_error::{
-    LogError, SEARCHED_END, SEARCHED_START, first_error, last_message, up_to_error,
-};
+pub use first_error::{SEARCHED_END, SEARCHED_START, first_error, last_message, up_to_error};
+pub use log_error::LogError;
 
 /// The exit codes with which a shell reports a missing program, and some signals.
 const NOT_FOUND: i32 = 127;

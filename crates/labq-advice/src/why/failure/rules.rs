@@ -6,6 +6,8 @@ use std::sync::{LazyLock, OnceLock};
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 
+use super::lines::Line;
+
 /// One way in which a log shows a cause. `rules.toml` explains the keys.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +22,8 @@ pub struct Rule {
     pub advice: String,
     #[serde(skip)]
     compiled: OnceLock<Option<Regex>>,
+    #[serde(skip)]
+    compiled_near: OnceLock<Option<Regex>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -49,12 +53,13 @@ pub fn is_known(line: &str) -> bool {
     PATTERNS.is_match(line.as_bytes())
 }
 
-/// Returns the first rule for an error. `before` is the text that leads up to it.
-pub fn rule_for(error: &str, before: &str) -> Option<&'static Rule> {
+/// Returns the first rule for an error, which these lines lead up to.
+pub fn rule_for(error: &str, before: &[Line]) -> Option<&'static Rule> {
     let matching = PATTERNS.matches(error.as_bytes()).into_iter().filter_map(|at| RULES.get(at));
     matching.into_iter().find(|rule| {
-        let Some(near) = rule.near.as_deref().and_then(pattern) else { return true };
-        near.is_match(error.as_bytes()) || near.is_match(before.as_bytes())
+        let near = rule.compiled_near.get_or_init(|| pattern(rule.near.as_ref()?));
+        let mut texts = before.iter().map(|line| line.text.as_str()).chain([error]);
+        near.as_ref().is_none_or(|near| texts.any(|text| near.is_match(text.as_bytes())))
     })
 }
 
