@@ -175,7 +175,7 @@ def test_failures_under_real_torchrun_hydra_and_nnunet(lab, field):
         f"{torchrun} crash": ("segfault", "exitcode: -11"),
         f"{torchrun} bug": ("failed", "shapes cannot be multiplied"),
         "python app.py lrr=1": ("bad-arguments", "Could not override 'lrr'"),
-        "python app.py": ("corrupt-checkpoint", "PytorchStreamReader"),
+        "python app.py": ("corrupt-checkpoint", "OSError: [Errno 22]"),
         f"{folders} nnUNetv2_train 7 2d 0 -device cpu": ("missing-file", "dataset with the ID 7"),
         f"{folders} nnUNetv2_train 7": ("bad-arguments", "arguments are required"),
     }
