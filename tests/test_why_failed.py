@@ -172,7 +172,7 @@ def test_failures_under_real_torchrun_hydra_and_nnunet(lab, field):
     folders = "mkdir d; nnUNet_raw=d nnUNet_preprocessed=d nnUNet_results=d"
     expected = {
         f"{torchrun} missing": ("missing-file", "shard-1.bin"),
-        f"{torchrun} crash": ("segfault", "exitcode: -11"),
+        f"{torchrun} crash": ("segfault", "failed (exitcode: -11)"),
         f"{torchrun} bug": ("failed", "shapes cannot be multiplied"),
         "python app.py lrr=1": ("bad-arguments", "Could not override 'lrr'"),
         "python app.py": ("corrupt-checkpoint", "OSError: [Errno 22]"),

@@ -77,7 +77,7 @@ fn message_parts<'a>(line: &'a Line, after: &'a [Line]) -> Vec<&'a str> {
     };
     let continues = |next: &&Line| match next.kind {
         Kind::Output => true,
-        Kind::Error => is_heading || !is_of_a_command(&next.text),
+        Kind::Error => is_heading || (line.kind != Kind::FollowOn && !is_of_a_command(&next.text)),
         // R gives the reason for an error in a warning after it.
         Kind::Warning => next.text.starts_with("In addition"),
         Kind::Noise => is_indented(next) && !next.text.contains("File \""),
