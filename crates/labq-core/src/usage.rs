@@ -246,6 +246,10 @@ impl Slice {
         }
     }
 
+    pub fn flushes_per_second(&self) -> f64 {
+        self.flushes as f64 * 1000.0 / self.ms.max(1) as f64
+    }
+
     pub fn per_second(&self, size: Size) -> Size {
         Size((self.average_threads(size.0) * 1000.0) as u64)
     }

@@ -9,6 +9,8 @@ use labq_core::value::Params;
 
 /// Fewer failures than this are each worth reading.
 const MANY: usize = 3;
+/// A word of this length that has a digit is an id or a hash.
+const SHORTEST_ID: usize = 8;
 
 /// A run, with how it has ended.
 #[derive(Debug)]
@@ -32,16 +34,21 @@ impl RunOutcome<'_> {
 pub struct FailureKey {
     job: String,
     code: Option<i32>,
-    /// The words of the cause that have no digit. Sizes, ids and times differ from run to run.
+    /// The words of the cause, without what differs from run to run: numbers, and its own values.
     words: Vec<String>,
 }
 
 impl FailureKey {
-    pub fn of(id: &RunId, progress: &RunProgress) -> Option<Self> {
+    pub fn of(id: &RunId, params: &Params, progress: &RunProgress) -> Option<Self> {
         let exit = progress.exit.as_ref().filter(|_| progress.state == State::Failed)?;
-        let words = exit.cause.as_ref()?.split_whitespace();
-        let words = words.filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
-        Some(Self { job: id.job.clone(), code: exit.code, words: words.map(Into::into).collect() })
+        let values: Vec<String> = params.iter().map(|(_, value)| value.to_string()).collect();
+        let is_constant = |word: &&str| {
+            let is_id = word.len() >= SHORTEST_ID && word.contains(char::is_numeric);
+            !word.starts_with(char::is_numeric) && !is_id && !values.iter().any(|it| it == word)
+        };
+        let words = exit.cause.as_ref()?.split(|c: char| !c.is_alphanumeric()).filter(is_constant);
+        let words = words.filter(|word| !word.is_empty()).map(str::to_owned).collect();
+        Some(Self { job: id.job.clone(), code: exit.code, words })
     }
 }
 
@@ -49,7 +56,7 @@ impl FailureKey {
 #[derive(Debug)]
 pub struct AlikeFailures {
     pub runs: BTreeSet<RunId>,
-    /// The traits that all of them have, and that set them apart from the job's other runs.
+    /// The traits that all of them have, and that not all of the job's runs have.
     in_common: Vec<String>,
     /// The cause of the first.
     cause: String,
@@ -59,7 +66,7 @@ impl AlikeFailures {
     pub fn among(all: &[RunOutcome<'_>]) -> Vec<Self> {
         let mut groups: BTreeMap<FailureKey, Vec<&RunOutcome<'_>>> = BTreeMap::new();
         for run in all {
-            if let Some(key) = FailureKey::of(&run.id, run.progress) {
+            if let Some(key) = FailureKey::of(&run.id, run.params, run.progress) {
                 groups.entry(key).or_default().push(run);
             }
         }

@@ -86,7 +86,7 @@ pub fn find(job: &Job, usage: &Usage, window: &Slice) -> Option<Cause> {
         || (on_storage >= (1.5 * wanted).max(1.5) && wanted < 0.75 * cores)
     {
         on_slow_storage(job, usage, window)
-    } else if window.average_threads(window.flushes) * 1000.0 >= MANY_FLUSHES {
+    } else if window.flushes_per_second() >= MANY_FLUSHES {
         on_small_flushes(window)
     } else if gpus.is_some_and(|busy| busy < MOSTLY_IDLE_GPU) && has_one_loader(usage, window) {
         on_one_loader(usage, window)
@@ -173,7 +173,7 @@ fn on_one_loader(usage: &Usage, window: &Slice) -> Cause {
 fn on_small_flushes(window: &Slice) -> Cause {
     let evidence = format!(
         "it waited for a write about {:.0} times a second, and wrote {} each time",
-        window.average_threads(window.flushes) * 1000.0,
+        window.flushes_per_second(),
         Size(window.written.0 / window.flushes.max(1))
     );
     Cause::new("io-bound", evidence, WRITE_LESS_OFTEN)

@@ -7,17 +7,19 @@ use regex::Regex;
 
 use super::Cause;
 
-/// The counters by which programs report progress. The first that a program has counts, since its
-/// steps may start anew in each epoch.
-const COUNTERS: [&str; 3] = ["epoch", "step", "iter"];
+/// The counters by which programs report progress. The first that moves counts, since those after it
+/// may start anew each time that it does.
+const COUNTERS: [&str; 4] = ["fold", "epoch", "step", "iter"];
 
 static COUNT: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r#"(?i-u)\b(?:global_)?(epoch|step|iter)(?:ation)?"? ?[:=#]? ?\[? ?(\d+)"#).ok()
+    Regex::new(
+        r#"(?im)(?:^|[^[:word:]-])(?:global_)?(fold|epoch|step|iter)(?:ation)?"? ?[:=#]? ?\[? ?(\d+)"#,
+    )
+    .ok()
 });
 
 static FRESH_START: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let words = "no checkpoints? (?:was |were )?(?:found|available)|(?:start|train)(?:ing)? \
-                 (?:training )?from scratch|starting a new training";
+    let words = "no checkpoints? (?:was |were )?(?:found|available)|starting (?:from scratch|a new training)";
     Regex::new(&format!("(?i-u){words}")).ok()
 });
 
@@ -32,7 +34,10 @@ pub struct SegmentOutput {
 pub fn restarts(earlier: &SegmentOutput, latest: &SegmentOutput) -> Option<Cause> {
     let pairs = [(&earlier.metrics, &latest.metrics), (&earlier.log, &latest.log)];
     let counted = pairs.iter().find_map(|(earlier, latest)| {
-        COUNTERS.iter().find_map(|name| Some((name, span(earlier, name)?, span(latest, name)?)))
+        let mut spans = COUNTERS
+            .iter()
+            .filter_map(|name| Some((name, span(earlier, name)?, span(latest, name)?)));
+        spans.find(|(_, (first, last), (again, _))| first != last || again != first)
     });
     let evidence = match counted {
         Some((name, (first, last), (again, _))) if last > first && again <= first => {
@@ -79,5 +84,7 @@ mod tests {
         assert!(!is_restart(earlier, "Epoch 4/9 step 0\nEpoch 8/9 step 60"));
         assert!(is_restart("working", "No checkpoint found, so starting from scratch"));
         assert!(!is_restart("working", "working"));
+        assert!(!is_restart("start-epoch=0\nepoch 0\nepoch 3", "start-epoch=0\nepoch 4"));
+        assert!(!is_restart("fold 0 epoch 0\nfold 1 epoch 9", "fold 2 epoch 0"));
     }
 }

@@ -186,7 +186,7 @@ impl<'a> Display<'a> {
         if let Some(took) = took {
             line += &format!(" {took}");
         }
-        let first_alike = FailureKey::of(&run.id, progress)
+        let first_alike = FailureKey::of(&run.id, &run.params, progress)
             .map(|key| self.first_failures.entry(key).or_insert_with(|| run.id.clone()));
         if let Some(first) = first_alike.filter(|first| **first != run.id) {
             line += &format!(", like {first}");

@@ -93,6 +93,8 @@ struct Log {
 struct Gap {
     output: usize,
     progress: usize,
+    /// The lines of output that have a number, as those do in which a program counts its work.
+    counted: usize,
     /// What `output` was at the nearest report of a launcher.
     output_at_report: Option<usize>,
     /// How the next exception is chained to this one.
@@ -109,11 +111,13 @@ impl Gap {
         self.progress > LAST_PROGRESS_LINES
     }
 
-    fn add(&mut self, kind: Kind) {
-        match kind {
+    fn add(&mut self, line: &Line) {
+        self.counted +=
+            usize::from(line.kind == Kind::Output && line.text.contains(char::is_numeric));
+        match line.kind {
             Kind::Progress => self.progress += 1,
             Kind::Output | Kind::Recovery => self.output += 1,
-            Kind::RaisedFrom | Kind::RaisedDuring => self.chain = Some(kind),
+            Kind::RaisedFrom | Kind::RaisedDuring => self.chain = Some(line.kind),
             _ => {}
         }
     }
@@ -137,7 +141,7 @@ impl Log {
                 break;
             }
             if !matches!(line.kind, Kind::FollowOn | Kind::Fatal | Kind::Error) {
-                gap.add(line.kind);
+                gap.add(line);
                 continue;
             }
             weighed += 1;
@@ -151,10 +155,10 @@ impl Log {
             }
             let counts = match &found {
                 Some(later) => self.has_caused(line, &error, later, &gap),
-                None => has_ended(&error, &gap),
+                None => has_ended(&error, &gap, self.is_parallel),
             };
             if self.is_recovered(at) {
-                gap.add(Kind::Output);
+                gap.output += 1;
             } else if counts {
                 (found, gap) = (Some(error), Gap::default());
             } else if error.is_fatal && gap.chain.is_none() && found.is_some() {
@@ -204,8 +208,11 @@ impl Log {
 }
 
 /// Whether the last real error in a log is why the program failed.
-fn has_ended(error: &LogError, gap: &Gap) -> bool {
+fn has_ended(error: &LogError, gap: &Gap, is_parallel: bool) -> bool {
+    let is_provoked = OFTEN_HANDLED.iter().any(|name| error.message.starts_with(name));
     match error.code() {
+        // Programs print such a traceback, and go on without what they miss.
+        _ if is_provoked && !is_parallel && gap.counted > LAST_MESSAGES => false,
         _ if error.is_fatal => true,
         _ if gap.has_work() => false,
         Some(code) if OFTEN_HARMLESS.contains(&code) && !error.message.contains("Error") => {
@@ -222,7 +229,8 @@ fn is_root_of_chain(error: &LogError, later: &LogError, chain: Kind) -> bool {
     if chain == Kind::RaisedDuring && is_provoked {
         error.rule.is_some() && later.rule.is_none() && later.message.contains("install")
     } else {
-        error.rule.is_some() || later.rule.is_none()
+        // What is raised from a failed look-up explains it.
+        error.rule.is_some() || (later.rule.is_none() && !is_provoked)
     }
 }
 

@@ -48,7 +48,7 @@ pub struct Line {
 #[serde(deny_unknown_fields)]
 struct LineFile {
     label: String,
-    time: String,
+    margin: String,
     follow_on: Vec<String>,
     noise: Vec<String>,
     recovery: Vec<String>,
@@ -60,7 +60,7 @@ struct LineFile {
 
 struct Patterns {
     label: Option<Regex>,
-    time: Option<Regex>,
+    margin: Option<Regex>,
     set: RegexSet,
     /// The kind of each pattern in the set.
     kinds: Vec<Kind>,
@@ -81,7 +81,7 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     let (kinds, sources): (Vec<Kind>, Vec<&String>) = all.unzip();
     Patterns {
         label: pattern(&file.label),
-        time: pattern(&file.time),
+        margin: pattern(&file.margin),
         set: pattern_set(sources),
         kinds,
     }
@@ -95,6 +95,8 @@ struct Tracebacks {
     /// Whether the latest one is harmless, and whether the next one has been announced as such.
     is_harmless: bool,
     is_announced: bool,
+    /// Whether the latest line was part of a stack frame.
+    is_in_frame: bool,
 }
 
 /// Returns the lines of a log. Each state of a progress bar counts as one.
@@ -107,12 +109,14 @@ pub fn read(log: &str) -> Vec<Line> {
         let plain = strip_str(raw).to_string();
         let plain = plain.trim_end();
         let (label, rest) = split_start(plain, PATTERNS.label.as_ref());
-        let (_, text) = split_start(rest, PATTERNS.time.as_ref());
+        let (_, text) = split_start(rest, PATTERNS.margin.as_ref());
         let is_bar = label.contains("/s") || label.contains("s/");
         let text = if is_bar && text.is_empty() { label } else { text };
         if !text.is_empty() {
             let kind = tracebacks.kind_of(text, lines.last().map(|previous| previous.kind));
-            let has_rank = !label.is_empty() && !is_bar;
+            // Programs number their own lines too, so a bare number counts only before an error.
+            let is_named = label.starts_with(['[', '(']) || kind == Kind::Fatal;
+            let has_rank = !label.is_empty() && !is_bar && is_named;
             lines.push(Line { text: text.to_owned(), kind, has_rank });
         }
     }
@@ -128,6 +132,10 @@ fn split_start<'a>(text: &'a str, start: Option<&Regex>) -> (&'a str, &'a str) {
 impl Tracebacks {
     fn kind_of(&mut self, text: &str, previous: Option<Kind>) -> Kind {
         let inner = text.trim_start();
+        // Stack frames and the source lines in them are indented.
+        let is_indented = text.starts_with("  ") || text.starts_with('\t');
+        let follows_frame = self.is_in_frame;
+        self.is_in_frame = inner.starts_with("File \"") || (follows_frame && is_indented);
         if inner.starts_with("During handling of") {
             return Kind::RaisedDuring;
         } else if inner.starts_with("The above exception") {
@@ -149,7 +157,7 @@ impl Tracebacks {
 
         let listed = PATTERNS.set.matches(inner.as_bytes()).into_iter().next();
         let listed = listed.and_then(|at| PATTERNS.kinds.get(at)).copied();
-        if self.open > 0 && is_exception(text) {
+        if self.open > 0 && is_exception(text, follows_frame) {
             self.open -= 1;
             return match listed {
                 _ if self.is_harmless => Kind::Warning,
@@ -157,8 +165,6 @@ impl Tracebacks {
                 _ => Kind::Fatal,
             };
         }
-        // Stack frames and the source lines in them are indented.
-        let is_indented = text.starts_with("  ") || text.starts_with('\t');
         let is_message = ["Error", "ERROR", "Fatal"].iter().any(|word| inner.starts_with(word));
         match listed {
             _ if is_indented && !is_message => Kind::Noise,
@@ -168,13 +174,17 @@ impl Tracebacks {
     }
 }
 
-/// Whether a line starts with the name of an exception, as `KeyError: 1` and `queue.Empty` do.
-fn is_exception(line: &str) -> bool {
+/// Whether a line starts with the name of an exception, as `KeyError: 1` and `queue.Empty` do. Right
+/// after a frame, any name in camel case is one.
+fn is_exception(line: &str, follows_frame: bool) -> bool {
     let name = line.split([':', '(']).next().unwrap_or(line);
     let endings = ["Error", "Exception", "Interrupt", "Exit", "Iteration", "Warning"];
+    let is_class = name.starts_with(char::is_uppercase) && name.contains(char::is_lowercase);
     name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "._<>".contains(c))
-        && (endings.iter().any(|ending| name.ends_with(ending)) || is_class_in_module(name))
+        && (endings.iter().any(|ending| name.ends_with(ending))
+            || is_class_in_module(name)
+            || (follows_frame && is_class))
 }
 
 /// Whether a name is like `socket.timeout` or `pkg.NotFound`, and unlike `train.py` or `WARNING`.
@@ -187,7 +197,7 @@ fn every_pattern_compiles() {
     toml::from_str::<LineFile>(include_str!("lines.toml")).unwrap();
     assert!(
         PATTERNS.label.is_some()
-            && PATTERNS.time.is_some()
+            && PATTERNS.margin.is_some()
             && PATTERNS.set.len() == PATTERNS.kinds.len()
     );
 }

@@ -112,6 +112,7 @@ pub(super) fn shortened(text: &str, kept: usize) -> String {
         Some(rest) if kept > QUOTED_CHARS * 2 / 3 && text.len() > QUOTED_CHARS => {
             format!("{}…{}", start(text, QUOTED_CHARS / 2), start(rest, QUOTED_CHARS / 2))
         }
-        _ => start(text, QUOTED_CHARS),
+        _ if text.chars().nth(QUOTED_CHARS).is_some() => start(text, QUOTED_CHARS) + "…",
+        _ => text.to_owned(),
     })
 }

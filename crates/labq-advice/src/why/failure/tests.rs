@@ -116,6 +116,27 @@ fn a_failure_is_named_by_what_ended_it() {
         ),
         (format!("{trace}KeyError: 1\nrm: cannot remove 'a': No such file or directory"), "failed"),
         ("sh: git: command not found\n1\n2\nthe score is too low".into(), "failed"),
+        (
+            format!("{trace}ImportError: No module named 'apex'\ntraining\n{trace}Diverged: nan"),
+            "failed",
+        ),
+        (
+            format!("{trace}ImportError: No module named 'apex'\n{}", "read sample 1\n".repeat(9)),
+            "failed",
+        ),
+        (format!("0: cat\n{trace}FileNotFoundError: a\nreading\n{trace}KeyError: 1"), "failed"),
+        (
+            format!(
+                "Exception in thread Thread-1:\n{trace}FileNotFoundError: a\nreading\n{trace}KeyError: 1"
+            ),
+            "failed",
+        ),
+        ("job.sh: line 1: .venv/bin/activate: No such file or directory".into(), "missing-file"),
+        (
+            format!("checkpoint dir: a\n{trace}json.decoder.JSONDecodeError: Expecting value"),
+            "failed",
+        ),
+        (format!("{trace}KeyError: 'missing column: license'"), "failed"),
         ("error: sample42.bam: not found".into(), "failed"),
         (format!("{no_memory}1\n2\n3\n4\n5\n6\nloss is NaN"), "failed"),
         (
