@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -29,11 +28,7 @@ def timed(command: list[str], project: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    labq = rig.binary(args.labq)
+    labq, rounds = rig.binary_and_rounds(__doc__)
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as project:
         os.environ["LABQ_HOME"] = home
         subprocess.run([labq, "run", "--", "false"], cwd=project, stderr=subprocess.DEVNULL)
@@ -43,10 +38,10 @@ def main() -> None:
             file.writelines([STEPS] * (LOG_BYTES // len(STEPS)) + [ENDING])
         os.sync()
         commands = [labq, "why"], ["grep", "-F", ERROR, str(log)]
-        rounds = [[timed(command, project) for command in commands] for _ in range(args.rounds)]
-    seconds = statistics.median(ours[0] for ours, _ in rounds)
-    ratio = statistics.median(ours[0] / theirs[0] for ours, theirs in rounds)
-    megabytes = max(ours[1] for ours, _ in rounds)
+        times = [[timed(command, project) for command in commands] for _ in range(rounds)]
+    seconds = statistics.median(ours[0] for ours, _ in times)
+    ratio = statistics.median(ours[0] / theirs[0] for ours, theirs in times)
+    megabytes = max(ours[1] for ours, _ in times)
     print(f"{seconds:.2f} s, {ratio:.2f} times as long as grep, and {megabytes:.0f} MB at most")
 
 

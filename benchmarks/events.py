@@ -5,7 +5,6 @@ It needs the package tensorboard, which the field tier's Python has.
 
 from __future__ import annotations
 
-import argparse
 import io
 import json
 import math
@@ -91,14 +90,10 @@ def large_file(labq: str, project: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    labq = rig.binary(args.labq)
+    labq, rounds = rig.binary_and_rounds(__doc__)
     with tempfile.TemporaryDirectory() as name:
         os.environ["LABQ_HOME"] = f"{name}/home"
-        many_runs(labq, Path(name, "many"), args.rounds)
+        many_runs(labq, Path(name, "many"), rounds)
         large_file(labq, Path(name, "large"))
         subprocess.run([labq, "agent", "stop"], stderr=subprocess.DEVNULL, check=True)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import math
 import os
@@ -72,18 +71,14 @@ def one_round(labq: str, project: Path, files: tuple[str, str]) -> tuple[float, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    labq = rig.binary(args.labq)
+    labq, rounds = rig.binary_and_rounds(__doc__)
     for kind in ("Ludwig's CSV files", "LABQ_METRICS"):
         with tempfile.TemporaryDirectory() as name:
             os.environ["LABQ_HOME"], project = f"{name}/home", Path(name, "project")
             project.mkdir()
             files = own_tree(labq, project) if kind == "LABQ_METRICS" else ludwig_tree(project)
             os.sync()
-            rounds = [one_round(labq, project, files) for _ in range(args.rounds)]
+            rounds = [one_round(labq, project, files) for _ in range(rounds)]
         ratios = [theirs / ours for ours, theirs in rounds]
         print(
             f"{kind}: {statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f}) "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 import shutil
@@ -21,6 +22,15 @@ def binary(named: str | None) -> str:
         build = ["cargo", "rustc", "--release", "--locked", "--package", "labq", "--bin", "labq"]
         subprocess.run([*build, "--", "-Ctarget-feature=+crt-static"], cwd=CHECKOUT, check=True)
     return os.path.abspath(named or CHECKOUT / "target/release/labq")
+
+
+def binary_and_rounds(description: str | None) -> tuple[str, int]:
+    """Reads the command line of a benchmark that has no options of its own."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--labq", help="the binary [default: a release build of this checkout]")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    return binary(args.labq), args.rounds
 
 
 @contextlib.contextmanager
