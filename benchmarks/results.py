@@ -78,11 +78,11 @@ def main() -> None:
             project.mkdir()
             files = own_tree(labq, project) if kind == "LABQ_METRICS" else ludwig_tree(project)
             os.sync()
-            rounds = [one_round(labq, project, files) for _ in range(rounds)]
-        ratios = [theirs / ours for ours, theirs in rounds]
+            times = [one_round(labq, project, files) for _ in range(rounds)]
+        ratios = [theirs / ours for ours, theirs in times]
         print(
             f"{kind}: {statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f}) "
-            f"times as fast, in {statistics.median(ours for ours, _ in rounds):.2f} s"
+            f"times as fast, in {statistics.median(ours for ours, _ in times):.2f} s"
         )
 
 

@@ -109,3 +109,31 @@ def test_a_purge_under_queued_and_running_runs_starts_none_twice(bed):
     bed.open_gate()
     alice.labq("wait")
     assert sorted(bed.ended()) == list(alice.runs()) and len(bed.started()) == 3
+
+
+def test_a_queued_run_does_not_take_purged_data_for_empty_data(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.write("scans/one", "1")
+    alice.describe("""
+        data.scans.path = "scans"
+        jobs.a = { command = "ls {data.scans} > seen", sbatch = ["--begin=now+3600"] }
+    """)
+    alice.labq("run", "--on", "c", "--detach")
+    purge(bed, "(", "-name", "receipts.json", "-o", "-name", "one", ")")
+    for job in bed.queue():
+        bed.slurm("scontrol", "update", f"job={job}", "StartTime=now")
+    alice.labq("wait", code=1)
+    assert "the data may be gone too" in alice.runs()["a.1.0"]["cause"]
+
+
+def test_a_run_whose_code_is_purged_while_it_works_is_done(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.write("unused.py", "")
+    alice.labq(*SUBMIT, "--detach", "--", HELD)
+    bed.started(1)
+    purge(bed, "(", "-path", "*/.labq/work/*", "-o", "-path", "*/.labq/snapshots/*", ")")
+    bed.open_gate()
+    alice.labq("wait")
+    assert alice.states() == ["done"]

@@ -21,6 +21,7 @@ def variables(text):
         ([], "pack = 2", "srun"),
         (["whole_nodes = true", "gpu_option = 'gpus-per-node'"], "", "/usr/bin/srun"),
         ([], "pack = 2", "srun --exclusive -n 1 --gres gpu:1 --gpus-per-node=1"),
+        ([], "pack = 2", "srun --time 9 --gres=gpu:4 --ntasks-per-gpu=1"),
     ],
 )
 def test_runs_that_share_a_job_see_their_own_share_side_by_side(bed, target, keys, srun):

@@ -24,6 +24,13 @@ pub struct DataFingerprint {
     pub content: Option<String>,
 }
 
+impl DataFingerprint {
+    /// Whether the source had no files.
+    pub fn is_empty(&self) -> bool {
+        self.listing == crate::short_hash("")
+    }
+}
+
 /// Files on the submitter's machine that a job reads, and that are no part of the code.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DataSource {

@@ -33,8 +33,11 @@ for word; do
         value:*) next=option ;;
         dropped:*) next=option; continue ;;
         *:--gres | *:--gpus | *:--gpus-per-node | *:--gpus-per-task | *:-G) next=dropped; continue ;;
+        *:--ntasks-per-gpu) next=dropped; continue ;;
+        *:--ntasks-per-gpu=*) continue ;;
         *:--gres=gpu* | *:--gpus=* | *:--gpus-per-*=* | *:-G* | *:--exclusive | *:--exact) continue ;;
         *:-[cDeiJmNnotw] | *:--ntasks | *:--nodes | *:--cpus-per-task | *:--mem) next=value ;;
+        *:--time | *:--job-name | *:--output | *:--error | *:--mpi | *:--export) next=value ;;
         *:-*) ;;
         *) next=program ;;
     esac

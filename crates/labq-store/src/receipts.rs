@@ -105,6 +105,11 @@ pub fn lost_files(root: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(lost)
 }
 
+/// Whether any store above a path has receipts. A purge can take them along with the data.
+pub fn exist_for(path: &Path) -> bool {
+    store_of(path).is_some()
+}
+
 /// Returns the root of the store that has the receipts for a path.
 fn store_of(path: &Path) -> Option<&Path> {
     path.ancestors().skip(1).find(|above| receipts_file(above).exists())

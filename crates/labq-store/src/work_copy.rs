@@ -156,22 +156,28 @@ impl WorkCopy {
         }
     }
 
-    /// Moves what a run added or changed into `saves`. The copy is then as good as new.
-    pub fn collect(&mut self, saves: &Path, relocation: &mut Relocation) -> Result<()> {
+    /// Moves what a run added or changed into `saves`. The inner result says whether the copy is
+    /// as good as new, which is no concern of that run.
+    pub fn collect(&mut self, saves: &Path, relocation: &mut Relocation) -> Result<Result<()>> {
         let has_git = self.delete_git_if_changed()? == GitCopy::Intact;
         let remainder = collect(&self.content, &self.root, saves, has_git, relocation)?;
         self.collect_outside(saves, relocation)?;
         let lacks_git = self.git.is_some() && !has_git;
-        if remainder == Completeness::Incomplete || lacks_git {
-            if let Some(stored) = &mut self.stored {
-                stored.check_again()?;
-            }
-            create_missing(&mut self.content, &self.root)?;
-            if lacks_git {
-                self.create_git()?;
-            }
+        let is_whole = remainder != Completeness::Incomplete && !lacks_git;
+        let refill = if is_whole { Ok(()) } else { self.refill(lacks_git) };
+        relocation.repair_links(Some(&self.root))?;
+        Ok(refill)
+    }
+
+    fn refill(&mut self, lacks_git: bool) -> Result<()> {
+        if let Some(stored) = &mut self.stored {
+            stored.check_again()?;
         }
-        Ok(relocation.repair_links(Some(&self.root))?)
+        create_missing(&mut self.content, &self.root)?;
+        if lacks_git {
+            self.create_git()?;
+        }
+        Ok(())
     }
 
     /// Like [`Self::collect`], for a copy that nobody will use again.

@@ -134,7 +134,11 @@ impl<'a> ClusterPlanner<'a> {
         let per_gpu = self.config.cpus_per_gpu.or(kind.cpus).unwrap_or(DEFAULT_CPUS_PER_GPU);
         let usual_cpus = per_gpu.saturating_mul(gpus);
         let allowed_cpus = u64::from(usual_cpus).min(most(Resource::Cpus)) as u32;
-        let cpus = job.resources.cpus.unwrap_or((allowed_cpus >> cutback.halvings).max(1));
+        let asked_per_gpu =
+            self.user_options(job).value("cpus-per-gpu").and_then(|it| it.parse().ok());
+        let asked =
+            job.resources.cpus.or(asked_per_gpu.map(|each: u32| each.saturating_mul(gpus.max(1))));
+        let cpus = asked.unwrap_or((allowed_cpus >> cutback.halvings).max(1));
         if job.resources.memory.is_some() || cutback.omits_memory {
             return (cpus, job.resources.memory);
         }

@@ -99,7 +99,7 @@ impl ClusterPlanner<'_> {
             return Err(UserError::new(message, "name another `partition`, or --qos in `sbatch`"));
         }
         if let (Some(time), Some(limit)) = (
-            spec.options.value("time").and_then(read_time),
+            spec.options.value("time-min").or(spec.options.value("time")).and_then(read_time),
             self.slurms_time_limit(job, &spec.options),
         ) && time.0 > limit.0
         {

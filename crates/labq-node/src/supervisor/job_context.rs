@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use labq_core::UserError;
 use labq_core::container::Engine;
-use labq_core::data_fingerprint::DataKind;
+use labq_core::data_fingerprint::{DataFingerprint, DataKind};
 use labq_core::job::Job;
 use labq_core::text::{first_few, printable};
 use labq_engine::attempt::{Attempt, HostSubmission};
@@ -175,6 +175,20 @@ fn check_sent_data(attempt: &Attempt<'_>) -> Result<()> {
     let writable = host_submission.submission.datasets.values().filter(|set| set.writable);
     let writable = writable.filter_map(|set| set.project_path.as_ref());
     let writable: Vec<_> = writable.map(|path| host_setup.project.join(path)).collect();
+    let has_sent_files = |(name, data): (&String, &DataFingerprint)| {
+        let is_sent = |set: &String| *name == format!("{{data.{set}}}");
+        !data.is_empty()
+            && (data.source.kind == DataKind::Link || host_setup.sent.iter().any(is_sent))
+    };
+    if host_submission.submission.cluster().is_some()
+        && fingerprints.data.iter().any(has_sent_files)
+        && !receipts::exist_for(&host_setup.project.join(".labq"))
+    {
+        let message = "the list of the data that was sent is gone, so the data may be gone too";
+        return Err(
+            UserError::new(message, "`labq run` checks it, and sends what is missing").into()
+        );
+    }
     for folder in datasets.chain(links.map(|(name, _)| host_setup.project.join(name))) {
         let mut lost = receipts::lost_files(&folder)?;
         lost.retain(|file| !writable.iter().any(|set| folder.join(file).starts_with(set)));

@@ -101,10 +101,12 @@ impl WorkDirs {
         attempt.collect(record, || {
             let relocation = &mut Relocation::into_attempt(&attempt.folder);
             work_files::collect_save_path(attempt, &record.work, relocation)?;
-            match &mut self.copy {
-                Some(copy) => Ok(copy.collect(&attempt.folder.saves(), relocation)?),
-                None => Ok(relocation.repair_links(None)?),
+            let Some(copy) = &mut self.copy else { return Ok(relocation.repair_links(None)?) };
+            if copy.collect(&attempt.folder.saves(), relocation)?.is_err() {
+                // The next run makes a new copy, and says what is wrong if that fails too.
+                self.copy = None;
             }
+            Ok(())
         })
     }
 

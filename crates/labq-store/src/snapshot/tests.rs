@@ -102,7 +102,7 @@ fn a_copy_gives_up_what_a_run_changed_and_is_whole_again() {
     write(&root, "__pycache__/keep.pyc", "");
     fs::remove_file(root.join("conf/b.txt")).unwrap();
     let attempt = crate::attempt::RunFolder::on_disk(crate::files::parent(&saves).to_owned());
-    copy.collect(&saves, &mut crate::files::Relocation::into_attempt(&attempt)).unwrap();
+    copy.collect(&saves, &mut crate::files::Relocation::into_attempt(&attempt)).unwrap().unwrap();
 
     let read = |folder: &Path, name| fs::read_to_string(folder.join(name)).ok();
     let names = ["conf/a.txt", "conf/b.txt", "conf/alias", "new/model.pt"];
