@@ -56,7 +56,7 @@ def from_git(repository, tmp_path_factory):
     return pip_install(tmp_path_factory.mktemp("git"), f"git+file://{repository}")
 
 
-@pytest.fixture(params=["from_wheel", "from_git"])
+@pytest.fixture(params=["from_wheel", pytest.param("from_git", marks=pytest.mark.field)])
 def installed(request):
     """The folder with the programs that pip has installed."""
     return request.getfixturevalue(request.param)
@@ -103,6 +103,7 @@ def test_a_bare_binary_of_a_release_is_sent_from_beside_labq(lab, bed, binary, d
     assert_sweeps(lab, "busybox", "BusyBox")
 
 
+@pytest.mark.field
 def test_without_a_static_c_library_pip_succeeds_and_labq_names_the_remedy(lab, bed, repository):
     libc = subprocess.check_output(["cc", "-print-file-name=libc.a"], text=True).strip()
     hidden = ["unshare", "--mount", "sh", "-c", 'mount --bind /dev/null "$0" && exec "$@"', libc]
@@ -123,6 +124,7 @@ def test_without_a_static_c_library_pip_succeeds_and_labq_names_the_remedy(lab, 
     assert not list(programs.parent.glob("share/labq/*"))
 
 
+@pytest.mark.field
 def test_with_cargo_from_a_git_url(lab, repository):
     root = lab.folder / "cargo"
     build("cargo", "install", "--locked", "--root", root, "--git", f"file://{repository}", "labq")
