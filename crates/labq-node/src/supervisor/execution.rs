@@ -381,7 +381,7 @@ impl<'a> Execution<'a> {
             Err(exit) => return Ok(inbox.flush_log().map(|()| *exit)?),
         };
         // The packages are listed only now, so that the run does not wait for the list.
-        if python_behind_tool(attempt.job).is_none() {
+        if !self.job_context.knows_packages() && python_behind_tool(attempt.job).is_none() {
             self.note_packages(record, inbox);
         }
         let monitor = self.monitor();
@@ -419,7 +419,12 @@ impl<'a> Execution<'a> {
     /// Adds the installed packages to the record, if they have not been listed yet.
     pub fn note_packages(&mut self, record: &mut Record, inbox: &mut Inbox) {
         if !self.job_context.knows_packages() {
-            inbox.copy_log_during(|| self.job_context.list_packages(self.attempt, record));
+            // A tool must see the run's private environment, or it would make a new one.
+            let python = match python_behind_tool(self.attempt.job) {
+                Some(words) => self.command(&words, record).ok(),
+                None => self.job_context.python_command(record),
+            };
+            inbox.copy_log_during(|| self.job_context.list_packages(self.attempt, python));
             record.packages = self.job_context.known_packages();
             record.package_folders = self.job_context.package_folders();
             // The record is written again at the end, and the program must be monitored anyway.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use labq_core::UserError;
@@ -106,20 +107,19 @@ impl JobContext {
         self.packages.is_some()
     }
 
-    /// Lists the packages of the Python that the run starts, or else of the one on its `PATH`.
-    pub fn list_packages(&mut self, attempt: &Attempt<'_>, record: &Record) {
+    /// Returns the command for the Python that the run starts, or else for the one on its `PATH`.
+    pub fn python_command(&self, record: &Record) -> Option<Command> {
         let named = record.argv.first().filter(|word| is_python(word)).map(|word| {
             if word.contains('/') { record.cwd.join(word) } else { PathBuf::from(word) }
         });
-        let interpreter = named.or_else(|| activation::find_python(&self.job_env.environment));
-        let interpreter = interpreter.map(|python| vec![python.to_string_lossy().into_owned()]);
-        let listed = python_behind_tool(attempt.job).or(interpreter).and_then(|mut argv| {
-            argv.extend(["-c", python::LIST_PACKAGES].map(str::to_owned));
-            let mut command = self.job_env.command(&argv, &record.env);
-            command.env("PYTHONDONTWRITEBYTECODE", "1");
-            if python_behind_tool(attempt.job).is_some() {
-                command.current_dir(&record.cwd);
-            }
+        let python = named.or_else(|| activation::find_python(&self.job_env.environment))?;
+        Some(self.job_env.command(&[python.to_string_lossy().into_owned()], &record.env))
+    }
+
+    /// Lists the packages of the Python that a command starts.
+    pub fn list_packages(&mut self, attempt: &Attempt<'_>, python: Option<Command>) {
+        let listed = python.and_then(|mut command| {
+            command.args(["-c", python::LIST_PACKAGES]).env("PYTHONDONTWRITEBYTECODE", "1");
             subprocess::run_capturing(command, LISTING_TIMEOUT).ok()
         });
         let output = listed.map(|(_, output, _)| output).unwrap_or_default();
