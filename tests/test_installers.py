@@ -158,3 +158,9 @@ def test_a_later_job_of_the_same_submission_is_sealed_too(package):
     before = contents(lab.root / ".venv")
     lab.labq("run", "-j", "1")
     assert contents(lab.root / ".venv") == before
+
+
+def test_the_record_has_the_packages_of_the_python_that_a_tool_starts(package):
+    package.labq("run", "--name", "a", "--", "uv", "run", "-q", "python", "show.py")
+    record = Path(package.runs()["a.1.0"]["dir"], "run.json").read_text()
+    assert '"tiny==1.0"' in record and '"pytest==' not in record
