@@ -161,7 +161,10 @@ impl Log {
                 gap.output += 1;
             } else if counts {
                 (found, gap) = (Some(error), Gap::default());
-            } else if error.is_fatal && gap.chain.is_none() && found.is_some() {
+            } else if gap.chain.is_some() {
+                // The note on the chain was about this exception, and not about one before it.
+                gap = Gap::default();
+            } else if error.is_fatal && found.is_some() {
                 break;
             }
         }
