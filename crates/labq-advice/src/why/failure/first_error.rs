@@ -24,6 +24,10 @@ const LAST_MESSAGES: usize = 5;
 /// The codes of messages that many programs print, and then do without what they miss.
 const OFTEN_HARMLESS: [&str; 4] = ["missing-program", "missing-file", "no-gpu", "bad-arguments"];
 
+/// Commands that only look at files or tidy up, so that nothing later misses their work.
+const IDLE_COMMANDS: [&str; 9] =
+    ["ls:", "du:", "df:", "stat:", "which:", "find:", "wc:", "rm:", "rmdir:"];
+
 /// Exceptions that programs provoke to test for something, and then handle.
 const OFTEN_HANDLED: [&str; 8] = [
     "KeyError",
@@ -95,6 +99,8 @@ struct Gap {
     progress: usize,
     /// The lines of output that have a number, as those do in which a program counts its work.
     counted: usize,
+    /// The lines that report a result, which only a program that has gone on can do.
+    results: usize,
     /// What `output` was at the nearest report of a launcher.
     output_at_report: Option<usize>,
     /// How the next exception is chained to this one.
@@ -114,6 +120,7 @@ impl Gap {
     fn add(&mut self, line: &Line) {
         self.counted +=
             usize::from(line.kind == Kind::Output && line.text.contains(char::is_numeric));
+        self.results += usize::from(line.is_result());
         match line.kind {
             Kind::Progress => self.progress += 1,
             Kind::Output | Kind::Recovery => self.output += 1,
@@ -217,7 +224,8 @@ fn has_ended(error: &LogError, gap: &Gap, is_parallel: bool) -> bool {
         // Programs print such a traceback, and go on without what they miss.
         _ if is_provoked && !is_parallel && gap.counted > LAST_MESSAGES => false,
         _ if error.is_fatal => true,
-        _ if gap.has_work() => false,
+        _ if gap.has_work() || (gap.results > 0 && !is_parallel) => false,
+        _ if IDLE_COMMANDS.iter().any(|name| error.message.starts_with(name)) => gap.lines() == 0,
         Some(code) if OFTEN_HARMLESS.contains(&code) && !error.message.contains("Error") => {
             gap.lines() <= LAST_MESSAGES / 2
         }

@@ -44,11 +44,24 @@ pub struct Line {
     pub has_rank: bool,
 }
 
+impl Line {
+    /// Whether it reports how the work has turned out, and not that it has broken off.
+    pub fn is_result(&self) -> bool {
+        let matches =
+            |it: &Option<Regex>| it.as_ref().is_some_and(|it| it.is_match(self.text.as_bytes()));
+        matches!(self.kind, Kind::Output | Kind::Progress)
+            && matches(&PATTERNS.result)
+            && !matches(&PATTERNS.aftermath)
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct LineFile {
     label: String,
     margin: String,
+    result: String,
+    aftermath: String,
     follow_on: Vec<String>,
     noise: Vec<String>,
     recovery: Vec<String>,
@@ -61,6 +74,8 @@ struct LineFile {
 struct Patterns {
     label: Option<Regex>,
     margin: Option<Regex>,
+    result: Option<Regex>,
+    aftermath: Option<Regex>,
     set: RegexSet,
     /// The kind of each pattern in the set.
     kinds: Vec<Kind>,
@@ -82,6 +97,8 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
     Patterns {
         label: pattern(&file.label),
         margin: pattern(&file.margin),
+        result: pattern(&file.result),
+        aftermath: pattern(&file.aftermath),
         set: pattern_set(sources),
         kinds,
     }
@@ -196,8 +213,9 @@ fn is_class_in_module(name: &str) -> bool {
 fn every_pattern_compiles() {
     toml::from_str::<LineFile>(include_str!("lines.toml")).unwrap();
     assert!(
-        PATTERNS.label.is_some()
-            && PATTERNS.margin.is_some()
+        [&PATTERNS.label, &PATTERNS.margin, &PATTERNS.result, &PATTERNS.aftermath]
+            .iter()
+            .all(|it| it.is_some())
             && PATTERNS.set.len() == PATTERNS.kinds.len()
     );
 }

@@ -150,6 +150,11 @@ fn a_failure_is_named_by_what_ended_it() {
             "failed",
         ),
         ("sh: git: command not found\n1\n2\n3\nassertion failed".into(), "failed"),
+        ("RuntimeError: CUDA out of memory\nevaluating\naccuracy below threshold".into(), "failed"),
+        (format!("{no_memory}val_loss=0.7\ngiving up"), "failed"),
+        (format!("{no_memory}saving the last loss\nexiting"), "gpu-out-of-memory"),
+        ("ls: cannot access 'a': No such file or directory\nchecked".into(), "failed"),
+        ("ls: cannot access 'a': No such file or directory".into(), "missing-file"),
         ("OSError: [Errno 122] Disk quota exceeded".into(), "quota-exceeded"),
     ];
     for (log, expected) in table {
