@@ -176,6 +176,7 @@ def test_a_sound_script_gets_no_warning(lab, case):
         ("  #SBATCH --mem=1G\n./a", "ignored-directive"),
         ("if true; then\n./a", "bash stops here"),
         ("(cd sub && make)\n./a ../data", "above the project"),
+        ("trap 'cp $SLURM_TMPDIR/a .' EXIT\n./a", "replaces the trap"),
         ("python rank.py", "$SLURM_PROCID"),
         ("for d in a b; do cd $d; ./a || exit; cd ..; done", None),
         ("read x < list\nawk '{print $1}' $x ${Y:-y} # $SLURM_JOB_ID", None),

@@ -17,6 +17,7 @@ pub fn add(parsed: &ParsedScript<'_>, kept: &[&Command], named: &Named, draft: &
     {
         draft.cautions.push(format!("--chdir to {} {LEAVES}", shown(folder)));
     }
+    let has_scratch = named.slurm_variables.iter().any(|name| name == "SLURM_TMPDIR");
     let mut is_conda_set_up = false;
     for command in kept {
         is_conda_set_up |=
@@ -37,6 +38,9 @@ pub fn add(parsed: &ParsedScript<'_>, kept: &[&Command], named: &Named, draft: &
             }
             ("sbatch", _) | ("scontrol", "requeue") => "bypasses labq; see `after` and `resume`",
             _ if pattern!(r"(\$\(|`) *sbatch ").is_match(written) => "bypasses labq; see `after`",
+            ("trap", _) if has_scratch && pattern!(r" (EXIT|0)( |$)").is_match(written) => {
+                "replaces the trap that deletes the run's $SLURM_TMPDIR; let it delete that too"
+            }
             ("scancel", _) | ("scontrol", "update") => {
                 "may act on a Slurm job that other runs share"
             }
