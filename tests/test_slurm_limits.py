@@ -90,6 +90,8 @@ def test_limits_that_sbatch_does_not_enforce_are_read(bed):
         "scontrol create partitionname=capped nodes=ALL qos=brief",
         "scontrol create partitionname=special nodes=ALL allowqos=long",
         "scontrol create partitionname=single nodes=n1",
+        "scontrol create partitionname=wide nodes=ALL minnodes=2",
+        "scontrol create partitionname=quick nodes=ALL maxtime=5",
     )
     for partition, minutes in [("capped", 20), ("owners", 30)]:
         keys = [f"partition = '{partition}'", "time = '50m'"]
@@ -105,6 +107,12 @@ def test_limits_that_sbatch_does_not_enforce_are_read(bed):
     assert "allows 1 GPU" in refused(alice, "gpus = 2", "sbatch = ['--qos=long']")
     assert "no job of the QOS normal" in refused(alice, "partition = 'special'")
     assert "c refuses" in refused(alice, "partition = 'single'", "nodes = 2")
+    assert "2 nodes or more" in refused(alice, "partition = 'wide'")
+    either = ["partition = 'capped,quick'", "time = '10m'"]
+    assert "fits no other" in refused(alice, *either, "cpus = 4")
+    assert planned(alice, *either, "cpus = 3")["partition"] == "capped,quick"
+    least = ["partition = 'quick'", "sbatch = ['--time=20', '--time-min=4']"]
+    assert planned(alice, *least)["time-min"] == "4"
     assert list(alice.runs("a")) == ["a.1.0"]
     until(lambda: not bed.queue())
     (cluster,) = alice.json("hosts", "c")["clusters"]

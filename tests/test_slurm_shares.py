@@ -85,3 +85,22 @@ def test_the_time_of_a_suspension_does_not_count(bed):
     bed.open_gate()
     assert waiting.wait(PATIENCE) == 1 and len(bed.ended()) == 2
     assert alice.states() == ["done", "failed"] and f"{limit}s" in alice.runs()["a.1.1"]["cause"]
+
+
+def test_a_runs_own_task_prolog_runs_within_its_share(bed):
+    alice = bed.alice
+    alice.cluster()
+    alice.write("prolog", "#!/bin/sh\necho export OWN=yes\n")
+    (alice.root / "prolog").chmod(0o755)
+    step = "srun --task-prolog $PWD/prolog printenv OWN CUDA_VISIBLE_DEVICES SLURM_CPUS_ON_NODE"
+    alice.describe(f"""
+        [jobs.a]
+        command = "echo $CUDA_VISIBLE_DEVICES > own; {step} > seen"
+        gpus = 1
+        reps = 2
+        pack = 2
+        sbatch = ["--cpus-per-gpu=2"]
+    """)
+    alice.labq("run", "--on", "c")
+    for run in alice.runs():
+        assert alice.saved(run, "seen") == f"yes\n{alice.saved(run, 'own')}2\n"

@@ -107,6 +107,7 @@ pub fn read_partition_rules(text: &str) -> HashMap<&str, PartitionRules> {
             qos: fields.text("QoS").unwrap_or_default().to_owned(),
             allowed_qos: names(fields.text("AllowQos").unwrap_or_default()),
             denied_qos: names(fields.text("DenyQos").unwrap_or_default()),
+            min_nodes: fields.number("MinNodes").unwrap_or(0),
             resources: resources.into_iter().flatten().collect(),
             max_memory_per_cpu: fields.memory("MaxMemPerCPU").map(Size),
         };

@@ -32,6 +32,9 @@ for word; do
         program:*) ;;
         value:*) next=option ;;
         dropped:*) next=option; continue ;;
+        prolog:*) SLURM_TASK_PROLOG=$word next=option; continue ;;
+        *:--task-prolog) next=prolog; continue ;;
+        *:--task-prolog=*) SLURM_TASK_PROLOG=${word#*=}; continue ;;
         *:--gres | *:--gpus | *:--gpus-per-node | *:--gpus-per-task | *:-G) next=dropped; continue ;;
         *:--ntasks-per-gpu) next=dropped; continue ;;
         *:--ntasks-per-gpu=*) continue ;;
@@ -43,6 +46,9 @@ for word; do
     esac
     set -- "$@" "$word"
 done
+if [ -n "$SLURM_SHARE_PROLOG" ] && [ "$SLURM_TASK_PROLOG" != "$SLURM_SHARE_PROLOG" ]; then
+    export SLURM_OWN_PROLOG="$SLURM_TASK_PROLOG" SLURM_TASK_PROLOG="$SLURM_SHARE_PROLOG"
+fi
 IFS=:
 for folder in $PATH; do
     case $folder in */.labq/tools/*) continue ;; esac
@@ -97,6 +103,7 @@ impl Share<'_> {
             ("SLURM_OVERLAP", "1".to_owned()),
             ("SLURM_WHOLE", "1".to_owned()),
             ("SLURM_TASK_PROLOG", prolog.to_owned()),
+            ("SLURM_SHARE_PROLOG", prolog.to_owned()),
         ];
         vars.extend(for_srun.map(|(name, value)| (name.to_owned(), value)));
         vars
@@ -118,6 +125,7 @@ impl Share<'_> {
                 cores.join(",")
             ));
         }
-        lines.join("\n") + "\nexit 0\n"
+        // The run's own prolog comes last. `srun` hands on every variable that starts with `SLURM_`.
+        lines.join("\n") + "\nexec \"${SLURM_OWN_PROLOG:-true}\"\n"
     }
 }

@@ -124,6 +124,8 @@ pub struct PartitionRules {
     /// The only QOS that its jobs may have. Any may if this is empty.
     pub allowed_qos: Vec<String>,
     pub denied_qos: Vec<String>,
+    #[serde(default)]
+    pub min_nodes: u32,
     pub resources: Vec<ResourceLimit>,
     pub max_memory_per_cpu: Option<Size>,
 }
@@ -297,6 +299,14 @@ impl Policy {
 
         let own_time = layers.iter().find_map(|layer| layer.limits.max_time);
         let partition_time = partition.max_time.filter(|_| !lifts("PartitionTimeLimit"));
+        let min_nodes = partition.rules.min_nodes;
+        let exclusion = if !partition.rules.admits(qos_name) {
+            Some(format!("{partition_name} takes no job of the QOS {qos_name}"))
+        } else if nodes < min_nodes && !lifts("PartitionMinNodes") {
+            Some(format!("{partition_name} takes only jobs with {min_nodes} nodes or more"))
+        } else {
+            None
+        };
         JobLimits {
             max_time: shortest([own_time, partition_time]),
             cap: layers.iter().find_map(|layer| {
@@ -304,8 +314,7 @@ impl Policy {
             }),
             ceilings: ceilings(&holding, nodes),
             max_memory_per_cpu: partition.rules.max_memory_per_cpu,
-            exclusion: (!partition.rules.admits(qos_name))
-                .then(|| format!("{partition_name} takes no job of the QOS {qos_name}")),
+            exclusion,
         }
     }
 }

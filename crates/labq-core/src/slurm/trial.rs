@@ -70,7 +70,8 @@ impl ClusterPlanner<'_> {
         if self.ignores_limits {
             return JobLimits::default();
         }
-        self.info.limits(&self.route(job, options), job.node_count())
+        let nodes = options.value("nodes").and_then(|nodes| nodes.split('-').next()?.parse().ok());
+        self.info.limits(&self.route(job, options), nodes.unwrap_or(job.node_count()))
     }
 
     /// Returns the shortest time limit that applies to the job.
@@ -90,8 +91,25 @@ impl ClusterPlanner<'_> {
         self.config.max_time.is_some() && options.value("partition").is_none()
     }
 
-    /// Refuses a request that Slurm would queue and never start.
+    /// Refuses a request that Slurm would queue and never start, in any of its partitions.
     pub(super) fn check_limits(&self, job: &Job, spec: &WorkerSpec) -> Result<(), UserError> {
+        let route = self.route(job, &spec.options);
+        if !route.partition.contains(',') {
+            return self.check_in_one_partition(job, spec);
+        }
+        let check_in = |partition: &str| {
+            let route = Some(Route { partition: partition.to_owned(), ..route.clone() });
+            let trials = [(job.name.clone(), TrialResults { route, ..self.trial_results(job) })];
+            Self { trials: trials.into(), ..self.clone() }.check_in_one_partition(job, spec)
+        };
+        let refusal = route.partition.split(',').map(check_in).reduce(Result::or).unwrap_or(Ok(()));
+        refusal.map_err(|mut error| {
+            error.message += ", and it fits no other of its partitions either";
+            error
+        })
+    }
+
+    fn check_in_one_partition(&self, job: &Job, spec: &WorkerSpec) -> Result<(), UserError> {
         let (name, target) = (&job.name, self.target);
         let limits = self.limits(job, &spec.options);
         if let Some(exclusion) = limits.exclusion {
