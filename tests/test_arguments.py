@@ -1,6 +1,7 @@
 """`{--name}`, `{options}` and `{overrides}`. test_programs.py has real Hydra."""
 
 import json
+import sys
 
 import pytest
 
@@ -184,11 +185,12 @@ def test_every_true_default_of_the_real_trainer_is_known(lab, field):
         ("'--bias', action='store_true', default=True", "BooleanOptionalAction"),
         ("'--bias', type=bool, default=True", "BooleanOptionalAction"),
         ("'--bias', type=parse_bool, default='true'", "--bias {bias}"),
+        ("'--bias', action='store_true', default=len(__name__) > 1", "bias=None"),
         ("'--bias', action='store_true'", None),
         ("'--bias', action=argparse.BooleanOptionalAction", None),
         ("'--bias', dest='is_plain', action='store_false'", None),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_refusal_fits_the_kind_of_option(lab, declaration, advice):
     lab.write("net.py", argparse_script(f"parser.add_argument({declaration})"))
@@ -206,3 +208,22 @@ def test_defaults_are_found_through_shell_scripts_modules_and_imports(lab):
     said = lab.refusal("run", "-p", "remove-unused-columns=false", *command)
     assert "-p no_remove_unused_columns=true,false" in said
     lab.labq("run", "--dry-run", "-p", "bf16=false", *command)
+
+
+def test_a_true_default_is_found_in_a_settings_file(lab):
+    lab.write("net.py", argparse_script("parser.add_argument('--bias', action='store_true')"))
+    lab.write("base.yaml", "lr: 0.1\nbias: true  # as in the paper\namp: false")
+    command = ["--", "python3 net.py --config=base.yaml {options}"]
+    assert "base.yaml sets bias to true" in lab.refusal("run", "-p", "bias=false", *command)
+    lab.labq("run", "--dry-run", "-p", "amp=false", *command)
+
+
+@pytest.mark.parametrize("program", ["python -m pip", "pip"])
+def test_a_true_default_is_found_in_an_installed_package(lab, program):
+    """pip stands here for any package with a script; its own options are optparse's."""
+    lab.describe("")
+    lab.call(sys.executable, "-m", "venv", ".venv")
+    (package,) = lab.root.glob(".venv/lib/*/site-packages/pip")
+    (package / "_internal/cli/main.py").write_text(TURNED_OFF["argparse"][0])
+    said = lab.refusal("run", "-p", "bias=false", "--", f"{program} {{options}}")
+    assert "-p no-bias=true,false" in said

@@ -270,14 +270,15 @@ def test_at_does_not_match_steps_that_labq_has_made_up(lab):
 APPENDING = {
     "h.csv": ("epoch,loss\n1,0.10\n2,0.01\n", "echo 3,5 >> h.csv"),
     "h.jsonl": ('{"step": 1, "loss": 0.1}\n', """echo '{"step": 3, "loss": 5}' >> h.jsonl"""),
-    # These write the whole file anew, as pandas and `json.dump` do.
+    # These read the file and write all of it anew, as programs do with pandas and `json.dump`.
     "wide.csv": (
         "epoch,loss\n1,0.10\n2,0.01\n",
-        r"printf 'loss,note,epoch\n0.1,,1\n0.01,,2\n5,new,3\n' > wide.csv",
+        r"""old=$(awk -F, 'NR > 1 { print $2 + 0 ",," $1 }' wide.csv); """
+        r"""printf 'loss,note,epoch\n%s\n5,new,3\n' "$old" > wide.csv""",
     ),
     "h.json": (
         '{"epoch": [1, 2], "loss": [0.1, 0.01]}',
-        """echo '{"epoch": [1, 2, 3], "loss": [0.1, 0.01, 5]}' > h.json""",
+        """new=$(sed -e 's/2]/2, 3]/' -e 's/01]/01, 5]/' h.json); echo "$new" > h.json""",
     ),
 }
 
@@ -296,6 +297,14 @@ def test_rows_that_came_with_the_code_are_not_the_runs(lab, name, way):
     if way == "digest":
         shutil.rmtree(Path(lab.runs()["a.1.0"]["dir"]) / "saves")
     assert read(lab) == ({"loss": {3: 5}}, "")
+
+
+@pytest.mark.parametrize("options", [[], ["--in-place"]])
+def test_rows_that_a_run_writes_again_at_one_go_are_its_own(lab, options):
+    lab.write("metrics.csv", "step,loss\n0,1\n")
+    lab.write("a.py", "to = 'metrics.csv'\nopen(to, 'w').write('step,loss\\n0,1\\n1,0.5\\n')")
+    lab.labq("run", "--name", "a", *options, "--", "python3", "a.py")
+    assert read(lab) == ({"loss": {0: 1, 1: 0.5}}, "")
 
 
 def test_a_file_of_the_code_that_the_run_writes_anew_is_the_runs(lab):

@@ -260,3 +260,74 @@ def test_what_the_user_adds_to_data_during_a_run_stays(lab):
     lab.labq("wait")
     lab.labq("run", "--rerun", "stale")
     assert [(lab.root / "data" / name).read_text() for name in added] == ["2"] * len(added)
+
+
+@pytest.mark.parametrize("model", ["models/last", "models/last.pt"])
+def test_a_model_at_a_path_outside_the_project_goes_too(bed, user, model):  # noqa: F811
+    """The job names the file itself, or only the folder that a library saves in."""
+    folder = f"~/{model}" if "." not in model else "~/models"
+    library = bed.put(bed.shared / "fit.sh", ONCE.replace("$1", f"~/{model}").replace("0.01", "$1"))
+    user.write("train.sh", f"mkdir -p ~/models; sh {library} 0.01")
+    user.describe(f"jobs.train.command = 'sh train.sh {folder}'")
+    user.labq(*user.run)
+    change_rate(user)
+    user.labq(*user.run, "--rerun", "stale")
+    assert rates(user) == ["1e-6"]
+
+
+def test_a_model_among_the_users_own_files_is_not_moved_and_not_built_on(lab):
+    shelf = lab.folder / "home/shelf"
+    shelf.mkdir(parents=True)
+    (shelf / "notes").write_text("mine")
+    library = lab.folder / "fit.sh"
+    library.write_text(
+        "touch $1/MNIST.gz\n" + ONCE.replace("$1", "$1/best.pt").replace("0.01", "$2")
+    )
+    lab.write("train.sh", f"sh {library} $1 0.01")
+    lab.describe("jobs.train.command = 'sh train.sh ~/shelf'")
+    lab.labq("run")
+    change_rate(lab)
+    assert "shelf/best.pt" in lab.refusal("run", "--rerun", "stale")
+    (shelf / "best.pt").unlink()
+    lab.labq("run", "--rerun", "stale")
+    assert rates(lab) == ["1e-6"] and (shelf / "notes").exists()
+
+
+CACHING = """
+import os, sys
+cache = "data/features.npy"
+if not os.path.exists(cache):
+    open(cache, "w").write("0.01")
+open(os.environ["LABQ_OUT"] + "/lr", "w").write(open(cache).read())
+open(f"data/model-{sys.argv[1]}.pt", "w").write("weights")
+"""
+
+
+def describe_caching(lab, command="python3 train.py {n}"):
+    lab.write(".gitignore", "data/")
+    lab.write("data/train.csv", "1")
+    lab.write("train.py", CACHING)
+    lab.describe(f"jobs.train.command = '''{command}'''")
+
+
+def test_a_new_run_gets_no_cache_of_the_code_before_a_change(user):  # noqa: F811
+    describe_caching(user)
+    user.labq(*user.run, "-p", "n=1")
+    assert "Moved" not in user.labq(*user.run, "-p", "n=2").stderr
+    user.write("train.py", CACHING.replace("0.01", "1e-6"))
+    assert "Moved 1 file" in user.labq(*user.run, "-p", "n=3").stderr
+    assert "Moved" not in user.labq(*user.run, "-p", "n=4").stderr
+    assert rates(user) == ["0.01", "0.01", "1e-6", "1e-6"]
+
+
+def test_an_old_cache_stays_while_its_runs_go_on_and_is_kept_from_other_jobs(lab):
+    describe_caching(lab, f"python3 train.py {{n}}; {GATED}")
+    lab.labq("run", "-p", "n=1", "--detach")
+    lab.started(1)
+    lab.write("train.py", CACHING.replace("0.01", "1e-6"))
+    typed = ["run", "--name", "typed", "--", "python3", "train.py", "2"]
+    assert "train.1.0 may still use it" in lab.refusal(*typed)
+    lab.open_gate()
+    lab.labq("wait")
+    lab.labq(*typed)
+    assert lab.saved("typed.1.0", "lr") == "1e-6" and (lab.root / "data/model-1.pt").exists()

@@ -27,7 +27,7 @@ pub struct Writer {
     pub wrote_here: bool,
     /// When its attempts were running.
     pub periods: Vec<Period>,
-    /// The folders in which it may have written anything.
+    /// The folders in which it may have written anything, and single files.
     pub folders: Vec<PathBuf>,
     pub checkpoint: Option<PathBuf>,
     /// The path prefixes that its job spells out for it, such as `/models/fold_0`.

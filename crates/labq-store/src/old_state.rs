@@ -88,7 +88,13 @@ pub fn find(writers: &[Writer]) -> Result<Vec<Found>> {
     let folders: BTreeSet<&PathBuf> = to_be_trashed().flat_map(|writer| &writer.folders).collect();
     let mut search = Search { authors: Authors::new(writers), found: BTreeMap::new() };
     for folder in &folders {
-        search.add(folder, files::entries(folder)?)?;
+        if folder.is_file() {
+            let mut entries = files::entries(files::parent(folder))?;
+            entries.retain(|entry| entry.path() == **folder);
+            search.add(files::parent(folder), entries)?;
+        } else {
+            search.add(folder, files::entries(folder)?)?;
+        }
     }
     let mut by_checkpoint_folder: BTreeMap<&Path, Vec<&Writer>> = BTreeMap::new();
     for writer in to_be_trashed() {

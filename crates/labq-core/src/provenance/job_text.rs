@@ -1,30 +1,15 @@
 //! The command and the programs of one job, and what their text says about the files that it uses.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::mentions::needs_quotes;
+use super::file_uses::{FileUses, READ_MARKERS, WRITE_MARKERS, words};
+use super::mentions::{is_separator, needs_quotes};
 use super::{Mentions, References};
 
-/// Parts of statements that append to a file, and of those that write one.
-const APPEND_MARKERS: [&str; 10] =
-    ["tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\""];
-const WRITE_MARKERS: [&str; 14] = [
-    "'w'",
-    "\"w\"",
-    "'wb'",
-    "\"wb\"",
-    "save",
-    "dump",
-    "write",
-    "to_csv",
-    "to_pickle",
-    "to_parquet",
-    "to_json",
-    "to_hdf",
-    "to_feather",
-    "tofile",
-];
+const TABLE_ENDINGS: [&str; 5] = [".csv", ".tsv", ".log", ".json", ".jsonl"];
+/// A text with more tables is a list of samples.
+const MOST_TABLES: usize = 100;
 
 /// The text of a job's command, and of the programs and settings files that it leads to.
 #[derive(Debug, Default)]
@@ -65,7 +50,8 @@ impl JobText {
     /// Returns what the programs take from outside the project. The command is left out, since each
     /// run has its own.
     pub fn references(&self) -> References {
-        let mut references = References::default();
+        let mut references =
+            References { overwritten: self.overwritten_tables(), ..References::default() };
         for (path, text) in &self.files {
             references.add_file(path, text);
         }
@@ -99,7 +85,7 @@ impl JobText {
             let holds_path = |line: &&str| {
                 line.split_once('=').is_some_and(|(name, value)| {
                     words(name).last().is_some_and(|name| variables.contains(name))
-                        && !["read", "load", "open("].iter().any(|call| value.contains(call))
+                        && !READ_MARKERS.iter().any(|call| value.contains(call))
                 })
             };
             for line in text.lines().filter(|line| writes(line) || holds_path(line)) {
@@ -109,18 +95,25 @@ impl JobText {
         mentions
     }
 
-    /// Whether a statement names a file, and opens something to append to it.
-    pub fn appends_to(&self, file_name: &str) -> bool {
-        let texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
-        texts.flat_map(|text| text.split(['\n', ';', '|', '&'])).any(|statement| {
-            let Some((before, _)) = statement.rsplit_once(file_name) else { return false };
-            before.contains(">>") || APPEND_MARKERS.iter().any(|marker| statement.contains(marker))
-        })
+    /// Returns what the job visibly does with the files of this name.
+    pub fn uses_of(&self, file_name: &str) -> FileUses {
+        let files = self.files.iter().map(|(path, text)| (text.as_str(), needs_quotes(path)));
+        let mut uses = FileUses::default();
+        for (text, is_program) in files.chain([(self.command.as_str(), false)]) {
+            uses.add(file_name, text, is_program);
+        }
+        uses
     }
-}
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+    /// Returns the names of the tables that the job writes anew, without reading them.
+    fn overwritten_tables(&self) -> BTreeSet<String> {
+        let texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
+        let names = texts.flat_map(|text| text.split(|c| is_separator(c) || c == '/'));
+        let is_table = |name: &&str| TABLE_ENDINGS.iter().any(|ending| name.ends_with(ending));
+        let tables: BTreeSet<&str> = names.filter(is_table).take(MOST_TABLES).collect();
+        let overwritten = tables.into_iter().filter(|name| self.uses_of(name).only_overwrites());
+        overwritten.map(str::to_owned).collect()
+    }
 }
 
 /// Whether a file's name is among some words. A package's own files go by the package's name.

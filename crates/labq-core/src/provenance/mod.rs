@@ -1,6 +1,7 @@
 //! What a result was made from, apart from its parameters.
 
 mod external;
+mod file_uses;
 mod job_text;
 mod mentions;
 mod references;
@@ -21,6 +22,7 @@ use crate::run::RunId;
 use crate::short_hash;
 use crate::value::{Params, Value};
 pub use external::{ExternalHashes, ExternalInput, ExternalInputs, ExternalKind, Write};
+pub use file_uses::FileUses;
 pub use job_text::JobText;
 pub use mentions::{Mentions, is_cache, is_document};
 pub use references::References;

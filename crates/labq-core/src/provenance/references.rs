@@ -24,6 +24,8 @@ pub struct References {
     pub paths: BTreeSet<String>,
     /// The environment variables that they read.
     pub variables: BTreeSet<String>,
+    /// The names of the tables that they write anew. All rows in those are a run's own.
+    pub overwritten: BTreeSet<String>,
 }
 
 impl References {
@@ -159,7 +161,7 @@ mod tests {
     use super::*;
 
     fn joined(references: &References) -> [String; 3] {
-        let References { packages, paths, variables } = references;
+        let References { packages, paths, variables, .. } = references;
         [packages, paths, variables].map(|set| Vec::from_iter(set.iter().cloned()).join(" "))
     }
 

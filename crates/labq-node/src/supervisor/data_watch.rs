@@ -56,7 +56,7 @@ impl Programs {
 
 impl JobFiles for Programs {
     fn appends_to(&self, file: &Path) -> bool {
-        self.read().0.appends_to(&file.file_name().unwrap_or_default().to_string_lossy())
+        self.read().0.uses_of(&file.file_name().unwrap_or_default().to_string_lossy()).appends
     }
 
     fn spells_out(&self, file: &Path) -> bool {

@@ -83,7 +83,7 @@ impl MetricWatcher {
             shared,
             log: attempt.folder.log(),
             named,
-            found: FoundMetrics::default(),
+            found: FoundMetrics::of_program_that_overwrites(attempt.references.overwritten.clone()),
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
             due: began + SHORTEST_PAUSE,
@@ -100,9 +100,11 @@ impl Watching<'_> {
         let stay_behind = attempt.job.fetch.is_some()
             || watch.shared.is_some()
             || (attempt.job.resume.is_some() && !is_success);
-        if stay_behind || watch.found.has_begun_anew() {
+        if stay_behind || watch.found.has_begun_anew() || !attempt.references.overwritten.is_empty()
+        {
             watch.look(if is_success { Stage::Done } else { Stage::Stopped });
-        } else {
+        }
+        if !stay_behind && !watch.found.has_begun_anew() {
             let _ = watch.digest.delete().map_err(crate::log);
         }
         self.0.baseline = watch.shared.map(SharedFolder::leave).unwrap_or_default();

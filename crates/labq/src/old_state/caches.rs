@@ -1,10 +1,13 @@
-//! Tells the caches that runs have left in `data/` from the user's files and from downloads.
+//! Tells the caches and models that runs have left in `data/` or outside the project from the
+//! user's files and from downloads.
 //!
 //! Times alone are no guide there, since people add to their data while runs are going.
 
 use std::path::Path;
 
-use labq_core::provenance::{Mentions, entry_text, is_cache};
+use labq_core::job::Job;
+use labq_core::provenance::{JobText, Mentions, entry_text, is_cache};
+use labq_core::submission::Submission;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::outputs::Outputs;
 use labq_store::{Store, files};
@@ -12,7 +15,23 @@ use labq_store::{Store, files};
 use super::history::{PastRun, config_name};
 use crate::provenance::DATA_FOLDER;
 
-/// Whose a file is that appeared in `data/` while a run was going.
+/// The extensions of saved models, from which libraries go on by themselves.
+const MODEL_EXTENSIONS: [&str; 12] = [
+    "bin",
+    "ckpt",
+    "h5",
+    "hdf5",
+    "joblib",
+    "keras",
+    "msgpack",
+    "pkl",
+    "pt",
+    "pth",
+    "rds",
+    "safetensors",
+];
+
+/// Whose a file is that appeared while a run was going.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     /// The run has written it, and the next could read it.
@@ -36,9 +55,7 @@ impl<'a> Caches<'a> {
         let mut runs: Vec<&PastRun<'_>> = runs.collect();
         runs.dedup_by_key(|past| (past.number, &past.job.name));
         let mentions = |past: &&PastRun<'_>| {
-            let submitted = past.submission.jobs.iter().find(|it| it.job.name == past.job.name)?;
-            let code = CodeFiles::load(store, past.submission.provenance(submitted).code_files()?)?;
-            let text = code.text_of(store, entry_text(past.job));
+            let text = text_of(store, past.submission, past.job)?;
             Some((text.mentions(), text.written()))
         };
         let outputs = Outputs::read(store, runs.iter().map(|past| config_name(past.job)));
@@ -54,13 +71,9 @@ impl<'a> Caches<'a> {
             mentions.spells_out(&path)
                 && (folder == Path::new(DATA_FOLDER) || mentions.reaches_into(folder))
         };
-        // Libraries keep their downloads deep in a folder that they call a cache.
-        let last_parts: Vec<_> = inside.iter().rev().take(2).collect();
         if here.exists() && !self.outputs.has(&here) {
             Owner::Other
-        } else if last_parts.iter().any(|part| is_cache(part.as_ref()))
-            || self.jobs.iter().any(|(_, written)| names(written))
-        {
+        } else if is_named_cache(inside) || self.jobs.iter().any(|(_, written)| names(written)) {
             Owner::Run
         } else if !self.jobs.iter().any(|(mentioned, _)| names(mentioned)) {
             Owner::Other
@@ -70,4 +83,34 @@ impl<'a> Caches<'a> {
             Owner::Run
         }
     }
+
+    /// Judges a file below `root`, a path outside the project. `was_empty` says whether a run found
+    /// nothing there.
+    pub fn owner_outside(&self, path: &Path, root: &Path, was_empty: bool) -> Owner {
+        let root_name = root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let may_hold_downloads = root_name.contains("data") || root_name.contains("download");
+        let is_model = path.extension().is_some_and(|it| MODEL_EXTENSIONS.iter().any(|e| it == *e));
+        if is_named_cache(path.strip_prefix(root).unwrap_or(path))
+            || self.jobs.iter().any(|(_, written)| written.spells_out(path))
+            || (was_empty && !may_hold_downloads)
+        {
+            Owner::Run
+        } else if is_model || self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path)) {
+            Owner::RunOrUser
+        } else {
+            Owner::Other
+        }
+    }
+}
+
+/// Whether a file or its folder is called a cache. Libraries keep their downloads deeper in one.
+pub fn is_named_cache(path: &Path) -> bool {
+    path.iter().rev().take(2).any(|part| is_cache(part.as_ref()))
+}
+
+/// Returns the text of a job, as it was in a submission.
+pub fn text_of(store: &Store, submission: &Submission, job: &Job) -> Option<JobText> {
+    let submitted = submission.jobs.iter().find(|it| it.job.name == job.name)?;
+    let code = CodeFiles::load(store, submission.provenance(submitted).code_files()?)?;
+    Some(code.text_of(store, entry_text(job)))
 }

@@ -1,7 +1,7 @@
 //! Decides which files go to the trash on each machine of a submission, and moves them.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -10,7 +10,9 @@ use labq_core::code::Code;
 use labq_core::data::Locations;
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
+use labq_core::provenance::Write;
 use labq_core::remote::HostSetup;
+use labq_core::run::State;
 use labq_core::submission::{PlannedRun, Submission};
 use labq_core::text::{count, first_few, printable};
 use labq_store::old_state::{self, Found, Move, Note};
@@ -76,6 +78,7 @@ impl<'a> Candidate<'a> {
         {
             let linked = linked_folders(past.submission);
             writer.folders.extend(linked.map(|link| locations.project.join(link)));
+            writer.folders.extend(past.outside.keys().cloned());
         }
         writer
     }
@@ -92,6 +95,17 @@ impl Clearing {
         workspace: &Workspace,
         candidates: &[Candidate<'_>],
         submission: &Submission,
+    ) -> Result<Self> {
+        Self::find_among(workspace, candidates, submission, &|_, _| Ok(true))
+    }
+
+    /// Works like [`Self::find`], for only the files that `is_meant`. That gets each file with the
+    /// runs that surely wrote it.
+    pub(super) fn find_among(
+        workspace: &Workspace,
+        candidates: &[Candidate<'_>],
+        submission: &Submission,
+        is_meant: &dyn Fn(&Found, &[&PastRun<'_>]) -> Result<bool>,
     ) -> Result<Self> {
         let name = format!("{}-{}", Timestamp::now().as_second(), &files::unique_token()[..6]);
         let host_setups = submission.remote.iter().flat_map(|remote| &remote.host_setups);
@@ -113,7 +127,7 @@ impl Clearing {
             }
             let host = host_setup.map(|host_setup| host_setup.host.clone());
             let mut found = workspace.ssh.find_state(host.as_ref(), writers.clone())?;
-            keep_only_caches_of_data(&mut found, &workspace.store, candidates, &writers, locations);
+            drop_others_files(&mut found, &workspace.store, candidates, &writers, locations);
             if host_setup.is_some() || submission.remote.is_none() {
                 refuse_if_unsure(candidates, &found, host_setup.map_or(HERE, HostSetup::name))?;
             }
@@ -123,6 +137,9 @@ impl Clearing {
             for file in &found {
                 let Author::Trashed(writers) = &file.author else { continue };
                 let authors = writers.iter().filter_map(|&writer| candidates.get(writer));
+                if !is_meant(file, &Vec::from_iter(authors.clone().filter_map(|it| it.past)))? {
+                    continue;
+                }
                 let keys = authors.map(|author| key(&author.run.id, &author.run.name)).collect();
                 moves.push((keys, move_into(&bin, file, locations)));
             }
@@ -131,6 +148,10 @@ impl Clearing {
             }
         }
         Ok(Self(notes))
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -186,13 +207,13 @@ pub fn saved_by(
     let candidates: Vec<Candidate<'_>> = past.iter().map(candidate).collect();
     let writers: Vec<Writer> = candidates.iter().map(|it| it.writer(locations)).collect();
     let mut files = old_state::find(&writers)?;
-    keep_only_caches_of_data(&mut files, &project_state.store, &candidates, &writers, locations);
+    drop_others_files(&mut files, &project_state.store, &candidates, &writers, locations);
     files.retain(|file| matches!(file.author, Author::Trashed(_)));
     Ok(files.iter().map(|file| file.root.join(&file.relative.0)).collect())
 }
 
-/// Drops the files in `data/` that are no caches, no checkpoints and in no writable data set.
-fn keep_only_caches_of_data(
+/// Drops the user's files and the downloads, in `data/` and outside the project.
+fn drop_others_files(
     found: &mut Vec<Found>,
     store: &Store,
     candidates: &[Candidate<'_>],
@@ -204,9 +225,12 @@ fn keep_only_caches_of_data(
     let caches = LazyCell::new(|| Caches::of(store, going.filter_map(|candidate| candidate.past)));
     let resumers: Vec<&Writer> =
         writers.iter().filter(|it| it.is_to_be_trashed && it.checkpoint.is_some()).collect();
+    let mut outside: BTreeMap<&Path, bool> = BTreeMap::new();
+    for (root, write) in candidates.iter().filter_map(|it| it.past).flat_map(|it| &it.outside) {
+        *outside.entry(root).or_default() |= *write == Write::Created;
+    }
     found.retain_mut(|file| {
-        let path = file.root.join(&file.relative.0);
-        let Ok(inside) = path.strip_prefix(&data) else { return true };
+        let path = files::under(&file.root, &file.relative.0);
         let is_writable = |(name, set): (&String, &PathBuf)| {
             path.starts_with(set) && locations.datasets.get(name).is_some_and(|set| set.writable)
         };
@@ -215,7 +239,23 @@ fn keep_only_caches_of_data(
         {
             return true;
         }
-        match (caches.owner_of(inside), &file.author) {
+        // What a run has written into its data is noted only when it ends.
+        let is_live = |&writer: &usize| {
+            candidates.get(writer).and_then(|it| it.past?.state).is_some_and(State::is_live)
+        };
+        if matches!(&file.author, Author::Trashed(writers) if writers.iter().any(is_live)) {
+            return true;
+        }
+        let owner = if let Ok(inside) = path.strip_prefix(&data) {
+            caches.owner_of(inside)
+        } else if let Some((root, &was_empty)) =
+            path.ancestors().find_map(|above| outside.get_key_value(above))
+        {
+            caches.owner_outside(&path, root, was_empty)
+        } else {
+            return true;
+        };
+        match (owner, &file.author) {
             // Runs append their rows to tables, and no program starts from those.
             (Owner::Other, _) | (_, Author::Changed(_)) => return false,
             (Owner::RunOrUser, Author::Trashed(writers)) => {
@@ -263,7 +303,7 @@ fn refuse_if_unsure(candidates: &[Candidate<'_>], found: &[Found], machine: &str
             Author::Appeared(going) => {
                 let doubt =
                     format!("{path} appeared while it ran, and may be its cache or your data");
-                (going, doubt, "move that file away if it is a cache".to_owned())
+                (going, doubt, "move that file away if the run made it".to_owned())
             }
             Author::Unknown(going) => {
                 let doubt = format!("it could go on from {path}, which no known run wrote");

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use labq_core::authorship::Period;
 use labq_core::job::{Job, TRIAL_PREFIX};
+use labq_core::provenance::Write;
 use labq_core::run::{Event, EventKind, RunId, State};
 use labq_core::submission::{PlannedRun, Submission};
 use labq_store::attempt::{AttemptName, RunFolder};
@@ -27,6 +28,8 @@ pub struct PastRun<'a> {
     pub host: Option<String>,
     /// When each of its attempts ran.
     pub periods: Vec<Period>,
+    /// The paths outside the project that its job names, and that changed while it ran.
+    pub outside: BTreeMap<PathBuf, Write>,
 }
 
 /// Returns a key that tells a run from an earlier or later one with its id.
@@ -48,17 +51,23 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
         .collect();
     let mut past = Vec::new();
     for (&number, submission) in &project_state.submissions {
-        let has_state = |job: &&Job| keeps_state(job, submission);
-        if !submission.jobs.iter().any(|submitted| has_state(&&submitted.job)) {
+        let jobs = submission.jobs.iter().map(|submitted| &submitted.job);
+        let stateful: Vec<&Job> = jobs.filter(|job| keeps_state(job, submission)).collect();
+        let all_events = journal::Reader::new(store, number).read_new()?;
+        if stateful.is_empty() && written_outside(&all_events).is_empty() {
             continue;
         }
+        let progress = journal::replay(submission.run_count(), &all_events);
         let mut events: HashMap<u32, Vec<Event>> = HashMap::new();
-        for event in journal::Reader::new(store, number).read_new()? {
+        for event in all_events {
             events.entry(event.run).or_default().push(event);
         }
-        let progress = journal::read_progress(store, number)?;
         let runs = ledger::read_runs(store, number)?.into_iter().zip(progress);
         for (index, (run, progress)) in (0..).zip(runs) {
+            let events = events.remove(&index).unwrap_or_default();
+            let outside = written_outside(&events);
+            let has_state =
+                |job: &&Job| !outside.is_empty() || stateful.iter().any(|it| it.name == job.name);
             let Some(job) = submission.job_of(index).filter(has_state) else { continue };
             let present =
                 project_state.inventory.get(&run.id).filter(|found| found.run.name == run.name);
@@ -68,9 +77,7 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
             let result = RunFolder::on_disk(result.unwrap_or_else(|| store.destination(&run)));
 
             let mut periods = Vec::new();
-            for (attempt, period) in
-                attempt_periods(events.remove(&index).unwrap_or_default(), is_live)
-            {
+            for (attempt, period) in attempt_periods(events, is_live) {
                 let name = AttemptName { id: run.id.clone(), submission: number, attempt };
                 let overall = run.earlier_attempts.saturating_add(attempt);
                 let exact = [&name.folder(store), &result].into_iter().find_map(|folder| {
@@ -85,11 +92,27 @@ pub fn read(project_state: &ProjectState) -> Result<Vec<PastRun<'_>>> {
             }
             if is_live || !periods.is_empty() {
                 let host = progress.host;
-                past.push(PastRun { number, submission, job, run, state, host, periods });
+                past.push(PastRun { number, submission, job, run, state, host, periods, outside });
             }
         }
     }
     Ok(past)
+}
+
+/// Returns the outermost paths outside the project that changed under these attempts, each with
+/// what happened to it first.
+fn written_outside(events: &[Event]) -> BTreeMap<PathBuf, Write> {
+    let mut written = BTreeMap::new();
+    for event in events {
+        let EventKind::Ended { exit, .. } = &event.kind else { continue };
+        let writes = || exit.external.values().filter_map(|it| Some((&it.path, it.write?)));
+        for (path, write) in writes() {
+            if !writes().any(|(outer, _)| outer != path && path.starts_with(outer)) {
+                written.entry(path.clone()).or_insert(write);
+            }
+        }
+    }
+    written
 }
 
 /// Returns when each attempt ran, by the journal. Its times lie a little outside those of the

@@ -12,7 +12,7 @@ use labq_store::project_state::ProjectState;
 
 use super::clearing::{Candidate, Clearing, Treatment};
 use super::history::{self, PastRun, config_name};
-use super::places::{StateLocations, keeps_state, outside_checkpoint};
+use super::places::{StateLocations, outside_checkpoint};
 use crate::failure::{Result, refuse};
 use crate::workspace::Workspace;
 
@@ -39,7 +39,7 @@ pub fn for_submission(
 ) -> Result<Clearing> {
     let Starting { mut runs, replaced } = starting;
     // The trials of `labq scale` stand in for no run.
-    runs.retain(|(job, _)| keeps_state(job, submission) && job.scale_trial.is_none());
+    runs.retain(|(job, _)| job.scale_trial.is_none());
     let is_trial = |name: &String| name.starts_with(TRIAL_PREFIX);
     let may_conflict = |job: &Job| outside_checkpoint(job).is_some() || is_trial(&job.name);
     // Most submissions replace nothing, and need not read the history of every run.

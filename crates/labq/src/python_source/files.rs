@@ -1,4 +1,4 @@
-//! Finds the project's Python files that a command runs or imports.
+//! Finds the Python files that a command runs or imports.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -10,15 +10,56 @@ use super::PythonText;
 const MOST_FILES: usize = 200;
 
 /// Returns the scripts of a command that starts in `folder`, and then what they import, the nearest
-/// first. It also looks into the shell scripts that the command names.
-pub fn sources_of(command: &str, folder: &Path) -> Vec<(PathBuf, PythonText)> {
-    let mut roots = vec![folder.to_owned(), folder.join("src")];
-    let mut pending = VecDeque::from(named_in(command, &roots));
+/// first. It also looks into the shell scripts that the command names. If the project has none of
+/// these, the program may be a package that is installed beside `python`.
+pub fn sources_of(
+    command: &str,
+    folder: &Path,
+    python: Option<&Path>,
+) -> Vec<(PathBuf, PythonText)> {
+    let roots = vec![folder.to_owned(), folder.join("src")];
+    let own = with_imports(named_in(command, &roots), roots, &|_| true);
+    match python {
+        Some(python) if own.is_empty() => installed_sources(command, files::parent(python)),
+        _ => own,
+    }
+}
+
+/// Returns the sources of the installed package that a command starts, by `-m` or by a script in `bin`.
+fn installed_sources(command: &str, bin: &Path) -> Vec<(PathBuf, PythonText)> {
+    let versions = files::entries(&files::parent(bin).join("lib")).unwrap_or_default();
+    let roots: Vec<PathBuf> = versions.iter().map(|it| it.path().join("site-packages")).collect();
+    if roots.is_empty() {
+        return Vec::new();
+    }
+    let mut entries = named_in(command, &roots);
+    for script in command.split_whitespace().map(|word| bin.join(word)) {
+        let text = files::read_script(&script).unwrap_or_default();
+        if text.lines().next().is_some_and(|line| line.starts_with("#!")) {
+            entries.extend(text.lines().flat_map(|line| imported_by(line, &script, &roots)));
+        }
+    }
+    // The libraries that the package uses have options of their own, which are not the program's.
+    let package_of = |path: &Path| {
+        let is_top = |above: &&Path| roots.iter().any(|root| Some(&**root) == above.parent());
+        path.ancestors().find(is_top).map(Path::to_owned)
+    };
+    let packages: HashSet<_> = entries.iter().filter_map(|path| package_of(path)).collect();
+    let is_own = |path: &Path| package_of(path).is_some_and(|it| packages.contains(&it));
+    with_imports(entries, roots.clone(), &is_own)
+}
+
+fn with_imports(
+    entries: Vec<PathBuf>,
+    mut roots: Vec<PathBuf>,
+    is_own: &dyn Fn(&Path) -> bool,
+) -> Vec<(PathBuf, PythonText)> {
+    let mut pending = VecDeque::from(entries);
     let (mut sources, mut seen) = (Vec::new(), HashSet::new());
     while let Some(path) = pending.pop_front()
         && seen.len() < MOST_FILES
     {
-        if !path.is_file() || !seen.insert(path.clone()) {
+        if !is_own(&path) || !path.is_file() || !seen.insert(path.clone()) {
             continue;
         }
         let text = files::read_script(&path).unwrap_or_default();

@@ -46,7 +46,7 @@ const PARSER_CALLS: [(&str, Option<&str>); 11] = [
 const NEGATIONS: [&str; 8] =
     ["no", "dont", "do_not", "disable", "skip", "without", "ignore", "not"];
 
-/// An option that is true by default.
+/// An option whose default is true, or is computed and so may be.
 #[derive(Debug)]
 pub struct TrueDefault<'a> {
     /// The file that declares it.
@@ -64,6 +64,8 @@ pub enum TurnOff {
     /// Its own flag does that.
     Itself,
     Never,
+    /// Its default is computed, so it may be off already.
+    Unknown,
 }
 
 /// Returns the option `name` of a program with these sources, if that is true by default. The first
@@ -123,7 +125,9 @@ fn in_argparse(text: &PythonText, name: &str) -> Declared {
     let is_off_switch = |call: &&Call<'_>| action(call) == Some("store_false");
     // Leaving out a flag like `--no-bias` or `--cpu` is just what false means.
     let means_off = own.filter(is_off_switch).is_some() && (setting != name || is_negation(name));
-    if means_off || !default.map_or_else(|| starts_true(first), is_true) {
+    if !means_off && default.is_some_and(is_computed) && own.is_some_and(is_switch) {
+        return Some(Some(TurnOff::Unknown));
+    } else if means_off || !default.map_or_else(|| starts_true(first), is_true) {
         return Some(None);
     }
     let off_switch = setters().find(is_off_switch).and_then(|call| flags(call).next());
@@ -153,7 +157,7 @@ fn in_click(text: &PythonText, name: &str) -> Declared {
             None => TurnOff::Word,
         };
         let default = call.keyword("default").map(|it| value_of(text, it));
-        Some(default.is_some_and(is_true).then_some(turn_off))
+        Some(default.and_then(|default| if_true(default, turn_off)))
     })
 }
 
@@ -161,8 +165,8 @@ fn in_absl(text: &PythonText, name: &str) -> Declared {
     ["DEFINE_bool", "DEFINE_boolean"].iter().flat_map(|it| text.calls(it)).find_map(|call| {
         let argument = |key, at: usize| call.keyword(key).or(call.positional.get(at).copied());
         let flag = plain_string(argument("name", 0)?).filter(|flag| plain(flag) == name)?;
-        let is_on = is_true(value_of(text, argument("default", 1)?));
-        Some(is_on.then(|| TurnOff::Flag(format!("no{flag}"))))
+        let default = value_of(text, argument("default", 1)?);
+        Some(if_true(default, TurnOff::Flag(format!("no{flag}"))))
     })
 }
 
@@ -216,6 +220,21 @@ fn starts_true(call: &Call<'_>) -> bool {
 
 fn is_true(expression: &str) -> bool {
     plain_string(expression).unwrap_or(expression).eq_ignore_ascii_case("true")
+}
+
+fn if_true(default: &str, turn_off: TurnOff) -> Option<TurnOff> {
+    if is_computed(default) { Some(TurnOff::Unknown) } else { is_true(default).then_some(turn_off) }
+}
+
+/// Whether only running the program tells an expression's value.
+fn is_computed(expression: &str) -> bool {
+    plain_string(expression).is_none()
+        && !["True", "False", "None", "0", "argparse.SUPPRESS", "SUPPRESS"].contains(&expression)
+}
+
+/// Whether an argparse option takes no word.
+fn is_switch(call: &Call<'_>) -> bool {
+    action(call).is_some_and(|it| it == "store_true" || it.ends_with("BooleanOptionalAction"))
 }
 
 fn is_negation(name: &str) -> bool {

@@ -228,7 +228,11 @@ impl SubmitRequest<'_> {
                 Clearing::default()
             } else {
                 let starting = resuming.fresh_starts(&submit_plan, self.wishes);
-                old_state::for_submission(self.workspace, &project_state, starting, &submission)?
+                let (workspace, state) = (self.workspace, &project_state);
+                let mut caches =
+                    old_state::outdated_caches(workspace, state, &current, &starting, &submission)?;
+                caches.extend(old_state::for_submission(workspace, state, starting, &submission)?);
+                caches
             };
             let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
             let draft = client.draft(&project_state, &submission, &runs)?;
@@ -340,7 +344,7 @@ impl SubmitRequest<'_> {
             for run in &planned.plan.start {
                 launch::check(&planned.job, run)?;
             }
-            false_options::check(&project.root, &planned.job, &planned.plan.start)?;
+            false_options::check(project, &planned.job, &planned.plan.start)?;
         }
         if let Some(warning) = report::vanished(project_state, &submit_plan) {
             self.workspace.warnings.once(&warning);

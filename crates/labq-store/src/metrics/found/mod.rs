@@ -4,7 +4,7 @@ mod baseline;
 mod naming;
 mod search;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -28,6 +28,8 @@ pub type FoundCurves = BTreeMap<Origin, Curve>;
 pub struct FoundMetrics {
     /// The latest attempt's files come first.
     files: Vec<File>,
+    /// The names of the files that the run's program writes anew.
+    overwritten: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -40,7 +42,8 @@ struct File {
     tail: Tail<Values>,
     /// Why none of its values count.
     damage: Option<String>,
-    /// Whether it has been seen shorter than its original, so that all of its rows are the run's.
+    /// Whether all of its rows are the run's, since the program overwrites it, or it has been seen
+    /// shorter than its original.
     is_begun_anew: bool,
 }
 
@@ -59,6 +62,10 @@ impl Stamp {
 }
 
 impl FoundMetrics {
+    pub fn of_program_that_overwrites(overwritten: BTreeSet<String>) -> Self {
+        Self { files: Vec::new(), overwritten }
+    }
+
     /// Reads what is new in these files and in the log. Returns whether anything may have changed.
     pub fn update(&mut self, mut candidates: Vec<Candidate>, log: &Path, stage: Stage) -> bool {
         candidates.sort_by_cached_key(|candidate| naming::order(&candidate.relative));
@@ -69,7 +76,8 @@ impl FoundMetrics {
             self.files.drain(..).map(|file| (file.candidate.path.clone(), file)).collect();
         let (mut has_changed, mut histories) = (false, HashSet::new());
         for candidate in candidates.into_iter().rev() {
-            let mut file = known.remove(&candidate.path).unwrap_or_else(|| File::new(candidate));
+            let new = |candidate| File::new(candidate, &self.overwritten);
+            let mut file = known.remove(&candidate.path).unwrap_or_else(|| new(candidate));
             let stamp = Stamp::of(&file.candidate.path);
             let is_due = stage.is_over() || stamp != file.stamp;
             if is_due && file.format != Some(Format::NnUnetLog) {
@@ -124,9 +132,11 @@ impl FoundMetrics {
 }
 
 impl File {
-    fn new(candidate: Candidate) -> Self {
+    fn new(candidate: Candidate, overwritten: &BTreeSet<String>) -> Self {
+        let name = candidate.path.file_name().unwrap_or_default().to_string_lossy();
+        let is_begun_anew = candidate.original.is_some() && overwritten.contains(&*name);
         let (stamp, format, label, tail, damage) = Default::default();
-        Self { candidate, stamp, format, label, tail, damage, is_begun_anew: false }
+        Self { candidate, stamp, format, label, tail, damage, is_begun_anew }
     }
 
     fn recognise(&mut self, log: &Path) {
