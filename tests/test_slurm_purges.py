@@ -69,19 +69,21 @@ def test_code_data_environment_and_binaries_are_sent_or_built_again(bed):
     assert alice.saved("b.1.0", "all") == "1.0 scan\n" * 2
 
 
-@pytest.mark.parametrize("tests", [[], ["-name", "event.json"], ["-name", "first"]])
+@pytest.mark.parametrize(
+    "tests", [[], ["-name", "event.json"], ["-name", "first"], ["-name", "link"]]
+)
 def test_a_result_that_was_purged_before_its_download_is_not_done(bed, tests):
     """Case S01. A result that is whole counts, even if the records around it have gone."""
     alice = bed.alice
     alice.cluster()
-    submit = [*SUBMIT, "--", f"touch first; {HELD}"]
+    submit = [*SUBMIT, "--", f"touch first; ln -s first link; {HELD}"]
     alice.labq("run", "--detach", *submit[1:])
     bed.open_gate()
     until_idle(bed)
     purge(bed, *tests)
-    said = alice.labq("wait", code=None).stderr + alice.labq("status").stdout
     is_whole = "event.json" in tests
-    assert (alice.states() == ["done"]) == is_whole and ("purge" in said) != is_whole
+    said = alice.labq("wait", code=0 if is_whole else 1).stderr + alice.labq("status").stdout
+    assert alice.states() == ["done" if is_whole else "lost"] and ("purge" in said) != is_whole
     alice.labq(*submit)
     assert alice.saved("a.1.0", "first") == "" and len(bed.ended()) == 2 - is_whole
 
@@ -137,3 +139,28 @@ def test_a_run_whose_code_is_purged_while_it_works_is_done(bed):
     bed.open_gate()
     alice.labq("wait")
     assert alice.states() == ["done"]
+
+
+def test_a_queued_run_does_not_start_on_a_result_that_has_lost_files(bed):
+    """Files that the user has deleted from a result are another matter."""
+    alice = bed.alice
+    alice.cluster()
+    alice.describe("""
+        jobs.a.command = "touch one two"
+        jobs.b = { command = "ls {after.a}/*/ > seen", after = "a", sbatch = ["--begin=now+3600"] }
+        jobs.c = { command = "ls {after.a}/*/ > seen", after = "a" }
+    """)
+    alice.labq("run", "--on", "c", "--detach", "b")
+    until(lambda: len(bed.queue()) == 1)
+    purge(bed, "-name", "one")
+    for job in bed.queue():
+        bed.slurm("scontrol", "update", f"job={job}", "StartTime=now")
+    until_idle(bed)
+    alice.labq("wait", code=1)
+    assert alice.runs()["a.1.0"]["state"] == "lost"
+    assert "has lost files" in alice.runs()["b.1.0"]["cause"]
+
+    alice.labq("run", "--on", "c", "a")
+    alice.call("rm", alice.runs()["a.1.0"]["dir"] + "/saves/two")
+    alice.labq("run", "--on", "c", "c")
+    assert alice.saved("c.1.0", "seen") == "one\n"

@@ -169,19 +169,27 @@ impl RunFolder {
         Self::new(store.fs(), store.destination(run))
     }
 
-    /// Counts the plain files in `saves/` that can be listed.
+    /// Counts the files and links in `saves/` that can be listed.
     pub fn count_saved_files(&self) -> u64 {
         let (mut count, mut pending) = (0, vec![self.saves()]);
         while let Some(folder) = pending.pop() {
             for (name, kind) in self.fs.read_kinds(&folder).unwrap_or_default() {
                 match kind {
                     FileKind::Folder => pending.push(folder.join(name)),
-                    FileKind::File => count += 1,
-                    FileKind::Link | FileKind::Other => {}
+                    FileKind::File | FileKind::Link => count += 1,
+                    FileKind::Other => {}
                 }
             }
         }
         count
+    }
+
+    /// Whether a result lacks files that it had on a cluster, or has none at all any more.
+    pub fn has_lost_files(&self) -> bool {
+        match self.read_record() {
+            Ok(record) => record.saved_files.is_some_and(|saved| self.count_saved_files() < saved),
+            Err(error) => error.is_not_found() && self.count_saved_files() == 0,
+        }
     }
 
     /// Makes the folder. Returns `Lost` if it exists, since the attempt was then begun before.

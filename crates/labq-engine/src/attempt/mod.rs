@@ -144,17 +144,26 @@ pub struct Attempt<'a> {
 impl Attempt<'_> {
     /// Returns a result that this run comes after and that has not reached this host yet.
     pub fn missing_input(&self) -> Result<Option<PathBuf>> {
+        Ok(self.inputs_on_host()?.into_iter().find(|result| !self.fs().exists_now(result)))
+    }
+
+    /// Returns a result that this run comes after, and of which a purge has taken files.
+    pub fn purged_input(&self) -> Result<Option<PathBuf>> {
+        let is_purged = |saves: &PathBuf| {
+            RunFolder::new(self.fs(), labq_store::files::parent(saves).to_owned()).has_lost_files()
+        };
+        Ok(self.inputs_on_host()?.into_iter().find(is_purged))
+    }
+
+    fn inputs_on_host(&self) -> Result<Vec<PathBuf>> {
         let HostSubmission { local_dir, number, host_setup, .. } = self.host_submission;
-        if host_setup.is_none() {
-            return Ok(None);
+        if host_setup.is_none() || self.job.after.is_empty() {
+            return Ok(Vec::new());
         }
-        for (link, target) in ledger::read_outputs(local_dir, *number)? {
-            let is_read = self.job.after.iter().any(|job| link.starts_with(job));
-            if is_read && !local_dir.fs().exists_now(&target) {
-                return Ok(Some(target));
-            }
-        }
-        Ok(None)
+        let outputs = ledger::read_outputs(local_dir, *number)?.into_iter();
+        let read =
+            outputs.filter(|(link, _)| self.job.after.iter().any(|job| link.starts_with(job)));
+        Ok(read.map(|(_, saves)| saves).collect())
     }
 
     fn fs(&self) -> Fs {

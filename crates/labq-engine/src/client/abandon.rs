@@ -60,6 +60,17 @@ impl RemoteTargets {
     }
 }
 
+/// Makes runs `lost` whose results were deleted before they could be downloaded.
+pub(super) fn abandon_purged(submission: &mut RemoteSubmission, runs: &[u32]) -> Result<()> {
+    let cause =
+        "its result was deleted before the download, as by a purge; `labq run` starts it again";
+    let change = |&run| (run, EventKind::Abandoned { exit: Exit::because(ExitKind::Lost, cause) });
+    while !runs.is_empty() && submission.decide(runs.iter().map(change).collect())? == Commit::Lost
+    {
+    }
+    Ok(())
+}
+
 /// Abandons the runs of a submission that go with a host, and returns how many those were.
 fn abandon_runs_on(submission: &mut RemoteSubmission, host: &str) -> Result<usize> {
     let cause = format!("{host} was declared gone; `labq run` starts it again");

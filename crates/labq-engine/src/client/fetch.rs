@@ -14,7 +14,7 @@ use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::left_on_host::{self, LeftOnHost};
 use labq_store::ports::Deadline;
 use labq_store::publish::Publication;
-use labq_store::transfer::{AnyPath, Disk, OwnDisk, SkipRule, Transfer, TransferOutcome};
+use labq_store::transfer::{AnyPath, Disk, Node, OwnDisk, SkipRule, Transfer, TransferOutcome};
 use labq_store::{FORMAT, Result, files, journal};
 
 use super::filtered_disk::{FetchPart, FilteredDisk, LeftOut};
@@ -54,6 +54,8 @@ pub struct FetchOutcome {
     pub has_more: bool,
     /// The runs that cannot be downloaded now.
     pub failed: Vec<u32>,
+    /// The runs whose results were deleted on the host, in whole or in part.
+    pub purged: Vec<u32>,
     pub warnings: Vec<String>,
 }
 
@@ -114,6 +116,7 @@ pub fn fetch(
     let is_down = download.disk.link.is_down();
     FetchOutcome {
         has_more: false,
+        purged: Vec::new(),
         failed: if is_down { Vec::new() } else { items.iter().map(|item| item.index).collect() },
         warnings: vec![format!("cannot fetch from {}: {}", host_setup.name(), error.in_one_line())],
     }
@@ -187,16 +190,13 @@ impl Download<'_> {
                 TransferOutcome::NoSource => {
                     if item.is_result() && !is_shared {
                         let host = self.host_setup.name();
-                        self.warn(format!(
-                            "the result of {id} was deleted on {host}, so it counts as missing"
-                        ));
+                        self.note_purge(item, format!("the result of {id} was deleted on {host}"));
                     }
                     arrived.push(item);
                 }
                 TransferOutcome::Whole if self.has_lost_files(item)? => {
-                    self.warn(format!(
-                        "files of {id} were deleted on {}, as by a purge, so it counts as missing; \
-                         what is left is in {}",
+                    self.note_purge(item, format!(
+                        "files of {id} were deleted on {}, as by a purge; what is left is in {}",
                         self.host_setup.name(),
                         item.copy.path().display()
                     ));
@@ -251,8 +251,17 @@ impl Download<'_> {
         }
         // This disk may take two names for one, so the host's own count decides.
         let listed = self.disk.link.list(vec![AnyPath(item.source.join("saves"))])?;
-        let there = listed.iter().flatten().filter(|(_, node)| node.stamp().is_some());
+        let there = listed.iter().flatten().filter(|(_, node)| *node != Node::Folder);
         Ok((there.count() as u64) < saved)
+    }
+
+    fn note_purge(&mut self, item: &FetchItem, warning: String) {
+        // Another command, or the original of a copied project, may have downloaded it.
+        let result = self.own.store.destination(&item.run);
+        if !self.own.store.fs().exists_now(&result) {
+            self.outcome.purged.extend(self.own.may_delete.then_some(item.index));
+            self.warn(warning);
+        }
     }
 
     fn warn(&mut self, warning: String) {

@@ -13,6 +13,7 @@ use labq_core::text::printable;
 use labq_store::ports::Deadline;
 use labq_store::{Result, Store, durable, files, left_on_host};
 
+use super::abandon::abandon_purged;
 use super::exchange::{ExchangeOptions, exchange};
 use super::fetch::{self, FetchOutcome};
 use super::left_files;
@@ -311,7 +312,9 @@ impl RemoteSync {
         for (number, outcome) in outcomes {
             total.has_more |= outcome.has_more;
             self.warnings.extend(outcome.warnings);
-            self.submissions.entry(number).and_modify(|it| it.unfetchable.extend(outcome.failed));
+            let Some(submission) = self.submissions.get_mut(&number) else { continue };
+            submission.unfetchable.extend(outcome.failed);
+            abandon_purged(submission, &outcome.purged)?;
         }
         Ok(total)
     }

@@ -259,6 +259,12 @@ impl AttemptRunner {
             }
             inbox.wait(Some(Duration::from_millis(500)));
         }
+        if inbox.is_in_slurm_job
+            && let Some(input) = attempt.purged_input()?
+        {
+            let message = format!("its input {} has lost files, as by a purge", input.display());
+            return Err(UserError::new(message, "`labq run` sends or makes it again").into());
+        }
         self.jobs_with_inputs.insert(attempt.job.name.clone());
         Ok(())
     }

@@ -153,8 +153,12 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
             let mut events: Vec<Event> = journal.read_new()?;
             events.extend(unrecorded.flatten().cloned());
             // A run's assignment to a host is read last, but is applied first, since it says
-            // whether the run's end is all there is to wait for.
-            events.sort_by_key(|event| !matches!(event.kind, EventKind::Placed { .. }));
+            // whether the run's end is all there is to wait for. A download ends the wait.
+            events.sort_by_key(|event| match event.kind {
+                EventKind::Placed { .. } => 0,
+                EventKind::Fetched { .. } => 2,
+                _ => 1,
+            });
             for event in &events {
                 let ledger_ref = LedgerRef { submission, index: event.run };
                 let Some(run) = pending.get(&ledger_ref).map(|&at| &mut runs[at]) else { continue };
