@@ -1,7 +1,8 @@
-//! The rule for a job's `after`, which every kind of target applies.
+//! The rule for a job's `after` and for a run's parent, which every kind of target applies.
 
 use std::ops::Range;
 
+use crate::pipeline::AwaitedParent;
 use crate::run::RunProgress;
 use crate::submission::{Submission, SubmittedJob};
 
@@ -37,6 +38,14 @@ pub struct AwaitedRuns<'a> {
     /// The number of their submission, or `None` for that of the later job itself.
     pub submission: Option<u32>,
     pub runs: Range<u32>,
+}
+
+impl AwaitedParent {
+    /// Returns the parent as the runs that its child comes after.
+    pub fn as_awaited(&self) -> AwaitedRuns<'_> {
+        let runs = self.index..self.index.saturating_add(1);
+        AwaitedRuns { job: &self.id.job, submission: self.submission, runs }
+    }
 }
 
 /// All the runs that a job of a submission comes after, and that were unfinished when it was made.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::pipeline::Parent;
 use crate::provenance::Provenance;
 use crate::run::{LedgerRef, RunId, RunProgress, State};
 use crate::value::Params;
@@ -75,6 +76,11 @@ pub struct Origin {
     pub target: Option<String>,
     /// The job's `batch` setting when the run was made.
     pub batch: Option<u32>,
+    /// The run's seed, or `None` for a result that Ludwig made.
+    pub seed: Option<u32>,
+    pub parent: Option<Box<Parent>>,
+    /// The [`crate::pipeline::Lineages::fingerprint`] that `labq accept` has let the run have.
+    pub accepted_lineage: Option<String>,
 }
 
 impl Run {

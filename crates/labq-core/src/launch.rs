@@ -10,6 +10,7 @@ use crate::gpu::Gpu;
 use crate::inputs::{self, INPUTS, INPUTS_DIR};
 use crate::job::{Job, Program};
 use crate::nodes::Place;
+use crate::pipeline::FROM;
 use crate::submission::PlannedRun;
 use crate::text::first_few;
 use crate::value::{Params, Value};
@@ -56,7 +57,7 @@ pub struct LaunchContext<'a> {
     /// The attempt's folder, where a Python job's Series are written.
     pub attempt_dir: &'a Path,
     pub project_path: &'a Path,
-    /// A folder with a subfolder for each job that this one comes after.
+    /// A folder with a subfolder for each job that this one comes after, and one for its parent.
     pub after: &'a Path,
     pub data: &'a Locations,
     /// The paths of the batch's files, for a job with `each`.
@@ -210,19 +211,20 @@ fn argument_placeholders<'a>(
         return Ok(all);
     }
     let params = || run.params.iter().filter(|(name, _)| job.each.is_none() || *name != INPUTS);
+    let own = || params().filter(|(name, _)| job.shadowed.iter().all(|other| other != name));
     let text = |name: &str| values(name).unwrap_or_default().concat();
     for placeholder in job.templates().flat_map(template::names) {
         let mut words = Vec::new();
         match (placeholder, placeholder.strip_prefix("--")) {
             _ if values(placeholder).is_some() => continue,
             (OPTIONS, _) => {
-                for (name, value) in params() {
+                for (name, value) in own() {
                     words.extend(arguments::option(&format!("--{name}"), value, text(name))?);
                 }
             }
             (OVERRIDES, _) => {
                 words.extend(
-                    params().map(|(name, it)| arguments::hydra_override(name, it, text(name))),
+                    own().map(|(name, it)| arguments::hydra_override(name, it, text(name))),
                 );
             }
             (_, Some(option)) => {
@@ -387,6 +389,7 @@ fn placeholder_value(
                 path_text(context.previous_out.unwrap_or(context.out))
             }
             "out" => path_text(context.out),
+            FROM => path_text(&context.after.join(run.parent.as_ref()?.link())),
             _ => return context.node.placeholder(name, job),
         },
     })

@@ -28,6 +28,7 @@ pub mod moved;
 pub mod nodes;
 pub mod notification;
 pub mod notify_settings;
+pub mod pipeline;
 pub mod plan;
 pub mod preload;
 mod program;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use crate::UserError;
 use crate::grid::MAX_RUNS;
 use crate::inputs::Batches;
-use crate::inventory::{Configuration, Inventory, JobRuns, Run};
+use crate::inventory::{Configuration, Inventory, JobRuns, Run, RunRef};
 use crate::job::{LUDWIG_JOB, Sweep};
+use crate::pipeline::SourceRuns;
 use crate::provenance::Provenance;
 use crate::run::{RunId, State, config_folder, run_name};
 use crate::submission::PlannedRun;
@@ -82,15 +83,16 @@ pub fn plan(
     let mut requested = HashSet::new();
     let mut warnings = BTreeSet::new();
     let points = sweep.grid.configurations(sweep.reps)?;
-    let configurations: Box<dyn Iterator<Item = Params>> = match &sweep.job.each {
-        Some(each) => Box::new(
-            planner
-                .in_batches(points, &Batches::new(&sweep.files, each.batch, known, &earlier))?
-                .into_iter(),
-        ),
-        None => Box::new(points),
+    let alone = |params| (params, &SourceRuns::Shared(None));
+    let configurations: Box<dyn Iterator<Item = (Params, &SourceRuns)>> = match &sweep.job.each {
+        Some(each) => {
+            let batches = Batches::new(&sweep.files, each.batch, known, &earlier);
+            Box::new(planner.in_batches(points, &batches)?.into_iter().map(alone))
+        }
+        None if sweep.job.from.is_some() => Box::new(sweep.on_sources(points)?.into_iter()),
+        None => Box::new(points.map(alone)),
     };
-    for params in configurations {
+    for (params, parents) in configurations {
         let identity = identity(&params);
         let matching = folders.get(&identity).map_or(&[][..], Vec::as_slice);
         if !requested.insert(identity) {
@@ -105,9 +107,15 @@ pub fn plan(
             warnings
                 .insert(format!("{one} and {other} hold one configuration, and count together"));
         }
-        planner.add(params, matching)?;
+        planner.add(params, parents, matching)?;
+    }
+    if requested.is_empty() && sweep.job.each.is_none() && sweep.has_sources() {
+        let message = format!("`exclude` leaves no configuration of {}", sweep.job.name);
+        return Err(UserError::new(message, "ask for other values, or shorten `exclude`"));
     }
     let mut plan = planner.plan;
+    // A cluster can then give the children of one parent the same workers.
+    plan.start.sort_by(|a, b| a.parent_id().cmp(&b.parent_id()));
     plan.warnings.extend(warnings.into_iter().take(3));
     plan.warnings.extend(orphans.warning());
     Ok(plan)
@@ -149,15 +157,22 @@ impl Planner<'_> {
     }
 
     /// Plans the runs of one configuration. `matching` has the stored folders that hold it.
-    fn add(&mut self, params: Params, matching: &[(u32, &Configuration)]) -> Result<(), UserError> {
+    fn add(
+        &mut self,
+        params: Params,
+        parents: &SourceRuns,
+        matching: &[(u32, &Configuration)],
+    ) -> Result<(), UserError> {
         let job = &self.sweep.job.name;
         let id = |config, rep| RunId { job: job.clone(), config, rep };
+        let parent_of = |rep| parents.parent_of(rep).cloned().map(Box::new);
+        let seed_for = |base, rep| parents.seed_of(rep).unwrap_or_else(|| seed(base, rep));
 
         let is_additional = matches!(self.reps, Reps::Additional);
         let mut taken = HashSet::new();
         let mut have = 0;
         for &(number, config) in matching {
-            for (&rep, run) in &config.runs {
+            for (&rep, run) in config.runs.iter().filter(|(rep, _)| parents.has(**rep)) {
                 let counts = !is_additional && !run.state().is_unsuccessful();
                 if counts && self.should_redo(config, run) {
                     self.plan.redo.push(id(number, rep));
@@ -165,7 +180,8 @@ impl Planner<'_> {
                         id: id(number, rep),
                         folder: config.folder.clone(),
                         name: run_name(self.time, rep),
-                        seed: seed(seed_base(job, &config.params), rep),
+                        seed: seed_for(seed_base(job, &config.params), rep),
+                        parent: parent_of(rep),
                         earlier_attempts: 0,
                         params: params.clone(),
                     });
@@ -185,7 +201,15 @@ impl Planner<'_> {
             let own = trashed.range(id(number, 0)..=id(number, u32::MAX));
             missing = missing.max(own.filter(|id| !taken.contains(&id.rep)).count());
         }
-        if missing == 0 {
+        let is_free = |rep: &u32| !taken.contains(rep);
+        let reps: Vec<u32> = match parents {
+            SourceRuns::Shared(_) => (0..).filter(is_free).take(missing).collect(),
+            SourceRuns::Each(_) if self.sweep.reps == 0 => Vec::new(),
+            SourceRuns::Each(runs) => {
+                runs.iter().map(|(it, _)| it.id.rep).filter(is_free).collect()
+            }
+        };
+        if reps.is_empty() {
             return Ok(());
         }
         let (number, folder) = match stored {
@@ -203,7 +227,7 @@ impl Planner<'_> {
         };
         // Seeds come from the stored values, so that declaring an earlier value changes no seed.
         let base = seed_base(job, stored.map_or(&params, |(_, config)| &config.params));
-        for rep in (0..).filter(|rep| !taken.contains(rep)).take(missing) {
+        for rep in reps {
             let previous: Option<&Run> = stored.and_then(|(_, config)| config.runs.get(&rep));
             self.plan.start.push(PlannedRun {
                 id: id(number, rep),
@@ -212,13 +236,20 @@ impl Planner<'_> {
                     Some(run) if !run.needs_new_name => run.name.clone(),
                     _ => run_name(self.time, rep),
                 },
-                seed: seed(base, rep),
+                seed: seed_for(base, rep),
+                parent: parent_of(rep),
                 earlier_attempts: previous.map_or(0, |run| run.attempts),
                 params: params.clone(),
             });
         }
         Ok(())
     }
+}
+
+/// Returns the seed of a run that exists.
+pub fn seed_of(found: &RunRef<'_>) -> u32 {
+    let usual = || seed(seed_base(found.job, &found.config.params), found.rep);
+    found.run.origin.seed.unwrap_or_else(usual)
 }
 
 fn seed_base(job: &str, params: &Params) -> u32 {

@@ -40,6 +40,7 @@ pub fn submission(jobs: Vec<(Job, u32)>) -> Submission {
             job,
             runs: end - runs..end,
             waits_for: Default::default(),
+            awaited_parents: Default::default(),
             resumed: Default::default(),
             fingerprints: Default::default(),
             begun_with: Default::default(),

@@ -15,6 +15,7 @@ use crate::host::HostSettings;
 use crate::job::Job;
 use crate::moved::Move;
 use crate::notify_settings::Notify;
+use crate::pipeline::{AwaitedParent, Parent};
 use crate::provenance::{Beginning, Fingerprints, Provenance, References, file_naming_text};
 use crate::remote::{FolderIdentity, HostSetup, Remote, Role, TargetKind};
 use crate::run::{LedgerRef, RunId};
@@ -103,6 +104,9 @@ pub struct SubmittedJob {
     pub runs: Range<u32>,
     /// The unfinished runs of earlier submissions that it comes after, by job.
     pub waits_for: BTreeMap<String, Vec<LedgerRef>>,
+    /// The parents that were unfinished, by the index of the run that waits for each.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub awaited_parents: BTreeMap<u32, AwaitedParent>,
     /// The runs that go on from what an earlier submission left, each with the host that has it.
     #[serde(default)]
     pub resumed: BTreeMap<u32, Option<String>>,
@@ -127,7 +131,9 @@ impl Submission {
     /// Returns the earlier submissions whose runs were unfinished when this one came after them.
     pub fn awaited(&self) -> BTreeSet<u32> {
         let ledger_refs = self.jobs.iter().flat_map(|job| job.waits_for.values().flatten());
-        ledger_refs.map(|ledger_ref| ledger_ref.submission).collect()
+        let parents = self.jobs.iter().flat_map(|job| job.awaited_parents.values());
+        let numbers = ledger_refs.map(|ledger_ref| ledger_ref.submission);
+        numbers.chain(parents.filter_map(|parent| parent.submission)).collect()
     }
 
     /// Returns the names of the variables that are secret whatever they look like.
@@ -236,6 +242,20 @@ pub struct PlannedRun {
     /// How many attempts it had under earlier submissions.
     pub earlier_attempts: u32,
     pub params: Params,
+    #[serde(default, rename = "from", skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Box<Parent>>,
+}
+
+impl PlannedRun {
+    /// Returns a run that has nothing but its id, to stand in for one in a preview.
+    pub fn bare(id: RunId) -> Self {
+        let (folder, name, seed, earlier_attempts, params, parent) = Default::default();
+        Self { id, folder, name, seed, earlier_attempts, params, parent }
+    }
+
+    pub fn parent_id(&self) -> Option<&RunId> {
+        self.parent.as_ref().map(|parent| &parent.id)
+    }
 }
 
 /// A run that was moved to the trash.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use labq_core::remote::TargetKind;
-use labq_core::run::{Event, EventKind, LedgerRef, State};
+use labq_core::run::{Event, EventKind, LedgerRef, RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_engine::attempt::Attempt;
 
@@ -93,6 +93,10 @@ pub struct Checker {
     numbers: usize,
     executions: BTreeMap<usize, Execution>,
     submitted: BTreeMap<LedgerRef, Key>,
+    /// The parent of each run that has one.
+    parents: BTreeMap<Key, Key>,
+    /// The run behind each id, as of the latest submission.
+    keys: BTreeMap<RunId, Key>,
     exempt: BTreeSet<LedgerRef>,
     /// The runs that the user has been shown as ended.
     shown_ended: BTreeSet<LedgerRef>,
@@ -151,6 +155,11 @@ impl Checker {
     /// The executions of a run that the promises are about.
     fn counted<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Execution> {
         self.executions.values().filter(move |it| it.key == *key && !self.exempt.contains(&it.run))
+    }
+
+    /// Whether a run waits for another: for its parent, or else for all of the job before it.
+    fn waits_for(&self, key: &Key, earlier: &Key) -> bool {
+        self.parents.get(key).map_or(earlier.job + 1 == key.job, |parent| parent == earlier)
     }
 
     fn execution(&mut self, number: usize) -> &mut Execution {
@@ -226,7 +235,7 @@ impl Checker {
         let failures = self.executions.values().filter(|it| it.run == run && it.has_failed).count();
         let is_obstacle = |(other, of): (&LedgerRef, &Key)| {
             let sets = [&self.exempt, &self.set_back, &self.cancelled];
-            of.job < key.job && sets.iter().any(|runs| runs.contains(other))
+            self.waits_for(key, of) && sets.iter().any(|runs| runs.contains(other))
         };
         let has_reason = match state {
             _ if self.exempt.contains(&run) => true,
@@ -255,7 +264,18 @@ impl World {
 
     pub fn check_submission(&mut self, submission: u32, runs: &[PlannedRun]) {
         let checker = &mut self.checker;
-        for (index, key) in (0..).zip(runs.iter().map(Key::of)) {
+        for (index, run) in (0..).zip(runs) {
+            let key = Key::of(run);
+            checker.keys.insert(run.id.clone(), key.clone());
+            if let Some(parent) = run.parent_id().and_then(|id| checker.keys.get(id)).cloned() {
+                if parent.rep != key.rep || !key.params.starts_with(&parent.params) {
+                    checker.accuse(
+                        Promise::StartsWhatIsMissing,
+                        format!("{key:?} comes from {parent:?}"),
+                    );
+                }
+                checker.parents.insert(key.clone(), parent);
+            }
             if checker.counted(&key).any(|it| it.is_published) {
                 checker.accuse(
                     Promise::StartsWhatIsMissing,
@@ -306,12 +326,16 @@ impl World {
         if epochs > Some(0) {
             self.count(Counter::Resumed);
         }
+        if attempt.run.parent.is_some() {
+            self.count(Counter::ChildStarted);
+        }
         let checker = &self.checker;
         let own = || checker.counted(&key).filter(|it| it.run == run);
         let is_done =
             |key: &Key| checker.executions.values().any(|it| it.key == *key && it.is_published);
-        let is_undone_input =
-            |(earlier, of): (&LedgerRef, &Key)| of.job < key.job && *earlier < run && !is_done(of);
+        let is_undone_input = |(earlier, of): (&LedgerRef, &Key)| {
+            checker.waits_for(&key, of) && *earlier < run && !is_done(of)
+        };
         let has_used_retries =
             own().filter(|it| it.has_failed).count() > self.scenario.retries as usize;
         // A success takes the checkpoint along, and is run again if a power cut makes it doubtful.
@@ -416,7 +440,7 @@ impl World {
         let is_home = |number| home.results.contains(number) && home.large_files.contains(number);
         let done = checker.executions.iter().filter(|(number, _)| is_home(*number));
         let done: BTreeSet<&Key> = done.map(|(_, it)| &it.key).collect();
-        let asked = scenario.configurations * scenario.reps + scenario.followers;
+        let asked = scenario.runs();
         if done.len() != asked as usize {
             let what =
                 format!("repeating `run` brings the results {done:?}, and {asked} were asked for");

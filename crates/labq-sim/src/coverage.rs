@@ -47,6 +47,7 @@ counters! {
     Retried,
     Resumed,
     Blocked,
+    ChildStarted,
     CancelledWhileRunning,
     PublishedByRecovery,
     RunMoved,

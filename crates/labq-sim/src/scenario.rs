@@ -9,8 +9,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use labq_core::remote::TargetKind;
 
-/// The second comes after the first.
-pub const JOBS: [&str; 2] = ["first", "second"];
+/// Each builds on the one before it, as the scenario's [`Scenario::links`] say.
+pub const JOBS: [&str; 3] = ["first", "second", "third"];
 
 /// An index into [`NAMES`].
 pub type MachineId = usize;
@@ -105,8 +105,10 @@ pub struct Scenario {
     pub target: TargetKind,
     pub configurations: u32,
     pub reps: u32,
-    /// How many runs the second job has.
+    /// How many runs the second job has, in all or for each parent.
     pub followers: u32,
+    /// The key by which each later job names the one before it, as in `from+after`.
+    pub links: &'static str,
     pub retries: u32,
     /// The first job saves checkpoints, and goes on from them.
     pub resumes: bool,
@@ -179,7 +181,26 @@ impl Scenario {
             job_memory: draw.millis("job_memory", &[100, 1000, 60_000]),
             lists_backwards: draw.one_of("lists_backwards", &[false, true]),
             outage: draw.millis("outage", &[0, 0, 0, 5000]),
+            links: draw
+                .one_of("links", &["after", "after", "after", "from", "from+from", "from+after"]),
         }
+    }
+
+    /// The key by which the job at this position names the one before it, if it has runs.
+    pub fn link_of(&self, job: usize) -> Option<&'static str> {
+        self.links.split('+').nth(job.checked_sub(1)?).filter(|_| self.followers > 0)
+    }
+
+    /// How many runs all jobs have together.
+    pub fn runs(&self) -> u32 {
+        let first = self.configurations * self.reps;
+        let later = |job, parents, own| match self.link_of(job) {
+            Some("from") => parents * own,
+            Some(_) => own,
+            None => 0,
+        };
+        let second = later(1, first, self.followers);
+        first + second + later(2, second, 1)
     }
 
     /// The machines that a client talks to.

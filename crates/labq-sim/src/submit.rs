@@ -8,14 +8,17 @@ use labq_core::grid::ParamOption;
 use labq_core::host::{Host, LOCAL_TARGET};
 use labq_core::inventory::Inventory;
 use labq_core::job::{Job, Program, Sweep};
-use labq_core::plan::{Reps, plan};
+use labq_core::pipeline::sources;
+use labq_core::plan::{Plan, Reps, plan};
 use labq_core::remote::{HostSetup, Remote, SharedFs, TargetKind};
 use labq_core::resume::Resume;
 use labq_core::run::RunId;
 use labq_core::slurm::{ClusterConfig, ClusterInfo, ClusterPlan, ClusterPlanner, RunsToPlace};
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
 use labq_core::units::{Seconds, Size};
-use labq_engine::client::{Client, Fetch, Side, folder_identity, waits_for};
+use labq_engine::client::{
+    Client, Fetch, Side, awaited_parents, folder_identity, parent_results, waits_for,
+};
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
 use labq_store::{Result, Store};
@@ -46,13 +49,15 @@ pub fn submit(client: &Client, jobs: usize, side: Side) -> Result<usize> {
         if side == Side::Remote {
             submission.remote = Some(remote(&scenario, &state.store, &submission, &runs));
         }
-        let draft = client.draft(&state, &submission, &runs.iter().collect::<Vec<_>>())?;
-        if submission.jobs.iter().any(|it| !it.job.after.is_empty()) {
-            let outputs = first_results(&state, &runs);
-            draft.link_outputs(JOBS[0], &outputs)?;
-            let folders: Vec<PathBuf> = outputs.into_iter().map(|(_, folder)| folder).collect();
-            client.remote.ensure_inputs_readable(&folders, &submission, || ())?;
+        let draft = client.draft(&state, &submission, &Vec::from_iter(&runs))?;
+        let mut inputs = parent_results(&state.store, &Vec::from_iter(&runs));
+        for job in submission.jobs.iter().flat_map(|it| &it.job.after) {
+            let outputs = results_of(job, &state, &runs);
+            draft.link_outputs(job, &outputs)?;
+            inputs.extend(outputs);
         }
+        let folders: Vec<PathBuf> = inputs.into_iter().map(|(_, folder)| folder).collect();
+        client.remote.ensure_inputs_readable(&folders, &submission, || ())?;
         if client.commit(draft, state.next_entry, &submission)? == Commit::Won {
             if runs.iter().any(|run| run.earlier_attempts > 0) {
                 world::with(|world| world.count(Counter::Resubmitted));
@@ -66,24 +71,31 @@ pub fn submit(client: &Client, jobs: usize, side: Side) -> Result<usize> {
 
 /// The jobs of `labq.toml`, in the order of [`JOBS`].
 fn sweeps(scenario: &Scenario) -> Vec<Sweep> {
-    let sweep = |mut job: Job, values: u32, reps: u32| {
+    let sweep = |mut job: Job, values: String, reps: u32| {
         job.retries = scenario.retries;
         let hours = if scenario.is_long { 2.0 } else { 0.02 };
         // A long run that resumes needs two segments of the cluster's time limit.
         job.resources.time =
             Some(Seconds(HOUR * if job.resume.is_some() { 2.0 * hours } else { hours }));
         let mut sweep = Sweep { reps, ..Sweep::new(job) };
-        let option: ParamOption = format!("x=1..{values}").parse().expect("an option");
+        let option: ParamOption = values.parse().expect("an option");
         sweep.apply(&option).expect("a grid");
         sweep
     };
-    let [mut first, mut second] = JOBS.map(|name| Job::new(name, Program::Shell("work".into())));
+    let [mut first, later @ ..] = JOBS.map(|name| Job::new(name, Program::Shell("work".into())));
     first.resume = scenario.resumes.then(Resume::default);
     first.fetch = scenario.leaves_files.then(|| vec![format!("!{LARGE}*")]);
-    second.after.push(JOBS[0].to_owned());
-    let mut sweeps = vec![sweep(first, scenario.configurations, scenario.reps)];
-    if scenario.followers > 0 {
-        sweeps.push(sweep(second, 1, scenario.followers));
+    let mut sweeps = vec![sweep(first, format!("x=1..{}", scenario.configurations), scenario.reps)];
+    for (position, mut job) in (1..).zip(later) {
+        let earlier = JOBS[position - 1].to_owned();
+        match scenario.link_of(position) {
+            Some("from") => job.from = Some(earlier),
+            Some(_) => job.after.push(earlier),
+            None => break,
+        }
+        sweeps[position - 1].job.has_children = job.from.is_some();
+        let values = if position == 1 { scenario.followers } else { 1 };
+        sweeps.push(sweep(job, format!("y{position}=1..{values}"), 1));
     }
     sweeps
 }
@@ -96,9 +108,11 @@ fn plan_jobs(
 ) -> Result<(Vec<SubmittedJob>, Vec<PlannedRun>)> {
     let (inventory, time) = (&state.inventory, name_time(&state.inventory));
     let (mut submitted, mut runs) = (Vec::new(), Vec::new());
-    for sweep in sweeps(scenario).into_iter().take(jobs) {
-        let (first, start) =
-            (runs.len() as u32, plan(&sweep, Reps::Total, inventory, &time)?.start);
+    let mut latest = Plan::default();
+    for mut sweep in sweeps(scenario).into_iter().take(jobs) {
+        sweep.sources = sources(inventory, &latest, &Default::default(), |_| true);
+        latest = plan(&sweep, Reps::Total, inventory, &time)?;
+        let (first, start) = (runs.len() as u32, latest.start.clone());
         if start.is_empty() {
             continue;
         }
@@ -116,6 +130,12 @@ fn plan_jobs(
         runs.extend(start);
         submitted.push(SubmittedJob {
             waits_for: waits_for(inventory, &sweep.job.name, sweep.job.after.iter(), target)?,
+            awaited_parents: awaited_parents(
+                inventory,
+                &Vec::from_iter(&runs),
+                first..runs.len() as u32,
+                target,
+            )?,
             job: sweep.job,
             runs: first..runs.len() as u32,
             resumed,
@@ -138,16 +158,16 @@ fn name_time(inventory: &Inventory) -> String {
     times.find(|time| !is_taken(time)).unwrap_or_default()
 }
 
-/// Where the results of the first job lie, or will lie.
-fn first_results(state: &ProjectState, planned: &[PlannedRun]) -> Vec<(RunId, PathBuf)> {
+/// Where the results of a job lie, or will lie.
+fn results_of(job: &str, state: &ProjectState, planned: &[PlannedRun]) -> Vec<(RunId, PathBuf)> {
     let mut folders = BTreeMap::new();
-    for found in state.inventory.runs_of(JOBS[0]) {
+    for found in state.inventory.runs_of(job) {
         folders.insert(
             found.id(),
             state.store.run_folder(found.job, &found.config.folder, &found.run.name),
         );
     }
-    for run in planned.iter().filter(|run| run.id.job == JOBS[0]) {
+    for run in planned.iter().filter(|run| run.id.job == job) {
         folders.insert(run.id.clone(), state.store.destination(run));
     }
     folders.into_iter().collect()
@@ -244,7 +264,8 @@ fn cluster_plan(scenario: &Scenario, submission: &Submission, runs: &[PlannedRun
     let mut planner = ClusterPlanner::new("remote", &config, &info);
     planner.slots = scenario.slots;
     let jobs = submission.jobs.iter().map(|it| RunsToPlace { job: &it.job, runs: it.runs.clone() });
-    let ids: Vec<&RunId> = runs.iter().map(|run| &run.id).collect();
-    let plan = planner.plan(&jobs.collect::<Vec<_>>(), &ids).expect("jobs that the cluster takes");
+    let plan = planner
+        .plan(&jobs.collect::<Vec<_>>(), &Vec::from_iter(runs))
+        .expect("jobs that the cluster takes");
     ClusterPlan { poll: Seconds(2.0), submit_pause: Seconds(0.1), ..plan }
 }

@@ -118,7 +118,7 @@ fn type_commands() {
         pause(if turn == 0 { 50 } else { 1500 });
         match if turn == 0 { 0 } else { random(8) } {
             0..4 => {
-                let jobs = if random(3) == 0 { 1 } else { JOBS.len() };
+                let jobs = if random(3) == 0 { 1 + random(2) } else { JOBS.len() };
                 let side = if random(8) == 0 { Side::Local } else { usual_side() };
                 let follows = random(3) == 0;
                 command(&format!("run {} on {side:?}", JOBS[..jobs].join(" ")), move |client| {

@@ -64,7 +64,7 @@ impl<'a> Planning<'a> {
         let mut jobs = Vec::new();
         for job in request.jobs {
             let start = jobs.last().map_or(0, |last: &RunsToPlace<'_>| last.runs.end);
-            let count = request.runs.iter().filter(|id| id.job == job.name).count() as u32;
+            let count = request.runs.iter().filter(|run| run.id.job == job.name).count() as u32;
             jobs.push(RunsToPlace { job, runs: start..start + count });
         }
         let login = request.target.hosts.first();

@@ -231,7 +231,7 @@ impl HostPreflight<'_> {
         host_setup: &HostSetup,
     ) -> Result<()> {
         let runs: Vec<_> =
-            self.request.runs.iter().copied().filter(|id| id.job == job.name).collect();
+            self.request.runs.iter().copied().filter(|run| run.id.job == job.name).collect();
         let request = PrepareRequest { jobs: &[job], runs: &runs, ..self.request.clone() };
         let (findings, jobs) = cluster::match_gpus_to_torch(&request, profile, info, host_setup)?;
         self.report.findings.extend(findings);

@@ -7,7 +7,7 @@ use labq_core::config::RemoteTarget;
 use labq_core::data::DatasetSpecs;
 use labq_core::job::Job;
 use labq_core::remote::SharedFs;
-use labq_core::run::RunId;
+use labq_core::submission::PlannedRun;
 use labq_node::environment::{Environment, Secrets};
 
 /// The jobs, code and data that a target is to be prepared for.
@@ -16,7 +16,7 @@ pub struct PrepareRequest<'a> {
     pub target: &'a RemoteTarget,
     pub jobs: &'a [&'a Job],
     /// The runs, in the order of their indexes.
-    pub runs: &'a [&'a RunId],
+    pub runs: &'a [&'a PlannedRun],
     pub slots: Option<u32>,
     /// The number that the submission is likely to get.
     pub number: u32,

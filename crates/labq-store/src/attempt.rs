@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use labq_core::code::Code;
 use labq_core::container::Engine;
 use labq_core::gpu::Gpu;
+use labq_core::pipeline::Parent;
 use labq_core::provenance::Fingerprints;
 use labq_core::run::{Exit, RunId};
 use labq_core::submission::PlannedRun;
@@ -33,6 +34,8 @@ pub struct Record {
     pub name: String,
     pub params: Params,
     pub seed: u32,
+    #[serde(default, rename = "from", skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Box<Parent>>,
     /// The attempt's number, counted over all of the run's submissions.
     pub attempt: u32,
     pub argv: Vec<String>,

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use labq_core::job::{LUDWIG_JOB, TRIAL_PREFIX};
+use labq_core::pipeline::Parent;
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
 
@@ -169,6 +170,11 @@ impl Store {
     /// Returns the folder that a run has once it is done.
     pub fn destination(&self, run: &PlannedRun) -> PathBuf {
         self.run_folder(&run.id.job, &run.folder, &run.name)
+    }
+
+    /// Returns the folder that a parent has once it is done.
+    pub fn result_of(&self, parent: &Parent) -> PathBuf {
+        self.run_folder(&parent.id.job, &parent.folder, &parent.name)
     }
 
     /// Writes a file and deletes it. Free space says nothing about a quota; only a write does.

@@ -103,8 +103,15 @@ pub fn remove(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<Commi
 /// in the results tree.
 fn check_no_dependents(project_state: &ProjectState, runs: &[RunRef<'_>]) -> Result<(), UserError> {
     let results = runs.iter().filter(|found| found.run.state() == State::Done);
+    let ids: HashSet<RunId> = results.clone().map(RunRef::id).collect();
     let jobs: HashSet<&str> = results.map(|found| found.job).collect();
     for live in project_state.inventory.runs().filter(|found| found.run.state().is_live()) {
+        if let Some(parent) = live.run.origin.parent.as_ref().filter(|it| ids.contains(&it.id)) {
+            return Err(UserError::new(
+                format!("{} is unfinished, and comes from {}", live.id(), parent.id),
+                format!("wait for it, or stop it with `labq cancel {}`", live.id()),
+            ));
+        }
         let job = || project_state.submission_of(live.run)?.job_of(live.run.ledger_ref()?.index);
         if let Some(read) =
             job().and_then(|job| job.after.iter().find(|j| jobs.contains(j.as_str())))

@@ -13,4 +13,5 @@ pub mod study;
 pub mod summary;
 pub mod table;
 pub mod verdict;
+pub mod winners;
 pub mod words;

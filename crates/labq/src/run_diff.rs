@@ -166,6 +166,13 @@ impl Differences {
         }) {
             environment.extend(differing_keys(one, other).cloned());
         }
+        let mut inputs: BTreeSet<String> = names(Stale::Inputs);
+        if let [Some(one), Some(other)] =
+            sides.each_ref().map(|side| side.run.origin.parent.as_ref())
+            && one != other
+        {
+            inputs.insert(format!("the run that each comes from ({}, {})", one.id, other.id));
+        }
         Self {
             runs: sides.each_ref().map(|side| side.found.id().to_string()),
             parameters: values(&|side| side.parameters()),
@@ -173,7 +180,7 @@ impl Differences {
             code: names(Stale::Code),
             data: names(Stale::Data),
             environment,
-            inputs: names(Stale::Inputs),
+            inputs,
             packages: recorded(&|side| side.packages()),
             machine: recorded(&|side| side.machine()),
         }

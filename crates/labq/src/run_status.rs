@@ -31,6 +31,8 @@ pub struct StatusRow<'a> {
     pub job: &'a str,
     params: serde_json::Value,
     rep: u32,
+    /// The run that it comes from, in a pipeline.
+    from: Option<&'a RunId>,
     state: State,
     target: Option<&'a str>,
     host: Option<&'a str>,
@@ -103,6 +105,7 @@ pub fn status_row<'a>(
         job: found.job,
         params: found.params().to_plain_json(),
         rep: found.rep,
+        from: origin.parent.as_ref().map(|parent| &parent.id),
         state: found.run.state(),
         target: origin.target.as_deref(),
         host: origin.host.as_deref(),

@@ -3,9 +3,10 @@
 //! A run is assigned only while no host has it. To move a run, the client asks its host to hand it
 //! back, and assigns it again once that host's journal says so. So no two hosts ever hold one run.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::after::{Dependency, awaited_runs};
+use crate::after::{AwaitedRuns, Dependency, awaited_runs};
 use crate::budget::FreeResources;
 use crate::job::Job;
 use crate::remote::HostSetup;
@@ -100,14 +101,27 @@ impl Assignment {
     }
 }
 
-/// Whether a job can be assigned, given the state of the runs that it comes after.
+/// Whether a run can be assigned, given the state of the runs that it comes after.
+#[derive(Clone)]
 enum Readiness {
     Ready,
     /// All unfinished prerequisites are on this host, which can go on by itself.
     OnlyOn(String),
     NotYet,
-    /// The named job, which it comes after, has failed.
+    /// The named job or run, which it comes after, has failed.
     Blocked(String),
+}
+
+impl Readiness {
+    /// Returns the readiness of a run that needs both.
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Blocked(by), _) | (_, Self::Blocked(by)) => Self::Blocked(by),
+            (Self::Ready, same) | (same, Self::Ready) => same,
+            (Self::OnlyOn(one), Self::OnlyOn(other)) if one == other => Self::OnlyOn(one),
+            _ => Self::NotYet,
+        }
+    }
 }
 
 /// Assigns a submission's unplaced runs to hosts, and picks the runs to move to idle hosts.
@@ -125,27 +139,25 @@ pub fn assign<'a>(
         submission,
         hosts,
         progress: progress.to_vec(),
+        earlier: &|run| earlier(run).cloned(),
+        is_awaited: &is_awaited,
         assignment: Assignment::default(),
     };
     let mut ready = Vec::new();
     for submitted in &submission.jobs {
-        match assigner.readiness(submitted, &earlier) {
-            Readiness::Ready => {
-                assigner.place(submitted, None);
-                ready.push(submitted);
-            }
-            Readiness::OnlyOn(host) => assigner.place(submitted, Some(&host)),
-            Readiness::NotYet => {}
-            Readiness::Blocked(by) => {
-                for run in assigner.unplaced(submitted) {
-                    assigner.change(run, EventKind::Blocked { by: by.clone() });
-                }
-            }
+        let of_job = awaited_runs(submission, submitted)
+            .into_iter()
+            .fold(Readiness::Ready, |all, awaited| {
+                all.and(assigner.readiness(&submitted.job, &awaited, awaited.job))
+            });
+        assigner.place(submitted, &of_job);
+        if matches!(of_job, Readiness::Ready) {
+            ready.push(submitted);
         }
     }
     // Recalls come last, since a later job that was just assigned to a host relies on that host
     // keeping the earlier job's runs.
-    for submitted in ready.into_iter().filter(|submitted| !is_awaited(&submitted.job)) {
+    for submitted in ready {
         assigner.recall(submitted);
     }
     assigner.assignment
@@ -156,6 +168,8 @@ struct Assigner<'a> {
     hosts: &'a [HostLoad<'a>],
     /// The runs' progress with the changes so far applied, since a later job depends on them.
     progress: Vec<RunProgress>,
+    earlier: &'a dyn Fn(LedgerRef) -> Option<RunProgress>,
+    is_awaited: &'a dyn Fn(&Job) -> bool,
     assignment: Assignment,
 }
 
@@ -175,51 +189,41 @@ impl Assigner<'_> {
         self.assignment.changes.push((run, change));
     }
 
-    fn readiness<'p>(
-        &self,
-        submitted: &SubmittedJob,
-        earlier: &impl Fn(LedgerRef) -> Option<&'p RunProgress>,
-    ) -> Readiness {
-        // These are the hosts of the awaited runs that are unfinished, or not yet downloaded.
-        let mut hosts = BTreeSet::new();
-        for awaited in awaited_runs(self.submission, submitted) {
-            for index in awaited.runs {
-                let progress = match awaited.submission {
-                    None => self.progress.get(index as usize),
-                    Some(submission) => earlier(LedgerRef { submission, index }),
-                };
-                let Some(progress) = progress else {
-                    return Readiness::Blocked(awaited.job.to_owned());
-                };
-                match Dependency::on(progress, submitted.job.allow_partial) {
-                    Dependency::Failed => return Readiness::Blocked(awaited.job.to_owned()),
-                    Dependency::Met if progress.unfetched().is_empty() => {}
-                    Dependency::Met | Dependency::Pending => {
-                        hosts.insert(progress.host.clone());
-                    }
-                }
+    /// Returns what some earlier runs mean for a run of `job`. `name` is theirs in a message.
+    fn readiness(&self, job: &Job, awaited: &AwaitedRuns<'_>, name: &str) -> Readiness {
+        let of = |index: u32| {
+            let progress = match awaited.submission {
+                None => self.progress.get(index as usize).cloned(),
+                Some(submission) => (self.earlier)(LedgerRef { submission, index }),
+            };
+            let Some(progress) = progress else { return Readiness::Blocked(name.to_owned()) };
+            match Dependency::on(&progress, job.allow_partial) {
+                Dependency::Failed => Readiness::Blocked(name.to_owned()),
+                Dependency::Met if progress.unfetched().is_empty() => Readiness::Ready,
+                // Only its own host has its result, or will have.
+                _ => progress.host.map_or(Readiness::NotYet, Readiness::OnlyOn),
             }
-        }
-        match (hosts.pop_first(), hosts.is_empty()) {
-            (None, _) => Readiness::Ready,
-            (Some(Some(host)), true) => Readiness::OnlyOn(host),
-            _ => Readiness::NotYet,
-        }
+        };
+        awaited.runs.clone().map(of).fold(Readiness::Ready, Readiness::and)
     }
 
-    /// Assigns each unplaced run of a job to the host where it would wait least.
-    fn place(&mut self, submitted: &SubmittedJob, only: Option<&str>) {
+    /// Returns what a run's parent means for it.
+    fn parent_readiness(&self, submitted: &SubmittedJob, run: u32) -> Readiness {
+        submitted.awaited_parents.get(&run).map_or(Readiness::Ready, |parent| {
+            self.readiness(&submitted.job, &parent.as_awaited(), &parent.id.to_string())
+        })
+    }
+
+    /// Assigns each unplaced run of a job to the host where it would wait least, or blocks it.
+    fn place(&mut self, submitted: &SubmittedJob, of_job: &Readiness) {
         let (job, slots) = (&submitted.job, self.submission.slots);
         let unplaced = self.unplaced(submitted);
         if unplaced.is_empty() {
             return;
         }
-        let is_eligible = |host: &&HostLoad<'_>| {
-            host.suits(job) && only.is_none_or(|name| name == host.host_setup.name())
-        };
         // Each entry has a host's name, its number of runs, and its weight.
         let mut loads: Vec<(&str, u64, u64)> = Vec::new();
-        for host in self.hosts.iter().filter(is_eligible) {
+        for host in self.hosts.iter().filter(|host| host.suits(job)) {
             let name = host.host_setup.name();
             let own = self
                 .progress
@@ -229,13 +233,23 @@ impl Assigner<'_> {
             loads.push((name, load, host.weight(job, slots)));
         }
         for run in unplaced {
+            let only = match of_job.clone().and(self.parent_readiness(submitted, run)) {
+                Readiness::Ready => None,
+                Readiness::OnlyOn(host) => Some(host),
+                Readiness::NotYet => continue,
+                Readiness::Blocked(by) => {
+                    self.change(run, EventKind::Blocked { by });
+                    continue;
+                }
+            };
             // A resumed run's checkpoint is on one host's own disk.
             let pinned = submitted.resumed.get(&run).and_then(Option::as_deref);
             let pinned = pinned.filter(|pinned| loads.iter().any(|(host, ..)| host == pinned));
-            let eligible = loads.iter_mut().filter(|(host, ..)| pinned.is_none_or(|p| p == *host));
+            let only = only.as_deref().or(pinned);
+            let eligible = loads.iter_mut().filter(|(host, ..)| only.is_none_or(|it| it == *host));
             // This compares `(load + 1) / weight` without dividing.
             let least = eligible.min_by(|a, b| ((a.1 + 1) * b.2).cmp(&((b.1 + 1) * a.2)));
-            let Some((host, load, _)) = least else { return };
+            let Some((host, load, _)) = least else { continue };
             *load += 1;
             let turn = self.progress[run as usize].turn + 1;
             self.change(run, EventKind::Placed { turn, host: Some((*host).to_owned()) });
@@ -254,7 +268,10 @@ impl Assigner<'_> {
         }
         let movable = |host: &HostLoad<'_>| -> Vec<u32> {
             let waiting = self.runs(submitted).filter(|(run, p)| {
-                p.is_movable() && p.turn < MAX_TURNS && !submitted.resumed.contains_key(run)
+                p.is_movable()
+                    && p.turn < MAX_TURNS
+                    && !submitted.resumed.contains_key(run)
+                    && matches!(self.parent_readiness(submitted, *run), Readiness::Ready)
             });
             let here = waiting.filter(|(_, p)| p.host.as_deref() == Some(host.host_setup.name()));
             here.map(|(run, _)| run).collect()
@@ -268,7 +285,7 @@ impl Assigner<'_> {
         };
         let own_weight = if donor.suits(job) { donor.weight(job, slots) } else { 0 };
         let kept = runs.len() as u64 * own_weight / (own_weight + idle_weight);
-        let handed_back = runs.split_off(kept as usize);
+        let handed_back = self.with_descendants(runs.split_off(kept as usize));
         if !handed_back.is_empty() {
             self.assignment
                 .revocations
@@ -278,12 +295,35 @@ impl Assigner<'_> {
         }
     }
 
-    /// Returns whether the host has been assigned runs that come after this job. Such a host relies
-    /// on keeping this job's runs.
+    /// Adds the descendants that wait for these runs on their host, and so must move with them.
+    /// Children come first, so that a host never keeps one without its parent.
+    fn with_descendants(&self, runs: Vec<u32>) -> Vec<u32> {
+        let mut family = BTreeSet::from_iter(runs);
+        for (&child, parent) in self.submission.jobs.iter().flat_map(|it| &it.awaited_parents) {
+            if parent.submission.is_none() && family.contains(&parent.index) {
+                family.insert(child);
+            }
+        }
+        let mut runs = Vec::from_iter(family);
+        // The sort is stable, so each job's runs keep their order.
+        runs.sort_by_key(|&run| {
+            Reverse(self.submission.submitted_job_of(run).map(|it| it.runs.start))
+        });
+        runs
+    }
+
+    /// Returns whether a host relies on keeping this job's runs, since it may have runs that come
+    /// after all of them, or after all of their descendants.
     fn is_awaited_on(&self, job: &Job, host: &str) -> bool {
+        let relies = |other: &SubmittedJob| {
+            let is_here = || self.runs(other).any(|(_, p)| p.is_on(host));
+            (other.job.after.contains(&job.name) && is_here())
+                || (other.job.from.as_ref() == Some(&job.name)
+                    && self.is_awaited_on(&other.job, host))
+        };
         let mut later =
-            self.submission.jobs.iter().filter(|other| other.job.after.contains(&job.name));
-        later.any(|other| self.runs(other).any(|(_, p)| p.host.as_deref() == Some(host)))
+            self.submission.jobs.iter().skip_while(|it| it.job.name != job.name).skip(1);
+        (self.is_awaited)(job) || later.any(relies)
     }
 }
 

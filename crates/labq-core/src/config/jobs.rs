@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::env::link_path;
 use super::fields::{Field, Table};
-use super::{ConfigError, cluster, env, inputs, keys};
+use super::{ConfigError, cluster, env, inputs, keys, pipeline};
 use crate::curve::Pattern;
 use crate::data::Dataset;
 use crate::env::{Layer, common_vars};
 use crate::fetch_filter::FetchFilter;
 use crate::goal::Goals;
 use crate::grid::{Axis, Grid, check_param_name};
-use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name, in_dependency_order};
+use crate::job::{Job, LUDWIG_JOB, Needs, Program, Sweep, check_job_name};
 use crate::preload::check_module;
 use crate::resume::{Resume, WARNING_SIGNALS, Warning};
 use crate::template;
@@ -26,19 +26,15 @@ pub fn read(top: &Table<'_>, shared: &[Layer], data: &Datasets) -> Result<Vec<Sw
     let names: Vec<&str> = fields.iter().map(|field| field.name).collect();
     let read = |field| read_sweep(field, &names, shared, data);
     let mut sweeps = fields.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-    for field in &fields {
-        if let Some(after) = field.table()?.get("after") {
-            in_dependency_order(&sweeps, &[field.name]).map_err(|cycle| after.wrap_error(cycle))?;
-        }
-    }
+    pipeline::join(&fields, &mut sweeps)?;
     // `allow_partial` may also be set on the first job with `each`. There it can only be meant for
     // the jobs that come directly after that job.
     let with_files = || sweeps.iter().map(|sweep| &sweep.job).filter(|job| job.each.is_some());
-    let is_first = |job: &Job| with_files().all(|other| !job.after.contains(&other.name));
+    let is_first = |job: &Job| with_files().all(|other| !job.builds_on(&other.name));
     let (lenient, strict): (Vec<&Job>, Vec<&Job>) =
         with_files().partition(|job| job.allow_partial && is_first(job));
     let follows =
-        |job: &Job, others: &[&Job]| others.iter().any(|other| job.after.contains(&other.name));
+        |job: &Job, others: &[&Job]| others.iter().any(|other| job.builds_on(&other.name));
     let allowed: Vec<bool> = sweeps
         .iter()
         .map(|Sweep { job, .. }| follows(job, &lenient) && !follows(job, &strict))
@@ -115,6 +111,7 @@ fn read_sweep(
         goals: goals(&table)?,
         ..Sweep::new(job)
     };
+    pipeline::read_from(&table, &mut sweep, jobs)?;
     inputs::read(&table, &mut sweep, data)?;
     Ok(sweep)
 }
@@ -168,7 +165,7 @@ fn saved_files(field: &Field<'_>) -> Result<Vec<String>, ConfigError> {
 fn setup(field: &Field<'_>) -> Result<Program, ConfigError> {
     let program = command(field)?;
     let is_per_run = |name: &&str| {
-        ["out", "inputs", "inputs_dir", "seed"].contains(name) || name.starts_with("after.")
+        ["out", "inputs", "inputs_dir", "seed", "from"].contains(name) || name.starts_with("after.")
     };
     if let Some(name) =
         program.words().iter().flat_map(|word| template::names(word)).find(is_per_run)

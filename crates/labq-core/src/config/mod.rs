@@ -8,6 +8,7 @@ mod inputs;
 mod jobs;
 pub mod keys;
 mod notify;
+mod pipeline;
 mod settings;
 
 use std::collections::BTreeMap;

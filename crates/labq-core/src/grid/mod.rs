@@ -16,6 +16,8 @@ pub struct Grid {
     pub defaults: Params,
     /// The axes, of which the first varies fastest, as in Ludwig.
     pub axes: Vec<Axis>,
+    /// A configuration that has all the values of one of these is left out.
+    pub exclude: Vec<Params>,
 }
 
 /// One dimension of a grid.
@@ -100,12 +102,15 @@ impl Axis {
         }
     }
 
-    /// Shortens the axis to its first point.
-    pub fn keep_first(&mut self) {
+    /// Shortens the axis to its point `index`.
+    fn keep(&mut self, index: usize) {
         match self {
-            Self::Values { values, .. } => values.truncate(1),
-            Self::Range { first, last, .. } => *last = *first,
-            Self::Rows(rows) => rows.truncate(1),
+            Self::Values { values, .. } => *values = vec![values.swap_remove(index)],
+            Self::Range { first, last, .. } => {
+                *first += index as i64;
+                *last = *first;
+            }
+            Self::Rows(rows) => *rows = vec![rows.swap_remove(index)],
         }
     }
 }
@@ -135,15 +140,54 @@ impl Grid {
         if runs > MAX_RUNS {
             return Err(self.too_large(runs, reps));
         }
-        Ok((0..self.size() as usize).map(|mut index| {
-            let mut params = self.defaults.clone();
-            for axis in &self.axes {
-                let size = axis.size() as usize;
-                axis.apply(index % size, &mut params);
-                index /= size;
-            }
-            params
-        }))
+        let all = (0..self.size()).map(|index| self.point(index));
+        Ok(all.filter(|params| !self.excludes(params)))
+    }
+
+    /// Returns the position on each axis of the combination `index`.
+    fn positions(&self, mut index: u128) -> impl Iterator<Item = usize> {
+        self.axes.iter().map(move |axis| {
+            let position = index % axis.size();
+            index /= axis.size();
+            position as usize
+        })
+    }
+
+    fn point(&self, index: u128) -> Params {
+        let mut params = self.defaults.clone();
+        for (axis, position) in self.axes.iter().zip(self.positions(index)) {
+            axis.apply(position, &mut params);
+        }
+        params
+    }
+
+    /// Whether `exclude` leaves this configuration out.
+    pub fn excludes(&self, params: &Params) -> bool {
+        let has = |(name, value): (&str, &Value)| {
+            params.get(name).is_some_and(|own| own.identity() == value.identity())
+        };
+        self.exclude.iter().any(|rule| rule.iter().all(has))
+    }
+
+    /// Whether any combination of the axes, excluded or not, has this value.
+    pub fn has_value(&self, name: &str, value: &Value) -> bool {
+        let is_same = |own: Option<&Value>| own.is_some_and(|it| it.identity() == value.identity());
+        let default = self.defaults.get(name);
+        match self.axes.iter().find(|axis| axis.names().contains(&name)) {
+            Some(Axis::Rows(rows)) => rows.iter().any(|row| is_same(row.get(name).or(default))),
+            Some(axis) => axis.contains(value),
+            None => is_same(default),
+        }
+    }
+
+    /// Shortens the grid to its first configuration.
+    pub fn keep_first(&mut self) {
+        let mut indexes = 0..self.size().min(MAX_RUNS);
+        let Some(first) = indexes.find(|&index| !self.excludes(&self.point(index))) else { return };
+        let positions: Vec<usize> = self.positions(first).collect();
+        for (axis, position) in self.axes.iter_mut().zip(positions) {
+            axis.keep(position);
+        }
     }
 
     fn too_large(&self, runs: u128, reps: u32) -> UserError {

@@ -68,7 +68,7 @@ fn axes() -> impl Strategy<Value = Vec<(Axis, Vec<Params>)>> {
 
 fn over_defaults(axes: impl Iterator<Item = Axis>) -> Grid {
     let defaults = Params::from_iter([("fixed", Value::None), ("p0", Value::None)]);
-    Grid { defaults, axes: axes.collect() }
+    Grid { defaults, axes: axes.collect(), ..Grid::default() }
 }
 
 fn all(grid: &Grid) -> Vec<Params> {

@@ -104,6 +104,16 @@ pub struct Job {
     pub retries: u32,
     /// The jobs that must be done first.
     pub after: Vec<String>,
+    /// The job whose runs are the parents of this one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// Whether the runs of another job each wait for one of this job's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_children: bool,
+    /// The parameters of its ancestors that a later job has set anew, under names like
+    /// `pretrain.lr`. They are no part of `{options}` and `{overrides}`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shadowed: Vec<String>,
     pub vars: BTreeMap<String, String>,
     /// For each parameter, its [`crate::grid::ParamOption::spellings`].
     pub spellings: BTreeMap<String, BTreeMap<String, String>>,
@@ -190,6 +200,9 @@ impl Job {
             gpu: GpuNeed::default(),
             retries: 0,
             after: Vec::new(),
+            from: None,
+            has_children: false,
+            shadowed: Vec::new(),
             vars: BTreeMap::new(),
             spellings: BTreeMap::new(),
             resume: None,
@@ -234,6 +247,20 @@ impl Job {
         // Files of the same names in another data set are other files.
         let root = self.each.as_ref().map(|each| serde_json::json!(each.root).to_string());
         short_hash(command + &root.unwrap_or_default())
+    }
+
+    /// Returns the jobs of its `from` and its `after`.
+    pub fn earlier_jobs(&self) -> impl Iterator<Item = &String> {
+        self.from.iter().chain(&self.after)
+    }
+
+    /// Whether its `from` or its `after` names this job.
+    pub fn builds_on(&self, job: &str) -> bool {
+        self.earlier_jobs().any(|name| name == job)
+    }
+
+    pub fn has_earlier_jobs(&self) -> bool {
+        self.earlier_jobs().next().is_some()
     }
 
     pub fn command(&self) -> &[String] {

@@ -11,6 +11,7 @@ use crate::gpu::GpuNeed;
 use crate::grid::{Grid, ParamOption};
 use crate::host::LOCAL_TARGET;
 use crate::inputs::{INPUTS, INPUTS_DIR};
+use crate::pipeline::{Best, FROM, Source};
 use crate::text::{closest, suggest};
 use crate::value::Params;
 use crate::{UserError, template};
@@ -26,7 +27,14 @@ pub struct Sweep {
     /// Where the job runs unless `--on` says otherwise.
     pub target: Option<String>,
     pub grid: Grid,
+    /// How many runs each configuration should have. With zero, the job is only built on.
     pub reps: u32,
+    /// Which winners it takes of the job that it comes from, unless it takes every run.
+    pub best: Option<Best>,
+    /// The parameters that it has from that job.
+    pub inherited: Vec<String>,
+    /// The configurations of that job that it builds on, once those are planned.
+    pub sources: Vec<Source>,
     /// The values that runs had before these parameters existed.
     pub earlier: Params,
     /// Project paths that are linked into a run's folder instead of being copied.
@@ -51,6 +59,9 @@ impl Sweep {
             target: None,
             grid: Grid::default(),
             reps: 1,
+            best: None,
+            inherited: Vec::new(),
+            sources: Vec::new(),
             earlier: Params::default(),
             link: Vec::new(),
             env: Vec::new(),
@@ -81,10 +92,15 @@ impl Sweep {
     /// Returns a sweep with only one run, of the first configuration.
     pub fn first_only(&self) -> Self {
         let mut first = Self { reps: 1, ..self.clone() };
-        for axis in &mut first.grid.axes {
-            axis.keep_first();
-        }
+        first.grid.keep_first();
         first
+    }
+
+    /// Returns the names of the parameters that its runs have.
+    pub fn parameter_names(&self) -> Vec<&str> {
+        let own = self.grid.names();
+        let inherited = self.inherited.iter().map(String::as_str).filter(|it| !own.contains(it));
+        inherited.chain(own.iter().copied()).collect()
     }
 
     /// Whether the grid has this parameter, or the job has a placeholder for it.
@@ -104,7 +120,8 @@ impl Sweep {
     /// or a parameter that varies without reaching the command.
     pub fn warnings(&self, data: &[&str]) -> Vec<String> {
         let job = &self.job;
-        let mut known: Vec<String> = self.grid.names().into_iter().map(str::to_owned).collect();
+        let mut known: Vec<String> =
+            self.parameter_names().into_iter().map(str::to_owned).collect();
         known.extend(
             ["rep", "seed", "cpus", "gpus", "out", "port", OPTIONS, OVERRIDES].map(str::to_owned),
         );
@@ -115,6 +132,7 @@ impl Sweep {
         if job.each.is_some() {
             known.extend([INPUTS, INPUTS_DIR].map(str::to_owned));
         }
+        known.extend(job.from.as_ref().map(|_| FROM.to_owned()));
         known.extend(job.after.iter().map(|name| format!("after.{name}")));
         known.extend(data.iter().map(|name| format!("data.{name}")));
 
@@ -123,7 +141,7 @@ impl Sweep {
             if known.iter().any(|known| template::stands_for(name, known)) {
                 continue;
             } else if let Some(option) = name.strip_prefix("--") {
-                let advice = suggest(option, self.grid.names());
+                let advice = suggest(option, self.parameter_names());
                 warnings.push(format!(
                     "`{{{name}}}` in {} gives nothing, as there is no such parameter; {advice}",
                     job.name
@@ -133,6 +151,7 @@ impl Sweep {
             let advice =
                 match (closest(name, known.iter().map(String::as_str)), name.split_once('.')) {
                     _ if name == "previous_out" => "only a job with `resume` has it".to_owned(),
+                    _ if name == FROM => "only a job with `from` has it".to_owned(),
                     _ if [INPUTS, INPUTS_DIR].contains(&name) => {
                         "only a job with `each` has it".to_owned()
                     }
@@ -188,12 +207,12 @@ pub fn in_dependency_order<'a>(
         if let Some(start) = path.iter().position(|visited| *visited == name) {
             return Err(UserError::new(
                 format!("jobs wait for each other: {} after {name}", path[start..].join(" after ")),
-                "remove one of these from its `after`",
+                "remove one of these from its `after` or `from`",
             ));
         }
         if !ordered.iter().any(|placed| placed.job.name == name) {
             path.push(&sweep.job.name);
-            for earlier in &sweep.job.after {
+            for earlier in sweep.job.earlier_jobs() {
                 visit(all, earlier, path, ordered)?;
             }
             path.pop();

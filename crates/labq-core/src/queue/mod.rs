@@ -1,8 +1,9 @@
 //! One machine's queue: which run starts next, and what follows when one ends.
 
+mod parents;
 mod start;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use jiff::Timestamp;
@@ -13,6 +14,7 @@ use crate::job::Resources;
 use crate::remote::Role;
 use crate::run::{Event, EventKind, Exit, RunProgress, State};
 use crate::submission::Submission;
+pub use parents::ParentLink;
 pub use start::Start;
 
 /// The key of a submission within a queue, which holds the submissions of many ledgers.
@@ -45,6 +47,13 @@ pub struct Prerequisite {
     pub key: Option<RunKey>,
 }
 
+/// The runs of earlier submissions that a submission waits for.
+#[derive(Debug, Default)]
+pub struct Awaited {
+    pub prerequisites: Vec<Prerequisite>,
+    pub parents: Vec<ParentLink>,
+}
+
 /// The queued and running runs of all submissions on one machine.
 #[derive(Debug, Default)]
 pub struct Queue {
@@ -54,6 +63,10 @@ pub struct Queue {
     /// The number of starts so far.
     turn: u64,
     actions: Vec<Action>,
+    /// Each awaited parent with each of its children.
+    children: BTreeSet<(RunKey, RunKey)>,
+    /// The runs that may no longer have to wait for their parents.
+    to_review: VecDeque<RunKey>,
 }
 
 #[derive(Debug)]
@@ -83,6 +96,8 @@ struct JobQueue {
     /// The unfinished runs of earlier submissions that this job comes after, each with its job.
     prerequisites: BTreeMap<RunKey, String>,
     blocked_by: Option<String>,
+    /// The runs that wait for their parents. None of them is in `queued`.
+    parents: BTreeMap<u32, ParentLink>,
     /// The runs that wait to start. It may hold runs that have since been cancelled or moved to
     /// another host, but never at its front.
     queued: VecDeque<u32>,
@@ -122,9 +137,10 @@ impl Queue {
         submission: &Submission,
         role: Role,
         progress: Vec<RunProgress>,
-        prerequisites: &[Prerequisite],
+        awaited: Awaited,
         now: Timestamp,
     ) {
+        let Awaited { prerequisites, mut parents } = awaited;
         let mut jobs: Vec<JobQueue> = Vec::new();
         for submitted in &submission.jobs {
             let job = &submitted.job;
@@ -139,6 +155,12 @@ impl Queue {
                         Reservation { cores: placement.cores.clone(), resources: job.resources };
                     self.reservations
                         .insert(RunKey { submission: id, run }, (self.turn, reservation));
+                }
+            }
+            for (&child, parent) in &submitted.awaited_parents {
+                if parent.submission.is_none() {
+                    let key = Some(RunKey { submission: id, run: parent.index });
+                    parents.push(ParentLink { child, id: parent.id.clone(), key });
                 }
             }
             let own = || prerequisites.iter().filter(|p| p.waiting == job.name);
@@ -163,6 +185,7 @@ impl Queue {
                 after,
                 prerequisites: own().filter_map(|p| Some((p.key?, p.awaited.clone()))).collect(),
                 blocked_by,
+                parents: BTreeMap::new(),
                 queued: runs().filter(|(_, p)| can_start(&role, p)).map(|(run, _)| run).collect(),
                 live: runs().filter(|(_, p)| is_awaited(&role, p)).count() as u32,
                 allows_partial: job.allow_partial,
@@ -181,11 +204,13 @@ impl Queue {
                 progress,
             },
         );
+        self.link_parents(id, parents);
         self.block_doomed(now);
     }
 
     /// Removes a submission. Whatever still waits for one of its runs is blocked.
     pub fn remove(&mut self, id: SubmissionKey, now: Timestamp) {
+        self.unlink_parents(id);
         self.submissions.remove(&id);
         self.reservations.retain(|item, _| item.submission != id);
         for queue in self.submissions.values_mut().flat_map(|submission| &mut submission.jobs) {
@@ -318,6 +343,7 @@ impl Queue {
     }
 
     fn apply(&mut self, id: SubmissionKey, event: &Event) {
+        self.review_family(RunKey { submission: id, run: event.run });
         let Some(submission) = self.submissions.get_mut(&id) else { return };
         let Some(position) = submission.jobs.iter().position(|job| job.runs.contains(&event.run))
         else {
@@ -331,7 +357,7 @@ impl Queue {
         progress.apply(event);
         let state = progress.state;
         let is_awaited = is_awaited(role, progress);
-        if can_start(role, progress) && !could_start {
+        if can_start(role, progress) && !could_start && !queue.parents.contains_key(&event.run) {
             // A retry cannot go to another host, so it comes before the runs that still can.
             match progress.attempts {
                 0 => queue.queued.push_back(event.run),
@@ -366,8 +392,10 @@ impl Queue {
         }
     }
 
-    /// Blocks every queued run that comes after a failure, however indirectly.
+    /// Blocks every queued run that comes after a failure, however indirectly, and queues those
+    /// whose parents are done.
     fn block_doomed(&mut self, now: Timestamp) {
+        self.settle_children(now);
         while let Some((id, by, runs)) = self.find_doomed() {
             for run in runs {
                 self.record(
@@ -376,17 +404,19 @@ impl Queue {
                     now,
                 );
             }
+            self.settle_children(now);
         }
     }
 
     fn find_doomed(&self) -> Option<(SubmissionKey, String, Vec<u32>)> {
         self.submissions.iter().find_map(|(&id, submission)| {
-            submission.jobs.iter().filter(|queue| !queue.queued.is_empty()).find_map(|queue| {
+            submission.jobs.iter().find_map(|queue| {
                 let by = queue.blocked_by.as_ref()?;
-                let doomed = queue.queued.iter().filter(|&&run| {
+                let doomed = queue.queued.iter().chain(queue.parents.keys()).filter(|&&run| {
                     can_start(&submission.role, &submission.progress[run as usize])
                 });
-                Some((id, by.clone(), doomed.copied().collect()))
+                let doomed: Vec<u32> = doomed.copied().collect();
+                (!doomed.is_empty()).then(|| (id, by.clone(), doomed))
             })
         })
     }

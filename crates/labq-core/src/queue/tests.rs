@@ -23,7 +23,8 @@ fn admit_as(
 ) {
     let submission = submission(jobs);
     let progress = vec![RunProgress::default(); submission.run_count() as usize];
-    queue.admit(id, &submission, role, progress, prerequisites, NOW);
+    let awaited = Awaited { prerequisites: prerequisites.to_vec(), ..Awaited::default() };
+    queue.admit(id, &submission, role, progress, awaited, NOW);
 }
 
 fn placed(run: u32, turn: u32, host: &str) -> Event {

@@ -4,6 +4,7 @@
 //! group*, and one `sbatch` submits some of them as a *job array*.
 
 pub mod exit;
+mod families;
 pub mod limits;
 pub mod listing;
 mod offer;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::families;
 use super::limits::{JobCap, Route};
 use super::options::{SbatchOptions, read_time, write_time};
 use super::{ClusterConfig, ClusterInfo, ClusterPlan, TrialResults, WorkerGroup, WorkerSpec};
 use crate::UserError;
 use crate::job::Job;
-use crate::run::RunId;
+use crate::submission::PlannedRun;
 use crate::text::{count, thousands};
 use crate::units::Seconds;
 
@@ -89,19 +90,19 @@ impl<'a> ClusterPlanner<'a> {
         Ok(options)
     }
 
-    /// Plans the workers of all jobs. `ids` has every run of the submission. The plan's `binary` is
+    /// Plans the workers of all jobs. `all` has every run of the submission. The plan's `binary` is
     /// left for the caller to fill in.
     pub fn plan(
         &mut self,
         jobs: &[RunsToPlace<'_>],
-        ids: &[&RunId],
+        all: &[&PlannedRun],
     ) -> Result<ClusterPlan, UserError> {
         let mut worker_specs = Vec::new();
         let mut groups = Vec::new();
         for (position, to_place) in jobs.iter().enumerate() {
             let max_workers = self.most_workers(to_place.job, jobs.len() as u32);
             let spec = self.worker_spec(to_place.job, to_place.runs.len() as u32, max_workers)?;
-            let own = self.groups(position, to_place, &spec, max_workers, ids);
+            let own = self.groups(position, to_place, &spec, max_workers, all);
             let offset = groups.len();
             groups.extend(own.into_iter().map(|group| WorkerGroup {
                 follows: group.follows.map(|ahead| ahead + offset),
@@ -310,26 +311,26 @@ impl<'a> ClusterPlanner<'a> {
         to_place: &RunsToPlace<'_>,
         spec: &WorkerSpec,
         max_workers: u32,
-        ids: &[&RunId],
+        all: &[&PlannedRun],
     ) -> Vec<WorkerGroup> {
         let RunsToPlace { job: Job { name, resources, .. }, runs } = to_place;
         let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
         let is_long = spec.runs_in_series == 1
             && resources.time.is_some_and(|time| time.0 >= SHORT_RUN_SECONDS);
         let at_once = self.slots.map(|slots| (slots / spec.runs_in_parallel).max(1));
+        let name_of = |runs: &Range<u32>| {
+            let first = all.get(runs.start as usize).map_or(name.clone(), |run| run.id.to_string());
+            if runs.len() > 1 { format!("{first}+{}", runs.len() - 1) } else { first }
+        };
         // In a shared array, the segments of all runs would be used up as soon as one run had
         // ended.
         if spec.chain_length() > 1 || (is_long && run_sets <= MAX_NAMED_ARRAYS && at_once.is_none())
         {
             let own = |(position, first): (usize, u32)| {
                 let runs = first..first.saturating_add(spec.runs_in_parallel).min(runs.end);
-                let mut name = ids.get(first as usize).map_or(name.clone(), ToString::to_string);
-                if runs.len() > 1 {
-                    name.push_str(&format!("+{}", runs.len() - 1));
-                }
                 let follows = at_once.and_then(|max| position.checked_sub(max as usize));
                 WorkerGroup {
-                    name,
+                    name: name_of(&runs),
                     job,
                     runs,
                     workers: spec.chain_length(),
@@ -345,9 +346,27 @@ impl<'a> ClusterPlanner<'a> {
                 .map(own)
                 .collect();
         }
-        let (name, runs) = (name.clone(), runs.clone());
-        let workers = spec.workers_for(runs.len() as u32).max(run_sets.min(max_workers));
-        vec![WorkerGroup { name, job, runs, workers, share: workers, at_once, follows: None }]
+        let mut parts = vec![runs.clone()];
+        if to_place.job.has_children || to_place.job.from.is_some() {
+            let most = max_workers.min(if is_long { MAX_CHAINS } else { MAX_NAMED_ARRAYS });
+            parts = families::divide(to_place.job, runs.clone(), all, spec.runs_in_parallel, most);
+        }
+        let count = parts.len() as u32;
+        let group = |(position, runs): (usize, Range<u32>)| {
+            let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
+            let workers =
+                spec.workers_for(runs.len() as u32).max(run_sets.min(max_workers / count));
+            WorkerGroup {
+                name: if count == 1 { name.clone() } else { name_of(&runs) },
+                job,
+                runs,
+                workers,
+                share: workers,
+                at_once: at_once.map(|most| (most / count).max(1)),
+                follows: at_once.and_then(|most| position.checked_sub(most as usize)),
+            }
+        };
+        parts.into_iter().enumerate().map(group).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use super::limits::Route;
 use super::listing::{JobListing, ListedJob};
 use super::{ClusterPlan, Delay, WorkerGroup, WorkerSpec};
 use crate::after::{Dependency, awaited_runs};
-use crate::run::{RunProgress, State};
+use crate::run::{RunId, RunProgress, State};
 use crate::submission::Submission;
 use crate::text::count;
 
@@ -38,19 +38,26 @@ pub enum Upstream {
 }
 
 impl Upstream {
-    /// Returns the upstream state of the job at `position` in a submission. `groups_of` gives all
-    /// the worker groups of a submission, if it has reached the cluster.
+    /// Returns the upstream state of a worker group of a submission, and those of its runs whose
+    /// parents have failed, each with that parent. These hold up none of the others. `groups_of`
+    /// gives all the worker groups of a submission, if it has reached the cluster.
     pub fn of<'a>(
         submission: &Submission,
         number: u32,
-        position: usize,
+        own: &WorkerGroup,
         groups_of: impl Fn(u32) -> Option<Vec<GroupState<'a>>>,
-    ) -> Self {
-        let waiting = &submission.jobs[position];
+    ) -> (Self, Vec<(u32, RunId)>) {
+        let waiting = &submission.jobs[own.job];
+        let mut doomed = Vec::new();
         let mut known = BTreeMap::new();
         let mut busy = BTreeMap::new();
         let mut is_unsubmitted = false;
-        for awaited in awaited_runs(submission, waiting) {
+        let of_job = awaited_runs(submission, waiting).into_iter().map(|awaited| (awaited, None));
+        let parents = own.runs.clone().filter_map(|run| {
+            let parent = waiting.awaited_parents.get(&run)?;
+            Some((parent.as_awaited(), Some((run, parent.id.clone()))))
+        });
+        for (awaited, child) in of_job.chain(parents) {
             let awaited_submission = awaited.submission.unwrap_or(number);
             let groups =
                 known.entry(awaited_submission).or_insert_with(|| groups_of(awaited_submission));
@@ -58,7 +65,10 @@ impl Upstream {
             for (group, state) in groups.iter().flatten().enumerate() {
                 for progress in state.progress_among(&awaited.runs) {
                     match Dependency::on(progress, waiting.job.allow_partial) {
-                        Dependency::Failed => return Self::Failed(awaited.job.to_owned()),
+                        Dependency::Failed if child.is_some() => doomed.extend(child.clone()),
+                        Dependency::Failed => {
+                            return (Self::Failed(awaited.job.to_owned()), Vec::new());
+                        }
                         Dependency::Pending => {
                             busy.insert((awaited_submission, group), *state);
                         }
@@ -68,13 +78,14 @@ impl Upstream {
             }
         }
         let arrays: Vec<Vec<String>> = busy.values().map(GroupState::live_array_ids).collect();
-        if is_unsubmitted || arrays.iter().any(Vec::is_empty) {
+        let upstream = if is_unsubmitted || arrays.iter().any(Vec::is_empty) {
             Self::NotSubmitted
         } else if arrays.is_empty() {
             Self::Done
         } else {
             Self::Submitted(arrays.concat())
-        }
+        };
+        (upstream, doomed)
     }
 
     /// Also waits for the worker group that is ahead in line, however its runs end.

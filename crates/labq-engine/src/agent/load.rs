@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use labq_core::UserError;
 use labq_core::after::{Dependency, awaited_runs};
-use labq_core::queue::{Prerequisite, RunKey, SubmissionKey};
+use labq_core::queue::{Awaited, ParentLink, Prerequisite, RunKey, SubmissionKey};
 use labq_core::remote::Role;
 use labq_core::run::{ProcessId, RunProgress};
 use labq_store::{Error, Result, journal, ledger};
@@ -152,7 +152,7 @@ impl Agent<'_> {
             self.spool.remove(&token);
             return Ok(Loading::Finished);
         };
-        let Some(prerequisites) = self.prerequisites(&active)? else {
+        let Some(awaited) = self.awaited(&active)? else {
             return Ok(Loading::Postponed);
         };
         recovery::catch_up(&mut active, &mut progress)?;
@@ -160,7 +160,7 @@ impl Agent<'_> {
         self.next_key += 1;
         self.adopt(key, &active.role, &progress);
         let role = active.role.clone();
-        self.queue.admit(key, &active.submission, role, progress, &prerequisites, self.ports.now());
+        self.queue.admit(key, &active.submission, role, progress, awaited, self.ports.now());
         self.submissions.insert(key, active);
         Ok(Loading::Finished)
     }
@@ -184,14 +184,16 @@ impl Agent<'_> {
         }
     }
 
-    /// The runs of earlier submissions that hold up or block a submission's jobs. Returns `None` if
+    /// The runs of earlier submissions that hold up or block a submission's runs. Returns `None` if
     /// one of them is under way where this agent would not learn of its end.
-    fn prerequisites(&self, active: &ActiveSubmission) -> Result<Option<Vec<Prerequisite>>> {
+    fn awaited(&self, active: &ActiveSubmission) -> Result<Option<Awaited>> {
         let is_assigned = matches!(active.role, Role::Assigned(_));
         let mut unloaded: BTreeMap<u32, Vec<RunProgress>> = BTreeMap::new();
-        let mut prerequisites = Vec::new();
+        let mut all = Awaited::default();
         for later in &active.submission.jobs {
-            for awaited in awaited_runs(&active.submission, later) {
+            let of_job = awaited_runs(&active.submission, later).into_iter().map(|it| (it, None));
+            let parents = later.awaited_parents.iter().map(|it| (it.1.as_awaited(), Some(it)));
+            for (awaited, child) in of_job.chain(parents) {
                 // The queue itself sees to the order within one submission.
                 let Some(number) = awaited.submission else { continue };
                 let loaded = self.find(active.store.root(), number);
@@ -225,12 +227,16 @@ impl Agent<'_> {
                         Some(Dependency::Pending) => key,
                         Some(Dependency::Failed) | None => None,
                     };
-                    let (waiting, awaited) = (later.job.name.clone(), awaited.job.to_owned());
-                    prerequisites.push(Prerequisite { waiting, awaited, key: item });
+                    if let Some((&child, parent)) = child {
+                        all.parents.push(ParentLink { child, id: parent.id.clone(), key: item });
+                    } else {
+                        let (waiting, awaited) = (later.job.name.clone(), awaited.job.to_owned());
+                        all.prerequisites.push(Prerequisite { waiting, awaited, key: item });
+                    }
                 }
             }
         }
-        Ok(Some(prerequisites))
+        Ok(Some(all))
     }
 }
 

@@ -156,14 +156,15 @@ impl Attempt<'_> {
     }
 
     fn inputs_on_host(&self) -> Result<Vec<PathBuf>> {
-        let HostSubmission { local_dir, number, host_setup, .. } = self.host_submission;
+        let HostSubmission { store, local_dir, number, host_setup, .. } = self.host_submission;
+        let parent = self.run.parent.iter().map(|parent| store.result_of(parent).join("saves"));
         if host_setup.is_none() || self.job.after.is_empty() {
-            return Ok(Vec::new());
+            return Ok(parent.collect());
         }
         let outputs = ledger::read_outputs(local_dir, *number)?.into_iter();
         let read =
             outputs.filter(|(link, _)| self.job.after.iter().any(|job| link.starts_with(job)));
-        Ok(read.map(|(_, saves)| saves).collect())
+        Ok(parent.chain(read.map(|(_, saves)| saves)).collect())
     }
 
     fn fs(&self) -> Fs {

@@ -1,11 +1,12 @@
 //! One exchange with one host about one submission: it gets what it lacks, and gives its journal.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
 use labq_core::UserError;
 use labq_core::code::Code;
+use labq_core::pipeline::PARENT_LINKS;
 use labq_core::remote::{HostSetup, TargetKind};
 use labq_store::transfer::{OwnDisk, SkipRule, Transfer, Volume};
 use labq_store::{CONFIG_FILE, Error, Result, Store, client_log, durable, files, journal, ledger};
@@ -205,10 +206,24 @@ impl Exchange<'_> {
 
     /// Whether the host has a live run that comes after others.
     fn has_later_job(&self) -> bool {
-        let later = self.own.submission.jobs.iter().filter(|it| !it.job.after.is_empty());
+        let later = self.own.submission.jobs.iter().filter(|it| it.job.has_earlier_jobs());
         let runs = later.flat_map(|it| it.runs.clone());
         let mut progress = runs.filter_map(|run| self.own.progress.get(run as usize));
         progress.any(|run| run.state.is_live() && run.is_on(self.host_setup.name()))
+    }
+
+    /// The links to the parents of the live runs that the host may start.
+    fn parents_needed(&self) -> Result<BTreeSet<PathBuf>> {
+        let (own, mut links) = (self.own, BTreeSet::new());
+        let later = own.submission.jobs.iter().filter(|it| it.job.from.is_some());
+        for run in later.flat_map(|it| it.runs.clone()) {
+            let Some(progress) = own.progress.get(run as usize) else { continue };
+            let is_here = own.kind().has_drive() || progress.is_on(self.host_setup.name());
+            if progress.state.is_live() && is_here {
+                links.extend(own.runs.get(run)?.parent.map(|parent| parent.link()));
+            }
+        }
+        Ok(links)
     }
 
     /// Sends the finished results that the submission's runs come after.
@@ -217,8 +232,10 @@ impl Exchange<'_> {
         let both = |path: &Path| (own.store.root().join(path), self.host_setup.store.join(path));
         let (mut configs, mut outputs) = (BTreeSet::new(), BTreeSet::new());
         let mut index = LeftOnHostIndex::new(&own.store);
-        for (_, saves) in own.outputs()? {
-            if !fs.is_folder(&own.store.root().join(&saves)) {
+        let parents = self.parents_needed()?;
+        for (link, saves) in own.outputs()? {
+            let is_needed = !link.starts_with(PARENT_LINKS) || parents.contains(&link);
+            if !is_needed || !fs.is_folder(&own.store.root().join(&saves)) {
                 continue;
             }
             let folder = own.store.root().join(files::parent(&saves));

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use labq_core::fetch_filter::FetchFilter;
 use labq_core::remote::{HostSetup, TargetKind};
-use labq_core::run::{Event, EventKind, LedgerRef, State};
+use labq_core::run::{Event, EventKind, LedgerRef, RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::left_on_host::{self, LeftOnHost};
@@ -131,8 +131,8 @@ fn filters<'a>(
 ) -> BTreeMap<PathBuf, &'a FetchFilter> {
     let target = &own.submission.owner.target;
     // A job that comes after it elsewhere gets it by way of this machine.
-    let is_passed_on = |job: &str| {
-        let mut later = open.iter().filter(|later| later.comes_after(job) && later.is_pending());
+    let is_passed_on = |id: &RunId| {
+        let mut later = open.iter().filter(|later| later.reads(id) && later.is_pending());
         later.any(|later| {
             !shares_store(&later.submission.owner.target, &later.remote, target, host_setup)
         })
@@ -140,7 +140,7 @@ fn filters<'a>(
     let mut filters = BTreeMap::new();
     for item in items {
         if let Some(filter) = own.filters.get(&item.run.id.job)
-            && !(item.is_result() && is_passed_on(&item.run.id.job))
+            && !(item.is_result() && is_passed_on(&item.run.id))
         {
             filters.insert(item.source.clone(), filter);
         }
@@ -225,7 +225,7 @@ impl Download<'_> {
                 if !item.is_result() {
                     return left_on_host::is_whole(fs, item.copy.path());
                 }
-                open.iter().all(|later| !later.comes_after(&item.run.id.job))
+                open.iter().all(|later| !later.reads(&item.run.id))
                     && left_on_host::is_whole(fs, &own.store.destination(&item.run))
             };
             arrived.retain(|item| !incomplete.contains(&item.index));

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use labq_core::fetch_filter::FetchFilter;
 use labq_core::job::Job;
 use labq_core::remote::{HostSetup, Remote, TargetKind};
-use labq_core::run::{EventKind, LedgerRef, RunProgress, State};
+use labq_core::run::{EventKind, LedgerRef, RunId, RunProgress, State};
 use labq_core::submission::Submission;
 use labq_store::ledger::RunList;
 use labq_store::ports::Commit;
@@ -57,6 +57,8 @@ pub struct RemoteSubmission {
     /// The runs that it comes after, as they were when it was opened. That stands for those whose
     /// submission was closed by then.
     pub awaited: BTreeMap<LedgerRef, RunProgress>,
+    /// The parents of its runs.
+    parents: BTreeSet<RunId>,
     /// Its hosts, by name.
     pub hosts: BTreeMap<String, HostSyncState>,
     /// The runs whose cancel no journal shows yet.
@@ -117,10 +119,18 @@ impl RemoteSubmission {
             let refs = (0..).map(|index| LedgerRef { submission: earlier, index });
             awaited.extend(refs.zip(journal::read_progress(store, earlier)?));
         }
+        let runs = RunList::open(store, number)?;
+        let mut parents = BTreeSet::new();
+        for later in submission.jobs.iter().filter(|it| it.job.from.is_some()) {
+            for run in later.runs.clone() {
+                parents.extend(runs.get(run)?.parent.map(|parent| parent.id));
+            }
+        }
         Ok(Some(Self {
             store: store.clone(),
             number,
-            runs: RunList::open(store, number)?,
+            runs,
+            parents,
             progress: vec![RunProgress::default(); submission.run_count() as usize],
             late: BTreeMap::new(),
             awaited,
@@ -290,9 +300,15 @@ impl RemoteSubmission {
         (0..).zip(&self.progress).all(is_at_rest)
     }
 
-    /// Whether one of its jobs comes after the job with this name.
+    /// Whether one of its jobs comes after the job with this name, or from it.
     pub fn comes_after(&self, job: &str) -> bool {
-        self.submission.jobs.iter().any(|later| later.job.after.iter().any(|name| name == job))
+        self.submission.jobs.iter().any(|later| later.job.builds_on(job))
+    }
+
+    /// Whether one of its runs may read this run's result.
+    pub fn reads(&self, id: &RunId) -> bool {
+        self.parents.contains(id)
+            || self.submission.jobs.iter().any(|later| later.job.after.contains(&id.job))
     }
 
     /// The links of `{after.JOB}`, each with its target relative to the store.

@@ -322,7 +322,7 @@ impl RemoteSync {
     /// Deletes the inputs that finished submissions had on the hosts, and stops calling those.
     fn close_finished(&mut self) -> Result<()> {
         let reads_inputs = |it: &RemoteSubmission| {
-            it.is_pending() && it.submission.jobs.iter().any(|later| !later.job.after.is_empty())
+            it.is_pending() && it.submission.jobs.iter().any(|later| later.job.has_earlier_jobs())
         };
         let are_inputs_in_use = self.submissions.values().any(reads_inputs);
         for submission in

@@ -189,7 +189,13 @@ impl Reconciler<'_> {
             return Ok(Pass::Incomplete);
         }
         submit::adopt(submission, group, &self.snapshot)?;
-        let upstream = self.submissions.upstream(submission, group, &self.snapshot.listing);
+        let (upstream, doomed) =
+            self.submissions.upstream(submission, group, &self.snapshot.listing);
+        for (run, parent) in doomed {
+            if submission.block_child(run, &parent)? == Commit::Lost {
+                return Ok(Pass::Incomplete);
+            }
+        }
         if let Upstream::Failed(by) = &upstream {
             let blocked = EventKind::Blocked { by: by.clone() };
             if self.end_queued(submission, group, &blocked)? == Pass::Incomplete {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use labq_core::run::RunId;
 use labq_core::slurm::Delay;
 use labq_core::slurm::listing::JobListing;
 use labq_core::slurm::scaling::Upstream;
@@ -33,15 +34,16 @@ impl ClusterSubmissions {
         Ok(Self(all))
     }
 
-    /// Where the runs that a group of `later` comes after leave it.
+    /// Where the runs that a group of `later` comes after leave it, and which of its runs have
+    /// parents that failed.
     pub fn upstream(
         &self,
         later: &ClusterSubmission,
         group: usize,
         listing: &JobListing,
-    ) -> Upstream {
-        let (number, job) = (later.number(), later.plan.groups[group].job);
-        Upstream::of(&later.on_host.submission, number, job, |other| {
+    ) -> (Upstream, Vec<(u32, RunId)>) {
+        let (number, group) = (later.number(), &later.plan.groups[group]);
+        Upstream::of(&later.on_host.submission, number, group, |other| {
             let earlier = if other == number { later } else { self.0.get(&other)? };
             let groups = 0..earlier.plan.groups.len();
             Some(groups.map(|group| earlier.group_state(group, listing)).collect())
@@ -53,7 +55,7 @@ impl ClusterSubmissions {
         let of_group = |group| {
             submission
                 .group_state(group, listing)
-                .delays(&self.upstream(submission, group, listing))
+                .delays(&self.upstream(submission, group, listing).0)
         };
         (0..submission.plan.groups.len()).flat_map(of_group).collect()
     }

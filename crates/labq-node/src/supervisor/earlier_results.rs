@@ -1,8 +1,11 @@
-//! What a run finds behind `{after.JOB}`: private copies of the results that it comes after.
+//! What a run finds behind `{after.JOB}` and `{from}`: private copies of earlier results.
 //!
-//! A supervisor makes the copies once for a job, and undoes what each run has changed. When it is
-//! done with them they become links to the results, so paths that a run has saved go on working.
+//! A supervisor makes the copies once for a job and parent, and undoes what each run has changed.
+//! When it is done with them they become links to the results, so paths that a run has saved go on
+//! working.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::{DirBuilder, Metadata};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -10,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use fs_err as fs;
 use fs_err::os::unix::fs::symlink;
+use labq_core::pipeline::{FROM, PARENT_LINKS, Parent};
 use labq_core::run::{Exit, ExitKind};
 use labq_engine::attempt::{Attempt, HostSubmission, fault};
 use labq_store::{CONFIG_FILE, Result, files, ledger};
@@ -32,7 +36,9 @@ const COPIES: &str = "tree";
 #[derive(Debug)]
 pub struct EarlierResults {
     /// The job that they were made for.
-    pub job: String,
+    job: String,
+    /// The parent that is among them.
+    parent: Option<Parent>,
     folder: PathBuf,
     store: PathBuf,
     /// The folder with the links to the results themselves.
@@ -51,7 +57,8 @@ impl EarlierResults {
         let Attempt { job, run, host_submission, .. } = attempt;
         let is_read = |other: &&String| job.mentions(&format!("after.{other}"));
         let jobs: Vec<&String> = job.after.iter().filter(is_read).collect();
-        if jobs.is_empty() {
+        let parent = read_parent(attempt);
+        if jobs.is_empty() && parent.is_none() {
             return Ok(None);
         }
         // A run that resumes has one path for all of its attempts, which its checkpoints may hold.
@@ -59,6 +66,7 @@ impl EarlierResults {
         let entry = ledger::entry_folder(&host_submission.local_dir, host_submission.number);
         let mut results = Self {
             job: job.name.clone(),
+            parent: parent.cloned(),
             folder: entry.join("after-copies").join(name),
             store: host_submission.store.root().to_owned(),
             originals: ledger::after_folder(&host_submission.local_dir, host_submission.number),
@@ -75,6 +83,11 @@ impl EarlierResults {
         Ok(Some(results))
     }
 
+    /// Whether these are the copies that an attempt needs.
+    pub fn serves(&self, attempt: &Attempt<'_>) -> bool {
+        self.job == attempt.job.name && self.parent.as_ref() == read_parent(attempt)
+    }
+
     /// Returns the folder that has a subfolder for each job that the run comes after.
     pub fn path(&self) -> PathBuf {
         self.folder.join(LINKS)
@@ -85,19 +98,29 @@ impl EarlierResults {
         fs::create_dir_all(files::parent(&self.folder))?;
         // The results may lie in private folders.
         DirBuilder::new().mode(0o700).create(&self.folder)?;
+        let HostSubmission { store, local_dir, number, moved, .. } = host_submission;
+        let mut outputs = Vec::new();
+        if !jobs.is_empty() {
+            outputs = ledger::read_outputs(local_dir, *number)?;
+            outputs.retain(|(link, _)| jobs.iter().any(|job| link.starts_with(job)));
+        }
         for job in jobs {
             fs::create_dir_all(self.path().join(job))?;
         }
-        for (link, saves) in
-            ledger::read_outputs(&host_submission.local_dir, host_submission.number)?
-        {
-            if jobs.iter().any(|job| link.starts_with(job)) {
-                let saves =
-                    host_submission.moved.as_ref().map_or(saves.clone(), |it| it.path(&saves));
-                let target = self.plan(&link, saves)?;
-                symlink(&target, self.path().join(&link))?;
-                self.links.push((link, target));
-            }
+        if let Some(parent) = &self.parent {
+            fs::create_dir_all(self.path().join(PARENT_LINKS))?;
+            outputs.push((parent.link(), store.result_of(parent).join("saves")));
+        }
+        let mut targets: HashMap<PathBuf, PathBuf> = HashMap::new();
+        for (link, saves) in outputs {
+            let saves = moved.as_ref().map_or(saves.clone(), |it| it.path(&saves));
+            // The parent may also be among the runs of an `{after.JOB}`.
+            let target = match targets.entry(saves.clone()) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(free) => free.insert(self.plan(&link, saves)?).clone(),
+            };
+            symlink(&target, self.path().join(&link))?;
+            self.links.push((link, target));
         }
         let sizes = self.copies.iter().flat_map(|(_, copy)| copy.sizes()).collect();
         let limit = size_limit(sizes, &self.folder);
@@ -212,6 +235,11 @@ impl EarlierResults {
         fs::rename(links.path(), &self.folder)?;
         files::remove_by_force(copies.path())
     }
+}
+
+/// Returns the attempt's parent, if its job reads that.
+fn read_parent<'a>(attempt: &'a Attempt<'_>) -> Option<&'a Parent> {
+    attempt.run.parent.as_deref().filter(|_| attempt.job.mentions(FROM))
 }
 
 impl Drop for EarlierResults {

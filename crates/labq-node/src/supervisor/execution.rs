@@ -149,6 +149,7 @@ impl<'a> Execution<'a> {
             name: run.name.clone(),
             params: run.params.clone(),
             seed: run.seed,
+            parent: run.parent.clone(),
             attempt: *overall,
             argv: launch.argv,
             env: launch.env,

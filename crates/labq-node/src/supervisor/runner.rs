@@ -151,7 +151,7 @@ impl AttemptRunner {
         job_context.external_watch.before_run(attempt);
         self.owns_all_children &= !job_context.leaves_helper();
 
-        let earlier = match self.earlier.take().filter(|earlier| earlier.job == attempt.job.name) {
+        let earlier = match self.earlier.take().filter(|earlier| earlier.serves(attempt)) {
             Some(earlier) => Some(earlier),
             None => EarlierResults::prepare(attempt)?,
         };
@@ -247,7 +247,7 @@ impl AttemptRunner {
     /// Waits until the job's inputs are visible. On a shared drive, another host's result can take
     /// a minute to show here.
     fn await_inputs(&mut self, attempt: &Attempt<'_>, inbox: &mut Inbox) -> Result<()> {
-        if self.jobs_with_inputs.contains(&attempt.job.name) {
+        if self.jobs_with_inputs.contains(&attempt.job.name) && attempt.run.parent.is_none() {
             return Ok(());
         }
         let deadline = Instant::now() + INPUT_TIMEOUT;

@@ -1,6 +1,6 @@
 //! The results that `labq accept` has declared to be as good as made from a later state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use labq_core::inventory::Run;
 use labq_core::provenance::Provenance;
@@ -17,6 +17,9 @@ pub struct Acceptance {
     /// The [`key`] of each run.
     pub runs: BTreeSet<String>,
     pub provenance: Provenance,
+    /// The fingerprints of the ancestors that the runs of a pipeline are accepted as having.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lineages: BTreeMap<String, String>,
 }
 
 /// Returns the path of a run's folder within its job's folder.
@@ -34,6 +37,7 @@ pub fn add(store: &Store, job: &str, new: Vec<Acceptance>) -> Result<()> {
     let mut all = read(store, job)?;
     for earlier in &mut all {
         earlier.runs.retain(|run| new.iter().all(|later| !later.runs.contains(run)));
+        earlier.lineages.retain(|run, _| earlier.runs.contains(run));
     }
     all.retain(|earlier| !earlier.runs.is_empty());
     all.extend(new);

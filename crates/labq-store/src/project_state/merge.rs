@@ -206,7 +206,9 @@ impl<'a> Merge<'a> {
             provenance: Some(Arc::clone(provenance)),
             host: Some(record.host.clone()),
             target: Some(record.target.clone()),
-            batch: None,
+            seed: Some(record.seed),
+            parent: record.parent.clone(),
+            ..Origin::default()
         }
     }
 
@@ -216,8 +218,10 @@ impl<'a> Merge<'a> {
             Vec::new()
         });
         let mut by_run = HashMap::new();
+        let mut lineages = HashMap::new();
         for acceptance in acceptances {
             let provenance = Arc::new(acceptance.provenance);
+            lineages.extend(acceptance.lineages);
             by_run.extend(acceptance.runs.into_iter().map(|run| (run, Arc::clone(&provenance))));
         }
         if by_run.is_empty() {
@@ -225,7 +229,9 @@ impl<'a> Merge<'a> {
         }
         for config in job.configs.values_mut() {
             for run in config.runs.values_mut() {
-                if let Some(provenance) = by_run.remove(&accepted::key(&config.folder, run)) {
+                let key = accepted::key(&config.folder, run);
+                if let Some(provenance) = by_run.remove(&key) {
+                    run.origin.accepted_lineage = lineages.remove(&key);
                     run.origin.provenance = Some(provenance);
                 }
             }

@@ -207,6 +207,7 @@ impl ProjectState {
                 host: Some(submission.owner.host.clone()),
                 target: Some(submission.owner.target.clone()),
                 batch: submitted.job.each.as_ref().map(|each| each.batch),
+                ..Origin::default()
             };
             let job = self.inventory.jobs.entry(submitted.job.name.clone()).or_default();
             for (index, (planned, progress)) in runs.by_ref().take(submitted.runs.len()) {
@@ -226,7 +227,12 @@ impl ProjectState {
                 let attempts = planned.earlier_attempts.saturating_add(progress.attempts);
                 let host = if submission.remote.is_some() { &progress.host } else { &origin.host };
                 let node = progress.allocation.as_ref().map(|allocation| allocation.node.clone());
-                let mut origin = Origin { host: node.or_else(|| host.clone()), ..origin.clone() };
+                let mut origin = Origin {
+                    host: node.or_else(|| host.clone()),
+                    seed: Some(planned.seed),
+                    parent: planned.parent,
+                    ..origin.clone()
+                };
                 let variant = Variant::of(submitted, index, progress.exit.as_deref());
                 if let Some(key) = variant.key() {
                     let own = variants.entry(key).or_insert_with(|| variant.apply(&as_submitted));

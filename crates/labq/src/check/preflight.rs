@@ -6,6 +6,7 @@ use labq_core::config::RemoteTarget;
 use labq_core::data::DatasetSpecs;
 use labq_core::job::Job;
 use labq_core::run::RunId;
+use labq_core::submission::PlannedRun;
 use labq_core::units::Size;
 use labq_node::machine;
 use labq_node::provision::ProvisionMode;
@@ -24,7 +25,7 @@ pub struct Preflight<'a> {
     workspace: &'a Workspace,
     target: Option<RemoteTarget>,
     datasets: DatasetSpecs,
-    runs: Vec<RunId>,
+    runs: Vec<PlannedRun>,
     /// The findings that are not about one machine.
     pub findings: Vec<Finding>,
 }
@@ -65,8 +66,12 @@ impl<'a> Preflight<'a> {
         let jobs: Vec<&Job> = parts.iter().map(|part| &part.sweep.job).collect();
         for &job in &jobs {
             self.find_data(job);
-            if self.runs.iter().all(|id| id.job != job.name) {
-                self.runs.push(RunId { job: job.name.clone(), config: 1, rep: 0 });
+            if self.runs.iter().all(|run| run.id.job != job.name) {
+                self.runs.push(PlannedRun::bare(RunId {
+                    job: job.name.clone(),
+                    config: 1,
+                    rep: 0,
+                }));
             }
         }
         let is_project = project.is_set_up();
@@ -82,7 +87,7 @@ impl<'a> Preflight<'a> {
         let Some(target) = &self.target else {
             return Ok(vec![inspect_here(&target_ops, &jobs, &code)]);
         };
-        let runs: Vec<&RunId> = self.runs.iter().collect();
+        let runs: Vec<&PlannedRun> = self.runs.iter().collect();
         let mut request =
             PrepareRequest { jobs: &jobs, runs: &runs, code: &code, ..target_ops.order(target)? };
         if !is_project {
@@ -96,7 +101,7 @@ impl<'a> Preflight<'a> {
         CodeSource { project: self.project, links: Vec::new(), in_place: false }
     }
 
-    fn plan(&self, mut part: RequestedJob) -> Result<Vec<RunId>> {
+    fn plan(&self, mut part: RequestedJob) -> Result<Vec<PlannedRun>> {
         part.is_named = true;
         part.find_inputs(self.project, self.workspace, self.target.as_ref())?;
         let request = SubmitRequest {

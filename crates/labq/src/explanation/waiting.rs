@@ -41,6 +41,13 @@ impl<'a> Queue<'a> {
         };
         let place = (ledger_ref.submission, found.run.progress.host.clone());
         let delay = self.poll_report.slurm_delay_of(ledger_ref);
+        if let Some(parent) =
+            parent_of(self.project_state, found).filter(|it| it.run.state().is_live())
+        {
+            let evidence = format!("it comes from {}, which must end first", parent.id());
+            let advice = format!("see `labq why {}`", parent.id());
+            return vec![Cause::new("waiting-for-job", evidence, advice)];
+        }
         let key = (place.clone(), found.job.to_owned(), delay.map(|delay| delay.reason.clone()));
         if !self.cache.contains_key(&key) {
             self.cache.insert(key.clone(), self.find(found, submission, &place, delay));
@@ -184,10 +191,22 @@ fn upstream(
     runs.filter(|other| has_state(other.run.state())).map(|other| other.id()).collect()
 }
 
+fn parent_of<'a>(project_state: &'a ProjectState, found: &RunRef<'_>) -> Option<RunRef<'a>> {
+    project_state.inventory.get(&found.run.origin.parent.as_ref()?.id)
+}
+
 /// Explains why a run is blocked.
 pub fn blocked(project_state: &ProjectState, found: &RunRef<'_>) -> Cause {
     let cause = found.run.progress.exit.as_ref().and_then(|exit| exit.cause.as_deref());
-    let advice = match upstream(project_state, found, State::is_unsuccessful).first() {
+    // The first failure may lie several jobs back. Edited records could form a ring.
+    let ancestors =
+        std::iter::successors(parent_of(project_state, found), |it| parent_of(project_state, it));
+    let ancestors = ancestors.take(project_state.inventory.jobs.len());
+    let first =
+        ancestors.take_while(|it| it.run.state().is_unsuccessful()).last().map(|it| it.id());
+    let advice = match first
+        .or(upstream(project_state, found, State::is_unsuccessful).first().cloned())
+    {
         Some(id) => format!("see `labq why {id}`; `labq run` then starts both"),
         None => "`labq status` shows what that job left out, and `labq run` tries again".to_owned(),
     };

@@ -188,7 +188,7 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
 }
 
 impl Followed {
-    pub fn is_all_done(&self) -> bool {
+    fn is_all_done(&self) -> bool {
         !self.was_interrupted
             && self.runs.iter().all(|run| run.state() == State::Done && !run.awaits_download())
     }

@@ -89,7 +89,8 @@ impl Project {
         let position = |name: &str| params.defaults.names().position(|known| known == name);
         params.requests.sort_by_key(|(name, _)| position(name));
         let axes = params.requests.into_iter().map(|(name, values)| Axis::values(&name, values));
-        let mut grid = Grid { axes: axes.collect::<Result<_, _>>()?, defaults: params.defaults };
+        let axes = axes.collect::<Result<_, _>>()?;
+        let mut grid = Grid { axes, defaults: params.defaults, ..Grid::default() };
         if let Some(debug) = &params.debug {
             grid.axes.clear();
             grid.defaults.overlay(debug);

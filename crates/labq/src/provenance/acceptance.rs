@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use labq_core::inventory::RunRef;
+use labq_core::pipeline::Lineages;
 use labq_core::text::{first_few, printable};
 use labq_store::fingerprints::accepted::{self, Acceptance};
 use labq_store::project_state::ProjectState;
@@ -51,12 +52,21 @@ pub fn accept(
         groups.entry((provenance, subject.place())).or_default().push(subject);
     }
     let mut acceptances = Vec::new();
+    let all_lineages = Lineages::new(&project_state.inventory);
     for group in groups.values() {
         let Some(mut provenance) = staleness.store_today(group)? else { continue };
         hash_in_background(&project_state.store, [&provenance.fingerprints]);
         let runs = group.iter().map(|own| accepted::key(&own.config.folder, own.run));
         provenance.accepted.extend(values.iter().cloned());
-        acceptances.push(Acceptance { runs: runs.collect(), provenance });
+        let lineages = runs
+            .clone()
+            .zip(group)
+            .filter_map(|(key, own)| Some((key, all_lineages.fingerprint(own.run)?)));
+        acceptances.push(Acceptance {
+            lineages: lineages.collect(),
+            runs: runs.collect(),
+            provenance,
+        });
     }
     accepted::add(&project_state.store, job, acceptances)?;
     Ok(Some(Accepted { runs: chosen.len(), changes }))

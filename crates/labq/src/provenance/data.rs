@@ -134,10 +134,9 @@ impl<'a> DataComparer<'a> {
             self.project_state.submissions.values().flat_map(|submission| &submission.jobs);
         let mut others: Vec<_> = submitted.map(|submitted| &submitted.job).collect();
         let mut writers = BTreeSet::from([job]);
-        while let Some(next) = others
-            .iter()
-            .position(|other| other.after.iter().any(|earlier| writers.contains(earlier.as_str())))
-        {
+        while let Some(next) = others.iter().position(|other| {
+            other.earlier_jobs().any(|earlier| writers.contains(earlier.as_str()))
+        }) {
             writers.insert(&others.swap_remove(next).name);
         }
         writers

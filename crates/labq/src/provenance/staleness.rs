@@ -7,10 +7,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use labq_core::job::{Job, LUDWIG_JOB, Needs, Program, Sweep};
+use labq_core::pipeline::Lineages;
 use labq_core::plan::Plan;
 use labq_core::provenance::{
     Fingerprints, Provenance, SettingFingerprints, Stale, file_naming_text,
 };
+use labq_core::run::RunId;
+use labq_core::submission::PlannedRun;
 use labq_core::text::{first_few, printable};
 use labq_store::project_state::ProjectState;
 
@@ -33,6 +36,7 @@ pub struct Staleness<'a> {
     /// Whether anything says what the job's command is today.
     knows_command: bool,
     upstream: BTreeMap<String, Rc<Upstream>>,
+    lineages: Lineages<'a>,
     /// Today's provenance, by the address of the one that it is compared with, which many runs
     /// share.
     today_cache: RefCell<HashMap<*const Provenance, Rc<Provenance>>>,
@@ -58,6 +62,7 @@ impl<'a> Staleness<'a> {
             sweep,
             knows_command: true,
             upstream,
+            lineages: Lineages::new(&project_state.inventory),
             today_cache: RefCell::default(),
             packages: OnceCell::new(),
             old_packages: RefCell::default(),
@@ -78,14 +83,32 @@ impl<'a> Staleness<'a> {
         let mut sweep = known.unwrap_or_else(without_command);
         project.apply_target_settings(&mut sweep, "", Needs::default());
         let upstream = |name: &String| {
-            let sweep = described(project, name);
-            (
-                name.clone(),
-                Rc::new(Upstream::new(project_state, name, sweep.as_ref(), &Plan::default())),
-            )
+            (name.clone(), Rc::new(Upstream::new(project_state, project, name, &Plan::default())))
         };
         let upstream = sweep.job.after.iter().map(upstream).collect();
         Self { knows_command, ..Self::new(current, project_state, sweep, upstream) }
+    }
+
+    /// Judges as if these runs of earlier jobs had been submitted.
+    pub fn count_as_submitted<'r>(&mut self, runs: impl Iterator<Item = &'r PlannedRun>) {
+        self.lineages.count_as_submitted(runs);
+    }
+
+    /// Whether a run is out of date in a way that doing it again mends. That is no use while only
+    /// its parent is out of date.
+    pub fn is_worth_redoing(&self, subject: Subject<'_>) -> bool {
+        let parent = subject.run.origin.parent.as_ref().map(|parent| &parent.id);
+        self.own_reason(subject).is_some()
+            || self.replaced_ancestor(subject).is_some_and(|id| Some(&id) == parent)
+    }
+
+    /// Returns the ancestor of a run whose place another result has taken, or none has.
+    fn replaced_ancestor(&self, Subject { run, .. }: Subject<'_>) -> Option<RunId> {
+        let (from, parent) = (self.sweep.job.from.as_ref()?, run.origin.parent.as_ref()?);
+        if parent.id.job != *from && run.origin.accepted_lineage.is_none() {
+            return Some(parent.id.clone());
+        }
+        self.lineages.replaced_ancestor(run).cloned()
     }
 
     /// Returns why a finished or live run is out of date.
@@ -95,6 +118,11 @@ impl<'a> Staleness<'a> {
 
     /// Returns the first part of a run's provenance that differs from today's, whatever its state.
     pub fn reason(&self, subject: Subject<'_>) -> Option<Stale> {
+        self.own_reason(subject).or_else(|| self.replaced_ancestor(subject).map(|_| Stale::Inputs))
+    }
+
+    /// Works like [`Self::reason`], but leaves the run's ancestors aside.
+    fn own_reason(&self, subject: Subject<'_>) -> Option<Stale> {
         let reason = self.comparer.reason(subject, &*self.today_for(subject)?);
         if reason.is_none_or(|reason| reason > Stale::Environment) && self.has_old_packages(subject)
         {
@@ -109,7 +137,9 @@ impl<'a> Staleness<'a> {
         let differs = |part: &Stale| {
             *part != Stale::Code && !self.comparer.changed(subject, &today, *part).is_empty()
         };
-        Stale::ALL.into_iter().find(differs).or_else(|| self.reason(subject))
+        let reason = Stale::ALL.into_iter().find(differs);
+        let replaced = || self.replaced_ancestor(subject).map(|_| Stale::Inputs);
+        reason.or_else(replaced).or_else(|| self.own_reason(subject))
     }
 
     /// Names what has changed since the latest of these runs.
@@ -123,6 +153,9 @@ impl<'a> Staleness<'a> {
         if reason == Stale::Environment {
             let own = self.package_lists().0.of(subject);
             changed.extend(package_changes(own, self.packages_today(subject)));
+        }
+        if reason == Stale::Inputs {
+            changed.extend(self.replaced_ancestor(subject).map(|id| format!("the result of {id}")));
         }
         // The search has stopped there, so the number of the others is not known.
         let more = if changed.len() > MOST_NAMES { " and more" } else { "" };

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use labq_core::inputs::grid_point;
-use labq_core::job::Sweep;
+use labq_core::pipeline::described_configurations;
 use labq_core::plan::Plan;
 use labq_core::provenance::{AfterFingerprint, runs_fingerprint};
 use labq_core::run::RunId;
 use labq_core::value::Params;
 use labq_store::project_state::ProjectState;
+
+use super::described;
+use crate::project::Project;
 
 /// The runs of an earlier job that are done, under way or about to start.
 #[derive(Debug, Default)]
@@ -25,19 +28,15 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Collects the runs of the job as it is `configured`, once `plan` is carried out.
+    /// Collects the runs of the job as the project describes it, once `plan` is carried out.
     ///
     /// A `-p` that only narrows the grid, as to repeat one fold, leaves the other runs in. One that
     /// goes beyond the grid stands in its place.
-    pub fn new(
-        project_state: &ProjectState,
-        job: &str,
-        configured: Option<&Sweep>,
-        plan: &Plan,
-    ) -> Self {
+    pub fn new(project_state: &ProjectState, project: &Project, job: &str, plan: &Plan) -> Self {
+        let configured = described(project, job);
         let known = project_state.inventory.jobs.get(job);
         let mut earlier = known.map(|known| known.earlier.clone()).unwrap_or_default();
-        if let Some(sweep) = configured {
+        if let Some(sweep) = &configured {
             earlier.overlay(&sweep.earlier);
         }
         let point = |params: &Params| {
@@ -45,7 +44,8 @@ impl Upstream {
             filled.fill_from(&earlier);
             grid_point(&filled)
         };
-        let grid = configured.and_then(|sweep| sweep.grid.configurations(1).ok());
+        let grid =
+            configured.and_then(|sweep| described_configurations(&sweep, &project.config.sweeps));
         let points: HashSet<String> = grid.into_iter().flatten().map(|p| point(&p)).collect();
 
         let mut upstream = Self::default();

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use labq_core::inventory::RunRef;
+use labq_core::pipeline::Lineages;
 use labq_core::provenance::{Fingerprints, Provenance};
 use labq_core::run::RunId;
 use labq_store::project_state::ProjectState;
@@ -19,6 +20,15 @@ struct Member<'a> {
     provenance: &'a Provenance,
     place: (&'a str, &'a str),
     packages: &'a [String],
+    descent: Option<Descent<'a>>,
+}
+
+/// What is known of the version of a run's parent. The later of two is the newer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Descent<'a> {
+    /// The parent is gone, and so only the time in its name tells which others were like it.
+    Replaced(&'a str),
+    Version(u32),
 }
 
 /// The runs of one version.
@@ -48,6 +58,7 @@ impl Member<'_> {
             (code, data, targets, after, &it.code)
         });
         self.place == other.place
+            && self.descent == other.descent
             && (std::ptr::eq(self.packages, other.packages) || self.packages == other.packages)
             && (std::ptr::eq(own, theirs) || own_parts == their_parts)
     }
@@ -68,13 +79,23 @@ impl Versions {
     /// Puts each run into the newest version from which nothing sets it apart. So one that Ludwig
     /// made belongs to the newest.
     pub fn of(project_state: &ProjectState, job: &str) -> Self {
+        Self::below(project_state, &[job], job)
+    }
+
+    /// `line` has the job and those whose versions wait for its own.
+    fn below(project_state: &ProjectState, line: &[&str], job: &str) -> Self {
         let code = CodeLists::new(&project_state.store);
         let packages = PackageLists::read(project_state, job);
         let comparer = Comparer::new(project_state, &code, None, 1);
         let mut runs: Vec<RunRef<'_>> = project_state.inventory.runs_of(job).collect();
-        runs.sort_by_key(|found| {
+        let descents = descents(project_state, line, &runs);
+        let descent_of = |found: &RunRef<'_>| descents.get(&(found.number, found.rep)).copied();
+        let lineages = Lineages::new(&project_state.inventory);
+        runs.sort_by_cached_key(|found| {
             let made = found.run.origin.provenance.as_deref().map(Provenance::begun_at);
-            Reverse((!found.run.state().is_unsuccessful(), made, found.run.progress.started))
+            let counts = !found.run.state().is_unsuccessful();
+            let has_ancestors = lineages.replaced_ancestor(found.run).is_none();
+            Reverse((counts, has_ancestors, made, descent_of(found), found.run.progress.started))
         });
 
         // `all` holds the versions, newest first. `positions` holds each run's index
@@ -96,13 +117,15 @@ impl Versions {
             let circumstances = &*known_circumstances.entry(key).or_insert_with(|| {
                 Circumstances::of(project_state, comparer.external(), subject, packages)
             });
-            let own = Member { provenance, place: subject.place(), packages };
+            let own =
+                Member { provenance, place: subject.place(), packages, descent: descent_of(found) };
             if previous.replace(provenance).is_none_or(|other| !std::ptr::eq(other, provenance)) {
                 let is_out = |version: &&Version<'_>| own.is_surely_unlike(&version.members[0]);
                 first_possible = all.iter().take_while(is_out).count();
             }
             let is_made_alike = |member: &Member<'_>| {
                 !own.is_surely_unlike(member)
+                    && own.descent.zip(member.descent).is_none_or(|(one, other)| one == other)
                     && !own.has_other_packages(member)
                     && comparer.reason(subject, member.provenance).is_none()
             };
@@ -136,4 +159,33 @@ impl Versions {
         }
         !differences.is_empty()
     }
+}
+
+/// Returns the descent of each run whose parent is known, by its configuration and replication.
+fn descents<'a>(
+    project_state: &ProjectState,
+    line: &[&str],
+    runs: &[RunRef<'a>],
+) -> HashMap<(u32, u32), Descent<'a>> {
+    let lineages = Lineages::new(&project_state.inventory);
+    let mut versions: HashMap<&str, Versions> = HashMap::new();
+    let mut descent = |found: &RunRef<'a>| {
+        let parent = found.run.origin.parent.as_ref()?;
+        let job = parent.id.job.as_str();
+        if lineages.replaced_ancestor(found.run) == Some(&parent.id) {
+            return Some(Descent::Replaced(parent.name.rsplit_once('_')?.0));
+        } else if line.contains(&job) {
+            // Two jobs have changed places since.
+            return None;
+        }
+        let of_job = || Versions::below(project_state, &[line, &[job]].concat(), job);
+        versions
+            .entry(job)
+            .or_insert_with(of_job)
+            .by_run
+            .get(&parent.id)
+            .copied()
+            .map(Descent::Version)
+    };
+    runs.iter().filter_map(|found| Some(((found.number, found.rep), descent(found)?))).collect()
 }

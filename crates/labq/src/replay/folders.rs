@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use labq_core::authorship::Period;
 use labq_core::data::Locations;
 use labq_core::job::Job;
+use labq_core::pipeline::{FROM, PARENT_LINKS};
 use labq_core::submission::Submission;
 use labq_core::text::printable;
 use labq_core::units::Size;
@@ -188,32 +189,41 @@ impl Folders<'_> {
         for other in job.after.iter().filter(is_read) {
             fs::create_dir_all(own.join(other))?;
         }
+        let parent = self.record.parent.as_ref().filter(|_| job.mentions(FROM)).map(|it| it.link());
+        if parent.is_some() {
+            fs::create_dir_all(own.join(PARENT_LINKS))?;
+        }
         for (link, saves) in ledger::read_outputs(self.store, *number)? {
-            if !job.after.iter().filter(is_read).any(|other| link.starts_with(other)) {
+            let is_awaited = job.after.iter().filter(is_read).any(|other| link.starts_with(other));
+            if !is_awaited && parent.as_ref() != Some(&link) {
                 continue;
             }
             // The project may have moved since.
             let result = files::parent(&saves);
             let last: PathBuf =
                 result.iter().skip(result.iter().count().saturating_sub(2)).collect();
-            let other = link.iter().next().unwrap_or_default().to_string_lossy();
-            let in_store = self.store.job_folder(&other).join(&last);
-            let tail = Path::new(&*other).join(&last);
+            let id = link.file_name().unwrap_or_default().to_string_lossy();
+            let other = id.split('.').next().unwrap_or_default();
+            let in_store = self.store.job_folder(other).join(&last);
+            let tail = Path::new(other).join(&last);
             let trashed = in_trash.iter().filter(|folder| folder.ends_with(&tail));
             let mut places =
                 [in_store.as_path(), result].into_iter().chain(trashed.map(PathBuf::as_path));
             let Some(source) = places.find(|folder| folder.exists()) else {
-                let id = printable(&link.file_name().unwrap_or_default().to_string_lossy());
+                let id = printable(&id);
                 return refuse(
                     format!("{} came after a result of {id} that is not here", self.record.id),
                     "`labq fetch` downloads it if it is on a host; otherwise it has been deleted",
                 );
             };
             let copy = self.place.join("earlier").join(&tail);
-            self.copy(source, &copy, Depth::Cheap(Method::Protect), &[])?;
+            // The parent may also be among the runs of an `{after.JOB}`.
+            if !copy.exists() {
+                self.copy(source, &copy, Depth::Cheap(Method::Protect), &[])?;
+            }
             let config = labq_store::CONFIG_FILE;
             files::optional(fs::copy(source.with_file_name(config), copy.with_file_name(config)))?;
-            fs::os::unix::fs::symlink(copy.join("saves"), own.join(link))?;
+            fs::os::unix::fs::symlink(copy.join("saves"), own.join(&link))?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use labq_core::job::{COMMAND_PREFIX, Job, LUDWIG_JOB, Sweep, check_job_name, in_dependency_order};
 
 use super::options::RunOptions;
+use super::params;
 use crate::failure::{Result, refuse};
 use crate::project::Project;
 use crate::project::ludwig::{self, Extent};
@@ -51,7 +52,10 @@ impl RunOptions {
                 ui::warn(format_args!("`on.{name}` names no target that is known here"));
             }
         }
+        params::inherit(&mut jobs);
         self.apply_params(&mut jobs)?;
+        self.apply_reps(&mut jobs);
+        params::inherit(&mut jobs);
         self.check(project, &jobs)?;
         for RequestedJob { sweep, trial, is_named } in &mut jobs {
             // A mistake in a later job's target must not show only when the first has run.

@@ -93,7 +93,6 @@ impl RunOptions {
             return;
         }
         let configured = sweep.job.clone();
-        sweep.reps = self.reps.unwrap_or(sweep.reps);
         sweep.job.retries = self.retries.unwrap_or(sweep.job.retries);
         sweep.job.hide_cores |= self.hide_cores;
         if !self.preload.is_empty() {

@@ -1,11 +1,12 @@
-//! Submits the jobs in stages, one for each stretch of jobs with the same target.
+//! Submits the jobs in stages, one for each stretch of jobs with the same target. A job
+//! that takes the winners of another starts a new stage.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use labq_core::config::link_path;
 use labq_core::job::Sweep;
-use labq_core::run::LedgerRef;
+use labq_core::run::{LedgerRef, State};
 
 use super::options::RunOptions;
 use crate::failure::{Outcome, Result, refuse};
@@ -27,22 +28,35 @@ impl RunOptions {
         let mut tracked: Vec<Tracked> = Vec::new();
         let mut already_submitted: Vec<RequestedJob> = Vec::new();
         let mut falls_short = false;
-        for stage in jobs.chunk_by(|a, b| self.place(&a.sweep) == self.place(&b.sweep)) {
-            let is_awaited =
-                |name: &String| stage.iter().any(|job| job.sweep.job.after.contains(name));
-            // Targets cannot wait for each other, so this command does.
+        for stage in &self.stages(jobs) {
+            let is_awaited = |name: &String| stage.iter().any(|job| job.sweep.job.builds_on(name));
+            // Targets cannot wait for each other or pick winners, so this command does.
             if !self.detach && tracked.iter().any(|run| is_awaited(&run.id.job)) {
                 let followed = follow(workspace, std::mem::take(&mut tracked), Show::Progress)?;
+                // A failure leaves out only its own descendants, unless a job comes after it.
+                let is_in_the_way = |run: &Tracked| match run.progress.state {
+                    State::Cancelled => true,
+                    state if state.is_unsuccessful() => {
+                        stage.iter().any(|job| job.sweep.job.after.contains(&run.id.job))
+                    }
+                    state => state.is_live(),
+                };
+                let may_go_on =
+                    !followed.was_interrupted && !followed.runs.iter().any(is_in_the_way);
                 match followed.conclude(&workspace.store) {
                     Outcome::Success => {}
                     // Whether a later job accepts a partial result shows when it is submitted.
-                    _ if followed.is_all_done() => falls_short = true,
+                    _ if may_go_on => falls_short = true,
                     other => return Ok(other),
                 }
             }
-            let awaited = already_submitted.iter().filter(|job| is_awaited(&job.sweep.job.name));
-            let request =
-                self.request(project, workspace, awaited.chain(stage).cloned().collect(), stage)?;
+            let mut parts = stage.clone();
+            for earlier in already_submitted.iter().rev() {
+                if parts.iter().any(|job| job.sweep.job.builds_on(&earlier.sweep.job.name)) {
+                    parts.insert(0, earlier.clone());
+                }
+            }
+            let request = self.request(project, workspace, parts, stage)?;
 
             let submitted = request.submit()?;
             falls_short |= submitted.is_held || (submitted.has_partial && !self.detach);
@@ -62,6 +76,26 @@ impl RunOptions {
             ui::say("`labq status` shows them, and `labq wait` follows them.");
         }
         Ok(if falls_short && outcome == Outcome::Success { Outcome::Unsuccessful } else { outcome })
+    }
+
+    /// Divides the jobs into stages. Those that need no winners come first.
+    fn stages(&self, jobs: &[RequestedJob]) -> Vec<Vec<RequestedJob>> {
+        let mut rounds: HashMap<&String, u32> = HashMap::new();
+        for RequestedJob { sweep, .. } in jobs {
+            let round = |name: &String| {
+                let takes_winners = sweep.best.is_some() && sweep.job.from.as_ref() == Some(name);
+                rounds.get(name).unwrap_or(&0) + u32::from(takes_winners && !self.trial)
+            };
+            let own = sweep.job.earlier_jobs().map(round).max().unwrap_or(0);
+            rounds.insert(&sweep.job.name, own);
+        }
+        let round = |job: &RequestedJob| rounds.get(&job.sweep.job.name).copied();
+        let mut jobs = jobs.to_vec();
+        jobs.sort_by_key(round);
+        let go_together = |a: &RequestedJob, b: &RequestedJob| {
+            round(a) == round(b) && self.place(&a.sweep) == self.place(&b.sweep)
+        };
+        jobs.chunk_by(go_together).map(<[_]>::to_vec).collect()
     }
 
     /// Returns the request to submit `jobs` to the target of `stage`. `jobs` are those of the

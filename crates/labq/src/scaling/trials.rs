@@ -173,7 +173,7 @@ impl<'a> TrialRunner<'a> {
         let is_done = |name: &&String| {
             project_state.inventory.runs_of(name).any(|found| found.run.state() == State::Done)
         };
-        match job.after.iter().find(|name| !is_done(name)) {
+        match job.earlier_jobs().find(|name| !is_done(name)) {
             Some(name) => refuse(
                 format!("{} comes after {name}, which has no results", job.name),
                 format!("first `labq run {name}`"),

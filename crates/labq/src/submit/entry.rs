@@ -9,6 +9,7 @@ use labq_core::code::Code;
 use labq_core::job::Job;
 use labq_core::run::LedgerRef;
 use labq_core::submission::{PlannedRun, Submission, SubmittedJob};
+use labq_engine::client::awaited_parents;
 use labq_node::VERSION;
 use labq_node::environment::Environment;
 use labq_store::files;
@@ -36,6 +37,7 @@ impl SubmitRequest<'_> {
         let target = self.target_name();
         let mut jobs = Vec::new();
         let mut start = 0;
+        let all: Vec<&PlannedRun> = submit_plan.runs().collect();
         for (requested, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&submit_plan.jobs) {
             if plan.start.is_empty() {
                 continue;
@@ -70,6 +72,12 @@ impl SubmitRequest<'_> {
             jobs.push(SubmittedJob {
                 job: job.clone(),
                 waits_for: waits_for(project_state, submit_plan, job, target)?,
+                awaited_parents: awaited_parents(
+                    &project_state.inventory,
+                    &all,
+                    runs.clone(),
+                    target,
+                )?,
                 resumed: resumed.collect(),
                 begun_with,
                 references,

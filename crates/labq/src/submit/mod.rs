@@ -11,6 +11,7 @@ mod packing;
 mod plan;
 mod report;
 mod resuming;
+mod sources;
 mod unfinished;
 
 use std::collections::BTreeSet;
@@ -25,7 +26,7 @@ use labq_core::run::{RunId, State};
 use labq_core::submission::PlannedRun;
 use labq_core::text::{count, first_few};
 use labq_core::{launch, nodes};
-use labq_engine::client::{Fetch, Side};
+use labq_engine::client::{Fetch, Side, awaited_parents, parent_results};
 use labq_ssh::PrepareRequest;
 use labq_store::ports::Commit;
 use labq_store::project_state::ProjectState;
@@ -40,7 +41,7 @@ use crate::target_ops::{self, TargetOps};
 use crate::workspace::Workspace;
 use crate::{bad_inputs, interrupt, left_on_host, ui};
 use entry::waits_for;
-use plan::SubmitPlan;
+use plan::{PlannedJob, SubmitPlan};
 use resuming::Resuming;
 pub use resuming::{ResumeOptions, WithCode};
 
@@ -170,18 +171,18 @@ impl SubmitRequest<'_> {
 
     /// Returns the runs that would start, after the checks that planning makes. It goes by the
     /// ledger alone.
-    pub fn planned_runs(&self) -> Result<Vec<RunId>> {
+    pub fn planned_runs(&self) -> Result<Vec<PlannedRun>> {
         let project_state = ProjectState::read(&self.workspace.store, &Default::default())?;
         let submit_plan =
             self.make_plan(&project_state, &BTreeSet::new(), &self.current_inputs())?;
-        Ok(submit_plan.runs().map(|run| run.id.clone()).collect())
+        Ok(submit_plan.runs().cloned().collect())
     }
 
     /// Plans the runs, prepares the target, and commits the submission.
     pub fn submit(&self) -> Result<Submitted> {
         let Workspace { store, client, ssh, .. } = self.workspace;
         let reads_results =
-            self.parts.iter().any(|requested| !requested.sweep.job.after.is_empty());
+            self.parts.iter().any(|requested| requested.sweep.job.has_earlier_jobs());
         let fetch = if reads_results || matches!(self.mode, Mode::Rerun(_)) {
             Fetch::Everything
         } else {
@@ -195,7 +196,7 @@ impl SubmitRequest<'_> {
             let project_state = self.workspace.complete_project_state(fetch)?;
             let submit_plan = self.make_plan(&project_state, &trashed, &current)?;
             self.check_unfinished(&project_state, &submit_plan)?;
-            self.record_earlier_values(&project_state)?;
+            self.record_earlier_values(&project_state, &submit_plan)?;
             if submit_plan.starting().is_empty() {
                 report::nothing_to_start(
                     &project_state,
@@ -239,6 +240,15 @@ impl SubmitRequest<'_> {
             for (job, outputs) in submit_plan.outputs() {
                 draft.link_outputs(job, &outputs)?;
                 left_on_host::ensure_inputs_readable(self.workspace, &submission, job, outputs)?;
+            }
+            for of_job in parent_results(store, &runs).chunk_by(|a, b| a.0.job == b.0.job) {
+                let job = &of_job[0].0.job;
+                left_on_host::ensure_inputs_readable(
+                    self.workspace,
+                    &submission,
+                    job,
+                    of_job.to_vec(),
+                )?;
             }
 
             if !self.is_on_drive && self.mode != Mode::Trial {
@@ -336,7 +346,14 @@ impl SubmitRequest<'_> {
         for path in self.source.missing_links() {
             self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
-        let submit_plan = SubmitPlan::new(project_state, &self.parts, self.mode, trashed, current)?;
+        let submit_plan = SubmitPlan::new(
+            self.workspace,
+            project_state,
+            &self.parts,
+            self.mode,
+            trashed,
+            current,
+        )?;
         for planned in &submit_plan.jobs {
             for warning in &planned.plan.warnings {
                 self.workspace.warnings.once(warning);
@@ -365,6 +382,8 @@ impl SubmitRequest<'_> {
             }
             waits_for(project_state, &submit_plan, job, self.target_name())?;
         }
+        let runs: Vec<&PlannedRun> = submit_plan.runs().collect();
+        awaited_parents(&project_state.inventory, &runs, 0..runs.len() as u32, self.target_name())?;
         Ok(submit_plan)
     }
 
@@ -426,7 +445,7 @@ impl SubmitRequest<'_> {
         let target_ops = self.target_ops(submit_plan, code)?;
         let request = PrepareRequest {
             jobs: &submit_plan.starting(),
-            runs: &submit_plan.runs().map(|run| &run.id).collect::<Vec<_>>(),
+            runs: &submit_plan.runs().collect::<Vec<_>>(),
             slots: self.slots,
             number: submit_plan.number(project_state),
             code,
@@ -438,22 +457,24 @@ impl SubmitRequest<'_> {
 
     /// Records each job's `earlier` values in the store, so that `status` and `ludwig.results`
     /// count the older runs too.
-    fn record_earlier_values(&self, project_state: &ProjectState) -> Result<()> {
+    fn record_earlier_values(
+        &self,
+        project_state: &ProjectState,
+        submit_plan: &SubmitPlan,
+    ) -> Result<()> {
         if self.mode == Mode::Trial {
             return Ok(());
         }
-        for RequestedJob { sweep, .. } in &self.parts {
-            let Some(known) = project_state.inventory.jobs.get(&sweep.job.name) else { continue };
-            let mut earlier = known.earlier.clone();
-            earlier.overlay(&sweep.earlier);
+        for PlannedJob { config_name: job, earlier_values: earlier, .. } in &submit_plan.jobs {
+            let Some(known) = project_state.inventory.jobs.get(job) else { continue };
             if earlier.identity() != known.earlier.identity() {
-                let (job, before) = (&sweep.job.name, &known.earlier);
+                let before = &known.earlier;
                 if before.iter().any(|(name, value)| earlier.get(name) != Some(value)) {
                     ui::warn(format_args!(
                         "older runs of {job} now count as {earlier}, not {before}"
                     ));
                 }
-                self.workspace.store.record_earlier_values(&sweep.job.name, &earlier)?;
+                self.workspace.store.record_earlier_values(job, earlier)?;
             }
         }
         Ok(())

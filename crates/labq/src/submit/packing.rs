@@ -32,7 +32,7 @@ pub struct Packing<'a> {
     sbatch: Vec<Vec<String>>,
     script: &'a str,
     #[serde(skip)]
-    after: &'a [String],
+    after: Vec<&'a str>,
 }
 
 /// Returns the packing of each job.
@@ -61,7 +61,7 @@ pub fn of<'a>(preview: &'a Preview, jobs: &[&'a Job]) -> Vec<Packing<'a>> {
             idle_gpu_hours,
             sbatch: groups().map(|group| first_call(cluster, group, spec)).collect(),
             script,
-            after: &job.after,
+            after: job.earlier_jobs().map(String::as_str).collect(),
         });
     }
     packings

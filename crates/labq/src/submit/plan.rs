@@ -5,21 +5,25 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
+use labq_core::inputs;
 use labq_core::inventory::{Configuration, Run, RunRef};
 use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
 use labq_core::provenance::Stale;
 use labq_core::run::{LedgerRef, NAME_TIME_FORMAT, RunId, State};
 use labq_core::submission::PlannedRun;
-use labq_core::{UserError, inputs};
+use labq_core::value::Params;
 use labq_engine::client::Side;
 use labq_store::project_state::ProjectState;
 
+use super::sources::{self, Sources};
 use super::{Mode, RequestedJob, Rerun};
 use crate::clock;
+use crate::failure::Result;
 use crate::follow::Tracked;
 use crate::provenance::upstream::Upstream;
-use crate::provenance::{CurrentInputs, Staleness, Subject, described};
+use crate::provenance::{CurrentInputs, Staleness, Subject};
+use crate::workspace::Workspace;
 
 /// What a request would start, job by job.
 #[derive(Debug)]
@@ -44,8 +48,23 @@ pub struct PlannedJob {
     pub stale_attempts: BTreeMap<RunId, Stale>,
     /// What the jobs that come after it get, if there are any.
     pub upstream: Option<Rc<Upstream>>,
-    /// The job whose bad files keep this one from starting.
-    pub held_by: Option<String>,
+    /// What keeps its runs from starting.
+    pub hold: Option<Hold>,
+    /// Whether runs are left out because their parents have left bad files out.
+    pub skips_partial: bool,
+    /// A sentence that names the winners that it takes.
+    pub winners: Option<String>,
+    /// The values that its older runs count as having.
+    pub earlier_values: Params,
+}
+
+/// Why none of a job's runs start.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Hold {
+    /// This job has left bad files out.
+    BadFiles(String),
+    /// The winners of this job are not known yet.
+    Winners(String),
 }
 
 impl PlannedJob {
@@ -79,8 +98,7 @@ impl PlannedJob {
         if self.is_trial() {
             return Upstream::of_trial(project_state, &self.plan);
         }
-        let sweep = described(current.project(), &self.job.name);
-        Upstream::new(project_state, &self.job.name, sweep.as_ref(), &self.plan)
+        Upstream::new(project_state, current.project(), &self.job.name, &self.plan)
     }
 
     /// Returns the runs that are asked for and are done or under way already.
@@ -96,20 +114,35 @@ impl SubmitPlan {
     /// Plans each job. `trashed` has the runs that an earlier try at this request has already moved
     /// to the trash.
     pub fn new(
+        workspace: &Workspace,
         project_state: &ProjectState,
         requested_jobs: &[RequestedJob],
         mode: Mode,
         trashed: &BTreeSet<RunId>,
         current: &CurrentInputs<'_>,
-    ) -> Result<Self, UserError> {
+    ) -> Result<Self> {
         let inventory = &project_state.inventory;
         let time = name_time(project_state, mode);
         let mut submit_plan = Self { jobs: Vec::new() };
         for RequestedJob { sweep, trial, is_named } in requested_jobs {
             let upstream = submit_plan.upstream_of(&sweep.job);
-            let staleness = Staleness::new(current, project_state, sweep.clone(), upstream);
+            let mut staleness = Staleness::new(current, project_state, sweep.clone(), upstream);
+            let mut sweep = sweep.clone();
+            let mut hold = submit_plan.awaited_winners(project_state, &sweep);
+            let mut found = Sources::default();
+            let earlier = submit_plan.job_named(sweep.job.from.as_ref());
+            if let Some(earlier) = earlier.filter(|_| hold.is_none()) {
+                staleness.count_as_submitted(submit_plan.runs());
+                sweep.inherit_earlier_values(&earlier.earlier_values);
+                found = match sweep.best.as_ref().filter(|_| !earlier.is_trial()) {
+                    Some(best) => Sources::of_winners(workspace, project_state, &sweep, best)?,
+                    None => Sources::of_runs(project_state, &sweep, earlier),
+                };
+                sweep.sources = found.sources;
+            }
+            let sweep = &sweep;
             let is_stale = |config: &Configuration, run: &Run| {
-                staleness.of(Subject { job: &sweep.job.name, config, run }).is_some()
+                staleness.is_worth_redoing(Subject { job: &sweep.job.name, config, run })
             };
             let reps = match mode {
                 _ if !is_named => Reps::Total,
@@ -121,7 +154,7 @@ impl SubmitPlan {
                 Mode::Add => Reps::Additional,
             };
             let mut real = None;
-            if mode != Mode::Trial || !is_named {
+            if mode != Mode::Trial || !(*is_named || earlier.is_some_and(PlannedJob::is_trial)) {
                 let real_plan = plan(sweep, reps, inventory, &time)?;
                 // A trial builds on real results where they are complete, and never makes any.
                 if mode != Mode::Trial || real_plan.start.is_empty() {
@@ -131,21 +164,25 @@ impl SubmitPlan {
             let (mut job, mut plan) = match real {
                 Some(plan) => (sweep.job.clone(), plan),
                 None => {
-                    let trial = submit_plan.rename_for_trial(trial.clone());
+                    let mut trial = submit_plan.rename_for_trial(trial.clone());
+                    trial.sources.clone_from(&sweep.sources);
+                    trial.keep_first_source();
                     (trial.job.clone(), plan(&trial, Reps::Additional, inventory, &time)?)
                 }
             };
             if let Some(each) = &mut job.each {
                 each.controls = inputs::controls(&sweep.files, inventory.jobs.get(&sweep.job.name));
             }
-            let held_by = if plan.start.is_empty() {
-                None
-            } else {
-                submit_plan.blocking_job(project_state, &job)
-            };
-            if held_by.is_some() {
+            if hold.is_none() && !plan.start.is_empty() {
+                hold = submit_plan.blocking_job(project_state, &job).map(Hold::BadFiles);
+            }
+            if hold.is_some() {
                 plan = Plan { existing: plan.existing, ..Plan::default() };
             }
+            plan.warnings.extend(found.warnings);
+            let known = inventory.jobs.get(&sweep.job.name);
+            let mut earlier_values = known.map(|it| it.earlier.clone()).unwrap_or_default();
+            earlier_values.overlay(&sweep.earlier);
             let mut planned = PlannedJob {
                 job,
                 config_name: sweep.job.name.clone(),
@@ -155,7 +192,10 @@ impl SubmitPlan {
                 changes: None,
                 stale_attempts: BTreeMap::new(),
                 upstream: None,
-                held_by,
+                hold,
+                skips_partial: found.skips_partial,
+                winners: found.note,
+                earlier_values,
             };
             planned.note_staleness(project_state, &staleness);
             if requested_jobs
@@ -169,6 +209,22 @@ impl SubmitPlan {
         Ok(submit_plan)
     }
 
+    /// Returns the job with this name in `labq.toml`.
+    fn job_named(&self, name: Option<&String>) -> Option<&PlannedJob> {
+        self.jobs.iter().find(|planned| Some(&planned.config_name) == name)
+    }
+
+    /// Returns the hold on a job that builds on winners that are not known yet, however indirectly.
+    fn awaited_winners(&self, project_state: &ProjectState, sweep: &Sweep) -> Option<Hold> {
+        let earlier = self.jobs.iter().filter(|planned| sweep.job.builds_on(&planned.config_name));
+        let mut holds = earlier.filter_map(|planned| planned.hold.clone());
+        holds.find(|hold| matches!(hold, Hold::Winners(_))).or_else(|| {
+            let ranked = self.job_named(sweep.best.as_ref().and(sweep.job.from.as_ref()))?;
+            let is_open = ranked.hold.is_some() || sources::is_undecided(project_state, ranked);
+            (is_open && !ranked.is_trial()).then(|| Hold::Winners(ranked.job.name.clone()))
+        })
+    }
+
     /// Returns the earlier job whose partial results this job does not accept.
     fn blocking_job(&self, project_state: &ProjectState, job: &Job) -> Option<String> {
         let mut earlier = self.jobs.iter().filter(|planned| job.after.contains(&planned.job.name));
@@ -180,10 +236,10 @@ impl SubmitPlan {
                 .filter(|found| found.run.progress.is_partial());
             let holds =
                 !job.allow_partial && !planned.is_trial() && partial.any(|found| stays(&found));
-            if holds && planned.held_by.is_none() {
-                Some(planned.job.name.clone())
-            } else {
-                planned.held_by.clone()
+            match &planned.hold {
+                Some(Hold::BadFiles(by)) => Some(by.clone()),
+                _ if planned.skips_partial => planned.job.from.clone(),
+                _ => holds.then(|| planned.job.name.clone()),
             }
         })
     }
@@ -202,6 +258,7 @@ impl SubmitPlan {
         let trials = self.jobs.iter().filter(|other| other.is_trial());
         let awaited = trials.filter(|other| job.after.contains(&other.config_name));
         job.after.extend(awaited.map(|other| other.job.name.clone()).collect::<Vec<_>>());
+        job.from = self.job_named(job.from.as_ref()).map(|earlier| earlier.job.name.clone());
         sweep
     }
 

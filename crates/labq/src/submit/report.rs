@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::packing;
-use super::plan::{PlannedJob, SubmitPlan};
+use super::plan::{Hold, PlannedJob, SubmitPlan};
 use super::resuming::Resuming;
 use crate::{bad_inputs, ui};
 
@@ -65,7 +65,8 @@ fn nonzero(parts: &[(usize, &str)]) -> String {
 
 /// Prints how many runs of each job start.
 pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_redo: &str) {
-    for planned in submit_plan.jobs.iter().filter(|planned| planned.held_by.is_none()) {
+    for planned in submit_plan.jobs.iter().filter(|planned| planned.hold.is_none()) {
+        planned.winners.iter().filter(|_| !planned.plan.start.is_empty()).for_each(ui::say);
         let Counts { job, done, live, failed, .. } = Counts::of(project_state, planned);
         let rest = nonzero(&[
             (failed, "to try again"),
@@ -74,7 +75,8 @@ pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_r
         ]);
         let job = ui::paint(ui::BOLD, job);
         ui::say(match (planned.plan.start.len(), rest.is_empty()) {
-            (0, _) => format!("{job}: {rest}"),
+            (0, true) => format!("{job}: no run has a result to start from"),
+            (0, false) => format!("{job}: {rest}"),
             (start, true) => format!("{job}: starting {}", count(start, "run")),
             (start, false) => format!("{job}: starting {} ({rest})", count(start, "run")),
         });
@@ -108,7 +110,7 @@ pub fn writable_elsewhere(
     datasets: &DatasetSpecs,
     target: &str,
 ) -> Option<String> {
-    let earlier = job.after.iter().flat_map(|name| project_state.inventory.runs_of(name).last());
+    let earlier = job.earlier_jobs().flat_map(|name| project_state.inventory.runs_of(name).last());
     earlier
         .filter_map(|found| {
             Some((project_state.submission_of(found.run)?, found.run.ledger_ref()?))
@@ -143,14 +145,27 @@ pub fn vanished(project_state: &ProjectState, submit_plan: &SubmitPlan) -> Optio
     ))
 }
 
-/// Prints an error for each job that bad files hold back, and returns whether there is any.
+/// Names the jobs that are held back, and returns whether bad files are the cause for any.
 pub fn held(submit_plan: &SubmitPlan) -> bool {
     let mut is_any_held = false;
     for planned in &submit_plan.jobs {
-        let Some(by) = &planned.held_by else { continue };
         let job = &planned.job.name;
+        let (what, by) = match (&planned.hold, &planned.job.from) {
+            (Some(Hold::Winners(of)), _) => {
+                let job = ui::paint(ui::BOLD, job);
+                ui::say(format_args!(
+                    "{job}: waits for the winners of {of}; `labq run` starts it once {of} has ended"
+                ));
+                continue;
+            }
+            (Some(Hold::BadFiles(by)), _) => (format!("{job} does not start"), by),
+            (None, Some(by)) if planned.skips_partial => {
+                (format!("runs of {job} do not start"), by)
+            }
+            (None, _) => continue,
+        };
         ui::error(
-            format_args!("{job} does not start, since {by} has left bad files out"),
+            format_args!("{what}, since {by} has left bad files out"),
             bad_inputs::HOW_TO_GO_ON,
         );
         is_any_held = true;
@@ -173,12 +188,15 @@ pub fn nothing_to_start(
     how_to_add: &str,
     how_to_redo: &str,
 ) {
-    if submit_plan.jobs.iter().any(|planned| planned.held_by.is_some()) {
+    if submit_plan.jobs.iter().any(|planned| planned.hold.is_some() || planned.skips_partial) {
         return;
     }
     let describe = |planned| {
         let Counts { job, done, live, .. } = Counts::of(project_state, planned);
-        format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")]))
+        match done + live {
+            0 => format!("{job} has no runs"),
+            _ => format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")])),
+        }
     };
     let jobs: Vec<String> = submit_plan.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
@@ -232,7 +250,7 @@ pub fn dry_run(
             plan.start.iter().map(move |run| {
                 let (params, command) = (run.params.to_plain_json(), preview(job, run));
                 json!({"id": run.id, "job": job.name, "params": params, "rep": run.id.rep,
-                       "command": command})
+                       "command": command, "from": run.parent_id()})
             })
         });
         let slurm = on_cluster.map(|preview| packing::of(preview, &submit_plan.starting()));
@@ -240,7 +258,12 @@ pub fn dry_run(
             &json!({"jobs": counts, "start": start.collect::<Vec<_>>(), "slurm": slurm}),
         );
     }
-    for (PlannedJob { job, plan, .. }, counts) in submit_plan.jobs.iter().zip(counts) {
+    for (PlannedJob { job, plan, hold, winners, .. }, counts) in submit_plan.jobs.iter().zip(counts)
+    {
+        if matches!(hold, Some(Hold::Winners(_))) {
+            continue;
+        }
+        winners.iter().for_each(ui::say);
         let Counts { done, missing, failed, live, redo, .. } = counts;
         let [done, missing, failed] = [done, missing, failed].map(|n| thousands(n as u128));
         let mut line = format!("{done} done, {missing} missing, {failed} failed");
@@ -249,7 +272,8 @@ pub fn dry_run(
         }
         ui::result(format_args!("{}: {line}", ui::paint(ui::BOLD, &job.name)))?;
         for run in plan.start.iter().take(PREVIEWS) {
-            ui::result(format_args!("  {}  {}", run.id, printable(&preview(job, run))))?;
+            let from = run.parent_id().map(|id| format!("  (from {id})")).unwrap_or_default();
+            ui::result(format_args!("  {}  {}{from}", run.id, printable(&preview(job, run))))?;
         }
         if let more @ 1.. = plan.start.len().saturating_sub(PREVIEWS) {
             ui::result(format_args!("  and {} more", thousands(more as u128)))?;

@@ -39,7 +39,21 @@ pub const DEFINING: &[Key] = &[
         "Lists that vary together; a list of such tables gives several groups")
         .see("jobs.md#grids"),
     key("configs", List(&PARAMS), "Whole configurations").see("jobs.md#grids"),
+    key("exclude", List(&PARAMS), "A configuration that has all the values of one of these tables is left out")
+        .see("jobs.md#grids"),
+    key("from", Either(&[Text, Table(&FROM)]),
+        "A job for each of whose runs, or winners, this one has runs of its own")
+        .see("pipelines.md"),
 ];
+
+#[rustfmt::skip]
+pub const FROM: Section = Section { required: Some("job"), ..section("The winners of a job", "[jobs.NAME.from]", &[&[
+    key("job", Text, "The earlier job"),
+    key("best", Whole(1), "How many of its best configurations to take")
+        .or("every run").see("pipelines.md#the-winners"),
+    key("metric", Text, "The metric that ranks them")
+        .or("the one that it searches by, or has a goal for").see("pipelines.md#the-winners"),
+]]) };
 
 #[rustfmt::skip]
 const RUNS: &[Key] = &[

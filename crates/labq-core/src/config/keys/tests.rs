@@ -11,8 +11,18 @@ fn opening(section: &Section, key: &Key) -> String {
         ("a-job", "checkpoint" | "signal") => "[jobs.a]\ncommand = 'x'\nresume = true",
         ("a-job", "signal_lead") => "[jobs.a]\ncommand = 'x'\nresume = true\nsignal = 'INT'",
         ("a-job", "batch") => "[jobs.a]\ncommand = 'x {inputs}'\neach = '*'",
+        ("a-job", "exclude") => "[jobs.a]\ncommand = 'x {a}'",
         ("a-job", _) => "[data.a]\npath = 'a'\n[jobs.a]\ncommand = 'x {inputs}'",
         ("a-job-on-one-target", _) => "[jobs.a]\ncommand = 'x'\n[jobs.a.on.b]",
+        ("the-winners-of-a-job", "job") => {
+            "[jobs.a]\ncommand = 'x'\n[jobs.b]\ncommand = 'x'\n[jobs.b.from]"
+        }
+        ("the-winners-of-a-job", "best") => {
+            "[jobs.a]\ncommand = 'x'\n[jobs.b]\ncommand = 'x'\n[jobs.b.from]\njob = 'a'"
+        }
+        ("the-winners-of-a-job", _) => {
+            "[jobs.a]\ncommand = 'x'\n[jobs.b]\ncommand = 'x'\n[jobs.b.from]\njob = 'a'\nbest = 1"
+        }
         ("an-environment", _) => "[env]",
         ("an-environment-on-one-target", _) => "[env.on.b]",
         ("a-container", "image" | "dockerfile") => "[env.container]",
@@ -77,7 +87,9 @@ fn the_parser_takes_every_form_that_a_key_is_said_to_have() {
             let sample = match (section.title == JOB.title, key.name) {
                 (true, "python") => sample.replace("'a'", "'a:b'"),
                 (true, "metrics") => sample.replace("'a'", "'(?<a>b)'").replace("= '(?<a>", "= '("),
-                (true, "after") => sample.replace("'a'", "'b'") + "\n[jobs.b]\ncommand = 'x'",
+                (true, "after" | "from") => {
+                    sample.replace("'a'", "'b'") + "\n[jobs.b]\ncommand = 'x'"
+                }
                 (_, "sbatch") => sample.replace("'a'", "'--qos=a'"),
                 (_, "webhook") => sample.replace("'a'", "'$A'"),
                 _ => sample,

@@ -28,13 +28,20 @@ pub(super) enum Turn {
 }
 
 impl Worker<'_> {
-    fn is_upstream_done(&self) -> Result<bool> {
+    /// Blocks its runs whose parents have failed, and says whether the others may start.
+    fn check_upstream(&mut self) -> Result<bool> {
         let own = &self.submission;
-        if own.on_host.submission.jobs[self.group.job].job.after.is_empty() {
+        if !own.on_host.submission.jobs[self.group.job].job.has_earlier_jobs() {
             return Ok(true);
         }
         let all = ClusterSubmissions::open(self.node.ports, own.store(), &[own.number()])?;
-        Ok(all.upstream(own, self.array.group, &JobListing::default()) == Upstream::Done)
+        let (upstream, doomed) = all.upstream(own, self.array.group, &JobListing::default());
+        for (run, parent) in doomed {
+            self.passed_over.insert(run);
+            // Anybody else who takes this step blocks or cancels the run too.
+            let _ = self.submission.block_child(run, &parent)?;
+        }
+        Ok(upstream == Upstream::Done)
     }
 
     /// Takes over from the workers before it, and waits a while for those that are just ending.
@@ -48,7 +55,7 @@ impl Worker<'_> {
         let clock = self.node.ports.clock();
         let (began, mut is_unsettled) = (clock.instant(), true);
         loop {
-            let may_start = self.is_upstream_done()?;
+            let may_start = self.check_upstream()?;
             let has_predecessor =
                 self.spec.chain_length() > 1 && self.runs(State::Running).next().is_some();
             let patience = match self.spec.segment {
