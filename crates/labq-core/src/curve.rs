@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use regex::bytes::Regex;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::UserError;
 use crate::goal::Goal;
@@ -150,8 +150,9 @@ impl Curve {
 }
 
 /// A regular expression that finds metrics in the log of a program that knows nothing of labq.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Pattern {
+    #[serde(serialize_with = "write_regex", deserialize_with = "read_regex")]
     pub regex: Regex,
     /// Each metric, with the number of its group.
     pub metrics: Vec<(String, usize)>,
@@ -187,6 +188,14 @@ impl Pattern {
         }
         Ok(Self { regex, metrics, step })
     }
+}
+
+fn write_regex<S: Serializer>(regex: &Regex, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(regex.as_str())
+}
+
+fn read_regex<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
+    Regex::new(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 impl PartialEq for Pattern {

@@ -35,6 +35,8 @@ pub struct Configuration {
     pub params: Params,
     /// Whether the folder could not be read, so that nothing more may be put there.
     pub unreadable: bool,
+    /// Whether a search has yet to draw its other parameters.
+    pub is_undrawn: bool,
     pub runs: BTreeMap<u32, Run>,
 }
 

@@ -42,6 +42,7 @@ pub mod rewrite;
 pub mod run;
 #[cfg(test)]
 mod samples;
+pub mod search;
 pub mod select;
 pub mod shell;
 pub mod slurm;

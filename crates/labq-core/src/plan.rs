@@ -1,5 +1,6 @@
 //! The difference between what a sweep asks for and what exists.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use crate::UserError;
 use crate::grid::MAX_RUNS;
 use crate::inputs::Batches;
 use crate::inventory::{Configuration, Inventory, JobRuns, Run, RunRef};
-use crate::job::{LUDWIG_JOB, Sweep};
+use crate::job::{Job, LUDWIG_JOB, Sweep};
 use crate::pipeline::SourceRuns;
 use crate::provenance::Provenance;
 use crate::run::{RunId, State, config_folder, run_name};
@@ -46,6 +47,17 @@ impl Plan {
     pub fn to_trash(&self) -> impl Iterator<Item = &RunId> {
         self.redo.iter().chain(&self.rebatched)
     }
+
+    /// Returns the runs to start, for checks on their values. Those that have yet to be drawn come
+    /// as examples, which between them have every choice of the space.
+    pub fn possible_runs(&self, job: &Job) -> Cow<'_, [PlannedRun]> {
+        let undrawn = self.start.iter().find(|run| run.is_undrawn);
+        let Some((search, undrawn)) = job.search.as_ref().zip(undrawn) else {
+            return Cow::Borrowed(&self.start);
+        };
+        let examples = (0..search.space.example_count()).map(|it| undrawn.with_example(job, it));
+        self.start.iter().filter(|run| !run.is_undrawn).cloned().chain(examples).collect()
+    }
 }
 
 /// Plans one job. New runs get `time` in their names.
@@ -55,6 +67,9 @@ pub fn plan(
     inventory: &Inventory,
     time: &str,
 ) -> Result<Plan, UserError> {
+    if let Some(search) = &sweep.job.search {
+        return crate::search::plan(sweep, search, reps, inventory, time, &|_, _| false);
+    }
     let no_runs = JobRuns::default();
     let known = inventory.jobs.get(&sweep.job.name).unwrap_or(&no_runs);
     let mut earlier = known.earlier.clone();
@@ -173,7 +188,7 @@ impl Planner<'_> {
         let mut have = 0;
         for &(number, config) in matching {
             for (&rep, run) in config.runs.iter().filter(|(rep, _)| parents.has(**rep)) {
-                let counts = !is_additional && !run.state().is_unsuccessful();
+                let counts = !is_additional && run.state().has_result_in_sight();
                 if counts && self.should_redo(config, run) {
                     self.plan.redo.push(id(number, rep));
                     self.plan.start.push(PlannedRun {
@@ -184,6 +199,7 @@ impl Planner<'_> {
                         parent: parent_of(rep),
                         earlier_attempts: 0,
                         params: params.clone(),
+                        is_undrawn: false,
                     });
                 } else if counts {
                     self.plan.existing.push(id(number, rep));
@@ -240,6 +256,7 @@ impl Planner<'_> {
                 parent: parent_of(rep),
                 earlier_attempts: previous.map_or(0, |run| run.attempts),
                 params: params.clone(),
+                is_undrawn: false,
             });
         }
         Ok(())
@@ -248,8 +265,12 @@ impl Planner<'_> {
 
 /// Returns the seed of a run that exists.
 pub fn seed_of(found: &RunRef<'_>) -> u32 {
-    let usual = || seed(seed_base(found.job, &found.config.params), found.rep);
-    found.run.origin.seed.unwrap_or_else(usual)
+    found.run.origin.seed.unwrap_or_else(|| run_seed(found.job, &found.config.params, found.rep))
+}
+
+/// Returns the seed of a configuration's replication.
+pub(crate) fn run_seed(job: &str, params: &Params, rep: u32) -> u32 {
+    seed(seed_base(job, params), rep)
 }
 
 fn seed_base(job: &str, params: &Params) -> u32 {
@@ -384,7 +405,7 @@ fn python_literal(value: &Value) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::{Job, Program};
+    use crate::job::Program;
     use crate::run::RunProgress;
     use crate::value::Value;
 
@@ -406,6 +427,7 @@ mod tests {
             folder: "param_7".into(),
             params: Params::from_iter([("a", Value::Int(1))]),
             unreadable: false,
+            is_undrawn: false,
             runs: runs.iter().map(run).collect(),
         };
         let job = JobRuns { configs: [(7, config)].into(), highest: 9, ..JobRuns::default() };

@@ -153,6 +153,10 @@ impl Submission {
         self.webhook().filter(|name| !self.secret_names().contains(name))
     }
 
+    pub fn has_search(&self) -> bool {
+        self.jobs.iter().any(|submitted| submitted.job.search.is_some())
+    }
+
     pub fn target_kind(&self) -> TargetKind {
         self.remote.as_ref().map_or(TargetKind::Local, Remote::kind)
     }
@@ -244,17 +248,38 @@ pub struct PlannedRun {
     pub params: Params,
     #[serde(default, rename = "from", skip_serializing_if = "Option::is_none")]
     pub parent: Option<Box<Parent>>,
+    /// Whether a search has yet to draw its other parameters, and with them its seed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_undrawn: bool,
 }
 
 impl PlannedRun {
     /// Returns a run that has nothing but its id, to stand in for one in a preview.
     pub fn bare(id: RunId) -> Self {
         let (folder, name, seed, earlier_attempts, params, parent) = Default::default();
-        Self { id, folder, name, seed, earlier_attempts, params, parent }
+        Self { id, folder, name, seed, earlier_attempts, params, parent, is_undrawn: false }
     }
 
     pub fn parent_id(&self) -> Option<&RunId> {
         self.parent.as_ref().map(|parent| &parent.id)
+    }
+
+    /// Gives the run the parameters that a search has drawn.
+    pub fn set_drawn(&mut self, params: Params) {
+        self.seed = crate::plan::run_seed(&self.id.job, &params, self.id.rep);
+        (self.params, self.is_undrawn) = (params, false);
+    }
+
+    /// Returns the run with [example](crate::search::Space::example) values for those that have
+    /// yet to be drawn.
+    pub fn with_example(&self, job: &Job, number: u32) -> Self {
+        let mut run = self.clone();
+        if let Some(search) = job.search.as_ref().filter(|_| self.is_undrawn) {
+            let mut params = self.params.clone();
+            params.overlay(&search.space.example(number));
+            run.set_drawn(params);
+        }
+        run
     }
 }
 

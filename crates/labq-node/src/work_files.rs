@@ -22,7 +22,7 @@ pub fn plan_copy(on_host: &HostSubmission, root: &Path) -> Result<Option<WorkCop
 pub fn salvage(attempt: &Attempt<'_>, record: &Record) -> Result<()> {
     let relocation = &mut Relocation::into_attempt(&attempt.folder);
     if let Some(resume_dir) = attempt.resume_dir() {
-        if !record.is_success() {
+        if !record.is_last() {
             return Ok(());
         }
         collect_save_path(attempt, &record.work, relocation)?;

@@ -240,6 +240,7 @@ impl Checker {
         let has_reason = match state {
             _ if self.exempt.contains(&run) => true,
             State::Done => self.executions.values().any(|it| it.key == *key && it.is_published),
+            State::Stopped => false,
             State::Cancelled | State::Failed if self.has_mixup => true,
             State::Cancelled => self.cancelled.contains(&run) || self.has_foreign_cancel,
             State::Blocked => self.submitted.iter().any(is_obstacle),

@@ -10,7 +10,7 @@ use labq_core::container::Engine;
 use labq_core::gpu::Gpu;
 use labq_core::pipeline::Parent;
 use labq_core::provenance::Fingerprints;
-use labq_core::run::{Exit, RunId};
+use labq_core::run::{Exit, ExitKind, RunId};
 use labq_core::submission::PlannedRun;
 use labq_core::usage::Usage;
 use labq_core::value::Params;
@@ -116,6 +116,11 @@ impl Versioned for Usage {
 impl Record {
     pub fn is_success(&self) -> bool {
         self.exit.as_ref().is_some_and(Exit::is_success)
+    }
+
+    /// Whether the attempt has ended its run for good, by a success or because a search stopped it.
+    pub fn is_last(&self) -> bool {
+        self.is_success() || self.exit.as_ref().is_some_and(|exit| exit.kind == ExitKind::Stopped)
     }
 }
 

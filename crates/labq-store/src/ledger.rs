@@ -11,6 +11,7 @@ use labq_core::run::RunId;
 use labq_core::submission::{Entry, PlannedRun, Submission};
 
 use crate::ports::{Commit, File, OpenMode, Scratch};
+use crate::search_log::SearchLog;
 use crate::{Error, Result, Store, files, parallel};
 
 const ENTRY_FILE: &str = "entry.json";
@@ -139,12 +140,30 @@ pub fn copy_outputs(store: &Store, local_dir: &Store, number: u32) -> Result<()>
     place_outputs(local_dir, number, &links)
 }
 
+/// Reads a submission's runs, with the parameters that a search has drawn for them.
 pub fn read_runs(store: &Store, number: u32) -> Result<Vec<PlannedRun>> {
     let path = entry_folder(store, number).join(RUNS_FILE);
     let text = store.fs().read_to_string(&path)?;
     let parsed =
         parallel::map(&text.lines().collect::<Vec<_>>(), |line| serde_json::from_str(line));
-    parsed.into_iter().map(|run| run.map_err(|cause| Error::damaged(&path, cause))).collect()
+    let parsed = parsed.into_iter().map(|run| run.map_err(|cause| Error::damaged(&path, cause)));
+    let mut runs: Vec<PlannedRun> = parsed.collect::<Result<_>>()?;
+    if runs.iter().any(|run| run.is_undrawn) {
+        let log = SearchLog::of(store, number);
+        for index in log.latest()?.into_keys() {
+            runs.get_mut(index as usize).map_or(Ok(()), |run| add_draw(&log, index, run))?;
+        }
+    }
+    Ok(runs)
+}
+
+fn add_draw(log: &SearchLog, index: u32, run: &mut PlannedRun) -> Result<()> {
+    if run.is_undrawn
+        && let Some(params) = log.drawn(index)?
+    {
+        run.set_drawn(params);
+    }
+    Ok(())
 }
 
 /// A submission's runs, read one at a time, since there may be a million.
@@ -154,6 +173,7 @@ pub struct RunList {
     file: Box<dyn File>,
     /// Where each line starts, and where the last one ends.
     bounds: Vec<u64>,
+    search_log: SearchLog,
 }
 
 impl RunList {
@@ -165,20 +185,29 @@ impl RunList {
             end += length as u64;
             bounds.push(end);
         }
-        Ok(Self { path, file: reader.into_inner(), bounds })
+        Ok(Self {
+            path,
+            file: reader.into_inner(),
+            bounds,
+            search_log: SearchLog::of(store, number),
+        })
     }
 
     pub fn count(&self) -> u32 {
         self.bounds.len() as u32 - 1
     }
 
+    /// Reads a run, with the parameters that a search has drawn for it.
     pub fn get(&self, index: u32) -> Result<PlannedRun> {
         let Some(&[start, end]) = self.bounds.get(index as usize..index as usize + 2) else {
             return Err(Error::damaged(&self.path, format!("it has no run {index}")));
         };
         let mut line = vec![0; (end - start) as usize];
         self.file.read_exact_at(&mut line, start)?;
-        serde_json::from_slice(&line).map_err(|cause| Error::damaged(&self.path, cause))
+        let mut run =
+            serde_json::from_slice(&line).map_err(|cause| Error::damaged(&self.path, cause))?;
+        add_draw(&self.search_log, index, &mut run)?;
+        Ok(run)
     }
 }
 

@@ -30,6 +30,7 @@ pub mod publish;
 pub mod receipts;
 pub mod resume_dir;
 mod scan;
+pub mod search_log;
 pub mod snapshot;
 pub mod stand_ins;
 mod store;

@@ -2,6 +2,7 @@
 //!
 //! It takes two steps, so that many attempts can be flushed to disk together in between.
 
+use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -35,10 +36,15 @@ impl Publication {
         attempt: &RunFolder,
     ) -> Result<Self> {
         let (fs, destination) = (store.fs(), store.destination(run));
+        let mut run = Cow::Borrowed(run);
+        // A purge may have taken the search log.
+        if run.is_undrawn {
+            run.to_mut().set_drawn(attempt.read_record()?.params);
+        }
         let mut new_config = None;
         if !fs.exists(&destination.with_file_name(CONFIG_FILE)) {
             let folder = fs.scratch_folder_in(&store.scratch())?;
-            fs.write(&folder.path().join(CONFIG_FILE), config_yaml(store, job, run).as_bytes())?;
+            fs.write(&folder.path().join(CONFIG_FILE), config_yaml(store, job, &run).as_bytes())?;
             new_config = Some(folder);
         }
         Ok(Self {

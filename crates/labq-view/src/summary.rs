@@ -67,6 +67,8 @@ pub struct Row {
     /// The number of runs that failed without diverging.
     pub failed: usize,
     pub unfinished: usize,
+    /// The number of runs that a search has stopped, and that had not diverged. They never count.
+    pub stopped: usize,
     /// The number of runs that have ended and give no value, without having failed or diverged.
     pub without: usize,
     /// The number of cancelled runs that have this metric, whether or not they count.
@@ -192,6 +194,7 @@ impl Summary {
                 "diverged": row.diverged,
                 "failed": row.failed,
                 "unfinished": row.unfinished,
+                "stopped": row.stopped,
                 "without": row.without,
                 "cancelled": row.cancelled,
                 // Scripts read this key, though no row mixes versions.
@@ -247,6 +250,7 @@ impl Row {
             match run.state {
                 _ if has_diverged => row.diverged += 1,
                 _ if value.is_some() => row.sound += 1,
+                State::Stopped => row.stopped += 1,
                 State::Failed | State::Lost => row.failed += 1,
                 State::Done | State::Cancelled | State::Blocked => row.without += 1,
                 State::Queued | State::Running | State::Unknown => {}
@@ -311,6 +315,7 @@ impl Row {
             (self.diverged, "diverged"),
             (self.failed, "failed"),
             (self.unfinished, "unfinished"),
+            (self.stopped, "stopped"),
             (self.cancelled, "cancelled"),
             (self.without - self.cancelled_left_out, "without a value"),
         ];

@@ -23,7 +23,7 @@ function pin(place, choices) {
 }
 
 function tally(jobs) {
-  const states = ["done", "running", "queued", "failed", "cancelled", "blocked", "lost", "unknown"];
+  const states = ["done", "stopped", "running", "queued", "failed", "cancelled", "blocked", "lost", "unknown"];
   const total = (state) => jobs.reduce((sum, job) => sum + (job.states[state] ?? 0), 0);
   return states.filter(total).map((state) => badge(state, `${thousands(total(state))} ${state}`));
 }

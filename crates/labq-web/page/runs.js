@@ -1,6 +1,6 @@
 // The queue: every run, with those that need attention first.
 
-const URGENCY = ["running", "failed", "lost", "unknown", "queued", "blocked", "cancelled", "done"];
+const URGENCY = ["running", "failed", "lost", "unknown", "queued", "blocked", "cancelled", "done", "stopped"];
 
 /** The attempts that this page has asked to cancel. Their hosts may not have heard of it yet. */
 const askedToStop = new Set();

@@ -22,13 +22,18 @@ impl Labels {
         let mut labels = Self::default();
         let Some(first) = configurations.next() else { return labels };
         for params in configurations {
-            for name in params.names().chain(first.names()) {
-                if params.get(name) != first.get(name) && !labels.varying.contains(name) {
-                    labels.varying.insert(name.to_owned());
-                }
-            }
+            labels.compare(first, params);
         }
         labels
+    }
+
+    /// Adds the parameters in which two configurations differ.
+    pub fn compare(&mut self, first: &Params, other: &Params) {
+        for name in other.names().chain(first.names()) {
+            if other.get(name) != first.get(name) && !self.varying.contains(name) {
+                self.varying.insert(name.to_owned());
+            }
+        }
     }
 
     /// Returns the label of one configuration. If it has many parameters, only those that vary are

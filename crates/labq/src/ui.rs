@@ -35,6 +35,7 @@ pub fn state_style(state: State) -> Style {
         State::Done => GREEN,
         State::Running => CYAN,
         State::Queued => Style::new(),
+        State::Stopped => DIM,
         State::Failed | State::Lost => RED,
         State::Cancelled | State::Blocked | State::Unknown => YELLOW,
     }

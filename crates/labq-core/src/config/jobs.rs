@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::env::link_path;
 use super::fields::{Field, Table};
-use super::{ConfigError, cluster, env, inputs, keys, pipeline};
+use super::{ConfigError, cluster, env, inputs, keys, pipeline, search};
 use crate::curve::Pattern;
 use crate::data::Dataset;
 use crate::env::{Layer, common_vars};
@@ -111,6 +111,7 @@ fn read_sweep(
         goals: goals(&table)?,
         ..Sweep::new(job)
     };
+    search::read(&table, &mut sweep)?;
     pipeline::read_from(&table, &mut sweep, jobs)?;
     inputs::read(&table, &mut sweep, data)?;
     Ok(sweep)

@@ -86,7 +86,10 @@ fn check_from(field: &Field<'_>, sweep: &mut Sweep, earlier: &Sweep) -> Result<(
         return Err(field.key_error(message, "give that parameter another name"));
     }
     let Some(Best { metric: metric @ None, .. }) = &mut sweep.best else { return Ok(()) };
-    if earlier.goals.len() > 1 {
+    if let Some(search) = &earlier.job.search {
+        *metric = Some(search.metric.clone());
+        return Ok(());
+    } else if earlier.goals.len() > 1 {
         let (job, names) = (&earlier.job.name, printable(&first_few(earlier.goals.keys(), 5)));
         let help = "name the one that decides, as in from = { job = …, best = …, metric = \"…\" }";
         return Err(field.error(format!("{job} has goals for {names}"), help));

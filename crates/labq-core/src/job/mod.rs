@@ -14,6 +14,7 @@ use crate::inputs::{Each, Root};
 use crate::nodes::Launch;
 pub use crate::program::Program;
 use crate::resume::Resume;
+use crate::search::Search;
 use crate::slurm::options::SbatchOptions;
 use crate::text::printable;
 use crate::units::{Seconds, Size};
@@ -138,6 +139,8 @@ pub struct Job {
     pub setup: Option<Program>,
     #[serde(default)]
     pub each: Option<Each>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
     /// Regular expressions that fail a run if a line of its log matches, whatever the exit code.
     #[serde(default)]
     pub fail_on: Vec<String>,
@@ -213,6 +216,7 @@ impl Job {
             env: Env::default(),
             setup: None,
             each: None,
+            search: None,
             fail_on: Vec::new(),
             allow_partial: false,
             data: Vec::new(),

@@ -8,10 +8,11 @@ use crate::curve::Pattern;
 use crate::env::{self, Layer};
 use crate::goal::Goals;
 use crate::gpu::GpuNeed;
-use crate::grid::{Grid, ParamOption};
+use crate::grid::{Axis, Grid, ParamOption};
 use crate::host::LOCAL_TARGET;
 use crate::inputs::{INPUTS, INPUTS_DIR};
 use crate::pipeline::{Best, FROM, Source};
+use crate::search::{Distribution, Search};
 use crate::text::{closest, suggest};
 use crate::value::Params;
 use crate::{UserError, template};
@@ -93,27 +94,46 @@ impl Sweep {
     pub fn first_only(&self) -> Self {
         let mut first = Self { reps: 1, ..self.clone() };
         first.grid.keep_first();
+        if let Some(search) = first.job.search.take() {
+            first.grid.defaults.overlay(&search.space.example(0));
+        }
         first
+    }
+
+    /// Returns the names of the parameters that its search draws.
+    fn searched(&self) -> impl Iterator<Item = &str> {
+        self.job.search.iter().flat_map(|search| search.space.names())
     }
 
     /// Returns the names of the parameters that its runs have.
     pub fn parameter_names(&self) -> Vec<&str> {
-        let own = self.grid.names();
+        let own: Vec<&str> = self.grid.names().into_iter().chain(self.searched()).collect();
         let inherited = self.inherited.iter().map(String::as_str).filter(|it| !own.contains(it));
         inherited.chain(own.iter().copied()).collect()
     }
 
     /// Whether the grid has this parameter, or the job has a placeholder for it.
     pub fn takes(&self, parameter: &str) -> bool {
-        self.grid.names().contains(&parameter) || self.job.mentions(parameter)
+        self.parameter_names().contains(&parameter) || self.job.mentions(parameter)
     }
 
-    /// Applies a `-p` option to the grid, and remembers how its values were typed.
+    /// Applies a `-p` option to the grid or the space, and remembers how its values were typed.
     pub fn apply(&mut self, option: &ParamOption) -> Result<(), UserError> {
         if !option.spellings.is_empty() {
             self.job.spellings.insert(option.name.clone(), option.spellings.clone());
         }
-        self.grid.apply(option)
+        let Some(Search { space, .. }) = &mut self.job.search else {
+            return self.grid.apply(option);
+        };
+        match &option.axis {
+            Axis::Values { name, values } if values.len() == 1 && space.get(name).is_none() => {
+                self.grid.defaults.set(name, values[0].clone());
+            }
+            Axis::Values { name, values } => space.set(name, Distribution::Choice(values.clone())),
+            Axis::Range { name, first, last } => space.set(name, Distribution::Int(*first, *last)),
+            Axis::Rows(_) => {}
+        }
+        Ok(())
     }
 
     /// Returns warnings about likely mistakes, such as a placeholder that nearly has a known name,
@@ -180,7 +200,12 @@ impl Sweep {
             ));
         }
         if !job.calls_python() && !job.passes_all_parameters() {
-            let unused = self.grid.varying().into_iter().filter(|name| !job.mentions(name));
+            let unused = self
+                .grid
+                .varying()
+                .into_iter()
+                .chain(self.searched())
+                .filter(|name| !job.mentions(name));
             warnings.extend(unused.map(|name| {
                 format!("`{name}` varies, but the command of {} has no `{{{name}}}`", job.name)
             }));

@@ -10,7 +10,7 @@ use crate::inputs::INPUTS;
 use crate::inventory::{Inventory, RunRef};
 use crate::job::{Sweep, TRIAL_PREFIX};
 use crate::plan::{Plan, seed_of};
-use crate::run::{RunId, State};
+use crate::run::RunId;
 use crate::submission::PlannedRun;
 use crate::text::{count, thousands};
 use crate::value::Params;
@@ -119,9 +119,7 @@ pub fn sources(
     earlier: &Params,
     takes: impl Fn(&RunRef<'_>) -> bool,
 ) -> Vec<Source> {
-    let has_result = |found: &RunRef<'_>| {
-        (found.run.state() == State::Done || found.run.state().is_live()) && takes(found)
-    };
+    let has_result = |found: &RunRef<'_>| found.run.state().has_result_in_sight() && takes(found);
     let existing = plan.existing.iter().filter_map(|id| inventory.get(id)).filter(has_result);
     let existing =
         existing.map(|found| (Parent::from(&found), seed_of(&found), &found.config.params));
@@ -246,7 +244,7 @@ pub fn described_configurations(sweep: &Sweep, all: &[Sweep]) -> Option<Vec<Para
     let points: Vec<Params> = sweep.grid.configurations(1).ok()?.collect();
     let Some(from) = &sweep.job.from else { return Some(points) };
     let earlier = all.iter().find(|other| other.job.name == *from)?;
-    if sweep.best.is_some() || earlier.job.each.is_some() {
+    if sweep.best.is_some() || earlier.job.each.is_some() || earlier.job.search.is_some() {
         return None;
     }
     let inherited = described_configurations(earlier, all)?;

@@ -91,6 +91,8 @@ struct JobQueue {
     /// Whether this machine can run the job. If not, the job is in the submission for other hosts.
     fits_here: bool,
     retries: u32,
+    /// How many of its runs may go at once, if a search limits that.
+    at_once: Option<u32>,
     /// The positions of the jobs of the same submission that this job comes after.
     after: Vec<usize>,
     /// The unfinished runs of earlier submissions that this job comes after, each with its job.
@@ -182,6 +184,7 @@ impl Queue {
                 gpus: job.gpu.count_on(&submission.capacity.gpus),
                 fits_here: submission.capacity.fits(job),
                 retries: job.retries,
+                at_once: job.search.as_ref().and_then(|search| search.at_once),
                 after,
                 prerequisites: own().filter_map(|p| Some((p.key?, p.awaited.clone()))).collect(),
                 blocked_by,

@@ -40,6 +40,10 @@ impl Queue {
             let free_slots =
                 submission.slots.map_or(usize::MAX, |slots| slots.saturating_sub(running) as usize);
             for (position, queue) in submission.jobs.iter().enumerate() {
+                let key = |run| RunKey { submission: id, run };
+                let own = self.reservations.range(key(queue.runs.start)..key(queue.runs.end));
+                let room = queue.at_once.map(|most| (most as usize).saturating_sub(own.count()));
+                let free_slots = free_slots.min(room.unwrap_or(usize::MAX));
                 if free_slots > 0 && submission.is_ready(queue) {
                     candidates.push((running, submission.last_start, id, position));
                     if queue.resources.cpus.is_none() {
@@ -55,7 +59,8 @@ impl Queue {
             let queue = &mut submission.jobs[position];
             // Counting the job's finished runs too gives its last runs as many threads as its
             // first.
-            let contenders = flexible.max(queue.runs.len()) as u32;
+            let own = (queue.runs.len() as u32).min(queue.at_once.unwrap_or(u32::MAX));
+            let contenders = own.max(flexible as u32);
             let mut request = ResourceRequest {
                 resources: queue.resources,
                 slots: submission.slots,

@@ -30,12 +30,14 @@ pub struct LedgerRef {
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Done,
+    /// A search has ended the run early. That is no failure, and the run has no result.
+    Stopped,
     Running,
     #[default]
     Queued,
     Failed,
     Cancelled,
-    /// A run that it comes after has failed.
+    /// A run that it comes after has failed, or its search has ended early.
     Blocked,
     /// The run ended with no record.
     Lost,
@@ -44,8 +46,9 @@ pub enum State {
 }
 
 impl State {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Done,
+        Self::Stopped,
         Self::Running,
         Self::Queued,
         Self::Failed,
@@ -60,14 +63,20 @@ impl State {
         matches!(self, Self::Queued | Self::Running | Self::Unknown)
     }
 
-    /// Returns whether the run ended without a result.
+    /// Returns whether the run has a result, or may yet get one.
+    pub fn has_result_in_sight(self) -> bool {
+        self == Self::Done || self.is_live()
+    }
+
+    /// Returns whether the run ended before it had done what it was to do.
     pub fn is_unsuccessful(self) -> bool {
-        self != Self::Done && !self.is_live()
+        !matches!(self, Self::Done | Self::Stopped) && !self.is_live()
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Done => "done",
+            Self::Stopped => "stopped",
             Self::Running => "running",
             Self::Queued => "queued",
             Self::Failed => "failed",
@@ -112,6 +121,10 @@ pub enum ExitKind {
     Paused,
     /// The attempt was stopped early, and had saved nothing new.
     Stalled,
+    /// A search has ended the attempt, because it fell behind.
+    Stopped,
+    /// The attempt's program was not started, because its search has ended early.
+    Blocked,
 }
 
 /// How an attempt ended.

@@ -96,11 +96,13 @@ impl RunProgress {
             {
                 self.state = match exit.kind {
                     ExitKind::Success => State::Done,
+                    ExitKind::Stopped if !*again => State::Stopped,
                     // A Slurm worker has already taken into account the cancels that it knew of.
                     _ if *again && self.allocation.is_some() => State::Queued,
                     _ if self.cancel_requested => State::Cancelled,
                     _ if *again => State::Queued,
                     ExitKind::Cancelled => State::Cancelled,
+                    ExitKind::Blocked => State::Blocked,
                     ExitKind::Lost | ExitKind::Interrupted => State::Lost,
                     _ => State::Failed,
                 };
@@ -146,6 +148,7 @@ impl RunProgress {
     pub fn gets_another_attempt(&self, kind: ExitKind, retries: u32) -> bool {
         match kind {
             ExitKind::Success | ExitKind::Cancelled | ExitKind::NoSpace => false,
+            ExitKind::Stopped | ExitKind::Blocked => false,
             ExitKind::Paused => true,
             ExitKind::Stalled => self.stalls == 0,
             ExitKind::Interrupted => self.interruptions < MAX_INTERRUPTIONS,

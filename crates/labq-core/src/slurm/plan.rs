@@ -125,6 +125,11 @@ impl<'a> ClusterPlanner<'a> {
         })
     }
 
+    /// Returns how many of a job's runs may go at once.
+    fn slots_for(&self, job: &Job) -> Option<u32> {
+        self.slots.into_iter().chain(job.search.as_ref().and_then(|search| search.at_once)).min()
+    }
+
     fn max_array(&self) -> u32 {
         let limits = self.config.max_array.into_iter().chain(self.info.max_array);
         limits.min().unwrap_or(DEFAULT_MAX_ARRAY).max(1)
@@ -205,7 +210,7 @@ impl<'a> ClusterPlanner<'a> {
 
         let mut wall = need.0;
         if job.resources.time.is_some() {
-            let at_once = self.slots.map_or(max_workers, |slots| {
+            let at_once = self.slots_for(job).map_or(max_workers, |slots| {
                 slots.div_ceil(spec.runs_in_parallel).min(max_workers)
             });
             let wanted =
@@ -317,7 +322,8 @@ impl<'a> ClusterPlanner<'a> {
         let run_sets = (runs.len() as u32).div_ceil(spec.runs_in_parallel);
         let is_long = spec.runs_in_series == 1
             && resources.time.is_some_and(|time| time.0 >= SHORT_RUN_SECONDS);
-        let at_once = self.slots.map(|slots| (slots / spec.runs_in_parallel).max(1));
+        let at_once =
+            self.slots_for(to_place.job).map(|slots| (slots / spec.runs_in_parallel).max(1));
         let name_of = |runs: &Range<u32>| {
             let first = all.get(runs.start as usize).map_or(name.clone(), |run| run.id.to_string());
             if runs.len() > 1 { format!("{first}+{}", runs.len() - 1) } else { first }

@@ -4,6 +4,7 @@
 
 mod publish;
 mod recover;
+mod search;
 mod supervise;
 
 use std::fmt::Debug;
@@ -22,12 +23,13 @@ use labq_store::resume_dir::ResumeDir;
 use labq_store::{Error, Result, Store, client_log};
 
 pub use publish::publish;
+pub use search::Searcher;
 pub use supervise::{Runner, supervise};
 
 /// The port for what a run has outside its attempt's folder.
 pub trait WorkFolders: Debug + Sync {
     /// Moves what an attempt left in its working folder into its own folder. For a run that
-    /// resumes, that happens only after a success. It can be repeated.
+    /// resumes, that happens only after its last attempt. It can be repeated.
     fn salvage(&self, attempt: &Attempt<'_>, record: &Record) -> Result<()>;
 
     /// Removes the container of an attempt that was cut off, if it had one.
@@ -114,6 +116,7 @@ impl HostSubmission {
             references,
             begun_with: begun_with.get(&index),
             known_success: None,
+            searcher: None,
             index,
             overall: run.earlier_attempts.saturating_add(attempt),
             folder: name.folder(&self.store),
@@ -133,6 +136,8 @@ pub struct Attempt<'a> {
     pub begun_with: Option<&'a Beginning>,
     /// The exit, if this process has seen the attempt succeed. It spares reading the record.
     pub known_success: Option<Exit>,
+    /// Where its curves are reported, while a supervisor runs it for a search.
+    pub searcher: Option<Searcher>,
     pub run: PlannedRun,
     /// The run's index in the submission.
     pub index: u32,
@@ -228,7 +233,7 @@ impl Attempt<'_> {
         match self.resume_dir() {
             // The record comes between the flush and the move. With it, anybody can finish the
             // move, and without it the run can still resume.
-            Some(resume_dir) if record.is_success() => {
+            Some(resume_dir) if record.is_last() => {
                 self.fs().sync_all(resume_dir.path())?;
                 self.fs().sync_all(self.folder.path())?;
                 self.folder.write_record(record)?;
@@ -237,7 +242,9 @@ impl Attempt<'_> {
             Some(resume_dir) => Ok(resume_dir.note_end()?),
             None => {
                 empty_copy()?;
-                if record.is_success() && self.flushes_first() {
+                // A stopped run is not published, which would flush it.
+                let is_stopped = record.is_last() && !record.is_success();
+                if is_stopped || (record.is_success() && self.flushes_first()) {
                     self.fs().sync_all(self.folder.path())?;
                 }
                 Ok(())

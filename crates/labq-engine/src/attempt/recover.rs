@@ -24,7 +24,11 @@ impl Attempt<'_> {
         if self.is_published() {
             return Some(self.success());
         }
-        self.folder.read_record().ok()?.exit.filter(|exit| !exit.is_success())
+        let has_files_to_move = |record: &Record| {
+            record.is_last() && self.resume_dir().is_some_and(|it| self.fs().exists(it.path()))
+        };
+        let record = self.folder.read_record().ok().filter(|it| !has_files_to_move(it))?;
+        record.exit.filter(|exit| !exit.is_success())
     }
 
     /// Settles an attempt of which no process is left, and returns its exit, or `None` if it never
@@ -53,7 +57,12 @@ impl Attempt<'_> {
         // After a power cut, a record may have outlasted the files that it speaks of.
         let has_its_files = without_record.kind != ExitKind::Interrupted || self.flushes_first();
         match &record.exit {
-            Some(exit) if !exit.is_success() => return Ok(record.exit),
+            Some(exit) if !exit.is_success() => {
+                if record.is_last() && self.job.resume.is_some() {
+                    self.salvage(&record)?;
+                }
+                return Ok(record.exit);
+            }
             Some(_) if record.name == self.run.name && has_its_files => {
                 if self.job.resume.is_some() {
                     self.salvage(&record)?;

@@ -8,6 +8,7 @@ use labq_core::UserError;
 use labq_core::code::Code;
 use labq_core::pipeline::PARENT_LINKS;
 use labq_core::remote::{HostSetup, TargetKind};
+use labq_store::search_log::SearchLog;
 use labq_store::transfer::{OwnDisk, SkipRule, Transfer, Volume};
 use labq_store::{CONFIG_FILE, Error, Result, Store, client_log, durable, files, journal, ledger};
 
@@ -65,7 +66,12 @@ impl Exchange<'_> {
         if own.is_pending() {
             secrets.extend(own.submission.secrets.iter().chain(own.submission.webhook()).cloned());
         }
-        for _ in 0..4 {
+        let search_log = SearchLog::of(&own.store, own.number);
+        let (mut revisions, mut observations) = (None, None);
+        if own.submission.has_search() && own.kind() != TargetKind::SharedStore {
+            revisions = Some(Vec::from_iter(search_log.latest()?.into_values()));
+        }
+        for _ in 0..5 {
             let request = SyncRequest {
                 submission: own.reference(self.host_setup),
                 decisions: self.prepare_decisions(known)?,
@@ -77,6 +83,8 @@ impl Exchange<'_> {
                 wants_gpus: options.wants_gpus,
                 steps: own.next_steps(),
                 secrets: self.ports.machine.secrets(&secrets),
+                revisions: revisions.clone(),
+                observations: observations.clone(),
             };
             match self.link.ask_with_bytes(&request, &[])? {
                 (SyncResponse::NotDelivered, _) if !own.is_pending() => {
@@ -99,7 +107,11 @@ impl Exchange<'_> {
                 }
                 (SyncResponse::NotDelivered, _) => self.deliver(1)?,
                 (SyncResponse::Behind(has), _) => known = has,
+                (SyncResponse::Lacks(lacking), _) => {
+                    observations = Some(search_log.read_all(lacking)?);
+                }
                 (SyncResponse::Current(status), lines) => {
+                    search_log.import(&status.observations)?;
                     self.store_lines(&request, &status, &lines)?;
                     return Ok(*status);
                 }

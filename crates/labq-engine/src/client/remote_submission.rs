@@ -225,6 +225,14 @@ impl RemoteSubmission {
         self.is_pending() && statuses.any(|status| status.is_submitting)
     }
 
+    /// Whether a host has just sent news of a search that other hosts can only get from here.
+    pub fn has_observations_to_pass_on(&self) -> bool {
+        let mut statuses = self.hosts.values().flat_map(|host| &host.status);
+        self.kind() == TargetKind::Hosts
+            && self.hosts.len() > 1
+            && statuses.any(|status| !status.observations.is_empty())
+    }
+
     /// Whether a run is yet to end, or its files are yet to be downloaded.
     fn is_live_or_unfetched(&self, progress: &RunProgress) -> bool {
         self.remote.owes(progress, |host| self.is_gone(host))

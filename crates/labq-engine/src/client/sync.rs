@@ -96,6 +96,10 @@ impl RemoteSync {
         self.complete_inputs();
         self.decide(Balance::Keep)?;
         self.exchange_all(options, balance);
+        if self.submissions.values().any(RemoteSubmission::has_observations_to_pass_on) {
+            self.refresh()?;
+            self.exchange_all(options, Balance::Keep);
+        }
         changes += self.refresh()?;
         let has_more = self.fetch_all()?.has_more;
         changes += self.refresh()?;

@@ -3,6 +3,7 @@
 use labq_core::remote::TargetKind;
 use labq_core::run::LedgerRef;
 use labq_core::submission::Submission;
+use labq_store::search_log::{SearchLog, ahead};
 use labq_store::{Result, Store, client_log, journal};
 
 use super::{Relay, deliver};
@@ -24,6 +25,17 @@ impl Relay<'_> {
         }
         let is_cluster = submission.target_kind() == TargetKind::Cluster;
 
+        // The search log comes before the decisions, which may bring a run that was drawn elsewhere.
+        let search_log = SearchLog::of(&store, *number);
+        let theirs = request.revisions.iter().flatten().map(|it| (it.run, *it)).collect();
+        if let Some(observations) = &request.observations {
+            search_log.import(observations)?;
+        } else if request.revisions.is_some()
+            && let lacking @ [_, ..] = &ahead(&theirs, &search_log.latest()?)[..]
+        {
+            return Ok((SyncResponse::Lacks(lacking.to_vec()), Vec::new()));
+        }
+
         // The decisions come before the agent is woken, which must not restart an abandoned run.
         let mut known = client_log::count(&store, *number)?;
         let first = request.decision_count.saturating_sub(request.decisions.len() as u32);
@@ -40,11 +52,15 @@ impl Relay<'_> {
         if known < request.decision_count {
             return Ok((SyncResponse::Behind(known), Vec::new()));
         }
-        let (status, lines) = if is_cluster {
+        let (mut status, lines) = if is_cluster {
             self.sync_cluster(request, &store)?
         } else {
             self.sync_agent(request, &store, &submission)?
         };
+        // It is read after the events, so that the client has the draw of each run that has ended.
+        if request.revisions.is_some() {
+            status.observations = search_log.read_all(ahead(&search_log.latest()?, &theirs))?;
+        }
         Ok((SyncResponse::Current(Box::new(status)), lines))
     }
 

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use labq_core::budget::FreeResources;
 use labq_core::env::Vars;
 use labq_core::remote::HostSetup;
+use labq_core::search::Observation;
 use labq_core::slurm::Delay;
+use labq_store::search_log::Revision;
 use serde::{Deserialize, Serialize};
 
 use super::{Patience, Request};
@@ -63,6 +65,12 @@ pub struct SyncRequest {
     /// Values that are never written down.
     #[serde(default)]
     pub secrets: Vars,
+    /// The latest revision of each run in the client's search log, if it keeps a copy of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revisions: Option<Vec<Revision>>,
+    /// What the host has said that it lacks of those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observations: Option<Vec<(Revision, Observation)>>,
 }
 
 impl Request for SyncRequest {
@@ -82,6 +90,8 @@ pub enum SyncResponse {
     NotDelivered,
     /// The host has only this many decisions, and does nothing until it has all.
     Behind(u32),
+    /// The host lacks these revisions of the search log, and does nothing until it is sent them.
+    Lacks(Vec<Revision>),
     Current(Box<HostStatus>),
 }
 
@@ -100,4 +110,7 @@ pub struct HostStatus {
     pub delays: Vec<Delay>,
     pub warning: Option<String>,
     pub is_submitting: bool,
+    /// What the client's search log lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<(Revision, Observation)>,
 }

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
@@ -28,6 +30,8 @@ pub struct Inbox {
     pub leases: Vec<OwnedFd>,
     /// Whether an attempt is under way for a Slurm worker.
     pub is_in_slurm_job: bool,
+    /// It is set, with a `SIGCHLD` to end any wait, when a search stops the attempt.
+    pub has_fallen_behind: Arc<AtomicBool>,
     log: Option<LogPipe>,
     standby: Option<Standby>,
 }
@@ -50,6 +54,7 @@ impl Inbox {
             commands: Vec::new(),
             leases: Vec::new(),
             is_in_slurm_job: false,
+            has_fallen_behind: Arc::default(),
             log: None,
             standby,
         }
@@ -179,6 +184,7 @@ impl Inbox {
 
     pub fn is_cancelled(&self, index: u32) -> bool {
         self.signals.is_cancelled()
+            || self.has_fallen_behind.load(Ordering::Relaxed)
             || self.commands.iter().any(
                 |command| matches!(command, SupervisorCommand::Cancel { run } if *run == index),
             )

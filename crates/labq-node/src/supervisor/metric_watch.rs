@@ -1,19 +1,28 @@
-//! Keeps the digest of an attempt's metrics up to date while its program runs.
+//! Keeps the digest of an attempt's metrics up to date while its program runs, and reports them
+//! to its search.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use labq_core::curve::Curves;
 use labq_core::job::Program;
-use labq_engine::attempt::{Attempt, HostSubmission};
-use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Root};
-use labq_store::metrics::{Stage, digest};
+use labq_core::run::{Exit, ExitKind};
+use labq_core::submission::Submission;
+use labq_engine::attempt::{Attempt, HostSubmission, Searcher};
+use labq_store::attempt::RunFolder;
+use labq_store::metrics::found::{Baseline, FoundMetrics, NamedFiles, Naming, Root};
+use labq_store::metrics::{Extent, Reader, Sources, Stage, digest};
 use labq_store::snapshot;
 
+use super::Inbox;
 use super::shared_folder::SharedFolder;
 use super::work_dirs::Folders;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// The same where a search may stop the run, which until then takes time from the others.
+const SHORTEST_SEARCH_PAUSE: Duration = Duration::from_millis(50);
 /// The pause grows with the run's age up to this, since the folders may be on a shared file system.
 const USUAL_PAUSE: Duration = Duration::from_secs(15);
 /// The pause is also this many times as long as the last look took.
@@ -25,6 +34,7 @@ type Slot = Mutex<Option<Watch>>;
 /// the thread that copies the log and keeps the time limits.
 pub struct MetricWatcher {
     slot: Arc<Slot>,
+    shortest_pause: Duration,
     /// The baseline of the latest attempt that worked in place, most of which holds for the next.
     baseline: Baseline,
 }
@@ -40,34 +50,63 @@ struct Watch {
     digest: digest::Writer,
     began: Instant,
     due: Instant,
+    search: Option<SearchWatch>,
+}
+
+/// Reads all of an attempt's metrics, as a client would, for its search.
+struct SearchWatch {
+    searcher: Searcher,
+    folder: RunFolder,
+    sources: Sources,
+    reader: Reader,
+    has_fallen_behind: Arc<AtomicBool>,
 }
 
 /// Ends the watch when it is dropped.
 pub struct Watching<'a>(&'a mut MetricWatcher);
 
 impl MetricWatcher {
-    pub fn start() -> Self {
+    pub fn start(submission: &Submission) -> Self {
+        let mut searches = submission.jobs.iter().flat_map(|submitted| &submitted.job.search);
+        let may_stop = searches.any(|search| search.stop_early);
+        let shortest_pause = if may_stop { SHORTEST_SEARCH_PAUSE } else { SHORTEST_PAUSE };
         let slot = Arc::new(Slot::default());
         let weak = Arc::downgrade(&slot);
         let keep_watching = move || {
             while let Some(slot) = weak.upgrade() {
-                std::thread::sleep(SHORTEST_PAUSE);
+                std::thread::sleep(shortest_pause);
                 if let Some(watch) = lock(&slot).as_mut().filter(|it| it.due <= Instant::now()) {
-                    watch.look(Stage::Running);
+                    let curves = watch.look(Stage::Running);
+                    if let Some((search, curves)) = watch.search.as_ref().zip(curves) {
+                        search.report(&curves);
+                    }
                 }
             }
         };
         // Without the thread, metrics show only when a run has ended.
         let _ = std::thread::Builder::new().spawn(keep_watching).map_err(crate::log);
-        Self { slot, baseline: Baseline::default() }
+        Self { slot, shortest_pause, baseline: Baseline::default() }
     }
 
-    pub fn watch(&mut self, attempt: &Attempt<'_>, folders: &Folders) -> Watching<'_> {
+    pub fn watch(
+        &mut self,
+        attempt: &Attempt<'_>,
+        folders: &Folders,
+        inbox: &Inbox,
+    ) -> Watching<'_> {
         let HostSubmission { local_dir, submission, .. } = attempt.host_submission;
         // The patterns were checked when `labq.toml` was read.
         let named = NamedFiles::new(&attempt.job.metric_files).unwrap_or_default();
         let code = submission.code.snapshot.as_ref().map(|id| snapshot::folder(local_dir, id));
         let mut roots = vec![Root { path: folders.out.clone(), code: code.clone() }];
+        let search = attempt.searcher.clone().zip(attempt.job.search.as_ref());
+        let search = search.map(|(searcher, search)| SearchWatch {
+            searcher,
+            folder: attempt.folder.clone(),
+            sources: Sources { patterns: search.patterns.clone(), files: named.clone() },
+            reader: Reader::new(Extent::Whole, code.clone()),
+            has_fallen_behind: Arc::clone(&inbox.has_fallen_behind),
+        });
         let mut shared = None;
         if code.is_some() {
             roots.push(Root { path: folders.work.clone(), code });
@@ -86,7 +125,8 @@ impl MetricWatcher {
             found: FoundMetrics::of_program_that_overwrites(attempt.references.overwritten.clone()),
             digest: digest::Writer::new(attempt.folder.digest()),
             began,
-            due: began + SHORTEST_PAUSE,
+            due: began + self.shortest_pause,
+            search,
         });
         Watching(self)
     }
@@ -95,14 +135,21 @@ impl MetricWatcher {
 impl Watching<'_> {
     /// Completes the digest if some of the attempt's files will not reach the project with it,
     /// or would be misread there. Otherwise those files are read there, and the digest is deleted.
-    pub fn finish(self, attempt: &Attempt<'_>, is_success: bool) {
+    ///
+    /// If a search has stopped the attempt, `exit` then says so.
+    pub fn finish(self, attempt: &Attempt<'_>, exit: &mut Exit) {
         let Some(mut watch) = lock(&self.0.slot).take() else { return };
+        let stage = if exit.is_success() { Stage::Done } else { Stage::Stopped };
+        if let Some(searcher) = &attempt.searcher {
+            searcher.finish(&watch.look(stage).unwrap_or_default(), exit);
+        }
+        let is_last = exit.is_success() || exit.kind == ExitKind::Stopped;
         let stay_behind = attempt.job.fetch.is_some()
             || watch.shared.is_some()
-            || (attempt.job.resume.is_some() && !is_success);
-        if stay_behind || watch.found.has_begun_anew() || !attempt.references.overwritten.is_empty()
-        {
-            watch.look(if is_success { Stage::Done } else { Stage::Stopped });
+            || (attempt.job.resume.is_some() && !is_last);
+        let is_kept = stay_behind || watch.found.has_begun_anew();
+        if attempt.searcher.is_none() && (is_kept || !attempt.references.overwritten.is_empty()) {
+            watch.look(stage);
         }
         if !stay_behind && !watch.found.has_begun_anew() {
             let _ = watch.digest.delete().map_err(crate::log);
@@ -118,7 +165,8 @@ impl Drop for Watching<'_> {
 }
 
 impl Watch {
-    fn look(&mut self, stage: Stage) {
+    /// Updates the digest. For a search, it returns all curves if there is anything new in them.
+    fn look(&mut self, stage: Stage) -> Option<Curves> {
         let start = Instant::now();
         let own = self.roots.iter().flat_map(|root| root.candidates(&self.named));
         let (mut candidates, mut complaints) = (Vec::from_iter(own), Vec::new());
@@ -134,8 +182,24 @@ impl Watch {
             // The run's result does not depend on its digest.
             let _ = self.digest.write(curves, complaints).map_err(crate::log);
         }
+        let curves = self.search.as_mut().and_then(|search| search.read(stage));
         let usual = (self.began.elapsed() / 60).min(USUAL_PAUSE);
         self.due = Instant::now() + usual.max(start.elapsed() * REST_FACTOR);
+        curves
+    }
+}
+
+impl SearchWatch {
+    fn read(&mut self, stage: Stage) -> Option<Curves> {
+        let has_news = self.reader.update(&self.folder, &self.sources, stage);
+        has_news.then(|| self.reader.curves(&mut Naming::default()))
+    }
+
+    fn report(&self, curves: &Curves) {
+        if self.searcher.report(curves) && !self.has_fallen_behind.swap(true, Ordering::Relaxed) {
+            // Without the signal, the supervisor notices at its next sample.
+            let _ = signal_hook::low_level::raise(signal_hook::consts::SIGCHLD);
+        }
     }
 }
 

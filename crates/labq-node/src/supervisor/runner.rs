@@ -53,6 +53,7 @@ impl attempt::Runner for ProgramRunner {
 
     fn release(&mut self) {
         self.inbox.is_in_slurm_job = false;
+        self.inbox.has_fallen_behind = Default::default();
         self.inbox.leases.clear();
         self.inbox.close_log();
     }
@@ -92,7 +93,7 @@ impl AttemptRunner {
                 host_submission.work.join(files::unique_token()),
             ),
             port: None,
-            metric_watcher: MetricWatcher::start(),
+            metric_watcher: MetricWatcher::start(&host_submission.submission),
             project: match host_submission.host_setup {
                 Some(_) => None,
                 None => OpenFolder::open(host_submission.store.root()),
@@ -161,7 +162,7 @@ impl AttemptRunner {
         let port = Port::renew(self.port.take())?;
         let port = self.port.insert(port).number;
         let output = inbox.open_log(&log)?;
-        let watching = self.metric_watcher.watch(attempt, &folders);
+        let watching = self.metric_watcher.watch(attempt, &folders, inbox);
         let mut execution = Execution {
             sampler: Sampler::new(attempt, &resources, &job_context.resolved_data.locations, tag),
             warning: None,
@@ -211,7 +212,7 @@ impl AttemptRunner {
             Ok(other_data) => exit.other_data = other_data,
             Err(error) => exit = Exit { code: exit.code, ..fault(&error) },
         }
-        watching.finish(attempt, exit.is_success());
+        watching.finish(attempt, &mut exit);
         record.fingerprints.data.extend(exit.other_data.clone());
         record.fingerprints.external.clone_from(&exit.external);
         record.ended = Some(Timestamp::now());

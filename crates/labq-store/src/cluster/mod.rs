@@ -40,7 +40,7 @@ pub fn create_folders(store: &Store, submission: u32) -> io::Result<()> {
 }
 
 /// Puts a folder with one file in a place that only one can take.
-fn commit_file(fs: Fs, place: &Path, name: &str, content: &[u8]) -> io::Result<Commit> {
+pub(crate) fn commit_file(fs: Fs, place: &Path, name: &str, content: &[u8]) -> io::Result<Commit> {
     let draft = fs.scratch_name_in(files::parent(place));
     fs.create_dir(draft.path())?;
     fs.write_synced(&draft.path().join(name), content)?;

@@ -71,6 +71,7 @@ impl<'a> Merge<'a> {
         config.folder = stored.folder;
         config.unreadable = stored.unreadable;
         // The YAML's keys are sorted, and the ledger has the order in which they were declared.
+        config.is_undrawn &= stored.params.is_none();
         let other = stored.params.filter(|params| params.identity() != config.params.identity());
         let matches_ledger = other.is_none();
         if let Some(params) = other {

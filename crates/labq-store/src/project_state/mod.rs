@@ -215,9 +215,12 @@ impl ProjectState {
                 let config =
                     job.configs.entry(planned.id.config).or_insert_with(|| Configuration {
                         folder: planned.folder,
-                        params: planned.params,
+                        is_undrawn: true,
                         ..Configuration::default()
                     });
+                if config.is_undrawn {
+                    (config.params, config.is_undrawn) = (planned.params, planned.is_undrawn);
+                }
                 let earlier = config
                     .runs
                     .remove(&planned.id.rep)

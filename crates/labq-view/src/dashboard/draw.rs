@@ -31,6 +31,7 @@ const KEYS: [(&str, &str); 8] = [
 fn style_of(state: State) -> Style {
     Style::new().fg(match state {
         State::Done => Color::Green,
+        State::Stopped => Color::Blue,
         State::Running => Color::Cyan,
         State::Queued => Color::Reset,
         State::Failed | State::Lost => Color::Red,

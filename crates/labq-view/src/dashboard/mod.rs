@@ -115,7 +115,7 @@ impl Dashboard {
             State::Running => 0,
             State::Failed | State::Lost | State::Unknown => 1,
             State::Queued | State::Blocked => 2,
-            State::Done | State::Cancelled => 3,
+            State::Done | State::Stopped | State::Cancelled => 3,
         });
         self.runs = Some(runs);
         self.move_selection(if self.has_user_input { 0 } else { isize::MIN });

@@ -28,7 +28,8 @@ impl Args {
 
         let mut runs = selection::named(&project_state, &self.names)?;
         runs.retain(|found| {
-            found.run.state() == State::Done && !found.run.awaits_download && !is_trial(found.job)
+            let has_ended_well = matches!(found.run.state(), State::Done | State::Stopped);
+            has_ended_well && !found.run.awaits_download && !is_trial(found.job)
         });
         let mut has_accepted = false;
         for of_job in runs.chunk_by(|a, b| a.job == b.job) {

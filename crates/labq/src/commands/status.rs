@@ -142,6 +142,7 @@ impl Args {
                 State::Queued => 3,
                 State::Done if found.run.progress.is_partial() => 1,
                 State::Done => 4,
+                State::Stopped => 5,
             });
             shown.truncate(MOST_ROWS);
             shown.sort_by_key(|(found, _)| found.id());

@@ -10,7 +10,7 @@ use labq_advice::why::{self, AttemptFacts, Cause, HINT_AFTER};
 use labq_core::inventory::RunRef;
 use labq_core::nodes::output::Node;
 use labq_core::run::{RunId, State};
-use labq_core::text::{count, first_few};
+use labq_core::text::{count, first_few, printable};
 use labq_engine::client::PollReport;
 use labq_node::log_lines::searched_parts;
 use labq_store::project_state::ProjectState;
@@ -56,6 +56,15 @@ impl Explainer<'_> {
             (State::Queued, _) => self.queue.causes(found),
             (State::Unknown, _) => {
                 vec![waiting::unknown(self.project_state, self.poll_report, found)]
+            }
+            (State::Stopped, Some(exit)) => {
+                let advice = "the search does that to runs that fall behind; if this one only starts \
+                              slowly, raise the search's `stop_after`";
+                vec![Cause::new(
+                    "stopped",
+                    printable(exit.cause.as_deref().unwrap_or_default()),
+                    advice,
+                )]
             }
             (State::Blocked, _) => vec![waiting::blocked(self.project_state, found)],
             (State::Cancelled, _) => {

@@ -208,6 +208,9 @@ pub fn blocked(project_state: &ProjectState, found: &RunRef<'_>) -> Cause {
         .or(upstream(project_state, found, State::is_unsuccessful).first().cloned())
     {
         Some(id) => format!("see `labq why {id}`; `labq run` then starts both"),
+        None if found.config.is_undrawn && found.run.progress.attempts > 0 => {
+            "`labq run` goes on with the search once that is put right".to_owned()
+        }
         None => "`labq status` shows what that job left out, and `labq run` tries again".to_owned(),
     };
     Cause::new("blocked", printable(cause.unwrap_or_default()), advice)

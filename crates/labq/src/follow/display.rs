@@ -7,6 +7,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use labq_core::run::{RunId, State};
 use labq_core::text::printable;
 use labq_core::units::Seconds;
+use labq_core::value::Params;
 use labq_engine::client::PollReport;
 use labq_store::Store;
 
@@ -29,6 +30,8 @@ pub enum Show {
 /// What is shown of one job.
 struct JobView {
     labels: Labels,
+    /// The parameters of its first run, with which those that a search draws are compared.
+    first: Params,
     counts: BTreeMap<State, u32>,
     bar: Option<ProgressBar>,
 }
@@ -61,6 +64,7 @@ impl<'a> Display<'a> {
             let runs_of_job = || runs.iter().filter(|run| run.id.job == *job);
             let view = jobs.entry(job.clone()).or_insert_with(|| JobView {
                 labels: Labels::among(runs_of_job().map(|run| &run.params)),
+                first: run.params.clone(),
                 counts: BTreeMap::new(),
                 bar: bars
                     .as_ref()
@@ -82,6 +86,13 @@ impl<'a> Display<'a> {
         }
     }
 
+    /// Takes in the parameters that a search has drawn for a run.
+    pub fn note_draw(&mut self, run: &Tracked) {
+        if let Some(view) = self.jobs.get_mut(&run.id.job) {
+            view.labels.compare(&view.first, &run.params);
+        }
+    }
+
     /// Shows that a run has left the state `before`.
     pub fn show_change(&mut self, run: &Tracked, before: State) -> io::Result<()> {
         let state = run.progress.state;
@@ -93,7 +104,7 @@ impl<'a> Display<'a> {
         }
         let is_worth_a_line = match (self.show, state) {
             (Show::Nothing, _) | (Show::Progress, State::Running) => false,
-            (Show::Progress, State::Done | State::Cancelled | State::Blocked) => {
+            (Show::Progress, State::Done | State::Stopped | State::Cancelled | State::Blocked) => {
                 self.bars.is_none()
             }
             _ => true,

@@ -13,6 +13,7 @@ use labq_core::value::Params;
 use labq_engine::client::{PollReport, Side};
 use labq_store::attempt::{AttemptName, RunFolder};
 use labq_store::project_state::ProjectState;
+use labq_store::search_log::SearchLog;
 use labq_store::{Store, journal};
 
 use crate::failure::{Outcome, Result};
@@ -39,15 +40,27 @@ pub struct Tracked {
     /// Whether it is in a queue that this command cannot ask.
     pub is_foreign: bool,
     params: Params,
+    /// Whether a search has yet to draw its other parameters.
+    is_undrawn: bool,
     config_folder: String,
     name: String,
 }
 
 impl Tracked {
     pub fn new(run: &PlannedRun, ledger_ref: LedgerRef, side: Side) -> Self {
-        let PlannedRun { id, params, folder: config_folder, name, .. } = run.clone();
+        let PlannedRun { id, params, folder: config_folder, name, is_undrawn, .. } = run.clone();
         let progress = RunProgress::default();
-        Self { id, ledger_ref, progress, side, is_foreign: false, params, config_folder, name }
+        Self {
+            id,
+            ledger_ref,
+            progress,
+            side,
+            is_foreign: false,
+            params,
+            is_undrawn,
+            config_folder,
+            name,
+        }
     }
 
     /// Tracks an existing run. Returns `None` for a result that this ledger did not make.
@@ -59,6 +72,7 @@ impl Tracked {
             side: Side::of(project_state.submission_of(found.run)?),
             is_foreign: found.run.unknown_reason == Some(UnknownReason::Foreign),
             params: found.params(),
+            is_undrawn: found.config.is_undrawn,
             config_folder: found.config.folder.clone(),
             name: found.run.name.clone(),
         })
@@ -165,6 +179,12 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
                 let before = run.progress.state;
                 run.progress.apply(event);
                 if run.progress.state != before {
+                    if run.is_undrawn
+                        && let Some(params) = SearchLog::of(store, submission).drawn(event.run)?
+                    {
+                        (run.params, run.is_undrawn) = (params, false);
+                        display.note_draw(run);
+                    }
                     display.show_change(run, before)?;
                 }
                 if !is_pending(run) {
@@ -189,8 +209,9 @@ pub fn follow(workspace: &Workspace, mut runs: Vec<Tracked>, show: Show) -> Resu
 
 impl Followed {
     fn is_all_done(&self) -> bool {
+        let has_ended_well = |run: &Tracked| matches!(run.state(), State::Done | State::Stopped);
         !self.was_interrupted
-            && self.runs.iter().all(|run| run.state() == State::Done && !run.awaits_download())
+            && self.runs.iter().all(|run| has_ended_well(run) && !run.awaits_download())
     }
 
     pub fn outcome(&self) -> Outcome {

@@ -109,7 +109,7 @@ impl Followed {
         for group in AlikeFailures::among(&outcomes.collect::<Vec<_>>()) {
             ui::say(group);
         }
-        if let Some(Tracked { id, progress, .. }) = failure {
+        if let Some(Tracked { id, progress, ledger_ref, .. }) = failure {
             let log = if progress.attempts > 0 {
                 format!(
                     "`labq why {id}` looks for the cause, and `labq logs {id}` shows a whole log. "
@@ -117,7 +117,17 @@ impl Followed {
             } else {
                 String::new()
             };
-            ui::say(format_args!("{log}To retry what failed, repeat `labq run`."));
+            let mut own = self.runs.iter().filter(|run| run.id.job == id.job);
+            let has_got_anywhere = own.any(|run| !run.state().is_unsuccessful());
+            let submission = ledger::read_entry(store, ledger_ref.submission);
+            let searches = matches!(&submission, Ok(Entry::Submit(submission))
+                if submission.job_of(ledger_ref.index).is_some_and(|job| job.search.is_some()));
+            let next = if searches && has_got_anywhere && progress.state == State::Failed {
+                "The search counts a failed configuration as bad, and does not try it again."
+            } else {
+                "To retry what failed, repeat `labq run`."
+            };
+            ui::say(format_args!("{log}{next}"));
         }
         let held_back = count(self.runs.iter().filter(|run| run.is_under_way()).count(), "run");
         let is_any_under_way = self.runs.iter().any(Tracked::is_under_way);

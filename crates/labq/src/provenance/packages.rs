@@ -46,7 +46,7 @@ impl PackageLists {
             let has_fingerprints =
                 run.origin.provenance.as_ref().is_some_and(|known| !known.fingerprints.is_empty());
             if let Some(ledger_ref) = run.ledger_ref()
-                && run.state() == State::Done
+                && matches!(run.state(), State::Done | State::Stopped)
                 && has_fingerprints
             {
                 let group = groups.entry((ledger_ref.submission, &run.progress.host)).or_default();

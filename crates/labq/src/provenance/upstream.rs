@@ -44,19 +44,20 @@ impl Upstream {
             filled.fill_from(&earlier);
             grid_point(&filled)
         };
+        let searches = configured.as_ref().is_some_and(|sweep| sweep.job.search.is_some());
         let grid =
             configured.and_then(|sweep| described_configurations(&sweep, &project.config.sweeps));
         let points: HashSet<String> = grid.into_iter().flatten().map(|p| point(&p)).collect();
 
         let mut upstream = Self::default();
         let mut add = |id: RunId, folder: PathBuf, params: &Params| {
-            if points.contains(&point(params)) {
+            if searches || points.contains(&point(params)) {
                 upstream.selected.insert(id.config);
             }
             upstream.runs.insert(id, folder);
         };
         for found in project_state.inventory.runs_of(job) {
-            if !found.run.state().is_unsuccessful() && !plan.rebatched.contains(&found.id()) {
+            if found.run.state().has_result_in_sight() && !plan.rebatched.contains(&found.id()) {
                 let folder =
                     project_state.store.run_folder(job, &found.config.folder, &found.run.name);
                 add(found.id(), folder, &found.config.params);
@@ -67,6 +68,7 @@ impl Upstream {
         }
 
         let requested = plan.existing.iter().chain(plan.start.iter().map(|run| &run.id));
+        let requested = requested.filter(|id| upstream.runs.contains_key(id));
         let requested: BTreeSet<u32> = requested.map(|id| id.config).collect();
         if !requested.is_subset(&upstream.selected) {
             upstream.selected = requested;

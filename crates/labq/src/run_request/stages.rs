@@ -1,5 +1,5 @@
 //! Submits the jobs in stages, one for each stretch of jobs with the same target. A job
-//! that takes the winners of another starts a new stage.
+//! that takes the winners of another, or builds on a search, starts a new stage.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -16,6 +16,10 @@ use crate::provenance::CurrentInputs;
 use crate::submit::{Mode, RequestedJob, SubmitRequest};
 use crate::ui;
 use crate::workspace::Workspace;
+
+fn searches(jobs: &[RequestedJob], name: &str) -> bool {
+    jobs.iter().any(|it| it.sweep.job.name == name && it.sweep.job.search.is_some())
+}
 
 impl RunOptions {
     /// Submits the jobs, and follows their runs to the end unless `detach` is set.
@@ -36,6 +40,8 @@ impl RunOptions {
                 // A failure leaves out only its own descendants, unless a job comes after it.
                 let is_in_the_way = |run: &Tracked| match run.progress.state {
                     State::Cancelled => true,
+                    State::Failed if searches(jobs, &run.id.job) => false,
+                    State::Blocked if searches(jobs, &run.id.job) => true,
                     state if state.is_unsuccessful() => {
                         stage.iter().any(|job| job.sweep.job.after.contains(&run.id.job))
                     }
@@ -84,7 +90,8 @@ impl RunOptions {
         for RequestedJob { sweep, .. } in jobs {
             let round = |name: &String| {
                 let takes_winners = sweep.best.is_some() && sweep.job.from.as_ref() == Some(name);
-                rounds.get(name).unwrap_or(&0) + u32::from(takes_winners && !self.trial)
+                let must_end = takes_winners || searches(jobs, name);
+                rounds.get(name).unwrap_or(&0) + u32::from(must_end && !self.trial)
             };
             let own = sweep.job.earlier_jobs().map(round).max().unwrap_or(0);
             rounds.insert(&sweep.job.name, own);

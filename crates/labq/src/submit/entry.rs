@@ -38,7 +38,8 @@ impl SubmitRequest<'_> {
         let mut jobs = Vec::new();
         let mut start = 0;
         let all: Vec<&PlannedRun> = submit_plan.runs().collect();
-        for (requested, PlannedJob { job, plan, .. }) in self.parts.iter().zip(&submit_plan.jobs) {
+        for (requested, planned) in self.parts.iter().zip(&submit_plan.jobs) {
+            let PlannedJob { job, plan, .. } = planned;
             if plan.start.is_empty() {
                 continue;
             }
@@ -48,7 +49,8 @@ impl SubmitRequest<'_> {
             let resumed = indexed
                 .clone()
                 .filter_map(|(index, run)| Some((index, resuming.host_of(&run.id)?)));
-            let params = plan.start.iter().map(|run| &run.params);
+            let possible = plan.possible_runs(job);
+            let params = possible.iter().map(|run| &run.params);
             let mut fingerprints = current.store(&requested.sweep, code, params.clone(), target)?;
             let references = current.references(job, code, params);
             if self.target.is_none() {
@@ -70,7 +72,10 @@ impl SubmitRequest<'_> {
                 fingerprints.after.insert(name, fingerprint);
             }
             jobs.push(SubmittedJob {
-                job: job.clone(),
+                job: Job {
+                    search: self.submitted_search(project_state, planned, resuming)?,
+                    ..job.clone()
+                },
                 waits_for: waits_for(project_state, submit_plan, job, target)?,
                 awaited_parents: awaited_parents(
                     &project_state.inventory,

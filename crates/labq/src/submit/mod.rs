@@ -11,6 +11,7 @@ mod packing;
 mod plan;
 mod report;
 mod resuming;
+mod search;
 mod sources;
 mod unfinished;
 
@@ -346,7 +347,7 @@ impl SubmitRequest<'_> {
         for path in self.source.missing_links() {
             self.workspace.warnings.once(&format!("`link` names {path}, which does not exist"));
         }
-        let submit_plan = SubmitPlan::new(
+        let mut submit_plan = SubmitPlan::new(
             self.workspace,
             project_state,
             &self.parts,
@@ -354,14 +355,16 @@ impl SubmitRequest<'_> {
             trashed,
             current,
         )?;
+        self.pace_searches(&mut submit_plan);
         for planned in &submit_plan.jobs {
             for warning in &planned.plan.warnings {
                 self.workspace.warnings.once(warning);
             }
-            for run in &planned.plan.start {
+            let runs = planned.plan.possible_runs(&planned.job);
+            for run in runs.iter() {
                 launch::check(&planned.job, run)?;
             }
-            false_options::check(project, &planned.job, &planned.plan.start)?;
+            false_options::check(project, &planned.job, &runs)?;
         }
         if let Some(warning) = report::vanished(project_state, &submit_plan) {
             self.workspace.warnings.once(&warning);

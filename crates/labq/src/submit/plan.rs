@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use jiff::{SignedDuration, Timestamp};
-use labq_core::inputs;
 use labq_core::inventory::{Configuration, Run, RunRef};
 use labq_core::job::{Job, Sweep, TRIAL_PREFIX};
 use labq_core::plan::{Plan, Reps, plan};
 use labq_core::provenance::Stale;
-use labq_core::run::{LedgerRef, NAME_TIME_FORMAT, RunId, State};
+use labq_core::run::{LedgerRef, NAME_TIME_FORMAT, RunId};
 use labq_core::submission::PlannedRun;
 use labq_core::value::Params;
+use labq_core::{inputs, search};
 use labq_engine::client::Side;
 use labq_store::project_state::ProjectState;
 
@@ -42,6 +42,8 @@ pub struct PlannedJob {
     pub stale: BTreeMap<Stale, usize>,
     /// How many unfinished runs were submitted with other code or another command.
     pub outdated_live: usize,
+    /// The runs that stay, and are of another version than today's.
+    pub outdated: HashSet<RunId>,
     /// What has changed since the latest stale run.
     pub changes: Option<String>,
     /// The runs to start whose earlier attempts were made from something else.
@@ -78,7 +80,8 @@ impl PlannedJob {
         for found in self.plan.existing.iter().filter_map(|id| project_state.inventory.get(id)) {
             let subject = Subject::from(&found);
             let Some(reason) = staleness.of(subject) else { continue };
-            if found.run.state() == State::Done {
+            self.outdated.insert(found.id());
+            if !found.run.state().is_live() {
                 *self.stale.entry(reason).or_default() += 1;
             } else {
                 self.outdated_live += 1;
@@ -155,7 +158,17 @@ impl SubmitPlan {
             };
             let mut real = None;
             if mode != Mode::Trial || !(*is_named || earlier.is_some_and(PlannedJob::is_trial)) {
-                let real_plan = plan(sweep, reps, inventory, &time)?;
+                let real_plan = match &sweep.job.search {
+                    Some(search) => {
+                        let is_old = |config: &Configuration, run: &Run| {
+                            staleness
+                                .reason(Subject { job: &sweep.job.name, config, run })
+                                .is_some()
+                        };
+                        search::plan(sweep, search, reps, inventory, &time, &is_old)?
+                    }
+                    None => plan(sweep, reps, inventory, &time)?,
+                };
                 // A trial builds on real results where they are complete, and never makes any.
                 if mode != Mode::Trial || real_plan.start.is_empty() {
                     real = Some(real_plan);
@@ -189,6 +202,7 @@ impl SubmitPlan {
                 plan,
                 stale: BTreeMap::new(),
                 outdated_live: 0,
+                outdated: HashSet::new(),
                 changes: None,
                 stale_attempts: BTreeMap::new(),
                 upstream: None,
@@ -217,12 +231,26 @@ impl SubmitPlan {
     /// Returns the hold on a job that builds on winners that are not known yet, however indirectly.
     fn awaited_winners(&self, project_state: &ProjectState, sweep: &Sweep) -> Option<Hold> {
         let earlier = self.jobs.iter().filter(|planned| sweep.job.builds_on(&planned.config_name));
-        let mut holds = earlier.filter_map(|planned| planned.hold.clone());
-        holds.find(|hold| matches!(hold, Hold::Winners(_))).or_else(|| {
-            let ranked = self.job_named(sweep.best.as_ref().and(sweep.job.from.as_ref()))?;
-            let is_open = ranked.hold.is_some() || sources::is_undecided(project_state, ranked);
-            (is_open && !ranked.is_trial()).then(|| Hold::Winners(ranked.job.name.clone()))
-        })
+        let mut holds = earlier.clone().filter_map(|planned| planned.hold.clone());
+        holds
+            .find(|hold| matches!(hold, Hold::Winners(_)))
+            .or_else(|| {
+                // Nobody knows beforehand which runs of a search will have results.
+                let is_searching = |it: &&PlannedJob| {
+                    let is_live =
+                        it.existing(project_state).any(|found| found.run.state().is_live());
+                    it.job.search.is_some() && (is_live || !it.plan.start.is_empty())
+                };
+                earlier
+                    .clone()
+                    .find(is_searching)
+                    .map(|search| Hold::Winners(search.job.name.clone()))
+            })
+            .or_else(|| {
+                let ranked = self.job_named(sweep.best.as_ref().and(sweep.job.from.as_ref()))?;
+                let is_open = ranked.hold.is_some() || sources::is_undecided(project_state, ranked);
+                (is_open && !ranked.is_trial()).then(|| Hold::Winners(ranked.job.name.clone()))
+            })
     }
 
     /// Returns the earlier job whose partial results this job does not accept.

@@ -26,7 +26,11 @@ const PREVIEWS: usize = 10;
 struct Counts<'a> {
     job: &'a str,
     done: usize,
-    /// The stale runs among those that are done.
+    /// The runs that a search has stopped.
+    stopped: usize,
+    /// The failed runs that a search counts as bad, and does not try again.
+    bad: usize,
+    /// The stale runs among those that are done or stopped.
     stale: usize,
     live: usize,
     missing: usize,
@@ -38,17 +42,18 @@ struct Counts<'a> {
 impl<'a> Counts<'a> {
     fn of(project_state: &ProjectState, planned: &'a PlannedJob) -> Self {
         let plan = &planned.plan;
-        let done = planned
-            .existing(project_state)
-            .filter(|found| found.run.state() == State::Done)
-            .count();
+        let existing =
+            |state| planned.existing(project_state).filter(|it| it.run.state() == state).count();
+        let [done, stopped, bad] = [State::Done, State::Stopped, State::Failed].map(existing);
         let earlier = plan.start.iter().filter_map(|run| project_state.inventory.get(&run.id));
         let failed = earlier.filter(|found| found.run.state().is_unsuccessful()).count();
         Self {
             job: &planned.job.name,
             done,
+            stopped,
+            bad,
             stale: planned.stale.values().sum(),
-            live: plan.existing.len() - done,
+            live: plan.existing.len() - done - stopped - bad,
             missing: plan.start.len() - failed - plan.redo.len(),
             failed,
             redo: plan.redo.len(),
@@ -67,10 +72,13 @@ fn nonzero(parts: &[(usize, &str)]) -> String {
 pub fn starting(project_state: &ProjectState, submit_plan: &SubmitPlan, how_to_redo: &str) {
     for planned in submit_plan.jobs.iter().filter(|planned| planned.hold.is_none()) {
         planned.winners.iter().filter(|_| !planned.plan.start.is_empty()).for_each(ui::say);
-        let Counts { job, done, live, failed, .. } = Counts::of(project_state, planned);
+        let Counts { job, done, stopped, bad, live, failed, .. } =
+            Counts::of(project_state, planned);
         let rest = nonzero(&[
             (failed, "to try again"),
             (done, "done already"),
+            (stopped, "stopped"),
+            (bad, "failed"),
             (live, "under way already"),
         ]);
         let job = ui::paint(ui::BOLD, job);
@@ -192,14 +200,17 @@ pub fn nothing_to_start(
         return;
     }
     let describe = |planned| {
-        let Counts { job, done, live, .. } = Counts::of(project_state, planned);
-        match done + live {
-            0 => format!("{job} has no runs"),
-            _ => format!("{job} has {}", nonzero(&[(done, "done"), (live, "under way")])),
+        let Counts { job, done, stopped, bad, live, .. } = Counts::of(project_state, planned);
+        match nonzero(&[(done, "done"), (stopped, "stopped"), (bad, "failed"), (live, "under way")])
+        {
+            runs if runs.is_empty() => format!("{job} has no runs"),
+            runs => format!("{job} has {runs}"),
         }
     };
     let jobs: Vec<String> = submit_plan.jobs.iter().map(describe).collect();
     ui::say(format_args!("Nothing to start: {}, which is all that is asked for.", jobs.join("; ")));
+    let is_search = submit_plan.jobs.iter().all(|planned| planned.job.search.is_some());
+    let how_to_add = if is_search { "raise the search's `budget`" } else { how_to_add };
     // For stale runs, the warning below has the cheaper advice.
     if submit_plan.jobs.iter().all(|planned| planned.stale.is_empty()) {
         ui::say(format_args!("To run more, {how_to_add}."));
@@ -264,14 +275,20 @@ pub fn dry_run(
             continue;
         }
         winners.iter().for_each(ui::say);
-        let Counts { done, missing, failed, live, redo, .. } = counts;
+        let Counts { done, stopped, bad, missing, failed, live, redo, .. } = counts;
         let [done, missing, failed] = [done, missing, failed].map(|n| thousands(n as u128));
         let mut line = format!("{done} done, {missing} missing, {failed} failed");
-        if live + redo > 0 {
-            line = format!("{line}, {}", nonzero(&[(live, "under way"), (redo, "to redo")]));
+        let more =
+            [(stopped, "stopped"), (bad, "counted as bad"), (live, "under way"), (redo, "to redo")];
+        if more.iter().any(|&(number, _)| number > 0) {
+            line = format!("{line}, {}", nonzero(&more));
         }
         ui::result(format_args!("{}: {line}", ui::paint(ui::BOLD, &job.name)))?;
-        for run in plan.start.iter().take(PREVIEWS) {
+        if plan.start.iter().any(|run| run.is_undrawn) {
+            ui::result("  Each run's values are drawn when it starts. These are examples.")?;
+        }
+        for (number, run) in (0..).zip(&plan.start).take(PREVIEWS) {
+            let run = &run.with_example(job, number);
             let from = run.parent_id().map(|id| format!("  (from {id})")).unwrap_or_default();
             ui::result(format_args!("  {}  {}{from}", run.id, printable(&preview(job, run))))?;
         }

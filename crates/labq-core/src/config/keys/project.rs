@@ -39,6 +39,10 @@ pub const DEFINING: &[Key] = &[
         "Lists that vary together; a list of such tables gives several groups")
         .see("jobs.md#grids"),
     key("configs", List(&PARAMS), "Whole configurations").see("jobs.md#grids"),
+    key("space", Named(&Either(&[List(&Any), Table(&RANGE)])),
+        "Instead of a grid: for each parameter a list or a range, from which `search` draws")
+        .see("search.md#the-space"),
+    key("search", Table(&SEARCH), "How the space is searched").see("search.md"),
     key("exclude", List(&PARAMS), "A configuration that has all the values of one of these tables is left out")
         .see("jobs.md#grids"),
     key("from", Either(&[Text, Table(&FROM)]),
@@ -54,6 +58,29 @@ pub const FROM: Section = Section { required: Some("job"), ..section("The winner
     key("metric", Text, "The metric that ranks them")
         .or("the one that it searches by, or has a goal for").see("pipelines.md#the-winners"),
 ]]) };
+
+#[rustfmt::skip]
+pub const RANGE: Section = section("A range", "[jobs.NAME.space.PARAMETER]", &[&[
+    key("uniform", List(&Number), "Any number between these two"),
+    key("log", List(&Number), "The same, with each factor of ten as likely as another"),
+    key("int", List(&Number), "A whole number, with both ends included"),
+    key("log_int", List(&Number), "The same, on a log scale"),
+]]);
+
+#[rustfmt::skip]
+pub const SEARCH: Section = section("A search", "[jobs.NAME.search]", &[&[
+    key("metric", Text, "The metric whose last value decides").see("metrics.md"),
+    key("goal", LooseWord(&["min", "max"]), "Whether lower or higher is better").or("as in `goals`"),
+    key("budget", Whole(1), "How many configurations the job should have")
+        .see("search.md#the-budget"),
+    key("method", LooseWord(&["tpe", "random"]), "How the next configuration is chosen")
+        .or("`\"tpe\"`"),
+    key("stop_early", Flag, "Runs that fall behind are stopped").or("`false`")
+        .see("search.md#stopping-early"),
+    key("stop_after", Whole(1), "How many values of the metric a run reports before it can be stopped")
+        .or("by the length of a finished run").see("search.md#stopping-early"),
+    key("seed", Whole(0), "Another seed draws other configurations").or("0"),
+]]);
 
 #[rustfmt::skip]
 const RUNS: &[Key] = &[

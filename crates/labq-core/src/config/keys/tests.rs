@@ -12,6 +12,18 @@ fn opening(section: &Section, key: &Key) -> String {
         ("a-job", "signal_lead") => "[jobs.a]\ncommand = 'x'\nresume = true\nsignal = 'INT'",
         ("a-job", "batch") => "[jobs.a]\ncommand = 'x {inputs}'\neach = '*'",
         ("a-job", "exclude") => "[jobs.a]\ncommand = 'x {a}'",
+        ("a-job", "space") => {
+            "[jobs.a]\ncommand = 'x'\nsearch = { metric = 'a', goal = 'min', budget = 1 }"
+        }
+        ("a-range", _) => {
+            "[jobs.a]\ncommand = 'x'\nsearch = { metric = 'a', goal = 'min', budget = 1 }\n[jobs.a.space.a]"
+        }
+        ("a-search", own) => {
+            let needs = ["metric = 'a'", "goal = 'min'", "budget = 1", "stop_early = true"];
+            let others: Vec<_> = needs.into_iter().filter(|it| !it.starts_with(own)).collect();
+            let job = "[jobs.a]\ncommand = 'x'\nspace.a = [1]\n[jobs.a.search]";
+            return format!("{job}\n{}\n{own} = ", others.join("\n"));
+        }
         ("a-job", _) => "[data.a]\npath = 'a'\n[jobs.a]\ncommand = 'x {inputs}'",
         ("a-job-on-one-target", _) => "[jobs.a]\ncommand = 'x'\n[jobs.a.on.b]",
         ("the-winners-of-a-job", "job") => {
@@ -90,6 +102,7 @@ fn the_parser_takes_every_form_that_a_key_is_said_to_have() {
                 (true, "after" | "from") => {
                     sample.replace("'a'", "'b'") + "\n[jobs.b]\ncommand = 'x'"
                 }
+                _ if section.title == RANGE.title => sample.replace("[7]", "[7, 8]"),
                 (_, "sbatch") => sample.replace("'a'", "'--qos=a'"),
                 (_, "webhook") => sample.replace("'a'", "'$A'"),
                 _ => sample,
