@@ -26,7 +26,9 @@ class Problem:
     is_real: bool = False
 
 
-def simulated(name: str, space: dict[str, Any], loss: Callable[[Params], float], gap: float) -> Problem:
+def simulated(
+    name: str, space: dict[str, Any], loss: Callable[[Params], float], gap: float
+) -> Problem:
     """A test function, which a run nears from `gap` above.
 
     Each run has a start and a pace of its own, and noise, so early values can mislead.
@@ -68,7 +70,8 @@ HARTMANN_CENTRES = [
 
 def hartmann(params: Params) -> float:
     return -sum(
-        height * math.exp(-sum(a * (x - c) ** 2 for a, x, c in zip(scales, params.values(), centre)))
+        height
+        * math.exp(-sum(a * (x - c) ** 2 for a, x, c in zip(scales, params.values(), centre)))
         for height, scales, centre in zip(HARTMANN_HEIGHTS, HARTMANN_SCALES, HARTMANN_CENTRES)
     )
 

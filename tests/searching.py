@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import below
 
 # Its loss falls towards a floor that depends on `x` and `kind`. It knows nothing of labq, except
-# that it waits at its third value until the search has judged that, so that no test depends on time.
+# that it waits at its third value until that has been judged, so that no test depends on time.
 TRAIN = r"""
 x=$2 kind=$4
 config=$(echo "$LABQ_RUN" | cut -d. -f2)

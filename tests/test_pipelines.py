@@ -143,7 +143,9 @@ def test_a_redone_run_makes_only_its_descendants_stale(finished):
     finished.labq("run", "pretrain")
     assert stale(finished) == dict.fromkeys(descendants, "inputs")
     assert "the result of pretrain.1.1" in finished.labq("status").stderr
-    assert "finetune.1.0, finetune.1.1" in finished.labq("diff", "evaluate.1.0", "evaluate.1.1").stdout
+    assert (
+        "finetune.1.0, finetune.1.1" in finished.labq("diff", "evaluate.1.0", "evaluate.1.1").stdout
+    )
 
     # Doing only the last job again would change nothing.
     assert "Nothing to start" in finished.labq("run", "evaluate", "--rerun", "stale").stderr

@@ -11,6 +11,7 @@ from searching import (
     describe,
     drawn,
     ended_configurations,
+    final_loss,
     observations,
 )
 
@@ -236,3 +237,18 @@ def test_a_bad_range_is_refused_with_its_line(lab, space, said):
     describe(lab, "budget = 3", space=f"x = {space}")
     message = lab.refusal("run")
     assert said in message and "labq.toml:4" in message
+
+
+def test_the_winners_of_a_search_are_confirmed_once_it_has_ended(lab):
+    later = """goals.other = 'max'
+        [jobs.confirm]
+        from = { job = "tune", best = 1 }
+        reps = 2
+        command = "echo {x} > {out}/x"
+    """
+    describe(lab, "budget = 6, stop_early = true", more=later)
+    assert "waits for the winners" in lab.labq("run", "--detach").stderr
+    lab.labq("wait")
+    lab.labq("run")
+    best = min(drawn(lab), key=final_loss)
+    assert [run["params"] for run in lab.runs("confirm").values()] == [best] * 2

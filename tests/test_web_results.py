@@ -9,6 +9,7 @@ from browser import (
 )
 from harness import GATED
 from playwright.sync_api import expect
+from searching import describe
 
 pytestmark = in_browser
 
@@ -70,3 +71,19 @@ def test_cancelled_runs_count_on_request(lab, web, page):
     page.get_by_label("Count cancelled runs").check()
     expect(column(page, 4)).to_have_text("2.000")
     expect(page.locator(".chart .curve")).to_have_count(1)
+
+
+def test_a_search_shows_its_best_so_far_and_each_parameter(lab, web, page):
+    describe(lab, "budget = 8, stop_early = true")
+    lab.labq("run", "-j1")
+    lab.labq("report", "-o", "report")
+    stopped = lab.states().count("stopped")
+    for address in (web.url, (lab.root / "report/index.html").as_uri()):
+        page.goto(address)
+        expect(page.locator(".tally")).to_contain_text(f"{stopped} stopped")
+        expect(page.locator(".winner")).to_contain_text("flatters it")
+        search = card(page, "The search")
+        expect(search.locator(".legend li")).to_have_text(["done", "stopped", "best so far"])
+        for name in ("configuration", "x", "kind"):
+            dots = search.get_by_role("img", name=f"loss by {name}").locator("path.faint")
+            assert dots.get_attribute("d").count("M") == stopped

@@ -41,6 +41,9 @@ impl Comparison {
         }
         leader.sort_best_first();
         let mut verdict = Verdict::of(&leader);
+        if study.search.is_some() {
+            verdict = Verdict::of_search(verdict, &leader);
+        }
         if options.pick.metric().is_some() || metrics.len() > 1 {
             verdict = verdict.map(|verdict| verdict.naming(&leader.metric));
         }

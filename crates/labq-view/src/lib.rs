@@ -8,6 +8,7 @@ pub mod filter;
 mod known_metrics;
 pub mod number;
 mod samples;
+pub mod search;
 pub mod stats;
 pub mod study;
 pub mod summary;

@@ -15,6 +15,7 @@ use crate::filter::Condition;
 use crate::known_metrics;
 use crate::number::as_number;
 use crate::samples::{self, Sample};
+use crate::search::SearchOutline;
 
 /// One job's configurations and runs, with their curves.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +24,7 @@ pub struct Study {
     pub configurations: Vec<Configuration>,
     /// The directions that the user has declared.
     pub goals: Goals,
+    pub search: Option<SearchOutline>,
     /// The parameters that the user pools over, besides folds and seeds.
     pub over: Vec<String>,
     /// Whether cancelled runs count, with what they had when they were stopped.

@@ -5,6 +5,7 @@ use labq_core::text::{count, printable};
 
 use crate::number::Style;
 use crate::samples::Sample;
+use crate::search::how_to_confirm;
 use crate::summary::{Reliability, Row, Summary};
 
 /// The conclusion from a table. Its text is safe in a terminal.
@@ -95,6 +96,20 @@ impl Verdict {
             sentences.push(format!("Only version {newest}, the newest, is compared."));
         }
         Some(Self::Winner(sentences.join(" ")))
+    }
+
+    /// Turns the verdict on a summary, whose best row is first, into that on a search.
+    pub fn of_search(verdict: Option<Self>, summary: &Summary) -> Option<Self> {
+        let headline = match verdict {
+            Some(Self::Winner(text)) => text.replacen("Best:", "Best so far:", 1),
+            Some(no_winner) => return Some(no_winner),
+            // All other runs may have been stopped.
+            None => {
+                let only = summary.rows.first().filter(|row| row.stats.is_some())?;
+                summary.goal.map(|_| format!("Best so far: {}.", only.params))?
+            }
+        };
+        Some(Self::Winner(format!("{headline} {}", how_to_confirm(&summary.job))))
     }
 
     /// Adds the metric that chose the winner, for a table that shows other metrics.

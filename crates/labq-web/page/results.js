@@ -56,6 +56,7 @@ async function resultsView(source, { jobs }, place) {
       curvesCard(metric, table.goal, lines, place),
       tableCard(source, job, question, tables, slots, place),
     ),
+    searchCard(effects.search),
     effectsCard(effects, at ? `their ${metric} at the best ${at}` : `their ${pick} ${metric}`),
   ];
 }

@@ -14,7 +14,7 @@ macro_rules! joined {
 }
 
 const SHARED: &str = joined!("js": "dom", "words", "filter", "table", "axis", "chart",
-    "question", "results_table", "effects", "results", "app");
+    "question", "results_table", "effects", "search", "results", "app");
 const LIVE: &str = joined!("js": "runs", "log", "run", "hosts", "live");
 const REPORT: &str = joined!("js": "report");
 const STYLE: &str = joined!("css": "frame", "pieces", "chart", "views");

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use labq_core::curve::{Curve, Curves, Pattern};
 use labq_core::goal::Goals;
 use labq_core::inventory::RunRef;
-use labq_core::job::TRIAL_PREFIX;
+use labq_core::job::{Sweep, TRIAL_PREFIX};
 use labq_core::run::{LedgerRef, RunId, State};
 use labq_engine::client::TailedFile;
 use labq_store::attempt::RunFolder;
@@ -15,6 +15,7 @@ use labq_store::metrics::found::{NamedFiles, Naming, Origin};
 use labq_store::metrics::{Extent, Reader, Sources, Stage};
 use labq_store::project_state::{KeptAttempts, ProjectState};
 use labq_store::snapshot;
+use labq_view::search::SearchOutline;
 use labq_view::study::{Configuration, Replication, Study};
 
 use crate::failure::Result;
@@ -39,6 +40,7 @@ pub struct MetricsCache {
     sources: HashMap<String, Sources>,
     /// The goals in the current `labq.toml`, by job.
     goals: HashMap<String, Goals>,
+    searches: HashMap<String, SearchOutline>,
     entries: HashMap<RunId, CacheEntry>,
 }
 
@@ -156,6 +158,7 @@ impl MetricsCache {
             job: job.to_owned(),
             configurations: configurations.map(configuration).collect(),
             goals: goals.cloned().unwrap_or_default(),
+            search: self.searches.get(job).cloned(),
             ..Study::default()
         }
     }
@@ -174,6 +177,8 @@ impl MetricsCache {
         });
         let sweeps = project.map(|project| project.config.sweeps).unwrap_or_default();
         self.goals = sweeps.iter().map(|it| (it.job.name.clone(), it.goals.clone())).collect();
+        let search = |it: &Sweep| Some((it.job.name.clone(), it.job.search.as_ref()?.into()));
+        self.searches = sweeps.iter().filter_map(search).collect();
         let mut sources = HashMap::new();
         for sweep in sweeps {
             let patterns = [sweep.metrics, self.common.patterns.clone()].concat();

@@ -1,6 +1,6 @@
 //! What an axis spans, and where its ticks are.
 
-use super::Chart;
+use super::{Chart, Mark};
 use crate::number::magnitude;
 
 /// The largest value on an axis. Beyond it, differences overflow.
@@ -20,7 +20,25 @@ impl Chart {
         let steps = self.lines.iter().flat_map(|line| {
             line.points.iter().map(|point| point.step).chain(line.diverged_at.iter().copied())
         });
-        Axis::over(steps, false)
+        if !self.x_categories.is_empty() {
+            return Axis { low: -0.5, high: self.x_categories.len() as f64 - 0.5, is_log: false };
+        }
+        let axis = Axis::over(steps, self.is_x_log);
+        let has_dots = self.lines.iter().any(|line| line.mark != Mark::Curve);
+        let margin = if has_dots { 0.03 * (axis.high - axis.low) } else { 0.0 };
+        Axis { low: axis.low - margin, high: axis.high + margin, ..axis }
+    }
+
+    /// Returns roughly `about` ticks of the x axis, or one for each category.
+    pub(super) fn x_ticks(&self, about: usize) -> Vec<(f64, String)> {
+        let axis = self.x_axis();
+        if self.x_categories.is_empty() {
+            return axis.ticks(about);
+        }
+        (0..)
+            .zip(&self.x_categories)
+            .map(|(at, name)| (axis.place(at.into()), name.clone()))
+            .collect()
     }
 
     /// Returns the y axis, whose range mostly follows the means. A band over two runs is huge, and

@@ -13,7 +13,9 @@ use serde::Serialize;
 
 use crate::stats::Stats;
 use crate::study::Group;
+pub use png::png;
 pub use scene::Page;
+pub use svg::svg;
 
 /// The colours of the lines: Okabe and Ito's, without their yellow. People with any common colour
 /// blindness can tell them apart. Once they are used up, the lines are dashed.
@@ -28,13 +30,16 @@ pub const PALETTE: [[u8; 3]; 7] = [
 ];
 const MAX_LABEL_CHARS: usize = 60;
 
-/// A chart of mean curves, which can be drawn as SVG, as PNG or in a terminal.
-#[derive(Debug, Clone, Default)]
+/// A chart of mean curves or of dots, which can be drawn as SVG, as PNG or in a terminal.
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Chart {
     pub title: Option<String>,
     pub x_label: String,
     pub y_label: String,
     pub is_log: bool,
+    pub is_x_log: bool,
+    /// The names of the places 0, 1, 2 and so on, if the x axis has names for numbers.
+    pub x_categories: Vec<String>,
     pub y_range: Option<(f64, f64)>,
     pub lines: Vec<Line>,
 }
@@ -44,11 +49,35 @@ pub struct Chart {
 pub struct Line {
     /// The line's name, without control characters.
     pub label: String,
+    pub mark: Mark,
     /// The version of its runs, where the curves of their job have more than one.
     pub version: Option<u32>,
     pub points: Vec<Point>,
     /// The steps from which one of its runs has no finite value.
     pub diverged_at: Vec<f64>,
+}
+
+/// How a line's points are drawn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    Curve,
+    Dot,
+    FaintDot,
+    Cross,
+}
+
+impl Chart {
+    /// Returns the place in the palette of the line at a position. Among dots, each mark has its own.
+    fn slot(&self, position: usize) -> usize {
+        match self.lines[position].mark {
+            Mark::Curve if self.lines.first().is_some_and(|it| it.mark == Mark::Curve) => position,
+            Mark::Dot => 0,
+            Mark::Curve => 1,
+            Mark::Cross => 3,
+            Mark::FaintDot => 6,
+        }
+    }
 }
 
 /// The mean of `n` runs at one step, with its 95% interval.
@@ -116,6 +145,7 @@ impl Line {
         }
         Self {
             label,
+            mark: Mark::Curve,
             version: None,
             points: steps.iter().step_by(stride).chain(last).filter_map(point).collect(),
             diverged_at: curves.iter().filter_map(|curve| curve.diverged_at()).collect(),
@@ -189,8 +219,9 @@ mod tests {
             let lines = vec![Line::through("<&>", &[&curves[0], &curves[1]], 9)];
             let chart = Chart { lines, is_log, ..Chart::default() };
             let page = Page { width: 2.0, height: 1.5 };
-            assert!(!chart.svg(page).contains("NaN") && chart.svg(page).contains("&lt;&amp;&gt;"));
-            assert!(chart.png(page, 20.0).is_some() && chart.text(30, 8).contains("<&>"));
+            let (charts, image) = ([chart.clone()], svg(std::slice::from_ref(&chart), page));
+            assert!(!image.contains("NaN") && image.contains("&lt;&amp;&gt;"));
+            assert!(png(&charts, page, 20.0).is_some() && chart.text(30, 8).contains("<&>"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A chart as a PNG image.
+//! Charts as a PNG image.
 
 use tiny_skia::{
     Color, FillRule, LineJoin, Mask, Paint, Path, PathBuilder, Pixmap, Rect, Stroke, StrokeDash,
@@ -7,20 +7,19 @@ use tiny_skia::{
 use ttf_parser::OutlineBuilder;
 
 use super::Chart;
-use super::scene::{FONT, FONT_SIZE, Page, Position, Primitive, Scene, text_width};
+use super::scene::{FONT, FONT_SIZE, Page, Position, Primitive, Scene, arrange, text_width};
 
-impl Chart {
-    /// Draws the chart as a PNG, with the font that is in the binary. Returns `None` for a size
-    /// that no image can have.
-    pub fn png(&self, page: Page, dots_per_inch: f32) -> Option<Vec<u8>> {
-        let Scene { size, frame: ((left, top), (right, bottom)), under, data, over } =
-            Scene::of(self, page);
-        let scale = dots_per_inch / 72.0;
-        let [width, height] = [size.0, size.1].map(|points| (points * scale).ceil() as u32);
-        let mut image = Pixmap::new(width, height)?;
+/// Draws charts as one PNG, with the font that is in the binary. Returns `None` for a size that no
+/// image can have.
+pub fn png(charts: &[Chart], page: Page, dots_per_inch: f32) -> Option<Vec<u8>> {
+    let (size, scenes) = arrange(charts, page);
+    let scale = dots_per_inch / 72.0;
+    let [width, height] = [size.0, size.1].map(|points| (points * scale).ceil() as u32);
+    let mut image = Pixmap::new(width, height)?;
+    image.fill(Color::WHITE);
+    for ((x, y), Scene { frame: ((left, top), (right, bottom)), under, data, over, .. }) in scenes {
         let mut plot = Mask::new(width, height)?;
-        let to_dots = Transform::from_scale(scale, scale);
-        image.fill(Color::WHITE);
+        let to_dots = Transform::from_scale(scale, scale).pre_translate(x, y);
         let frame = PathBuilder::from_rect(Rect::from_ltrb(left, top, right, bottom)?);
         plot.fill_path(&frame, FillRule::Winding, true, to_dots);
         for (shapes, mask) in [(under, None), (data, Some(&plot)), (over, None)] {
@@ -28,8 +27,8 @@ impl Chart {
                 draw(&mut image, shape, to_dots, mask);
             }
         }
-        image.encode_png().ok()
     }
+    image.encode_png().ok()
 }
 
 /// Draws one shape. Returns `None` for a shape without extent.

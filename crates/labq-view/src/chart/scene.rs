@@ -6,7 +6,7 @@ use labq_core::text::printable;
 use ttf_parser::Face;
 
 use super::axis::Axis;
-use super::{Chart, Line, PALETTE};
+use super::{Chart, Line, Mark, PALETTE};
 
 /// The font size in points, which is the unit of all lengths in a scene. A figure is laid out for
 /// the size at which it is printed.
@@ -88,6 +88,34 @@ fn line_stroke(position: usize, points: Vec<Position>) -> Primitive {
     Primitive::Stroke { points, colour: PALETTE[position % PALETTE.len()], width: 1.4, dash }
 }
 
+/// Returns the shapes of a single point.
+fn point_shapes(mark: Mark, (across, down): Position, colour: [u8; 3]) -> Vec<Primitive> {
+    if mark == Mark::Cross {
+        let ends = |slant| vec![(across - 3.0, down - slant), (across + 3.0, down + slant)];
+        let stroke =
+            |slant| Primitive::Stroke { points: ends(slant), colour, width: 1.4, dash: &[] };
+        return [-3.0, 3.0].map(stroke).into();
+    }
+    let diamond = [(-3.0, 0.0), (0.0, -3.0), (3.0, 0.0), (0.0, 3.0)];
+    let points = diamond.map(|(dx, dy)| (across + dx, down + dy)).to_vec();
+    vec![Primitive::Area {
+        points,
+        colour,
+        opacity: if mark == Mark::FaintDot { 0.4 } else { 1.0 },
+    }]
+}
+
+/// Lays out charts in two columns. Returns the size of the whole, and each scene with its corner.
+pub fn arrange(charts: &[Chart], page: Page) -> (Position, Vec<(Position, Scene)>) {
+    let scenes: Vec<Scene> = charts.iter().map(|chart| Scene::of(chart, page)).collect();
+    let largest =
+        |(width, height): Position, it: &Scene| (width.max(it.size.0), height.max(it.size.1));
+    let (width, height) = scenes.iter().fold((0.0, 0.0), largest);
+    let size = (width * scenes.len().min(2) as f32, height * scenes.len().div_ceil(2) as f32);
+    let corners = (0..).map(|at| ((at % 2) as f32 * width, (at / 2) as f32 * height));
+    (size, corners.zip(scenes).collect())
+}
+
 impl Scene {
     /// Lays out a chart. The legend goes below, where it hides no data, and makes the page taller.
     pub fn of(chart: &Chart, page: Page) -> Self {
@@ -109,7 +137,7 @@ impl Scene {
             scene.over.push(rule(&[(left - TICK, at), (left, at)], INK));
             scene.over.push(text(label, (left - 2.0 * TICK, at + 0.35 * FONT_SIZE), 1.0));
         }
-        for (place, label) in x.ticks(((right - left) / 55.0) as usize) {
+        for (place, label) in chart.x_ticks(((right - left) / 55.0) as usize) {
             let (at, _) = scene.page_position(place, 0.0);
             scene.over.push(rule(&[(at, bottom), (at, bottom + TICK)], INK));
             scene.over.push(text(&label, (at, bottom + TICK + LEADING - 2.0), 0.5));
@@ -129,12 +157,15 @@ impl Scene {
         });
 
         for (position, line) in chart.lines.iter().enumerate() {
-            scene.add_band(position, line, x, y);
+            scene.add_band(chart.slot(position), line, x, y);
         }
-        for (position, line) in chart.lines.iter().enumerate() {
-            scene.add_curve(position, line, x, y);
+        // Faint dots go below all else.
+        let mut lines: Vec<_> = chart.lines.iter().enumerate().collect();
+        lines.sort_by_key(|(_, line)| line.mark != Mark::FaintDot);
+        for (position, line) in lines {
+            scene.add_curve(chart.slot(position), line, x, y);
         }
-        scene.add_legend(&chart.lines);
+        scene.add_legend(chart);
         scene
     }
 
@@ -172,23 +203,20 @@ impl Scene {
             .iter()
             .map(|p| self.page_position(x.place(p.step), y.place(p.mean)))
             .collect();
-        if let [(across, down)] = vertices[..] {
-            let diamond = [(-3.0, 0.0), (0.0, -3.0), (3.0, 0.0), (0.0, 3.0)];
-            let points = diamond.map(|(dx, dy)| (across + dx, down + dy)).to_vec();
-            self.data.push(Primitive::Area { points, colour, opacity: 1.0 });
+        if line.mark != Mark::Curve || vertices.len() == 1 {
+            self.data.extend(vertices.iter().flat_map(|at| point_shapes(line.mark, *at, colour)));
         }
-        self.data.push(line_stroke(position, vertices));
+        if line.mark == Mark::Curve {
+            self.data.push(line_stroke(position, vertices));
+        }
         for (step, value) in line.divergence_marks() {
-            let (across, down) = self.page_position(x.place(step), y.place(value).clamp(0.0, 1.0));
-            for slant in [-3.0, 3.0] {
-                let points = vec![(across - 3.0, down - slant), (across + 3.0, down + slant)];
-                self.over.push(Primitive::Stroke { points, colour, width: 1.4, dash: &[] });
-            }
+            let at = self.page_position(x.place(step), y.place(value).clamp(0.0, 1.0));
+            self.over.extend(point_shapes(Mark::Cross, at, colour));
         }
     }
 
-    fn add_legend(&mut self, lines: &[Line]) {
-        let labels: Vec<String> = lines.iter().map(Line::legend).collect();
+    fn add_legend(&mut self, chart: &Chart) {
+        let labels: Vec<String> = chart.lines.iter().map(Line::legend).collect();
         let entry_width =
             labels.iter().map(|label| text_width(label)).fold(0.0, f32::max) + SWATCH + 3.0 * GAP;
         let columns = (((self.size.0 - GAP) / entry_width) as usize).clamp(1, labels.len().max(1));
@@ -200,7 +228,13 @@ impl Scene {
             let across = start + (position / rows) as f32 * entry_width;
             let baseline = self.size.1 + (position % rows + 1) as f32 * LEADING;
             let level = baseline - 0.35 * FONT_SIZE;
-            self.over.push(line_stroke(position, vec![(across, level), (across + SWATCH, level)]));
+            let slot = chart.slot(position);
+            self.over.extend(match chart.lines[position].mark {
+                Mark::Curve => {
+                    vec![line_stroke(slot, vec![(across, level), (across + SWATCH, level)])]
+                }
+                mark => point_shapes(mark, (across + SWATCH / 2.0, level), PALETTE[slot]),
+            });
             self.over.push(text(label, (across + SWATCH + GAP, baseline), 0.0));
         }
         self.size.1 += rows as f32 * LEADING + 1.5 * GAP;

@@ -1,30 +1,34 @@
-//! A chart as an SVG image.
+//! Charts as an SVG image.
 
 use super::Chart;
-use super::scene::{FONT_SIZE, Page, Position, Primitive, Scene};
+use super::scene::{FONT_SIZE, Page, Position, Primitive, Scene, arrange};
 
-impl Chart {
-    /// Draws the chart as SVG. Its text stays text, so that it can be edited and searched.
-    pub fn svg(&self, page: Page) -> String {
-        let Scene {
-            size: (width, height),
-            frame: ((left, top), (right, bottom)),
-            under,
-            data,
-            over,
-        } = Scene::of(self, page);
-        let [under, data, over] =
-            [under, data, over].map(|shapes| shapes.iter().map(element).collect::<String>());
-        let (across, down) = (right - left, bottom - top);
-        format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.1}pt\" height=\"{height:.1}pt\" \
-             viewBox=\"0 0 {width:.1} {height:.1}\" font-family=\"DejaVu Sans, Verdana, sans-serif\" \
-             font-size=\"{FONT_SIZE}\" stroke-linejoin=\"round\">\n\
-             <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
-             <clipPath id=\"plot\"><rect x=\"{left:.2}\" y=\"{top:.2}\" width=\"{across:.2}\" \
-             height=\"{down:.2}\"/></clipPath>\n\
-             {under}<g clip-path=\"url(#plot)\">\n{data}</g>\n{over}</svg>\n"
-        )
+/// Draws charts as one SVG. Its text stays text, so that it can be edited and searched.
+pub fn svg(charts: &[Chart], page: Page) -> String {
+    let ((width, height), scenes) = arrange(charts, page);
+    let panels: String = scenes.into_iter().enumerate().map(panel).collect();
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.1}pt\" height=\"{height:.1}pt\" \
+         viewBox=\"0 0 {width:.1} {height:.1}\" font-family=\"DejaVu Sans, Verdana, sans-serif\" \
+         font-size=\"{FONT_SIZE}\" stroke-linejoin=\"round\">\n\
+         <rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{panels}</svg>\n"
+    )
+}
+
+fn panel((number, ((x, y), scene)): (usize, (Position, Scene))) -> String {
+    let Scene { frame: ((left, top), (right, bottom)), under, data, over, .. } = scene;
+    let [under, data, over] =
+        [under, data, over].map(|shapes| shapes.iter().map(element).collect::<String>());
+    let (across, down) = (right - left, bottom - top);
+    let shapes = format!(
+        "<clipPath id=\"plot{number}\"><rect x=\"{left:.2}\" y=\"{top:.2}\" width=\"{across:.2}\" \
+         height=\"{down:.2}\"/></clipPath>\n\
+         {under}<g clip-path=\"url(#plot{number})\">\n{data}</g>\n{over}"
+    );
+    if number == 0 {
+        shapes
+    } else {
+        format!("<g transform=\"translate({x:.2} {y:.2})\">\n{shapes}</g>\n")
     }
 }
 

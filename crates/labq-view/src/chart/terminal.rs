@@ -10,13 +10,23 @@ use ratatui::widgets::Widget;
 use ratatui::widgets::canvas::{self, Canvas, Context};
 
 use super::axis::Axis;
-use super::{Chart, Line};
+use super::{Chart, Line, Mark};
 
 /// The terminal's own colours, which suit its background, in the palette's order.
 const COLOURS: [u8; 7] = [4, 1, 2, 5, 3, 6, 8];
 
 fn colour(position: usize) -> Color {
     Color::Indexed(COLOURS[position % COLOURS.len()])
+}
+
+/// Returns the character for each point, unless the points are joined.
+fn symbol(mark: Mark) -> Option<&'static str> {
+    match mark {
+        Mark::Curve => None,
+        Mark::Dot => Some("●"),
+        Mark::FaintDot => Some("·"),
+        Mark::Cross => Some("×"),
+    }
 }
 
 impl Chart {
@@ -92,7 +102,7 @@ impl Chart {
             }
         }
         put(plot.x - 1, plot.bottom(), &format!("└{}", "─".repeat(plot.width.into())), plain);
-        for (place, label) in x.ticks(usize::from(plot.width / 14).max(2)) {
+        for (place, label) in self.x_ticks(usize::from(plot.width / 14).max(2)) {
             let column = plot.x + cell(place, plot.width);
             let length = label.len() as u16;
             put(column, plot.bottom(), "┬", plain);
@@ -102,18 +112,19 @@ impl Chart {
         for (row, positions) in (plot.bottom() + 2..).zip(&legend) {
             for (column, &position) in positions.iter().enumerate() {
                 let start = area.x + (column * self.legend_width()) as u16;
-                put(start, row, "━━", Style::new().fg(colour(position)));
+                let sample = symbol(self.lines[position].mark).unwrap_or("━━");
+                put(start, row, sample, Style::new().fg(colour(self.slot(position))));
                 put(start + 3, row, &self.lines[position].legend(), plain);
             }
         }
 
         let paint = |context: &mut Context<'_>| {
             for (position, line) in self.lines.iter().enumerate().rev() {
-                draw_dotted_band(context, line, colour(position), x, y, plot.width);
+                draw_dotted_band(context, line, colour(self.slot(position)), x, y, plot.width);
             }
             context.layer();
             for (position, line) in self.lines.iter().enumerate().rev() {
-                draw_curve(context, line, colour(position), x, y);
+                draw_curve(context, line, colour(self.slot(position)), x, y);
             }
         };
         let canvas =
@@ -149,6 +160,12 @@ fn draw_dotted_band(
 fn draw_curve(context: &mut Context<'_>, line: &Line, color: Color, x: Axis, y: Axis) {
     let vertices: Vec<(f64, f64)> =
         line.points.iter().map(|p| (x.place(p.step), y.place(p.mean))).collect();
+    if let Some(symbol) = symbol(line.mark) {
+        for (across, up) in vertices {
+            context.print(across, up, Span::styled(symbol, color));
+        }
+        return;
+    }
     context.draw(&canvas::Points { coords: &vertices, color });
     for pair in vertices.windows(2) {
         context.draw(&canvas::Line::new(pair[0].0, pair[0].1, pair[1].0, pair[1].1, color));

@@ -9,11 +9,14 @@ mod model;
 mod tests;
 
 use labq_core::UserError;
+use labq_core::run::State;
 use labq_core::text::count;
 use serde::Serialize;
 
+use crate::chart::Chart;
 use crate::number::Style;
 use crate::samples::{Sample, can_be_pooled};
+use crate::search::Course;
 use crate::study::{Group, Study, has_versions};
 use crate::summary::{Options, Row, Summary};
 use factor::{Factor, MOST_LEVELS};
@@ -26,6 +29,8 @@ pub struct Effects {
     pub parameters: Vec<Effect>,
     /// Sentences that say which runs count, and what the shares leave open.
     pub remarks: Vec<String>,
+    /// The charts of the job's search, if that is for this metric.
+    pub search: Vec<Chart>,
 }
 
 /// The effect of one parameter, or of several that only vary together.
@@ -68,7 +73,12 @@ impl Effects {
     ) -> Result<Self, UserError> {
         let varying: Vec<String> = study.varying().into_iter().map(str::to_owned).collect();
         let mut groups = study.groups_over(&[], &varying, &[])?;
+        let course = Course::of_search(study, &groups).filter(|course| course.metric() == metric);
+        let search = course.map(|course| course.charts()).unwrap_or_default();
         let mut remarks = Vec::new();
+        if study.runs().any(|run| run.state == State::Stopped) {
+            remarks.push("Stopped runs do not count, which hides how bad some values are.".into());
+        }
         let newest = groups.iter().map(|group| group.version).max().unwrap_or(1);
         if has_versions(&groups) {
             remarks.push(format!("Only version {newest}, the newest, counts."));
@@ -101,7 +111,7 @@ impl Effects {
             remarks.push(format!("Left out: {} that diverged.", count(left_out, "run")));
         }
         remarks.extend(rest(&parameters, &model));
-        Ok(Self { parameters, remarks })
+        Ok(Self { parameters, remarks, search })
     }
 }
 

@@ -6,7 +6,8 @@ use labq_core::text::{count, first_few, printable};
 use labq_core::value::Value;
 use labq_store::files;
 use labq_store::metrics::Extent;
-use labq_view::chart::{Chart, Line, PALETTE, Page};
+use labq_view::chart::{Chart, Line, PALETTE, Page, png, svg};
+use labq_view::search::{Course, how_to_confirm};
 use labq_view::study::{Group, Study, has_versions};
 use labq_view::{summary, table};
 use serde_json::json;
@@ -16,6 +17,7 @@ use crate::results_scope::{Scope, check_metric};
 use crate::value_parsers::positive;
 use crate::{provenance, ui};
 
+const STEP: &str = "step";
 const MOST_POINTS: usize = 1500;
 const DOTS_PER_INCH: f32 = 300.0;
 
@@ -28,6 +30,9 @@ pub struct Args {
     names: Vec<String>,
     #[command(flatten)]
     scope: Scope,
+    /// Draw each run's last value against this parameter; `step` draws a search's curves
+    #[arg(long, value_name = "KEY")]
+    against: Option<String>,
     /// Write a .svg or a .png, instead of drawing in the terminal
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -43,9 +48,9 @@ pub struct Args {
     /// A line above the plot
     #[arg(long, help_heading = "Looks")]
     title: Option<String>,
-    /// What the steps are
-    #[arg(long, value_name = "TEXT", default_value = "step", help_heading = "Looks")]
-    xlabel: String,
+    /// What the steps are [default: step]
+    #[arg(long, value_name = "TEXT", help_heading = "Looks")]
+    xlabel: Option<String>,
     /// What the values are [default: the metric]
     #[arg(long, value_name = "TEXT", help_heading = "Looks")]
     ylabel: Option<String>,
@@ -79,29 +84,76 @@ impl Args {
     pub fn run(self) -> Result<Outcome> {
         let studies = self.scope.studies(&self.names, Extent::Whole)?;
         check_metric(&studies, &self.metric)?;
-        let chart = Chart {
-            lines: self.lines(self.scope.groups(&studies)?)?,
-            title: self.title.clone(),
-            x_label: self.xlabel.clone(),
-            y_label: self.ylabel.clone().unwrap_or_else(|| self.metric.clone()),
-            is_log: self.log,
-            y_range: self.range,
+        let jobs = self.scope.groups(&studies)?;
+        let mut charts = match self.scatters(&jobs)? {
+            Some(charts) => charts,
+            None => {
+                vec![Chart { lines: self.lines(jobs)?, x_label: STEP.into(), ..Chart::default() }]
+            }
         };
-        let means = chart.lines.iter().flat_map(|line| &line.points).map(|point| point.mean);
+        let is_alone = charts.len() == 1;
+        for chart in &mut charts {
+            chart.title.clone_from(&self.title);
+            chart.y_label = self.ylabel.clone().unwrap_or_else(|| self.metric.clone());
+            (chart.is_log, chart.y_range) = (self.log, self.range);
+            if let Some(label) = self.xlabel.as_ref().filter(|_| is_alone) {
+                chart.x_label.clone_from(label);
+            }
+        }
+        let lines = charts.iter().flat_map(|chart| &chart.lines);
+        let means = lines.flat_map(|line| &line.points).map(|point| point.mean);
         if self.log && means.chain(self.range.map(|(low, _)| low)).any(|value| value <= 0.0) {
             ui::warn(
                 "a logarithmic axis has no place for zero or less, so such values are cut off",
             );
         }
         match &self.output {
-            Some(path) => self.write(&chart, path)?,
-            None if self.json => ui::json(&json!({"metric": self.metric, "lines": chart.lines}))?,
+            Some(path) => self.write(&charts, path)?,
+            None if self.json => {
+                ui::json(&json!({"metric": self.metric, "lines": charts[0].lines}))?
+            }
             None => {
                 let width = comfy_table::Table::new().width().unwrap_or(100).clamp(30, 160);
-                ui::result(chart.text(width, 23))?;
+                let text = |chart: &Chart| chart.text(width, if is_alone { 23 } else { 13 });
+                ui::result(charts.iter().map(text).collect::<Vec<_>>().join("\n\n"))?;
             }
         }
         Ok(Outcome::Success)
+    }
+
+    /// Returns the charts with a dot for each run, if those are asked for or the only job is a search
+    /// for this metric.
+    fn scatters(&self, jobs: &[(&Study, Vec<Group<'_>>)]) -> Result<Option<Vec<Chart>>> {
+        let having =
+            jobs.iter().filter(|(study, _)| study.metrics().contains(self.metric.as_str()));
+        let having: Vec<_> = having.collect();
+        let has_only_curves = self.json || self.top.is_some() || self.scope.pools();
+        match (self.against.as_deref(), &having[..]) {
+            (Some(STEP), _) => Ok(None),
+            (Some(name), [(study, groups)]) => {
+                study.check_parameter(name)?;
+                Ok(Some(vec![Course::new(study, groups, &self.metric).against(name)]))
+            }
+            (Some(_), _) => {
+                let names = first_few(having.iter().map(|(study, _)| &study.job), 5);
+                refuse("--against draws one job", format!("name one after the metric: {names}"))
+            }
+            (None, [(study, groups)]) if !has_only_curves => {
+                let course =
+                    Course::of_search(study, groups).filter(|it| it.metric() == self.metric);
+                let charts = course.map(|course| course.charts());
+                // Until a run has ended, there are only curves to see.
+                let charts = charts.filter(|all| all.iter().skip(1).any(|it| !it.lines.is_empty()));
+                if charts.is_some() {
+                    ui::say(format_args!(
+                        "{} `--against step` draws the curves.",
+                        how_to_confirm(&study.job)
+                    ));
+                }
+                Ok(charts)
+            }
+            (None, _) => Ok(None),
+        }
     }
 
     /// Picks the curves to draw. They are in the order of their configurations, so that colours
@@ -171,10 +223,10 @@ impl Args {
         Ok(lines)
     }
 
-    fn write(&self, chart: &Chart, path: &Path) -> Result<()> {
+    fn write(&self, charts: &[Chart], path: &Path) -> Result<()> {
         let image = match path.extension().map(|kind| kind.to_ascii_lowercase()) {
-            Some(kind) if kind == "svg" => Some(chart.svg(self.size).into_bytes()),
-            Some(kind) if kind == "png" => chart.png(self.size, DOTS_PER_INCH),
+            Some(kind) if kind == "svg" => Some(svg(charts, self.size).into_bytes()),
+            Some(kind) if kind == "png" => png(charts, self.size, DOTS_PER_INCH),
             _ => {
                 let help = "end its name with .svg or .png; `rsvg-convert -f pdf` turns the first into a PDF";
                 return refuse(format!("labq cannot write {}", path.display()), help);

@@ -3,6 +3,7 @@
 use labq_core::text::{count, printable, suggest};
 use labq_store::metrics::Extent;
 use labq_view::comparison::Comparison;
+use labq_view::search::Course;
 use labq_view::study::{Group, Study};
 use labq_view::summary::{Options, Pick, Summary};
 use labq_view::table::{self, Cells};
@@ -92,7 +93,10 @@ impl Args {
 
         let mut comparisons = self.comparisons(&groups, &tables)?;
         self.sort(&mut comparisons, &groups)?;
-        let remarks: Vec<String> = comparisons.iter().map(|it| self.remarks(it)).collect();
+        let courses: Vec<Course<'_>> =
+            groups.iter().filter_map(|(study, groups)| Course::of_search(study, groups)).collect();
+        let remarks = comparisons.iter().map(|it| self.remarks(it) + &by_parameter(it, &courses));
+        let remarks: Vec<String> = remarks.collect();
         let most = self.top.unwrap_or(if format == Format::Table { MOST_ROWS } else { usize::MAX });
         for comparison in &mut comparisons {
             comparison.truncate(most);
@@ -101,7 +105,11 @@ impl Args {
         let parts: Vec<String> = match format {
             Format::Json | Format::Curves => {
                 let rows: Vec<_> = summaries.iter().flat_map(|it| it.json_rows()).collect();
-                ui::json(&json!({"rows": rows}))?;
+                let mut json = json!({"rows": rows});
+                if !courses.is_empty() {
+                    json["searches"] = courses.iter().map(Course::json).collect();
+                }
+                ui::json(&json)?;
                 Vec::new()
             }
             Format::Csv => vec![table::csv(&summaries)],
@@ -262,6 +270,14 @@ fn tables_of<'a>(study: &'a Study, asked: &'a [Vec<String>]) -> Vec<Vec<&'a str>
         table.iter().map(String::as_str).filter(|it| known.contains(it)).collect()
     };
     asked.iter().map(own).collect()
+}
+
+/// Renders how each parameter does, below the table of a search's own metric.
+fn by_parameter(comparison: &Comparison, courses: &[Course<'_>]) -> String {
+    let Summary { job, metric, .. } = comparison.first();
+    let own = courses.iter().find(|it| it.study.job == *job && it.metric() == metric);
+    let Some((header, rows)) = own.map(Course::by_parameter) else { return String::new() };
+    format!("\n\n{}\n{}", ui::dim("By parameter, at the last step"), ui::table(&header, rows))
 }
 
 /// Renders a table for the terminal, with its figures aligned on the right.

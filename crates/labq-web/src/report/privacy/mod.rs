@@ -115,7 +115,10 @@ impl Redactor {
         }
         study.job = self.redact_name(&study.job);
         study.goals = goals;
-        for name in &mut study.over {
+        let searched = study.search.iter_mut().flat_map(|search| {
+            search.parameters.iter_mut().map(|(name, _)| name).chain([&mut search.metric])
+        });
+        for name in study.over.iter_mut().chain(searched) {
             *name = self.redact_name(name);
         }
         for configuration in &mut study.configurations {
