@@ -216,6 +216,13 @@ def test_a_true_default_is_found_in_a_settings_file(lab):
     command = ["--", "python3 net.py --config=base.yaml {options}"]
     assert "base.yaml sets bias to true" in lab.refusal("run", "-p", "bias=false", *command)
     lab.labq("run", "--dry-run", "-p", "amp=false", *command)
+    assert "base.yaml" in lab.refusal("run", "-p", "bias=false", "-p", "config=base.yaml", *NET)
+
+
+def test_a_computed_default_of_a_parsed_function_is_not_taken_for_false(lab):
+    lab.write("net.py", TURNED_OFF["typer"][0].replace("(True)", "(os.name == 'posix')"))
+    assert "its default is computed" in lab.refusal("run", "-p", "bias=false", *NET)
+    lab.labq("run", "--dry-run", "-p", "bias=true,None", *NET)
 
 
 @pytest.mark.parametrize("program", ["python -m pip", "pip"])

@@ -296,7 +296,8 @@ def test_rows_that_came_with_the_code_are_not_the_runs(lab, name, way):
     lab.labq("wait")
     if way == "digest":
         shutil.rmtree(Path(lab.runs()["a.1.0"]["dir"]) / "saves")
-    assert read(lab) == ({"loss": {3: 5}}, "")
+    found, said = read(lab)
+    assert found == {"loss": {3: 5}} and "came with the code, and do not count" in said
 
 
 @pytest.mark.parametrize("options", [[], ["--in-place"]])

@@ -329,5 +329,34 @@ def test_an_old_cache_stays_while_its_runs_go_on_and_is_kept_from_other_jobs(lab
     assert "train.1.0 may still use it" in lab.refusal(*typed)
     lab.open_gate()
     lab.labq("wait")
+    assert "features.npy appeared under train.1.0" in lab.refusal(*typed)
+    (lab.root / "data/features.npy").unlink()
     lab.labq(*typed)
     assert lab.saved("typed.1.0", "lr") == "1e-6" and (lab.root / "data/model-1.pt").exists()
+
+
+def test_a_cache_is_known_by_the_values_that_runs_share_and_can_be_restored(lab):
+    describe_caching(lab, "python3 train.py {n} {size}")
+    script = CACHING.replace('"data/features.npy"', 'f"data/reads_{sys.argv[2]}.npy"')
+    lab.write("train.py", script)
+    lab.labq("run", "-p", "n=1", "-p", "size=32,64", "-j1")
+    lab.write("train.py", script.replace("0.01", "1e-6"))
+    assert "Moved 1 file" in lab.labq("run", "-p", "n=2", "-p", "size=64").stderr
+    assert rates(lab) == ["0.01", "0.01", "1e-6"]
+    assert "Caches of train.2.0: reads_64.npy" in lab.labq("trash").stdout
+    (lab.root / "data/reads_64.npy").unlink()
+    lab.labq("restore", "train.2")
+    assert (lab.root / "data/reads_64.npy").read_text() == "0.01"
+    assert "empty" in lab.labq("trash").stderr
+
+
+def test_notes_that_the_user_writes_beside_a_runs_model_stay(lab):
+    lab.write("train.sh", f"mkdir -p $1; set -- $1/model.pt\n{ONCE}")
+    lab.describe(f"jobs.train.command = '''sh train.sh ~/exp; {GATED}'''")
+    lab.labq("run", "--detach")
+    lab.started(1)
+    notes = lab.folder / "home/exp/notes.md"
+    notes.write_text("mine")
+    lab.open_gate()
+    lab.labq("wait")
+    assert "Moved 1 file" in lab.labq("run", "--rerun", "all").stderr and notes.exists()

@@ -252,7 +252,7 @@ impl<'a> Authors<'a> {
 
 /// Splits text into groups of letters and of digits, so that `fold_0`, `Fold0` and `fold=0` are
 /// alike.
-fn words(text: &str) -> Vec<String> {
+pub fn words(text: &str) -> Vec<String> {
     let characters: Vec<char> = text.to_lowercase().chars().collect();
     let kind = |c: &char| (c.is_alphabetic(), c.is_numeric());
     let runs = characters.chunk_by(|a, b| kind(a) == kind(b));

@@ -57,6 +57,9 @@ pub struct Note {
     pub bin: PathBuf,
     /// Each move, with the ids and folder names of the runs that may have written the file.
     pub moves: Vec<(Vec<String>, Move)>,
+    /// Whether the files are caches, whose runs did not go to the trash with them.
+    #[serde(default)]
+    pub is_of_caches: bool,
 }
 
 impl Note {
@@ -67,13 +70,28 @@ impl Note {
         Ok(files::real_fs().replace_json(&folder.join(name), self)?)
     }
 
+    /// Deletes the note, once its files have left the trash.
+    pub fn delete(&self, store: &Store) -> Result<()> {
+        for path in Self::paths(store)? {
+            let other: Self = files::real_fs().read_json(&path)?;
+            if (&other.host, &other.bin) == (&self.host, &self.bin) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Reads all notes, newest first.
     pub fn read_all(store: &Store) -> Result<Vec<Self>> {
+        Self::paths(store)?.iter().rev().map(|path| files::real_fs().read_json(path)).collect()
+    }
+
+    fn paths(store: &Store) -> Result<Vec<PathBuf>> {
         let mut paths: Vec<PathBuf> =
             files::entries(&bins(store))?.iter().map(fs::DirEntry::path).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
         paths.sort();
-        paths.iter().rev().map(|path| files::real_fs().read_json(path)).collect()
+        Ok(paths)
     }
 }
 

@@ -2,75 +2,90 @@
 
 use std::collections::HashSet;
 
-/// Parts of statements that append to a file, and of those that write or read one.
+/// Parts of statements that append to a file.
 const APPEND_MARKERS: [&str; 10] =
     ["tee -a", "append=T", "'a'", "\"a\"", "'a+'", "\"a+\"", "'ab'", "\"ab\"", "'at'", "\"at\""];
-pub(super) const WRITE_MARKERS: [&str; 14] = [
+/// The parts of calls that write a whole file.
+const OVERWRITING_CALLS: [&str; 8] = [
     "'w'",
     "\"w\"",
-    "'wb'",
-    "\"wb\"",
-    "save",
-    "dump",
-    "write",
-    "to_csv",
-    "to_pickle",
-    "to_parquet",
-    "to_json",
-    "to_hdf",
-    "to_feather",
-    "tofile",
+    ".to_csv(",
+    ".to_json(",
+    ".write_text(",
+    ".savetxt(",
+    "write.csv(",
+    "CSVLogger(",
 ];
-pub(super) const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
+/// The calls that only mention a path.
+const MENTIONING_CALLS: [&str; 7] =
+    ["print(", "echo ", ".info(", ".debug(", ".warning(", ".mkdir(", "makedirs("];
+/// A bracket that is still open after this many lines lies in a string.
+const LONGEST_STATEMENT: usize = 30;
 
 /// What the statements do that name a file, or a variable that holds its path.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct FileUses {
-    pub writes: bool,
+    pub overwrites: bool,
     pub appends: bool,
-    /// Whether a statement does anything else with it, such as testing whether it exists.
-    pub reads: bool,
+    /// Whether a statement does anything else with it, and so may read it.
+    pub may_read: bool,
 }
 
 impl FileUses {
     /// Whether nothing of what the file held before can last.
     pub fn only_overwrites(self) -> bool {
-        self.writes && !self.appends && !self.reads
-    }
-
-    /// Whether one run may write the file for the next to read.
-    pub fn is_cache(self) -> bool {
-        self.writes && !self.appends && self.reads
+        self.overwrites && !self.appends && !self.may_read
     }
 
     /// Adds the uses in the text of a program, or else of a shell script.
     pub(super) fn add(&mut self, file_name: &str, text: &str, is_program: bool) {
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let statements: Vec<&str> = lines.flat_map(|line| line.split([';', '|', '&'])).collect();
+        if !text.contains(file_name) {
+            return;
+        }
+        let statements = statements(text, is_program);
         let naming = statements.iter().filter(|statement| statement.contains(file_name));
         let holders: HashSet<String> = naming.filter_map(|it| holder_in(it)).collect();
-        let names_it =
+        let is_named_in =
             |text: &str| text.contains(file_name) || words(text).any(|word| holders.contains(word));
-        for statement in statements.into_iter().filter(|it| names_it(it)) {
+        for statement in statements.iter().filter(|it| is_named_in(it)) {
             let has_any = |markers: &[&str]| markers.iter().any(|it| statement.contains(it));
             let redirects = |arrow| {
                 let rest = statement.split(arrow).skip(1);
-                rest.filter_map(|rest| rest.split_whitespace().next()).any(names_it)
+                rest.filter_map(|rest| rest.split_whitespace().next()).any(is_named_in)
             };
-            let writes = if is_program { has_any(&WRITE_MARKERS) } else { redirects(">") };
+            let is_holder = statement.contains(file_name) && holder_in(statement).is_some();
             if has_any(&APPEND_MARKERS) || redirects(">>") {
                 self.appends = true;
-            } else if statement.contains(file_name) && holder_in(statement).is_some() {
-                continue;
-            } else if is_program && has_any(&["read", "load", "exists", "is_file", "isfile"]) {
-                self.reads = true;
-            } else if writes {
-                self.writes = true;
+            } else if (is_program && has_any(&OVERWRITING_CALLS)) || (!is_program && redirects(">"))
+            {
+                self.overwrites = true;
+                self.may_read |= has_any(&["read_", "load(", "exists", "is_file", "isfile"]);
             } else {
-                self.reads |= !has_any(&["print(", "echo "]);
+                self.may_read |= !is_holder && !has_any(&MENTIONING_CALLS);
             }
         }
     }
+}
+
+/// Splits a text into statements. In a program, one goes on until its brackets are closed.
+pub(super) fn statements(text: &str, is_program: bool) -> Vec<String> {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    if !is_program {
+        return lines.flat_map(|line| line.split([';', '|', '&'])).map(str::to_owned).collect();
+    }
+    let (mut statements, mut open) = (Vec::new(), Vec::new());
+    let mut depth = 0;
+    for line in lines {
+        open.push(line);
+        depth = (depth + line.matches(['(', '[']).count())
+            .saturating_sub(line.matches([')', ']']).count());
+        if depth == 0 || open.len() == LONGEST_STATEMENT {
+            statements.extend(open.join(" ").split(';').map(str::to_owned));
+            (open, depth) = (Vec::new(), 0);
+        }
+    }
+    statements.extend(open.into_iter().map(str::to_owned));
+    statements
 }
 
 /// Returns the variable or the option that a statement gives a path to, if that is all it does.
@@ -81,11 +96,12 @@ fn holder_in(statement: &str) -> Option<String> {
     }
     let (name, value) = statement.split_once('=')?;
     let is_assignment = !name.contains(['(', '>', '-']);
-    let makes_path = ["Path(", "path", "paste", "format("].iter().any(|it| value.contains(it));
-    let opens = READ_MARKERS.iter().any(|call| value.contains(call))
-        || (value.contains(['(', '`']) && !makes_path);
+    let makes_path = |call: &str| {
+        ["Path", "join", "path", "paste0", "format", "str"].iter().any(|it| call.ends_with(it))
+    };
+    let only_names = value.split('(').rev().skip(1).all(makes_path) && !value.contains('`');
     let name = words(name.split(':').next()?).last()?;
-    (is_assignment && !opens).then(|| name.to_owned())
+    (is_assignment && only_names).then(|| name.to_owned())
 }
 
 pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -97,17 +113,17 @@ fn a_file_is_followed_through_one_variable() {
     let uses = |text: &str, is_program| {
         let mut uses = FileUses::default();
         uses.add("a.csv", text, is_program);
-        (uses.only_overwrites(), uses.is_cache(), uses.appends)
+        (uses.only_overwrites(), uses.appends)
     };
-    let (anew, cache, appended) =
-        ((true, false, false), (false, true, false), (false, false, true));
-    assert_eq!(uses("table.to_csv('a.csv', index=False)", true), anew);
+    let (anew, unclear, appended) = ((true, false), (false, false), (false, true));
+    assert_eq!(uses("table.to_csv(\n  'a.csv', index=False\n)\nlog.info('see a.csv')", true), anew);
     assert_eq!(
         uses("p.add_argument('--log-to', default='a.csv')\nopen(a.log_to, 'w')", true),
         anew
     );
-    assert_eq!(uses("path: str = 'a.csv'\nprint(path)\nt.to_csv(path, mode='a')", true), appended);
-    assert_eq!(uses("old = read_csv('a.csv')\nconcat(old).to_csv('a.csv')", true), cache);
-    assert_eq!(uses("F=data/a.csv; [ -e $F ] || prepare > $F", false), cache);
+    assert_eq!(uses("path: str = 'a.csv'\nt.to_csv(path,\n mode='a')", true), appended);
+    assert_eq!(uses("old = read_csv('a.csv')\nconcat(old).to_csv('a.csv')", true), unclear);
+    assert_eq!(uses("write_log('a.csv', row)", true), unclear);
+    assert_eq!(uses("F=data/a.csv; [ -e $F ] || prepare > $F", false), unclear);
     assert_eq!(uses("echo x > a.csv; echo 1 >> a.csv", false), appended);
 }

@@ -3,9 +3,28 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::file_uses::{FileUses, READ_MARKERS, WRITE_MARKERS, words};
+use super::file_uses::{FileUses, statements, words};
 use super::mentions::{is_separator, needs_quotes};
 use super::{Mentions, References};
+
+/// Parts of statements that write a file, and of those that read one.
+const WRITE_MARKERS: [&str; 14] = [
+    "'w'",
+    "\"w\"",
+    "'wb'",
+    "\"wb\"",
+    "save",
+    "dump",
+    "write",
+    "to_csv",
+    "to_pickle",
+    "to_parquet",
+    "to_json",
+    "to_hdf",
+    "to_feather",
+    "tofile",
+];
+const READ_MARKERS: [&str; 3] = ["read", "load", "open("];
 
 const TABLE_ENDINGS: [&str; 5] = [".csv", ".tsv", ".log", ".json", ".jsonl"];
 /// A text with more tables is a list of samples.
@@ -80,15 +99,19 @@ impl JobText {
             }
         }
         for (path, text) in self.files.iter().filter(|(path, _)| needs_quotes(path)) {
+            let all = statements(text, true);
+            let statements = || all.iter().map(String::as_str);
             let writes = |line: &&str| WRITE_MARKERS.iter().any(|marker| line.contains(marker));
-            let variables: HashSet<&str> = text.lines().filter(writes).flat_map(words).collect();
+            let variables: HashSet<&str> = statements().filter(writes).flat_map(words).collect();
             let holds_path = |line: &&str| {
                 line.split_once('=').is_some_and(|(name, value)| {
                     words(name).last().is_some_and(|name| variables.contains(name))
-                        && !READ_MARKERS.iter().any(|call| value.contains(call))
+                        && !READ_MARKERS.iter().any(|call| {
+                            value.split(['"', '\'']).next().is_some_and(|code| code.contains(call))
+                        })
                 })
             };
-            for line in text.lines().filter(|line| writes(line) || holds_path(line)) {
+            for line in statements().filter(|line| writes(line) || holds_path(line)) {
                 mentions.add_file(path, line);
             }
         }
@@ -110,8 +133,11 @@ impl JobText {
         let texts = self.files.iter().map(|(_, text)| text).chain([&self.command]);
         let names = texts.flat_map(|text| text.split(|c| is_separator(c) || c == '/'));
         let is_table = |name: &&str| TABLE_ENDINGS.iter().any(|ending| name.ends_with(ending));
-        let tables: BTreeSet<&str> = names.filter(is_table).take(MOST_TABLES).collect();
-        let overwritten = tables.into_iter().filter(|name| self.uses_of(name).only_overwrites());
+        let tables: BTreeSet<&str> = names.filter(is_table).collect();
+        let overwritten = tables
+            .into_iter()
+            .take(MOST_TABLES)
+            .filter(|name| self.uses_of(name).only_overwrites());
         overwritten.map(str::to_owned).collect()
     }
 }

@@ -145,12 +145,9 @@ impl Mentions {
         self.has_name_of.contains(last_word(name_of(path)))
     }
 
-    /// Whether the text has every part of a path, so that none is filled in for a run.
-    pub fn has_all_of(&self, path: &Path) -> bool {
-        self.has_name_of(path)
-            && folder_names(path).all(|folder| {
-                folder.is_empty() || self.parents.contains(folder) || self.folders.contains(folder)
-            })
+    /// Whether the text has a name as it is, as a file's or as a folder's.
+    pub fn has_part(&self, name: &str) -> bool {
+        self.has_name_of.contains(last_word(name)) || self.parents.contains(last_word(name))
     }
 
     /// Whether the text has the file's name, a folder above it, or a pattern that matches it.

@@ -65,9 +65,8 @@ pub(super) fn abandon_purged(submission: &mut RemoteSubmission, runs: &[u32]) ->
     let cause =
         "its result was deleted before the download, as by a purge; `labq run` starts it again";
     let change = |&run| (run, EventKind::Abandoned { exit: Exit::because(ExitKind::Lost, cause) });
-    while !runs.is_empty() && submission.decide(runs.iter().map(change).collect())? == Commit::Lost
-    {
-    }
+    // Another command may have made a decision in the meantime.
+    while submission.decide(runs.iter().map(change).collect())? == Commit::Lost {}
     Ok(())
 }
 

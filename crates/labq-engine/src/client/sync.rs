@@ -318,7 +318,9 @@ impl RemoteSync {
             self.warnings.extend(outcome.warnings);
             let Some(submission) = self.submissions.get_mut(&number) else { continue };
             submission.unfetchable.extend(outcome.failed);
-            abandon_purged(submission, &outcome.purged)?;
+            if !outcome.purged.is_empty() {
+                abandon_purged(submission, &outcome.purged)?;
+            }
         }
         Ok(total)
     }

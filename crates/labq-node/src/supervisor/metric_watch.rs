@@ -175,6 +175,7 @@ impl Watch {
         }
         if self.found.update(candidates, &self.log, stage) || stage.is_over() {
             let curves = self.found.curves(&mut complaints);
+            complaints.extend(self.found.shortened_warnings());
             // A file that is still being written may only seem damaged.
             if !stage.is_over() {
                 complaints.clear();

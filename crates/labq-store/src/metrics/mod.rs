@@ -115,6 +115,8 @@ impl Reader {
             let saves = Root { path: folder.saves(), code: self.code.clone() };
             found.update(saves.candidates(&sources.files), &folder.log(), stage);
             self.saved = found.curves(&mut self.complaints);
+            // The supervisor knows more about those rows, and its digest has the last word.
+            self.complaints.extend(found.shortened_warnings().filter(|_| digest.is_none()));
         }
         if let Some(path) = digest {
             files::optional(self.digest.advance(&path, false, |it, line, _| it.read_line(line)))?;

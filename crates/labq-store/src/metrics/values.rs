@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use labq_core::curve::Curves;
+use labq_core::curve::{Curve, Curves};
 use labq_core::text::count;
 
 /// The curves in one file.
@@ -19,6 +19,8 @@ pub struct Values {
     repeated_step: f64,
     /// The first metric whose steps began again, so that all its earlier values were dropped.
     pub restarted: Option<String>,
+    /// Whether rows that came with the code were left out, although the run's steps go on from them.
+    pub may_lack_start: bool,
 }
 
 impl Values {
@@ -48,6 +50,15 @@ impl Values {
             self.restarted.get_or_insert_with(|| metric.to_owned());
         }
         self.record(metric, step, value);
+    }
+
+    /// Whether a curve here has steps before its first in `rest`, and none began again.
+    pub fn leads_up_to(&self, rest: &Self) -> bool {
+        let first_step = |curve: &Curve| curve.points().first().map(|&(step, _)| step);
+        let starts_later = |(metric, curve): (&String, &Curve)| {
+            self.curves.get(metric).and_then(first_step) < first_step(curve)
+        };
+        self.restarted.is_none() && self.repeated.is_none() && rest.curves.iter().any(starts_later)
     }
 
     /// Warns of the skipped lines, each of which has this fault.

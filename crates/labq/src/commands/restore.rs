@@ -33,7 +33,12 @@ impl Args {
         let workspace = Workspace::of_project_folder()?;
         let mut project_state = workspace.complete_project_state(Fetch::Everything)?;
         // The runs are chosen once, since making room adds to the trash.
-        let chosen: BTreeMap<RunId, u32> = self.choose(&project_state)?;
+        let chosen: BTreeMap<RunId, u32> = match self.choose(&project_state) {
+            Err(_) if old_state::restore_caches(&workspace, &self.names)? => {
+                return Ok(Outcome::Success);
+            }
+            chosen => chosen?,
+        };
         loop {
             let mut runs = trash::contents(&project_state);
             runs.retain(|trashed| chosen.get(&trashed.run.id) == Some(&trashed.entry));

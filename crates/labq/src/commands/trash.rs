@@ -1,6 +1,6 @@
 //! `labq trash`.
 
-use labq_core::text::{count, first_few};
+use labq_core::text::{count, first_few, printable};
 use labq_core::units::Size;
 use labq_store::left_on_host;
 use labq_store::trash::{self, Trashed};
@@ -27,6 +27,10 @@ impl Args {
         let contents = trash::contents(&project_state);
         let size = Size(trash::size(&project_state.store));
         let runs = count(contents.len(), "run");
+        let caches = old_state::trashed_caches(&project_state.store)?;
+        let cached =
+            count(caches.iter().map(|(note, _)| note.moves.len()).sum::<usize>(), "cache file");
+        let runs = if caches.is_empty() { runs } else { format!("{runs} and {cached}") };
         if self.empty {
             let on_hosts = left_on_host::in_trash(&project_state.store)?;
             for error in workspace.client.remote.delete_left_files(&on_hosts) {
@@ -44,7 +48,7 @@ impl Args {
             };
             let runs: Vec<_> = contents.iter().map(describe).collect();
             ui::json(&json!({"runs": runs, "bytes": size.0}))?;
-        } else if contents.is_empty() {
+        } else if contents.is_empty() && caches.is_empty() {
             ui::say("The trash is empty.");
         } else {
             let rows = contents.chunk_by(|a, b| a.entry == b.entry).filter_map(|removal| {
@@ -53,7 +57,14 @@ impl Args {
                 let ids = first_few(removal.iter().map(|trashed| &trashed.run.id), 6);
                 Some(vec![entry.to_string(), at, ids])
             });
-            ui::result(ui::table(&["REMOVAL", "WHEN", "RUNS"], rows))?;
+            if !contents.is_empty() {
+                ui::result(ui::table(&["REMOVAL", "WHEN", "RUNS"], rows))?;
+            }
+            for (note, ids) in &caches {
+                let files = note.moves.iter().map(|(_, it)| it.relative.0.display());
+                let (files, ids) = (printable(&first_few(files, 3)), first_few(ids, 3));
+                ui::result(format!("Caches of {ids}: {files}"))?;
+            }
             ui::say(format_args!("{runs} ({size}). `labq trash --empty` deletes them for good."));
         }
         Ok(Outcome::Success)

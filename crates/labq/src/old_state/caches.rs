@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use labq_core::job::Job;
-use labq_core::provenance::{JobText, Mentions, entry_text, is_cache};
+use labq_core::provenance::{JobText, Mentions, entry_text, is_cache, is_document};
 use labq_core::submission::Submission;
 use labq_store::fingerprints::code::CodeFiles;
 use labq_store::fingerprints::outputs::Outputs;
@@ -30,6 +30,9 @@ const MODEL_EXTENSIONS: [&str; 12] = [
     "rds",
     "safetensors",
 ];
+
+/// The extensions under which data sets are downloaded.
+const ARCHIVE_EXTENSIONS: [&str; 6] = ["bz2", "gz", "tar", "tgz", "xz", "zip"];
 
 /// Whose a file is that appeared while a run was going.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,15 +90,21 @@ impl<'a> Caches<'a> {
     /// Judges a file below `root`, a path outside the project. `was_empty` says whether a run found
     /// nothing there.
     pub fn owner_outside(&self, path: &Path, root: &Path, was_empty: bool) -> Owner {
-        let root_name = root.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let may_hold_downloads = root_name.contains("data") || root_name.contains("download");
-        let is_model = path.extension().is_some_and(|it| MODEL_EXTENSIONS.iter().any(|e| it == *e));
-        if is_named_cache(path.strip_prefix(root).unwrap_or(path))
-            || self.jobs.iter().any(|(_, written)| written.spells_out(path))
-            || (was_empty && !may_hold_downloads)
+        let has_extension =
+            |all: &[&str]| path.extension().is_some_and(|it| all.iter().any(|e| it == *e));
+        let is_model =
+            has_extension(&MODEL_EXTENSIONS) || path.to_string_lossy().ends_with(".pth.tar");
+        let is_written = self.jobs.iter().any(|(_, written)| written.spells_out(path));
+        let is_mentioned = self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path));
+        let is_download = has_extension(&ARCHIVE_EXTENSIONS)
+            || root.file_name().is_some_and(|it| it.to_string_lossy().contains("data"));
+        if is_written
+            || is_named_cache(path.strip_prefix(root).unwrap_or(path))
+            || (was_empty && (is_model || (is_mentioned && !is_download)))
         {
             Owner::Run
-        } else if is_model || self.jobs.iter().any(|(mentioned, _)| mentioned.spells_out(path)) {
+        } else if is_model || (!is_download && (is_mentioned || (was_empty && !is_document(path))))
+        {
             Owner::RunOrUser
         } else {
             Owner::Other

@@ -96,11 +96,13 @@ impl Clearing {
         candidates: &[Candidate<'_>],
         submission: &Submission,
     ) -> Result<Self> {
-        Self::find_among(workspace, candidates, submission, &|_, _| Ok(true))
+        let is_sure =
+            |file: &Found, _: &[&PastRun<'_>]| Ok(matches!(file.author, Author::Trashed(_)));
+        Self::find_among(workspace, candidates, submission, &is_sure)
     }
 
     /// Works like [`Self::find`], for only the files that `is_meant`. That gets each file with the
-    /// runs that surely wrote it.
+    /// runs under which it appeared.
     pub(super) fn find_among(
         workspace: &Workspace,
         candidates: &[Candidate<'_>],
@@ -135,7 +137,11 @@ impl Clearing {
             let bin = old_state::bins(&Store::unchecked_at(store)).join(&name);
             let mut moves = Vec::new();
             for file in &found {
-                let Author::Trashed(writers) = &file.author else { continue };
+                let writers = match &file.author {
+                    Author::Trashed(writers) => writers.as_slice(),
+                    Author::Appeared(writer) => std::slice::from_ref(writer),
+                    _ => continue,
+                };
                 let authors = writers.iter().filter_map(|&writer| candidates.get(writer));
                 if !is_meant(file, &Vec::from_iter(authors.clone().filter_map(|it| it.past)))? {
                     continue;
@@ -144,10 +150,15 @@ impl Clearing {
                 moves.push((keys, move_into(&bin, file, locations)));
             }
             if !moves.is_empty() {
-                notes.push(Note { host, bin, moves });
+                notes.push(Note { host, bin, moves, is_of_caches: false });
             }
         }
         Ok(Self(notes))
+    }
+
+    /// Marks the files as caches of runs that stay.
+    pub(super) fn of_caches(self) -> Self {
+        Self(self.0.into_iter().map(|note| Note { is_of_caches: true, ..note }).collect())
     }
 
     pub fn extend(&mut self, other: Self) {
@@ -162,7 +173,7 @@ impl Clearing {
     pub fn move_to_trash(self, workspace: &Workspace) -> Result<()> {
         for note in self.0 {
             note.write(&workspace.store)?;
-            let Note { host, bin, moves } = note;
+            let Note { host, bin, moves, .. } = note;
             let keys = moves.iter().flat_map(|(keys, _)| keys);
             let ids: BTreeSet<&str> = keys.filter_map(|key| key.split('/').next()).collect();
             let ids = first_few(ids, 4);

@@ -14,4 +14,4 @@ mod restoring;
 pub use clearing::{Clearing, saved_by};
 pub use outdated::outdated_caches;
 pub use replacing::{Starting, for_submission};
-pub use restoring::{check_restorable, delete_on_hosts, restore};
+pub use restoring::{check_restorable, delete_on_hosts, restore, restore_caches, trashed_caches};

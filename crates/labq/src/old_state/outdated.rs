@@ -1,16 +1,19 @@
 //! Finds the caches that stale runs have left, and that a new run would take for its own.
 //!
-//! The stale runs stay, and so do their models. Only a file that every run of the new code reaches
-//! under one name is a cache.
+//! The stale runs stay, and so do the files that are named after their own values. Only what a new
+//! run reaches under the same name is a cache.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::path::Path;
 
+use labq_core::authorship::{Author, words};
 use labq_core::inventory::RunRef;
 use labq_core::job::Job;
+use labq_core::launch;
 use labq_core::provenance::{JobText, Mentions};
 use labq_core::run::State;
-use labq_core::submission::Submission;
+use labq_core::submission::{PlannedRun, Submission};
 use labq_core::text::printable;
 use labq_store::old_state::Found;
 use labq_store::project_state::ProjectState;
@@ -27,27 +30,53 @@ use crate::workspace::Workspace;
 /// A job that starts, with what its text says about files.
 struct Reader<'a> {
     job: &'a Job,
+    runs: Vec<&'a PlannedRun>,
     text: JobText,
     mentions: Mentions,
     written: Mentions,
 }
 
 impl Reader<'_> {
-    /// Whether the job would use a file as its cache. The path starts at the folder that was searched.
-    fn would_use(&self, path: &Path, authors: &[&PastRun<'_>]) -> bool {
+    /// Whether the job could take a file for its cache. The path starts at the folder that was searched.
+    fn may_use(&self, path: &Path, author: &PastRun<'_>) -> bool {
+        let is_own = config_name(author.job) == config_name(self.job);
+        if is_named_cache(path) {
+            return is_own || self.written.reaches(path);
+        } else if !self.mentions.spells_out(path) || !(is_own || self.written.spells_out(path)) {
+            return false;
+        }
         let uses = self.text.uses_of(&path.file_name().unwrap_or_default().to_string_lossy());
-        let is_own = authors.iter().any(|it| config_name(it.job) == config_name(self.job));
-        (uses.is_cache() && self.mentions.has_all_of(path))
-            || (is_named_cache(path) && (is_own || self.written.reaches(path)))
+        let mut parts: Vec<_> = path.iter().map(OsStr::to_string_lossy).collect();
+        parts.retain(|part| !self.mentions.has_part(part));
+        let reaches = |run: &&PlannedRun| parts.iter().all(|it| is_named_alike(it, author, run));
+        !uses.appends && !uses.only_overwrites() && self.runs.iter().any(reaches)
     }
 }
 
+/// Whether a name is put together from values that a new run has in common with the file's author.
+fn is_named_alike(name: &str, author: &PastRun<'_>, run: &PlannedRun) -> bool {
+    let (mut rest, mut has_value) = (words(name), false);
+    for (parameter, value) in author.run.params.iter() {
+        let spelled =
+            words(&launch::planned_value(parameter, author.job, &author.run).unwrap_or_default());
+        let found = rest.windows(spelled.len().max(1)).position(|it| it == spelled);
+        let Some(at) = found else { continue };
+        if run.params.get(parameter) != Some(value) {
+            return false;
+        }
+        rest.drain(at..at + spelled.len());
+        has_value = true;
+    }
+    // Any other number is a replication, a step or a time.
+    has_value && !rest.iter().any(|word| word.contains(char::is_numeric))
+}
+
 /// Finds the caches that must go before these runs start, on the machines of their submission.
-pub fn outdated_caches(
+pub fn outdated_caches<'a>(
     workspace: &Workspace,
     project_state: &ProjectState,
     current: &CurrentInputs<'_>,
-    starting: &Starting<'_>,
+    starting: &Starting<'a>,
     submission: &Submission,
 ) -> Result<Clearing> {
     let mut jobs: Vec<&Job> = starting.runs.iter().map(|(job, _)| *job).collect();
@@ -57,9 +86,11 @@ pub fn outdated_caches(
     if stale_up_to.is_empty() || jobs.is_empty() {
         return Ok(Clearing::default());
     }
-    let reader = |job| {
+    let reader = |job: &'a Job| {
+        let own = starting.runs.iter().filter(|(other, _)| other.name == job.name);
+        let runs = own.map(|(_, run)| *run).collect();
         let text = text_of(&workspace.store, submission, job)?;
-        Some(Reader { job, mentions: text.mentions(), written: text.written(), text })
+        Some(Reader { job, runs, mentions: text.mentions(), written: text.written(), text })
     };
     let readers: Vec<Reader<'_>> = jobs.into_iter().filter_map(reader).collect();
     let past = history::read(project_state)?;
@@ -74,24 +105,37 @@ pub fn outdated_caches(
             let locations = StateLocations::of(old.submission);
             locations.writer(old.job, &old.run, &old.submission.code).is_near_checkpoint(&path)
         };
-        if authors.iter().any(resumes_from_it)
-            || !readers.iter().any(|reader| reader.would_use(&file.relative.0, authors))
-        {
+        let Some(author) = authors.first() else { return Ok(false) };
+        let reader = readers.iter().find(|reader| reader.may_use(&file.relative.0, author));
+        let Some(reader) = reader.filter(|_| !authors.iter().any(resumes_from_it)) else {
             return Ok(false);
-        }
-        let is_user = |old: &&PastRun<'_>| {
-            old.state.is_some_and(State::is_live)
-                && authors.iter().any(|author| author.job.name == old.job.name)
         };
-        let Some(user) = past.iter().find(is_user) else { return Ok(true) };
-        let (id, path) = (&user.run.id, printable(&path.to_string_lossy()));
-        refuse(
-            format!("the cache {path} is from before a change, and {id} may still use it"),
-            "wait for the older runs, or cancel them; or add --keep-data if the cache still holds",
-        )
+        let is_user = |old: &&PastRun<'_>| {
+            old.state.is_some_and(State::is_live) && old.job.name == author.job.name
+        };
+        let path = printable(&path.to_string_lossy());
+        if let Some(user) = past.iter().find(is_user) {
+            return refuse(
+                format!("{path} is from before a change, and {} may still use it", user.run.id),
+                "wait for the older runs, or cancel them; or add --keep-data if it still holds",
+            );
+        }
+        // What another job has saved may be this one's input.
+        if config_name(author.job) != config_name(reader.job)
+            || matches!(file.author, Author::Appeared(_))
+        {
+            return refuse(
+                format!(
+                    "{path} appeared under {}, which is stale, and {} would use it",
+                    author.run.id, reader.job.name
+                ),
+                "move it away if it is a cache; or add --keep-data if it still holds",
+            );
+        }
+        Ok(true)
     };
     let candidates: Vec<_> = past.iter().map(candidate).collect();
-    Clearing::find_among(workspace, &candidates, submission, &is_cache)
+    Ok(Clearing::find_among(workspace, &candidates, submission, &is_cache)?.of_caches())
 }
 
 /// Returns, by job, the latest submission with a stale run that stays and that may have left files.

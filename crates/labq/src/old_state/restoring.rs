@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use labq_core::run::RunId;
 use labq_core::text::{count, first_few, printable};
-use labq_store::old_state::Note;
+use labq_store::Store;
+use labq_store::old_state::{Move, Note};
 use labq_store::project_state::ProjectState;
 use labq_store::trash::Trashed;
 
@@ -73,27 +74,55 @@ pub fn restore(
         }
     }
 
-    for Note { host, bin, moves } in Note::read_all(&workspace.store)? {
-        let own = moves.iter().filter(|(runs, _)| runs.iter().any(|run| keys.contains(run)));
-        let back: Vec<_> = own.map(|(_, file_move)| file_move.reversed()).collect();
-        if back.is_empty() {
-            continue;
-        }
-        let moved = workspace.ssh.move_state(host.as_ref(), &bin, back)?;
-        let place = host.map(|host| format!(" on {}", host.name())).unwrap_or_default();
-        if moved.count > 0 {
-            let files = count(moved.count, "saved file");
-            ui::say(format_args!("Brought {files} back from the trash{place}."));
-        }
-        if !moved.taken.is_empty() {
-            let taken = printable(&first_few(moved.taken.iter().map(|path| path.0.display()), 3));
-            ui::warn(format_args!(
-                "kept the newer {taken}{place}; the older stay in {}",
-                bin.display()
-            ));
-        }
+    for note in Note::read_all(&workspace.store)? {
+        let own = note.moves.iter().filter(|(runs, _)| runs.iter().any(|run| keys.contains(run)));
+        move_back(workspace, &note, own.map(|(_, file_move)| file_move.reversed()).collect())?;
     }
     Ok(())
+}
+
+/// Returns the notes of the caches in the trash, newest first, each with the runs that made them.
+pub fn trashed_caches(store: &Store) -> Result<Vec<(Note, BTreeSet<String>)>> {
+    let with_runs = |note: Note| {
+        let keys = note.moves.iter().flat_map(|(keys, _)| keys);
+        let ids = keys.filter_map(|key| key.split('/').next()).map(str::to_owned).collect();
+        (note, ids)
+    };
+    Ok(Note::read_all(store)?.into_iter().filter(|note| note.is_of_caches).map(with_runs).collect())
+}
+
+/// Brings back the caches of the runs, configurations or jobs with these names. Returns whether the
+/// trash had any.
+pub fn restore_caches(workspace: &Workspace, names: &[String]) -> Result<bool> {
+    let is_named =
+        |id: &String| names.iter().any(|name| format!("{id}.").starts_with(&format!("{name}.")));
+    let mut notes = trashed_caches(&workspace.store)?;
+    notes.retain(|(_, ids)| ids.iter().any(is_named));
+    for (note, _) in &notes {
+        if move_back(workspace, note, note.moves.iter().map(|(_, it)| it.reversed()).collect())? {
+            note.delete(&workspace.store)?;
+        }
+    }
+    Ok(!notes.is_empty())
+}
+
+/// Makes moves out of the trash, and returns whether every file had room.
+fn move_back(workspace: &Workspace, note: &Note, moves: Vec<Move>) -> Result<bool> {
+    if moves.is_empty() {
+        return Ok(true);
+    }
+    let moved = workspace.ssh.move_state(note.host.as_ref(), &note.bin, moves)?;
+    let place = note.host.as_ref().map(|host| format!(" on {}", host.name())).unwrap_or_default();
+    if moved.count > 0 {
+        let files = count(moved.count, "saved file");
+        ui::say(format_args!("Brought {files} back from the trash{place}."));
+    }
+    if !moved.taken.is_empty() {
+        let taken = printable(&first_few(moved.taken.iter().map(|path| path.0.display()), 3));
+        let bin = note.bin.display();
+        ui::warn(format_args!("kept the newer {taken}{place}; the older stay in {bin}"));
+    }
+    Ok(moved.taken.is_empty())
 }
 
 /// Deletes the part of the trash that lies on hosts.

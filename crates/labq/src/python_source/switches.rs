@@ -178,22 +178,29 @@ fn in_fields(text: &PythonText, name: &str, prefix: Option<&str>, parsed: &[&str
         name.rsplit_once('.').map_or(("", name), |(it, field)| (&name[..=it.len()], field));
     let mut all = text.declarations();
     all.retain(|it| it.name == field);
-    if outer.is_empty() && all.iter().any(|it| parsed.contains(&it.owner)) {
+    let is_parsed = outer.is_empty() && all.iter().any(|it| parsed.contains(&it.owner));
+    if is_parsed {
         all.retain(|it| parsed.contains(&it.owner));
     }
-    let is_on = |Declaration { default, .. }: &Declaration<'_>| {
+    let default_of = |Declaration { default, .. }: &Declaration<'_>| {
         // The default may be inside a call, as in `field(default=True)` and `Option(True)`.
         let inner = PythonText::new(default);
-        let call = inner.calls("").into_iter().next().unwrap_or_default();
+        let call =
+            ["field", "Field", "Option"].iter().find_map(|it| inner.calls(it).into_iter().next());
+        let Some(call) = call else { return value_of(text, default).to_owned() };
         let literal = call.keyword("default").or(call.positional.first().copied());
-        value_of(text, literal.unwrap_or(default)) == "True"
+        value_of(text, literal.unwrap_or("None")).to_owned()
     };
+    let defaults: Vec<String> = all.iter().map(default_of).collect();
+    if is_parsed && defaults.iter().any(|default| is_computed(default)) {
+        return Some(Some(TurnOff::Unknown));
+    }
     let turn_off = match prefix {
         Some("no-") => TurnOff::Flag(format!("{outer}no-{field}").replace('_', "-")),
         Some(prefix) => TurnOff::Flag(format!("{outer}{prefix}{field}")),
         None => TurnOff::Word,
     };
-    (!all.is_empty()).then(|| all.iter().all(is_on).then_some(turn_off))
+    (!all.is_empty()).then(|| defaults.iter().all(|it| it == "True").then_some(turn_off))
 }
 
 fn names_in(call: Call<'_>) -> impl Iterator<Item = &str> {
@@ -229,12 +236,14 @@ fn if_true(default: &str, turn_off: TurnOff) -> Option<TurnOff> {
 /// Whether only running the program tells an expression's value.
 fn is_computed(expression: &str) -> bool {
     plain_string(expression).is_none()
-        && !["True", "False", "None", "0", "argparse.SUPPRESS", "SUPPRESS"].contains(&expression)
+        && !["True", "False", "None", "0", "...", "argparse.SUPPRESS", "SUPPRESS"]
+            .contains(&expression)
 }
 
-/// Whether an argparse option takes no word.
+/// Whether an argparse option needs no word.
 fn is_switch(call: &Call<'_>) -> bool {
     action(call).is_some_and(|it| it == "store_true" || it.ends_with("BooleanOptionalAction"))
+        || call.keyword("const").is_some_and(is_true)
 }
 
 fn is_negation(name: &str) -> bool {

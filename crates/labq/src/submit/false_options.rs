@@ -36,6 +36,12 @@ pub fn check(project: &Project, job: &Job, runs: &[PlannedRun]) -> Result<(), Us
     }
     let (command, folder) = (job.command().join(" "), project.root.join(&job.directory));
     let sources = python_source::sources_of(&command, &folder, project.python().ok().as_deref());
+    let values = runs.iter().flat_map(|run| run.params.iter()).filter_map(|(_, value)| {
+        if let Value::Str(text) = value { Some(text.as_str()) } else { None }
+    });
+    let words = command.split(|c: char| c.is_whitespace() || "\"'=;".contains(c)).chain(values);
+    let is_settings = |word: &&str| SETTINGS_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let settings: BTreeSet<PathBuf> = words.filter(is_settings).map(|it| folder.join(it)).collect();
     let shown = |file: &Path| printable_path(file.strip_prefix(&project.root).unwrap_or(file));
     for name in dropped {
         if let Some(TrueDefault { file, turn_off }) = python_source::true_default(&sources, name) {
@@ -45,34 +51,32 @@ pub fn check(project: &Project, job: &Job, runs: &[PlannedRun]) -> Result<(), Us
                 format!("{name}=false passes no option, and in {file} its default is {default}");
             return Err(UserError::new(message, next_step(name, turn_off)));
         }
-        if let Some(file) = settings_that_turn_on(name, &command, &folder) {
+        if let Some(file) = settings.iter().find(|file| turns_on(file, name)) {
             let message =
-                format!("{name}=false passes no option, and {} sets {name} to true", shown(&file));
+                format!("{name}=false passes no option, and {} sets {name} to true", shown(file));
             return Err(UserError::new(
                 message,
-                "set it to false there; `true` then overrides that",
+                format!(
+                    "set it to false there; or, if the program does not read that, write {name}=None"
+                ),
             ));
         }
     }
     Ok(())
 }
 
-/// Returns a settings file that the command names, and in which the parameter is true.
-fn settings_that_turn_on(name: &str, command: &str, folder: &Path) -> Option<PathBuf> {
-    let key = name.rsplit('.').next()?.replace('-', "_");
-    let turns_on = |entry: &str| {
-        let entry = entry.split('#').next().unwrap_or(entry);
-        entry.split_once([':', '=']).is_some_and(|(left, right)| {
-            left.trim().trim_matches(['"', '\'']).replace('-', "_") == key
-                && ["true", "yes", "on"].contains(&right.trim().to_lowercase().as_str())
-        })
-    };
-    let words = command.split(|c: char| c.is_whitespace() || "\"'=;".contains(c));
-    let named = words.filter(|word| SETTINGS_ENDINGS.iter().any(|ending| word.ends_with(ending)));
-    named.map(|word| folder.join(word)).find(|file| {
-        let text = files::read_script(file).unwrap_or_default();
-        text.split(['\n', ',', '{', '}']).any(turns_on)
-    })
+/// Whether a settings file has the parameter, and has it true everywhere.
+fn turns_on(file: &Path, name: &str) -> bool {
+    let key = name.rsplit('.').next().unwrap_or(name).replace('-', "_");
+    let text = files::read_script(file).unwrap_or_default();
+    let entries = text
+        .split(['\n', ',', '{', '}'])
+        .filter_map(|it| it.split('#').next()?.split_once([':', '=']));
+    let own =
+        entries.filter(|(left, _)| left.trim().trim_matches(['"', '\'']).replace('-', "_") == key);
+    let is_true =
+        |(_, value): (&str, &str)| ["true", "yes", "on"].contains(&&*value.trim().to_lowercase());
+    own.map(is_true).reduce(|all, it| all && it).unwrap_or(false)
 }
 
 fn next_step(name: &str, turn_off: TurnOff) -> String {

@@ -101,6 +101,8 @@ struct Gap {
     counted: usize,
     /// The lines that report a result, which only a program that has gone on can do.
     results: usize,
+    /// Whether any line is more than an error's aftermath.
+    has_gone_on: bool,
     /// What `output` was at the nearest report of a launcher.
     output_at_report: Option<usize>,
     /// How the next exception is chained to this one.
@@ -120,6 +122,7 @@ impl Gap {
     fn add(&mut self, line: &Line) {
         self.counted +=
             usize::from(line.kind == Kind::Output && line.text.contains(char::is_numeric));
+        self.has_gone_on |= line.is_going_on();
         self.results += usize::from(line.is_result());
         match line.kind {
             Kind::Progress => self.progress += 1,
@@ -225,7 +228,11 @@ fn has_ended(error: &LogError, gap: &Gap, is_parallel: bool) -> bool {
         _ if is_provoked && !is_parallel && gap.counted > LAST_MESSAGES => false,
         _ if error.is_fatal => true,
         _ if gap.has_work() || (gap.results > 0 && !is_parallel) => false,
-        _ if IDLE_COMMANDS.iter().any(|name| error.message.starts_with(name)) => gap.lines() == 0,
+        _ if IDLE_COMMANDS.iter().any(|name| error.message.starts_with(name))
+            && gap.has_gone_on =>
+        {
+            false
+        }
         Some(code) if OFTEN_HARMLESS.contains(&code) && !error.message.contains("Error") => {
             gap.lines() <= LAST_MESSAGES / 2
         }

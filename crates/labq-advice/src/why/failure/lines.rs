@@ -45,13 +45,19 @@ pub struct Line {
 }
 
 impl Line {
-    /// Whether it reports how the work has turned out, and not that it has broken off.
+    /// Whether it reports how the work has turned out.
     pub fn is_result(&self) -> bool {
-        let matches =
-            |it: &Option<Regex>| it.as_ref().is_some_and(|it| it.is_match(self.text.as_bytes()));
+        self.is_going_on() && self.matches(PATTERNS.result.as_ref())
+    }
+
+    /// Whether it is a program's own output, and no part of an error's aftermath.
+    pub fn is_going_on(&self) -> bool {
         matches!(self.kind, Kind::Output | Kind::Progress)
-            && matches(&PATTERNS.result)
-            && !matches(&PATTERNS.aftermath)
+            && !self.matches(PATTERNS.aftermath.as_ref())
+    }
+
+    fn matches(&self, pattern: Option<&Regex>) -> bool {
+        pattern.is_some_and(|it| it.is_match(self.text.as_bytes()))
     }
 }
 

@@ -55,7 +55,8 @@ fn failure_on_one_node(attempt: &AttemptFacts<'_>, exit: &Exit, log: &str) -> Ca
     match exit.kind {
         ExitKind::Timeout => return advice::out_of_time(attempt, recorded),
         ExitKind::Lost | ExitKind::Interrupted => {
-            return Cause::new("lost", recorded, "`labq run` starts it again");
+            let advice = "`labq run` starts it again";
+            return Cause::new("lost", recorded.replace(&format!("; {advice}"), ""), advice);
         }
         ExitKind::Stalled | ExitKind::Paused => {
             let advice = "have it save more often, so that each segment adds something";

@@ -155,6 +155,8 @@ fn a_failure_is_named_by_what_ended_it() {
         (format!("{no_memory}saving the last loss\nexiting"), "gpu-out-of-memory"),
         ("ls: cannot access 'a': No such file or directory\nchecked".into(), "failed"),
         ("ls: cannot access 'a': No such file or directory".into(), "missing-file"),
+        (format!("{no_memory}Best val loss: 0.43\nraise --grad-acc to 4"), "gpu-out-of-memory"),
+        ("ls: cannot access 'a': No such file or directory\ngiving up".into(), "missing-file"),
         ("OSError: [Errno 122] Disk quota exceeded".into(), "quota-exceeded"),
     ];
     for (log, expected) in table {

@@ -98,10 +98,14 @@ impl Format {
             Self::Table | Self::Json | Self::TrainerState => {
                 let (mut document, size) = self.parse(path, stage)?;
                 // A file that has not grown was written anew, with the same values.
-                if let Some(inherited) = inherited.filter(|it| it.size < size) {
-                    document.leave_out(inherited);
-                }
+                let Some(inherited) = inherited.filter(|it| it.size < size) else {
+                    file.content = document.values()?;
+                    return Ok(());
+                };
+                let whole = document.values().unwrap_or_default();
+                document.leave_out(inherited);
                 file.content = document.values()?;
+                file.content.may_lack_start = whole.leads_up_to(&file.content);
                 Ok(())
             }
         }

@@ -107,6 +107,17 @@ impl FoundMetrics {
         self.files.iter().any(|file| file.is_begun_anew)
     }
 
+    /// Names the files whose first rows were left out, although the run may have written them.
+    pub fn shortened_warnings(&self) -> impl Iterator<Item = String> {
+        self.files.iter().filter(|file| file.tail.content.may_lack_start).map(|file| {
+            format!(
+                "the first rows of {} came with the code, and do not count; if runs write those \
+                 rows too, delete that file from the project",
+                file.candidate.relative.display()
+            )
+        })
+    }
+
     /// Joins the files that continue each other, and adds to `complaints` what was wrong with any.
     pub fn curves(&self, complaints: &mut Vec<String>) -> FoundCurves {
         let mut curves = FoundCurves::new();
